@@ -1,0 +1,77 @@
+"""Network addresses and client URLs."""
+
+import ipaddress
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from urllib.parse import parse_qsl, unquote
+
+from meshmq import wire
+from meshmq.errors import invalid, quoted
+
+_HOST_AND_PORT = re.compile(
+    r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<host>(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?))"
+    r"(?::(?P<port>\d{1,5}))?",
+    re.ASCII,
+)
+_URL_EXAMPLE = "Write it as meshmq://[user:password@]host[:port][,host...][/tenant]."
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def parse_address(text: str, default_port: int) -> Address:
+    """Read `HOST[:PORT]`. Raises InvalidInput."""
+    text = text.strip()
+    bare_ipv6 = text.count(":") > 1 and "[" not in text
+    found = _HOST_AND_PORT.fullmatch(f"[{text}]" if bare_ipv6 else text)
+    port = int(found["port"] or default_port) if found else 0
+    if not found or not 0 < port < 65_536:
+        raise invalid(
+            "address",
+            f"{quoted(text)} is not an address.",
+            "Write it as HOST or HOST:PORT, with a port from 1 to 65535.",
+        )
+    return Address(found["ipv6"] or found["host"], port)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+@dataclass(frozen=True, slots=True)
+class Url:
+    addresses: tuple[Address, ...]
+    tenant: str = ""
+    user: str = ""
+    password: str = field(default="", repr=False)
+
+
+def parse_url(url: str) -> Url:
+    """Read a client's URL. Raises InvalidInput, which never repeats the password."""
+    scheme, separator, rest = url.strip().partition("://")
+    if not separator:
+        scheme, rest = "meshmq", scheme
+    if scheme.lower() != "meshmq":
+        raise invalid("url", "The URL does not start with meshmq://.", _URL_EXAMPLE)
+    # Splitting at the last "@" lets a password hold "@", "/" or "?" as it was typed.
+    login, _, rest = rest.rpartition("@")
+    user, _, password = login.partition(":")
+    rest, _, query = rest.partition("?")
+    hosts, _, path = rest.partition("/")
+    options = dict(parse_qsl(query, keep_blank_values=True))
+    tenant = options.pop("tenant", "") or unquote(path.rstrip("/"))
+    if options:
+        raise invalid(
+            "url", f"The URL has an unknown option, {quoted(min(options))}.", _URL_EXAMPLE
+        )
+    addresses = tuple(parse_address(host, wire.PORT) for host in hosts.split(","))
+    return Url(addresses, tenant, unquote(user), unquote(password))

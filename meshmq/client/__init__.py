@@ -1,0 +1,1 @@
+"""The asyncio client. Its public names are exported by `meshmq`."""

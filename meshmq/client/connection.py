@@ -1,0 +1,98 @@
+"""One connection from a client to one node."""
+
+import asyncio
+from collections.abc import Callable
+from typing import cast
+
+from meshmq import wire
+from meshmq.addresses import Address
+from meshmq.envelope import BODY_BYTES_CEILING
+from meshmq.errors import InvalidInput, Problem
+
+
+class Connection(asyncio.Protocol):
+    """Frames in and out. `closed` ends with the reason, and whether trying again can help."""
+
+    def __init__(self, on_frame: Callable[[wire.NodeFrame], None], on_room: Callable[[], None]):
+        loop = asyncio.get_running_loop()
+        self.welcomed: asyncio.Future[wire.Welcome] = loop.create_future()
+        self.closed: asyncio.Future[wire.Goodbye] = loop.create_future()
+        self.has_room = True
+        self.silent_s = 0.0
+        self.quorumless_s = 0.0
+        self._has_quorum = True
+        self._on_frame = on_frame
+        self._on_room = on_room
+        self._reader = wire.reader(BODY_BYTES_CEILING + wire.FRAME_OVERHEAD_BYTES)
+        self._transport: asyncio.Transport | None = None
+
+    async def open(self, address: Address, hello: wire.Hello, timeout: float) -> None:
+        """Return once the node has welcomed the client, or the connection is closed."""
+        try:
+            async with asyncio.timeout(timeout):
+                await asyncio.get_running_loop().create_connection(lambda: self, *address)
+                self._write(self._reader.preamble + wire.encode(hello))
+                outcomes: list[asyncio.Future[wire.Welcome] | asyncio.Future[wire.Goodbye]]
+                outcomes = [self.welcomed, self.closed]
+                await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
+        except TimeoutError:
+            self.drop(f"no answer within {timeout:g} s")
+        except ConnectionRefusedError:
+            self.drop("connection refused")
+        except OSError as error:
+            self.drop(error.strerror or str(error))
+
+    def send(self, frames: list[wire.Frame]) -> None:
+        if frames:
+            self._write(b"".join(map(wire.encode, frames)))
+
+    def _write(self, data: bytes) -> None:
+        if self._transport is not None and not self._transport.is_closing():
+            self._transport.write(data)
+
+    def beat(self) -> None:
+        """Call once a heartbeat. Counting beats, a client that was frozen blames no node."""
+        self.silent_s += wire.HEARTBEAT_INTERVAL_S
+        self.quorumless_s = 0 if self._has_quorum else self.quorumless_s + wire.HEARTBEAT_INTERVAL_S
+        if self.has_room:
+            self.send([wire.Heartbeat()])
+
+    def drop(self, reason: str) -> None:
+        self._close(wire.Goodbye(Problem("connection-failed", reason), retry=True))
+
+    def _close(self, goodbye: wire.Goodbye) -> None:
+        if not self.closed.done():
+            self.closed.set_result(goodbye)
+        if self._transport is not None:
+            self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(high=2**20)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drop("the node closed the connection")
+
+    def pause_writing(self) -> None:
+        self.has_room = False
+
+    def resume_writing(self) -> None:
+        self.has_room = True
+        self._on_room()
+
+    def data_received(self, data: bytes) -> None:
+        self.silent_s = 0.0
+        self._reader.feed(data)
+        try:
+            while not self.closed.done() and (payload := self._reader.take()) is not None:
+                match frame := wire.decode(wire.node_frames, payload):
+                    case wire.Heartbeat():
+                        self._has_quorum = frame.has_quorum
+                    case wire.Welcome() if not self.welcomed.done():
+                        self.welcomed.set_result(frame)
+                    case wire.Goodbye():
+                        self._close(frame)
+                    case _:
+                        self._on_frame(frame)
+        except InvalidInput as error:
+            self._close(wire.Goodbye(error.problem, retry=False))

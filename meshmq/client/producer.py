@@ -1,0 +1,178 @@
+"""A client's unanswered messages: numbering, the window, resending and time-outs."""
+
+import asyncio
+import os
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from meshmq import envelope, wire
+from meshmq.errors import Problem, body_too_large, error_for, outcome_unknown
+
+# What may be on the wire unanswered. The rest of the window waits its turn in the client.
+_SENT_MESSAGES_MAX = wire.UNANSWERED_MAX
+_SENT_BYTES_MAX = 8 * 2**20
+_FRAME_BYTES_MAX = 128 * 2**10
+
+
+class Receipt(NamedTuple):
+    """Proof that a message was accepted, and what it matched. A direct message has no id."""
+
+    id: str | None
+    queues: int
+    sites: int
+
+
+_DIRECT_RECEIPT = Receipt(None, 0, 0)
+
+
+class _Pending:
+    __slots__ = ("envelope", "future", "mode", "sent_at", "since")
+
+    def __init__(
+        self, packed: bytes, mode: tuple[bool, bool], future: "asyncio.Future[Receipt]", now: float
+    ) -> None:
+        self.envelope = packed
+        self.mode = mode  # (persistent, mandatory)
+        self.future = future
+        self.since = now
+        self.sent_at: float | None = None
+
+
+class Producer:
+    def __init__(self, messages_max: int, bytes_max: int) -> None:
+        self.id = os.urandom(16)
+        self._messages_max = messages_max
+        self._bytes_max = bytes_max
+        self._floor = 0  # The sequence of the first unanswered persistent message.
+        self._sent: deque[_Pending] = deque()
+        self._unsent: deque[_Pending] = deque()
+        self._bytes = 0
+        self._sent_bytes = 0
+        self._progress_at = 0.0
+
+    def __len__(self) -> int:
+        return len(self._sent) + len(self._unsent)
+
+    @property
+    def awaits_receipts(self) -> bool:
+        return bool(self._sent)
+
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._unsent)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self) >= self._messages_max or self._bytes >= self._bytes_max
+
+    def add(
+        self, packed: bytes, mode: tuple[bool, bool], future: "asyncio.Future[Receipt]", now: float
+    ) -> None:
+        self._unsent.append(_Pending(packed, mode, future, now))
+        self._bytes += len(packed)
+
+    def rewind(self) -> None:
+        """Send everything unanswered again, under the same numbers."""
+        self._unsent.extendleft(reversed(self._sent))
+        self._sent.clear()
+        self._sent_bytes = 0
+
+    def take_frames(self, body_bytes_max: int, now: float) -> Iterator[wire.Frame]:
+        unsent = self._unsent
+        while unsent and self._sent_bytes < _SENT_BYTES_MAX:
+            room = min(_SENT_MESSAGES_MAX - len(self._sent), wire.MESSAGES_PER_FRAME_MAX)
+            if not room:
+                return
+            run = [unsent.popleft()]
+            mode, size = run[0].mode, len(run[0].envelope)
+            while unsent and len(run) < room and unsent[0].mode == mode:
+                size += len(unsent[0].envelope)
+                if size > _FRAME_BYTES_MAX:
+                    break
+                run.append(unsent.popleft())
+            envelopes = [pending.envelope for pending in run]
+            persistent, mandatory = mode
+            if size > body_bytes_max:
+                # This node takes less than the one before it. An empty envelope keeps the number,
+                # and gets the first answer if there was one and a refusal if there was not.
+                envelopes = [b"" if _body_bytes(e) > body_bytes_max else e for e in envelopes]
+            if persistent:
+                yield self._number(run, envelopes, mandatory, now)
+            else:
+                self._progress_at = now
+                for pending, packed in zip(run, envelopes, strict=True):
+                    size = _body_bytes(pending.envelope)
+                    self._finish(
+                        pending, _DIRECT_RECEIPT if packed else body_too_large(size, body_bytes_max)
+                    )
+                if envelopes := [packed for packed in envelopes if packed]:
+                    yield wire.PublishDirect(envelopes)
+
+    def _number(
+        self, run: list[_Pending], envelopes: list[bytes], mandatory: bool, now: float
+    ) -> wire.Publish:
+        sequence = self._floor + len(self._sent)
+        for pending in run:
+            self._sent_bytes += len(pending.envelope)
+            if pending.sent_at is None:
+                pending.sent_at = now
+        self._sent.extend(run)
+        age_ms = int((now - (run[0].sent_at or now)) * 1000)
+        return wire.Publish(sequence, self._floor, age_ms, mandatory, envelopes)
+
+    def answer(self, outcome: wire.Outcome, now: float) -> None:
+        """Settle the messages that an outcome covers. A node answers in sequence."""
+        if outcome.sequence > self._floor:
+            return
+        self._progress_at = now
+        prefix = f"{outcome.incarnation}-{outcome.index}-"
+        start = self._floor - outcome.sequence  # Those before it have timed out.
+        for offset in range(start, min(outcome.count, start + len(self._sent))):
+            pending = self._sent.popleft()
+            self._floor += 1
+            self._sent_bytes -= len(pending.envelope)
+            self._finish(
+                pending,
+                outcome.problem
+                or Receipt(f"{prefix}{outcome.ordinal + offset}", outcome.queues, outcome.sites),
+            )
+
+    def expire(self, now: float, timeout: float) -> None:
+        """Give up on messages that have waited so long with nothing ahead of them answered."""
+        if now - self._progress_at < timeout:
+            return
+        while self and now - (self._sent or self._unsent)[0].since >= timeout:
+            self._abandon_oldest(f"No node answered within {timeout:g} s")
+
+    def abandon(self, cause: str) -> None:
+        while self:
+            self._abandon_oldest(cause)
+
+    def _abandon_oldest(self, cause: str) -> None:
+        if self._sent:
+            pending = self._sent.popleft()
+            self._sent_bytes -= len(pending.envelope)
+        else:
+            pending = self._unsent.popleft()
+        if pending.sent_at is None:
+            remedy = "Check that the site is up, and publish it again."
+            problem = Problem("not-sent", f"{cause}. The message was never sent.", remedy)
+        else:
+            # Raising the floor keeps a late copy from being stored behind its successors.
+            self._floor += 1
+            problem = outcome_unknown(cause)
+        self._finish(pending, problem)
+
+    def _finish(self, pending: _Pending, result: Receipt | Problem) -> None:
+        self._bytes -= len(pending.envelope)
+        if pending.future.done():
+            return  # Its caller cancelled the wait, which does not withdraw the message.
+        if isinstance(result, Problem):
+            pending.future.set_exception(error_for(result))
+        else:
+            pending.future.set_result(result)
+
+
+def _body_bytes(packed: bytes) -> int:
+    return len(packed) - envelope.body_start(packed)

@@ -1,0 +1,219 @@
+"""Subscriptions and consumers: the streams of messages that a client reads."""
+
+import asyncio
+import contextlib
+from abc import ABC, abstractmethod
+from collections import deque
+from typing import Self
+
+from meshmq import wire
+from meshmq.client.message import Message
+from meshmq.client.session import CLOSED, Session
+from meshmq.errors import OutcomeUnknown, Problem, Refused, StaleEpoch, error_for, stale_epoch
+
+_SUBSCRIPTION_MESSAGES_MAX = 250_000
+_SUBSCRIPTION_BYTES_MAX = 64 * 2**20
+
+
+class Stream(ABC):
+    """Enter it with `async with`, and read it with `async for`. It survives reconnections."""
+
+    _needs_quorum = False
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._number = session.next_number()
+        self._messages: deque[Message] = deque()
+        self._changed = asyncio.Event()
+        self._started = False
+        self._ended = False
+        self._problem: Problem | None = None
+
+    async def __aenter__(self) -> Self:
+        session = self._session
+        session.check_open()
+        if self._started or self._ended:
+            raise RuntimeError(f"A {type(self).__name__} can be entered only once.")
+        session.streams[self._number] = self
+        session.send(self._opening_frame())
+        try:
+            async with asyncio.timeout(session.timeout):
+                while not (self._started or self._ended):
+                    await self._wait()
+        except BaseException as error:
+            self._cancel()
+            if not isinstance(error, TimeoutError):
+                raise
+            message = f"The site did not answer within {session.timeout:g} s, so nothing started."
+            remedy = "Check that most of the site's nodes are up, and try again."
+            raise Refused(Problem("no-quorum", message, remedy)) from None
+        if not self._started:
+            raise error_for(self._problem or CLOSED)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """End the stream, once the acknowledgements before it are committed."""
+        if (request := self._cancel()) and self._session.is_connected:
+            # With no answer the node is gone, and the site returns what was not acknowledged.
+            with contextlib.suppress(OutcomeUnknown):
+                await self._session.expect(request)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Message:
+        while not self._messages:
+            if self._problem is not None:
+                raise error_for(self._problem)
+            if self._ended:
+                raise StopAsyncIteration
+            if not self._started:
+                raise RuntimeError(f"Enter the {type(self).__name__} with `async with` first.")
+            await self._wait()
+        return self._take()
+
+    async def receive(self, timeout: float | None = None) -> Message:
+        """Return the next message. Raises TimeoutError, or ClientClosed once the stream ends."""
+        try:
+            async with asyncio.timeout(timeout):
+                return await anext(self)
+        except StopAsyncIteration:
+            raise error_for(CLOSED) from None
+
+    def _take(self) -> Message:
+        return self._messages.popleft()
+
+    async def _wait(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()
+
+    def _cancel(self) -> int:
+        """Tell the node to stop. Returns the request's number, or 0 if it had stopped already."""
+        if self._number not in self._session.streams:
+            return 0
+        self._end(None)
+        request = self._session.next_number()
+        self._session.send(wire.Cancel(request, self._number))
+        return request
+
+    def _end(self, problem: Problem | None) -> None:
+        self._session.streams.pop(self._number, None)
+        self._ended, self._problem = True, problem
+        self._on_disconnect()
+        self._changed.set()
+
+    def _on_done(self, problem: Problem | None) -> None:
+        if problem is not None:
+            self._end(problem)
+        else:
+            self._started = True
+            self._changed.set()
+
+    @abstractmethod
+    def _opening_frame(self) -> wire.Frame: ...
+
+    @abstractmethod
+    def _on_frame(self, frame: wire.Deliver | wire.Activity) -> None: ...
+
+    @abstractmethod
+    def _on_disconnect(self) -> None: ...
+
+
+class Subscription(Stream):
+    """Direct messages: at most once, and only while the client is connected."""
+
+    def __init__(self, session: Session, subscriptions: list[str]) -> None:
+        super().__init__(session)
+        self.subscriptions = subscriptions
+        self.dropped = 0
+        """How many messages were dropped here, because they came faster than they were read."""
+        self._bytes = 0
+
+    def _opening_frame(self) -> wire.Frame:
+        return wire.Subscribe(self._number, self.subscriptions)
+
+    def _on_frame(self, frame: wire.Deliver | wire.Activity) -> None:
+        if not isinstance(frame, wire.Deliver):
+            return
+        count = len(frame.envelopes)
+        if (
+            self._bytes > _SUBSCRIPTION_BYTES_MAX
+            or len(self._messages) > _SUBSCRIPTION_MESSAGES_MAX
+        ):
+            self.dropped += count
+            return
+        self._bytes += sum(map(len, frame.envelopes))
+        self._messages.extend([Message(frame, offset, None) for offset in range(count)])
+        self._changed.set()
+
+    def _take(self) -> Message:
+        message = self._messages.popleft()
+        self._bytes -= len(message._envelope)
+        return message
+
+    def _on_disconnect(self) -> None:
+        """What has arrived stays readable: nobody else will be given it."""
+
+
+class Consumer(Stream):
+    """A queue's messages. Each stays in the queue until it is acknowledged."""
+
+    _needs_quorum = True
+
+    def __init__(self, session: Session, queue: str, credit: int) -> None:
+        super().__init__(session)
+        self.queue = queue
+        self.epoch = 0
+        """The epoch that this consumer is active in, or 0 while it stands by."""
+        self._credit = credit
+
+    @property
+    def active(self) -> bool:
+        return self.epoch != 0
+
+    def _opening_frame(self) -> wire.Frame:
+        return wire.Consume(self._number, self.queue, self._credit)
+
+    def _on_frame(self, frame: wire.Deliver | wire.Activity) -> None:
+        if isinstance(frame, wire.Activity):
+            self._messages.clear()
+            self.epoch = frame.epoch
+        else:
+            offsets = range(len(frame.envelopes))
+            self._messages.extend([Message(frame, offset, self) for offset in offsets])
+            self._changed.set()
+
+    def _on_disconnect(self) -> None:
+        # The queue takes these back, and another consumer may be given them at any moment.
+        self._messages.clear()
+        self.epoch = 0
+
+    def _settle(
+        self, epoch: int, verdict: wire.Verdict, start: int, end: int, confirm: bool
+    ) -> "asyncio.Future[None] | None":
+        """Queue a verdict on the sequences from start to end. With `confirm`, return its answer."""
+        session = self._session
+        if epoch != self.epoch:
+            if confirm:
+                raise StaleEpoch(stale_epoch(self.queue, epoch))
+            return None
+        if confirm:
+            request = session.next_number()
+            session.send(wire.Settle(request, self._number, epoch, verdict, [(start, end)]))
+            return session.expect(request)
+        last = session.last_queued()
+        if (
+            isinstance(last, wire.Settle)
+            and (last.request, last.stream, last.epoch) == (0, self._number, epoch)
+            and last.verdict is verdict
+            and len(last.ranges) < wire.RANGES_PER_FRAME_MAX
+        ):
+            if last.ranges[-1][1] == start:
+                start = last.ranges.pop()[0]
+            last.ranges.append((start, end))
+        else:
+            session.send(wire.Settle(0, self._number, epoch, verdict, [(start, end)]))
+        return None

@@ -1,0 +1,169 @@
+"""The envelope: one message as bytes, the same on disk, on links and in the native protocol.
+
+    topic length (1 byte) | header length (2 bytes) | topic | header | body
+
+What the broker adds (id, time, user and client id) is alike for messages that were published
+together, so it travels once beside them, as a Stamp. A publisher therefore cannot forge it.
+"""
+
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from meshmq.errors import InvalidInput, Problem, body_too_large, invalid, quoted
+from meshmq.topics import encode_topic
+
+PropertyValue = str | int | float | bool | bytes | None
+Properties = Mapping[str, PropertyValue] | Iterable[tuple[str, PropertyValue]]
+
+BODY_BYTES_DEFAULT_MAX = 10_000_000
+BODY_BYTES_CEILING = 30_000_000
+HEADER_BYTES_MAX = 65_535
+
+_LENGTHS = struct.Struct("!BH")
+_PROPERTY_TYPES = (str, int, float, bytes, type(None))
+
+
+class Header(Struct, frozen=True, omit_defaults=True):
+    """The optional fields, as a map. Nodes pass on keys that they do not know, untouched."""
+
+    properties: tuple[tuple[str, Any], ...] = field(default=(), name="p")
+    key: str | None = field(default=None, name="k")
+    reply_to: str | None = field(default=None, name="r")
+    correlation_id: str | None = field(default=None, name="c")
+    content_type: str | None = field(default=None, name="t")
+    priority: int | None = field(default=None, name="y")
+    expires_at_ms: int | None = field(default=None, name="x")
+    due_at_ms: int | None = field(default=None, name="d")
+    source_protocol: str = field(default="native", name="s")
+    source_flags: int = field(default=0, name="f")
+
+
+class Stamp(Struct, frozen=True, array_like=True):
+    """What the first site added to a run of messages. Their ordinals count up from `ordinal`."""
+
+    incarnation: str
+    index: int  # 0 for direct messages, which are in no log and so have no id.
+    ordinal: int
+    time_ms: int
+    user: str
+    client_id: str
+
+    def skip(self, count: int) -> "Stamp":
+        """Return the stamp of the message `count` places further on."""
+        return msgspec.structs.replace(self, ordinal=self.ordinal + count) if count else self
+
+
+NO_HEADER = Header()
+_header_decoder = msgspec.msgpack.Decoder(Header)
+
+
+def message_id(incarnation: str, index: int, ordinal: int) -> str | None:
+    return f"{incarnation}-{index}-{ordinal}" if index else None
+
+
+def property_pairs(properties: Properties | None) -> tuple[tuple[str, PropertyValue], ...]:
+    if isinstance(properties, Mapping):
+        return tuple(properties.items())
+    return tuple(properties or ())
+
+
+def encode_header(header: Header) -> bytes:
+    """Raises InvalidInput for anything that a node would refuse."""
+    if header == NO_HEADER:
+        return b""
+    _check_properties(header)
+    try:
+        encoded = msgspec.msgpack.encode(header)
+    except (TypeError, OverflowError, UnicodeError) as error:
+        raise invalid("header", f"The message's header cannot be encoded: {error}.") from None
+    if len(encoded) > HEADER_BYTES_MAX:
+        raise invalid(
+            "header",
+            f"The properties take {len(encoded):,} bytes, and the limit is {HEADER_BYTES_MAX:,}.",
+            "Move large values into the body.",
+        )
+    return encoded
+
+
+def pack(topic: bytes, header: bytes, body: bytes) -> bytes:
+    return _LENGTHS.pack(len(topic), len(header)) + topic + header + body
+
+
+def topic_of(envelope: bytes) -> bytes:
+    return envelope[3 : 3 + envelope[0]]
+
+
+def header_of(envelope: bytes) -> Header:
+    topic_bytes, header_bytes = _LENGTHS.unpack_from(envelope)
+    if not header_bytes:
+        return NO_HEADER
+    start = 3 + topic_bytes
+    return _header_decoder.decode(envelope[start : start + header_bytes])
+
+
+def body_start(envelope: bytes) -> int:
+    return 3 + envelope[0] + (envelope[1] << 8 | envelope[2])
+
+
+def faults(envelopes: list[bytes], body_bytes_max: int) -> dict[int, Problem]:
+    """Return what is wrong with each bad envelope, by its place in the list."""
+    found = {}
+    good_start = None  # Neighbours mostly share a topic and a header, and then one check serves.
+    for place, envelope in enumerate(envelopes):
+        if good_start and len(envelope) <= body_bytes_max and envelope.startswith(good_start):
+            continue
+        try:
+            _check(envelope, body_bytes_max)
+            good_start = envelope[: body_start(envelope)]
+        except InvalidInput as error:
+            found[place] = error.problem
+    return found
+
+
+def _check(envelope: bytes, body_bytes_max: int) -> None:
+    """Raise InvalidInput unless every consumer will be able to open this envelope."""
+    if len(envelope) < _LENGTHS.size or len(envelope) < body_start(envelope):
+        raise invalid("envelope", "The envelope is shorter than the lengths in it say.")
+    if (body_bytes := len(envelope) - body_start(envelope)) > body_bytes_max:
+        raise InvalidInput(body_too_large(body_bytes, body_bytes_max))
+    encode_topic(topic_of(envelope).decode(errors="surrogateescape"))
+    try:
+        header = header_of(envelope)
+    except (msgspec.DecodeError, RecursionError, UnicodeError, TypeError) as error:
+        raise invalid("header", f"The message's header is malformed: {error}.") from None
+    _check_properties(header)
+    for name in ("priority", "expires_at_ms", "due_at_ms"):
+        if getattr(header, name) is not None:
+            # Ignoring it would let a publisher rely on something that does not happen.
+            message = f"Queues do not honour {name}. The message was stored nowhere."
+            raise InvalidInput(Problem("unsupported-field", message, "Leave the field out."))
+
+
+def _check_properties(header: Header) -> None:
+    for name, value in header.properties:
+        if not isinstance(name, str):
+            raise invalid("property", f"A property's name must be text, not {name!r}.")
+        if not isinstance(value, _PROPERTY_TYPES):
+            raise invalid(
+                "property",
+                f"The property {quoted(name)} is a {type(value).__name__}.",
+                "Use text, a number, a boolean, bytes or None.",
+            )
+
+
+def split_by_size(envelopes: list[bytes], bytes_max: int) -> Iterator[list[bytes]]:
+    """Yield runs of at most `bytes_max`. An envelope that is larger makes a run of its own."""
+    if sum(map(len, envelopes)) <= bytes_max:
+        yield envelopes
+        return
+    start = size = 0
+    for end, envelope in enumerate(envelopes):
+        if size + len(envelope) > bytes_max and end > start:
+            yield envelopes[start:end]
+            start, size = end, 0
+        size += len(envelope)
+    yield envelopes[start:]

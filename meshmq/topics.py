@@ -1,0 +1,201 @@
+"""The syntax of topics, subscriptions and names, and the tree that matches them."""
+
+import re
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+from meshmq.errors import InvalidInput, Problem, invalid, quoted
+
+TOPIC_BYTES_MAX = 250
+TOPIC_LEVELS_MAX = 128
+QUEUE_NAME_CHARACTERS_MAX = 200
+
+QUEUE_PREFIX = "#P2P/QUE/"  # A topic that starts so names a queue, and matches no subscription.
+NO_EXPORT_PREFIX = "#noexport/"
+SHARE_PREFIX = "#share/"
+DEAD_MESSAGE_QUEUE = "#DEAD_MSG_QUEUE"
+DEFAULT_TENANT = "default"
+
+_QUEUE_NAME_BYTES_MAX = TOPIC_BYTES_MAX - len(QUEUE_PREFIX)
+_FORBIDDEN_IN_QUEUE_NAME = re.compile(r"['<>*?&;\x00-\x1f\x7f]")
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}")
+
+
+def _encode(text: str, subject: str) -> bytes:
+    """Apply the rules that topics and subscriptions share."""
+    if not isinstance(text, str):
+        raise invalid(subject, f"A {subject} must be text, not {type(text).__name__}.")
+    try:
+        encoded = text.encode()
+    except UnicodeEncodeError:
+        fault = "is not valid Unicode"
+    else:
+        if not encoded:
+            fault = "is empty"
+        elif len(encoded) > TOPIC_BYTES_MAX:
+            fault = f"is {len(encoded)} bytes long, and the limit is {TOPIC_BYTES_MAX}"
+        elif "\0" in text:
+            fault = "holds a NUL character"
+        elif (levels := text.count("/") + 1) > TOPIC_LEVELS_MAX:
+            fault = f"has {levels} levels, and the limit is {TOPIC_LEVELS_MAX}"
+        else:
+            return encoded
+    raise invalid(subject, f"The {subject} {quoted(text)} {fault}.", "Correct it and try again.")
+
+
+def encode_topic(topic: str) -> bytes:
+    """Return a topic as UTF-8. Raises InvalidInput."""
+    return _encode(topic, "topic")
+
+
+def check_subscription(subscription: str, *, on_queue: bool = False) -> None:
+    """Raise InvalidInput unless this is a subscription. Only on a queue is `!` an exception."""
+    _encode(subscription, "subscription")
+    pattern = pattern_of(subscription.removeprefix("!") if on_queue else subscription)
+    if not pattern:
+        raise invalid("subscription", f"The subscription {quoted(subscription)} has no pattern.")
+    if pattern.startswith(SHARE_PREFIX):
+        raise InvalidInput(
+            Problem(
+                "unsupported-subscription",
+                f"Shared subscriptions such as {quoted(subscription)} are not supported.",
+                "Use a non-exclusive queue to share work between consumers.",
+            )
+        )
+
+
+def pattern_of(subscription: str) -> str:
+    """Return the part of a subscription that is matched against topics."""
+    return subscription.removeprefix(NO_EXPORT_PREFIX)
+
+
+def check_queue_name(name: str) -> None:
+    """Raise InvalidInput unless this can name a queue, the broker's own included."""
+    if not isinstance(name, str):
+        raise invalid("queue-name", f"A queue name must be text, not {type(name).__name__}.")
+    if not name:
+        fault = "is empty"
+    elif len(name) > QUEUE_NAME_CHARACTERS_MAX:
+        fault = f"has {len(name)} characters, and the limit is {QUEUE_NAME_CHARACTERS_MAX}"
+    elif any("\ud800" <= character <= "\udfff" for character in name):
+        fault = "is not valid Unicode"
+    elif (size := len(name.encode())) > _QUEUE_NAME_BYTES_MAX:
+        fault = f"is {size} bytes long, and the limit is {_QUEUE_NAME_BYTES_MAX}"
+    elif forbidden := _FORBIDDEN_IN_QUEUE_NAME.search(name):
+        fault = f"holds {forbidden.group()!r}, and may hold no control character or ' < > * ? & ;"
+    elif "" in name.split("/"):
+        fault = "has an empty level"
+    elif name in (".", ".."):
+        fault = "cannot be written in a URL"
+    elif name.startswith("#") and name != DEAD_MESSAGE_QUEUE:
+        fault = "starts with '#', which is kept for the broker's own queues"
+    else:
+        return
+    raise invalid("queue-name", f"The queue name {quoted(name)} {fault}.", "Choose another name.")
+
+
+def queue_topic(name: str) -> str:
+    """Return the topic that sends a message straight to a queue. Raises InvalidInput."""
+    check_queue_name(name)
+    return QUEUE_PREFIX + name
+
+
+def check_name(name: str, subject: str) -> None:
+    """Raise InvalidInput unless this can name a tenant, a site or a node."""
+    if not _NAME.fullmatch(name):
+        raise invalid(
+            f"{subject}-name",
+            f"{quoted(name)} cannot name a {subject}.",
+            "Use 1 to 63 letters, digits, '_', '.' or '-', not starting with '.' or '-'.",
+        )
+
+
+Target = TypeVar("Target", bound=Hashable)
+
+
+class _Branch(Generic[Target]):
+    """One level of the tree. Its dictionaries of targets count how often each was added."""
+
+    __slots__ = ("below", "here", "literals", "prefixes")
+
+    def __init__(self) -> None:
+        self.literals: dict[str, _Branch[Target]] = {}
+        # By length first, so that a level costs one look-up for each length, not each prefix.
+        self.prefixes: dict[int, dict[str, _Branch[Target]]] = {}
+        self.here: dict[Target, int] = {}
+        self.below: dict[Target, int] = {}  # Patterns that end in ">" after this level.
+
+    def __bool__(self) -> bool:
+        return bool(self.literals or self.prefixes or self.here or self.below)
+
+
+class SubscriptionTree(Generic[Target]):
+    """Finds the targets whose patterns match a topic."""
+
+    def __init__(self) -> None:
+        self._root: _Branch[Target] = _Branch()
+
+    def __bool__(self) -> bool:
+        return bool(self._root)
+
+    def add(self, pattern: str, target: Target) -> None:
+        self._count(self._root, pattern.split("/"), target, 1)
+
+    def remove(self, pattern: str, target: Target) -> None:
+        """Undo one `add`."""
+        self._count(self._root, pattern.split("/"), target, -1)
+
+    def _count(self, branch: _Branch[Target], levels: list[str], target: Target, by: int) -> None:
+        if not levels or levels == [">"]:
+            targets = branch.below if levels else branch.here
+            targets[target] = targets.get(target, 0) + by
+            if targets[target] <= 0:
+                del targets[target]
+            return
+        key = levels[0].removesuffix("*")
+        is_prefix = key != levels[0]
+        children = branch.prefixes.setdefault(len(key), {}) if is_prefix else branch.literals
+        if key not in children:
+            children[key] = _Branch()
+        self._count(children[key], levels[1:], target, by)
+        if not children[key]:
+            del children[key]
+            if is_prefix and not children:
+                del branch.prefixes[len(key)]
+
+    def match(self, topic: str) -> list[Target]:
+        """Return each matching target once."""
+        found: dict[Target, int] = {}
+        branches = [self._root]
+        # At the first level, a bare wildcard skips "$" topics and every wildcard skips "#P2P".
+        shortest_prefix = 0
+        if topic.startswith("$"):
+            shortest_prefix = 1
+        elif topic.startswith("#P2P"):
+            shortest_prefix = TOPIC_BYTES_MAX + 1
+        for level in topic.split("/"):
+            deeper = []
+            for branch in branches:
+                if not shortest_prefix:
+                    found.update(branch.below)
+                if (child := branch.literals.get(level)) is not None:
+                    deeper.append(child)
+                for length, children in branch.prefixes.items():
+                    child = children.get(level[:length])
+                    if child is not None and length >= shortest_prefix:
+                        deeper.append(child)
+            branches, shortest_prefix = deeper, 0
+            if not branches:
+                break
+        for branch in branches:
+            found.update(branch.here)
+        return list(found)
+
+
+def matches(subscription: str, topic: str) -> bool:
+    """Say whether a direct subscription takes a topic. Raises InvalidInput if either is bad."""
+    check_subscription(subscription)
+    encode_topic(topic)
+    tree: SubscriptionTree[None] = SubscriptionTree()
+    tree.add(pattern_of(subscription), None)
+    return bool(tree.match(topic))

@@ -1,0 +1,172 @@
+"""The frames of the native protocol, as docs/protocol.md describes them. No I/O.
+
+Each is a MessagePack array that starts with its tag. Fields may be added at the end: a reader
+ignores those that it does not know.
+"""
+
+from enum import IntEnum
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from meshmq.envelope import Stamp
+from meshmq.errors import Problem, invalid
+from meshmq.framing import FrameReader, frame
+
+VERSION = 1
+PORT = 5550
+LOGIN_FRAME_BYTES_MAX = 65_536
+FRAME_OVERHEAD_BYTES = 131_072  # What a frame may hold beyond the largest body.
+MESSAGES_PER_FRAME_MAX = 1024
+RANGES_PER_FRAME_MAX = 1024
+PATTERNS_PER_FRAME_MAX = 400
+UNANSWERED_MAX = 16_384  # How far a producer's sequence may run ahead of its floor.
+CREDIT_MAX = 65_535
+HEARTBEAT_INTERVAL_S = 0.25
+
+Number = Annotated[int, Meta(ge=0, le=2**62)]
+Name = Annotated[str, Meta(max_length=256)]
+Envelopes = Annotated[list[bytes], Meta(min_length=1, max_length=MESSAGES_PER_FRAME_MAX)]
+
+
+class Verdict(IntEnum):
+    ACK = 0
+    NACK = 1
+    REJECT = 2
+
+
+class Frame(Struct, array_like=True):
+    pass
+
+
+class Heartbeat(Frame, tag=0):
+    has_quorum: bool = True  # Only a node's heartbeats mean anything by it.
+
+
+class Hello(Frame, tag=1):
+    client_id: Name
+    producer: Annotated[bytes, Meta(min_length=16, max_length=16)]
+    tenant: Name = ""
+    user: Name = ""
+    password: str = ""
+    heartbeat_timeout_ms: Annotated[int, Meta(ge=0, le=3_600_000)] = 0  # 0: the node's setting.
+
+
+class Publish(Frame, tag=2):
+    sequence: Number  # Of the first envelope. The others count up from it.
+    floor: Number  # The client needs no answer below this sequence, and sends none of them again.
+    age_ms: Number  # How long ago the first envelope was first sent.
+    mandatory: bool
+    envelopes: Envelopes
+
+
+class PublishDirect(Frame, tag=3):
+    envelopes: Envelopes
+
+
+class Subscribe(Frame, tag=4):
+    request: Number
+    subscriptions: Annotated[list[str], Meta(min_length=1, max_length=PATTERNS_PER_FRAME_MAX)]
+
+
+class Consume(Frame, tag=5):
+    request: Number
+    queue: str
+    credit: Annotated[int, Meta(ge=1, le=CREDIT_MAX)]
+
+
+class Cancel(Frame, tag=6):
+    request: Number
+    stream: Number  # The request that subscribed or consumed.
+
+
+class Settle(Frame, tag=7):
+    request: Number  # 0 if no answer is wanted.
+    stream: Number
+    epoch: Number
+    verdict: Verdict
+    ranges: Annotated[list[tuple[Number, Number]], Meta(max_length=RANGES_PER_FRAME_MAX)]
+
+
+class Flush(Frame, tag=8):
+    """Answered once all that was sent before it has taken effect."""
+
+    request: Number
+
+
+class Welcome(Frame, tag=16):
+    site: str
+    node: str
+    body_bytes_max: int
+    heartbeat_timeout_ms: int
+
+
+class Outcome(Struct, array_like=True):
+    """What became of a run of messages: a problem, or their ids and what they matched."""
+
+    sequence: int
+    count: int
+    problem: Problem | None = None
+    incarnation: str = ""
+    index: int = 0
+    ordinal: int = 0
+    queues: int = 0
+    sites: int = 0
+
+
+class Receipts(Frame, tag=17):
+    outcomes: list[Outcome]
+
+
+class Done(Frame, tag=18):
+    """Answers a request. Sent again with a problem, it ends the stream that the request began."""
+
+    request: int
+    problem: Problem | None = None
+
+
+class Deliver(Frame, tag=19):
+    stream: int
+    stamp: Stamp
+    envelopes: list[bytes]
+    epoch: int = 0  # This and the rest are 0 for a direct subscription.
+    sequence: int = 0
+    redelivered: bool = False
+
+
+class Activity(Frame, tag=20):
+    stream: int
+    epoch: int  # 0 while the consumer stands by.
+
+
+class Goodbye(Frame, tag=21):
+    problem: Problem
+    retry: bool  # Whether connecting again, perhaps to another node, can help.
+
+
+ClientFrame = (
+    Heartbeat | Hello | Publish | PublishDirect | Subscribe | Consume | Cancel | Settle | Flush
+)
+NodeFrame = Heartbeat | Welcome | Receipts | Done | Deliver | Activity | Goodbye
+
+client_frames: msgspec.msgpack.Decoder[ClientFrame] = msgspec.msgpack.Decoder(ClientFrame)
+node_frames: msgspec.msgpack.Decoder[NodeFrame] = msgspec.msgpack.Decoder(NodeFrame)
+
+Decoded = TypeVar("Decoded")
+
+
+def reader(frame_bytes_max: int = LOGIN_FRAME_BYTES_MAX) -> FrameReader:
+    return FrameReader(b"MESHMQ", VERSION, frame_bytes_max)
+
+
+def encode(message: Frame) -> bytes:
+    return frame(msgspec.msgpack.encode(message))
+
+
+def decode(decoder: msgspec.msgpack.Decoder[Decoded], payload: bytes | memoryview) -> Decoded:
+    """Raises InvalidInput."""
+    try:
+        return decoder.decode(payload)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise invalid("frame", f"A frame is malformed: {error}.") from None
