@@ -1,0 +1,140 @@
+"""The one folder that a node stores everything in, and the threads that wait for it."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+Result = TypeVar("Result")
+Bytes = bytes | memoryview
+
+TEMPORARY_SUFFIX = (
+    ".unfinished"  # Deleted at start, so unlike any name that a user's file may have.
+)
+
+
+class Worker(Protocol):
+    def submit(self, work: Callable[[], Result], done: Callable[[Result], None]) -> None:
+        """Run `work` apart from the core, in order, then `done` within it. A failure is fatal."""
+
+
+class Files(Protocol):
+    def path(self, name: str) -> str:
+        """How to name a file to an operator."""
+
+    def size(self, name: str) -> int: ...
+
+    def read(self, name: str, offset: int, count: int) -> bytes:
+        """Returns fewer bytes at the end of the file."""
+
+
+class Disk(Files, Protocol):
+    """A flat folder. Whatever a method writes is durable when it returns, unless it says not."""
+
+    def names(self) -> list[str]: ...
+
+    def free_bytes(self) -> int: ...
+
+    def write(self, name: str, offset: int, data: bytes) -> None:
+        """Write in place, creating the file if need be. Only the log's worker may call this."""
+
+    def truncate(self, name: str, size: int) -> None: ...
+
+    def create(self, name: str, parts: Iterable[Bytes]) -> None:
+        """Write a whole file. Its contents are durable, and its name after `sync_names`."""
+
+    def rename(self, name: str, new_name: str) -> None:
+        """Atomic, and durable after `sync_names`."""
+
+    def delete(self, name: str) -> None:
+        """Durable after `sync_names`."""
+
+    def sync_names(self) -> None: ...
+
+
+def replace_file(disk: Disk, name: str, parts: Iterable[Bytes]) -> None:
+    """Write a file so that a crash leaves either the old one or the new one."""
+    disk.create(name + TEMPORARY_SUFFIX, parts)
+    disk.rename(name + TEMPORARY_SUFFIX, name)
+    disk.sync_names()
+
+
+def _sync(descriptor: int) -> None:
+    if hasattr(os, "fdatasync"):
+        os.fdatasync(descriptor)
+    else:  # On macOS a plain fsync leaves the data in the drive's cache.
+        import fcntl
+
+        fcntl.fcntl(descriptor, getattr(fcntl, "F_FULLFSYNC"))  # noqa: B009
+
+
+class FileDisk:
+    """A `Disk` in a real folder."""
+
+    _OPEN_FILES_MAX = 2  # The segment being appended to, and the mark.
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = str(folder)
+        self._open_files: dict[str, int] = {}
+
+    def path(self, name: str) -> str:
+        return os.path.join(self._folder, name)
+
+    def names(self) -> list[str]:
+        return sorted(os.listdir(self._folder))
+
+    def size(self, name: str) -> int:
+        return os.stat(self.path(name)).st_size
+
+    def free_bytes(self) -> int:
+        status = os.statvfs(self._folder)
+        return status.f_bavail * status.f_frsize
+
+    def read(self, name: str, offset: int, count: int) -> bytes:
+        descriptor = os.open(self.path(name), os.O_RDONLY)
+        try:
+            return os.pread(descriptor, count, offset)
+        finally:
+            os.close(descriptor)
+
+    def write(self, name: str, offset: int, data: bytes) -> None:
+        descriptor = self._open_files.pop(name, None)
+        if descriptor is None:
+            descriptor = os.open(self.path(name), os.O_WRONLY | os.O_CREAT, 0o600)
+            self.sync_names()
+            if len(self._open_files) >= self._OPEN_FILES_MAX:
+                os.close(self._open_files.pop(next(iter(self._open_files))))
+        self._open_files[name] = descriptor
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.pwrite(descriptor, rest, offset + len(data) - len(rest)) :]
+        _sync(descriptor)
+
+    def truncate(self, name: str, size: int) -> None:
+        with open(self.path(name), "r+b") as file:
+            file.truncate(size)
+            os.fsync(file.fileno())
+
+    def create(self, name: str, parts: Iterable[Bytes]) -> None:
+        descriptor = os.open(self.path(name), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        with open(descriptor, "wb", buffering=2**20) as file:
+            file.writelines(parts)
+            file.flush()
+            _sync(descriptor)
+
+    def rename(self, name: str, new_name: str) -> None:
+        os.replace(self.path(name), self.path(new_name))
+
+    def delete(self, name: str) -> None:
+        os.unlink(self.path(name))
+
+    def sync_names(self) -> None:
+        descriptor = os.open(self._folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def close(self) -> None:
+        while self._open_files:
+            os.close(self._open_files.popitem()[1])

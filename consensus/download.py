@@ -1,0 +1,95 @@
+"""A follower's side of a snapshot transfer. It pulls, so it is never sent more than it can store.
+
+The snapshot and every body that it needs are checked and synced before the log is touched.
+"""
+
+from array import array
+from bisect import bisect_right
+
+from consensus import snapshot
+from consensus.messages import Bodies, FetchBodies, FetchSnapshot, Message, Offer, SnapshotChunk
+from consensus.segment import Entry
+from consensus.snapshot import Snapshot
+from consensus.store import Store
+
+_INDEXES_PER_FETCH = 4096
+
+
+class _Received:
+    """A snapshot file in memory, shaped so that the reader of real files can check it."""
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+
+    def path(self, name: str) -> str:
+        return "The leader's snapshot"
+
+    def size(self, name: str) -> int:
+        return len(self.data)
+
+    def read(self, name: str, offset: int, count: int) -> bytes:
+        return bytes(self.data[offset : offset + count])
+
+
+class Download:
+    def __init__(self, store: Store, leader: str, offer: Offer, applied_index: int) -> None:
+        self.leader = leader
+        self.offer = offer
+        self.first_serial = store.first_serial_to_keep()
+        self.waiting = False  # For the answer to a request.
+        self.moved = True  # Since the last offer.
+        self._store = store
+        self._applied_index = applied_index
+        self._file = _Received()
+        self._snapshot: Snapshot | None = None
+        self._missing = array("Q")
+        self._fetched = 0
+        self._unstored: list[Entry] = []
+        self._unstored_bytes = 0
+
+    @property
+    def result(self) -> Snapshot | None:
+        """The snapshot, once all its bodies are on disk."""
+        done = self._fetched == len(self._missing) and not self._store.jobs
+        return self._snapshot if done else None
+
+    def next_request(self) -> Message | None:
+        if self.waiting or self._store.jobs > 1:
+            return None
+        term, index = self.offer.term, self.offer.last[1]
+        if self._snapshot is None:
+            self.waiting = True
+            return FetchSnapshot(term, index, len(self._file.data))
+        if indexes := self._missing[self._fetched : self._fetched + _INDEXES_PER_FETCH]:
+            self.waiting = True
+            return FetchBodies(term, index, indexes.tolist())
+        return None
+
+    def receive(self, message: SnapshotChunk | Bodies) -> None:
+        """Take the answer that is next, and ignore repeats. Raises Damaged or NewerFormat."""
+        if message.index != self.offer.last[1]:
+            return
+        if isinstance(message, Bodies):
+            self._receive_bodies(message.entries)
+        elif self._snapshot is None and message.offset == len(self._file.data):
+            self.waiting, self.moved = False, True
+            self._file.data += message.data
+            if not message.data or len(self._file.data) >= self.offer.size:
+                self._snapshot = snapshot.read(self._file)
+                self._file.data.clear()
+                # What the snapshot needs was needed ever since, so what we applied, we still hold.
+                needs = self._snapshot.needs
+                self._missing = needs[bisect_right(needs, self._applied_index) :]
+
+    def _receive_bodies(self, entries: list[Entry]) -> None:
+        expected = self._missing[self._fetched : self._fetched + len(entries)]
+        if not entries or [index for index, _, _ in entries] != expected.tolist():
+            return
+        self.waiting, self.moved = False, True
+        self._fetched += len(entries)
+        self._unstored += entries
+        self._unstored_bytes += sum(len(data) for _, _, data in entries)
+        is_last = self._fetched == len(self._missing)
+        if is_last or self._unstored_bytes * 2 >= self._store.sizes.segment_bytes:
+            self._store.add_bodies(self._unstored)
+            self._unstored, self._unstored_bytes = [], 0

@@ -1,0 +1,134 @@
+"""When to stand for election, and whom to vote for. The engine casts and counts the votes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf
+from random import Random
+
+from consensus.engine import Engine
+from consensus.log import Log
+from consensus.messages import (
+    Election,
+    Message,
+    PreVote,
+    PreVoteGranted,
+    TimeoutNow,
+    Vote,
+    VoteRequest,
+)
+
+Send = Callable[[str, Message], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """In seconds. A killed leader is noticed by its closed connections, long before these."""
+
+    heartbeat: float = 0.1
+    leader_silence: float = 1.5  # Followers give a silent leader this long.
+    quorum_silence: float = 2.5  # A leader that hears from no majority steps down.
+    stagger: float = 0.04  # Between followers that saw the leader go, so that votes do not split.
+    retry: float = 0.15
+    resend: float = 1.0
+    transfer_silence: float = 15.0
+
+
+class Elections:
+    def __init__(
+        self, node_id: str, log: Log, engine: Engine, send: Send, timing: Timing, random: Random
+    ) -> None:
+        self.due_at = -inf
+        self._id = node_id
+        self._log = log
+        self._engine = engine
+        self._send = send
+        self._timing = timing
+        self._random = random
+        self._heard_at = -inf
+        self._pre_votes: set[str] = set()
+        self._pre_vote_term = -1
+        self._votes: set[tuple[int, str]] = set()
+        self._campaigns = 0  # Since a leader was last heard.
+
+    def leader(self, now: float) -> str | None:
+        if self._engine.is_leader or now - self._heard_at < self._timing.leader_silence:
+            return self._engine.leader
+        return None
+
+    def heard_leader(self, now: float) -> None:
+        self._heard_at, self._campaigns, self._pre_vote_term = now, 0, -1
+        self.due_at = now + self._timing.leader_silence + self._delay()
+
+    def lost_leader(self, now: float) -> None:
+        self._heard_at = -inf
+        self.due_at = now + self._delay()
+
+    def _delay(self) -> float:
+        rivals = [voter for voter in self._log.membership.voters if voter != self._engine.leader]
+        rank = rivals.index(self._id) if self._id in rivals else 0
+        return self._timing.stagger * (rank + self._random.uniform(0.1, 0.3))
+
+    def tick(self, now: float) -> None:
+        if now < self.due_at:
+            return
+        self.due_at = now + self._timing.retry * self._random.uniform(1, 2)
+        if not self._engine.is_leader and self._may_stand():
+            self._sound_out(now)
+
+    def _may_stand(self) -> bool:
+        """A learner would elect itself, and a damaged node would lead without its lost entries."""
+        return self._id in self._log.membership.voters and self._log.last >= self._log.floor
+
+    def _sound_out(self, now: float) -> None:
+        """Ask first, so that a node which was cut off does not depose a healthy leader."""
+        if self._pre_vote_term != self._log.term:
+            self._pre_vote_term, self._pre_votes = self._log.term, set()
+        for voter in self._log.membership.voters:
+            if voter != self._id:
+                self._send(voter, PreVote(self._log.term, self._log.last))
+        self._count_pre_vote(self._id, now)
+
+    def _count_pre_vote(self, peer: str, now: float) -> None:
+        self._pre_votes.add(peer)
+        voters = self._log.membership.voters
+        if len(self._pre_votes.intersection(voters)) * 2 > len(voters):
+            self._campaign(now)
+
+    def _campaign(self, now: float) -> None:
+        self._pre_vote_term, self._votes = -1, set()
+        self._wait_for_votes(now)
+        for peer, request in self._engine.campaign():
+            self._send(peer, request)
+
+    def _wait_for_votes(self, now: float) -> None:
+        # Each failure doubles the wait, so that slow disks or long links still elect somebody.
+        self._campaigns = min(self._campaigns + 1, 4)
+        self.due_at = now + self._timing.retry * 2**self._campaigns * self._random.uniform(1, 2)
+
+    def receive(self, peer: str, message: Election, now: float) -> None:
+        """Handle a message of the present term or, for a pre-vote, of a later one."""
+        log = self._log
+        match message:
+            case PreVote() if self.leader(now) is None and self._is_worthy(message.last):
+                self._send(peer, PreVoteGranted(message.term))
+            case PreVoteGranted() if message.term == self._pre_vote_term == log.term:
+                self._count_pre_vote(peer, now)
+            case VoteRequest() if self._is_worthy(message.last):
+                for candidate, vote in self._engine.receive_vote_request(peer, message):
+                    self._wait_for_votes(now)
+                    self._send(candidate, vote)
+            case Vote() if self._counts(peer, message):
+                self._engine.receive_vote(peer, message)
+            case TimeoutNow() if peer == self._engine.leader and self._may_stand():
+                self._campaign(now)
+
+    def _is_worthy(self, last: tuple[int, int]) -> bool:
+        """A node that lost entries still votes as though it had them."""
+        return last >= max(self._log.last, self._log.floor)
+
+    def _counts(self, peer: str, vote: Vote) -> bool:
+        """The engine counts votes without noting who cast them."""
+        if peer not in self._log.membership.voters or (vote.term, peer) in self._votes:
+            return False
+        self._votes.add((vote.term, peer))
+        return True

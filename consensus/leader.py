@@ -1,0 +1,212 @@
+"""A leader's work for one term: feeding each follower within a bound, and committing."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from math import inf
+
+from consensus import snapshot
+from consensus.elections import Send, Timing
+from consensus.engine import Engine
+from consensus.messages import (
+    Append,
+    Appended,
+    Bodies,
+    Committed,
+    FetchBodies,
+    FetchSnapshot,
+    Heartbeat,
+    Message,
+    Offer,
+    Rejected,
+    SnapshotChunk,
+    TimeoutNow,
+)
+from consensus.segment import Entry
+from consensus.store import Store
+
+MESSAGE_BYTES = 2**19
+IN_FLIGHT_MESSAGES_MAX = 256
+IN_FLIGHT_BYTES_MAX = 8 * 2**20
+
+
+@dataclass(slots=True)
+class Progress:
+    next_index: int
+    heard_at: float
+    match_index: int = 0  # The follower has synced the leader's log up to here.
+    probing: bool = True  # Until the logs are known to match, one empty append at a time.
+    asked_at: float = -inf  # When it was last sent something while it owed nothing, or answered.
+    in_flight: deque[tuple[int, int]] = field(default_factory=deque)  # last index, bytes
+    in_flight_bytes: int = 0
+    told_commit_index: int = 0
+    fetched_at: float = -inf  # When it last fetched part of the snapshot.
+
+
+class Leader:
+    def __init__(
+        self, node_id: str, store: Store, engine: Engine, send: Send, timing: Timing, now: float
+    ) -> None:
+        self.term = store.log.term
+        self.first_index = store.log.last_index  # The no-op that opens the term.
+        self.followers: dict[str, Progress] = {}
+        self.heartbeat_at = now
+        self._id = node_id
+        self._store = store
+        self._log = store.log
+        self._engine = engine
+        self._send = send
+        self._timing = timing
+        self._heir: str | None = None
+        self._hand_over_until = -inf
+
+    def track_members(self, now: float) -> None:
+        ids = [member.id for member in self._log.membership.members if member.id != self._id]
+        self.followers = {
+            peer: self.followers.get(peer) or Progress(self._log.last_index + 1, now)
+            for peer in ids
+        }
+
+    def reconnected(self, peer: str) -> None:
+        """What was in flight may be lost, and the follower may have restarted with less."""
+        if (old := self.followers.get(peer)) is not None:
+            self.followers[peer] = Progress(self._log.last_index + 1, old.heard_at)
+
+    def has_quorum(self, now: float) -> bool:
+        voters = self._log.membership.voters
+        since = now - self._timing.quorum_silence
+        heard = sum(voter == self._id or self.followers[voter].heard_at > since for voter in voters)
+        return heard * 2 > len(voters)
+
+    def is_serving_snapshot(self, now: float) -> bool:
+        since = now - self._timing.transfer_silence
+        return any(progress.fetched_at > since for progress in self.followers.values())
+
+    def oldest_needed_index(self, now: float) -> int:
+        """Where the log must start for the followers that are listening to catch up from it."""
+        since = now - self._timing.quorum_silence
+        listening = [each for each in self.followers.values() if each.heard_at > since]
+        return min((each.match_index + 1 for each in listening), default=self._log.last_index + 1)
+
+    def hand_over(self, heir: str, now: float) -> None:
+        self._heir, self._hand_over_until = heir, now + self._timing.resend
+
+    def is_handing_over(self, now: float) -> bool:
+        """Proposals pause meanwhile, or the heir's log would never be complete."""
+        return now < self._hand_over_until
+
+    def receive(self, peer: str, message: Message, now: float) -> None:
+        progress = self.followers.get(peer)
+        if progress is None:
+            return  # A removed node may still be answering.
+        progress.heard_at = now
+        match message:
+            case Appended():
+                self._appended(progress, message.index, now)
+            case Rejected() if self._is_news(progress, message):
+                progress.next_index = min(message.hint + 1, message.previous_index)
+                progress.match_index = min(progress.match_index, progress.next_index - 1)
+                progress.probing, progress.asked_at = True, -inf
+                progress.in_flight.clear()
+                progress.in_flight_bytes = 0
+            case FetchSnapshot() | FetchBodies():
+                self._serve(peer, progress, message, now)
+
+    def _appended(self, progress: Progress, index: int, now: float) -> None:
+        if index > progress.match_index:
+            progress.match_index, progress.asked_at, progress.fetched_at = index, now, -inf
+        if progress.probing and index >= self._log.base_index:
+            progress.probing, progress.next_index = False, progress.match_index + 1
+        while progress.in_flight and progress.in_flight[0][0] <= index:
+            progress.in_flight_bytes -= progress.in_flight.popleft()[1]
+        progress.next_index = max(progress.next_index, index + 1)
+
+    def _is_news(self, progress: Progress, rejection: Rejected) -> bool:
+        """Every append in flight is rejected in turn. Only the first may set the back-off."""
+        if progress.probing:
+            return rejection.previous_index == progress.next_index - 1
+        return rejection.previous_index >= progress.match_index
+
+    def _serve(
+        self, peer: str, progress: Progress, request: FetchSnapshot | FetchBodies, now: float
+    ) -> None:
+        store = self._store
+        # While a job runs, the file may already be a newer snapshot than the header says.
+        if store.header is None or request.index != store.header.index or store.jobs:
+            return
+        progress.fetched_at = now
+        if isinstance(request, FetchSnapshot):
+            data = store.disk.read(snapshot.NAME, request.offset, 4 * MESSAGE_BYTES)
+            self._send(peer, SnapshotChunk(self.term, request.index, request.offset, data))
+            return
+        entries: list[Entry] = []
+        size = 0
+        for index in request.indexes:
+            if size >= 4 * MESSAGE_BYTES or (entry := store.read(index)) is None:
+                break
+            entries.append(entry)
+            size += len(entry[2])
+        self._send(peer, Bodies(self.term, request.index, entries))
+
+    def commit(self) -> None:
+        if self._log.synced_index > self._engine.commit_index:
+            matches = {peer: progress.match_index for peer, progress in self.followers.items()}
+            self._engine.advance_commit(matches)
+
+    def feed(self, connected: set[str], now: float) -> None:
+        beat = now >= self.heartbeat_at
+        if beat:
+            self.heartbeat_at = now + self._timing.heartbeat
+        for peer, progress in self.followers.items():
+            if peer not in connected:
+                continue
+            self._replicate(peer, progress, now)
+            commit_index = min(self._engine.commit_index, progress.match_index)
+            if beat:
+                self._send(peer, Heartbeat(self.term, commit_index))
+            self._announce_commit(peer, progress, commit_index)
+            if peer == self._heir and progress.match_index == self._log.last_index:
+                self._heir = None
+                if self.is_handing_over(now):
+                    self._send(peer, TimeoutNow(self.term))
+
+    def _announce_commit(self, peer: str, progress: Progress, commit_index: int) -> None:
+        """Else a follower's clients would wait for the next heartbeat."""
+        if commit_index > progress.told_commit_index:
+            progress.told_commit_index = commit_index
+            self._send(peer, Committed(self.term, commit_index))
+
+    def _replicate(self, peer: str, progress: Progress, now: float) -> None:
+        log = self._log
+        overdue = now - progress.asked_at >= self._timing.resend
+        if progress.next_index <= log.base_index:
+            if overdue and (header := self._store.header) is not None:
+                progress.probing, progress.asked_at = True, now
+                size = self._store.snapshot_bytes
+                self._send(peer, Offer(self.term, (header.term, header.index), size))
+            return
+        if overdue and (progress.probing or progress.in_flight):
+            # An empty append is rejected if something was lost, and costs little on a slow link.
+            progress.asked_at = now
+            self._send_append(peer, progress, [])
+        while not progress.probing and progress.next_index <= log.last_index:
+            if not self._has_room(progress):
+                break
+            if not progress.in_flight:
+                progress.asked_at = now
+            entries = log.entries(progress.next_index, log.last_index, MESSAGE_BYTES)
+            self._send_append(peer, progress, entries)
+            size = sum(len(data) for _, _, data in entries)
+            progress.next_index += len(entries)
+            progress.in_flight.append((progress.next_index - 1, size))
+            progress.in_flight_bytes += size
+
+    def _has_room(self, progress: Progress) -> bool:
+        return (
+            len(progress.in_flight) < IN_FLIGHT_MESSAGES_MAX
+            and progress.in_flight_bytes < IN_FLIGHT_BYTES_MAX
+        )
+
+    def _send_append(self, peer: str, progress: Progress, entries: list[Entry]) -> None:
+        index = progress.next_index - 1
+        previous = self._log.term_at(index) or 0, index
+        self._send(peer, Append(self.term, previous, entries, self._engine.commit_index))

@@ -1,0 +1,271 @@
+"""One node's part in the replicated log. This is the interface that the rest of MeshMQ uses.
+
+Call order: set `now`; `receive` what came; `advance`; `take_committed`; `propose`; `step`.
+Messages come out of `step`, each held back until the sync that it depends on has returned.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from random import Random
+
+import msgspec
+
+from consensus.elections import Elections, Timing
+from consensus.engine import Engine
+from consensus.follower import Follower, FromLeader
+from consensus.leader import Leader
+from consensus.membership import Membership
+from consensus.messages import (
+    Alive,
+    Appended,
+    Election,
+    Message,
+    PreVote,
+    PreVoteGranted,
+    Rejected,
+    Vote,
+    VoteRequest,
+)
+from consensus.segment import COMMAND, MEMBERSHIP
+from consensus.snapshot import Snapshot
+from consensus.store import Capture, Store
+
+SLICE_BYTES = 2**18  # About 10 ms of applying.
+_ENTRY_COST_BYTES = 1024  # A small entry takes as long to apply as this much of a large one.
+_IDLE_SNAPSHOT_S = 30.0
+_HELD_MESSAGES_MAX = 4096
+
+
+class Replica:
+    def __init__(
+        self,
+        node_id: str,
+        store: Store,
+        installed: Callable[[Snapshot], None],
+        random: Random,
+        now: float,
+        timing: Timing = Timing(),  # noqa: B008 - it is frozen
+    ) -> None:
+        """`installed` must load a snapshot from the leader, or raise and so stop the node."""
+        log = self.log = store.log
+        self.id = node_id
+        self.store = store
+        self.now = now
+        self.applied_index = store.header.index if store.header else 0
+        self.leading: Leader | None = None
+        self._timing = timing
+        self._on_installed = installed
+        commit_index = max(self.applied_index, min(log.commit_hint, log.last_index))
+        self._engine = Engine(node_id, log, commit_index)
+        self._elections = Elections(node_id, log, self._engine, self._send, timing, random)
+        self._follower = Follower(store, self._engine, self._send, self._installed)
+        self._membership: Membership | None = None
+        self._connected: set[str] = set()
+        self._ready: list[tuple[str, Message]] = []
+        # Raft survives the loss of any message, so under a stalled disk the oldest may be dropped.
+        self._held: deque[tuple[int, str, Message]] = deque(maxlen=_HELD_MESSAGES_MAX)
+        self._work_since_snapshot = 0
+        self._snapshot_at = now
+        self._settle_roles()
+
+    @property
+    def leader(self) -> str | None:
+        """Who leads, as far as this node knows. Decisions must still go through the log."""
+        return self._elections.leader(self.now)
+
+    @property
+    def commit_index(self) -> int:
+        return self._engine.commit_index
+
+    @property
+    def has_unapplied(self) -> bool:
+        if self._follower.installing:
+            return False
+        return self.applied_index < min(self.commit_index, self.log.synced_index)
+
+    @property
+    def is_catching_up(self) -> bool:
+        """Whether a snapshot from the leader is about to replace what this node has applied."""
+        follower = self._follower
+        return self.store.header is None or follower.installing or follower.download is not None
+
+    @property
+    def due_at(self) -> float:
+        """When `step` should next be called, if nothing else happens."""
+        return self.leading.heartbeat_at if self.leading else self._elections.due_at
+
+    def found(self, membership: Membership) -> None:
+        self._installed(self.store.found(membership))
+        self._engine.commit_snapshot(self.applied_index)
+        self._elections.lost_leader(self.now)
+
+    def connected(self, peer: str) -> None:
+        self._connected.add(peer)
+        if self.leading:
+            self.leading.reconnected(peer)
+
+    def disconnected(self, peer: str) -> None:
+        self._connected.discard(peer)
+        if peer == self._engine.leader:
+            self._elections.lost_leader(self.now)
+
+    def receive(self, peer: str, message: Message) -> None:
+        if self._is_stale(message):
+            if not isinstance(message, Alive):
+                self._send(peer, Alive(self.log.term))
+            return
+        if message.term > self.log.term and not isinstance(message, PreVote | PreVoteGranted):
+            self._engine.step_down(message.term)
+            self._settle_roles()
+        if isinstance(message, Election):
+            if not self._follower.installing:
+                self._elections.receive(peer, message, self.now)
+        elif self.leading:
+            self.leading.receive(peer, message, self.now)
+        elif isinstance(message, FromLeader):
+            self._follower.receive(peer, message, self.applied_index)
+            self._elections.heard_leader(self.now)
+        self._settle_roles()
+
+    def _is_stale(self, message: Message) -> bool:
+        """The engine's own replies carry no term, so it would count one from an earlier reign."""
+        return message.term < self.log.term
+
+    @property
+    def may_propose(self) -> bool:
+        return self.leading is not None and not self.leading.is_handing_over(self.now)
+
+    def propose(self, data: bytes) -> bool:
+        """Append a command if this node leads. Only seeing it applied proves that it counts."""
+        if not self.may_propose:
+            return False
+        self._engine.append(COMMAND + data)
+        return True
+
+    def change_membership(self, new: Membership) -> bool:
+        """Propose a membership. Returns False if that is not safe now, so try again later."""
+        if not self.may_propose or not self._is_safe_change(new):
+            return False
+        self._engine.append(MEMBERSHIP + msgspec.msgpack.encode(new))
+        self._settle_roles()
+        return True
+
+    def _is_safe_change(self, new: Membership) -> bool:
+        """Two changes at once, or one from an earlier term, can leave two separate majorities."""
+        if self.leading is None:
+            return False
+        changed = set(new.voters) ^ set(self.log.membership.voters)
+        settled = self.commit_index >= max(self.leading.first_index, self.log.membership_index)
+        return settled and len(changed) <= 1 and self.id in new.voters
+
+    def hand_over(self) -> bool:
+        """Ask the best-placed voter to take the lead. Returns False if there is none."""
+        if self.leading is None:
+            return False
+        followers = self.leading.followers
+        heirs = [voter for voter in self.log.membership.voters if voter in self._connected]
+        if heirs and not self.leading.is_handing_over(self.now):
+            heir = max(
+                heirs, key=lambda peer: (followers[peer].match_index, followers[peer].heard_at)
+            )
+            self.leading.hand_over(heir, self.now)
+        return bool(heirs)
+
+    def take_committed(self) -> list[tuple[int, bytes]]:
+        """Return the next slice of commands, which the caller must apply before anything else."""
+        commands, budget = [], SLICE_BYTES
+        last = min(self.commit_index, self.log.synced_index) if self.has_unapplied else 0
+        while self.applied_index < last and budget > 0:
+            index, _, data = self.log.entry(self.applied_index + 1)
+            self.applied_index = index
+            budget -= len(data) + _ENTRY_COST_BYTES
+            if data[:1] == COMMAND:
+                commands.append((index, data[1:]))
+        self._work_since_snapshot += SLICE_BYTES - budget
+        return commands
+
+    def read(self, index: int) -> bytes | None:
+        """Return an applied command, if the last snapshot or the log still has it."""
+        entry = self.store.read(index)
+        return None if entry is None else entry[2][1:]
+
+    @property
+    def wants_snapshot(self) -> bool:
+        store = self.store
+        if not self._work_since_snapshot or store.jobs or self._follower.download:
+            return False
+        if self.leading and self.leading.is_serving_snapshot(self.now):
+            return False  # A new one would restart the transfer, and sweep away its bodies.
+        # Waiting for as much work as the last one took keeps a deep backlog's cost linear.
+        threshold = max(store.sizes.snapshot_after_bytes, store.snapshot_bytes)
+        is_due = self.now - self._snapshot_at >= _IDLE_SNAPSHOT_S
+        holds_old_files = bool(store.retired) or len(self.log.segments) > 2
+        return self._work_since_snapshot >= threshold or (is_due and holds_old_files)
+
+    def take_snapshot(self, capture: Capture) -> None:
+        """Store the state at `applied_index`, and compact the log behind it."""
+        keep_from_index = self.log.last_index + 1
+        if self.leading:
+            keep_from_index = self.leading.oldest_needed_index(self.now)
+        self._work_since_snapshot, self._snapshot_at = 0, self.now
+        self.store.take_snapshot(self.applied_index, capture, keep_from_index)
+
+    def advance(self) -> None:
+        """Let the time, and the syncs that have returned, take effect."""
+        if not self._follower.installing:
+            self._elections.tick(self.now)
+        if self.leading and not self.leading.has_quorum(self.now):
+            self._engine.step_down(self.log.term)
+        self._settle_roles()
+        if self.leading:
+            self.leading.commit()
+
+    def step(self) -> list[tuple[str, Message]]:
+        """Start a sync if one is needed, and return the messages that may now be sent."""
+        if self.leading:
+            self.leading.feed(self._connected, self.now)
+        self._follower.step()
+        if not self._follower.installing:
+            self.log.sync()
+        released = []
+        while self._held and self._held[0][0] <= self.log.durable_version:
+            released.append(self._held.popleft()[1:])
+        ready, self._ready = self._ready, []
+        return released + ready
+
+    def _send(self, peer: str, message: Message) -> None:
+        if peer not in self._connected:
+            return
+        version = self._version_behind(message)
+        if version <= self.log.durable_version and not isinstance(message, Appended | Rejected):
+            self._ready.append((peer, message))
+        else:
+            self._held.append((version, peer, message))
+
+    def _version_behind(self, message: Message) -> int:
+        """What must be synced first. Not a leader's entries: it counts only synced ones."""
+        vouches_for_log = isinstance(message, Appended | VoteRequest | Vote)
+        return self.log.version if vouches_for_log else self.log.vote_version
+
+    def _settle_roles(self) -> None:
+        """Follow the engine's role, and the newest membership in the log."""
+        membership = self.log.membership
+        changed = membership is not self._membership
+        if changed:
+            self._membership = membership
+            self._engine.set_other_voters(voter for voter in membership.voters if voter != self.id)
+        if not self._engine.is_leader:
+            if self.leading:
+                self.leading = None
+                self._elections.heard_leader(self.now)  # Give the successor time to be heard.
+        elif self.leading is None:
+            engine, timing = self._engine, self._timing
+            self.leading = Leader(self.id, self.store, engine, self._send, timing, self.now)
+            changed = True
+        if changed and self.leading:
+            self.leading.track_members(self.now)
+
+    def _installed(self, snapshot: Snapshot) -> None:
+        self.applied_index, self._work_since_snapshot = snapshot.header.index, 0
+        self._settle_roles()
+        self._on_installed(snapshot)

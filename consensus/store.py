@@ -1,0 +1,209 @@
+"""A node's durable data: the log, the snapshot, and the older entries that the snapshot needs.
+
+Of two segments that hold the same index, the one with the higher serial is right: an entry is
+written again only to replace one that was never committed.
+"""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from consensus import snapshot
+from consensus.disk import TEMPORARY_SUFFIX, Bytes, Disk, Result, Worker, replace_file
+from consensus.log import Log, Sizes
+from consensus.mark import Mark
+from consensus.membership import Membership
+from consensus.records import Damaged
+from consensus.segment import Entry, Segment, serial_of
+from consensus.snapshot import Snapshot, SnapshotHeader
+
+DAMAGED_SUFFIX = ".damaged"
+
+# Called off the event loop, so it may only read what no longer changes.
+Capture = Callable[[], tuple["array[int]", Sequence[Bytes]]]
+
+
+class Store:
+    def __init__(
+        self, disk: Disk, log_worker: Worker, file_worker: Worker, sizes: Sizes, stored: Mark
+    ) -> None:
+        self.disk = disk
+        self.sizes = sizes
+        self.log = Log(disk, log_worker, sizes, stored, self._new_serial)
+        self.header: SnapshotHeader | None = None  # None until the node founds or joins a site.
+        self.snapshot_bytes = 0
+        self.retired: list[Segment] = []  # By serial. They are read only for bodies.
+        self.damage: Damaged | None = None  # Set until a peer's snapshot replaces this node's data.
+        self.jobs = 0  # Running on the file worker.
+        self._file_worker = file_worker
+        serials = [serial_of(name) or 0 for name in disk.names()]
+        self._serial = max([stored.segment, *serials])
+
+    def _new_serial(self) -> int:
+        self._serial += 1
+        return self._serial
+
+    def read(self, index: int) -> Entry | None:
+        """Return an entry if it is in the log or is still needed. Raises Damaged."""
+        if self.log.base_index < index <= self.log.last_index:
+            return self.log.entry(index)
+        for segment in reversed(self.retired):
+            if (slot := segment.find(index)) is not None:
+                return segment.read(self.disk, slot)
+        return None
+
+    def found(self, membership: Membership) -> Snapshot:
+        """Begin a site's log. Every founder writes the same, so it counts as committed."""
+        header = SnapshotHeader(1, 0, membership, 0, self._serial + 1)
+        first = Snapshot(header, array("Q"), ())
+        replace_file(self.disk, snapshot.NAME, snapshot.encode(first))
+        self.adopt(header)
+        return first
+
+    def adopt(self, header: SnapshotHeader) -> None:
+        """Make the log follow the snapshot that is now on disk."""
+        self.header, self.snapshot_bytes = header, self.disk.size(snapshot.NAME)
+        self._serial = max(self._serial, header.log_serial - 1)
+        self._retire(self.log.restart_after(header.term, header.index, header.membership))
+
+    def take_snapshot(self, index: int, capture: Capture, keep_from_index: int) -> None:
+        """Write the state at an applied index, then drop what neither it nor a follower needs."""
+        log = self.log
+        first_serial = self.header.first_serial if self.header else 1
+        log_serial = self._choose_log_serial(index, keep_from_index)
+        term, membership = log.term_at(index), log.membership_at(index)
+        if term is None:
+            raise RuntimeError(f"a snapshot at {index} lies outside the log")
+
+        def write() -> Snapshot:
+            needs, state = capture()
+            header = SnapshotHeader(index, term, membership, len(state), log_serial, first_serial)
+            replace_file(self.disk, snapshot.NAME, snapshot.encode(Snapshot(header, needs, state)))
+            return Snapshot(header, needs, ())
+
+        def written(taken: Snapshot) -> None:
+            self.header, self.snapshot_bytes = taken.header, self.disk.size(snapshot.NAME)
+            log.rebase_membership(index, membership)
+            self._retire(log.retire_before(log_serial))
+            self.sweep(taken.needs)
+
+        self._run(write, written)
+
+    def _choose_log_serial(self, index: int, keep_from_index: int) -> int:
+        """Return the oldest segment that stays part of the log."""
+        log, tail_bytes = self.log, 0
+        chosen = self.header.log_serial if self.header else 1
+        for segment in reversed(log.segments):
+            # A segment past the mark would not survive a crash, so the log cannot start there.
+            if not segment.after or segment.after[1] > index or segment.serial > log.mark.segment:
+                continue
+            chosen = segment.serial
+            tail_bytes += segment.size
+            wanted = segment.after[1] >= keep_from_index
+            if tail_bytes >= (self.sizes.follower_tail_bytes if wanted else self.sizes.tail_bytes):
+                break
+        return chosen
+
+    def add_bodies(self, entries: list[Entry]) -> None:
+        """Store committed entries that a snapshot on its way here needs."""
+        segment = Segment(self._new_serial(), None)
+        self._run(
+            lambda: replace_file(self.disk, segment.name, segment.fill(entries)),
+            lambda _: self._retire([segment]),
+        )
+
+    def install(self, received: Snapshot, first_serial: int, done: Callable[[], None]) -> None:
+        """Replace the log with a peer's snapshot. Nothing may be appended until `done`."""
+        header = replace(received.header, log_serial=self._serial + 1, first_serial=first_serial)
+        parts = snapshot.encode(Snapshot(header, received.needs, received.state))
+        damage = self.damage
+
+        def write() -> None:
+            for name in self.disk.names():
+                if damage and self.disk.path(name) == damage.path:
+                    self.disk.rename(name, name + DAMAGED_SUFFIX)
+            replace_file(self.disk, snapshot.NAME, parts)
+            delete_leftovers(self.disk, first_serial)
+
+        def written(_: None) -> None:
+            self.damage = None
+            self.retired = [each for each in self.retired if each.serial >= first_serial]
+            self.adopt(header)
+            self.sweep(received.needs)
+            done()
+
+        self._run(write, written)
+
+    def first_serial_to_keep(self) -> int:
+        """For a transfer that starts now: after damage, none of the present files is trusted."""
+        return self.header.first_serial if self.header else self._serial + 1
+
+    def _retire(self, segments: list[Segment]) -> None:
+        log_serial = self.header.log_serial if self.header else 0
+        # A cancelled segment in the midst of the log must stay: it says where the log was cut.
+        cancelled = self.log.cancelled
+        self.log.cancelled = [segment for segment in cancelled if segment.serial >= log_serial]
+        segments = segments + [segment for segment in cancelled if segment.serial < log_serial]
+        self.retired = sorted(self.retired + segments, key=lambda segment: segment.serial)
+
+    def sweep(self, needs: "array[int]") -> None:
+        """Delete the retired segments that the durable snapshot does not need; thin sparse ones."""
+        log_serial = self.header.log_serial if self.header else 0
+        segments = [segment for segment in self.retired if segment.serial < log_serial]
+
+        def planned(plan: list[tuple[Segment, "array[int]"]]) -> None:
+            for segment, slots in plan:
+                if slots:
+                    self._thin(segment, slots)
+                else:
+                    self._delete(segment)
+
+        if segments:
+            self._run(lambda: list(_sparse(segments, needs)), planned)
+
+    def _delete(self, segment: Segment) -> None:
+        self.retired.remove(segment)
+        self._run(lambda: self.disk.delete(segment.name), lambda _: None)
+
+    def _thin(self, old: Segment, slots: Iterable[int]) -> None:
+        new = Segment(old.serial, None)
+        temporary = new.name + TEMPORARY_SUFFIX
+        entries = (old.read(self.disk, slot) for slot in slots)
+
+        def written(_: None) -> None:
+            # Renamed here, where reads happen, so that no read sees one file's offsets in the
+            # other. Either file will do after a crash, so the rename needs no sync.
+            self.disk.rename(temporary, new.name)
+            self.retired[self.retired.index(old)] = new
+
+        self._run(lambda: self.disk.create(temporary, new.fill(entries)), written)
+
+    def _run(self, work: Callable[[], Result], done: Callable[[Result], None]) -> None:
+        def finished(result: Result) -> None:
+            self.jobs -= 1
+            done(result)
+
+        self.jobs += 1
+        self._file_worker.submit(work, finished)
+
+
+def _sparse(segments: list[Segment], needs: "array[int]") -> Iterator[tuple[Segment, "array[int]"]]:
+    """Yield each segment that is less than half needed, with the slots that are."""
+    for segment in segments:
+        slots = array("I")
+        if indexes := segment.indexes:
+            wanted = needs[bisect_left(needs, indexes[0]) : bisect_right(needs, indexes[-1])]
+            if len(wanted) == indexes[-1] - indexes[0] + 1:
+                continue  # The usual case under a backlog, and the one that must be cheap.
+            slots.extend(slot for index in wanted if (slot := segment.find(index)) is not None)
+        needed_bytes = sum(map(segment.bytes_in, slots))
+        if not slots or needed_bytes * 2 < segment.size - len(segment.opening):
+            yield segment, slots
+
+
+def delete_leftovers(disk: Disk, first_serial: int) -> None:
+    for name in disk.names():
+        if (serial_of(name) or first_serial) < first_serial:
+            disk.delete(name)
