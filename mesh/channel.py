@@ -1,0 +1,104 @@
+"""One TCP connection between two nodes: its handshake, then its frames."""
+
+import asyncio
+from typing import Protocol, cast
+
+from mesh import handshake
+from mesh.handshake import Handshake, Hello
+from mesh.network import Plane
+from meshmq.errors import MeshMQError, Problem
+from meshmq.framing import LENGTH, frame
+
+FRAME_BYTES_MAX = 128 * 2**20
+CONGESTED_BYTES = 16 * 2**20
+_WAITING_BYTES_MAX = 256 * 2**20
+
+
+class Owner(Protocol):
+    def channel_ready(self, channel: "Channel", other: Hello) -> None: ...
+
+    def channel_frame(self, channel: "Channel", plane: int, payload: memoryview) -> None: ...
+
+    def channel_closed(self, channel: "Channel") -> None: ...
+
+
+class Channel(asyncio.Protocol):
+    def __init__(self, owner: Owner, greeting: Handshake) -> None:
+        self.greeting = greeting
+        self.problem: Problem | None = None  # Why it closed.
+        self.settled = asyncio.Event()  # The handshake is over, one way or the other.
+        self.closed = asyncio.Event()
+        self.silent_s = 0.0  # Counted in ticks, so that a node that was frozen blames nobody.
+        self.age_s = 0.0
+        self.remote = ""
+        self._owner = owner
+        self._reader = handshake.reader()
+        self._transport: asyncio.Transport | None = None
+        self._pieces: list[bytes] = []
+        self._piece_bytes = 0
+
+    @property
+    def peer_id(self) -> str | None:
+        other = self.greeting.other
+        return other.node if other is not None and self.greeting.is_done else None
+
+    @property
+    def waiting_bytes(self) -> int:
+        buffered = self._transport.get_write_buffer_size() if self._transport else 0
+        return buffered + self._piece_bytes
+
+    def send(self, plane: Plane, payload: bytes) -> None:
+        self._pieces += LENGTH.pack(len(payload) + 1) + bytes((plane,)), payload
+        self._piece_bytes += len(payload)
+
+    def flush(self) -> None:
+        if not self._pieces or self._transport is None:
+            return
+        pieces, self._pieces, self._piece_bytes = self._pieces, [], 0
+        if self.waiting_bytes > _WAITING_BYTES_MAX:
+            self.close(Problem("peer-too-slow", "The other node does not read what it is sent."))
+        elif not self._transport.is_closing():
+            self._transport.write(b"".join(pieces))
+
+    def close(self, problem: Problem) -> None:
+        """The owner hears of it in a later turn, so this is safe to call from anywhere."""
+        self.problem = self.problem or problem
+        if self._transport is not None:
+            self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self.remote = (transport.get_extra_info("peername") or ("",))[0]
+        self._transport.write(self._reader.preamble + b"".join(map(frame, self.greeting.start())))
+        if self.problem is not None:
+            self._transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.problem = self.problem or Problem("closed", "The other node closed the connection.")
+        self._transport = None
+        self.settled.set()
+        self.closed.set()
+        self._owner.channel_closed(self)
+
+    def data_received(self, data: bytes) -> None:
+        self.silent_s = 0.0
+        self._reader.feed(data)
+        try:
+            while self.problem is None and (payload := self._reader.take()) is not None:
+                if not self.greeting.is_done:
+                    self._shake(payload)
+                elif payload and payload[0] != Plane.KEEP_ALIVE:
+                    self._owner.channel_frame(self, payload[0], memoryview(payload)[1:])
+        except MeshMQError as error:
+            if self._transport is not None and not self.greeting.is_done:
+                self._transport.write(frame(handshake.refusal(error.problem)))
+            self.close(error.problem)
+
+    def _shake(self, payload: bytes) -> None:
+        replies = self.greeting.receive(payload)
+        if self._transport is not None:
+            self._transport.write(b"".join(map(frame, replies)))
+        if self.greeting.is_done and self.greeting.other is not None:
+            self._reader.frame_bytes_max = FRAME_BYTES_MAX
+            self.settled.set()
+            self._owner.channel_ready(self, self.greeting.other)

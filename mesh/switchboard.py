@@ -1,0 +1,274 @@
+"""A node's connections to other nodes: dialling, listening, and noticing who has gone.
+
+Each pair has a connection for data, and one for urgent frames that must not wait behind it. If both
+ends dial there are two of each; either will do, as every connection carries frames both ways.
+"""
+
+import asyncio
+import os
+import random
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import structlog
+from msgspec.structs import replace
+
+from mesh.channel import CONGESTED_BYTES, Channel
+from mesh.handshake import Handshake, Hello
+from mesh.network import Peer, Plane
+from meshmq.addresses import Address
+from meshmq.errors import Problem, invalid
+
+log = structlog.get_logger()
+
+_TICK_S = 0.25
+_PEER_SILENCE_S = 3.0
+_LINK_SILENCE_S = 5.0
+_CHANNEL_SILENCE_S = 15.0  # For one connection, while the peer's others still work.
+_HANDSHAKE_S = 5.0
+_HANDSHAKES_MAX = 256
+_BACK_OFF_MAX_S = 1.0
+_REFUSED_BACK_OFF_S = 5.0
+
+
+class Listener(Protocol):
+    def peer_up(self, peer: Peer) -> None: ...
+
+    def peer_down(self, peer: str) -> None: ...
+
+    def peer_frame(self, peer: str, plane: Plane, payload: memoryview) -> None:
+        """May raise InvalidInput, which closes the connection."""
+
+    def address_reached(self, address: str, node: str) -> None:
+        """Says which node, perhaps this one, answers at the address of a peer."""
+
+
+@dataclass(slots=True)
+class _Neighbour:
+    peer: Peer
+    boot: int
+    data: list[Channel] = field(default_factory=list)
+    urgent: list[Channel] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Dial:
+    """An address that this node keeps connected to."""
+
+    address: Address
+    is_link: bool
+    site: str | None = None  # Once it has answered.
+    problem: Problem | None = None
+    is_up: bool = False
+    tasks: list["asyncio.Task[None]"] = field(default_factory=list)
+
+
+class Switchboard:
+    def __init__(self, own: Hello, host: str, site_secret: str, link_secret: str) -> None:
+        self.dials: dict[tuple[Address, bool], Dial] = {}
+        self._own = own
+        self._host = host
+        self._secrets = site_secret, link_secret
+        self._listener: Listener
+        self._suspended: Problem | None = None
+        self._channels: dict[Channel, None] = {}
+        self._neighbours: dict[str, _Neighbour] = {}
+        self._unflushed: dict[Channel, None] = {}
+        self._last_refusal: tuple[str, Problem] | None = None
+        self._watcher: asyncio.Task[None] | None = None
+
+    def start(self, listener: Listener) -> None:
+        self._listener = listener
+        self._watcher = asyncio.create_task(self._watch())
+
+    def close(self) -> None:
+        self.suspend(Problem("stopping", "This node is stopping."))
+        for key in list(self.dials):
+            self._stop_dialling(key)
+        if self._watcher is not None:
+            self._watcher.cancel()
+
+    def suspend(self, problem: Problem | None) -> None:
+        """Fall silent, so that the others carry on without this node. None resumes."""
+        self._suspended = problem
+        if problem is not None:
+            for channel in self._channels:
+                channel.close(problem)
+
+    def accept(self) -> Channel:
+        """The protocol factory for the peer port."""
+        return self._open_channel(self._own, is_dialler=False)
+
+    def dial(self, addresses: set[Address], *, is_link: bool) -> None:
+        """Keep connected to exactly these peers, or these nodes of other sites."""
+        for address, link in list(self.dials):
+            if link == is_link and address not in addresses:
+                self._stop_dialling((address, link))
+        for address in addresses:
+            if (address, is_link) not in self.dials:
+                dial = self.dials[address, is_link] = Dial(address, is_link)
+                dial.tasks = [
+                    asyncio.create_task(self._keep(dial, urgent)) for urgent in (False, True)
+                ]
+
+    def _stop_dialling(self, key: tuple[Address, bool]) -> None:
+        for task in self.dials.pop(key).tasks:
+            task.cancel()
+
+    def send(self, peer: str, plane: Plane, payload: bytes, *, urgent: bool = False) -> None:
+        neighbour = self._neighbours.get(peer)
+        if neighbour is not None and neighbour.data:
+            channel = (neighbour.urgent if urgent and neighbour.urgent else neighbour.data)[0]
+            channel.send(plane, payload)
+            self._unflushed[channel] = None
+
+    def is_congested(self, peer: str) -> bool:
+        neighbour = self._neighbours.get(peer)
+        return (
+            not neighbour or not neighbour.data or neighbour.data[0].waiting_bytes > CONGESTED_BYTES
+        )
+
+    def flush(self) -> None:
+        """Write what this turn has sent, with one call for each connection."""
+        unflushed, self._unflushed = self._unflushed, {}
+        for channel in unflushed:
+            channel.flush()
+
+    def _open_channel(self, own: Hello, *, is_dialler: bool) -> Channel:
+        greeting = Handshake(replace(own, nonce=os.urandom(16)), is_dialler, *self._secrets)
+        channel = Channel(self, greeting)
+        strangers = sum(not other.greeting.is_done for other in self._channels)
+        if self._suspended is not None:
+            channel.close(self._suspended)
+        elif strangers >= _HANDSHAKES_MAX and not is_dialler:
+            channel.close(Problem("closed", "Too many connections are in their handshake."))
+        self._channels[channel] = None
+        return channel
+
+    async def _keep(self, dial: Dial, urgent: bool) -> None:
+        pause = 0.02
+        while True:
+            channel = await self._connect(dial, urgent)
+            if channel.peer_id == self._own.node:
+                return
+            problem = channel.problem
+            is_refusal = problem is not None and bool(problem.remedy)
+            if not urgent and problem is not None:
+                if problem != dial.problem and self._suspended is None:
+                    event = "link is down" if dial.is_link else "peer is down"
+                    report = log.warning if is_refusal or dial.is_up else log.info
+                    report(event, address=str(dial.address), reason=str(problem))
+                dial.problem, dial.is_up = problem, False
+            limit = _REFUSED_BACK_OFF_S if is_refusal else _BACK_OFF_MAX_S
+            pause = 0.02 if channel.peer_id and channel.age_s >= 1 else min(pause * 1.5, limit)
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+
+    async def _connect(self, dial: Dial, urgent: bool) -> Channel:
+        """Return the connection once it has closed. The name is resolved anew each time."""
+        own = replace(self._own, is_link=dial.is_link, urgent=urgent)
+        channel = self._open_channel(own, is_dialler=True)
+        # Nodes that share a machine then show under their own loopback addresses.
+        is_local = all(host.startswith("127.") for host in (self._host, dial.address.host))
+        try:
+            async with asyncio.timeout(_HANDSHAKE_S):
+                await asyncio.get_running_loop().create_connection(
+                    lambda: channel, *dial.address, local_addr=(self._host, 0) if is_local else None
+                )
+            await self._follow(dial, channel, urgent)
+        except OSError as error:
+            code = error.errno or 0  # A failed look-up of the name has a negative one.
+            reason = os.strerror(code) if code > 0 else error.strerror or "no answer"
+            channel.close(Problem("unreachable", f"It cannot be reached: {reason}."))
+        finally:
+            channel.close(Problem("stopping", "This node no longer dials it."))
+            self._channels.pop(channel, None)
+        return channel
+
+    async def _follow(self, dial: Dial, channel: Channel, urgent: bool) -> None:
+        await channel.settled.wait()
+        other = channel.greeting.other
+        if channel.peer_id is not None and other is not None and not urgent:
+            dial.site, dial.problem, dial.is_up = other.site, None, True
+            if not dial.is_link:
+                self._listener.address_reached(str(dial.address), other.node)
+        await channel.closed.wait()
+
+    def channel_ready(self, channel: Channel, other: Hello) -> None:
+        if other.node == self._own.node:
+            channel.close(Problem("closed", "The node dialled itself."))
+            return
+        own = channel.greeting.own
+        peer = Peer(other.node, other.name, other.site, other.address, own.is_link)
+        neighbour = self._neighbours.get(peer.id)
+        if neighbour is not None and neighbour.peer.is_link != peer.is_link:
+            channel.close(Problem("closed", "A node cannot be both a peer and a link."))
+            return
+        if neighbour is not None and neighbour.boot != other.boot:
+            self._drop(neighbour, Problem("closed", "It has restarted."))
+        neighbour = self._neighbours.setdefault(peer.id, _Neighbour(peer, other.boot))
+        (neighbour.urgent if own.urgent else neighbour.data).append(channel)
+        if neighbour.data == [channel]:
+            log.info(
+                "linked" if peer.is_link else "peer is up", peer=peer.name, peer_site=peer.site
+            )
+            self._listener.peer_up(peer)
+
+    def channel_frame(self, channel: Channel, plane: int, payload: memoryview) -> None:
+        neighbour = self._neighbours.get(channel.peer_id or "")
+        if neighbour is None or not neighbour.data:
+            return  # An urgent frame that outran the data connection. All such are sent again.
+        if plane > Plane.MESH or (neighbour.peer.is_link and plane != Plane.MESH):
+            raise invalid("frame", f"This connection may not carry frames of plane {plane}.")
+        self._listener.peer_frame(neighbour.peer.id, Plane(plane), payload)
+
+    def channel_closed(self, channel: Channel) -> None:
+        self._channels.pop(channel, None)
+        self._report_refusal(channel)
+        neighbour = self._neighbours.get(channel.peer_id or "")
+        if neighbour is None:
+            return
+        if channel in neighbour.urgent:
+            neighbour.urgent.remove(channel)
+        elif channel in neighbour.data:
+            neighbour.data.remove(channel)
+            # Frames may have been lost with it, so the cores start afresh even if another is left.
+            self._listener.peer_down(neighbour.peer.id)
+            if neighbour.data:
+                self._listener.peer_up(neighbour.peer)
+        if not (neighbour.data or neighbour.urgent):
+            del self._neighbours[neighbour.peer.id]
+
+    def _report_refusal(self, channel: Channel) -> None:
+        problem = channel.problem
+        if problem is None or channel.greeting.is_dialler:
+            return  # A dialler reports through its Dial.
+        is_fault = bool(problem.remedy) or problem.code == "invalid-frame"
+        if is_fault and self._last_refusal != (channel.remote, problem):
+            self._last_refusal = channel.remote, problem
+            log.warning("refused a node", address=channel.remote, reason=str(problem))
+
+    def _drop(self, neighbour: _Neighbour, problem: Problem) -> None:
+        del self._neighbours[neighbour.peer.id]
+        for channel in neighbour.data + neighbour.urgent:
+            channel.close(problem)
+        if neighbour.data:
+            self._listener.peer_down(neighbour.peer.id)
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_S)
+            for channel in list(self._channels):
+                channel.silent_s += _TICK_S
+                channel.age_s += _TICK_S
+                if not channel.greeting.is_done:
+                    if channel.age_s > 2 * _HANDSHAKE_S:
+                        channel.close(Problem("closed", "It did not finish the handshake."))
+                elif channel.silent_s > _CHANNEL_SILENCE_S:
+                    channel.close(Problem("closed", "The connection fell silent."))
+                elif not channel.waiting_bytes:
+                    channel.send(Plane.KEEP_ALIVE, b"")
+                    channel.flush()
+            for neighbour in list(self._neighbours.values()):
+                limit = _LINK_SILENCE_S if neighbour.peer.is_link else _PEER_SILENCE_S
+                if all(each.silent_s > limit for each in neighbour.data + neighbour.urgent):
+                    self._drop(neighbour, Problem("closed", f"It was silent for {limit:g} s."))
