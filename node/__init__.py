@@ -1,0 +1,1 @@
+"""The broker. Nothing here is public: use the `meshmq` package, or the command line."""

@@ -1,0 +1,1 @@
+"""The management service, and its HTTP face."""

@@ -1,0 +1,81 @@
+"""The routes of /api/v1, and the health checks."""
+
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from meshmq.errors import Problem
+from node.admin import documents
+from node.admin.service import Document, Management
+from node.broker.settings import QueueChanges, TenantSettings
+from node.core import Core
+from node.web import Handler, error_response, json_response, login_of, path_after, read_body, route
+
+_QUEUE_FACTS = frozenset(
+    "name tenant depth bytes in_flight epoch consumers replay_state pending_sites".split()  # noqa: SIM905
+)
+_TENANT_FACTS = frozenset(("name", "bytes", "queues"))
+
+
+def routes(management: Management, core: Core) -> list[web.RouteDef]:
+    async def put_queue(request: web.Request) -> Document:
+        changes = documents.parse(await _body(request), QueueChanges, _QUEUE_FACTS)
+        replace = request.method == "PUT"
+        return await management.put_queue(
+            _tenant(request), _name(request), changes, replace=replace
+        )
+
+    async def put_tenant(request: web.Request) -> Document:
+        settings = documents.parse(await _body(request), TenantSettings, _TENANT_FACTS)
+        return await management.put_tenant(_name(request), settings)
+
+    async def alive(request: web.Request) -> web.Response:
+        return json_response({"status": "alive"})
+
+    async def ready(request: web.Request) -> web.Response:
+        if core.is_ready:
+            return json_response({"status": "ready"})
+        message = core.roster.waiting_for or "The node has not caught up with a quorum of its site."
+        return error_response(Problem("not-ready", message, "Use another node meanwhile."))
+
+    queue, tenant = "queues/{name:[^/]+}", "tenants/{name:[^/]+}"
+    table: list[tuple[str, str, Callable[[web.Request], Awaitable[Document]]]] = [
+        ("GET", "queues", lambda request: management.queues(_tenant(request))),
+        ("GET", queue, lambda request: management.queue(_tenant(request), _name(request))),
+        ("PUT", queue, put_queue),
+        ("PATCH", queue, put_queue),
+        (
+            "DELETE",
+            queue,
+            lambda request: management.delete_queue(_tenant(request), _name(request)),
+        ),
+        ("GET", "tenants", lambda request: management.tenants()),
+        ("GET", tenant, lambda request: management.tenant(_name(request))),
+        ("PUT", tenant, put_tenant),
+        ("GET", "site", lambda request: management.site()),
+        ("GET", "mesh", lambda request: management.mesh()),
+    ]
+    return [
+        route("GET", "/healthz", alive),
+        route("GET", "/readyz", ready),
+        *(route(method, f"/api/v1/{path}", _as_json(answer)) for method, path, answer in table),
+    ]
+
+
+def _as_json(answer: Callable[[web.Request], Awaitable[Document]]) -> Handler:
+    async def handler(request: web.Request) -> web.Response:
+        return json_response(await answer(request))
+
+    return handler
+
+
+def _tenant(request: web.Request) -> str:
+    return login_of(request).tenant
+
+
+def _name(request: web.Request) -> str:
+    return path_after(request, 3)
+
+
+async def _body(request: web.Request) -> bytes:
+    return await read_body(request, documents.BYTES_MAX, documents.too_large)

@@ -1,0 +1,55 @@
+"""Reads the JSON body of a request into typed settings, naming whatever is wrong."""
+
+import json
+import re
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from meshmq.errors import Problem, invalid, nearest, quoted
+
+BYTES_MAX = 4 * 2**20
+
+Settings = TypeVar("Settings", bound=Struct)
+
+_VALIDATION = re.compile(r"(?P<fault>.*) - at `\$\.(?P<key>\w+)(?P<within>.*)`", re.DOTALL)
+_EXPECTED = {
+    "access": '"exclusive" or "non-exclusive"',
+    "max_bytes": "a whole number above 0, or null",
+    "max_messages": "a whole number above 0, or null",
+}
+
+
+def too_large(size: int) -> Problem:
+    message = f"A body of {size:,} bytes is over the API's limit of {BYTES_MAX:,}."
+    return Problem(
+        "body-too-large", f"{message} Nothing was changed.", "Send it in parts, by PATCH."
+    )
+
+
+def parse(body: bytes, shape: type[Settings], read_only: frozenset[str]) -> Settings:
+    """Keys that only answers have are skipped, so that an answer can be edited and sent back."""
+    try:
+        # Unlike msgspec, this takes a byte-order mark and UTF-16, as Windows tools write them.
+        document = json.loads(body) if body.strip() else {}
+    except (ValueError, RecursionError) as error:
+        reason = "it nests too deeply" if isinstance(error, RecursionError) else error
+        raise invalid("json", f"The body is not JSON: {reason}. Nothing was changed.") from None
+    if not isinstance(document, dict):
+        raise invalid("json", "The body must be a JSON object. Nothing was changed.")
+    given = {key: value for key, value in document.items() if key not in read_only}
+    for key in given:
+        if key not in shape.__struct_fields__:
+            message = f"There is no setting {quoted(key)}. Nothing was changed."
+            raise invalid(
+                "setting", message, f"Did you mean {nearest(key, shape.__struct_fields__)!r}?"
+            )
+    try:
+        return msgspec.convert(given, shape)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        found = _VALIDATION.fullmatch(str(error))
+        key = found["key"] if found else "subscriptions"
+        message = f"The setting {key!r} cannot be {quoted(json.dumps(given.get(key)))[1:-1]}."
+        remedy = f"It must be {_EXPECTED.get(key, 'a list of strings')}."
+        raise invalid("setting", f"{message} Nothing was changed.", remedy) from None

@@ -1,0 +1,221 @@
+"""Management, apart from any one way of asking for it. Methods raise MeshMQError."""
+
+import asyncio
+import contextlib
+from functools import partial
+from typing import Any
+
+from mesh.switchboard import Switchboard
+from meshmq import topics
+from meshmq.errors import MeshMQError, Problem
+from meshmq.version import __version__
+from node import waiting
+from node.broker import commands, problems
+from node.broker.effects import Result
+from node.broker.queue import Queue
+from node.broker.settings import QueueChanges, TenantSettings
+from node.broker.state import exported
+from node.broker.tenant import Tenant
+from node.gateway import Gateway
+
+Document = dict[str, Any]
+
+_SITES_S_MAX = 3.0
+_FRESH_S_MAX = 1.0
+
+
+class Management:
+    def __init__(self, gateway: Gateway, switchboard: Switchboard) -> None:
+        self._gateway = gateway
+        self._core = gateway.core
+        self._switchboard = switchboard
+
+    async def queues(self, tenant: str) -> Document:
+        await self._commit(commands.Barrier())
+        queues = self._tenant(tenant).queues
+        return {"queues": [self._describe_queue(queues[name]) for name in sorted(queues)]}
+
+    async def queue(self, tenant: str, name: str) -> Document:
+        topics.check_queue_name(name)
+        await self._commit(commands.Barrier())
+        return self._describe_queue(self._queue(tenant, name))
+
+    async def put_queue(
+        self, tenant: str, name: str, changes: QueueChanges, *, replace: bool
+    ) -> Document:
+        """Answers once this site routes by the change, and says which others do not yet."""
+        topics.check_queue_name(name)
+        for subscription in (*(changes.subscriptions or ()), *changes.add_subscriptions):
+            topics.check_subscription(subscription, on_queue=True)
+        await self._commit(commands.PutQueue(tenant, name, changes, replace))
+        queue = self._queue(tenant, name)
+        version = self._core.state.interest_version if exported(queue) else 0
+        await self._spread()
+        await waiting.until(lambda: not self._pending_sites(version, reachable=True), _SITES_S_MAX)
+        return self._describe_queue(queue) | {"pending_sites": self._pending_sites(version)}
+
+    async def delete_queue(self, tenant: str, name: str) -> Document:
+        topics.check_queue_name(name)
+        deleted = await self._commit(commands.DeleteQueue(tenant, name))
+        return {"name": name, "deleted_messages": deleted}
+
+    async def tenants(self) -> Document:
+        await self._commit(commands.Barrier())
+        tenants = self._core.state.tenants
+        return {"tenants": [_describe_tenant(tenants[name]) for name in sorted(tenants)]}
+
+    async def tenant(self, name: str) -> Document:
+        topics.check_name(name, "tenant")
+        await self._commit(commands.Barrier())
+        return _describe_tenant(self._tenant(name))
+
+    async def put_tenant(self, name: str, settings: TenantSettings) -> Document:
+        topics.check_name(name, "tenant")
+        await self._commit(commands.PutTenant(name, settings))
+        await self._spread()
+        return _describe_tenant(self._tenant(name))
+
+    async def site(self) -> Document:
+        is_stale = not await self._freshen()
+        core = self._core
+        membership = core.replica.log.membership
+        leader = membership.find(core.leader)
+        return {
+            "name": core.me.site,
+            "incarnation": core.me.incarnation or None,
+            "node": core.me.name,
+            "version": __version__,
+            "leader": leader.name if leader else None,
+            "term": core.replica.log.term,
+            "commit_index": core.replica.commit_index,
+            "applied_index": core.replica.applied_index,
+            "stale": is_stale,
+            "waiting_for": core.roster.waiting_for or None,
+            "nodes": [
+                {
+                    "name": member.name,
+                    "id": member.id,
+                    "address": member.address,
+                    "voter": member.voter,
+                    "leader": member is leader,
+                    "reachable": member.id == core.me.id or member.id in core.roster.admitted,
+                }
+                for member in membership.members
+            ],
+        }
+
+    async def mesh(self) -> Document:
+        """The other sites. The counters are this node's own, since it started."""
+        is_stale = not await self._freshen()
+        core = self._core
+        names = sorted({*core.state.sites, *core.router.routes.sites})
+        dials = [dial for dial in self._switchboard.dials.values() if dial.is_link]
+        return {
+            "site": core.me.site,
+            "stale": is_stale,
+            "sites": [self._describe_site(name) for name in names],
+            "links": [
+                {
+                    "address": str(dial.address),
+                    "site": dial.site,
+                    "up": dial.is_up,
+                    "problem": str(dial.problem) if dial.problem else None,
+                }
+                for dial in sorted(dials, key=lambda dial: dial.address)
+            ],
+            "counters": {
+                "direct_sent_to_sites": core.router.counters["direct_sent"],
+                "direct_dropped_between_nodes": core.router.counters["direct_dropped"],
+                "direct_dropped_for_subscribers": core.subscribers.dropped,
+                "promotions_shed": self._gateway.promotions_shed,
+            },
+        }
+
+    async def _commit(self, command: commands.Command) -> Result:
+        await waiting.room_in_log(self._gateway)
+        self._gateway.wake()
+        result: Result = await waiting.callback(partial(self._core.batcher.submit, command))
+        if isinstance(result, Problem):
+            raise MeshMQError(result)
+        return result
+
+    async def _freshen(self) -> bool:
+        """Catch up with the site if it can be done at once. Returns whether it was."""
+        if self._core.leader is not None:
+            with contextlib.suppress(TimeoutError, MeshMQError):
+                async with asyncio.timeout(_FRESH_S_MAX):
+                    await self._commit(commands.Barrier())
+                    return True
+        return False
+
+    async def _spread(self) -> None:
+        """Any node may promote a direct message, so all must know of a change first."""
+        core = self._core
+        self._gateway.wake()
+        spread = asyncio.Event()
+        core.spreading.wait(core.replica.applied_index, spread.set)
+        await spread.wait()  # The core gives up on slow nodes within seconds.
+
+    def _tenant(self, name: str) -> Tenant:
+        if name not in self._core.state.tenants:
+            raise MeshMQError(problems.tenant_not_found(name))
+        return self._core.state.tenants[name]
+
+    def _queue(self, tenant: str, name: str) -> Queue:
+        if name not in self._tenant(tenant).queues:
+            raise MeshMQError(problems.queue_not_found(name))
+        return self._tenant(tenant).queues[name]
+
+    def _pending_sites(self, version: int, *, reachable: bool = False) -> list[str]:
+        sites, routes = self._core.state.sites, self._core.router.routes.sites
+        names = sorted(routes if reachable else {*sites, *routes})
+        held = {name: site.holds_version for name, site in sites.items()}
+        return [name for name in names if held.get(name, 0) < version]
+
+    def _describe_queue(self, queue: Queue) -> Document:
+        membership, settings = self._core.replica.log.membership, queue.settings
+        return {
+            "name": queue.name,
+            "tenant": queue.tenant,
+            "access": settings.access,
+            "subscriptions": list(settings.subscriptions),
+            "max_bytes": settings.max_bytes,
+            "max_messages": settings.max_messages,
+            "depth": queue.backlog.count,
+            "bytes": queue.backlog.bytes,
+            "in_flight": sum(consumer.in_flight.count for consumer in queue.consumers),
+            "epoch": queue.epoch,
+            "replay_state": "none",
+            "consumers": [
+                {
+                    "client_id": consumer.client_id,
+                    "node": member.name if (member := membership.find(consumer.node)) else None,
+                    "active": consumer.epoch != 0,
+                    "epoch": consumer.epoch,
+                    "credit": consumer.credit,
+                    "in_flight": consumer.in_flight.count,
+                }
+                for consumer in queue.consumers
+            ],
+        }
+
+    def _describe_site(self, name: str) -> Document:
+        site = self._core.state.sites.get(name)
+        backlogs = [outbox.backlog for outbox in site.outboxes.values()] if site else []
+        return {
+            "name": name,
+            "reachable": name in self._core.router.routes.sites,
+            "outbox_depth": sum(backlog.count for backlog in backlogs),
+            "outbox_bytes": sum(backlog.bytes for backlog in backlogs),
+            "forwarded": sum(backlog.end - backlog.count for backlog in backlogs),
+            "subscriptions": len(site.interest) if site else 0,
+        }
+
+
+def _describe_tenant(tenant: Tenant) -> Document:
+    return {
+        "name": tenant.name,
+        "max_bytes": tenant.settings.max_bytes,
+        "bytes": tenant.queued_bytes + tenant.outbox_bytes,
+        "queues": len(tenant.queues),
+    }

@@ -1,0 +1,167 @@
+"""How commands reach the log: gathered and numbered at their node, and taken in by the leader."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+
+from meshmq.errors import outcome_unknown
+from node.broker.commands import Barrier, Command, Import, Part, Publish
+from node.broker.effects import Result
+from node.site_frames import Propose
+
+ENTRY_BYTES = 256 * 2**10
+_ENTRY_ITEMS = 4096  # Commands and messages. It keeps every ordinal within its 16 bits.
+_IN_FLIGHT_BYTES_MAX = 4 * 2**20
+_IN_FLIGHT_BATCHES_MAX = 64
+_BACKLOG_BYTES_MAX = 32 * 2**20
+_COMMAND_OVERHEAD_BYTES = 400
+_RESEND_S = 2.0
+
+Done = Callable[[Result], None]
+
+_LOST_TRACK = outcome_unknown("The node fell behind its site and lost track of the request")
+
+
+@dataclass(slots=True)
+class _Waiting:
+    parts: list[msgspec.Raw]  # Of a large message. Each becomes an entry of its own.
+    command: msgspec.Raw
+    items: int
+    done: Done | None
+
+    @property
+    def cost(self) -> int:
+        return sum(map(len, self.parts)) + len(self.command) + _COMMAND_OVERHEAD_BYTES
+
+
+@dataclass(slots=True)
+class _Sealed:
+    data: bytes
+    callbacks: list[Done | None]
+
+
+class Batcher:
+    """Resends each batch until it is applied, so an election loses and reorders nothing."""
+
+    def __init__(self, node: str, boot: int) -> None:
+        self.boot = boot
+        self.is_open = False  # Whether the site has applied this boot's first batch.
+        self._node = node
+        self._waiting: deque[_Waiting] = deque()
+        self._waiting_bytes = 0
+        self._sealed: deque[_Sealed] = deque()
+        self._sealed_bytes = 0
+        self._lowest = 0  # The number of the first sealed batch.
+        self._sent = 0  # How many of the sealed batches the present leader was sent.
+        self._sent_bytes = 0
+        self._leader: tuple[str, int] | None = None
+        self._progress_at = 0.0
+        self.submit(Barrier())  # It tells the site that this node's last boot is over.
+
+    @property
+    def is_full(self) -> bool:
+        """Whoever submits must then pause, refuse or shed."""
+        return self._waiting_bytes + self._sealed_bytes > _BACKLOG_BYTES_MAX
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._waiting or self._sealed)
+
+    def submit(self, command: Command, done: Done | None = None) -> None:
+        """`done` gets the result once the command is applied here, in the order of submitting."""
+        parts, items = [], 1
+        if isinstance(command, Publish | Import):
+            items = len(command.envelopes)
+            if len(whole := command.envelopes[0]) > ENTRY_BYTES:
+                starts = range(ENTRY_BYTES, len(whole), ENTRY_BYTES)
+                parts = [_encode(Part(whole[start : start + ENTRY_BYTES])) for start in starts]
+                command = replace(command, envelopes=[whole[:ENTRY_BYTES]], large=True)
+        self._waiting.append(_Waiting(parts, _encode(command), items, done))
+        self._waiting_bytes += self._waiting[-1].cost
+
+    def take_proposals(self, leader: str, term: int, now: float) -> list[Propose]:
+        if not self._sent:
+            self._progress_at = now
+        if (leader, term) != self._leader or now - self._progress_at > _RESEND_S:
+            self._leader, self._progress_at = (leader, term), now
+            self.rewind()
+        proposals = []
+        while self._sent_bytes < _IN_FLIGHT_BYTES_MAX and self._sent < _IN_FLIGHT_BATCHES_MAX:
+            if self._sent == len(self._sealed):
+                if not self._waiting:
+                    break
+                self._seal_next()
+            data = self._sealed[self._sent].data
+            proposals.append(Propose(self.boot, self._lowest + self._sent, self._lowest, data))
+            self._sent += 1
+            self._sent_bytes += len(data)
+        return proposals
+
+    def rewind(self) -> None:
+        self._sent = self._sent_bytes = 0
+
+    def answer(self, results: list[Result], now: float) -> None:
+        batch = self._sealed.popleft()
+        self._lowest += 1
+        self._sealed_bytes -= len(batch.data)
+        if self._sent:
+            self._sent -= 1
+            self._sent_bytes -= len(batch.data)
+        self.is_open, self._progress_at = True, now
+        for done, result in zip(batch.callbacks, results, strict=True):
+            if done is not None:
+                done(result)
+
+    def start_next_boot(self) -> None:
+        """A snapshot hides whether the sealed batches were applied. The others never left."""
+        lost, self._sealed = self._sealed, deque()
+        self.boot += 1
+        self.is_open = False
+        self._lowest = self._sealed_bytes = 0
+        self.rewind()
+        self.submit(Barrier())
+        for batch in lost:
+            for done in filter(None, batch.callbacks):
+                done(_LOST_TRACK)
+
+    def _seal_next(self) -> None:
+        taken = [self._waiting.popleft()]
+        for part in taken[0].parts:
+            self._seal([part], [None])
+        size, items = len(taken[0].command), taken[0].items
+        while self._waiting and not self._waiting[0].parts:
+            size += len(self._waiting[0].command)
+            items += self._waiting[0].items
+            if size > ENTRY_BYTES or items > _ENTRY_ITEMS:
+                break
+            taken.append(self._waiting.popleft())
+        self._waiting_bytes -= sum(each.cost for each in taken)
+        self._seal([each.command for each in taken], [each.done for each in taken])
+
+    def _seal(self, commands: list[msgspec.Raw], callbacks: list[Done | None]) -> None:
+        number = self._lowest + len(self._sealed)
+        data = msgspec.msgpack.encode((self._node, self.boot, number, commands))  # A Batch.
+        self._sealed.append(_Sealed(data, callbacks))
+        self._sealed_bytes += len(data)
+
+
+def _encode(command: Command) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.msgpack.encode(command))
+
+
+class Intake:
+    """Keeps repeats and strays out of the log. The state machine would only skip them."""
+
+    def __init__(self) -> None:
+        self._expected: dict[str, tuple[int, int, int]] = {}  # By node: term, boot, next number.
+
+    def admit(self, node: str, proposal: Propose, term: int) -> bool:
+        held = self._expected.get(node, (0, 0, 0))
+        expected = max(held, (term, proposal.boot, proposal.lowest))
+        if (term, proposal.boot, proposal.number) != expected:
+            return False
+        self._expected[node] = term, proposal.boot, proposal.number + 1
+        return True

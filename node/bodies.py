@@ -1,0 +1,82 @@
+"""Reads messages back out of this node's own log, by their positions."""
+
+from array import array
+from bisect import bisect_right
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from meshmq.envelope import Stamp
+from node.broker import commands
+from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK
+from node.broker.commands import Batch, Import, Part, Publish
+
+_CACHE_BYTES_MAX = 4 * 2**20
+_MESSAGE_OVERHEAD_BYTES = 48
+_COMMAND_OVERHEAD_BYTES = 600
+
+
+class _Opened(NamedTuple):
+    time_ms: int
+    ordinals: list[int]  # Of each command's first message.
+    commands: list[Publish | Import]
+    cost: int
+
+
+class Bodies:
+    def __init__(
+        self, read: Callable[[int], bytes | None], incarnation_at: Callable[[int], str]
+    ) -> None:
+        self._read = read
+        self._incarnation_at = incarnation_at
+        self._cache: OrderedDict[int, _Opened] = OrderedDict()
+        self._cache_bytes = 0
+
+    def remember(self, index: int, time_ms: int, batch: Batch, size: int) -> _Opened:
+        """Keep an entry that has been decoded anyway. Live traffic then needs no read at all."""
+        ordinals, carriers, count = [], [], 0
+        for command in batch.commands:
+            if isinstance(command, Publish | Import):
+                ordinals.append(count)
+                carriers.append(command)
+                count += len(command.envelopes)
+        cost = size + count * _MESSAGE_OVERHEAD_BYTES + len(carriers) * _COMMAND_OVERHEAD_BYTES
+        opened = _Opened(time_ms, ordinals, carriers, cost)
+        if carriers:
+            self._cache[index] = opened
+            self._cache_bytes += cost
+            while self._cache_bytes > _CACHE_BYTES_MAX:
+                self._cache_bytes -= self._cache.popitem(last=False)[1].cost
+        return opened
+
+    def run_at(
+        self, positions: "array[int]", start: int, parts: tuple[int, ...] | None
+    ) -> tuple[Stamp, list[bytes]]:
+        """Return the message at `start`, with as many after it as share its stamp."""
+        position = positions[start]
+        index, ordinal = position >> ORDINAL_BITS, position & ORDINAL_MASK
+        opened = self._cache.get(index)
+        if opened is None:
+            opened = self.remember(index, *self._open(index))
+        slot = bisect_right(opened.ordinals, ordinal) - 1
+        command, offset = opened.commands[slot], ordinal - opened.ordinals[slot]
+        count, limit = 1, min(len(command.envelopes) - offset, len(positions) - start)
+        while count < limit and positions[start + count] == position + count:
+            count += 1
+        envelopes = command.envelopes[offset : offset + count]
+        if parts:
+            envelopes = [b"".join([envelopes[0], *map(self._read_part, parts)])]
+        if isinstance(command, Import):
+            return command.stamp.skip(offset), envelopes
+        incarnation = self._incarnation_at(index)
+        stamp = Stamp(incarnation, index, ordinal, opened.time_ms, command.user, command.client_id)
+        return stamp, envelopes
+
+    def _open(self, index: int) -> tuple[int, Batch, int]:
+        if (entry := self._read(index)) is None:
+            raise LookupError(f"log entry {index} holds a queued message, but is in no segment")
+        return *commands.open_entry(entry), len(entry)
+
+    def _read_part(self, index: int) -> bytes:
+        batch = self._open(index)[1]
+        return b"".join(command.data for command in batch.commands if isinstance(command, Part))

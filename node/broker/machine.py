@@ -1,0 +1,104 @@
+"""Applies the log's entries to the state, each batch once and in its node's order."""
+
+from node.broker import commands, consuming, definitions, publishing
+from node.broker.backlog import ORDINAL_BITS
+from node.broker.commands import Batch, Command
+from node.broker.effects import Answered, Effect, Evicted, Result
+from node.broker.publishing import Arrival
+from node.broker.state import Session, State
+
+
+class Machine:
+    def __init__(self, state: State, node: str, boot: int) -> None:
+        """The node and its boot select which effects are made. They never touch the state."""
+        self.state = state
+        self.node = node
+        self.boot = boot
+
+    @property
+    def _local_node(self) -> str | None:
+        """None while the log is still telling of this node's earlier boots."""
+        session = self.state.sessions.get(self.node)
+        return self.node if session is not None and session.boot == self.boot else None
+
+    def apply(self, index: int, time_ms: int, batch: Batch) -> list[Effect]:
+        state = self.state
+        state.now_ms = max(state.now_ms, time_ms)
+        session = self._admit(batch)
+        if session is None:
+            return []
+        state.producers.expire(state.now_ms)
+        position = index << ORDINAL_BITS
+        results: list[Result] = []
+        for command in batch.commands:
+            if isinstance(command, commands.Publish | commands.Import):
+                results.append(self._take_messages(session, command, position))
+                position += len(command.envelopes)
+            else:
+                results.append(self._run(batch.node, command, index))
+        if batch.node == self._local_node:
+            state.effects.append(Answered(results))
+        consuming.hand_out(state, self._local_node)
+        effects, state.effects = state.effects, []
+        return effects
+
+    def _admit(self, batch: Batch) -> Session | None:
+        """Batches are resent across elections, so repeats are normal."""
+        session = self.state.sessions.get(batch.node)
+        if batch.number == 0 and (session is None or batch.boot > session.boot):
+            if session is not None:
+                self._lose(batch.node, session)
+            session = self.state.sessions[batch.node] = Session(batch.boot)
+        if session is None or (batch.boot, batch.number) != (session.boot, session.next_number):
+            return None
+        session.next_number += 1
+        return session
+
+    def _lose(self, node: str, session: Session) -> None:
+        for number in sorted(session.consumers):
+            consuming.unbind(self.state, session, number)
+            if node == self._local_node:
+                self.state.effects.append(Evicted(number, None))
+
+    def _take_messages(
+        self, session: Session, command: commands.Publish | commands.Import, position: int
+    ) -> Result:
+        sizes = list(map(len, command.envelopes))
+        parts: tuple[int, ...] = ()
+        if command.large:
+            sizes[0] += session.part_bytes
+            parts, session.parts, session.part_bytes = tuple(session.parts), [], 0
+        if isinstance(command, commands.Publish):
+            return publishing.publish(self.state, command, Arrival(position, sizes, parts))
+        publishing.import_messages(self.state, command, Arrival(position, sizes, parts))
+        return None
+
+    def _run(self, node: str, command: Command, index: int) -> Result:
+        state, session = self.state, self.state.sessions[node]
+        match command:
+            case commands.Settle():
+                return consuming.settle(state, session, command)
+            case commands.Part():
+                session.parts.append(index)
+                session.part_bytes += len(command.data)
+            case commands.Bind():
+                return consuming.bind(state, node, command)
+            case commands.Unbind():
+                consuming.unbind(state, session, command.consumer)
+            case commands.NodeLost():
+                lost = state.sessions.get(command.node)
+                if lost is not None and lost.boot == command.boot:
+                    self._lose(command.node, lost)
+            case commands.PutQueue():
+                return definitions.put_queue(state, command)
+            case commands.DeleteQueue():
+                return definitions.delete_queue(state, command, self._local_node)
+            case commands.PutTenant():
+                return definitions.put_tenant(state, command)
+            case commands.SiteInterest():
+                definitions.record_interest(state, command, index)
+            case commands.InterestHeld():
+                definitions.record_held(state, command)
+            case commands.Release():
+                publishing.release(state, command)
+        return None

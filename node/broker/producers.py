@@ -1,0 +1,78 @@
+"""Remembers what became of each native client's messages, so that a resend stores nothing twice."""
+
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from meshmq.errors import outcome_unknown
+from meshmq.wire import Outcome
+from node.broker.commands import Numbering
+
+PRODUCERS_MAX = 50_000
+IDLE_MS_MAX = 15 * 60 * 1000
+_TRANSIT_MS_MAX = 5000  # A client cannot count the time that its resend spends on the way.
+
+_FORGOTTEN = outcome_unknown("The site no longer remembers this message's first sending")
+
+
+@dataclass(slots=True)
+class Producer:
+    next_sequence: int
+    doubt_ms: int  # What it first sent up to this time may have been stored, and then forgotten.
+    active_ms: int = 0
+    unseen: list[Outcome] = field(default_factory=list)  # Consecutive, up to next_sequence.
+
+    def record(self, outcomes: list[Outcome]) -> None:
+        if outcomes:
+            self.unseen += outcomes
+            self.next_sequence = outcomes[-1].sequence + outcomes[-1].count
+
+    def recall(self, start: int, end: int) -> list[Outcome]:
+        """Return the outcomes that were given to these sequences."""
+        if start >= end:
+            return []
+        remembered = self.unseen[0].sequence if self.unseen else self.next_sequence
+        found = [Outcome(start, min(remembered, end) - start, _FORGOTTEN)] * (start < remembered)
+        for outcome in self.unseen:
+            first, last = max(outcome.sequence, start), min(outcome.sequence + outcome.count, end)
+            if first < last:
+                ordinal = outcome.ordinal + first - outcome.sequence
+                found.append(replace(outcome, sequence=first, count=last - first, ordinal=ordinal))
+        return found
+
+    def forget_below(self, floor: int) -> None:
+        self.next_sequence = max(self.next_sequence, floor)
+        seen = 0
+        for outcome in self.unseen:
+            if outcome.sequence + outcome.count > floor:
+                break
+            seen += 1
+        del self.unseen[:seen]
+
+
+class Producers:
+    def __init__(self) -> None:
+        self.by_id: OrderedDict[tuple[str, bytes], Producer] = OrderedDict()  # Least recent first.
+        self.forgotten_ms = 0  # No forgotten producer was active after this.
+
+    def admit(self, tenant: str, numbering: Numbering, count: int, now_ms: int) -> Producer:
+        key = tenant, numbering.producer
+        if (producer := self.by_id.get(key)) is None:
+            doubt_ms = self.forgotten_ms and self.forgotten_ms + _TRANSIT_MS_MAX
+            producer = self.by_id[key] = Producer(numbering.floor, doubt_ms)
+        self.by_id.move_to_end(key)
+        producer.active_ms = now_ms
+        producer.forget_below(numbering.floor)
+        start, end = producer.next_sequence, numbering.sequence + count
+        if numbering.since_ms < producer.doubt_ms and numbering.sequence <= start < end:
+            producer.record([Outcome(start, end - start, _FORGOTTEN)])
+        return producer
+
+    def expire(self, now_ms: int) -> None:
+        while self.by_id:
+            oldest = next(iter(self.by_id.values()))
+            if len(self.by_id) <= PRODUCERS_MAX and now_ms - oldest.active_ms < IDLE_MS_MAX:
+                return
+            self.forgotten_ms = oldest.active_ms
+            self.by_id.popitem(last=False)

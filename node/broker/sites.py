@@ -1,0 +1,94 @@
+"""What this site knows of another: its durable interest, and the messages that pass between."""
+
+from node.broker.backlog import Backlog
+from node.broker.commands import Interest, SiteInterest
+
+
+class Outbox:
+    """A tenant's messages for another site. They are numbered without gaps, and leave in order."""
+
+    def __init__(self, site: str) -> None:
+        self.site = site
+        self.backlog = Backlog()
+        # The first number of each incarnation of this site. A restored site may have lost numbers
+        # that the destination has seen, so what it adds afterwards is counted apart.
+        self.streams: list[tuple[str, int]] = []
+
+    @property
+    def lowest(self) -> int:
+        return self.backlog.end - self.backlog.count
+
+    def open_stream(self, incarnation: str) -> None:
+        if not self.streams or self.streams[-1][0] != incarnation:
+            self.streams.append((incarnation, self.backlog.end))
+            self._close_streams()
+
+    def oldest_stream(self) -> tuple[str, int]:
+        """Return the stream that holds the lowest number, and the end of that stream."""
+        end = self.streams[1][1] if len(self.streams) > 1 else self.backlog.end
+        return self.streams[0][0], end
+
+    def release(self, stream: str, end: int) -> int:
+        """Let go of what the destination has committed. Returns its size."""
+        if not self.backlog.count:
+            return 0
+        oldest, stream_end = self.oldest_stream()
+        if stream != oldest or end <= self.lowest:
+            return 0
+        size = self.backlog.release(self.lowest, min(end, stream_end))
+        self._close_streams()
+        return size
+
+    def _close_streams(self) -> None:
+        while len(self.streams) > 1 and self.streams[1][1] <= self.lowest:
+            del self.streams[0]
+
+
+class RemoteSite:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.incarnation = ""
+        self.interest: dict[Interest, None] = {}  # It never expires because the site is away.
+        self.interest_version = 0
+        self.interest_index = 0  # Where in our log it last changed.
+        self.pieces: list[SiteInterest] = []
+        self.holds_version = 0  # Of our own interest.
+        self.outboxes: dict[str, Outbox] = {}  # By tenant.
+        self.imported: dict[tuple[str, str], int] = {}  # The next number, by (tenant, stream).
+
+    def receive(self, piece: SiteInterest, index: int) -> tuple[list[Interest], list[Interest]]:
+        """Take a piece of interest. Returns what came into effect, and what went out."""
+        if piece.piece == 0:
+            self.pieces = []
+        first = self.pieces[0] if self.pieces else piece
+        same = (first.incarnation, first.base, first.version)
+        if piece.piece != len(self.pieces) or same != (
+            piece.incarnation,
+            piece.base,
+            piece.version,
+        ):
+            return [], []
+        self.pieces.append(piece)
+        if len(self.pieces) < piece.pieces:
+            return [], []
+        pieces, self.pieces = self.pieces, []
+        version = self.interest_version if piece.incarnation == self.incarnation else 0
+        if piece.version <= version or piece.base not in (0, version):
+            return [], []
+        if piece.incarnation != self.incarnation:
+            self.incarnation, self.holds_version = piece.incarnation, 0
+        self.interest_version, self.interest_index = piece.version, index
+        return self._swap_in(pieces)
+
+    def _swap_in(self, pieces: list[SiteInterest]) -> tuple[list[Interest], list[Interest]]:
+        named = dict.fromkeys(item for piece in pieces for item in piece.added)
+        if pieces[0].base:
+            gone = dict.fromkeys(item for piece in pieces for item in piece.removed)
+            removed = [item for item in gone if item in self.interest]
+        else:
+            removed = [item for item in self.interest if item not in named]
+        for item in removed:
+            del self.interest[item]
+        added = [item for item in named if item not in self.interest]
+        self.interest.update(dict.fromkeys(added))
+        return added, removed

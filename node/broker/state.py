@@ -1,0 +1,85 @@
+"""The replicated state of a site, and the few changes to it that several commands share."""
+
+from dataclasses import dataclass, field
+
+from meshmq.topics import DEFAULT_TENANT, NO_EXPORT_PREFIX
+from node.broker.commands import Interest
+from node.broker.effects import Effect
+from node.broker.producers import Producers
+from node.broker.queue import Consumer, Queue
+from node.broker.settings import TenantSettings
+from node.broker.sites import Outbox, RemoteSite
+from node.broker.tenant import Tenant
+
+
+@dataclass(slots=True)
+class Session:
+    """One boot of one node."""
+
+    boot: int
+    next_number: int = 0
+    consumers: dict[int, Consumer] = field(default_factory=dict)
+    parts: list[int] = field(default_factory=list)  # Entries of the large message on its way.
+    part_bytes: int = 0
+
+
+class State:
+    def __init__(self) -> None:
+        self.now_ms = 0
+        self.incarnations: list[tuple[int, str]] = []  # The first log index of each, and its id.
+        self.sessions: dict[str, Session] = {}
+        self.tenants: dict[str, Tenant] = {}
+        self.sites: dict[str, RemoteSite] = {}
+        self.producers = Producers()
+        self.interest_version = 1  # Above 0, so that even an empty set introduces this site.
+        # Not replicated: what the entry being applied asks for.
+        self.effects: list[Effect] = []
+        self.stirred: dict[Queue, None] = {}  # Queues that may now have something to hand out.
+        self.add_tenant(DEFAULT_TENANT, TenantSettings())
+
+    @property
+    def incarnation(self) -> str:
+        return self.incarnations[-1][1]
+
+    def incarnation_at(self, index: int) -> str:
+        return next(name for first, name in reversed(self.incarnations) if first <= index)
+
+    def add_tenant(self, name: str, settings: TenantSettings) -> Tenant:
+        tenant = self.tenants[name] = Tenant(name, settings)
+        for site in self.sites.values():  # Other sites may have had this tenant for long.
+            for tenant_name, queue_id, subscription in site.interest:
+                if tenant_name == name:
+                    tenant.subscribe((site.name, queue_id), subscription)
+        return tenant
+
+    def site(self, name: str) -> RemoteSite:
+        if name not in self.sites:
+            self.sites[name] = RemoteSite(name)
+        return self.sites[name]
+
+    def outbox(self, site: str, tenant: str) -> Outbox:
+        outboxes = self.sites[site].outboxes
+        if tenant not in outboxes:
+            outboxes[tenant] = Outbox(site)
+        outboxes[tenant].open_stream(self.incarnation)
+        return outboxes[tenant]
+
+    def enqueue(
+        self, queue: Queue, position: int, sizes: list[int], parts: tuple[int, ...]
+    ) -> None:
+        queue.backlog.extend(position, sizes, parts)
+        self.tenants[queue.tenant].queued_bytes += sum(sizes)
+        self.stirred[queue] = None
+
+    def interest(self) -> list[Interest]:
+        """All that this site asks of others."""
+        tenants = self.tenants.values()
+        return [item for t in tenants for queue in t.queues.values() for item in exported(queue)]
+
+
+def exported(queue: Queue) -> list[Interest]:
+    return [
+        (queue.tenant, queue.id, subscription)
+        for subscription in queue.settings.subscriptions
+        if not subscription.startswith(NO_EXPORT_PREFIX)
+    ]

@@ -1,0 +1,83 @@
+"""A tenant: its queues, its storage limit, and where each topic goes."""
+
+from typing import NamedTuple
+
+from meshmq.cache import TopicCache
+from meshmq.errors import Problem
+from meshmq.topics import DEAD_MESSAGE_QUEUE, QUEUE_PREFIX, SubscriptionTree, pattern_of
+from node.broker import problems
+from node.broker.queue import Queue
+from node.broker.settings import QueueSettings, TenantSettings
+
+# Whose subscription it is: a queue here ("" and its name), or one at another site (name and id).
+Subscriber = tuple[str, str | int]
+
+
+class Route(NamedTuple):
+    queues: tuple[Queue, ...] = ()
+    sites: tuple[str, ...] = ()
+    problem: Problem | None = None
+
+    @property
+    def is_durable(self) -> bool:
+        return bool(self.queues or self.sites)
+
+
+class Tenant:
+    def __init__(self, name: str, settings: TenantSettings) -> None:
+        self.name = name
+        self.settings = settings
+        self.dead_queue = Queue(name, DEAD_MESSAGE_QUEUE, 0)
+        self.dead_queue.settings = QueueSettings(max_bytes=None)
+        self.queues = {DEAD_MESSAGE_QUEUE: self.dead_queue}
+        self.last_queue_id = 0
+        self.retired_epoch = 0  # So that a queue which is made again never repeats an epoch.
+        self.subscription_count = 0
+        # A message counts once for each queue and outbox that holds it.
+        self.queued_bytes = 0
+        self.outbox_bytes = 0
+        self.routes = TopicCache(self._route)
+        self._wanted: SubscriptionTree[Subscriber] = SubscriptionTree()
+        self._excepted: SubscriptionTree[Subscriber] = SubscriptionTree()
+
+    def subscribe(self, subscriber: Subscriber, subscription: str) -> None:
+        tree = self._excepted if subscription.startswith("!") else self._wanted
+        tree.add(pattern_of(subscription.removeprefix("!")), subscriber)
+        self.routes.clear()
+
+    def unsubscribe(self, subscriber: Subscriber, subscription: str) -> None:
+        tree = self._excepted if subscription.startswith("!") else self._wanted
+        tree.remove(pattern_of(subscription.removeprefix("!")), subscriber)
+        self.routes.clear()
+
+    def _route(self, topic: str) -> Route:
+        if topic.startswith(QUEUE_PREFIX):
+            name = topic.removeprefix(QUEUE_PREFIX)
+            if name not in self.queues:
+                return Route(problem=problems.queue_not_found(name))
+            return Route((self.queues[name],))
+        excepted = set(self._excepted.match(topic))
+        wanted = [each for each in self._wanted.match(topic) if each not in excepted]
+        # Sorted, because a tree rebuilt from a snapshot has another order than one that grew.
+        names = sorted(str(name) for site, name in wanted if not site)
+        sites = sorted({site for site, _ in wanted if site})
+        return Route(tuple(self.queues[name] for name in names), tuple(sites))
+
+    def refusal(self, route: Route, count: int, size: int) -> Problem | None:
+        """Say why messages of this total size cannot go to every place on their route."""
+        for queue in route.queues:
+            settings, backlog = queue.settings, queue.backlog
+            if settings.max_messages is not None and backlog.count + count > settings.max_messages:
+                return problems.queue_full(queue.name, "max_messages", settings.max_messages)
+            if settings.max_bytes is not None and backlog.bytes + size > settings.max_bytes:
+                return problems.queue_full(queue.name, "max_bytes", settings.max_bytes)
+        needed = size * (len(route.queues) + len(route.sites))
+        limit = self.settings.max_bytes
+        if needed and limit is not None and self.queued_bytes + self.outbox_bytes + needed > limit:
+            return problems.tenant_full(self.name, limit)
+        return route.problem
+
+    def has_import_room(self, size: int) -> bool:
+        """Outboxes are left out, or two full sites would each wait for the other for ever."""
+        limit = self.settings.max_bytes
+        return limit is None or self.queued_bytes + size <= limit

@@ -1,0 +1,315 @@
+"""A whole node with no I/O: input goes in, and frames, disk work and callbacks come out.
+
+The asyncio shell (node/server.py) drives it with real sockets and files. Call `step` after any
+input, and again at `due_at`.
+"""
+
+from dataclasses import dataclass
+from math import inf
+from random import Random
+
+import msgspec
+import structlog
+
+from consensus import messages
+from consensus.replica import Replica
+from consensus.snapshot import Snapshot
+from consensus.store import Store
+from mesh import frames
+from mesh.network import Network, Peer, Plane
+from mesh.router import Router
+from meshmq import envelope, topics, wire
+from meshmq.envelope import Stamp
+from meshmq.errors import InvalidInput
+from node import site_frames
+from node.batching import Batcher, Intake
+from node.bodies import Bodies
+from node.broker import commands, effects, image
+from node.broker.machine import Machine
+from node.broker.state import State
+from node.consumers import Consumers
+from node.context import Clock
+from node.forwarding.forwarder import Forwarder
+from node.forwarding.interest import InterestHistory
+from node.identity import Identity
+from node.roster import Roster
+from node.site_frames import CatchUp, CaughtUp, Presence, Propose, SiteFrame, WallClock
+from node.spreading import Spreading
+from node.stamping import Stamper
+from node.subscribers import Subscribers
+
+log = structlog.get_logger()
+
+_TICK_S = 0.1
+_CLOCK_INTERVAL_S = 1.0
+_QUORUM_GRACE_S = 1.5  # An election takes less, and should disturb no consumer.
+_LOST_AFTER_S = 0.3  # A connection that merely broke is back within this.
+_START_GRACE_S = 2.0
+_BOOTS_PER_START = 2**24
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    address: str  # Where peers reach this node.
+    seeds: tuple[str, ...]  # The configured peers.
+
+
+class Core:
+    def __init__(
+        self,
+        me: Identity,
+        place: Place,
+        store: Store,
+        loaded: Snapshot | None,
+        network: Network,
+        clock: Clock,
+        random: Random,
+    ) -> None:
+        self.me = me
+        self.clock = clock
+        self.due_at = clock.now
+        self.links: dict[str, Peer] = {}  # Connected nodes of other sites.
+        self.batcher = Batcher(me.id, me.starts * _BOOTS_PER_START)
+        self.machine = Machine(State(), me.id, self.batcher.boot)
+        self.replica = Replica(me.id, store, self._install, random, clock.now)
+        advert = frames.Advert(me.id, (me.starts, 0), me.name, me.site, me.incarnation, ())
+        self.router = Router(advert, network, self)
+        self.roster = Roster(
+            me, place.address, place.seeds, self.replica, network, clock, self._admit
+        )
+        self.spreading = Spreading(self.replica, self.router, self.roster, network, clock)
+        self.subscribers = Subscribers(self.router)
+        self._bodies = Bodies(self.replica.read, lambda index: self.state.incarnation_at(index))
+        self.consumers = Consumers(self.batcher, self._bodies)
+        self._network = network
+        self._intake = Intake()
+        self._stamper = Stamper(clock)
+        self._history = InterestHistory()
+        self._forwarder: Forwarder | None = None
+        self._led_at = -inf  # When this node last knew of a leader.
+        self._led_by: str | None = None
+        self._started_at = clock.now
+        self._down_since: dict[str, float] = {}
+        self._losing: set[str] = set()  # Nodes whose NodeLost is on its way.
+        self._clock_at = clock.now
+        if loaded is not None:
+            self._load(loaded)
+
+    @property
+    def state(self) -> State:
+        return self.machine.state
+
+    @property
+    def leader(self) -> str | None:
+        return self.replica.leader
+
+    @property
+    def has_quorum(self) -> bool:
+        return self.clock.now - self._led_at < _QUORUM_GRACE_S
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether the node has caught up with a site that has a quorum."""
+        return self.batcher.is_open and self.leader is not None
+
+    def peer_up(self, peer: Peer) -> None:
+        if not peer.is_link:
+            self.roster.peer_up(peer)
+            return
+        self.links[peer.id] = peer
+        if self.router.own.incarnation:
+            self.router.neighbour_up(peer.id)
+
+    def peer_down(self, peer: str) -> None:
+        self.replica.now = self.clock.now
+        if peer in self.roster.admitted:
+            self._down_since[peer] = self.clock.now
+        self.links.pop(peer, None)
+        self.roster.peer_down(peer)
+        self.replica.disconnected(peer)
+        self.router.neighbour_down(peer)
+        self.spreading.peer_down(peer)
+        self._stamper.forget(peer)
+
+    def peer_frame(self, peer: str, plane: Plane, payload: bytes | memoryview) -> None:
+        """Raises InvalidInput for a malformed frame, having changed nothing."""
+        self.replica.now = self.clock.now
+        if plane is Plane.SITE:
+            self._receive_site_frame(peer, wire.decode(site_frames.decoder, payload))
+        elif plane is Plane.CONSENSUS and peer in self.roster.admitted:
+            self.replica.receive(peer, wire.decode(messages.decoder, payload))
+        elif plane is Plane.MESH and peer in self.router.own.neighbours:
+            frame = wire.decode(frames.decoder, payload)
+            if peer in self.links:
+                _check_foreign(frame)
+            self.router.receive(peer, frame)
+
+    def deliver_direct(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
+        self.subscribers.deliver(tenant, stamp, envelopes)
+
+    def deliver_letter(self, letter: frames.Letter) -> None:
+        if self._forwarder is not None:
+            self._forwarder.receive(letter)
+
+    def step(self) -> None:
+        replica, now = self.replica, self.clock.now
+        replica.now = now
+        self.roster.step()
+        self._enter_mesh()
+        replica.advance()
+        for index, entry in replica.take_committed():
+            self._apply(index, entry)
+        if replica.wants_snapshot:
+            replica.take_snapshot(image.capture(self.state))
+        self._watch_leader()
+        has_more = self.consumers.pump()
+        self.router.announce()
+        self.router.tick(now)
+        self.spreading.step()
+        has_more |= self._lead()
+        self._propose()
+        for peer, message in replica.step():
+            payload = msgspec.msgpack.encode(message)
+            self._network.send(peer, Plane.CONSENSUS, payload, urgent=messages.is_urgent(message))
+        if now >= self._clock_at:
+            self._clock_at = now + _CLOCK_INTERVAL_S
+            for peer in self.roster.admitted:
+                site_frames.send(self._network, peer, WallClock(self.clock.wall_ms))
+        has_more |= replica.has_unapplied or self.spreading.has_work
+        self.due_at = now if has_more else min(max(replica.due_at, now + 0.002), now + _TICK_S)
+
+    def _receive_site_frame(self, peer: str, frame: SiteFrame) -> None:
+        if isinstance(frame, Presence):
+            self.roster.receive_presence(peer, frame)
+        elif peer not in self.roster.admitted:
+            return
+        elif isinstance(frame, Propose):
+            self._take_in(peer, frame)
+        elif isinstance(frame, WallClock):
+            self._stamper.heard(peer, frame.time_ms)
+        elif isinstance(frame, CatchUp | CaughtUp):
+            self.spreading.receive(peer, frame)
+        else:
+            self.roster.receive(peer, frame)
+
+    def _enter_mesh(self) -> None:
+        if self.me.incarnation != self.router.own.incarnation:
+            self.router.set_incarnation(self.me.incarnation)
+            for peer in self.links:
+                self.router.neighbour_up(peer)
+
+    def _admit(self, peer: str) -> None:
+        self._enter_mesh()
+        self._down_since.pop(peer, None)
+        self.replica.connected(peer)
+        self.router.neighbour_up(peer)
+        self.batcher.rewind()
+        site_frames.send(self._network, peer, WallClock(self.clock.wall_ms))
+
+    def _load(self, snapshot: Snapshot) -> None:
+        state = image.restore(snapshot.state)
+        if not state.incarnations or state.incarnation != self.me.incarnation:
+            state.incarnations.append((snapshot.header.index + 1, self.me.incarnation))
+        self.machine = Machine(state, self.me.id, self.batcher.boot)
+
+    def _install(self, snapshot: Snapshot) -> None:
+        """The effects of the entries that it skips are lost, so the node starts a new boot."""
+        self.batcher.start_next_boot()
+        self._load(snapshot)
+        self.consumers.stand_down(everyone=True)
+        self._forwarder = None
+        if snapshot.state:
+            log.info("caught up from the leader's snapshot", index=snapshot.header.index)
+
+    def _apply(self, index: int, entry: bytes) -> None:
+        time_ms, batch = commands.open_entry(entry)
+        if self.consumers.bindings or (self._forwarder and self.state.sites):
+            self._bodies.remember(index, time_ms, batch, len(entry))
+        for effect in self.machine.apply(index, time_ms, batch):
+            match effect:
+                case effects.Answered():
+                    self.batcher.answer(effect.results, self.clock.now)
+                case effects.InterestChanged():
+                    self._history.record(effect)
+                case effects.ImportGap():
+                    log.warning(
+                        "another site no longer holds messages that this one has no record of",
+                        peer_site=effect.site,
+                        tenant=effect.tenant,
+                        count=effect.count,
+                    )
+                case _:
+                    self.consumers.perform(effect)
+
+    def _watch_leader(self) -> None:
+        leader = self.leader
+        if leader != self._led_by:
+            self._led_by = leader
+            member = self.replica.log.membership.find(leader)
+            event = "new leader" if leader else "no leader"
+            log.info(event, leader=member.name if member else leader, term=self.replica.log.term)
+        if leader is not None:
+            self._led_at = self.clock.now
+        elif not self.has_quorum:
+            self.consumers.stand_down(everyone=False)
+
+    def _lead(self) -> bool:
+        leading = self.replica.leading
+        if leading is None or self.replica.applied_index < leading.first_index:
+            self._forwarder = None
+            return False
+        self._report_lost_nodes()
+        if self._forwarder is None or self._forwarder.term != leading.term:
+            self._forwarder = Forwarder(
+                leading.term,
+                self.state,
+                self.router,
+                self.batcher,
+                self._bodies,
+                self._history,
+                self.spreading,
+                self.clock,
+            )
+        return self._forwarder.step()
+
+    def _report_lost_nodes(self) -> None:
+        for node, session in self.state.sessions.items():
+            if not session.consumers or node in (self.me.id, *self.roster.admitted, *self._losing):
+                continue
+            since = self._down_since.get(node, self._started_at + _START_GRACE_S)
+            if self.clock.now - since >= _LOST_AFTER_S:
+                self._report_lost(node, session.boot)
+
+    def _report_lost(self, node: str, boot: int) -> None:
+        self._losing.add(node)
+        self.batcher.submit(commands.NodeLost(node, boot), lambda _: self._losing.discard(node))
+
+    def _propose(self) -> None:
+        replica, leader = self.replica, self.leader
+        if (
+            leader is None
+            or replica.is_catching_up
+            or (replica.leading and not replica.may_propose)
+        ):
+            return
+        for proposal in self.batcher.take_proposals(leader, replica.log.term, self.clock.now):
+            if replica.leading:
+                self._take_in(self.me.id, proposal)
+            else:
+                site_frames.send(self._network, leader, proposal)
+
+    def _take_in(self, node: str, proposal: Propose) -> None:
+        replica = self.replica
+        if replica.may_propose and self._intake.admit(node, proposal, replica.log.term):
+            time_ms = self._stamper.stamp(replica.log.membership.voters, self.state.now_ms)
+            replica.propose(commands.make_entry(time_ms, proposal.batch))
+
+
+def _check_foreign(frame: frames.Frame) -> None:
+    """What another site sends must not be able to upset this one's nodes or clients."""
+    if isinstance(frame, frames.Direct):
+        for problem in envelope.faults(frame.envelopes, envelope.BODY_BYTES_CEILING).values():
+            raise InvalidInput(problem)
+    elif isinstance(frame, frames.Interest):
+        for _, subscription in frame.added:
+            topics.check_subscription(subscription)

@@ -1,0 +1,46 @@
+"""Taking hold of a data folder."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from consensus.disk import FileDisk
+from node.context import Halt
+
+LOCK_NAME = "lock"
+
+
+@contextlib.contextmanager
+def hold(folder: Path) -> Iterator[FileDisk]:
+    """Create the folder if need be, and keep other processes out of it. Raises Halt."""
+    folder = folder.absolute()
+    try:
+        _create(folder)
+        os.listdir(folder)
+        lock = os.open(folder / LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise Halt(
+            f"The data folder {folder} cannot be used: {error.strerror}. "
+            "Correct its path or its permissions, or choose another with --data."
+        ) from None
+    with open(lock, "r+") as file, contextlib.closing(FileDisk(folder)) as disk:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            raise Halt(
+                f"The data folder {folder} is in use by process {file.read(20).strip() or '?'}. "
+                "Stop that node, or choose another folder with --data."
+            ) from None
+        with contextlib.suppress(OSError):  # It is only a hint, and the disk may be full.
+            os.pwrite(lock, f"{os.getpid():<10}\n".encode(), 0)
+        yield disk
+
+
+def _create(folder: Path) -> None:
+    """A new folder is durable only once the one above it is synced."""
+    if not folder.exists():
+        _create(folder.parent)
+        folder.mkdir(exist_ok=True)
+        FileDisk(folder.parent).sync_names()

@@ -1,0 +1,224 @@
+"""A leader's dealings with the other sites, for one term."""
+
+from dataclasses import dataclass, field
+from math import inf
+
+import msgspec
+import structlog
+
+from mesh.frames import Letter
+from mesh.router import Router
+from meshmq import envelope, topics, wire
+from meshmq.errors import InvalidInput, invalid
+from node.batching import ENTRY_BYTES, Batcher
+from node.bodies import Bodies
+from node.broker import commands
+from node.broker.sites import RemoteSite
+from node.broker.state import State
+from node.context import Clock
+from node.forwarding import letters
+from node.forwarding.exports import Exporter
+from node.forwarding.interest import InterestHistory
+from node.forwarding.letters import Content, Export, InterestPiece, Status
+from node.spreading import Spreading
+
+log = structlog.get_logger()
+
+_STATUS_INTERVAL_S = 0.25
+_INTEREST_RESEND_S = 1.0
+_LETTERS_PER_STEP = 8
+
+
+@dataclass(slots=True)
+class _Link:
+    """What has been said to and by one incarnation of a site. None of it needs to survive."""
+
+    incarnation: str
+    next_node: str
+    heard: Status | None = None
+    imported: dict[tuple[str, str], int] = field(default_factory=dict)
+    said: Status | None = None
+    said_at: float = -inf
+    interest_sent: tuple[int, int] = (0, 0)  # From the version that it held, to ours.
+    interest_resend_at: float = 0.0
+    held_version: int = -1  # The last InterestHeld submitted.
+    spreading_index: int = -1
+    in_effect: tuple[str, int] | None = None  # Its interest, once all our nodes have applied it.
+    exporters: dict[str, Exporter] = field(default_factory=dict)
+
+
+class Forwarder:
+    def __init__(
+        self,
+        term: int,
+        state: State,
+        router: Router,
+        batcher: Batcher,
+        bodies: Bodies,
+        history: InterestHistory,
+        spreading: Spreading,
+        clock: Clock,
+    ) -> None:
+        self.term = term
+        self._state = state
+        self._router = router
+        self._batcher = batcher
+        self._bodies = bodies
+        self._history = history
+        self._spreading = spreading
+        self._clock = clock
+        self._links: dict[str, _Link] = {}
+
+    def receive(self, letter: Letter) -> None:
+        link = self._links.get(letter.origin)
+        if link is None or link.incarnation != letter.incarnation:
+            return
+        try:
+            match content := wire.decode(letters.decoder, letter.payload):
+                case Status():
+                    self._take_status(link, content)
+                case InterestPiece() if not self._batcher.is_full:
+                    self._take_interest(letter, content)
+                case Export() if not self._batcher.is_full:
+                    self._take_export(letter.origin, content)
+        except InvalidInput as error:
+            log.warning("ignored a site's letter", peer_site=letter.origin, reason=str(error))
+
+    def step(self) -> bool:
+        """Returns whether more could be sent at once."""
+        routes, has_more = self._router.routes.sites, False
+        self._links = {name: link for name, link in self._links.items() if name in routes}
+        for name, route in routes.items():
+            link = self._links.get(name)
+            if link is None or link.incarnation != route.incarnation:
+                link = self._links[name] = _Link(route.incarnation, route.next_node)
+            if link.next_node != route.next_node:
+                link.next_node = route.next_node
+                self._rewind(link)
+            site = self._state.sites.get(name) or RemoteSite(name)
+            self._send_status(link, site)
+            if link.heard is not None:
+                self._send_interest(link, site, link.heard)
+                has_more |= self._send_outboxes(link, site)
+        return has_more
+
+    def _post(self, site: str, content: Content) -> None:
+        payload = msgspec.msgpack.encode(content)
+        self._router.post(site, payload, urgent=isinstance(content, Status))
+
+    @staticmethod
+    def _rewind(link: _Link) -> None:
+        link.interest_sent = (0, 0)
+        for exporter in link.exporters.values():
+            exporter.rewind()
+
+    def _send_status(self, link: _Link, site: RemoteSite) -> None:
+        if site.interest_index > link.spreading_index:
+            # Whichever node a direct message comes in at must already know to promote it.
+            held = site.incarnation, site.interest_version
+            link.spreading_index, link.in_effect = site.interest_index, None
+
+            def in_effect() -> None:
+                if held == (site.incarnation, site.interest_version):
+                    link.in_effect = held
+
+            self._spreading.wait(site.interest_index, in_effect)
+        imported = [(tenant, stream, end) for (tenant, stream), end in site.imported.items()]
+        status, now = Status(self.term, link.in_effect, imported), self._clock.now
+        if status != link.said or now - link.said_at >= _STATUS_INTERVAL_S:
+            link.said, link.said_at = status, now
+            self._post(site.name, status)
+
+    def _take_status(self, link: _Link, status: Status) -> None:
+        if link.heard is None or status.term > link.heard.term:
+            link.said = None  # Its new leader has not heard from us yet.
+            self._rewind(link)
+        elif status.term < link.heard.term:
+            return
+        link.heard = status
+        link.imported = {(tenant, stream): end for tenant, stream, end in status.imported}
+
+    def _send_interest(self, link: _Link, site: RemoteSite, heard: Status) -> None:
+        if heard.interest is None:
+            return
+        state, now = self._state, self._clock.now
+        held = heard.interest[1] if heard.interest[0] == state.incarnation else 0
+        if site.incarnation == link.incarnation and held not in (
+            site.holds_version,
+            link.held_version,
+        ):
+            link.held_version = held
+            self._batcher.submit(commands.InterestHeld(site.name, link.incarnation, held))
+        wanted = held, state.interest_version
+        is_new = wanted != link.interest_sent or now >= link.interest_resend_at
+        if held < state.interest_version and is_new and not self._router.is_congested(site.name):
+            pieces = self._history.pieces(state, held)
+            link.interest_sent = wanted
+            link.interest_resend_at = now + _INTEREST_RESEND_S * (1 + len(pieces) / 20)
+            for piece in pieces:
+                self._post(site.name, piece)
+
+    def _take_interest(self, letter: Letter, piece: InterestPiece) -> None:
+        site = self._state.sites.get(letter.origin)
+        if (
+            site
+            and site.incarnation == letter.incarnation
+            and piece.version <= site.interest_version
+        ):
+            return
+        # A bad one would otherwise be in the log, where every node would meet it at every start.
+        for _, _, subscription in piece.added:
+            topics.check_subscription(subscription, on_queue=True)
+        self._batcher.submit(
+            commands.SiteInterest(
+                letter.origin, letter.incarnation, *msgspec.structs.astuple(piece)
+            )
+        )
+
+    def _send_outboxes(self, link: _Link, site: RemoteSite) -> bool:
+        has_more, now = False, self._clock.now
+        for tenant, outbox in site.outboxes.items():
+            if not outbox.backlog.count:
+                continue
+            if (exporter := link.exporters.get(tenant)) is None:
+                exporter = link.exporters[tenant] = Exporter(tenant)
+            stream, stream_end = outbox.oldest_stream()
+            confirmed = max(outbox.lowest, min(link.imported.get((tenant, stream), 0), stream_end))
+            exporter.confirm(confirmed, now)
+            if confirmed > max(outbox.lowest, exporter.released):
+                exporter.released = confirmed
+                self._batcher.submit(commands.Release(site.name, tenant, stream, confirmed))
+            for _ in range(_LETTERS_PER_STEP):
+                if self._router.is_congested(site.name):
+                    break
+                if (export := exporter.take_letter(outbox, self._bodies, now)) is None:
+                    break
+                self._post(site.name, export)
+            else:
+                has_more = True
+        return has_more
+
+    def _take_export(self, origin: str, export: Export) -> None:
+        """Log only what can be imported now. The origin keeps the rest, and sends it again."""
+        tenant, site = self._state.tenants.get(export.tenant), self._state.sites.get(origin)
+        expected = site.imported.get((export.tenant, export.stream), 0) if site else 0
+        imports, number = [], export.number
+        for stamp, envelopes in export.runs:
+            if not 0 < len(envelopes) <= wire.MESSAGES_PER_FRAME_MAX:
+                raise invalid("frame", f"An export holds a run of {len(envelopes)} messages.")
+            for problem in envelope.faults(envelopes, envelope.BODY_BYTES_CEILING).values():
+                raise InvalidInput(problem)
+            for run in envelope.split_by_size(envelopes, ENTRY_BYTES):
+                if number + len(run) > expected:
+                    imports.append(
+                        commands.Import(
+                            export.tenant, origin, export.stream, number, export.lowest, stamp, run
+                        )
+                    )
+                number, stamp = number + len(run), stamp.skip(len(run))
+        if not imports or tenant is None:
+            return
+        first = imports[0].envelopes[max(expected - imports[0].number, 0)]
+        if not tenant.queued_bytes or tenant.has_import_room(len(first)):
+            for command in imports:
+                self._batcher.submit(command)

@@ -1,0 +1,41 @@
+"""What the leaders of two sites say to each other."""
+
+import msgspec
+from msgspec import Struct
+
+from meshmq.envelope import Stamp
+from node.broker.commands import Interest
+
+
+class Base(Struct, array_like=True):
+    pass
+
+
+class Status(Base, tag=1):
+    """What the sender has committed of the receiver's."""
+
+    term: int  # When it changes, what was on its way to the last leader may be lost.
+    interest: tuple[str, int] | None  # Incarnation and version. None: ask again in a moment.
+    imported: list[tuple[str, str, int]]  # tenant, stream, the next number
+
+
+class InterestPiece(Base, tag=2):
+    base: int
+    version: int
+    added: list[Interest]
+    removed: list[Interest]
+    piece: int
+    pieces: int
+
+
+class Export(Base, tag=3):
+    tenant: str
+    stream: str
+    number: int
+    lowest: int
+    runs: list[tuple[Stamp, list[bytes]]]
+
+
+Content = Status | InterestPiece | Export
+
+decoder: msgspec.msgpack.Decoder[Content] = msgspec.msgpack.Decoder(Content)

@@ -1,0 +1,205 @@
+"""The one interface through which every protocol's clients reach the node. No I/O.
+
+Answers come as callbacks, in the order of the requests that they answer.
+"""
+
+import hmac
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec.structs import replace
+
+from meshmq import envelope, topics
+from meshmq.envelope import Stamp
+from meshmq.errors import InvalidInput, MeshMQError, Problem, Refused, invalid
+from meshmq.wire import Outcome, Verdict
+from node.batching import ENTRY_BYTES
+from node.broker import problems
+from node.broker.commands import Barrier, Numbering, Publish
+from node.broker.effects import Published, Result
+from node.broker.ranges import Range
+from node.consumers import Binding, ConsumerSink, Finished
+from node.core import Core
+from node.subscribers import SUBSCRIPTIONS_MAX, Subscriber, SubscriberSink
+
+ADMIN = "admin"
+
+LOGIN_FAILED = Problem(
+    "login-failed",
+    "The user name or the password is wrong or missing.",
+    "Log in as admin, with the node's MESHMQ_ADMIN_PASSWORD.",
+)
+
+# Outcomes for some of the messages; or a problem, if the node cannot say what became of them.
+Answer = Callable[[list[Outcome] | Problem], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Login:
+    tenant: str
+    user: str
+    client_id: str
+
+
+class Gateway:
+    def __init__(
+        self, core: Core, wake: Callable[[], None], admin_password: str, body_bytes_max: int
+    ) -> None:
+        """`wake` sets the core's clock, and has it stepped soon."""
+        self.core = core
+        self.wake = wake
+        self.body_bytes_max = body_bytes_max
+        self.promotions_shed = 0
+        self._admin_password = admin_password
+
+    @property
+    def is_full(self) -> bool:
+        """While it is, protocols stop reading from the clients that add to the log."""
+        return self.core.batcher.is_full
+
+    def log_in(self, user: str, password: str, tenant: str, client_id: str) -> Login:
+        """Check the credentials, and choose the tenant. Raises MeshMQError."""
+        user, _, tenant_of_user = user.partition("@")
+        if self._admin_password:
+            given, wanted = (
+                text.encode(errors="replace") for text in (password, self._admin_password)
+            )
+            if not hmac.compare_digest(given, wanted) or user != ADMIN:
+                raise MeshMQError(LOGIN_FAILED)
+        else:
+            user = ""  # Nothing proves the name, so it must not reach consumers as a fact.
+        if tenant and tenant_of_user and tenant != tenant_of_user:
+            raise invalid(
+                "tenant-name", "The login and the URL name different tenants.", "Use one."
+            )
+        tenant = tenant or tenant_of_user or topics.DEFAULT_TENANT
+        topics.check_name(tenant, "tenant")
+        return Login(tenant, user, client_id)
+
+    def check_tenant(self, login: Login, done: Finished) -> None:
+        """It may just have been made on another node, so a miss is checked with the site."""
+
+        def look(_: object) -> None:
+            is_known = login.tenant in self.core.state.tenants
+            done(None if is_known else problems.tenant_not_found(login.tenant))
+
+        if login.tenant in self.core.state.tenants:
+            done(None)
+        else:
+            self.flush(look)
+
+    def flush(self, done: Finished) -> None:
+        """Call back once this node has applied all that the site had answered, or was sent here."""
+        self.wake()
+        self.core.batcher.submit(
+            Barrier(), lambda result: done(result if isinstance(result, Problem) else None)
+        )
+
+    def publish(
+        self,
+        login: Login,
+        envelopes: list[bytes],
+        answer: Answer,
+        *,
+        numbering: Numbering | None = None,
+        mandatory: bool = False,
+    ) -> None:
+        """Publish persistently. `answer` is called one or more times, until all are covered."""
+        self.wake()
+        for start, run, refusal in self._runs(envelopes):
+            numbers = numbering and replace(numbering, sequence=numbering.sequence + start)
+            command = Publish(
+                login.tenant, login.user, login.client_id, run, numbers, mandatory, refusal
+            )
+            self.core.batcher.submit(command, partial(self._published, login, run, answer))
+
+    def _runs(self, envelopes: list[bytes]) -> Iterator[tuple[int, list[bytes], Problem | None]]:
+        """Cut a list into what fits an entry. A bad message leaves only its refusal."""
+        faults, start = envelope.faults(envelopes, self.body_bytes_max), 0
+        for end in (*faults, len(envelopes)):
+            if start < end:
+                for run in envelope.split_by_size(envelopes[start:end], ENTRY_BYTES):
+                    yield start, run, None
+                    start += len(run)
+            if end in faults:
+                yield end, [b""], faults[end]
+                start += 1
+
+    def _published(self, login: Login, run: list[bytes], answer: Answer, result: Result) -> None:
+        if not isinstance(result, Published):
+            answer(result if isinstance(result, Problem) else problems.OUT_OF_SEQUENCE)
+            return
+        start = 0
+        for outcome in result.outcomes:
+            # Subscribers may have had a repeat from its first sending, and must not get it twice.
+            if outcome.problem is None and start >= result.repeats:
+                where = outcome.incarnation, outcome.index, outcome.ordinal
+                stamp = Stamp(*where, result.time_ms, login.user, login.client_id)
+                self._fan_out(login.tenant, stamp, run[start : start + outcome.count])
+            start += outcome.count
+        answer(result.outcomes)
+
+    def publish_direct(self, login: Login, envelopes: list[bytes]) -> bool:
+        """Returns whether any was promoted into the log. Raises InvalidInput, and sends none."""
+        self.wake()
+        core = self.core
+        for problem in envelope.faults(envelopes, self.body_bytes_max).values():
+            raise InvalidInput(problem)
+        stamp = Stamp("", 0, 0, core.clock.wall_ms, login.user, login.client_id)
+        self._fan_out(login.tenant, stamp, envelopes)
+        if (tenant := core.state.tenants.get(login.tenant)) is None:
+            return False
+        routes = tenant.routes
+        durable = [each for each in envelopes if routes[envelope.topic_of(each)].is_durable]
+        if durable and self.is_full and not core.has_quorum:
+            self.promotions_shed += len(durable)  # Waiting would stop direct messages altogether.
+        elif durable:
+            for run in envelope.split_by_size(durable, ENTRY_BYTES):
+                core.batcher.submit(Publish(login.tenant, login.user, login.client_id, run))
+        return bool(durable) and core.has_quorum
+
+    def _fan_out(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
+        self.core.subscribers.deliver(tenant, stamp, envelopes)
+        self.core.router.publish(tenant, stamp, envelopes)
+
+    def subscribe(
+        self, login: Login, subscriptions: list[str], sink: SubscriberSink, done: Callable[[], None]
+    ) -> Subscriber:
+        """`done` is called once it is in effect in the whole site. Raises Refused."""
+        self.wake()
+        for subscription in subscriptions:
+            topics.check_subscription(subscription)
+        if self.core.subscribers.count + len(subscriptions) > SUBSCRIPTIONS_MAX:
+            raise Refused(problems.too_many("direct subscriptions on a node", SUBSCRIPTIONS_MAX))
+        subscriber = Subscriber(login.tenant, tuple(dict.fromkeys(subscriptions)), sink)
+        self.core.subscribers.add(subscriber)
+        self.core.spreading.wait(0, done)
+        return subscriber
+
+    def unsubscribe(self, subscriber: Subscriber) -> None:
+        self.wake()
+        self.core.subscribers.remove(subscriber)
+
+    def bind(self, login: Login, queue: str, credit: int, sink: ConsumerSink) -> Binding:
+        """The sink hears how it went. Raises InvalidInput."""
+        self.wake()
+        topics.check_queue_name(queue)
+        binding = Binding(login.tenant, queue, credit, login.client_id, sink)
+        self.core.consumers.bind(binding)
+        return binding
+
+    def unbind(self, binding: Binding, done: Finished | None = None) -> None:
+        self.wake()
+        self.core.consumers.unbind(binding, done)
+
+    def settle(
+        self,
+        binding: Binding,
+        epoch: int,
+        verdict: Verdict,
+        ranges: list[Range],
+        done: Finished | None = None,
+    ) -> None:
+        self.wake()
+        self.core.consumers.settle(binding, epoch, verdict, ranges, done)

@@ -1,0 +1,1 @@
+"""The native protocol. Its codec is `meshmq.wire`, which the client shares."""

@@ -1,0 +1,254 @@
+"""The node's side of one native connection: bytes in, bytes out. No I/O."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from meshmq import wire
+from meshmq.envelope import Stamp
+from meshmq.errors import (
+    MeshMQError,
+    Problem,
+    Refused,
+    body_too_large,
+    invalid,
+    outcome_unknown,
+    stale_epoch,
+)
+from meshmq.framing import FrameTooLarge
+from node.broker import problems
+from node.broker.commands import Numbering
+from node.consumers import Binding
+from node.gateway import Gateway, Login
+from node.subscribers import Subscriber
+
+LOGIN_S_MAX = 10.0
+STREAMS_MAX = 100_000
+_CONSUMER_BYTES_MAX = 2**20  # Of unwritten output, beyond which a queue's messages wait on disk.
+_DIRECT_BYTES_MAX = 16 * 2**20  # Beyond this, direct messages are dropped.
+_OUTPUT_BYTES_MAX = 96 * 2**20  # Beyond this, the client is not even reading its answers.
+
+
+class Wire(Protocol):
+    """The socket, as a conversation sees it."""
+
+    @property
+    def unwritten_bytes(self) -> int: ...
+
+    def write(self, data: bytes) -> None: ...
+
+    def pause(self) -> None:
+        """Stop reading until the gateway is no longer full."""
+
+    def close(self) -> None:
+        """Write what is left, within a bound, and hang up."""
+
+
+class _Stream:
+    """Where the gateway sends one subscription's or one consumer's messages."""
+
+    def __init__(self, conversation: "Conversation", number: int) -> None:
+        self._conversation = conversation
+        self._number = number
+
+    @property
+    def has_room(self) -> bool:
+        return self._conversation.socket.unwritten_bytes < _CONSUMER_BYTES_MAX
+
+    def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
+        if self._conversation.socket.unwritten_bytes > _DIRECT_BYTES_MAX:
+            return False
+        self._conversation.send(wire.Deliver(self._number, stamp, envelopes))
+        return True
+
+    def started(self) -> None:
+        self._conversation.send(wire.Done(self._number))
+
+    def activity(self, epoch: int) -> None:
+        self._conversation.send(wire.Activity(self._number, epoch))
+
+    def deliver(
+        self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, redelivered: bool
+    ) -> None:
+        frame = wire.Deliver(self._number, stamp, envelopes, epoch, sequence, redelivered)
+        self._conversation.send(frame)
+
+    def ended(self, problem: Problem) -> None:
+        self._conversation.streams.pop(self._number, None)
+        self._conversation.send(wire.Done(self._number, problem))
+
+
+class Conversation:
+    def __init__(self, gateway: Gateway, socket: Wire, heartbeat_timeout_s: float) -> None:
+        self.socket = socket
+        self.streams: dict[int, Subscriber | Binding] = {}
+        self.is_over = False
+        self._gateway = gateway
+        self._reader = wire.reader()
+        self._timeout_s = heartbeat_timeout_s
+        self._hello: wire.Hello | None = None
+        self._login: Login | None = None
+        self._silent_s = 0.0  # Counted in beats, so that a node that was frozen blames no client.
+        self._age_s = 0.0
+        self._has_logged = False  # Until it has, a flush needs no quorum.
+        socket.write(self._reader.preamble)
+
+    def send(self, frame: wire.Frame) -> None:
+        if not self.is_over:
+            self.socket.write(wire.encode(frame))
+
+    def receive(self, data: bytes) -> None:
+        self._silent_s = 0.0
+        self._reader.feed(data)
+        try:
+            while not self.is_over and (payload := self._reader.take()) is not None:
+                frame = wire.decode(wire.client_frames, payload)
+                if self._login is not None:
+                    self._handle(self._login, frame)
+                elif isinstance(frame, wire.Hello) and self._hello is None:
+                    self._greet(frame)
+                elif not isinstance(frame, wire.Heartbeat):
+                    raise invalid("frame", "Send one Hello first, and wait for the Welcome.")
+        except FrameTooLarge as error:
+            too_large = body_too_large(error.frame_bytes, self._gateway.body_bytes_max)
+            self.end(too_large if self._login else error.problem, retry=False)
+        except MeshMQError as error:
+            self.end(error.problem, retry=False)
+
+    def beat(self, *, is_reading: bool) -> None:
+        """Call once each heartbeat interval."""
+        self._age_s += wire.HEARTBEAT_INTERVAL_S
+        self._silent_s += wire.HEARTBEAT_INTERVAL_S if is_reading else 0
+        if self._login is None:
+            if self._age_s > LOGIN_S_MAX:
+                message = f"The login did not finish within {LOGIN_S_MAX:g} s."
+                self.end(Problem("login-timeout", message), retry=True)
+        elif self._silent_s > self._timeout_s:
+            message = (
+                f"The client was silent for {self._timeout_s:g} s, so its consumers were replaced."
+            )
+            remedy = "Do not block the event loop, or raise heartbeat_timeout."
+            self.end(Problem("heartbeat-timeout", message, remedy), retry=True)
+        elif self.socket.unwritten_bytes > _OUTPUT_BYTES_MAX:
+            self.end(
+                Problem("client-too-slow", "The client does not read its answers."), retry=True
+            )
+        else:
+            self.send(wire.Heartbeat(self._gateway.core.has_quorum))
+
+    def end(self, problem: Problem, *, retry: bool) -> None:
+        self.send(wire.Goodbye(problem, retry))
+        self.disconnected()
+        self.socket.close()
+
+    def disconnected(self) -> None:
+        self.is_over = True
+        for number in list(self.streams):
+            self._cancel(number, None)
+
+    def _greet(self, hello: wire.Hello) -> None:
+        gateway, self._hello = self._gateway, hello
+        login = gateway.log_in(hello.user, hello.password, hello.tenant, hello.client_id)
+        if hello.heartbeat_timeout_ms:
+            self._timeout_s = max(hello.heartbeat_timeout_ms / 1000, 1.0)
+
+        def checked(problem: Problem | None) -> None:
+            if problem is not None:
+                self.end(problem, retry=not gateway.core.is_ready)
+                return
+            self._login = login
+            self._reader.frame_bytes_max = gateway.body_bytes_max + wire.FRAME_OVERHEAD_BYTES
+            me, timeout_ms = gateway.core.me, int(self._timeout_s * 1000)
+            self.send(wire.Welcome(me.site, me.name, gateway.body_bytes_max, timeout_ms))
+
+        gateway.check_tenant(login, checked)
+
+    def _handle(self, login: Login, frame: wire.ClientFrame) -> None:
+        gateway, adds_to_log = self._gateway, True
+        match frame:
+            case wire.Publish():
+                self._publish(login, frame)
+            case wire.Settle():
+                self._settle(frame)
+            case wire.PublishDirect():
+                adds_to_log = gateway.publish_direct(login, frame.envelopes)
+            case wire.Heartbeat():
+                adds_to_log = False
+            case wire.Subscribe() | wire.Consume():
+                self._open_stream(login, frame)
+                adds_to_log = isinstance(frame, wire.Consume)
+            case wire.Cancel():
+                adds_to_log = isinstance(self.streams.get(frame.stream), Binding)
+                self._cancel(frame.stream, self._answerer(frame.request))
+            case wire.Flush():
+                adds_to_log = self._has_logged
+                self._flush(frame.request)
+            case wire.Hello():
+                raise invalid("frame", "A connection takes only one Hello.")
+        self._has_logged |= adds_to_log
+        if adds_to_log and gateway.is_full:
+            self.socket.pause()
+
+    def _answerer(self, request: int) -> Callable[[Problem | None], None]:
+        return lambda problem: self.send(wire.Done(request, problem))
+
+    def _flush(self, request: int) -> None:
+        if not self._has_logged:
+            self.send(wire.Done(request))
+        elif self._gateway.core.has_quorum:
+            self._gateway.flush(self._answerer(request))
+        else:
+            self.send(wire.Done(request, outcome_unknown("The node has no quorum")))
+
+    def _publish(self, login: Login, frame: wire.Publish) -> None:
+        if not 0 <= frame.sequence - frame.floor <= wire.UNANSWERED_MAX - len(frame.envelopes):
+            raise invalid(
+                "frame",
+                f"A sequence must be from its floor to {wire.UNANSWERED_MAX:,} above it.",
+                "Wait for receipts before publishing more.",
+            )
+        core = self._gateway.core
+        self._gateway.wake()
+        since_ms = max(core.clock.wall_ms, core.state.now_ms) - frame.age_ms
+        producer = self._hello.producer if self._hello else b""
+        numbering = Numbering(producer, frame.sequence, frame.floor, since_ms)
+        self._gateway.publish(
+            login, frame.envelopes, self._answer, numbering=numbering, mandatory=frame.mandatory
+        )
+
+    def _answer(self, outcomes: list[wire.Outcome] | Problem) -> None:
+        if isinstance(outcomes, Problem):
+            self.end(outcomes, retry=True)  # The resend that follows will find out.
+        else:
+            self.send(wire.Receipts(outcomes))
+
+    def _settle(self, frame: wire.Settle) -> None:
+        done = self._answerer(frame.request) if frame.request else None
+        if isinstance(binding := self.streams.get(frame.stream), Binding):
+            self._gateway.settle(binding, frame.epoch, frame.verdict, frame.ranges, done)
+        elif done is not None:
+            done(stale_epoch("", frame.epoch))
+
+    def _open_stream(self, login: Login, frame: wire.Subscribe | wire.Consume) -> None:
+        if frame.request in self.streams:
+            raise invalid("frame", f"Stream {frame.request} is open already.")
+        stream = _Stream(self, frame.request)
+        try:
+            if len(self.streams) >= STREAMS_MAX:
+                raise Refused(problems.too_many("streams on a connection", STREAMS_MAX))
+            self.streams[frame.request] = (
+                self._gateway.subscribe(login, frame.subscriptions, stream, stream.started)
+                if isinstance(frame, wire.Subscribe)
+                else self._gateway.bind(login, frame.queue, frame.credit, stream)
+            )
+        except Refused as error:
+            stream.ended(error.problem)
+
+    def _cancel(self, number: int, done: Callable[[Problem | None], None] | None) -> None:
+        stream = self.streams.pop(number, None)
+        if isinstance(stream, Binding):
+            self._gateway.unbind(stream, done)
+            return
+        if stream is not None:
+            self._gateway.unsubscribe(stream)
+        if done is not None:
+            done(None)

@@ -1,0 +1,253 @@
+"""How a node comes to belong to a site, and how a leader changes who belongs.
+
+A site is founded only when every listed peer is empty, and all have stored the same list of ids.
+Silence never founds a site. Any other node joins as a learner, and votes once it has caught up.
+"""
+
+import hashlib
+from collections.abc import Callable
+
+import structlog
+from msgspec.structs import replace
+
+from consensus.membership import Member, Membership
+from consensus.replica import Replica
+from mesh.network import Network, Peer
+from meshmq.errors import quoted
+from node import identity, site_frames
+from node.context import Clock, Halt
+from node.identity import Identity
+from node.site_frames import Declined, Join, Presence, Remove
+
+log = structlog.get_logger()
+
+NODES_MAX = 5
+_ASK_INTERVAL_S = 0.25
+
+
+class Removed(Halt):
+    """The site no longer lists this node, so stopping is no failure."""
+
+
+class Roster:
+    def __init__(
+        self,
+        me: Identity,
+        address: str,
+        seeds: tuple[str, ...],
+        replica: Replica,
+        network: Network,
+        clock: Clock,
+        admitted: Callable[[str], None],
+    ) -> None:
+        """`seeds` are the configured peers. `admitted` hears of each that is truly of this site."""
+        self.me = me
+        self.connected: dict[str, Peer] = {}
+        self.admitted: dict[str, None] = {}
+        self.waiting_for = ""  # Why this node is not yet a voter.
+        self._address = address
+        self._seeds = seeds
+        self._replica = replica
+        self._network = network
+        self._clock = clock
+        self._on_admitted = admitted
+        self._reached: dict[str, str] = {}  # The node at each seed address.
+        self._presences: dict[str, Presence] = {}
+        self._announced: Presence | None = None
+        self._joiners: dict[str, None] = {}
+        self._ask_at = 0.0
+        self._caught_up_index = 0  # What was committed one round ago.
+
+    @property
+    def membership(self) -> Membership:
+        return self._replica.log.membership_at(self._replica.applied_index)
+
+    def addresses(self) -> set[str]:
+        """Where this node should dial."""
+        members = self._replica.log.membership.members
+        if not self._replica.log.membership.find(self.me.id):
+            told = [self._presences[peer].membership for peer in self.admitted]
+            members += tuple(member for membership in told for member in membership.members)
+        found = {member.address for member in members if member.id != self.me.id}
+        return (found - {self._address}) | set(self._seeds)
+
+    def address_reached(self, address: str, node: str) -> None:
+        if address in self._seeds:
+            self._reached[address] = node
+
+    def peer_up(self, peer: Peer) -> None:
+        self.connected[peer.id] = peer
+        site_frames.send(self._network, peer.id, self._presence())
+
+    def peer_down(self, peer: str) -> None:
+        for table in (self.connected, self.admitted, self._presences, self._joiners):
+            table.pop(peer, None)
+
+    def receive_presence(self, peer: str, presence: Presence) -> None:
+        before = self._presences.get(peer)
+        self._presences[peer] = presence
+        theirs, ours = presence.incarnation, self.me.incarnation
+        if theirs and ours and theirs != ours and (before is None or before.incarnation != theirs):
+            log.warning(
+                "a peer belongs to another site of the same name, and is ignored",
+                peer=self.connected[peer].name,
+                remedy="Correct --peer, or empty that node's data folder to let it join.",
+            )
+        self._admit()
+
+    def receive(self, peer: str, frame: Join | Declined | Remove) -> None:
+        match frame:
+            case Join() if self._replica.leading:
+                self._joiners[peer] = None
+            case Declined():
+                self._wait(frame.reason)
+            case Remove() if self._replica.leading:
+                self.remove(frame.node)
+
+    def remove(self, node: str) -> None:
+        """Take one step towards removing a node. Repeat it until the node is no longer listed."""
+        replica = self._replica
+        if not replica.leading:
+            if replica.leader is not None:
+                site_frames.send(self._network, replica.leader, Remove(node))
+        elif node == self.me.id:
+            replica.hand_over()
+        elif replica.log.membership.find(node):
+            replica.change_membership(replica.log.membership.without(node))
+
+    def step(self) -> None:
+        if not self.me.incarnation:
+            self._seek_site()
+        store = self._replica.store
+        if self.me.incarnation and self.me.founders and not (store.header or store.damage):
+            self._replica.found(Membership(self.me.founders))
+        if (presence := self._presence()) != self._announced:
+            self._announced = presence
+            for peer in self.connected:
+                site_frames.send(self._network, peer, presence)
+            self._admit()
+        if self._clock.now >= self._ask_at:
+            self._ask_at = self._clock.now + _ASK_INTERVAL_S
+            self._keep_place()
+            if self._replica.leading:
+                self._review_members()
+
+    def _presence(self) -> Presence:
+        return Presence(self.me.incarnation, self.me.founders, self.membership)
+
+    def _admit(self) -> None:
+        for peer, presence in self._presences.items():
+            if peer not in self.admitted and presence.incarnation == self.me.incarnation != "":
+                self.admitted[peer] = None
+                self._on_admitted(peer)
+
+    def _wait(self, reason: str) -> None:
+        if reason != self.waiting_for:
+            self.waiting_for = reason
+            log.info("waiting", reason=reason)
+
+    def _seek_site(self) -> None:
+        """Only configured peers count: any node with the secret could have dialled this one."""
+        others = sorted(set(self._reached.values()) & set(self._presences))
+        presences = [self._presences[peer] for peer in others]
+        if founded := next((each for each in presences if each.incarnation), None):
+            is_founder = any(member.id == self.me.id for member in founded.founders)
+            self._save(founded.incarnation, founded.founders if is_founder else ())
+            return
+        heard = {self.me.id, *others}
+        if silent := [seed for seed in self._seeds if self._reached.get(seed) not in heard]:
+            self._wait(f"To found the site, every peer must answer. Not yet: {', '.join(silent)}.")
+            return
+        membership = Membership((Member(self.me.id, self.me.name, self._address),))
+        for peer in map(self.connected.__getitem__, others):
+            membership = membership.with_member(Member(peer.id, peer.name, peer.address))
+        if membership.members != self.me.founders:
+            self._save("", membership.members)
+        if all(presence.founders == membership.members for presence in presences):
+            self._found(membership.members)
+        elif all(presence.founders for presence in presences):
+            self._wait("To found the site, all must list the same peers. Check each --peer list.")
+
+    def _found(self, founders: tuple[Member, ...]) -> None:
+        names = [member.name for member in founders]
+        if len(set(names)) < len(names) or len(names) not in (1, 3, 5):
+            for peer in self.connected:  # So that they stop for the same reason, and do not wait.
+                site_frames.send(self._network, peer, self._presence())
+            raise Halt(
+                f"A site cannot be founded by {', '.join(names)}. "
+                "List 1, 3 or 5 nodes with --peer, and give each its own --name."
+            )
+        digest = hashlib.sha256(" ".join(member.id for member in founders).encode())
+        self._save(digest.hexdigest()[:16], founders)
+
+    def _save(self, incarnation: str, founders: tuple[Member, ...]) -> None:
+        self.me.incarnation, self.me.founders = incarnation, founders
+        identity.save(self._replica.store.disk, self.me)
+        if incarnation:
+            self.waiting_for = ""
+            log.info(
+                "founded the site" if founders else "joining the site", incarnation=incarnation
+            )
+
+    def _keep_place(self) -> None:
+        told = [self._presences[peer].membership for peer in self.admitted]
+        if any(self.me.id in membership.removed for membership in [self.membership, *told]):
+            raise Removed(
+                f"Node {quoted(self.me.name)} was removed from site {quoted(self.me.site)}. "
+                "To add it again, start it with an empty data folder."
+            )
+        listed = self._replica.log.membership.find(self.me.id)
+        if listed is None or listed.address != self._address:
+            for peer in self.admitted:
+                site_frames.send(self._network, peer, Join())
+        elif listed.voter:
+            self.waiting_for = ""
+
+    def _review_members(self) -> None:
+        replica = self._replica
+        membership, caught_up_index = replica.log.membership, self._caught_up_index
+        self._caught_up_index = replica.commit_index
+        joiners, self._joiners = self._joiners, {}
+        own = Peer(self.me.id, self.me.name, self.me.site, self._address, False)
+        for peer in [own, *map(self.connected.__getitem__, joiners)]:
+            if new := self._with_joiner(membership, peer):
+                replica.change_membership(new)
+                return
+        for member in membership.members:
+            if member.voter or member.id not in self.admitted or replica.leading is None:
+                continue
+            if replica.leading.followers[member.id].match_index >= caught_up_index > 0:
+                # Its old self goes first: with both voting, the site would bear one loss fewer.
+                old = self._old_self(membership, member.id, member.name, member.address)
+                promoted = membership.with_member(replace(member, voter=True))
+                replica.change_membership(membership.without(old.id) if old else promoted)
+                return
+
+    def _with_joiner(self, membership: Membership, peer: Peer) -> Membership | None:
+        if (listed := membership.find(peer.id)) is not None:
+            moved = replace(listed, address=peer.address)
+            return None if moved == listed else membership.with_member(moved)
+        if peer.id in membership.removed:
+            return None
+        names = {member.name for member in membership.members}
+        old = self._old_self(membership, peer.id, peer.name, peer.address)
+        if old is not None and not old.voter:
+            return membership.without(old.id)  # It was wiped again before it had caught up.
+        if old is None and peer.name in names:
+            reason = f"A running node is already named {quoted(peer.name)}. Choose another --name."
+        elif old is None and len(names) >= NODES_MAX:
+            reason = f"The site has {NODES_MAX} nodes already. Remove one first."
+        else:
+            return membership.with_member(Member(peer.id, peer.name, peer.address, voter=False))
+        site_frames.send(self._network, peer.id, Declined(reason))
+        return None
+
+    def _old_self(
+        self, membership: Membership, node: str, name: str, address: str
+    ) -> Member | None:
+        """Return the absent member, a learner first, whose name or address a node now has."""
+        for member in sorted(membership.members, key=lambda each: each.voter):
+            is_absent = member.id not in (node, self.me.id, *self.admitted)
+            if is_absent and (member.name == name or member.address == address):
+                return member
+        return None

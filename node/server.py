@@ -1,0 +1,220 @@
+"""A running node: its files, its ports, and its start and stop."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import random
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+
+import structlog
+from aiohttp import web as aiohttp_web
+
+from consensus.disk import FileDisk
+from consensus.log import Sizes
+from consensus.records import Damaged, StorageError
+from consensus.recovery import open_store
+from consensus.snapshot import Snapshot
+from consensus.store import Store
+from mesh import handshake
+from mesh.switchboard import Switchboard
+from meshmq.addresses import Address, parse_address
+from meshmq.errors import Problem
+from meshmq.version import __version__
+from node import folder, identity, waiting, web
+from node.admin import api
+from node.admin.service import Management
+from node.context import Halt
+from node.core import Core, Place
+from node.gateway import Gateway
+from node.protocols import rest
+from node.protocols.native.listener import NativeListener
+from node.settings import Settings
+from node.shell import Shell
+from node.workers import ThreadWorker
+
+log = structlog.get_logger()
+
+_HOUSEKEEPING_S = 0.1
+_DISK_STALL_S = 5.0
+_HANDOVER_S_MAX = 3.0
+_BACKLOG = 1024
+
+
+def serve(settings: Settings) -> None:
+    """Run a node until SIGTERM or SIGINT. Raises Halt, with one line for the operator."""
+    # A disk thread needs the interpreter's lock between its calls, and every sync waits for that.
+    sys.setswitchinterval(0.0005)
+    with contextlib.ExitStack() as stack:
+        try:
+            disk = stack.enter_context(folder.hold(settings.data))
+            ports = {"--port": settings.port, "--peer-port": settings.peer_port}
+            ports["--http-port"] = settings.http_port
+            sockets = [stack.enter_context(_listen(settings.host, *each)) for each in ports.items()]
+            asyncio.run(_run(settings, disk, sockets))
+        except Damaged as damage:
+            raise Halt(
+                f"{damage} Nothing was changed. Restore the file; or, if the site has other nodes, "
+                "start this one with an empty data folder and it will copy their data."
+            ) from None
+        except StorageError as error:
+            raise Halt(str(error)) from None
+        except OSError as error:
+            raise Halt(
+                f"The data folder {settings.data.absolute()} failed: {error.strerror or error}. "
+                "Check its disk, its free space and its permissions, and start the node again."
+            ) from None
+
+
+def _listen(host: str, flag: str, port: int) -> socket.socket:
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, _, _, _, address = min(found)  # IPv4 first, as most clients try it first.
+        return socket.create_server(address, family=family, backlog=_BACKLOG)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise Halt(
+                f"Port {port} on {host} is in use. Stop what uses it, or change {flag}."
+            ) from None
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise Halt(
+            f"Cannot listen on {Address(host, port)}: {reason}. Check --host and {flag}."
+        ) from None
+
+
+async def _run(settings: Settings, disk: FileDisk, sockets: list[socket.socket]) -> None:
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    server = _Server(settings, disk)
+    try:
+        await server.open(*(each.dup() for each in sockets))
+        await server.run_until(stopping)
+        await server.hand_over()
+    finally:
+        await server.close()
+
+
+class _Server:
+    def __init__(self, settings: Settings, disk: FileDisk) -> None:
+        self._settings = settings
+        me = identity.start(disk, settings.site, settings.name, os.urandom(8).hex())
+        structlog.contextvars.bind_contextvars(site=me.site, node=me.name)
+        shell = self._shell = Shell()
+        self._workers = ThreadWorker("log", shell.run), ThreadWorker("files", shell.run)
+        store, loaded = self._open_store(disk, me)
+        address = str(settings.address)
+        hello = handshake.Hello(False, False, me.site, me.id, me.name, address, me.starts, b"")
+        secrets = settings.secret, settings.link_secret or settings.secret
+        self._switchboard = Switchboard(hello, settings.host, *secrets)
+        place = Place(address, tuple(map(str, settings.peers)))
+        shell.set_clock()
+        self._core = shell.core = Core(
+            me, place, store, loaded, self._switchboard, shell.clock, random.Random()
+        )
+        self._gateway = Gateway(
+            self._core, shell.wake, settings.admin_password, settings.max_body_bytes
+        )
+        self._native = NativeListener(self._gateway, settings.heartbeat_timeout)
+        shell.after_step += self._switchboard.flush, self._native.flush
+        app = web.application(self._gateway)
+        app.add_routes(api.routes(Management(self._gateway, self._switchboard), self._core))
+        app.add_routes(rest.routes(self._gateway))
+        # Bodies are opaque, so one that says that it is compressed stays so.
+        self._http = aiohttp_web.AppRunner(
+            app, access_log=None, auto_decompress=False, shutdown_timeout=_HANDOVER_S_MAX / 2
+        )
+        self._listeners: list[asyncio.Server] = []
+        self._is_stalled = False
+
+    def _open_store(self, disk: FileDisk, me: identity.Identity) -> tuple[Store, Snapshot | None]:
+        store, loaded = open_store(disk, *self._workers, Sizes(), _progress_log())
+        if store.damage is not None:
+            raise store.damage
+        return store, loaded
+
+    async def open(self, native: socket.socket, peers: socket.socket, http: socket.socket) -> None:
+        loop, settings = asyncio.get_running_loop(), self._settings
+        self._switchboard.start(self._shell)
+        self._shell.wake()
+        for accept, each in ((self._native.accept, native), (self._switchboard.accept, peers)):
+            self._listeners.append(await loop.create_server(accept, sock=each, backlog=_BACKLOG))
+        await self._http.setup()
+        await aiohttp_web.SockSite(self._http, http, backlog=_BACKLOG).start()
+        log.info(
+            "listening",
+            clients=f"meshmq://{Address(settings.host, settings.port)}",
+            http=f"http://{Address(settings.host, settings.http_port)}",
+            data=str(settings.data.absolute()),
+            version=__version__,
+        )
+
+    async def run_until(self, stopping: asyncio.Event) -> None:
+        was_ready = False
+        while not stopping.is_set():
+            self._dial()
+            self._watch_disk()
+            if self._core.is_ready and not was_ready:
+                was_ready = True
+                log.info("ready")
+            await asyncio.wait([self._shell.failed], timeout=_HOUSEKEEPING_S)
+            if self._shell.failed.done():
+                raise self._shell.failed.result()
+
+    def _dial(self) -> None:
+        addresses = {parse_address(each, handshake.PORT) for each in self._core.roster.addresses()}
+        self._switchboard.dial(addresses, is_link=False)
+        self._switchboard.dial(set(self._settings.links), is_link=True)
+
+    def _watch_disk(self) -> None:
+        """A node whose disk hangs still looks alive, and would hold on to the lead."""
+        since = self._workers[0].busy_since
+        is_stalled = since is not None and self._shell.clock.now - since > _DISK_STALL_S
+        if is_stalled != self._is_stalled:
+            self._is_stalled = is_stalled
+            problem = Problem("disk-stalled", f"A sync has taken over {_DISK_STALL_S:g} s.")
+            self._switchboard.suspend(problem if is_stalled else None)
+            log.warning("the disk has stalled" if is_stalled else "the disk has recovered")
+
+    async def hand_over(self) -> None:
+        """Let go of clients and of the lead, so that nobody has to wait for a time-out."""
+        log.info("stopping")
+        core = self._core
+        self._listeners[0].close()
+        self._native.close()
+        await self._http.cleanup()
+        await waiting.until(lambda: core.batcher.is_idle or not core.has_quorum, _HANDOVER_S_MAX)
+
+        def has_handed_over() -> bool:
+            self._shell.wake()
+            if core.replica.leading:
+                return not core.replica.hand_over()
+            return core.leader is not None or not core.has_quorum
+
+        await waiting.until(has_handed_over, _HANDOVER_S_MAX)
+
+    async def close(self) -> None:
+        self._native.close()
+        self._shell.stop()
+        self._switchboard.close()
+        for listener in self._listeners:
+            listener.close()
+        await self._http.cleanup()
+        for worker in self._workers:
+            worker.stop(_HANDOVER_S_MAX)
+
+
+def _progress_log() -> Callable[[int, int], None]:
+    logged_at = time.monotonic()
+
+    def report(done: int, total: int) -> None:
+        nonlocal logged_at
+        if time.monotonic() - logged_at > 1:
+            logged_at = time.monotonic()
+            log.info("checking the log", segments=f"{done} of {total}")
+
+    return report

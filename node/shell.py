@@ -1,0 +1,94 @@
+"""Drives the core from asyncio: it keeps its clock, steps it after input, and writes its output."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from mesh.network import Peer, Plane
+from meshmq.errors import InvalidInput
+from node.context import Clock
+from node.core import Core
+
+
+class Shell:
+    """Any error from the core ends `failed`: a core that broke off midway cannot be trusted."""
+
+    core: Core
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.clock = Clock()
+        self.failed: asyncio.Future[BaseException] = self._loop.create_future()
+        self.after_step: list[Callable[[], None]] = []
+        self._is_scheduled = False
+        self._is_stopped = False
+        self._timer: asyncio.TimerHandle | None = None
+        self.set_clock()
+
+    def set_clock(self) -> None:
+        self.clock.now = self._loop.time()
+        self.clock.wall_ms = time.time_ns() // 1_000_000
+
+    def wake(self) -> None:
+        """Step once this turn of the loop is over, so that all its input makes one batch."""
+        if not self._is_scheduled:
+            self._is_scheduled = True
+            self.set_clock()
+            self._loop.call_soon(self._step)
+
+    def run(self, action: Callable[[], None]) -> None:
+        """Feed the core. InvalidInput passes through, because it changed nothing."""
+        if self._is_stopped:
+            return
+        self.wake()
+        try:
+            action()
+        except InvalidInput:
+            raise
+        except Exception as error:
+            self._fail(error)
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def peer_up(self, peer: Peer) -> None:
+        self.run(lambda: self.core.peer_up(peer))
+
+    def peer_down(self, peer: str) -> None:
+        self.run(lambda: self.core.peer_down(peer))
+
+    def peer_frame(self, peer: str, plane: Plane, payload: memoryview) -> None:
+        self.run(lambda: self.core.peer_frame(peer, plane, payload))
+
+    def address_reached(self, address: str, node: str) -> None:
+        self.run(lambda: self.core.roster.address_reached(address, node))
+
+    def _fail(self, error: BaseException) -> None:
+        self.stop()
+        if not self.failed.done():
+            self.failed.set_result(error)
+
+    def _step(self) -> None:
+        if self._is_stopped:
+            return
+        self.set_clock()
+        try:
+            self.core.step()
+        except Exception as error:
+            self._fail(error)
+        self._is_scheduled = False
+        for flush in self.after_step:
+            flush()
+        due_at = self.core.due_at
+        if due_at <= self.clock.now:
+            self.wake()
+        elif self._timer is None or due_at < self._timer.when():
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer = self._loop.call_at(due_at, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self.wake()

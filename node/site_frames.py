@@ -1,0 +1,65 @@
+"""What the nodes of one site say to each other, apart from Raft and the mesh."""
+
+import msgspec
+from msgspec import Struct
+
+from consensus.membership import Member, Membership
+from mesh.frames import Version
+from mesh.network import Network, Plane
+
+
+class Base(Struct, array_like=True):
+    pass
+
+
+class Presence(Base, tag=1):
+    """Sent first on each connection, and again whenever it changes."""
+
+    incarnation: str
+    founders: tuple[Member, ...]
+    membership: Membership  # As applied, and so certain.
+
+
+class Join(Base, tag=2):
+    """Asks the leader to list the sender, under the name and address of its handshake."""
+
+
+class Declined(Base, tag=3):
+    reason: str
+
+
+class Remove(Base, tag=4):
+    node: str
+
+
+class WallClock(Base, tag=5):
+    time_ms: int
+
+
+class Propose(Base, tag=6):
+    boot: int
+    number: int
+    lowest: int  # The sender has seen every batch before this one applied.
+    batch: bytes
+
+
+class CatchUp(Base, tag=7):
+    """Answer once you have applied this index, and hold this version of my subscriptions."""
+
+    token: int
+    index: int
+    interest: Version
+
+
+class CaughtUp(Base, tag=8):
+    token: int
+
+
+SiteFrame = Presence | Join | Declined | Remove | WallClock | Propose | CatchUp | CaughtUp
+
+decoder: msgspec.msgpack.Decoder[SiteFrame] = msgspec.msgpack.Decoder(SiteFrame)
+
+
+def send(network: Network, peer: str, frame: SiteFrame) -> None:
+    urgent = isinstance(frame, WallClock)
+    network.send(peer, Plane.SITE, msgspec.msgpack.encode(frame), urgent=urgent)

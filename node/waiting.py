@@ -1,0 +1,56 @@
+"""Bounded waits on the core, for the parts of a node that are written as coroutines."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
+from meshmq.errors import MeshMQError, Problem, outcome_unknown
+from node.gateway import Gateway
+
+Value = TypeVar("Value")
+
+ANSWER_S_MAX = 10.0
+_QUORUM_S_MAX = 3.0
+_POLL_S = 0.005
+
+_NO_QUORUM = Problem(
+    "no-quorum",
+    "This node is not in touch with a majority of its site. Nothing was stored or changed.",
+    "Try another node, or start the site's missing nodes.",
+)
+_OVERLOADED = Problem(
+    "overloaded",
+    "This node has more waiting for its log than it may hold. Nothing was stored or changed.",
+    "Try again in a moment.",
+)
+
+
+async def until(condition: Callable[[], object], seconds: float) -> bool:
+    """Return whether the condition came true in time."""
+    loop = asyncio.get_running_loop()
+    deadline, pause = loop.time() + seconds, _POLL_S / 4
+    while not condition():
+        if loop.time() >= deadline:
+            return False
+        await asyncio.sleep(pause)
+        pause = min(pause * 1.5, _POLL_S * 5)
+    return True
+
+
+async def callback(start: Callable[[Callable[[Value], None]], None]) -> Value:
+    """Await what the core gives to a callback. Raises MeshMQError (outcome-unknown)."""
+    future: asyncio.Future[Value] = asyncio.get_running_loop().create_future()
+    start(lambda value: None if future.done() else future.set_result(value))
+    try:
+        async with asyncio.timeout(ANSWER_S_MAX):
+            return await future
+    except TimeoutError:
+        cause = f"The site did not answer within {ANSWER_S_MAX:g} s"
+        raise MeshMQError(outcome_unknown(cause)) from None
+
+
+async def room_in_log(gateway: Gateway) -> None:
+    """Raise MeshMQError before anything is submitted, while a refusal is still the truth."""
+    core = gateway.core
+    if not await until(lambda: core.leader and not gateway.is_full, _QUORUM_S_MAX):
+        raise MeshMQError(_OVERLOADED if core.leader else _NO_QUORUM)

@@ -1,0 +1,131 @@
+"""What all HTTP routes share: the login, bounded bodies, and errors as JSON."""
+
+import asyncio
+import base64
+from collections.abc import Awaitable, Callable
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+from aiohttp import web
+
+from meshmq.errors import MeshMQError, Problem, invalid, quoted
+from node.gateway import Gateway, Login
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+OPEN_PATHS = ("/healthz", "/readyz")
+_GATEWAY = web.AppKey("gateway", Gateway)
+_BODY_SILENCE_S_MAX = 30.0
+
+_STATUS_BY_CODE = {
+    "login-failed": 401,
+    "queue-protected": 403,
+    "queue-not-found": 404,
+    "tenant-not-found": 404,
+    "no-match": 404,
+    "request-timeout": 408,
+    "queue-in-use": 409,
+    "limit-reached": 409,
+    "body-too-large": 413,
+    "outcome-unknown": 504,
+}
+
+
+def application(gateway: Gateway) -> web.Application:
+    app = web.Application(middlewares=[_guard])
+    app[_GATEWAY] = gateway
+    return app
+
+
+def json_response(document: object, status: int = 200) -> web.Response:
+    body = msgspec.json.encode(document) + b"\n"
+    return web.Response(body=body, status=status, content_type="application/json")
+
+
+def error_response(problem: Problem, status: int | None = None) -> web.Response:
+    is_malformed = problem.code.startswith(("invalid-", "unsupported-"))
+    status = status or _STATUS_BY_CODE.get(problem.code, 400 if is_malformed else 503)
+    response = json_response(msgspec.structs.asdict(problem), status)
+    if status == 401:
+        response.headers["WWW-Authenticate"] = 'Basic realm="MeshMQ", charset="UTF-8"'
+    return response
+
+
+@web.middleware
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        if request.path not in OPEN_PATHS:
+            login_of(request)
+        return await handler(request)
+    except MeshMQError as error:
+        return error_response(error.problem)
+    except web.HTTPMethodNotAllowed as error:
+        allowed = ", ".join(sorted(error.allowed_methods))
+        message = f"{quoted(request.path)} does not take {request.method}."
+        response = error_response(Problem("method-not-allowed", message, f"Use {allowed}."), 405)
+        response.headers["Allow"] = allowed
+        return response
+    except web.HTTPNotFound:
+        remedy = "Publish to /TOPIC/<topic>, or see /api/v1/site. In a name, write '/' as %2F."
+        message = f"There is nothing at {quoted(request.path)}."
+        return error_response(Problem("not-found", message, remedy), 404)
+
+
+def login_of(request: web.Request) -> Login:
+    """Raises MeshMQError."""
+    scheme, _, encoded = request.headers.get("Authorization", "").partition(" ")
+    try:
+        credentials = base64.b64decode(encoded) if scheme.lower() == "basic" else b""
+    except ValueError:
+        credentials = b""
+    try:
+        text = credentials.decode()
+    except UnicodeError:
+        text = credentials.decode("latin-1")  # What many HTTP libraries still send.
+    user, _, password = text.partition(":")
+    tenant = request.query.get("tenant", "")
+    return request.app[_GATEWAY].log_in(user, password, tenant, f"http-{request.remote}")
+
+
+def path_after(request: web.Request, levels: int) -> str:
+    """The rest of the path, decoded once. Bytes that are not UTF-8 are left for checks to name."""
+    raw = request.rel_url.raw_path.split("/", levels + 1)[-1]
+    return unquote(raw, errors="surrogateescape")
+
+
+async def read_body(
+    request: web.Request, bytes_max: int, too_large: Callable[[int], Problem]
+) -> bytes:
+    """A declared length is checked before anything is read, and a chunked body as it comes."""
+    if (request.content_length or 0) > bytes_max:
+        raise MeshMQError(too_large(request.content_length or 0))
+    if request.headers.get("Expect", "").lower() == "100-continue":
+        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        request.writer.output_size = 0  # Else aiohttp takes the response for begun.
+    pieces: list[bytes] = []
+    size = 0
+    try:
+        while True:
+            async with asyncio.timeout(_BODY_SILENCE_S_MAX):
+                piece = await request.content.readany()
+            if not piece:
+                return b"".join(pieces)
+            pieces.append(piece)
+            size += len(piece)
+            if size > bytes_max:
+                raise MeshMQError(too_large(size))
+    except TimeoutError:
+        message = f"The body stopped coming for {_BODY_SILENCE_S_MAX:g} s. Nothing was stored."
+        raise MeshMQError(Problem("request-timeout", message, "Send it again.")) from None
+    except (web.RequestPayloadError, ConnectionError):
+        raise invalid("body", "The body was cut short or malformed. Nothing was stored.") from None
+
+
+async def _leave_to_handler(request: web.Request) -> None:
+    """aiohttp would invite the body at once. `read_body` does, after the login and the length."""
+
+
+def route(method: str, path: str, handler: Handler) -> web.RouteDef:
+    options: dict[str, Any] = {"expect_handler": _leave_to_handler}
+    return web.RouteDef(method, path, handler, options)

@@ -1,0 +1,51 @@
+"""Threads that wait for the disk, so that the event loop never does."""
+
+import asyncio
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from consensus.disk import Result
+
+
+class ThreadWorker:
+    def __init__(self, name: str, finish: Callable[[Callable[[], None]], None]) -> None:
+        """`finish` is called on the loop with what comes next: the callback, or a raising."""
+        self.busy_since: float | None = None
+        self._finish = finish
+        self._loop = asyncio.get_running_loop()
+        self._unfinished = 0
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Callable[[Any], None]] | None]
+        self._jobs = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread.start()
+
+    def submit(self, work: Callable[[], Result], done: Callable[[Result], None]) -> None:
+        self._unfinished += 1
+        self.busy_since = self.busy_since or self._loop.time()
+        self._jobs.put((work, done))
+
+    def stop(self, seconds: float) -> None:
+        self._jobs.put(None)
+        self._thread.join(seconds)
+
+    def _run(self) -> None:
+        while (job := self._jobs.get()) is not None:
+            try:
+                self._loop.call_soon_threadsafe(self._finished, job[1], job[0]())
+            except Exception as error:
+                # After a failed sync nobody knows what the disk holds, so no later job may run.
+                if not self._loop.is_closed():
+                    self._loop.call_soon_threadsafe(self._finished, _throw, error)
+                return
+            del job  # It may hold a whole snapshot.
+
+    def _finished(self, done: Callable[[Any], None], result: object) -> None:
+        self._unfinished -= 1
+        self.busy_since = self._loop.time() if self._unfinished else None
+        self._finish(lambda: done(result))
+
+
+def _throw(error: Exception) -> None:
+    raise error
