@@ -1,0 +1,66 @@
+"""What every command prints with: results on standard output, and errors as one line."""
+
+import json
+import sys
+from collections.abc import Sequence
+
+import click
+
+from meshmq.errors import Problem
+from node.terminal import printable
+
+_WANTS_JSON = "meshmq.wants_json"
+
+
+def _remember(context: click.Context, option: click.Parameter, wants_json: bool) -> bool:
+    context.meta[_WANTS_JSON] = wants_json
+    return wants_json
+
+
+json_option = click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    is_eager=True,
+    callback=_remember,
+    help="Print JSON, one object a line. Errors too.",
+)
+
+
+def wants_json(context: click.Context) -> bool:
+    return bool(context.meta.get(_WANTS_JSON))
+
+
+def examples(*lines: str) -> str:
+    """Return a command's epilog. The \\b keeps click from reflowing it."""
+    return "\n".join(["\b", "Examples:", *(f"  {line}" for line in lines)])
+
+
+def say(line: str = "") -> None:
+    print(printable(line), flush=True)
+
+
+def say_json(document: object) -> None:
+    print(json.dumps(document), flush=True)
+
+
+def say_table(rows: Sequence[Sequence[object]]) -> None:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def note(line: str) -> None:
+    """Tell the person something that is no part of the result."""
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def report(problem: Problem, *, as_json: bool) -> None:
+    """Print an error. As JSON, it has the same fields as the errors of the HTTP API."""
+    fields = {"code": problem.code, "message": problem.message, "remedy": problem.remedy}
+    note(json.dumps(fields) if as_json else f"meshmq: {problem}")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

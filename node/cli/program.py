@@ -1,0 +1,85 @@
+"""The `meshmq` program: finds the command, and turns its failure into one line and a status."""
+
+import io
+import os
+import signal
+import sys
+from importlib import import_module
+
+import click
+
+from meshmq.errors import MeshMQError, Problem
+from meshmq.version import __version__
+from node.cli import output
+
+# Each is imported only when it is asked for, so that no command pays for another's imports.
+COMMANDS = {
+    "serve": "node.cli.serve:serve",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, _, name = COMMANDS[cmd_name].partition(":")
+        command: click.Command = getattr(import_module(module), name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except MeshMQError as error:
+            output.report(error.problem, as_json=output.wants_json(ctx))
+            ctx.exit(1)
+        except click.exceptions.NoArgsIsHelpError:
+            raise
+        except click.UsageError as error:
+            output.report(_usage_problem(error), as_json=output.wants_json(ctx))
+            ctx.exit(2)
+        except KeyboardInterrupt:
+            ctx.exit(128 + signal.SIGINT)
+        except BrokenPipeError:
+            # Python would try the pipe again as it exits, and complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(128 + signal.SIGPIPE)
+
+
+def _usage_problem(error: click.UsageError) -> Problem:
+    command = error.ctx.command_path if error.ctx else "meshmq"
+    message = error.format_message()
+    stop = "" if message.endswith((".", "?", "?)")) else "."
+    return Problem("invalid-usage", message + stop, f"See `{command} --help`.")
+
+
+@click.group(
+    cls=_LazyGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=output.examples(
+        "meshmq serve",
+        "meshmq queue create orders --subscribe 'orders/>'",
+        "meshmq publish orders/uk/1 hello",
+        "meshmq consume orders --count 1",
+    ),
+)
+@click.version_option(__version__, message="meshmq %(version)s")
+def program() -> None:
+    """MeshMQ, an event mesh: replicated queues, consumer failover and forwarding between sites."""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a character.
+    try:
+        sys.exit(program.main(prog_name="meshmq", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(2)
+    except click.UsageError as error:
+        output.report(_usage_problem(error), as_json=False)
+        sys.exit(2)
+    except click.Abort:
+        sys.exit(128 + signal.SIGINT)

@@ -1,0 +1,57 @@
+"""`meshmq serve`."""
+
+import os
+
+import click
+
+from meshmq.errors import MeshMQError, Problem
+from node.cli import configuration, output
+
+_FLAGS = [
+    click.Option([f"--{option.key}"], metavar=option.metavar, help=option.help, multiple=True)
+    for option in configuration.OPTIONS
+    if not option.is_secret
+]
+
+
+@click.command(
+    params=[*_FLAGS],
+    epilog=output.examples(
+        "meshmq serve",
+        "meshmq serve --site eu --name eu1 --host 127.0.0.11 --data eu1 \\",
+        "    --peer 127.0.0.11 --peer 127.0.0.12 --peer 127.0.0.13 --link 127.0.0.21",
+        "meshmq serve --config meshmq.toml",
+    ),
+)
+@click.option("--config", metavar="FILE", multiple=True, help="A TOML file of settings.")
+@output.json_option
+def serve(as_json: bool, **flags: tuple[str, ...]) -> None:
+    """Run a node. With no flags, it is a site of one that keeps its data in ./meshmq-data.
+
+    Every setting is also a variable (--peer-port is MESHMQ_PEER_PORT) and a key of the file. A flag
+    beats a variable, which beats the file.
+
+    Three have no flag. Peers prove MESHMQ_SECRET, links prove MESHMQ_LINK_SECRET (by default the
+    same), and clients log in as admin with MESHMQ_ADMIN_PASSWORD. Unless --host is a loopback
+    address, the secret and the password are required.
+    """
+    by_key = {name.replace("_", "-"): texts for name, texts in flags.items()}
+    loaded = configuration.load(by_key, os.environ)
+
+    # `meshmq --help` imports this module, and should not wait for the whole broker.
+    import structlog
+
+    from node import logs, server
+    from node.context import Halt
+    from node.roster import Removed
+
+    logs.configure(loaded.log_level, as_json=as_json)
+    log = structlog.get_logger()
+    for name, nearest in loaded.misspelt.items():
+        log.warning("ignoring an unknown variable", variable=name, nearest=nearest)
+    try:
+        server.serve(loaded.settings)
+    except Removed as removed:
+        log.warning("removed from the site", reason=str(removed))
+    except Halt as halt:
+        raise MeshMQError(Problem("halted", str(halt))) from None

@@ -1,0 +1,107 @@
+"""Reads the value of one setting. Each reader raises ValueError, saying what to write instead."""
+
+import ipaddress
+import re
+from decimal import Decimal
+from pathlib import Path
+
+from mesh import handshake
+from meshmq.addresses import Address, parse_address
+from meshmq.envelope import BODY_BYTES_CEILING
+from meshmq.errors import InvalidInput
+from meshmq.topics import check_name
+
+LOG_LEVELS = ("debug", "info", "warning", "error")
+
+_SIZE = re.compile(r"(?P<number>\d{1,20}(?:\.\d{1,9})?) ?(?P<unit>[kmgt]i?b|b|)", re.ASCII)
+_BYTES_BY_UNIT = {"": 1, "b": 1} | {
+    f"{prefix}{suffix}": base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in (("b", 1000), ("ib", 1024))
+}
+
+
+def name(text: str) -> str:
+    try:
+        check_name(text, "node")
+    except InvalidInput as error:
+        raise ValueError(error.problem.remedy) from None
+    return text
+
+
+def host(text: str) -> str:
+    try:
+        found = parse_address(text, 1)
+    except InvalidInput:
+        raise ValueError("Give one IP address or host name, such as 127.0.0.1.") from None
+    if found.host != text.strip("[]"):
+        raise ValueError("Give the host alone, and the ports with --port and its like.")
+    return found.host
+
+
+def port(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,5}", text) or not 0 < int(text) < 65_536:
+        raise ValueError("Use a whole number from 1 to 65535.")
+    return int(text)
+
+
+def address(text: str, default_port: int = handshake.PORT) -> Address:
+    try:
+        found = parse_address(text, default_port)
+    except InvalidInput as error:
+        raise ValueError(error.problem.remedy) from None
+    if _is_wildcard(found.host):
+        raise ValueError("Give an address at which other nodes can reach the node.")
+    return found
+
+
+def _is_wildcard(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_unspecified
+    except ValueError:
+        return False
+
+
+def folder(text: str) -> Path:
+    if not text or "\0" in text:
+        raise ValueError("Give the path of a folder.")
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise ValueError("That home folder is unknown. Write the path in full.") from None
+
+
+def size(text: str) -> int:
+    found = _SIZE.fullmatch(text.lower().replace("_", ""))
+    count = Decimal(found["number"]) * _BYTES_BY_UNIT[found["unit"]] if found else Decimal(0)
+    if count < 1 or (found and "." in found["number"] and found["unit"] in ("", "b")):
+        raise ValueError("Use a whole number of bytes above 0, or a size such as 20MB or 512KiB.")
+    return int(count)
+
+
+def body_size(text: str) -> int:
+    if (count := size(text)) > BODY_BYTES_CEILING:
+        raise ValueError(f"Use at most 30MB, which is {BODY_BYTES_CEILING:,} bytes.")
+    return count
+
+
+def heartbeat_timeout(text: str) -> float:
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?s?", text)
+    if not found or not 1 <= float(found[1]) <= 3600:
+        raise ValueError("Use a number of seconds from 1 to 3600.")
+    return float(found[1])
+
+
+def log_level(text: str) -> str:
+    if text.lower() not in LOG_LEVELS:
+        raise ValueError(f"Use one of {', '.join(LOG_LEVELS)}.")
+    return text.lower()
+
+
+def secret(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeError:
+        raise ValueError("It must be text in UTF-8.") from None
+    # A secret made with `echo`, or kept in a file with CRLF, has a line ending that nobody meant.
+    return text.rstrip("\r\n")
