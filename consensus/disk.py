@@ -1,9 +1,12 @@
 """The one folder that a node stores everything in, and the threads that wait for it."""
 
+import contextlib
+import errno
 import os
-from collections.abc import Callable, Iterable
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import IO, Protocol, TypeVar
 
 Result = TypeVar("Result")
 Bytes = bytes | memoryview
@@ -11,6 +14,10 @@ Bytes = bytes | memoryview
 TEMPORARY_SUFFIX = (
     ".unfinished"  # Deleted at start, so unlike any name that a user's file may have.
 )
+
+
+class DiskFull(OSError):
+    """A write found no room. Unlike a failed sync it leaves no doubt, so it may be tried again."""
 
 
 class Worker(Protocol):
@@ -35,13 +42,24 @@ class Disk(Files, Protocol):
 
     def free_bytes(self) -> int: ...
 
+    def hold_reserve(self, size: int) -> bool:
+        """Set space aside until `release_reserve`, or until the process ends."""
+
+    def release_reserve(self) -> None: ...
+
     def write(self, name: str, offset: int, data: bytes) -> None:
         """Write in place, creating the file if need be. Only the log's worker may call this."""
+
+    def sync(self, name: str) -> None:
+        """Make durable what an earlier process wrote, and was killed before it could sync."""
 
     def truncate(self, name: str, size: int) -> None: ...
 
     def create(self, name: str, parts: Iterable[Bytes]) -> None:
-        """Write a whole file. Its contents are durable, and its name after `sync_names`."""
+        """Write a whole file. Its contents are durable, and its name after `sync_names`.
+
+        After DiskFull, nothing of it is left.
+        """
 
     def rename(self, name: str, new_name: str) -> None:
         """Atomic, and durable after `sync_names`."""
@@ -68,6 +86,16 @@ def _sync(descriptor: int) -> None:
         fcntl.fcntl(descriptor, getattr(fcntl, "F_FULLFSYNC"))  # noqa: B009
 
 
+@contextlib.contextmanager
+def _noticing_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DiskFull(error.errno, error.strerror) from None
+        raise
+
+
 class FileDisk:
     """A `Disk` in a real folder."""
 
@@ -76,6 +104,7 @@ class FileDisk:
     def __init__(self, folder: Path) -> None:
         self._folder = str(folder)
         self._open_files: dict[str, int] = {}
+        self._reserve: IO[bytes] | None = None
 
     def path(self, name: str) -> str:
         return os.path.join(self._folder, name)
@@ -90,6 +119,29 @@ class FileDisk:
         status = os.statvfs(self._folder)
         return status.f_bavail * status.f_frsize
 
+    def capacity_bytes(self) -> int:
+        status = os.statvfs(self._folder)
+        return status.f_blocks * status.f_frsize
+
+    def hold_reserve(self, size: int) -> bool:
+        try:
+            # It has no name, so a crash frees it, and it ends up in nobody's copy of the folder.
+            self._reserve = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(self._reserve.fileno(), 0, size)
+            else:
+                self._reserve.write(bytes(size))
+        except OSError as error:
+            self.release_reserve()
+            # Where no reserve can be had at all, asking again would not help.
+            return error.errno not in (errno.ENOSPC, errno.EDQUOT)
+        return True
+
+    def release_reserve(self) -> None:
+        if self._reserve is not None:
+            self._reserve.close()
+            self._reserve = None
+
     def read(self, name: str, offset: int, count: int) -> bytes:
         descriptor = os.open(self.path(name), os.O_RDONLY)
         try:
@@ -100,15 +152,21 @@ class FileDisk:
     def write(self, name: str, offset: int, data: bytes) -> None:
         descriptor = self._open_files.pop(name, None)
         if descriptor is None:
-            descriptor = os.open(self.path(name), os.O_WRONLY | os.O_CREAT, 0o600)
+            with _noticing_full_disk():
+                descriptor = os.open(self.path(name), os.O_WRONLY | os.O_CREAT, 0o600)
             self.sync_names()
             if len(self._open_files) >= self._OPEN_FILES_MAX:
                 os.close(self._open_files.pop(next(iter(self._open_files))))
         self._open_files[name] = descriptor
         rest = memoryview(data)
-        while rest:
-            rest = rest[os.pwrite(descriptor, rest, offset + len(data) - len(rest)) :]
+        with _noticing_full_disk():
+            while rest:
+                rest = rest[os.pwrite(descriptor, rest, offset + len(data) - len(rest)) :]
         _sync(descriptor)
+
+    def sync(self, name: str) -> None:
+        with open(self.path(name), "r+b") as file:
+            _sync(file.fileno())
 
     def truncate(self, name: str, size: int) -> None:
         with open(self.path(name), "r+b") as file:
@@ -116,11 +174,17 @@ class FileDisk:
             os.fsync(file.fileno())
 
     def create(self, name: str, parts: Iterable[Bytes]) -> None:
-        descriptor = os.open(self.path(name), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-        with open(descriptor, "wb", buffering=2**20) as file:
-            file.writelines(parts)
-            file.flush()
-            _sync(descriptor)
+        try:
+            with _noticing_full_disk():
+                descriptor = os.open(self.path(name), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+                with open(descriptor, "wb", buffering=2**20) as file:
+                    file.writelines(parts)
+                    file.flush()
+                    _sync(descriptor)
+        except DiskFull:
+            with contextlib.suppress(FileNotFoundError):
+                self.delete(name)
+            raise
 
     def rename(self, name: str, new_name: str) -> None:
         os.replace(self.path(name), self.path(new_name))
@@ -136,5 +200,6 @@ class FileDisk:
             os.close(descriptor)
 
     def close(self) -> None:
+        self.release_reserve()
         while self._open_files:
             os.close(self._open_files.popitem()[1])

@@ -38,6 +38,7 @@ class Download:
         self.first_serial = store.first_serial_to_keep()
         self.waiting = False  # For the answer to a request.
         self.moved = True  # Since the last offer.
+        self.has_failed = False  # Some bodies found no room on the disk.
         self._store = store
         self._applied_index = applied_index
         self._file = _Received()
@@ -81,6 +82,9 @@ class Download:
                 needs = self._snapshot.needs
                 self._missing = needs[bisect_right(needs, self._applied_index) :]
 
+    def _fail(self) -> None:
+        self.has_failed = True
+
     def _receive_bodies(self, entries: list[Entry]) -> None:
         expected = self._missing[self._fetched : self._fetched + len(entries)]
         if not entries or [index for index, _, _ in entries] != expected.tolist():
@@ -91,5 +95,5 @@ class Download:
         self._unstored_bytes += sum(len(data) for _, _, data in entries)
         is_last = self._fetched == len(self._missing)
         if is_last or self._unstored_bytes * 2 >= self._store.sizes.segment_bytes:
-            self._store.add_bodies(self._unstored)
+            self._store.add_bodies(self._unstored, self._fail)
             self._unstored, self._unstored_bytes = [], 0

@@ -1,6 +1,7 @@
 """A follower's work: taking entries and snapshots from the leader without ever losing one."""
 
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -107,16 +108,19 @@ class Follower:
         download = self.download
         if download is None:
             return
-        if download.offer.term != self._log.term:
+        if download.offer.term != self._log.term or download.has_failed:
             self.download = None
         elif (request := download.next_request()) is not None:
             self._send(download.leader, request)
         elif (result := download.result) and self._log.version == self._log.durable_version:
             self.download, self.installing = None, True
-            self._store.install(result, download.first_serial, lambda: self._done(download, result))
+            done = partial(self._done, download, result)
+            self._store.install(result, download.first_serial, done)
 
-    def _done(self, download: Download, installed: Snapshot) -> None:
+    def _done(self, download: Download, installed: Snapshot, found_room: bool) -> None:
         self.installing = False
+        if not found_room:
+            return
         self._engine.commit_snapshot(installed.header.index)
         self._installed(installed)
         self._send(download.leader, Appended(download.offer.term, installed.header.index))

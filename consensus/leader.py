@@ -40,6 +40,7 @@ class Progress:
     in_flight_bytes: int = 0
     told_commit_index: int = 0
     fetched_at: float = -inf  # When it last fetched part of the snapshot.
+    sent_snapshot: int = 0  # The index of the last one that it was sent whole.
 
 
 class Leader:
@@ -50,6 +51,7 @@ class Leader:
         self.first_index = store.log.last_index  # The no-op that opens the term.
         self.followers: dict[str, Progress] = {}
         self.heartbeat_at = now
+        self.doubts_snapshot = False  # Writing a new one from memory mends it.
         self._id = node_id
         self._store = store
         self._log = store.log
@@ -135,7 +137,13 @@ class Leader:
             return
         progress.fetched_at = now
         if isinstance(request, FetchSnapshot):
+            if request.offset == 0 and progress.sent_snapshot == request.index:
+                # It was sent all of it and starts again, so the file may fail its checksums.
+                progress.sent_snapshot, self.doubts_snapshot = 0, True
+                return
             data = store.disk.read(snapshot.NAME, request.offset, 4 * MESSAGE_BYTES)
+            if request.offset + len(data) >= store.snapshot_bytes or not data:
+                progress.sent_snapshot = request.index
             self._send(peer, SnapshotChunk(self.term, request.index, request.offset, data))
             return
         entries: list[Entry] = []

@@ -13,7 +13,7 @@ from operator import itemgetter
 import msgspec
 
 from consensus import mark
-from consensus.disk import Disk, Worker
+from consensus.disk import Disk, DiskFull, Worker
 from consensus.mark import Mark
 from consensus.membership import Membership
 from consensus.segment import MEMBERSHIP, Entry, Segment
@@ -29,6 +29,23 @@ class Sizes:
     tail_bytes: int = 16 * 2**20  # Kept behind a snapshot, so a brief absence needs no transfer.
     follower_tail_bytes: int = 1024 * 2**20  # Kept for a follower that is catching up.
     snapshot_after_bytes: int = 32 * 2**20
+    free_bytes_min: int = 128 * 2**20  # With less, the disk counts as full.
+    reserve_bytes: int = 32 * 2**20  # Held, and given up only when a write finds no room.
+
+    @classmethod
+    def for_disk(cls, capacity_bytes: int) -> "Sizes":
+        """The usual sizes would leave nothing of a small volume."""
+        usual = cls()
+        shrink = max(1, 2**30 // capacity_bytes) if capacity_bytes else 1
+        return cls(
+            usual.segment_bytes // shrink,
+            usual.cache_bytes,
+            usual.tail_bytes // shrink,
+            usual.follower_tail_bytes // shrink,
+            usual.snapshot_after_bytes // shrink,
+            usual.free_bytes_min // shrink,
+            usual.reserve_bytes // shrink,
+        )
 
 
 class Log:
@@ -48,6 +65,8 @@ class Log:
         self.segments: list[Segment] = []
         self.cancelled: list[Segment] = []  # Wholly cut off; the store deletes them in time.
         self.mark = stored  # As last synced.
+        self.hit_full_disk = False
+        self._retry: Callable[[], None] | None = None
         self._disk = disk
         self._worker = worker
         self._sizes = sizes
@@ -209,12 +228,29 @@ class Log:
         )
         self._syncing_index = self.last_index
 
-        def write() -> None:
-            for target, start, pieces in unwritten:
-                disk.write(target.name, start, b"".join(pieces))
-            mark.write(disk, new)
+        def write() -> bool:
+            try:
+                for target, start, pieces in unwritten:
+                    disk.write(target.name, start, b"".join(pieces))
+                mark.write(disk, new)
+            except DiskFull:
+                return False
+            return True
 
-        self._worker.submit(write, lambda _: self._synced(new, version))
+        def written(found_room: bool) -> None:
+            if found_room:
+                self._synced(new, version)
+            else:
+                self.hit_full_disk = True
+                self._retry = lambda: self._worker.submit(write, written)
+
+        self._worker.submit(write, written)
+
+    def retry_sync(self) -> None:
+        """If the running sync found no room, write the same bytes to the same places again."""
+        retry, self._retry = self._retry, None
+        if retry is not None:
+            retry()
 
     def _synced(self, new: Mark, version: int) -> None:
         self.mark, self.durable_version = new, version

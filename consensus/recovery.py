@@ -28,6 +28,9 @@ def open_store(
     Raises NewerFormat, or Damaged if the mark is lost: a node that forgot its vote cannot go on.
     """
     stored = mark.read(disk)
+    # A killed process leaves its last writes readable but not durable, and we will vouch for them.
+    disk.sync(mark.NAME)
+    disk.sync_names()
     store = Store(disk, log_worker, file_worker, sizes, stored)
     try:
         loaded, unsynced = load(store, progress)

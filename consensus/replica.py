@@ -28,11 +28,14 @@ from consensus.messages import (
 )
 from consensus.segment import COMMAND, MEMBERSHIP
 from consensus.snapshot import Snapshot
-from consensus.store import Capture, Store
+from consensus.space import Space
+from consensus.store import Capture, Store, Tail
 
 SLICE_BYTES = 2**18  # About 10 ms of applying.
 _ENTRY_COST_BYTES = 1024  # A small entry takes as long to apply as this much of a large one.
 _IDLE_SNAPSHOT_S = 30.0
+_FULL_SNAPSHOT_S = 0.5
+_FULL_SNAPSHOT_BYTES_PER_S = 16 * 2**20
 _HELD_MESSAGES_MAX = 4096
 
 
@@ -53,6 +56,10 @@ class Replica:
         self.now = now
         self.applied_index = store.header.index if store.header else 0
         self.leading: Leader | None = None
+        self.space = Space(store)
+        self.readers = (
+            0  # Backups under way. No snapshot may sweep away what they have yet to read.
+        )
         self._timing = timing
         self._on_installed = installed
         commit_index = max(self.applied_index, min(log.commit_hint, log.last_index))
@@ -65,7 +72,7 @@ class Replica:
         # Raft survives the loss of any message, so under a stalled disk the oldest may be dropped.
         self._held: deque[tuple[int, str, Message]] = deque(maxlen=_HELD_MESSAGES_MAX)
         self._work_since_snapshot = 0
-        self._snapshot_at = now
+        self._snapshot_at = self._retry_at = now
         self._settle_roles()
 
     @property
@@ -191,27 +198,42 @@ class Replica:
 
     @property
     def wants_snapshot(self) -> bool:
-        store = self.store
-        if not self._work_since_snapshot or store.jobs or self._follower.download:
+        store, work = self.store, self._work_since_snapshot
+        if store.jobs or self.readers or self.is_catching_up:
             return False
+        if self.leading and self.leading.doubts_snapshot:
+            return True
         if self.leading and self.leading.is_serving_snapshot(self.now):
             return False  # A new one would restart the transfer, and sweep away its bodies.
         # Waiting for as much work as the last one took keeps a deep backlog's cost linear.
-        threshold = max(store.sizes.snapshot_after_bytes, store.snapshot_bytes)
-        is_due = self.now - self._snapshot_at >= _IDLE_SNAPSHOT_S
+        if work >= max(store.sizes.snapshot_after_bytes, store.snapshot_bytes):
+            return True
+        age_s = self.now - self._snapshot_at
+        if self.space.is_full:
+            is_due = age_s >= _FULL_SNAPSHOT_S + store.snapshot_bytes / _FULL_SNAPSHOT_BYTES_PER_S
+            return is_due and (work > 0 or len(self.log.segments) > 1)
         holds_old_files = bool(store.retired) or len(self.log.segments) > 2
-        return self._work_since_snapshot >= threshold or (is_due and holds_old_files)
+        return work > 0 and age_s >= _IDLE_SNAPSHOT_S and holds_old_files
 
     def take_snapshot(self, capture: Capture) -> None:
         """Store the state at `applied_index`, and compact the log behind it."""
-        keep_from_index = self.log.last_index + 1
+        log, sizes, index = self.log, self.store.sizes, self.applied_index
+        from_index = index + 1
         if self.leading:
-            keep_from_index = self.leading.oldest_needed_index(self.now)
+            from_index = self.leading.oldest_needed_index(self.now)
+            self.leading.doubts_snapshot = False
+        keep = Tail(0 if self.space.is_full else sizes.tail_bytes, from_index)
         self._work_since_snapshot, self._snapshot_at = 0, self.now
-        self.store.take_snapshot(self.applied_index, capture, keep_from_index)
+        self.store.take_snapshot(index, log.membership_at(index), capture, keep)
+        if self.space.is_full and log.segments and log.segments[-1].size > sizes.segment_bytes / 16:
+            log.roll()  # So that the next snapshot can free what is in this segment too.
 
     def advance(self) -> None:
         """Let the time, and the syncs that have returned, take effect."""
+        self.space.check(self.now)
+        if self.now >= self._retry_at:
+            self._retry_at = self.now + self._timing.heartbeat
+            self.log.retry_sync()
         if not self._follower.installing:
             self._elections.tick(self.now)
         if self.leading and not self.leading.has_quorum(self.now):

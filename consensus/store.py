@@ -7,11 +7,12 @@ written again only to replace one that was never committed.
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from consensus import snapshot
-from consensus.disk import TEMPORARY_SUFFIX, Bytes, Disk, Result, Worker, replace_file
+from consensus.disk import TEMPORARY_SUFFIX, Bytes, Disk, DiskFull, Result, Worker, replace_file
 from consensus.log import Log, Sizes
 from consensus.mark import Mark
 from consensus.membership import Membership
@@ -23,6 +24,13 @@ DAMAGED_SUFFIX = ".damaged"
 
 # Called off the event loop, so it may only read what no longer changes.
 Capture = Callable[[], tuple["array[int]", Sequence[Bytes]]]
+
+
+class Tail(NamedTuple):
+    """How much of the log to keep behind a snapshot."""
+
+    bytes: int
+    from_index: int  # A follower still needs this entry, which may make the tail longer.
 
 
 class Store:
@@ -37,6 +45,7 @@ class Store:
         self.retired: list[Segment] = []  # By serial. They are read only for bodies.
         self.damage: Damaged | None = None  # Set until a peer's snapshot replaces this node's data.
         self.jobs = 0  # Running on the file worker.
+        self.hit_full_disk = False
         self._file_worker = file_worker
         serials = [serial_of(name) or 0 for name in disk.names()]
         self._serial = max([stored.segment, *serials])
@@ -68,13 +77,14 @@ class Store:
         self._serial = max(self._serial, header.log_serial - 1)
         self._retire(self.log.restart_after(header.term, header.index, header.membership))
 
-    def take_snapshot(self, index: int, capture: Capture, keep_from_index: int) -> None:
-        """Write the state at an applied index, then drop what neither it nor a follower needs."""
+    def take_snapshot(
+        self, index: int, membership: Membership, capture: Capture, keep: Tail
+    ) -> None:
+        """Write the state at an applied index, then drop what neither it nor the tail needs."""
         log = self.log
         first_serial = self.header.first_serial if self.header else 1
-        log_serial = self._choose_log_serial(index, keep_from_index)
-        term, membership = log.term_at(index), log.membership_at(index)
-        if term is None:
+        log_serial = self._choose_log_serial(index, keep)
+        if (term := log.term_at(index)) is None:
             raise RuntimeError(f"a snapshot at {index} lies outside the log")
 
         def write() -> Snapshot:
@@ -91,7 +101,7 @@ class Store:
 
         self._run(write, written)
 
-    def _choose_log_serial(self, index: int, keep_from_index: int) -> int:
+    def _choose_log_serial(self, index: int, keep: Tail) -> int:
         """Return the oldest segment that stays part of the log."""
         log, tail_bytes = self.log, 0
         chosen = self.header.log_serial if self.header else 1
@@ -101,20 +111,21 @@ class Store:
                 continue
             chosen = segment.serial
             tail_bytes += segment.size
-            wanted = segment.after[1] >= keep_from_index
-            if tail_bytes >= (self.sizes.follower_tail_bytes if wanted else self.sizes.tail_bytes):
+            wanted = segment.after[1] >= keep.from_index
+            if tail_bytes >= (self.sizes.follower_tail_bytes if wanted else keep.bytes):
                 break
         return chosen
 
-    def add_bodies(self, entries: list[Entry]) -> None:
+    def add_bodies(self, entries: list[Entry], failed: Callable[[], None]) -> None:
         """Store committed entries that a snapshot on its way here needs."""
         segment = Segment(self._new_serial(), None)
         self._run(
             lambda: replace_file(self.disk, segment.name, segment.fill(entries)),
             lambda _: self._retire([segment]),
+            failed,
         )
 
-    def install(self, received: Snapshot, first_serial: int, done: Callable[[], None]) -> None:
+    def install(self, received: Snapshot, first_serial: int, done: Callable[[bool], None]) -> None:
         """Replace the log with a peer's snapshot. Nothing may be appended until `done`."""
         header = replace(received.header, log_serial=self._serial + 1, first_serial=first_serial)
         parts = snapshot.encode(Snapshot(header, received.needs, received.state))
@@ -132,9 +143,9 @@ class Store:
             self.retired = [each for each in self.retired if each.serial >= first_serial]
             self.adopt(header)
             self.sweep(received.needs)
-            done()
+            done(True)
 
-        self._run(write, written)
+        self._run(write, written, lambda: done(False))
 
     def first_serial_to_keep(self) -> int:
         """For a transfer that starts now: after damage, none of the present files is trusted."""
@@ -160,8 +171,8 @@ class Store:
                 else:
                     self._delete(segment)
 
-        if segments:
-            self._run(lambda: list(_sparse(segments, needs)), planned)
+        if segments:  # Deleting comes first, as it makes room for thinning.
+            self._run(lambda: sorted(_sparse(segments, needs), key=lambda p: len(p[1])), planned)
 
     def _delete(self, segment: Segment) -> None:
         self.retired.remove(segment)
@@ -180,13 +191,30 @@ class Store:
 
         self._run(lambda: self.disk.create(temporary, new.fill(entries)), written)
 
-    def _run(self, work: Callable[[], Result], done: Callable[[Result], None]) -> None:
-        def finished(result: Result) -> None:
+    def _run(
+        self,
+        work: Callable[[], Result],
+        done: Callable[[Result], None],
+        failed: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Work that finds no room is given up. It replaced nothing, and will be due again."""
+
+        def attempt() -> Result | DiskFull:
+            try:
+                return work()
+            except DiskFull as error:
+                return error
+
+        def finished(result: Result | DiskFull) -> None:
             self.jobs -= 1
-            done(result)
+            if isinstance(result, DiskFull):
+                self.hit_full_disk = True
+                failed()
+            else:
+                done(result)
 
         self.jobs += 1
-        self._file_worker.submit(work, finished)
+        self._file_worker.submit(attempt, finished)
 
 
 def _sparse(segments: list[Segment], needs: "array[int]") -> Iterator[tuple[Segment, "array[int]"]]:

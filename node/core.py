@@ -4,7 +4,6 @@ The asyncio shell (node/server.py) drives it with real sockets and files. Call `
 input, and again at `due_at`.
 """
 
-from dataclasses import dataclass
 from math import inf
 from random import Random
 
@@ -12,6 +11,7 @@ import msgspec
 import structlog
 
 from consensus import messages
+from consensus.records import Damaged
 from consensus.replica import Replica
 from consensus.snapshot import Snapshot
 from consensus.store import Store
@@ -21,7 +21,7 @@ from mesh.router import Router
 from meshmq import envelope, topics, wire
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput
-from node import site_frames
+from node import identity, site_frames
 from node.batching import Batcher, Intake
 from node.bodies import Bodies
 from node.broker import commands, effects, image
@@ -32,7 +32,7 @@ from node.context import Clock
 from node.forwarding.forwarder import Forwarder
 from node.forwarding.interest import InterestHistory
 from node.identity import Identity
-from node.roster import Roster
+from node.roster import Place, Roster
 from node.site_frames import CatchUp, CaughtUp, Presence, Propose, SiteFrame, WallClock
 from node.spreading import Spreading
 from node.stamping import Stamper
@@ -46,12 +46,6 @@ _QUORUM_GRACE_S = 1.5  # An election takes less, and should disturb no consumer.
 _LOST_AFTER_S = 0.3  # A connection that merely broke is back within this.
 _START_GRACE_S = 2.0
 _BOOTS_PER_START = 2**24
-
-
-@dataclass(frozen=True, slots=True)
-class Place:
-    address: str  # Where peers reach this node.
-    seeds: tuple[str, ...]  # The configured peers.
 
 
 class Core:
@@ -68,15 +62,14 @@ class Core:
         self.me = me
         self.clock = clock
         self.due_at = clock.now
+        self.damage: Damaged | None = None  # Met outside a step. The next step raises it.
         self.links: dict[str, Peer] = {}  # Connected nodes of other sites.
         self.batcher = Batcher(me.id, me.starts * _BOOTS_PER_START)
         self.machine = Machine(State(), me.id, self.batcher.boot)
         self.replica = Replica(me.id, store, self._install, random, clock.now)
         advert = frames.Advert(me.id, (me.starts, 0), me.name, me.site, me.incarnation, ())
         self.router = Router(advert, network, self)
-        self.roster = Roster(
-            me, place.address, place.seeds, self.replica, network, clock, self._admit
-        )
+        self.roster = Roster(me, place, self.replica, network, clock, self._admit)
         self.spreading = Spreading(self.replica, self.router, self.roster, network, clock)
         self.subscribers = Subscribers(self.router)
         self._bodies = Bodies(self.replica.read, lambda index: self.state.incarnation_at(index))
@@ -149,11 +142,13 @@ class Core:
 
     def deliver_letter(self, letter: frames.Letter) -> None:
         if self._forwarder is not None:
-            self._forwarder.receive(letter)
+            self._forwarder.receive(letter, has_disk_room=self.roster.full_disk is None)
 
     def step(self) -> None:
         replica, now = self.replica, self.clock.now
         replica.now = now
+        if self.damage is not None:
+            raise self.damage
         self.roster.step()
         self._enter_mesh()
         replica.advance()
@@ -208,8 +203,11 @@ class Core:
 
     def _load(self, snapshot: Snapshot) -> None:
         state = image.restore(snapshot.state)
-        if not state.incarnations or state.incarnation != self.me.incarnation:
-            state.incarnations.append((snapshot.header.index + 1, self.me.incarnation))
+        if not state.incarnations:
+            state.begin(self.me.incarnation, snapshot.header.index + 1)
+        elif state.incarnation != self.me.incarnation:  # `site recover` has been run here.
+            self.me.incarnation, self.me.founders = state.incarnation, ()
+            identity.save(self.replica.store.disk, self.me)
         self.machine = Machine(state, self.me.id, self.batcher.boot)
 
     def _install(self, snapshot: Snapshot) -> None:
@@ -274,10 +272,11 @@ class Core:
 
     def _report_lost_nodes(self) -> None:
         for node, session in self.state.sessions.items():
-            if not session.consumers or node in (self.me.id, *self.roster.admitted, *self._losing):
+            if not session.consumers or node == self.me.id or node in self._losing:
                 continue
             since = self._down_since.get(node, self._started_at + _START_GRACE_S)
-            if self.clock.now - since >= _LOST_AFTER_S:
+            is_absent = node not in self.roster.admitted and self.clock.now - since >= _LOST_AFTER_S
+            if is_absent or not self.replica.log.membership.find(node):
                 self._report_lost(node, session.boot)
 
     def _report_lost(self, node: str, boot: int) -> None:

@@ -116,6 +116,9 @@ class Gateway:
 
     def _runs(self, envelopes: list[bytes]) -> Iterator[tuple[int, list[bytes], Problem | None]]:
         """Cut a list into what fits an entry. A bad message leaves only its refusal."""
+        if (node := self.core.roster.full_disk) is not None:
+            yield 0, [b""] * len(envelopes), problems.disk_full(node)
+            return
         faults, start = envelope.faults(envelopes, self.body_bytes_max), 0
         for end in (*faults, len(envelopes)):
             if start < end:
@@ -152,7 +155,7 @@ class Gateway:
             return False
         routes = tenant.routes
         durable = [each for each in envelopes if routes[envelope.topic_of(each)].is_durable]
-        if durable and self.is_full and not core.has_quorum:
+        if durable and (core.roster.full_disk or (self.is_full and not core.has_quorum)):
             self.promotions_shed += len(durable)  # Waiting would stop direct messages altogether.
         elif durable:
             for run in envelope.split_by_size(durable, ENTRY_BYTES):

@@ -7,7 +7,6 @@ from consensus import mark, records, snapshot
 from consensus.disk import Disk, replace_file
 from consensus.membership import Member
 from consensus.segment import serial_of
-from meshmq.errors import quoted
 from node.context import Halt
 
 NAME = "identity"
@@ -22,6 +21,7 @@ class Identity(Struct):
     starts: int = 0  # Rises with each run, so that every boot has a higher number than the last.
     incarnation: str = ""  # The id of the site, once this node has founded or joined it.
     founders: tuple[Member, ...] = ()  # Only a proposal, until there is an incarnation.
+    peers: tuple[str, ...] = ()  # The other members' addresses, for when damage hides the log's.
 
 
 def save(disk: Disk, identity: Identity) -> None:
@@ -31,18 +31,21 @@ def save(disk: Disk, identity: Identity) -> None:
 
 def read(disk: Disk) -> Identity:
     """Raises Damaged or NewerFormat."""
+    if NAME not in disk.names():
+        raise records.Damaged(disk.path(NAME), 0, "the file is missing")
     return records.read_header(records.read_records(disk, NAME, _KIND), Identity, disk.path(NAME))
 
 
 def start(disk: Disk, site: str | None, name: str | None, new_id: str) -> Identity:
     """Count one more run of the folder's node, or make the node if the folder has none."""
     folder = disk.path("")
-    if NAME in disk.names():
+    if is_used(disk):
         identity = read(disk)
     else:
-        _check_unused(disk)
-        identity = Identity(new_id, name or f"node-{new_id[:6]}", site or DEFAULT_SITE)
+        identity = Identity(new_id, "", DEFAULT_SITE)
         mark.create(disk, mark.Mark())
+    if not identity.name:  # A new or restored folder, which its first start names.
+        identity.name, identity.site = name or f"node-{identity.id[:6]}", site or identity.site
     if site is not None and site != identity.site:
         raise Halt(
             f"The data folder {folder} belongs to site {identity.site!r}, not {site!r}. "
@@ -58,10 +61,5 @@ def start(disk: Disk, site: str | None, name: str | None, new_id: str) -> Identi
     return identity
 
 
-def _check_unused(disk: Disk) -> None:
-    for name in disk.names():
-        if name == snapshot.NAME or serial_of(name) is not None:
-            raise Halt(
-                f"The data folder {disk.path('')} holds {quoted(name)} but no {NAME} file. "
-                "Restore that file, or choose an empty --data folder."
-            )
+def is_used(disk: Disk) -> bool:
+    return any(name in (NAME, snapshot.NAME) or serial_of(name) for name in disk.names())

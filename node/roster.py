@@ -4,12 +4,15 @@ A site is founded only when every listed peer is empty, and all have stored the 
 Silence never founds a site. Any other node joins as a learner, and votes once it has caught up.
 """
 
+import contextlib
 import hashlib
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import structlog
 from msgspec.structs import replace
 
+from consensus.disk import DiskFull
 from consensus.membership import Member, Membership
 from consensus.replica import Replica
 from mesh.network import Network, Peer
@@ -25,6 +28,13 @@ NODES_MAX = 5
 _ASK_INTERVAL_S = 0.25
 
 
+@dataclass(frozen=True, slots=True)
+class Place:
+    address: str  # Where peers reach this node.
+    clients: str  # Where clients do.
+    seeds: tuple[str, ...]  # The configured peers.
+
+
 class Removed(Halt):
     """The site no longer lists this node, so stopping is no failure."""
 
@@ -33,20 +43,21 @@ class Roster:
     def __init__(
         self,
         me: Identity,
-        address: str,
-        seeds: tuple[str, ...],
+        place: Place,
         replica: Replica,
         network: Network,
         clock: Clock,
         admitted: Callable[[str], None],
     ) -> None:
-        """`seeds` are the configured peers. `admitted` hears of each that is truly of this site."""
+        """`admitted` hears of each peer that is truly of this site."""
         self.me = me
         self.connected: dict[str, Peer] = {}
         self.admitted: dict[str, None] = {}
         self.waiting_for = ""  # Why this node is not yet a voter.
-        self._address = address
-        self._seeds = seeds
+        self.is_removed = False
+        self._address = place.address
+        self._clients = place.clients
+        self._seeds = place.seeds
         self._replica = replica
         self._network = network
         self._clock = clock
@@ -62,6 +73,27 @@ class Roster:
     def membership(self) -> Membership:
         return self._replica.log.membership_at(self._replica.applied_index)
 
+    @property
+    def full_disk(self) -> str | None:
+        """The name of a member that is up and short of space. Every node stores every message."""
+        if self._replica.space.is_full:
+            return self.me.name
+        for peer in self.admitted:
+            if self._presences[peer].is_disk_full and self.membership.find(peer):
+                return self.connected[peer].name
+        return None
+
+    def is_reachable(self, node: str) -> bool:
+        return node == self.me.id or node in self.admitted
+
+    def presence_of(self, node: str) -> Presence | None:
+        return self._presence() if node == self.me.id else self._presences.get(node)
+
+    def survives_without(self, node: str) -> bool:
+        """Whether most of the voters that would be left are up."""
+        left = self._replica.log.membership.without(node).voters
+        return sum(map(self.is_reachable, left)) * 2 > len(left)
+
     def addresses(self) -> set[str]:
         """Where this node should dial."""
         members = self._replica.log.membership.members
@@ -69,6 +101,8 @@ class Roster:
             told = [self._presences[peer].membership for peer in self.admitted]
             members += tuple(member for membership in told for member in membership.members)
         found = {member.address for member in members if member.id != self.me.id}
+        if self._replica.store.damage:
+            found.update(self.me.peers)
         return (found - {self._address}) | set(self._seeds)
 
     def address_reached(self, address: str, node: str) -> None:
@@ -112,7 +146,7 @@ class Roster:
                 site_frames.send(self._network, replica.leader, Remove(node))
         elif node == self.me.id:
             replica.hand_over()
-        elif replica.log.membership.find(node):
+        elif replica.log.membership.find(node) and self.survives_without(node):
             replica.change_membership(replica.log.membership.without(node))
 
     def step(self) -> None:
@@ -133,7 +167,8 @@ class Roster:
                 self._review_members()
 
     def _presence(self) -> Presence:
-        return Presence(self.me.incarnation, self.me.founders, self.membership)
+        me, is_full = self.me, self._replica.space.is_full
+        return Presence(me.incarnation, me.founders, self.membership, self._clients, is_full)
 
     def _admit(self) -> None:
         for peer, presence in self._presences.items():
@@ -182,6 +217,8 @@ class Roster:
 
     def _save(self, incarnation: str, founders: tuple[Member, ...]) -> None:
         self.me.incarnation, self.me.founders = incarnation, founders
+        others = [member.address for member in founders if member.id != self.me.id]
+        self.me.peers = tuple(others) if founders else self._seeds
         identity.save(self._replica.store.disk, self.me)
         if incarnation:
             self.waiting_for = ""
@@ -192,16 +229,23 @@ class Roster:
     def _keep_place(self) -> None:
         told = [self._presences[peer].membership for peer in self.admitted]
         if any(self.me.id in membership.removed for membership in [self.membership, *told]):
-            raise Removed(
-                f"Node {quoted(self.me.name)} was removed from site {quoted(self.me.site)}. "
-                "To add it again, start it with an empty data folder."
-            )
+            self.is_removed = True
+            return
+        self._remember_peers()
         listed = self._replica.log.membership.find(self.me.id)
         if listed is None or listed.address != self._address:
             for peer in self.admitted:
                 site_frames.send(self._network, peer, Join())
         elif listed.voter:
             self.waiting_for = ""
+
+    def _remember_peers(self) -> None:
+        members = self.membership.members
+        peers = tuple(member.address for member in members if member.id != self.me.id)
+        if members and peers != self.me.peers:
+            with contextlib.suppress(DiskFull):  # The next round tries again.
+                identity.save(self._replica.store.disk, replace(self.me, peers=peers))
+                self.me.peers = peers
 
     def _review_members(self) -> None:
         replica = self._replica
@@ -225,7 +269,7 @@ class Roster:
 
     def _with_joiner(self, membership: Membership, peer: Peer) -> Membership | None:
         if (listed := membership.find(peer.id)) is not None:
-            moved = replace(listed, address=peer.address)
+            moved = replace(listed, name=peer.name, address=peer.address)
             return None if moved == listed else membership.with_member(moved)
         if peer.id in membership.removed:
             return None

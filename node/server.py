@@ -29,10 +29,11 @@ from node import folder, identity, waiting, web
 from node.admin import api
 from node.admin.service import Management
 from node.context import Halt
-from node.core import Core, Place
+from node.core import Core
 from node.gateway import Gateway
 from node.protocols import rest
 from node.protocols.native.listener import NativeListener
+from node.roster import Place, Removed
 from node.settings import Settings
 from node.shell import Shell
 from node.workers import ThreadWorker
@@ -58,8 +59,8 @@ def serve(settings: Settings) -> None:
             asyncio.run(_run(settings, disk, sockets))
         except Damaged as damage:
             raise Halt(
-                f"{damage} Nothing was changed. Restore the file; or, if the site has other nodes, "
-                "start this one with an empty data folder and it will copy their data."
+                f"{damage} Nothing was changed. Use `meshmq restore`; or, if the site has other "
+                "nodes, start this one with an empty data folder and --peer, to copy their data."
             ) from None
         except StorageError as error:
             raise Halt(str(error)) from None
@@ -90,13 +91,22 @@ async def _run(settings: Settings, disk: FileDisk, sockets: list[socket.socket])
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    server = _Server(settings, disk)
-    try:
-        await server.open(*(each.dup() for each in sockets))
-        await server.run_until(stopping)
-        await server.hand_over()
-    finally:
-        await server.close()
+    last_damage = ""
+    while not stopping.is_set():
+        server = _Server(settings, disk)
+        try:
+            await server.open(*(each.dup() for each in sockets))
+            await server.run_until(stopping)
+            await server.hand_over()
+        except Damaged as damage:
+            # Opening the files again finds it too, and then repairs it or stops.
+            if str(damage) == last_damage:
+                raise
+            last_damage = str(damage)
+            log.error("found damage while running; checking every file", damage=str(damage))
+        finally:
+            await server.close()
+            disk.close()
 
 
 class _Server:
@@ -111,7 +121,8 @@ class _Server:
         hello = handshake.Hello(False, False, me.site, me.id, me.name, address, me.starts, b"")
         secrets = settings.secret, settings.link_secret or settings.secret
         self._switchboard = Switchboard(hello, settings.host, *secrets)
-        place = Place(address, tuple(map(str, settings.peers)))
+        clients = str(Address(settings.address.host, settings.port))
+        place = Place(address, clients, tuple(map(str, settings.peers)))
         shell.set_clock()
         self._core = shell.core = Core(
             me, place, store, loaded, self._switchboard, shell.clock, random.Random()
@@ -132,9 +143,12 @@ class _Server:
         self._is_stalled = False
 
     def _open_store(self, disk: FileDisk, me: identity.Identity) -> tuple[Store, Snapshot | None]:
-        store, loaded = open_store(disk, *self._workers, Sizes(), _progress_log())
+        sizes = Sizes.for_disk(disk.capacity_bytes())
+        store, loaded = open_store(disk, *self._workers, sizes, _progress_log())
         if store.damage is not None:
-            raise store.damage
+            if not me.peers:
+                raise store.damage
+            log.error("found damage; fetching a sound copy from the site", damage=str(store.damage))
         return store, loaded
 
     async def open(self, native: socket.socket, peers: socket.socket, http: socket.socket) -> None:
@@ -154,13 +168,18 @@ class _Server:
         )
 
     async def run_until(self, stopping: asyncio.Event) -> None:
-        was_ready = False
-        while not stopping.is_set():
+        was_ready = was_full = False
+        while not (stopping.is_set() or self._core.roster.is_removed):
             self._dial()
             self._watch_disk()
             if self._core.is_ready and not was_ready:
                 was_ready = True
                 log.info("ready")
+            if self._core.replica.space.is_full != was_full:
+                was_full = not was_full
+                log.warning(
+                    "the disk is full; refusing publishers" if was_full else "the disk has room"
+                )
             await asyncio.wait([self._shell.failed], timeout=_HOUSEKEEPING_S)
             if self._shell.failed.done():
                 raise self._shell.failed.result()
@@ -187,6 +206,11 @@ class _Server:
         self._listeners[0].close()
         self._native.close()
         await self._http.cleanup()
+        if core.roster.is_removed:
+            raise Removed(
+                f"Node {core.me.name} was removed from site {core.me.site}. "
+                "To add it again, start it with an empty data folder."
+            )
         await waiting.until(lambda: core.batcher.is_idle or not core.has_quorum, _HANDOVER_S_MAX)
 
         def has_handed_over() -> bool:

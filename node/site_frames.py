@@ -18,6 +18,8 @@ class Presence(Base, tag=1):
     incarnation: str
     founders: tuple[Member, ...]
     membership: Membership  # As applied, and so certain.
+    clients: str  # The address of its native port.
+    is_disk_full: bool
 
 
 class Join(Base, tag=2):

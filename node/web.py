@@ -27,6 +27,9 @@ _STATUS_BY_CODE = {
     "request-timeout": 408,
     "queue-in-use": 409,
     "limit-reached": 409,
+    "node-not-found": 404,
+    "node-needed": 409,
+    "membership-busy": 409,
     "body-too-large": 413,
     "outcome-unknown": 504,
 }

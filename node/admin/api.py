@@ -1,11 +1,12 @@
 """The routes of /api/v1, and the health checks."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from aiohttp import web
 
 from meshmq.errors import Problem
-from node.admin import documents
+from node.admin import backup, documents
 from node.admin.service import Document, Management
 from node.broker.settings import QueueChanges, TenantSettings
 from node.core import Core
@@ -53,11 +54,17 @@ def routes(management: Management, core: Core) -> list[web.RouteDef]:
         ("GET", tenant, lambda request: management.tenant(_name(request))),
         ("PUT", tenant, put_tenant),
         ("GET", "site", lambda request: management.site()),
+        (
+            "DELETE",
+            "site/nodes/{name:[^/]+}",
+            lambda request: management.remove_node(path_after(request, 4)),
+        ),
         ("GET", "mesh", lambda request: management.mesh()),
     ]
     return [
         route("GET", "/healthz", alive),
         route("GET", "/readyz", ready),
+        route("GET", "/api/v1/backup", partial(backup.send, management, core)),
         *(route(method, f"/api/v1/{path}", _as_json(answer)) for method, path, answer in table),
     ]
 

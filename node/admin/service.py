@@ -5,9 +5,10 @@ import contextlib
 from functools import partial
 from typing import Any
 
+from consensus.membership import Member
 from mesh.switchboard import Switchboard
 from meshmq import topics
-from meshmq.errors import MeshMQError, Problem
+from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
 from meshmq.version import __version__
 from node import waiting
 from node.broker import commands, problems
@@ -23,21 +24,32 @@ Document = dict[str, Any]
 _SITES_S_MAX = 3.0
 _FRESH_S_MAX = 1.0
 
+_BUSY = Problem(
+    "membership-busy",
+    "Another change to the site's nodes is under way. Nothing was changed.",
+    "Try again when it has finished.",
+)
+
 
 class Management:
     def __init__(self, gateway: Gateway, switchboard: Switchboard) -> None:
         self._gateway = gateway
         self._core = gateway.core
         self._switchboard = switchboard
+        self._is_removing = False
+
+    async def catch_up(self) -> None:
+        """Return once this node has applied every change that the site has answered."""
+        await self._commit(commands.Barrier())
 
     async def queues(self, tenant: str) -> Document:
-        await self._commit(commands.Barrier())
+        await self.catch_up()
         queues = self._tenant(tenant).queues
         return {"queues": [self._describe_queue(queues[name]) for name in sorted(queues)]}
 
     async def queue(self, tenant: str, name: str) -> Document:
         topics.check_queue_name(name)
-        await self._commit(commands.Barrier())
+        await self.catch_up()
         return self._describe_queue(self._queue(tenant, name))
 
     async def put_queue(
@@ -60,13 +72,13 @@ class Management:
         return {"name": name, "deleted_messages": deleted}
 
     async def tenants(self) -> Document:
-        await self._commit(commands.Barrier())
+        await self.catch_up()
         tenants = self._core.state.tenants
         return {"tenants": [_describe_tenant(tenants[name]) for name in sorted(tenants)]}
 
     async def tenant(self, name: str) -> Document:
         topics.check_name(name, "tenant")
-        await self._commit(commands.Barrier())
+        await self.catch_up()
         return _describe_tenant(self._tenant(name))
 
     async def put_tenant(self, name: str, settings: TenantSettings) -> Document:
@@ -85,24 +97,57 @@ class Management:
             "incarnation": core.me.incarnation or None,
             "node": core.me.name,
             "version": __version__,
-            "leader": leader.name if leader else None,
+            "leader": self._name_of(leader) if leader else None,
             "term": core.replica.log.term,
             "commit_index": core.replica.commit_index,
             "applied_index": core.replica.applied_index,
             "stale": is_stale,
             "waiting_for": core.roster.waiting_for or None,
-            "nodes": [
-                {
-                    "name": member.name,
-                    "id": member.id,
-                    "address": member.address,
-                    "voter": member.voter,
-                    "leader": member is leader,
-                    "reachable": member.id == core.me.id or member.id in core.roster.admitted,
-                }
-                for member in membership.members
-            ],
+            "nodes": [self._describe_node(member) for member in membership.members],
         }
+
+    async def remove_node(self, name: str) -> Document:
+        topics.check_name(name, "node")
+        if self._is_removing:
+            raise MeshMQError(_BUSY)
+        self._is_removing = True
+        try:
+            await self.catch_up()
+            await self._remove(self._choose_removal(name))
+        finally:
+            self._is_removing = False
+        left = [each.name for each in self._core.roster.membership.members if each.name != name]
+        return {"removed": name, "nodes": left}
+
+    def _choose_removal(self, name: str) -> list[str]:
+        """A wiped node and its old self share a name for a moment, so there may be two."""
+        replica, roster = self._core.replica, self._core.roster
+        members = replica.log.membership.members
+        if not (named := [member.id for member in members if member.name == name]):
+            message = f"The site has no node named {quoted(name)}."
+            remedy = f"Its nodes are {', '.join(member.name for member in members)}."
+            raise MeshMQError(Problem("node-not-found", message, remedy))
+        if replica.log.membership_index > replica.commit_index:
+            raise MeshMQError(_BUSY)
+        if not all(map(roster.survives_without, named)):
+            message = f"Without {quoted(name)} the site would have no working majority."
+            remedy = "Nothing was changed. Start or add other nodes, or remove those that are down."
+            raise MeshMQError(Problem("node-needed", message, remedy))
+        return named
+
+    async def _remove(self, nodes: list[str]) -> None:
+        roster = self._core.roster
+
+        def is_done() -> bool:
+            listed = [node for node in nodes if roster.membership.find(node)]
+            if not listed or roster.is_removed:
+                return True
+            self._gateway.wake()
+            roster.remove(listed[0])
+            return False
+
+        if not await waiting.until(is_done, waiting.ANSWER_S_MAX):
+            raise MeshMQError(outcome_unknown("The site did not confirm the removal in time"))
 
     async def mesh(self) -> Document:
         """The other sites. The counters are this node's own, since it started."""
@@ -144,7 +189,7 @@ class Management:
         if self._core.leader is not None:
             with contextlib.suppress(TimeoutError, MeshMQError):
                 async with asyncio.timeout(_FRESH_S_MAX):
-                    await self._commit(commands.Barrier())
+                    await self.catch_up()
                     return True
         return False
 
@@ -199,6 +244,24 @@ class Management:
             ],
         }
 
+    def _describe_node(self, member: Member) -> Document:
+        core = self._core
+        presence = core.roster.presence_of(member.id)
+        return {
+            "name": self._name_of(member),
+            "id": member.id,
+            "address": member.address,
+            "clients": presence.clients if presence else None,
+            "voter": member.voter,
+            "leader": member.id == core.leader,
+            "reachable": core.roster.is_reachable(member.id),
+            "disk_full": presence.is_disk_full if presence else None,
+        }
+
+    def _name_of(self, member: Member) -> str:
+        """A restored node is listed without its name until it has told the site."""
+        return self._core.me.name if member.id == self._core.me.id else member.name
+
     def _describe_site(self, name: str) -> Document:
         site = self._core.state.sites.get(name)
         backlogs = [outbox.backlog for outbox in site.outboxes.values()] if site else []
@@ -209,6 +272,7 @@ class Management:
             "outbox_bytes": sum(backlog.bytes for backlog in backlogs),
             "forwarded": sum(backlog.end - backlog.count for backlog in backlogs),
             "subscriptions": len(site.interest) if site else 0,
+            "missed": site.missed if site else 0,
         }
 
 

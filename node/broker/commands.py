@@ -117,7 +117,7 @@ class Import(Base, tag=12):
     site: str
     stream: str  # The incarnation that numbered these messages.
     number: int
-    lowest: int  # The origin holds nothing below this.
+    held: tuple[int, int]  # The stream's first number, and the lowest that the origin still holds.
     stamp: Stamp
     envelopes: list[bytes]
     large: bool = False

@@ -77,6 +77,7 @@ class SiteImage(Image):
     pieces: list[SiteInterest]
     holds_version: int
     imported: list[tuple[tuple[str, str], int]]
+    missed: int
     outboxes: list[tuple[str, list[tuple[str, int]], BacklogImage]]  # tenant, streams
 
 
@@ -100,6 +101,7 @@ class StateImage(Versioned):
     sites: list[SiteImage]
     tenants: list[TenantImage]
     producers: list[tuple[tuple[str, bytes], int, int, int, list[Outcome]]]
+    producer_clock_ms: int
     forgotten_ms: int
 
 
@@ -159,6 +161,7 @@ class _Capture:
             site.pieces[:],
             site.holds_version,
             list(site.imported.items()),
+            site.missed,
             outboxes,
         )
 
@@ -204,6 +207,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
         sites,
         tenants,
         producers,
+        state.producers.clock_ms,
         state.producers.forgotten_ms,
     )
 
@@ -235,6 +239,7 @@ def restore(parts: Sequence[Bytes]) -> State:
         _restore_tenant(state, tenant, arrays)
     for key, next_sequence, doubt_ms, active_ms, unseen in image.producers:
         state.producers.by_id[key] = Producer(next_sequence, doubt_ms, active_ms, unseen)
+    state.producers.clock_ms = image.producer_clock_ms
     state.producers.forgotten_ms = image.forgotten_ms
     return state
 
@@ -253,7 +258,7 @@ def _restore_site(site: RemoteSite, image: SiteImage, arrays: Iterator[Bytes]) -
     site.incarnation, site.interest = image.incarnation, dict.fromkeys(image.interest)
     site.interest_version, site.interest_index = image.interest_version, image.interest_index
     site.pieces, site.holds_version = image.pieces, image.holds_version
-    site.imported = dict(image.imported)
+    site.imported, site.missed = dict(image.imported), image.missed
     for tenant, streams, backlog in image.outboxes:
         outbox = site.outboxes[tenant] = Outbox(site.name)
         outbox.streams = streams

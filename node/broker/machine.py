@@ -23,11 +23,11 @@ class Machine:
 
     def apply(self, index: int, time_ms: int, batch: Batch) -> list[Effect]:
         state = self.state
+        state.producers.pass_time(max(time_ms - state.now_ms, 0))
         state.now_ms = max(state.now_ms, time_ms)
         session = self._admit(batch)
         if session is None:
             return []
-        state.producers.expire(state.now_ms)
         position = index << ORDINAL_BITS
         results: list[Result] = []
         for command in batch.commands:

@@ -37,6 +37,14 @@ def tenant_full(name: str, limit: int) -> Problem:
     )
 
 
+def disk_full(node: str) -> Problem:
+    return Problem(
+        "disk-full",
+        f"The disk of node {quoted(node)} is full. {_NOWHERE}",
+        "Let consumers drain the queues, or free some space. Publishing then resumes by itself.",
+    )
+
+
 def no_match(topic: str) -> Problem:
     return Problem(
         "no-match",

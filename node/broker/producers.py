@@ -12,6 +12,7 @@ from node.broker.commands import Numbering
 PRODUCERS_MAX = 50_000
 IDLE_MS_MAX = 15 * 60 * 1000
 _TRANSIT_MS_MAX = 5000  # A client cannot count the time that its resend spends on the way.
+_STEP_MS_MAX = 10_000
 
 _FORGOTTEN = outcome_unknown("The site no longer remembers this message's first sending")
 
@@ -54,6 +55,9 @@ class Producer:
 class Producers:
     def __init__(self) -> None:
         self.by_id: OrderedDict[tuple[str, bytes], Producer] = OrderedDict()  # Least recent first.
+        # Producers' times are on this clock. It follows the log's, but only a little for each
+        # entry, so that a lone node's clock cannot leap ahead and have them all forgotten.
+        self.clock_ms = 0
         self.forgotten_ms = 0  # No forgotten producer was active after this.
 
     def admit(self, tenant: str, numbering: Numbering, count: int, now_ms: int) -> Producer:
@@ -62,17 +66,19 @@ class Producers:
             doubt_ms = self.forgotten_ms and self.forgotten_ms + _TRANSIT_MS_MAX
             producer = self.by_id[key] = Producer(numbering.floor, doubt_ms)
         self.by_id.move_to_end(key)
-        producer.active_ms = now_ms
+        producer.active_ms = self.clock_ms
         producer.forget_below(numbering.floor)
         start, end = producer.next_sequence, numbering.sequence + count
-        if numbering.since_ms < producer.doubt_ms and numbering.sequence <= start < end:
+        first_sent_ms = max(self.clock_ms - (now_ms - numbering.since_ms), 0)
+        if first_sent_ms < producer.doubt_ms and numbering.sequence <= start < end:
             producer.record([Outcome(start, end - start, _FORGOTTEN)])
         return producer
 
-    def expire(self, now_ms: int) -> None:
+    def pass_time(self, elapsed_ms: int) -> None:
+        self.clock_ms += min(elapsed_ms, _STEP_MS_MAX)
         while self.by_id:
             oldest = next(iter(self.by_id.values()))
-            if len(self.by_id) <= PRODUCERS_MAX and now_ms - oldest.active_ms < IDLE_MS_MAX:
+            if len(self.by_id) <= PRODUCERS_MAX and self.clock_ms - oldest.active_ms < IDLE_MS_MAX:
                 return
-            self.forgotten_ms = oldest.active_ms
+            self.forgotten_ms = max(oldest.active_ms, 1)
             self.by_id.popitem(last=False)

@@ -102,11 +102,13 @@ def import_messages(state: State, command: Import, arrival: Arrival) -> None:
     tenant = state.tenants.get(command.tenant)
     if tenant is None:
         return  # They wait at their origin until the tenant exists here again.
-    imported, key = state.site(command.site).imported, (command.tenant, command.stream)
-    expected = imported.get(key, command.lowest)
-    if expected < command.lowest:
-        state.effects.append(ImportGap(command.site, tenant.name, command.lowest - expected))
-        expected = command.lowest
+    site, key = state.site(command.site), (command.tenant, command.stream)
+    imported, (first_number, lowest) = site.imported, command.held
+    expected = imported.get(key, first_number)
+    if expected < lowest:
+        state.effects.append(ImportGap(site.name, tenant.name, lowest - expected))
+        site.missed += lowest - expected
+        expected = lowest
     imported[key] = expected
     if command.number > expected:
         return  # Those before were lost on the way, and the origin will send all again.

@@ -55,6 +55,7 @@ class RemoteSite:
         self.holds_version = 0  # Of our own interest.
         self.outboxes: dict[str, Outbox] = {}  # By tenant.
         self.imported: dict[tuple[str, str], int] = {}  # The next number, by (tenant, stream).
+        self.missed = 0  # Messages that it had let go of, and that a restore took from us.
 
     def receive(self, piece: SiteInterest, index: int) -> tuple[list[Interest], list[Interest]]:
         """Take a piece of interest. Returns what came into effect, and what went out."""

@@ -11,6 +11,8 @@ from node.broker.settings import TenantSettings
 from node.broker.sites import Outbox, RemoteSite
 from node.broker.tenant import Tenant
 
+_EPOCH_LEAP = 2**32
+
 
 @dataclass(slots=True)
 class Session:
@@ -40,6 +42,16 @@ class State:
     @property
     def incarnation(self) -> str:
         return self.incarnations[-1][1]
+
+    def begin(self, incarnation: str, first_index: int) -> None:
+        """Start a new life: at the founding, from a backup, or without a lost majority."""
+        if self.incarnations:
+            # The last life may have gone on to give out epochs that this state never saw.
+            for tenant in self.tenants.values():
+                tenant.retired_epoch += _EPOCH_LEAP
+                for queue in tenant.queues.values():
+                    queue.epoch += _EPOCH_LEAP
+        self.incarnations.append((first_index, incarnation))
 
     def incarnation_at(self, index: int) -> str:
         return next(name for first, name in reversed(self.incarnations) if first <= index)
@@ -71,10 +83,12 @@ class State:
         self.tenants[queue.tenant].queued_bytes += sum(sizes)
         self.stirred[queue] = None
 
+    def queues(self) -> list[Queue]:
+        return [queue for tenant in self.tenants.values() for queue in tenant.queues.values()]
+
     def interest(self) -> list[Interest]:
         """All that this site asks of others."""
-        tenants = self.tenants.values()
-        return [item for t in tenants for queue in t.queues.values() for item in exported(queue)]
+        return [item for queue in self.queues() for item in exported(queue)]
 
 
 def exported(queue: Queue) -> list[Interest]:

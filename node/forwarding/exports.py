@@ -60,4 +60,4 @@ class Exporter:
             self._progress_at = now
         self._in_flight.append((end, size))
         self._in_flight_bytes += size
-        return Export(self._tenant, stream, start, outbox.lowest, runs)
+        return Export(self._tenant, stream, start, (outbox.streams[0][1], outbox.lowest), runs)

@@ -69,7 +69,7 @@ class Forwarder:
         self._clock = clock
         self._links: dict[str, _Link] = {}
 
-    def receive(self, letter: Letter) -> None:
+    def receive(self, letter: Letter, *, has_disk_room: bool) -> None:
         link = self._links.get(letter.origin)
         if link is None or link.incarnation != letter.incarnation:
             return
@@ -79,7 +79,7 @@ class Forwarder:
                     self._take_status(link, content)
                 case InterestPiece() if not self._batcher.is_full:
                     self._take_interest(letter, content)
-                case Export() if not self._batcher.is_full:
+                case Export() if not self._batcher.is_full and has_disk_room:
                     self._take_export(letter.origin, content)
         except InvalidInput as error:
             log.warning("ignored a site's letter", peer_site=letter.origin, reason=str(error))
@@ -212,7 +212,7 @@ class Forwarder:
                 if number + len(run) > expected:
                     imports.append(
                         commands.Import(
-                            export.tenant, origin, export.stream, number, export.lowest, stamp, run
+                            export.tenant, origin, export.stream, number, export.held, stamp, run
                         )
                     )
                 number, stamp = number + len(run), stamp.skip(len(run))

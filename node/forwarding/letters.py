@@ -32,7 +32,7 @@ class Export(Base, tag=3):
     tenant: str
     stream: str
     number: int
-    lowest: int
+    held: tuple[int, int]  # The stream's first number, and the lowest that is still held.
     runs: list[tuple[Stamp, list[bytes]]]
 
 

@@ -8,6 +8,7 @@ from meshmq import envelope, topics
 from meshmq.errors import MeshMQError, Problem, body_too_large, invalid, quoted
 from meshmq.wire import Outcome
 from node import waiting
+from node.broker.problems import disk_full
 from node.gateway import Gateway, Login
 from node.web import json_response, login_of, path_after, read_body, route
 
@@ -36,6 +37,8 @@ async def _publish(gateway: Gateway, request: web.Request) -> web.Response:
     if not is_persistent:
         await _publish_direct(gateway, login, packed)
         return json_response({"id": None, "queues": 0, "sites": 0})
+    if (node := gateway.core.roster.full_disk) is not None:
+        raise MeshMQError(disk_full(node))  # With no number to remember, this needs no log.
     await waiting.room_in_log(gateway)
     answer: list[Outcome] | Problem = await waiting.callback(
         lambda done: gateway.publish(login, [packed], done, mandatory=is_mandatory)

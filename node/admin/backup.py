@@ -1,0 +1,73 @@
+"""Streams a consistent copy of the site, as of one log index, while the site carries on."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+
+from aiohttp import web
+
+from consensus.disk import Bytes
+from consensus.records import Damaged
+from consensus.segment import Entry
+from meshmq.errors import MeshMQError, Problem
+from node.admin.service import Management
+from node.broker import image
+from node.core import Core
+from node.rescue import archive
+
+_WRITE_BYTES = 2**19
+_WRITE_S_MAX = 30.0  # The log is not compacted meanwhile, so a reader may not stall for long.
+_BACKUPS_MAX = 2
+
+_BUSY = Problem("overloaded", "This node is sending two backups already.", "Try again later.")
+
+
+async def send(management: Management, core: Core, request: web.Request) -> web.StreamResponse:
+    await management.catch_up()
+    replica = core.replica
+    if replica.readers >= _BACKUPS_MAX:
+        raise MeshMQError(_BUSY)
+    replica.readers += 1
+    try:
+        index, finish = replica.applied_index, image.capture(core.state)
+        term, queues = replica.log.term_at(index) or 0, core.state.queues()
+        facts = core.clock.wall_ms, len(queues), sum(queue.backlog.count for queue in queues)
+        needs, state = await asyncio.to_thread(finish)
+        me = core.me
+        header = archive.Header(
+            me.site, me.incarnation, index, term, *facts, len(state), len(needs)
+        )
+        response = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
+        await response.prepare(request)
+        await _write(request, response, archive.encode(header, state, _entries(core, needs)))
+        return response
+    finally:
+        replica.readers -= 1
+
+
+def _entries(core: Core, needs: Iterable[int]) -> Iterator[Entry]:
+    """If it ends early, the header's counts show the reader that the file is short."""
+    try:
+        for index in needs:
+            if (entry := core.replica.store.read(index)) is None:
+                return  # The leader's snapshot has replaced this node's log.
+            yield entry
+    except Damaged as damage:
+        core.damage = damage
+
+
+async def _write(
+    request: web.Request, response: web.StreamResponse, pieces: Iterator[Bytes]
+) -> None:
+    buffer = bytearray()
+    try:
+        for piece in pieces:
+            buffer += piece
+            if len(buffer) >= _WRITE_BYTES:
+                async with asyncio.timeout(_WRITE_S_MAX):
+                    await response.write(buffer)
+                await asyncio.sleep(0)  # A fast reader would otherwise keep the loop to itself.
+                buffer = bytearray()
+        await response.write(buffer)
+    except (TimeoutError, ConnectionError):
+        if request.transport is not None:
+            request.transport.abort()

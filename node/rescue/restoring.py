@@ -1,0 +1,67 @@
+"""Makes a data folder from a backup: a site of one node, in a new incarnation."""
+
+from collections.abc import Iterator
+
+from consensus import mark, snapshot
+from consensus.disk import Disk, replace_file
+from consensus.log import Sizes
+from consensus.membership import Member, Membership
+from consensus.segment import Entry, Segment
+from consensus.snapshot import Snapshot, SnapshotHeader
+from node import identity
+from node.broker import image
+from node.context import Halt
+from node.identity import Identity
+from node.rescue.archive import Archive
+from node.rescue.offline import Progress
+
+
+def restore(
+    backup: Archive, disk: Disk, node_id: str, incarnation: str, progress: Progress
+) -> None:
+    """Raises Halt or StorageError. After either, the folder is as it was."""
+    if identity.is_used(disk):
+        raise Halt(
+            f"The folder {disk.path('')} holds a node's data already. Nothing was changed. "
+            "Restore into an empty folder."
+        )
+    before = set(disk.names())
+    try:
+        _write(backup, disk, node_id, incarnation, progress)
+    except BaseException:
+        for name in disk.names():
+            if name not in before:
+                disk.delete(name)
+        raise
+
+
+def _write(backup: Archive, disk: Disk, node_id: str, incarnation: str, progress: Progress) -> None:
+    source = backup.header
+    state = image.restore(backup.state)
+    state.begin(incarnation, source.index + 1)
+    serial, done = 1, 0
+    for entries in _in_segments(backup.entries):
+        segment = Segment(serial, None)
+        replace_file(disk, segment.name, segment.fill(entries))
+        serial, done = serial + 1, done + len(entries)
+        progress("Restoring", done, source.entries)
+    needs, parts = image.capture(state)()
+    membership = Membership((Member(node_id, "", ""),))
+    header = SnapshotHeader(source.index, source.term, membership, len(parts), serial)
+    replace_file(disk, snapshot.NAME, snapshot.encode(Snapshot(header, needs, parts)))
+    mark.create(disk, mark.Mark(term=source.term, last=(source.term, source.index)))
+    # Written last: a node refuses a folder that has data and no identity.
+    identity.save(disk, Identity(node_id, "", source.site, incarnation=incarnation))
+
+
+def _in_segments(entries: Iterator[Entry]) -> Iterator[list[Entry]]:
+    group: list[Entry] = []
+    size = 0
+    for entry in entries:
+        group.append(entry)
+        size += len(entry[2])
+        if size >= Sizes().segment_bytes:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

@@ -1,0 +1,58 @@
+"""Makes one survivor a whole site again, when the majority is gone for good."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from consensus.disk import Disk
+from consensus.log import Sizes
+from consensus.membership import Member, Membership
+from consensus.recovery import open_store
+from consensus.store import Store, Tail
+from node import identity
+from node.broker import image
+from node.broker.state import State
+from node.context import Halt
+from node.identity import Identity
+from node.rescue.offline import InlineWorker, Progress, replay
+
+
+@dataclass(frozen=True, slots=True)
+class Survivor:
+    me: Identity
+    store: Store
+    state: State  # With the log's whole tail: the lost majority may have accepted any of it.
+
+    @property
+    def others(self) -> list[str]:
+        members = self.store.log.membership.members
+        return [member.name for member in members if member.id != self.me.id]
+
+
+def examine(disk: Disk, progress: Progress) -> Survivor:
+    """Raises Halt or StorageError."""
+    me, worker = identity.read(disk), InlineWorker()
+    store, loaded = open_store(disk, worker, worker, Sizes(), partial(progress, "Checking"))
+    if store.damage is not None:
+        raise store.damage
+    if loaded is None:
+        raise Halt(
+            f"Node {me.name} holds none of its site's data. Use another survivor, or a backup."
+        )
+    return Survivor(me, store, replay(store, loaded, me.incarnation, progress))
+
+
+def revive(survivor: Survivor, incarnation: str) -> None:
+    """One snapshot makes the whole change, so a crash leaves the old site or the new one.
+
+    The new incarnation shuts out the old nodes, should they return, and keeps message ids and
+    outbox numbers apart from any that they gave out.
+    """
+    me, store, state = survivor.me, survivor.store, survivor.state
+    index, listed = store.log.last_index, store.log.membership.find(me.id)
+    state.begin(incarnation, index + 1)
+    alone = Membership((Member(me.id, me.name, listed.address if listed else ""),))
+    store.take_snapshot(index, alone, image.capture(state), Tail(0, index + 1))
+    if store.header is None or store.header.membership != alone:
+        raise Halt("The disk has no room for a snapshot. Nothing was changed. Free some space.")
+    me.incarnation, me.founders, me.peers = incarnation, (), ()
+    identity.save(store.disk, me)

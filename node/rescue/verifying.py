@@ -1,0 +1,81 @@
+"""Checks a stopped node's files, and changes none of them."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from consensus import mark, recovery, snapshot
+from consensus.disk import Disk
+from consensus.log import Sizes
+from consensus.records import StorageError
+from consensus.segment import Segment, serial_of
+from consensus.store import Store
+from node import identity
+from node.rescue.offline import InlineWorker, Progress, replay
+
+
+@dataclass(slots=True)
+class Report:
+    problems: list[str] = field(default_factory=list)
+    site: str | None = None
+    node: str | None = None
+    segments: int = 0
+    last_term: int = 0
+    last_index: int = 0
+    queues: int = 0
+    messages: int = 0
+    unsynced_bytes: int = 0  # A torn tail. It was never answered for, and the next start cuts it.
+
+    @contextlib.contextmanager
+    def noting(self) -> Iterator[None]:
+        try:
+            yield
+        except StorageError as error:
+            if str(error) not in self.problems:
+                self.problems.append(str(error))
+
+
+def verify(disk: Disk, progress: Progress) -> Report:
+    report, incarnation = Report(), ""
+    with report.noting():
+        me = identity.read(disk)
+        report.site, report.node, incarnation = me.site, me.name or None, me.incarnation
+    stored = mark.Mark()
+    with report.noting():
+        stored = mark.read(disk)
+        _check_whole(disk, stored, incarnation, report, progress)
+    if report.problems:
+        _check_each_file(disk, stored, report, progress)  # The first fault hides the rest.
+    return report
+
+
+def _check_whole(
+    disk: Disk, stored: mark.Mark, incarnation: str, report: Report, progress: Progress
+) -> None:
+    store = Store(disk, InlineWorker(), InlineWorker(), Sizes(), stored)
+    loaded, unsynced = recovery.load(store, partial(progress, "Checking"))
+    log = store.log
+    report.segments = len(store.retired) + len(log.segments) + len(log.cancelled)
+    report.last_term, report.last_index = log.last
+    report.unsynced_bytes = sum(map(disk.size, unsynced))
+    report.unsynced_bytes += sum(disk.size(last.name) - last.size for last in log.segments[-1:])
+    if loaded is not None:
+        queues = replay(store, loaded, incarnation, progress).queues()
+        report.queues, report.messages = len(queues), sum(each.backlog.count for each in queues)
+
+
+def _check_each_file(disk: Disk, stored: mark.Mark, report: Report, progress: Progress) -> None:
+    names, log_serial = disk.names(), 0
+    if snapshot.NAME in names:
+        with report.noting():
+            log_serial = snapshot.read(disk).header.log_serial
+    serials = [serial for name in names if (serial := serial_of(name))]
+    report.segments = len(serials)
+    for done, serial in enumerate(serials):
+        progress("Checking each file", done, len(serials))
+        is_open = serial == stored.segment >= log_serial
+        if serial < log_serial or serial <= stored.segment:
+            with report.noting():
+                end = stored.offset if is_open and Segment.read_after(disk, serial) else None
+                Segment.scan(disk, serial, end, lambda entry: None)
