@@ -53,13 +53,18 @@ def say_table(rows: Sequence[Sequence[object]]) -> None:
 
 def note(line: str) -> None:
     """Tell the person something that is no part of the result."""
-    print(printable(line), file=sys.stderr, flush=True)
+    context = click.get_current_context(silent=True)
+    _to_stderr(json.dumps({"note": line}) if context and wants_json(context) else line)
 
 
 def report(problem: Problem, *, as_json: bool) -> None:
     """Print an error. As JSON, it has the same fields as the errors of the HTTP API."""
     fields = {"code": problem.code, "message": problem.message, "remedy": problem.remedy}
-    note(json.dumps(fields) if as_json else f"meshmq: {problem}")
+    _to_stderr(json.dumps(fields) if as_json else f"meshmq: {problem}")
+
+
+def _to_stderr(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)
 
 
 def counted(count: int, noun: str) -> str:

@@ -15,6 +15,12 @@ from node.cli import output
 # Each is imported only when it is asked for, so that no command pays for another's imports.
 COMMANDS = {
     "serve": "node.cli.serve:serve",
+    "publish": "node.cli.publish:publish",
+    "subscribe": "node.cli.receive:subscribe",
+    "consume": "node.cli.receive:consume",
+    "queue": "node.cli.queue:queue",
+    "status": "node.cli.status:status",
+    "demo": "node.cli.demo:demo",
 }
 
 

@@ -1,0 +1,137 @@
+"""A client of a node's HTTP API.
+
+It is built on http.client, which loads in a fraction of aiohttp's time, follows no redirect, and
+never sends a password to a proxy that the environment happens to name.
+"""
+
+import contextlib
+import json
+from base64 import b64encode
+from collections.abc import Iterator
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from meshmq.addresses import Address
+from meshmq.errors import ConnectionFailed, MeshMQError, Problem, error_for, outcome_unknown
+from node.cli import target
+
+Document = dict[str, Any]
+
+_DIAL_S_MAX = 3.0
+_ANSWER_S_MAX = 30.0
+_DOCUMENT_BYTES_MAX = 256 * 2**20
+_CODES_FOR_ANOTHER_NODE = ("connection-failed", "no-quorum", "overloaded")  # Nothing was changed.
+
+
+def path_of(collection: str, name: str) -> str:
+    return f"/api/v1/{collection}/{quote(name, safe='', errors='surrogateescape')}"
+
+
+class Api:
+    """Methods raise MeshMQError. They turn to the URL's next node only when that is safe."""
+
+    def __init__(self, url: str, timeout: float = _ANSWER_S_MAX) -> None:
+        self._scheme, self._url = target.http_url(url)
+        self._timeout = timeout
+        self._addresses = list(self._url.addresses)
+
+    def get(self, path: str) -> Document:
+        return self.request("GET", path)
+
+    def request(self, method: str, path: str, document: Document | None = None) -> Document:
+        with self.open(method, path, document) as response:
+            return self._document_of(response, method)
+
+    @contextlib.contextmanager
+    def open(
+        self, method: str, path: str, document: Document | None = None
+    ) -> Iterator[HTTPResponse]:
+        """Yield a successful response, unread, for an answer too large to hold in memory."""
+        failures: list[MeshMQError] = []
+        for _ in self._addresses:
+            kind = HTTPSConnection if self._scheme == "https" else HTTPConnection
+            with contextlib.closing(kind(*self._address, timeout=_DIAL_S_MAX)) as connection:
+                try:
+                    response = self._exchange(connection, method, path, document)
+                except MeshMQError as error:
+                    if error.code not in _CODES_FOR_ANOTHER_NODE:
+                        raise
+                    failures.append(error)
+                    self._addresses.append(self._addresses.pop(0))
+                    continue
+                yield response
+                return
+        # A node that answered knows more than one that did not.
+        raise min(failures, key=lambda error: isinstance(error, ConnectionFailed))
+
+    @property
+    def _address(self) -> Address:
+        return self._addresses[0]
+
+    def _exchange(
+        self, connection: HTTPConnection, method: str, path: str, document: Document | None
+    ) -> HTTPResponse:
+        url = self._url
+        if url.tenant:
+            path += ("&" if "?" in path else "?") + urlencode(
+                {"tenant": url.tenant}, errors="replace"
+            )
+        headers = {"Content-Type": "application/json"}
+        if url.user:
+            login = f"{url.user}:{url.password}".encode(errors="replace")
+            headers["Authorization"] = f"Basic {b64encode(login).decode()}"
+        try:
+            connection.connect()
+        except OSError as error:
+            raise self._unreachable(error) from None
+        try:
+            connection.sock.settimeout(self._timeout)
+            body = None if document is None else json.dumps(document).encode()
+            connection.request(method, path, body, headers)
+            response = connection.getresponse()
+        except (OSError, HTTPException) as error:
+            raise self._unanswered(error, method) from None
+        if response.status >= 300:
+            raise self._refusal(response.status, self._document_of(response, method))
+        return response
+
+    def _document_of(self, response: HTTPResponse, method: str) -> Document:
+        try:
+            document = json.loads(response.read(_DOCUMENT_BYTES_MAX))
+        except (OSError, HTTPException) as error:
+            raise self._unanswered(error, method) from None
+        except (ValueError, RecursionError):
+            document = None
+        if not isinstance(document, dict):
+            raise self._stranger(response.status)
+        return document
+
+    def _refusal(self, status: int, document: Document) -> MeshMQError:
+        code, message, remedy = (document.get(key, "") for key in ("code", "message", "remedy"))
+        if not (code and message and isinstance(code, str)):
+            return self._stranger(status)
+        if code == "login-failed":
+            remedy = "Set MESHMQ_ADMIN_PASSWORD, or pass --url http://admin:PASSWORD@HOST:PORT."
+        return error_for(Problem(code, str(message), str(remedy)))
+
+    def _unreachable(self, error: Exception) -> MeshMQError:
+        reason = (
+            error.strerror or "no answer" if isinstance(error, OSError) else "no answer in HTTP"
+        )
+        return ConnectionFailed(
+            Problem(
+                "connection-failed",
+                f"Could not reach {self._scheme}://{self._address} ({reason}).",
+                "Check that a node is running (`meshmq serve`), and that --url has its HTTP port.",
+            )
+        )
+
+    def _unanswered(self, error: Exception, method: str) -> MeshMQError:
+        if method == "GET":
+            return self._unreachable(error)
+        return error_for(outcome_unknown(f"{self._address} gave no answer in HTTP"))
+
+    def _stranger(self, status: int) -> MeshMQError:
+        message = f"{self._address} answered with status {status}, and not as a MeshMQ node does."
+        return MeshMQError(Problem("not-a-node", message, "Check that --url has its HTTP port."))

@@ -1,0 +1,116 @@
+"""Prints received messages, without blocking the event loop that keeps the connection alive."""
+
+import asyncio
+import fcntl
+import json
+import math
+import os
+import select
+import stat
+import sys
+import termios
+import time
+from base64 import b64encode
+
+from meshmq import Message
+from meshmq.envelope import PropertyValue
+from meshmq.errors import MeshMQError, Problem
+from node.terminal import printable
+
+_STDOUT = 1
+_POLL_S = 0.005
+_READER_S_MAX = 1.0
+
+
+def as_text(message: Message) -> bytes:
+    body = message.body.decode(errors="backslashreplace")
+    line = f"{printable(message.topic)}\t{printable(body)}\n"
+    return line.encode(sys.stdout.encoding, errors="backslashreplace")
+
+
+def as_raw(message: Message) -> bytes:
+    return message.body
+
+
+def as_json(message: Message) -> bytes:
+    try:
+        body = {"body": message.body.decode()}
+    except UnicodeError:
+        body = {"body_base64": b64encode(message.body).decode()}
+    optional = {
+        "content_type": message.content_type,
+        "key": message.key,
+        "reply_to": message.reply_to,
+        "correlation_id": message.correlation_id,
+    }
+    document = {
+        "id": message.id,
+        "topic": message.topic,
+        **body,
+        "properties": {name: _plain(value) for name, value in message.properties.items()},
+        "time": message.time.isoformat(timespec="milliseconds"),
+        "redelivered": message.redelivered,
+        "epoch": message.epoch,
+        **{name: value for name, value in optional.items() if value is not None},
+    }
+    return f"{json.dumps(document)}\n".encode()
+
+
+def _plain(value: PropertyValue) -> object:
+    if isinstance(value, bytes):
+        return {"base64": b64encode(value).decode()}
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class Printer:
+    """Writes to standard output, unbuffered. Methods raise BrokenPipeError or MeshMQError."""
+
+    def __init__(self) -> None:
+        self._is_pipe = stat.S_ISFIFO(os.fstat(_STDOUT).st_mode)
+        self._reader_keeps_up = True
+
+    async def write(self, data: bytes) -> None:
+        await asyncio.sleep(0)  # A backlog of messages must not starve the heartbeats.
+        self._reader_keeps_up = self._reader_keeps_up or not self._unread_bytes()
+        rest = memoryview(data)
+        while rest:
+            while not select.select([], [_STDOUT], [], 0)[1]:
+                await asyncio.sleep(_POLL_S)
+            try:
+                # A pipe that is ready takes this much without blocking.
+                rest = rest[os.write(_STDOUT, rest[: select.PIPE_BUF]) :]
+            except BlockingIOError:
+                await asyncio.sleep(_POLL_S)
+            except BrokenPipeError:
+                raise
+            except OSError as error:
+                message = f"The output cannot be written: {error.strerror}."
+                remedy = "A queue keeps every message that was not printed."
+                raise MeshMQError(Problem("output-failed", message, remedy)) from None
+
+    async def taken(self) -> None:
+        """Wait until the reader of a pipe has taken what was written.
+
+        A write succeeds although `head -1` will never read it, and the message would be lost. But
+        some readers look only once this program has ended, so one that lags is not waited for.
+        """
+        started = time.monotonic()
+        while self._is_pipe and self._unread_bytes():
+            if self._reader_is_gone() and self._unread_bytes():
+                raise BrokenPipeError
+            waited_s = time.monotonic() - started
+            if waited_s > _READER_S_MAX or not self._reader_keeps_up:
+                self._reader_keeps_up = False
+                return
+            if waited_s < _POLL_S:
+                time.sleep(0.00005)  # The event loop cannot sleep for less than a millisecond.
+            else:
+                await asyncio.sleep(_POLL_S)
+
+    def _unread_bytes(self) -> int:
+        return int.from_bytes(fcntl.ioctl(_STDOUT, termios.FIONREAD, bytes(4)), sys.byteorder)
+
+    def _reader_is_gone(self) -> bool:
+        poll = select.poll()
+        poll.register(_STDOUT, select.POLLERR | select.POLLHUP)
+        return bool(poll.poll(0))

@@ -1,0 +1,150 @@
+"""`meshmq publish`."""
+
+import asyncio
+import os
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any, BinaryIO
+
+import click
+
+import meshmq
+from meshmq import topics
+from meshmq.envelope import BODY_BYTES_CEILING
+from meshmq.errors import MeshMQError, Problem, error_for, invalid, quoted
+from node.cli import output, running, target
+
+_IN_FLIGHT_MAX = 1000
+_IN_FLIGHT_BYTES_MAX = 32 * 2**20
+
+
+@click.command(
+    epilog=output.examples(
+        "meshmq publish orders/uk/1 '{\"total\": 12}' --property country=uk",
+        "meshmq publish --queue orders --file order.json",
+        "date | meshmq publish clock/tick --direct",
+        "meshmq publish orders/uk/1 test --count 1000 --mandatory --url meshmq://eu1,eu2,eu3",
+    )
+)
+@click.argument("words", nargs=-1, metavar="TOPIC [BODY]")
+@click.option("--queue", metavar="NAME", help="Send straight to this queue, and give no TOPIC.")
+@click.option("--file", type=click.File("rb"), help="Read the body from this file.")
+@click.option("--direct", is_flag=True, help="Deliver at most once, and wait for no receipt.")
+@click.option("--mandatory", is_flag=True, help="Fail if the message matches no queue.")
+@click.option("--property", "pairs", metavar="NAME=VALUE", multiple=True, help="May be repeated.")
+@click.option("--content-type", metavar="TYPE", help="Such as application/json.")
+@click.option("--count", type=click.IntRange(1), default=1, metavar="N", help="Send it N times.")
+@click.option(
+    "--timeout",
+    type=running.Seconds(),
+    default=30.0,
+    help="How long to wait for a receipt. [default: 30]",
+)
+@target.client_url_option
+@output.json_option
+def publish(
+    words: tuple[str, ...],
+    queue: str | None,
+    file: BinaryIO | None,
+    direct: bool,
+    mandatory: bool,
+    pairs: tuple[str, ...],
+    content_type: str | None,
+    count: int,
+    timeout: float,
+    url: str,
+    as_json: bool,
+) -> None:
+    """Publish a message, and wait until the site has it on disk.
+
+    The body is BODY, or --file, or else standard input.
+    """
+    if queue is None and not words:
+        raise click.UsageError("Give a TOPIC, or --queue NAME.")
+    topic, *texts = words if queue is None else (topics.queue_topic(queue), *words)
+    if len(texts) + (file is not None) > 1:
+        raise click.UsageError("Give one body: as one argument in quotes, or with --file.")
+    if direct and mandatory:
+        raise click.UsageError("A --direct message gets no answer, so it cannot be --mandatory.")
+    topics.encode_topic(topic)
+    options = {
+        "persistent": not direct,
+        "mandatory": mandatory,
+        "properties": [_property(pair) for pair in pairs],
+        "content_type": content_type,
+    }
+    client = meshmq.connect(target.client_url(url), timeout=timeout)
+    body = os.fsencode(texts[0]) if texts and texts != ["-"] else _read_body(file)
+    receipt = running.run(_publish(client, topic, body, options, count))
+    if as_json:
+        output.say_json({"published": count, **receipt._asdict()})
+    else:
+        output.say(_summary(receipt, count))
+
+
+def _property(pair: str) -> tuple[str, str]:
+    name, equals, value = pair.partition("=")
+    if not (name and equals):
+        raise click.UsageError(f"Write --property as NAME=VALUE, not {quoted(pair)}.")
+    return name, value
+
+
+def _read_body(file: BinaryIO | None) -> bytes:
+    if file is None and os.isatty(0):
+        output.note("Type the body, and end it with Ctrl-D.")
+    try:
+        with file or open(0, "rb", closefd=False) as source:
+            body = source.read(BODY_BYTES_CEILING + 1)
+    except OSError as error:
+        message = f"The body cannot be read: {error.strerror}."
+        raise invalid("body", message, "Give it as an argument, or with --file.") from None
+    if len(body) > BODY_BYTES_CEILING:
+        message = "The body is over 30 MB, which no node accepts. Nothing was sent."
+        raise error_for(Problem("body-too-large", message, "Send it in parts."))
+    return body
+
+
+async def _publish(
+    client: meshmq.Client, topic: str, body: bytes, options: dict[str, Any], count: int
+) -> meshmq.Receipt:
+    async with client:
+        send = partial(client.publish_nowait, topic, body, **options)
+        window = max(1, min(_IN_FLIGHT_MAX, _IN_FLIGHT_BYTES_MAX // (len(body) + 1)))
+        receipt = await _send_all(send, count, window)
+        await client.flush()  # For direct messages, the only sign that the node has them.
+        return receipt
+
+
+async def _send_all(
+    send: Callable[[], "asyncio.Future[meshmq.Receipt]"], count: int, window: int
+) -> meshmq.Receipt:
+    """Return the last receipt. After a failure, what is in flight is still counted."""
+    in_flight = deque(send() for _ in range(min(count, window)))
+    accepted, failure = 0, None
+    try:
+        while in_flight:
+            try:
+                receipt = await in_flight.popleft()
+                accepted += 1
+                if failure is None and accepted + len(in_flight) < count:
+                    in_flight.append(send())
+            except MeshMQError as error:
+                failure = failure or error.problem
+    finally:
+        for future in in_flight:
+            future.cancel()
+    if failure is None:
+        return receipt
+    progress = f"{accepted:,} of {count:,} messages were accepted. " if count > 1 else ""
+    raise error_for(Problem(failure.code, progress + failure.message, failure.remedy))
+
+
+def _summary(receipt: meshmq.Receipt, count: int) -> str:
+    if receipt.id is None:
+        return f"Sent {output.counted(count, 'direct message')}."
+    subject = receipt.id if count == 1 else f"{count:,} messages, the last as {receipt.id}"
+    if not receipt.queues and not receipt.sites:
+        return f"Accepted {subject}. It matched no queue, so only current subscribers get it."
+    sites = f" and {output.counted(receipt.sites, 'other site')}" if receipt.sites else ""
+    return f"Accepted {subject}, for {output.counted(receipt.queues, 'queue')}{sites}."

@@ -1,0 +1,60 @@
+"""Runs a command's coroutine so that a signal lets it clean up."""
+
+import asyncio
+import logging
+import math
+import signal
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+import click
+
+from node.cli import output
+
+Result = TypeVar("Result")
+
+
+class Seconds(click.ParamType[float]):
+    name = "seconds"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        try:
+            seconds = float(str(value).removesuffix("s"))
+        except ValueError:
+            seconds = math.nan
+        if not 0 < seconds < math.inf:
+            self.fail(f"{value!r} is not a number of seconds above 0.", param, ctx)
+        return seconds
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        output.note(record.getMessage())
+
+
+def run(coroutine: Coroutine[Any, Any, Result]) -> Result:
+    """Ctrl-C, SIGTERM or a lost terminal cancels it, and the program ends as a shell expects."""
+    received: list[int] = []
+
+    async def main() -> Result:
+        loop, task = asyncio.get_running_loop(), asyncio.create_task(coroutine)
+
+        def interrupt(number: int) -> None:
+            received.append(number)
+            task.cancel()
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            is_under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+            if not is_under_nohup:
+                loop.add_signal_handler(number, interrupt, number)
+        return await task
+
+    logging.getLogger("meshmq").handlers = [_Notes()]
+    try:
+        return asyncio.run(main())
+    except asyncio.CancelledError:
+        if not received:
+            raise
+        raise click.exceptions.Exit(128 + received[0]) from None

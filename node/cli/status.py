@@ -1,0 +1,74 @@
+"""`meshmq status`."""
+
+from collections.abc import Sequence
+
+import click
+
+from meshmq.errors import MeshMQError, Problem
+from node.cli import output, target
+from node.cli.api import Api, Document
+
+
+@click.command(
+    epilog=output.examples("meshmq status", "meshmq status --url http://eu1:8080,eu2:8080 --json")
+)
+@target.http_url_option
+@output.json_option
+def status(url: str, as_json: bool) -> None:
+    """Show the site's nodes, the other sites, and the links to them.
+
+    It fails, after showing what it knows, if the node that answers has no quorum.
+    """
+    api = Api(url)
+    site, mesh = api.get("/api/v1/site"), api.get("/api/v1/mesh")
+    if as_json:
+        output.say_json({"site": site, "mesh": mesh})
+    else:
+        _print_site(site)
+        _print_mesh(mesh)
+    if site["stale"]:
+        message = f"Node {site['node']} has no quorum, so this is only what it last knew."
+        remedy = site["waiting_for"] or "Start the site's missing nodes, or ask another node."
+        raise MeshMQError(Problem("no-quorum", message, remedy))
+
+
+def _print_site(site: Document) -> None:
+    leader = f"led by {site['leader']}" if site["leader"] else "without a leader"
+    output.say(f"Site {site['name']}, {leader}, as seen by {site['node']} ({site['version']}).")
+    rows = [
+        (node["name"], node["address"], _role(node), "up" if node["reachable"] else "unreachable")
+        for node in site["nodes"]
+    ]
+    _print_section(("NODE", "ADDRESS", "ROLE", "STATE"), rows)
+
+
+def _role(node: Document) -> str:
+    return "leader" if node["leader"] else "follower" if node["voter"] else "learner"
+
+
+def _print_mesh(mesh: Document) -> None:
+    sites = [
+        (
+            site["name"],
+            "up" if site["reachable"] else "unreachable",
+            *(f"{site[key]:,}" for key in ("outbox_depth", "forwarded", "subscriptions")),
+        )
+        for site in mesh["sites"]
+    ]
+    _print_section(("SITE", "STATE", "OUTBOX", "FORWARDED", "SUBSCRIPTIONS"), sites)
+    links = [
+        (
+            link["address"],
+            link["site"] or "?",
+            "up" if link["up"] else "down",
+            link["problem"] or "",
+        )
+        for link in mesh["links"]
+    ]
+    _print_section(("LINK", "SITE", "STATE", "PROBLEM"), links)
+
+
+def _print_section(heading: tuple[str, ...], rows: Sequence[Sequence[str]]) -> None:
+    if rows:
+        output.say()
+        output.say_table([heading, *rows])

@@ -1,0 +1,1 @@
+"""What `meshmq demo` shows, each part measured on real processes."""

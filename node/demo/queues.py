@@ -1,0 +1,14 @@
+"""Makes the demo's queues."""
+
+from node.local import LocalSite, wait_for
+
+
+async def create(site: LocalSite, name: str, *subscriptions: str) -> None:
+    """Return once every site routes to the queue."""
+
+    async def is_in_effect() -> bool:
+        settings = {"subscriptions": subscriptions}
+        status, queue = await site.nodes[0].request("PUT", f"/api/v1/queues/{name}", json=settings)
+        return status == 200 and not queue["pending_sites"]
+
+    await wait_for(is_in_effect, f"queue {name} at site {site.name}")

@@ -1,0 +1,126 @@
+"""The demo from start to end, and what it prints."""
+
+import asyncio
+import contextlib
+import shlex
+import shutil
+import sys
+import sysconfig
+from dataclasses import asdict, astuple
+from pathlib import Path
+
+from meshmq.errors import MeshMQError, Problem
+from node.cli import output
+from node.demo import failover, sales_orders
+from node.local import LocalMesh, LocalSite
+
+
+class Tour:
+    def __init__(self, mesh: LocalMesh, *, keep_serving: bool, as_json: bool) -> None:
+        self._mesh = mesh
+        self._keep_serving = keep_serving
+        self._as_json = as_json
+
+    async def run(self) -> None:
+        """Raises MeshMQError if a count is wrong."""
+        async with self._mesh as mesh:
+            eu = mesh.add_site("eu", nodes=3, default_ports=self._keep_serving)
+            us = mesh.add_site("us", nodes=1, link_to=eu)
+            self._say(f"Starting site eu, of three nodes, and the linked site us, on {mesh.host}.")
+            await mesh.start()
+            counts = await self._show_filtering(eu, us)
+            outcome = await self._show_failover(eu, us)
+            is_right = all(count.is_right for count in counts) and all(
+                account.is_right for account in outcome.sites.values()
+            )
+            report: dict[str, object] = {
+                "ok": is_right,
+                "sales_orders": [asdict(count) for count in counts],
+                "failover": asdict(outcome),
+            }
+            if is_right:
+                self._say("Every count is right, and nothing was lost.")
+            if is_right and self._keep_serving:
+                await mesh.start()
+                report |= self._invite(eu, us, outcome.killed)
+            if self._as_json:
+                output.say_json(report)
+            if not is_right:
+                message = "Messages were lost, duplicated or reordered: see the counts."
+                raise MeshMQError(Problem("demo-failed", message))
+            if self._keep_serving:
+                with contextlib.suppress(asyncio.CancelledError):  # Ctrl-C is the normal end.
+                    await asyncio.Event().wait()
+
+    async def _show_filtering(self, eu: LocalSite, us: LocalSite) -> list[sales_orders.Count]:
+        self._say("", f"1. Six sales orders are published at eu, under {sales_orders.PREFIX}.", "")
+        counts = await sales_orders.run(eu, us)
+        rows = [
+            (
+                count.subscription.removeprefix(sales_orders.PREFIX),
+                count.expected,
+                *count.received.values(),
+            )
+            for count in counts
+        ]
+        self._table(("subscription", "expected", *counts[0].received), *rows)
+        return counts
+
+    async def _show_failover(self, eu: LocalSite, us: LocalSite) -> failover.Outcome:
+        self._say("", "2. Under load, the active consumer's node is killed with SIGKILL.", "")
+        outcome = await failover.run(eu, us)
+        takeover = f"{outcome.takeover_seconds:.2f} s"
+        self._say(
+            f"   Killed {outcome.killed}, which also led the site and served the publisher.",
+            f"   The consumer on {outcome.successor} took over in {takeover}.",
+            "",
+        )
+        rows = [
+            (site, *(f"{count:,}" for count in (outcome.accepted, *astuple(account))))
+            for site, account in outcome.sites.items()
+        ]
+        self._table(("queue at", "accepted", *asdict(outcome.sites[eu.name])), *rows)
+        self._say("", "   Redelivered: unacknowledged at the kill, so given again and marked.", "")
+        return outcome
+
+    def _invite(self, eu: LocalSite, us: LocalSite, restarted: str) -> dict[str, object]:
+        nodes = [
+            {"name": node.name, "pid": node.pid, "url": node.url, "http_url": node.http_url}
+            for node in self._mesh.nodes
+        ]
+        commands = _commands(eu, us)
+        self._say("", f"{restarted} is back. Data and logs are in {self._mesh.folder}.", "")
+        self._table(
+            ("node", "process", "clients", "HTTP"), *(tuple(node.values()) for node in nodes)
+        )
+        self._say("", "Try these in another terminal:", "", *(f"   {each}" for each in commands))
+        self._say("", "Ctrl-C stops the nodes and deletes their data.")
+        return {"folder": str(self._mesh.folder), "nodes": nodes, "commands": commands}
+
+    def _say(self, *lines: str) -> None:
+        for line in () if self._as_json else lines:
+            output.say(line)
+
+    def _table(self, *rows: tuple[object, ...]) -> None:
+        if not self._as_json:
+            output.say_table([(" ", *row) for row in rows])
+
+
+def _commands(eu: LocalSite, us: LocalSite) -> list[str]:
+    program, here, there = _program(), eu.nodes[0], us.nodes[0]
+    topic, queue = sales_orders.TOPICS[0], sales_orders.ALL_ORDERS_QUEUE
+    commands = [
+        [*program, "status", "--url", here.http_url],
+        [*program, "publish", topic, "hello", "--url", here.url],
+        [*program, "queue", "list", "--url", there.http_url],
+        [*program, "consume", queue, "--count", "1", "--url", there.url],
+    ]
+    if shutil.which("curl"):
+        commands.append(["curl", "--noproxy", "*", "-d", "hello", f"{here.http_url}/TOPIC/{topic}"])
+    return list(map(shlex.join, commands))
+
+
+def _program() -> list[str]:
+    """The full path, since another terminal may not have this environment on its PATH."""
+    script = Path(sysconfig.get_path("scripts"), "meshmq")
+    return [str(script)] if script.exists() else [sys.executable, "-m", "meshmq"]
