@@ -1,0 +1,69 @@
+"""Fixtures for tests with real node processes, and the settings of property tests."""
+
+import itertools
+
+import pytest
+import pytest_asyncio
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from node.local import LocalMesh  # noqa: E402
+from tests.support.logs import checked_logs  # noqa: E402
+
+# The same examples on every run, and no deadline, so that a busy machine fails nothing.
+settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=100,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("repeatable")
+
+_numbers = itertools.count()
+
+
+@pytest.fixture
+async def mesh(tmp_path):
+    """An empty LocalMesh. A failure shows the nodes' logs, and a traceback in one is a failure."""
+    mesh = LocalMesh(tmp_path / "mesh")
+    with checked_logs(mesh):
+        async with mesh:
+            yield mesh
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def _shared_mesh(tmp_path_factory):
+    async with LocalMesh(tmp_path_factory.mktemp("shared")) as mesh:
+        eu = mesh.add_site("eu", nodes=3)
+        mesh.add_site("us", nodes=1, link_to=eu)
+        await mesh.start()
+        yield mesh
+
+
+@pytest.fixture
+def shared_mesh(_shared_mesh):
+    """Sites eu (three nodes) and us (one), running and linked, for tests that cause no fault.
+
+    The link's relays need their loop, so mark the module `asyncio(loop_scope="module")`.
+    """
+    with checked_logs(_shared_mesh):
+        yield _shared_mesh
+
+
+@pytest.fixture
+def eu(shared_mesh):
+    return shared_mesh.sites[0]
+
+
+@pytest.fixture
+def us(shared_mesh):
+    return shared_mesh.sites[1]
+
+
+@pytest.fixture
+def name():
+    """A name for a queue, a topic or a tenant that no other test of a shared mesh has."""
+    return f"n{next(_numbers)}"
