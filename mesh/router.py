@@ -57,6 +57,8 @@ class Router:
         self._changes: dict[Subscription, bool] = {}  # Not yet announced: wanted, or no longer.
         self._unreachable_since: dict[str, float] = {}
         self._digest_at = 0.0
+        self._last_digests: dict[str, Digest] = {}  # By neighbour.
+        self._last_routes = Routes()
 
     @property
     def routes(self) -> Routes:
@@ -78,6 +80,7 @@ class Router:
         self._send(peer, self._digest())
 
     def neighbour_down(self, peer: str) -> None:
+        self._last_digests.pop(peer, None)
         if peer in self.own.neighbours:
             self._advertise([other for other in self.own.neighbours if other != peer])
 
@@ -98,6 +101,12 @@ class Router:
         self._flood(Interest(self.own.node, base, own.version, added, removed))
 
     def tick(self, now: float) -> None:
+        if self._last_routes is not self.routes:
+            # The answers to digests left out those who were taken for dead at the time.
+            returned = [node for node in self.routes.nodes if node not in self._last_routes.nodes]
+            self._last_routes = self.routes
+            for peer, digest in self._last_digests.items():
+                self._send_newer(peer, digest, returned)
         if now < self._digest_at:
             return
         self._digest_at = now + _DIGEST_INTERVAL_S
@@ -168,9 +177,13 @@ class Router:
 
     def _answer_digest(self, peer: str, digest: Digest) -> None:
         """Only the living are passed on, so that the dead can be forgotten."""
+        self._last_digests[peer] = digest
         if self._network.is_congested(peer) and peer in self.routes.nodes:
             return  # The last answer may still be on its way. The next digest will tell.
-        for node in (self.own.node, *self.routes.nodes):
+        self._send_newer(peer, digest, [self.own.node, *self.routes.nodes])
+
+    def _send_newer(self, peer: str, digest: Digest, nodes: list[str]) -> None:
+        for node in nodes:
             if self.adverts[node].version > digest.adverts.get(node, (0, 0)):
                 self._send(peer, self.adverts[node])
             held = self._wanted if node == self.own.node else self.interest.sets.get(node)
