@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
 from meshmq import wire
-from meshmq.errors import invalid, quoted
+from meshmq.errors import InvalidInput, invalid, quoted
 
 _HOST_AND_PORT = re.compile(
     r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<host>(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?))"
@@ -68,10 +68,17 @@ def parse_url(url: str) -> Url:
     rest, _, query = rest.partition("?")
     hosts, _, path = rest.partition("/")
     options = dict(parse_qsl(query, keep_blank_values=True))
-    tenant = options.pop("tenant", "") or unquote(path.rstrip("/"))
+    tenants = {options.pop("tenant", ""), unquote(path.rstrip("/"))} - {""}
+    if len(tenants) > 1:
+        raise invalid("url", "The URL names two different tenants.", "Use one.")
     if options:
         raise invalid(
             "url", f"The URL has an unknown option, {quoted(min(options))}.", _URL_EXAMPLE
         )
-    addresses = tuple(parse_address(host, wire.PORT) for host in hosts.split(","))
-    return Url(addresses, tenant, unquote(user), unquote(password))
+    try:
+        addresses = tuple(parse_address(host, wire.PORT) for host in hosts.split(","))
+    except InvalidInput:
+        # If the "@" was forgotten, what stands in the host's place holds the password.
+        message = "The URL has a host that is not HOST or HOST:PORT, with a port from 1 to 65535."
+        raise invalid("url", message, _URL_EXAMPLE) from None
+    return Url(addresses, min(tenants, default=""), unquote(user), unquote(password))

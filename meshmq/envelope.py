@@ -66,9 +66,15 @@ def message_id(incarnation: str, index: int, ordinal: int) -> str | None:
 
 
 def property_pairs(properties: Properties | None) -> tuple[tuple[str, PropertyValue], ...]:
+    """Raises InvalidInput."""
     if isinstance(properties, Mapping):
         return tuple(properties.items())
-    return tuple(properties or ())
+    pairs = () if properties is None else properties
+    if isinstance(pairs, Iterable):
+        pairs = tuple(pairs)
+        if all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+            return pairs
+    raise invalid("property", "Properties must be a mapping, or pairs of a name and a value.")
 
 
 def encode_header(header: Header) -> bytes:

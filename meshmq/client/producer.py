@@ -12,7 +12,8 @@ from meshmq.errors import Problem, body_too_large, error_for, outcome_unknown
 # What may be on the wire unanswered. The rest of the window waits its turn in the client.
 _SENT_MESSAGES_MAX = wire.UNANSWERED_MAX
 _SENT_BYTES_MAX = 8 * 2**20
-_FRAME_BYTES_MAX = 128 * 2**10
+# With the length that goes before each envelope, this fits a node with any limit on bodies.
+_FRAME_BYTES_MAX = wire.FRAME_OVERHEAD_BYTES - 8 * wire.MESSAGES_PER_FRAME_MAX
 
 
 class Receipt(NamedTuple):
@@ -100,7 +101,8 @@ class Producer:
             if persistent:
                 yield self._number(run, envelopes, mandatory, now)
             else:
-                self._progress_at = now
+                if not self._sent:  # It says nothing about those that wait for a quorum.
+                    self._progress_at = now
                 for pending, packed in zip(run, envelopes, strict=True):
                     size = _body_bytes(pending.envelope)
                     self._finish(

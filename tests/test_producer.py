@@ -1,0 +1,58 @@
+"""The client's window of unanswered messages, with the clock and the node played by hand."""
+
+import asyncio
+
+import pytest
+
+from meshmq import OutcomeUnknown, Refused, envelope, wire
+from meshmq.client.producer import Producer
+
+LIMIT = 10_000_000
+
+
+@pytest.fixture
+def producer():
+    return Producer(100_000, 2**30)
+
+
+def add(producer, now=0.0, *, persistent=True, body=b""):
+    future = asyncio.get_running_loop().create_future()
+    producer.add(envelope.pack(b"t", b"", body), (persistent, False), future, now)
+    return future
+
+
+async def test_a_resend_keeps_its_numbers_and_says_its_age(producer):
+    first, second = add(producer), add(producer)
+    list(producer.take_frames(LIMIT, 1.0))
+    producer.answer(wire.Outcome(0, 1, None, "life", 5, 0, 1, 0), 1.0)
+    producer.rewind()
+    (frame,) = producer.take_frames(LIMIT, 3.0)
+    assert (frame.sequence, frame.floor, frame.age_ms, len(frame.envelopes)) == (1, 1, 2000, 1)
+    assert (first.result().id, second.done()) == ("life-5-0", False)
+
+
+async def test_a_time_out_is_unknown_only_for_what_was_sent(producer):
+    sent = add(producer)
+    list(producer.take_frames(LIMIT, 1.0))
+    unsent = add(producer)
+    producer.expire(30.0, 30.0)
+    assert isinstance(sent.exception(), OutcomeUnknown)
+    assert isinstance(unsent.exception(), Refused)
+    add(producer, 31.0)
+    assert [(each.sequence, each.floor) for each in producer.take_frames(LIMIT, 31.0)] == [(1, 1)]
+
+
+async def test_direct_messages_do_not_put_off_the_time_out_of_a_persistent_one(producer):
+    stuck = add(producer)
+    for now in range(31):
+        add(producer, now, persistent=False)
+        list(producer.take_frames(LIMIT, now))
+        producer.expire(now, 30.0)
+    assert isinstance(stuck.exception(), OutcomeUnknown)
+
+
+async def test_small_messages_make_no_frame_too_large_for_a_node_with_a_low_limit(producer):
+    for _ in range(2000):
+        add(producer, body=bytes(124))
+    sizes = [len(wire.encode(frame)) for frame in producer.take_frames(124, 1.0)]
+    assert max(sizes) <= 124 + wire.FRAME_OVERHEAD_BYTES
