@@ -1,0 +1,329 @@
+"""The replicated state machine, fed with commands directly."""
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from consensus.records import NewerFormat
+from meshmq import envelope
+from meshmq.envelope import Stamp
+from meshmq.topics import DEAD_MESSAGE_QUEUE
+from meshmq.wire import Verdict
+from node.broker import commands, effects, image, producers, queue
+from node.broker.commands import Batch, Bind, Numbering, Settle, Unbind
+from node.broker.machine import Machine
+from node.broker.settings import QueueChanges, TenantSettings
+from node.broker.state import State
+
+TENANT = "default"
+BYTES = 10  # Of each envelope here.
+
+
+class Site:
+    """One node's machine, with the log's part played by hand."""
+
+    def __init__(self) -> None:
+        self.machine = Machine(State(), "node", 1)
+        self.state.begin("life", 1)
+        self.index = 0
+        self.now_ms = 1_000_000
+        self.effects = []
+
+    @property
+    def state(self) -> State:
+        return self.machine.state
+
+    def apply(self, batch: Batch) -> None:
+        self.index += 1
+        self.effects = self.machine.apply(self.index, self.now_ms, batch)
+
+    def run(self, command):
+        session = self.state.sessions.get("node")
+        self.apply(Batch("node", 1, session.next_number if session else 0, [command]))
+        (answered,) = self.made(effects.Answered)
+        return answered.results[0]
+
+    def made(self, kind):
+        return [effect for effect in self.effects if isinstance(effect, kind)]
+
+    def handed(self) -> list[tuple[int, int, bool]]:
+        """The consumer, the sequence and the mark of each message that the last entry gave out."""
+        return [
+            (run.consumer, run.sequence + offset, run.redelivered)
+            for run in self.made(effects.CheckedOut)
+            for offset in range(len(run.positions))
+        ]
+
+    def put(self, name, **settings):
+        return self.run(put(name, **settings))
+
+    def publish(self, count=1, topic="t", **options) -> list[str]:
+        """Return each message's id, or the code of its problem."""
+        result = self.run(publish(count, topic, **options))
+        return [
+            each.problem.code if each.problem else f"{each.index}-{each.ordinal + offset}"
+            for each in result.outcomes
+            for offset in range(each.count)
+        ]
+
+    def depth(self, name) -> int:
+        return self.state.tenants[TENANT].queues[name].backlog.count
+
+    def restore(self) -> None:
+        self.machine = Machine(image.restore(snapshot_of(self.state)), "node", 1)
+
+
+def snapshot_of(state: State) -> list[bytes]:
+    return [bytes(part) for part in image.capture(state)()[1]]
+
+
+def envelopes(count, topic="t"):
+    return [envelope.pack(topic.encode(), b"", b"").ljust(BYTES, b".")] * count
+
+
+def put(name, subscriptions=("t",), **settings):
+    changes = QueueChanges(subscriptions=subscriptions, **settings)
+    return commands.PutQueue(TENANT, name, changes, True)
+
+
+def publish(count, topic="t", **options):
+    return commands.Publish(TENANT, "", "client", envelopes(count, topic), **options)
+
+
+def bind(consumer, name="q", credit=10):
+    return Bind(consumer, TENANT, name, credit, "client")
+
+
+def numbered(sequence, floor=0, since_ms=1_000_000):
+    return Numbering(bytes(16), sequence, floor, since_ms)
+
+
+def far_interest(version, *subscriptions, base=0):
+    added = [(TENANT, 1, subscription) for subscription in subscriptions]
+    return commands.SiteInterest("far", "far-life", base, version, added, [])
+
+
+def imported(number, count, topic="t"):
+    stamp = Stamp("far-life", 1, 0, 0, "", "")
+    return commands.Import(
+        TENANT, "far", "far-life", number, (0, 0), stamp, envelopes(count, topic)
+    )
+
+
+@pytest.fixture
+def site():
+    site = Site()
+    site.put("q")
+    return site
+
+
+@pytest.mark.parametrize("limit", [{"max_messages": 2}, {"max_bytes": 3 * BYTES - 1}])
+def test_a_message_that_one_queue_has_no_room_for_goes_nowhere(site, limit):
+    site.put("small", **limit)
+    site.run(far_interest(1, "t"))
+    assert site.publish(4) == ["4-0", "4-1", "queue-full", "queue-full"]
+    outbox = site.state.sites["far"].outboxes[TENANT]
+    assert (site.depth("q"), site.depth("small"), outbox.backlog.count) == (2, 2, 2)
+
+
+def test_a_tenant_pays_for_each_copy_and_gets_its_room_back(site):
+    site.put("second")
+    site.run(commands.PutTenant(TENANT, TenantSettings(max_bytes=3 * BYTES)))
+    assert site.publish(2) == ["4-0", "tenant-full"]
+    assert site.publish(topic="unwanted") == ["5-0"]
+    site.run(commands.DeleteQueue(TENANT, "second"))
+    assert site.publish(3) == ["7-0", "7-1", "tenant-full"]
+
+
+def test_a_mandatory_message_needs_a_queue(site):
+    assert site.publish(topic="other", mandatory=True) == ["no-match"]
+    assert site.publish(topic="#P2P/QUE/absent") == ["queue-not-found"]
+
+
+def test_a_batch_is_applied_once_and_only_in_its_turn(site):
+    for number, depth in [(2, 0), (1, 1), (1, 1), (0, 1), (2, 2)]:
+        site.apply(Batch("node", 1, number, [publish(1)]))
+        assert site.depth("q") == depth
+
+
+def test_reading_an_earlier_boot_again_has_no_effects():
+    machine = Machine(State(), "node", 2)
+    machine.state.begin("life", 1)
+    direct = publish(1, "#P2P/QUE/q")
+    assert machine.apply(1, 0, Batch("node", 1, 0, [put("q", ()), bind(1), direct])) == []
+    machine.apply(2, 0, Batch("node", 2, 0, []))
+    returned = machine.state.tenants[TENANT].queues["q"]
+    assert (returned.consumers, list(returned.returned)) == ([], [(0, 1)])
+
+
+def test_the_next_in_line_takes_over_in_a_new_epoch_and_the_old_one_is_refused(site):
+    site.publish(3)
+    site.run(bind(1, credit=2))
+    assert site.handed() == [(1, 0, False), (1, 1, False)]
+    site.run(bind(2))
+    site.run(bind(3))
+    assert site.run(Settle(2, 0, Verdict.ACK, [(0, 3)])).code == "stale-consumer-epoch"
+    site.run(Unbind(1))
+    assert site.made(effects.Activated) == [effects.Activated(2, 2)]
+    assert site.handed() == [(2, 0, True), (2, 1, True), (2, 2, False)]
+    for consumer in (1, 2):
+        assert site.run(Settle(consumer, 1, Verdict.ACK, [(0, 3)])).code == "stale-consumer-epoch"
+    assert site.depth("q") == 3
+
+
+def test_a_queue_that_is_made_again_repeats_no_epoch(site):
+    site.run(bind(1))
+    site.run(commands.DeleteQueue(TENANT, "q"))
+    site.put("q")
+    site.run(bind(2))
+    assert site.made(effects.Activated) == [effects.Activated(2, 2)]
+
+
+def test_a_consumer_cannot_settle_what_another_holds(site):
+    site.put("q", access="non-exclusive")
+    site.run(bind(1))
+    site.run(bind(2))
+    site.publish(4)
+    assert [consumer for consumer, _, _ in site.handed()] == [1, 1, 2, 2]
+    site.run(Settle(1, 1, Verdict.ACK, [(0, 2**62)]))
+    assert site.depth("q") == 2
+
+
+def test_a_resend_gets_the_original_ids_and_stores_only_what_is_new(site):
+    assert site.publish(2, numbering=numbered(0)) == ["2-0", "2-1"]
+    site.restore()
+    assert site.publish(3, numbering=numbered(1)) == ["2-1", "3-1", "3-2"]
+    assert site.depth("q") == 4
+
+
+def test_a_refusal_is_remembered_although_there_is_room_by_then(site):
+    site.put("q", max_messages=1)
+    first = site.publish(2, numbering=numbered(0))
+    site.put("q")
+    assert site.publish(2, numbering=numbered(0)) == first == ["3-0", "queue-full"]
+    assert site.depth("q") == 1
+
+
+def test_a_skipped_number_is_refused_unless_the_floor_passed_it(site):
+    site.publish(numbering=numbered(0))
+    assert site.run(publish(1, numbering=numbered(2))).code == "out-of-sequence"
+    assert site.publish(numbering=numbered(2, floor=2)) == ["4-0"]
+    assert site.publish(numbering=numbered(1)) == ["outcome-unknown"]
+    assert site.depth("q") == 2
+
+
+def test_an_expired_producer_is_told_unknown_and_can_go_on(site):
+    site.publish(numbering=numbered(0))
+    for _ in range(producers.IDLE_MS_MAX // 1000):
+        site.now_ms += 1000
+        site.run(commands.Barrier())
+    assert site.publish(numbering=numbered(0)) == ["outcome-unknown"]
+    assert site.publish(numbering=numbered(1, 1, site.now_ms)) == [f"{site.index}-0"]
+    assert site.depth("q") == 2
+
+
+def test_a_large_message_is_unseen_until_its_last_entry_and_keeps_all_its_entries(site):
+    site.run(bind(1))
+    site.run(commands.Part(bytes(100)))
+    site.run(commands.Part(bytes(50)))
+    assert (site.depth("q"), list(image.capture(site.state)()[0])) == (0, [3, 4])
+    site.restore()
+    site.publish(large=True)
+    assert site.made(effects.CheckedOut)[0].parts == {0: (3, 4)}
+    site.run(Settle(1, 1, Verdict.REJECT, [(0, 1)]))
+    assert site.state.tenants[TENANT].dead_queue.backlog.bytes == 150 + BYTES
+    assert list(image.capture(site.state)()[0]) == [3, 4, 5]
+
+
+def test_a_consumer_holds_bounded_bytes_whatever_its_credit(site, monkeypatch):
+    monkeypatch.setattr(queue, "IN_FLIGHT_BYTES_MAX", 2 * BYTES)
+    site.publish(5)
+    site.run(bind(1))
+    assert len(site.handed()) == 2
+
+
+def test_imports_come_once_and_in_order_and_are_not_exported_again(site):
+    site.run(far_interest(1, "t"))
+    for number, count, depth in [(0, 2, 2), (0, 2, 2), (3, 1, 2), (1, 3, 4)]:
+        site.run(imported(number, count))
+        assert site.depth("q") == depth
+    assert site.state.sites["far"].outboxes == {}
+
+
+def test_imports_overdraw_a_queue_but_not_the_tenant_and_unwanted_ones_are_kept(site):
+    site.put("q", max_messages=1)
+    site.run(commands.PutTenant(TENANT, TenantSettings(max_bytes=4 * BYTES)))
+    site.run(imported(0, 1, "other"))
+    site.run(imported(1, 9))
+    assert (site.depth(DEAD_MESSAGE_QUEUE), site.depth("q")) == (1, 3)
+    assert site.state.sites["far"].imported == {(TENANT, "far-life"): 4}
+
+
+def test_a_change_of_interest_with_a_gap_before_it_is_ignored(site):
+    site.run(far_interest(1, "a"))
+    site.run(far_interest(3, "b", base=2))
+    assert list(site.state.sites["far"].interest) == [(TENANT, 1, "a")]
+    site.run(far_interest(3, "b"))
+    assert list(site.state.sites["far"].interest) == [(TENANT, 1, "b")]
+
+
+def test_a_snapshot_is_not_changed_by_what_is_applied_while_it_is_written(site):
+    site.publish(3, numbering=numbered(0))
+    site.run(bind(1))
+    before, finish = snapshot_of(site.state), image.capture(site.state)
+    site.publish(3, numbering=numbered(3))
+    site.run(Settle(1, 1, Verdict.ACK, [(0, 2)]))
+    assert [bytes(part) for part in finish()[1]] == before
+
+
+def test_a_snapshot_of_a_newer_version_is_refused():
+    with pytest.raises(NewerFormat):
+        image.restore([msgspec.msgpack.encode([image.VERSION + 1, "another layout"])])
+
+
+def some_command(site: Site, random):
+    name, topic = random.choice(["q", "r", DEAD_MESSAGE_QUEUE]), random.choice(["t", "u"])
+    count, small = random.choice([1, 3, 700]), random.randrange(4)
+    bound = list(site.state.sessions["node"].consumers.values())
+    sent = site.state.producers.by_id.get((TENANT, bytes(16)))
+    choices = [
+        put(
+            name,
+            tuple(random.sample(["t", "*", "!u"], 2)),
+            access=random.choice(["exclusive", "non-exclusive"]),
+            max_messages=random.choice([None, 900]),
+        ),
+        publish(count, topic),
+        publish(
+            count, topic, numbering=numbered(max(sent.next_sequence - small, 0) if sent else 0)
+        ),
+        bind(site.index, name, count),
+        far_interest(site.index, topic),
+        imported(small, count, topic),
+        commands.Release("far", TENANT, "life", count),
+        random.choice([commands.DeleteQueue(TENANT, name), commands.NodeLost("node", 1)]),
+    ]
+    for consumer in bound[:3]:
+        start = next(iter(consumer.in_flight), (0, 0))[0] + small
+        verdict = random.choice(list(Verdict))
+        choices.append(Settle(consumer.number, consumer.epoch, verdict, [(start, start + count)]))
+    return random.choice(choices + [Unbind(each.number) for each in bound[-1:]])
+
+
+@given(st.randoms(use_true_random=True))
+def test_a_restored_machine_behaves_as_one_that_never_stopped_and_the_books_balance(random):
+    steady, restored = Site(), Site()
+    command = put("q")
+    for _ in range(40):
+        assert steady.run(command) == restored.run(command)
+        assert steady.effects == restored.effects
+        assert snapshot_of(steady.state) == snapshot_of(restored.state)
+        restored.restore()
+        tenant = steady.state.tenants[TENANT]
+        assert tenant.queued_bytes == BYTES * sum(map(steady.depth, tenant.queues))
+        for each in tenant.queues.values():
+            assert sum(end - start for start, end in each.held()) == each.backlog.count
+            assert all(one.in_flight.count <= one.credit for one in each.consumers)
+            assert not each.is_exclusive or sum(bool(one.epoch) for one in each.consumers) <= 1
+        command = some_command(steady, random)

@@ -1,0 +1,129 @@
+"""The syntax of topics and names, and matching."""
+
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from meshmq import InvalidInput, cache, matches, queue_topic, topics
+from meshmq.topics import SubscriptionTree
+from node.broker.settings import TenantSettings
+from node.broker.tenant import Tenant
+
+CASES = json.loads((Path(__file__).parent / "data" / "wildcards.json").read_text("utf-8"))
+
+
+@pytest.mark.parametrize(("subscription", "topic", "taken"), CASES["documented"] + CASES["chosen"])
+def test_matching(subscription, topic, taken):
+    assert matches(subscription, topic) is taken
+
+
+@pytest.mark.parametrize(("subscriptions", "topic", "taken"), CASES["on_queues"])
+def test_an_exception_keeps_a_message_off_its_own_queue_only(subscriptions, topic, taken):
+    tenant = Tenant("default", TenantSettings())
+    for subscription in subscriptions:
+        tenant.subscribe(("excepting", 1), subscription)
+    tenant.subscribe(("other", 1), ">")
+    assert tenant.routes[topic.encode()].sites == (("excepting", "other") if taken else ("other",))
+
+
+@pytest.mark.parametrize("text", ["a" * 250, "é" * 125, "/" * 127, "/a/b", "a//b", "a/", "*", " "])
+def test_topics_at_the_limits_are_taken(text):
+    assert topics.encode_topic(text) == text.encode()
+    assert matches(text, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("", "empty"),
+        ("a" * 251, "251 bytes"),
+        ("é" * 126, "252 bytes"),
+        ("/" * 128, "129 levels"),
+        ("a/\0/b", "NUL"),
+        ("a\udc80", "Unicode"),
+        (b"a", "must be text"),
+    ],
+)
+@pytest.mark.parametrize("check", [topics.encode_topic, topics.check_subscription])
+def test_a_bad_topic_or_subscription_is_refused_with_its_fault(check, text, fault):
+    with pytest.raises(InvalidInput, match=fault):
+        check(text)
+
+
+@pytest.mark.parametrize("text", ["#share/g/a", "#noexport/#share/g/a/>", "!#share/g/a"])
+def test_shared_subscriptions_are_refused_by_name(text):
+    with pytest.raises(InvalidInput, match="Shared subscriptions") as caught:
+        topics.check_subscription(text, on_queue=True)
+    assert caught.value.code == "unsupported-subscription"
+
+
+@pytest.mark.parametrize("text", ["!", "#noexport/", "!#noexport/"])
+def test_a_prefix_with_no_pattern_is_refused(text):
+    with pytest.raises(InvalidInput, match="no pattern"):
+        topics.check_subscription(text, on_queue=True)
+
+
+@pytest.mark.parametrize("name", ["q" * 200, "é" * 120, "a/b", "50% off", "#DEAD_MSG_QUEUE"])
+def test_every_queue_name_makes_a_valid_topic(name):
+    assert topics.encode_topic(queue_topic(name)) == f"#P2P/QUE/{name}".encode()
+
+
+@pytest.mark.parametrize(
+    "name", ["", "q" * 201, "é" * 121, "a*", "a>", "a\n", "a//b", "/a", "..", "#own", "\ud800", 7]
+)
+def test_bad_queue_names_are_refused(name):
+    with pytest.raises(InvalidInput) as caught:
+        topics.check_queue_name(name)
+    assert caught.value.code == "invalid-queue-name"
+
+
+@pytest.mark.parametrize("name", ["", "a" * 64, "-a", ".a", "a b", "a/b", "é", "a\n"])
+def test_bad_tenant_names_are_refused(name):
+    with pytest.raises(InvalidInput, match="cannot name a tenant"):
+        topics.check_name(name, "tenant")
+
+
+def naive_match(pattern: str, topic: str) -> bool:
+    wanted, levels = pattern.split("/"), topic.split("/")
+    is_wild = wanted[0].endswith("*") or pattern == ">"
+    if is_wild and topic.startswith("#P2P"):
+        return False
+    if is_wild and topic.startswith("$") and wanted[0] in ("*", ">"):
+        return False
+    if wanted[-1] == ">":
+        wanted.pop()
+        if len(levels) <= len(wanted):
+            return False
+    elif len(levels) != len(wanted):
+        return False
+    return all(
+        level.startswith(want[:-1]) if want.endswith("*") else level == want
+        for want, level in zip(wanted, levels, strict=False)
+    )
+
+
+LEVELS = ["a", "ab", "b", "", "*", "a*", "ab*", "**", ">", "$a", "$*", "#P2P", "#*"]
+paths = st.lists(st.sampled_from(LEVELS), min_size=1, max_size=3).map("/".join)
+
+
+@given(st.lists(st.tuples(paths, st.integers(0, 9)), max_size=40), st.lists(paths, min_size=10))
+def test_the_tree_agrees_with_a_naive_matcher_as_it_grows_and_shrinks(entries, probes):
+    tree = SubscriptionTree()
+    for entry in entries:
+        tree.add(*entry)
+    while entries:
+        for topic in probes:
+            wanted = {target for pattern, target in entries if naive_match(pattern, topic)}
+            assert sorted(tree.match(topic)) == sorted(wanted)
+        tree.remove(*entries.pop(0))
+    assert not tree
+
+
+def test_the_cache_of_matches_is_bounded():
+    lengths = cache.TopicCache(len)
+    for number in range(3 * cache.TOPICS_MAX):
+        assert lengths[b"%d" % number] == len(str(number))
+        assert len(lengths) <= cache.TOPICS_MAX
