@@ -1,0 +1,63 @@
+# Every target sets up .venv by itself. PYTHON= chooses the interpreter that it is made from,
+# and ARGS= is passed on, as in: make test ARGS="-k queue"
+
+VENV := .venv
+BIN := $(VENV)/bin
+IS_RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+PYTHON ?= $(shell for each in python3 python3.13 python3.12 python3.11 python; do \
+	$$each $(IS_RECENT) 2>/dev/null && echo $$each && exit; done; echo python3)
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PYTEST := $(BIN)/python -m pytest -n 3
+
+.PHONY: help demo test test-all lint bench simulate clean
+.NOTPARALLEL:
+
+help:
+	@echo "make demo      run two linked sites, kill a node under load, and keep serving"
+	@echo "make test      run the tests that need only Python"
+	@echo "make test-all  also run the tests that need a system package"
+	@echo "make lint      check the style and the types"
+	@echo "make bench     run the benchmarks"
+	@echo "make simulate  run the deterministic simulator"
+	@echo "make clean     remove $(VENV) and what the tools have left"
+
+demo: $(VENV)/has-meshmq
+	@exec $(BIN)/meshmq demo $(ARGS)
+
+test: $(VENV)/has-test
+	$(PYTEST) -m "not system" $(ARGS)
+
+# pytest ends with 5 when it selects nothing.
+test-all: test
+	$(PYTEST) -m system $(ARGS) || [ $$? -eq 5 ]
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/has-meshmq
+	$(BIN)/python -m benchmarks $(ARGS)
+
+simulate: $(VENV)/has-test
+	$(BIN)/python -m tests.simulator $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache
+
+# pip is the last thing that venv installs, so an attempt that failed is made again.
+$(BIN)/pip:
+	@$(PYTHON) $(IS_RECENT) 2>/dev/null || { \
+		echo "MeshMQ needs Python 3.11 or later, and $(PYTHON) is older or missing." \
+			"Install one, or name it: make $(MAKECMDGOALS) PYTHON=/path/to/python3.11" >&2; exit 1; }
+	@$(PYTHON) -m venv $(VENV) || { \
+		echo "$(PYTHON) cannot make a virtual environment." \
+			"On Debian or Ubuntu, install python3-venv." >&2; exit 1; }
+
+$(VENV)/has-meshmq: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/has-test $(VENV)/has-lint: $(VENV)/has-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable ".[$*]"
+	@touch $@ $(VENV)/has-meshmq

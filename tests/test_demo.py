@@ -1,0 +1,120 @@
+"""`meshmq demo`, and the launcher beneath it."""
+
+import json
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+from meshmq.addresses import parse_url
+from node.demo.failover import Account, Tally
+from node.local import LaunchError, Ports
+from tests.support.command_line import ended, line_with, own_host, run, started
+from tests.support.waiting import eventually
+
+LAUNCHER = """
+import asyncio, sys
+from node.local import LocalMesh
+async def main():
+    async with LocalMesh(sys.argv[1]) as mesh:
+        (node,) = mesh.add_site("eu", nodes=1).nodes
+        await mesh.start()
+        node.freeze()
+        print(node.url, flush=True)
+        await asyncio.Event().wait()
+asyncio.run(main())
+"""
+
+
+def is_listening(url):
+    with socket.socket() as probe:
+        return probe.connect_ex(parse_url(url).addresses[0]) == 0
+
+
+async def test_the_demo_measures_then_serves_commands_that_work_then_cleans_up(tmp_path):
+    host, temporary = own_host(), {"TMPDIR": str(tmp_path)}
+    async with started("demo", "--json", "--host", host, environment=temporary) as demo:
+        report = json.loads(await line_with(demo.stdout, '"ok"'))
+        assert report["ok"]
+        assert [list(count["received"].values()) for count in report["sales_orders"]] == [
+            [count] * 4 for count in (1, 4, 6)
+        ]
+        failover = report["failover"]
+        assert failover["accepted"] > 10_000 and failover["takeover_seconds"] > 0
+        for account in failover["sites"].values():
+            assert (account["received"], account["lost"]) == (failover["accepted"], 0)
+
+        assert report["nodes"][0]["url"] == f"meshmq://{host}:5550"
+        assert [is_listening(node["url"]) for node in report["nodes"]] == [True] * 4
+        outputs = [
+            (await run("-c", command, program=["sh"], cwd=tmp_path)).text
+            for command in report["commands"]
+        ]
+        assert outputs[3].endswith("\thello\n")
+
+        demo.send_signal(signal.SIGINT)
+        assert await ended(demo) == (0, b"", "")
+    assert not any(is_listening(node["url"]) for node in report["nodes"])
+    assert not Path(report["folder"]).exists()
+
+
+async def test_a_demo_that_is_ended_halfway_leaves_nothing(tmp_path):
+    async with started("demo", "--exit", environment={"TMPDIR": str(tmp_path)}) as demo:
+        await line_with(demo.stdout, "2. Under load")
+        pids = [int(lock.read_text()) for lock in tmp_path.glob("*/*/lock")]
+        demo.terminate()
+        result = await ended(demo)
+    assert (result.status, result.stderr, len(pids)) == (128 + signal.SIGTERM, "", 4)
+    for pid in pids:
+        with pytest.raises(ProcessLookupError):
+            os.kill(pid, 0)
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_the_demo_fails_when_a_message_is_lost(tmp_path):
+    code = (
+        "from node.cli import main; from node.demo import failover; add = failover.Tally.add; "
+        "failover.Tally.add = lambda self, n, **flags: n == 7 or add(self, n, **flags); "
+        "failover._ARRIVAL_S_MAX = 0.1; main()"
+    )
+    words, temporary = ("-c", code, "demo", "--exit", "--json"), {"TMPDIR": str(tmp_path)}
+    result = await run(*words, program=[sys.executable], environment=temporary)
+    assert json.loads(result.stdout)["failover"]["sites"]["eu"]["lost"] >= 1
+    assert json.loads(result.error)["code"] == "demo-failed"
+    assert len(list(tmp_path.glob("*/*.log"))) == 4
+
+
+def test_the_tally_tells_each_fault_from_a_redelivery():
+    tally = Tally()
+    for number, redelivered in [(0, False), (2, False), (1, False), (2, True), (0, False)]:
+        tally.add(number, redelivered=redelivered)
+    assert tally.against({0, 1, 2, 3}) == Account(
+        received=3, lost=1, duplicated=1, reordered=1, redelivered=1
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends a child with its parent")
+async def test_even_a_frozen_node_dies_with_a_killed_launcher(tmp_path):
+    async with started("-c", LAUNCHER, tmp_path, program=[sys.executable]) as launcher:
+        url = await line_with(launcher.stdout, "meshmq://")
+        assert is_listening(url)
+        launcher.kill()
+        assert await eventually(lambda: not is_listening(url))
+
+
+async def test_a_node_that_cannot_start_is_named_with_its_reason(mesh):
+    mesh.add_site("eu", nodes=3).nodes[2].flags.append("--log-level=loud")
+    with pytest.raises(LaunchError, match=r"eu3 ended with status 1: .*--log-level"):
+        await mesh.start()
+
+
+def test_a_claimed_port_is_not_given_out_again_until_it_is_released():
+    first, second, host = Ports(), Ports(), own_host()
+    port = first.claim(host)
+    assert second.claim(host, preferred=port) != port
+    first.close()
+    assert second.claim(host, preferred=port) == port
+    second.close()
