@@ -227,16 +227,14 @@ class Switchboard:
         neighbour = self._neighbours.get(channel.peer_id or "")
         if neighbour is None:
             return
-        if channel in neighbour.urgent:
+        if channel in neighbour.data:
+            # Frames may have been lost, so both ends must start afresh. On a connection that was
+            # kept, our new greeting could arrive before the other end knew, and be forgotten.
+            self._drop(neighbour, channel.problem or Problem("closed", "A connection broke."))
+        elif channel in neighbour.urgent:
             neighbour.urgent.remove(channel)
-        elif channel in neighbour.data:
-            neighbour.data.remove(channel)
-            # Frames may have been lost with it, so the cores start afresh even if another is left.
-            self._listener.peer_down(neighbour.peer.id)
-            if neighbour.data:
-                self._listener.peer_up(neighbour.peer)
-        if not (neighbour.data or neighbour.urgent):
-            del self._neighbours[neighbour.peer.id]
+            if not (neighbour.data or neighbour.urgent):
+                del self._neighbours[neighbour.peer.id]
 
     def _report_refusal(self, channel: Channel) -> None:
         problem = channel.problem

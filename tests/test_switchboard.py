@@ -1,0 +1,90 @@
+"""Connections between nodes, over real sockets in one process."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from mesh.handshake import Hello
+from mesh.network import Plane
+from mesh.switchboard import Switchboard
+from meshmq.addresses import Address
+from tests.support.waiting import eventually
+
+
+class End:
+    """Like a node, it greets a peer once when it comes up, and forgets it when it goes down."""
+
+    def __init__(self, name: str, site: str) -> None:
+        hello = Hello(False, False, site, name, name, "127.0.0.1:1", 1, b"")
+        self.board = Switchboard(hello, "127.0.0.1", "secret", "secret")
+        self.board.start(self)
+        self.plane = Plane.SITE
+        self.heard, self.accepted, self.downs = [], [], 0
+
+    def accept(self):
+        self.accepted.append(self.board.accept())
+        return self.accepted[-1]
+
+    def peer_up(self, peer):
+        self.board.send(peer.id, self.plane, b"greeting")
+        self.board.flush()
+
+    def peer_down(self, peer):
+        self.heard.clear()
+        self.downs += 1
+
+    def peer_frame(self, peer, plane, payload):
+        self.heard.append(bytes(payload))
+
+    def address_reached(self, address, node):
+        pass
+
+
+@contextlib.asynccontextmanager
+async def joined(*sites: str):
+    ends = [End(f"node{number}", site) for number, site in enumerate(sites)]
+    loop = asyncio.get_running_loop()
+    servers = [await loop.create_server(end.accept, "127.0.0.1", 0) for end in ends]
+    for end, server in zip(ends, reversed(servers), strict=True):
+        end.board.dial({Address(*server.sockets[0].getsockname())}, is_link=len(set(sites)) > 1)
+    try:
+        yield ends
+    finally:
+        for each in (*servers, *(end.board for end in ends)):
+            each.close()
+
+
+@pytest.mark.parametrize("closer", [0, 1])
+async def test_both_ends_start_afresh_when_one_notices_a_broken_connection_first(closer):
+    async with joined("eu", "eu") as ends:
+        await eventually(
+            lambda: all(dial.is_up for end in ends for dial in end.board.dials.values())
+        )
+        await eventually(lambda: all(end.heard for end in ends))
+        first, second = ends[closer], ends[1 - closer]
+        (channel,) = (each for each in first.accepted if not each.greeting.own.urgent)
+        late = next(
+            each
+            for each in second.board._channels
+            if each.greeting.is_dialler and not each.greeting.own.urgent
+        )
+        late._transport.pause_reading()
+        heard_before = len(second.heard)
+        channel._transport.abort()
+        await eventually(lambda: second.downs or len(second.heard) > heard_before)
+        if late._transport is not None:
+            late._transport.resume_reading()
+        await eventually(lambda: all(end.downs and end.heard for end in ends), seconds=20)
+
+
+async def test_a_link_cannot_carry_a_sites_own_frames():
+    async with joined("eu", "us") as (_one, other):
+        other.plane = Plane.MESH
+        await eventually(
+            lambda: any(
+                "may not carry" in str(each.problem)
+                for each in (*other.accepted, *other.board.dials.values())
+            )
+        )
+        assert other.heard == []
