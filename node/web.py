@@ -2,19 +2,22 @@
 
 import asyncio
 import base64
+import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import unquote
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
-from meshmq.errors import MeshMQError, Problem, invalid, quoted
+from meshmq.errors import MeshMQError, Problem, invalid, nearest, quoted
 from node.gateway import Gateway, Login
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 OPEN_PATHS = ("/healthz", "/readyz")
+_PARAMETERS = ("tenant", "mandatory")
 _GATEWAY = web.AppKey("gateway", Gateway)
 _BODY_SILENCE_S_MAX = 30.0
 
@@ -38,7 +41,18 @@ _STATUS_BY_CODE = {
 def application(gateway: Gateway) -> web.Application:
     app = web.Application(middlewares=[_guard])
     app[_GATEWAY] = gateway
+    logging.getLogger("aiohttp.server").addFilter(_hide_malformed_request)
     return app
+
+
+def _hide_malformed_request(record: logging.LogRecord) -> bool:
+    """aiohttp logs it as a fault of ours, and quotes the bad line, which may hold a password."""
+    error = record.exc_info[1] if record.exc_info else None
+    if isinstance(error, HttpProcessingError | web.RequestPayloadError):
+        record.msg, record.args, record.exc_info = "refused a malformed HTTP request", (), None
+        record.levelno = min(record.levelno, logging.WARNING)
+        record.levelname = logging.getLevelName(record.levelno)
+    return True
 
 
 def json_response(document: object, status: int = 200) -> web.Response:
@@ -60,6 +74,8 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         if request.path not in OPEN_PATHS:
             login_of(request)
+        if request.method not in ("GET", "HEAD"):
+            _check_parameters(request)
         return await handler(request)
     except MeshMQError as error:
         return error_response(error.problem)
@@ -73,6 +89,15 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         remedy = "Publish to /TOPIC/<topic>, or see /api/v1/site. In a name, write '/' as %2F."
         message = f"There is nothing at {quoted(request.path)}."
         return error_response(Problem("not-found", message, remedy), 404)
+
+
+def _check_parameters(request: web.Request) -> None:
+    """Were a mistyped `tenant` ignored, the request would act on the default one."""
+    for name in request.query:
+        if name not in _PARAMETERS:
+            message = f"There is no parameter {quoted(name)}. Nothing was stored or changed."
+            remedy = f"Did you mean {nearest(name, _PARAMETERS)!r}? In a name, write '?' as %3F."
+            raise invalid("setting", message, remedy)
 
 
 def login_of(request: web.Request) -> Login:
@@ -121,7 +146,7 @@ async def read_body(
     except TimeoutError:
         message = f"The body stopped coming for {_BODY_SILENCE_S_MAX:g} s. Nothing was stored."
         raise MeshMQError(Problem("request-timeout", message, "Send it again.")) from None
-    except (web.RequestPayloadError, ConnectionError):
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
         raise invalid("body", "The body was cut short or malformed. Nothing was stored.") from None
 
 

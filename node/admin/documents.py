@@ -1,7 +1,6 @@
 """Reads the JSON body of a request into typed settings, naming whatever is wrong."""
 
 import json
-import re
 from typing import TypeVar
 
 import msgspec
@@ -13,7 +12,7 @@ BYTES_MAX = 4 * 2**20
 
 Settings = TypeVar("Settings", bound=Struct)
 
-_VALIDATION = re.compile(r"(?P<fault>.*) - at `\$\.(?P<key>\w+)(?P<within>.*)`", re.DOTALL)
+_SHOWN_CHARACTERS_MAX = 80
 _EXPECTED = {
     "access": '"exclusive" or "non-exclusive"',
     "max_bytes": "a whole number above 0, or null",
@@ -39,17 +38,24 @@ def parse(body: bytes, shape: type[Settings], read_only: frozenset[str]) -> Sett
     if not isinstance(document, dict):
         raise invalid("json", "The body must be a JSON object. Nothing was changed.")
     given = {key: value for key, value in document.items() if key not in read_only}
-    for key in given:
+    for key, value in given.items():
         if key not in shape.__struct_fields__:
             message = f"There is no setting {quoted(key)}. Nothing was changed."
             raise invalid(
                 "setting", message, f"Did you mean {nearest(key, shape.__struct_fields__)!r}?"
             )
+        try:
+            msgspec.convert({key: value}, shape)  # Alone, so that a fault is surely this key's.
+        except (msgspec.ValidationError, UnicodeError):
+            message = f"The setting {key!r} cannot be {_shown(value)}. Nothing was changed."
+            remedy = f"It must be {_EXPECTED.get(key, 'a list of strings')}."
+            raise invalid("setting", message, remedy) from None
+    return msgspec.convert(given, shape)
+
+
+def _shown(value: object) -> str:
     try:
-        return msgspec.convert(given, shape)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        found = _VALIDATION.fullmatch(str(error))
-        key = found["key"] if found else "subscriptions"
-        message = f"The setting {key!r} cannot be {quoted(json.dumps(given.get(key)))[1:-1]}."
-        remedy = f"It must be {_EXPECTED.get(key, 'a list of strings')}."
-        raise invalid("setting", f"{message} Nothing was changed.", remedy) from None
+        text = json.dumps(value)
+    except RecursionError:
+        return "nested so deeply"
+    return text if len(text) <= _SHOWN_CHARACTERS_MAX else f"{text[:_SHOWN_CHARACTERS_MAX]}..."

@@ -57,7 +57,8 @@ class Management:
     ) -> Document:
         """Answers once this site routes by the change, and says which others do not yet."""
         topics.check_queue_name(name)
-        for subscription in (*(changes.subscriptions or ()), *changes.add_subscriptions):
+        changed = changes.add_subscriptions + changes.remove_subscriptions
+        for subscription in (*(changes.subscriptions or ()), *changed):
             topics.check_subscription(subscription, on_queue=True)
         await self._commit(commands.PutQueue(tenant, name, changes, replace))
         queue = self._queue(tenant, name)

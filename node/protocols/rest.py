@@ -24,6 +24,7 @@ async def _publish(gateway: Gateway, request: web.Request) -> web.Response:
     login, destination = login_of(request), path_after(request, 1)
     to_queue = request.match_info["kind"].lower() == "queue"
     topic = topics.encode_topic(topics.queue_topic(destination) if to_queue else destination)
+    _check_headers(request)
     is_persistent, is_mandatory = _mode_of(request), _flag(request, "mandatory")
     if is_mandatory and not is_persistent:
         raise invalid("setting", "A direct message gets no answer, so it cannot be mandatory.")
@@ -61,6 +62,15 @@ async def _publish_direct(gateway: Gateway, login: Login, packed: bytes) -> None
     if problem is not None:
         raise MeshMQError(problem)
     gateway.publish_direct(login, [packed])
+
+
+def _check_headers(request: web.Request) -> None:
+    """Ignoring one of these would let a publisher rely on something that does not happen."""
+    for name in request.headers:
+        is_promise = name.lower().startswith(("solace-", "idempotency-key"))
+        if is_promise and name.lower() != "solace-delivery-mode":
+            message = f"The header {quoted(name)} is not supported. The message was stored nowhere."
+            raise MeshMQError(Problem("unsupported-header", message, "Leave it out."))
 
 
 def _mode_of(request: web.Request) -> bool:
