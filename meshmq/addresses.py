@@ -57,6 +57,8 @@ class Url:
 
 def parse_url(url: str) -> Url:
     """Read a client's URL. Raises InvalidInput, which never repeats the password."""
+    if any("\ud800" <= character <= "\udfff" for character in url):
+        raise invalid("url", "The URL is not valid Unicode.", _URL_EXAMPLE)
     scheme, separator, rest = url.strip().partition("://")
     if not separator:
         scheme, rest = "meshmq", scheme

@@ -23,10 +23,11 @@ RANGES_PER_FRAME_MAX = 1024
 PATTERNS_PER_FRAME_MAX = 400
 UNANSWERED_MAX = 16_384  # How far a producer's sequence may run ahead of its floor.
 CREDIT_MAX = 65_535
+NAME_CHARACTERS_MAX = 256
 HEARTBEAT_INTERVAL_S = 0.25
 
 Number = Annotated[int, Meta(ge=0, le=2**62)]
-Name = Annotated[str, Meta(max_length=256)]
+Name = Annotated[str, Meta(max_length=NAME_CHARACTERS_MAX)]
 Envelopes = Annotated[list[bytes], Meta(min_length=1, max_length=MESSAGES_PER_FRAME_MAX)]
 
 

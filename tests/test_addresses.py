@@ -38,6 +38,7 @@ def test_urls(text, url):
         "meshmq://admin:hunter2@h?tennant=a",
         "meshmq://admin:hunter2@h/one?tenant=two",
         "meshmq://admin:hunter2",
+        "meshmq://admin:hunter2\udc80@h",
     ],
 )
 def test_a_bad_url_is_refused_without_showing_its_password(text):

@@ -64,6 +64,9 @@ class Client:
         if heartbeat_timeout is not None and not 1 <= heartbeat_timeout <= 3600:
             raise invalid("setting", "The heartbeat_timeout must be from 1 to 3600 seconds.")
         self.client_id = client_id or f"python-{os.urandom(4).hex()}"
+        if len(self.client_id) > wire.NAME_CHARACTERS_MAX or not self.client_id.isprintable():
+            limit = wire.NAME_CHARACTERS_MAX
+            raise invalid("setting", f"The client_id must be at most {limit} printable characters.")
         self._url = parse_url(url)
         self._timeout = timeout
         self._heartbeat_timeout_ms = int((heartbeat_timeout or 0) * 1000)
@@ -182,9 +185,8 @@ class Client:
         Raises InvalidInput, or WindowFull when too many earlier messages are unanswered.
         """
         session = self._open_session()
-        if not isinstance(body, bytes | bytearray | memoryview):
-            message = f"A body must be bytes, not {type(body).__name__}."
-            raise invalid("body", message, "Encode text with .encode().")
+        if not isinstance(body, bytes):
+            body = _as_bytes(body)
         if session.welcome and len(body) > session.welcome.body_bytes_max:
             raise InvalidInput(body_too_large(len(body), session.welcome.body_bytes_max))
         if mandatory and not persistent:
@@ -202,7 +204,8 @@ class Client:
             remedy = "Await earlier receipts, or use publish(), which waits for room."
             raise WindowFull(Problem("window-full", message, remedy))
         future: asyncio.Future[Receipt] = session.loop.create_future()
-        session.producer.add(packed, (persistent, mandatory), future, session.loop.time())
+        mode = bool(persistent), bool(mandatory)
+        session.producer.add(packed, mode, future, session.loop.time())
         session.send_soon()
         return future
 
@@ -225,9 +228,10 @@ class Client:
         Entering it returns once the consumer is bound, active or not, and raises NotFound.
         """
         topics.check_queue_name(queue)
-        if not 1 <= credit <= wire.CREDIT_MAX:
-            raise invalid("setting", f"The credit must be from 1 to {wire.CREDIT_MAX:,}.")
-        return Consumer(self._open_session(), queue, credit)
+        if not isinstance(credit, int) or not 1 <= credit <= wire.CREDIT_MAX:
+            message = f"The credit must be a whole number from 1 to {wire.CREDIT_MAX:,}."
+            raise invalid("setting", message)
+        return Consumer(self._open_session(), queue, int(credit))
 
     def _open_session(self) -> Session:
         if self._session is None:
@@ -239,3 +243,11 @@ class Client:
     async def _progress(session: Session) -> None:
         session.progress.clear()
         await session.progress.wait()
+
+
+def _as_bytes(body: object) -> bytes:
+    """The length of a view counts its items, which need not be bytes."""
+    if isinstance(body, bytearray | memoryview):
+        return bytes(body)
+    message = f"A body must be bytes, not {type(body).__name__}."
+    raise invalid("body", message, "Encode text with .encode().")

@@ -101,7 +101,7 @@ class Session:
             return
         frames, self._frames = self._frames, []
         messages = self.producer.take_frames(self.welcome.body_bytes_max, self.loop.time())
-        # Messages go first: an acknowledgement must not overtake the result published before it.
+        # Messages go first, as far as there is room. The rest must not hold up acknowledgements.
         while connection.has_room and not connection.closed.done():
             if (frame := next(messages, None)) is None:
                 break

@@ -55,8 +55,12 @@ async def dialled(node: LocalNode, port: int, data: bytes = b"") -> AsyncIterato
 
 
 @contextlib.asynccontextmanager
-async def logged_in(node: LocalNode, producer: bytes | None = None) -> AsyncIterator[Raw]:
-    hello = wire.Hello("raw", producer or os.urandom(16), heartbeat_timeout_ms=600_000)
+async def logged_in(
+    node: LocalNode, producer: bytes | None = None, *, patient: bool = True
+) -> AsyncIterator[Raw]:
+    """Unless `patient` is false, the node is asked to put up with the lack of heartbeats."""
+    timeout_ms = 600_000 if patient else 0
+    hello = wire.Hello("raw", producer or os.urandom(16), heartbeat_timeout_ms=timeout_ms)
     async with dialled(node, node.port, PREAMBLE + wire.encode(hello)) as raw:
         await raw.expect(wire.Welcome)
         yield raw

@@ -12,7 +12,6 @@ from meshmq.errors import (
     body_too_large,
     invalid,
     outcome_unknown,
-    stale_epoch,
 )
 from meshmq.framing import FrameTooLarge
 from node.broker import problems
@@ -226,7 +225,8 @@ class Conversation:
         if isinstance(binding := self.streams.get(frame.stream), Binding):
             self._gateway.settle(binding, frame.epoch, frame.verdict, frame.ranges, done)
         elif done is not None:
-            done(stale_epoch("", frame.epoch))
+            message = f"Stream {frame.stream} is not an open consumer, so nothing was settled."
+            done(Problem("stale-consumer-epoch", message, "Stop working on its messages."))
 
     def _open_stream(self, login: Login, frame: wire.Subscribe | wire.Consume) -> None:
         if frame.request in self.streams:
