@@ -97,8 +97,8 @@ class Consumers:
         done: Finished | None,
     ) -> None:
         # Only what was sent can be settled. Else a body could be swept while it waits to be read.
-        if epoch == binding.epoch:
-            ranges = [sent for named in ranges for sent in binding.unsettled.remove(*named)]
+        claimed = ranges if epoch == binding.epoch else []
+        ranges = [sent for named in claimed for sent in binding.unsettled.remove(*named)]
 
         def settled(result: Result) -> None:
             if done is not None:

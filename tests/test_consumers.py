@@ -1,0 +1,20 @@
+"""What a node lets its consumers settle."""
+
+from unittest.mock import Mock
+
+import pytest
+
+from meshmq.wire import Verdict
+from node.broker.effects import Activated
+from node.consumers import Binding, Consumers
+
+
+@pytest.mark.parametrize("is_told_active", [True, False])
+def test_a_message_that_was_not_sent_cannot_be_settled_even_by_guessing(is_told_active):
+    batcher = Mock()
+    consumers, binding = Consumers(batcher, Mock()), Binding("default", "q", 10, "client", Mock())
+    consumers.bind(binding)
+    if is_told_active:
+        consumers.perform(Activated(binding.number, 1))
+    consumers.settle(binding, 1, Verdict.ACK, [(0, 10)], None)
+    assert batcher.submit.call_args.args[0].ranges == []
