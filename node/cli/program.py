@@ -20,7 +20,12 @@ COMMANDS = {
     "consume": "node.cli.receive:consume",
     "queue": "node.cli.queue:queue",
     "status": "node.cli.status:status",
+    "site": "node.cli.site:site",
+    "backup": "node.cli.backup:backup",
+    "restore": "node.cli.backup:restore",
+    "verify": "node.cli.verify:verify",
     "demo": "node.cli.demo:demo",
+    "drill": "node.cli.drill:drill",
 }
 
 

@@ -1,0 +1,135 @@
+"""`meshmq drill`."""
+
+import logging
+import secrets
+import shutil
+import tempfile
+from itertools import zip_longest
+from pathlib import Path
+
+import click
+
+from meshmq.errors import MeshMQError, Problem
+from node.cli import output, running, target
+from node.drill.report import Report
+
+
+@click.command(
+    epilog=output.examples(
+        "meshmq drill",
+        "meshmq drill --seconds 600 --seed 7 --json",
+        "meshmq drill --url meshmq://eu1,eu2,eu3 --seconds 300",
+        "meshmq drill --url http://eu1:8080 --url http://us1:8080",
+    )
+)
+@click.option(
+    "--seconds",
+    type=running.Seconds(),
+    default=60,
+    show_default=True,
+    help="How long to run. In its own mesh, the first four faults always finish.",
+)
+@click.option("--seed", type=int, metavar="S", help="Chooses the faults. By default, a random one.")
+@click.option(
+    "--url",
+    "urls",
+    metavar="URL",
+    multiple=True,
+    help="Test a running site, and cause no faults: meshmq://[admin:PASSWORD@]HOST,HOST,... or "
+    "http://HOST:PORT. Repeat it for each site. The password may be in MESHMQ_ADMIN_PASSWORD.",
+)
+@click.option(
+    "--http-port",
+    type=click.IntRange(1, 65_535),
+    metavar="PORT",
+    help=f"The HTTP port of the hosts in a meshmq:// URL.  [default: {target.HTTP_PORT}]",
+)
+@click.option(
+    "--http-url",
+    "http_urls",
+    metavar="URL",
+    multiple=True,
+    help="Where a site's HTTP API is, if not at those hosts. One for each --url.",
+)
+@output.json_option
+def drill(
+    seconds: float,
+    seed: int | None,
+    urls: tuple[str, ...],
+    http_port: int | None,
+    http_urls: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Check that no accepted message is lost, repeated or reordered while nodes fail.
+
+    It starts two linked sites on this machine, and runs numbered messages through kills, freezes,
+    cut links and wiped disks. With --url it runs only the load and the checks, in queues of its
+    own, while you cause the faults. It exits with status 1 on any violation.
+    """
+    if urls and seed is not None:
+        raise click.UsageError("With --url the drill causes no faults, so it takes no --seed.")
+    if not urls and (http_port or http_urls):
+        raise click.UsageError("--http-port and --http-url go with --url.")
+    if http_urls and len(http_urls) != len(urls):
+        raise click.UsageError("Give one --http-url for each --url, in the same order.")
+    logging.getLogger("meshmq").setLevel(logging.ERROR)  # Connections are lost on purpose.
+    if urls:
+        pairs = list(zip_longest(urls, http_urls))
+        report = _on_users_mesh(pairs, http_port or target.HTTP_PORT, seconds, as_json)
+    else:
+        report = _on_own_mesh(secrets.randbelow(10**6) if seed is None else seed, seconds)
+        _show(report, as_json)
+    if not report.passed:
+        raise click.exceptions.Exit(1)
+
+
+def _on_own_mesh(seed: int, seconds: float) -> Report:
+    from node.drill import own_mesh  # `meshmq --help` should not wait for aiohttp.
+
+    folder = tempfile.mkdtemp(prefix="meshmq-drill-")
+    keep_logs = False
+    try:
+        report = running.run(own_mesh.run(Path(folder), seconds, seed, output.note))
+        keep_logs = not report.passed
+        report.logs = folder if keep_logs else None
+        return report
+    except MeshMQError as error:
+        keep_logs = True
+        remedy = f"{error.problem.remedy} The nodes' logs are in {folder}.".lstrip()
+        raise MeshMQError(Problem(error.code, error.problem.message, remedy)) from None
+    finally:
+        if not keep_logs:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _on_users_mesh(
+    urls: list[tuple[str, str | None]], http_port: int, seconds: float, as_json: bool
+) -> Report:
+    from node.drill import users_mesh
+    from node.drill.sites import find_site
+
+    async def run() -> Report:
+        sites = [await find_site(url, http_url, http_port) for url, http_url in urls]
+        return await users_mesh.run(sites, seconds, output.note, lambda each: _show(each, as_json))
+
+    return running.run(run())
+
+
+def _show(report: Report, as_json: bool) -> None:
+    if as_json:
+        output.say_json(report.document())
+        return
+    output.say()
+    if report.timeline:
+        output.say_table(report.timeline_table())
+    else:
+        output.say("No pause and no takeover was seen.")
+    output.say()
+    output.say_table(report.counts_table())
+    output.say()
+    for problem in report.problems:
+        output.say(problem)
+    if report.logs:
+        output.say(f"The nodes' logs and data are in {report.logs}.")
+    seed = "" if report.seed is None else f", with seed {report.seed}"
+    output.say(f"{'PASSED' if report.passed else 'FAILED'} after {report.seconds:.0f} s{seed}.")

@@ -1,0 +1,1 @@
+"""The drill: numbered load through faults, and the proof that nothing accepted was lost."""

@@ -1,0 +1,132 @@
+"""The course of any drill: load while faults happen, then a drain, then the verdict."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
+
+from meshmq.errors import ConnectionFailed, MeshMQError, OutcomeUnknown, Problem, Refused
+from node.cli.api import path_of
+from node.drill.load import Load, Station
+from node.drill.report import Event, Report
+from node.drill.sites import Site
+
+_POLL_S = 0.1
+_PROGRESS_S = 5.0
+_STUCK_S_MAX = 60.0
+_EVENTS_MAX = 100_000
+
+
+def failure(message: str) -> MeshMQError:
+    return MeshMQError(Problem("drill-failed", message))
+
+
+class Course:
+    def __init__(
+        self,
+        load: Load,
+        stations: Sequence[tuple[Site, Station]],
+        note: Callable[[str], None],
+    ) -> None:
+        self.load = load
+        self.clock = asyncio.get_running_loop().time
+        self.started_at = self.clock()
+        self._problems: list[str] = []
+        self._stations = stations
+        self._note = note
+        self._timeline: deque[Event] = deque(maxlen=_EVENTS_MAX)
+        self._progress_at = self.started_at
+
+    @property
+    def elapsed(self) -> float:
+        return self.clock() - self.started_at
+
+    def say(self, text: str) -> None:
+        self._note(f"{self.elapsed:6.1f} s  {text}")
+
+    def record(self, event: Event) -> None:
+        self._timeline.append(event)
+        self.say(event.summary())
+
+    async def follow(
+        self, work: Coroutine[Any, Any, None], check: Callable[[], None] = lambda: None
+    ) -> None:
+        """Show progress until the work ends. A failure of it, or of `check`, fails the drill."""
+        task = asyncio.create_task(work)
+        try:
+            while not task.done():
+                await asyncio.wait([task], timeout=_POLL_S)
+                self.load.check()
+                check()
+                self._show_progress()
+            task.result()
+        except MeshMQError as error:
+            self._fail(error)
+        finally:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+    def confirm(self, check: Callable[[], None]) -> None:
+        try:
+            check()
+        except MeshMQError as error:
+            self._fail(error)
+
+    async def drain(self) -> None:
+        """Wait until nothing more can come, for as long as something still does."""
+        self.load.stop_publishing()
+        self.say("draining the queues")
+        least, moved_at = None, self.clock()
+        while self.load.unanswered or not await self._has_drained():
+            left = self.load.unanswered + self.load.ledger.counts().lost
+            if least is None or left < least:
+                least, moved_at = left, self.clock()
+            if self.clock() - moved_at > _STUCK_S_MAX:
+                raise failure(
+                    f"The queues did not drain: nothing moved for {_STUCK_S_MAX:g} s. "
+                    "What is counted as lost may still be stored."
+                )
+            await asyncio.sleep(_POLL_S)
+
+    def report(self, seed: int | None) -> Report:
+        ledger = self.load.ledger
+        counts, problems = ledger.counts(), self._problems + ledger.findings()
+        if not counts.accepted:
+            problems.append("No message was accepted, so nothing was shown.")
+        return Report(seed, self.elapsed, counts, list(self._timeline), problems)
+
+    async def _has_drained(self) -> bool:
+        """Empty queues, and not just a full ledger, so that a trailing duplicate is seen too."""
+        is_complete = not self.load.ledger.counts().lost
+        names = {site.name for site, _ in self._stations}
+        try:
+            # Outboxes go first, as messages leave them for queues. They may carry other people's
+            # traffic and never be empty, so they count only while something is missing.
+            for site, _ in [] if is_complete else self._stations:
+                mesh = await site.get("/api/v1/mesh")
+                owed = (each["outbox_depth"] for each in mesh["sites"] if each["name"] in names)
+                if mesh["stale"] or any(owed):
+                    return False
+            for site, station in self._stations:
+                if (await site.get(path_of("queues", station.queue)))["depth"]:
+                    return False
+        except ConnectionFailed:
+            # The only node whose HTTP port is known may be down for good, and its site be well.
+            return is_complete and self.load.is_consuming
+        except (OutcomeUnknown, Refused):
+            return False
+        return True
+
+    def _fail(self, error: MeshMQError) -> None:
+        if (problem := str(error.problem)) not in self._problems:
+            self._problems.append(problem)
+            self.say(problem)
+
+    def _show_progress(self) -> None:
+        if self.clock() - self._progress_at >= _PROGRESS_S:
+            self._progress_at = self.clock()
+            counts = self.load.ledger.counts()
+            self.say(
+                f"{counts.accepted:,} accepted, {counts.lost:,} not yet delivered, "
+                f"{counts.duplicated:,} duplicated, {counts.reordered:,} reordered"
+            )

@@ -1,0 +1,190 @@
+"""Compares what publishers were told with what consumers were given. No I/O.
+
+Every message is meant for every queue, and every queue is exclusive. A consumer records each
+delivery here before it acknowledges it, acknowledges in order, and never returns a message.
+
+It follows that a sound broker shows each message for the first time in its publisher's order,
+whichever consumer shows it. An epoch starts at the oldest unacknowledged message, and all before
+that one are recorded. What a client drops on a disconnection is only the end of its epoch. So the
+order check needs no allowance for failovers. The duplicate check needs one: a replaced consumer
+may be handed a message's first, unmarked delivery after its successor has had the marked one.
+"""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from node.drill.numbers import Numbers
+
+Outcome = Literal["accepted", "refused", "unknown"]
+
+_FINDINGS_MAX = 20
+
+
+class Delivery(NamedTuple):
+    queue: str
+    publisher: int
+    number: int
+    id: str | None
+    epoch: int
+    redelivered: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    accepted: int
+    lost: int
+    duplicated: int
+    reordered: int
+    invented: int
+    refused: int
+    unknown: int
+    redelivered: int
+
+    @property
+    def violations(self) -> int:
+        return self.lost + self.duplicated + self.reordered + self.invented
+
+
+class _Sent:
+    """What one publisher sent, and was told."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.outcomes: defaultdict[Outcome, Numbers] = defaultdict(Numbers)
+
+
+class _Seen:
+    """What one queue delivered of one publisher's messages."""
+
+    def __init__(self) -> None:
+        self.numbers = Numbers()
+        self.unmarked = Numbers()
+        self.by_epoch: defaultdict[int, Numbers] = defaultdict(Numbers)
+        self.recent_ids: OrderedDict[int, str | None] = OrderedDict()
+
+
+class Ledger:
+    """Its memory grows with failovers and violations, but not with the number of messages."""
+
+    def __init__(self, publishers: int, queues: Iterable[str], credit: int) -> None:
+        """`credit` is how many messages a consumer may hold unacknowledged."""
+        self._credit = credit
+        self._sent = [_Sent() for _ in range(publishers)]
+        self._seen = {queue: [_Seen() for _ in range(publishers)] for queue in queues}
+        self._duplicated = self._reordered = self._foreign = self._redelivered = 0
+        self._findings: list[str] = []
+
+    def next_number(self, publisher: int) -> int:
+        self._sent[publisher].count += 1
+        return self._sent[publisher].count - 1
+
+    def answered(self, publisher: int, number: int, outcome: Outcome) -> None:
+        self._sent[publisher].outcomes[outcome].add(number)
+
+    def garbled(self, queue: str) -> None:
+        self._foreign += 1
+        self._find(f"{queue} delivered a body that nobody published.")
+
+    def delivered(self, delivery: Delivery) -> None:
+        queue, publisher, number, message_id, epoch, redelivered = delivery
+        if publisher >= len(self._sent) or number >= self._sent[publisher].count:
+            self.garbled(queue)
+            return
+        seen = self._seen[queue][publisher]
+        in_epoch = seen.by_epoch[epoch]
+        self._redelivered += redelivered
+        if number not in seen.numbers:
+            if number < seen.numbers.end:
+                self._reordered += 1
+                self._accuse(delivery, f"after number {seen.numbers.end - 1}")
+            seen.numbers.add(number)
+            seen.recent_ids[number] = message_id
+            if len(seen.recent_ids) > self._credit:
+                seen.recent_ids.popitem(last=False)
+        elif reason := _why_duplicate(seen, delivery):
+            self._duplicated += 1
+            self._accuse(delivery, reason)
+        elif number < in_epoch.end and number not in in_epoch:
+            # Another consumer showed it first, which must not hide the disorder of this one.
+            self._reordered += 1
+            self._accuse(delivery, f"after number {in_epoch.end - 1}")
+        in_epoch.add(number)
+        if not redelivered:
+            seen.unmarked.add(number)
+
+    def counts(self) -> Counts:
+        """Until the queues have drained, `lost` includes what is still on its way."""
+        publishers = range(len(self._sent))
+        return Counts(
+            accepted=self._total("accepted"),
+            lost=sum(len(self._missing(publisher)) for publisher in publishers),
+            duplicated=self._duplicated,
+            reordered=self._reordered,
+            invented=self._foreign + sum(len(self._revived(each)) for each in publishers),
+            refused=self._total("refused"),
+            unknown=self._total("unknown"),
+            redelivered=self._redelivered,
+        )
+
+    def findings(self) -> list[str]:
+        """The first few violations, in words."""
+        found = self._findings.copy()
+        for queue, publishers in self._seen.items():
+            for publisher, seen in enumerate(publishers):
+                outcomes = self._sent[publisher].outcomes
+                for numbers, verdict in (
+                    (outcomes["accepted"] - seen.numbers, "never delivered the accepted"),
+                    (outcomes["refused"] & seen.numbers, "delivered the refused"),
+                ):
+                    found += (
+                        f"{queue} {verdict} {_span(*run)} of publisher {publisher}."
+                        for run in islice(numbers.runs(), _FINDINGS_MAX)
+                    )
+        return found[:_FINDINGS_MAX]
+
+    def _total(self, outcome: Outcome) -> int:
+        return sum(len(sent.outcomes[outcome]) for sent in self._sent)
+
+    def _missing(self, publisher: int) -> Numbers:
+        missing = Numbers()
+        for seen in self._seen.values():
+            missing |= self._sent[publisher].outcomes["accepted"] - seen[publisher].numbers
+        return missing
+
+    def _revived(self, publisher: int) -> Numbers:
+        revived = Numbers()
+        for seen in self._seen.values():
+            revived |= self._sent[publisher].outcomes["refused"] & seen[publisher].numbers
+        return revived
+
+    def _accuse(self, delivery: Delivery, reason: str) -> None:
+        self._find(
+            f"{delivery.queue} delivered number {delivery.number} of publisher "
+            f"{delivery.publisher} (id {delivery.id}, epoch {delivery.epoch}) {reason}."
+        )
+
+    def _find(self, finding: str) -> None:
+        if len(self._findings) < _FINDINGS_MAX:
+            self._findings.append(finding)
+
+
+def _why_duplicate(seen: _Seen, delivery: Delivery) -> str | None:
+    """Judge a delivery of a number that has been seen before."""
+    number = delivery.number
+    if not delivery.redelivered:
+        earlier = (numbers for epoch, numbers in seen.by_epoch.items() if epoch <= delivery.epoch)
+        if number in seen.unmarked or any(number in numbers for numbers in earlier):
+            return "again, without the redelivered mark"
+    if number in seen.recent_ids:
+        first_id = seen.recent_ids[number]
+        return None if first_id == delivery.id else f"as a second copy of {first_id}"
+    # A whole credit of later messages has been handed out, so this one had left the queue. Only a
+    # replaced consumer can still be holding it. That is why older ids need not be remembered.
+    return "again, after it was acknowledged" if delivery.epoch == max(seen.by_epoch) else None
+
+
+def _span(start: int, end: int) -> str:
+    return f"number {start}" if end == start + 1 else f"numbers {start} to {end - 1}"

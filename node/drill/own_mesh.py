@@ -1,0 +1,182 @@
+"""A drill that starts a mesh of its own, and causes the faults."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+from node.cli.api import path_of
+from node.drill import schedule
+from node.drill.course import Course, failure
+from node.drill.load import Load
+from node.drill.report import Event, Report
+from node.drill.schedule import Action, Fault, Target
+from node.drill.sites import Site, create_queues, find_site
+from node.local import LocalMesh, LocalNode, LocalSite, wait_for
+
+_CALM_S = 0.7  # Between faults, so that a late effect of one is not put down to the next.
+_OUTBOX_FILL_S = 0.3
+_VERBS = {
+    Action.KILL: "kill -9",
+    Action.STOP: "SIGTERM",
+    Action.FREEZE: "freeze",
+    Action.CUT: "cut",
+    Action.WIPE: "kill -9 and wipe",
+}
+
+
+async def run(folder: Path, seconds: float, seed: int, note: Callable[[str], None]) -> Report:
+    """Raises MeshMQError if the load could not be started."""
+    note(f"Starting site main (three nodes) and site far (one). The seed is {seed}.")
+    async with LocalMesh(folder) as mesh:
+        main = mesh.add_site("main", nodes=3)
+        far = mesh.add_site("far", nodes=1, link_to=main)
+        await mesh.start()
+        sites = [await _site_of(main), await _site_of(far)]
+        stations = await create_queues(sites, "drill", with_refusals=True)
+        async with Load(stations) as load:
+            course = Course(load, list(zip(sites, stations, strict=True)), note)
+            faults = _Faults(course, main, far, partial(_consumer_of, sites[0], stations[0].queue))
+            await course.follow(faults.cause(seed, seconds), faults.check_nodes)
+            await course.follow(faults.revive_all())
+            await course.follow(course.drain())
+            course.confirm(faults.check_nodes)  # Only now, so that the counts are complete.
+            return course.report(seed)
+
+
+async def _site_of(site: LocalSite) -> Site:
+    addresses = ",".join(node.http_url.removeprefix("http://") for node in site.nodes)
+    return await find_site(site.url, f"http://{addresses}", site.nodes[0].http_port)
+
+
+async def _consumer_of(site: Site, queue: str) -> str | None:
+    consumers = (await site.insist("GET", path_of("queues", queue)))["consumers"]
+    return next((consumer["node"] for consumer in consumers if consumer["active"]), None)
+
+
+class _Faults:
+    """Each starts from a whole mesh. So a wipe never takes a copy that the site still needs."""
+
+    def __init__(
+        self,
+        course: Course,
+        main: LocalSite,
+        far: LocalSite,
+        consumer_node: Callable[[], Awaitable[str | None]],
+    ) -> None:
+        self._course = course
+        self._main = main
+        self._far = far
+        self._consumer_node = consumer_node
+        self._nodes = [*main.nodes, *far.nodes]
+        self._down: list[LocalNode] = []  # By the drill's own doing.
+        self._wiped_id: str | None = None
+
+    def check_nodes(self) -> None:
+        for node in self._nodes:
+            if not node.is_running and node not in self._down:
+                raise failure(f"Node {node.name} ended by itself. See {node.log_path}.")
+
+    async def cause(self, seed: int, seconds: float) -> None:
+        course = self._course
+        await self._settle()
+        course.load.stopwatch.lap()
+        for count, fault in enumerate(schedule.faults(seed)):
+            if count >= schedule.OPENING_FAULTS and course.elapsed >= seconds:
+                return
+            victims = await self._victims(fault)
+            at_s, description = course.elapsed, _describe(fault, victims)
+            course.say(f"{description} ...")
+            try:
+                await self._strike(fault, victims)
+                await asyncio.sleep(fault.hold_s)
+                await self._undo()
+                await self._settle()
+            except BaseException:
+                description += ", cut short"
+                raise
+            finally:
+                course.record(Event(at_s, fault.action, description, course.load.stopwatch.lap()))
+
+    async def revive_all(self) -> None:
+        """After a failure too, so that what is merely stuck is not counted as lost."""
+        self._course.confirm(self.check_nodes)
+        self._down = [node for node in self._nodes if node in self._down or not node.is_running]
+        await self._undo()
+
+    async def _undo(self) -> None:
+        self._main.heal_link()
+        for node in self._nodes:
+            node.thaw()
+        while self._down:
+            await self._down[-1].kill()  # If the drill was cut short, it may still be stopping.
+            await self._down[-1].start(wait=False)
+            self._down.pop()
+
+    async def _victims(self, fault: Fault) -> list[LocalNode]:
+        nodes, leader = self._main.nodes, await self._main.leader()
+        follower = [node for node in nodes if node is not leader][fault.choice]
+        if fault.target is Target.CONSUMER:
+            name = await wait_for(self._consumer_node, "an active consumer")
+            return [node for node in nodes if node.name == name]
+        return {
+            Target.LEADER: [leader],
+            Target.FOLLOWER: [follower],
+            Target.MAJORITY: [leader, follower],
+            Target.SITE: nodes,
+            Target.FAR_SITE: self._far.nodes,
+            Target.LINK: [],
+        }[fault.target]
+
+    async def _strike(self, fault: Fault, victims: list[LocalNode]) -> None:
+        if fault.action is Action.WIPE:
+            members = await wait_for(partial(self._voters, victims[0]), "three voters")
+            self._wiped_id = members[victims[0].name]
+        if fault.link_is_cut or fault.action is Action.CUT:
+            self._main.cut_link()
+            await asyncio.sleep(_OUTBOX_FILL_S)
+        self.check_nodes()
+        self._course.load.provoke_refusals()
+        if fault.action is Action.FREEZE:
+            for node in victims:
+                node.freeze()
+            return
+        self._down += victims
+        if fault.action is Action.STOP:
+            for node in victims:
+                if status := await node.stop():
+                    raise failure(f"Node {node.name} ended with status {status} on SIGTERM.")
+            return
+        await asyncio.gather(*(node.kill() for node in victims))
+        if fault.action is Action.WIPE:
+            await asyncio.to_thread(victims[0].wipe)
+
+    async def _settle(self) -> None:
+        for node in self._nodes:
+            await node.ready()
+        for node in self._main.nodes:
+            await wait_for(partial(self._voters, node), f"node {node.name} to list three voters")
+        await self._main.linked()
+        await self._far.linked()
+        await asyncio.sleep(_CALM_S)
+        whole_at = self._course.clock()
+
+        async def is_flowing() -> bool:
+            return self._course.load.stopwatch.all_moved_since(whole_at)
+
+        await wait_for(is_flowing, "every publisher and every queue to move again")
+
+    async def _voters(self, node: LocalNode) -> dict[str, str] | None:
+        """The ids by name, once all three nodes vote and a wiped one has replaced its old self."""
+        site = await node.probe("/api/v1/site")
+        if site is None or site["stale"]:
+            return None
+        ids = {member["name"]: member["id"] for member in site["nodes"] if member["voter"]}
+        is_whole = len(ids) == len(site["nodes"]) == len(self._main.nodes)
+        return ids if is_whole and self._wiped_id not in ids.values() else None
+
+
+def _describe(fault: Fault, victims: list[LocalNode]) -> str:
+    names = f" ({', '.join(node.name for node in victims)})" if victims else ""
+    link = ", link cut" if fault.link_is_cut else ""
+    return f"{_VERBS[fault.action]} {fault.target}{names} for {fault.hold_s:.1f} s{link}"

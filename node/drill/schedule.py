@@ -1,0 +1,72 @@
+"""Which faults a seed stands for. No I/O."""
+
+import random
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Action(StrEnum):
+    KILL = "kill"
+    STOP = "stop"
+    FREEZE = "freeze"
+    CUT = "cut"
+    WIPE = "wipe"
+
+
+class Target(StrEnum):
+    """A role and not a name, since who holds it depends on timing that no seed controls."""
+
+    LEADER = "the leader"
+    FOLLOWER = "a follower"
+    CONSUMER = "the active consumer's node"
+    MAJORITY = "the leader and a follower"
+    SITE = "the whole site"
+    FAR_SITE = "the far site"
+    LINK = "the link"
+
+
+class Fault(NamedTuple):
+    action: Action
+    target: Target
+    hold_s: float  # How long it lasts before the drill undoes it.
+    link_is_cut: bool  # The link is cut first, so that the fault strikes a filled outbox.
+    choice: int  # Picks the follower.
+
+
+_ONE_NODE = Target.LEADER, Target.FOLLOWER, Target.CONSUMER
+# The far site has one node, so wiping it would destroy the only copy of its messages.
+_DECK = [
+    *((Action.KILL, target) for target in Target if target is not Target.LINK),
+    *((action, target) for action in (Action.STOP, Action.FREEZE) for target in _ONE_NODE),
+    *((Action.WIPE, target) for target in _ONE_NODE),
+    (Action.FREEZE, Target.FAR_SITE),
+    (Action.CUT, Target.LINK),
+]
+_OPENING = [
+    (Action.KILL, Target.LEADER),
+    (Action.FREEZE, Target.CONSUMER),
+    (Action.CUT, Target.LINK),
+    (Action.WIPE, Target.LEADER),
+]
+OPENING_FAULTS = len(_OPENING)
+"""Every drill runs at least these, however short it is asked to be."""
+
+# Most freezes outlast the time that a site waits for a silent node, and a few end just before it.
+_FREEZE_S = 1.0, 6.0
+_OPENING_FREEZE_S = 4.0, 5.0
+_OUTAGE_S = 0.2, 2.0
+_LINK_CUT_SHARE = 0.25
+
+
+def faults(seed: int) -> Iterator[Fault]:
+    """Yield without end. A shuffled deck, unlike a die, leaves no kind out of a long drill."""
+    chance = random.Random(seed)
+    for action, target in chance.sample(_OPENING, len(_OPENING)):
+        hold_s = chance.uniform(*(_OPENING_FREEZE_S if action is Action.FREEZE else _OUTAGE_S))
+        yield Fault(action, target, hold_s, False, chance.randrange(2))
+    while True:
+        for action, target in chance.sample(_DECK, len(_DECK)):
+            hold_s = chance.uniform(*(_FREEZE_S if action is Action.FREEZE else _OUTAGE_S))
+            link_is_cut = chance.random() < _LINK_CUT_SHARE and action is not Action.CUT
+            yield Fault(action, target, hold_s, link_is_cut, chance.randrange(2))

@@ -1,0 +1,212 @@
+"""`meshmq drill`, with real processes. Faults in the broker are planted from here."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from node.drill import schedule
+from node.drill.schedule import Action, Target
+from node.drill.stopwatch import Stopwatch
+from node.local import LocalMesh, LocalNode, wait_for
+
+Process = asyncio.subprocess.Process
+
+# Every replica drops the same messages, so only an outside check can notice.
+LOSING = """
+def enqueue(self, queue, position, sizes, parts):
+    if position % 101:
+        sound(self, queue, position, sizes, parts)
+"""
+DYING = """
+def enqueue(self, queue, position, sizes, parts):
+    if "far1" in sys.orig_argv and not os.path.exists(__file__ + ".died"):
+        open(__file__ + ".died", "w").close()
+        os._exit(0)
+    sound(self, queue, position, sizes, parts)
+"""
+
+
+def planted(folder: Path, enqueue: str) -> dict[str, str]:
+    """Return an environment in which every node runs with another `State.enqueue`."""
+    (folder / "planted").mkdir()
+    (folder / "planted/sitecustomize.py").write_text(
+        f"import os, sys\n{enqueue}\n"
+        "if 'serve' in sys.orig_argv:\n"
+        "    from node.broker.state import State\n"
+        "    sound, State.enqueue = State.enqueue, enqueue\n"
+    )
+    return {"PYTHONPATH": str(folder / "planted")}
+
+
+@contextlib.asynccontextmanager
+async def drilling(folder: Path, *arguments: str, **environment: str) -> AsyncIterator[Process]:
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "node.cli", "drill", *arguments),
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+        env=os.environ | {"TMPDIR": str(folder)} | environment,
+    )
+    try:
+        yield process
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+
+
+async def drill(folder: Path, *arguments: str, **environment: str) -> tuple[int | None, str, str]:
+    async with drilling(folder, *arguments, **environment) as process:
+        output, notes = await process.communicate()
+    return process.returncode, output.decode(), notes.decode()
+
+
+async def note_with(process: Process, words: str) -> None:
+    assert process.stderr is not None
+    notes = ""
+    while words not in notes:
+        line = await process.stderr.readline()
+        assert line, notes
+        notes += line.decode()
+
+
+async def drill_queues(node: LocalNode) -> list[dict[str, Any]]:
+    _, answer = await node.request("GET", "/api/v1/queues")
+    return [queue for queue in answer["queues"] if queue["name"].startswith("drill-")]
+
+
+async def test_a_short_drill_covers_each_kind_of_fault_and_passes(tmp_path: Path) -> None:
+    status, output, notes = await drill(tmp_path, "--seconds", "1", "--seed", "3", "--json")
+    assert status == 0, notes
+    report = json.loads(output)
+    assert (report["passed"], report["seed"], report["problems"]) == (True, 3, [])
+    assert report["accepted"] > 1000
+    assert report["refused"] > 0
+    assert [report[name] for name in ("lost", "duplicated", "reordered", "invented")] == [0] * 4
+    events = {event["fault"]: event for event in report["timeline"]}
+    assert list(events) == [fault.action for fault in islice(schedule.faults(3), 4)]
+    assert events["freeze"]["takeover_ms"] > 0
+    assert events["cut"]["publish_pause_ms"] > 0
+    assert "accepted" in notes
+    assert not list(tmp_path.iterdir())
+
+
+async def test_a_planted_loss_fails_the_drill_and_keeps_the_logs(tmp_path: Path) -> None:
+    environment = planted(tmp_path, LOSING)
+    status, output, _ = await drill(tmp_path, "--seconds", "1", "--json", **environment)
+    report = json.loads(output)
+    assert (status, report["passed"]) == (1, False)
+    assert 0 < report["lost"] < report["accepted"]
+    assert "never delivered the accepted number" in report["problems"][0]
+    assert (Path(report["logs"]) / "main1.log").stat().st_size
+
+
+async def test_a_node_that_ends_by_itself_fails_the_drill(tmp_path: Path) -> None:
+    status, output, _ = await drill(tmp_path, "--seconds", "1", **planted(tmp_path, DYING))
+    assert status == 1
+    assert "Node far1 ended by itself" in output
+    assert f"logs and data are in {tmp_path}" in output
+    assert output.splitlines()[-1].startswith("FAILED")
+
+
+async def test_on_a_users_mesh_it_sees_a_takeover_and_cleans_up_on_ctrl_c(
+    mesh: LocalMesh, tmp_path: Path
+) -> None:
+    environment = {"MESHMQ_ADMIN_PASSWORD": "p@ss/word"}
+    site = mesh.add_site("eu", nodes=3, environment=environment)
+    await mesh.start()
+    http = ",".join(node.http_url.removeprefix("http://") for node in site.nodes)
+    arguments = "--url", site.url, "--http-url", f"http://{http}", "--seconds", "600", "--json"
+    async with drilling(tmp_path, *arguments) as process:
+        await note_with(process, "accepted")
+        (queue,) = await drill_queues(site.nodes[0])
+        (active,) = (consumer["node"] for consumer in queue["consumers"] if consumer["active"])
+        await next(node for node in site.nodes if node.name == active).kill()
+        await note_with(process, "took over")
+        process.send_signal(signal.SIGINT)
+        output, _ = await process.communicate()
+    report = json.loads(output)
+    assert (process.returncode, report["passed"]) == (128 + signal.SIGINT, True)
+    assert "takeover" in [event["fault"] for event in report["timeline"]]
+    assert await drill_queues(site.answering[0]) == []
+
+
+async def test_it_finds_linked_sites_from_their_http_urls(mesh: LocalMesh, tmp_path: Path) -> None:
+    eu = mesh.add_site("eu", nodes=1)
+    mesh.add_site("us", nodes=1, link_to=eu)
+    await mesh.start()
+    urls = [f"--url={node.http_url}" for node in mesh.nodes]
+    status, output, notes = await drill(tmp_path, *urls, "--seconds", "1", "--json")
+    assert status == 0, notes
+    assert json.loads(output)["accepted"] > 0
+    assert [await drill_queues(node) for node in mesh.nodes] == [[], []]
+
+
+async def test_on_a_users_mesh_it_catches_a_planted_loss(mesh: LocalMesh, tmp_path: Path) -> None:
+    (node,) = mesh.add_site("eu", nodes=1, environment=planted(tmp_path, LOSING)).nodes
+    await mesh.start()
+    arguments = "--url", node.url, "--http-port", str(node.http_port), "--seconds", "600", "--json"
+    async with drilling(tmp_path, *arguments) as process:
+
+        async def has_dropped_some() -> bool:
+            return bool((await node.probe("/api/v1/site"))["applied_index"] > 500)
+
+        await wait_for(has_dropped_some, "the load to fill the log")
+        process.send_signal(signal.SIGINT)
+        output, _ = await process.communicate()
+    report = json.loads(output)
+    assert report["lost"] > 0
+    assert not report["passed"]
+
+
+async def test_a_drill_that_is_refused_everything_fails(mesh: LocalMesh, tmp_path: Path) -> None:
+    (node,) = mesh.add_site("eu", nodes=1).nodes
+    await mesh.start()
+    await node.request("PUT", "/api/v1/tenants/tiny", json={"max_bytes": 1})
+    status, output, _ = await drill(tmp_path, f"--url={node.http_url}/tiny", "--seconds=0.5")
+    assert status == 1
+    assert "No message was accepted" in output
+
+
+async def test_a_site_that_is_down_is_one_line(mesh: LocalMesh, tmp_path: Path) -> None:
+    (node,) = mesh.add_site("eu", nodes=1).nodes
+    status, _, notes = await drill(tmp_path, "--url", node.url, f"--http-port={node.http_port}")
+    assert (status, len(notes.splitlines())) == (1, 1)
+    assert "--http-port" in notes
+
+
+@pytest.mark.parametrize(
+    "arguments", ["--seconds 0", "--seed x", "--http-port 1", "--url 127.0.0.1:1 --seed 1"]
+)
+async def test_bad_usage_is_one_line(tmp_path: Path, arguments: str) -> None:
+    status, _, notes = await drill(tmp_path, *arguments.split())
+    assert (status, len(notes.splitlines())) == (2, 1)
+
+
+def test_a_seed_fixes_the_faults() -> None:
+    first, again, other = (list(islice(schedule.faults(seed), 50)) for seed in (1, 1, 2))
+    assert first == again != other
+    assert {fault.target for fault in first} == set(Target)
+    assert {fault.action for fault in first} == set(Action)
+    wiped = {fault.target for fault in first if fault.action is Action.WIPE}
+    assert wiped == {Target.LEADER, Target.FOLLOWER, Target.CONSUMER}
+
+
+def test_a_replaced_consumers_late_messages_do_not_shorten_a_pause() -> None:
+    stopwatch = Stopwatch(["eu"], ["eu"], now=0)
+    for epoch, now in ((1, 1), (2, 4), (1, 7), (2, 10)):
+        stopwatch.delivered("eu", epoch, now)
+    assert not stopwatch.all_moved_since(5)
+    stopwatch.accepted(0, 8)
+    assert stopwatch.all_moved_since(5)
+    pauses = stopwatch.lap()
+    assert (pauses.takeover, pauses.delivery, pauses.publish) == ({"eu": 3}, {"eu": 6}, {"eu": 8})
+    assert not stopwatch.lap().takeover
