@@ -1,0 +1,1 @@
+"""Measures MeshMQ against its targets. Run `python -m benchmarks --help` in the checkout."""

@@ -1,0 +1,48 @@
+"""Disk use while one old message stays unacknowledged, and a great many pass it."""
+
+import meshmq
+from benchmarks import site, traffic
+from benchmarks.results import Figure, Options, progress
+
+_OLD = 2**63  # A number that no passing message has.
+_STRETCHES = 10
+# Use that never stopped growing would give 2. Level use gives 1, give or take where a sample falls
+# between two compactions.
+_GROWTH_MAX = 1.25
+
+
+async def run(options: Options) -> list[Figure]:
+    peaks = [0.0] * _STRETCHES
+    async with site.three_nodes() as nodes:
+        await traffic.fill(nodes.url, range(_OLD, _OLD + 1))
+        async with (
+            meshmq.connect(nodes.url) as client,
+            client.consume(site.QUEUE, credit=traffic.WINDOW + 1) as consumer,
+        ):
+            old = await traffic.expect_next(consumer, _OLD)
+            flow = traffic.Flow(client, consumer)
+
+            def sample() -> None:
+                stretch = min(flow.delivered * _STRETCHES // options.passing, _STRETCHES - 1)
+                used = max(map(site.disk_mb, nodes.nodes))
+                if not peaks[stretch]:
+                    progress(f"{flow.delivered:,} of {options.passing:,} passed: {used:,.0f} MB")
+                peaks[stretch] = max(peaks[stretch], used)
+
+            sample()
+            await flow.run(count=options.passing, each_second=sample)
+            sample()
+        await site.crash(nodes)
+        await site.restart(nodes)
+        await site.expect_depth(nodes, 1)
+        copies = 0
+        for node in nodes.nodes:  # Each reads the body from its own disk.
+            async with meshmq.connect(node.url) as client, client.consume(site.QUEUE) as consumer:
+                copies += (await traffic.expect_next(consumer, _OLD)).id == old.id
+    early, late = max(peaks[: _STRETCHES // 2]), max(peaks[_STRETCHES // 2 :])
+    return [
+        Figure("bodies that passed", options.passing * traffic.BODY_BYTES / 1e6, "MB"),
+        Figure("peak use on a node", max(peaks), "MB", samples=tuple(peaks)),
+        Figure("second half's peak to first's", late / early, "x", ("<=", _GROWTH_MAX)),
+        Figure("nodes that deliver the old message", copies, target=("==", 3)),
+    ]

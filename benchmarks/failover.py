@@ -1,0 +1,115 @@
+"""How long clients wait when the leader, with the publisher and the active consumer, is lost."""
+
+import asyncio
+import random
+from statistics import median
+
+from benchmarks import rabbitmq, site
+from benchmarks.results import BenchmarkFailed, Figure, Options, progress
+from node.drill.load import Load, Station
+from node.local import LocalSite, wait_for
+from node.local.process import url_of
+
+# Varied, so that the fault falls anywhere between two heartbeats. A client also retries at once
+# only if its connection had lasted a second.
+_LOAD_BEFORE_S = 1.1, 1.6
+_PEER_ROUNDS_MAX = 3  # Each costs a restart of RabbitMQ.
+_PEER_ROUND_S = 8
+_PEER_VICTIM = 3
+
+
+async def run(options: Options) -> list[Figure]:
+    figures = []
+    async with site.three_nodes() as nodes:
+        for fault, pause_max, takeover_max in (("killed", 500, 1000), ("frozen", 5000, 5000)):
+            rounds = []
+            for number in range(1, options.failovers + 1):
+                rounds.append(await _our_round(nodes, freeze=fault == "frozen"))
+                progress(
+                    f"leader {fault}, {number} of {options.failovers}: publishing paused "
+                    f"{rounds[-1][0]:,.0f} ms, the standby waited {rounds[-1][1]:,.0f} ms"
+                )
+            pauses, takeovers = zip(*rounds, strict=True)
+            figures += [
+                Figure(f"{fault}: publish pause", median(pauses), "ms", ("<", pause_max), pauses),
+                Figure(
+                    f"{fault}: standby's first message",
+                    median(takeovers),
+                    "ms",
+                    ("<", takeover_max),
+                    takeovers,
+                ),
+            ]
+    if options.with_peer:
+        theirs = await _peer_pauses(min(options.failovers, _PEER_ROUNDS_MAX))
+        figures.append(Figure("killed: RabbitMQ's pause", median(theirs), "ms", samples=theirs))
+    return figures
+
+
+async def _our_round(nodes: LocalSite, *, freeze: bool) -> tuple[float, float]:
+    """Return the publisher's pause, and the time from the fault to the standby's first message."""
+    leader, *followers = await site.leader_first(nodes)
+    on_leader, on_follower = url_of([leader, *followers]), url_of([*followers, leader])
+    station = Station(nodes.name, site.QUEUE, site.TOPIC, [on_leader], [on_leader, on_follower])
+    clock = asyncio.get_running_loop().time
+    async with Load([station]) as load:
+        stopwatch = load.stopwatch
+        await asyncio.sleep(random.uniform(*_LOAD_BEFORE_S))
+        if await nodes.leader() is not leader or stopwatch.lap().takeover:
+            raise BenchmarkFailed("The leader or the consumer changed with no fault.")
+        struck_at = clock()
+        if freeze:
+            leader.freeze()
+        else:
+            await leader.kill()
+
+        async def has_recovered() -> bool:
+            load.check()
+            taken_over_at = stopwatch.pauses.taken_over_at
+            return taken_over_at is not None and stopwatch.all_moved_since(taken_over_at)
+
+        await wait_for(has_recovered, "the standby to take over, and publishing to resume")
+        pauses = stopwatch.lap()
+        if freeze:
+            leader.thaw()
+        else:
+            await leader.start(wait=False)
+        await _verify(nodes, load)
+    takeover_s = (pauses.taken_over_at or struck_at) - struck_at
+    return pauses.publish[nodes.name] * 1000, takeover_s * 1000
+
+
+async def _verify(nodes: LocalSite, load: Load) -> None:
+    """A quick failover counts only if it lost nothing."""
+    load.stop_publishing()
+    for node in nodes.nodes:
+        await node.ready()
+
+    async def has_drained() -> bool:
+        if load.unanswered:
+            return False
+        queue = await nodes.nodes[0].probe(f"/api/v1/queues/{site.QUEUE}")
+        return queue is not None and queue["depth"] == 0
+
+    await wait_for(has_drained, "the queue to drain")
+    if load.ledger.counts().violations:
+        raise BenchmarkFailed(load.ledger.findings()[0])
+
+
+async def _peer_pauses(rounds: int) -> tuple[float, ...]:
+    """`mqttload` cannot reconnect, so unlike ours these clients sit on the nodes that survive."""
+    pauses: list[float] = []
+    async with rabbitmq.cluster() as peer:
+        for number in range(1, rounds + 1):
+            if pauses:
+                await peer.revive(_PEER_VICTIM)
+            async with peer.load(1, 2, _PEER_ROUND_S) as load:
+                queue, _ = await peer.replicated_queue()
+                await peer.move_leader(queue, _PEER_VICTIM)
+                await asyncio.sleep(random.uniform(*_LOAD_BEFORE_S))
+                await peer.kill(_PEER_VICTIM)
+                if load.done() and await load:
+                    raise BenchmarkFailed("RabbitMQ's load ended before its leader was killed.")
+                pauses.append(float((await load)["max_ack_gap_ms"]))
+            progress(f"RabbitMQ's leader killed, {number} of {rounds}: {pauses[-1]:,.0f} ms")
+    return tuple(pauses)

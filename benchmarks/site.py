@@ -1,0 +1,73 @@
+"""A three-node site for one benchmark, and what can be read off its processes."""
+
+import contextlib
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+from benchmarks.results import BenchmarkFailed
+from node.local import LocalMesh, LocalNode, LocalSite
+
+QUEUE = "bench"
+TOPIC = "bench/data"
+
+
+@contextlib.asynccontextmanager
+async def three_nodes() -> AsyncIterator[LocalSite]:
+    """It has one exclusive queue, with no limits."""
+    with tempfile.TemporaryDirectory(prefix="meshmq-benchmark-") as folder:
+        async with LocalMesh(folder) as mesh:
+            site = mesh.add_site("bench", nodes=3)
+            await mesh.start()
+            settings = {"subscriptions": [TOPIC], "max_bytes": None}
+            await ask(site.nodes[0], "PUT", f"queues/{QUEUE}", settings)
+            yield site
+
+
+async def ask(node: LocalNode, method: str, path: str, body: object = None) -> Any:
+    status, answer = await node.request(method, f"/api/v1/{path}", json=body)
+    if status != 200:
+        raise BenchmarkFailed(f"{node.name} answered {method} {path} with {status}: {answer}")
+    return answer
+
+
+async def expect_depth(site: LocalSite, depth: int) -> None:
+    for node in site.nodes:
+        if (found := (await ask(node, "GET", f"queues/{QUEUE}"))["depth"]) != depth:
+            raise BenchmarkFailed(f"{node.name} has {found:,} messages queued, not {depth:,}.")
+
+
+async def leader_first(site: LocalSite) -> list[LocalNode]:
+    leader = await site.leader()
+    return sorted(site.nodes, key=lambda node: node is not leader)
+
+
+async def crash(site: LocalSite) -> None:
+    for node in site.nodes:
+        await node.kill()
+
+
+async def restart(site: LocalSite) -> None:
+    for node in site.nodes:
+        await node.start(wait=False)
+    for node in site.nodes:
+        await node.ready()
+
+
+def memory_mb(site: LocalSite, *, peak: bool = False) -> tuple[float, ...]:
+    """Each node's resident memory, or the most that it has had since it started."""
+    key = "VmHWM:" if peak else "VmRSS:"
+    try:
+        reports = [Path(f"/proc/{node.pid}/status").read_text().split() for node in site.nodes]
+    except FileNotFoundError:
+        raise BenchmarkFailed("Memory is read from Linux's /proc, which has no entry.") from None
+    return tuple(int(words[words.index(key) + 1]) * 1024 / 1e6 for words in reports)
+
+
+def disk_mb(node: LocalNode) -> float:
+    total = 0
+    for path in node.data.rglob("*"):
+        with contextlib.suppress(FileNotFoundError):  # The node is compacting meanwhile.
+            total += path.stat().st_blocks * 512
+    return total / 1e6
