@@ -134,11 +134,13 @@ async def test_a_reader_that_looks_only_at_the_end_is_not_waited_for(queue):
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
-async def test_a_full_disk_loses_nothing(queue):
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
+async def test_output_that_cannot_be_written_loses_nothing(queue, redirection):
     await queue.create(3)
-    with open("/dev/full", "wb") as full:
-        result = await run("consume", queue.name, queue.url, stdout=full)
-    assert result.status == 1 and "The output cannot be written" in result.stderr
+    command = shlex.join([*PROGRAM, "consume", queue.name, queue.url])
+    result = await run("-c", f"exec {command} {redirection}", program=["sh"])
+    assert result.status == 1
+    assert result.stderr.splitlines()[-1].startswith("meshmq: The output cannot be written")
     assert await queue.depth() == 3
 
 

@@ -18,7 +18,7 @@ from node.cli import output, running
 )
 @output.json_option
 def demo(then_exit: bool, host: str, as_json: bool) -> None:
-    """Run two linked sites on this machine, and kill a node under load.
+    """Run two linked sites here, and kill a node under load.
 
     It prints the counts and the takeover time, and fails if anything was lost. Then it keeps
     serving, with commands to try, until Ctrl-C.

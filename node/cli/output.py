@@ -1,12 +1,13 @@
 """What every command prints with: results on standard output, and errors as one line."""
 
 import json
+import os
 import sys
 from collections.abc import Sequence
 
 import click
 
-from meshmq.errors import Problem
+from meshmq.errors import MeshMQError, Problem
 from node.terminal import printable
 
 _WANTS_JSON = "meshmq.wants_json"
@@ -37,11 +38,22 @@ def examples(*lines: str) -> str:
 
 
 def say(line: str = "") -> None:
-    print(printable(line), flush=True)
+    try:
+        print(printable(line), flush=True)
+    except OSError as error:
+        # Python would try to write it again as it exits, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise unwritable(error.strerror, "What the command did before that stands.") from None
+
+
+def unwritable(reason: str | None, remedy: str) -> MeshMQError:
+    return MeshMQError(Problem("output-failed", f"The output cannot be written: {reason}.", remedy))
 
 
 def say_json(document: object) -> None:
-    print(json.dumps(document), flush=True)
+    say(json.dumps(document))
 
 
 def say_table(rows: Sequence[Sequence[object]]) -> None:

@@ -14,12 +14,13 @@ from base64 import b64encode
 
 from meshmq import Message
 from meshmq.envelope import PropertyValue
-from meshmq.errors import MeshMQError, Problem
+from node.cli.output import unwritable
 from node.terminal import printable
 
 _STDOUT = 1
 _POLL_S = 0.005
 _READER_S_MAX = 1.0
+_NOTHING_LOST = "A queue keeps every message that was not printed."
 
 
 def as_text(message: Message) -> bytes:
@@ -66,6 +67,8 @@ class Printer:
     """Writes to standard output, unbuffered. Methods raise BrokenPipeError or MeshMQError."""
 
     def __init__(self) -> None:
+        if sys.stdout is None:  # Its number may by now be that of a socket.
+            raise unwritable("it is closed", _NOTHING_LOST)
         self._is_pipe = stat.S_ISFIFO(os.fstat(_STDOUT).st_mode)
         self._reader_keeps_up = True
 
@@ -84,9 +87,7 @@ class Printer:
             except BrokenPipeError:
                 raise
             except OSError as error:
-                message = f"The output cannot be written: {error.strerror}."
-                remedy = "A queue keeps every message that was not printed."
-                raise MeshMQError(Problem("output-failed", message, remedy)) from None
+                raise unwritable(error.strerror, _NOTHING_LOST) from None
 
     async def taken(self) -> None:
         """Wait until the reader of a pipe has taken what was written.

@@ -195,7 +195,7 @@ def unsubscribe(name: str, subscriptions: tuple[str, ...], url: str, as_json: bo
 @target.http_url_option
 @output.json_option
 def delete(name: str, yes: bool, url: str, as_json: bool) -> None:
-    """Delete a queue and its messages, after showing how many there are."""
+    """Delete a queue and its messages, after asking."""
     api, path = Api(url), _path(name)
     if not yes:
         _confirm_deletion(name, api.get(path)["depth"])

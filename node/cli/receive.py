@@ -128,9 +128,10 @@ def consume(
     url: str,
     as_json: bool,
 ) -> None:
-    """Print a queue's messages, and acknowledge each once it is printed.
+    """Print and acknowledge a queue's messages.
 
-    On an exclusive queue that has an active consumer, it stands by and takes over when that goes.
+    Each is acknowledged only once it is printed. On an exclusive queue that has an active consumer,
+    this one stands by, and takes over when that goes.
     """
     topics.check_queue_name(queue)
     if no_ack and (count or 0) > wire.CREDIT_MAX:

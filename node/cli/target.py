@@ -9,7 +9,7 @@ import click
 
 from meshmq import wire
 from meshmq.addresses import Address, Url, parse_address, parse_url
-from meshmq.errors import invalid
+from meshmq.errors import InvalidInput, invalid
 from node.cli import output
 
 HTTP_PORT = 8080
@@ -60,7 +60,11 @@ def http_url(text: str) -> tuple[str, Url]:
     scheme, rest = _split(text)
     if scheme not in ("meshmq", *_PORT_BY_SCHEME):
         raise invalid("url", "The URL does not start with http://.", "Write http://HOST:PORT.")
-    url = _parse(rest)
+    try:
+        url = _parse(rest)
+    except InvalidInput as error:
+        remedy = "Write it as http://[admin:password@]host:port[,host:port...][/tenant]."
+        raise invalid("url", error.problem.message, remedy) from None
     if scheme == "meshmq":
         addresses = [Address(address.host, HTTP_PORT) for address in url.addresses]
         if all(address.port != wire.PORT for address in url.addresses):
