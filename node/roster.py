@@ -103,7 +103,8 @@ class Roster:
         found = {member.address for member in members if member.id != self.me.id}
         if self._replica.store.damage:
             found.update(self.me.peers)
-        return (found - {self._address}) | set(self._seeds)
+        # A restored node is listed with no address until it has told the site.
+        return (found - {self._address, ""}) | set(self._seeds)
 
     def address_reached(self, address: str, node: str) -> None:
         if address in self._seeds:
@@ -232,7 +233,8 @@ class Roster:
             self.is_removed = True
             return
         self._remember_peers()
-        listed = self._replica.log.membership.find(self.me.id)
+        # As applied: a leader that was being deposed may have listed this node to no effect.
+        listed = self.membership.find(self.me.id)
         if listed is None or listed.address != self._address:
             for peer in self.admitted:
                 site_frames.send(self._network, peer, Join())

@@ -35,11 +35,12 @@ def status(url: str, as_json: bool) -> None:
 def _print_site(site: Document) -> None:
     leader = f"led by {site['leader']}" if site["leader"] else "without a leader"
     output.say(f"Site {site['name']}, {leader}, as seen by {site['node']} ({site['version']}).")
-    rows = [
-        (node["name"], node["address"], _role(node), "up" if node["reachable"] else "unreachable")
-        for node in site["nodes"]
-    ]
+    rows = [(node["name"], node["address"], _role(node), _state(node)) for node in site["nodes"]]
     _print_section(("NODE", "ADDRESS", "ROLE", "STATE"), rows)
+
+
+def _state(node: Document) -> str:
+    return "disk full" if node["disk_full"] else "up" if node["reachable"] else "unreachable"
 
 
 def _role(node: Document) -> str:

@@ -23,6 +23,10 @@ class Survivor:
     state: State  # With the log's whole tail: the lost majority may have accepted any of it.
 
     @property
+    def messages(self) -> int:
+        return sum(queue.backlog.count for queue in self.state.queues())
+
+    @property
     def others(self) -> list[str]:
         members = self.store.log.membership.members
         return [member.name for member in members if member.id != self.me.id]

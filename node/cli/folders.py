@@ -1,0 +1,51 @@
+"""What the commands that work on files, with no node running, share."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from consensus.disk import FileDisk
+from consensus.records import Damaged, StorageError
+from meshmq.errors import MeshMQError, Problem
+from node import folder, identity
+from node.context import Halt
+from node.settings import Settings
+
+data_option = click.option(
+    "--data",
+    envvar="MESHMQ_DATA",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="DIR",
+    default=Settings().data,
+    show_default=True,
+    show_envvar=True,
+    help="The node's data folder.",
+)
+
+
+@contextlib.contextmanager
+def explained(remedy_for_damage: str) -> Iterator[None]:
+    """Turn what files can raise into the errors that commands print."""
+    try:
+        yield
+    except Damaged as damage:
+        raise MeshMQError(Problem("damaged", str(damage), remedy_for_damage)) from None
+    except (Halt, StorageError) as error:
+        raise MeshMQError(Problem("unusable-data", str(error))) from None
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        message = f"{error.filename or 'A file'} cannot be used: {error.strerror or error}."
+        remedy = "Check the path, its permissions and the free space."
+        raise MeshMQError(Problem("unusable-file", message, remedy)) from None
+
+
+@contextlib.contextmanager
+def stopped_node(data: Path) -> Iterator[FileDisk]:
+    """Hold the folder of a node that is not running. Raises Halt."""
+    if not data.is_dir() or not identity.is_used(FileDisk(data)):
+        raise Halt(f"There is no node's data in {data.absolute()}. Name its folder with --data.")
+    with folder.hold(data) as disk:
+        yield disk

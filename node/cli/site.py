@@ -1,0 +1,96 @@
+"""`meshmq site`: changing which nodes make up a site."""
+
+import os
+import shlex
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from meshmq.errors import MeshMQError, Problem
+from node.cli import folders, output, target
+from node.cli.api import Api, path_of
+from node.cli.progress import Progress
+from node.rescue import reviving
+from node.rescue.reviving import Survivor
+
+
+@click.group(
+    epilog=output.examples("meshmq site remove eu3", "meshmq site recover --data /var/lib/meshmq")
+)
+def site() -> None:
+    """Shrink a site, or revive one. To grow it, start a new node with --peer."""
+
+
+@site.command(epilog=output.examples("meshmq site remove eu3 --url http://eu1:8080"))
+@click.argument("name")
+@target.http_url_option
+@output.json_option
+def remove(name: str, url: str, as_json: bool) -> None:
+    """Take a node out of the site, with no downtime. If it is running, it then stops."""
+    answer = Api(url).request("DELETE", path_of("site/nodes", name))
+    if as_json:
+        output.say_json(answer)
+        return
+    output.say(f"Removed {name}. The site's nodes are now {', '.join(answer['nodes'])}.")
+    if (count := len(answer["nodes"])) % 2 == 0:
+        output.note(f"{count} nodes survive no more failures than {count - 1}. Add or remove one.")
+
+
+@site.command(epilog=output.examples("meshmq site recover --data /var/lib/meshmq"))
+@folders.data_option
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@output.json_option
+def recover(data: Path, yes: bool, as_json: bool) -> None:
+    """Revive a site whose majority is gone for good, from one stopped survivor's folder.
+
+    It says what may be lost, and asks. The survivor then becomes a site of one node.
+    """
+    with (
+        folders.explained("Nothing was changed. Use another survivor, or `meshmq restore`."),
+        folders.stopped_node(data) as disk,
+    ):
+        survivor = reviving.examine(disk, Progress())
+        dropped = survivor.others
+        if not dropped:
+            message = f"Node {survivor.me.name} is its site's only node, so it needs no recovery."
+            raise MeshMQError(
+                Problem("nothing-to-recover", message, "Start it with `meshmq serve`.")
+            )
+        for line in _warning(survivor):
+            output.note(line)
+        if not yes and not _agrees():
+            message = "The site was not recovered, and nothing was changed."
+            raise MeshMQError(Problem("not-confirmed", message, "To go ahead, pass --yes."))
+        reviving.revive(survivor, os.urandom(8).hex())
+    me = survivor.me
+    if as_json:
+        facts = {"site": me.site, "node": me.name, "incarnation": me.incarnation}
+        output.say_json(facts | {"dropped": dropped, "messages": survivor.messages})
+        return
+    output.say(f"{me.name} is now the only node of site {me.site}.")
+    output.say(f"Start it with: meshmq serve --data {shlex.quote(str(data))}")
+    output.say("Then grow the site by starting empty nodes with --peer pointing at it.")
+
+
+def _warning(survivor: Survivor) -> list[str]:
+    me, (term, index) = survivor.me, survivor.store.log.last
+    time = datetime.fromtimestamp(survivor.state.now_ms / 1000, UTC)
+    return [
+        f"Node {me.name} of site {me.site} holds {output.counted(survivor.messages, 'message')}. "
+        f"Its log ends at entry {index:,} of term {term}, written {time:%Y-%m-%d %H:%M:%S} UTC.",
+        "Whatever the site accepted after that may be lost, and whatever was acknowledged after "
+        "that will be delivered again.",
+        "Of several survivors, recover the one with the highest term, and then the highest entry.",
+        f"{', '.join(survivor.others)} will be shut out. Never start them with their old data: "
+        "together they would run as a second site.",
+    ]
+
+
+def _agrees() -> bool:
+    print("Recover the site from this node? [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline(100) if sys.stdin else ""
+    if not sys.stdin or not sys.stdin.isatty():
+        print(file=sys.stderr)
+    return answer.strip().lower() in ("y", "yes")
