@@ -1,0 +1,49 @@
+"""python -m tests.simulator --seeds 10000, or --seed N to replay one and print its story."""
+
+import argparse
+import os
+import sys
+import time
+from collections import Counter
+from multiprocessing import Pool
+
+from tests.simulator.faults import KINDS
+from tests.simulator.running import run_seed
+
+
+def summarise(seed):
+    run = run_seed(seed)
+    return seed, run.counts, run.error and repr(run.error)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.simulator", description=__doc__)
+    parser.add_argument("--seeds", type=int, default=1000, help="how many seeds to run")
+    parser.add_argument("--first", type=int, default=0, help="the first of them")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--seed", type=int, help="replay this seed")
+    options = parser.parse_args()
+    if options.seed is not None:
+        run = run_seed(options.seed)
+        print(*run.trace, f"digest: {run.digest}", sep="\n")
+        return run.error is not None
+    counts, failed, fewest, started = Counter(), 0, None, time.monotonic()
+    with Pool(options.jobs) as pool:
+        seeds = range(options.first, options.first + options.seeds)
+        for done, (seed, more, error) in enumerate(pool.imap_unordered(summarise, seeds, 10), 1):
+            counts += more
+            fewest = min(more["messages accepted"], fewest or sys.maxsize)
+            if error:
+                failed += 1
+                print(f"seed {seed}: {error}", flush=True)
+            if done % 100 == 0:
+                print(f"{done} seeds in {time.monotonic() - started:.0f} s", file=sys.stderr)
+    for kind in [*KINDS, *sorted(set(counts) - set(KINDS))]:
+        print(f"{counts[kind]:>12,}  {kind}")
+    print(f"{fewest:>12,}  messages accepted in the run that had fewest")
+    print(f"{options.seeds - failed} passed, {failed} failed")
+    return failed > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,212 @@
+"""Publishers, consumers and subscribers. They speak the native protocol to the real gateway."""
+
+from itertools import count
+
+from meshmq import envelope, wire
+from meshmq.client.producer import Producer
+from meshmq.errors import OutcomeUnknown
+from node.protocols.native.conversation import Conversation
+from tests.simulator.checks import body_of, name_in
+
+LATENCY_S = 0.0005
+
+
+class Socket:
+    """One connection. It ends with the client's or the node's patience, or the node's process."""
+
+    unwritten_bytes = 0
+
+    def __init__(self, client, host):
+        self.host = host
+        self.life = host.life
+        self.is_welcomed = False
+        self._client = client
+        self._reader = wire.reader(2**26)
+        self._conversation = Conversation(host.gateway, self, 10.0)
+        self._send_bytes(self._reader.preamble)
+
+    def send(self, *frames):
+        if frames:
+            self._send_bytes(b"".join(map(wire.encode, frames)))
+
+    def hang_up(self):
+        self._to_node(self._conversation.disconnected)
+
+    def write(self, data):
+        self.host.events.after(LATENCY_S, self._arrive, data)
+
+    def pause(self):
+        pass
+
+    def close(self):
+        self.host.events.after(LATENCY_S, self._client.leave, self)
+
+    def _send_bytes(self, data):
+        self._to_node(self._conversation.receive, data)
+
+    def _to_node(self, *call):
+        self.host.events.after(LATENCY_S, self.host.now, self.life, self.host.feed, *call)
+
+    def _arrive(self, data):
+        self._reader.feed(data)
+        while self._client.socket is self and (payload := self._reader.take()) is not None:
+            frame = wire.decode(wire.node_frames, payload)
+            if isinstance(frame, wire.Welcome):
+                self.is_welcomed = True
+                self._client.welcomed()
+            else:
+                self._client.receive(frame)
+
+
+class Client:
+    def __init__(self, world, site, name):
+        self.name = name
+        self.socket = None
+        self.is_stalled = False
+        self._site = site
+        self._events = world.events
+        self._random = world.events.random
+        self._checks = world.checks
+        self._producer_id = self._random.randbytes(16)
+        self._patience = 0
+        self._events.after(0, self._watch)
+
+    def leave(self, socket=None):
+        if self.socket is not None and socket in (None, self.socket):
+            self.socket.hang_up()
+            self.socket = None
+            self.left()
+
+    def _watch(self):
+        """Stands in for heartbeats, which would be most of the simulation's work."""
+        self._events.after(0.2, self._watch)
+        if self.socket is not None:
+            host = self.socket.host
+            is_well = host.is_up and host.life == self.socket.life and host.core.has_quorum
+            self._patience = self._random.randint(1, 20) if is_well else self._patience - 1
+            if (self._patience <= 0 and not self.is_stalled) or host.life != self.socket.life:
+                self.leave()
+        if self.socket is None and (hosts := [host for host in self._site.hosts if host.is_up]):
+            self.socket = Socket(self, self._random.choice(hosts))
+            self.socket.send(wire.Hello(self.name, self._producer_id))
+            self._patience = 5
+
+
+class Outcome:
+    """Takes the place of the future that a real client returns."""
+
+    def __init__(self, checks, name):
+        self._checks = checks
+        self._name = name
+
+    def done(self):
+        return False
+
+    def set_result(self, receipt):
+        self._checks.answered(self._name, "accepted" if receipt.id else "direct", receipt.id)
+
+    def set_exception(self, error):
+        fate = "unknown" if isinstance(error, OutcomeUnknown) else "refused"
+        self._checks.answered(self._name, fate, error.code)
+
+
+class Publisher(Client):
+    def __init__(self, world, site, name, timeout):
+        super().__init__(world, site, name)
+        self.producer = Producer(10_000, 2**30)
+        self.is_publishing = True
+        self._timeout = timeout
+        self._numbers = count()
+        self._events.after(0, self._burst)
+
+    def publish(self, topic, size, *, persistent=True):
+        name = self.name, next(self._numbers)
+        self._checks.published(name, topic)
+        packed = envelope.pack(topic.encode(), b"", body_of(name, size))
+        outcome = Outcome(self._checks, name)
+        self.producer.add(packed, (persistent, False), outcome, self._events.now)
+
+    def burst(self):
+        random = self._random
+        for _ in range(random.randint(3, 16)):
+            topic = "orders/rare" if random.random() < 0.1 else "orders/usual"
+            size = 600_000 if random.random() < 0.0005 else random.randint(0, 150)
+            self.publish(topic, size, persistent=random.random() < 0.97)
+        self._send()
+
+    def _burst(self):
+        self._events.after(self._random.uniform(0.05, 0.8), self._burst)
+        self.producer.expire(self._events.now, self._timeout)
+        if self.is_publishing and len(self.producer) < 40:
+            self.burst()
+
+    def _send(self):
+        if self.socket is not None and self.socket.is_welcomed:
+            self.socket.send(*self.producer.take_frames(10_000_000, self._events.now))
+
+    def welcomed(self):
+        self._send()
+
+    def left(self):
+        if self.producer.awaits_receipts:
+            self._events.counts["resends through a new connection"] += 1
+        self.producer.rewind()
+
+    def receive(self, frame):
+        if isinstance(frame, wire.Receipts):
+            for outcome in frame.outcomes:
+                self.producer.answer(outcome, self._events.now)
+
+
+class Consumer(Client):
+    """It settles some time after a delivery, and does so even if it has been replaced meanwhile."""
+
+    def __init__(self, world, site, name, queue):
+        super().__init__(world, site, name)
+        self.queue = queue
+        self._requests = count(2)
+        self._asked = {}
+
+    def welcomed(self):
+        self.socket.send(wire.Consume(1, self.queue.name, self._random.choice([8, 40, 1000])))
+
+    def left(self):
+        self._asked.clear()
+
+    def receive(self, frame):
+        if isinstance(frame, wire.Activity):
+            self._checks.activated(self.queue, frame.epoch)
+        elif isinstance(frame, wire.Deliver):
+            self._checks.delivered(self.queue, frame)
+            self._events.after(self._random.uniform(0, 0.05), self._settle, self.socket, frame)
+        elif isinstance(frame, wire.Done) and frame.request in self._asked:
+            self._checks.settled(self.queue, *self._asked.pop(frame.request), frame.problem)
+        elif isinstance(frame, wire.Done) and frame.problem is not None:
+            raise AssertionError(f"{self.name} was turned away: {frame.problem}")
+
+    def _settle(self, socket, frame):
+        if socket is not self.socket:
+            return
+        if self.is_stalled:
+            self._events.after(0.3, self._settle, socket, frame)
+            return
+        start, end = frame.sequence, frame.sequence + len(frame.envelopes)
+        if self._random.random() < 0.05:
+            socket.send(wire.Settle(0, 1, frame.epoch, wire.Verdict.NACK, [(start, start + 1)]))
+            start += 1
+        request = next(self._requests)
+        names = [name_in(packed) for packed in frame.envelopes[start - frame.sequence :]]
+        self._asked[request] = frame.epoch, self._checks.acknowledging(self.queue, names)
+        socket.send(wire.Settle(request, 1, frame.epoch, wire.Verdict.ACK, [(start, end)]))
+
+
+class Subscriber(Client):
+    def welcomed(self):
+        self.socket.send(wire.Subscribe(1, ["orders/>"]))
+
+    def left(self):
+        pass
+
+    def receive(self, frame):
+        if isinstance(frame, wire.Deliver):
+            self._checks.heard(self.socket, frame)

@@ -1,0 +1,45 @@
+"""Simulated time."""
+
+import heapq
+from collections import Counter
+from itertools import count
+from random import Random
+
+
+class Violation(AssertionError):
+    """A promise of the broker was broken."""
+
+
+class Events:
+    def __init__(self, seed):
+        self.now = 0.0
+        self.random = Random(seed)
+        self.counts = Counter()  # Of faults, and of the rare paths that they led to.
+        self.trace = []
+        self._heap = []
+        self._order = count()
+
+    def at(self, time, action, *arguments):
+        heapq.heappush(self._heap, (time, next(self._order), action, arguments))
+
+    def after(self, delay, action, *arguments):
+        self.at(self.now + delay, action, *arguments)
+
+    def note(self, kind, *details):
+        self.counts[kind] += 1
+        self.trace.append(" ".join([f"{self.now:8.3f}", kind, *map(str, details)]))
+
+    def run_for(self, seconds):
+        heap, end = self._heap, self.now + seconds
+        while heap and heap[0][0] <= end:
+            self.now, _, action, arguments = heapq.heappop(heap)
+            action(*arguments)
+        self.now = end
+
+    def run_until(self, unmet, seconds):
+        """`unmet` returns what is still missing, or None."""
+        deadline = self.now + seconds
+        while (missing := unmet()) is not None:
+            if self.now >= deadline:
+                raise Violation(f"no progress within {seconds} s: {missing}")
+            self.run_for(0.1)

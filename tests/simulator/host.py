@@ -1,0 +1,161 @@
+"""One machine: its disk and its clock, and the node process that comes and goes on it."""
+
+import contextlib
+from random import Random
+
+from consensus.disk import DiskFull
+from consensus.records import Damaged
+from consensus.recovery import open_store
+from node import identity
+from node.context import Clock
+from node.core import Core
+from node.gateway import Gateway
+from node.roster import Place
+from tests.simulator.disk import SimulatedDisk, SimulatedWorker
+
+EPOCH_MS = 1_800_000_000_000
+
+
+class Host:
+    def __init__(self, world, site, name):
+        self.site = site
+        self.name = name
+        self.address = f"{name}:5551"
+        self.seeds = ()
+        self.links = []  # The hosts of other sites that it dials.
+        self.events = world.events
+        self.disk = SimulatedDisk(name, self.events)
+        self.disk_seconds = 0.002
+        self.clock_error_ms = 0
+        self.core = self.gateway = None
+        self.life = 0  # Rises when the process ends, which cancels all that it had planned.
+        self.is_paused = False
+        self.is_retired = False
+        self.on_lone_damage = None
+        self.on_job = [None, None]  # For faults that wait for the log's or the files' worker.
+        self._world = world
+        self._deferred = []
+        self._step_at = None
+        self._workers = ()
+
+    def __str__(self):
+        return self.name
+
+    @property
+    def is_up(self):
+        return self.core is not None and not self.is_paused
+
+    def disk_delay(self):
+        return self.disk_seconds * self.events.random.uniform(0.2, 1.8)
+
+    def start(self):
+        if self.core is not None or self.is_retired:
+            return
+        events = self.events
+        try:
+            me = identity.start(
+                self.disk, self.site.name, self.name, events.random.randbytes(8).hex()
+            )
+        except DiskFull:
+            events.after(0.5, self.start)  # As a supervisor would.
+            return
+        self._workers = SimulatedWorker(self, 0), SimulatedWorker(self, 1)
+        store, loaded = open_store(self.disk, *self._workers, self._world.sizes)
+        if store.damage is not None:
+            if self.on_lone_damage is None and not me.peers:
+                raise store.damage
+            if not me.peers:
+                events.note("lone nodes stopped by damage", store.damage)
+                mend, self.on_lone_damage = self.on_lone_damage, None
+                mend()
+                self.life += 1
+                self.start()
+                return
+            self._world.checks.damage_found(self, store.damage)
+        self._clock = Clock()
+        self._set_clock()
+        place = Place(self.address, self.address, self.seeds)
+        port = self._world.network.plug_in(self)
+        self.core = Core(
+            me, place, store, loaded, port, self._clock, Random(events.random.random())
+        )
+        self.gateway = Gateway(self.core, self.wake, "", 10_000_000)
+        self._world.checks.watch(self)
+        self.core.roster.address_reached(self.address, me.id)
+        self.wake()
+        events.after(0.02, self._world.network.supervise)
+
+    def stop(self, *, power_cut=False):
+        if self.core is not None:
+            for worker in self._workers:
+                with contextlib.suppress(Damaged):
+                    worker.interrupt(self.events.random.randrange(7))
+            self._world.network.unplug(self, says_goodbye=not power_cut)
+        self.core = self.gateway = self._step_at = None
+        self.life += 1
+        self.is_paused = False
+        self._deferred.clear()
+        self.disk.release_reserve()
+        if power_cut:
+            self.disk.lose_power()
+
+    def wipe(self):
+        self.disk = SimulatedDisk(self.name, self.events)
+
+    def resume(self):
+        self.is_paused = False
+        deferred, self._deferred = self._deferred, []
+        for action, arguments in deferred:
+            self._run(self.life, action, arguments)
+
+    def later(self, delay, action, *arguments):
+        """Plan something within the process."""
+        self.events.after(delay, self._run, self.life, action, arguments)
+
+    def now(self, life, action, *arguments):
+        self._run(life, action, arguments)
+
+    def feed(self, action, *arguments):
+        self.wake()
+        action(*arguments)
+
+    def wake(self):
+        self._set_clock()
+        self._plan_step(self.events.now + 0.0003)
+
+    def _run(self, life, action, arguments):
+        if life != self.life or self.core is None:
+            return
+        if self.is_paused:
+            self._deferred.append((action, arguments))
+            return
+        try:
+            action(*arguments)
+        except Damaged as damage:
+            self.events.note("damage met while running", damage)
+            self.stop()
+            self.start()
+        except DiskFull:
+            self.stop()
+            self.events.after(0.5, self.start)
+
+    def _set_clock(self):
+        self._clock.now = self.events.now
+        self._clock.wall_ms = EPOCH_MS + int(self.events.now * 1000) + self.clock_error_ms
+
+    def _plan_step(self, time):
+        if self._step_at is None or time < self._step_at:
+            self._step_at = time
+            self.events.at(time, self._run, self.life, self._step, (time,))
+
+    def _step(self, planned):
+        if planned != self._step_at:
+            return
+        self._step_at = None
+        self._set_clock()
+        self.core.step()
+        if self.core.roster.is_removed:
+            self.is_retired = True
+            self.stop()
+        else:
+            self._plan_step(max(self.core.due_at, self.events.now + 0.0003))

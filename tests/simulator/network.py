@@ -1,0 +1,149 @@
+"""Connections between hosts, as TCP behaves: a cut one stalls, and only later is given up."""
+
+from itertools import combinations
+
+from mesh.network import Peer, Plane
+
+SUPERVISE_S = 0.25
+SILENCE_S = 3.0
+
+
+class End:
+    """One host's end of a connection."""
+
+    def __init__(self, host, now):
+        self.host = host
+        self.life = host.life
+        self.node = host.core.me.id
+        self.other = None
+        self.is_open = True
+        self.heard_at = now
+        self.stalled = []  # Frames for this end that a cut holds up.
+        self.arrives_at = {False: now, True: now}  # Of the last frame, by urgency.
+
+
+class Port:
+    """What a core sends through."""
+
+    def __init__(self, network):
+        self.ends = {}
+        self._network = network
+
+    def send(self, peer, plane, payload, *, urgent=False):
+        if (end := self.ends.get(peer)) is not None:
+            self._network.carry(end.other, plane, payload, urgent)
+
+    def is_congested(self, peer):
+        return peer not in self.ends
+
+
+class Network:
+    def __init__(self, events, hosts):
+        self.cuts = []  # (from, to). A pair may be in it more than once.
+        self.slow = []  # Hosts whose frames take long.
+        self.reordering = 0
+        self._events = events
+        self._hosts = hosts
+        self._ports = {}
+        self._connections = {}
+        self._tick()
+
+    def plug_in(self, host):
+        self._ports[host] = Port(self)
+        return self._ports[host]
+
+    def unplug(self, host, *, says_goodbye):
+        for end in self._ports.pop(host).ends.values():
+            end.is_open = False
+            if says_goodbye and (host, end.other.host) not in self.cuts:
+                self._events.at(
+                    max(end.other.arrives_at[False], self._events.now), self._close, end.other
+                )
+
+    def reset(self, one, other):
+        for end in self._connections.get((one, other)) or self._connections.get((other, one), ()):
+            self._close(end)
+
+    def carry(self, end, plane, payload, urgent):
+        source, events = end.other.host, self._events
+        if end.stalled or (self.cuts and (source, end.host) in self.cuts):
+            end.stalled.append((plane, payload, urgent))
+            return
+        delay = 0.0002 if source.site is end.host.site else 0.004
+        if self.slow and (source in self.slow or end.host in self.slow):
+            delay = 0.06
+        time = events.now + delay * (1 + 2 * events.random.random())
+        if self.reordering and plane is not Plane.SITE and events.random.random() < 0.3:
+            events.counts["frames reordered"] += 1
+            time = max(time, end.arrives_at[urgent]) + events.random.uniform(0, 0.2)
+        else:
+            time = end.arrives_at[urgent] = max(time, end.arrives_at[urgent])
+        events.at(time, end.host.now, end.life, self._arrive, end, plane, payload)
+
+    def _arrive(self, end, plane, payload):
+        if end.is_open:
+            end.host.wake()
+            end.host.core.peer_frame(end.other.node, plane, payload)
+
+    def _close(self, end):
+        end.host.now(end.life, self._close_within, end)
+
+    def _close_within(self, end):
+        if end.is_open:
+            end.is_open = False
+            del self._ports[end.host].ends[end.other.node]
+            end.host.feed(end.host.core.peer_down, end.other.node)
+
+    def _tick(self):
+        self.supervise()
+        self._events.after(SUPERVISE_S, self._tick)
+
+    def supervise(self):
+        """Do what the switchboard does: give up silent connections, and dial."""
+        for pair in combinations(self._hosts, 2):
+            ends = self._connections.get(pair, ())
+            for end in ends:
+                self._listen(end)
+            if not (ends and all(end.is_open for end in ends)) and self._can_meet(*pair):
+                for end in ends:
+                    self._close(end)
+                self._connect(pair)
+
+    def _listen(self, end):
+        source, now = end.other.host, self._events.now
+        is_clear = (source, end.host) not in self.cuts
+        if is_clear and end.stalled:
+            stalled, end.stalled = end.stalled, []
+            for frame in stalled:
+                self.carry(end, *frame)
+        if end.host.is_paused or (is_clear and end.other.is_open and source.is_up):
+            end.heard_at = now
+        elif end.is_open and now - end.heard_at > SILENCE_S:
+            self._close(end)
+
+    def _can_meet(self, one, other):
+        if (
+            not (one.is_up and other.is_up)
+            or (one, other) in self.cuts
+            or (other, one) in self.cuts
+        ):
+            return False
+        if one.site is not other.site:
+            return other in one.links or one in other.links
+        return (
+            other.address in one.core.roster.addresses()
+            or one.address in other.core.roster.addresses()
+        )
+
+    def _connect(self, pair):
+        one, other = ends = self._connections[pair] = [End(host, self._events.now) for host in pair]
+        one.other, other.other = other, one
+        for end in ends:
+            self._ports[end.host].ends[end.other.node] = end
+        for end in ends:
+            host, far = end.host, end.other.host
+            peer = Peer(
+                end.other.node, far.name, far.site.name, far.address, far.site is not host.site
+            )
+            host.feed(host.core.peer_up, peer)
+            host.core.roster.address_reached(far.address, peer.id)

@@ -1,0 +1,64 @@
+"""Bugs to plant, each of which the simulator must catch. Each takes a pytest MonkeyPatch."""
+
+from consensus import mark
+from consensus.log import Log
+from node import identity
+from node.broker import commands, consuming
+from node.broker.producers import Producer, Producers
+from node.forwarding.forwarder import Forwarder
+from node.forwarding.letters import Export
+from tests.simulator.host import Host
+
+
+def answering_before_the_sync(patch):
+    sync = Log.sync
+
+    def hasty_sync(log):
+        sync(log)
+        log.durable_version, log.synced_index = log.version, log.last_index
+
+    patch.setattr(Log, "sync", hasty_sync)
+
+
+def no_duplicate_check(patch):
+    patch.setattr(
+        Producers, "admit", lambda _, tenant, numbering, *rest: Producer(numbering.sequence, 0)
+    )
+
+
+def accepting_a_stale_epoch(patch):
+    patch.setattr(consuming, "_is_current", lambda consumer, epoch: True)
+
+
+def releasing_an_outbox_early(patch):
+    post = Forwarder._post
+
+    def post_and_release(forwarder, site, content):
+        post(forwarder, site, content)
+        if isinstance(content, Export):
+            end = content.number + sum(len(envelopes) for _, envelopes in content.runs)
+            forwarder._batcher.submit(commands.Release(site, content.tenant, content.stream, end))
+
+    patch.setattr(Forwarder, "_post", post_and_release)
+
+
+def voting_with_a_wiped_disk(patch):
+    """As in a broker that knows its nodes by name."""
+    wipe = Host.wipe
+
+    def wipe_all_but_identity(host):
+        me = identity.read(host.disk)
+        wipe(host)
+        mark.create(host.disk, mark.Mark())
+        identity.save(host.disk, me)
+
+    patch.setattr(Host, "wipe", wipe_all_but_identity)
+
+
+PLANTS = [
+    answering_before_the_sync,
+    no_duplicate_check,
+    accepting_a_stale_epoch,
+    releasing_an_outbox_early,
+    voting_with_a_wiped_disk,
+]

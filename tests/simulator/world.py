@@ -1,0 +1,198 @@
+"""One run: two linked sites, their clients, some faults, and then the reckoning."""
+
+import zlib
+
+from consensus.log import Sizes
+from node.broker.commands import PutQueue
+from node.broker.settings import QueueChanges
+from tests.simulator.checks import Checks, Queue
+from tests.simulator.clients import Consumer, Publisher, Subscriber
+from tests.simulator.events import Events, Violation
+from tests.simulator.faults import Faults
+from tests.simulator.host import Host
+from tests.simulator.network import Network
+
+ACCEPTED_MIN = 200
+DEADLINE_S = 40
+
+
+class Site:
+    def __init__(self, name):
+        self.name = name
+        self.hosts = []
+        self.outvotes_a_wrong_clock = False
+        self.wrong_clock = None
+        self.hides_damage = False  # A fault has taken data, and no node has noticed yet.
+        self.leaving = None
+
+    @property
+    def live_hosts(self):
+        return [host for host in self.hosts if not host.is_retired]
+
+    @property
+    def leader(self):
+        leaders = [host for host in self.hosts if host.is_up and host.core.replica.leading]
+        return max(leaders, key=lambda host: host.core.replica.log.term, default=None)
+
+    @property
+    def voters(self):
+        ids = self.leader.core.roster.membership.voters if self.leader else ()
+        return [host for host in self.hosts if host.core and host.core.me.id in ids]
+
+    @property
+    def is_sound(self):
+        """Whether it can afford to lose one node's data: no broker survives losing every copy."""
+        leader, voters = self.leader, self.voters
+        if self.hides_damage or self.leaving or leader is None or voters != self.live_hosts:
+            return False
+        membership = leader.core.replica.log.membership
+        return len(membership.members) == len(voters) and all(
+            host.core.roster.membership == membership
+            and host.core.replica.log.last >= host.core.replica.log.floor
+            for host in voters
+        )
+
+
+class World:
+    def __init__(self, seed):
+        events = self.events = Events(seed)
+        random = self._random = events.random
+        # Tiny, so that a few hundred messages roll, snapshot, sweep and thin many times over.
+        self.sizes = Sizes(
+            segment_bytes=random.choice([2_000, 8_000]),
+            cache_bytes=random.choice([0, 20_000]),
+            tail_bytes=random.choice([0, 8_000]),
+            follower_tail_bytes=30_000,
+            snapshot_after_bytes=random.choice([15_000, 50_000, 150_000]),
+            free_bytes_min=40_000,
+            reserve_bytes=10_000,
+        )
+        self.checks = Checks(events)
+        self.hosts, self.sites = [], [Site("eu"), Site("us")]
+        self.network = Network(events, self.hosts)
+        self.faults = Faults(self)
+        self.publishers, self.consumers, self.clients = [], [], []
+        eu, us = self.sites
+        self.queues = [Queue(eu, "orders", "orders/>"), Queue(us, "far", "orders/>")]
+        if random.random() < 0.3:
+            self.queues.append(Queue(eu, "shared", "orders/>", "non-exclusive"))
+        if random.random() < 0.3:
+            self.queues.append(Queue(eu, "small", "orders/rare", max_messages=2))
+
+    def add_host(self, site):
+        host = Host(self, site, f"{site.name}{len(site.hosts) + 1}")
+        site.hosts.append(host)
+        self.hosts.append(host)
+        return host
+
+    def run(self):
+        """Raises Violation. Returns a digest of all that happened, the same for the same seed."""
+        events, random = self.events, self._random
+        self._found_sites()
+        self._define_queues()
+        self._add_clients()
+        for _ in range(random.randint(3, 7)):
+            events.run_for(random.uniform(0.05, 1.2))
+            self.faults.inject()
+        events.run_until(self._until_enough, DEADLINE_S)
+        for publisher in self.publishers:
+            publisher.is_publishing = False
+        self.checks.on_accepted = None
+        events.run_until(self._until_settled, DEADLINE_S)
+        self.checks.finish(self.queues)
+        for site in self.sites:
+            for host in site.live_hosts:
+                self.checks.compare_state(host, host.core.replica.applied_index)
+        if random.random() < 0.02:
+            self._check_disk_is_freed()
+        return zlib.crc32(repr((events.trace, events.now, self.checks.fates)).encode())
+
+    def _found_sites(self):
+        random, (eu, us) = self._random, self.sites
+        sizes = random.choices([1, 3, 5], [15, 75, 10]) + random.choices([1, 3], [88, 12])
+        for site, size in zip(self.sites, sizes, strict=True):
+            hosts = [self.add_host(site) for _ in range(size)]
+            site.outvotes_a_wrong_clock = size >= 3
+            for host in hosts:
+                host.seeds = tuple(each.address for each in hosts)
+                self.events.after(random.uniform(0, 0.1), host.start)
+        for host in eu.hosts[: random.choice([1, 2])]:
+            host.links = us.hosts[: random.choice([1, 3])]
+        if random.random() < 0.2:
+            host = random.choice(self.hosts)
+            self.events.run_for(random.uniform(0.05, 0.15))
+            self.events.note("power cut", host, "while founding")
+            host.stop(power_cut=True)
+            self.events.after(0.1, host.start)
+        self.events.run_until(self._until_sound, DEADLINE_S)
+
+    def _define_queues(self):
+        for queue in self.queues:
+            changes = QueueChanges(queue.access, (queue.subscription,), None, queue.max_messages)
+            leader = queue.site.leader
+            leader.feed(leader.core.batcher.submit, PutQueue("default", queue.name, changes, True))
+
+        def unspread():
+            for site in self.sites:
+                state = site.leader.core.state
+                held = [other.holds_version for other in state.sites.values()]
+                if not site.leader.core.batcher.is_idle or held != [state.interest_version]:
+                    return f"{site.name}'s subscriptions have not spread"
+            return None
+
+        self.events.run_until(unspread, DEADLINE_S)
+
+    def _add_clients(self):
+        random, (eu, us) = self._random, self.sites
+        for number, site in enumerate([eu, random.choice([eu, eu, us])]):
+            timeout = random.choice([2, 30, 30])
+            self.publishers.append(Publisher(self, site, f"publisher{number}", timeout))
+        for queue in self.queues:
+            for number in range(1 if queue.site is us else 2):
+                self.consumers.append(Consumer(self, queue.site, f"{queue.name}{number}", queue))
+        subscriber = Subscriber(self, random.choice(self.sites), "subscriber")
+        self.clients = [*self.publishers, *self.consumers, subscriber]
+
+    def _until_sound(self):
+        for site in self.sites:
+            if not site.is_sound or not all(host.core.is_ready for host in site.live_hosts):
+                return f"site {site.name} is not whole"
+        return None
+
+    def _until_enough(self):
+        if self.faults.running:
+            return "faults are still under way"
+        return None if self.checks.accepted >= ACCEPTED_MIN else "too few messages were accepted"
+
+    def _until_settled(self):
+        if missing := self._until_enough() or self._until_sound():
+            return missing
+        if any(publisher.producer for publisher in self.publishers):
+            return "messages are unanswered"
+        for site in self.sites:
+            for host in site.live_hosts:
+                core = host.core
+                if (
+                    not core.batcher.is_idle
+                    or core.replica.applied_index < site.leader.core.replica.log.last_index
+                ):
+                    return f"{host} has not caught up"
+                tenant = core.state.tenants["default"]
+                if tenant.queued_bytes or tenant.outbox_bytes:
+                    return f"{host} has messages in its queues or its outboxes"
+        return None
+
+    def _check_disk_is_freed(self):
+        """It takes a quiet half minute, so only some runs check it."""
+        self.events.run_for(32)
+        self.events.counts["runs whose disk use was checked"] += 1
+        sizes = self.sizes
+        # The newest segments stay, and the last entry of one may be a large message's part.
+        bound = sizes.follower_tail_bytes + 3 * sizes.segment_bytes + 20_000
+        for site in self.sites:
+            for host in site.live_hosts:
+                store = host.core.replica.store
+                large = sum(each.size for each in store.log.segments[:2] if each.size > 30_000)
+                set_aside = sum(host.disk.size(n) for n in host.disk.names() if ".damaged" in n)
+                if (used := host.disk.used - large - set_aside) > bound:
+                    raise Violation(f"bounds: {host} keeps {used} bytes with every queue empty")

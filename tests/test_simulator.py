@@ -1,0 +1,56 @@
+"""A quick, fixed share of the simulator's seeds, and proof that it can catch a bug."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.simulator.events import Violation
+from tests.simulator.faults import KINDS
+from tests.simulator.plants import PLANTS
+from tests.simulator.running import run_seed
+from tests.simulator.world import ACCEPTED_MIN
+
+SEEDS_IN_A_TEST = 50
+
+
+@pytest.mark.parametrize("first", range(0, 3 * SEEDS_IN_A_TEST, SEEDS_IN_A_TEST))
+def test_seeds_keep_every_promise(first):
+    counts = Counter()
+    for seed in range(first, first + SEEDS_IN_A_TEST):
+        run = run_seed(seed)
+        assert run.error is None, f"replay it: python -m tests.simulator --seed {seed}"
+        assert run.counts["messages accepted"] >= ACCEPTED_MIN
+        assert any(run.counts[kind] for kind in KINDS)
+        counts += run.counts
+    assert counts["snapshots installed"] and counts["torn tails cut off"]
+
+
+@pytest.mark.parametrize("plant", PLANTS, ids=lambda plant: plant.__name__)
+def test_a_planted_bug_is_caught_and_its_seed_replays_exactly(plant, monkeypatch):
+    plant(monkeypatch)
+    runs = map(run_seed, range(300))
+    caught = next((run for run in runs if isinstance(run.error, Violation)), None)
+    assert caught is not None
+    assert run_seed(caught.seed).trace == caught.trace
+    monkeypatch.undo()
+    assert run_seed(caught.seed).error is None
+
+
+def test_a_seed_gives_the_same_run_in_another_process():
+    def story(hash_seed):
+        return subprocess.run(
+            [sys.executable, "-m", "tests.simulator", "--seed", "7"],
+            env=os.environ | {"PYTHONHASHSEED": hash_seed},
+            cwd=Path(__file__).parents[1],
+            capture_output=True,
+            check=True,
+            text=True,
+        ).stdout
+
+    first = story("1")
+    assert first == story("2")
+    assert f"digest: {run_seed(7).digest}" in first
