@@ -3,6 +3,7 @@
 import array
 import asyncio
 import os
+import time
 
 import msgspec
 import pytest
@@ -156,6 +157,21 @@ async def test_closing_waits_for_receipts_and_ends_streams(eu, name):
     assert (await reading, await depth(eu, name)) == ("ended", 2)
     with pytest.raises(meshmq.ClientClosed):
         await client.publish(name)
+
+
+async def test_work_that_blocks_briefly_does_not_starve_heartbeats_and_acknowledgements(node, name):
+    await put_queue(node, name, name)
+    async with meshmq.connect(node.url) as client:
+        await publish_all(client, name, 20)
+        async with client.consume(name) as consumer:
+            turns = []
+            async for message in consumer:
+                asyncio.get_running_loop().call_soon(turns.append, message)
+                time.sleep(0.02)  # This is the work, and not a wait.
+                await message.ack()
+                if message.body == b"19":
+                    break
+            assert len(turns) == 19
 
 
 async def test_a_mistake_in_one_call_leaves_the_client_usable(node, name):

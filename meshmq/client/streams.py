@@ -11,6 +11,7 @@ from meshmq.client.message import Message
 from meshmq.client.session import CLOSED, Session
 from meshmq.errors import OutcomeUnknown, Problem, Refused, StaleEpoch, error_for, stale_epoch
 
+_TURN_S = 0.01
 _SUBSCRIPTION_MESSAGES_MAX = 250_000
 _SUBSCRIPTION_BYTES_MAX = 64 * 2**20
 
@@ -25,6 +26,7 @@ class Stream(ABC):
         self._number = session.next_number()
         self._messages: deque[Message] = deque()
         self._changed = asyncio.Event()
+        self._yield_at = 0.0
         self._started = False
         self._ended = False
         self._problem: Problem | None = None
@@ -65,6 +67,11 @@ class Stream(ABC):
         return self
 
     async def __anext__(self) -> Message:
+        if self._session.loop.time() >= self._yield_at:
+            # With messages waiting, a reader would never suspend. Heartbeats and its own
+            # acknowledgements could not leave, and it would be replaced while it was working.
+            await asyncio.sleep(0)
+            self._yield_at = self._session.loop.time() + _TURN_S
         while not self._messages:
             if self._problem is not None:
                 raise error_for(self._problem)
