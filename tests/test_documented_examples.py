@@ -1,0 +1,36 @@
+"""The programs in the docs run as they are printed."""
+
+import asyncio
+import re
+import sys
+from pathlib import Path
+
+from tests.support.admin import put_queue, queue_reaches, start_site
+from tests.support.load import drain
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+async def run_first_example(page: str, usual: str, ours: str) -> asyncio.subprocess.Process:
+    program = re.search(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)[1]
+    assert usual in program
+    return await asyncio.create_subprocess_exec(
+        sys.executable, "-u", "-c", program.replace(usual, ours), stdout=asyncio.subprocess.PIPE
+    )
+
+
+async def test_the_publisher_written_from_the_protocol_and_the_first_client_example(mesh):
+    (node,) = (await start_site(mesh, 1)).nodes
+    await put_queue(node, "raw", "a/b")
+    await put_queue(node, "orders", "orders/>")
+    publisher = await run_first_example("protocol.md", "5550", str(node.port))
+    await publisher.communicate()
+    assert [message.body for message in await drain(node.url, "raw")] == [b"hello"]
+    client = await run_first_example("client.md", "meshmq://localhost", node.url)
+    try:
+        assert (await client.stdout.readline()).endswith(b" 1\n")
+        assert await client.stdout.readline() == b"orders/uk/1 b'...'\n"
+        await queue_reaches(node, "orders", depth=0)
+    finally:
+        client.kill()
+        await client.communicate()
