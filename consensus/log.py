@@ -239,6 +239,7 @@ class Log:
 
         def written(found_room: bool) -> None:
             if found_room:
+                unwritten.clear()  # These closures form a cycle, which would keep the bytes alive.
                 self._synced(new, version)
             else:
                 self.hit_full_disk = True
