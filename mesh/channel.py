@@ -1,17 +1,23 @@
 """One TCP connection between two nodes: its handshake, then its frames."""
 
 import asyncio
+import struct
+import time
+import zlib
+from collections import Counter
 from typing import Protocol, cast
 
 from mesh import handshake
 from mesh.handshake import Handshake, Hello
 from mesh.network import Plane
-from meshmq.errors import MeshMQError, Problem
+from meshmq.errors import MeshMQError, Problem, invalid
 from meshmq.framing import LENGTH, frame
 
 FRAME_BYTES_MAX = 128 * 2**20
-CONGESTED_BYTES = 16 * 2**20
 _WAITING_BYTES_MAX = 256 * 2**20
+_COMPRESSED = 0x80  # Added to the plane.
+_COMPRESSED_BYTES = range(200, 2**20)  # Less gains nothing, and more would hold up the loop.
+_PING = struct.Struct("!?d")  # Whether it is the answer, and the asker's time.
 
 
 class Owner(Protocol):
@@ -31,6 +37,8 @@ class Channel(asyncio.Protocol):
         self.silent_s = 0.0  # Counted in ticks, so that a node that was frozen blames nobody.
         self.age_s = 0.0
         self.remote = ""
+        self.round_trip_s: float | None = None
+        self.counters: Counter[str] = Counter()  # The owner may put a longer-lived one here.
         self._owner = owner
         self._reader = handshake.reader()
         self._transport: asyncio.Transport | None = None
@@ -47,9 +55,22 @@ class Channel(asyncio.Protocol):
         buffered = self._transport.get_write_buffer_size() if self._transport else 0
         return buffered + self._piece_bytes
 
-    def send(self, plane: Plane, payload: bytes) -> None:
+    def send(self, plane: int, payload: bytes, *, compress: bool = False) -> None:
+        if compress and len(payload) in _COMPRESSED_BYTES:
+            packed = zlib.compress(payload, 1)
+            if len(packed) < len(payload):
+                plane, payload = plane | _COMPRESSED, packed
         self._pieces += LENGTH.pack(len(payload) + 1) + bytes((plane,)), payload
         self._piece_bytes += len(payload)
+        if plane != Plane.KEEP_ALIVE:
+            self.counters["bytes_sent"] += len(payload)
+
+    def keep_alive(self) -> None:
+        """On a link's urgent connection, it also measures the round trip."""
+        own = self.greeting.own
+        is_timed = own.is_link and own.urgent
+        self.send(Plane.KEEP_ALIVE, _PING.pack(False, time.monotonic()) if is_timed else b"")
+        self.flush()
 
     def flush(self) -> None:
         if not self._pieces or self._transport is None:
@@ -87,12 +108,26 @@ class Channel(asyncio.Protocol):
             while self.problem is None and (payload := self._reader.take()) is not None:
                 if not self.greeting.is_done:
                     self._shake(payload)
-                elif payload and payload[0] != Plane.KEEP_ALIVE:
-                    self._owner.channel_frame(self, payload[0], memoryview(payload)[1:])
+                elif payload:
+                    self._receive(payload[0], memoryview(payload)[1:])
         except MeshMQError as error:
             if self._transport is not None and not self.greeting.is_done:
                 self._transport.write(frame(handshake.refusal(error.problem)))
             self.close(error.problem)
+
+    def _receive(self, plane: int, payload: memoryview) -> None:
+        if plane != Plane.KEEP_ALIVE:
+            self.counters["bytes_received"] += len(payload)
+            if plane & _COMPRESSED:
+                payload = memoryview(_decompress(payload))
+            self._owner.channel_frame(self, plane & ~_COMPRESSED, payload)
+        elif len(payload) == _PING.size:
+            is_answer, asked_at = _PING.unpack(payload)
+            if not is_answer:
+                self.send(Plane.KEEP_ALIVE, _PING.pack(True, asked_at))
+                self.flush()
+            elif 0 <= (seconds := time.monotonic() - asked_at) < 3600:
+                self.round_trip_s = seconds
 
     def _shake(self, payload: bytes) -> None:
         replies = self.greeting.receive(payload)
@@ -102,3 +137,14 @@ class Channel(asyncio.Protocol):
             self._reader.frame_bytes_max = FRAME_BYTES_MAX
             self.settled.set()
             self._owner.channel_ready(self, self.greeting.other)
+
+
+def _decompress(packed: memoryview) -> bytes:
+    stream = zlib.decompressobj()
+    try:
+        payload = stream.decompress(packed, _COMPRESSED_BYTES.stop)
+    except zlib.error as error:
+        raise invalid("frame", f"A compressed frame is malformed: {error}.") from None
+    if not stream.eof:
+        raise invalid("frame", "A compressed frame is cut short, or expands past 1 MiB.")
+    return payload

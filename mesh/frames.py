@@ -1,14 +1,21 @@
 """What nodes say on the mesh plane, within a site and across links."""
 
-import msgspec
-from msgspec import Struct
+from enum import IntEnum
+from typing import Annotated
 
+import msgspec
+from msgspec import Meta, Struct
+
+from mesh.policy import Patterns
 from meshmq.envelope import Stamp
 
-HOPS_MAX = 32
+HOPS_MAX = 64  # Nodes on the way. A frame that has passed so many is going round in a loop.
 
 Version = tuple[int, int]  # The owner's boot, and a count of its changes since.
 Subscription = tuple[str, str]  # tenant, subscription
+Pick = tuple[str, str, str]  # site, node, and a shared subscription there or, for a reply, ""
+Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.-]{1,63}\Z")]
+Hops = Annotated[int, Meta(ge=0)]
 
 
 class Base(Struct, array_like=True):
@@ -18,12 +25,18 @@ class Base(Struct, array_like=True):
 class Advert(Base, tag=1):
     """A node's own account of where it is. Flooded to every node of the mesh."""
 
-    node: str
+    node: Name
     version: Version
-    name: str
-    site: str
-    incarnation: str
+    name: Name
+    site: Name
+    incarnation: Name
     neighbours: tuple[str, ...]
+    suspects: tuple[
+        str, ...
+    ] = ()  # Neighbours that have gone quiet. Routes avoid them if they can.
+    leads: int = 0  # The term in which it leads its site.
+    imports: Patterns | None = None
+    relays: Patterns | None = None
 
 
 class Interest(Base, tag=2):
@@ -43,28 +56,50 @@ class Digest(Base, tag=3):
     interests: dict[str, Version]
 
 
+class Origin(Struct, frozen=True, array_like=True):
+    """Where a frame began. It carries its own rule, so no relay's stale map can break it."""
+
+    site: str
+    incarnation: str
+    relays: tuple[str, ...] | None
+
+
 class Direct(Base, tag=4):
     """Direct messages. A frame is split where the paths to its destinations part."""
 
+    origin: Origin
     tenant: str
     stamp: Stamp
     envelopes: list[bytes]
-    sites: tuple[str, ...]
-    nodes: tuple[str, ...]  # Of the site that the frame is in.
-    hops: int = 0
+    sites: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()  # Of the site that the frame is in.
+    picks: tuple[Pick, ...] = ()
+    hops: Hops = 0
+
+
+class Subject(IntEnum):
+    FORWARDING = 0
+    TRACING = 1
 
 
 class Letter(Base, tag=5):
-    """From one site's leader to another's. Sites in between relay it, and store nothing."""
+    """From a node of one site to a node of another. Sites in between store nothing."""
 
+    origin: Origin
     site: str
-    origin: str
-    incarnation: str  # Of the origin.
+    node: str  # "" for whichever leads.
+    subject: Subject
     urgent: bool
     payload: bytes
-    hops: int = 0
+    hops: Hops = 0
 
 
-Frame = Advert | Interest | Digest | Direct | Letter
+class Greeting(Base, tag=6):
+    """First on a link: the incarnation of each site that the sender can reach, its own included."""
+
+    sites: dict[Name, Name]
+
+
+Frame = Advert | Interest | Digest | Direct | Letter | Greeting
 
 decoder: msgspec.msgpack.Decoder[Frame] = msgspec.msgpack.Decoder(Frame)

@@ -1,9 +1,9 @@
-"""Every other node's direct subscriptions, each set versioned by its owner."""
+"""Nodes' direct subscriptions, each set versioned by its owner."""
 
 from dataclasses import dataclass, field
 
 from mesh.frames import Interest, Subscription, Version
-from meshmq.topics import NO_EXPORT_PREFIX, SubscriptionTree, pattern_of
+from meshmq.topics import SubscriptionTree, pattern_of
 
 
 @dataclass(slots=True)
@@ -18,8 +18,7 @@ class InterestSet:
 class InterestTable:
     def __init__(self) -> None:
         self.sets: dict[str, InterestSet] = {}
-        # By tenant. A target is a node, and whether its subscription reaches beyond its site.
-        self._trees: dict[str, SubscriptionTree[tuple[str, bool]]] = {}
+        self._trees: dict[str, SubscriptionTree[tuple[str, str]]] = {}  # By tenant.
 
     def version(self, node: str) -> Version:
         return self.sets[node].version if node in self.sets else (0, 0)
@@ -35,7 +34,7 @@ class InterestTable:
         for tenant, subscription in removed:
             if (tenant, subscription) in held.subscriptions:
                 del held.subscriptions[tenant, subscription]
-                self._trees[tenant].remove(*_entry(change.node, subscription))
+                self._trees[tenant].remove(pattern_of(subscription), (change.node, subscription))
                 if not self._trees[tenant]:
                     del self._trees[tenant]
         for tenant, subscription in change.added:
@@ -43,16 +42,13 @@ class InterestTable:
                 held.subscriptions[tenant, subscription] = None
                 if tenant not in self._trees:
                     self._trees[tenant] = SubscriptionTree()
-                self._trees[tenant].add(*_entry(change.node, subscription))
+                self._trees[tenant].add(pattern_of(subscription), (change.node, subscription))
 
     def forget(self, node: str) -> None:
         self.apply(Interest(node, None, (0, 0), [], []))
         del self.sets[node]
 
-    def match(self, tenant: str, topic: str) -> list[tuple[str, bool]]:
+    def match(self, tenant: str, topic: str) -> list[tuple[str, str]]:
+        """Return each node and subscription that takes a topic."""
         tree = self._trees.get(tenant)
         return tree.match(topic) if tree is not None else []
-
-
-def _entry(node: str, subscription: str) -> tuple[str, tuple[str, bool]]:
-    return pattern_of(subscription), (node, not subscription.startswith(NO_EXPORT_PREFIX))

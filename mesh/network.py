@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Protocol
 
+from meshmq.errors import Problem
+
 
 class Plane(IntEnum):
     """The first byte of a frame between nodes. A link to another site carries only MESH."""
@@ -28,4 +30,13 @@ class Network(Protocol):
         """Frames keep their order, but urgent ones overtake. Any are lost when a peer goes down."""
 
     def is_congested(self, peer: str) -> bool:
-        """Whether so much is waiting for this peer that whatever can be dropped should be."""
+        """Whether so much is waiting for this peer that direct messages should be dropped."""
+
+    def is_jammed(self, peer: str) -> bool:
+        """Whether even more is, so that letters, which are sent again, should be dropped too."""
+
+    def count(self, peer: str, what: str, amount: int) -> None:
+        """Add to a counter of the connection to a peer."""
+
+    def refuse(self, peer: str, problem: Problem) -> None:
+        """Hang up shortly, and show the reason in the link's state."""

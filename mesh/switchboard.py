@@ -8,13 +8,14 @@ import asyncio
 import os
 import random
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import structlog
 from msgspec.structs import replace
 
-from mesh.channel import CONGESTED_BYTES, Channel
+from mesh.channel import Channel
 from mesh.handshake import Handshake, Hello
+from mesh.link_book import Link, LinkBook, is_fault
 from mesh.network import Peer, Plane
 from meshmq.addresses import Address
 from meshmq.errors import Problem, invalid
@@ -24,17 +25,22 @@ log = structlog.get_logger()
 _TICK_S = 0.25
 _PEER_SILENCE_S = 3.0
 _LINK_SILENCE_S = 5.0
+_LINK_QUIET_S = 1.0  # Routes then avoid the link if they can, though it is not yet given up.
 _CHANNEL_SILENCE_S = 15.0  # For one connection, while the peer's others still work.
 _HANDSHAKE_S = 5.0
 _HANDSHAKES_MAX = 256
 _BACK_OFF_MAX_S = 1.0
 _REFUSED_BACK_OFF_S = 5.0
+_CONGESTED_BYTES = 16 * 2**20
+_JAMMED_BYTES = 32 * 2**20
 
 
 class Listener(Protocol):
     def peer_up(self, peer: Peer) -> None: ...
 
     def peer_down(self, peer: str) -> None: ...
+
+    def peer_quiet(self, peer: str, is_quiet: bool) -> None: ...
 
     def peer_frame(self, peer: str, plane: Plane, payload: memoryview) -> None:
         """May raise InvalidInput, which closes the connection."""
@@ -47,6 +53,7 @@ class Listener(Protocol):
 class _Neighbour:
     peer: Peer
     boot: int
+    refusal: Problem | None = None  # It is hung up on at the next tick.
     data: list[Channel] = field(default_factory=list)
     urgent: list[Channel] = field(default_factory=list)
 
@@ -57,8 +64,8 @@ class Dial:
 
     address: Address
     is_link: bool
-    site: str | None = None  # Once it has answered.
     problem: Problem | None = None
+    node: str | None = None  # Once it has answered.
     is_up: bool = False
     tasks: list["asyncio.Task[None]"] = field(default_factory=list)
 
@@ -66,6 +73,8 @@ class Dial:
 class Switchboard:
     def __init__(self, own: Hello, host: str, site_secret: str, link_secret: str) -> None:
         self.dials: dict[tuple[Address, bool], Dial] = {}
+        self.compress = False  # What is sent across links.
+        self._links = LinkBook()
         self._own = own
         self._host = host
         self._secrets = site_secret, link_secret
@@ -119,14 +128,42 @@ class Switchboard:
         neighbour = self._neighbours.get(peer)
         if neighbour is not None and neighbour.data:
             channel = (neighbour.urgent if urgent and neighbour.urgent else neighbour.data)[0]
-            channel.send(plane, payload)
+            channel.send(plane, payload, compress=self.compress and neighbour.peer.is_link)
             self._unflushed[channel] = None
 
     def is_congested(self, peer: str) -> bool:
+        return self._has_waiting(peer, _CONGESTED_BYTES)
+
+    def is_jammed(self, peer: str) -> bool:
+        return self._has_waiting(peer, _JAMMED_BYTES)
+
+    def _has_waiting(self, peer: str, size: int) -> bool:
         neighbour = self._neighbours.get(peer)
-        return (
-            not neighbour or not neighbour.data or neighbour.data[0].waiting_bytes > CONGESTED_BYTES
-        )
+        return not neighbour or not neighbour.data or neighbour.data[0].waiting_bytes > size
+
+    def count(self, peer: str, what: str, amount: int) -> None:
+        if peer in self._links:
+            self._links[peer].counters[what] += amount
+
+    def refuse(self, peer: str, problem: Problem) -> None:
+        # Not at once: the other end needs our greeting to come to the same verdict.
+        if peer in self._neighbours:
+            self._neighbours[peer].refusal = self._links[peer].problem = problem
+
+    def describe_links(self) -> list[dict[str, Any]]:
+        """Each address that this node dials, and then each node of another site that dialled it."""
+        dials = [self.dials[key] for key in sorted(self.dials) if self.dials[key].is_link]
+        dialled = {dial.node for dial in dials}
+        callers = [
+            link for node, link in self._links.items() if link.has_called and node not in dialled
+        ]
+        return [
+            *(
+                self._links.get(dial.node or "", Link()).describe(str(dial.address), dial.problem)
+                for dial in dials
+            ),
+            *(link.describe(None, None) for link in callers),
+        ]
 
     def flush(self) -> None:
         """Write what this turn has sent, with one call for each connection."""
@@ -151,8 +188,9 @@ class Switchboard:
             channel = await self._connect(dial, urgent)
             if channel.peer_id == self._own.node:
                 return
-            problem = channel.problem
-            is_refusal = problem is not None and bool(problem.remedy)
+            link = self._links.get(channel.peer_id or "")
+            problem = link.problem if link and link.problem else channel.problem
+            is_refusal = problem is not None and is_fault(problem)
             if not urgent and problem is not None:
                 if problem != dial.problem and self._suspended is None:
                     event = "link is down" if dial.is_link else "peer is down"
@@ -188,7 +226,7 @@ class Switchboard:
         await channel.settled.wait()
         other = channel.greeting.other
         if channel.peer_id is not None and other is not None and not urgent:
-            dial.site, dial.problem, dial.is_up = other.site, None, True
+            dial.node, dial.problem, dial.is_up = other.node, None, True
             if not dial.is_link:
                 self._listener.address_reached(str(dial.address), other.node)
         await channel.closed.wait()
@@ -200,13 +238,21 @@ class Switchboard:
         own = channel.greeting.own
         peer = Peer(other.node, other.name, other.site, other.address, own.is_link)
         neighbour = self._neighbours.get(peer.id)
-        if neighbour is not None and neighbour.peer.is_link != peer.is_link:
+        if neighbour is not None and peer.is_link and not neighbour.peer.is_link:
             channel.close(Problem("closed", "A node cannot be both a peer and a link."))
             return
-        if neighbour is not None and neighbour.boot != other.boot:
+        # One that proved only the link secret may have taken the id of a peer that was down.
+        if neighbour is not None and (neighbour.boot, neighbour.peer.is_link) != (
+            other.boot,
+            peer.is_link,
+        ):
             self._drop(neighbour, Problem("closed", "It has restarted."))
         neighbour = self._neighbours.setdefault(peer.id, _Neighbour(peer, other.boot))
         (neighbour.urgent if own.urgent else neighbour.data).append(channel)
+        if peer.is_link and not own.urgent and neighbour.refusal is None:
+            link = self._links.connected(peer)
+            link.has_called |= not channel.greeting.is_dialler
+            channel.counters = link.counters
         if neighbour.data == [channel]:
             log.info(
                 "linked" if peer.is_link else "peer is up", peer=peer.name, peer_site=peer.site
@@ -215,7 +261,7 @@ class Switchboard:
 
     def channel_frame(self, channel: Channel, plane: int, payload: memoryview) -> None:
         neighbour = self._neighbours.get(channel.peer_id or "")
-        if neighbour is None or not neighbour.data:
+        if neighbour is None or not neighbour.data or neighbour.refusal:
             return  # An urgent frame that outran the data connection. All such are sent again.
         if plane > Plane.MESH or (neighbour.peer.is_link and plane != Plane.MESH):
             raise invalid("frame", f"This connection may not carry frames of plane {plane}.")
@@ -231,6 +277,8 @@ class Switchboard:
             # Frames may have been lost, so both ends must start afresh. On a connection that was
             # kept, our new greeting could arrive before the other end knew, and be forgotten.
             self._drop(neighbour, channel.problem or Problem("closed", "A connection broke."))
+        elif channel in neighbour.urgent and channel.problem and is_fault(channel.problem):
+            self._drop(neighbour, channel.problem)  # So that the link's state shows it.
         elif channel in neighbour.urgent:
             neighbour.urgent.remove(channel)
             if not (neighbour.data or neighbour.urgent):
@@ -240,13 +288,15 @@ class Switchboard:
         problem = channel.problem
         if problem is None or channel.greeting.is_dialler:
             return  # A dialler reports through its Dial.
-        is_fault = bool(problem.remedy) or problem.code == "invalid-frame"
-        if is_fault and self._last_refusal != (channel.remote, problem):
+        if is_fault(problem) and self._last_refusal != (channel.remote, problem):
             self._last_refusal = channel.remote, problem
             log.warning("refused a node", address=channel.remote, reason=str(problem))
 
     def _drop(self, neighbour: _Neighbour, problem: Problem) -> None:
         del self._neighbours[neighbour.peer.id]
+        problem = neighbour.refusal or problem
+        if (link := self._links.get(neighbour.peer.id)) is not None:
+            link.problem, link.is_quiet = link.problem or problem, False
         for channel in neighbour.data + neighbour.urgent:
             channel.close(problem)
         if neighbour.data:
@@ -264,9 +314,19 @@ class Switchboard:
                 elif channel.silent_s > _CHANNEL_SILENCE_S:
                     channel.close(Problem("closed", "The connection fell silent."))
                 elif not channel.waiting_bytes:
-                    channel.send(Plane.KEEP_ALIVE, b"")
-                    channel.flush()
+                    channel.keep_alive()
             for neighbour in list(self._neighbours.values()):
-                limit = _LINK_SILENCE_S if neighbour.peer.is_link else _PEER_SILENCE_S
-                if all(each.silent_s > limit for each in neighbour.data + neighbour.urgent):
-                    self._drop(neighbour, Problem("closed", f"It was silent for {limit:g} s."))
+                self._listen_to(neighbour)
+
+    def _listen_to(self, neighbour: _Neighbour) -> None:
+        peer, channels = neighbour.peer, neighbour.data + neighbour.urgent
+        silent_s = min(channel.silent_s for channel in channels)
+        limit = _LINK_SILENCE_S if peer.is_link else _PEER_SILENCE_S
+        if neighbour.refusal is not None or silent_s > limit:
+            self._drop(neighbour, Problem("closed", f"It was silent for {limit:g} s."))
+        elif peer.is_link and neighbour.data:
+            link = self._links[peer.id]
+            link.round_trip_s = next(filter(None, (each.round_trip_s for each in channels)), None)
+            if link.is_quiet != (silent_s > _LINK_QUIET_S):
+                link.is_quiet = not link.is_quiet
+                self._listener.peer_quiet(peer.id, link.is_quiet)

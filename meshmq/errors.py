@@ -54,6 +54,10 @@ class OutcomeUnknown(MeshMQError):
     """No answer came in time. The request may or may not have taken effect."""
 
 
+class NoReply(MeshMQError, TimeoutError):
+    """A request got no reply in time. It may have been received all the same."""
+
+
 class ConnectionFailed(MeshMQError, ConnectionError):
     """No node could be reached."""
 

@@ -11,6 +11,7 @@ TOPIC_LEVELS_MAX = 128
 QUEUE_NAME_CHARACTERS_MAX = 200
 
 QUEUE_PREFIX = "#P2P/QUE/"  # A topic that starts so names a queue, and matches no subscription.
+INBOX_PREFIX = "#P2P/INBOX/"  # A reply address: then the site, the node's id, and a token.
 NO_EXPORT_PREFIX = "#noexport/"
 SHARE_PREFIX = "#share/"
 DEAD_MESSAGE_QUEUE = "#DEAD_MSG_QUEUE"
@@ -51,22 +52,35 @@ def encode_topic(topic: str) -> bytes:
 def check_subscription(subscription: str, *, on_queue: bool = False) -> None:
     """Raise InvalidInput unless this is a subscription. Only on a queue is `!` an exception."""
     _encode(subscription, "subscription")
-    pattern = pattern_of(subscription.removeprefix("!") if on_queue else subscription)
-    if not pattern:
+    plain = subscription.removeprefix("!") if on_queue else subscription
+    if share := share_of(plain):
+        name = share.split("/")[1]
+        if on_queue:
+            message = f"{quoted(subscription)} is shared, which only a direct subscription can be."
+            remedy = "To share a queue's messages between consumers, make it non-exclusive."
+            raise InvalidInput(Problem("unsupported-subscription", message, remedy))
+        if not name or "*" in name or ">" in name:
+            message = f"The name in {quoted(subscription)} is empty or has a wildcard."
+            raise invalid("subscription", message, "Write it as #share/<name>/<pattern>.")
+    if not (pattern := pattern_of(plain)):
         raise invalid("subscription", f"The subscription {quoted(subscription)} has no pattern.")
-    if pattern.startswith(SHARE_PREFIX):
-        raise InvalidInput(
-            Problem(
-                "unsupported-subscription",
-                f"Shared subscriptions such as {quoted(subscription)} are not supported.",
-                "Use a non-exclusive queue to share work between consumers.",
-            )
-        )
+    if pattern.startswith((NO_EXPORT_PREFIX, SHARE_PREFIX)):
+        message = f"The prefixes of {quoted(subscription)} are repeated or out of order."
+        raise invalid("subscription", message, "Write #noexport/#share/<name>/<pattern>.")
+
+
+def share_of(subscription: str) -> str:
+    """Return what the members of a shared subscription have in common, or "" for another."""
+    plain = subscription.removeprefix(NO_EXPORT_PREFIX)
+    return plain if plain.startswith(SHARE_PREFIX) else ""
 
 
 def pattern_of(subscription: str) -> str:
     """Return the part of a subscription that is matched against topics."""
-    return subscription.removeprefix(NO_EXPORT_PREFIX)
+    plain = subscription.removeprefix(NO_EXPORT_PREFIX)
+    if plain.startswith(SHARE_PREFIX):
+        return plain.removeprefix(SHARE_PREFIX).partition("/")[2]
+    return plain
 
 
 def check_queue_name(name: str) -> None:

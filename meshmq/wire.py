@@ -101,6 +101,7 @@ class Welcome(Frame, tag=16):
     node: str
     body_bytes_max: int
     heartbeat_timeout_ms: int
+    inbox_prefix: str  # Subscribe to a topic that starts so, and give it as a reply address.
 
 
 class Outcome(Struct, array_like=True):

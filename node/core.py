@@ -4,6 +4,8 @@ The asyncio shell (node/server.py) drives it with real sockets and files. Call `
 input, and again at `due_at`.
 """
 
+import contextlib
+from array import array
 from math import inf
 from random import Random
 
@@ -11,14 +13,17 @@ import msgspec
 import structlog
 
 from consensus import messages
+from consensus.disk import Worker
 from consensus.records import Damaged
 from consensus.replica import Replica
 from consensus.snapshot import Snapshot
 from consensus.store import Store
 from mesh import frames
+from mesh.atlas import Atlas
+from mesh.gate import Gate
 from mesh.network import Network, Peer, Plane
 from mesh.router import Router
-from meshmq import envelope, topics, wire
+from meshmq import envelope, wire
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput
 from node import identity, site_frames
@@ -37,6 +42,7 @@ from node.site_frames import CatchUp, CaughtUp, Presence, Propose, SiteFrame, Wa
 from node.spreading import Spreading
 from node.stamping import Stamper
 from node.subscribers import Subscribers
+from node.tracing.tracer import Tracer
 
 log = structlog.get_logger()
 
@@ -58,23 +64,27 @@ class Core:
         network: Network,
         clock: Clock,
         random: Random,
+        searcher: Worker,
     ) -> None:
         self.me = me
         self.clock = clock
         self.due_at = clock.now
         self.damage: Damaged | None = None  # Met outside a step. The next step raises it.
-        self.links: dict[str, Peer] = {}  # Connected nodes of other sites.
         self.batcher = Batcher(me.id, me.starts * _BOOTS_PER_START)
         self.machine = Machine(State(), me.id, self.batcher.boot)
         self.replica = Replica(me.id, store, self._install, random, clock.now)
         advert = frames.Advert(me.id, (me.starts, 0), me.name, me.site, me.incarnation, ())
-        self.router = Router(advert, network, self)
+        self.atlas = Atlas(advert, network)
+        self.router = Router(self.atlas, network, self)
+        self.tracer = Tracer(lambda: self.state, self.router, searcher)
         self.roster = Roster(me, place, self.replica, network, clock, self._admit)
-        self.spreading = Spreading(self.replica, self.router, self.roster, network, clock)
-        self.subscribers = Subscribers(self.router)
+        self.spreading = Spreading(self.replica, self.atlas, self.roster, network, clock)
+        self.subscribers = Subscribers(self.atlas)
         self._bodies = Bodies(self.replica.read, lambda index: self.state.incarnation_at(index))
         self.consumers = Consumers(self.batcher, self._bodies)
         self._network = network
+        self._gate = Gate(self.atlas, self.router, network)
+        self._has_rules = loaded is not None
         self._intake = Intake()
         self._stamper = Stamper(clock)
         self._history = InterestHistory()
@@ -106,21 +116,18 @@ class Core:
         return self.batcher.is_open and self.leader is not None
 
     def peer_up(self, peer: Peer) -> None:
-        if not peer.is_link:
+        if peer.is_link:
+            self._gate.link_up(peer.id)
+        else:
             self.roster.peer_up(peer)
-            return
-        self.links[peer.id] = peer
-        if self.router.own.incarnation:
-            self.router.neighbour_up(peer.id)
 
     def peer_down(self, peer: str) -> None:
         self.replica.now = self.clock.now
         if peer in self.roster.admitted:
             self._down_since[peer] = self.clock.now
-        self.links.pop(peer, None)
         self.roster.peer_down(peer)
         self.replica.disconnected(peer)
-        self.router.neighbour_down(peer)
+        self._gate.peer_down(peer)
         self.spreading.peer_down(peer)
         self._stamper.forget(peer)
 
@@ -131,17 +138,29 @@ class Core:
             self._receive_site_frame(peer, wire.decode(site_frames.decoder, payload))
         elif plane is Plane.CONSENSUS and peer in self.roster.admitted:
             self.replica.receive(peer, wire.decode(messages.decoder, payload))
-        elif plane is Plane.MESH and peer in self.router.own.neighbours:
-            frame = wire.decode(frames.decoder, payload)
-            if peer in self.links:
-                _check_foreign(frame)
-            self.router.receive(peer, frame)
+        elif plane is Plane.MESH:
+            self._gate.receive(peer, payload)
 
-    def deliver_direct(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
-        self.subscribers.deliver(tenant, stamp, envelopes)
+    def known_sites(self) -> list[str]:
+        committed = {name for name, site in self.state.sites.items() if site.is_known}
+        return sorted({*committed, *self.atlas.routes.heads} - {self.me.site})
+
+    def identify(self, position: int) -> tuple[str | None, int]:
+        """Return the id and the time of a message that a queue or an outbox holds."""
+        stamp, _ = self._bodies.run_at(array("Q", [position]), 0, None)
+        return envelope.message_id(stamp.incarnation, stamp.index, stamp.ordinal), stamp.time_ms
+
+    def deliver_direct(self, tenant: str, stamp: Stamp, envelopes: list[bytes], share: str) -> None:
+        if share:
+            self.subscribers.deliver_shared(tenant, share, stamp, envelopes)
+        else:
+            self.subscribers.deliver(tenant, stamp, envelopes)
 
     def deliver_letter(self, letter: frames.Letter) -> None:
-        if self._forwarder is not None:
+        if letter.subject is frames.Subject.TRACING:
+            with contextlib.suppress(InvalidInput):  # The neighbour only relayed it.
+                self.tracer.receive(letter)
+        elif self._forwarder is not None:
             self._forwarder.receive(letter, has_disk_room=self.roster.full_disk is None)
 
     def step(self) -> None:
@@ -150,7 +169,7 @@ class Core:
         if self.damage is not None:
             raise self.damage
         self.roster.step()
-        self._enter_mesh()
+        self._gate.open(self.me.incarnation)
         replica.advance()
         for index, entry in replica.take_committed():
             self._apply(index, entry)
@@ -158,8 +177,7 @@ class Core:
             replica.take_snapshot(image.capture(self.state))
         self._watch_leader()
         has_more = self.consumers.pump()
-        self.router.announce()
-        self.router.tick(now)
+        self._step_mesh()
         self.spreading.step()
         has_more |= self._lead()
         self._propose()
@@ -187,17 +205,21 @@ class Core:
         else:
             self.roster.receive(peer, frame)
 
-    def _enter_mesh(self) -> None:
-        if self.me.incarnation != self.router.own.incarnation:
-            self.router.set_incarnation(self.me.incarnation)
-            for peer in self.links:
-                self.router.neighbour_up(peer)
+    def _step_mesh(self) -> None:
+        # A node that has just joined lets nothing out until it has read its site's rules.
+        if self._has_rules or self.batcher.is_open:
+            self._has_rules = True
+            self.router.set_policy(self.state.border.policy)
+        leads = self.replica.leading.term if self.replica.leading else 0
+        if leads != self.atlas.own.leads:
+            self.atlas.advertise(leads=leads)
+        self.atlas.step(self.clock.now)
 
     def _admit(self, peer: str) -> None:
-        self._enter_mesh()
+        self._gate.open(self.me.incarnation)
         self._down_since.pop(peer, None)
         self.replica.connected(peer)
-        self.router.neighbour_up(peer)
+        self.atlas.neighbour_up(peer)
         self.batcher.rewind()
         site_frames.send(self._network, peer, WallClock(self.clock.wall_ms))
 
@@ -302,13 +324,3 @@ class Core:
         if replica.may_propose and self._intake.admit(node, proposal, replica.log.term):
             time_ms = self._stamper.stamp(replica.log.membership.voters, self.state.now_ms)
             replica.propose(commands.make_entry(time_ms, proposal.batch))
-
-
-def _check_foreign(frame: frames.Frame) -> None:
-    """What another site sends must not be able to upset this one's nodes or clients."""
-    if isinstance(frame, frames.Direct):
-        for problem in envelope.faults(frame.envelopes, envelope.BODY_BYTES_CEILING).values():
-            raise InvalidInput(problem)
-    elif isinstance(frame, frames.Interest):
-        for _, subscription in frame.added:
-            topics.check_subscription(subscription)

@@ -58,6 +58,11 @@ class Gateway:
         """While it is, protocols stop reading from the clients that add to the log."""
         return self.core.batcher.is_full
 
+    @property
+    def inbox_prefix(self) -> str:
+        """Topics that start so reach this node from anywhere in the mesh."""
+        return f"{topics.INBOX_PREFIX}{self.core.me.site}/{self.core.me.id}/"
+
     def log_in(self, user: str, password: str, tenant: str, client_id: str) -> Login:
         """Check the credentials, and choose the tenant. Raises MeshMQError."""
         user, _, tenant_of_user = user.partition("@")
@@ -177,7 +182,10 @@ class Gateway:
             raise Refused(problems.too_many("direct subscriptions on a node", SUBSCRIPTIONS_MAX))
         subscriber = Subscriber(login.tenant, tuple(dict.fromkeys(subscriptions)), sink)
         self.core.subscribers.add(subscriber)
-        self.core.spreading.wait(0, done)
+        if subscriber.is_inbox:
+            done()
+        else:
+            self.core.spreading.wait(0, done)
         return subscriber
 
     def unsubscribe(self, subscriber: Subscriber) -> None:

@@ -27,6 +27,7 @@ from meshmq.errors import Problem
 from meshmq.version import __version__
 from node import folder, identity, waiting, web
 from node.admin import api
+from node.admin.mesh import MeshManagement
 from node.admin.service import Management
 from node.context import Halt
 from node.core import Core
@@ -115,7 +116,7 @@ class _Server:
         me = identity.start(disk, settings.site, settings.name, os.urandom(8).hex())
         structlog.contextvars.bind_contextvars(site=me.site, node=me.name)
         shell = self._shell = Shell()
-        self._workers = ThreadWorker("log", shell.run), ThreadWorker("files", shell.run)
+        self._workers = [ThreadWorker(name, shell.run) for name in ("log", "files", "searches")]
         store, loaded = self._open_store(disk, me)
         address = str(settings.address)
         hello = handshake.Hello(False, False, me.site, me.id, me.name, address, me.starts, b"")
@@ -125,7 +126,14 @@ class _Server:
         place = Place(address, clients, tuple(map(str, settings.peers)))
         shell.set_clock()
         self._core = shell.core = Core(
-            me, place, store, loaded, self._switchboard, shell.clock, random.Random()
+            me,
+            place,
+            store,
+            loaded,
+            self._switchboard,
+            shell.clock,
+            random.Random(),
+            self._workers[2],
         )
         self._gateway = Gateway(
             self._core, shell.wake, settings.admin_password, settings.max_body_bytes
@@ -133,7 +141,9 @@ class _Server:
         self._native = NativeListener(self._gateway, settings.heartbeat_timeout)
         shell.after_step += self._switchboard.flush, self._native.flush
         app = web.application(self._gateway)
-        app.add_routes(api.routes(Management(self._gateway, self._switchboard), self._core))
+        management = Management(self._gateway)
+        mesh_management = MeshManagement(management, self._gateway, self._switchboard)
+        app.add_routes(api.routes(management, mesh_management, self._core))
         app.add_routes(rest.routes(self._gateway))
         # Bodies are opaque, so one that says that it is compressed stays so.
         self._http = aiohttp_web.AppRunner(
@@ -144,7 +154,7 @@ class _Server:
 
     def _open_store(self, disk: FileDisk, me: identity.Identity) -> tuple[Store, Snapshot | None]:
         sizes = Sizes.for_disk(disk.capacity_bytes())
-        store, loaded = open_store(disk, *self._workers, sizes, _progress_log())
+        store, loaded = open_store(disk, self._workers[0], self._workers[1], sizes, _progress_log())
         if store.damage is not None:
             if not me.peers:
                 raise store.damage
@@ -187,7 +197,11 @@ class _Server:
     def _dial(self) -> None:
         addresses = {parse_address(each, handshake.PORT) for each in self._core.roster.addresses()}
         self._switchboard.dial(addresses, is_link=False)
-        self._switchboard.dial(set(self._settings.links), is_link=True)
+        state = self._core.state
+        added = (each for link in state.links.values() for each in link.addresses)
+        links = {*self._settings.links, *(parse_address(each, handshake.PORT) for each in added)}
+        self._switchboard.dial(links, is_link=True)
+        self._switchboard.compress = state.border.policy.compress
 
     def _watch_disk(self) -> None:
         """A node whose disk hangs still looks alive, and would hold on to the lead."""

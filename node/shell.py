@@ -59,6 +59,9 @@ class Shell:
     def peer_down(self, peer: str) -> None:
         self.run(lambda: self.core.peer_down(peer))
 
+    def peer_quiet(self, peer: str, is_quiet: bool) -> None:
+        self.run(lambda: self.core.atlas.doubt(peer, is_quiet))
+
     def peer_frame(self, peer: str, plane: Plane, payload: memoryview) -> None:
         self.run(lambda: self.core.peer_frame(peer, plane, payload))
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import count
 
 from consensus.replica import Replica
+from mesh.atlas import Atlas
 from mesh.network import Network
-from mesh.router import Router
 from node import site_frames
 from node.context import Clock
 from node.roster import Roster
@@ -26,10 +26,10 @@ class _Round:
 
 class Spreading:
     def __init__(
-        self, replica: Replica, router: Router, roster: Roster, network: Network, clock: Clock
+        self, replica: Replica, atlas: Atlas, roster: Roster, network: Network, clock: Clock
     ) -> None:
         self._replica = replica
-        self._router = router
+        self._atlas = atlas
         self._roster = roster
         self._network = network
         self._clock = clock
@@ -59,9 +59,9 @@ class Spreading:
             waiting.peers.discard(peer)
 
     def step(self) -> None:
-        """Call after the router has announced its changes."""
+        """Call after the atlas has announced its changes."""
         if self._callbacks:
-            question = CatchUp(next(self._tokens), self._index, self._router.interest_version)
+            question = CatchUp(next(self._tokens), self._index, self._atlas.interest_version)
             peers, deadline = self._roster.admitted, self._clock.now + _PATIENCE_S
             self._rounds[question.token] = _Round(set(peers), deadline, self._callbacks)
             self._index, self._callbacks = 0, []
@@ -74,7 +74,7 @@ class Spreading:
                     done()
         for _ in range(len(self._questions)):
             peer, question = self._questions.popleft()
-            knows_interest = self._router.interest.version(peer) >= question.interest
+            knows_interest = self._atlas.interest.version(peer) >= question.interest
             if knows_interest and self._replica.applied_index >= question.index:
                 site_frames.send(self._network, peer, CaughtUp(question.token))
             elif peer in self._roster.admitted:

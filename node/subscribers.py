@@ -1,14 +1,14 @@
 """The direct subscribers that are connected to this node."""
 
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Protocol
 
-from mesh.router import Router
+from mesh.atlas import Atlas
 from meshmq.cache import TopicCache
 from meshmq.envelope import Stamp, topic_of
-from meshmq.topics import QUEUE_PREFIX, SubscriptionTree, pattern_of
+from meshmq.topics import INBOX_PREFIX, QUEUE_PREFIX, SubscriptionTree, pattern_of, share_of
 
 SUBSCRIPTIONS_MAX = 250_000
 
@@ -24,10 +24,16 @@ class Subscriber:
     subscriptions: tuple[str, ...]
     sink: SubscriberSink
 
+    @property
+    def is_inbox(self) -> bool:
+        """A reply address says where it is, so nobody needs to be told of it."""
+        return all(each.startswith(INBOX_PREFIX) for each in self.subscriptions)
+
 
 class _TenantSubscribers:
     def __init__(self) -> None:
         self.tree: SubscriptionTree[Subscriber] = SubscriptionTree()
+        self.shares: dict[str, deque[Subscriber]] = {}  # Each one's members, in order of turn.
         self.counts: Counter[str] = Counter()
         self.matches = TopicCache(self._match)
 
@@ -36,10 +42,10 @@ class _TenantSubscribers:
 
 
 class Subscribers:
-    def __init__(self, router: Router) -> None:
+    def __init__(self, atlas: Atlas) -> None:
         self.count = 0  # Of subscriptions.
         self.dropped = 0
-        self._router = router
+        self._atlas = atlas
         self._tenants: dict[str, _TenantSubscribers] = {}
 
     def add(self, subscriber: Subscriber) -> None:
@@ -47,25 +53,47 @@ class Subscribers:
             self._tenants[subscriber.tenant] = _TenantSubscribers()
         tenant = self._tenants[subscriber.tenant]
         for subscription in subscriber.subscriptions:
-            tenant.tree.add(pattern_of(subscription), subscriber)
+            if share := share_of(subscription):
+                tenant.shares.setdefault(share, deque()).append(subscriber)
+            else:
+                tenant.tree.add(pattern_of(subscription), subscriber)
             tenant.counts[subscription] += 1
             if tenant.counts[subscription] == 1:
-                self._router.want((subscriber.tenant, subscription), True)
+                self._announce(subscriber.tenant, subscription, True)
         tenant.matches.clear()
         self.count += len(subscriber.subscriptions)
 
     def remove(self, subscriber: Subscriber) -> None:
         tenant = self._tenants[subscriber.tenant]
         for subscription in subscriber.subscriptions:
-            tenant.tree.remove(pattern_of(subscription), subscriber)
+            if share := share_of(subscription):
+                tenant.shares[share].remove(subscriber)
+                if not tenant.shares[share]:
+                    del tenant.shares[share]
+            else:
+                tenant.tree.remove(pattern_of(subscription), subscriber)
             tenant.counts[subscription] -= 1
             if not tenant.counts[subscription]:
                 del tenant.counts[subscription]
-                self._router.want((subscriber.tenant, subscription), False)
+                self._announce(subscriber.tenant, subscription, False)
         tenant.matches.clear()
         self.count -= len(subscriber.subscriptions)
         if not tenant.counts:
             del self._tenants[subscriber.tenant]
+
+    def _announce(self, tenant: str, subscription: str, wanted: bool) -> None:
+        if not subscription.startswith(INBOX_PREFIX):
+            self._atlas.want((tenant, subscription), wanted)
+
+    def deliver_shared(self, tenant: str, share: str, stamp: Stamp, envelopes: list[bytes]) -> None:
+        """To the next member that has room."""
+        shares = self._tenants[tenant].shares if tenant in self._tenants else {}
+        members = shares.get(share, deque())
+        for _ in range(len(members)):
+            members.rotate(-1)
+            if members[-1].sink.offer(stamp, envelopes):
+                return
+        self.dropped += len(envelopes)
 
     def deliver(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
         if tenant not in self._tenants:

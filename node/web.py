@@ -31,6 +31,8 @@ _STATUS_BY_CODE = {
     "queue-in-use": 409,
     "limit-reached": 409,
     "node-not-found": 404,
+    "site-not-found": 404,
+    "link-not-found": 404,
     "node-needed": 409,
     "membership-busy": 409,
     "body-too-large": 413,

@@ -8,6 +8,8 @@ from typing import Any, Self
 
 from meshmq import envelope, topics, wire
 from meshmq.addresses import parse_url
+from meshmq.client.inbox import Inbox
+from meshmq.client.message import Message
 from meshmq.client.producer import Producer, Receipt
 from meshmq.client.session import CLOSED, Session
 from meshmq.client.streams import Consumer, Subscription
@@ -15,11 +17,13 @@ from meshmq.envelope import Header, Properties
 from meshmq.errors import (
     ClientClosed,
     InvalidInput,
+    NoReply,
     OutcomeUnknown,
     Problem,
     WindowFull,
     body_too_large,
     invalid,
+    quoted,
 )
 
 _WINDOW_BYTES_MAX = 256 * 2**20
@@ -72,6 +76,7 @@ class Client:
         self._heartbeat_timeout_ms = int((heartbeat_timeout or 0) * 1000)
         self._window = window
         self._session: Session | None = None
+        self._inbox: Inbox | None = None
 
     @property
     def node(self) -> str | None:
@@ -209,6 +214,47 @@ class Client:
         session.send_soon()
         return future
 
+    async def request(
+        self,
+        topic: str,
+        body: bytes = b"",
+        *,
+        timeout: float = 10.0,
+        persistent: bool = False,
+        properties: Properties | None = None,
+        key: str | None = None,
+        correlation_id: str | None = None,
+        content_type: str | None = None,
+    ) -> Message:
+        """Publish a message with a reply address, and return the first reply, from any site.
+
+        The responder calls `message.reply`. Raises NoReply after `timeout` seconds.
+        """
+        if not timeout > 0:
+            raise invalid("setting", "The timeout must be above zero.")
+        if self._inbox is None or self._inbox._ended:
+            self._inbox = Inbox(self)
+        inbox = self._inbox
+        try:
+            async with asyncio.timeout(timeout):
+                await inbox._listening()
+                with inbox._expecting() as (address, reply):
+                    await self.publish(
+                        topic,
+                        body,
+                        persistent=persistent,
+                        properties=properties,
+                        key=key,
+                        reply_to=address,
+                        correlation_id=correlation_id,
+                        content_type=content_type,
+                    )
+                    return await reply
+        except TimeoutError:
+            message = f"The request on {quoted(topic)} got no reply within {timeout:g} s."
+            remedy = "It may have been received. `meshmq trace --topic` shows who would get it."
+            raise NoReply(Problem("no-reply", message, remedy)) from None
+
     def subscribe(self, subscription: str, *more: str) -> Subscription:
         """Return a stream of the direct messages that match. A message that matches two comes once.
 
@@ -220,7 +266,7 @@ class Client:
             raise invalid("subscription", message, "Call subscribe() more than once.")
         for each in subscriptions:
             topics.check_subscription(each)
-        return Subscription(self._open_session(), subscriptions)
+        return Subscription(self, subscriptions)
 
     def consume(self, queue: str, *, credit: int = 1000) -> Consumer:
         """Return a stream of a queue's messages, of which `credit` may be unacknowledged at once.
@@ -231,7 +277,7 @@ class Client:
         if not isinstance(credit, int) or not 1 <= credit <= wire.CREDIT_MAX:
             message = f"The credit must be a whole number from 1 to {wire.CREDIT_MAX:,}."
             raise invalid("setting", message)
-        return Consumer(self._open_session(), queue, int(credit))
+        return Consumer(self, queue, int(credit))
 
     def _open_session(self) -> Session:
         if self._session is None:

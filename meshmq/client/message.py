@@ -4,23 +4,24 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from meshmq import envelope
-from meshmq.envelope import PropertyValue
+from meshmq.envelope import Properties, PropertyValue
+from meshmq.errors import invalid, quoted
 from meshmq.wire import Deliver, Verdict
 
 if TYPE_CHECKING:
-    from meshmq.client.streams import Consumer
+    from meshmq.client.streams import Stream
 
 
 class Message:
     """A message from a queue or a subscription. Its fields are decoded when they are asked for."""
 
-    __slots__ = ("_consumer", "_delivery", "_envelope", "_offset", "_settled")
+    __slots__ = ("_delivery", "_envelope", "_offset", "_settled", "_stream")
 
-    def __init__(self, delivery: Deliver, offset: int, consumer: "Consumer | None") -> None:
+    def __init__(self, delivery: Deliver, offset: int, stream: "Stream") -> None:
         self._delivery = delivery
         self._envelope = delivery.envelopes[offset]
         self._offset = offset
-        self._consumer = consumer
+        self._stream = stream
         self._settled: Verdict | None = None
 
     @property
@@ -103,14 +104,33 @@ class Message:
         """Move the message to #DEAD_MSG_QUEUE."""
         await self._settle(Verdict.REJECT, confirm)
 
+    async def reply(
+        self,
+        body: bytes = b"",
+        *,
+        properties: Properties | None = None,
+        content_type: str | None = None,
+    ) -> None:
+        """Answer a request, with a direct message. Raises InvalidInput if it asks for no reply."""
+        header = envelope.header_of(self._envelope)
+        if header.reply_to is None:
+            message = f"The message on {quoted(self.topic)} has no reply_to. Nothing was sent."
+            raise invalid("reply", message, "Send requests with client.request().")
+        await self._stream._client.publish(
+            header.reply_to,
+            body,
+            persistent=False,
+            properties=properties,
+            correlation_id=header.correlation_id,
+            content_type=content_type,
+        )
+
     async def _settle(self, verdict: Verdict, confirm: bool) -> None:
-        if self._consumer is None:
-            return
         # Only the first verdict is sent. After a nack, a second one would hit the redelivery.
         start = self._delivery.sequence + self._offset
         end = start if self._settled is not None else start + 1
         self._settled = verdict
-        answer = self._consumer._settle(self._delivery.epoch, verdict, start, end, confirm)
+        answer = self._stream._settle(self._delivery.epoch, verdict, start, end, confirm)
         if answer is not None:
             await answer
 

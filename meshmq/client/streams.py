@@ -4,14 +4,17 @@ import asyncio
 import contextlib
 from abc import ABC, abstractmethod
 from collections import deque
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from meshmq import wire
 from meshmq.client.message import Message
-from meshmq.client.session import CLOSED, Session
+from meshmq.client.session import CLOSED
 from meshmq.errors import OutcomeUnknown, Problem, Refused, StaleEpoch, error_for, stale_epoch
 
 _TURN_S = 0.01
+if TYPE_CHECKING:
+    from meshmq.client.client import Client
+
 _SUBSCRIPTION_MESSAGES_MAX = 250_000
 _SUBSCRIPTION_BYTES_MAX = 64 * 2**20
 
@@ -21,8 +24,9 @@ class Stream(ABC):
 
     _needs_quorum = False
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, client: "Client") -> None:
+        self._client = client
+        self._session = session = client._open_session()
         self._number = session.next_number()
         self._messages: deque[Message] = deque()
         self._changed = asyncio.Event()
@@ -119,6 +123,12 @@ class Stream(ABC):
             self._started = True
             self._changed.set()
 
+    def _settle(
+        self, epoch: int, verdict: wire.Verdict, start: int, end: int, confirm: bool
+    ) -> "asyncio.Future[None] | None":
+        """Only a queue's messages have anything to settle."""
+        return None
+
     @abstractmethod
     def _opening_frame(self) -> wire.Frame: ...
 
@@ -132,8 +142,8 @@ class Stream(ABC):
 class Subscription(Stream):
     """Direct messages: at most once, and only while the client is connected."""
 
-    def __init__(self, session: Session, subscriptions: list[str]) -> None:
-        super().__init__(session)
+    def __init__(self, client: "Client", subscriptions: list[str]) -> None:
+        super().__init__(client)
         self.subscriptions = subscriptions
         self.dropped = 0
         """How many messages were dropped here, because they came faster than they were read."""
@@ -153,7 +163,7 @@ class Subscription(Stream):
             self.dropped += count
             return
         self._bytes += sum(map(len, frame.envelopes))
-        self._messages.extend([Message(frame, offset, None) for offset in range(count)])
+        self._messages.extend([Message(frame, offset, self) for offset in range(count)])
         self._changed.set()
 
     def _take(self) -> Message:
@@ -170,8 +180,8 @@ class Consumer(Stream):
 
     _needs_quorum = True
 
-    def __init__(self, session: Session, queue: str, credit: int) -> None:
-        super().__init__(session)
+    def __init__(self, client: "Client", queue: str, credit: int) -> None:
+        super().__init__(client)
         self.queue = queue
         self.epoch = 0
         """The epoch that this consumer is active in, or 0 while it stands by."""

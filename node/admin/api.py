@@ -5,10 +5,12 @@ from functools import partial
 
 from aiohttp import web
 
+from mesh.policy import Policy
 from meshmq.errors import Problem
 from node.admin import backup, documents
+from node.admin.mesh import MeshManagement
 from node.admin.service import Document, Management
-from node.broker.settings import QueueChanges, TenantSettings
+from node.broker.settings import LinkSettings, QueueChanges, TenantSettings
 from node.core import Core
 from node.web import Handler, error_response, json_response, login_of, path_after, read_body, route
 
@@ -16,9 +18,11 @@ _QUEUE_FACTS = frozenset(
     "name tenant depth bytes in_flight epoch consumers replay_state pending_sites".split()  # noqa: SIM905
 )
 _TENANT_FACTS = frozenset(("name", "bytes", "queues"))
+_LINK_FACTS = frozenset(("name", "connections"))
+_POLICY_FACTS = frozenset(("pending_sites",))
 
 
-def routes(management: Management, core: Core) -> list[web.RouteDef]:
+def routes(management: Management, mesh: MeshManagement, core: Core) -> list[web.RouteDef]:
     async def put_queue(request: web.Request) -> Document:
         changes = documents.parse(await _body(request), QueueChanges, _QUEUE_FACTS)
         replace = request.method == "PUT"
@@ -30,6 +34,13 @@ def routes(management: Management, core: Core) -> list[web.RouteDef]:
         settings = documents.parse(await _body(request), TenantSettings, _TENANT_FACTS)
         return await management.put_tenant(_name(request), settings)
 
+    async def put_policy(request: web.Request) -> Document:
+        return await mesh.put_policy(documents.parse(await _body(request), Policy, _POLICY_FACTS))
+
+    async def put_link(request: web.Request) -> Document:
+        settings = documents.parse(await _body(request), LinkSettings, _LINK_FACTS)
+        return await mesh.put_link(_name(request), settings)
+
     async def alive(request: web.Request) -> web.Response:
         return json_response({"status": "alive"})
 
@@ -39,7 +50,7 @@ def routes(management: Management, core: Core) -> list[web.RouteDef]:
         message = core.roster.waiting_for or "The node has not caught up with a quorum of its site."
         return error_response(Problem("not-ready", message, "Use another node meanwhile."))
 
-    queue, tenant = "queues/{name:[^/]+}", "tenants/{name:[^/]+}"
+    queue, tenant, link = "queues/{name:[^/]+}", "tenants/{name:[^/]+}", "links/{name:[^/]+}"
     table: list[tuple[str, str, Callable[[web.Request], Awaitable[Document]]]] = [
         ("GET", "queues", lambda request: management.queues(_tenant(request))),
         ("GET", queue, lambda request: management.queue(_tenant(request), _name(request))),
@@ -59,7 +70,24 @@ def routes(management: Management, core: Core) -> list[web.RouteDef]:
             "site/nodes/{name:[^/]+}",
             lambda request: management.remove_node(path_after(request, 4)),
         ),
-        ("GET", "mesh", lambda request: management.mesh()),
+        ("GET", "mesh", lambda request: mesh.mesh()),
+        ("GET", "mesh/policy", lambda request: mesh.policy()),
+        ("PUT", "mesh/policy", put_policy),
+        ("DELETE", "mesh/sites/{name:[^/]+}", lambda request: mesh.forget(path_after(request, 4))),
+        ("GET", "links", lambda request: mesh.links()),
+        ("GET", link, lambda request: mesh.link(_name(request))),
+        ("PUT", link, put_link),
+        ("DELETE", link, lambda request: mesh.delete_link(_name(request))),
+        (
+            "GET",
+            "messages/{id:[^/]+}",
+            lambda request: mesh.trace(_tenant(request), _name(request)),
+        ),
+        (
+            "GET",
+            r"routes/{topic:[\s\S]*}",
+            lambda request: mesh.forecast(_tenant(request), _name(request)),
+        ),
     ]
     return [
         route("GET", "/healthz", alive),

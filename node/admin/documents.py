@@ -17,6 +17,13 @@ _EXPECTED = {
     "access": '"exclusive" or "non-exclusive"',
     "max_bytes": "a whole number above 0, or null",
     "max_messages": "a whole number above 0, or null",
+    "outbox_max_bytes": "a whole number above 0, or null",
+    "outbox_max_messages": "a whole number above 0, or null",
+    "compress": "true or false",
+    "export": "a list of at most 1,000 patterns, or null",
+    "export_to": "an object that gives sites, by name, a list of at most 1,000 patterns or null",
+    "import": "a list of at most 1,000 patterns, or null",
+    "relays": "a list of at most 1,000 sites, or null",
 }
 
 
@@ -39,10 +46,12 @@ def parse(body: bytes, shape: type[Settings], read_only: frozenset[str]) -> Sett
         raise invalid("json", "The body must be a JSON object. Nothing was changed.")
     given = {key: value for key, value in document.items() if key not in read_only}
     for key, value in given.items():
-        if key not in shape.__struct_fields__:
+        if key not in shape.__struct_encode_fields__:
             message = f"There is no setting {quoted(key)}. Nothing was changed."
             raise invalid(
-                "setting", message, f"Did you mean {nearest(key, shape.__struct_fields__)!r}?"
+                "setting",
+                message,
+                f"Did you mean {nearest(key, shape.__struct_encode_fields__)!r}?",
             )
         try:
             msgspec.convert({key: value}, shape)  # Alone, so that a fault is surely this key's.

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from consensus.membership import Member
-from mesh.switchboard import Switchboard
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
 from meshmq.version import __version__
@@ -32,19 +31,18 @@ _BUSY = Problem(
 
 
 class Management:
-    def __init__(self, gateway: Gateway, switchboard: Switchboard) -> None:
+    def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._core = gateway.core
-        self._switchboard = switchboard
         self._is_removing = False
 
     async def catch_up(self) -> None:
         """Return once this node has applied every change that the site has answered."""
-        await self._commit(commands.Barrier())
+        await self.commit(commands.Barrier())
 
     async def queues(self, tenant: str) -> Document:
         await self.catch_up()
-        queues = self._tenant(tenant).queues
+        queues = self.find_tenant(tenant).queues
         return {"queues": [self._describe_queue(queues[name]) for name in sorted(queues)]}
 
     async def queue(self, tenant: str, name: str) -> Document:
@@ -60,16 +58,15 @@ class Management:
         changed = changes.add_subscriptions + changes.remove_subscriptions
         for subscription in (*(changes.subscriptions or ()), *changed):
             topics.check_subscription(subscription, on_queue=True)
-        await self._commit(commands.PutQueue(tenant, name, changes, replace))
+        await self.commit(commands.PutQueue(tenant, name, changes, replace))
         queue = self._queue(tenant, name)
         version = self._core.state.interest_version if exported(queue) else 0
-        await self._spread()
-        await waiting.until(lambda: not self._pending_sites(version, reachable=True), _SITES_S_MAX)
-        return self._describe_queue(queue) | {"pending_sites": self._pending_sites(version)}
+        pending = await self.spread_to_sites(version)
+        return self._describe_queue(queue) | {"pending_sites": pending}
 
     async def delete_queue(self, tenant: str, name: str) -> Document:
         topics.check_queue_name(name)
-        deleted = await self._commit(commands.DeleteQueue(tenant, name))
+        deleted = await self.commit(commands.DeleteQueue(tenant, name))
         return {"name": name, "deleted_messages": deleted}
 
     async def tenants(self) -> Document:
@@ -80,16 +77,16 @@ class Management:
     async def tenant(self, name: str) -> Document:
         topics.check_name(name, "tenant")
         await self.catch_up()
-        return _describe_tenant(self._tenant(name))
+        return _describe_tenant(self.find_tenant(name))
 
     async def put_tenant(self, name: str, settings: TenantSettings) -> Document:
         topics.check_name(name, "tenant")
-        await self._commit(commands.PutTenant(name, settings))
+        await self.commit(commands.PutTenant(name, settings))
         await self._spread()
-        return _describe_tenant(self._tenant(name))
+        return _describe_tenant(self.find_tenant(name))
 
     async def site(self) -> Document:
-        is_stale = not await self._freshen()
+        is_stale = not await self.freshen()
         core = self._core
         membership = core.replica.log.membership
         leader = membership.find(core.leader)
@@ -150,34 +147,7 @@ class Management:
         if not await waiting.until(is_done, waiting.ANSWER_S_MAX):
             raise MeshMQError(outcome_unknown("The site did not confirm the removal in time"))
 
-    async def mesh(self) -> Document:
-        """The other sites. The counters are this node's own, since it started."""
-        is_stale = not await self._freshen()
-        core = self._core
-        names = sorted({*core.state.sites, *core.router.routes.sites})
-        dials = [dial for dial in self._switchboard.dials.values() if dial.is_link]
-        return {
-            "site": core.me.site,
-            "stale": is_stale,
-            "sites": [self._describe_site(name) for name in names],
-            "links": [
-                {
-                    "address": str(dial.address),
-                    "site": dial.site,
-                    "up": dial.is_up,
-                    "problem": str(dial.problem) if dial.problem else None,
-                }
-                for dial in sorted(dials, key=lambda dial: dial.address)
-            ],
-            "counters": {
-                "direct_sent_to_sites": core.router.counters["direct_sent"],
-                "direct_dropped_between_nodes": core.router.counters["direct_dropped"],
-                "direct_dropped_for_subscribers": core.subscribers.dropped,
-                "promotions_shed": self._gateway.promotions_shed,
-            },
-        }
-
-    async def _commit(self, command: commands.Command) -> Result:
+    async def commit(self, command: commands.Command) -> Result:
         await waiting.room_in_log(self._gateway)
         self._gateway.wake()
         result: Result = await waiting.callback(partial(self._core.batcher.submit, command))
@@ -185,7 +155,7 @@ class Management:
             raise MeshMQError(result)
         return result
 
-    async def _freshen(self) -> bool:
+    async def freshen(self) -> bool:
         """Catch up with the site if it can be done at once. Returns whether it was."""
         if self._core.leader is not None:
             with contextlib.suppress(TimeoutError, MeshMQError):
@@ -193,6 +163,12 @@ class Management:
                     await self.catch_up()
                     return True
         return False
+
+    async def spread_to_sites(self, version: int) -> list[str]:
+        """Wait briefly for other sites to hold this version of our interest. Returns the rest."""
+        await self._spread()
+        await waiting.until(lambda: not self._pending_sites(version, reachable=True), _SITES_S_MAX)
+        return self._pending_sites(version)
 
     async def _spread(self) -> None:
         """Any node may promote a direct message, so all must know of a change first."""
@@ -202,20 +178,19 @@ class Management:
         core.spreading.wait(core.replica.applied_index, spread.set)
         await spread.wait()  # The core gives up on slow nodes within seconds.
 
-    def _tenant(self, name: str) -> Tenant:
+    def find_tenant(self, name: str) -> Tenant:
         if name not in self._core.state.tenants:
             raise MeshMQError(problems.tenant_not_found(name))
         return self._core.state.tenants[name]
 
     def _queue(self, tenant: str, name: str) -> Queue:
-        if name not in self._tenant(tenant).queues:
+        if name not in self.find_tenant(tenant).queues:
             raise MeshMQError(problems.queue_not_found(name))
-        return self._tenant(tenant).queues[name]
+        return self.find_tenant(tenant).queues[name]
 
     def _pending_sites(self, version: int, *, reachable: bool = False) -> list[str]:
-        sites, routes = self._core.state.sites, self._core.router.routes.sites
-        names = sorted(routes if reachable else {*sites, *routes})
-        held = {name: site.holds_version for name, site in sites.items()}
+        names = self._core.atlas.routes.sites if reachable else self._core.known_sites()
+        held = {name: site.holds_version for name, site in self._core.state.sites.items()}
         return [name for name in names if held.get(name, 0) < version]
 
     def _describe_queue(self, queue: Queue) -> Document:
@@ -262,19 +237,6 @@ class Management:
     def _name_of(self, member: Member) -> str:
         """A restored node is listed without its name until it has told the site."""
         return self._core.me.name if member.id == self._core.me.id else member.name
-
-    def _describe_site(self, name: str) -> Document:
-        site = self._core.state.sites.get(name)
-        backlogs = [outbox.backlog for outbox in site.outboxes.values()] if site else []
-        return {
-            "name": name,
-            "reachable": name in self._core.router.routes.sites,
-            "outbox_depth": sum(backlog.count for backlog in backlogs),
-            "outbox_bytes": sum(backlog.bytes for backlog in backlogs),
-            "forwarded": sum(backlog.end - backlog.count for backlog in backlogs),
-            "subscriptions": len(site.interest) if site else 0,
-            "missed": site.missed if site else 0,
-        }
 
 
 def _describe_tenant(tenant: Tenant) -> Document:

@@ -8,14 +8,16 @@ import struct
 import msgspec
 from msgspec import Struct
 
+from mesh.policy import Policy
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
 from meshmq.wire import Verdict
-from node.broker.settings import QueueChanges, TenantSettings
+from node.broker.settings import LinkSettings, QueueChanges, TenantSettings
 
 _TIME = struct.Struct("!Q")
 
-Interest = tuple[str, int, str]  # tenant, a queue's id, one of that queue's subscriptions
+# tenant, queue, one of its subscriptions. With no tenant, it is part of the site's import list.
+Interest = tuple[str, str, str]
 
 
 class Base(Struct, array_like=True):
@@ -132,6 +134,19 @@ class Release(Base, tag=13):
     end: int
 
 
+class PutPolicy(Base, tag=14):
+    policy: Policy
+
+
+class PutLink(Base, tag=15):
+    name: str
+    settings: LinkSettings | None  # None removes it.
+
+
+class ForgetSite(Base, tag=16):
+    site: str
+
+
 Command = (
     Barrier
     | Publish
@@ -147,6 +162,9 @@ Command = (
     | InterestHeld
     | Import
     | Release
+    | PutPolicy
+    | PutLink
+    | ForgetSite
 )
 
 

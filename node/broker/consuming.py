@@ -5,12 +5,19 @@ from meshmq.wire import Verdict
 from node.broker import problems
 from node.broker.commands import Bind, Settle
 from node.broker.effects import Activated, CheckedOut
+from node.broker.history import Event
 from node.broker.queue import Consumer, Queue
 from node.broker.settings import CONSUMERS_PER_QUEUE_MAX
 from node.broker.state import Session, State
 
 # The node that holds the consumer knows its queue's name, and words the refusal for the client.
 STALE = Problem("stale-consumer-epoch", "The consumer is no longer active in that epoch.")
+
+_EVENTS = {
+    Verdict.ACK: Event.ACKNOWLEDGED,
+    Verdict.NACK: Event.RETURNED,
+    Verdict.REJECT: Event.DEAD_LETTERED,
+}
 
 
 def bind(state: State, node: str, command: Bind) -> Problem | None:
@@ -28,6 +35,8 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
 
 def unbind(state: State, session: Session, number: int) -> None:
     if (consumer := session.consumers.pop(number, None)) is not None:
+        for returned in consumer.in_flight:
+            state.history.record(Event.RETURNED, consumer.queue.place, *returned)
         consumer.queue.unbind(consumer)
         state.stirred[consumer.queue] = None
 
@@ -39,6 +48,7 @@ def settle(state: State, session: Session, command: Settle) -> Problem | None:
     queue = consumer.queue
     for named in command.ranges:
         for start, end in queue.take_back(consumer, *named):
+            state.history.record(_EVENTS[command.verdict], queue.place, start, end)
             if command.verdict is Verdict.NACK:
                 queue.returned.add(start, end)
                 continue
@@ -68,6 +78,7 @@ def hand_out(state: State, local_node: str | None) -> None:
             if consumer.node == local_node:
                 state.effects.append(Activated(consumer.number, consumer.epoch))
         for consumer, run, redelivered in queue.check_out():
+            state.history.record(Event.DELIVERED, queue.place, *run)
             if consumer.node == local_node:
                 positions, parts = queue.backlog.positions(*run), queue.backlog.parts_in(*run)
                 state.effects.append(

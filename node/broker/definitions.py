@@ -1,18 +1,14 @@
-"""Commands that define tenants and queues, and that record other sites' interest."""
-
-from collections.abc import Sequence
-from typing import TypeVar
+"""Commands that define tenants and queues."""
 
 from meshmq.errors import Problem
 from node.broker import problems, settings
-from node.broker.commands import DeleteQueue, InterestHeld, PutQueue, PutTenant, SiteInterest
-from node.broker.effects import Evicted, InterestChanged
+from node.broker.commands import DeleteQueue, PutQueue, PutTenant
+from node.broker.effects import Evicted
+from node.broker.history import Event
 from node.broker.queue import Queue
 from node.broker.settings import QueueSettings
-from node.broker.state import State, exported
+from node.broker.state import State, exported, lacking
 from node.broker.tenant import Tenant
-
-Item = TypeVar("Item")
 
 
 def put_tenant(state: State, command: PutTenant) -> Problem | None:
@@ -63,6 +59,8 @@ def delete_queue(state: State, command: DeleteQueue, local_node: str | None) -> 
         if consumer.node == local_node:
             state.effects.append(Evicted(consumer.number, problems.queue_deleted(queue.name)))
     del tenant.queues[queue.name]
+    if queue.backlog.count:
+        state.history.record(Event.REMOVED, queue.place, 0, queue.backlog.end)
     state.stirred.pop(queue, None)
     tenant.queued_bytes -= queue.backlog.bytes
     tenant.retired_epoch = max(tenant.retired_epoch, queue.epoch)
@@ -74,35 +72,10 @@ def _resettle(state: State, tenant: Tenant, queue: Queue, new: QueueSettings) ->
     """Give a queue new settings, and bring routes and exported interest into line."""
     old, old_interest = queue.settings, exported(queue)
     queue.settings = new
-    for subscription in _lacking(old.subscriptions, new.subscriptions):
+    for subscription in lacking(old.subscriptions, new.subscriptions):
         tenant.unsubscribe(("", queue.name), subscription)
-    for subscription in _lacking(new.subscriptions, old.subscriptions):
+    for subscription in lacking(new.subscriptions, old.subscriptions):
         tenant.subscribe(("", queue.name), subscription)
     tenant.subscription_count += len(new.subscriptions) - len(old.subscriptions)
     tenant.routes.clear()
-    interest = exported(queue)
-    added, removed = _lacking(interest, old_interest), _lacking(old_interest, interest)
-    if added or removed:
-        state.interest_version += 1
-        state.effects.append(InterestChanged(state.interest_version, added, removed))
-
-
-def _lacking(items: Sequence[Item], others: Sequence[Item]) -> list[Item]:
-    present = set(others)
-    return [item for item in items if item not in present]
-
-
-def record_interest(state: State, command: SiteInterest, index: int) -> None:
-    added, removed = state.site(command.site).receive(command, index)
-    for name, queue_id, subscription in removed:
-        if name in state.tenants:
-            state.tenants[name].unsubscribe((command.site, queue_id), subscription)
-    for name, queue_id, subscription in added:
-        if name in state.tenants:
-            state.tenants[name].subscribe((command.site, queue_id), subscription)
-
-
-def record_held(state: State, command: InterestHeld) -> None:
-    site = state.sites.get(command.site)
-    if site is not None and site.incarnation == command.incarnation:
-        site.holds_version = command.version
+    state.change_interest(old_interest, exported(queue))

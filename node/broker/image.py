@@ -1,4 +1,4 @@
-"""The state as a snapshot holds it: one MessagePack image, then each backlog chunk's two arrays.
+"""The state as a snapshot holds it: an image, each backlog chunk's two arrays, then the history.
 
 Capturing takes references and copies only what may still change, so it is quick. The function that
 it returns does the rest, and may run on another thread.
@@ -14,13 +14,15 @@ from msgspec import Struct
 
 from consensus.disk import Bytes
 from consensus.records import NewerFormat
+from mesh.policy import Policy
 from meshmq.wire import Outcome
 from node.broker.backlog import CHUNK_MESSAGES, ORDINAL_BITS, Backlog, Chunk
 from node.broker.commands import Interest, SiteInterest
+from node.broker.history import Page, Summary
 from node.broker.producers import Producer
 from node.broker.queue import Consumer, Queue
 from node.broker.ranges import Range, Ranges
-from node.broker.settings import QueueSettings, TenantSettings
+from node.broker.settings import LinkSettings, QueueSettings, TenantSettings
 from node.broker.sites import Outbox, RemoteSite
 from node.broker.state import Session, State
 
@@ -78,6 +80,7 @@ class SiteImage(Image):
     holds_version: int
     imported: list[tuple[tuple[str, str], int]]
     missed: int
+    discarded: int
     outboxes: list[tuple[str, list[tuple[str, int]], BacklogImage]]  # tenant, streams
 
 
@@ -103,6 +106,9 @@ class StateImage(Versioned):
     producers: list[tuple[tuple[str, bytes], int, int, int, list[Outcome]]]
     producer_clock_ms: int
     forgotten_ms: int
+    policy: Policy
+    links: dict[str, LinkSettings]
+    history: list[Summary]  # Each has its page among the last parts.
 
 
 class _Capture:
@@ -162,6 +168,7 @@ class _Capture:
             site.holds_version,
             list(site.imported.items()),
             site.missed,
+            site.discarded,
             outboxes,
         )
 
@@ -198,6 +205,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
         (key, each.next_sequence, each.doubt_ms, each.active_ms, each.unseen[:])
         for key, each in state.producers.by_id.items()
     ]
+    pages, open_page = state.history.capture()
     image = StateImage(
         VERSION,
         state.now_ms,
@@ -209,11 +217,15 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
         producers,
         state.producers.clock_ms,
         state.producers.forgotten_ms,
+        state.border.policy,
+        dict(state.links),
+        [*(page.summary for page in pages), open_page[0]],
     )
 
     def finish() -> tuple["array[int]", Sequence[Bytes]]:
         arrays = [memoryview(each).cast("B") for each in taken.arrays]
-        return taken.needs(), [msgspec.msgpack.encode(image), *arrays]
+        history = [page.packed for page in [*pages, Page.pack(*open_page)]]
+        return taken.needs(), [msgspec.msgpack.encode(image), *arrays, *history]
 
     return finish
 
@@ -239,6 +251,9 @@ def restore(parts: Sequence[Bytes]) -> State:
         _restore_tenant(state, tenant, arrays)
     for key, next_sequence, doubt_ms, active_ms, unseen in image.producers:
         state.producers.by_id[key] = Producer(next_sequence, doubt_ms, active_ms, unseen)
+    state.border.policy, state.links = image.policy, image.links
+    pages = zip(image.history, arrays, strict=True)
+    state.history.restore([Page(summary, bytes(packed)) for summary, packed in pages])
     state.producers.clock_ms = image.producer_clock_ms
     state.producers.forgotten_ms = image.forgotten_ms
     return state
@@ -259,8 +274,10 @@ def _restore_site(site: RemoteSite, image: SiteImage, arrays: Iterator[Bytes]) -
     site.interest_version, site.interest_index = image.interest_version, image.interest_index
     site.pieces, site.holds_version = image.pieces, image.holds_version
     site.imported, site.missed = dict(image.imported), image.missed
+    site.discarded = image.discarded
+    site.read_import_list()
     for tenant, streams, backlog in image.outboxes:
-        outbox = site.outboxes[tenant] = Outbox(site.name)
+        outbox = site.outboxes[tenant] = Outbox(site.name, tenant)
         outbox.streams = streams
         _restore_backlog(outbox.backlog, backlog, arrays)
 

@@ -1,6 +1,6 @@
 """Applies the log's entries to the state, each batch once and in its node's order."""
 
-from node.broker import commands, consuming, definitions, publishing
+from node.broker import commands, consuming, definitions, linking, publishing
 from node.broker.backlog import ORDINAL_BITS
 from node.broker.commands import Batch, Command
 from node.broker.effects import Answered, Effect, Evicted, Result
@@ -25,6 +25,7 @@ class Machine:
         state = self.state
         state.producers.pass_time(max(time_ms - state.now_ms, 0))
         state.now_ms = max(state.now_ms, time_ms)
+        state.history.index, state.history.now_ms = index, state.now_ms
         session = self._admit(batch)
         if session is None:
             return []
@@ -96,9 +97,15 @@ class Machine:
             case commands.PutTenant():
                 return definitions.put_tenant(state, command)
             case commands.SiteInterest():
-                definitions.record_interest(state, command, index)
+                linking.record_interest(state, command, index)
             case commands.InterestHeld():
-                definitions.record_held(state, command)
+                linking.record_held(state, command)
+            case commands.PutPolicy():
+                linking.put_policy(state, command)
+            case commands.PutLink():
+                return linking.put_link(state, command)
+            case commands.ForgetSite():
+                return linking.forget_site(state, command, index)
             case commands.Release():
                 publishing.release(state, command)
         return None

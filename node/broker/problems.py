@@ -37,6 +37,27 @@ def tenant_full(name: str, limit: int) -> Problem:
     )
 
 
+def outbox_full(site: str, setting: str, limit: int) -> Problem:
+    return Problem(
+        "outbox-full",
+        f"The outbox for site {quoted(site)} has no room within {setting} of {limit:,}. {_NOWHERE}",
+        f"Let that site catch up, raise {setting}, or, if it is gone, use `meshmq mesh forget`.",
+    )
+
+
+def site_not_found(name: str) -> Problem:
+    message = f"This site knows of no other named {quoted(name)}."
+    return Problem("site-not-found", message, "`meshmq mesh` lists them.")
+
+
+def link_not_found(name: str) -> Problem:
+    return Problem(
+        "link-not-found",
+        f"This site has no link named {quoted(name)}.",
+        "`meshmq link list` lists them. One from --link goes only when that flag does.",
+    )
+
+
 def disk_full(node: str) -> Problem:
     return Problem(
         "disk-full",

@@ -11,6 +11,8 @@ from node.broker import problems
 from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK
 from node.broker.commands import Import, Publish, Release
 from node.broker.effects import ImportGap, Published
+from node.broker.history import Event
+from node.broker.queue import Queue
 from node.broker.state import State
 from node.broker.tenant import Route, Tenant
 
@@ -57,8 +59,14 @@ def _store(
             for queue in route.queues:
                 state.enqueue(queue, position, sizes, arrival.parts)
             for site in route.sites:
-                state.outbox(site, tenant.name).backlog.extend(position, sizes, arrival.parts)
+                outbox = state.outbox(site, tenant.name)
+                number = outbox.backlog.end
+                outbox.backlog.extend(position, sizes, arrival.parts)
+                state.history.record(
+                    Event.ARRIVED, outbox.place, number, outbox.backlog.end, position
+                )
                 tenant.outbox_bytes += sum(sizes)
+            state.history.count(len(sizes) if route.is_durable else 0)
             outcome.incarnation = state.incarnation
             outcome.index, outcome.ordinal = position >> ORDINAL_BITS, position & ORDINAL_MASK
             outcome.queues, outcome.sites = len(route.queues), len(route.sites)
@@ -112,21 +120,47 @@ def import_messages(state: State, command: Import, arrival: Arrival) -> None:
     imported[key] = expected
     if command.number > expected:
         return  # Those before were lost on the way, and the origin will send all again.
-    for route, first, end in _runs(tenant, command.envelopes, expected - command.number):
-        # The origin accepted these, so a full queue is overdrawn and an unwanted one is kept.
-        queues = route.queues or (tenant.dead_queue,)
+    stamp = command.stamp
+    origin, origin_position = (
+        (tenant.name, stamp.incarnation, 0),
+        stamp.index << ORDINAL_BITS | stamp.ordinal,
+    )
+    for queues, first, end in _import_runs(
+        state, tenant, command.envelopes, expected - command.number
+    ):
         whole = tenant.has_import_room(sum(arrival.sizes[first:end]) * len(queues))
         for start, stop in [(first, end)] if whole else ((n, n + 1) for n in range(first, end)):
             sizes = arrival.sizes[start:stop]
             # Into empty queues one message always fits, or a large one would wait for ever.
             if tenant.queued_bytes and not tenant.has_import_room(sum(sizes) * len(queues)):
                 return
+            span = origin_position + start, origin_position + stop
+            state.history.record(Event.IMPORTED, origin, *span, arrival.position + start)
+            state.history.count(stop - start)
             for queue in queues:
                 state.enqueue(queue, arrival.position + start, sizes, arrival.parts)
             imported[key] = command.number + stop
 
 
+def _import_runs(
+    state: State, tenant: Tenant, envelopes: list[bytes], start: int
+) -> Iterator[tuple[tuple[Queue, ...], int, int]]:
+    """The origin accepted these, so one that is no longer wanted or allowed is kept as dead."""
+    policy, dead = state.border.policy, (tenant.dead_queue,)
+    for route, first, end in _runs(tenant, envelopes, start):
+        if policy.imports is None:
+            yield route.queues or dead, first, end
+            continue
+        for topic, run in groupby(map(topic_of, envelopes[first:end])):
+            stop = first + len(list(run))
+            yield (policy.may_import(topic.decode()) and route.queues) or dead, first, stop
+            first = stop
+
+
 def release(state: State, command: Release) -> None:
     site = state.sites.get(command.site)
     if site is not None and (outbox := site.outboxes.get(command.tenant)) is not None:
+        start = outbox.lowest
         state.tenants[command.tenant].outbox_bytes -= outbox.release(command.stream, command.end)
+        if outbox.lowest > start:
+            state.history.record(Event.ACKNOWLEDGED, outbox.place, start, outbox.lowest)

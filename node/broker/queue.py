@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from node.broker.backlog import Backlog
+from node.broker.history import Place
 from node.broker.ranges import Range, Ranges
 from node.broker.settings import QueueSettings
 
@@ -36,6 +37,7 @@ class Queue:
         self.tenant = tenant
         self.name = name
         self.id = queue_id  # Never reused, unlike the name.
+        self.place: Place = tenant, name, queue_id
         self.settings = QueueSettings()
         self.epoch = epoch  # Rises whenever a consumer becomes active.
         self.backlog = Backlog()

@@ -1,6 +1,6 @@
 """The settings of queues and tenants. The API decodes requests straight into the changes."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import asdict, replace
@@ -12,6 +12,7 @@ SUBSCRIPTIONS_PER_TENANT_MAX = 250_000
 QUEUES_PER_TENANT_MAX = 100_000
 CONSUMERS_PER_QUEUE_MAX = 1000
 TENANTS_MAX = 1000
+LINKS_MAX = 256
 
 
 class QueueSettings(Struct, frozen=True):
@@ -39,3 +40,9 @@ class QueueChanges(Struct, frozen=True, forbid_unknown_fields=True):
 
 class TenantSettings(Struct, frozen=True, forbid_unknown_fields=True):
     max_bytes: Limit | None = 20_000_000_000
+
+
+class LinkSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    ADDRESSES_MAX: ClassVar = 16
+
+    addresses: tuple[str, ...] = ()  # Nodes of one other site.

@@ -1,14 +1,18 @@
 """What this site knows of another: its durable interest, and the messages that pass between."""
 
+from mesh.policy import Policy, TopicList
 from node.broker.backlog import Backlog
 from node.broker.commands import Interest, SiteInterest
+from node.broker.history import Place
+
+_HAS_IMPORT_LIST: Interest = "", "is-set", ">"  # An empty list is not the same as none.
 
 
 class Outbox:
     """A tenant's messages for another site. They are numbered without gaps, and leave in order."""
 
-    def __init__(self, site: str) -> None:
-        self.site = site
+    def __init__(self, site: str, tenant: str) -> None:
+        self.place: Place = tenant, f"#OUTBOX/{site}", 0
         self.backlog = Backlog()
         # The first number of each incarnation of this site. A restored site may have lost numbers
         # that the destination has seen, so what it adds afterwards is counted apart.
@@ -39,6 +43,12 @@ class Outbox:
         self._close_streams()
         return size
 
+    def discard(self) -> int:
+        """The numbering goes on, so a destination that does return can tell what it missed."""
+        size = self.backlog.release(self.lowest, self.backlog.end)
+        self._close_streams()
+        return size
+
     def _close_streams(self) -> None:
         while len(self.streams) > 1 and self.streams[1][1] <= self.lowest:
             del self.streams[0]
@@ -56,6 +66,19 @@ class RemoteSite:
         self.outboxes: dict[str, Outbox] = {}  # By tenant.
         self.imported: dict[tuple[str, str], int] = {}  # The next number, by (tenant, stream).
         self.missed = 0  # Messages that it had let go of, and that a restore took from us.
+        self.discarded = 0
+        self.import_items: list[Interest] = []  # The part of its interest that is its import list.
+        self.imports = TopicList(None)
+
+    @property
+    def is_known(self) -> bool:
+        """One that was forgotten keeps its numbers, so nothing repeats should it return."""
+        return bool(self.incarnation)
+
+    def read_import_list(self) -> None:
+        self.import_items = [item for item in self.interest if not item[0]]
+        patterns = tuple(item[2] for item in self.import_items if item != _HAS_IMPORT_LIST)
+        self.imports = TopicList(patterns if self.import_items else None)
 
     def receive(self, piece: SiteInterest, index: int) -> tuple[list[Interest], list[Interest]]:
         """Take a piece of interest. Returns what came into effect, and what went out."""
@@ -92,4 +115,20 @@ class RemoteSite:
             del self.interest[item]
         added = [item for item in named if item not in self.interest]
         self.interest.update(dict.fromkeys(added))
+        if not all(tenant for tenant, _, _ in added + removed):
+            self.read_import_list()
         return added, removed
+
+
+class Border:
+    """The other sites, and this one's rules for them."""
+
+    def __init__(self) -> None:
+        self.policy = Policy()
+        self.sites: dict[str, RemoteSite] = {}
+
+    def import_interest(self) -> list[Interest]:
+        """Origins are told our import list, so that what it keeps out does not even cross."""
+        if self.policy.imports is None:
+            return []
+        return [_HAS_IMPORT_LIST, *(("", "", each) for each in dict.fromkeys(self.policy.imports))]

@@ -1,15 +1,20 @@
 """The replicated state of a site, and the few changes to it that several commands share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from meshmq.topics import DEFAULT_TENANT, NO_EXPORT_PREFIX
 from node.broker.commands import Interest
-from node.broker.effects import Effect
+from node.broker.effects import Effect, InterestChanged
+from node.broker.history import Event, History
 from node.broker.producers import Producers
 from node.broker.queue import Consumer, Queue
-from node.broker.settings import TenantSettings
-from node.broker.sites import Outbox, RemoteSite
+from node.broker.settings import LinkSettings, TenantSettings
+from node.broker.sites import Border, Outbox, RemoteSite
 from node.broker.tenant import Tenant
+
+Item = TypeVar("Item")
 
 _EPOCH_LEAP = 2**32
 
@@ -31,7 +36,10 @@ class State:
         self.incarnations: list[tuple[int, str]] = []  # The first log index of each, and its id.
         self.sessions: dict[str, Session] = {}
         self.tenants: dict[str, Tenant] = {}
-        self.sites: dict[str, RemoteSite] = {}
+        self.border = Border()
+        self.sites = self.border.sites
+        self.links: dict[str, LinkSettings] = {}
+        self.history = History()
         self.producers = Producers()
         self.interest_version = 1  # Above 0, so that even an empty set introduces this site.
         # Not replicated: what the entry being applied asks for.
@@ -57,11 +65,11 @@ class State:
         return next(name for first, name in reversed(self.incarnations) if first <= index)
 
     def add_tenant(self, name: str, settings: TenantSettings) -> Tenant:
-        tenant = self.tenants[name] = Tenant(name, settings)
+        tenant = self.tenants[name] = Tenant(name, settings, self.border)
         for site in self.sites.values():  # Other sites may have had this tenant for long.
-            for tenant_name, queue_id, subscription in site.interest:
+            for tenant_name, queue, subscription in site.interest:
                 if tenant_name == name:
-                    tenant.subscribe((site.name, queue_id), subscription)
+                    tenant.subscribe((site.name, queue), subscription)
         return tenant
 
     def site(self, name: str) -> RemoteSite:
@@ -72,14 +80,16 @@ class State:
     def outbox(self, site: str, tenant: str) -> Outbox:
         outboxes = self.sites[site].outboxes
         if tenant not in outboxes:
-            outboxes[tenant] = Outbox(site)
+            outboxes[tenant] = Outbox(site, tenant)
         outboxes[tenant].open_stream(self.incarnation)
         return outboxes[tenant]
 
     def enqueue(
         self, queue: Queue, position: int, sizes: list[int], parts: tuple[int, ...]
     ) -> None:
+        start = queue.backlog.end
         queue.backlog.extend(position, sizes, parts)
+        self.history.record(Event.ARRIVED, queue.place, start, queue.backlog.end, position)
         self.tenants[queue.tenant].queued_bytes += sum(sizes)
         self.stirred[queue] = None
 
@@ -88,12 +98,27 @@ class State:
 
     def interest(self) -> list[Interest]:
         """All that this site asks of others."""
-        return [item for queue in self.queues() for item in exported(queue)]
+        subscriptions = [item for queue in self.queues() for item in exported(queue)]
+        return self.border.import_interest() + subscriptions
+
+    def change_interest(self, old: list[Interest], new: list[Interest]) -> None:
+        if (added := lacking(new, old)) + (removed := lacking(old, new)):
+            self.interest_version += 1
+            self.effects.append(InterestChanged(self.interest_version, added, removed))
+
+    def forget_routes(self) -> None:
+        for tenant in self.tenants.values():
+            tenant.routes.clear()
 
 
 def exported(queue: Queue) -> list[Interest]:
     return [
-        (queue.tenant, queue.id, subscription)
+        (queue.tenant, queue.name, subscription)
         for subscription in queue.settings.subscriptions
         if not subscription.startswith(NO_EXPORT_PREFIX)
     ]
+
+
+def lacking(items: Sequence[Item], others: Sequence[Item]) -> list[Item]:
+    present = set(others)
+    return [item for item in items if item not in present]

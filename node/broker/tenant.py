@@ -8,9 +8,9 @@ from meshmq.topics import DEAD_MESSAGE_QUEUE, QUEUE_PREFIX, SubscriptionTree, pa
 from node.broker import problems
 from node.broker.queue import Queue
 from node.broker.settings import QueueSettings, TenantSettings
+from node.broker.sites import Border
 
-# Whose subscription it is: a queue here ("" and its name), or one at another site (name and id).
-Subscriber = tuple[str, str | int]
+Subscriber = tuple[str, str]  # A queue's site ("" for this one), and its name.
 
 
 class Route(NamedTuple):
@@ -24,7 +24,7 @@ class Route(NamedTuple):
 
 
 class Tenant:
-    def __init__(self, name: str, settings: TenantSettings) -> None:
+    def __init__(self, name: str, settings: TenantSettings, border: Border) -> None:
         self.name = name
         self.settings = settings
         self.dead_queue = Queue(name, DEAD_MESSAGE_QUEUE, 0)
@@ -37,18 +37,33 @@ class Tenant:
         self.queued_bytes = 0
         self.outbox_bytes = 0
         self.routes = TopicCache(self._route)
-        self._wanted: SubscriptionTree[Subscriber] = SubscriptionTree()
-        self._excepted: SubscriptionTree[Subscriber] = SubscriptionTree()
+        self._border = border
+        self._tree: SubscriptionTree[tuple[Subscriber, str]] = SubscriptionTree()
 
     def subscribe(self, subscriber: Subscriber, subscription: str) -> None:
-        tree = self._excepted if subscription.startswith("!") else self._wanted
-        tree.add(pattern_of(subscription.removeprefix("!")), subscriber)
+        self._tree.add(pattern_of(subscription.removeprefix("!")), (subscriber, subscription))
         self.routes.clear()
 
     def unsubscribe(self, subscriber: Subscriber, subscription: str) -> None:
-        tree = self._excepted if subscription.startswith("!") else self._wanted
-        tree.remove(pattern_of(subscription.removeprefix("!")), subscriber)
+        self._tree.remove(pattern_of(subscription.removeprefix("!")), (subscriber, subscription))
         self.routes.clear()
+
+    def matches(self, topic: str) -> dict[Subscriber, tuple[list[str], list[str]]]:
+        """Return each queue that subscribes to a topic, with what matched: for it, and against."""
+        found: dict[Subscriber, tuple[list[str], list[str]]] = {}
+        for subscriber, subscription in self._tree.match(topic):
+            found.setdefault(subscriber, ([], []))[subscription.startswith("!")].append(
+                subscription
+            )
+        return {subscriber: lists for subscriber, lists in found.items() if lists[0]}
+
+    def barrier(self, site: str, topic: str) -> str | None:
+        """Name the list that keeps a topic from a site, if one does."""
+        if not site:
+            return None
+        if not self._border.policy.may_export(topic, site):
+            return "export-list"
+        return None if self._border.sites[site].imports.allows(topic) else "import-list"
 
     def _route(self, topic: str) -> Route:
         if topic.startswith(QUEUE_PREFIX):
@@ -56,12 +71,13 @@ class Tenant:
             if name not in self.queues:
                 return Route(problem=problems.queue_not_found(name))
             return Route((self.queues[name],))
-        excepted = set(self._excepted.match(topic))
-        wanted = [each for each in self._wanted.match(topic) if each not in excepted]
         # Sorted, because a tree rebuilt from a snapshot has another order than one that grew.
-        names = sorted(str(name) for site, name in wanted if not site)
-        sites = sorted({site for site, _ in wanted if site})
-        return Route(tuple(self.queues[name] for name in names), tuple(sites))
+        wanted = sorted(each for each, (_, against) in self.matches(topic).items() if not against)
+        sites = dict.fromkeys(site for site, _ in wanted if site)
+        return Route(
+            tuple(self.queues[name] for site, name in wanted if not site),
+            tuple(site for site in sites if self.barrier(site, topic) is None),
+        )
 
     def refusal(self, route: Route, count: int, size: int) -> Problem | None:
         """Say why messages of this total size cannot go to every place on their route."""
@@ -71,6 +87,17 @@ class Tenant:
                 return problems.queue_full(queue.name, "max_messages", settings.max_messages)
             if settings.max_bytes is not None and backlog.bytes + size > settings.max_bytes:
                 return problems.queue_full(queue.name, "max_bytes", settings.max_bytes)
+        policy = self._border.policy
+        for site in route.sites:
+            outbox = self._border.sites[site].outboxes.get(self.name)
+            depth, held = (outbox.backlog.count, outbox.backlog.bytes) if outbox else (0, 0)
+            if (
+                policy.outbox_max_messages is not None
+                and depth + count > policy.outbox_max_messages
+            ):
+                return problems.outbox_full(site, "outbox_max_messages", policy.outbox_max_messages)
+            if policy.outbox_max_bytes is not None and held + size > policy.outbox_max_bytes:
+                return problems.outbox_full(site, "outbox_max_bytes", policy.outbox_max_bytes)
         needed = size * (len(route.queues) + len(route.sites))
         limit = self.settings.max_bytes
         if needed and limit is not None and self.queued_bytes + self.outbox_bytes + needed > limit:

@@ -9,7 +9,7 @@ from node.forwarding.letters import Export
 _LETTER_BYTES = 2**17
 _LETTER_MESSAGES = 1024
 _WINDOW_BYTES = 8 * 2**20
-_WINDOW_LETTERS = 1024
+_WINDOW_LETTERS = 4096
 _RESEND_S = 1.0
 _RESEND_MAX_S = 4.0
 _SLOWEST_BYTES_PER_S = 2**18  # So that a large message on a slow link is not taken for lost.

@@ -6,13 +6,15 @@ from math import inf
 import msgspec
 import structlog
 
-from mesh.frames import Letter
+from mesh.frames import Letter, Subject
 from mesh.router import Router
+from mesh.topology import SiteRoute
 from meshmq import envelope, topics, wire
 from meshmq.errors import InvalidInput, invalid
 from node.batching import ENTRY_BYTES, Batcher
 from node.bodies import Bodies
 from node.broker import commands
+from node.broker.backlog import ORDINAL_MASK
 from node.broker.sites import RemoteSite
 from node.broker.state import State
 from node.context import Clock
@@ -34,7 +36,7 @@ class _Link:
     """What has been said to and by one incarnation of a site. None of it needs to survive."""
 
     incarnation: str
-    next_node: str
+    route: SiteRoute
     heard: Status | None = None
     imported: dict[tuple[str, str], int] = field(default_factory=dict)
     said: Status | None = None
@@ -70,8 +72,8 @@ class Forwarder:
         self._links: dict[str, _Link] = {}
 
     def receive(self, letter: Letter, *, has_disk_room: bool) -> None:
-        link = self._links.get(letter.origin)
-        if link is None or link.incarnation != letter.incarnation:
+        link = self._links.get(letter.origin.site)
+        if link is None or link.incarnation != letter.origin.incarnation:
             return
         try:
             match content := wire.decode(letters.decoder, letter.payload):
@@ -80,20 +82,20 @@ class Forwarder:
                 case InterestPiece() if not self._batcher.is_full:
                     self._take_interest(letter, content)
                 case Export() if not self._batcher.is_full and has_disk_room:
-                    self._take_export(letter.origin, content)
+                    self._take_export(letter.origin.site, content)
         except InvalidInput as error:
-            log.warning("ignored a site's letter", peer_site=letter.origin, reason=str(error))
+            log.warning("ignored a site's letter", peer_site=letter.origin.site, reason=str(error))
 
     def step(self) -> bool:
         """Returns whether more could be sent at once."""
-        routes, has_more = self._router.routes.sites, False
+        routes, has_more = self._router.atlas.routes.sites, False
         self._links = {name: link for name, link in self._links.items() if name in routes}
         for name, route in routes.items():
             link = self._links.get(name)
             if link is None or link.incarnation != route.incarnation:
-                link = self._links[name] = _Link(route.incarnation, route.next_node)
-            if link.next_node != route.next_node:
-                link.next_node = route.next_node
+                link = self._links[name] = _Link(route.incarnation, route)
+            if link.route != route:
+                link.route = route
                 self._rewind(link)
             site = self._state.sites.get(name) or RemoteSite(name)
             self._send_status(link, site)
@@ -104,7 +106,7 @@ class Forwarder:
 
     def _post(self, site: str, content: Content) -> None:
         payload = msgspec.msgpack.encode(content)
-        self._router.post(site, payload, urgent=isinstance(content, Status))
+        self._router.post(site, Subject.FORWARDING, payload, urgent=isinstance(content, Status))
 
     @staticmethod
     def _rewind(link: _Link) -> None:
@@ -117,6 +119,7 @@ class Forwarder:
             # Whichever node a direct message comes in at must already know to promote it.
             held = site.incarnation, site.interest_version
             link.spreading_index, link.in_effect = site.interest_index, None
+            link.held_version = -1
 
             def in_effect() -> None:
                 if held == (site.incarnation, site.interest_version):
@@ -151,7 +154,7 @@ class Forwarder:
             self._batcher.submit(commands.InterestHeld(site.name, link.incarnation, held))
         wanted = held, state.interest_version
         is_new = wanted != link.interest_sent or now >= link.interest_resend_at
-        if held < state.interest_version and is_new and not self._router.is_congested(site.name):
+        if held < state.interest_version and is_new and not self._router.is_jammed(site.name):
             pieces = self._history.pieces(state, held)
             link.interest_sent = wanted
             link.interest_resend_at = now + _INTEREST_RESEND_S * (1 + len(pieces) / 20)
@@ -159,10 +162,10 @@ class Forwarder:
                 self._post(site.name, piece)
 
     def _take_interest(self, letter: Letter, piece: InterestPiece) -> None:
-        site = self._state.sites.get(letter.origin)
+        site = self._state.sites.get(letter.origin.site)
         if (
             site
-            and site.incarnation == letter.incarnation
+            and site.incarnation == letter.origin.incarnation
             and piece.version <= site.interest_version
         ):
             return
@@ -171,7 +174,7 @@ class Forwarder:
             topics.check_subscription(subscription, on_queue=True)
         self._batcher.submit(
             commands.SiteInterest(
-                letter.origin, letter.incarnation, *msgspec.structs.astuple(piece)
+                letter.origin.site, letter.origin.incarnation, *msgspec.structs.astuple(piece)
             )
         )
 
@@ -189,7 +192,7 @@ class Forwarder:
                 exporter.released = confirmed
                 self._batcher.submit(commands.Release(site.name, tenant, stream, confirmed))
             for _ in range(_LETTERS_PER_STEP):
-                if self._router.is_congested(site.name):
+                if self._router.is_jammed(site.name):
                     break
                 if (export := exporter.take_letter(outbox, self._bodies, now)) is None:
                     break
@@ -206,6 +209,8 @@ class Forwarder:
         for stamp, envelopes in export.runs:
             if not 0 < len(envelopes) <= wire.MESSAGES_PER_FRAME_MAX:
                 raise invalid("frame", f"An export holds a run of {len(envelopes)} messages.")
+            if not (0 < stamp.index < 2**47 and 0 <= stamp.ordinal <= ORDINAL_MASK):
+                raise invalid("frame", "An export holds a message whose id is out of range.")
             for problem in envelope.faults(envelopes, envelope.BODY_BYTES_CEILING).values():
                 raise InvalidInput(problem)
             for run in envelope.split_by_size(envelopes, ENTRY_BYTES):

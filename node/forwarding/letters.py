@@ -1,9 +1,12 @@
 """What the leaders of two sites say to each other."""
 
+from typing import Annotated
+
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from meshmq.envelope import Stamp
+from meshmq.wire import Number
 from node.broker.commands import Interest
 
 
@@ -20,19 +23,19 @@ class Status(Base, tag=1):
 
 
 class InterestPiece(Base, tag=2):
-    base: int
-    version: int
+    base: Number
+    version: Number
     added: list[Interest]
     removed: list[Interest]
-    piece: int
-    pieces: int
+    piece: Number
+    pieces: Annotated[int, Meta(ge=1, le=100_000)]
 
 
 class Export(Base, tag=3):
     tenant: str
     stream: str
-    number: int
-    held: tuple[int, int]  # The stream's first number, and the lowest that is still held.
+    number: Number
+    held: tuple[Number, Number]  # The stream's first number, and the lowest still held.
     runs: list[tuple[Stamp, list[bytes]]]
 
 

@@ -10,6 +10,7 @@ from node import identity
 from node.context import Clock
 from node.core import Core
 from node.gateway import Gateway
+from node.rescue.offline import InlineWorker
 from node.roster import Place
 from tests.simulator.disk import SimulatedDisk, SimulatedWorker
 
@@ -77,7 +78,14 @@ class Host:
         place = Place(self.address, self.address, self.seeds)
         port = self._world.network.plug_in(self)
         self.core = Core(
-            me, place, store, loaded, port, self._clock, Random(events.random.random())
+            me,
+            place,
+            store,
+            loaded,
+            port,
+            self._clock,
+            Random(events.random.random()),
+            InlineWorker(),
         )
         self.gateway = Gateway(self.core, self.wake, "", 10_000_000)
         self._world.checks.watch(self)

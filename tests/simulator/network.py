@@ -36,6 +36,14 @@ class Port:
     def is_congested(self, peer):
         return peer not in self.ends
 
+    is_jammed = is_congested
+
+    def count(self, peer, what, amount):
+        pass
+
+    def refuse(self, peer, problem):
+        raise AssertionError(f"a link was refused: {problem}")
+
 
 class Network:
     def __init__(self, events, hosts):

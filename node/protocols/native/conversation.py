@@ -157,7 +157,8 @@ class Conversation:
             self._login = login
             self._reader.frame_bytes_max = gateway.body_bytes_max + wire.FRAME_OVERHEAD_BYTES
             me, timeout_ms = gateway.core.me, int(self._timeout_s * 1000)
-            self.send(wire.Welcome(me.site, me.name, gateway.body_bytes_max, timeout_ms))
+            limits = gateway.body_bytes_max, timeout_ms
+            self.send(wire.Welcome(me.site, me.name, *limits, gateway.inbox_prefix))
 
         gateway.check_tenant(login, checked)
 

@@ -1,0 +1,170 @@
+"""What one node knows of the whole mesh, kept alike on all of them by flooding."""
+
+import msgspec
+from msgspec.structs import replace
+
+from mesh.frames import Advert, Digest, Frame, Greeting, Interest, Subscription, Version
+from mesh.interest import InterestTable
+from mesh.network import Network, Plane
+from mesh.topology import Routes
+from meshmq.errors import Problem
+
+_DIGEST_INTERVAL_S = 5.0
+_FORGET_AFTER_S = 600.0
+
+
+class Atlas:
+    def __init__(self, own: Advert, network: Network) -> None:
+        self.own = own
+        self.adverts = {own.node: own}
+        self.interest = InterestTable()  # This node's own included.
+        self.interest.apply(Interest(own.node, None, own.version, [], []))
+        self.edition = 0  # Rises with every change, so that what was worked out from it is redone.
+        self._network = network
+        self._routes: Routes | None = None
+        self._changes: dict[Subscription, bool] = {}  # Not yet announced: wanted, or no longer.
+        self._unreachable_since: dict[str, float] = {}
+        self._digest_at = 0.0
+        self._last_digests: dict[str, Digest] = {}  # By neighbour.
+        self._last_routes: Routes | None = None
+
+    @property
+    def routes(self) -> Routes:
+        if self._routes is None:
+            self._routes = Routes(self.adverts, self.own.node)
+        return self._routes
+
+    @property
+    def interest_version(self) -> Version:
+        return self.interest.version(self.own.node)
+
+    def advertise(self, **changes: object) -> None:
+        """Change fields of this node's advert, and flood it if that made a difference."""
+        if (changed := replace(self.own, **changes)) != self.own:
+            boot, count = self.own.version
+            self.own = replace(changed, version=(boot, count + 1))
+            self._learn(self.own, None)
+
+    def greet(self, peer: str) -> None:
+        """Open a link. It carries nothing until the other end's greeting has been judged."""
+        self.send(peer, Greeting(self._living_sites()))
+
+    def judge(self, greeting: Greeting) -> Problem | None:
+        """Refusing the newcomer's link leaves the site that had the name first undisturbed."""
+        for site, incarnation in self._living_sites().items():
+            if greeting.sites.get(site, incarnation) != incarnation:
+                message = f"The link would join two different running sites, both named {site!r}."
+                remedy = "Stop one of them, or start it afresh with another --site name."
+                return Problem("same-site", message, remedy)
+        return None
+
+    def neighbour_up(self, peer: str) -> None:
+        self.advertise(neighbours=tuple(sorted({*self.own.neighbours, peer})))
+        self.send(peer, self._digest())
+
+    def neighbour_down(self, peer: str) -> None:
+        self._last_digests.pop(peer, None)
+        self.advertise(
+            neighbours=tuple(other for other in self.own.neighbours if other != peer),
+            suspects=tuple(other for other in self.own.suspects if other != peer),
+        )
+
+    def doubt(self, peer: str, is_quiet: bool) -> None:
+        if peer in self.own.neighbours:
+            others = set(self.own.suspects) - {peer}
+            self.advertise(suspects=tuple(sorted(others | {peer} if is_quiet else others)))
+
+    def want(self, subscription: Subscription, wanted: bool) -> None:
+        self._changes[subscription] = wanted
+
+    def step(self, now: float) -> None:
+        self._announce()
+        if (routes := self.routes) is not self._last_routes:
+            # The answers to digests left out those who were taken for dead at the time.
+            known = self._last_routes.living if self._last_routes else {}
+            returned = [node for node in routes.living if node not in known]
+            self._last_routes = routes
+            for peer, digest in self._last_digests.items():
+                self._send_newer(peer, digest, returned)
+        if now >= self._digest_at:
+            self._digest_at = now + _DIGEST_INTERVAL_S
+            self._forget_the_dead(now)
+            # A node may return after some have forgotten it and others have not. This mends that.
+            self._flood(self._digest())
+
+    def receive(self, peer: str, frame: Advert | Interest | Digest) -> None:
+        if isinstance(frame, Digest):
+            self._last_digests[peer] = frame
+            # If it is congested, the last answer may be on its way. The next digest will tell.
+            if not (self._network.is_congested(peer) and peer in self.routes.living):
+                self._send_newer(peer, frame, [self.own.node, *self.routes.living])
+        elif frame.node == self.own.node:
+            return
+        elif isinstance(frame, Interest):
+            self._receive_interest(peer, frame)
+        elif frame.node not in self.adverts or frame.version > self.adverts[frame.node].version:
+            self._learn(frame, peer)
+
+    def send(self, peer: str, frame: Frame, *, urgent: bool = False) -> None:
+        self._network.send(peer, Plane.MESH, msgspec.msgpack.encode(frame), urgent=urgent)
+
+    def _living_sites(self) -> dict[str, str]:
+        sites = {site: head.incarnation for site, head in self.routes.heads.items()}
+        return sites | {self.own.site: self.own.incarnation}
+
+    def _announce(self) -> None:
+        """Flood the changes to this node's subscriptions, as one delta."""
+        if self._changes:
+            changes, self._changes, base = self._changes, {}, self.interest_version
+            added = [each for each, wanted in changes.items() if wanted]
+            removed = [each for each, wanted in changes.items() if not wanted]
+            change = Interest(self.own.node, base, (base[0], base[1] + 1), added, removed)
+            self._take_interest(change, None)
+
+    def _forget_the_dead(self, now: float) -> None:
+        living = {self.own.node, *self.routes.living}
+        absent = [node for node in [*self.adverts, *self.interest.sets] if node not in living]
+        self._unreachable_since = {node: self._unreachable_since.get(node, now) for node in absent}
+        for node, since in self._unreachable_since.items():
+            if now - since > _FORGET_AFTER_S:
+                self.adverts.pop(node, None)
+                self.interest.forget(node)
+
+    def _learn(self, advert: Advert, source: str | None) -> None:
+        self.adverts[advert.node] = advert
+        self._routes = None
+        self.edition += 1
+        # News of a broken link must not wait behind the data that is piling up because of it.
+        self._flood(advert, source, urgent=bool(advert.suspects))
+
+    def _receive_interest(self, peer: str, change: Interest) -> None:
+        held = self.interest.version(change.node)
+        if change.version <= held:
+            return
+        if change.base in (None, held):
+            self._take_interest(change, peer)
+        else:
+            self.send(peer, self._digest())  # A gap: this brings the whole set.
+
+    def _take_interest(self, change: Interest, source: str | None) -> None:
+        self.interest.apply(change)
+        self.edition += 1
+        self._flood(change, source)
+
+    def _digest(self) -> Digest:
+        interests = {node: each.version for node, each in self.interest.sets.items()}
+        return Digest({node: advert.version for node, advert in self.adverts.items()}, interests)
+
+    def _send_newer(self, peer: str, digest: Digest, nodes: list[str]) -> None:
+        """Only the living are passed on, so that the dead can be forgotten."""
+        for node in nodes:
+            if self.adverts[node].version > digest.adverts.get(node, (0, 0)):
+                self.send(peer, self.adverts[node])
+            if self.interest.version(node) > digest.interests.get(node, (0, 0)):
+                self.send(peer, self.interest.sets[node].whole(node))
+
+    def _flood(self, frame: Frame, source: str | None = None, *, urgent: bool = False) -> None:
+        payload = msgspec.msgpack.encode(frame)
+        for peer in self.own.neighbours:
+            if peer != source:
+                self._network.send(peer, Plane.MESH, payload, urgent=urgent)

@@ -1,0 +1,76 @@
+"""Who gets a direct message on a topic: which sites, which nodes, and which shared groups."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mesh.atlas import Atlas
+from mesh.frames import Pick
+from mesh.policy import Policy
+from meshmq.topics import INBOX_PREFIX, NO_EXPORT_PREFIX, QUEUE_PREFIX, share_of
+
+
+class Audience(NamedTuple):
+    sites: tuple[str, ...] = ()  # Others.
+    nodes: tuple[str, ...] = ()  # Others of this site.
+    choices: tuple[tuple[Pick, ...], ...] = ()  # Of each, exactly one gets the message.
+
+
+class Listener(NamedTuple):
+    site: str
+    node: str
+    subscription: str
+    hops: int
+    barrier: str | None  # Why a message from this node would not reach it.
+
+
+def listeners(atlas: Atlas, policy: Policy, tenant: str, topic: str) -> Iterator[Listener]:
+    """Yield every living node's subscriptions that match."""
+    routes, own = atlas.routes, atlas.own
+    if topic.startswith(QUEUE_PREFIX):
+        return
+    barriers: dict[str, str | None] = {}
+    for node, subscription in atlas.interest.match(tenant, topic):
+        if node != own.node and node not in routes.living:
+            continue
+        site = atlas.adverts[node].site
+        if site == own.site:
+            is_near = node == own.node or node in routes.nodes
+            yield Listener(site, node, subscription, 0, None if is_near else "no-route")
+            continue
+        if site not in barriers:
+            barriers[site] = _barrier(atlas, policy, topic, site)
+        barrier = "noexport" if subscription.startswith(NO_EXPORT_PREFIX) else barriers[site]
+        hops = routes.sites[site].hops if site in routes.sites else 0
+        yield Listener(site, node, subscription, hops, barrier)
+
+
+def _barrier(atlas: Atlas, policy: Policy, topic: str, site: str) -> str | None:
+    if not policy.may_export(topic, site):
+        return "export-list"
+    if not atlas.routes.imports_of(site).allows(topic):
+        return "import-list"
+    return None if site in atlas.routes.sites else "no-route"
+
+
+def audience_of(atlas: Atlas, policy: Policy, tenant: str, topic: str) -> Audience:
+    own = atlas.own
+    if topic.startswith(INBOX_PREFIX):
+        # A reply address names its site and its node, so it waits for no subscription to spread.
+        site, node, *_ = [*topic.removeprefix(INBOX_PREFIX).split("/"), ""]
+        return Audience() if node == own.node else Audience(choices=(((site, node, ""),),))
+    sites, nodes = set(), set()
+    groups: dict[str, set[tuple[int, Pick]]] = {}
+    for site, node, subscription, hops, barrier in listeners(atlas, policy, tenant, topic):
+        if barrier is not None:
+            continue
+        if share := share_of(subscription):
+            groups.setdefault(share, set()).add((hops, (site, node, share)))
+        elif site != own.site:
+            sites.add(site)
+        elif node != own.node:
+            nodes.add(node)
+    choices = []
+    for share in sorted(groups):
+        members = sorted(groups[share])
+        choices.append(tuple(pick for hops, pick in members if hops == members[0][0]))
+    return Audience(tuple(sorted(sites)), tuple(sorted(nodes)), tuple(choices))

@@ -1,0 +1,61 @@
+"""What is known of each link, for operators. An entry outlives its connection."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from mesh.network import Peer
+from meshmq.errors import Problem
+
+_DOWN_REMEMBERED = 256
+_COUNTERS = "bytes_sent", "bytes_received", "direct_sent", "direct_dropped"
+
+
+def is_fault(problem: Problem) -> bool:
+    """Whether dialling again can help only once somebody has put something right."""
+    return bool(problem.remedy) or problem.code.startswith("invalid-")
+
+
+@dataclass(slots=True)
+class Link:
+    peer: Peer | None = None  # None until an address has answered.
+    problem: Problem | None = None  # Why it is down.
+    has_called: bool = False
+    is_quiet: bool = False
+    round_trip_s: float | None = None
+    counters: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def is_up(self) -> bool:
+        return self.peer is not None and self.problem is None
+
+    def describe(self, address: str | None, dial_problem: Problem | None) -> dict[str, Any]:
+        problem = None if self.is_up else dial_problem or self.problem
+        if self.is_up:
+            state = "quiet" if self.is_quiet else "up"
+        else:
+            state = "refused" if problem and is_fault(problem) else "down"
+        trip = self.round_trip_s if self.is_up else None
+        return {
+            "address": address,
+            "direction": "out" if address else "in",
+            "site": self.peer.site if self.peer else None,
+            "node": self.peer.name if self.peer else None,
+            "up": self.is_up,
+            "state": state,
+            "problem": str(problem) if problem else None,
+            "round_trip_ms": None if trip is None else round(trip * 1000, 2),
+            "counters": {name: self.counters[name] for name in _COUNTERS},
+        }
+
+
+class LinkBook(dict[str, Link]):
+    """By the id of the node at the other end, the most recently connected last."""
+
+    def connected(self, peer: Peer) -> Link:
+        link = self[peer.id] = self.pop(peer.id, Link())
+        link.peer, link.problem = peer, None
+        down = [node for node, each in self.items() if not each.is_up]
+        for node in down[:-_DOWN_REMEMBERED]:
+            del self[node]
+        return link

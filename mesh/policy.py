@@ -1,0 +1,54 @@
+"""What may leave a site, what may enter it, and who may carry it."""
+
+from functools import cached_property
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+from meshmq.topics import SubscriptionTree
+
+Patterns = Annotated[tuple[str, ...], Meta(max_length=1000)]
+
+
+class TopicList:
+    """None allows every topic, and an empty list none. One of only exceptions allows the rest."""
+
+    def __init__(self, patterns: tuple[str, ...] | None) -> None:
+        self._tree: SubscriptionTree[bool] = SubscriptionTree()
+        for pattern in patterns or ():
+            self._tree.add(pattern.removeprefix("!"), not pattern.startswith("!"))
+        self._allows_the_rest = patterns is None or (
+            bool(patterns) and all(pattern.startswith("!") for pattern in patterns)
+        )
+
+    def allows(self, topic: str) -> bool:
+        verdicts = self._tree.match(topic)
+        return all(verdicts) if verdicts else self._allows_the_rest
+
+
+class Policy(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
+    """A site's rules for its dealings with others. They hold for all its tenants."""
+
+    export: Patterns | None = None
+    export_to: Annotated[dict[str, Patterns | None], Meta(max_length=1000)] = {}  # Replaces it.
+    imports: Patterns | None = field(default=None, name="import")
+    relays: Patterns | None = None  # The only sites that may carry traffic to or from this one.
+    compress: bool = False
+    outbox_max_bytes: Annotated[int, Meta(ge=1, le=2**62)] | None = 5_000_000_000
+    outbox_max_messages: Annotated[int, Meta(ge=1, le=2**62)] | None = None
+
+    @cached_property
+    def _lists(self) -> tuple[TopicList, dict[str, TopicList], TopicList]:
+        by_site = {site: TopicList(patterns) for site, patterns in self.export_to.items()}
+        return TopicList(self.export), by_site, TopicList(self.imports)
+
+    def may_export(self, topic: str, site: str) -> bool:
+        export, by_site, _ = self._lists
+        return by_site.get(site, export).allows(topic)
+
+    def may_import(self, topic: str) -> bool:
+        return self._lists[2].allows(topic)
+
+
+# For a node that has not yet read its site's rules.
+CLOSED = Policy(export=(), imports=(), relays=())

@@ -1,0 +1,71 @@
+"""Where the replies to a client's requests come in."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from meshmq import wire
+from meshmq.client.message import Message
+from meshmq.client.session import CLOSED
+from meshmq.client.streams import Stream
+from meshmq.errors import Problem, error_for
+
+if TYPE_CHECKING:
+    from meshmq.client.client import Client
+
+
+class Inbox(Stream):
+    def __init__(self, client: "Client") -> None:
+        super().__init__(client)
+        self._token = os.urandom(12).hex()
+        self._requests = itertools.count(1)
+        self._waiting: dict[str, asyncio.Future[Message]] = {}
+        self._session.streams[self._number] = self
+        self._session.send(self._opening_frame())
+
+    async def _listening(self) -> None:
+        """Wait until the node that the client is now connected to has the subscription."""
+        while not self._started:
+            if self._ended:
+                raise error_for(self._problem or CLOSED)
+            await self._wait()
+
+    @contextlib.contextmanager
+    def _expecting(self) -> Iterator[tuple[str, "asyncio.Future[Message]"]]:
+        """Yield an address of its own for one request, so that a responder need echo nothing."""
+        number = str(next(self._requests))
+        self._waiting[number] = self._session.loop.create_future()
+        try:
+            yield f"{self._prefix}/{number}", self._waiting[number]
+        finally:
+            if (reply := self._waiting.pop(number)).done() and not reply.cancelled():
+                reply.exception()  # Else asyncio reports one that the caller never got to await.
+
+    @property
+    def _prefix(self) -> str:
+        welcome = self._session.welcome
+        return (welcome.inbox_prefix if welcome else "") + self._token
+
+    def _opening_frame(self) -> wire.Frame:
+        return wire.Subscribe(self._number, [f"{self._prefix}/*"])
+
+    def _on_frame(self, frame: wire.Deliver | wire.Activity) -> None:
+        if not isinstance(frame, wire.Deliver):
+            return
+        for offset in range(len(frame.envelopes)):
+            message = Message(frame, offset, self)
+            reply = self._waiting.get(message.topic.rpartition("/")[2])
+            if reply is not None and not reply.done():  # Of several replies, the first counts.
+                reply.set_result(message)
+
+    def _on_disconnect(self) -> None:
+        self._started = False
+
+    def _end(self, problem: Problem | None) -> None:
+        super()._end(problem)
+        for reply in self._waiting.values():
+            if not reply.done():
+                reply.set_exception(error_for(problem or CLOSED))

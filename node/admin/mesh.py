@@ -1,0 +1,205 @@
+"""Management of the mesh: other sites, links, rules, and tracing. Methods raise MeshMQError."""
+
+from datetime import UTC, datetime
+
+import msgspec
+
+from mesh import handshake
+from mesh.policy import Policy
+from mesh.switchboard import Switchboard
+from meshmq import topics
+from meshmq.addresses import parse_address
+from meshmq.errors import MeshMQError, invalid, quoted
+from node import waiting
+from node.admin.service import Document, Management
+from node.broker import commands, problems
+from node.broker.settings import LinkSettings
+from node.broker.sites import RemoteSite
+from node.gateway import Gateway
+from node.tracing import forecast, search
+from node.tracing.tracer import Findings
+
+_ASKS = 3
+_ASK_INTERVAL_S = 1.0
+
+
+class MeshManagement:
+    def __init__(self, management: Management, gateway: Gateway, switchboard: Switchboard) -> None:
+        self._management = management
+        self._gateway = gateway
+        self._core = gateway.core
+        self._switchboard = switchboard
+
+    async def mesh(self) -> Document:
+        """The links and the counters are this node's own, since it started."""
+        is_stale = not await self._management.freshen()
+        core = self._core
+        return {
+            "site": core.me.site,
+            "node": core.me.name,
+            "stale": is_stale,
+            "sites": [self._describe_site(name) for name in core.known_sites()],
+            "links": self._switchboard.describe_links(),
+            "counters": {
+                "direct_sent_to_sites": core.router.counters["direct_sent"],
+                "direct_dropped_between_nodes": core.router.counters["direct_dropped"],
+                "direct_dropped_for_subscribers": core.subscribers.dropped,
+                "promotions_shed": self._gateway.promotions_shed,
+            },
+        }
+
+    async def forget(self, site: str) -> Document:
+        topics.check_name(site, "site")
+        discarded = await self._management.commit(commands.ForgetSite(site))
+        return {"name": site, "discarded_messages": discarded}
+
+    async def policy(self) -> Document:
+        await self._management.catch_up()
+        return self._describe_policy()
+
+    async def put_policy(self, policy: Policy) -> Document:
+        for site in (*policy.export_to, *(policy.relays or ())):
+            topics.check_name(site, "site")
+        for patterns in (policy.export, policy.imports, *policy.export_to.values()):
+            for pattern in patterns or ():
+                topics.check_subscription(pattern, on_queue=True)
+                if pattern.removeprefix("!").startswith(topics.NO_EXPORT_PREFIX):
+                    message = f"{quoted(pattern)} is a subscription, and the list takes topics."
+                    raise invalid("subscription", message, "To keep a topic in, start it with '!'.")
+        before = self._core.state.interest_version
+        await self._management.commit(commands.PutPolicy(policy))
+        version = self._core.state.interest_version
+        pending = await self._management.spread_to_sites(version if version > before else 0)
+        return self._describe_policy() | {"pending_sites": pending}
+
+    async def links(self) -> Document:
+        await self._management.catch_up()
+        return {"links": [self._describe_link(name) for name in sorted(self._core.state.links)]}
+
+    async def link(self, name: str) -> Document:
+        topics.check_name(name, "link")
+        await self._management.catch_up()
+        return self._describe_link(name)
+
+    async def put_link(self, name: str, settings: LinkSettings) -> Document:
+        topics.check_name(name, "link")
+        listed = (each for text in settings.addresses for each in text.split(","))
+        addresses = dict.fromkeys(str(parse_address(each, handshake.PORT)) for each in listed)
+        if not 1 <= len(addresses) <= LinkSettings.ADDRESSES_MAX:
+            message = f"A link takes from 1 to {LinkSettings.ADDRESSES_MAX} addresses."
+            raise invalid(
+                "setting", message, 'List its nodes, as in {"addresses": ["us1", "us2"]}.'
+            )
+        await self._management.commit(commands.PutLink(name, LinkSettings(tuple(addresses))))
+        return self._describe_link(name)
+
+    async def delete_link(self, name: str) -> Document:
+        topics.check_name(name, "link")
+        await self._management.commit(commands.PutLink(name, None))
+        return {"name": name}
+
+    async def trace(self, tenant: str, message_id: str) -> Document:
+        wanted, core = search.parse_id(message_id), self._core
+        is_stale = not await self._management.freshen()
+        self._management.find_tenant(tenant)
+        inquiry = core.tracer.open(tenant, wanted)
+        found = inquiry.findings
+
+        def all_answered() -> bool:
+            return found.keys() >= {core.me.site, *core.atlas.routes.sites}
+
+        try:
+            for _ in range(_ASKS):
+                self._gateway.wake()
+                core.tracer.ask(inquiry)
+                if await waiting.until(all_answered, _ASK_INTERVAL_S):
+                    break
+        finally:
+            core.tracer.close(inquiry)
+        return {
+            "id": message_id.strip().lower(),
+            "stale": is_stale,
+            "places": _places(found),
+            "history_since": {site: _time(found[site].since_ms) for site in sorted(found)},
+            "unanswered_sites": sorted({core.me.site, *core.known_sites()} - found.keys()),
+        }
+
+    async def forecast(self, tenant: str, topic: str) -> Document:
+        topics.encode_topic(topic)
+        is_stale = not await self._management.freshen()
+        found = forecast.forecast(self._core, self._management.find_tenant(tenant), topic)
+        return found | {"stale": is_stale}
+
+    def _describe_policy(self) -> Document:
+        document: Document = msgspec.to_builtins(self._core.state.border.policy)
+        return document
+
+    def _describe_link(self, name: str) -> Document:
+        if (settings := self._core.state.links.get(name)) is None:
+            raise MeshMQError(problems.link_not_found(name))
+        dialled = self._switchboard.describe_links()
+        connections = [each for each in dialled if each["address"] in settings.addresses]
+        return {"name": name, "addresses": list(settings.addresses), "connections": connections}
+
+    def _describe_site(self, name: str) -> Document:
+        core, routes = self._core, self._core.atlas.routes
+        site, route = core.state.sites.get(name) or RemoteSite(name), routes.sites.get(name)
+        outboxes = site.outboxes.values()
+        heads = [
+            box.backlog.positions(box.lowest, box.lowest + 1)
+            for box in outboxes
+            if box.backlog.count
+        ]
+        oldest = min((head[0] for head in heads), default=None)
+        oldest_id, oldest_ms = core.identify(oldest) if oldest is not None else (None, None)
+        return {
+            "name": name,
+            "reachable": route is not None,
+            "hops": route.hops if route else None,
+            "next_hop": route.path[0] if route else None,
+            "path": list(route.path) if route else None,
+            "problem": None if route else self._why_unreachable(name),
+            "outbox_depth": sum(box.backlog.count for box in outboxes),
+            "outbox_bytes": sum(box.backlog.bytes for box in outboxes),
+            "oldest_waiting": oldest_ms
+            and {
+                "id": oldest_id,
+                "time": _time(oldest_ms),
+                "age_ms": max(core.clock.wall_ms - oldest_ms, 0),
+            },
+            "forwarded": sum(box.lowest for box in outboxes) - site.discarded,
+            "subscriptions": len(site.interest) - len(site.import_items),
+            "missed": site.missed,
+        }
+
+    def _why_unreachable(self, name: str) -> str:
+        routes = self._core.atlas.routes
+        if claimed := routes.contested & {name, self._core.me.site}:
+            return f"Two running sites are named {min(claimed)!r}. Stop one of them."
+        if name in routes.heads:
+            return "Every path to it leads through a site that is not allowed to relay."
+        return "No chain of links reaches it."
+
+
+def _places(found: dict[str, Findings]) -> list[Document]:
+    fates = [(site, fate) for site, findings in found.items() for fate in findings.fates]
+    return [
+        {
+            "site": site,
+            "queue": fate.queue,
+            "state": fate.state,
+            "deliveries": fate.deliveries,
+            "arrived_at": _time(fate.arrived_ms),
+            "delivered_at": _time(fate.delivered_ms),
+            "ended_at": _time(fate.ended_ms),
+        }
+        for site, fate in sorted(fates, key=lambda each: (each[1].arrived_ms, each[0]))
+    ]
+
+
+def _time(time_ms: int | None) -> str | None:
+    if time_ms is None:
+        return None
+    # It may come from another site's clock, and must not be able to break the answer.
+    moment = datetime.fromtimestamp(min(max(time_ms, 0), 2**47) / 1000, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,0 +1,107 @@
+"""What happened to recent messages, as part of the replicated state.
+
+A record covers a run of messages, so batched traffic costs almost nothing. Full pages are
+compressed and never change, so a search may read them on another thread.
+"""
+
+import zlib
+from array import array
+from collections import deque
+from enum import IntEnum
+
+import msgspec
+from msgspec import Struct
+
+MESSAGES_MIN = 1_000_000
+PAGE_RECORDS = 2048
+PAGES_MAX = 8192  # Enough for that many messages, sent one at a time, each to five queues.
+FIELDS = 6  # event, place, start, count, time, position
+
+Place = tuple[str, str, int]  # tenant, queue, its id. For an import: tenant, incarnation, 0.
+
+
+class Event(IntEnum):
+    IMPORTED = 0  # `start` is the position in the origin's log. For the rest it is a sequence.
+    ARRIVED = 1
+    DELIVERED = 2
+    RETURNED = 3
+    ACKNOWLEDGED = 4
+    DEAD_LETTERED = 5
+    REMOVED = 6
+
+
+class Summary(Struct, array_like=True):
+    since_ms: int = 0
+    last_index: int = 0  # Of the log entry that wrote its last record.
+    messages: int = 0
+    imports: dict[str, tuple[int, int]] = {}  # The span of origin positions, by incarnation.
+
+
+class Page(Struct, frozen=True):
+    summary: Summary
+    packed: bytes
+
+    @classmethod
+    def pack(cls, summary: Summary, places: list[Place], records: "array[int]") -> "Page":
+        # Like bytes of neighbouring records are nearly equal, and compress far better side by side.
+        raw, width = records.tobytes(), FIELDS * records.itemsize
+        columns = [raw[offset::width] for offset in range(width)]
+        return cls(summary, zlib.compress(msgspec.msgpack.encode((places, columns)), 1))
+
+    def unpack(self) -> tuple[list[Place], "array[int]"]:
+        places, columns = msgspec.msgpack.decode(
+            zlib.decompress(self.packed), type=tuple[list[Place], list[bytes]]
+        )
+        raw = bytearray(sum(map(len, columns)))
+        for offset, column in enumerate(columns):
+            raw[offset :: len(columns)] = column
+        return places, array("Q", raw)
+
+
+class History:
+    def __init__(self) -> None:
+        self.index = 0  # These two are of the entry that is being applied.
+        self.now_ms = 0
+        self.pages: deque[Page] = deque()
+        self._paged_messages = 0
+        self._summary = Summary()
+        self._places: dict[Place, int] = {}
+        self._records = array("Q")
+
+    def count(self, messages: int) -> None:
+        """Call once for messages that came in, however many places they went to."""
+        self._summary.messages += messages
+
+    def record(self, event: Event, place: Place, start: int, end: int, position: int = 0) -> None:
+        if len(self._records) >= PAGE_RECORDS * FIELDS:
+            self._turn_page()
+        summary = self._summary
+        summary.since_ms, summary.last_index = summary.since_ms or self.now_ms, self.index
+        if event is Event.IMPORTED:
+            low, high = summary.imports.get(place[1], (start, end))
+            summary.imports[place[1]] = min(low, start), max(high, end)
+        number = self._places.setdefault(place, len(self._places))
+        self._records.extend((event, number, start, end - start, self.now_ms, position))
+
+    def capture(self) -> tuple[list[Page], tuple[Summary, list[Place], "array[int]"]]:
+        """Return the full pages, and a copy of what `Page.pack` needs for the open one."""
+        summary = msgspec.structs.replace(self._summary, imports=dict(self._summary.imports))
+        return list(self.pages), (summary, list(self._places), self._records[:])
+
+    def restore(self, pages: list[Page]) -> None:
+        *full, last = pages
+        self.pages = deque(full)
+        self._paged_messages = sum(page.summary.messages for page in full)
+        places, self._records = last.unpack()
+        self._summary = last.summary
+        self._places = {place: number for number, place in enumerate(places)}
+
+    def _turn_page(self) -> None:
+        self.pages.append(Page.pack(self._summary, list(self._places), self._records))
+        self._paged_messages += self._summary.messages
+        self._summary, self._places, self._records = Summary(), {}, array("Q")
+        while (
+            len(self.pages) > PAGES_MAX
+            or self._paged_messages - self.pages[0].summary.messages >= MESSAGES_MIN
+        ):
+            self._paged_messages -= self.pages.popleft().summary.messages

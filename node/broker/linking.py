@@ -1,0 +1,71 @@
+"""Commands about other sites: their interest, the links to them, and this site's rules."""
+
+from meshmq.errors import Problem
+from node.broker import problems, settings
+from node.broker.commands import (
+    ForgetSite,
+    Interest,
+    InterestHeld,
+    PutLink,
+    PutPolicy,
+    SiteInterest,
+)
+from node.broker.history import Event
+from node.broker.state import State
+
+
+def record_interest(state: State, command: SiteInterest, index: int) -> None:
+    _reroute(state, command.site, *state.site(command.site).receive(command, index))
+
+
+def _reroute(state: State, site: str, added: list[Interest], removed: list[Interest]) -> None:
+    for name, queue, subscription in removed:
+        if name in state.tenants:
+            state.tenants[name].unsubscribe((site, queue), subscription)
+    for name, queue, subscription in added:
+        if name in state.tenants:
+            state.tenants[name].subscribe((site, queue), subscription)
+    if not all(name for name, _, _ in added + removed):
+        state.forget_routes()  # Its import list has changed.
+
+
+def record_held(state: State, command: InterestHeld) -> None:
+    site = state.sites.get(command.site)
+    if site is not None and site.incarnation == command.incarnation:
+        site.holds_version = command.version
+
+
+def put_policy(state: State, command: PutPolicy) -> None:
+    old = state.border.import_interest()
+    state.border.policy = command.policy
+    state.change_interest(old, state.border.import_interest())
+    state.forget_routes()
+
+
+def put_link(state: State, command: PutLink) -> Problem | None:
+    if command.settings is None:
+        return (
+            None if state.links.pop(command.name, None) else problems.link_not_found(command.name)
+        )
+    if command.name not in state.links and len(state.links) >= settings.LINKS_MAX:
+        return problems.too_many("links", settings.LINKS_MAX)
+    state.links[command.name] = command.settings
+    return None
+
+
+def forget_site(state: State, command: ForgetSite, index: int) -> Problem | int:
+    """Returns how many messages were discarded."""
+    site = state.sites.get(command.site)
+    if site is None or not site.is_known:
+        return problems.site_not_found(command.site)
+    removed, site.interest, site.pieces = list(site.interest), {}, []
+    site.incarnation, site.interest_index = "", index
+    site.interest_version = site.holds_version = 0
+    site.read_import_list()
+    _reroute(state, site.name, [], removed)
+    count = sum(outbox.backlog.count for outbox in site.outboxes.values())
+    site.discarded += count
+    for tenant, outbox in site.outboxes.items():
+        state.history.record(Event.REMOVED, outbox.place, outbox.lowest, outbox.backlog.end)
+        state.tenants[tenant].outbox_bytes -= outbox.discard()
+    return count

@@ -1,0 +1,1 @@
+"""Where a message went, and where one would go."""

@@ -1,0 +1,106 @@
+"""Finds one message's places in a site's history. It reads only what never changes."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from meshmq.errors import invalid, quoted
+from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK
+from node.broker.history import FIELDS, Event, Page, Place
+
+_ID = re.compile(r"([0-9a-f]{16})-(\d{1,14})-(\d{1,5})", re.ASCII)
+_STATE_AFTER = {
+    Event.DELIVERED: "delivered",
+    Event.RETURNED: "waiting",
+    Event.ACKNOWLEDGED: "acknowledged",
+    Event.DEAD_LETTERED: "dead-lettered",
+    Event.REMOVED: "removed",
+}
+
+
+class MessageId(NamedTuple):
+    incarnation: str
+    position: int
+
+
+class Fate(Struct):
+    """What became of a message in one queue or outbox."""
+
+    queue: str
+    arrived_ms: int
+    state: str = "waiting"
+    deliveries: int = 0
+    delivered_ms: int | None = None  # The last time.
+    ended_ms: int | None = None
+
+
+def parse_id(text: str) -> MessageId:
+    """Raises InvalidInput."""
+    found = _ID.fullmatch(text.strip().lower())
+    if not found or int(found[3]) > ORDINAL_MASK:
+        remedy = "Use the id from a receipt or a delivery, such as 3fa9c01b77d2e845-1042-0."
+        raise invalid("message-id", f"{quoted(text)} is not a message's id.", remedy)
+    return MessageId(found[1], int(found[2]) << ORDINAL_BITS | int(found[3]))
+
+
+def fates(pages: list[Page], tenant: str, wanted: MessageId, *, is_native: bool) -> list[Fate]:
+    position = wanted.position if is_native else _imported_at(pages, tenant, wanted)
+    if position is None:
+        return []
+    index, found = position >> ORDINAL_BITS, []
+    open_fates: dict[Place, tuple[int, Fate]] = {}  # With the message's sequence there.
+    for page in pages:
+        if page.summary.last_index < index:
+            continue
+        for event, place, start, count, time_ms, first_position in _records(page):
+            if event == Event.ARRIVED and 0 <= position - first_position < count:
+                if place[0] == tenant:
+                    found.append(Fate(place[1], time_ms))
+                    open_fates[place] = start + position - first_position, found[-1]
+            elif event > Event.ARRIVED and place in open_fates:
+                sequence, fate = open_fates[place]
+                if start <= sequence < start + count:
+                    _advance(fate, Event(event), time_ms)
+                    if fate.ended_ms is not None:
+                        del open_fates[place]
+        # A rejected message arrives in the dead queue with the very next record.
+        if not open_fates and page.summary.last_index > index and not _was_rejected(found):
+            break
+    return found
+
+
+def _was_rejected(found: list[Fate]) -> bool:
+    return any(fate.state == "dead-lettered" for fate in found)
+
+
+def _advance(fate: Fate, event: Event, time_ms: int) -> None:
+    fate.state = _STATE_AFTER[event]
+    if event is Event.DELIVERED:
+        fate.deliveries, fate.delivered_ms = fate.deliveries + 1, time_ms
+    elif event is not Event.RETURNED:
+        fate.ended_ms = time_ms
+
+
+def _imported_at(pages: list[Page], tenant: str, wanted: MessageId) -> int | None:
+    """Return where another site's message is in this one's log."""
+    for page in pages:
+        low, high = page.summary.imports.get(wanted.incarnation, (0, 0))
+        for event, place, start, count, _, position in (
+            _records(page) if low <= wanted.position < high else ()
+        ):
+            is_source = event == Event.IMPORTED and place[:2] == (tenant, wanted.incarnation)
+            if is_source and 0 <= wanted.position - start < count:
+                return position + wanted.position - start
+    return None
+
+
+def _records(page: Page) -> Iterator[tuple[int, Place, int, int, int, int]]:
+    places, records = page.unpack()
+    events, numbers, starts, counts, times, positions = (
+        records[at::FIELDS] for at in range(FIELDS)
+    )
+    return zip(
+        events, map(places.__getitem__, numbers), starts, counts, times, positions, strict=True
+    )
