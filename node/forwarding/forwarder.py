@@ -26,7 +26,7 @@ from node.spreading import Spreading
 
 log = structlog.get_logger()
 
-_STATUS_INTERVAL_S = 0.25
+_STATUS_INTERVAL_S = 1.0  # It is also sent whenever it changes, or may have been lost.
 _INTEREST_RESEND_S = 1.0
 _LETTERS_PER_STEP = 8
 
@@ -110,7 +110,7 @@ class Forwarder:
 
     @staticmethod
     def _rewind(link: _Link) -> None:
-        link.interest_sent = (0, 0)
+        link.interest_sent, link.said = (0, 0), None
         for exporter in link.exporters.values():
             exporter.rewind()
 
@@ -127,17 +127,19 @@ class Forwarder:
 
             self._spreading.wait(site.interest_index, in_effect)
         imported = [(tenant, stream, end) for (tenant, stream), end in site.imported.items()]
-        status, now = Status(self.term, link.in_effect, imported), self._clock.now
+        status, now = (
+            Status(self.term, link.in_effect, imported, link.heard is None),
+            self._clock.now,
+        )
         if status != link.said or now - link.said_at >= _STATUS_INTERVAL_S:
             link.said, link.said_at = status, now
             self._post(site.name, status)
 
     def _take_status(self, link: _Link, status: Status) -> None:
-        if link.heard is None or status.term > link.heard.term:
-            link.said = None  # Its new leader has not heard from us yet.
-            self._rewind(link)
-        elif status.term < link.heard.term:
+        if link.heard is not None and status.term < link.heard.term:
             return
+        if link.heard is None or status.asks or status.term > link.heard.term:
+            self._rewind(link)  # It has started afresh, and dropped whatever was on its way.
         link.heard = status
         link.imported = {(tenant, stream): end for tenant, stream, end in status.imported}
 

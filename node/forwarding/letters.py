@@ -20,6 +20,7 @@ class Status(Base, tag=1):
     term: int  # When it changes, what was on its way to the last leader may be lost.
     interest: tuple[str, int] | None  # Incarnation and version. None: ask again in a moment.
     imported: list[tuple[str, str, int]]  # tenant, stream, the next number
+    asks: bool  # The sender has yet to hear the receiver's status.
 
 
 class InterestPiece(Base, tag=2):

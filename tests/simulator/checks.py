@@ -30,6 +30,7 @@ class Queue:
     subscription: str
     access: str = "exclusive"
     max_messages: int | None = None
+    kept_from: object = None  # A site whose export list keeps its rare orders from this queue.
     stored: dict = field(default_factory=dict)  # Each message's sequence and id.
     first_deliveries: set = field(default_factory=set)
     last_first_delivery: dict = field(default_factory=dict)  # The sequence, by epoch.
@@ -39,7 +40,9 @@ class Queue:
     def __str__(self):
         return f"{self.site.name}/{self.name}"
 
-    def takes(self, topic):
+    def takes(self, topic, origin):
+        if topic == "orders/rare" and origin is self.kept_from:
+            return False
         return self.subscription in ("orders/>", topic)
 
 
@@ -55,8 +58,8 @@ class Checks:
         self._entries = {}
         self._states = {}
 
-    def published(self, name, topic):
-        self.topics[name] = topic
+    def published(self, name, topic, origin):
+        self.topics[name] = topic, origin
 
     def answered(self, name, fate, detail):
         self.fates[name] = fate, detail
@@ -94,11 +97,11 @@ class Checks:
             queue.first_deliveries.add(name)
             queue.last_first_delivery[frame.epoch] = place[0]
 
-    def heard(self, connection, frame):
+    def heard(self, listener, frame):
         for name in map(name_in, frame.envelopes):
-            if (connection, name) in self._heard:
+            if (listener, name) in self._heard:
                 raise Violation(f"duplicate: a subscriber was sent {name} twice")
-            self._heard.add((connection, name))
+            self._heard.add((listener, name))
 
     def acknowledging(self, queue, names):
         """Returns the newest epoch that any consumer had been told of by then."""
@@ -150,13 +153,13 @@ class Checks:
     def finish(self, queues):
         for queue in queues:
             for name, (fate, detail) in self.fates.items():
-                if fate == "accepted" and queue.takes(self.topics[name]):
+                if fate == "accepted" and queue.takes(*self.topics[name]):
                     if name not in queue.acknowledged:
                         raise Violation(f"loss: {name} was accepted, and left {queue} unconsumed")
                     if queue.stored[name][1] != detail:
                         raise Violation(f"duplicate: {name} has two ids in {queue}")
                 elif name in queue.stored and (
-                    fate == "refused" or not queue.takes(self.topics[name])
+                    fate == "refused" or not queue.takes(*self.topics[name])
                 ):
                     raise Violation(f"invention: {name} was {fate} ({detail}), yet is in {queue}")
             last = {}

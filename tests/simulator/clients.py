@@ -121,7 +121,7 @@ class Publisher(Client):
 
     def publish(self, topic, size, *, persistent=True):
         name = self.name, next(self._numbers)
-        self._checks.published(name, topic)
+        self._checks.published(name, topic, self._site)
         packed = envelope.pack(topic.encode(), b"", body_of(name, size))
         outcome = Outcome(self._checks, name)
         self.producer.add(packed, (persistent, False), outcome, self._events.now)
@@ -201,12 +201,15 @@ class Consumer(Client):
 
 
 class Subscriber(Client):
+    """It is named by its subscription."""
+
     def welcomed(self):
-        self.socket.send(wire.Subscribe(1, ["orders/>"]))
+        self.socket.send(wire.Subscribe(1, [self.name]))
 
     def left(self):
         pass
 
     def receive(self, frame):
         if isinstance(frame, wire.Deliver):
-            self._checks.heard(self.socket, frame)
+            # All the members of a shared subscription count as one.
+            self._checks.heard(self.name if self.name[0] == "#" else self.socket, frame)

@@ -4,6 +4,7 @@ from functools import partial
 
 from consensus import mark, snapshot
 from consensus.segment import serial_of
+from tests.simulator.mesh_checks import linked_pairs
 
 KINDS = {
     "crash": 10,
@@ -13,6 +14,8 @@ KINDS = {
     "one-way partition": 6,
     "full partition": 8,
     "cut link": 6,
+    "link removed": 10,
+    "link added": 10,
     "reset connection": 4,
     "delay": 4,
     "reordering": 4,
@@ -43,7 +46,9 @@ class Faults:
         """Start one fault. Some need a site of a certain size, so it may take a few tries."""
         while True:
             (kind,) = self._random.choices(list(KINDS), list(KINDS.values()))
-            site = self._world.sites[self._random.random() < 0.25]
+            first, *others = self._world.sites
+            is_first = self._random.random() < 1.5 / len(self._world.sites)
+            site = first if is_first else self._random.choice(others)
             hosts = [host for host in site.hosts if not host.is_retired]
             host = (self._random.random() < 0.5 and site.leader) or self._random.choice(hosts)
             method = kind.replace(",", "").replace("-", "_").replace(" ", "_")
@@ -127,7 +132,28 @@ class Faults:
         return self._mid_burst(lambda: self._cut(self._around(group, others)))
 
     def cut_link(self, site, host):
-        self._mid_burst(lambda: self._cut(self._around(site.hosts, self._world.hosts)))
+        """One of the site's links, or all of them."""
+        sites = self._world.sites
+        linked = [other for other in sites if (site, other) in linked_pairs(sites)]
+        far = self._random.choice([self._random.choice(linked).hosts, self._world.hosts])
+        self._mid_burst(lambda: self._cut(self._around(site.hosts, far)))
+
+    def link_removed(self, site, host):
+        """For good, so that traffic has to take another path."""
+        if len(self._world.sites) == 2 or not host.links:
+            return False
+        before, far = host.links, self._random.choice(host.links).site
+        host.links = [each for each in before if each.site is not far]
+        if not self._world.is_connected():
+            host.links = before
+            return False
+        return self._mid_burst(lambda: [self._network.reset(host, each) for each in far.hosts])
+
+    def link_added(self, site, host):
+        far = self._random.choice(self._random.choice(self._world.sites).live_hosts)
+        if len(self._world.sites) == 2 or far.site is site or site.leaving or far.site.leaving:
+            return False
+        return host.links.append(far)
 
     def reset_connection(self, site, host):
         others = [other for other in self._world.hosts if self._random.random() < 0.7]

@@ -6,6 +6,7 @@ from mesh.network import Peer, Plane
 
 SUPERVISE_S = 0.25
 SILENCE_S = 3.0
+QUIET_S = 1.0
 
 
 class End:
@@ -17,7 +18,8 @@ class End:
         self.node = host.core.me.id
         self.other = None
         self.is_open = True
-        self.heard_at = now
+        self.opened_at = self.heard_at = now
+        self.is_quiet = False
         self.stalled = []  # Frames for this end that a cut holds up.
         self.arrives_at = {False: now, True: now}  # Of the last frame, by urgency.
 
@@ -50,6 +52,7 @@ class Network:
         self.cuts = []  # (from, to). A pair may be in it more than once.
         self.slow = []  # Hosts whose frames take long.
         self.reordering = 0
+        self.on_crossing = None  # Is shown each frame that enters another site.
         self._events = events
         self._hosts = hosts
         self._ports = {}
@@ -77,11 +80,15 @@ class Network:
         if end.stalled or (self.cuts and (source, end.host) in self.cuts):
             end.stalled.append((plane, payload, urgent))
             return
+        if self.on_crossing is not None and source.site is not end.host.site:
+            self.on_crossing(end.host.site, payload)
         delay = 0.0002 if source.site is end.host.site else 0.004
         if self.slow and (source in self.slow or end.host in self.slow):
             delay = 0.06
         time = events.now + delay * (1 + 2 * events.random.random())
-        if self.reordering and plane is not Plane.SITE and events.random.random() < 0.3:
+        # A link's first frame, its greeting, is one that nothing can overtake.
+        may_swap = plane is not Plane.SITE and events.now > end.opened_at
+        if self.reordering and may_swap and events.random.random() < 0.3:
             events.counts["frames reordered"] += 1
             time = max(time, end.arrives_at[urgent]) + events.random.uniform(0, 0.2)
         else:
@@ -128,6 +135,11 @@ class Network:
             end.heard_at = now
         elif end.is_open and now - end.heard_at > SILENCE_S:
             self._close(end)
+        is_quiet = now - end.heard_at > QUIET_S
+        if end.is_open and end.host.is_up and source.site is not end.host.site:
+            if is_quiet != end.is_quiet:
+                end.host.feed(end.host.core.atlas.doubt, end.other.node, is_quiet)
+            end.is_quiet = is_quiet
 
     def _can_meet(self, one, other):
         if (

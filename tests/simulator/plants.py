@@ -1,7 +1,11 @@
 """Bugs to plant, each of which the simulator must catch. Each takes a pytest MonkeyPatch."""
 
+from msgspec.structs import replace
+
 from consensus import mark
 from consensus.log import Log
+from mesh import topology
+from mesh.interest import InterestTable
 from node import identity
 from node.broker import commands, consuming
 from node.broker.producers import Producer, Producers
@@ -55,10 +59,24 @@ def voting_with_a_wiped_disk(patch):
     patch.setattr(Host, "wipe", wipe_all_but_identity)
 
 
+def ignoring_the_list_of_relays(patch):
+    route = topology._Graph.route
+    patch.setattr(topology._Graph, "route", lambda graph, node, relays: route(graph, node, None))
+
+
+def keeping_a_subscription_that_has_ended(patch):
+    apply = InterestTable.apply
+    patch.setattr(
+        InterestTable, "apply", lambda table, change: apply(table, replace(change, removed=[]))
+    )
+
+
 PLANTS = [
     answering_before_the_sync,
     no_duplicate_check,
     accepting_a_stale_epoch,
     releasing_an_outbox_early,
     voting_with_a_wiped_disk,
+    ignoring_the_list_of_relays,
+    keeping_a_subscription_that_has_ended,
 ]

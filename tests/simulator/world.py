@@ -1,10 +1,15 @@
-"""One run: two linked sites, their clients, some faults, and then the reckoning."""
+"""One run: a mesh of sites, their clients, some faults, and then the reckoning."""
 
 import zlib
+from functools import partial
+
+from msgspec.structs import replace
 
 from consensus.log import Sizes
-from node.broker.commands import PutQueue
+from mesh.policy import Policy
+from node.broker.commands import PutPolicy, PutQueue
 from node.broker.settings import QueueChanges
+from tests.simulator import mesh_checks
 from tests.simulator.checks import Checks, Queue
 from tests.simulator.clients import Consumer, Publisher, Subscriber
 from tests.simulator.events import Events, Violation
@@ -14,6 +19,7 @@ from tests.simulator.network import Network
 
 ACCEPTED_MIN = 200
 DEADLINE_S = 40
+SITES_MAX = 12
 
 
 class Site:
@@ -24,6 +30,7 @@ class Site:
         self.wrong_clock = None
         self.hides_damage = False  # A fault has taken data, and no node has noticed yet.
         self.leaving = None
+        self.barred_relay = None  # The one site that may not carry this one's traffic.
 
     @property
     def live_hosts(self):
@@ -68,12 +75,17 @@ class World:
             reserve_bytes=10_000,
         )
         self.checks = Checks(events)
-        self.hosts, self.sites = [], [Site("eu"), Site("us")]
+        # Most runs have two sites, where a second of simulation is cheapest.
+        count = random.randint(3, SITES_MAX) if random.random() < 0.12 else 2
+        self.hosts = []
+        self.sites = [Site("eu"), Site("us"), *(Site(f"s{n}-") for n in range(3, count + 1))]
+        events.counts[f"runs with {count:2} sites"] += 1
         self.network = Network(events, self.hosts)
         self.faults = Faults(self)
         self.publishers, self.consumers, self.clients = [], [], []
-        eu, us = self.sites
+        eu, us, *others = self.sites
         self.queues = [Queue(eu, "orders", "orders/>"), Queue(us, "far", "orders/>")]
+        self.queues += [Queue(site, "far", "orders/>") for site in others[-2:]]
         if random.random() < 0.3:
             self.queues.append(Queue(eu, "shared", "orders/>", "non-exclusive"))
         if random.random() < 0.3:
@@ -99,7 +111,14 @@ class World:
             publisher.is_publishing = False
         self.checks.on_accepted = None
         events.run_until(self._until_settled, DEADLINE_S)
+        events.run_until(lambda: mesh_checks.stale_table(self.sites), DEADLINE_S)
         self.checks.finish(self.queues)
+        accepted = [
+            (name, id_) for name, (fate, id_) in self.checks.fates.items() if fate == "accepted"
+        ]
+        asker = random.choice(random.choice(self.sites).live_hosts)
+        mesh_checks.check_trace(self, asker, *random.choice(accepted))
+        events.run_until(self._until_settled, DEADLINE_S)
         for site in self.sites:
             for host in site.live_hosts:
                 self.checks.compare_state(host, host.core.replica.applied_index)
@@ -108,16 +127,16 @@ class World:
         return zlib.crc32(repr((events.trace, events.now, self.checks.fates)).encode())
 
     def _found_sites(self):
-        random, (eu, us) = self._random, self.sites
-        sizes = random.choices([1, 3, 5], [15, 75, 10]) + random.choices([1, 3], [88, 12])
+        random = self._random
+        sizes = random.choices([1, 3, 5], [15, 75, 10])
+        sizes += random.choices([1, 3], [88, 12], k=len(self.sites) - 1)
         for site, size in zip(self.sites, sizes, strict=True):
             hosts = [self.add_host(site) for _ in range(size)]
             site.outvotes_a_wrong_clock = size >= 3
             for host in hosts:
                 host.seeds = tuple(each.address for each in hosts)
                 self.events.after(random.uniform(0, 0.1), host.start)
-        for host in eu.hosts[: random.choice([1, 2])]:
-            host.links = us.hosts[: random.choice([1, 3])]
+        self._link_sites()
         if random.random() < 0.2:
             host = random.choice(self.hosts)
             self.events.run_for(random.uniform(0.05, 0.15))
@@ -126,7 +145,38 @@ class World:
             self.events.after(0.1, host.start)
         self.events.run_until(self._until_sound, DEADLINE_S)
 
+    def _link_sites(self):
+        """A random tree, and some more links: chains, stars, rings, diamonds and worse."""
+        random = self._random
+        order = random.sample(self.sites, len(self.sites))
+        reach = random.choice([1, 2, SITES_MAX])
+        pairs = [(site, random.choice(order[:at][-reach:])) for at, site in enumerate(order) if at]
+        pairs += [random.sample(order, 2) for _ in range(random.randint(0, len(order) - 2))]
+        for dialler, listener in pairs:
+            for host in dialler.hosts[: random.choice([1, 2])]:
+                host.links += listener.hosts[: random.choice([1, 3])]
+
+    def is_connected(self):
+        return len(mesh_checks.fresh_routes(self.sites)) == len(self.sites) * (len(self.sites) - 1)
+
+    def _define_policy(self):
+        random, (eu, us, *others) = self._random, self.sites
+        policy = Policy()
+        if random.random() < 0.2:
+            policy = Policy(export_to={us.name: ("!orders/rare",)})
+            self.queues[1].kept_from = eu
+        if others and random.random() < 0.6:
+            eu.barred_relay = random.choice(others)
+            if self.is_connected():
+                relays = tuple(site.name for site in self.sites if site is not eu.barred_relay)
+                policy = replace(policy, relays=relays)
+                self.events.counts["runs with a barred relay"] += 1
+            else:
+                eu.barred_relay = None
+        eu.leader.feed(eu.leader.core.batcher.submit, PutPolicy(policy))
+
     def _define_queues(self):
+        self._define_policy()
         for queue in self.queues:
             changes = QueueChanges(queue.access, (queue.subscription,), None, queue.max_messages)
             leader = queue.site.leader
@@ -136,22 +186,28 @@ class World:
             for site in self.sites:
                 state = site.leader.core.state
                 held = [other.holds_version for other in state.sites.values()]
-                if not site.leader.core.batcher.is_idle or held != [state.interest_version]:
+                if not site.leader.core.batcher.is_idle or held != [state.interest_version] * (
+                    len(self.sites) - 1
+                ):
                     return f"{site.name}'s subscriptions have not spread"
             return None
 
         self.events.run_until(unspread, DEADLINE_S)
+        self.events.run_for(0.02)  # Every node has then applied the policy.
+        if self.sites[0].barred_relay is not None:
+            self.network.on_crossing = partial(mesh_checks.check_crossing, self.sites)
 
     def _add_clients(self):
-        random, (eu, us) = self._random, self.sites
-        for number, site in enumerate([eu, random.choice([eu, eu, us])]):
+        random, eu = self._random, self.sites[0]
+        for number, site in enumerate([eu, random.choice([eu, *self.sites])]):
             timeout = random.choice([2, 30, 30])
             self.publishers.append(Publisher(self, site, f"publisher{number}", timeout))
         for queue in self.queues:
-            for number in range(1 if queue.site is us else 2):
+            for number in range(2 if queue.site is eu else 1):
                 self.consumers.append(Consumer(self, queue.site, f"{queue.name}{number}", queue))
-        subscriber = Subscriber(self, random.choice(self.sites), "subscriber")
-        self.clients = [*self.publishers, *self.consumers, subscriber]
+        subscriptions = ["orders/>", *["#share/group/orders/rare"] * random.choice([0, 2])]
+        subscribers = [Subscriber(self, random.choice(self.sites), each) for each in subscriptions]
+        self.clients = [*self.publishers, *self.consumers, *subscribers]
 
     def _until_sound(self):
         for site in self.sites:
@@ -188,7 +244,7 @@ class World:
         self.events.counts["runs whose disk use was checked"] += 1
         sizes = self.sizes
         # The newest segments stay, and the last entry of one may be a large message's part.
-        bound = sizes.follower_tail_bytes + 3 * sizes.segment_bytes + 20_000
+        bound = sizes.follower_tail_bytes + 3 * sizes.segment_bytes + 40_000
         for site in self.sites:
             for host in site.live_hosts:
                 store = host.core.replica.store

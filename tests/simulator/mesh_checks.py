@@ -1,0 +1,109 @@
+"""What must hold of routes, subscriptions and traces once a mesh has healed."""
+
+from collections import deque
+
+from mesh import frames
+from meshmq import wire
+from node.broker.state import exported
+from node.tracing.search import parse_id
+from tests.simulator.events import Violation
+
+
+def linked_pairs(sites):
+    pairs = {
+        (host.site, far.site) for site in sites for host in site.live_hosts for far in host.links
+    }
+    return pairs | {pair[::-1] for pair in pairs}
+
+
+def distances(sites, pairs, start, may_relay=lambda site: True):
+    """Fewest links to each site, worked out from the links that were configured and no more."""
+    found, waiting = {start: 0}, deque([start])
+    while waiting:
+        site = waiting.popleft()
+        for other in sites if site is start or may_relay(site) else ():
+            if (site, other) in pairs and other not in found:
+                found[other] = found[site] + 1
+                waiting.append(other)
+    return found
+
+
+def fresh_routes(sites):
+    """Return the hops between each two sites, and the next hops that would be right."""
+    pairs, routes = linked_pairs(sites), {}
+    for site in sites:
+        for target in sites:
+            barred = {site.barred_relay, target.barred_relay}
+            back = distances(sites, pairs, target, lambda each, barred=barred: each not in barred)
+            if target is not site and site in back:
+                nearer = [each for each, hops in back.items() if hops == back[site] - 1]
+                usable = [each for each in nearer if each is target or each not in barred]
+                routes[site, target] = back[site], {e.name for e in usable if (site, e) in pairs}
+    return routes
+
+
+def stale_table(sites):
+    """Name a table that differs from one computed afresh, or return None."""
+    routes, hosts = fresh_routes(sites), [host for site in sites for host in site.live_hosts]
+    direct = {
+        host.core.me.id: {
+            (tenant, subscription)
+            for tenant, held in host.core.subscribers._tenants.items()
+            for subscription in held.counts
+        }
+        for host in hosts
+    }
+    durable = {
+        site: {item for queue in site.leader.core.state.queues() for item in exported(queue)}
+        for site in sites
+    }
+    for host in hosts:
+        atlas, others = host.core.atlas, [site for site in sites if site is not host.site]
+        if {atlas.own.node, *atlas.routes.living} != direct.keys():
+            return f"{host} has the wrong nodes for living"
+        if any(
+            set(atlas.interest.sets[node].subscriptions) != direct[node]
+            for node in direct
+            if direct[node] or node in atlas.interest.sets
+        ):
+            return f"{host} has the wrong direct subscriptions"
+        for site in others:
+            hops, next_hops = routes[host.site, site]
+            route, known = atlas.routes.sites.get(site.name), host.core.state.sites.get(site.name)
+            if route is None or route.hops != hops or route.path[0] not in next_hops:
+                return f"{host} has {route} to {site.name}, which is {hops} hops away"
+            if known is None or set(known.interest) != durable[site]:
+                return f"{host} has the wrong durable subscriptions of {site.name}"
+    return None
+
+
+def check_crossing(sites, target, payload):
+    """Raise if a frame on its way into a site is one that the site may not relay."""
+    frame = wire.decode(frames.decoder, payload)
+    if isinstance(frame, frames.Letter):
+        ends = {frame.site}
+    elif isinstance(frame, frames.Direct):
+        ends = {*frame.sites, *(site for site, _, _ in frame.picks)}
+    else:
+        return
+    origin = next(site for site in sites if site.name == frame.origin.site)
+    if origin.barred_relay is target and ends != {target.name}:
+        raise Violation(f"policy: {target.name} was given {origin.name}'s traffic for {ends}")
+
+
+def check_trace(world, host, name, message_id):
+    """Every queue that took the message must say that it was acknowledged, and no other."""
+    tracer, sites = host.core.tracer, world.sites
+    inquiry = tracer.open("default", parse_id(message_id))
+
+    def unanswered():
+        host.feed(tracer.ask, inquiry)
+        return None if len(inquiry.findings) == len(sites) else "a trace is unanswered"
+
+    world.events.run_until(unanswered, 5)
+    tracer.close(inquiry)
+    fates = [(site, fate) for site, found in inquiry.findings.items() for fate in found.fates]
+    places = sorted(f"{site}/{fate.queue}" for site, fate in fates if fate.queue[0] != "#")
+    expected = sorted(str(queue) for queue in world.queues if name in queue.stored)
+    if places != expected or any(fate.state != "acknowledged" for _, fate in fates):
+        raise Violation(f"trace: {message_id} went to {expected}, and its trace says {fates}")
