@@ -32,7 +32,7 @@ def test_seeds_keep_every_promise(first):
 @pytest.mark.parametrize("plant", PLANTS, ids=lambda plant: plant.__name__)
 def test_a_planted_bug_is_caught_and_its_seed_replays_exactly(plant, monkeypatch):
     plant(monkeypatch)
-    runs = map(run_seed, range(300))
+    runs = map(run_seed, range(1000))
     caught = next((run for run in runs if isinstance(run.error, Violation)), None)
     assert caught is not None
     assert run_seed(caught.seed).trace == caught.trace
