@@ -87,8 +87,8 @@ async def test_a_cut_link_shows_in_the_status_and_as_a_warning(mesh):
     await eventually(link_problem)
     await node.request("POST", "/TOPIC/a", data=b"x")
     rows = [line.split() for line in (await run("status", url)).text.splitlines()]
-    assert ["eu", "unreachable", "1"] in [row[:3] for row in rows]
-    assert rows[-1][:3] == [node.links[0], "eu", "down"] and rows[-1][3:]
+    assert ["eu", "unreachable", "-", "-", "1"] in [row[:5] for row in rows]
+    assert rows[-1][:3] == [node.links[0], "eu", "down"] and " ".join(rows[-1]).endswith(".")
     created = await run("queue", "create", "q", "--subscribe=b", url)
     assert created.status == 0 and "not yet in effect at eu" in created.stderr
 
@@ -167,7 +167,9 @@ async def test_the_version_and_a_mistyped_command():
     assert "No such command 'publsh'" in (await run("publsh")).error
 
 
-@pytest.mark.parametrize("name", ["publish", "consume", "queue", "status"])
+@pytest.mark.parametrize(
+    "name", ["publish", "consume", "request", "queue", "status", "mesh", "link", "trace"]
+)
 async def test_a_client_command_loads_no_server(name):
     code = f"import sys; from node.cli import program; program.program.get_command(None, {name!r})"
     loaded = (await run("-c", f"{code}; print(*sys.modules)", program=[sys.executable])).text

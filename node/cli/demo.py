@@ -18,9 +18,9 @@ from node.cli import output, running
 )
 @output.json_option
 def demo(then_exit: bool, host: str, as_json: bool) -> None:
-    """Run two linked sites here, and kill a node under load.
+    """Run three regions here, and cut a link and kill a node under load.
 
-    It prints the counts and the takeover time, and fails if anything was lost. Then it keeps
+    It prints the counts, the routes and the pauses, and fails if anything was lost. Then it keeps
     serving, with commands to try, until Ctrl-C.
     """
     if not is_loopback(host):

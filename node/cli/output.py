@@ -14,6 +14,7 @@ _WANTS_JSON = "meshmq.wants_json"
 
 
 def _remember(context: click.Context, option: click.Parameter, wants_json: bool) -> bool:
+    wants_json = wants_json or bool(context.meta.get(_WANTS_JSON))  # The group may have had it.
     context.meta[_WANTS_JSON] = wants_json
     return wants_json
 
@@ -61,6 +62,13 @@ def say_table(rows: Sequence[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         say("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def say_section(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Print a table after a blank line, unless it is empty."""
+    if rows:
+        say()
+        say_table([heading, *rows])
 
 
 def note(line: str) -> None:

@@ -11,6 +11,9 @@ import sys
 import termios
 import time
 from base64 import b64encode
+from collections.abc import Callable
+
+import click
 
 from meshmq import Message
 from meshmq.envelope import PropertyValue
@@ -26,6 +29,11 @@ _NOTHING_LOST = "A queue keeps every message that was not printed."
 def as_text(message: Message) -> bytes:
     body = message.body.decode(errors="backslashreplace")
     line = f"{printable(message.topic)}\t{printable(body)}\n"
+    return line.encode(sys.stdout.encoding, errors="backslashreplace")
+
+
+def as_body(message: Message) -> bytes:
+    line = f"{printable(message.body.decode(errors='backslashreplace'))}\n"
     return line.encode(sys.stdout.encoding, errors="backslashreplace")
 
 
@@ -55,6 +63,16 @@ def as_json(message: Message) -> bytes:
         **{name: value for name, value in optional.items() if value is not None},
     }
     return f"{json.dumps(document)}\n".encode()
+
+
+def renderer(
+    raw: bool, wants_json: bool, usual: Callable[[Message], bytes] = as_text
+) -> Callable[[Message], bytes]:
+    if raw and wants_json:
+        raise click.UsageError("Choose one of --raw and --json.")
+    if raw and os.isatty(_STDOUT):
+        raise click.UsageError("A --raw body could disturb the terminal. Send it to a file.")
+    return as_raw if raw else as_json if wants_json else usual
 
 
 def _plain(value: PropertyValue) -> object:

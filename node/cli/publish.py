@@ -11,9 +11,8 @@ import click
 
 import meshmq
 from meshmq import topics
-from meshmq.envelope import BODY_BYTES_CEILING
-from meshmq.errors import MeshMQError, Problem, error_for, invalid, quoted
-from node.cli import output, running, target
+from meshmq.errors import MeshMQError, Problem, error_for
+from node.cli import composing, output, running, target
 
 _IN_FLIGHT_MAX = 1000
 _IN_FLIGHT_BYTES_MAX = 32 * 2**20
@@ -71,38 +70,16 @@ def publish(
     options = {
         "persistent": not direct,
         "mandatory": mandatory,
-        "properties": [_property(pair) for pair in pairs],
+        "properties": [composing.property_of(pair) for pair in pairs],
         "content_type": content_type,
     }
     client = meshmq.connect(target.client_url(url), timeout=timeout)
-    body = os.fsencode(texts[0]) if texts and texts != ["-"] else _read_body(file)
+    body = os.fsencode(texts[0]) if texts and texts != ["-"] else composing.read_body(file)
     receipt = running.run(_publish(client, topic, body, options, count))
     if as_json:
         output.say_json({"published": count, **receipt._asdict()})
     else:
         output.say(_summary(receipt, count))
-
-
-def _property(pair: str) -> tuple[str, str]:
-    name, equals, value = pair.partition("=")
-    if not (name and equals):
-        raise click.UsageError(f"Write --property as NAME=VALUE, not {quoted(pair)}.")
-    return name, value
-
-
-def _read_body(file: BinaryIO | None) -> bytes:
-    if file is None and os.isatty(0):
-        output.note("Type the body, and end it with Ctrl-D.")
-    try:
-        with file or open(0, "rb", closefd=False) as source:
-            body = source.read(BODY_BYTES_CEILING + 1)
-    except OSError as error:
-        message = f"The body cannot be read: {error.strerror}."
-        raise invalid("body", message, "Give it as an argument, or with --file.") from None
-    if len(body) > BODY_BYTES_CEILING:
-        message = "The body is over 30 MB, which no node accepts. Nothing was sent."
-        raise error_for(Problem("body-too-large", message, "Send it in parts."))
-    return body
 
 
 async def _publish(

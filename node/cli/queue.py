@@ -7,28 +7,8 @@ import click
 
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, quoted
-from node.cli import output, target, values
+from node.cli import limits, output, target
 from node.cli.api import Api, Document, path_of
-
-_UNLIMITED = "none"
-
-
-class _Limit(click.ParamType[int | str]):
-    def __init__(self, name: str, remedy: str) -> None:
-        self.name = name
-        self._remedy = remedy
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> int | str:
-        text = str(value).strip().lower()
-        try:
-            if text == _UNLIMITED:
-                return text
-            return values.size(text if self.name == "size" else str(int(text)))
-        except ValueError:
-            self.fail(f"{quoted(text)} is not {self._remedy}, or '{_UNLIMITED}'.", param, ctx)
-
 
 _access_option = click.option(
     "--access",
@@ -37,12 +17,12 @@ _access_option = click.option(
 )
 _max_bytes_option = click.option(
     "--max-bytes",
-    type=_Limit("size", "a size such as 500MB"),
+    type=limits.SIZE,
     help="Refuse publishers beyond this size, or 'none'. A new queue has 5GB.",
 )
 _max_messages_option = click.option(
     "--max-messages",
-    type=_Limit("n", "a whole number above 0"),
+    type=limits.COUNT,
     help="Refuse publishers beyond this depth, or 'none', as a new queue has.",
 )
 _subscriptions_argument = click.argument(
@@ -87,7 +67,7 @@ def create(
 
     One that exists is never changed. That is an error only if it lacks something that is asked for.
     """
-    api, path, settings = Api(url), _path(name), _settings(flags)
+    api, path, settings = Api(url), _path(name), limits.settings(flags)
     try:
         existing = api.get(path)
     except MeshMQError as error:
@@ -134,8 +114,7 @@ def show(name: str, url: str, as_json: bool) -> None:
         return
     rows = [(key, document[key]) for key in ("name", "tenant", "access")]
     for key in ("depth", "in_flight", "bytes", "max_messages", "max_bytes", "epoch"):
-        count = document[key]
-        rows.append((key.replace("_", " "), _UNLIMITED if count is None else f"{count:,}"))
+        rows.append((key.replace("_", " "), limits.shown(document[key])))
     rows += [("subscription", each) for each in document["subscriptions"]]
     for consumer in document["consumers"]:
         state = f"{consumer['in_flight']:,} in flight" if consumer["active"] else "standing by"
@@ -154,7 +133,7 @@ def show(name: str, url: str, as_json: bool) -> None:
 @output.json_option
 def update(name: str, url: str, as_json: bool, **flags: Any) -> None:
     """Change the settings that are given, and keep the others."""
-    if not (settings := _settings(flags)):
+    if not (settings := limits.settings(flags)):
         raise click.UsageError("Give --access, --max-bytes or --max-messages.")
     document = Api(url).request("PATCH", _path(name), settings)
     _print_change(document, f"Updated queue {quoted(name)}.", as_json)
@@ -216,11 +195,6 @@ def _confirm_deletion(name: str, depth: int) -> None:
 def _path(name: str) -> str:
     topics.check_queue_name(name)
     return path_of("queues", name)
-
-
-def _settings(flags: dict[str, Any]) -> Document:
-    given = {key: value for key, value in flags.items() if value is not None}
-    return {key: None if value == _UNLIMITED else value for key, value in given.items()}
 
 
 def _count_subscriptions(document: Document) -> str:

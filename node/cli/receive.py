@@ -42,21 +42,15 @@ class _Request:
             raise MeshMQError(Problem("timed-out", f"{message}{self.timeout:g} s.", remedy))
 
 
-def _renderer(raw: bool, as_json: bool) -> Callable[[meshmq.Message], bytes]:
-    if raw and as_json:
-        raise click.UsageError("Choose one of --raw and --json.")
-    if raw and os.isatty(1):
-        raise click.UsageError("A --raw body could disturb the terminal. Send it to a file.")
-    return printing.as_raw if raw else printing.as_json if as_json else printing.as_text
-
-
 @click.command(
     epilog=output.examples(
         "meshmq subscribe 'orders/>'",
         "meshmq subscribe 'orders/*/1' 'prices/eu*' --count 10 --timeout 60 --json",
+        "meshmq subscribe '#share/workers/ping/>' --reply pong",
     )
 )
 @click.argument("subscriptions", nargs=-1, required=True, metavar="SUBSCRIPTION...")
+@click.option("--reply", metavar="TEXT", help="Answer each request with this body.")
 @_count_option
 @_timeout_option
 @_raw_option
@@ -64,6 +58,7 @@ def _renderer(raw: bool, as_json: bool) -> Callable[[meshmq.Message], bytes]:
 @output.json_option
 def subscribe(
     subscriptions: tuple[str, ...],
+    reply: str | None,
     count: int | None,
     timeout: float | None,
     raw: bool,
@@ -77,19 +72,21 @@ def subscribe(
     """
     for subscription in subscriptions:
         topics.check_subscription(subscription)
-    request = _Request(count, timeout, _renderer(raw, as_json))
+    request = _Request(count, timeout, printing.renderer(raw, as_json))
     client = meshmq.connect(target.client_url(url))
-    request.check_reached(running.run(_subscribe(client, subscriptions, request)))
+    request.check_reached(running.run(_subscribe(client, subscriptions, request, reply)))
 
 
 async def _subscribe(
-    client: meshmq.Client, subscriptions: tuple[str, ...], request: _Request
+    client: meshmq.Client, subscriptions: tuple[str, ...], request: _Request, reply: str | None
 ) -> int:
     printer, received = printing.Printer(), 0
     async with client, client.subscribe(*subscriptions) as stream:
         output.note(f"Subscribed to {', '.join(map(quoted, subscriptions))}.")
         try:
             while received != request.count and (message := await _next(stream, request.timeout)):
+                if reply is not None and message.reply_to is not None:
+                    await _answer(message, reply)
                 await printer.write(request.render(message))
                 received += 1
         finally:
@@ -97,6 +94,13 @@ async def _subscribe(
                 dropped = output.counted(stream.dropped, "message")
                 output.note(f"Dropped {dropped} that came faster than the output took them.")
     return received
+
+
+async def _answer(message: meshmq.Message, reply: str) -> None:
+    try:
+        await message.reply(os.fsencode(reply))
+    except meshmq.InvalidInput as error:  # One sender's bad reply address must not end the service.
+        output.note(f"Could not answer a request on {quoted(message.topic)}. {error}")
 
 
 @click.command(
@@ -136,7 +140,7 @@ def consume(
     topics.check_queue_name(queue)
     if no_ack and (count or 0) > wire.CREDIT_MAX:
         raise click.UsageError(f"With --no-ack, --count can be at most {wire.CREDIT_MAX:,}.")
-    request = _Request(count, timeout, _renderer(raw, as_json))
+    request = _Request(count, timeout, printing.renderer(raw, as_json))
     client = meshmq.connect(target.client_url(url))
     request.check_reached(running.run(_consume(client, queue, request, acknowledge=not no_ack)))
 

@@ -1,11 +1,9 @@
 """`meshmq status`."""
 
-from collections.abc import Sequence
-
 import click
 
 from meshmq.errors import MeshMQError, Problem
-from node.cli import output, target
+from node.cli import mesh_tables, output, target
 from node.cli.api import Api, Document
 
 
@@ -25,7 +23,7 @@ def status(url: str, as_json: bool) -> None:
         output.say_json({"site": site, "mesh": mesh})
     else:
         _print_site(site)
-        _print_mesh(mesh)
+        mesh_tables.print_mesh(mesh)
     if site["stale"]:
         message = f"Node {site['node']} has no quorum, so this is only what it last knew."
         remedy = site["waiting_for"] or "Start the site's missing nodes, or ask another node."
@@ -36,7 +34,7 @@ def _print_site(site: Document) -> None:
     leader = f"led by {site['leader']}" if site["leader"] else "without a leader"
     output.say(f"Site {site['name']}, {leader}, as seen by {site['node']} ({site['version']}).")
     rows = [(node["name"], node["address"], _role(node), _state(node)) for node in site["nodes"]]
-    _print_section(("NODE", "ADDRESS", "ROLE", "STATE"), rows)
+    output.say_section(("NODE", "ADDRESS", "ROLE", "STATE"), rows)
 
 
 def _state(node: Document) -> str:
@@ -45,31 +43,3 @@ def _state(node: Document) -> str:
 
 def _role(node: Document) -> str:
     return "leader" if node["leader"] else "follower" if node["voter"] else "learner"
-
-
-def _print_mesh(mesh: Document) -> None:
-    sites = [
-        (
-            site["name"],
-            "up" if site["reachable"] else "unreachable",
-            *(f"{site[key]:,}" for key in ("outbox_depth", "forwarded", "subscriptions")),
-        )
-        for site in mesh["sites"]
-    ]
-    _print_section(("SITE", "STATE", "OUTBOX", "FORWARDED", "SUBSCRIPTIONS"), sites)
-    links = [
-        (
-            link["address"],
-            link["site"] or "?",
-            "up" if link["up"] else "down",
-            link["problem"] or "",
-        )
-        for link in mesh["links"]
-    ]
-    _print_section(("LINK", "SITE", "STATE", "PROBLEM"), links)
-
-
-def _print_section(heading: tuple[str, ...], rows: Sequence[Sequence[str]]) -> None:
-    if rows:
-        output.say()
-        output.say_table([heading, *rows])

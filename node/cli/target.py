@@ -6,6 +6,7 @@ from dataclasses import replace
 from urllib.parse import quote
 
 import click
+from click.core import ParameterSource
 
 from meshmq import wire
 from meshmq.addresses import Address, Url, parse_address, parse_url
@@ -15,6 +16,15 @@ from node.cli import output
 HTTP_PORT = 8080
 _PORT_BY_SCHEME = {"": HTTP_PORT, "http": 80, "https": 443}
 _SCHEME = re.compile(r"(?:([A-Za-z][A-Za-z0-9+.-]*)://)?(.*)", re.DOTALL)
+
+
+def _or_that_of_the_group(context: click.Context, option: click.Parameter, url: str) -> str:
+    """So that `mesh --url X forget` acts on X, whatever the environment says."""
+    group, typed = context.parent, ParameterSource.COMMANDLINE
+    if group and group.get_parameter_source("url") is typed:
+        return url if context.get_parameter_source("url") is typed else str(group.params["url"])
+    return url
+
 
 client_url_option = click.option(
     "--url",
@@ -31,6 +41,7 @@ http_url_option = click.option(
     envvar="MESHMQ_URL",
     metavar="URL",
     default=f"http://127.0.0.1:{HTTP_PORT}",
+    callback=_or_that_of_the_group,
     show_default=True,
     show_envvar=True,
     help="http://[admin:PASSWORD@]HOST:PORT[,HOST:PORT...][/TENANT]. A bare host or a meshmq:// "

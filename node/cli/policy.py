@@ -1,0 +1,141 @@
+"""`meshmq mesh policy`."""
+
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from meshmq.errors import quoted
+from node.cli import limits, output, target
+from node.cli.api import Api, Document
+
+_PATH = "/api/v1/mesh/policy"
+_EVERYTHING = "everything"
+_NOTHING = "nothing"
+_DEFAULT = "default"
+
+
+@click.command(
+    epilog=output.examples(
+        "meshmq mesh policy",
+        "meshmq mesh policy --export '!customers/eu/>' --export-to paris=everything",
+        "meshmq mesh policy --import 'orders/>' --import 'prices/>' --relays paris,dublin",
+        "meshmq mesh policy --export-to paris=default --compress --outbox-max-bytes 20GB",
+    )
+)
+@click.option(
+    "--export", metavar="PATTERN", multiple=True, help="What may leave. With !, what may not."
+)
+@click.option(
+    "--export-to",
+    metavar="SITE=PATTERN",
+    multiple=True,
+    help=f"One site's list, in place of --export. SITE={_DEFAULT} removes it.",
+)
+@click.option("--import", "imports", metavar="PATTERN", multiple=True, help="What may enter.")
+@click.option(
+    "--relays",
+    "--relay",
+    metavar="SITE,...",
+    multiple=True,
+    help="The only sites that may carry traffic between this one and others.",
+)
+@click.option("--compress/--no-compress", default=None, help="Compress what is sent on links.")
+@click.option(
+    "--outbox-max-bytes", type=limits.SIZE, help="Refuse publishers beyond this size, or 'none'."
+)
+@click.option(
+    "--outbox-max-messages",
+    type=limits.COUNT,
+    help="Refuse publishers beyond this depth, or 'none'.",
+)
+@target.http_url_option
+@output.json_option
+def policy(
+    export: tuple[str, ...],
+    export_to: tuple[str, ...],
+    imports: tuple[str, ...],
+    relays: tuple[str, ...],
+    url: str,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Show or change what may leave and enter this site, and who may relay it.
+
+    Only what is named changes. Repeat an option to give a list, which replaces the old one. In
+    place of a list, write 'everything' or 'nothing'.
+    """
+    sites = [site for each in relays for site in each.split(",")]
+    lists = {"export": export, "import": imports, "relays": sites}
+    changes = limits.settings(flags) | {
+        key: _list_of(words, f"--{key}") for key, words in lists.items() if words
+    }
+    by_site = _group_by_site(export_to)
+    api = Api(url)
+    document = api.get(_PATH)
+    if by_site:
+        changes["export_to"] = _merged(document["export_to"], by_site)
+    if changes:
+        document = api.request("PUT", _PATH, document | changes)
+    if as_json:
+        output.say_json(document)
+    else:
+        _print_policy(document)
+    if pending := document.get("pending_sites"):
+        output.note(
+            f"Warning: the import list has not reached {', '.join(pending)}. Persistent messages "
+            "that come from there against it are dead-lettered."
+        )
+
+
+def _list_of(words: Sequence[str], option: str) -> list[str] | None:
+    for word in (_EVERYTHING, _NOTHING):
+        if word in words and len(words) > 1:
+            raise click.UsageError(f"In {option}, '{word}' must stand alone.")
+    return None if _EVERYTHING in words else [] if _NOTHING in words else list(words)
+
+
+def _group_by_site(pairs: Sequence[str]) -> dict[str, list[str]]:
+    by_site: dict[str, list[str]] = {}
+    for pair in pairs:
+        site, _, pattern = pair.partition("=")
+        if not (site and pattern):
+            raise click.UsageError(f"Write --export-to as SITE=PATTERN, not {quoted(pair)}.")
+        by_site.setdefault(site, []).append(pattern)
+    return by_site
+
+
+def _merged(old: Document, by_site: dict[str, list[str]]) -> Document:
+    merged = dict(old)
+    for site, words in by_site.items():
+        if words == [_DEFAULT]:
+            merged.pop(site, None)
+        elif _DEFAULT in words:
+            raise click.UsageError(f"In --export-to, '{_DEFAULT}' must stand alone.")
+        else:
+            merged[site] = _list_of(words, "--export-to")
+    return merged
+
+
+def _print_policy(document: Document) -> None:
+    overrides = sorted(document["export_to"].items())
+    output.say_table(
+        [
+            ("export", _shown(document["export"])),
+            *((f"export to {site}", _shown(patterns)) for site, patterns in overrides),
+            ("import", _shown(document["import"])),
+            ("relays", _shown(document["relays"])),
+            ("compress", "yes" if document["compress"] else "no"),
+            ("outbox max bytes", limits.shown(document["outbox_max_bytes"])),
+            ("outbox max messages", limits.shown(document["outbox_max_messages"])),
+        ]
+    )
+
+
+def _shown(words: list[str] | None) -> str:
+    if not words:
+        return _EVERYTHING if words is None else _NOTHING
+    if all(word.startswith("!") for word in words):
+        return f"{_EVERYTHING} but {shlex.join(word[1:] for word in words)}"
+    return f"only {shlex.join(words)}"

@@ -1,0 +1,76 @@
+"""`meshmq request`."""
+
+import os
+from collections.abc import Callable
+from typing import Any, BinaryIO
+
+import click
+
+import meshmq
+from meshmq import topics
+from node.cli import composing, output, printing, running, target
+
+
+@click.command(
+    epilog=output.examples(
+        "meshmq subscribe 'ping/>' --reply pong &",
+        "meshmq request ping/us hello --timeout 2",
+        "meshmq request quotes/eur --file question.json --raw > answer.json",
+    )
+)
+@click.argument("topic")
+@click.argument("body", required=False)
+@click.option("--file", type=click.File("rb"), help="Read the body from this file, or - for input.")
+@click.option("--persistent", is_flag=True, help="Store the request. The reply is still direct.")
+@click.option("--property", "pairs", metavar="NAME=VALUE", multiple=True, help="May be repeated.")
+@click.option("--content-type", metavar="TYPE", help="Such as application/json.")
+@click.option(
+    "--timeout",
+    type=running.Seconds(),
+    default=10.0,
+    help="How long to wait for a reply. [default: 10]",
+)
+@click.option("--raw", is_flag=True, help="Write the reply byte for byte, to a file or a pipe.")
+@target.client_url_option
+@output.json_option
+def request(
+    topic: str,
+    body: str | None,
+    file: BinaryIO | None,
+    persistent: bool,
+    pairs: tuple[str, ...],
+    content_type: str | None,
+    timeout: float,
+    raw: bool,
+    url: str,
+    as_json: bool,
+) -> None:
+    """Send a request, and print the first reply from any site.
+
+    The body is BODY, or --file, or else empty.
+    """
+    if body is not None and file is not None:
+        raise click.UsageError("Give one body: as one argument in quotes, or with --file.")
+    topics.encode_topic(topic)
+    render = printing.renderer(raw, as_json, printing.as_body)
+    options = {
+        "timeout": timeout,
+        "persistent": persistent,
+        "properties": [composing.property_of(pair) for pair in pairs],
+        "content_type": content_type,
+    }
+    client = meshmq.connect(target.client_url(url))
+    content = composing.read_body(file) if file or body == "-" else os.fsencode(body or "")
+    running.run(_ask(client, topic, content, options, render))
+
+
+async def _ask(
+    client: meshmq.Client,
+    topic: str,
+    body: bytes,
+    options: dict[str, Any],
+    render: Callable[[meshmq.Message], bytes],
+) -> None:
+    printer = printing.Printer()
+    async with client:
+        await printer.write(render(await client.request(topic, body, **options)))

@@ -1,0 +1,97 @@
+"""`meshmq trace`."""
+
+import click
+
+from meshmq import topics
+from meshmq.errors import MeshMQError, Problem, quoted
+from node.cli import output, target
+from node.cli.api import Api, Document, path_of
+
+_TIMES = "arrived_at", "delivered_at", "ended_at"
+
+
+@click.command(
+    epilog=output.examples(
+        "meshmq trace 5e0c9a1b7d3f2468-12-0", "meshmq trace --topic orders/uk/1 --json"
+    )
+)
+@click.argument("message_id", required=False, metavar="[ID]")
+@click.option("--topic", metavar="TOPIC", help="Show where a message would go now, and why.")
+@target.http_url_option
+@output.json_option
+def trace(message_id: str | None, topic: str | None, url: str, as_json: bool) -> None:
+    """Show what became of a persistent message, at every site.
+
+    ID is from a receipt or a delivery. The command fails if no site has a record of it.
+    """
+    if topic is not None and message_id is None:
+        topics.encode_topic(topic)
+        document, show = Api(url).get(path_of("routes", topic)), _print_forecast
+    elif message_id and topic is None:
+        document, show = Api(url).get(path_of("messages", message_id)), _print_fate
+    else:
+        raise click.UsageError("Give either a message's ID, or --topic TOPIC.")
+    (output.say_json if as_json else show)(document)
+    if document["stale"]:
+        output.note("Warning: the node has no quorum, so this may be out of date.")
+    if message_id and not document["places"]:
+        raise MeshMQError(_not_found(document))
+
+
+def place_rows(document: Document) -> list[tuple[str, ...]]:
+    """Return the table of a message's places, with its heading."""
+    return [
+        ("SITE", "QUEUE", "STATE", "DELIVERIES", "ARRIVED", "DELIVERED", "ENDED"),
+        *(
+            (
+                place["site"],
+                place["queue"],
+                place["state"],
+                f"{place['deliveries']:,}",
+                *(place[key] or "-" for key in _TIMES),
+            )
+            for place in document["places"]
+        ),
+    ]
+
+
+def _print_fate(document: Document) -> None:
+    if document["places"]:
+        output.say_table(place_rows(document))
+    else:
+        output.say("Nothing was found.")
+    reach = [(site, since or "(empty)") for site, since in document["history_since"].items()]
+    reach += [(site, "(did not answer)") for site in document["unanswered_sites"]]
+    output.say_section(("SITE", "HISTORY SINCE"), reach)
+
+
+def _not_found(document: Document) -> Problem:
+    silent = ", ".join(document["unanswered_sites"])
+    message = f"No site that answered has a record of message {document['id']}."
+    remedy = "It may have matched no queue, be older than the history, or be another tenant's."
+    return Problem(
+        "message-not-found", f"{message} {silent} did not answer." if silent else message, remedy
+    )
+
+
+def _print_forecast(document: Document) -> None:
+    topic = quoted(document["topic"])
+    rows = [
+        *(_listener_row(each, f"queue {each['queue']}") for each in document["queues"]),
+        *(_listener_row(each, f"subscriber on {each['node']}") for each in document["subscribers"]),
+    ]
+    if rows:
+        output.say(f"A message on {topic}, published on this node now:")
+        output.say_section(("SITE", "TO", "GETS IT", "PATH", "WHY"), rows)
+    else:
+        output.say(f"Nothing subscribes to {topic}, here or at any site that this one knows of.")
+    if document["truncated"]:
+        output.note("There are more queues or subscribers than are shown.")
+    if document["refusal"]:
+        output.say()
+        output.say(f"A persistent message would be refused: {document['refusal']}")
+
+
+def _listener_row(listener: Document, who: str) -> tuple[str, ...]:
+    path = "none" if listener["path"] is None else " > ".join(listener["path"]) or "here"
+    return listener["site"], who, "yes" if listener["delivered"] else "no", path, listener["why"]
