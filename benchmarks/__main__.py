@@ -10,7 +10,18 @@ from typing import Any
 
 import click
 
-from benchmarks import disk, failover, memory, rabbitmq, scale, soak, throughput
+from benchmarks import (
+    disk,
+    distance,
+    failover,
+    memory,
+    rabbitmq,
+    scale,
+    soak,
+    stretched,
+    subscriptions,
+    throughput,
+)
 from benchmarks.results import BenchmarkFailed, Figure, Options, progress
 from meshmq.errors import MeshMQError
 from node.cli import output
@@ -22,16 +33,22 @@ BENCHMARKS: dict[str, Callable[[Options], Awaitable[list[Figure]]]] = {
     "scale": scale.run,
     "disk": disk.run,
     "soak": soak.run,
+    "distance": distance.run,
+    "subscriptions": subscriptions.run,
+    "stretched": stretched.run,
 }
 _BY_DEFAULT = "throughput", "memory"
 _WITH_PEER = "throughput", "failover"
 _SIZES = {
-    "rounds": "throughput: rounds for each broker. scale: restarts, at most three.",
-    "round_seconds": "throughput: the length of a round.",
-    "failovers": "failover: kills, and as many freezes.",
+    "rounds": "throughput: rounds for each broker. Others: rounds or restarts, at most three.",
+    "round_seconds": "throughput, distance: the length of a round. subscriptions: of ten rounds.",
+    "failovers": "failover: kills, and as many freezes. distance, stretched: at most three.",
     "backlog": "memory, scale: queued messages. scale goes on to ten times as many.",
     "passing": "disk: messages that pass the old one.",
     "soak_seconds": "soak: its length.",
+    "site_nodes": "distance, subscriptions: the nodes of each site.",
+    "subscriptions": "subscriptions: how many are compared with ten.",
+    "load_seconds": "stretched: for how long the leader must hold under full load.",
 }
 
 
@@ -52,13 +69,14 @@ _SIZES = {
         "RABBITMQ_PREFIX=~/rabbitmq python -m benchmarks",
         "python -m benchmarks failover --failovers 3 --no-peer",
         "python -m benchmarks scale disk soak --json",
+        "python -m benchmarks distance subscriptions stretched",
     ),
 )
 @click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
 @click.option("--no-peer", is_flag=True, help="Leave out RabbitMQ, and the target that needs it.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every sample.")
 def main(names: tuple[str, ...], no_peer: bool, as_json: bool, **sizes: int) -> None:
-    """Measure three local nodes. With no names, run throughput and memory.
+    """Measure local nodes. With no names, run throughput and memory.
 
     Exits with status 1 if a target is missed or a benchmark fails.
     """

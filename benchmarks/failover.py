@@ -24,7 +24,7 @@ async def run(options: Options) -> list[Figure]:
         for fault, pause_max, takeover_max in (("killed", 500, 1000), ("frozen", 5000, 5000)):
             rounds = []
             for number in range(1, options.failovers + 1):
-                rounds.append(await _our_round(nodes, freeze=fault == "frozen"))
+                rounds.append(await lose_leader(nodes, freeze=fault == "frozen"))
                 progress(
                     f"leader {fault}, {number} of {options.failovers}: publishing paused "
                     f"{rounds[-1][0]:,.0f} ms, the standby waited {rounds[-1][1]:,.0f} ms"
@@ -46,7 +46,7 @@ async def run(options: Options) -> list[Figure]:
     return figures
 
 
-async def _our_round(nodes: LocalSite, *, freeze: bool) -> tuple[float, float]:
+async def lose_leader(nodes: LocalSite, *, freeze: bool) -> tuple[float, float]:
     """Return the publisher's pause, and the time from the fault to the standby's first message."""
     leader, *followers = await site.leader_first(nodes)
     on_leader, on_follower = url_of([leader, *followers]), url_of([*followers, leader])

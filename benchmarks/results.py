@@ -3,7 +3,9 @@
 import operator
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import Literal
 
 Relation = Literal["<", "<=", ">=", "=="]
@@ -24,6 +26,9 @@ class Options:
     backlog: int = 1_000_000
     passing: int = 10_000_000
     soak_seconds: int = 600
+    site_nodes: int = 3
+    subscriptions: int = 100_000
+    load_seconds: int = 30
     with_peer: bool = True
 
 
@@ -41,6 +46,12 @@ class Figure:
             return False
         relation, bound = self.target
         return not _RELATIONS[relation](self.value, bound)
+
+
+def median_of(
+    name: str, samples: Sequence[float], unit: str, target: tuple[Relation, float] | None = None
+) -> Figure:
+    return Figure(name, median(samples), unit, target, tuple(samples))
 
 
 def progress(text: str) -> None:

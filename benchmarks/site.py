@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,28 @@ TOPIC = "bench/data"
 
 
 @contextlib.asynccontextmanager
-async def three_nodes() -> AsyncIterator[LocalSite]:
-    """It has one exclusive queue, with no limits."""
+async def empty_mesh() -> AsyncIterator[LocalMesh]:
     with tempfile.TemporaryDirectory(prefix="meshmq-benchmark-") as folder:
         async with LocalMesh(folder) as mesh:
-            site = mesh.add_site("bench", nodes=3)
-            await mesh.start()
-            settings = {"subscriptions": [TOPIC], "max_bytes": None}
-            await ask(site.nodes[0], "PUT", f"queues/{QUEUE}", settings)
-            yield site
+            yield mesh
+
+
+@contextlib.asynccontextmanager
+async def three_nodes() -> AsyncIterator[LocalSite]:
+    """It has one exclusive queue, with no limits."""
+    async with empty_mesh() as mesh:
+        site = mesh.add_site("bench", nodes=3)
+        await mesh.start()
+        await put_queue(site)
+        yield site
+
+
+async def put_queue(
+    site: LocalSite, name: str = QUEUE, subscriptions: Sequence[str] = (TOPIC,)
+) -> list[str]:
+    """Make an exclusive queue with no limits. Returns the sites that do not yet route to it."""
+    settings = {"subscriptions": list(subscriptions), "max_bytes": None}
+    return list((await ask(site.nodes[0], "PUT", f"queues/{name}", settings))["pending_sites"])
 
 
 async def ask(node: LocalNode, method: str, path: str, body: object = None) -> Any:

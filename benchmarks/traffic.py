@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import meshmq
 from benchmarks.results import BenchmarkFailed, progress
@@ -12,6 +12,7 @@ from benchmarks.site import TOPIC
 
 BODY_BYTES = 100
 WINDOW = 1000
+WIDE_WINDOW = 30_000  # At a round trip of 100 ms, it allows 300,000 messages a second.
 
 _NUMBER_BYTES = 8
 _FILLER = bytes(range(BODY_BYTES - _NUMBER_BYTES))
@@ -24,7 +25,13 @@ def body(number: int) -> bytes:
     return number.to_bytes(_NUMBER_BYTES) + _FILLER
 
 
-async def expect_next(consumer: meshmq.Consumer, number: int) -> meshmq.Message:
+def number_of(message: meshmq.Message) -> int:
+    return int.from_bytes(message.body[:_NUMBER_BYTES])
+
+
+async def expect_next(
+    consumer: meshmq.Consumer | meshmq.Subscription, number: int
+) -> meshmq.Message:
     message = await consumer.receive(_SILENCE_S_MAX)
     if message.body != body(number):
         raise _unexpected(message, number)
@@ -49,10 +56,20 @@ async def fill(url: str, numbers: range) -> None:
 class Flow:
     """As in `mqttload`, a message is in flight until it has its receipt and has been delivered."""
 
-    def __init__(self, publisher: meshmq.Client, consumer: meshmq.Consumer) -> None:
+    def __init__(
+        self,
+        publisher: meshmq.Client,
+        consumer: meshmq.Consumer | meshmq.Subscription,
+        *,
+        window: int = WINDOW,
+        topics: Sequence[str] = (TOPIC,),
+    ) -> None:
+        """The topics take turns. Messages are direct if the consumer is a subscription."""
         self.delivered = 0
         self._publisher = publisher
         self._consumer = consumer
+        self._window = window
+        self._topics = topics
         self._receipts: deque[asyncio.Future[meshmq.Receipt]] = deque()
 
     async def run(
@@ -81,7 +98,11 @@ class Flow:
     async def _carry(self, stop_at: float, count: float) -> None:
         """Each delivery lets one more message in, so the window stays full."""
         publish, receipts = self._publisher.publish_nowait, self._receipts
-        receipts.extend(publish(TOPIC, body(number)) for number in range(int(min(WINDOW, count))))
+        topics, persistent = self._topics, isinstance(self._consumer, meshmq.Consumer)
+        receipts.extend(
+            publish(topics[number % len(topics)], body(number), persistent=persistent)
+            for number in range(int(min(self._window, count)))
+        )
         sent = len(receipts)
         async for message in self._consumer:
             if message.body != body(self.delivered) or message.redelivered:
@@ -89,7 +110,8 @@ class Flow:
             await receipts.popleft()
             self.delivered += 1
             if sent < count and time.monotonic() < stop_at:
-                receipts.append(publish(TOPIC, body(sent)))
+                topic = topics[sent % len(topics)]
+                receipts.append(publish(topic, body(sent), persistent=persistent))
                 sent += 1
             await message.ack(confirm=not receipts)
             if not receipts:
@@ -97,8 +119,7 @@ class Flow:
 
 
 def _unexpected(message: meshmq.Message, expected: int) -> BenchmarkFailed:
-    number = int.from_bytes(message.body[:_NUMBER_BYTES])
     return BenchmarkFailed(
-        f"Expected message {expected:,} but got {number:,}: {message!r}, "
+        f"Expected message {expected:,} but got {number_of(message):,}: {message!r}, "
         f"redelivered={message.redelivered}."
     )

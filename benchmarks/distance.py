@@ -1,0 +1,112 @@
+"""Long links: throughput over one, a subscription's way over two, and the loss of one of three."""
+
+import asyncio
+import time
+from statistics import median
+
+import meshmq
+from benchmarks import links, rerouting, site, traffic
+from benchmarks.results import BenchmarkFailed, Figure, Options, median_of, progress
+from node.local import LocalSite
+
+_ROUNDS_MAX = 3
+_SUBSCRIPTIONS_PER_ROUND = 2
+_HOPS = 2
+_PROBE_INTERVAL_S = 0.002
+_EFFECT_S_MAX = 30.0
+
+
+async def run(options: Options) -> list[Figure]:
+    return [*await _throughput(options), *await _spreading(options), *await rerouting.run(options)]
+
+
+async def _throughput(options: Options) -> list[Figure]:
+    rates: dict[float, list[float]] = {0.0: [], links.ROUND_TRIP_S: []}
+    async with site.empty_mesh() as mesh:
+        near = mesh.add_site("near", options.site_nodes)
+        far = mesh.add_site("far", options.site_nodes, link_to=near)
+        await mesh.start()
+        await _put_queue_everywhere(far, site.QUEUE, site.TOPIC)
+        progress("warming up")
+        await _carry(near, far, options.round_seconds / 5)
+        for number in range(1, min(options.rounds, _ROUNDS_MAX) + 1):
+            for round_trip_s, samples in rates.items():
+                links.set_round_trip(mesh, round_trip_s)
+                samples.append(await _carry(near, far, options.round_seconds))
+                progress(f"round {number}, {round_trip_s * 1000:g} ms: {samples[-1]:,.0f} a second")
+    undelayed, delayed = rates.values()
+    return [
+        Figure("window", traffic.WIDE_WINDOW, "messages"),
+        median_of("no delay", undelayed, "msg/s"),
+        median_of(f"{links.ROUND_TRIP_S * 1000:g} ms round trip", delayed, "msg/s"),
+        Figure("ratio", median(delayed) / median(undelayed), "x", (">=", 0.5)),
+    ]
+
+
+async def _carry(near: LocalSite, far: LocalSite, seconds: float) -> float:
+    async with (
+        meshmq.connect((await near.leader()).url) as publisher,
+        meshmq.connect((await far.leader()).url) as client,
+        client.consume(site.QUEUE, credit=traffic.WIDE_WINDOW) as consumer,
+    ):
+        flow = traffic.Flow(publisher, consumer, window=traffic.WIDE_WINDOW)
+        rate = await flow.run(seconds=seconds)
+    await site.expect_depth(far, 0)
+    return rate
+
+
+async def _spreading(options: Options) -> list[Figure]:
+    direct, queued = [], []
+    async with site.empty_mesh() as mesh:
+        near = mesh.add_site("near", options.site_nodes)
+        middle = mesh.add_site("middle", options.site_nodes, link_to=near)
+        far = mesh.add_site("far", options.site_nodes, link_to=middle)
+        links.set_round_trip(mesh, links.ROUND_TRIP_S)
+        await mesh.start()
+        await links.wait_for_hops(near, far, _HOPS)
+        await _put_queue_everywhere(near, site.QUEUE, site.TOPIC)  # The sites have then met.
+        async with meshmq.connect(near.url) as client, meshmq.connect(far.url) as publisher:
+            for number in range(min(options.rounds, _ROUNDS_MAX) * _SUBSCRIPTIONS_PER_ROUND):
+                direct.append(await _time_direct(client, publisher, f"direct{number}") * 1000)
+                queued.append(await _time_queue(near, client, publisher, f"queue{number}") * 1000)
+                progress(f"two hops away: direct {direct[-1]:.0f} ms, queue {queued[-1]:.0f} ms")
+    limit_ms = round(3 * _HOPS * links.ROUND_TRIP_S * 1000)
+    return [
+        median_of("two hops: direct subscription", direct, "ms", ("<=", limit_ms)),
+        median_of("two hops: queue's subscription", queued, "ms", ("<=", limit_ms)),
+    ]
+
+
+async def _time_direct(client: meshmq.Client, publisher: meshmq.Client, topic: str) -> float:
+    """From the call to the first message, which includes that message's own journey."""
+
+    async def probe() -> None:
+        while True:
+            await publisher.publish(topic, persistent=False)
+            await asyncio.sleep(_PROBE_INTERVAL_S)
+
+    probing, started_at = asyncio.create_task(probe()), time.monotonic()
+    try:
+        async with client.subscribe(topic) as subscription:
+            await subscription.receive(_EFFECT_S_MAX)
+            return time.monotonic() - started_at
+    finally:
+        probing.cancel()
+
+
+async def _time_queue(
+    near: LocalSite, client: meshmq.Client, publisher: meshmq.Client, name: str
+) -> float:
+    """Until the answer, which counts only if the very next message from afar is queued."""
+    started_at = time.monotonic()
+    await _put_queue_everywhere(near, name, name)
+    seconds = time.monotonic() - started_at
+    await publisher.publish(name, traffic.body(0), mandatory=True)
+    async with client.consume(name) as consumer:
+        await (await traffic.expect_next(consumer, 0)).ack()
+    return seconds
+
+
+async def _put_queue_everywhere(owner: LocalSite, name: str, topic: str) -> None:
+    if pending := await site.put_queue(owner, name, [topic]):
+        raise BenchmarkFailed(f"The subscription of queue {name} did not reach {pending[0]}.")

@@ -1,0 +1,135 @@
+"""How long deliveries stop when the link that carries them, one of a triangle's, breaks."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable
+
+import meshmq
+from benchmarks import links, site, traffic
+from benchmarks.results import BenchmarkFailed, Figure, Options, median_of, progress
+from node.local import LocalSite, Relay, wait_for
+
+_DIRECT_TOPIC = "bench/direct"
+_FAULTS: dict[str, Callable[[Relay], None]] = {"reset": Relay.cut, "stalled": Relay.stall}
+_FAULTS_MAX = 3
+_INTERVAL_S = 0.005
+_CALM_S = 0.4, 0.65  # Varied, so that the fault falls anywhere between two heartbeats.
+_WATCH_S = 0.5
+_GAP_MS_MAX = 2000
+
+
+class _Trickle:
+    """Numbered messages at a steady pace, so that a gap between deliveries is the mesh's."""
+
+    def __init__(
+        self, publisher: meshmq.Client, stream: meshmq.Consumer | meshmq.Subscription
+    ) -> None:
+        self.sent = 0
+        self.reached = 0  # One more than the highest number delivered.
+        self.longest_gap_s = 0.0
+        self._publisher = publisher
+        self._stream = stream
+        self._is_persistent = isinstance(stream, meshmq.Consumer)
+        self._tasks = asyncio.create_task(self._send()), asyncio.create_task(self._receive())
+
+    def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    async def catch_up(self) -> None:
+        """Wait for a message that is yet to be published."""
+        wanted = self.sent
+
+        async def has_arrived() -> bool:
+            for task in self._tasks:
+                if task.done():
+                    task.result()
+            return self.reached > wanted
+
+        await wait_for(has_arrived, f"message {wanted:,} to be delivered")
+
+    async def _send(self) -> None:
+        topic = site.TOPIC if self._is_persistent else _DIRECT_TOPIC
+        while True:
+            body = traffic.body(self.sent)
+            self.sent += 1
+            await self._publisher.publish(topic, body, persistent=self._is_persistent)
+            await asyncio.sleep(_INTERVAL_S)
+
+    async def _receive(self) -> None:
+        delivered_at = time.monotonic()
+        while True:
+            if self._is_persistent:
+                message = await traffic.expect_next(self._stream, self.reached)
+                await message.ack()
+            else:
+                message = await anext(self._stream)
+            if (number := traffic.number_of(message)) >= self.reached:
+                now, self.reached = time.monotonic(), number + 1
+                self.longest_gap_s = max(self.longest_gap_s, now - delivered_at)
+                delivered_at = now
+
+
+async def run(options: Options) -> list[Figure]:
+    async with site.empty_mesh() as mesh:
+        near = mesh.add_site("near", options.site_nodes)
+        aside = mesh.add_site("aside", options.site_nodes, link_to=near)
+        far = mesh.add_site("far", options.site_nodes, link_to=[near, aside])
+        links.set_round_trip(mesh, links.ROUND_TRIP_S)
+        await mesh.start()
+        if pending := await site.put_queue(far):
+            raise BenchmarkFailed(f"The queue's subscription did not reach {pending[0]}.")
+        async with (
+            meshmq.connect(near.url) as publisher,
+            meshmq.connect(far.url) as client,
+            client.consume(site.QUEUE) as consumer,
+            client.subscribe(_DIRECT_TOPIC) as subscription,
+        ):
+            trickles = {
+                "persistent": _Trickle(publisher, consumer),
+                "direct": _Trickle(publisher, subscription),
+            }
+            try:
+                return await _break_repeatedly(near, far, trickles, options)
+            finally:
+                for trickle in trickles.values():
+                    trickle.stop()
+
+
+async def _break_repeatedly(
+    near: LocalSite, far: LocalSite, trickles: dict[str, _Trickle], options: Options
+) -> list[Figure]:
+    gaps: dict[str, list[float]] = {}
+    for fault, strike in _FAULTS.items():
+        for number in range(min(options.failovers, _FAULTS_MAX)):
+            await _settle(near, far, trickles)
+            for relay in near.relays[far]:
+                strike(relay)
+            await _catch_up(trickles)
+            # The first is watched for longer: a silent link is given up well after it is avoided.
+            await asyncio.sleep(_WATCH_S if number else options.round_seconds)
+            await _catch_up(trickles)
+            for kind, trickle in trickles.items():
+                gap_ms = trickle.longest_gap_s * 1000
+                gaps.setdefault(f"link {fault}: {kind}", []).append(gap_ms)
+                progress(f"link {fault}: {kind} deliveries stopped for {gap_ms:,.0f} ms")
+            near.heal_link(far)
+    await _settle(near, far, trickles)  # What a healed link lets go must not be delivered again.
+    figures = [median_of(f"{name} gap", each, "ms") for name, each in gaps.items()]
+    longest_ms = max(map(max, gaps.values()))
+    return [*figures, Figure("longest gap of all", longest_ms, "ms", ("<", _GAP_MS_MAX))]
+
+
+async def _settle(near: LocalSite, far: LocalSite, trickles: dict[str, _Trickle]) -> None:
+    """Wait until the messages take the link that is to be broken."""
+    await links.wait_for_hops(near, far, 1)
+    await asyncio.sleep(random.uniform(*_CALM_S))
+    await _catch_up(trickles)
+    for trickle in trickles.values():
+        trickle.longest_gap_s = 0.0
+
+
+async def _catch_up(trickles: dict[str, _Trickle]) -> None:
+    for trickle in trickles.values():
+        await trickle.catch_up()
