@@ -139,6 +139,9 @@ async def test_a_message_and_a_topic_are_traced(chain):
 
     await c.kill()
     await far_site_reaches(a, "c", reachable=False)
+    await call(a, "PUT", "mesh/policy", {})
+    waiting = rows(await at(a)("trace", "--topic=orders/1"))
+    assert waiting[-1][:5] == ["c", "queue", "orders", "later", "none"]
     missing = await at(a)("trace", "0" * 16 + "-1-0")
     assert b"Nothing was found" in missing.stdout and "c did not answer" in missing.error
     assert "not a message's id" in (await at(a)("trace", "orders/1")).error

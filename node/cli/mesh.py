@@ -50,9 +50,9 @@ mesh.add_command(policy)
 @target.http_url_option
 @output.json_option
 def forget(site: str, yes: bool, url: str, as_json: bool) -> None:
-    """Discard the outbox and the subscriptions of a site that is gone, after asking.
+    """Discard the outbox and subscriptions of a site that is gone.
 
-    It acts on this site only, for all its tenants.
+    It asks first, and acts on this site only, for all its tenants.
     """
     topics.check_name(site, "site")
     api = Api(url)

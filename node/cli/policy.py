@@ -61,7 +61,7 @@ def policy(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Show or change what may leave and enter this site, and who may relay it.
+    """Show or change this site's rules for traffic with others.
 
     Only what is named changes. Repeat an option to give a list, which replaces the old one. In
     place of a list, write 'everything' or 'nothing'.

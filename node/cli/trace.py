@@ -94,4 +94,5 @@ def _print_forecast(document: Document) -> None:
 
 def _listener_row(listener: Document, who: str) -> tuple[str, ...]:
     path = "none" if listener["path"] is None else " > ".join(listener["path"]) or "here"
-    return listener["site"], who, "yes" if listener["delivered"] else "no", path, listener["why"]
+    verdict = "no" if not listener["delivered"] else "later" if listener["path"] is None else "yes"
+    return listener["site"], who, verdict, path, listener["why"]
