@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from meshmq.addresses import parse_url
-from node.demo.failover import Account, Tally
+from node.demo.load import Account, Tally
 from node.local import LaunchError, Ports
 from tests.support.command_line import ended, line_with, own_host, run, started
 from tests.support.waiting import eventually
@@ -40,15 +40,21 @@ async def test_the_demo_measures_then_serves_commands_that_work_then_cleans_up(t
         report = json.loads(await line_with(demo.stdout, '"ok"'))
         assert report["ok"]
         assert [list(count["received"].values()) for count in report["sales_orders"]] == [
-            [count] * 4 for count in (1, 4, 6)
+            [count] * 6 for count in (1, 4, 6)
         ]
         failover = report["failover"]
         assert failover["accepted"] > 10_000 and failover["takeover_seconds"] > 0
         for account in failover["sites"].values():
             assert (account["received"], account["lost"]) == (failover["accepted"], 0)
 
+        cut = report["cut_link"]
+        routes = [stage["route"] for stage in cut["stages"]]
+        assert routes == [["eu", "ap"], ["eu", "us", "ap"], ["eu", "ap"]]
+        assert [account["received"] for account in cut["sites"].values()] == [cut["accepted"]] * 3
+        assert {place["site"] for place in report["trace"]["places"]} == {"eu", "us", "ap"}
+
         assert report["nodes"][0]["url"] == f"meshmq://{host}:5550"
-        assert [is_listening(node["url"]) for node in report["nodes"]] == [True] * 4
+        assert [is_listening(node["url"]) for node in report["nodes"]] == [True] * 5
         outputs = [
             (await run("-c", command, program=["sh"], cwd=tmp_path)).text
             for command in report["commands"]
@@ -67,7 +73,7 @@ async def test_a_demo_that_is_ended_halfway_leaves_nothing(tmp_path):
         pids = [int(lock.read_text()) for lock in tmp_path.glob("*/*/lock")]
         demo.terminate()
         result = await ended(demo)
-    assert (result.status, result.stderr, len(pids)) == (128 + signal.SIGTERM, "", 4)
+    assert (result.status, result.stderr, len(pids)) == (128 + signal.SIGTERM, "", 5)
     for pid in pids:
         with pytest.raises(ProcessLookupError):
             os.kill(pid, 0)
@@ -76,15 +82,16 @@ async def test_a_demo_that_is_ended_halfway_leaves_nothing(tmp_path):
 
 async def test_the_demo_fails_when_a_message_is_lost(tmp_path):
     code = (
-        "from node.cli import main; from node.demo import failover; add = failover.Tally.add; "
-        "failover.Tally.add = lambda self, n, **flags: n == 7 or add(self, n, **flags); "
-        "failover._ARRIVAL_S_MAX = 0.1; main()"
+        "from node.cli import main; from node.demo import load; add = load.Tally.add; "
+        "load.Tally.add = lambda self, n, **flags: n == 7 or add(self, n, **flags); "
+        "load._ARRIVAL_S_MAX = 0.1; main()"
     )
     words, temporary = ("-c", code, "demo", "--exit", "--json"), {"TMPDIR": str(tmp_path)}
     result = await run(*words, program=[sys.executable], environment=temporary)
     assert json.loads(result.stdout)["failover"]["sites"]["eu"]["lost"] >= 1
+    assert json.loads(result.stdout)["cut_link"]["sites"]["ap"]["lost"] >= 1
     assert json.loads(result.error)["code"] == "demo-failed"
-    assert len(list(tmp_path.glob("*/*.log"))) == 4
+    assert len(list(tmp_path.glob("*/*.log"))) == 5
 
 
 def test_the_tally_tells_each_fault_from_a_redelivery():

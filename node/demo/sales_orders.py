@@ -1,4 +1,4 @@
-"""Six sales orders, filtered by three subscriptions, for subscribers and queues at two sites."""
+"""Six sales orders, filtered by three subscriptions, for subscribers and queues at every site."""
 
 import asyncio
 import contextlib
@@ -37,13 +37,13 @@ class Count:
         return all(count == self.expected for count in self.received.values())
 
 
-async def run(home: LocalSite, far: LocalSite) -> list[Count]:
-    """Publish on one node of `home`, and receive on another and at `far`."""
+async def run(home: LocalSite, *far: LocalSite) -> list[Count]:
+    """Publish on one node of `home`, and receive on another and at each far site."""
     async with contextlib.AsyncExitStack() as stack:
         enter = stack.enter_async_context
         publisher = await enter(meshmq.connect(home.nodes[0].url))
         streams: dict[str, dict[str, meshmq.Subscription | meshmq.Consumer]] = {}
-        for site in (home, far):
+        for site in (home, *far):
             client = await enter(meshmq.connect(site.nodes[-1].url))
             for name, subscription, _ in _FILTERS:
                 await queues.create(site, name, subscription, _END)

@@ -6,13 +6,15 @@ import shlex
 import shutil
 import sys
 import sysconfig
-from dataclasses import asdict, astuple
+from dataclasses import asdict, astuple, fields
 from pathlib import Path
 
 from meshmq.errors import MeshMQError, Problem
-from node.cli import output
-from node.demo import failover, sales_orders
-from node.local import LocalMesh, LocalSite
+from node.cli import output, trace
+from node.cli.api import Document
+from node.demo import cut_link, failover, sales_orders
+from node.demo.load import Account
+from node.local import LocalMesh, LocalSite, wait_for
 
 
 class Tour:
@@ -26,23 +28,32 @@ class Tour:
         async with self._mesh as mesh:
             eu = mesh.add_site("eu", nodes=3, default_ports=self._keep_serving)
             us = mesh.add_site("us", nodes=1, link_to=eu)
-            self._say(f"Starting site eu, of three nodes, and the linked site us, on {mesh.host}.")
+            ap = mesh.add_site("ap", nodes=1, link_to=[eu, us])
+            self._say(
+                f"Starting three regions on {mesh.host}: eu, of three nodes, us and ap.",
+                "Each is linked to the other two.",
+            )
             await mesh.start()
-            counts = await self._show_filtering(eu, us)
-            outcome = await self._show_failover(eu, us)
+            counts = await self._show_filtering(eu, us, ap)
+            cut = await self._show_cut_link(eu, us, ap)
+            fate = await self._show_trace(us, cut.detoured_id)
+            outcome = await self._show_failover(eu, us, ap)
+            accounts = (*cut.sites.values(), *outcome.sites.values())
             is_right = all(count.is_right for count in counts) and all(
-                account.is_right for account in outcome.sites.values()
+                account.is_right for account in accounts
             )
             report: dict[str, object] = {
                 "ok": is_right,
                 "sales_orders": [asdict(count) for count in counts],
+                "cut_link": asdict(cut),
+                "trace": fate,
                 "failover": asdict(outcome),
             }
             if is_right:
                 self._say("Every count is right, and nothing was lost.")
             if is_right and self._keep_serving:
                 await mesh.start()
-                report |= self._invite(eu, us, outcome.killed)
+                report |= self._invite(_commands(eu, ap, fate["id"]), outcome.killed)
             if self._as_json:
                 output.say_json(report)
             if not is_right:
@@ -52,9 +63,9 @@ class Tour:
                 with contextlib.suppress(asyncio.CancelledError):  # Ctrl-C is the normal end.
                     await asyncio.Event().wait()
 
-    async def _show_filtering(self, eu: LocalSite, us: LocalSite) -> list[sales_orders.Count]:
+    async def _show_filtering(self, *sites: LocalSite) -> list[sales_orders.Count]:
         self._say("", f"1. Six sales orders are published at eu, under {sales_orders.PREFIX}.", "")
-        counts = await sales_orders.run(eu, us)
+        counts = await sales_orders.run(*sites)
         rows = [
             (
                 count.subscription.removeprefix(sales_orders.PREFIX),
@@ -66,29 +77,49 @@ class Tour:
         self._table(("subscription", "expected", *counts[0].received), *rows)
         return counts
 
-    async def _show_failover(self, eu: LocalSite, us: LocalSite) -> failover.Outcome:
-        self._say("", "2. Under load, the active consumer's node is killed with SIGKILL.", "")
-        outcome = await failover.run(eu, us)
+    async def _show_cut_link(self, eu: LocalSite, us: LocalSite, ap: LocalSite) -> cut_link.Outcome:
+        self._say("", "2. Under load, the link between eu and ap is cut, and then healed.", "")
+        outcome = await cut_link.run(eu, us, ap)
+        rows = [
+            (stage.link, " > ".join(stage.route), f"{stage.pause_seconds:.2f} s")
+            for stage in outcome.stages
+        ]
+        self._table(("link", "route", "longest pause at ap"), *rows)
+        self._show_accounts(outcome.accepted, outcome.sites)
+        return outcome
+
+    async def _show_trace(self, site: LocalSite, message_id: str | None) -> Document:
+        self._say("", f"3. Site {site.name} is asked what became of message {message_id}.", "")
+        path = f"/api/v1/messages/{message_id}"
+        fate: Document = await wait_for(lambda: site.nodes[0].probe(path), "a message's trace")
+        self._table(*trace.place_rows(fate))
+        return fate
+
+    async def _show_failover(self, *sites: LocalSite) -> failover.Outcome:
+        self._say("", "4. Under load, the active consumer's node is killed with SIGKILL.", "")
+        outcome = await failover.run(*sites)
         takeover = f"{outcome.takeover_seconds:.2f} s"
         self._say(
             f"   Killed {outcome.killed}, which also led the site and served the publisher.",
             f"   The consumer on {outcome.successor} took over in {takeover}.",
-            "",
         )
-        rows = [
-            (site, *(f"{count:,}" for count in (outcome.accepted, *astuple(account))))
-            for site, account in outcome.sites.items()
-        ]
-        self._table(("queue at", "accepted", *asdict(outcome.sites[eu.name])), *rows)
+        self._show_accounts(outcome.accepted, outcome.sites)
         self._say("", "   Redelivered: unacknowledged at the kill, so given again and marked.", "")
         return outcome
 
-    def _invite(self, eu: LocalSite, us: LocalSite, restarted: str) -> dict[str, object]:
+    def _show_accounts(self, accepted: int, accounts: dict[str, Account]) -> None:
+        rows = [
+            (site, *(f"{count:,}" for count in (accepted, *astuple(account))))
+            for site, account in accounts.items()
+        ]
+        self._say("")
+        self._table(("queue at", "accepted", *(each.name for each in fields(Account))), *rows)
+
+    def _invite(self, commands: list[str], restarted: str) -> dict[str, object]:
         nodes = [
             {"name": node.name, "pid": node.pid, "url": node.url, "http_url": node.http_url}
             for node in self._mesh.nodes
         ]
-        commands = _commands(eu, us)
         self._say("", f"{restarted} is back. Data and logs are in {self._mesh.folder}.", "")
         self._table(
             ("node", "process", "clients", "HTTP"), *(tuple(node.values()) for node in nodes)
@@ -106,14 +137,17 @@ class Tour:
             output.say_table([(" ", *row) for row in rows])
 
 
-def _commands(eu: LocalSite, us: LocalSite) -> list[str]:
-    program, here, there = _program(), eu.nodes[0], us.nodes[0]
+def _commands(home: LocalSite, far: LocalSite, message_id: str) -> list[str]:
+    program, here, there = _program(), home.nodes[0], far.nodes[0]
     topic, queue = sales_orders.TOPICS[0], sales_orders.ALL_ORDERS_QUEUE
     commands = [
         [*program, "status", "--url", here.http_url],
         [*program, "publish", topic, "hello", "--url", here.url],
         [*program, "queue", "list", "--url", there.http_url],
         [*program, "consume", queue, "--count", "1", "--url", there.url],
+        [*program, "mesh", "--url", there.http_url],
+        [*program, "trace", message_id, "--url", there.http_url],
+        [*program, "trace", "--topic", topic, "--url", here.http_url],
     ]
     if shutil.which("curl"):
         commands.append(["curl", "--noproxy", "*", "-d", "hello", f"{here.http_url}/TOPIC/{topic}"])

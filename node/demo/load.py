@@ -1,0 +1,116 @@
+"""A stream of numbered messages, and the account of what came out of each queue."""
+
+import asyncio
+import contextlib
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+import meshmq
+from node.local import LaunchError, LocalNode, wait_for
+
+_BODY_BYTES = 100
+_IN_FLIGHT = 1000
+_MESSAGES_MAX = 2_000_000
+_ARRIVAL_S_MAX = 30.0
+
+
+@dataclass(slots=True)
+class Tally:
+    """What came out of one queue, whichever consumer got it."""
+
+    seen: set[int] = field(default_factory=set)
+    redelivered: int = 0  # Came again and said so, as unacknowledged messages must.
+    duplicated: int = 0  # Came again without saying so.
+    reordered: int = 0
+    _highest: int = -1
+
+    def add(self, number: int, *, redelivered: bool) -> None:
+        if number not in self.seen:
+            self.seen.add(number)
+            self.reordered += number < self._highest
+            self._highest = max(self._highest, number)
+        elif redelivered:
+            self.redelivered += 1
+        else:
+            self.duplicated += 1
+
+    def against(self, accepted: set[int]) -> "Account":
+        lost = len(accepted - self.seen)
+        return Account(len(self.seen), lost, self.duplicated, self.reordered, self.redelivered)
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    received: int
+    lost: int
+    duplicated: int
+    reordered: int
+    redelivered: int
+
+    @property
+    def is_right(self) -> bool:
+        return not (self.lost or self.duplicated or self.reordered)
+
+
+class Reader:
+    def __init__(self, consumer: meshmq.Consumer, tally: Tally) -> None:
+        self.count = 0
+        self.first_at = 0.0
+        self.longest_pause_s = 0.0
+        self.last: meshmq.Message | None = None
+        self._last_at = 0.0
+        self._consumer = consumer
+        self._tally = tally
+
+    async def read(self) -> None:
+        async for message in self._consumer:
+            now = time.monotonic()
+            self.first_at = self.first_at or now
+            self.longest_pause_s = max(self.longest_pause_s, now - (self._last_at or now))
+            self.last, self._last_at = message, now
+            self.count += 1
+            self._tally.add(int(message.body), redelivered=message.redelivered)
+            await message.ack()
+
+    async def reaches(self, count: int, what: str) -> None:
+        async def has_reached() -> bool:
+            return self.count >= count
+
+        await wait_for(has_reached, what)
+
+
+async def start_reader(
+    stack: contextlib.AsyncExitStack, node: LocalNode, queue: str, tally: Tally
+) -> Reader:
+    client = await stack.enter_async_context(meshmq.connect(node.url))
+    reader = Reader(await stack.enter_async_context(client.consume(queue)), tally)
+    stack.callback(asyncio.create_task(reader.read()).cancel)
+    return reader
+
+
+async def settle(tallies: dict[str, Tally], accepted: set[int]) -> dict[str, Account]:
+    async def all_arrived() -> bool:
+        return all(accepted <= tally.seen for tally in tallies.values())
+
+    with contextlib.suppress(LaunchError):  # What has not come by then is counted as lost.
+        await wait_for(all_arrived, "every message", _ARRIVAL_S_MAX)
+    return {name: tally.against(accepted) for name, tally in tallies.items()}
+
+
+async def publish(client: meshmq.Client, topic: str, enough: asyncio.Event) -> set[int]:
+    """Return the numbers of the messages, all accepted. Raises MeshMQError if one was not."""
+    in_flight: deque[asyncio.Future[meshmq.Receipt]] = deque()
+    sent = 0
+    try:
+        while not enough.is_set() and sent < _MESSAGES_MAX:
+            in_flight.append(client.publish_nowait(topic, b"%0*d" % (_BODY_BYTES, sent)))
+            sent += 1
+            if len(in_flight) >= _IN_FLIGHT:
+                await in_flight.popleft()
+        while in_flight:
+            await in_flight.popleft()
+    finally:
+        for future in in_flight:
+            future.cancel()
+    return set(range(sent))
