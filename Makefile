@@ -13,7 +13,7 @@ PYTEST := $(BIN)/python -m pytest -n 3
 .NOTPARALLEL:
 
 help:
-	@echo "make demo      run two linked sites, kill a node under load, and keep serving"
+	@echo "make demo      run three regions, cut a link and kill a node under load, then serve"
 	@echo "make test      run the tests that need only Python"
 	@echo "make test-all  also run the tests that need a system package"
 	@echo "make lint      check the style and the types"

@@ -35,7 +35,7 @@ class Download:
     def __init__(self, store: Store, leader: str, offer: Offer, applied_index: int) -> None:
         self.leader = leader
         self.offer = offer
-        self.first_serial = store.first_serial_to_keep()
+        self.first_serial = store.begin_transfer()
         self.waiting = False  # For the answer to a request.
         self.moved = True  # Since the last offer.
         self.has_failed = False  # Some bodies found no room on the disk.

@@ -98,7 +98,9 @@ class Follower:
             self.download = None
             self._send(leader, Appended(offer.term, offer.last[1]))
         elif self.download is None or self.download.offer != offer:
-            self.download = Download(self._store, leader, offer, applied_index)
+            # With a job still running, the last one's files are not all known. Offers repeat.
+            is_idle = not self._store.jobs
+            self.download = Download(self._store, leader, offer, applied_index) if is_idle else None
         elif self.download.waiting and not self.download.moved:
             self.download.waiting = False  # Offers repeat, and so serve as the time-out.
         else:
@@ -108,6 +110,8 @@ class Follower:
         download = self.download
         if download is None:
             return
+        if not self._store.jobs and self._log.version == self._log.durable_version:
+            self._store.make_room(download.first_serial)
         if download.offer.term != self._log.term or download.has_failed:
             self.download = None
         elif (request := download.next_request()) is not None:

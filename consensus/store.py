@@ -7,6 +7,7 @@ written again only to replace one that was never committed.
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -140,16 +141,30 @@ class Store:
 
         def written(_: None) -> None:
             self.damage = None
-            self.retired = [each for each in self.retired if each.serial >= first_serial]
             self.adopt(header)
             self.sweep(received.needs)
             done(True)
 
         self._run(write, written, lambda: done(False))
 
-    def first_serial_to_keep(self) -> int:
-        """For a transfer that starts now: after damage, none of the present files is trusted."""
+    def begin_transfer(self) -> int:
+        """Drop the bodies of any that was given up. Returns the first serial that is trusted."""
+        log_serial = self.header.log_serial if self.header else 0
+        for segment in [each for each in self.retired if each.serial >= log_serial]:
+            self._delete(segment)
         return self.header.first_serial if self.header else self._serial + 1
+
+    def make_room(self, first_serial: int) -> None:
+        """A repair keeps the old files while it can. The leader has just offered all they held."""
+        sizes = self.sizes
+        wanted = sizes.free_bytes_min + sizes.reserve_bytes + sizes.segment_bytes
+        if self.damage is None or self.disk.free_bytes() >= wanted:
+            return
+        for name in self.disk.names():
+            is_old = (serial_of(name) or first_serial) < first_serial
+            if is_old and self.disk.path(name) != self.damage.path:
+                self._run(partial(self.disk.delete, name), lambda _: None)
+                return
 
     def _retire(self, segments: list[Segment]) -> None:
         log_serial = self.header.log_serial if self.header else 0

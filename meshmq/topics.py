@@ -1,7 +1,7 @@
 """The syntax of topics, subscriptions and names, and the tree that matches them."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Generic, TypeVar
 
 from meshmq.errors import InvalidInput, Problem, invalid, quoted
@@ -67,6 +67,11 @@ def check_subscription(subscription: str, *, on_queue: bool = False) -> None:
     if pattern.startswith((NO_EXPORT_PREFIX, SHARE_PREFIX)):
         message = f"The prefixes of {quoted(subscription)} are repeated or out of order."
         raise invalid("subscription", message, "Write #noexport/#share/<name>/<pattern>.")
+
+
+def level_count(subscriptions: Iterable[str]) -> int:
+    """A level costs a few hundred bytes in a tree, so limits count these as well."""
+    return sum(subscription.count("/") + 1 for subscription in subscriptions)
 
 
 def share_of(subscription: str) -> str:

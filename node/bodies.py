@@ -14,6 +14,9 @@ from node.broker.commands import Batch, Import, Part, Publish
 _CACHE_BYTES_MAX = 4 * 2**20
 _MESSAGE_OVERHEAD_BYTES = 48
 _COMMAND_OVERHEAD_BYTES = 600
+_RUN_OVERHEAD_BYTES = 4096
+
+WORK_PER_STEP = 4 * 2**20  # About 10 ms.
 
 
 class _Opened(NamedTuple):
@@ -27,6 +30,9 @@ class Bodies:
     def __init__(
         self, read: Callable[[int], bytes | None], incarnation_at: Callable[[int], str]
     ) -> None:
+        # Bytes handled, ever. Whoever reads in a loop watches this and not what it gets, because
+        # one small message can cost the reading of a whole entry.
+        self.work = 0
         self._read = read
         self._incarnation_at = incarnation_at
         self._cache: OrderedDict[int, _Opened] = OrderedDict()
@@ -66,6 +72,7 @@ class Bodies:
         envelopes = command.envelopes[offset : offset + count]
         if parts:
             envelopes = [b"".join([envelopes[0], *map(self._read_part, parts)])]
+        self.work += sum(map(len, envelopes)) + _RUN_OVERHEAD_BYTES
         if isinstance(command, Import):
             return command.stamp.skip(offset), envelopes
         incarnation = self._incarnation_at(index)
@@ -75,6 +82,7 @@ class Bodies:
     def _open(self, index: int) -> tuple[int, Batch, int]:
         if (entry := self._read(index)) is None:
             raise LookupError(f"log entry {index} holds a queued message, but is in no segment")
+        self.work += len(entry)
         return *commands.open_entry(entry), len(entry)
 
     def _read_part(self, index: int) -> bytes:

@@ -10,13 +10,11 @@ from meshmq.envelope import Stamp
 from meshmq.errors import Problem, stale_epoch
 from meshmq.wire import Verdict
 from node.batching import Batcher
-from node.bodies import Bodies
+from node.bodies import WORK_PER_STEP, Bodies
 from node.broker.commands import Bind, Settle, Unbind
 from node.broker.consuming import STALE
 from node.broker.effects import Activated, CheckedOut, Evicted, Result
 from node.broker.ranges import Range, Ranges
-
-_PUMP_BYTES = 2**19  # For one consumer in one turn, so that a deep backlog starves nobody.
 
 Finished = Callable[[Problem | None], None]
 
@@ -130,18 +128,20 @@ class Consumers:
 
     def pump(self) -> bool:
         """Send what there is room for. Returns whether more could be sent at once."""
-        has_more = False
-        for binding in list(self._backed_up):
-            budget = _PUMP_BYTES
-            while binding.unsent and binding.sink.has_room and budget > 0:
-                budget -= self._send_run(binding)
-            if not binding.unsent:
-                self._backed_up.pop(binding, None)
-            elif budget <= 0:
-                has_more = True
-        return has_more
+        work_max = self._bodies.work + WORK_PER_STEP
+        ready = deque(binding for binding in self._backed_up if binding.sink.has_room)
+        while ready and self._bodies.work < work_max:
+            # A run each, by turns: it is fair, and those with messages in one entry share its read.
+            binding = ready.popleft()
+            self._send_run(binding)
+            del self._backed_up[binding]
+            if binding.unsent:
+                self._backed_up[binding] = None
+                if binding.sink.has_room:
+                    ready.append(binding)
+        return bool(ready)
 
-    def _send_run(self, binding: Binding) -> int:
+    def _send_run(self, binding: Binding) -> None:
         checked_out, offset = binding.unsent[0], binding.offset
         sequence = checked_out.sequence + offset
         parts = checked_out.parts.get(sequence)
@@ -152,7 +152,6 @@ class Consumers:
             binding.offset = 0
         binding.unsettled.add(sequence, sequence + len(envelopes))
         binding.sink.deliver(stamp, envelopes, binding.epoch, sequence, checked_out.redelivered)
-        return sum(map(len, envelopes)) + 256
 
     def _bind_again(self, binding: Binding) -> None:
         if binding.epoch:

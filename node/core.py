@@ -111,9 +111,14 @@ class Core:
         return self.clock.now - self._led_at < _QUORUM_GRACE_S
 
     @property
+    def can_commit(self) -> bool:
+        """If not, clients that need the log are better off at another node."""
+        return self.has_quorum and self.batcher.is_open and not self.replica.is_catching_up
+
+    @property
     def is_ready(self) -> bool:
         """Whether the node has caught up with a site that has a quorum."""
-        return self.batcher.is_open and self.leader is not None
+        return self.can_commit and self.leader is not None
 
     def peer_up(self, peer: Peer) -> None:
         if peer.is_link:

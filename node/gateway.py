@@ -19,6 +19,7 @@ from node.broker import problems
 from node.broker.commands import Barrier, Numbering, Publish
 from node.broker.effects import Published, Result
 from node.broker.ranges import Range
+from node.broker.settings import SUBSCRIPTION_LEVELS_MAX
 from node.consumers import Binding, ConsumerSink, Finished
 from node.core import Core
 from node.subscribers import SUBSCRIPTIONS_MAX, Subscriber, SubscriberSink
@@ -180,6 +181,13 @@ class Gateway:
             topics.check_subscription(subscription)
         if self.core.subscribers.count + len(subscriptions) > SUBSCRIPTIONS_MAX:
             raise Refused(problems.too_many("direct subscriptions on a node", SUBSCRIPTIONS_MAX))
+        if (
+            self.core.subscribers.levels + topics.level_count(subscriptions)
+            > SUBSCRIPTION_LEVELS_MAX
+        ):
+            raise Refused(
+                problems.too_many("levels in a node's subscriptions", SUBSCRIPTION_LEVELS_MAX)
+            )
         subscriber = Subscriber(login.tenant, tuple(dict.fromkeys(subscriptions)), sink)
         self.core.subscribers.add(subscriber)
         if subscriber.is_inbox:

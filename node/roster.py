@@ -26,6 +26,9 @@ log = structlog.get_logger()
 
 NODES_MAX = 5
 _ASK_INTERVAL_S = 0.25
+# A site that grew from one node has a first node with no --peer. Should it be wiped, it must give
+# the others time to call before it founds a site of its own.
+_LISTEN_S = 0.75
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +70,7 @@ class Roster:
         self._announced: Presence | None = None
         self._joiners: dict[str, None] = {}
         self._ask_at = 0.0
+        self._alone_at = clock.now + _LISTEN_S
         self._caught_up_index = 0  # What was committed one round ago.
 
     @property
@@ -122,6 +126,12 @@ class Roster:
         before = self._presences.get(peer)
         self._presences[peer] = presence
         theirs, ours = presence.incarnation, self.me.incarnation
+        is_lone_founder = len(self.me.founders) == len(self.membership.members) == 1
+        if theirs != ours and is_lone_founder and self._knew_old_self(presence):
+            raise Halt(
+                f"This node founded a site of its own, but {self.connected[peer].name} has it as a "
+                "member of a running site. To rejoin that, empty its data folder and add --peer."
+            )
         if theirs and ours and theirs != ours and (before is None or before.incarnation != theirs):
             log.warning(
                 "a peer belongs to another site of the same name, and is ignored",
@@ -167,8 +177,16 @@ class Roster:
             if self._replica.leading:
                 self._review_members()
 
+    def _knew_old_self(self, presence: Presence) -> bool:
+        return any(
+            (member.name, member.address) == (self.me.name, self._address)
+            and member.id != self.me.id
+            for member in presence.membership.members
+        )
+
     def _presence(self) -> Presence:
-        me, is_full = self.me, self._replica.space.is_full
+        me, replica = self.me, self._replica
+        is_full = replica.space.is_full and not replica.is_catching_up  # It is sent no messages.
         return Presence(me.incarnation, me.founders, self.membership, self._clients, is_full)
 
     def _admit(self) -> None:
@@ -183,12 +201,15 @@ class Roster:
             log.info("waiting", reason=reason)
 
     def _seek_site(self) -> None:
-        """Only configured peers count: any node with the secret could have dialled this one."""
+        """Any node with the secret could have dialled this one, so a mere caller does not count."""
         others = sorted(set(self._reached.values()) & set(self._presences))
         presences = [self._presences[peer] for peer in others]
-        if founded := next((each for each in presences if each.incarnation), None):
+        claimants = [each for each in self._presences.values() if self._knew_old_self(each)]
+        if founded := next((each for each in presences + claimants if each.incarnation), None):
             is_founder = any(member.id == self.me.id for member in founded.founders)
             self._save(founded.incarnation, founded.founders if is_founder else ())
+            return
+        if not self._seeds and self._clock.now < self._alone_at:
             return
         heard = {self.me.id, *others}
         if silent := [seed for seed in self._seeds if self._reached.get(seed) not in heard]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import errno
 import os
 import random
 import signal
@@ -25,7 +24,7 @@ from mesh.switchboard import Switchboard
 from meshmq.addresses import Address, parse_address
 from meshmq.errors import Problem
 from meshmq.version import __version__
-from node import folder, identity, waiting, web
+from node import folder, identity, ports, waiting, web
 from node.admin import api
 from node.admin.mesh import MeshManagement
 from node.admin.service import Management
@@ -44,7 +43,7 @@ log = structlog.get_logger()
 _HOUSEKEEPING_S = 0.1
 _DISK_STALL_S = 5.0
 _HANDOVER_S_MAX = 3.0
-_BACKLOG = 1024
+_IDLE_HTTP_S_MAX = 75.0
 
 
 def serve(settings: Settings) -> None:
@@ -54,9 +53,12 @@ def serve(settings: Settings) -> None:
     with contextlib.ExitStack() as stack:
         try:
             disk = stack.enter_context(folder.hold(settings.data))
-            ports = {"--port": settings.port, "--peer-port": settings.peer_port}
-            ports["--http-port"] = settings.http_port
-            sockets = [stack.enter_context(_listen(settings.host, *each)) for each in ports.items()]
+            ports.allow_many_connections()
+            flags = {"--port": settings.port, "--peer-port": settings.peer_port}
+            flags["--http-port"] = settings.http_port
+            sockets = [
+                stack.enter_context(ports.listen(settings.host, *each)) for each in flags.items()
+            ]
             asyncio.run(_run(settings, disk, sockets))
         except Damaged as damage:
             raise Halt(
@@ -70,22 +72,6 @@ def serve(settings: Settings) -> None:
                 f"The data folder {settings.data.absolute()} failed: {error.strerror or error}. "
                 "Check its disk, its free space and its permissions, and start the node again."
             ) from None
-
-
-def _listen(host: str, flag: str, port: int) -> socket.socket:
-    try:
-        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        family, _, _, _, address = min(found)  # IPv4 first, as most clients try it first.
-        return socket.create_server(address, family=family, backlog=_BACKLOG)
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise Halt(
-                f"Port {port} on {host} is in use. Stop what uses it, or change {flag}."
-            ) from None
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise Halt(
-            f"Cannot listen on {Address(host, port)}: {reason}. Check --host and {flag}."
-        ) from None
 
 
 async def _run(settings: Settings, disk: FileDisk, sockets: list[socket.socket]) -> None:
@@ -147,10 +133,15 @@ class _Server:
         app.add_routes(rest.routes(self._gateway))
         # Bodies are opaque, so one that says that it is compressed stays so.
         self._http = aiohttp_web.AppRunner(
-            app, access_log=None, auto_decompress=False, shutdown_timeout=_HANDOVER_S_MAX / 2
+            app,
+            access_log=None,
+            auto_decompress=False,
+            keepalive_timeout=_IDLE_HTTP_S_MAX,
+            shutdown_timeout=_HANDOVER_S_MAX / 2,
         )
         self._listeners: list[asyncio.Server] = []
         self._is_stalled = False
+        self._synced = 0, time.monotonic()  # The log's durable version, and when it last moved.
 
     def _open_store(self, disk: FileDisk, me: identity.Identity) -> tuple[Store, Snapshot | None]:
         sizes = Sizes.for_disk(disk.capacity_bytes())
@@ -166,9 +157,11 @@ class _Server:
         self._switchboard.start(self._shell)
         self._shell.wake()
         for accept, each in ((self._native.accept, native), (self._switchboard.accept, peers)):
-            self._listeners.append(await loop.create_server(accept, sock=each, backlog=_BACKLOG))
+            self._listeners.append(
+                await loop.create_server(accept, sock=each, backlog=ports.BACKLOG)
+            )
         await self._http.setup()
-        await aiohttp_web.SockSite(self._http, http, backlog=_BACKLOG).start()
+        await aiohttp_web.SockSite(self._http, http, backlog=ports.BACKLOG).start()
         log.info(
             "listening",
             clients=f"meshmq://{Address(settings.host, settings.port)}",
@@ -204,9 +197,11 @@ class _Server:
         self._switchboard.compress = state.border.policy.compress
 
     def _watch_disk(self) -> None:
-        """A node whose disk hangs still looks alive, and would hold on to the lead."""
-        since = self._workers[0].busy_since
-        is_stalled = since is not None and self._shell.clock.now - since > _DISK_STALL_S
+        """A node whose disk hangs, or is wholly full, looks alive, and would keep the lead."""
+        stored, now = self._core.replica.log, time.monotonic()
+        if not stored.is_syncing or stored.durable_version != self._synced[0]:
+            self._synced = stored.durable_version, now
+        is_stalled = now - self._synced[1] > _DISK_STALL_S
         if is_stalled != self._is_stalled:
             self._is_stalled = is_stalled
             problem = Problem("disk-stalled", f"A sync has taken over {_DISK_STALL_S:g} s.")

@@ -8,7 +8,14 @@ from typing import Protocol
 from mesh.atlas import Atlas
 from meshmq.cache import TopicCache
 from meshmq.envelope import Stamp, topic_of
-from meshmq.topics import INBOX_PREFIX, QUEUE_PREFIX, SubscriptionTree, pattern_of, share_of
+from meshmq.topics import (
+    INBOX_PREFIX,
+    QUEUE_PREFIX,
+    SubscriptionTree,
+    level_count,
+    pattern_of,
+    share_of,
+)
 
 SUBSCRIPTIONS_MAX = 250_000
 
@@ -44,6 +51,7 @@ class _TenantSubscribers:
 class Subscribers:
     def __init__(self, atlas: Atlas) -> None:
         self.count = 0  # Of subscriptions.
+        self.levels = 0
         self.dropped = 0
         self._atlas = atlas
         self._tenants: dict[str, _TenantSubscribers] = {}
@@ -62,6 +70,7 @@ class Subscribers:
                 self._announce(subscriber.tenant, subscription, True)
         tenant.matches.clear()
         self.count += len(subscriber.subscriptions)
+        self.levels += level_count(subscriber.subscriptions)
 
     def remove(self, subscriber: Subscriber) -> None:
         tenant = self._tenants[subscriber.tenant]
@@ -78,6 +87,7 @@ class Subscribers:
                 self._announce(subscriber.tenant, subscription, False)
         tenant.matches.clear()
         self.count -= len(subscriber.subscriptions)
+        self.levels -= level_count(subscriber.subscriptions)
         if not tenant.counts:
             del self._tenants[subscriber.tenant]
 

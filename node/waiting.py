@@ -15,7 +15,7 @@ _POLL_S = 0.005
 
 _NO_QUORUM = Problem(
     "no-quorum",
-    "This node is not in touch with a majority of its site. Nothing was stored or changed.",
+    "This node has not caught up with a majority of its site. Nothing was stored or changed.",
     "Try another node, or start the site's missing nodes.",
 )
 _OVERLOADED = Problem(
@@ -52,5 +52,5 @@ async def callback(start: Callable[[Callable[[Value], None]], None]) -> Value:
 async def room_in_log(gateway: Gateway) -> None:
     """Raise MeshMQError before anything is submitted, while a refusal is still the truth."""
     core = gateway.core
-    if not await until(lambda: core.leader and not gateway.is_full, _QUORUM_S_MAX):
-        raise MeshMQError(_OVERLOADED if core.leader else _NO_QUORUM)
+    if not await until(lambda: core.is_ready and not gateway.is_full, _QUORUM_S_MAX):
+        raise MeshMQError(_OVERLOADED if core.is_ready else _NO_QUORUM)

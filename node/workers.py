@@ -12,18 +12,14 @@ from consensus.disk import Result
 class ThreadWorker:
     def __init__(self, name: str, finish: Callable[[Callable[[], None]], None]) -> None:
         """`finish` is called on the loop with what comes next: the callback, or a raising."""
-        self.busy_since: float | None = None
         self._finish = finish
         self._loop = asyncio.get_running_loop()
-        self._unfinished = 0
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Callable[[Any], None]] | None]
         self._jobs = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._thread.start()
 
     def submit(self, work: Callable[[], Result], done: Callable[[Result], None]) -> None:
-        self._unfinished += 1
-        self.busy_since = self.busy_since or self._loop.time()
         self._jobs.put((work, done))
 
     def stop(self, seconds: float) -> None:
@@ -42,8 +38,6 @@ class ThreadWorker:
             del job  # It may hold a whole snapshot.
 
     def _finished(self, done: Callable[[Any], None], result: object) -> None:
-        self._unfinished -= 1
-        self.busy_since = self._loop.time() if self._unfinished else None
         self._finish(lambda: done(result))
 
 

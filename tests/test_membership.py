@@ -2,12 +2,14 @@
 
 import asyncio
 import itertools
+import sys
 
 import pytest
 
 import meshmq
 from meshmq.addresses import Address
 from node.local import Relay
+from node.local.process import url_of
 from tests.support.admin import call, depth, followers, put_queue, start_site
 from tests.support.command_line import run
 from tests.support.load import PATIENT_S, Load, drain, numbered, publish_all
@@ -82,6 +84,51 @@ async def test_each_wiped_node_replaces_its_old_self_under_load(mesh):
             await node.start()
             assert (await members_become(node, site.nodes))[node.name] != ids[node.name]
     await load.check(site.nodes[0].url)
+
+
+async def test_the_wiped_first_node_of_a_grown_site_never_serves_a_site_of_its_own(mesh):
+    site = mesh.add_site("eu", nodes=1)
+    (first,) = site.nodes
+    first.peers = []
+    await first.start()
+    others = [site.add_node(), site.add_node()]
+    await mesh.start()
+    await members_become(first, site.nodes)
+    await put_queue(site, "orders")
+    for node in others:
+        node.freeze()
+    await first.kill()
+    first.wipe()
+    await first.start()  # Nobody calls, so it founds a site...
+    for node in others:
+        node.thaw()
+    assert await first.exited() == 1  # ...and stops as soon as it learns better.
+    assert "empty its data folder and add --peer" in log_of(first).splitlines()[-1]
+
+    async def rejoins():
+        """It does so unaided if the others call in time, as they do unless the machine is busy."""
+        await first.kill()
+        first.wipe()
+        await first.start(wait=False)
+        await eventually(lambda: not first.is_running or first.probe("/api/v1/queues/orders"))
+        return first.is_running
+
+    await eventually(rejoins)
+    await members_become(first, site.nodes)
+
+
+async def test_a_client_leaves_a_node_that_has_a_leader_but_cannot_catch_up(mesh):
+    site = await start_site(mesh)
+    await put_queue(site, "orders", "orders/>")
+    joiner = site.add_node()
+    stuck = "import consensus.follower as f, node.cli as c; f.Follower.step = int; c.main()"
+    joiner.command = [sys.executable, "-P", "-c", stuck]
+    await joiner.start(wait=False)
+    await eventually(lambda: "new leader" in log_of(joiner))
+    async with meshmq.connect(url_of([joiner, *site.nodes[:3]]), timeout=PATIENT_S) as client:
+        assert (await client.publish("orders/new", b"1")).queues == 1
+        assert client.node != joiner.name
+    assert (await joiner.request("GET", "/readyz"))[0] == 503
 
 
 async def test_a_second_node_with_a_running_nodes_name_is_turned_away(mesh):

@@ -156,7 +156,8 @@ async def test_a_failed_sync_accepts_nothing_and_stops_the_node(mesh):
     assert "Input/output error" in log_of(node).splitlines()[-1]
 
 
-async def test_a_leader_whose_disk_hangs_is_replaced_and_returns(mesh):
+@pytest.mark.parametrize("fault", ["hang", "full"])
+async def test_a_leader_whose_disk_takes_no_more_is_replaced_and_returns(mesh, fault):
     site = mesh.add_site("eu")
     controls = {node: with_faulty_disk(node) for node in site.nodes}
     await mesh.start()
@@ -164,7 +165,7 @@ async def test_a_leader_whose_disk_hangs_is_replaced_and_returns(mesh):
     load, leader = Load("orders/new", "orders"), await site.leader()
     async with load.publishing(site.url):
         await load.accepts_more()
-        controls[leader].write_text("hang")
+        controls[leader].write_text(fault)
         await eventually(lambda: "the disk has stalled" in log_of(leader))
         await load.accepts_more()
         controls[leader].write_text("")

@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from consensus import mark, snapshot
+from consensus import leader, mark, snapshot
 from consensus.log import Sizes
 from consensus.records import Damaged, NewerFormat
 from consensus.recovery import open_store
@@ -216,3 +216,20 @@ def test_a_damaged_node_is_repaired_from_the_leader_and_may_then_lead():
     site.restart("B", power_cut=True)
     site.elect("BC")
     assert site.applied("C") == [b"on A and B"]
+
+
+def test_a_repair_finishes_on_a_disk_that_cannot_hold_both_copies():
+    sizes = Sizes(2000, 0, 0, 0, free_bytes_min=2000, reserve_bytes=500)
+    site = Replicas(sizes=sizes)
+    site.elect("ABC")
+    site.propose("A", *[bytes(500)] * 100)
+    site.exchange("ABC")
+    site.compact("A")
+    disk = site.nodes["B"].disk
+    disk.capacity = disk.used + 12_000
+    disk.files[segments_of(disk)[3]].data[-3] ^= 1
+    site.restart("B")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(leader, "MESSAGE_BYTES", 500)  # In proportion to the segments.
+        site.exchange("AB", rounds=60, seconds=0.1)
+    assert site.applied("B") == [bytes(500)] * 100

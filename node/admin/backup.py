@@ -67,7 +67,8 @@ async def _write(
                     await response.write(buffer)
                 await asyncio.sleep(0)  # A fast reader would otherwise keep the loop to itself.
                 buffer = bytearray()
-        await response.write(buffer)
+        async with asyncio.timeout(_WRITE_S_MAX):
+            await response.write(buffer)
     except (TimeoutError, ConnectionError):
         if request.transport is not None:
             request.transport.abort()

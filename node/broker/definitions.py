@@ -1,6 +1,7 @@
 """Commands that define tenants and queues."""
 
 from meshmq.errors import Problem
+from meshmq.topics import level_count
 from node.broker import problems, settings
 from node.broker.commands import DeleteQueue, PutQueue, PutTenant
 from node.broker.effects import Evicted
@@ -41,6 +42,11 @@ def put_queue(state: State, command: PutQueue) -> Problem | None:
         return problems.queue_in_use(queue.name)
     if tenant.subscription_count + growth > settings.SUBSCRIPTIONS_PER_TENANT_MAX:
         return problems.too_many("subscriptions in a tenant", settings.SUBSCRIPTIONS_PER_TENANT_MAX)
+    levels = level_count(new.subscriptions) - level_count(old.subscriptions)
+    if tenant.subscription_levels + levels > settings.SUBSCRIPTION_LEVELS_MAX:
+        return problems.too_many(
+            "levels in a tenant's subscriptions", settings.SUBSCRIPTION_LEVELS_MAX
+        )
     tenant.queues[queue.name] = queue
     tenant.last_queue_id = max(tenant.last_queue_id, queue.id)
     _resettle(state, tenant, queue, new)
@@ -77,5 +83,6 @@ def _resettle(state: State, tenant: Tenant, queue: Queue, new: QueueSettings) ->
     for subscription in lacking(new.subscriptions, old.subscriptions):
         tenant.subscribe(("", queue.name), subscription)
     tenant.subscription_count += len(new.subscriptions) - len(old.subscriptions)
+    tenant.subscription_levels += level_count(new.subscriptions) - level_count(old.subscriptions)
     tenant.routes.clear()
     state.change_interest(old_interest, exported(queue))

@@ -15,6 +15,7 @@ from msgspec import Struct
 from consensus.disk import Bytes
 from consensus.records import NewerFormat
 from mesh.policy import Policy
+from meshmq.topics import level_count
 from meshmq.wire import Outcome
 from node.broker.backlog import CHUNK_MESSAGES, ORDINAL_BITS, Backlog, Chunk
 from node.broker.commands import Interest, SiteInterest
@@ -295,6 +296,7 @@ def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -
         _restore_backlog(queue.backlog, stored.backlog, arrays)
         tenant.queued_bytes += queue.backlog.bytes
         tenant.subscription_count += len(queue.settings.subscriptions)
+        tenant.subscription_levels += level_count(queue.settings.subscriptions)
         for subscription in queue.settings.subscriptions:
             tenant.subscribe(("", queue.name), subscription)
         for each in stored.consumers:

@@ -2,7 +2,7 @@
 
 from meshmq.errors import Problem, quoted
 
-_NOWHERE = "The message was stored nowhere."
+NOWHERE = "The message was stored nowhere."
 
 
 def queue_not_found(name: str) -> Problem:
@@ -24,7 +24,7 @@ def tenant_not_found(name: str) -> Problem:
 def queue_full(name: str, setting: str, limit: int) -> Problem:
     return Problem(
         "queue-full",
-        f"Queue {quoted(name)} has no room within its {setting} of {limit:,}. {_NOWHERE}",
+        f"Queue {quoted(name)} has no room within its {setting} of {limit:,}. {NOWHERE}",
         f"Let its consumers catch up, or raise its {setting}.",
     )
 
@@ -32,7 +32,7 @@ def queue_full(name: str, setting: str, limit: int) -> Problem:
 def tenant_full(name: str, limit: int) -> Problem:
     return Problem(
         "tenant-full",
-        f"Tenant {quoted(name)} has no room within its max_bytes of {limit:,}. {_NOWHERE}",
+        f"Tenant {quoted(name)} has no room within its max_bytes of {limit:,}. {NOWHERE}",
         "Let its queues and outboxes drain, or raise its max_bytes.",
     )
 
@@ -40,7 +40,7 @@ def tenant_full(name: str, limit: int) -> Problem:
 def outbox_full(site: str, setting: str, limit: int) -> Problem:
     return Problem(
         "outbox-full",
-        f"The outbox for site {quoted(site)} has no room within {setting} of {limit:,}. {_NOWHERE}",
+        f"The outbox for site {quoted(site)} has no room within {setting} of {limit:,}. {NOWHERE}",
         f"Let that site catch up, raise {setting}, or, if it is gone, use `meshmq mesh forget`.",
     )
 
@@ -61,7 +61,7 @@ def link_not_found(name: str) -> Problem:
 def disk_full(node: str) -> Problem:
     return Problem(
         "disk-full",
-        f"The disk of node {quoted(node)} is full. {_NOWHERE}",
+        f"The disk of node {quoted(node)} is full. {NOWHERE}",
         "Let consumers drain the queues, or free some space. Publishing then resumes by itself.",
     )
 
@@ -69,7 +69,7 @@ def disk_full(node: str) -> Problem:
 def no_match(topic: str) -> Problem:
     return Problem(
         "no-match",
-        f"No queue at any site takes the mandatory message on {quoted(topic)}. {_NOWHERE}",
+        f"No queue at any site takes the mandatory message on {quoted(topic)}. {NOWHERE}",
         "Subscribe a queue to the topic, or publish without `mandatory`.",
     )
 

@@ -9,6 +9,7 @@ Access = Literal["exclusive", "non-exclusive"]
 Limit = Annotated[int, Meta(ge=1, le=2**62)]
 
 SUBSCRIPTIONS_PER_TENANT_MAX = 250_000
+SUBSCRIPTION_LEVELS_MAX = 1_500_000  # In a tenant's queues, and in a node's direct subscriptions.
 QUEUES_PER_TENANT_MAX = 100_000
 CONSUMERS_PER_QUEUE_MAX = 1000
 TENANTS_MAX = 1000

@@ -33,6 +33,7 @@ class Tenant:
         self.last_queue_id = 0
         self.retired_epoch = 0  # So that a queue which is made again never repeats an epoch.
         self.subscription_count = 0
+        self.subscription_levels = 0
         # A message counts once for each queue and outbox that holds it.
         self.queued_bytes = 0
         self.outbox_bytes = 0

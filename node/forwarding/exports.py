@@ -2,6 +2,7 @@
 
 from collections import deque
 
+from meshmq.envelope import Stamp
 from node.bodies import Bodies
 from node.broker.sites import Outbox
 from node.forwarding.letters import Export
@@ -43,7 +44,9 @@ class Exporter:
         self._next, self._in_flight_bytes = self._confirmed, 0
         self._in_flight.clear()
 
-    def take_letter(self, outbox: Outbox, bodies: Bodies, now: float) -> Export | None:
+    def take_letter(
+        self, outbox: Outbox, bodies: Bodies, work_max: int, now: float
+    ) -> Export | None:
         stream, stream_end = outbox.oldest_stream()
         # After a time-out the destination may be full, so one letter finds out for the rest.
         letters_max = _WINDOW_LETTERS if self._patience_s == _RESEND_S else 1
@@ -51,13 +54,15 @@ class Exporter:
         if is_full or self._next >= stream_end:
             return None
         start, backlog = self._next, outbox.backlog
-        end, size = backlog.fit(start, min(stream_end, start + _LETTER_MESSAGES), _LETTER_BYTES)
-        positions, runs = backlog.positions(start, end), []
-        while self._next < end:
+        end, _ = backlog.fit(start, min(stream_end, start + _LETTER_MESSAGES), _LETTER_BYTES)
+        positions = backlog.positions(start, end)
+        runs: list[tuple[Stamp, list[bytes]]] = []
+        while self._next < end and (not runs or bodies.work < work_max):
             runs.append(bodies.run_at(positions, self._next - start, backlog.parts.get(self._next)))
             self._next += len(runs[-1][1])
         if not self._in_flight:
             self._progress_at = now
-        self._in_flight.append((end, size))
+        size = sum(backlog.sizes(start, self._next))
+        self._in_flight.append((self._next, size))
         self._in_flight_bytes += size
         return Export(self._tenant, stream, start, (outbox.streams[0][1], outbox.lowest), runs)

@@ -6,29 +6,27 @@ from math import inf
 import msgspec
 import structlog
 
+from mesh import foreign
 from mesh.frames import Letter, Subject
 from mesh.router import Router
 from mesh.topology import SiteRoute
 from meshmq import envelope, topics, wire
 from meshmq.errors import InvalidInput, invalid
 from node.batching import ENTRY_BYTES, Batcher
-from node.bodies import Bodies
+from node.bodies import WORK_PER_STEP, Bodies
 from node.broker import commands
-from node.broker.backlog import ORDINAL_MASK
 from node.broker.sites import RemoteSite
 from node.broker.state import State
 from node.context import Clock
 from node.forwarding import letters
 from node.forwarding.exports import Exporter
-from node.forwarding.interest import InterestHistory
+from node.forwarding.interest import InterestHistory, InterestSender
 from node.forwarding.letters import Content, Export, InterestPiece, Status
 from node.spreading import Spreading
 
 log = structlog.get_logger()
 
 _STATUS_INTERVAL_S = 1.0  # It is also sent whenever it changes, or may have been lost.
-_INTEREST_RESEND_S = 1.0
-_LETTERS_PER_STEP = 8
 
 
 @dataclass(slots=True)
@@ -41,8 +39,7 @@ class _Link:
     imported: dict[tuple[str, str], int] = field(default_factory=dict)
     said: Status | None = None
     said_at: float = -inf
-    interest_sent: tuple[int, int] = (0, 0)  # From the version that it held, to ours.
-    interest_resend_at: float = 0.0
+    interest: InterestSender = field(default_factory=InterestSender)
     held_version: int = -1  # The last InterestHeld submitted.
     spreading_index: int = -1
     in_effect: tuple[str, int] | None = None  # Its interest, once all our nodes have applied it.
@@ -110,7 +107,8 @@ class Forwarder:
 
     @staticmethod
     def _rewind(link: _Link) -> None:
-        link.interest_sent, link.said = (0, 0), None
+        link.said = None
+        link.interest.rewind()
         for exporter in link.exporters.values():
             exporter.rewind()
 
@@ -126,11 +124,12 @@ class Forwarder:
                     link.in_effect = held
 
             self._spreading.wait(site.interest_index, in_effect)
+        staged = 0, 0, 0
+        if site.pieces and site.pieces[0].incarnation == link.incarnation:
+            staged = site.pieces[0].base, site.pieces[0].version, len(site.pieces)
         imported = [(tenant, stream, end) for (tenant, stream), end in site.imported.items()]
-        status, now = (
-            Status(self.term, link.in_effect, imported, link.heard is None),
-            self._clock.now,
-        )
+        status = Status(self.term, link.in_effect, imported, link.heard is None, staged)
+        now = self._clock.now
         if status != link.said or now - link.said_at >= _STATUS_INTERVAL_S:
             link.said, link.said_at = status, now
             self._post(site.name, status)
@@ -154,13 +153,8 @@ class Forwarder:
         ):
             link.held_version = held
             self._batcher.submit(commands.InterestHeld(site.name, link.incarnation, held))
-        wanted = held, state.interest_version
-        is_new = wanted != link.interest_sent or now >= link.interest_resend_at
-        if held < state.interest_version and is_new and not self._router.is_jammed(site.name):
-            pieces = self._history.pieces(state, held)
-            link.interest_sent = wanted
-            link.interest_resend_at = now + _INTEREST_RESEND_S * (1 + len(pieces) / 20)
-            for piece in pieces:
+        if not self._router.is_jammed(site.name):
+            for piece in link.interest.take(self._history, state, held, heard.staged, now):
                 self._post(site.name, piece)
 
     def _take_interest(self, letter: Letter, piece: InterestPiece) -> None:
@@ -193,14 +187,15 @@ class Forwarder:
             if confirmed > max(outbox.lowest, exporter.released):
                 exporter.released = confirmed
                 self._batcher.submit(commands.Release(site.name, tenant, stream, confirmed))
-            for _ in range(_LETTERS_PER_STEP):
-                if self._router.is_jammed(site.name):
-                    break
-                if (export := exporter.take_letter(outbox, self._bodies, now)) is None:
+            # Each outbox has a share of the step, so that a deep one holds up no other.
+            work_max = self._bodies.work + WORK_PER_STEP // len(self._links) // len(site.outboxes)
+            while not self._router.is_jammed(site.name):
+                if (export := exporter.take_letter(outbox, self._bodies, work_max, now)) is None:
                     break
                 self._post(site.name, export)
-            else:
-                has_more = True
+                if self._bodies.work >= work_max:
+                    has_more = True
+                    break
         return has_more
 
     def _take_export(self, origin: str, export: Export) -> None:
@@ -209,12 +204,9 @@ class Forwarder:
         expected = site.imported.get((export.tenant, export.stream), 0) if site else 0
         imports, number = [], export.number
         for stamp, envelopes in export.runs:
-            if not 0 < len(envelopes) <= wire.MESSAGES_PER_FRAME_MAX:
-                raise invalid("frame", f"An export holds a run of {len(envelopes)} messages.")
-            if not (0 < stamp.index < 2**47 and 0 <= stamp.ordinal <= ORDINAL_MASK):
-                raise invalid("frame", "An export holds a message whose id is out of range.")
-            for problem in envelope.faults(envelopes, envelope.BODY_BYTES_CEILING).values():
-                raise InvalidInput(problem)
+            foreign.check_run(stamp, envelopes)
+            if not stamp.index:
+                raise invalid("frame", "An export holds a message that has no id.")
             for run in envelope.split_by_size(envelopes, ENTRY_BYTES):
                 if number + len(run) > expected:
                     imports.append(

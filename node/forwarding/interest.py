@@ -5,10 +5,11 @@ from collections import deque
 from node.broker.commands import Interest
 from node.broker.effects import InterestChanged
 from node.broker.state import State
-from node.forwarding.letters import InterestPiece
+from node.forwarding.letters import PIECE_ITEMS, InterestPiece
 
 _HISTORY_ITEMS_MAX = 10_000
-_PIECE_ITEMS = 500
+_WINDOW_PIECES = 32
+_RESEND_S = 2.0
 
 
 class InterestHistory:
@@ -32,8 +33,8 @@ class InterestHistory:
                 net |= dict.fromkeys(change.added, True) | dict.fromkeys(change.removed, False)
         else:
             base, net = 0, dict.fromkeys(state.interest(), True)
-        items = list(net)
-        groups = [items[at : at + _PIECE_ITEMS] for at in range(0, len(items) or 1, _PIECE_ITEMS)]
+        items = sorted(net)  # A new leader carries on from the piece that the last one reached.
+        groups = [items[at : at + PIECE_ITEMS] for at in range(0, len(items) or 1, PIECE_ITEMS)]
         return [
             InterestPiece(
                 base,
@@ -45,3 +46,42 @@ class InterestHistory:
             )
             for piece, group in enumerate(groups)
         ]
+
+
+class InterestSender:
+    """Brings one site up to date, a window of pieces at a time."""
+
+    def __init__(self) -> None:
+        self._held_version = -1  # What the site held when the pieces were made.
+        self._pieces: list[InterestPiece] = []
+        self._confirmed = 0
+        self._sent = 0
+        self._progress_at = 0.0
+
+    def rewind(self) -> None:
+        self._sent = 0
+
+    def take(
+        self,
+        history: InterestHistory,
+        state: State,
+        held_version: int,
+        staged: tuple[int, int, int],
+        now: float,
+    ) -> list[InterestPiece]:
+        if held_version >= state.interest_version:
+            self._pieces = []
+            return []
+        # A long list is finished even if it is overtaken, or steady changes would hold it up.
+        is_overtaken = len(self._pieces) == 1 and self._pieces[0].version < state.interest_version
+        if not self._pieces or held_version != self._held_version or is_overtaken:
+            self._held_version, self._pieces = held_version, history.pieces(state, held_version)
+            self._sent, self._progress_at = 0, now
+        first = self._pieces[0]
+        confirmed = staged[2] if staged[:2] == (first.base, first.version) else 0
+        if confirmed != self._confirmed:
+            self._confirmed, self._progress_at = confirmed, now
+        elif now - self._progress_at > _RESEND_S:
+            self._sent, self._progress_at = 0, now
+        start, self._sent = max(self._sent, confirmed), max(self._sent, confirmed + _WINDOW_PIECES)
+        return self._pieces[start : self._sent]

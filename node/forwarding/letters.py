@@ -5,9 +5,16 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from mesh.frames import Name
 from meshmq.envelope import Stamp
+from meshmq.topics import TOPIC_BYTES_MAX
 from meshmq.wire import Number
-from node.broker.commands import Interest
+
+PIECE_ITEMS = 500
+
+# Bounded, because a piece becomes one entry of the receiver's log.
+_Text = Annotated[str, Meta(max_length=TOPIC_BYTES_MAX)]
+_Items = Annotated[list[tuple[_Text, _Text, _Text]], Meta(max_length=PIECE_ITEMS)]
 
 
 class Base(Struct, array_like=True):
@@ -18,23 +25,24 @@ class Status(Base, tag=1):
     """What the sender has committed of the receiver's."""
 
     term: int  # When it changes, what was on its way to the last leader may be lost.
-    interest: tuple[str, int] | None  # Incarnation and version. None: ask again in a moment.
+    interest: tuple[str, Number] | None  # Incarnation and version. None: ask again in a moment.
     imported: list[tuple[str, str, int]]  # tenant, stream, the next number
     asks: bool  # The sender has yet to hear the receiver's status.
+    staged: tuple[Number, Number, Number]  # Of interest that is partly in: base, version, pieces.
 
 
 class InterestPiece(Base, tag=2):
     base: Number
     version: Number
-    added: list[Interest]
-    removed: list[Interest]
+    added: _Items
+    removed: _Items
     piece: Number
     pieces: Annotated[int, Meta(ge=1, le=100_000)]
 
 
 class Export(Base, tag=3):
     tenant: str
-    stream: str
+    stream: Name
     number: Number
     held: tuple[Number, Number]  # The stream's first number, and the lowest still held.
     runs: list[tuple[Stamp, list[bytes]]]

@@ -4,6 +4,7 @@ from typing import Any
 
 from mesh.audience import audience_of, listeners
 from meshmq.topics import QUEUE_PREFIX, share_of
+from node.broker import problems
 from node.broker.tenant import Tenant
 from node.core import Core
 
@@ -27,7 +28,7 @@ def forecast(core: Core, tenant: Tenant, topic: str) -> dict[str, Any]:
         "queues": queues[:_LISTED_MAX],
         "subscribers": subscribers[:_LISTED_MAX],
         "truncated": max(len(queues), len(subscribers)) > _LISTED_MAX,
-        "refusal": str(refusal) if refusal else None,
+        "refusal": refusal and str(refusal).replace(problems.NOWHERE, "It would be refused."),
     }
 
 

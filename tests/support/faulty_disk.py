@@ -1,4 +1,4 @@
-"""Runs the command line with a disk that obeys a file: `fail`, `hang`, or a capacity in bytes."""
+"""Runs the command line with a disk that obeys a file: fail, hang, full, or a capacity."""
 
 import contextlib
 import errno
@@ -11,7 +11,7 @@ from consensus import disk
 from node.cli import main
 
 control = Path(sys.argv.pop(1))
-real_sync = disk._sync
+real_sync, real_write = disk._sync, disk.FileDisk.write
 
 
 def sync(descriptor):
@@ -22,6 +22,12 @@ def sync(descriptor):
     real_sync(descriptor)
 
 
+def write(folder, *arguments):
+    if control.read_text() == "full":
+        raise disk.DiskFull(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    real_write(folder, *arguments)
+
+
 def free_bytes(folder):
     used = 0
     for name in folder.names():
@@ -30,7 +36,7 @@ def free_bytes(folder):
     return capacity - used
 
 
-disk._sync = sync
+disk._sync, disk.FileDisk.write = sync, write
 if control.read_text().isdigit():
     capacity = int(control.read_text())
     disk.FileDisk.capacity_bytes = lambda folder: capacity

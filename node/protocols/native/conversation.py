@@ -86,6 +86,7 @@ class Conversation:
         self._timeout_s = heartbeat_timeout_s
         self._hello: wire.Hello | None = None
         self._login: Login | None = None
+        self._held: wire.Publish | None = None  # Until the node has room for it.
         self._silent_s = 0.0  # Counted in beats, so that a node that was frozen blames no client.
         self._age_s = 0.0
         self._has_logged = False  # Until it has, a flush needs no quorum.
@@ -98,9 +99,16 @@ class Conversation:
     def receive(self, data: bytes) -> None:
         self._silent_s = 0.0
         self._reader.feed(data)
+        self.resume()
+
+    def resume(self) -> None:
         try:
-            while not self.is_over and (payload := self._reader.take()) is not None:
-                frame = wire.decode(wire.client_frames, payload)
+            while not self.is_over and (frame := self._next_frame()) is not None:
+                if isinstance(frame, wire.Publish) and self._login and self._gateway.is_full:
+                    # Held here, it goes with the connection if the client turns to another node.
+                    self._held = frame
+                    self.socket.pause()
+                    return
                 if self._login is not None:
                     self._handle(self._login, frame)
                 elif isinstance(frame, wire.Hello) and self._hello is None:
@@ -112,6 +120,12 @@ class Conversation:
             self.end(too_large if self._login else error.problem, retry=False)
         except MeshMQError as error:
             self.end(error.problem, retry=False)
+
+    def _next_frame(self) -> wire.ClientFrame | None:
+        held, self._held = self._held, None
+        if held is not None or (payload := self._reader.take()) is None:
+            return held
+        return wire.decode(wire.client_frames, payload)
 
     def beat(self, *, is_reading: bool) -> None:
         """Call once each heartbeat interval."""
@@ -132,7 +146,7 @@ class Conversation:
                 Problem("client-too-slow", "The client does not read its answers."), retry=True
             )
         else:
-            self.send(wire.Heartbeat(self._gateway.core.has_quorum))
+            self.send(wire.Heartbeat(self._gateway.core.can_commit))
 
     def end(self, problem: Problem, *, retry: bool) -> None:
         self.send(wire.Goodbye(problem, retry))
@@ -140,7 +154,8 @@ class Conversation:
         self.socket.close()
 
     def disconnected(self) -> None:
-        self.is_over = True
+        self.is_over, self._held = True, None
+        self._reader = wire.reader()  # It may hold a large frame, and we may live on in callbacks.
         for number in list(self.streams):
             self._cancel(number, None)
 

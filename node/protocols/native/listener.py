@@ -33,10 +33,8 @@ class NativeListener:
         unflushed, self.unflushed = self.unflushed, []
         for connection in unflushed:
             connection.flush()
-        if self.paused and not self.gateway.is_full:
-            paused, self.paused = self.paused, {}
-            for connection in paused:
-                connection.resume()
+        while self.paused and not self.gateway.is_full:
+            next(iter(self.paused)).resume()  # The one that has waited longest.
 
     def close(self) -> None:
         self._heart.cancel()
@@ -81,7 +79,9 @@ class _Connection(asyncio.Protocol):
         self._transport.pause_reading()
 
     def resume(self) -> None:
+        self._listener.paused.pop(self, None)
         self._transport.resume_reading()
+        self.conversation.resume()
 
     def close(self) -> None:
         # Closing with input unread would reset the connection, and the client might never see

@@ -1,0 +1,59 @@
+"""The sockets that a node listens on."""
+
+import contextlib
+import errno
+import os
+import resource
+import socket
+from typing import Any
+
+from meshmq.addresses import Address
+from node.context import Halt
+
+BACKLOG = 1024
+_OPEN_FILES_WANTED = 65_536
+_KEPT_FOR_FILES = 64
+_KEPT_FOR_PEERS = 192
+
+
+class _ClientSocket(socket.socket):
+    """Turns callers away before they use up the descriptors that the log and the peers need."""
+
+    kept = _KEPT_FOR_FILES + _KEPT_FOR_PEERS
+
+    def accept(self) -> tuple[socket.socket, Any]:
+        connection, address = super().accept()
+        # The system gives out the lowest free descriptor, so a high one means that few are left.
+        if connection.fileno() >= resource.getrlimit(resource.RLIMIT_NOFILE)[0] - self.kept:
+            connection.close()
+            raise ConnectionAbortedError
+        return connection, address
+
+
+class _PeerSocket(_ClientSocket):
+    kept = _KEPT_FOR_FILES
+
+
+def allow_many_connections() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES_WANTED if hard == resource.RLIM_INFINITY else min(_OPEN_FILES_WANTED, hard)
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def listen(host: str, flag: str, port: int) -> socket.socket:
+    """Raises Halt."""
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, _, _, _, address = min(found)  # IPv4 first, as most clients try it first.
+        plain = socket.create_server(address, family=family, backlog=BACKLOG)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise Halt(
+                f"Port {port} on {host} is in use. Stop what uses it, or change {flag}."
+            ) from None
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise Halt(
+            f"Cannot listen on {Address(host, port)}: {reason}. Check --host and {flag}."
+        ) from None
+    return (_PeerSocket if flag == "--peer-port" else _ClientSocket)(fileno=plain.detach())

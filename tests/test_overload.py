@@ -1,0 +1,95 @@
+"""Very many, very large or very deep things must stall, swell and stop nothing."""
+
+import asyncio
+import contextlib
+import socket
+import sys
+from array import array
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+
+import meshmq
+from meshmq import envelope
+from node.batching import Batcher
+from node.bodies import WORK_PER_STEP, Bodies
+from node.broker import commands
+from node.broker.backlog import ORDINAL_BITS
+from node.broker.effects import CheckedOut
+from node.consumers import Binding, Consumers
+from tests.support.admin import call, far_site_reaches, put_queue, start_site
+from tests.support.load import PATIENT_S, publish_all
+from tests.support.memory import needs_proc, peak_megabytes
+from tests.support.waiting import eventually
+
+
+def test_a_step_reads_a_bounded_amount_however_many_consumers_pick_from_large_entries():
+    queues, reads, delivered = 100, [], []
+    publish = commands.Publish("default", "", "", [envelope.pack(b"t", b"", bytes(2000))] * queues)
+    entry = commands.make_entry(1, msgspec.msgpack.encode(commands.Batch("n", 1, 0, [publish])))
+    bodies = Bodies(lambda index: reads.append(index) or entry, lambda index: "incarnation")
+    consumers = Consumers(Batcher("n", 1), bodies)
+    sink = SimpleNamespace(has_room=True, deliver=lambda *run: delivered.extend(run[1]))
+    for ordinal in range(queues):
+        binding = Binding("default", f"q{ordinal}", 1000, "", sink)
+        consumers.bind(binding)
+        positions = array("Q", (index << ORDINAL_BITS | ordinal for index in range(1, 101)))
+        consumers.perform(CheckedOut(binding.number, 0, False, positions, {}))
+    has_more = True
+    while has_more:
+        before = len(reads)
+        has_more = consumers.pump()
+        assert (len(reads) - before - 1) * len(entry) < WORK_PER_STEP
+    assert len(delivered) == 100 * queues
+    assert len(reads) == 100  # Taking turns, they share each read.
+
+
+async def test_idle_connections_cannot_use_up_the_descriptors_that_the_log_needs(mesh):
+    (node,) = mesh.add_site("eu", nodes=1).nodes
+    limited = (
+        "import resource as r, node.cli as c; r.setrlimit(r.RLIMIT_NOFILE, (400, 400)); c.main()"
+    )
+    node.command = [sys.executable, "-P", "-c", limited]
+    await mesh.start()
+    await put_queue(node, "orders", "orders/>")
+    async with meshmq.connect(node.url, timeout=PATIENT_S) as client:
+        with contextlib.ExitStack() as idle:
+            for _ in range(450):
+                last = idle.enter_context(socket.create_connection((node.host, node.http_port), 60))
+            assert await asyncio.to_thread(last.recv, 1) == b""
+            assert len(await publish_all(client, "orders/new", 40, size=1_000_000)) == 40
+    await eventually(lambda: node.probe("/readyz"))
+
+
+@needs_proc
+async def test_resends_to_a_node_with_no_quorum_do_not_pile_up(mesh):
+    site = await start_site(mesh)
+    survivor, *others = site.nodes
+    for node in others:
+        await node.kill()
+    before = peak_megabytes(survivor)
+    for _ in range(30):
+        async with meshmq.connect(survivor.url, timeout=0.1) as client:
+            with pytest.raises(meshmq.MeshMQError):
+                await client.publish("orders/new", bytes(9_000_000))
+    assert peak_megabytes(survivor) - before < 200  # All of them would take 540.
+
+
+async def test_more_subscriptions_than_a_link_will_buffer_still_reach_a_new_site(mesh):
+    us = mesh.add_site("us", nodes=1)
+    await mesh.start()
+    for queue in range(10):
+        subscriptions = [f"{queue}-{number}".ljust(240, "x") for number in range(15_000)]
+        await call(us, "PUT", f"queues/q{queue}", {"subscriptions": subscriptions})
+    eu = mesh.add_site("eu", nodes=1, link_to=us)
+    await mesh.start()
+    await far_site_reaches(eu, "us", subscriptions=150_000)
+
+
+async def test_subscriptions_are_limited_by_their_levels_too(mesh):
+    (node,) = (await start_site(mesh, 1)).nodes
+    deep = [f"{number}{'/' * 127}" for number in range(12_000)]
+    status, answer = await node.request("PUT", "/api/v1/queues/deep", json={"subscriptions": deep})
+    assert (status, answer["code"]) == (409, "limit-reached") and "levels" in answer["message"]
+    assert (await node.request("GET", "/api/v1/queues/deep"))[0] == 404
