@@ -144,12 +144,24 @@ class Atlas:
         if change.base in (None, held):
             self._take_interest(change, peer)
         else:
-            self.send(peer, self._digest())  # A gap: this brings the whole set.
+            self.send(peer, self._digest())  # A gap: this brings what is missing.
 
     def _take_interest(self, change: Interest, source: str | None) -> None:
         self.interest.apply(change)
         self.edition += 1
-        self._flood(change, source)
+        payload = msgspec.msgpack.encode(change)
+        for peer in self.own.neighbours:
+            if peer != source and not self._hears_at_home(peer, change.node):
+                self._network.send(peer, Plane.MESH, payload)
+
+    def _hears_at_home(self, peer: str, owner: str) -> bool:
+        """A change need not cross a link back to its own site. Digests mend a wrong guess."""
+        if peer == owner:
+            return True
+        advert, other = self.adverts.get(owner), self.adverts.get(peer)
+        if advert is None or other is None:
+            return False
+        return other.site == advert.site != self.own.site and peer in advert.neighbours
 
     def _digest(self) -> Digest:
         interests = {node: each.version for node, each in self.interest.sets.items()}
@@ -160,8 +172,9 @@ class Atlas:
         for node in nodes:
             if self.adverts[node].version > digest.adverts.get(node, (0, 0)):
                 self.send(peer, self.adverts[node])
-            if self.interest.version(node) > digest.interests.get(node, (0, 0)):
-                self.send(peer, self.interest.sets[node].whole(node))
+            if self.interest.version(node) > (held := digest.interests.get(node, (0, 0))):
+                for change in self.interest.sets[node].since(node, held):
+                    self.send(peer, change)
 
     def _flood(self, frame: Frame, source: str | None = None, *, urgent: bool = False) -> None:
         payload = msgspec.msgpack.encode(frame)

@@ -1,15 +1,28 @@
 """Nodes' direct subscriptions, each set versioned by its owner."""
 
+from collections import deque
 from dataclasses import dataclass, field
 
 from mesh.frames import Interest, Subscription, Version
 from meshmq.topics import SubscriptionTree, pattern_of
+
+_RECENT_CHANGES_MAX = 64
+_RECENT_CHANGE_ITEMS_MAX = 2000
 
 
 @dataclass(slots=True)
 class InterestSet:
     version: Version
     subscriptions: dict[Subscription, None] = field(default_factory=dict)
+    # An unbroken run of changes that ends at `version`.
+    recent: deque[Interest] = field(default_factory=lambda: deque(maxlen=_RECENT_CHANGES_MAX))
+
+    def since(self, node: str, version: Version) -> list[Interest]:
+        """A digest often crosses a change on its way, and that must not cost the whole set."""
+        for at, change in enumerate(self.recent):
+            if change.base == version:
+                return list(self.recent)[at:]
+        return [self.whole(node)]
 
     def whole(self, node: str) -> Interest:
         return Interest(node, None, self.version, list(self.subscriptions), [])
@@ -28,6 +41,10 @@ class InterestTable:
         held = self.sets.setdefault(change.node, InterestSet(change.version))
         held.version = change.version
         removed = change.removed
+        if change.base is None or len(change.added) + len(removed) > _RECENT_CHANGE_ITEMS_MAX:
+            held.recent.clear()
+        else:
+            held.recent.append(change)
         if change.base is None:
             kept = set(change.added)
             removed = [each for each in held.subscriptions if each not in kept]
