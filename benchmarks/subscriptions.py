@@ -15,10 +15,11 @@ from node.local import LocalSite, wait_for
 
 _FEW = 10
 _ROUNDS_MAX = 3
-_WINDOW = 5000
+_WINDOW = 5000  # A round is never shorter, so each overflows the cache of matches.
 _ADDITIONS_PER_ROUND = 5
 _ADDITION_S = 0.1  # Bytes are counted for this long after the subscription is made.
-_PER_HOLDER = wire.PATTERNS_PER_FRAME_MAX  # For each queue or stream.
+_PER_STREAM = wire.PATTERNS_PER_FRAME_MAX
+_PER_QUEUE = 4000
 _SHAPES = "bench/{}/{}/{}", "bench/*/{1}/{2}", "bench/{}/{}/{}*", "bench/{}/{}/{}/>"
 _TOPICS = [f"bench/{number % 100}/{number}/made" for number in range(5 * cache.TOPICS_MAX)]
 
@@ -80,12 +81,12 @@ async def run(options: Options) -> list[Figure]:
 def _subscription(number: int) -> str:
     """Each follows a topic to its last level, so that the tree is searched in depth.
 
-    Only those of the first holder may match there. A message is then delivered once, however many
-    subscriptions there are, and the rates differ only by the cost of matching.
+    Only the first few, which share a queue or a stream, match there. A message is then delivered
+    once, however many subscriptions there are, and the rates differ only by the cost of matching.
     """
     if number == 0:
         return "bench/>"
-    last = "made" if number < _PER_HOLDER else "sold"
+    last = "made" if number < _PER_STREAM else "sold"
     return _SHAPES[number % len(_SHAPES)].format(number % 100, number, last)
 
 
@@ -104,9 +105,9 @@ async def _subscribed(
             meshmq.connect((await away.leader()).url) as from_away,
         ):
             pair = _Pair(home, away, client, {"home": at_home, "away": from_away}, is_direct)
-            streams = []
-            for start in range(0, count, _PER_HOLDER):
-                numbers = range(start, min(start + _PER_HOLDER, count))
+            streams, step = [], _PER_STREAM if is_direct else _PER_QUEUE
+            for start in range(0, count, step):
+                numbers = range(start, min(start + step, count))
                 streams.append(await pair.hold(f"holder{start}", [*map(_subscription, numbers)]))
             # Changes spread in order, so the other site has them all once it has a later one.
             await pair.prove(await pair.hold("last", ["last"]), "last")
@@ -130,6 +131,7 @@ async def _additions(kind: str, pair: _Pair, options: Options) -> list[Figure]:
     progress(f"{kind}: one more subscription took {median(added):,.0f} bytes")
     return [
         median_of(f"{kind}: link bytes for one more, gross", added, "B", ("<", 1000)),
+        Figure(f"{kind}: the most for one more", max(added), "B"),
         Figure(f"{kind}: link bytes in {_ADDITION_S:g} s of rest", mean(idle), "B", None, (*idle,)),
     ]
 
