@@ -14,6 +14,7 @@ _HOST_AND_PORT = re.compile(
     r"(?::(?P<port>\d{1,5}))?",
     re.ASCII,
 )
+_HOST_CHARACTERS_MAX = 254
 _URL_EXAMPLE = "Write it as meshmq://[user:password@]host[:port][,host...][/tenant]."
 
 
@@ -31,13 +32,24 @@ def parse_address(text: str, default_port: int) -> Address:
     bare_ipv6 = text.count(":") > 1 and "[" not in text
     found = _HOST_AND_PORT.fullmatch(f"[{text}]" if bare_ipv6 else text)
     port = int(found["port"] or default_port) if found else 0
-    if not found or not 0 < port < 65_536:
+    if not found or not 0 < port < 65_536 or not _can_be_looked_up(found):
         raise invalid(
             "address",
             f"{quoted(text)} is not an address.",
             "Write it as HOST or HOST:PORT, with a port from 1 to 65535.",
         )
     return Address(found["ipv6"] or found["host"], port)
+
+
+def _can_be_looked_up(found: re.Match[str]) -> bool:
+    """The resolver meets some malformed hosts with an error that is not a failure to connect."""
+    if found["host"]:
+        return len(found["host"]) <= _HOST_CHARACTERS_MAX
+    try:
+        ipaddress.ip_address(found["ipv6"])
+    except ValueError:
+        return False
+    return True
 
 
 def is_loopback(host: str) -> bool:
