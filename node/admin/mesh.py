@@ -66,10 +66,9 @@ class MeshManagement:
                 if pattern.removeprefix("!").startswith(topics.NO_EXPORT_PREFIX):
                     message = f"{quoted(pattern)} is a subscription, and the list takes topics."
                     raise invalid("subscription", message, "To keep a topic in, start it with '!'.")
-        before = self._core.state.interest_version
         await self._management.commit(commands.PutPolicy(policy))
-        version = self._core.state.interest_version
-        pending = await self._management.spread_to_sites(version if version > before else 0)
+        # Even if nothing changed, so that asking again shows who still lacks the import list.
+        pending = await self._management.spread_to_sites(self._core.state.interest_version)
         return self._describe_policy() | {"pending_sites": pending}
 
     async def links(self) -> Document:
