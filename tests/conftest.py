@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from node.local import LocalMesh  # noqa: E402
 from tests.support.logs import checked_logs  # noqa: E402
+from tests.support.meshes import mend, start_mesh  # noqa: E402
 
 # The same examples on every run, and no deadline, so that a busy machine fails nothing.
 settings.register_profile(
@@ -61,6 +62,21 @@ def eu(shared_mesh):
 @pytest.fixture
 def us(shared_mesh):
     return shared_mesh.sites[1]
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def _chain(tmp_path_factory):
+    async with LocalMesh(tmp_path_factory.mktemp("chain")) as mesh:
+        await start_mesh(mesh, "a-b c-b", c=3)
+        yield mesh
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def chain(_chain):
+    """Sites a, b and c (three nodes) in a row, shared like `shared_mesh`, and mended afterwards."""
+    with checked_logs(_chain):
+        yield _chain.sites
+        await mend(_chain)
 
 
 @pytest.fixture

@@ -137,7 +137,7 @@ def test_another_protocol_or_version_is_refused_at_once(start, code):
         (wire.Cancel(2, 1), [6, 2, 1]),
         (wire.Settle(2, 1, 7, wire.Verdict.REJECT, [(0, 4)]), [7, 2, 1, 7, 2, [[0, 4]]]),
         (wire.Flush(1), [8, 1]),
-        (wire.Welcome("s", "n", 10, 20), [16, "s", "n", 10, 20]),
+        (wire.Welcome("s", "n", 10, 20, "p"), [16, "s", "n", 10, 20, "p"]),
         (
             wire.Receipts([wire.Outcome(1, 2, None, "i", 3, 4, 5, 6)]),
             [17, [[1, 2, None, "i", 3, 4, 5, 6]]],

@@ -134,7 +134,7 @@ async def test_json_may_have_a_byte_order_mark(node, name, encoding):
         ({"subscriptions": ["a", ""]}, "invalid-subscription", "empty"),
         ({"subscriptions": ["\ud800"]}, "invalid-subscription", "Unicode"),
         ({"remove_subscriptions": ["\ud800"]}, "invalid-subscription", "Unicode"),
-        ({"add_subscriptions": ["#share/g/a"]}, "unsupported-subscription", "Shared"),
+        ({"add_subscriptions": ["#share/g/a"]}, "unsupported-subscription", "is shared"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -184,7 +184,7 @@ async def test_a_mistake_in_one_call_leaves_the_client_usable(node, name):
             lambda: client.publish_nowait(name, properties={"a": {}}),
             lambda: client.publish_nowait(name, persistent=False, mandatory=True),
             lambda: client.publish_nowait(name, memoryview(array.array("Q", bytes(2 * LIMIT)))),
-            lambda: client.subscribe(name, "#share/g/a"),
+            lambda: client.subscribe(name, "#share/*/a"),
             lambda: client.consume("a>"),
             lambda: client.consume(name, credit=0),
             lambda: client.consume(name, credit=2.5),

@@ -1,115 +1,19 @@
-"""Routes and the spread of subscriptions, with routers joined in memory."""
+"""The spread of subscriptions and messages, with routers joined in memory."""
 
-from collections import deque
-
+import msgspec
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mesh import frames
-from mesh.frames import Advert, Direct, Interest
-from mesh.router import Router
-from mesh.topology import SiteRoute, compute_routes
+from mesh.frames import HOPS_MAX, Advert, Digest, Direct, Interest, Letter, Origin, Subject
+from mesh.policy import Policy
 from meshmq import envelope
 from meshmq.envelope import Stamp
+from meshmq.errors import InvalidInput
+from tests.support.stations import STAMP, Net
 
-
-def advert(node: str, *neighbours: str, life: str = "") -> Advert:
-    """A node's site is the first letter of its name."""
-    return Advert(node, (1, 0), node, node[0], life or f"{node[0]}-life", neighbours)
-
-
-def routes_of(origin: str, *adverts: Advert):
-    return compute_routes({each.node: each for each in adverts}, origin)
-
-
-def test_a_route_takes_the_fewest_links_even_over_more_nodes():
-    routes = routes_of(
-        "a1",
-        advert("a1", "a2", "b1"),
-        advert("a2", "a1", "a3"),
-        advert("a3", "a2", "c1"),
-        advert("b1", "a1", "c1"),
-        advert("c1", "a3", "b1"),
-    )
-    assert routes.sites == {"b": SiteRoute("b-life", 1, "b1"), "c": SiteRoute("c-life", 1, "a2")}
-
-
-def test_a_connection_that_only_one_end_names_is_not_used():
-    assert routes_of("a1", advert("a1", "b1"), advert("b1")).sites == {}
-
-
-def test_a_name_that_two_sites_claim_is_routed_to_neither():
-    routes = routes_of(
-        "a1", advert("a1", "b1", "b2"), advert("b1", "a1"), advert("b2", "a1", life="other")
-    )
-    assert (routes.sites, routes.contested) == ({}, {"b"})
-
-
-class Station:
-    """A router, with its network and its host."""
-
-    def __init__(self, name: str, wires: deque) -> None:
-        self.name, self.leader = name, f"{name[0]}1"
-        self.router = Router(advert(name), self, self)
-        self.topics, self.letters = [], []
-        self.congested = False
-        self._wires = wires
-
-    def send(self, peer, plane, payload, *, urgent=False):
-        self._wires.append((self.name, peer, frames.decoder.decode(payload)))
-
-    def is_congested(self, peer):
-        return self.congested
-
-    def deliver_direct(self, tenant, stamp, envelopes):
-        self.topics += [envelope.topic_of(each).decode() for each in envelopes]
-
-    def deliver_letter(self, letter):
-        self.letters.append(letter.payload)
-
-
-class Net(dict):
-    def __init__(self, pairs: str) -> None:
-        self.wires = deque()
-        for pair in pairs.split():
-            self.join(*pair.split("-"))
-        self.settle()
-
-    def __missing__(self, name):
-        self[name] = Station(name, self.wires)
-        return self[name]
-
-    def join(self, one, other):
-        self[one].router.neighbour_up(other)
-        self[other].router.neighbour_up(one)
-
-    def cut(self, one, other):
-        self[one].router.neighbour_down(other)
-        self[other].router.neighbour_down(one)
-        kept = [each for each in self.wires if {*each[:2]} != {one, other}]
-        self.wires.clear()
-        self.wires += kept
-
-    def settle(self, kind=frames.Base, steps=100_000):
-        """Carry frames until none is left. Returns those of one kind."""
-        carried = []
-        while self.wires and (steps := steps - 1) >= 0:
-            sender, receiver, frame = each = self.wires.popleft()
-            self[receiver].router.receive(sender, frame)
-            self[receiver].router.tick(0.0)  # No time passes, so no periodic digest can help.
-            carried += [each] * isinstance(frame, kind)
-        return carried
-
-    def want(self, node, subscription, wanted=True):
-        self[node].router.want(("default", subscription), wanted)
-        self[node].router.announce()
-
-    def publish(self, node, topic, tenant="default"):
-        """Returns the connections that the message crossed."""
-        self.settle()
-        packed = envelope.pack(topic.encode(), b"", b"")
-        self[node].router.publish(tenant, Stamp("", 0, 0, 0, "", ""), [packed])
-        return sorted(f"{sender}-{receiver}" for sender, receiver, _ in self.settle(Direct))
+ORIGIN = Origin("a", "a-life", None)
+PACKED = envelope.pack(b"t", b"", b"")
 
 
 def test_one_copy_crosses_a_link_and_only_while_it_is_wanted():
@@ -165,7 +69,7 @@ def test_direct_messages_for_a_congested_peer_are_dropped_and_counted():
 
 def test_a_letter_is_relayed_to_the_leader_of_its_site():
     net = Net("a1-b1 b1-c2 c2-c1")
-    net["a1"].router.post("c", b"hello", urgent=False)
+    net["a1"].router.post("c", Subject.FORWARDING, b"hello", urgent=False)
     net.settle()
     assert {name: each.letters for name, each in net.items() if each.letters} == {"c1": [b"hello"]}
 
@@ -186,8 +90,70 @@ def test_after_cuts_and_changes_every_node_knows_every_subscription(random):
     for pair in down:
         net.join(*pair)
     net.settle()
-    for name, station in net.items():
-        assert len(station.router.routes.sites) == len(net) - 1
+    for station in net.values():
+        assert len(station.atlas.routes.sites) == len(net) - 1
         for topic in "tuv":
-            found = {node for node, _ in station.router.interest.match("default", topic)}
-            assert found == {node for node in net if node != name and topic in wanted[node]}
+            found = {node for node, _ in station.atlas.interest.match("default", topic)}
+            assert found == {node for node in net if topic in wanted[node]}
+
+
+def test_a_shared_message_goes_to_the_nearest_members_in_turn():
+    net = Net("a1-b1 a1-c1 c1-d1")
+    for node in ("b1", "c1", "d1"):
+        net.want(node, "#share/g/t")
+    for _ in range(4):
+        net.publish("a1", "t")
+    assert [len(net[node].topics) for node in ("b1", "c1", "d1")] == [2, 2, 0]
+
+
+def test_a_site_applies_its_import_list_although_the_sender_has_not_heard_of_it():
+    net = Net("a1-b1")
+    net.want("b1", "*")
+    net.settle()
+    net["b1"].router.set_policy(Policy(imports=("u",)))
+    net.wires.clear()
+    assert net.publish("a1", "t") == net.publish("a1", "u") == ["a1-b1"]
+    assert net["b1"].topics == ["u"]
+
+
+@pytest.mark.parametrize(("hops", "arrivals"), [(HOPS_MAX - 1, 1), (HOPS_MAX, 0), (2**64 - 1, 0)])
+def test_a_frame_goes_no_further_than_the_hop_limit(hops, arrivals):
+    net = Net("a1-b1 b1-c1")
+    direct = Direct(ORIGIN, "default", STAMP, [PACKED], ("c",), hops=hops)
+    letter = Letter(ORIGIN, "c", "", Subject.FORWARDING, False, b"", hops)
+    net.wires += ("a1", "b1", direct), ("a1", "b1", letter)
+    net.settle()
+    assert len(net["c1"].topics) == len(net["c1"].letters) == arrivals
+    assert net["b1"].router.counters["direct_dropped"] == 1 - arrivals
+
+
+def direct(stamp=STAMP, envelopes=(PACKED, PACKED), **fields):
+    return Direct(ORIGIN, "default", stamp, list(envelopes), ("b",), **fields)
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        Digest({}, {"b1": (-1, -1)}),
+        Interest("a1", None, (9, 9), [("default", "a/" * 2000)], []),
+        Advert("a1", (9, 9), "a1", "a", "a-life", ("b1",), imports=("",)),
+        Advert("a1", (9, 9), "a1", "", "a-life", ("b1",)),
+        direct(Stamp("", 0, 2**64 - 1, 0, "", "")),
+        direct(Stamp("", -1, 0, 0, "", "")),
+        direct(Stamp("", 0, 0, 2**63, "", "")),
+        direct(Stamp("", 0, 0, 0, "u" * 10_000, "")),
+        direct(envelopes=[]),
+        direct(envelopes=[b""]),
+        direct(envelopes=[PACKED] * 2000),
+        direct(envelopes=[PACKED + bytes(16_000_000)] * 2),
+        direct(envelopes=[envelope.pack(b"\xff", b"", b"")]),
+        direct(nodes=("b1",)),
+    ],
+    ids=lambda frame: type(frame).__name__,
+)
+def test_a_bad_frame_from_another_site_is_refused_and_changes_nothing(frame):
+    net = Net("a1-b1 b1-b2")
+    edition = net["b1"].atlas.edition
+    with pytest.raises(InvalidInput):
+        net["b1"].gate.receive("a1", msgspec.msgpack.encode(frame))
+    assert (net["b1"].topics, list(net.wires), net["b1"].atlas.edition) == ([], [], edition)

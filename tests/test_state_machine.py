@@ -100,7 +100,7 @@ def numbered(sequence, floor=0, since_ms=1_000_000):
 
 
 def far_interest(version, *subscriptions, base=0):
-    added = [(TENANT, 1, subscription) for subscription in subscriptions]
+    added = [(TENANT, "far-queue", subscription) for subscription in subscriptions]
     return commands.SiteInterest("far", "far-life", base, version, added, [])
 
 
@@ -263,9 +263,9 @@ def test_imports_overdraw_a_queue_but_not_the_tenant_and_unwanted_ones_are_kept(
 def test_a_change_of_interest_with_a_gap_before_it_is_ignored(site):
     site.run(far_interest(1, "a"))
     site.run(far_interest(3, "b", base=2))
-    assert list(site.state.sites["far"].interest) == [(TENANT, 1, "a")]
+    assert list(site.state.sites["far"].interest) == [(TENANT, "far-queue", "a")]
     site.run(far_interest(3, "b"))
-    assert list(site.state.sites["far"].interest) == [(TENANT, 1, "b")]
+    assert list(site.state.sites["far"].interest) == [(TENANT, "far-queue", "b")]
 
 
 def test_a_snapshot_is_not_changed_by_what_is_applied_while_it_is_written(site):

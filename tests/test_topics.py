@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from meshmq import InvalidInput, cache, matches, queue_topic, topics
 from meshmq.topics import SubscriptionTree
 from node.broker.settings import TenantSettings
+from node.broker.sites import Border, RemoteSite
 from node.broker.tenant import Tenant
 
 CASES = json.loads((Path(__file__).parent / "data" / "wildcards.json").read_text("utf-8"))
@@ -22,10 +23,12 @@ def test_matching(subscription, topic, taken):
 
 @pytest.mark.parametrize(("subscriptions", "topic", "taken"), CASES["on_queues"])
 def test_an_exception_keeps_a_message_off_its_own_queue_only(subscriptions, topic, taken):
-    tenant = Tenant("default", TenantSettings())
+    border = Border()
+    border.sites |= {name: RemoteSite(name) for name in ("excepting", "other")}
+    tenant = Tenant("default", TenantSettings(), border)
     for subscription in subscriptions:
-        tenant.subscribe(("excepting", 1), subscription)
-    tenant.subscribe(("other", 1), ">")
+        tenant.subscribe(("excepting", "q"), subscription)
+    tenant.subscribe(("other", "q"), ">")
     assert tenant.routes[topic.encode()].sites == (("excepting", "other") if taken else ("other",))
 
 
@@ -54,10 +57,25 @@ def test_a_bad_topic_or_subscription_is_refused_with_its_fault(check, text, faul
 
 
 @pytest.mark.parametrize("text", ["#share/g/a", "#noexport/#share/g/a/>", "!#share/g/a"])
-def test_shared_subscriptions_are_refused_by_name(text):
-    with pytest.raises(InvalidInput, match="Shared subscriptions") as caught:
+def test_a_queue_refuses_a_shared_subscription_by_name(text):
+    with pytest.raises(InvalidInput, match="is shared") as caught:
         topics.check_subscription(text, on_queue=True)
     assert caught.value.code == "unsupported-subscription"
+
+
+@pytest.mark.parametrize("text", ["#share/g/a/>", "#noexport/#share/g/a/>"])
+def test_a_shared_subscription_matches_by_its_pattern(text):
+    assert topics.share_of(text) == "#share/g/a/>"
+    assert topics.matches(text, "a/b") and not topics.matches(text, "g/a/b")
+
+
+@pytest.mark.parametrize(
+    "text", ["#share/g", "#share//a", "#share/g*/a", "#share/g/#share/h/a", "#share/g/#noexport/a"]
+)
+def test_a_malformed_shared_subscription_is_refused(text):
+    with pytest.raises(InvalidInput) as caught:
+        topics.check_subscription(text)
+    assert caught.value.code == "invalid-subscription"
 
 
 @pytest.mark.parametrize("text", ["!", "#noexport/", "!#noexport/"])

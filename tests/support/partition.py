@@ -33,6 +33,19 @@ class _Gate(Relay):
             super()._accept(reader, writer)
 
 
+class OneWayRelay(Relay):
+    """While it is deaf, what the dialler sends arrives, and every answer is lost."""
+
+    is_deaf = False
+
+    async def _pump(self, reader, writer, direction) -> None:
+        with contextlib.suppress(OSError), contextlib.closing(writer):
+            while chunk := await reader.read(65_536):
+                if not (self.is_deaf and direction == "from_target"):
+                    writer.write(chunk)
+                    await writer.drain()
+
+
 class Partition:
     def __init__(self, gates: dict[LocalNode, _Gate]) -> None:
         self._gates = gates
@@ -41,6 +54,11 @@ class Partition:
         """These can then reach only each other. It replaces any earlier partition."""
         for node, gate in self._gates.items():
             gate.bar({other.host for other in self._gates if (other in nodes) != (node in nodes)})
+
+    def scatter(self) -> None:
+        """No node can then reach any other."""
+        for gate in self._gates.values():
+            gate.bar({node.host for node in self._gates})
 
     def heal(self) -> None:
         self.isolate()

@@ -1,0 +1,95 @@
+"""Routers joined in memory. A node's site is the first letter of its name, and node 1 leads."""
+
+from collections import deque
+
+import msgspec
+
+from mesh import frames
+from mesh.atlas import Atlas
+from mesh.frames import Advert, Direct
+from mesh.gate import Gate
+from mesh.policy import Policy
+from mesh.router import Router
+from meshmq import envelope
+from meshmq.envelope import Stamp
+
+STAMP = Stamp("", 0, 0, 0, "", "")
+
+
+def advert(node: str, *neighbours: str, life: str = "", **fields) -> Advert:
+    return Advert(node, (1, 0), node, node[0], life or f"{node[0]}-life", neighbours, **fields)
+
+
+class Station:
+    """A node's routing, with its network and its host."""
+
+    def __init__(self, name: str, wires: deque) -> None:
+        self.name = name
+        self.topics, self.letters = [], []
+        self.congested = False
+        self._wires = wires
+        self.atlas = Atlas(advert(name, leads=int(name[1:] == "1")), self)
+        self.router = Router(self.atlas, self, self)
+        self.router.set_policy(Policy())
+        self.gate = Gate(self.atlas, self.router, self)
+
+    def send(self, peer, plane, payload, *, urgent=False):
+        self._wires.append((self.name, peer, frames.decoder.decode(payload)))
+
+    def is_congested(self, peer):
+        return self.congested
+
+    def is_jammed(self, peer):
+        return False
+
+    def count(self, peer, what, amount):
+        pass
+
+    def deliver_direct(self, tenant, stamp, envelopes, share):
+        self.topics += [envelope.topic_of(each).decode() for each in envelopes]
+
+    def deliver_letter(self, letter):
+        self.letters.append(letter.payload)
+
+
+class Net(dict):
+    def __init__(self, pairs: str) -> None:
+        self.wires = deque()
+        for pair in pairs.split():
+            self.join(*pair.split("-"))
+        self.settle()
+
+    def __missing__(self, name):
+        self[name] = Station(name, self.wires)
+        return self[name]
+
+    def join(self, one, other):
+        for near, far in (one, other), (other, one):
+            (self[near].atlas.neighbour_up if one[0] == other[0] else self[near].gate.link_up)(far)
+
+    def cut(self, one, other):
+        self[one].gate.peer_down(other)
+        self[other].gate.peer_down(one)
+        kept = [each for each in self.wires if {*each[:2]} != {one, other}]
+        self.wires.clear()
+        self.wires += kept
+
+    def settle(self, kind=frames.Base, steps=100_000):
+        """Carry frames until none is left. Returns those of one kind."""
+        carried = []
+        while self.wires and (steps := steps - 1) >= 0:
+            sender, receiver, frame = each = self.wires.popleft()
+            self[receiver].gate.receive(sender, msgspec.msgpack.encode(frame))
+            self[receiver].atlas.step(-1.0)  # No time passes, so no periodic digest can help.
+            carried += [each] * isinstance(frame, kind)
+        return carried
+
+    def want(self, node, subscription, wanted=True):
+        self[node].atlas.want(("default", subscription), wanted)
+        self[node].atlas.step(-1.0)
+
+    def publish(self, node, topic, tenant="default"):
+        """Returns the connections that the message crossed."""
+        self.settle()
+        self[node].router.publish(tenant, STAMP, [envelope.pack(topic.encode(), b"", b"")])
+        return sorted(f"{sender}-{receiver}" for sender, receiver, _ in self.settle(Direct))
