@@ -8,10 +8,11 @@ from msgspec import Meta, Struct
 
 from mesh.policy import Patterns
 from meshmq.envelope import Stamp
+from meshmq.wire import Number
 
 HOPS_MAX = 64  # Nodes on the way. A frame that has passed so many is going round in a loop.
 
-Version = tuple[int, int]  # The owner's boot, and a count of its changes since.
+Version = tuple[Number, Number]  # The owner's boot, and a count of its changes since.
 Subscription = tuple[str, str]  # tenant, subscription
 Pick = tuple[str, str, str]  # site, node, and a shared subscription there or, for a reply, ""
 Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.-]{1,63}\Z")]
@@ -31,9 +32,7 @@ class Advert(Base, tag=1):
     site: Name
     incarnation: Name
     neighbours: tuple[str, ...]
-    suspects: tuple[
-        str, ...
-    ] = ()  # Neighbours that have gone quiet. Routes avoid them if they can.
+    suspects: tuple[str, ...] = ()  # Neighbours gone quiet. Routes avoid them if they can.
     leads: int = 0  # The term in which it leads its site.
     imports: Patterns | None = None
     relays: Patterns | None = None

@@ -1,12 +1,11 @@
 """Where mesh frames come in: it opens links, checks what they bring, and hands it on."""
 
-from mesh import frames
+from mesh import foreign, frames
 from mesh.atlas import Atlas
-from mesh.frames import Advert, Direct, Frame, Greeting, Interest, Letter
+from mesh.frames import Direct, Greeting, Letter
 from mesh.network import Network
 from mesh.router import Router
-from meshmq import envelope, topics, wire
-from meshmq.errors import InvalidInput
+from meshmq import wire
 
 
 class Gate:
@@ -43,7 +42,7 @@ class Gate:
                 self._judge(peer)
         elif peer in self._atlas.own.neighbours:
             if peer in self._links:
-                _check_foreign(frame)
+                foreign.check_frame(frame)
             if isinstance(frame, Direct | Letter):
                 self._router.receive(frame)
             else:
@@ -56,16 +55,3 @@ class Gate:
                 self._atlas.neighbour_up(peer)
             else:
                 self._network.refuse(peer, problem)
-
-
-def _check_foreign(frame: Frame) -> None:
-    """What another site sends must not be able to upset this one's nodes or clients."""
-    if isinstance(frame, Direct):
-        for problem in envelope.faults(frame.envelopes, envelope.BODY_BYTES_CEILING).values():
-            raise InvalidInput(problem)
-    elif isinstance(frame, Interest):
-        for _, subscription in frame.added:
-            topics.check_subscription(subscription)
-    elif isinstance(frame, Advert):
-        for pattern in frame.imports or ():
-            topics.check_subscription(pattern, on_queue=True)

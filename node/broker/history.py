@@ -69,7 +69,10 @@ class History:
         self._records = array("Q")
 
     def count(self, messages: int) -> None:
-        """Call once for messages that came in, however many places they went to."""
+        """Call once for messages that came in, however many places they went to.
+
+        Not after their first record, whose page could then be dropped while they still count.
+        """
         self._summary.messages += messages
 
     def record(self, event: Event, place: Place, start: int, end: int, position: int = 0) -> None:

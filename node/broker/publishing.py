@@ -16,6 +16,8 @@ from node.broker.queue import Queue
 from node.broker.state import State
 from node.broker.tenant import Route, Tenant
 
+_MISSED_MAX = 2**62  # Another site supplies the numbers, and a snapshot must be able to hold them.
+
 
 class Arrival(NamedTuple):
     """Where a command's messages are in the log."""
@@ -56,6 +58,7 @@ def _store(
         outcome = Outcome(sequence + first, end - first, problem)
         if problem is None:
             position, sizes = arrival.position + first, arrival.sizes[first:end]
+            state.history.count(len(sizes) if route.is_durable else 0)
             for queue in route.queues:
                 state.enqueue(queue, position, sizes, arrival.parts)
             for site in route.sites:
@@ -66,7 +69,6 @@ def _store(
                     Event.ARRIVED, outbox.place, number, outbox.backlog.end, position
                 )
                 tenant.outbox_bytes += sum(sizes)
-            state.history.count(len(sizes) if route.is_durable else 0)
             outcome.incarnation = state.incarnation
             outcome.index, outcome.ordinal = position >> ORDINAL_BITS, position & ORDINAL_MASK
             outcome.queues, outcome.sites = len(route.queues), len(route.sites)
@@ -115,7 +117,7 @@ def import_messages(state: State, command: Import, arrival: Arrival) -> None:
     expected = imported.get(key, first_number)
     if expected < lowest:
         state.effects.append(ImportGap(site.name, tenant.name, lowest - expected))
-        site.missed += lowest - expected
+        site.missed = min(site.missed + lowest - expected, _MISSED_MAX)
         expected = lowest
     imported[key] = expected
     if command.number > expected:
@@ -134,9 +136,9 @@ def import_messages(state: State, command: Import, arrival: Arrival) -> None:
             # Into empty queues one message always fits, or a large one would wait for ever.
             if tenant.queued_bytes and not tenant.has_import_room(sum(sizes) * len(queues)):
                 return
+            state.history.count(stop - start)
             span = origin_position + start, origin_position + stop
             state.history.record(Event.IMPORTED, origin, *span, arrival.position + start)
-            state.history.count(stop - start)
             for queue in queues:
                 state.enqueue(queue, arrival.position + start, sizes, arrival.parts)
             imported[key] = command.number + stop

@@ -1,0 +1,45 @@
+"""Checks on what another site sends, which must not be able to upset this one's nodes or clients.
+
+Each raises InvalidInput.
+"""
+
+from mesh.frames import Advert, Direct, Frame, Interest
+from meshmq import envelope, topics, wire
+from meshmq.envelope import Stamp
+from meshmq.errors import InvalidInput, invalid
+
+_ORDINALS = 2**16
+_NUMBER_LIMIT = 2**47  # An index above it fits no position, and a time no calendar.
+_STAMP_CHARACTERS_MAX = 4096
+_RUN_BYTES_MAX = envelope.BODY_BYTES_CEILING + wire.FRAME_OVERHEAD_BYTES
+
+
+def check_frame(frame: Frame) -> None:
+    if isinstance(frame, Direct):
+        if frame.nodes:  # It would pass the import list unseen.
+            raise invalid("frame", "Another site addressed messages to single nodes of this one.")
+        check_run(frame.stamp, frame.envelopes)
+    elif isinstance(frame, Interest):
+        for _, subscription in frame.added:
+            topics.check_subscription(subscription)
+    elif isinstance(frame, Advert):
+        for pattern in frame.imports or ():
+            topics.check_subscription(pattern, on_queue=True)
+
+
+def check_run(stamp: Stamp, envelopes: list[bytes]) -> None:
+    """Messages that share a stamp must be fit to log, to pass on, and to hand to a client."""
+    if not 0 < len(envelopes) <= wire.MESSAGES_PER_FRAME_MAX:
+        raise invalid("frame", f"A frame holds a run of {len(envelopes):,} messages.")
+    if (size := sum(map(len, envelopes))) > _RUN_BYTES_MAX:
+        raise invalid("frame", f"A frame holds a run of {size:,} bytes, more than a client takes.")
+    is_in_range = (
+        0 <= stamp.index < _NUMBER_LIMIT
+        and 0 <= stamp.time_ms < _NUMBER_LIMIT
+        and 0 <= stamp.ordinal <= _ORDINALS - len(envelopes)
+        and len(stamp.incarnation) + len(stamp.user) + len(stamp.client_id) <= _STAMP_CHARACTERS_MAX
+    )
+    if not is_in_range:
+        raise invalid("frame", "A frame holds a message whose id, time or sender is out of range.")
+    for problem in envelope.faults(envelopes, envelope.BODY_BYTES_CEILING).values():
+        raise InvalidInput(problem)
