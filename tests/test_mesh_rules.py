@@ -15,6 +15,7 @@ from tests.support.meshes import (
     subscribed,
     topics_before,
 )
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -136,15 +137,23 @@ async def test_one_member_gets_each_shared_message_and_the_nearest_comes_first(c
 async def test_compression_shrinks_what_crosses_and_changes_no_message(chain, name):
     a, _, c = chain
     await put_queue(c, name, name)
-    body, sizes = b"compressible " * 10_000, []
+    body = b"compressible " * 10_000
+
+    async def cost() -> float:
+        before = await link_total(a, "bytes_sent")
+        await client.publish(name, body)
+        (message,) = await take(consumer, 1)
+        assert message.body == body
+        await message.ack()
+        return (await link_total(a, "bytes_sent") - before) / len(body)
+
+    async def has_shrunk() -> bool:
+        return await cost() < 0.2
+
     async with connect(a) as client, connect(c) as far, far.consume(name) as consumer:
-        for compress in False, True:
-            await put_policy(a, compress=compress)
-            before = await link_total(a, "bytes_sent")
-            await client.publish(name, body)
-            assert (await take(consumer, 1))[0].body == body
-            sizes.append(await link_total(a, "bytes_sent") - before)
-    assert sizes[0] > len(body) > 5 * sizes[1]
+        assert await cost() > 1
+        await put_policy(a, compress=True)
+        await eventually(has_shrunk)  # Links take up the setting a moment after it is answered.
 
 
 async def test_no_bad_rule_or_link_is_taken(chain):

@@ -44,7 +44,8 @@ def test_a_subscription_that_is_not_exported_stays_in_its_site():
     assert (net.publish("a1", "t"), net.publish("b1", "t")) == ([], ["b1-b2"])
 
 
-def test_a_change_travels_as_a_delta_and_a_gap_brings_the_whole_set():
+@pytest.mark.parametrize(("more_lost", "is_whole"), [(0, False), (100, True)])
+def test_a_change_travels_as_a_delta_and_a_long_gap_brings_the_whole_set(more_lost, is_whole):
     net = Net("a1-b1")
     net.want("b1", "one")
     net.settle()
@@ -52,9 +53,11 @@ def test_a_change_travels_as_a_delta_and_a_gap_brings_the_whole_set():
     ((_, _, delta),) = net.settle(Interest)
     assert delta.added == [("default", "two")]
     net.want("b1", "one", False)
+    for number in range(more_lost):
+        net.want("b1", f"lost/{number}")
     net.wires.clear()
     net.want("b1", "three")
-    assert net.settle(Interest)[-1][2].base is None
+    assert (net.settle(Interest)[-1][2].base is None) == is_whole
     crossed = [topic for topic in ("one", "two", "three") if net.publish("a1", topic)]
     assert crossed == ["two", "three"]
 
