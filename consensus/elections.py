@@ -48,7 +48,8 @@ class Elections:
         self._pre_votes: set[str] = set()
         self._pre_vote_term = -1
         self._votes: set[tuple[int, str]] = set()
-        self._campaigns = 0  # Since a leader was last heard.
+        self._campaigns = 0  # These two are since a leader was last heard.
+        self._has_given_way = False
 
     def leader(self, now: float) -> str | None:
         if self._engine.is_leader or now - self._heard_at < self._timing.leader_silence:
@@ -57,6 +58,7 @@ class Elections:
 
     def heard_leader(self, now: float) -> None:
         self._heard_at, self._campaigns, self._pre_vote_term = now, 0, -1
+        self._has_given_way = False
         self.due_at = now + self._timing.leader_silence + self._delay()
 
     def lost_leader(self, now: float) -> None:
@@ -111,6 +113,7 @@ class Elections:
         match message:
             case PreVote() if self.leader(now) is None and self._is_worthy(message.last):
                 self._send(peer, PreVoteGranted(message.term))
+                self._give_way(peer, message.last, now)
             case PreVoteGranted() if message.term == self._pre_vote_term == log.term:
                 self._count_pre_vote(peer, now)
             case VoteRequest() if self._is_worthy(message.last):
@@ -121,6 +124,15 @@ class Elections:
                 self._engine.receive_vote(peer, message)
             case TimeoutNow() if peer == self._engine.leader and self._may_stand():
                 self._campaign(now)
+
+    def _give_way(self, peer: str, last: tuple[int, int], now: float) -> None:
+        """Far apart, two followers ask at once despite the stagger, and would split the vote."""
+        voters = self._log.membership.voters
+        is_first = peer in voters and self._id in voters[voters.index(peer) :]
+        # Only once, as the other may be unable to win.
+        if (last > self._log.last or is_first) and not self._has_given_way:
+            self._has_given_way, self._pre_vote_term = True, -1
+            self.due_at = max(self.due_at, now + 3 * self._timing.retry)
 
     def _is_worthy(self, last: tuple[int, int]) -> bool:
         """A node that lost entries still votes as though it had them."""

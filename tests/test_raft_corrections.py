@@ -375,6 +375,21 @@ def a_node_that_was_cut_off_does_not_depose_the_leader():
     assert site["A"].leading and site["A"].log.term == site["C"].log.term == term
 
 
+@without(Elections, "_give_way", lambda *arguments: None)
+def two_followers_that_ask_at_once_do_not_split_the_vote():
+    site = led_by_a()
+    site.mail.clear()
+    site.now += 3
+    for name in "BC":
+        site.step(name, timers=True)
+    for _ in range(4):  # Each round, their messages cross on the way.
+        to_c, to_b = site.mail.pop(("B", "C"), ()), site.mail.pop(("C", "B"), ())
+        for sender, receiver, crossing in (("B", "C", to_c), ("C", "B", to_b)):
+            if crossing:
+                site.deliver(sender, receiver, *crossing)
+    assert site["B"].leading
+
+
 @without(Leader, "has_quorum", lambda self, now: True)
 def a_leader_that_is_cut_off_steps_down():
     site = led_by_a()
