@@ -84,7 +84,7 @@ class Core:
         self.consumers = Consumers(self.batcher, self._bodies)
         self._network = network
         self._gate = Gate(self.atlas, self.router, network)
-        self._has_rules = loaded is not None
+        self._has_rules = False
         self._intake = Intake()
         self._stamper = Stamper(clock)
         self._history = InterestHistory()
@@ -211,7 +211,7 @@ class Core:
             self.roster.receive(peer, frame)
 
     def _step_mesh(self) -> None:
-        # A node that has just joined lets nothing out until it has read its site's rules.
+        # The rules may have changed while it was away, so nothing crosses until it has caught up.
         if self._has_rules or self.batcher.is_open:
             self._has_rules = True
             self.router.set_policy(self.state.border.policy)

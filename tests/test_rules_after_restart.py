@@ -1,13 +1,10 @@
 """A site's rules, on a node that comes back without its peers."""
 
-import pytest
-
 from tests.support.admin import call
 from tests.support.meshes import kill, start_mesh, subscribed
 from tests.support.waiting import eventually
 
 
-@pytest.mark.xfail(strict=True, reason="A restarted node trusts the rules in its own snapshot.")
 async def test_a_node_that_was_away_when_a_rule_was_made_lets_nothing_out_by_its_old_ones(mesh):
     a, b = await start_mesh(mesh, "b-a", a=3)
     away = a.nodes[2]
