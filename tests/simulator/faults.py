@@ -190,7 +190,8 @@ class Faults:
 
     def flipped_bit(self, site, host):
         names = [n for n in host.disk.names() if serial_of(n) or n in (snapshot.NAME, mark.NAME)]
-        if not names or not site.is_sound:
+        # Two voters survive no failure: the sound one cannot tell what the other has lost.
+        if not names or not site.is_sound or len(site.voters) == 2:
             return False
         file = host.disk.files[self._random.choice(names)]
         if not file.data or file.unsynced:
