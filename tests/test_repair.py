@@ -9,7 +9,15 @@ from pathlib import Path
 import pytest
 
 import meshmq
-from tests.support.admin import call, depth, followers, put_queue, queue_reaches, start_site
+from tests.support.admin import (
+    call,
+    depth,
+    far_site,
+    followers,
+    put_queue,
+    queue_reaches,
+    start_site,
+)
 from tests.support.command_line import run
 from tests.support.load import PATIENT_S, Load, drain, numbered, publish_all, take
 from tests.support.logs import log_of
@@ -200,6 +208,23 @@ async def test_one_full_disk_refuses_the_sites_publishers_until_consumers_have_d
     with_faulty_disk(site.nodes[-1]).write_text(str(32 * 2**20))
     await mesh.start()
     await fill_then_drain(site, 100_000)
+
+
+async def test_a_full_disk_holds_back_another_sites_messages_until_it_has_room(mesh):
+    eu = mesh.add_site("eu", nodes=1)
+    us = mesh.add_site("us", nodes=1, link_to=eu)
+    with_faulty_disk(us.nodes[0]).write_text(str(32 * 2**20))
+    await mesh.start()
+    await put_queue(us, "orders", "orders/>")
+    async with meshmq.connect(eu.url, timeout=PATIENT_S) as client:
+        ids = await publish_all(client, "orders/new", 500, size=100_000)
+    await eventually(lambda: "the disk is full" in log_of(us.nodes[0]))
+    assert await depth(us, "orders") < 450 and (await far_site(eu, "us"))["outbox_depth"] > 50
+    async with meshmq.connect(us.url) as client, client.consume("orders") as consumer:
+        for expected in ids:
+            (message,) = await take(consumer, 1)
+            assert message.id == expected
+            await message.ack()
 
 
 @pytest.fixture

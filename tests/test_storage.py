@@ -187,6 +187,20 @@ def test_a_snapshot_that_finds_no_room_leaves_the_last_one_valid():
     assert node.applied == expected
 
 
+def test_an_entry_survives_a_power_cut_on_its_only_other_holder_while_the_leader_is_away():
+    site = Replicas(sizes=Sizes())
+    site.elect("ABC")
+    site.propose("A", b"on A and B")
+    site.deliver("A", "B")
+    site.deliver("B", "A")
+    assert site.applied("A") == [b"on A and B"]
+    site.restart("B", power_cut=True)
+    with pytest.raises(AssertionError, match="was not elected"):
+        site.elect("CB")
+    site.elect("BC")
+    assert site.applied("C") == [b"on A and B"]
+
+
 def damaged_holder_of_the_only_other_copy():
     site = Replicas(sizes=Sizes())
     site.elect("ABC")
