@@ -143,6 +143,8 @@ class MeshManagement:
     def _describe_site(self, name: str) -> Document:
         core, routes = self._core, self._core.atlas.routes
         site, route = core.state.sites.get(name) or RemoteSite(name), routes.sites.get(name)
+        if route is not None and route.incarnation != site.incarnation:
+            route = None  # Whoever waits for `reachable` may then rely on its subscriptions.
         outboxes = site.outboxes.values()
         heads = [
             box.backlog.positions(box.lowest, box.lowest + 1)
@@ -175,6 +177,8 @@ class MeshManagement:
         routes = self._core.atlas.routes
         if claimed := routes.contested & {name, self._core.me.site}:
             return f"Two running sites are named {min(claimed)!r}. Stop one of them."
+        if name in routes.sites:
+            return "It has just been found, and its subscriptions are not yet committed here."
         if name in routes.heads:
             return "Every path to it leads through a site that is not allowed to relay."
         return "No chain of links reaches it."
