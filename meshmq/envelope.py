@@ -22,6 +22,9 @@ Properties = Mapping[str, PropertyValue] | Iterable[tuple[str, PropertyValue]]
 BODY_BYTES_DEFAULT_MAX = 10_000_000
 BODY_BYTES_CEILING = 30_000_000
 HEADER_BYTES_MAX = 65_535
+PRIORITY_DEFAULT = 4
+PRIORITY_MAX = 9
+TIME_MS_MAX = 2**45  # About 1,100 years. Three of them still add up to a date that can be shown.
 
 _LENGTHS = struct.Struct("!BH")
 _PROPERTY_TYPES = (str, int, float, bytes, type(None))
@@ -40,6 +43,9 @@ class Header(Struct, frozen=True, omit_defaults=True):
     due_at_ms: int | None = field(default=None, name="d")
     source_protocol: str = field(default="native", name="s")
     source_flags: int = field(default=0, name="f")
+    # These two count from the broker's stamp, so they hold even if the publisher's clock is wrong.
+    delay_ms: int | None = field(default=None, name="w")
+    ttl_ms: int | None = field(default=None, name="l")  # It starts when the message is due.
 
 
 class Stamp(Struct, frozen=True, array_like=True):
@@ -81,7 +87,7 @@ def encode_header(header: Header) -> bytes:
     """Raises InvalidInput for anything that a node would refuse."""
     if header == NO_HEADER:
         return b""
-    _check_properties(header)
+    _check_header(header)
     try:
         encoded = msgspec.msgpack.encode(header)
     except (TypeError, OverflowError, UnicodeError) as error:
@@ -109,6 +115,17 @@ def header_of(envelope: bytes) -> Header:
         return NO_HEADER
     start = 3 + topic_bytes
     return _header_decoder.decode(envelope[start : start + header_bytes])
+
+
+def due_ms(header: Header, stamp_ms: int) -> int:
+    """When a queue may first hand the message out, or 0 if at once."""
+    return max(header.due_at_ms or 0, stamp_ms + header.delay_ms if header.delay_ms else 0)
+
+
+def expiry_ms(header: Header, stamp_ms: int) -> int:
+    """When the message expires, or 0 if never."""
+    lived = header.ttl_ms and max(stamp_ms, due_ms(header, stamp_ms)) + header.ttl_ms
+    return min(filter(None, (header.expires_at_ms, lived)), default=0)
 
 
 def body_start(envelope: bytes) -> int:
@@ -141,15 +158,21 @@ def _check(envelope: bytes, body_bytes_max: int) -> None:
         header = header_of(envelope)
     except (msgspec.DecodeError, RecursionError, UnicodeError, TypeError) as error:
         raise invalid("header", f"The message's header is malformed: {error}.") from None
-    _check_properties(header)
-    for name in ("priority", "expires_at_ms", "due_at_ms"):
-        if getattr(header, name) is not None:
-            # Ignoring it would let a publisher rely on something that does not happen.
-            message = f"Queues do not honour {name}. The message was stored nowhere."
-            raise InvalidInput(Problem("unsupported-field", message, "Leave the field out."))
+    _check_header(header)
 
 
-def _check_properties(header: Header) -> None:
+def _check_number(name: str, value: object, most: int) -> None:
+    if value is not None and (type(value) is not int or not 0 <= value <= most):
+        message = f"A message's {name} must be a whole number from 0 to {most:,}, not {value!r}."
+        raise invalid("header", message)
+
+
+def _check_header(header: Header) -> None:
+    numbers = header.priority, header.expires_at_ms, header.due_at_ms, header.delay_ms
+    if numbers != (None, None, None, None) or header.ttl_ms is not None:
+        _check_number("priority", header.priority, PRIORITY_MAX)
+        for name in ("expires_at_ms", "due_at_ms", "delay_ms", "ttl_ms"):
+            _check_number(name, getattr(header, name), TIME_MS_MAX)
     for name, value in header.properties:
         if not isinstance(name, str):
             raise invalid("property", f"A property's name must be text, not {name!r}.")

@@ -39,7 +39,7 @@ class InvalidInput(Refused, ValueError):
 
 
 class NotFound(Refused):
-    """The queue or tenant does not exist."""
+    """The queue, message, replay log or tenant does not exist."""
 
 
 class StaleEpoch(Refused):
@@ -75,8 +75,10 @@ _ERROR_BY_CODE: dict[str, type[MeshMQError]] = {
     "client-closed": ClientClosed,
     "connection-failed": ConnectionFailed,
     "login-failed": LoginFailed,
+    "message-not-found": NotFound,
     "outcome-unknown": OutcomeUnknown,
     "queue-not-found": NotFound,
+    "replay-log-not-found": NotFound,
     "stale-consumer-epoch": StaleEpoch,
     "tenant-not-found": NotFound,
     "window-full": WindowFull,

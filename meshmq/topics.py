@@ -15,8 +15,12 @@ INBOX_PREFIX = "#P2P/INBOX/"  # A reply address: then the site, the node's id, a
 NO_EXPORT_PREFIX = "#noexport/"
 SHARE_PREFIX = "#share/"
 DEAD_MESSAGE_QUEUE = "#DEAD_MSG_QUEUE"
+TEMPORARY_PREFIX = "#P2P/QTMP/"  # These three start the names of queues.
+ENDPOINT_PREFIX = "#ENDPOINT/"
+OUTBOX_PREFIX = "#OUTBOX/"
 DEFAULT_TENANT = "default"
 
+_OWN_PREFIXES = TEMPORARY_PREFIX, ENDPOINT_PREFIX, OUTBOX_PREFIX
 _QUEUE_NAME_BYTES_MAX = TOPIC_BYTES_MAX - len(QUEUE_PREFIX)
 _FORBIDDEN_IN_QUEUE_NAME = re.compile(r"['<>*?&;\x00-\x1f\x7f]")
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}")
@@ -106,7 +110,7 @@ def check_queue_name(name: str) -> None:
         fault = "has an empty level"
     elif name in (".", ".."):
         fault = "cannot be written in a URL"
-    elif name.startswith("#") and name != DEAD_MESSAGE_QUEUE:
+    elif name.startswith("#") and name != DEAD_MESSAGE_QUEUE and not name.startswith(_OWN_PREFIXES):
         fault = "starts with '#', which is kept for the broker's own queues"
     else:
         return

@@ -5,7 +5,7 @@ ignores those that it does not know.
 """
 
 from enum import IntEnum
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -23,18 +23,22 @@ RANGES_PER_FRAME_MAX = 1024
 PATTERNS_PER_FRAME_MAX = 400
 UNANSWERED_MAX = 16_384  # How far a producer's sequence may run ahead of its floor.
 CREDIT_MAX = 65_535
+GRACE_MS_MAX = 86_400_000
+ANSWER_BYTES_MAX = 48_000_000  # Enough to show the largest body in Base64.
 NAME_CHARACTERS_MAX = 256
 HEARTBEAT_INTERVAL_S = 0.25
 
 Number = Annotated[int, Meta(ge=0, le=2**62)]
 Name = Annotated[str, Meta(max_length=NAME_CHARACTERS_MAX)]
 Envelopes = Annotated[list[bytes], Meta(min_length=1, max_length=MESSAGES_PER_FRAME_MAX)]
+Spans = Annotated[list[tuple[Number, Number]], Meta(max_length=RANGES_PER_FRAME_MAX)]
 
 
 class Verdict(IntEnum):
     ACK = 0
     NACK = 1
     REJECT = 2
+    RELEASE = 3  # Like a nack, but it is no failed attempt, and so earns no delay.
 
 
 class Frame(Struct, array_like=True):
@@ -71,15 +75,36 @@ class Subscribe(Frame, tag=4):
     subscriptions: Annotated[list[str], Meta(min_length=1, max_length=PATTERNS_PER_FRAME_MAX)]
 
 
+class ReplayRequest(Struct, frozen=True, array_like=True):
+    """With neither `from_ms` nor `after_id`, it starts at the oldest logged message."""
+
+    from_ms: Number | None = None
+    after_id: Name | None = None
+    until_ms: Number | None = None
+    keep_existing: bool = False
+
+
+class Blueprint(Struct, frozen=True, array_like=True):
+    """Makes the temporary queue or the topic endpoint that a consumer names."""
+
+    subscriptions: Annotated[tuple[str, ...], Meta(max_length=PATTERNS_PER_FRAME_MAX)] = ()
+    grace_ms: Annotated[int, Meta(ge=0, le=GRACE_MS_MAX)] = 60_000
+
+
 class Consume(Frame, tag=5):
     request: Number
     queue: str
     credit: Annotated[int, Meta(ge=1, le=CREDIT_MAX)]
+    selector: str = ""
+    replay: ReplayRequest | None = None
+    create: Blueprint | None = None
 
 
 class Cancel(Frame, tag=6):
     request: Number
     stream: Number  # The request that subscribed or consumed.
+    # The unsettled messages that the application has seen. Only they count as failed attempts.
+    seen: Spans | None = None  # None: all that were sent.
 
 
 class Settle(Frame, tag=7):
@@ -87,13 +112,22 @@ class Settle(Frame, tag=7):
     stream: Number
     epoch: Number
     verdict: Verdict
-    ranges: Annotated[list[tuple[Number, Number]], Meta(max_length=RANGES_PER_FRAME_MAX)]
+    ranges: Spans
 
 
 class Flush(Frame, tag=8):
     """Answered once all that was sent before it has taken effect."""
 
     request: Number
+
+
+class Manage(Frame, tag=9):
+    """A request to /api/v1 about queues, topic endpoints or the replay log, without HTTP."""
+
+    request: Number
+    method: Name
+    target: Annotated[str, Meta(max_length=16_384)]  # As in a URL: `queues/a%2Fb/messages?limit=9`
+    body: bytes = b""  # JSON.
 
 
 class Welcome(Frame, tag=16):
@@ -126,6 +160,14 @@ class Done(Frame, tag=18):
 
     request: int
     problem: Problem | None = None
+    document: dict[str, Any] | None = None  # The answer to a Manage.
+
+
+class DeadLetter(Struct, frozen=True, array_like=True):
+    """Why a message is in a dead-letter queue, and which queue it came from."""
+
+    reason: str  # rejected, max-redeliveries, expired or unwanted
+    queue: str  # Empty if it came from another site, and no queue here wanted it.
 
 
 class Deliver(Frame, tag=19):
@@ -135,6 +177,8 @@ class Deliver(Frame, tag=19):
     epoch: int = 0  # This and the rest are 0 for a direct subscription.
     sequence: int = 0
     redelivered: bool = False
+    failures: int = 0  # Earlier attempts that count towards max_redeliveries.
+    dead_letter: DeadLetter | None = None
 
 
 class Activity(Frame, tag=20):
@@ -148,7 +192,16 @@ class Goodbye(Frame, tag=21):
 
 
 ClientFrame = (
-    Heartbeat | Hello | Publish | PublishDirect | Subscribe | Consume | Cancel | Settle | Flush
+    Heartbeat
+    | Hello
+    | Publish
+    | PublishDirect
+    | Subscribe
+    | Consume
+    | Cancel
+    | Settle
+    | Flush
+    | Manage
 )
 NodeFrame = Heartbeat | Welcome | Receipts | Done | Deliver | Activity | Goodbye
 
