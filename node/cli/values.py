@@ -2,7 +2,6 @@
 
 import ipaddress
 import re
-from decimal import Decimal
 from pathlib import Path
 
 from mesh import handshake
@@ -10,15 +9,9 @@ from meshmq.addresses import Address, parse_address
 from meshmq.envelope import BODY_BYTES_CEILING
 from meshmq.errors import InvalidInput
 from meshmq.topics import check_name
+from meshmq.units import parse_size
 
 LOG_LEVELS = ("debug", "info", "warning", "error")
-
-_SIZE = re.compile(r"(?P<number>\d{1,20}(?:\.\d{1,9})?) ?(?P<unit>[kmgt]i?b|b|)", re.ASCII)
-_BYTES_BY_UNIT = {"": 1, "b": 1} | {
-    f"{prefix}{suffix}": base**power
-    for power, prefix in enumerate("kmgt", 1)
-    for suffix, base in (("b", 1000), ("ib", 1024))
-}
 
 
 def name(text: str) -> str:
@@ -72,11 +65,7 @@ def folder(text: str) -> Path:
 
 
 def size(text: str) -> int:
-    found = _SIZE.fullmatch(text.lower().replace("_", ""))
-    count = Decimal(found["number"]) * _BYTES_BY_UNIT[found["unit"]] if found else Decimal(0)
-    if count < 1 or (found and "." in found["number"] and found["unit"] in ("", "b")):
-        raise ValueError("Use a whole number of bytes above 0, or a size such as 20MB or 512KiB.")
-    return int(count)
+    return parse_size(text)
 
 
 def body_size(text: str) -> int:
