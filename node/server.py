@@ -9,6 +9,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 
 import structlog
 from aiohttp import web as aiohttp_web
@@ -31,8 +32,9 @@ from node.admin.service import Management
 from node.context import Halt
 from node.core import Core
 from node.gateway import Gateway
-from node.protocols import rest
-from node.protocols.native.listener import NativeListener
+from node.protocols import rest, websockets
+from node.protocols.native.conversation import Conversation as NativeConversation
+from node.protocols.sockets import Sockets, Start
 from node.roster import Place, Removed
 from node.settings import Settings
 from node.shell import Shell
@@ -56,9 +58,10 @@ def serve(settings: Settings) -> None:
             ports.allow_many_connections()
             flags = {"--port": settings.port, "--peer-port": settings.peer_port}
             flags["--http-port"] = settings.http_port
-            sockets = [
-                stack.enter_context(ports.listen(settings.host, *each)) for each in flags.items()
-            ]
+            sockets = {
+                flag: stack.enter_context(ports.listen(settings.host, flag, port))
+                for flag, port in flags.items()
+            }
             asyncio.run(_run(settings, disk, sockets))
         except Damaged as damage:
             raise Halt(
@@ -74,7 +77,7 @@ def serve(settings: Settings) -> None:
             ) from None
 
 
-async def _run(settings: Settings, disk: FileDisk, sockets: list[socket.socket]) -> None:
+async def _run(settings: Settings, disk: FileDisk, sockets: dict[str, socket.socket]) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
@@ -82,7 +85,7 @@ async def _run(settings: Settings, disk: FileDisk, sockets: list[socket.socket])
     while not stopping.is_set():
         server = _Server(settings, disk)
         try:
-            await server.open(*(each.dup() for each in sockets))
+            await server.open({flag: each.dup() for flag, each in sockets.items()})
             await server.run_until(stopping)
             await server.hand_over()
         except Damaged as damage:
@@ -124,9 +127,15 @@ class _Server:
         self._gateway = Gateway(
             self._core, shell.wake, settings.admin_password, settings.max_body_bytes
         )
-        self._native = NativeListener(self._gateway, settings.heartbeat_timeout)
-        shell.after_step += self._switchboard.flush, self._native.flush
+        self._sockets = Sockets(self._gateway)
+        timeout_s = settings.heartbeat_timeout
+        self._starts: dict[str, Start] = {
+            "--port": partial(NativeConversation, self._gateway, heartbeat_timeout_s=timeout_s),
+        }
+        offers: list[websockets.Offer] = []
+        shell.after_step += self._switchboard.flush, self._sockets.flush
         app = web.application(self._gateway)
+        app.middlewares.insert(0, websockets.upgrades(self._sockets, offers))
         management = Management(self._gateway)
         mesh_management = MeshManagement(management, self._gateway, self._switchboard)
         app.add_routes(api.routes(management, mesh_management, self._core))
@@ -139,7 +148,7 @@ class _Server:
             keepalive_timeout=_IDLE_HTTP_S_MAX,
             shutdown_timeout=_HANDOVER_S_MAX / 2,
         )
-        self._listeners: list[asyncio.Server] = []
+        self._listeners: dict[str, asyncio.Server] = {}
         self._is_stalled = False
         self._synced = 0, time.monotonic()  # The log's durable version, and when it last moved.
 
@@ -152,16 +161,19 @@ class _Server:
             log.error("found damage; fetching a sound copy from the site", damage=str(store.damage))
         return store, loaded
 
-    async def open(self, native: socket.socket, peers: socket.socket, http: socket.socket) -> None:
+    async def open(self, sockets: dict[str, socket.socket]) -> None:
         loop, settings = asyncio.get_running_loop(), self._settings
         self._switchboard.start(self._shell)
         self._shell.wake()
-        for accept, each in ((self._native.accept, native), (self._switchboard.accept, peers)):
-            self._listeners.append(
-                await loop.create_server(accept, sock=each, backlog=ports.BACKLOG)
+        accepts = {flag: self._sockets.acceptor(start) for flag, start in self._starts.items()}
+        for flag, accept in (accepts | {"--peer-port": self._switchboard.accept}).items():
+            self._listeners[flag] = await loop.create_server(
+                accept, sock=sockets[flag], backlog=ports.BACKLOG
             )
         await self._http.setup()
-        await aiohttp_web.SockSite(self._http, http, backlog=ports.BACKLOG).start()
+        await aiohttp_web.SockSite(
+            self._http, sockets["--http-port"], backlog=ports.BACKLOG
+        ).start()
         log.info(
             "listening",
             clients=f"meshmq://{Address(settings.host, settings.port)}",
@@ -212,8 +224,9 @@ class _Server:
         """Let go of clients and of the lead, so that nobody has to wait for a time-out."""
         log.info("stopping")
         core = self._core
-        self._listeners[0].close()
-        self._native.close()
+        for flag in self._starts:
+            self._listeners[flag].close()
+        self._sockets.close()
         await self._http.cleanup()
         if core.roster.is_removed:
             raise Removed(
@@ -231,10 +244,10 @@ class _Server:
         await waiting.until(has_handed_over, _HANDOVER_S_MAX)
 
     async def close(self) -> None:
-        self._native.close()
+        self._sockets.close()
         self._shell.stop()
         self._switchboard.close()
-        for listener in self._listeners:
+        for listener in self._listeners.values():
             listener.close()
         await self._http.cleanup()
         for worker in self._workers:

@@ -22,6 +22,8 @@ class Settings:
     port: int = wire.PORT
     peer_port: int = handshake.PORT
     http_port: int = 8080
+    mqtt_port: int = 1883
+    amqp_port: int = 5672
     max_body_bytes: int = BODY_BYTES_DEFAULT_MAX
     heartbeat_timeout: float = 10.0
     secret: str = field(default="", repr=False)

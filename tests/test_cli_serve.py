@@ -29,6 +29,7 @@ def planned(mesh):
     """A node that is not started, and the flags that give a command its ports and folder."""
     (node,) = mesh.add_site(f"site{len(mesh.sites)}", nodes=1).nodes
     ports = {"port": node.port, "peer-port": node.peer_port, "http-port": node.http_port}
+    ports |= {"mqtt-port": node.mqtt_port, "amqp-port": node.amqp_port}
     return node, [f"--data={node.data}", *(f"--{flag}={port}" for flag, port in ports.items())]
 
 

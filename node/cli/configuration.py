@@ -127,8 +127,6 @@ def load(flags: Mapping[str, Sequence[str]], environment: Mapping[str, str]) -> 
         read = partial(values.address, default_port=fields.get("peer_port", Settings().peer_port))
         fields["advertise"] = _read(option, given[option], read)
     log_level = fields.pop("log_level", "info")
-    for reserved in ("mqtt_port", "amqp_port"):
-        fields.pop(reserved, None)
     settings = Settings(**fields)
     _check_lock(settings)
     return Configuration(settings, log_level, _misspelt(variables))
@@ -188,7 +186,7 @@ def _read(option: Option, given: _Given, read: Callable[[str], object]) -> Any:
 
 def _check_ports(fields: Mapping[str, Any], sources: Mapping[str, str]) -> None:
     defaults = Settings()
-    ports = {field: getattr(defaults, field) for field in ("port", "peer_port", "http_port")}
+    ports = {each.field: getattr(defaults, each.field) for each in OPTIONS if "port" in each.key}
     ports |= {field: value for field, value in fields.items() if field.endswith("port")}
     users: dict[int, str] = {}
     for field, port in ports.items():

@@ -47,9 +47,9 @@ class LocalSite:
         """Return a node, not yet started, that will join the running ones."""
         name = name or f"{self.name}{len(self.nodes) + 1}"
         defaults, folder = Settings(), self._mesh.folder
-        port, peer_port, http_port = (
-            self._mesh.ports.claim(self._host, default if default_ports else None)
-            for default in (defaults.port, defaults.peer_port, defaults.http_port)
+        port, peer_port, http_port, mqtt_port, amqp_port = (
+            self._mesh.ports.claim(self._host, getattr(defaults, each) if default_ports else None)
+            for each in ("port", "peer_port", "http_port", "mqtt_port", "amqp_port")
         )
         node = LocalNode(
             site=self.name,
@@ -58,6 +58,8 @@ class LocalSite:
             port=port,
             peer_port=peer_port,
             http_port=http_port,
+            mqtt_port=mqtt_port,
+            amqp_port=amqp_port,
             data=folder / name,
             log_path=folder / f"{name}.log",
             peers=[str(other.peer_address) for other in self.answering or self.nodes],

@@ -36,6 +36,8 @@ class LocalNode:
     port: int
     peer_port: int
     http_port: int
+    mqtt_port: int
+    amqp_port: int
     data: Path
     log_path: Path
     peers: list[str] = field(default_factory=list)
@@ -186,6 +188,7 @@ class LocalNode:
             *("--host", self.host, "--data", str(self.data)),
             *("--port", str(self.port), "--peer-port", str(self.peer_port)),
             *("--http-port", str(self.http_port)),
+            *("--mqtt-port", str(self.mqtt_port), "--amqp-port", str(self.amqp_port)),
             *(f"--peer={peer}" for peer in self.peers),
             *(f"--link={link}" for link in self.links),
             *self.flags,

@@ -72,10 +72,11 @@ async def partitionable(mesh: LocalMesh, site: LocalSite) -> AsyncIterator[Parti
         for number, node in enumerate(site.nodes):
             node.host = f"127.0.0.{number + 11}"
             try:
-                ports = [mesh.ports.claim(node.host) for _ in range(4)]
+                ports = [mesh.ports.claim(node.host) for _ in range(6)]
             except LaunchError:
                 pytest.skip(f"this machine has no loopback address {node.host}")
-            node.port, node.peer_port, node.http_port, gate_port = ports
+            node.port, node.peer_port, node.http_port, gate_port = ports[:4]
+            node.mqtt_port, node.amqp_port = ports[4:]
             gates[node] = _Gate(Address(node.host, gate_port), node.peer_address)
             node.flags += "--advertise", str(gates[node].address)
         for node in site.nodes:

@@ -1,0 +1,131 @@
+"""Conversations over WebSocket, on the HTTP port.
+
+After the handshake the socket is taken from aiohttp, whose task, parser and queue would stay with
+each idle client, and which would hold a whole message before the login.
+"""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from meshmq.errors import Problem
+from node.protocols import websocket_frames as frames
+from node.protocols.sockets import Connection, Sockets, Start
+from node.web import error_response
+
+_ACCEPT_SUFFIX = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+_PONG_BACKLOG_BYTES_MAX = 4 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A protocol at its own path, and at `/` for a client that names one of its subprotocols."""
+
+    path: str
+    subprotocols: tuple[str, ...]
+    start: Start
+
+
+def upgrades(sockets: Sockets, offers: Sequence[Offer]) -> Middleware:
+    """Put this before the HTTP login: these clients log in by their own protocols."""
+    by_path = {offer.path: [offer] for offer in offers} | {"/": list(offers)}
+
+    @web.middleware
+    async def upgrade(request: web.Request, handler: Handler) -> web.StreamResponse:
+        is_upgrade = "websocket" in (each.lower() for each in _tokens(request, "Upgrade"))
+        if request.path not in by_path or (request.path == "/" and not is_upgrade):
+            return await handler(request)
+        if not is_upgrade or not _is_handshake(request):
+            message = f"{request.path} takes only a WebSocket handshake, of version 13."
+            problem = Problem("invalid-handshake", message, "Connect with a ws:// URL.")
+            response = error_response(problem, 426)
+            response.headers.update({"Upgrade": "websocket", "Sec-WebSocket-Version": "13"})
+            return response
+        known = {name: each for each in by_path[request.path] for name in each.subprotocols}
+        asked = _tokens(request, "Sec-WebSocket-Protocol")
+        name = next((each for each in asked if each in known), None)
+        if name is None and (asked or request.path == "/"):
+            message = f"The client named no subprotocol that {request.path} serves."
+            remedy = f"Ask for one of: {', '.join(known)}."
+            return error_response(Problem("unsupported-subprotocol", message, remedy))
+        offer = known[name] if name else by_path[request.path][0]
+        _take_over(request, name, _WebSocket(sockets, offer.start))
+        return web.Response()  # It goes nowhere, as aiohttp takes the client for gone.
+
+    return upgrade
+
+
+def _tokens(request: web.Request, header: str) -> list[str]:
+    return ",".join(request.headers.getall(header, ())).replace(",", " ").split()
+
+
+def _is_handshake(request: web.Request) -> bool:
+    try:
+        key = base64.b64decode(request.headers.get("Sec-WebSocket-Key", ""), validate=True)
+    except ValueError:
+        return False
+    return (
+        request.method == "GET"
+        and len(key) == 16
+        and request.headers.get("Sec-WebSocket-Version") == "13"
+        and "upgrade" in (each.lower() for each in _tokens(request, "Connection"))
+    )
+
+
+def _take_over(request: web.Request, subprotocol: str | None, connection: Connection) -> None:
+    transport, handler = request.transport, request.protocol
+    if transport is None or transport.is_closing():
+        return
+    key = request.headers["Sec-WebSocket-Key"].encode() + _ACCEPT_SUFFIX
+    accept = base64.b64encode(hashlib.sha1(key, usedforsecurity=False).digest()).decode()
+    lines = ["HTTP/1.1 101 Switching Protocols", "Upgrade: websocket", "Connection: Upgrade"]
+    lines.append(f"Sec-WebSocket-Accept: {accept}")
+    lines += [f"Sec-WebSocket-Protocol: {subprotocol}"] if subprotocol else []
+    handler.transport = None  # Else it would close the socket as it lets go.
+    handler.connection_lost(None)
+    transport.set_protocol(connection)
+    transport.resume_reading()
+    transport.write("\r\n".join([*lines, "", ""]).encode())
+    connection.connection_made(transport)
+
+
+class _WebSocket(Connection):
+    def __init__(self, sockets: Sockets, start: Start) -> None:
+        super().__init__(sockets, start)
+        self._reader = frames.Reader()
+        self._closing: bytes | None = None  # The close frame, once it is chosen.
+
+    def data_received(self, data: bytes) -> None:
+        if self._closing is not None:
+            return
+        pieces: list[bytes] = []
+        closing = None
+        try:
+            for opcode, payload in self._reader.read(data):
+                if opcode == frames.BINARY:
+                    pieces.append(payload)
+                elif opcode == frames.CLOSE:
+                    closing = frames.closing(frames.NORMAL)
+                    break
+                elif opcode == frames.PING and self.unwritten_bytes < _PONG_BACKLOG_BYTES_MAX:
+                    self._transport.write(frames.header(frames.PONG, len(payload)) + payload)
+        except frames.Malformed as error:
+            closing = frames.closing(error.status, str(error))
+        if pieces:
+            super().data_received(b"".join(pieces))
+        if closing is not None and self._closing is None:
+            self._closing = closing
+            self.conversation.disconnected()
+            self.close()
+
+    def _send(self, pieces: list[bytes]) -> None:
+        super()._send([frames.header(frames.BINARY, sum(map(len, pieces))), *pieces])
+
+    def _send_end(self) -> None:
+        self._closing = self._closing or frames.closing(frames.NORMAL)
+        self._transport.write(self._closing)
+        super()._send_end()
