@@ -28,7 +28,7 @@ test: $(VENV)/has-test
 	$(PYTEST) -m "not system" $(ARGS)
 
 # pytest ends with 5 when it selects nothing.
-test-all: test
+test-all: test $(VENV)/has-clients tests/clients/node_modules
 	$(PYTEST) -m system $(ARGS) || [ $$? -eq 5 ]
 
 lint: $(VENV)/has-lint
@@ -44,6 +44,7 @@ simulate: $(VENV)/has-test
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf tests/clients/node_modules
 
 # pip is the last thing that venv installs, so an attempt that failed is made again.
 $(BIN)/pip:
@@ -58,6 +59,12 @@ $(VENV)/has-meshmq: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/has-test $(VENV)/has-lint: $(VENV)/has-%: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/has-test $(VENV)/has-lint $(VENV)/has-clients: \
+		$(VENV)/has-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable ".[$*]"
 	@touch $@ $(VENV)/has-meshmq
+
+tests/clients/node_modules: tests/clients/package.json
+	@command -v npm >/dev/null || { echo "These tests need Node.js and npm." >&2; exit 1; }
+	cd tests/clients && npm install --no-audit --no-fund --ignore-scripts --loglevel=error
+	@touch $@
