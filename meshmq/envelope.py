@@ -46,6 +46,14 @@ class Header(Struct, frozen=True, omit_defaults=True):
     # These two count from the broker's stamp, so they hold even if the publisher's clock is wrong.
     delay_ms: int | None = field(default=None, name="w")
     ttl_ms: int | None = field(default=None, name="l")  # It starts when the message is due.
+    # What the publisher said of its message. The broker only passes these on: see docs/mapping.md.
+    application_id: str | None = field(default=None, name="i")
+    created_at_ms: int | None = field(default=None, name="m")
+    content_encoding: str | None = field(default=None, name="e")
+    is_text: bool = field(default=False, name="u")  # A claim, which nothing has checked.
+    had_bare_attributes: bool = field(default=False, name="b")  # A CloudEvent, as MQTT spells it.
+    # What only consumers of the source protocol need. Any publisher can set it, so check it.
+    source_data: bytes = field(default=b"", name="o")
 
 
 class Stamp(Struct, frozen=True, array_like=True):
@@ -173,6 +181,8 @@ def _check_header(header: Header) -> None:
         _check_number("priority", header.priority, PRIORITY_MAX)
         for name in ("expires_at_ms", "due_at_ms", "delay_ms", "ttl_ms"):
             _check_number(name, getattr(header, name), TIME_MS_MAX)
+    if header.created_at_ms is not None:
+        _check_number("created_at_ms", header.created_at_ms, TIME_MS_MAX)
     for name, value in header.properties:
         if not isinstance(name, str):
             raise invalid("property", f"A property's name must be text, not {name!r}.")

@@ -40,7 +40,7 @@ def test_protocols_do_not_import_each_other():
     for path in folder.rglob("*.py"):
         own = path.relative_to(folder).parts[0].removesuffix(".py")
         used = {name.split(".")[2] for name in imports_of(path) if "node.protocols." in name}
-        assert used <= {own, "sockets", "websocket_frames"}, path
+        assert used <= {own, "mapping", "sockets", "websocket_frames"}, path
 
 
 @pytest.mark.parametrize(
