@@ -1,0 +1,8 @@
+"""Message selectors in JMS syntax, as docs/selectors.md describes them.
+
+No I/O, and the same answer on every node and every version of Python.
+"""
+
+from node.selectors.selector import Selector, compile_selector
+
+__all__ = ["Selector", "compile_selector"]

@@ -1,0 +1,33 @@
+"""A compiled selector, and the cache of them."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import msgspec
+
+from meshmq.envelope import Stamp, body_start
+from node.selectors.fields import Candidate, Evaluate
+from node.selectors.parser import Parser
+
+_CACHED_MAX = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Selector:
+    text: str
+    _evaluate: Evaluate = field(compare=False, repr=False)
+
+    def matches(self, stamp: Stamp, offset: int, envelope: bytes) -> bool:
+        """Test the message `offset` places after the stamp's. Its body may be left out."""
+        if len(envelope) < 3 or len(envelope) < body_start(envelope):
+            return False
+        try:
+            return self._evaluate(Candidate(stamp, offset, envelope)) is True
+        except (msgspec.DecodeError, RecursionError, UnicodeError, TypeError):
+            return False  # Nodes refuse such envelopes, but one must not stop the state machine.
+
+
+@lru_cache(maxsize=_CACHED_MAX)
+def compile_selector(text: str) -> Selector:
+    """Raises InvalidInput, with the position of the fault. An empty selector matches all."""
+    return Selector(text, Parser(text).parse())
