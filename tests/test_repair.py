@@ -3,8 +3,6 @@
 import asyncio
 import json
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -19,6 +17,7 @@ from tests.support.admin import (
     start_site,
 )
 from tests.support.command_line import run
+from tests.support.disks import with_faulty_disk
 from tests.support.load import PATIENT_S, Load, drain, numbered, publish_all, take
 from tests.support.logs import log_of
 from tests.support.waiting import eventually
@@ -140,15 +139,6 @@ async def test_a_torn_tail_is_cut_off(mesh):
     assert "5 bytes were never synced" in checked.text and f"{COUNT} messages" in checked.text
     await node.start()
     await assert_whole(node.url)
-
-
-def with_faulty_disk(node):
-    """Start the node so that writing a word into the returned file changes what its disk does."""
-    control = node.data.with_suffix(".fault")
-    control.write_text("")
-    script = Path(__file__).parent / "support" / "faulty_disk.py"
-    node.command = [sys.executable, "-P", str(script), str(control)]
-    return control
 
 
 async def test_a_failed_sync_accepts_nothing_and_stops_the_node(mesh):
