@@ -25,7 +25,7 @@ MQTT_QUEUE_PREFIX = "$queue/"
 MQTT_ESCAPED_PREFIX = "$escaped/"
 MQTT_STRING_BYTES_MAX = 65_535
 
-_ATTRIBUTE = re.compile(r"(?:ce[_-]|cloudEvents[_:])([a-z0-9]+)")
+_ATTRIBUTE = re.compile(r"(?:ce[_-]|cloudEvents[_:])([A-Za-z0-9_.-]+)")
 _BARE_ATTRIBUTE = re.compile(r"[a-z0-9]+")
 _TYPED_IDENTIFIER = re.compile(r"ID:AMQP_(BINARY|UUID|ULONG|STRING):(.*)", re.DOTALL)
 _AMQP_ADDRESS = re.compile(r"(topic|queue):(?://)?(.*)", re.DOTALL | re.IGNORECASE | re.ASCII)
