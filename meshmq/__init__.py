@@ -5,12 +5,18 @@ async with meshmq.connect("meshmq://localhost") as client:
     async with client.consume("orders") as consumer:
         async for message in consumer:
             await message.ack()
+
+`meshmq.sync` has the same client for code that does not use asyncio.
 """
 
+from meshmq import sync
 from meshmq.client.client import Client, connect
+from meshmq.client.consumer import Consumer, Replay
+from meshmq.client.management import Queue, ReplayLog, TopicEndpoint
 from meshmq.client.message import Message
 from meshmq.client.producer import Receipt
-from meshmq.client.streams import Consumer, Subscription
+from meshmq.client.stored import StoredMessage
+from meshmq.client.streams import Subscription
 from meshmq.errors import (
     ClientClosed,
     ConnectionFailed,
@@ -26,12 +32,14 @@ from meshmq.errors import (
 )
 from meshmq.topics import matches, queue_topic
 from meshmq.version import __version__
+from meshmq.wire import DeadLetter
 
 __all__ = [
     "Client",
     "ClientClosed",
     "ConnectionFailed",
     "Consumer",
+    "DeadLetter",
     "InvalidInput",
     "LoginFailed",
     "MeshMQError",
@@ -39,13 +47,19 @@ __all__ = [
     "NoReply",
     "NotFound",
     "OutcomeUnknown",
+    "Queue",
     "Receipt",
     "Refused",
+    "Replay",
+    "ReplayLog",
     "StaleEpoch",
+    "StoredMessage",
     "Subscription",
+    "TopicEndpoint",
     "WindowFull",
     "__version__",
     "connect",
     "matches",
     "queue_topic",
+    "sync",
 ]

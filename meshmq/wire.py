@@ -26,6 +26,7 @@ CREDIT_MAX = 65_535
 GRACE_MS_MAX = 86_400_000
 ANSWER_BYTES_MAX = 48_000_000  # Enough to show the largest body in Base64.
 NAME_CHARACTERS_MAX = 256
+SELECTOR_BYTES_MAX = 2000
 HEARTBEAT_INTERVAL_S = 0.25
 
 Number = Annotated[int, Meta(ge=0, le=2**62)]

@@ -179,7 +179,7 @@ async def test_a_mistake_in_one_call_leaves_the_client_usable(node, name):
     async with meshmq.connect(node.url) as client:
         for mistake in [
             lambda: client.publish_nowait("", b""),
-            lambda: client.publish_nowait(name, "text"),
+            lambda: client.publish_nowait(name, object()),
             lambda: client.publish_nowait(name, key=1),
             lambda: client.publish_nowait(name, properties={"a": {}}),
             lambda: client.publish_nowait(name, persistent=False, mandatory=True),

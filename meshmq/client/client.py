@@ -4,16 +4,18 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Generator
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from meshmq import envelope, topics, wire
 from meshmq.addresses import parse_url
+from meshmq.client.composing import Body, PublishOptions, RequestOptions, compose
+from meshmq.client.consumer import Consumer, OnActivity, Replay
 from meshmq.client.inbox import Inbox
+from meshmq.client.management import Queue, ReplayLog, TopicEndpoint
 from meshmq.client.message import Message
 from meshmq.client.producer import Producer, Receipt
-from meshmq.client.session import CLOSED, Session
-from meshmq.client.streams import Consumer, Subscription
-from meshmq.envelope import Header, Properties
+from meshmq.client.session import CLOSED, Document, Session
+from meshmq.client.streams import Subscription
 from meshmq.errors import (
     ClientClosed,
     InvalidInput,
@@ -130,7 +132,7 @@ class Client:
         """
         session = self._open_session()
         while session.producer:
-            await self._progress(session)
+            await session.progressed()
         if session.is_connected:
             request = session.next_number()
             session.send(wire.Flush(request))
@@ -139,15 +141,11 @@ class Client:
     async def publish(
         self,
         topic: str,
-        body: bytes = b"",
+        body: Body = b"",
         *,
         persistent: bool = True,
         mandatory: bool = False,
-        properties: Properties | None = None,
-        key: str | None = None,
-        reply_to: str | None = None,
-        correlation_id: str | None = None,
-        content_type: str | None = None,
+        **options: Unpack[PublishOptions],
     ) -> Receipt:
         """Publish a message, and wait until most of the site's nodes have it on disk.
 
@@ -155,54 +153,39 @@ class Client:
         message that matches no queue, here or at another site, is refused. To send straight to a
         queue, publish to `meshmq.queue_topic(name)`.
 
+        The body is bytes, text, or a value to send as JSON. The options are properties, key,
+        reply_to, correlation_id, content_type, priority, ttl_ms, and delay_ms or deliver_at.
+
         Raises Refused if the message is stored nowhere, and OutcomeUnknown after the time-out.
         """
         session = self._open_session()
         while session.producer.is_full:
-            await self._progress(session)
+            await session.progressed()
         return await self.publish_nowait(
-            topic,
-            body,
-            persistent=persistent,
-            mandatory=mandatory,
-            properties=properties,
-            key=key,
-            reply_to=reply_to,
-            correlation_id=correlation_id,
-            content_type=content_type,
+            topic, body, persistent=persistent, mandatory=mandatory, **options
         )
 
     def publish_nowait(
         self,
         topic: str,
-        body: bytes = b"",
+        body: Body = b"",
         *,
         persistent: bool = True,
         mandatory: bool = False,
-        properties: Properties | None = None,
-        key: str | None = None,
-        reply_to: str | None = None,
-        correlation_id: str | None = None,
-        content_type: str | None = None,
+        **options: Unpack[PublishOptions],
     ) -> "asyncio.Future[Receipt]":
         """Like `publish`, but return a future at once. Messages keep the order of the calls.
 
         Raises InvalidInput, or WindowFull when too many earlier messages are unanswered.
         """
         session = self._open_session()
-        if not isinstance(body, bytes):
-            body = _as_bytes(body)
+        header = b""
+        if options or not isinstance(body, bytes):
+            header, body = compose(body, options)
         if session.welcome and len(body) > session.welcome.body_bytes_max:
             raise InvalidInput(body_too_large(len(body), session.welcome.body_bytes_max))
         if mandatory and not persistent:
             raise invalid("setting", "A direct message gets no answer, so it cannot be mandatory.")
-        header = b""
-        texts = key, reply_to, correlation_id, content_type
-        if properties or texts != (None, None, None, None):
-            if not all(text is None or isinstance(text, str) for text in texts):
-                message = "The key, reply_to, correlation_id and content_type must be text."
-                raise invalid("header", message)
-            header = envelope.encode_header(Header(envelope.property_pairs(properties), *texts))
         packed = envelope.pack(topics.encode_topic(topic), header, body)
         if session.producer.is_full:
             message = f"{len(session.producer):,} messages are unanswered. This one was not sent."
@@ -217,14 +200,11 @@ class Client:
     async def request(
         self,
         topic: str,
-        body: bytes = b"",
+        body: Body = b"",
         *,
         timeout: float = 10.0,
         persistent: bool = False,
-        properties: Properties | None = None,
-        key: str | None = None,
-        correlation_id: str | None = None,
-        content_type: str | None = None,
+        **options: Unpack[RequestOptions],
     ) -> Message:
         """Publish a message with a reply address, and return the first reply, from any site.
 
@@ -240,14 +220,7 @@ class Client:
                 await inbox._listening()
                 with inbox._expecting() as (address, reply):
                     await self.publish(
-                        topic,
-                        body,
-                        persistent=persistent,
-                        properties=properties,
-                        key=key,
-                        reply_to=address,
-                        correlation_id=correlation_id,
-                        content_type=content_type,
+                        topic, body, persistent=persistent, reply_to=address, **options
                     )
                     return await reply
         except TimeoutError:
@@ -260,24 +233,84 @@ class Client:
 
         Entering it returns once every node of the site knows of the subscription.
         """
-        subscriptions = [subscription, *more]
-        if len(subscriptions) > wire.PATTERNS_PER_FRAME_MAX:
-            message = f"One stream takes at most {wire.PATTERNS_PER_FRAME_MAX} subscriptions."
-            raise invalid("subscription", message, "Call subscribe() more than once.")
-        for each in subscriptions:
-            topics.check_subscription(each)
-        return Subscription(self, subscriptions)
+        return Subscription(self, _checked([subscription, *more], on_queue=False))
 
-    def consume(self, queue: str, *, credit: int = 1000) -> Consumer:
+    def consume(
+        self,
+        queue: str,
+        *,
+        credit: int = 1000,
+        selector: str | None = None,
+        replay: Replay | bool = False,
+        on_activity: OnActivity | None = None,
+    ) -> Consumer:
         """Return a stream of a queue's messages, of which `credit` may be unacknowledged at once.
+
+        It gets only those that match `selector`. With `replay`, the queue is first emptied and
+        filled from the replay log. `on_activity` is called with True when the consumer becomes
+        active, and with False when it ceases to be.
 
         Entering it returns once the consumer is bound, active or not, and raises NotFound.
         """
-        topics.check_queue_name(queue)
-        if not isinstance(credit, int) or not 1 <= credit <= wire.CREDIT_MAX:
-            message = f"The credit must be a whole number from 1 to {wire.CREDIT_MAX:,}."
+        return Consumer(self, queue, None, credit, selector, replay, on_activity)
+
+    def consume_temporary(
+        self,
+        *subscriptions: str,
+        grace_ms: int = 60_000,
+        credit: int = 1000,
+        selector: str | None = None,
+        on_activity: OnActivity | None = None,
+    ) -> Consumer:
+        """Like `consume`, on a new queue that goes when the consumer is closed.
+
+        The queue outlives a dropped connection by `grace_ms`. After that, reading raises NotFound.
+        """
+        if type(grace_ms) is not int or not 0 <= grace_ms <= wire.GRACE_MS_MAX:
+            message = f"The grace_ms must be a whole number from 0 to {wire.GRACE_MS_MAX:,}."
             raise invalid("setting", message)
-        return Consumer(self, queue, int(credit))
+        create = wire.Blueprint(tuple(_checked(list(subscriptions), on_queue=True)), grace_ms)
+        queue = topics.TEMPORARY_PREFIX + os.urandom(12).hex()
+        return Consumer(self, queue, create, credit, selector, False, on_activity)
+
+    def consume_endpoint(
+        self,
+        name: str,
+        subscription: str | None = None,
+        *,
+        credit: int = 1000,
+        selector: str | None = None,
+        replay: Replay | bool = False,
+        on_activity: OnActivity | None = None,
+    ) -> Consumer:
+        """Like `consume`, on a topic endpoint.
+
+        With a subscription, this makes the endpoint, or sets its subscription and its selector.
+        """
+        topics.check_queue_name(name)
+        create = None
+        if subscription is not None:
+            create = wire.Blueprint(tuple(_checked([subscription], on_queue=True)))
+        queue = topics.ENDPOINT_PREFIX + name
+        return Consumer(self, queue, create, credit, selector, replay, on_activity)
+
+    def queue(self, name: str) -> Queue:
+        """Return a handle with which to make, change, browse or replay a queue."""
+        return Queue(self, name)
+
+    def topic_endpoint(self, name: str) -> TopicEndpoint:
+        return TopicEndpoint(self, name)
+
+    def replay_log(self) -> ReplayLog:
+        return ReplayLog(self)
+
+    async def queues(self) -> list[Document]:
+        """Describe each of the tenant's queues, the broker's own included."""
+        return list((await self._open_session().manage("GET", "queues"))["queues"])
+
+    async def topic_endpoints(self) -> list[Document]:
+        answer = await self._open_session().manage("GET", "topic-endpoints")
+        return list(answer["topic_endpoints"])
 
     def _open_session(self) -> Session:
         if self._session is None:
@@ -285,15 +318,11 @@ class Client:
         self._session.check_open()
         return self._session
 
-    @staticmethod
-    async def _progress(session: Session) -> None:
-        session.progress.clear()
-        await session.progress.wait()
 
-
-def _as_bytes(body: object) -> bytes:
-    """The length of a view counts its items, which need not be bytes."""
-    if isinstance(body, bytearray | memoryview):
-        return bytes(body)
-    message = f"A body must be bytes, not {type(body).__name__}."
-    raise invalid("body", message, "Encode text with .encode().")
+def _checked(subscriptions: list[str], *, on_queue: bool) -> list[str]:
+    if len(subscriptions) > wire.PATTERNS_PER_FRAME_MAX:
+        message = f"One stream takes at most {wire.PATTERNS_PER_FRAME_MAX} subscriptions."
+        raise invalid("subscription", message, "Open more than one.")
+    for each in subscriptions:
+        topics.check_subscription(each, on_queue=on_queue)
+    return subscriptions

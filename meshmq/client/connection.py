@@ -6,7 +6,6 @@ from typing import cast
 
 from meshmq import wire
 from meshmq.addresses import Address
-from meshmq.envelope import BODY_BYTES_CEILING
 from meshmq.errors import InvalidInput, Problem
 
 
@@ -23,7 +22,7 @@ class Connection(asyncio.Protocol):
         self._has_quorum = True
         self._on_frame = on_frame
         self._on_room = on_room
-        self._reader = wire.reader(BODY_BYTES_CEILING + wire.FRAME_OVERHEAD_BYTES)
+        self._reader = wire.reader(wire.ANSWER_BYTES_MAX)
         self._transport: asyncio.Transport | None = None
 
     async def open(self, address: Address, hello: wire.Hello, timeout: float) -> None:

@@ -1,28 +1,44 @@
 """A received message."""
 
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+import asyncio
+import json
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
-from meshmq import envelope
+from meshmq import envelope, units
+from meshmq.client.composing import Body
 from meshmq.envelope import Properties, PropertyValue
 from meshmq.errors import invalid, quoted
-from meshmq.wire import Deliver, Verdict
+from meshmq.wire import DeadLetter, Deliver, Verdict
 
 if TYPE_CHECKING:
     from meshmq.client.streams import Stream
 
 
-class Message:
-    """A message from a queue or a subscription. Its fields are decoded when they are asked for."""
+def text_of(body: bytes, topic: str) -> str:
+    try:
+        return body.decode()
+    except UnicodeDecodeError as error:
+        message = f"The body of a message on {quoted(topic)} is not UTF-8 at byte {error.start}."
+        raise invalid("body", message, "Read its bytes from `body`.") from None
 
-    __slots__ = ("_delivery", "_envelope", "_offset", "_settled", "_stream")
 
-    def __init__(self, delivery: Deliver, offset: int, stream: "Stream") -> None:
-        self._delivery = delivery
-        self._envelope = delivery.envelopes[offset]
-        self._offset = offset
-        self._stream = stream
-        self._settled: Verdict | None = None
+def json_of(body: bytes, topic: str) -> Any:
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError) as error:
+        message = f"The body of a message on {quoted(topic)} is not JSON: {error}."
+        raise invalid("body", message, "Read it from `body` or `text`.") from None
+
+
+class Received:
+    """The fields of a message, which are decoded when they are asked for."""
+
+    __slots__ = ("_delivery", "_envelope", "_offset")
+
+    _delivery: Deliver
+    _envelope: bytes
+    _offset: int
 
     @property
     def id(self) -> str | None:
@@ -37,6 +53,15 @@ class Message:
     @property
     def body(self) -> bytes:
         return self._envelope[envelope.body_start(self._envelope) :]
+
+    @property
+    def text(self) -> str:
+        """The body, read as UTF-8. Raises InvalidInput, which is a ValueError."""
+        return text_of(self.body, self.topic)
+
+    def json(self) -> Any:
+        """The body, read as JSON. Raises InvalidInput, which is a ValueError."""
+        return json_of(self.body, self.topic)
 
     @property
     def properties(self) -> dict[str, PropertyValue]:
@@ -65,9 +90,27 @@ class Message:
         return envelope.header_of(self._envelope).content_type
 
     @property
+    def priority(self) -> int:
+        priority = envelope.header_of(self._envelope).priority
+        return envelope.PRIORITY_DEFAULT if priority is None else priority
+
+    @property
+    def deliver_at(self) -> datetime | None:
+        """When it became due, if it was scheduled."""
+        due_ms = envelope.due_ms(envelope.header_of(self._envelope), self._delivery.stamp.time_ms)
+        return units.to_datetime(due_ms) if due_ms else None
+
+    @property
+    def expires_at(self) -> datetime | None:
+        """When the time to live that its publisher gave it ends. A queue's own is not counted."""
+        header = envelope.header_of(self._envelope)
+        expiry_ms = envelope.expiry_ms(header, self._delivery.stamp.time_ms)
+        return units.to_datetime(expiry_ms) if expiry_ms else None
+
+    @property
     def time(self) -> datetime:
         """When the first site took the message."""
-        return datetime.fromtimestamp(self._delivery.stamp.time_ms / 1000, UTC)
+        return units.to_datetime(self._delivery.stamp.time_ms)
 
     @property
     def user(self) -> str:
@@ -84,9 +127,35 @@ class Message:
         return self._delivery.redelivered
 
     @property
+    def failures(self) -> int:
+        """How many earlier attempts failed. They count towards the queue's max_redeliveries."""
+        return self._delivery.failures
+
+    @property
+    def dead_letter(self) -> DeadLetter | None:
+        """In a dead-letter queue, the `reason` why it is there and the `queue` it came from."""
+        return self._delivery.dead_letter
+
+    @property
     def epoch(self) -> int:
         """Rises whenever a consumer becomes active. Fence your own writes with it."""
         return self._delivery.epoch
+
+    def __repr__(self) -> str:
+        return f"Message(id={self.id!r}, topic={self.topic!r}, body=<{len(self.body)} bytes>)"
+
+
+class Message(Received):
+    """A message from a queue or a subscription."""
+
+    __slots__ = ("_settled", "_stream")
+
+    def __init__(self, delivery: Deliver, offset: int, stream: "Stream") -> None:
+        self._delivery = delivery
+        self._envelope = delivery.envelopes[offset]
+        self._offset = offset
+        self._stream = stream
+        self._settled: Verdict | None = None
 
     async def ack(self, *, confirm: bool = False) -> None:
         """Remove the message from its queue. Does nothing for a direct subscription.
@@ -94,19 +163,27 @@ class Message:
         Returns once the acknowledgement is queued. With `confirm`, waits until it is committed,
         and raises StaleEpoch if this consumer was replaced, or OutcomeUnknown with no answer.
         """
-        await self._settle(Verdict.ACK, confirm)
+        if answer := self._send(Verdict.ACK, confirm):
+            await answer
 
     async def nack(self, *, confirm: bool = False) -> None:
-        """Return the message to its place in the queue, to be delivered again."""
-        await self._settle(Verdict.NACK, confirm)
+        """Return the message to its queue, as a failed attempt."""
+        if answer := self._send(Verdict.NACK, confirm):
+            await answer
+
+    async def release(self, *, confirm: bool = False) -> None:
+        """Return the message to its queue untried: it earns no delay, and no failure counts."""
+        if answer := self._send(Verdict.RELEASE, confirm):
+            await answer
 
     async def reject(self, *, confirm: bool = False) -> None:
-        """Move the message to #DEAD_MSG_QUEUE."""
-        await self._settle(Verdict.REJECT, confirm)
+        """Move the message to its queue's dead-letter queue."""
+        if answer := self._send(Verdict.REJECT, confirm):
+            await answer
 
     async def reply(
         self,
-        body: bytes = b"",
+        body: Body = b"",
         *,
         properties: Properties | None = None,
         content_type: str | None = None,
@@ -125,14 +202,9 @@ class Message:
             content_type=content_type,
         )
 
-    async def _settle(self, verdict: Verdict, confirm: bool) -> None:
+    def _send(self, verdict: Verdict, confirm: bool) -> "asyncio.Future[Any] | None":
         # Only the first verdict is sent. After a nack, a second one would hit the redelivery.
         start = self._delivery.sequence + self._offset
         end = start if self._settled is not None else start + 1
         self._settled = verdict
-        answer = self._stream._settle(self._delivery.epoch, verdict, start, end, confirm)
-        if answer is not None:
-            await answer
-
-    def __repr__(self) -> str:
-        return f"Message(id={self.id!r}, topic={self.topic!r}, body=<{len(self.body)} bytes>)"
+        return self._stream._settle(self._delivery.epoch, verdict, start, end, confirm)

@@ -4,16 +4,27 @@ import asyncio
 import itertools
 import logging
 import random
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from meshmq import wire
 from meshmq.addresses import Address
 from meshmq.client.connection import Connection
 from meshmq.client.producer import Producer
-from meshmq.errors import ConnectionFailed, MeshMQError, Problem, error_for, outcome_unknown
+from meshmq.errors import (
+    ConnectionFailed,
+    MeshMQError,
+    OutcomeUnknown,
+    Problem,
+    Refused,
+    error_for,
+    invalid,
+    outcome_unknown,
+)
 
 if TYPE_CHECKING:
     from meshmq.client.streams import Stream
+
+Document = dict[str, Any]
 
 log = logging.getLogger("meshmq")
 
@@ -27,6 +38,7 @@ _BACK_OFF_MAX_S = 1.0
 # With other nodes to turn to, there is no reason to wait out the whole heartbeat time-out.
 _PATIENCE_S = 3.0
 _QUORUM_PATIENCE_S = 2.0
+_TARGET_CHARACTERS_MAX = 16_000
 
 
 class Session:
@@ -39,13 +51,14 @@ class Session:
         self.streams: dict[int, Stream] = {}
         self.welcome: wire.Welcome | None = None
         self.failure: Problem | None = None
-        self.progress = asyncio.Event()  # Set when messages leave the producer's window.
+        self.progress = asyncio.Event()  # Set on connecting, and when messages leave the window.
         self._addresses = itertools.cycle(addresses)
         self._address_count = len(addresses)
         self._hello = hello
         self._connection: Connection | None = None
         self._frames: list[wire.Frame] = []
-        self._requests: dict[int, tuple[asyncio.Future[None], float]] = {}
+        self._requests: dict[int, tuple[asyncio.Future[Document], float]] = {}
+        self._managing = 0
         self._numbers = itertools.count(1)
         self._send_scheduled = False
         self._tasks: list[asyncio.Task[None]] = []
@@ -72,11 +85,45 @@ class Session:
     def next_number(self) -> int:
         return next(self._numbers)
 
-    def expect(self, request: int) -> "asyncio.Future[None]":
+    def expect(self, request: int) -> "asyncio.Future[Document]":
         """Return a future for the answer to a request that was sent on this connection."""
-        future: asyncio.Future[None] = self.loop.create_future()
+        future: asyncio.Future[Document] = self.loop.create_future()
         self._requests[request] = future, self.loop.time() + self.timeout
         return future
+
+    async def manage(self, method: str, target: str, body: bytes = b"") -> Document:
+        """Ask /api/v1. Only a read is asked again when its connection is lost."""
+        deadline = self.loop.time() + self.timeout
+        self._managing += 1
+        try:
+            while True:
+                connection = await self._connected(deadline)
+                # A node would answer a frame that is too large by ending the whole session.
+                room = connection.welcomed.result().body_bytes_max + wire.FRAME_OVERHEAD_BYTES
+                if len(target) > _TARGET_CHARACTERS_MAX or len(body) > room - 2**15:
+                    raise invalid("setting", "The request is too large. Nothing was sent.")
+                request = self.next_number()
+                self.send(wire.Manage(request, method, target, body))
+                try:
+                    return await self.expect(request)
+                except OutcomeUnknown:
+                    if method != "GET" or self._connection is connection:
+                        raise
+        finally:
+            self._managing -= 1
+
+    async def _connected(self, deadline: float) -> Connection:
+        while self.loop.time() < deadline:
+            self.check_open()
+            if self._connection is not None:
+                return self._connection
+            await self.progressed()
+        message = f"No node answered within {self.timeout:g} s. Nothing was changed."
+        raise Refused(Problem("not-sent", message, "Check that the site is up, and try again."))
+
+    async def progressed(self) -> None:
+        self.progress.clear()
+        await self.progress.wait()
 
     def send(self, frame: wire.Frame) -> None:
         """Queue a frame for this connection. With none, it is dropped."""
@@ -118,20 +165,20 @@ class Session:
                 if self.producer.has_unsent:
                     self.send_soon()
             case wire.Done() if frame.request in self._requests:
-                self._answer(frame.request, frame.problem)
+                self._answer(frame.request, frame.problem or frame.document or {})
             case wire.Done() if frame.request in self.streams:
                 self.streams[frame.request]._on_done(frame.problem)
             case wire.Deliver() | wire.Activity() if frame.stream in self.streams:
                 self.streams[frame.stream]._on_frame(frame)
 
-    def _answer(self, request: int, problem: Problem | None) -> None:
+    def _answer(self, request: int, answer: Problem | Document) -> None:
         future, _ = self._requests.pop(request)
         if future.done():
             return
-        if problem is None:
-            future.set_result(None)
+        if isinstance(answer, Problem):
+            future.set_exception(error_for(answer))
         else:
-            future.set_exception(error_for(problem))
+            future.set_result(answer)
 
     async def _dial_each(self) -> Connection:
         """Try every address once. Raises ConnectionFailed, or the node's reason for refusing."""
@@ -218,8 +265,9 @@ class Session:
             connection.drop("the node has no quorum")
 
     def _needs_quorum(self) -> bool:
-        streams = self.streams.values()
-        return self.producer.awaits_receipts or any(stream._needs_quorum for stream in streams)
+        if self.producer.awaits_receipts or self._managing:
+            return True
+        return any(stream._needs_quorum for stream in self.streams.values())
 
     def _fail(self, problem: Problem, cause: str) -> None:
         """End the session for good."""

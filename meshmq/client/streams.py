@@ -1,20 +1,20 @@
-"""Subscriptions and consumers: the streams of messages that a client reads."""
+"""The streams of messages that a client reads, and the simplest of them: a subscription."""
 
 import asyncio
 import contextlib
 from abc import ABC, abstractmethod
 from collections import deque
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from meshmq import wire
 from meshmq.client.message import Message
 from meshmq.client.session import CLOSED
-from meshmq.errors import OutcomeUnknown, Problem, Refused, StaleEpoch, error_for, stale_epoch
+from meshmq.errors import OutcomeUnknown, Problem, Refused, error_for
 
-_TURN_S = 0.01
 if TYPE_CHECKING:
     from meshmq.client.client import Client
 
+_TURN_S = 0.01
 _SUBSCRIPTION_MESSAGES_MAX = 250_000
 _SUBSCRIPTION_BYTES_MAX = 64 * 2**20
 
@@ -81,8 +81,7 @@ class Stream(ABC):
                 raise error_for(self._problem)
             if self._ended:
                 raise StopAsyncIteration
-            if not self._started:
-                raise RuntimeError(f"Enter the {type(self).__name__} with `async with` first.")
+            self._check_entered()
             await self._wait()
         return self._take()
 
@@ -93,6 +92,10 @@ class Stream(ABC):
                 return await anext(self)
         except StopAsyncIteration:
             raise error_for(CLOSED) from None
+
+    def _check_entered(self) -> None:
+        if self._number not in self._session.streams:
+            raise RuntimeError(f"Enter the {type(self).__name__} with `async with` first.")
 
     def _take(self) -> Message:
         return self._messages.popleft()
@@ -105,10 +108,13 @@ class Stream(ABC):
         """Tell the node to stop. Returns the request's number, or 0 if it had stopped already."""
         if self._number not in self._session.streams:
             return 0
-        self._end(None)
         request = self._session.next_number()
-        self._session.send(wire.Cancel(request, self._number))
+        self._session.send(self._closing_frame(request))
+        self._end(None)
         return request
+
+    def _closing_frame(self, request: int) -> wire.Frame:
+        return wire.Cancel(request, self._number)
 
     def _end(self, problem: Problem | None) -> None:
         self._session.streams.pop(self._number, None)
@@ -125,7 +131,7 @@ class Stream(ABC):
 
     def _settle(
         self, epoch: int, verdict: wire.Verdict, start: int, end: int, confirm: bool
-    ) -> "asyncio.Future[None] | None":
+    ) -> "asyncio.Future[Any] | None":
         """Only a queue's messages have anything to settle."""
         return None
 
@@ -173,64 +179,3 @@ class Subscription(Stream):
 
     def _on_disconnect(self) -> None:
         """What has arrived stays readable: nobody else will be given it."""
-
-
-class Consumer(Stream):
-    """A queue's messages. Each stays in the queue until it is acknowledged."""
-
-    _needs_quorum = True
-
-    def __init__(self, client: "Client", queue: str, credit: int) -> None:
-        super().__init__(client)
-        self.queue = queue
-        self.epoch = 0
-        """The epoch that this consumer is active in, or 0 while it stands by."""
-        self._credit = credit
-
-    @property
-    def active(self) -> bool:
-        return self.epoch != 0
-
-    def _opening_frame(self) -> wire.Frame:
-        return wire.Consume(self._number, self.queue, self._credit)
-
-    def _on_frame(self, frame: wire.Deliver | wire.Activity) -> None:
-        if isinstance(frame, wire.Activity):
-            self._messages.clear()
-            self.epoch = frame.epoch
-        else:
-            offsets = range(len(frame.envelopes))
-            self._messages.extend([Message(frame, offset, self) for offset in offsets])
-            self._changed.set()
-
-    def _on_disconnect(self) -> None:
-        # The queue takes these back, and another consumer may be given them at any moment.
-        self._messages.clear()
-        self.epoch = 0
-
-    def _settle(
-        self, epoch: int, verdict: wire.Verdict, start: int, end: int, confirm: bool
-    ) -> "asyncio.Future[None] | None":
-        """Queue a verdict on the sequences from start to end. With `confirm`, return its answer."""
-        session = self._session
-        if epoch != self.epoch:
-            if confirm:
-                raise StaleEpoch(stale_epoch(self.queue, epoch))
-            return None
-        if confirm:
-            request = session.next_number()
-            session.send(wire.Settle(request, self._number, epoch, verdict, [(start, end)]))
-            return session.expect(request)
-        last = session.last_queued()
-        if (
-            isinstance(last, wire.Settle)
-            and (last.request, last.stream, last.epoch) == (0, self._number, epoch)
-            and last.verdict is verdict
-            and len(last.ranges) < wire.RANGES_PER_FRAME_MAX
-        ):
-            if last.ranges[-1][1] == start:
-                start = last.ranges.pop()[0]
-            last.ranges.append((start, end))
-        else:
-            session.send(wire.Settle(0, self._number, epoch, verdict, [(start, end)]))
-        return None

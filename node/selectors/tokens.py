@@ -6,9 +6,8 @@ import struct
 from typing import NamedTuple
 
 from meshmq.errors import InvalidInput, invalid, quoted
+from meshmq.wire import SELECTOR_BYTES_MAX
 from node.selectors.operators import as_long
-
-BYTES_MAX = 2000
 
 _KEYWORDS = {"AND", "BETWEEN", "ESCAPE", "FALSE", "IN", "IS", "LIKE", "NOT", "NULL", "OR", "TRUE"}
 # Fixed ranges, because what Python counts as a letter changes with its version of Unicode. They
@@ -71,12 +70,13 @@ def tokenize(text: str) -> list[Token]:
 
 def _check_size(text: str) -> None:
     try:
-        encoded = text[: BYTES_MAX + 1].encode()
+        encoded = text[: SELECTOR_BYTES_MAX + 1].encode()
     except UnicodeEncodeError as error:
         raise fault(error.start, "this is not valid Unicode") from None
-    if len(encoded) > BYTES_MAX:
-        fitting = len(encoded[:BYTES_MAX].decode(errors="ignore"))
-        raise fault(fitting, f"here it passes the limit of {BYTES_MAX:,} bytes", "Shorten it.")
+    if len(encoded) > SELECTOR_BYTES_MAX:
+        fitting = len(encoded[:SELECTOR_BYTES_MAX].decode(errors="ignore"))
+        cause = f"here it passes the limit of {SELECTOR_BYTES_MAX:,} bytes"
+        raise fault(fitting, cause, "Shorten it.")
 
 
 def number(token: Token, *, negative: bool) -> int | float:

@@ -1,0 +1,196 @@
+"""A consumer: the stream of a queue's messages, its verdicts, and its turns at being active."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from meshmq import topics, wire
+from meshmq.client.composing import Time, time_ms, utf8
+from meshmq.client.message import Message
+from meshmq.client.session import CLOSED
+from meshmq.client.streams import Stream
+from meshmq.errors import StaleEpoch, error_for, invalid, stale_epoch
+
+if TYPE_CHECKING:
+    from meshmq.client.client import Client
+
+OnActivity = Callable[[bool], object]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Replay:
+    """The logged messages that a consumer asks for as it binds. By default, all of them."""
+
+    from_time: Time | None = None
+    after_id: str | None = None
+    until_time: Time | None = None
+    keep_existing: bool = False  # Otherwise the queue is emptied first.
+
+    def _request(self) -> wire.ReplayRequest:
+        if self.after_id is not None:
+            check_id(self.after_id)
+            if self.from_time is not None:
+                raise invalid("setting", "A replay starts at from_time or after_id, and not both.")
+        start, end = time_ms(self.from_time, "from_time"), time_ms(self.until_time, "until_time")
+        return wire.ReplayRequest(start, self.after_id, end, bool(self.keep_existing))
+
+
+def check_id(message_id: str) -> None:
+    if not utf8(message_id, "id").strip(b".") or len(message_id) > wire.NAME_CHARACTERS_MAX:
+        raise invalid("id", "That is not a message's id.", "Take one from a receipt or a message.")
+
+
+def check_selector(selector: str) -> None:
+    """Only what could not travel. The node checks the rest."""
+    if (size := len(utf8(selector, "selector"))) > wire.SELECTOR_BYTES_MAX:
+        limit = f"{wire.SELECTOR_BYTES_MAX:,} bytes"
+        message = f"The selector has {size:,} bytes, and the limit is {limit}."
+        raise invalid("selector", message, "Shorten it.")
+
+
+class Consumer(Stream):
+    """A queue's messages. Each stays in the queue until it is acknowledged."""
+
+    _needs_quorum = True
+
+    def __init__(
+        self,
+        client: "Client",
+        queue: str,
+        create: wire.Blueprint | None,
+        credit: int,
+        selector: str | None,
+        replay: Replay | bool,
+        on_activity: OnActivity | None,
+    ) -> None:
+        topics.check_queue_name(queue)
+        if not isinstance(credit, int) or not 1 <= credit <= wire.CREDIT_MAX:
+            message = f"The credit must be a whole number from 1 to {wire.CREDIT_MAX:,}."
+            raise invalid("setting", message)
+        if not isinstance(replay, Replay | bool | None):
+            raise invalid("setting", "The replay must be True, or a meshmq.Replay.")
+        if on_activity is not None and not callable(on_activity):
+            raise invalid("setting", "on_activity must be a function that takes a boolean.")
+        selector = "" if selector is None else selector
+        check_selector(selector)
+        super().__init__(client)
+        self.queue = queue
+        self.epoch = 0
+        """The epoch that this consumer is active in, or 0 while it stands by."""
+        replaying = (Replay() if replay is True else replay)._request() if replay else None
+        self._first_bind = wire.Consume(
+            self._number, queue, int(credit), selector, replaying, create
+        )
+        self._on_activity = on_activity
+        self._notices: set[asyncio.Future[Any]] = set()
+        self._seen: set[int] = set()  # The sequences that the application took and still holds.
+
+    @property
+    def active(self) -> bool:
+        return self.epoch != 0
+
+    @property
+    def address(self) -> str:
+        """The topic that sends a message straight to this queue, for use as a `reply_to`."""
+        return topics.queue_topic(self.queue)
+
+    async def wait_active(self, timeout: float | None = None) -> int:
+        """Return the epoch, once active. Raises TimeoutError, or ClientClosed if it has ended."""
+        async with asyncio.timeout(timeout):
+            while not self.epoch:
+                if self._ended:
+                    raise error_for(self._problem or CLOSED)
+                self._check_entered()
+                await self._wait()
+        return self.epoch
+
+    async def wait_inactive(self, timeout: float | None = None) -> None:
+        """Return once the present epoch is over, even if a new one began. Raises TimeoutError."""
+        epoch = self.epoch
+        async with asyncio.timeout(timeout):
+            while epoch and self.epoch == epoch:
+                await self._wait()
+
+    def _opening_frame(self) -> wire.Frame:
+        first = self._first_bind
+        if not self._started:
+            return first
+        # A reconnection must not replay again, nor hide a lost queue behind a new and empty one.
+        is_stored = first.create is not None and self.queue.startswith(topics.ENDPOINT_PREFIX)
+        selector = "" if is_stored else first.selector
+        return wire.Consume(self._number, self.queue, first.credit, selector)
+
+    def _closing_frame(self, request: int) -> wire.Frame:
+        spans: list[tuple[int, int]] = []
+        for sequence in sorted(self._seen):
+            # Past the limit, the last span grows over the gaps, which are mostly settled ones.
+            if spans and (spans[-1][1] == sequence or len(spans) == wire.RANGES_PER_FRAME_MAX):
+                spans[-1] = spans[-1][0], sequence + 1
+            else:
+                spans.append((sequence, sequence + 1))
+        return wire.Cancel(request, self._number, spans)
+
+    def _take(self) -> Message:
+        message = self._messages.popleft()
+        self._seen.add(message._delivery.sequence + message._offset)
+        return message
+
+    def _on_frame(self, frame: wire.Deliver | wire.Activity) -> None:
+        if isinstance(frame, wire.Activity):
+            self._enter_epoch(frame.epoch)
+        else:
+            offsets = range(len(frame.envelopes))
+            self._messages.extend([Message(frame, offset, self) for offset in offsets])
+            self._changed.set()
+
+    def _on_disconnect(self) -> None:
+        self._enter_epoch(0)
+
+    def _enter_epoch(self, epoch: int) -> None:
+        # The queue takes these back, and another consumer may be given them at any moment.
+        self._messages.clear()
+        self._seen.clear()
+        before, self.epoch = self.epoch, epoch
+        self._changed.set()
+        if self._on_activity is not None and epoch != before:
+            # In turns of their own, so that an error in one is logged, and spares the connection.
+            if before:
+                self._session.loop.call_soon(self._notify, self._on_activity, False)
+            if epoch:
+                self._session.loop.call_soon(self._notify, self._on_activity, True)
+
+    def _notify(self, on_activity: OnActivity, active: bool) -> None:
+        if inspect.isawaitable(result := on_activity(active)):
+            self._notices.add(notice := asyncio.ensure_future(result))
+            notice.add_done_callback(self._notices.discard)
+
+    def _settle(
+        self, epoch: int, verdict: wire.Verdict, start: int, end: int, confirm: bool
+    ) -> "asyncio.Future[Any] | None":
+        """Queue a verdict on the sequences from start to end. With `confirm`, return its answer."""
+        session = self._session
+        if epoch != self.epoch:
+            if confirm:
+                raise StaleEpoch(stale_epoch(self.queue, epoch))
+            return None
+        if end > start:
+            self._seen.discard(start)
+        if confirm:
+            request = session.next_number()
+            session.send(wire.Settle(request, self._number, epoch, verdict, [(start, end)]))
+            return session.expect(request)
+        last = session.last_queued()
+        if (
+            isinstance(last, wire.Settle)
+            and (last.request, last.stream, last.epoch) == (0, self._number, epoch)
+            and last.verdict is verdict
+            and len(last.ranges) < wire.RANGES_PER_FRAME_MAX
+        ):
+            if last.ranges[-1][1] == start:
+                start = last.ranges.pop()[0]
+            last.ranges.append((start, end))
+        else:
+            session.send(wire.Settle(0, self._number, epoch, verdict, [(start, end)]))
+        return None

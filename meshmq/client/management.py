@@ -1,0 +1,196 @@
+"""Handles for queues, topic endpoints and the replay log: /api/v1, over the client's connection."""
+
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import quote, urlencode
+
+from meshmq import topics, units
+from meshmq.client.composing import Time, as_json, time_ms, utf8
+from meshmq.client.consumer import check_id, check_selector
+from meshmq.client.session import Document
+from meshmq.client.stored import StoredMessage
+from meshmq.envelope import BODY_BYTES_CEILING
+from meshmq.errors import invalid
+
+if TYPE_CHECKING:
+    from meshmq.client.client import Client
+
+End = Literal["delivery", "publishing"]
+State = Literal["ready", "in-flight", "scheduled", "retrying", "blocked"]
+
+
+class Handle:
+    """Names a thing that need not exist. Each call may raise Refused or OutcomeUnknown."""
+
+    def __init__(self, client: "Client", path: str) -> None:
+        self._client = client
+        self._path = path
+
+    async def create(self, /, **settings: Any) -> Document:
+        """Make it, or else replace its settings: those left out return to their defaults."""
+        return await self._call("PUT", "", settings)
+
+    async def describe(self) -> Document:
+        """Return its settings and its state. Raises NotFound."""
+        return await self._call("GET")
+
+    async def delete(self) -> int:
+        """Delete it, and return how many messages went with it."""
+        return int((await self._call("DELETE"))["deleted_messages"])
+
+    async def _call(self, method: str, path: str = "", body: Document | None = None) -> Document:
+        encoded = b"" if body is None else as_json(body, "setting")
+        return await self._client._open_session().manage(method, self._path + path, encoded)
+
+    async def _browse(
+        self, selector: str | None, body_bytes: int | None, state: str | None = None
+    ) -> AsyncIterator[StoredMessage]:
+        query: Document = {"body_bytes": BODY_BYTES_CEILING if body_bytes is None else body_bytes}
+        if selector is not None:
+            check_selector(selector)
+            query["selector"] = selector
+        if state is not None:
+            query["state"] = utf8(state, "setting")
+        while True:
+            page = await self._call("GET", f"/messages?{urlencode(query, quote_via=quote)}")
+            for document in page["messages"]:
+                yield StoredMessage._from(document)
+            if page["next_cursor"] is None:
+                return
+            query["cursor"] = page["next_cursor"]
+
+
+class Consumable(Handle):
+    """What queues and topic endpoints have in common."""
+
+    def __init__(self, client: "Client", collection: str, name: str) -> None:
+        super().__init__(client, f"{collection}/{quote(name, safe='')}")
+        self.name = name
+
+    async def update(self, /, **settings: Any) -> Document:
+        """Change these settings, and keep the others."""
+        return await self._call("PATCH", "", settings)
+
+    async def pause(self, end: End = "delivery") -> None:
+        """Hold messages back from consumers or, with "publishing", refuse publishers."""
+        await self.update(**{_pause_setting(end): True})
+
+    async def resume(self, end: End = "delivery") -> None:
+        await self.update(**{_pause_setting(end): False})
+
+    async def purge(self) -> int:
+        """Delete all its messages, and return how many there were."""
+        return int((await self._call("DELETE", "/messages"))["deleted_messages"])
+
+    async def replay(
+        self,
+        *,
+        from_time: Time | None = None,
+        after_id: str | None = None,
+        until_time: Time | None = None,
+        keep_existing: bool = False,
+        dry_run: bool = False,
+    ) -> Document:
+        """Empty it, unless `keep_existing`, and start to fill it from the replay log.
+
+        A dry run changes nothing, and counts the `messages` and the `deleted_messages`.
+        """
+        body = {
+            "from_time": _time(from_time, "from_time"),
+            "after_id": after_id,
+            "until_time": _time(until_time, "until_time"),
+            "keep_existing": keep_existing,
+            "dry_run": dry_run,
+        }
+        given = {name: value for name, value in body.items() if value is not None}
+        return await self._call("POST", "/replay", given)
+
+    async def cancel_replay(self) -> None:
+        """Stop the replay, and remove the replayed messages that were not yet delivered."""
+        await self._call("DELETE", "/replay")
+
+
+class TopicEndpoint(Consumable):
+    """A queue with one `subscription`, which its consumer may choose."""
+
+    def __init__(self, client: "Client", name: str) -> None:
+        topics.check_queue_name(name)
+        super().__init__(client, "topic-endpoints", name)
+
+
+class Queue(Consumable):
+    def __init__(self, client: "Client", name: str) -> None:
+        topics.check_queue_name(name)
+        super().__init__(client, "queues", name)
+
+    def browse(
+        self,
+        *,
+        selector: str | None = None,
+        state: State | None = None,
+        body_bytes: int | None = None,
+    ) -> AsyncIterator[StoredMessage]:
+        """Go through the messages, and consume none. `body_bytes` cuts their bodies short."""
+        return self._browse(selector, body_bytes, state)
+
+    async def get_message(self, message_id: str) -> StoredMessage:
+        """Raises NotFound."""
+        path = f"{_message(message_id)}?body_bytes={BODY_BYTES_CEILING}"
+        return StoredMessage._from(await self._call("GET", path))
+
+    async def delete_message(self, message_id: str) -> None:
+        """Delete one message, or cancel a scheduled one. Raises NotFound."""
+        await self._call("DELETE", _message(message_id))
+
+    async def copy_message(self, message_id: str, to: str) -> None:
+        await self._call("POST", f"{_message(message_id)}/copy", {"to": to})
+
+    async def move_message(self, message_id: str, to: str) -> None:
+        await self._call("POST", f"{_message(message_id)}/move", {"to": to})
+
+    async def send_back(self, message_id: str) -> str:
+        """Move a dead letter to the queue that it came from, and return that queue's name."""
+        return str((await self._call("POST", f"{_message(message_id)}/send-back", {}))["to"])
+
+    async def send_back_all(self, *, origin: str | None = None, dry_run: bool = False) -> Document:
+        """Send back all dead letters, or one queue's. Returns `sent_back`, `left` and `problem`."""
+        sent_back = 0
+        while True:
+            answer = await self._call("POST", "/send-back", {"origin": origin, "dry_run": dry_run})
+            sent_back += answer["sent_back"]
+            if not answer.pop("more") or dry_run:
+                return answer | {"sent_back": sent_back}
+
+
+class ReplayLog(Handle):
+    """The tenant's log of past messages."""
+
+    def __init__(self, client: "Client") -> None:
+        super().__init__(client, "replay-log")
+
+    def browse(
+        self, *, selector: str | None = None, body_bytes: int | None = None
+    ) -> AsyncIterator[StoredMessage]:
+        """Go through the logged messages, oldest first. `body_bytes` cuts their bodies short."""
+        return self._browse(selector, body_bytes)
+
+    async def trim(self, before_time: Time | None, *, dry_run: bool = False) -> int:
+        """Delete the messages from before a time or, with None, all. Returns how many."""
+        body = {"before_time": _time(before_time, "before_time"), "dry_run": dry_run}
+        return int((await self._call("POST", "/trim", body))["deleted_messages"])
+
+
+def _message(message_id: str) -> str:
+    check_id(message_id)  # An empty one would name all of the messages.
+    return f"/messages/{quote(message_id, safe='')}"
+
+
+def _pause_setting(end: End) -> str:
+    if end not in ("delivery", "publishing"):
+        raise invalid("setting", 'The end that pauses must be "delivery" or "publishing".')
+    return f"{end}_paused"
+
+
+def _time(time: Time | None, name: str) -> str | None:
+    found = time_ms(time, name)
+    return None if found is None else units.format_time(found)

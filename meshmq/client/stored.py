@@ -1,0 +1,75 @@
+"""A message as it lies in a queue or in the replay log."""
+
+from base64 import b64decode
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Self
+
+from meshmq.client.message import json_of, text_of
+from meshmq.envelope import PropertyValue
+from meshmq.wire import DeadLetter
+
+
+@dataclass(frozen=True, slots=True)
+class StoredMessage:
+    """What browsing shows. It has not been delivered, so there is nothing to acknowledge."""
+
+    id: str
+    topic: str
+    body: bytes = field(repr=False)
+    body_bytes: int  # Of the whole body, even if `body` is only its start.
+    properties: dict[str, PropertyValue]
+    key: str | None
+    priority: int
+    reply_to: str | None
+    correlation_id: str | None
+    content_type: str | None
+    user: str
+    client_id: str
+    time: datetime
+    deliver_at: datetime | None
+    expires_at: datetime | None
+    state: str | None  # ready, in-flight, scheduled, retrying or blocked. None in the replay log.
+    redelivered: bool
+    failures: int
+    dead_letter: DeadLetter | None
+
+    @property
+    def truncated(self) -> bool:
+        return len(self.body) < self.body_bytes
+
+    @property
+    def text(self) -> str:
+        """The body, read as UTF-8. Raises InvalidInput, which is a ValueError."""
+        return text_of(self.body, self.topic)
+
+    def json(self) -> Any:
+        """The body, read as JSON. Raises InvalidInput, which is a ValueError."""
+        return json_of(self.body, self.topic)
+
+    @classmethod
+    def _from(cls, document: dict[str, Any]) -> Self:
+        body, dead = document["body"], document.get("dead_letter")
+        alike = "id topic body_bytes key priority reply_to correlation_id content_type"
+        return cls(
+            **{name: document[name] for name in alike.split()},
+            body=b64decode(body) if document["body_encoding"] == "base64" else body.encode(),
+            properties={name: _value(each) for name, each in document["properties"].items()},
+            user=document["user"],
+            client_id=document["client_id"],
+            time=datetime.fromisoformat(document["time"]),
+            deliver_at=_time(document["deliver_at"]),
+            expires_at=_time(document["expires_at"]),
+            state=document.get("state"),
+            redelivered=document.get("redelivered", False),
+            failures=document.get("failures", 0),
+            dead_letter=dead and DeadLetter(dead["reason"], dead["queue"] or ""),
+        )
+
+
+def _value(shown: PropertyValue | dict[str, str]) -> PropertyValue:
+    return b64decode(shown["base64"]) if isinstance(shown, dict) else shown
+
+
+def _time(shown: str | None) -> datetime | None:
+    return None if shown is None else datetime.fromisoformat(shown)

@@ -1,0 +1,23 @@
+"""The MeshMQ client for code that does not use asyncio. It has the same names, and they block.
+
+with meshmq.sync.connect("meshmq://localhost") as client:
+    client.publish("orders/uk/1", {"total": 5})
+    with client.consume("orders") as consumer:
+        for message in consumer:
+            message.ack()
+"""
+
+from meshmq.sync.client import Client, connect
+from meshmq.sync.management import Queue, ReplayLog, TopicEndpoint
+from meshmq.sync.streams import Consumer, Message, Subscription
+
+__all__ = [
+    "Client",
+    "Consumer",
+    "Message",
+    "Queue",
+    "ReplayLog",
+    "Subscription",
+    "TopicEndpoint",
+    "connect",
+]
