@@ -8,7 +8,7 @@ together, so it travels once beside them, as a Stamp. A publisher therefore cann
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct, field
@@ -125,12 +125,25 @@ def header_of(envelope: bytes) -> Header:
     return _header_decoder.decode(envelope[start : start + header_bytes])
 
 
-def due_ms(header: Header, stamp_ms: int) -> int:
+class Timing(Protocol):
+    """The part of a header that says when."""
+
+    @property
+    def expires_at_ms(self) -> int | None: ...
+    @property
+    def due_at_ms(self) -> int | None: ...
+    @property
+    def delay_ms(self) -> int | None: ...
+    @property
+    def ttl_ms(self) -> int | None: ...
+
+
+def due_ms(header: Timing, stamp_ms: int) -> int:
     """When a queue may first hand the message out, or 0 if at once."""
     return max(header.due_at_ms or 0, stamp_ms + header.delay_ms if header.delay_ms else 0)
 
 
-def expiry_ms(header: Header, stamp_ms: int) -> int:
+def expiry_ms(header: Timing, stamp_ms: int) -> int:
     """When the message expires, or 0 if never."""
     lived = header.ttl_ms and max(stamp_ms, due_ms(header, stamp_ms)) + header.ttl_ms
     return min(filter(None, (header.expires_at_ms, lived)), default=0)

@@ -71,13 +71,17 @@ class Bodies:
             count += 1
         envelopes = command.envelopes[offset : offset + count]
         if parts:
-            envelopes = [b"".join([envelopes[0], *map(self._read_part, parts)])]
+            envelopes = [self.whole(envelopes[0], parts)]
         self.work += sum(map(len, envelopes)) + _RUN_OVERHEAD_BYTES
         if isinstance(command, Import):
             return command.stamp.skip(offset), envelopes
         incarnation = self._incarnation_at(index)
         stamp = Stamp(incarnation, index, ordinal, opened.time_ms, command.user, command.client_id)
         return stamp, envelopes
+
+    def whole(self, start: bytes, parts: tuple[int, ...] | None) -> bytes:
+        """Add the rest of a large message to the start of its envelope."""
+        return b"".join([start, *map(self._read_part, parts)]) if parts else start
 
     def _open(self, index: int) -> tuple[int, Batch, int]:
         if (entry := self._read(index)) is None:

@@ -2,19 +2,32 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Protocol
 
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem, stale_epoch
-from meshmq.wire import Verdict
+from meshmq.topics import ENDPOINT_PREFIX
+from meshmq.wire import Blueprint, Verdict
 from node.batching import Batcher
 from node.bodies import WORK_PER_STEP, Bodies
-from node.broker.commands import Bind, Settle, Unbind
+from node.broker.commands import Bind, Matched, Settle, Unbind
 from node.broker.consuming import STALE
-from node.broker.effects import Activated, CheckedOut, Evicted, Result
-from node.broker.ranges import Range, Ranges
+from node.broker.effects import (
+    Activated,
+    CheckedOut,
+    ConsumerEffect,
+    Past,
+    Result,
+    Unexamined,
+    Withdrawn,
+)
+from node.broker.ranges import Range, Ranges, joined
+from node.broker.replay import ReplayPlan
+from node.broker.state import State
+from node.scanning.walk import selected, walk
+from node.selectors import compile_selector
 
 Finished = Callable[[Problem | None], None]
 
@@ -32,7 +45,7 @@ class ConsumerSink(Protocol):
         """The consumer is now active in this epoch or, with 0, is no longer active."""
 
     def deliver(
-        self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, redelivered: bool
+        self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
     ) -> None: ...
 
     def ended(self, problem: Problem) -> None: ...
@@ -47,44 +60,84 @@ class Binding:
     credit: int
     client_id: str
     sink: ConsumerSink
+    selector: str = ""
+    owner: bytes = b""
+    create: Blueprint | None = None  # These two are asked for only until it has started.
+    replay: ReplayPlan | None = None
     number: int = 0
     epoch: int = 0
     is_started: bool = False
+    is_closed: bool = False
+    early: list[ConsumerEffect] = field(default_factory=list)  # They wait until it has started.
+    examined: int = 0  # The selector has been tried on every sequence below this.
     unsent: deque[CheckedOut] = field(default_factory=deque)
     offset: int = 0  # How much of the first of those has been sent.
     unsettled: Ranges = field(default_factory=Ranges)
 
 
 class Consumers:
-    def __init__(self, batcher: Batcher, bodies: Bodies) -> None:
+    def __init__(
+        self,
+        batcher: Batcher,
+        bodies: Bodies,
+        state: Callable[[], State],
+        spread: Callable[[Callable[[], None]], None],
+    ) -> None:
+        """`spread` calls back once the site's other nodes have applied what this one has."""
         self.bindings: dict[int, Binding] = {}
+        self.is_stopping = False
         self._batcher = batcher
         self._bodies = bodies
+        self._state = state
+        self._spread = spread
         self._numbers = count(1)
         self._backed_up: dict[Binding, None] = {}
+        self._unexamined: dict[Binding, None] = {}
 
     def bind(self, binding: Binding) -> None:
         number = binding.number = next(self._numbers)
         self.bindings[number] = binding
 
+        def start() -> None:
+            if self.bindings.get(number) is binding and not binding.is_started:
+                binding.is_started = True
+                binding.sink.started()
+                early, binding.early = binding.early, []
+                for effect in early:
+                    self.perform(effect)
+
         def bound(result: Result) -> None:
             if self.bindings.get(number) is not binding:
                 return
             if not isinstance(result, Problem):
-                if not binding.is_started:
-                    binding.is_started = True
-                    binding.sink.started()
+                subscribes = binding.create is not None and binding.create.subscriptions
+                if binding.create is not None and binding.queue.startswith(ENDPOINT_PREFIX):
+                    binding.selector = ""  # It has become the endpoint's own.
+                binding.create = binding.replay = None
+                self._spread(start) if subscribes else start()
             elif result.code != "outcome-unknown":  # After that, every consumer binds again.
                 self._forget(binding)
                 binding.sink.ended(result)
 
-        command = Bind(number, binding.tenant, binding.queue, binding.credit, binding.client_id)
+        facts = binding.tenant, binding.queue, binding.credit, binding.client_id, binding.selector
+        command = Bind(number, *facts, binding.owner, binding.create, binding.replay)
         self._batcher.submit(command, bound)
 
-    def unbind(self, binding: Binding, done: Finished | None = None) -> None:
+    def unbind(
+        self,
+        binding: Binding,
+        done: Finished | None = None,
+        *,
+        seen: list[Range] | None = None,
+        is_final: bool = False,
+    ) -> None:
+        """`seen` is what counts as a failed attempt: by default, all that is unsettled."""
+        named = [] if self.is_stopping else list(binding.unsettled) if seen is None else seen
+        failed = [sent for span in named for sent in binding.unsettled.remove(*span)]
+        command = Unbind(binding.number, binding.epoch, failed, is_final)
         self._forget(binding)
         finish = done or (lambda problem: None)
-        self._batcher.submit(Unbind(binding.number), lambda result: finish(_problem(result)))
+        self._batcher.submit(command, lambda result: finish(_problem(result)))
 
     def settle(
         self,
@@ -104,16 +157,23 @@ class Consumers:
 
         self._batcher.submit(Settle(binding.number, epoch, verdict, ranges), settled)
 
-    def perform(self, effect: Activated | CheckedOut | Evicted) -> None:
+    def perform(self, effect: ConsumerEffect) -> None:
         binding = self.bindings.get(effect.consumer)
         if binding is None:
             return  # It has left, and its Unbind is on the way.
-        if isinstance(effect, CheckedOut):
+        if not binding.is_started:
+            binding.early.append(effect)
+        elif isinstance(effect, CheckedOut):
             binding.unsent.append(effect)
             self._backed_up[binding] = None
         elif isinstance(effect, Activated):
+            self._end_epoch(binding)
             binding.epoch = effect.epoch
             binding.sink.activity(effect.epoch)
+        elif isinstance(effect, Unexamined):
+            self._unexamined[binding] = None
+        elif isinstance(effect, Withdrawn):
+            self._withdraw(binding, effect)
         elif effect.problem is None:
             self._bind_again(binding)
         else:
@@ -134,12 +194,43 @@ class Consumers:
             # A run each, by turns: it is fair, and those with messages in one entry share its read.
             binding = ready.popleft()
             self._send_run(binding)
-            del self._backed_up[binding]
+            self._backed_up.pop(binding, None)
             if binding.unsent:
                 self._backed_up[binding] = None
                 if binding.sink.has_room:
                     ready.append(binding)
-        return bool(ready)
+        return self._examine() or bool(ready)
+
+    def _examine(self) -> bool:
+        """Try selectors on messages that they have not met. Returns whether more wait."""
+        work_max = self._bodies.work + WORK_PER_STEP
+        while self._unexamined and self._bodies.work < work_max and not self._batcher.is_full:
+            binding = next(iter(self._unexamined))
+            del self._unexamined[binding]
+            if (queue := self._state().find_queue(binding.tenant, binding.queue)) is None:
+                continue
+            selector, matches = compile_selector(binding.selector), []
+            for found in walk(self._bodies, queue.backlog, binding.examined, queue.settled_end):
+                matches += selected(self._bodies, found, selector)
+                binding.examined = found.end
+                if self._bodies.work >= work_max:
+                    self._unexamined[binding] = None
+                    break
+            if matches:
+                self._batcher.submit(Matched(binding.number, joined(matches)))
+        return bool(self._unexamined) and not self._batcher.is_full
+
+    def _withdraw(self, binding: Binding, gone: Withdrawn) -> None:
+        unsent, sent, binding.unsent, binding.offset = binding.unsent, binding.offset, deque(), 0
+        for each in unsent:
+            left = Ranges([(each.sequence + sent, each.sequence + len(each.positions))])
+            left.remove(gone.start, gone.end)
+            for start, end in left:
+                positions = each.positions[start - each.sequence : end - each.sequence]
+                binding.unsent.append(replace(each, sequence=start, positions=positions))
+            sent = 0
+        if not binding.unsent:
+            self._backed_up.pop(binding, None)
 
     def _send_run(self, binding: Binding) -> None:
         checked_out, offset = binding.unsent[0], binding.offset
@@ -151,16 +242,21 @@ class Consumers:
             binding.unsent.popleft()
             binding.offset = 0
         binding.unsettled.add(sequence, sequence + len(envelopes))
-        binding.sink.deliver(stamp, envelopes, binding.epoch, sequence, checked_out.redelivered)
+        binding.sink.deliver(stamp, envelopes, binding.epoch, sequence, checked_out.past)
 
     def _bind_again(self, binding: Binding) -> None:
         if binding.epoch:
             binding.sink.activity(0)
-        self.unbind(binding)
+        self.unbind(binding, seen=[])
         self.bind(binding)
 
     def _forget(self, binding: Binding) -> None:
         self.bindings.pop(binding.number, None)
+        self._unexamined.pop(binding, None)
+        binding.examined, binding.early = 0, []
+        self._end_epoch(binding)
+
+    def _end_epoch(self, binding: Binding) -> None:
         self._backed_up.pop(binding, None)
         binding.unsent.clear()
         binding.epoch, binding.offset, binding.unsettled = 0, 0, Ranges()

@@ -32,16 +32,20 @@ from node.bodies import Bodies
 from node.broker import commands, effects, image
 from node.broker.machine import Machine
 from node.broker.state import State
+from node.broker.timetable import NEVER
 from node.consumers import Consumers
 from node.context import Clock
 from node.forwarding.forwarder import Forwarder
 from node.forwarding.interest import InterestHistory
 from node.identity import Identity
 from node.roster import Place, Roster
+from node.scanning.jobs import Jobs
+from node.scanning.replays import Feeder
 from node.site_frames import CatchUp, CaughtUp, Presence, Propose, SiteFrame, WallClock
 from node.spreading import Spreading
 from node.stamping import Stamper
 from node.subscribers import Subscribers
+from node.ticking import Ticker
 from node.tracing.tracer import Tracer
 
 log = structlog.get_logger()
@@ -80,8 +84,14 @@ class Core:
         self.roster = Roster(me, place, self.replica, network, clock, self._admit)
         self.spreading = Spreading(self.replica, self.atlas, self.roster, network, clock)
         self.subscribers = Subscribers(self.atlas)
-        self._bodies = Bodies(self.replica.read, lambda index: self.state.incarnation_at(index))
-        self.consumers = Consumers(self.batcher, self._bodies)
+        self.bodies = Bodies(self.replica.read, lambda index: self.state.incarnation_at(index))
+        self.consumers = Consumers(
+            self.batcher,
+            self.bodies,
+            lambda: self.state,
+            lambda done: self.spreading.wait(self.replica.applied_index, done),
+        )
+        self.jobs = Jobs(self.bodies)
         self._network = network
         self._gate = Gate(self.atlas, self.router, network)
         self._has_rules = False
@@ -89,6 +99,8 @@ class Core:
         self._stamper = Stamper(clock)
         self._history = InterestHistory()
         self._forwarder: Forwarder | None = None
+        self._feeder = Feeder(self.batcher, self.bodies)
+        self._ticker = Ticker(self.batcher, clock)
         self._led_at = -inf  # When this node last knew of a leader.
         self._led_by: str | None = None
         self._started_at = clock.now
@@ -152,7 +164,7 @@ class Core:
 
     def identify(self, position: int) -> tuple[str | None, int]:
         """Return the id and the time of a message that a queue or an outbox holds."""
-        stamp, _ = self._bodies.run_at(array("Q", [position]), 0, None)
+        stamp, _ = self.bodies.run_at(array("Q", [position]), 0, None)
         return envelope.message_id(stamp.incarnation, stamp.index, stamp.ordinal), stamp.time_ms
 
     def deliver_direct(self, tenant: str, stamp: Stamp, envelopes: list[bytes], share: str) -> None:
@@ -181,7 +193,7 @@ class Core:
         if replica.wants_snapshot:
             replica.take_snapshot(image.capture(self.state))
         self._watch_leader()
-        has_more = self.consumers.pump()
+        has_more = self.consumers.pump() | self.jobs.step()
         self._step_mesh()
         self.spreading.step()
         has_more |= self._lead()
@@ -194,7 +206,8 @@ class Core:
             for peer in self.roster.admitted:
                 site_frames.send(self._network, peer, WallClock(self.clock.wall_ms))
         has_more |= replica.has_unapplied or self.spreading.has_work
-        self.due_at = now if has_more else min(max(replica.due_at, now + 0.002), now + _TICK_S)
+        due_at = min(replica.due_at, self._ticker.due_at if replica.leading else inf)
+        self.due_at = now if has_more else min(max(due_at, now + 0.002), now + _TICK_S)
 
     def _receive_site_frame(self, peer: str, frame: SiteFrame) -> None:
         if isinstance(frame, Presence):
@@ -242,6 +255,7 @@ class Core:
         self.batcher.start_next_boot()
         self._load(snapshot)
         self.consumers.stand_down(everyone=True)
+        self.jobs.abandon()
         self._forwarder = None
         if snapshot.state:
             log.info("caught up from the leader's snapshot", index=snapshot.header.index)
@@ -249,7 +263,7 @@ class Core:
     def _apply(self, index: int, entry: bytes) -> None:
         time_ms, batch = commands.open_entry(entry)
         if self.consumers.bindings or (self._forwarder and self.state.sites):
-            self._bodies.remember(index, time_ms, batch, len(entry))
+            self.bodies.remember(index, time_ms, batch, len(entry))
         for effect in self.machine.apply(index, time_ms, batch):
             match effect:
                 case effects.Answered():
@@ -290,12 +304,21 @@ class Core:
                 self.state,
                 self.router,
                 self.batcher,
-                self._bodies,
+                self.bodies,
                 self._history,
                 self.spreading,
                 self.clock,
             )
-        return self._forwarder.step()
+        if (timer_ms := self.state.timers.next_ms) == NEVER:
+            self._ticker.due_at = inf
+        else:
+            self._ticker.step(timer_ms - self._stamp())
+        # A replay writes no bodies, but it keeps them on a disk that consumers are trying to free.
+        may_replay = self.roster.full_disk is None and not self.batcher.is_full
+        return self._forwarder.step() | (may_replay and self._feeder.step(self.state))
+
+    def _stamp(self) -> int:
+        return self._stamper.stamp(self.replica.log.membership.voters, self.state.now_ms)
 
     def _report_lost_nodes(self) -> None:
         for node, session in self.state.sessions.items():
@@ -327,5 +350,4 @@ class Core:
     def _take_in(self, node: str, proposal: Propose) -> None:
         replica = self.replica
         if replica.may_propose and self._intake.admit(node, proposal, replica.log.term):
-            time_ms = self._stamper.stamp(replica.log.membership.voters, self.state.now_ms)
-            replica.propose(commands.make_entry(time_ms, proposal.batch))
+            replica.propose(commands.make_entry(self._stamp(), proposal.batch))

@@ -13,15 +13,20 @@ from msgspec.structs import replace
 from meshmq import envelope, topics
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput, MeshMQError, Problem, Refused, invalid
-from meshmq.wire import Outcome, Verdict
+from meshmq.wire import Blueprint, Outcome, ReplayRequest, Verdict
 from node.batching import ENTRY_BYTES
 from node.broker import problems
 from node.broker.commands import Barrier, Numbering, Publish
 from node.broker.effects import Published, Result
 from node.broker.ranges import Range
+from node.broker.replay import ReplayPlan
 from node.broker.settings import SUBSCRIPTION_LEVELS_MAX
 from node.consumers import Binding, ConsumerSink, Finished
 from node.core import Core
+from node.scanning import browsing, replays
+from node.scanning.browsing import Page, Query
+from node.scanning.jobs import Job, Value
+from node.selectors import compile_selector
 from node.subscribers import SUBSCRIPTIONS_MAX, Subscriber, SubscriberSink
 
 ADMIN = "admin"
@@ -200,17 +205,89 @@ class Gateway:
         self.wake()
         self.core.subscribers.remove(subscriber)
 
-    def bind(self, login: Login, queue: str, credit: int, sink: ConsumerSink) -> Binding:
-        """The sink hears how it went. Raises InvalidInput."""
+    def bind(
+        self,
+        login: Login,
+        queue: str,
+        credit: int,
+        sink: ConsumerSink,
+        *,
+        selector: str = "",
+        owner: bytes = b"",
+        create: Blueprint | None = None,
+        replay: ReplayRequest | None = None,
+    ) -> Binding:
+        """The sink hears how it went. Raises Refused.
+
+        `create` makes a temporary queue, which only the same `owner` may bind to again, or a topic
+        endpoint.
+        """
         self.wake()
         topics.check_queue_name(queue)
-        binding = Binding(login.tenant, queue, credit, login.client_id, sink)
-        self.core.consumers.bind(binding)
+        if queue.startswith(topics.OUTBOX_PREFIX):
+            raise Refused(problems.queue_protected(queue, "changed or consumed"))
+        if selector:
+            compile_selector(selector)
+        for subscription in create.subscriptions if create else ():
+            topics.check_subscription(subscription, on_queue=True)
+        binding = Binding(
+            login.tenant, queue, credit, login.client_id, sink, selector, owner, create
+        )
+        if replay is None:
+            self.core.consumers.bind(binding)
+        else:
+            replays.check_request(replay)
+            self._bind_with_replay(binding, replay)
         return binding
 
-    def unbind(self, binding: Binding, done: Finished | None = None) -> None:
+    def _bind_with_replay(self, binding: Binding, request: ReplayRequest) -> None:
+        core = self.core
+
+        def planned(plan: ReplayPlan | Problem) -> None:
+            if binding.is_closed:
+                return
+            if isinstance(plan, Problem):
+                binding.sink.ended(plan)
+            else:
+                binding.replay = plan
+                core.consumers.bind(binding)
+
+        self._read(lambda: replays.plan(core.bodies, core.state, binding.tenant, request), planned)
+
+    def browse(
+        self, login: Login, queue: str, query: Query, done: Callable[[Page | Problem], None]
+    ) -> None:
+        """Read a page of a queue's messages, and consume none. Raises InvalidInput."""
+        topics.check_queue_name(queue)
+
+        def job() -> Job[Page]:
+            if (found := self.core.state.find_queue(login.tenant, queue)) is None:
+                return problems.queue_not_found(queue)
+            if found.is_endpoint:
+                return problems.not_for_endpoints("browsed")
+            return (yield from browsing.page(self.core.bodies, found.backlog, found, query))
+
+        self._read(job, done)
+
+    def _read(self, job: Callable[[], Job[Value]], done: Callable[[Value | Problem], None]) -> None:
+        """Start a job once this node has applied all that the site had answered."""
+        self.flush(lambda problem: done(problem) if problem else self.core.jobs.start(job(), done))
+
+    def unbind(
+        self,
+        binding: Binding,
+        done: Finished | None = None,
+        *,
+        seen: list[Range] | None = None,
+        is_final: bool = False,
+    ) -> None:
+        """The unsettled messages that the client has `seen`, by default all, count as failed.
+
+        With `is_final`, a temporary queue ends at once, and not after its grace period.
+        """
         self.wake()
-        self.core.consumers.unbind(binding, done)
+        binding.is_closed = True
+        self.core.consumers.unbind(binding, done, seen=seen, is_final=is_final)
 
     def settle(
         self,

@@ -26,7 +26,8 @@ from meshmq.addresses import Address, parse_address
 from meshmq.errors import Problem
 from meshmq.version import __version__
 from node import folder, identity, ports, waiting, web
-from node.admin import api
+from node.admin import api, queue_routes
+from node.admin.calls import Tunnel
 from node.admin.mesh import MeshManagement
 from node.admin.service import Management
 from node.context import Halt
@@ -128,17 +129,23 @@ class _Server:
             self._core, shell.wake, settings.admin_password, settings.max_body_bytes
         )
         self._sockets = Sockets(self._gateway)
+        management = Management(self._gateway)
+        shared_routes = queue_routes.routes(management, self._gateway)
         timeout_s = settings.heartbeat_timeout
         self._starts: dict[str, Start] = {
-            "--port": partial(NativeConversation, self._gateway, heartbeat_timeout_s=timeout_s),
+            "--port": partial(
+                NativeConversation,
+                self._gateway,
+                heartbeat_timeout_s=timeout_s,
+                manage=Tunnel(shared_routes),
+            ),
         }
         offers: list[websockets.Offer] = []
         shell.after_step += self._switchboard.flush, self._sockets.flush
         app = web.application(self._gateway)
         app.middlewares.insert(0, websockets.upgrades(self._sockets, offers))
-        management = Management(self._gateway)
         mesh_management = MeshManagement(management, self._gateway, self._switchboard)
-        app.add_routes(api.routes(management, mesh_management, self._core))
+        app.add_routes(api.routes(management, mesh_management, shared_routes, self._core))
         app.add_routes(rest.routes(self._gateway))
         # Bodies are opaque, so one that says that it is compressed stays so.
         self._http = aiohttp_web.AppRunner(
@@ -224,6 +231,7 @@ class _Server:
         """Let go of clients and of the lead, so that nobody has to wait for a time-out."""
         log.info("stopping")
         core = self._core
+        core.consumers.is_stopping = True  # What they hold comes back as no message's fault.
         for flag in self._starts:
             self._listeners[flag].close()
         self._sockets.close()

@@ -12,8 +12,12 @@ from node.consumers import Binding, Consumers
 @pytest.mark.parametrize("is_told_active", [True, False])
 def test_a_message_that_was_not_sent_cannot_be_settled_even_by_guessing(is_told_active):
     batcher = Mock()
-    consumers, binding = Consumers(batcher, Mock()), Binding("default", "q", 10, "client", Mock())
+    consumers, binding = (
+        Consumers(batcher, Mock(), Mock(), Mock()),
+        Binding("default", "q", 10, "client", Mock()),
+    )
     consumers.bind(binding)
+    batcher.submit.call_args.args[1](None)
     if is_told_active:
         consumers.perform(Activated(binding.number, 1))
     consumers.settle(binding, 1, Verdict.ACK, [(0, 10)], None)

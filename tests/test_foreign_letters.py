@@ -89,7 +89,7 @@ async def test_no_letter_can_stop_a_node_or_leave_an_entry_that_it_cannot_apply(
 
     with contextlib.closing(far.board):
         far.board.dial({eu.nodes[0].peer_address}, is_link=True)
-        await far_site_reaches(eu, "far", reachable=True)
+        await far_site_reaches(eu, "far", reachable=False)  # Found, with no interest yet.
         await eventually(takes_the_good_one)
     await eu.nodes[0].kill()
     await mesh.start()

@@ -15,6 +15,7 @@ from node.broker.commands import Batch, Bind, Numbering, Settle, Unbind
 from node.broker.machine import Machine
 from node.broker.settings import QueueChanges, TenantSettings
 from node.broker.state import State
+from tests.support.books import unaccounted
 
 TENANT = "default"
 BYTES = 10  # Of each envelope here.
@@ -50,7 +51,7 @@ class Site:
     def handed(self) -> list[tuple[int, int, bool]]:
         """The consumer, the sequence and the mark of each message that the last entry gave out."""
         return [
-            (run.consumer, run.sequence + offset, run.redelivered)
+            (run.consumer, run.sequence + offset, run.past.redelivered)
             for run in self.made(effects.CheckedOut)
             for offset in range(len(run.positions))
         ]
@@ -154,7 +155,7 @@ def test_reading_an_earlier_boot_again_has_no_effects():
     assert machine.apply(1, 0, Batch("node", 1, 0, [put("q", ()), bind(1), direct])) == []
     machine.apply(2, 0, Batch("node", 2, 0, []))
     returned = machine.state.tenants[TENANT].queues["q"]
-    assert (returned.consumers, list(returned.returned)) == ([], [(0, 1)])
+    assert (returned.consumers, returned.stage_of(0)) == ([], "ready")
 
 
 def test_the_next_in_line_takes_over_in_a_new_epoch_and_the_old_one_is_refused(site):
@@ -323,7 +324,7 @@ def test_a_restored_machine_behaves_as_one_that_never_stopped_and_the_books_bala
         tenant = steady.state.tenants[TENANT]
         assert tenant.queued_bytes == BYTES * sum(map(steady.depth, tenant.queues))
         for each in tenant.queues.values():
-            assert sum(end - start for start, end in each.held()) == each.backlog.count
+            assert not unaccounted(each)
             assert all(one.in_flight.count <= one.credit for one in each.consumers)
             assert not each.is_exclusive or sum(bool(one.epoch) for one in each.consumers) <= 1
         command = some_command(steady, random)

@@ -8,28 +8,21 @@ from aiohttp import web
 from mesh.policy import Policy
 from meshmq.errors import Problem
 from node.admin import backup, documents
+from node.admin.calls import Call, Route
 from node.admin.mesh import MeshManagement
 from node.admin.service import Document, Management
-from node.broker.settings import LinkSettings, QueueChanges, TenantSettings
+from node.broker.settings import LinkSettings, TenantSettings
 from node.core import Core
 from node.web import Handler, error_response, json_response, login_of, path_after, read_body, route
 
-_QUEUE_FACTS = frozenset(
-    "name tenant depth bytes in_flight epoch consumers replay_state pending_sites".split()  # noqa: SIM905
-)
 _TENANT_FACTS = frozenset(("name", "bytes", "queues"))
 _LINK_FACTS = frozenset(("name", "connections"))
 _POLICY_FACTS = frozenset(("pending_sites",))
 
 
-def routes(management: Management, mesh: MeshManagement, core: Core) -> list[web.RouteDef]:
-    async def put_queue(request: web.Request) -> Document:
-        changes = documents.parse(await _body(request), QueueChanges, _QUEUE_FACTS)
-        replace = request.method == "PUT"
-        return await management.put_queue(
-            _tenant(request), _name(request), changes, replace=replace
-        )
-
+def routes(
+    management: Management, mesh: MeshManagement, shared: list[Route], core: Core
+) -> list[web.RouteDef]:
     async def put_tenant(request: web.Request) -> Document:
         settings = documents.parse(await _body(request), TenantSettings, _TENANT_FACTS)
         return await management.put_tenant(_name(request), settings)
@@ -50,17 +43,8 @@ def routes(management: Management, mesh: MeshManagement, core: Core) -> list[web
         message = core.roster.waiting_for or "The node has not caught up with a quorum of its site."
         return error_response(Problem("not-ready", message, "Use another node meanwhile."))
 
-    queue, tenant, link = "queues/{name:[^/]+}", "tenants/{name:[^/]+}", "links/{name:[^/]+}"
+    tenant, link = "tenants/{name:[^/]+}", "links/{name:[^/]+}"
     table: list[tuple[str, str, Callable[[web.Request], Awaitable[Document]]]] = [
-        ("GET", "queues", lambda request: management.queues(_tenant(request))),
-        ("GET", queue, lambda request: management.queue(_tenant(request), _name(request))),
-        ("PUT", queue, put_queue),
-        ("PATCH", queue, put_queue),
-        (
-            "DELETE",
-            queue,
-            lambda request: management.delete_queue(_tenant(request), _name(request)),
-        ),
         ("GET", "tenants", lambda request: management.tenants()),
         ("GET", tenant, lambda request: management.tenant(_name(request))),
         ("PUT", tenant, put_tenant),
@@ -94,7 +78,19 @@ def routes(management: Management, mesh: MeshManagement, core: Core) -> list[web
         route("GET", "/readyz", ready),
         route("GET", "/api/v1/backup", partial(backup.send, management, core)),
         *(route(method, f"/api/v1/{path}", _as_json(answer)) for method, path, answer in table),
+        *map(_over_http, shared),
     ]
+
+
+def _over_http(shared: Route) -> web.RouteDef:
+    async def answer(request: web.Request) -> Document:
+        names = shared.names_in(request.rel_url.raw_path.split("/", 3)[3]) or []
+        call = Call(request.method, _tenant(request), names, request.query, await _body(request))
+        return await shared.answer(call)
+
+    levels = enumerate(shared.path.split("/"))
+    path = "/".join(f"{{name{at}:[^/]+}}" if level == "*" else level for at, level in levels)
+    return route(shared.method, f"/api/v1/{path}", _as_json(answer))
 
 
 def _as_json(answer: Callable[[web.Request], Awaitable[Document]]) -> Handler:

@@ -6,6 +6,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
+from meshmq import units
 from meshmq.errors import Problem, invalid, nearest, quoted
 
 BYTES_MAX = 4 * 2**20
@@ -13,13 +14,23 @@ BYTES_MAX = 4 * 2**20
 Settings = TypeVar("Settings", bound=Struct)
 
 _SHOWN_CHARACTERS_MAX = 80
+_FLAGS = (
+    "compress",
+    "order_by_key",
+    "publishing_paused",
+    "delivery_paused",
+    "keep_existing",
+    "dry_run",
+)
 _EXPECTED = {
     "access": '"exclusive" or "non-exclusive"',
     "max_bytes": "a whole number above 0, or null",
     "max_messages": "a whole number above 0, or null",
     "outbox_max_bytes": "a whole number above 0, or null",
     "outbox_max_messages": "a whole number above 0, or null",
-    "compress": "true or false",
+    "max_redeliveries": "a whole number from 0 to 65,000, or null",
+    "overflow": '"refuse" or "drop-oldest"',
+    "last_value": '"none", "one" or "per-key"',
     "export": "a list of at most 1,000 patterns, or null",
     "export_to": "an object that gives sites, by name, a list of at most 1,000 patterns or null",
     "import": "a list of at most 1,000 patterns, or null",
@@ -34,7 +45,7 @@ def too_large(size: int) -> Problem:
     )
 
 
-def parse(body: bytes, shape: type[Settings], read_only: frozenset[str]) -> Settings:
+def parse(body: bytes, shape: type[Settings], read_only: frozenset[str] = frozenset()) -> Settings:
     """Keys that only answers have are skipped, so that an answer can be edited and sent back."""
     try:
         # Unlike msgspec, this takes a byte-order mark and UTF-16, as Windows tools write them.
@@ -54,12 +65,38 @@ def parse(body: bytes, shape: type[Settings], read_only: frozenset[str]) -> Sett
                 f"Did you mean {nearest(key, shape.__struct_encode_fields__)!r}?",
             )
         try:
-            msgspec.convert({key: value}, shape)  # Alone, so that a fault is surely this key's.
+            given[key] = _in_numbers(key, value)
+        except ValueError as error:
+            message = f"The setting {key!r} cannot be {_shown(value)}. Nothing was changed."
+            raise invalid("setting", message, str(error)) from None
+        try:
+            msgspec.convert(
+                {key: given[key]}, shape
+            )  # Alone, so that a fault is surely this key's.
         except (msgspec.ValidationError, UnicodeError):
             message = f"The setting {key!r} cannot be {_shown(value)}. Nothing was changed."
-            remedy = f"It must be {_EXPECTED.get(key, 'a list of strings')}."
+            remedy = f"It must be {_expected(key)}."
             raise invalid("setting", message, remedy) from None
     return msgspec.convert(given, shape)
+
+
+def _in_numbers(key: str, value: object) -> object:
+    """The end of a setting's name gives its unit. Raises ValueError."""
+    if key.endswith("_time") and value is not None:
+        return units.parse_time_ms(value if isinstance(value, str) else "", local=False)
+    if isinstance(value, str) and key.endswith("_bytes"):
+        return units.parse_size(value)
+    if isinstance(value, str) and key.endswith("_ms"):
+        return units.parse_duration_ms(value)
+    return value
+
+
+def _expected(key: str) -> str:
+    if key.endswith("_ms"):
+        return 'a whole number of milliseconds above 0, or a duration such as "30s"'
+    if key in _FLAGS:
+        return "true or false"
+    return _EXPECTED.get(key, "a list of strings" if key.endswith("s") else "a string")
 
 
 def _shown(value: object) -> str:

@@ -1,7 +1,5 @@
 """Management of the mesh: other sites, links, rules, and tracing. Methods raise MeshMQError."""
 
-from datetime import UTC, datetime
-
 import msgspec
 
 from mesh import handshake
@@ -10,6 +8,7 @@ from mesh.switchboard import Switchboard
 from meshmq import topics
 from meshmq.addresses import parse_address
 from meshmq.errors import MeshMQError, invalid, quoted
+from meshmq.units import format_time
 from node import waiting
 from node.admin.service import Document, Management
 from node.broker import commands, problems
@@ -201,8 +200,4 @@ def _places(found: dict[str, Findings]) -> list[Document]:
 
 
 def _time(time_ms: int | None) -> str | None:
-    if time_ms is None:
-        return None
-    # It may come from another site's clock, and must not be able to break the answer.
-    moment = datetime.fromtimestamp(min(max(time_ms, 0), 2**47) / 1000, UTC)
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return None if time_ms is None else format_time(time_ms)

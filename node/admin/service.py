@@ -3,25 +3,23 @@
 import asyncio
 import contextlib
 from functools import partial
-from typing import Any
 
 from consensus.membership import Member
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
 from meshmq.version import __version__
 from node import waiting
+from node.admin.views import Document as Document
 from node.broker import commands, problems
 from node.broker.effects import Result
-from node.broker.queue import Queue
-from node.broker.settings import QueueChanges, TenantSettings
-from node.broker.state import exported
+from node.broker.settings import TenantSettings
 from node.broker.tenant import Tenant
 from node.gateway import Gateway
-
-Document = dict[str, Any]
+from node.scanning.jobs import Job, Value
 
 _SITES_S_MAX = 3.0
 _FRESH_S_MAX = 1.0
+_READING_S_MAX = 300.0
 
 _BUSY = Problem(
     "membership-busy",
@@ -39,35 +37,6 @@ class Management:
     async def catch_up(self) -> None:
         """Return once this node has applied every change that the site has answered."""
         await self.commit(commands.Barrier())
-
-    async def queues(self, tenant: str) -> Document:
-        await self.catch_up()
-        queues = self.find_tenant(tenant).queues
-        return {"queues": [self._describe_queue(queues[name]) for name in sorted(queues)]}
-
-    async def queue(self, tenant: str, name: str) -> Document:
-        topics.check_queue_name(name)
-        await self.catch_up()
-        return self._describe_queue(self._queue(tenant, name))
-
-    async def put_queue(
-        self, tenant: str, name: str, changes: QueueChanges, *, replace: bool
-    ) -> Document:
-        """Answers once this site routes by the change, and says which others do not yet."""
-        topics.check_queue_name(name)
-        changed = changes.add_subscriptions + changes.remove_subscriptions
-        for subscription in (*(changes.subscriptions or ()), *changed):
-            topics.check_subscription(subscription, on_queue=True)
-        await self.commit(commands.PutQueue(tenant, name, changes, replace))
-        queue = self._queue(tenant, name)
-        version = self._core.state.interest_version if exported(queue) else 0
-        pending = await self.spread_to_sites(version)
-        return self._describe_queue(queue) | {"pending_sites": pending}
-
-    async def delete_queue(self, tenant: str, name: str) -> Document:
-        topics.check_queue_name(name)
-        deleted = await self.commit(commands.DeleteQueue(tenant, name))
-        return {"name": name, "deleted_messages": deleted}
 
     async def tenants(self) -> Document:
         await self.catch_up()
@@ -155,6 +124,24 @@ class Management:
             raise MeshMQError(result)
         return result
 
+    async def read(self, job: Job[Value]) -> Value:
+        """Run a job that reads from disk. It must have been made from the present state."""
+        future: asyncio.Future[Value | Problem] = asyncio.get_running_loop().create_future()
+        self._gateway.wake()
+        self._core.jobs.start(
+            job, lambda value: None if future.done() else future.set_result(value)
+        )
+        try:
+            result = await asyncio.wait_for(future, _READING_S_MAX)
+        except TimeoutError:
+            message = f"Reading took over {_READING_S_MAX:g} s. Nothing was changed."
+            result = Problem("overloaded", message, "Ask for less, or try again later.")
+        finally:
+            job.close()
+        if isinstance(result, Problem):
+            raise MeshMQError(result)
+        return result
+
     async def freshen(self) -> bool:
         """Catch up with the site if it can be done at once. Returns whether it was."""
         if self._core.leader is not None:
@@ -183,42 +170,10 @@ class Management:
             raise MeshMQError(problems.tenant_not_found(name))
         return self._core.state.tenants[name]
 
-    def _queue(self, tenant: str, name: str) -> Queue:
-        if name not in self.find_tenant(tenant).queues:
-            raise MeshMQError(problems.queue_not_found(name))
-        return self.find_tenant(tenant).queues[name]
-
     def _pending_sites(self, version: int, *, reachable: bool = False) -> list[str]:
         names = self._core.atlas.routes.sites if reachable else self._core.known_sites()
         held = {name: site.holds_version for name, site in self._core.state.sites.items()}
         return [name for name in names if held.get(name, 0) < version]
-
-    def _describe_queue(self, queue: Queue) -> Document:
-        membership, settings = self._core.replica.log.membership, queue.settings
-        return {
-            "name": queue.name,
-            "tenant": queue.tenant,
-            "access": settings.access,
-            "subscriptions": list(settings.subscriptions),
-            "max_bytes": settings.max_bytes,
-            "max_messages": settings.max_messages,
-            "depth": queue.backlog.count,
-            "bytes": queue.backlog.bytes,
-            "in_flight": sum(consumer.in_flight.count for consumer in queue.consumers),
-            "epoch": queue.epoch,
-            "replay_state": "none",
-            "consumers": [
-                {
-                    "client_id": consumer.client_id,
-                    "node": member.name if (member := membership.find(consumer.node)) else None,
-                    "active": consumer.epoch != 0,
-                    "epoch": consumer.epoch,
-                    "credit": consumer.credit,
-                    "in_flight": consumer.in_flight.count,
-                }
-                for consumer in queue.consumers
-            ],
-        }
 
     def _describe_node(self, member: Member) -> Document:
         core = self._core

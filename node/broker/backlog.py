@@ -1,60 +1,163 @@
 """Where a queue's messages are in the log: twelve bytes a message, in packed chunks."""
 
 from array import array
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from typing import NamedTuple
 
-CHUNK_MESSAGES = 1024
+from meshmq.wire import DeadLetter
+from node.broker.ranges import Ranges, alike
+
+CHUNK_BITS = 10
+CHUNK_MESSAGES = 1 << CHUNK_BITS
 ORDINAL_BITS = 16  # A position is (log index << ORDINAL_BITS | ordinal).
 ORDINAL_MASK = 2**ORDINAL_BITS - 1
+_SPARSE = 16  # A chunk that holds less than one in so many of its messages is packed anew.
+
+
+class Column(IntEnum):
+    """Facts that only some messages have. They are 0, and cost nothing, until one is set."""
+
+    PRIORITY = 0  # Less the default.
+    ATTEMPTS = 1  # Once it has come back from a consumer: its failures, plus one.
+    DEAD_LETTER = 2  # Its place in the chunk's `dead_letters`, plus one.
+    KEY = 3
+    BEFORE = 4  # These two are the sequences, plus one, of its neighbours with the same key.
+    AFTER = 5
+
+
+TYPECODES = "bHHQQQ"
+
+
+class Run(NamedTuple):
+    """Messages that lie side by side in one entry."""
+
+    position: int  # Of the first.
+    sizes: list[int]
+    parts: tuple[int, ...] = ()  # The further entries of a large message, which is then alone.
+
+    def cut(self, start: int, end: int) -> "Run":
+        return Run(self.position + start, self.sizes[start:end], self.parts)
 
 
 class Chunk:
-    """Consecutive messages. A full chunk's arrays never change, so snapshots share them."""
+    """Consecutive messages. Once it is full, snapshots share all but its columns."""
 
-    __slots__ = ("first", "held", "positions", "sizes")
+    __slots__ = (
+        "columns",
+        "dead_letters",
+        "end",
+        "first",
+        "held",
+        "offsets",
+        "positions",
+        "sizes",
+        "times",
+    )
 
     def __init__(self, first: int) -> None:
-        self.first = first
+        self.first = self.end = first
         self.held = 0
         self.positions = array("Q")
         self.sizes = array("I")
+        self.times = array("Q")  # Wherever it changes: (time of arrival << CHUNK_BITS | offset).
+        self.offsets = array("H")  # If it was packed anew: each message's distance from `first`.
+        self.columns: dict[int, array[int]] = {}
+        self.dead_letters: list[DeadLetter] = []
+
+    def slot(self, sequence: int) -> int:
+        offset = sequence - self.first
+        return bisect_left(self.offsets, offset) if self.offsets else offset
+
+    def column(self, column: Column) -> "array[int]":
+        if column not in self.columns:
+            self.columns[column] = _zeros(column, len(self.sizes))
+        return self.columns[column]
+
+    def arrival_ms(self, sequence: int) -> int:
+        at = bisect_right(self.times, sequence - self.first, key=lambda mark: mark % CHUNK_MESSAGES)
+        return self.times[at - 1] >> CHUNK_BITS
+
+    def shared(self) -> "Chunk":
+        """A chunk with the same messages, less their columns, that will never change."""
+        copy = Chunk(self.first)
+        copy.end, copy.offsets = self.end, self.offsets
+        copy.positions, copy.sizes, copy.times = self.positions, self.sizes, self.times
+        if self.end % CHUNK_MESSAGES:
+            copy.positions, copy.sizes, copy.times = self.positions[:], self.sizes[:], self.times[:]
+        return copy
+
+    def keep_only(self, sequences: list[int]) -> None:
+        """So that one message that stays behind does not cost as much as a thousand."""
+        slots = [self.slot(each) for each in sequences]
+
+        def pick(values: "array[int]") -> "array[int]":
+            return array(values.typecode, [values[slot] for slot in slots])
+
+        marks = [self.arrival_ms(each) << CHUNK_BITS | each - self.first for each in sequences]
+        self.times = array("Q", marks)
+        self.offsets = array("H", [each - self.first for each in sequences])
+        self.positions, self.sizes = pick(self.positions), pick(self.sizes)
+        self.columns = {column: pick(values) for column, values in self.columns.items()}
 
 
 class Backlog:
-    """Messages by the queue's own sequence numbers, which have no gaps and never fall."""
+    """Messages by the queue's own sequence numbers, which are never used twice."""
 
-    __slots__ = ("bytes", "chunks", "count", "end", "parts")
+    __slots__ = ("bytes", "chunks", "count", "end", "held", "parts")
 
     def __init__(self) -> None:
         self.end = 0  # The next sequence.
         self.count = 0
         self.bytes = 0
+        self.held = Ranges()
         self.chunks: dict[int, Chunk] = {}  # By sequence // CHUNK_MESSAGES.
         self.parts: dict[int, tuple[int, ...]] = {}  # The further entries of a large message.
 
-    def extend(self, position: int, sizes: list[int], parts: tuple[int, ...] = ()) -> None:
-        """Add messages that lie side by side in one entry."""
+    @property
+    def lowest(self) -> int:
+        return self.held.first()[0] if self.count else self.end
+
+    def append(self, run: Run, time_ms: int) -> None:
+        self.put(self.end, run, time_ms)
+        self.end += len(run.sizes)
+
+    def reserve(self, count: int) -> int:
+        """Set sequences aside, in chunks of their own, for `put` to fill. Returns the first."""
+        start = self.end + -self.end % CHUNK_MESSAGES
+        self.end = start + count + -count % CHUNK_MESSAGES
+        return start
+
+    def put(self, sequence: int, run: Run, time_ms: int) -> None:
+        position, sizes, parts = run
         if parts:
-            self.parts[self.end] = parts
+            self.parts[sequence] = parts
         self.count += len(sizes)
         self.bytes += sum(sizes)
+        self.held.add(sequence, sequence + len(sizes))
         while sizes:
-            number, slot = divmod(self.end, CHUNK_MESSAGES)
+            number, slot = divmod(sequence, CHUNK_MESSAGES)
             if (chunk := self.chunks.get(number)) is None:
-                chunk = self.chunks[number] = Chunk(self.end)
+                chunk = self.chunks[number] = Chunk(sequence)
             taken, sizes = sizes[: CHUNK_MESSAGES - slot], sizes[CHUNK_MESSAGES - slot :]
+            if not chunk.times or chunk.times[-1] >> CHUNK_BITS != time_ms:
+                chunk.times.append(time_ms << CHUNK_BITS | sequence - chunk.first)
             chunk.positions.extend(range(position, position + len(taken)))
             chunk.sizes.extend(taken)
+            for column, values in chunk.columns.items():
+                values.extend(_zeros(column, len(taken)))
             chunk.held += len(taken)
             position += len(taken)
-            self.end += len(taken)
+            chunk.end = sequence = sequence + len(taken)
 
     def slices(self, start: int, end: int) -> Iterator[tuple[Chunk, slice]]:
+        """This and the rest take only messages that are held."""
         while start < end:
-            number = start // CHUNK_MESSAGES
-            chunk, stop = self.chunks[number], min(end, (number + 1) * CHUNK_MESSAGES)
-            yield chunk, slice(start - chunk.first, stop - chunk.first)
-            start = stop
+            chunk = self.chunks[start >> CHUNK_BITS]
+            slot, count = chunk.slot(start), min(end, chunk.end) - start
+            yield chunk, slice(slot, slot + count)
+            start += count
 
     def positions(self, start: int, end: int) -> "array[int]":
         return _join("Q", (chunk.positions[part] for chunk, part in self.slices(start, end)))
@@ -67,29 +170,104 @@ class Backlog:
             return {}
         return {at: self.parts[at] for at in range(start, end) if at in self.parts}
 
+    def runs(self, start: int, end: int) -> list[Run]:
+        positions, sizes = self.positions(start, end), self.sizes(start, end).tolist()
+        shifts = [position - at for at, position in enumerate(positions)]
+        found = []
+        for _, first, stop in alike(shifts, 0):
+            is_large = bool(self.parts_in(start + first, start + stop))
+            for at in range(first, stop) if is_large else (first,):
+                parts = self.parts.get(start + at, ())
+                found.append(Run(positions[at], sizes[at : at + 1 if is_large else stop], parts))
+        return found
+
+    def arrival_ms(self, sequence: int) -> int:
+        return self.chunks[sequence >> CHUNK_BITS].arrival_ms(sequence)
+
+    def has(self, column: Column, start: int, end: int) -> bool:
+        """Whether any of these may have a value, so that the usual message skips the question."""
+        for number in range(start >> CHUNK_BITS, (end - 1 >> CHUNK_BITS) + 1):
+            if column in self.chunks[number].columns:
+                return True
+        return False
+
+    def values(self, column: Column, start: int, end: int) -> "array[int]":
+        pieces = (
+            chunk.columns[column][part]
+            if column in chunk.columns
+            else _zeros(column, part.stop - part.start)
+            for chunk, part in self.slices(start, end)
+        )
+        return _join(TYPECODES[column], pieces)
+
+    def value(self, column: Column, sequence: int) -> int:
+        chunk = self.chunks[sequence >> CHUNK_BITS]
+        return chunk.columns[column][chunk.slot(sequence)] if column in chunk.columns else 0
+
+    def set_values(self, column: Column, start: int, values: list[int]) -> None:
+        at = 0
+        for chunk, part in self.slices(start, start + len(values)):
+            piece = values[at : at + part.stop - part.start]
+            chunk.column(column)[part] = array(TYPECODES[column], piece)
+            at += len(piece)
+
+    def set_value(self, column: Column, sequence: int, value: int) -> None:
+        chunk = self.chunks[sequence >> CHUNK_BITS]
+        chunk.column(column)[chunk.slot(sequence)] = value
+
+    def dead_letter(self, sequence: int) -> DeadLetter | None:
+        number = self.value(Column.DEAD_LETTER, sequence)
+        return self.chunks[sequence >> CHUNK_BITS].dead_letters[number - 1] if number else None
+
+    def set_dead_letter(self, start: int, end: int, dead_letter: DeadLetter) -> None:
+        for chunk, part in self.slices(start, end):
+            if dead_letter not in chunk.dead_letters:
+                chunk.dead_letters.append(dead_letter)
+            number = array("H", [chunk.dead_letters.index(dead_letter) + 1])
+            chunk.column(Column.DEAD_LETTER)[part] = number * (part.stop - part.start)
+
     def fit(self, start: int, end: int, bytes_max: int) -> tuple[int, int]:
         """Return the end and the size of the run from `start` that first reaches `bytes_max`."""
-        sizes = self.sizes(start, end)
-        if (size := sum(sizes)) > bytes_max:
-            end, size = start, 0
-            while size < bytes_max:
-                size += sizes[end - start]
-                end += 1
-        return end, size
+        size = 0
+        for chunk, part in self.slices(start, end):
+            sizes = chunk.sizes[part]
+            if size + (more := sum(sizes)) < bytes_max:
+                start, size = start + len(sizes), size + more
+                continue
+            for each in sizes:
+                if size >= bytes_max:
+                    break
+                start, size = start + 1, size + each
+            break
+        return start, size
 
     def release(self, start: int, end: int) -> int:
-        """Forget messages that are held, and return their size."""
+        """Forget messages, and return their size."""
         size = 0
+        self.held.remove(start, end)
         for chunk, part in self.slices(start, end):
             size += sum(chunk.sizes[part])
             chunk.held -= part.stop - part.start
             if not chunk.held:
-                del self.chunks[chunk.first // CHUNK_MESSAGES]
+                del self.chunks[chunk.first >> CHUNK_BITS]
+            elif chunk.held * _SPARSE < len(chunk.sizes) and not chunk.end % CHUNK_MESSAGES:
+                left = self.held.within(chunk.first, chunk.end)
+                chunk.keep_only([each for span in left for each in range(*span)])
         for sequence in self.parts_in(start, end):
             del self.parts[sequence]
         self.count -= end - start
         self.bytes -= size
         return size
+
+    def clear(self) -> None:
+        self.count = self.bytes = 0
+        self.held.clear()
+        self.chunks, self.parts = {}, {}
+
+
+def _zeros(column: int, count: int) -> "array[int]":
+    zero: array[int] = array(TYPECODES[column], [0])
+    return zero * count
 
 
 def _join(kind: str, pieces: Iterable["array[int]"]) -> "array[int]":

@@ -11,8 +11,10 @@ from msgspec import Struct
 from mesh.policy import Policy
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
-from meshmq.wire import Verdict
-from node.broker.settings import LinkSettings, QueueChanges, TenantSettings
+from meshmq.wire import Blueprint, Verdict
+from node.broker.replay import ReplayPlan
+from node.broker.settings import LinkSettings, QueueChanges, ReplayLogSettings, TenantSettings
+from node.broker.traits import Traits
 
 _TIME = struct.Struct("!Q")
 
@@ -25,7 +27,10 @@ class Base(Struct, array_like=True):
 
 
 class Barrier(Base, tag=0):
-    """Changes nothing. A node that has applied it has applied all that was answered before it."""
+    """A node that has applied it has applied all that was answered before it.
+
+    Like any entry it moves the time on, so it is also the tick that makes timers fire.
+    """
 
 
 class Numbering(Struct, array_like=True):
@@ -58,10 +63,17 @@ class Bind(Base, tag=3):
     queue: str
     credit: int
     client_id: str
+    selector: str = ""
+    owner: bytes = b""  # It proves the client to a temporary queue.
+    create: Blueprint | None = None
+    replay: ReplayPlan | None = None
 
 
 class Unbind(Base, tag=4):
     consumer: int
+    epoch: int = 0
+    seen: list[tuple[int, int]] = []  # Of that epoch's messages, those that count as failed.
+    is_final: bool = False  # The client meant to go, and its temporary queue goes too.
 
 
 class Settle(Base, tag=5):
@@ -147,6 +159,67 @@ class ForgetSite(Base, tag=16):
     site: str
 
 
+class Matched(Base, tag=17):
+    """A consumer's node has read these messages, and found that its selector matches them."""
+
+    consumer: int
+    ranges: list[tuple[int, int]]
+
+
+class Purge(Base, tag=18):
+    tenant: str
+    queue: str
+
+
+class Remove(Base, tag=19):
+    tenant: str
+    queue: str
+    queue_id: int
+    sequence: int
+
+
+class Move(Base, tag=20):
+    tenant: str
+    queue: str
+    queue_id: int
+    target: str
+    is_copy: bool
+    messages: list[tuple[int, int, Traits]]  # Ranges of sequences, with what their headers say.
+
+
+class PutReplayLog(Base, tag=21):
+    tenant: str
+    settings: ReplayLogSettings | None  # None deletes it.
+
+
+class TrimReplayLog(Base, tag=22):
+    tenant: str
+    before_ms: int | None  # None empties it.
+
+
+class StartReplay(Base, tag=23):
+    tenant: str
+    queue: str
+    plan: ReplayPlan
+
+
+class Replayed(Base, tag=24):
+    """The leader has read the replay log from `start` to `end`, and found these for the queue."""
+
+    tenant: str
+    queue: str
+    queue_id: int
+    replay: int  # Its first sequence in the queue, which tells it from any other.
+    start: int
+    end: int
+    matches: list[tuple[int, int, Traits]]
+
+
+class CancelReplay(Base, tag=25):
+    tenant: str
+    queue: str
+
+
 Command = (
     Barrier
     | Publish
@@ -165,6 +238,15 @@ Command = (
     | PutPolicy
     | PutLink
     | ForgetSite
+    | Matched
+    | Purge
+    | Remove
+    | Move
+    | PutReplayLog
+    | TrimReplayLog
+    | StartReplay
+    | Replayed
+    | CancelReplay
 )
 
 

@@ -1,61 +1,128 @@
 """Commands that bind consumers and settle their messages."""
 
+from msgspec import UNSET
+
 from meshmq.errors import Problem
+from meshmq.topics import ENDPOINT_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import Verdict
-from node.broker import problems
-from node.broker.commands import Bind, Settle
-from node.broker.effects import Activated, CheckedOut
+from node.broker import definitions, flow, problems, replaying
+from node.broker.commands import Bind, Matched, Settle, Unbind
+from node.broker.effects import Evicted
 from node.broker.history import Event
-from node.broker.queue import Consumer, Queue
-from node.broker.settings import CONSUMERS_PER_QUEUE_MAX
+from node.broker.queue import Consumer, Lease, Queue
+from node.broker.settings import CONSUMERS_PER_QUEUE_MAX, QueueChanges
 from node.broker.state import Session, State
+from node.broker.tenant import Tenant
+from node.broker.timetable import NEVER
 
 # The node that holds the consumer knows its queue's name, and words the refusal for the client.
 STALE = Problem("stale-consumer-epoch", "The consumer is no longer active in that epoch.")
 
-_EVENTS = {
-    Verdict.ACK: Event.ACKNOWLEDGED,
-    Verdict.NACK: Event.RETURNED,
-    Verdict.REJECT: Event.DEAD_LETTERED,
-}
-
 
 def bind(state: State, node: str, command: Bind) -> Problem | None:
-    tenant = state.tenants.get(command.tenant)
-    if tenant is None or (queue := tenant.queues.get(command.queue)) is None:
+    if (tenant := state.tenants.get(command.tenant)) is None:
         return problems.queue_not_found(command.queue)
-    if len(queue.consumers) >= CONSUMERS_PER_QUEUE_MAX:
-        return problems.too_many("consumers on a queue", CONSUMERS_PER_QUEUE_MAX)
-    consumer = Consumer(node, command.consumer, queue, command.credit, command.client_id)
+    queue = tenant.queues.get(command.queue)
+    if problem := _refusal(tenant, queue, command) or _create(state, tenant, queue, command):
+        return problem
+    queue = tenant.queues[command.queue]
+    if queue.lease is not None:
+        queue.lease.ends_ms = NEVER
+        for old in list(queue.consumers):  # The owner's last connection may not have timed out yet.
+            state.tell(old, Evicted(old.number, problems.taken_over(queue.name)))
+            _leave(state, old)
+    # An endpoint that is made with a selector stores only what matches.
+    selector = "" if command.create and queue.is_endpoint else command.selector
+    consumer = Consumer(node, command.consumer, queue, command.credit, command.client_id, selector)
     state.sessions[node].consumers[consumer.number] = consumer
     queue.consumers.append(consumer)
+    if selector:
+        queue.selective.append(consumer)
+    if command.replay is not None:
+        replaying.begin(state, queue, command.replay)
     state.stirred[queue] = None
     return None
 
 
-def unbind(state: State, session: Session, number: int) -> None:
-    if (consumer := session.consumers.pop(number, None)) is not None:
-        for returned in consumer.in_flight:
-            state.history.record(Event.RETURNED, consumer.queue.place, *returned)
-        consumer.queue.unbind(consumer)
-        state.stirred[consumer.queue] = None
+def _refusal(tenant: Tenant, queue: Queue | None, command: Bind) -> Problem | None:
+    """All that can go wrong is found before anything changes."""
+    name = command.queue
+    if queue is None:
+        if command.create is None or not name.startswith((TEMPORARY_PREFIX, ENDPOINT_PREFIX)):
+            return problems.queue_not_found(name)
+    elif queue.lease is not None:
+        if queue.lease.owner != command.owner:
+            return problems.not_the_owner(name)
+    elif len(queue.consumers) >= CONSUMERS_PER_QUEUE_MAX:
+        return problems.too_many("consumers on a queue", CONSUMERS_PER_QUEUE_MAX)
+    elif command.replay is not None and (queue.consumers or not queue.is_exclusive):
+        return problems.replay_would_disturb(name)
+    return replaying.refusal(tenant, queue, command.replay) if command.replay else None
+
+
+def _create(state: State, tenant: Tenant, queue: Queue | None, command: Bind) -> Problem | None:
+    if (blueprint := command.create) is None:
+        return None
+    name, subscriptions = command.queue, blueprint.subscriptions
+    if name.startswith(TEMPORARY_PREFIX):
+        changes = QueueChanges(subscriptions=subscriptions)
+        lease = Lease(command.owner, blueprint.grace_ms)
+        return None if queue else definitions.define(state, tenant, name, changes, lease=lease)
+    selector = command.selector or None
+    if queue is not None:
+        if (queue.settings.subscriptions, queue.settings.selector) == (subscriptions, selector):
+            return None
+        if queue.consumers:
+            return problems.queue_in_use(name, "its subscription")
+    changes = QueueChanges(UNSET, subscriptions, selector=selector)
+    return (
+        definitions.define(state, tenant, name, changes)
+        if name.startswith(ENDPOINT_PREFIX)
+        else None
+    )
+
+
+def unbind(state: State, session: Session, command: Unbind) -> None:
+    if (consumer := session.consumers.get(command.consumer)) is None:
+        return
+    queue = consumer.queue
+    if command.is_final and queue.lease is not None:
+        definitions.delete(state, queue)
+        return
+    for named in command.seen if command.epoch == consumer.epoch else ():
+        for seen in queue.take_back(consumer, *named):
+            flow.give_back(state, queue, *seen, is_failure=True)
+    _leave(state, consumer)
+    if queue.lease is not None:
+        queue.lease.ends_ms = min(state.now_ms + queue.lease.grace_ms, NEVER)
+
+
+def _leave(state: State, consumer: Consumer) -> None:
+    queue = consumer.queue
+    del state.sessions[consumer.node].consumers[consumer.number]
+    queue.consumers.remove(consumer)
+    if consumer.selector:
+        queue.selective.remove(consumer)
+    consumer.epoch = 0  # Its node needs no word of that.
+    flow.depose(state, consumer)
+    state.stirred[queue] = None
 
 
 def settle(state: State, session: Session, command: Settle) -> Problem | None:
     consumer = session.consumers.get(command.consumer)
     if consumer is None or not _is_current(consumer, command.epoch):
         return STALE  # A replaced consumer may still be running, but its messages have a new owner.
-    queue = consumer.queue
+    queue, verdict = consumer.queue, command.verdict
     for named in command.ranges:
         for start, end in queue.take_back(consumer, *named):
-            state.history.record(_EVENTS[command.verdict], queue.place, start, end)
-            if command.verdict is Verdict.NACK:
-                queue.returned.add(start, end)
-                continue
-            if command.verdict is Verdict.REJECT:
-                _dead_letter(state, queue, start, end)
-            state.tenants[queue.tenant].queued_bytes -= queue.backlog.release(start, end)
-    state.stirred[queue] = None
+            if verdict is Verdict.ACK:
+                queue.counters.acknowledged += end - start
+                flow.remove(state, queue, start, end, Event.ACKNOWLEDGED)
+            elif verdict is Verdict.REJECT:
+                flow.dead_letter(state, queue, start, end, "rejected")
+            else:
+                is_nack = verdict is Verdict.NACK
+                flow.give_back(state, queue, start, end, is_failure=is_nack, may_rest=is_nack)
     return None
 
 
@@ -63,25 +130,9 @@ def _is_current(consumer: Consumer, epoch: int) -> bool:
     return epoch == consumer.epoch != 0
 
 
-def _dead_letter(state: State, queue: Queue, start: int, end: int) -> None:
-    """No limit applies: the tenant holds no more than before, and refusing would lose them."""
-    backlog, dead_queue = queue.backlog, state.tenants[queue.tenant].dead_queue
-    messages = zip(backlog.positions(start, end), backlog.sizes(start, end), strict=True)
-    for sequence, (position, size) in enumerate(messages, start):
-        state.enqueue(dead_queue, position, [size], backlog.parts.get(sequence, ()))
-
-
-def hand_out(state: State, local_node: str | None) -> None:
-    """Once for each entry, so that a batch's messages and credit meet in as few runs as can be."""
-    for queue in state.stirred:
-        for consumer in queue.activate():
-            if consumer.node == local_node:
-                state.effects.append(Activated(consumer.number, consumer.epoch))
-        for consumer, run, redelivered in queue.check_out():
-            state.history.record(Event.DELIVERED, queue.place, *run)
-            if consumer.node == local_node:
-                positions, parts = queue.backlog.positions(*run), queue.backlog.parts_in(*run)
-                state.effects.append(
-                    CheckedOut(consumer.number, run[0], redelivered, positions, parts)
-                )
-    state.stirred.clear()
+def record_matches(state: State, session: Session, command: Matched) -> None:
+    consumer = session.consumers.get(command.consumer)
+    if consumer is not None and consumer.selector:
+        for matched in command.ranges:
+            consumer.queue.select(consumer, *matched)
+        state.stirred[consumer.queue] = None

@@ -1,15 +1,15 @@
 """Commands that define tenants and queues."""
 
 from meshmq.errors import Problem
-from meshmq.topics import level_count
-from node.broker import problems, settings
+from meshmq.topics import ENDPOINT_PREFIX, level_count
+from node.broker import flow, problems, replaying, settings
 from node.broker.commands import DeleteQueue, PutQueue, PutTenant
 from node.broker.effects import Evicted
-from node.broker.history import Event
-from node.broker.queue import Queue
-from node.broker.settings import QueueSettings
+from node.broker.queue import Lease, Queue
+from node.broker.settings import QueueChanges, QueueSettings
 from node.broker.state import State, exported, lacking
 from node.broker.tenant import Tenant
+from node.broker.timetable import NEVER
 
 
 def put_tenant(state: State, command: PutTenant) -> Problem | None:
@@ -23,23 +23,71 @@ def put_tenant(state: State, command: PutTenant) -> Problem | None:
 
 
 def put_queue(state: State, command: PutQueue) -> Problem | None:
-    tenant = state.tenants.get(command.tenant)
+    tenant, name = state.tenants.get(command.tenant), command.name
     if tenant is None:
         return problems.tenant_not_found(command.tenant)
-    queue = tenant.queues.get(command.name)
-    if queue is None:
+    if name not in tenant.queues:
         if not command.replace:
-            return problems.queue_not_found(command.name)
+            return problems.queue_not_found(name)
+        if name.startswith("#") and not name.startswith(ENDPOINT_PREFIX):
+            return problems.queue_protected(name, "made by hand")
+    return define(state, tenant, name, command.changes, replace=command.replace)
+
+
+def define(
+    state: State,
+    tenant: Tenant,
+    name: str,
+    changes: QueueChanges,
+    *,
+    replace: bool = False,
+    lease: Lease | None = None,
+) -> Problem | None:
+    """Change a queue, or make it."""
+    queue = tenant.queues.get(name)
+    if queue is None:
         if len(tenant.queues) > settings.QUEUES_PER_TENANT_MAX:
             return problems.too_many("queues in a tenant", settings.QUEUES_PER_TENANT_MAX)
-        queue = Queue(tenant.name, command.name, tenant.last_queue_id + 1, tenant.retired_epoch)
+        queue = Queue(tenant.name, name, tenant.last_queue_id + 1, tenant.retired_epoch)
+        queue.lease = lease
+    defaults = settings.DEAD_QUEUE_SETTINGS if queue is tenant.dead_queue else QueueSettings()
+    new = changes.applied_to(defaults if replace else queue.settings)
+    if problem := _conflict(tenant, queue, new) or _excess(tenant, queue.settings, new):
+        return problem
+    tenant.queues[name] = queue
+    tenant.last_queue_id = max(tenant.last_queue_id, queue.id)
+    if new.ack_timeout_ms != queue.settings.ack_timeout_ms:
+        for consumer in queue.consumers:
+            consumer.timed = None
+    _resettle(state, tenant, queue, new)
+    state.stirred[queue] = None
+    return None
+
+
+def _conflict(tenant: Tenant, queue: Queue, new: QueueSettings) -> Problem | None:
     old = queue.settings
-    new = command.changes.applied_to(QueueSettings() if command.replace else old)
-    growth = len(new.subscriptions) - len(old.subscriptions)
-    if queue is tenant.dead_queue and new.subscriptions:
-        return problems.queue_protected(queue.name)
+    if queue is tenant.dead_queue and (new.subscriptions or new.last_value != "none"):
+        return problems.queue_protected(queue.name, "subscribed, or made to keep last values")
+    if queue.is_endpoint and len(new.subscriptions) != 1:
+        return problems.bad_settings("A topic endpoint has exactly one subscription")
+    if new.order_by_key and new.last_value != "none":
+        return problems.bad_settings("A queue cannot have both order_by_key and last_value")
+    if new.dead_letter_queue != old.dead_letter_queue and new.dead_letter_queue is not None:
+        if new.dead_letter_queue == queue.name:
+            return problems.bad_settings("A queue cannot be its own dead_letter_queue")
+        if new.dead_letter_queue not in tenant.queues:
+            return problems.dead_letter_queue_missing(new.dead_letter_queue)
     if new.access != old.access and queue.consumers:
-        return problems.queue_in_use(queue.name)
+        return problems.queue_in_use(queue.name, "its access")
+    # Keys are read when a message arrives, and only if the queue needs them then.
+    is_rekeyed = (new.order_by_key, new.last_value) != (old.order_by_key, old.last_value)
+    if is_rekeyed and (queue.backlog.count or queue.is_replaying):
+        return problems.queue_not_empty(queue.name)
+    return None
+
+
+def _excess(tenant: Tenant, old: QueueSettings, new: QueueSettings) -> Problem | None:
+    growth = len(new.subscriptions) - len(old.subscriptions)
     if tenant.subscription_count + growth > settings.SUBSCRIPTIONS_PER_TENANT_MAX:
         return problems.too_many("subscriptions in a tenant", settings.SUBSCRIPTIONS_PER_TENANT_MAX)
     levels = level_count(new.subscriptions) - level_count(old.subscriptions)
@@ -47,31 +95,31 @@ def put_queue(state: State, command: PutQueue) -> Problem | None:
         return problems.too_many(
             "levels in a tenant's subscriptions", settings.SUBSCRIPTION_LEVELS_MAX
         )
-    tenant.queues[queue.name] = queue
-    tenant.last_queue_id = max(tenant.last_queue_id, queue.id)
-    _resettle(state, tenant, queue, new)
     return None
 
 
-def delete_queue(state: State, command: DeleteQueue, local_node: str | None) -> Problem | int:
-    """Returns how many messages went with it."""
-    tenant = state.tenants.get(command.tenant)
-    if tenant is None or (queue := tenant.queues.get(command.name)) is None:
+def delete_queue(state: State, command: DeleteQueue) -> Problem | int:
+    if (queue := state.find_queue(command.tenant, command.name)) is None:
         return problems.queue_not_found(command.name)
-    if queue is tenant.dead_queue:
-        return problems.queue_protected(queue.name)
+    if queue is state.tenants[queue.tenant].dead_queue:
+        return problems.queue_protected(queue.name, "deleted")
+    return delete(state, queue)
+
+
+def delete(state: State, queue: Queue) -> int:
+    """Returns how many messages went with it."""
+    tenant = state.tenants[queue.tenant]
     for consumer in queue.consumers:
         del state.sessions[consumer.node].consumers[consumer.number]
-        if consumer.node == local_node:
-            state.effects.append(Evicted(consumer.number, problems.queue_deleted(queue.name)))
-    del tenant.queues[queue.name]
-    if queue.backlog.count:
-        state.history.record(Event.REMOVED, queue.place, 0, queue.backlog.end)
-    state.stirred.pop(queue, None)
-    tenant.queued_bytes -= queue.backlog.bytes
+        state.tell(consumer, Evicted(consumer.number, problems.queue_deleted(queue.name)))
+    queue.consumers, queue.selective = [], []
+    replaying.fail(state, queue, replaying.PURGED)
+    count = flow.purge(state, queue)
+    del tenant.queues[queue.name], state.stirred[queue]
+    state.timers.set((tenant.name, queue.name), NEVER)
     tenant.retired_epoch = max(tenant.retired_epoch, queue.epoch)
     _resettle(state, tenant, queue, QueueSettings())
-    return queue.backlog.count
+    return count
 
 
 def _resettle(state: State, tenant: Tenant, queue: Queue, new: QueueSettings) -> None:

@@ -2,9 +2,10 @@
 
 from array import array
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from meshmq.errors import Problem
-from meshmq.wire import Outcome
+from meshmq.wire import DeadLetter, Outcome
 from node.broker.commands import Interest
 
 
@@ -15,8 +16,14 @@ class Published:
     time_ms: int
 
 
-# Published for a Publish. For the rest a problem, None, or a number that the command explains.
-Result = Published | Problem | int | None
+@dataclass(frozen=True, slots=True)
+class Moved:
+    count: int
+    problem: Problem | None  # Why the rest stayed.
+
+
+# For most commands a problem, None, or a number that the command explains.
+Result = Published | Moved | Problem | int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,16 +36,40 @@ class Answered:
 @dataclass(frozen=True, slots=True)
 class Activated:
     consumer: int
-    epoch: int
+    epoch: int  # With 0 it stands by, and holds nothing.
+
+
+class Past(NamedTuple):
+    """What happened to a message before this delivery."""
+
+    redelivered: bool = False
+    failures: int = 0
+    dead_letter: DeadLetter | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class CheckedOut:
     consumer: int
     sequence: int
-    redelivered: bool
+    past: Past
     positions: "array[int]"
     parts: dict[int, tuple[int, ...]]
+
+
+@dataclass(frozen=True, slots=True)
+class Withdrawn:
+    """These were deleted, so their bodies may leave the disk before they have been sent."""
+
+    consumer: int
+    start: int
+    end: int
+
+
+@dataclass(frozen=True, slots=True)
+class Unexamined:
+    """The queue may hold messages that the consumer's selector has not been tried on."""
+
+    consumer: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,4 +98,5 @@ class ImportGap:
     count: int
 
 
-Effect = Answered | Activated | CheckedOut | Evicted | InterestChanged | ImportGap
+ConsumerEffect = Activated | CheckedOut | Withdrawn | Unexamined | Evicted
+Effect = Answered | ConsumerEffect | InterestChanged | ImportGap

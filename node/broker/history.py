@@ -28,6 +28,9 @@ class Event(IntEnum):
     ACKNOWLEDGED = 4
     DEAD_LETTERED = 5
     REMOVED = 6
+    EXPIRED = 7
+    DROPPED = 8  # By a rule of the queue.
+    MOVED = 9
 
 
 class Summary(Struct, array_like=True):
@@ -35,6 +38,7 @@ class Summary(Struct, array_like=True):
     last_index: int = 0  # Of the log entry that wrote its last record.
     messages: int = 0
     imports: dict[str, tuple[int, int]] = {}  # The span of origin positions, by incarnation.
+    lowest_position: int = 2**63  # Of those that arrived. An old message may arrive again.
 
 
 class Page(Struct, frozen=True):
@@ -83,6 +87,8 @@ class History:
         if event is Event.IMPORTED:
             low, high = summary.imports.get(place[1], (start, end))
             summary.imports[place[1]] = min(low, start), max(high, end)
+        elif event is Event.ARRIVED and position < summary.lowest_position:
+            summary.lowest_position = position
         number = self._places.setdefault(place, len(self._places))
         self._records.extend((event, number, start, end - start, self.now_ms, position))
 

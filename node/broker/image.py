@@ -1,65 +1,38 @@
-"""The state as a snapshot holds it: an image, each backlog chunk's two arrays, then the history.
+"""The state as a snapshot holds it: an image, each backlog chunk's arrays, then the history.
 
 Capturing takes references and copies only what may still change, so it is quick. The function that
 it returns does the rest, and may run on another thread.
 """
 
-import heapq
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
-from msgspec import Struct
 
 from consensus.disk import Bytes
 from consensus.records import NewerFormat
 from mesh.policy import Policy
 from meshmq.topics import level_count
 from meshmq.wire import Outcome
-from node.broker.backlog import CHUNK_MESSAGES, ORDINAL_BITS, Backlog, Chunk
+from node.broker import replaying, tending
+from node.broker.backlog_image import BacklogImage, Capture, Image, restore_backlog
 from node.broker.commands import Interest, SiteInterest
 from node.broker.history import Page, Summary
 from node.broker.producers import Producer
-from node.broker.queue import Consumer, Queue
-from node.broker.ranges import Range, Ranges
-from node.broker.settings import LinkSettings, QueueSettings, TenantSettings
+from node.broker.queue import Queue
+from node.broker.queue_image import QueueImage, capture_queue, restore_queue
+from node.broker.replay import ReplayLog
+from node.broker.settings import LinkSettings, ReplayLogSettings, TenantSettings
 from node.broker.sites import Outbox, RemoteSite
 from node.broker.state import Session, State
 
 VERSION = 1
 
 
-class Image(Struct, array_like=True):
-    """The order of fields is stored. New fields go last, with defaults."""
-
-
-class BacklogImage(Image):
-    end: int
-    count: int
-    bytes: int
-    chunks: list[tuple[int, int]]  # first, held
-    parts: dict[int, tuple[int, ...]]
-
-
-class ConsumerImage(Image):
-    node: str
-    number: int
-    credit: int
-    client_id: str
-    epoch: int
-    in_flight: list[Range]
-    in_flight_bytes: int
-
-
-class QueueImage(Image):
-    name: str
-    id: int
-    settings: QueueSettings
-    epoch: int
-    cursor: int
-    returned: list[Range]
-    consumers: list[ConsumerImage]
+class ReplayLogImage(Image):
+    settings: ReplayLogSettings
+    trimmed: int
+    trimmed_ms: int
     backlog: BacklogImage
 
 
@@ -69,6 +42,7 @@ class TenantImage(Image):
     last_queue_id: int
     retired_epoch: int
     queues: list[QueueImage]
+    replay_log: ReplayLogImage | None
 
 
 class SiteImage(Image):
@@ -112,93 +86,47 @@ class StateImage(Versioned):
     history: list[Summary]  # Each has its page among the last parts.
 
 
-class _Capture:
-    def __init__(self) -> None:
-        self.arrays: list[array[int]] = []
-        self.held: list[tuple[array[int], slice]] = []
-        self.part_indexes: list[int] = []
+def _capture_log(log: ReplayLog, taken: Capture) -> ReplayLogImage:
+    return ReplayLogImage(log.settings, log.trimmed, log.trimmed_ms, taken.backlog(log.backlog))
 
-    def backlog(self, backlog: Backlog, held: Iterable[Range]) -> BacklogImage:
-        positions = {}
-        for chunk in backlog.chunks.values():
-            is_full = (chunk.first + len(chunk.sizes)) % CHUNK_MESSAGES == 0
-            positions[chunk] = chunk.positions if is_full else chunk.positions[:]
-            self.arrays += positions[chunk], chunk.sizes if is_full else chunk.sizes[:]
-        for start, end in held:
-            self.held += ((positions[chunk], part) for chunk, part in backlog.slices(start, end))
-        self.part_indexes += (index for parts in backlog.parts.values() for index in parts)
-        chunks = [(chunk.first, chunk.held) for chunk in backlog.chunks.values()]
-        return BacklogImage(backlog.end, backlog.count, backlog.bytes, chunks, dict(backlog.parts))
 
-    def queue(self, queue: Queue) -> QueueImage:
-        consumers = [
-            ConsumerImage(
-                each.node,
-                each.number,
-                each.credit,
-                each.client_id,
-                each.epoch,
-                list(each.in_flight),
-                each.in_flight_bytes,
-            )
-            for each in queue.consumers
-        ]
-        return QueueImage(
-            queue.name,
-            queue.id,
-            queue.settings,
-            queue.epoch,
-            queue.cursor,
-            list(queue.returned),
-            consumers,
-            self.backlog(queue.backlog, queue.held()),
-        )
-
-    def site(self, site: RemoteSite) -> SiteImage:
-        outboxes = [
-            (tenant, box.streams[:], self.backlog(box.backlog, [(box.lowest, box.backlog.end)]))
-            for tenant, box in site.outboxes.items()
-        ]
-        return SiteImage(
-            site.name,
-            site.incarnation,
-            list(site.interest),
-            site.interest_version,
-            site.interest_index,
-            site.pieces[:],
-            site.holds_version,
-            list(site.imported.items()),
-            site.missed,
-            site.discarded,
-            outboxes,
-        )
-
-    def needs(self) -> "array[int]":
-        """The log entries that hold a message of any queue or outbox, each once and in order."""
-        runs = [
-            array("Q", sorted({position >> ORDINAL_BITS for position in positions[part]}))
-            for positions, part in self.held
-        ]
-        merged = heapq.merge(sorted(self.part_indexes), *runs)
-        return array("Q", (index for index, _ in groupby(merged)))
+def _capture_site(site: RemoteSite, taken: Capture) -> SiteImage:
+    outboxes = [
+        (tenant, box.streams[:], taken.backlog(box.backlog))
+        for tenant, box in site.outboxes.items()
+    ]
+    return SiteImage(
+        site.name,
+        site.incarnation,
+        list(site.interest),
+        site.interest_version,
+        site.interest_index,
+        site.pieces[:],
+        site.holds_version,
+        list(site.imported.items()),
+        site.missed,
+        site.discarded,
+        outboxes,
+    )
 
 
 def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
-    taken = _Capture()
+    taken = Capture()
     sessions = []
     for node, each in state.sessions.items():
         sessions.append(
             SessionImage(node, each.boot, each.next_number, each.parts[:], each.part_bytes)
         )
-        taken.part_indexes += each.parts
-    sites = [taken.site(site) for site in state.sites.values()]
+        taken.indexes += each.parts
+    sites = [_capture_site(site, taken) for site in state.sites.values()]
     tenants = [
         TenantImage(
             tenant.name,
             tenant.settings,
             tenant.last_queue_id,
             tenant.retired_epoch,
-            [taken.queue(queue) for queue in tenant.queues.values()],
+            [capture_queue(queue, taken) for queue in tenant.queues.values()],
+            _capture_log(tenant.replay_log, taken) if tenant.replay_log else None,
         )
         for tenant in state.tenants.values()
     ]
@@ -260,16 +188,6 @@ def restore(parts: Sequence[Bytes]) -> State:
     return state
 
 
-def _restore_backlog(backlog: Backlog, image: BacklogImage, arrays: Iterator[Bytes]) -> None:
-    backlog.end, backlog.count, backlog.bytes = image.end, image.count, image.bytes
-    backlog.parts = image.parts
-    for first, held in image.chunks:
-        chunk = backlog.chunks[first // CHUNK_MESSAGES] = Chunk(first)
-        chunk.held = held
-        chunk.positions.frombytes(next(arrays))
-        chunk.sizes.frombytes(next(arrays))
-
-
 def _restore_site(site: RemoteSite, image: SiteImage, arrays: Iterator[Bytes]) -> None:
     site.incarnation, site.interest = image.incarnation, dict.fromkeys(image.interest)
     site.interest_version, site.interest_index = image.interest_version, image.interest_index
@@ -280,7 +198,7 @@ def _restore_site(site: RemoteSite, image: SiteImage, arrays: Iterator[Bytes]) -
     for tenant, streams, backlog in image.outboxes:
         outbox = site.outboxes[tenant] = Outbox(site.name, tenant)
         outbox.streams = streams
-        _restore_backlog(outbox.backlog, backlog, arrays)
+        restore_backlog(outbox.backlog, backlog, arrays)
 
 
 def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -> None:
@@ -291,17 +209,19 @@ def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -
             tenant.outbox_bytes += outbox.backlog.bytes
     for stored in image.queues:
         queue = tenant.queues.setdefault(stored.name, Queue(tenant.name, stored.name, stored.id))
-        queue.settings, queue.epoch = stored.settings, stored.epoch
-        queue.cursor, queue.returned = stored.cursor, Ranges(stored.returned)
-        _restore_backlog(queue.backlog, stored.backlog, arrays)
+        restore_queue(queue, stored, arrays)
         tenant.queued_bytes += queue.backlog.bytes
         tenant.subscription_count += len(queue.settings.subscriptions)
         tenant.subscription_levels += level_count(queue.settings.subscriptions)
         for subscription in queue.settings.subscriptions:
             tenant.subscribe(("", queue.name), subscription)
-        for each in stored.consumers:
-            consumer = Consumer(each.node, each.number, queue, each.credit, each.client_id)
-            consumer.epoch, consumer.in_flight = each.epoch, Ranges(each.in_flight)
-            consumer.in_flight_bytes = each.in_flight_bytes
-            queue.consumers.append(consumer)
-            state.sessions[each.node].consumers[each.number] = consumer
+        for consumer in queue.consumers:
+            state.sessions[consumer.node].consumers[consumer.number] = consumer
+        if queue.is_replaying:
+            tenant.replaying[queue.id] = queue
+        tending.set_timer(state, queue)
+    if image.replay_log is not None:
+        log = tenant.replay_log = ReplayLog(tenant.name, image.replay_log.settings)
+        log.trimmed, log.trimmed_ms = image.replay_log.trimmed, image.replay_log.trimmed_ms
+        restore_backlog(log.backlog, image.replay_log.backlog, arrays)
+        replaying.set_timer(state, log)

@@ -1,10 +1,18 @@
 """Applies the log's entries to the state, each batch once and in its node's order."""
 
-from node.broker import commands, consuming, definitions, linking, publishing
-from node.broker.backlog import ORDINAL_BITS
+from node.broker import (
+    commands,
+    consuming,
+    definitions,
+    handling,
+    linking,
+    publishing,
+    replaying,
+    tending,
+)
+from node.broker.backlog import ORDINAL_BITS, Run
 from node.broker.commands import Batch, Command
 from node.broker.effects import Answered, Effect, Evicted, Result
-from node.broker.publishing import Arrival
 from node.broker.state import Session, State
 
 
@@ -26,9 +34,15 @@ class Machine:
         state.producers.pass_time(max(time_ms - state.now_ms, 0))
         state.now_ms = max(state.now_ms, time_ms)
         state.history.index, state.history.now_ms = index, state.now_ms
-        session = self._admit(batch)
-        if session is None:
-            return []
+        state.local_node = self._local_node
+        if (session := self._admit(batch)) is not None:
+            state.local_node = self._local_node
+            self._run_all(session, batch, index)
+        tending.tend(state)
+        effects, state.effects = state.effects, []
+        return effects
+
+    def _run_all(self, session: Session, batch: Batch, index: int) -> None:
         position = index << ORDINAL_BITS
         results: list[Result] = []
         for command in batch.commands:
@@ -38,10 +52,7 @@ class Machine:
             else:
                 results.append(self._run(batch.node, command, index))
         if batch.node == self._local_node:
-            state.effects.append(Answered(results))
-        consuming.hand_out(state, self._local_node)
-        effects, state.effects = state.effects, []
-        return effects
+            self.state.effects.append(Answered(results))
 
     def _admit(self, batch: Batch) -> Session | None:
         """Batches are resent across elections, so repeats are normal."""
@@ -57,7 +68,7 @@ class Machine:
 
     def _lose(self, node: str, session: Session) -> None:
         for number in sorted(session.consumers):
-            consuming.unbind(self.state, session, number)
+            consuming.unbind(self.state, session, commands.Unbind(number))
             if node == self._local_node:
                 self.state.effects.append(Evicted(number, None))
 
@@ -70,8 +81,8 @@ class Machine:
             sizes[0] += session.part_bytes
             parts, session.parts, session.part_bytes = tuple(session.parts), [], 0
         if isinstance(command, commands.Publish):
-            return publishing.publish(self.state, command, Arrival(position, sizes, parts))
-        publishing.import_messages(self.state, command, Arrival(position, sizes, parts))
+            return publishing.publish(self.state, command, Run(position, sizes, parts))
+        publishing.import_messages(self.state, command, Run(position, sizes, parts))
         return None
 
     def _run(self, node: str, command: Command, index: int) -> Result:
@@ -85,7 +96,7 @@ class Machine:
             case commands.Bind():
                 return consuming.bind(state, node, command)
             case commands.Unbind():
-                consuming.unbind(state, session, command.consumer)
+                consuming.unbind(state, session, command)
             case commands.NodeLost():
                 lost = state.sessions.get(command.node)
                 if lost is not None and lost.boot == command.boot:
@@ -93,7 +104,7 @@ class Machine:
             case commands.PutQueue():
                 return definitions.put_queue(state, command)
             case commands.DeleteQueue():
-                return definitions.delete_queue(state, command, self._local_node)
+                return definitions.delete_queue(state, command)
             case commands.PutTenant():
                 return definitions.put_tenant(state, command)
             case commands.SiteInterest():
@@ -108,4 +119,22 @@ class Machine:
                 return linking.forget_site(state, command, index)
             case commands.Release():
                 publishing.release(state, command)
+            case commands.Matched():
+                consuming.record_matches(state, session, command)
+            case commands.Purge():
+                return handling.purge(state, command)
+            case commands.Remove():
+                return handling.remove(state, command)
+            case commands.Move():
+                return handling.move(state, command)
+            case commands.PutReplayLog():
+                return replaying.put_log(state, command)
+            case commands.TrimReplayLog():
+                return replaying.trim_log(state, command)
+            case commands.StartReplay():
+                return replaying.start(state, command)
+            case commands.Replayed():
+                replaying.feed(state, command)
+            case commands.CancelReplay():
+                return replaying.cancel(state, command)
         return None

@@ -1,11 +1,23 @@
 """Why the state machine refuses. The wording is remembered with producers, so keep it short."""
 
 from meshmq.errors import Problem, quoted
+from meshmq.topics import ENDPOINT_PREFIX, TEMPORARY_PREFIX
 
 NOWHERE = "The message was stored nowhere."
 
 
 def queue_not_found(name: str) -> Problem:
+    if name.startswith(ENDPOINT_PREFIX):
+        return Problem(
+            "queue-not-found",
+            f"This site has no topic endpoint named {quoted(name.removeprefix(ENDPOINT_PREFIX))}.",
+            "Nothing was done. Check the name and the tenant, or give a subscription to make it.",
+        )
+    if name.startswith(TEMPORARY_PREFIX):
+        message = f"The temporary queue {quoted(name)} has ended, or never existed."
+        return Problem(
+            "queue-not-found", message, "It lasts only a grace period without its client."
+        )
     return Problem(
         "queue-not-found",
         f"This site has no queue named {quoted(name)}, so nothing was done.",
@@ -74,20 +86,105 @@ def no_match(topic: str) -> Problem:
     )
 
 
-def queue_protected(name: str) -> Problem:
+def queue_paused(name: str) -> Problem:
     return Problem(
-        "queue-protected",
-        f"Queue {quoted(name)} belongs to the broker, and cannot be deleted or subscribed.",
-        "Consume its messages to empty it.",
+        "queue-paused",
+        f"Publishing to queue {quoted(name)} is paused. {NOWHERE}",
+        "Try again later, or resume it with `meshmq queue resume`.",
     )
 
 
-def queue_in_use(name: str) -> Problem:
+def left_in_place(refusal: Problem) -> Problem:
+    message = refusal.message.replace(NOWHERE, "The message stays where it was.")
+    return Problem(refusal.code, message, refusal.remedy)
+
+
+def queue_protected(name: str, action: str) -> Problem:
+    message = f"Queue {quoted(name)} belongs to the broker, and cannot be {action}."
+    return Problem("queue-protected", message, "Nothing was changed.")
+
+
+def not_for_endpoints(action: str) -> Problem:
+    message = f"A topic endpoint cannot be {action}. Nothing was stored or changed."
+    return Problem("unsupported-by-endpoint", message, "Use a queue instead.")
+
+
+def queue_in_use(name: str, setting: str) -> Problem:
     return Problem(
         "queue-in-use",
-        f"Queue {quoted(name)} has consumers, so its access cannot change. Nothing was changed.",
+        f"Queue {quoted(name)} has consumers, so {setting} cannot change. Nothing was changed.",
         "Stop its consumers first.",
     )
+
+
+def queue_not_empty(name: str) -> Problem:
+    return Problem(
+        "queue-in-use",
+        f"Queue {quoted(name)} holds messages, so order_by_key and last_value cannot change.",
+        "Nothing was changed. Pause publishing, and let it drain first.",
+    )
+
+
+def bad_settings(cause: str) -> Problem:
+    return Problem("invalid-setting", f"{cause}. Nothing was changed.")
+
+
+def dead_letter_queue_missing(name: str) -> Problem:
+    message = f"There is no queue {quoted(name)} to be the dead_letter_queue. Nothing was changed."
+    return Problem("invalid-setting", message, "Create it first.")
+
+
+def not_the_owner(name: str) -> Problem:
+    message = f"Queue {quoted(name)} belongs to another client, and only that may consume it."
+    return Problem("queue-in-use", message, "Choose another name, or leave the name out.")
+
+
+def taken_over(name: str) -> Problem:
+    return Problem("taken-over", f"A newer consumer of the same client now has {quoted(name)}.")
+
+
+def message_not_found(name: str, message_id: str) -> Problem:
+    return Problem(
+        "message-not-found",
+        f"Queue {quoted(name)} holds no message {quoted(message_id)}. Nothing was changed.",
+        "`meshmq trace` shows what became of it.",
+    )
+
+
+def not_logged(message_id: str) -> Problem:
+    return Problem(
+        "message-not-found",
+        f"The replay log holds no message {quoted(message_id)}: it was trimmed, or never logged.",
+        "Nothing was deleted. Browse the log for an id, or start from a time.",
+    )
+
+
+def origin_gone(name: str) -> Problem:
+    message = f"Some came from queue {quoted(name)}, which no longer exists."
+    return Problem("queue-not-found", message, "Create it again, or move them to another.")
+
+
+def replay_log_not_found(tenant: str) -> Problem:
+    return Problem(
+        "replay-log-not-found",
+        f"Tenant {quoted(tenant)} has no replay log. Nothing was deleted or changed.",
+        "Make one with PUT /api/v1/replay-log. It keeps what is published from then on.",
+    )
+
+
+def replay_unavailable(cause: str, remedy: str) -> Problem:
+    return Problem(
+        "replay-unavailable", f"{cause}, so no replay began. Nothing was deleted.", remedy
+    )
+
+
+def replay_would_disturb(name: str) -> Problem:
+    cause = f"Queue {quoted(name)} is non-exclusive, or has another consumer"
+    return replay_unavailable(cause, "Start the replay through the API or the command line.")
+
+
+def no_replay(name: str) -> Problem:
+    return Problem("replay-unavailable", f"Queue {quoted(name)} has no replay to cancel.")
 
 
 def queue_deleted(name: str) -> Problem:

@@ -2,32 +2,26 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import NamedTuple
 
-from meshmq.envelope import topic_of
+from meshmq.envelope import Stamp, topic_of
 from meshmq.errors import Problem
-from meshmq.wire import Outcome
-from node.broker import problems
-from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK
+from meshmq.wire import DeadLetter, Outcome
+from node.broker import flow, problems, traits
+from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK, Run
 from node.broker.commands import Import, Publish, Release
 from node.broker.effects import ImportGap, Published
 from node.broker.history import Event
-from node.broker.queue import Queue
+from node.broker.ranges import alike
 from node.broker.state import State
 from node.broker.tenant import Route, Tenant
+from node.broker.traits import NO_TRAITS, Traits
+from node.selectors import compile_selector
 
 _MISSED_MAX = 2**62  # Another site supplies the numbers, and a snapshot must be able to hold them.
+_UNWANTED = DeadLetter("unwanted", "")
 
 
-class Arrival(NamedTuple):
-    """Where a command's messages are in the log."""
-
-    position: int  # Of the first.
-    sizes: list[int]
-    parts: tuple[int, ...]
-
-
-def publish(state: State, command: Publish, arrival: Arrival) -> Published | Problem:
+def publish(state: State, command: Publish, arrival: Run) -> Published | Problem:
     count, numbering = len(command.envelopes), command.numbering
     if numbering is None:
         return Published(_store(state, command, arrival, 0, 0), 0, state.now_ms)
@@ -43,7 +37,7 @@ def publish(state: State, command: Publish, arrival: Arrival) -> Published | Pro
 
 
 def _store(
-    state: State, command: Publish, arrival: Arrival, sequence: int, start: int
+    state: State, command: Publish, arrival: Run, sequence: int, start: int
 ) -> list[Outcome]:
     """Put each message from `start` on everywhere that it belongs, or else nowhere."""
     count = len(command.envelopes)
@@ -54,23 +48,15 @@ def _store(
         refusal = command.refusal or problems.tenant_not_found(command.tenant)
         return [Outcome(sequence + start, count - start, refusal)]
     outcomes: list[Outcome] = []
-    for route, first, end, problem in _judge(tenant, command, arrival.sizes, start):
+    index, ordinal = arrival.position >> ORDINAL_BITS, arrival.position & ORDINAL_MASK
+    stamp = Stamp(state.incarnation, index, ordinal, state.now_ms, command.user, command.client_id)
+    for route, first, end, wishes, problem in _judge(tenant, command, stamp, arrival.sizes, start):
         outcome = Outcome(sequence + first, end - first, problem)
         if problem is None:
-            position, sizes = arrival.position + first, arrival.sizes[first:end]
-            state.history.count(len(sizes) if route.is_durable else 0)
-            for queue in route.queues:
-                state.enqueue(queue, position, sizes, arrival.parts)
-            for site in route.sites:
-                outbox = state.outbox(site, tenant.name)
-                number = outbox.backlog.end
-                outbox.backlog.extend(position, sizes, arrival.parts)
-                state.history.record(
-                    Event.ARRIVED, outbox.place, number, outbox.backlog.end, position
-                )
-                tenant.outbox_bytes += sum(sizes)
-            outcome.incarnation = state.incarnation
-            outcome.index, outcome.ordinal = position >> ORDINAL_BITS, position & ORDINAL_MASK
+            state.history.count(end - first if route.is_durable else 0)
+            _put(state, tenant, route, arrival.cut(first, end), wishes)
+            outcome.incarnation, outcome.index = stamp.incarnation, index
+            outcome.ordinal = ordinal + first
             outcome.queues, outcome.sites = len(route.queues), len(route.sites)
         if outcomes and _verdict(outcomes[-1]) == _verdict(outcome):
             outcomes[-1].count += outcome.count
@@ -83,31 +69,71 @@ def _verdict(outcome: Outcome) -> tuple[Problem | None, int, int]:
     return outcome.problem, outcome.queues, outcome.sites
 
 
+def _put(state: State, tenant: Tenant, route: Route, run: Run, wishes: Traits) -> None:
+    for queue in route.queues:
+        flow.enqueue(state, queue, run, wishes)
+    for site in route.sites:
+        outbox = state.outbox(site, tenant.name)
+        number = outbox.backlog.end
+        outbox.backlog.append(run, state.now_ms)
+        state.history.record(Event.ARRIVED, outbox.place, number, outbox.backlog.end, run.position)
+        tenant.outbox_bytes += sum(run.sizes)
+    if route.is_logged and (log := tenant.replay_log) is not None:
+        log.backlog.append(run, state.now_ms)
+        state.stirred_logs[log] = None
+
+
 def _judge(
-    tenant: Tenant, command: Publish, sizes: list[int], start: int
-) -> Iterator[tuple[Route, int, int, Problem | None]]:
+    tenant: Tenant, command: Publish, stamp: Stamp, sizes: list[int], start: int
+) -> Iterator[tuple[Route, int, int, Traits, Problem | None]]:
     """Yield runs of messages that share a fate. Each is stored before the next is judged."""
-    for route, first, end in _runs(tenant, command.envelopes, start):
-        is_unwanted = command.mandatory and route == Route()
-        if not is_unwanted and tenant.refusal(route, end - first, sum(sizes[first:end])) is None:
-            yield route, first, end, None
+    for route, first, end in _runs(tenant, command.envelopes, stamp, start):
+        wishes = _traits(route, command.envelopes[first:end], stamp)
+        is_unwanted = command.mandatory and not (route.is_durable or route.problem)
+        if (
+            not is_unwanted
+            and tenant.refusal(route, sizes[first:end], wishes, stamp.time_ms) is None
+        ):
+            yield route, first, end, wishes, None
             continue
         for at in range(first, end):
+            own = wishes.cut(at - first, at - first + 1)
+            problem = tenant.refusal(route, [sizes[at]], own, stamp.time_ms)
             if is_unwanted:
-                yield route, at, at + 1, problems.no_match(topic_of(command.envelopes[at]).decode())
-            else:
-                yield route, at, at + 1, tenant.refusal(route, 1, sizes[at])
+                problem = problems.no_match(topic_of(command.envelopes[at]).decode())
+            yield route, at, at + 1, own, problem
 
 
-def _runs(tenant: Tenant, envelopes: list[bytes], start: int) -> Iterator[tuple[Route, int, int]]:
+def _traits(route: Route, envelopes: list[bytes], stamp: Stamp) -> Traits:
+    if not route.queues:
+        return NO_TRAITS
+    is_keyed = any(queue.settings.is_keyed for queue in route.queues)
+    return traits.read(envelopes, stamp.time_ms, keys=is_keyed)
+
+
+def _runs(
+    tenant: Tenant, envelopes: list[bytes], stamp: Stamp, start: int
+) -> Iterator[tuple[Route, int, int]]:
     routes = tenant.routes
-    for route, run in groupby([routes[topic_of(each)] for each in envelopes[start:]]):
-        end = start + len(list(run))
-        yield route, start, end
-        start = end
+    for route, first, end in alike([routes[topic_of(each)] for each in envelopes[start:]], start):
+        if route.is_selective:
+            narrowed = [_narrow(route, stamp, at, envelopes[at]) for at in range(first, end)]
+            yield from alike(narrowed, first)
+        else:
+            yield route, first, end
 
 
-def import_messages(state: State, command: Import, arrival: Arrival) -> None:
+def _narrow(route: Route, stamp: Stamp, offset: int, envelope: bytes) -> Route:
+    queues = tuple(
+        queue
+        for queue in route.queues
+        if not (text := queue.settings.selector)
+        or compile_selector(text).matches(stamp, offset, envelope)
+    )
+    return route._replace(queues=queues)
+
+
+def import_messages(state: State, command: Import, arrival: Run) -> None:
     """Take another site's messages, each once and in order. They are never exported again."""
     tenant = state.tenants.get(command.tenant)
     if tenant is None:
@@ -127,35 +153,39 @@ def import_messages(state: State, command: Import, arrival: Arrival) -> None:
         (tenant.name, stamp.incarnation, 0),
         stamp.index << ORDINAL_BITS | stamp.ordinal,
     )
-    for queues, first, end in _import_runs(
-        state, tenant, command.envelopes, expected - command.number
-    ):
-        whole = tenant.has_import_room(sum(arrival.sizes[first:end]) * len(queues))
+    for route, first, end in _import_runs(state, tenant, command, expected - command.number):
+        # One that a selector turned down was not wanted in vain, and is no dead letter.
+        is_dead = not (route.queues or route.is_selective)
+        copies = len(route.queues) + is_dead
+        wishes = _traits(route, command.envelopes[first:end], stamp)
+        whole = tenant.has_import_room(sum(arrival.sizes[first:end]) * copies)
         for start, stop in [(first, end)] if whole else ((n, n + 1) for n in range(first, end)):
-            sizes = arrival.sizes[start:stop]
+            run = arrival.cut(start, stop)
             # Into empty queues one message always fits, or a large one would wait for ever.
-            if tenant.queued_bytes and not tenant.has_import_room(sum(sizes) * len(queues)):
+            if tenant.queued_bytes and not tenant.has_import_room(sum(run.sizes) * copies):
                 return
             state.history.count(stop - start)
             span = origin_position + start, origin_position + stop
-            state.history.record(Event.IMPORTED, origin, *span, arrival.position + start)
-            for queue in queues:
-                state.enqueue(queue, arrival.position + start, sizes, arrival.parts)
+            state.history.record(Event.IMPORTED, origin, *span, run.position)
+            _put(state, tenant, route, run, wishes.cut(start - first, stop - first))
+            if is_dead:
+                flow.enqueue(state, tenant.dead_queue, run, dead_letter=_UNWANTED)
             imported[key] = command.number + stop
 
 
 def _import_runs(
-    state: State, tenant: Tenant, envelopes: list[bytes], start: int
-) -> Iterator[tuple[tuple[Queue, ...], int, int]]:
+    state: State, tenant: Tenant, command: Import, start: int
+) -> Iterator[tuple[Route, int, int]]:
     """The origin accepted these, so one that is no longer wanted or allowed is kept as dead."""
-    policy, dead = state.border.policy, (tenant.dead_queue,)
-    for route, first, end in _runs(tenant, envelopes, start):
+    policy, envelopes = state.border.policy, command.envelopes
+    for route, first, end in _runs(tenant, envelopes, command.stamp, start):
+        local = route._replace(sites=())
         if policy.imports is None:
-            yield route.queues or dead, first, end
+            yield local, first, end
             continue
         for topic, run in groupby(map(topic_of, envelopes[first:end])):
             stop = first + len(list(run))
-            yield (policy.may_import(topic.decode()) and route.queues) or dead, first, stop
+            yield local if policy.may_import(topic.decode()) else Route(), first, stop
             first = stop
 
 

@@ -1,15 +1,34 @@
-"""A queue and its consumers: who is active, and which messages each of them holds."""
+"""A queue and its consumers: where each message stands, and who may be given it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import repeat
 
-from node.broker.backlog import Backlog
+from msgspec import Struct
+
+from meshmq import topics
+from node.broker.backlog import Backlog, Column, Run
+from node.broker.counters import Counters, Meter
 from node.broker.history import Place
-from node.broker.ranges import Range, Ranges
+from node.broker.keys import Keys
+from node.broker.lanes import Lanes
+from node.broker.ranges import NO_END, Range, Ranges, alike
+from node.broker.replay import Replay
 from node.broker.settings import QueueSettings
+from node.broker.timetable import NEVER, Timetable
+from node.broker.traits import Traits
 
 # Credit counts messages. This bounds their bytes too, and with that a client's memory.
 IN_FLIGHT_BYTES_MAX = 64 * 2**20
+_THE_ONE_KEY = 1
+
+
+class Lease(Struct, array_like=True):
+    """It makes a queue one client's own, to end when that client has been away for too long."""
+
+    owner: bytes
+    grace_ms: int
+    ends_ms: int = NEVER  # Until the owner goes.
 
 
 @dataclass(slots=True, eq=False)
@@ -19,9 +38,18 @@ class Consumer:
     queue: "Queue"
     credit: int
     client_id: str
+    selector: str = ""
     epoch: int = 0  # 0 while it stands by.
     in_flight: Ranges = field(default_factory=Ranges)
     in_flight_bytes: int = 0
+    # The acknowledgement time-out runs for one message at a time. Else it would blame those that
+    # only wait their turn in the client.
+    timed: int | None = None
+    timed_since_ms: int = 0
+    selected: Ranges = field(
+        default_factory=Ranges
+    )  # What its node has found the selector to match.
+    ready: Lanes = field(default_factory=Lanes)  # Those of them that may be handed out.
 
     @property
     def room(self) -> int:
@@ -29,9 +57,13 @@ class Consumer:
             return 0
         return self.credit - self.in_flight.count
 
+    @property
+    def offered(self) -> Lanes:
+        return self.ready if self.selector else self.queue.ready
+
 
 class Queue:
-    """Each message that it holds is in flight with one consumer, returned, or not yet given out."""
+    """A message is scheduled, parked, behind another with its key, ready, in flight, or resting."""
 
     def __init__(self, tenant: str, name: str, queue_id: int, epoch: int = 0) -> None:
         self.tenant = tenant
@@ -40,66 +72,218 @@ class Queue:
         self.place: Place = tenant, name, queue_id
         self.settings = QueueSettings()
         self.epoch = epoch  # Rises whenever a consumer becomes active.
-        self.backlog = Backlog()
-        self.cursor = 0  # The first sequence that has never been delivered.
-        self.returned = Ranges()
+        self.lease: Lease | None = None
+        self.replay: Replay | None = None
         self.consumers: list[Consumer] = []  # In bind order, or, if shared, in order of turn.
+        self.selective: list[Consumer] = []  # Those that have a selector.
+        self.counters = Counters()
+        self.meter = Meter(self.counters)
+        self.backlog = Backlog()
+        self.keys = Keys(self.backlog)
+        self.ready = Lanes()
+        self.in_flight = Ranges()
+        self.scheduled = Ranges()
+        self.parked = Ranges()  # Live messages that wait for a replay to end.
+        self.resting = Ranges()  # In their redelivery delay.
+        # A consumer keeps what it holds. These go only if they come back.
+        self.expired = Ranges()
+        self.outdated = Ranges()
+        self.due_times = Timetable()
+        self.rest_times = Timetable()
+        self.expiry_times = Timetable()
 
     @property
     def is_exclusive(self) -> bool:
         return self.settings.access == "exclusive"
 
-    def held(self) -> Iterator[Range]:
-        yield from self.returned
-        for consumer in self.consumers:
-            yield from consumer.in_flight
-        yield self.cursor, self.backlog.end
+    @property
+    def is_endpoint(self) -> bool:
+        return self.name.startswith(topics.ENDPOINT_PREFIX)
 
-    def unbind(self, consumer: Consumer) -> None:
-        self.consumers.remove(consumer)
-        for start, end in consumer.in_flight:
-            self.returned.add(start, end)
+    @property
+    def is_replaying(self) -> bool:
+        return self.replay is not None and self.replay.is_active
+
+    @property
+    def settled_end(self) -> int:
+        """No message will arrive with a lower sequence."""
+        return self.replay.next if self.replay and self.replay.is_active else self.backlog.end
+
+    def stage_of(self, sequence: int) -> str:
+        stages: dict[str, Ranges | Lanes] = {
+            "ready": self.ready,
+            "in-flight": self.in_flight,
+            "scheduled": self.scheduled,
+            "retrying": self.resting,
+        }
+        return next((name for name, each in stages.items() if sequence in each), "blocked")
+
+    def first_waiting(self, start: int = 0, end: int = NO_END) -> Range | None:
+        """The oldest messages of this span that no consumer holds."""
+        spans = self.backlog.held.within(start, end)
+        return next((each for span in spans for each in self.in_flight.outside(*span)), None)
+
+    def add(self, start: int, run: Run, traits: Traits, now_ms: int) -> list[Range]:
+        """Note what new messages in the backlog ask for. Returns those that are due now."""
+        backlog, settings, count = self.backlog, self.settings, len(run.sizes)
+        if traits.priorities:
+            backlog.set_values(Column.PRIORITY, start, traits.priorities)
+        if settings.last_value == "one":
+            backlog.set_values(Column.KEY, start, [_THE_ONE_KEY] * count)
+        elif traits.keys and settings.is_keyed:
+            backlog.set_values(Column.KEY, start, traits.keys)
+        if not (traits.due_ms or traits.expiry_ms or settings.ttl_ms):
+            return [(start, start + count)]
+        due_now = []
+        times = zip(
+            traits.due_ms or repeat(0, count), traits.expiry_ms or repeat(0, count), strict=True
+        )
+        for (due_ms, expiry_ms), first, end in alike(times, start):
+            if settings.ttl_ms:
+                expiry_ms = min(expiry_ms or NEVER, max(due_ms, now_ms) + settings.ttl_ms)
+            if expiry_ms:
+                self.expiry_times.add(expiry_ms, first, end, backlog.held)
+            if due_ms > now_ms:
+                self.scheduled.add(first, end)
+                self.due_times.add(due_ms, first, end, self.scheduled)
+            else:
+                due_now.append((first, end))
+        return due_now
+
+    def replaced_by(self, traits: Traits, now_ms: int) -> int | None:
+        """The message whose place this one would take, and so need no room of its own."""
+        mode = self.settings.last_value
+        if (
+            mode == "none"
+            or self.is_replaying
+            or self.parked
+            or max(traits.due_ms, default=0) > now_ms
+        ):
+            return None
+        key = _THE_ONE_KEY if mode == "one" else traits.keys[0] if traits.keys else 0
+        return self.keys.newest.get(key)
+
+    def admit(self, start: int, end: int) -> list[Range]:
+        """Let messages take their turn. Returns the older values that they replace."""
+        if self.settings.order_by_key:
+            for first in self.keys.chain(start, end):
+                self.offer(*first)
+            return []
+        self.offer(start, end)
+        return self.keys.replace(start, end) if self.settings.last_value != "none" else []
+
+    def offer(self, start: int, end: int) -> None:
+        runs = [(0, start, end)]
+        if self.backlog.has(Column.PRIORITY, start, end):
+            runs = list(alike(self.backlog.values(Column.PRIORITY, start, end), start))
+        for priority, first, stop in runs:
+            self.ready.add(priority, first, stop)
+            for consumer in self.selective:
+                for wanted in consumer.selected.within(first, stop):
+                    consumer.ready.add(priority, *wanted)
+
+    def select(self, consumer: Consumer, start: int, end: int) -> None:
+        for held in self.backlog.held.within(start, end):
+            for new in list(consumer.selected.outside(*held)):
+                consumer.selected.add(*new)
+                for priority, lane in self.ready.by_priority.items():
+                    for ready in lane.within(*new):
+                        consumer.ready.add(priority, *ready)
+
+    def forget(self, start: int, end: int) -> int:
+        """Let go of messages that no consumer holds, and return their size."""
+        self._withhold(start, end)
+        for stage in (self.scheduled, self.parked, self.resting, self.expired, self.outdated):
+            if stage.count:
+                stage.remove(start, end)
+        for consumer in self.selective:
+            consumer.selected.remove(start, end)
+        if self.keys.newest:
+            for first in self.keys.unchain(start, end):
+                self.offer(*first)
+        if (replay := self.replay) and replay.held:
+            sizes = self.backlog.sizes(max(start, replay.start), min(end, replay.next))
+            replay.held, replay.held_bytes = (
+                replay.held - len(sizes),
+                replay.held_bytes - sum(sizes),
+            )
+        return self.backlog.release(start, end)
+
+    def forget_all(self) -> None:
+        """Like `forget`, but quick however deep the queue is."""
+        self.backlog.clear()
+        self.keys.newest, self.ready = {}, Lanes()
+        for stage in (
+            self.in_flight,
+            self.scheduled,
+            self.parked,
+            self.resting,
+            self.expired,
+            self.outdated,
+        ):
+            stage.clear()
+        for consumer in self.consumers:
+            consumer.in_flight, consumer.selected, consumer.ready = Ranges(), Ranges(), Lanes()
+            consumer.in_flight_bytes, consumer.timed = 0, None
+        if self.replay:
+            self.replay.held = self.replay.held_bytes = 0
 
     def take_back(self, consumer: Consumer, start: int, end: int) -> list[Range]:
         """Take whichever of these messages the consumer holds. Repeats are normal, and harmless."""
         taken = consumer.in_flight.remove(start, end)
         for begin, stop in taken:
+            self.in_flight.remove(begin, stop)
             consumer.in_flight_bytes -= sum(self.backlog.sizes(begin, stop))
+        if consumer.timed is not None and start <= consumer.timed < end:
+            consumer.timed = None
         return taken
+
+    @property
+    def candidates(self) -> list[Consumer]:
+        return self.consumers[:1] if self.is_exclusive else self.consumers
 
     def activate(self) -> Iterator[Consumer]:
         """Give an epoch to each consumer whose time has come."""
-        for consumer in self.consumers[:1] if self.is_exclusive else self.consumers:
+        for consumer in self.candidates:
             if not consumer.epoch:
                 self.epoch += 1
                 consumer.epoch = self.epoch
                 yield consumer
 
-    def check_out(self) -> Iterator[tuple[Consumer, Range, bool]]:
-        """Hand out messages, oldest first. Yields who gets which, and if they are redelivered."""
-        while waiting := self.returned.count + self.backlog.end - self.cursor:
-            candidates = self.consumers[:1] if self.is_exclusive else self.consumers
-            willing = [consumer for consumer in candidates if consumer.room]
+    def check_out(self) -> Iterator[tuple[Consumer, Range]]:
+        """Hand out the messages that are ready, and yield who gets which."""
+        settings = self.settings
+        # An exclusive queue promises one order, unless it has been told that keys matter instead.
+        if settings.delivery_paused or (
+            self.resting and self.is_exclusive and not settings.order_by_key
+        ):
+            return
+        while self.ready.count:
+            willing = [each for each in self.candidates if each.room and each.offered.count]
             if not willing:
                 return
-            share = max(waiting // len(willing), 1)
-            for consumer in willing[:waiting]:
-                yield from self._hand(consumer, share)
-                if not self.is_exclusive:
-                    self.consumers.remove(consumer)
-                    self.consumers.append(consumer)
+            shares = [max(each.offered.count // len(willing), 1) for each in willing]
+            for consumer, share in zip(willing, shares, strict=True):
+                if consumer.offered.count:
+                    yield from self._hand(consumer, share)
+                    if not self.is_exclusive:
+                        self.consumers.remove(consumer)
+                        self.consumers.append(consumer)
 
-    def _hand(self, consumer: Consumer, count: int) -> Iterator[tuple[Consumer, Range, bool]]:
-        while count := min(count, consumer.room):
-            redelivered = bool(self.returned.count)
-            start, end = self.returned.first() if redelivered else (self.cursor, self.backlog.end)
+    def _hand(self, consumer: Consumer, count: int) -> Iterator[tuple[Consumer, Range]]:
+        while count := min(count, consumer.room, consumer.offered.count):
+            start, end = consumer.offered.first()
             bytes_max = IN_FLIGHT_BYTES_MAX - consumer.in_flight_bytes
             end, size = self.backlog.fit(start, min(end, start + count), bytes_max)
-            if redelivered:
-                self.returned.remove(start, end)
-            else:
-                self.cursor = end
+            self._withhold(start, end)
+            self.in_flight.add(start, end)
             consumer.in_flight.add(start, end)
             consumer.in_flight_bytes += size
             count -= end - start
-            yield consumer, (start, end), redelivered
+            yield consumer, (start, end)
+
+    def _withhold(self, start: int, end: int) -> None:
+        if self.ready.count:
+            self.ready.remove(start, end)
+            for consumer in self.selective:
+                consumer.ready.remove(start, end)

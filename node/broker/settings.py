@@ -5,6 +5,15 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import asdict, replace
 
+from meshmq.envelope import TIME_MS_MAX
+from meshmq.topics import DEAD_MESSAGE_QUEUE
+
+REDELIVERIES_MAX = 65_000
+
+Overflow = Literal["refuse", "drop-oldest"]
+LastValue = Literal["none", "one", "per-key"]
+Duration = Annotated[int, Meta(ge=1, le=TIME_MS_MAX)]
+Redeliveries = Annotated[int, Meta(ge=0, le=REDELIVERIES_MAX)]
 Access = Literal["exclusive", "non-exclusive"]
 Limit = Annotated[int, Meta(ge=1, le=2**62)]
 
@@ -16,11 +25,32 @@ TENANTS_MAX = 1000
 LINKS_MAX = 256
 
 
-class QueueSettings(Struct, frozen=True):
+class QueueSettings(Struct, frozen=True, omit_defaults=True):
+    """The defaults are not stored, so changing one would change queues that exist."""
+
     access: Access = "exclusive"
     subscriptions: tuple[str, ...] = ()
     max_bytes: int | None = 5_000_000_000  # None: only the tenant's limit applies.
     max_messages: int | None = None
+    selector: str | None = None  # Only what it matches arrives by subscription.
+    overflow: Overflow = "refuse"
+    order_by_key: bool = False
+    last_value: LastValue = "none"
+    publishing_paused: bool = False
+    delivery_paused: bool = False
+    ttl_ms: int | None = None
+    max_redeliveries: int | None = None
+    redelivery_delay_ms: int | None = None  # It doubles with each failure.
+    redelivery_delay_max_ms: int = 64_000
+    ack_timeout_ms: int | None = None
+    dead_letter_queue: str | None = DEAD_MESSAGE_QUEUE  # None discards.
+
+    @property
+    def is_keyed(self) -> bool:
+        return self.order_by_key or self.last_value == "per-key"
+
+
+DEAD_QUEUE_SETTINGS = QueueSettings(max_bytes=None)
 
 
 class QueueChanges(Struct, frozen=True, forbid_unknown_fields=True):
@@ -30,6 +60,18 @@ class QueueChanges(Struct, frozen=True, forbid_unknown_fields=True):
     max_messages: Limit | UnsetType | None = UNSET
     add_subscriptions: tuple[str, ...] = ()
     remove_subscriptions: tuple[str, ...] = ()
+    selector: str | UnsetType | None = UNSET
+    overflow: Overflow | UnsetType = UNSET
+    order_by_key: bool | UnsetType = UNSET
+    last_value: LastValue | UnsetType = UNSET
+    publishing_paused: bool | UnsetType = UNSET
+    delivery_paused: bool | UnsetType = UNSET
+    ttl_ms: Duration | UnsetType | None = UNSET
+    max_redeliveries: Redeliveries | UnsetType | None = UNSET
+    redelivery_delay_ms: Duration | UnsetType | None = UNSET
+    redelivery_delay_max_ms: Duration | UnsetType = UNSET
+    ack_timeout_ms: Duration | UnsetType | None = UNSET
+    dead_letter_queue: str | UnsetType | None = UNSET
 
     def applied_to(self, old: QueueSettings) -> QueueSettings:
         given = {name: value for name, value in asdict(self).items() if value is not UNSET}
@@ -37,6 +79,14 @@ class QueueChanges(Struct, frozen=True, forbid_unknown_fields=True):
         every = dict.fromkeys((*given.pop("subscriptions", old.subscriptions), *added))
         kept = tuple(subscription for subscription in every if subscription not in removed)
         return replace(old, subscriptions=kept, **given)
+
+
+class ReplayLogSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    SUBSCRIPTIONS_MAX: ClassVar = 1000
+
+    max_bytes: Limit = 1_000_000_000
+    max_age_ms: Duration | None = None
+    subscriptions: tuple[str, ...] = ()  # With none, or only exceptions, it starts from everything.
 
 
 class TenantSettings(Struct, frozen=True, forbid_unknown_fields=True):

@@ -1,6 +1,7 @@
 """What this site knows of another: its durable interest, and the messages that pass between."""
 
 from mesh.policy import Policy, TopicList
+from meshmq.topics import OUTBOX_PREFIX
 from node.broker.backlog import Backlog
 from node.broker.commands import Interest, SiteInterest
 from node.broker.history import Place
@@ -12,7 +13,7 @@ class Outbox:
     """A tenant's messages for another site. They are numbered without gaps, and leave in order."""
 
     def __init__(self, site: str, tenant: str) -> None:
-        self.place: Place = tenant, f"#OUTBOX/{site}", 0
+        self.place: Place = tenant, OUTBOX_PREFIX + site, 0
         self.backlog = Backlog()
         # The first number of each incarnation of this site. A restored site may have lost numbers
         # that the destination has seen, so what it adds afterwards is counted apart.

@@ -6,13 +6,15 @@ from typing import TypeVar
 
 from meshmq.topics import DEFAULT_TENANT, NO_EXPORT_PREFIX
 from node.broker.commands import Interest
-from node.broker.effects import Effect, InterestChanged
-from node.broker.history import Event, History
+from node.broker.effects import ConsumerEffect, Effect, InterestChanged
+from node.broker.history import History
 from node.broker.producers import Producers
 from node.broker.queue import Consumer, Queue
+from node.broker.replay import ReplayLog
 from node.broker.settings import LinkSettings, TenantSettings
 from node.broker.sites import Border, Outbox, RemoteSite
 from node.broker.tenant import Tenant
+from node.broker.timers import Timers
 
 Item = TypeVar("Item")
 
@@ -42,9 +44,12 @@ class State:
         self.history = History()
         self.producers = Producers()
         self.interest_version = 1  # Above 0, so that even an empty set introduces this site.
+        self.timers = Timers()
         # Not replicated: what the entry being applied asks for.
         self.effects: list[Effect] = []
         self.stirred: dict[Queue, None] = {}  # Queues that may now have something to hand out.
+        self.stirred_logs: dict[ReplayLog, None] = {}
+        self.local_node: str | None = None  # The node whose consumers' effects are wanted.
         self.add_tenant(DEFAULT_TENANT, TenantSettings())
 
     @property
@@ -63,6 +68,10 @@ class State:
 
     def incarnation_at(self, index: int) -> str:
         return next(name for first, name in reversed(self.incarnations) if first <= index)
+
+    def gave_id(self, incarnation: str, index: int) -> bool:
+        """Whether an id with these parts is this site's own."""
+        return [name for first, name in self.incarnations if first <= index][-1:] == [incarnation]
 
     def add_tenant(self, name: str, settings: TenantSettings) -> Tenant:
         tenant = self.tenants[name] = Tenant(name, settings, self.border)
@@ -84,14 +93,20 @@ class State:
         outboxes[tenant].open_stream(self.incarnation)
         return outboxes[tenant]
 
-    def enqueue(
-        self, queue: Queue, position: int, sizes: list[int], parts: tuple[int, ...]
-    ) -> None:
-        start = queue.backlog.end
-        queue.backlog.extend(position, sizes, parts)
-        self.history.record(Event.ARRIVED, queue.place, start, queue.backlog.end, position)
-        self.tenants[queue.tenant].queued_bytes += sum(sizes)
-        self.stirred[queue] = None
+    def find_queue(self, tenant: str, name: str, queue_id: int | None = None) -> Queue | None:
+        queue = self.tenants[tenant].queues.get(name) if tenant in self.tenants else None
+        return queue if queue is not None and queue_id in (None, queue.id) else None
+
+    def stir(self, tenant: str, name: str) -> None:
+        """Have a queue tended or, with no name, the replay log."""
+        if (queue := self.find_queue(tenant, name)) is not None:
+            self.stirred[queue] = None
+        elif not name and (log := self.tenants[tenant].replay_log) is not None:
+            self.stirred_logs[log] = None
+
+    def tell(self, consumer: Consumer, effect: ConsumerEffect) -> None:
+        if consumer.node == self.local_node:
+            self.effects.append(effect)
 
     def queues(self) -> list[Queue]:
         return [queue for tenant in self.tenants.values() for queue in tenant.queues.values()]

@@ -7,8 +7,10 @@ from meshmq.errors import Problem
 from meshmq.topics import DEAD_MESSAGE_QUEUE, QUEUE_PREFIX, SubscriptionTree, pattern_of
 from node.broker import problems
 from node.broker.queue import Queue
-from node.broker.settings import QueueSettings, TenantSettings
+from node.broker.replay import ReplayLog
+from node.broker.settings import DEAD_QUEUE_SETTINGS, TenantSettings
 from node.broker.sites import Border
+from node.broker.traits import NO_TRAITS, Traits
 
 Subscriber = tuple[str, str]  # A queue's site ("" for this one), and its name.
 
@@ -17,6 +19,8 @@ class Route(NamedTuple):
     queues: tuple[Queue, ...] = ()
     sites: tuple[str, ...] = ()
     problem: Problem | None = None
+    is_logged: bool = False
+    is_selective: bool = False  # Some of the queues take only what their selectors match.
 
     @property
     def is_durable(self) -> bool:
@@ -28,8 +32,10 @@ class Tenant:
         self.name = name
         self.settings = settings
         self.dead_queue = Queue(name, DEAD_MESSAGE_QUEUE, 0)
-        self.dead_queue.settings = QueueSettings(max_bytes=None)
+        self.dead_queue.settings = DEAD_QUEUE_SETTINGS
         self.queues = {DEAD_MESSAGE_QUEUE: self.dead_queue}
+        self.replay_log: ReplayLog | None = None
+        self.replaying: dict[int, Queue] = {}  # By id. A restore changes the order.
         self.last_queue_id = 0
         self.retired_epoch = 0  # So that a queue which is made again never repeats an epoch.
         self.subscription_count = 0
@@ -67,27 +73,33 @@ class Tenant:
         return None if self._border.sites[site].imports.allows(topic) else "import-list"
 
     def _route(self, topic: str) -> Route:
+        is_logged = self.replay_log is not None and self.replay_log.takes(topic)
         if topic.startswith(QUEUE_PREFIX):
             name = topic.removeprefix(QUEUE_PREFIX)
             if name not in self.queues:
                 return Route(problem=problems.queue_not_found(name))
-            return Route((self.queues[name],))
+            if self.queues[name].is_endpoint:
+                return Route(problem=problems.not_for_endpoints("published to by name"))
+            return Route((self.queues[name],), is_logged=is_logged)
         # Sorted, because a tree rebuilt from a snapshot has another order than one that grew.
         wanted = sorted(each for each, (_, against) in self.matches(topic).items() if not against)
+        queues = tuple(self.queues[name] for site, name in wanted if not site)
         sites = dict.fromkeys(site for site, _ in wanted if site)
         return Route(
-            tuple(self.queues[name] for site, name in wanted if not site),
+            queues,
             tuple(site for site in sites if self.barrier(site, topic) is None),
+            is_logged=is_logged,
+            is_selective=any(queue.settings.selector for queue in queues),
         )
 
-    def refusal(self, route: Route, count: int, size: int) -> Problem | None:
-        """Say why messages of this total size cannot go to every place on their route."""
+    def refusal(
+        self, route: Route, sizes: list[int], traits: Traits = NO_TRAITS, now_ms: int = 0
+    ) -> Problem | None:
+        """Say why messages of these sizes cannot go to every place on their route."""
+        count, size = len(sizes), sum(sizes)
         for queue in route.queues:
-            settings, backlog = queue.settings, queue.backlog
-            if settings.max_messages is not None and backlog.count + count > settings.max_messages:
-                return problems.queue_full(queue.name, "max_messages", settings.max_messages)
-            if settings.max_bytes is not None and backlog.bytes + size > settings.max_bytes:
-                return problems.queue_full(queue.name, "max_bytes", settings.max_bytes)
+            if problem := _queue_refusal(queue, sizes, traits, now_ms):
+                return problem
         policy = self._border.policy
         for site in route.sites:
             outbox = self._border.sites[site].outboxes.get(self.name)
@@ -109,3 +121,19 @@ class Tenant:
         """Outboxes are left out, or two full sites would each wait for the other for ever."""
         limit = self.settings.max_bytes
         return limit is None or self.queued_bytes + size <= limit
+
+
+def _queue_refusal(queue: Queue, sizes: list[int], traits: Traits, now_ms: int) -> Problem | None:
+    settings, backlog = queue.settings, queue.backlog
+    if settings.publishing_paused:
+        return problems.queue_paused(queue.name)
+    count, size = backlog.count + len(sizes), backlog.bytes + sum(sizes)
+    if settings.overflow == "drop-oldest":
+        count, size = 1, max(sizes)
+    elif len(sizes) == 1 and (replaced := queue.replaced_by(traits, now_ms)) is not None:
+        count, size = count - 1, size - backlog.sizes(replaced, replaced + 1)[0]
+    if settings.max_messages is not None and count > settings.max_messages:
+        return problems.queue_full(queue.name, "max_messages", settings.max_messages)
+    if settings.max_bytes is not None and size > settings.max_bytes:
+        return problems.queue_full(queue.name, "max_bytes", settings.max_bytes)
+    return None

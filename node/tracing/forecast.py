@@ -22,7 +22,7 @@ _WHY_NOT = {
 
 def forecast(core: Core, tenant: Tenant, topic: str) -> dict[str, Any]:
     queues, subscribers = _queues(core, tenant, topic), _subscribers(core, tenant, topic)
-    refusal = tenant.refusal(tenant.routes[topic.encode()], 1, 1)
+    refusal = tenant.refusal(tenant.routes[topic.encode()], [1])
     return {
         "topic": topic,
         "queues": queues[:_LISTED_MAX],

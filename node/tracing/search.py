@@ -11,12 +11,16 @@ from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK
 from node.broker.history import FIELDS, Event, Page, Place
 
 _ID = re.compile(r"([0-9a-f]{16})-(\d{1,14})-(\d{1,5})", re.ASCII)
+_FATES_MAX = 100_000  # Two queues may pass one message back and forth for ever.
 _STATE_AFTER = {
     Event.DELIVERED: "delivered",
     Event.RETURNED: "waiting",
     Event.ACKNOWLEDGED: "acknowledged",
     Event.DEAD_LETTERED: "dead-lettered",
     Event.REMOVED: "removed",
+    Event.EXPIRED: "expired",
+    Event.DROPPED: "dropped",
+    Event.MOVED: "moved",
 }
 
 
@@ -49,30 +53,27 @@ def fates(pages: list[Page], tenant: str, wanted: MessageId, *, is_native: bool)
     position = wanted.position if is_native else _imported_at(pages, tenant, wanted)
     if position is None:
         return []
-    index, found = position >> ORDINAL_BITS, []
-    open_fates: dict[Place, tuple[int, Fate]] = {}  # With the message's sequence there.
+    index = position >> ORDINAL_BITS
+    found: list[Fate] = []
+    open_fates: dict[Place, dict[int, Fate]] = {}  # By the message's sequence there.
     for page in pages:
-        if page.summary.last_index < index:
+        summary = page.summary
+        if summary.last_index < index or (not open_fates and summary.lowest_position > position):
             continue
         for event, place, start, count, time_ms, first_position in _records(page):
             if event == Event.ARRIVED and 0 <= position - first_position < count:
-                if place[0] == tenant:
+                if place[0] == tenant and len(found) < _FATES_MAX:
                     found.append(Fate(place[1], time_ms))
-                    open_fates[place] = start + position - first_position, found[-1]
+                    open_fates.setdefault(place, {})[start + position - first_position] = found[-1]
             elif event > Event.ARRIVED and place in open_fates:
-                sequence, fate = open_fates[place]
-                if start <= sequence < start + count:
-                    _advance(fate, Event(event), time_ms)
-                    if fate.ended_ms is not None:
-                        del open_fates[place]
-        # A rejected message arrives in the dead queue with the very next record.
-        if not open_fates and page.summary.last_index > index and not _was_rejected(found):
-            break
+                for sequence, fate in list(open_fates[place].items()):
+                    if start <= sequence < start + count:
+                        _advance(fate, Event(event), time_ms)
+                        if fate.ended_ms is not None:
+                            del open_fates[place][sequence]
+                if not open_fates[place]:
+                    del open_fates[place]
     return found
-
-
-def _was_rejected(found: list[Fate]) -> bool:
-    return any(fate.state == "dead-lettered" for fate in found)
 
 
 def _advance(fate: Fate, event: Event, time_ms: int) -> None:

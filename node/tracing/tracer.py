@@ -96,9 +96,7 @@ class Tracer:
             return
         self._searches.add(key)
         wanted = MessageId(question.incarnation, question.position)
-        index = wanted.position >> ORDINAL_BITS
-        born = [name for first, name in state.incarnations if first <= index]
-        is_native = born[-1:] == [wanted.incarnation]
+        is_native = state.gave_id(wanted.incarnation, wanted.position >> ORDINAL_BITS)
         pages, open_page = state.history.capture()
 
         def find() -> Findings:

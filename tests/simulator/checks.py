@@ -7,6 +7,7 @@ from meshmq import envelope
 from node.broker import image
 from tests.simulator.events import Violation
 from tests.simulator.host import EPOCH_MS
+from tests.support.books import unaccounted
 
 
 def body_of(name, size):
@@ -143,7 +144,7 @@ class Checks:
         if ahead_ms > 1000 and host.site.outvotes_a_wrong_clock:
             raise Violation(f"one wrong clock put {host.site.name} {ahead_ms:.0f} ms ahead")
         for queue in state.queues():
-            if sum(end - start for start, end in queue.held()) != queue.backlog.count:
+            if unaccounted(queue):
                 raise Violation(f"{host}: {queue.name} has messages that nobody holds or awaits")
 
     def _agree(self, table, host, index, digest, what):

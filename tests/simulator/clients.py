@@ -22,7 +22,7 @@ class Socket:
         self.is_welcomed = False
         self._client = client
         self._reader = wire.reader(2**26)
-        self._conversation = Conversation(host.gateway, self, 10.0)
+        self._conversation = Conversation(host.gateway, self, 10.0, None)
         self._send_bytes(self._reader.preamble)
 
     def send(self, *frames):

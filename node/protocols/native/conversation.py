@@ -16,15 +16,19 @@ from meshmq.errors import (
 from meshmq.framing import FrameTooLarge
 from node.broker import problems
 from node.broker.commands import Numbering
+from node.broker.effects import Past
 from node.consumers import Binding
 from node.gateway import Gateway, Login
 from node.subscribers import Subscriber
 
 LOGIN_S_MAX = 10.0
 STREAMS_MAX = 100_000
+_MANAGING_MAX = 64
 _CONSUMER_BYTES_MAX = 2**20  # Of unwritten output, beyond which a queue's messages wait on disk.
 _DIRECT_BYTES_MAX = 16 * 2**20  # Beyond this, direct messages are dropped.
 _OUTPUT_BYTES_MAX = 96 * 2**20  # Beyond this, the client is not even reading its answers.
+
+Manage = Callable[[Login, wire.Manage, Callable[[wire.Done], None]], None]
 
 
 class Wire(Protocol):
@@ -66,9 +70,9 @@ class _Stream:
         self._conversation.send(wire.Activity(self._number, epoch))
 
     def deliver(
-        self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, redelivered: bool
+        self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
     ) -> None:
-        frame = wire.Deliver(self._number, stamp, envelopes, epoch, sequence, redelivered)
+        frame = wire.Deliver(self._number, stamp, envelopes, epoch, sequence, *past)
         self._conversation.send(frame)
 
     def ended(self, problem: Problem) -> None:
@@ -77,11 +81,15 @@ class _Stream:
 
 
 class Conversation:
-    def __init__(self, gateway: Gateway, socket: Wire, heartbeat_timeout_s: float) -> None:
+    def __init__(
+        self, gateway: Gateway, socket: Wire, heartbeat_timeout_s: float, manage: Manage
+    ) -> None:
         self.socket = socket
         self.streams: dict[int, Subscriber | Binding] = {}
         self.is_over = False
         self._gateway = gateway
+        self._manage = manage
+        self._managing = 0
         self._reader = wire.reader()
         self._timeout_s = heartbeat_timeout_s
         self._hello: wire.Hello | None = None
@@ -157,7 +165,7 @@ class Conversation:
         self.is_over, self._held = True, None
         self._reader = wire.reader()  # It may hold a large frame, and we may live on in callbacks.
         for number in list(self.streams):
-            self._cancel(number, None)
+            self._cancel(number, None, None)
 
     def _greet(self, hello: wire.Hello) -> None:
         gateway, self._hello = self._gateway, hello
@@ -193,7 +201,9 @@ class Conversation:
                 adds_to_log = isinstance(frame, wire.Consume)
             case wire.Cancel():
                 adds_to_log = isinstance(self.streams.get(frame.stream), Binding)
-                self._cancel(frame.stream, self._answerer(frame.request))
+                self._cancel(frame.stream, self._answerer(frame.request), frame.seen)
+            case wire.Manage():
+                self._start_managing(login, frame)
             case wire.Flush():
                 adds_to_log = self._has_logged
                 self._flush(frame.request)
@@ -254,15 +264,41 @@ class Conversation:
             self.streams[frame.request] = (
                 self._gateway.subscribe(login, frame.subscriptions, stream, stream.started)
                 if isinstance(frame, wire.Subscribe)
-                else self._gateway.bind(login, frame.queue, frame.credit, stream)
+                else self._gateway.bind(
+                    login,
+                    frame.queue,
+                    frame.credit,
+                    stream,
+                    selector=frame.selector,
+                    owner=self._hello.producer if self._hello else b"",
+                    create=frame.create,
+                    replay=frame.replay,
+                )
             )
         except Refused as error:
             stream.ended(error.problem)
 
-    def _cancel(self, number: int, done: Callable[[Problem | None], None] | None) -> None:
+    def _start_managing(self, login: Login, frame: wire.Manage) -> None:
+        def answer(done: wire.Done) -> None:
+            self._managing -= 1
+            self.send(done)
+
+        if self._managing >= _MANAGING_MAX:
+            things = "management requests under way on a connection"
+            self.send(wire.Done(frame.request, problems.too_many(things, _MANAGING_MAX)))
+        else:
+            self._managing += 1
+            self._manage(login, frame, answer)
+
+    def _cancel(
+        self,
+        number: int,
+        done: Callable[[Problem | None], None] | None,
+        seen: list[tuple[int, int]] | None,
+    ) -> None:
         stream = self.streams.pop(number, None)
         if isinstance(stream, Binding):
-            self._gateway.unbind(stream, done)
+            self._gateway.unbind(stream, done, seen=seen, is_final=done is not None)
             return
         if stream is not None:
             self._gateway.unsubscribe(stream)

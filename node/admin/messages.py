@@ -1,0 +1,141 @@
+"""Browsing, deleting, copying and moving a queue's messages. Methods raise MeshMQError."""
+
+import asyncio
+
+from meshmq import topics
+from meshmq.errors import MeshMQError, Problem, quoted
+from node.admin import views
+from node.admin.queues import QueueManagement, refuse_outbox
+from node.admin.service import Document, Management
+from node.broker import commands, problems
+from node.broker.backlog import Backlog
+from node.broker.effects import Moved
+from node.broker.queue import Queue
+from node.gateway import Gateway
+from node.scanning import browsing
+from node.scanning.browsing import Moving, Query
+from node.tracing.search import parse_id
+
+_SENDING_BACK_S_MAX = 5.0
+
+
+class MessageManagement:
+    def __init__(self, management: Management, queues: QueueManagement, gateway: Gateway) -> None:
+        self._management = management
+        self._queues = queues
+        self._core = gateway.core
+
+    async def browse(
+        self, tenant: str, name: str, query: Query, body_bytes: int | None
+    ) -> Document:
+        await self._management.catch_up()
+        return await self.page(*self._readable(tenant, name), query, body_bytes)
+
+    async def page(
+        self, backlog: Backlog, queue: Queue | None, query: Query, body_bytes: int | None
+    ) -> Document:
+        page = await self._management.read(browsing.page(self._core.bodies, backlog, queue, query))
+        return {
+            "messages": [views.message(each, body_bytes) for each in page.messages],
+            "next_cursor": None if page.next_cursor is None else str(page.next_cursor),
+        }
+
+    async def message(self, tenant: str, name: str, message_id: str) -> Document:
+        await self._management.catch_up()
+        backlog, queue = self._readable(tenant, name)
+        sequence = await self._locate(backlog, name, message_id)
+        job = browsing.page(self._core.bodies, backlog, queue, Query(sequence, 1))
+        for seen in (await self._management.read(job)).messages:
+            if seen.sequence == sequence:
+                return views.message(seen, None)
+        raise MeshMQError(problems.message_not_found(name, message_id))
+
+    async def delete(self, tenant: str, name: str, message_id: str) -> Document:
+        queue = await self._changeable(tenant, name)
+        sequence = await self._locate(queue.backlog, name, message_id)
+        if not await self._management.commit(commands.Remove(tenant, name, queue.id, sequence)):
+            raise MeshMQError(problems.message_not_found(name, message_id))
+        return {"id": message_id, "deleted_messages": 1}
+
+    async def move(
+        self, tenant: str, name: str, message_id: str, target: str | None, *, is_copy: bool = False
+    ) -> Document:
+        """With no target, a dead letter goes back to where it came from."""
+        if target is not None:
+            topics.check_queue_name(target)
+            refuse_outbox(target)
+            if target.startswith(topics.ENDPOINT_PREFIX):
+                raise MeshMQError(problems.not_for_endpoints("published to by name"))
+        queue = await self._changeable(tenant, name)
+        if is_copy and (node := self._core.roster.full_disk) is not None:
+            raise MeshMQError(problems.left_in_place(problems.disk_full(node)))
+        sequence = await self._locate(queue.backlog, name, message_id)
+        job = browsing.to_move(self._core.bodies, queue.backlog, sequence)
+        if (found := await self._management.read(job)) is None:
+            raise MeshMQError(problems.message_not_found(name, message_id))
+        moving, origin = found
+        if not (target := target or origin):
+            message = f"Message {quoted(message_id)} did not come from a queue of this site."
+            raise MeshMQError(Problem("invalid-send-back", message, "Move it to a queue by name."))
+        moved = await self._move(queue, target, [moving], is_copy)
+        if not moved.count:
+            raise MeshMQError(moved.problem or problems.message_not_found(name, message_id))
+        return {"id": message_id, "to": target}
+
+    async def send_back(
+        self, tenant: str, name: str, origin: str | None, dry_run: bool
+    ) -> Document:
+        """Those that fail again meanwhile are left, and so is all of an origin that refuses one."""
+        queue, bodies = await self._changeable(tenant, name), self._core.bodies
+        queues, refusals = self._management.find_tenant(tenant).queues, dict[str, Problem]()
+
+        def wants(source: str) -> bool:
+            return origin in (None, source) and source in queues and source not in refusals
+
+        counts = await self._management.read(browsing.count_origins(bodies, queue.backlog))
+        sent = sum(count for source, count in counts.items() if wants(source)) if dry_run else 0
+        cursor, end = None if dry_run else 0, queue.backlog.end
+        deadline = asyncio.get_running_loop().time() + _SENDING_BACK_S_MAX
+        while cursor is not None and asyncio.get_running_loop().time() < deadline:
+            job = browsing.dead_letters(bodies, queue.backlog, cursor, end, wants)
+            by_origin, cursor = await self._management.read(job)
+            for source, messages in by_origin.items():
+                moved = await self._move(queue, source, messages, is_copy=False)
+                sent += moved.count
+                if moved.problem is not None:
+                    refusals[source] = moved.problem
+        gone = [each for each in counts if each and each not in queues and origin in (None, each)]
+        problem = next(iter([*refusals.values(), *map(problems.origin_gone, gone)]), None)
+        return {
+            "sent_back": sent,
+            "left": queue.backlog.count - (sent if dry_run else 0),
+            "problem": problem and str(problem),
+            "more": cursor is not None,
+            "dry_run": dry_run,
+        }
+
+    async def _move(
+        self, queue: Queue, target: str, messages: list[Moving], is_copy: bool
+    ) -> Moved:
+        command = commands.Move(queue.tenant, queue.name, queue.id, target, is_copy, messages)
+        result = await self._management.commit(command)
+        return result if isinstance(result, Moved) else Moved(0, None)
+
+    async def _locate(self, backlog: Backlog, name: str, message_id: str) -> int:
+        job = browsing.find(self._core.bodies, self._core.state, backlog, parse_id(message_id))
+        if (sequence := await self._management.read(job)) < 0:
+            raise MeshMQError(problems.message_not_found(name, message_id))
+        return sequence
+
+    def _readable(self, tenant: str, name: str) -> tuple[Backlog, Queue | None]:
+        if outbox := self._queues.find_outbox(tenant, name):
+            return outbox.backlog, None
+        if (queue := self._queues.find(tenant, name)).is_endpoint:
+            raise MeshMQError(problems.not_for_endpoints("browsed"))
+        return queue.backlog, queue
+
+    async def _changeable(self, tenant: str, name: str) -> Queue:
+        refuse_outbox(name)
+        await self._management.catch_up()
+        self._readable(tenant, name)
+        return self._queues.find(tenant, name)

@@ -1,0 +1,161 @@
+"""Queues, replays and messages as the API shows them."""
+
+from base64 import b64encode
+from math import isfinite
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from consensus.membership import Membership
+from meshmq import envelope
+from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX
+from meshmq.units import format_time
+from node.broker.backlog import Backlog
+from node.broker.queue import Queue
+from node.broker.replay import Replay, ReplayLog
+from node.broker.sites import Outbox
+from node.scanning.browsing import Seen
+
+Document = dict[str, Any]
+
+
+def queue(queue: Queue, membership: Membership, now_ms: int) -> Document:
+    received, acknowledged = queue.meter.rates(now_ms)
+    document = {
+        "name": queue.name,
+        "tenant": queue.tenant,
+        "kind": _kind(queue),
+        **asdict(queue.settings),
+        **_depth(queue.backlog, now_ms),
+        "in_flight": queue.in_flight.count,
+        "scheduled": queue.scheduled.count,
+        "epoch": queue.epoch,
+        "rates": {"received": received, "acknowledged": acknowledged},
+        "counters": asdict(queue.counters),
+        "replay_state": queue.replay.state if queue.replay else "none",
+        "replay": queue.replay and _replay(queue.replay),
+        "consumers": [
+            {
+                "client_id": consumer.client_id,
+                "node": member.name if (member := membership.find(consumer.node)) else None,
+                "active": consumer.epoch != 0,
+                "epoch": consumer.epoch,
+                "credit": consumer.credit,
+                "in_flight": consumer.in_flight.count,
+                "selector": consumer.selector or None,
+            }
+            for consumer in queue.consumers
+        ],
+    }
+    if queue.is_endpoint:
+        del document["subscriptions"]
+        document["name"] = queue.name.removeprefix(ENDPOINT_PREFIX)
+        document["subscription"] = next(iter(queue.settings.subscriptions), None)
+    return document
+
+
+def outbox(
+    outbox: Outbox, max_bytes: int | None, max_messages: int | None, now_ms: int
+) -> Document:
+    """It has every key that a queue has, so that a list of queues is all alike."""
+    stand_in = Queue(*outbox.place)
+    stand_in.settings = replace(
+        stand_in.settings, max_bytes=max_bytes, max_messages=max_messages, dead_letter_queue=None
+    )
+    stand_in.backlog, stand_in.counters.received = outbox.backlog, outbox.backlog.end
+    return queue(stand_in, Membership(), now_ms) | {
+        "kind": "outbox",
+        "rates": None,
+        "counters": None,
+    }
+
+
+def _kind(queue: Queue) -> str:
+    if queue.lease is not None:
+        return "temporary"
+    if queue.is_endpoint:
+        return "topic-endpoint"
+    return "dead-letter" if queue.name == DEAD_MESSAGE_QUEUE else "queue"
+
+
+def _depth(backlog: Backlog, now_ms: int) -> Document:
+    age_ms = now_ms - backlog.arrival_ms(backlog.lowest) if backlog.count else None
+    return {"depth": backlog.count, "bytes": backlog.bytes, "oldest_age_ms": age_ms}
+
+
+def _replay(replay: Replay) -> Document:
+    return {
+        "state": replay.state,
+        "scanned": replay.log_next - replay.log_start,
+        "total": replay.log_end - replay.log_start,
+        "replayed": replay.next - replay.start,
+        "remaining": replay.held,
+        "started_at": format_time(replay.started_ms),
+        "reason": replay.failure,
+    }
+
+
+def replay_log(log: ReplayLog) -> Document:
+    backlog = log.backlog
+    return asdict(log.settings) | {
+        "tenant": log.tenant,
+        "depth": backlog.count,
+        "bytes": backlog.bytes,
+        "oldest_time": format_time(backlog.arrival_ms(backlog.lowest)) if backlog.count else None,
+        "trimmed": log.trimmed,
+    }
+
+
+def message(seen: Seen, body_bytes_max: int | None) -> Document:
+    stamp, header, letter = seen.stamp, envelope.header_of(seen.envelope), seen.past.dead_letter
+    body = seen.envelope[envelope.body_start(seen.envelope) :]
+    due_ms, expiry_ms = (
+        envelope.due_ms(header, stamp.time_ms),
+        envelope.expiry_ms(header, stamp.time_ms),
+    )
+    return {
+        "id": envelope.message_id(stamp.incarnation, stamp.index, stamp.ordinal),
+        "topic": envelope.topic_of(seen.envelope).decode(),
+        "properties": {name: _property(value) for name, value in header.properties},
+        **_body(body, len(body) if body_bytes_max is None else body_bytes_max),
+        "time": format_time(stamp.time_ms),
+        "user": stamp.user,
+        "client_id": stamp.client_id,
+        "key": header.key,
+        "priority": envelope.PRIORITY_DEFAULT if header.priority is None else header.priority,
+        "reply_to": header.reply_to,
+        "correlation_id": header.correlation_id,
+        "content_type": header.content_type,
+        "deliver_at": format_time(due_ms) if due_ms else None,
+        "expires_at": format_time(expiry_ms) if expiry_ms else None,
+        "state": seen.stage,
+        "redelivered": seen.past.redelivered,
+        "failures": seen.past.failures,
+        "dead_letter": letter
+        and {
+            "reason": letter.reason,
+            "queue": letter.queue or None,
+            "time": format_time(seen.arrival_ms),
+        },
+    }
+
+
+def _property(value: envelope.PropertyValue) -> object:
+    if isinstance(value, bytes):
+        return {"base64": b64encode(value).decode()}
+    return str(value) if isinstance(value, float) and not isfinite(value) else value
+
+
+def _body(body: bytes, bytes_max: int) -> Document:
+    shown = body[:bytes_max]
+    try:
+        body.decode()
+        text, encoding = shown.decode(errors="ignore"), "utf-8"  # A cut may halve a character.
+    except UnicodeError:
+        text, encoding = b64encode(shown).decode(), "base64"
+    return {
+        "body": text,
+        "body_encoding": encoding,
+        "body_bytes": len(body),
+        "truncated": len(shown) < len(body),
+    }

@@ -1,0 +1,88 @@
+"""A backlog as a snapshot holds it: an image, and then each chunk's three arrays as parts."""
+
+import heapq
+from array import array
+from collections.abc import Iterator
+from itertools import groupby
+
+from msgspec import Struct
+
+from consensus.disk import Bytes
+from meshmq.wire import DeadLetter
+from node.broker.backlog import CHUNK_BITS, ORDINAL_BITS, TYPECODES, Backlog, Chunk
+from node.broker.ranges import Ranges
+
+
+class Image(Struct, array_like=True):
+    """The order of fields is stored. New fields go last, with defaults."""
+
+
+class ChunkImage(Image):
+    first: int
+    end: int
+    held: int
+    offsets: bytes
+    columns: dict[int, bytes]
+    dead_letters: list[DeadLetter]
+
+
+class BacklogImage(Image):
+    end: int
+    size: int
+    held: bytes
+    chunks: list[ChunkImage]
+    parts: dict[int, tuple[int, ...]]
+
+
+class Capture:
+    """Collects backlogs quickly. What is slow is left for `needs`, which may run on a thread."""
+
+    def __init__(self) -> None:
+        self.arrays: list[array[int]] = []
+        self.indexes: list[int] = []  # Log entries that are needed for any other reason.
+        self._backlogs: list[tuple[bytes, dict[int, Chunk]]] = []
+
+    def backlog(self, backlog: Backlog) -> BacklogImage:
+        chunks, held = {}, backlog.held.pack()
+        images = []
+        for number, chunk in backlog.chunks.items():
+            shared = chunks[number] = chunk.shared()
+            self.arrays += shared.positions, shared.sizes, shared.times
+            columns = {int(column): values.tobytes() for column, values in chunk.columns.items()}
+            offsets, dead_letters = chunk.offsets.tobytes(), chunk.dead_letters[:]
+            images.append(
+                ChunkImage(chunk.first, chunk.end, chunk.held, offsets, columns, dead_letters)
+            )
+        if chunks:
+            self._backlogs.append((held, chunks))
+            self.indexes += (index for parts in backlog.parts.values() for index in parts)
+        return BacklogImage(backlog.end, backlog.bytes, held, images, dict(backlog.parts))
+
+    def needs(self) -> "array[int]":
+        """The log entries that hold a message of any backlog, each once and in order."""
+        runs = [array("Q", sorted(self.indexes))]
+        for held, chunks in self._backlogs:
+            backlog = Backlog()
+            backlog.chunks = chunks
+            runs.append(array("Q"))
+            for span in Ranges.unpack(held):
+                for chunk, part in backlog.slices(*span):
+                    indexes = sorted({each >> ORDINAL_BITS for each in chunk.positions[part]})
+                    if runs[-1] and indexes[0] < runs[-1][-1]:  # A replay or a move went back.
+                        runs.append(array("Q"))
+                    runs[-1].extend(indexes)
+        return array("Q", (index for index, _ in groupby(heapq.merge(*runs))))
+
+
+def restore_backlog(backlog: Backlog, image: BacklogImage, arrays: Iterator[Bytes]) -> None:
+    backlog.held = Ranges.unpack(image.held)
+    backlog.end, backlog.count, backlog.bytes = image.end, backlog.held.count, image.size
+    backlog.parts = image.parts
+    for stored in image.chunks:
+        chunk = backlog.chunks[stored.first >> CHUNK_BITS] = Chunk(stored.first)
+        chunk.end, chunk.held, chunk.dead_letters = stored.end, stored.held, stored.dead_letters
+        chunk.offsets.frombytes(stored.offsets)
+        for column, packed in stored.columns.items():
+            chunk.columns[column] = array(TYPECODES[column], packed)
+        for values in (chunk.positions, chunk.sizes, chunk.times):
+            values.frombytes(next(arrays))

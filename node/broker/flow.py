@@ -1,0 +1,182 @@
+"""How messages enter a queue, come back to it and leave it, with every count kept in step."""
+
+from meshmq.wire import DeadLetter
+from node.broker.backlog import Column, Run
+from node.broker.effects import Activated, Withdrawn
+from node.broker.history import Event
+from node.broker.queue import Consumer, Queue
+from node.broker.ranges import NO_END, Ranges, alike
+from node.broker.settings import REDELIVERIES_MAX
+from node.broker.state import State
+from node.broker.traits import NO_TRAITS, Traits
+
+_DOUBLINGS_MAX = 45
+
+
+def enqueue(
+    state: State,
+    queue: Queue,
+    run: Run,
+    traits: Traits = NO_TRAITS,
+    *,
+    dead_letter: DeadLetter | None = None,
+    is_replayed: bool = False,
+) -> None:
+    backlog, count, size = queue.backlog, len(run.sizes), sum(run.sizes)
+    if is_replayed and (replay := queue.replay):
+        start = replay.next
+        backlog.put(start, run, state.now_ms)
+        replay.next, replay.held = start + count, replay.held + count
+        replay.held_bytes += size
+    else:
+        start = backlog.end
+        backlog.append(run, state.now_ms)
+    if dead_letter is not None:
+        backlog.set_dead_letter(start, start + count, dead_letter)
+    state.history.record(Event.ARRIVED, queue.place, start, start + count, run.position)
+    state.tenants[queue.tenant].queued_bytes += size
+    queue.counters.received += count
+    for due in queue.add(start, run, traits, state.now_ms):
+        (admit if is_replayed else admit_live)(state, queue, *due)
+    state.stirred[queue] = None
+
+
+def admit_live(state: State, queue: Queue, start: int, end: int) -> None:
+    if queue.parked.count or queue.is_replaying:
+        queue.parked.add(start, end)
+    else:
+        admit(state, queue, start, end)
+
+
+def admit(state: State, queue: Queue, start: int, end: int) -> None:
+    for outdated in queue.admit(start, end):
+        for held in queue.in_flight.within(*outdated):
+            queue.outdated.add(*held)
+        for waiting in list(queue.in_flight.outside(*outdated)):
+            _supersede(state, queue, *waiting)
+
+
+def remove(state: State, queue: Queue, start: int, end: int, event: Event) -> None:
+    """Let go of messages that no consumer holds."""
+    state.history.record(event, queue.place, start, end)
+    state.tenants[queue.tenant].queued_bytes -= queue.forget(start, end)
+    state.stirred[queue] = None
+
+
+def seize(state: State, queue: Queue, start: int, end: int, event: Event) -> None:
+    """Remove messages for an operator, even from a consumer's hands."""
+    for consumer in queue.consumers if any(queue.in_flight.within(start, end)) else ():
+        if queue.take_back(consumer, start, end):
+            state.tell(consumer, Withdrawn(consumer.number, start, end))
+    queue.counters.removed += end - start
+    remove(state, queue, start, end, event)
+
+
+def purge(state: State, queue: Queue) -> int:
+    """New epochs make clients drop what they had fetched. Returns how many messages went."""
+    count = queue.backlog.count
+    if count:
+        state.history.record(Event.REMOVED, queue.place, 0, queue.backlog.end)
+    state.tenants[queue.tenant].queued_bytes -= queue.backlog.bytes
+    queue.counters.removed += count
+    queue.forget_all()
+    for consumer in queue.consumers:
+        depose(state, consumer)
+    state.stirred[queue] = None
+    return count
+
+
+def depose(state: State, consumer: Consumer) -> None:
+    """End a consumer's epoch. What it holds comes back, and that is no message's fault."""
+    for held in consumer.queue.take_back(consumer, 0, NO_END):
+        give_back(state, consumer.queue, *held, is_failure=False)
+    if consumer.epoch:
+        consumer.epoch = 0
+        state.tell(consumer, Activated(consumer.number, 0))
+
+
+def dead_letter(state: State, queue: Queue, start: int, end: int, reason: str) -> None:
+    """No limit applies: the tenant holds no more than before, and refusing would lose them."""
+    tenant, name = state.tenants[queue.tenant], queue.settings.dead_letter_queue
+    target = tenant.queues.get(name or "", tenant.dead_queue)
+    if name is not None and target is queue and reason == "rejected":
+        _to_own_end(state, queue, start, end)
+        return
+    if target is queue:
+        name = None  # The operator gave the last queue a rule, and there is nowhere further.
+    runs = queue.backlog.runs(start, end)
+    event = Event.DROPPED if name is None else Event.DEAD_LETTERED
+    remove(state, queue, start, end, Event.EXPIRED if reason == "expired" else event)
+    if name is None:
+        queue.counters.discarded += end - start
+        return
+    queue.counters.dead_lettered += end - start
+    for run in runs:
+        enqueue(state, target, run, dead_letter=DeadLetter(reason, queue.name))
+
+
+def _to_own_end(state: State, queue: Queue, start: int, end: int) -> None:
+    """The last dead-letter queue keeps what is rejected there, with its first reason and origin."""
+    for letter, first, stop in list(
+        alike(map(queue.backlog.dead_letter, range(start, end)), start)
+    ):
+        runs = queue.backlog.runs(first, stop)
+        remove(state, queue, first, stop, Event.DEAD_LETTERED)
+        for run in runs:
+            enqueue(state, queue, run, dead_letter=letter or DeadLetter("rejected", queue.name))
+
+
+def expire(state: State, queue: Queue, start: int, end: int) -> None:
+    queue.counters.expired += end - start
+    dead_letter(state, queue, start, end, "expired")
+
+
+def give_back(
+    state: State, queue: Queue, start: int, end: int, *, is_failure: bool, may_rest: bool = False
+) -> None:
+    """Deal with messages that have been taken back from a consumer."""
+    state.history.record(Event.RETURNED, queue.place, start, end)
+    state.stirred[queue] = None
+    left = Ranges([(start, end)])
+    for marked, dispose in ((queue.outdated, _supersede), (queue.expired, expire)):
+        for doomed in marked.remove(start, end):
+            left.remove(*doomed)
+            dispose(state, queue, *doomed)
+    for span in left:
+        for attempts, first, stop in alike(queue.backlog.values(Column.ATTEMPTS, *span), span[0]):
+            failures = min(max(attempts - 1, 0) + is_failure, REDELIVERIES_MAX + 1)
+            limit = queue.settings.max_redeliveries
+            if is_failure and limit is not None and failures > limit:
+                dead_letter(state, queue, first, stop, "max-redeliveries")
+            else:
+                queue.backlog.set_values(Column.ATTEMPTS, first, [failures + 1] * (stop - first))
+                _retry(state, queue, first, stop, failures if may_rest else 0)
+
+
+def _retry(state: State, queue: Queue, start: int, end: int, failures: int) -> None:
+    first_ms, most_ms = queue.settings.redelivery_delay_ms, queue.settings.redelivery_delay_max_ms
+    if not (failures and first_ms):
+        queue.offer(start, end)
+        return
+    delay_ms = min(first_ms << min(failures - 1, _DOUBLINGS_MAX), max(most_ms, first_ms))
+    queue.resting.add(start, end)
+    queue.rest_times.add(state.now_ms + delay_ms, start, end, queue.resting)
+
+
+def _supersede(state: State, queue: Queue, start: int, end: int) -> None:
+    queue.counters.superseded += end - start
+    remove(state, queue, start, end, Event.DROPPED)
+
+
+def drop_overflow(state: State, queue: Queue) -> None:
+    """The newest message stays, and so does all that consumers hold."""
+    settings, backlog = queue.settings, queue.backlog
+    while True:
+        extra = backlog.count - (settings.max_messages or NO_END)
+        extra_bytes = backlog.bytes - (settings.max_bytes or NO_END)
+        if max(extra, extra_bytes) <= 0 or not (oldest := queue.first_waiting(0, backlog.end - 1)):
+            return
+        start, end = oldest
+        end = min(start + extra, end) if extra > 0 else backlog.fit(start, end, extra_bytes)[0]
+        queue.counters.dropped += end - start
+        remove(state, queue, start, end, Event.DROPPED)

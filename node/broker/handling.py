@@ -1,0 +1,61 @@
+"""Commands with which an operator deletes, copies and moves a queue's messages."""
+
+from meshmq.errors import Problem
+from node.broker import flow, problems, replaying
+from node.broker.backlog import Run
+from node.broker.commands import Move, Purge, Remove
+from node.broker.effects import Moved
+from node.broker.history import Event
+from node.broker.queue import Queue
+from node.broker.state import State
+from node.broker.tenant import Route
+from node.broker.traits import Traits
+
+
+def purge(state: State, command: Purge) -> Problem | int:
+    """Returns how many messages went."""
+    if (queue := state.find_queue(command.tenant, command.queue)) is None:
+        return problems.queue_not_found(command.queue)
+    replaying.fail(state, queue, replaying.PURGED)
+    return flow.purge(state, queue)
+
+
+def remove(state: State, command: Remove) -> int:
+    """Returns how many messages went. A consumer may have been quicker."""
+    queue = state.find_queue(command.tenant, command.queue, command.queue_id)
+    if queue is None or command.sequence not in queue.backlog.held:
+        return 0
+    flow.seize(state, queue, command.sequence, command.sequence + 1, Event.REMOVED)
+    return 1
+
+
+def move(state: State, command: Move) -> Moved:
+    """It stops at the first message that is refused, so those that go keep their order."""
+    source = state.find_queue(command.tenant, command.queue, command.queue_id)
+    target = state.find_queue(command.tenant, command.target)
+    if source is None or target is None:
+        return Moved(0, problems.queue_not_found(command.target if source else command.queue))
+    count = 0
+    for start, end, traits in command.messages:
+        for sequence in range(start, end):
+            if sequence not in source.backlog.held:
+                continue
+            (run,) = source.backlog.runs(sequence, sequence + 1)
+            own_traits = traits.cut(sequence - start, sequence - start + 1)
+            if problem := _refusal(state, target, run, own_traits, command.is_copy):
+                return Moved(count, problem)
+            if not command.is_copy:
+                flow.seize(state, source, sequence, sequence + 1, Event.MOVED)
+            flow.enqueue(state, target, run, own_traits)
+            count += 1
+    return Moved(count, None)
+
+
+def _refusal(
+    state: State, target: Queue, run: Run, traits: Traits, is_copy: bool
+) -> Problem | None:
+    tenant = state.tenants[target.tenant]
+    problem = tenant.refusal(Route((target,)), run.sizes, traits, state.now_ms)
+    if problem is None or (problem.code == "tenant-full" and not is_copy):
+        return None
+    return problems.left_in_place(problem)

@@ -1,0 +1,32 @@
+"""The messages that may be handed out now, by priority."""
+
+from node.broker.ranges import Range, Ranges
+
+
+class Lanes:
+    __slots__ = ("by_priority", "count")
+
+    def __init__(self) -> None:
+        self.by_priority: dict[int, Ranges] = {}
+        self.count = 0
+
+    def __contains__(self, sequence: int) -> bool:
+        return any(sequence in lane for lane in self.by_priority.values())
+
+    def first(self) -> Range:
+        """The oldest messages of the highest priority."""
+        return self.by_priority[max(self.by_priority)].first()
+
+    def add(self, priority: int, start: int, end: int) -> None:
+        if priority not in self.by_priority:
+            self.by_priority[priority] = Ranges()
+        self.by_priority[priority].add(start, end)
+        self.count += end - start
+
+    def remove(self, start: int, end: int) -> None:
+        for priority, lane in list(self.by_priority.items()):
+            self.count -= lane.count
+            lane.remove(start, end)
+            self.count += lane.count
+            if not lane.count:
+                del self.by_priority[priority]

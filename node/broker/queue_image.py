@@ -1,0 +1,161 @@
+"""A queue and its consumers as a snapshot holds them."""
+
+from array import array
+from collections.abc import Iterator
+from copy import copy
+
+from consensus.disk import Bytes
+from node.broker.backlog_image import BacklogImage, Capture, Image, restore_backlog
+from node.broker.counters import Counters, Meter
+from node.broker.lanes import Lanes
+from node.broker.queue import Consumer, Lease, Queue
+from node.broker.ranges import Ranges
+from node.broker.replay import Replay
+from node.broker.settings import QueueSettings
+from node.broker.timetable import Timetable
+
+LanesImage = list[tuple[int, bytes]]
+TimetableImage = tuple[int, list[tuple[bytes, bytes]]]
+
+
+class ConsumerImage(Image):
+    node: str
+    number: int
+    credit: int
+    client_id: str
+    selector: str
+    epoch: int
+    in_flight: bytes
+    in_flight_bytes: int
+    timed: int | None
+    timed_since_ms: int
+    selected: bytes
+    ready: LanesImage
+
+
+class StagesImage(Image):
+    ready: LanesImage
+    ranges: list[bytes]  # In flight, scheduled, parked, resting, expired, outdated.
+    timetables: list[TimetableImage]  # Due, rest, expiry.
+    keys: bytes  # These two are the digests, and the newest sequence of each.
+    newest: bytes
+
+
+class QueueImage(Image):
+    name: str
+    id: int
+    settings: QueueSettings
+    epoch: int
+    counters: Counters
+    lease: Lease | None
+    replay: Replay | None
+    consumers: list[ConsumerImage]
+    backlog: BacklogImage
+    stages: StagesImage | None  # None if it is empty, as most of very many queues are.
+
+
+def capture_queue(queue: Queue, taken: Capture) -> QueueImage:
+    return QueueImage(
+        queue.name,
+        queue.id,
+        queue.settings,
+        queue.epoch,
+        copy(queue.counters),
+        queue.lease and copy(queue.lease),
+        queue.replay and copy(queue.replay),
+        [_capture_consumer(each) for each in queue.consumers],
+        taken.backlog(queue.backlog),
+        _capture_stages(queue) if queue.backlog.count else None,
+    )
+
+
+def _capture_consumer(consumer: Consumer) -> ConsumerImage:
+    return ConsumerImage(
+        consumer.node,
+        consumer.number,
+        consumer.credit,
+        consumer.client_id,
+        consumer.selector,
+        consumer.epoch,
+        consumer.in_flight.pack(),
+        consumer.in_flight_bytes,
+        consumer.timed,
+        consumer.timed_since_ms,
+        consumer.selected.pack(),
+        _capture_lanes(consumer.ready),
+    )
+
+
+def _capture_stages(queue: Queue) -> StagesImage:
+    ranges = (
+        queue.in_flight,
+        queue.scheduled,
+        queue.parked,
+        queue.resting,
+        queue.expired,
+        queue.outdated,
+    )
+    timetables = [
+        (table.swept, [(times.tobytes(), runs.tobytes()) for times, runs in table.blocks])
+        for table in _timetables(queue)
+    ]
+    newest = queue.keys.newest
+    return StagesImage(
+        _capture_lanes(queue.ready),
+        [each.pack() for each in ranges],
+        timetables,
+        array("Q", list(newest)).tobytes(),
+        array("Q", list(newest.values())).tobytes(),
+    )
+
+
+def _capture_lanes(lanes: Lanes) -> LanesImage:
+    return sorted((priority, lane.pack()) for priority, lane in lanes.by_priority.items())
+
+
+def _timetables(queue: Queue) -> tuple[Timetable, ...]:
+    return queue.due_times, queue.rest_times, queue.expiry_times
+
+
+def restore_queue(queue: Queue, image: QueueImage, arrays: Iterator[Bytes]) -> None:
+    queue.settings, queue.epoch = image.settings, image.epoch
+    queue.counters, queue.meter = image.counters, Meter(image.counters)
+    queue.lease, queue.replay = image.lease, image.replay
+    queue.consumers = [_restore_consumer(queue, each) for each in image.consumers]
+    queue.selective = [each for each in queue.consumers if each.selector]
+    restore_backlog(queue.backlog, image.backlog, arrays)
+    if (stages := image.stages) is None:
+        return
+    queue.ready = _restore_lanes(stages.ready)
+    queue.in_flight, queue.scheduled, queue.parked, queue.resting, queue.expired, queue.outdated = (
+        map(Ranges.unpack, stages.ranges)
+    )
+    for table, (swept, blocks) in zip(_timetables(queue), stages.timetables, strict=True):
+        table.swept = swept
+        table.blocks = [(array("Q", times), array("Q", runs)) for times, runs in blocks]
+    queue.keys.newest = dict(zip(array("Q", stages.keys), array("Q", stages.newest), strict=True))
+
+
+def _restore_consumer(queue: Queue, image: ConsumerImage) -> Consumer:
+    return Consumer(
+        image.node,
+        image.number,
+        queue,
+        image.credit,
+        image.client_id,
+        image.selector,
+        image.epoch,
+        Ranges.unpack(image.in_flight),
+        image.in_flight_bytes,
+        image.timed,
+        image.timed_since_ms,
+        Ranges.unpack(image.selected),
+        _restore_lanes(image.ready),
+    )
+
+
+def _restore_lanes(image: LanesImage) -> Lanes:
+    lanes = Lanes()
+    lanes.by_priority = {priority: Ranges.unpack(packed) for priority, packed in image}
+    lanes.count = sum(lane.count for lane in lanes.by_priority.values())
+    return lanes

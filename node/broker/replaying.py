@@ -1,0 +1,184 @@
+"""Commands that keep the replay log, and replay it into queues."""
+
+from meshmq.errors import Problem
+from meshmq.units import format_time
+from node.broker import flow, problems
+from node.broker.commands import CancelReplay, PutReplayLog, Replayed, StartReplay, TrimReplayLog
+from node.broker.queue import Queue
+from node.broker.ranges import NO_END
+from node.broker.replay import Replay, ReplayLog, ReplayPlan
+from node.broker.state import State
+from node.broker.tenant import Tenant
+from node.broker.timetable import NEVER
+
+_LEEWAY_BYTES_MIN = 16 * 2**20
+
+CANCELLED = "It was cancelled."
+PURGED = "The queue was purged."
+_LOG_DELETED = "The replay log was deleted."
+_OVERTAKEN = "The replay log was trimmed past it, so some messages were not replayed."
+
+
+def put_log(state: State, command: PutReplayLog) -> Problem | int:
+    """Returns how many messages were deleted."""
+    if (tenant := state.tenants.get(command.tenant)) is None:
+        return problems.tenant_not_found(command.tenant)
+    tenant.routes.clear()
+    log = tenant.replay_log
+    if command.settings is not None:
+        log = tenant.replay_log = log or ReplayLog(tenant.name, command.settings)
+        log.configure(command.settings)
+        state.stirred_logs[log] = None
+        return 0
+    if log is None:
+        return problems.replay_log_not_found(tenant.name)
+    for _, queue in sorted(tenant.replaying.items()):
+        fail(state, queue, _LOG_DELETED)
+    tenant.replay_log = None
+    state.stirred_logs.pop(log, None)
+    state.timers.set((tenant.name, ""), NEVER)
+    return log.trim(log.backlog.end)
+
+
+def trim_log(state: State, command: TrimReplayLog) -> Problem | int:
+    tenant = state.tenants.get(command.tenant)
+    if tenant is None or (log := tenant.replay_log) is None:
+        return problems.replay_log_not_found(command.tenant)
+    state.stirred_logs[log] = None
+    return log.trim(log.first_from(NO_END if command.before_ms is None else command.before_ms))
+
+
+def retain(state: State, log: ReplayLog) -> None:
+    """Keep the log within its size and age.
+
+    A log is usually full, so trimming would overtake at once any replay from its start. It waits
+    for a replay, until the log has grown to twice its size.
+    """
+    tenant, backlog, settings = state.tenants[log.tenant], log.backlog, log.settings
+    end = _within(log, settings.max_bytes)
+    if settings.max_age_ms is not None and _aged_ms(log) <= state.now_ms:
+        end = max(end, log.first_from(state.now_ms - settings.max_age_ms + 1))
+    if tenant.replaying:
+        needed = min(each.replay.log_next for each in tenant.replaying.values() if each.replay)
+        leeway = max(settings.max_bytes, _LEEWAY_BYTES_MIN)
+        end = max(min(end, needed), _within(log, settings.max_bytes + leeway))
+    log.trim(end)
+    for _, queue in sorted(tenant.replaying.items()):
+        if queue.replay and queue.replay.log_next < backlog.lowest:
+            fail(state, queue, _OVERTAKEN)
+    set_timer(state, log)
+
+
+def set_timer(state: State, log: ReplayLog) -> None:
+    replays = [each.replay for each in state.tenants[log.tenant].replaying.values()]
+    is_held = any(each and each.log_next == log.backlog.lowest for each in replays)
+    state.timers.set((log.tenant, ""), NEVER if is_held else _aged_ms(log))
+
+
+def _aged_ms(log: ReplayLog) -> int:
+    if log.settings.max_age_ms is None or not log.backlog.count:
+        return NEVER
+    aged_ms = log.backlog.arrival_ms(log.backlog.lowest) + log.settings.max_age_ms
+    return -(-aged_ms // 1000) * 1000  # Rounded up, or each message would need a tick of its own.
+
+
+def _within(log: ReplayLog, bytes_max: int) -> int:
+    """The sequence from which the log's messages fit in so many bytes."""
+    backlog = log.backlog
+    if backlog.bytes <= bytes_max:
+        return backlog.lowest
+    return backlog.fit(backlog.lowest, backlog.end, backlog.bytes - bytes_max)[0]
+
+
+def refusal(tenant: Tenant, queue: Queue | None, plan: ReplayPlan) -> Problem | None:
+    if (log := tenant.replay_log) is None:
+        return problems.replay_log_not_found(tenant.name)
+    if queue is tenant.dead_queue:
+        return problems.queue_protected(tenant.dead_queue.name, "replayed into")
+    if (
+        plan.keep_existing
+        and queue
+        and queue.replay
+        and (queue.is_replaying or queue.replay.is_withdrawing)
+    ):
+        return problems.replay_unavailable("Another replay is under way", "Wait, or cancel it.")
+    is_id_gone = (
+        plan.after is not None and not log.backlog.lowest - 1 <= plan.after < log.backlog.end
+    )
+    if is_id_gone or (plan.from_ms is not None and log.trimmed and plan.from_ms <= log.trimmed_ms):
+        cause = f"The log has been trimmed up to {format_time(log.trimmed_ms)}, past that start"
+        return problems.replay_unavailable(cause, "Start later, or from the oldest logged message.")
+    return None
+
+
+def first_of(log: ReplayLog, plan: ReplayPlan) -> int:
+    return log.first_from(plan.from_ms or 0) if plan.after is None else plan.after + 1
+
+
+def start(state: State, command: StartReplay) -> Problem | int:
+    queue = state.find_queue(command.tenant, command.queue)
+    if queue is None:
+        return problems.queue_not_found(command.queue)
+    problem = refusal(state.tenants[queue.tenant], queue, command.plan)
+    return problem or begin(state, queue, command.plan)
+
+
+def begin(state: State, queue: Queue, plan: ReplayPlan) -> int:
+    """Start a replay that has no `refusal`. Returns how many messages were deleted."""
+    tenant, settings = state.tenants[queue.tenant], queue.settings
+    if (log := tenant.replay_log) is None:
+        return 0
+    deleted = 0 if plan.keep_existing else flow.purge(state, queue)
+    first, end = first_of(log, plan), log.backlog.end
+    sequence = queue.backlog.reserve(end - first)
+    facts = plan, settings.subscriptions, settings.selector, state.now_ms
+    queue.replay = Replay(*facts, first, first, end, sequence, sequence)
+    _review(state, queue)
+    return deleted
+
+
+def feed(state: State, command: Replayed) -> None:
+    """A deposed leader's findings may come late, or twice."""
+    queue = state.find_queue(command.tenant, command.queue, command.queue_id)
+    if queue is None or (replay := queue.replay) is None or not replay.is_active:
+        return
+    log = state.tenants[queue.tenant].replay_log
+    if log is None or (replay.start, replay.log_next) != (command.replay, command.start):
+        return
+    if command.start < log.backlog.lowest:
+        return  # It was trimmed earlier in this entry, and `retain` will say so.
+    for first, end, traits in command.matches:
+        done = 0
+        for run in log.backlog.runs(first, end):
+            state.history.count(count := len(run.sizes))
+            flow.enqueue(state, queue, run, traits.cut(done, done + count), is_replayed=True)
+            done += count
+    replay.log_next = command.end
+    _review(state, queue)
+
+
+def cancel(state: State, command: CancelReplay) -> Problem | None:
+    if (queue := state.find_queue(command.tenant, command.queue)) is None:
+        return problems.queue_not_found(command.queue)
+    if queue.replay is None or queue.replay.state not in ("active", "pending"):
+        return problems.no_replay(queue.name)
+    queue.replay.is_withdrawing = True
+    fail(state, queue, CANCELLED)
+    return None
+
+
+def fail(state: State, queue: Queue, reason: str) -> None:
+    if queue.replay is not None and queue.replay.state in ("active", "pending"):
+        queue.replay.failure = reason
+        _review(state, queue)
+
+
+def _review(state: State, queue: Queue) -> None:
+    tenant = state.tenants[queue.tenant]
+    if queue.is_replaying:
+        tenant.replaying[queue.id] = queue
+    else:
+        tenant.replaying.pop(queue.id, None)
+    if tenant.replay_log is not None:
+        state.stirred_logs[tenant.replay_log] = None
+    state.stirred[queue] = None

@@ -1,0 +1,159 @@
+"""What follows each entry's commands: timers that are due, and then handing messages out.
+
+It happens once for each entry, so that a batch's messages and credit meet in as few runs as can be.
+"""
+
+from node.broker import definitions, flow, replaying
+from node.broker.backlog import Backlog, Column
+from node.broker.effects import Activated, CheckedOut, Past, Unexamined
+from node.broker.history import Event
+from node.broker.queue import Consumer, Queue
+from node.broker.ranges import alike
+from node.broker.state import State
+from node.broker.timetable import NEVER
+
+# However much falls due at once, an entry does about 10 ms of it, and ticks bring on the rest.
+_EFFORT_MAX = 8192  # In messages.
+_RUN_EFFORT = 16
+_TIMERS_MAX = 256
+
+_FIRST_TIME = Past()
+
+
+def tend(state: State) -> None:
+    for tenant, name in state.timers.take_due(state.now_ms, _TIMERS_MAX):
+        state.stir(tenant, name)
+    effort = _EFFORT_MAX
+    while state.stirred or state.stirred_logs:
+        while state.stirred_logs:
+            replaying.retain(state, state.stirred_logs.popitem()[0])
+        for queue in list(state.stirred):  # Dead-lettering may stir more.
+            if _chore_ms(queue) <= state.now_ms:
+                effort = _do_chores(state, queue, effort)
+            if queue.lease is not None and queue.lease.ends_ms <= state.now_ms:
+                definitions.delete(state, queue)
+                continue
+            _hand_out(state, queue)
+            if queue.settings.overflow == "drop-oldest":
+                flow.drop_overflow(state, queue)
+            _prune(queue)
+            set_timer(state, queue)
+            queue.meter.sample(state.now_ms, queue.counters)
+            del state.stirred[queue]
+
+
+def set_timer(state: State, queue: Queue) -> None:
+    time_ms = min(_chore_ms(queue), queue.lease.ends_ms if queue.lease else NEVER)
+    state.timers.set((queue.tenant, queue.name), time_ms)
+
+
+def _chore_ms(queue: Queue) -> int:
+    if (queue.parked.count and not queue.is_replaying) or _is_withdrawing(queue):
+        return 0
+    times = [queue.due_times.next_ms, queue.rest_times.next_ms, queue.expiry_times.next_ms]
+    if timeout_ms := queue.settings.ack_timeout_ms:
+        times += (
+            each.timed_since_ms + timeout_ms for each in queue.consumers if each.timed is not None
+        )
+    return min(times)
+
+
+def _is_withdrawing(queue: Queue) -> bool:
+    return queue.replay is not None and queue.replay.is_withdrawing
+
+
+def _prune(queue: Queue) -> None:
+    if queue.due_times.blocks or queue.rest_times.blocks or queue.expiry_times.blocks:
+        queue.due_times.prune(queue.scheduled)
+        queue.rest_times.prune(queue.resting)
+        queue.expiry_times.prune(queue.backlog.held)
+
+
+def _do_chores(state: State, queue: Queue, effort: int) -> int:
+    _time_out(state, queue)
+    while effort > 0 and (count := _do_one_run(state, queue, effort)) is not None:
+        effort -= count + _RUN_EFFORT
+    return effort
+
+
+def _do_one_run(state: State, queue: Queue, count_max: int) -> int | None:
+    """Returns how many messages it dealt with, or None if there is no more to do."""
+    if (replay := queue.replay) and replay.is_withdrawing:
+        start, end = queue.first_waiting(replay.start, replay.next) or (0, 0)
+        end, replay.is_withdrawing = min(end, start + count_max), start < end
+        if start < end:
+            flow.seize(state, queue, start, end, Event.REMOVED)
+    elif queue.expiry_times.next_ms <= state.now_ms:
+        start, end = queue.expiry_times.take(count_max)
+        for held in queue.in_flight.within(start, end):
+            queue.expired.add(*held)
+        while waiting := queue.first_waiting(start, end):
+            flow.expire(state, queue, *waiting)
+    elif queue.parked.count and not queue.is_replaying:
+        start, end = queue.parked.first()
+        end = min(end, start + count_max)
+        queue.parked.remove(start, end)
+        flow.admit(state, queue, start, end)
+    elif queue.rest_times.next_ms <= state.now_ms:
+        start, end = queue.rest_times.take(count_max)
+        for rested in queue.resting.remove(start, end):
+            queue.offer(*rested)
+    elif queue.due_times.next_ms <= state.now_ms:
+        start, end = queue.due_times.take(count_max)
+        for due in queue.scheduled.remove(start, end):
+            flow.admit_live(state, queue, *due)
+    else:
+        return None
+    return end - start
+
+
+def _time_out(state: State, queue: Queue) -> None:
+    """The consumer loses its epoch, so that its late answer cannot settle another's message."""
+    timeout_ms = queue.settings.ack_timeout_ms
+    for consumer in list(queue.consumers) if timeout_ms else ():
+        late = consumer.timed
+        if late is not None and consumer.timed_since_ms + (timeout_ms or 0) <= state.now_ms:
+            queue.counters.timed_out += 1
+            queue.take_back(consumer, late, late + 1)
+            flow.give_back(state, queue, late, late + 1, is_failure=True, may_rest=True)
+            flow.depose(state, consumer)
+            queue.consumers.remove(consumer)
+            queue.consumers.append(consumer)  # It stays in line, so some consumer is always active.
+
+
+def _hand_out(state: State, queue: Queue) -> None:
+    for consumer in queue.activate():
+        state.tell(consumer, Activated(consumer.number, consumer.epoch))
+    if queue.expiry_times.next_ms > state.now_ms and not _is_withdrawing(queue):
+        for consumer, span in queue.check_out():
+            state.history.record(Event.DELIVERED, queue.place, *span)
+            for past, start, end in _pasts(queue.backlog, *span):
+                _deliver(state, consumer, past, start, end)
+    for consumer in queue.selective:
+        if consumer.epoch:
+            state.tell(consumer, Unexamined(consumer.number))
+    for consumer in queue.consumers if queue.settings.ack_timeout_ms else ():
+        if consumer.timed is None and consumer.in_flight:
+            consumer.timed, consumer.timed_since_ms = consumer.in_flight.first()[0], state.now_ms
+
+
+def _deliver(state: State, consumer: Consumer, past: Past, start: int, end: int) -> None:
+    backlog, counters = consumer.queue.backlog, consumer.queue.counters
+    counters.delivered += end - start
+    counters.redelivered += (end - start) * past.redelivered
+    if consumer.node == state.local_node:
+        positions, parts = backlog.positions(start, end), backlog.parts_in(start, end)
+        state.effects.append(CheckedOut(consumer.number, start, past, positions, parts))
+
+
+def _pasts(backlog: Backlog, start: int, end: int) -> list[tuple[Past, int, int]]:
+    if not (
+        backlog.has(Column.ATTEMPTS, start, end) or backlog.has(Column.DEAD_LETTER, start, end)
+    ):
+        return [(_FIRST_TIME, start, end)]
+    return list(alike((past_of(backlog, sequence) for sequence in range(start, end)), start))
+
+
+def past_of(backlog: Backlog, sequence: int) -> Past:
+    attempts = backlog.value(Column.ATTEMPTS, sequence)
+    return Past(attempts > 0, max(attempts - 1, 0), backlog.dead_letter(sequence))

@@ -1,0 +1,74 @@
+"""What messages' headers ask of a queue, as plain numbers."""
+
+from hashlib import blake2b
+
+import msgspec
+from msgspec import Struct, field
+
+from meshmq import envelope
+from meshmq.envelope import PRIORITY_DEFAULT
+
+
+class Traits(Struct, frozen=True, array_like=True):
+    """Each list has one number for each message, or is empty if all would be 0."""
+
+    keys: list[int] = []
+    priorities: list[int] = []  # Less the default.
+    due_ms: list[int] = []
+    expiry_ms: list[int] = []
+
+    def cut(self, start: int, end: int) -> "Traits":
+        if self == NO_TRAITS:
+            return self
+        part = slice(start, end)
+        return Traits(
+            self.keys[part], self.priorities[part], self.due_ms[part], self.expiry_ms[part]
+        )
+
+
+class _Wishes(Struct, gc=False):
+    """The part of a Header that matters here. Decoding it skips the properties."""
+
+    key: str | None = field(default=None, name="k")
+    priority: int | None = field(default=None, name="y")
+    expires_at_ms: int | None = field(default=None, name="x")
+    due_at_ms: int | None = field(default=None, name="d")
+    delay_ms: int | None = field(default=None, name="w")
+    ttl_ms: int | None = field(default=None, name="l")
+
+
+NO_TRAITS = Traits()
+_NO_WISHES = _Wishes()
+_decode = msgspec.msgpack.Decoder(_Wishes).decode
+
+
+def read(envelopes: list[bytes], stamp_ms: int, *, keys: bool, expiry: bool = True) -> Traits:
+    """A message that an operator brings back has no `expiry`: it would only expire again."""
+    wishes = [
+        _decode(each[3 + each[0] : 3 + each[0] + (each[1] << 8 | each[2])])
+        if each[2] or each[1]
+        else _NO_WISHES
+        for each in envelopes
+    ]
+    if wishes.count(_NO_WISHES) == len(wishes):
+        return NO_TRAITS
+    digests = [0 if each.key is None else _digest(each.key) for each in wishes] if keys else []
+    priorities = [
+        0 if each.priority is None else each.priority - PRIORITY_DEFAULT for each in wishes
+    ]
+    if not any(
+        each.delay_ms or each.due_at_ms or each.ttl_ms or each.expires_at_ms for each in wishes
+    ):
+        return Traits(_unless_zero(digests), _unless_zero(priorities))
+    due = [envelope.due_ms(each, stamp_ms) for each in wishes]
+    ends = [envelope.expiry_ms(each, stamp_ms) for each in wishes] if expiry else []
+    return Traits(*map(_unless_zero, (digests, priorities, due, ends)))
+
+
+def _digest(key: str) -> int:
+    """Keys may be long. Among a million, two share a digest about once in 18 million times."""
+    return int.from_bytes(blake2b(key.encode(), digest_size=8).digest(), "little") | 1
+
+
+def _unless_zero(numbers: list[int]) -> list[int]:
+    return numbers if any(numbers) else []

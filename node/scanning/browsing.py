@@ -1,0 +1,164 @@
+"""Jobs that page through a queue or the replay log, and find one message in them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from meshmq.envelope import Stamp
+from node.bodies import Bodies
+from node.broker import traits
+from node.broker.backlog import CHUNK_MESSAGES, ORDINAL_BITS, Backlog
+from node.broker.effects import Past
+from node.broker.queue import Queue
+from node.broker.ranges import NO_END, alike
+from node.broker.state import State
+from node.broker.tending import past_of
+from node.broker.traits import Traits
+from node.scanning.jobs import Job
+from node.scanning.walk import Found, selected, walk
+from node.selectors import Selector
+from node.tracing.search import MessageId
+
+STAGES = ("ready", "in-flight", "scheduled", "retrying", "blocked")
+
+_PAGE_BYTES = 4 * 2**20
+_PAGE_EXAMINED_MAX = 100_000
+_CHUNK_WORK = 16 * CHUNK_MESSAGES
+_SENT_BACK_AT_ONCE = 1000
+
+Moving = tuple[int, int, Traits]
+
+
+class Query(NamedTuple):
+    cursor: int = 0
+    limit: int = 100
+    stage: str | None = None
+    selector: Selector | None = None
+
+
+class Seen(NamedTuple):
+    sequence: int
+    stamp: Stamp
+    envelope: bytes
+    stage: str | None
+    past: Past
+    arrival_ms: int
+
+
+class Page(NamedTuple):
+    messages: list[Seen]
+    next_cursor: int | None
+
+
+def page(bodies: Bodies, backlog: Backlog, queue: Queue | None, query: Query) -> Job[Page]:
+    """A page may be short, so that a rare match cannot make one request read everything."""
+    among = None
+    if queue is not None:
+        listed = {
+            "in-flight": queue.in_flight,
+            "scheduled": queue.scheduled,
+            "retrying": queue.resting,
+        }
+        among = listed.get(query.stage or "")
+    messages: list[Seen] = []
+    size = examined = 0
+    for found in walk(bodies, backlog, query.cursor, NO_END, among):
+        for sequence in selected(bodies, found, query.selector):
+            stage = queue.stage_of(sequence) if queue else None
+            if query.stage not in (None, stage):
+                continue
+            size += backlog.sizes(sequence, sequence + 1)[0]
+            if len(messages) == query.limit or (messages and size > _PAGE_BYTES):
+                return Page(messages, sequence)
+            offset = sequence - found.sequence
+            envelope = bodies.whole(found.envelopes[offset], backlog.parts.get(sequence))
+            facts = stage, past_of(backlog, sequence), backlog.arrival_ms(sequence)
+            messages.append(Seen(sequence, found.stamp.skip(offset), envelope, *facts))
+        examined += len(found.envelopes)
+        if examined >= _PAGE_EXAMINED_MAX:
+            return Page(messages, found.end)
+        yield
+    return Page(messages, None)
+
+
+def find(bodies: Bodies, state: State, backlog: Backlog, wanted: MessageId) -> Job[int]:
+    """Return the lowest sequence that has this id, or -1."""
+    if state.gave_id(wanted.incarnation, wanted.position >> ORDINAL_BITS):
+        # Then the id says where it is in the log, and nothing else needs reading.
+        return (yield from _find_position(bodies, backlog, wanted))
+    for found in walk(bodies, backlog, 0, backlog.end):
+        if (offset := _offset_in(found, wanted)) is not None:
+            return found.sequence + offset
+        yield
+    return -1
+
+
+def _find_position(bodies: Bodies, backlog: Backlog, wanted: MessageId) -> Job[int]:
+    for number in sorted(backlog.chunks):
+        if (chunk := backlog.chunks.get(number)) and wanted.position in chunk.positions:
+            for start, end in backlog.held.within(chunk.first, chunk.end):
+                if wanted.position in (positions := backlog.positions(start, end)):
+                    sequence = start + positions.index(wanted.position)
+                    # The position of a message from another site is not its id.
+                    found = next(walk(bodies, backlog, sequence, sequence + 1))
+                    return -1 if _offset_in(found, wanted) is None else sequence
+        bodies.work += _CHUNK_WORK
+        yield
+    return -1
+
+
+def _offset_in(found: Found, wanted: MessageId) -> int | None:
+    offset = wanted.position - (found.stamp.index << ORDINAL_BITS | found.stamp.ordinal)
+    is_among = found.stamp.incarnation == wanted.incarnation and 0 <= offset < len(found.envelopes)
+    return offset if is_among else None
+
+
+def _traits(found: Found) -> Traits:
+    return traits.read(found.envelopes, found.stamp.time_ms, keys=True, expiry=False)
+
+
+def to_move(bodies: Bodies, backlog: Backlog, sequence: int) -> Job[tuple[Moving, str] | None]:
+    """Return what moving a message takes, and the queue that it died in, if any."""
+    yield
+    for found in walk(bodies, backlog, sequence, sequence + 1):
+        letter = backlog.dead_letter(sequence)
+        return (sequence, found.end, _traits(found)), letter.queue if letter else ""
+    return None
+
+
+class Returnable(NamedTuple):
+    by_origin: dict[str, list[Moving]]
+    next_cursor: int | None
+
+
+def dead_letters(
+    bodies: Bodies, backlog: Backlog, start: int, end: int, wants: Callable[[str], bool]
+) -> Job[Returnable]:
+    """Gather as many dead letters as one entry should move."""
+    by_origin: dict[str, list[Moving]] = {}
+    count = 0
+    for found in walk(bodies, backlog, start, end):
+        wishes = _traits(found)
+        for letter, first, stop in alike(
+            map(backlog.dead_letter, range(found.sequence, found.end)), 0
+        ):
+            if letter is not None and wants(letter.queue):
+                moving = found.sequence + first, found.sequence + stop, wishes.cut(first, stop)
+                by_origin.setdefault(letter.queue, []).append(moving)
+                count += stop - first
+        if count >= _SENT_BACK_AT_ONCE:
+            return Returnable(by_origin, found.end)
+        yield
+    return Returnable(by_origin, None)
+
+
+def count_origins(bodies: Bodies, backlog: Backlog) -> Job[dict[str, int]]:
+    """How many dead letters came from each queue."""
+    counts: dict[str, int] = {}
+    for number in sorted(backlog.chunks):
+        if (chunk := backlog.chunks.get(number)) and chunk.dead_letters:
+            for span in backlog.held.within(chunk.first, chunk.end):
+                for letter in filter(None, map(backlog.dead_letter, range(*span))):
+                    counts[letter.queue] = counts.get(letter.queue, 0) + 1
+            bodies.work += 16 * _CHUNK_WORK
+        yield
+    return counts

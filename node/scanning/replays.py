@@ -1,0 +1,179 @@
+"""Finds the logged messages that a replay brings: to count them, or, on the leader, to propose."""
+
+from meshmq.cache import TopicCache
+from meshmq.envelope import topic_of
+from meshmq.errors import Problem, invalid
+from meshmq.topics import QUEUE_PREFIX
+from meshmq.wire import ReplayRequest
+from node.batching import Batcher
+from node.bodies import WORK_PER_STEP, Bodies
+from node.broker import problems, replaying, traits
+from node.broker.commands import Replayed
+from node.broker.queue import Queue
+from node.broker.ranges import NO_END, joined
+from node.broker.replay import Filter, Replay, ReplayLog, ReplayPlan
+from node.broker.state import State
+from node.broker.tenant import Tenant
+from node.broker.traits import Traits
+from node.scanning import browsing
+from node.scanning.jobs import Job
+from node.scanning.walk import Found, selected, walk
+from node.selectors import compile_selector
+from node.tracing.search import parse_id
+
+_MESSAGES_PER_ENTRY = 8192
+_RUN_COST = 16  # Applying a run takes as long as this many more messages in one.
+
+
+class Sieve:
+    """Takes what the queue would have taken, had it been as it is now."""
+
+    def __init__(
+        self,
+        bodies: Bodies,
+        name: str,
+        subscriptions: tuple[str, ...],
+        selector: str | None,
+        plan: ReplayPlan,
+    ) -> None:
+        self._bodies = bodies
+        self._own_topic = QUEUE_PREFIX + name
+        self._filter = Filter(subscriptions)
+        self._selector = compile_selector(selector) if selector else None
+        self._times = range(
+            plan.from_ms or 0, NO_END if plan.until_ms is None else plan.until_ms + 1
+        )
+        self._takes = TopicCache(self._work_out)
+
+    def _work_out(self, topic: str) -> bool:
+        if topic.startswith(QUEUE_PREFIX):
+            return topic == self._own_topic
+        return self._filter.verdicts(topic) == [True]
+
+    def sift(self, found: Found) -> list[int]:
+        if found.stamp.time_ms not in self._times:
+            return []
+        topics, takes = list(map(topic_of, found.envelopes)), self._takes
+        taken = [sequence for sequence, topic in enumerate(topics, found.sequence) if takes[topic]]
+        if self._selector is None or not taken:
+            return taken
+        chosen, by_name = (
+            set(selected(self._bodies, found, self._selector)),
+            self._own_topic.encode(),
+        )
+        return [
+            each for each in taken if each in chosen or topics[each - found.sequence] == by_name
+        ]
+
+
+def check_request(request: ReplayRequest) -> None:
+    """Raises InvalidInput."""
+    if request.after_id is not None:
+        parse_id(request.after_id)
+        if request.from_ms is not None:
+            message = "A replay starts at a time or after an id, not both. Nothing was deleted."
+            raise invalid("setting", message)
+    if request.until_ms is not None and request.until_ms < (request.from_ms or 0):
+        raise invalid("setting", "The replay's end is before its start. Nothing was deleted.")
+
+
+def plan(bodies: Bodies, state: State, tenant: str, request: ReplayRequest) -> Job[ReplayPlan]:
+    """The request must have been checked."""
+    if tenant not in state.tenants or (log := state.tenants[tenant].replay_log) is None:
+        return problems.replay_log_not_found(tenant)
+    after = None
+    if request.after_id is not None:
+        found = yield from browsing.find(bodies, state, log.backlog, parse_id(request.after_id))
+        if isinstance(found, Problem) or found < 0:
+            return problems.not_logged(request.after_id)
+        after = found
+    return ReplayPlan(request.from_ms, after, request.until_ms, request.keep_existing)
+
+
+def count(bodies: Bodies, log: ReplayLog, queue: Queue, plan: ReplayPlan) -> Job[int]:
+    settings = queue.settings
+    sieve, total = Sieve(bodies, queue.name, settings.subscriptions, settings.selector, plan), 0
+    for found in walk(bodies, log.backlog, replaying.first_of(log, plan), log.backlog.end):
+        total += len(sieve.sift(found))
+        yield
+    return total
+
+
+class Feeder:
+    """Works from the present state, so a new leader carries on where the last one stopped."""
+
+    def __init__(self, batcher: Batcher, bodies: Bodies) -> None:
+        self._batcher = batcher
+        self._bodies = bodies
+        self._sieves: dict[tuple[Queue, int], Sieve] = {}
+        self._proposed: set[Queue] = set()
+
+    def step(self, state: State) -> bool:
+        """Returns whether more could be done at once."""
+        work_max, old_sieves, self._sieves = self._bodies.work + WORK_PER_STEP, self._sieves, {}
+        has_more = False
+        for tenant in state.tenants.values():
+            for queue in tenant.replaying.values():
+                if (replay := queue.replay) is None or tenant.replay_log is None:
+                    continue
+                sieve = self._sieves[queue, replay.start] = old_sieves.get(
+                    (queue, replay.start)
+                ) or Sieve(
+                    self._bodies, queue.name, replay.subscriptions, replay.selector, replay.plan
+                )
+                if queue in self._proposed:
+                    continue
+                if self._bodies.work >= work_max:
+                    has_more = True
+                elif command := self._read(
+                    tenant, tenant.replay_log, queue, replay, sieve, work_max
+                ):
+                    self._propose(queue, command)
+        return has_more
+
+    def _propose(self, queue: Queue, command: Replayed) -> None:
+        self._proposed.add(queue)
+        self._batcher.submit(command, lambda _: self._proposed.discard(queue))
+
+    def _read(
+        self,
+        tenant: Tenant,
+        log: ReplayLog,
+        queue: Queue,
+        replay: Replay,
+        sieve: Sieve,
+        work_max: int,
+    ) -> Replayed | None:
+        room, room_bytes = _room(tenant, queue, replay)
+        matches: list[tuple[int, int, Traits]] = []
+        end, cost, is_full = replay.log_next, 0, False
+        for found in walk(
+            self._bodies, log.backlog, end, replay.log_end if min(room, room_bytes) > 0 else end
+        ):
+            end = found.end
+            for first, stop in joined(sieve.sift(found)):
+                last, size = log.backlog.fit(first, min(stop, first + room), room_bytes)
+                envelopes = found.envelopes[first - found.sequence : last - found.sequence]
+                wishes = traits.read(
+                    envelopes, found.stamp.time_ms, keys=queue.settings.is_keyed, expiry=False
+                )
+                matches.append((first, last, wishes))
+                room, room_bytes = room - len(envelopes), room_bytes - size
+                cost += len(envelopes) + _RUN_COST
+                if is_full := min(room, room_bytes) <= 0 or cost >= _MESSAGES_PER_ENTRY:
+                    end = last
+                    break
+            if is_full or self._bodies.work >= work_max:
+                break
+        if end == replay.log_next:
+            return None
+        return Replayed(
+            tenant.name, queue.name, queue.id, replay.start, replay.log_next, end, matches
+        )
+
+
+def _room(tenant: Tenant, queue: Queue, replay: Replay) -> tuple[int, int]:
+    """A replay fills half of a limit at a time, which leaves the rest to live publishers."""
+    bytes_max = min(queue.settings.max_bytes or NO_END, tenant.settings.max_bytes or NO_END)
+    count_max = queue.settings.max_messages or NO_END
+    return max(count_max // 2, 1) - replay.held, max(bytes_max // 2, 1) - replay.held_bytes

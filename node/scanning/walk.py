@@ -1,0 +1,51 @@
+"""Goes through a backlog's messages in order, while the backlog goes on changing."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from meshmq.envelope import Stamp
+from node.bodies import Bodies
+from node.broker.backlog import CHUNK_MESSAGES, Backlog
+from node.broker.ranges import Ranges
+from node.selectors import Selector
+
+_MESSAGE_WORK = 256
+_SELECTOR_WORK = 1024
+
+
+class Found(NamedTuple):
+    """Messages that share a stamp. A large one's envelope is only its start, with the header."""
+
+    sequence: int
+    stamp: Stamp
+    envelopes: list[bytes]
+
+    @property
+    def end(self) -> int:
+        return self.sequence + len(self.envelopes)
+
+
+def walk(
+    bodies: Bodies, backlog: Backlog, start: int, end: int, among: Ranges | None = None
+) -> Iterator[Found]:
+    """What it yields is held at that moment. Only what is held is sure to be on disk."""
+    among = backlog.held if among is None else among
+    while span := next(among.within(start, end), None):
+        start = span[0]
+        positions = backlog.positions(start, min(span[1], (start | CHUNK_MESSAGES - 1) + 1))
+        found = Found(start, *bodies.run_at(positions, 0, None))
+        bodies.work += len(found.envelopes) * _MESSAGE_WORK
+        start = found.end
+        yield found
+
+
+def selected(bodies: Bodies, found: Found, selector: Selector | None) -> list[int]:
+    """The sequences that a selector matches."""
+    if selector is None:
+        return list(range(found.sequence, found.end))
+    bodies.work += len(found.envelopes) * _SELECTOR_WORK
+    return [
+        found.sequence + offset
+        for offset, envelope in enumerate(found.envelopes)
+        if selector.matches(found.stamp, offset, envelope)
+    ]

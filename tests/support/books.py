@@ -1,0 +1,20 @@
+"""Checks a queue's own accounts."""
+
+from collections import Counter
+
+from node.broker.backlog import Column
+
+
+def members(ranges) -> list[int]:
+    return [number for start, end in ranges for number in range(start, end)]
+
+
+def unaccounted(queue) -> Counter:
+    """The messages that are at no stage or at several, or are at one and not held."""
+    held = members(queue.backlog.held)
+    stages = [queue.scheduled, queue.parked, queue.resting, *queue.ready.by_priority.values()]
+    stages += [consumer.in_flight for consumer in queue.consumers]
+    found = Counter(sequence for stage in stages for sequence in members(stage))
+    if queue.keys.newest:
+        found.update(each for each in held if queue.backlog.value(Column.BEFORE, each))
+    return (found - Counter(held)) + (Counter(held) - found)
