@@ -156,44 +156,48 @@ def body_start(envelope: bytes) -> int:
 def faults(envelopes: list[bytes], body_bytes_max: int) -> dict[int, Problem]:
     """Return what is wrong with each bad envelope, by its place in the list."""
     found = {}
-    good_start = None  # Neighbours mostly share a topic and a header, and then one check serves.
+    # Neighbours mostly share a topic, and often a header too, and then one check serves.
+    good_start = good_topic = None
     for place, envelope in enumerate(envelopes):
-        if good_start and len(envelope) <= body_bytes_max and envelope.startswith(good_start):
+        size = len(envelope)
+        if good_start and size <= body_bytes_max and envelope.startswith(good_start):
             continue
         try:
-            _check(envelope, body_bytes_max)
-            good_start = envelope[: body_start(envelope)]
+            if size < _LENGTHS.size or size < (end := body_start(envelope)):
+                raise invalid("envelope", "The envelope is shorter than the lengths in it say.")
+            if size - end > body_bytes_max:
+                raise InvalidInput(body_too_large(size - end, body_bytes_max))
+            start = 3 + envelope[0]
+            if (topic := envelope[3:start]) != good_topic:
+                encode_topic(topic.decode(errors="surrogateescape"))
+                good_topic = topic
+            if end > start:
+                _check_header(_header_decoder.decode(envelope[start:end]))
+            good_start = envelope[:end]
         except InvalidInput as error:
             found[place] = error.problem
+        except (msgspec.DecodeError, RecursionError, UnicodeError, TypeError) as error:
+            found[place] = invalid("header", f"The message's header is malformed: {error}.").problem
     return found
 
 
-def _check(envelope: bytes, body_bytes_max: int) -> None:
-    """Raise InvalidInput unless every consumer will be able to open this envelope."""
-    if len(envelope) < _LENGTHS.size or len(envelope) < body_start(envelope):
-        raise invalid("envelope", "The envelope is shorter than the lengths in it say.")
-    if (body_bytes := len(envelope) - body_start(envelope)) > body_bytes_max:
-        raise InvalidInput(body_too_large(body_bytes, body_bytes_max))
-    encode_topic(topic_of(envelope).decode(errors="surrogateescape"))
-    try:
-        header = header_of(envelope)
-    except (msgspec.DecodeError, RecursionError, UnicodeError, TypeError) as error:
-        raise invalid("header", f"The message's header is malformed: {error}.") from None
-    _check_header(header)
-
-
 def _check_number(name: str, value: object, most: int) -> None:
-    if value is not None and (type(value) is not int or not 0 <= value <= most):
+    if type(value) is not int or not 0 <= value <= most:
         message = f"A message's {name} must be a whole number from 0 to {most:,}, not {value!r}."
         raise invalid("header", message)
 
 
 def _check_header(header: Header) -> None:
-    numbers = header.priority, header.expires_at_ms, header.due_at_ms, header.delay_ms
-    if numbers != (None, None, None, None) or header.ttl_ms is not None:
+    if header.priority is not None:
         _check_number("priority", header.priority, PRIORITY_MAX)
-        for name in ("expires_at_ms", "due_at_ms", "delay_ms", "ttl_ms"):
-            _check_number(name, getattr(header, name), TIME_MS_MAX)
+    if header.expires_at_ms is not None:
+        _check_number("expires_at_ms", header.expires_at_ms, TIME_MS_MAX)
+    if header.due_at_ms is not None:
+        _check_number("due_at_ms", header.due_at_ms, TIME_MS_MAX)
+    if header.delay_ms is not None:
+        _check_number("delay_ms", header.delay_ms, TIME_MS_MAX)
+    if header.ttl_ms is not None:
+        _check_number("ttl_ms", header.ttl_ms, TIME_MS_MAX)
     if header.created_at_ms is not None:
         _check_number("created_at_ms", header.created_at_ms, TIME_MS_MAX)
     for name, value in header.properties:
