@@ -154,12 +154,14 @@ class Queue(Consumable):
 
     async def send_back_all(self, *, origin: str | None = None, dry_run: bool = False) -> Document:
         """Send back all dead letters, or one queue's. Returns `sent_back`, `left` and `problem`."""
-        sent_back = 0
-        while True:
-            answer = await self._call("POST", "/send-back", {"origin": origin, "dry_run": dry_run})
+        body = {"origin": origin, "dry_run": dry_run}
+        answer = await self._call("POST", "/send-back", body)
+        sent_back, at_first = answer["sent_back"], answer["sent_back"] + answer["left"]
+        # Without the bound, a consumer that rejects them all again would keep this going.
+        while answer["more"] and sent_back < at_first:
+            answer = await self._call("POST", "/send-back", body)
             sent_back += answer["sent_back"]
-            if not answer.pop("more") or dry_run:
-                return answer | {"sent_back": sent_back}
+        return {"sent_back": sent_back, "left": answer["left"], "problem": answer["problem"]}
 
 
 class ReplayLog(Handle):

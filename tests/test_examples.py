@@ -1,0 +1,43 @@
+"""The programs in examples/ run, twice over, and print what they should."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.admin import call
+from tests.support.command_line import run
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+OUTPUTS = {
+    "dead_letters.py": [
+        *(f"attempt {number} fails" for number in (1, 2, 3)),
+        "max-redeliveries in example-payments",
+        "paid 12",
+    ],
+    "hello.py": ["example/hello/uk Good morning"],
+    "replay.py": ["to replay: 2", "an order for 500", "an order for 900", "a live order"],
+    "request_reply.py": ["{'sum': 6}"],
+    "scheduling.py": [
+        "urgent",
+        "routine",
+        "in half a second",
+        "still scheduled: tomorrow",
+        "left after cancelling: 0",
+    ],
+    "standby.py": [
+        "the first has a job and the second is active: False",
+        "the second has a job and it is redelivered: True",
+    ],
+}
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+
+@pytest.mark.parametrize("example", sorted(path.name for path in EXAMPLES.glob("*.py")))
+async def test_an_example(us, example):
+    for _ in range(2):
+        result = await run(us.url, program=[sys.executable, EXAMPLES / example])
+        assert (result.text.splitlines(), result.stderr) == (OUTPUTS[example], "")
+    queues = (await call(us, "GET", "queues"))["queues"]
+    assert [queue["name"] for queue in queues if not queue["name"].startswith("#")] == []
