@@ -64,6 +64,7 @@ class Binding:
     owner: bytes = b""
     create: Blueprint | None = None  # These two are asked for only until it has started.
     replay: ReplayPlan | None = None
+    ticket: bytes = b""
     number: int = 0
     epoch: int = 0
     is_started: bool = False
@@ -121,6 +122,7 @@ class Consumers:
 
         facts = binding.tenant, binding.queue, binding.credit, binding.client_id, binding.selector
         command = Bind(number, *facts, binding.owner, binding.create, binding.replay)
+        command.ticket = binding.ticket
         self._batcher.submit(command, bound)
 
     def unbind(
@@ -201,12 +203,17 @@ class Consumers:
                     ready.append(binding)
         return self._examine() or bool(ready)
 
+    def is_examining(self, binding: Binding) -> bool:
+        return binding in self._unexamined
+
     def _examine(self) -> bool:
         """Try selectors on messages that they have not met. Returns whether more wait."""
         work_max = self._bodies.work + WORK_PER_STEP
         while self._unexamined and self._bodies.work < work_max and not self._batcher.is_full:
             binding = next(iter(self._unexamined))
             del self._unexamined[binding]
+            if binding.ticket and binding.unsettled:
+                continue  # It has been served, and will get no more.
             if (queue := self._state().find_queue(binding.tenant, binding.queue)) is None:
                 continue
             selector, matches = compile_selector(binding.selector), []

@@ -16,7 +16,7 @@ from meshmq.errors import InvalidInput, MeshMQError, Problem, Refused, invalid
 from meshmq.wire import Blueprint, Outcome, ReplayRequest, Verdict
 from node.batching import ENTRY_BYTES
 from node.broker import problems
-from node.broker.commands import Barrier, Numbering, Publish
+from node.broker.commands import Barrier, Numbering, Once, Publish, Redeem
 from node.broker.effects import Published, Result
 from node.broker.ranges import Range
 from node.broker.replay import ReplayPlan
@@ -115,14 +115,19 @@ class Gateway:
         *,
         numbering: Numbering | None = None,
         mandatory: bool = False,
+        once: Once | None = None,
     ) -> None:
-        """Publish persistently. `answer` is called one or more times, until all are covered."""
+        """Publish persistently. `answer` is called one or more times, until all are covered.
+
+        `once` is for a single message, with no numbering.
+        """
         self.wake()
         for start, run, refusal in self._runs(envelopes):
             numbers = numbering and replace(numbering, sequence=numbering.sequence + start)
             command = Publish(
                 login.tenant, login.user, login.client_id, run, numbers, mandatory, refusal
             )
+            command.once = once
             self.core.batcher.submit(command, partial(self._published, login, run, answer))
 
     def _runs(self, envelopes: list[bytes]) -> Iterator[tuple[int, list[bytes], Problem | None]]:
@@ -216,11 +221,12 @@ class Gateway:
         owner: bytes = b"",
         create: Blueprint | None = None,
         replay: ReplayRequest | None = None,
+        ticket: bytes = b"",
     ) -> Binding:
         """The sink hears how it went. Raises Refused.
 
         `create` makes a temporary queue, which only the same `owner` may bind to again, or a topic
-        endpoint.
+        endpoint. With a `ticket`, the consumer is served once, and is settled by `redeem`.
         """
         self.wake()
         topics.check_queue_name(queue)
@@ -233,6 +239,7 @@ class Gateway:
         binding = Binding(
             login.tenant, queue, credit, login.client_id, sink, selector, owner, create
         )
+        binding.ticket = ticket
         if replay is None:
             self.core.consumers.bind(binding)
         else:
@@ -288,6 +295,11 @@ class Gateway:
         self.wake()
         binding.is_closed = True
         self.core.consumers.unbind(binding, done, seen=seen, is_final=is_final)
+
+    def redeem(self, command: Redeem, done: Callable[[Result], None]) -> None:
+        """`done` gets a problem, or how many messages were settled."""
+        self.wake()
+        self.core.batcher.submit(command, done)
 
     def settle(
         self,

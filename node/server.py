@@ -146,7 +146,7 @@ class _Server:
         app.middlewares.insert(0, websockets.upgrades(self._sockets, offers))
         mesh_management = MeshManagement(management, self._gateway, self._switchboard)
         app.add_routes(api.routes(management, mesh_management, shared_routes, self._core))
-        app.add_routes(rest.routes(self._gateway))
+        rest.install(app, self._gateway)
         # Bodies are opaque, so one that says that it is compressed stays so.
         self._http = aiohttp_web.AppRunner(
             app,

@@ -17,7 +17,8 @@ from node.gateway import Gateway, Login
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 OPEN_PATHS = ("/healthz", "/readyz")
-_PARAMETERS = ("tenant", "mandatory")
+_PARAMETERS = ("tenant",)
+_OWN_PARAMETERS = web.AppKey("parameters", dict[Handler, tuple[str, ...]])
 _GATEWAY = web.AppKey("gateway", Gateway)
 _BODY_SILENCE_S_MAX = 30.0
 
@@ -38,14 +39,17 @@ _STATUS_BY_CODE = {
     "link-not-found": 404,
     "node-needed": 409,
     "membership-busy": 409,
+    "stale-receipt": 409,
     "body-too-large": 413,
+    "idempotency-key-reused": 422,
+    "no-reply": 504,
     "outcome-unknown": 504,
 }
 
 
 def application(gateway: Gateway) -> web.Application:
     app = web.Application(middlewares=[_guard])
-    app[_GATEWAY] = gateway
+    app[_GATEWAY], app[_OWN_PARAMETERS] = gateway, {}
     logging.getLogger("aiohttp.server").addFilter(_hide_malformed_request)
     return app
 
@@ -79,8 +83,9 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         if request.path not in OPEN_PATHS:
             login_of(request)
-        if request.method not in ("GET", "HEAD"):
-            _check_parameters(request)
+        own = request.app[_OWN_PARAMETERS].get(request.match_info.handler)
+        if own or request.method not in ("GET", "HEAD"):
+            _check_parameters(request, own or _PARAMETERS)
         return await handler(request)
     except MeshMQError as error:
         return error_response(error.problem)
@@ -96,12 +101,12 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         return error_response(Problem("not-found", message, remedy), 404)
 
 
-def _check_parameters(request: web.Request) -> None:
+def _check_parameters(request: web.Request, known: tuple[str, ...]) -> None:
     """Were a mistyped `tenant` ignored, the request would act on the default one."""
     for name in request.query:
-        if name not in _PARAMETERS:
+        if name not in known:
             message = f"There is no parameter {quoted(name)}. Nothing was stored or changed."
-            remedy = f"Did you mean {nearest(name, _PARAMETERS)!r}? In a name, write '?' as %3F."
+            remedy = f"Did you mean {nearest(name, known)!r}? In a name, write '?' as %3F."
             raise invalid("setting", message, remedy)
 
 
@@ -162,3 +167,11 @@ async def _leave_to_handler(request: web.Request) -> None:
 def route(method: str, path: str, handler: Handler) -> web.RouteDef:
     options: dict[str, Any] = {"expect_handler": _leave_to_handler}
     return web.RouteDef(method, path, handler, options)
+
+
+def add_strict_route(
+    app: web.Application, method: str, path: str, handler: Handler, parameters: tuple[str, ...]
+) -> None:
+    """It takes only these parameters, and only this method: a GET answers no HEAD."""
+    app.router.add_route(method, path, handler, expect_handler=_leave_to_handler)
+    app[_OWN_PARAMETERS][handler] = parameters

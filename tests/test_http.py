@@ -197,18 +197,6 @@ async def test_a_full_queue_answers_503_and_one_in_use_keeps_its_access(node, na
     assert (await get_queue(node, name))["access"] == "exclusive"
 
 
-@pytest.mark.parametrize(
-    "header",
-    ["Solace-Time-To-Live-In-ms: 5", "Idempotency-Key: 1", "Solace-Delivery-Mode: express"],
-)
-async def test_a_header_that_would_not_be_honoured_is_refused_by_name(node, name, header):
-    await put_queue(node, name)
-    async with dialled(node, node.http_port, post(f"/QUEUE/{name}", header)) as raw:
-        status, error = await raw.response()
-    assert status == 400 and header.partition(":")[0] in error["message"]
-    assert await depth(node, name) == 0
-
-
 @pytest.mark.parametrize("expect", [(), ("Expect: 100-continue",)])
 async def test_a_body_one_byte_too_large_is_refused_before_it_is_sent(node, expect):
     request = post("/TOPIC/a", f"Content-Length: {LIMIT + 1}", *expect)

@@ -90,6 +90,21 @@ class Received:
         return envelope.header_of(self._envelope).content_type
 
     @property
+    def content_encoding(self) -> str | None:
+        return envelope.header_of(self._envelope).content_encoding
+
+    @property
+    def application_id(self) -> str | None:
+        """The id that an AMQP or HTTP publisher gave it."""
+        return envelope.header_of(self._envelope).application_id
+
+    @property
+    def created_at(self) -> datetime | None:
+        """The time that an AMQP or HTTP publisher gave it."""
+        time_ms = envelope.header_of(self._envelope).created_at_ms
+        return None if time_ms is None else units.to_datetime(time_ms)
+
+    @property
     def priority(self) -> int:
         priority = envelope.header_of(self._envelope).priority
         return envelope.PRIORITY_DEFAULT if priority is None else priority

@@ -42,6 +42,13 @@ class Numbering(Struct, array_like=True):
     since_ms: int  # When the client first sent the first of these messages.
 
 
+class Once(Struct, array_like=True):
+    """Digests by which the retry of a single message is recognised, whoever sends it."""
+
+    key: bytes  # 16 bytes, which cover the tenant too.
+    fingerprint: bytes  # 8 bytes.
+
+
 class Publish(Base, tag=1):
     tenant: str
     user: str
@@ -51,6 +58,7 @@ class Publish(Base, tag=1):
     mandatory: bool = False
     refusal: Problem | None = None  # The node's own, logged so that a resend gets it too.
     large: bool = False  # The one envelope goes on in the Part commands just before.
+    once: Once | None = None
 
 
 class Part(Base, tag=2):
@@ -67,6 +75,7 @@ class Bind(Base, tag=3):
     owner: bytes = b""  # It proves the client to a temporary queue.
     create: Blueprint | None = None
     replay: ReplayPlan | None = None
+    ticket: bytes = b""  # See tickets.py.
 
 
 class Unbind(Base, tag=4):
@@ -220,6 +229,17 @@ class CancelReplay(Base, tag=25):
     queue: str
 
 
+class Redeem(Base, tag=70):
+    """Settles for a consumer that has a ticket, on whichever node it is."""
+
+    tenant: str
+    node: str
+    consumer: int
+    ticket: bytes
+    sequence: int | None  # None: all that it holds.
+    verdict: Verdict
+
+
 Command = (
     Barrier
     | Publish
@@ -247,6 +267,7 @@ Command = (
     | StartReplay
     | Replayed
     | CancelReplay
+    | Redeem
 )
 
 

@@ -30,10 +30,11 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
         queue.lease.ends_ms = NEVER
         for old in list(queue.consumers):  # The owner's last connection may not have timed out yet.
             state.tell(old, Evicted(old.number, problems.taken_over(queue.name)))
-            _leave(state, old)
+            leave(state, old)
     # An endpoint that is made with a selector stores only what matches.
     selector = "" if command.create and queue.is_endpoint else command.selector
     consumer = Consumer(node, command.consumer, queue, command.credit, command.client_id, selector)
+    consumer.ticket = command.ticket
     state.sessions[node].consumers[consumer.number] = consumer
     queue.consumers.append(consumer)
     if selector:
@@ -92,12 +93,12 @@ def unbind(state: State, session: Session, command: Unbind) -> None:
     for named in command.seen if command.epoch == consumer.epoch else ():
         for seen in queue.take_back(consumer, *named):
             flow.give_back(state, queue, *seen, is_failure=True)
-    _leave(state, consumer)
+    leave(state, consumer)
     if queue.lease is not None:
         queue.lease.ends_ms = min(state.now_ms + queue.lease.grace_ms, NEVER)
 
 
-def _leave(state: State, consumer: Consumer) -> None:
+def leave(state: State, consumer: Consumer) -> None:
     queue = consumer.queue
     del state.sessions[consumer.node].consumers[consumer.number]
     queue.consumers.remove(consumer)

@@ -18,6 +18,7 @@ from node.broker import replaying, tending
 from node.broker.backlog_image import BacklogImage, Capture, Image, restore_backlog
 from node.broker.commands import Interest, SiteInterest
 from node.broker.history import Page, Summary
+from node.broker.idempotency import AcceptedKeys
 from node.broker.producers import Producer
 from node.broker.queue import Queue
 from node.broker.queue_image import QueueImage, capture_queue, restore_queue
@@ -84,6 +85,7 @@ class StateImage(Versioned):
     policy: Policy
     links: dict[str, LinkSettings]
     history: list[Summary]  # Each has its page among the last parts.
+    accepted_keys: list[bytes] = msgspec.field(default_factory=list)
 
 
 def _capture_log(log: ReplayLog, taken: Capture) -> ReplayLogImage:
@@ -149,6 +151,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
         state.border.policy,
         dict(state.links),
         [*(page.summary for page in pages), open_page[0]],
+        state.accepted_keys.capture(),
     )
 
     def finish() -> tuple["array[int]", Sequence[Bytes]]:
@@ -185,6 +188,7 @@ def restore(parts: Sequence[Bytes]) -> State:
     state.history.restore([Page(summary, bytes(packed)) for summary, packed in pages])
     state.producers.clock_ms = image.producer_clock_ms
     state.producers.forgotten_ms = image.forgotten_ms
+    state.accepted_keys = AcceptedKeys(image.accepted_keys)
     return state
 
 

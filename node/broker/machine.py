@@ -9,6 +9,7 @@ from node.broker import (
     publishing,
     replaying,
     tending,
+    tickets,
 )
 from node.broker.backlog import ORDINAL_BITS, Run
 from node.broker.commands import Batch, Command
@@ -90,6 +91,8 @@ class Machine:
         match command:
             case commands.Settle():
                 return consuming.settle(state, session, command)
+            case commands.Redeem():
+                return tickets.redeem(state, command)
             case commands.Part():
                 session.parts.append(index)
                 session.part_bytes += len(command.data)

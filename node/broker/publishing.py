@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from meshmq.envelope import Stamp, topic_of
+from meshmq.envelope import Stamp, message_id, topic_of
 from meshmq.errors import Problem
 from meshmq.wire import DeadLetter, Outcome
-from node.broker import flow, problems, traits
+from node.broker import flow, idempotency, problems, traits
 from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK, Run
-from node.broker.commands import Import, Publish, Release
+from node.broker.commands import Import, Once, Publish, Release
 from node.broker.effects import ImportGap, Published
 from node.broker.history import Event
 from node.broker.ranges import alike
@@ -23,6 +23,8 @@ _UNWANTED = DeadLetter("unwanted", "")
 
 def publish(state: State, command: Publish, arrival: Run) -> Published | Problem:
     count, numbering = len(command.envelopes), command.numbering
+    if command.once is not None:
+        return _publish_once(state, command, command.once, arrival)
     if numbering is None:
         return Published(_store(state, command, arrival, 0, 0), 0, state.now_ms)
     producer = state.producers.admit(command.tenant, numbering, count, state.now_ms)
@@ -34,6 +36,23 @@ def publish(state: State, command: Publish, arrival: Run) -> Published | Problem
     outcomes = _store(state, command, arrival, sequence, repeats)
     producer.record(outcomes)
     return Published(recalled + outcomes, repeats, state.now_ms)
+
+
+def _publish_once(state: State, command: Publish, once: Once, arrival: Run) -> Published | Problem:
+    """A refusal is not remembered, so a retry may succeed."""
+    keys, clock_ms = state.accepted_keys, state.producers.clock_ms
+    if (first := keys.find(once.key, clock_ms)) is not None:
+        where = state.incarnation_at(first.entry), first.entry, first.ordinal
+        if first.fingerprint != once.fingerprint:
+            return idempotency.reused(message_id(*where))
+        return Published([Outcome(0, 1, None, *where, first.queues, first.sites)], 1, state.now_ms)
+    if not keys.has_room(clock_ms):
+        return idempotency.TOO_MANY
+    (outcome,) = _store(state, command, arrival, 0, 0)
+    if outcome.problem is None:
+        facts = outcome.index, outcome.ordinal, outcome.queues, outcome.sites
+        keys.add(idempotency.Accepted(once.key, once.fingerprint, clock_ms, *facts))
+    return Published([outcome], 0, state.now_ms)
 
 
 def _store(

@@ -20,6 +20,7 @@ from node.broker.traits import Traits
 
 # Credit counts messages. This bounds their bytes too, and with that a client's memory.
 IN_FLIGHT_BYTES_MAX = 64 * 2**20
+_TICKET_BYTES_MAX = 2**20  # All of it is in its node's memory at once.
 _THE_ONE_KEY = 1
 
 
@@ -50,10 +51,16 @@ class Consumer:
         default_factory=Ranges
     )  # What its node has found the selector to match.
     ready: Lanes = field(default_factory=Lanes)  # Those of them that may be handed out.
+    ticket: bytes = b""  # See tickets.py.
+    is_served: bool = False
+
+    @property
+    def room_bytes(self) -> int:
+        return (_TICKET_BYTES_MAX if self.ticket else IN_FLIGHT_BYTES_MAX) - self.in_flight_bytes
 
     @property
     def room(self) -> int:
-        if self.in_flight_bytes >= IN_FLIGHT_BYTES_MAX:
+        if self.is_served or self.room_bytes <= 0:
             return 0
         return self.credit - self.in_flight.count
 
@@ -273,8 +280,7 @@ class Queue:
     def _hand(self, consumer: Consumer, count: int) -> Iterator[tuple[Consumer, Range]]:
         while count := min(count, consumer.room, consumer.offered.count):
             start, end = consumer.offered.first()
-            bytes_max = IN_FLIGHT_BYTES_MAX - consumer.in_flight_bytes
-            end, size = self.backlog.fit(start, min(end, start + count), bytes_max)
+            end, size = self.backlog.fit(start, min(end, start + count), consumer.room_bytes)
             self._withhold(start, end)
             self.in_flight.add(start, end)
             consumer.in_flight.add(start, end)

@@ -31,6 +31,8 @@ class ConsumerImage(Image):
     timed_since_ms: int
     selected: bytes
     ready: LanesImage
+    ticket: bytes = b""
+    is_served: bool = False
 
 
 class StagesImage(Image):
@@ -83,6 +85,8 @@ def _capture_consumer(consumer: Consumer) -> ConsumerImage:
         consumer.timed_since_ms,
         consumer.selected.pack(),
         _capture_lanes(consumer.ready),
+        consumer.ticket,
+        consumer.is_served,
     )
 
 
@@ -151,6 +155,8 @@ def _restore_consumer(queue: Queue, image: ConsumerImage) -> Consumer:
         image.timed_since_ms,
         Ranges.unpack(image.selected),
         _restore_lanes(image.ready),
+        image.ticket,
+        image.is_served,
     )
 
 

@@ -8,6 +8,7 @@ from meshmq.topics import DEFAULT_TENANT, NO_EXPORT_PREFIX
 from node.broker.commands import Interest
 from node.broker.effects import ConsumerEffect, Effect, InterestChanged
 from node.broker.history import History
+from node.broker.idempotency import AcceptedKeys
 from node.broker.producers import Producers
 from node.broker.queue import Consumer, Queue
 from node.broker.replay import ReplayLog
@@ -43,6 +44,7 @@ class State:
         self.links: dict[str, LinkSettings] = {}
         self.history = History()
         self.producers = Producers()
+        self.accepted_keys = AcceptedKeys()
         self.interest_version = 1  # Above 0, so that even an empty set introduces this site.
         self.timers = Timers()
         # Not replicated: what the entry being applied asks for.

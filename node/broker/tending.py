@@ -3,7 +3,7 @@
 It happens once for each entry, so that a batch's messages and credit meet in as few runs as can be.
 """
 
-from node.broker import definitions, flow, replaying
+from node.broker import definitions, flow, replaying, tickets
 from node.broker.backlog import Backlog, Column
 from node.broker.effects import Activated, CheckedOut, Past, Unexamined
 from node.broker.history import Event
@@ -122,6 +122,7 @@ def _time_out(state: State, queue: Queue) -> None:
 
 
 def _hand_out(state: State, queue: Queue) -> None:
+    tickets.dismiss_spent(state, queue)
     for consumer in queue.activate():
         state.tell(consumer, Activated(consumer.number, consumer.epoch))
     if queue.expiry_times.next_ms > state.now_ms and not _is_withdrawing(queue):
@@ -129,6 +130,7 @@ def _hand_out(state: State, queue: Queue) -> None:
             state.history.record(Event.DELIVERED, queue.place, *span)
             for past, start, end in _pasts(queue.backlog, *span):
                 _deliver(state, consumer, past, start, end)
+        tickets.mark_served(queue)
     for consumer in queue.selective:
         if consumer.epoch:
             state.tell(consumer, Unexamined(consumer.number))

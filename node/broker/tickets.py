@@ -1,0 +1,51 @@
+"""Consumers with no connection of their own, such as a pull over HTTP.
+
+One that has a ticket is served once, and leaves when it holds nothing. Whoever shows the ticket can
+settle its messages through any node.
+"""
+
+from meshmq.errors import Problem
+from node.broker import consuming
+from node.broker.commands import Redeem, Settle
+from node.broker.effects import Evicted, Withdrawn
+from node.broker.queue import Queue
+from node.broker.ranges import NO_END
+from node.broker.state import State
+
+SPENT = Problem("pull-ended", "All that the pull was given has been settled or taken back.")
+_STALE = Problem(
+    "stale-receipt",
+    "Nothing is held under this receipt, so nothing was settled. Either its message was settled "
+    "before, or it has gone back to its queue, to be delivered again.",
+    "Settle within the pull's hold, at the same site and in the same tenant.",
+)
+
+
+def redeem(state: State, command: Redeem) -> Problem | int:
+    """Returns how many messages were settled."""
+    session = state.sessions.get(command.node)
+    if session is None or (consumer := session.consumers.get(command.consumer)) is None:
+        return _STALE
+    if (consumer.queue.tenant, consumer.ticket) != (command.tenant, command.ticket):
+        return _STALE
+    span = (0, NO_END) if command.sequence is None else (command.sequence, command.sequence + 1)
+    held = consumer.in_flight.count
+    consuming.settle(
+        state, session, Settle(consumer.number, consumer.epoch, command.verdict, [span])
+    )
+    state.tell(consumer, Withdrawn(consumer.number, *span))  # Its node may not have read them yet.
+    return held - consumer.in_flight.count or _STALE
+
+
+def dismiss_spent(state: State, queue: Queue) -> None:
+    """Before consumers are activated, so that an exclusive queue moves on in the same entry."""
+    while spent := [each for each in queue.candidates if each.is_served and not each.in_flight]:
+        for consumer in spent:
+            state.tell(consumer, Evicted(consumer.number, SPENT))
+            consuming.leave(state, consumer)
+
+
+def mark_served(queue: Queue) -> None:
+    for consumer in queue.candidates:
+        if consumer.ticket and consumer.in_flight:
+            consumer.is_served = True

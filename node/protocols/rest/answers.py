@@ -1,0 +1,54 @@
+"""A message as the answer to an HTTP request."""
+
+import contextlib
+import time
+
+from aiohttp import web
+
+from meshmq import envelope, units
+from meshmq.envelope import Stamp
+from node.admin import views
+from node.broker.effects import Past
+from node.protocols.rest import headers
+from node.protocols.rest.waits import Wait
+from node.scanning.browsing import Seen
+
+_NO_PAST = Past()
+# The publisher chose the content type, and a browser must not run it as one of this node's pages.
+_SAFEGUARDS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "sandbox",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def response_for(stamp: Stamp, packed: bytes) -> tuple[web.StreamResponse, bytes]:
+    """Return the response, not yet begun, and its body."""
+    topic, header = envelope.topic_of(packed).decode(), envelope.header_of(packed)
+    lines = headers.write(topic, header, stamp, time.time_ns() // 1_000_000)
+    body = packed[envelope.body_start(packed) :]
+    return web.StreamResponse(headers=[*lines, *_SAFEGUARDS.items()]), body
+
+
+def document_for(stamp: Stamp, packed: bytes, past: Past = _NO_PAST) -> dict[str, object]:
+    """As the API shows a stored message, less what only a queue can say of it."""
+    document = views.message(Seen(0, stamp, packed, None, past, 0), None)
+    del document["state"], document["truncated"]
+    if past.dead_letter is not None:
+        del document["dead_letter"]["time"]
+    header = envelope.header_of(packed)
+    created_at_ms = header.created_at_ms
+    return document | {
+        "application_id": header.application_id,
+        "created_at": None if created_at_ms is None else units.format_time(created_at_ms),
+        "content_encoding": header.content_encoding,
+    }
+
+
+async def send(wait: Wait, response: web.StreamResponse, body: bytes) -> bool:
+    """Return whether the client's socket took all of it."""
+    response.content_length = len(body)
+    with contextlib.suppress(ConnectionError):
+        await wait.send(response, body)
+        return True
+    return False

@@ -1,0 +1,243 @@
+"""A message's header as HTTP headers, and back. No I/O."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from meshmq import envelope, topics, units, wire
+from meshmq.envelope import Header, PropertyValue, Stamp
+from meshmq.errors import InvalidInput, Problem, nearest, quoted
+from node.protocols import mapping
+from node.protocols.rest import values
+from node.protocols.rest.values import refusal
+
+REPLY_WAIT_MS_MAX = 86_400_000
+IDEMPOTENCY_KEY_CHARACTERS_MAX = 255
+
+_PROPERTY_PREFIX = "Solace-User-Property-"
+_ATTRIBUTE_PREFIX = "ce-"
+_KEY_PROPERTY = "JMSXGroupID"
+_DESTINATION = re.compile(r"/(topic|queue)/(.*)", re.IGNORECASE | re.ASCII | re.DOTALL)
+_UNSAFE_IN_PATH = re.compile(r"[^0-9A-Za-z/._~!$&'()*+,=:@-]+")
+_PERSISTENT_BY_MODE = {"persistent": True, "non-persistent": True, "direct": False}
+_KNOWN = {
+    name.lower(): name
+    for name in (
+        "Content-Encoding",
+        "Content-Type",
+        "Idempotency-Key",
+        "MeshMQ-Delay-In-ms",
+        "MeshMQ-Deliver-At",
+        "MeshMQ-Key",
+        "Solace-Client-Description",
+        "Solace-Client-Name",
+        "Solace-Correlation-ID",
+        "Solace-Delivery-Mode",
+        "Solace-DMQ-Eligible",
+        "Solace-Message-ID",
+        "Solace-Priority",
+        "Solace-Reply-To-Destination",
+        "Solace-Reply-Wait-Time-In-ms",
+        "Solace-Time-To-Live-In-ms",
+        "Solace-Timestamp",
+    )
+}
+_EXCLUSIVE = (
+    ("Solace-Reply-Wait-Time-In-ms", "Solace-Reply-To-Destination"),
+    ("Solace-Reply-Wait-Time-In-ms", "Idempotency-Key"),  # A repeat could not get the reply.
+    ("MeshMQ-Delay-In-ms", "MeshMQ-Deliver-At"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """What the headers of a POST ask for."""
+
+    header: Header
+    is_persistent: bool
+    reply_wait_ms: int | None
+    idempotency_key: str | None
+    client_id: str | None
+
+
+class _Fields(dict[str, str]):
+    def text(self, name: str) -> str | None:
+        return values.read_text(name, self[name]) if name in self else None
+
+    def verbatim(self, name: str) -> str | None:
+        """For the headers whose syntax is HTTP's own, and so has no escapes."""
+        return values.read_text(name, self[name].replace("%", "%25")) if name in self else None
+
+    def number(self, name: str, most: int = envelope.TIME_MS_MAX) -> int | None:
+        return mapping.whole_number(name, self.get(name), most)
+
+
+def read(lines: Iterable[tuple[str, str]]) -> Order:
+    """Raises InvalidInput."""
+    fields, properties = _sort(lines)
+    for one, other in _EXCLUSIVE:
+        if one in fields and other in fields:
+            raise refusal(one, f"cannot go with {other}", "Leave one out.")
+    if "Solace-DMQ-Eligible" in fields:
+        values.read_boolean("Solace-DMQ-Eligible", fields["Solace-DMQ-Eligible"])
+    header = Header(
+        tuple(properties),
+        key=_key(fields, properties),
+        reply_to=_reply_to(fields),
+        correlation_id=fields.text("Solace-Correlation-ID"),
+        content_type=fields.verbatim("Content-Type"),
+        priority=fields.number("Solace-Priority", envelope.PRIORITY_MAX),
+        due_at_ms=_due_at_ms(fields),
+        source_protocol="rest",
+        delay_ms=fields.number("MeshMQ-Delay-In-ms") or None,
+        ttl_ms=fields.number("Solace-Time-To-Live-In-ms") or None,
+        application_id=fields.text("Solace-Message-ID"),
+        created_at_ms=fields.number("Solace-Timestamp"),
+        content_encoding=fields.verbatim("Content-Encoding"),
+    )
+    is_persistent = _is_persistent(fields)
+    key = _idempotency_key(fields, is_persistent)
+    return Order(header, is_persistent, _reply_wait_ms(fields), key, _client_id(fields))
+
+
+def _sort(lines: Iterable[tuple[str, str]]) -> tuple[_Fields, list[tuple[str, PropertyValue]]]:
+    fields = _Fields()
+    properties: list[tuple[str, PropertyValue]] = []
+    for name, written in lines:
+        lower, written = name.lower(), written.strip(" \t")
+        if known := _KNOWN.get(lower):
+            if known == "Content-Encoding" and known in fields:
+                fields[known] += f", {written}"  # A list, which HTTP lets a sender split.
+            elif fields.setdefault(known, written) != written:
+                raise refusal(known, "is given twice, with different values", "Leave one out.")
+        elif lower.startswith(_PROPERTY_PREFIX.lower()):
+            own_name = values.read_text(name, name[len(_PROPERTY_PREFIX) :])
+            properties.append((own_name, values.read_property(name, written)))
+        elif lower.startswith(_ATTRIBUTE_PREFIX):
+            attribute = values.read_text(name, lower.removeprefix(_ATTRIBUTE_PREFIX))
+            value = values.read_attribute(name, written)
+            properties.append((mapping.ATTRIBUTE_PREFIX + attribute, value))
+        elif lower.startswith(("solace-", "meshmq-")):
+            # Ignoring it would let a publisher rely on something that does not happen.
+            message = f"The header {quoted(name)} is not supported. The message was stored nowhere."
+            remedy = f"Did you mean {_KNOWN[nearest(name, _KNOWN)]}?"
+            raise InvalidInput(Problem("unsupported-header", message, remedy))
+    return fields, properties
+
+
+def _key(fields: _Fields, properties: list[tuple[str, PropertyValue]]) -> str | None:
+    key = fields.text("MeshMQ-Key")
+    for name, value in reversed(properties):
+        if key is None and name.lower() == _KEY_PROPERTY.lower():  # Proxies change a name's case.
+            key = mapping.value_text(value)
+    return key
+
+
+def _reply_to(fields: _Fields) -> str | None:
+    name = "Solace-Reply-To-Destination"
+    if (path := fields.text(name)) is None:
+        return None
+    if not (found := _DESTINATION.fullmatch(path)):
+        raise refusal(name, f"is {quoted(path)}", "Write /TOPIC/<topic> or /QUEUE/<name>.")
+    try:
+        return topic_at(*found.groups())
+    except InvalidInput as error:
+        raise refusal(name, "names no destination", error.problem.message) from None
+
+
+def topic_at(kind: str, name: str) -> str:
+    """The topic for /TOPIC/<name> or /QUEUE/<name>. Raises InvalidInput."""
+    topic = topics.queue_topic(name) if kind.lower() == "queue" else name
+    topics.encode_topic(topic)
+    if topic.startswith(topics.QUEUE_PREFIX):
+        topics.check_queue_name(topic.removeprefix(topics.QUEUE_PREFIX))
+    return topic
+
+
+def path_of(topic: str) -> str:
+    """Where to POST, to publish on a topic."""
+    name = topic.removeprefix(topics.QUEUE_PREFIX)
+    path = mapping.escape(name, _UNSAFE_IN_PATH)
+    if {".", ".."} & set(name.split("/")):
+        path = path.replace("/", "%2F")  # Else clients would tidy those levels away.
+    return f"/TOPIC/{path}" if name == topic else f"/QUEUE/{path}"
+
+
+def _due_at_ms(fields: _Fields) -> int | None:
+    name = "MeshMQ-Deliver-At"
+    if name not in fields or fields[name].isdigit():
+        return fields.number(name)
+    try:
+        time_ms = units.parse_time_ms(fields[name], local=False)
+    except ValueError as error:
+        raise refusal(name, f"is {quoted(fields[name])}", str(error)) from None
+    if time_ms > envelope.TIME_MS_MAX:
+        raise refusal(name, "is too far ahead")
+    return max(time_ms, 0)
+
+
+def _is_persistent(fields: _Fields) -> bool:
+    mode = fields.get("Solace-Delivery-Mode", "persistent")
+    if mode.lower() not in _PERSISTENT_BY_MODE:
+        raise refusal("Solace-Delivery-Mode", f"is {quoted(mode)}", "Use persistent or direct.")
+    return _PERSISTENT_BY_MODE[mode.lower()]
+
+
+def _reply_wait_ms(fields: _Fields) -> int | None:
+    name = "Solace-Reply-Wait-Time-In-ms"
+    if fields.get(name, "").lower() == "forever":
+        return REPLY_WAIT_MS_MAX
+    if (wait_ms := fields.number(name, REPLY_WAIT_MS_MAX)) == 0:
+        raise refusal(name, "is 0", "Leave it out, or give the reply time to come.")
+    return wait_ms
+
+
+def _idempotency_key(fields: _Fields, is_persistent: bool) -> str | None:
+    name, most = "Idempotency-Key", IDEMPOTENCY_KEY_CHARACTERS_MAX
+    if (key := fields.verbatim(name)) is None:
+        return None
+    if len(key) > 1 and key[0] == key[-1] == '"':
+        key = key[1:-1]
+    if not 0 < len(key) <= most:
+        raise refusal(name, f"has {len(key)} characters", f"Use 1 to {most}, such as a UUID.")
+    if not is_persistent:
+        raise refusal(name, "cannot go with a direct message", "Make it persistent.")
+    return key
+
+
+def _client_id(fields: _Fields) -> str | None:
+    name, most = "Solace-Client-Name", wire.NAME_CHARACTERS_MAX
+    client_id = fields.text(name)
+    if client_id and (len(client_id) > most or not client_id.isprintable()):
+        raise refusal(name, f"must be at most {most} printable characters")
+    return client_id or None
+
+
+def write(topic: str, header: Header, stamp: Stamp, now_ms: int) -> list[tuple[str, str]]:
+    """The headers for a consumer. Whatever the message holds, each is printable ASCII."""
+    content_type = header.content_type or ("text/plain; charset=utf-8" if header.is_text else None)
+    verbatim = {"Content-Type": content_type, "Content-Encoding": header.content_encoding}
+    plain = {
+        "MeshMQ-ID": envelope.message_id(stamp.incarnation, stamp.index, stamp.ordinal),
+        "MeshMQ-Time": units.format_time(stamp.time_ms),
+        "MeshMQ-Key": header.key,
+        "Solace-Delivery-Mode": "Persistent" if stamp.index else "Direct",
+        "Solace-Message-ID": header.application_id,
+        "Solace-Correlation-ID": header.correlation_id,
+        "Solace-Timestamp": header.created_at_ms,
+        "Solace-Priority": header.priority,
+        "Solace-Time-To-Live-In-ms": mapping.remaining_ms(header, stamp.time_ms, now_ms),
+    }
+    lines = [("MeshMQ-Destination", path_of(topic))]
+    lines += [(name, mapping.ascii_text(text).strip()) for name, text in verbatim.items() if text]
+    lines += [
+        (name, values.write_text(str(value))) for name, value in plain.items() if value is not None
+    ]
+    if header.reply_to is not None:
+        lines.append(("Solace-Reply-To-Destination", path_of(header.reply_to)))
+    for name, value in header.properties:
+        if attribute := mapping.attribute_of(name):
+            lines.append((_ATTRIBUTE_PREFIX + attribute, values.write_attribute(value)))
+        else:
+            lines.append((_PROPERTY_PREFIX + values.write_name(name), values.write_property(value)))
+    return lines

@@ -1,0 +1,120 @@
+"""POST /TOPIC/<topic> and POST /QUEUE/<name>, with or without a wait for the reply."""
+
+from dataclasses import replace
+from functools import partial
+from hashlib import sha256
+
+import msgspec
+from aiohttp import web
+
+from meshmq import envelope
+from meshmq.errors import MeshMQError, Problem, body_too_large, invalid, quoted
+from meshmq.wire import Outcome
+from node import waiting
+from node.broker.commands import Once
+from node.broker.problems import disk_full
+from node.gateway import Gateway, Login
+from node.protocols.rest import answers, headers, parameters
+from node.protocols.rest.replies import Replies
+from node.protocols.rest.waits import Waits
+from node.web import json_response, login_of, path_after, read_body
+
+
+class Publishing:
+    def __init__(self, gateway: Gateway, waits: Waits) -> None:
+        self._gateway = gateway
+        self._waits = waits
+        self._replies = Replies(gateway)
+
+    async def publish(self, request: web.Request) -> web.StreamResponse:
+        topic = headers.topic_at(request.match_info["verb"], path_after(request, 1))
+        is_mandatory = parameters.flag(request, "mandatory")
+        order, login = headers.read(request.headers.items()), login_of(request)
+        if order.client_id:
+            login = replace(login, client_id=order.client_id)
+        if is_mandatory and not order.is_persistent:
+            raise invalid("setting", "A direct message gets no answer, so it cannot be mandatory.")
+        header, limit = envelope.encode_header(order.header), self._gateway.body_bytes_max
+        body = await read_body(request, limit, lambda size: body_too_large(size, limit))
+        if order.reply_wait_ms is None:
+            packed = envelope.pack(topic.encode(), header, body)
+            once = _once(login, order.idempotency_key, topic, body)
+            del body  # Else every waiting publisher would hold its message twice.
+            return json_response(await self._send(login, order, packed, is_mandatory, once))
+        await check_tenant(self._gateway, login)
+        with self._waits.open(request) as wait, self._replies.expecting(login, wait.stir) as inbox:
+            # Responders written for JMS or MQTT expect a correlation id to echo.
+            given, token = order.header.correlation_id, inbox.address.rpartition("/")[2]
+            asking = msgspec.structs.replace(
+                order.header,
+                reply_to=inbox.address,
+                correlation_id=token if given is None else given,
+            )
+            packed = envelope.pack(topic.encode(), envelope.encode_header(asking), body)
+            await self._send(login, order, packed, is_mandatory, None)
+            del body, packed
+            try:
+                await wait.until(lambda: inbox.reply, order.reply_wait_ms / 1000)
+            except MeshMQError as error:
+                raise _no_reply(topic, "in time. " + error.problem.message) from None
+            if inbox.reply is None:
+                raise _no_reply(topic, f"within {order.reply_wait_ms:,} ms.")
+            response, body = answers.response_for(*inbox.reply)
+            await answers.send(wait, response, body)
+            return response
+
+    async def _send(
+        self, login: Login, order: headers.Order, packed: bytes, mandatory: bool, once: Once | None
+    ) -> dict[str, object]:
+        gateway = self._gateway
+        if not order.is_persistent:
+            await self._send_direct(login, packed)
+            return {"id": None, "queues": 0, "sites": 0}
+        # With a key, only the log knows whether the message was stored before the disk filled.
+        if once is None and (node := gateway.core.roster.full_disk) is not None:
+            raise MeshMQError(disk_full(node))
+        await waiting.room_in_log(gateway)
+        answer: list[Outcome] | Problem = await waiting.callback(
+            lambda done: gateway.publish(login, [packed], done, mandatory=mandatory, once=once)
+        )
+        if isinstance(answer, Problem):
+            raise MeshMQError(answer)
+        (outcome,) = answer
+        if outcome.problem is not None:
+            raise MeshMQError(outcome.problem)
+        message_id = envelope.message_id(outcome.incarnation, outcome.index, outcome.ordinal)
+        return {"id": message_id, "queues": outcome.queues, "sites": outcome.sites}
+
+    async def _send_direct(self, login: Login, packed: bytes) -> None:
+        gateway, core = self._gateway, self._gateway.core
+        if gateway.is_full and core.has_quorum:
+            await waiting.room_in_log(gateway)
+        await check_tenant(gateway, login)
+        if problem := core.state.tenants[login.tenant].routes[envelope.topic_of(packed)].problem:
+            raise MeshMQError(problem)
+        gateway.publish_direct(login, [packed])
+
+
+async def check_tenant(gateway: Gateway, login: Login) -> None:
+    """It needs no quorum for a tenant that this node knows. Raises MeshMQError."""
+    if login.tenant not in gateway.core.state.tenants:
+        await waiting.room_in_log(gateway)
+        problem: Problem | None = await waiting.callback(partial(gateway.check_tenant, login))
+        if problem is not None:
+            raise MeshMQError(problem)
+
+
+def _once(login: Login, key: str | None, topic: str, body: bytes) -> Once | None:
+    """Headers are left out of the fingerprint, since a retry may well have a new time stamp."""
+    if key is None:
+        return None
+    fingerprint = sha256(topic.encode() + b"\0")
+    fingerprint.update(body)
+    scoped = sha256(msgspec.msgpack.encode((login.tenant, login.user, key)))
+    return Once(scoped.digest()[:16], fingerprint.digest()[:8])
+
+
+def _no_reply(topic: str, when: str) -> MeshMQError:
+    message = f"The request on {quoted(topic)} was published, but got no reply {when}"
+    remedy = "It may yet be processed. `meshmq trace --topic` shows who would get it."
+    return MeshMQError(Problem("no-reply", message, remedy))

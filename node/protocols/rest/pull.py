@@ -1,0 +1,156 @@
+"""One pull: a consumer that is served once, and lasts until what it was given is settled."""
+
+import asyncio
+import os
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from meshmq.envelope import Stamp
+from meshmq.errors import MeshMQError, Problem, invalid, quoted
+from meshmq.wire import Verdict
+from node import waiting
+from node.broker.commands import Redeem
+from node.broker.effects import Past
+from node.broker.tickets import SPENT
+from node.consumers import Binding
+from node.gateway import Gateway, Login
+from node.protocols.rest.waits import Wait
+
+_RECEIPT = re.compile(r"([0-9a-z]{1,64})-([0-9]{1,18})-([0-9a-f]{24})(?:-([0-9]{1,18}))?")
+_NO_ANSWER = Problem(
+    "no-quorum",
+    "The site did not take the pull in time. Every message stays in its queue.",
+    "Try another node, or start the site's missing nodes.",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    queue: str
+    count: int
+    selector: str
+    hold_s: float
+
+
+class Pulled(NamedTuple):
+    stamp: Stamp
+    envelope: bytes
+    epoch: int
+    sequence: int
+    past: Past
+
+
+def read_receipt(receipt: str, tenant: str, verdict: Verdict) -> Redeem:
+    """Raises InvalidInput."""
+    if not (found := _RECEIPT.fullmatch(receipt)):
+        message = f"{quoted(receipt)} is not a receipt. Nothing was settled."
+        raise invalid("receipt", message, "Use the MeshMQ-Receipt of a pull, not the message's id.")
+    node, number, ticket, sequence = found.groups()
+    which = None if sequence is None else int(sequence)
+    return Redeem(tenant, node, int(number), bytes.fromhex(ticket), which, verdict)
+
+
+class Pull:
+    has_room = True  # The site gives a pull little, so all of it is read at once.
+
+    def __init__(
+        self, gateway: Gateway, login: Login, terms: Terms, wait: Wait, pulls: "set[Pull]"
+    ) -> None:
+        """It is in `pulls` until it is over. Raises Refused."""
+        self.is_over = False
+        self._gateway, self._login, self._terms, self._pulls = gateway, login, terms, pulls
+        self._wait: Wait = wait
+        self._messages: list[Pulled] = []
+        self._problem: Problem | None = None
+        self._is_started = False
+        self._expiry: asyncio.TimerHandle | None = None  # Set once its messages are taken.
+        self._binding = self._bind()
+        pulls.add(self)
+
+    def _bind(self) -> Binding:
+        terms, ticket = self._terms, os.urandom(12)
+        return self._gateway.bind(
+            self._login, terms.queue, terms.count, self, selector=terms.selector, ticket=ticket
+        )
+
+    def receipt(self, message: Pulled | None = None) -> str:
+        """For one message, or all. It says where the consumer is, so any node can act on it."""
+        whole = f"{self._gateway.core.me.id}-{self._binding.number}-{self._binding.ticket.hex()}"
+        return whole if message is None else f"{whole}-{message.sequence}"
+
+    async def start(self) -> None:
+        """Wait until it is bound. Raises MeshMQError."""
+        if not await self._wait.until(self._has_started, waiting.ANSWER_S_MAX):
+            raise MeshMQError(_NO_ANSWER)
+
+    async def take(self, seconds: float) -> list[Pulled]:
+        """Wait for its messages. From then on the hold runs. Raises MeshMQError."""
+        if not await self._wait.until(self._is_filled, seconds):
+            await self._finish_looking()
+            if not await self._wait.until(self._is_filled, 0):
+                return []
+        messages, self._messages = self._messages, []
+        self._expiry = asyncio.get_running_loop().call_later(self._terms.hold_s, self.abandon)
+        return messages
+
+    async def _finish_looking(self) -> None:
+        """However short the wait, a message that was there all along must be found."""
+        binding, consumers = self._binding, self._gateway.core.consumers
+        if binding.selector and binding.epoch:
+            await waiting.until(lambda: not consumers.is_examining(binding), waiting.ANSWER_S_MAX)
+            await waiting.callback(self._gateway.flush)
+        await self._wait.until(lambda: not self._binding.unsent, waiting.ANSWER_S_MAX)
+
+    def _has_started(self) -> bool:
+        if self._problem is not None:
+            raise MeshMQError(self._problem)
+        return self._is_started
+
+    def _is_filled(self) -> bool:
+        return self._has_started() and bool(self._messages) and not self._binding.unsent
+
+    def abandon(self) -> None:
+        """The client's doing: whatever it was given, and has not settled, has failed once more."""
+        if self._end():
+            self._gateway.unbind(self._binding, seen=None if self._expiry else [])
+
+    def withdraw(self) -> None:
+        """The node's doing, which is no message's fault."""
+        if self._end():
+            self._gateway.unbind(self._binding, seen=[])
+
+    def _end(self) -> bool:
+        was_open, self.is_over = not self.is_over, True
+        self._pulls.discard(self)
+        self._wait.stir()
+        if self._expiry is not None:
+            self._expiry.cancel()
+        return was_open
+
+    def started(self) -> None:
+        self._is_started = True
+        self._wait.stir()
+
+    def activity(self, epoch: int) -> None:
+        self._messages.clear()
+        if self._expiry is not None:  # Its receipts are void. The core is in mid-step, so not now.
+            asyncio.get_running_loop().call_soon(self.withdraw)
+
+    def deliver(
+        self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
+    ) -> None:
+        self._messages += (
+            Pulled(stamp.skip(offset), packed, epoch, sequence + offset, past)
+            for offset, packed in enumerate(envelopes)
+        )
+        self._wait.stir()
+
+    def ended(self, problem: Problem) -> None:
+        self._messages.clear()
+        if problem != SPENT:
+            self._problem = problem
+        elif self._expiry is None:  # Its messages were deleted before the client saw them.
+            self._binding = self._bind()
+            return
+        self._end()

@@ -1,0 +1,107 @@
+"""POST /PULL/<queue>, and POST /ACK/<receipt> with its like."""
+
+from functools import partial
+
+import msgspec
+from aiohttp import web
+
+from meshmq import topics
+from meshmq.errors import MeshMQError, Problem
+from meshmq.wire import Verdict
+from node import waiting
+from node.gateway import Gateway, Login
+from node.protocols.rest import answers, parameters, values
+from node.protocols.rest.pull import Pull, Pulled, Terms, read_receipt
+from node.protocols.rest.waits import Wait, Waits
+from node.web import json_response, login_of, path_after
+
+PULLS_MAX = 10_000
+BATCH_MESSAGES_MAX = 1000
+PARAMETERS = "tenant", "max", "hold", "selector"
+
+_TOO_MANY = Problem(
+    "overloaded",
+    f"This node has {PULLS_MAX:,} pulls that wait or are not settled. Nothing was changed.",
+    "Acknowledge what has been pulled, or try another node.",
+)
+
+
+def terms_of(request: web.Request, queue: str) -> Terms:
+    """Raises InvalidInput."""
+    topics.check_queue_name(queue)
+    count = parameters.count(request, "max", BATCH_MESSAGES_MAX) or 1
+    hold_s = parameters.seconds(request, "hold", "30s", least="1ms", most="12h")
+    return Terms(queue, count, request.query.get("selector", ""), hold_s)
+
+
+def document_of(pull: Pull, message: Pulled) -> dict[str, object]:
+    document = answers.document_for(message.stamp, message.envelope, message.past)
+    return document | {"epoch": message.epoch, "receipt": pull.receipt(message)}
+
+
+class Pulling:
+    def __init__(self, gateway: Gateway, waits: Waits) -> None:
+        self._gateway = gateway
+        self._waits = waits
+        self._pulls: set[Pull] = set()
+
+    async def open(self, login: Login, terms: Terms, wait: Wait) -> Pull:
+        """Return a pull that is bound, and is the caller's to abandon. Raises MeshMQError."""
+        await waiting.room_in_log(self._gateway)
+        if len(self._pulls) >= PULLS_MAX:
+            raise MeshMQError(_TOO_MANY)
+        pull = Pull(self._gateway, login, terms, wait, self._pulls)
+        try:
+            await pull.start()
+        except BaseException:
+            pull.abandon()
+            raise
+        return pull
+
+    async def pull(self, request: web.Request) -> web.StreamResponse:
+        terms = terms_of(request, path_after(request, 1))
+        wait_s = parameters.seconds(request, "wait", "20s", least="0", most="1h")
+        with self._waits.open(request) as wait:
+            pull, is_sent = await self.open(login_of(request), terms, wait), False
+            try:
+                if not (messages := await pull.take(wait_s)):
+                    return web.Response(status=204)
+                is_batch = "max" in request.query
+                response, body = _batch(pull, messages) if is_batch else _single(pull, messages[0])
+                del messages  # A slow reader is to cost only one copy.
+                is_sent = await answers.send(wait, response, body)
+                return response
+            finally:
+                if not is_sent:
+                    pull.abandon()
+
+    async def settle(self, request: web.Request) -> web.Response:
+        verdict = Verdict[request.match_info["verb"].upper()]
+        command = read_receipt(path_after(request, 1), login_of(request).tenant, verdict)
+        await waiting.room_in_log(self._gateway)
+        result: object = await waiting.callback(partial(self._gateway.redeem, command))
+        if isinstance(result, Problem):
+            raise MeshMQError(result)
+        return json_response({"settled": result})
+
+    def stop(self) -> None:
+        for pull in list(self._pulls):
+            pull.withdraw()
+
+
+def _single(pull: Pull, message: Pulled) -> tuple[web.StreamResponse, bytes]:
+    response, body = answers.response_for(message.stamp, message.envelope)
+    response.headers["MeshMQ-Receipt"] = pull.receipt(message)
+    response.headers["MeshMQ-Epoch"] = str(message.epoch)
+    response.headers["MeshMQ-Redelivered"] = str(message.past.redelivered).lower()
+    response.headers["MeshMQ-Failures"] = str(message.past.failures)
+    if letter := message.past.dead_letter:
+        response.headers["MeshMQ-Dead-Letter-Reason"] = letter.reason
+        response.headers["MeshMQ-Dead-Letter-Queue"] = values.write_text(letter.queue)
+    return response, body
+
+
+def _batch(pull: Pull, messages: list[Pulled]) -> tuple[web.StreamResponse, bytes]:
+    documents = [document_of(pull, message) for message in messages]
+    body = msgspec.json.encode({"receipt": pull.receipt(), "messages": documents}) + b"\n"
+    return web.StreamResponse(headers={"Content-Type": "application/json"}), body

@@ -1,0 +1,52 @@
+"""Where the replies to this node's HTTP requests come in."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from meshmq.envelope import Stamp, topic_of
+from node.gateway import Gateway, Login
+
+
+@dataclass(slots=True)
+class Expected:
+    address: str  # The request's own, so that a responder need echo nothing.
+    arrived: Callable[[], None]
+    reply: tuple[Stamp, bytes] | None = None
+
+
+class _Inbox:
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.expected: dict[bytes, Expected] = {}
+
+    def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
+        for offset, packed in enumerate(envelopes):
+            expected = self.expected.pop(topic_of(packed), None)  # Of several, the first counts.
+            if expected is not None:
+                expected.reply = stamp.skip(offset), packed
+                expected.arrived()
+        return True
+
+
+class Replies:
+    """A tenant keeps one subscription, since each new one empties its cache of matches."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._inboxes: dict[str, _Inbox] = {}
+
+    @contextlib.contextmanager
+    def expecting(self, login: Login, arrived: Callable[[], None]) -> Iterator[Expected]:
+        """The tenant must exist. Raises Refused."""
+        if (inbox := self._inboxes.get(login.tenant)) is None:
+            inbox = _Inbox(f"{self._gateway.inbox_prefix}rest/")
+            self._gateway.subscribe(login, [f"{inbox.prefix}*"], inbox, lambda: None)
+            self._inboxes[login.tenant] = inbox
+        expected = Expected(inbox.prefix + os.urandom(12).hex(), arrived)
+        inbox.expected[expected.address.encode()] = expected
+        try:
+            yield expected
+        finally:
+            inbox.expected.pop(expected.address.encode(), None)

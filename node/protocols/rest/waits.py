@@ -1,0 +1,88 @@
+"""Requests that are held open: how many, for how long, and what if the client stops reading."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator
+
+from aiohttp import web
+
+from meshmq.errors import MeshMQError, Problem
+
+WAITS_MAX = 10_000
+_LOOK_S = 0.5  # aiohttp does not tell a handler that its client has gone.
+_STALL_S_MAX = 30.0
+_PIECE_BYTES = 2**16
+
+_TOO_MANY = Problem(
+    "overloaded",
+    f"This node already holds {WAITS_MAX:,} requests open. Nothing was stored or changed.",
+    "Try another node.",
+)
+_STOPPING = Problem("node-stopping", "This node is stopping.", "Try another node.")
+_GONE = Problem("client-gone", "The client has closed its side of the connection.")
+
+
+class Wait:
+    def __init__(self, request: web.Request) -> None:
+        self.is_stopping = False
+        self._request = request
+        self._stirred = asyncio.Event()
+
+    def stir(self) -> None:
+        self._stirred.set()
+
+    async def until(self, condition: Callable[[], object], seconds: float) -> bool:
+        """Return whether it came true in time. Raises MeshMQError if the client or node leaves."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + seconds
+        while True:
+            transport = self._request.transport
+            if transport is None or transport.is_closing():
+                raise MeshMQError(_GONE)
+            if self.is_stopping:
+                raise MeshMQError(_STOPPING)
+            if condition():
+                return True
+            if (left_s := deadline - loop.time()) <= 0:
+                return False
+            self._stirred.clear()
+            timer = loop.call_later(min(left_s, _LOOK_S), self.stir)
+            await self._stirred.wait()
+            timer.cancel()
+
+    async def send(self, response: web.StreamResponse, data: bytes) -> None:
+        """Raises ConnectionError, having hung up, if the client goes or stops reading."""
+        await response.prepare(self._request)
+        view = memoryview(data)
+        try:
+            for start in range(0, len(view), _PIECE_BYTES):
+                async with asyncio.timeout(_STALL_S_MAX):
+                    await response.write(view[start : start + _PIECE_BYTES])
+                await asyncio.sleep(0)  # A fast reader must not starve the node's heartbeats.
+        except TimeoutError:
+            if (transport := self._request.transport) is not None:
+                transport.abort()
+            raise ConnectionResetError from None
+
+
+class Waits:
+    def __init__(self) -> None:
+        self._open: set[Wait] = set()
+        self._is_stopping = False
+
+    @contextlib.contextmanager
+    def open(self, request: web.Request) -> Iterator[Wait]:
+        """Raises MeshMQError."""
+        if self._is_stopping or len(self._open) >= WAITS_MAX:
+            raise MeshMQError(_STOPPING if self._is_stopping else _TOO_MANY)
+        self._open.add(wait := Wait(request))
+        try:
+            yield wait
+        finally:
+            self._open.remove(wait)
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        for wait in self._open:
+            wait.is_stopping = True
+            wait.stir()
