@@ -26,6 +26,7 @@ from node.broker.effects import (
 from node.broker.ranges import Range, Ranges, joined
 from node.broker.replay import ReplayPlan
 from node.broker.state import State
+from node.metering import Meter, Meters
 from node.scanning.walk import selected, walk
 from node.selectors import compile_selector
 
@@ -65,6 +66,7 @@ class Binding:
     create: Blueprint | None = None  # These two are asked for only until it has started.
     replay: ReplayPlan | None = None
     ticket: bytes = b""
+    meter: Meter | None = None
     number: int = 0
     epoch: int = 0
     is_started: bool = False
@@ -74,6 +76,11 @@ class Binding:
     unsent: deque[CheckedOut] = field(default_factory=deque)
     offset: int = 0  # How much of the first of those has been sent.
     unsettled: Ranges = field(default_factory=Ranges)
+
+    @property
+    def may_be_sent(self) -> bool:
+        is_allowed = self.meter is None or self.meter.allowance > 0
+        return is_allowed and bool(self.unsent) and self.sink.has_room
 
 
 class Consumers:
@@ -87,6 +94,7 @@ class Consumers:
         """`spread` calls back once the site's other nodes have applied what this one has."""
         self.bindings: dict[int, Binding] = {}
         self.is_stopping = False
+        self.meters = Meters(batcher, self._unexamined_end)
         self._batcher = batcher
         self._bodies = bodies
         self._state = state
@@ -98,6 +106,7 @@ class Consumers:
     def bind(self, binding: Binding) -> None:
         number = binding.number = next(self._numbers)
         self.bindings[number] = binding
+        self.meters.restart(binding)
 
         def start() -> None:
             if self.bindings.get(number) is binding and not binding.is_started:
@@ -122,7 +131,7 @@ class Consumers:
 
         facts = binding.tenant, binding.queue, binding.credit, binding.client_id, binding.selector
         command = Bind(number, *facts, binding.owner, binding.create, binding.replay)
-        command.ticket = binding.ticket
+        command.ticket, command.is_metered = binding.ticket, binding.meter is not None
         self._batcher.submit(command, bound)
 
     def unbind(
@@ -167,6 +176,8 @@ class Consumers:
             binding.early.append(effect)
         elif isinstance(effect, CheckedOut):
             binding.unsent.append(effect)
+            if binding.meter is not None:
+                binding.meter.received += len(effect.positions)
             self._backed_up[binding] = None
         elif isinstance(effect, Activated):
             self._end_epoch(binding)
@@ -191,20 +202,25 @@ class Consumers:
     def pump(self) -> bool:
         """Send what there is room for. Returns whether more could be sent at once."""
         work_max = self._bodies.work + WORK_PER_STEP
-        ready = deque(binding for binding in self._backed_up if binding.sink.has_room)
+        ready = deque(binding for binding in self._backed_up if binding.may_be_sent)
         while ready and self._bodies.work < work_max:
             # A run each, by turns: it is fair, and those with messages in one entry share its read.
             binding = ready.popleft()
-            self._send_run(binding)
+            if binding.may_be_sent:  # Another's run may have filled or closed its connection.
+                self._send_run(binding)
             self._backed_up.pop(binding, None)
             if binding.unsent:
                 self._backed_up[binding] = None
-                if binding.sink.has_room:
+                if binding.may_be_sent:
                     ready.append(binding)
-        return self._examine() or bool(ready)
+        return self._examine() | self.meters.step(self.bindings) | bool(ready)
 
     def is_examining(self, binding: Binding) -> bool:
         return binding in self._unexamined
+
+    def _unexamined_end(self, binding: Binding) -> int:
+        queue = self._state().find_queue(binding.tenant, binding.queue)
+        return queue.settled_end if queue is not None and self.is_examining(binding) else 0
 
     def _examine(self) -> bool:
         """Try selectors on messages that they have not met. Returns whether more wait."""
@@ -236,6 +252,7 @@ class Consumers:
                 positions = each.positions[start - each.sequence : end - each.sequence]
                 binding.unsent.append(replace(each, sequence=start, positions=positions))
             sent = 0
+        self.meters.recount(binding)
         if not binding.unsent:
             self._backed_up.pop(binding, None)
 
@@ -244,6 +261,10 @@ class Consumers:
         sequence = checked_out.sequence + offset
         parts = checked_out.parts.get(sequence)
         stamp, envelopes = self._bodies.run_at(checked_out.positions, offset, parts)
+        if (meter := binding.meter) is not None:
+            envelopes = envelopes[: meter.allowance]
+            meter.allowance -= len(envelopes)
+            meter.spent += len(envelopes)
         binding.offset += len(envelopes)
         if binding.offset == len(checked_out.positions):
             binding.unsent.popleft()
@@ -267,6 +288,7 @@ class Consumers:
         self._backed_up.pop(binding, None)
         binding.unsent.clear()
         binding.epoch, binding.offset, binding.unsettled = 0, 0, Ranges()
+        self.meters.recount(binding)
 
 
 def _problem(result: Result) -> Problem | None:

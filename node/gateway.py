@@ -16,13 +16,14 @@ from meshmq.errors import InvalidInput, MeshMQError, Problem, Refused, invalid
 from meshmq.wire import Blueprint, Outcome, ReplayRequest, Verdict
 from node.batching import ENTRY_BYTES
 from node.broker import problems
-from node.broker.commands import Barrier, Numbering, Once, Publish, Redeem
+from node.broker.commands import Barrier, Numbering, Once, Publish, Redeem, Retire
 from node.broker.effects import Published, Result
 from node.broker.ranges import Range
 from node.broker.replay import ReplayPlan
 from node.broker.settings import SUBSCRIPTION_LEVELS_MAX
 from node.consumers import Binding, ConsumerSink, Finished
 from node.core import Core
+from node.metering import Meter
 from node.scanning import browsing, replays
 from node.scanning.browsing import Page, Query
 from node.scanning.jobs import Job, Value
@@ -222,11 +223,13 @@ class Gateway:
         create: Blueprint | None = None,
         replay: ReplayRequest | None = None,
         ticket: bytes = b"",
+        is_metered: bool = False,
     ) -> Binding:
         """The sink hears how it went. Raises Refused.
 
         `create` makes a temporary queue, which only the same `owner` may bind to again, or a topic
-        endpoint. With a `ticket`, the consumer is served once, and is settled by `redeem`.
+        endpoint. With a `ticket`, the consumer is served once, and is settled by `redeem`. If it
+        `is_metered`, it gets only what `allow` gives it.
         """
         self.wake()
         topics.check_queue_name(queue)
@@ -239,7 +242,7 @@ class Gateway:
         binding = Binding(
             login.tenant, queue, credit, login.client_id, sink, selector, owner, create
         )
-        binding.ticket = ticket
+        binding.ticket, binding.meter = ticket, Meter() if is_metered else None
         if replay is None:
             self.core.consumers.bind(binding)
         else:
@@ -295,6 +298,28 @@ class Gateway:
         self.wake()
         binding.is_closed = True
         self.core.consumers.unbind(binding, done, seen=seen, is_final=is_final)
+
+    def allow(self, binding: Binding, count: int, drained: Callable[[], None] | None) -> None:
+        """A metered consumer may be sent `count` more messages, whatever it was allowed before.
+
+        `drained` is called once it has had all that the site holds for it now, up to that count.
+        """
+        self.wake()
+        self.core.consumers.meters.allow(binding, count, drained)
+
+    def retire(self, login: Login, endpoint: str, done: Finished | None) -> None:
+        """Delete a topic endpoint, unless it has a consumer."""
+        self.wake()
+        finish = done or (lambda problem: None)
+        self.core.batcher.submit(
+            Retire(login.tenant, endpoint),
+            lambda result: finish(result if isinstance(result, Problem) else None),
+        )
+
+    def reach_sites(self, done: Callable[[], None]) -> None:
+        """Call back once the site's nodes know of its queues' subscriptions."""
+        self.wake()
+        self.core.spreading.wait(self.core.replica.applied_index, done)
 
     def redeem(self, command: Redeem, done: Callable[[Result], None]) -> None:
         """`done` gets a problem, or how many messages were settled."""

@@ -34,6 +34,7 @@ from node.context import Halt
 from node.core import Core
 from node.gateway import Gateway
 from node.protocols import rest, websockets
+from node.protocols.amqp import conversation as amqp
 from node.protocols.native.conversation import Conversation as NativeConversation
 from node.protocols.sockets import Sockets, Start
 from node.roster import Place, Removed
@@ -59,6 +60,7 @@ def serve(settings: Settings) -> None:
             ports.allow_many_connections()
             flags = {"--port": settings.port, "--peer-port": settings.peer_port}
             flags["--http-port"] = settings.http_port
+            flags["--amqp-port"] = settings.amqp_port
             sockets = {
                 flag: stack.enter_context(ports.listen(settings.host, flag, port))
                 for flag, port in flags.items()
@@ -141,6 +143,9 @@ class _Server:
             ),
         }
         offers: list[websockets.Offer] = []
+        start_amqp = partial(amqp.Conversation, self._gateway, heartbeat_timeout_s=timeout_s)
+        self._starts["--amqp-port"] = start_amqp
+        offers.append(websockets.Offer("/amqp", amqp.SUBPROTOCOLS, start_amqp))
         shell.after_step += self._switchboard.flush, self._sockets.flush
         app = web.application(self._gateway)
         app.middlewares.insert(0, websockets.upgrades(self._sockets, offers))
@@ -185,6 +190,7 @@ class _Server:
             "listening",
             clients=f"meshmq://{Address(settings.host, settings.port)}",
             http=f"http://{Address(settings.host, settings.http_port)}",
+            amqp=f"amqp://{Address(settings.host, settings.amqp_port)}",
             data=str(settings.data.absolute()),
             version=__version__,
         )

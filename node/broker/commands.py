@@ -76,6 +76,7 @@ class Bind(Base, tag=3):
     create: Blueprint | None = None
     replay: ReplayPlan | None = None
     ticket: bytes = b""  # See tickets.py.
+    is_metered: bool = False  # It gets only as many messages as it is granted.
 
 
 class Unbind(Base, tag=4):
@@ -229,6 +230,20 @@ class CancelReplay(Base, tag=25):
     queue: str
 
 
+class Grant(Base, tag=60):
+    """A metered consumer may be handed this many messages in all, since it was bound."""
+
+    consumer: int
+    limit: int
+
+
+class Retire(Base, tag=61):
+    """Deletes a topic endpoint, unless it has a consumer."""
+
+    tenant: str
+    name: str
+
+
 class Redeem(Base, tag=70):
     """Settles for a consumer that has a ticket, on whichever node it is."""
 
@@ -267,6 +282,8 @@ Command = (
     | StartReplay
     | Replayed
     | CancelReplay
+    | Grant
+    | Retire
     | Redeem
 )
 

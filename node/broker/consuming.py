@@ -6,7 +6,7 @@ from meshmq.errors import Problem
 from meshmq.topics import ENDPOINT_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import Verdict
 from node.broker import definitions, flow, problems, replaying
-from node.broker.commands import Bind, Matched, Settle, Unbind
+from node.broker.commands import Bind, Grant, Matched, Retire, Settle, Unbind
 from node.broker.effects import Evicted
 from node.broker.history import Event
 from node.broker.queue import Consumer, Lease, Queue
@@ -35,6 +35,7 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
     selector = "" if command.create and queue.is_endpoint else command.selector
     consumer = Consumer(node, command.consumer, queue, command.credit, command.client_id, selector)
     consumer.ticket = command.ticket
+    consumer.limit = 0 if command.is_metered else None
     state.sessions[node].consumers[consumer.number] = consumer
     queue.consumers.append(consumer)
     if selector:
@@ -129,6 +130,21 @@ def settle(state: State, session: Session, command: Settle) -> Problem | None:
 
 def _is_current(consumer: Consumer, epoch: int) -> bool:
     return epoch == consumer.epoch != 0
+
+
+def grant(state: State, session: Session, command: Grant) -> None:
+    if (consumer := session.consumers.get(command.consumer)) is not None:
+        consumer.limit = command.limit
+        state.stirred[consumer.queue] = None
+
+
+def retire(state: State, command: Retire) -> Problem | None:
+    if (queue := state.find_queue(command.tenant, command.name)) is None or not queue.is_endpoint:
+        return problems.queue_not_found(command.name)
+    if queue.consumers:
+        return problems.endpoint_in_use(command.name)
+    definitions.delete(state, queue)
+    return None
 
 
 def record_matches(state: State, session: Session, command: Matched) -> None:

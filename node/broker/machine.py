@@ -91,6 +91,10 @@ class Machine:
         match command:
             case commands.Settle():
                 return consuming.settle(state, session, command)
+            case commands.Grant():
+                consuming.grant(state, session, command)
+            case commands.Retire():
+                return consuming.retire(state, command)
             case commands.Redeem():
                 return tickets.redeem(state, command)
             case commands.Part():

@@ -117,6 +117,11 @@ def queue_in_use(name: str, setting: str) -> Problem:
     )
 
 
+def endpoint_in_use(name: str) -> Problem:
+    message = f"{quoted(name)} has another consumer, so it was not deleted."
+    return Problem("queue-in-use", message, "Stop that consumer first.")
+
+
 def queue_not_empty(name: str) -> Problem:
     return Problem(
         "queue-in-use",

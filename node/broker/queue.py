@@ -53,6 +53,8 @@ class Consumer:
     ready: Lanes = field(default_factory=Lanes)  # Those of them that may be handed out.
     ticket: bytes = b""  # See tickets.py.
     is_served: bool = False
+    handed: int = 0  # Ever, in any epoch.
+    limit: int | None = None  # Of those, if it is metered.
 
     @property
     def room_bytes(self) -> int:
@@ -62,7 +64,8 @@ class Consumer:
     def room(self) -> int:
         if self.is_served or self.room_bytes <= 0:
             return 0
-        return self.credit - self.in_flight.count
+        room = self.credit - self.in_flight.count
+        return room if self.limit is None else max(min(room, self.limit - self.handed), 0)
 
     @property
     def offered(self) -> Lanes:
@@ -285,6 +288,7 @@ class Queue:
             self.in_flight.add(start, end)
             consumer.in_flight.add(start, end)
             consumer.in_flight_bytes += size
+            consumer.handed += end - start
             count -= end - start
             yield consumer, (start, end)
 

@@ -33,6 +33,8 @@ class ConsumerImage(Image):
     ready: LanesImage
     ticket: bytes = b""
     is_served: bool = False
+    handed: int = 0
+    limit: int | None = None
 
 
 class StagesImage(Image):
@@ -87,6 +89,8 @@ def _capture_consumer(consumer: Consumer) -> ConsumerImage:
         _capture_lanes(consumer.ready),
         consumer.ticket,
         consumer.is_served,
+        consumer.handed,
+        consumer.limit,
     )
 
 
@@ -157,6 +161,8 @@ def _restore_consumer(queue: Queue, image: ConsumerImage) -> Consumer:
         _restore_lanes(image.ready),
         image.ticket,
         image.is_served,
+        image.handed,
+        image.limit,
     )
 
 

@@ -63,7 +63,7 @@ OPTIONS = (
     Option("peer-port", values.port, "PORT", "For peers and links. [default: 5551]"),
     Option("http-port", values.port, "PORT", "For HTTP. [default: 8080]"),
     Option("mqtt-port", values.port, "PORT", _RESERVED.format("MQTT")),
-    Option("amqp-port", values.port, "PORT", _RESERVED.format("AMQP")),
+    Option("amqp-port", values.port, "PORT", "For AMQP 1.0. [default: 5672]"),
     Option(
         "max-body-bytes",
         values.body_size,

@@ -1,0 +1,123 @@
+"""Consumers whose credit is used up by each delivery, as in AMQP, and not freed by settling.
+
+The site is told a limit on all that it has ever handed such a consumer. So one that has no credit
+holds nothing back from the others, and a grant cannot cross with messages that are on their way.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+from meshmq.wire import Verdict
+from node.batching import Batcher
+from node.broker.commands import Grant, Settle
+
+if TYPE_CHECKING:
+    from node.consumers import Binding
+
+
+class _Drain(Enum):
+    """A drain is over when all that the site held as it was asked for has had its chance."""
+
+    ASKED = auto()
+    GRANTED = auto()  # Once that is applied, this node knows of all those messages.
+    EXAMINING = auto()  # The selector has yet to be tried on some.
+    SENDING = auto()
+
+
+@dataclass(slots=True)
+class Meter:
+    allowance: int = 0  # How many more messages the client may be sent.
+    drained: Callable[[], None] | None = None
+    # These start afresh with each bind.
+    received: int = 0  # From the site.
+    spent: int = 0  # Those of them that no longer wait to be sent.
+    limit: int = 0
+    unanswered: int = 0  # Grants.
+    drain: _Drain = _Drain.ASKED
+    examine_to: int = 0
+
+
+class Meters:
+    def __init__(self, batcher: Batcher, unexamined_end: Callable[["Binding"], int]) -> None:
+        """`unexamined_end` is where a consumer's selector has yet to get to, or else 0."""
+        self._batcher = batcher
+        self._unexamined_end = unexamined_end
+        self._stirred: dict[Binding, None] = {}
+        self._draining: dict[Binding, None] = {}
+
+    def allow(self, binding: "Binding", count: int, drained: Callable[[], None] | None) -> None:
+        if (meter := binding.meter) is not None:
+            meter.allowance, meter.drained, meter.drain = count, drained, _Drain.ASKED
+            self._stirred[binding] = None
+
+    def restart(self, binding: "Binding") -> None:
+        if (meter := binding.meter) is not None:
+            binding.meter = Meter(meter.allowance, meter.drained)
+            self._stirred[binding] = None
+
+    def recount(self, binding: "Binding") -> None:
+        """Call when messages that waited have gone without being sent."""
+        if (meter := binding.meter) is not None:
+            waiting = sum(len(each.positions) for each in binding.unsent) - binding.offset
+            meter.spent = meter.received - waiting
+            self._stirred[binding] = None
+
+    def step(self, bindings: dict[int, "Binding"]) -> bool:
+        """Call after sending. Returns whether there is more to do at once."""
+        due, self._stirred, self._draining = self._stirred | self._draining, {}, {}
+        for binding in due:
+            if (meter := binding.meter) is not None and bindings.get(binding.number) is binding:
+                self._regulate(binding, meter)
+        return bool(self._stirred)
+
+    def _regulate(self, binding: "Binding", meter: Meter) -> None:
+        is_asked = meter.drained is not None and meter.drain is _Drain.ASKED
+        if is_asked or meter.limit != meter.spent + meter.allowance:
+            self._grant(binding, meter)
+            meter.drain = _Drain.GRANTED if is_asked else meter.drain
+        elif not meter.unanswered and meter.received > meter.limit:
+            # Only now is nothing more on its way, which could overtake what goes back.
+            self._give_back(binding, meter.received - meter.limit)
+        if meter.drained is not None:
+            self._draining[binding] = None
+            if not meter.unanswered:
+                self._drain(binding, meter, meter.drained)
+
+    def _drain(self, binding: "Binding", meter: Meter, drained: Callable[[], None]) -> None:
+        if meter.drain is _Drain.GRANTED:
+            meter.examine_to = self._unexamined_end(binding)
+            meter.drain = _Drain.EXAMINING if binding.selector else _Drain.SENDING
+        if meter.drain is _Drain.EXAMINING:
+            if binding.examined >= min(meter.examine_to, self._unexamined_end(binding)):
+                self._grant(binding, meter)  # It follows the matches through the log.
+                meter.drain = _Drain.SENDING
+        elif not binding.unsent:
+            meter.drained = None
+            drained()
+
+    def _grant(self, binding: "Binding", meter: Meter) -> None:
+        def answered(_: object) -> None:
+            meter.unanswered -= 1
+            self._stirred[binding] = None
+
+        meter.limit = meter.spent + meter.allowance
+        meter.unanswered += 1
+        self._batcher.submit(Grant(binding.number, meter.limit), answered)
+
+    def _give_back(self, binding: "Binding", count: int) -> None:
+        """The client has taken back credit for messages that had been handed out already."""
+        ranges = []
+        while count:
+            last = binding.unsent.pop()
+            sent = 0 if binding.unsent else binding.offset
+            kept = max(len(last.positions) - count, sent)
+            ranges.append((last.sequence + kept, last.sequence + len(last.positions)))
+            count -= len(last.positions) - kept
+            if kept > sent:
+                binding.unsent.append(replace(last, positions=last.positions[:kept]))
+            elif sent:
+                binding.offset = 0
+        self._batcher.submit(Settle(binding.number, binding.epoch, Verdict.RELEASE, ranges))
+        self.recount(binding)

@@ -1,0 +1,40 @@
+"""What an address stands for, and the names of what a link makes."""
+
+import hashlib
+import re
+
+from meshmq import topics
+from node.protocols import mapping
+
+_PREFIX = re.compile(r"(topic|queue):", re.IGNORECASE | re.ASCII)
+_UNSAFE_IN_NAME = re.compile(r"['<>*?&;/%\x00-\x1f\x7f]+")
+_NAME_BYTES_MAX = 90  # Two of these fit in a queue's name.
+
+
+def topic_of(address: str, is_topic: bool) -> str:
+    """`is_topic` is the client's hint, which counts for a bare name. Raises InvalidInput."""
+    has_prefix = _PREFIX.match(address)
+    return mapping.from_amqp_address(
+        f"topic://{address}" if is_topic and not has_prefix else address
+    )
+
+
+def names_topic(capabilities: tuple[str, ...]) -> bool:
+    return "topic" in capabilities or "temporary-topic" in capabilities
+
+
+def queue_of(topic: str) -> str | None:
+    return topic[len(topics.QUEUE_PREFIX) :] if topic.startswith(topics.QUEUE_PREFIX) else None
+
+
+def endpoint_name(container: str, link: str) -> str:
+    """A link's name is unique only within its container, as a JMS subscription's is in a client."""
+    return f"{topics.ENDPOINT_PREFIX}{_level(container)}/{_level(link)}"
+
+
+def _level(name: str) -> str:
+    level = mapping.escape(name, _UNSAFE_IN_NAME).encode() or b"%"
+    if len(level) <= _NAME_BYTES_MAX:
+        return level.decode()
+    digest = hashlib.sha256(level).hexdigest()[:32]
+    return f"{level[: _NAME_BYTES_MAX - 34].decode(errors='ignore')}%%{digest}"

@@ -1,0 +1,61 @@
+"""Problems as AMQP errors. The stable code goes beside the condition, in the error's info."""
+
+from meshmq.errors import MeshMQError, Problem, Refused
+from node.protocols.amqp.performatives import Error
+from node.protocols.amqp.values import Map, Symbol
+
+_CONDITION_BY_CODE = {
+    "body-too-large": "link:message-size-exceeded",
+    "client-too-slow": "resource-limit-exceeded",
+    "credit-exceeded": "link:transfer-limit-exceeded",
+    "frame-size-too-small": "frame-size-too-small",
+    "handle-in-use": "session:handle-in-use",
+    "heartbeat-timeout": "resource-limit-exceeded",
+    "illegal-state": "illegal-state",
+    "invalid-encoding": "decode-error",
+    "invalid-frame": "connection:framing-error",
+    "limit-reached": "resource-limit-exceeded",
+    "login-failed": "unauthorized-access",
+    "login-timeout": "resource-limit-exceeded",
+    "node-stopping": "connection:forced",
+    "outcome-unknown": "connection:forced",
+    "queue-in-use": "resource-locked",
+    "queue-protected": "not-allowed",
+    "unattached-handle": "session:unattached-handle",
+}
+
+
+def error_of(problem: Problem, description_bytes_max: int) -> Error:
+    code = problem.code
+    if code in _CONDITION_BY_CODE:
+        condition = _CONDITION_BY_CODE[code]
+    elif code.endswith("-full"):
+        condition = "resource-limit-exceeded"
+    elif code.endswith("-not-found"):
+        condition = "not-found"
+    elif code.startswith("invalid-"):
+        condition = "invalid-field"
+    elif code.startswith("unsupported-"):
+        condition = "not-implemented"
+    else:
+        condition = "precondition-failed"
+    description = str(problem).encode(errors="replace")[:description_bytes_max]
+    info = Map([(Symbol("code"), code)])
+    return Error(f"amqp:{condition}", description.decode(errors="ignore"), info)
+
+
+def violation(code: str, message: str) -> MeshMQError:
+    """The client has broken the protocol, and its connection is to be closed."""
+    return MeshMQError(Problem(code, message, "Report it to the makers of the client library."))
+
+
+def unsupported(subject: str, message: str, remedy: str) -> Refused:
+    return Refused(Problem(f"unsupported-{subject}", message, remedy))
+
+
+def no_transactions() -> Refused:
+    return unsupported(
+        "transaction",
+        "Transactions are not supported, so nothing was done.",
+        "Use a session that is not transacted, and wait for each message's outcome.",
+    )

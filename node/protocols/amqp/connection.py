@@ -1,0 +1,87 @@
+"""What the sessions and links of one open connection share."""
+
+import secrets
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from meshmq.errors import Problem
+from node.consumers import Finished
+from node.gateway import Gateway, Login
+from node.protocols.amqp import conditions, frames
+from node.protocols.amqp.composites import Composite, name_of
+from node.protocols.amqp.performatives import Error
+from node.protocols.sockets import Wire
+
+if TYPE_CHECKING:
+    from node.protocols.amqp.dynamic import HeldQueue
+
+_UNWRITTEN_BYTES_MAX = 2**20  # Beyond this, a queue's messages wait on disk.
+_BLOCKED_BYTES_MAX = 32 * 2**20
+_ERROR_OVERHEAD_BYTES = 200
+
+
+class Connection:
+    def __init__(
+        self,
+        gateway: Gateway,
+        socket: Wire,
+        login: Login,
+        frame_bytes_max: int,
+        fail: Callable[[Problem], None],
+    ) -> None:
+        self.gateway = gateway
+        self.socket = socket
+        self.login = login
+        self.frame_bytes_max = frame_bytes_max  # Of what is sent.
+        self.fail = fail
+        self.owner = secrets.token_bytes(16)  # Of its temporary queues.
+        self.held_queues: dict[str, HeldQueue] = {}
+        self.is_over = False
+        self.has_logged = False  # Until it has, closing needs no quorum.
+        self.has_written = False  # Since the last beat.
+        self.links = 0
+        self.consumers = 0
+        self.awaited = 0  # Answers that the log owes it.
+        self.partial_bytes = 0  # Of messages whose last transfer has not come.
+        self.blocked_bytes = 0  # Of messages that wait for a session's window.
+        self.direct_bytes = 0  # Of direct messages that wait for credit.
+
+    @property
+    def has_room(self) -> bool:
+        return (
+            self.socket.unwritten_bytes < _UNWRITTEN_BYTES_MAX
+            and self.blocked_bytes < _BLOCKED_BYTES_MAX
+        )
+
+    def write(self, data: bytes) -> None:
+        if not self.is_over:
+            self.has_written = True
+            self.socket.write(data)
+
+    def send(self, body: Composite, channel: int = 0) -> None:
+        if len(frame := frames.encode(body, channel)) <= self.frame_bytes_max:
+            self.write(frame)
+        else:
+            message = f"The {name_of(body)} that the client is owed takes {len(frame):,} bytes."
+            self.fail(Problem("frame-size-too-small", message, "Raise its max-frame-size."))
+
+    def error(self, problem: Problem | None) -> Error | None:
+        room = self.frame_bytes_max - _ERROR_OVERHEAD_BYTES
+        return None if problem is None else conditions.error_of(problem, room)
+
+    def awaiting(self, done: Finished) -> Finished:
+        """Wrap a callback that the log will answer, so that the wait is known of."""
+        self.awaited += 1
+
+        def answered(problem: Problem | None) -> None:
+            self.awaited -= 1
+            done(problem)
+
+        return answered
+
+    def after_commit(self, done: Finished) -> None:
+        """Call back once all that the client has sent so far has taken effect."""
+        if self.has_logged:
+            self.gateway.flush(self.awaiting(done))
+        else:
+            done(None)

@@ -1,0 +1,249 @@
+"""The node's side of one AMQP connection: bytes in, bytes out."""
+
+import structlog
+
+from meshmq import wire
+from meshmq.errors import MeshMQError, Problem, invalid
+from meshmq.version import __version__
+from node.gateway import Gateway
+from node.protocols.amqp import conditions, frames
+from node.protocols.amqp.composites import Composite, name_of
+from node.protocols.amqp.conditions import unsupported, violation
+from node.protocols.amqp.connection import Connection
+from node.protocols.amqp.greeting import Greeting
+from node.protocols.amqp.performatives import Begin, Close, End, Open, Transfer
+from node.protocols.amqp.publisher import Publisher
+from node.protocols.amqp.session import Session
+from node.protocols.amqp.values import Map, Symbol
+from node.protocols.sockets import BEAT_S, LOGIN_BYTES_MAX, LOGIN_S_MAX, Wire
+
+log = structlog.get_logger()
+
+SUBPROTOCOLS = "amqp", "AMQPWSB10"
+CHANNEL_MAX = 1023
+_IDLE_MS_MIN = 500  # Heartbeats go out on beats, and two must fit.
+_PUBLISHER_SILENCE_S_MAX = 120.0  # Nobody waits to replace a client that consumes nothing.
+_NO_QUORUM_S_MAX = 5.0
+_OUTPUT_BYTES_MAX = 96 * 2**20  # Beyond this, the client is not even reading its answers.
+_CAPABILITIES = "ANONYMOUS-RELAY", "DELAYED_DELIVERY"
+# A JMS client puts the prefixes on its addresses, so other protocols can tell topic from queue.
+_PROPERTIES = {"product": "MeshMQ", "version": __version__}
+_PROPERTIES |= {"queue-prefix": "queue://", "topic-prefix": "topic://"}
+_TENANT_PREFIX = "vhost:"
+
+_NO_QUORUM = Problem(
+    "outcome-unknown",
+    f"The node has had no quorum for {_NO_QUORUM_S_MAX:g} s. "
+    "A message without an outcome may or may not have been stored.",
+    "Connect to another node.",
+)
+
+
+class Conversation:
+    def __init__(self, gateway: Gateway, socket: Wire, heartbeat_timeout_s: float) -> None:
+        self.is_over = False
+        self._gateway = gateway
+        self._socket = socket
+        self._timeout_s = heartbeat_timeout_s
+        self._reader = frames.Reader()
+        self._greeting = Greeting(gateway, socket)
+        self._open: Open | None = None
+        self._connection: Connection | None = None  # Once it has logged in.
+        self._publisher = Publisher()
+        self._sessions: dict[int, Session] = {}
+        self._is_closing = False
+        self._is_reading_frames = False
+        self._login_bytes = 0
+        # Counted in beats, so that a node that was frozen blames no client.
+        self._age_s = self._silent_s = self._quiet_s = self._stranded_s = 0.0
+
+    def receive(self, data: bytes) -> None:
+        self._silent_s = 0.0
+        if self._is_closing:
+            return
+        self._reader.feed(data)
+        self.resume()
+        if self._connection is None and not self.is_over:
+            self._login_bytes += len(data)
+            if self._login_bytes > LOGIN_BYTES_MAX:
+                message = f"The client sent over {LOGIN_BYTES_MAX:,} bytes without logging in."
+                self.end(Problem("limit-reached", message), retry=False)
+
+    def resume(self) -> None:
+        if self._is_reading_frames:
+            return  # The login was answered at once, inside the loop below.
+        self._is_reading_frames = True
+        try:
+            self._greeting.advance(self._reader)
+            while self._may_read() and (frame := self._reader.take()) is not None:
+                self._handle(frame)
+            self._publisher.submit()
+        except MeshMQError as error:
+            self._publisher.submit()
+            self.end(error.problem, retry=False)
+        finally:
+            self._is_reading_frames = False
+
+    def _may_read(self) -> bool:
+        if self.is_over or self._is_closing or not self._greeting.is_done:
+            return False
+        if self._connection is None:
+            return self._open is None
+        if self._connection.has_logged and self._gateway.is_full:
+            self._socket.pause()
+            return False
+        return True
+
+    def beat(self, *, is_reading: bool) -> None:
+        self._age_s += BEAT_S
+        self._silent_s += BEAT_S if is_reading else 0
+        if (connection := self._connection) is None:
+            if self._age_s > LOGIN_S_MAX:
+                message = f"The login did not finish within {LOGIN_S_MAX:g} s."
+                self.end(Problem("login-timeout", message), retry=True)
+        elif (problem := self._reason_to_end(connection, is_reading)) is not None:
+            self.end(problem, retry=True)
+        else:
+            for session in list(self._sessions.values()):
+                session.beat()
+            self._quiet_s = BEAT_S + (0 if connection.has_written else self._quiet_s)
+            if self._open and 0 < self._open.idle_time_out / 2000 <= self._quiet_s:
+                connection.write(frames.HEARTBEAT)
+                self._quiet_s = 0.0
+            connection.has_written = False
+
+    def _reason_to_end(self, connection: Connection, is_reading: bool) -> Problem | None:
+        limit_s = max(self._timeout_s, 0 if connection.consumers else _PUBLISHER_SILENCE_S_MAX)
+        if self._silent_s > limit_s:
+            message = f"The client was silent for {limit_s:g} s."
+            remedy = "Let its library send heartbeats, or raise the node's --heartbeat-timeout."
+            return Problem("heartbeat-timeout", message, remedy)
+        if self._socket.unwritten_bytes > _OUTPUT_BYTES_MAX:
+            return Problem("client-too-slow", "The client does not read its answers.")
+        needs_log = connection.awaited or connection.consumers or not is_reading
+        is_stranded = needs_log and not self._gateway.core.can_commit
+        self._stranded_s = self._stranded_s + BEAT_S if is_stranded else 0.0
+        return _NO_QUORUM if self._stranded_s > _NO_QUORUM_S_MAX else None
+
+    def end(self, problem: Problem, *, retry: bool) -> None:
+        if self.is_over:
+            return
+        if problem.code != "node-stopping":
+            facts = {"client": self._socket.peer, "code": problem.code, "reason": str(problem)}
+            log.warning("closed an AMQP connection", **facts)
+        if self._connection is not None:
+            self._connection.send(Close(self._connection.error(problem)))
+        elif self._greeting.is_done:
+            # The property tells a JMS client that the close which follows belongs to this open.
+            failed = Map([(Symbol("amqp:connection-establishment-failed"), True)])
+            self._socket.write(frames.encode(Open(self._gateway.core.me.name, properties=failed)))
+            error = conditions.error_of(problem, frames.FRAME_BYTES_MIN * 2 // 3)
+            self._socket.write(frames.encode(Close(error)))
+        else:
+            self._greeting.refuse(problem, retry=retry)
+        self.disconnected()
+        self._socket.close()
+
+    def disconnected(self) -> None:
+        self.is_over = True
+        self._reader = frames.Reader()  # We may live on in callbacks.
+        if self._connection is not None:
+            self._connection.is_over = True
+        while self._sessions:
+            self._sessions.popitem()[1].drop_links()
+
+    def _handle(self, frame: frames.Frame) -> None:
+        body, connection = frame.body, self._connection
+        if frame.type != frames.AMQP:
+            raise invalid("frame", f"A frame of type {frame.type} cannot follow the AMQP header.")
+        if body is None:
+            return
+        if connection is None:
+            if not isinstance(body, Open):
+                raise violation("illegal-state", f"The first frame is {name_of(body)}, not open.")
+            self._greet(body)
+        elif type(body) is Transfer:
+            self._session_at(frame.channel, body).transfer(body, frame.payload)
+        else:
+            self._publisher.submit()  # What the client sent keeps its order in the log.
+            if isinstance(body, Close):
+                self._close(connection)
+            elif isinstance(body, Begin):
+                self._begin(connection, frame.channel, body)
+            elif isinstance(body, End):
+                self._session_at(frame.channel, body).end()
+            else:
+                self._session_at(frame.channel, body).handle(body)
+
+    def _greet(self, opened: Open) -> None:
+        self._open, gateway, host = opened, self._gateway, opened.hostname
+        if opened.max_frame_size < frames.FRAME_BYTES_MIN:
+            raise invalid("field", f"A max-frame-size must be at least {frames.FRAME_BYTES_MIN}.")
+        if 0 < opened.idle_time_out < _IDLE_MS_MIN:
+            message = f"An idle-time-out of {opened.idle_time_out} ms is too short to be kept."
+            raise unsupported("setting", message, f"Use {_IDLE_MS_MIN} ms or more.")
+        if len(opened.container_id) > wire.NAME_CHARACTERS_MAX:
+            message = f"A container-id may have {wire.NAME_CHARACTERS_MAX} characters at most."
+            raise invalid("field", message)
+        tenant = host.removeprefix(_TENANT_PREFIX) if host.startswith(_TENANT_PREFIX) else ""
+        credentials = self._greeting.user, self._greeting.password
+        login = gateway.log_in(*credentials, tenant, opened.container_id)
+
+        def checked(problem: Problem | None) -> None:
+            if problem is not None:
+                self.end(problem, retry=False)
+            elif not self.is_over:
+                frame_bytes_max = min(opened.max_frame_size, frames.FRAME_BYTES_MAX)
+                self._connection = Connection(
+                    gateway, self._socket, login, frame_bytes_max, self._fail
+                )
+                self._connection.send(self._own_open())
+                self.resume()
+
+        gateway.check_tenant(login, checked)
+
+    def _fail(self, problem: Problem) -> None:
+        self.end(problem, retry=True)
+
+    def _own_open(self) -> Open:
+        return Open(
+            self._gateway.core.me.name,
+            max_frame_size=frames.FRAME_BYTES_MAX,
+            channel_max=CHANNEL_MAX,
+            idle_time_out=int(self._timeout_s * 500),  # Half, as section 2.4.5 advises.
+            offered_capabilities=_CAPABILITIES,
+            properties=Map((Symbol(name), value) for name, value in _PROPERTIES.items()),
+        )
+
+    def _session_at(self, channel: int, body: Composite) -> Session:
+        session = self._sessions.get(channel)
+        if session is None or session.is_ending:
+            message = f"A {name_of(body)} came on channel {channel}, which has no session."
+            raise violation("illegal-state", message)
+        return session
+
+    def _begin(self, connection: Connection, channel: int, begin: Begin) -> None:
+        if channel > CHANNEL_MAX:
+            raise invalid("frame", f"Channel {channel} is over the channel-max of {CHANNEL_MAX}.")
+        old = self._sessions.get(channel)
+        if begin.remote_channel is not None or (old is not None and not old.is_ending):
+            raise violation("illegal-state", f"The begin on channel {channel} is out of turn.")
+        if old is not None:
+            old.answer_end(None)  # Our channels mirror the client's, which has not waited.
+        self._sessions[channel] = Session(
+            connection, self._publisher, channel, begin, lambda: self._sessions.pop(channel, None)
+        )
+
+    def _close(self, connection: Connection) -> None:
+        """The answer waits for the log, so that a clean close means that nothing is in doubt."""
+        self._is_closing = True
+        for session in list(self._sessions.values()):
+            session.drop_links()
+
+        def committed(problem: Problem | None) -> None:
+            if not self.is_over:
+                connection.send(Close(connection.error(problem)))
+                self.disconnected()
+                self._socket.close()
+
+        connection.after_commit(committed)

@@ -1,0 +1,107 @@
+"""Nodes that the broker names for a client: reply queues, and temporary topics.
+
+A reply queue subscribes to a topic of its own name, and that topic is its address. Unlike the name
+of a queue, it can be reached from every site.
+"""
+
+import secrets
+from collections.abc import Callable
+
+from meshmq import topics
+from meshmq.envelope import Stamp
+from meshmq.errors import Problem
+from meshmq.wire import Blueprint
+from node.broker.effects import Past
+from node.consumers import Binding
+from node.protocols import mapping
+from node.protocols.amqp.conditions import unsupported
+from node.protocols.amqp.link import Link
+from node.protocols.amqp.values import Described, Map
+
+_TOPIC_PREFIX = "#P2P/TTMP/"
+_LIFETIMES = 0x2B, "amqp:delete-on-close:list", 0x2C, "amqp:delete-on-no-links:list"
+
+
+def new_name(*, is_topic: bool = False) -> str:
+    return (_TOPIC_PREFIX if is_topic else topics.TEMPORARY_PREFIX) + secrets.token_hex(12)
+
+
+def address_of(name: str) -> str:
+    return mapping.to_amqp_address(name)
+
+
+def check(node_properties: Map) -> None:
+    """Raises Refused."""
+    policy = node_properties.get("lifetime-policy")
+    if policy is not None and not (type(policy) is Described and policy.descriptor in _LIFETIMES):
+        message = (
+            "A dynamic node ends with the link that made it, and has no other lifetime-policy."
+        )
+        raise unsupported("lifetime-policy", message, "Use delete-on-close.")
+
+
+class HeldQueue:
+    """A reply queue that a sending link has made, as JMS clients do, for another link to consume.
+
+    A temporary queue lasts only while its owner is bound. So between consumers this is bound in
+    their place, and never gives itself credit.
+    """
+
+    has_room = False
+
+    def __init__(self, link: Link, name: str, ready: Callable[[], None]) -> None:
+        self.borrower: Link | None = None
+        self._link = link
+        self._connection = connection = link.connection
+        self._name = name
+        self._ready: Callable[[], None] | None = ready
+        self._binding = self._bind(Blueprint((name,)))
+        connection.held_queues[name] = self
+        connection.has_logged = True
+        connection.consumers += 1
+
+    def lend(self, borrower: Link) -> None:
+        self.borrower = borrower
+        self._connection.gateway.unbind(self._binding)
+
+    def take_back(self) -> None:
+        self.borrower = None
+        if not self._link.is_stopped:
+            self._binding = self._bind(None)
+
+    def delete(self) -> None:
+        connection = self._connection
+        del connection.held_queues[self._name]
+        connection.consumers -= 1
+        if self.borrower is not None:
+            self.borrower.fail(Problem("queue-not-found", "The temporary queue was deleted."))
+            self._binding = self._bind(None)
+        connection.gateway.unbind(self._binding, is_final=True)
+
+    def _bind(self, create: Blueprint | None) -> Binding:
+        connection = self._connection
+        return connection.gateway.bind(
+            connection.login,
+            self._name,
+            1,
+            self,
+            owner=connection.owner,
+            create=create,
+            is_metered=True,
+        )
+
+    def started(self) -> None:
+        ready, self._ready = self._ready, None
+        if ready is not None:
+            self._connection.gateway.reach_sites(ready)
+
+    def activity(self, epoch: int) -> None:
+        pass
+
+    def deliver(
+        self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
+    ) -> None:
+        raise AssertionError("a consumer without room was sent messages")
+
+    def ended(self, problem: Problem) -> None:
+        self._link.fail(problem)

@@ -1,0 +1,233 @@
+"""Where a link's messages come from: a queue, a browse of one, or a direct subscription."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from meshmq import wire
+from meshmq.envelope import Stamp
+from meshmq.errors import Problem, Refused
+from meshmq.wire import Blueprint, Verdict
+from node.broker import problems
+from node.broker.effects import Past
+from node.broker.ranges import Range
+from node.consumers import Finished
+from node.protocols.amqp.performatives import Source
+from node.scanning.browsing import Page, Query
+from node.selectors import compile_selector
+
+if TYPE_CHECKING:
+    from node.protocols.amqp.outgoing import Outgoing
+
+Drained = Callable[[], None]
+
+_PAGE_MESSAGES_MAX = 1000
+_DIRECT_BYTES_MAX = 16 * 2**20  # For a connection. Beyond this, direct messages are dropped.
+_DIRECT_OVERHEAD_BYTES = 300
+_DIRECT_RUN_MAX = 64
+
+
+class Feed:
+    """It gives nothing, and stands in until a link's own feed has been chosen."""
+
+    takes_outcomes = False
+
+    def __init__(self, link: "Outgoing") -> None:
+        self._link = link
+        self._connection = link.connection
+        self._gateway = link.connection.gateway
+        self._drained: Drained | None = None
+
+    def ask(self, credit: int, drained: Drained | None) -> None:
+        """The link's credit is now this. Call `drained` once there is nothing more to send."""
+        self._drained = drained
+        self.beat()
+
+    def beat(self) -> None:
+        """The link may have room again."""
+
+    def settle(self, epoch: int, verdict: Verdict, span: Range, done: Finished | None) -> None:
+        if done is not None:
+            done(None)
+
+    def close(self, done: Finished | None, *, is_closed: bool, blames: bool) -> None:
+        """With `is_closed` the link will never be resumed. If it `blames`, what it held failed."""
+        if done is not None:
+            done(None)
+
+    def _finish_drain(self) -> None:
+        drained, self._drained = self._drained, None
+        if drained is not None:
+            drained()
+
+
+class QueueFeed(Feed):
+    takes_outcomes = True
+
+    def __init__(
+        self,
+        link: "Outgoing",
+        source: Source,
+        queue: str,
+        selector: str = "",
+        create: Blueprint | None = None,
+        *,
+        is_subscription: bool = False,
+    ) -> None:
+        """A durable subscription ends with a closing detach. Raises Refused."""
+        super().__init__(link)
+        connection = self._connection
+        self._accept = partial(link.accept, source)
+        self._is_subscription = is_subscription
+        self._subscribes = create is not None
+        self._held = connection.held_queues.get(queue)
+        if selector:
+            compile_selector(selector)  # Before a held queue is let go of.
+        if self._held is not None:
+            if self._held.borrower is not None:
+                raise Refused(problems.queue_in_use(queue, "its one consumer"))
+            self._held.lend(link)
+        self._binding = self._gateway.bind(
+            connection.login,
+            queue,
+            wire.CREDIT_MAX,
+            self,
+            selector=selector,
+            owner=connection.owner,
+            create=create,
+            is_metered=True,
+        )
+        connection.has_logged = True
+        connection.consumers += 1
+
+    @property
+    def has_room(self) -> bool:
+        return self._link.has_room
+
+    def started(self) -> None:
+        self._gateway.reach_sites(self._accept) if self._subscribes else self._accept()
+
+    def activity(self, epoch: int) -> None:
+        """AMQP has no word for it. A consumer that stands by simply gets nothing."""
+
+    def deliver(
+        self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
+    ) -> None:
+        messages = ((each, stamp.skip(offset), past) for offset, each in enumerate(envelopes))
+        self._link.send(messages, epoch, sequence)
+
+    def ended(self, problem: Problem) -> None:
+        self._link.fail(problem)
+
+    def ask(self, credit: int, drained: Drained | None) -> None:
+        self._gateway.allow(self._binding, credit, drained)
+
+    def settle(self, epoch: int, verdict: Verdict, span: Range, done: Finished | None) -> None:
+        awaited = done and self._connection.awaiting(done)
+        self._gateway.settle(self._binding, epoch, verdict, [span], awaited)
+
+    def close(self, done: Finished | None, *, is_closed: bool, blames: bool) -> None:
+        connection, binding = self._connection, self._binding
+        connection.consumers -= 1
+        seen: list[Range] | None = None if blames else []
+        awaited = done and connection.awaiting(done)
+        # A link that was never in effect must not end a subscription, which may be another's.
+        if is_closed and self._is_subscription and self._link.is_attached:
+            self._gateway.unbind(binding, seen=seen)
+            self._gateway.retire(connection.login, binding.queue, awaited)
+        else:
+            self._gateway.unbind(binding, awaited, seen=seen, is_final=self._held is None)
+        if self._held is not None:
+            self._held.take_back()
+
+
+class BrowsingFeed(Feed):
+    """Copies of a queue's messages, oldest first, and then of those that arrive."""
+
+    def __init__(self, link: "Outgoing", source: Source, queue: str, selector: str) -> None:
+        """Raises Refused."""
+        super().__init__(link)
+        self._source = source
+        self._queue = queue
+        self._selector = compile_selector(selector) if selector else None
+        self._cursor = 0
+        self._is_reading = False
+        self._read(0)  # An empty page shows whether the queue can be browsed.
+
+    def beat(self) -> None:
+        if self._link.has_room and not self._is_reading:
+            end = self._end()
+            if self._drained is not None or end is None or end > self._cursor:
+                self._read(min(self._link.credit, _PAGE_MESSAGES_MAX))
+
+    def _end(self) -> int | None:
+        queue = self._gateway.core.state.find_queue(self._connection.login.tenant, self._queue)
+        return None if queue is None else queue.settled_end
+
+    def _read(self, limit: int) -> None:
+        query = Query(self._cursor, limit, selector=self._selector if limit else None)
+        done = partial(self._send, self._end() or 0, self._drained)
+        self._gateway.browse(self._connection.login, self._queue, query, done)
+        self._is_reading = True
+        self._connection.awaited += 1
+
+    def _send(self, end: int, drained: Drained | None, page: Page | Problem) -> None:
+        link, self._is_reading = self._link, False
+        self._connection.awaited -= 1
+        if isinstance(page, Problem):
+            link.fail(page)
+        elif not link.is_attached:
+            link.accept(self._source)
+        elif link.has_room and not link.is_stopped:  # Else the page is read again, and not kept.
+            fitting = page.messages[: link.credit]
+            self._cursor = fitting[-1].sequence + 1 if fitting else self._cursor
+            if due := [each for each in fitting if each.stage != "scheduled"]:
+                link.send((each.envelope, each.stamp, each.past) for each in due)
+            if len(fitting) == len(page.messages):
+                self._cursor = max(
+                    self._cursor, end if page.next_cursor is None else page.next_cursor
+                )
+                if page.next_cursor is None and drained is self._drained:
+                    self._finish_drain()
+            link.beat()
+
+
+class DirectFeed(Feed):
+    """At most once, and from memory."""
+
+    def __init__(self, link: "Outgoing", source: Source, subscription: str) -> None:
+        """Raises Refused."""
+        super().__init__(link)
+        self._waiting: deque[tuple[bytes, Stamp, Past]] = deque()
+        login, accept = self._connection.login, partial(link.accept, source)
+        self._subscriber = self._gateway.subscribe(login, [subscription], self, accept)
+
+    def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
+        if self._connection.direct_bytes > _DIRECT_BYTES_MAX:
+            return False
+        self._waiting += ((each, stamp.skip(at), Past()) for at, each in enumerate(envelopes))
+        self._connection.direct_bytes += sum(map(_cost, envelopes))
+        self._link.beat()
+        return True
+
+    def beat(self) -> None:
+        link, waiting = self._link, self._waiting
+        while waiting and link.has_room:
+            run = [
+                waiting.popleft() for _ in range(min(len(waiting), link.credit, _DIRECT_RUN_MAX))
+            ]
+            self._connection.direct_bytes -= sum(_cost(envelope) for envelope, _, _ in run)
+            link.send(run)
+        if not waiting:
+            self._finish_drain()
+
+    def close(self, done: Finished | None, *, is_closed: bool, blames: bool) -> None:
+        self._gateway.unsubscribe(self._subscriber)
+        self._connection.direct_bytes -= sum(_cost(envelope) for envelope, _, _ in self._waiting)
+        self._waiting.clear()
+        super().close(done, is_closed=is_closed, blames=blames)
+
+
+def _cost(envelope: bytes) -> int:
+    return len(envelope) + _DIRECT_OVERHEAD_BYTES

@@ -1,0 +1,127 @@
+"""What comes before a connection's open: the protocol headers, and SASL (part 5)."""
+
+from meshmq.errors import MeshMQError, Problem, quoted
+from node.gateway import LOGIN_FAILED, Gateway
+from node.protocols.amqp import frames
+from node.protocols.amqp.composites import Composite
+from node.protocols.amqp.conditions import unsupported, violation
+from node.protocols.amqp.frames import AMQP_HEADER, SASL_HEADER
+from node.protocols.amqp.performatives import (
+    SaslChallenge,
+    SaslInit,
+    SaslMechanisms,
+    SaslOutcome,
+    SaslResponse,
+)
+from node.protocols.sockets import Wire
+
+_OK, _WRONG_CREDENTIALS, _PERMANENT_FAULT, _PASSING_FAULT = 0, 1, 3, 4
+_OLDER_VERSIONS = {
+    b"AMQP\x00\x00\x09\x01": "0-9-1",
+    b"AMQP\x01\x01\x00\x09": "0-9",
+    b"AMQP\x01\x01\x08\x00": "0-8",
+    b"AMQP\x01\x01\x00\x0a": "0-10",
+}
+
+
+class Greeting:
+    def __init__(self, gateway: Gateway, socket: Wire) -> None:
+        self.user = self.password = ""
+        self.is_done = False  # Both ends have sent AMQP's own header.
+        self._gateway = gateway
+        self._socket = socket
+        self._expected: type[Composite] | None = None  # None while a header is.
+        self._has_passed_sasl = False
+
+    def advance(self, reader: frames.Reader) -> None:
+        """Go as far as the input allows. After a MeshMQError, call `refuse`."""
+        while not self.is_done:
+            if self._expected is None:
+                if (header := reader.take_header()) is None:
+                    return
+                self._answer_header(header)
+            elif (frame := reader.take()) is None:
+                return
+            elif frame.type != frames.SASL or type(frame.body) is not self._expected:
+                raise violation("illegal-state", "A frame came out of turn during SASL.")
+            elif isinstance(frame.body, SaslInit):
+                self._begin(frame.body)
+            elif isinstance(frame.body, SaslResponse):
+                self._check_plain(frame.body.response)
+
+    def refuse(self, problem: Problem, *, retry: bool) -> None:
+        """Before the open there is no way to give a reason: only a code, or the header to use."""
+        if self._expected is not None:
+            fault = _PASSING_FAULT if retry else _PERMANENT_FAULT
+            is_login = problem.code == LOGIN_FAILED.code
+            self._send(SaslOutcome(_WRONG_CREDENTIALS if is_login else fault))
+        else:
+            is_free = self._has_passed_sasl or not self._needs_password()
+            self._socket.write(AMQP_HEADER if is_free else SASL_HEADER)
+
+    def _answer_header(self, header: bytes) -> None:
+        if header == SASL_HEADER and not self._has_passed_sasl:
+            self._socket.write(SASL_HEADER)
+            self._send(SaslMechanisms(self._mechanisms()))
+            self._expected = SaslInit
+        elif header != AMQP_HEADER:
+            raise _wrong_protocol(header)
+        elif self._has_passed_sasl or not self._needs_password():
+            self._socket.write(AMQP_HEADER)
+            self.is_done = True
+        else:
+            raise MeshMQError(LOGIN_FAILED)
+
+    def _needs_password(self) -> bool:
+        try:
+            self._gateway.log_in("", "", "", "")
+        except MeshMQError:
+            return True
+        return False
+
+    def _mechanisms(self) -> tuple[str, ...]:
+        return ("PLAIN",) if self._needs_password() else ("PLAIN", "ANONYMOUS")
+
+    def _begin(self, init: SaslInit) -> None:
+        if init.mechanism not in (offered := self._mechanisms()):
+            message = f"The SASL mechanism {quoted(str(init.mechanism))} is not offered."
+            raise MeshMQError(Problem("login-failed", message, f"Use {' or '.join(offered)}."))
+        if init.mechanism == "ANONYMOUS":
+            self._pass()
+        elif init.initial_response:
+            self._check_plain(init.initial_response)
+        else:
+            self._send(SaslChallenge(b""))
+            self._expected = SaslResponse
+
+    def _check_plain(self, response: bytes) -> None:
+        try:
+            acting_as, self.user, self.password = response.decode().split("\0")
+        except ValueError:
+            raise MeshMQError(LOGIN_FAILED) from None
+        if acting_as not in ("", self.user):
+            raise MeshMQError(LOGIN_FAILED)
+        # A fault in the tenant's name waits for the open, whose answer can explain it.
+        self._gateway.log_in(self.user.partition("@")[0], self.password, "", "")
+        self._pass()
+
+    def _pass(self) -> None:
+        self._send(SaslOutcome(_OK))
+        self._expected, self._has_passed_sasl = None, True
+
+    def _send(self, body: Composite) -> None:
+        self._socket.write(frames.encode(body, type=frames.SASL))
+
+
+def _wrong_protocol(header: bytes) -> MeshMQError:
+    if header in _OLDER_VERSIONS:
+        message = (
+            f"The client speaks AMQP {_OLDER_VERSIONS[header]}, "
+            "which despite its name is another protocol than AMQP 1.0."
+        )
+        return unsupported("protocol", message, "Use an AMQP 1.0 client, such as Proton or rhea.")
+    if header.startswith((b"\x16\x03", b"AMQP\x02")):
+        message = "The client asks for TLS, which this port does not speak."
+        return unsupported("protocol", message, "Connect with amqp://, not amqps://.")
+    message = "The client did not start with the header of AMQP 1.0."
+    return unsupported("protocol", message, "Check the port.")

@@ -1,0 +1,184 @@
+"""A link on which the client sends."""
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from meshmq import wire
+from meshmq.errors import Problem, Refused, body_too_large, invalid
+from node.consumers import Finished
+from node.protocols.amqp import addresses, dynamic, translation
+from node.protocols.amqp.conditions import no_transactions, unsupported, violation
+from node.protocols.amqp.dynamic import HeldQueue
+from node.protocols.amqp.link import Link
+from node.protocols.amqp.performatives import (
+    RECEIVER,
+    SERIAL,
+    Accepted,
+    Attach,
+    Coordinator,
+    Disposition,
+    Flow,
+    Rejected,
+    Source,
+    Target,
+    TransactionalState,
+    Transfer,
+    ahead,
+)
+from node.protocols.amqp.publisher import Arrival
+
+if TYPE_CHECKING:
+    from node.protocols.amqp.session import Session
+
+CREDIT = 4096  # With the messages that await their outcomes.
+_PARTIAL_BYTES_MAX = 64 * 2**20  # For a connection. Two of the largest messages fit.
+
+
+class Incoming(Link):
+    def __init__(self, session: "Session", asked: Attach) -> None:
+        super().__init__(session, asked)
+        self._topic: str | None = None  # With none, each message has its own address.
+        self._held: HeldQueue | None = None
+        self._count = asked.initial_delivery_count or 0
+        self._credit = 0
+        self._unanswered = 0
+        self._first: Transfer | None = None  # Of the delivery that is coming in.
+        self._partial = bytearray()
+        self._bytes_max = self.connection.gateway.body_bytes_max + wire.FRAME_OVERHEAD_BYTES
+
+    def open(self, asked: Attach) -> None:
+        target = Target() if asked.target is None else asked.target
+        if isinstance(target, Coordinator):
+            raise no_transactions()
+        if not isinstance(target, Target):
+            raise unsupported("target", "The link's target is of an unknown kind.", "Use a target.")
+        source = Source(asked.source.address) if isinstance(asked.source, Source) else Source()
+        own = Target(target.address, dynamic=target.dynamic, capabilities=target.capabilities)
+        answer = Attach(self.name, self.handle, RECEIVER, asked.snd_settle_mode, 0, source, own)
+        answer.max_message_size = self._bytes_max
+        is_topic = addresses.names_topic(target.capabilities)
+        if target.dynamic:
+            dynamic.check(target.dynamic_node_properties)
+            self._topic = dynamic.new_name(is_topic=is_topic)
+            own.address = dynamic.address_of(self._topic)
+        elif target.address:
+            self._topic = addresses.topic_of(target.address, is_topic)
+        if self._topic and target.dynamic and not is_topic:
+            self._held = HeldQueue(self, self._topic, lambda: self._accept(answer))
+        elif self._obstacle() is None:
+            self._accept(answer)
+        else:  # The queue may just have been made through another node.
+            self.connection.gateway.flush(
+                self.connection.awaiting(lambda _: self._accept(answer, self._obstacle()))
+            )
+
+    def _obstacle(self) -> Problem | None:
+        tenant = self.connection.gateway.core.state.tenants.get(self.connection.login.tenant)
+        return tenant.routes[self._topic.encode()].problem if tenant and self._topic else None
+
+    def _accept(self, answer: Attach, problem: Problem | None = None) -> None:
+        if problem is not None:
+            self.fail(problem)
+        elif not self.is_stopped:
+            self.attach(answer)
+            self._grant()
+
+    def _grant(self) -> None:
+        self._credit = max(CREDIT - self._unanswered, 0)
+        self.session.send_flow(self.handle, self._count, self._credit)
+
+    def _top_up(self) -> None:
+        if self._credit + self._unanswered <= CREDIT // 2 and not self.is_stopped:
+            self._grant()
+
+    def flow(self, flow: Flow) -> None:
+        if (
+            flow.delivery_count is not None
+            and (used := ahead(flow.delivery_count, self._count)) > 0
+        ):
+            self._count, self._credit = flow.delivery_count, max(self._credit - used, 0)
+        if self.is_attached:
+            self._grant() if flow.echo else self._top_up()
+
+    def transfer(self, transfer: Transfer, payload: bytes) -> None:
+        """Raises Refused to end the link, and any other MeshMQError to close the connection."""
+        first = self._first or self._begin(transfer)
+        if transfer.delivery_id not in (None, first.delivery_id):
+            raise violation("illegal-state", "A delivery began before the last one had ended.")
+        if isinstance(transfer.state, TransactionalState):
+            raise no_transactions()
+        if transfer.aborted:
+            self._take_partial()
+            self._top_up()
+        elif transfer.more or self._first is not None:
+            self._first = replace(first, settled=True) if transfer.settled else first
+            self._add_partial(payload)
+            if not transfer.more:
+                self._publish(self._first, self._take_partial())
+        else:
+            self._publish(first, payload)
+
+    def _begin(self, transfer: Transfer) -> Transfer:
+        if transfer.delivery_id is None:
+            raise violation("invalid-field", "The first transfer of a delivery has no delivery-id.")
+        if not self._credit:
+            message = "A message came without credit, and was stored nowhere."
+            raise Refused(Problem("credit-exceeded", message, "Wait until the link has credit."))
+        self._count, self._credit = (self._count + 1) % SERIAL, self._credit - 1
+        return transfer
+
+    def _add_partial(self, payload: bytes) -> None:
+        connection = self.connection
+        if (size := len(self._partial) + len(payload)) > self._bytes_max:
+            raise Refused(body_too_large(size, connection.gateway.body_bytes_max))
+        if connection.partial_bytes + len(payload) > _PARTIAL_BYTES_MAX:
+            message = (
+                f"A connection's unfinished messages may take {_PARTIAL_BYTES_MAX:,} bytes. "
+                "This one was stored nowhere."
+            )
+            raise Refused(Problem("limit-reached", message, "Send fewer large ones at once."))
+        self._partial += payload
+        connection.partial_bytes += len(payload)
+
+    def _take_partial(self) -> bytes:
+        message, self._partial, self._first = bytes(self._partial), bytearray(), None
+        self.connection.partial_bytes -= len(message)
+        return message
+
+    def _publish(self, first: Transfer, message: bytes) -> None:
+        self._unanswered += 1
+        delivery_id = None if first.settled else first.delivery_id
+        try:
+            if first.message_format:
+                text = f"The message-format is {first.message_format}. Nothing was stored."
+                raise invalid("field", text, "Send each message by itself, in format 0.")
+            body_bytes_max = self.connection.gateway.body_bytes_max
+            envelope, is_durable = translation.to_envelope(message, self._topic, body_bytes_max)
+        except Refused as error:
+            self.conclude(delivery_id, 1, error.problem)
+            return
+        is_persistent = is_durable or not first.settled
+        self.session.publisher.add(
+            Arrival(self, delivery_id), envelope, is_persistent=is_persistent
+        )
+
+    def conclude(self, first_id: int | None, count: int, problem: Problem | None) -> None:
+        """Tell the client what became of some messages. If it has settled them, only a refusal."""
+        self._unanswered -= count
+        if first_id is not None:
+            state = Accepted() if problem is None else Rejected(self.connection.error(problem))
+            last = first_id + count - 1 if count > 1 else None
+            self.session.send(Disposition(RECEIVER, first_id, last, True, state))
+        elif problem is not None and self.is_given_up:
+            self.answer_detach(problem)
+        elif problem is not None:
+            self.fail(problem)
+        self._top_up()
+
+    def _release(self, done: Finished | None, *, is_closed: bool) -> None:
+        self._take_partial()
+        if self._held is not None:
+            self._held.delete()
+        if done is not None:
+            self.connection.after_commit(done)

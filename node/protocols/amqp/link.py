@@ -1,0 +1,73 @@
+"""What links share in both directions: attaching, and detaching from either end."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
+
+from meshmq.errors import Problem
+from node.consumers import Finished
+from node.protocols.amqp.performatives import SENDER, Attach, Detach, Flow
+
+if TYPE_CHECKING:
+    from node.protocols.amqp.session import Session
+
+
+class Link(ABC):
+    """Its handle is the same number at both ends."""
+
+    def __init__(self, session: "Session", asked: Attach) -> None:
+        self.session = session
+        self.connection = session.connection
+        self.handle = asked.handle
+        self.name = asked.name
+        self.role = not asked.role
+        self.is_attached = False  # Whether the client has had our attach.
+        self.is_stopped = False
+        self.is_given_up = False  # Whether the client has sent its detach.
+        self._has_detached = False
+        self._is_closed = True
+
+    @abstractmethod
+    def open(self, asked: Attach) -> None:
+        """Answer the attach, now or later. Raises Refused."""
+
+    @abstractmethod
+    def flow(self, flow: Flow) -> None: ...
+
+    @abstractmethod
+    def _release(self, done: Finished | None, *, is_closed: bool) -> None:
+        """Let go of what it holds, and call back once what its client did has taken effect."""
+
+    def beat(self) -> None:
+        return
+
+    def attach(self, answer: Attach) -> None:
+        self.is_attached = True
+        self.session.send(answer)
+
+    def stop(self, done: Finished | None = None, *, is_closed: bool = False) -> None:
+        if not self.is_stopped:
+            self.is_stopped = True
+            self._release(done, is_closed=is_closed)
+        elif done is not None:
+            done(None)
+
+    def fail(self, problem: Problem) -> None:
+        """Refuse the link, or end it. Until the client answers, what it sends on it is ignored."""
+        if not self.is_stopped:
+            self.stop()
+            self.answer_detach(problem)
+
+    def detach(self, detach: Detach) -> None:
+        self.is_given_up, self._is_closed = True, detach.closed
+        # A client that closes because of an error of its own does not mean to unsubscribe.
+        self.stop(self.answer_detach, is_closed=detach.closed and detach.error is None)
+
+    def answer_detach(self, problem: Problem | None) -> None:
+        if not self._has_detached:
+            self._has_detached = True
+            if not self.is_attached:
+                count = 0 if self.role == SENDER else None
+                self.attach(Attach(self.name, self.handle, self.role, initial_delivery_count=count))
+            self.session.send(Detach(self.handle, self._is_closed, self.connection.error(problem)))
+        if self.is_given_up:
+            self.session.forget(self)

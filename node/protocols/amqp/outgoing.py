@@ -1,0 +1,166 @@
+"""A link on which the node sends: its credit, its drain, and the outcomes of its messages."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from meshmq.envelope import Stamp
+from meshmq.errors import Problem
+from meshmq.wire import Verdict
+from node.broker.effects import Past
+from node.consumers import Finished
+from node.protocols.amqp import sources, translation
+from node.protocols.amqp.conditions import no_transactions
+from node.protocols.amqp.feeds import Feed
+from node.protocols.amqp.link import Link
+from node.protocols.amqp.performatives import (
+    SENDER,
+    SERIAL,
+    SETTLED,
+    UNSETTLED,
+    Accepted,
+    Attach,
+    Disposition,
+    Flow,
+    Modified,
+    Rejected,
+    Released,
+    Source,
+    Target,
+    TransactionalState,
+    ahead,
+)
+from node.protocols.amqp.unsettled import Run
+
+if TYPE_CHECKING:
+    from node.protocols.amqp.session import Session
+
+Outcome = Accepted | Rejected | Released | Modified
+
+_OUTCOMES = tuple(f"amqp:{name}:list" for name in ("accepted", "rejected", "released", "modified"))
+_CREDIT_MAX = 2**31 - 1
+
+
+class Outgoing(Link):
+    def __init__(self, session: "Session", asked: Attach) -> None:
+        super().__init__(session, asked)
+        self.credit = 0
+        self.is_settled = asked.snd_settle_mode == SETTLED  # Its messages go out settled.
+        self.feed = Feed(self)
+        self._count = 0
+        self._is_draining = False
+        self._drains = 0  # An answer from the feed counts only for the latest.
+        self._owes_flow = False
+        self._mode = asked.snd_settle_mode, asked.rcv_settle_mode
+        self._target = Target(asked.target.address if isinstance(asked.target, Target) else None)
+        self._default: Outcome = Modified(delivery_failed=True)
+
+    @property
+    def has_room(self) -> bool:
+        return self.credit > 0 and self.is_attached and self.session.has_room
+
+    def open(self, asked: Attach) -> None:
+        if isinstance(asked.source, Source) and isinstance(asked.source.default_outcome, Released):
+            self._default = Released()
+        sources.open_feed(self, asked)
+
+    def accept(self, source: Source) -> None:
+        """The feed is in effect, and this describes it."""
+        if self.is_stopped:
+            return
+        self.is_settled |= not self.feed.takes_outcomes and self._mode[0] != UNSETTLED
+        source.default_outcome, source.outcomes = self._default, _OUTCOMES
+        answer = Attach(self.name, self.handle, SENDER, *self._mode, source, self._target)
+        answer.initial_delivery_count = 0
+        self.attach(answer)
+        self._ask_feed()
+
+    def flow(self, flow: Flow) -> None:
+        if flow.link_credit is not None:
+            unseen = max(ahead(self._count, flow.delivery_count or 0), 0)
+            self.credit = min(max(flow.link_credit - unseen, 0), _CREDIT_MAX)
+        self._is_draining = flow.drain
+        self._owes_flow |= flow.echo
+        if self.is_attached:
+            self._ask_feed()
+
+    def _ask_feed(self) -> None:
+        self._drains += 1
+        drain = self._drains
+
+        def drained() -> None:
+            if drain == self._drains and self._is_draining and self.credit:
+                self._count, self.credit = (self._count + self.credit) % SERIAL, 0
+                self._owes_flow = True
+                self.feed.ask(0, None)
+                self._pay_flow()
+
+        self._owes_flow |= self._is_draining and not self.credit
+        self.feed.ask(self.credit, drained if self._is_draining and self.credit else None)
+        self._pay_flow()
+
+    def _pay_flow(self) -> None:
+        """A flow counts the messages that wait for the session's window, so it follows them."""
+        is_behind = self.session.parcel is not None and self.session.parcel.link is self
+        if self._owes_flow and not is_behind and not self.is_stopped:
+            self._owes_flow = False
+            self.session.send_flow(self.handle, self._count, self.credit, drain=self._is_draining)
+
+    def beat(self) -> None:
+        if self.is_attached and not self.is_stopped:
+            self.feed.beat()
+
+    def send(
+        self, messages: Iterable[tuple[bytes, Stamp, Past]], epoch: int = 0, sequence: int = 0
+    ) -> None:
+        """Call only while it has room, with no more messages than it has credit."""
+        now_ms = self.connection.gateway.core.clock.wall_ms
+        encoded = [translation.from_envelope(*each, now_ms) for each in messages]
+        self._count, self.credit = (self._count + len(encoded)) % SERIAL, self.credit - len(encoded)
+        self._owes_flow |= self._is_draining and not self.credit
+        self.session.dispatch(self, encoded, epoch, sequence)
+
+    def sent(self, epoch: int, start: int, end: int) -> None:
+        """The session has written the whole of these messages."""
+        if self.is_settled and start < end:
+            self.feed.settle(epoch, Verdict.ACK, (start, end), None)
+        self._pay_flow()
+
+    @staticmethod
+    def is_decided(disposition: Disposition) -> bool:
+        """Raises Refused."""
+        if isinstance(disposition.state, TransactionalState):
+            raise no_transactions()
+        return disposition.settled or isinstance(disposition.state, Outcome)
+
+    def settle(self, run: "Run[Outgoing]", disposition: Disposition) -> None:
+        outcome = disposition.state if isinstance(disposition.state, Outcome) else self._default
+
+        def confirm(problem: Problem | None) -> None:
+            if problem is not None and problem.code == "outcome-unknown":
+                self.connection.fail(problem)
+                return
+            # After a change of epoch the message is another's, whatever this client made of it.
+            state = Released() if problem else Rejected() if type(outcome) is Rejected else outcome
+            ids = run.start % SERIAL, (run.end - 1) % SERIAL
+            self.session.send(Disposition(SENDER, *ids, True, state))
+
+        done = None if disposition.settled else confirm
+        self.feed.settle(run.epoch, _verdict(outcome), run.sequences, done)
+
+    def _release(self, done: Finished | None, *, is_closed: bool) -> None:
+        if (parcel := self.session.parcel) is not None and parcel.link is self:
+            unsent = parcel.sequence, parcel.sequence + len(parcel.messages)
+            self.feed.settle(parcel.epoch, Verdict.RELEASE, unsent, None)
+            self.session.drop_parcel()
+        self.feed.close(done, is_closed=is_closed, blames=not isinstance(self._default, Released))
+
+
+def _verdict(outcome: Outcome) -> Verdict:
+    match outcome:
+        case Accepted():
+            return Verdict.ACK
+        case Rejected() | Modified(undeliverable_here=True):
+            return Verdict.REJECT
+        case Modified(delivery_failed=True):
+            return Verdict.NACK
+    return Verdict.RELEASE

@@ -1,0 +1,120 @@
+"""Reads what a receiving client asks for, and gives its link the feed that serves it."""
+
+from typing import TYPE_CHECKING
+
+from meshmq import topics
+from meshmq.errors import Problem, Refused, invalid, quoted
+from meshmq.wire import Blueprint
+from node.broker import problems
+from node.protocols import mapping
+from node.protocols.amqp import addresses, dynamic
+from node.protocols.amqp.conditions import unsupported
+from node.protocols.amqp.feeds import BrowsingFeed, DirectFeed, Feed, QueueFeed
+from node.protocols.amqp.performatives import SETTLED, UNSETTLED, Attach, Source
+from node.protocols.amqp.values import Described, Map, Symbol, ULong
+
+if TYPE_CHECKING:
+    from node.protocols.amqp.outgoing import Outgoing
+
+_SELECTOR = ULong(0x468C_0000_0004), "apache.org:selector-filter:string"
+_DURABLE = 2
+
+
+def open_feed(link: "Outgoing", asked: Attach) -> None:
+    """Raises Refused."""
+    if asked.source is None:
+        link.connection.gateway.flush(link.connection.awaiting(lambda _: _resume(link)))
+    elif isinstance(asked.source, Source):
+        link.feed = _choose(link, asked.source, asked.snd_settle_mode)
+    else:
+        raise unsupported("source", "The link's source is of an unknown kind.", "Use a source.")
+
+
+def _choose(link: "Outgoing", asked: Source, settle_mode: int) -> Feed:
+    _check(asked)
+    selector = _selector_of(asked.filter)
+    own = Source(asked.address, expiry_policy="link-detach", filter=asked.filter)
+    own.capabilities, own.distribution_mode = asked.capabilities, "move"
+    is_topic = addresses.names_topic(asked.capabilities)
+    if asked.dynamic:
+        dynamic.check(asked.dynamic_node_properties)
+        name = dynamic.new_name()
+        own.address, own.dynamic = dynamic.address_of(name), True
+        return QueueFeed(link, own, name, selector, Blueprint((name,)))
+    if not asked.address:
+        raise invalid("address", "The link's source has no address.", "Name a queue or a topic.")
+    topic = addresses.topic_of(asked.address, is_topic)
+    queue = topic if topic.startswith(topics.TEMPORARY_PREFIX) else addresses.queue_of(topic)
+    if queue is None:
+        own.distribution_mode = "copy"
+        return _subscribe(link, asked, own, topic, selector, settle_mode)
+    if asked.distribution_mode == "copy":
+        own.distribution_mode = "copy"
+        return BrowsingFeed(link, own, queue, selector)
+    if queue.startswith(topics.TEMPORARY_PREFIX) and queue not in link.connection.held_queues:
+        raise Refused(problems.not_the_owner(queue))
+    return QueueFeed(link, own, queue, selector)
+
+
+def _subscribe(
+    link: "Outgoing", asked: Source, own: Source, topic: str, selector: str, settle_mode: int
+) -> Feed:
+    if asked.expiry_policy == "never":
+        own.durable, own.expiry_policy = asked.durable, "never"
+        name = addresses.endpoint_name(link.connection.login.client_id, link.name)
+        return QueueFeed(link, own, name, selector, Blueprint((topic,)), is_subscription=True)
+    if asked.timeout:
+        message = "A subscription cannot outlast its link by a timeout."
+        raise unsupported("timeout", message, "Use none, or the expiry-policy never.")
+    is_direct = settle_mode == SETTLED or (topics.share_of(topic) and settle_mode != UNSETTLED)
+    if is_direct and not selector:
+        return DirectFeed(link, own, topic)
+    return QueueFeed(link, own, dynamic.new_name(), selector, Blueprint((topic,)))
+
+
+def _resume(link: "Outgoing") -> None:
+    """With no source, a client asks for the durable subscription of its link's name."""
+    if link.is_stopped:
+        return
+    login = link.connection.login
+    name = addresses.endpoint_name(login.client_id, link.name)
+    if (queue := link.connection.gateway.core.state.find_queue(login.tenant, name)) is None:
+        message = (
+            f"The link has no source, and the container {quoted(login.client_id)} "
+            f"has no durable subscription named {quoted(link.name)}."
+        )
+        link.fail(Problem("queue-not-found", message, "Give the link a source."))
+        return
+    source = Source(mapping.to_amqp_address(queue.settings.subscriptions[0]), _DURABLE, "never")
+    source.capabilities, source.distribution_mode = ("topic",), "copy"
+    if selector := queue.settings.selector:
+        source.filter = Map([(Symbol("jms-selector"), Described(_SELECTOR[0], selector))])
+    link.feed = QueueFeed(link, source, name, is_subscription=True)
+
+
+def _check(asked: Source) -> None:
+    """A client that does not read the answer would rely on what does not happen."""
+    if asked.distribution_mode not in (None, "move", "copy"):
+        message = f"The distribution-mode {quoted(str(asked.distribution_mode))} is unknown."
+        raise unsupported("distribution-mode", message, "Use move, or copy to browse.")
+    for capability in ("shared", "global"):
+        if capability in asked.capabilities:
+            message = f"A subscription with the capability {capability!r} is not supported."
+            remedy = "Subscribe a non-exclusive queue to the topic, and consume from that."
+            raise unsupported("subscription", message, remedy)
+
+
+def _selector_of(filters: Map) -> str:
+    selectors = []
+    for name, each in filters:
+        if each is None:
+            continue
+        if not (type(each) is Described and each.descriptor in _SELECTOR):
+            message = f"The filter {quoted(str(name))} is not supported."
+            raise unsupported("filter", message, f"Use a selector: {_SELECTOR[1]}.")
+        if not isinstance(each.value, str):
+            raise invalid("selector", f"The selector {quoted(str(name))} is not a string.")
+        selectors.append(str(each.value))
+    if len(selectors) > 1:
+        raise unsupported("filter", "A link can have only one selector.", "Join them with AND.")
+    return "".join(selectors).strip()

@@ -1,0 +1,64 @@
+"""The deliveries that a session has sent, and its client has yet to settle."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Generic, TypeVar
+
+Owner = TypeVar("Owner")
+
+
+@dataclass(slots=True)
+class Run(Generic[Owner]):
+    """Deliveries whose ids and whose sequences in a queue both count up by one."""
+
+    start: int  # A delivery id, before it wraps.
+    end: int
+    owner: Owner
+    epoch: int
+    sequence: int
+
+    @property
+    def sequences(self) -> tuple[int, int]:
+        return self.sequence, self.sequence + self.end - self.start
+
+    def part(self, start: int, end: int) -> "Run[Owner]":
+        start, end = max(start, self.start), min(end, self.end)
+        return Run(start, end, self.owner, self.epoch, self.sequence + start - self.start)
+
+
+class Unsettled(Generic[Owner]):
+    """In runs, so that settling costs by the runs that it meets, however wide its range."""
+
+    def __init__(self) -> None:
+        self._runs: list[Run[Owner]] = []
+        self._kept = 0
+
+    def __len__(self) -> int:
+        """In runs."""
+        return len(self._runs)
+
+    def add(self, delivery: int, owner: Owner, epoch: int, sequence: int) -> None:
+        if self._runs:
+            last = self._runs[-1]
+            follows = last.end == delivery and last.sequences[1] == sequence
+            if follows and last.owner is owner and last.epoch == epoch:
+                last.end += 1
+                return
+        self._runs.append(Run(delivery, delivery + 1, owner, epoch, sequence))
+
+    def take(self, start: int, end: int) -> list[Run[Owner]]:
+        low = bisect_right(self._runs, start, key=attrgetter("end"))
+        high = bisect_left(self._runs, end, key=attrgetter("start"))
+        if start >= end or not (met := self._runs[low:high]):
+            return []
+        left = met[0].part(met[0].start, start), met[-1].part(end, met[-1].end)
+        self._runs[low:high] = [each for each in left if each.start < each.end]
+        return [each.part(start, end) for each in met]
+
+    def prune(self, is_wanted: Callable[[Owner], bool]) -> None:
+        """It looks only once the runs have doubled, so that it is cheap to call often."""
+        if len(self._runs) > 2 * self._kept:
+            self._runs = [each for each in self._runs if is_wanted(each.owner)]
+            self._kept = len(self._runs)
