@@ -38,6 +38,8 @@ async def test_headers_in_any_letter_case_reach_native_and_http_consumers(node, 
     lines = [(case(header), value) for header, value in sent.items()]
     lines += [(case("Solace-User-Property-") + "Count", f"{n}; type=int32") for n in (1, 2)]
     message_id = await publish(node, f"/topic/{name}", b"\xff\0", lines)
+    (stored,) = (await call(node, "GET", f"queues/{name}/messages"))["messages"]
+    assert (stored["application_id"], stored["created_at"]) == ("ID:é", "2023-11-14T22:13:20.000Z")
     (message,) = await drain(node.url, name)
     assert (message.id, message.body, message.client_id) == (message_id, b"\xff\0", "till-7")
     assert message.property_list == [("Count", 1), ("Count", 2)]

@@ -24,6 +24,9 @@ class StoredMessage:
     reply_to: str | None
     correlation_id: str | None
     content_type: str | None
+    content_encoding: str | None
+    application_id: str | None
+    created_at: datetime | None
     user: str
     client_id: str
     time: datetime
@@ -55,6 +58,9 @@ class StoredMessage:
             **{name: document[name] for name in alike.split()},
             body=b64decode(body) if document["body_encoding"] == "base64" else body.encode(),
             properties={name: _value(each) for name, each in document["properties"].items()},
+            content_encoding=document["content_encoding"],
+            application_id=document["application_id"],
+            created_at=_time(document["created_at"]),
             user=document["user"],
             client_id=document["client_id"],
             time=datetime.fromisoformat(document["time"]),

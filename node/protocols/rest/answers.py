@@ -5,7 +5,7 @@ import time
 
 from aiohttp import web
 
-from meshmq import envelope, units
+from meshmq import envelope
 from meshmq.envelope import Stamp
 from node.admin import views
 from node.broker.effects import Past
@@ -36,13 +36,7 @@ def document_for(stamp: Stamp, packed: bytes, past: Past = _NO_PAST) -> dict[str
     del document["state"], document["truncated"]
     if past.dead_letter is not None:
         del document["dead_letter"]["time"]
-    header = envelope.header_of(packed)
-    created_at_ms = header.created_at_ms
-    return document | {
-        "application_id": header.application_id,
-        "created_at": None if created_at_ms is None else units.format_time(created_at_ms),
-        "content_encoding": header.content_encoding,
-    }
+    return document
 
 
 async def send(wait: Wait, response: web.StreamResponse, body: bytes) -> bool:
