@@ -14,8 +14,10 @@ from benchmarks import (
     disk,
     distance,
     failover,
+    features,
     memory,
     rabbitmq,
+    replay,
     scale,
     soak,
     stretched,
@@ -36,14 +38,17 @@ BENCHMARKS: dict[str, Callable[[Options], Awaitable[list[Figure]]]] = {
     "distance": distance.run,
     "subscriptions": subscriptions.run,
     "stretched": stretched.run,
+    "replay": replay.run,
+    "features": features.run,
 }
 _BY_DEFAULT = "throughput", "memory"
 _WITH_PEER = "throughput", "failover"
 _SIZES = {
     "rounds": "throughput: rounds for each broker. Others: rounds or restarts, at most three.",
-    "round_seconds": "throughput, distance: the length of a round. subscriptions: of ten rounds.",
+    "round_seconds": "throughput, distance, features: the length of a round. subscriptions: of ten rounds.",
     "failovers": "failover: kills, and as many freezes. distance, stretched: at most three.",
-    "backlog": "memory, scale: queued messages. scale goes on to ten times as many.",
+    "backlog": "memory, scale, replay: messages. scale goes on to ten times as many. "
+    "features: scheduled ones, with a tenth as many keys and a hundredth as many queues.",
     "passing": "disk: messages that pass the old one.",
     "soak_seconds": "soak: its length.",
     "site_nodes": "distance, subscriptions: the nodes of each site.",

@@ -131,8 +131,8 @@ def _hand_out(state: State, queue: Queue) -> None:
             for past, start, end in _pasts(queue.backlog, *span):
                 _deliver(state, consumer, past, start, end)
         tickets.mark_served(queue)
-    for consumer in queue.selective:
-        if consumer.epoch:
+    for consumer in queue.consumers if queue.selective else ():
+        if consumer.selector and consumer.epoch:
             state.tell(consumer, Unexamined(consumer.number))
     for consumer in queue.consumers if queue.settings.ack_timeout_ms else ():
         if consumer.timed is None and consumer.in_flight:

@@ -7,7 +7,9 @@ from consensus.log import Log
 from mesh import topology
 from mesh.interest import InterestTable
 from node import identity
-from node.broker import commands, consuming
+from node.broker import commands, consuming, flow, replaying
+from node.broker.history import Event
+from node.broker.keys import Keys
 from node.broker.producers import Producer, Producers
 from node.forwarding.forwarder import Forwarder
 from node.forwarding.letters import Export
@@ -71,6 +73,25 @@ def keeping_a_subscription_that_has_ended(patch):
     )
 
 
+def handing_out_a_key_twice(patch):
+    patch.setattr(Keys, "chain", lambda keys, start, end: [(start, end)])
+
+
+def replaying_one_message_too_few(patch):
+    first_of = replaying.first_of
+    patch.setattr(
+        replaying, "first_of", lambda log, plan: min(first_of(log, plan) + 1, log.backlog.end)
+    )
+
+
+def dropping_dead_letters(patch):
+    patch.setattr(
+        flow,
+        "dead_letter",
+        lambda state, queue, start, end, _: flow.remove(state, queue, start, end, Event.DROPPED),
+    )
+
+
 PLANTS = [
     answering_before_the_sync,
     no_duplicate_check,
@@ -79,4 +100,7 @@ PLANTS = [
     voting_with_a_wiped_disk,
     ignoring_the_list_of_relays,
     keeping_a_subscription_that_has_ended,
+    handing_out_a_key_twice,
+    replaying_one_message_too_few,
+    dropping_dead_letters,
 ]

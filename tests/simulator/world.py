@@ -16,6 +16,7 @@ from tests.simulator.events import Events, Violation
 from tests.simulator.faults import Faults
 from tests.simulator.host import Host
 from tests.simulator.network import Network
+from tests.simulator.workshop import Workshop
 
 ACCEPTED_MIN = 200
 DEADLINE_S = 40
@@ -90,6 +91,9 @@ class World:
             self.queues.append(Queue(eu, "shared", "orders/>", "non-exclusive"))
         if random.random() < 0.3:
             self.queues.append(Queue(eu, "small", "orders/rare", max_messages=2))
+        self.workshop = (
+            Workshop(self, random.choice([eu, eu, us])) if random.random() < 0.3 else None
+        )
 
     def add_host(self, site):
         host = Host(self, site, f"{site.name}{len(site.hosts) + 1}")
@@ -110,9 +114,15 @@ class World:
         for publisher in self.publishers:
             publisher.is_publishing = False
         self.checks.on_accepted = None
+        if self.workshop is not None:
+            events.run_until(
+                lambda: self.workshop.until_drained() or self._until_settled(), DEADLINE_S
+            )
         events.run_until(self._until_settled, DEADLINE_S)
         events.run_until(lambda: mesh_checks.stale_table(self.sites), DEADLINE_S)
         self.checks.finish(self.queues)
+        if self.workshop is not None:
+            self.workshop.finish()
         accepted = [
             (name, id_) for name, (fate, id_) in self.checks.fates.items() if fate == "accepted"
         ]
@@ -182,6 +192,10 @@ class World:
             leader = queue.site.leader
             leader.feed(leader.core.batcher.submit, PutQueue("default", queue.name, changes, True))
 
+        for command in self.workshop.definitions() if self.workshop else ():
+            leader = self.workshop.site.leader
+            leader.feed(leader.core.batcher.submit, command)
+
         def unspread():
             for site in self.sites:
                 state = site.leader.core.state
@@ -208,6 +222,9 @@ class World:
         subscriptions = ["orders/>", *["#share/group/orders/rare"] * random.choice([0, 2])]
         subscribers = [Subscriber(self, random.choice(self.sites), each) for each in subscriptions]
         self.clients = [*self.publishers, *self.consumers, *subscribers]
+        if self.workshop is not None:
+            self.clients += (clients := self.workshop.open())
+            self.publishers.append(clients[0])
 
     def _until_sound(self):
         for site in self.sites:

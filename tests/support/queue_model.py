@@ -1,0 +1,193 @@
+"""A queue as the manual describes it: one list, searched afresh for every question."""
+
+from dataclasses import dataclass, replace
+from itertools import count
+from math import inf
+
+
+@dataclass(eq=False)
+class Message:
+    position: int
+    topic: str
+    key: str | None
+    priority: int
+    due_ms: int
+    expiry_ms: float
+    place: tuple = ()  # Its rank in the queue.
+    turn: int | None = None  # Its rank among its key's messages, once it is due.
+    is_parked: bool = False
+    is_replayed: bool = False
+    is_outdated: bool = False
+    holder: int | None = None
+    was_delivered: bool = False
+    failures: int = 0
+    rest_ms: int = 0
+
+
+@dataclass(eq=False)
+class Consumer:
+    credit: int
+    known: set | None  # With a selector, the messages that it is known to match.
+    timed: Message | None = None
+    timed_since_ms: int = 0
+
+
+class Model:
+    def __init__(self, settings, now_ms):
+        self.settings = settings
+        self.now_ms = now_ms
+        self.messages = []
+        self.dead = []  # Each one's position and reason.
+        self.log = []
+        self.consumers = {}  # In order of their claim to be active.
+        self.to_replay = None
+        self._counter = count()
+        self._replays = 0
+
+    def publish(self, message):
+        """Returns whether it is accepted."""
+        settings = self.settings
+        replaces = (
+            message.due_ms <= self.now_ms and self.to_replay is None and self._newest(message)
+        )
+        is_full = len(self.messages) - bool(replaces) >= (settings.max_messages or inf)
+        if message.topic != "other":
+            if settings.publishing_paused or (is_full and settings.overflow == "refuse"):
+                return False
+            self.add(replace(message))
+        if message.topic != "unlogged":
+            self.log.append(message)
+        return True
+
+    def add(self, message):
+        message.place = self._replays, not message.is_replayed, next(self._counter)
+        if self.settings.ttl_ms:
+            ends_ms = max(message.due_ms, self.now_ms) + self.settings.ttl_ms
+            message.expiry_ms = min(message.expiry_ms, ends_ms)
+        self.messages = sorted([*self.messages, message], key=lambda each: each.place)
+        if message.due_ms <= self.now_ms:
+            self._admit(message, may_park=not message.is_replayed)
+
+    def _admit(self, message, *, may_park):
+        message.is_parked = may_park and self.to_replay is not None
+        if message.is_parked:
+            return
+        if old := self._newest(message):
+            old.is_outdated = True
+            if old.holder is None:
+                self.messages.remove(old)
+        message.turn = next(self._counter)
+
+    def _newest(self, message):
+        mode = self.settings.last_value
+        for each in self.messages:
+            is_same = mode == "one" or (mode == "per-key" and each.key == message.key is not None)
+            if is_same and each.turn is not None and not each.is_outdated:
+                return each
+        return None
+
+    def remove(self, message, reason=None):
+        self.messages.remove(message)
+        self._let_go(message)
+        if reason and self.settings.dead_letter_queue:
+            self.dead.append((message.position, reason))
+
+    def _let_go(self, message):
+        consumer, message.holder = self.consumers.get(message.holder), None
+        if consumer and consumer.timed is message:
+            consumer.timed = None
+
+    def give_back(self, message, *, is_failure, may_rest=False, tended_ms=inf):
+        settings = self.settings
+        self._let_go(message)
+        message.failures += is_failure
+        if message.is_outdated:
+            self.remove(message)
+        elif message.expiry_ms <= min(self.now_ms, tended_ms):
+            self.remove(message, "expired")
+        elif (
+            is_failure
+            and settings.max_redeliveries is not None
+            and message.failures > settings.max_redeliveries
+        ):
+            self.remove(message, "max-redeliveries")
+        elif may_rest and settings.redelivery_delay_ms:
+            delay_ms = settings.redelivery_delay_ms * 2 ** (message.failures - 1)
+            message.rest_ms = self.now_ms + min(delay_ms, settings.redelivery_delay_max_ms)
+
+    def held_by(self, number):
+        return [each for each in self.messages if each.holder == number]
+
+    def purge(self):
+        for message in self.messages[:]:
+            self.remove(message)
+
+    def start_replay(self, first, keep_existing):
+        if not keep_existing:
+            self.purge()
+        self._replays += 1
+        for message in self.messages:
+            message.is_replayed = False
+        wanted = [each for each in self.log[first:] if each.topic != "other"]
+        self.to_replay = wanted if self.log[first:] else None
+
+    def replay_next(self):
+        self.add(replace(self.to_replay.pop(0), expiry_ms=inf, is_replayed=True))
+
+    def cancel_replay(self):
+        self.to_replay = None
+        for message in self.messages[:]:
+            if message.is_replayed and message.holder is None:
+                self.remove(message)
+
+    def pass_time(self, before_ms):
+        now_ms, timeout_ms = self.now_ms, self.settings.ack_timeout_ms
+        for number, consumer in list(self.consumers.items()):
+            if consumer.timed and consumer.timed_since_ms + timeout_ms <= now_ms:
+                self.give_back(consumer.timed, is_failure=True, may_rest=True, tended_ms=before_ms)
+                for message in self.held_by(number):
+                    self.give_back(message, is_failure=False, tended_ms=before_ms)
+                self.consumers[number] = self.consumers.pop(number)
+        for message in self.messages[:]:
+            if message.expiry_ms <= now_ms and message.holder is None:
+                self.remove(message, "expired")
+        for message in self.messages[:]:
+            if message.is_parked and self.to_replay is None:
+                self._admit(message, may_park=False)
+        scheduled = [each for each in self.messages if each.turn is None and not each.is_parked]
+        for message in sorted(scheduled, key=lambda each: (each.due_ms, each.place[2])):
+            if message.due_ms <= now_ms:
+                self._admit(message, may_park=True)
+
+    def next_for(self, number):
+        """The message that this consumer must be given next, if any."""
+        settings, consumer = self.settings, self.consumers[number]
+        is_exclusive = settings.access == "exclusive"
+        is_resting = any(each.rest_ms > self.now_ms for each in self.messages)
+        if (
+            settings.delivery_paused
+            or len(self.held_by(number)) >= consumer.credit
+            or (is_exclusive and number != next(iter(self.consumers)))
+            or (is_exclusive and is_resting and not settings.order_by_key)
+        ):
+            return None
+        ready = [each for each in self.messages if self._is_ready(each)]
+        ready = [each for each in ready if consumer.known is None or each in consumer.known]
+        return min(ready, key=lambda each: (-each.priority, each.place), default=None)
+
+    def _is_ready(self, message):
+        if message.turn is None or message.holder is not None or message.rest_ms > self.now_ms:
+            return False
+        return not (self.settings.order_by_key and message.key is not None) or not any(
+            each.key == message.key and each.turn is not None and each.turn < message.turn
+            for each in self.messages
+        )
+
+    def after_handing_out(self):
+        for number, consumer in self.consumers.items() if self.settings.ack_timeout_ms else ():
+            if consumer.timed is None and (held := self.held_by(number)):
+                consumer.timed, consumer.timed_since_ms = held[0], self.now_ms
+        for message in self.messages[:] if self.settings.overflow == "drop-oldest" else ():
+            is_over = len(self.messages) > (self.settings.max_messages or inf)
+            if is_over and message.holder is None and message is not self.messages[-1]:
+                self.remove(message)
