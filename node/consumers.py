@@ -196,7 +196,7 @@ class Consumers:
     def stand_down(self, *, everyone: bool) -> None:
         """Make the active consumers, or all, stand by again. The site may have replaced them."""
         for binding in list(self.bindings.values()):
-            if everyone or binding.epoch:
+            if (everyone or binding.epoch) and not binding.is_closed:
                 self._bind_again(binding)
 
     def pump(self) -> bool:
@@ -275,8 +275,9 @@ class Consumers:
     def _bind_again(self, binding: Binding) -> None:
         if binding.epoch:
             binding.sink.activity(0)
-        self.unbind(binding, seen=[])
-        self.bind(binding)
+        if not binding.is_closed:  # A sink may give up on hearing that.
+            self.unbind(binding, seen=[])
+            self.bind(binding)
 
     def _forget(self, binding: Binding) -> None:
         self.bindings.pop(binding.number, None)

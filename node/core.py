@@ -41,6 +41,7 @@ from node.identity import Identity
 from node.roster import Place, Roster
 from node.scanning.jobs import Jobs
 from node.scanning.replays import Feeder
+from node.sessions import Sessions
 from node.site_frames import CatchUp, CaughtUp, Presence, Propose, SiteFrame, WallClock
 from node.spreading import Spreading
 from node.stamping import Stamper
@@ -92,6 +93,7 @@ class Core:
             lambda done: self.spreading.wait(self.replica.applied_index, done),
         )
         self.jobs = Jobs(self.bodies)
+        self.sessions = Sessions(self)
         self._network = network
         self._gate = Gate(self.atlas, self.router, network)
         self._has_rules = False
@@ -196,6 +198,7 @@ class Core:
         has_more = self.consumers.pump() | self.jobs.step()
         self._step_mesh()
         self.spreading.step()
+        has_more |= self.sessions.step()
         has_more |= self._lead()
         self._propose()
         for peer, message in replica.step():
@@ -254,6 +257,7 @@ class Core:
         """The effects of the entries that it skips are lost, so the node starts a new boot."""
         self.batcher.start_next_boot()
         self._load(snapshot)
+        self.sessions.abandon()
         self.consumers.stand_down(everyone=True)
         self.jobs.abandon()
         self._forwarder = None
@@ -270,6 +274,8 @@ class Core:
                     self.batcher.answer(effect.results, self.clock.now)
                 case effects.InterestChanged():
                     self._history.record(effect)
+                case effects.Displaced() | effects.SessionEnded() | effects.CopiesArrived():
+                    self.sessions.perform(effect)
                 case effects.ImportGap():
                     log.warning(
                         "another site no longer holds messages that this one has no record of",
@@ -298,6 +304,7 @@ class Core:
             self._forwarder = None
             return False
         self._report_lost_nodes()
+        self.sessions.lead()
         if self._forwarder is None or self._forwarder.term != leading.term:
             self._forwarder = Forwarder(
                 leading.term,
@@ -309,7 +316,7 @@ class Core:
                 self.spreading,
                 self.clock,
             )
-        if (timer_ms := self.state.timers.next_ms) == NEVER:
+        if (timer_ms := self.state.next_timer_ms) == NEVER:
             self._ticker.due_at = inf
         else:
             self._ticker.step(timer_ms - self._stamp())
@@ -322,7 +329,8 @@ class Core:
 
     def _report_lost_nodes(self) -> None:
         for node, session in self.state.sessions.items():
-            if not session.consumers or node == self.me.id or node in self._losing:
+            is_idle = not (session.consumers or session.clients)
+            if is_idle or node == self.me.id or node in self._losing:
                 continue
             since = self._down_since.get(node, self._started_at + _START_GRACE_S)
             is_absent = node not in self.roster.admitted and self.clock.now - since >= _LOST_AFTER_S

@@ -18,6 +18,7 @@ from node.batching import ENTRY_BYTES
 from node.broker import problems
 from node.broker.commands import Barrier, Numbering, Once, Publish, Redeem, Retire
 from node.broker.effects import Published, Result
+from node.broker.mqtt.commands import Sender
 from node.broker.ranges import Range
 from node.broker.replay import ReplayPlan
 from node.broker.settings import SUBSCRIPTION_LEVELS_MAX
@@ -28,6 +29,7 @@ from node.scanning import browsing, replays
 from node.scanning.browsing import Page, Query
 from node.scanning.jobs import Job, Value
 from node.selectors import compile_selector
+from node.sessions import Sessions
 from node.subscribers import SUBSCRIPTIONS_MAX, Subscriber, SubscriberSink
 
 ADMIN = "admin"
@@ -69,6 +71,15 @@ class Gateway:
     def inbox_prefix(self) -> str:
         """Topics that start so reach this node from anywhere in the mesh."""
         return f"{topics.INBOX_PREFIX}{self.core.me.site}/{self.core.me.id}/"
+
+    @property
+    def sessions(self) -> Sessions:
+        """MQTT's sessions."""
+        self.wake()
+        return self.core.sessions
+
+    def has_queue(self, login: Login, name: str) -> bool:
+        return self.core.state.find_queue(login.tenant, name) is not None
 
     def log_in(self, user: str, password: str, tenant: str, client_id: str) -> Login:
         """Check the credentials, and choose the tenant. Raises MeshMQError."""
@@ -117,6 +128,7 @@ class Gateway:
         numbering: Numbering | None = None,
         mandatory: bool = False,
         once: Once | None = None,
+        sender: Sender | None = None,
     ) -> None:
         """Publish persistently. `answer` is called one or more times, until all are covered.
 
@@ -129,6 +141,7 @@ class Gateway:
                 login.tenant, login.user, login.client_id, run, numbers, mandatory, refusal
             )
             command.once = once
+            command.sender = sender and replace(sender, ids=sender.ids[start : start + len(run)])
             self.core.batcher.submit(command, partial(self._published, login, run, answer))
 
     def _runs(self, envelopes: list[bytes]) -> Iterator[tuple[int, list[bytes], Problem | None]]:
@@ -160,7 +173,7 @@ class Gateway:
             start += outcome.count
         answer(result.outcomes)
 
-    def publish_direct(self, login: Login, envelopes: list[bytes]) -> bool:
+    def publish_direct(self, login: Login, envelopes: list[bytes], *, retain: bool = False) -> bool:
         """Returns whether any was promoted into the log. Raises InvalidInput, and sends none."""
         self.wake()
         core = self.core
@@ -171,12 +184,17 @@ class Gateway:
         if (tenant := core.state.tenants.get(login.tenant)) is None:
             return False
         routes = tenant.routes
-        durable = [each for each in envelopes if routes[envelope.topic_of(each)].is_durable]
+        durable = [
+            each for each in envelopes if retain or routes[envelope.topic_of(each)].is_durable
+        ]
         if durable and (core.roster.full_disk or (self.is_full and not core.has_quorum)):
             self.promotions_shed += len(durable)  # Waiting would stop direct messages altogether.
         elif durable:
+            sender = Sender(retain=True) if retain else None
             for run in envelope.split_by_size(durable, ENTRY_BYTES):
-                core.batcher.submit(Publish(login.tenant, login.user, login.client_id, run))
+                core.batcher.submit(
+                    Publish(login.tenant, login.user, login.client_id, run, sender=sender)
+                )
         return bool(durable) and core.has_quorum
 
     def _fan_out(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:

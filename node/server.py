@@ -35,6 +35,7 @@ from node.core import Core
 from node.gateway import Gateway
 from node.protocols import rest, websockets
 from node.protocols.amqp import conversation as amqp
+from node.protocols.mqtt.conversation import Conversation as MqttConversation
 from node.protocols.native.conversation import Conversation as NativeConversation
 from node.protocols.sockets import Sockets, Start
 from node.roster import Place, Removed
@@ -60,6 +61,7 @@ def serve(settings: Settings) -> None:
             ports.allow_many_connections()
             flags = {"--port": settings.port, "--peer-port": settings.peer_port}
             flags["--http-port"] = settings.http_port
+            flags["--mqtt-port"] = settings.mqtt_port
             flags["--amqp-port"] = settings.amqp_port
             sockets = {
                 flag: stack.enter_context(ports.listen(settings.host, flag, port))
@@ -142,7 +144,8 @@ class _Server:
                 manage=Tunnel(shared_routes),
             ),
         }
-        offers: list[websockets.Offer] = []
+        self._starts["--mqtt-port"] = partial(MqttConversation, self._gateway)
+        offers = [websockets.Offer("/mqtt", ("mqtt", "mqttv3.1"), self._starts["--mqtt-port"])]
         start_amqp = partial(amqp.Conversation, self._gateway, heartbeat_timeout_s=timeout_s)
         self._starts["--amqp-port"] = start_amqp
         offers.append(websockets.Offer("/amqp", amqp.SUBPROTOCOLS, start_amqp))
@@ -190,6 +193,7 @@ class _Server:
             "listening",
             clients=f"meshmq://{Address(settings.host, settings.port)}",
             http=f"http://{Address(settings.host, settings.http_port)}",
+            mqtt=f"mqtt://{Address(settings.host, settings.mqtt_port)}",
             amqp=f"amqp://{Address(settings.host, settings.amqp_port)}",
             data=str(settings.data.absolute()),
             version=__version__,

@@ -45,7 +45,7 @@ def test_protocols_do_not_import_each_other():
 
 @pytest.mark.parametrize(
     "pattern",
-    ["node/broker/*.py", "node/forwarding/*.py", "mesh/router.py", "mesh/topology.py"],
+    ["node/broker/**/*.py", "node/forwarding/*.py", "mesh/router.py", "mesh/topology.py"],
 )
 def test_a_core_has_no_loop_clock_or_randomness(pattern):
     outside = {"asyncio", "datetime", "os", "random", "secrets", "socket", "time", "uuid"}

@@ -15,7 +15,7 @@ from node.broker.settings import LinkSettings, TenantSettings
 from node.core import Core
 from node.web import Handler, error_response, json_response, login_of, path_after, read_body, route
 
-_TENANT_FACTS = frozenset(("name", "bytes", "queues"))
+_TENANT_FACTS = frozenset(("name", "bytes", "queues", "mqtt"))
 _LINK_FACTS = frozenset(("name", "connections"))
 _POLICY_FACTS = frozenset(("pending_sites",))
 

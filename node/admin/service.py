@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 from functools import partial
 
+from msgspec.structs import asdict
+
 from consensus.membership import Member
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
@@ -197,7 +199,14 @@ class Management:
 def _describe_tenant(tenant: Tenant) -> Document:
     return {
         "name": tenant.name,
-        "max_bytes": tenant.settings.max_bytes,
+        **asdict(tenant.settings),
         "bytes": tenant.queued_bytes + tenant.outbox_bytes,
         "queues": len(tenant.queues),
+        "mqtt": {
+            "sessions": len(tenant.mqtt.sessions),
+            "connected": sum(bool(each.node) for each in tenant.mqtt.sessions.values()),
+            "retained_messages": tenant.mqtt.retained.count,
+            "retained_bytes": tenant.mqtt.retained.bytes,
+            "counters": asdict(tenant.mqtt.counters),
+        },
     }

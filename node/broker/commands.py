@@ -12,6 +12,8 @@ from mesh.policy import Policy
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
 from meshmq.wire import Blueprint, Verdict
+from node.broker.mqtt.commands import MqttCommand, Sender
+from node.broker.notes import NO_NOTE, Note
 from node.broker.replay import ReplayPlan
 from node.broker.settings import LinkSettings, QueueChanges, ReplayLogSettings, TenantSettings
 from node.broker.traits import Traits
@@ -59,6 +61,11 @@ class Publish(Base, tag=1):
     refusal: Problem | None = None  # The node's own, logged so that a resend gets it too.
     large: bool = False  # The one envelope goes on in the Part commands just before.
     once: Once | None = None
+    sender: Sender | None = None
+
+    @property
+    def is_retained(self) -> bool:
+        return self.sender is not None and self.sender.retain
 
 
 class Part(Base, tag=2):
@@ -145,6 +152,7 @@ class Import(Base, tag=12):
     stamp: Stamp
     envelopes: list[bytes]
     large: bool = False
+    note: Note = NO_NOTE
 
 
 class Release(Base, tag=13):
@@ -285,6 +293,7 @@ Command = (
     | Grant
     | Retire
     | Redeem
+    | MqttCommand
 )
 
 

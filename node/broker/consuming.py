@@ -3,12 +3,13 @@
 from msgspec import UNSET
 
 from meshmq.errors import Problem
-from meshmq.topics import ENDPOINT_PREFIX, TEMPORARY_PREFIX
+from meshmq.topics import ENDPOINT_PREFIX, MQTT_PREFIXES, TEMPORARY_PREFIX
 from meshmq.wire import Verdict
 from node.broker import definitions, flow, problems, replaying
 from node.broker.commands import Bind, Grant, Matched, Retire, Settle, Unbind
 from node.broker.effects import Evicted
 from node.broker.history import Event
+from node.broker.mqtt.commands import BINDING_OWNER
 from node.broker.queue import Consumer, Lease, Queue
 from node.broker.settings import CONSUMERS_PER_QUEUE_MAX, QueueChanges
 from node.broker.state import Session, State
@@ -49,6 +50,8 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
 def _refusal(tenant: Tenant, queue: Queue | None, command: Bind) -> Problem | None:
     """All that can go wrong is found before anything changes."""
     name = command.queue
+    if name.startswith(MQTT_PREFIXES) and command.owner != BINDING_OWNER:
+        return problems.kept_for_mqtt(name)
     if queue is None:
         if command.create is None or not name.startswith((TEMPORARY_PREFIX, ENDPOINT_PREFIX)):
             return problems.queue_not_found(name)

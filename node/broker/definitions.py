@@ -1,7 +1,7 @@
 """Commands that define tenants and queues."""
 
 from meshmq.errors import Problem
-from meshmq.topics import ENDPOINT_PREFIX, level_count
+from meshmq.topics import ENDPOINT_PREFIX, MQTT_PREFIXES, level_count
 from node.broker import flow, problems, replaying, settings
 from node.broker.commands import DeleteQueue, PutQueue, PutTenant
 from node.broker.effects import Evicted
@@ -26,6 +26,8 @@ def put_queue(state: State, command: PutQueue) -> Problem | None:
     tenant, name = state.tenants.get(command.tenant), command.name
     if tenant is None:
         return problems.tenant_not_found(command.tenant)
+    if name.startswith(MQTT_PREFIXES):
+        return problems.kept_for_mqtt(name)
     if name not in tenant.queues:
         if not command.replace:
             return problems.queue_not_found(name)
@@ -75,6 +77,8 @@ def _conflict(tenant: Tenant, queue: Queue, new: QueueSettings) -> Problem | Non
     if new.dead_letter_queue != old.dead_letter_queue and new.dead_letter_queue is not None:
         if new.dead_letter_queue == queue.name:
             return problems.bad_settings("A queue cannot be its own dead_letter_queue")
+        if new.dead_letter_queue.startswith(MQTT_PREFIXES):
+            return problems.kept_for_mqtt(new.dead_letter_queue)
         if new.dead_letter_queue not in tenant.queues:
             return problems.dead_letter_queue_missing(new.dead_letter_queue)
     if new.access != old.access and queue.consumers:

@@ -22,8 +22,14 @@ class Moved:
     problem: Problem | None  # Why the rest stayed.
 
 
+@dataclass(frozen=True, slots=True)
+class Subscribed:
+    refusals: list[Problem | None]  # One for each subscription.
+    serial: int  # Of the last message that was retained before them.
+
+
 # For most commands a problem, None, or a number that the command explains.
-Result = Published | Moved | Problem | int | None
+Result = Published | Moved | Subscribed | Problem | int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,5 +104,32 @@ class ImportGap:
     count: int
 
 
+@dataclass(frozen=True, slots=True)
+class Displaced:
+    """An MQTT connection has lost its session."""
+
+    client: int
+    problem: Problem
+
+
+@dataclass(frozen=True, slots=True)
+class SessionEnded:
+    """An MQTT session has ended without its client's asking, and this many messages with it."""
+
+    tenant: str
+    client_id: str
+    cause: str
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class CopiesArrived:
+    """Another site's retained messages, which no subscriber here has had."""
+
+    tenant: str
+    topics: list[str]
+
+
+SessionEffect = Displaced | SessionEnded | CopiesArrived
 ConsumerEffect = Activated | CheckedOut | Withdrawn | Unexamined | Evicted
-Effect = Answered | ConsumerEffect | InterestChanged | ImportGap
+Effect = Answered | ConsumerEffect | SessionEffect | InterestChanged | ImportGap

@@ -1,6 +1,7 @@
 """Commands with which an operator deletes, copies and moves a queue's messages."""
 
 from meshmq.errors import Problem
+from meshmq.topics import SESSION_PREFIX
 from node.broker import flow, problems, replaying
 from node.broker.backlog import Run
 from node.broker.commands import Move, Purge, Remove
@@ -35,6 +36,8 @@ def move(state: State, command: Move) -> Moved:
     target = state.find_queue(command.tenant, command.target)
     if source is None or target is None:
         return Moved(0, problems.queue_not_found(command.target if source else command.queue))
+    if target.name.startswith(SESSION_PREFIX):
+        return Moved(0, problems.kept_for_mqtt(target.name))
     count = 0
     for start, end, traits in command.messages:
         for sequence in range(start, end):

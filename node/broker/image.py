@@ -19,6 +19,9 @@ from node.broker.backlog_image import BacklogImage, Capture, Image, restore_back
 from node.broker.commands import Interest, SiteInterest
 from node.broker.history import Page, Summary
 from node.broker.idempotency import AcceptedKeys
+from node.broker.mqtt.book import DueWill
+from node.broker.mqtt.image import BookImage, capture_book, restore_book
+from node.broker.notes import Notes, NotesImage
 from node.broker.producers import Producer
 from node.broker.queue import Queue
 from node.broker.queue_image import QueueImage, capture_queue, restore_queue
@@ -44,6 +47,7 @@ class TenantImage(Image):
     retired_epoch: int
     queues: list[QueueImage]
     replay_log: ReplayLogImage | None
+    mqtt: BookImage | None = None
 
 
 class SiteImage(Image):
@@ -58,6 +62,8 @@ class SiteImage(Image):
     missed: int
     discarded: int
     outboxes: list[tuple[str, list[tuple[str, int]], BacklogImage]]  # tenant, streams
+    notes: dict[str, NotesImage] = msgspec.field(default_factory=dict)  # By tenant.
+    owed: dict[str, dict[str, str]] = msgspec.field(default_factory=dict)
 
 
 class SessionImage(Image):
@@ -86,6 +92,7 @@ class StateImage(Versioned):
     links: dict[str, LinkSettings]
     history: list[Summary]  # Each has its page among the last parts.
     accepted_keys: list[bytes] = msgspec.field(default_factory=list)
+    due_wills: list[tuple[tuple[str, str], DueWill]] = msgspec.field(default_factory=list)
 
 
 def _capture_log(log: ReplayLog, taken: Capture) -> ReplayLogImage:
@@ -109,6 +116,8 @@ def _capture_site(site: RemoteSite, taken: Capture) -> SiteImage:
         site.missed,
         site.discarded,
         outboxes,
+        {tenant: box.notes.capture() for tenant, box in site.outboxes.items()},
+        {tenant: dict(patterns) for tenant, patterns in site.owed.items()},
     )
 
 
@@ -129,6 +138,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
             tenant.retired_epoch,
             [capture_queue(queue, taken) for queue in tenant.queues.values()],
             _capture_log(tenant.replay_log, taken) if tenant.replay_log else None,
+            capture_book(tenant.mqtt, taken),
         )
         for tenant in state.tenants.values()
     ]
@@ -152,6 +162,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
         dict(state.links),
         [*(page.summary for page in pages), open_page[0]],
         state.accepted_keys.capture(),
+        list(state.due_wills.items()),
     )
 
     def finish() -> tuple["array[int]", Sequence[Bytes]]:
@@ -188,6 +199,7 @@ def restore(parts: Sequence[Bytes]) -> State:
     state.history.restore([Page(summary, bytes(packed)) for summary, packed in pages])
     state.producers.clock_ms = image.producer_clock_ms
     state.producers.forgotten_ms = image.forgotten_ms
+    state.due_wills = dict(image.due_wills)
     state.accepted_keys = AcceptedKeys(image.accepted_keys)
     return state
 
@@ -197,11 +209,11 @@ def _restore_site(site: RemoteSite, image: SiteImage, arrays: Iterator[Bytes]) -
     site.interest_version, site.interest_index = image.interest_version, image.interest_index
     site.pieces, site.holds_version = image.pieces, image.holds_version
     site.imported, site.missed = dict(image.imported), image.missed
-    site.discarded = image.discarded
+    site.discarded, site.owed = image.discarded, image.owed
     site.read_import_list()
     for tenant, streams, backlog in image.outboxes:
         outbox = site.outboxes[tenant] = Outbox(site.name, tenant)
-        outbox.streams = streams
+        outbox.streams, outbox.notes = streams, Notes(image.notes.get(tenant))
         restore_backlog(outbox.backlog, backlog, arrays)
 
 
@@ -224,6 +236,8 @@ def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -
         if queue.is_replaying:
             tenant.replaying[queue.id] = queue
         tending.set_timer(state, queue)
+    if image.mqtt is not None:
+        restore_book(state, tenant, image.mqtt)
     if image.replay_log is not None:
         log = tenant.replay_log = ReplayLog(tenant.name, image.replay_log.settings)
         log.trimmed, log.trimmed_ms = image.replay_log.trimmed, image.replay_log.trimmed_ms

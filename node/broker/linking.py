@@ -11,6 +11,7 @@ from node.broker.commands import (
     SiteInterest,
 )
 from node.broker.history import Event
+from node.broker.mqtt import retained
 from node.broker.state import State
 
 
@@ -19,12 +20,17 @@ def record_interest(state: State, command: SiteInterest, index: int) -> None:
 
 
 def _reroute(state: State, site: str, added: list[Interest], removed: list[Interest]) -> None:
+    owed = state.sites[site].owed
     for name, queue, subscription in removed:
+        if queue == retained.INTEREST and name in owed:
+            owed[name].pop(subscription, None)
         if name in state.tenants:
             state.tenants[name].unsubscribe((site, queue), subscription)
     for name, queue, subscription in added:
         if name in state.tenants:
             state.tenants[name].subscribe((site, queue), subscription)
+            if queue == retained.INTEREST and state.tenants[name].mqtt.retained.records:
+                owed.setdefault(name, {})[subscription] = ""
     if not all(name for name, _, _ in added + removed):
         state.forget_routes()  # Its import list has changed.
 

@@ -1,5 +1,6 @@
 """Applies the log's entries to the state, each batch once and in its node's order."""
 
+from meshmq.topics import MQTT_PREFIXES
 from node.broker import (
     commands,
     consuming,
@@ -14,6 +15,8 @@ from node.broker import (
 from node.broker.backlog import ORDINAL_BITS, Run
 from node.broker.commands import Batch, Command
 from node.broker.effects import Answered, Effect, Evicted, Result
+from node.broker.mqtt import applying, sessions
+from node.broker.mqtt import commands as mqtt_commands
 from node.broker.state import Session, State
 
 
@@ -39,6 +42,7 @@ class Machine:
         if (session := self._admit(batch)) is not None:
             state.local_node = self._local_node
             self._run_all(session, batch, index)
+        applying.tend(state)
         tending.tend(state)
         effects, state.effects = state.effects, []
         return effects
@@ -68,6 +72,7 @@ class Machine:
         return session
 
     def _lose(self, node: str, session: Session) -> None:
+        sessions.lose(self.state, session)
         for number in sorted(session.consumers):
             consuming.unbind(self.state, session, commands.Unbind(number))
             if node == self._local_node:
@@ -81,10 +86,13 @@ class Machine:
         if command.large:
             sizes[0] += session.part_bytes
             parts, session.parts, session.part_bytes = tuple(session.parts), [], 0
-        if isinstance(command, commands.Publish):
-            return publishing.publish(self.state, command, Run(position, sizes, parts))
-        publishing.import_messages(self.state, command, Run(position, sizes, parts))
-        return None
+        run = Run(position, sizes, parts)
+        if isinstance(command, commands.Import):
+            publishing.import_messages(self.state, command, run)
+            return None
+        if command.sender is not None:
+            return applying.publish(self.state, session, command, command.sender, run)
+        return publishing.publish(self.state, command, run)
 
     def _run(self, node: str, command: Command, index: int) -> Result:
         state, session = self.state, self.state.sessions[node]
@@ -97,6 +105,8 @@ class Machine:
                 return consuming.retire(state, command)
             case commands.Redeem():
                 return tickets.redeem(state, command)
+            case mqtt_commands.Base():
+                return applying.run(state, node, command)
             case commands.Part():
                 session.parts.append(index)
                 session.part_bytes += len(command.data)
@@ -110,6 +120,8 @@ class Machine:
                     self._lose(command.node, lost)
             case commands.PutQueue():
                 return definitions.put_queue(state, command)
+            case commands.DeleteQueue() if command.name.startswith(MQTT_PREFIXES):
+                return sessions.delete(state, command)
             case commands.DeleteQueue():
                 return definitions.delete_queue(state, command)
             case commands.PutTenant():

@@ -57,6 +57,22 @@ def outbox_full(site: str, setting: str, limit: int) -> Problem:
     )
 
 
+def retained_full(setting: str, limit: int) -> Problem:
+    return Problem(
+        "retained-full",
+        f"The tenant's retained messages have no room within {setting} of {limit:,}. {NOWHERE}",
+        f"Clear some by publishing an empty one to their topics, or raise {setting}.",
+    )
+
+
+def kept_for_mqtt(name: str) -> Problem:
+    return Problem(
+        "queue-protected",
+        f"Queue {quoted(name)} belongs to MQTT sessions, so nothing was done.",
+        "It can only be read, browsed, emptied or deleted.",
+    )
+
+
 def site_not_found(name: str) -> Problem:
     message = f"This site knows of no other named {quoted(name)}."
     return Problem("site-not-found", message, "`meshmq mesh` lists them.")

@@ -11,6 +11,7 @@ from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK, Run
 from node.broker.commands import Import, Once, Publish, Release
 from node.broker.effects import ImportGap, Published
 from node.broker.history import Event
+from node.broker.mqtt import retaining
 from node.broker.ranges import alike
 from node.broker.state import State
 from node.broker.tenant import Route, Tenant
@@ -73,10 +74,16 @@ def _store(
         outcome = Outcome(sequence + first, end - first, problem)
         if problem is None:
             state.history.count(end - first if route.is_durable else 0)
-            _put(state, tenant, route, arrival.cut(first, end), wishes)
+            run = arrival.cut(first, end)
+            _put(state, tenant, route, run, wishes)
+            if command.is_retained:
+                kept = command.envelopes[first:end]
+                retaining.keep(state, tenant, stamp.skip(first), kept, run, None)
             outcome.incarnation, outcome.index = stamp.incarnation, index
             outcome.ordinal = ordinal + first
             outcome.queues, outcome.sites = len(route.queues), len(route.sites)
+        elif command.sender is not None and command.sender.halts:
+            return [*outcomes, Outcome(sequence + first, count - first, problem)]
         if outcomes and _verdict(outcomes[-1]) == _verdict(outcome):
             outcomes[-1].count += outcome.count
         else:
@@ -91,12 +98,8 @@ def _verdict(outcome: Outcome) -> tuple[Problem | None, int, int]:
 def _put(state: State, tenant: Tenant, route: Route, run: Run, wishes: Traits) -> None:
     for queue in route.queues:
         flow.enqueue(state, queue, run, wishes)
-    for site in route.sites:
-        outbox = state.outbox(site, tenant.name)
-        number = outbox.backlog.end
-        outbox.backlog.append(run, state.now_ms)
-        state.history.record(Event.ARRIVED, outbox.place, number, outbox.backlog.end, run.position)
-        tenant.outbox_bytes += sum(run.sizes)
+    for site, note in zip(route.sites, route.notes, strict=True):
+        state.export(tenant, site, run, note)
     if route.is_logged and (log := tenant.replay_log) is not None:
         log.backlog.append(run, state.now_ms)
         state.stirred_logs[log] = None
@@ -106,18 +109,23 @@ def _judge(
     tenant: Tenant, command: Publish, stamp: Stamp, sizes: list[int], start: int
 ) -> Iterator[tuple[Route, int, int, Traits, Problem | None]]:
     """Yield runs of messages that share a fate. Each is stored before the next is judged."""
-    for route, first, end in _runs(tenant, command.envelopes, stamp, start):
-        wishes = _traits(route, command.envelopes[first:end], stamp)
+    envelopes, store = command.envelopes, tenant.mqtt.retained
+
+    def refusal(route: Route, first: int, end: int, wishes: Traits) -> Problem | None:
+        problem = tenant.refusal(route, sizes[first:end], wishes, stamp.time_ms)
+        if problem is None and command.is_retained:
+            return store.refusal(tenant.settings, envelopes[first:end], sizes[first:end])
+        return problem
+
+    for route, first, end in _runs(tenant, envelopes, stamp, start, command.is_retained):
+        wishes = _traits(route, envelopes[first:end], stamp)
         is_unwanted = command.mandatory and not (route.is_durable or route.problem)
-        if (
-            not is_unwanted
-            and tenant.refusal(route, sizes[first:end], wishes, stamp.time_ms) is None
-        ):
+        if not is_unwanted and refusal(route, first, end, wishes) is None:
             yield route, first, end, wishes, None
             continue
         for at in range(first, end):
             own = wishes.cut(at - first, at - first + 1)
-            problem = tenant.refusal(route, [sizes[at]], own, stamp.time_ms)
+            problem = refusal(route, at, at + 1, own)
             if is_unwanted:
                 problem = problems.no_match(topic_of(command.envelopes[at]).decode())
             yield route, at, at + 1, own, problem
@@ -131,10 +139,10 @@ def _traits(route: Route, envelopes: list[bytes], stamp: Stamp) -> Traits:
 
 
 def _runs(
-    tenant: Tenant, envelopes: list[bytes], stamp: Stamp, start: int
+    tenant: Tenant, envelopes: list[bytes], stamp: Stamp, start: int, is_retained: bool = False
 ) -> Iterator[tuple[Route, int, int]]:
-    routes = tenant.routes
-    for route, first, end in alike([routes[topic_of(each)] for each in envelopes[start:]], start):
+    route_of = tenant.retained_route if is_retained else tenant.routes.__getitem__
+    for route, first, end in alike(map(route_of, map(topic_of, envelopes[start:])), start):
         if route.is_selective:
             narrowed = [_narrow(route, stamp, at, envelopes[at]) for at in range(first, end)]
             yield from alike(narrowed, first)
@@ -167,14 +175,14 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
     imported[key] = expected
     if command.number > expected:
         return  # Those before were lost on the way, and the origin will send all again.
-    stamp = command.stamp
+    stamp, note = command.stamp, command.note
     origin, origin_position = (
         (tenant.name, stamp.incarnation, 0),
         stamp.index << ORDINAL_BITS | stamp.ordinal,
     )
     for route, first, end in _import_runs(state, tenant, command, expected - command.number):
         # One that a selector turned down was not wanted in vain, and is no dead letter.
-        is_dead = not (route.queues or route.is_selective)
+        is_dead = not (route.queues or route.is_selective or note.is_optional)
         copies = len(route.queues) + is_dead
         wishes = _traits(route, command.envelopes[first:end], stamp)
         whole = tenant.has_import_room(sum(arrival.sizes[first:end]) * copies)
@@ -189,6 +197,9 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
             _put(state, tenant, route, run, wishes.cut(start - first, stop - first))
             if is_dead:
                 flow.enqueue(state, tenant.dead_queue, run, dead_letter=_UNWANTED)
+            if note.is_retained:
+                kept = command.envelopes[start:stop]
+                retaining.keep(state, tenant, stamp.skip(start), kept, run, note)
             imported[key] = command.number + stop
 
 
@@ -198,7 +209,10 @@ def _import_runs(
     """The origin accepted these, so one that is no longer wanted or allowed is kept as dead."""
     policy, envelopes = state.border.policy, command.envelopes
     for route, first, end in _runs(tenant, envelopes, command.stamp, start):
-        local = route._replace(sites=())
+        queues = tuple(each for each in route.queues if each.name not in command.note.passed_over)
+        local = (
+            Route() if command.note.is_copy else route._replace(queues=queues, sites=(), notes=())
+        )
         if policy.imports is None:
             yield local, first, end
             continue

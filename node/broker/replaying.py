@@ -93,6 +93,8 @@ def _within(log: ReplayLog, bytes_max: int) -> int:
 def refusal(tenant: Tenant, queue: Queue | None, plan: ReplayPlan) -> Problem | None:
     if (log := tenant.replay_log) is None:
         return problems.replay_log_not_found(tenant.name)
+    if queue is not None and queue.name in tenant.mqtt.members:
+        return problems.kept_for_mqtt(queue.name)
     if queue is tenant.dead_queue:
         return problems.queue_protected(tenant.dead_queue.name, "replayed into")
     if (

@@ -91,6 +91,10 @@ class ReplayLogSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 class TenantSettings(Struct, frozen=True, forbid_unknown_fields=True):
     max_bytes: Limit | None = 20_000_000_000
+    mqtt_session_expiry_ms: Duration = 7 * 86_400_000  # Also the most that a client may ask for.
+    mqtt_session_max_bytes: Limit = 250_000_000
+    retained_max_messages: Limit = 100_000
+    retained_max_bytes: Limit = 1_000_000_000
 
 
 class LinkSettings(Struct, frozen=True, forbid_unknown_fields=True):

@@ -5,6 +5,7 @@ from meshmq.topics import OUTBOX_PREFIX
 from node.broker.backlog import Backlog
 from node.broker.commands import Interest, SiteInterest
 from node.broker.history import Place
+from node.broker.notes import Notes
 
 _HAS_IMPORT_LIST: Interest = "", "is-set", ">"  # An empty list is not the same as none.
 
@@ -15,6 +16,7 @@ class Outbox:
     def __init__(self, site: str, tenant: str) -> None:
         self.place: Place = tenant, OUTBOX_PREFIX + site, 0
         self.backlog = Backlog()
+        self.notes = Notes()
         # The first number of each incarnation of this site. A restored site may have lost numbers
         # that the destination has seen, so what it adds afterwards is counted apart.
         self.streams: list[tuple[str, int]] = []
@@ -22,6 +24,10 @@ class Outbox:
     @property
     def lowest(self) -> int:
         return self.backlog.end - self.backlog.count
+
+    @property
+    def has_copies(self) -> bool:
+        return self.notes.copies_end > self.lowest
 
     def open_stream(self, incarnation: str) -> None:
         if not self.streams or self.streams[-1][0] != incarnation:
@@ -51,6 +57,7 @@ class Outbox:
         return size
 
     def _close_streams(self) -> None:
+        self.notes.trim(self.lowest)
         while len(self.streams) > 1 and self.streams[1][1] <= self.lowest:
             del self.streams[0]
 
@@ -66,6 +73,8 @@ class RemoteSite:
         self.holds_version = 0  # Of our own interest.
         self.outboxes: dict[str, Outbox] = {}  # By tenant.
         self.imported: dict[tuple[str, str], int] = {}  # The next number, by (tenant, stream).
+        # By tenant: the patterns whose retained messages it has yet to be sent, and from where on.
+        self.owed: dict[str, dict[str, str]] = {}
         self.missed = 0  # Messages that it had let go of, and that a restore took from us.
         self.discarded = 0
         self.import_items: list[Interest] = []  # The part of its interest that is its import list.
@@ -75,6 +84,10 @@ class RemoteSite:
     def is_known(self) -> bool:
         """One that was forgotten keeps its numbers, so nothing repeats should it return."""
         return bool(self.incarnation)
+
+    @property
+    def awaits_copies(self) -> bool:
+        return bool(self.owed) or any(outbox.has_copies for outbox in self.outboxes.values())
 
     def read_import_list(self) -> None:
         self.import_items = [item for item in self.interest if not item[0]]

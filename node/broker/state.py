@@ -5,10 +5,14 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from meshmq.topics import DEFAULT_TENANT, NO_EXPORT_PREFIX
+from node.broker.backlog import Run
 from node.broker.commands import Interest
 from node.broker.effects import ConsumerEffect, Effect, InterestChanged
-from node.broker.history import History
+from node.broker.history import Event, History
 from node.broker.idempotency import AcceptedKeys
+from node.broker.mqtt import retained
+from node.broker.mqtt.book import DueWill, MqttSession
+from node.broker.notes import Note
 from node.broker.producers import Producers
 from node.broker.queue import Consumer, Queue
 from node.broker.replay import ReplayLog
@@ -31,6 +35,7 @@ class Session:
     consumers: dict[int, Consumer] = field(default_factory=dict)
     parts: list[int] = field(default_factory=list)  # Entries of the large message on its way.
     part_bytes: int = 0
+    clients: dict[int, MqttSession] = field(default_factory=dict)  # By connection.
 
 
 class State:
@@ -47,6 +52,9 @@ class State:
         self.accepted_keys = AcceptedKeys()
         self.interest_version = 1  # Above 0, so that even an empty set introduces this site.
         self.timers = Timers()
+        self.session_timers = Timers()  # By client id.
+        self.retained_timers = Timers()  # By topic.
+        self.due_wills: dict[tuple[str, str], DueWill] = {}  # By tenant and client id.
         # Not replicated: what the entry being applied asks for.
         self.effects: list[Effect] = []
         self.stirred: dict[Queue, None] = {}  # Queues that may now have something to hand out.
@@ -57,6 +65,10 @@ class State:
     @property
     def incarnation(self) -> str:
         return self.incarnations[-1][1]
+
+    @property
+    def next_timer_ms(self) -> int:
+        return min(self.timers.next_ms, self.session_timers.next_ms, self.retained_timers.next_ms)
 
     def begin(self, incarnation: str, first_index: int) -> None:
         """Start a new life: at the founding, from a backup, or without a lost majority."""
@@ -95,6 +107,14 @@ class State:
         outboxes[tenant].open_stream(self.incarnation)
         return outboxes[tenant]
 
+    def export(self, tenant: Tenant, site: str, run: Run, note: Note) -> None:
+        outbox = self.outbox(site, tenant.name)
+        number = outbox.backlog.end
+        outbox.backlog.append(run, self.now_ms)
+        outbox.notes.add(number, outbox.backlog.end, note)
+        self.history.record(Event.ARRIVED, outbox.place, number, outbox.backlog.end, run.position)
+        tenant.outbox_bytes += sum(run.sizes)
+
     def find_queue(self, tenant: str, name: str, queue_id: int | None = None) -> Queue | None:
         queue = self.tenants[tenant].queues.get(name) if tenant in self.tenants else None
         return queue if queue is not None and queue_id in (None, queue.id) else None
@@ -116,6 +136,10 @@ class State:
     def interest(self) -> list[Interest]:
         """All that this site asks of others."""
         subscriptions = [item for queue in self.queues() for item in exported(queue)]
+        for name, tenant in self.tenants.items():
+            subscriptions += (
+                (name, retained.INTEREST, each) for each in tenant.mqtt.retained_interest
+            )
         return self.border.import_interest() + subscriptions
 
     def change_interest(self, old: list[Interest], new: list[Interest]) -> None:

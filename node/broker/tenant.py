@@ -2,10 +2,21 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from meshmq.cache import TopicCache
 from meshmq.errors import Problem
-from meshmq.topics import DEAD_MESSAGE_QUEUE, QUEUE_PREFIX, SubscriptionTree, pattern_of
+from meshmq.topics import (
+    DEAD_MESSAGE_QUEUE,
+    MQTT_PREFIXES,
+    QUEUE_PREFIX,
+    SubscriptionTree,
+    pattern_of,
+)
 from node.broker import problems
+from node.broker.mqtt import retained
+from node.broker.mqtt.book import Book
+from node.broker.notes import Note, notes_for
 from node.broker.queue import Queue
 from node.broker.replay import ReplayLog
 from node.broker.settings import DEAD_QUEUE_SETTINGS, TenantSettings
@@ -21,6 +32,7 @@ class Route(NamedTuple):
     problem: Problem | None = None
     is_logged: bool = False
     is_selective: bool = False  # Some of the queues take only what their selectors match.
+    notes: tuple[Note, ...] = ()  # One for each site.
 
     @property
     def is_durable(self) -> bool:
@@ -43,15 +55,23 @@ class Tenant:
         # A message counts once for each queue and outbox that holds it.
         self.queued_bytes = 0
         self.outbox_bytes = 0
+        self.mqtt = Book()
         self.routes = TopicCache(self._route)
+        self._keepers: SubscriptionTree[str] = SubscriptionTree()  # Sites, for retained messages.
         self._border = border
         self._tree: SubscriptionTree[tuple[Subscriber, str]] = SubscriptionTree()
 
     def subscribe(self, subscriber: Subscriber, subscription: str) -> None:
+        if subscriber[1] == retained.INTEREST:
+            self._keepers.add(subscription, subscriber[0])
+            return
         self._tree.add(pattern_of(subscription.removeprefix("!")), (subscriber, subscription))
         self.routes.clear()
 
     def unsubscribe(self, subscriber: Subscriber, subscription: str) -> None:
+        if subscriber[1] == retained.INTEREST:
+            self._keepers.remove(subscription, subscriber[0])
+            return
         self._tree.remove(pattern_of(subscription.removeprefix("!")), (subscriber, subscription))
         self.routes.clear()
 
@@ -72,22 +92,39 @@ class Tenant:
             return "export-list"
         return None if self._border.sites[site].imports.allows(topic) else "import-list"
 
+    def retained_route(self, topic: bytes) -> Route:
+        """A retained message also goes to the sites that only keep it."""
+        route, text = self.routes[topic], topic.decode()
+        if not (route.sites or self._keepers):
+            return route
+        keepers = (
+            site for site in sorted(self._keepers.match(text)) if not self.barrier(site, text)
+        )
+        notes = dict.fromkeys(keepers, Note(is_optional=True))
+        notes.update(zip(route.sites, route.notes, strict=True))
+        marked = tuple(replace(note, is_retained=True) for note in notes.values())
+        return route._replace(sites=tuple(notes), notes=marked)
+
     def _route(self, topic: str) -> Route:
         is_logged = self.replay_log is not None and self.replay_log.takes(topic)
         if topic.startswith(QUEUE_PREFIX):
             name = topic.removeprefix(QUEUE_PREFIX)
             if name not in self.queues:
                 return Route(problem=problems.queue_not_found(name))
+            if name.startswith(MQTT_PREFIXES):
+                return Route(problem=problems.kept_for_mqtt(name))
             if self.queues[name].is_endpoint:
                 return Route(problem=problems.not_for_endpoints("published to by name"))
             return Route((self.queues[name],), is_logged=is_logged)
         # Sorted, because a tree rebuilt from a snapshot has another order than one that grew.
         wanted = sorted(each for each, (_, against) in self.matches(topic).items() if not against)
         queues = tuple(self.queues[name] for site, name in wanted if not site)
-        sites = dict.fromkeys(site for site, _ in wanted if site)
+        barred = {site for site in {site for site, _ in wanted} if self.barrier(site, topic)}
+        notes = notes_for(topic, [each for each in wanted if each[0] not in barred])
         return Route(
             queues,
-            tuple(site for site in sites if self.barrier(site, topic) is None),
+            tuple(notes),
+            notes=tuple(notes.values()),
             is_logged=is_logged,
             is_selective=any(queue.settings.selector for queue in queues),
         )

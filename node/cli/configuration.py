@@ -32,7 +32,6 @@ class Option:
         return (self.key, f"{self.key}s") if self.is_list else (self.key,)
 
 
-_RESERVED = "Reserved for {}, which is not served: nothing listens there."
 OPTIONS = (
     Option("site", values.name, "NAME", "The site. [default: as stored, or 'default']"),
     Option("name", values.name, "NAME", "This node's name. [default: as stored, or random]"),
@@ -62,7 +61,7 @@ OPTIONS = (
     Option("port", values.port, "PORT", "For native clients. [default: 5550]"),
     Option("peer-port", values.port, "PORT", "For peers and links. [default: 5551]"),
     Option("http-port", values.port, "PORT", "For HTTP. [default: 8080]"),
-    Option("mqtt-port", values.port, "PORT", _RESERVED.format("MQTT")),
+    Option("mqtt-port", values.port, "PORT", "For MQTT 3.1.1 and 5. [default: 1883]"),
     Option("amqp-port", values.port, "PORT", "For AMQP 1.0. [default: 5672]"),
     Option(
         "max-body-bytes",

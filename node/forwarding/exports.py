@@ -4,6 +4,7 @@ from collections import deque
 
 from meshmq.envelope import Stamp
 from node.bodies import Bodies
+from node.broker.notes import NO_NOTE
 from node.broker.sites import Outbox
 from node.forwarding.letters import Export
 
@@ -57,12 +58,19 @@ class Exporter:
         end, _ = backlog.fit(start, min(stream_end, start + _LETTER_MESSAGES), _LETTER_BYTES)
         positions = backlog.positions(start, end)
         runs: list[tuple[Stamp, list[bytes]]] = []
+        notes = {}
         while self._next < end and (not runs or bodies.work < work_max):
-            runs.append(bodies.run_at(positions, self._next - start, backlog.parts.get(self._next)))
+            note, note_end = outbox.notes.at(self._next)
+            if note != NO_NOTE:
+                notes[len(runs)] = note
+            stamp, run = bodies.run_at(positions, self._next - start, backlog.parts.get(self._next))
+            runs.append((stamp, run[: note_end - self._next]))
             self._next += len(runs[-1][1])
         if not self._in_flight:
             self._progress_at = now
         size = sum(backlog.sizes(start, self._next))
         self._in_flight.append((self._next, size))
         self._in_flight_bytes += size
-        return Export(self._tenant, stream, start, (outbox.streams[0][1], outbox.lowest), runs)
+        return Export(
+            self._tenant, stream, start, (outbox.streams[0][1], outbox.lowest), runs, notes
+        )

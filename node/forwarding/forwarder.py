@@ -15,6 +15,7 @@ from meshmq.errors import InvalidInput, invalid
 from node.batching import ENTRY_BYTES, Batcher
 from node.bodies import WORK_PER_STEP, Bodies
 from node.broker import commands
+from node.broker.notes import NO_NOTE
 from node.broker.sites import RemoteSite
 from node.broker.state import State
 from node.context import Clock
@@ -27,6 +28,7 @@ from node.spreading import Spreading
 log = structlog.get_logger()
 
 _STATUS_INTERVAL_S = 1.0  # It is also sent whenever it changes, or may have been lost.
+_COPIES_S_MAX = 1.0
 
 
 @dataclass(slots=True)
@@ -43,6 +45,7 @@ class _Link:
     held_version: int = -1  # The last InterestHeld submitted.
     spreading_index: int = -1
     in_effect: tuple[str, int] | None = None  # Its interest, once all our nodes have applied it.
+    interest_at: float = -inf  # When that last changed.
     exporters: dict[str, Exporter] = field(default_factory=dict)
 
 
@@ -117,7 +120,7 @@ class Forwarder:
             # Whichever node a direct message comes in at must already know to promote it.
             held = site.incarnation, site.interest_version
             link.spreading_index, link.in_effect = site.interest_index, None
-            link.held_version = -1
+            link.held_version, link.interest_at = -1, self._clock.now
 
             def in_effect() -> None:
                 if held == (site.incarnation, site.interest_version):
@@ -128,8 +131,11 @@ class Forwarder:
         if site.pieces and site.pieces[0].incarnation == link.incarnation:
             staged = site.pieces[0].base, site.pieces[0].version, len(site.pieces)
         imported = [(tenant, stream, end) for (tenant, stream), end in site.imported.items()]
-        status = Status(self.term, link.in_effect, imported, link.heard is None, staged)
         now = self._clock.now
+        # Its new subscribers wait for this word, and should find our retained messages there.
+        is_early = now - link.interest_at < _COPIES_S_MAX and site.awaits_copies
+        interest = None if is_early else link.in_effect
+        status = Status(self.term, interest, imported, link.heard is None, staged)
         if status != link.said or now - link.said_at >= _STATUS_INTERVAL_S:
             link.said, link.said_at = status, now
             self._post(site.name, status)
@@ -203,17 +209,15 @@ class Forwarder:
         tenant, site = self._state.tenants.get(export.tenant), self._state.sites.get(origin)
         expected = site.imported.get((export.tenant, export.stream), 0) if site else 0
         imports, number = [], export.number
-        for stamp, envelopes in export.runs:
+        for place, (stamp, envelopes) in enumerate(export.runs):
             foreign.check_run(stamp, envelopes)
             if not stamp.index:
                 raise invalid("frame", "An export holds a message that has no id.")
             for run in envelope.split_by_size(envelopes, ENTRY_BYTES):
                 if number + len(run) > expected:
-                    imports.append(
-                        commands.Import(
-                            export.tenant, origin, export.stream, number, export.held, stamp, run
-                        )
-                    )
+                    source = export.tenant, origin, export.stream, number, export.held
+                    note = export.notes.get(place, NO_NOTE)
+                    imports.append(commands.Import(*source, stamp, run, note=note))
                 number, stamp = number + len(run), stamp.skip(len(run))
         if not imports or tenant is None:
             return

@@ -9,6 +9,7 @@ from mesh.frames import Name
 from meshmq.envelope import Stamp
 from meshmq.topics import TOPIC_BYTES_MAX
 from meshmq.wire import Number
+from node.broker.notes import Note
 
 PIECE_ITEMS = 500
 
@@ -46,6 +47,7 @@ class Export(Base, tag=3):
     number: Number
     held: tuple[Number, Number]  # The stream's first number, and the lowest still held.
     runs: list[tuple[Stamp, list[bytes]]]
+    notes: dict[int, Note] = {}  # By the place of a run. Most have none.
 
 
 Content = Status | InterestPiece | Export

@@ -44,6 +44,9 @@ class Wire(Protocol):
     def pause(self) -> None:
         """Stop reading until the gateway is no longer full. The conversation is then resumed."""
 
+    def hold(self, is_held: bool) -> None:
+        """Stop reading for a reason of the conversation's own, or go on."""
+
     def close(self) -> None:
         """Write what is left, within a bound, and hang up. Set `is_over` first."""
 
@@ -129,7 +132,7 @@ class Connection(asyncio.Protocol):
         self._start = start
         self._pieces: list[bytes] = []
         self._piece_bytes = 0
-        self._is_closed = False
+        self._is_closed = self._is_held = False
 
     @property
     def peer(self) -> str:
@@ -159,9 +162,18 @@ class Connection(asyncio.Protocol):
             self._sockets.paused[self] = None
             self._transport.pause_reading()
 
+    def hold(self, is_held: bool) -> None:
+        if is_held != self._is_held and not self._is_closed:
+            self._is_held = is_held
+            if is_held:
+                self._transport.pause_reading()
+            elif self not in self._sockets.paused:
+                self._transport.resume_reading()
+
     def resume(self) -> None:
         self._sockets.paused.pop(self, None)
-        self._transport.resume_reading()
+        if not self._is_held:
+            self._transport.resume_reading()
         if not self.conversation.is_over:
             self.conversation.resume()
 

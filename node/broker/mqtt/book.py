@@ -1,0 +1,103 @@
+"""A tenant's MQTT sessions, and the queues that they have."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from node.broker.mqtt import filters
+from node.broker.mqtt.commands import Subscription, Will
+from node.broker.mqtt.retained import RetainedMessages
+from node.broker.ranges import Ranges
+
+SESSIONS_MAX = 100_000
+FILTERS_PER_SESSION_MAX = 1000
+WILL_BYTES_MAX = 128 * 2**20
+
+
+class DueWill(Struct, frozen=True, array_like=True):
+    """It stays in the state until a node has published it."""
+
+    generation: int
+    user: str
+    will: Will
+
+
+class SessionCounters(Struct, array_like=True):
+    """The order of fields is stored."""
+
+    expired: int = 0
+    over_quota: int = 0
+    deleted: int = 0
+    discarded_messages: int = 0  # What those three kinds of session held.
+    wills_published: int = 0
+    wills_refused: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class MqttSession:
+    tenant: str
+    client_id: str
+    user: str = ""
+    generation: int = 0  # It changes with each connection, and is never used again.
+    expiry_ms: int = 0
+    node: str = ""  # Empty while the client is away.
+    client: int = 0
+    left_ms: int = 0
+    will: Will | None = None
+    is_halted: bool = False
+    subscriptions: dict[str, Subscription] = field(default_factory=dict)
+    incoming: Ranges = field(default_factory=Ranges)  # QoS 2 ids that await their PUBREL.
+    outgoing: dict[int, int] = field(default_factory=dict)  # QoS 2 ids, and their sequences.
+    recalled: dict[int, str] = field(default_factory=dict)  # Retained messages' filters, likewise.
+
+    @property
+    def queue(self) -> str:
+        """It is made with the first subscription that needs it."""
+        return filters.session_queue(self.client_id)
+
+    def groups(self) -> list[str]:
+        return [group for each in self.subscriptions.values() if (group := group_of(each))]
+
+
+class Book:
+    def __init__(self) -> None:
+        self.sessions: dict[str, MqttSession] = {}
+        self.generation = 0
+        self.counters = SessionCounters()
+        self.retained = RetainedMessages()
+        # The rest follows from the sessions and their queues.
+        self.members: dict[str, dict[str, MqttSession]] = {}  # Of each queue, by client id.
+        self.retained_interest: Counter[str] = Counter()  # By pattern.
+        self.filter_count = 0
+        self.filter_levels = 0
+        self.will_bytes = 0
+        # Each queue whose members are all away, with its size when it last grew.
+        self.abandoned: dict[str, int] = {}
+        self.abandoned_bytes = 0
+
+    def count(self, subscription: Subscription, by: int) -> list[str]:
+        """Note one more or one fewer. Returns the patterns that enter or leave the interest."""
+        parsed = filters.parse(subscription.filter)
+        self.filter_count += by
+        self.filter_levels += by * len(parsed.levels) * len(parsed.patterns)
+        changed = []
+        for pattern in parsed.patterns if subscription.wants_retained and not parsed.group else ():
+            self.retained_interest[pattern] += by
+            if self.retained_interest[pattern] == max(by, 0):
+                changed.append(pattern)
+            if not self.retained_interest[pattern]:
+                del self.retained_interest[pattern]
+        return changed
+
+    def weigh(self, queue: str, size: int | None) -> None:
+        """Note the size of an abandoned queue or, with None, that it is not one."""
+        self.abandoned_bytes += (size or 0) - self.abandoned.pop(queue, 0)
+        if size is not None:
+            self.abandoned[queue] = size
+
+
+def group_of(subscription: Subscription) -> str:
+    """The queue that a subscription shares, or "" if it has none."""
+    parsed = filters.parse(subscription.filter)
+    return parsed.queue if parsed.group and subscription.qos else ""

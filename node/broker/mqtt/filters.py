@@ -1,0 +1,118 @@
+"""MQTT's topic filters, as the native patterns that stand for them."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import blake2b
+from urllib.parse import quote
+
+from meshmq import topics
+from meshmq.errors import InvalidInput, invalid, quoted
+
+_SHARE = "$share/"
+_QUEUE = "$queue/"
+_ESCAPED = "$escaped/"
+_NAME_CHARACTERS_MAX = 150
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    text: str
+    levels: tuple[str, ...] = ()
+    # Native patterns have no escape. So where a filter has a plain `*`, `>` or `!`, its patterns
+    # take more than it does, and `matches` has the last word.
+    patterns: tuple[str, ...] = ()
+    is_loose: bool = False
+    group: str = ""
+    queue: str = ""  # The group's queue, or the one that `$queue/` names.
+
+    @property
+    def names_queue(self) -> bool:
+        return not self.patterns
+
+    @property
+    def direct_subscriptions(self) -> list[str]:
+        prefix = f"{topics.SHARE_PREFIX}{quote(self.group, safe='')}/" if self.group else ""
+        return [prefix + pattern for pattern in self.patterns]
+
+    def matches(self, topic: str) -> bool:
+        if topic.startswith(("$", "#P2P")) and self.levels[0] in ("+", "#"):
+            return False
+        names = topic.split("/")
+        for at, level in enumerate(self.levels):
+            if level == "#":
+                return True
+            if at == len(names) or level not in ("+", names[at]):
+                return False
+        return len(names) == len(self.levels)
+
+
+def session_queue(client_id: str) -> str:
+    return topics.SESSION_PREFIX + _name_for(client_id)
+
+
+def _name_for(text: str) -> str:
+    """Different texts give different names, each fit for a queue. `quote` leaves no `=`."""
+    name = quote(text, safe="+#:")
+    if len(name) <= _NAME_CHARACTERS_MAX:
+        return name
+    return f"{name[:100]}={blake2b(text.encode(), digest_size=16).hexdigest()}"
+
+
+def parse(text: str) -> Filter:
+    """Raises InvalidInput."""
+    if len(text) > topics.TOPIC_BYTES_MAX:  # Before the cache, which would keep it.
+        raise _invalid(text, f"is longer than {topics.TOPIC_BYTES_MAX} bytes")
+    return _parse(text)
+
+
+@lru_cache(maxsize=4096)
+def _parse(text: str) -> Filter:
+    if text.startswith(_QUEUE):
+        return _parse_queue(text)
+    group, plain = "", text
+    if text.startswith(_SHARE):
+        group, _, plain = text.removeprefix(_SHARE).partition("/")
+        if not group or "+" in group or "#" in group:
+            raise _invalid(text, "has a group name that is empty or holds a wildcard")
+    if plain.startswith((_QUEUE, _SHARE, _ESCAPED)):
+        raise _invalid(text, f"cannot have {plain.partition('/')[0]}/ there")
+    levels = tuple(plain.split("/"))
+    for at, level in enumerate(levels, 1):
+        if ("+" in level and level != "+") or ("#" in level and (level, at) != ("#", len(levels))):
+            raise _invalid(text, "has a + that is not a whole level, or a # that is not the last")
+    queue = topics.GROUP_PREFIX + _name_for(f"{group}/{plain}") if group else ""
+    is_loose = plain.startswith("!") or any(level.endswith(("*", ">")) for level in levels)
+    parsed = Filter(text, levels, _patterns(levels), is_loose, group, queue)
+    if not plain:
+        raise _invalid(text, "is empty")
+    for subscription in parsed.direct_subscriptions:
+        topics.check_subscription(subscription)
+    return parsed
+
+
+def _parse_queue(text: str) -> Filter:
+    name = text.removeprefix(_QUEUE)
+    if "+" in name or "#" in name:
+        raise _invalid(text, "has a wildcard, but names one queue")
+    try:
+        topics.check_queue_name(name)
+    except InvalidInput as error:
+        raise invalid("subscription", error.problem.message, error.problem.remedy) from None
+    return Filter(text, queue=name)
+
+
+def _patterns(levels: tuple[str, ...]) -> tuple[str, ...]:
+    native = [
+        "*" if level == "+" else level + "*" if level.endswith("*") or level == ">" else level
+        for level in levels
+    ]
+    if native[0].startswith("!"):  # On a queue, that would make it an exception.
+        native[0] = "*"
+    if levels[-1] != "#":
+        return ("/".join(native),)
+    parent, below = "/".join(native[:-1]), "/".join([*native[:-1], ">"])
+    return (parent, below) if parent else (below,)
+
+
+def _invalid(text: str, fault: str) -> InvalidInput:
+    return invalid("subscription", f"The filter {quoted(text)} {fault}.", "Correct it.")

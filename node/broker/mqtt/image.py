@@ -1,0 +1,105 @@
+"""A tenant's sessions and retained messages, as a snapshot holds them."""
+
+from msgspec.structs import replace
+
+from node.broker.backlog import ORDINAL_BITS
+from node.broker.backlog_image import Capture, Image
+from node.broker.mqtt import sessions
+from node.broker.mqtt.book import Book, MqttSession, SessionCounters
+from node.broker.mqtt.commands import Subscription, Will
+from node.broker.mqtt.retained import Record
+from node.broker.ranges import Ranges
+from node.broker.state import State
+from node.broker.tenant import Tenant
+from node.broker.timetable import NEVER
+
+
+class MqttSessionImage(Image):
+    client_id: str
+    user: str
+    generation: int
+    expiry_ms: int
+    node: str
+    client: int
+    left_ms: int
+    will: Will | None
+    is_halted: bool
+    subscriptions: list[Subscription]
+    incoming: bytes
+    outgoing: dict[int, int]
+    recalled: dict[int, str]
+
+
+class BookImage(Image):
+    generation: int
+    counters: SessionCounters
+    sessions: list[MqttSessionImage]
+    retained: dict[str, Record]
+    serial: int
+
+
+def capture_book(book: Book, taken: Capture) -> BookImage:
+    images = [
+        MqttSessionImage(
+            each.client_id,
+            each.user,
+            each.generation,
+            each.expiry_ms,
+            each.node,
+            each.client,
+            each.left_ms,
+            each.will,
+            each.is_halted,
+            list(each.subscriptions.values()),
+            each.incoming.pack(),
+            dict(each.outgoing),
+            dict(each.recalled),
+        )
+        for each in book.sessions.values()
+    ]
+    records = dict(book.retained.records)
+    taken.indexes += [record.position >> ORDINAL_BITS for record in records.values()]
+    taken.indexes += [index for record in records.values() for index in record.parts]
+    return BookImage(book.generation, replace(book.counters), images, records, book.retained.serial)
+
+
+def restore_book(state: State, tenant: Tenant, image: BookImage) -> None:
+    """Call once the tenant has its queues."""
+    book = tenant.mqtt
+    book.generation, book.counters = image.generation, image.counters
+    book.retained.restore(image.retained, image.serial)
+    for topic, record in image.retained.items():
+        state.retained_timers.set((tenant.name, topic), record.expiry_ms or NEVER)
+    for stored in image.sessions:
+        session = book.sessions[stored.client_id] = _session(tenant.name, stored)
+        if session.node:
+            state.sessions[session.node].clients[session.client] = session
+        book.will_bytes += len(session.will.envelope) if session.will else 0
+        for subscription in stored.subscriptions:
+            book.count(subscription, 1)
+        for name in (session.queue, *session.groups()):
+            if name in tenant.queues:
+                book.members.setdefault(name, {})[session.client_id] = session
+        sessions.set_timer(state, session)
+    for name, members in book.members.items():
+        if not any(each.node for each in members.values()):
+            book.weigh(name, tenant.queues[name].backlog.bytes)
+
+
+def _session(tenant: str, stored: MqttSessionImage) -> MqttSession:
+    return MqttSession(
+        tenant,
+        stored.client_id,
+        stored.user,
+        stored.generation,
+        stored.expiry_ms,
+        stored.node,
+        stored.client,
+        stored.left_ms,
+        stored.will,
+        stored.is_halted,
+        {each.filter: each for each in stored.subscriptions},
+        Ranges.unpack(stored.incoming),
+        stored.outgoing,
+        stored.recalled,
+    )

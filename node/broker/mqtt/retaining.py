@@ -1,0 +1,97 @@
+"""How retained messages are kept, given to new subscriptions, and copied to other sites."""
+
+from meshmq import envelope
+from meshmq.envelope import Stamp
+from node.broker import flow
+from node.broker.backlog import Run
+from node.broker.effects import CopiesArrived
+from node.broker.mqtt.book import MqttSession
+from node.broker.mqtt.commands import Recall, SendCopies
+from node.broker.mqtt.retained import Record
+from node.broker.notes import Note
+from node.broker.state import State
+from node.broker.tenant import Tenant
+from node.broker.timetable import NEVER
+
+_CLEARED_MS = 30 * 86_400_000
+_EXPIRIES_MAX = 256  # For each entry, like the next.
+_SEARCH_EFFORT_MAX = 1000  # In topics.
+_PATTERN_EFFORT = 4
+_COPY = Note(is_retained=True, is_copy=True, is_optional=True)
+
+
+def keep(
+    state: State, tenant: Tenant, stamp: Stamp, envelopes: list[bytes], run: Run, note: Note | None
+) -> None:
+    """The latest stamp wins, wherever it was given. Only an imported run has a note."""
+    store, copied = tenant.mqtt.retained, []
+    is_copy = note is not None and note.is_copy
+    for at, (packed, size) in enumerate(zip(envelopes, run.sizes, strict=True)):
+        topic = envelope.topic_of(packed).decode()
+        order = stamp.time_ms, stamp.incarnation, stamp.index, stamp.ordinal + at
+        if (old := store.records.get(topic)) is not None and old.order >= order:
+            continue
+        if note is not None and not state.border.policy.may_import(topic):
+            continue
+        is_cleared = size == envelope.body_start(packed)
+        if is_cleared and not state.sites:
+            _forget(state, tenant, topic)
+            continue
+        expiry_ms = envelope.expiry_ms(envelope.header_of(packed), stamp.time_ms)
+        expiry_ms = min(state.now_ms + _CLEARED_MS if is_cleared else expiry_ms, NEVER)
+        store.serial += 1
+        place, serial = (run.position + at, size, run.parts), 0 if is_copy else store.serial
+        store.put(topic, Record(order, *place, expiry_ms, is_cleared, note is not None, serial))
+        state.retained_timers.set((tenant.name, topic), expiry_ms or NEVER)
+        copied += [topic] if is_copy and not is_cleared else []
+        if (surplus := store.surplus) is not None:
+            _forget(state, tenant, surplus)
+    if copied:
+        state.effects.append(CopiesArrived(tenant.name, copied))
+
+
+def tend(state: State) -> None:
+    for name, topic in state.retained_timers.take_due(state.now_ms, _EXPIRIES_MAX):
+        state.tenants[name].mqtt.retained.remove(topic)
+
+
+def _forget(state: State, tenant: Tenant, topic: str) -> None:
+    tenant.mqtt.retained.remove(topic)
+    state.retained_timers.set((tenant.name, topic), NEVER)
+
+
+def recall(state: State, session: MqttSession, command: Recall) -> None:
+    """It takes each topic's value as of now, so an old one never follows a newer."""
+    tenant = state.tenants[session.tenant]
+    if (queue := tenant.queues.get(session.queue)) is None:
+        return
+    held = queue.backlog.held
+    session.recalled = {at: text for at, text in session.recalled.items() if at in held}
+    for topic in command.topics:
+        record = tenant.mqtt.retained.current(topic, state.now_ms)
+        if record is not None and record.serial <= command.serial:
+            session.recalled[queue.backlog.end] = command.filter
+            flow.enqueue(state, queue, record.run)
+
+
+def send_copies(state: State, command: SendCopies) -> None:
+    """Only what was published here: as with any message, an import is never exported again."""
+    site = state.sites.get(command.site)
+    if site is None or (owed := site.owed.get(command.tenant)) is None:
+        return
+    tenant, effort = state.tenants[command.tenant], _SEARCH_EFFORT_MAX
+    store = tenant.mqtt.retained
+    while owed and effort > 0:
+        pattern, after = next(iter(owed.items()))
+        found, cursor = store.scan([pattern], after, effort)
+        for topic in found:
+            record = store.records[topic]
+            if not record.is_foreign and tenant.barrier(site.name, topic) is None:
+                state.export(tenant, site.name, record.run, _COPY)
+        if cursor is not None:
+            owed[pattern] = cursor
+            return
+        del owed[pattern]
+        effort -= len(found) + _PATTERN_EFFORT
+    if not owed:
+        del site.owed[command.tenant]

@@ -1,0 +1,202 @@
+"""The life of a session: its connections, its will, and its end."""
+
+from meshmq import topics
+from meshmq.errors import Problem, quoted
+from node.broker import consuming, problems
+from node.broker.commands import DeleteQueue, Unbind
+from node.broker.effects import Displaced, Evicted, SessionEnded
+from node.broker.mqtt import subscribing
+from node.broker.mqtt.book import SESSIONS_MAX, WILL_BYTES_MAX, DueWill, MqttSession
+from node.broker.mqtt.commands import Close, Open, Will
+from node.broker.state import Session, State
+from node.broker.tenant import Tenant
+from node.broker.timetable import NEVER
+
+OPEN_MS_MAX = 3000
+_ENDINGS_MAX = 64  # For each entry. Ticks bring on the rest.
+
+TAKEN_OVER = Problem(
+    "session-taken-over",
+    "Another connection has this client id now.",
+    "Give each client an id of its own.",
+)
+CUT_OFF = Problem(
+    "no-quorum", "This node lost touch with its site.", "Connect again, to any node of the site."
+)
+OVERTAKEN = Problem(TAKEN_OVER.code, "Another connection took this client id meanwhile.")
+
+
+def open_session(state: State, node: str, command: Open) -> Problem | int:
+    """Returns whether the session was there already."""
+    if (tenant := state.tenants.get(command.tenant)) is None:
+        return problems.tenant_not_found(command.tenant)
+    book = tenant.mqtt
+    session = book.sessions.get(command.client_id)
+    if problem := _refusal(state, tenant, session, command):
+        return problem
+    if session is not None:
+        displace(state, session, TAKEN_OVER)
+        _keep_time(state, session)
+        if command.clean_start and command.client_id in book.sessions:
+            _end(state, session)
+    is_present = command.client_id in book.sessions
+    if not (session and is_present):
+        session = book.sessions[command.client_id] = MqttSession(tenant.name, command.client_id)
+    book.generation += 1
+    session.generation, session.user = book.generation, command.user
+    session.node, session.client = node, command.client
+    session.expiry_ms = min(command.expiry_ms, tenant.settings.mqtt_session_expiry_ms)
+    _set_will(tenant, session, command.will)
+    state.sessions[node].clients[command.client] = session
+    _review(state, session)
+    return is_present
+
+
+def _refusal(
+    state: State, tenant: Tenant, session: MqttSession | None, command: Open
+) -> Problem | None:
+    is_late = state.now_ms - command.asked_ms > OPEN_MS_MAX
+    if session is not None and _ends_ms(session) > state.now_ms:
+        if is_late or session.generation != command.generation:
+            return OVERTAKEN
+    elif is_late and command.expiry_ms:
+        return OVERTAKEN  # Its client was turned away, and must not find a session next time.
+    elif session is None and len(tenant.mqtt.sessions) >= SESSIONS_MAX:
+        return problems.too_many("MQTT sessions in a tenant", SESSIONS_MAX)
+    growth = _size(command.will) - _size(session.will if session else None)
+    if tenant.mqtt.will_bytes + growth > WILL_BYTES_MAX:
+        return problems.too_many("bytes in a tenant's wills", WILL_BYTES_MAX)
+    return None
+
+
+def close(state: State, session: MqttSession, command: Close) -> None:
+    tenant = state.tenants[session.tenant]
+    if command.expiry_ms is not None:
+        session.expiry_ms = min(command.expiry_ms, tenant.settings.mqtt_session_expiry_ms)
+    if command.drops_will:
+        _set_will(tenant, session, None)
+    displace(state, session, TAKEN_OVER)
+
+
+def lose(state: State, lost: Session) -> None:
+    for client in sorted(lost.clients):
+        displace(state, lost.clients[client], CUT_OFF)
+
+
+def displace(state: State, session: MqttSession, problem: Problem) -> None:
+    """Part a session from its connection. What follows from that is left to its timer."""
+    if not session.node:
+        return
+    if session.node == state.local_node:
+        state.effects.append(Displaced(session.client, problem))
+    del state.sessions[session.node].clients[session.client]
+    session.node, session.client, session.left_ms, session.is_halted = "", 0, state.now_ms, False
+    queue = state.find_queue(session.tenant, session.queue)
+    for consumer in list(queue.consumers) if queue else ():
+        state.tell(consumer, Evicted(consumer.number, problem))
+        consuming.unbind(state, state.sessions[consumer.node], Unbind(consumer.number))
+    _review(state, session)
+
+
+def delete(state: State, command: DeleteQueue) -> Problem | int:
+    """Deleting a session's queue ends the session, and deleting a group's ends all of its."""
+    if (queue := state.find_queue(command.tenant, command.name)) is None:
+        return problems.queue_not_found(command.name)
+    count = queue.backlog.count
+    _end_members(state, state.tenants[queue.tenant], queue.name, "deleted")
+    return count
+
+
+def tend(state: State) -> None:
+    """Call after an entry's commands, before its messages are handed out."""
+    for name, client_id in state.session_timers.take_due(state.now_ms, _ENDINGS_MAX):
+        _keep_time(state, state.tenants[name].mqtt.sessions[client_id])
+    grown: dict[Tenant, None] = {}
+    for queue in [each for each in state.stirred if each.name.startswith(topics.MQTT_PREFIXES)]:
+        tenant = state.tenants[queue.tenant]
+        if queue.name in tenant.mqtt.abandoned and queue in state.stirred:
+            tenant.mqtt.weigh(queue.name, queue.backlog.bytes)
+            grown[tenant] = None
+            if queue.backlog.bytes > tenant.settings.mqtt_session_max_bytes:
+                _end_members(state, tenant, queue.name, "over_quota")
+    for tenant in grown:
+        _leave_room(state, tenant)
+
+
+def _leave_room(state: State, tenant: Tenant) -> None:
+    """Together, abandoned sessions may have half of their tenant's room. The largest go first."""
+    book, limit = tenant.mqtt, tenant.settings.max_bytes
+    if limit is None or book.abandoned_bytes <= limit // 2:
+        return
+    for name in list(book.abandoned):  # Messages may have expired since each was weighed.
+        book.weigh(name, tenant.queues[name].backlog.bytes)
+    if book.abandoned_bytes <= limit // 2:
+        return
+    for name in sorted(book.abandoned, key=lambda name: (-book.abandoned[name], name)):
+        if book.abandoned_bytes <= limit * 9 // 20:  # With room to spare, so that this is rare.
+            return
+        _end_members(state, tenant, name, "over_quota")
+
+
+def set_timer(state: State, session: MqttSession) -> None:
+    time_ms = min(_will_ms(session), _ends_ms(session))
+    state.session_timers.set((session.tenant, session.client_id), time_ms)
+
+
+def _ends_ms(session: MqttSession) -> int:
+    return NEVER if session.node else min(session.left_ms + session.expiry_ms, NEVER)
+
+
+def _will_ms(session: MqttSession) -> int:
+    return NEVER if session.node or not session.will else session.left_ms + session.will.delay_ms
+
+
+def _review(state: State, session: MqttSession) -> None:
+    set_timer(state, session)
+    for name in (session.queue, *session.groups()):
+        subscribing.review(state, state.tenants[session.tenant], name)
+
+
+def _keep_time(state: State, session: MqttSession) -> None:
+    if _ends_ms(session) <= state.now_ms:
+        _end(state, session, "expired" if session.expiry_ms else "")
+        return
+    if _will_ms(session) <= state.now_ms:
+        _release_will(state, session)
+    set_timer(state, session)
+
+
+def _end_members(state: State, tenant: Tenant, name: str, cause: str) -> None:
+    problem = Problem("session-deleted", f"Queue {quoted(name)} was deleted, with its sessions.")
+    for _, session in sorted(tenant.mqtt.members.get(name, {}).items()):
+        displace(state, session, problem)
+        _end(state, session, cause)
+
+
+def _end(state: State, session: MqttSession, cause: str = "") -> None:
+    """`cause` names a counter. It is empty if the client asked for the end."""
+    book = state.tenants[session.tenant].mqtt
+    _release_will(state, session)
+    count = subscribing.dissolve(state, session)
+    del book.sessions[session.client_id]
+    state.session_timers.set((session.tenant, session.client_id), NEVER)
+    if cause:
+        setattr(book.counters, cause, getattr(book.counters, cause) + 1)
+        book.counters.discarded_messages += count
+        state.effects.append(SessionEnded(session.tenant, session.client_id, cause, count))
+
+
+def _release_will(state: State, session: MqttSession) -> None:
+    if (will := session.will) is not None:
+        _set_will(state.tenants[session.tenant], session, None)
+        due = DueWill(session.generation, session.user, will)
+        state.due_wills[session.tenant, session.client_id] = due
+
+
+def _set_will(tenant: Tenant, session: MqttSession, will: Will | None) -> None:
+    tenant.mqtt.will_bytes += _size(will) - _size(session.will)
+    session.will = will
+
+
+def _size(will: Will | None) -> int:
+    return len(will.envelope) if will else 0

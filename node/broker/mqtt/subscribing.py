@@ -1,0 +1,136 @@
+"""A session's subscriptions, and the queues that those of QoS 1 and 2 need."""
+
+from msgspec.structs import replace
+
+from meshmq.errors import Problem
+from node.broker import definitions, problems, settings
+from node.broker.commands import Interest
+from node.broker.effects import Subscribed
+from node.broker.mqtt import filters, retained
+from node.broker.mqtt.book import FILTERS_PER_SESSION_MAX, MqttSession, group_of
+from node.broker.mqtt.commands import Subscription
+from node.broker.settings import QueueChanges
+from node.broker.state import State
+from node.broker.tenant import Tenant
+
+
+def subscribe(state: State, session: MqttSession, wanted: list[Subscription]) -> Subscribed:
+    tenant, before = state.tenants[session.tenant], dict(session.subscriptions)
+    refusals = []
+    for each in wanted:
+        refusals.append(_refusal(tenant, session, each) or _join(state, tenant, session, each))
+        if refusals[-1] is None:
+            _replace(state, tenant, session, each.filter, each)
+    if problem := _update_queue(state, tenant, session):
+        for at, each in enumerate(wanted):
+            if not refusals[at] and not filters.parse(each.filter).queue:
+                refusals[at] = problem
+                _replace(state, tenant, session, each.filter, before.get(each.filter))
+    return Subscribed(refusals, tenant.mqtt.retained.serial)
+
+
+def unsubscribe(state: State, session: MqttSession, texts: list[str]) -> None:
+    tenant = state.tenants[session.tenant]
+    for text in texts:
+        _replace(state, tenant, session, text, None)
+    _update_queue(state, tenant, session)
+
+
+def dissolve(state: State, session: MqttSession) -> int:
+    """Undo all of a session's subscriptions. Returns how many messages went with them."""
+    tenant = state.tenants[session.tenant]
+    count = sum(
+        _replace(state, tenant, session, text, None) for text in list(session.subscriptions)
+    )
+    return count + _quit(state, tenant, session, session.queue)
+
+
+def _refusal(tenant: Tenant, session: MqttSession, wanted: Subscription) -> Problem | None:
+    book, parsed = tenant.mqtt, filters.parse(wanted.filter)
+    if parsed.names_queue and parsed.queue not in tenant.queues:
+        return problems.queue_not_found(parsed.queue)
+    if wanted.filter in session.subscriptions:
+        return None
+    if len(session.subscriptions) >= FILTERS_PER_SESSION_MAX:
+        return problems.too_many("filters in a session", FILTERS_PER_SESSION_MAX)
+    if book.filter_count >= settings.SUBSCRIPTIONS_PER_TENANT_MAX:
+        return problems.too_many("filters in a tenant", settings.SUBSCRIPTIONS_PER_TENANT_MAX)
+    if book.filter_levels >= settings.SUBSCRIPTION_LEVELS_MAX:
+        return problems.too_many("levels in a tenant's filters", settings.SUBSCRIPTION_LEVELS_MAX)
+    return None
+
+
+def _join(
+    state: State, tenant: Tenant, session: MqttSession, wanted: Subscription
+) -> Problem | None:
+    if not (name := group_of(wanted)):
+        return None
+    members = tenant.mqtt.members.get(name, {})
+    if len(members) >= settings.CONSUMERS_PER_QUEUE_MAX and session.client_id not in members:
+        return problems.too_many("sessions in a group", settings.CONSUMERS_PER_QUEUE_MAX)
+    changes = QueueChanges("non-exclusive", filters.parse(wanted.filter).patterns)
+    if not members and (problem := definitions.define(state, tenant, name, changes)):
+        return problem
+    _enrol(state, tenant, session, name)
+    return None
+
+
+def _update_queue(state: State, tenant: Tenant, session: MqttSession) -> Problem | None:
+    parsed = (filters.parse(each.filter) for each in session.subscriptions.values() if each.qos)
+    patterns = tuple(pattern for each in parsed if not each.queue for pattern in each.patterns)
+    name = session.queue
+    if not patterns and name not in tenant.queues:
+        return None
+    changes = QueueChanges(subscriptions=patterns, dead_letter_queue=None)
+    if problem := definitions.define(state, tenant, name, changes):
+        return problem
+    _enrol(state, tenant, session, name)
+    return None
+
+
+def _replace(
+    state: State, tenant: Tenant, session: MqttSession, text: str, new: Subscription | None
+) -> int:
+    """Returns how many messages went with a group that this ended."""
+    old = session.subscriptions.pop(text, None)
+    if new is not None:
+        session.subscriptions[text] = new
+    added = tenant.mqtt.count(new, 1) if new else []
+    removed = tenant.mqtt.count(old, -1) if old else []
+    state.change_interest(_interest(tenant, removed), _interest(tenant, added))
+    if old and (group := group_of(old)) and not (new and new.qos):
+        return _quit(state, tenant, session, group)
+    return 0
+
+
+def _interest(tenant: Tenant, patterns: list[str]) -> list[Interest]:
+    return [(tenant.name, retained.INTEREST, pattern) for pattern in patterns]
+
+
+def _enrol(state: State, tenant: Tenant, session: MqttSession, name: str) -> None:
+    tenant.mqtt.members.setdefault(name, {})[session.client_id] = session
+    review(state, tenant, name)
+
+
+def _quit(state: State, tenant: Tenant, session: MqttSession, name: str) -> int:
+    book = tenant.mqtt
+    if name not in book.members:
+        return 0
+    del book.members[name][session.client_id]
+    if book.members[name]:
+        review(state, tenant, name)
+        return 0
+    del book.members[name]
+    book.weigh(name, None)
+    return definitions.delete(state, tenant.queues[name])
+
+
+def review(state: State, tenant: Tenant, name: str) -> None:
+    """A full queue refuses publishers only while it has a client. Otherwise its sessions end."""
+    if (members := tenant.mqtt.members.get(name)) is None:
+        return
+    queue, is_attended = tenant.queues[name], any(each.node for each in members.values())
+    quota = tenant.settings.mqtt_session_max_bytes if is_attended else None
+    queue.settings = replace(queue.settings, max_bytes=quota)
+    tenant.mqtt.weigh(name, None if is_attended else queue.backlog.bytes)
+    state.stirred[queue] = None

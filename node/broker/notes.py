@@ -1,0 +1,95 @@
+"""What an origin tells another site about a message, beyond what its topic implies."""
+
+from array import array
+from bisect import bisect_right
+from zlib import crc32
+
+from msgspec import Struct
+
+from meshmq.topics import GROUP_PREFIX, SESSION_PREFIX
+from node.broker.ranges import NO_END
+
+
+class Note(Struct, frozen=True, array_like=True):
+    passed_over: tuple[str, ...] = ()  # Groups that get this message at some other site.
+    is_optional: bool = False  # No lasting queue asked for it, so it is never a dead letter.
+    is_retained: bool = False
+    is_copy: bool = False  # It was retained before the site wanted it, so no queue gets it.
+
+
+NO_NOTE = Note()
+
+
+def notes_for(topic: str, wanted: list[tuple[str, str]]) -> dict[str, Note]:
+    """Return the sites that a message goes to, given each (site, queue) that matches it.
+
+    A group gets it at one site: this one, whose name is "", if it can.
+    """
+    queues: dict[str, list[str]] = {}
+    groups: dict[str, list[str]] = {}
+    for site, name in wanted:
+        queues.setdefault(site, []).append(name)
+        if name.startswith(GROUP_PREFIX):
+            groups.setdefault(name, []).append(site)
+    picks = {
+        name: "" if "" in sites else sites[crc32(topic.encode()) % len(sites)]
+        for name, sites in groups.items()
+    }
+    notes = {}
+    for site, names in queues.items():
+        if site and (taking := [name for name in names if picks.get(name, site) == site]):
+            passed_over = tuple(name for name in names if picks.get(name, site) != site)
+            is_optional = all(name.startswith(SESSION_PREFIX) for name in taking)
+            notes[site] = Note(passed_over, is_optional)
+    return notes
+
+
+class NotesImage(Struct, array_like=True):
+    starts: bytes = b""
+    kinds: bytes = b""
+    notes: list[Note] = []
+    copies_end: int = 0
+
+
+class Notes:
+    """The notes of an outbox's messages, at twelve bytes for each place where they change."""
+
+    def __init__(self, image: NotesImage | None = None) -> None:
+        image = image or NotesImage()
+        self.copies_end = image.copies_end  # The number after the last copy's.
+        self._starts = array("Q", image.starts)
+        self._kinds = array("I", image.kinds)
+        self._notes = list(image.notes)
+        self._kind_of = {note: kind for kind, note in enumerate(self._notes)}
+
+    def capture(self) -> NotesImage:
+        packed = self._starts.tobytes(), self._kinds.tobytes()
+        return NotesImage(*packed, self._notes[:], self.copies_end)
+
+    def add(self, start: int, end: int, note: Note) -> None:
+        if note.is_copy:
+            self.copies_end = end
+        if note != (self._notes[self._kinds[-1]] if self._kinds else NO_NOTE):
+            self._mark(start, note)
+
+    def at(self, number: int) -> tuple[Note, int]:
+        """Return a message's note, and the first number that may have another."""
+        slot = bisect_right(self._starts, number)
+        end = self._starts[slot] if slot < len(self._starts) else NO_END
+        return self._notes[self._kinds[slot - 1]] if slot else NO_NOTE, end
+
+    def trim(self, lowest: int) -> None:
+        """Forget what lies before a number, once that is at least half of all."""
+        slot = bisect_right(self._starts, lowest) - 1
+        if slot > 0 and 2 * slot >= len(self._starts):
+            starts, kinds, notes = self._starts[slot:], self._kinds[slot:], self._notes
+            self._starts, self._kinds, self._notes, self._kind_of = array("Q"), array("I"), [], {}
+            for start, kind in zip(starts, kinds, strict=True):
+                self._mark(start, notes[kind])
+
+    def _mark(self, start: int, note: Note) -> None:
+        if note not in self._kind_of:
+            self._kind_of[note] = len(self._notes)
+            self._notes.append(note)
+        self._starts.append(start)
+        self._kinds.append(self._kind_of[note])

@@ -1,0 +1,46 @@
+"""What the parts of a conversation share, once its client has logged in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from meshmq.errors import Problem
+from node.broker.commands import Barrier
+from node.broker.effects import Result
+from node.broker.mqtt.commands import MqttCommand
+from node.gateway import Gateway, Login
+from node.protocols.mqtt.encoding import Dialect
+from node.protocols.sockets import Wire
+from node.sessions import Attachment
+
+
+@dataclass(slots=True)
+class Client:
+    gateway: Gateway
+    socket: Wire
+    dialect: Dialect
+    login: Login
+    attachment: Attachment
+    is_persistent: bool  # Whether the session outlasts the connection.
+    resume: Callable[[], None]
+    holds: int = 0  # Reasons why the client's next packet must wait.
+    awaited: int = 0  # Answers that it is owed from the log.
+
+    def end(self, problem: Problem) -> None:
+        self.attachment.ended(problem)
+
+    def hold(self) -> None:
+        self.holds += 1
+
+    def release(self) -> None:
+        self.holds -= 1
+        self.resume()
+
+    def commit(self, command: MqttCommand | Barrier, done: Callable[[Result], None]) -> None:
+        """Callbacks come in the order of committing and publishing. A failure ends the client."""
+
+        def committed(result: Result) -> None:
+            self.awaited -= 1
+            done(result)
+
+        self.awaited += 1
+        self.gateway.sessions.submit(self.attachment, command, committed)

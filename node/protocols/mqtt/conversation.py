@@ -1,0 +1,252 @@
+"""The node's side of one MQTT connection: bytes in, bytes out."""
+
+import structlog
+
+from meshmq.errors import MeshMQError, Problem
+from node.broker.mqtt.book import MqttSession
+from node.broker.mqtt.sessions import CUT_OFF, OPEN_MS_MAX, TAKEN_OVER
+from node.gateway import Gateway
+from node.protocols.mqtt import encoding, greeting, packets
+from node.protocols.mqtt.client import Client
+from node.protocols.mqtt.decoding import Reader
+from node.protocols.mqtt.greeting import Greeting
+from node.protocols.mqtt.intake import Intake
+from node.protocols.mqtt.outflow import Outflow
+from node.protocols.mqtt.packets import Kind, Packet, forbidden
+from node.protocols.mqtt.subscriptions import Subscriptions
+from node.protocols.mqtt.writer import Writer
+from node.protocols.sockets import BEAT_S, LOGIN_BYTES_MAX, LOGIN_S_MAX, Wire
+
+log = structlog.get_logger()
+
+_QUORUM_S_MAX = OPEN_MS_MAX / 1000 + 2 * BEAT_S  # By then the site would refuse the Open too.
+_STALLED_S_MAX = 30.0
+_OUTPUT_BYTES_MAX = 64 * 2**20  # Beyond this, the client is not even reading its answers.
+
+_LOGIN_TIMEOUT = Problem("login-timeout", f"The login did not finish within {LOGIN_S_MAX:g} s.")
+_OVERLOADED = Problem("overloaded", "This node has too much waiting for its log.", "Try another.")
+_SILENT = Problem("keep-alive-timeout", "The client was silent for 1.5 times its keep-alive.")
+_DEAF = Problem("client-too-slow", "The client does not read what it is sent.")
+_STALLED = Problem(
+    "client-too-slow",
+    f"The client acknowledged nothing for {_STALLED_S_MAX:g} s, and its queue is nearly full.",
+    "Acknowledge messages, or raise the tenant's mqtt_session_max_bytes.",
+)
+
+
+class _Parts:
+    """What exists from the CONNACK on."""
+
+    __slots__ = ("intake", "outflow", "stalled_s", "subscriptions")
+
+    def __init__(self, client: Client, asked: Greeting, unreleased: list[int]) -> None:
+        self.intake = Intake(client, unreleased)
+        self.outflow = Outflow(client, Writer(client, asked.alias_maximum), asked.receive_maximum)
+        self.subscriptions = Subscriptions(client, self.outflow)
+        self.stalled_s = 0.0
+
+
+class Conversation:
+    def __init__(self, gateway: Gateway, socket: Wire) -> None:
+        self.is_over = False
+        self._gateway = gateway
+        self._socket = socket
+        self._reader = Reader(LOGIN_BYTES_MAX)
+        self._dialect = encoding.Dialect()
+        self._greeting: Greeting | None = None  # From the CONNECT until the CONNACK.
+        self._client: Client | None = None
+        self._parts: _Parts | None = None
+        self._next: Packet | None = None  # Until the node has room for it.
+        self._is_opening = self._is_reading = self._has_hung_up = False
+        # Counted in beats, so that a node that was frozen blames no client.
+        self._silent_s = self._waited_s = self._age_s = 0.0
+        self._silent_s_max = 0.0
+
+    def receive(self, data: bytes) -> None:
+        self._silent_s = 0.0
+        self._reader.feed(data)
+        self.resume()
+
+    def resume(self) -> None:
+        if self._is_reading:
+            return
+        self._is_reading = True
+        try:
+            try:
+                self._read()
+            finally:
+                if self._parts is not None and not self.is_over:
+                    self._parts.intake.flush()
+        except MeshMQError as error:
+            self.end(error.problem, retry=False)
+        finally:
+            self._is_reading = False
+        if self._has_hung_up and not self._is_held:
+            self._finish()
+        elif not self.is_over:
+            self._socket.hold(self._is_held and self._reader.unread > LOGIN_BYTES_MAX)
+
+    def beat(self, *, is_reading: bool) -> None:
+        if (parts := self._parts) is None or (client := self._client) is None:
+            self._await_login()
+            return
+        if is_reading and not client.holds:
+            self._silent_s += BEAT_S
+        if 0 < self._silent_s_max < self._silent_s - BEAT_S:
+            self.end(_SILENT, retry=True)
+        elif not self._gateway.core.has_quorum and (
+            client.is_persistent or client.awaited or self._next or parts.subscriptions.queues
+        ):
+            self.end(CUT_OFF, retry=True)
+        elif parts.outflow.is_waiting:
+            self._watch_progress(client, parts)
+
+    def end(self, problem: Problem, *, retry: bool = True) -> None:
+        if self.is_over:
+            return
+        if self._parts is not None:
+            self._socket.write(self._dialect.disconnect(problem))
+        elif self._reader.version:
+            self._dialect.version = self._reader.version
+            self._socket.write(self._dialect.refusal(problem))
+        if problem.code != "node-stopping":
+            who = self._greeting or self._client
+            # MQTT 3.1.1 cannot tell the client why, so the log is the only place to find out.
+            write = log.info if self._reader.version or problem is TAKEN_OVER else log.debug
+            facts = {"client": self._socket.peer, "client_id": who.login.client_id if who else None}
+            write("closed an MQTT connection", **facts, code=problem.code, reason=problem.message)
+        self._finish()
+
+    def disconnected(self) -> None:
+        """Packets that wait their turn still count, and the last may be the DISCONNECT."""
+        self._has_hung_up = True
+        if not (self._is_held and self._reader.unread and self._gateway.core.has_quorum):
+            self._finish()
+
+    @property
+    def _is_held(self) -> bool:
+        return self._greeting is not None or (self._client is not None and self._client.holds > 0)
+
+    def _finish(self, expiry_ms: int | None = None, *, drops_will: bool = False) -> None:
+        if self.is_over:
+            return
+        self.is_over, self._next = True, None
+        self._reader = Reader(0)  # It may hold a large packet, and we may live on in callbacks.
+        if self._parts is not None:
+            self._parts.subscriptions.close()
+        if self._client is not None:
+            drops_will |= self._parts is None
+            self._gateway.sessions.close(self._client.attachment, expiry_ms, drops_will=drops_will)
+        self._socket.close()
+
+    def _read(self) -> None:
+        while not (self.is_over or self._is_held):
+            packet, self._next = self._next or self._reader.take(), None
+            if packet is None:
+                return
+            if self._parts is None:
+                self._greet(packet)
+            elif self._gateway.is_full and self._needs_room(packet):
+                self._next = packet
+                self._socket.pause()
+                return
+            elif isinstance(packet, packets.Publishes):
+                self._parts.intake.take(packet)
+            else:
+                self._parts.intake.flush()
+                self._handle(self._parts, packet)
+
+    def _needs_room(self, packet: Packet) -> bool:
+        if isinstance(packet, packets.Publishes):
+            return packet.qos > 0
+        if isinstance(packet, packets.Subscribe | packets.Unsubscribe):
+            return self._gateway.core.has_quorum
+        return isinstance(packet, packets.Acks)
+
+    def _handle(self, parts: _Parts, packet: Packet) -> None:
+        match packet:
+            case packets.Acks(kind=Kind.PUBREL):
+                parts.intake.release(packet.ids)
+            case packets.Acks():
+                parts.outflow.take(packet)
+            case packets.Subscribe():
+                parts.subscriptions.subscribe(packet)
+            case packets.Unsubscribe():
+                parts.subscriptions.unsubscribe(packet)
+            case packets.Ping():
+                self._socket.write(encoding.PINGRESP)
+            case packets.Disconnect(session_expiry_s=expiry_s):
+                if expiry_s and not (self._client and self._client.is_persistent):
+                    raise forbidden("a session expiry in DISCONNECT after none in CONNECT")
+                expiry_ms = None if expiry_s is None else expiry_s * 1000
+                self._finish(expiry_ms, drops_will=not packet.reason)
+
+    def _greet(self, packet: Packet) -> None:
+        if not isinstance(packet, packets.Connect):
+            raise forbidden("anything before CONNECT")
+        gateway, self._dialect.version = self._gateway, self._reader.version
+        asked = self._greeting = greeting.greet(gateway, self._dialect, packet)
+        if gateway.is_full and not gateway.core.has_quorum:
+            raise MeshMQError(_OVERLOADED)
+
+        def checked(problem: Problem | None) -> None:
+            if problem is not None:
+                self.end(problem)
+            elif not self.is_over:
+                self._is_opening = True
+                self._open(asked)
+
+        gateway.check_tenant(asked.login, checked)
+
+    def _open(self, asked: Greeting) -> None:
+        """Without a quorum, only a client that wants nothing from an earlier session can go on."""
+        gateway, login = self._gateway, asked.login
+        is_fleeting, has_quorum = asked.clean_start and not asked.expiry_ms, gateway.core.has_quorum
+        if self._client is None and (has_quorum or is_fleeting):
+            sessions, self._waited_s = gateway.sessions, 0.0
+            attachment = sessions.attach(login.tenant, login.user, login.client_id, self.end)
+            facts = gateway, self._socket, self._dialect, login, attachment
+            self._client = Client(*facts, asked.expiry_ms > 0, self.resume)
+            sessions.open(attachment, asked.clean_start, asked.expiry_ms, asked.will, self._welcome)
+        if not has_quorum and is_fleeting:
+            self._welcome(None, False)
+        elif not has_quorum and self._waited_s >= _QUORUM_S_MAX:
+            self.end(CUT_OFF)
+
+    def _await_login(self) -> None:
+        self._age_s += BEAT_S
+        self._waited_s += BEAT_S
+        if self._age_s > LOGIN_S_MAX:
+            self.end(CUT_OFF if self._greeting else _LOGIN_TIMEOUT)
+        elif self._greeting is not None and self._is_opening:
+            self._open(self._greeting)
+
+    def _welcome(self, session: MqttSession | None, is_present: bool) -> None:
+        if (asked := self._greeting) is None or (client := self._client) is None:
+            return
+        self._greeting, client.attachment.may_ask_again = None, False
+        self._silent_s_max = 1.5 * asked.keep_alive_s
+        self._reader.packet_bytes_max = greeting.packet_bytes_max(self._gateway)
+        expiry_ms = session.expiry_ms if session else 0
+        self._socket.write(asked.connack(self._dialect, is_present, expiry_ms))
+        unreleased = [each for span in session.incoming for each in range(*span)] if session else []
+        self._parts = _Parts(client, asked, unreleased)
+        try:
+            if session is not None and is_present:
+                self._parts.subscriptions.resume(session)
+        except MeshMQError as error:
+            self.end(error.problem)
+        self.resume()
+
+    def _watch_progress(self, client: Client, parts: _Parts) -> None:
+        """A client that stays connected, and takes nothing, must not block publishers for long."""
+        outflow, tenant = parts.outflow, self._gateway.core.state.tenants[client.login.tenant]
+        parts.stalled_s = 0.0 if outflow.has_answered else parts.stalled_s + BEAT_S
+        outflow.has_answered = False
+        if self._socket.unwritten_bytes > _OUTPUT_BYTES_MAX:
+            self.end(_DEAF)
+        elif parts.stalled_s > _STALLED_S_MAX:
+            names = (name for name in parts.subscriptions.queues if name in tenant.mqtt.members)
+            size = max((tenant.queues[name].backlog.bytes for name in names), default=0)
+            if size > tenant.settings.mqtt_session_max_bytes // 2:
+                self.end(_STALLED)

@@ -1,0 +1,250 @@
+"""Turns a client's bytes into packets."""
+
+from meshmq.errors import quoted
+from node.protocols.mqtt import packets
+from node.protocols.mqtt.fields import Cursor, decode_properties
+from node.protocols.mqtt.packets import (
+    V5,
+    V311,
+    Kind,
+    Packet,
+    Properties,
+    Property,
+    Reason,
+    Violation,
+    forbidden,
+    malformed,
+)
+
+CONTROL_BYTES_MAX = 256 * 2**10  # Of any packet but a PUBLISH.
+RUN_PACKETS_MAX = 1024
+
+_MESSAGE_PROPERTIES = {
+    Property.PAYLOAD_FORMAT,
+    Property.MESSAGE_EXPIRY,
+    Property.CONTENT_TYPE,
+    Property.RESPONSE_TOPIC,
+    Property.CORRELATION_DATA,
+    Property.USER,
+}
+PUBLISH_PROPERTIES = _MESSAGE_PROPERTIES | {Property.ALIAS}
+_WILL_PROPERTIES = _MESSAGE_PROPERTIES | {Property.WILL_DELAY}
+_CONNECT_PROPERTIES = {
+    Property.SESSION_EXPIRY,
+    Property.RECEIVE_MAXIMUM,
+    Property.PACKET_SIZE_MAXIMUM,
+    Property.ALIAS_MAXIMUM,
+    Property.REQUEST_RESPONSE_INFORMATION,
+    Property.REQUEST_PROBLEM_INFORMATION,
+    Property.AUTHENTICATION_METHOD,
+    Property.AUTHENTICATION_DATA,
+    Property.USER,
+}
+_ACK_PROPERTIES = {Property.REASON_STRING, Property.USER}
+_DISCONNECT_PROPERTIES = _ACK_PROPERTIES | {Property.SESSION_EXPIRY, Property.SERVER_REFERENCE}
+
+# The first byte of each packet that a client may send after its CONNECT, but for PUBLISH.
+_KINDS = {
+    0x40: Kind.PUBACK,
+    0x50: Kind.PUBREC,
+    0x62: Kind.PUBREL,
+    0x70: Kind.PUBCOMP,
+    0x82: Kind.SUBSCRIBE,
+    0xA2: Kind.UNSUBSCRIBE,
+    0xC0: Kind.PINGREQ,
+    0xE0: Kind.DISCONNECT,
+}
+_PUBLISH_BYTES = frozenset(b"\x30\x31\x32\x33\x34\x35\x3a\x3b\x3c\x3d")  # No QoS 3, no DUP at 0.
+
+
+class Reader:
+    __slots__ = ("_at", "_data", "_missing", "_pieces", "packet_bytes_max", "unread", "version")
+
+    def __init__(self, packet_bytes_max: int) -> None:
+        self.packet_bytes_max = packet_bytes_max
+        self.version = 0  # Known as soon as the CONNECT has said it, even if the rest is bad.
+        self.unread = 0
+        self._data = b""
+        self._at = 0
+        # Joined only when a packet is whole, so that a large one is copied once.
+        self._pieces: bytearray | None = None
+        self._missing = 0
+
+    def feed(self, data: bytes) -> None:
+        if not self.unread:
+            self._data, self._at = data, 0
+        elif self._pieces is None:
+            self._pieces = bytearray(data)
+        else:
+            self._pieces += data
+        self.unread += len(data)
+        self._missing -= len(data)
+
+    def take(self) -> Packet | None:
+        """Return the next packet, or None until more has come. Raises Violation."""
+        if self._missing > 0 or not self.unread:
+            return None
+        if self._pieces is not None:
+            self._data, self._at, self._pieces = self._data[self._at :] + self._pieces, 0, None
+        data, start = self._data, self._at
+        cursor = self._frame(data, start)
+        if cursor is None:
+            self._data, self._at = data[start:], 0
+            return None
+        self._at = cursor.end
+        packet = self._decode(data[start], cursor, start)
+        self.unread = len(data) - self._at
+        if not self.unread:
+            self._data, self._at = b"", 0  # An idle connection holds no buffer.
+        return packet
+
+    def _frame(self, data: bytes, start: int) -> Cursor | None:
+        """Kind and length are checked before any of the rest is awaited."""
+        first = data[start]
+        is_publish = first in _PUBLISH_BYTES
+        if not (is_publish or first in _KINDS if self.version else first == 0x10):
+            raise self._unexpected(first)
+        size, at = 0, start + 1
+        for shift in (0, 7, 14, 21):
+            if at == len(data):
+                return None
+            byte, at = data[at], at + 1
+            size |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                break
+        else:
+            raise malformed("its length takes more than four bytes")
+        whole, limit = at + size - start, self.packet_bytes_max
+        if whole > (limit := limit if is_publish else min(limit, CONTROL_BYTES_MAX)):
+            message = (
+                f"A packet of {whole:,} bytes is over the limit of {limit:,}, and was dropped."
+            )
+            raise Violation(Reason.PACKET_TOO_LARGE, message, "Send a smaller one.")
+        self._missing = at + size - len(data)
+        return None if self._missing > 0 else Cursor(data, at, at + size)
+
+    def _unexpected(self, first: int) -> Violation:
+        if not self.version:
+            return forbidden("anything before CONNECT")
+        if first >> 4 in (0, Kind.PUBLISH, *_KINDS.values()):
+            return malformed(f"no packet starts with {first:#04x}")
+        return forbidden(f"a client to send {Kind(first >> 4).name} now")
+
+    def _decode(self, first: int, cursor: Cursor, start: int) -> Packet:
+        if first in _PUBLISH_BYTES:
+            return self._publishes(first, cursor, start)
+        packet: Packet
+        match kind := _KINDS.get(first, Kind.CONNECT):
+            case Kind.CONNECT:
+                packet = self._connect(cursor)
+            case Kind.SUBSCRIBE:
+                packet = self._subscribe(cursor)
+            case Kind.UNSUBSCRIBE:
+                packet = self._unsubscribe(cursor)
+            case Kind.PINGREQ:
+                packet = packets.Ping()
+            case Kind.DISCONNECT:
+                reason, properties = self._ending(cursor, _DISCONNECT_PROPERTIES)
+                packet = packets.Disconnect(reason, properties.get(Property.SESSION_EXPIRY))
+            case _:
+                packet = self._acks(kind, first, cursor)
+        cursor.finish()
+        return packet
+
+    def _publishes(self, first: int, cursor: Cursor, start: int) -> packets.Publishes:
+        """Packets that follow with the same length, topic and properties need no more checks."""
+        data, qos = self._data, first >> 1 & 3
+        topic = cursor.binary()
+        id_at = cursor.at
+        ids = [cursor.packet_id()] if qos else []
+        tail_at = cursor.at
+        properties = cursor.property_bytes() if self.version == V5 else b""
+        payload_at, at = cursor.at, cursor.end
+        payloads = [data[payload_at:at]]
+        size = at - start
+        head = data[start : id_at if qos else payload_at]
+        if data.startswith(head, at):
+            last = min(len(data) - size, start + size * (RUN_PACKETS_MAX - 1))
+            tail = data[tail_at:payload_at]
+            id_at, tail_at, payload_at = id_at - start, tail_at - start, payload_at - start
+            while at <= last and data.startswith(head, at):
+                if qos:
+                    packet_id = data[at + id_at] << 8 | data[at + id_at + 1]
+                    if not packet_id or (tail and not data.startswith(tail, at + tail_at)):
+                        break
+                    ids.append(packet_id)
+                payloads.append(data[at + payload_at : at + size])
+                at += size
+            self._at = at
+        return packets.Publishes(qos, bool(first & 1), topic, properties, ids, payloads)
+
+    def _acks(self, kind: Kind, first: int, cursor: Cursor) -> packets.Acks:
+        ids = [cursor.packet_id()]
+        reason, _ = self._ending(cursor, _ACK_PROPERTIES)
+        data, at = self._data, cursor.end
+        last = at if reason else min(len(data) - 3, at + 4 * (RUN_PACKETS_MAX - 1))
+        while at < last and data[at] == first and data[at + 1] == 2:
+            if not (packet_id := data[at + 2] << 8 | data[at + 3]):
+                break
+            ids.append(packet_id)
+            at += 4
+        self._at = at
+        return packets.Acks(kind, ids, reason)
+
+    def _ending(self, cursor: Cursor, allowed: set[Property]) -> tuple[int, Properties]:
+        """In MQTT 5, a packet may stop before its reason code, or before its properties."""
+        reason = cursor.number(1) if self.version == V5 and cursor.has_more else 0
+        return reason, self._properties(cursor, allowed) if cursor.has_more else {}
+
+    def _properties(self, cursor: Cursor, allowed: set[Property]) -> Properties:
+        return decode_properties(cursor.property_bytes(), allowed) if self.version == V5 else {}
+
+    def _connect(self, cursor: Cursor) -> packets.Connect:
+        name, level = cursor.text(), cursor.number(1)
+        if name not in ("MQTT", "MQIsdp"):
+            raise malformed(f"it names the protocol {quoted(name)}")
+        self.version = V5 if level >= V5 else V311
+        if name != "MQTT" or level not in (V311, V5):
+            message = f"Protocol level {level} is not supported."
+            raise Violation(Reason.UNSUPPORTED_VERSION, message, "Use MQTT 3.1.1 or 5.")
+        flags = cursor.number(1)
+        has_user, has_password, has_will = flags & 0x80, flags & 0x40, flags & 0x04
+        will_qos = flags >> 3 & 3
+        if flags & 0x01 or will_qos == 3 or (flags & 0x38 and not has_will):
+            raise malformed(f"its CONNECT flags are {flags:#04x}")
+        if has_password and not has_user and level == V311:
+            raise malformed("it has a password and no user name")
+        keep_alive_s = cursor.number(2)
+        properties = self._properties(cursor, _CONNECT_PROPERTIES)
+        connect = packets.Connect(cursor.text(), bool(flags & 0x02), keep_alive_s, properties)
+        if has_will:
+            properties = self._properties(cursor, _WILL_PROPERTIES)
+            topic, payload = cursor.text(), cursor.binary()
+            connect.will = packets.Will(topic, payload, will_qos, bool(flags & 0x20), properties)
+        connect.user = cursor.text() if has_user else ""
+        connect.password = cursor.binary() if has_password else b""
+        return connect
+
+    def _subscribe(self, cursor: Cursor) -> packets.Subscribe:
+        packet = packets.Subscribe(cursor.packet_id(), [])
+        properties = self._properties(cursor, {Property.SUBSCRIPTION_ID, Property.USER})
+        packet.identifier = properties.get(Property.SUBSCRIPTION_ID, 0)
+        while cursor.has_more:
+            text, options = cursor.text(), cursor.number(1)
+            qos, handling = options & 3, options >> 4
+            if qos == 3 or handling > 2 or (self.version == V311 and options > 2):
+                raise malformed(f"the options of {quoted(text)} are {options:#04x}")
+            request = packets.Request(text, qos, bool(options & 4), bool(options & 8), handling)
+            packet.requests.append(request)
+        if not packet.requests:
+            raise forbidden("a SUBSCRIBE with no filter")
+        return packet
+
+    def _unsubscribe(self, cursor: Cursor) -> packets.Unsubscribe:
+        packet = packets.Unsubscribe(cursor.packet_id(), [])
+        self._properties(cursor, {Property.USER})
+        while cursor.has_more:
+            packet.filters.append(cursor.text())
+        if not packet.filters:
+            raise forbidden("an UNSUBSCRIBE with no filter")
+        return packet

@@ -1,0 +1,132 @@
+"""The packets that a node sends, and the reason code for each of its problems."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from meshmq.errors import Problem
+from node.protocols.mqtt.fields import encode_properties, varying_number
+from node.protocols.mqtt.packets import V5, V311, Kind, Properties, Property, Reason
+
+PACKET_BYTES_MAX = 2**28 + 4
+PINGRESP = b"\xd0\x00"
+
+_REASONS = {
+    "login-failed": Reason.BAD_USER_OR_PASSWORD,
+    "tenant-not-found": Reason.NOT_AUTHORIZED,
+    "invalid-tenant-name": Reason.BAD_USER_OR_PASSWORD,
+    "no-quorum": Reason.SERVER_UNAVAILABLE,
+    "overloaded": Reason.SERVER_BUSY,
+    "node-stopping": Reason.SHUTTING_DOWN,
+    "session-deleted": Reason.ADMINISTRATIVE_ACTION,
+    "invalid-topic": Reason.TOPIC_INVALID,
+    "invalid-subscription": Reason.FILTER_INVALID,
+    "limit-reached": Reason.QUOTA_EXCEEDED,
+    "queue-full": Reason.QUOTA_EXCEEDED,
+    "tenant-full": Reason.QUOTA_EXCEEDED,
+    "outbox-full": Reason.QUOTA_EXCEEDED,
+    "retained-full": Reason.QUOTA_EXCEEDED,
+    "disk-full": Reason.QUOTA_EXCEEDED,
+    "client-too-slow": Reason.QUOTA_EXCEEDED,
+    **{reason.name.lower().replace("_", "-"): reason for reason in Reason},
+}
+# The CONNACK codes of MQTT 3.1.1. For anything else, it closes the connection without a word.
+_RETURN_CODES = {
+    Reason.SUCCESS: 0,
+    Reason.UNSUPPORTED_VERSION: 1,
+    Reason.CLIENT_ID_INVALID: 2,
+    Reason.SERVER_UNAVAILABLE: 3,
+    Reason.SERVER_BUSY: 3,
+    Reason.QUOTA_EXCEEDED: 3,
+    Reason.BAD_USER_OR_PASSWORD: 4,
+    Reason.NOT_AUTHORIZED: 5,
+}
+_NOT_IN_CONNACK = Reason.SHUTTING_DOWN, Reason.SESSION_TAKEN_OVER, Reason.ADMINISTRATIVE_ACTION
+_NOT_IN_DISCONNECT = Reason.SERVER_UNAVAILABLE
+
+
+def reason_for(problem: Problem) -> Reason:
+    return _REASONS.get(problem.code, Reason.IMPLEMENTATION_SPECIFIC)
+
+
+def _packet(first: int, rest: bytes) -> bytes:
+    return first.to_bytes() + varying_number(len(rest)) + rest
+
+
+def _first_byte(kind: Kind) -> int:
+    return kind << 4 | (2 if kind is Kind.PUBREL else 0)
+
+
+def acks(kind: Kind, ids: Iterable[int]) -> bytes:
+    head = bytes((_first_byte(kind), 2))
+    return b"".join([head + packet_id.to_bytes(2) for packet_id in ids])
+
+
+def publish_head(qos: int, retain: bool, dup: bool, topic_field: bytes, rest_bytes: int) -> bytes:
+    """A PUBLISH up to its packet id. `rest_bytes` counts properties and payload."""
+    size = len(topic_field) + (2 if qos else 0) + rest_bytes
+    return (0x30 | dup << 3 | qos << 1 | retain).to_bytes() + varying_number(size) + topic_field
+
+
+@dataclass(slots=True)
+class Dialect:
+    """What one client can be sent."""
+
+    version: int = V311
+    packet_bytes_max: int = PACKET_BYTES_MAX
+    wants_explanations: bool = True  # In packets other than CONNACK and DISCONNECT.
+
+    def connack(self, is_present: bool, properties: Properties) -> bytes:
+        return self._build(Kind.CONNACK, bytes((is_present, 0)), properties, b"", None)
+
+    def refusal(self, problem: Problem) -> bytes:
+        """The CONNACK that turns a client away."""
+        reason = reason_for(problem)
+        reason = Reason.SERVER_UNAVAILABLE if reason in _NOT_IN_CONNACK else reason
+        code = reason if self.version == V5 else _RETURN_CODES.get(reason)
+        return (
+            b"" if code is None else self._build(Kind.CONNACK, bytes((0, code)), {}, b"", problem)
+        )
+
+    def disconnect(self, problem: Problem) -> bytes:
+        if self.version != V5:
+            return b""
+        reason = reason_for(problem)
+        reason = Reason.SERVER_BUSY if reason is _NOT_IN_DISCONNECT else reason
+        return self._build(Kind.DISCONNECT, reason.to_bytes(), {}, b"", problem)
+
+    def failure(self, kind: Kind, packet_id: int, reason: Reason, problem: Problem | None) -> bytes:
+        """An acknowledgement with a reason code. MQTT 3.1.1 gets it without."""
+        if self.version != V5:
+            return acks(kind, [packet_id])
+        head = packet_id.to_bytes(2) + reason.to_bytes()
+        return self._build(kind, head, {}, b"", problem if self.wants_explanations else None)
+
+    def suback(self, packet_id: int, results: list[int | Problem]) -> bytes:
+        """Each result is the QoS that was granted, or why none was."""
+        problems = [each for each in results if isinstance(each, Problem)]
+        codes = bytes(each if isinstance(each, int) else self._code(each) for each in results)
+        problem = problems[0] if problems and self.wants_explanations else None
+        return self._build(Kind.SUBACK, packet_id.to_bytes(2), {}, codes, problem)
+
+    def unsuback(self, packet_id: int, existed: list[bool]) -> bytes:
+        codes = bytes(
+            Reason.SUCCESS if each else Reason.NO_SUBSCRIPTION_EXISTED for each in existed
+        )
+        codes = codes if self.version == V5 else b""
+        return self._build(Kind.UNSUBACK, packet_id.to_bytes(2), {}, codes, None)
+
+    def _code(self, problem: Problem) -> int:
+        return reason_for(problem) if self.version == V5 else Reason.FAILED
+
+    def _build(
+        self, kind: Kind, head: bytes, properties: Properties, tail: bytes, problem: Problem | None
+    ) -> bytes:
+        """The explanation is left out if it would make the packet too large for the client."""
+        if self.version != V5:
+            return _packet(_first_byte(kind), head + tail)
+        explanation = {Property.REASON_STRING: f"{problem.code}: {problem}"} if problem else {}
+        encoded = encode_properties(properties | explanation)
+        packet = _packet(_first_byte(kind), head + varying_number(len(encoded)) + encoded + tail)
+        if problem and len(packet) > self.packet_bytes_max:
+            return self._build(kind, head, properties, tail, None)
+        return packet

@@ -1,0 +1,168 @@
+"""MQTT's data types, and the properties that are made of them."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from meshmq.errors import quoted
+from node.protocols.mqtt.packets import (
+    Properties,
+    Property,
+    Reason,
+    Violation,
+    forbidden,
+    malformed,
+)
+
+PROPERTY_BYTES_MAX = 128 * 2**10
+TEXT_BYTES_MAX = 65_535
+
+_WIDTHS = {
+    Property.PAYLOAD_FORMAT: 1,
+    Property.REQUEST_PROBLEM_INFORMATION: 1,
+    Property.REQUEST_RESPONSE_INFORMATION: 1,
+    Property.SERVER_KEEP_ALIVE: 2,
+    Property.RECEIVE_MAXIMUM: 2,
+    Property.ALIAS_MAXIMUM: 2,
+    Property.ALIAS: 2,
+    Property.MESSAGE_EXPIRY: 4,
+    Property.SESSION_EXPIRY: 4,
+    Property.WILL_DELAY: 4,
+    Property.PACKET_SIZE_MAXIMUM: 4,
+}
+_BINARY = Property.CORRELATION_DATA, Property.AUTHENTICATION_DATA
+_NEVER_ZERO = Property.RECEIVE_MAXIMUM, Property.PACKET_SIZE_MAXIMUM, Property.SUBSCRIPTION_ID
+
+
+def text_of(encoded: bytes) -> str:
+    """Raises Violation."""
+    try:
+        decoded = encoded.decode()
+    except UnicodeError:
+        raise malformed("a string is not UTF-8") from None
+    if "\0" in decoded:
+        raise malformed(f"the string {quoted(decoded)} holds a NUL character")
+    return decoded
+
+
+class Cursor:
+    """Reads the fields of one packet. Every method raises Violation."""
+
+    __slots__ = ("_data", "at", "end")
+
+    def __init__(self, data: bytes, at: int, end: int) -> None:
+        self._data = data
+        self.at = at
+        self.end = end
+
+    @property
+    def has_more(self) -> bool:
+        return self.at < self.end
+
+    def take(self, count: int) -> bytes:
+        start = self.at
+        self.at += count
+        if self.at > self.end:
+            raise malformed("a field runs past its end")
+        return self._data[start : self.at]
+
+    def number(self, width: int) -> int:
+        return int.from_bytes(self.take(width))
+
+    def packet_id(self) -> int:
+        if not (packet_id := self.number(2)):
+            raise forbidden("a packet id of 0")
+        return packet_id
+
+    def varying_number(self) -> int:
+        value = 0
+        for shift in (0, 7, 14, 21):
+            byte = self.number(1)
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return value
+        raise malformed("a length takes more than four bytes")
+
+    def binary(self) -> bytes:
+        return self.take(self.number(2))
+
+    def text(self) -> str:
+        return text_of(self.binary())
+
+    def property_bytes(self) -> bytes:
+        if (size := self.varying_number()) > PROPERTY_BYTES_MAX and self.at + size <= self.end:
+            message = f"Properties take {size:,} bytes, and the limit is {PROPERTY_BYTES_MAX:,}."
+            raise Violation(Reason.PACKET_TOO_LARGE, message, "Move large values to the payload.")
+        return self.take(size)
+
+    def finish(self) -> None:
+        if self.has_more:
+            raise malformed("it has bytes left over")
+
+
+def decode_properties(encoded: bytes, allowed: Collection[Property]) -> Properties:
+    """Raises Violation."""
+    cursor = Cursor(encoded, 0, len(encoded))
+    found: Properties = {}
+    while cursor.has_more:
+        if (number := cursor.number(1)) not in allowed:
+            raise malformed(f"property {number:#04x} does not belong in it")
+        key = Property(number)
+        if key is Property.USER:
+            found.setdefault(key, []).append((cursor.text(), cursor.text()))
+        elif key in found:
+            raise forbidden(f"the property {key.name} twice")
+        else:
+            found[key] = _decode_value(cursor, key)
+    return found
+
+
+def _decode_value(cursor: Cursor, key: Property) -> int | str | bytes:
+    if key in _WIDTHS:
+        value = cursor.number(_WIDTHS[key])
+    elif key is Property.SUBSCRIPTION_ID:
+        value = cursor.varying_number()
+    else:
+        return cursor.binary() if key in _BINARY else cursor.text()
+    if (value == 0 and key in _NEVER_ZERO) or (value > 1 and _WIDTHS.get(key) == 1):
+        raise forbidden(f"{value} for the property {key.name}")
+    return value
+
+
+def varying_number(value: int) -> bytes:
+    encoded = bytearray()
+    while value > 0x7F:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    encoded.append(value)
+    return bytes(encoded)
+
+
+def binary(value: bytes) -> bytes:
+    return len(value).to_bytes(2) + value
+
+
+def text(value: str) -> bytes:
+    return binary(value.encode())
+
+
+def encode_properties(properties: Properties) -> bytes:
+    """Without their length, so that two lots can be joined. A list repeats its property."""
+    pieces: list[bytes] = []
+    for key, value in properties.items():
+        encode = _encoder(key)
+        pieces += (key.to_bytes() + encode(each) for each in _listed(value))
+    return b"".join(pieces)
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _encoder(key: Property) -> Callable[[Any], bytes]:
+    if key in _WIDTHS:
+        return lambda value: int.to_bytes(value, _WIDTHS[key])
+    if key is Property.USER:
+        return lambda pair: text(pair[0]) + text(pair[1])
+    if key is Property.SUBSCRIPTION_ID:
+        return varying_number
+    return binary if key in _BINARY else text

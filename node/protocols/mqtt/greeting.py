@@ -1,0 +1,92 @@
+"""What a CONNECT asks for, and what the CONNACK grants."""
+
+from dataclasses import dataclass
+from hashlib import blake2b
+
+from meshmq import wire
+from meshmq.envelope import TIME_MS_MAX
+from node.broker.mqtt.commands import Will
+from node.gateway import Gateway, Login
+from node.protocols.mqtt import spelling
+from node.protocols.mqtt.encoding import PACKET_BYTES_MAX, Dialect
+from node.protocols.mqtt.intake import ALIAS_MAXIMUM, RECEIVE_MAXIMUM
+from node.protocols.mqtt.packets import V5, Connect, Properties, Property, Reason, Violation
+
+KEEP_ALIVE_S_MAX = 60  # Only MQTT 5 lets a server choose.
+RESPONSE_PREFIX = "$reply/"
+
+
+@dataclass(slots=True)
+class Greeting:
+    login: Login
+    clean_start: bool
+    expiry_ms: int
+    will: Will | None
+    keep_alive_s: int
+    receive_maximum: int
+    alias_maximum: int
+    granted: Properties
+
+    def connack(self, dialect: Dialect, is_present: bool, expiry_ms: int) -> bytes:
+        shortened = (
+            {Property.SESSION_EXPIRY: expiry_ms // 1000} if expiry_ms < self.expiry_ms else {}
+        )
+        return dialect.connack(is_present, self.granted | shortened)
+
+
+def packet_bytes_max(gateway: Gateway) -> int:
+    return gateway.body_bytes_max + wire.FRAME_OVERHEAD_BYTES
+
+
+def greet(gateway: Gateway, dialect: Dialect, connect: Connect) -> Greeting:
+    """It also tells the dialect what the client takes. Raises MeshMQError."""
+    asked, is_v5 = connect.properties, dialect.version == V5
+    dialect.packet_bytes_max = asked.get(Property.PACKET_SIZE_MAXIMUM, PACKET_BYTES_MAX)
+    dialect.wants_explanations = bool(asked.get(Property.REQUEST_PROBLEM_INFORMATION, 1))
+    if Property.AUTHENTICATION_METHOD in asked:
+        message = "Enhanced authentication is not supported."
+        raise Violation(Reason.BAD_AUTHENTICATION_METHOD, message, "Give a user name and password.")
+    client_id = _client_id(gateway, connect, is_v5)
+    login = gateway.log_in(connect.user, connect.password.decode(errors="replace"), "", client_id)
+    granted: Properties = {
+        Property.RECEIVE_MAXIMUM: RECEIVE_MAXIMUM,
+        Property.PACKET_SIZE_MAXIMUM: packet_bytes_max(gateway),
+        Property.ALIAS_MAXIMUM: ALIAS_MAXIMUM,
+    }
+    keep_alive_s = connect.keep_alive_s
+    if is_v5 and not 0 < keep_alive_s <= KEEP_ALIVE_S_MAX:
+        keep_alive_s = granted[Property.SERVER_KEEP_ALIVE] = KEEP_ALIVE_S_MAX
+    if not connect.client_id:
+        granted[Property.ASSIGNED_CLIENT_ID] = client_id
+    if asked.get(Property.REQUEST_RESPONSE_INFORMATION):
+        digest = blake2b(f"{gateway.core.me.site}/{client_id}".encode(), digest_size=12)
+        granted[Property.RESPONSE_INFORMATION] = RESPONSE_PREFIX + digest.hexdigest()
+    lasting_ms = 0 if connect.clean_start else TIME_MS_MAX
+    return Greeting(
+        login,
+        connect.clean_start,
+        asked.get(Property.SESSION_EXPIRY, 0) * 1000 if is_v5 else lasting_ms,
+        _will(connect),
+        keep_alive_s,
+        asked.get(Property.RECEIVE_MAXIMUM, 65_535),
+        asked.get(Property.ALIAS_MAXIMUM, 0),
+        granted,
+    )
+
+
+def _client_id(gateway: Gateway, connect: Connect, is_v5: bool) -> str:
+    if len(connect.client_id) > wire.NAME_CHARACTERS_MAX:
+        message = f"A client id may have at most {wire.NAME_CHARACTERS_MAX} characters."
+        raise Violation(Reason.CLIENT_ID_INVALID, message)
+    if not (connect.client_id or connect.clean_start or is_v5):
+        raise Violation(Reason.CLIENT_ID_INVALID, "A session that is to last needs a client id.")
+    return connect.client_id or gateway.sessions.new_client_id()
+
+
+def _will(connect: Connect) -> Will | None:
+    if (will := connect.will) is None:
+        return None
+    head = spelling.head_for(will.topic, will.properties, will.qos, will.retain)
+    return Will(
+        head + will.payload, will.properties.get(Property.WILL_DELAY, 0) * 1000, will.retain
+    )

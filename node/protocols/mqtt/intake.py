@@ -1,0 +1,171 @@
+"""The messages that a client publishes, and their acknowledgements."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from meshmq.errors import Problem, body_too_large
+from meshmq.wire import Outcome
+from node.broker.commands import Barrier
+from node.broker.mqtt.commands import Exchanges, Sender
+from node.protocols.mqtt import encoding, spelling
+from node.protocols.mqtt.client import Client
+from node.protocols.mqtt.packets import V5, Kind, Publishes, Reason, Violation, forbidden
+
+RECEIVE_MAXIMUM = 2048  # MQTT 3.1.1 has none. There, reading pauses while the log is behind.
+ALIAS_MAXIMUM = 128
+_BATCH_MESSAGES = 1024
+_ALIASED_BYTES_MAX = 1024  # A longer name is refused anyway.
+_ANSWERS = {1: Kind.PUBACK, 2: Kind.PUBREC}
+
+
+class Intake:
+    __slots__ = ("_aliases", "_client", "_envelopes", "_ids", "_manner", "_room", "_unreleased")
+
+    def __init__(self, client: Client, unreleased: Iterable[int]) -> None:
+        self._client = client
+        self._aliases: dict[int, bytes] = {}
+        self._manner = 0, False  # The QoS and the retain flag of the batch that is being gathered.
+        self._envelopes: list[bytes] = []
+        self._ids: list[int] = []
+        # QoS 2 ids that await their PUBREL, and whether each takes up room on this connection.
+        self._unreleased = dict.fromkeys(unreleased, False)
+        self._room = RECEIVE_MAXIMUM
+
+    def take(self, packet: Publishes) -> None:
+        """Gather messages, for `flush` to publish. Raises Violation."""
+        qos, ids, payloads = packet.qos, packet.ids, packet.payloads
+        head = spelling.read_head(packet.topic, packet.properties, qos, packet.retain)
+        if head.alias is not None:
+            head = self._follow_alias(head.alias, packet)
+        problem, bytes_max = head.problem, self._client.gateway.body_bytes_max
+        if len(payloads[0]) > bytes_max:
+            problem = body_too_large(len(payloads[0]), bytes_max)
+        if problem is not None:
+            self._refuse(packet, problem)
+            return
+        if (qos, packet.retain) != self._manner or len(self._envelopes) >= _BATCH_MESSAGES:
+            self.flush()
+            self._manner = qos, packet.retain
+        packed = head.packed
+        if qos == 2:
+            for packet_id, payload in zip(ids, payloads, strict=True):
+                self._take_once(packet_id, packed + payload)
+            return
+        self._envelopes += [packed + payload for payload in payloads]
+        if qos:
+            self._ids += ids
+            self._use_room(len(ids))
+
+    def flush(self) -> None:
+        if not self._envelopes:
+            return
+        client, (qos, retain) = self._client, self._manner
+        envelopes, ids, self._envelopes, self._ids = self._envelopes, self._ids, [], []
+        if not qos:
+            is_logged = client.gateway.publish_direct(client.login, envelopes, retain=retain)
+            if is_logged and client.gateway.is_full:
+                client.socket.pause()
+            return
+        kept_ids = ids[:] if qos == 2 and client.is_persistent else []
+        sender = Sender(client.attachment.client, retain, kept_ids, client.dialect.version != V5)
+        client.awaited += len(ids)
+        answer = partial(self._answer, _ANSWERS[qos], ids)
+        client.gateway.publish(client.login, envelopes, answer, sender=sender)
+
+    def release(self, ids: list[int]) -> None:
+        """PUBCOMP lets the client use an id again, so every node must first have forgotten it."""
+        client, answers = self._client, []
+        for packet_id in ids:
+            if packet_id in self._unreleased:
+                self._room += self._unreleased.pop(packet_id)
+                answers.append(encoding.acks(Kind.PUBCOMP, [packet_id]))
+            else:
+                reason = Reason.PACKET_ID_NOT_FOUND
+                answers.append(client.dialect.failure(Kind.PUBCOMP, packet_id, reason, None))
+        if client.is_persistent:
+            command = Exchanges(client.attachment.client, released=ids)
+            client.commit(command, lambda _: client.socket.write(b"".join(answers)))
+        else:
+            client.socket.write(b"".join(answers))
+
+    def _follow_alias(self, alias: int, packet: Publishes) -> spelling.Head:
+        if not 1 <= alias <= ALIAS_MAXIMUM:
+            message = f"A topic alias must be from 1 to {ALIAS_MAXIMUM}, not {alias}."
+            raise Violation(Reason.ALIAS_INVALID, message)
+        if len(packet.topic) > _ALIASED_BYTES_MAX:
+            raise Violation(Reason.TOPIC_INVALID, f"The topic for alias {alias} is far too long.")
+        if packet.topic:
+            self._aliases[alias] = packet.topic
+        elif alias not in self._aliases:
+            raise forbidden(f"the use of topic alias {alias} before it is set")
+        return spelling.read_head(
+            self._aliases[alias], packet.properties, packet.qos, packet.retain
+        )
+
+    def _take_once(self, packet_id: int, envelope: bytes) -> None:
+        if packet_id in self._unreleased:
+            self._in_turn(partial(self._answer_repeat, packet_id))
+            return
+        self._use_room(1)
+        self._unreleased[packet_id] = True
+        self._envelopes.append(envelope)
+        self._ids.append(packet_id)
+
+    def _use_room(self, count: int) -> None:
+        self._room -= count
+        if self._room < 0 and self._client.dialect.version == V5:
+            message = f"More than {RECEIVE_MAXIMUM:,} messages were waiting to be acknowledged."
+            raise Violation(
+                Reason.RECEIVE_MAXIMUM_EXCEEDED, message, "Keep to the CONNACK's limit."
+            )
+
+    def _in_turn(self, act: Callable[[], None]) -> None:
+        """Act after all earlier messages have had their answers."""
+        self.flush()
+        self._client.commit(Barrier(), lambda _: act())
+
+    def _refuse(self, packet: Publishes, problem: Problem) -> None:
+        client = self._client
+        if packet.qos and client.dialect.version == V5:
+            self._use_room(len(packet.ids))
+            self._in_turn(partial(self._answer_refused, _ANSWERS[packet.qos], packet.ids, problem))
+            return
+        client.hold()
+        self.flush()
+        if client.awaited:
+            self._in_turn(partial(client.end, problem))
+        else:
+            client.end(problem)
+
+    def _answer(self, kind: Kind, ids: list[int], outcomes: list[Outcome] | Problem) -> None:
+        """Each call covers the first of the ids that are left."""
+        client = self._client
+        if isinstance(outcomes, Problem):
+            client.end(outcomes)
+            return
+        for outcome in outcomes:
+            covered = ids[: outcome.count]
+            del ids[: outcome.count]
+            client.awaited -= len(covered)
+            if outcome.problem is None:
+                self._room += len(covered) if kind is Kind.PUBACK else 0
+                client.socket.write(encoding.acks(kind, covered))
+            elif client.dialect.version == V5:
+                for packet_id in covered if kind is Kind.PUBREC else ():
+                    self._unreleased.pop(packet_id, None)
+                self._answer_refused(kind, covered, outcome.problem)
+            else:
+                client.end(outcome.problem)
+                return
+
+    def _answer_refused(self, kind: Kind, ids: list[int], problem: Problem) -> None:
+        reason, dialect = encoding.reason_for(problem), self._client.dialect
+        self._room += len(ids)
+        self._client.socket.write(
+            b"".join(dialect.failure(kind, packet_id, reason, problem) for packet_id in ids)
+        )
+
+    def _answer_repeat(self, packet_id: int) -> None:
+        """If the first sending was refused or released meanwhile, the client has its answer."""
+        if packet_id in self._unreleased:
+            self._client.socket.write(encoding.acks(Kind.PUBREC, [packet_id]))

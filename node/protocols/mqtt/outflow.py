@@ -1,0 +1,256 @@
+"""Sends a client its queues' messages within its window, and settles them as it answers.
+
+Packet ids come from sequences, so a message has the same one whichever node sends it. Those of
+QoS 2 are also put in the log, since a clash there would cost a message.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
+from typing import Protocol
+
+from meshmq import envelope
+from meshmq.envelope import Stamp
+from meshmq.errors import Problem
+from meshmq.wire import Verdict
+from node.broker.mqtt.commands import Exchanges
+from node.broker.ranges import joined
+from node.consumers import Binding
+from node.protocols.mqtt import encoding
+from node.protocols.mqtt.client import Client
+from node.protocols.mqtt.packets import Acks, Kind, Reason, forbidden
+from node.protocols.mqtt.spelling import Spelling
+from node.protocols.mqtt.terms import Retain, Terms
+from node.protocols.mqtt.writer import Writer, alike
+
+WINDOW_MAX = 2048
+_UNWRITTEN_BYTES_MAX = 2**20  # Beyond this, messages wait on disk.
+
+_SESSION_IDS = range(1, 32_769)
+_EXCHANGE_IDS = range(32_769, 49_153)
+_SHARED_IDS = range(49_153, 65_536)  # For groups and named queues.
+_ONLY_TO_FINISH = Terms(2, Retain.NEVER, b"", "")
+
+
+class Source(Protocol):
+    """A queue that the client consumes."""
+
+    binding: Binding
+    is_session: bool
+
+    def judge(self, run: "Run", spelled: Spelling) -> Terms | None:
+        """The terms for the run's next message, or None if the client does not want it."""
+
+
+@dataclass(slots=True)
+class Run:
+    source: Source
+    stamp: Stamp
+    envelopes: list[bytes]
+    epoch: int
+    first: int
+    redelivered: bool
+    sent: int = 0
+
+    @property
+    def sequence(self) -> int:
+        return self.first + self.sent
+
+
+Origin = tuple[Source, int]  # With the epoch.
+_Flight = tuple[Origin, int]  # With the sequence.
+
+
+class Outflow:
+    __slots__ = (
+        "_client",
+        "_completing",
+        "_in_flight",
+        "_resumed",
+        "_runs",
+        "has_answered",
+        "window",
+        "writer",
+    )
+
+    def __init__(self, client: Client, writer: Writer, receive_maximum: int) -> None:
+        self.window = min(receive_maximum, WINDOW_MAX)
+        self.writer = writer
+        self.has_answered = False  # It is for the conversation to reset.
+        self._client = client
+        self._runs: deque[Run] = deque()
+        self._in_flight: dict[int, _Flight] = {}
+        self._completing: dict[int, bool] = {}  # Ids past PUBREC, and whether PUBREL has gone.
+        self._resumed: dict[int, int] = {}  # Ids from an earlier connection, by sequence.
+
+    @property
+    def has_room(self) -> bool:
+        return not self._runs and self.writer.unwritten_bytes < _UNWRITTEN_BYTES_MAX
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._in_flight or self._completing or not self.has_room)
+
+    def resume(self, held: dict[int, int], received: list[int]) -> None:
+        """Go on with QoS 2: `held` ids' messages will come again, and the rest need only PUBREL."""
+        self._resumed = {sequence: packet_id for packet_id, sequence in held.items()}
+        self._send_releases(received)
+
+    def send(self, run: Run) -> None:
+        self._runs.append(run)
+        self._pump()
+
+    def forget(self, source: Source) -> list[int]:
+        """Drop what waits of a queue. Returns the sequences that the client was sent."""
+        self._runs = deque(run for run in self._runs if run.source is not source)
+        flights = self._in_flight.values()
+        return sorted(at for origin, at in flights if origin == (source, source.binding.epoch))
+
+    def take(self, packet: Acks) -> None:
+        """Raises Violation."""
+        self.has_answered = True
+        if packet.kind is Kind.PUBCOMP:
+            self._complete(packet.ids)
+        elif packet.kind is Kind.PUBREC:
+            self._take_receipts(packet)
+        else:
+            if any(each in _EXCHANGE_IDS and each in self._in_flight for each in packet.ids):
+                raise forbidden("a PUBACK for a message of QoS 2")
+            self._settle(packet.ids, packet.reason)
+        self._pump()
+
+    def _take_receipts(self, packet: Acks) -> None:
+        client, in_flight = self._client, self._in_flight
+        ids = [each for each in dict.fromkeys(packet.ids) if each in in_flight]
+        if any(each not in _EXCHANGE_IDS for each in ids):
+            raise forbidden("a PUBREC for a message of QoS 1")
+        if packet.reason >= Reason.FAILED:
+            self._settle(ids, packet.reason)
+            self._note_completed(ids)
+            return
+        for each in packet.ids:
+            if self._completing.get(each):
+                self._send_releases([each])
+            elif not (each in in_flight or each in self._completing or self._is_resumed(each)):
+                reason = Reason.PACKET_ID_NOT_FOUND
+                client.socket.write(client.dialect.failure(Kind.PUBREL, each, reason, None))
+        if ids and client.is_persistent:
+            # After PUBREL the client takes the id for a new message, so this one must be gone.
+            self._completing.update(dict.fromkeys(ids, False))
+            self._settle(ids, 0, then_release=True)
+        elif ids:
+            self._settle(ids, 0)
+            self._send_releases(ids)
+
+    def _settle(self, ids: list[int], reason: int, *, then_release: bool = False) -> None:
+        verdict = Verdict.REJECT if reason >= Reason.FAILED else Verdict.ACK
+        pop, done = self._in_flight.pop, partial(self._settled, ids) if then_release else None
+        flights = [flight for each in ids if (flight := pop(each, None))]
+        for (source, epoch), group in groupby(flights, itemgetter(0)):
+            ranges = joined(sorted(map(itemgetter(1), group)))
+            self._client.gateway.settle(source.binding, epoch, verdict, ranges, done)
+
+    def _settled(self, ids: list[int], problem: Problem | None) -> None:
+        if problem is None:
+            self._send_releases(ids)
+        else:
+            self._client.end(problem)
+
+    def _send_releases(self, ids: list[int]) -> None:
+        if ids:
+            self._completing.update(dict.fromkeys(ids, True))
+            self._client.socket.write(encoding.acks(Kind.PUBREL, ids))
+
+    def _complete(self, ids: list[int]) -> None:
+        completing = self._completing
+        self._note_completed(
+            [each for each in ids if completing.get(each) and completing.pop(each)]
+        )
+
+    def _note_completed(self, ids: list[int]) -> None:
+        client = self._client
+        if ids and client.is_persistent:
+            command = Exchanges(client.attachment.client, completed=ids)
+            client.gateway.sessions.submit(client.attachment, command)
+
+    def _pump(self) -> None:
+        begun: list[tuple[int, int]] = []
+        while self._runs and self._send_some(run := self._runs[0], begun):
+            if run.sent == len(run.envelopes):
+                self._runs.popleft()
+        self.writer.flush(begun)
+
+    def _send_some(self, run: Run, begun: list[tuple[int, int]]) -> bool:
+        """Deal with the run's next messages that are alike. Returns False if they must wait."""
+        room = self.window - len(self._in_flight) - len(self._completing)
+        # One that was sent before may have an id of its own, so each is looked at alone.
+        most = 1 if self._resumed or room < 1 else room
+        head, end = alike(run.envelopes, run.sent, min(len(run.envelopes), run.sent + most))
+        spelled, count = self.writer.spell(head), end - run.sent
+        terms = run.source.judge(run, spelled)
+        resumed_id = self._resumed.get(run.sequence) if run.source.is_session else None
+        if resumed_id:
+            terms, qos = terms or _ONLY_TO_FINISH, 2
+        elif terms is None:
+            return self._pass(run, count, Verdict.ACK)
+        else:
+            qos = terms.qos if terms.is_binding else min(terms.qos, spelled.qos)
+            if self._is_stale(run, spelled, terms):
+                return self._pass(run, count, Verdict.REJECT if spelled.qos else Verdict.ACK)
+        ids = [resumed_id] if resumed_id else self._choose_ids(run, qos, count)
+        if qos and (room < 1 or not ids):
+            return False
+        count = len(ids) or count
+        bodies = [each[len(head) :] for each in run.envelopes[run.sent : run.sent + count]]
+        dup = bool(resumed_id) or (run.redelivered and qos == 1)
+        if resumed_id:
+            del self._resumed[run.sequence]
+        if not self.writer.add(run.stamp, spelled, terms, bodies, qos, ids, dup):
+            self._send_releases(ids if resumed_id else [])
+            return self._pass(run, count, Verdict.REJECT)
+        if not qos:
+            return self._pass(run, count, Verdict.ACK)
+        origin = run.source, run.epoch
+        self._in_flight.update({each: (origin, at) for at, each in enumerate(ids, run.sequence)})
+        if qos == 2 and not resumed_id:
+            begun += ((each, at) for at, each in enumerate(ids, run.sequence))
+        run.sent += count
+        return True
+
+    def _is_stale(self, run: Run, spelled: Spelling, terms: Terms) -> bool:
+        if run.redelivered and not spelled.qos and not terms.is_binding:
+            return True  # The client may have had it, and QoS 0 is at most once.
+        if spelled.timing is None or not run.source.is_session:
+            return False
+        now_ms = self._client.gateway.core.clock.wall_ms
+        return envelope.expiry_ms(spelled.timing, run.stamp.time_ms) <= now_ms
+
+    def _pass(self, run: Run, count: int, verdict: Verdict) -> bool:
+        ranges = [(run.sequence, run.sequence + count)]
+        self._client.gateway.settle(run.source.binding, run.epoch, verdict, ranges)
+        run.sent += count
+        return True
+
+    def _choose_ids(self, run: Run, qos: int, count: int) -> list[int]:
+        if not qos:
+            return []
+        pool = _EXCHANGE_IDS if qos == 2 else _SESSION_IDS if run.source.is_session else _SHARED_IDS
+        start = run.sequence % len(pool)
+        ids = list(pool[start : start + count])
+        if qos == 1 and self._in_flight.keys().isdisjoint(ids):
+            return ids
+        if pool is _SESSION_IDS:
+            return [] if ids[0] in self._in_flight else ids[:1]
+        if not any(map(self._is_taken, ids)):
+            return ids
+        others = (pool[at % len(pool)] for at in range(start, start + len(pool)))
+        return next(([each] for each in others if not self._is_taken(each)), [])
+
+    def _is_taken(self, packet_id: int) -> bool:
+        is_open = packet_id in self._in_flight or packet_id in self._completing
+        return is_open or self._is_resumed(packet_id)
+
+    def _is_resumed(self, packet_id: int) -> bool:
+        return packet_id in self._resumed.values()

@@ -1,0 +1,136 @@
+"""An MQTT message as an envelope, and an envelope as an MQTT message: see docs/mapping.md.
+
+All but the body is called the head. Traffic has few different ones, so they are cached.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from meshmq import envelope, topics
+from meshmq.envelope import Header
+from meshmq.errors import InvalidInput, Problem, invalid, quoted
+from node.protocols import mapping
+from node.protocols.mqtt import fields
+from node.protocols.mqtt.decoding import PUBLISH_PROPERTIES
+from node.protocols.mqtt.packets import Properties, Property, Reason, Violation, forbidden
+
+_CACHE_ENTRIES = 8192
+_CACHED_BYTES_MAX = 512
+_QOS_FLAGS, _RETAIN_FLAG = 0x03, 0x04
+
+
+def _topic(name: str) -> str:
+    """Raises Violation or InvalidInput."""
+    if "+" in name or "#" in name:
+        message = f"The topic {quoted(name)} holds a wildcard. The message was stored nowhere."
+        raise Violation(Reason.TOPIC_INVALID, message, "Only filters may hold + and #.")
+    return mapping.from_mqtt_topic(name)
+
+
+def _header(properties: Properties, qos: int, retain: bool) -> bytes:
+    """Raises Violation or InvalidInput."""
+    reply_to = properties.get(Property.RESPONSE_TOPIC)
+    correlation = properties.get(Property.CORRELATION_DATA)
+    expiry_s = properties.get(Property.MESSAGE_EXPIRY)
+    header = replace(
+        mapping.from_user_properties(properties.get(Property.USER, ())),
+        reply_to=None if reply_to is None else _topic(reply_to),
+        correlation_id=None if correlation is None else mapping.from_correlation_data(correlation),
+        content_type=properties.get(Property.CONTENT_TYPE),
+        is_text=bool(properties.get(Property.PAYLOAD_FORMAT)),
+        ttl_ms=None if expiry_s is None else max(expiry_s * 1000, 1),  # Natively, 0 is for ever.
+        source_flags=qos | (_RETAIN_FLAG if retain else 0),
+    )
+    return envelope.encode_header(header)
+
+
+def head_for(name: str, properties: Properties, qos: int, retain: bool) -> bytes:
+    """Raises Violation, or InvalidInput for what MQTT allows and a node cannot take."""
+    topic = _topic(name)
+    if retain and topic.startswith(topics.QUEUE_PREFIX):
+        message = f"A message for {quoted(name)} cannot be retained. It was stored nowhere."
+        raise invalid("topic", message, "Publish it without the retain flag.")
+    return envelope.pack(topic.encode(), _header(properties, qos, retain), b"")
+
+
+class Head(NamedTuple):
+    packed: bytes
+    alias: int | None
+    problem: Problem | None = None
+
+
+def read_head(topic: bytes, properties: bytes, qos: int, retain: bool) -> Head:
+    """With no topic, only the alias is of use. Raises Violation."""
+    is_small = len(topic) + len(properties) <= _CACHED_BYTES_MAX
+    return (_read_cached if is_small else _read)(topic, properties, qos, retain)
+
+
+def _read(topic: bytes, encoded: bytes, qos: int, retain: bool) -> Head:
+    properties = fields.decode_properties(encoded, PUBLISH_PROPERTIES) if encoded else {}
+    alias = properties.get(Property.ALIAS)
+    if not topic:
+        if alias is None:
+            raise forbidden("a PUBLISH with neither a topic nor an alias")
+        return Head(b"", alias)
+    try:
+        return Head(head_for(fields.text_of(topic), properties, qos, retain), alias)
+    except InvalidInput as error:
+        return Head(b"", alias, error.problem)
+
+
+_read_cached = lru_cache(_CACHE_ENTRIES)(_read)
+
+
+class Spelling(NamedTuple):
+    topic: str
+    name: bytes  # As a PUBLISH holds it.
+    properties: bytes  # Those that are the same for every delivery.
+    is_mqtt: bool
+    qos: int  # The most that it may be delivered with.
+    retain: bool
+    timing: Header | None  # Only if the message expires.
+
+
+def spell(head: bytes, *, with_properties: bool) -> Spelling:
+    return (_spell_cached if len(head) <= _CACHED_BYTES_MAX else _spell)(head, with_properties)
+
+
+def _spell(head: bytes, with_properties: bool) -> Spelling:
+    topic, header = envelope.topic_of(head).decode(), envelope.header_of(head)
+    is_mqtt = header.source_protocol == "mqtt"
+    return Spelling(
+        topic,
+        fields.text(mapping.to_mqtt_topic(topic)),
+        fields.encode_properties(_properties(header)) if with_properties else b"",
+        is_mqtt,
+        header.source_flags & _QOS_FLAGS if is_mqtt else 2,
+        is_mqtt and bool(header.source_flags & _RETAIN_FLAG),
+        header if header.ttl_ms or header.expires_at_ms else None,
+    )
+
+
+_spell_cached = lru_cache(_CACHE_ENTRIES)(_spell)
+
+
+def _properties(header: Header) -> Properties:
+    properties: Properties = {}
+    if header.is_text:
+        properties[Property.PAYLOAD_FORMAT] = 1
+    if header.content_type is not None:
+        properties[Property.CONTENT_TYPE] = mapping.mqtt_string(header.content_type)
+    if header.reply_to:
+        properties[Property.RESPONSE_TOPIC] = mapping.to_response_topic(header.reply_to)
+    if header.correlation_id is not None:
+        properties[Property.CORRELATION_DATA] = mapping.to_correlation_data(header.correlation_id)
+    if header.properties:
+        properties[Property.USER] = mapping.to_user_properties(header)
+    return properties
+
+
+def expiry_property(timing: Header, stamp_ms: int, now_ms: int) -> bytes:
+    # A direct message may come from a node whose clock is ahead, but never gains time by that.
+    remaining_ms = mapping.remaining_ms(timing, stamp_ms, max(now_ms, stamp_ms)) or 1
+    seconds = min(-(-remaining_ms // 1000), 2**32 - 1)
+    return fields.encode_properties({Property.MESSAGE_EXPIRY: seconds})

@@ -1,0 +1,115 @@
+"""Writes one client's PUBLISH packets, in order."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from meshmq.envelope import Stamp, body_start
+from node.broker.mqtt.commands import Exchanges
+from node.protocols.mqtt import spelling
+from node.protocols.mqtt.client import Client
+from node.protocols.mqtt.encoding import publish_head
+from node.protocols.mqtt.fields import encode_properties, varying_number
+from node.protocols.mqtt.packets import V5, Property
+from node.protocols.mqtt.spelling import Spelling
+from node.protocols.mqtt.terms import Retain, Terms
+
+_ALIASES_MAX = 128
+_NO_NAME = b"\0\0"
+
+
+def alike(envelopes: list[bytes], start: int, end: int) -> tuple[bytes, int]:
+    """Return the head of an envelope, and the end of those after it that differ only in body."""
+    first = envelopes[start]
+    head, size = first[: body_start(first)], len(first)
+    for at in range(start + 1, end):
+        other = envelopes[at]
+        if len(other) != size or not other.startswith(head):
+            return head, at
+    return head, end
+
+
+class Writer:
+    __slots__ = ("_alias_maximum", "_aliases", "_client", "_gated_bytes", "_gates", "_pieces")
+
+    def __init__(self, client: Client, alias_maximum: int) -> None:
+        self._client = client
+        self._alias_maximum = min(alias_maximum, _ALIASES_MAX)
+        self._aliases: dict[bytes, bytes] = {}  # By name, as properties.
+        self._pieces: list[bytes] = []
+        # A QoS 2 message waits until its id is in the log, and all after it waits with it.
+        self._gates: deque[list[bytes]] = deque()
+        self._gated_bytes = 0
+
+    @property
+    def unwritten_bytes(self) -> int:
+        return self._gated_bytes + self._client.socket.unwritten_bytes
+
+    def spell(self, head: bytes) -> Spelling:
+        return spelling.spell(head, with_properties=self._client.dialect.version == V5)
+
+    def add(
+        self,
+        stamp: Stamp,
+        spelled: Spelling,
+        terms: Terms,
+        bodies: list[bytes],
+        qos: int = 0,
+        ids: Iterable[int] = (),
+        dup: bool = False,
+    ) -> bool:
+        """The bodies are of one size. Returns False if that is more than the client takes."""
+        retain = terms.retain is Retain.ALWAYS or (
+            spelled.retain and terms.retain is Retain.AS_PUBLISHED
+        )
+        name, properties, size = spelled.name, b"", len(bodies[0])
+        if self._client.dialect.version == V5:
+            properties = spelled.properties + terms.identifiers
+            if spelled.timing is not None:
+                now_ms = self._client.gateway.core.clock.wall_ms
+                properties += spelling.expiry_property(spelled.timing, stamp.time_ms, now_ms)
+            if (alias := self._aliases.get(name)) is not None:
+                name, properties = _NO_NAME, properties + alias
+            elif len(self._aliases) < self._alias_maximum:
+                alias = encode_properties({Property.ALIAS: len(self._aliases) + 1})
+                if self._fits(qos, name, _counted(properties + alias), size):
+                    self._aliases[name], properties = alias, properties + alias
+            properties = _counted(properties)
+            if not self._fits(qos, name, properties, size):
+                return False
+        head = publish_head(qos, retain, dup, name, len(properties) + size)
+        if qos:
+            for packet_id, body in zip(ids, bodies, strict=True):
+                self._pieces += head, packet_id.to_bytes(2), properties, body
+        else:
+            head += properties
+            self._pieces += head, head.join(bodies)
+        return True
+
+    def flush(self, begun: list[tuple[int, int]] | None = None) -> None:
+        """`begun` has the id and the sequence of each new QoS 2 message."""
+        if not self._pieces:
+            return
+        data, self._pieces = b"".join(self._pieces), []
+        client = self._client
+        if begun and client.is_persistent:
+            self._gates.append([])
+            client.commit(Exchanges(client.attachment.client, begun=begun), self._open_gate)
+        if self._gates:
+            self._gates[-1].append(data)
+            self._gated_bytes += len(data)
+        else:
+            client.socket.write(data)
+
+    def _open_gate(self, _: object) -> None:
+        for data in self._gates.popleft():
+            self._gated_bytes -= len(data)
+            self._client.socket.write(data)
+
+    def _fits(self, qos: int, name: bytes, properties: bytes, body_bytes: int) -> bool:
+        size = len(name) + (2 if qos else 0) + len(properties) + body_bytes
+        bytes_max = self._client.dialect.packet_bytes_max
+        return size + 5 <= bytes_max or size + 1 + len(varying_number(size)) <= bytes_max
+
+
+def _counted(properties: bytes) -> bytes:
+    return varying_number(len(properties)) + properties if properties else b"\0"

@@ -1,0 +1,140 @@
+"""Gives subscriptions their retained messages, in slices, and no faster than clients take them."""
+
+from array import array
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from meshmq.envelope import Stamp
+from meshmq.topics import SubscriptionTree
+from node.batching import Batcher
+from node.bodies import WORK_PER_STEP, Bodies
+from node.broker.mqtt import commands
+from node.broker.mqtt.book import MqttSession
+from node.broker.mqtt.filters import Filter
+from node.broker.state import State
+
+_SLICE_TOPICS = 500
+_SLICE_BYTES = 4 * 2**20
+_TOPIC_WORK = 1024  # Looking at a topic costs about as much as reading this many bytes.
+_HEARD_MAX = 100_000
+
+
+class RecallSink(Protocol):
+    @property
+    def has_room(self) -> bool: ...
+
+    def recalled(self, stamp: Stamp, envelope: bytes) -> None: ...
+
+
+@dataclass(slots=True, eq=False)
+class Recall:
+    """It lasts as long as its subscription, since other sites' messages may come late."""
+
+    tenant: str
+    client: int
+    filter: Filter
+    sink: RecallSink | None  # With none, the messages go through the session's queue.
+    after: str | None  # How far the search has come. None when there is no more to search.
+    serial: int = 0
+    found: deque[str] | None = None
+    heard: set[str] | None = None  # Topics whose newer value the sink has had meanwhile.
+    is_started: bool = False
+    is_in_log: bool = False
+
+    def hear(self, topic: str) -> None:
+        if self.after is not None or self.found:
+            self.heard = self.heard or set()
+            if len(self.heard) < _HEARD_MAX:
+                self.heard.add(topic)
+
+
+class Recalls:
+    def __init__(
+        self,
+        batcher: Batcher,
+        bodies: Bodies,
+        state: Callable[[], State],
+        find: Callable[[int], MqttSession | None],
+    ) -> None:
+        self._batcher = batcher
+        self._bodies = bodies
+        self._state = state
+        self._find = find
+        self._trees: dict[str, SubscriptionTree[Recall]] = {}  # By tenant.
+        self._busy: dict[Recall, None] = {}
+
+    def start(self, recall: Recall) -> None:
+        recall.is_started = True
+        tree = self._trees.setdefault(recall.tenant, SubscriptionTree())
+        for pattern in recall.filter.patterns:
+            tree.add(pattern, recall)
+        if recall.after is not None:
+            self._busy[recall] = None
+
+    def stop(self, recall: Recall) -> None:
+        self._busy.pop(recall, None)
+        for pattern in recall.filter.patterns if recall.is_started else ():
+            self._trees[recall.tenant].remove(pattern, recall)
+
+    def copies_arrived(self, tenant: str, topics: list[str]) -> None:
+        for topic in topics if tenant in self._trees else ():
+            for recall in self._trees[tenant].match(topic):
+                if recall.after is None or topic <= recall.after:  # Else the search will find it.
+                    recall.found = recall.found or deque()
+                    recall.found.append(topic)
+                    self._busy[recall] = None
+
+    def step(self) -> bool:
+        """Returns whether more could be done at once."""
+        work_max = self._bodies.work + WORK_PER_STEP
+        ready = deque(filter(self._has_room, self._busy))
+        while ready and self._bodies.work < work_max:
+            recall = ready.popleft()
+            del self._busy[recall]
+            self._advance(recall, work_max)
+            if not recall.found and recall.after is None:
+                recall.found = recall.heard = None
+                continue
+            self._busy[recall] = None
+            if self._has_room(recall):
+                ready.append(recall)
+        return bool(ready)
+
+    def _has_room(self, recall: Recall) -> bool:
+        if recall.sink is not None:
+            return recall.sink.has_room
+        if recall.is_in_log or self._batcher.is_full or not (session := self._find(recall.client)):
+            return False
+        queue = self._state().find_queue(session.tenant, session.queue)
+        last = next(reversed(session.recalled), None)
+        return queue is not None and (last is None or last not in queue.ready)
+
+    def _advance(self, recall: Recall, work_max: int) -> None:
+        state = self._state()
+        store = state.tenants[recall.tenant].mqtt.retained
+        if not recall.found and recall.after is not None:
+            matched, recall.after = store.scan(recall.filter.patterns, recall.after, _SLICE_TOPICS)
+            recall.found = deque(matched)
+            looked = len(matched) + 1 if recall.after is None else _SLICE_TOPICS
+            self._bodies.work += looked * _TOPIC_WORK
+        topics: list[str] = []
+        size = 0
+        while recall.found and size < _SLICE_BYTES and len(topics) < _SLICE_TOPICS:
+            topic = recall.found.popleft()
+            record = store.current(topic, state.now_ms)
+            if not record or not recall.filter.matches(topic) or topic in (recall.heard or ()):
+                continue
+            if recall.sink is None:
+                topics.append(topic)
+                size += record.size
+                continue
+            stamp, (envelope,) = self._bodies.run_at(array("Q", [record.position]), 0, record.parts)
+            recall.sink.recalled(stamp, envelope)
+            if not recall.sink.has_room or self._bodies.work >= work_max:
+                return
+        if topics:
+            recall.is_in_log = True
+            command = commands.Recall(recall.client, recall.filter.text, topics, recall.serial)
+            self._batcher.submit(command, lambda _: setattr(recall, "is_in_log", False))

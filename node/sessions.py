@@ -1,0 +1,206 @@
+"""The MQTT sessions that are connected to this node, and the leader's chores for all of them."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count, islice
+from typing import TYPE_CHECKING
+
+import structlog
+
+from meshmq.envelope import Stamp
+from meshmq.errors import Problem
+from node.broker.commands import Barrier, Publish
+from node.broker.effects import Displaced, Published, Result, SessionEffect, SessionEnded
+from node.broker.mqtt import commands, sessions
+from node.broker.mqtt.book import DueWill, MqttSession
+from node.recalls import Recalls
+
+if TYPE_CHECKING:
+    from node.core import Core
+
+log = structlog.get_logger()
+
+_SITES_S_MAX = 2.0
+_WILLS_IN_FLIGHT_MAX = 256
+
+
+@dataclass(slots=True, eq=False)
+class Attachment:
+    """One connection's claim to a client id."""
+
+    client: int
+    tenant: str
+    user: str
+    client_id: str
+    ended: Callable[[Problem], None]  # The session is no longer this connection's.
+    may_ask_again: bool = True  # Until the client has been told that it is connected.
+
+
+class Sessions:
+    def __init__(self, core: "Core") -> None:
+        self.recalls = Recalls(core.batcher, core.bodies, lambda: core.state, self.find)
+        self._core = core
+        self._numbers = count(1)
+        self._attachments: dict[int, Attachment] = {}
+        self._by_client_id: dict[tuple[str, str], Attachment] = {}
+        self._spreading: deque[tuple[int, float, Callable[[], None]]] = deque()
+        self._wills: set[tuple[str, str]] = set()  # These two are on their way through the log.
+        self._copying: set[tuple[str, str]] = set()
+
+    def new_client_id(self) -> str:
+        return f"{self._core.me.id}-{self._core.me.starts}-{next(self._numbers)}"
+
+    def attach(
+        self, tenant: str, user: str, client_id: str, ended: Callable[[Problem], None]
+    ) -> Attachment:
+        """It ends the id's other connection on this node at once, as that needs no quorum."""
+        if (old := self._by_client_id.get((tenant, client_id))) is not None:
+            old.ended(sessions.TAKEN_OVER)
+        attachment = Attachment(next(self._numbers), tenant, user, client_id, ended)
+        self._attachments[attachment.client] = self._by_client_id[tenant, client_id] = attachment
+        return attachment
+
+    def open(
+        self,
+        attachment: Attachment,
+        clean_start: bool,
+        expiry_ms: int,
+        will: commands.Will | None,
+        done: Callable[[MqttSession, bool], None],
+    ) -> None:
+        """`done` also hears whether the session was there. If it fails, the attachment ends."""
+        key = attachment.tenant, attachment.client_id
+
+        def finish(is_present: bool) -> None:
+            if attachment.client in self._attachments and (found := self.find(attachment.client)):
+                done(found, is_present)
+
+        def opened(result: Result) -> None:
+            if result == sessions.OVERTAKEN and attachment.may_ask_again:
+                self.open(attachment, clean_start, expiry_ms, will, done)
+            elif isinstance(result, Problem):
+                attachment.ended(result)
+            elif (due := self._core.state.due_wills.get(key)) is not None:
+                # Left to the leader, the old "offline" could follow this connection's "online".
+                self._publish_will(key, due, lambda: finish(bool(result)))
+            else:
+                finish(bool(result))
+
+        state = self._core.state
+        held = state.tenants[attachment.tenant].mqtt.sessions.get(attachment.client_id)
+        seen = max(self._core.clock.wall_ms, state.now_ms), held.generation if held else 0
+        who = attachment.client, attachment.tenant, attachment.user, attachment.client_id
+        command = commands.Open(*who, *seen, clean_start, expiry_ms, will)
+        self._core.batcher.submit(
+            command, lambda result: opened(result) if who[0] in self._attachments else None
+        )
+
+    def close(self, attachment: Attachment, expiry_ms: int | None, *, drops_will: bool) -> None:
+        if self._attachments.pop(attachment.client, None) is not None:
+            del self._by_client_id[attachment.tenant, attachment.client_id]
+            self._core.batcher.submit(commands.Close(attachment.client, expiry_ms, drops_will))
+
+    def submit(
+        self,
+        attachment: Attachment,
+        command: commands.MqttCommand | Barrier,
+        done: Callable[[Result], None] | None = None,
+    ) -> None:
+        """`done` is called only if it succeeds, and the attachment has not ended."""
+
+        def applied(result: Result) -> None:
+            if attachment.client not in self._attachments:
+                return
+            if isinstance(result, Problem):
+                attachment.ended(result)
+            elif done is not None:
+                done(result)
+
+        self._core.batcher.submit(command, applied)
+
+    def find(self, client: int) -> MqttSession | None:
+        """The session that a connection has, as far as this node has applied the log."""
+        boot = self._core.state.sessions.get(self._core.me.id)
+        return boot.clients.get(client) if boot and boot.boot == self._core.batcher.boot else None
+
+    def spread(self, done: Callable[[], None]) -> None:
+        """Call back once the site knows our subscriptions, and other sites have had their time."""
+        core, version = self._core, self._core.state.interest_version
+
+        def wait_for_sites() -> None:
+            if self._is_held(version):
+                done()
+            else:
+                self._spreading.append((version, core.clock.now + _SITES_S_MAX, done))
+
+        core.spreading.wait(core.replica.applied_index, wait_for_sites)
+
+    def perform(self, effect: SessionEffect) -> None:
+        if isinstance(effect, Displaced):
+            if (attachment := self._attachments.get(effect.client)) is not None:
+                attachment.ended(effect.problem)
+        elif not isinstance(effect, SessionEnded):
+            self.recalls.copies_arrived(effect.tenant, effect.topics)
+        elif self._core.batcher.is_open:  # Else the node is reading its log again.
+            facts = {"tenant": effect.tenant, "client_id": effect.client_id, "cause": effect.cause}
+            write = log.warning if effect.count else log.info
+            write("ended an MQTT session", **facts, discarded_messages=effect.count)
+
+    def abandon(self) -> None:
+        """Call when a new boot starts: the site ends every connection of the last."""
+        for attachment in list(self._attachments.values()):
+            attachment.ended(sessions.CUT_OFF)
+
+    def step(self) -> bool:
+        """Returns whether more could be done at once."""
+        waiting, now = self._spreading, self._core.clock.now
+        while waiting and (waiting[0][1] <= now or self._is_held(waiting[0][0])):
+            waiting.popleft()[2]()
+        return self.recalls.step()
+
+    def lead(self) -> None:
+        """It works from the current state, so a new leader takes up whatever was left."""
+        state = self._core.state
+        if self._core.batcher.is_full:
+            return
+        for key, due in islice(state.due_wills.items(), _WILLS_IN_FLIGHT_MAX):
+            if key not in self._wills:
+                self._publish_will(key, due, lambda: None)
+        for site in state.sites.values():
+            for tenant in site.owed:
+                # One lot at a time, so that a site which keeps asking cannot fill its outbox.
+                outbox = site.outboxes.get(tenant)
+                if (site.name, tenant) not in self._copying and not (outbox and outbox.has_copies):
+                    self._send_copies(site.name, tenant)
+
+    def _is_held(self, version: int) -> bool:
+        core = self._core
+        sites = (core.state.sites.get(name) for name in core.atlas.routes.sites)
+        return not core.has_quorum or all(each and each.holds_version >= version for each in sites)
+
+    def _send_copies(self, site: str, tenant: str) -> None:
+        self._copying.add((site, tenant))
+        command = commands.SendCopies(site, tenant)
+        self._core.batcher.submit(command, lambda _: self._copying.discard((site, tenant)))
+
+    def _publish_will(self, key: tuple[str, str], due: DueWill, done: Callable[[], None]) -> None:
+        core, (tenant, client_id), envelopes = self._core, key, [due.will.envelope]
+
+        def published(result: Result) -> None:
+            self._wills.discard(key)
+            if isinstance(result, Published):
+                outcome = result.outcomes[0]
+                if outcome.problem is not None:
+                    log.warning("stored no will", client_id=client_id, reason=str(outcome.problem))
+                where = outcome.incarnation, outcome.index, outcome.ordinal
+                stamp = Stamp(*where, result.time_ms, due.user, client_id)
+                core.subscribers.deliver(tenant, stamp, envelopes)
+                core.router.publish(tenant, stamp, envelopes)
+            done()
+
+        self._wills.add(key)
+        sender = commands.Sender(retain=due.will.retain, will=due.generation)
+        core.batcher.submit(
+            Publish(tenant, due.user, client_id, envelopes, sender=sender), published
+        )
