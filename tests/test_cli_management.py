@@ -45,7 +45,7 @@ async def test_a_queue_is_changed_one_setting_at_a_time(queue):
     assert ["max", "bytes", "none"] in shown and ["subscription", "!b/x"] in shown
     _, dead, ours = (await queue("list")).text.splitlines()
     assert dead.startswith("#DEAD_MSG_QUEUE")
-    assert ours.removeprefix(NAME).split() == ["non-exclusive", "0", "0", "0", "2"]
+    assert ours.removeprefix(NAME).split() == ["non-exclusive", "0", "0", "0", "2", "-"]
 
 
 async def test_creating_again_never_resets_a_queue(queue):
@@ -168,7 +168,8 @@ async def test_the_version_and_a_mistyped_command():
 
 
 @pytest.mark.parametrize(
-    "name", ["publish", "consume", "request", "queue", "status", "mesh", "link", "trace"]
+    "name",
+    ["publish", "consume", "request", "queue", "replay-log", "status", "mesh", "link", "trace"],
 )
 async def test_a_client_command_loads_no_server(name):
     code = f"import sys; from node.cli import program; program.program.get_command(None, {name!r})"

@@ -1,34 +1,63 @@
-"""Options that take a limit, or a word for having none."""
+"""Options that take a size, a count, a duration or a time, or a word for having none."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
 
+from meshmq import units
 from meshmq.errors import quoted
-from node.cli import values
+from node.cli import output
 
 UNLIMITED = "none"
 
 
-class _Limit(click.ParamType[int | str]):
-    def __init__(self, name: str, remedy: str) -> None:
+class _Quantity(click.ParamType[int | str]):
+    def __init__(self, name: str, read: Callable[[str], int], *, may_be_none: bool = True) -> None:
         self.name = name
-        self._remedy = remedy
+        self._read = read
+        self._may_be_none = may_be_none
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> int | str:
-        text = str(value).strip().lower()
+        text = str(value).strip()
+        if self._may_be_none and text.lower() == UNLIMITED:
+            return UNLIMITED
         try:
-            if text == UNLIMITED:
-                return text
-            return values.size(text if self.name == "size" else str(int(text)))
-        except ValueError:
-            self.fail(f"{quoted(text)} is not {self._remedy}, or '{UNLIMITED}'.", param, ctx)
+            return self._read(text)
+        except ValueError as error:
+            other = f" Or write '{UNLIMITED}'." if self._may_be_none else ""
+            self.fail(f"{quoted(text)} cannot be read. {error}{other}", param, ctx)
 
 
-SIZE = _Limit("size", "a size such as 500MB")
-COUNT = _Limit("n", "a whole number above 0")
+def _whole_number(least: int) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        digits = text.replace("_", "")
+        if not (digits.isdecimal() and len(digits) < 20 and int(digits) >= least):
+            raise ValueError(f"Use a whole number, {least} or more.")
+        return int(digits)
+
+    return read
+
+
+def _time_ms(text: str) -> int:
+    try:
+        return units.parse_time_ms(text, local=False)
+    except ValueError:
+        time_ms = units.parse_time_ms(text, local=True)
+    local = units.to_datetime(time_ms).astimezone().isoformat(sep=" ")
+    output.note(f"Read {quoted(text)} as local time: {local}, or {units.format_time(time_ms)}.")
+    return time_ms
+
+
+SIZE = _Quantity("size", units.parse_size)
+COUNT = _Quantity("n", _whole_number(1))
+COUNT_FROM_ZERO = _Quantity("n", _whole_number(0))
+DURATION = _Quantity("duration", units.parse_duration_ms)
+FINITE_SIZE = _Quantity("size", units.parse_size, may_be_none=False)
+FINITE_DURATION = _Quantity("duration", units.parse_duration_ms, may_be_none=False)
+TIME = _Quantity("time", _time_ms, may_be_none=False)
 
 
 def settings(flags: dict[str, Any]) -> dict[str, Any]:
@@ -39,3 +68,18 @@ def settings(flags: dict[str, Any]) -> dict[str, Any]:
 
 def shown(limit: int | None) -> str:
     return UNLIMITED if limit is None else f"{limit:,}"
+
+
+def shown_duration(duration_ms: int | None) -> str:
+    """Return it as it may be typed, such as `1h30m`."""
+    if duration_ms is None:
+        return UNLIMITED
+    parts = []
+    for unit, each_ms in ("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1):
+        count, duration_ms = divmod(duration_ms, each_ms)
+        parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts) or "0s"
+
+
+def shown_age(age_ms: int | None) -> str:
+    return "-" if age_ms is None else shown_duration(age_ms if age_ms < 1000 else round(age_ms, -3))

@@ -12,11 +12,12 @@ import termios
 import time
 from base64 import b64encode
 from collections.abc import Callable
+from datetime import datetime
 
 import click
 
 from meshmq import Message
-from meshmq.envelope import PropertyValue
+from meshmq.envelope import PRIORITY_DEFAULT, PropertyValue
 from node.cli.output import unwritable
 from node.terminal import printable
 
@@ -46,18 +47,24 @@ def as_json(message: Message) -> bytes:
         body = {"body": message.body.decode()}
     except UnicodeError:
         body = {"body_base64": b64encode(message.body).decode()}
+    dead = message.dead_letter
     optional = {
         "content_type": message.content_type,
         "key": message.key,
         "reply_to": message.reply_to,
         "correlation_id": message.correlation_id,
+        "priority": None if message.priority == PRIORITY_DEFAULT else message.priority,
+        "deliver_at": _shown_time(message.deliver_at),
+        "expires_at": _shown_time(message.expires_at),
+        "failures": message.failures or None,
+        "dead_letter": dead and {"reason": dead.reason, "queue": dead.queue},
     }
     document = {
         "id": message.id,
         "topic": message.topic,
         **body,
         "properties": {name: _plain(value) for name, value in message.properties.items()},
-        "time": message.time.isoformat(timespec="milliseconds"),
+        "time": _shown_time(message.time),
         "redelivered": message.redelivered,
         "epoch": message.epoch,
         **{name: value for name, value in optional.items() if value is not None},
@@ -68,11 +75,19 @@ def as_json(message: Message) -> bytes:
 def renderer(
     raw: bool, wants_json: bool, usual: Callable[[Message], bytes] = as_text
 ) -> Callable[[Message], bytes]:
+    check_raw(raw, wants_json)
+    return as_raw if raw else as_json if wants_json else usual
+
+
+def check_raw(raw: bool, wants_json: bool) -> None:
     if raw and wants_json:
         raise click.UsageError("Choose one of --raw and --json.")
     if raw and os.isatty(_STDOUT):
         raise click.UsageError("A --raw body could disturb the terminal. Send it to a file.")
-    return as_raw if raw else as_json if wants_json else usual
+
+
+def _shown_time(moment: datetime | None) -> str | None:
+    return moment.isoformat(timespec="milliseconds") if moment else None
 
 
 def _plain(value: PropertyValue) -> object:

@@ -10,9 +10,10 @@ from typing import Any, BinaryIO
 import click
 
 import meshmq
-from meshmq import topics
+from meshmq import topics, units
+from meshmq.envelope import PRIORITY_MAX
 from meshmq.errors import MeshMQError, Problem, error_for
-from node.cli import composing, output, running, target
+from node.cli import composing, limits, output, running, target
 
 _IN_FLIGHT_MAX = 1000
 _IN_FLIGHT_BYTES_MAX = 32 * 2**20
@@ -22,6 +23,7 @@ _IN_FLIGHT_BYTES_MAX = 32 * 2**20
     epilog=output.examples(
         "meshmq publish orders/uk/1 '{\"total\": 12}' --property country=uk",
         "meshmq publish --queue orders --file order.json",
+        "meshmq publish reminders/42 call --delay 2h --ttl 30m --priority 7",
         "date | meshmq publish clock/tick --direct",
         "meshmq publish orders/uk/1 test --count 1000 --mandatory --url meshmq://eu1,eu2,eu3",
     )
@@ -33,6 +35,28 @@ _IN_FLIGHT_BYTES_MAX = 32 * 2**20
 @click.option("--mandatory", is_flag=True, help="Fail if the message matches no queue.")
 @click.option("--property", "pairs", metavar="NAME=VALUE", multiple=True, help="May be repeated.")
 @click.option("--content-type", metavar="TYPE", help="Such as application/json.")
+@click.option("--key", metavar="KEY", help="For queues that order by key, or keep each key's last.")
+@click.option(
+    "--priority",
+    type=click.IntRange(0, PRIORITY_MAX),
+    metavar="N",
+    help="Queues hand out the highest first. [default: 4]",
+)
+@click.option(
+    "--ttl",
+    "ttl_ms",
+    type=limits.FINITE_DURATION,
+    help="How long it may wait in a queue, such as 30s.",
+)
+@click.option(
+    "--delay", "delay_ms", type=limits.FINITE_DURATION, help="Queues hold it back this long."
+)
+@click.option(
+    "--deliver-at",
+    "due_ms",
+    type=limits.TIME,
+    help="Queues hold it back until this time. With no zone, it is local.",
+)
 @click.option("--count", type=click.IntRange(1), default=1, metavar="N", help="Send it N times.")
 @click.option(
     "--timeout",
@@ -49,11 +73,12 @@ def publish(
     direct: bool,
     mandatory: bool,
     pairs: tuple[str, ...],
-    content_type: str | None,
+    due_ms: int | None,
     count: int,
     timeout: float,
     url: str,
     as_json: bool,
+    **header: Any,
 ) -> None:
     """Publish a message, and wait until the site has it on disk.
 
@@ -66,12 +91,15 @@ def publish(
         raise click.UsageError("Give one body: as one argument in quotes, or with --file.")
     if direct and mandatory:
         raise click.UsageError("A --direct message gets no answer, so it cannot be --mandatory.")
+    if due_ms is not None and header["delay_ms"] is not None:
+        raise click.UsageError("Choose one of --delay and --deliver-at.")
     topics.encode_topic(topic)
     options = {
         "persistent": not direct,
         "mandatory": mandatory,
         "properties": [composing.property_of(pair) for pair in pairs],
-        "content_type": content_type,
+        "deliver_at": None if due_ms is None else units.format_time(due_ms),
+        **header,
     }
     client = meshmq.connect(target.client_url(url), timeout=timeout)
     body = os.fsencode(texts[0]) if texts and texts != ["-"] else composing.read_body(file)

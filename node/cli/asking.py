@@ -1,0 +1,19 @@
+"""Asks before messages are destroyed."""
+
+import os
+
+import click
+
+from meshmq.errors import MeshMQError, Problem
+from node.terminal import printable
+
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+
+
+def confirm(stake: str, question: str) -> None:
+    """Raise MeshMQError unless the person agrees. `stake` gives the count, with no full stop."""
+    if not os.isatty(0):
+        message = f"{stake}, and there is no terminal to ask on. Nothing was deleted."
+        raise MeshMQError(Problem("not-confirmed", message, "Pass --yes to go ahead."))
+    if not click.confirm(printable(f"{stake}. {question}"), err=True):
+        raise MeshMQError(Problem("not-confirmed", "Nothing was deleted."))

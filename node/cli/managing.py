@@ -1,0 +1,196 @@
+"""The commands that `meshmq queue` and `meshmq endpoint` share."""
+
+from dataclasses import dataclass
+
+import click
+
+from meshmq import topics
+from meshmq.errors import MeshMQError, Problem, quoted
+from node.cli import asking, output, queue_tables, target
+from node.cli.api import Api, Document, path_of
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """Queues or topic endpoints. A group passes its own to these commands."""
+
+    command: str
+    noun: str
+    collection: str
+
+    def path(self, name: str) -> str:
+        topics.check_queue_name(name)
+        return path_of(self.collection, name)
+
+    def label(self, name: str) -> str:
+        return f"{self.noun} {quoted(name)}"
+
+    def title(self, name: str) -> str:
+        return f"{self.noun.capitalize()} {quoted(name)}"
+
+
+QUEUE = Kind("queue", "queue", "queues")
+ENDPOINT = Kind("endpoint", "topic endpoint", "topic-endpoints")
+
+
+def create(kind: Kind, name: str, settings: Document, api: Api, as_json: bool) -> None:
+    path = kind.path(name)
+    try:
+        existing = api.get(path)
+    except MeshMQError as error:
+        if error.code != "queue-not-found":
+            raise
+        print_change(api.request("PUT", path, settings), f"Created {kind.label(name)}.", as_json)
+        return
+    different = [
+        key
+        for key, value in settings.items()
+        if (set(value) - set(existing[key]) if key == "subscriptions" else value != existing[key])
+    ]
+    if different:
+        message = f"{kind.title(name)} exists with other {' and '.join(different)}."
+        more = " or `meshmq queue subscribe`" if kind is QUEUE else ""
+        remedy = f"Change it with `meshmq {kind.command} update`{more}."
+        raise MeshMQError(Problem("queue-exists", f"{message} Nothing was changed.", remedy))
+    print_change(existing, f"{kind.title(name)} exists already, and is unchanged.", as_json)
+
+
+def update(kind: Kind, name: str, settings: Document, api: Api, yes: bool, as_json: bool) -> None:
+    if not settings:
+        raise click.UsageError("Give a setting to change, such as --max-bytes.")
+    if not yes and settings.keys() & {"overflow", "max_messages", "max_bytes"}:
+        _confirm_overflow(kind.title(name), api.get(kind.path(name)) | settings)
+    document = api.request("PATCH", kind.path(name), settings)
+    print_change(document, f"Updated {kind.label(name)}.", as_json)
+
+
+def _confirm_overflow(title: str, queue: Document) -> None:
+    losses = [
+        f"the oldest {queue[fact] - queue[limit]:,} of its {queue[fact]:,} {noun}"
+        for fact, limit, noun in (
+            ("depth", "max_messages", "messages"),
+            ("bytes", "max_bytes", "bytes"),
+        )
+        if queue[limit] is not None and queue[fact] > queue[limit]
+    ]
+    if losses and queue["overflow"] == "drop-oldest":
+        asking.confirm(f"{title} would drop at least {' and '.join(losses)}", "Go ahead?")
+
+
+@click.command("list", epilog=output.examples("meshmq queue list", "meshmq endpoint list --json"))
+@target.http_url_option
+@output.json_option
+@click.pass_obj
+def list_all(kind: Kind, url: str, as_json: bool) -> None:
+    """List them, with their depths."""
+    document = Api(url).get(f"/api/v1/{kind.collection}")
+    if as_json:
+        output.say_json(document)
+    else:
+        queue_tables.print_list(document[kind.collection.replace("-", "_")])
+
+
+@click.command(epilog=output.examples("meshmq queue show orders", "meshmq endpoint show audit"))
+@click.argument("name")
+@target.http_url_option
+@output.json_option
+@click.pass_obj
+def show(kind: Kind, name: str, url: str, as_json: bool) -> None:
+    """Show the depth, rates, consumers, replay and settings."""
+    document = Api(url).get(kind.path(name))
+    if as_json:
+        output.say_json(document)
+    else:
+        queue_tables.print_queue(document)
+
+
+@click.command(
+    epilog=output.examples("meshmq queue pause orders", "meshmq endpoint pause audit --publishing")
+)
+@click.argument("name")
+@click.option("--delivery", is_flag=True, help="Hand consumers nothing more. This is the default.")
+@click.option("--publishing", is_flag=True, help="Refuse publishers.")
+@target.http_url_option
+@output.json_option
+@click.pass_obj
+def pause(kind: Kind, /, name: str, url: str, as_json: bool, **ends: bool) -> None:
+    """Pause delivery, publishing or both."""
+    changes = {f"{end}_paused": True for end, is_chosen in ends.items() if is_chosen}
+    _change_pauses(kind, name, changes or {"delivery_paused": True}, Api(url), as_json)
+
+
+@click.command(
+    epilog=output.examples("meshmq queue resume orders", "meshmq endpoint resume audit --delivery")
+)
+@click.argument("name")
+@click.option("--delivery", is_flag=True, help="Resume only delivery.")
+@click.option("--publishing", is_flag=True, help="Resume only publishing.")
+@target.http_url_option
+@output.json_option
+@click.pass_obj
+def resume(kind: Kind, /, name: str, url: str, as_json: bool, **ends: bool) -> None:
+    """Resume delivery and publishing, or one of them."""
+    chosen = [end for end, is_chosen in ends.items() if is_chosen] or list(ends)
+    _change_pauses(kind, name, {f"{end}_paused": False for end in chosen}, Api(url), as_json)
+
+
+def _change_pauses(kind: Kind, name: str, changes: Document, api: Api, as_json: bool) -> None:
+    document = api.request("PATCH", kind.path(name), changes)
+    paused = " and ".join(queue_tables.paused_ends(document)) or "nothing"
+    print_change(document, f"{kind.title(name)} has {paused} paused.", as_json)
+
+
+@click.command(
+    epilog=output.examples("meshmq queue purge orders", "meshmq endpoint purge audit --yes")
+)
+@click.argument("name")
+@asking.yes_option
+@target.http_url_option
+@output.json_option
+@click.pass_obj
+def purge(kind: Kind, name: str, yes: bool, url: str, as_json: bool) -> None:
+    """Delete all its messages, after asking."""
+    api, path = Api(url), kind.path(name)
+    if not yes:
+        asking.confirm(_holding(kind, name, api), "Empty it for good?")
+    document = api.request("DELETE", f"{path}/messages")
+    messages = output.counted(document["deleted_messages"], "message")
+    print_change(document, f"Deleted {messages} from {kind.label(name)}.", as_json)
+
+
+@click.command(
+    epilog=output.examples("meshmq queue delete orders", "meshmq endpoint delete audit --yes")
+)
+@click.argument("name")
+@asking.yes_option
+@target.http_url_option
+@output.json_option
+@click.pass_obj
+def delete(kind: Kind, name: str, yes: bool, url: str, as_json: bool) -> None:
+    """Delete it and its messages, after asking."""
+    api, path = Api(url), kind.path(name)
+    if not yes:
+        asking.confirm(_holding(kind, name, api), "Delete it for good?")
+    document = api.request("DELETE", path)
+    messages = output.counted(document["deleted_messages"], "message")
+    print_change(document, f"Deleted {kind.label(name)} and {messages}.", as_json)
+
+
+COMMANDS = list_all, show, pause, resume, purge, delete
+
+
+def _holding(kind: Kind, name: str, api: Api) -> str:
+    depth = api.get(kind.path(name))["depth"]
+    return f"{kind.title(name)} holds {output.counted(depth, 'message')}"
+
+
+def print_change(document: Document, summary: str, as_json: bool) -> None:
+    if as_json:
+        output.say_json(document)
+    else:
+        output.say(summary)
+    if pending := document.get("pending_sites"):
+        output.note(
+            f"Warning: not yet in effect at {', '.join(pending)}. Until it is, what is published "
+            "there follows the earlier subscriptions. See `meshmq status`."
+        )

@@ -1,0 +1,169 @@
+"""`meshmq replay-log`."""
+
+import time
+from typing import Any
+
+import click
+
+from meshmq import units
+from meshmq.errors import MeshMQError
+from node.cli import asking, browsing, limits, output, target
+from node.cli.api import Api, Document
+from node.cli.managing import print_change
+
+_PATH = "/api/v1/replay-log"
+_SETTINGS = "max_bytes", "max_age_ms", "subscriptions"
+
+
+@click.group(
+    "replay-log",
+    epilog=output.examples(
+        "meshmq replay-log set --max-bytes 400MB --subscribe 'orders/*/1'",
+        "meshmq replay-log browse",
+    ),
+)
+def replay_log() -> None:
+    """Manage the log of messages that can be replayed."""
+
+
+@replay_log.command(
+    "set",
+    epilog=output.examples(
+        "meshmq replay-log set --max-bytes '1 GiB' --max-age 7d",
+        "meshmq replay-log set --subscribe 'orders/>' --subscribe '!orders/test/>'",
+    ),
+)
+@click.option("--max-bytes", type=limits.FINITE_SIZE, help="Keep this much. A new log has 1GB.")
+@click.option(
+    "--max-age", "max_age_ms", type=limits.DURATION, help="Keep messages this long, or 'none'."
+)
+@click.option(
+    "--subscribe",
+    "--subscription",
+    "subscriptions",
+    metavar="SUBSCRIPTION",
+    multiple=True,
+    help="Log only these topics. May be repeated, and replaces the list.",
+)
+@click.option("--all-topics", is_flag=True, help="Log every topic, as a new log does.")
+@asking.yes_option
+@target.http_url_option
+@output.json_option
+def set_log(
+    subscriptions: tuple[str, ...],
+    all_topics: bool,
+    yes: bool,
+    url: str,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Create the log, or change the settings that are given.
+
+    It asks first if the new limits would drop messages.
+    """
+    if subscriptions and all_topics:
+        raise click.UsageError("Choose one of --subscribe and --all-topics.")
+    api, settings = Api(url), limits.settings(flags)
+    if subscriptions or all_topics:
+        settings["subscriptions"] = subscriptions
+    try:
+        log = api.get(_PATH)
+    except MeshMQError as error:
+        if error.code != "replay-log-not-found":
+            raise
+        print_change(api.request("PUT", _PATH, settings), "Created the replay log.", as_json)
+        return
+    if not yes:
+        _confirm_limits(api, log, settings)
+    document = api.request("PUT", _PATH, {key: log[key] for key in _SETTINGS} | settings)
+    print_change(document, "Updated the replay log.", as_json)
+
+
+def _confirm_limits(api: Api, log: Document, settings: Document) -> None:
+    losses = []
+    if (excess := log["bytes"] - settings.get("max_bytes", log["bytes"])) > 0:
+        losses.append(f"the oldest {excess:,} of its {log['bytes']:,} bytes")
+    if age_ms := settings.get("max_age_ms"):
+        before = units.format_time(int(time.time() * 1000) - age_ms)
+        if count := _trim(api, before, dry_run=True)["deleted_messages"]:
+            losses.append(f"the {count:,} from before {before}")
+    if losses:
+        asking.confirm(f"{_holding(log)}, and would drop {' and '.join(losses)}", "Go ahead?")
+
+
+@replay_log.command(epilog=output.examples("meshmq replay-log show"))
+@target.http_url_option
+@output.json_option
+def show(url: str, as_json: bool) -> None:
+    """Show the log's size, reach and settings."""
+    log = Api(url).get(_PATH)
+    if as_json:
+        output.say_json(log)
+        return
+    output.say_table(
+        [
+            *((key, f"{log[key]:,}") for key in ("depth", "bytes", "trimmed")),
+            ("oldest", log["oldest_time"] or "-"),
+            ("max bytes", limits.shown(log["max_bytes"])),
+            ("max age", limits.shown_duration(log["max_age_ms"])),
+            *(("subscription", each) for each in log["subscriptions"] or ["all topics"]),
+        ]
+    )
+
+
+@replay_log.command(epilog=output.examples("meshmq replay-log browse --limit 20"))
+@browsing.options
+@target.http_url_option
+@output.json_option
+def browse(url: str, as_json: bool, **flags: Any) -> None:
+    """List the logged messages, oldest first."""
+    browsing.browse(Api(url), _PATH, flags, as_json)
+
+
+@replay_log.command(
+    epilog=output.examples(
+        "meshmq replay-log trim --before 2026-03-01 --dry-run", "meshmq replay-log trim --all --yes"
+    )
+)
+@click.option("--before", "before_ms", type=limits.TIME, help="A time. With no zone, it is local.")
+@click.option("--all", "everything", is_flag=True, help="Empty the log.")
+@click.option("--dry-run", is_flag=True, help="Count, and change nothing.")
+@asking.yes_option
+@target.http_url_option
+@output.json_option
+def trim(
+    before_ms: int | None, everything: bool, dry_run: bool, yes: bool, url: str, as_json: bool
+) -> None:
+    """Delete the log's oldest messages, after asking. Queues keep theirs."""
+    if everything == (before_ms is not None):
+        raise click.UsageError("Give either --before TIME or --all.")
+    api, before = Api(url), None if before_ms is None else units.format_time(before_ms)
+    if not (yes or dry_run):
+        count = output.counted(_trim(api, before, dry_run=True)["deleted_messages"], "message")
+        asking.confirm(f"This would delete {count} from the replay log", "Go ahead?")
+    document = _trim(api, before, dry_run=dry_run)
+    count = output.counted(document["deleted_messages"], "message")
+    done = "This would delete" if dry_run else "Deleted"
+    print_change(document, f"{done} {count} from the replay log.", as_json)
+
+
+@replay_log.command(epilog=output.examples("meshmq replay-log delete"))
+@asking.yes_option
+@target.http_url_option
+@output.json_option
+def delete(yes: bool, url: str, as_json: bool) -> None:
+    """Delete the log, after asking. Queues keep their messages."""
+    api = Api(url)
+    if not yes:
+        asking.confirm(_holding(api.get(_PATH)), "Delete it for good?")
+    document = api.request("DELETE", _PATH)
+    count = output.counted(document["deleted_messages"], "message")
+    print_change(document, f"Deleted the replay log and {count}.", as_json)
+
+
+def _trim(api: Api, before: str | None, *, dry_run: bool) -> Document:
+    return api.request("POST", f"{_PATH}/trim", {"before_time": before, "dry_run": dry_run})
+
+
+def _holding(log: Document) -> str:
+    return f"The replay log holds {output.counted(log['depth'], 'message')}"
