@@ -43,7 +43,7 @@ class _Replay(Struct):
 
 
 class _Trim(Struct):
-    before_time: int | None = None
+    before_time: int | UnsetType | None = UNSET
     dry_run: bool = False
 
 
@@ -141,6 +141,9 @@ def _log_routes(replays: ReplayManagement) -> list[Route]:
 
     async def trim(call: Call) -> Document:
         asked = documents.parse(call.body, _Trim)
+        if asked.before_time is UNSET:  # A forgotten body must not empty the log.
+            message = "The request has no before_time. Nothing was deleted."
+            raise invalid("setting", message, "Give a time, or null to delete every message.")
         return await replays.trim(call.tenant, asked.before_time, asked.dry_run)
 
     return [
