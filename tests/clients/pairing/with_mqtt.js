@@ -1,0 +1,29 @@
+// MQTT.js over WebSocket, as tests/support/pairing.py drives it: ROLE HOST PORT ADDRESS.
+const fs = require("node:fs");
+const mqtt = require("mqtt");
+
+const [role, host, port, address] = process.argv.slice(2);
+
+function show(topic, body, packet) {
+  const { contentType = null, userProperties = {} } = packet.properties ?? {};
+  const letter = { body: body.toString("hex"), content_type: contentType, properties: userProperties };
+  console.log(JSON.stringify(letter));
+}
+
+async function main() {
+  const options = { protocolVersion: 5, reconnectPeriod: 0, connectTimeout: 60000 };
+  const client = await mqtt.connectAsync(`ws://${host}:${port}/mqtt`, options, false);
+  if (role === "consume") {
+    client.on("message", show);
+    await client.subscribeAsync(address, { qos: 2 });
+    return;
+  }
+  for (const letter of JSON.parse(fs.readFileSync(0, "utf8"))) {
+    const properties = { contentType: letter.content_type };
+    if (Object.keys(letter.properties).length) properties.userProperties = letter.properties;
+    await client.publishAsync(address, Buffer.from(letter.body, "hex"), { qos: 2, properties });
+  }
+  await client.endAsync();
+}
+
+main();

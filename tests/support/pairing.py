@@ -1,0 +1,173 @@
+"""Other people's clients, each behind the same two calls: publish letters, and consume them.
+
+A letter is a message as that client shows it. Nothing here uses the broker's own mapping.
+"""
+
+import asyncio
+import contextlib
+import json
+import sys
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from subprocess import PIPE
+from urllib.parse import quote, unquote
+
+from node.local import LocalNode
+from tests.support.admin import put_queue
+from tests.support.meshes import connect
+
+SCRIPTS = Path(__file__).parent.parent / "clients" / "pairing"
+
+
+@dataclass
+class Letter:
+    body: bytes
+    content_type: str | None = None
+    properties: dict[str, object] = field(default_factory=dict)
+
+
+async def run(*command: object, given: bytes = b"") -> bytes:
+    async with running(*command) as process:
+        output, _ = await process.communicate(given)
+    assert process.returncode == 0, (command, output)
+    return output
+
+
+@contextlib.asynccontextmanager
+async def running(*command: object) -> AsyncIterator[asyncio.subprocess.Process]:
+    process = await asyncio.create_subprocess_exec(*map(str, command), stdin=PIPE, stdout=PIPE)
+    try:
+        yield process
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.communicate()
+
+
+async def lines_of(*command: object) -> AsyncIterator[str]:
+    async with running(*command) as process:
+        async for line in process.stdout:
+            yield line.decode().removesuffix("\n")
+        raise AssertionError(f"{command} ended with status {await process.wait()}")
+
+
+class Native:
+    name, attribute_prefix = "native", "ce_"
+
+    async def publish(self, node: LocalNode, topic: str, letters: list[Letter]) -> None:
+        async with connect(node) as client:
+            for each in letters:
+                await client.publish(
+                    topic, each.body, content_type=each.content_type, properties=each.properties
+                )
+
+    async def consume(self, node: LocalNode, topic: str, role="consume") -> AsyncIterator[Letter]:
+        await put_queue(node, f"{topic}/native", topic)
+        async with connect(node) as client, client.consume(f"{topic}/native") as consumer:
+            async for message in consumer:
+                await message.ack()
+                if role == "respond" and message.reply_to:
+                    await message.reply(b"native:" + message.body)
+                yield Letter(message.body, message.content_type, message.properties)
+
+
+class Curl:
+    """The properties of its letters are whole header names, apart from the usual prefix."""
+
+    name, attribute_prefix = "curl", "ce-"
+    command = "curl", "--silent", "--show-error", "--fail", "--noproxy", "*", "--globoff"
+    prefix = "Solace-User-Property-"
+
+    async def publish(self, node: LocalNode, topic: str, letters: list[Letter]) -> None:
+        for letter in letters:
+            headers = {"Content-Type": letter.content_type}
+            for name, value in letter.properties.items():
+                headers[name if name.startswith("ce-") else self.prefix + quote(name)] = value
+            await self.post(node, f"/TOPIC/{quote(topic)}", letter.body, headers)
+
+    async def post(self, node: LocalNode, path: str, body=b"", headers=None) -> tuple[dict, bytes]:
+        options = [f"-H{name}: {value}" for name, value in (headers or {}).items()]
+        url = node.http_url + path
+        output = await run(*self.command, "-i", *options, "--data-binary", "@-", url, given=body)
+        head, _, body = output.partition(b"\r\n\r\n")
+        lines = (line.partition(": ") for line in head.decode("ascii").split("\r\n")[1:])
+        return {name: value for name, _, value in lines}, body
+
+    async def consume(self, node: LocalNode, topic: str, role="consume") -> AsyncIterator[Letter]:
+        queue = f"{topic}/curl"
+        await put_queue(node, queue, topic)
+        while True:
+            headers, body = await self.post(node, f"/PULL/{quote(queue)}")
+            if "MeshMQ-Receipt" not in headers:
+                continue
+            await self.post(node, f"/ACK/{headers['MeshMQ-Receipt']}")
+            if role == "respond" and (path := headers.get("Solace-Reply-To-Destination")):
+                echoed = {"Solace-Correlation-ID": headers["Solace-Correlation-ID"]}
+                await self.post(node, path, b"curl:" + body, echoed)
+            properties = {
+                unquote(name.removeprefix(self.prefix)): unquote(value)
+                for name, value in headers.items()
+                if name.startswith((self.prefix, "ce-"))
+            }
+            yield Letter(body, headers["Content-Type"], properties)
+
+
+class Mosquitto:
+    attribute_prefix = ""
+
+    def __init__(self, version: str) -> None:
+        self.name, self._version = f"mosquitto-{version}", version
+
+    def options(self, node: LocalNode, topic: str) -> list[object]:
+        return ["-h", node.host, "-p", node.mqtt_port, "-V", self._version, "-q", 1, "-t", topic]
+
+    async def publish(self, node: LocalNode, topic: str, letters: list[Letter]) -> None:
+        for letter in letters:
+            options = self.options(node, topic)
+            if letter.content_type:
+                options += "-D", "publish", "content-type", letter.content_type
+            for name, value in letter.properties.items():
+                options += "-D", "publish", "user-property", name, value
+            await run("mosquitto_pub", *options, "-s", given=letter.body)
+
+    async def consume(self, node: LocalNode, topic: str) -> AsyncIterator[Letter]:
+        command = "mosquitto_sub", *self.options(node, topic), "-F", "%x|%C|%P"
+        async with contextlib.aclosing(lines_of(*command)) as lines:
+            async for line in lines:
+                body, content_type, pairs = line.split("|")
+                properties = dict(pair.split(":", 1) for pair in pairs.split())
+                yield Letter(bytes.fromhex(body), content_type or None, properties)
+
+
+@dataclass
+class Script:
+    """A program in tests/clients/pairing, which reads and prints letters as JSON."""
+
+    name: str
+    file: str
+    port: str
+    attribute_prefix: str = ""
+    address_prefix: str = ""
+
+    def _command(self, role: str, node: LocalNode, topic: str) -> list[object]:
+        program = "node" if self.file.endswith(".js") else sys.executable
+        where = node.host, getattr(node, self.port), self.address_prefix + topic
+        return [program, SCRIPTS / self.file, role, *where]
+
+    async def publish(self, node: LocalNode, topic: str, letters: list[Letter]) -> None:
+        documents = [vars(letter) | {"body": letter.body.hex()} for letter in letters]
+        await run(*self._command("publish", node, topic), given=json.dumps(documents).encode())
+
+    async def consume(self, node: LocalNode, topic: str, role="consume") -> AsyncIterator[Letter]:
+        async with contextlib.aclosing(lines_of(*self._command(role, node, topic))) as lines:
+            async for line in lines:
+                document = json.loads(line)
+                yield Letter(**document | {"body": bytes.fromhex(document["body"])})
+
+
+NATIVE, CURL, MOSQUITTO, MOSQUITTO_3 = Native(), Curl(), Mosquitto("5"), Mosquitto("311")
+PAHO = Script("paho", "with_paho.py", "mqtt_port")
+MQTT_JS = Script("mqtt.js", "with_mqtt.js", "http_port")
+PROTON = Script("proton", "with_proton.py", "amqp_port", "cloudEvents_", "topic://")
+RHEA = Script("rhea", "with_rhea.js", "amqp_port", "cloudEvents_", "topic://")
