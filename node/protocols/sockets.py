@@ -13,6 +13,7 @@ import structlog
 from meshmq import wire
 from meshmq.addresses import Address
 from meshmq.errors import Problem
+from node import tls
 from node.gateway import Gateway
 
 log = structlog.get_logger()
@@ -33,6 +34,14 @@ class Wire(Protocol):
     @property
     def peer(self) -> str:
         """The client's address, for the log."""
+
+    @property
+    def source(self) -> str:
+        """The same without its port, by which failed logins are counted."""
+
+    @property
+    def certificate_name(self) -> str:
+        """The common name of the client's verified certificate, or ""."""
 
     @property
     def unwritten_bytes(self) -> int:
@@ -138,6 +147,15 @@ class Connection(asyncio.Protocol):
     def peer(self) -> str:
         address = self._transport.get_extra_info("peername")
         return str(Address(*address[:2])) if address else "unknown"
+
+    @property
+    def source(self) -> str:
+        address = self._transport.get_extra_info("peername")
+        return str(address[0]) if address else "unknown"
+
+    @property
+    def certificate_name(self) -> str:
+        return tls.certificate_name(self._transport)
 
     @property
     def unwritten_bytes(self) -> int:
