@@ -335,9 +335,9 @@ class Gateway:
         )
 
     def reach_sites(self, done: Callable[[], None]) -> None:
-        """Call back once the site's nodes know of its queues' subscriptions."""
+        """Call back once other sites route by our queues' subscriptions, or have had their time."""
         self.wake()
-        self.core.spreading.wait(self.core.replica.applied_index, done)
+        self.core.sessions.spread(done)
 
     def redeem(self, command: Redeem, done: Callable[[Result], None]) -> None:
         """`done` gets a problem, or how many messages were settled."""
