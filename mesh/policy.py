@@ -36,6 +36,7 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     compress: bool = False
     outbox_max_bytes: Annotated[int, Meta(ge=1, le=2**62)] | None = 5_000_000_000
     outbox_max_messages: Annotated[int, Meta(ge=1, le=2**62)] | None = None
+    local: bool = False  # It is not exported with the site's definitions.
 
     @cached_property
     def _lists(self) -> tuple[TopicList, dict[str, TopicList], TopicList]:

@@ -26,7 +26,7 @@ from meshmq.addresses import Address, parse_address
 from meshmq.errors import Problem
 from meshmq.version import __version__
 from node import folder, identity, ports, waiting, web
-from node.admin import api, queue_routes
+from node.admin import api, queue_routes, site_routes
 from node.admin.calls import Tunnel
 from node.admin.mesh import MeshManagement
 from node.admin.service import Management
@@ -153,7 +153,11 @@ class _Server:
         app = web.application(self._gateway)
         app.middlewares.insert(0, websockets.upgrades(self._sockets, offers))
         mesh_management = MeshManagement(management, self._gateway, self._switchboard)
-        app.add_routes(api.routes(management, mesh_management, shared_routes, self._core))
+        routes = [
+            *shared_routes,
+            *site_routes.routes(management, mesh_management, self._core),
+        ]
+        api.install(app, routes, self._core)
         rest.install(app, self._gateway)
         # Bodies are opaque, so one that says that it is compressed stays so.
         self._http = aiohttp_web.AppRunner(

@@ -1,4 +1,14 @@
-"""A request to /api/v1 apart from HTTP, so that the native protocol can carry it too."""
+"""A request to /api/v1 apart from HTTP, so that the native protocol can carry it too.
+
+To add a route, return a `Route` from a module's `routes()`, and list that in node/server.py.
+`Route(method, path, answer)` is enough to serve it. The other fields describe it in the OpenAPI
+document:
+
+    Route("PUT", "links/*", put, "Make or replace a link", LinkSettings, returns=shapes.Link)
+    Route("GET", "links", links, "List the links", parameters=paging.PARAMETERS)
+
+A list answers with `Page.of(call.query).cut("links", names, describe)`: see paging.py.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -10,33 +20,50 @@ import structlog
 from meshmq import wire
 from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
 from node.admin import documents
+from node.admin.parameters import Parameter
 from node.admin.service import Document
 from node.gateway import Login
+from node.web import Handler
 
 log = structlog.get_logger()
 
 
 class Call(NamedTuple):
     method: str
-    tenant: str
+    login: Login
     names: list[str]  # What stands at each `*` of the route's path.
     query: Mapping[str, str]
     body: bytes
 
+    @property
+    def tenant(self) -> str:
+        return self.login.tenant
+
+
+class Download(NamedTuple):
+    """An answer that is not JSON, which only HTTP can carry."""
+
+    send: Handler
+
 
 class Route(NamedTuple):
     method: str
-    path: str
-    answer: Callable[[Call], Awaitable[Document]]
+    path: str  # Under /api/v1. `*` is one level, and a last `**` is all the rest.
+    answer: Callable[[Call], Awaitable[Document | Download]]
+    summary: str = ""
+    body: object = None  # The type of the JSON that it takes, as msgspec understands types.
+    parameters: tuple[Parameter, ...] = ()  # Of the query, apart from `tenant`.
+    returns: object = Document  # Likewise, the type of the answer; or `bytes`, for a download.
 
     def names_in(self, raw_path: str) -> list[str] | None:
         """Bytes that are not UTF-8 are left for the checks on names to find."""
-        given, wanted = raw_path.split("/"), self.path.split("/")
+        wanted = self.path.split("/")
+        given = raw_path.split("/", len(wanted) - 1 if wanted[-1] == "**" else -1)
         levels = [unquote(each, errors="surrogateescape") for each in given]
         pairs = list(zip(wanted, levels, strict=False))
-        if len(given) != len(wanted) or any(each not in ("*", level) for each, level in pairs):
+        if len(given) != len(wanted) or any(want not in ("*", "**", got) for want, got in pairs):
             return None
-        return [level for each, level in pairs if each == "*"]
+        return [got for want, got in pairs if want in ("*", "**")]
 
 
 class Tunnel:
@@ -69,8 +96,10 @@ class Tunnel:
         for route in self._routes:
             if route.method == frame.method and (names := route.names_in(path)) is not None:
                 parameters = dict(parse_qsl(query, keep_blank_values=True))
-                return await route.answer(
-                    Call(frame.method, login.tenant, names, parameters, frame.body)
+                answer = await route.answer(
+                    Call(frame.method, login, names, parameters, frame.body)
                 )
+                if not isinstance(answer, Download):
+                    return answer
         message = f"There is nothing to {quoted(frame.method)} at {quoted(path)}."
         raise MeshMQError(Problem("not-found", message, "In a name, write '/' as %2F."))

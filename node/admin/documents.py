@@ -21,6 +21,7 @@ _FLAGS = (
     "delivery_paused",
     "keep_existing",
     "dry_run",
+    "local",
 )
 _EXPECTED = {
     "access": '"exclusive" or "non-exclusive"',

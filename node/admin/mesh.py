@@ -2,14 +2,14 @@
 
 import msgspec
 
-from mesh import handshake
 from mesh.policy import Policy
 from mesh.switchboard import Switchboard
 from meshmq import topics
-from meshmq.addresses import parse_address
-from meshmq.errors import MeshMQError, invalid, quoted
+from meshmq.errors import MeshMQError
 from meshmq.units import format_time
 from node import waiting
+from node.admin import checks
+from node.admin.paging import WHOLE, Page
 from node.admin.service import Document, Management
 from node.broker import commands, problems
 from node.broker.settings import LinkSettings
@@ -57,22 +57,15 @@ class MeshManagement:
         return self._describe_policy()
 
     async def put_policy(self, policy: Policy) -> Document:
-        for site in (*policy.export_to, *(policy.relays or ())):
-            topics.check_name(site, "site")
-        for patterns in (policy.export, policy.imports, *policy.export_to.values()):
-            for pattern in patterns or ():
-                topics.check_subscription(pattern, on_queue=True)
-                if pattern.removeprefix("!").startswith(topics.NO_EXPORT_PREFIX):
-                    message = f"{quoted(pattern)} is a subscription, and the list takes topics."
-                    raise invalid("subscription", message, "To keep a topic in, start it with '!'.")
+        checks.policy(policy)
         await self._management.commit(commands.PutPolicy(policy))
         # Even if nothing changed, so that asking again shows who still lacks the import list.
         pending = await self._management.spread_to_sites(self._core.state.interest_version)
         return self._describe_policy() | {"pending_sites": pending}
 
-    async def links(self) -> Document:
+    async def links(self, page: Page = WHOLE) -> Document:
         await self._management.catch_up()
-        return {"links": [self._describe_link(name) for name in sorted(self._core.state.links)]}
+        return page.cut("links", self._core.state.links, self._describe_link)
 
     async def link(self, name: str) -> Document:
         topics.check_name(name, "link")
@@ -80,15 +73,7 @@ class MeshManagement:
         return self._describe_link(name)
 
     async def put_link(self, name: str, settings: LinkSettings) -> Document:
-        topics.check_name(name, "link")
-        listed = (each for text in settings.addresses for each in text.split(","))
-        addresses = dict.fromkeys(str(parse_address(each, handshake.PORT)) for each in listed)
-        if not 1 <= len(addresses) <= LinkSettings.ADDRESSES_MAX:
-            message = f"A link takes from 1 to {LinkSettings.ADDRESSES_MAX} addresses."
-            raise invalid(
-                "setting", message, 'List its nodes, as in {"addresses": ["us1", "us2"]}.'
-            )
-        await self._management.commit(commands.PutLink(name, LinkSettings(tuple(addresses))))
+        await self._management.commit(commands.PutLink(name, checks.link(name, settings)))
         return self._describe_link(name)
 
     async def delete_link(self, name: str) -> Document:
@@ -137,7 +122,12 @@ class MeshManagement:
             raise MeshMQError(problems.link_not_found(name))
         dialled = self._switchboard.describe_links()
         connections = [each for each in dialled if each["address"] in settings.addresses]
-        return {"name": name, "addresses": list(settings.addresses), "connections": connections}
+        return {
+            "name": name,
+            "addresses": list(settings.addresses),
+            "local": settings.local,
+            "connections": connections,
+        }
 
     def _describe_site(self, name: str) -> Document:
         core, routes = self._core, self._core.atlas.routes

@@ -3,35 +3,35 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 from meshmq import topics
 from meshmq.errors import invalid, nearest, quoted
 from meshmq.wire import ReplayRequest
-from node.admin import documents
+from node.admin import documents, paging
 from node.admin.calls import Call, Route
 from node.admin.messages import MessageManagement
+from node.admin.paging import Page
+from node.admin.parameters import Parameter
 from node.admin.queues import QueueManagement
 from node.admin.replays import ReplayManagement
 from node.admin.service import Document, Management
 from node.broker.settings import QueueChanges, ReplayLogSettings
+from node.definitions.kinds import EndpointChanges
 from node.gateway import Gateway
 from node.scanning.browsing import STAGES, Query
 from node.selectors import compile_selector
-
-PAGE_MESSAGES_MAX = 1000
 
 _QUEUE_FACTS = frozenset(
     "name tenant kind depth bytes oldest_age_ms in_flight scheduled epoch rates counters "  # noqa: SIM905
     "consumers replay_state replay pending_sites".split()
 )
 _LOG_FACTS = frozenset(("tenant", "depth", "bytes", "oldest_time", "trimmed"))
-_PAGE_PARAMETERS = ("limit", "cursor", "state", "selector", "body_bytes", "tenant")
-
-
-class _EndpointChanges(QueueChanges, frozen=True):
-    subscription: str | UnsetType = UNSET
+_CURSOR = paging.CURSOR._replace(kind=int)
+_STATE = Parameter("state", "Only messages in this state.", choices=tuple(STAGES))
+_SELECTOR = Parameter("selector", "Only messages that match this selector.")
+_BODY_BYTES = Parameter("body_bytes", "Cut each body to this size.", int)
+_BROWSING = paging.LIMIT, _CURSOR, _STATE, _SELECTOR, _BODY_BYTES
 
 
 class _Replay(Struct):
@@ -61,8 +61,12 @@ def routes(management: Management, gateway: Gateway) -> list[Route]:
     messages = MessageManagement(management, queues, gateway)
     replays = ReplayManagement(management, queues, messages, gateway)
     return [
-        Route("GET", "queues", lambda call: queues.queues(call.tenant)),
-        Route("GET", "topic-endpoints", lambda call: queues.endpoints(call.tenant)),
+        Route("GET", "queues", lambda call: queues.queues(call.tenant, Page.of(call.query))),
+        Route(
+            "GET",
+            "topic-endpoints",
+            lambda call: queues.endpoints(call.tenant, Page.of(call.query)),
+        ),
         *_shared_routes("queues/*", _queue_name, queues, messages, replays),
         *_shared_routes("topic-endpoints/*", _endpoint_name, queues, messages, replays),
         *_message_routes(messages),
@@ -166,37 +170,22 @@ def _endpoint_name(call: Call) -> str:
 
 
 def _changes(name: str, body: bytes) -> QueueChanges:
-    if not name.startswith(topics.ENDPOINT_PREFIX):
-        return documents.parse(body, QueueChanges, _QUEUE_FACTS)
-    given = msgspec.structs.asdict(documents.parse(body, _EndpointChanges, _QUEUE_FACTS))
-    if (subscription := given.pop("subscription")) is not UNSET:
-        given["subscriptions"] = (subscription,)
-    return QueueChanges(**given)
+    if name.startswith(topics.ENDPOINT_PREFIX):
+        return documents.parse(body, EndpointChanges, _QUEUE_FACTS).for_queue()
+    return documents.parse(body, QueueChanges, _QUEUE_FACTS)
 
 
 def _page(call: Call) -> tuple[Query, int | None]:
-    given = {name: value for name, value in call.query.items() if value}
-    for name in given:
-        if name not in _PAGE_PARAMETERS:
-            remedy = f"Did you mean {nearest(name, _PAGE_PARAMETERS)!r}?"
+    given, known = call.query, ("tenant", *(each.name for each in _BROWSING))
+    for name, value in given.items():
+        if value and name not in known:
+            remedy = f"Did you mean {nearest(name, known)!r}?"
             raise invalid("setting", f"There is no parameter {quoted(name)}.", remedy)
-    if (stage := given.get("state")) and stage not in STAGES:
-        raise invalid(
-            "setting", f"{quoted(stage)} is not a state.", f"Use one of {', '.join(STAGES)}."
-        )
+    selector = _SELECTOR.text(given)
     query = Query(
-        _number("cursor", given.get("cursor", "0"), 0, 2**62),
-        _number("limit", given.get("limit", "100"), 1, PAGE_MESSAGES_MAX),
-        stage,
-        compile_selector(given["selector"]) if "selector" in given else None,
+        _CURSOR.number(given) or 0,
+        paging.LIMIT.number(given) or paging.LIMIT_DEFAULT,
+        _STATE.text(given),
+        compile_selector(selector) if selector else None,
     )
-    return query, _number("body_bytes", text, 0, 2**62) if (
-        text := given.get("body_bytes")
-    ) else None
-
-
-def _number(name: str, text: str, least: int, most: int) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 20 and least <= int(text) <= most):
-        remedy = "Use a page's next_cursor." if name == "cursor" else f"Use {least} to {most:,}."
-        raise invalid("setting", f"{quoted(text)} is not a value for {name}.", remedy)
-    return int(text)
+    return query, _BODY_BYTES.number(given)

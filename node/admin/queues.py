@@ -1,9 +1,12 @@
 """Management of queues and topic endpoints. Methods raise MeshMQError."""
 
+from functools import partial
+
 from meshmq import topics
 from meshmq.errors import MeshMQError
 from meshmq.topics import OUTBOX_PREFIX
-from node.admin import views
+from node.admin import checks, views
+from node.admin.paging import WHOLE, Page
 from node.admin.service import Document, Management
 from node.broker import commands, problems
 from node.broker.queue import Queue
@@ -11,7 +14,6 @@ from node.broker.settings import QueueChanges
 from node.broker.sites import Outbox
 from node.broker.state import exported
 from node.gateway import Gateway
-from node.selectors import compile_selector
 
 
 class QueueManagement:
@@ -19,24 +21,28 @@ class QueueManagement:
         self._management = management
         self._core = gateway.core
 
-    async def queues(self, tenant: str) -> Document:
+    async def queues(self, tenant: str, page: Page = WHOLE) -> Document:
         await self._management.catch_up()
-        queues = self._management.find_tenant(tenant).queues.values()
-        boxes = (
-            site.outboxes.get(tenant) for site in self._core.state.sites.values() if site.is_known
+        queues, sites = self._management.find_tenant(tenant).queues, self._core.state.sites
+        names = [name for name, queue in queues.items() if not queue.is_endpoint]
+        names += (
+            OUTBOX_PREFIX + name
+            for name, site in sites.items()
+            if site.is_known and tenant in site.outboxes
         )
-        found = [self.describe(each) for each in queues if not each.is_endpoint]
-        found += (self._describe_outbox(each) for each in boxes if each is not None)
-        return {"queues": sorted(found, key=lambda each: each["name"])}
+        return page.cut("queues", names, partial(self._describe_named, tenant))
 
-    async def endpoints(self, tenant: str) -> Document:
+    async def endpoints(self, tenant: str, page: Page = WHOLE) -> Document:
         await self._management.catch_up()
         queues = self._management.find_tenant(tenant).queues
-        found = [self.describe(queues[name]) for name in sorted(queues) if queues[name].is_endpoint]
-        return {"topic_endpoints": found}
+        names = (name for name, queue in queues.items() if queue.is_endpoint)
+        return page.cut("topic_endpoints", names, partial(self._describe_named, tenant))
 
     async def queue(self, tenant: str, name: str) -> Document:
         await self._management.catch_up()
+        return self._describe_named(tenant, name)
+
+    def _describe_named(self, tenant: str, name: str) -> Document:
         if outbox := self.find_outbox(tenant, name):
             return self._describe_outbox(outbox)
         return self.describe(self.find(tenant, name))
@@ -46,13 +52,7 @@ class QueueManagement:
     ) -> Document:
         """Answers once this site routes by the change, and says which others do not yet."""
         refuse_outbox(name)
-        changed = changes.add_subscriptions + changes.remove_subscriptions
-        for subscription in (*(changes.subscriptions or ()), *changed):
-            topics.check_subscription(subscription, on_queue=True)
-        if changes.selector:
-            compile_selector(changes.selector)
-        if isinstance(changes.dead_letter_queue, str):
-            topics.check_queue_name(changes.dead_letter_queue)
+        checks.queue(changes)
         await self._management.commit(commands.PutQueue(tenant, name, changes, replace))
         queue = self.find(tenant, name)
         version = self._core.state.interest_version if exported(queue) else 0

@@ -1,9 +1,8 @@
 """Management of the replay log, and of replays. Methods raise MeshMQError."""
 
-from meshmq import topics
 from meshmq.errors import MeshMQError
 from meshmq.wire import ReplayRequest
-from node.admin import views
+from node.admin import checks, views
 from node.admin.messages import MessageManagement
 from node.admin.queues import QueueManagement, refuse_outbox
 from node.admin.service import Document, Management
@@ -33,10 +32,7 @@ class ReplayManagement:
         return views.replay_log(self._find_log(tenant))
 
     async def put_log(self, tenant: str, settings: ReplayLogSettings) -> Document:
-        if len(settings.subscriptions) > (limit := settings.SUBSCRIPTIONS_MAX):
-            raise MeshMQError(problems.too_many("subscriptions on a replay log", limit))
-        for subscription in settings.subscriptions:
-            topics.check_subscription(subscription, on_queue=True)
+        checks.replay_log(settings)
         await self._management.commit(commands.PutReplayLog(tenant, settings))
         return views.replay_log(self._find_log(tenant))
 

@@ -11,6 +11,7 @@ from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
 from meshmq.version import __version__
 from node import waiting
+from node.admin.paging import WHOLE, Page
 from node.admin.views import Document as Document
 from node.broker import commands, problems
 from node.broker.effects import Result
@@ -40,10 +41,10 @@ class Management:
         """Return once this node has applied every change that the site has answered."""
         await self.commit(commands.Barrier())
 
-    async def tenants(self) -> Document:
+    async def tenants(self, page: Page = WHOLE) -> Document:
         await self.catch_up()
         tenants = self._core.state.tenants
-        return {"tenants": [_describe_tenant(tenants[name]) for name in sorted(tenants)]}
+        return page.cut("tenants", tenants, lambda name: _describe_tenant(tenants[name]))
 
     async def tenant(self, name: str) -> Document:
         topics.check_name(name, "tenant")

@@ -44,6 +44,7 @@ class QueueSettings(Struct, frozen=True, omit_defaults=True):
     redelivery_delay_max_ms: int = 64_000
     ack_timeout_ms: int | None = None
     dead_letter_queue: str | None = DEAD_MESSAGE_QUEUE  # None discards.
+    local: bool = False  # Of this site alone: neither exported as a definition, nor pruned.
 
     @property
     def is_keyed(self) -> bool:
@@ -72,6 +73,7 @@ class QueueChanges(Struct, frozen=True, forbid_unknown_fields=True):
     redelivery_delay_max_ms: Duration | UnsetType = UNSET
     ack_timeout_ms: Duration | UnsetType | None = UNSET
     dead_letter_queue: str | UnsetType | None = UNSET
+    local: bool | UnsetType = UNSET
 
     def applied_to(self, old: QueueSettings) -> QueueSettings:
         given = {name: value for name, value in asdict(self).items() if value is not UNSET}
@@ -87,6 +89,7 @@ class ReplayLogSettings(Struct, frozen=True, forbid_unknown_fields=True):
     max_bytes: Limit = 1_000_000_000
     max_age_ms: Duration | None = None
     subscriptions: tuple[str, ...] = ()  # With none, or only exceptions, it starts from everything.
+    local: bool = False
 
 
 class TenantSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -95,9 +98,11 @@ class TenantSettings(Struct, frozen=True, forbid_unknown_fields=True):
     mqtt_session_max_bytes: Limit = 250_000_000
     retained_max_messages: Limit = 100_000
     retained_max_bytes: Limit = 1_000_000_000
+    local: bool = False
 
 
 class LinkSettings(Struct, frozen=True, forbid_unknown_fields=True):
     ADDRESSES_MAX: ClassVar = 16
 
     addresses: tuple[str, ...] = ()  # Nodes of one other site.
+    local: bool = False

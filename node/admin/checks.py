@@ -1,0 +1,51 @@
+"""What settings must pass before they reach the log, by any road. All raise MeshMQError."""
+
+from msgspec.structs import replace
+
+from mesh import handshake
+from mesh.policy import Policy
+from meshmq import topics
+from meshmq.addresses import parse_address
+from meshmq.errors import MeshMQError, invalid, quoted
+from node.broker import problems
+from node.broker.settings import LinkSettings, QueueChanges, ReplayLogSettings
+from node.selectors import compile_selector
+
+
+def queue(changes: QueueChanges) -> None:
+    changed = changes.add_subscriptions + changes.remove_subscriptions
+    for subscription in (*(changes.subscriptions or ()), *changed):
+        topics.check_subscription(subscription, on_queue=True)
+    if changes.selector:
+        compile_selector(changes.selector)
+    if isinstance(changes.dead_letter_queue, str):
+        topics.check_queue_name(changes.dead_letter_queue)
+
+
+def replay_log(settings: ReplayLogSettings) -> None:
+    if len(settings.subscriptions) > (limit := settings.SUBSCRIPTIONS_MAX):
+        raise MeshMQError(problems.too_many("subscriptions on a replay log", limit))
+    for subscription in settings.subscriptions:
+        topics.check_subscription(subscription, on_queue=True)
+
+
+def policy(policy: Policy) -> None:
+    for site in (*policy.export_to, *(policy.relays or ())):
+        topics.check_name(site, "site")
+    for patterns in (policy.export, policy.imports, *policy.export_to.values()):
+        for pattern in patterns or ():
+            topics.check_subscription(pattern, on_queue=True)
+            if pattern.removeprefix("!").startswith(topics.NO_EXPORT_PREFIX):
+                message = f"{quoted(pattern)} is a subscription, and the list takes topics."
+                raise invalid("subscription", message, "To keep a topic in, start it with '!'.")
+
+
+def link(name: str, settings: LinkSettings) -> LinkSettings:
+    """Returns the settings, with each address in full."""
+    topics.check_name(name, "link")
+    listed = (each for text in settings.addresses for each in text.split(","))
+    addresses = dict.fromkeys(str(parse_address(each, handshake.PORT)) for each in listed)
+    if not 1 <= len(addresses) <= LinkSettings.ADDRESSES_MAX:
+        message = f"A link takes from 1 to {LinkSettings.ADDRESSES_MAX} addresses."
+        raise invalid("setting", message, 'List its nodes, as in {"addresses": ["us1", "us2"]}.')
+    return replace(settings, addresses=tuple(addresses))

@@ -1,0 +1,45 @@
+"""The parameters in a request's query: each is declared once, to be read and to be described."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from meshmq.errors import InvalidInput, invalid, quoted
+
+
+class Parameter(NamedTuple):
+    """An empty value is the same as none. Methods raise InvalidInput."""
+
+    name: str
+    summary: str
+    kind: type = str  # Or `bool`, or `int`.
+    choices: tuple[str, ...] = ()
+    least: int = 0
+    most: int = 2**62
+
+    def text(self, query: Mapping[str, str]) -> str | None:
+        text = query.get(self.name)
+        if text and self.choices and text not in self.choices:
+            raise self._refusal(text, f"Use one of {', '.join(self.choices)}.")
+        return text or None
+
+    def flag(self, query: Mapping[str, str]) -> bool:
+        # A bare `?dry_run` is refused: to take it for false would make the change.
+        if (text := query.get(self.name, "false")).lower() not in ("true", "false"):
+            raise self._refusal(text, f"Write {self.name}=true or {self.name}=false.")
+        return text.lower() == "true"
+
+    def number(self, query: Mapping[str, str]) -> int | None:
+        if not (text := query.get(self.name)):
+            return None
+        is_number = text.isascii() and text.isdigit() and len(text) < 20
+        if not (is_number and self.least <= int(text) <= self.most):
+            is_cursor = self.name == "cursor"
+            span = f"Use {self.least} to {self.most:,}."
+            raise self._refusal(text, "Use a page's next_cursor." if is_cursor else span)
+        return int(text)
+
+    def _refusal(self, text: str, remedy: str) -> InvalidInput:
+        return invalid("setting", f"{quoted(text)} is not a value for {self.name}.", remedy)
+
+
+DRY_RUN = Parameter("dry_run", "Only say what would change.", bool)

@@ -1,0 +1,96 @@
+"""The part of /api/v1 that is about tenants, the site, and the mesh."""
+
+from functools import partial
+
+from mesh.policy import Policy
+from node.admin import backup, documents, paging
+from node.admin.calls import Call, Download, Route
+from node.admin.mesh import MeshManagement
+from node.admin.paging import Page
+from node.admin.service import Document, Management
+from node.broker.settings import LinkSettings, TenantSettings
+from node.core import Core
+
+_TENANT_FACTS = frozenset(("name", "bytes", "queues", "mqtt"))
+_LINK_FACTS = frozenset(("name", "connections"))
+_POLICY_FACTS = frozenset(("pending_sites",))
+
+
+def routes(management: Management, mesh: MeshManagement, core: Core) -> list[Route]:
+    return [
+        *_tenant_routes(management),
+        *_node_routes(management, core),
+        *_mesh_routes(mesh),
+        *_link_routes(mesh),
+    ]
+
+
+def _tenant_routes(management: Management) -> list[Route]:
+    async def tenants(call: Call) -> Document:
+        return await management.tenants(Page.of(call.query))
+
+    async def tenant(call: Call) -> Document:
+        return await management.tenant(call.names[0])
+
+    async def put(call: Call) -> Document:
+        settings = documents.parse(call.body, TenantSettings, _TENANT_FACTS)
+        return await management.put_tenant(call.names[0], settings)
+
+    return [
+        Route("GET", "tenants", tenants, "List the tenants", parameters=paging.PARAMETERS),
+        Route("GET", "tenants/*", tenant, "Show a tenant"),
+        Route("PUT", "tenants/*", put, "Make a tenant, or replace its settings", TenantSettings),
+    ]
+
+
+def _node_routes(management: Management, core: Core) -> list[Route]:
+    async def remove(call: Call) -> Document:
+        return await management.remove_node(call.names[0])
+
+    async def back_up(call: Call) -> Download:
+        return Download(partial(backup.send, management, core))
+
+    return [
+        Route("GET", "site", lambda call: management.site(), "Show the site and its nodes"),
+        Route("DELETE", "site/nodes/*", remove, "Remove a node from the site"),
+        Route("GET", "backup", back_up, "Take a consistent copy of the site", returns=bytes),
+    ]
+
+
+def _mesh_routes(mesh: MeshManagement) -> list[Route]:
+    async def put_policy(call: Call) -> Document:
+        return await mesh.put_policy(documents.parse(call.body, Policy, _POLICY_FACTS))
+
+    async def forget(call: Call) -> Document:
+        return await mesh.forget(call.names[0])
+
+    async def trace(call: Call) -> Document:
+        return await mesh.trace(call.tenant, call.names[0])
+
+    async def forecast(call: Call) -> Document:
+        return await mesh.forecast(call.tenant, call.names[0])
+
+    return [
+        Route("GET", "mesh", lambda call: mesh.mesh(), "Show the other sites, and the links"),
+        Route("GET", "mesh/policy", lambda call: mesh.policy(), "Show the site's policy"),
+        Route("PUT", "mesh/policy", put_policy, "Replace the site's policy", Policy),
+        Route("DELETE", "mesh/sites/*", forget, "Forget a site, and discard its outboxes"),
+        Route("GET", "messages/*", trace, "Trace a message through the mesh"),
+        Route("GET", "routes/**", forecast, "Say where a message on a topic would go"),
+    ]
+
+
+def _link_routes(mesh: MeshManagement) -> list[Route]:
+    async def links(call: Call) -> Document:
+        return await mesh.links(Page.of(call.query))
+
+    async def put(call: Call) -> Document:
+        settings = documents.parse(call.body, LinkSettings, _LINK_FACTS)
+        return await mesh.put_link(call.names[0], settings)
+
+    return [
+        Route("GET", "links", links, "List the links", parameters=paging.PARAMETERS),
+        Route("GET", "links/*", lambda call: mesh.link(call.names[0]), "Show a link"),
+        Route("PUT", "links/*", put, "Make or replace a link", LinkSettings),
+        Route("DELETE", "links/*", lambda call: mesh.delete_link(call.names[0]), "Delete a link"),
+    ]

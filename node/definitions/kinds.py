@@ -1,0 +1,149 @@
+"""The kinds of object that `export` and `apply` move. To add one, add a row to `KINDS`:
+
+    Kind("rules", "rule", Rule, lambda tenant: tenant.rules, commands.PutRule, check=check_rule)
+
+Objects are made in the order of the rows, and pruned in the reverse order, so a kind goes below
+those that it refers to. Its objects are frozen structs with a `local` field, kept in a dict that is
+an attribute of `Tenant`. Its command is run twice, first on a stand-in for the state (see
+node/broker/rehearsal.py), so it needs no second set of checks, and must return its `Problem`.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, NamedTuple
+
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import asdict
+
+from mesh.policy import Policy
+from meshmq import topics
+from meshmq.errors import MeshMQError
+from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX
+from node.admin import checks
+from node.broker import commands, problems
+from node.broker.settings import (
+    DEAD_QUEUE_SETTINGS,
+    LinkSettings,
+    QueueChanges,
+    QueueSettings,
+    ReplayLogSettings,
+    TenantSettings,
+)
+from node.broker.tenant import Tenant
+
+ONLY = ""  # The name of an object of which there is just one.
+
+
+class Kind(NamedTuple):
+    key: str  # In a file.
+    noun: str
+    shape: type[Struct]  # Of one object in a file. Every field has a default.
+    read: Callable[[Any], Mapping[str, Any]]  # What a Tenant has, by name; or the State has.
+    put: Callable[[str, str, Any], commands.Command]  # Of a tenant, a name, and None to delete.
+    # Takes a name and a `shape`, and raises MeshMQError. If it returns something, that is kept.
+    check: Callable[[str, Any], object] | None = None
+    # For slow work, such as hashing: takes that and the present object or None, and returns what
+    # is kept. It returns an equal object if nothing has changed.
+    prepare: Callable[[Any, Any], Awaitable[object]] | None = None
+    # Keys, or dotted paths, that are never shown. One that a file leaves out stays as it is.
+    secrets: tuple[str, ...] = ()
+    is_single: bool = False  # Its name is ONLY.
+    is_of_site: bool = False
+    is_for_operator: bool = False
+
+
+class EndpointChanges(QueueChanges, frozen=True):
+    subscription: str | UnsetType = UNSET
+
+    def for_queue(self) -> QueueChanges:
+        given = asdict(self)
+        if (subscription := given.pop("subscription")) is not UNSET:
+            given["subscriptions"] = (subscription,)
+        return QueueChanges(**given)
+
+
+def _queues(tenant: Tenant) -> dict[str, QueueSettings]:
+    """Those whose names start with '#' belong to clients, or to the site."""
+    found = {name: each.settings for name, each in tenant.queues.items() if name[0] != "#"}
+    return found | {DEAD_MESSAGE_QUEUE: tenant.dead_queue.settings}
+
+
+def _endpoints(tenant: Tenant) -> dict[str, QueueSettings]:
+    queues = (each for each in tenant.queues.values() if each.is_endpoint)
+    return {each.name.removeprefix(ENDPOINT_PREFIX): each.settings for each in queues}
+
+
+def _check_queue(name: str, changes: QueueChanges) -> QueueSettings:
+    topics.check_queue_name(name)
+    if name.startswith("#") and name != DEAD_MESSAGE_QUEUE:
+        raise MeshMQError(problems.queue_protected(name, "made by hand"))
+    checks.queue(changes)
+    return changes.applied_to(DEAD_QUEUE_SETTINGS if name[0] == "#" else QueueSettings())
+
+
+def _check_endpoint(name: str, changes: EndpointChanges) -> QueueSettings:
+    topics.check_queue_name(ENDPOINT_PREFIX + name)
+    checks.queue(changes.for_queue())
+    return changes.for_queue().applied_to(QueueSettings())
+
+
+def _put_queue(tenant: str, name: str, settings: QueueSettings | None) -> commands.Command:
+    if settings is None:
+        return commands.DeleteQueue(tenant, name)
+    return commands.PutQueue(tenant, name, QueueChanges(**asdict(settings)), True)
+
+
+TENANT = Kind(
+    "settings",
+    "tenant",
+    TenantSettings,
+    lambda tenant: {ONLY: tenant.settings},
+    lambda tenant, _, settings: commands.PutTenant(tenant, settings),
+    is_single=True,
+    is_for_operator=True,
+)
+QUEUE = Kind("queues", "queue", QueueChanges, _queues, _put_queue, _check_queue)
+ENDPOINT = Kind(
+    "topic_endpoints",
+    "topic endpoint",
+    EndpointChanges,
+    _endpoints,
+    lambda tenant, name, settings: _put_queue(tenant, ENDPOINT_PREFIX + name, settings),
+    _check_endpoint,
+)
+POLICY = Kind(
+    "policy",
+    "policy",
+    Policy,
+    lambda state: {ONLY: state.border.policy},
+    lambda _, __, policy: commands.PutPolicy(policy),
+    lambda _, policy: checks.policy(policy),
+    is_single=True,
+    is_of_site=True,
+    is_for_operator=True,
+)
+
+KINDS = (
+    TENANT,
+    QUEUE,
+    ENDPOINT,
+    Kind(
+        "replay_log",
+        "replay log",
+        ReplayLogSettings,
+        lambda tenant: {ONLY: tenant.replay_log.settings} if tenant.replay_log else {},
+        lambda tenant, _, settings: commands.PutReplayLog(tenant, settings),
+        lambda _, settings: checks.replay_log(settings),
+        is_single=True,
+    ),
+    POLICY,
+    Kind(
+        "links",
+        "link",
+        LinkSettings,
+        lambda state: state.links,
+        lambda _, name, settings: commands.PutLink(name, settings),
+        checks.link,
+        is_of_site=True,
+        is_for_operator=True,
+    ),
+)
