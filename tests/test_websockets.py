@@ -98,7 +98,9 @@ async def echo():
 @pytest.mark.parametrize(("path", "asked"), [("/", ["x", "echo"]), ("/echo", [])])
 async def test_a_client_converses_and_is_told_why_it_ends(echo, path, asked, caplog):
     session, sockets, runner = echo
-    async with session.ws_connect(path, protocols=asked, autoping=False) as client:
+    async with session.ws_connect(
+        path, protocols=asked, autoping=False, max_msg_size=2**16
+    ) as client:
         assert client.protocol == ("echo" if asked else None)
         await client.ping(b"there?")
         assert (await client.receive())[:2] == (aiohttp.WSMsgType.PONG, b"there?")

@@ -18,6 +18,7 @@ from node.protocols.sockets import Connection, Sockets, Start
 from node.web import error_response
 
 _ACCEPT_SUFFIX = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+_FRAME_BYTES_MAX = 65_535  # Clients hang up on a message past a limit of their own, from this up.
 _PONG_BACKLOG_BYTES_MAX = 4 * 2**20
 
 
@@ -123,7 +124,11 @@ class _WebSocket(Connection):
             self.close()
 
     def _send(self, pieces: list[bytes]) -> None:
-        super()._send([frames.header(frames.BINARY, sum(map(len, pieces))), *pieces])
+        data, framed = b"".join(pieces), []
+        for at in range(0, len(data), _FRAME_BYTES_MAX):
+            payload = data[at : at + _FRAME_BYTES_MAX]
+            framed += [frames.header(frames.BINARY, len(payload)), payload]
+        super()._send(framed)
 
     def _send_end(self) -> None:
         self._closing = self._closing or frames.closing(frames.NORMAL)
