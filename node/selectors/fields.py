@@ -78,7 +78,7 @@ OWN_HEADERS = {
 }
 # An envelope has no field for JMSType, so that name is the property, like any other.
 HEADERS = OWN_HEADERS | {
-    "JMSMessageID": OWN_HEADERS["@id"],
+    "JMSMessageID": Term(Kind.TEXT, lambda each: each.header().application_id or _id(each)),
     "JMSCorrelationID": OWN_HEADERS["@correlation_id"],
     "JMSPriority": OWN_HEADERS["@priority"],
     "JMSTimestamp": OWN_HEADERS["@time"],

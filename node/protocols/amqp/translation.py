@@ -60,8 +60,11 @@ def _header_of(found: Sections, layout: bytes) -> envelope.Header:
         with contextlib.suppress(InvalidInput):  # It may mean something to an AMQP consumer.
             reply_to = topic_of(fields.reply_to, notes.get(_REPLY_KIND) in _TOPIC_KINDS)
     expiry = None if header.ttl else fields.absolute_expiry_time
+    properties = [_property(str(name), value) for name, value in found.application_properties]
+    if isinstance(fields.subject, str) and notes.get("x-opt-jms-msg-type") is not None:
+        properties.append(("JMSType", str(fields.subject)))  # Where a selector looks for it.
     return envelope.Header(
-        tuple(_property(str(name), value) for name, value in found.application_properties),
+        tuple(properties),
         key=fields.group_id or None,
         reply_to=reply_to,
         correlation_id=_identifier_text(fields.correlation_id),
