@@ -16,6 +16,7 @@ from benchmarks import (
     failover,
     features,
     memory,
+    mqtt,
     rabbitmq,
     replay,
     scale,
@@ -38,14 +39,15 @@ BENCHMARKS: dict[str, Callable[[Options], Awaitable[list[Figure]]]] = {
     "distance": distance.run,
     "subscriptions": subscriptions.run,
     "stretched": stretched.run,
+    "mqtt": mqtt.run,
     "replay": replay.run,
     "features": features.run,
 }
 _BY_DEFAULT = "throughput", "memory"
-_WITH_PEER = "throughput", "failover"
+_WITH_PEER = "throughput", "failover", "mqtt"
 _SIZES = {
-    "rounds": "throughput: rounds for each broker. Others: rounds or restarts, at most three.",
-    "round_seconds": "throughput, distance, features: the length of a round. subscriptions: of ten rounds.",
+    "rounds": "throughput, mqtt: rounds for each broker. Others: rounds or restarts, at most three.",
+    "round_seconds": "The length of a round. subscriptions: of ten rounds.",
     "failovers": "failover: kills, and as many freezes. distance, stretched: at most three.",
     "backlog": "memory, scale, replay: messages. scale goes on to ten times as many. "
     "features: scheduled ones, with a tenth as many keys and a hundredth as many queues.",
@@ -53,6 +55,7 @@ _SIZES = {
     "soak_seconds": "soak: its length.",
     "site_nodes": "distance, subscriptions: the nodes of each site.",
     "subscriptions": "subscriptions: how many are compared with ten.",
+    "connections": "mqtt: how many are idle.",
     "load_seconds": "stretched: for how long the leader must hold under full load.",
 }
 
@@ -78,7 +81,7 @@ _SIZES = {
     ),
 )
 @click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
-@click.option("--no-peer", is_flag=True, help="Leave out RabbitMQ, and the target that needs it.")
+@click.option("--no-peer", is_flag=True, help="Leave out other brokers, and their targets.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every sample.")
 def main(names: tuple[str, ...], no_peer: bool, as_json: bool, **sizes: int) -> None:
     """Measure local nodes. With no names, run throughput and memory.

@@ -29,6 +29,7 @@ class Options:
     site_nodes: int = 3
     subscriptions: int = 100_000
     load_seconds: int = 30
+    connections: int = 10_000
     with_peer: bool = True
 
 

@@ -23,12 +23,12 @@ async def run(options: Options) -> list[Figure]:
         progress("warming up")
         await _our_round(nodes, 1)
         if peer:
-            await _check_peer(peer)
+            await check_peer(peer)
         for number in range(1, options.rounds + 1):
             ours.append(await _our_round(nodes, options.round_seconds))
             progress(f"round {number} of {options.rounds}: MeshMQ {ours[-1]:,.0f} a second")
             if peer:
-                theirs.append(await _peer_round(peer, options.round_seconds))
+                theirs.append(await peer_round(peer, options.round_seconds))
                 progress(f"round {number} of {options.rounds}: RabbitMQ {theirs[-1]:,.0f} a second")
         figures = [Figure("MeshMQ", median(ours), "msg/s", samples=tuple(ours))]
         if peer:
@@ -50,7 +50,7 @@ async def _our_round(nodes: LocalSite, seconds: int) -> float:
     return rate
 
 
-async def _check_peer(peer: rabbitmq.Cluster) -> None:
+async def check_peer(peer: rabbitmq.Cluster) -> None:
     """In a round of its own, because RabbitMQ's command line would slow a measured one."""
     async with peer.load(_PUBLISHER_NODE, _CONSUMER_NODE, 5) as load:
         _, leader = await peer.replicated_queue()
@@ -60,6 +60,6 @@ async def _check_peer(peer: rabbitmq.Cluster) -> None:
     progress("RabbitMQ's queue is a quorum queue with three members")
 
 
-async def _peer_round(peer: rabbitmq.Cluster, seconds: int) -> float:
+async def peer_round(peer: rabbitmq.Cluster, seconds: int) -> float:
     async with peer.load(_PUBLISHER_NODE, _CONSUMER_NODE, seconds) as load:
         return float((await load)["msgs_per_s"])

@@ -13,8 +13,10 @@ from benchmarks.results import Figure
 
 TINY = (
     "--rounds=1 --round-seconds=1 --failovers=1 --backlog=500 --passing=3000 --soak-seconds=1 "
-    "--site-nodes=1 --subscriptions=500 --load-seconds=1"
+    "--site-nodes=1 --subscriptions=500 --load-seconds=1 --connections=50"
 )
+# That of MQTT compiles its load generator.
+NAMES = [pytest.param(name, marks=[pytest.mark.system] * (name == "mqtt")) for name in BENCHMARKS]
 
 
 def benchmarks(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
@@ -28,7 +30,7 @@ def benchmarks(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Memory is read from /proc.")
-@pytest.mark.parametrize("name", BENCHMARKS)
+@pytest.mark.parametrize("name", NAMES)
 def test_it_runs_and_its_status_follows_its_targets(tmp_path: Path, name: str) -> None:
     result = benchmarks(tmp_path, name, "--no-peer", "--json", *TINY.split())
     report = json.loads(result.stdout)

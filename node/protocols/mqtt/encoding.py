@@ -18,6 +18,7 @@ _REASONS = {
     "overloaded": Reason.SERVER_BUSY,
     "node-stopping": Reason.SHUTTING_DOWN,
     "session-deleted": Reason.ADMINISTRATIVE_ACTION,
+    "session-purged": Reason.ADMINISTRATIVE_ACTION,
     "invalid-topic": Reason.TOPIC_INVALID,
     "invalid-subscription": Reason.FILTER_INVALID,
     "limit-reached": Reason.QUOTA_EXCEEDED,

@@ -5,6 +5,7 @@ from meshmq.errors import Problem
 from node.broker.effects import Past
 from node.broker.mqtt import commands, filters
 from node.broker.mqtt.filters import Filter
+from node.broker.mqtt.sessions import CUT_OFF
 from node.broker.ranges import joined
 from node.protocols.mqtt.client import Client
 from node.protocols.mqtt.outflow import Outflow, Run
@@ -18,11 +19,7 @@ _RECALL_BYTES_MAX = 2**20
 _SESSION_CREDIT = 4096
 _SHARED_CREDIT_MAX = 256  # What one member holds, no other can work on.
 
-_RESTARTED = Problem(
-    "session-interrupted",
-    "The session's queue was purged, or this node lost its quorum. The session goes on.",
-    "Connect again.",
-)
+_PURGED = Problem("session-purged", "The session's queue was purged.", "Connect again.")
 
 
 class DirectFeed:
@@ -157,7 +154,7 @@ class SessionFeed(_QueueFeed):
 
     def activity(self, epoch: int) -> None:
         if not epoch:  # Its exchanges can be taken up only from the log, as a new connection does.
-            self._client.end(_RESTARTED)
+            self._client.end(_PURGED if self._client.gateway.core.has_quorum else CUT_OFF)
 
     def judge(self, run: Run, spelled: Spelling) -> Terms | None:
         client, selection = self._client, self._selection
@@ -166,6 +163,9 @@ class SessionFeed(_QueueFeed):
             return terms_of(session.subscriptions[text or ""])._replace(retain=Retain.ALWAYS)
         is_own = spelled.is_mqtt and run.stamp.client_id == client.login.client_id
         terms = selection.terms(spelled.topic, is_own)
-        if terms is None and run.redelivered and not (is_own or selection.loose_count):
-            return Terms(1, Retain.NEVER, b"", "")  # It was begun before its filter was removed.
-        return terms
+        if terms is not None and terms.qos:
+            return terms
+        if is_own or selection.loose_count:
+            return None  # The queue takes more than its filters do.
+        # Its filter has been replaced or removed since. What was begun must still be finished.
+        return terms or (Terms(1, Retain.NEVER, b"", "") if run.redelivered else None)
