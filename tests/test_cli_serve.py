@@ -49,7 +49,7 @@ async def test_a_lone_node_keeps_its_data_across_a_restart(tmp_path):
         assert (await run("queue", "show", "q", "--json", **options)).document["depth"] == 0
 
 
-@pytest.mark.parametrize("flag", ["port", "peer-port", "http-port"])
+@pytest.mark.parametrize("flag", ["port", "peer-port", "http-port", "amqp-port"])
 async def test_a_port_in_use_is_one_line(mesh, flag):
     node, flags = planned(mesh)
     port = getattr(node, flag.replace("-", "_"))
