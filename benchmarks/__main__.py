@@ -46,7 +46,7 @@ BENCHMARKS: dict[str, Callable[[Options], Awaitable[list[Figure]]]] = {
 _BY_DEFAULT = "throughput", "memory"
 _WITH_PEER = "throughput", "failover", "mqtt"
 _SIZES = {
-    "rounds": "throughput, mqtt: rounds for each broker. Others: rounds or restarts, at most three.",
+    "rounds": "throughput, mqtt: rounds for each broker. Others: rounds or restarts, at most 3.",
     "round_seconds": "The length of a round. subscriptions: of ten rounds.",
     "failovers": "failover: kills, and as many freezes. distance, stretched: at most three.",
     "backlog": "memory, scale, replay: messages. scale goes on to ten times as many. "
