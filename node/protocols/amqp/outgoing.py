@@ -50,6 +50,7 @@ class Outgoing(Link):
         self._is_draining = False
         self._drains = 0  # An answer from the feed counts only for the latest.
         self._owes_flow = False
+        self._message_bytes_max = asked.max_message_size
         self._mode = asked.snd_settle_mode, asked.rcv_settle_mode
         self._target = Target(asked.target.address if isinstance(asked.target, Target) else None)
         self._default: Outcome = Modified(delivery_failed=True)
@@ -115,6 +116,11 @@ class Outgoing(Link):
         """Call only while it has room, with no more messages than it has credit."""
         now_ms = self.connection.gateway.core.clock.wall_ms
         encoded = [translation.from_envelope(*each, now_ms) for each in messages]
+        if 0 < self._message_bytes_max < (size := max(map(len, encoded))):
+            self.feed.settle(epoch, Verdict.RELEASE, (sequence, sequence + len(encoded)), None)
+            text = f"A message of {size:,} bytes is over the link's max-message-size."
+            self.fail(Problem("body-too-large", text, "Raise it. A queue keeps its message."))
+            return
         self._count, self.credit = (self._count + len(encoded)) % SERIAL, self.credit - len(encoded)
         self._owes_flow |= self._is_draining and not self.credit
         self.session.dispatch(self, encoded, epoch, sequence)

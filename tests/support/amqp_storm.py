@@ -1,0 +1,265 @@
+"""Turns any bytes into an AMQP client's behaviour, against a whole node that runs in memory.
+
+The property tests and the fuzzer share it. Each `check_` function raises if a promise is broken.
+"""
+
+import contextlib
+from random import Random
+from types import SimpleNamespace
+
+from consensus.log import Sizes
+from consensus.recovery import open_store
+from meshmq import envelope
+from meshmq.errors import InvalidInput
+from node import identity
+from node.broker.commands import PutQueue
+from node.broker.effects import Past
+from node.broker.settings import QueueChanges
+from node.context import Clock
+from node.core import Core
+from node.gateway import Gateway
+from node.protocols import websocket_frames
+from node.protocols.amqp import frames, sections, translation, values
+from node.protocols.amqp import performatives as amqp
+from node.protocols.amqp.conversation import Conversation
+from node.rescue.offline import InlineWorker
+from node.roster import Place
+from tests.simulator.disk import SimulatedDisk
+from tests.simulator.events import Events
+from tests.support.amqp import begin, flow, message, selector
+
+STAMP = envelope.Stamp("site", 1, 0, 1_800_000_000_000, "", "")
+
+
+class MemoryNode:
+    def __init__(self, password=""):
+        disk, self.clock = SimulatedDisk("node", Events(0)), Clock()
+        self.clock.wall_ms = STAMP.time_ms
+        me = identity.start(disk, "site", "node", "0" * 16)
+        worker = InlineWorker()
+        store, loaded = open_store(disk, worker, worker, Sizes.for_disk(2**30))
+        place, network = Place("node:1", "node:2", ()), SimpleNamespace()
+        self.core = Core(me, place, store, loaded, network, self.clock, Random(0), worker)
+        self.gateway = Gateway(self.core, lambda: None, password, 100_000)
+        self.core.roster.address_reached("node:1", me.id)
+        while not self.core.is_ready:
+            self.step(0.1)
+        for name, access in (("a", "exclusive"), ("b", "non-exclusive")):
+            self.core.batcher.submit(PutQueue("default", name, QueueChanges(access), True))
+        self.settle()
+
+    def step(self, seconds=0.001):
+        self.clock.now += seconds
+        self.core.step()
+
+    def settle(self):
+        """Step until the node has nothing left to do. It fails if that never comes."""
+        idle = 0
+        for _ in range(1000):
+            self.step()
+            is_idle = self.core.batcher.is_idle and self.core.due_at > self.clock.now
+            if (idle := idle + 1 if is_idle else 0) == 2:
+                return
+        raise AssertionError("the node does not come to rest")
+
+
+class MemoryWire:
+    """It parses what the node writes, so every test also checks that."""
+
+    peer, source, certificate_name, unwritten_bytes = "memory", "memory", "", 0
+
+    def __init__(self, node, *, greeted=True, frame_bytes=512, window=1000):
+        self.conversation = Conversation(node.gateway, self, 10.0)
+        self.is_closed, self.frames, self.headers = False, [], []
+        self._reader = frames.Reader()
+        if greeted:
+            self.conversation.receive(frames.AMQP_HEADER)
+            self.send(amqp.Open("client", max_frame_size=frame_bytes))
+            self.send(begin(window))
+
+    def send(self, body, payload=b"", channel=0):
+        self.receive(frames.encode(body, channel, payload=payload))
+
+    def receive(self, data):
+        if not self.conversation.is_over:
+            self.conversation.receive(data)
+
+    def write(self, data):
+        assert not self.is_closed
+        if data in (frames.AMQP_HEADER, frames.SASL_HEADER):
+            self.headers.append(data)
+            return
+        self._reader.feed(data)
+        self.frames += iter(self._reader.take, None)
+
+    def bodies(self, kind):
+        return [each.body for each in self.frames if isinstance(each.body, kind)]
+
+    def pause(self):
+        pass
+
+    def close(self):
+        self.is_closed = True
+
+
+def check_value(data):
+    with contextlib.suppress(InvalidInput):
+        value, end = values.decode(data)
+        with refusing_nothing():
+            assert isinstance(value, values.Described) or values.span(data, 0)[1] == end
+            encoded = values.encode(value)
+            assert values.encode(values.decode(encoded)[0]) == encoded
+
+
+def check_message(data):
+    """What is accepted passes the node's own check, and comes back with its bare message."""
+    with contextlib.suppress(InvalidInput):
+        packed, _ = translation.to_envelope(data, "t" if len(data) % 2 else None, 100_000)
+        with refusing_nothing():
+            assert not envelope.faults([packed], 100_000)
+            out = translation.from_envelope(packed, STAMP, Past(), STAMP.time_ms)
+            assert out[sections.split(out).bare_start :] == data[sections.split(data).bare_start :]
+
+
+def check_envelope(data):
+    """Whatever another protocol has stored, a forged layout included, makes a sound message."""
+    forged = envelope.encode_header(envelope.Header(source_protocol="amqp", source_data=data))
+    for header in (data, forged):
+        if not envelope.faults([packed := envelope.pack(b"t", header, b"body")], 100):
+            sections.split(translation.from_envelope(packed, STAMP, Past(), STAMP.time_ms))
+
+
+def check_frames(data):
+    """However the input is cut, the same frames come of it, and then the same refusal."""
+
+    def read(step):
+        reader, found = frames.Reader(), []
+        try:
+            for at in range(0, len(data), step):
+                reader.feed(data[at : at + step])
+                found += map(repr, iter(reader.take, None))
+        except InvalidInput as error:
+            found.append(error.code)
+        return found
+
+    assert read(3) == read(len(data) + 1)
+
+
+def check_websocket(data):
+    def read(step):
+        reader, pieces = websocket_frames.Reader(), []
+        with contextlib.suppress(websocket_frames.Malformed):
+            for at in range(0, len(data), step):
+                for code, piece in reader.read(data[at : at + step]):
+                    pieces += [(code, byte) for byte in piece]
+        return pieces
+
+    assert read(1) == read(len(data) + 1)
+
+
+@contextlib.contextmanager
+def refusing_nothing():
+    try:
+        yield
+    except InvalidInput as error:
+        raise AssertionError(error) from error
+
+
+SOURCES = [
+    None,
+    *(amqp.Source(each) for each in ("a", "b", "b", "missing", "topic://t", "topic://#share/g/t")),
+    amqp.Source("b", filter=selector("n < 128")),
+    amqp.Source("b", distribution_mode="copy"),
+    amqp.Source("topic://t", 2, "never"),
+    amqp.Source(dynamic=True),
+]
+TARGETS = [
+    *(amqp.Target(each) for each in (None, "a", "b", "b", "missing", "topic://t")),
+    amqp.Target(dynamic=True),
+    amqp.Coordinator(),
+]
+STATES = [None, amqp.Accepted(), amqp.Rejected(), amqp.Released(), amqp.Modified(True)]
+
+
+class Storm:
+    """Three bytes make a move. It keeps to the protocol, but for the moves that send raw bytes."""
+
+    def __init__(self, node):
+        self.node, self.wire = node, MemoryWire(node, window=4)
+        self.links, self.sent = {}, 0
+
+    def move(self, kind, x, y):
+        wire, handle = self.wire, x % 4
+        if kind == 0 and handle not in self.links:
+            self._attach(handle, x // 4, y)
+        elif kind == 1 and self.links.pop(handle, None):
+            wire.send(amqp.Detach(handle, bool(y % 2)))
+        elif kind in (2, 3) and self.links.get(handle) == "sender":
+            body = message(bytes(y * 4), properties={"n": y}, to="b", durable=bool(y % 2))
+            wire.send(amqp.Transfer(handle, self.sent, b"", 0, x > 200, x % 7 == 0), body)
+            wire.send(amqp.Transfer(handle, aborted=y > 200)) if x % 7 == 0 else None
+            self.sent += 1
+        elif kind in (4, 5) and self.links.get(handle) == "receiver":
+            frames_seen = len(wire.bodies(amqp.Transfer))
+            wire.send(flow(frames_seen, x // 32, handle, self._count(handle), y % 8, y > 160))
+        elif kind == 6:
+            wire.send(amqp.Disposition(True, x % 16, x % 16 + y % 4, y < 200, STATES[y % 5]))
+        elif kind == 7:
+            self.node.step()
+        elif kind == 8:
+            self.node.settle()
+            wire.conversation.is_over or wire.conversation.beat(is_reading=True)
+        elif kind == 9 and x > 240:
+            wire.send(amqp.End())
+            wire.send(begin(4))
+            self.links.clear()
+
+    def _attach(self, handle, choice, y):
+        self.links[handle] = "sender" if y % 2 else "receiver"
+        if y % 2:
+            asked = amqp.Attach(f"{handle}", handle, False, target=TARGETS[choice % len(TARGETS)])
+        else:
+            made = [each.target for each in self.wire.bodies(amqp.Attach) if each.target]
+            sources = SOURCES + [amqp.Source(each.address) for each in made if each.dynamic][-1:]
+            asked = amqp.Attach(f"{handle}", handle, True, y % 3, 0, sources[choice % len(sources)])
+        self.wire.send(asked)
+
+    def _count(self, handle):
+        count = 0
+        for frame in self.wire.frames:
+            if getattr(frame.body, "handle", None) == handle:
+                if isinstance(frame.body, amqp.Transfer):
+                    count += not frame.body.more
+                else:
+                    count = getattr(frame.body, "delivery_count", 0)
+        return count
+
+
+def check_conversation(data):
+    """However a client behaves and leaves, the node keeps nothing of it but its messages."""
+    node = MemoryNode()
+    moves, _, raw = data.partition(b"\xff\xff")
+    storms = Storm(node), Storm(node)
+    for at in range(0, len(moves) - 2, 3):
+        storms[moves[at] // 200].move(moves[at] % 10, moves[at + 1], moves[at + 2])
+    stranger = MemoryWire(node, greeted=False)
+    for wire in (storms[0].wire, stranger):
+        wire.receive(raw)
+    node.settle()
+    for binding in node.core.consumers.bindings.values():
+        waiting = sum(len(each.positions) for each in binding.unsent) - binding.offset
+        assert waiting <= binding.meter.allowance, "a link holds more than it has credit for"
+        assert waiting or binding.meter.drained is None, "a drain has no answer"
+    for wire in (*(each.wire for each in storms), stranger):
+        wire.conversation.disconnected()
+    node.settle()
+    assert not node.core.consumers.bindings and not node.core.subscribers.count
+    for queue in node.core.state.tenants["default"].queues.values():
+        assert queue.lease is None and not queue.consumers and not queue.in_flight.count
+    for wire in (each.wire for each in storms):
+        kept = wire.conversation._connection
+        counts = kept.links, kept.consumers, kept.partial_bytes, kept.blocked_bytes
+        assert (*counts, kept.direct_bytes) == (0, 0, 0, 0, 0)
+
+
+CODEC_CHECKS = check_value, check_message, check_envelope, check_websocket, check_frames
