@@ -1,0 +1,1 @@
+"""Reading values out of events, and building topics from them. Nodes and clients share it."""

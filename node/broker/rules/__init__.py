@@ -1,0 +1,1 @@
+"""What the site agrees on about rules: their parts, their counts, and the topics seen."""

@@ -1,0 +1,177 @@
+"""Applies the commands of rules."""
+
+from meshmq.errors import Problem
+from meshmq.topics import RULE_PREFIX
+from meshmq.wire import Outcome
+from node.broker import consuming, definitions, flow, publishing
+from node.broker import problems as common
+from node.broker.backlog import Run
+from node.broker.commands import Publish
+from node.broker.effects import Published, Result
+from node.broker.history import Event
+from node.broker.queue import Consumer
+from node.broker.rules import commands, problems
+from node.broker.rules.book import Progress
+from node.broker.rules.commands import EVENT_FILTERED, PAYLOAD_FILTERED, SENT, Claim, Source
+from node.broker.rules.parts import PARTS_MAX, Rule
+from node.broker.settings import QueueChanges
+from node.broker.state import Session, State
+from node.broker.tenant import Tenant
+
+
+def run(state: State, session: Session, command: commands.Base) -> Result:
+    match command:
+        case commands.Report():
+            return _report(state, session, command)
+        case commands.Sighted() if tenant := state.tenants.get(command.tenant):
+            tenant.rulebook.note(command.counts, state.now_ms)
+        case commands.PutPart() | commands.DeletePart():
+            if (tenant := state.tenants.get(command.tenant)) is None:
+                return common.tenant_not_found(command.tenant)
+            state.rule_changes += 1
+            if isinstance(command, commands.PutPart):
+                return _put(state, tenant, command)
+            return _delete(state, tenant, command)
+    return None
+
+
+def _put(state: State, tenant: Tenant, command: commands.PutPart) -> Problem | None:
+    name, part = command.name, command.part
+    parts = tenant.rulebook.parts[part.KIND]
+    if name not in parts and len(parts) >= PARTS_MAX:
+        return common.too_many(f"{part.KIND.replace('-', ' ')}s in a tenant", PARTS_MAX)
+    if isinstance(part, Rule):
+        if problem := _missing(tenant, part) or _provide_queue(state, tenant, name, part):
+            return problem
+        tenant.rulebook.progress.setdefault(name, Progress()).is_held_up = False
+    parts[name] = part
+    return None
+
+
+def _missing(tenant: Tenant, rule: Rule) -> Problem | None:
+    for kind, name in rule.references():
+        if name not in tenant.rulebook.parts[kind]:
+            return problems.missing(kind, name)
+    if rule.queue is not None and rule.queue not in tenant.queues:
+        return problems.missing("queue", rule.queue)
+    return None
+
+
+def _provide_queue(state: State, tenant: Tenant, name: str, rule: Rule) -> Problem | None:
+    if rule.queue is None:
+        changes = QueueChanges(subscriptions=rule.subscriptions)
+        return definitions.define(state, tenant, RULE_PREFIX + name, changes)
+    if (own := tenant.queues.get(RULE_PREFIX + name)) is not None:
+        if own.backlog.count:
+            return problems.not_drained(name)
+        definitions.delete(state, own)
+    return None
+
+
+def _delete(state: State, tenant: Tenant, command: commands.DeletePart) -> Problem | int:
+    """Returns how many messages went with it."""
+    book, kind, name = tenant.rulebook, command.kind, command.name
+    if name not in book.parts[kind]:
+        return problems.not_found(kind, name)
+    if users := book.users_of(kind, name):
+        return problems.in_use(kind, name, users)
+    del book.parts[kind][name]
+    if kind != "rule":
+        return 0
+    del book.progress[name]
+    own = tenant.queues.get(RULE_PREFIX + name)
+    return definitions.delete(state, own) if own else 0
+
+
+def _claimant(state: State, session: Session, claim: Claim) -> tuple[Consumer, Progress] | None:
+    consumer = session.consumers.get(claim.consumer)
+    if consumer is None or not consuming.is_current(consumer, claim.epoch):
+        return None
+    progress = state.tenants[consumer.queue.tenant].rulebook.progress.get(claim.rule)
+    return None if progress is None else (consumer, progress)
+
+
+def republish(
+    state: State, session: Session, command: Publish, source: Source, arrival: Run
+) -> Published | Problem:
+    """Store and acknowledge in one step, so that each happens only if the other does.
+
+    Any hitch ends the epoch. That voids the commands behind this one, and so keeps the order.
+    """
+    if (found := _claimant(state, session, source.claim)) is None:
+        return consuming.STALE
+    (consumer, progress), start, fates = found, source.start, source.fates
+    if any(consumer.in_flight.outside(start, start + len(fates))):  # An operator has taken some.
+        _start_over(state, consumer)
+        return consuming.STALE
+    outcomes = _store(state, consumer, command, arrival)
+    if (problem := outcomes[-1].problem) is not None:
+        places = [place for place, fate in enumerate(fates) if fate == SENT]
+        fates = fates[: places[-outcomes[-1].count]]
+    progress.published += _finish(state, consumer, progress, start, fates)
+    if problem is not None:
+        _note(state, progress, problem.message.removesuffix(f" {common.NOWHERE}"))
+        progress.is_held_up = True
+        _start_over(state, consumer)
+    return Published(outcomes, 0, state.now_ms)
+
+
+def _store(state: State, consumer: Consumer, command: Publish, arrival: Run) -> list[Outcome]:
+    """The rule's own backlog is left out of the tenant's limit, or a full one could never drain."""
+    tenant, backlog_bytes = state.tenants[consumer.queue.tenant], consumer.queue.backlog.bytes
+    tenant.queued_bytes -= backlog_bytes
+    outcomes = publishing.store(state, command, arrival, 0, 0)
+    tenant.queued_bytes += backlog_bytes
+    return outcomes
+
+
+def _start_over(state: State, consumer: Consumer) -> None:
+    flow.depose(state, consumer)
+    state.stirred[consumer.queue] = None
+
+
+def _finish(state: State, consumer: Consumer, progress: Progress, start: int, fates: bytes) -> int:
+    """Acknowledge messages, and return how many of them had been sent on."""
+    queue, sent = consumer.queue, 0
+    for first, end in queue.take_back(consumer, start, start + len(fates)) if fates else ():
+        queue.counters.acknowledged += end - first
+        flow.remove(state, queue, first, end, Event.ACKNOWLEDGED)
+        taken = fates[first - start : end - start]
+        progress.event_filtered += taken.count(EVENT_FILTERED)
+        progress.payload_filtered += taken.count(PAYLOAD_FILTERED)
+        sent += taken.count(SENT)
+    progress.is_held_up &= not sent
+    return sent
+
+
+def _report(state: State, session: Session, command: commands.Report) -> Problem | None:
+    if (found := _claimant(state, session, command.claim)) is None:
+        return consuming.STALE
+    consumer, progress = found
+    queue = consumer.queue
+    progress.requests += command.requests
+    progress.failed_requests += command.failed_requests
+    for start, fates in command.finished:
+        progress.posted += _finish(state, consumer, progress, start, fates)
+    for sequence in command.released:
+        for span in queue.take_back(consumer, sequence, sequence + 1):
+            flow.give_back(state, queue, *span, is_failure=False)
+    # The last dead-letter queue would discard them, so there they stay with the worker.
+    for sequence, reason in command.dead if not _is_last(state, consumer) else ():
+        for span in queue.take_back(consumer, sequence, sequence + 1):
+            progress.dead_lettered += 1
+            flow.dead_letter(state, queue, *span, reason)
+    if command.problem:
+        _note(state, progress, command.problem)
+    if command.problem or command.is_held_up:
+        progress.is_held_up = command.is_held_up
+    return None
+
+
+def _is_last(state: State, consumer: Consumer) -> bool:
+    tenant, name = state.tenants[consumer.queue.tenant], consumer.queue.settings.dead_letter_queue
+    return name is not None and tenant.queues.get(name, tenant.dead_queue) is consumer.queue
+
+
+def _note(state: State, progress: Progress, problem: str) -> None:
+    progress.problem, progress.problem_ms = problem, state.now_ms

@@ -1,0 +1,68 @@
+"""A tenant's rules with their parts, and the topics that it has seen."""
+
+from collections.abc import Iterable
+from copy import copy
+from typing import cast
+
+from msgspec import Struct, field
+
+from node.broker.rules.parts import SHAPES, Kind, Part, Rule
+
+SEEN_TOPICS_MAX = 2000
+
+
+def is_listed(topic: bytes) -> bool:
+    """A reply address is a secret, and a queue's name is no event."""
+    return not topic.startswith((b"#P2P/", b"$reply/"))
+
+
+class Progress(Struct):
+    """What a rule has done since it was made."""
+
+    event_filtered: int = 0
+    payload_filtered: int = 0
+    published: int = 0
+    posted: int = 0
+    dead_lettered: int = 0
+    requests: int = 0
+    failed_requests: int = 0
+    problem: str = ""
+    problem_ms: int = 0
+    is_held_up: bool = False
+
+
+class Rulebook(Struct):
+    """It is its own image in a snapshot."""
+
+    parts: dict[Kind, dict[str, Part]] = field(
+        default_factory=lambda: {kind: {} for kind in SHAPES}
+    )
+    progress: dict[str, Progress] = {}
+    # Each topic's count and last time. The one that has been quiet for longest comes first.
+    seen: dict[bytes, tuple[int, int]] = {}
+
+    @property
+    def rules(self) -> dict[str, Rule]:
+        return cast(dict[str, Rule], self.parts["rule"])
+
+    def users_of(self, kind: Kind, name: str) -> list[str]:
+        return sorted(user for user, rule in self.rules.items() if (kind, name) in rule.references())
+
+    def drainers_of(self, queue: str) -> list[str]:
+        return sorted(name for name, rule in self.rules.items() if rule.queue_name(name) == queue)
+
+    def note(self, counts: Iterable[tuple[bytes, int]], now_ms: int) -> None:
+        seen = self.seen
+        for topic, count in counts:
+            if is_listed(topic):
+                seen[topic] = seen.pop(topic, (0, 0))[0] + count, now_ms
+        if len(seen) > SEEN_TOPICS_MAX:
+            # A tenth at a time, so that a stream of new topics does not copy it for each.
+            self.seen = dict(list(seen.items())[-SEEN_TOPICS_MAX * 9 // 10 :])
+
+    def capture(self) -> "Rulebook":
+        return Rulebook(
+            {kind: dict(parts) for kind, parts in self.parts.items()},
+            {name: copy(progress) for name, progress in self.progress.items()},
+            dict(self.seen),
+        )

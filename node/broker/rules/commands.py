@@ -1,0 +1,65 @@
+"""The commands of rules. These are stored: see node/broker/commands.py."""
+
+from msgspec import Struct
+
+from node.broker.rules.parts import Kind, Part
+
+BINDING_OWNER = b"rule"  # Of a length that no client's id has.
+
+# What became of a message, as one byte.
+SENT, EVENT_FILTERED, PAYLOAD_FILTERED = range(3)
+
+
+class Claim(Struct, frozen=True, array_like=True):
+    """The consumer that a rule's worker holds messages as. A stale one changes nothing."""
+
+    rule: str
+    consumer: int
+    epoch: int
+
+
+class Source(Struct, array_like=True):
+    """The messages that a Publish was made from. Storing it acknowledges them."""
+
+    claim: Claim
+    start: int
+    fates: bytes  # One for each sequence from `start`. Each SENT has the next envelope.
+
+
+class Base(Struct, array_like=True):
+    pass
+
+
+class PutPart(Base, tag=80):
+    tenant: str
+    name: str
+    part: Part
+
+
+class DeletePart(Base, tag=81):
+    tenant: str
+    kind: Kind
+    name: str
+
+
+class Report(Base, tag=82):
+    """What a worker has done, apart from republishing."""
+
+    claim: Claim
+    finished: list[tuple[int, bytes]] = []  # A first sequence, and fates from there on.
+    dead: list[tuple[int, str]] = []  # A sequence, and the reason.
+    released: list[int] = []
+    requests: int = 0
+    failed_requests: int = 0
+    problem: str = ""
+    is_held_up: bool = False  # By that problem.
+
+
+class Sighted(Base, tag=83):
+    """How often a node's clients have published on these topics since it last said."""
+
+    tenant: str
+    counts: list[tuple[bytes, int]]
+
+
+RuleCommand = PutPart | DeletePart | Report | Sighted

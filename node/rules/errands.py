@@ -1,0 +1,95 @@
+"""Requests to one receiver, each tried until it succeeds or is given up."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from heapq import heappop, heappush
+from itertools import count
+from math import inf
+
+from meshmq.errors import InvalidInput, quoted
+from meshmq.templates.bodies import unusable
+from node.broker.rules.parts import Receiver
+from node.context import Clock
+from node.rules.ledger import Ledger
+from node.rules.requests import Line, Reply, Request, delay_s
+
+AT_ONCE_MAX = 8
+
+
+@dataclass(slots=True, eq=False)
+class Errand:
+    compose: Callable[[], Request | None]  # Asked before each attempt. None calls it off.
+    done: Callable[[Reply | InvalidInput | None], None]
+    fatal_statuses: tuple[int, ...] = ()
+    failures: int = 0
+
+
+class Errands:
+    def __init__(
+        self,
+        name: str,
+        receiver: Receiver,
+        line: Line,
+        ledger: Ledger,
+        clock: Clock,
+        stir: Callable[[], None],
+    ) -> None:
+        self.close = line.close
+        self._name = name
+        self._receiver = receiver
+        self._line = line
+        self._ledger = ledger
+        self._clock = clock
+        self._stir = stir
+        self._turns = count()
+        self._waiting: list[tuple[float, int, Errand]] = []  # A heap.
+        self._answered: list[tuple[Errand, Reply]] = []
+        self._under_way = 0
+
+    @property
+    def due_at(self) -> float:
+        return self._waiting[0][0] if self._waiting and self._under_way < AT_ONCE_MAX else inf
+
+    def add(self, errand: Errand, delay: float = 0) -> None:
+        heappush(self._waiting, (self._clock.now + delay, next(self._turns), errand))
+
+    def collect(self) -> None:
+        answered, self._answered = self._answered, []
+        for errand, reply in answered:
+            self._under_way -= 1
+            self._ledger.count_request(has_failed=not 200 <= reply.status < 300)
+            if 200 <= reply.status < 300:
+                errand.done(reply)
+            else:
+                self._failed(errand, reply)
+
+    def dispatch(self) -> None:
+        while self.due_at <= self._clock.now:
+            errand = heappop(self._waiting)[2]
+            if (request := errand.compose()) is None:
+                errand.done(None)
+            else:
+                self._send(errand, request)
+
+    def _send(self, errand: Errand, request: Request) -> None:
+        def answered(reply: Reply) -> None:
+            self._answered.append((errand, reply))
+            self._stir()
+
+        self._under_way += 1
+        self._line.send(request, answered)
+
+    def _failed(self, errand: Errand, reply: Reply) -> None:
+        receiver, redeliveries = self._receiver, self._ledger.queue.settings.max_redeliveries
+        errand.failures += 1
+        problem = f"Receiver {quoted(self._name)} {reply.problem or f'answered {reply.status}'}."
+        if reply.status in (*receiver.dead_letter_statuses, *errand.fatal_statuses):
+            errand.done(unusable(f"status-{reply.status}", problem))
+        elif errand.failures >= (receiver.max_attempts or inf) or (
+            redeliveries is not None and errand.failures > redeliveries
+        ):
+            errand.done(unusable("max-attempts", problem))
+        else:
+            self._ledger.complain(problem, is_held_up=True)
+            wall_ms = self._clock.wall_ms
+            self.add(errand, delay_s(receiver, errand.failures, reply.retry_after, wall_ms))

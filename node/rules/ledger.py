@@ -1,0 +1,57 @@
+"""What a worker has done with the messages of one epoch, gathered for the site's log."""
+
+from collections.abc import Callable
+
+from meshmq.errors import InvalidInput
+from node.broker.queue import Queue
+from node.broker.rules.commands import Claim, Report
+
+_SETTLED_MAX = 1000  # Dead letters in one command, which is applied in one go.
+
+
+class Ledger:
+    def __init__(self, claim: Claim, queue: Queue, submit: Callable[[Report], None]) -> None:
+        self.claim = claim
+        self.queue = queue
+        self._submit = submit
+        self._report = Report(claim)
+        self._runs: list[tuple[int, bytearray]] = []
+        self._is_empty = True
+
+    @property
+    def _open(self) -> Report:
+        self._is_empty = False
+        return self._report
+
+    def finish(self, start: int, fates: bytes | bytearray) -> None:
+        self._is_empty = False
+        if self._runs and self._runs[-1][0] + len(self._runs[-1][1]) == start:
+            self._runs[-1][1].extend(fates)
+        else:
+            self._runs.append((start, bytearray(fates)))
+
+    def bury(self, sequence: int, error: InvalidInput) -> None:
+        self._open.dead.append((sequence, error.code.removeprefix("invalid-")))
+        self.complain(f"A message was dead-lettered. {error.problem.message}", is_held_up=False)
+        if len(self._report.dead) >= _SETTLED_MAX:
+            self.flush()
+
+    def complain(self, problem: str, *, is_held_up: bool) -> None:
+        self._open.problem, self._report.is_held_up = problem, is_held_up
+
+    def count_request(self, *, has_failed: bool) -> None:
+        self._open.requests += 1
+        self._report.failed_requests += has_failed
+
+    def is_wanted(self, sequence: int) -> bool:
+        """While it waited, a message may have expired, or an operator may have taken it."""
+        if self.queue.expired.count and sequence in self.queue.expired:
+            self._open.released.append(sequence)
+            return False
+        return sequence in self.queue.in_flight
+
+    def flush(self) -> None:
+        if not self._is_empty:
+            self._report.finished = [(start, bytes(fates)) for start, fates in self._runs]
+            self._submit(self._report)
+            self._report, self._runs, self._is_empty = Report(self.claim), [], True

@@ -1,0 +1,85 @@
+"""What a rule sends in place of an event's body."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from meshmq.errors import InvalidInput
+from meshmq.templates.events import Event
+from meshmq.templates.expressions import path_of
+from meshmq.templates.levels import Context
+from meshmq.units import format_time
+from node.broker.rules.parts import Rule
+from node.protocols import mapping
+
+Shape = Callable[[Event], object]
+
+_MISSING = object()
+
+
+def shaper(rule: Rule, context: Context) -> Shape | None:
+    """None means that the payload passes as it is. Raises InvalidInput."""
+    if rule.output == "payload":
+        if isinstance(rule.fields, dict):
+            named = {name: context.compile(text) for name, text in rule.fields.items()}
+            return lambda event: {name: find(event.payload()) for name, find in named.items()}
+        paths = [path_of(text) for text in rule.fields or ()]
+        return (lambda event: _pick(event.payload(), paths)) if paths else None
+    is_metadata = rule.output == "metadata"
+    texts = {"keys": rule.keys} | ({"before": rule.before, "after": rule.after} if is_metadata else {})
+    searches = {name: context.compile(text) for name, text in texts.items() if text}
+
+    def shape(event: Event) -> object:
+        attributes = _cloud_attributes(event)
+        shaped = {"id": attributes.get("id", event.id())} | dict.fromkeys(texts)
+        shaped |= {name: search(event.document()) for name, search in searches.items()}
+        if is_metadata:
+            shaped["attributes"] = _own_attributes(event) | attributes
+        return shaped
+
+    return shape
+
+
+def _pick(document: Any, paths: list[list[str]]) -> dict[str, Any]:
+    """Each field keeps its place, and one that is missing is left out."""
+    picked: dict[str, Any] = {}
+    for path in paths:
+        value = document
+        for name in path:
+            value = value.get(name, _MISSING) if type(value) is dict else _MISSING
+        if value is not _MISSING:
+            place = picked
+            for name in path[:-1]:
+                place = place.setdefault(name, {})
+            place[path[-1]] = value
+    return picked
+
+
+def _cloud_attributes(event: Event) -> dict[str, Any]:
+    """Those of a CloudEvent, whether its properties hold them or its body does."""
+    found = {
+        attribute: value
+        for name, value in event.header().properties
+        if (attribute := mapping.attribute_of(name))
+    }
+    if not found:
+        with contextlib.suppress(InvalidInput):
+            if type(document := event.document()) is dict and "specversion" in document:
+                return {name: document[name] for name in document if name not in _DATA}
+    return found
+
+
+_DATA = "data", "data_base64"
+
+
+def _own_attributes(event: Event) -> dict[str, Any]:
+    header = event.header()
+    return {
+        "topic": event.topic(),
+        "time": format_time(event.stamp.time_ms),
+        "user": event.stamp.user or None,
+        "key": header.key,
+        "properties": {
+            name: value for name, value in header.properties if not mapping.attribute_of(name)
+        },
+    }

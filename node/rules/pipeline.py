@@ -1,0 +1,152 @@
+"""A rule's steps, compiled. A worker and `meshmq rule test` run the very same ones.
+
+A step that raises InvalidInput has found an event that can never be handled.
+"""
+
+from functools import partial
+from typing import NamedTuple, cast
+
+import msgspec
+from msgspec.structs import replace
+
+from meshmq import envelope
+from meshmq.envelope import Header
+from meshmq.errors import InvalidInput, body_too_large
+from meshmq.templates.bodies import as_utf8, read_json, unusable
+from meshmq.templates.events import Event
+from meshmq.templates.expressions import Effort, compile_expression, is_true
+from meshmq.templates.levels import Context, Template
+from node.rules import outputs
+from node.rules.plans import Plan
+from node.rules.requests import Request
+from node.rules.targets import Address, HeaderPatterns, Headers
+from node.selectors import compile_selector
+
+HOPS_MAX = 8
+
+_JSON = "application/json"
+_encode_json = msgspec.json.Encoder().encode
+
+
+class Letter(NamedTuple):
+    """An event, ready for a receiver."""
+
+    url: str
+    headers: Headers
+    topic: str
+    id: str
+    body: bytes
+    own_headers: tuple[Header, envelope.Stamp] | None  # A bundle has no room for them.
+
+
+def context_for(site: str, tenant: str, effort: Effort) -> Context:
+    return Context(site, tenant, partial(compile_expression, effort=effort))
+
+
+class Pipeline:
+    def __init__(self, plan: Plan, site: str, body_bytes_max: int) -> None:
+        """Raises InvalidInput."""
+        rule = plan.rule
+        self.effort = Effort()
+        context = context_for(site, plan.tenant, self.effort)
+        self._is_bundled = rule.bundle_size > 1
+        self._body_bytes_max = body_bytes_max
+        self._selector = compile_selector(rule.event_filter) if rule.event_filter else None
+        self._filter = context.compile(rule.payload_filter) if rule.payload_filter else None
+        self._shape = outputs.shaper(rule, context)
+        self._template = plan.template and Template(plan.template.levels, context)
+        self._select = None
+        self._last_header: tuple[bytes, int, bytes] | None = None
+        if rule.lookup and plan.source:
+            self._source = Address(plan.source.url, rule.lookup.path, context)
+            self._source_headers = HeaderPatterns(plan.source.headers, context)
+            self._select = context.compile(rule.lookup.select or "@")
+        if plan.receiver:
+            self._target = Address(plan.receiver.url, rule.path, context)
+            self._headers = HeaderPatterns(plan.receiver.headers | rule.headers, context)
+            self._secret_headers = tuple(rule.secret_headers.items())
+
+    def admits(self, event: Event) -> bool:
+        selector = self._selector
+        return selector is None or selector.matches(event.stamp, event.offset, event.packed)
+
+    def lookup(self, event: Event) -> Request:
+        """Without its key, the request would be for every record."""
+        headers = ("Accept", _JSON), *self._source_headers.render(event)
+        return Request("GET", self._source.render(event, True), headers, b"", event.id() or "")
+
+    def take_record(self, event: Event, body: bytes, content_type: str | None) -> None:
+        try:
+            reply = read_json(as_utf8(body, content_type))
+        except InvalidInput as error:
+            message = error.problem.message.replace("The body", "The record", 1)
+            raise unusable("bad-record", message) from None
+        event.record = self._select(reply) if self._select else reply
+        if event.record is None:
+            raise unusable("record-not-found", "The lookup's answer holds no record.")
+
+    def passes(self, event: Event) -> bool:
+        return self._filter is None or is_true(self._filter(event.payload()))
+
+    def topic(self, event: Event) -> bytes:
+        return self._template.render(event) if self._template else envelope.topic_of(event.packed)
+
+    def body(self, event: Event) -> bytes:
+        if self._shape is None and self._select is None:
+            if not self._is_bundled:
+                return event.body()
+            event.document()  # Or one bad body would spoil the array for all.
+            return event.text()
+        try:
+            body = _encode_json(self._shape(event) if self._shape else event.record)
+        except (ValueError, TypeError, RecursionError, msgspec.EncodeError):
+            raise unusable("expression-failed", "The output cannot be written as JSON.") from None
+        if len(body) > self._body_bytes_max:
+            raise unusable("too-large", body_too_large(len(body), self._body_bytes_max).message)
+        return body
+
+    def republished(self, event: Event) -> bytes:
+        packed, time_ms = event.packed, event.stamp.time_ms
+        header = packed[3 + packed[0] : envelope.body_start(packed)]
+        last = self._last_header  # Neighbours mostly share one.
+        if last is None or last[0] != header or last[1] != time_ms:
+            last = self._last_header = header, time_ms, self._next_header(event)
+        return envelope.pack(self.topic(event), last[2], self.body(event))
+
+    def letter(self, event: Event) -> Letter:
+        own = None if self._is_bundled else (self._header(event), event.stamp.skip(event.offset))
+        return Letter(
+            self._target.render(event),
+            self._headers.render(event) + self._secret_headers,
+            self.topic(event).decode(),
+            cast(str, event.id()),
+            self.body(event),
+            own,
+        )
+
+    def _header(self, event: Event) -> Header:
+        if self._shape is None and self._select is None:
+            return event.header()
+        return replace(
+            event.header(),
+            content_type=_JSON,
+            content_encoding=None,
+            is_text=True,
+            source_protocol="native",
+            source_flags=0,
+            source_data=b"",
+        )
+
+    def _next_header(self, event: Event) -> bytes:
+        """It has been delayed once already, and it expires when its source would have."""
+        header = self._header(event)
+        if header.hops >= HOPS_MAX:
+            message = f"Rules have republished it {HOPS_MAX} times. They may form a cycle."
+            raise unusable("hop-limit", message)
+        expiry_ms = min(envelope.expiry_ms(header, event.stamp.time_ms), envelope.TIME_MS_MAX)
+        timing = {"due_at_ms": None, "delay_ms": None, "ttl_ms": None}
+        header = replace(header, hops=max(header.hops, 0) + 1, expires_at_ms=expiry_ms or None, **timing)
+        encoded = msgspec.msgpack.encode(header)
+        if len(encoded) > envelope.HEADER_BYTES_MAX:
+            raise unusable("too-large", "The header has no room left for the count of hops.")
+        return encoded

@@ -1,0 +1,53 @@
+"""A rule, with the parts that it names."""
+
+from typing import NamedTuple, Self, cast
+
+from meshmq.errors import quoted
+from node.broker.rules.parts import Receiver, Rule, TopicTemplate
+from node.broker.tenant import Tenant
+from node.gateway import Gateway, Login
+
+CLIENT_PREFIX = "rule:"
+
+
+class Plan(NamedTuple):
+    tenant: str
+    name: str
+    rule: Rule
+    template: TopicTemplate | None = None
+    receiver: Receiver | None = None
+    source: Receiver | None = None  # Of its lookups.
+
+    @classmethod
+    def of(cls, tenant: Tenant, name: str) -> Self:
+        book = tenant.rulebook
+        rule, templates = book.rules[name], book.parts["topic-template"]
+        receivers = cast(dict[str, Receiver], book.parts["receiver"])
+        return cls(
+            tenant.name,
+            name,
+            rule,
+            cast(TopicTemplate | None, templates.get(rule.topic_template or "")),
+            receivers.get(rule.receiver or ""),
+            receivers.get(rule.lookup.receiver) if rule.lookup else None,
+        )
+
+    @property
+    def queue(self) -> str:
+        return self.rule.queue_name(self.name)
+
+    def login(self, gateway: Gateway) -> Login:
+        return gateway.access.login_as(self.tenant, self.rule.owner or "", CLIENT_PREFIX + self.name)
+
+    def lacking_right(self, gateway: Gateway) -> str | None:
+        """Why its owner may not run it, if so. Its messages then wait."""
+        login = self.login(gateway)
+        rights, owner = gateway.access.rights(login), f"Its owner, {quoted(login.user)},"
+        if gateway.access.lapse(login) is not None:
+            return f"{owner} has been deleted or disabled."
+        if self.rule.queue is not None and not rights.may_use(self.queue):
+            return f"{owner} may not use queue {quoted(self.queue)}."
+        for each in self.rule.subscriptions:
+            if not each.startswith("!") and not rights.may_subscribe(each):
+                return f"{owner} may not subscribe to {quoted(each)}."
+        return None

@@ -1,0 +1,126 @@
+"""Gathers a rule's events into bundles, and posts them, in order for each URL."""
+
+from collections import deque
+from functools import partial
+from hashlib import blake2b
+from math import inf
+
+from meshmq.errors import InvalidInput
+from meshmq.templates.events import Event
+from node.broker.rules.commands import SENT
+from node.context import Clock
+from node.protocols.rest import headers, values
+from node.rules.errands import Errand, Errands
+from node.rules.ledger import Ledger
+from node.rules.pipeline import Letter, Pipeline
+from node.rules.plans import Plan
+from node.rules.requests import Reply, Request
+from node.rules.targets import Headers
+
+BUNDLE_BYTES_MAX = 1_000_000  # Many servers take no more. A larger event goes by itself.
+_HELD_BYTES_MAX = 8 * 2**20
+_IDS_IN_A_LINE = 200
+_SENT = bytes([SENT])
+
+Post = dict[int, Letter]  # By sequence.
+
+
+class Poster:
+    def __init__(
+        self, plan: Plan, pipeline: Pipeline, errands: Errands, ledger: Ledger, clock: Clock
+    ) -> None:
+        self._rule = plan.rule
+        self._method = plan.receiver.method if plan.receiver else "POST"
+        self._pipeline = pipeline
+        self._errands = errands
+        self._ledger = ledger
+        self._clock = clock
+        self._gathered: Post = {}
+        self._gathered_bytes = 0
+        self._cut_at = inf
+        self._lanes: dict[str, deque[Post]] = {}  # By URL. The first of each is under way.
+        self._held_bytes = 0
+
+    @property
+    def room(self) -> int:
+        return self._rule.bundle_size + 100 if self._held_bytes < _HELD_BYTES_MAX else 0
+
+    @property
+    def due_at(self) -> float:
+        return min(self._cut_at, self._errands.due_at)
+
+    def skip(self, sequence: int, fate: int) -> None:
+        self._ledger.finish(sequence, bytes([fate]))
+
+    def send(self, sequence: int, event: Event) -> None:
+        """Raises InvalidInput."""
+        letter = self._pipeline.letter(event)
+        size = len(letter.body) + 1
+        if self._gathered_bytes + size >= BUNDLE_BYTES_MAX:
+            self._cut()
+        if not self._gathered:
+            self._cut_at = self._clock.now + self._rule.bundle_wait_ms / 1000
+        self._gathered[sequence] = letter
+        self._gathered_bytes += size
+        self._held_bytes += _cost(letter)
+        if len(self._gathered) >= self._rule.bundle_size:
+            self._cut()
+
+    def flush(self) -> None:
+        if self._cut_at <= self._clock.now:
+            self._cut()
+        self._errands.dispatch()
+
+    def _cut(self) -> None:
+        posts: dict[tuple[str, Headers, str], Post] = {}
+        for sequence, letter in self._gathered.items():
+            topic = letter.topic if self._rule.topic_template else ""
+            posts.setdefault((letter.url, letter.headers, topic), {})[sequence] = letter
+        self._gathered, self._gathered_bytes, self._cut_at = {}, 0, inf
+        for (url, _, _), post in posts.items():
+            lane = self._lanes.setdefault(url, deque())
+            lane.append(post)
+            if len(lane) == 1:
+                self._start(url, post)
+
+    def _start(self, url: str, post: Post) -> None:
+        self._errands.add(Errand(partial(self._compose, post), partial(self._done, url, post)))
+
+    def _compose(self, post: Post) -> Request | None:
+        for sequence in [each for each in post if not self._ledger.is_wanted(each)]:
+            self._held_bytes -= _cost(post.pop(sequence))
+        return request_for(self._method, list(post.values()), self._clock.wall_ms) if post else None
+
+    def _done(self, url: str, post: Post, outcome: Reply | InvalidInput | None) -> None:
+        for sequence, letter in post.items():
+            self._held_bytes -= _cost(letter)
+            if isinstance(outcome, InvalidInput):
+                self._ledger.bury(sequence, outcome)
+            else:
+                self._ledger.finish(sequence, _SENT)
+        lane = self._lanes[url]
+        lane.popleft()
+        if lane:
+            self._start(url, lane[0])
+        else:
+            del self._lanes[url]
+
+
+def _cost(letter: Letter) -> int:
+    return len(letter.body) + len(letter.url) + sum(len(value) for _, value in letter.headers)
+
+
+def request_for(method: str, letters: list[Letter], now_ms: int) -> Request:
+    first, lines = letters[0], []
+    if all(letter.topic == first.topic for letter in letters):
+        lines.append(("MeshMQ-Topic", values.write_text(first.topic)))
+    if first.own_headers is not None:
+        lines += headers.write(first.topic, *first.own_headers, now_ms)
+        return Request(method, first.url, (*lines, *first.headers), first.body, first.id)
+    ids = [letter.id for letter in letters]
+    own_id = blake2b(",".join(ids).encode(), digest_size=16).hexdigest()
+    lines += ("Content-Type", "application/json"), ("MeshMQ-ID", own_id)
+    for start in range(0, len(ids), _IDS_IN_A_LINE):
+        lines.append(("MeshMQ-IDs", ",".join(ids[start : start + _IDS_IN_A_LINE])))
+    body = b"[%b]" % b",".join(letter.body for letter in letters)
+    return Request(method, first.url, (*lines, *first.headers), body, own_id)

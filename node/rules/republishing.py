@@ -1,0 +1,92 @@
+"""Gathers a rule's output into commands that publish it and acknowledge its source at once."""
+
+from collections.abc import Callable
+from functools import partial
+from math import inf
+
+from meshmq.envelope import topic_of
+from meshmq.errors import Problem, quoted
+from meshmq.templates.bodies import unusable
+from meshmq.templates.events import Event
+from meshmq.topics import QUEUE_PREFIX
+from meshmq.wire import Outcome
+from node.batching import ENTRY_BYTES
+from node.broker.rules.commands import SENT, Source
+from node.gateway import Gateway, Login
+from node.rules.ledger import Ledger
+from node.rules.pipeline import Pipeline
+
+WINDOW_MAX = 16_384
+
+_RUN_MAX = 2048
+
+
+class Republisher:
+    due_at = inf
+
+    def __init__(
+        self,
+        gateway: Gateway,
+        login: Login,
+        pipeline: Pipeline,
+        ledger: Ledger,
+        answered: Callable[[bool], None],
+    ) -> None:
+        """`answered` is told whether the site stored the messages."""
+        self._gateway = gateway
+        self._login = login
+        self._pipeline = pipeline
+        self._ledger = ledger
+        self._answered = answered
+        self._rights = gateway.access.rights(login)
+        self._start = self._bytes = self._unanswered = 0
+        self._fates = bytearray()
+        self._envelopes: list[bytes] = []
+        # A refusal ends the epoch and wastes all that was sent, so each epoch starts with one.
+        self._window = 1
+
+    @property
+    def room(self) -> int:
+        if self._gateway.core.roster.full_disk is not None:
+            return 0
+        return max(self._window - self._unanswered - len(self._envelopes), 0)
+
+    def skip(self, sequence: int, fate: int) -> None:
+        if sequence != self._start + len(self._fates) or len(self._fates) >= _RUN_MAX:
+            self.flush()
+            self._start = sequence
+        self._fates.append(fate)
+
+    def send(self, sequence: int, event: Event) -> None:
+        """Raises InvalidInput."""
+        packed = self._pipeline.republished(event)
+        if not self._rights.is_unlimited or packed.startswith(b"#", 3):
+            self._check(topic_of(packed))
+        if self._bytes + len(packed) > ENTRY_BYTES:
+            self.flush()
+        self.skip(sequence, SENT)
+        self._envelopes.append(packed)
+        self._bytes += len(packed)
+
+    def _check(self, topic: bytes) -> None:
+        if not self._rights.may_publish(text := topic.decode()):
+            raise unusable("not-authorized", f"The rule's owner may not publish to {quoted(text)}.")
+        if text.startswith(QUEUE_PREFIX):
+            tenant = self._gateway.core.state.tenants[self._login.tenant]
+            if (problem := tenant.routes[topic].problem) is not None:
+                raise unusable("bad-topic", problem.message)
+
+    def flush(self) -> None:
+        if envelopes := self._envelopes:
+            source = Source(self._ledger.claim, self._start, bytes(self._fates))
+            self._unanswered += len(envelopes)
+            self._gateway.republish(self._login, envelopes, source, partial(self._done, len(envelopes)))
+        elif self._fates:
+            self._ledger.finish(self._start, self._fates)
+        self._fates, self._envelopes, self._bytes = bytearray(), [], 0
+
+    def _done(self, count: int, outcomes: list[Outcome] | Problem) -> None:
+        self._unanswered -= count
+        self._window = min(self._window * 4, WINDOW_MAX)
+        if not isinstance(outcomes, Problem):  # Or else the epoch had ended already.
+            self._answered(outcomes[-1].problem is None)

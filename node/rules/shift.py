@@ -1,0 +1,178 @@
+"""One epoch of a worker: it takes each message through the rule's steps, in order.
+
+All that it holds goes with it, since the site hands those messages out again.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from meshmq.envelope import Stamp
+from meshmq.errors import InvalidInput, quoted
+from meshmq.templates.bodies import unusable
+from meshmq.templates.events import Event
+from node.broker.rules.commands import EVENT_FILTERED, PAYLOAD_FILTERED
+from node.broker.rules.parts import Receiver
+from node.gateway import Gateway, Login
+from node.rules.errands import AT_ONCE_MAX, Errand, Errands
+from node.rules.ledger import Ledger
+from node.rules.pipeline import Pipeline
+from node.rules.plans import Plan
+from node.rules.posting import Poster
+from node.rules.republishing import Republisher
+from node.rules.requests import Dial, Reply, Request
+
+_ARRIVED_BYTES_MAX = 2**20
+_EFFORT_MAX = 10_000  # In an expression's steps: about 10 ms.
+_MESSAGE_EFFORT = 8
+_BYTES_PER_STEP = 64
+_NO_RECORD = 404, 410
+
+
+@dataclass(slots=True)
+class _Fetch:
+    sequence: int
+    event: Event
+    is_done: bool = False
+    outcome: Reply | InvalidInput | None = None
+
+
+class Shift:
+    def __init__(
+        self,
+        gateway: Gateway,
+        plan: Plan,
+        login: Login,
+        ledger: Ledger,
+        dial: Dial,
+        stir: Callable[[], None],
+        answered: Callable[[bool], None],
+    ) -> None:
+        """Raises InvalidInput."""
+        clock, rule = gateway.core.clock, plan.rule
+        pipeline = Pipeline(plan, gateway.core.me.site, gateway.body_bytes_max)
+        rights = gateway.access.rights(login)
+        self._gateway = gateway
+        self._pipeline = pipeline
+        self._ledger = ledger
+        # To be let into a queue is to be let read all that it holds.
+        self._may_read = None if rights.is_unlimited or rule.queue else rights.may_read
+        self._arrived: deque[tuple[Stamp, list[bytes], int]] = deque()
+        self._arrived_bytes = 0
+        self._offset = 0  # How much of the first run has been taken.
+        self._fetches: deque[_Fetch] = deque()
+        self._errands: list[Errands] = []
+
+        def errands(name: str, receiver: Receiver) -> Errands:
+            self._errands.append(Errands(name, receiver, dial(receiver), ledger, clock, stir))
+            return self._errands[-1]
+
+        self._lookups = rule.lookup and plan.source and errands(rule.lookup.receiver, plan.source)
+        self._outlet: Poster | Republisher
+        if rule.receiver and plan.receiver:
+            posts = errands(rule.receiver, plan.receiver)
+            self._outlet = Poster(plan, pipeline, posts, ledger, clock)
+        else:
+            self._outlet = Republisher(gateway, login, pipeline, ledger, answered)
+
+    @property
+    def has_room(self) -> bool:
+        return self._arrived_bytes < _ARRIVED_BYTES_MAX
+
+    def take(self, stamp: Stamp, envelopes: list[bytes], sequence: int) -> None:
+        self._arrived.append((stamp, envelopes, sequence))
+        self._arrived_bytes += sum(map(len, envelopes))
+
+    def close(self) -> None:
+        for errands in self._errands:
+            errands.close()
+
+    def step(self) -> float:
+        """Returns when it next has something to do, unless it is stirred before."""
+        now, effort, had_room = self._gateway.core.clock.now, self._pipeline.effort, self.has_room
+        for errands in self._errands:
+            errands.collect()
+        effort.steps = 0
+        while effort.steps < _EFFORT_MAX and self._can_go_on():
+            if self._fetches and self._fetches[0].is_done:
+                self._fetched(self._fetches.popleft())
+            else:
+                room = AT_ONCE_MAX - len(self._fetches) if self._lookups else self._outlet.room
+                self._begin(room)
+        if self._lookups:
+            self._lookups.dispatch()
+        self._outlet.flush()
+        self._ledger.flush()
+        if self._can_go_on() or self.has_room != had_room:
+            return now
+        # Nobody says when the log or the disk has room again.
+        look_at = [now + 0.1] if self._arrived or self._fetches else []
+        return min([self._outlet.due_at, *look_at, *(each.due_at for each in self._errands)])
+
+    def _can_go_on(self) -> bool:
+        if self._gateway.is_full or not self._outlet.room:
+            return False
+        if self._fetches and self._fetches[0].is_done:
+            return True
+        return bool(self._arrived) and len(self._fetches) < AT_ONCE_MAX
+
+    def _begin(self, count: int) -> None:
+        (stamp, envelopes, start), effort = self._arrived[0], self._pipeline.effort
+        admits, may_read = self._pipeline.admits, self._may_read
+        go_on = self._fetch if self._lookups else self._finish
+        for offset in range(self._offset, min(self._offset + count, len(envelopes))):
+            packed, sequence = envelopes[offset], start + offset
+            event = Event(stamp, offset, packed)
+            try:
+                if may_read is not None and not may_read(event.topic()):
+                    message = f"The rule's owner may not read {quoted(event.topic())}."
+                    raise unusable("not-authorized", message)
+                if admits(event):
+                    go_on(sequence, event)
+                else:
+                    self._outlet.skip(sequence, EVENT_FILTERED)
+            except InvalidInput as error:
+                self._ledger.bury(sequence, error)
+            self._arrived_bytes -= len(packed)
+            effort.steps += _MESSAGE_EFFORT + len(packed) // _BYTES_PER_STEP
+            if effort.steps >= _EFFORT_MAX:
+                break
+        self._offset = offset + 1
+        if self._offset == len(envelopes):
+            self._arrived.popleft()
+            self._offset = 0
+
+    def _finish(self, sequence: int, event: Event) -> None:
+        if self._pipeline.passes(event):
+            self._outlet.send(sequence, event)
+        else:
+            self._outlet.skip(sequence, PAYLOAD_FILTERED)
+
+    def _fetch(self, sequence: int, event: Event) -> None:
+        fetch = _Fetch(sequence, event)
+
+        def done(outcome: Reply | InvalidInput | None) -> None:
+            fetch.is_done, fetch.outcome = True, outcome
+
+        if self._lookups:
+            compose = partial(self._unless_gone, sequence, self._pipeline.lookup(event))
+            self._fetches.append(fetch)
+            self._lookups.add(Errand(compose, done, _NO_RECORD))
+
+    def _unless_gone(self, sequence: int, request: Request) -> Request | None:
+        return request if self._ledger.is_wanted(sequence) else None
+
+    def _fetched(self, fetch: _Fetch) -> None:
+        if (reply := fetch.outcome) is None:
+            return
+        try:
+            if isinstance(reply, InvalidInput):
+                raise reply
+            if reply.body is None:
+                raise unusable("too-large", "The lookup's answer is over the limit for a record.")
+            self._pipeline.effort.steps += len(reply.body) // _BYTES_PER_STEP
+            self._pipeline.take_record(fetch.event, reply.body, reply.content_type)
+            self._finish(fetch.sequence, fetch.event)
+        except InvalidInput as error:
+            self._ledger.bury(fetch.sequence, error)

@@ -1,0 +1,40 @@
+"""Counts the topics that this node's clients publish on, until the site is told of them."""
+
+from collections import Counter
+
+from meshmq.envelope import topic_of
+from node.broker.rules.book import is_listed
+
+_INTERVAL_S = 2.0
+_TOLD_MAX = 500  # Of a tenant's topics in one interval. The busiest are chosen.
+_COUNTED_MAX = 5000
+
+
+class Sightings:
+    def __init__(self) -> None:
+        self._counts: dict[str, Counter[bytes]] = {}
+        self._due_at = 0.0
+
+    def note(self, tenant: str, envelopes: list[bytes]) -> None:
+        if (counts := self._counts.get(tenant)) is None:
+            counts = self._counts[tenant] = Counter()
+        if len(envelopes) == 1:  # As MQTT's and REST's come. `update` is slow to start.
+            counts[topic_of(envelopes[0])] += 1
+        else:
+            counts.update([each[3 : 3 + each[0]] for each in envelopes])
+        if len(counts) > _COUNTED_MAX:
+            self._counts[tenant] = Counter(dict(counts.most_common(_TOLD_MAX)))
+
+    def hurry(self) -> None:
+        self._due_at = 0.0
+
+    def take(self, now: float) -> list[tuple[str, list[tuple[bytes, int]]]]:
+        if now < self._due_at:
+            return []
+        taken, self._counts, self._due_at = self._counts, {}, now + _INTERVAL_S
+        told = {
+            tenant: [each for each in counts.most_common() if is_listed(each[0])][:_TOLD_MAX]
+            for tenant, counts in taken.items()
+        }
+        # The busiest go last, as the site forgets from the front.
+        return [(tenant, counts[::-1]) for tenant, counts in told.items() if counts]

@@ -1,0 +1,87 @@
+"""Keeps a worker for each rule in the site's state, and steps those that have something to do."""
+
+from math import inf
+from typing import TYPE_CHECKING
+
+from node.broker.rules.commands import Sighted
+from node.gateway import Gateway
+from node.rules.plans import Plan
+from node.rules.requests import Dial
+
+if TYPE_CHECKING:
+    from node.rules.worker import Worker
+
+_STEPS_MAX = 4  # Workers in one step of the node, each of which may take 10 ms.
+
+
+class Supervisor:
+    def __init__(self, gateway: Gateway, dial: Dial) -> None:
+        self._gateway = gateway
+        self._core = gateway.core
+        self._dial = dial
+        self._workers: dict[tuple[str, str], Worker] = {}
+        self._rights: dict[tuple[str, str], object] = {}  # That each was started with.
+        self._due: dict[Worker, float] = {}  # The one that has waited longest comes first.
+        self._version: object = None
+        self._is_stopped = False
+        gateway.core.step_rules = self.step
+
+    def step(self) -> float:
+        """Returns when it next has something to do."""
+        core = self._core
+        # Until then the state may be an old one, from the log's beginning.
+        if self._is_stopped or not core.batcher.is_open:
+            return inf
+        state, now = core.state, core.clock.now
+        if (version := (state, state.rule_changes, state.users_version)) != self._version:
+            self._version = version
+            self._reconcile()
+        if core.can_commit and core.roster.full_disk is None and not core.batcher.is_full:
+            for tenant, counts in self._gateway.sightings.take(now):
+                core.batcher.submit(Sighted(tenant, counts))
+        for worker in [each for each, due_at in self._due.items() if due_at <= now][:_STEPS_MAX]:
+            del self._due[worker]
+            if (due_at := worker.step()) < inf:
+                self._due.setdefault(worker, due_at)
+        return min(self._due.values(), default=inf)
+
+    def stop(self) -> None:
+        """Let go of the queues, so that another node's workers take over at once."""
+        self._is_stopped = True
+        for key in list(self._workers):
+            self._dismiss(key)
+
+    def _reconcile(self) -> None:
+        plans = {
+            (tenant.name, name): plan
+            for tenant in self._core.state.tenants.values()
+            for name, rule in tenant.rulebook.rules.items()
+            if rule.enabled and not (plan := Plan.of(tenant, name)).lacking_right(self._gateway)
+        }
+        for key, worker in list(self._workers.items()):
+            if plans.get(key) != worker.plan or self._rights[key] != self._rights_of(worker.plan):
+                self._dismiss(key)
+        for key, plan in plans.items():
+            if key not in self._workers:
+                # A node with no rules never pays for loading this.
+                from node.rules.worker import Worker
+
+                self._workers[key] = Worker(self._gateway, plan, self._dial, self._stir)
+                self._rights[key] = self._rights_of(plan)
+                self._stir(self._workers[key])
+
+    def _rights_of(self, plan: Plan) -> object:
+        """What they are made from, so that a change to another user disturbs no request."""
+        tenant = self._core.state.tenants[plan.tenant]
+        user = tenant.users.get(plan.login(self._gateway).account)
+        return user, user and tenant.profiles.get(user.profile or "")
+
+    def _dismiss(self, key: tuple[str, str]) -> None:
+        worker = self._workers.pop(key)
+        worker.stop()
+        self._due.pop(worker, None)
+        del self._rights[key]
+
+    def _stir(self, worker: "Worker") -> None:
+        if self._workers.get((worker.plan.tenant, worker.plan.name)) is worker:
+            self._due[worker] = -inf

@@ -1,0 +1,154 @@
+"""URLs and headers with parts such as ${value:data.id}, filled in so that a value stays a value."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import get_args
+from urllib.parse import quote
+
+from yarl import URL
+
+from meshmq.errors import invalid, quoted
+from meshmq.templates.bodies import unusable
+from meshmq.templates.events import Event
+from meshmq.templates.levels import Context, Level, Read, SystemField, reader
+from node.protocols.rest.values import write_text
+
+CHARACTERS_MAX = 8000  # Of a URL, or of a header. Few servers take more.
+
+Headers = tuple[tuple[str, str], ...]
+
+_PLACEHOLDER = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
+_URL = re.compile(r"(https?://[\w.:\[\]-]+)([/?].*|)", re.IGNORECASE | re.DOTALL)
+_LONE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
+_DOT_LEVEL = re.compile(r"/(\.|%2[Ee]){1,2}(/|\Z)")
+_HEADER_NAME = re.compile(r"[0-9A-Za-z!#$%&'*+.^_`|~-]{1,200}")
+_HEADER_VALUE = re.compile(r"[ -~]*")
+_OWN_HEADERS = re.compile(
+    r"host|content-length|transfer-encoding|connection|upgrade|expect|te|trailer"
+    r"|meshmq-ids?|webhook-(id|timestamp|signature)",
+    re.IGNORECASE,
+)
+
+
+class Pattern:
+    def __init__(
+        self,
+        text: str,
+        context: Context,
+        write_fixed: Callable[[str], str],
+        write_value: Callable[[str], str],
+    ) -> None:
+        """Raises InvalidInput, which quotes no more than a placeholder."""
+        self._write_value = write_value
+        self._parts: list[tuple[str, Read, str, bool]] = []
+        fixed, end = "", 0
+        for found in _PLACEHOLDER.finditer(text):
+            fixed, end = fixed + text[end : found.start()], found.end()
+            if found[1] is None:
+                fixed += "${"
+                continue
+            is_quoted = fixed.endswith("'") and text[end : end + 1] == "'"
+            read = reader(_level(found[1] if found[2] else ""), context)
+            self._parts.append((write_fixed(fixed), read, found[0], is_quoted))
+            fixed = ""
+        self._tail = write_fixed(fixed + text[end:])
+
+    def render(self, event: Event, needs_all: bool = False) -> str:
+        """Raises InvalidInput."""
+        text = ""
+        for fixed, read, placeholder, is_quoted in self._parts:
+            value = (read(event) or "")[: CHARACTERS_MAX + 1]
+            if needs_all and not value:
+                raise unusable("missing-key", f"The event has nothing for {quoted(placeholder)}.")
+            # Between quotes it is a literal of OData's, in which a quote is doubled.
+            text += fixed + self._write_value(value.replace("'", "''") if is_quoted else value)
+            if len(text) > CHARACTERS_MAX:
+                message = f"{quoted(placeholder)} makes a URL or a header too long."
+                raise unusable("bad-target", message)
+        return text + self._tail
+
+
+def _level(inside: str) -> Level:
+    source, _, argument = inside.partition(":")
+    fields: dict[str, SystemField] = {each: each for each in get_args(SystemField)}
+    if source == "system" and argument in fields:
+        return Level(system=fields[argument])
+    if source == "level" and re.fullmatch(r"-?[0-9]{1,3}", argument):
+        return Level(level=int(argument))
+    if source == "property":
+        return Level(property=argument)
+    if source == "value":
+        return Level(value=argument)
+    remedy = (
+        "Write ${value:JMESPATH}, ${property:NAME}, ${level:NUMBER}, or ${system:FIELD} with one of "
+        f"{', '.join(fields)}. For a plain ${{, write $${{."
+    )
+    raise invalid("template", "A ${...} in a URL or a header is unknown, or not closed.", remedy)
+
+
+def split_url(url: str) -> tuple[str, str]:
+    """Return the origin and the rest. Raises InvalidInput, which never repeats the URL."""
+    found = _URL.fullmatch(url) if len(url) <= CHARACTERS_MAX else None
+    try:
+        origin = URL(found[1]) if found else None
+        if found and origin and origin.raw_host and origin.port:
+            origin.raw_host.encode("idna")  # As the resolver will.
+            return str(origin), found[2]
+    except ValueError:
+        pass
+    remedy = "Write http[s]://HOST[:PORT][/PATH], with no login and no ${...} before the path."
+    raise invalid("url", "The URL is missing, too long or malformed.", remedy)
+
+
+def fixed_in_url(text: str) -> str:
+    return quote(_LONE_PERCENT.sub("%25", text), safe="%/?:@!$&'()*+,;=[]")
+
+
+def _value_in_url(value: str) -> str:
+    return quote(value, safe="")
+
+
+class Address:
+    """A receiver's URL with a rule's path. The origin is never made from a pattern."""
+
+    def __init__(self, url: str, path: str, context: Context) -> None:
+        """Raises InvalidInput."""
+        self.origin, rest = split_url(url)
+        self._patterns = [
+            Pattern(each, context, fixed_in_url, _value_in_url) for each in (rest, path)
+        ]
+
+    def render(self, event: Event, needs_all: bool = False) -> str:
+        """Raises InvalidInput."""
+        (path, _, query), (more, _, more_query) = (
+            each.render(event, needs_all).partition("?") for each in self._patterns
+        )
+        path = path.removesuffix("/") + more if more.startswith("/") else (path or "/") + more
+        if _DOT_LEVEL.search(path):  # A server would take it as a step up, escaped or not.
+            raise unusable("bad-target", "A level of the URL would be '.' or '..'.")
+        query = "&".join(filter(None, (query, more_query)))
+        return f"{self.origin}{path}?{query}" if query else self.origin + path
+
+
+def check_header(name: str, value: str) -> None:
+    """Raises InvalidInput, which never repeats the value."""
+    if not _HEADER_NAME.fullmatch(name):
+        message = "A header's name is empty, too long, or holds what HTTP does not allow."
+        raise invalid("header", message, "Use letters, digits and '-'.")
+    if _OWN_HEADERS.fullmatch(name):
+        raise invalid("header", f"The broker sets the header {name} itself.", "Leave it out.")
+    if len(value) > CHARACTERS_MAX or not _HEADER_VALUE.fullmatch(value):
+        message = f"The header {name} must be at most {CHARACTERS_MAX:,} printable ASCII characters."
+        raise invalid("header", message)
+
+
+class HeaderPatterns:
+    def __init__(self, headers: Mapping[str, str], context: Context) -> None:
+        """Raises InvalidInput."""
+        self._patterns = {
+            name: Pattern(value, context, str, write_text) for name, value in headers.items()
+        }
+
+    def render(self, event: Event) -> Headers:
+        """Raises InvalidInput."""
+        return tuple((name, each.render(event)) for name, each in self._patterns.items())

@@ -1,0 +1,122 @@
+"""A rule's consumer on this node. Every node has one, and the queue makes one of them active."""
+
+from collections.abc import Callable
+from functools import partial
+from math import inf
+
+import structlog
+
+from meshmq.envelope import Stamp
+from meshmq.errors import InvalidInput, Problem
+from node.broker.effects import Past
+from node.broker.rules.commands import BINDING_OWNER, Claim, Report
+from node.consumers import Binding
+from node.gateway import Gateway
+from node.rules.ledger import Ledger
+from node.rules.plans import Plan
+from node.rules.republishing import WINDOW_MAX
+from node.rules.requests import Dial
+from node.rules.shift import Shift
+
+log = structlog.get_logger()
+
+_REST_S_MIN = 0.05
+_REST_S_MAX = 2.0
+_POSTING_CREDIT_MIN = 1000
+_LOG_INTERVAL_S = 60.0
+
+
+class Worker:
+    def __init__(
+        self, gateway: Gateway, plan: Plan, dial: Dial, stir: Callable[["Worker"], None]
+    ) -> None:
+        self.plan = plan
+        self._gateway = gateway
+        self._core = gateway.core
+        self._dial = dial
+        self._stir = partial(stir, self)
+        self._login = plan.login(gateway)
+        self._binding: Binding | None = None
+        self._shift: Shift | None = None
+        self._rest_s = self._rests_until = 0.0
+        self._logged_at = -inf
+
+    @property
+    def has_room(self) -> bool:
+        return self._shift is not None and self._shift.has_room
+
+    def started(self) -> None:
+        pass
+
+    def activity(self, epoch: int) -> None:
+        self._end_shift()
+        plan, binding = self.plan, self._binding
+        queue = self._core.state.find_queue(plan.tenant, plan.queue)
+        if not (epoch and binding and queue):
+            return
+        ledger = Ledger(Claim(plan.name, binding.number, epoch), queue, self._submit)
+        try:
+            self._shift = Shift(
+                self._gateway, plan, self._login, ledger, self._dial, self._stir, self._answered
+            )
+        except InvalidInput as error:  # The node that saved it may have had another version.
+            ledger.complain(error.problem.message, is_held_up=True)
+            ledger.flush()
+
+    def deliver(
+        self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
+    ) -> None:
+        if self._shift is not None and self._binding is not None:
+            # Its own commands settle them, and its going is never their failure.
+            self._binding.unsettled.remove(sequence, sequence + len(envelopes))
+            self._shift.take(stamp, envelopes, sequence)
+            self._stir()
+
+    def ended(self, problem: Problem) -> None:
+        self._end_shift()
+        self._binding = None
+        self._log(problem.message)
+        self._answered(False)
+
+    def step(self) -> float:
+        """Returns when it next has something to do, unless it is stirred before."""
+        if self._core.clock.now < self._rests_until:
+            return self._rests_until
+        if self._binding is None:
+            self._bind()
+        return self._shift.step() if self._shift else inf
+
+    def stop(self) -> None:
+        self._end_shift()
+        if self._binding is not None:
+            self._gateway.unbind(self._binding, seen=[])
+            self._binding = None
+
+    def _bind(self) -> None:
+        """Not through the gateway, which lets no client have a rule's queue."""
+        plan = self.plan
+        credit = max(_POSTING_CREDIT_MIN, 4 * plan.rule.bundle_size) if plan.receiver else WINDOW_MAX
+        self._binding = Binding(plan.tenant, plan.queue, credit, self._login.client_id, self)
+        self._binding.owner = BINDING_OWNER
+        self._core.consumers.bind(self._binding)
+
+    def _end_shift(self) -> None:
+        if self._shift is not None:
+            self._shift.close()
+            self._shift = None
+
+    def _answered(self, is_good: bool) -> None:
+        self._rest_s = 0 if is_good else min(max(self._rest_s * 2, _REST_S_MIN), _REST_S_MAX)
+        self._rests_until = self._core.clock.now + self._rest_s
+        self._stir()
+
+    def _submit(self, report: Report) -> None:
+        self._core.batcher.submit(report)
+        if report.problem:
+            self._log(report.problem)
+
+    def _log(self, problem: str) -> None:
+        if self._core.clock.now - self._logged_at >= _LOG_INTERVAL_S:
+            self._logged_at = self._core.clock.now
+            plan = self.plan
+            log.warning("a rule has a problem", tenant=plan.tenant, rule=plan.name, problem=problem)
