@@ -67,6 +67,9 @@ class Binding:
     replay: ReplayPlan | None = None
     ticket: bytes = b""
     meter: Meter | None = None
+    refusal: Callable[[], Problem | None] | None = None  # Asked again whenever rights change.
+    # Whether the first of some messages may be read, and how many from there on are alike in that.
+    readable: Callable[[list[bytes]], tuple[bool, int]] | None = None
     number: int = 0
     epoch: int = 0
     is_started: bool = False
@@ -261,7 +264,11 @@ class Consumers:
         sequence = checked_out.sequence + offset
         parts = checked_out.parts.get(sequence)
         stamp, envelopes = self._bodies.run_at(checked_out.positions, offset, parts)
-        if (meter := binding.meter) is not None:
+        is_readable, alike = (
+            binding.readable(envelopes) if binding.readable else (True, len(envelopes))
+        )
+        envelopes = envelopes[:alike] if alike < len(envelopes) else envelopes
+        if is_readable and (meter := binding.meter) is not None:
             envelopes = envelopes[: meter.allowance]
             meter.allowance -= len(envelopes)
             meter.spent += len(envelopes)
@@ -270,7 +277,20 @@ class Consumers:
             binding.unsent.popleft()
             binding.offset = 0
         binding.unsettled.add(sequence, sequence + len(envelopes))
-        binding.sink.deliver(stamp, envelopes, binding.epoch, sequence, checked_out.past)
+        if is_readable:
+            binding.sink.deliver(stamp, envelopes, binding.epoch, sequence, checked_out.past)
+            return
+        # An endpoint may be another user's too, so what this one may not read is kept as dead.
+        verdict = Verdict.REJECT if binding.queue.startswith(ENDPOINT_PREFIX) else Verdict.ACK
+        self.settle(binding, binding.epoch, verdict, [(sequence, sequence + len(envelopes))], None)
+        self.meters.recount(binding)
+
+    def review(self) -> None:
+        """End the consumers that have lost their right to their queues."""
+        for binding in list(self.bindings.values()):
+            if not binding.is_closed and binding.refusal and (problem := binding.refusal()):
+                self.unbind(binding, seen=[])
+                binding.sink.ended(problem)
 
     def _bind_again(self, binding: Binding) -> None:
         if binding.epoch:

@@ -6,6 +6,7 @@ input, and again at `due_at`.
 
 import contextlib
 from array import array
+from collections.abc import Callable
 from math import inf
 from random import Random
 
@@ -102,6 +103,7 @@ class Core:
         self._history = InterestHistory()
         self._forwarder: Forwarder | None = None
         self._feeder = Feeder(self.batcher, self.bodies)
+        self.chores: list[Callable[[], None]] = []  # What is built on the core, and steps with it.
         self._ticker = Ticker(self.batcher, clock)
         self._led_at = -inf  # When this node last knew of a leader.
         self._led_by: str | None = None
@@ -195,6 +197,8 @@ class Core:
         if replica.wants_snapshot:
             replica.take_snapshot(image.capture(self.state))
         self._watch_leader()
+        for chore in self.chores:
+            chore()
         has_more = self.consumers.pump() | self.jobs.step()
         self._step_mesh()
         self.spreading.step()

@@ -3,74 +3,87 @@
 Answers come as callbacks, in the order of the requests that they answer.
 """
 
-import hmac
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from msgspec.structs import replace
 
+from consensus.disk import Worker
 from meshmq import envelope, topics
 from meshmq.envelope import Stamp
-from meshmq.errors import InvalidInput, MeshMQError, Problem, Refused, invalid
+from meshmq.errors import InvalidInput, Problem, Refused
 from meshmq.wire import Blueprint, Outcome, ReplayRequest, Verdict
 from node.batching import ENTRY_BYTES
 from node.broker import problems
 from node.broker.commands import Barrier, Numbering, Once, Publish, Redeem, Retire
 from node.broker.effects import Published, Result
 from node.broker.mqtt.commands import Sender
-from node.broker.ranges import Range
+from node.broker.ranges import Range, alike
 from node.broker.replay import ReplayPlan
 from node.broker.settings import SUBSCRIPTION_LEVELS_MAX
 from node.consumers import Binding, ConsumerSink, Finished
 from node.core import Core
 from node.metering import Meter
+from node.rescue.offline import InlineWorker
 from node.scanning import browsing, replays
 from node.scanning.browsing import Page, Query
 from node.scanning.jobs import Job, Value
+from node.security import limits, reading
+from node.security.access import Access
+from node.security.login import Credentials
+from node.security.login import Login as Login
+from node.security.logins import CheckToken, Logins
+from node.security.passwords import Passwords
+from node.security.rights import may_not_use
 from node.selectors import compile_selector
 from node.sessions import Sessions
 from node.subscribers import SUBSCRIPTIONS_MAX, Subscriber, SubscriberSink
-
-ADMIN = "admin"
-
-LOGIN_FAILED = Problem(
-    "login-failed",
-    "The user name or the password is wrong or missing.",
-    "Log in as admin, with the node's MESHMQ_ADMIN_PASSWORD.",
-)
 
 # Outcomes for some of the messages; or a problem, if the node cannot say what became of them.
 Answer = Callable[[list[Outcome] | Problem], None]
 
 
-@dataclass(frozen=True, slots=True)
-class Login:
-    tenant: str
-    user: str
-    client_id: str
-
-
 class Gateway:
     def __init__(
-        self, core: Core, wake: Callable[[], None], admin_password: str, body_bytes_max: int
+        self,
+        core: Core,
+        wake: Callable[[], None],
+        admin_password: str,
+        body_bytes_max: int,
+        *,
+        hasher: Worker | None = None,
+        check_token: CheckToken = lambda tenant, settings, token, done: done(None),
+        key: bytes = b"",
     ) -> None:
-        """`wake` sets the core's clock, and has it stepped soon."""
+        """`wake` sets the core's clock, and has it stepped soon. `key` is random."""
         self.core = core
         self.wake = wake
         self.body_bytes_max = body_bytes_max
         self.promotions_shed = 0
-        self._admin_password = admin_password
+        self.access = Access(core, is_open=not admin_password)
+        self._passwords = Passwords(hasher or InlineWorker(), core.clock, key)
+        self.logins = Logins(
+            core, self.access.auditor, admin_password, self._passwords, check_token
+        )
+        core.chores.append(self._step)
+        core.sessions.may_publish = self._may_publish_will
+
+    def _step(self) -> None:
+        self._passwords.step()
+        if self.access.step():
+            self.core.consumers.review()
+
+    def _may_publish_will(self, tenant: str, user: str, topic: str) -> bool:
+        return self.access.rights(self.access.login_as(tenant, user, "")).may_publish(topic)
 
     @property
     def is_full(self) -> bool:
         """While it is, protocols stop reading from the clients that add to the log."""
         return self.core.batcher.is_full
 
-    @property
-    def inbox_prefix(self) -> str:
-        """Topics that start so reach this node from anywhere in the mesh."""
-        return f"{topics.INBOX_PREFIX}{self.core.me.site}/{self.core.me.id}/"
+    def inbox_prefix(self, login: Login) -> str:
+        """Topics that start so reach this node from anywhere, and only this user may have them."""
+        return f"{topics.INBOX_PREFIX}{self.core.me.site}/{self.core.me.id}/{login.mark}/"
 
     @property
     def sessions(self) -> Sessions:
@@ -81,24 +94,17 @@ class Gateway:
     def has_queue(self, login: Login, name: str) -> bool:
         return self.core.state.find_queue(login.tenant, name) is not None
 
-    def log_in(self, user: str, password: str, tenant: str, client_id: str) -> Login:
-        """Check the credentials, and choose the tenant. Raises MeshMQError."""
-        user, _, tenant_of_user = user.partition("@")
-        if self._admin_password:
-            given, wanted = (
-                text.encode(errors="replace") for text in (password, self._admin_password)
-            )
-            if not hmac.compare_digest(given, wanted) or user != ADMIN:
-                raise MeshMQError(LOGIN_FAILED)
-        else:
-            user = ""  # Nothing proves the name, so it must not reach consumers as a fact.
-        if tenant and tenant_of_user and tenant != tenant_of_user:
-            raise invalid(
-                "tenant-name", "The login and the URL name different tenants.", "Use one."
-            )
-        tenant = tenant or tenant_of_user or topics.DEFAULT_TENANT
-        topics.check_name(tenant, "tenant")
-        return Login(tenant, user, client_id)
+    def log_in(self, credentials: Credentials, done: Callable[[Login | Problem], None]) -> None:
+        """Check the credentials and the tenant. A connection then calls `access.enter`."""
+
+        def checked(login: Login | Problem) -> None:
+            if isinstance(login, Problem):
+                done(login)
+            else:
+                self.check_tenant(login, lambda problem: done(problem or login))
+
+        self.wake()
+        self.logins.check(credentials, checked)
 
     def check_tenant(self, login: Login, done: Finished) -> None:
         """It may just have been made on another node, so a miss is checked with the site."""
@@ -135,7 +141,7 @@ class Gateway:
         `once` is for a single message, with no numbering.
         """
         self.wake()
-        for start, run, refusal in self._runs(envelopes):
+        for start, run, refusal in self._runs(login, envelopes):
             numbers = numbering and replace(numbering, sequence=numbering.sequence + start)
             command = Publish(
                 login.tenant, login.user, login.client_id, run, numbers, mandatory, refusal
@@ -144,20 +150,27 @@ class Gateway:
             command.sender = sender and replace(sender, ids=sender.ids[start : start + len(run)])
             self.core.batcher.submit(command, partial(self._published, login, run, answer))
 
-    def _runs(self, envelopes: list[bytes]) -> Iterator[tuple[int, list[bytes], Problem | None]]:
+    def _runs(
+        self, login: Login, envelopes: list[bytes]
+    ) -> Iterator[tuple[int, list[bytes], Problem | None]]:
         """Cut a list into what fits an entry. A bad message leaves only its refusal."""
         if (node := self.core.roster.full_disk) is not None:
             yield 0, [b""] * len(envelopes), problems.disk_full(node)
             return
-        faults, start = envelope.faults(envelopes, self.body_bytes_max), 0
-        for end in (*faults, len(envelopes)):
-            if start < end:
-                for run in envelope.split_by_size(envelopes[start:end], ENTRY_BYTES):
-                    yield start, run, None
-                    start += len(run)
-            if end in faults:
-                yield end, [b""], faults[end]
-                start += 1
+        faults = envelope.faults(envelopes, self.body_bytes_max)
+        self.access.screen(login, envelopes, faults)
+        runs = (
+            alike(map(faults.get, range(len(envelopes))), 0)
+            if faults
+            else [(None, 0, len(envelopes))]
+        )
+        for problem, start, end in runs:
+            if problem is not None:
+                yield start, [b""] * (end - start), problem
+                continue
+            for run in envelope.split_by_size(envelopes[start:end], ENTRY_BYTES):
+                yield start, run, None
+                start += len(run)
 
     def _published(self, login: Login, run: list[bytes], answer: Answer, result: Result) -> None:
         if not isinstance(result, Published):
@@ -173,12 +186,28 @@ class Gateway:
             start += outcome.count
         answer(result.outcomes)
 
-    def publish_direct(self, login: Login, envelopes: list[bytes], *, retain: bool = False) -> bool:
-        """Returns whether any was promoted into the log. Raises InvalidInput, and sends none."""
+    def publish_direct(
+        self,
+        login: Login,
+        envelopes: list[bytes],
+        *,
+        retain: bool = False,
+        refusals: dict[int, Problem] | None = None,
+    ) -> bool:
+        """Returns whether any was promoted into the log. Raises InvalidInput, and sends none.
+
+        Those that rights or limits stop are dropped, and put in `refusals` by their places.
+        """
         self.wake()
         core = self.core
         for problem in envelope.faults(envelopes, self.body_bytes_max).values():
             raise InvalidInput(problem)
+        refusals = {} if refusals is None else refusals
+        self.access.screen(login, envelopes, refusals)
+        if refusals:
+            self.access.direct_refused += len(refusals)
+            if not (envelopes := [each for at, each in enumerate(envelopes) if at not in refusals]):
+                return False
         stamp = Stamp("", 0, 0, core.clock.wall_ms, login.user, login.client_id)
         self._fan_out(login.tenant, stamp, envelopes)
         if (tenant := core.state.tenants.get(login.tenant)) is None:
@@ -217,13 +246,33 @@ class Gateway:
             raise Refused(
                 problems.too_many("levels in a node's subscriptions", SUBSCRIPTION_LEVELS_MAX)
             )
-        subscriber = Subscriber(login.tenant, tuple(dict.fromkeys(subscriptions)), sink)
+        self.check_subscriptions(login, subscriptions)
+        guarded = reading.GuardedSink(self.access, login, sink)
+        subscriber = Subscriber(login.tenant, tuple(dict.fromkeys(subscriptions)), guarded)
+        tenant = self.core.state.tenants.get(login.tenant)
+        if tenant and (limit := tenant.settings.max_subscriptions) and not subscriber.is_inbox:
+            count = tenant.subscription_count + self.core.subscribers.count_of(tenant.name)
+            if count + len(subscriber.subscriptions) > limit:
+                raise Refused(limits.over(tenant, "max_subscriptions", limit))
         self.core.subscribers.add(subscriber)
         if subscriber.is_inbox:
             done()
         else:
             self.core.spreading.wait(0, done)
         return subscriber
+
+    def check_subscriptions(
+        self, login: Login, subscriptions: Sequence[str], *, is_shared: bool = False
+    ) -> None:
+        """Raises Refused."""
+        rights = self.access.rights(login)
+        if problem := rights.refuse_subscriptions(subscriptions, is_shared=is_shared):
+            raise Refused(self.access.refuse(login, problem))
+
+    def check_queue(self, login: Login, queue: str) -> None:
+        """Raises Refused."""
+        if not self.access.rights(login).may_use(queue):
+            raise Refused(self.access.refuse(login, may_not_use(queue)))
 
     def unsubscribe(self, subscriber: Subscriber) -> None:
         self.wake()
@@ -261,6 +310,13 @@ class Gateway:
             login.tenant, queue, credit, login.client_id, sink, selector, owner, create
         )
         binding.ticket, binding.meter = ticket, Meter() if is_metered else None
+        binding.refusal = lambda: reading.refuse_binding(
+            self.access.rights(login), self.core.state, binding
+        )
+        if problem := binding.refusal():
+            raise Refused(self.access.refuse(login, problem))
+        if reading.is_filled_by_client(queue):
+            binding.readable = partial(reading.readable_run, self.access, login, queue)
         if replay is None:
             self.core.consumers.bind(binding)
         else:
@@ -289,6 +345,8 @@ class Gateway:
         topics.check_queue_name(queue)
 
         def job() -> Job[Page]:
+            if not self.access.rights(login).may_use(queue):
+                return self.access.refuse(login, may_not_use(queue))
             if (found := self.core.state.find_queue(login.tenant, queue)) is None:
                 return problems.queue_not_found(queue)
             if found.is_endpoint:
@@ -329,6 +387,9 @@ class Gateway:
         """Delete a topic endpoint, unless it has a consumer."""
         self.wake()
         finish = done or (lambda problem: None)
+        if not self.access.rights(login).may_use(endpoint):
+            finish(self.access.refuse(login, may_not_use(endpoint)))
+            return
         self.core.batcher.submit(
             Retire(login.tenant, endpoint),
             lambda result: finish(result if isinstance(result, Problem) else None),

@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 import structlog
 from aiohttp import web as aiohttp_web
@@ -25,11 +26,12 @@ from mesh.switchboard import Switchboard
 from meshmq.addresses import Address, parse_address
 from meshmq.errors import Problem
 from meshmq.version import __version__
-from node import folder, identity, ports, waiting, web
-from node.admin import api, queue_routes, site_routes
+from node import folder, guard, identity, ports, waiting, web
+from node.admin import api, queue_routes, site_routes, user_routes
 from node.admin.calls import Tunnel
 from node.admin.mesh import MeshManagement
 from node.admin.service import Management
+from node.admin.users import UserManagement
 from node.context import Halt
 from node.core import Core
 from node.gateway import Gateway
@@ -39,8 +41,10 @@ from node.protocols.mqtt.conversation import Conversation as MqttConversation
 from node.protocols.native.conversation import Conversation as NativeConversation
 from node.protocols.sockets import Sockets, Start
 from node.roster import Place, Removed
+from node.security.tokens import Tokens
 from node.settings import Settings
 from node.shell import Shell
+from node.tls.credentials import Credentials
 from node.workers import ThreadWorker
 
 log = structlog.get_logger()
@@ -110,12 +114,16 @@ class _Server:
         me = identity.start(disk, settings.site, settings.name, os.urandom(8).hex())
         structlog.contextvars.bind_contextvars(site=me.site, node=me.name)
         shell = self._shell = Shell()
-        self._workers = [ThreadWorker(name, shell.run) for name in ("log", "files", "searches")]
+        self._workers = [
+            ThreadWorker(name, shell.run) for name in ("log", "files", "searches", "hashes")
+        ]
         store, loaded = self._open_store(disk, me)
         address = str(settings.address)
         hello = handshake.Hello(False, False, me.site, me.id, me.name, address, me.starts, b"")
-        secrets = settings.secret, settings.link_secret or settings.secret
-        self._switchboard = Switchboard(hello, settings.host, *secrets)
+        credentials = self._credentials = Credentials(settings)
+        self._switchboard = Switchboard(hello, settings.host, credentials.keyring)
+        self._switchboard.door = credentials.dials
+        self._switchboard.allows_plain = settings.allow_plain_links
         clients = str(Address(settings.address.host, settings.port))
         place = Place(address, clients, tuple(map(str, settings.peers)))
         shell.set_clock()
@@ -130,18 +138,25 @@ class _Server:
             self._workers[2],
         )
         self._gateway = Gateway(
-            self._core, shell.wake, settings.admin_password, settings.max_body_bytes
+            self._core,
+            shell.wake,
+            settings.admin_password,
+            settings.max_body_bytes,
+            hasher=self._workers[3],
+            check_token=Tokens(),
+            key=os.urandom(32),
         )
         self._sockets = Sockets(self._gateway)
         management = Management(self._gateway)
         shared_routes = queue_routes.routes(management, self._gateway)
+        users = UserManagement(management, self._gateway)
         timeout_s = settings.heartbeat_timeout
         self._starts: dict[str, Start] = {
             "--port": partial(
                 NativeConversation,
                 self._gateway,
                 heartbeat_timeout_s=timeout_s,
-                manage=Tunnel(shared_routes),
+                manage=Tunnel(shared_routes, self._gateway.access),
             ),
         }
         self._starts["--mqtt-port"] = partial(MqttConversation, self._gateway)
@@ -150,11 +165,13 @@ class _Server:
         self._starts["--amqp-port"] = start_amqp
         offers.append(websockets.Offer("/amqp", amqp.SUBPROTOCOLS, start_amqp))
         shell.after_step += self._switchboard.flush, self._sockets.flush
-        app = web.application(self._gateway)
+        app = web.application(guard.logins(self._gateway))
         app.middlewares.insert(0, websockets.upgrades(self._sockets, offers))
+        app.middlewares.insert(0, guard.against_pages(self._gateway, settings.host))
         mesh_management = MeshManagement(management, self._gateway, self._switchboard)
         routes = [
             *shared_routes,
+            *user_routes.routes(users),
             *site_routes.routes(management, mesh_management, self._core),
         ]
         api.install(app, routes, self._core)
@@ -185,20 +202,22 @@ class _Server:
         self._switchboard.start(self._shell)
         self._shell.wake()
         accepts = {flag: self._sockets.acceptor(start) for flag, start in self._starts.items()}
-        for flag, accept in (accepts | {"--peer-port": self._switchboard.accept}).items():
-            self._listeners[flag] = await loop.create_server(
-                accept, sock=sockets[flag], backlog=ports.BACKLOG
-            )
         await self._http.setup()
-        await aiohttp_web.SockSite(
-            self._http, sockets["--http-port"], backlog=ports.BACKLOG
-        ).start()
+        accepts["--peer-port"] = self._switchboard.accept
+        accepts["--http-port"] = cast(aiohttp_web.Server, self._http.server)
+        self._credentials.start()
+        for flag, accept in accepts.items():
+            self._listeners[flag] = await loop.create_server(
+                self._credentials.guard(flag, accept), sock=sockets[flag], backlog=ports.BACKLOG
+            )
+        secure = "s" if settings.tls_cert else ""
         log.info(
             "listening",
-            clients=f"meshmq://{Address(settings.host, settings.port)}",
-            http=f"http://{Address(settings.host, settings.http_port)}",
-            mqtt=f"mqtt://{Address(settings.host, settings.mqtt_port)}",
-            amqp=f"amqp://{Address(settings.host, settings.amqp_port)}",
+            clients=f"meshmq{secure}://{Address(settings.host, settings.port)}",
+            http=f"http{secure}://{Address(settings.host, settings.http_port)}",
+            mqtt=f"mqtt{secure}://{Address(settings.host, settings.mqtt_port)}",
+            amqp=f"amqp{secure}://{Address(settings.host, settings.amqp_port)}",
+            nodes="mutual TLS" if settings.tls_ca else "no TLS",
             data=str(settings.data.absolute()),
             version=__version__,
         )
@@ -224,9 +243,14 @@ class _Server:
         addresses = {parse_address(each, handshake.PORT) for each in self._core.roster.addresses()}
         self._switchboard.dial(addresses, is_link=False)
         state = self._core.state
-        added = (each for link in state.links.values() for each in link.addresses)
-        links = {*self._settings.links, *(parse_address(each, handshake.PORT) for each in added)}
-        self._switchboard.dial(links, is_link=True)
+        added = {
+            parse_address(each, handshake.PORT): name
+            for name, link in state.links.items()
+            for each in link.addresses
+        }
+        site_at = {address: name for address, name in added.items() if name in state.link_keys}
+        self._credentials.equip(self._switchboard, state.link_keys, site_at)
+        self._switchboard.dial({*self._settings.links, *added}, is_link=True)
         self._switchboard.compress = state.border.policy.compress
 
     def _watch_disk(self) -> None:
@@ -246,7 +270,7 @@ class _Server:
         log.info("stopping")
         core = self._core
         core.consumers.is_stopping = True  # What they hold comes back as no message's fault.
-        for flag in self._starts:
+        for flag in (*self._starts, "--http-port"):
             self._listeners[flag].close()
         self._sockets.close()
         await self._http.cleanup()
@@ -269,6 +293,7 @@ class _Server:
         self._sockets.close()
         self._shell.stop()
         self._switchboard.close()
+        self._credentials.close()
         for listener in self._listeners.values():
             listener.close()
         await self._http.cleanup()

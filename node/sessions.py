@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from meshmq.envelope import Stamp
+from meshmq.envelope import Stamp, topic_of
 from meshmq.errors import Problem
 from node.broker.commands import Barrier, Publish
 from node.broker.effects import Displaced, Published, Result, SessionEffect, SessionEnded
 from node.broker.mqtt import commands, sessions
 from node.broker.mqtt.book import DueWill, MqttSession
 from node.recalls import Recalls
+from node.security.rights import may_not_publish
 
 if TYPE_CHECKING:
     from node.core import Core
@@ -40,6 +41,7 @@ class Attachment:
 class Sessions:
     def __init__(self, core: "Core") -> None:
         self.recalls = Recalls(core.batcher, core.bodies, lambda: core.state, self.find)
+        self.may_publish: Callable[[str, str, str], bool] = lambda tenant, user, topic: True
         self._core = core
         self._numbers = count(1)
         self._attachments: dict[int, Attachment] = {}
@@ -88,7 +90,8 @@ class Sessions:
                 finish(bool(result))
 
         state = self._core.state
-        held = state.tenants[attachment.tenant].mqtt.sessions.get(attachment.client_id)
+        tenant = state.tenants.get(attachment.tenant)  # If it has gone, the log will say so.
+        held = tenant.mqtt.sessions.get(attachment.client_id) if tenant else None
         seen = max(self._core.clock.wall_ms, state.now_ms), held.generation if held else 0
         who = attachment.client, attachment.tenant, attachment.user, attachment.client_id
         command = commands.Open(*who, *seen, clean_start, expiry_ms, will)
@@ -187,9 +190,12 @@ class Sessions:
     def _publish_will(self, key: tuple[str, str], due: DueWill, done: Callable[[], None]) -> None:
         core, (tenant, client_id), envelopes = self._core, key, [due.will.envelope]
 
+        topic = topic_of(due.will.envelope).decode()
+        refusal = None if self.may_publish(tenant, due.user, topic) else may_not_publish(topic)
+
         def published(result: Result) -> None:
             self._wills.discard(key)
-            if isinstance(result, Published):
+            if isinstance(result, Published) and refusal is None:
                 outcome = result.outcomes[0]
                 if outcome.problem is not None:
                     log.warning("stored no will", client_id=client_id, reason=str(outcome.problem))
@@ -202,5 +208,6 @@ class Sessions:
         self._wills.add(key)
         sender = commands.Sender(retain=due.will.retain, will=due.generation)
         core.batcher.submit(
-            Publish(tenant, due.user, client_id, envelopes, sender=sender), published
+            Publish(tenant, due.user, client_id, envelopes, refusal=refusal, sender=sender),
+            published,
         )

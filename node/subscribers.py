@@ -42,6 +42,7 @@ class _TenantSubscribers:
         self.tree: SubscriptionTree[Subscriber] = SubscriptionTree()
         self.shares: dict[str, deque[Subscriber]] = {}  # Each one's members, in order of turn.
         self.counts: Counter[str] = Counter()
+        self.total = 0  # Reply addresses aside.
         self.matches = TopicCache(self._match)
 
     def _match(self, topic: str) -> list[Subscriber]:
@@ -56,6 +57,9 @@ class Subscribers:
         self._atlas = atlas
         self._tenants: dict[str, _TenantSubscribers] = {}
 
+    def count_of(self, tenant: str) -> int:
+        return self._tenants[tenant].total if tenant in self._tenants else 0
+
     def add(self, subscriber: Subscriber) -> None:
         if subscriber.tenant not in self._tenants:
             self._tenants[subscriber.tenant] = _TenantSubscribers()
@@ -69,6 +73,7 @@ class Subscribers:
             if tenant.counts[subscription] == 1:
                 self._announce(subscriber.tenant, subscription, True)
         tenant.matches.clear()
+        tenant.total += 0 if subscriber.is_inbox else len(subscriber.subscriptions)
         self.count += len(subscriber.subscriptions)
         self.levels += level_count(subscriber.subscriptions)
 
@@ -86,6 +91,7 @@ class Subscribers:
                 del tenant.counts[subscription]
                 self._announce(subscriber.tenant, subscription, False)
         tenant.matches.clear()
+        tenant.total -= 0 if subscriber.is_inbox else len(subscriber.subscriptions)
         self.count -= len(subscriber.subscriptions)
         self.levels -= level_count(subscriber.subscriptions)
         if not tenant.counts:

@@ -18,7 +18,7 @@ _NO_QUORUM = Problem(
     "This node has not caught up with a majority of its site. Nothing was stored or changed.",
     "Try another node, or start the site's missing nodes.",
 )
-_OVERLOADED = Problem(
+OVERLOADED = Problem(
     "overloaded",
     "This node has more waiting for its log than it may hold. Nothing was stored or changed.",
     "Try again in a moment.",
@@ -53,4 +53,4 @@ async def room_in_log(gateway: Gateway) -> None:
     """Raise MeshMQError before anything is submitted, while a refusal is still the truth."""
     core = gateway.core
     if not await until(lambda: core.is_ready and not gateway.is_full, _QUORUM_S_MAX):
-        raise MeshMQError(_OVERLOADED if core.is_ready else _NO_QUORUM)
+        raise MeshMQError(OVERLOADED if core.is_ready else _NO_QUORUM)

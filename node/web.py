@@ -1,7 +1,6 @@
-"""What all HTTP routes share: the login, bounded bodies, and errors as JSON."""
+"""What all HTTP routes share: bounded bodies, and errors as JSON."""
 
 import asyncio
-import base64
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -10,20 +9,26 @@ from urllib.parse import unquote
 import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Middleware
 
 from meshmq.errors import MeshMQError, Problem, invalid, nearest, quoted
-from node.gateway import Gateway, Login
+from node.gateway import Login
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
-OPEN_PATHS = ("/healthz", "/readyz")
+LOGIN = web.RequestKey("login", Login)
 _PARAMETERS = ("tenant",)
 _OWN_PARAMETERS = web.AppKey("parameters", dict[Handler, tuple[str, ...]])
-_GATEWAY = web.AppKey("gateway", Gateway)
 _BODY_SILENCE_S_MAX = 30.0
 
 _STATUS_BY_CODE = {
     "login-failed": 401,
+    "not-authorized": 403,
+    "foreign-origin": 403,
+    "user-not-found": 404,
+    "profile-not-found": 404,
+    "profile-in-use": 409,
+    "rate-limited": 429,
     "queue-protected": 403,
     "queue-not-found": 404,
     "tenant-not-found": 404,
@@ -47,9 +52,9 @@ _STATUS_BY_CODE = {
 }
 
 
-def application(gateway: Gateway) -> web.Application:
-    app = web.Application(middlewares=[_guard])
-    app[_GATEWAY], app[_OWN_PARAMETERS] = gateway, {}
+def application(logins: Middleware) -> web.Application:
+    app = web.Application(middlewares=[_errors_as_json, logins, _known_parameters])
+    app[_OWN_PARAMETERS] = {}
     logging.getLogger("aiohttp.server").addFilter(_hide_malformed_request)
     return app
 
@@ -79,13 +84,16 @@ def error_response(problem: Problem, status: int | None = None) -> web.Response:
 
 
 @web.middleware
-async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _known_parameters(request: web.Request, handler: Handler) -> web.StreamResponse:
+    own = request.app[_OWN_PARAMETERS].get(request.match_info.handler)
+    if own or request.method not in ("GET", "HEAD"):
+        _check_parameters(request, own or _PARAMETERS)
+    return await handler(request)
+
+
+@web.middleware
+async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
-        if request.path not in OPEN_PATHS:
-            login_of(request)
-        own = request.app[_OWN_PARAMETERS].get(request.match_info.handler)
-        if own or request.method not in ("GET", "HEAD"):
-            _check_parameters(request, own or _PARAMETERS)
         return await handler(request)
     except MeshMQError as error:
         return error_response(error.problem)
@@ -111,19 +119,7 @@ def _check_parameters(request: web.Request, known: tuple[str, ...]) -> None:
 
 
 def login_of(request: web.Request) -> Login:
-    """Raises MeshMQError."""
-    scheme, _, encoded = request.headers.get("Authorization", "").partition(" ")
-    try:
-        credentials = base64.b64decode(encoded) if scheme.lower() == "basic" else b""
-    except ValueError:
-        credentials = b""
-    try:
-        text = credentials.decode()
-    except UnicodeError:
-        text = credentials.decode("latin-1")  # What many HTTP libraries still send.
-    user, _, password = text.partition(":")
-    tenant = request.query.get("tenant", "")
-    return request.app[_GATEWAY].log_in(user, password, tenant, f"http-{request.remote}")
+    return request[LOGIN]
 
 
 def path_after(request: web.Request, levels: int) -> str:

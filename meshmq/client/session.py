@@ -4,14 +4,16 @@ import asyncio
 import itertools
 import logging
 import random
+import ssl
 from typing import TYPE_CHECKING, Any
 
-from meshmq import wire
+from meshmq import tls, wire
 from meshmq.addresses import Address
 from meshmq.client.connection import Connection
 from meshmq.client.producer import Producer
 from meshmq.errors import (
     ConnectionFailed,
+    InvalidInput,
     MeshMQError,
     OutcomeUnknown,
     Problem,
@@ -43,7 +45,12 @@ _TARGET_CHARACTERS_MAX = 16_000
 
 class Session:
     def __init__(
-        self, addresses: tuple[Address, ...], hello: wire.Hello, producer: Producer, timeout: float
+        self,
+        addresses: tuple[Address, ...],
+        hello: wire.Hello,
+        producer: Producer,
+        timeout: float,
+        trust: tls.Files | ssl.SSLContext | None = None,
     ) -> None:
         self.loop = asyncio.get_running_loop()
         self.producer = producer
@@ -55,6 +62,8 @@ class Session:
         self._addresses = itertools.cycle(addresses)
         self._address_count = len(addresses)
         self._hello = hello
+        self._trust = trust
+        self._context = trust if isinstance(trust, ssl.SSLContext) else None
         self._connection: Connection | None = None
         self._frames: list[wire.Frame] = []
         self._requests: dict[int, tuple[asyncio.Future[Document], float]] = {}
@@ -164,6 +173,8 @@ class Session:
                 self.progress.set()
                 if self.producer.has_unsent:
                     self.send_soon()
+            case wire.Done(request=0):
+                log.warning("The node dropped direct messages: %s", frame.problem)
             case wire.Done() if frame.request in self._requests:
                 self._answer(frame.request, frame.problem or frame.document or {})
             case wire.Done() if frame.request in self.streams:
@@ -182,12 +193,13 @@ class Session:
 
     async def _dial_each(self) -> Connection:
         """Try every address once. Raises ConnectionFailed, or the node's reason for refusing."""
-        reasons = []
+        reasons, remedy = [], "Check the URL, and that a node is running there (`meshmq serve`)."
+        await self._read_tls_files()
         for address in itertools.islice(self._addresses, self._address_count):
             connection = Connection(self._receive, self.send_soon)
             try:
                 timeout = _DIAL_TIMEOUT_S if self._address_count == 1 else _PATIENCE_S
-                await connection.open(address, self._hello, timeout)
+                await connection.open(address, self._hello, timeout, self._context)
             except asyncio.CancelledError:
                 connection.drop("cancelled")
                 raise
@@ -198,13 +210,19 @@ class Session:
             if not goodbye.retry:
                 raise error_for(goodbye.problem)
             reasons.append(f"{address} ({goodbye.problem.message})")
-        raise ConnectionFailed(
-            Problem(
-                "connection-failed",
-                f"Could not connect to {', '.join(reasons)}.",
-                "Check the URL, and that a node is running there (`meshmq serve`).",
-            )
-        )
+            if goodbye.problem.code == "tls-failed":
+                remedy = "Check the URL's scheme and host, and its ?ca=FILE&cert=FILE&key=FILE."
+        message = f"Could not connect to {', '.join(reasons)}."
+        raise ConnectionFailed(Problem("connection-failed", message, remedy))
+
+    async def _read_tls_files(self) -> None:
+        """For each dial, so that a client outlives its certificate if the files are renewed."""
+        if isinstance(self._trust, tls.Files):
+            try:
+                self._context = await asyncio.to_thread(tls.client_context, self._trust)
+            except InvalidInput:
+                if self._context is None:  # Otherwise they may be half way through a renewal.
+                    raise
 
     def _attach(self, connection: Connection) -> None:
         self._connection = connection

@@ -23,6 +23,8 @@ from node.admin import documents
 from node.admin.parameters import Parameter
 from node.admin.service import Document
 from node.gateway import Login
+from node.security import permissions
+from node.security.access import Access
 from node.web import Handler
 
 log = structlog.get_logger()
@@ -69,8 +71,9 @@ class Route(NamedTuple):
 class Tunnel:
     """Answers the native protocol's Manage frames."""
 
-    def __init__(self, routes: list[Route]) -> None:
+    def __init__(self, routes: list[Route], access: Access) -> None:
         self._routes = routes
+        self._access = access
         self._tasks: set[asyncio.Task[None]] = set()
 
     def __call__(self, login: Login, frame: wire.Manage, done: Callable[[wire.Done], None]) -> None:
@@ -82,7 +85,13 @@ class Tunnel:
         self, login: Login, frame: wire.Manage, done: Callable[[wire.Done], None]
     ) -> None:
         try:
-            done(wire.Done(frame.request, None, await self._answer(login, frame)))
+            path = frame.target.partition("?")[0]
+            levels = [unquote(each, errors="surrogateescape") for each in path.split("/")]
+            with permissions.audited(
+                self._access, login, frame.method, levels, login.client_id, path
+            ):
+                answer = await self._answer(login, frame)
+            done(wire.Done(frame.request, None, answer))
         except MeshMQError as error:
             done(wire.Done(frame.request, error.problem))
         except Exception:

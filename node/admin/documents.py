@@ -1,35 +1,38 @@
 """Reads the JSON body of a request into typed settings, naming whatever is wrong."""
 
 import json
-from typing import TypeVar
+import re
+from functools import cache
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from meshmq import units
-from meshmq.errors import Problem, invalid, nearest, quoted
+from meshmq.errors import InvalidInput, Problem, invalid, nearest, quoted
 
 BYTES_MAX = 4 * 2**20
+LEVELS_MAX = 32
 
 Settings = TypeVar("Settings", bound=Struct)
 
 _SHOWN_CHARACTERS_MAX = 80
-_FLAGS = (
-    "compress",
-    "order_by_key",
-    "publishing_paused",
-    "delivery_paused",
-    "keep_existing",
-    "dry_run",
-    "local",
-)
+_SECRET = re.compile("password|secret|token|auth|headers|url|jwks|^key$")
+_SAMPLES = (True, "true or false"), (["a"], "a list of strings"), ("a", "a string")
+_MAY_HOLD_SECRETS = ("password", "secret", "oauth", "auth", "headers", "signature")
 _EXPECTED = {
+    "role": '"none", "viewer" or "admin"',
+    "oauth": "an object with an audience, and a jwks_url or a jwks; or null",
+    "max_connections": "a whole number above 0, or null",
+    "max_publish_rate": "a whole number above 0, or null",
+    "max_subscriptions": "a whole number above 0, or null",
     "access": '"exclusive" or "non-exclusive"',
     "max_bytes": "a whole number above 0, or null",
     "max_messages": "a whole number above 0, or null",
     "outbox_max_bytes": "a whole number above 0, or null",
     "outbox_max_messages": "a whole number above 0, or null",
     "max_redeliveries": "a whole number from 0 to 65,000, or null",
+    "role": '"none", "viewer" or "admin"',
     "overflow": '"refuse" or "drop-oldest"',
     "last_value": '"none", "one" or "per-key"',
     "export": "a list of at most 1,000 patterns, or null",
@@ -37,6 +40,12 @@ _EXPECTED = {
     "import": "a list of at most 1,000 patterns, or null",
     "relays": "a list of at most 1,000 sites, or null",
 }
+
+
+class BadSetting(InvalidInput):
+    def __init__(self, key: str, fault: str, remedy: str) -> None:
+        super().__init__(Problem("invalid-setting", f"{fault} Nothing was changed.", remedy))
+        self.key = key
 
 
 def too_large(size: int) -> Problem:
@@ -48,37 +57,75 @@ def too_large(size: int) -> Problem:
 
 def parse(body: bytes, shape: type[Settings], read_only: frozenset[str] = frozenset()) -> Settings:
     """Keys that only answers have are skipped, so that an answer can be edited and sent back."""
+    document = load(body)
+    return convert({key: value for key, value in document.items() if key not in read_only}, shape)
+
+
+def load(body: bytes) -> dict[str, Any]:
+    """An empty body is an empty object. Raises InvalidInput."""
     try:
         # Unlike msgspec, this takes a byte-order mark and UTF-16, as Windows tools write them.
         document = json.loads(body) if body.strip() else {}
-    except (ValueError, RecursionError) as error:
-        reason = "it nests too deeply" if isinstance(error, RecursionError) else error
-        raise invalid("json", f"The body is not JSON: {reason}. Nothing was changed.") from None
+        if is_too_deep(document):
+            raise RecursionError
+    except ValueError as error:
+        raise invalid("json", f"The body is not JSON: {error}. Nothing was changed.") from None
+    except RecursionError:
+        message = f"The body nests too deeply: over {LEVELS_MAX} levels. Nothing was changed."
+        raise invalid("json", message) from None
     if not isinstance(document, dict):
         raise invalid("json", "The body must be a JSON object. Nothing was changed.")
-    given = {key: value for key, value in document.items() if key not in read_only}
-    for key, value in given.items():
-        if key not in shape.__struct_encode_fields__:
-            message = f"There is no setting {quoted(key)}. Nothing was changed."
-            raise invalid(
-                "setting",
-                message,
-                f"Did you mean {nearest(key, shape.__struct_encode_fields__)!r}?",
-            )
+    return document
+
+
+def is_too_deep(document: object) -> bool:
+    level: list[Any] = [[document]]
+    for _ in range(LEVELS_MAX + 1):
+        inside = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for values in inside for each in values if isinstance(each, dict | list)]
+        if not level:
+            return False
+    return True
+
+
+def convert(document: dict[str, Any], shape: type[Settings]) -> Settings:
+    """Raises BadSetting."""
+    types, given = _types_of(shape), {}
+    for key, value in document.items():
+        if key not in types:
+            remedy = f"Did you mean {nearest(key, types)!r}?" if types else "Send {}."
+            raise BadSetting(key, f"There is no setting {quoted(key)}.", remedy)
         try:
             given[key] = _in_numbers(key, value)
+            msgspec.convert(given[key], types[key])  # Alone, so that a fault is surely this key's.
+            msgspec.msgpack.encode(given[key])  # As the log will.
+        except msgspec.ValidationError as error:
+            raise _refusal(key, value, _expected(key, types[key], error)) from None
+        except UnicodeError:
+            raise _refusal(key, value, "It must be text that UTF-8 can hold.") from None
+        except OverflowError:
+            raise _refusal(key, value, "A number must fit in 64 bits.") from None
         except ValueError as error:
-            message = f"The setting {key!r} cannot be {_shown(value)}. Nothing was changed."
-            raise invalid("setting", message, str(error)) from None
-        try:
-            msgspec.convert(
-                {key: given[key]}, shape
-            )  # Alone, so that a fault is surely this key's.
-        except (msgspec.ValidationError, UnicodeError):
-            message = f"The setting {key!r} cannot be {_shown(value)}. Nothing was changed."
-            remedy = f"It must be {_expected(key)}."
-            raise invalid("setting", message, remedy) from None
-    return msgspec.convert(given, shape)
+            raise _refusal(key, value, str(error)) from None
+    try:
+        return msgspec.convert(given, shape)
+    except msgspec.ValidationError as error:
+        raise BadSetting("", f"The settings are not complete: {error}.", "") from None
+
+
+@cache
+def _types_of(shape: type[Struct]) -> dict[str, Any]:
+    return {field.encode_name: field.type for field in msgspec.structs.fields(shape)}
+
+
+def _refusal(key: str, value: object, remedy: str) -> BadSetting:
+    """What may be a secret, or may hold one, is not repeated."""
+    text = json.dumps(value)
+    if _SECRET.search(key) or (isinstance(value, dict | list) and _SECRET.search(text)):
+        text = "what was given"
+    elif len(text) > _SHOWN_CHARACTERS_MAX:
+        text = f"{text[:_SHOWN_CHARACTERS_MAX]}..."
+    return BadSetting(key, f"The setting {key!r} cannot be {text}.", remedy)
 
 
 def _in_numbers(key: str, value: object) -> object:
@@ -92,17 +139,16 @@ def _in_numbers(key: str, value: object) -> object:
     return value
 
 
-def _expected(key: str) -> str:
+def _expected(key: str, kind: object, error: msgspec.ValidationError) -> str:
+    if key in _EXPECTED:
+        return f"It must be {_EXPECTED[key]}."
     if key.endswith("_ms"):
-        return 'a whole number of milliseconds above 0, or a duration such as "30s"'
-    if key in _FLAGS:
-        return "true or false"
-    return _EXPECTED.get(key, "a list of strings" if key.endswith("s") else "a string")
-
-
-def _shown(value: object) -> str:
-    try:
-        text = json.dumps(value)
-    except RecursionError:
-        return "nested so deeply"
-    return text if len(text) <= _SHOWN_CHARACTERS_MAX else f"{text[:_SHOWN_CHARACTERS_MAX]}..."
+        return 'It must be a whole number of milliseconds above 0, or a duration such as "30s".'
+    for sample, words in _SAMPLES:
+        try:
+            msgspec.convert(sample, kind)
+        except msgspec.ValidationError:
+            continue
+        if "length" not in str(error):
+            return f"It must be {words}."
+    return f"{str(error).replace('`', '').replace('$', key)}."

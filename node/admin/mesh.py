@@ -5,16 +5,18 @@ import msgspec
 from mesh.policy import Policy
 from mesh.switchboard import Switchboard
 from meshmq import topics
-from meshmq.errors import MeshMQError
+from meshmq.errors import MeshMQError, invalid
 from meshmq.units import format_time
 from node import waiting
 from node.admin import checks
+from node.admin.link_secrets import LinkRequest
 from node.admin.paging import WHOLE, Page
 from node.admin.service import Document, Management
 from node.broker import commands, problems
 from node.broker.settings import LinkSettings
 from node.broker.sites import RemoteSite
-from node.gateway import Gateway
+from node.gateway import Gateway, Login
+from node.security import permissions
 from node.tracing import forecast, search
 from node.tracing.tracer import Findings
 
@@ -29,20 +31,28 @@ class MeshManagement:
         self._core = gateway.core
         self._switchboard = switchboard
 
-    async def mesh(self) -> Document:
-        """The links and the counters are this node's own, since it started."""
+    async def mesh(self, tenant: str | None = None) -> Document:
+        """The links and the counters are this node's own, since it started.
+
+        They cover all tenants, so one tenant is shown neither, and only its own outboxes.
+        """
         is_stale = not await self._management.freshen()
         core = self._core
-        return {
+        shown = {
             "site": core.me.site,
             "node": core.me.name,
             "stale": is_stale,
-            "sites": [self._describe_site(name) for name in core.known_sites()],
+            "sites": [self._describe_site(name, tenant) for name in core.known_sites()],
+        }
+        if tenant is not None:
+            return shown | {"links": [], "counters": {}}
+        return shown | {
             "links": self._switchboard.describe_links(),
             "counters": {
                 "direct_sent_to_sites": core.router.counters["direct_sent"],
                 "direct_dropped_between_nodes": core.router.counters["direct_dropped"],
                 "direct_dropped_for_subscribers": core.subscribers.dropped,
+                "direct_refused": self._gateway.access.direct_refused,
                 "promotions_shed": self._gateway.promotions_shed,
             },
         }
@@ -72,8 +82,15 @@ class MeshManagement:
         await self._management.catch_up()
         return self._describe_link(name)
 
-    async def put_link(self, name: str, settings: LinkSettings) -> Document:
-        await self._management.commit(commands.PutLink(name, checks.link(name, settings)))
+    async def put_link(self, name: str, request: LinkRequest) -> Document:
+        settings, keys = checks.link(name, request.settings), request.keys()
+        if not settings.addresses:
+            await self._management.catch_up()
+            if not (self._core.state.link_keys.get(name) if keys is None else keys):
+                message = f"A link takes from 1 to {LinkSettings.ADDRESSES_MAX} addresses."
+                remedy = 'List its nodes, as in {"addresses": ["us1", "us2"]}, or give it a secret.'
+                raise invalid("setting", message, remedy)
+        await self._management.commit(commands.PutLink(name, settings, keys))
         return self._describe_link(name)
 
     async def delete_link(self, name: str) -> Document:
@@ -81,8 +98,9 @@ class MeshManagement:
         await self._management.commit(commands.PutLink(name, None))
         return {"name": name}
 
-    async def trace(self, tenant: str, message_id: str) -> Document:
-        wanted, core = search.parse_id(message_id), self._core
+    async def trace(self, login: Login, message_id: str) -> Document:
+        wanted, core, tenant = search.parse_id(message_id), self._core, login.tenant
+        visible = permissions.visible(self._gateway.access, login)
         is_stale = not await self._management.freshen()
         self._management.find_tenant(tenant)
         inquiry = core.tracer.open(tenant, wanted)
@@ -102,7 +120,7 @@ class MeshManagement:
         return {
             "id": message_id.strip().lower(),
             "stale": is_stale,
-            "places": _places(found),
+            "places": [each for each in _places(found) if visible.may_use(each["queue"])],
             "history_since": {site: _time(found[site].since_ms) for site in sorted(found)},
             "unanswered_sites": sorted({core.me.site, *core.known_sites()} - found.keys()),
         }
@@ -126,15 +144,17 @@ class MeshManagement:
             "name": name,
             "addresses": list(settings.addresses),
             "local": settings.local,
+            "has_secret": name in self._core.state.link_keys,
+            "has_old_secret": len(self._core.state.link_keys.get(name, ())) > 1,
             "connections": connections,
         }
 
-    def _describe_site(self, name: str) -> Document:
+    def _describe_site(self, name: str, tenant: str | None) -> Document:
         core, routes = self._core, self._core.atlas.routes
         site, route = core.state.sites.get(name) or RemoteSite(name), routes.sites.get(name)
         if route is not None and route.incarnation != site.incarnation:
             route = None  # Whoever waits for `reachable` may then rely on its subscriptions.
-        outboxes = site.outboxes.values()
+        outboxes = [box for owner, box in site.outboxes.items() if tenant in (None, owner)]
         heads = [
             box.backlog.positions(box.lowest, box.lowest + 1)
             for box in outboxes
@@ -157,9 +177,11 @@ class MeshManagement:
                 "time": _time(oldest_ms),
                 "age_ms": max(core.clock.wall_ms - oldest_ms, 0),
             },
-            "forwarded": sum(box.lowest for box in outboxes) - site.discarded,
-            "subscriptions": len(site.interest) - len(site.import_items),
-            "missed": site.missed,
+            "forwarded": sum(box.lowest for box in outboxes) - (0 if tenant else site.discarded),
+            "subscriptions": sum(item[0] == tenant for item in site.interest)
+            if tenant
+            else len(site.interest) - len(site.import_items),
+            "missed": 0 if tenant else site.missed,
         }
 
     def _why_unreachable(self, name: str) -> str:

@@ -2,13 +2,14 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import NamedTuple
 
 from msgspec import UNSET, Struct, UnsetType
 
 from meshmq import topics
 from meshmq.errors import invalid, nearest, quoted
 from meshmq.wire import ReplayRequest
-from node.admin import documents, paging
+from node.admin import documents, paging, shapes
 from node.admin.calls import Call, Route
 from node.admin.messages import MessageManagement
 from node.admin.paging import Page
@@ -34,7 +35,7 @@ _BODY_BYTES = Parameter("body_bytes", "Cut each body to this size.", int)
 _BROWSING = paging.LIMIT, _CURSOR, _STATE, _SELECTOR, _BODY_BYTES
 
 
-class _Replay(Struct):
+class ReplayOptions(Struct):
     from_time: int | None = None
     after_id: str | None = None
     until_time: int | None = None
@@ -42,18 +43,32 @@ class _Replay(Struct):
     dry_run: bool = False
 
 
-class _Trim(Struct):
+class Trim(Struct):
     before_time: int | UnsetType | None = UNSET
     dry_run: bool = False
 
 
-class _Target(Struct):
+class Target(Struct):
     to: str = ""
 
 
-class _SendBack(Struct):
+class SendBack(Struct):
     origin: str | None = None
     dry_run: bool = False
+
+
+class _Family(NamedTuple):
+    path: str
+    noun: str
+    prefix: str  # Of its queues' names.
+    body: object
+    shown: object
+
+
+_QUEUES = _Family("queues", "queue", "", QueueChanges, shapes.Queue)
+_ENDPOINTS = _Family(
+    "topic-endpoints", "topic endpoint", topics.ENDPOINT_PREFIX, EndpointChanges, shapes.Endpoint
+)
 
 
 def routes(management: Management, gateway: Gateway) -> list[Route]:
@@ -61,26 +76,27 @@ def routes(management: Management, gateway: Gateway) -> list[Route]:
     messages = MessageManagement(management, queues, gateway)
     replays = ReplayManagement(management, queues, messages, gateway)
     return [
-        Route("GET", "queues", lambda call: queues.queues(call.tenant, Page.of(call.query))),
-        Route(
-            "GET",
-            "topic-endpoints",
-            lambda call: queues.endpoints(call.tenant, Page.of(call.query)),
-        ),
-        *_shared_routes("queues/*", _queue_name, queues, messages, replays),
-        *_shared_routes("topic-endpoints/*", _endpoint_name, queues, messages, replays),
+        *_shared_routes(_QUEUES, queues.queues, queues, messages, replays),
+        *_shared_routes(_ENDPOINTS, queues.endpoints, queues, messages, replays),
         *_message_routes(messages),
         *_log_routes(replays),
     ]
 
 
 def _shared_routes(
-    path: str,
-    name_of: Callable[[Call], str],
+    family: _Family,
+    list_all: Callable[[str, Page], Awaitable[Document]],
     queues: QueueManagement,
     messages: MessageManagement,
     replays: ReplayManagement,
 ) -> list[Route]:
+    def name_of(call: Call) -> str:
+        topics.check_queue_name(name := family.prefix + call.names[0])
+        return name
+
+    async def page(call: Call) -> Document:
+        return await list_all(call.tenant, Page.of(call.query))
+
     def named(action: Callable[[str, str], Awaitable[Document]], call: Call) -> Awaitable[Document]:
         return action(call.tenant, name_of(call))
 
@@ -94,21 +110,28 @@ def _shared_routes(
         return await messages.browse(call.tenant, name_of(call), *_page(call))
 
     async def replay(call: Call) -> Document:
-        asked = documents.parse(call.body, _Replay)
+        asked = documents.parse(call.body, ReplayOptions)
         request = ReplayRequest(
             asked.from_time, asked.after_id, asked.until_time, asked.keep_existing
         )
         return await replays.start(call.tenant, name_of(call), request, asked.dry_run)
 
+    noun, body, shown = family.noun, family.body, family.shown
+    one, held = f"{family.path}/*", f"{family.path}/*/messages"
+    listed = shapes.listing(family.path.replace("-", "_"), shown)
+    delete, purge, cancel = (
+        partial(named, action) for action in (queues.delete, queues.purge, replays.cancel)
+    )
     return [
-        Route("GET", path, partial(named, queues.queue)),
-        Route("PUT", path, put),
-        Route("PATCH", path, put),
-        Route("DELETE", path, partial(named, queues.delete)),
-        Route("GET", f"{path}/messages", browse),
-        Route("DELETE", f"{path}/messages", partial(named, queues.purge)),
-        Route("POST", f"{path}/replay", replay),
-        Route("DELETE", f"{path}/replay", partial(named, replays.cancel)),
+        Route("GET", family.path, page, f"List the {noun}s", None, paging.PARAMETERS, listed),
+        Route("GET", one, partial(named, queues.queue), f"Show a {noun}", returns=shown),
+        Route("PUT", one, put, f"Make a {noun}, or replace its settings", body, (), shown),
+        Route("PATCH", one, put, f"Change some settings of a {noun}", body, (), shown),
+        Route("DELETE", one, delete, f"Delete a {noun}", returns=shapes.Deleted),
+        Route("GET", held, browse, "Browse messages", None, _BROWSING, shapes.Messages),
+        Route("DELETE", held, purge, f"Purge a {noun}", returns=shapes.Deleted),
+        Route("POST", f"{one}/replay", replay, "Start a replay", ReplayOptions, (), shapes.Deleted),
+        Route("DELETE", f"{one}/replay", cancel, "Cancel a replay", returns=shown),
     ]
 
 
@@ -116,24 +139,34 @@ def _message_routes(messages: MessageManagement) -> list[Route]:
     def place(call: Call) -> tuple[str, str, str]:
         return call.tenant, _queue_name(call), call.names[1].strip().lower()
 
-    async def move(call: Call, *, is_copy: bool) -> Document:
-        if not (target := documents.parse(call.body, _Target).to):
+    async def show(call: Call) -> Document:
+        return await messages.message(*place(call))
+
+    async def delete(call: Call) -> Document:
+        return await messages.delete(*place(call))
+
+    async def send_back(call: Call) -> Document:
+        return await messages.move(*place(call), None)
+
+    async def move(call: Call, *, is_copy: bool = False) -> Document:
+        if not (target := documents.parse(call.body, Target).to):
             message = "The request does not say where to. Nothing was changed."
             raise invalid("setting", message, 'Name the queue, as in {"to": "orders"}.')
         return await messages.move(*place(call), target, is_copy=is_copy)
 
     async def send_all_back(call: Call) -> Document:
-        asked = documents.parse(call.body, _SendBack)
+        asked = documents.parse(call.body, SendBack)
         return await messages.send_back(call.tenant, _queue_name(call), asked.origin, asked.dry_run)
 
-    one = "queues/*/messages/*"
+    one, every, moved = "queues/*/messages/*", "queues/*/send-back", shapes.Moved
+    copy = partial(move, is_copy=True)
     return [
-        Route("GET", one, lambda call: messages.message(*place(call))),
-        Route("DELETE", one, lambda call: messages.delete(*place(call))),
-        Route("POST", f"{one}/copy", partial(move, is_copy=True)),
-        Route("POST", f"{one}/move", partial(move, is_copy=False)),
-        Route("POST", f"{one}/send-back", lambda call: messages.move(*place(call), None)),
-        Route("POST", "queues/*/send-back", send_all_back),
+        Route("GET", one, show, "Show a message", returns=shapes.Message),
+        Route("DELETE", one, delete, "Delete a message", returns=shapes.Deleted),
+        Route("POST", f"{one}/copy", copy, "Copy a message", Target, (), moved),
+        Route("POST", f"{one}/move", move, "Move a message", Target, (), moved),
+        Route("POST", f"{one}/send-back", send_back, "Send a dead letter back", returns=moved),
+        Route("POST", every, send_all_back, "Send dead letters back", SendBack, (), shapes.SentBack),
     ]
 
 
@@ -144,29 +177,31 @@ def _log_routes(replays: ReplayManagement) -> list[Route]:
         )
 
     async def trim(call: Call) -> Document:
-        asked = documents.parse(call.body, _Trim)
+        asked = documents.parse(call.body, Trim)
         if asked.before_time is UNSET:  # A forgotten body must not empty the log.
             message = "The request has no before_time. Nothing was deleted."
             raise invalid("setting", message, "Give a time, or null to delete every message.")
         return await replays.trim(call.tenant, asked.before_time, asked.dry_run)
 
+    async def delete(call: Call) -> Document:
+        return await replays.delete_log(call.tenant)
+
+    async def browse(call: Call) -> Document:
+        return await replays.browse(call.login, *_page(call))
+
+    log, shown = "replay-log", shapes.ReplayLog
     return [
-        Route("GET", "replay-log", lambda call: replays.log(call.tenant)),
-        Route("PUT", "replay-log", put),
-        Route("DELETE", "replay-log", lambda call: replays.delete_log(call.tenant)),
-        Route("GET", "replay-log/messages", lambda call: replays.browse(call.tenant, *_page(call))),
-        Route("POST", "replay-log/trim", trim),
+        Route("GET", log, lambda call: replays.log(call.tenant), "Show the log", returns=shown),
+        Route("PUT", log, put, "Make or replace the replay log", ReplayLogSettings, (), shown),
+        Route("DELETE", log, delete, "Delete the replay log", returns=shapes.Deleted),
+        Route("GET", f"{log}/messages", browse, "Browse the log", None, _BROWSING, shapes.Messages),
+        Route("POST", f"{log}/trim", trim, "Trim the replay log", Trim, (), shapes.Deleted),
     ]
 
 
 def _queue_name(call: Call) -> str:
     topics.check_queue_name(call.names[0])
     return call.names[0]
-
-
-def _endpoint_name(call: Call) -> str:
-    topics.check_queue_name(name := topics.ENDPOINT_PREFIX + call.names[0])
-    return name
 
 
 def _changes(name: str, body: bytes) -> QueueChanges:

@@ -9,9 +9,10 @@ from node.admin.service import Document, Management
 from node.broker import commands, problems, replaying
 from node.broker.replay import ReplayLog
 from node.broker.settings import ReplayLogSettings
-from node.gateway import Gateway
+from node.gateway import Gateway, Login
 from node.scanning import replays
 from node.scanning.browsing import Query
+from node.security import permissions
 
 
 class ReplayManagement:
@@ -26,6 +27,7 @@ class ReplayManagement:
         self._queues = queues
         self._messages = messages
         self._core = gateway.core
+        self._access = gateway.access
 
     async def log(self, tenant: str) -> Document:
         await self._management.catch_up()
@@ -41,7 +43,9 @@ class ReplayManagement:
             "deleted_messages": await self._management.commit(commands.PutReplayLog(tenant, None))
         }
 
-    async def browse(self, tenant: str, query: Query, body_bytes: int | None) -> Document:
+    async def browse(self, login: Login, query: Query, body_bytes: int | None) -> Document:
+        tenant = login.tenant
+        query = query._replace(may_read=permissions.visible(self._access, login).may_read)
         await self._management.catch_up()
         return await self._messages.page(self._find_log(tenant).backlog, None, query, body_bytes)
 

@@ -13,12 +13,13 @@ from meshmq.version import __version__
 from node import waiting
 from node.admin.paging import WHOLE, Page
 from node.admin.views import Document as Document
-from node.broker import commands, problems
+from node.broker import commands, problems, removing
 from node.broker.effects import Result
 from node.broker.settings import TenantSettings
 from node.broker.tenant import Tenant
 from node.gateway import Gateway
 from node.scanning.jobs import Job, Value
+from node.security import tokens
 
 _SITES_S_MAX = 3.0
 _FRESH_S_MAX = 1.0
@@ -41,10 +42,14 @@ class Management:
         """Return once this node has applied every change that the site has answered."""
         await self.commit(commands.Barrier())
 
-    async def tenants(self, page: Page = WHOLE) -> Document:
+    async def tenants(self, page: Page = WHOLE, only: str | None = None) -> Document:
         await self.catch_up()
         tenants = self._core.state.tenants
-        return page.cut("tenants", tenants, lambda name: _describe_tenant(tenants[name]))
+        return page.cut(
+            "tenants",
+            [each for each in tenants if only in (None, each)],
+            lambda name: _describe_tenant(tenants[name]),
+        )
 
     async def tenant(self, name: str) -> Document:
         topics.check_name(name, "tenant")
@@ -53,9 +58,34 @@ class Management:
 
     async def put_tenant(self, name: str, settings: TenantSettings) -> Document:
         topics.check_name(name, "tenant")
+        if settings.oauth is not None:
+            tokens.check_settings(settings.oauth)
         await self.commit(commands.PutTenant(name, settings))
         await self._spread()
         return _describe_tenant(self.find_tenant(name))
+
+    async def delete_tenant(self, name: str, discard_max: int, *, dry_run: bool) -> Document:
+        """Says what goes with it. It is refused if that is more than `discard_max` messages."""
+        topics.check_name(name, "tenant")
+        await self.catch_up()
+        tenant = self.find_tenant(name)
+        if name == topics.DEFAULT_TENANT:
+            raise MeshMQError(removing.PROTECTED)
+        messages = removing.messages_of(self._core.state, tenant)
+        document = {
+            "name": name,
+            "dry_run": dry_run,
+            "queues": len(tenant.queues) - 1,
+            "users": len(tenant.users),
+            "mqtt_sessions": len(tenant.mqtt.sessions),
+            "messages": messages,
+            "deleted_messages": sum(messages.values()),
+        }
+        if not dry_run:
+            deleted = await self.commit(commands.DeleteTenant(name, discard_max))
+            document["deleted_messages"] = deleted
+            await self._spread()
+        return document
 
     async def site(self) -> Document:
         is_stale = not await self.freshen()

@@ -3,16 +3,18 @@
 from functools import partial
 
 from mesh.policy import Policy
-from node.admin import backup, documents, paging
+from node.admin import backup, documents, paging, shapes
 from node.admin.calls import Call, Download, Route
+from node.admin.link_secrets import LinkRequest
 from node.admin.mesh import MeshManagement
 from node.admin.paging import Page
+from node.admin.parameters import DISCARD, DRY_RUN
 from node.admin.service import Document, Management
-from node.broker.settings import LinkSettings, TenantSettings
+from node.broker.settings import TenantSettings
 from node.core import Core
 
 _TENANT_FACTS = frozenset(("name", "bytes", "queues", "mqtt"))
-_LINK_FACTS = frozenset(("name", "connections"))
+_LINK_FACTS = frozenset(("name", "connections", "has_secret", "has_old_secret"))
 _POLICY_FACTS = frozenset(("pending_sites",))
 
 
@@ -27,7 +29,7 @@ def routes(management: Management, mesh: MeshManagement, core: Core) -> list[Rou
 
 def _tenant_routes(management: Management) -> list[Route]:
     async def tenants(call: Call) -> Document:
-        return await management.tenants(Page.of(call.query))
+        return await management.tenants(Page.of(call.query), call.login.scope)
 
     async def tenant(call: Call) -> Document:
         return await management.tenant(call.names[0])
@@ -36,10 +38,16 @@ def _tenant_routes(management: Management) -> list[Route]:
         settings = documents.parse(call.body, TenantSettings, _TENANT_FACTS)
         return await management.put_tenant(call.names[0], settings)
 
+    async def delete(call: Call) -> Document:
+        discard_max, dry_run = DISCARD.number(call.query) or 0, DRY_RUN.flag(call.query)
+        return await management.delete_tenant(call.names[0], discard_max, dry_run=dry_run)
+
+    one, listed, careful = "tenants/*", shapes.listing("tenants", shapes.Tenant), (DRY_RUN, DISCARD)
     return [
-        Route("GET", "tenants", tenants, "List the tenants", parameters=paging.PARAMETERS),
-        Route("GET", "tenants/*", tenant, "Show a tenant"),
-        Route("PUT", "tenants/*", put, "Make a tenant, or replace its settings", TenantSettings),
+        Route("GET", "tenants", tenants, "List the tenants", None, paging.PARAMETERS, listed),
+        Route("GET", one, tenant, "Show a tenant", returns=shapes.Tenant),
+        Route("PUT", one, put, "Make or replace a tenant", TenantSettings, (), shapes.Tenant),
+        Route("DELETE", one, delete, "Delete a tenant", None, careful, shapes.TenantDeleted),
     ]
 
 
@@ -51,8 +59,8 @@ def _node_routes(management: Management, core: Core) -> list[Route]:
         return Download(partial(backup.send, management, core))
 
     return [
-        Route("GET", "site", lambda call: management.site(), "Show the site and its nodes"),
-        Route("DELETE", "site/nodes/*", remove, "Remove a node from the site"),
+        Route("GET", "site", lambda call: management.site(), "Show the site and its nodes", returns=shapes.Site),
+        Route("DELETE", "site/nodes/*", remove, "Remove a node from the site", returns=shapes.NodeRemoved),
         Route("GET", "backup", back_up, "Take a consistent copy of the site", returns=bytes),
     ]
 
@@ -65,18 +73,24 @@ def _mesh_routes(mesh: MeshManagement) -> list[Route]:
         return await mesh.forget(call.names[0])
 
     async def trace(call: Call) -> Document:
-        return await mesh.trace(call.tenant, call.names[0])
+        return await mesh.trace(call.login, call.names[0])
 
     async def forecast(call: Call) -> Document:
         return await mesh.forecast(call.tenant, call.names[0])
 
     return [
-        Route("GET", "mesh", lambda call: mesh.mesh(), "Show the other sites, and the links"),
-        Route("GET", "mesh/policy", lambda call: mesh.policy(), "Show the site's policy"),
-        Route("PUT", "mesh/policy", put_policy, "Replace the site's policy", Policy),
-        Route("DELETE", "mesh/sites/*", forget, "Forget a site, and discard its outboxes"),
-        Route("GET", "messages/*", trace, "Trace a message through the mesh"),
-        Route("GET", "routes/**", forecast, "Say where a message on a topic would go"),
+        Route(
+            "GET",
+            "mesh",
+            lambda call: mesh.mesh(call.login.scope),
+            "Show the other sites, and the links",
+ returns=shapes.Mesh,
+        ),
+        Route("GET", "mesh/policy", lambda call: mesh.policy(), "Show the site's policy", returns=shapes.SitePolicy),
+        Route("PUT", "mesh/policy", put_policy, "Replace the site's policy", Policy, returns=shapes.SitePolicy),
+        Route("DELETE", "mesh/sites/*", forget, "Forget a site, and discard its outboxes", returns=shapes.Forgotten),
+        Route("GET", "messages/*", trace, "Trace a message through the mesh", returns=shapes.Trace),
+        Route("GET", "routes/**", forecast, "Say where a message on a topic would go", returns=shapes.Forecast),
     ]
 
 
@@ -85,12 +99,13 @@ def _link_routes(mesh: MeshManagement) -> list[Route]:
         return await mesh.links(Page.of(call.query))
 
     async def put(call: Call) -> Document:
-        settings = documents.parse(call.body, LinkSettings, _LINK_FACTS)
+        settings = documents.parse(call.body, LinkRequest, _LINK_FACTS)
         return await mesh.put_link(call.names[0], settings)
 
+    listed = shapes.listing("links", shapes.Link)
     return [
-        Route("GET", "links", links, "List the links", parameters=paging.PARAMETERS),
-        Route("GET", "links/*", lambda call: mesh.link(call.names[0]), "Show a link"),
-        Route("PUT", "links/*", put, "Make or replace a link", LinkSettings),
-        Route("DELETE", "links/*", lambda call: mesh.delete_link(call.names[0]), "Delete a link"),
+        Route("GET", "links", links, "List the links", None, paging.PARAMETERS, listed),
+        Route("GET", "links/*", lambda call: mesh.link(call.names[0]), "Show a link", returns=shapes.Link),
+        Route("PUT", "links/*", put, "Make or replace a link", LinkRequest, returns=shapes.Link),
+        Route("DELETE", "links/*", lambda call: mesh.delete_link(call.names[0]), "Delete a link", returns=shapes.Named),
     ]

@@ -17,6 +17,7 @@ from node.broker.notes import NO_NOTE, Note
 from node.broker.replay import ReplayPlan
 from node.broker.settings import LinkSettings, QueueChanges, ReplayLogSettings, TenantSettings
 from node.broker.traits import Traits
+from node.broker.users import AuditEntry, Profile, User
 
 _TIME = struct.Struct("!Q")
 
@@ -171,6 +172,7 @@ class PutPolicy(Base, tag=14):
 class PutLink(Base, tag=15):
     name: str
     settings: LinkSettings | None  # None removes it.
+    keys: tuple[bytes, ...] | None = None  # Of its own secrets. None keeps what it has.
 
 
 class ForgetSite(Base, tag=16):
@@ -238,6 +240,18 @@ class CancelReplay(Base, tag=25):
     queue: str
 
 
+class Apply(Base, tag=30):
+    """Changes to definitions, of which all are made or none is."""
+
+    changes: "list[Command]"
+    discard_max: int  # The most messages that they may destroy.
+
+
+class DeleteTenant(Base, tag=31):
+    name: str
+    discard_max: int | None = None
+
+
 class Grant(Base, tag=60):
     """A metered consumer may be handed this many messages in all, since it was bound."""
 
@@ -261,6 +275,25 @@ class Redeem(Base, tag=70):
     ticket: bytes
     sequence: int | None  # None: all that it holds.
     verdict: Verdict
+
+
+class PutUser(Base, tag=26):
+    tenant: str
+    name: str
+    user: User | None  # None deletes it.
+    only: list[str] | None = None  # The fields to change in one that exists. None replaces it.
+    keeps_password: bool = False
+
+
+class PutProfile(Base, tag=27):
+    tenant: str
+    name: str
+    profile: Profile | None
+    only: list[str] | None = None
+
+
+class Audit(Base, tag=28):
+    entries: list[AuditEntry]
 
 
 Command = (
@@ -290,6 +323,11 @@ Command = (
     | StartReplay
     | Replayed
     | CancelReplay
+    | PutUser
+    | PutProfile
+    | Audit
+    | Apply
+    | DeleteTenant
     | Grant
     | Retire
     | Redeem

@@ -15,6 +15,7 @@ from node.broker.timetable import NEVER
 def put_tenant(state: State, command: PutTenant) -> Problem | None:
     if command.name in state.tenants:
         state.tenants[command.name].settings = command.settings
+        state.users_version += 1
     elif len(state.tenants) >= settings.TENANTS_MAX:
         return problems.too_many("tenants", settings.TENANTS_MAX)
     else:
@@ -81,6 +82,12 @@ def _conflict(tenant: Tenant, queue: Queue, new: QueueSettings) -> Problem | Non
             return problems.kept_for_mqtt(new.dead_letter_queue)
         if new.dead_letter_queue not in tenant.queues:
             return problems.dead_letter_queue_missing(new.dead_letter_queue)
+    return busy(queue, new)
+
+
+def busy(queue: Queue, new: QueueSettings) -> Problem | None:
+    """Say why its consumers or its messages stand in the way of these settings."""
+    old = queue.settings
     if new.access != old.access and queue.consumers:
         return problems.queue_in_use(queue.name, "its access")
     # Keys are read when a message arrives, and only if the queue needs them then.
@@ -92,6 +99,9 @@ def _conflict(tenant: Tenant, queue: Queue, new: QueueSettings) -> Problem | Non
 
 def _excess(tenant: Tenant, old: QueueSettings, new: QueueSettings) -> Problem | None:
     growth = len(new.subscriptions) - len(old.subscriptions)
+    limit = tenant.settings.max_subscriptions
+    if limit is not None and growth > 0 and tenant.subscription_count + growth > limit:
+        return problems.too_many("subscriptions by this tenant's max_subscriptions", limit)
     if tenant.subscription_count + growth > settings.SUBSCRIPTIONS_PER_TENANT_MAX:
         return problems.too_many("subscriptions in a tenant", settings.SUBSCRIPTIONS_PER_TENANT_MAX)
     levels = level_count(new.subscriptions) - level_count(old.subscriptions)

@@ -29,6 +29,7 @@ from node.broker.replay import ReplayLog
 from node.broker.settings import LinkSettings, ReplayLogSettings, TenantSettings
 from node.broker.sites import Outbox, RemoteSite
 from node.broker.state import Session, State
+from node.broker.users import AuditEntry, Profile, User
 
 VERSION = 1
 
@@ -48,6 +49,7 @@ class TenantImage(Image):
     queues: list[QueueImage]
     replay_log: ReplayLogImage | None
     mqtt: BookImage | None = None
+    directory: tuple[dict[str, User], dict[str, Profile], bool] | None = None  # Is it guarded?
 
 
 class SiteImage(Image):
@@ -93,6 +95,9 @@ class StateImage(Versioned):
     history: list[Summary]  # Each has its page among the last parts.
     accepted_keys: list[bytes] = msgspec.field(default_factory=list)
     due_wills: list[tuple[tuple[str, str], DueWill]] = msgspec.field(default_factory=list)
+    audit: list[AuditEntry] = msgspec.field(default_factory=list)
+    retired: tuple[int, int] = (0, 0)  # An epoch and a queue id.
+    link_keys: dict[str, tuple[bytes, ...]] = msgspec.field(default_factory=dict)
 
 
 def _capture_log(log: ReplayLog, taken: Capture) -> ReplayLogImage:
@@ -139,6 +144,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
             [capture_queue(queue, taken) for queue in tenant.queues.values()],
             _capture_log(tenant.replay_log, taken) if tenant.replay_log else None,
             capture_book(tenant.mqtt, taken),
+            (dict(tenant.users), dict(tenant.profiles), tenant.is_guarded),
         )
         for tenant in state.tenants.values()
     ]
@@ -163,6 +169,9 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
         [*(page.summary for page in pages), open_page[0]],
         state.accepted_keys.capture(),
         list(state.due_wills.items()),
+        state.audit.entries(),
+        (state.retired_epoch, state.retired_queue_id),
+        dict(state.link_keys),
     )
 
     def finish() -> tuple["array[int]", Sequence[Bytes]]:
@@ -199,7 +208,10 @@ def restore(parts: Sequence[Bytes]) -> State:
     state.history.restore([Page(summary, bytes(packed)) for summary, packed in pages])
     state.producers.clock_ms = image.producer_clock_ms
     state.producers.forgotten_ms = image.forgotten_ms
+    state.link_keys = image.link_keys
     state.due_wills = dict(image.due_wills)
+    state.audit.extend(image.audit)
+    state.retired_epoch, state.retired_queue_id = image.retired
     state.accepted_keys = AcceptedKeys(image.accepted_keys)
     return state
 
@@ -236,6 +248,7 @@ def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -
         if queue.is_replaying:
             tenant.replaying[queue.id] = queue
         tending.set_timer(state, queue)
+    tenant.users, tenant.profiles, tenant.is_guarded = image.directory or ({}, {}, False)
     if image.mqtt is not None:
         restore_book(state, tenant, image.mqtt)
     if image.replay_log is not None:

@@ -5,16 +5,19 @@ from node.broker import (
     commands,
     consuming,
     definitions,
+    enrolling,
     handling,
     linking,
     publishing,
+    rehearsal,
+    removing,
     replaying,
     tending,
     tickets,
 )
 from node.broker.backlog import ORDINAL_BITS, Run
 from node.broker.commands import Batch, Command
-from node.broker.effects import Answered, Effect, Evicted, Result
+from node.broker.effects import Answered, Declined, Effect, Evicted, Result
 from node.broker.mqtt import applying, sessions
 from node.broker.mqtt import commands as mqtt_commands
 from node.broker.state import Session, State
@@ -94,6 +97,24 @@ class Machine:
             return applying.publish(self.state, session, command, command.sender, run)
         return publishing.publish(self.state, command, run)
 
+    def rehearse(self, changes: list[Command]) -> Declined | list[int]:
+        """Returns the first refusal, or else how many messages each change would destroy."""
+
+        def run(stand_in: State, change: Command) -> Result:
+            return Machine(stand_in, self.node, self.boot)._run(rehearsal.NODE, change, 0)
+
+        return rehearsal.rehearse(self.state, changes, run)
+
+    def _change_all(self, node: str, command: commands.Apply, index: int) -> Result:
+        """Returns how many messages were destroyed."""
+        if isinstance(losses := self.rehearse(command.changes), Declined):
+            return losses
+        if sum(losses) > command.discard_max:
+            return removing.would_lose("Pruning", sum(losses), command.discard_max)
+        for change in command.changes:
+            self._run(node, change, index)
+        return sum(losses)
+
     def _run(self, node: str, command: Command, index: int) -> Result:
         state, session = self.state, self.state.sessions[node]
         match command:
@@ -126,6 +147,10 @@ class Machine:
                 return definitions.delete_queue(state, command)
             case commands.PutTenant():
                 return definitions.put_tenant(state, command)
+            case commands.DeleteTenant():
+                return removing.delete_tenant(state, command)
+            case commands.Apply():
+                return self._change_all(node, command, index)
             case commands.SiteInterest():
                 linking.record_interest(state, command, index)
             case commands.InterestHeld():
@@ -156,4 +181,10 @@ class Machine:
                 replaying.feed(state, command)
             case commands.CancelReplay():
                 return replaying.cancel(state, command)
+            case commands.PutUser():
+                return enrolling.put_user(state, command)
+            case commands.PutProfile():
+                return enrolling.put_profile(state, command)
+            case commands.Audit():
+                state.audit.extend(command.entries)
         return None

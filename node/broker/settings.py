@@ -1,6 +1,6 @@
 """The settings of queues and tenants. The API decodes requests straight into the changes."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import asdict, replace
@@ -92,17 +92,32 @@ class ReplayLogSettings(Struct, frozen=True, forbid_unknown_fields=True):
     local: bool = False
 
 
+class OAuthSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """Whose tokens a tenant takes. It has either a `jwks_url` or the `jwks` itself."""
+
+    audience: str = ""
+    issuer: str | None = None
+    jwks_url: str | None = None
+    jwks: dict[str, Any] | None = None
+    username_claim: str = "sub"
+    default_user: str | None = None  # Its rights go to a token that names no user.
+
+
 class TenantSettings(Struct, frozen=True, forbid_unknown_fields=True):
     max_bytes: Limit | None = 20_000_000_000
     mqtt_session_expiry_ms: Duration = 7 * 86_400_000  # Also the most that a client may ask for.
     mqtt_session_max_bytes: Limit = 250_000_000
     retained_max_messages: Limit = 100_000
     retained_max_bytes: Limit = 1_000_000_000
+    max_connections: Limit | None = None  # This and the rate hold on each node.
+    max_publish_rate: Limit | None = None  # Messages a second.
+    max_subscriptions: Limit | None = None
+    oauth: OAuthSettings | None = None
     local: bool = False
 
 
 class LinkSettings(Struct, frozen=True, forbid_unknown_fields=True):
     ADDRESSES_MAX: ClassVar = 16
 
-    addresses: tuple[str, ...] = ()  # Nodes of one other site.
+    addresses: tuple[str, ...] = ()  # Nodes of one other site. None, if it does the dialling.
     local: bool = False

@@ -20,6 +20,7 @@ from node.broker.settings import LinkSettings, TenantSettings
 from node.broker.sites import Border, Outbox, RemoteSite
 from node.broker.tenant import Tenant
 from node.broker.timers import Timers
+from node.broker.users import AuditTrail
 
 Item = TypeVar("Item")
 
@@ -47,10 +48,14 @@ class State:
         self.border = Border()
         self.sites = self.border.sites
         self.links: dict[str, LinkSettings] = {}
+        self.link_keys: dict[str, tuple[bytes, ...]] = {}  # Apart, so that nothing exports them.
         self.history = History()
         self.producers = Producers()
         self.accepted_keys = AcceptedKeys()
         self.interest_version = 1  # Above 0, so that even an empty set introduces this site.
+        # The highest of any deleted tenant, so that one which is made again repeats neither.
+        self.retired_epoch = self.retired_queue_id = 0
+        self.audit = AuditTrail()
         self.timers = Timers()
         self.session_timers = Timers()  # By client id.
         self.retained_timers = Timers()  # By topic.
@@ -58,6 +63,7 @@ class State:
         # Not replicated: what the entry being applied asks for.
         self.effects: list[Effect] = []
         self.stirred: dict[Queue, None] = {}  # Queues that may now have something to hand out.
+        self.users_version = 0  # It rises when anyone's rights may have changed.
         self.stirred_logs: dict[ReplayLog, None] = {}
         self.local_node: str | None = None  # The node whose consumers' effects are wanted.
         self.add_tenant(DEFAULT_TENANT, TenantSettings())
@@ -89,6 +95,7 @@ class State:
 
     def add_tenant(self, name: str, settings: TenantSettings) -> Tenant:
         tenant = self.tenants[name] = Tenant(name, settings, self.border)
+        tenant.retired_epoch, tenant.last_queue_id = self.retired_epoch, self.retired_queue_id
         for site in self.sites.values():  # Other sites may have had this tenant for long.
             for tenant_name, queue, subscription in site.interest:
                 if tenant_name == name:

@@ -22,6 +22,7 @@ from node.broker.replay import ReplayLog
 from node.broker.settings import DEAD_QUEUE_SETTINGS, TenantSettings
 from node.broker.sites import Border
 from node.broker.traits import NO_TRAITS, Traits
+from node.broker.users import Profile, User
 
 Subscriber = tuple[str, str]  # A queue's site ("" for this one), and its name.
 
@@ -48,6 +49,9 @@ class Tenant:
         self.queues = {DEAD_MESSAGE_QUEUE: self.dead_queue}
         self.replay_log: ReplayLog | None = None
         self.replaying: dict[int, Queue] = {}  # By id. A restore changes the order.
+        self.users: dict[str, User] = {}
+        self.profiles: dict[str, Profile] = {}
+        self.is_guarded = False  # Once it has had a user, even an open node checks names.
         self.last_queue_id = 0
         self.retired_epoch = 0  # So that a queue which is made again never repeats an epoch.
         self.subscription_count = 0

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from meshmq.envelope import Stamp
+from meshmq.envelope import Stamp, topic_of
 from node.bodies import Bodies
 from node.broker import traits
 from node.broker.backlog import CHUNK_MESSAGES, ORDINAL_BITS, Backlog
@@ -33,6 +33,7 @@ class Query(NamedTuple):
     limit: int = 100
     stage: str | None = None
     selector: Selector | None = None
+    may_read: Callable[[str], bool] | None = None
 
 
 class Seen(NamedTuple):
@@ -65,6 +66,9 @@ def page(bodies: Bodies, backlog: Backlog, queue: Queue | None, query: Query) ->
         for sequence in selected(bodies, found, query.selector):
             stage = queue.stage_of(sequence) if queue else None
             if query.stage not in (None, stage):
+                continue
+            topic = topic_of(found.envelopes[sequence - found.sequence])
+            if query.may_read is not None and not query.may_read(topic.decode()):
                 continue
             size += backlog.sizes(sequence, sequence + 1)[0]
             if len(messages) == query.limit or (messages and size > _PAGE_BYTES):

@@ -3,7 +3,7 @@
 from meshmq.cache import TopicCache
 from meshmq.envelope import topic_of
 from meshmq.errors import Problem, invalid
-from meshmq.topics import QUEUE_PREFIX
+from meshmq.topics import QUEUE_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import ReplayRequest
 from node.batching import Batcher
 from node.bodies import WORK_PER_STEP, Bodies
@@ -46,6 +46,8 @@ class Sieve:
         self._takes = TopicCache(self._work_out)
 
     def _work_out(self, topic: str) -> bool:
+        if topic.startswith((TEMPORARY_PREFIX, QUEUE_PREFIX + TEMPORARY_PREFIX)):
+            return False  # It was for whichever client had that name then.
         if topic.startswith(QUEUE_PREFIX):
             return topic == self._own_topic
         return self._filter.verdicts(topic) == [True]

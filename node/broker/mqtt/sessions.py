@@ -55,6 +55,8 @@ def open_session(state: State, node: str, command: Open) -> Problem | int:
 def _refusal(
     state: State, tenant: Tenant, session: MqttSession | None, command: Open
 ) -> Problem | None:
+    if problem := refuse_stranger(tenant, command.client_id, command.user):
+        return problem
     is_late = state.now_ms - command.asked_ms > OPEN_MS_MAX
     if session is not None and _ends_ms(session) > state.now_ms:
         if is_late or session.generation != command.generation:
@@ -66,6 +68,17 @@ def _refusal(
     growth = _size(command.will) - _size(session.will if session else None)
     if tenant.mqtt.will_bytes + growth > WILL_BYTES_MAX:
         return problems.too_many("bytes in a tenant's wills", WILL_BYTES_MAX)
+    return None
+
+
+def refuse_stranger(tenant: Tenant, client_id: str, user: str) -> Problem | None:
+    """A session is its user's for as long as that user can log in."""
+    session, oauth = tenant.mqtt.sessions.get(client_id), tenant.settings.oauth
+    if session is None or session.user in ("", user):
+        return None
+    if session.user in tenant.users or session.user == "admin" or (oauth and oauth.default_user):
+        message = f"The client id {quoted(client_id)} has a session of another user."
+        return Problem("not-authorized", message, "Choose another client id.")
     return None
 
 
@@ -105,6 +118,15 @@ def delete(state: State, command: DeleteQueue) -> Problem | int:
     count = queue.backlog.count
     _end_members(state, state.tenants[queue.tenant], queue.name, "deleted")
     return count
+
+
+def end_all(state: State, tenant: Tenant) -> None:
+    """For a tenant that is going, and so has nobody left to hear a will."""
+    for _, session in sorted(tenant.mqtt.sessions.items()):
+        displace(state, session, problems.tenant_not_found(tenant.name))
+        _end(state, session)
+    for key in [key for key in state.due_wills if key[0] == tenant.name]:
+        del state.due_wills[key]
 
 
 def tend(state: State) -> None:

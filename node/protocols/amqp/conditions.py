@@ -17,6 +17,8 @@ _CONDITION_BY_CODE = {
     "limit-reached": "resource-limit-exceeded",
     "login-failed": "unauthorized-access",
     "login-timeout": "resource-limit-exceeded",
+    "not-authorized": "unauthorized-access",
+    "rate-limited": "resource-limit-exceeded",
     "node-stopping": "connection:forced",
     "outcome-unknown": "connection:forced",
     "queue-in-use": "resource-locked",

@@ -5,12 +5,12 @@ import structlog
 from meshmq import wire
 from meshmq.errors import MeshMQError, Problem, invalid
 from meshmq.version import __version__
-from node.gateway import Gateway
+from node.gateway import Gateway, Login
 from node.protocols.amqp import conditions, frames
 from node.protocols.amqp.composites import Composite, name_of
 from node.protocols.amqp.conditions import unsupported, violation
 from node.protocols.amqp.connection import Connection
-from node.protocols.amqp.greeting import Greeting
+from node.protocols.amqp.greeting import Greeting, tenant_in
 from node.protocols.amqp.performatives import Begin, Close, End, Open, Transfer
 from node.protocols.amqp.publisher import Publisher
 from node.protocols.amqp.session import Session
@@ -29,7 +29,6 @@ _CAPABILITIES = "ANONYMOUS-RELAY", "DELAYED_DELIVERY"
 # A JMS client puts the prefixes on its addresses, so other protocols can tell topic from queue.
 _PROPERTIES = {"product": "MeshMQ", "version": __version__}
 _PROPERTIES |= {"queue-prefix": "queue://", "topic-prefix": "topic://"}
-_TENANT_PREFIX = "vhost:"
 
 _NO_QUORUM = Problem(
     "outcome-unknown",
@@ -46,7 +45,7 @@ class Conversation:
         self._socket = socket
         self._timeout_s = heartbeat_timeout_s
         self._reader = frames.Reader()
-        self._greeting = Greeting(gateway, socket)
+        self._greeting = Greeting(gateway, socket, self._go_on)
         self._open: Open | None = None
         self._connection: Connection | None = None  # Once it has logged in.
         self._publisher = Publisher()
@@ -146,6 +145,7 @@ class Conversation:
 
     def disconnected(self) -> None:
         self.is_over = True
+        self._gateway.access.leave(self)
         self._reader = frames.Reader()  # We may live on in callbacks.
         if self._connection is not None:
             self._connection.is_over = True
@@ -185,14 +185,15 @@ class Conversation:
         if len(opened.container_id) > wire.NAME_CHARACTERS_MAX:
             message = f"A container-id may have {wire.NAME_CHARACTERS_MAX} characters at most."
             raise invalid("field", message)
-        tenant = host.removeprefix(_TENANT_PREFIX) if host.startswith(_TENANT_PREFIX) else ""
-        credentials = self._greeting.user, self._greeting.password
-        login = gateway.log_in(*credentials, tenant, opened.container_id)
 
-        def checked(problem: Problem | None) -> None:
-            if problem is not None:
+        def checked(login: Login | Problem) -> None:
+            if self.is_over:
+                return
+            if isinstance(login, Problem):
+                self.end(login, retry=False)
+            elif problem := gateway.access.enter(self, login, self._fail):
                 self.end(problem, retry=False)
-            elif not self.is_over:
+            else:
                 frame_bytes_max = min(opened.max_frame_size, frames.FRAME_BYTES_MAX)
                 self._connection = Connection(
                     gateway, self._socket, login, frame_bytes_max, self._fail
@@ -200,7 +201,13 @@ class Conversation:
                 self._connection.send(self._own_open())
                 self.resume()
 
-        gateway.check_tenant(login, checked)
+        gateway.log_in(self._greeting.credentials(tenant_in(host), opened.container_id), checked)
+
+    def _go_on(self, problem: Problem | None) -> None:
+        if problem is not None:
+            self.end(problem, retry=problem.code == "overloaded")
+        elif not self.is_over:
+            self.resume()
 
     def _fail(self, problem: Problem) -> None:
         self.end(problem, retry=True)

@@ -17,13 +17,18 @@ from node.protocols import mapping
 from node.protocols.amqp.conditions import unsupported
 from node.protocols.amqp.link import Link
 from node.protocols.amqp.values import Described, Map
+from node.security.login import Login
+from node.security.rights import TEMPORARY_TOPIC_PREFIX
 
-_TOPIC_PREFIX = "#P2P/TTMP/"
 _LIFETIMES = 0x2B, "amqp:delete-on-close:list", 0x2C, "amqp:delete-on-no-links:list"
 
 
-def new_name(*, is_topic: bool = False) -> str:
-    return (_TOPIC_PREFIX if is_topic else topics.TEMPORARY_PREFIX) + secrets.token_hex(12)
+def new_name() -> str:
+    return topics.TEMPORARY_PREFIX + secrets.token_hex(12)
+
+
+def new_topic(login: Login) -> str:
+    return f"{TEMPORARY_TOPIC_PREFIX}{login.mark}/{secrets.token_hex(12)}"
 
 
 def address_of(name: str) -> str:

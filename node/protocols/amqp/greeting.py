@@ -1,7 +1,9 @@
 """What comes before a connection's open: the protocol headers, and SASL (part 5)."""
 
+from collections.abc import Callable
+
 from meshmq.errors import MeshMQError, Problem, quoted
-from node.gateway import LOGIN_FAILED, Gateway
+from node.gateway import Gateway
 from node.protocols.amqp import frames
 from node.protocols.amqp.composites import Composite
 from node.protocols.amqp.conditions import unsupported, violation
@@ -14,8 +16,10 @@ from node.protocols.amqp.performatives import (
     SaslResponse,
 )
 from node.protocols.sockets import Wire
+from node.security.login import LOGIN_FAILED, Credentials, Login
 
 _OK, _WRONG_CREDENTIALS, _PERMANENT_FAULT, _PASSING_FAULT = 0, 1, 3, 4
+_TENANT_PREFIX = "vhost:"
 _OLDER_VERSIONS = {
     b"AMQP\x00\x00\x09\x01": "0-9-1",
     b"AMQP\x01\x01\x00\x09": "0-9",
@@ -24,9 +28,18 @@ _OLDER_VERSIONS = {
 }
 
 
+def tenant_in(hostname: str) -> str:
+    return hostname.removeprefix(_TENANT_PREFIX) if hostname.startswith(_TENANT_PREFIX) else ""
+
+
 class Greeting:
-    def __init__(self, gateway: Gateway, socket: Wire) -> None:
-        self.user = self.password = ""
+    def __init__(
+        self, gateway: Gateway, socket: Wire, go_on: Callable[[Problem | None], None]
+    ) -> None:
+        """`go_on` hears when a password has been checked."""
+        self._user = self._password = self._tenant = ""
+        self._go_on = go_on
+        self._is_waiting = False
         self.is_done = False  # Both ends have sent AMQP's own header.
         self._gateway = gateway
         self._socket = socket
@@ -35,7 +48,7 @@ class Greeting:
 
     def advance(self, reader: frames.Reader) -> None:
         """Go as far as the input allows. After a MeshMQError, call `refuse`."""
-        while not self.is_done:
+        while not (self.is_done or self._is_waiting):
             if self._expected is None:
                 if (header := reader.take_header()) is None:
                     return
@@ -73,20 +86,22 @@ class Greeting:
             raise MeshMQError(LOGIN_FAILED)
 
     def _needs_password(self) -> bool:
-        try:
-            self._gateway.log_in("", "", "", "")
-        except MeshMQError:
-            return True
-        return False
+        return not (self._socket.certificate_name or self._gateway.logins.admits_anonymous)
 
     def _mechanisms(self) -> tuple[str, ...]:
-        return ("PLAIN",) if self._needs_password() else ("PLAIN", "ANONYMOUS")
+        by_certificate = ("EXTERNAL",) * bool(self._socket.certificate_name)
+        return (*by_certificate, "PLAIN", *("ANONYMOUS",) * self._gateway.logins.admits_anonymous)
+
+    def credentials(self, tenant: str, client_id: str) -> Credentials:
+        peer = self._socket.source, self._socket.certificate_name
+        return Credentials(self._user, self._password, tenant, client_id, *peer)
 
     def _begin(self, init: SaslInit) -> None:
         if init.mechanism not in (offered := self._mechanisms()):
             message = f"The SASL mechanism {quoted(str(init.mechanism))} is not offered."
             raise MeshMQError(Problem("login-failed", message, f"Use {' or '.join(offered)}."))
-        if init.mechanism == "ANONYMOUS":
+        self._tenant = tenant_in(init.hostname)
+        if init.mechanism in ("ANONYMOUS", "EXTERNAL"):
             self._pass()
         elif init.initial_response:
             self._check_plain(init.initial_response)
@@ -96,14 +111,23 @@ class Greeting:
 
     def _check_plain(self, response: bytes) -> None:
         try:
-            acting_as, self.user, self.password = response.decode().split("\0")
+            acting_as, self._user, self._password = response.decode().split("\0")
         except ValueError:
             raise MeshMQError(LOGIN_FAILED) from None
-        if acting_as not in ("", self.user):
+        if acting_as not in ("", self._user):
             raise MeshMQError(LOGIN_FAILED)
-        # A fault in the tenant's name waits for the open, whose answer can explain it.
-        self._gateway.log_in(self.user.partition("@")[0], self.password, "", "")
-        self._pass()
+        self._is_waiting = True
+        self._gateway.wake()
+        self._gateway.logins.check(self.credentials(self._tenant, ""), self._checked)
+
+    def _checked(self, login: Login | Problem) -> None:
+        # Any other fault waits for the open, whose answer can explain it.
+        if isinstance(login, Problem) and login.code in (LOGIN_FAILED.code, "overloaded"):
+            self._go_on(login)
+        else:
+            self._is_waiting = False
+            self._pass()
+            self._go_on(None)
 
     def _pass(self) -> None:
         self._send(SaslOutcome(_OK))

@@ -27,6 +27,7 @@ from node.protocols.amqp.performatives import (
     ahead,
 )
 from node.protocols.amqp.publisher import Arrival
+from node.security.rights import may_not_publish
 
 if TYPE_CHECKING:
     from node.protocols.amqp.session import Session
@@ -60,7 +61,9 @@ class Incoming(Link):
         is_topic = addresses.names_topic(target.capabilities)
         if target.dynamic:
             dynamic.check(target.dynamic_node_properties)
-            self._topic = dynamic.new_name(is_topic=is_topic)
+            self._topic = (
+                dynamic.new_topic(self.connection.login) if is_topic else dynamic.new_name()
+            )
             own.address = dynamic.address_of(self._topic)
         elif target.address:
             self._topic = addresses.topic_of(target.address, is_topic)
@@ -74,6 +77,10 @@ class Incoming(Link):
             )
 
     def _obstacle(self) -> Problem | None:
+        if self._topic and not self.connection.gateway.access.rights(
+            self.connection.login
+        ).may_publish(self._topic):
+            return may_not_publish(self._topic)
         tenant = self.connection.gateway.core.state.tenants.get(self.connection.login.tenant)
         return tenant.routes[self._topic.encode()].problem if tenant and self._topic else None
 

@@ -196,6 +196,7 @@ class SaslMechanisms(Composite):
 class SaslInit(Composite):
     mechanism: Word
     initial_response: Binary = b""
+    hostname: Text = ""
 
 
 @composite(0x42, "sasl-challenge")

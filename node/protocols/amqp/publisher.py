@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from meshmq.errors import Problem
 from meshmq.wire import Outcome
+from node.broker.ranges import alike
 from node.protocols.amqp.connection import Connection
 
 if TYPE_CHECKING:
@@ -42,8 +43,10 @@ class Publisher:
             connection.awaited += len(envelopes)
             gateway.publish(login, envelopes, partial(_answer, connection, deque(arrivals)))
         else:
-            connection.has_logged |= gateway.publish_direct(login, envelopes)
-            _conclude(arrivals, None)
+            refusals: dict[int, Problem] = {}
+            connection.has_logged |= gateway.publish_direct(login, envelopes, refusals=refusals)
+            for problem, start, end in alike(map(refusals.get, range(len(arrivals))), 0):
+                _conclude(arrivals[start:end], problem)
 
 
 def _answer(

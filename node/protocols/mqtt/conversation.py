@@ -1,11 +1,13 @@
 """The node's side of one MQTT connection: bytes in, bytes out."""
 
+from functools import partial
+
 import structlog
 
 from meshmq.errors import MeshMQError, Problem
 from node.broker.mqtt.book import MqttSession
 from node.broker.mqtt.sessions import CUT_OFF, OPEN_MS_MAX, TAKEN_OVER
-from node.gateway import Gateway
+from node.gateway import Gateway, Login
 from node.protocols.mqtt import encoding, greeting, packets
 from node.protocols.mqtt.client import Client
 from node.protocols.mqtt.decoding import Reader
@@ -57,7 +59,7 @@ class Conversation:
         self._client: Client | None = None
         self._parts: _Parts | None = None
         self._next: Packet | None = None  # Until the node has room for it.
-        self._is_opening = self._is_reading = self._has_hung_up = False
+        self._is_logging_in = self._is_reading = self._has_hung_up = False
         # Counted in beats, so that a node that was frozen blames no client.
         self._silent_s = self._waited_s = self._age_s = 0.0
         self._silent_s_max = 0.0
@@ -125,13 +127,15 @@ class Conversation:
 
     @property
     def _is_held(self) -> bool:
-        return self._greeting is not None or (self._client is not None and self._client.holds > 0)
+        is_greeting = self._is_logging_in or self._greeting is not None
+        return is_greeting or (self._client is not None and self._client.holds > 0)
 
     def _finish(self, expiry_ms: int | None = None, *, drops_will: bool = False) -> None:
         if self.is_over:
             return
         self.is_over, self._next = True, None
         self._reader = Reader(0)  # It may hold a large packet, and we may live on in callbacks.
+        self._gateway.access.leave(self)
         if self._parts is not None:
             self._parts.subscriptions.close()
         if self._client is not None:
@@ -185,18 +189,29 @@ class Conversation:
         if not isinstance(packet, packets.Connect):
             raise forbidden("anything before CONNECT")
         gateway, self._dialect.version = self._gateway, self._reader.version
-        asked = self._greeting = greeting.greet(gateway, self._dialect, packet)
+        credentials = greeting.credentials(gateway, self._dialect, packet, self._socket)
         if gateway.is_full and not gateway.core.has_quorum:
             raise MeshMQError(_OVERLOADED)
+        self._is_logging_in = True
+        gateway.log_in(credentials, partial(self._logged_in, packet))
 
-        def checked(problem: Problem | None) -> None:
-            if problem is not None:
-                self.end(problem)
-            elif not self.is_over:
-                self._is_opening = True
-                self._open(asked)
+    def _logged_in(self, packet: packets.Connect, login: Login | Problem) -> None:
+        self._is_logging_in = False
+        if self.is_over:
+            return
+        try:
+            if isinstance(login, Problem):
+                raise MeshMQError(login)
+            self._greeting = greeting.greet(self._gateway, self._dialect, packet, login)
+            if problem := self._gateway.access.enter(self, login, self._lapse):
+                raise MeshMQError(problem)
+        except MeshMQError as error:
+            self.end(error.problem)
+        else:
+            self._open(self._greeting)
 
-        gateway.check_tenant(asked.login, checked)
+    def _lapse(self, problem: Problem) -> None:
+        self.end(Problem("not-authorized", problem.message, problem.remedy))
 
     def _open(self, asked: Greeting) -> None:
         """Without a quorum, only a client that wants nothing from an earlier session can go on."""
@@ -218,7 +233,7 @@ class Conversation:
         self._waited_s += BEAT_S
         if self._age_s > LOGIN_S_MAX:
             self.end(CUT_OFF if self._greeting else _LOGIN_TIMEOUT)
-        elif self._greeting is not None and self._is_opening:
+        elif self._greeting is not None:
             self._open(self._greeting)
 
     def _welcome(self, session: MqttSession | None, is_present: bool) -> None:

@@ -21,6 +21,7 @@ _REASONS = {
     "session-purged": Reason.ADMINISTRATIVE_ACTION,
     "invalid-topic": Reason.TOPIC_INVALID,
     "invalid-subscription": Reason.FILTER_INVALID,
+    "rate-limited": Reason.QUOTA_EXCEEDED,
     "limit-reached": Reason.QUOTA_EXCEEDED,
     "queue-full": Reason.QUOTA_EXCEEDED,
     "tenant-full": Reason.QUOTA_EXCEEDED,

@@ -1,6 +1,6 @@
 """Where a client's messages come from: direct subscriptions, and queues."""
 
-from meshmq.envelope import Stamp
+from meshmq.envelope import Stamp, topic_of
 from meshmq.errors import Problem
 from node.broker.effects import Past
 from node.broker.mqtt import commands, filters
@@ -70,6 +70,10 @@ class DirectFeed:
         return True
 
     def recalled(self, stamp: Stamp, envelope: bytes) -> None:
+        if not self._client.gateway.access.rights(self._client.login).may_read(
+            topic_of(envelope).decode()
+        ):
+            return
         head, _ = alike([envelope], 0, 1)
         terms = self._terms._replace(retain=Retain.ALWAYS)
         self._writer.add(stamp, self._writer.spell(head), terms, [envelope[len(head) :]])

@@ -4,16 +4,20 @@ from dataclasses import dataclass
 from hashlib import blake2b
 
 from meshmq import wire
-from meshmq.envelope import TIME_MS_MAX
+from meshmq.envelope import TIME_MS_MAX, topic_of
+from meshmq.errors import Refused
 from node.broker.mqtt.commands import Will
+from node.broker.mqtt.sessions import refuse_stranger
 from node.gateway import Gateway, Login
 from node.protocols.mqtt import spelling
 from node.protocols.mqtt.encoding import PACKET_BYTES_MAX, Dialect
 from node.protocols.mqtt.intake import ALIAS_MAXIMUM, RECEIVE_MAXIMUM
 from node.protocols.mqtt.packets import V5, Connect, Properties, Property, Reason, Violation
+from node.protocols.sockets import Wire
+from node.security.login import Credentials
+from node.security.rights import RESPONSE_PREFIX, may_not_publish
 
 KEEP_ALIVE_S_MAX = 60  # Only MQTT 5 lets a server choose.
-RESPONSE_PREFIX = "$reply/"
 
 
 @dataclass(slots=True)
@@ -38,7 +42,7 @@ def packet_bytes_max(gateway: Gateway) -> int:
     return gateway.body_bytes_max + wire.FRAME_OVERHEAD_BYTES
 
 
-def greet(gateway: Gateway, dialect: Dialect, connect: Connect) -> Greeting:
+def credentials(gateway: Gateway, dialect: Dialect, connect: Connect, socket: Wire) -> Credentials:
     """It also tells the dialect what the client takes. Raises MeshMQError."""
     asked, is_v5 = connect.properties, dialect.version == V5
     dialect.packet_bytes_max = asked.get(Property.PACKET_SIZE_MAXIMUM, PACKET_BYTES_MAX)
@@ -47,7 +51,22 @@ def greet(gateway: Gateway, dialect: Dialect, connect: Connect) -> Greeting:
         message = "Enhanced authentication is not supported."
         raise Violation(Reason.BAD_AUTHENTICATION_METHOD, message, "Give a user name and password.")
     client_id = _client_id(gateway, connect, is_v5)
-    login = gateway.log_in(connect.user, connect.password.decode(errors="replace"), "", client_id)
+    password = connect.password.decode(errors="replace")
+    return Credentials(
+        connect.user, password, "", client_id, socket.source, socket.certificate_name
+    )
+
+
+def greet(gateway: Gateway, dialect: Dialect, connect: Connect, login: Login) -> Greeting:
+    """Raises MeshMQError."""
+    asked, is_v5, client_id = connect.properties, dialect.version == V5, login.client_id
+    will, tenant = _will(connect), gateway.core.state.tenants[login.tenant]
+    if will and not gateway.access.rights(login).may_publish(
+        topic := topic_of(will.envelope).decode()
+    ):
+        raise Refused(gateway.access.refuse(login, may_not_publish(topic)))
+    if problem := refuse_stranger(tenant, client_id, login.user):
+        raise Refused(gateway.access.refuse(login, problem))
     granted: Properties = {
         Property.RECEIVE_MAXIMUM: RECEIVE_MAXIMUM,
         Property.PACKET_SIZE_MAXIMUM: packet_bytes_max(gateway),
@@ -60,13 +79,15 @@ def greet(gateway: Gateway, dialect: Dialect, connect: Connect) -> Greeting:
         granted[Property.ASSIGNED_CLIENT_ID] = client_id
     if asked.get(Property.REQUEST_RESPONSE_INFORMATION):
         digest = blake2b(f"{gateway.core.me.site}/{client_id}".encode(), digest_size=12)
-        granted[Property.RESPONSE_INFORMATION] = RESPONSE_PREFIX + digest.hexdigest()
+        granted[Property.RESPONSE_INFORMATION] = (
+            f"{RESPONSE_PREFIX}{login.mark}/{digest.hexdigest()}"
+        )
     lasting_ms = 0 if connect.clean_start else TIME_MS_MAX
     return Greeting(
         login,
         connect.clean_start,
         asked.get(Property.SESSION_EXPIRY, 0) * 1000 if is_v5 else lasting_ms,
-        _will(connect),
+        will,
         keep_alive_s,
         asked.get(Property.RECEIVE_MAXIMUM, 65_535),
         asked.get(Property.ALIAS_MAXIMUM, 0),

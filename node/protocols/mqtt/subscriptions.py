@@ -56,7 +56,14 @@ class Subscriptions:
         self._outflow.resume(held, [each for each in session.outgoing if each not in held])
         if queue is not None:
             self._session_feed = SessionFeed(client, self._outflow, self._selection)
-        for subscription in session.subscriptions.values():
+        for subscription in list(session.subscriptions.values()):
+            try:
+                self._check_rights(filters.parse(subscription.filter))
+            except Refused:  # The right has gone since, and must not keep the client out.
+                self._log_later(
+                    commands.Unsubscribe(client.attachment.client, [subscription.filter])
+                )
+                continue
             if (recall := self._hold(subscription, search=False, serial=0).recall) is not None:
                 client.gateway.sessions.recalls.start(recall)
 
@@ -113,6 +120,7 @@ class Subscriptions:
             return _TOO_MANY
         try:
             parsed = filters.parse(request.filter)
+            self._check_rights(parsed)
         except Refused as error:
             return error.problem
         if request.no_local and parsed.group:
@@ -129,6 +137,14 @@ class Subscriptions:
             request.retain_handling != 2 and not parsed.queue,
             identifier,
         )
+
+    def _check_rights(self, parsed: Filter) -> None:
+        """Raises Refused."""
+        gateway, login = self._client.gateway, self._client.login
+        if parsed.names_queue:
+            gateway.check_queue(login, parsed.queue)
+        else:
+            gateway.check_subscriptions(login, parsed.patterns, is_shared=bool(parsed.group))
 
     def _subscribed(
         self, packet: packets.Subscribe, judged: list[Subscription | Problem], result: Result

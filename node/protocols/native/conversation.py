@@ -1,7 +1,7 @@
 """The node's side of one native connection: bytes in, bytes out. No I/O."""
 
 from collections.abc import Callable
-from typing import Protocol
+from functools import partial
 
 from meshmq import wire
 from meshmq.envelope import Stamp
@@ -19,6 +19,8 @@ from node.broker.commands import Numbering
 from node.broker.effects import Past
 from node.consumers import Binding
 from node.gateway import Gateway, Login
+from node.protocols.sockets import Wire
+from node.security.login import Credentials
 from node.subscribers import Subscriber
 
 LOGIN_S_MAX = 10.0
@@ -29,21 +31,6 @@ _DIRECT_BYTES_MAX = 16 * 2**20  # Beyond this, direct messages are dropped.
 _OUTPUT_BYTES_MAX = 96 * 2**20  # Beyond this, the client is not even reading its answers.
 
 Manage = Callable[[Login, wire.Manage, Callable[[wire.Done], None]], None]
-
-
-class Wire(Protocol):
-    """The socket, as a conversation sees it."""
-
-    @property
-    def unwritten_bytes(self) -> int: ...
-
-    def write(self, data: bytes) -> None: ...
-
-    def pause(self) -> None:
-        """Stop reading until the gateway is no longer full."""
-
-    def close(self) -> None:
-        """Write what is left, within a bound, and hang up."""
 
 
 class _Stream:
@@ -96,7 +83,7 @@ class Conversation:
         self._login: Login | None = None
         self._held: wire.Publish | None = None  # Until the node has room for it.
         self._silent_s = 0.0  # Counted in beats, so that a node that was frozen blames no client.
-        self._age_s = 0.0
+        self._age_s = self._warn_at_s = 0.0
         self._has_logged = False  # Until it has, a flush needs no quorum.
         socket.write(self._reader.preamble)
 
@@ -164,26 +151,37 @@ class Conversation:
     def disconnected(self) -> None:
         self.is_over, self._held = True, None
         self._reader = wire.reader()  # It may hold a large frame, and we may live on in callbacks.
+        self._gateway.access.leave(self)
         for number in list(self.streams):
             self._cancel(number, None, None)
 
     def _greet(self, hello: wire.Hello) -> None:
         gateway, self._hello = self._gateway, hello
-        login = gateway.log_in(hello.user, hello.password, hello.tenant, hello.client_id)
         if hello.heartbeat_timeout_ms:
             self._timeout_s = max(hello.heartbeat_timeout_ms / 1000, 1.0)
 
-        def checked(problem: Problem | None) -> None:
-            if problem is not None:
-                self.end(problem, retry=not gateway.core.is_ready)
+        def checked(login: Login | Problem) -> None:
+            if self.is_over:
+                return
+            if isinstance(login, Problem):
+                is_final = login.code == "login-failed" or (
+                    gateway.core.is_ready and login.code != "overloaded"
+                )
+                self.end(login, retry=not is_final)
+                return
+            if problem := gateway.access.enter(self, login, partial(self.end, retry=False)):
+                self.end(problem, retry=problem.code == "limit-reached")
                 return
             self._login = login
             self._reader.frame_bytes_max = gateway.body_bytes_max + wire.FRAME_OVERHEAD_BYTES
             me, timeout_ms = gateway.core.me, int(self._timeout_s * 1000)
             limits = gateway.body_bytes_max, timeout_ms
-            self.send(wire.Welcome(me.site, me.name, *limits, gateway.inbox_prefix))
+            self.send(wire.Welcome(me.site, me.name, *limits, gateway.inbox_prefix(login)))
 
-        gateway.check_tenant(login, checked)
+        given = hello.user, hello.password, hello.tenant, hello.client_id
+        gateway.log_in(
+            Credentials(*given, self.socket.source, self.socket.certificate_name), checked
+        )
 
     def _handle(self, login: Login, frame: wire.ClientFrame) -> None:
         gateway, adds_to_log = self._gateway, True
@@ -193,7 +191,11 @@ class Conversation:
             case wire.Settle():
                 self._settle(frame)
             case wire.PublishDirect():
-                adds_to_log = gateway.publish_direct(login, frame.envelopes)
+                refusals: dict[int, Problem] = {}
+                adds_to_log = gateway.publish_direct(login, frame.envelopes, refusals=refusals)
+                if refusals and self._age_s >= self._warn_at_s:
+                    self._warn_at_s = self._age_s + 1
+                    self.send(wire.Done(0, next(iter(refusals.values()))))
             case wire.Heartbeat():
                 adds_to_log = False
             case wire.Subscribe() | wire.Consume():

@@ -90,9 +90,12 @@ class Publishing:
         if gateway.is_full and core.has_quorum:
             await waiting.room_in_log(gateway)
         await check_tenant(gateway, login)
-        if problem := core.state.tenants[login.tenant].routes[envelope.topic_of(packed)].problem:
+        topic, refusals = envelope.topic_of(packed), dict[int, Problem]()
+        problem = core.state.tenants[login.tenant].routes[topic].problem
+        if problem is None or not gateway.access.rights(login).may_publish(topic.decode()):
+            gateway.publish_direct(login, [packed], refusals=refusals)
+        if problem := refusals.get(0, problem):
             raise MeshMQError(problem)
-        gateway.publish_direct(login, [packed])
 
 
 async def check_tenant(gateway: Gateway, login: Login) -> None:

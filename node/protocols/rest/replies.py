@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from meshmq.envelope import Stamp, topic_of
-from node.gateway import Gateway, Login
+from node.gateway import Gateway
+from node.security.login import ADMIN, Login
 
 
 @dataclass(slots=True)
@@ -41,8 +42,10 @@ class Replies:
     def expecting(self, login: Login, arrived: Callable[[], None]) -> Iterator[Expected]:
         """The tenant must exist. Raises Refused."""
         if (inbox := self._inboxes.get(login.tenant)) is None:
-            inbox = _Inbox(f"{self._gateway.inbox_prefix}rest/")
-            self._gateway.subscribe(login, [f"{inbox.prefix}*"], inbox, lambda: None)
+            # It serves all of the tenant's users, so it is the node's, with a mark that none has.
+            own = Login(login.tenant, "#rest", "", ADMIN, is_operator=True)
+            inbox = _Inbox(self._gateway.inbox_prefix(own))
+            self._gateway.subscribe(own, [f"{inbox.prefix}*"], inbox, lambda: None)
             self._inboxes[login.tenant] = inbox
         expected = Expected(inbox.prefix + os.urandom(12).hex(), arrived)
         inbox.expected[expected.address.encode()] = expected

@@ -1,0 +1,220 @@
+"""Management of users and profiles, and reading the audit log. Methods raise MeshMQError."""
+
+import asyncio
+import re
+from collections import Counter
+from typing import Annotated, Any
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec.structs import asdict
+
+from meshmq import topics
+from meshmq.errors import MeshMQError, invalid, quoted
+from meshmq.units import format_time
+from node.admin.paging import WHOLE, Page
+from node.admin.service import Document, Management
+from node.broker import commands, enrolling
+from node.broker.users import PATTERNS_MAX, AuditEntry, Profile, Role, User
+from node.gateway import Gateway
+from node.security import hashing
+from node.security.login import ADMIN, ANONYMOUS, Login
+
+Patterns = Annotated[tuple[str, ...], Meta(max_length=PATTERNS_MAX)]
+Description = Annotated[str, Meta(max_length=1000)]
+
+PASSWORD_CHARACTERS_MAX = 1024
+_NAME_CHARACTERS_MAX = 189
+_FORBIDDEN_IN_NAME = re.compile(r"[/*>:]|^[!#]|^\.\.?$|^\s|\s$")
+
+
+class ProfileChanges(Struct, frozen=True, forbid_unknown_fields=True):
+    publish: Patterns | UnsetType = UNSET
+    subscribe: Patterns | UnsetType = UNSET
+    description: Description | UnsetType = UNSET
+    local: bool | UnsetType = UNSET
+
+
+class UserChanges(ProfileChanges, frozen=True, forbid_unknown_fields=True):
+    password: str | UnsetType | None = UNSET  # None removes it. Left out, it stays.
+    queues: Patterns | UnsetType = UNSET
+    role: Role | UnsetType = UNSET
+    enabled: bool | UnsetType = UNSET
+    profile: str | UnsetType | None = UNSET
+
+
+class UserManagement:
+    def __init__(self, management: Management, gateway: Gateway) -> None:
+        self._management = management
+        self._gateway = gateway
+        self._hashing = asyncio.Lock()  # Each hash takes a core and 19 MB.
+
+    async def users(self, tenant: str, page: Page = WHOLE) -> Document:
+        await self._management.catch_up()
+        users = self._management.find_tenant(tenant).users
+        return page.cut("users", users, lambda name: describe_user(name, users[name]))
+
+    async def user(self, tenant: str, name: str) -> Document:
+        await self._management.catch_up()
+        return self._describe_user(tenant, name)
+
+    async def put_user(
+        self, tenant: str, name: str, changes: UserChanges, *, replace: bool
+    ) -> Document:
+        """Answers once every node that is up applies the change."""
+        await self._change(await self.command_for(tenant, name, changes, replace=replace))
+        return self._describe_user(tenant, name)
+
+    async def command_for(
+        self, tenant: str, name: str, changes: UserChanges, *, replace: bool
+    ) -> commands.PutUser:
+        """Check the changes, and hash the password. An unchanged one keeps its connections."""
+        check_user(name, changes)
+        given = _given(changes)
+        if (password := given.pop("password", UNSET)) is None:
+            given["password_hash"] = None
+        elif password is not UNSET:
+            given["password_hash"] = await self._hash(tenant, name, password)
+        only = None if replace else list(given)
+        return commands.PutUser(tenant, name, User(**given), only, "password_hash" not in given)
+
+    async def _hash(self, tenant: str, name: str, password: str) -> str:
+        before = self._stored_hash(tenant, name)
+        if before is not None and await self.matches(tenant, name, password):
+            return before
+        async with self._hashing:
+            return await asyncio.to_thread(hashing.hash_password, password)
+
+    async def matches(self, tenant: str, name: str, password: str) -> bool:
+        if (stored := self._stored_hash(tenant, name)) is None:
+            return False
+        async with self._hashing:
+            return await asyncio.to_thread(hashing.verify, stored, password)
+
+    def _stored_hash(self, tenant: str, name: str) -> str | None:
+        found = self._gateway.core.state.tenants.get(tenant)
+        return found.users[name].password_hash if found and name in found.users else None
+
+    async def delete_user(self, tenant: str, name: str) -> Document:
+        check_name(name, "user")
+        await self._change(commands.PutUser(tenant, name, None))
+        return {"name": name}
+
+    async def profiles(self, tenant: str, page: Page = WHOLE) -> Document:
+        await self._management.catch_up()
+        profiles = self._management.find_tenant(tenant).profiles
+        return page.cut("profiles", profiles, lambda name: {"name": name, **asdict(profiles[name])})
+
+    async def profile(self, tenant: str, name: str) -> Document:
+        await self._management.catch_up()
+        return self._describe_profile(tenant, name)
+
+    async def put_profile(
+        self, tenant: str, name: str, changes: ProfileChanges, *, replace: bool
+    ) -> Document:
+        check_name(name, "profile")
+        check_patterns(changes)
+        given = _given(changes)
+        await self._change(
+            commands.PutProfile(tenant, name, Profile(**given), None if replace else list(given))
+        )
+        return self._describe_profile(tenant, name)
+
+    async def delete_profile(self, tenant: str, name: str) -> Document:
+        check_name(name, "profile")
+        await self._change(commands.PutProfile(tenant, name, None))
+        return {"name": name}
+
+    async def audit(self, login: Login, page: Page = WHOLE) -> Document:
+        """The newest comes first."""
+        self._gateway.access.auditor.step()
+        await self._management.catch_up()
+        scopes = (login.tenant, "") if login.is_operator else (login.tenant,)
+        entries = [
+            each for each in self._gateway.core.state.audit.entries() if each.tenant in scopes
+        ]
+        # A page goes by name, so each gets one that falls as time rises, and that later ones keep.
+        named, seen = {}, Counter[int]()
+        for each in entries:
+            seen[each.time_ms] += 1
+            named[f"{2**62 - each.time_ms} {99_999 - seen[each.time_ms]}"] = each
+        return page.cut("audit", named, lambda name: _describe_entry(named[name]))
+
+    async def whoami(self, login: Login) -> Document:
+        role = "admin" if login.is_operator else self._gateway.access.rights(login).role
+        return {
+            "user": login.user or None,
+            "tenant": login.tenant,
+            "role": role,
+            "operator": login.is_operator,
+            "expires_at": format_time(login.expires_ms) if login.expires_ms else None,
+        }
+
+    async def _change(self, command: commands.PutUser | commands.PutProfile) -> None:
+        await self._management.commit(command)
+        await self._management.spread_to_sites(0)
+
+    def _describe_user(self, tenant: str, name: str) -> Document:
+        if (user := self._management.find_tenant(tenant).users.get(name)) is None:
+            raise MeshMQError(enrolling.user_not_found(name))
+        return describe_user(name, user)
+
+    def _describe_profile(self, tenant: str, name: str) -> Document:
+        if (profile := self._management.find_tenant(tenant).profiles.get(name)) is None:
+            raise MeshMQError(enrolling.profile_not_found(name))
+        return {"name": name, **asdict(profile)}
+
+
+def describe_user(name: str, user: User) -> Document:
+    document = {"name": name, **asdict(user)}
+    return document | {"has_password": document.pop("password_hash") is not None}
+
+
+def _describe_entry(entry: AuditEntry) -> Document:
+    document = asdict(entry)
+    return {"time": format_time(document.pop("time_ms"))} | document
+
+
+def _given(changes: Struct) -> dict[str, Any]:
+    return {name: value for name, value in asdict(changes).items() if value is not UNSET}
+
+
+def check_name(name: str, subject: str) -> None:
+    is_sound = 0 < len(name) <= _NAME_CHARACTERS_MAX and name.isprintable()
+    if not is_sound or _FORBIDDEN_IN_NAME.search(name):
+        remedy = (
+            f"Use 1 to {_NAME_CHARACTERS_MAX} printable characters, "
+            "with no / * > or :, and no ! or # first."
+        )
+        raise invalid(f"{subject}-name", f"{quoted(name)} cannot name a {subject}.", remedy)
+
+
+def check_user(name: str, changes: UserChanges) -> None:
+    check_name(name, "user")
+    if name == ADMIN:
+        message = "The user admin is the site's operator. Nothing was changed."
+        raise invalid(
+            "user-name", message, "Its password is MESHMQ_ADMIN_PASSWORD. Choose another name."
+        )
+    check_patterns(changes)
+    if isinstance(password := changes.password, str):
+        if name == ANONYMOUS:
+            raise invalid("setting", "The user anonymous stands for clients with no password.")
+        if not 0 < len(password) <= PASSWORD_CHARACTERS_MAX:
+            message = f"A password must have 1 to {PASSWORD_CHARACTERS_MAX:,} characters."
+            raise invalid("setting", message, "For a user with none, give null.")
+
+
+def check_patterns(changes: ProfileChanges) -> None:
+    queues = changes.queues if isinstance(changes, UserChanges) else UNSET
+    for pattern in (*(changes.publish or ()), *(changes.subscribe or ()), *(queues or ())):
+        topics.check_subscription(pattern, on_queue=True)
+        plain = pattern.removeprefix("!")
+        if (
+            topics.pattern_of(plain) != plain
+            or "+" in plain.split("/")
+            or plain.split("/")[-1] == "#"
+        ):
+            message = f"{quoted(pattern)} would not match what it seems to. Nothing was changed."
+            raise invalid(
+                "subscription", message, "Write * and > as the wildcards, with no prefix."
+            )

@@ -1,0 +1,64 @@
+"""Commands that define users and profiles."""
+
+from msgspec.structs import replace
+
+from meshmq.errors import Problem, quoted
+from node.broker import problems, users
+from node.broker.commands import PutProfile, PutUser
+from node.broker.state import State
+
+
+def user_not_found(name: str) -> Problem:
+    message = f"This tenant has no user named {quoted(name)}. Nothing was changed."
+    return Problem("user-not-found", message, "`meshmq user list` lists them.")
+
+
+def profile_not_found(name: str) -> Problem:
+    message = f"This tenant has no profile named {quoted(name)}. Nothing was changed."
+    return Problem("profile-not-found", message, "Create it first.")
+
+
+def put_user(state: State, command: PutUser) -> Problem | None:
+    if (tenant := state.tenants.get(command.tenant)) is None:
+        return problems.tenant_not_found(command.tenant)
+    name, old, new = command.name, tenant.users.get(command.name), command.user
+    if old is None and (new is None or command.only is not None):
+        return user_not_found(name)
+    if old is None and len(tenant.users) >= users.USERS_PER_TENANT_MAX:
+        return problems.too_many("users in a tenant", users.USERS_PER_TENANT_MAX)
+    if old and new and command.only is not None:
+        new = replace(old, **{field: getattr(new, field) for field in command.only})
+    elif old and new and command.keeps_password:
+        new = replace(new, password_hash=old.password_hash)
+    if new is None:
+        del tenant.users[name]
+    elif new.profile is not None and new.profile not in tenant.profiles:
+        return profile_not_found(new.profile)
+    else:
+        tenant.users[name] = new
+        tenant.is_guarded |= name != "anonymous"
+    state.users_version += 1
+    return None
+
+
+def put_profile(state: State, command: PutProfile) -> Problem | None:
+    if (tenant := state.tenants.get(command.tenant)) is None:
+        return problems.tenant_not_found(command.tenant)
+    name, old, new = command.name, tenant.profiles.get(command.name), command.profile
+    if old is None and (new is None or command.only is not None):
+        return profile_not_found(name)
+    if old is None and len(tenant.profiles) >= users.PROFILES_PER_TENANT_MAX:
+        return problems.too_many("profiles in a tenant", users.PROFILES_PER_TENANT_MAX)
+    if old and new and command.only is not None:
+        new = replace(old, **{field: getattr(new, field) for field in command.only})
+    if new is not None:
+        tenant.profiles[name] = new
+    elif holder := next(
+        (each for each, user in tenant.users.items() if user.profile == name), None
+    ):
+        message = f"Profile {quoted(name)} is in use, by {quoted(holder)}. Nothing was changed."
+        return Problem("profile-in-use", message, "Give its users another first.")
+    else:
+        del tenant.profiles[name]
+    state.users_version += 1
+    return None

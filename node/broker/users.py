@@ -1,0 +1,57 @@
+"""A tenant's users and the profiles that they share, and the site's record of what was done."""
+
+from collections import deque
+from typing import Literal
+
+from msgspec import Struct
+
+Role = Literal["none", "viewer", "admin"]
+
+USERS_PER_TENANT_MAX = 100_000
+PROFILES_PER_TENANT_MAX = 10_000
+PATTERNS_MAX = 1000
+CHANGES_KEPT = 10_000
+REFUSALS_KEPT = 2000  # Apart from the changes, so that a flood of them hides none.
+
+
+class Profile(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    publish: tuple[str, ...] = ()
+    subscribe: tuple[str, ...] = ()
+    description: str = ""
+    local: bool = False  # It stays out of exports.
+
+
+class User(Struct, frozen=True, omit_defaults=True):
+    password_hash: str | None = None
+    publish: tuple[str, ...] = ()
+    subscribe: tuple[str, ...] = ()
+    queues: tuple[str, ...] = ()
+    role: Role = "none"
+    enabled: bool = True
+    profile: str | None = None  # Its patterns then apply in place of the user's own.
+    description: str = ""
+    local: bool = False
+
+
+class AuditEntry(Struct, frozen=True, array_like=True, gc=False):
+    time_ms: int
+    node: str
+    kind: str  # change, login, denial or omitted.
+    tenant: str  # Empty if it is about the whole site.
+    user: str
+    source: str
+    action: str
+    outcome: str
+
+
+class AuditTrail:
+    def __init__(self) -> None:
+        self._changes: deque[AuditEntry] = deque(maxlen=CHANGES_KEPT)
+        self._refusals: deque[AuditEntry] = deque(maxlen=REFUSALS_KEPT)
+
+    def extend(self, entries: list[AuditEntry]) -> None:
+        for entry in entries:
+            (self._changes if entry.kind == "change" else self._refusals).append(entry)
+
+    def entries(self) -> list[AuditEntry]:
+        return [*self._changes, *self._refusals]

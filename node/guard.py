@@ -1,0 +1,125 @@
+"""What every HTTP request passes before its route: its origin, its login, and its role."""
+
+import asyncio
+import base64
+import contextlib
+from collections.abc import Iterator
+from urllib.parse import unquote
+
+from aiohttp import web
+from aiohttp.typedefs import Middleware
+
+from meshmq.errors import MeshMQError, Problem
+from node import tls, waiting
+from node.gateway import Gateway
+from node.security import origins, permissions
+from node.security.login import Credentials, Login
+from node.web import LOGIN, Handler, error_response
+
+OPEN_PATHS = ("/healthz", "/readyz")
+_LOGIN_S_MAX = 15.0
+
+
+def against_pages(gateway: Gateway, own_host: str) -> Middleware:
+    """It goes before all else, WebSockets included."""
+
+    @web.middleware
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+        is_open, headers = gateway.logins.is_open, request.headers
+        # Its protocol has a login of its own, which no browser fills in unasked.
+        is_exempt = (
+            not is_open
+            and request.path in ("/", "/mqtt", "/amqp")
+            and not tls.certificate_name(request.transport)
+        )
+        is_page = request.path == "/" and request.method == "GET" and "Upgrade" not in headers
+        if (
+            problem := None
+            if is_exempt
+            else origins.refusal(headers, own_host, is_open=is_open, is_page=is_page)
+        ):
+            action = f"{request.method} {request.rel_url.raw_path}"
+            gateway.access.auditor.refusal(
+                "denial", "", "", request.remote or "", action, problem.code
+            )
+            return error_response(problem)
+        return await handler(request)
+
+    return check
+
+
+def logins(gateway: Gateway) -> Middleware:
+    @web.middleware
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path in OPEN_PATHS:
+            return await handler(request)
+        login = request[LOGIN] = await _log_in(gateway, request)
+        levels = [
+            unquote(each, errors="surrogateescape") for each in request.rel_url.raw_path.split("/")
+        ]
+        with _watched(gateway, request, login):
+            if levels[1:2] not in (["api"], ["SEMP"]):
+                return await handler(request)
+            rest = levels[3:] if levels[1] == "api" else levels[1:]
+            source, path = request.remote or "", request.rel_url.raw_path
+            with permissions.audited(
+                gateway.access, login, request.method, rest, source, path
+            ) as outcome:
+                response = await handler(request)
+                outcome.text = "done" if response.status < 400 else f"status {response.status}"
+                return response
+
+    return check
+
+
+@contextlib.contextmanager
+def _watched(gateway: Gateway, request: web.Request, login: Login) -> Iterator[None]:
+    """A stream or a long poll ends with its login, and counts as a connection."""
+
+    def end(_: Problem) -> None:
+        if is_lasting and request.transport is not None:
+            request.transport.abort()
+
+    is_lasting = request.path.lower().startswith(("/events/", "/pull/"))
+    if problem := gateway.access.enter(end, login, end, is_connection=is_lasting):
+        raise MeshMQError(problem)
+    try:
+        yield
+    finally:
+        gateway.access.leave(end)
+
+
+async def _log_in(gateway: Gateway, request: web.Request) -> Login:
+    future: asyncio.Future[Login | Problem] = asyncio.get_running_loop().create_future()
+    gateway.wake()
+    gateway.logins.check(
+        _credentials(request), lambda result: None if future.done() else future.set_result(result)
+    )
+    try:
+        result = future.result() if future.done() else await asyncio.wait_for(future, _LOGIN_S_MAX)
+    except TimeoutError:
+        result = waiting.OVERLOADED
+    if isinstance(result, Problem):
+        raise MeshMQError(result)
+    return result
+
+
+def _credentials(request: web.Request) -> Credentials:
+    scheme, _, rest = request.headers.get("Authorization", "").partition(" ")
+    user, password = _basic(rest) if scheme.lower() == "basic" else ("", rest.strip())
+    source, certificate = request.remote or "", tls.certificate_name(request.transport)
+    tenant = request.query.get("tenant", "")
+    return Credentials(user, password, tenant, f"http-{source}", source, certificate)
+
+
+def _basic(encoded: str) -> tuple[str, str]:
+    try:
+        raw = base64.b64decode(encoded)
+    except ValueError:
+        return "", encoded  # Not taken for no credentials at all, which might be let in.
+    try:
+        text = raw.decode()
+    except UnicodeError:
+        text = raw.decode("latin-1")  # What many HTTP libraries still send.
+    user, _, password = text.partition(":")
+    return user, password

@@ -1,0 +1,155 @@
+"""Applies each login's present rights, and ends the connections whose logins have lapsed."""
+
+from collections.abc import Callable
+from math import inf
+from typing import NamedTuple
+
+from meshmq.envelope import topic_of
+from meshmq.errors import Problem
+from node.broker.state import State
+from node.core import Core
+from node.security import limits, rights
+from node.security.audit import Auditor
+from node.security.limits import Limits
+from node.security.login import ADMIN, ANONYMOUS, Login
+from node.security.rights import EVERYTHING, NOTHING, Rights
+
+_RIGHTS_MAX = 50_000
+
+_EXPIRED = Problem("login-failed", "The token has expired.", "Log in again with a new one.")
+_WITHDRAWN = Problem(
+    "login-failed",
+    "The user was deleted or disabled, or its credentials have changed.",
+    "Log in again with the present ones.",
+)
+
+
+class _Guest(NamedTuple):
+    login: Login
+    end: Callable[[Problem], None]
+    is_connection: bool
+
+
+class Access:
+    def __init__(self, core: Core, *, is_open: bool) -> None:
+        self.auditor = Auditor(core)
+        self.limits = Limits()
+        self.direct_refused = 0
+        self._core = core
+        self._is_open = is_open
+        self._guests: dict[object, _Guest] = {}
+        self._rights: dict[tuple[str, str, str], Rights] = {}
+        self._cached_for: tuple[State | None, int] = None, 0
+        self._swept_for: tuple[State | None, int] = None, 0
+        self._expiry_ms: float = inf
+
+    def login_as(self, tenant: str, user: str, client_id: str) -> Login:
+        """For what is done in a user's name after it has gone, such as a will."""
+        found = self._core.state.tenants.get(tenant)
+        if user == ADMIN or not user:
+            return Login(tenant, user, client_id, user or ANONYMOUS, bool(user) or self._is_open)
+        oauth = found.settings.oauth if found and user not in found.users else None
+        return Login(tenant, user, client_id, (oauth and oauth.default_user) or user)
+
+    def rights(self, login: Login) -> Rights:
+        if login.account == ADMIN and login.is_operator:
+            return EVERYTHING
+        state = self._core.state
+        tenant = state.tenants.get(login.tenant)
+        user = tenant.users.get(login.account) if tenant else None
+        if tenant is None or user is None:
+            return EVERYTHING if login.is_operator else NOTHING
+        if not user.enabled or self.lapse(login) is not None:
+            return NOTHING
+        if self._cached_for != (state, state.users_version) or len(self._rights) > _RIGHTS_MAX:
+            self._cached_for, self._rights = (state, state.users_version), {}
+        key = login.tenant, login.user, login.account
+        if (found := self._rights.get(key)) is None:
+            topics = tenant.profiles[user.profile] if user.profile else user
+            granted = topics.publish, topics.subscribe, user.queues, user.role
+            found = self._rights[key] = Rights(login.user, login.mark, *granted)
+        return found
+
+    def lapse(self, login: Login) -> Problem | None:
+        """Why the login no longer holds, if it does not."""
+        tenant = self._core.state.tenants.get(login.tenant)
+        if login.is_operator:
+            return (
+                _WITHDRAWN if login.method == "unchecked" and tenant and tenant.is_guarded else None
+            )
+        if 0 < login.expires_ms <= self._core.clock.wall_ms:
+            return _EXPIRED
+        user = tenant.users.get(login.account) if tenant else None
+        if tenant is None or user is None or not user.enabled:
+            return _WITHDRAWN
+        if login.method == "token" and login.account != login.user and login.user in tenant.users:
+            return _WITHDRAWN  # It has been given rights of its own, perhaps to shut it out.
+        proof = {"password": user.password_hash, "token": tenant.settings.oauth}.get(login.method)
+        return None if login.proof == proof else _WITHDRAWN
+
+    def enter(
+        self,
+        key: object,
+        login: Login,
+        end: Callable[[Problem], None],
+        *,
+        is_connection: bool = True,
+    ) -> Problem | None:
+        """Until `leave`, `end` is called if the login lapses. An HTTP request is no connection."""
+        tenant = self._core.state.tenants.get(login.tenant)
+        if problem := self.lapse(login) or (
+            tenant and is_connection and self.limits.refuse_connection(tenant)
+        ):
+            return problem
+        self._guests[key] = _Guest(login, end, is_connection)
+        self.limits.connections[login.tenant] += is_connection
+        self._expiry_ms = min(self._expiry_ms, login.expires_ms or inf)
+        return None
+
+    def leave(self, key: object) -> None:
+        if (guest := self._guests.pop(key, None)) is not None:
+            self.limits.connections[guest.login.tenant] -= guest.is_connection
+            if not self.limits.connections[guest.login.tenant]:
+                del self.limits.connections[guest.login.tenant]
+
+    def step(self) -> bool:
+        """Returns whether any user's rights may have changed."""
+        self.auditor.step()
+        state = self._core.state
+        if (
+            self._swept_for == (state, state.users_version)
+            and self._core.clock.wall_ms < self._expiry_ms
+        ):
+            return False
+        self._swept_for, self._expiry_ms = (state, state.users_version), inf
+        for key, guest in list(self._guests.items()):
+            if problem := self.lapse(guest.login):
+                self.leave(key)
+                guest.end(problem)
+            else:
+                self._expiry_ms = min(self._expiry_ms, guest.login.expires_ms or inf)
+        return True
+
+    def screen(self, login: Login, envelopes: list[bytes], faults: dict[int, Problem]) -> None:
+        """Add to `faults` the messages that the user may not publish, or not so fast."""
+        allowed, tenant = self.rights(login), self._core.state.tenants.get(login.tenant)
+        if not allowed.is_unlimited:
+            names = [b"" if at in faults else topic_of(each) for at, each in enumerate(envelopes)]
+            refused = {
+                name: self.refuse(login, rights.may_not_publish(name.decode()))
+                for name in dict.fromkeys(names)
+                if name and not allowed.may_publish(name.decode())
+            }
+            if refused:
+                faults |= {at: refused[name] for at, name in enumerate(names) if name in refused}
+        if tenant is not None and tenant.settings.max_publish_rate is not None:
+            sound = [at for at in range(len(envelopes)) if at not in faults]
+            count = self.limits.allowance(tenant, len(sound), self._core.clock.now)
+            faults |= dict.fromkeys(sound[count:], limits.too_fast(tenant))
+
+    def refuse(self, login: Login, problem: Problem) -> Problem:
+        action = problem.message.removeprefix("This user may not ").partition(". Nothing")[0]
+        self.auditor.refusal(
+            "denial", login.tenant, login.user, login.client_id, action, problem.code
+        )
+        return problem

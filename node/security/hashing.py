@@ -1,0 +1,24 @@
+"""Password hashes. Both functions take tens of milliseconds, so call them off the event loop."""
+
+# The least that OWASP's password storage guide advises for Argon2id.
+_MEMORY_KIB = 19 * 1024
+_PASSES = 2
+
+
+def hash_password(password: str) -> str:
+    import argon2
+
+    return argon2.PasswordHasher(_PASSES, _MEMORY_KIB, parallelism=1).hash(_encoded(password))
+
+
+def verify(password_hash: str, password: str) -> bool:
+    import argon2
+
+    try:
+        return argon2.PasswordHasher().verify(password_hash, _encoded(password))
+    except (argon2.exceptions.VerificationError, argon2.exceptions.InvalidHashError):
+        return False
+
+
+def _encoded(password: str) -> bytes:
+    return password.encode(errors="replace")

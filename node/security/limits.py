@@ -1,0 +1,43 @@
+"""A tenant's limits on connections and on its rate of publishing, as one node keeps them."""
+
+from collections import Counter
+
+from meshmq.errors import Problem, quoted
+from node.broker.problems import NOWHERE
+from node.broker.tenant import Tenant
+
+
+class Limits:
+    def __init__(self) -> None:
+        self.connections: Counter[str] = Counter()
+        self._buckets: dict[str, tuple[float, float]] = {}  # Messages left, and when.
+
+    def refuse_connection(self, tenant: Tenant) -> Problem | None:
+        limit = tenant.settings.max_connections
+        if limit is None or self.connections[tenant.name] < limit:
+            return None
+        return over(tenant, "max_connections", limit)
+
+    def allowance(self, tenant: Tenant, count: int, now: float) -> int:
+        """How many of these messages may be published now. A second's worth may come at once."""
+        if (rate := tenant.settings.max_publish_rate) is None:
+            return count
+        left, at = self._buckets.get(tenant.name, (rate, now))
+        left = min(left + (now - at) * rate, rate)
+        allowed = min(count, int(left))
+        self._buckets[tenant.name] = left - allowed, now
+        return allowed
+
+
+def over(tenant: Tenant, setting: str, limit: int) -> Problem:
+    message = f"Tenant {quoted(tenant.name)} has reached its {setting} of {limit:,}."
+    return Problem("limit-reached", message, f"Close some, or raise its {setting}.")
+
+
+def too_fast(tenant: Tenant) -> Problem:
+    return Problem(
+        "rate-limited",
+        f"Tenant {quoted(tenant.name)} is over its max_publish_rate of "
+        f"{tenant.settings.max_publish_rate:,} a second. {NOWHERE}",
+        "Publish it again in a moment, or raise the max_publish_rate.",
+    )

@@ -1,0 +1,47 @@
+"""What a client offers to prove who it is, and what it is then known as."""
+
+from dataclasses import dataclass, field
+from hashlib import blake2b
+
+from meshmq.errors import Problem
+
+ADMIN = "admin"
+ANONYMOUS = "anonymous"
+
+LOGIN_FAILED = Problem(
+    "login-failed",
+    "The user name, the password, the token or the certificate is wrong or missing.",
+    "Check them and the tenant. The node's log says which.",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Credentials:
+    user: str = ""
+    password: str = field(default="", repr=False)  # Or a token.
+    tenant: str = ""
+    client_id: str = ""
+    source: str = ""
+    certificate: str = ""  # The common name of one that TLS has verified.
+
+
+@dataclass(frozen=True, slots=True)
+class Login:
+    tenant: str
+    user: str  # Empty unless something proves it.
+    client_id: str
+    account: str = ANONYMOUS  # Whose rights it has.
+    is_operator: bool = False  # It may manage the whole site.
+    method: str = ""  # password, certificate, token, or unchecked.
+    proof: object = field(default=None, repr=False)  # What it was checked against.
+    expires_ms: int = 0
+
+    @property
+    def scope(self) -> str | None:
+        """The one tenant that it may know of, or None if it may know of all."""
+        return None if self.is_operator else self.tenant
+
+    @property
+    def mark(self) -> str:
+        """A level of its reply addresses, so that no other user can listen on them."""
+        return blake2b(self.user.encode(), digest_size=8).hexdigest()

@@ -1,0 +1,173 @@
+"""Turns credentials into a login, by a password, a certificate or a token."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from meshmq import topics
+from meshmq.errors import InvalidInput, Problem, invalid
+from node.broker.settings import OAuthSettings
+from node.broker.users import User
+from node.core import Core
+from node.security.audit import Auditor
+from node.security.login import ADMIN, ANONYMOUS, LOGIN_FAILED, Credentials, Login
+from node.security.passwords import Passwords
+from node.security.tokens import Bearer, Verdict, token_in
+
+Done = Callable[[Login | Problem], None]
+CheckToken = Callable[[str, OAuthSettings, str, Callable[[Verdict], None]], None]
+
+_BUSY = Problem(
+    "overloaded",
+    "The node cannot check this login now: too many wait, or the token's issuer is unreachable.",
+    "Try again in a moment.",
+)
+_NOT_CAUGHT_UP = Problem(
+    "no-quorum", "This node has not yet learnt its site's users.", "Try again, or use another node."
+)
+_ADMIN_HASH = "admin"  # Its password is always known, so it needs no real one.
+
+
+class Logins:
+    def __init__(
+        self,
+        core: Core,
+        auditor: Auditor,
+        admin_password: str,
+        passwords: Passwords,
+        check_token: CheckToken,
+    ) -> None:
+        self.is_open = not admin_password
+        self._core = core
+        self._auditor = auditor
+        self._passwords = passwords
+        self._check_token = check_token
+        self._admin_password = admin_password
+
+    @property
+    def admits_anonymous(self) -> bool:
+        return self.is_open or any(
+            ANONYMOUS in each.users for each in self._core.state.tenants.values()
+        )
+
+    def check(self, given: Credentials, done: Done) -> None:
+        """`done` may be called at once."""
+        by_certificate = bool(given.certificate) and not given.password
+        # A certificate names its tenant too. Else alice of one tenant could be alice of any.
+        try:
+            name, tenant = self._split(
+                given.certificate if by_certificate else given.user,
+                "" if by_certificate else given.tenant,
+            )
+        except InvalidInput as error:
+            done(error.problem)
+            return
+        found = self._core.state.tenants.get(tenant)
+        login = Login(tenant, name, given.client_id, name)
+        fail = partial(self._fail, login, given, done)
+        token = token_in(given.password) if found and found.settings.oauth else None
+        if found and found.settings.oauth and token:
+            self._by_token(login, found.settings.oauth, token, fail, done)
+        elif self.is_open and (name in ("", ADMIN) or not (found and found.is_guarded)):
+            # Nothing proves the name, so it must not reach consumers as a fact.
+            account, method = (
+                (ADMIN, "") if name == ADMIN else (ANONYMOUS, "unchecked" if name else "")
+            )
+            done(
+                Login(
+                    tenant if not by_certificate else given.tenant or tenant,
+                    "",
+                    given.client_id,
+                    account,
+                    True,
+                    method,
+                )
+            )
+        elif by_certificate:
+            is_same = given.tenant in ("", tenant) and given.user in ("", name, given.certificate)
+            if is_same and self._account(tenant, name) and name != ANONYMOUS:
+                done(replace(login, method="certificate"))
+            else:
+                fail("the certificate names no user of that tenant")
+        elif name in ("", ANONYMOUS) and not given.password:
+            is_known = self._account(tenant, ANONYMOUS)
+            done(Login(tenant, "", given.client_id)) if is_known else fail("no credentials")
+        else:
+            self._by_password(login, given, fail, done)
+
+    def _split(self, name: str, tenant: str) -> tuple[str, str]:
+        """A user's own name may hold an `@`, as an e-mail address does."""
+        found = self._core.state.tenants.get(tenant or topics.DEFAULT_TENANT)
+        if "@" in name and not (found and name in found.users):
+            name, _, named = name.rpartition("@")
+            if tenant and named and tenant != named:
+                message = "The login and the URL name different tenants."
+                raise invalid("tenant-name", message, "Use one.")
+            tenant = tenant or named
+        topics.check_name(tenant := tenant or topics.DEFAULT_TENANT, "tenant")
+        return name, tenant
+
+    def _account(self, tenant: str, name: str) -> User | None:
+        found = self._core.state.tenants.get(tenant)
+        user = found.users.get(name) if found else None
+        return user if user and user.enabled else None
+
+    def _by_password(
+        self, login: Login, given: Credentials, fail: Callable[[str], None], done: Done
+    ) -> None:
+        user = self._account(login.tenant, login.user)
+        stored = user.password_hash if user else None
+        if is_operator := login.user == ADMIN:
+            self._passwords.learn(stored := _ADMIN_HASH, self._admin_password)
+
+        def checked(is_right: bool | None) -> None:
+            if is_right:
+                done(replace(login, is_operator=is_operator, method="password", proof=stored))
+            elif is_right is None:
+                self._auditor.refusal("login", "", "", given.source, "log in", "too many at once")
+                done(_BUSY)
+            else:
+                fail(
+                    "wrong password"
+                    if stored
+                    else "no such user, or it is disabled or has no password"
+                )
+
+        # The operator is one for all tenants, so naming another must not earn fresh guesses.
+        guesser = given.source, "" if is_operator else login.tenant, login.user[:256]
+        self._passwords.check(guesser, stored, given.password, checked)
+
+    def _by_token(
+        self,
+        login: Login,
+        oauth: OAuthSettings,
+        token: str,
+        fail: Callable[[str], None],
+        done: Done,
+    ) -> None:
+        def checked(verdict: Verdict) -> None:
+            if not isinstance(verdict, Bearer):
+                done(_BUSY) if verdict is None else fail(verdict)
+                return
+            found = self._core.state.tenants.get(login.tenant)
+            account = verdict.user if found and verdict.user in found.users else oauth.default_user
+            if verdict.user == ADMIN or not account or not self._account(login.tenant, account):
+                fail("the token names no user, and the tenant has no default_user")
+                return
+            facts = login.tenant, verdict.user, login.client_id, account
+            done(Login(*facts, False, "token", oauth, verdict.expires_ms))
+
+        self._check_token(login.tenant, oauth, token, checked)
+
+    def _fail(self, login: Login, given: Credentials, done: Done, reason: str) -> None:
+        tenant = self._core.state.tenants.get(login.tenant)
+        # What is typed as a name is sometimes a password, so only a real name is written down.
+        is_real = login.user == ADMIN or (tenant is not None and login.user in tenant.users)
+        if not is_real and not self._core.batcher.is_open and given.password:
+            done(_NOT_CAUGHT_UP)
+            return
+        scope = tenant.name if tenant and login.user != ADMIN else ""
+        self._auditor.refusal(
+            "login", scope, login.user if is_real else "", given.source, "log in", reason
+        )
+        done(LOGIN_FAILED)

@@ -1,0 +1,89 @@
+"""A list of patterns with exceptions, and how it compares with topics and with subscriptions."""
+
+from functools import lru_cache
+from itertools import zip_longest
+
+from meshmq.topics import SubscriptionTree
+
+USER_VARIABLE = "$client-username"
+
+_PRIVATE = "#P2P"
+
+
+class Patterns:
+    """Nothing is allowed unless a pattern matches, and then only if no exception does."""
+
+    def __init__(self, patterns: tuple[str, ...], user: str, *, private: str = _PRIVATE) -> None:
+        """No wildcard at the first level matches what starts with `private`."""
+        self._private = private
+        self._tree: SubscriptionTree[bool] = SubscriptionTree()
+        self._grants: list[list[str]] = []
+        self._exceptions: list[list[str]] = []
+        # A name from a token may hold anything, and must not be able to widen a pattern.
+        is_plain = bool(user) and not any(each in user for each in "/*>") and user[0] not in "!#"
+        for each in patterns:
+            is_grant, pattern = not each.startswith("!"), each.removeprefix("!")
+            if USER_VARIABLE in pattern and not is_plain:
+                if is_grant:
+                    continue
+                pattern = "/".join("*" if USER_VARIABLE in x else x for x in pattern.split("/"))
+            rooted = self._rooted(pattern.replace(USER_VARIABLE, user))
+            self._tree.add(rooted, is_grant)
+            (self._grants if is_grant else self._exceptions).append(rooted.split("/"))
+
+    def _rooted(self, text: str) -> str:
+        """A first level of our own, so that `>` takes topics that start with `$` as well."""
+        return f"private/{text}" if text.startswith(self._private) else f"public/{text}"
+
+    def allows(self, topic: str) -> bool:
+        return _verdicts(self, topic) == (True,)
+
+    def forbids(self, topic: str) -> bool:
+        return False in _verdicts(self, topic)
+
+    def covers(self, pattern: str) -> bool:
+        """Whether one grant takes all that this does, and no exception takes all of it away."""
+        levels = self._rooted(pattern).split("/")
+        is_granted = any(_contains(each, levels) for each in self._grants)
+        return is_granted and not any(_contains(each, levels) for each in self._exceptions)
+
+    def has_exception_in(self, pattern: str) -> bool:
+        levels = self._rooted(pattern).split("/")
+        return any(_overlaps(each, levels) for each in self._exceptions)
+
+
+@lru_cache(maxsize=32_768)  # One for all users, so that its size does not follow their number.
+def _verdicts(patterns: Patterns, topic: str) -> tuple[bool, ...]:
+    return tuple(patterns._tree.match(patterns._rooted(topic)))
+
+
+def _is_open(levels: list[str], at: int) -> bool:
+    return at == len(levels) - 1 and levels[at] == ">"
+
+
+def _contains(outer: list[str], inner: list[str]) -> bool:
+    for at, (wide, narrow) in enumerate(zip_longest(outer, inner)):
+        if wide is None or narrow is None:
+            return False
+        if _is_open(outer, at):
+            return True
+        if _is_open(inner, at) or not _level_contains(wide, narrow):
+            return False
+    return True
+
+
+def _level_contains(wide: str, narrow: str) -> bool:
+    if wide.endswith("*"):
+        return narrow.removesuffix("*").startswith(wide[:-1])
+    return wide == narrow
+
+
+def _overlaps(one: list[str], other: list[str]) -> bool:
+    for at, (left, right) in enumerate(zip_longest(one, other)):
+        if left is None or right is None:
+            return False
+        if _is_open(one, at) or _is_open(other, at):
+            return True
+        if not (_level_contains(left, right) or _level_contains(right, left)):
+            return False
+    return True

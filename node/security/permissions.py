@@ -1,0 +1,99 @@
+"""Which management requests a login may make. What is not listed needs the stricter role."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from meshmq.errors import MeshMQError, Problem, Refused, quoted
+from node.security.access import Access
+from node.security.login import Login
+from node.security.rights import EVERYTHING, Rights, denied, may_not_use
+
+_READS = ("GET", "HEAD")
+# These are about the whole site, and so about every tenant.
+_OPERATORS_TO_READ = (["backup"], ["links"], ["mesh", "policy"])
+_OPERATORS_TO_CHANGE = ("backup", "links", "mesh", "site", "tenants")
+_FOR_ANY_LOGIN = (["whoami"],)
+
+_OPERATOR_ONLY = Problem(
+    "not-authorized",
+    "This user may not manage the site, or another tenant. Nothing was changed.",
+    "Log in as admin, with the node's MESHMQ_ADMIN_PASSWORD.",
+)
+
+
+def check_tenant(login: Login, tenant: str) -> None:
+    """Raises MeshMQError."""
+    if not login.is_operator and tenant != login.tenant:
+        raise Refused(_OPERATOR_ONLY)
+
+
+def check_operator(login: Login) -> None:
+    """Raises MeshMQError."""
+    if not login.is_operator:
+        raise Refused(_OPERATOR_ONLY)
+
+
+def is_about_site(levels: Sequence[str]) -> bool:
+    return bool(levels) and levels[0] in _OPERATORS_TO_CHANGE
+
+
+def visible(access: Access, login: Login) -> Rights:
+    """An administrator could grant itself any right, so hiding messages from it would be show."""
+    rights = access.rights(login)
+    return EVERYTHING if login.is_operator or rights.role == "admin" else rights
+
+
+def check(access: Access, login: Login, method: str, levels: list[str]) -> None:
+    """`levels` are those of the path after /api/v1, decoded. Raises MeshMQError."""
+    if not login.is_operator and (problem := _refusal(access, login, method, levels)):
+        raise MeshMQError(access.refuse(login, problem))
+
+
+def _refusal(access: Access, login: Login, method: str, levels: list[str]) -> Problem | None:
+    rights, is_read = access.rights(login), method in _READS
+    if is_read and levels in _FOR_ANY_LOGIN:
+        return None
+    if any(levels[: len(each)] == each for each in _OPERATORS_TO_READ) or (
+        is_about_site(levels) and not is_read
+    ):
+        return _OPERATOR_ONLY
+    if levels[:1] == ["tenants"] and levels[1:2] not in ([], [login.tenant]):
+        return _OPERATOR_ONLY
+    if rights.role == "admin":
+        return None
+    if rights.role != "viewer" or not is_read:
+        return denied(f"{'read' if is_read else 'change'} the broker's settings", "role")
+    match levels:
+        case ["queues", name, "messages", *_] if not rights.may_use(name):
+            return may_not_use(name)
+        case ["routes", *rest] if not (
+            rights.may_read(topic := "/".join(rest)) or rights.may_publish(topic)
+        ):
+            return denied(f"ask about {quoted(topic)}", "subscribe")
+    return None
+
+
+@dataclass(slots=True)
+class Outcome:
+    text: str = "done"
+
+
+@contextlib.contextmanager
+def audited(
+    access: Access, login: Login, method: str, levels: list[str], source: str, path: str
+) -> Iterator[Outcome]:
+    """Check a request, and write down how it ends if it may change anything. Never its body."""
+    check(access, login, method, levels)
+    outcome = Outcome()
+    try:
+        yield outcome
+    except BaseException as error:
+        outcome.text = error.code if isinstance(error, MeshMQError) else "failed"
+        raise
+    finally:
+        if method not in _READS or levels == ["backup"]:
+            # These may name any tenant, so the operator's are for its eyes alone.
+            is_wide = is_about_site(levels) or levels[:1] in (["SEMP"], ["definitions"])
+            scope = "" if login.is_operator and is_wide else login.tenant
+            access.auditor.change(scope, login.user, source, f"{method} {path}", outcome.text)

@@ -1,0 +1,76 @@
+"""Who may bind to which queue, and keeping from each reader the messages that it may not see."""
+
+from meshmq import topics
+from meshmq.envelope import Stamp, topic_of
+from meshmq.errors import Problem
+from meshmq.topics import ENDPOINT_PREFIX, QUEUE_PREFIX, TEMPORARY_PREFIX
+from node.broker.mqtt.commands import BINDING_OWNER
+from node.broker.ranges import alike
+from node.broker.state import State
+from node.consumers import Binding
+from node.security.access import Access
+from node.security.login import Login
+from node.security.rights import NOTHING, Rights, may_not_use
+from node.subscribers import SubscriberSink
+
+
+class GuardedSink:
+    """It asks at each delivery, so a change of rights needs no new subscription."""
+
+    def __init__(self, access: Access, login: Login, sink: SubscriberSink) -> None:
+        self._access = access
+        self._login = login
+        self._sink = sink
+
+    def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
+        rights = self._access.rights(self._login)
+        if rights.is_unlimited or all(
+            rights.may_read(each.decode()) for each in set(map(topic_of, envelopes))
+        ):
+            return self._sink.offer(stamp, envelopes)
+        verdicts = alike((rights.may_read(topic_of(each).decode()) for each in envelopes), 0)
+        taken = [
+            self._sink.offer(stamp.skip(start), envelopes[start:end])
+            for may, start, end in verdicts
+            if may
+        ]
+        return any(taken)  # If it took none, another member of a shared subscription may.
+
+
+def refuse_binding(rights: Rights, state: State, binding: Binding) -> Problem | None:
+    name = binding.queue
+    if rights.is_unlimited:
+        return None
+    is_mqtt = name.startswith(topics.MQTT_PREFIXES) and binding.owner == BINDING_OWNER
+    is_own = is_mqtt or name.startswith(TEMPORARY_PREFIX)
+    if rights is NOTHING or not (is_own or rights.may_use(name)):
+        return may_not_use(name)
+    is_shared = name.startswith((ENDPOINT_PREFIX, topics.GROUP_PREFIX))
+    if binding.create is not None:
+        subscriptions = binding.create.subscriptions
+    elif is_shared and (queue := state.find_queue(binding.tenant, name)):
+        subscriptions = queue.settings.subscriptions
+    else:
+        return None
+    wanted = [
+        each for each in subscriptions if not each.startswith("!") and not (is_own and each == name)
+    ]
+    return rights.refuse_subscriptions(wanted, is_shared=is_shared)
+
+
+def is_filled_by_client(queue: str) -> bool:
+    """An administrator chose what any other queue takes, and a right to it covers all of that."""
+    return queue.startswith((TEMPORARY_PREFIX, ENDPOINT_PREFIX, *topics.MQTT_PREFIXES))
+
+
+def readable_run(
+    access: Access, login: Login, queue: str, envelopes: list[bytes]
+) -> tuple[bool, int]:
+    """Say whether the first message may be read, and how many from there on share its verdict."""
+    rights = access.rights(login)
+    if rights.is_unlimited:
+        return True, len(envelopes)
+    own, names = (queue.encode(), (QUEUE_PREFIX + queue).encode()), list(map(topic_of, envelopes))
+    verdicts = {name: name in own or rights.may_read(name.decode()) for name in set(names)}
+    may, _, count = next(alike(map(verdicts.__getitem__, names), 0))
+    return may, count

@@ -1,0 +1,122 @@
+"""What one user may do with topics and queues."""
+
+from collections.abc import Sequence
+
+from meshmq import topics
+from meshmq.errors import Problem, quoted
+from meshmq.topics import ENDPOINT_PREFIX, INBOX_PREFIX, QUEUE_PREFIX, TEMPORARY_PREFIX
+from node.broker.users import Role
+from node.security.patterns import Patterns
+
+TEMPORARY_TOPIC_PREFIX = "#P2P/TTMP/"
+RESPONSE_PREFIX = "$reply/"
+
+# How many levels of each kind of reply address come before its owner's mark.
+_MARKED = {INBOX_PREFIX: 4, TEMPORARY_TOPIC_PREFIX: 2, RESPONSE_PREFIX: 1}
+_REPLY_PREFIXES = (*_MARKED, TEMPORARY_PREFIX, QUEUE_PREFIX + TEMPORARY_PREFIX)
+
+
+class Rights:
+    is_unlimited = False
+
+    def __init__(
+        self,
+        user: str = "",
+        mark: str = "",
+        publish: tuple[str, ...] = (),
+        subscribe: tuple[str, ...] = (),
+        queues: tuple[str, ...] = (),
+        role: Role = "none",
+    ) -> None:
+        """With no mark, it has not even a reply address."""
+        self.role = role
+        self._mark = mark
+        self._publish = Patterns(publish, user)
+        self._subscribe = Patterns(subscribe, user)
+        self._queues = Patterns(queues, user, private="#")
+
+    def may_publish(self, topic: str) -> bool:
+        if topic.startswith(_REPLY_PREFIXES):  # It cannot be guessed, so to know it is to be asked.
+            return bool(self._mark) and not self._publish.forbids(topic)
+        if topic.startswith(QUEUE_PREFIX) and self.may_use(topic.removeprefix(QUEUE_PREFIX)):
+            return not self._publish.forbids(topic)
+        return self._publish.allows(topic)
+
+    def may_read(self, topic: str) -> bool:
+        if topic.startswith(_REPLY_PREFIXES):
+            return self._is_own(topic)
+        if topic.startswith(QUEUE_PREFIX):
+            return self.may_use(topic.removeprefix(QUEUE_PREFIX))
+        return self._subscribe.allows(topic)
+
+    def may_subscribe(self, subscription: str, *, is_shared: bool = False) -> bool:
+        """What an exception takes out is withheld at delivery.
+
+        That would take it from others too if the subscription is shared, so then it is refused.
+        """
+        pattern = topics.pattern_of(subscription)
+        if pattern.startswith(_REPLY_PREFIXES):
+            return self._is_own(pattern)
+        if (is_shared or topics.share_of(subscription)) and self._subscribe.has_exception_in(
+            pattern
+        ):
+            return False
+        return self._subscribe.covers(pattern)
+
+    def refuse_subscriptions(
+        self, subscriptions: Sequence[str], *, is_shared: bool = False
+    ) -> Problem | None:
+        """MQTT's `a/#` is `a` and `a/>`, and a right to the second is enough for the pair."""
+        given = set(subscriptions)
+        for each in subscriptions:
+            if f"{each}/>" not in given and not self.may_subscribe(each, is_shared=is_shared):
+                return denied(f"subscribe to {quoted(each)}", "subscribe")
+        return None
+
+    def may_use(self, queue: str) -> bool:
+        names = {queue, queue.removeprefix(ENDPOINT_PREFIX)}
+        return any(map(self._queues.allows, names)) and not any(map(self._queues.forbids, names))
+
+    def _is_own(self, address: str) -> bool:
+        for prefix, depth in _MARKED.items():
+            if address.startswith(prefix):
+                return bool(self._mark) and address.split("/")[depth : depth + 1] == [self._mark]
+        return False
+
+
+class _Unlimited(Rights):
+    is_unlimited = True
+
+    def may_publish(self, topic: str) -> bool:
+        return True
+
+    def may_read(self, topic: str) -> bool:
+        return True
+
+    def may_subscribe(self, subscription: str, *, is_shared: bool = False) -> bool:
+        return True
+
+    def may_use(self, queue: str) -> bool:
+        return True
+
+
+EVERYTHING: Rights = _Unlimited(role="admin")
+NOTHING = Rights()
+
+
+def denied(action: str, setting: str) -> Problem:
+    return Problem(
+        "not-authorized",
+        f"This user may not {action}. Nothing was stored or changed.",
+        f"An administrator can grant it in the user's `{setting}`.",
+    )
+
+
+def may_not_publish(topic: str) -> Problem:
+    if topic.startswith(QUEUE_PREFIX):
+        return may_not_use(topic.removeprefix(QUEUE_PREFIX))
+    return denied(f"publish to {quoted(topic)}", "publish")
+
+
+def may_not_use(queue: str) -> Problem:
+    return denied(f"use queue {quoted(queue)}", "queues")
