@@ -1,15 +1,18 @@
 """One TCP connection between two nodes: its handshake, then its frames."""
 
 import asyncio
+import ssl
 import struct
 import time
 import zlib
 from collections import Counter
 from typing import Protocol, cast
 
-from mesh import handshake
+from mesh import handshake, tls_door
 from mesh.handshake import Handshake, Hello
+from mesh.keyring import Keyring
 from mesh.network import Plane
+from meshmq.addresses import is_loopback
 from meshmq.errors import MeshMQError, Problem, invalid
 from meshmq.framing import LENGTH, frame
 
@@ -18,6 +21,17 @@ _WAITING_BYTES_MAX = 256 * 2**20
 _COMPRESSED = 0x80  # Added to the plane.
 _COMPRESSED_BYTES = range(200, 2**20)  # Less gains nothing, and more would hold up the loop.
 _PING = struct.Struct("!?d")  # Whether it is the answer, and the asker's time.
+
+_NOT_ENCRYPTED = Problem(
+    "tls-required",
+    "The connection between the two nodes is not on loopback, and has no TLS.",
+    "Give both --tls-cert and --tls-ca (see `meshmq certs`), or both --allow-plain-links.",
+)
+_NOT_A_NODE = Problem(
+    "tls-failed",
+    "The certificate of the dialling node names no host, so it is a client's.",
+    "Give it one from `meshmq certs node`.",
+)
 
 
 class Owner(Protocol):
@@ -29,17 +43,20 @@ class Owner(Protocol):
 
 
 class Channel(asyncio.Protocol):
-    def __init__(self, owner: Owner, greeting: Handshake) -> None:
+    def __init__(self, owner: Owner, greeting: Handshake, *, allows_plain: bool = False) -> None:
         self.greeting = greeting
         self.problem: Problem | None = None  # Why it closed.
         self.settled = asyncio.Event()  # The handshake is over, one way or the other.
         self.closed = asyncio.Event()
         self.silent_s = 0.0  # Counted in ticks, so that a node that was frozen blames nobody.
         self.age_s = 0.0
+        self.unproven_s: float | None = None  # Since the two ends last had a secret in common.
         self.remote = ""
         self.round_trip_s: float | None = None
         self.counters: Counter[str] = Counter()  # The owner may put a longer-lived one here.
         self._owner = owner
+        self._allows_plain = allows_plain
+        self._proof = b""  # The last that the other end was told since the handshake.
         self._reader = handshake.reader()
         self._transport: asyncio.Transport | None = None
         self._pieces: list[bytes] = []
@@ -72,6 +89,19 @@ class Channel(asyncio.Protocol):
         self.send(Plane.KEEP_ALIVE, _PING.pack(False, time.monotonic()) if is_timed else b"")
         self.flush()
 
+    def rekey(self, keyring: Keyring) -> None:
+        """Secrets are proved again in place, so that replacing one breaks no connection."""
+        self.greeting.keyring = keyring
+        if self.greeting.is_done:
+            self._prove_again()
+
+    def _prove_again(self) -> None:
+        if (proof := self.greeting.proof()) and proof != self._proof:
+            self._proof = proof
+            self.send(Plane.KEEP_ALIVE, proof)
+            self.flush()
+        self.unproven_s = None if self.greeting.shared_keys() else self.unproven_s or 0.0
+
     def flush(self) -> None:
         if not self._pieces or self._transport is None:
             return
@@ -90,11 +120,27 @@ class Channel(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self.remote = (transport.get_extra_info("peername") or ("",))[0]
-        self._transport.write(self._reader.preamble + b"".join(map(frame, self.greeting.start())))
-        if self.problem is not None:
-            self._transport.abort()
+        refusal = self._judge(self._transport)
+        opening = [handshake.refusal(refusal)] if refusal else self.greeting.start()
+        self._transport.write(self._reader.preamble + b"".join(map(frame, opening)))
+        if problem := self.problem or refusal:
+            self.close(problem)
+
+    def _judge(self, transport: asyncio.Transport) -> Problem | None:
+        tls: ssl.SSLObject | None = transport.get_extra_info("ssl_object")
+        if tls is None:
+            return None if self._allows_plain or is_loopback(self.remote) else _NOT_ENCRYPTED
+        # The dialler's Finished message. In TLS 1.3 it covers both key shares and certificates.
+        self.greeting.binding = tls.get_channel_binding("tls-unique") or b""
+        if not self.greeting.binding:
+            return tls_door.failure(ssl.SSLError())
+        names = transport.get_extra_info("peercert").get("subjectAltName", ())
+        is_node = any(kind in ("DNS", "IP Address") for kind, _ in names)
+        return None if is_node or self.greeting.is_dialler else _NOT_A_NODE
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if isinstance(exc, ssl.SSLError):
+            self.problem = self.problem or tls_door.failure(exc)
         self.problem = self.problem or Problem("closed", "The other node closed the connection.")
         self._transport = None
         self.settled.set()
@@ -128,6 +174,9 @@ class Channel(asyncio.Protocol):
                 self.flush()
             elif 0 <= (seconds := time.monotonic() - asked_at) < 3600:
                 self.round_trip_s = seconds
+        elif payload and len(payload) % handshake.DIGEST_BYTES == 0:
+            self.greeting.hear(bytes(payload))
+            self._prove_again()
 
     def _shake(self, payload: bytes) -> None:
         replies = self.greeting.receive(payload)
@@ -136,6 +185,7 @@ class Channel(asyncio.Protocol):
         if self.greeting.is_done and self.greeting.other is not None:
             self._reader.frame_bytes_max = FRAME_BYTES_MAX
             self.settled.set()
+            self._prove_again()  # The keyring may have changed during the handshake.
             self._owner.channel_ready(self, self.greeting.other)
 
 

@@ -2,6 +2,7 @@
 
 Both send a Hello with a fresh nonce. The dialler then sends a keyed hash of the two, and the
 listener answers with its own only if that was right, so a stranger who dials learns nothing.
+Over TLS the hash covers that connection too, so nobody in between can pass a proof on.
 """
 
 import hmac
@@ -9,12 +10,14 @@ import hmac
 import msgspec
 from msgspec import Struct
 
+from mesh.keyring import KEYS_MAX, Keyring
 from meshmq.errors import MeshMQError, Problem, quoted
 from meshmq.framing import FrameReader
 from meshmq.wire import Name, decode
 
-VERSION = 1
+VERSION = 2
 PORT = 5551
+DIGEST_BYTES = 32
 _HANDSHAKE_FRAME_BYTES_MAX = 4096
 
 
@@ -34,7 +37,7 @@ class Hello(Base, tag=1):
 
 
 class Proof(Base, tag=2):
-    digest: bytes
+    digests: bytes  # One for each secret, end to end.
 
 
 class Refusal(Base, tag=3):
@@ -59,13 +62,18 @@ def refusal(problem: Problem) -> bytes:
 
 
 class Handshake:
-    def __init__(self, own: Hello, is_dialler: bool, site_secret: str, link_secret: str) -> None:
+    """The keyring may be replaced later. Each end then tells the other its new `proof`."""
+
+    def __init__(self, own: Hello, is_dialler: bool, keyring: Keyring) -> None:
         self.own = own
         self.other: Hello | None = None
         self.is_done = False
         self.is_dialler = is_dialler
-        self._secrets = {False: site_secret, True: link_secret}
+        self.keyring = keyring
+        self.binding = b""  # What only the two ends of this TLS connection share.
+        self.expected_site: str | None = None
         self._transcript = b""
+        self._heard: list[bytes] = []
 
     def start(self) -> list[bytes]:
         return [msgspec.msgpack.encode(self.own)] if self.is_dialler else []
@@ -78,16 +86,41 @@ class Handshake:
             case Hello() if self.other is None:
                 return self._greet(message, payload)
             case Proof() if self.other is not None:
-                if not hmac.compare_digest(message.digest, self._digest(not self.is_dialler)):
-                    raise HandshakeFailed(self._wrong_secret())
+                self.hear(message.digests)
+                if not self.shared_keys():
+                    raise HandshakeFailed(self.wrong_secret())
                 self._check_site(self.other)
                 self.is_done = True
                 return [] if self.is_dialler else [self._proof()]
         raise HandshakeFailed(Problem("invalid-frame", "The handshake came out of order."))
 
+    def hear(self, proof: bytes) -> None:
+        starts = range(0, min(len(proof), KEYS_MAX * DIGEST_BYTES), DIGEST_BYTES)
+        self._heard = [proof[start : start + DIGEST_BYTES] for start in starts]
+
+    def shared_keys(self) -> list[bytes]:
+        """Those of this node's keys that the other has proved."""
+        theirs = {key: self._digest(key, not self.is_dialler) for key in self._keys()}
+        return [
+            key
+            for key, digest in theirs.items()
+            if any(hmac.compare_digest(digest, heard) for heard in self._heard)
+        ]
+
+    def proof(self) -> bytes:
+        keys = self._keys() if self.is_dialler else self.shared_keys()
+        return b"".join(self._digest(key, self.is_dialler) for key in keys)
+
     def _greet(self, other: Hello, payload: bytes) -> list[bytes]:
         self.other = other
         if self.is_dialler:
+            if self.expected_site not in (None, other.site):
+                message = (
+                    f"The link's secret is for site {quoted(str(self.expected_site))}, "
+                    f"and the node is in site {quoted(other.site)}."
+                )
+                remedy = "Name a link that has a secret after the site that it leads to."
+                raise HandshakeFailed(Problem("other-site", message, remedy))
             self._transcript = msgspec.msgpack.encode(self.own) + payload
             return [self._proof()]
         self.own = msgspec.structs.replace(self.own, is_link=other.is_link, urgent=other.urgent)
@@ -95,19 +128,25 @@ class Handshake:
         self._transcript = payload + reply
         return [reply]
 
-    def _digest(self, of_dialler: bool) -> bytes:
+    def _keys(self) -> tuple[bytes, ...]:
+        site = self.other.site if self.other else ""
+        return self.keyring.keys_for(site, is_link=self.own.is_link)
+
+    def _digest(self, key: bytes, of_dialler: bool) -> bytes:
         role = b"dialler" if of_dialler else b"listener"
-        secret = self._secrets[self.own.is_link].encode(errors="surrogateescape")
-        return hmac.digest(secret, role + self._transcript, "sha256")
+        return hmac.digest(key, role + self._transcript + self.binding, "sha256")
 
     def _proof(self) -> bytes:
-        return msgspec.msgpack.encode(Proof(self._digest(self.is_dialler)))
+        return msgspec.msgpack.encode(Proof(self.proof()))
 
-    def _wrong_secret(self) -> Problem:
-        name = "MESHMQ_LINK_SECRET (or MESHMQ_SECRET)" if self.own.is_link else "MESHMQ_SECRET"
-        return Problem(
-            "wrong-secret", "The two nodes' secrets differ.", f"Give both the same {name}."
-        )
+    def wrong_secret(self) -> Problem:
+        # A stranger is told this too, so it does not say which sites have a secret of their own.
+        name = "MESHMQ_SECRET"
+        if self.own.is_link:
+            name = "MESHMQ_LINK_SECRET (or MESHMQ_SECRET), or the same secret for this link"
+        relayed = " A proxy between them must pass TLS through." if self.binding else ""
+        remedy = f"Give both the same {name}.{relayed}"
+        return Problem("wrong-secret", "The two nodes' secrets differ.", remedy)
 
     def _check_site(self, other: Hello) -> None:
         if self.own.is_link and other.site == self.own.site:

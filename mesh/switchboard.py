@@ -15,10 +15,12 @@ from msgspec.structs import replace
 
 from mesh.channel import Channel
 from mesh.handshake import Handshake, Hello
+from mesh.keyring import Keyring
 from mesh.link_book import Link, LinkBook, is_fault
 from mesh.network import Peer, Plane
+from mesh.tls_door import Door
 from meshmq.addresses import Address
-from meshmq.errors import Problem, invalid
+from meshmq.errors import MeshMQError, Problem, invalid
 
 log = structlog.get_logger()
 
@@ -29,6 +31,7 @@ _LINK_QUIET_S = 1.0  # Routes then avoid the link if they can, though it is not 
 _CHANNEL_SILENCE_S = 15.0  # For one connection, while the peer's others still work.
 _HANDSHAKE_S = 5.0
 _HANDSHAKES_MAX = 256
+_UNPROVEN_S = 3.0  # For the other end to learn of the same change of secrets.
 _BACK_OFF_MAX_S = 0.5
 _REFUSED_BACK_OFF_S = 5.0
 _CONGESTED_BYTES = 16 * 2**20
@@ -71,13 +74,15 @@ class Dial:
 
 
 class Switchboard:
-    def __init__(self, own: Hello, host: str, site_secret: str, link_secret: str) -> None:
+    def __init__(self, own: Hello, host: str, keyring: Keyring) -> None:
+        self.door = Door("node")  # Given a TLS context, it dials with that.
+        self.allows_plain = False  # Beyond loopback.
         self.dials: dict[tuple[Address, bool], Dial] = {}
         self.compress = False  # What is sent across links.
         self._links = LinkBook()
         self._own = own
         self._host = host
-        self._secrets = site_secret, link_secret
+        self._keyring = keyring
         self._listener: Listener
         self._suspended: Problem | None = None
         self._channels: dict[Channel, None] = {}
@@ -103,6 +108,12 @@ class Switchboard:
         if problem is not None:
             for channel in self._channels:
                 channel.close(problem)
+
+    def rekey(self, keyring: Keyring) -> None:
+        if keyring != self._keyring:
+            self._keyring = keyring
+            for channel in list(self._channels):
+                channel.rekey(keyring)
 
     def accept(self) -> Channel:
         """The protocol factory for the peer port."""
@@ -172,8 +183,8 @@ class Switchboard:
             channel.flush()
 
     def _open_channel(self, own: Hello, *, is_dialler: bool) -> Channel:
-        greeting = Handshake(replace(own, nonce=os.urandom(16)), is_dialler, *self._secrets)
-        channel = Channel(self, greeting)
+        greeting = Handshake(replace(own, nonce=os.urandom(16)), is_dialler, self._keyring)
+        channel = Channel(self, greeting, allows_plain=self.allows_plain)
         strangers = sum(not other.greeting.is_done for other in self._channels)
         if self._suspended is not None:
             channel.close(self._suspended)
@@ -205,14 +216,16 @@ class Switchboard:
         """Return the connection once it has closed. The name is resolved anew each time."""
         own = replace(self._own, is_link=dial.is_link, urgent=urgent)
         channel = self._open_channel(own, is_dialler=True)
+        if dial.is_link:
+            channel.greeting.expected_site = self._keyring.site_at.get(dial.address)
         # Nodes that share a machine then show under their own loopback addresses.
         is_local = all(host.startswith("127.") for host in (self._host, dial.address.host))
         try:
             async with asyncio.timeout(_HANDSHAKE_S):
-                await asyncio.get_running_loop().create_connection(
-                    lambda: channel, *dial.address, local_addr=(self._host, 0) if is_local else None
-                )
+                await self.door.dial(channel, dial.address, (self._host, 0) if is_local else None)
             await self._follow(dial, channel, urgent)
+        except MeshMQError as error:
+            channel.close(error.problem)
         except OSError as error:
             code = error.errno or 0  # A failed look-up of the name has a negative one.
             reason = os.strerror(code) if code > 0 else error.strerror or "no answer"
@@ -315,6 +328,10 @@ class Switchboard:
                     channel.close(Problem("closed", "The connection fell silent."))
                 elif not channel.waiting_bytes:
                     channel.keep_alive()
+                if channel.unproven_s is not None:
+                    channel.unproven_s += _TICK_S
+                    if channel.unproven_s > _UNPROVEN_S:
+                        channel.close(channel.greeting.wrong_secret())
             for neighbour in list(self._neighbours.values()):
                 self._listen_to(neighbour)
 

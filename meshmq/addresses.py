@@ -4,9 +4,9 @@ import ipaddress
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
-from meshmq import wire
+from meshmq import tls, wire
 from meshmq.errors import InvalidInput, invalid, quoted
 
 _HOST_AND_PORT = re.compile(
@@ -15,7 +15,7 @@ _HOST_AND_PORT = re.compile(
     re.ASCII,
 )
 _HOST_CHARACTERS_MAX = 254
-_URL_EXAMPLE = "Write it as meshmq://[user:password@]host[:port][,host...][/tenant]."
+_URL_EXAMPLE = "Write it as meshmq[s]://[user:password@]host[:port][,host...][/tenant]."
 
 
 class Address(NamedTuple):
@@ -65,6 +65,19 @@ class Url:
     tenant: str = ""
     user: str = ""
     password: str = field(default="", repr=False)
+    tls_files: tls.Files | None = None  # None: without TLS.
+
+    def text(self, scheme: str = "meshmq") -> str:
+        """With the password, and with an "s" after the scheme for TLS."""
+        user, password, tenant = (
+            quote(part, safe="", errors="replace")
+            for part in (self.user, self.password, self.tenant)
+        )
+        rest = f"://{user}:{password}@{','.join(map(str, self.addresses))}/{tenant}"
+        if self.tls_files is None:
+            return scheme + rest
+        files = {name: path for name, path in self.tls_files._asdict().items() if path}
+        return f"{scheme}s{rest}?{urlencode(files, quote_via=quote, errors='replace')}".rstrip("?")
 
 
 def parse_url(url: str) -> Url:
@@ -74,14 +87,21 @@ def parse_url(url: str) -> Url:
     scheme, separator, rest = url.strip().partition("://")
     if not separator:
         scheme, rest = "meshmq", scheme
-    if scheme.lower() != "meshmq":
-        raise invalid("url", "The URL does not start with meshmq://.", _URL_EXAMPLE)
+    if scheme.lower() not in ("meshmq", "meshmqs"):
+        raise invalid("url", "The URL does not start with meshmq:// or meshmqs://.", _URL_EXAMPLE)
     # Splitting at the last "@" lets a password hold "@", "/" or "?" as it was typed.
     login, _, rest = rest.rpartition("@")
     user, _, password = login.partition(":")
     rest, _, query = rest.partition("?")
     hosts, _, path = rest.partition("/")
-    options = dict(parse_qsl(query, keep_blank_values=True))
+    options = dict(parse_qsl(query.replace("+", "%2B"), keep_blank_values=True))
+    files = tls.Files(*(options.pop(name, "") for name in tls.Files._fields))
+    is_secure = scheme.lower() == "meshmqs"
+    if any(files) and not is_secure:
+        message = "The URL names a file for TLS, and its scheme is one without TLS."
+        raise invalid("url", message, "Start it with meshmqs://, or for HTTP with https://.")
+    if files.key and not files.cert:
+        raise invalid("url", "The URL names a key and no certificate.", "Add cert=FILE.")
     tenants = {options.pop("tenant", ""), unquote(path.rstrip("/"))} - {""}
     if len(tenants) > 1:
         raise invalid("url", "The URL names two different tenants.", "Use one.")
@@ -95,4 +115,5 @@ def parse_url(url: str) -> Url:
         # If the "@" was forgotten, what stands in the host's place holds the password.
         message = "The URL has a host that is not HOST or HOST:PORT, with a port from 1 to 65535."
         raise invalid("url", message, _URL_EXAMPLE) from None
-    return Url(addresses, min(tenants, default=""), unquote(user), unquote(password))
+    tenant = min(tenants, default="")
+    return Url(addresses, tenant, unquote(user), unquote(password), files if is_secure else None)

@@ -50,6 +50,9 @@ class FrameReader:
 
     def _open(self) -> bool:
         start = bytes(self._buffer[: len(self.preamble)])
+        if start.startswith(b"\x16\x03"):
+            message = "One end uses TLS, and the other has none on this port."
+            raise invalid("protocol", message, "Give both their certificates: see `meshmq certs`.")
         if not self._name.startswith(start[: len(self._name)]):
             raise invalid(
                 "protocol",

@@ -1,6 +1,7 @@
 """How one node is set up, after flags, variables and the file have been merged and checked."""
 
 import socket
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,6 +30,20 @@ class Settings:
     secret: str = field(default="", repr=False)
     link_secret: str = field(default="", repr=False)  # Empty: the same as `secret`.
     admin_password: str = field(default="", repr=False)
+    old_secret: str = field(default="", repr=False)  # These two also hold, during a rotation.
+    old_link_secret: str = field(default="", repr=False)
+    secret_files: Mapping[str, Path] = field(default_factory=dict)  # By the field that they fill.
+    link_secret_files: tuple[tuple[str, Path], ...] = ()  # For the links to single sites.
+    secrets_by_site: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
+    tls_cert: Path | None = None
+    tls_key: Path | None = None  # None: in the certificate's file.
+    tls_key_password: str = field(default="", repr=False)
+    tls_ca: Path | None = None
+    tls_client_ca: Path | None = None
+    tls_peer_cert: Path | None = None  # None: `tls_cert` and its key.
+    tls_peer_key: Path | None = None
+    allow_plain_links: bool = False
+    allow_plain_clients: bool = False
 
     @property
     def address(self) -> Address:

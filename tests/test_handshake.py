@@ -6,13 +6,14 @@ import pytest
 
 from mesh import handshake
 from mesh.handshake import Handshake, HandshakeFailed, Hello
+from mesh.keyring import Keyring, keys_of
 from meshmq import InvalidInput
 
 
 def end(is_dialler, *, site="eu", is_link=False, secrets=("site secret", "link secret")):
     name = "dialler" if is_dialler else "listener"
     hello = Hello(is_link, False, site, name, name, "127.0.0.1:1", 1, os.urandom(16))
-    return Handshake(hello, is_dialler, *secrets)
+    return Handshake(hello, is_dialler, Keyring(*map(keys_of, secrets)))
 
 
 def shake(dialler, listener) -> list[bytes]:

@@ -6,6 +6,7 @@ import contextlib
 import pytest
 
 from mesh.handshake import Hello
+from mesh.keyring import Keyring, keys_of
 from mesh.network import Plane
 from mesh.switchboard import Switchboard
 from meshmq.addresses import Address
@@ -17,7 +18,7 @@ class End:
 
     def __init__(self, name: str, site: str) -> None:
         hello = Hello(False, False, site, name, name, "127.0.0.1:1", 1, b"")
-        self.board = Switchboard(hello, "127.0.0.1", "secret", "secret")
+        self.board = Switchboard(hello, "127.0.0.1", Keyring(keys_of("secret"), keys_of("secret")))
         self.board.start(self)
         self.plane = Plane.SITE
         self.heard, self.accepted, self.downs = [], [], 0

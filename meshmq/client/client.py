@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import ssl
 from collections.abc import Generator
 from typing import Any, Self, Unpack
 
@@ -38,20 +39,24 @@ def connect(
     timeout: float = 30.0,
     heartbeat_timeout: float | None = None,
     window: int = 250_000,
+    ssl_context: ssl.SSLContext | None = None,
 ) -> "Client":
     """Return a client, to be entered with `async with`. It reconnects and resends by itself.
 
     Args:
         url: `meshmq://[user:password@]host[:port][,host...][/tenant]`, naming nodes of one site.
+            `meshmqs://` uses TLS, and takes `?ca=FILE` for a private authority, and
+            `cert=FILE&key=FILE` for a client certificate.
         client_id: A label that operators and consumers see.
         timeout: Seconds to wait for an answer, across reconnections, before giving up.
         heartbeat_timeout: Seconds for which this client may be silent, or block its event loop,
             before its consumers are replaced. By default, the node's setting.
         window: How many messages may wait for their receipts.
+        ssl_context: For a `meshmqs://` URL, in place of its files.
 
     Entering raises ConnectionFailed if no node answers, LoginFailed, or NotFound for a tenant.
     """
-    return Client(url, client_id, timeout, heartbeat_timeout, window)
+    return Client(url, client_id, timeout, heartbeat_timeout, window, ssl_context)
 
 
 class Client:
@@ -64,6 +69,7 @@ class Client:
         timeout: float,
         heartbeat_timeout: float | None,
         window: int,
+        ssl_context: ssl.SSLContext | None = None,
     ) -> None:
         if timeout <= 0 or window < 1:
             raise invalid("setting", "The timeout and the window must be above zero.")
@@ -74,6 +80,9 @@ class Client:
             limit = wire.NAME_CHARACTERS_MAX
             raise invalid("setting", f"The client_id must be at most {limit} printable characters.")
         self._url = parse_url(url)
+        if ssl_context is not None and (self._url.tls_files is None or any(self._url.tls_files)):
+            raise invalid("setting", "An ssl_context needs a meshmqs:// URL that names no files.")
+        self._trust = ssl_context or self._url.tls_files
         self._timeout = timeout
         self._heartbeat_timeout_ms = int((heartbeat_timeout or 0) * 1000)
         self._window = window
@@ -99,7 +108,7 @@ class Client:
                 url.password,
                 self._heartbeat_timeout_ms,
             )
-            session = Session(url.addresses, hello, producer, self._timeout)
+            session = Session(url.addresses, hello, producer, self._timeout, self._trust)
             await session.open()
             self._session = session
         return self

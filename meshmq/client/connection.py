@@ -1,10 +1,11 @@
 """One connection from a client to one node."""
 
 import asyncio
+import ssl
 from collections.abc import Callable
 from typing import cast
 
-from meshmq import wire
+from meshmq import tls, wire
 from meshmq.addresses import Address
 from meshmq.errors import InvalidInput, Problem
 
@@ -25,11 +26,22 @@ class Connection(asyncio.Protocol):
         self._reader = wire.reader(wire.ANSWER_BYTES_MAX)
         self._transport: asyncio.Transport | None = None
 
-    async def open(self, address: Address, hello: wire.Hello, timeout: float) -> None:
+    async def open(
+        self,
+        address: Address,
+        hello: wire.Hello,
+        timeout: float,
+        context: ssl.SSLContext | None = None,
+    ) -> None:
         """Return once the node has welcomed the client, or the connection is closed."""
         try:
             async with asyncio.timeout(timeout):
-                await asyncio.get_running_loop().create_connection(lambda: self, *address)
+                await asyncio.get_running_loop().create_connection(
+                    lambda: self,
+                    *address,
+                    ssl=context,
+                    server_hostname=address.host.rstrip(".") if context else None,
+                )
                 self._write(self._reader.preamble + wire.encode(hello))
                 outcomes: list[asyncio.Future[wire.Welcome] | asyncio.Future[wire.Goodbye]]
                 outcomes = [self.welcomed, self.closed]
@@ -38,8 +50,10 @@ class Connection(asyncio.Protocol):
             self.drop(f"no answer within {timeout:g} s")
         except ConnectionRefusedError:
             self.drop("connection refused")
+        except ssl.SSLError as error:
+            self.connection_lost(error)
         except OSError as error:
-            self.drop(error.strerror or str(error))
+            self.drop(error.strerror or str(error) or "the node closed the connection")
 
     def send(self, frames: list[wire.Frame]) -> None:
         if frames:
@@ -70,6 +84,8 @@ class Connection(asyncio.Protocol):
         self._transport.set_write_buffer_limits(high=2**20)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if isinstance(exc, ssl.SSLError):
+            self._close(wire.Goodbye(Problem("tls-failed", f"TLS: {tls.explain(exc)}"), retry=True))
         self.drop("the node closed the connection")
 
     def pause_writing(self) -> None:

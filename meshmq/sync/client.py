@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import contextlib
 import functools
+import ssl
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Concatenate, Self, Unpack
@@ -24,12 +25,13 @@ def connect(
     timeout: float = 30.0,
     heartbeat_timeout: float | None = None,
     window: int = 250_000,
+    ssl_context: ssl.SSLContext | None = None,
 ) -> "Client":
     """Connect, as `meshmq.connect` does, and return a client that any thread may use.
 
     Raises ConnectionFailed if no node answers, LoginFailed, or NotFound for a tenant.
     """
-    inner = client.Client(url, client_id, timeout, heartbeat_timeout, window)
+    inner = client.Client(url, client_id, timeout, heartbeat_timeout, window, ssl_context)
     runner = Runner()
     try:
         runner.run(inner.__aenter__)

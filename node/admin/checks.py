@@ -45,7 +45,7 @@ def link(name: str, settings: LinkSettings) -> LinkSettings:
     topics.check_name(name, "link")
     listed = (each for text in settings.addresses for each in text.split(","))
     addresses = dict.fromkeys(str(parse_address(each, handshake.PORT)) for each in listed)
-    if not 1 <= len(addresses) <= LinkSettings.ADDRESSES_MAX:
+    if len(addresses) > LinkSettings.ADDRESSES_MAX:
         message = f"A link takes from 1 to {LinkSettings.ADDRESSES_MAX} addresses."
         raise invalid("setting", message, 'List its nodes, as in {"addresses": ["us1", "us2"]}.')
     return replace(settings, addresses=tuple(addresses))

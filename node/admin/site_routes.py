@@ -59,8 +59,20 @@ def _node_routes(management: Management, core: Core) -> list[Route]:
         return Download(partial(backup.send, management, core))
 
     return [
-        Route("GET", "site", lambda call: management.site(), "Show the site and its nodes", returns=shapes.Site),
-        Route("DELETE", "site/nodes/*", remove, "Remove a node from the site", returns=shapes.NodeRemoved),
+        Route(
+            "GET",
+            "site",
+            lambda call: management.site(),
+            "Show the site and its nodes",
+            returns=shapes.Site,
+        ),
+        Route(
+            "DELETE",
+            "site/nodes/*",
+            remove,
+            "Remove a node from the site",
+            returns=shapes.NodeRemoved,
+        ),
         Route("GET", "backup", back_up, "Take a consistent copy of the site", returns=bytes),
     ]
 
@@ -84,13 +96,38 @@ def _mesh_routes(mesh: MeshManagement) -> list[Route]:
             "mesh",
             lambda call: mesh.mesh(call.login.scope),
             "Show the other sites, and the links",
- returns=shapes.Mesh,
+            returns=shapes.Mesh,
         ),
-        Route("GET", "mesh/policy", lambda call: mesh.policy(), "Show the site's policy", returns=shapes.SitePolicy),
-        Route("PUT", "mesh/policy", put_policy, "Replace the site's policy", Policy, returns=shapes.SitePolicy),
-        Route("DELETE", "mesh/sites/*", forget, "Forget a site, and discard its outboxes", returns=shapes.Forgotten),
+        Route(
+            "GET",
+            "mesh/policy",
+            lambda call: mesh.policy(),
+            "Show the site's policy",
+            returns=shapes.SitePolicy,
+        ),
+        Route(
+            "PUT",
+            "mesh/policy",
+            put_policy,
+            "Replace the site's policy",
+            Policy,
+            returns=shapes.SitePolicy,
+        ),
+        Route(
+            "DELETE",
+            "mesh/sites/*",
+            forget,
+            "Forget a site, and discard its outboxes",
+            returns=shapes.Forgotten,
+        ),
         Route("GET", "messages/*", trace, "Trace a message through the mesh", returns=shapes.Trace),
-        Route("GET", "routes/**", forecast, "Say where a message on a topic would go", returns=shapes.Forecast),
+        Route(
+            "GET",
+            "routes/**",
+            forecast,
+            "Say where a message on a topic would go",
+            returns=shapes.Forecast,
+        ),
     ]
 
 
@@ -105,7 +142,19 @@ def _link_routes(mesh: MeshManagement) -> list[Route]:
     listed = shapes.listing("links", shapes.Link)
     return [
         Route("GET", "links", links, "List the links", None, paging.PARAMETERS, listed),
-        Route("GET", "links/*", lambda call: mesh.link(call.names[0]), "Show a link", returns=shapes.Link),
+        Route(
+            "GET",
+            "links/*",
+            lambda call: mesh.link(call.names[0]),
+            "Show a link",
+            returns=shapes.Link,
+        ),
         Route("PUT", "links/*", put, "Make or replace a link", LinkRequest, returns=shapes.Link),
-        Route("DELETE", "links/*", lambda call: mesh.delete_link(call.names[0]), "Delete a link", returns=shapes.Named),
+        Route(
+            "DELETE",
+            "links/*",
+            lambda call: mesh.delete_link(call.names[0]),
+            "Delete a link",
+            returns=shapes.Named,
+        ),
     ]

@@ -50,12 +50,17 @@ def put_policy(state: State, command: PutPolicy) -> None:
 
 def put_link(state: State, command: PutLink) -> Problem | None:
     if command.settings is None:
+        state.link_keys.pop(command.name, None)
         return (
             None if state.links.pop(command.name, None) else problems.link_not_found(command.name)
         )
     if command.name not in state.links and len(state.links) >= settings.LINKS_MAX:
         return problems.too_many("links", settings.LINKS_MAX)
     state.links[command.name] = command.settings
+    if command.keys:
+        state.link_keys[command.name] = command.keys
+    elif command.keys is not None:
+        state.link_keys.pop(command.name, None)
     return None
 
 
@@ -72,6 +77,8 @@ def forget_site(state: State, command: ForgetSite, index: int) -> Problem | int:
     count = sum(outbox.backlog.count for outbox in site.outboxes.values())
     site.discarded += count
     for tenant, outbox in site.outboxes.items():
+        if not outbox.backlog.count:
+            continue  # Its tenant may have been deleted.
         state.history.record(Event.REMOVED, outbox.place, outbox.lowest, outbox.backlog.end)
         state.tenants[tenant].outbox_bytes -= outbox.discard()
     return count

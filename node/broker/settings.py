@@ -16,6 +16,7 @@ Duration = Annotated[int, Meta(ge=1, le=TIME_MS_MAX)]
 Redeliveries = Annotated[int, Meta(ge=0, le=REDELIVERIES_MAX)]
 Access = Literal["exclusive", "non-exclusive"]
 Limit = Annotated[int, Meta(ge=1, le=2**62)]
+UserName = Annotated[str, Meta(min_length=1, max_length=200)]
 
 SUBSCRIPTIONS_PER_TENANT_MAX = 250_000
 SUBSCRIPTION_LEVELS_MAX = 1_500_000  # In a tenant's queues, and in a node's direct subscriptions.
@@ -44,6 +45,8 @@ class QueueSettings(Struct, frozen=True, omit_defaults=True):
     redelivery_delay_max_ms: int = 64_000
     ack_timeout_ms: int | None = None
     dead_letter_queue: str | None = DEAD_MESSAGE_QUEUE  # None discards.
+    owner: str | None = None  # This user may consume from it, as if its `queues` said so.
+    open_to_all: bool = False  # So may every user of the tenant.
     local: bool = False  # Of this site alone: neither exported as a definition, nor pruned.
 
     @property
@@ -73,6 +76,8 @@ class QueueChanges(Struct, frozen=True, forbid_unknown_fields=True):
     redelivery_delay_max_ms: Duration | UnsetType = UNSET
     ack_timeout_ms: Duration | UnsetType | None = UNSET
     dead_letter_queue: str | UnsetType | None = UNSET
+    owner: UserName | UnsetType | None = UNSET
+    open_to_all: bool | UnsetType = UNSET
     local: bool | UnsetType = UNSET
 
     def applied_to(self, old: QueueSettings) -> QueueSettings:
@@ -89,6 +94,7 @@ class ReplayLogSettings(Struct, frozen=True, forbid_unknown_fields=True):
     max_bytes: Limit = 1_000_000_000
     max_age_ms: Duration | None = None
     subscriptions: tuple[str, ...] = ()  # With none, or only exceptions, it starts from everything.
+    paused: bool = False  # It keeps what it has, and takes no more.
     local: bool = False
 
 
@@ -113,11 +119,12 @@ class TenantSettings(Struct, frozen=True, forbid_unknown_fields=True):
     max_publish_rate: Limit | None = None  # Messages a second.
     max_subscriptions: Limit | None = None
     oauth: OAuthSettings | None = None
+    clients_paused: bool = False  # Its users can manage it, and do nothing else.
     local: bool = False
 
 
 class LinkSettings(Struct, frozen=True, forbid_unknown_fields=True):
     ADDRESSES_MAX: ClassVar = 16
 
-    addresses: tuple[str, ...] = ()  # Nodes of one other site. None, if it does the dialling.
+    addresses: tuple[str, ...] = ()  # Nodes of one other site, unless it does the dialling.
     local: bool = False

@@ -6,12 +6,15 @@ never sends a password to a proxy that the environment happens to name.
 
 import contextlib
 import json
+import re
+import ssl
 from base64 import b64encode
 from collections.abc import Iterator
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from meshmq import tls
 from meshmq.addresses import Address
 from meshmq.errors import ConnectionFailed, MeshMQError, Problem, error_for, outcome_unknown
 from node.cli import target
@@ -26,6 +29,10 @@ _CODES_FOR_ANOTHER_NODE = ("connection-failed", "no-quorum", "overloaded")  # No
 
 def path_of(collection: str, name: str) -> str:
     return f"/api/v1/{collection}/{quote(name, safe='', errors='surrogateescape')}"
+
+
+def _reason_of(error: Exception) -> str:
+    return str(getattr(error, "reason", ""))
 
 
 class Api:
@@ -50,8 +57,7 @@ class Api:
         """Yield a successful response, unread, for an answer too large to hold in memory."""
         failures: list[MeshMQError] = []
         for _ in self._addresses:
-            kind = HTTPSConnection if self._scheme == "https" else HTTPConnection
-            with contextlib.closing(kind(*self._address, timeout=_DIAL_S_MAX)) as connection:
+            with contextlib.closing(self._connection()) as connection:
                 try:
                     response = self._exchange(connection, method, path, document)
                 except MeshMQError as error:
@@ -68,6 +74,12 @@ class Api:
     @property
     def _address(self) -> Address:
         return self._addresses[0]
+
+    def _connection(self) -> HTTPConnection:
+        if self._url.tls_files is None:
+            return HTTPConnection(*self._address, timeout=_DIAL_S_MAX)
+        context = tls.client_context(self._url.tls_files)
+        return HTTPSConnection(*self._address, timeout=_DIAL_S_MAX, context=context)
 
     def _exchange(
         self, connection: HTTPConnection, method: str, path: str, document: Document | None
@@ -116,6 +128,10 @@ class Api:
         return error_for(Problem(code, str(message), str(remedy)))
 
     def _unreachable(self, error: Exception) -> MeshMQError:
+        if isinstance(error, ssl.SSLError):
+            message = f"Could not reach https://{self._address} (TLS: {tls.explain(error)})."
+            remedy = "Check the URL's scheme and host, and its ?ca=FILE&cert=FILE&key=FILE."
+            return ConnectionFailed(Problem("connection-failed", message, remedy))
         reason = (
             error.strerror or "no answer" if isinstance(error, OSError) else "no answer in HTTP"
         )
@@ -128,7 +144,8 @@ class Api:
         )
 
     def _unanswered(self, error: Exception, method: str) -> MeshMQError:
-        if method == "GET":
+        # In TLS 1.3, a client hears that its certificate was refused only after it has asked.
+        if method == "GET" or re.search("ALERT.*(CERTIFICATE|CA$)", _reason_of(error)):
             return self._unreachable(error)
         return error_for(outcome_unknown(f"{self._address} gave no answer in HTTP"))
 

@@ -10,79 +10,11 @@ from typing import Any
 
 from meshmq.addresses import is_loopback
 from meshmq.errors import invalid, nearest, quoted
+from node import secret_files
 from node.cli import config_file, values
+from node.cli.options import FILE_BY_SECRET, OPTIONS, Option
 from node.settings import Settings
 
-
-@dataclass(frozen=True, slots=True)
-class Option:
-    key: str
-    read: Callable[[str], object]
-    metavar: str = ""
-    help: str = ""
-    is_list: bool = False
-    is_secret: bool = False  # It has no flag, since any user can read a command line.
-
-    @property
-    def field(self) -> str:
-        return self.key.replace("-", "_") + ("s" if self.is_list else "")
-
-    @property
-    def spellings(self) -> tuple[str, ...]:
-        return (self.key, f"{self.key}s") if self.is_list else (self.key,)
-
-
-OPTIONS = (
-    Option("site", values.name, "NAME", "The site. [default: as stored, or 'default']"),
-    Option("name", values.name, "NAME", "This node's name. [default: as stored, or random]"),
-    Option("host", values.host, "HOST", "The address to listen on. [default: 127.0.0.1]"),
-    Option("data", values.folder, "FOLDER", "Where data is kept. [default: ./meshmq-data]"),
-    Option(
-        "peer",
-        values.address,
-        "HOST[:PORT]",
-        "A founding node of the site, this one included, or a running node to join. Repeat it. "
-        "[default port: 5551]",
-        is_list=True,
-    ),
-    Option(
-        "link",
-        values.address,
-        "HOST[:PORT],...",
-        "Nodes of one other site. Repeat it for more sites. [default port: 5551]",
-        is_list=True,
-    ),
-    Option(
-        "advertise",
-        values.address,
-        "HOST[:PORT]",
-        "Where peers reach this node. [default: --host and --peer-port]",
-    ),
-    Option("port", values.port, "PORT", "For native clients. [default: 5550]"),
-    Option("peer-port", values.port, "PORT", "For peers and links. [default: 5551]"),
-    Option("http-port", values.port, "PORT", "For HTTP. [default: 8080]"),
-    Option("mqtt-port", values.port, "PORT", "For MQTT 3.1.1 and 5. [default: 1883]"),
-    Option("amqp-port", values.port, "PORT", "For AMQP 1.0. [default: 5672]"),
-    Option(
-        "max-body-bytes",
-        values.body_size,
-        "SIZE",
-        "The largest body to accept, at most 30MB. [default: 10MB]",
-    ),
-    Option(
-        "heartbeat-timeout",
-        values.heartbeat_timeout,
-        "SECONDS",
-        "How long a client may be silent before its consumers are replaced, from 1 to 3600. "
-        "[default: 10]",
-    ),
-    Option(
-        "log-level", values.log_level, "LEVEL", "debug, info, warning or error. [default: info]"
-    ),
-    Option("secret", values.secret, is_secret=True),
-    Option("link-secret", values.secret, is_secret=True),
-    Option("admin-password", values.secret, is_secret=True),
-)
 _OPTION_BY_SPELLING = {spelling: option for option in OPTIONS for spelling in option.spellings}
 
 # For a service or container named meshmq, Kubernetes and Docker set MESHMQ_PORT=tcp://...,
@@ -112,23 +44,58 @@ def load(flags: Mapping[str, Sequence[str]], environment: Mapping[str, str]) -> 
         if name.startswith("MESHMQ_") and text.strip() and not _INJECTED.fullmatch(f"{name}={text}")
     }
     paths = flags.get("config") or [variables.get("MESHMQ_CONFIG", "").strip()]
-    given = _from_file(Path(paths[-1])) if paths[-1] else {}
-    for spelling, option in reversed(_OPTION_BY_SPELLING.items()):
-        if (name := _variable(spelling)) in variables:
-            given[option] = _Given(name, [variables[name]])
-    given |= {
+    in_variables = {
+        option: _Given(name, [variables[name]])
+        for spelling, option in reversed(_OPTION_BY_SPELLING.items())
+        if (name := _variable(spelling)) in variables
+    }
+    in_flags = {
         each: _Given(f"--{each.key}", flags[each.key]) for each in OPTIONS if flags.get(each.key)
     }
+    given = _merged(_from_file(Path(paths[-1])) if paths[-1] else {}, in_variables, in_flags)
     fields = {option.field: _read(option, each, option.read) for option, each in given.items()}
     _check_ports(fields, {option.field: each.source for option, each in given.items()})
     if "advertise" in fields:
         option = _OPTION_BY_SPELLING["advertise"]
         read = partial(values.address, default_port=fields.get("peer_port", Settings().peer_port))
         fields["advertise"] = _read(option, given[option], read)
+    _read_secret_files(fields, given)
     log_level = fields.pop("log_level", "info")
     settings = Settings(**fields)
     _check_lock(settings)
+    _check_tls(settings)
     return Configuration(settings, log_level, _misspelt(variables))
+
+
+def _merged(*ranks: dict[Option, _Given]) -> dict[Option, _Given]:
+    """A secret and its file are one setting, so either beats both of a lower rank."""
+    merged: dict[Option, _Given] = {}
+    for rank in ranks:
+        for secret, file in FILE_BY_SECRET.items():
+            if secret in rank and file in rank:
+                message = f"{rank[secret].source} is set, and so is its file."
+                raise invalid("setting", message, "Keep one of them.")
+            if secret in rank or file in rank:
+                merged = {key: each for key, each in merged.items() if key not in (secret, file)}
+        merged |= rank
+    return merged
+
+
+def _read_secret_files(fields: dict[str, Any], given: Mapping[Option, _Given]) -> None:
+    files = fields["secret_files"] = {}
+    option = _OPTION_BY_SPELLING["link-secret-for"]
+    try:
+        if option in given:
+            pairs = ((site, given[option].folder / path) for site, path in fields[option.field])
+            fields[option.field] = tuple(pairs)
+            fields["secrets_by_site"] = secret_files.read_by_site(fields[option.field])
+        for secret, option in FILE_BY_SECRET.items():
+            if option in given:
+                path = files[secret.field] = fields.pop(option.field)
+                is_old = secret.key.startswith("old-")
+                fields[secret.field] = secret_files.read(path, is_optional=is_old)
+    except ValueError as error:
+        raise invalid("setting", f"{given[option].source} cannot be used.", str(error)) from None
 
 
 def _variable(key: str) -> str:
@@ -154,6 +121,8 @@ def _from_file(path: Path) -> dict[Option, _Given]:
 
 
 def _texts_of(option: Option, value: object, source: str) -> list[str]:
+    if option.is_switch and isinstance(value, bool):
+        return [str(value)]
     if option.is_list and isinstance(value, list):
         # A list of links may hold a list for each site.
         groups = [each if isinstance(each, list) else [each] for each in value]
@@ -207,9 +176,34 @@ def _check_lock(settings: Settings) -> None:
         )
 
 
+def _check_tls(settings: Settings) -> None:
+    certificate = settings.tls_peer_cert or settings.tls_cert
+    for flag, is_set, needed, has_it in (
+        ("--tls-key", settings.tls_key, "--tls-cert", settings.tls_cert),
+        ("--tls-client-ca", settings.tls_client_ca, "--tls-cert", settings.tls_cert),
+        ("--tls-peer-key", settings.tls_peer_key, "--tls-peer-cert", settings.tls_peer_cert),
+        ("--tls-peer-cert", settings.tls_peer_cert, "--tls-ca", settings.tls_ca),
+        ("--tls-ca", settings.tls_ca, "--tls-cert", certificate),
+    ):
+        if is_set and not has_it:
+            remedy = "Set that too. `meshmq certs` makes the files."
+            raise invalid("setting", f"{flag} has no effect without {needed}.", remedy)
+    # This only fails early. Each connection is judged too, by the address that it really has.
+    others = [each for each in (*settings.peers, *settings.links) if each != settings.address]
+    far = [each for each in others if not is_loopback(each.host)]
+    is_settled = settings.tls_ca or settings.allow_plain_links or is_loopback(settings.host)
+    if far and not is_settled:
+        raise invalid(
+            "setting",
+            f"The connection to {far[0]} would cross the network without TLS.",
+            "Set --tls-cert, --tls-key and --tls-ca (see `meshmq certs`), "
+            "or on a network that you trust, --allow-plain-links.",
+        )
+
+
 def _misspelt(variables: Mapping[str, str]) -> dict[str, str]:
     """Only near misses count, since other programs may share the prefix."""
-    known = [*_OPTION_BY_SPELLING, "config", "url"]
+    known = [*_OPTION_BY_SPELLING, "config", "url", "client-cert", "client-key"]
     return {
         name: _variable(close[0])
         for name in sorted(variables.keys() - map(_variable, known))

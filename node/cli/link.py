@@ -8,7 +8,7 @@ import click
 from mesh import handshake
 from meshmq import topics
 from meshmq.addresses import Address
-from meshmq.errors import quoted
+from meshmq.errors import MeshMQError, quoted
 from node.cli import mesh_tables, output, running, target, values
 from node.cli.api import Api, Document, path_of
 
@@ -29,6 +29,11 @@ def link() -> None:
 )
 @click.argument("words", nargs=-1, required=True, metavar="[NAME] ADDRESS...")
 @click.option(
+    "--secret-file",
+    metavar="FILE",
+    help="Has a secret for this link alone. NAME must then be that of the other site.",
+)
+@click.option(
     "--timeout",
     type=running.Seconds(),
     default=5.0,
@@ -36,7 +41,9 @@ def link() -> None:
 )
 @target.http_url_option
 @output.json_option
-def add(words: tuple[str, ...], timeout: float, url: str, as_json: bool) -> None:
+def add(
+    words: tuple[str, ...], secret_file: str | None, timeout: float, url: str, as_json: bool
+) -> None:
     """Link this site to another, or give a link new addresses.
 
     Each ADDRESS is HOST[:PORT] of a node of that site, at its peer port: 5551 unless given. List
@@ -46,7 +53,8 @@ def add(words: tuple[str, ...], timeout: float, url: str, as_json: bool) -> None
     """
     name, addresses = _name_and_addresses(words)
     api, path = Api(url), _path(name)
-    api.request("PUT", path, {"addresses": list(map(str, addresses))})
+    secrets = {"secret": target.secret_in(secret_file, "--secret-file")} if secret_file else {}
+    api.request("PUT", path, {"addresses": list(map(str, addresses))} | secrets)
     document = _await_verdict(api, path, timeout)
     connections = document["connections"]
     sites = sorted({each["site"] for each in connections if each["up"]})
@@ -61,6 +69,40 @@ def add(words: tuple[str, ...], timeout: float, url: str, as_json: bool) -> None
             output.note(f"Warning: {each['address']}: {each['problem'] or 'No answer yet.'}")
 
 
+@link.command(
+    epilog=output.examples(
+        "meshmq link secret us us.secret",
+        "meshmq link secret us new.secret --old us.secret",
+    )
+)
+@click.argument("site")
+@click.argument("file")
+@click.option("--old", metavar="FILE", help="Has a secret that holds too, during a rotation.")
+@target.http_url_option
+@output.json_option
+def secret(site: str, file: str, old: str | None, url: str, as_json: bool) -> None:
+    """Give the link to SITE a secret of its own, from FILE. Do so at both ends.
+
+    The shared link secret then no longer admits that site. The site that does not dial needs no
+    `link add` first.
+    """
+    api, path = Api(url), _path(site)
+    secrets = {"secret": target.secret_in(file, "The secret's file")}
+    secrets |= {"old_secret": target.secret_in(old, "--old")} if old else {}
+    try:
+        present = api.get(path)
+    except MeshMQError as error:
+        if error.code != "link-not-found":
+            raise
+        present = {}
+    document = api.request("PUT", path, present | secrets)
+    if as_json:
+        output.say_json(document)
+    else:
+        also = " The old one holds too, until you set it without --old." if old else ""
+        output.say(f"The link to site {quoted(site)} has its own secret.{also}")
+
+
 @link.command("list", epilog=output.examples("meshmq link list", "meshmq link list --json"))
 @target.http_url_option
 @output.json_option
@@ -72,12 +114,16 @@ def list_links(url: str, as_json: bool) -> None:
     named = {address for each in added for address in each["addresses"]}
     every = api.get("/api/v1/mesh")["links"]
     links += [{"name": None, **each} for each in every if each["address"] not in named]
+    with_secrets = [each["name"] for each in added if each["has_secret"]]
     if as_json:
-        output.say_json({"links": links})
-    elif links:
+        output.say_json({"links": links} | ({"secrets": with_secrets} if with_secrets else {}))
+        return
+    if links:
         mesh_tables.print_named_links(links)
     else:
         output.say("This node has no links. Add one with `meshmq link add`.")
+    if with_secrets:
+        output.say(f"Sites with a secret of their own: {', '.join(with_secrets)}.")
 
 
 @link.command(epilog=output.examples("meshmq link remove us"))

@@ -26,6 +26,7 @@ COMMANDS = {
     "status": "node.cli.status:status",
     "mesh": "node.cli.mesh:mesh",
     "link": "node.cli.link:link",
+    "certs": "node.cli.certs:certs",
     "trace": "node.cli.trace:trace",
     "site": "node.cli.site:site",
     "backup": "node.cli.backup:backup",

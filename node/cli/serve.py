@@ -5,11 +5,13 @@ import os
 import click
 
 from meshmq.errors import MeshMQError, Problem
-from node.cli import configuration, output
+from node.cli import configuration, options, output
 
 _FLAGS = [
-    click.Option([f"--{option.key}"], metavar=option.metavar, help=option.help, multiple=True)
-    for option in configuration.OPTIONS
+    click.Option([f"--{option.key}"], help=option.help, is_flag=True)
+    if option.is_switch
+    else click.Option([f"--{option.key}"], metavar=option.metavar, help=option.help, multiple=True)
+    for option in options.OPTIONS
     if not option.is_secret
 ]
 
@@ -25,17 +27,22 @@ _FLAGS = [
 )
 @click.option("--config", metavar="FILE", multiple=True, help="A TOML file of settings.")
 @output.json_option
-def serve(as_json: bool, **flags: tuple[str, ...]) -> None:
+def serve(as_json: bool, **flags: tuple[str, ...] | bool) -> None:
     """Run a node. With no flags, it is a site of one that keeps its data in ./meshmq-data.
 
     Every setting is also a variable (--peer-port is MESHMQ_PEER_PORT) and a key of the file. A flag
     beats a variable, which beats the file.
 
-    Three have no flag. Peers prove MESHMQ_SECRET, links prove MESHMQ_LINK_SECRET (by default the
-    same), and clients log in as admin with MESHMQ_ADMIN_PASSWORD. Unless --host is a loopback
-    address, the secret and the password are required.
+    Secrets have a flag only for their file. Peers prove MESHMQ_SECRET, links prove
+    MESHMQ_LINK_SECRET (by default the same), and the operator logs in as admin with
+    MESHMQ_ADMIN_PASSWORD. Unless --host is a loopback address, the secret and the password are
+    required. Certificates and secrets are read again when their files change.
     """
-    by_key = {name.replace("_", "-"): texts for name, texts in flags.items()}
+    by_key = {
+        name.replace("_", "-"): ("true",) if isinstance(given, bool) else given
+        for name, given in flags.items()
+        if given
+    }
     loaded = configuration.load(by_key, os.environ)
 
     # `meshmq --help` imports this module, and should not wait for the whole broker.

@@ -64,6 +64,25 @@ def folder(text: str) -> Path:
         raise ValueError("That home folder is unknown. Write the path in full.") from None
 
 
+def file(text: str) -> Path:
+    if not text or "\0" in text:
+        raise ValueError("Give the path of a file.")
+    return folder(text)
+
+
+def site_and_file(text: str) -> tuple[str, Path]:
+    site, equals, path = text.partition("=")
+    if not equals:
+        raise ValueError("Write it as SITE=FILE, such as us=/run/secrets/us.")
+    return name(site.strip()), file(path.strip())
+
+
+def switch(text: str) -> bool:
+    if text.lower() not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("Use true or false.")
+    return text.lower() in ("true", "yes", "on", "1")
+
+
 def size(text: str) -> int:
     return parse_size(text)
 

@@ -5,7 +5,6 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, replace
-from urllib.parse import quote
 
 from meshmq import wire
 from meshmq.addresses import Address, Url, parse_address, parse_url
@@ -49,15 +48,14 @@ class Site:
         nodes = self.clients.addresses
         turns = (turn % len(nodes) for turn in range(max(len(nodes), _CLIENTS_MIN)))
         return [
-            _text_of("meshmq", replace(self.clients, addresses=nodes[turn:] + nodes[:turn]))
-            for turn in turns
+            replace(self.clients, addresses=nodes[turn:] + nodes[:turn]).text() for turn in turns
         ]
 
 
 async def find_site(url: str, http_url: str | None, http_port: int) -> Site:
     """Work out both ways into a site from either kind of URL. Raises MeshMQError."""
     if url.strip().lower().startswith(("http://", "https://")):
-        scheme, management = target.http_url(url)
+        _, management = target.http_url(url)
         document = await asyncio.to_thread(Api(url, _ANSWER_S_MAX).get, "/api/v1/site")
         clients = replace(management, addresses=_client_addresses(document))
         hosts = [address.host for address in clients.addresses]
@@ -66,14 +64,17 @@ async def find_site(url: str, http_url: str | None, http_port: int) -> Site:
             others = (Address(host, first.port) for host in hosts)
             management = replace(management, addresses=(*management.addresses, *others))
     else:
-        scheme, clients = "http", parse_url(target.client_url(url))
+        clients = parse_url(target.client_url(url))
         addresses = tuple(Address(address.host, http_port) for address in clients.addresses)
         management = replace(clients, addresses=addresses)
     if http_url is not None:
-        scheme, given = target.http_url(http_url)
+        _, given = target.http_url(http_url)
+        files = given.tls_files
+        if files is not None and not any(files):
+            files = clients.tls_files or files
         management = replace(given if given.user else clients, addresses=given.addresses)
-        management = replace(management, tenant=clients.tenant)
-    api = Api(_text_of(scheme, management), _ANSWER_S_MAX)
+        management = replace(management, tenant=clients.tenant, tls_files=files)
+    api = Api(management.text("http"), _ANSWER_S_MAX)
     try:
         return Site((await asyncio.to_thread(api.get, "/api/v1/site"))["name"], clients, api)
     except MeshMQError as error:
@@ -89,13 +90,6 @@ def _client_addresses(site: Document) -> tuple[Address, ...]:
         message = "The site does not say where its nodes take clients."
         raise invalid("url", message, "Pass --url meshmq://HOST,HOST,HOST.")
     return tuple(parse_address(each, wire.PORT) for each in listed)
-
-
-def _text_of(scheme: str, url: Url) -> str:
-    user, password, tenant = (
-        quote(part, safe="", errors="replace") for part in (url.user, url.password, url.tenant)
-    )
-    return f"{scheme}://{user}:{password}@{','.join(map(str, url.addresses))}/{tenant}"
 
 
 @contextlib.asynccontextmanager

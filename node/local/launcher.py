@@ -3,9 +3,9 @@
 import asyncio
 import signal
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from meshmq.addresses import Address
 from node.local.polling import WAIT_S_MAX, wait_for
@@ -13,6 +13,9 @@ from node.local.ports import Ports
 from node.local.process import LocalNode, url_of
 from node.local.relay import Relay
 from node.settings import Settings
+
+if TYPE_CHECKING:
+    from node.tls.authority import Authority
 
 
 class LocalSite:
@@ -25,6 +28,7 @@ class LocalSite:
         host: str,
         flags: Sequence[str],
         environment: Mapping[str, str],
+        tls: bool = False,
     ) -> None:
         self.name = name
         self.nodes: list[LocalNode] = []
@@ -32,6 +36,7 @@ class LocalSite:
         self._mesh = mesh
         self._host = host
         self._flags = flags
+        self._tls = tls
         self._environment = environment
         self._links: list[str] = []
 
@@ -67,6 +72,9 @@ class LocalSite:
             flags=list(self._flags),
             environment=dict(self._environment),
         )
+        if self._tls:
+            node.certificates = self._mesh.authority.folder
+            self._mesh.authority.issue(name, [self._host, self._mesh.host], replace=True)
         self.nodes.append(node)
         return node
 
@@ -138,6 +146,14 @@ class LocalMesh:
     def nodes(self) -> list[LocalNode]:
         return [node for site in self.sites for node in site.nodes]
 
+    @cached_property
+    def authority(self) -> "Authority":
+        """That of the sites with `tls`. Its client certificates are trusted too."""
+        from node.tls.authority import Authority  # It is slow to load.
+
+        folder = self.folder / "certs"
+        return Authority(folder) if Authority.is_in(folder) else Authority.create(folder)
+
     async def __aenter__(self) -> Self:
         self.folder.mkdir(parents=True, exist_ok=True)
         return self
@@ -165,12 +181,13 @@ class LocalMesh:
         environment: Mapping[str, str] | None = None,
         host: str | None = None,
         default_ports: bool = False,
+        tls: bool = False,
     ) -> LocalSite:
         """Plan a site, whose nodes are named after it: eu1, eu2, eu3.
 
         With `default_ports`, the first node takes those of the usual ports that are free.
         """
-        site = LocalSite(self, name, host or self.host, flags, environment or {})
+        site = LocalSite(self, name, host or self.host, flags, environment or {}, tls)
         for number in range(nodes):
             site.add_node(default_ports=default_ports and number == 0)
         for node in site.nodes:

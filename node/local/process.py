@@ -18,7 +18,8 @@ from urllib.parse import quote
 import aiohttp
 from yarl import URL
 
-from meshmq.addresses import Address
+from meshmq import tls
+from meshmq.addresses import Address, Url
 from node.local.polling import WAIT_S_MAX, LaunchError, wait_for
 
 _PR_SET_PDEATHSIG = 1
@@ -45,6 +46,7 @@ class LocalNode:
     flags: list[str] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict, repr=False)
     command: list[str] = field(default_factory=lambda: [sys.executable, "-P", "-m", "node.cli"])
+    certificates: Path | None = None  # For TLS: a folder of `meshmq certs`, with this node's.
     is_frozen: bool = field(default=False, init=False)
     _process: subprocess.Popen[bytes] | None = field(default=None, init=False, repr=False)
 
@@ -55,7 +57,12 @@ class LocalNode:
 
     @property
     def http_url(self) -> str:
-        return f"http://{Address(self.host, self.http_port)}"
+        return f"http{'s' if self.certificates else ''}://{Address(self.host, self.http_port)}"
+
+    @property
+    def tls_files(self) -> tls.Files | None:
+        """What a client needs to trust it."""
+        return tls.Files(str(self.certificates / "ca.crt")) if self.certificates else None
 
     @property
     def peer_address(self) -> Address:
@@ -162,10 +169,11 @@ class LocalNode:
         login = b64encode(f"admin:{self.password}".encode()).decode()
         sent = {"Authorization": f"Basic {login}"} if self.password else {}
         url = URL(self.http_url + quote(path, safe="%/?&=:@+,;*!$"), encoded=True)
+        context = tls.client_context(self.tls_files) if self.tls_files else True
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=timeout)) as session,
             session.request(
-                method, url, json=json, data=data, headers=sent | dict(headers or {})
+                method, url, json=json, data=data, headers=sent | dict(headers or {}), ssl=context
             ) as response,
         ):
             text = (await response.read()).decode(errors="replace")
@@ -191,8 +199,15 @@ class LocalNode:
             *("--mqtt-port", str(self.mqtt_port), "--amqp-port", str(self.amqp_port)),
             *(f"--peer={peer}" for peer in self.peers),
             *(f"--link={link}" for link in self.links),
+            *self._tls_flags(),
             *self.flags,
         ]
+
+    def _tls_flags(self) -> list[str]:
+        files = {"cert": f"{self.name}.crt", "key": f"{self.name}.key"}
+        files |= {"ca": "ca.crt", "client-ca": "ca.crt"}
+        folder = self.certificates
+        return [f"--tls-{flag}={folder / name}" for flag, name in files.items()] if folder else []
 
     def _started(self) -> subprocess.Popen[bytes]:
         if self._process is None:
@@ -206,6 +221,12 @@ class LocalNode:
 
 
 def url_of(nodes: Sequence[LocalNode]) -> str:
+    if files := nodes[0].tls_files:
+        addresses, password = (
+            tuple(Address(each.host, each.port) for each in nodes),
+            nodes[0].password,
+        )
+        return Url(addresses, "", "admin" if password else "", password, files).text()
     login = f"admin:{quote(nodes[0].password, safe='')}@" if nodes[0].password else ""
     return f"meshmq://{login}{','.join(str(Address(node.host, node.port)) for node in nodes)}"
 

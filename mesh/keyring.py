@@ -1,0 +1,28 @@
+"""The secrets that a node proves and accepts."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from meshmq.addresses import Address
+
+Keys = tuple[bytes, ...]  # More than one while a secret is being replaced.
+
+KEYS_MAX = 4
+
+
+def keys_of(*secrets: str) -> Keys:
+    """A key does for its secret, but a site that stores one gives away no reused password."""
+    encoded = (secret.encode(errors="surrogateescape") for secret in dict.fromkeys(secrets))
+    return tuple(hashlib.sha256(b"MeshMQ key " + each).digest() for each in encoded)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Keyring:
+    peers: Keys
+    links: Keys  # For each site that has none of its own.
+    by_site: Mapping[str, Keys] = field(default_factory=dict)
+    site_at: Mapping[Address, str] = field(default_factory=dict)  # Where a dial expects one.
+
+    def keys_for(self, site: str, *, is_link: bool) -> Keys:
+        return self.by_site.get(site, self.links) if is_link else self.peers

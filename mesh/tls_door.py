@@ -1,0 +1,213 @@
+"""TLS handshakes, bounded in number, size and time, and computed off the event loop."""
+
+import asyncio
+import contextlib
+import ssl
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import cast
+
+import structlog
+
+from mesh.tls_stream import Cipher, TlsStream
+from meshmq import tls
+from meshmq.addresses import Address
+from meshmq.errors import MeshMQError, Problem
+
+log = structlog.get_logger()
+
+Accept = Callable[[], asyncio.Protocol]
+
+HANDSHAKES_MAX = 1024
+HANDSHAKE_S_MAX = 10.0
+HANDSHAKE_BYTES_MAX = 64 * 2**10
+_HANDSHAKE_RECORD = 0x16  # None of the plain protocols starts with this byte.
+_LINGER_S = 1.0
+_REPORTS_MAX, _REPORTS_S = 32, 10.0
+
+_CROWDED = Problem("limit-reached", f"{HANDSHAKES_MAX:,} connections are in their TLS handshake.")
+_TOO_SLOW = Problem("closed", "It did not finish the TLS handshake in time.")
+_TOO_LARGE = Problem("invalid-handshake", "Its TLS handshake is over 64 KiB.")
+_CLOSED = Problem("closed", "The connection closed during the TLS handshake.")
+
+
+def failure(error: ssl.SSLError) -> Problem:
+    remedy = "Check the certificates, and the authorities that each end trusts."
+    return Problem("tls-failed", f"TLS failed: {tls.explain(error)}.", remedy)
+
+
+class Door:
+    """Each has a thread and a limit of its own, so a crowd at one does not hold up another."""
+
+    def __init__(self, caller: str) -> None:
+        self.context: ssl.SSLContext | None = None  # A new one holds from the next handshake.
+        self._caller = caller
+        self._thread = ThreadPoolExecutor(1, "tls")
+        self._openings: dict[str, dict[_Opening, None]] = {}  # By source, the oldest first.
+        self._count = 0
+        self._reported: set[tuple[str, Problem]] = set()
+        self._reported_since = 0.0
+
+    def guard(self, accept: Accept, no_plain: Problem | None, answer: bytes = b"") -> Accept:
+        """Put TLS before a protocol. If `no_plain`, a caller without it gets only the answer."""
+        return lambda: _Opening(self, accept, no_plain, answer) if self.context else accept()
+
+    async def dial(
+        self, protocol: asyncio.Protocol, address: Address, source: tuple[str, int] | None
+    ) -> None:
+        """Raises OSError or MeshMQError."""
+        connect = asyncio.get_running_loop().create_connection
+        if self.context is None:
+            await connect(lambda: protocol, *address, local_addr=source)
+            return
+        opening = _Opening(self, lambda: protocol, server_name=address.host.rstrip("."))
+        await connect(lambda: opening, *address, local_addr=source)
+        try:
+            await opening.settled.wait()
+        except asyncio.CancelledError:
+            opening.fail(_CLOSED)
+            raise
+        if opening.problem is not None:
+            raise MeshMQError(opening.problem)
+
+    def close(self) -> None:
+        for opening in [each for held in self._openings.values() for each in held]:
+            opening.fail(_CLOSED)
+
+    def _enter(self, opening: "_Opening") -> None:
+        own = self._openings.setdefault(opening.source, {})
+        own[opening] = None
+        self._count += 1
+        if self._count > HANDSHAKES_MAX:
+            # Whoever holds the most gives way, so one address cannot keep the others out. If that
+            # is the newcomer's own, those under way go on, or in a rush none would ever finish.
+            most = max(self._openings.values(), key=len)
+            (opening if len(own) == len(most) else next(iter(most))).fail(_CROWDED)
+
+    def _leave(self, opening: "_Opening") -> None:
+        held = self._openings[opening.source]
+        del held[opening]
+        self._count -= 1
+        if not held:
+            del self._openings[opening.source]
+
+    def _report(self, source: str, problem: Problem) -> None:
+        if time.monotonic() - self._reported_since > _REPORTS_S:
+            self._reported, self._reported_since = set(), time.monotonic()
+        if len(self._reported) < _REPORTS_MAX and (source, problem) not in self._reported:
+            self._reported.add((source, problem))
+            log.warning(f"refused a {self._caller}", address=source, reason=str(problem))
+
+
+class _Opening(asyncio.Protocol):
+    """A socket's protocol until its handshake is over."""
+
+    _socket: asyncio.Transport
+    _deadline: asyncio.TimerHandle
+
+    def __init__(
+        self,
+        door: Door,
+        accept: Accept,
+        no_plain: Problem | None = None,
+        answer: bytes = b"",
+        server_name: str | None = None,
+    ) -> None:
+        self.source = ""
+        self.settled = asyncio.Event()
+        self.problem: Problem | None = None
+        self._door = door
+        self._context = cast(ssl.SSLContext, door.context)
+        self._accept = accept
+        self._no_plain = no_plain
+        self._answer = answer
+        self._server_name = server_name
+        self._cipher: Cipher | None = None
+        self._step: asyncio.Future[bool | ssl.SSLError] | None = None
+        self._bytes = 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._socket = cast(asyncio.Transport, transport)
+        self.source = (transport.get_extra_info("peername") or ("unknown",))[0]
+        loop = asyncio.get_running_loop()
+        self._deadline = loop.call_later(HANDSHAKE_S_MAX, self.fail, _TOO_SLOW)
+        self._door._enter(self)
+        if self._server_name and not self.settled.is_set():
+            self._shake(b"")
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.fail(_CLOSED)
+        self._deadline.cancel()
+
+    def data_received(self, data: bytes) -> None:
+        if self.settled.is_set():
+            return
+        if self._cipher is not None or data[0] == _HANDSHAKE_RECORD:
+            self._shake(data)
+        elif self._no_plain is not None:
+            self.fail(self._no_plain, self._answer)
+        else:
+            self._settle()
+            protocol = self._accept()
+            self._socket.set_protocol(protocol)
+            protocol.connection_made(self._socket)
+            protocol.data_received(data)
+
+    def fail(self, problem: Problem, last_words: bytes = b"") -> None:
+        if self.settled.is_set():
+            return
+        self.problem, self._cipher = problem, None
+        self._settle()
+        if problem is not _CLOSED and not self._server_name:  # A dialler has its own report.
+            self._door._report(self.source, problem)
+        if not last_words:
+            self._socket.abort()
+            return
+        # Closing with input unread would reset the connection, and lose the reason on its way.
+        self._socket.write(last_words)
+        with contextlib.suppress(OSError):
+            self._socket.write_eof()
+        self._deadline = asyncio.get_running_loop().call_later(_LINGER_S, self._socket.abort)
+
+    def _settle(self) -> None:
+        self.settled.set()
+        self._deadline.cancel()
+        self._door._leave(self)
+        if self._step is not None:
+            self._step.cancel()
+
+    def _shake(self, data: bytes) -> None:
+        cipher = self._cipher = self._cipher or Cipher(self._context, self._server_name)
+        # What comes with the end of a handshake may be much, and is no part of it.
+        room = HANDSHAKE_BYTES_MAX - self._bytes
+        self._bytes += len(data)
+        cipher.incoming.write(data[:room])
+        self._socket.pause_reading()  # The cipher is the thread's until the step is done.
+        self._step = asyncio.get_running_loop().run_in_executor(self._door._thread, cipher.shake)
+        self._step.add_done_callback(lambda step: self._stepped(step, cipher, data[room:]))
+
+    def _stepped(
+        self, step: "asyncio.Future[bool | ssl.SSLError]", cipher: Cipher, rest: bytes
+    ) -> None:
+        self._step = None
+        if self.settled.is_set() or self._socket.is_closing():
+            return None
+        self._socket.resume_reading()
+        if isinstance(outcome := step.result(), ssl.SSLError):
+            return self.fail(failure(outcome), cipher.outgoing.read())
+        self._socket.write(cipher.outgoing.read())
+        if not outcome:
+            if self._bytes >= HANDSHAKE_BYTES_MAX:
+                self.fail(_TOO_LARGE)
+            return None
+        self._settle()
+        protocol = self._accept()
+        stream = TlsStream(self._socket, cipher, protocol)
+        self._socket.set_protocol(stream)
+        try:
+            protocol.connection_made(stream)
+            stream.data_received(rest)
+        except Exception:
+            stream.abort()  # As asyncio does when it is the caller.
+            raise

@@ -1,0 +1,161 @@
+"""A TLS connection after its handshake.
+
+asyncio's own keeps a buffer of 256 KiB for each connection, and cannot close only one direction.
+This one holds no bytes: it passes them straight on, and leaves flow control to the socket.
+"""
+
+import asyncio
+import contextlib
+import ssl
+from typing import Any, cast
+
+# OpenSSL's buffers never shrink, so they are given no more than one record at a time.
+_RECORD_BYTES = 2**14
+
+
+class Cipher:
+    """The state of one TLS connection. No I/O."""
+
+    def __init__(self, context: ssl.SSLContext, server_name: str | None) -> None:
+        """With a server's name, it is the client."""
+        self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self.tls = context.wrap_bio(self.incoming, self.outgoing, not server_name, server_name)
+        self.certificate: dict[str, Any] | None = None  # The other end's, if it was verified.
+
+    def shake(self) -> bool | ssl.SSLError:
+        """Take the handshake as far as the input allows, and say whether it is done."""
+        try:
+            self.tls.do_handshake()
+            self.certificate = self.tls.getpeercert()
+        except ssl.SSLWantReadError:
+            return False
+        except ssl.SSLError as error:
+            return error
+        except ValueError:  # A name in the certificate is not valid text.
+            return ssl.SSLError()
+        return True
+
+
+class TlsStream(asyncio.Transport, asyncio.Protocol):
+    """The protocol of the socket below, and the transport of the protocol above."""
+
+    def __init__(self, socket: asyncio.Transport, cipher: Cipher, above: asyncio.Protocol) -> None:
+        super().__init__()
+        self._socket = socket
+        self._cipher = cipher
+        self._above = above
+        self._has_ended = False
+        self._error: ssl.SSLError | None = None
+
+    def data_received(self, data: bytes) -> None:
+        if self._has_ended:
+            return
+        incoming, read, view = self._cipher.incoming, self._cipher.tls.read, memoryview(data)
+        pieces: list[bytes] = []
+        is_over = False
+        for start in range(0, len(data) or 1, _RECORD_BYTES):
+            incoming.write(view[start : start + _RECORD_BYTES])
+            try:
+                while incoming.pending and not is_over:
+                    pieces.append(read(_RECORD_BYTES))
+                    is_over = not pieces[-1]
+            except ssl.SSLWantReadError:
+                continue
+            except ssl.SSLError as error:
+                self._error, is_over = error, True
+            if is_over:
+                break
+        if plain := b"".join(pieces):
+            self._above.data_received(plain)
+        if self._error is not None:
+            self.abort()
+        elif is_over and not self.eof_received():
+            self.close()
+
+    def eof_received(self) -> bool | None:
+        return self._above.eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._has_ended = True
+        self._above.connection_lost(self._error or exc)
+        self._above = asyncio.Protocol()  # So that no cycle keeps OpenSSL's memory.
+
+    def pause_writing(self) -> None:
+        self._above.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._above.resume_writing()
+
+    def write(self, data: "bytes | bytearray | memoryview[Any]") -> None:
+        if self._has_ended or not data:
+            return
+        cipher, view, records = self._cipher, memoryview(data).cast("B"), []
+        try:
+            for start in range(0, len(view), _RECORD_BYTES):
+                cipher.tls.write(view[start : start + _RECORD_BYTES])
+                records.append(cipher.outgoing.read())
+        except ssl.SSLError as error:
+            self._error = self._error or error
+            self.abort()
+        else:
+            self._socket.write(b"".join(records))
+
+    def can_write_eof(self) -> bool:
+        return True
+
+    def write_eof(self) -> None:
+        """Later input is thrown away."""
+        self._say_goodbye()
+        self._socket.write_eof()
+
+    def close(self) -> None:
+        self._say_goodbye()
+        self._socket.close()
+
+    def abort(self) -> None:
+        self._has_ended = True
+        self._socket.abort()
+
+    def _say_goodbye(self) -> None:
+        if not self._has_ended and not self._socket.is_closing():
+            with contextlib.suppress(ssl.SSLError):  # It would wait for the other's goodbye.
+                self._cipher.tls.unwrap()
+            self._socket.write(self._cipher.outgoing.read())
+        self._has_ended = True
+
+    def get_extra_info(self, name: str, default: Any = None) -> Any:
+        match name:
+            case "peercert":
+                return self._cipher.certificate
+            case "ssl_object":
+                return self._cipher.tls
+            case "sslcontext":
+                return self._cipher.tls.context
+        return self._socket.get_extra_info(name, default)
+
+    def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:
+        self._above = cast(asyncio.Protocol, protocol)
+
+    def get_protocol(self) -> asyncio.BaseProtocol:
+        return self._above
+
+    def is_closing(self) -> bool:
+        return self._socket.is_closing()
+
+    def is_reading(self) -> bool:
+        return self._socket.is_reading()
+
+    def pause_reading(self) -> None:
+        self._socket.pause_reading()
+
+    def resume_reading(self) -> None:
+        self._socket.resume_reading()
+
+    def get_write_buffer_size(self) -> int:
+        return self._socket.get_write_buffer_size()
+
+    def get_write_buffer_limits(self) -> tuple[int, int]:
+        return self._socket.get_write_buffer_limits()
+
+    def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
+        self._socket.set_write_buffer_limits(high, low)

@@ -1,0 +1,70 @@
+"""A node's TLS settings, as OpenSSL takes them."""
+
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+
+from mesh.tls_stream import Cipher
+from meshmq import tls
+from node.settings import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class Contexts:
+    """Each is None where there is no TLS."""
+
+    clients: ssl.SSLContext | None
+    listening: ssl.SSLContext | None  # These two are for other nodes.
+    dialling: ssl.SSLContext | None
+
+
+def files_of(settings: Settings) -> list[Path]:
+    own = settings.tls_cert, settings.tls_key, settings.tls_peer_cert, settings.tls_peer_key
+    return [path for path in (*own, settings.tls_ca, settings.tls_client_ca) if path]
+
+
+def load(settings: Settings) -> Contexts:
+    """Raises InvalidInput."""
+    clients = listening = dialling = None
+    certificate, key, password = settings.tls_cert, settings.tls_key, settings.tls_key_password
+    if certificate:
+        clients = _context(ssl.PROTOCOL_TLS_SERVER, certificate, key, password)
+        if settings.tls_client_ca:
+            clients.verify_mode = ssl.CERT_OPTIONAL
+            tls.load_authorities(clients, str(settings.tls_client_ca))
+    if settings.tls_peer_cert:
+        certificate, key = settings.tls_peer_cert, settings.tls_peer_key
+    if certificate and settings.tls_ca:
+        listening = _context(ssl.PROTOCOL_TLS_SERVER, certificate, key, password)
+        dialling = _context(ssl.PROTOCOL_TLS_CLIENT, certificate, key, password)
+        for context in (listening, dialling):
+            context.minimum_version = ssl.TLSVersion.TLSv1_3
+            context.verify_mode = ssl.CERT_REQUIRED
+            tls.load_authorities(context, str(settings.tls_ca))
+    return Contexts(clients, listening, dialling)
+
+
+def _context(
+    side: "ssl._SSLMethod", certificate: Path, key: Path | None, password: str
+) -> ssl.SSLContext:
+    context = ssl.SSLContext(side)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    # Renegotiating would be a handshake on the event loop, and resuming would skip the checks.
+    context.options |= ssl.OP_NO_RENEGOTIATION | ssl.OP_NO_TICKET
+    if side == ssl.PROTOCOL_TLS_SERVER:
+        context.num_tickets = 0
+    tls.load_identity(context, str(certificate), str(key or certificate), password)
+    return context
+
+
+def own_fault(contexts: Contexts, host: str) -> str | None:
+    """Why a peer with the same settings would refuse this node: found by a handshake in memory."""
+    if contexts.dialling is None or contexts.listening is None:
+        return None
+    speaker, hearer = Cipher(contexts.dialling, host.rstrip(".")), Cipher(contexts.listening, None)
+    for _ in range(4):
+        if isinstance(outcome := speaker.shake(), ssl.SSLError):
+            return tls.explain(outcome)
+        hearer.incoming.write(speaker.outgoing.read())
+        speaker, hearer = hearer, speaker
+    return None

@@ -1,0 +1,156 @@
+"""A running node's certificates and secrets, which follow their files."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from mesh import handshake
+from mesh.keyring import KEYS_MAX, Keyring, Keys, keys_of
+from mesh.switchboard import Switchboard
+from mesh.tls_door import Accept, Door
+from meshmq import wire
+from meshmq.addresses import Address
+from meshmq.errors import Problem
+from meshmq.framing import frame
+from node import secret_files
+from node.settings import Settings
+from node.tls import contexts
+
+log = structlog.get_logger()
+
+_POLL_S = 0.5
+_CLIENT_NEEDS_TLS = Problem(
+    "tls-required",
+    "This port takes only TLS.",
+    "Use meshmqs://, https://, wss://, mqtts:// or amqps://.",
+)
+_NODE_NEEDS_TLS = Problem(
+    "tls-required",
+    "One of the two nodes takes only TLS, and the other dialled without it.",
+    "Give both --tls-cert and --tls-ca, or the first --allow-plain-links.",
+)
+
+
+class Credentials:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings  # With the secrets as they are now.
+        self.dials = Door("node")
+        self._clients, self._nodes = Door("client"), Door("node")
+        self._watcher: asyncio.Task[None] | None = None
+        self.keyring = keyring_of(settings)
+        self._fault: str | None = None
+        self._take(contexts.load(settings))
+
+    def start(self) -> None:
+        settings = self.settings
+        secrets = *settings.secret_files.values(), *(path for _, path in settings.link_secret_files)
+        if paths := [*contexts.files_of(settings), *secrets]:
+            self._watcher = asyncio.create_task(self._watch(paths))
+
+    def close(self) -> None:
+        if self._watcher is not None:
+            self._watcher.cancel()
+        for door in (self._clients, self._nodes, self.dials):
+            door.close()
+
+    def guard(self, flag: str, accept: Accept) -> Accept:
+        """Put TLS before the protocol of the port that this flag sets."""
+        if flag == "--peer-port":
+            answer = handshake.reader().preamble + frame(handshake.refusal(_NODE_NEEDS_TLS))
+            problem = None if self.settings.allow_plain_links else _NODE_NEEDS_TLS
+            return self._nodes.guard(accept, problem, answer)
+        problem = None if self.settings.allow_plain_clients else _CLIENT_NEEDS_TLS
+        return self._clients.guard(accept, problem, _answer_without_tls(flag))
+
+    def equip(
+        self, switchboard: Switchboard, stored: Mapping[str, Keys], site_at: Mapping[Address, str]
+    ) -> None:
+        """Give it the secrets of the settings, and those of the links in the site's log."""
+        by_site = dict(self.keyring.by_site)
+        for site, keys in stored.items():
+            by_site[site] = (*keys, *by_site.get(site, ()))[:KEYS_MAX]
+        switchboard.rekey(replace(self.keyring, by_site=by_site, site_at=site_at))
+
+    def _take(self, loaded: contexts.Contexts) -> None:
+        self._clients.context = loaded.clients
+        self._nodes.context, self.dials.context = loaded.listening, loaded.dialling
+        before, self._fault = self._fault, contexts.own_fault(loaded, self.settings.address.host)
+        if self._fault not in (None, before):
+            log.warning("other nodes may refuse this node", reason=self._fault)
+
+    async def _watch(self, paths: list[Path]) -> None:
+        seen, loaded = None, None
+        while True:
+            await asyncio.sleep(_POLL_S)
+            before, seen = seen, await asyncio.to_thread(_stamps, paths)
+            # Files that are still changing may be half written, or a key without its certificate.
+            if seen == before and seen != loaded:
+                # The first time too, as they may have changed since the node read them.
+                await self._reload(is_first=loaded is None)
+                loaded = seen
+
+    async def _reload(self, *, is_first: bool) -> None:
+        """A bad certificate file does not hold back a new secret, nor the other way round."""
+        faults = []
+        try:
+            self.settings = await asyncio.to_thread(_with_present_secrets, self.settings)
+            self.keyring = keyring_of(self.settings)
+        except (ValueError, OSError) as error:
+            faults.append(str(error))
+        try:
+            self._take(await asyncio.to_thread(contexts.load, self.settings))
+        except ValueError as error:
+            faults.append(str(error))
+        for fault in faults:
+            log.error("a file cannot be reloaded; keeping what it held before", reason=fault)
+        if not faults and not is_first:
+            log.info("reloaded the certificates and secrets")
+
+
+def keyring_of(settings: Settings) -> Keyring:
+    peers = keys_of(settings.secret, *filter(None, [settings.old_secret]))
+    links = keys_of(settings.link_secret) if settings.link_secret else peers
+    links += keys_of(*filter(None, [settings.old_link_secret]))
+    by_site = {site: keys_of(*secrets) for site, secrets in settings.secrets_by_site.items()}
+    return Keyring(peers, links, by_site)
+
+
+def _with_present_secrets(settings: Settings) -> Settings:
+    """A pipe gave its secret once, and opening it again would wait for ever. Raises ValueError."""
+    changes: dict[str, Any] = {
+        name: secret_files.read(path, is_optional=name.startswith("old_"))
+        for name, path in settings.secret_files.items()
+        if not path.is_fifo() and not path.is_char_device()
+    }
+    changes["secrets_by_site"] = secret_files.read_by_site(settings.link_secret_files)
+    return replace(settings, **changes)
+
+
+def _stamps(paths: list[Path]) -> list[tuple[int, int, int] | None]:
+    stamps: list[tuple[int, int, int] | None] = []
+    for path in paths:
+        try:
+            status = path.stat()
+            stamps.append((status.st_ctime_ns, status.st_ino, status.st_size))
+        except OSError:
+            stamps.append(None)
+    return stamps
+
+
+def _answer_without_tls(flag: str) -> bytes:
+    """MQTT and AMQP have no way to say it."""
+    problem = _CLIENT_NEEDS_TLS
+    if flag == "--port":
+        return wire.reader(0).preamble + wire.encode(wire.Goodbye(problem, retry=False))
+    if flag == "--http-port":
+        body = json.dumps({name: getattr(problem, name) for name in problem.__struct_fields__})
+        return (
+            "HTTP/1.1 400 Bad Request\r\nContent-Type: application/json\r\nConnection: close\r\n"
+            f"Content-Length: {len(body)}\r\n\r\n{body}"
+        ).encode()
+    return b""
