@@ -252,7 +252,9 @@ async def test_a_browser_takes_nothing_and_sees_what_comes_later(eu, queue):
         await queue_reaches(eu, queue, depth=11, in_flight=0, consumers=[])
 
 
-async def test_a_dynamic_queue_gets_a_reply_from_another_site(eu, us, name):
+async def test_a_dynamic_queue_gets_a_reply_from_another_site(eu, us, name, monkeypatch):
+    for relay in eu.relays[us]:
+        monkeypatch.setattr(relay, "delay_s", 0.1)
     async with opened(eu.nodes[0]) as client, subscribed(us, name) as requests, connect(us) as far:
         answer = await client.attach(amqp.RECEIVER, source=amqp.Source(dynamic=True))
         request = message(b"?", reply_to=answer.source.address, correlation_id=b"\0\1")

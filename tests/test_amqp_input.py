@@ -303,6 +303,34 @@ async def test_a_snapshot_keeps_what_a_link_has_left_of_its_credit():
     assert (consumer.in_flight.count, consumer.room) == (1, 2)
 
 
+async def test_credit_outlasts_a_consumer_being_bound_again():
+    memory = MemoryNode()
+    wire = MemoryWire(memory)
+    wire.send(amqp.Attach("in", 0, amqp.SENDER, target=amqp.Target("a")))
+    wire.send(amqp.Attach("out", 1, amqp.RECEIVER, source=amqp.Source("a")))
+    wire.send(flow(0, 9, 1, 0, 3))
+    for number in range(3):
+        wire.send(amqp.Transfer(0, number, b""), message(b"%d" % number))
+        memory.settle()
+        if not number:
+            memory.core.consumers.stand_down(everyone=True)
+    assert [each.payload[-1:] for each in wire.frames if each.payload] == [b"0", b"0", b"1"]
+    assert memory.core.state.find_queue("default", "a").in_flight.count == 2
+
+
+async def test_direct_messages_wait_for_credit_only_within_a_bound():
+    memory = MemoryNode()
+    wire = MemoryWire(memory, frame_bytes=2**16)
+    wire.send(amqp.Attach("in", 0, amqp.SENDER, target=amqp.Target("topic:t")))
+    wire.send(amqp.Attach("out", 1, amqp.RECEIVER, amqp.SETTLED, source=amqp.Source("topic:t")))
+    memory.settle()
+    for number in range(400):
+        wire.send(amqp.Transfer(0, number, b"", settled=True), message(bytes(60_000)))
+    wire.send(flow(0, 999, 1, 0, 999))
+    kept = len(wire.bodies(amqp.Transfer))
+    assert 15 < kept * 60_000 / 2**20 < 17 and memory.core.subscribers.dropped == 400 - kept
+
+
 async def test_a_message_beyond_the_credit_ends_its_link_and_ids_may_wrap():
     memory = MemoryNode()
     wire = MemoryWire(memory)

@@ -209,6 +209,8 @@ class Storm:
         elif kind == 8:
             self.node.settle()
             wire.conversation.is_over or wire.conversation.beat(is_reading=True)
+        elif kind == 9 and x < 16:  # As when the node has lost its quorum for a while.
+            self.node.core.consumers.stand_down(everyone=True)
         elif kind == 9 and x > 240:
             wire.send(amqp.End())
             wire.send(begin(4))
