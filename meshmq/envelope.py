@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import msgspec
 from msgspec import Struct, field
 
+from meshmq import nesting
 from meshmq.errors import InvalidInput, Problem, body_too_large, invalid, quoted
 from meshmq.topics import encode_topic
 
@@ -22,6 +23,7 @@ Properties = Mapping[str, PropertyValue] | Iterable[tuple[str, PropertyValue]]
 BODY_BYTES_DEFAULT_MAX = 10_000_000
 BODY_BYTES_CEILING = 30_000_000
 HEADER_BYTES_MAX = 65_535
+HEADER_LEVELS_MAX = 64
 PRIORITY_DEFAULT = 4
 PRIORITY_MAX = 9
 TIME_MS_MAX = 2**45  # About 1,100 years. Three of them still add up to a date that can be shown.
@@ -54,6 +56,7 @@ class Header(Struct, frozen=True, omit_defaults=True):
     had_bare_attributes: bool = field(default=False, name="b")  # A CloudEvent, as MQTT spells it.
     # What only consumers of the source protocol need. Any publisher can set it, so check it.
     source_data: bytes = field(default=b"", name="o")
+    hops: int = field(default=0, name="h")  # How many times rules have republished it.
 
 
 class Stamp(Struct, frozen=True, array_like=True):
@@ -171,6 +174,12 @@ def faults(envelopes: list[bytes], body_bytes_max: int) -> dict[int, Problem]:
             if (topic := envelope[3:start]) != good_topic:
                 encode_topic(topic.decode(errors="surrogateescape"))
                 good_topic = topic
+            if end - start > HEADER_LEVELS_MAX and nesting.exceeds(
+                envelope[start:end], HEADER_LEVELS_MAX
+            ):
+                raise invalid(
+                    "header", f"The message's header nests over {HEADER_LEVELS_MAX} levels deep."
+                )
             if end > start:
                 _check_header(_header_decoder.decode(envelope[start:end]))
             good_start = envelope[:end]

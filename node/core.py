@@ -43,7 +43,16 @@ from node.roster import Place, Roster
 from node.scanning.jobs import Jobs
 from node.scanning.replays import Feeder
 from node.sessions import Sessions
-from node.site_frames import CatchUp, CaughtUp, Presence, Propose, SiteFrame, WallClock
+from node.site_frames import (
+    AskClients,
+    CatchUp,
+    CaughtUp,
+    Clients,
+    Presence,
+    Propose,
+    SiteFrame,
+    WallClock,
+)
 from node.spreading import Spreading
 from node.stamping import Stamper
 from node.subscribers import Subscribers
@@ -104,6 +113,8 @@ class Core:
         self._forwarder: Forwarder | None = None
         self._feeder = Feeder(self.batcher, self.bodies)
         self.chores: list[Callable[[], None]] = []  # What is built on the core, and steps with it.
+        self.on_clients_frame: Callable[[str, AskClients | Clients], None] = lambda *_: None
+        self.step_rules: Callable[[], float] = lambda: inf  # It returns when it is next due.
         self._ticker = Ticker(self.batcher, clock)
         self._led_at = -inf  # When this node last knew of a leader.
         self._led_by: str | None = None
@@ -162,6 +173,9 @@ class Core:
         elif plane is Plane.MESH:
             self._gate.receive(peer, payload)
 
+    def tell_peer(self, peer: str, frame: SiteFrame) -> None:
+        site_frames.send(self._network, peer, frame)
+
     def known_sites(self) -> list[str]:
         committed = {name for name, site in self.state.sites.items() if site.is_known}
         return sorted({*committed, *self.atlas.routes.heads} - {self.me.site})
@@ -200,6 +214,7 @@ class Core:
         for chore in self.chores:
             chore()
         has_more = self.consumers.pump() | self.jobs.step()
+        rules_due_at = self.step_rules()
         self._step_mesh()
         self.spreading.step()
         has_more |= self.sessions.step()
@@ -212,8 +227,8 @@ class Core:
             self._clock_at = now + _CLOCK_INTERVAL_S
             for peer in self.roster.admitted:
                 site_frames.send(self._network, peer, WallClock(self.clock.wall_ms))
-        has_more |= replica.has_unapplied or self.spreading.has_work
-        due_at = min(replica.due_at, self._ticker.due_at if replica.leading else inf)
+        has_more |= replica.has_unapplied or self.spreading.has_work or rules_due_at <= now
+        due_at = min(replica.due_at, rules_due_at, self._ticker.due_at if replica.leading else inf)
         self.due_at = now if has_more else min(max(due_at, now + 0.002), now + _TICK_S)
 
     def _receive_site_frame(self, peer: str, frame: SiteFrame) -> None:
@@ -227,6 +242,8 @@ class Core:
             self._stamper.heard(peer, frame.time_ms)
         elif isinstance(frame, CatchUp | CaughtUp):
             self.spreading.receive(peer, frame)
+        elif isinstance(frame, AskClients | Clients):
+            self.on_clients_frame(peer, frame)
         else:
             self.roster.receive(peer, frame)
 
@@ -260,6 +277,7 @@ class Core:
     def _install(self, snapshot: Snapshot) -> None:
         """The effects of the entries that it skips are lost, so the node starts a new boot."""
         self.batcher.start_next_boot()
+        self.state.disown()
         self._load(snapshot)
         self.sessions.abandon()
         self.consumers.stand_down(everyone=True)

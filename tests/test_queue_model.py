@@ -90,14 +90,17 @@ class Queues(RuleBasedStateMachine):
         """Call once the model has done its part."""
         result, model = self._apply(command), self.model
         model.pass_time(before_ms or model.now_ms)
-        for run in self.site.made(effects.CheckedOut):
-            for position in run.positions:
+        handed = [(run, at) for run in self.site.made(effects.CheckedOut) for at in run.positions]
+        for _ in range(2):  # What is dropped may have held others up.
+            while handed and any(map(model.next_for, model.consumers)):
+                run, position = handed.pop(0)
                 message = model.next_for(run.consumer)
                 assert message is not None and message.position == position
                 assert run.past == (message.was_delivered, message.failures, None)
-                message.holder, message.was_delivered = run.consumer, True
-        assert not any(map(model.next_for, model.consumers))
-        model.after_handing_out()
+                model.hand(message, run.consumer)
+            model.start_timers()
+            model.drop_overflow()
+        assert not handed and not any(map(model.next_for, model.consumers))
         self._compare()
         return result
 
@@ -229,6 +232,7 @@ class Queues(RuleBasedStateMachine):
     @rule(pick=picks, keep_existing=st.booleans())
     def start_replay(self, pick, keep_existing):
         first = pick % len(self.model.log)
+        keep_existing &= self.model.settings.last_value == "none"
         self.model.start_replay(first, keep_existing)
         plan = ReplayPlan(after=first - 1 if first else None, keep_existing=keep_existing)
         assert isinstance(self._run(commands.StartReplay(TENANT, "q", plan)), int)

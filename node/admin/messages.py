@@ -93,6 +93,8 @@ class MessageManagement:
             return origin in (None, source) and source in queues and source not in refusals
 
         counts = await self._management.read(browsing.count_origins(bodies, queue.backlog))
+        if origin is not None and origin not in counts and origin not in queues:
+            raise MeshMQError(problems.queue_not_found(origin))
         sent = sum(count for source, count in counts.items() if wants(source)) if dry_run else 0
         cursor, end = None if dry_run else 0, queue.backlog.end
         deadline = asyncio.get_running_loop().time() + _SENDING_BACK_S_MAX

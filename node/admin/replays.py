@@ -73,7 +73,9 @@ class ReplayManagement:
                 "deleted_messages": deleted
             }
         queue = self._queues.find(tenant, name)
-        if problem := replaying.refusal(self._management.find_tenant(tenant), queue, plan):
+        if problem := replaying.refusal(
+            self._management.find_tenant(tenant), queue, plan, core.state.now_ms
+        ):
             raise MeshMQError(problem)
         count = await self._management.read(
             replays.count(core.bodies, self._find_log(tenant), queue, plan)

@@ -25,9 +25,10 @@ class Column(IntEnum):
     KEY = 3
     BEFORE = 4  # These two are the sequences, plus one, of its neighbours with the same key.
     AFTER = 5
+    TURN = 6  # With an acknowledgement time-out: how many its consumer had been handed before it.
 
 
-TYPECODES = "bHHQQQ"
+TYPECODES = "bHHQQQQ"
 
 
 class Run(NamedTuple):

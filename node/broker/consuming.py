@@ -3,7 +3,7 @@
 from msgspec import UNSET
 
 from meshmq.errors import Problem
-from meshmq.topics import ENDPOINT_PREFIX, MQTT_PREFIXES, TEMPORARY_PREFIX
+from meshmq.topics import ENDPOINT_PREFIX, MQTT_PREFIXES, RULE_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import Verdict
 from node.broker import definitions, flow, problems, replaying
 from node.broker.commands import Bind, Grant, Matched, Retire, Settle, Unbind
@@ -11,6 +11,8 @@ from node.broker.effects import Evicted
 from node.broker.history import Event
 from node.broker.mqtt.commands import BINDING_OWNER
 from node.broker.queue import Consumer, Lease, Queue
+from node.broker.rules import commands as rule_commands
+from node.broker.rules.problems import kept_for_rule
 from node.broker.settings import CONSUMERS_PER_QUEUE_MAX, QueueChanges
 from node.broker.state import Session, State
 from node.broker.tenant import Tenant
@@ -24,7 +26,9 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
     if (tenant := state.tenants.get(command.tenant)) is None:
         return problems.queue_not_found(command.queue)
     queue = tenant.queues.get(command.queue)
-    if problem := _refusal(tenant, queue, command) or _create(state, tenant, queue, command):
+    if problem := _refusal(tenant, queue, command, state.now_ms) or _create(
+        state, tenant, queue, command
+    ):
         return problem
     queue = tenant.queues[command.queue]
     if queue.lease is not None:
@@ -42,16 +46,18 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
     if selector:
         queue.selective.append(consumer)
     if command.replay is not None:
-        replaying.begin(state, queue, command.replay)
+        replaying.begin(state, queue, command.replay, is_awaited=True)
     state.stirred[queue] = None
     return None
 
 
-def _refusal(tenant: Tenant, queue: Queue | None, command: Bind) -> Problem | None:
+def _refusal(tenant: Tenant, queue: Queue | None, command: Bind, now_ms: int) -> Problem | None:
     """All that can go wrong is found before anything changes."""
     name = command.queue
     if name.startswith(MQTT_PREFIXES) and command.owner != BINDING_OWNER:
         return problems.kept_for_mqtt(name)
+    if name.startswith(RULE_PREFIX) and command.owner != rule_commands.BINDING_OWNER:
+        return kept_for_rule(name)
     if queue is None:
         if command.create is None or not name.startswith((TEMPORARY_PREFIX, ENDPOINT_PREFIX)):
             return problems.queue_not_found(name)
@@ -62,7 +68,7 @@ def _refusal(tenant: Tenant, queue: Queue | None, command: Bind) -> Problem | No
         return problems.too_many("consumers on a queue", CONSUMERS_PER_QUEUE_MAX)
     elif command.replay is not None and (queue.consumers or not queue.is_exclusive):
         return problems.replay_would_disturb(name)
-    return replaying.refusal(tenant, queue, command.replay) if command.replay else None
+    return replaying.refusal(tenant, queue, command.replay, now_ms) if command.replay else None
 
 
 def _create(state: State, tenant: Tenant, queue: Queue | None, command: Bind) -> Problem | None:
@@ -115,7 +121,7 @@ def leave(state: State, consumer: Consumer) -> None:
 
 def settle(state: State, session: Session, command: Settle) -> Problem | None:
     consumer = session.consumers.get(command.consumer)
-    if consumer is None or not _is_current(consumer, command.epoch):
+    if consumer is None or not is_current(consumer, command.epoch):
         return STALE  # A replaced consumer may still be running, but its messages have a new owner.
     queue, verdict = consumer.queue, command.verdict
     for named in command.ranges:
@@ -131,7 +137,7 @@ def settle(state: State, session: Session, command: Settle) -> Problem | None:
     return None
 
 
-def _is_current(consumer: Consumer, epoch: int) -> bool:
+def is_current(consumer: Consumer, epoch: int) -> bool:
     return epoch == consumer.epoch != 0
 
 

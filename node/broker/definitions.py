@@ -1,11 +1,12 @@
 """Commands that define tenants and queues."""
 
 from meshmq.errors import Problem
-from meshmq.topics import ENDPOINT_PREFIX, MQTT_PREFIXES, level_count
+from meshmq.topics import ENDPOINT_PREFIX, MQTT_PREFIXES, RULE_PREFIX, level_count
 from node.broker import flow, problems, replaying, settings
 from node.broker.commands import DeleteQueue, PutQueue, PutTenant
 from node.broker.effects import Evicted
 from node.broker.queue import Lease, Queue
+from node.broker.rules import problems as rule_problems
 from node.broker.settings import QueueChanges, QueueSettings
 from node.broker.state import State, exported, lacking
 from node.broker.tenant import Tenant
@@ -34,6 +35,13 @@ def put_queue(state: State, command: PutQueue) -> Problem | None:
             return problems.queue_not_found(name)
         if name.startswith("#") and not name.startswith(ENDPOINT_PREFIX):
             return problems.queue_protected(name, "made by hand")
+    elif command.replace and tenant.queues[name].lease is not None:
+        return problems.queue_protected(name, "replaced while its client has it")
+    if name.startswith(RULE_PREFIX):
+        old = tenant.queues[name].settings
+        new = command.changes.applied_to(QueueSettings() if command.replace else old)
+        if (new.subscriptions, new.access) != (old.subscriptions, old.access):
+            return rule_problems.kept_for_rule(name)
     return define(state, tenant, name, command.changes, replace=command.replace)
 
 
@@ -80,6 +88,11 @@ def _conflict(tenant: Tenant, queue: Queue, new: QueueSettings) -> Problem | Non
             return problems.bad_settings("A queue cannot be its own dead_letter_queue")
         if new.dead_letter_queue.startswith(MQTT_PREFIXES):
             return problems.kept_for_mqtt(new.dead_letter_queue)
+        if (
+            new.dead_letter_queue.startswith("#")
+            and new.dead_letter_queue != tenant.dead_queue.name
+        ):
+            return problems.bad_settings("The dead_letter_queue must be an ordinary queue")
         if new.dead_letter_queue not in tenant.queues:
             return problems.dead_letter_queue_missing(new.dead_letter_queue)
     return busy(queue, new)
@@ -117,6 +130,8 @@ def delete_queue(state: State, command: DeleteQueue) -> Problem | int:
         return problems.queue_not_found(command.name)
     if queue is state.tenants[queue.tenant].dead_queue:
         return problems.queue_protected(queue.name, "deleted")
+    if rules := state.tenants[queue.tenant].rulebook.drainers_of(queue.name):
+        return rule_problems.in_use("queue", queue.name, rules)
     return delete(state, queue)
 
 
@@ -130,6 +145,7 @@ def delete(state: State, queue: Queue) -> int:
     replaying.fail(state, queue, replaying.PURGED)
     count = flow.purge(state, queue)
     del tenant.queues[queue.name], state.stirred[queue]
+    tenant.semp_notes.forget("queue", queue.name)
     state.timers.set((tenant.name, queue.name), NEVER)
     tenant.retired_epoch = max(tenant.retired_epoch, queue.epoch)
     _resettle(state, tenant, queue, QueueSettings())
@@ -140,6 +156,8 @@ def _resettle(state: State, tenant: Tenant, queue: Queue, new: QueueSettings) ->
     """Give a queue new settings, and bring routes and exported interest into line."""
     old, old_interest = queue.settings, exported(queue)
     queue.settings = new
+    if (old.owner, old.open_to_all) != (new.owner, new.open_to_all):
+        state.users_version += 1
     for subscription in lacking(old.subscriptions, new.subscriptions):
         tenant.unsubscribe(("", queue.name), subscription)
     for subscription in lacking(new.subscriptions, old.subscriptions):

@@ -104,15 +104,24 @@ def dead_letter(state: State, queue: Queue, start: int, end: int, reason: str) -
         return
     if target is queue:
         name = None  # The operator gave the last queue a rule, and there is nowhere further.
-    runs = queue.backlog.runs(start, end)
+    runs, wishes = queue.backlog.runs(start, end), _kept_traits(queue, target, start, end)
     event = Event.DROPPED if name is None else Event.DEAD_LETTERED
     remove(state, queue, start, end, Event.EXPIRED if reason == "expired" else event)
     if name is None:
         queue.counters.discarded += end - start
         return
     queue.counters.dead_lettered += end - start
+    letter, done = DeadLetter(reason, queue.name), 0
     for run in runs:
-        enqueue(state, target, run, dead_letter=DeadLetter(reason, queue.name))
+        enqueue(state, target, run, wishes.cut(done, done + len(run.sizes)), dead_letter=letter)
+        done += len(run.sizes)
+
+
+def _kept_traits(queue: Queue, target: Queue, start: int, end: int) -> Traits:
+    """A queue knows its messages' keys only if it uses them itself."""
+    if not (target.settings.order_by_key and queue.settings.is_keyed):
+        return NO_TRAITS
+    return Traits(queue.backlog.values(Column.KEY, start, end).tolist())
 
 
 def _to_own_end(state: State, queue: Queue, start: int, end: int) -> None:
@@ -168,15 +177,27 @@ def _supersede(state: State, queue: Queue, start: int, end: int) -> None:
     remove(state, queue, start, end, Event.DROPPED)
 
 
-def drop_overflow(state: State, queue: Queue) -> None:
-    """The newest message stays, and so does all that consumers hold."""
-    settings, backlog = queue.settings, queue.backlog
-    while True:
-        extra = backlog.count - (settings.max_messages or NO_END)
-        extra_bytes = backlog.bytes - (settings.max_bytes or NO_END)
-        if max(extra, extra_bytes) <= 0 or not (oldest := queue.first_waiting(0, backlog.end - 1)):
-            return
-        start, end = oldest
+def drop_overflow(state: State, queue: Queue, count_max: int) -> bool:
+    """The newest message stays, and so does all that consumers hold.
+
+    Replayed messages have room of their own. Returns whether it stopped at `count_max`.
+    """
+    settings, backlog, replay = queue.settings, queue.backlog, queue.replay
+    apart = (replay.held, replay.held_bytes) if replay else (0, 0)
+    spans = (
+        [(0, replay.start), (replay.next, backlog.end - 1)]
+        if replay and replay.held
+        else [(0, backlog.end - 1)]
+    )
+    while count_max > 0:
+        extra = backlog.count - apart[0] - (settings.max_messages or NO_END)
+        extra_bytes = backlog.bytes - apart[1] - (settings.max_bytes or NO_END)
+        waiting = filter(None, (queue.first_waiting(*span) for span in spans))
+        if max(extra, extra_bytes) <= 0 or not (oldest := next(waiting, None)):
+            return False
+        start, end = oldest[0], min(oldest[1], oldest[0] + count_max)
         end = min(start + extra, end) if extra > 0 else backlog.fit(start, end, extra_bytes)[0]
         queue.counters.dropped += end - start
+        count_max -= end - start
         remove(state, queue, start, end, Event.DROPPED)
+    return True

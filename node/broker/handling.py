@@ -1,6 +1,6 @@
 """Commands with which an operator deletes, copies and moves a queue's messages."""
 
-from meshmq.errors import Problem
+from meshmq.errors import Problem, quoted
 from meshmq.topics import SESSION_PREFIX
 from node.broker import flow, problems, replaying
 from node.broker.backlog import Run
@@ -58,6 +58,9 @@ def _refusal(
     state: State, target: Queue, run: Run, traits: Traits, is_copy: bool
 ) -> Problem | None:
     tenant = state.tenants[target.tenant]
+    if target.replaced_by(traits, state.now_ms) is not None:
+        message = f"Queue {quoted(target.name)} holds a last value that this one would replace."
+        return Problem("queue-in-use", message, "The message stays. Delete that value first.")
     problem = tenant.refusal(Route((target,)), run.sizes, traits, state.now_ms)
     if problem is None or (problem.code == "tenant-full" and not is_copy):
         return None

@@ -26,6 +26,8 @@ from node.broker.producers import Producer
 from node.broker.queue import Queue
 from node.broker.queue_image import QueueImage, capture_queue, restore_queue
 from node.broker.replay import ReplayLog
+from node.broker.rules.book import Rulebook
+from node.broker.semp_notes import SempNotes
 from node.broker.settings import LinkSettings, ReplayLogSettings, TenantSettings
 from node.broker.sites import Outbox, RemoteSite
 from node.broker.state import Session, State
@@ -39,6 +41,7 @@ class ReplayLogImage(Image):
     trimmed: int
     trimmed_ms: int
     backlog: BacklogImage
+    created_ms: int
 
 
 class TenantImage(Image):
@@ -50,6 +53,8 @@ class TenantImage(Image):
     replay_log: ReplayLogImage | None
     mqtt: BookImage | None = None
     directory: tuple[dict[str, User], dict[str, Profile], bool] | None = None  # Is it guarded?
+    rulebook: Rulebook = msgspec.field(default_factory=Rulebook)
+    semp_notes: SempNotes | None = None
 
 
 class SiteImage(Image):
@@ -101,7 +106,9 @@ class StateImage(Versioned):
 
 
 def _capture_log(log: ReplayLog, taken: Capture) -> ReplayLogImage:
-    return ReplayLogImage(log.settings, log.trimmed, log.trimmed_ms, taken.backlog(log.backlog))
+    return ReplayLogImage(
+        log.settings, log.trimmed, log.trimmed_ms, taken.backlog(log.backlog), log.created_ms
+    )
 
 
 def _capture_site(site: RemoteSite, taken: Capture) -> SiteImage:
@@ -145,6 +152,8 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
             _capture_log(tenant.replay_log, taken) if tenant.replay_log else None,
             capture_book(tenant.mqtt, taken),
             (dict(tenant.users), dict(tenant.profiles), tenant.is_guarded),
+            tenant.rulebook.capture(),
+            tenant.semp_notes.capture(),
         )
         for tenant in state.tenants.values()
     ]
@@ -249,10 +258,14 @@ def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -
             tenant.replaying[queue.id] = queue
         tending.set_timer(state, queue)
     tenant.users, tenant.profiles, tenant.is_guarded = image.directory or ({}, {}, False)
+    tenant.semp_notes = image.semp_notes or SempNotes()
+    tenant.rulebook = image.rulebook
     if image.mqtt is not None:
         restore_book(state, tenant, image.mqtt)
     if image.replay_log is not None:
-        log = tenant.replay_log = ReplayLog(tenant.name, image.replay_log.settings)
+        log = tenant.replay_log = ReplayLog(
+            tenant.name, image.replay_log.settings, image.replay_log.created_ms
+        )
         log.trimmed, log.trimmed_ms = image.replay_log.trimmed, image.replay_log.trimmed_ms
         restore_backlog(log.backlog, image.replay_log.backlog, arrays)
         replaying.set_timer(state, log)

@@ -204,6 +204,11 @@ def replay_would_disturb(name: str) -> Problem:
     return replay_unavailable(cause, "Start the replay through the API or the command line.")
 
 
+def replay_failed(name: str, reason: str) -> Problem:
+    message = f"The replay into {quoted(name)} did not finish. {reason}"
+    return Problem("replay-failed", message, "Ask for it again, or consume what is there without.")
+
+
 def no_replay(name: str) -> Problem:
     return Problem("replay-unavailable", f"Queue {quoted(name)} has no replay to cancel.")
 

@@ -1,5 +1,6 @@
 """Commands that bring messages in, from clients and from other sites, and let them go onward."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -16,7 +17,7 @@ from node.broker.ranges import alike
 from node.broker.state import State
 from node.broker.tenant import Route, Tenant
 from node.broker.traits import NO_TRAITS, Traits
-from node.selectors import compile_selector
+from node.selectors.fields import Candidate
 
 _MISSED_MAX = 2**62  # Another site supplies the numbers, and a snapshot must be able to hold them.
 _UNWANTED = DeadLetter("unwanted", "")
@@ -82,7 +83,7 @@ def _store(
             outcome.incarnation, outcome.index = stamp.incarnation, index
             outcome.ordinal = ordinal + first
             outcome.queues, outcome.sites = len(route.queues), len(route.sites)
-        elif command.sender is not None and command.sender.halts:
+        elif command.source is not None or (command.sender is not None and command.sender.halts):
             return [*outcomes, Outcome(sequence + first, count - first, problem)]
         if outcomes and _verdict(outcomes[-1]) == _verdict(outcome):
             outcomes[-1].count += outcome.count
@@ -151,13 +152,8 @@ def _runs(
 
 
 def _narrow(route: Route, stamp: Stamp, offset: int, envelope: bytes) -> Route:
-    queues = tuple(
-        queue
-        for queue in route.queues
-        if not (text := queue.settings.selector)
-        or compile_selector(text).matches(stamp, offset, envelope)
-    )
-    return route._replace(queues=queues)
+    candidate = Candidate(stamp, offset, envelope)
+    return route._replace(queues=tuple(each for each in route.queues if each.takes(candidate)))
 
 
 def import_messages(state: State, command: Import, arrival: Run) -> None:
@@ -192,6 +188,8 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
             if tenant.queued_bytes and not tenant.has_import_room(sum(run.sizes) * copies):
                 return
             state.history.count(stop - start)
+            seen = Counter(map(topic_of, command.envelopes[start:stop]))
+            tenant.rulebook.note(seen.items(), state.now_ms)
             span = origin_position + start, origin_position + stop
             state.history.record(Event.IMPORTED, origin, *span, run.position)
             _put(state, tenant, route, run, wishes.cut(start - first, stop - first))
@@ -223,7 +221,7 @@ def _import_runs(
 
 
 def release(state: State, command: Release) -> None:
-    site = state.sites.get(command.site)
+    site = state.sites.get(command.site) if command.tenant in state.tenants else None
     if site is not None and (outbox := site.outboxes.get(command.tenant)) is not None:
         start = outbox.lowest
         state.tenants[command.tenant].outbox_bytes -= outbox.release(command.stream, command.end)

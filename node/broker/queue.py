@@ -17,6 +17,8 @@ from node.broker.replay import Replay
 from node.broker.settings import QueueSettings
 from node.broker.timetable import NEVER, Timetable
 from node.broker.traits import Traits
+from node.selectors import Selector, compile_selector
+from node.selectors.fields import Candidate
 
 # Credit counts messages. This bounds their bytes too, and with that a client's memory.
 IN_FLIGHT_BYTES_MAX = 64 * 2**20
@@ -67,6 +69,12 @@ class Consumer:
         room = self.credit - self.in_flight.count
         return room if self.limit is None else max(min(room, self.limit - self.handed), 0)
 
+    def first_handed(self) -> int:
+        """Of what it holds, the message that it got first, and so is working on."""
+        backlog = self.queue.backlog
+        turns = ((backlog.values(Column.TURN, *span), span[0]) for span in self.in_flight)
+        return min((first := min(each), start + each.index(first)) for each, start in turns)[1]
+
     @property
     def offered(self) -> Lanes:
         return self.ready if self.selector else self.queue.ready
@@ -88,6 +96,10 @@ class Queue:
         self.selective: list[Consumer] = []  # Those that have a selector.
         self.counters = Counters()
         self.meter = Meter(self.counters)
+        self.has_leftovers = (
+            False  # One entry was not enough for all that it has to hand out or drop.
+        )
+        self._selector: Selector | None = None
         self.backlog = Backlog()
         self.keys = Keys(self.backlog)
         self.ready = Lanes()
@@ -118,6 +130,14 @@ class Queue:
     def settled_end(self) -> int:
         """No message will arrive with a lower sequence."""
         return self.replay.next if self.replay and self.replay.is_active else self.backlog.end
+
+    def takes(self, candidate: Candidate) -> bool:
+        """It keeps its own compiled selector, as a shared cache could be too small for all."""
+        if not (text := self.settings.selector):
+            return True
+        if self._selector is None or self._selector.text != text:
+            self._selector = compile_selector(text)
+        return self._selector.accepts(candidate)
 
     def stage_of(self, sequence: int) -> str:
         stages: dict[str, Ranges | Lanes] = {
@@ -288,6 +308,8 @@ class Queue:
             self.in_flight.add(start, end)
             consumer.in_flight.add(start, end)
             consumer.in_flight_bytes += size
+            if self.settings.ack_timeout_ms:
+                self.backlog.set_values(Column.TURN, start, [consumer.handed] * (end - start))
             consumer.handed += end - start
             count -= end - start
             yield consumer, (start, end)

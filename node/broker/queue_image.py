@@ -56,6 +56,7 @@ class QueueImage(Image):
     consumers: list[ConsumerImage]
     backlog: BacklogImage
     stages: StagesImage | None  # None if it is empty, as most of very many queues are.
+    has_leftovers: bool = False
 
 
 def capture_queue(queue: Queue, taken: Capture) -> QueueImage:
@@ -70,6 +71,7 @@ def capture_queue(queue: Queue, taken: Capture) -> QueueImage:
         [_capture_consumer(each) for each in queue.consumers],
         taken.backlog(queue.backlog),
         _capture_stages(queue) if queue.backlog.count else None,
+        queue.has_leftovers,
     )
 
 
@@ -128,7 +130,7 @@ def _timetables(queue: Queue) -> tuple[Timetable, ...]:
 def restore_queue(queue: Queue, image: QueueImage, arrays: Iterator[Bytes]) -> None:
     queue.settings, queue.epoch = image.settings, image.epoch
     queue.counters, queue.meter = image.counters, Meter(image.counters)
-    queue.lease, queue.replay = image.lease, image.replay
+    queue.lease, queue.replay, queue.has_leftovers = image.lease, image.replay, image.has_leftovers
     queue.consumers = [_restore_consumer(queue, each) for each in image.consumers]
     queue.selective = [each for each in queue.consumers if each.selector]
     restore_backlog(queue.backlog, image.backlog, arrays)

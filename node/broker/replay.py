@@ -25,8 +25,9 @@ class Filter:
 class ReplayLog:
     """It holds positions, like a queue, so a message's bytes are on disk once."""
 
-    def __init__(self, tenant: str, settings: ReplayLogSettings) -> None:
+    def __init__(self, tenant: str, settings: ReplayLogSettings, created_ms: int) -> None:
         self.tenant = tenant
+        self.created_ms = created_ms
         self.backlog = Backlog()
         self.trimmed = 0
         self.trimmed_ms = 0  # When the last message to be trimmed had arrived.
@@ -38,6 +39,8 @@ class ReplayLog:
         self._takes_all = all(each.startswith("!") for each in settings.subscriptions)
 
     def takes(self, topic: str) -> bool:
+        if self.settings.paused:
+            return False
         verdicts = self._filter.verdicts(topic)
         return all(verdicts) and (self._takes_all or bool(verdicts))
 
@@ -85,6 +88,7 @@ class Replay(Struct, array_like=True):
     held_bytes: int = 0
     failure: str | None = None
     is_withdrawing: bool = False  # It was cancelled, and what it brought is being removed.
+    is_awaited: bool = False  # A consumer asked for it, and has yet to be told if it failed.
 
     @property
     def is_active(self) -> bool:

@@ -26,7 +26,7 @@ def put_log(state: State, command: PutReplayLog) -> Problem | int:
     tenant.routes.clear()
     log = tenant.replay_log
     if command.settings is not None:
-        log = tenant.replay_log = log or ReplayLog(tenant.name, command.settings)
+        log = tenant.replay_log = log or ReplayLog(tenant.name, command.settings, state.now_ms)
         log.configure(command.settings)
         state.stirred_logs[log] = None
         return 0
@@ -35,6 +35,7 @@ def put_log(state: State, command: PutReplayLog) -> Problem | int:
     for _, queue in sorted(tenant.replaying.items()):
         fail(state, queue, _LOG_DELETED)
     tenant.replay_log = None
+    tenant.semp_notes.forget("replay-log", "")
     state.stirred_logs.pop(log, None)
     state.timers.set((tenant.name, ""), NEVER)
     return log.trim(log.backlog.end)
@@ -90,7 +91,7 @@ def _within(log: ReplayLog, bytes_max: int) -> int:
     return backlog.fit(backlog.lowest, backlog.end, backlog.bytes - bytes_max)[0]
 
 
-def refusal(tenant: Tenant, queue: Queue | None, plan: ReplayPlan) -> Problem | None:
+def refusal(tenant: Tenant, queue: Queue | None, plan: ReplayPlan, now_ms: int) -> Problem | None:
     if (log := tenant.replay_log) is None:
         return problems.replay_log_not_found(tenant.name)
     if queue is not None and queue.name in tenant.mqtt.members:
@@ -110,7 +111,43 @@ def refusal(tenant: Tenant, queue: Queue | None, plan: ReplayPlan) -> Problem | 
     if is_id_gone or (plan.from_ms is not None and log.trimmed and plan.from_ms <= log.trimmed_ms):
         cause = f"The log has been trimmed up to {format_time(log.trimmed_ms)}, past that start"
         return problems.replay_unavailable(cause, "Start later, or from the oldest logged message.")
+    return _needless_loss(log, queue, plan, now_ms) if queue and queue.backlog.count else None
+
+
+def _needless_loss(log: ReplayLog, queue: Queue, plan: ReplayPlan, now_ms: int) -> Problem | None:
+    """Refuse what would delete messages that the request plainly expects to see again."""
+    if plan.keep_existing:
+        if queue.settings.last_value == "none":
+            return None
+        cause = "Replayed values would replace the newer ones that the queue is to keep"
+        return problems.replay_unavailable(cause, "Replay without keep_existing.")
+    if plan.from_ms is not None and plan.from_ms > now_ms:
+        return problems.replay_unavailable(
+            f"The start, {format_time(plan.from_ms)}, is in the future",
+            "Check the date and the zone.",
+        )
+    oldest_ms = queue.backlog.arrival_ms(queue.backlog.lowest)
+    if plan.from_ms is not None and max(plan.from_ms, oldest_ms) < log.created_ms:
+        cause = (
+            f"The log began at {format_time(log.created_ms)}, and the queue holds older messages"
+        )
+        return problems.replay_unavailable(cause, "Start later, or with keep_existing.")
     return None
+
+
+def room(tenant: Tenant, queue: Queue, replay: Replay) -> tuple[int, int]:
+    """How many more messages, and bytes, a replay may bring now.
+
+    It fills half of a limit at a time, which leaves the rest to live publishers.
+    """
+    scheduled = sum(end - start for start, end in queue.scheduled.within(replay.start, replay.next))
+    count = max((queue.settings.max_messages or NO_END) // 2, 1) - replay.held + scheduled
+    size = min(
+        (queue.settings.max_bytes or NO_END) // 2 - replay.held_bytes,
+        (tenant.settings.max_bytes or NO_END) // 2 - tenant.queued_bytes,
+    )
+    # Live messages wait for the replay, so it must be able to go on even if they fill the tenant.
+    return count, size if replay.held > scheduled else max(size, 1)
 
 
 def first_of(log: ReplayLog, plan: ReplayPlan) -> int:
@@ -121,11 +158,11 @@ def start(state: State, command: StartReplay) -> Problem | int:
     queue = state.find_queue(command.tenant, command.queue)
     if queue is None:
         return problems.queue_not_found(command.queue)
-    problem = refusal(state.tenants[queue.tenant], queue, command.plan)
+    problem = refusal(state.tenants[queue.tenant], queue, command.plan, state.now_ms)
     return problem or begin(state, queue, command.plan)
 
 
-def begin(state: State, queue: Queue, plan: ReplayPlan) -> int:
+def begin(state: State, queue: Queue, plan: ReplayPlan, *, is_awaited: bool = False) -> int:
     """Start a replay that has no `refusal`. Returns how many messages were deleted."""
     tenant, settings = state.tenants[queue.tenant], queue.settings
     if (log := tenant.replay_log) is None:
@@ -134,7 +171,7 @@ def begin(state: State, queue: Queue, plan: ReplayPlan) -> int:
     first, end = first_of(log, plan), log.backlog.end
     sequence = queue.backlog.reserve(end - first)
     facts = plan, settings.subscriptions, settings.selector, state.now_ms
-    queue.replay = Replay(*facts, first, first, end, sequence, sequence)
+    queue.replay = Replay(*facts, first, first, end, sequence, sequence, is_awaited=is_awaited)
     _review(state, queue)
     return deleted
 

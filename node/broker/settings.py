@@ -85,6 +85,8 @@ class QueueChanges(Struct, frozen=True, forbid_unknown_fields=True):
         added, removed = given.pop("add_subscriptions"), set(given.pop("remove_subscriptions"))
         every = dict.fromkeys((*given.pop("subscriptions", old.subscriptions), *added))
         kept = tuple(subscription for subscription in every if subscription not in removed)
+        if given.get("selector") == "":
+            given["selector"] = None
         return replace(old, subscriptions=kept, **given)
 
 

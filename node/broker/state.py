@@ -64,6 +64,7 @@ class State:
         self.effects: list[Effect] = []
         self.stirred: dict[Queue, None] = {}  # Queues that may now have something to hand out.
         self.users_version = 0  # It rises when anyone's rights may have changed.
+        self.rule_changes = 0  # Likewise, when a rule or a part of one may have.
         self.stirred_logs: dict[ReplayLog, None] = {}
         self.local_node: str | None = None  # The node whose consumers' effects are wanted.
         self.add_tenant(DEFAULT_TENANT, TenantSettings())
@@ -153,6 +154,17 @@ class State:
         if (added := lacking(new, old)) + (removed := lacking(old, new)):
             self.interest_version += 1
             self.effects.append(InterestChanged(self.interest_version, added, removed))
+
+    def disown(self) -> None:
+        """Call before replacing it. A request that still reads it must find no body to ask for."""
+        for tenant in self.tenants.values():
+            for queue in tenant.queues.values():
+                queue.forget_all()
+            if tenant.replay_log is not None:
+                tenant.replay_log.backlog.clear()
+        for site in self.sites.values():
+            for outbox in site.outboxes.values():
+                outbox.backlog.clear()
 
     def forget_routes(self) -> None:
         for tenant in self.tenants.values():

@@ -3,9 +3,12 @@
 It happens once for each entry, so that a batch's messages and credit meet in as few runs as can be.
 """
 
-from node.broker import definitions, flow, replaying, tickets
+from itertools import islice
+
+from node.broker import consuming, definitions, flow, problems, replaying, tickets
 from node.broker.backlog import Backlog, Column
-from node.broker.effects import Activated, CheckedOut, Past, Unexamined
+from node.broker.commands import Unbind
+from node.broker.effects import Activated, CheckedOut, Evicted, Past, Unexamined
 from node.broker.history import Event
 from node.broker.queue import Consumer, Queue
 from node.broker.ranges import alike
@@ -16,6 +19,7 @@ from node.broker.timetable import NEVER
 _EFFORT_MAX = 8192  # In messages.
 _RUN_EFFORT = 16
 _TIMERS_MAX = 256
+_RUNS_MAX = 2048
 
 _FIRST_TIME = Past()
 
@@ -33,17 +37,35 @@ def tend(state: State) -> None:
             if queue.lease is not None and queue.lease.ends_ms <= state.now_ms:
                 definitions.delete(state, queue)
                 continue
-            _hand_out(state, queue)
-            if queue.settings.overflow == "drop-oldest":
-                flow.drop_overflow(state, queue)
-            _prune(queue)
+            _move_on(state, queue)
             set_timer(state, queue)
             queue.meter.sample(state.now_ms, queue.counters)
             del state.stirred[queue]
 
 
+def _move_on(state: State, queue: Queue) -> None:
+    """Consumers come before dropping. That and pruning may then remove what had held them up."""
+    _report_failed_replay(state, queue)
+    before = queue.counters.dropped, queue.expiry_times.next_ms
+    queue.has_leftovers = _hand_out(state, queue)
+    if queue.settings.overflow == "drop-oldest" and not queue.has_leftovers:
+        queue.has_leftovers = flow.drop_overflow(state, queue, _EFFORT_MAX)
+    _prune(queue)
+    if queue.ready.count and before != (queue.counters.dropped, queue.expiry_times.next_ms):
+        queue.has_leftovers |= _hand_out(state, queue)
+
+
+def _report_failed_replay(state: State, queue: Queue) -> None:
+    """A consumer that asked for the past must not take what follows a gap for all of it."""
+    if (replay := queue.replay) and replay.is_awaited and replay.failure and queue.consumers:
+        replay.is_awaited, first = False, queue.consumers[0]
+        state.tell(first, Evicted(first.number, problems.replay_failed(queue.name, replay.failure)))
+        consuming.unbind(state, state.sessions[first.node], Unbind(first.number))
+
+
 def set_timer(state: State, queue: Queue) -> None:
     time_ms = min(_chore_ms(queue), queue.lease.ends_ms if queue.lease else NEVER)
+    time_ms = 0 if queue.has_leftovers else time_ms
     state.timers.set((queue.tenant, queue.name), time_ms)
 
 
@@ -121,12 +143,15 @@ def _time_out(state: State, queue: Queue) -> None:
             queue.consumers.append(consumer)  # It stays in line, so some consumer is always active.
 
 
-def _hand_out(state: State, queue: Queue) -> None:
+def _hand_out(state: State, queue: Queue) -> bool:
+    """Returns whether it stopped only to keep the entry short."""
+    runs = 0
     tickets.dismiss_spent(state, queue)
     for consumer in queue.activate():
         state.tell(consumer, Activated(consumer.number, consumer.epoch))
     if queue.expiry_times.next_ms > state.now_ms and not _is_withdrawing(queue):
-        for consumer, span in queue.check_out():
+        for consumer, span in islice(queue.check_out(), _RUNS_MAX):
+            runs += 1
             state.history.record(Event.DELIVERED, queue.place, *span)
             for past, start, end in _pasts(queue.backlog, *span):
                 _deliver(state, consumer, past, start, end)
@@ -136,7 +161,8 @@ def _hand_out(state: State, queue: Queue) -> None:
             state.tell(consumer, Unexamined(consumer.number))
     for consumer in queue.consumers if queue.settings.ack_timeout_ms else ():
         if consumer.timed is None and consumer.in_flight:
-            consumer.timed, consumer.timed_since_ms = consumer.in_flight.first()[0], state.now_ms
+            consumer.timed, consumer.timed_since_ms = consumer.first_handed(), state.now_ms
+    return runs == _RUNS_MAX
 
 
 def _deliver(state: State, consumer: Consumer, past: Past, start: int, end: int) -> None:

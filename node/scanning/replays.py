@@ -146,7 +146,7 @@ class Feeder:
         sieve: Sieve,
         work_max: int,
     ) -> Replayed | None:
-        room, room_bytes = _room(tenant, queue, replay)
+        room, room_bytes = replaying.room(tenant, queue, replay)
         matches: list[tuple[int, int, Traits]] = []
         end, cost, is_full = replay.log_next, 0, False
         for found in walk(
@@ -172,10 +172,3 @@ class Feeder:
         return Replayed(
             tenant.name, queue.name, queue.id, replay.start, replay.log_next, end, matches
         )
-
-
-def _room(tenant: Tenant, queue: Queue, replay: Replay) -> tuple[int, int]:
-    """A replay fills half of a limit at a time, which leaves the rest to live publishers."""
-    bytes_max = min(queue.settings.max_bytes or NO_END, tenant.settings.max_bytes or NO_END)
-    count_max = queue.settings.max_messages or NO_END
-    return max(count_max // 2, 1) - replay.held, max(bytes_max // 2, 1) - replay.held_bytes

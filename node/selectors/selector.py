@@ -21,8 +21,12 @@ class Selector:
         """Test the message `offset` places after the stamp's. Its body may be left out."""
         if len(envelope) < 3 or len(envelope) < body_start(envelope):
             return False
+        return self.accepts(Candidate(stamp, offset, envelope))
+
+    def accepts(self, candidate: Candidate) -> bool:
+        """Selectors that share a candidate decode its header once."""
         try:
-            return self._evaluate(Candidate(stamp, offset, envelope)) is True
+            return self._evaluate(candidate) is True
         except (msgspec.DecodeError, RecursionError, UnicodeError, TypeError):
             return False  # Nodes refuse such envelopes, but one must not stop the state machine.
 

@@ -22,6 +22,7 @@ class Message:
     was_delivered: bool = False
     failures: int = 0
     rest_ms: int = 0
+    handed: int = 0
 
 
 @dataclass(eq=False)
@@ -183,11 +184,19 @@ class Model:
             for each in self.messages
         )
 
-    def after_handing_out(self):
+    def start_timers(self):
         for number, consumer in self.consumers.items() if self.settings.ack_timeout_ms else ():
             if consumer.timed is None and (held := self.held_by(number)):
-                consumer.timed, consumer.timed_since_ms = held[0], self.now_ms
+                consumer.timed = min(held, key=lambda each: each.handed)
+                consumer.timed_since_ms = self.now_ms
+
+    def hand(self, message, number):
+        message.holder, message.was_delivered, message.handed = number, True, next(self._counter)
+
+    def drop_overflow(self):
         for message in self.messages[:] if self.settings.overflow == "drop-oldest" else ():
-            is_over = len(self.messages) > (self.settings.max_messages or inf)
-            if is_over and message.holder is None and message is not self.messages[-1]:
+            live = [each for each in self.messages if not each.is_replayed]
+            is_over = len(live) > (self.settings.max_messages or inf) and message in live
+            is_newest = message is self.messages[-1] and not message.place[0] < self._replays
+            if is_over and message.holder is None and not is_newest:
                 self.remove(message)
