@@ -351,6 +351,16 @@ async def test_a_group_of_mixed_qos_gets_each_message_once(eu, name):
         assert await direct.receive_until() == []
 
 
+async def test_a_subscription_can_change_its_qos(eu, name):
+    async with connected(eu.nodes[0]) as client:
+        for text in (name, f"$share/g/{name}"):
+            for qos in (1, 0, 1):
+                await client.subscribe(text, options=qos)
+                await client.publish_all([(name, b"one"), (name, b"end")])
+                assert [each.qos for each in await client.receive_until()] == [qos]
+            await client.unsubscribe(text)
+
+
 async def test_a_named_queue_is_published_to_and_consumed(eu, name):
     await put_queue(eu, name, f"{name}/>")
     async with connected(eu.nodes[0]) as client, connect(eu) as native:

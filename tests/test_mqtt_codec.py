@@ -8,15 +8,18 @@ from hypothesis import strategies as st
 
 from meshmq import topics
 from meshmq.errors import InvalidInput, Problem
+from node.broker.commands import PutTenant
 from node.broker.mqtt import filters
 from node.broker.mqtt.retained import Record, RetainedMessages
 from node.broker.notes import NO_NOTE, Note, Notes, notes_for
+from node.broker.settings import TenantSettings
 from node.protocols.mqtt import encoding, fields, spelling
 from node.protocols.mqtt import packets as read
 from node.protocols.mqtt.decoding import Reader
 from node.protocols.mqtt.packets import Kind, Property, Reason
 from tests.support import mqtt_packets as packets
-from tests.support.mqtt_storm import check_bytes, check_moves, check_splitting, read_all
+from tests.support.amqp_storm import MemoryNode
+from tests.support.mqtt_storm import Peer, check_bytes, check_moves, check_splitting, read_all
 
 texts = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12)
 ids = st.integers(1, 65_535)
@@ -280,3 +283,21 @@ def test_clients_that_act_at_random_break_no_rule_and_leave_nothing_behind(first
         check_bytes(
             packets.publish(5, "a", Random(seed).randbytes(3), 1, 1) + Random(seed).randbytes(9)
         )
+
+
+@pytest.mark.parametrize(
+    ("count", "is_answering", "is_closed"), [(3, False, True), (3, True, False), (1, False, False)]
+)
+def test_a_client_that_takes_nothing_from_a_filling_queue_is_closed(count, is_answering, is_closed):
+    node = MemoryNode()
+    node.core.batcher.submit(PutTenant("default", TenantSettings(mqtt_session_max_bytes=1000)))
+    peer = Peer(node, 4)
+    peer.send(packets.connect(4, "c") + packets.subscribe(4, 1, [("t", 1)]))
+    peer.send(b"".join(packets.publish(4, "t", bytes(300), 1, 1 + at) for at in range(count)))
+    node.settle()
+    for beat in range(130):
+        if is_answering and beat == 60:
+            peer.answer(0, 0)
+        if not peer.is_closed:
+            peer.conversation.beat(is_reading=True)
+    assert peer.is_closed == is_closed

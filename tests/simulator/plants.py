@@ -10,6 +10,7 @@ from node import identity
 from node.broker import commands, consuming, flow, replaying
 from node.broker.history import Event
 from node.broker.keys import Keys
+from node.broker.mqtt import applying
 from node.broker.producers import Producer, Producers
 from node.forwarding.forwarder import Forwarder
 from node.forwarding.letters import Export
@@ -33,7 +34,7 @@ def no_duplicate_check(patch):
 
 
 def accepting_a_stale_epoch(patch):
-    patch.setattr(consuming, "_is_current", lambda consumer, epoch: True)
+    patch.setattr(consuming, "is_current", lambda consumer, epoch: True)
 
 
 def releasing_an_outbox_early(patch):
@@ -92,6 +93,11 @@ def dropping_dead_letters(patch):
     )
 
 
+def keeping_exchanges_out_of_the_log(patch):
+    """As in a broker whose nodes each know only their own clients' packet ids."""
+    patch.setattr(applying, "_note_exchanges", lambda session, command: None)
+
+
 PLANTS = [
     answering_before_the_sync,
     no_duplicate_check,
@@ -103,4 +109,5 @@ PLANTS = [
     handing_out_a_key_twice,
     replaying_one_message_too_few,
     dropping_dead_letters,
+    keeping_exchanges_out_of_the_log,
 ]

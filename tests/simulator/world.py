@@ -12,6 +12,7 @@ from node.broker.settings import QueueChanges
 from tests.simulator import mesh_checks
 from tests.simulator.checks import Checks, Queue
 from tests.simulator.clients import Consumer, Publisher, Subscriber
+from tests.simulator.devices import Devices
 from tests.simulator.events import Events, Violation
 from tests.simulator.faults import Faults
 from tests.simulator.host import Host
@@ -94,6 +95,8 @@ class World:
         self.workshop = (
             Workshop(self, random.choice([eu, eu, us])) if random.random() < 0.3 else None
         )
+        self.devices = None
+        self._has_devices = seed % 5 == 4
 
     def add_host(self, site):
         host = Host(self, site, f"{site.name}{len(site.hosts) + 1}")
@@ -106,6 +109,12 @@ class World:
         events, random = self.events, self._random
         self._found_sites()
         self._define_queues()
+        if self._has_devices:
+            self.devices = Devices(self)
+            events.run_until(
+                lambda: self.devices.until_subscribed() or self._unspread(), DEADLINE_S
+            )
+            self.devices.start()
         self._add_clients()
         for _ in range(random.randint(3, 7)):
             events.run_for(random.uniform(0.05, 1.2))
@@ -114,6 +123,10 @@ class World:
         for publisher in self.publishers:
             publisher.is_publishing = False
         self.checks.on_accepted = None
+        if self.devices is not None:
+            events.run_until(lambda: self._until_sound() or self.devices.until_done(), DEADLINE_S)
+            self.devices.finish()
+            events.run_until(self.devices.until_gone, DEADLINE_S)
         if self.workshop is not None:
             events.run_until(
                 lambda: self.workshop.until_drained() or self._until_settled(), DEADLINE_S
@@ -132,7 +145,7 @@ class World:
         for site in self.sites:
             for host in site.live_hosts:
                 self.checks.compare_state(host, host.core.replica.applied_index)
-        if random.random() < 0.02:
+        if random.random() < 0.02 and self.devices is None:  # Retained messages stay on disk.
             self._check_disk_is_freed()
         return zlib.crc32(repr((events.trace, events.now, self.checks.fates)).encode())
 
@@ -196,17 +209,7 @@ class World:
             leader = self.workshop.site.leader
             leader.feed(leader.core.batcher.submit, command)
 
-        def unspread():
-            for site in self.sites:
-                state = site.leader.core.state
-                held = [other.holds_version for other in state.sites.values()]
-                if not site.leader.core.batcher.is_idle or held != [state.interest_version] * (
-                    len(self.sites) - 1
-                ):
-                    return f"{site.name}'s subscriptions have not spread"
-            return None
-
-        self.events.run_until(unspread, DEADLINE_S)
+        self.events.run_until(self._unspread, DEADLINE_S)
         self.events.run_for(0.02)  # Every node has then applied the policy.
         if self.sites[0].barred_relay is not None:
             self.network.on_crossing = partial(mesh_checks.check_crossing, self.sites)
@@ -222,9 +225,20 @@ class World:
         subscriptions = ["orders/>", *["#share/group/orders/rare"] * random.choice([0, 2])]
         subscribers = [Subscriber(self, random.choice(self.sites), each) for each in subscriptions]
         self.clients = [*self.publishers, *self.consumers, *subscribers]
+        self.clients += self.devices.clients if self.devices else ()
         if self.workshop is not None:
             self.clients += (clients := self.workshop.open())
             self.publishers.append(clients[0])
+
+    def _unspread(self):
+        for site in self.sites:
+            state = site.leader.core.state
+            held = [other.holds_version for other in state.sites.values()]
+            if not site.leader.core.batcher.is_idle or held != [state.interest_version] * (
+                len(self.sites) - 1
+            ):
+                return f"{site.name}'s subscriptions have not spread"
+        return None
 
     def _until_sound(self):
         for site in self.sites:

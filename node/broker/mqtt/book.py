@@ -99,5 +99,5 @@ class Book:
 
 def group_of(subscription: Subscription) -> str:
     """The queue that a subscription shares, or "" if it has none."""
-    parsed = filters.parse(subscription.filter)
-    return parsed.queue if parsed.group and subscription.qos else ""
+    is_queued = subscription.qos and subscription.filter.startswith(filters.SHARE_PREFIX)
+    return filters.parse(subscription.filter).queue if is_queued else ""

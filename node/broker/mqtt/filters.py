@@ -8,7 +8,7 @@ from urllib.parse import quote
 from meshmq import topics
 from meshmq.errors import InvalidInput, invalid, quoted
 
-_SHARE = "$share/"
+SHARE_PREFIX = "$share/"
 _QUEUE = "$queue/"
 _ESCAPED = "$escaped/"
 _NAME_CHARACTERS_MAX = 150
@@ -70,11 +70,11 @@ def _parse(text: str) -> Filter:
     if text.startswith(_QUEUE):
         return _parse_queue(text)
     group, plain = "", text
-    if text.startswith(_SHARE):
-        group, _, plain = text.removeprefix(_SHARE).partition("/")
+    if text.startswith(SHARE_PREFIX):
+        group, _, plain = text.removeprefix(SHARE_PREFIX).partition("/")
         if not group or "+" in group or "#" in group:
             raise _invalid(text, "has a group name that is empty or holds a wildcard")
-    if plain.startswith((_QUEUE, _SHARE, _ESCAPED)):
+    if plain.startswith((_QUEUE, SHARE_PREFIX, _ESCAPED)):
         raise _invalid(text, f"cannot have {plain.partition('/')[0]}/ there")
     levels = tuple(plain.split("/"))
     for at, level in enumerate(levels, 1):

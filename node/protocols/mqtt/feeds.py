@@ -137,10 +137,10 @@ class SharedFeed(_QueueFeed):
         self._terms = terms_of(subscription)._replace(is_binding=self._filter.names_queue)
 
     def ended(self, problem: Problem) -> None:
-        """Left in the session, the filter would end every later connection too."""
         client = self._client
-        command = commands.Unsubscribe(client.attachment.client, [self._filter.text])
-        client.gateway.sessions.submit(client.attachment, command)
+        if problem.code == "queue-not-found":  # The filter would end every later connection too.
+            command = commands.Unsubscribe(client.attachment.client, [self._filter.text])
+            client.gateway.sessions.submit(client.attachment, command)
         client.end(problem)
 
     def judge(self, run: Run, spelled: Spelling) -> Terms | None:

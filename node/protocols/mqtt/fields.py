@@ -83,7 +83,14 @@ class Cursor:
         raise malformed("a length takes more than four bytes")
 
     def binary(self) -> bytes:
-        return self.take(self.number(2))
+        data, start = self._data, self.at + 2  # Every PUBLISH comes here, so it calls nothing.
+        if (
+            start <= self.end
+            and (end := start + (data[start - 2] << 8 | data[start - 1])) <= self.end
+        ):
+            self.at = end
+            return data[start:end]
+        raise malformed("a field runs past its end")
 
     def text(self) -> str:
         return text_of(self.binary())
@@ -129,6 +136,8 @@ def _decode_value(cursor: Cursor, key: Property) -> int | str | bytes:
 
 
 def varying_number(value: int) -> bytes:
+    if value < 0x80:
+        return value.to_bytes()
     encoded = bytearray()
     while value > 0x7F:
         encoded.append(value & 0x7F | 0x80)

@@ -4,8 +4,7 @@ Packet ids come from sequences, so a message has the same one whichever node sen
 QoS 2 are also put in the log, since a clash there would cost a message.
 """
 
-from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -53,6 +52,7 @@ class Run:
     first: int
     redelivered: bool
     sent: int = 0
+    passed: list[int] = field(default_factory=list)  # Sequences that need no answer.
 
     @property
     def sequence(self) -> int:
@@ -80,7 +80,7 @@ class Outflow:
         self.writer = writer
         self.has_answered = False  # It is for the conversation to reset.
         self._client = client
-        self._runs: deque[Run] = deque()
+        self._runs: list[Run] = []  # Few, as no queue sends another while one waits.
         self._in_flight: dict[int, _Flight] = {}
         self._completing: dict[int, bool] = {}  # Ids past PUBREC, and whether PUBREL has gone.
         self._resumed: dict[int, int] = {}  # Ids from an earlier connection, by sequence.
@@ -104,7 +104,7 @@ class Outflow:
 
     def forget(self, source: Source) -> list[int]:
         """Drop what waits of a queue. Returns the sequences that the client was sent."""
-        self._runs = deque(run for run in self._runs if run.source is not source)
+        self._runs = [run for run in self._runs if run.source is not source]
         flights = self._in_flight.values()
         return sorted(at for origin, at in flights if origin == (source, source.binding.epoch))
 
@@ -177,9 +177,16 @@ class Outflow:
 
     def _pump(self) -> None:
         begun: list[tuple[int, int]] = []
-        while self._runs and self._send_some(run := self._runs[0], begun):
-            if run.sent == len(run.envelopes):
-                self._runs.popleft()
+        while self._runs:
+            run = self._runs[0]
+            while run.sent < len(run.envelopes) and self._send_some(run, begun):
+                pass
+            if run.passed:
+                ranges, run.passed = joined(run.passed), []
+                self._client.gateway.settle(run.source.binding, run.epoch, Verdict.ACK, ranges)
+            if run.sent < len(run.envelopes):
+                break
+            del self._runs[0]
         self.writer.flush(begun)
 
     def _send_some(self, run: Run, begun: list[tuple[int, int]]) -> bool:
@@ -228,8 +235,11 @@ class Outflow:
         return envelope.expiry_ms(spelled.timing, run.stamp.time_ms) <= now_ms
 
     def _pass(self, run: Run, count: int, verdict: Verdict) -> bool:
-        ranges = [(run.sequence, run.sequence + count)]
-        self._client.gateway.settle(run.source.binding, run.epoch, verdict, ranges)
+        span = run.sequence, run.sequence + count
+        if verdict is Verdict.ACK:
+            run.passed += range(*span)
+        else:
+            self._client.gateway.settle(run.source.binding, run.epoch, verdict, [span])
         run.sent += count
         return True
 

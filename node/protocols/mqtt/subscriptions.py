@@ -6,7 +6,7 @@ from functools import partial
 from meshmq.errors import Problem, Refused, invalid, quoted
 from node.broker.effects import Result, Subscribed
 from node.broker.mqtt import commands, filters
-from node.broker.mqtt.book import FILTERS_PER_SESSION_MAX, MqttSession
+from node.broker.mqtt.book import FILTERS_PER_SESSION_MAX, MqttSession, group_of
 from node.broker.mqtt.commands import Subscription
 from node.broker.mqtt.filters import Filter
 from node.broker.problems import too_many
@@ -77,6 +77,13 @@ class Subscriptions:
             self._judge(each, packet.identifier, at) for at, each in enumerate(packet.requests)
         ]
         wanted = [each for each in judged if isinstance(each, Subscription)]
+        for each in wanted:
+            if (
+                not each.qos
+                and (held := self._held.get(each.filter))
+                and group_of(held.subscription)
+            ):
+                self._let_go(self._held.pop(each.filter))  # The group's queue may end with this.
         command = commands.Subscribe(client.attachment.client, wanted)
         client.hold()
         needs_log = any(each.qos or filters.parse(each.filter).names_queue for each in wanted)
@@ -234,4 +241,4 @@ class Subscriptions:
         if held.recall is not None:
             self._client.gateway.sessions.recalls.stop(held.recall)
         if not held.filter.queue:
-            self._selection.remove(held.subscription, held.filter)
+            self._selection.remove(held.filter)

@@ -9,7 +9,7 @@ from node.broker.mqtt.filters import Filter
 from node.protocols.mqtt.fields import encode_properties
 from node.protocols.mqtt.packets import Property
 
-_CACHED_TOPICS_MAX = 256  # Each connection has a cache of its own.
+_FEW_FILTERS = 3
 
 
 class Retain(Enum):
@@ -40,35 +40,38 @@ def terms_of(*subscriptions: Subscription) -> Terms:
 class Selection:
     """A session's subscriptions that are not shared. However many match, one copy is sent."""
 
-    __slots__ = ("_cache", "_tree", "loose_count")
+    __slots__ = ("_held", "_tree", "loose_count")
 
     def __init__(self) -> None:
         self.loose_count = 0
-        self._tree: SubscriptionTree[tuple[Subscription, Filter]] = SubscriptionTree()
-        self._cache: dict[tuple[str, bool], Terms | None] = {}
+        self._held: dict[str, tuple[Subscription, Filter, Terms]] = {}
+        self._tree: SubscriptionTree[str] | None = None  # A few filters are quicker without.
 
     def add(self, subscription: Subscription, parsed: Filter) -> None:
-        for pattern in parsed.patterns:
-            self._tree.add(pattern, (subscription, parsed))
+        self._held[parsed.text] = subscription, parsed, terms_of(subscription)
         self.loose_count += parsed.is_loose
-        self._cache.clear()
+        if self._tree is None and len(self._held) <= _FEW_FILTERS:
+            return
+        missing = [parsed] if self._tree is not None else [each[1] for each in self._held.values()]
+        self._tree = self._tree or SubscriptionTree()
+        for each in missing:
+            for pattern in each.patterns:
+                self._tree.add(pattern, each.text)
 
-    def remove(self, subscription: Subscription, parsed: Filter) -> None:
-        for pattern in parsed.patterns:
-            self._tree.remove(pattern, (subscription, parsed))
+    def remove(self, parsed: Filter) -> None:
+        del self._held[parsed.text]
         self.loose_count -= parsed.is_loose
-        self._cache.clear()
+        if self._tree is not None:
+            for pattern in parsed.patterns:
+                self._tree.remove(pattern, parsed.text)
 
     def terms(self, topic: str, is_own: bool) -> Terms | None:
-        key = topic, is_own
-        if key not in self._cache:
-            if len(self._cache) >= _CACHED_TOPICS_MAX:
-                self._cache.clear()
-            matched = [
-                subscription
-                for subscription, parsed in self._tree.match(topic)
-                if not (is_own and subscription.no_local)
-                and (not parsed.is_loose or parsed.matches(topic))
-            ]
-            self._cache[key] = terms_of(*matched) if matched else None
-        return self._cache[key]
+        matched = []
+        for text in self._held if self._tree is None else self._tree.match(topic):
+            subscription, parsed, terms = self._held[text]
+            if parsed.matches(topic) and not (is_own and subscription.no_local):
+                matched.append(subscription)
+                only = terms
+        if len(matched) > 1:
+            return terms_of(*matched)
+        return only if matched else None

@@ -1,6 +1,5 @@
 """Writes one client's PUBLISH packets, in order."""
 
-from collections import deque
 from collections.abc import Iterable
 
 from meshmq.envelope import Stamp, body_start
@@ -37,7 +36,7 @@ class Writer:
         self._aliases: dict[bytes, bytes] = {}  # By name, as properties.
         self._pieces: list[bytes] = []
         # A QoS 2 message waits until its id is in the log, and all after it waits with it.
-        self._gates: deque[list[bytes]] = deque()
+        self._gates: list[list[bytes]] = []
         self._gated_bytes = 0
 
     @property
@@ -101,7 +100,7 @@ class Writer:
             client.socket.write(data)
 
     def _open_gate(self, _: object) -> None:
-        for data in self._gates.popleft():
+        for data in self._gates.pop(0):
             self._gated_bytes -= len(data)
             self._client.socket.write(data)
 

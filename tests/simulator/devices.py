@@ -1,0 +1,241 @@
+"""MQTT clients whose sessions must outlast every fault."""
+
+from array import array
+from collections import defaultdict
+from itertools import count
+
+from node.protocols.mqtt.conversation import Conversation
+from node.protocols.sockets import BEAT_S
+from tests.simulator.clients import LATENCY_S
+from tests.simulator.events import Violation
+from tests.support import mqtt_packets as packets
+from tests.support.mqtt_packets import CONNACK, PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, SUBACK
+
+DATA, STATE = "things/data", "things/state/"
+
+
+class Devices:
+    """A sender, a receiver at QoS 2, and a group with a member at each of two sites."""
+
+    def __init__(self, world):
+        random, sites = world.events.random, world.sites[:2]
+        self.sender = Sender(world, sites[0], "sender")
+        self.receiver = Receiver(world, random.choice(sites), "receiver", DATA, 2)
+        self.members = [Receiver(world, each, "member", f"$share/g/{DATA}", 1) for each in sites]
+        self.clients = [self.sender, self.receiver, *self.members]
+        self._world = world
+
+    def until_subscribed(self):
+        if any(each.wanted for each in self.clients):
+            return "a device has not subscribed"
+        return None
+
+    def start(self):
+        """Interest in the retained messages comes later, so that some have to be copied."""
+        events = self._world.events
+        self.sender.is_publishing = True
+        events.after(events.random.uniform(0, 3), self.members[1].want, STATE + "+", 0)
+
+    def until_done(self):
+        self.sender.is_publishing = False
+        if missing := self.until_subscribed() or (self.sender.open and "an exchange is open"):
+            return missing
+        shared = {number for member in self.members for number in member.received}
+        for name, received in (("receiver", set(self.receiver.received)), ("group", shared)):
+            if lost := self.sender.accepted - received:
+                return f"loss: the {name} lacks {sorted(lost)[:5]}"
+        first, *others = (_retained(host) for each in self.members for host in each.site.live_hosts)
+        return None if all(each == first for each in others) else "retained messages differ"
+
+    def finish(self):
+        """Check what was received, and end the sessions."""
+        sender, received = self.sender, self.receiver.received
+        if len(set(received)) < len(received):
+            raise Violation("duplicate: a message of QoS 2 came twice")
+        if set(received) - sender.accepted:
+            raise Violation("invention: a refused MQTT message was delivered")
+        if sender.version == 4 and received != sorted(received):
+            raise Violation("order: MQTT messages overtook one that was refused")
+        if self.members[1].received:
+            raise Violation("duplicate: a group got messages at a second site")
+        values = _retained(sender.site.leader)
+        if sender.version == 4 and not all(values[k].endswith(v) for k, v in sender.values.items()):
+            raise Violation("loss: a retained message is not the last that was accepted")
+        self._world.events.counts["messages that came once at QoS 2"] += len(received)
+        for client in self.clients:
+            client.is_leaving = True
+            client.leave()
+
+    def until_gone(self):
+        for host in (host for site in self._world.sites[:2] for host in site.live_hosts):
+            if not all(each.is_gone for each in self.clients) or _book(host).sessions:
+                return f"{host} still has MQTT sessions"
+        return None
+
+
+def _book(host):
+    return host.core.state.tenants["default"].mqtt
+
+
+def _retained(host):
+    """Read from the node's own disk, which must have kept each."""
+    values = defaultdict(bytes)
+    for topic, record in _book(host).retained.records.items():
+        if not record.is_cleared:
+            position = array("Q", [record.position])
+            values[topic] = host.core.bodies.run_at(position, 0, record.parts)[1][0]
+    return values
+
+
+class Socket:
+    peer, source, certificate_name, unwritten_bytes = "device", "device", "", 0
+
+    def __init__(self, device, host):
+        self.host, self.life, self.is_welcomed = host, host.life, False
+        self.conversation = Conversation(host.gateway, self)
+        self._device, self._parser = device, packets.Parser(device.version)
+
+    def to_node(self, action, *arguments):
+        def act():
+            if not self.conversation.is_over:
+                action(*arguments)
+
+        self.host.events.after(LATENCY_S, self.host.now, self.life, self.host.feed, act)
+
+    def write(self, data):
+        self.host.events.after(LATENCY_S, self._arrive, data)
+
+    def pause(self):
+        pass
+
+    def hold(self, is_held):
+        pass
+
+    def close(self):
+        self.host.events.after(LATENCY_S, self._device.leave, self)
+
+    def _arrive(self, data):
+        for packet in self._parser.feed(data):
+            if self._device.socket is self:
+                self._device.receive(packet)
+
+
+class Device:
+    def __init__(self, world, site, name):
+        self.site, self.name, self.socket = site, name, None
+        self.wanted = []
+        self.is_leaving = self.is_gone = self._has_session = False
+        self._events, self._random = world.events, world.events.random
+        self.version = self._random.choice([4, 5])
+        self._events.after(0, self._watch)
+
+    def send(self, data):
+        if self.socket is not None and self.socket.is_welcomed:
+            self.socket.to_node(self.socket.conversation.receive, data)
+
+    def want(self, text, qos):
+        self.wanted.append((text, qos))
+        self.send(packets.subscribe(self.version, len(self.wanted), self.wanted))
+
+    def leave(self, socket=None):
+        if self.socket is not None and socket in (None, self.socket):
+            if self.is_leaving or self._random.random() < 0.5:  # Else the node is never told.
+                self.socket.to_node(self.socket.conversation.disconnected)
+            self.socket = None
+
+    def receive(self, packet):
+        if packet.kind == SUBACK:
+            self.wanted = self.wanted if packet.id < len(self.wanted) else []
+        elif packet.kind == CONNACK and not packet.reason and self.is_leaving:
+            self.is_gone = True
+            self.leave()
+        elif packet.kind == CONNACK and not packet.reason:
+            if self._has_session and not packet.is_present:
+                raise Violation(f"loss: the session of {self.name} has gone")
+            self._events.counts["sessions taken up again"] += self._has_session
+            self._has_session = self.socket.is_welcomed = True
+            if self.wanted:
+                self.send(packets.subscribe(self.version, len(self.wanted), self.wanted))
+            self.resume()
+
+    def resume(self):
+        pass
+
+    def _watch(self):
+        if self.is_gone:
+            return
+        self._events.after(BEAT_S, self._watch)
+        if (socket := self.socket) is not None:
+            socket.to_node(lambda: socket.conversation.beat(is_reading=True))
+            chance = 0.03 if socket.host.is_up else 0.3
+            if socket.host.life != socket.life or self._random.random() < chance:
+                self.leave()
+        if self.socket is None and (hosts := [host for host in self.site.hosts if host.is_up]):
+            socket = self.socket = Socket(self, self._random.choice(hosts))
+            asked = {"session_expiry": 2**31 * (not self.is_leaving), "receive_maximum": 5}
+            hello = packets.connect(self.version, self.name, self.is_leaving, **asked)
+            socket.to_node(socket.conversation.receive, hello)
+
+
+class Sender(Device):
+    """It has few packet ids, so each is used again at once."""
+
+    def __init__(self, world, site, name):
+        super().__init__(world, site, name)
+        self.is_publishing = False
+        self.open = {}  # By id: the message, or None once it has been received.
+        self.accepted, self.values = set(), {}
+        self._numbers = count()
+        self._events.after(0, self._publish)
+
+    def resume(self):
+        for packet_id, message in self.open.items():
+            self.send(self._packet(packet_id, message, dup=True))
+
+    def receive(self, packet):
+        if packet.kind == PUBREC and not packet.reason:
+            (topic, body), self.open[packet.id] = self.open[packet.id], None
+            if topic == DATA:
+                self.accepted.add(int(body))
+            else:
+                self.values[topic] = body
+            self.send(packets.ack(PUBREL, packet.id))
+        elif packet.kind in (PUBREC, PUBCOMP):
+            del self.open[packet.id]
+        super().receive(packet)
+
+    def _packet(self, packet_id, message, dup=False):
+        if message is None:
+            return packets.ack(PUBREL, packet_id)
+        return packets.publish(self.version, *message, 2, packet_id, message[0] != DATA, dup)
+
+    def _publish(self):
+        if not self.is_gone:
+            self._events.after(self._random.uniform(0, 0.1), self._publish)
+        for packet_id in range(1, self._random.randint(2, 6)) if self.is_publishing else ():
+            if packet_id not in self.open:
+                message = DATA, b"%d" % next(self._numbers)
+                if self._random.random() < 0.15:
+                    topic = f"{STATE}{self._random.randrange(30)}"
+                    message = topic, self._random.choice([b"", message[1], message[1]])
+                self.open[packet_id] = message
+                self.send(self._packet(packet_id, message))
+
+
+class Receiver(Device):
+    def __init__(self, world, site, name, text, qos):
+        super().__init__(world, site, name)
+        self.wanted, self.received = [(text, qos)], []
+        self._open = set()
+
+    def receive(self, packet):
+        if packet.kind == PUBLISH and packet.topic == DATA:
+            if packet.id not in self._open:
+                self.received.append(int(packet.payload))
+            if packet.qos == 2:
+                self._open.add(packet.id)
+            self.send(packets.ack(PUBREC if packet.qos == 2 else PUBACK, packet.id))
+        elif packet.kind == PUBREL:
+            self._open.discard(packet.id)
+            self.send(packets.ack(PUBCOMP, packet.id))
+        super().receive(packet)
