@@ -14,7 +14,7 @@ from node import tls, waiting
 from node.gateway import Gateway
 from node.security import origins, permissions
 from node.security.login import Credentials, Login
-from node.web import LOGIN, Handler, error_response
+from node.web import CHECK_AGAIN, LOGIN, Handler, error_response
 
 OPEN_PATHS = ("/healthz", "/readyz")
 _LOGIN_S_MAX = 15.0
@@ -57,10 +57,20 @@ def logins(gateway: Gateway) -> Middleware:
         levels = [
             unquote(each, errors="surrogateescape") for each in request.rel_url.raw_path.split("/")
         ]
+        is_management = levels[1:2] in (["api"], ["SEMP"])
+        rest = levels[3:] if levels[1:2] == ["api"] else levels[1:]
+
+        def check_again() -> None:
+            gateway.wake()
+            if problem := gateway.access.lapse(login):
+                raise MeshMQError(problem)
+            if is_management:
+                permissions.check(gateway.access, login, request.method, rest)
+
+        request[CHECK_AGAIN] = check_again
         with _watched(gateway, request, login):
-            if levels[1:2] not in (["api"], ["SEMP"]):
+            if not is_management:
                 return await handler(request)
-            rest = levels[3:] if levels[1] == "api" else levels[1:]
             source, path = request.remote or "", request.rel_url.raw_path
             with permissions.audited(
                 gateway.access, login, request.method, rest, source, path
@@ -81,7 +91,8 @@ def _watched(gateway: Gateway, request: web.Request, login: Login) -> Iterator[N
             request.transport.abort()
 
     is_lasting = request.path.lower().startswith(("/events/", "/pull/"))
-    if problem := gateway.access.enter(end, login, end, is_connection=is_lasting):
+    facts = "rest", request.remote or ""
+    if problem := gateway.access.enter(end, login, end, *facts, is_connection=is_lasting):
         raise MeshMQError(problem)
     try:
         yield

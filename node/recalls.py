@@ -113,6 +113,9 @@ class Recalls:
 
     def _advance(self, recall: Recall, work_max: int) -> None:
         state = self._state()
+        if recall.tenant not in state.tenants:
+            recall.found = recall.after = None
+            return
         store = state.tenants[recall.tenant].mqtt.retained
         if not recall.found and recall.after is not None:
             matched, recall.after = store.scan(recall.filter.patterns, recall.after, _SLICE_TOPICS)

@@ -27,7 +27,16 @@ from meshmq.addresses import Address, parse_address
 from meshmq.errors import Problem
 from meshmq.version import __version__
 from node import folder, guard, identity, ports, waiting, web
-from node.admin import api, queue_routes, site_routes, user_routes
+from node.admin import (
+    api,
+    client_routes,
+    definition_routes,
+    queue_routes,
+    rule_routes,
+    semp,
+    site_routes,
+    user_routes,
+)
 from node.admin.calls import Tunnel
 from node.admin.mesh import MeshManagement
 from node.admin.service import Management
@@ -41,6 +50,8 @@ from node.protocols.mqtt.conversation import Conversation as MqttConversation
 from node.protocols.native.conversation import Conversation as NativeConversation
 from node.protocols.sockets import Sockets, Start
 from node.roster import Place, Removed
+from node.rules.courier import Courier
+from node.rules.supervisor import Supervisor
 from node.security.tokens import Tokens
 from node.settings import Settings
 from node.shell import Shell
@@ -149,14 +160,18 @@ class _Server:
         self._sockets = Sockets(self._gateway)
         management = Management(self._gateway)
         shared_routes = queue_routes.routes(management, self._gateway)
+        shared_routes += rule_routes.routes(management, self._gateway)
+        self._courier = Courier(shell.wake, settings.receiver_networks)
+        self._rules = Supervisor(self._gateway, self._courier.dial)
         users = UserManagement(management, self._gateway)
+        whoami = [each for each in user_routes.routes(users) if each.path == "whoami"]
         timeout_s = settings.heartbeat_timeout
         self._starts: dict[str, Start] = {
             "--port": partial(
                 NativeConversation,
                 self._gateway,
                 heartbeat_timeout_s=timeout_s,
-                manage=Tunnel(shared_routes, self._gateway.access),
+                manage=Tunnel(shared_routes + whoami, self._gateway.access),
             ),
         }
         self._starts["--mqtt-port"] = partial(MqttConversation, self._gateway)
@@ -171,11 +186,14 @@ class _Server:
         mesh_management = MeshManagement(management, self._gateway, self._switchboard)
         routes = [
             *shared_routes,
+            *definition_routes.routes(management, self._core),
+            *client_routes.routes(management, self._gateway),
             *user_routes.routes(users),
             *site_routes.routes(management, mesh_management, self._core),
         ]
         api.install(app, routes, self._core)
         rest.install(app, self._gateway)
+        semp.install(app, management, users, self._gateway)
         # Bodies are opaque, so one that says that it is compressed stays so.
         self._http = aiohttp_web.AppRunner(
             app,
@@ -226,6 +244,7 @@ class _Server:
         was_ready = was_full = False
         while not (stopping.is_set() or self._core.roster.is_removed):
             self._dial()
+            self._gateway.logins.admin_passwords = self._credentials.admin_passwords
             self._watch_disk()
             if self._core.is_ready and not was_ready:
                 was_ready = True
@@ -270,6 +289,7 @@ class _Server:
         log.info("stopping")
         core = self._core
         core.consumers.is_stopping = True  # What they hold comes back as no message's fault.
+        self._rules.stop()
         for flag in (*self._starts, "--http-port"):
             self._listeners[flag].close()
         self._sockets.close()
@@ -292,6 +312,8 @@ class _Server:
     async def close(self) -> None:
         self._sockets.close()
         self._shell.stop()
+        self._rules.stop()
+        await self._courier.close()
         self._switchboard.close()
         self._credentials.close()
         for listener in self._listeners.values():

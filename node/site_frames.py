@@ -57,7 +57,44 @@ class CaughtUp(Base, tag=8):
     token: int
 
 
-SiteFrame = Presence | Join | Declined | Remove | WallClock | Propose | CatchUp | CaughtUp
+class AskClients(Base, tag=30):
+    """For the first `count` of a tenant's connections whose ids come after `after`."""
+
+    token: int
+    tenant: str
+    after: str
+    count: int
+    only: str = ""  # The id of the one that is wanted.
+    disconnect: bool = False
+
+
+class ClientRow(Base):
+    id: str
+    node: str
+    client_id: str
+    user: str
+    protocol: str
+    address: str
+    since_ms: int
+
+
+class Clients(Base, tag=31):
+    token: int
+    rows: list[ClientRow]
+
+
+SiteFrame = (
+    Presence
+    | Join
+    | Declined
+    | Remove
+    | WallClock
+    | Propose
+    | CatchUp
+    | CaughtUp
+    | AskClients
+    | Clients
+)
 
 decoder: msgspec.msgpack.Decoder[SiteFrame] = msgspec.msgpack.Decoder(SiteFrame)
 

@@ -17,6 +17,8 @@ from node.gateway import Login
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 LOGIN = web.RequestKey("login", Login)
+# A sender can take as long over a body as it likes, and may have lost its rights by the end.
+CHECK_AGAIN = web.RequestKey[Callable[[], None]]("check-again")
 _PARAMETERS = ("tenant",)
 _OWN_PARAMETERS = web.AppKey("parameters", dict[Handler, tuple[str, ...]])
 _BODY_SILENCE_S_MAX = 30.0
@@ -30,6 +32,9 @@ _STATUS_BY_CODE = {
     "profile-in-use": 409,
     "rate-limited": 429,
     "queue-protected": 403,
+    "tenant-protected": 403,
+    "client-not-found": 404,
+    "messages-would-be-lost": 409,
     "queue-not-found": 404,
     "tenant-not-found": 404,
     "no-match": 404,
@@ -42,6 +47,11 @@ _STATUS_BY_CODE = {
     "node-not-found": 404,
     "site-not-found": 404,
     "link-not-found": 404,
+    "rule-not-found": 404,
+    "receiver-not-found": 404,
+    "topic-template-not-found": 404,
+    "event-not-found": 404,
+    "part-in-use": 409,
     "node-needed": 409,
     "membership-busy": 409,
     "stale-receipt": 409,
@@ -144,6 +154,8 @@ async def read_body(
             async with asyncio.timeout(_BODY_SILENCE_S_MAX):
                 piece = await request.content.readany()
             if not piece:
+                if CHECK_AGAIN in request:
+                    request[CHECK_AGAIN]()
                 return b"".join(pieces)
             pieces.append(piece)
             size += len(piece)

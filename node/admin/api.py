@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from meshmq.errors import Problem
-from node.admin import documents
+from node.admin import documents, openapi
 from node.admin.calls import Call, Download, Route
 from node.core import Core
 from node.web import (
@@ -30,7 +30,7 @@ def install(app: web.Application, routes: list[Route], core: Core) -> None:
         return error_response(Problem("not-ready", message, "Use another node meanwhile."))
 
     app.add_routes([route("GET", "/healthz", alive), route("GET", "/readyz", ready)])
-    for each in routes:
+    for each in openapi.described(routes):
         levels = (
             f"{{name{at}:{_PATTERNS[level]}}}" if level in _PATTERNS else level
             for at, level in enumerate(each.path.split("/"))

@@ -87,9 +87,7 @@ class Tunnel:
         try:
             path = frame.target.partition("?")[0]
             levels = [unquote(each, errors="surrogateescape") for each in path.split("/")]
-            with permissions.audited(
-                self._access, login, frame.method, levels, login.client_id, path
-            ):
+            with permissions.audited(self._access, login, frame.method, levels, login.source, path):
                 answer = await self._answer(login, frame)
             done(wire.Done(frame.request, None, answer))
         except MeshMQError as error:

@@ -17,11 +17,9 @@ LEVELS_MAX = 32
 Settings = TypeVar("Settings", bound=Struct)
 
 _SHOWN_CHARACTERS_MAX = 80
-_SECRET = re.compile("password|secret|token|auth|headers|url|jwks|^key$")
+_SECRET = re.compile("password|secret|token|auth|headers|signature|url|jwks|^key$")
 _SAMPLES = (True, "true or false"), (["a"], "a list of strings"), ("a", "a string")
-_MAY_HOLD_SECRETS = ("password", "secret", "oauth", "auth", "headers", "signature")
 _EXPECTED = {
-    "role": '"none", "viewer" or "admin"',
     "oauth": "an object with an audience, and a jwks_url or a jwks; or null",
     "max_connections": "a whole number above 0, or null",
     "max_publish_rate": "a whole number above 0, or null",

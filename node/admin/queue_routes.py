@@ -166,7 +166,9 @@ def _message_routes(messages: MessageManagement) -> list[Route]:
         Route("POST", f"{one}/copy", copy, "Copy a message", Target, (), moved),
         Route("POST", f"{one}/move", move, "Move a message", Target, (), moved),
         Route("POST", f"{one}/send-back", send_back, "Send a dead letter back", returns=moved),
-        Route("POST", every, send_all_back, "Send dead letters back", SendBack, (), shapes.SentBack),
+        Route(
+            "POST", every, send_all_back, "Send dead letters back", SendBack, (), shapes.SentBack
+        ),
     ]
 
 

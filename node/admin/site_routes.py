@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from msgspec.structs import replace
+
 from mesh.policy import Policy
 from node.admin import backup, documents, paging, shapes
 from node.admin.calls import Call, Download, Route
@@ -38,6 +40,13 @@ def _tenant_routes(management: Management) -> list[Route]:
         settings = documents.parse(call.body, TenantSettings, _TENANT_FACTS)
         return await management.put_tenant(call.names[0], settings)
 
+    async def patch(call: Call) -> Document:
+        present = await management.tenant(call.names[0])
+        settings = documents.parse(call.body, TenantSettings, _TENANT_FACTS)
+        given = documents.load(call.body).keys() - _TENANT_FACTS
+        kept = {key: present[key] for key in settings.__struct_fields__ if key not in given}
+        return await management.put_tenant(call.names[0], replace(settings, **kept))
+
     async def delete(call: Call) -> Document:
         discard_max, dry_run = DISCARD.number(call.query) or 0, DRY_RUN.flag(call.query)
         return await management.delete_tenant(call.names[0], discard_max, dry_run=dry_run)
@@ -47,6 +56,7 @@ def _tenant_routes(management: Management) -> list[Route]:
         Route("GET", "tenants", tenants, "List the tenants", None, paging.PARAMETERS, listed),
         Route("GET", one, tenant, "Show a tenant", returns=shapes.Tenant),
         Route("PUT", one, put, "Make or replace a tenant", TenantSettings, (), shapes.Tenant),
+        Route("PATCH", one, patch, "Change a tenant", TenantSettings, (), shapes.Tenant),
         Route("DELETE", one, delete, "Delete a tenant", None, careful, shapes.TenantDeleted),
     ]
 

@@ -1,10 +1,14 @@
 """The part of /api/v1 that is about users, profiles and the audit log."""
 
-from node.admin import documents, paging
+from collections.abc import Awaitable, Callable
+
+from node.admin import documents, paging, shapes
 from node.admin.calls import Call, Route
 from node.admin.paging import Page
 from node.admin.service import Document
 from node.admin.users import ProfileChanges, UserChanges, UserManagement
+
+_Answer = Callable[[Call], Awaitable[Document]]
 
 _FACTS = frozenset(("name", "has_password"))
 
@@ -22,51 +26,37 @@ def routes(users: UserManagement) -> list[Route]:
             call.tenant, call.names[0], changes, replace=call.method == "PUT"
         )
 
-    paged = paging.PARAMETERS
+    def listing(key: str, answer: _Answer, summary: str, shape: object) -> Route:
+        return Route(
+            "GET", key, answer, summary, None, paging.PARAMETERS, shapes.listing(key, shape)
+        )
+
+    def paged(action: Callable[[str, Page], Awaitable[Document]]) -> _Answer:
+        return lambda call: action(call.tenant, Page.of(call.query))
+
+    def named(action: Callable[[str, str], Awaitable[Document]]) -> _Answer:
+        return lambda call: action(call.tenant, call.names[0])
+
+    async def audit(call: Call) -> Document:
+        return await users.audit(call.login, Page.of(call.query))
+
+    async def whoami(call: Call) -> Document:
+        return await users.whoami(call.login)
+
+    user, profile, gone = shapes.User, shapes.Profile, shapes.Named
     return [
+        listing("users", paged(users.users), "List the users", user),
+        Route("GET", "users/*", named(users.user), "Show a user", returns=user),
+        Route("PUT", "users/*", put_user, "Make or replace a user", UserChanges, (), user),
+        Route("PATCH", "users/*", put_user, "Change a user", UserChanges, (), user),
+        Route("DELETE", "users/*", named(users.delete_user), "Delete a user", returns=gone),
+        listing("profiles", paged(users.profiles), "List the profiles", profile),
+        Route("GET", "profiles/*", named(users.profile), "Show a profile", returns=profile),
+        Route("PUT", "profiles/*", put_profile, "Set a profile", ProfileChanges, (), profile),
+        Route("PATCH", "profiles/*", put_profile, "Change a profile", ProfileChanges, (), profile),
         Route(
-            "GET",
-            "users",
-            lambda call: users.users(call.tenant, Page.of(call.query)),
-            "List the users",
-            parameters=paged,
+            "DELETE", "profiles/*", named(users.delete_profile), "Delete a profile", returns=gone
         ),
-        Route("GET", "users/*", lambda call: users.user(call.tenant, call.names[0]), "Show a user"),
-        Route("PUT", "users/*", put_user, "Make a user, or replace its rights", UserChanges),
-        Route("PATCH", "users/*", put_user, "Change a user", UserChanges),
-        Route(
-            "DELETE",
-            "users/*",
-            lambda call: users.delete_user(call.tenant, call.names[0]),
-            "Delete a user",
-        ),
-        Route(
-            "GET",
-            "profiles",
-            lambda call: users.profiles(call.tenant, Page.of(call.query)),
-            "List the profiles",
-            parameters=paged,
-        ),
-        Route(
-            "GET",
-            "profiles/*",
-            lambda call: users.profile(call.tenant, call.names[0]),
-            "Show a profile",
-        ),
-        Route("PUT", "profiles/*", put_profile, "Make or replace a profile", ProfileChanges),
-        Route("PATCH", "profiles/*", put_profile, "Change a profile", ProfileChanges),
-        Route(
-            "DELETE",
-            "profiles/*",
-            lambda call: users.delete_profile(call.tenant, call.names[0]),
-            "Delete a profile",
-        ),
-        Route(
-            "GET",
-            "audit",
-            lambda call: users.audit(call.login, Page.of(call.query)),
-            "Read the audit log, newest first",
-            parameters=paged,
-        ),
-        Route("GET", "whoami", lambda call: users.whoami(call.login), "Show the caller's login"),
+        listing("audit", audit, "Read the audit log, newest first", shapes.AuditEntry),
+        Route("GET", "whoami", whoami, "Show the caller's login", returns=shapes.Login),
     ]

@@ -28,8 +28,14 @@ class Subscribed:
     serial: int  # Of the last message that was retained before them.
 
 
+@dataclass(frozen=True, slots=True)
+class Declined:
+    at: int  # The change that was refused. None of them was made.
+    problem: Problem
+
+
 # For most commands a problem, None, or a number that the command explains.
-Result = Published | Moved | Subscribed | Problem | int | None
+Result = Published | Moved | Subscribed | Declined | Problem | int | None
 
 
 @dataclass(frozen=True, slots=True)

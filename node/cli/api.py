@@ -18,6 +18,7 @@ from meshmq import tls
 from meshmq.addresses import Address
 from meshmq.errors import ConnectionFailed, MeshMQError, Problem, error_for, outcome_unknown
 from node.cli import target
+from node.definitions.places import Misplaced
 
 Document = dict[str, Any]
 
@@ -125,6 +126,8 @@ class Api:
             return self._stranger(status)
         if code == "login-failed":
             remedy = "Set MESHMQ_ADMIN_PASSWORD, or pass --url http://admin:PASSWORD@HOST:PORT."
+        if isinstance(key := document.get("key"), list):
+            return error_for(Misplaced(code, str(message), str(remedy), tuple(map(str, key))))
         return error_for(Problem(code, str(message), str(remedy)))
 
     def _unreachable(self, error: Exception) -> MeshMQError:

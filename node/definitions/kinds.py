@@ -1,6 +1,6 @@
 """The kinds of object that `export` and `apply` move. To add one, add a row to `KINDS`:
 
-    Kind("rules", "rule", Rule, lambda tenant: tenant.rules, commands.PutRule, check=check_rule)
+    Kind("profiles", "profile", Profile, lambda tenant: tenant.profiles, commands.PutProfile)
 
 Objects are made in the order of the rows, and pruned in the reverse order, so a kind goes below
 those that it refers to. Its objects are frozen structs with a `local` field, kept in a dict that is
@@ -18,17 +18,20 @@ from mesh.policy import Policy
 from meshmq import topics
 from meshmq.errors import MeshMQError
 from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX
-from node.admin import checks
+from node.admin import checks, users
+from node.admin.link_secrets import LinkRequest
 from node.broker import commands, problems
 from node.broker.settings import (
     DEAD_QUEUE_SETTINGS,
-    LinkSettings,
     QueueChanges,
     QueueSettings,
     ReplayLogSettings,
     TenantSettings,
 )
 from node.broker.tenant import Tenant
+from node.definitions import logins, rules
+from node.security import tokens
+from node.security.login import Login
 
 ONLY = ""  # The name of an object of which there is just one.
 
@@ -43,12 +46,16 @@ class Kind(NamedTuple):
     check: Callable[[str, Any], object] | None = None
     # For slow work, such as hashing: takes that and the present object or None, and returns what
     # is kept. It returns an equal object if nothing has changed.
-    prepare: Callable[[Any, Any], Awaitable[object]] | None = None
+    prepare: Callable[[Any, Any], Awaitable[Any]] | None = None
     # Keys, or dotted paths, that are never shown. One that a file leaves out stays as it is.
     secrets: tuple[str, ...] = ()
     is_single: bool = False  # Its name is ONLY.
     is_of_site: bool = False
     is_for_operator: bool = False
+    # For a kind whose secrets may be anywhere: it marks them in a document, in place of leaving
+    # them out. `adopt` takes the new object, the present one and the caller, and puts them back.
+    hide: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+    adopt: Callable[[Any, Any, Login], Any] | None = None
 
 
 class EndpointChanges(QueueChanges, frozen=True):
@@ -98,6 +105,7 @@ TENANT = Kind(
     TenantSettings,
     lambda tenant: {ONLY: tenant.settings},
     lambda tenant, _, settings: commands.PutTenant(tenant, settings),
+    lambda _, settings: tokens.check_settings(settings.oauth) if settings.oauth else None,
     is_single=True,
     is_for_operator=True,
 )
@@ -135,14 +143,35 @@ KINDS = (
         lambda _, settings: checks.replay_log(settings),
         is_single=True,
     ),
+    Kind(
+        "profiles",
+        "profile",
+        users.ProfileChanges,
+        lambda tenant: tenant.profiles,
+        commands.PutProfile,
+        logins.check_profile,
+    ),
+    Kind(
+        "users",
+        "user",
+        users.UserChanges,
+        lambda tenant: tenant.users,
+        commands.PutUser,
+        users.check_user,
+        logins.prepare_user,
+        secrets=("password", "password_hash"),
+    ),
+    *(Kind(**rules.row(kind)) for kind in ("topic-template", "receiver", "rule", "event")),
     POLICY,
     Kind(
         "links",
         "link",
-        LinkSettings,
-        lambda state: state.links,
-        lambda _, name, settings: commands.PutLink(name, settings),
-        checks.link,
+        LinkRequest,
+        logins.links,
+        logins.put_link,
+        logins.check_link,
+        logins.prepare_link,
+        secrets=("secret", "old_secret", "secret_hash"),
         is_of_site=True,
         is_for_operator=True,
     ),

@@ -1,14 +1,16 @@
 """Applies each login's present rights, and ends the connections whose logins have lapsed."""
 
 from collections.abc import Callable
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
-from meshmq.envelope import topic_of
+from meshmq.envelope import body_start
 from meshmq.errors import Problem
+from node.broker import problems
 from node.broker.state import State
 from node.core import Core
-from node.security import limits, rights
+from node.security import limits
 from node.security.audit import Auditor
 from node.security.limits import Limits
 from node.security.login import ADMIN, ANONYMOUS, Login
@@ -17,6 +19,9 @@ from node.security.rights import EVERYTHING, NOTHING, Rights
 _RIGHTS_MAX = 50_000
 
 _EXPIRED = Problem("login-failed", "The token has expired.", "Log in again with a new one.")
+_PAUSED = Problem(
+    "login-failed", "The tenant's clients are paused.", "The operator can clear its clients_paused."
+)
 _WITHDRAWN = Problem(
     "login-failed",
     "The user was deleted or disabled, or its credentials have changed.",
@@ -24,10 +29,14 @@ _WITHDRAWN = Problem(
 )
 
 
-class _Guest(NamedTuple):
+class Guest(NamedTuple):
     login: Login
     end: Callable[[Problem], None]
     is_connection: bool
+    protocol: str
+    address: str
+    number: int
+    since_ms: int
 
 
 class Access:
@@ -37,7 +46,8 @@ class Access:
         self.direct_refused = 0
         self._core = core
         self._is_open = is_open
-        self._guests: dict[object, _Guest] = {}
+        self._guests: dict[object, Guest] = {}
+        self._entered = 0
         self._rights: dict[tuple[str, str, str], Rights] = {}
         self._cached_for: tuple[State | None, int] = None, 0
         self._swept_for: tuple[State | None, int] = None, 0
@@ -59,7 +69,8 @@ class Access:
         user = tenant.users.get(login.account) if tenant else None
         if tenant is None or user is None:
             return EVERYTHING if login.is_operator else NOTHING
-        if not user.enabled or self.lapse(login) is not None:
+        # Expiry is left to `step`, so that a client is told to log in again, not refused.
+        if not user.enabled or self._withdrawal(login) is not None:
             return NOTHING
         if self._cached_for != (state, state.users_version) or len(self._rights) > _RIGHTS_MAX:
             self._cached_for, self._rights = (state, state.users_version), {}
@@ -67,21 +78,31 @@ class Access:
         if (found := self._rights.get(key)) is None:
             topics = tenant.profiles[user.profile] if user.profile else user
             granted = topics.publish, topics.subscribe, user.queues, user.role
-            found = self._rights[key] = Rights(login.user, login.mark, *granted)
+            is_invited = partial(self._is_invited, login)
+            found = self._rights[key] = Rights(login.user, login.mark, *granted, is_invited)
         return found
+
+    def _is_invited(self, login: Login, name: str) -> bool:
+        if (queue := self._core.state.find_queue(login.tenant, name)) is None:
+            return False
+        return queue.settings.open_to_all or queue.settings.owner in (login.user, login.account)
 
     def lapse(self, login: Login) -> Problem | None:
         """Why the login no longer holds, if it does not."""
+        is_expired = 0 < login.expires_ms <= self._core.clock.wall_ms
+        return _EXPIRED if is_expired else self._withdrawal(login)
+
+    def _withdrawal(self, login: Login) -> Problem | None:
         tenant = self._core.state.tenants.get(login.tenant)
         if login.is_operator:
             return (
                 _WITHDRAWN if login.method == "unchecked" and tenant and tenant.is_guarded else None
             )
-        if 0 < login.expires_ms <= self._core.clock.wall_ms:
-            return _EXPIRED
         user = tenant.users.get(login.account) if tenant else None
         if tenant is None or user is None or not user.enabled:
             return _WITHDRAWN
+        if tenant.settings.clients_paused and user.role == "none":
+            return _PAUSED
         if login.method == "token" and login.account != login.user and login.user in tenant.users:
             return _WITHDRAWN  # It has been given rights of its own, perhaps to shut it out.
         proof = {"password": user.password_hash, "token": tenant.settings.oauth}.get(login.method)
@@ -92,6 +113,8 @@ class Access:
         key: object,
         login: Login,
         end: Callable[[Problem], None],
+        protocol: str = "",
+        address: str = "",
         *,
         is_connection: bool = True,
     ) -> Problem | None:
@@ -101,10 +124,16 @@ class Access:
             tenant and is_connection and self.limits.refuse_connection(tenant)
         ):
             return problem
-        self._guests[key] = _Guest(login, end, is_connection)
+        self._entered += is_connection
+        facts = protocol, address, self._entered, self._core.clock.wall_ms
+        self._guests[key] = Guest(login, end, is_connection, *facts)
         self.limits.connections[login.tenant] += is_connection
         self._expiry_ms = min(self._expiry_ms, login.expires_ms or inf)
         return None
+
+    def connections(self, tenant: str) -> list[tuple[object, Guest]]:
+        lasting = (each for each in self._guests.items() if each[1].is_connection)
+        return [(key, guest) for key, guest in lasting if guest.login.tenant == tenant]
 
     def leave(self, key: object) -> None:
         if (guest := self._guests.pop(key, None)) is not None:
@@ -123,7 +152,9 @@ class Access:
             return False
         self._swept_for, self._expiry_ms = (state, state.users_version), inf
         for key, guest in list(self._guests.items()):
-            if problem := self.lapse(guest.login):
+            tenant = guest.login.tenant
+            is_gone = guest.is_connection and tenant not in state.tenants
+            if problem := problems.tenant_not_found(tenant) if is_gone else self.lapse(guest.login):
                 self.leave(key)
                 guest.end(problem)
             else:
@@ -134,22 +165,26 @@ class Access:
         """Add to `faults` the messages that the user may not publish, or not so fast."""
         allowed, tenant = self.rights(login), self._core.state.tenants.get(login.tenant)
         if not allowed.is_unlimited:
-            names = [b"" if at in faults else topic_of(each) for at, each in enumerate(envelopes)]
-            refused = {
-                name: self.refuse(login, rights.may_not_publish(name.decode()))
-                for name in dict.fromkeys(names)
-                if name and not allowed.may_publish(name.decode())
-            }
-            if refused:
-                faults |= {at: refused[name] for at, name in enumerate(names) if name in refused}
+            verdicts: dict[bytes, Problem | None] = {}  # By topic and header.
+            head, problem = b"", None
+            for at, each in enumerate(envelopes):
+                if at in faults:
+                    continue
+                if not (head and each.startswith(head)):
+                    if (head := each[: body_start(each)]) not in verdicts:
+                        problem = allowed.refuse_message(head)
+                        verdicts[head] = problem and self.refuse(login, problem)
+                    problem = verdicts[head]
+                if problem is not None:
+                    faults[at] = problem
         if tenant is not None and tenant.settings.max_publish_rate is not None:
             sound = [at for at in range(len(envelopes)) if at not in faults]
             count = self.limits.allowance(tenant, len(sound), self._core.clock.now)
             faults |= dict.fromkeys(sound[count:], limits.too_fast(tenant))
 
-    def refuse(self, login: Login, problem: Problem) -> Problem:
-        action = problem.message.removeprefix("This user may not ").partition(". Nothing")[0]
-        self.auditor.refusal(
-            "denial", login.tenant, login.user, login.client_id, action, problem.code
-        )
+    def refuse(self, login: Login, problem: Problem, action: str = "") -> Problem:
+        """Write it down, by default in the problem's own words."""
+        said = problem.message.removeprefix("This user may not ").rsplit(". Nothing", 1)[0]
+        who = login.tenant, login.user, login.source
+        self.auditor.refusal("denial", *who, action or said, problem.code)
         return problem

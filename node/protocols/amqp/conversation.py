@@ -187,11 +187,12 @@ class Conversation:
             raise invalid("field", message)
 
         def checked(login: Login | Problem) -> None:
+            peer = self._socket.peer
             if self.is_over:
                 return
             if isinstance(login, Problem):
                 self.end(login, retry=False)
-            elif problem := gateway.access.enter(self, login, self._fail):
+            elif problem := gateway.access.enter(self, login, self._fail, "amqp", peer):
                 self.end(problem, retry=False)
             else:
                 frame_bytes_max = min(opened.max_frame_size, frames.FRAME_BYTES_MAX)

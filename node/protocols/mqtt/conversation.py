@@ -203,7 +203,8 @@ class Conversation:
             if isinstance(login, Problem):
                 raise MeshMQError(login)
             self._greeting = greeting.greet(self._gateway, self._dialect, packet, login)
-            if problem := self._gateway.access.enter(self, login, self._lapse):
+            peer = self._socket.peer
+            if problem := self._gateway.access.enter(self, login, self._lapse, "mqtt", peer):
                 raise MeshMQError(problem)
         except MeshMQError as error:
             self.end(error.problem)

@@ -169,7 +169,8 @@ class Conversation:
                 )
                 self.end(login, retry=not is_final)
                 return
-            if problem := gateway.access.enter(self, login, partial(self.end, retry=False)):
+            end = partial(self.end, retry=False)
+            if problem := gateway.access.enter(self, login, end, "native", self.socket.peer):
                 self.end(problem, retry=problem.code == "limit-reached")
                 return
             self._login = login

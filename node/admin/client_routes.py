@@ -1,0 +1,144 @@
+"""The clients that are connected anywhere in the site. Each node answers for its own."""
+
+import heapq
+from itertools import count
+
+from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
+from meshmq.units import format_time
+from node import waiting
+from node.admin import paging, shapes
+from node.admin.calls import Call, Route
+from node.admin.paging import Page
+from node.admin.service import Document, Management
+from node.gateway import Gateway
+from node.security.access import Guest
+from node.site_frames import AskClients, ClientRow, Clients
+
+_ANSWER_S_MAX = 3.0
+
+_DISCONNECTED = Problem(
+    "disconnected", "An administrator ended this connection.", "Ask why before connecting again."
+)
+
+
+def routes(management: Management, gateway: Gateway) -> list[Route]:
+    clients = ClientManagement(management, gateway)
+
+    async def listed(call: Call) -> Document:
+        return await clients.clients(call.tenant, Page.of(call.query))
+
+    async def show(call: Call) -> Document:
+        return await clients.client(call.tenant, call.names[0])
+
+    async def disconnect(call: Call) -> Document:
+        return await clients.client(call.tenant, call.names[0], disconnect=True)
+
+    every = shapes.listing("clients", shapes.Client, unanswered_nodes=list[str])
+    return [
+        Route("GET", "clients", listed, "List connected clients", None, paging.PARAMETERS, every),
+        Route("GET", "clients/*", show, "Show a connected client", returns=shapes.Client),
+        Route("DELETE", "clients/*", disconnect, "Disconnect a client", returns=shapes.Client),
+    ]
+
+
+class ClientManagement:
+    """It needs no quorum. Methods raise MeshMQError."""
+
+    def __init__(self, management: Management, gateway: Gateway) -> None:
+        self._management = management
+        self._gateway = gateway
+        self._core = gateway.core
+        self._tokens = count(self._core.me.starts << 32)  # An answer may outlive a restart.
+        self._answers: dict[int, dict[str, list[ClientRow]]] = {}  # By token, and then by node.
+        self._core.on_clients_frame = self._receive
+
+    async def clients(self, tenant: str, page: Page) -> Document:
+        if tenant not in self._core.state.tenants:
+            await self._management.freshen()
+            self._management.find_tenant(tenant)
+        found: dict[str, ClientRow] = {}
+        silent: set[str] = set()
+        after, size = page.after, (page.limit or paging.LIMIT.most) + 1
+        while True:
+            rows = await self._ask(AskClients(next(self._tokens), tenant, after, size), silent)
+            found |= {row.id: row for row in rows[:size]}
+            if page.limit is not None or len(rows) < size:
+                break
+            after = rows[size - 1].id
+        listed = page.cut("clients", found, lambda name: _describe(found[name], tenant))
+        return listed | {"unanswered_nodes": self._names_of(silent)}
+
+    async def client(self, tenant: str, wanted: str, *, disconnect: bool = False) -> Document:
+        silent: set[str] = set()
+        if wanted.isascii() and 0 < len(wanted) < 200:
+            question = AskClients(next(self._tokens), tenant, "", 1, wanted, disconnect)
+            for row in await self._ask(question, silent):
+                return _describe(row, tenant)
+        if (node := wanted.rsplit("-", 2)[0]) in self._names_of(silent):
+            cause = f"Node {node}, which had that client, did not answer"
+            unreachable = Problem("node-unreachable", f"{cause}.", "See `meshmq status`.")
+            raise MeshMQError(outcome_unknown(cause) if disconnect else unreachable)
+        message = f"This tenant has no connection with the id {quoted(wanted)}."
+        raise MeshMQError(Problem("client-not-found", message, "`meshmq client list` has the ids."))
+
+    async def _ask(self, question: AskClients, silent: set[str]) -> list[ClientRow]:
+        """Returns rows in order of id. Nodes that give no answer join `silent`."""
+        core = self._core
+        asked = core.roster.admitted.keys() - silent
+        self._gateway.wake()
+        answers = self._answers[question.token] = {core.me.id: self._own(question)}
+        try:
+            for peer in asked:
+                core.tell_peer(peer, question)
+            await waiting.until(
+                lambda: answers.keys() >= asked & core.roster.admitted.keys(), _ANSWER_S_MAX
+            )
+        finally:
+            del self._answers[question.token]
+        silent |= {member.id for member in core.roster.membership.members} - answers.keys()
+        return sorted((row for rows in answers.values() for row in rows), key=lambda row: row.id)
+
+    def _receive(self, peer: str, frame: AskClients | Clients) -> None:
+        if isinstance(frame, AskClients):
+            self._core.tell_peer(peer, Clients(frame.token, self._own(frame)))
+        elif frame.token in self._answers:
+            self._answers[frame.token][peer] = frame.rows
+
+    def _own(self, question: AskClients) -> list[ClientRow]:
+        me, access = self._core.me, self._gateway.access
+        guests = {
+            f"{me.name}-{me.starts}-{guest.number:08}": (key, guest)
+            for key, guest in access.connections(question.tenant)
+        }
+        wanted = (each for each in guests if each > question.after and question.only in ("", each))
+        rows = [
+            _row(each, me.name, guests[each][1]) for each in heapq.nsmallest(question.count, wanted)
+        ]
+        if question.disconnect and question.only in guests:
+            key, guest = guests[question.only]
+            access.leave(key)
+            guest.end(_DISCONNECTED)
+        return rows
+
+    def _names_of(self, nodes: set[str]) -> list[str]:
+        return sorted(
+            each.name for each in self._core.roster.membership.members if each.id in nodes
+        )
+
+
+def _row(name: str, node: str, guest: Guest) -> ClientRow:
+    who = guest.login.client_id, guest.login.user
+    return ClientRow(name, node, *who, guest.protocol, guest.address, guest.since_ms)
+
+
+def _describe(row: ClientRow, tenant: str) -> Document:
+    return {
+        "id": row.id,
+        "client_id": row.client_id,
+        "user": row.user or None,
+        "tenant": tenant,
+        "protocol": row.protocol,
+        "node": row.node,
+        "address": row.address,
+        "connected_at": format_time(row.since_ms),
+    }

@@ -1,0 +1,184 @@
+"""The part of /api/v1 that exports a site's definitions, and applies a file of them."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from aiohttp import web
+
+from meshmq.errors import MeshMQError, Problem
+from meshmq.topics import DEFAULT_TENANT
+from node.admin import shapes
+from node.admin.calls import Call, Download, Route
+from node.admin.parameters import DISCARD, DRY_RUN, Parameter
+from node.admin.service import Document, Management
+from node.broker import commands
+from node.broker.effects import Declined
+from node.core import Core
+from node.definitions import exporting, files, layout, places
+from node.definitions.kinds import KINDS, Kind
+from node.definitions.layout import SITE, TENANTS
+from node.definitions.places import BadText, Misplaced
+from node.definitions.planning import Plan
+from node.security import permissions
+from node.security.login import Login
+
+_FORMAT = Parameter("format", "The syntax of the file.", choices=files.FORMATS)
+_PRUNE = Parameter("prune", "Also delete what the file does not name, unless it is local.", bool)
+_WAITING_MAX = 8
+_BUSY = Problem(
+    "overloaded", "This node is applying other files. Nothing was changed.", "Try again later."
+)
+
+
+def routes(management: Management, core: Core) -> list[Route]:
+    definitions = _Definitions(management, core)
+    return [
+        Route(
+            "GET",
+            "definitions",
+            definitions.export,
+            "Export the site's definitions, or those of the tenant that is named",
+            parameters=(_FORMAT,),
+            returns=shapes.definitions(),
+        ),
+        Route(
+            "POST",
+            "definitions",
+            definitions.apply,
+            "Make all the changes that a file in JSON, YAML or TOML asks for, or none",
+            shapes.definitions(),
+            (_FORMAT, DRY_RUN, _PRUNE, DISCARD),
+            shapes.Applied,
+        ),
+    ]
+
+
+class _Definitions:
+    def __init__(self, management: Management, core: Core) -> None:
+        self._management = management
+        self._core = core
+        self._turn = asyncio.Lock()  # A file that has been read takes many times its size.
+        self._waiting = 0
+
+    async def export(self, call: Call) -> Document | Download:
+        form, login = _FORMAT.text(call.query), call.login
+        await self._management.catch_up()
+        self._management.find_tenant(login.tenant)
+        state = self._core.state
+        is_whole = login.is_operator and login.tenant == DEFAULT_TENANT
+        is_whole = is_whole and not call.query.get("tenant")
+        names = [name for name in sorted(state.tenants) if not state.tenants[name].settings.local]
+        # All is taken before anything is awaited, so that it is of one moment.
+        taken = {
+            tenant: [
+                (kind, exporting.held(state, tenant, kind)) for kind in layout.kinds_of(tenant)
+            ]
+            for tenant in ([*names, SITE] if is_whole else [login.tenant])
+        }
+
+        def assemble() -> Document:
+            found = {tenant: _sections(kinds) for tenant, kinds in taken.items()}
+            if not is_whole:
+                return found[login.tenant] or {"queues": {}}
+            of_site = found.pop(SITE)
+            return {TENANTS: found, **of_site}
+
+        document = await asyncio.to_thread(assemble)
+        if form in (None, "json"):
+            return document
+        text = await asyncio.to_thread(files.write, document, form)
+        return Download(partial(_send, text, f"application/{form}"))
+
+    async def apply(self, call: Call) -> Document:
+        if self._waiting >= _WAITING_MAX:
+            raise MeshMQError(_BUSY)
+        self._waiting += 1
+        try:
+            async with self._turn:
+                return await self._read_and_apply(call)
+        finally:
+            self._waiting -= 1
+
+    async def _read_and_apply(self, call: Call) -> Document:
+        try:
+            source = await asyncio.to_thread(files.read, call.body, _FORMAT.text(call.query))
+        except BadText as error:
+            raise MeshMQError(places.in_file("The body", error.line, error.problem)) from None
+        try:
+            return await self._apply(call, source.document)
+        except MeshMQError as error:
+            if not isinstance(problem := error.problem, Misplaced):
+                raise
+            line = await asyncio.to_thread(source.line_of, problem.key)
+            facts = problem.code, problem.message, problem.remedy, problem.key, line
+            raise MeshMQError(Misplaced(*facts)) from None
+
+    async def _apply(self, call: Call, document: Document) -> Document:
+        dry_run, discard_max = DRY_RUN.flag(call.query), DISCARD.number(call.query) or 0
+        plan = await self._plan(call.login, document, _PRUNE.flag(call.query))
+        steps, pending = plan.steps, []
+        changes = [step.command for step in steps]
+        losses = outcome = self._core.machine.rehearse(changes)
+        deleted = 0 if isinstance(losses, Declined) else sum(losses)
+        if changes and not dry_run and not isinstance(losses, Declined):
+            result = await self._management.commit(commands.Apply(changes, discard_max))
+            if isinstance(result, Declined):
+                outcome = result
+            elif isinstance(result, int):
+                deleted = result
+                pending = await self._management.spread_to_sites(self._core.state.interest_version)
+        if isinstance(outcome, Declined):
+            raise places.at(steps[outcome.at].key, outcome.problem)
+        return {
+            "dry_run": dry_run,
+            "changes": [
+                step.change | {"deleted_messages": count}
+                for step, count in zip(steps, outcome, strict=True)
+                if step.change is not None
+            ],
+            "unchanged": plan.unchanged,
+            "deleted_messages": deleted,
+            "pending_sites": pending,
+        }
+
+    async def _plan(self, login: Login, document: Document, prune: bool) -> Plan:
+        def check_right(kind: Kind) -> None:
+            if kind.is_for_operator:
+                permissions.check_operator(login)
+
+        parts = layout.parts(document, login.tenant)
+        for tenant, part in parts.items():
+            try:
+                if tenant != SITE:
+                    permissions.check_tenant(login, tenant)
+                elif part.sections:
+                    permissions.check_operator(login)  # Even a diff would show them.
+            except MeshMQError as error:
+                raise places.at(part.key or (*part.sections,)[:1], error.problem) from None
+        await self._management.catch_up()
+        state = self._core.state
+        is_whole = TENANTS in document and login.is_operator
+        plan = Plan(state, login, check_right)
+        for tenant, part in parts.items():
+            is_local = tenant in state.tenants and state.tenants[tenant].settings.local
+            pruned = [
+                kind
+                for kind in (KINDS if prune and not (is_local and is_whole) else ())
+                if login.is_operator or not kind.is_for_operator
+                if not kind.is_of_site or is_whole or kind.key in document
+            ]
+            await plan.match(tenant, part, pruned)
+        for tenant in sorted(state.tenants.keys() - parts.keys()) if prune and is_whole else ():
+            plan.prune_tenant(tenant)
+            await asyncio.sleep(0)
+        return plan
+
+
+def _sections(kinds: list[tuple[Kind, Any]]) -> Document:
+    sections = {kind.key: exporting.section(kind, objects) for kind, objects in kinds}
+    return {key: section for key, section in sections.items() if section is not None}
+
+
+async def _send(text: str, content_type: str, request: web.Request) -> web.Response:
+    return web.Response(text=text, content_type=content_type)

@@ -1,0 +1,135 @@
+"""The OpenAPI document of /api/v1, made from its routes and from the types that they use."""
+
+import re
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from meshmq.version import __version__
+from node.admin import documents, shapes
+from node.admin.calls import Call, Route
+from node.admin.parameters import Parameter
+from node.admin.service import Document
+
+_TENANT = Parameter("tenant", "The tenant to act in, if it is not the login's.")
+_TYPES = {str: "string", int: "integer", bool: "boolean"}
+_SCHEMAS = "#/components/schemas/"
+_WITH_UNITS = {"_bytes": 'A size, such as "400MB".', "_ms": 'A duration, such as "30s".'}
+_DESCRIPTION = (
+    "Every node serves every route. In a name, write '/' as %2F and '#' as %23. A body may have "
+    f"{documents.BYTES_MAX // 2**20} MiB and {documents.LEVELS_MAX} levels. Keys that only an "
+    "answer has are ignored in a request, so an answer can be edited and sent back."
+)
+
+
+def described(routes: list[Route]) -> list[Route]:
+    """These routes, and one more that describes them all."""
+
+    async def answer(call: Call) -> Document:
+        return made()
+
+    every = [*routes, Route("GET", "openapi.json", answer, "Describe this API")]
+    made = cache(lambda: document(every))
+    return every
+
+
+def document(routes: list[Route]) -> Document:
+    bodies = [route.body for route in routes if route.body is not None]
+    types = list(dict.fromkeys([shapes.Error, *bodies, *(route.returns for route in routes)]))
+    made, components = msgspec.json.schema_components(types, ref_template=_SCHEMAS + "{name}")
+    schemas = dict(zip(types, made, strict=True))
+    _allow_units([schemas[body] for body in bodies], components, set())
+    paths: dict[str, Document] = {}
+    for route in routes:
+        path, names = _template(route.path)
+        paths.setdefault(path, {})[route.method.lower()] = _operation(route, path, names, schemas)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "MeshMQ", "version": __version__, "description": _DESCRIPTION},
+        "servers": [{"url": "/api/v1"}],
+        "security": [{"password": []}, {"token": []}, {}],
+        "paths": paths,
+        "components": {
+            "schemas": components,
+            "securitySchemes": {
+                "password": {"type": "http", "scheme": "basic"},
+                "token": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"},
+            },
+        },
+    }
+
+
+def _template(path: str) -> tuple[str, list[str]]:
+    """Each parameter is named after the level before it."""
+    levels, names = path.split("/"), []
+    for at, level in enumerate(levels):
+        if level in ("*", "**"):
+            name = re.sub(r"\W", "_", levels[at - 1]).removesuffix("s")
+            names.append("topic" if level == "**" else name)
+            levels[at] = f"{{{names[-1]}}}"
+    return "/" + "/".join(levels), names
+
+
+def _operation(route: Route, path: str, names: list[str], schemas: dict[Any, Any]) -> Document:
+    text = {"type": "string", "minLength": 1}
+    content: Document = {"application/json": {"schema": schemas[route.returns]}}
+    if route.returns is bytes:
+        content = {"application/octet-stream": {}}
+    for parameter in route.parameters:
+        others = parameter.choices if (parameter.name, route.method) == ("format", "GET") else ()
+        content |= {f"application/{each}": {} for each in others if each != "json"}
+    error = {"application/json": {"schema": schemas[shapes.Error]}}
+    operation = {
+        "operationId": "_".join([route.method.lower(), *re.findall(r"\w+", path)]),
+        "summary": route.summary,
+        "tags": [route.path.partition("/")[0]],
+        "parameters": [
+            *({"name": name, "in": "path", "required": True, "schema": text} for name in names),
+            *map(_parameter, (*route.parameters, _TENANT)),
+        ],
+        "responses": {
+            "200": {"description": "It was done.", "content": content},
+            "4XX": {"description": "It was refused, and nothing was changed.", "content": error},
+            "503": {"description": "It cannot be done now. Nothing was changed.", "content": error},
+            "504": {"description": "It may or may not have been done.", "content": error},
+        },
+    }
+    if route.body is not None:
+        operation["requestBody"] = {
+            "content": {"application/json": {"schema": schemas[route.body]}}
+        }
+    return operation
+
+
+def _parameter(parameter: Parameter) -> Document:
+    schema: Document = {"type": _TYPES[parameter.kind]}
+    if parameter.choices:
+        schema["enum"] = list(parameter.choices)
+    if parameter.kind is int:
+        schema |= {"minimum": parameter.least, "maximum": parameter.most}
+    return {
+        "name": parameter.name,
+        "in": "query",
+        "description": parameter.summary,
+        "schema": schema,
+    }
+
+
+def _allow_units(schema: object, components: Document, seen: set[str]) -> None:
+    """The types have numbers, where a request may also have text with a unit, or a time."""
+    if isinstance(schema, list):
+        for each in schema:
+            _allow_units(each, components, seen)
+    if not isinstance(schema, dict):
+        return
+    if isinstance(name := schema.get("$ref"), str) and name not in seen:
+        seen.add(name)
+        _allow_units(components[name.removeprefix(_SCHEMAS)], components, seen)
+    _allow_units(list(schema.values()), components, seen)
+    for key, each in (properties := schema.get("properties", {})).items():
+        if key.endswith("_time"):
+            properties[key] = {"type": ["string", "null"], "format": "date-time"}
+        for suffix, description in _WITH_UNITS.items():
+            if key.endswith(suffix):
+                properties[key] = {"anyOf": [each, {"type": "string", "description": description}]}

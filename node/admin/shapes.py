@@ -1,0 +1,212 @@
+"""What the API answers with, for its OpenAPI document. A test holds the answers to these."""
+
+from functools import cache
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from mesh.policy import Policy
+from node.broker import settings, users
+from node.definitions import layout
+from node.definitions.kinds import Kind
+
+Time = Annotated[str, Meta(description="RFC 3339")]
+Facts = dict[str, Any]
+
+
+def shape(name: str, base: type[Struct] | None = None, /, **facts: Any) -> Any:
+    """An answer that has every setting of `base`, but those given as None, and these facts."""
+    fields = msgspec.structs.fields(base) if base else ()
+    every = {field.encode_name: field.type for field in fields} | facts
+    return _struct(name, {key: kind for key, kind in every.items() if kind is not None})
+
+
+def listing(key: str, item: Any, **facts: Any) -> Any:
+    """A list, which has a next_cursor if a page was asked for."""
+    name = f"{key.title().replace('_', '')}Page"
+    return _struct(name, {key: list[item], "next_cursor": str | None | UnsetType, **facts})
+
+
+def _struct(name: str, fields: dict[str, Any]) -> Any:
+    """A key such as `import` is no name for a field, so each has a number."""
+    listed = [
+        (f"field{at}", kind, UNSET)
+        if UnsetType in getattr(kind, "__args__", ())
+        else (f"field{at}", kind)
+        for at, kind in enumerate(fields.values())
+    ]
+    names = {field[0]: key for field, key in zip(listed, fields, strict=True)}
+    return msgspec.defstruct(name, listed, rename=names, kw_only=True)
+
+
+@cache
+def definitions() -> Any:
+    def sections(tenant: str) -> dict[str, Any]:
+        return {kind.key: _section(kind) | UnsetType for kind in layout.kinds_of(tenant)}
+
+    tenant: Any = _struct("TenantDefinitions", sections("any"))
+    tenants = {layout.TENANTS: dict[str, tenant] | UnsetType}
+    return _struct("Definitions", tenants | sections("any") | sections(layout.SITE))
+
+
+def _section(kind: Kind) -> Any:
+    one: Any = kind.shape
+    return one if kind.is_single else dict[str, one]
+
+
+_Pending = list[str] | UnsetType
+Error = shape("Error", code=str, message=str, remedy=str)
+Named = shape("Named", name=str)
+Deleted = shape("Deleted", deleted_messages=int)
+
+_Consumer = shape(
+    "Consumer",
+    client_id=str,
+    node=str | None,
+    active=bool,
+    epoch=int,
+    credit=int,
+    in_flight=int,
+    selector=str | None,
+)
+_QUEUE_FACTS = {
+    "name": str,
+    "tenant": str,
+    "kind": str,
+    "depth": int,
+    "bytes": int,
+    "oldest_age_ms": int | None,
+    "in_flight": int,
+    "scheduled": int,
+    "epoch": int,
+    "rates": dict[str, float] | None,
+    "counters": dict[str, int] | None,
+    "replay_state": str,
+    "replay": Facts | None,
+    "consumers": list[_Consumer],  # type: ignore[valid-type]
+    "pending_sites": _Pending,
+}
+Queue = shape("Queue", settings.QueueSettings, **_QUEUE_FACTS)
+Endpoint = shape(
+    "TopicEndpoint", settings.QueueSettings, subscriptions=None, subscription=str, **_QUEUE_FACTS
+)
+Message = shape(
+    "Message",
+    id=str,
+    topic=str,
+    properties=Facts,
+    body=str,
+    body_encoding=Literal["utf-8", "base64"],
+    body_bytes=int,
+    truncated=bool,
+    time=Time,
+    user=str,
+    client_id=str,
+    priority=int,
+    **dict.fromkeys(("key", "reply_to", "correlation_id", "application_id"), str | None),
+    **dict.fromkeys(("content_type", "content_encoding", "state"), str | None),
+    **dict.fromkeys(("created_at", "deliver_at", "expires_at"), Time | None),
+    redelivered=bool,
+    failures=int,
+    dead_letter=Facts | None,
+)
+Messages = listing("messages", Message)
+Moved = shape("Moved", id=str, to=str)
+SentBack = shape("SentBack", sent_back=int, left=int, problem=str | None, more=bool, dry_run=bool)
+ReplayLog = shape(
+    "ReplayLog",
+    settings.ReplayLogSettings,
+    tenant=str,
+    depth=int,
+    bytes=int,
+    oldest_time=Time | None,
+    trimmed=int,
+)
+
+Tenant = shape("Tenant", settings.TenantSettings, name=str, bytes=int, queues=int, mqtt=Facts)
+TenantDeleted = shape(
+    "TenantDeleted",
+    name=str,
+    dry_run=bool,
+    queues=int,
+    users=int,
+    mqtt_sessions=int,
+    messages=dict[str, int],
+    deleted_messages=int,
+)
+Site = shape(
+    "Site",
+    **dict.fromkeys(("name", "node", "version"), str),
+    **dict.fromkeys(("incarnation", "leader", "waiting_for"), str | None),
+    **dict.fromkeys(("term", "commit_index", "applied_index"), int),
+    stale=bool,
+    nodes=list[Facts],
+)
+NodeRemoved = shape("NodeRemoved", removed=str, nodes=list[str])
+Mesh = shape(
+    "Mesh",
+    site=str,
+    node=str,
+    stale=bool,
+    sites=list[Facts],
+    links=list[Facts],
+    counters=dict[str, int],
+)
+SitePolicy = shape("SitePolicy", Policy, pending_sites=_Pending)
+Forgotten = shape("Forgotten", name=str, discarded_messages=int)
+Link = shape(
+    "Link",
+    settings.LinkSettings,
+    name=str,
+    has_secret=bool,
+    has_old_secret=bool,
+    connections=list[Facts],
+)
+User = shape("User", users.User, name=str, password_hash=None, has_password=bool)
+Profile = shape("Profile", users.Profile, name=str)
+AuditEntry = shape("AuditEntry", users.AuditEntry, time_ms=None, time=Time)
+Login = shape(
+    "Login", user=str | None, tenant=str, role=users.Role, operator=bool, expires_at=Time | None
+)
+Client = shape(
+    "Client",
+    **dict.fromkeys(("id", "client_id", "tenant", "node", "address"), str),
+    user=str | None,
+    protocol=Literal["native", "mqtt", "amqp", "rest"],
+    connected_at=Time,
+)
+Trace = shape(
+    "Trace",
+    id=str,
+    stale=bool,
+    places=list[Facts],
+    history_since=dict[str, Time | None],
+    unanswered_sites=list[str],
+)
+Forecast = shape(
+    "Forecast",
+    topic=str,
+    queues=list[Facts],
+    subscribers=list[Facts],
+    truncated=bool,
+    refusal=str | None,
+    stale=bool,
+)
+_Change = shape(
+    "Change",
+    action=Literal["create", "change", "delete"],
+    kind=str,
+    tenant=str | None,
+    name=str | None,
+    settings=dict[str, Facts],
+    deleted_messages=int,
+)
+Applied = shape(
+    "Applied",
+    dry_run=bool,
+    changes=list[_Change],  # type: ignore[valid-type]
+    unchanged=int,
+    deleted_messages=int,
+    pending_sites=list[str],
+)

@@ -1,0 +1,107 @@
+"""Tries changes to definitions on a stand-in for the state, so that all are made or none is.
+
+The stand-in has definitions, and neither messages nor clients. Each part is copied when it is first
+touched, so a rehearsal costs little more than its changes.
+"""
+
+from collections import UserDict
+from collections.abc import Callable, Mapping
+from copy import copy
+from functools import partial
+from typing import Any, cast
+
+from meshmq.errors import Problem
+from node.broker import commands, definitions, removing
+from node.broker.commands import Command
+from node.broker.effects import Declined, Result
+from node.broker.queue import Queue
+from node.broker.replay import ReplayLog
+from node.broker.rules import applying as rules
+from node.broker.rules.commands import PutPart
+from node.broker.settings import QueueSettings
+from node.broker.state import Session, State
+from node.broker.tenant import Tenant
+
+NODE = ""  # The one whose session the stand-in has.
+
+
+class _Copies(UserDict[str, Any]):
+    def __init__(self, originals: Mapping[str, Any], make: Callable[[Any], Any]) -> None:
+        self.data = dict(originals)
+        self.gone: list[Any] = []  # The originals that have been deleted.
+        self._originals = originals
+        self._make = make
+
+    def __getitem__(self, name: str) -> Any:
+        if self.data[name] is self._originals.get(name):
+            self.data[name] = self._make(self.data[name])
+        return self.data[name]
+
+    def __delitem__(self, name: str) -> None:
+        del self.data[name]
+        if name in self._originals:
+            self.gone.append(self._originals[name])
+
+
+def rehearse(
+    state: State, changes: list[Command], run: Callable[[State, Command], Result]
+) -> Declined | list[int]:
+    """Returns the first refusal, or else how many messages each change would destroy."""
+    stand_in, losses = State(), []
+    gone: list[Queue] = []
+    stand_in.now_ms, stand_in.sessions[NODE] = state.now_ms, Session(0)
+    stand_in.links, stand_in.border.policy = dict(state.links), state.border.policy
+    tenants = _Copies(state.tenants, partial(_tenant, stand_in, gone))
+    stand_in.tenants = cast(dict[str, Tenant], tenants)
+    for at, change in enumerate(changes):
+        if isinstance(result := _busy(state, change) or run(stand_in, change), Problem):
+            return Declined(at, result)
+        losses.append(_loss(state, change, gone))
+        gone.clear()
+    return losses
+
+
+def _busy(state: State, change: Command) -> Problem | None:
+    if isinstance(change, PutPart):
+        return rules.busy(state, change)
+    if isinstance(change, commands.PutQueue):
+        queue = state.find_queue(change.tenant, change.name)
+        if queue is not None:
+            base = QueueSettings() if change.replace else queue.settings
+            return definitions.busy(queue, change.changes.applied_to(base))
+    return None
+
+
+def _loss(state: State, change: Command, gone: list[Queue]) -> int:
+    match change:
+        case commands.DeleteTenant() if change.name in state.tenants:
+            return sum(removing.messages_of(state, state.tenants[change.name]).values())
+        case commands.PutReplayLog(settings=None) if change.tenant in state.tenants:
+            log = state.tenants[change.tenant].replay_log
+            return log.backlog.count if log else 0
+    return sum(queue.backlog.count for queue in gone)
+
+
+def _tenant(stand_in: State, gone: list[Queue], real: Tenant) -> Tenant:
+    tenant = Tenant(real.name, real.settings, stand_in.border)
+    for name, value in vars(real).items():
+        if type(value) is dict and name not in ("queues", "replaying"):
+            setattr(tenant, name, _Copies(value, copy))
+    tenant.last_queue_id = real.last_queue_id
+    tenant.rulebook = real.rulebook.capture()
+    tenant.subscription_count = real.subscription_count
+    tenant.subscription_levels = real.subscription_levels
+    if (log := real.replay_log) is not None:
+        tenant.replay_log = ReplayLog(real.name, log.settings, log.created_ms)
+    queues = _Copies(real.queues, partial(_queue, tenant))
+    queues.gone = gone
+    tenant.queues, tenant.dead_queue = cast(dict[str, Queue], queues), queues[real.dead_queue.name]
+    return tenant
+
+
+def _queue(tenant: Tenant, real: Queue) -> Queue:
+    queue = Queue(real.tenant, real.name, real.id)
+    queue.settings = real.settings
+    for subscription in queue.settings.subscriptions:
+        tenant.subscribe(("", queue.name), subscription)
+    return queue

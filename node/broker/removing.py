@@ -1,0 +1,72 @@
+"""The command that deletes a tenant, with all that it holds."""
+
+from meshmq.errors import Problem, quoted
+from meshmq.topics import DEFAULT_TENANT
+from node.broker import definitions, problems, replaying
+from node.broker.commands import DeleteTenant, PutReplayLog
+from node.broker.history import Event
+from node.broker.mqtt import sessions
+from node.broker.state import State
+from node.broker.tenant import Tenant
+from node.broker.timetable import NEVER
+
+PROTECTED = Problem(
+    "tenant-protected",
+    f"The tenant {DEFAULT_TENANT!r} cannot be deleted. Nothing was changed.",
+    "Delete what it holds instead.",
+)
+
+
+def would_lose(subject: str, count: int, allowed: int) -> Problem:
+    agreed = f", and only {allowed:,} may go" if allowed else ""
+    return Problem(
+        "messages-would-be-lost",
+        f"{subject} would destroy {count:,} message{'s' * (count != 1)}{agreed}. "
+        "Nothing was changed.",
+        f"Consume them first, or agree to the loss with discard={count}.",
+    )
+
+
+def messages_of(state: State, tenant: Tenant) -> dict[str, int]:
+    outboxes = (site.outboxes.get(tenant.name) for site in state.sites.values())
+    return {
+        "queues": sum(queue.backlog.count for queue in tenant.queues.values()),
+        "outboxes": sum(outbox.backlog.count for outbox in outboxes if outbox is not None),
+        "replay_log": tenant.replay_log.backlog.count if tenant.replay_log else 0,
+        "retained": tenant.mqtt.retained.count,
+    }
+
+
+def delete_tenant(state: State, command: DeleteTenant) -> Problem | int:
+    """Returns how many messages went with it."""
+    if (tenant := state.tenants.get(command.name)) is None:
+        return problems.tenant_not_found(command.name)
+    if tenant.name == DEFAULT_TENANT:
+        return PROTECTED
+    count = sum(messages_of(state, tenant).values())
+    if command.discard_max is not None and count > command.discard_max:
+        return would_lose(f"Deleting tenant {quoted(tenant.name)}", count, command.discard_max)
+    sessions.end_all(state, tenant)
+    for topic in tenant.mqtt.retained.records:
+        state.retained_timers.set((tenant.name, topic), NEVER)
+    replaying.put_log(state, PutReplayLog(tenant.name, None))
+    for queue in reversed(list(tenant.queues.values())):
+        definitions.delete(state, queue)
+    _empty_outboxes(state, tenant.name)
+    state.retired_epoch = max(state.retired_epoch, tenant.retired_epoch)
+    state.retired_queue_id = max(state.retired_queue_id, tenant.last_queue_id)
+    del state.tenants[tenant.name]
+    state.rule_changes += 1
+    state.users_version += 1  # So that each node ends the tenant's connections.
+    return count
+
+
+def _empty_outboxes(state: State, tenant: str) -> None:
+    """They keep their numbers, or a new tenant of this name would have its messages taken for
+    repeats."""
+    for site in state.sites.values():
+        site.owed.pop(tenant, None)
+        if (outbox := site.outboxes.get(tenant)) is not None and outbox.backlog.count:
+            site.discarded += outbox.backlog.count
+            state.history.record(Event.REMOVED, outbox.place, outbox.lowest, outbox.backlog.end)
+            outbox.discard()

@@ -1,0 +1,25 @@
+"""`meshmq audit`."""
+
+from itertools import islice
+
+import click
+
+from node.cli import named, output, target
+from node.cli.api import Api
+
+_COLUMNS = "time", "kind", "tenant", "user", "source", "action", "outcome"
+
+
+@click.command(epilog=output.examples("meshmq audit", "meshmq audit --kind login --limit 10"))
+@click.option(
+    "--limit", type=click.IntRange(1, 10**6), default=100, help="The most to show. [default: 100]"
+)
+@click.option("--kind", type=click.Choice(["change", "login", "denial"]), help="Only these.")
+@click.option("--user", metavar="NAME", help="Only what this user did.")
+@target.http_url_option
+@output.json_option
+def audit(limit: int, kind: str | None, user: str | None, url: str, as_json: bool) -> None:
+    """Show management changes, failed logins and denials, newest first."""
+    entries = named.paged(Api(url), "audit")
+    wanted = (one for one in entries if kind in (None, one["kind"]) and user in (None, one["user"]))
+    named.print_list({"audit": list(islice(wanted, limit))}, "audit", _COLUMNS, as_json)

@@ -1,0 +1,224 @@
+"""`meshmq export` and `meshmq apply`."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import click
+
+from meshmq.errors import MeshMQError, invalid, quoted
+from node import secret_files
+from node.admin.documents import BYTES_MAX
+from node.cli import asking, managing, output, target
+from node.cli.api import Api, Document
+from node.definitions import files, layout, places
+from node.definitions.places import BadText, Key, Misplaced
+
+_PATH = "/api/v1/definitions"
+_ANSWER_S_MAX = 600.0  # Each password is hashed, slowly on purpose.
+_FORMAT_BY_SUFFIX = {".yaml": "yaml", ".yml": "yaml", ".json": "json", ".toml": "toml"}
+_SIGNS = {"create": "+", "change": "~", "delete": "-"}
+_ITEMS_SHOWN_WHOLE = 3
+
+_format_option = click.option(
+    "--format",
+    "form",
+    type=click.Choice(files.FORMATS),
+    help="The syntax, if the file's name does not say.",
+)
+
+
+@click.command(
+    epilog=output.examples(
+        "meshmq export site.yaml",
+        "meshmq export --url http://eu1:8080/acme --format toml",
+    )
+)
+@click.argument("file", default="-")
+@_format_option
+@target.http_url_option
+@output.json_option
+def export(file: str, form: str | None, url: str, as_json: bool) -> None:
+    """Write the site's definitions, or those of the URL's tenant, to FILE or standard output.
+
+    Secrets, messages and whatever is marked local are left out. The default syntax is YAML.
+    """
+    form = form or _form_of(file) or ("json" if as_json else "yaml")
+    document = Api(url).get(_PATH)
+    if file == "-" and as_json and form == "json":
+        output.say_json(document)
+    elif file == "-" and sys.stdout.isatty():
+        for line in files.write(document, form).rstrip("\n").split("\n"):
+            output.say(line)
+    else:
+        _write(file, files.write(document, form).encode())
+    if file != "-":
+        managing.print_change({"file": file}, f"Wrote the definitions to {file}.", as_json)
+
+
+def _write(file: str, content: bytes) -> None:
+    """A failure must not leave half a file, which `apply --prune` would take at its word."""
+    path = Path(os.path.realpath(file))
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        if file == "-":
+            with open(sys.stdout.fileno(), "wb", closefd=False) as stream:
+                stream.write(content)
+        elif os.path.exists(file) and not os.path.isfile(file):
+            Path(file).write_bytes(content)
+        else:
+            try:
+                draft.write_bytes(content)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise output.unwritable(error.strerror, "Check the path, and its disk's room.") from None
+
+
+@click.command(
+    epilog=output.examples(
+        "meshmq apply site.yaml --dry-run",
+        "meshmq apply site.yaml --prune",
+        "meshmq export --url eu1 | meshmq apply - --url us1",
+    )
+)
+@click.argument("file")
+@click.option("--dry-run", is_flag=True, help="Only show what would change.")
+@click.option("--prune", is_flag=True, help="Also delete what FILE lacks, unless it is local.")
+@_format_option
+@asking.yes_option
+@target.http_url_option
+@output.json_option
+def apply(
+    file: str, dry_run: bool, prune: bool, form: str | None, yes: bool, url: str, as_json: bool
+) -> None:
+    """Make the site match FILE, which is YAML, JSON or TOML: all of its changes, or none.
+
+    A secret in it may be {file: PATH} or {env: NAME}. FILE may be - for standard input.
+    """
+    api, name = Api(url, _ANSWER_S_MAX), "Standard input" if file == "-" else file
+    source = _read(file, name, form)
+
+    def send(*, dry_run: bool, discard: int = 0) -> Document:
+        query = {"format": "json", "dry_run": dry_run, "prune": prune, "discard": discard}
+        return api.request("POST", f"{_PATH}?{urlencode(query).lower()}", source.document)
+
+    try:
+        _resolve_secrets(source.document, Path(file).parent)
+        try:
+            answer = send(dry_run=dry_run, discard=2**62 if yes else 0)
+        except MeshMQError as error:
+            if error.code != "messages-would-be-lost":
+                raise
+            answer = send(dry_run=False, discard=_agreed_loss(send(dry_run=True)))
+    except MeshMQError as error:
+        if isinstance(problem := error.problem, Misplaced):
+            raise MeshMQError(places.in_file(name, source.line_of(problem.key), problem)) from None
+        raise asking.without_discard(error) from None
+    for line in () if as_json else _diff(answer):
+        output.say(line)
+    managing.print_change(answer, _summary(answer), as_json)
+
+
+def _read(file: str, name: str, form: str | None) -> files.Source:
+    try:
+        with open(0 if file == "-" else file, "rb", closefd=file != "-") as stream:
+            source = files.read(stream.read(BYTES_MAX + 1), form or _form_of(file))
+    except OSError as error:
+        message = f"{name} cannot be read: {error.strerror}."
+        raise invalid("definitions", message, "Correct the path, or its permissions.") from None
+    except BadText as error:
+        raise MeshMQError(places.in_file(name, error.line, error.problem)) from None
+    if source.guessed_line:
+        output.note(f"{name}, line {source.guessed_line}: not UTF-8, so read as Windows-1252.")
+    return source
+
+
+def _form_of(file: str) -> str | None:
+    return _FORMAT_BY_SUFFIX.get(Path(file).suffix.lower())
+
+
+def _resolve_secrets(document: Document, folder: Path) -> None:
+    """Here, and never on a node, whose own files are not the caller's to read."""
+    for tenant, part in layout.parts(document, "any").items():
+        for kind in layout.kinds_of(tenant):
+            for entry in layout.entries(tenant, part, kind):
+                for path in kind.secrets:
+                    holder, last = layout.holder_of(entry.settings, path)
+                    if holder is not None and last in holder:
+                        key = *entry.key, *path.split(".")
+                        holder[last] = _resolved(holder[last], key, folder)
+
+
+def _resolved(value: Any, key: Key, folder: Path) -> object:
+    if not layout.is_reference(value):
+        if isinstance(value, dict):  # Such as headers, of which each may be a secret.
+            return {name: _resolved(each, (*key, name), folder) for name, each in value.items()}
+        return value
+    ((source, where),) = value.items()
+    if not isinstance(where, str) or "\0" in where:
+        raise places.wrong(
+            key, f"Its {source} must be a name.", "Write {file: PATH} or {env: NAME}."
+        )
+    try:
+        if source == "file":
+            return secret_files.read(folder / os.path.expanduser(where))
+        if secret := os.environ.get(where, "").rstrip("\r\n"):
+            return secret
+    except ValueError as error:
+        raise places.wrong(key, str(error)) from None
+    raise places.wrong(key, f"The variable {quoted(where)} is empty, or not set.", "Set it.")
+
+
+def _agreed_loss(plan: Document) -> int:
+    """The number goes with the request, so messages that arrive meanwhile are not lost unseen."""
+    count: int = plan["deleted_messages"]
+    if count:
+        for line in _diff(plan) if os.isatty(0) else ():
+            output.note(line)
+        asking.confirm(f"Pruning would destroy {output.counted(count, 'message')}", "Go ahead?")
+    return count
+
+
+def _diff(answer: Document) -> list[str]:
+    lines = []
+    for change in answer["changes"]:
+        words = [_SIGNS[change["action"]], change["kind"]]
+        words += [quoted(change["name"])] if change["name"] else []
+        if change["tenant"] not in (None, "default") and change["kind"] != "tenant":
+            words.append(f"of tenant {quoted(change['tenant'])}")
+        if change["deleted_messages"]:
+            words.append(f"with {output.counted(change['deleted_messages'], 'message')}")
+        lines.append(" ".join(words))
+        lines += (f"    {key}: {_values(each)}" for key, each in change["settings"].items())
+    return lines
+
+
+def _values(change: Document) -> str:
+    old, new = change.get("from"), change["to"]
+    if isinstance(old, list) and isinstance(new, list) and len(old + new) > 2 * _ITEMS_SHOWN_WHOLE:
+        before, after = dict.fromkeys(map(_shown, old)), dict.fromkeys(map(_shown, new))
+        gone = [f"-{each}" for each in before if each not in after]
+        return " ".join(gone + [f"+{each}" for each in after if each not in before]) or "reordered"
+    return f"{_shown(old)} -> {_shown(new)}" if "from" in change else _shown(new)
+
+
+def _shown(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _summary(answer: Document) -> str:
+    if not answer["changes"]:
+        return "Nothing to change."
+    summary = output.counted(len(answer["changes"]), "change")
+    if answer["deleted_messages"]:
+        summary += f", destroying {output.counted(answer['deleted_messages'], 'message')}"
+    return (
+        f"Would make {summary}. Nothing was changed." if answer["dry_run"] else f"Made {summary}."
+    )

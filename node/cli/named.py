@@ -1,0 +1,112 @@
+"""What the commands for users, profiles, tenants and clients share."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+import click
+
+from meshmq.errors import MeshMQError, Problem, quoted
+from node.cli import managing, output, target
+from node.cli.api import Api, Document, path_of
+
+_PAGE_MAX = 1000
+
+
+class Family(NamedTuple):
+    noun: str
+    example: str  # Of a name.
+    columns: Sequence[str]  # Keys of its documents.
+
+    def path(self, name: str) -> str:
+        if not name:
+            raise click.UsageError(f"The {self.noun}'s name is empty.")
+        return path_of(f"{self.noun}s", name)
+
+    def label(self, name: str) -> str:
+        return f"{self.noun} {quoted(name)}"
+
+    def create(self, name: str, settings: Document, api: Api, as_json: bool) -> None:
+        """A PUT alone would replace one that exists."""
+        try:
+            api.get(self.path(name))
+        except MeshMQError as error:
+            if error.code != f"{self.noun}-not-found":
+                raise
+            document = api.request("PUT", self.path(name), settings)
+            managing.print_change(document, f"Created {self.label(name)}.", as_json)
+            return
+        message = f"The {self.label(name)} exists already. Nothing was changed."
+        remedy = f"Change it with `meshmq {self.noun} update`."
+        raise MeshMQError(Problem(f"{self.noun}-exists", message, remedy))
+
+    def update(self, name: str, settings: Document, api: Api, as_json: bool) -> None:
+        if not settings:
+            raise click.UsageError("Give a setting to change.")
+        document = api.request("PATCH", self.path(name), settings)
+        managing.print_change(document, f"Updated {self.label(name)}.", as_json)
+
+    def commands(self) -> list[click.Command]:
+        """`list` and `show`."""
+
+        def list_all(url: str, as_json: bool) -> None:
+            key = f"{self.noun}s"
+            document = Api(url).get(f"/api/v1/{key}")
+            print_list(document, key.replace("-", "_"), self.columns, as_json)
+            if silent := document.get("unanswered_nodes"):
+                output.note(f"Warning: no answer from {', '.join(silent)}, so some may be missing.")
+
+        def show(name: str, url: str, as_json: bool) -> None:
+            document = Api(url).get(self.path(name))
+            if as_json:
+                output.say_json(document)
+            else:
+                output.say_table([(key, _cell(value)) for key, value in document.items()])
+
+        return [
+            self._command("list", f"List the {self.noun}s.", list_all, ""),
+            self._command(
+                "show", f"Show a {self.noun}.", click.argument("name")(show), self.example
+            ),
+        ]
+
+    def deletion(self) -> click.Command:
+        @click.argument("name")
+        def delete(name: str, url: str, as_json: bool) -> None:
+            document = Api(url).request("DELETE", self.path(name))
+            managing.print_change(document, f"Deleted {self.label(name)}.", as_json)
+
+        return self._command("delete", f"Delete a {self.noun}.", delete, self.example)
+
+    def _command(self, verb: str, text: str, run: Callable[..., None], name: str) -> click.Command:
+        epilog = output.examples(f"meshmq {self.noun} {verb} {name}".rstrip())
+        with_options = target.http_url_option(output.json_option(run))
+        return click.command(verb, help=text, epilog=epilog)(with_options)
+
+
+def paged(api: Api, key: str) -> Iterator[Document]:
+    query: Document = {"limit": _PAGE_MAX, "cursor": ""}
+    while query["cursor"] is not None:
+        page = api.get(f"/api/v1/{key}?{urlencode(query)}")
+        yield from page[key]
+        query["cursor"] = page["next_cursor"]
+
+
+def print_list(document: Document, key: str, columns: Sequence[str], as_json: bool) -> None:
+    if as_json:
+        output.say_json(document)
+    elif rows := [[_cell(each[column]) for column in columns] for each in document[key]]:
+        output.say_table([[column.upper().replace("_", " ") for column in columns], *rows])
+    else:
+        output.say("There are none.")
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, list):
+        return " ".join(map(str, value)) or "-"
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value or "-")

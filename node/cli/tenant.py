@@ -1,0 +1,75 @@
+"""`meshmq tenant`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from meshmq.errors import MeshMQError
+from node.cli import asking, limits, managing, output, target
+from node.cli.api import Api
+from node.cli.named import Family
+
+_TENANT = Family("tenant", "acme", ("name", "queues", "bytes", "max_bytes"))
+_OPTIONS = (
+    click.argument("name"),
+    click.option("--max-bytes", type=limits.SIZE, help="Its storage, or 'none'. At first, 20GB."),
+    click.option("--max-connections", type=limits.COUNT, help="On each node, or 'none'."),
+    click.option("--max-subscriptions", type=limits.COUNT, help="How many, or 'none'."),
+    click.option(
+        "--max-publish-rate", type=limits.COUNT, help="Messages a second on each node, or 'none'."
+    ),
+    click.option("--local/--no-local", default=None, help="Keep it out of exports and pruning."),
+    target.http_url_option,
+    output.json_option,
+)
+
+
+def _options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+@click.group(
+    commands=_TENANT.commands(),
+    epilog=output.examples("meshmq tenant create acme", "meshmq queue list --url localhost/acme"),
+)
+def tenant() -> None:
+    """Manage this site's tenants, and their limits."""
+
+
+@tenant.command(epilog=output.examples("meshmq tenant create acme --max-bytes 1GB"))
+@_options
+def create(name: str, url: str, as_json: bool, **flags: Any) -> None:
+    """Create a tenant, at this site only."""
+    _TENANT.create(name, limits.settings(flags), Api(url), as_json)
+
+
+@tenant.command(epilog=output.examples("meshmq tenant update acme --max-connections 500"))
+@_options
+def update(name: str, url: str, as_json: bool, **flags: Any) -> None:
+    """Change the settings that are given, and keep the others."""
+    _TENANT.update(name, limits.settings(flags), Api(url), as_json)
+
+
+@tenant.command(epilog=output.examples("meshmq tenant delete acme"))
+@click.argument("name")
+@asking.yes_option
+@target.http_url_option
+@output.json_option
+def delete(name: str, yes: bool, url: str, as_json: bool) -> None:
+    """Delete a tenant with its queues, users and messages, after asking."""
+    api, path, discard = Api(url), _TENANT.path(name), 2**62
+    if not yes:
+        held = api.request("DELETE", f"{path}?dry_run=true")
+        discard = held["deleted_messages"]
+        queues, users = (output.counted(held[f"{each}s"], each) for each in ("queue", "user"))
+        stake = f"has {queues}, {users} and {output.counted(discard, 'message')}"
+        asking.confirm(f"The {_TENANT.label(name)} {stake}", "Delete it for good?")
+    try:
+        document = api.request("DELETE", f"{path}?discard={discard}")
+    except MeshMQError as error:
+        raise asking.without_discard(error) from None
+    messages = output.counted(document["deleted_messages"], "message")
+    managing.print_change(document, f"Deleted {_TENANT.label(name)} and {messages}.", as_json)

@@ -1,0 +1,74 @@
+"""A site's objects as a file shows them: with no secret, and without what is at its default."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import msgspec
+from msgspec import NODEFAULT, Struct
+
+from meshmq.topics import DEAD_MESSAGE_QUEUE
+from node.broker.settings import DEAD_QUEUE_SETTINGS
+from node.broker.state import State
+from node.definitions import layout
+from node.definitions.kinds import ENDPOINT, ONLY, QUEUE, Kind
+
+_fields_of = cache(msgspec.structs.fields)
+
+
+def held(state: State, tenant: str, kind: Kind) -> Mapping[str, Any]:
+    if kind.is_of_site:
+        return dict(kind.read(state))
+    return dict(kind.read(state.tenants[tenant])) if tenant in state.tenants else {}
+
+
+def is_local(stored: object) -> bool:
+    return bool(getattr(stored, "local", False))
+
+
+def is_built_in(kind: Kind, name: str) -> bool:
+    return kind is QUEUE and name == DEAD_MESSAGE_QUEUE
+
+
+def section(kind: Kind, objects: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Returns None if there is nothing to export."""
+    shown = {
+        name: brief(kind, name, objects[name])
+        for name in sorted(objects)
+        if not is_local(objects[name])
+    }
+    if kind.is_single:
+        return shown.get(ONLY)
+    return {
+        name: each for name, each in shown.items() if each or not is_built_in(kind, name)
+    } or None
+
+
+def brief(kind: Kind, name: str, stored: Struct) -> dict[str, Any]:
+    defaults = DEAD_QUEUE_SETTINGS if is_built_in(kind, name) else None
+    same = set()
+    for field in _fields_of(type(stored)):
+        made = field.default if field.default_factory is NODEFAULT else field.default_factory()
+        if getattr(stored, field.name) == getattr(defaults, field.name, made):
+            same.add(field.encode_name)
+    return {key: value for key, value in whole(kind, stored).items() if key not in same}
+
+
+def whole(kind: Kind, stored: Struct) -> dict[str, Any]:
+    known = kind.shape.__struct_encode_fields__
+    document = {key: value for key, value in with_secrets(stored).items() if key in known}
+    if kind.hide is not None:
+        return kind.hide(document)
+    for path in kind.secrets:
+        holder, last = layout.holder_of(document, path)
+        if holder is not None:
+            holder.pop(last, None)
+    if kind is ENDPOINT:
+        return {"subscription": document.pop("subscriptions")[0], **document}
+    return document
+
+
+def with_secrets(stored: Struct) -> dict[str, Any]:
+    fields = zip(stored.__struct_encode_fields__, msgspec.structs.astuple(stored), strict=True)
+    document: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(dict(fields)))
+    return document

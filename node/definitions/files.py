@@ -1,0 +1,205 @@
+"""Turns a file of definitions into a document and back, as YAML, JSON or TOML."""
+
+import codecs
+import datetime
+import json
+import re
+import tomllib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from node.admin import documents
+from node.admin.documents import BYTES_MAX, LEVELS_MAX
+from node.definitions import places
+from node.definitions.places import BadText, Key
+
+FORMATS = ("yaml", "json", "toml")
+
+# UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
+_ENCODING_BY_MARK = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_TOML_NULL = {"null": True}
+_TOML_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_TOML_KEY = rf"{_TOML_PART}(?:[ \t]*+\.[ \t]*+{_TOML_PART})*+"
+_TOML_LINE = re.compile(rf"[ \t]*+(?:\[++[ \t]*+({_TOML_KEY})[ \t]*+\]|({_TOML_KEY})[ \t]*+=)")
+_TOML_DEEP = re.compile(rf"(?:\.[ \t]*+{_TOML_PART}[ \t]*+){{{LEVELS_MAX}}}")
+_JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*+:)?|[][{}]')
+_FIRST_LINE = re.compile(r"^[ \t]*+([^#\s].*)", re.MULTILINE)
+
+Lines = Callable[[], Iterator[tuple[Key, int]]]
+
+
+class Source(NamedTuple):
+    document: dict[str, Any]
+    lines: Lines  # They are looked for only after a fault.
+    guessed_line: int | None  # The first that was not UTF-8, and was read as Windows-1252.
+
+    def line_of(self, key: Key) -> int | None:
+        """Of the key or, if that was left out, of the nearest one above it."""
+        best, found = 0, None
+        for each, line in self.lines():
+            shared = min(len(each), len(key))
+            if shared > best and each[:shared] == key[:shared]:
+                best, found = shared, line
+        return found
+
+
+def read(content: bytes, form: str | None = None) -> Source:
+    """With no `form`, the first line decides. Raises BadText, which never repeats a value."""
+    if len(content) > BYTES_MAX:
+        raise BadText(f"It is over {BYTES_MAX // 2**20} MiB.", "Split it into several files.")
+    text, guessed_line = decode(content)
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
+    readers = {"yaml": _read_yaml, "json": _read_json, "toml": _read_toml}
+    document, lines = readers[form or _form_of(text)](text) if text.strip() else (None, None)
+    if not isinstance(document, dict) or lines is None or not document:
+        remedy = "See what `meshmq export` writes. For no queues at all, write queues: {}."
+        raise BadText("It holds no definitions.", remedy)
+    return Source(document, lines, guessed_line)
+
+
+def decode(content: bytes) -> tuple[str, int | None]:
+    """Returns the text, and the line at which it had to be taken for Windows-1252."""
+    marked = (name for mark, name in _ENCODING_BY_MARK.items() if content.startswith(mark))
+    encoding = next(marked, None) or json.detect_encoding(content)
+    try:
+        return content.decode(encoding).lstrip("\ufeff"), None
+    except UnicodeDecodeError as error:
+        line = len((error.object[: error.start] + b".").splitlines())
+    # With any good UTF-8 beside the bad, it is damaged, and a guess would spoil names.
+    if encoding == "utf-8" and content.decode(errors="ignore").isascii():
+        try:
+            return content.decode("cp1252"), line
+        except UnicodeError:
+            pass
+    raise BadText("This is not text in UTF-8, UTF-16 or Windows-1252.", "Save it as UTF-8.", line)
+
+
+def write(document: dict[str, Any], form: str) -> str:
+    if form == "json":
+        return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+    if form == "toml":
+        import tomli_w
+
+        return tomli_w.dumps(_mapped(document, lambda each: _TOML_NULL if each is None else each))
+    from node.definitions import yaml_text
+
+    return yaml_text.write(document)
+
+
+def _form_of(text: str) -> str:
+    first = found[1] if (found := _FIRST_LINE.search(text)) else ""
+    if re.match(r'\{\s*("|$)', first):
+        return "json"
+    return "toml" if _TOML_LINE.match(first) else "yaml"
+
+
+def _read_yaml(text: str) -> tuple[object, Lines]:
+    from node.definitions import yaml_text
+
+    document, lines = yaml_text.read(text)
+    return document, lambda: iter(lines.items())
+
+
+def _read_json(text: str) -> tuple[object, Lines]:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(made := dict(pairs)) < len(pairs):
+            raise KeyError
+        return made
+
+    try:
+        document = json.loads(text, object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        remedy = "JSON takes no comments, and no comma before a closing bracket."
+        raise BadText(f"This is not JSON: {error.msg}.", remedy, error.lineno) from None
+    except KeyError:
+        raise _repeat_in(text) from None
+    except ValueError:
+        raise BadText("A number has too many digits.", "Shorten it.") from None
+    except RecursionError:
+        raise places.too_deep() from None
+    if documents.is_too_deep(document):
+        raise places.too_deep()
+    return document, partial(_json_lines, text)
+
+
+def _repeat_in(text: str) -> BadText:
+    seen = set()
+    for key, line in _json_lines(text):
+        if key in seen:
+            return places.duplicate(key, line)
+        seen.add(key)
+    return places.too_deep()
+
+
+def _json_lines(text: str) -> Iterator[tuple[Key, int]]:
+    path: list[str] = []
+    line, offset = 1, 0
+    for token in _JSON_TOKEN.finditer(text):
+        if token[0] in ("{", "["):
+            if path and path[-1].isdigit() and token[0] == "{" and text[offset] != '"':
+                path[-1] = str(int(path[-1]) + 1)  # The next object of a list.
+            path.append("0")
+            if len(path) > LEVELS_MAX:
+                return
+        elif token[0] in ("}", "]"):
+            path.pop()
+        elif token[2]:
+            path[-1] = json.loads(token[1])
+        line, offset = line + text.count("\n", offset, token.start()), token.start()
+        if token[2]:
+            yield tuple(path), line
+
+
+def _read_toml(text: str) -> tuple[object, Lines]:
+    if found := _TOML_DEEP.search(text):  # Its parser needs the square of a key's length.
+        raise places.too_deep(places.line_at(text, found.start()))
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        fault, _, place = str(error).rpartition(" (at ")
+        line = int(numbers[0]) if (numbers := re.findall(r"\d+", place)) else text.count("\n") + 1
+        remedy = 'Write key = "text", and a name with odd characters in quotes.'
+        raise BadText(f"This is not TOML: {fault}.", remedy, line) from None
+    except ValueError:
+        raise BadText("A number has too many digits.", "Shorten it.") from None
+    except RecursionError:
+        raise places.too_deep() from None
+    if documents.is_too_deep(document):
+        raise places.too_deep()
+    return _mapped(document, _from_toml), partial(_toml_lines, text)
+
+
+def _from_toml(value: object) -> object:
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    return None if value == _TOML_NULL else value
+
+
+def _toml_lines(text: str) -> Iterator[tuple[Key, int]]:
+    table: Key = ()
+    for number, line in enumerate(text.split("\n"), 1):
+        if found := _TOML_LINE.match(line):
+            key = tuple(map(_unquoted, re.findall(_TOML_PART, found[1] or found[2])))
+            table = key if found[1] else table
+            yield key if found[1] else table + key, number
+
+
+def _unquoted(part: str) -> str:
+    try:
+        return next(iter(tomllib.loads(f"{part} = 0"))) if part[0] in "\"'" else part
+    except ValueError:
+        return part  # It was a line of a long string, and no key.
+
+
+def _mapped(value: Any, change: Callable[[object], object]) -> Any:
+    if isinstance(value, dict):
+        value = {key: _mapped(each, change) for key, each in value.items()}
+    elif isinstance(value, list):
+        value = [_mapped(each, change) for each in value]
+    return change(value)

@@ -1,0 +1,97 @@
+"""How a file is laid out: the site's own kinds at the top, and each tenant's under `tenants`.
+
+A file with no `tenants` is about the caller's tenant alone, whose kinds are then at the top.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from meshmq import topics
+from meshmq.errors import MeshMQError, nearest, quoted
+from node.definitions import places
+from node.definitions.kinds import KINDS, ONLY, Kind
+from node.definitions.places import Key
+
+TENANTS = "tenants"
+SITE = ""  # It stands where a tenant's name would.
+
+
+class Entry(NamedTuple):
+    kind: Kind
+    tenant: str
+    name: str
+    key: Key
+    settings: dict[str, Any]
+
+
+class Part(NamedTuple):
+    """What a file says of one tenant, or of the site."""
+
+    key: Key
+    sections: dict[str, Any]  # By the key of their kind.
+
+
+def kinds_of(tenant: str) -> list[Kind]:
+    return [kind for kind in KINDS if kind.is_of_site == (tenant == SITE)]
+
+
+def parts(document: dict[str, Any], own_tenant: str) -> dict[str, Part]:
+    """Tenants come before the site. Raises InvalidInput."""
+    _check_keys((), document, [TENANTS, *(kind.key for kind in KINDS)])
+    of_site = {kind.key: document[kind.key] for kind in kinds_of(SITE) if kind.key in document}
+    rest = {key: value for key, value in document.items() if key not in (TENANTS, *of_site)}
+    if TENANTS not in document:
+        return ({own_tenant: Part((), rest)} if rest else {}) | {SITE: Part((), of_site)}
+    for stray in rest:
+        raise places.wrong((stray,), "It is in no tenant.", "Move it to one of those in `tenants`.")
+    found = {}
+    for name, value in _mapping((TENANTS,), document[TENANTS]).items():
+        key = TENANTS, name
+        try:
+            topics.check_name(name, "tenant")
+        except MeshMQError as error:
+            raise places.at(key, error.problem) from None
+        found[name] = Part(key, _mapping(key, value))
+        _check_keys(key, found[name].sections, [kind.key for kind in kinds_of(name)])
+    return found | {SITE: Part((), of_site)}
+
+
+def entries(tenant: str, part: Part, kind: Kind) -> Iterator[Entry]:
+    """Raises InvalidInput."""
+    if kind.key not in part.sections:
+        return
+    key, section = (*part.key, kind.key), part.sections[kind.key]
+    if kind.is_single and section is None:
+        raise places.wrong(key, "It is empty.", "Write {} for the defaults, or leave it out.")
+    if kind.is_single:
+        yield Entry(kind, tenant, ONLY, key, _mapping(key, section))
+        return
+    for name, value in _mapping(key, section).items():
+        yield Entry(kind, tenant, name, (*key, name), _mapping((*key, name), value))
+
+
+def holder_of(settings: dict[str, Any], path: str) -> tuple[dict[str, Any] | None, str]:
+    """The object in which the last key of a dotted path belongs, if there is one, and that key."""
+    *above, last = path.split(".")
+    found: Any = settings
+    for key in above:
+        found = found.get(key) if isinstance(found, dict) else None
+    return found if isinstance(found, dict) else None, last
+
+
+def is_reference(value: object) -> bool:
+    return isinstance(value, dict) and len(value) == 1 and ("file" in value or "env" in value)
+
+
+def _mapping(key: Key, value: object) -> dict[str, Any]:
+    if value is not None and not isinstance(value, dict):
+        remedy = "Give each thing under its name, as in: queues: {orders: {access: exclusive}}"
+        raise places.wrong(key, "It must hold keys, each with a value.", remedy)
+    return value or {}
+
+
+def _check_keys(above: Key, given: dict[str, Any], known: list[str]) -> None:
+    for key in given:
+        if key not in known:
+            message = f"There is no section {quoted(key)} here."
+            raise places.wrong((*above, key), message, f"Did you mean {nearest(key, known)!r}?")

@@ -1,0 +1,77 @@
+"""How users, profiles and links, which hold secrets only as hashes, are made from a file."""
+
+import asyncio
+from typing import Any
+
+from msgspec import UNSET, Struct
+from msgspec.structs import asdict, replace
+
+from mesh.keyring import Keys
+from meshmq.errors import invalid
+from node.admin import checks, users
+from node.admin.link_secrets import LinkRequest
+from node.admin.users import ProfileChanges, UserChanges
+from node.broker import commands
+from node.broker.settings import LinkSettings
+from node.broker.state import State
+from node.broker.users import Profile, User
+from node.security import hashing
+
+
+class KeyedLink(LinkSettings, frozen=True):
+    secret_hash: Keys = ()
+
+
+def check_profile(name: str, changes: ProfileChanges) -> Profile:
+    users.check_name(name, "profile")
+    users.check_patterns(changes)
+    return Profile(**_given(changes))
+
+
+async def prepare_user(changes: UserChanges, old: User | None) -> User:
+    """Hashes are salted, so an unchanged password must keep the one that it has."""
+    given, stored = _given(changes), old.password_hash if old else None
+    password = given.pop("password", UNSET)
+    if password is None:
+        stored = None
+    elif password is not UNSET:
+        stored = await asyncio.to_thread(_hash, password, stored)
+    return User(stored, **given)
+
+
+def _hash(password: str, stored: str | None) -> str:
+    is_same = stored is not None and hashing.verify(stored, password)
+    return stored if stored and is_same else hashing.hash_password(password)
+
+
+def links(state: State) -> dict[str, KeyedLink]:
+    return {
+        name: KeyedLink(**asdict(settings), secret_hash=state.link_keys.get(name, ()))
+        for name, settings in state.links.items()
+    }
+
+
+def check_link(name: str, request: LinkRequest) -> LinkRequest:
+    request.keys()
+    return replace(request, addresses=checks.link(name, request.settings).addresses)
+
+
+async def prepare_link(request: LinkRequest, old: KeyedLink | None) -> KeyedLink:
+    if (keys := request.keys()) is None:
+        keys = old.secret_hash if old else ()
+    if not (request.addresses or keys):
+        remedy = "List the other site's nodes or, if it does the dialling, give the secret."
+        raise invalid("setting", "The link has neither addresses nor a secret.", remedy)
+    return KeyedLink(**asdict(request.settings), secret_hash=keys)
+
+
+def put_link(_: str, name: str, link: KeyedLink | None) -> commands.PutLink:
+    if link is None:
+        return commands.PutLink(name, None)
+    settings = asdict(link)
+    keys = settings.pop("secret_hash")
+    return commands.PutLink(name, LinkSettings(**settings), keys)
+
+
+def _given(changes: Struct) -> dict[str, Any]:
+    return {name: value for name, value in asdict(changes).items() if value is not UNSET}

@@ -1,0 +1,55 @@
+"""Where in a file of definitions something is wrong."""
+
+import re
+
+from meshmq.errors import InvalidInput, Problem, quoted
+from node.admin.documents import LEVELS_MAX
+
+Key = tuple[str, ...]  # The keys that lead to a value, from the top of the file.
+
+
+class Misplaced(Problem, frozen=True):
+    """Over HTTP the key goes too, so that whoever has the file can find the line."""
+
+    key: Key = ()
+    line: int | None = None  # In the body of the request.
+
+
+class BadText(InvalidInput):
+    """A fault that is found before there are any keys."""
+
+    def __init__(self, fault: str, remedy: str, line: int | None = None) -> None:
+        super().__init__(Problem("invalid-definitions", f"{fault} Nothing was changed.", remedy))
+        self.line = line
+
+
+def at(key: Key, problem: Problem) -> InvalidInput:
+    message = f"{spelled(key)}: {problem.message}" if key else problem.message
+    is_told = "Nothing was" in message
+    message += "" if is_told else " Nothing was changed."
+    return InvalidInput(Misplaced(problem.code, message, problem.remedy, key))
+
+
+def wrong(key: Key, message: str, remedy: str = "") -> InvalidInput:
+    return at(key, Problem("invalid-definitions", message, remedy))
+
+
+def in_file(name: str, line: int | None, problem: Problem) -> Problem:
+    place = f"{name}, line {line}" if line else name
+    return Problem(problem.code, f"{place}: {problem.message}", problem.remedy)
+
+
+def spelled(key: Key) -> str:
+    return ".".join(each if re.fullmatch(r"[\w-]{1,250}", each) else quoted(each) for each in key)
+
+
+def line_at(text: str, offset: int) -> int:
+    return text.count("\n", 0, offset) + 1
+
+
+def duplicate(key: Key, line: int | None) -> BadText:
+    return BadText(f"{spelled(key)} is given twice.", "Keep one of them.", line)
+
+
+def too_deep(line: int | None = None) -> BadText:
+    return BadText(f"This nests over {LEVELS_MAX} levels deep.", "Flatten it.", line)

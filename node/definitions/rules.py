@@ -1,0 +1,36 @@
+"""How rules and their parts enter a file of definitions."""
+
+from typing import Any
+
+from node.admin import rule_checks, rule_secrets
+from node.admin.rules import adopted
+from node.broker.commands import Command
+from node.broker.rules import commands
+from node.broker.rules.parts import SHAPES, Kind, Part
+
+_HEADERS = "headers", "secret_headers"
+_SECRETS = {
+    "receiver": ("auth.password", "auth.token", "auth.client_secret", "signing_secret", *_HEADERS),
+    "rule": _HEADERS,
+}
+
+
+def row(kind: Kind) -> dict[str, Any]:
+    """The fields of its row in the table of kinds."""
+
+    def put(tenant: str, name: str, part: Part | None) -> Command:
+        if part is None:
+            return commands.DeletePart(tenant, kind, name)
+        return commands.PutPart(tenant, name, part)
+
+    return {
+        "key": f"{kind.replace('-', '_')}s",
+        "noun": kind.replace("-", " "),
+        "shape": SHAPES[kind],
+        "read": lambda tenant: tenant.rulebook.parts[kind],
+        "put": put,
+        "check": rule_checks.check,
+        "secrets": _SECRETS.get(kind, ()),
+        "hide": rule_secrets.hide,
+        "adopt": adopted,
+    }

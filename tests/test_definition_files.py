@@ -1,0 +1,113 @@
+"""Files of definitions, as people and their editors write them."""
+
+import codecs
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from meshmq.errors import InvalidInput
+from node.admin import documents
+from node.definitions import files
+from node.definitions.places import BadText
+
+DOCUMENT = {"queues": {"zürich": {"subscriptions": ["€/>"], "ttl_ms": None, "max_bytes": 7}}}
+TEXTS = {
+    "yaml": "# Ours\nqueues:\n  zürich:\n    subscriptions: [€/>]\n    ttl_ms:\n    max_bytes: 7\n",
+    "json": '{\n"queues": {\n\t"zürich": {\n"subscriptions": ["€/>"],\n"ttl_ms": null,\n'
+    '"max_bytes": 7}}}',
+    "toml": '# Ours\n\n[queues."zürich"]\nsubscriptions = ["€/>"]\nttl_ms = {null = true}\n'
+    "max_bytes = 7\n",
+}
+
+
+@pytest.mark.parametrize("form", files.FORMATS)
+def test_every_encoding_and_line_ending_gives_the_same_document_and_lines(form):
+    encodings = "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"
+    for encoding in encodings:
+        for ending in ("\n", "\r\n", "\r"):
+            source = files.read(TEXTS[form].replace("\n", ending).encode(encoding))
+            assert source.document == DOCUMENT
+            assert source.line_of(("queues", "zürich", "max_bytes")) == 6
+            assert source.line_of(("queues", "zürich", "left out")) == 3
+            assert source.guessed_line == (3 if encoding == "cp1252" else None)
+
+
+_texts = st.text() | st.sampled_from(
+    ["no", "NULL", "tRue", "~", "010", "1_0", "1.5e3", "<<", "#a", "!a/>", "*", "1:30", "a\x85b"]
+)
+_values = st.recursive(
+    st.none() | st.booleans() | st.integers(-(2**62), 2**62) | _texts,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(_texts, inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@pytest.mark.parametrize("form", files.FORMATS)
+@given(queues=st.dictionaries(_texts, _values, max_size=4))
+def test_what_is_written_is_read_back(form, queues):
+    assert files.read(files.write({"queues": queues}, form).encode()).document == {"queues": queues}
+
+
+def test_yaml_keeps_names_as_text_and_merges_anchors():
+    text = "queues:\n  no: &usual {ttl_ms: 5, selector: off}\n  1.10: {<<: *usual, ttl_ms: 1_000}\n"
+    assert files.read(text.encode()).document["queues"] == {
+        "no": {"ttl_ms": 5, "selector": "off"},
+        "1.10": {"ttl_ms": 1000, "selector": "off"},
+    }
+
+
+def _laughs() -> str:
+    rows = (f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(25))
+    return "\n".join(["a0: &a0 [ha]", *rows])
+
+
+def _deepening() -> str:
+    return "\n".join(["a0: &a0 []", *(f"a{n + 1}: &a{n + 1} [*a{n}]" for n in range(40))])
+
+
+_REFUSED = {
+    "expanding": ("yaml", _laughs(), "over 4 MiB", 8),
+    "deepening": ("yaml", _deepening(), "32 levels", 32),
+    "itself": ("yaml", "a: &a [*a]", "no finished anchor", 1),
+    "deep yaml": ("yaml", "[" * 2**20, "32 levels", 1),
+    "deep json": ("json", "[" * 2**20, "32 levels", None),
+    "deep toml": ("toml", "\na" + ".a" * 2**20 + " = 1", "32 levels", 2),
+    "large": ("yaml", "#" * (4 * 2**20 + 1), "over 4 MiB", None),
+    "code": ("yaml", "a: !!python/name:os.getcwd", "is a tag", 1),
+    "exception": ("yaml", "a:\n  - !orders/test/a", "is a tag", 2),
+    "comment": ("yaml", "é: €\nb:\n  dead_letter_queue: #DEAD_MSG_QUEUE", "comment", 3),
+    "twice yaml": ("yaml", "queues:\n  a: {}\n  a: {}", "queues.a is given twice", 3),
+    "twice json": ("json", '{"l": [{"a": 1}, {"a": 1}],\n"q": {"a": 1,\n"a": 2}}', "q.a is", 3),
+    "twice toml": ("toml", "[queues.a]\n\n[queues.a]", "twice", 3),
+    "two documents": ("yaml", "a: 1\n---\nb: 2", "second document", 3),
+    "tab": ("yaml", "a:\n\tpassword: hunter2", "not YAML", 2),
+    "open quote": ("yaml", 'a: 1\npassword: "hunter2', "not YAML", 2),
+    "comma": ("json", '{"password": "hunter2"\n"b": 1}', "not JSON", 2),
+    "bare": ("toml", "a = 1\npassword = hunter2", "not TOML", 2),
+    "control": ("yaml", "a: 1\nb: \x07", "control character", 2),
+    "empty": ("yaml", "# Nothing yet\n", "no definitions", None),
+}
+
+
+@pytest.mark.parametrize("case", _REFUSED)
+def test_a_bad_file_is_refused_with_its_line_and_none_of_its_values(case):
+    form, text, cause, line = _REFUSED[case]
+    with pytest.raises(BadText, match=cause) as caught:
+        files.read(text.encode(), form)
+    assert caught.value.line == line
+    assert "hunter2" not in str(caught.value.problem)
+
+
+@pytest.mark.parametrize("content", [b"a: \xc3\xa9\nb: \xe9", codecs.BOM_UTF8 + b"a: 1\nb: \xe9"])
+def test_damaged_utf8_is_not_taken_for_another_encoding(content):
+    with pytest.raises(BadText, match="not text") as caught:
+        files.read(content)
+    assert caught.value.line == 2
+
+
+@pytest.mark.parametrize("read", [documents.load, lambda body: files.read(body, "yaml").document])
+def test_32_levels_are_the_most(read):
+    assert "a" in read(b'{"a": ' + b"[" * 31 + b"]" * 31 + b"}")
+    with pytest.raises(InvalidInput, match="32 levels"):
+        read(b'{"a": ' + b"[" * 32 + b"]" * 32 + b"}")
