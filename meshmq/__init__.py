@@ -17,6 +17,7 @@ from meshmq.client.message import Message
 from meshmq.client.producer import Receipt
 from meshmq.client.stored import StoredMessage
 from meshmq.client.streams import Subscription
+from meshmq.client.templates import TopicTemplate
 from meshmq.errors import (
     ClientClosed,
     ConnectionFailed,
@@ -56,6 +57,7 @@ __all__ = [
     "StoredMessage",
     "Subscription",
     "TopicEndpoint",
+    "TopicTemplate",
     "WindowFull",
     "__version__",
     "connect",

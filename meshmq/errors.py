@@ -81,6 +81,7 @@ _ERROR_BY_CODE: dict[str, type[MeshMQError]] = {
     "replay-log-not-found": NotFound,
     "stale-consumer-epoch": StaleEpoch,
     "tenant-not-found": NotFound,
+    "topic-template-not-found": NotFound,
     "window-full": WindowFull,
 }
 

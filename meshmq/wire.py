@@ -167,7 +167,7 @@ class Done(Frame, tag=18):
 class DeadLetter(Struct, frozen=True, array_like=True):
     """Why a message is in a dead-letter queue, and which queue it came from."""
 
-    reason: str  # rejected, max-redeliveries, expired or unwanted
+    reason: str  # rejected, max-redeliveries, expired, unwanted, or one of a rule's
     queue: str  # Empty if it came from another site, and no queue here wanted it.
 
 

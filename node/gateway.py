@@ -20,15 +20,17 @@ from node.broker.effects import Published, Result
 from node.broker.mqtt.commands import Sender
 from node.broker.ranges import Range, alike
 from node.broker.replay import ReplayPlan
+from node.broker.rules.commands import Source
 from node.broker.settings import SUBSCRIPTION_LEVELS_MAX
 from node.consumers import Binding, ConsumerSink, Finished
 from node.core import Core
 from node.metering import Meter
 from node.rescue.offline import InlineWorker
+from node.rules.sightings import Sightings
 from node.scanning import browsing, replays
 from node.scanning.browsing import Page, Query
 from node.scanning.jobs import Job, Value
-from node.security import limits, reading
+from node.security import reading
 from node.security.access import Access
 from node.security.login import Credentials
 from node.security.login import Login as Login
@@ -60,7 +62,9 @@ class Gateway:
         self.wake = wake
         self.body_bytes_max = body_bytes_max
         self.promotions_shed = 0
+        self.sightings = Sightings()
         self.access = Access(core, is_open=not admin_password)
+        self._members = reading.Members(self.access, core.subscribers)
         self._passwords = Passwords(hasher or InlineWorker(), core.clock, key)
         self.logins = Logins(
             core, self.access.auditor, admin_password, self._passwords, check_token
@@ -72,6 +76,7 @@ class Gateway:
         self._passwords.step()
         if self.access.step():
             self.core.consumers.review()
+            self._members.review()
 
     def _may_publish_will(self, tenant: str, user: str, topic: str) -> bool:
         return self.access.rights(self.access.login_as(tenant, user, "")).may_publish(topic)
@@ -150,6 +155,11 @@ class Gateway:
             command.sender = sender and replace(sender, ids=sender.ids[start : start + len(run)])
             self.core.batcher.submit(command, partial(self._published, login, run, answer))
 
+    def republish(self, login: Login, run: list[bytes], source: Source, answer: Answer) -> None:
+        """Publish a rule's output, which its worker has checked and cut to fit an entry."""
+        command = Publish(login.tenant, login.user, login.client_id, run, source=source)
+        self.core.batcher.submit(command, partial(self._published, login, run, answer))
+
     def _runs(
         self, login: Login, envelopes: list[bytes]
     ) -> Iterator[tuple[int, list[bytes], Problem | None]]:
@@ -227,6 +237,7 @@ class Gateway:
         return bool(durable) and core.has_quorum
 
     def _fan_out(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
+        self.sightings.note(tenant, envelopes)
         self.core.subscribers.deliver(tenant, stamp, envelopes)
         self.core.router.publish(tenant, stamp, envelopes)
 
@@ -250,11 +261,10 @@ class Gateway:
         guarded = reading.GuardedSink(self.access, login, sink)
         subscriber = Subscriber(login.tenant, tuple(dict.fromkeys(subscriptions)), guarded)
         tenant = self.core.state.tenants.get(login.tenant)
-        if tenant and (limit := tenant.settings.max_subscriptions) and not subscriber.is_inbox:
-            count = tenant.subscription_count + self.core.subscribers.count_of(tenant.name)
-            if count + len(subscriber.subscriptions) > limit:
-                raise Refused(limits.over(tenant, "max_subscriptions", limit))
-        self.core.subscribers.add(subscriber)
+        held = self.core.subscribers
+        if problem := tenant and self.access.limits.refuse_subscriber(tenant, subscriber, held):
+            raise Refused(problem)
+        self._members.add(subscriber, login)
         if subscriber.is_inbox:
             done()
         else:
@@ -276,7 +286,7 @@ class Gateway:
 
     def unsubscribe(self, subscriber: Subscriber) -> None:
         self.wake()
-        self.core.subscribers.remove(subscriber)
+        self._members.remove(subscriber)
 
     def bind(
         self,

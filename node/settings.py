@@ -9,6 +9,7 @@ from mesh import handshake
 from meshmq import wire
 from meshmq.addresses import Address
 from meshmq.envelope import BODY_BYTES_DEFAULT_MAX
+from node.rules.guard import Network
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +31,9 @@ class Settings:
     secret: str = field(default="", repr=False)
     link_secret: str = field(default="", repr=False)  # Empty: the same as `secret`.
     admin_password: str = field(default="", repr=False)
-    old_secret: str = field(default="", repr=False)  # These two also hold, during a rotation.
+    old_secret: str = field(default="", repr=False)  # These also hold, during a rotation.
     old_link_secret: str = field(default="", repr=False)
+    old_admin_password: str = field(default="", repr=False)
     secret_files: Mapping[str, Path] = field(default_factory=dict)  # By the field that they fill.
     link_secret_files: tuple[tuple[str, Path], ...] = ()  # For the links to single sites.
     secrets_by_site: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
@@ -44,6 +46,7 @@ class Settings:
     tls_peer_key: Path | None = None
     allow_plain_links: bool = False
     allow_plain_clients: bool = False
+    receiver_networks: tuple[Network, ...] = ()
 
     @property
     def address(self) -> Address:

@@ -6,10 +6,11 @@ import os
 import ssl
 from collections.abc import Generator
 from typing import Any, Self, Unpack
+from urllib.parse import quote
 
 from meshmq import envelope, topics, wire
 from meshmq.addresses import parse_url
-from meshmq.client.composing import Body, PublishOptions, RequestOptions, compose
+from meshmq.client.composing import Body, PublishOptions, RequestOptions, compose, utf8
 from meshmq.client.consumer import Consumer, OnActivity, Replay
 from meshmq.client.inbox import Inbox
 from meshmq.client.management import Queue, ReplayLog, TopicEndpoint
@@ -17,6 +18,8 @@ from meshmq.client.message import Message
 from meshmq.client.producer import Producer, Receipt
 from meshmq.client.session import CLOSED, Document, Session
 from meshmq.client.streams import Subscription
+from meshmq.client.templates import TopicTemplate
+from meshmq.client.tokens import Token
 from meshmq.errors import (
     ClientClosed,
     InvalidInput,
@@ -40,6 +43,7 @@ def connect(
     heartbeat_timeout: float | None = None,
     window: int = 250_000,
     ssl_context: ssl.SSLContext | None = None,
+    token: Token | None = None,
 ) -> "Client":
     """Return a client, to be entered with `async with`. It reconnects and resends by itself.
 
@@ -53,10 +57,12 @@ def connect(
             before its consumers are replaced. By default, the node's setting.
         window: How many messages may wait for their receipts.
         ssl_context: For a `meshmqs://` URL, in place of its files.
+        token: An OAuth access token, in place of a password. Or a function, plain or async, that
+            returns one: it is called for each connection, so the client outlives its tokens.
 
     Entering raises ConnectionFailed if no node answers, LoginFailed, or NotFound for a tenant.
     """
-    return Client(url, client_id, timeout, heartbeat_timeout, window, ssl_context)
+    return Client(url, client_id, timeout, heartbeat_timeout, window, ssl_context, token)
 
 
 class Client:
@@ -70,6 +76,7 @@ class Client:
         heartbeat_timeout: float | None,
         window: int,
         ssl_context: ssl.SSLContext | None = None,
+        token: Token | None = None,
     ) -> None:
         if timeout <= 0 or window < 1:
             raise invalid("setting", "The timeout and the window must be above zero.")
@@ -82,6 +89,9 @@ class Client:
         self._url = parse_url(url)
         if ssl_context is not None and (self._url.tls_files is None or any(self._url.tls_files)):
             raise invalid("setting", "An ssl_context needs a meshmqs:// URL that names no files.")
+        if token is not None and self._url.password:
+            raise invalid("setting", "Give either a token or a password in the URL, not both.")
+        self._token = token
         self._trust = ssl_context or self._url.tls_files
         self._timeout = timeout
         self._heartbeat_timeout_ms = int((heartbeat_timeout or 0) * 1000)
@@ -108,7 +118,9 @@ class Client:
                 url.password,
                 self._heartbeat_timeout_ms,
             )
-            session = Session(url.addresses, hello, producer, self._timeout, self._trust)
+            session = Session(
+                url.addresses, hello, producer, self._timeout, self._trust, self._token
+            )
             await session.open()
             self._session = session
         return self
@@ -149,7 +161,7 @@ class Client:
 
     async def publish(
         self,
-        topic: str,
+        topic: str | TopicTemplate,
         body: Body = b"",
         *,
         persistent: bool = True,
@@ -160,7 +172,7 @@ class Client:
 
         A direct message (`persistent=False`) waits only until it is sent. With `mandatory`, a
         message that matches no queue, here or at another site, is refused. To send straight to a
-        queue, publish to `meshmq.queue_topic(name)`.
+        queue, publish to `meshmq.queue_topic(name)`. The topic may be a `topic_template`.
 
         The body is bytes, text, or a value to send as JSON. The options are properties, key,
         reply_to, correlation_id, content_type, priority, ttl_ms, and delay_ms or deliver_at.
@@ -176,7 +188,7 @@ class Client:
 
     def publish_nowait(
         self,
-        topic: str,
+        topic: str | TopicTemplate,
         body: Body = b"",
         *,
         persistent: bool = True,
@@ -195,7 +207,10 @@ class Client:
             raise InvalidInput(body_too_large(len(body), session.welcome.body_bytes_max))
         if mandatory and not persistent:
             raise invalid("setting", "A direct message gets no answer, so it cannot be mandatory.")
-        packed = envelope.pack(topics.encode_topic(topic), header, body)
+        if isinstance(topic, TopicTemplate):
+            packed = envelope.pack(topic._render(header, body), header, body)
+        else:
+            packed = envelope.pack(topics.encode_topic(topic), header, body)
         if session.producer.is_full:
             message = f"{len(session.producer):,} messages are unanswered. This one was not sent."
             remedy = "Await earlier receipts, or use publish(), which waits for room."
@@ -312,6 +327,14 @@ class Client:
 
     def replay_log(self) -> ReplayLog:
         return ReplayLog(self)
+
+    async def topic_template(self, name: str) -> TopicTemplate:
+        """Fetch one of the site's templates, to publish with. Raises NotFound."""
+        session, path = self._open_session(), quote(utf8(name, "topic-template-name"), safe="")
+        document = await session.manage("GET", f"topic-templates/{path}")
+        user = (await session.manage("GET", "whoami"))["user"] or ""
+        site = session.welcome.site if session.welcome else ""
+        return TopicTemplate(document, site, user, self.client_id)
 
     async def queues(self) -> list[Document]:
         """Describe each of the tenant's queues, the broker's own included."""

@@ -12,6 +12,8 @@ from typing import Any, Concatenate, Self, Unpack
 from meshmq.client import client, consumer
 from meshmq.client.composing import Body, PublishOptions, RequestOptions
 from meshmq.client.producer import Receipt
+from meshmq.client.templates import TopicTemplate
+from meshmq.client.tokens import Token
 from meshmq.errors import ClientClosed
 from meshmq.sync.management import Queue, ReplayLog, TopicEndpoint
 from meshmq.sync.runner import Arguments, Runner, Wrapper, blocking
@@ -26,12 +28,13 @@ def connect(
     heartbeat_timeout: float | None = None,
     window: int = 250_000,
     ssl_context: ssl.SSLContext | None = None,
+    token: Token | None = None,
 ) -> "Client":
     """Connect, as `meshmq.connect` does, and return a client that any thread may use.
 
     Raises ConnectionFailed if no node answers, LoginFailed, or NotFound for a tenant.
     """
-    inner = client.Client(url, client_id, timeout, heartbeat_timeout, window, ssl_context)
+    inner = client.Client(url, client_id, timeout, heartbeat_timeout, window, ssl_context, token)
     runner = Runner()
     try:
         runner.run(inner.__aenter__)
@@ -91,13 +94,14 @@ class Client(Wrapper[client.Client]):
     publish = blocking(client.Client.publish)
     queues = blocking(client.Client.queues)
     topic_endpoints = blocking(client.Client.topic_endpoints)
+    topic_template = blocking(client.Client.topic_template)
     consume = _consuming(client.Client.consume)
     consume_temporary = _consuming(client.Client.consume_temporary)
     consume_endpoint = _consuming(client.Client.consume_endpoint)
 
     def publish_nowait(
         self,
-        topic: str,
+        topic: str | TopicTemplate,
         body: Body = b"",
         *,
         persistent: bool = True,

@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from consensus.membership import Membership
 from meshmq import envelope
-from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX, MQTT_PREFIXES
+from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX, MQTT_PREFIXES, RULE_PREFIX
 from meshmq.units import format_time
 from node.broker.backlog import Backlog
 from node.broker.queue import Queue
@@ -75,6 +75,8 @@ def _kind(queue: Queue) -> str:
         return "temporary"
     if queue.is_endpoint:
         return "topic-endpoint"
+    if queue.name.startswith(RULE_PREFIX):
+        return "rule"
     if queue.name.startswith(MQTT_PREFIXES):
         return "mqtt-session" if queue.is_exclusive else "mqtt-group"
     return "dead-letter" if queue.name == DEAD_MESSAGE_QUEUE else "queue"

@@ -15,6 +15,8 @@ from meshmq.wire import Blueprint, Verdict
 from node.broker.mqtt.commands import MqttCommand, Sender
 from node.broker.notes import NO_NOTE, Note
 from node.broker.replay import ReplayPlan
+from node.broker.rules.commands import RuleCommand, Source
+from node.broker.semp_notes import Entry
 from node.broker.settings import LinkSettings, QueueChanges, ReplayLogSettings, TenantSettings
 from node.broker.traits import Traits
 from node.broker.users import AuditEntry, Profile, User
@@ -63,6 +65,7 @@ class Publish(Base, tag=1):
     large: bool = False  # The one envelope goes on in the Part commands just before.
     once: Once | None = None
     sender: Sender | None = None
+    source: Source | None = None
 
     @property
     def is_retained(self) -> bool:
@@ -252,6 +255,15 @@ class DeleteTenant(Base, tag=31):
     discard_max: int | None = None
 
 
+class Noted(Base, tag=90):
+    """Changes from SEMP, with its notes. It stops at the first that is refused."""
+
+    tenant: str
+    revision: int  # Of the notes that it was worked out from.
+    changes: "list[Command]"
+    notes: list[Entry]
+
+
 class Grant(Base, tag=60):
     """A metered consumer may be handed this many messages in all, since it was bound."""
 
@@ -328,10 +340,12 @@ Command = (
     | Audit
     | Apply
     | DeleteTenant
+    | Noted
     | Grant
     | Retire
     | Redeem
     | MqttCommand
+    | RuleCommand
 )
 
 

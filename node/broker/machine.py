@@ -12,6 +12,7 @@ from node.broker import (
     rehearsal,
     removing,
     replaying,
+    semp_notes,
     tending,
     tickets,
 )
@@ -20,6 +21,8 @@ from node.broker.commands import Batch, Command
 from node.broker.effects import Answered, Declined, Effect, Evicted, Result
 from node.broker.mqtt import applying, sessions
 from node.broker.mqtt import commands as mqtt_commands
+from node.broker.rules import applying as rules
+from node.broker.rules import commands as rule_commands
 from node.broker.state import Session, State
 
 
@@ -93,6 +96,8 @@ class Machine:
         if isinstance(command, commands.Import):
             publishing.import_messages(self.state, command, run)
             return None
+        if command.source is not None:
+            return rules.republish(self.state, session, command, command.source, run)
         if command.sender is not None:
             return applying.publish(self.state, session, command, command.sender, run)
         return publishing.publish(self.state, command, run)
@@ -115,6 +120,17 @@ class Machine:
             self._run(node, change, index)
         return sum(losses)
 
+    def _change_and_note(self, node: str, command: commands.Noted, index: int) -> Result:
+        tenant = self.state.tenants.get(command.tenant)
+        if command.revision != (tenant.semp_notes.revision if tenant else 0):
+            return semp_notes.OVERTAKEN
+        for change in command.changes:
+            if isinstance(result := self._run(node, change, index), Problem):
+                return result
+        if (tenant := self.state.tenants.get(command.tenant)) is not None:
+            tenant.semp_notes.write(command.notes)
+        return None
+
     def _run(self, node: str, command: Command, index: int) -> Result:
         state, session = self.state, self.state.sessions[node]
         match command:
@@ -128,6 +144,8 @@ class Machine:
                 return tickets.redeem(state, command)
             case mqtt_commands.Base():
                 return applying.run(state, node, command)
+            case rule_commands.Base():
+                return rules.run(state, session, command)
             case commands.Part():
                 session.parts.append(index)
                 session.part_bytes += len(command.data)
@@ -151,6 +169,8 @@ class Machine:
                 return removing.delete_tenant(state, command)
             case commands.Apply():
                 return self._change_all(node, command, index)
+            case commands.Noted():
+                return self._change_and_note(node, command, index)
             case commands.SiteInterest():
                 linking.record_interest(state, command, index)
             case commands.InterestHeld():

@@ -10,6 +10,7 @@ from meshmq.topics import (
     DEAD_MESSAGE_QUEUE,
     MQTT_PREFIXES,
     QUEUE_PREFIX,
+    RULE_PREFIX,
     SubscriptionTree,
     pattern_of,
 )
@@ -19,6 +20,9 @@ from node.broker.mqtt.book import Book
 from node.broker.notes import Note, notes_for
 from node.broker.queue import Queue
 from node.broker.replay import ReplayLog
+from node.broker.rules.book import Rulebook
+from node.broker.rules.problems import kept_for_rule
+from node.broker.semp_notes import SempNotes
 from node.broker.settings import DEAD_QUEUE_SETTINGS, TenantSettings
 from node.broker.sites import Border
 from node.broker.traits import NO_TRAITS, Traits
@@ -60,6 +64,8 @@ class Tenant:
         self.queued_bytes = 0
         self.outbox_bytes = 0
         self.mqtt = Book()
+        self.rulebook = Rulebook()
+        self.semp_notes = SempNotes()
         self.routes = TopicCache(self._route)
         self._keepers: SubscriptionTree[str] = SubscriptionTree()  # Sites, for retained messages.
         self._border = border
@@ -117,6 +123,8 @@ class Tenant:
                 return Route(problem=problems.queue_not_found(name))
             if name.startswith(MQTT_PREFIXES):
                 return Route(problem=problems.kept_for_mqtt(name))
+            if name.startswith(RULE_PREFIX):
+                return Route(problem=kept_for_rule(name))
             if self.queues[name].is_endpoint:
                 return Route(problem=problems.not_for_endpoints("published to by name"))
             return Route((self.queues[name],), is_logged=is_logged)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from node.cli import values
+from node.rules.guard import read_network
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +68,14 @@ _OPTIONS = (
         "The largest body to accept, at most 30MB. [default: 10MB]",
     ),
     Option(
+        "receiver-network",
+        read_network,
+        "[!]CIDR",
+        "Let rules reach only these addresses or, with '!', never these. Repeat it. "
+        "[default: all but link-local ones]",
+        is_list=True,
+    ),
+    Option(
         "heartbeat-timeout",
         values.heartbeat_timeout,
         "SECONDS",
@@ -97,6 +106,7 @@ _OPTIONS = (
     Option("admin-password", values.secret, is_secret=True),
     Option("old-secret", values.secret, is_secret=True),
     Option("old-link-secret", values.secret, is_secret=True),
+    Option("old-admin-password", values.secret, is_secret=True),
     Option("tls-key-password", values.secret, is_secret=True),
 )
 FILE_BY_SECRET = {

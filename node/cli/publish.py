@@ -30,6 +30,7 @@ _IN_FLIGHT_BYTES_MAX = 32 * 2**20
 )
 @click.argument("words", nargs=-1, metavar="TOPIC [BODY]")
 @click.option("--queue", metavar="NAME", help="Send straight to this queue, and give no TOPIC.")
+@click.option("--template", metavar="NAME", help="Build the topic with this, and give no TOPIC.")
 @click.option("--file", type=click.File("rb"), help="Read the body from this file.")
 @click.option("--direct", is_flag=True, help="Deliver at most once, and wait for no receipt.")
 @click.option("--mandatory", is_flag=True, help="Fail if the message matches no queue.")
@@ -69,6 +70,7 @@ _IN_FLIGHT_BYTES_MAX = 32 * 2**20
 def publish(
     words: tuple[str, ...],
     queue: str | None,
+    template: str | None,
     file: BinaryIO | None,
     direct: bool,
     mandatory: bool,
@@ -84,6 +86,9 @@ def publish(
 
     The body is BODY, or --file, or else standard input.
     """
+    if queue is not None and template is not None:
+        raise click.UsageError("Choose one of --queue and --template.")
+    words = words if template is None else (template, *words)
     if queue is None and not words:
         raise click.UsageError("Give a TOPIC, or --queue NAME.")
     topic, *texts = words if queue is None else (topics.queue_topic(queue), *words)
@@ -103,7 +108,7 @@ def publish(
     }
     client = meshmq.connect(target.client_url(url), timeout=timeout)
     body = os.fsencode(texts[0]) if texts and texts != ["-"] else composing.read_body(file)
-    receipt = running.run(_publish(client, topic, body, options, count))
+    receipt = running.run(_publish(client, topic, template, body, options, count))
     if as_json:
         output.say_json({"published": count, **receipt._asdict()})
     else:
@@ -111,10 +116,16 @@ def publish(
 
 
 async def _publish(
-    client: meshmq.Client, topic: str, body: bytes, options: dict[str, Any], count: int
+    client: meshmq.Client,
+    topic: str,
+    template: str | None,
+    body: bytes,
+    options: dict[str, Any],
+    count: int,
 ) -> meshmq.Receipt:
     async with client:
-        send = partial(client.publish_nowait, topic, body, **options)
+        where = topic if template is None else await client.topic_template(template)
+        send = partial(client.publish_nowait, where, body, **options)
         window = max(1, min(_IN_FLIGHT_MAX, _IN_FLIGHT_BYTES_MAX // (len(body) + 1)))
         receipt = await _send_all(send, count, window)
         await client.flush()  # For direct messages, the only sign that the node has them.

@@ -93,7 +93,9 @@ class _Line:
                 reply = await self._exchange(request)
         except TimeoutError:
             reply = Reply(problem=f"did not answer within {timeout_s:g} s")
-        except Exception as error:  # Whatever it was, the worker must hear, or it would wait for ever.
+        except (
+            Exception
+        ) as error:  # Whatever it was, the worker must hear, or it would wait for ever.
             reply = Reply(problem=self._describe(error))
         self._courier.wake()
         done(reply)
@@ -191,7 +193,9 @@ class _Line:
         if auth.credentials_in == "body":
             form |= {"client_id": auth.client_id, "client_secret": auth.client_secret}
         else:  # RFC 6749 has both encoded first.
-            headers["Authorization"] = _basic(*map(quote_plus, (auth.client_id, auth.client_secret)))
+            headers["Authorization"] = _basic(
+                *map(quote_plus, (auth.client_id, auth.client_secret))
+            )
         body = urlencode({name: value for name, value in form.items() if value}).encode()
         try:
             reply = await self._ask("POST", URL(auth.token_url), headers, body, _REPLY_BYTES_MAX)

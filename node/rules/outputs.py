@@ -6,7 +6,6 @@ from typing import Any
 
 from meshmq.errors import InvalidInput
 from meshmq.templates.events import Event
-from meshmq.templates.expressions import path_of
 from meshmq.templates.levels import Context
 from meshmq.units import format_time
 from node.broker.rules.parts import Rule
@@ -19,6 +18,8 @@ _MISSING = object()
 
 def shaper(rule: Rule, context: Context) -> Shape | None:
     """None means that the payload passes as it is. Raises InvalidInput."""
+    from meshmq.templates.expressions import path_of  # Only a node with rules loads JMESPath.
+
     if rule.output == "payload":
         if isinstance(rule.fields, dict):
             named = {name: context.compile(text) for name, text in rule.fields.items()}
@@ -26,7 +27,9 @@ def shaper(rule: Rule, context: Context) -> Shape | None:
         paths = [path_of(text) for text in rule.fields or ()]
         return (lambda event: _pick(event.payload(), paths)) if paths else None
     is_metadata = rule.output == "metadata"
-    texts = {"keys": rule.keys} | ({"before": rule.before, "after": rule.after} if is_metadata else {})
+    texts = {"keys": rule.keys} | (
+        {"before": rule.before, "after": rule.after} if is_metadata else {}
+    )
     searches = {name: context.compile(text) for name, text in texts.items() if text}
 
     def shape(event: Event) -> object:

@@ -145,7 +145,9 @@ class Pipeline:
             raise unusable("hop-limit", message)
         expiry_ms = min(envelope.expiry_ms(header, event.stamp.time_ms), envelope.TIME_MS_MAX)
         timing = {"due_at_ms": None, "delay_ms": None, "ttl_ms": None}
-        header = replace(header, hops=max(header.hops, 0) + 1, expires_at_ms=expiry_ms or None, **timing)
+        header = replace(
+            header, hops=max(header.hops, 0) + 1, expires_at_ms=expiry_ms or None, **timing
+        )
         encoded = msgspec.msgpack.encode(header)
         if len(encoded) > envelope.HEADER_BYTES_MAX:
             raise unusable("too-large", "The header has no room left for the count of hops.")

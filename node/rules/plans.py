@@ -37,7 +37,9 @@ class Plan(NamedTuple):
         return self.rule.queue_name(self.name)
 
     def login(self, gateway: Gateway) -> Login:
-        return gateway.access.login_as(self.tenant, self.rule.owner or "", CLIENT_PREFIX + self.name)
+        return gateway.access.login_as(
+            self.tenant, self.rule.owner or "", CLIENT_PREFIX + self.name
+        )
 
     def lacking_right(self, gateway: Gateway) -> str | None:
         """Why its owner may not run it, if so. Its messages then wait."""

@@ -80,7 +80,9 @@ class Republisher:
         if envelopes := self._envelopes:
             source = Source(self._ledger.claim, self._start, bytes(self._fates))
             self._unanswered += len(envelopes)
-            self._gateway.republish(self._login, envelopes, source, partial(self._done, len(envelopes)))
+            self._gateway.republish(
+                self._login, envelopes, source, partial(self._done, len(envelopes))
+            )
         elif self._fates:
             self._ledger.finish(self._start, self._fates)
         self._fates, self._envelopes, self._bytes = bytearray(), [], 0

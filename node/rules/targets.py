@@ -80,8 +80,8 @@ def _level(inside: str) -> Level:
     if source == "value":
         return Level(value=argument)
     remedy = (
-        "Write ${value:JMESPATH}, ${property:NAME}, ${level:NUMBER}, or ${system:FIELD} with one of "
-        f"{', '.join(fields)}. For a plain ${{, write $${{."
+        "Write ${value:JMESPATH}, ${property:NAME}, ${level:NUMBER}, or ${system:FIELD} with "
+        f"one of {', '.join(fields)}. For a plain ${{, write $${{."
     )
     raise invalid("template", "A ${...} in a URL or a header is unknown, or not closed.", remedy)
 
@@ -138,7 +138,9 @@ def check_header(name: str, value: str) -> None:
     if _OWN_HEADERS.fullmatch(name):
         raise invalid("header", f"The broker sets the header {name} itself.", "Leave it out.")
     if len(value) > CHARACTERS_MAX or not _HEADER_VALUE.fullmatch(value):
-        message = f"The header {name} must be at most {CHARACTERS_MAX:,} printable ASCII characters."
+        message = (
+            f"The header {name} must be at most {CHARACTERS_MAX:,} printable ASCII characters."
+        )
         raise invalid("header", message)
 
 

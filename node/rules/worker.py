@@ -95,7 +95,9 @@ class Worker:
     def _bind(self) -> None:
         """Not through the gateway, which lets no client have a rule's queue."""
         plan = self.plan
-        credit = max(_POSTING_CREDIT_MIN, 4 * plan.rule.bundle_size) if plan.receiver else WINDOW_MAX
+        credit = (
+            max(_POSTING_CREDIT_MIN, 4 * plan.rule.bundle_size) if plan.receiver else WINDOW_MAX
+        )
         self._binding = Binding(plan.tenant, plan.queue, credit, self._login.client_id, self)
         self._binding.owner = BINDING_OWNER
         self._core.consumers.bind(self._binding)

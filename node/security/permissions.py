@@ -47,12 +47,14 @@ def visible(access: Access, login: Login) -> Rights:
 def check(access: Access, login: Login, method: str, levels: list[str]) -> None:
     """`levels` are those of the path after /api/v1, decoded. Raises MeshMQError."""
     if not login.is_operator and (problem := _refusal(access, login, method, levels)):
-        raise MeshMQError(access.refuse(login, problem))
+        raise MeshMQError(access.refuse(login, problem, f"{method} {'/'.join(levels)}"))
 
 
 def _refusal(access: Access, login: Login, method: str, levels: list[str]) -> Problem | None:
     rights, is_read = access.rights(login), method in _READS
     if is_read and levels in _FOR_ANY_LOGIN:
+        return None
+    if is_read and levels[:-1] == ["topic-templates"]:  # Publishers build their topics from one.
         return None
     if any(levels[: len(each)] == each for each in _OPERATORS_TO_READ) or (
         is_about_site(levels) and not is_read

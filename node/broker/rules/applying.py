@@ -2,7 +2,6 @@
 
 from meshmq.errors import Problem
 from meshmq.topics import RULE_PREFIX
-from meshmq.wire import Outcome
 from node.broker import consuming, definitions, flow, publishing
 from node.broker import problems as common
 from node.broker.backlog import Run
@@ -17,6 +16,7 @@ from node.broker.rules.parts import PARTS_MAX, Rule
 from node.broker.settings import QueueChanges
 from node.broker.state import Session, State
 from node.broker.tenant import Tenant
+from node.security.login import ADMIN
 
 
 def run(state: State, session: Session, command: commands.Base) -> Result:
@@ -41,11 +41,19 @@ def _put(state: State, tenant: Tenant, command: commands.PutPart) -> Problem | N
     if name not in parts and len(parts) >= PARTS_MAX:
         return common.too_many(f"{part.KIND.replace('-', ' ')}s in a tenant", PARTS_MAX)
     if isinstance(part, Rule):
-        if problem := _missing(tenant, part) or _provide_queue(state, tenant, name, part):
+        problem = _missing(tenant, part) or busy(state, command)
+        if problem := problem or _provide_queue(state, tenant, name, part):
             return problem
         tenant.rulebook.progress.setdefault(name, Progress()).is_held_up = False
     parts[name] = part
     return None
+
+
+def busy(state: State, command: commands.PutPart) -> Problem | None:
+    """A rule that turns to another queue loses its own, which must therefore be empty."""
+    own = state.find_queue(command.tenant, RULE_PREFIX + command.name)
+    is_moving = isinstance(command.part, Rule) and command.part.queue is not None
+    return problems.not_drained(command.name) if is_moving and own and own.backlog.count else None
 
 
 def _missing(tenant: Tenant, rule: Rule) -> Problem | None:
@@ -54,6 +62,8 @@ def _missing(tenant: Tenant, rule: Rule) -> Problem | None:
             return problems.missing(kind, name)
     if rule.queue is not None and rule.queue not in tenant.queues:
         return problems.missing("queue", rule.queue)
+    if rule.owner not in (None, ADMIN) and rule.owner not in tenant.users:
+        return problems.missing("user", rule.owner or "")
     return None
 
 
@@ -62,8 +72,6 @@ def _provide_queue(state: State, tenant: Tenant, name: str, rule: Rule) -> Probl
         changes = QueueChanges(subscriptions=rule.subscriptions)
         return definitions.define(state, tenant, RULE_PREFIX + name, changes)
     if (own := tenant.queues.get(RULE_PREFIX + name)) is not None:
-        if own.backlog.count:
-            return problems.not_drained(name)
         definitions.delete(state, own)
     return None
 
@@ -104,7 +112,9 @@ def republish(
     if any(consumer.in_flight.outside(start, start + len(fates))):  # An operator has taken some.
         _start_over(state, consumer)
         return consuming.STALE
-    outcomes = _store(state, consumer, command, arrival)
+    if isinstance(published := _store(state, consumer, command, arrival), Problem):
+        return published
+    outcomes = published.outcomes
     if (problem := outcomes[-1].problem) is not None:
         places = [place for place, fate in enumerate(fates) if fate == SENT]
         fates = fates[: places[-outcomes[-1].count]]
@@ -113,16 +123,16 @@ def republish(
         _note(state, progress, problem.message.removesuffix(f" {common.NOWHERE}"))
         progress.is_held_up = True
         _start_over(state, consumer)
-    return Published(outcomes, 0, state.now_ms)
+    return published
 
 
-def _store(state: State, consumer: Consumer, command: Publish, arrival: Run) -> list[Outcome]:
+def _store(state: State, consumer: Consumer, command: Publish, arrival: Run) -> Published | Problem:
     """The rule's own backlog is left out of the tenant's limit, or a full one could never drain."""
     tenant, backlog_bytes = state.tenants[consumer.queue.tenant], consumer.queue.backlog.bytes
     tenant.queued_bytes -= backlog_bytes
-    outcomes = publishing.store(state, command, arrival, 0, 0)
+    published = publishing.publish(state, command, arrival)
     tenant.queued_bytes += backlog_bytes
-    return outcomes
+    return published
 
 
 def _start_over(state: State, consumer: Consumer) -> None:

@@ -46,7 +46,9 @@ class Rulebook(Struct):
         return cast(dict[str, Rule], self.parts["rule"])
 
     def users_of(self, kind: Kind, name: str) -> list[str]:
-        return sorted(user for user, rule in self.rules.items() if (kind, name) in rule.references())
+        return sorted(
+            user for user, rule in self.rules.items() if (kind, name) in rule.references()
+        )
 
     def drainers_of(self, queue: str) -> list[str]:
         return sorted(name for name, rule in self.rules.items() if rule.queue_name(name) == queue)

@@ -11,7 +11,7 @@ def _noun(kind: str) -> str:
 
 def not_found(kind: str, name: str) -> Problem:
     message = f"This site has no {_noun(kind)} named {quoted(name)}, so nothing was done."
-    return Problem("part-not-found", message, "Check the name and the tenant.")
+    return Problem(f"{kind}-not-found", message, "Check the name and the tenant.")
 
 
 def missing(kind: str, name: str) -> Problem:

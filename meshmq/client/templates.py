@@ -1,0 +1,34 @@
+"""A topic template of the site's, with which a publisher builds its own topics."""
+
+import time
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from meshmq import envelope
+from meshmq.envelope import Stamp
+
+
+class TopicTemplate:
+    """Pass it to `publish` in place of a topic. It is as it was when it was fetched."""
+
+    def __init__(self, document: dict[str, Any], site: str, user: str, client_id: str) -> None:
+        # Only a program that uses templates pays for loading JMESPath.
+        from meshmq.templates.events import Event
+        from meshmq.templates.expressions import Effort, compile_expression
+        from meshmq.templates.levels import Context, Level, Template
+
+        self.name: str = document["name"]
+        context = Context(site, document["tenant"], partial(compile_expression, effort=Effort()))
+        self._template = Template(msgspec.convert(document["levels"], list[Level]), context)
+        self._event = Event
+        self._sender = user, client_id
+
+    def __repr__(self) -> str:
+        return f"<TopicTemplate {self.name!r}>"
+
+    def _render(self, header: bytes, body: bytes) -> bytes:
+        """Raises InvalidInput."""
+        stamp = Stamp("", 0, 0, time.time_ns() // 1_000_000, *self._sender)
+        return self._template.render(self._event(stamp, 0, envelope.pack(b"", header, body)))

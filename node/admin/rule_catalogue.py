@@ -1,0 +1,115 @@
+"""The catalogue: declared events and the topics seen, each with whoever takes it."""
+
+import asyncio
+import re
+import unicodedata
+from collections import defaultdict
+
+from msgspec.structs import asdict
+
+from mesh.audience import listeners
+from meshmq.topics import RULE_PREFIX, SubscriptionTree, pattern_of
+from meshmq.units import format_time
+from node.admin.service import Document, Management
+from node.broker.rules.book import Rulebook
+from node.broker.rules.parts import DeclaredEvent
+from node.broker.tenant import Tenant
+from node.gateway import Gateway
+
+_NAMED_MAX = 50  # Of one entry's queues, rules and topics.
+_WORDS_MAX = 20
+
+
+async def catalogue(
+    management: Management, gateway: Gateway, tenant: str, search: str, limit: int
+) -> Document:
+    """An entry is found if each word is somewhere in it."""
+    gateway.sightings.hurry()
+    await management.catch_up()
+    await management.catch_up()  # The first may have gone out ahead of this node's sightings.
+    holder, words = management.find_tenant(tenant), _folded(search).split()[:_WORDS_MAX]
+    book = holder.rulebook.capture()
+    declared = {
+        name: part
+        for name, part in sorted(book.parts["event"].items())
+        if isinstance(part, DeclaredEvent)
+    }
+    tree: SubscriptionTree[str] = SubscriptionTree()
+    for name, event in declared.items():
+        tree.add(pattern_of(event.topic), name)
+    found = {
+        name: None
+        for name, event in declared.items()
+        if _has_all(words, name, event.topic, event.description, *event.terms)
+    }
+    seen_by_event, topics = defaultdict(list), []
+    for topic in sorted(book.seen, key=lambda each: (-book.seen[each][0], each)):
+        names = sorted(tree.match(topic.decode()))
+        for name in names:
+            seen_by_event[name].append(topic)
+        if _has_all(words, topic.decode()) or any(name in found for name in names):
+            topics.append((topic, names[:_NAMED_MAX]))
+        if names:
+            await asyncio.sleep(0)
+    entries: Document = {"events": [], "topics": []}
+    for name in list(found)[:limit]:
+        event, seen = declared[name], seen_by_event[name]
+        # For a pattern, those who take the topics seen, or any topic that would match it.
+        samples = [pattern_of(event.topic), *(each.decode() for each in seen[:_NAMED_MAX])]
+        facts = {"name": name, **asdict(event)}
+        entries["events"].append(facts | _use(gateway, holder, book, seen, samples))
+        await asyncio.sleep(0)
+    for topic, names in topics[:limit]:
+        use = _use(gateway, holder, book, [topic], [topic.decode()])
+        entries["topics"].append({"topic": topic.decode(), "events": names} | use)
+        await asyncio.sleep(0)
+    entries["parts"] = parts = [
+        {"kind": kind, "name": name, "description": part.description}
+        for kind, named in book.parts.items()
+        for name, part in sorted(named.items())
+        if kind != "event" and _has_all(words, name, part.description)
+    ]
+    is_cut = max(len(found), len(topics), len(parts)) > limit
+    return entries | {"parts": parts[:limit], "more": is_cut}
+
+
+def _folded(text: str) -> str:
+    """Without case, accents or punctuation, so that `sales order` finds `SalesOrder`."""
+    letters = unicodedata.normalize("NFKD", text.casefold())
+    return re.sub(r"[\W_]+", " ", re.sub("[\u0300-\u036f]", "", letters))
+
+
+def _has_all(words: list[str], *texts: str) -> bool:
+    text = _folded(" ".join(texts)) if words else ""
+    return all(word in text for word in words)
+
+
+def _use(
+    gateway: Gateway, tenant: Tenant, book: Rulebook, seen: list[bytes], samples: list[str]
+) -> Document:
+    wanted = {
+        subscriber
+        for topic in samples
+        for subscriber, (_, against) in tenant.matches(topic).items()
+        if not against
+    }
+    queues = sorted(name for site, name in wanted if not site)
+    rules = [name.removeprefix(RULE_PREFIX) for name in queues if name.startswith(RULE_PREFIX)]
+    facts = gateway.core.atlas, gateway.core.router.policy, tenant.name
+    direct = {
+        each.subscription
+        for topic in samples
+        for each in listeners(*facts, topic)
+        if not each.barrier
+    }
+    last_ms = max((book.seen[topic][1] for topic in seen), default=0)
+    return {
+        "count": sum(book.seen[topic][0] for topic in seen),
+        "last_time": format_time(last_ms) if last_ms else None,
+        "subscribers": {
+            "queues": [name for name in queues if not name.startswith(RULE_PREFIX)][:_NAMED_MAX],
+            "rules": rules[:_NAMED_MAX],
+            "sites": sorted({site for site, _ in wanted if site}),
+            "direct": sorted(direct)[:_NAMED_MAX],
+        },
+    }

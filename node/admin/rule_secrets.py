@@ -1,0 +1,83 @@
+"""Keeps receivers' secrets out of answers and exports, and takes an answer back as it was shown."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from node.admin.documents import BadSetting
+from node.admin.views import Document
+from node.broker.rules.parts import OAuth, Part, Receiver, Rule
+from node.rules.targets import split_url
+
+HIDDEN = "(secret)"
+
+_IN_AUTH = "password", "token", "client_secret"
+_SENSITIVE = re.compile(r"auth|key|token|secret|pass|cookie|sig|credential|^code$", re.IGNORECASE)
+_PARAMETER = re.compile(r"(?<=[?&])([\w.-]+)=([^&]+)")
+
+Change = Callable[[str, str], str]  # Of a secret's place, and its text.
+
+
+def plain(part: Part) -> Document:
+    document: Document = msgspec.json.decode(msgspec.json.encode(part))
+    del document["kind"]
+    return document
+
+
+def hide(document: Document) -> Document:
+    return _changed(document, lambda place, text: HIDDEN)
+
+
+def restore(new: Part, old: Part | None) -> Part:
+    """A secret stays only with the host that it was given for. Raises BadSetting."""
+    stored: dict[str, str] = {}
+    if old is not None and _hosts(old) == _hosts(new):
+        _changed(plain(old), stored.setdefault)
+
+    def recall(place: str, text: str) -> str:
+        if text == HIDDEN and place not in stored:
+            fault = f"The secret in {place} is hidden, and none is stored for this host."
+            raise BadSetting(place.partition(".")[0], fault, "Give the secret itself.")
+        return stored[place] if text == HIDDEN else text
+
+    return msgspec.convert(_changed(plain(new), recall), type(new))
+
+
+def _hosts(part: Part) -> object:
+    if isinstance(part, Receiver):
+        token_url = part.auth.token_url if isinstance(part.auth, OAuth) else part.url
+        return split_url(part.url)[0], split_url(token_url)[0]
+    return part.receiver if isinstance(part, Rule) else None
+
+
+def _changed(document: Document, change: Change, above: str = "") -> Document:
+    def changed(key: str, value: Any) -> Any:
+        place = above + key
+        if not value:
+            return value
+        if key in ("auth", "lookup"):
+            return _changed(value, change, f"{place}.")
+        if key in ("signing_secret", *_IN_AUTH):
+            return change(place, value)
+        if key in ("url", "path", "token_url"):
+            return _PARAMETER.sub(lambda found: in_query(place, *found.groups()), value)
+        if key in ("headers", "secret_headers"):
+            return {
+                name: change(f"{place}.{name}", text)
+                if key == "secret_headers" or _is_sensitive(name, text)
+                else text
+                for name, text in value.items()
+            }
+        return value
+
+    def in_query(place: str, name: str, text: str) -> str:
+        return f"{name}={change(f'{place}.{name}', text) if _is_sensitive(name, text) else text}"
+
+    return {key: changed(key, value) for key, value in document.items()}
+
+
+def _is_sensitive(name: str, text: str) -> bool:
+    """What comes wholly from the event is no secret, whatever it is called."""
+    return bool(_SENSITIVE.search(name)) and not re.fullmatch(r"\$\{[^}]*\}", text)

@@ -1,0 +1,70 @@
+"""Shows what each of a rule's steps makes of a sample. It sends and fetches nothing."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from meshmq import envelope
+from meshmq.errors import InvalidInput
+from meshmq.templates.bodies import read_json
+from meshmq.templates.events import Event
+from node.rules.pipeline import Pipeline
+from node.rules.plans import Plan
+from node.rules.posting import request_for
+from node.security.rights import Rights, may_not_publish
+
+Step = dict[str, Any]
+
+
+def run(
+    plan: Plan, pipeline: Pipeline, rights: Rights, event: Event, record: bytes | None
+) -> dict[str, Any]:
+    """`record` stands for what a lookup would answer."""
+    steps: list[Step] = []
+    try:
+        for step in _steps(plan, pipeline, rights, event, record):
+            steps.append(step)
+    except InvalidInput as error:
+        reason = error.code.removeprefix("invalid-")
+        return {"outcome": "dead-lettered", "reason": reason, "message": str(error), "steps": steps}
+    last = steps[-1]
+    outcomes = {"publish": "published", "post": "posted", "lookup": "needs-record"}
+    return {"outcome": outcomes.get(last["step"], "dropped"), "steps": steps}
+
+
+def _steps(
+    plan: Plan, pipeline: Pipeline, rights: Rights, event: Event, record: bytes | None
+) -> Iterator[Step]:
+    rule = plan.rule
+    if rule.event_filter:
+        yield {"step": "event_filter", "passed": (passed := pipeline.admits(event))}
+        if not passed:
+            return
+    if rule.lookup:
+        yield {"step": "lookup", "url": pipeline.lookup(event).url}
+        if record is None:
+            return
+        pipeline.take_record(event, record, None)
+        yield {"step": "record", "record": event.record}
+    if rule.payload_filter:
+        yield {"step": "payload_filter", "passed": (passed := pipeline.passes(event))}
+        if not passed:
+            return
+    yield {"step": "output", "output": rule.output, "body": _shown(pipeline.body(event))}
+    if plan.template:
+        yield {"step": "topic", "topic": pipeline.topic(event).decode()}
+    if plan.receiver:
+        request = request_for(plan.receiver.method, [pipeline.letter(event)], event.stamp.time_ms)
+        headers = dict(request.headers)
+        yield {"step": "post", "method": request.method, "url": request.url, "headers": headers}
+        return
+    topic = envelope.topic_of(pipeline.republished(event)).decode()
+    if not rights.may_publish(topic):
+        raise InvalidInput(may_not_publish(topic))
+    yield {"step": "publish", "topic": topic}
+
+
+def _shown(body: bytes) -> object:
+    try:
+        return read_json(body)
+    except InvalidInput:
+        return body.decode(errors="replace")

@@ -1,0 +1,111 @@
+"""An HTTP server on loopback for rules to post to, and short forms for setting rules up."""
+
+import contextlib
+import json
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from aiohttp import web
+
+from tests.support.admin import call
+from tests.support.waiting import eventually
+
+
+class Post(NamedTuple):
+    method: str
+    target: str  # As it was written.
+    headers: Any
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+class Server:
+    """`answer` may be replaced. It takes a Post, and returns a response, or None for 200."""
+
+    def __init__(self, tls=None):
+        self.asked = []
+        self.taken = []  # Those that it answered with a success.
+        self.port = 0
+        self._tls = tls
+        self._runner = None
+
+    @property
+    def url(self):
+        return f"{'https' if self._tls else 'http'}://127.0.0.1:{self.port}"
+
+    async def answer(self, post):
+        return None
+
+    async def start(self):
+        app = web.Application(client_max_size=2**25)
+        app.router.add_route("*", r"/{path:[\s\S]*}", self._handle)
+        self._runner = web.AppRunner(app, shutdown_timeout=0.01, access_log=None)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port, ssl_context=self._tls).start()
+        self.port = self._runner.addresses[0][1]
+
+    async def stop(self):
+        if self._runner is not None:
+            await self._runner.cleanup()
+            self._runner = None
+
+    async def has_taken(self, count):
+        await eventually(lambda: len(self.taken) >= count)
+        assert len(self.taken) == count
+        return self.taken
+
+    async def _handle(self, request):
+        post = Post(request.method, request.raw_path, request.headers, await request.read())
+        self.asked.append(post)
+        response = await self.answer(post)
+        response = web.Response() if response is None else response
+        if response.status < 300:
+            self.taken.append(post)
+        return response
+
+
+@contextlib.asynccontextmanager
+async def serving(tls=None):
+    server = Server(tls)
+    await server.start()
+    try:
+        yield server
+    finally:
+        await server.stop()
+
+
+async def put(where, collection: str, name: str, tenant: str = "", **settings) -> Any:
+    async def attempt():
+        answer = await call(where, "PUT", f"{collection}/{name}?tenant={tenant}", settings)
+        assert not answer.get("pending_sites")
+        return answer
+
+    return await eventually(attempt)
+
+
+async def rule_reaches(where, name: str, tenant: str = "", **facts) -> Any:
+    """A fact is one of the rule's keys, or one of its counters."""
+
+    async def has_reached():
+        rule = await call(where, "GET", f"rules/{name}?tenant={tenant}")
+        assert {key: (rule | rule["counters"])[key] for key in facts} == facts
+        return rule
+
+    return await eventually(has_reached)
+
+
+async def messages_in(where, queue: str, tenant: str = "") -> list[Any]:
+    path = f"queues/{quote(queue, safe='')}/messages?limit=1000&tenant={tenant}"
+    return (await call(where, "GET", path))["messages"]
+
+
+async def dead_letters(where, rule: str) -> list[tuple[str, str]]:
+    """The reason and the body of each."""
+    return [
+        (each["dead_letter"]["reason"], each["body"])
+        for each in await messages_in(where, "#DEAD_MSG_QUEUE")
+        if each["dead_letter"]["queue"] in (rule, f"#RULE/{rule}")
+    ]
