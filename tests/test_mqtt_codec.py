@@ -169,6 +169,13 @@ def test_a_bad_packet_is_named_by_its_reason_code(version, data, reason):
     assert read_all([packets.connect(version, "a") * (version > 0) + data])[-1] == reason
 
 
+@pytest.mark.parametrize("version", [4, 5])
+def test_a_forbidden_filter_gets_the_plain_failure_code(version):
+    sent = encoding.Dialect(version).suback(1, [Problem("not-authorized", "It may not.")])
+    (suback,) = packets.Parser(version).feed(sent)
+    assert (suback.codes, suback.properties) == (b"\x80", {})
+
+
 def test_an_idle_reader_holds_no_input():
     reader = Reader(2**20)
     reader.feed(packets.connect(4, "a") + packets.publish(4, "a", bytes(10_000)))

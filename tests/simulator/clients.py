@@ -14,7 +14,7 @@ LATENCY_S = 0.0005
 class Socket:
     """One connection. It ends with the client's or the node's patience, or the node's process."""
 
-    unwritten_bytes, source, certificate_name = 0, "", ""
+    unwritten_bytes, peer, source, certificate_name = 0, "", "", ""
 
     def __init__(self, client, host):
         self.host = host

@@ -107,7 +107,8 @@ class Dialect:
         """Each result is the QoS that was granted, or why none was."""
         problems = [each for each in results if isinstance(each, Problem)]
         codes = bytes(each if isinstance(each, int) else self._code(each) for each in results)
-        problem = problems[0] if problems and self.wants_explanations else None
+        is_explained = problems and self.wants_explanations and Reason.FAILED not in codes
+        problem = problems[0] if is_explained else None
         return self._build(Kind.SUBACK, packet_id.to_bytes(2), {}, codes, problem)
 
     def unsuback(self, packet_id: int, existed: list[bool]) -> bytes:
@@ -118,7 +119,9 @@ class Dialect:
         return self._build(Kind.UNSUBACK, packet_id.to_bytes(2), {}, codes, None)
 
     def _code(self, problem: Problem) -> int:
-        return reason_for(problem) if self.version == V5 else Reason.FAILED
+        reason = reason_for(problem)
+        # For a forbidden filter MQTT 5 also allows 0x87, and a reason. Paho's suite does not.
+        return reason if self.version == V5 and reason != Reason.NOT_AUTHORIZED else Reason.FAILED
 
     def _build(
         self, kind: Kind, head: bytes, properties: Properties, tail: bytes, problem: Problem | None
