@@ -1,6 +1,7 @@
 """A running node's certificates and secrets, which follow their files."""
 
 import asyncio
+import contextlib
 import json
 from collections.abc import Mapping
 from dataclasses import replace
@@ -38,6 +39,11 @@ _NODE_NEEDS_TLS = Problem(
 
 class Credentials:
     def __init__(self, settings: Settings) -> None:
+        secrets = *settings.secret_files.values(), *(path for _, path in settings.link_secret_files)
+        self._paths = [*contexts.files_of(settings), *secrets]
+        self._loaded = _stamps(self._paths)  # Before they are read, so that no change is missed.
+        with contextlib.suppress(ValueError, OSError):
+            settings = _with_present_secrets(settings)
         self.settings = settings  # With the secrets as they are now.
         self.dials = Door("node")
         self._clients, self._nodes = Door("client"), Door("node")
@@ -46,11 +52,13 @@ class Credentials:
         self._fault: str | None = None
         self._take(contexts.load(settings))
 
+    @property
+    def admin_passwords(self) -> tuple[str, str]:
+        return self.settings.admin_password, self.settings.old_admin_password
+
     def start(self) -> None:
-        settings = self.settings
-        secrets = *settings.secret_files.values(), *(path for _, path in settings.link_secret_files)
-        if paths := [*contexts.files_of(settings), *secrets]:
-            self._watcher = asyncio.create_task(self._watch(paths))
+        if self._paths:
+            self._watcher = asyncio.create_task(self._watch())
 
     def close(self) -> None:
         if self._watcher is not None:
@@ -83,18 +91,17 @@ class Credentials:
         if self._fault not in (None, before):
             log.warning("other nodes may refuse this node", reason=self._fault)
 
-    async def _watch(self, paths: list[Path]) -> None:
-        seen, loaded = None, None
+    async def _watch(self) -> None:
+        seen = self._loaded
         while True:
             await asyncio.sleep(_POLL_S)
-            before, seen = seen, await asyncio.to_thread(_stamps, paths)
+            before, seen = seen, await asyncio.to_thread(_stamps, self._paths)
             # Files that are still changing may be half written, or a key without its certificate.
-            if seen == before and seen != loaded:
-                # The first time too, as they may have changed since the node read them.
-                await self._reload(is_first=loaded is None)
-                loaded = seen
+            if seen == before and seen != self._loaded:
+                await self._reload()
+                self._loaded = seen
 
-    async def _reload(self, *, is_first: bool) -> None:
+    async def _reload(self) -> None:
         """A bad certificate file does not hold back a new secret, nor the other way round."""
         faults = []
         try:
@@ -108,7 +115,7 @@ class Credentials:
             faults.append(str(error))
         for fault in faults:
             log.error("a file cannot be reloaded; keeping what it held before", reason=fault)
-        if not faults and not is_first:
+        if not faults:
             log.info("reloaded the certificates and secrets")
 
 

@@ -1,0 +1,146 @@
+"""Throughput with TLS and access rules against plain, and a site under a flood of bad logins."""
+
+import asyncio
+import itertools
+import os
+import sys
+from collections import Counter
+from dataclasses import replace
+from statistics import median
+
+import aiohttp
+
+import meshmq
+from benchmarks import site
+from benchmarks.results import BenchmarkFailed, Figure, Options, median_of, progress
+from benchmarks.traffic import WINDOW, Flow
+from meshmq import tls
+from meshmq.addresses import parse_url
+from node.local import LocalNode, LocalSite
+
+_ROUNDS_MAX = 5
+_FLOOD_S_MAX = 20
+_GUESSERS_PER_S = 10  # For each second of the flood, so that a short trial is a light one too.
+_USER = "service"
+_RIGHTS = {
+    # What grants the measured topic comes last, after others and an exception.
+    "publish": [*(f"team{number}/*/>" for number in range(50)), "!bench/private/>", "bench/>"],
+    "subscribe": ["replies/$client-username/>"],
+    "queues": [site.QUEUE],
+}
+
+
+async def run(options: Options) -> list[Figure]:
+    password = os.urandom(16).hex()
+    secrets = {name: os.urandom(16).hex() for name in ("MESHMQ_SECRET", "MESHMQ_ADMIN_PASSWORD")}
+    async with site.three_nodes() as plain, site.empty_mesh() as mesh:
+        secure = mesh.add_site("bench", nodes=3, tls=True, environment=secrets)
+        await mesh.start()
+        await site.put_queue(secure)
+        await site.ask(secure.nodes[0], "PUT", f"users/{_USER}", _RIGHTS | {"password": password})
+        await _check_rules(_url(await secure.leader(), _USER, password))
+        progress("warming up")
+        await _rate(plain, "", 1)
+        await _rate(secure, password, 1)
+        bases, rates = [], []
+        for _ in range(min(options.rounds, _ROUNDS_MAX)):
+            bases.append(await _rate(plain, "", options.round_seconds))
+            rates.append(await _rate(secure, password, options.round_seconds))
+            progress(f"{rates[-1]:,.0f} a second, against {bases[-1]:,.0f}")
+        ratios = tuple(rate / base for rate, base in zip(rates, bases, strict=True))
+        return [
+            median_of("plain", bases, "msg/s"),
+            median_of("TLS and access rules", rates, "msg/s"),
+            Figure("ratio", median(ratios), "x", (">=", 0.7), ratios),
+            *await _flood(secure, password, min(options.load_seconds, _FLOOD_S_MAX)),
+        ]
+
+
+def _url(node: LocalNode, user: str, password: str) -> str:
+    return replace(parse_url(node.url), user=user, password=password).text()
+
+
+async def _check_rules(url: str) -> None:
+    async with meshmq.connect(url) as client:
+        try:
+            await client.publish("bench/private/1")
+        except meshmq.Refused as error:
+            if error.code == "not-authorized":
+                return
+    raise BenchmarkFailed("The access rules were not applied.")
+
+
+async def _rate(nodes: LocalSite, password: str, seconds: int) -> float:
+    """As in `throughput`, the consumer is on the leader, and the publisher on a follower."""
+    user = _USER if password else ""
+    leader, follower, _ = await site.leader_first(nodes)
+    async with (
+        meshmq.connect(_url(follower, user, password)) as publisher,
+        meshmq.connect(_url(leader, user, password)) as client,
+        client.consume(site.QUEUE, credit=WINDOW) as consumer,
+    ):
+        rate = await Flow(publisher, consumer).run(seconds=seconds)
+    await site.expect_depth(nodes, 0)
+    return rate
+
+
+async def _flood(nodes: LocalSite, password: str, seconds: int) -> list[Figure]:
+    """Each guess has a TLS handshake of its own. Half go to the leader, and messages flow too."""
+    progress("flooding with bad logins")
+    term, outcomes = await _highest_term(nodes), Counter[str]()
+    ordered = await site.leader_first(nodes)
+    targets = itertools.cycle([ordered[0], *ordered])
+    guessers = [
+        asyncio.create_task(_guess(next(targets), number, outcomes))
+        for number in range(seconds * _GUESSERS_PER_S)
+    ]
+    try:
+        rate = await _rate(nodes, password, seconds)
+        while not outcomes["refused"] and not any(each.done() for each in guessers):
+            await asyncio.sleep(0.1)
+            if outcomes["turned away"] > len(guessers):
+                raise BenchmarkFailed("No bad login was judged.")
+    finally:
+        for each in guessers:
+            each.cancel()
+        ends = await asyncio.gather(*guessers, return_exceptions=True)
+    if failure := next((each for each in ends if isinstance(each, Exception)), None):
+        raise failure
+    elections = await _highest_term(nodes) - term
+    return [
+        Figure(f"bad logins refused in {seconds} s", outcomes["refused"]),
+        Figure("bad logins turned away unjudged", outcomes["turned away"]),
+        Figure("messages during the flood", rate, "msg/s"),
+        Figure("new terms during the flood", elections, "", ("==", 0)),
+    ]
+
+
+async def _guess(node: LocalNode, number: int, outcomes: Counter[str]) -> None:
+    # Failures are slowed by address, so on Linux each HTTP guesser has a loopback one of its own.
+    source = f"127.0.1.{number % 250 + 1}" if sys.platform == "linux" else node.host
+    context = tls.client_context(node.tls_files or tls.Files())
+    connector = aiohttp.TCPConnector(ssl=context, force_close=True, local_addr=(source, 0))
+    async with aiohttp.ClientSession(connector=connector) as session:
+        for turn in itertools.count(number):
+            guess = os.urandom(8).hex()
+            user = (f"nobody{guess}", _USER, "admin")[turn % 3]
+            try:
+                if number % 5:
+                    headers = {"Authorization": aiohttp.encode_basic_auth(user, guess)}
+                    async with session.get(f"{node.http_url}/api/v1/site", headers=headers) as got:
+                        outcome = {401: "refused", 503: "turned away"}.get(got.status)
+                else:
+                    # From the address of the real clients, so not in their names.
+                    async with meshmq.connect(_url(node, f"nobody{guess}", guess)):
+                        outcome = None
+            except meshmq.LoginFailed:
+                outcome = "refused"
+            except (meshmq.MeshMQError, aiohttp.ClientError, OSError):
+                outcome = "turned away"
+            if outcome is None:
+                raise BenchmarkFailed(f"A wrong password for {user} was not refused.")
+            outcomes[outcome] += 1
+
+
+async def _highest_term(nodes: LocalSite) -> int:
+    return max([int((await site.ask(node, "GET", "site"))["term"]) for node in nodes.nodes])
