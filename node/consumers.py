@@ -8,7 +8,7 @@ from typing import Protocol
 
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem, stale_epoch
-from meshmq.topics import ENDPOINT_PREFIX
+from meshmq.topics import ENDPOINT_PREFIX, GROUP_PREFIX
 from meshmq.wire import Blueprint, Verdict
 from node.batching import Batcher
 from node.bodies import WORK_PER_STEP, Bodies
@@ -280,8 +280,9 @@ class Consumers:
         if is_readable:
             binding.sink.deliver(stamp, envelopes, binding.epoch, sequence, checked_out.past)
             return
-        # An endpoint may be another user's too, so what this one may not read is kept as dead.
-        verdict = Verdict.REJECT if binding.queue.startswith(ENDPOINT_PREFIX) else Verdict.ACK
+        # These may be other users' too, so what this one may not read is kept as dead.
+        is_shared = binding.queue.startswith((ENDPOINT_PREFIX, GROUP_PREFIX))
+        verdict = Verdict.REJECT if is_shared else Verdict.ACK
         self.settle(binding, binding.epoch, verdict, [(sequence, sequence + len(envelopes))], None)
         self.meters.recount(binding)
 

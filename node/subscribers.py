@@ -42,7 +42,7 @@ class _TenantSubscribers:
         self.tree: SubscriptionTree[Subscriber] = SubscriptionTree()
         self.shares: dict[str, deque[Subscriber]] = {}  # Each one's members, in order of turn.
         self.counts: Counter[str] = Counter()
-        self.total = 0  # Reply addresses aside.
+        self.totals = [0, 0]  # Of ordinary subscriptions, and of those to reply addresses.
         self.matches = TopicCache(self._match)
 
     def _match(self, topic: str) -> list[Subscriber]:
@@ -57,8 +57,8 @@ class Subscribers:
         self._atlas = atlas
         self._tenants: dict[str, _TenantSubscribers] = {}
 
-    def count_of(self, tenant: str) -> int:
-        return self._tenants[tenant].total if tenant in self._tenants else 0
+    def counts_of(self, tenant: str) -> list[int]:
+        return self._tenants[tenant].totals if tenant in self._tenants else [0, 0]
 
     def add(self, subscriber: Subscriber) -> None:
         if subscriber.tenant not in self._tenants:
@@ -73,7 +73,7 @@ class Subscribers:
             if tenant.counts[subscription] == 1:
                 self._announce(subscriber.tenant, subscription, True)
         tenant.matches.clear()
-        tenant.total += 0 if subscriber.is_inbox else len(subscriber.subscriptions)
+        tenant.totals[subscriber.is_inbox] += len(subscriber.subscriptions)
         self.count += len(subscriber.subscriptions)
         self.levels += level_count(subscriber.subscriptions)
 
@@ -91,7 +91,7 @@ class Subscribers:
                 del tenant.counts[subscription]
                 self._announce(subscriber.tenant, subscription, False)
         tenant.matches.clear()
-        tenant.total -= 0 if subscriber.is_inbox else len(subscriber.subscriptions)
+        tenant.totals[subscriber.is_inbox] -= len(subscriber.subscriptions)
         self.count -= len(subscriber.subscriptions)
         self.levels -= level_count(subscriber.subscriptions)
         if not tenant.counts:

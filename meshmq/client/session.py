@@ -7,10 +7,13 @@ import random
 import ssl
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from meshmq import tls, wire
 from meshmq.addresses import Address
 from meshmq.client.connection import Connection
 from meshmq.client.producer import Producer
+from meshmq.client.tokens import NO_TOKEN, Token, fetch
 from meshmq.errors import (
     ConnectionFailed,
     InvalidInput,
@@ -51,6 +54,7 @@ class Session:
         producer: Producer,
         timeout: float,
         trust: tls.Files | ssl.SSLContext | None = None,
+        token: Token | None = None,
     ) -> None:
         self.loop = asyncio.get_running_loop()
         self.producer = producer
@@ -62,6 +66,7 @@ class Session:
         self._addresses = itertools.cycle(addresses)
         self._address_count = len(addresses)
         self._hello = hello
+        self._token = token
         self._trust = trust
         self._context = trust if isinstance(trust, ssl.SSLContext) else None
         self._connection: Connection | None = None
@@ -195,6 +200,8 @@ class Session:
         """Try every address once. Raises ConnectionFailed, or the node's reason for refusing."""
         reasons, remedy = [], "Check the URL, and that a node is running there (`meshmq serve`)."
         await self._read_tls_files()
+        if self._token is not None:
+            self._hello = replace(self._hello, password=await fetch(self._token, self.timeout))
         for address in itertools.islice(self._addresses, self._address_count):
             connection = Connection(self._receive, self.send_soon)
             try:
@@ -246,7 +253,8 @@ class Session:
         while True:
             connected_at = self.loop.time()
             goodbye = await asyncio.shield(connection.closed)
-            if not goodbye.retry:
+            can_renew = callable(self._token) and goodbye.problem.code == "login-failed"
+            if not (goodbye.retry or can_renew):
                 return self._fail(goodbye.problem, "The node ended the connection")
             log.warning("Lost the connection (%s); reconnecting.", goodbye.problem.message)
             self._detach("The connection was lost before the node answered")
@@ -256,7 +264,9 @@ class Session:
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
                 try:
                     connection = await self._dial_each()
-                except ConnectionFailed:
+                except ConnectionFailed as error:
+                    if error.code == NO_TOKEN:
+                        log.warning("%s", error.problem.message)
                     pause = min(pause * 2 + 0.02, _BACK_OFF_MAX_S)
                 except MeshMQError as error:
                     return self._fail(error.problem, "The client could not log in again")

@@ -26,6 +26,9 @@ def put_log(state: State, command: PutReplayLog) -> Problem | int:
     tenant.routes.clear()
     log = tenant.replay_log
     if command.settings is not None:
+        limit = tenant.settings.replay_max_bytes
+        if limit is not None and command.settings.max_bytes > limit:
+            return problems.too_many("bytes in a log, by this tenant's replay_max_bytes", limit)
         log = tenant.replay_log = log or ReplayLog(tenant.name, command.settings, state.now_ms)
         log.configure(command.settings)
         state.stirred_logs[log] = None

@@ -117,11 +117,12 @@ class TenantSettings(Struct, frozen=True, forbid_unknown_fields=True):
     mqtt_session_max_bytes: Limit = 250_000_000
     retained_max_messages: Limit = 100_000
     retained_max_bytes: Limit = 1_000_000_000
+    replay_max_bytes: Limit | None = None  # The most that its replay log may be set to keep.
     max_connections: Limit | None = None  # This and the rate hold on each node.
     max_publish_rate: Limit | None = None  # Messages a second.
     max_subscriptions: Limit | None = None
     oauth: OAuthSettings | None = None
-    clients_paused: bool = False  # Its users can manage it, and do nothing else.
+    clients_paused: bool = False  # Only its users who have a role can log in.
     local: bool = False
 
 

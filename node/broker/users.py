@@ -11,7 +11,7 @@ USERS_PER_TENANT_MAX = 100_000
 PROFILES_PER_TENANT_MAX = 10_000
 PATTERNS_MAX = 1000
 CHANGES_KEPT = 10_000
-REFUSALS_KEPT = 2000  # Apart from the changes, so that a flood of them hides none.
+REFUSALS_KEPT = 2000  # Of each kind, so that a flood of one hides no other, and no change.
 
 
 class Profile(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -47,11 +47,13 @@ class AuditEntry(Struct, frozen=True, array_like=True, gc=False):
 class AuditTrail:
     def __init__(self) -> None:
         self._changes: deque[AuditEntry] = deque(maxlen=CHANGES_KEPT)
-        self._refusals: deque[AuditEntry] = deque(maxlen=REFUSALS_KEPT)
+        self._logins: deque[AuditEntry] = deque(maxlen=REFUSALS_KEPT)
+        self._others: deque[AuditEntry] = deque(maxlen=REFUSALS_KEPT)
 
     def extend(self, entries: list[AuditEntry]) -> None:
+        by_kind = {"change": self._changes, "login": self._logins}
         for entry in entries:
-            (self._changes if entry.kind == "change" else self._refusals).append(entry)
+            by_kind.get(entry.kind, self._others).append(entry)
 
     def entries(self) -> list[AuditEntry]:
-        return [*self._changes, *self._refusals]
+        return [*self._changes, *self._logins, *self._others]

@@ -1,5 +1,7 @@
 """Writes down management changes and refusals: in the node's log, and in the site's own record."""
 
+from collections import Counter, deque
+
 import structlog
 
 from node.broker.commands import Audit
@@ -10,14 +12,16 @@ log = structlog.get_logger()
 
 _REFUSALS_PER_S_MAX = 20  # Anyone can cause them, so they must not be able to fill a disk.
 _TEXT_MAX = 300
+_UNSENT_MAX = 500
 
 
 class Auditor:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._unsent: list[AuditEntry] = []
+        # Without a quorum they wait. The kinds are apart, so that a flood of one hides no other.
+        self._unsent: dict[str, deque[AuditEntry]] = {}
         self._second = 0
-        self._refusals = 0  # In that second.
+        self._refusals: Counter[str] = Counter()  # In that second.
 
     def change(self, tenant: str, user: str, source: str, action: str, outcome: str) -> None:
         """With no tenant, only the operator sees it."""
@@ -27,27 +31,25 @@ class Auditor:
         self, kind: str, tenant: str, user: str, source: str, action: str, reason: str
     ) -> None:
         self._turn()
-        self._refusals += 1
-        if self._refusals <= _REFUSALS_PER_S_MAX:
+        self._refusals[kind] += 1
+        if self._refusals[kind] <= _REFUSALS_PER_S_MAX:
             self._write(kind, tenant, user, source, action, reason)
 
     def step(self) -> None:
         self._turn()
-        if self._unsent:
-            unsent, self._unsent = self._unsent, []
-            if self._core.has_quorum and not self._core.batcher.is_full:
-                self._core.batcher.submit(Audit(unsent))
+        while self._unsent and self._core.has_quorum and not self._core.batcher.is_full:
+            self._core.batcher.submit(Audit(list(self._unsent.pop(next(iter(self._unsent))))))
 
     def _turn(self) -> None:
         if (second := int(self._core.clock.now)) != self._second:
-            left_out, self._second, self._refusals = self._refusals - _REFUSALS_PER_S_MAX, second, 0
-            if left_out > 0:
+            counts, self._second, self._refusals = self._refusals.values(), second, Counter()
+            if left_out := sum(max(each - _REFUSALS_PER_S_MAX, 0) for each in counts):
                 self._write("omitted", "", "", "", f"{left_out:,} more refusals", "")
 
     def _write(self, kind: str, *texts: str) -> None:
         # Text from a URL may hold lone surrogates, which nothing could encode.
         safe = [each[:_TEXT_MAX].encode(errors="backslashreplace").decode() for each in texts]
         entry = AuditEntry(self._core.clock.wall_ms, self._core.me.name, kind, *safe)
-        self._unsent.append(entry)
+        self._unsent.setdefault(kind, deque(maxlen=_UNSENT_MAX)).append(entry)
         facts = dict(zip(("tenant", "user", "source", "action", "outcome"), safe, strict=True))
         (log.info if kind == "change" else log.warning)("audit", kind=kind, **facts)

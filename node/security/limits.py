@@ -1,10 +1,11 @@
-"""A tenant's limits on connections and on its rate of publishing, as one node keeps them."""
+"""A tenant's limits on connections, subscriptions and its rate, as one node keeps them."""
 
 from collections import Counter
 
 from meshmq.errors import Problem, quoted
 from node.broker.problems import NOWHERE
 from node.broker.tenant import Tenant
+from node.subscribers import Subscriber, Subscribers
 
 
 class Limits:
@@ -17,6 +18,20 @@ class Limits:
         if limit is None or self.connections[tenant.name] < limit:
             return None
         return over(tenant, "max_connections", limit)
+
+    def refuse_subscriber(
+        self, tenant: Tenant, subscriber: Subscriber, held: Subscribers
+    ) -> Problem | None:
+        """Clients listen for replies unasked, so one such subscription each is free."""
+        if (limit := tenant.settings.max_subscriptions) is None:
+            return None
+        ordinary, inboxes = held.counts_of(tenant.name)
+        if subscriber.is_inbox:
+            count = inboxes - self.connections[tenant.name]
+        else:
+            count = ordinary + tenant.subscription_count
+        is_over = count + len(subscriber.subscriptions) > limit
+        return over(tenant, "max_subscriptions", limit) if is_over else None
 
     def allowance(self, tenant: Tenant, count: int, now: float) -> int:
         """How many of these messages may be published now. A second's worth may come at once."""

@@ -35,6 +35,7 @@ class Login:
     method: str = ""  # password, certificate, token, or unchecked.
     proof: object = field(default=None, repr=False)  # What it was checked against.
     expires_ms: int = 0
+    source: str = ""  # The address that it came from. A client id is only what a client claims.
 
     @property
     def scope(self) -> str | None:

@@ -1,5 +1,6 @@
 """Turns credentials into a login, by a password, a certificate or a token."""
 
+import hmac
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -42,7 +43,7 @@ class Logins:
         self._auditor = auditor
         self._passwords = passwords
         self._check_token = check_token
-        self._admin_password = admin_password
+        self.admin_passwords = admin_password, ""  # The second is the old one, in a rotation.
 
     @property
     def admits_anonymous(self) -> bool:
@@ -63,26 +64,13 @@ class Logins:
             done(error.problem)
             return
         found = self._core.state.tenants.get(tenant)
-        login = Login(tenant, name, given.client_id, name)
+        login = Login(tenant, name, given.client_id, name, source=given.source)
         fail = partial(self._fail, login, given, done)
         token = token_in(given.password) if found and found.settings.oauth else None
         if found and found.settings.oauth and token:
             self._by_token(login, found.settings.oauth, token, fail, done)
         elif self.is_open and (name in ("", ADMIN) or not (found and found.is_guarded)):
-            # Nothing proves the name, so it must not reach consumers as a fact.
-            account, method = (
-                (ADMIN, "") if name == ADMIN else (ANONYMOUS, "unchecked" if name else "")
-            )
-            done(
-                Login(
-                    tenant if not by_certificate else given.tenant or tenant,
-                    "",
-                    given.client_id,
-                    account,
-                    True,
-                    method,
-                )
-            )
+            done(_unchecked(replace(login, tenant=given.tenant or tenant)))
         elif by_certificate:
             is_same = given.tenant in ("", tenant) and given.user in ("", name, given.certificate)
             if is_same and self._account(tenant, name) and name != ANONYMOUS:
@@ -90,15 +78,22 @@ class Logins:
             else:
                 fail("the certificate names no user of that tenant")
         elif name in ("", ANONYMOUS) and not given.password:
-            is_known = self._account(tenant, ANONYMOUS)
-            done(Login(tenant, "", given.client_id)) if is_known else fail("no credentials")
+            if self._account(tenant, ANONYMOUS):
+                done(replace(login, user="", account=ANONYMOUS))
+            else:
+                fail("no credentials")
         else:
             self._by_password(login, given, fail, done)
 
     def _split(self, name: str, tenant: str) -> tuple[str, str]:
-        """A user's own name may hold an `@`, as an e-mail address does."""
-        found = self._core.state.tenants.get(tenant or topics.DEFAULT_TENANT)
-        if "@" in name and not (found and name in found.users):
+        """A user's own name may hold an `@`, as an e-mail address does.
+
+        A tenant's name comes first, or a user `bob@acme` here would shut out acme's bob.
+        """
+        tenants = self._core.state.tenants
+        found = tenants.get(tenant or topics.DEFAULT_TENANT)
+        names_tenant = not tenant and name.rpartition("@")[2] in tenants
+        if "@" in name and (names_tenant or not (found and name in found.users)):
             name, _, named = name.rpartition("@")
             if tenant and named and tenant != named:
                 message = "The login and the URL name different tenants."
@@ -118,7 +113,11 @@ class Logins:
         user = self._account(login.tenant, login.user)
         stored = user.password_hash if user else None
         if is_operator := login.user == ADMIN:
-            self._passwords.learn(stored := _ADMIN_HASH, self._admin_password)
+            new, old = self.admin_passwords
+            typed = given.password.encode(errors="replace")
+            is_old = bool(old) and hmac.compare_digest(typed, old.encode())
+            stored = f"old {_ADMIN_HASH}" if is_old else _ADMIN_HASH
+            self._passwords.learn(stored, old if is_old else new)
 
         def checked(is_right: bool | None) -> None:
             if is_right:
@@ -154,8 +153,8 @@ class Logins:
             if verdict.user == ADMIN or not account or not self._account(login.tenant, account):
                 fail("the token names no user, and the tenant has no default_user")
                 return
-            facts = login.tenant, verdict.user, login.client_id, account
-            done(Login(*facts, False, "token", oauth, verdict.expires_ms))
+            named = replace(login, user=verdict.user, account=account)
+            done(replace(named, method="token", proof=oauth, expires_ms=verdict.expires_ms))
 
         self._check_token(login.tenant, oauth, token, checked)
 
@@ -171,3 +170,11 @@ class Logins:
             "login", scope, login.user if is_real else "", given.source, "log in", reason
         )
         done(LOGIN_FAILED)
+
+
+def _unchecked(login: Login) -> Login:
+    """On an open node. Nothing proves the name, so it must not reach consumers as a fact."""
+    operator = replace(login, user="", is_operator=True)
+    if login.user == ADMIN:
+        return operator
+    return replace(operator, account=ANONYMOUS, method="unchecked" if login.user else "")

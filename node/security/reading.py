@@ -10,8 +10,8 @@ from node.broker.state import State
 from node.consumers import Binding
 from node.security.access import Access
 from node.security.login import Login
-from node.security.rights import NOTHING, Rights, may_not_use
-from node.subscribers import SubscriberSink
+from node.security.rights import Rights, may_not_use
+from node.subscribers import Subscriber, Subscribers, SubscriberSink
 
 
 class GuardedSink:
@@ -37,13 +37,49 @@ class GuardedSink:
         return any(taken)  # If it took none, another member of a shared subscription may.
 
 
+class Members:
+    """Keeps out of a shared subscription those who have lost the right to it, until it returns.
+
+    Else other nodes would go on sending them their share, which nobody would get.
+    """
+
+    def __init__(self, access: Access, subscribers: Subscribers) -> None:
+        self._access = access
+        self._subscribers = subscribers
+        self._logins: dict[Subscriber, Login] = {}
+        self._left_out: set[Subscriber] = set()
+
+    def add(self, subscriber: Subscriber, login: Login) -> None:
+        self._subscribers.add(subscriber)
+        if any(map(topics.share_of, subscriber.subscriptions)):
+            self._logins[subscriber] = login
+
+    def remove(self, subscriber: Subscriber) -> None:
+        self._logins.pop(subscriber, None)
+        if subscriber in self._left_out:
+            self._left_out.remove(subscriber)
+        else:
+            self._subscribers.remove(subscriber)
+
+    def review(self) -> None:
+        for subscriber, login in self._logins.items():
+            shares = list(filter(topics.share_of, subscriber.subscriptions))
+            may = self._access.rights(login).refuse_subscriptions(shares) is None
+            if may and subscriber in self._left_out:
+                self._left_out.remove(subscriber)
+                self._subscribers.add(subscriber)
+            elif not may and subscriber not in self._left_out:
+                self._left_out.add(subscriber)
+                self._subscribers.remove(subscriber)
+
+
 def refuse_binding(rights: Rights, state: State, binding: Binding) -> Problem | None:
     name = binding.queue
     if rights.is_unlimited:
         return None
     is_mqtt = name.startswith(topics.MQTT_PREFIXES) and binding.owner == BINDING_OWNER
     is_own = is_mqtt or name.startswith(TEMPORARY_PREFIX)
-    if rights is NOTHING or not (is_own or rights.may_use(name)):
+    if not (is_own or rights.may_use(name)):
         return may_not_use(name)
     is_shared = name.startswith((ENDPOINT_PREFIX, topics.GROUP_PREFIX))
     if binding.create is not None:
@@ -52,9 +88,7 @@ def refuse_binding(rights: Rights, state: State, binding: Binding) -> Problem | 
         subscriptions = queue.settings.subscriptions
     else:
         return None
-    wanted = [
-        each for each in subscriptions if not each.startswith("!") and not (is_own and each == name)
-    ]
+    wanted = [each for each in subscriptions if not each.startswith("!")]
     return rights.refuse_subscriptions(wanted, is_shared=is_shared)
 
 

@@ -1,8 +1,8 @@
 """What one user may do with topics and queues."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from meshmq import topics
+from meshmq import envelope, topics
 from meshmq.errors import Problem, quoted
 from meshmq.topics import ENDPOINT_PREFIX, INBOX_PREFIX, QUEUE_PREFIX, TEMPORARY_PREFIX
 from node.broker.users import Role
@@ -12,8 +12,8 @@ TEMPORARY_TOPIC_PREFIX = "#P2P/TTMP/"
 RESPONSE_PREFIX = "$reply/"
 
 # How many levels of each kind of reply address come before its owner's mark.
-_MARKED = {INBOX_PREFIX: 4, TEMPORARY_TOPIC_PREFIX: 2, RESPONSE_PREFIX: 1}
-_REPLY_PREFIXES = (*_MARKED, TEMPORARY_PREFIX, QUEUE_PREFIX + TEMPORARY_PREFIX)
+_MARKED = {INBOX_PREFIX: 4, TEMPORARY_TOPIC_PREFIX: 2, TEMPORARY_PREFIX: 2, RESPONSE_PREFIX: 1}
+_REPLY_PREFIXES = (*_MARKED, QUEUE_PREFIX + TEMPORARY_PREFIX)
 
 
 class Rights:
@@ -27,20 +27,34 @@ class Rights:
         subscribe: tuple[str, ...] = (),
         queues: tuple[str, ...] = (),
         role: Role = "none",
+        is_invited: Callable[[str], bool] = lambda queue: False,
     ) -> None:
         """With no mark, it has not even a reply address."""
         self.role = role
         self._mark = mark
+        self._is_invited = is_invited
         self._publish = Patterns(publish, user)
         self._subscribe = Patterns(subscribe, user)
         self._queues = Patterns(queues, user, private="#")
+        self._can_be_asked = any(not each.startswith("!") for each in (*subscribe, *queues))
 
     def may_publish(self, topic: str) -> bool:
-        if topic.startswith(_REPLY_PREFIXES):  # It cannot be guessed, so to know it is to be asked.
-            return bool(self._mark) and not self._publish.forbids(topic)
-        if topic.startswith(QUEUE_PREFIX) and self.may_use(topic.removeprefix(QUEUE_PREFIX)):
+        if self._can_be_asked and topic.startswith(_REPLY_PREFIXES):
+            return not self._publish.forbids(topic)  # It cannot be guessed, so it was told.
+        if topic.startswith(QUEUE_PREFIX) and self._lists(topic.removeprefix(QUEUE_PREFIX)):
             return not self._publish.forbids(topic)
         return self._publish.allows(topic)
+
+    def refuse_message(self, packed: bytes) -> Problem | None:
+        """A responder publishes with its own rights, so it must not be aimed at just anything."""
+        if not self.may_publish(topic := envelope.topic_of(packed).decode()):
+            return may_not_publish(topic)
+        address = envelope.header_of(packed).reply_to
+        if not address or address.startswith(_REPLY_PREFIXES):
+            return None
+        if self.may_read(address) or self.may_publish(address):
+            return None
+        return denied(f"ask for replies at {quoted(address)}", "subscribe")
 
     def may_read(self, topic: str) -> bool:
         if topic.startswith(_REPLY_PREFIXES):
@@ -69,13 +83,21 @@ class Rights:
         """MQTT's `a/#` is `a` and `a/>`, and a right to the second is enough for the pair."""
         given = set(subscriptions)
         for each in subscriptions:
-            if f"{each}/>" not in given and not self.may_subscribe(each, is_shared=is_shared):
+            is_parent = f"{each}/>" in given and not each.endswith(">")
+            if not is_parent and not self.may_subscribe(each, is_shared=is_shared):
                 return denied(f"subscribe to {quoted(each)}", "subscribe")
         return None
 
     def may_use(self, queue: str) -> bool:
+        """A queue's own settings may invite the user to read it, but never to publish to it."""
+        return self._lists(queue) or (self._is_invited(queue) and not self._bars(queue))
+
+    def _lists(self, queue: str) -> bool:
         names = {queue, queue.removeprefix(ENDPOINT_PREFIX)}
-        return any(map(self._queues.allows, names)) and not any(map(self._queues.forbids, names))
+        return any(map(self._queues.allows, names)) and not self._bars(queue)
+
+    def _bars(self, queue: str) -> bool:
+        return any(map(self._queues.forbids, {queue, queue.removeprefix(ENDPOINT_PREFIX)}))
 
     def _is_own(self, address: str) -> bool:
         for prefix, depth in _MARKED.items():
@@ -89,6 +111,9 @@ class _Unlimited(Rights):
 
     def may_publish(self, topic: str) -> bool:
         return True
+
+    def refuse_message(self, packed: bytes) -> Problem | None:
+        return None
 
     def may_read(self, topic: str) -> bool:
         return True

@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from hashlib import sha256
+from math import inf
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -39,7 +40,8 @@ _KEYS_BYTES_MAX = 2**18
 _KEYS_MAX = 100
 _FETCH_S_MAX = 5.0
 _KEYS_FRESH_S = 300.0
-_FETCH_GAP_S = 5.0  # Anyone can name an unknown key, and must not make us flood the issuer.
+_FETCH_GAP_S = 1.0  # Anyone can name an unknown key, and must not make us flood the issuer.
+_RETRY_GAP_S = 5.0
 _REMEMBERED_MAX = 50_000
 _CHECKING_MAX = 4096
 
@@ -61,15 +63,15 @@ def token_in(password: str) -> str | None:
 class _Issuer:
     settings: OAuthSettings
     keys: list[dict[str, Any]] | None = None
-    fetched_at: float = -_KEYS_FRESH_S
-    tried_at: float = -_KEYS_FRESH_S
+    fetched_at: float = -inf  # When the last fetch that succeeded began.
+    failed_at: float = -inf
     fetching: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Tokens:
     def __init__(self) -> None:
         self._issuers: dict[str, _Issuer] = {}  # By tenant.
-        self._known: OrderedDict[bytes, tuple[_Issuer, float, Bearer]] = OrderedDict()
+        self._known: OrderedDict[bytes, tuple[object, float, Bearer]] = OrderedDict()
         self._tasks: set[asyncio.Task[None]] = set()
         self._one_at_a_time = asyncio.Lock()
 
@@ -78,11 +80,11 @@ class Tokens:
     ) -> None:
         issuer = self._issuers.get(tenant)
         if issuer is None or issuer.settings != settings:
-            issuer = self._issuers[tenant] = _Issuer(
-                settings, settings.jwks.get("keys") if settings.jwks else None
-            )
+            keys = list(settings.jwks["keys"]) if settings.jwks else None
+            issuer = self._issuers[tenant] = _Issuer(settings, keys)
         digest = sha256(f"{tenant} {token}".encode()).digest()
-        if (known := self._known.get(digest)) and known[0] is issuer and time.time() < known[1]:
+        known = self._known.get(digest)
+        if known and known[0] is issuer.keys and time.time() < known[1]:
             done(known[2])
         elif len(self._tasks) >= _CHECKING_MAX:
             done(None)
@@ -94,37 +96,48 @@ class Tokens:
     async def _check(
         self, issuer: _Issuer, token: str, digest: bytes, done: Callable[[Verdict], None]
     ) -> None:
-        await self._refresh(issuer, _KEYS_FRESH_S)
-        verdict = await self._verify(issuer, token)
-        if verdict == _NO_KEY and await self._refresh(issuer, _FETCH_GAP_S):
-            verdict = await self._verify(issuer, token)
+        asked_at = time.monotonic()
+        await _refresh(issuer, asked_at - _KEYS_FRESH_S)
+        verdict = await self._verify(keys := issuer.keys, issuer.settings, token)
+        if verdict == _NO_KEY:
+            await _refresh(issuer, asked_at)
+            if issuer.keys is not keys:
+                verdict = await self._verify(keys := issuer.keys, issuer.settings, token)
         if isinstance(verdict, Bearer):
             until = min(verdict.expires_ms / 1000, time.time() + _KEYS_FRESH_S)
-            self._known[digest] = issuer, until, verdict
+            self._known[digest] = keys, until, verdict
             if len(self._known) > _REMEMBERED_MAX:
                 self._known.popitem(last=False)
         done(verdict)
 
-    async def _verify(self, issuer: _Issuer, token: str) -> Verdict:
-        if issuer.keys is None:
+    async def _verify(
+        self, keys: list[dict[str, Any]] | None, settings: OAuthSettings, token: str
+    ) -> Verdict:
+        if keys is None:
             return None
         async with self._one_at_a_time:
-            return await asyncio.to_thread(verify, token, issuer.keys, issuer.settings)
+            return await asyncio.to_thread(verify, token, keys, settings)
 
-    async def _refresh(self, issuer: _Issuer, age_s_max: float) -> bool:
-        """While the issuer cannot be reached, the last keys stay. Returns whether they changed."""
-        if (url := issuer.settings.jwks_url) is None:
-            return False
-        before = issuer.keys
-        async with issuer.fetching:
-            now = time.monotonic()
-            if now - issuer.fetched_at >= age_s_max and now - issuer.tried_at >= _FETCH_GAP_S:
-                try:
-                    issuer.keys, issuer.fetched_at = keys_in(await _download(url)), now
-                except (aiohttp.ClientError, TimeoutError, ValueError, RecursionError) as error:
-                    log.warning("could not fetch a tenant's JWKS", reason=str(error) or "timed out")
-                issuer.tried_at = time.monotonic()
-        return issuer.keys != before
+
+async def _refresh(issuer: _Issuer, since: float) -> None:
+    """Get keys at least as new as `since`. While the issuer cannot be reached, the last stay."""
+    if (url := issuer.settings.jwks_url) is None or issuer.fetched_at >= since:
+        return
+    async with issuer.fetching:
+        now = time.monotonic()
+        if issuer.fetched_at >= since or now - issuer.failed_at < _RETRY_GAP_S:
+            return
+        await asyncio.sleep(max(issuer.fetched_at + _FETCH_GAP_S - now, 0))
+        started_at = time.monotonic()
+        try:
+            keys = keys_in(await _download(url))
+        except (aiohttp.ClientError, TimeoutError, ValueError, RecursionError) as error:
+            log.warning("could not fetch a tenant's JWKS", reason=str(error) or "timed out")
+            issuer.failed_at = time.monotonic()
+            return
+        issuer.fetched_at = started_at
+        if keys != issuer.keys:  # A new list voids the verdicts that are remembered.
+            issuer.keys = keys
 
 
 async def _download(url: str) -> object:
@@ -198,7 +211,7 @@ def verify(token: str, keys: list[dict[str, Any]], settings: OAuthSettings) -> B
         if (algorithm := header.get("alg")) not in _ALGORITHMS:
             return "the token is unsigned, or not signed with a public key"
         for each in keys:
-            is_named = header.get("kid") in (None, each.get("kid"))
+            is_named = "kid" not in each or header.get("kid") in (None, each["kid"])
             if (
                 not is_named
                 or each.get("use", "sig") != "sig"
@@ -215,12 +228,14 @@ def verify(token: str, keys: list[dict[str, Any]], settings: OAuthSettings) -> B
                     audience=settings.audience,
                     issuer=settings.issuer,
                 )
-            except (jwt.InvalidSignatureError, jwt.InvalidKeyError, jwt.PyJWKError):
+            except (jwt.InvalidSignatureError, jwt.InvalidKeyError, jwt.PyJWKError, KeyError):
                 reason = "the token's signature is wrong"
                 continue
             user = claims[settings.username_claim]
             if not isinstance(user, str) or not 0 < len(user) <= 256 or not user.isprintable():
                 return "the token's user name is not short, printable text"
+            if user.startswith("#"):
+                return "the token's user name starts with #, which is kept for the broker"
             return Bearer(user, min(int(float(claims["exp"]) * 1000), 2**62))
     except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
         return reasons.get(type(error), "the token is malformed")

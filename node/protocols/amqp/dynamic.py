@@ -23,8 +23,8 @@ from node.security.rights import TEMPORARY_TOPIC_PREFIX
 _LIFETIMES = 0x2B, "amqp:delete-on-close:list", 0x2C, "amqp:delete-on-no-links:list"
 
 
-def new_name() -> str:
-    return topics.TEMPORARY_PREFIX + secrets.token_hex(12)
+def new_name(login: Login) -> str:
+    return f"{topics.TEMPORARY_PREFIX}{login.mark}/{secrets.token_hex(12)}"
 
 
 def new_topic(login: Login) -> str:

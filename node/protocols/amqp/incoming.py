@@ -61,15 +61,14 @@ class Incoming(Link):
         is_topic = addresses.names_topic(target.capabilities)
         if target.dynamic:
             dynamic.check(target.dynamic_node_properties)
-            self._topic = (
-                dynamic.new_topic(self.connection.login) if is_topic else dynamic.new_name()
-            )
+            login = self.connection.login
+            self._topic = dynamic.new_topic(login) if is_topic else dynamic.new_name(login)
             own.address = dynamic.address_of(self._topic)
         elif target.address:
             self._topic = addresses.topic_of(target.address, is_topic)
         if self._topic and target.dynamic and not is_topic:
             self._held = HeldQueue(self, self._topic, lambda: self._accept(answer))
-        elif self._obstacle() is None:
+        elif target.dynamic or self._obstacle() is None:
             self._accept(answer)
         else:  # The queue may just have been made through another node.
             self.connection.gateway.flush(
@@ -77,15 +76,18 @@ class Incoming(Link):
             )
 
     def _obstacle(self) -> Problem | None:
-        if self._topic and not self.connection.gateway.access.rights(
-            self.connection.login
-        ).may_publish(self._topic):
+        if self._topic and not self._may_publish():
             return may_not_publish(self._topic)
         tenant = self.connection.gateway.core.state.tenants.get(self.connection.login.tenant)
         return tenant.routes[self._topic.encode()].problem if tenant and self._topic else None
 
+    def _may_publish(self) -> bool:
+        return self.connection.gateway.access.rights(self.connection.login).may_publish(self._topic)
+
     def _accept(self, answer: Attach, problem: Problem | None = None) -> None:
         if problem is not None:
+            if not self._may_publish():
+                self.connection.gateway.access.refuse(self.connection.login, problem)
             self.fail(problem)
         elif not self.is_stopped:
             self.attach(answer)

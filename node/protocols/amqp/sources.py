@@ -38,7 +38,7 @@ def _choose(link: "Outgoing", asked: Source, settle_mode: int) -> Feed:
     is_topic = addresses.names_topic(asked.capabilities)
     if asked.dynamic:
         dynamic.check(asked.dynamic_node_properties)
-        name = dynamic.new_name()
+        name = dynamic.new_name(link.connection.login)
         own.address, own.dynamic = dynamic.address_of(name), True
         return QueueFeed(link, own, name, selector, Blueprint((name,)))
     if not asked.address:
@@ -69,7 +69,9 @@ def _subscribe(
     is_direct = settle_mode == SETTLED or (topics.share_of(topic) and settle_mode != UNSETTLED)
     if is_direct and not selector:
         return DirectFeed(link, own, topic)
-    return QueueFeed(link, own, dynamic.new_name(), selector, Blueprint((topic,)))
+    return QueueFeed(
+        link, own, dynamic.new_name(link.connection.login), selector, Blueprint((topic,))
+    )
 
 
 def _resume(link: "Outgoing") -> None:
@@ -89,7 +91,10 @@ def _resume(link: "Outgoing") -> None:
     source.capabilities, source.distribution_mode = ("topic",), "copy"
     if selector := queue.settings.selector:
         source.filter = Map([(Symbol("jms-selector"), Described(_SELECTOR[0], selector))])
-    link.feed = QueueFeed(link, source, name, is_subscription=True)
+    try:
+        link.feed = QueueFeed(link, source, name, is_subscription=True)
+    except Refused as error:  # The log calls this back, so nothing else would catch it.
+        link.fail(error.problem)
 
 
 def _check(asked: Source) -> None:

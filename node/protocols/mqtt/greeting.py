@@ -1,11 +1,13 @@
 """What a CONNECT asks for, and what the CONNACK grants."""
 
+import re
+import secrets
 from dataclasses import dataclass
-from hashlib import blake2b
 
 from meshmq import wire
-from meshmq.envelope import TIME_MS_MAX, topic_of
+from meshmq.envelope import TIME_MS_MAX
 from meshmq.errors import Refused
+from node.broker.mqtt.book import MqttSession
 from node.broker.mqtt.commands import Will
 from node.broker.mqtt.sessions import refuse_stranger
 from node.gateway import Gateway, Login
@@ -15,7 +17,7 @@ from node.protocols.mqtt.intake import ALIAS_MAXIMUM, RECEIVE_MAXIMUM
 from node.protocols.mqtt.packets import V5, Connect, Properties, Property, Reason, Violation
 from node.protocols.sockets import Wire
 from node.security.login import Credentials
-from node.security.rights import RESPONSE_PREFIX, may_not_publish
+from node.security.rights import RESPONSE_PREFIX
 
 KEEP_ALIVE_S_MAX = 60  # Only MQTT 5 lets a server choose.
 
@@ -61,10 +63,8 @@ def greet(gateway: Gateway, dialect: Dialect, connect: Connect, login: Login) ->
     """Raises MeshMQError."""
     asked, is_v5, client_id = connect.properties, dialect.version == V5, login.client_id
     will, tenant = _will(connect), gateway.core.state.tenants[login.tenant]
-    if will and not gateway.access.rights(login).may_publish(
-        topic := topic_of(will.envelope).decode()
-    ):
-        raise Refused(gateway.access.refuse(login, may_not_publish(topic)))
+    if problem := will and gateway.access.rights(login).refuse_message(will.envelope):
+        raise Refused(gateway.access.refuse(login, problem))
     if problem := refuse_stranger(tenant, client_id, login.user):
         raise Refused(gateway.access.refuse(login, problem))
     granted: Properties = {
@@ -78,10 +78,8 @@ def greet(gateway: Gateway, dialect: Dialect, connect: Connect, login: Login) ->
     if not connect.client_id:
         granted[Property.ASSIGNED_CLIENT_ID] = client_id
     if asked.get(Property.REQUEST_RESPONSE_INFORMATION):
-        digest = blake2b(f"{gateway.core.me.site}/{client_id}".encode(), digest_size=12)
-        granted[Property.RESPONSE_INFORMATION] = (
-            f"{RESPONSE_PREFIX}{login.mark}/{digest.hexdigest()}"
-        )
+        session = None if connect.clean_start else tenant.mqtt.sessions.get(client_id)
+        granted[Property.RESPONSE_INFORMATION] = _reply_address(login, session)
     lasting_ms = 0 if connect.clean_start else TIME_MS_MAX
     return Greeting(
         login,
@@ -93,6 +91,15 @@ def greet(gateway: Gateway, dialect: Dialect, connect: Connect, login: Login) ->
         asked.get(Property.ALIAS_MAXIMUM, 0),
         granted,
     )
+
+
+def _reply_address(login: Login, session: MqttSession | None) -> str:
+    """Whoever knows it may publish to it, so it is random. A session keeps the one that it uses."""
+    own = f"{RESPONSE_PREFIX}{login.mark}/"
+    for text in session.subscriptions if session else ():
+        if found := re.match(re.escape(own) + "[0-9a-f]{24}", text):
+            return found[0]
+    return own + secrets.token_hex(12)
 
 
 def _client_id(gateway: Gateway, connect: Connect, is_v5: bool) -> str:
