@@ -32,6 +32,7 @@ def put_user(state: State, command: PutUser) -> Problem | None:
         new = replace(new, password_hash=old.password_hash)
     if new is None:
         del tenant.users[name]
+        tenant.semp_notes.forget("user", name)
     elif new.profile is not None and new.profile not in tenant.profiles:
         return profile_not_found(new.profile)
     else:
@@ -60,5 +61,6 @@ def put_profile(state: State, command: PutProfile) -> Problem | None:
         return Problem("profile-in-use", message, "Give its users another first.")
     else:
         del tenant.profiles[name]
+        tenant.semp_notes.forget("profile", name)
     state.users_version += 1
     return None

@@ -1,5 +1,6 @@
 """Applies the log's entries to the state, each batch once and in its node's order."""
 
+from meshmq.errors import Problem
 from meshmq.topics import MQTT_PREFIXES
 from node.broker import (
     commands,

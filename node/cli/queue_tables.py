@@ -56,6 +56,8 @@ def _settings(queue: Document) -> list[tuple[str, object]]:
         *((key.removesuffix("_ms"), limits.shown_duration(queue[key])) for key in _DURATIONS),
         ("max_redeliveries", limits.shown(queue["max_redeliveries"])),
         *((key, queue[key] or limits.UNLIMITED) for key in ("dead_letter_queue", "selector")),
+        *([("owner", queue["owner"])] if queue["owner"] else []),
+        *([("open_to_all", "yes")] if queue["open_to_all"] else []),
         *(("subscription", each) for each in subscriptions_of(queue)),
     ]
 

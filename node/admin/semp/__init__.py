@@ -1,0 +1,83 @@
+"""SEMP v2, Solace's management API, as a face over the services that /api/v1 uses."""
+
+from urllib.parse import unquote, urlencode
+
+import msgspec
+from aiohttp import web
+
+from node.admin import documents
+from node.admin.messages import MessageManagement
+from node.admin.queues import QueueManagement
+from node.admin.replays import ReplayManagement
+from node.admin.rules import RuleManagement
+from node.admin.semp import errors, queries
+from node.admin.semp.attributes import Values
+from node.admin.semp.face import Face, Request
+from node.admin.semp.kinds import Services
+from node.admin.service import Management
+from node.admin.users import UserManagement
+from node.gateway import Gateway
+from node.web import Handler, add_strict_route, json_response, login_of, read_body
+
+_BASE = "/SEMP/v2/"
+
+
+def install(
+    app: web.Application, management: Management, users: UserManagement, gateway: Gateway
+) -> None:
+    """Call it after the guards are in place, because it rewords their refusals."""
+    queues = QueueManagement(management, gateway)
+    messages = MessageManagement(management, queues, gateway)
+    replays = ReplayManagement(management, queues, messages, gateway)
+    rules = RuleManagement(management, gateway)
+    face = Face(Services(gateway, management, queues, messages, replays, users, rules))
+
+    async def handle(request: web.Request) -> web.Response:
+        raw = request.rel_url.raw_path.removesuffix("/").split("/")[3:] or [""]
+        levels = [unquote(each, errors="surrogateescape") for each in raw]
+        base = _origin(request) + _BASE + levels[0]
+        body = await read_body(request, documents.BYTES_MAX, documents.too_large)
+        parts, meta = await face.answer(
+            Request(request.method, login_of(request), base, levels, request.query, body)
+        )
+        if paging := meta.get("paging"):
+            query = urlencode({**request.query, "cursor": paging["cursorQuery"]})
+            paging["nextPageUri"] = f"{_origin(request)}{request.rel_url.raw_path}?{query}"
+        return _enveloped(request, 200, parts, meta)
+
+    add_strict_route(app, "*", _BASE + r"{rest:[\s\S]*}", handle, ("tenant", *queries.PARAMETERS))
+    app.middlewares.insert(0, _errors_in_envelope)
+
+
+@web.middleware
+async def _errors_in_envelope(request: web.Request, handler: Handler) -> web.StreamResponse:
+    response = await handler(request)
+    if response.status < 400 or request.path.split("/", 2)[1:2] != ["SEMP"]:
+        return response
+    if not (isinstance(response, web.Response) and isinstance(response.body, bytes)):
+        return response
+    problem = msgspec.json.decode(response.body)
+    http_status, number, status = errors.translated(problem["code"], response.status)
+    description = f"{problem['message']} {problem['remedy']}".rstrip()
+    error = {"code": number, "description": description, "status": status}
+    enveloped = _enveloped(request, http_status, {}, {"error": error})
+    if challenge := response.headers.get("WWW-Authenticate"):
+        enveloped.headers["WWW-Authenticate"] = challenge
+    return enveloped
+
+
+def _enveloped(request: web.Request, status: int, parts: Values, meta: Values) -> web.Response:
+    """A refusal does not repeat the query, in which `opaquePassword` would be a secret."""
+    target = request.raw_path if status == 200 else request.rel_url.raw_path
+    asked = {"method": request.method, "uri": _origin(request) + _sound(target)}
+    return json_response(
+        parts | {"meta": meta | {"request": asked, "responseCode": status}}, status
+    )
+
+
+def _origin(request: web.Request) -> str:
+    return f"{'https' if request.secure else 'http'}://{_sound(request.headers.get('Host', ''))}"
+
+
+def _sound(text: str) -> str:
+    return text.encode(errors="replace").decode()

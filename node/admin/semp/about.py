@@ -1,0 +1,58 @@
+"""`about`: the version of SEMP, and what the user who asks may do."""
+
+from collections.abc import Collection
+
+from node.admin.semp.attributes import Values, fixed
+from node.admin.semp.kinds import VPN_NAME, Kind, Place
+from node.admin.semp.vpns import visible_tenants
+from node.security.login import ADMIN
+
+
+class _ReadOnly(Kind):
+    methods = ("GET",)
+
+    async def read(self, place: Place) -> Values | None:
+        return {}
+
+
+class _Api(_ReadOnly):
+    collection = "api"
+    # Terraform's provider refuses any other platform. The version is that of the attributes.
+    attributes = fixed(platform="VMR", sempVersion="2.49")
+
+    async def read(self, place: Place) -> Values | None:
+        return {name: each.default for name, each in self.attributes.items()}
+
+
+class _UserVpns(_ReadOnly):
+    collection = "msgVpns"
+    keys = (VPN_NAME,)
+    attributes = fixed(accessLevel="")
+
+    def names(self, parent: Place) -> Collection[str]:
+        return visible_tenants(parent)
+
+    async def read(self, place: Place) -> Values | None:
+        if place.name not in self.names(place):
+            return None
+        login, access = place.login, place.services.gateway.access
+        may_change = login.is_operator or access.rights(login).role == "admin"
+        return {"accessLevel": "read-write" if may_change else "read-only"}
+
+
+class _User(_ReadOnly):
+    collection = "user"
+    attributes = fixed(username="", globalAccessLevel="")
+    children = (_UserVpns(),)
+
+    async def read(self, place: Place) -> Values | None:
+        login = place.login
+        return {
+            "username": login.user or (ADMIN if login.is_operator else login.account),
+            "globalAccessLevel": "admin" if login.is_operator else "none",
+        }
+
+
+class About(_ReadOnly):
+    collection = "about"
+    children = _Api(), _User()

@@ -1,0 +1,156 @@
+"""ACL profiles, which are profiles: each default action and its exceptions make one list."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from meshmq.errors import quoted
+from meshmq.topics import QUEUE_PREFIX
+from node.admin import users
+from node.admin.semp import errors
+from node.admin.semp.attributes import Translation, Values, one_of
+from node.admin.semp.kinds import DEFAULT, Absent, Change, Kind, Nested, Place, shifted
+from node.broker import commands
+from node.broker.mqtt import filters
+from node.broker.tenant import Tenant
+from node.broker.users import PATTERNS_MAX, Profile
+
+_UNKNOWN_VARIABLES = "$client-id", "$client-username-hash"
+_ACTION = one_of("disallow", "allow")
+_ATTRIBUTES = {
+    "publishTopicDefaultAction": _ACTION,
+    "subscribeTopicDefaultAction": _ACTION,
+    "clientConnectDefaultAction": _ACTION,  # A login is all that it takes to connect.
+    "subscribeShareNameDefaultAction": one_of("allow"),
+}
+
+
+class _List(NamedTuple):
+    setting: str
+    everything: tuple[str, ...]
+
+    @property
+    def action(self) -> str:
+        return f"{self.setting}TopicDefaultAction"
+
+    @property
+    def exceptions(self) -> str:
+        return f"_{self.setting}TopicExceptions"
+
+
+# No wildcard at the first level matches a queue's name.
+_LISTS = _List("publish", (">", f"{QUEUE_PREFIX}>")), _List("subscribe", (">",))
+ALLOWS_ALL = Profile(_LISTS[0].everything, _LISTS[1].everything)
+
+
+def _patterns(exception: str) -> tuple[str, ...]:
+    syntax, _, topic = exception.partition(",")
+    return filters.parse(topic).patterns if syntax == "mqtt" else (topic,)
+
+
+def _to_settings(values: Values) -> Values:
+    settings = {}
+    for each in _LISTS:
+        found = [one for name in values.get(each.exceptions, ()) for one in _patterns(name)]
+        if values[each.action] == "allow":
+            found = [*each.everything, *(f"!{pattern}" for pattern in found)]
+        settings[each.setting] = sorted(set(found))
+    return settings
+
+
+def _from_settings(settings: Values) -> Values:
+    values: Values = {}
+    for each in _LISTS:
+        patterns = settings[each.setting]
+        allows = ">" in patterns
+        exceptions = (one.removeprefix("!") for one in patterns if one.startswith("!") == allows)
+        values[each.action] = "allow" if allows else "disallow"
+        values[each.exceptions] = {f"smf,{one}": {} for one in exceptions}
+    return values
+
+
+_TRANSLATION = Translation(
+    _ATTRIBUTES | {"clientConnectDefaultAction": one_of("allow")}, _to_settings, _from_settings
+)
+
+
+def _profile(tenant: Tenant, name: str) -> Profile | None:
+    """The default one is stored only once it is changed or used."""
+    return tenant.profiles.get(name, ALLOWS_ALL if name == DEFAULT else None)
+
+
+def _values(place: Place) -> Values | None:
+    tenant = place.tenant
+    if (profile := _profile(tenant, place.name)) is None:
+        return None
+    settings = {each.setting: sorted(set(getattr(profile, each.setting))) for each in _LISTS}
+    return _TRANSLATION.read(settings, tenant.semp_notes.of("profile").get(place.name))
+
+
+class _Exceptions(Nested):
+    methods = "GET", "POST", "DELETE"
+    most = PATTERNS_MAX
+
+    def __init__(self, setting: str) -> None:
+        self.collection = f"{setting}TopicExceptions"
+        self.keys = f"{setting}TopicExceptionSyntax", f"{setting}TopicException"
+
+    def members(self, parent: Place) -> dict[str, Values]:
+        return dict((_values(parent) or {}).get(self.field(), {}))
+
+    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+        syntax, _, topic = place.name.partition(",")
+        if syntax not in ("smf", "mqtt"):
+            raise errors.bad_value(self.keys[0], 'Use "smf" or "mqtt".')
+        if any(each in topic for each in _UNKNOWN_VARIABLES):
+            raise errors.unsupported(self.keys[1], "The only variable is $client-username.")
+        parsed = filters.parse(topic) if syntax == "mqtt" else None
+        if topic.startswith("!") or (parsed and (parsed.is_loose or parsed.queue)):
+            raise errors.unsupported(self.keys[1], f"No pattern matches just {quoted(topic)}.")
+        return await super().write(place, old, new)
+
+
+class AclProfiles(Kind):
+    collection = "aclProfiles"
+    keys = ("aclProfileName",)
+    attributes = _ATTRIBUTES
+    children = (
+        _Exceptions("publish"),
+        _Exceptions("subscribe"),
+        Absent(
+            "clientConnectExceptions",
+            ("clientConnectExceptionAddress",),
+            "MeshMQ has no rules by address. Use a firewall.",
+        ),
+        Absent(
+            "subscribeShareNameExceptions",
+            ("subscribeShareNameExceptionSyntax", "subscribeShareNameException"),
+            "Rights are by topic, and not by the name of a share.",
+        ),
+    )
+
+    def names(self, parent: Place) -> Collection[str]:
+        return {DEFAULT, *parent.tenant.profiles}
+
+    async def read(self, place: Place) -> Values | None:
+        return _values(place)
+
+    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+        """A profile may have exceptions to its exceptions, which SEMP cannot show. They stay."""
+        users.check_name(place.name, "profile")
+        tenant = place.tenant
+        present = _profile(tenant, place.name) or Profile()
+        before, lists = _to_settings(old) if old else {}, {}
+        for name, after in _to_settings(new).items():
+            lists[name] = shifted(getattr(present, name), before.get(name, ()), after)
+            if len(lists[name]) > PATTERNS_MAX:
+                raise errors.not_allowed(f"A profile's list takes {PATTERNS_MAX:,} patterns.")
+        users.check_patterns(users.ProfileChanges(lists["publish"], lists["subscribe"]))
+        only = list(lists) if place.name in tenant.profiles else None
+        profile = Profile(lists["publish"], lists["subscribe"])
+        command = commands.PutProfile(tenant.name, place.name, profile, only)
+        return Change([command], [("profile", place.name, _TRANSLATION.note(new))])
+
+    async def remove(self, place: Place, old: Values) -> Change:
+        if place.name == DEFAULT:
+            raise errors.not_allowed("The default ACL profile cannot be deleted.")
+        return Change([commands.PutProfile(place.tenant.name, place.name, None)])

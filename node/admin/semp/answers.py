@@ -1,0 +1,85 @@
+"""Objects and collections as SEMP shows them: `data`, `links` and `collections`."""
+
+from collections.abc import Mapping
+from urllib.parse import quote
+
+from node.admin.semp import queries
+from node.admin.semp.attributes import Values
+from node.admin.semp.kinds import Kind, Place
+
+_EXAMINED_MAX = 1000  # For one page, so that a rare match cannot make a request read everything.
+
+
+def children_of(kind: Kind, api: str) -> list[Kind]:
+    return [each for each in kind.children if api in each.apis]
+
+
+def _path_of(place: Place) -> str:
+    if place.above is None:
+        return ""
+    safe = "," if len(place.kind.keys) > 1 else ""
+    name = f"/{quote(place.name, safe=safe)}" if place.kind.keys else ""
+    return f"{_path_of(place.above)}/{place.kind.collection}{name}"
+
+
+class View:
+    """How one request shows the objects of one collection."""
+
+    def __init__(self, parent: Place, kind: Kind, query: Mapping[str, str], base: str) -> None:
+        """Raises InvalidInput, so it is made before anything is changed."""
+        self._parent, self._kind, self._query, self._base = parent, kind, query, base
+        self._is_monitor = parent.api == "monitor"
+        self._children = children_of(kind, parent.api)
+        known = {*parent.identity, *kind.keys}
+        for name, attribute in kind.attributes.items() if parent.api != "action" else ():
+            if isinstance(attribute.default, dict):
+                known |= {f"{name}.{inner}" for inner in attribute.default}
+            elif not attribute.is_secret:
+                known.add(name)
+        if self._is_monitor:
+            known |= {*kind.fact_names, *(f"{each.collection}.count" for each in self._children)}
+        self._selection = queries.Selection(query.get("select"), known)
+        self._conditions = queries.Conditions(query.get("where", ""), known)
+
+    def one(self, place: Place, values: Values) -> Values:
+        return self._shown(place, *self._whole(place, values))
+
+    async def page(self) -> tuple[Values, Values]:
+        """Also returns what goes in `meta`: the count, and the cursor if more may follow."""
+        parent, kind = self._parent, self._kind
+        count, last = queries.count_in(self._query), queries.name_before(self._query)
+        rows, has_more = await kind.page(parent, last, _EXAMINED_MAX if self._conditions else count)
+        shown: list[Values] = []
+        for name, values in rows:
+            place = parent.inside(kind, name)
+            data, counts = self._whole(place, await place.values() if values is None else values)
+            if self._conditions.hold(data | counts):
+                if len(shown) == count:
+                    has_more = True
+                    break
+                shown.append(self._shown(place, data, counts))
+            last = name
+        parts = ("data", "collections", "links") if self._is_monitor else ("data", "links")
+        meta: Values = {} if self._conditions else {"count": kind.count(parent)}
+        if has_more:
+            meta["paging"] = {"cursorQuery": queries.cursor_after(last)}
+        return {part: [each[part] for each in shown] for part in parts}, meta
+
+    def _whole(self, place: Place, values: Values) -> tuple[Values, Values]:
+        if not self._is_monitor:
+            return place.identity | values, {}
+        counts = {
+            each.collection: {"count": each.count(place)}
+            for each in self._children
+            if self._conditions or f"{each.collection}.count" in self._selection
+        }
+        return place.identity | values | self._kind.facts(place), counts
+
+    def _shown(self, place: Place, data: Values, counts: Values) -> Values:
+        """Secrets and hidden attributes are never known to the selection, so never pass it."""
+        uri = self._base + _path_of(place)
+        links = {f"{each.collection}Uri": f"{uri}/{each.collection}" for each in self._children}
+        shown = {"data": dict(sorted(self._selection.of(data).items()))}
+        if self._is_monitor:
+            shown["collections"] = self._selection.of(counts)
+        return shown | {"links": links | {"uri": uri}}

@@ -1,0 +1,138 @@
+"""SEMP's attributes: their defaults, which values can be honoured, and how they read back."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from meshmq.errors import invalid, nearest, quoted
+from node.admin.semp import errors
+
+Values = dict[str, Any]  # By SEMP's names. Those that start with `_` hold children, and are hidden.
+
+MEGABYTE = 1_000_000
+MEGABYTES_MAX = 6_000_000
+
+_TYPES = {bool: "true or false", int: "a whole number", str: "a string", dict: "an object"}
+
+
+class Attribute(NamedTuple):
+    default: Any  # None is a number that is not shown until it is set.
+    honoured: tuple[Any, ...] | None = None  # Apart from the default. None is any value.
+    least: int = 0
+    most: int = 2**32 - 1  # Of a number, or of a string's length.
+    is_secret: bool = False
+    advice: str = ""
+
+    def check(self, name: str, value: object) -> None:
+        """Raises MeshMQError."""
+        kind = int if self.default is None else type(self.default)
+        if type(value) is not kind:
+            raise errors.bad_value(name, f"It must be {_TYPES[kind]}.")
+        if self.honoured is not None:
+            if not (self._is_default(value) or value in self.honoured):
+                listed = (json.dumps(each) for each in (self.default, *self.honoured))
+                remedy = "Leave it out." if self.default is None else f"Use {' or '.join(listed)}."
+                raise errors.unsupported(name, f"{remedy} {self.advice}".rstrip())
+        elif type(value) is int and not self.least <= value <= self.most:
+            raise errors.bad_value(name, f"It must be from {self.least:,} to {self.most:,}.")
+        elif isinstance(value, str) and (len(value) > self.most or not value.isprintable()):
+            raise errors.bad_value(name, f"Use at most {self.most:,} printable characters.")
+
+    def _is_default(self, value: object) -> bool:
+        if isinstance(value, dict):
+            return all(self.default.get(key) == each for key, each in value.items())
+        return bool(value == self.default)
+
+
+Attributes = Mapping[str, Attribute]
+
+
+def text(default: str = "", most: int = 200, *, is_secret: bool = False) -> Attribute:
+    return Attribute(default, most=most, is_secret=is_secret)
+
+
+def one_of(default: object, *others: object, advice: str = "") -> Attribute:
+    return Attribute(default, others, advice=advice)
+
+
+def fixed(**defaults: object) -> dict[str, Attribute]:
+    """Attributes for what MeshMQ does not have, which are taken only at their defaults."""
+    return {name: Attribute(default, ()) for name, default in defaults.items()}
+
+
+def defaults_of(attributes: Attributes) -> Values:
+    return {
+        name: each.default
+        for name, each in attributes.items()
+        if each.default is not None and not each.is_secret
+    }
+
+
+def checked(document: Values, attributes: Attributes, identity: Values) -> Values:
+    """Return what a body sets. A null is as good as absent. Raises MeshMQError."""
+    given = {}
+    for name, value in document.items():
+        if name not in attributes and name not in identity:
+            message = f"There is no attribute {quoted(name)}. Nothing was changed."
+            spellings = {each.lower(): each for each in (*attributes, *identity)}
+            remedy = f"Did you mean {spellings[nearest(name, spellings)]!r}?" if spellings else ""
+            raise invalid("attribute", message, remedy)
+        if value is None:
+            continue
+        if name in identity:
+            if value != identity[name]:
+                raise errors.bad_value(
+                    name, f"It must be {quoted(identity[name])}, as in the path."
+                )
+            continue
+        attributes[name].check(name, value)
+        if not isinstance(value, dict):  # Part of a threshold stands for all of its default.
+            given[name] = value
+    return given
+
+
+def megabytes(size: int | None) -> int:
+    return MEGABYTES_MAX if size is None else min(-(-size // MEGABYTE), MEGABYTES_MAX)
+
+
+class Translation(NamedTuple):
+    """Between attributes and settings, of which only the settings are acted on.
+
+    Many values of the attributes may give the same settings, as `maxTtl` does while
+    `respectTtlEnabled` is off. A note then says which was written. It is believed only while it
+    still gives those settings, so a change by any other road shows.
+    """
+
+    attributes: Attributes
+    to_settings: Callable[[Values], Values]
+    from_settings: Callable[[Values], Values]
+
+    def read(self, settings: Values, note: Values | None) -> Values:
+        defaults, plain = defaults_of(self.attributes), self.from_settings(settings)
+        if note:
+            written = defaults | plain | note
+            meant = self.to_settings(written)
+            if meant.items() <= settings.items() or meant == self.to_settings(defaults | plain):
+                return written
+        return defaults | (note or {}) | plain
+
+    def changes(self, old: Values | None, new: Values) -> Values:
+        """Only what differs, so that a setting which SEMP can show only roughly is left alone."""
+        before = {} if old is None else self.to_settings(old)
+        return dict(each for each in self.to_settings(new).items() if each not in before.items())
+
+    def note(self, new: Values) -> Values | None:
+        plain = defaults_of(self.attributes) | self.from_settings(self.to_settings(new))
+        secrets = {name for name, each in self.attributes.items() if each.is_secret}
+        return {
+            name: value
+            for name, value in new.items()
+            if name not in secrets and value != plain.get(name)
+        } or None
+
+
+def check_label(key: str, name: str) -> None:
+    """For the name of an object that only SEMP has. Raises MeshMQError."""
+    if not name or name in (".", ".."):
+        raise errors.bad_value(key, "It must be a name that can be written in a URL.")
+    text().check(key, name)

@@ -1,0 +1,216 @@
+"""REST delivery points, with their queue bindings and REST consumers.
+
+SEMP lets these be made in any order, so each point is kept whole as a note. While it has a consumer
+that is enabled, that is a receiver, and each binding is a rule.
+"""
+
+from collections.abc import Collection
+
+import msgspec
+
+from meshmq.errors import MeshMQError
+from node.admin import rule_checks, rules
+from node.admin.semp import delivery_parts, errors, unhonoured
+from node.admin.semp.attributes import Attribute, Values, check_label, fixed, one_of, text
+from node.admin.semp.clients import check_client_profile
+from node.admin.semp.delivery_parts import part_name
+from node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, Place
+from node.broker import problems
+from node.broker.commands import Command
+from node.broker.rules.commands import DeletePart, PutPart
+from node.broker.rules.parts import PARTS_MAX, Part
+
+_NOTES = "delivery-point"
+_POINT_BYTES_MAX = 256 * 2**10
+_CONSUMERS, _BINDINGS = "_restConsumers", "_queueBindings"
+_SECRET = text(most=2000, is_secret=True)
+_POINT = {
+    "enabled": Attribute(False),
+    "clientProfileName": text(DEFAULT),
+    "service": text(),
+    "vendor": text(),
+}
+
+
+def _note(place: Place) -> Values:
+    """Of the delivery point that this is, or is in."""
+    return place.tenant.semp_notes.of(_NOTES).get(place.identity["restDeliveryPointName"], {})
+
+
+def _serving(point: Values) -> list[Values]:
+    consumers = point.get(_CONSUMERS, {}).values()
+    return [each for each in consumers if each["enabled"] and each["remoteHost"]]
+
+
+def _fault(place: Place, queue: str) -> str:
+    """Why a binding is not delivering, if it is not."""
+    tenant, point = place.tenant, _note(place)
+    name = part_name(place.identity["restDeliveryPointName"], queue)
+    if not point["enabled"]:
+        return "The delivery point is not enabled."
+    if not _serving(point):
+        return "No REST consumer is enabled and has a remoteHost."
+    if name not in tenant.rulebook.rules:
+        return "Its rule has been deleted. Save the delivery point again."
+    rule = place.services.rules.describe(tenant.name, "rule", name)
+    if rule["state"] == "running":
+        return ""
+    return str(rule["problem"]["message"] if rule["problem"] else f"Its rule is {rule['state']}.")
+
+
+def _health(faults: list[str]) -> Values:
+    return {"up": not any(faults), "lastFailureReason": next(filter(None, faults), "")}
+
+
+def _health_of_point(place: Place) -> Values:
+    faults = [_fault(place, queue) for queue in _note(place).get(_BINDINGS, ())]
+    return _health(faults or ["No queue is bound."])
+
+
+class _Headers(Nested):
+    keys = ("headerName",)
+    most = 50
+
+    def __init__(self, collection: str, value: Attribute) -> None:
+        self.collection, self.attributes = collection, {"headerValue": value}
+
+    def members(self, parent: Place) -> dict[str, Values]:
+        return dict(_note(parent).get(_BINDINGS, {}).get(parent.name, {}).get(self.field(), {}))
+
+
+class _Bindings(Nested):
+    collection = "queueBindings"
+    keys = ("queueBindingName",)
+    most = 100
+    attributes = fixed(gatewayReplaceTargetAuthorityEnabled=False) | {
+        "postRequestTarget": text(most=2000),
+        "requestTargetEvaluation": one_of("none", "substitution-expressions"),
+    }
+    fact_names = "up", "lastFailureReason"
+    children = (
+        _Headers("protectedRequestHeaders", _SECRET),
+        _Headers("requestHeaders", text(most=2000)),
+    )
+
+    def members(self, parent: Place) -> dict[str, Values]:
+        return dict(_note(parent).get(_BINDINGS, {}))
+
+    def facts(self, place: Place) -> Values:
+        return _health([_fault(place, place.name)])
+
+    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+        place.services.queues.find(place.tenant.name, place.name)
+        for name in (*new.get("_requestHeaders", ()), *new.get("_protectedRequestHeaders", ())):
+            check_label("headerName", name)
+        rule = delivery_parts.rule(place.parent.name, place.name, new, True, None)
+        rule_checks.check(part_name(place.parent.name, place.name), rule)
+        return await super().write(place, old, new)
+
+
+class _Consumers(Nested):
+    collection = "restConsumers"
+    keys = ("restConsumerName",)
+    most = 16
+    attributes = unhonoured.REST_CONSUMER | {
+        "enabled": Attribute(False),
+        "remoteHost": text(most=253),
+        "remotePort": Attribute(8080, least=1, most=65_535),
+        "tlsEnabled": Attribute(False),
+        "httpMethod": one_of("post", "put"),
+        "maxPostWaitTime": Attribute(30, least=1, most=300),
+        "retryDelay": Attribute(3, least=1, most=300),
+        "rejectedStatusCodeList": text(most=2000),
+        "outgoingConnectionCount": one_of(3, 1, advice="Each target gets its messages in order."),
+        "authenticationScheme": one_of("none", "http-basic", "http-header", "oauth-client"),
+        "authenticationHttpBasicUsername": text(),
+        "authenticationHttpBasicPassword": _SECRET,
+        "authenticationHttpHeaderName": text(),
+        "authenticationHttpHeaderValue": _SECRET,
+        "authenticationOauthClientId": text(),
+        "authenticationOauthClientSecret": _SECRET,
+        "authenticationOauthClientScope": text(),
+        "authenticationOauthClientTokenEndpoint": text(most=2048),
+    }
+    fact_names = "up", "lastFailureReason"
+
+    def members(self, parent: Place) -> dict[str, Values]:
+        return dict(_note(parent).get(_CONSUMERS, {}))
+
+    def facts(self, place: Place) -> Values:
+        is_serving = self.members(place)[place.name] in _serving(_note(place))
+        return (
+            _health_of_point(place)
+            if is_serving
+            else _health(["It is not enabled, or has no host."])
+        )
+
+    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+        check_label(self.keys[0], place.name)
+        delivery_parts.statuses(new["rejectedStatusCodeList"])
+        if new["remoteHost"]:
+            rule_checks.check(part_name(place.parent.name), delivery_parts.receiver(new, None))
+        return await super().write(place, old, new)
+
+
+class DeliveryPoints(Kind):
+    collection = "restDeliveryPoints"
+    keys = ("restDeliveryPointName",)
+    attributes = _POINT
+    fact_names = "up", "lastFailureReason"
+    children = _Bindings(), _Consumers()
+
+    def names(self, parent: Place) -> Collection[str]:
+        return parent.tenant.semp_notes.of(_NOTES)
+
+    async def read(self, place: Place) -> Values | None:
+        return _note(place) or None
+
+    def facts(self, place: Place) -> Values:
+        return _health_of_point(place)
+
+    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+        check_label(self.keys[0], place.name)
+        await check_client_profile(place.parent, new)
+        if old is None and self.count(place.parent) >= PARTS_MAX:
+            raise errors.not_allowed(f"A VPN takes {PARTS_MAX:,} delivery points.")
+        if len(msgspec.msgpack.encode(new)) > _POINT_BYTES_MAX:
+            raise errors.not_allowed(f"A delivery point takes {_POINT_BYTES_MAX:,} bytes in all.")
+        if len(_serving(new)) > 1:
+            remedy = "Enable one REST consumer at a time, and put a load balancer behind it."
+            raise errors.unsupported("enabled", remedy)
+        return Change(_commands(place, old or {}, new), [(_NOTES, place.name, new)])
+
+    async def remove(self, place: Place, old: Values) -> Change:
+        return Change(_commands(place, old, {}), [(_NOTES, place.name, None)])
+
+
+def _parts(place: Place, point: Values) -> dict[str, Part]:
+    """The receiver comes first, because the rules name it. Raises MeshMQError."""
+    if not (serving := _serving(point)):
+        return {}
+    tenant, name = place.tenant, part_name(place.name)
+    present = tenant.rulebook.parts["receiver"].get(name)
+    parts: dict[str, Part] = {name: delivery_parts.receiver(serving[0], present)}
+    for queue, binding in point.get(_BINDINGS, {}).items():
+        place.services.queues.find(tenant.name, queue)
+        present = tenant.rulebook.rules.get(name := part_name(place.name, queue))
+        rule = delivery_parts.rule(place.name, queue, binding, point["enabled"], present)
+        parts[name] = rules.adopted(rule, present, place.login)
+    return parts
+
+
+def _commands(place: Place, old: Values, new: Values) -> list[Command]:
+    """All that could refuse one of them is found first, so that none is made without the rest."""
+    tenant, parts, receiver = place.tenant, _parts(place, new), part_name(place.name)
+    book, own = tenant.rulebook, {part_name(place.name, each) for each in old.get(_BINDINGS, ())}
+    gone = sorted(name for name in own if name in book.rules and name not in parts)
+    found: list[Command] = [DeletePart(tenant.name, "rule", name) for name in gone]
+    is_needed = parts or not own.issuperset(book.users_of("receiver", receiver))
+    if receiver in book.parts["receiver"] and not is_needed:
+        found.append(DeletePart(tenant.name, "receiver", receiver))
+    for kind in ("receiver", "rule"):
+        wanted = {name for name, part in parts.items() if kind == part.KIND}
+        if len(wanted | book.parts[kind].keys()) > PARTS_MAX:
+            raise MeshMQError(problems.too_many(f"{kind}s in a tenant", PARTS_MAX))
+    changed = (each for each in parts.items() if book.parts[each[1].KIND].get(each[0]) != each[1])
+    return found + [PutPart(tenant.name, name, part) for name, part in changed]

@@ -1,0 +1,171 @@
+"""What the face needs to know of a kind of object, such as a queue or a queue's subscription."""
+
+import heapq
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple, Self
+
+from node.admin.messages import MessageManagement
+from node.admin.queues import QueueManagement
+from node.admin.replays import ReplayManagement
+from node.admin.rules import RuleManagement
+from node.admin.semp import errors
+from node.admin.semp.attributes import Attributes, Values, defaults_of
+from node.admin.service import Management
+from node.admin.users import UserManagement
+from node.broker.commands import Command
+from node.broker.semp_notes import Entry
+from node.broker.tenant import Tenant
+from node.gateway import Gateway, Login
+
+VPN_NAME = "msgVpnName"
+DEFAULT = "default"  # Every VPN has a client username and profiles of this name.
+
+
+class Services(NamedTuple):
+    gateway: Gateway
+    management: Management
+    queues: QueueManagement
+    messages: MessageManagement
+    replays: ReplayManagement
+    users: UserManagement
+    rules: RuleManagement
+
+
+class Place(NamedTuple):
+    """An object, which may not exist, and who asks for it."""
+
+    services: Services
+    login: Login
+    api: str  # config, monitor or action.
+    kind: "Kind"
+    name: str = ""
+    above: "Place | None" = None
+
+    def inside(self, kind: "Kind", name: str) -> Self:
+        return self._replace(kind=kind, name=name, above=self)
+
+    @property
+    def parent(self) -> "Place":
+        return self.above or self
+
+    @property
+    def identity(self) -> Values:
+        """Its own keys and those of its parents."""
+        own = zip(self.kind.keys, self.name.split(",", len(self.kind.keys) - 1), strict=False)
+        return (self.above.identity if self.above else {}) | dict(own)
+
+    @property
+    def tenant(self) -> Tenant:
+        return self.services.management.find_tenant(self.identity[VPN_NAME])
+
+    async def values(self) -> Values:
+        """Raises MeshMQError."""
+        if (values := await self.kind.read(self)) is None:
+            raise errors.not_found(",".join(self.kind.keys), self.name)
+        return values
+
+
+class Change(NamedTuple):
+    commands: Sequence[Command] = ()
+    notes: Sequence[Entry] = ()
+
+
+class Action(NamedTuple):
+    run: Callable[[Place, Values], Awaitable[object]]
+    attributes: Attributes = MappingProxyType({})
+
+
+Row = tuple[str, Values | None]  # With no values, they are read only if they are needed.
+
+
+class Kind:
+    """Methods that take a `parent` are about a collection, and the rest about one object."""
+
+    collection = ""
+    keys: tuple[str, ...] = ()
+    attributes: Attributes = MappingProxyType({})
+    children: tuple["Kind", ...] = ()
+    actions: Mapping[str, Action] = MappingProxyType({})
+    fact_names: tuple[str, ...] = ()  # What the monitor API adds.
+    apis: tuple[str, ...] = ("config", "monitor", "action")
+    methods: tuple[str, ...] = ("GET", "POST", "PUT", "PATCH", "DELETE")
+
+    def names(self, parent: Place) -> Collection[str]:
+        return ()
+
+    def count(self, parent: Place) -> int:
+        return len(self.names(parent))
+
+    async def page(self, parent: Place, after: str, limit: int) -> tuple[Iterable[Row], bool]:
+        """Also says whether more follow."""
+        found = heapq.nsmallest(limit + 1, (each for each in self.names(parent) if each > after))
+        rows: list[Row] = [(name, None if self.attributes else {}) for name in found[:limit]]
+        return rows, len(found) > limit
+
+    async def read(self, place: Place) -> Values | None:
+        """None if there is no such object."""
+        return {} if place.name in self.names(place.parent) else None
+
+    def facts(self, place: Place) -> Values:
+        return {}
+
+    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+        """Raises MeshMQError. Like `remove`, it changes nothing itself."""
+        raise errors.bad_method("changes", ["GET"])
+
+    async def remove(self, place: Place, old: Values) -> Change:
+        raise errors.bad_method("DELETE", ["GET"])
+
+
+class Nested(Kind):
+    """Objects that are a hidden attribute of their parent, and are changed by changing that."""
+
+    most = 1000
+
+    def field(self) -> str:
+        return f"_{self.collection}"
+
+    def members(self, parent: Place) -> dict[str, Values]:
+        raise NotImplementedError
+
+    def names(self, parent: Place) -> Collection[str]:
+        return self.members(parent)
+
+    async def read(self, place: Place) -> Values | None:
+        found = self.members(place.parent).get(place.name)
+        return None if found is None else defaults_of(self.attributes) | found
+
+    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+        members = self.members(place.parent) | {place.name: new}
+        if old is None and len(members) > self.most:
+            raise errors.not_allowed(f"There can be at most {self.most:,} {self.collection} here.")
+        return await self._replace(place.parent, members)
+
+    async def remove(self, place: Place, old: Values) -> Change:
+        members = dict(self.members(place.parent))
+        del members[place.name]
+        return await self._replace(place.parent, members)
+
+    async def _replace(self, parent: Place, members: dict[str, Values]) -> Change:
+        old = await parent.values()
+        return await parent.kind.write(parent, old, old | {self.field(): members})
+
+
+class Absent(Kind):
+    """A collection that is always empty, because MeshMQ has no such thing."""
+
+    methods = "GET", "POST", "DELETE"
+
+    def __init__(self, collection: str, keys: tuple[str, ...], advice: str) -> None:
+        self.collection, self.keys, self._advice = collection, keys, advice
+
+    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+        raise errors.unsupported(self.keys[-1], self._advice)
+
+
+def shifted(present: Iterable[str], old: Iterable[str], new: Iterable[str]) -> tuple[str, ...]:
+    """Change a list by the difference between two others. What neither has stays in it."""
+    gone, before = set(old) - set(new), set(old)
+    kept = (each for each in present if each not in gone)
+    return tuple(dict.fromkeys((*kept, *(each for each in new if each not in before))))

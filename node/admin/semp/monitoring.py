@@ -1,0 +1,149 @@
+"""What only the monitor and action APIs have: stored messages, and bound consumers."""
+
+import re
+from collections.abc import Collection
+from types import MappingProxyType
+
+from meshmq import envelope
+from meshmq.errors import MeshMQError
+from meshmq.topics import ENDPOINT_PREFIX
+from node.admin.semp import errors, queries
+from node.admin.semp.attributes import Values
+from node.admin.semp.kinds import Action, Kind, Place, Row
+from node.broker import commands, problems
+from node.broker.backlog import Backlog
+from node.broker.queue import Queue
+from node.scanning import browsing
+from node.scanning.jobs import Job
+from node.security import permissions
+from node.security.rights import denied, may_not_use
+
+_MESSAGE_ID = re.compile(r"[1-9][0-9]{0,17}")
+
+
+def queue_at(place: Place) -> Queue:
+    """Of a queue or a topic endpoint. Raises MeshMQError."""
+    prefix = ENDPOINT_PREFIX if place.kind.collection == "topicEndpoints" else ""
+    return place.services.queues.find(place.tenant.name, prefix + place.name)
+
+
+def _describe(seen: browsing.Seen) -> Values:
+    """Its `msgId` is its place in the queue or the log, counted from 1."""
+    stamp, header = seen.stamp, envelope.header_of(seen.envelope)
+    header_bytes = envelope.body_start(seen.envelope)
+    return {
+        "attachmentSize": len(seen.envelope) - header_bytes,
+        "contentSize": 0,
+        "deliveryEligibleTime": (envelope.due_ms(header, stamp.time_ms) or 0) // 1000,
+        "dmqEligible": True,
+        "expiryTime": (envelope.expiry_ms(header, stamp.time_ms) or 0) // 1000,
+        "msgId": seen.sequence + 1,
+        "partitionKey": header.key or "",
+        "priority": envelope.PRIORITY_DEFAULT if header.priority is None else header.priority,
+        "redeliveryCount": seen.past.failures,
+        "replicationGroupMsgId": envelope.message_id(stamp.incarnation, stamp.index, stamp.ordinal),
+        "spooledTime": seen.arrival_ms // 1000,
+        "undelivered": not seen.past.redelivered and seen.stage != "in-flight",
+    }
+
+
+class Messages(Kind):
+    collection = "msgs"
+    keys = ("msgId",)
+    apis: tuple[str, ...] = "monitor", "action"
+    fact_names = (
+        "attachmentSize",
+        "contentSize",
+        "deliveryEligibleTime",
+        "dmqEligible",
+        "expiryTime",
+        "partitionKey",
+        "priority",
+        "redeliveryCount",
+        "replicationGroupMsgId",
+        "spooledTime",
+        "undelivered",
+    )
+
+    def backlog(self, parent: Place) -> Backlog:
+        raise NotImplementedError
+
+    def job(self, parent: Place, query: browsing.Query) -> Job[browsing.Page]:
+        raise NotImplementedError
+
+    def count(self, parent: Place) -> int:
+        return self.backlog(parent).count
+
+    async def page(self, parent: Place, after: str, limit: int) -> tuple[list[Row], bool]:
+        if after and not _MESSAGE_ID.fullmatch(after):
+            raise queries.bad_cursor(queries.cursor_after(after))
+        job = self.job(parent, browsing.Query(int(after or 0), limit))
+        page = await parent.services.management.read(job)
+        rows: list[Row] = [(str(each.sequence + 1), _describe(each)) for each in page.messages]
+        return rows, page.next_cursor is not None
+
+    async def read(self, place: Place) -> Values | None:
+        if not _MESSAGE_ID.fullmatch(place.name):
+            return None
+        rows, _ = await self.page(place.parent, str(int(place.name) - 1 or ""), 1)
+        return dict(rows).get(place.name)
+
+
+async def _delete(place: Place, values: Values) -> None:
+    queue = queue_at(place.parent)
+    command = commands.Remove(queue.tenant, queue.name, queue.id, int(place.name) - 1)
+    if not await place.services.management.commit(command):
+        raise errors.not_found("msgId", place.name)
+
+
+class QueueMessages(Messages):
+    actions = MappingProxyType({"delete": Action(_delete)})
+
+    def backlog(self, parent: Place) -> Backlog:
+        return queue_at(parent).backlog
+
+    def job(self, parent: Place, query: browsing.Query) -> Job[browsing.Page]:
+        queue, gateway = queue_at(parent), parent.services.gateway
+        if not permissions.visible(gateway.access, parent.login).may_use(queue.name):
+            raise MeshMQError(gateway.access.refuse(parent.login, may_not_use(queue.name)))
+        return browsing.page(gateway.core.bodies, queue.backlog, queue, query)
+
+
+class LoggedMessages(Messages):
+    apis = ("monitor",)
+
+    def backlog(self, parent: Place) -> Backlog:
+        if (log := parent.tenant.replay_log) is None:
+            raise MeshMQError(problems.replay_log_not_found(parent.tenant.name))
+        return log.backlog
+
+    def job(self, parent: Place, query: browsing.Query) -> Job[browsing.Page]:
+        """They hold every topic's messages, and only an administrator may see all of those."""
+        gateway = parent.services.gateway
+        if not permissions.visible(gateway.access, parent.login).is_unlimited:
+            problem = denied("list the replay log's messages through SEMP", "role")
+            raise MeshMQError(gateway.access.refuse(parent.login, problem))
+        return browsing.page(gateway.core.bodies, self.backlog(parent), None, query)
+
+
+class Flows(Kind):
+    """A `flowId` is a consumer's place in the order of binding, counted from 1."""
+
+    collection = "txFlows"
+    keys = ("flowId",)
+    apis = ("monitor",)
+    fact_names = "activityState", "clientName", "selector", "unackedMsgCount", "windowSize"
+
+    def names(self, parent: Place) -> Collection[str]:
+        return [str(at + 1) for at in range(len(queue_at(parent).consumers))]
+
+    def facts(self, place: Place) -> Values:
+        consumer = queue_at(place.parent).consumers[int(place.name) - 1]
+        return {
+            "activityState": "active-consumer" if consumer.epoch else "inactive",
+            "clientName": consumer.client_id,
+            "flowId": int(place.name),
+            "selector": consumer.selector,
+            "unackedMsgCount": consumer.in_flight.count,
+            "windowSize": consumer.credit,
+        }

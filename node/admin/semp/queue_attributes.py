@@ -1,0 +1,130 @@
+"""The attributes of queues and topic endpoints, and the settings that they stand for."""
+
+from functools import partial
+
+from meshmq.topics import DEAD_MESSAGE_QUEUE
+from node.admin.semp.attributes import (
+    MEGABYTE,
+    MEGABYTES_MAX,
+    Attribute,
+    Translation,
+    Values,
+    fixed,
+    megabytes,
+    one_of,
+    text,
+)
+from node.admin.semp.unhonoured import SPOOL_THRESHOLD, THRESHOLD
+from node.broker.settings import QueueSettings
+
+_SPOOL = Attribute(5000, most=MEGABYTES_MAX)
+_PERMISSION_ADVICE = "Only an administrator can change or delete a queue."
+_REJECT_ADVICE = "MeshMQ tells a publisher of every message that it cannot store."
+
+_SHARED = {
+    "accessType": one_of("exclusive", "non-exclusive"),
+    "ingressEnabled": Attribute(False),
+    "egressEnabled": Attribute(False),
+    "owner": text(),
+    "deadMsgQueue": text(DEAD_MESSAGE_QUEUE),
+    "respectTtlEnabled": Attribute(False),
+    "maxTtl": Attribute(0),
+    "redeliveryEnabled": Attribute(True),
+    "maxRedeliveryCount": Attribute(0, most=255),
+    "redeliveryDelayEnabled": Attribute(False),
+    "redeliveryDelayInitialInterval": Attribute(1000, least=1, most=3_600_000),
+    "redeliveryDelayMaxInterval": Attribute(64_000, least=1, most=10_800_000),
+    # What these two would switch on is always on.
+    "respectMsgPriorityEnabled": Attribute(False),
+    "deliveryCountEnabled": Attribute(False),
+    "deliveryDelay": one_of(0, advice="A publisher can delay each message."),
+    "maxMsgSize": one_of(10_000_000, advice="The limit is the node's --max-body-bytes."),
+    "maxDeliveredUnackedMsgsPerFlow": one_of(10_000, advice="Each consumer sets its own credit."),
+    **fixed(
+        consumerAckPropagationEnabled=True,
+        eventBindCountThreshold=THRESHOLD,
+        eventRejectLowPriorityMsgLimitThreshold=THRESHOLD,
+        redeliveryDelayMultiplier=200,
+        rejectLowPriorityMsgEnabled=False,
+        rejectLowPriorityMsgLimit=0,
+        respectDmqEligibleEnabled=False,
+    ),
+}
+
+
+def _to_settings(spool: str, values: Values) -> Values:
+    redeliveries = values["maxRedeliveryCount"] or None
+    is_delayed = values["redeliveryDelayEnabled"]
+    return {
+        "access": values["accessType"],
+        "publishing_paused": not values["ingressEnabled"],
+        "delivery_paused": not values["egressEnabled"],
+        "owner": values["owner"] or None,
+        "open_to_all": values["permission"] != "no-access",
+        "dead_letter_queue": values["deadMsgQueue"] or None,
+        "max_bytes": values[spool] * MEGABYTE or QueueSettings().max_bytes,
+        "last_value": "none" if values[spool] else "one",
+        "order_by_key": bool(values.get("partitionCount")),
+        "ttl_ms": values["maxTtl"] * 1000 or None if values["respectTtlEnabled"] else None,
+        "max_redeliveries": redeliveries if values["redeliveryEnabled"] else 0,
+        "redelivery_delay_ms": values["redeliveryDelayInitialInterval"] if is_delayed else None,
+        "redelivery_delay_max_ms": values["redeliveryDelayMaxInterval"],
+    }
+
+
+def _from_settings(spool: str, settings: Values) -> Values:
+    return {
+        "accessType": settings["access"],
+        "ingressEnabled": not settings["publishing_paused"],
+        "egressEnabled": not settings["delivery_paused"],
+        "owner": settings["owner"] or "",
+        "permission": "consume" if settings["open_to_all"] else "no-access",
+        "deadMsgQueue": settings["dead_letter_queue"] or "",
+        spool: 0 if settings["last_value"] == "one" else megabytes(settings["max_bytes"]),
+        "respectTtlEnabled": settings["ttl_ms"] is not None,
+        "maxTtl": -(-(settings["ttl_ms"] or 0) // 1000),
+        "redeliveryEnabled": settings["max_redeliveries"] != 0,
+        "maxRedeliveryCount": settings["max_redeliveries"] or 0,
+        "redeliveryDelayEnabled": settings["redelivery_delay_ms"] is not None,
+        "redeliveryDelayInitialInterval": settings["redelivery_delay_ms"] or 1000,
+        "redeliveryDelayMaxInterval": settings["redelivery_delay_max_ms"],
+    }
+
+
+def _queue_from_settings(settings: Values) -> Values:
+    """Keys need no partitions to keep their order, so any count above 0 means the same."""
+    is_partitioned = settings["order_by_key"] and settings["access"] == "non-exclusive"
+    return _from_settings("maxMsgSpoolUsage", settings) | {"partitionCount": int(is_partitioned)}
+
+
+QUEUE = Translation(
+    {
+        **_SHARED,
+        "maxMsgSpoolUsage": _SPOOL,
+        "partitionCount": Attribute(0, most=1000),
+        "permission": one_of("no-access", "consume", advice=_PERMISSION_ADVICE),
+        "rejectMsgToSenderOnDiscardBehavior": one_of(
+            "when-queue-enabled", "always", advice=_REJECT_ADVICE
+        ),
+        **fixed(
+            eventMsgSpoolUsageThreshold=SPOOL_THRESHOLD,
+            maxBindCount=1000,
+            partitionRebalanceDelay=5,
+            partitionRebalanceMaxHandoffTime=3,
+        ),
+    },
+    partial(_to_settings, "maxMsgSpoolUsage"),
+    _queue_from_settings,
+)
+TOPIC_ENDPOINT = Translation(
+    {
+        **_SHARED,
+        "maxSpoolUsage": _SPOOL,
+        "maxBindCount": one_of(1, 1000),
+        "permission": one_of("no-access", "consume", "modify-topic", advice=_PERMISSION_ADVICE),
+        "rejectMsgToSenderOnDiscardBehavior": one_of("never", "always", advice=_REJECT_ADVICE),
+        **fixed(eventSpoolUsageThreshold=SPOOL_THRESHOLD),
+    },
+    partial(_to_settings, "maxSpoolUsage"),
+    partial(_from_settings, "maxSpoolUsage"),
+)

@@ -1,0 +1,144 @@
+"""Queues with their subscriptions, and topic endpoints."""
+
+from collections.abc import Collection
+
+from msgspec.structs import asdict
+
+from meshmq import topics
+from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX
+from node.admin import checks
+from node.admin.semp import actions, errors, queue_attributes
+from node.admin.semp.attributes import Translation, Values
+from node.admin.semp.kinds import Change, Kind, Place
+from node.admin.semp.monitoring import Flows, QueueMessages, queue_at
+from node.broker import commands
+from node.broker.queue import Queue
+from node.broker.settings import DEAD_QUEUE_SETTINGS, QueueChanges
+
+# An endpoint always has one subscription. Until a consumer brings its own, this matches nothing.
+_NO_TOPIC = "!>"
+_MADE = {"_made": True}
+_REPLAY_STATES = {"none": "complete", "pending": "pending-complete"}
+_FACTS = (
+    "averageRxMsgRate",
+    "bindCount",
+    "durable",
+    "lastReplayFailureReason",
+    "msgSpoolUsage",
+    "redeliveredMsgCount",
+    "replayState",
+    "spooledMsgCount",
+    "txUnackedMsgCount",
+)
+
+
+class _Subscriptions(Kind):
+    collection = "subscriptions"
+    keys = ("subscriptionTopic",)
+    methods = "GET", "POST", "DELETE"
+
+    def names(self, parent: Place) -> Collection[str]:
+        return queue_at(parent).settings.subscriptions
+
+    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+        return self._change(place, QueueChanges(add_subscriptions=(place.name,)))
+
+    async def remove(self, place: Place, old: Values) -> Change:
+        return self._change(place, QueueChanges(remove_subscriptions=(place.name,)))
+
+    def _change(self, place: Place, changes: QueueChanges) -> Change:
+        checks.queue(changes)
+        return Change([commands.PutQueue(place.tenant.name, place.parent.name, changes, False)])
+
+
+class _Endpoints(Kind):
+    prefix = ""
+    translation: Translation
+
+    def names(self, parent: Place) -> Collection[str]:
+        queues = parent.tenant.queues.values()
+        return [each.name.removeprefix(self.prefix) for each in queues if self._has(parent, each)]
+
+    def _has(self, place: Place, queue: Queue) -> bool:
+        raise NotImplementedError
+
+    async def read(self, place: Place) -> Values | None:
+        tenant = place.tenant
+        queue = tenant.queues.get(self.prefix + place.name)
+        if queue is None or not self._has(place, queue):
+            return None
+        note = tenant.semp_notes.of("queue").get(queue.name)
+        return self.translation.read(asdict(queue.settings), note)
+
+    def facts(self, place: Place) -> Values:
+        queue = place.services.queues.describe(queue_at(place))
+        return {
+            "averageRxMsgRate": round(queue["rates"]["received"]),
+            "bindCount": len(queue["consumers"]),
+            "durable": queue["kind"] != "temporary",
+            "lastReplayFailureReason": (queue["replay"] or {}).get("reason") or "",
+            "msgSpoolUsage": queue["bytes"],
+            "redeliveredMsgCount": queue["counters"]["redelivered"],
+            "replayState": _REPLAY_STATES.get(queue["replay_state"], queue["replay_state"]),
+            "spooledMsgCount": queue["counters"]["received"],
+            "txUnackedMsgCount": queue["in_flight"],
+        }
+
+    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+        topics.check_queue_name(name := self.prefix + place.name)
+        if place.name.startswith("#") and name != DEAD_MESSAGE_QUEUE:
+            raise errors.bad_value(self.keys[0], "A first '#' is kept for the broker's own queues.")
+        if new.get("partitionCount") and new["accessType"] == "exclusive":
+            raise errors.bad_value("partitionCount", "It needs the accessType non-exclusive.")
+        settings, note = self.translation.changes(old, new), self.translation.note(new)
+        if old is None and self.prefix:
+            settings["subscriptions"] = (_NO_TOPIC,)
+        checks.queue(changes := QueueChanges(**settings))
+        if name == DEAD_MESSAGE_QUEUE:
+            note = (note or {}) | _MADE
+        command = commands.PutQueue(place.tenant.name, name, changes, old is None)
+        return Change([command], [("queue", name, note)])
+
+    async def remove(self, place: Place, old: Values) -> Change:
+        tenant, name = place.tenant.name, self.prefix + place.name
+        if name == DEAD_MESSAGE_QUEUE:
+            reset = commands.PutQueue(tenant, name, QueueChanges(), True)
+            return Change([reset], [("queue", name, None)])
+        return Change([commands.DeleteQueue(tenant, name)])
+
+
+class Queues(_Endpoints):
+    collection = "queues"
+    keys = ("queueName",)
+    translation = queue_attributes.QUEUE
+    attributes = translation.attributes
+    fact_names = _FACTS
+    children = _Subscriptions(), QueueMessages(), Flows()
+    actions = actions.OF_QUEUE
+
+    def _has(self, place: Place, queue: Queue) -> bool:
+        """A tenant always has its dead-message queue, but SEMP's clients expect to make it."""
+        if place.api != "config" or not queue.name.startswith("#"):
+            return not queue.is_endpoint
+        return queue.name == DEAD_MESSAGE_QUEUE and (
+            queue.settings != DEAD_QUEUE_SETTINGS
+            or queue.name in place.tenant.semp_notes.of("queue")
+        )
+
+
+class TopicEndpoints(_Endpoints):
+    collection = "topicEndpoints"
+    keys = ("topicEndpointName",)
+    prefix = ENDPOINT_PREFIX
+    translation = queue_attributes.TOPIC_ENDPOINT
+    attributes = translation.attributes
+    fact_names = *_FACTS, "destinationTopic"
+    children = QueueMessages(), Flows()
+    actions = actions.OF_ENDPOINT
+
+    def _has(self, place: Place, queue: Queue) -> bool:
+        return queue.is_endpoint
+
+    def facts(self, place: Place) -> Values:
+        topic = queue_at(place).settings.subscriptions[0]
+        return super().facts(place) | {"destinationTopic": "" if topic == _NO_TOPIC else topic}

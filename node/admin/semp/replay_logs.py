@@ -1,0 +1,131 @@
+"""The replay log, of which a VPN has at most one, and its topic filter."""
+
+from collections.abc import Collection
+from types import MappingProxyType
+
+from msgspec.structs import asdict, replace
+
+from meshmq import topics
+from meshmq.envelope import TIME_MS_MAX
+from node.admin import checks
+from node.admin.semp import errors
+from node.admin.semp.attributes import (
+    MEGABYTE,
+    MEGABYTES_MAX,
+    Attribute,
+    Translation,
+    Values,
+    check_label,
+    megabytes,
+    text,
+)
+from node.admin.semp.kinds import DEFAULT, Action, Change, Kind, Nested, Place
+from node.admin.semp.monitoring import LoggedMessages
+from node.broker import commands
+from node.broker.settings import ReplayLogSettings
+from node.broker.tenant import Tenant
+
+_FILTER = "_topicFilterSubscriptions"
+_NAME = "_name"
+_ATTRIBUTES = {
+    "ingressEnabled": Attribute(False),
+    "egressEnabled": Attribute(False),
+    "topicFilterEnabled": Attribute(False),
+    "maxSpoolUsage": Attribute(0, most=MEGABYTES_MAX),
+}
+
+
+def _to_settings(values: Values) -> Values:
+    is_filtered, size = values["topicFilterEnabled"], values["maxSpoolUsage"] * MEGABYTE
+    subscriptions = tuple(values[_FILTER]) if is_filtered else ()
+    takes_nothing = not size or (is_filtered and not subscriptions)
+    return {
+        "paused": not values["ingressEnabled"] or takes_nothing,
+        "max_bytes": size or ReplayLogSettings().max_bytes,
+        "subscriptions": subscriptions,
+    }
+
+
+def _from_settings(settings: Values) -> Values:
+    return {
+        "ingressEnabled": not settings["paused"],
+        "topicFilterEnabled": bool(settings["subscriptions"]),
+        "maxSpoolUsage": megabytes(settings["max_bytes"]),
+        _FILTER: {each: {} for each in settings["subscriptions"]},
+    }
+
+
+# One that was made by another road is open to replays.
+_TRANSLATION = Translation(
+    _ATTRIBUTES | {"egressEnabled": Attribute(True), _NAME: text(DEFAULT)},
+    _to_settings,
+    _from_settings,
+)
+
+
+def _values(tenant: Tenant) -> Values:
+    """Empty if it has no log."""
+    if (log := tenant.replay_log) is None:
+        return {}
+    return _TRANSLATION.read(asdict(log.settings), tenant.semp_notes.of("replay-log").get(""))
+
+
+async def _trim(place: Place, values: Values) -> None:
+    if "olderThanTime" not in values:  # A forgotten body must not empty the log.
+        raise errors.missing("olderThanTime")
+    await place.services.replays.trim(place.tenant.name, values["olderThanTime"] * 1000, False)
+
+
+class _Filter(Nested):
+    collection = "topicFilterSubscriptions"
+    keys = ("topicFilterSubscription",)
+    methods = "GET", "POST", "DELETE"
+    most = ReplayLogSettings.SUBSCRIPTIONS_MAX
+
+    def members(self, parent: Place) -> dict[str, Values]:
+        return dict(_values(parent.tenant).get(_FILTER, {}))
+
+    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+        topics.check_subscription(place.name, on_queue=True)
+        return await super().write(place, old, new)
+
+
+class ReplayLogs(Kind):
+    collection = "replayLogs"
+    keys = ("replayLogName",)
+    attributes = _ATTRIBUTES
+    fact_names = ("msgSpoolUsage",)
+    children = _Filter(), LoggedMessages()
+    actions = MappingProxyType(
+        {
+            "trimLoggedMsgs": Action(
+                _trim, {"olderThanTime": Attribute(None, most=TIME_MS_MAX // 1000)}
+            )
+        }
+    )
+
+    def names(self, parent: Place) -> Collection[str]:
+        return [values[_NAME]] if (values := _values(parent.tenant)) else []
+
+    async def read(self, place: Place) -> Values | None:
+        values = _values(place.tenant)
+        return values if values.get(_NAME) == place.name else None
+
+    def facts(self, place: Place) -> Values:
+        return {"msgSpoolUsage": LoggedMessages().backlog(place).bytes}
+
+    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+        check_label(self.keys[0], place.name)
+        log = place.tenant.replay_log
+        if old is None and log is not None:
+            raise errors.not_allowed(
+                "A VPN can have only one replay log.", "Change the one it has."
+            )
+        new = {_FILTER: {}} | new | {_NAME: place.name}
+        present = log.settings if log else ReplayLogSettings()
+        checks.replay_log(settings := replace(present, **_TRANSLATION.changes(old, new)))
+        note = "replay-log", "", _TRANSLATION.note(new)
+        return Change([commands.PutReplayLog(place.tenant.name, settings)], [note])
+
+    async def remove(self, place: Place, old: Values) -> Change:
+        return Change([commands.PutReplayLog(place.tenant.name, None)])

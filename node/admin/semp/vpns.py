@@ -1,0 +1,123 @@
+"""Message VPNs, which are tenants."""
+
+from collections.abc import Collection
+
+from msgspec.structs import asdict, replace
+
+from meshmq import topics
+from node.admin.semp import errors, unhonoured
+from node.admin.semp.acl_profiles import AclProfiles
+from node.admin.semp.attributes import (
+    MEGABYTE,
+    MEGABYTES_MAX,
+    Attribute,
+    Translation,
+    Values,
+    megabytes,
+    one_of,
+)
+from node.admin.semp.clients import ClientProfiles, ClientUsernames
+from node.admin.semp.delivery_points import DeliveryPoints
+from node.admin.semp.kinds import VPN_NAME, Change, Kind, Place
+from node.admin.semp.queues import Queues, TopicEndpoints
+from node.admin.semp.replay_logs import ReplayLogs
+from node.broker import commands, removing
+from node.broker.settings import TenantSettings
+from node.security import permissions
+
+_SUBSCRIPTIONS_DEFAULT = 500_000
+_ATTRIBUTES = unhonoured.VPN | {
+    "enabled": Attribute(False),
+    "maxMsgSpoolUsage": Attribute(0, most=MEGABYTES_MAX),
+    "maxConnectionCount": Attribute(None, least=1),
+    "maxSubscriptionCount": Attribute(_SUBSCRIPTIONS_DEFAULT, least=1),
+    # Passwords are checked whatever it says. "none" is taken because clients send it unasked.
+    "authenticationBasicType": one_of("radius", "internal", "none"),
+    # What these would switch on is always on.
+    **dict.fromkeys(
+        (
+            "dmrEnabled",
+            "exportSubscriptionsEnabled",
+            "serviceAmqpPlainTextEnabled",
+            "serviceMqttPlainTextEnabled",
+            "serviceMqttWebSocketEnabled",
+            "serviceRestIncomingPlainTextEnabled",
+        ),
+        Attribute(False),
+    ),
+}
+
+
+def _to_settings(values: Values) -> Values:
+    subscriptions = values["maxSubscriptionCount"]
+    return {
+        "clients_paused": not values["enabled"],
+        "max_bytes": values["maxMsgSpoolUsage"] * MEGABYTE or TenantSettings().max_bytes,
+        "max_connections": values.get("maxConnectionCount"),
+        "max_subscriptions": None if subscriptions == _SUBSCRIPTIONS_DEFAULT else subscriptions,
+    }
+
+
+def _from_settings(settings: Values) -> Values:
+    return {
+        "enabled": not settings["clients_paused"],
+        "maxMsgSpoolUsage": megabytes(settings["max_bytes"]),
+        "maxConnectionCount": settings["max_connections"],
+        "maxSubscriptionCount": settings["max_subscriptions"] or _SUBSCRIPTIONS_DEFAULT,
+    }
+
+
+_TRANSLATION = Translation(_ATTRIBUTES, _to_settings, _from_settings)
+
+
+def visible_tenants(place: Place) -> list[str]:
+    login, tenants = place.login, place.services.gateway.core.state.tenants
+    return [name for name in tenants if login.is_operator or name == login.tenant]
+
+
+class Vpns(Kind):
+    collection = "msgVpns"
+    keys = (VPN_NAME,)
+    attributes = _ATTRIBUTES
+    fact_names = "state", "msgSpoolUsage"
+    children = (
+        AclProfiles(),
+        ClientProfiles(),
+        ClientUsernames(),
+        DeliveryPoints(),
+        Queues(),
+        ReplayLogs(),
+        TopicEndpoints(),
+    )
+
+    def names(self, parent: Place) -> Collection[str]:
+        return visible_tenants(parent)
+
+    async def read(self, place: Place) -> Values | None:
+        if (tenant := place.services.gateway.core.state.tenants.get(place.name)) is None:
+            return None
+        return _TRANSLATION.read(asdict(tenant.settings), tenant.semp_notes.of("tenant").get(""))
+
+    def facts(self, place: Place) -> Values:
+        tenant = place.tenant
+        return {
+            "state": "down" if tenant.settings.clients_paused else "up",
+            "msgSpoolUsage": tenant.queued_bytes + tenant.outbox_bytes,
+        }
+
+    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+        permissions.check_operator(place.login)
+        topics.check_name(place.name, "tenant")
+        present = TenantSettings() if old is None else place.tenant.settings
+        settings = replace(present, **_TRANSLATION.changes(old, new))
+        note = "tenant", "", _TRANSLATION.note(new)
+        return Change([commands.PutTenant(place.name, settings)], [note])
+
+    async def remove(self, place: Place, old: Values) -> Change:
+        """SEMP has no way to agree to the loss of messages, so it is refused if there are any."""
+        permissions.check_operator(place.login)
+        state = place.services.gateway.core.state
+        if count := sum(removing.messages_of(state, place.tenant).values()):
+            remedy = "Empty it first, or delete the tenant through /api/v1 and agree to the loss."
+            raise errors.not_allowed(f"The VPN still holds messages: {count:,}.", remedy)
+        return Change([commands.DeleteTenant(place.name, 0)])

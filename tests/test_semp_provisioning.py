@@ -1,0 +1,172 @@
+"""SEMP v2: the requests of Terraform's provider, and REST delivery points at work."""
+
+import itertools
+from base64 import b64encode
+
+import pytest
+from aiohttp import web
+
+from tests.support.receivers import serving
+from tests.support.semp import ON, Semp, guarded, guarded_node, semp_of_new_vpn  # noqa: F401
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+POINT = "restDeliveryPoints/my%20point"
+CONSUMER, BINDING = f"{POINT}/restConsumers/c", f"{POINT}/queueBindings/q%2F1"
+SECRETS = {"password", "authenticationHttpBasicPassword"}
+
+# The provider creates by PUT, or by POST to the collection where there is no PUT.
+RESOURCES = [
+    ("PUT", "", {"enabled": True, "maxMsgSpoolUsage": 10, "authenticationBasicType": "internal"}),
+    ("PUT", "queues/%23DEAD_MSG_QUEUE", {"queueName": "#DEAD_MSG_QUEUE", **ON}),
+    ("PUT", "queues/q%2F1", {"queueName": "q/1", "permission": "consume", "maxTtl": 5, **ON}),
+    ("POST", "queues/q%2F1/subscriptions/a%2F%2A%2C%2F%3E", {"subscriptionTopic": "a/*,/>"}),
+    ("PUT", "topicEndpoints/e", {"topicEndpointName": "e", "permission": "modify-topic"}),
+    ("PUT", "replayLogs/log", {"replayLogName": "log", "maxSpoolUsage": 5, **ON}),
+    ("POST", "replayLogs/log/topicFilterSubscriptions/a%2F%3E", {"topicFilterSubscription": "a/>"}),
+    ("PUT", "aclProfiles/p", {"aclProfileName": "p", "subscribeTopicDefaultAction": "allow"}),
+    (
+        "POST",
+        "aclProfiles/p/publishTopicExceptions/smf,%3E",
+        {"publishTopicExceptionSyntax": "smf", "publishTopicException": ">"},
+    ),
+    (
+        "POST",
+        "aclProfiles/p/subscribeTopicExceptions/mqtt,a%2Cb%2F+%2F%23",
+        {"subscribeTopicExceptionSyntax": "mqtt", "subscribeTopicException": "a,b/+/#"},
+    ),
+    ("PUT", "clientProfiles/c", {"clientProfileName": "c", "allowGuaranteedMsgSendEnabled": True}),
+    (
+        "PUT",
+        "clientUsernames/u",
+        {"aclProfileName": "p", "clientProfileName": "c", "password": "x"},
+    ),
+    ("PUT", POINT, {"restDeliveryPointName": "my point", "clientProfileName": "c"}),
+    ("PUT", BINDING, {"queueBindingName": "q/1", "postRequestTarget": "/in?a=${b"}),
+    ("PUT", f"{BINDING}/requestHeaders/X-Id", {"headerName": "X-Id", "headerValue": "${msgId()}"}),
+    ("PUT", CONSUMER, {"remoteHost": "127.0.0.1", "authenticationHttpBasicPassword": "x"}),
+]
+
+
+async def test_terraform_applies_sees_no_drift_updates_and_destroys(node, name):
+    semp = Semp(node, name)
+    about = await semp("GET", "/about/api")
+    assert about["platform"] == "VMR"
+    assert tuple(map(int, about["sempVersion"].split("."))) >= (2, 33)
+    made = {}
+    for method, path, body in RESOURCES:
+        assert (await semp.refused("GET", path))[0] == "NOT_FOUND"
+        target = path if method == "PUT" else path.rpartition("/")[0]
+        made[path] = await semp(method, target, {"msgVpnName": name, **body})
+        assert {key: made[path].get(key) for key in body} == body | dict.fromkeys(SECRETS & {*body})
+    for _ in ("after creating", "after updating"):
+        assert {path: await semp("GET", path) for path in made} == made
+        for method, path, body in RESOURCES:
+            if method == "PUT":
+                await semp(method, path, body)
+    for path in reversed(made):
+        await semp("DELETE", path)
+        assert (await semp.refused("DELETE", path))[0] == "NOT_FOUND"
+
+
+async def make_point(semp, server, consumer, binding, order=(0, 1, 2)):
+    await semp("PUT", "queues/q%2F1", ON)
+    await semp("POST", "queues/q%2F1/subscriptions", {"subscriptionTopic": "orders/>"})
+    await semp("PUT", POINT)
+    reached = {"enabled": True, "remoteHost": "127.0.0.1", "remotePort": server.port}
+    steps = [
+        ("PUT", CONSUMER, reached | consumer),
+        ("PUT", BINDING, binding),
+        ("PATCH", POINT, {"enabled": True}),
+    ]
+    for at in order:
+        await semp(*steps[at])
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+async def test_a_delivery_point_delivers_whatever_order_it_is_made_in(semp, order):
+    async with serving() as server:
+        await make_point(semp, server, {}, {"postRequestTarget": "/in"}, order)
+        await semp.publish("orders/1", "hello")
+        (post,) = await server.has_taken(1)
+        assert (post.method, post.target, post.body) == ("POST", "/in", b"hello")
+        await semp("DELETE", POINT)
+    assert (await semp.native("GET", "receivers"))["receivers"] == []
+    await semp("DELETE", "queues/q%2F1")
+
+
+async def test_a_delivery_point_logs_in_fills_in_expressions_and_shows_no_secret(semp):
+    consumer = {
+        "httpMethod": "put",
+        "authenticationScheme": "http-basic",
+        "authenticationHttpBasicUsername": "ann",
+        "authenticationHttpBasicPassword": "hush-1",
+    }
+    binding = {
+        "postRequestTarget": "/in/${topic(2)}",
+        "requestTargetEvaluation": "substitution-expressions",
+    }
+    async with serving() as server:
+        await make_point(semp, server, consumer, binding)
+        await semp("PUT", f"{BINDING}/requestHeaders/X-Kind", {"headerValue": "is-${topic(1)}"})
+        await semp("PUT", f"{BINDING}/protectedRequestHeaders/X-Key", {"headerValue": "hush-2"})
+        await semp("PUT", CONSUMER, await semp("GET", CONSUMER))
+        await semp.publish("orders/uk")
+        (post,) = await server.has_taken(1)
+    assert (post.method, post.target) == ("PUT", "/in/uk")
+    assert post.headers["Authorization"] == f"Basic {b64encode(b'ann:hush-1').decode()}"
+    assert (post.headers["X-Kind"], post.headers["X-Key"]) == ("is-orders", "hush-2")
+    for path in (POINT, CONSUMER, BINDING, f"{BINDING}/protectedRequestHeaders"):
+        for face in (semp, semp.monitor):
+            assert "hush" not in str(await face.ask("GET", f"{path}?select=*"))
+
+
+async def test_messages_wait_while_it_is_off_and_a_rejected_one_is_dead_lettered(semp):
+    async def answer(post):
+        return web.Response(status=422) if post.body == b"bad" else None
+
+    async with serving() as server:
+        server.answer = answer
+        await make_point(semp, server, {"rejectedStatusCodeList": "400,420-425"}, {})
+        for path in (POINT, CONSUMER):
+            await semp.monitor.shows(POINT, up=True)
+            await semp("PATCH", path, {"enabled": False})
+            await semp.monitor.shows("queues/q%2F1", bindCount=0)
+            assert "enabled" in (await semp.monitor("GET", BINDING))["lastFailureReason"]
+            await semp.publish("orders/1", "bad" if path == POINT else "good")
+            await semp("PATCH", path, {"enabled": True})
+        assert (await server.has_taken(1))[0].body == b"good"
+        await eventually(lambda: semp.monitor("GET", "queues/%23DEAD_MSG_QUEUE/msgs"))
+
+
+async def test_what_a_delivery_point_cannot_do_is_refused_by_name(semp):
+    expressions = {"requestTargetEvaluation": "substitution-expressions"}
+    async with serving() as server:
+        await make_point(semp, server, {}, {})
+        before = await semp("GET", CONSUMER), await semp("GET", BINDING)
+        for path, body, status, word in [
+            (CONSUMER, {"authenticationScheme": "aws"}, "NOT_SUPPORTED", "authenticationScheme"),
+            (CONSUMER, {"remoteHost": "127.0.0.1/path"}, "INVALID_PARAMETER", "remoteHost"),
+            (CONSUMER, {"rejectedStatusCodeList": "200"}, "INVALID_PARAMETER", "rejectedStatus"),
+            (f"{CONSUMER}2", before[0] | {"restConsumerName": "c2"}, "NOT_SUPPORTED", "enabled"),
+            (BINDING, {"postRequestTarget": "in"}, "INVALID_PARAMETER", "postRequestTarget"),
+            (
+                BINDING,
+                {"postRequestTarget": "/${uuid()}"} | expressions,
+                "NOT_SUPPORTED",
+                "postReq",
+            ),
+            (f"{POINT}/queueBindings/absent", {}, "NOT_FOUND", "absent"),
+            (f"{BINDING}/requestHeaders/Host", {}, "INVALID_PARAMETER", "Host"),
+            (
+                f"{BINDING}/requestHeaders/X",
+                {"headerValue": "a\r\nb"},
+                "INVALID_PARAMETER",
+                "header",
+            ),
+        ]:
+            found = await semp.refused("PUT", path, body)
+            assert found[0] == status and word in found[1], (path, found)
+        assert (await semp("GET", CONSUMER), await semp("GET", BINDING)) == before
+        assert (await semp.refused("DELETE", "queues/q%2F1"))[0] == "NOT_ALLOWED"
