@@ -95,6 +95,8 @@ def error_response(problem: Problem, status: int | None = None) -> web.Response:
 
 @web.middleware
 async def _known_parameters(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if (unserved := request.match_info.http_exception) is not None:
+        raise unserved  # That is the cause, whatever the parameters.
     own = request.app[_OWN_PARAMETERS].get(request.match_info.handler)
     if own or request.method not in ("GET", "HEAD"):
         _check_parameters(request, own or _PARAMETERS)
@@ -106,7 +108,10 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
     try:
         return await handler(request)
     except MeshMQError as error:
-        return error_response(error.problem)
+        response = error_response(error.problem)
+        if response.status == 401 and is_console(request):  # Basic opens the browser's own dialog.
+            response.headers["WWW-Authenticate"] = 'Bearer realm="MeshMQ"'
+        return response
     except web.HTTPMethodNotAllowed as error:
         allowed = ", ".join(sorted(error.allowed_methods))
         message = f"{quoted(request.path)} does not take {request.method}."
@@ -126,6 +131,11 @@ def _check_parameters(request: web.Request, known: tuple[str, ...]) -> None:
             message = f"There is no parameter {quoted(name)}. Nothing was stored or changed."
             remedy = f"Did you mean {nearest(name, known)!r}? In a name, write '?' as %3F."
             raise invalid("setting", message, remedy)
+
+
+def is_console(request: web.Request) -> bool:
+    """A cookie counts only with this header, which no other site's page can have a browser send."""
+    return request.headers.get("X-Requested-With") == "MeshMQ"
 
 
 def login_of(request: web.Request) -> Login:

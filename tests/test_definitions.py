@@ -220,6 +220,23 @@ async def test_pruning_counts_the_messages_and_asks(node, environment, manage, t
     }
 
 
+@pytest.mark.parametrize(
+    ("tighter", "path", "lost"),
+    [
+        ({"queues": {"q": {"overflow": "drop-oldest", "max_messages": 2}}}, "queues/q", 3),
+        ({"queues": {"q": {"overflow": "drop-oldest", "max_bytes": 3500}}}, "queues/q", 2),
+        ({"replay_log": {"max_bytes": 1500}}, "replay-log", 4),
+    ],
+)
+async def test_a_limit_that_would_drop_messages_needs_consent_too(node, tighter, path, lost):
+    await apply(node, {"queues": {"q": {"subscriptions": ["a"]}}, "replay_log": {}})
+    async with connect(node) as client:
+        await publish_all(client, "a", 5, size=1000)
+    assert (await apply(node, tighter))[1]["code"] == "messages-would-be-lost"
+    assert (await apply(node, tighter, f"discard={lost}"))[1]["deleted_messages"] == lost
+    assert (await call(node, "GET", path))["depth"] == 5 - lost
+
+
 async def test_what_is_local_or_a_clients_own_is_neither_exported_nor_pruned(node):
     local, shared = {"local": True}, {"queues": {"q": {}}}
     default = {"queues": {"mine": local}, "users": {"me": local}, "replay_log": local}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.admin import call, start_site
-from tests.support.command_line import run
+from tests.support.command_line import started
 
 ROOT = Path(__file__).parent.parent
 PASSWORD = "password"
@@ -28,7 +28,7 @@ async def test_the_document_describes_each_route_that_is_served(mesh):
         document["components"]["schemas"]
     )
     for path, operations in document["paths"].items():
-        _, refusal = await node.request("TRACE", "/api/v1" + re.sub(r"{\w+}", "a", path))
+        _, refusal = await node.request("TRACE", "/api/v1" + re.sub(r"{\w+}", "a", f"{path}?a"))
         served = set(re.findall("[A-Z]{3,}", refusal["remedy"])) - {"HEAD"}
         assert served == {method.upper() for method in operations}, path
         assert all(each["summary"] for each in operations.values()), path
@@ -40,25 +40,29 @@ async def test_the_document_describes_each_route_that_is_served(mesh):
 @pytest.mark.timeout(600)
 async def test_schemathesis_finds_nothing(mesh, tmp_path):
     (node,) = (await start_site(mesh, 1, environment={"MESHMQ_ADMIN_PASSWORD": PASSWORD})).nodes
-    # Most of the names that it makes up are short, and this is the first that it tries.
     named = {"0": {}}
     queues = {"0": {"subscriptions": [">"]}}
     held = {"queues": queues, "users": named, "profiles": named, "replay_log": {}}
+    held |= {"topic_endpoints": {"0": {"subscription": ">"}}, "links": {"0": {"secret": "s"}}}
     await call(node, "POST", "definitions", held)
-    await node.request("POST", "/TOPIC/a", data="hello")
+    await call(node, "PUT", "tenants/0", {})
+    _, receipt = await node.request("POST", "/TOPIC/a", data="hello")
     async with await asyncio.start_server(lambda _, out: out.close(), "127.0.0.1", 0) as sink:
-        result = await run(
+        running = started(
             *("run", f"{node.http_url}/api/v1/openapi.json", "--auth", f"admin:{PASSWORD}"),
-            *("--seed", "1", "--max-examples", "10", "--phases", "fuzzing", "--checks", CHECKS),
+            *("--seed", "1", "--max-examples", "15", "--phases", "fuzzing", "--checks", CHECKS),
             *("--generation-database", "none", "--no-shrink", "--no-color"),
             *("--suppress-health-check", "all", "--request-timeout", "60"),
             program=(Path(sys.executable).with_name("schemathesis"),),
             environment={
                 "SCHEMATHESIS_HOOKS": "tests.support.schemathesis_hooks",
+                "MESSAGE": receipt["id"],
                 "PYTHONPATH": str(ROOT),
                 "SINK": f"127.0.0.1:{sink.sockets[0].getsockname()[1]}",
             },
             cwd=tmp_path,
         )
-    assert result.status == 0, result.stdout.decode() + result.stderr
-    assert int(re.findall(r"(\d+) generated", result.text)[0]) > 500
+        async with running as process:
+            report = b"".join(await process.communicate()).decode()
+    assert process.returncode == 0, report
+    assert int(re.findall(r"(\d+) generated", report)[0]) > 500

@@ -105,7 +105,7 @@ def _operation(route: Route, path: str, names: list[str], schemas: dict[Any, Any
 def _parameter(parameter: Parameter) -> Document:
     schema: Document = {"type": _TYPES[parameter.kind]}
     if parameter.choices:
-        schema["enum"] = list(parameter.choices)
+        schema["enum"] = [*parameter.choices, ""]
     if parameter.kind is int:
         schema |= {"minimum": parameter.least, "maximum": parameter.most}
     return {

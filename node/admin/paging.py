@@ -13,6 +13,8 @@ LIMIT_DEFAULT = 100
 LIMIT = Parameter("limit", "The most on a page.", int, least=1, most=1000)
 CURSOR = Parameter("cursor", "The next_cursor of the page before.")
 PARAMETERS = LIMIT, CURSOR
+SEARCH = Parameter("search", "Only names that hold this text, in any letter case.")
+SEARCHING = LIMIT, CURSOR, SEARCH
 
 _MARK = "after:"  # So that text which was never a cursor is not taken for one.
 
@@ -20,6 +22,12 @@ _MARK = "after:"  # So that text which was never a cursor is not taken for one.
 class Page(NamedTuple):
     limit: int | None = None  # None is the whole list, with no next_cursor.
     after: str = ""
+    search: str = ""
+
+    @classmethod
+    def searching(cls, query: Mapping[str, str]) -> Self:
+        """Raises InvalidInput."""
+        return cls.of(query)._replace(search=(SEARCH.text(query) or "").casefold())
 
     @classmethod
     def of(cls, query: Mapping[str, str]) -> Self:
@@ -38,6 +46,8 @@ class Page(NamedTuple):
 
     def cut(self, key: str, names: Iterable[str], describe: Callable[[str], Document]) -> Document:
         """The answer, in order of name. Only what is on the page is described."""
+        if self.search:
+            names = (name for name in names if self.search in name.casefold())
         if self.limit is None:
             return {key: [describe(name) for name in sorted(names)]}
         found = heapq.nsmallest(self.limit + 1, (name for name in names if name > self.after))

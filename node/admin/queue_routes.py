@@ -95,7 +95,7 @@ def _shared_routes(
         return name
 
     async def page(call: Call) -> Document:
-        return await list_all(call.tenant, Page.of(call.query))
+        return await list_all(call.tenant, Page.searching(call.query))
 
     def named(action: Callable[[str, str], Awaitable[Document]], call: Call) -> Awaitable[Document]:
         return action(call.tenant, name_of(call))
@@ -123,7 +123,7 @@ def _shared_routes(
         partial(named, action) for action in (queues.delete, queues.purge, replays.cancel)
     )
     return [
-        Route("GET", family.path, page, f"List the {noun}s", None, paging.PARAMETERS, listed),
+        Route("GET", family.path, page, f"List the {noun}s", None, paging.SEARCHING, listed),
         Route("GET", one, partial(named, queues.queue), f"Show a {noun}", returns=shown),
         Route("PUT", one, put, f"Make a {noun}, or replace its settings", body, (), shown),
         Route("PATCH", one, put, f"Change some settings of a {noun}", body, (), shown),

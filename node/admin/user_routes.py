@@ -27,12 +27,11 @@ def routes(users: UserManagement) -> list[Route]:
         )
 
     def listing(key: str, answer: _Answer, summary: str, shape: object) -> Route:
-        return Route(
-            "GET", key, answer, summary, None, paging.PARAMETERS, shapes.listing(key, shape)
-        )
+        parameters = paging.PARAMETERS if key == "audit" else paging.SEARCHING
+        return Route("GET", key, answer, summary, None, parameters, shapes.listing(key, shape))
 
     def paged(action: Callable[[str, Page], Awaitable[Document]]) -> _Answer:
-        return lambda call: action(call.tenant, Page.of(call.query))
+        return lambda call: action(call.tenant, Page.searching(call.query))
 
     def named(action: Callable[[str, str], Awaitable[Document]]) -> _Answer:
         return lambda call: action(call.tenant, call.names[0])

@@ -116,7 +116,7 @@ class Machine:
         if isinstance(losses := self.rehearse(command.changes), Declined):
             return losses
         if sum(losses) > command.discard_max:
-            return removing.would_lose("Pruning", sum(losses), command.discard_max)
+            return removing.would_lose("These changes", sum(losses), command.discard_max)
         for change in command.changes:
             self._run(node, change, index)
         return sum(losses)

@@ -182,7 +182,7 @@ def _agreed_loss(plan: Document) -> int:
     if count:
         for line in _diff(plan) if os.isatty(0) else ():
             output.note(line)
-        asking.confirm(f"Pruning would destroy {output.counted(count, 'message')}", "Go ahead?")
+        asking.confirm(f"This would destroy {output.counted(count, 'message')}", "Go ahead?")
     return count
 
 

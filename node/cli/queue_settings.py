@@ -81,6 +81,7 @@ _OPTIONS = (
         help="Where failed messages go, or 'none' to discard them. A new queue has "
         "#DEAD_MSG_QUEUE.",
     ),
+    click.option("--local/--no-local", default=None, help="Keep it out of exports and pruning."),
 )
 
 

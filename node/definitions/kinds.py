@@ -4,8 +4,8 @@
 
 Objects are made in the order of the rows, and pruned in the reverse order, so a kind goes below
 those that it refers to. Its objects are frozen structs with a `local` field, kept in a dict that is
-an attribute of `Tenant`. Its command is run twice, first on a stand-in for the state (see
-node/broker/rehearsal.py), so it needs no second set of checks, and must return its `Problem`.
+an attribute of `Tenant`, or else copied by `_tenant` in node/broker/rehearsal.py. Its command is
+run on that stand-in first, so it needs no second set of checks, and must return its `Problem`.
 """
 
 from collections.abc import Awaitable, Callable, Mapping

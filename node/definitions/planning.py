@@ -20,7 +20,7 @@ from node.definitions.layout import SITE, Entry, Part
 from node.definitions.places import Key
 from node.security.login import Login
 
-CHANGES_MAX = 5000  # They are made in one step, during which a node does nothing else.
+CHANGES_MAX = 2500  # They are made in one step, during which a node does nothing else.
 HIDDEN = "(secret)"
 
 _TOO_MANY = Problem(

@@ -2,6 +2,7 @@
 
 import os
 import re
+import zlib
 
 import schemathesis
 
@@ -18,6 +19,12 @@ def pinned(value, key=""):
 
 @schemathesis.hook
 def before_call(context, case, kwargs):
+    # Left to itself, it would hardly get past "not found". Deletions are spared, to keep it so.
+    if zlib.crc32(ascii((case.path_parameters, case.query)).encode()) % 4:
+        case.query = {key: value for key, value in (case.query or {}).items() if key != "tenant"}
+        if case.method.upper() != "DELETE":
+            known = {"message": os.environ["MESSAGE"]}
+            case.path_parameters = {key: known.get(key, "0") for key in case.path_parameters or {}}
     if isinstance(case.body, dict | list):
         case.body = pinned(case.body)
     elif re.search("addresses|url", repr(case.body)):
