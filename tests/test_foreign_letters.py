@@ -5,6 +5,7 @@ import contextlib
 import msgspec
 
 from mesh.frames import Advert, Greeting, Letter, Origin, Subject
+from mesh.keyring import Keyring, keys_of
 from mesh.network import Plane
 from meshmq import envelope
 from meshmq.envelope import Stamp
@@ -25,7 +26,7 @@ class Far(End):
 
     def __init__(self, payloads: list[tuple[Subject, bytes]]) -> None:
         super().__init__("far1", "far")
-        self.board._secrets = "", ""
+        self.board.rekey(Keyring(keys_of(""), keys_of("")))
         self._payloads = payloads
         self._peer = ""
 

@@ -9,6 +9,7 @@ import pytest
 
 from mesh import frames, handshake, switchboard
 from mesh.channel import FRAME_BYTES_MAX
+from mesh.keyring import Keyring, keys_of
 from mesh.network import Plane
 from meshmq import wire
 from meshmq.addresses import Address
@@ -101,7 +102,7 @@ async def test_a_bad_frame_shows_on_its_own_link_and_the_dial_backs_off(junk, wo
 
 async def test_a_wrong_secret_shows_on_its_own_link_and_the_dial_backs_off(monkeypatch):
     far = Far("far")
-    far.board._secrets = "other", "other"
+    far.board.rekey(Keyring(keys_of("other"), keys_of("other")))
     with contextlib.closing(far.board):
         async with listening(far.accept) as bad:
             await shows_and_backs_off(bad, "refused", "secrets differ", monkeypatch)
