@@ -35,7 +35,11 @@ class QueueManagement:
     async def endpoints(self, tenant: str, page: Page = WHOLE) -> Document:
         await self._management.catch_up()
         queues = self._management.find_tenant(tenant).queues
-        names = (name for name, queue in queues.items() if queue.is_endpoint)
+        names = (
+            name
+            for name, queue in queues.items()
+            if queue.is_endpoint and page.search in name[len(topics.ENDPOINT_PREFIX) :].casefold()
+        )
         return page.cut("topic_endpoints", names, partial(self._describe_named, tenant))
 
     async def queue(self, tenant: str, name: str) -> Document:

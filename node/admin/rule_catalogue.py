@@ -21,7 +21,12 @@ _WORDS_MAX = 20
 
 
 async def catalogue(
-    management: Management, gateway: Gateway, tenant: str, search: str, limit: int
+    management: Management,
+    gateway: Gateway,
+    tenant: str,
+    search: str,
+    limit: int,
+    matching: str | None = None,
 ) -> Document:
     """An entry is found if each word is somewhere in it."""
     gateway.sightings.hurry()
@@ -51,6 +56,10 @@ async def catalogue(
             topics.append((topic, names[:_NAMED_MAX]))
         if names:
             await asyncio.sleep(0)
+    if matching:
+        asked: SubscriptionTree[str] = SubscriptionTree()
+        asked.add(pattern_of(matching), matching)
+        topics = [each for each in topics if asked.match(each[0].decode())]
     entries: Document = {"events": [], "topics": []}
     for name in list(found)[:limit]:
         event, seen = declared[name], seen_by_event[name]

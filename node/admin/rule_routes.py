@@ -13,6 +13,7 @@ from node.admin import documents, paging, rule_checks, rule_secrets
 from node.admin.calls import Call, Route
 from node.admin.parameters import Parameter
 from node.admin.rule_catalogue import catalogue
+from node.admin.rule_drafts import draft_plan, would_take
 from node.admin.rules import RuleManagement
 from node.admin.service import Document, Management
 from node.broker.rules.parts import SHAPES, Kind
@@ -20,6 +21,7 @@ from node.gateway import Gateway
 from node.rules.plans import Plan
 
 _SEARCH = Parameter("search", "Words, each of which an entry must hold.")
+_MATCHING = Parameter("matching", "Of the topics, only those that this subscription matches.")
 
 
 class Sample(Struct, frozen=True):
@@ -30,6 +32,8 @@ class Sample(Struct, frozen=True):
     key: str | None = None
     content_type: str | None = None
     record: Any = UNSET  # What a lookup would answer.
+    rule: dict[str, Any] | None = None  # Settings to try in place of the saved rule's.
+    levels: list[Any] | None = None  # With those, a topic template to try likewise.
 
 
 def routes(management: Management, gateway: Gateway) -> list[Route]:
@@ -38,20 +42,31 @@ def routes(management: Management, gateway: Gateway) -> list[Route]:
     async def search(call: Call) -> Document:
         limit = paging.LIMIT.number(call.query) or paging.LIMIT_DEFAULT
         words = _SEARCH.text(call.query) or ""
-        return await catalogue(management, gateway, call.tenant, words, limit)
+        if matching := _MATCHING.text(call.query):
+            topics.check_subscription(matching)
+        return await catalogue(management, gateway, call.tenant, words, limit, matching)
 
     async def test(call: Call) -> Document:
         rule_checks.check_name("rule", name := call.names[0])
         sample = documents.parse(call.body, Sample)
         await management.catch_up()
-        rules.find(call.tenant, "rule", name)
-        plan = Plan.of(management.find_tenant(call.tenant), name)
+        if sample.rule is not None:
+            plan = draft_plan(rules, call.login, name, sample.rule, sample.levels)
+        else:
+            rules.find(call.tenant, "rule", name)
+            plan = Plan.of(management.find_tenant(call.tenant), name)
         return _try_out(gateway, plan, sample, call.login.user)
 
     return [
         *(route for kind in SHAPES for route in _part_routes(rules, kind)),
         Route("POST", "rules/*/test", test, "Show what a rule makes of a sample", Sample),
-        Route("GET", "catalogue", search, "Search the events", parameters=(_SEARCH, paging.LIMIT)),
+        Route(
+            "GET",
+            "catalogue",
+            search,
+            "Search the events",
+            parameters=(_SEARCH, _MATCHING, paging.LIMIT),
+        ),
     ]
 
 
@@ -85,7 +100,8 @@ def _try_out(gateway: Gateway, plan: Plan, sample: Sample, user: str) -> Documen
 
     core, rights = gateway.core, gateway.access.rights(plan.login(gateway))
     queue = core.state.find_queue(plan.tenant, plan.queue)
-    wanted = [each for each in (queue.settings.subscriptions if queue else ()) if each[0] != "!"]
+    subscriptions = plan.rule.subscriptions or (queue.settings.subscriptions if queue else ())
+    wanted = [each for each in subscriptions if each[0] != "!"]
     topic = sample.topic or topics.pattern_of(next(iter(wanted), topics.queue_topic(plan.queue)))
     header = Header(tuple(sample.properties.items()), sample.key, content_type=sample.content_type)
     packed = envelope.pack(
@@ -93,6 +109,8 @@ def _try_out(gateway: Gateway, plan: Plan, sample: Sample, user: str) -> Documen
     )
     route = core.state.tenants[plan.tenant].routes[topic.encode()]
     first = {"step": "subscriptions", "topic": topic, "passed": queue in route.queues}
+    if sample.rule is not None and plan.rule.subscriptions:
+        first["passed"] = would_take(plan.rule.subscriptions, topic)
     if sample.topic and not first["passed"]:
         return {"outcome": "dropped", "steps": [first]}
     # It runs on the parts as an answer shows them, so that no step can show a secret.

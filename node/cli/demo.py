@@ -21,7 +21,7 @@ def demo(then_exit: bool, host: str, as_json: bool) -> None:
     """Run three regions here, and cut a link and kill a node under load.
 
     It prints the counts, the routes and the pauses, and fails if anything was lost. Then it keeps
-    serving, with commands to try, until Ctrl-C.
+    serving, with the console, some traffic and commands to try, until Ctrl-C.
     """
     if not is_loopback(host):
         raise click.UsageError("The demo has no password, so --host must be a loopback address.")

@@ -12,7 +12,7 @@ from pathlib import Path
 from meshmq.errors import MeshMQError, Problem
 from node.cli import output, trace
 from node.cli.api import Document
-from node.demo import cut_link, failover, sales_orders
+from node.demo import cut_link, failover, sales_orders, traffic
 from node.demo.load import Account
 from node.local import LocalMesh, LocalSite, wait_for
 
@@ -25,7 +25,7 @@ class Tour:
 
     async def run(self) -> None:
         """Raises MeshMQError if a count is wrong."""
-        async with self._mesh as mesh:
+        async with self._mesh as mesh, contextlib.AsyncExitStack() as stack:
             eu = mesh.add_site("eu", nodes=3, default_ports=self._keep_serving)
             us = mesh.add_site("us", nodes=1, link_to=eu)
             ap = mesh.add_site("ap", nodes=1, link_to=[eu, us])
@@ -53,6 +53,7 @@ class Tour:
                 self._say("Every count is right, and nothing was lost.")
             if is_right and self._keep_serving:
                 await mesh.start()
+                await stack.enter_async_context(traffic.flowing(eu, us, ap))
                 report |= self._invite(_commands(eu, ap, fate["id"]), outcome.killed)
             if self._as_json:
                 output.say_json(report)
@@ -125,8 +126,11 @@ class Tour:
             ("node", "process", "clients", "HTTP"), *(tuple(node.values()) for node in nodes)
         )
         self._say("", "Try these in another terminal:", "", *(f"   {each}" for each in commands))
+        console = f"{self._mesh.nodes[0].http_url}/"
+        self._say("", f"Open the console at {console} to watch a small shop's orders flow.")
         self._say("", "Ctrl-C stops the nodes and deletes their data.")
-        return {"folder": str(self._mesh.folder), "nodes": nodes, "commands": commands}
+        folder = str(self._mesh.folder)
+        return {"folder": folder, "nodes": nodes, "commands": commands, "console": console}
 
     def _say(self, *lines: str) -> None:
         for line in () if self._as_json else lines:

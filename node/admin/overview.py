@@ -1,0 +1,85 @@
+"""A tenant and the whole mesh at a glance. Both answer without a quorum."""
+
+from typing import Any
+
+from mesh.atlas import Atlas
+from mesh.frames import Advert
+from meshmq.topics import DEAD_MESSAGE_QUEUE
+from node.admin import shapes
+from node.admin.calls import Call, Route
+from node.admin.service import Document, Management
+from node.core import Core
+
+_BEST_FIRST = "up", "quiet", "down", "unknown"
+_Overview = shapes.shape(
+    "Overview",
+    **dict.fromkeys(("queues", "depth", "bytes", "consumers", "dead_letters"), int),
+    rates=dict[str, float],
+    has_replay_log=bool,
+    stale=bool,
+)
+_Map = shapes.shape("MeshMap", nodes=list[shapes.Facts], links=list[shapes.Facts])
+
+
+def routes(management: Management, core: Core) -> list[Route]:
+    async def overview(call: Call) -> Document:
+        is_stale = not await management.freshen()
+        tenant = management.find_tenant(call.tenant)
+        queues = tenant.queues.values()
+        rates = [queue.meter.rates(core.state.now_ms) for queue in queues]
+        return {
+            "queues": len(queues),
+            "depth": sum(queue.backlog.count for queue in queues),
+            "bytes": tenant.queued_bytes,
+            "consumers": sum(len(queue.consumers) for queue in queues),
+            "dead_letters": tenant.queues[DEAD_MESSAGE_QUEUE].backlog.count,
+            "rates": {
+                "received": sum(each[0] for each in rates),
+                "acknowledged": sum(each[1] for each in rates),
+            },
+            "has_replay_log": tenant.replay_log is not None,
+            "stale": is_stale,
+        }
+
+    async def whole_map(call: Call) -> Document:
+        return _map(core.atlas)
+
+    return [
+        Route("GET", "overview", overview, "Sum up the tenant's queues", returns=_Overview),
+        Route("GET", "mesh/map", whole_map, "Show every site's nodes and links", returns=_Map),
+    ]
+
+
+def _map(atlas: Atlas) -> Document:
+    living = {atlas.own.node, *atlas.routes.living}
+    leaders = {head.node for head in atlas.routes.heads.values() if head.leads}
+    nodes: dict[tuple[str, str], dict[str, Any]] = {}
+    # The living come last, so that a wiped node takes the place of its old self.
+    for advert in sorted(atlas.adverts.values(), key=lambda each: each.node in living):
+        nodes[advert.site, advert.name] = {
+            "site": advert.site,
+            "name": advert.name,
+            "reachable": advert.node in living,
+            "leader": advert.node in leaders,
+        }
+    links: dict[tuple[str, str], set[str]] = {}
+    for near in atlas.adverts.values():
+        for far in filter(None, map(atlas.adverts.get, near.neighbours)):
+            if near.site != far.site:
+                pair = min(near.site, far.site), max(near.site, far.site)
+                links.setdefault(pair, set()).add(_state(near, far, living))
+    return {
+        "nodes": [nodes[key] for key in sorted(nodes)],
+        "links": [
+            {"sites": pair, "state": min(links[pair], key=_BEST_FIRST.index)}
+            for pair in sorted(links)
+        ],
+    }
+
+
+def _state(near: Advert, far: Advert, living: set[str]) -> str:
+    if near.node not in living and far.node not in living:
+        return "unknown"
+    if near.node not in far.neighbours:
+        return "down"
+    return "quiet" if near.node in far.suspects or far.node in near.suspects else "up"

@@ -1,0 +1,43 @@
+"""A rule that is not saved, so that it can be tried on a sample while it is being written."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from meshmq import topics
+from node.admin import documents, rule_checks
+from node.admin.rules import RuleManagement, adopted
+from node.broker.rules.parts import Kind, Rule, TopicTemplate
+from node.gateway import Login
+from node.rules.plans import Plan
+
+
+def draft_plan(
+    rules: RuleManagement,
+    login: Login,
+    name: str,
+    settings: dict[str, Any],
+    levels: list[Any] | None,
+) -> Plan:
+    """It is checked as saving would check it. Raises MeshMQError."""
+
+    def saved(kind: Kind, wanted: str | None) -> Any:
+        return None if wanted is None else rules.find(login.tenant, kind, wanted)
+
+    rule = documents.convert(settings, Rule)
+    if levels is None:
+        template = saved("topic-template", rule.topic_template)
+    else:
+        rule_checks.check(name, template := documents.convert({"levels": levels}, TopicTemplate))
+        rule = replace(rule, topic_template=name)
+    rule_checks.check(name, rule)
+    # A trial shows no secret, so it needs none, and a hidden one need not be found again.
+    rule = cast(Rule, adopted(rule, rule, login))
+    source = saved("receiver", rule.lookup.receiver if rule.lookup else None)
+    return Plan(login.tenant, name, rule, template, saved("receiver", rule.receiver), source)
+
+
+def would_take(subscriptions: Sequence[str], topic: str) -> bool:
+    found = [each for each in subscriptions if topics.matches(each.removeprefix("!"), topic)]
+    return bool(found) and not any(each.startswith("!") for each in found)

@@ -1,0 +1,59 @@
+"""Serves the console's page, scripts and styles. They hold no data, so they need no login."""
+
+import base64
+import hashlib
+import re
+from functools import cache
+from pathlib import Path
+
+from aiohttp import web
+
+from node.web import route
+
+FOLDER = Path(__file__).with_name("static")
+
+# Not the system's table, which on some machines gives scripts a type that browsers refuse.
+_TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+}
+
+
+def install(app: web.Application) -> None:
+    app.add_routes([route("GET", "/", _serve), route("GET", "/console/{name:.+}", _serve)])
+
+
+async def _serve(request: web.Request) -> web.StreamResponse:
+    if (path := _files().get(request.match_info.get("name", "index.html"))) is None:
+        raise web.HTTPNotFound
+    headers = {
+        "Content-Type": f"{_TYPES[path.suffix]}; charset=utf-8",
+        "Content-Security-Policy": _policy(),
+        "Cache-Control": "no-cache",  # Checked each time, so an upgrade shows at once.
+        "Cross-Origin-Opener-Policy": "same-origin",
+        "Referrer-Policy": "same-origin",
+        "X-Content-Type-Options": "nosniff",
+    }
+    return web.FileResponse(path, headers=headers)
+
+
+@cache
+def _files() -> dict[str, Path]:
+    """A request only picks from this list, so it can name no other file."""
+    paths = (path for path in FOLDER.rglob("*") if path.suffix in _TYPES)
+    return {path.relative_to(FOLDER).as_posix(): path for path in paths}
+
+
+@cache
+def _policy() -> str:
+    """An import map must be inline, so it is allowed by its hash."""
+    page = (FOLDER / "index.html").read_text("utf-8")
+    (imports,) = re.findall(r'<script type="importmap">(.*?)</script>', page, re.DOTALL)
+    digest = base64.b64encode(hashlib.sha256(imports.encode()).digest()).decode()
+    return (
+        f"default-src 'none'; script-src 'self' 'sha256-{digest}'; style-src 'self'; "
+        "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+        "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+    )

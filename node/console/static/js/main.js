@@ -1,0 +1,50 @@
+// Starts the console, and keeps watch on its login and its node.
+
+import { get, send, session } from "./api.js";
+import { Login } from "./parts/login.js";
+import { Shell } from "./parts/shell.js";
+import { refresh } from "./polling.js";
+import { html, render, sleep } from "./ui.js";
+
+const HEARTBEAT_MS = 1500;
+const PATIENCE = { timeoutMs: 4000 };
+
+async function look() {
+  if (!session.state.login) {
+    const found = await (await send("GET", "/session", PATIENCE)).json();
+    session.set({ needsLogin: found.needs_login, hasCookie: found.active, lostAt: null });
+    if (found.needs_login) return;
+  }
+  const { login: before, lostAt } = session.state;
+  const login = await get("whoami", {}, PATIENCE);
+  // Another tab may have logged in as someone else.
+  if (before && (before.user !== login.user || before.tenant !== login.tenant)) location.reload();
+  if (lostAt || JSON.stringify(login) !== JSON.stringify(before)) session.set({ login, lostAt: null });
+  if (lostAt) refresh();
+}
+
+async function watch() {
+  while (!session.state.needsLogin) {
+    try {
+      await look();
+    } catch (error) {
+      // Starting afresh leaves nothing of the last user's on the page, and ends its streams.
+      if (error.status === 401 && session.state.login) return location.reload();
+      if (error.status >= 400 && error.status < 500) session.set({ needsLogin: true });
+      else session.set({ lostAt: session.state.lostAt ?? Date.now() });
+    }
+    await sleep(HEARTBEAT_MS);
+  }
+}
+
+function App() {
+  const { login, needsLogin, lostAt } = session.use();
+  if (needsLogin) return html`<${Login} />`;
+  if (login) return html`<${Shell} />`;
+  return html`<main class="gate">
+    <p role="status">${lostAt ? "The node does not answer. Trying again…" : "Loading…"}</p>
+  </main>`;
+}
+
+render(html`<${App} />`, document.getElementById("app"));
+watch();

@@ -1,0 +1,110 @@
+// The settings of a queue or a topic endpoint, and the dialogs that make, change and delete one.
+
+import { api, create, path } from "../api.js";
+import * as format from "../format.js";
+import { confirm, openForm } from "../parts/dialogs.js";
+import { go } from "../router.js";
+
+export const FAMILIES = {
+  queues: { place: "queues", key: "queues", label: "Queues", noun: "queue" },
+  "topic-endpoints": {
+    place: "topic-endpoints",
+    key: "topic_endpoints",
+    label: "Topic endpoints",
+    noun: "topic endpoint",
+    isEndpoint: true,
+  },
+};
+
+export const SUBSCRIPTION_CODES = ["invalid-subscription", "unsupported-subscription"];
+
+const [LIMITS, FAILURES, MORE] = ["Limits", "Retries and dead letters", "Order, pauses and rights"];
+
+export const SETTINGS = [
+  {
+    key: "access",
+    label: "Access",
+    options: [["exclusive", "Exclusive"], ["non-exclusive", "Non-exclusive"]],
+    hint: "One consumer at a time, or all in turn.",
+  },
+  { key: "selector", label: "Selector", code: true, placeholder: "region = 'uk'", codes: ["invalid-selector"], hint: "Takes only what matches." },
+  { key: "max_bytes", label: "Size limit", kind: "size", initial: 5e9, placeholder: "None", group: LIMITS },
+  { key: "max_messages", label: "Message limit", kind: "number", placeholder: "None", group: LIMITS },
+  { key: "overflow", label: "When full", options: [["refuse", "Refuse new messages"], ["drop-oldest", "Drop the oldest"]], group: LIMITS },
+  { key: "ttl_ms", label: "Time to live", kind: "span", placeholder: "For ever, or such as 1h30m", group: LIMITS },
+  { key: "max_redeliveries", label: "Redelivery limit", kind: "number", placeholder: "None", group: FAILURES },
+  { key: "ack_timeout_ms", label: "Acknowledgement time-out", kind: "span", placeholder: "None, or such as 30s", group: FAILURES },
+  { key: "redelivery_delay_ms", label: "First redelivery delay", kind: "span", placeholder: "None, or such as 1s", group: FAILURES },
+  { key: "redelivery_delay_max_ms", label: "Longest redelivery delay", kind: "span", initial: 64_000, required: true, group: FAILURES },
+  {
+    key: "dead_letter_queue",
+    label: "Dead-letter queue",
+    initial: "#DEAD_MSG_QUEUE",
+    hint: "With none, dead letters are discarded.",
+    codes: ["queue-not-found"],
+    wide: true,
+    group: FAILURES,
+  },
+  { key: "last_value", label: "Keeps", options: [["none", "Every message"], ["one", "The last value"], ["per-key", "The last of each key"]], group: MORE },
+  { key: "owner", label: "Owner", placeholder: "A user who may consume it", group: MORE },
+  { key: "order_by_key", label: "Order by key", kind: "check", group: MORE },
+  { key: "open_to_all", label: "Any user may consume it", kind: "check", group: MORE },
+  { key: "publishing_paused", label: "Publishing paused", kind: "check", group: MORE },
+  { key: "delivery_paused", label: "Delivery paused", kind: "check", group: MORE },
+];
+
+const NAME = { key: "name", label: "Name", required: true, wide: true };
+const ONE = { key: "subscription", label: "Subscription", code: true, wide: true, placeholder: "orders/>", codes: SUBSCRIPTION_CODES };
+const MANY = {
+  key: "subscriptions",
+  label: "Subscriptions",
+  kind: "lines",
+  rows: 2,
+  placeholder: "orders/>",
+  hint: "One on each line. You can add them later.",
+  codes: SUBSCRIPTION_CODES,
+};
+
+export const targetOf = (family, name) => `${family.place}/${path`${name}`}`;
+
+export function saved(text, { pending_sites: pending = [] }) {
+  return pending.length ? `${text} Not yet in effect at ${pending.join(", ")}.` : text;
+}
+
+export function createQueue(family) {
+  openForm(`New ${family.noun}`, {
+    fields: [NAME, family.isEndpoint ? { ...ONE, required: true } : MANY, ...SETTINGS],
+    submit: "Create",
+    async onSubmit(_, { name, ...settings }) {
+      const queue = await create(family.place, name, settings);
+      go([family.place, name]);
+      return saved(`Created ${name}.`, queue);
+    },
+  });
+}
+
+export function editQueue(family, queue) {
+  openForm(`Edit ${queue.name}`, {
+    fields: family.isEndpoint ? [ONE, ...SETTINGS] : SETTINGS,
+    settings: queue,
+    submit: "Save",
+    onSubmit: async (_, changed) => saved("Saved.", await api("PATCH", targetOf(family, queue.name), changed)),
+  });
+}
+
+export function deleteQueue(family, { name, depth }) {
+  const text = `It holds ${format.plural(depth, "message")}, which will be deleted with it. This cannot be undone.`;
+  confirm(`Delete ${name}?`, text, `Delete ${family.noun}`, async () => {
+    await api("DELETE", targetOf(family, name));
+    go([family.place]);
+    return `Deleted ${name}.`;
+  });
+}
+
+export function purgeQueue(family, { name, depth }) {
+  const text = `Every message in it will be deleted: ${format.count(depth)} just now. This cannot be undone.`;
+  confirm(`Purge ${name}?`, text, "Purge", async () => {
+    const answer = await api("DELETE", `${targetOf(family, name)}/messages`);
+    return `Deleted ${format.plural(answer.deleted_messages, "message")}.`;
+  });
+}

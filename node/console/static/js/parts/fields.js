@@ -1,0 +1,79 @@
+// The kinds of form field: how each shows a setting, and reads it back.
+//
+// A field is { key, label, kind, hint, placeholder, options, initial, required, wide, group,
+// when, blank, codes }. `when(draft)` says whether it applies. `blank` is what an empty one stands
+// for, null by default. `codes` are the errors that belong beside it.
+
+import { Problem } from "../api.js";
+import { exactSize, exactSpan } from "../format.js";
+
+const same = (value) => value;
+const linesOf = (text) => text.split("\n").filter((line) => line.trim());
+
+function pairsOf(text) {
+  const pairs = linesOf(text).map((line) => line.split(/:(.*)/s, 2).map((half) => half.trim()));
+  if (pairs.some((pair) => pair.length < 2)) throw new Error("Write each line as name: value.");
+  return Object.fromEntries(pairs);
+}
+
+function numberOf(text) {
+  if (!/^\s*-?\d+\s*$/.test(text)) throw new Error("Write a whole number.");
+  return Number(text);
+}
+
+const KINDS = {
+  text: { show: same, read: same },
+  number: { show: String, read: numberOf },
+  size: { show: exactSize, read: (text) => (/^\d+$/.test(text) ? Number(text) : text) },
+  span: { show: exactSpan, read: same },
+  time: { show: same, read: (text) => new Date(text).toISOString() },
+  lines: { show: (list) => list.join("\n"), read: linesOf, blank: [] },
+  pairs: {
+    show: (pairs) => Object.entries(pairs).map((pair) => pair.join(": ")).join("\n"),
+    read: pairsOf,
+    blank: {},
+  },
+  json: { show: (value) => JSON.stringify(value, null, 2), read: JSON.parse },
+};
+
+const kindOf = (field) => KINDS[field.kind] ?? KINDS.text;
+export const applying = (fields, draft) => fields.filter((field) => field.when?.(draft) ?? true);
+
+/** What the inputs hold for these settings. */
+export function draftOf(fields, settings = {}) {
+  const entries = fields.map((field) => {
+    const value = field.key in settings ? settings[field.key] : field.initial;
+    if (field.kind === "check") return [field.key, Boolean(value)];
+    return [field.key, value == null ? (field.options?.[0][0] ?? "") : kindOf(field).show(value)];
+  });
+  return Object.fromEntries(entries);
+}
+
+/** The settings that the inputs stand for. Throws a Problem that names its `field`. */
+export function settingsOf(fields, draft) {
+  const entries = applying(fields, draft).map((field) => {
+    const text = draft[field.key];
+    try {
+      if (text !== "") return [field.key, kindOf(field).read(text)];
+      if (field.required) throw new Error("This is needed.");
+      return [field.key, "blank" in field ? field.blank : (kindOf(field).blank ?? null)];
+    } catch ({ message }) {
+      throw Object.assign(new Problem({ code: "invalid-field", message }), { field: field.key });
+    }
+  });
+  return Object.fromEntries(entries);
+}
+
+/** The field that an error is about: the API quotes its key or a line of it, or the code tells. */
+export function fieldFor(error, fields, draft) {
+  const hasLine = (text) =>
+    error.code.endsWith("-subscription") && linesOf(text).some((line) => error.message.includes(`'${line}'`));
+  const isName = /^invalid-(.*-)?name$/.test(error.code);
+  const isQuoted = (key) => new RegExp(`(setting|header|In) '${key}'`, "i").test(error.message);
+  return (
+    fields.find(({ key }) => key === error.field) ??
+    fields.find(({ key }) => isQuoted(key.split(".")[0])) ??
+    fields.find(({ key, kind }) => kind === "lines" && hasLine(draft[key])) ??
+    fields.find(({ key, codes }) => codes?.includes(error.code) || (isName && key === "name"))
+  );
+}

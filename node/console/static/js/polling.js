@@ -1,0 +1,85 @@
+// Keeps what a page shows up to date, and knows when it is not.
+
+import { get } from "./api.js";
+import { Store, useEffect, useRef, useState } from "./ui.js";
+
+const OVERDUE_MS = 4000;
+const changes = new Store({ count: 0 });
+
+/** Call after a change, so that every view asks again at once. */
+export const refresh = () => changes.set({ count: changes.state.count + 1 });
+
+/**
+ * Asks now and every `everyMs`, or only now if that is 0. A null target asks nothing.
+ * The last answer stays, with `isStale`, while asking fails or is overdue.
+ */
+export function usePoll(target, query = {}, everyMs = 2000) {
+  const [state, setState] = useState({});
+  const { count } = changes.use();
+  const asked = JSON.stringify(query);
+  useEffect(() => {
+    if (target === null) return;
+    let timer, isOver, isAsking;
+    const update = (facts) =>
+      isOver || setState((old) => ({ ...(old.target === target && old), target, ...facts }));
+    async function ask() {
+      clearTimeout(timer);
+      if (isAsking) return;
+      isAsking = true;
+      const overdue = setTimeout(update, OVERDUE_MS, { isStale: true });
+      try {
+        const data = await get(target, query);
+        update({ data, asked, at: Date.now(), error: null, isStale: Boolean(data.stale) });
+      } catch (error) {
+        const isRefusal = error.status >= 400 && error.status < 500;
+        update({ error, isStale: true, ...(isRefusal && { data: null }) });
+        if (isRefusal) return;
+      } finally {
+        isAsking = false;
+        clearTimeout(overdue);
+      }
+      if (everyMs && !isOver && !document.hidden) timer = setTimeout(ask, everyMs);
+    }
+    function wake() {
+      if (!everyMs) return;
+      if (document.hidden) update({ isStale: true });
+      else ask();
+    }
+    ask();
+    document.addEventListener("visibilitychange", wake);
+    return () => {
+      isOver = true;
+      clearTimeout(timer);
+      document.removeEventListener("visibilitychange", wake);
+    };
+  }, [target, asked, count, everyMs]);
+  return state.target === target ? state : {};
+}
+
+/** One page of a list, with the cursors that lead back. A new query starts from the first. */
+export function usePages(target, query = {}, everyMs = 2000, limit = 50) {
+  const key = JSON.stringify([target, query]);
+  const [trail, setTrail] = useState({ key, cursors: [] });
+  const cursors = trail.key === key ? trail.cursors : [];
+  const wanted = { ...query, limit, cursor: cursors.at(-1) };
+  const poll = usePoll(target, wanted, everyMs);
+  const next = poll.asked === JSON.stringify(wanted) ? poll.data?.next_cursor : null;
+  const turn = (list) => () => setTrail({ key, cursors: list });
+  return {
+    ...poll,
+    number: cursors.length + 1,
+    next: next == null ? null : turn([...cursors, next]),
+    previous: cursors.length ? turn(cursors.slice(0, -1)) : null,
+  };
+}
+
+/** The value, once it has stopped changing. */
+export function useSettled(value, ms = 250) {
+  const [settled, setSettled] = useState(value);
+  const timer = useRef();
+  useEffect(() => {
+    timer.current = setTimeout(() => setSettled(value), ms);
+    return () => clearTimeout(timer.current);
+  }, [value]);
+  return settled;
+}

@@ -1,0 +1,72 @@
+"""The console's login, as a signed cookie. No node stores it, so any node of the site takes it.
+
+The key holds what the password was checked against, so a new password ends the session, and no
+user's cookie is of any help in guessing another's password.
+"""
+
+import hmac
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Callable
+
+import msgspec
+
+from meshmq.errors import Problem
+from node.core import Core
+from node.security.login import ADMIN, Login
+
+LIFE_MS = 12 * 3_600_000
+TOKEN_PREFIX = "token:"  # An OAuth token is its own proof, so its cookie only carries it.
+
+ENDED = Problem("login-failed", "The session has ended.", "Log in again.")
+_NOT_CAUGHT_UP = Problem(
+    "no-quorum", "This node has not yet learnt its site's users.", "Try again, or use another node."
+)
+
+_Claim = tuple[str, str, int]  # The tenant, the user, and when it ends.
+
+
+class Cookies:
+    def __init__(self, core: Core, admin_password: str, secret: Callable[[], str]) -> None:
+        # A browser sends a cookie to every port of a host, where several sites may be.
+        self.name = f"meshmq-{core.me.site}"
+        self._core = core
+        self._admin_password = admin_password
+        self._secret = secret
+
+    def seal(self, login: Login) -> str:
+        """For a login by password."""
+        claim = login.tenant, login.user, self._core.clock.wall_ms + LIFE_MS
+        text = urlsafe_b64encode(msgspec.json.encode(claim)).decode().rstrip("=")
+        return f"{text}.{self._signature(text, self._proof(login.tenant, login.user) or '')}"
+
+    def open(self, cookie: str, tenant: str, client_id: str) -> Login | Problem:
+        """`tenant` is the one that the request names, if any."""
+        text, _, signature = cookie.partition(".")
+        try:
+            home, user, end_ms = msgspec.json.decode(urlsafe_b64decode(text + "=="), type=_Claim)
+        except ValueError:
+            return ENDED
+        if (proof := self._proof(home, user)) is None:
+            return ENDED if self._core.batcher.is_open else _NOT_CAUGHT_UP
+        is_signed = cookie.isascii() and hmac.compare_digest(
+            signature, self._signature(text, proof)
+        )
+        if not is_signed or end_ms <= self._core.clock.wall_ms:
+            return ENDED
+        if user == ADMIN:
+            return Login(tenant or home, user, client_id, user, True, "password")
+        if tenant not in ("", home):
+            return ENDED
+        return Login(home, user, client_id, user, False, "password", proof, end_ms)
+
+    def _proof(self, tenant: str, name: str) -> str | None:
+        if name == ADMIN:
+            return self._admin_password or None
+        found = self._core.state.tenants.get(tenant)
+        user = found.users.get(name) if found else None
+        return user.password_hash if user and user.enabled else None
+
+    def _signature(self, text: str, proof: str) -> str:
+        parts = "console", self._core.me.site, self._secret(), proof
+        key = b"\0".join(each.encode(errors="replace") for each in parts)
+        return hmac.new(key, text.encode(), "sha256").hexdigest()
