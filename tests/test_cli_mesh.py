@@ -108,6 +108,7 @@ async def test_the_policy_changes_only_where_it_is_told_to(mesh):
     words = "--import=nothing", "--relays=p,q", "--export-to=p=default", "--outbox-max-bytes=none"
     assert ["import", "nothing"] in rows(await policy(*words, "--outbox-max-messages=7"))
     assert await call(node, "GET", "mesh/policy") == {
+        "local": False,
         "export": ["!eu/>"],
         "export_to": {"q": ["a", "b=c"]},
         "import": [],

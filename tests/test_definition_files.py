@@ -13,7 +13,8 @@ from node.definitions.places import BadText
 
 DOCUMENT = {"queues": {"zürich": {"subscriptions": ["€/>"], "ttl_ms": None, "max_bytes": 7}}}
 TEXTS = {
-    "yaml": "# Ours\nqueues:\n  zürich:\n    subscriptions: [€/>]\n    ttl_ms:\n    max_bytes: 7\n",
+    "yaml": "# Ours\nqueues:\n  zürich:\n    subscriptions: [€/>]\n    ttl_ms: ~\n"
+    "    max_bytes: 7\n",
     "json": '{\n"queues": {\n\t"zürich": {\n"subscriptions": ["€/>"],\n"ttl_ms": null,\n'
     '"max_bytes": 7}}}',
     "toml": '# Ours\n\n[queues."zürich"]\nsubscriptions = ["€/>"]\nttl_ms = {null = true}\n'
@@ -86,6 +87,8 @@ _REFUSED = {
     "comma": ("json", '{"password": "hunter2"\n"b": 1}', "not JSON", 2),
     "bare": ("toml", "a = 1\npassword = hunter2", "not TOML", 2),
     "control": ("yaml", "a: 1\nb: \x07", "control character", 2),
+    "fence": ("json", "```json\n{}\n```", "Markdown", 1),
+    "no-break space": ("toml", "a = 1\nb =\xa02", "no-break space", 2),
     "empty": ("yaml", "# Nothing yet\n", "no definitions", None),
 }
 

@@ -157,6 +157,7 @@ async def test_a_changed_secret_is_a_change_that_shows_nothing_of_it(node):
     ("fault", "key", "cause"),
     [
         ("queues:\n  q:\n    acess: exclusive", "queues q acess", "Did you mean 'access'"),
+        ("queues:\n  q:\n    dead_letter_queue:", "queues q dead_letter_queue", "be empty"),
         ("queues:\n  q:\n    ttl_ms: soon", "queues q ttl_ms", '"soon"'),
         ("queues:\n  q:\n    selector: a ==\n    ttl_ms: 1", "queues q selector", "selector"),
         ("\nqueues:\n  q: {dead_letter_queue: nowhere}", "queues q", "'nowhere'"),

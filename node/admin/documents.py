@@ -96,7 +96,8 @@ def convert(document: dict[str, Any], shape: type[Settings]) -> Settings:
         try:
             given[key] = _in_numbers(key, value)
             msgspec.convert(given[key], types[key])  # Alone, so that a fault is surely this key's.
-            msgspec.msgpack.encode(given[key])  # As the log will.
+            if not key.endswith("subscriptions"):  # Their own check names the one at fault.
+                msgspec.msgpack.encode(given[key])  # As the log will.
         except msgspec.ValidationError as error:
             raise _refusal(key, value, _expected(key, types[key], error)) from None
         except UnicodeError:
@@ -119,7 +120,9 @@ def _types_of(shape: type[Struct]) -> dict[str, Any]:
 def _refusal(key: str, value: object, remedy: str) -> BadSetting:
     """What may be a secret, or may hold one, is not repeated."""
     text = json.dumps(value)
-    if _SECRET.search(key) or (isinstance(value, dict | list) and _SECRET.search(text)):
+    if value == {}:
+        text = "empty"
+    elif _SECRET.search(key) or (isinstance(value, dict | list) and _SECRET.search(text)):
         text = "what was given"
     elif len(text) > _SHOWN_CHARACTERS_MAX:
         text = f"{text[:_SHOWN_CHARACTERS_MAX]}..."

@@ -23,6 +23,10 @@ _ENCODING_BY_MARK = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+_ACCIDENTS = (
+    ("^```", "This is the fence of a block in Markdown.", "Remove it, and the one at the end."),
+    ("\xa0", "This line has a no-break space.", "Replace it with an ordinary one."),
+)
 _TOML_NULL = {"null": True}
 _TOML_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 _TOML_KEY = rf"{_TOML_PART}(?:[ \t]*+\.[ \t]*+{_TOML_PART})*+"
@@ -56,11 +60,24 @@ def read(content: bytes, form: str | None = None) -> Source:
     text, guessed_line = decode(content)
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
     readers = {"yaml": _read_yaml, "json": _read_json, "toml": _read_toml}
-    document, lines = readers[form or _form_of(text)](text) if text.strip() else (None, None)
+    try:
+        document, lines = readers[form or _form_of(text)](text) if text.strip() else (None, None)
+    except BadText as error:
+        raise _explained(error, text) from None
     if not isinstance(document, dict) or lines is None or not document:
         remedy = "See what `meshmq export` writes. For no queues at all, write queues: {}."
         raise BadText("It holds no definitions.", remedy)
     return Source(document, lines, guessed_line)
+
+
+def _explained(error: BadText, text: str) -> BadText:
+    """Parsers do not name the accidents of pasting, and one of those cannot be seen."""
+    line = text.split("\n", error.line)[error.line - 1 :][:1] if error.line else []
+    is_syntax = error.problem.message.startswith("This is not")
+    for pattern, fault, remedy in _ACCIDENTS:
+        if is_syntax and line and re.search(pattern, line[0]):
+            return BadText(fault, remedy, error.line)
+    return error
 
 
 def decode(content: bytes) -> tuple[str, int | None]:

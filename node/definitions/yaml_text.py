@@ -13,7 +13,7 @@ from node.admin.documents import BYTES_MAX, LEVELS_MAX
 from node.definitions import places
 from node.definitions.places import BadText, Key
 
-_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_WORDS = {"~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]{0,30}(?<!_))")
 _FRACTION = re.compile(r"[-+]?[0-9]{1,30}\.[0-9]{1,30}([eE][-+]?[0-9]{1,2})?")
 _LOST_TO_COMMENT = re.compile(r"[ \t]+#[^\s#]")
@@ -60,7 +60,7 @@ class _Reader:
         document = None
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
-                found = self._node(event, (), 1).value
+                found = self._node(event, (), 1).value or None
                 if document is not None and found is not None:
                     raise _fault(event, "A second document starts here.", "Join the two.")
                 document = document if found is None else found
@@ -99,9 +99,10 @@ class _Reader:
         text: str = event.value
         if event.style or event.tag:
             return text
-        # Else `dead_letter_queue: #DEAD_MSG_QUEUE` would be null, which discards messages.
         if not text and _LOST_TO_COMMENT.match(self._text, event.end_mark.index):
             raise _fault(event, "YAML takes what follows '#' for a comment.", _QUOTE)
+        if not text:
+            return {}  # Not null, which for a setting discards messages or lifts a limit.
         if text.lower() in _WORDS:
             return _WORDS[text.lower()]
         if _INTEGER.fullmatch(text):
