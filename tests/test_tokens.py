@@ -21,6 +21,7 @@ from tests.support.users import (
     DENIED,
     LOGIN_FAILED,
     PROTOCOLS,
+    TurnedAway,
     audit,
     guarded,
     outcome,
@@ -126,12 +127,10 @@ async def test_a_connection_ends_when_its_token_expires(node, name):
 
     async def attempt(protocol):
         """On a busy machine, a brief token may not last until its client is listening."""
-        for seconds in (BRIEF_S, 20):
-            try:
-                return await ending(protocol, seconds)
-            except Exception:
-                if seconds != BRIEF_S:
-                    raise
+        try:
+            return await ending(protocol, BRIEF_S)
+        except (TurnedAway, meshmq.LoginFailed):
+            return await ending(protocol, 20)
 
     endings = await asyncio.gather(*map(attempt, PROTOCOLS))
     assert endings == [LOGIN_FAILED, "hung up", DENIED, LOGIN_FAILED]

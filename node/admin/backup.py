@@ -38,7 +38,8 @@ async def send(management: Management, core: Core, request: web.Request) -> web.
         )
         response = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
         await response.prepare(request)
-        await _write(request, response, archive.encode(header, state, _entries(core, needs)))
+        if request.method != "HEAD":
+            await _write(request, response, archive.encode(header, state, _entries(core, needs)))
         return response
     finally:
         replica.readers -= 1

@@ -1,5 +1,6 @@
 """Applies each login's present rights, and ends the connections whose logins have lapsed."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from math import inf
@@ -13,7 +14,7 @@ from node.core import Core
 from node.security import limits
 from node.security.audit import Auditor
 from node.security.limits import Limits
-from node.security.login import ADMIN, ANONYMOUS, Login
+from node.security.login import ADMIN, ANONYMOUS, NOT_CAUGHT_UP, Login
 from node.security.rights import EVERYTHING, NOTHING, Rights
 
 _RIGHTS_MAX = 50_000
@@ -52,6 +53,12 @@ class Access:
         self._cached_for: tuple[State | None, int] = None, 0
         self._swept_for: tuple[State | None, int] = None, 0
         self._expiry_ms: float = inf
+        self._has_caught_up = False
+
+    @property
+    def knows_users(self) -> bool:
+        """Whether the node has caught up with its site at any time since it started."""
+        return self._has_caught_up or self._core.batcher.is_open
 
     def login_as(self, tenant: str, user: str, client_id: str) -> Login:
         """For what is done in a user's name after it has gone, such as a will."""
@@ -119,6 +126,8 @@ class Access:
         is_connection: bool = True,
     ) -> Problem | None:
         """Until `leave`, `end` is called if the login lapses. An HTTP request is no connection."""
+        if not (login.is_operator or self.knows_users):
+            return NOT_CAUGHT_UP
         tenant = self._core.state.tenants.get(login.tenant)
         if problem := self.lapse(login) or (
             tenant and is_connection and self.limits.refuse_connection(tenant)
@@ -135,6 +144,9 @@ class Access:
         lasting = (each for each in self._guests.items() if each[1].is_connection)
         return [(key, guest) for key, guest in lasting if guest.login.tenant == tenant]
 
+    def count_by_protocol(self) -> Counter[str]:
+        return Counter(guest.protocol for guest in self._guests.values() if guest.is_connection)
+
     def leave(self, key: object) -> None:
         if (guest := self._guests.pop(key, None)) is not None:
             self.limits.connections[guest.login.tenant] -= guest.is_connection
@@ -144,6 +156,7 @@ class Access:
     def step(self) -> bool:
         """Returns whether any user's rights may have changed."""
         self.auditor.step()
+        self._has_caught_up = self.knows_users
         state = self._core.state
         if (
             self._swept_for == (state, state.users_version)

@@ -1,6 +1,6 @@
 """Writes down management changes and refusals: in the node's log, and in the site's own record."""
 
-from collections import Counter, deque
+from collections import deque
 
 import structlog
 
@@ -10,7 +10,9 @@ from node.core import Core
 
 log = structlog.get_logger()
 
-_REFUSALS_PER_S_MAX = 20  # Anyone can cause them, so they must not be able to fill a disk.
+# Of each kind. Anyone can cause them, so they must not be able to fill a disk.
+_REFUSALS_PER_S_MAX = 20
+_REFUSALS_AT_ONCE_MAX = 200
 _TEXT_MAX = 300
 _UNSENT_MAX = 500
 
@@ -21,7 +23,8 @@ class Auditor:
         # Without a quorum they wait. The kinds are apart, so that a flood of one hides no other.
         self._unsent: dict[str, deque[AuditEntry]] = {}
         self._second = 0
-        self._refusals: Counter[str] = Counter()  # In that second.
+        self._owed: dict[str, int] = {}  # By kind: those written, less what time has allowed.
+        self._left_out = 0
 
     def change(self, tenant: str, user: str, source: str, action: str, outcome: str) -> None:
         """With no tenant, only the operator sees it."""
@@ -31,9 +34,11 @@ class Auditor:
         self, kind: str, tenant: str, user: str, source: str, action: str, reason: str
     ) -> None:
         self._turn()
-        self._refusals[kind] += 1
-        if self._refusals[kind] <= _REFUSALS_PER_S_MAX:
+        if (owed := self._owed.get(kind, 0)) < _REFUSALS_AT_ONCE_MAX:
+            self._owed[kind] = owed + 1
             self._write(kind, tenant, user, source, action, reason)
+        else:
+            self._left_out += 1
 
     def step(self) -> None:
         self._turn()
@@ -42,8 +47,10 @@ class Auditor:
 
     def _turn(self) -> None:
         if (second := int(self._core.clock.now)) != self._second:
-            counts, self._second, self._refusals = self._refusals.values(), second, Counter()
-            if left_out := sum(max(each - _REFUSALS_PER_S_MAX, 0) for each in counts):
+            allowed = max(second - self._second, 0) * _REFUSALS_PER_S_MAX
+            self._owed = {kind: max(owed - allowed, 0) for kind, owed in self._owed.items()}
+            self._second, left_out, self._left_out = second, self._left_out, 0
+            if left_out:
                 self._write("omitted", "", "", "", f"{left_out:,} more refusals", "")
 
     def _write(self, kind: str, *texts: str) -> None:

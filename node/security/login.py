@@ -13,6 +13,10 @@ LOGIN_FAILED = Problem(
     "The user name, the password, the token or the certificate is wrong or missing.",
     "Check them and the tenant. The node's log says which.",
 )
+# A node starts with the users and rights that it last knew, and some may have gone since.
+NOT_CAUGHT_UP = Problem(
+    "no-quorum", "This node has not yet learnt its site's users.", "Try again, or use another node."
+)
 
 
 @dataclass(frozen=True, slots=True)

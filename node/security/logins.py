@@ -11,7 +11,7 @@ from node.broker.settings import OAuthSettings
 from node.broker.users import User
 from node.core import Core
 from node.security.audit import Auditor
-from node.security.login import ADMIN, ANONYMOUS, LOGIN_FAILED, Credentials, Login
+from node.security.login import ADMIN, ANONYMOUS, LOGIN_FAILED, NOT_CAUGHT_UP, Credentials, Login
 from node.security.passwords import Passwords
 from node.security.tokens import Bearer, Verdict, token_in
 
@@ -22,9 +22,6 @@ _BUSY = Problem(
     "overloaded",
     "The node cannot check this login now: too many wait, or the token's issuer is unreachable.",
     "Try again in a moment.",
-)
-_NOT_CAUGHT_UP = Problem(
-    "no-quorum", "This node has not yet learnt its site's users.", "Try again, or use another node."
 )
 _ADMIN_HASH = "admin"  # Its password is always known, so it needs no real one.
 
@@ -162,8 +159,8 @@ class Logins:
         tenant = self._core.state.tenants.get(login.tenant)
         # What is typed as a name is sometimes a password, so only a real name is written down.
         is_real = login.user == ADMIN or (tenant is not None and login.user in tenant.users)
-        if not is_real and not self._core.batcher.is_open and given.password:
-            done(_NOT_CAUGHT_UP)
+        if login.user != ADMIN and not self._core.batcher.is_open:
+            done(NOT_CAUGHT_UP)  # A client gives up for good if it is told that it is wrong.
             return
         scope = tenant.name if tenant and login.user != ADMIN else ""
         self._auditor.refusal(

@@ -51,7 +51,7 @@ async def put_user(where, tenant, user, method="PUT", **rights):
 async def audit(where, tenant, kind):
     """The oldest comes first."""
     entries = (await call(where, "GET", f"audit?tenant={tenant}"))["audit"]
-    return [each for each in reversed(entries) if each["kind"] == kind]
+    return [each for each in reversed(entries) if (each["tenant"], each["kind"]) == (tenant, kind)]
 
 
 class TurnedAway(Exception):

@@ -171,7 +171,7 @@ class Conversation:
                 return
             end = partial(self.end, retry=False)
             if problem := gateway.access.enter(self, login, end, "native", self.socket.peer):
-                self.end(problem, retry=problem.code == "limit-reached")
+                self.end(problem, retry=problem.code != "login-failed")
                 return
             self._login = login
             self._reader.frame_bytes_max = gateway.body_bytes_max + wire.FRAME_OVERHEAD_BYTES

@@ -1,0 +1,157 @@
+"""Patterns against brute force, and the cores that keep time, with a clock of the test's own."""
+
+from itertools import product
+from random import Random
+from types import SimpleNamespace
+
+import pytest
+
+from node.broker.settings import TenantSettings
+from node.context import Clock
+from node.rescue.offline import InlineWorker
+from node.security import hashing
+from node.security.audit import Auditor
+from node.security.limits import Limits
+from node.security.passwords import Passwords
+from node.security.patterns import Patterns
+
+# Whatever one pattern takes and another does not, one of these topics shows it.
+LEVELS = "a", "ab", "abz", "az", "z", ">", "$"
+TOPICS = ["/".join(each) for depth in (1, 2, 3) for each in product(LEVELS, repeat=depth)]
+PATTERN_LEVELS = "a", "ab", "a*", "ab*", "*", ">", "$"
+STEP_S = 0.01
+GUESSER = "a source", "a tenant", "ann"
+
+
+def takes(pattern, topic):
+    (head, _, rest), (level, slash, below) = pattern.partition("/"), topic.partition("/")
+    if pattern == ">":
+        return True
+    fits = level.startswith(head[:-1]) if head.endswith("*") else level == head
+    return fits and (takes(rest, below) if rest and slash else not (rest or slash))
+
+
+def test_patterns_agree_with_brute_force():
+    every = ["/".join(each) for depth in (1, 2) for each in product(PATTERN_LEVELS, repeat=depth)]
+    taken = {pattern: {each for each in TOPICS if takes(pattern, each)} for pattern in every}
+    for seed in range(200):
+        random = Random(seed)
+        grants, exceptions = (random.sample(every, random.randint(0, most)) for most in (4, 2))
+        given = [*(f"!{each}" for each in exceptions), *grants]
+        random.shuffle(given)
+        # With this user, the variable stands for a level that the patterns have anyway.
+        patterns = Patterns(tuple(each.replace("ab", "$client-username") for each in given), "ab")
+        granted = set().union(*map(taken.get, grants))
+        excepted = set().union(*map(taken.get, exceptions))
+        assert set(filter(patterns.allows, TOPICS)) == granted - excepted, given
+        assert set(filter(patterns.forbids, TOPICS)) == excepted, given
+        for asked, topics in taken.items():
+            is_inside = [any(topics <= taken[p] for p in some) for some in (grants, exceptions)]
+            assert patterns.covers(asked) == (is_inside == [True, False]), (given, asked)
+            assert patterns.has_exception_in(asked) == bool(topics & excepted), (given, asked)
+
+
+@pytest.mark.parametrize("user", ["", "*", ">", "a*", "a/b", "!a", "#P2P"])
+def test_an_odd_name_gains_nothing_and_escapes_no_exception(user):
+    topics = [*TOPICS, f"a/{user}", f"{user}/a"]
+    grants = Patterns(("$client-username/>", "a/$client-username"), user)
+    assert not any(map(grants.allows, topics))
+    assert not Patterns((">", "!a/$client-username"), user).allows("a/z")
+
+
+def test_no_wildcard_takes_the_brokers_own_topics():
+    assert not Patterns((">", "*/>", "#*/>"), "ann").allows("#P2P/QUE/q")
+    assert Patterns(("#P2P/QUE/*",), "ann").allows("#P2P/QUE/q")
+
+
+class Door(InlineWorker):
+    """Checks passwords, and counts the hashing."""
+
+    def __init__(self):
+        self.clock, self.hashes = Clock(), 0
+        self.passwords = Passwords(self, self.clock, b"key")
+
+    def submit(self, work, done):
+        self.hashes += 1
+        done(work())
+
+    def knock(self, attempts):
+        """Returns each verdict, and the seconds that it took."""
+        start, answers = self.clock.now, {}
+        for at, attempt in enumerate(attempts):
+            self.passwords.check(
+                *attempt, lambda got, at=at: answers.update({at: (got, self.clock.now - start)})
+            )
+        while len(answers) < len(attempts):
+            self.passwords.step()
+            self.clock.now += STEP_S
+        return [(answers[at][0], round(answers[at][1], 1)) for at in range(len(attempts))]
+
+    def one(self, password, stored="hash of right", guesser=GUESSER):
+        return self.knock([(guesser, stored, password)])[0]
+
+
+@pytest.fixture
+def door(monkeypatch):
+    monkeypatch.setattr(hashing, "verify", lambda stored, given: stored == f"hash of {given}")
+    return Door()
+
+
+def test_each_failure_waits_longer_and_then_so_does_the_right_password(door):
+    assert door.one("right") == (True, 0)
+    waits = 0.2, 0.2, 0.2, 0.2, 0.2, 0.4, 0.8, 1, 1
+    assert [door.one("wrong") for _ in waits] == [(False, each) for each in waits]
+    assert door.one("right", guesser=("elsewhere", *GUESSER[1:])) == (True, 0)
+    assert door.one("right") == (True, 1)
+    door.clock.now += 61
+    assert door.one("right") == (True, 0)
+    assert door.hashes == 1
+
+
+def test_a_name_that_does_not_exist_fails_no_sooner(door):
+    assert door.one("wrong", stored=None) == door.one("wrong")
+
+
+def test_a_flood_costs_few_hashes_and_keeps_nobody_else_waiting(door):
+    flood = [(GUESSER, "hash of right", f"guess {number}") for number in range(3000)]
+    *guesses, bystander = door.knock([*flood, (("elsewhere", "", "bob"), "hash of his", "his")])
+    assert bystander == (True, 0)
+    assert not any(verdict for verdict, _ in guesses)
+    assert sum(verdict is not None for verdict, _ in guesses) == door.hashes - 1 < 50
+
+
+def test_a_hash_is_salted_argon2id():
+    first, second = hashing.hash_password("wörd"), hashing.hash_password("wörd")
+    assert first.startswith("$argon2id$")
+    assert first != second
+    assert [hashing.verify(first, each) for each in ("wörd", "word")] == [True, False]
+
+
+def test_a_rate_allows_a_seconds_worth_at_once_and_saves_up_no_more():
+    limits, tenant = (
+        Limits(),
+        SimpleNamespace(name="a", settings=TenantSettings(max_publish_rate=8)),
+    )
+    asked = [(0, 5), (0, 5), (0.5, 9), (0.5625, 9), (0.625, 9), (100, 99)]
+    assert [limits.allowance(tenant, count, now) for now, count in asked] == [5, 3, 4, 0, 1, 8]
+
+
+def test_audit_entries_wait_for_a_quorum_and_those_left_out_are_counted():
+    sent = []
+    batcher = SimpleNamespace(is_full=False, submit=lambda command: sent.extend(command.entries))
+    core = SimpleNamespace(clock=Clock(), me=SimpleNamespace(name="eu1"), batcher=batcher)
+    auditor, core.has_quorum = Auditor(core), False
+    auditor.change("t", "ann", "here", "PUT \udcff", "done")
+    for kind in ("denial",) * 205 + ("login",):
+        auditor.refusal(kind, "t", "ann", "here", "an action", "a reason")
+    auditor.step()
+    assert sent == []
+    core.has_quorum, core.clock.now = True, core.clock.now + 1
+    auditor.step()
+    assert [each.kind for each in sent] == ["change", *["denial"] * 200, "login", "omitted"]
+    assert (sent[0].action, sent[-1].action) == ("PUT \\udcff", "5 more refusals")
+    sent.clear()
+    for _ in range(99):
+        auditor.refusal("denial", "t", "ann", "here", "an action", "a reason")
+    auditor.step()
+    assert len(sent) == 20
