@@ -8,6 +8,8 @@ PYTHON ?= $(shell for each in python3 python3.13 python3.12 python3.11 python; d
 	$$each $(IS_RECENT) 2>/dev/null && echo $$each && exit; done; echo python3)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest -n 3
+# As an installation has it. Where Python may not cache bytecode, each node would compile it all.
+COMPILE := $(BIN)/python -m compileall -q meshmq consensus mesh node
 
 .PHONY: help demo test test-all lint bench simulate clean
 .NOTPARALLEL:
@@ -22,9 +24,11 @@ help:
 	@echo "make clean     remove $(VENV) and what the tools have left"
 
 demo: $(VENV)/has-meshmq
+	@$(COMPILE)
 	@exec $(BIN)/meshmq demo $(ARGS)
 
 test: $(VENV)/has-test
+	@$(COMPILE)
 	$(PYTEST) -m "not system" $(ARGS)
 
 # pytest ends with 5 when it selects nothing.
@@ -37,6 +41,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/mypy
 
 bench: $(VENV)/has-meshmq
+	@$(COMPILE)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 simulate: $(VENV)/has-test

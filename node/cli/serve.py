@@ -1,6 +1,9 @@
 """`meshmq serve`."""
 
+import contextlib
 import os
+import sys
+from collections.abc import Iterator
 
 import click
 
@@ -14,6 +17,18 @@ _FLAGS = [
     for option in options.OPTIONS
     if not option.is_secret
 ]
+
+
+@contextlib.contextmanager
+def _hidden(*packages: str) -> Iterator[None]:
+    """PySyncObj and structlog load these if they can, at 10 MB, for what a node never uses."""
+    absent = [name for name in packages if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]
 
 
 @click.command(
@@ -46,9 +61,10 @@ def serve(as_json: bool, **flags: tuple[str, ...] | bool) -> None:
     loaded = configuration.load(by_key, os.environ)
 
     # `meshmq --help` imports this module, and should not wait for the whole broker.
-    import structlog
+    with _hidden("cryptography", "rich", "greenlet"):
+        import structlog
 
-    from node import logs, server
+        from node import logs, server
     from node.context import Halt
     from node.roster import Removed
 
