@@ -19,7 +19,9 @@ from benchmarks import (
     mqtt,
     rabbitmq,
     replay,
+    rules,
     scale,
+    security,
     soak,
     stretched,
     subscriptions,
@@ -42,6 +44,8 @@ BENCHMARKS: dict[str, Callable[[Options], Awaitable[list[Figure]]]] = {
     "mqtt": mqtt.run,
     "replay": replay.run,
     "features": features.run,
+    "rules": rules.run,
+    "security": security.run,
 }
 _BY_DEFAULT = "throughput", "memory"
 _WITH_PEER = "throughput", "failover", "mqtt"
@@ -56,7 +60,8 @@ _SIZES = {
     "site_nodes": "distance, subscriptions: the nodes of each site.",
     "subscriptions": "subscriptions: how many are compared with ten.",
     "connections": "mqtt: how many are idle.",
-    "load_seconds": "stretched: for how long the leader must hold under full load.",
+    "load_seconds": "stretched: for how long the leader must hold under full load. "
+    "security: the flood of bad logins, at most 20.",
 }
 
 

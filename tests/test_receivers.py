@@ -247,6 +247,8 @@ async def test_no_secret_is_in_an_answer_an_error_a_log_or_an_export(us, name, s
     paths = "receivers", "rules", "catalogue", "definitions", "audit"
     shown = [await call(us, "GET", path) for path in paths]
     shown.append(await call(us, "POST", f"rules/{name}/test", {"body": 1}))
+    draft = {"body": 1, "rule": {"subscriptions": ["a"], "receiver": name}}
+    shown.append(await call(us, "POST", "rules/draft/test", draft))
     for wrong in (
         {"url": f"http://me:hush8@127.0.0.1:{server.port}"},
         {"headers": {"X-Api-Key": "hush8\n"}},

@@ -9,7 +9,7 @@ from msgspec import UNSET, Struct
 from meshmq import envelope, topics
 from meshmq.envelope import Header, Stamp
 from meshmq.templates.events import Event
-from node.admin import documents, paging, rule_checks, rule_secrets
+from node.admin import documents, paging, rule_checks, rule_secrets, rule_shapes, shapes
 from node.admin.calls import Call, Route
 from node.admin.parameters import Parameter
 from node.admin.rule_catalogue import catalogue
@@ -34,6 +34,7 @@ class Sample(Struct, frozen=True):
     record: Any = UNSET  # What a lookup would answer.
     rule: dict[str, Any] | None = None  # Settings to try in place of the saved rule's.
     levels: list[Any] | None = None  # With those, a topic template to try likewise.
+    receiver: dict[str, Any] | None = None  # Or a receiver.
 
 
 def routes(management: Management, gateway: Gateway) -> list[Route]:
@@ -51,7 +52,7 @@ def routes(management: Management, gateway: Gateway) -> list[Route]:
         sample = documents.parse(call.body, Sample)
         await management.catch_up()
         if sample.rule is not None:
-            plan = draft_plan(rules, call.login, name, sample.rule, sample.levels)
+            plan = draft_plan(rules, call.login, name, sample.rule, sample.levels, sample.receiver)
         else:
             rules.find(call.tenant, "rule", name)
             plan = Plan.of(management.find_tenant(call.tenant), name)
@@ -59,13 +60,21 @@ def routes(management: Management, gateway: Gateway) -> list[Route]:
 
     return [
         *(route for kind in SHAPES for route in _part_routes(rules, kind)),
-        Route("POST", "rules/*/test", test, "Show what a rule makes of a sample", Sample),
+        Route(
+            "POST",
+            "rules/*/test",
+            test,
+            "Show what a rule makes of a sample",
+            Sample,
+            returns=rule_shapes.Trial,
+        ),
         Route(
             "GET",
             "catalogue",
             search,
             "Search the events",
             parameters=(_SEARCH, _MATCHING, paging.LIMIT),
+            returns=rule_shapes.Catalogue,
         ),
     ]
 
@@ -85,12 +94,21 @@ def _part_routes(rules: RuleManagement, kind: Kind) -> list[Route]:
         return await rules.delete(call.tenant, kind, call.names[0])
 
     noun, path = "declared event" if kind == "event" else kind.replace("-", " "), f"{kind}s/*"
+    settings, part = shapes.untagged(SHAPES[kind]), rule_shapes.PARTS[kind]
+    page = shapes.listing(f"{kind.replace('-', '_')}s", part)
     return [
-        Route("GET", f"{kind}s", every, f"List the {noun}s", parameters=paging.PARAMETERS),
-        Route("GET", path, one, f"Show a {noun}"),
-        Route("PUT", path, put, f"Make or replace a {noun}", SHAPES[kind]),
-        Route("PATCH", path, put, f"Change some settings of a {noun}", SHAPES[kind]),
-        Route("DELETE", path, delete, f"Delete a {noun}"),
+        Route(
+            "GET",
+            f"{kind}s",
+            every,
+            f"List the {noun}s",
+            parameters=paging.PARAMETERS,
+            returns=page,
+        ),
+        Route("GET", path, one, f"Show a {noun}", returns=part),
+        Route("PUT", path, put, f"Make or replace a {noun}", settings, returns=part),
+        Route("PATCH", path, put, f"Change some settings of a {noun}", settings, returns=part),
+        Route("DELETE", path, delete, f"Delete a {noun}", returns=rule_shapes.Deleted),
     ]
 
 

@@ -123,7 +123,8 @@ class RuleManagement:
             if each.epoch and each.client_id == CLIENT_PREFIX + name
         )
         node = next((each.name for each in workers if each), None)
-        state = "waiting" if node is None else "retrying" if is_held_up else "running"
+        depth = queue.backlog.count if queue else 0
+        state = "waiting" if node is None else "retrying" if is_held_up and depth else "running"
         if not plan.rule.enabled:
             state = "disabled"
         elif (lacking := plan.lacking_right(self._gateway)) is not None:
@@ -132,7 +133,7 @@ class RuleManagement:
             "state": state,
             "node": node,
             "source_queue": plan.queue,
-            "depth": queue.backlog.count if queue else 0,
+            "depth": depth,
             "counters": counters,
             "problem": {"message": problem, "time": format_time(time_ms)} if problem else None,
         }

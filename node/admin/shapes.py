@@ -50,8 +50,22 @@ def definitions() -> Any:
     return _struct("Definitions", tenants | sections("any") | sections(layout.SITE))
 
 
+@cache
+def untagged(stored: type[Struct]) -> Any:
+    """The tag by which the log tells settings apart is no part of the API."""
+    if stored.__struct_config__.tag is None:
+        return stored
+    fields = [
+        (each.name, each.type, msgspec.field(default=each.default))
+        if each.default_factory is msgspec.NODEFAULT
+        else (each.name, each.type, msgspec.field(default_factory=each.default_factory))
+        for each in msgspec.structs.fields(stored)
+    ]
+    return msgspec.defstruct(f"{stored.__name__}Settings", fields, forbid_unknown_fields=True)
+
+
 def _section(kind: Kind) -> Any:
-    one: Any = kind.shape
+    one: Any = untagged(kind.shape)
     return one if kind.is_single else dict[str, one]
 
 

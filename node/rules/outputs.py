@@ -14,6 +14,7 @@ from node.protocols import mapping
 Shape = Callable[[Event], object]
 
 _MISSING = object()
+_DATA = "data", "data_base64"
 
 
 def shaper(rule: Rule, context: Context) -> Shape | None:
@@ -70,9 +71,6 @@ def _cloud_attributes(event: Event) -> dict[str, Any]:
             if type(document := event.document()) is dict and "specversion" in document:
                 return {name: document[name] for name in document if name not in _DATA}
     return found
-
-
-_DATA = "data", "data_base64"
 
 
 def _own_attributes(event: Event) -> dict[str, Any]:

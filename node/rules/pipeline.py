@@ -4,6 +4,7 @@ A step that raises InvalidInput has found an event that can never be handled.
 """
 
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple, cast
 
 import msgspec
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 
 from meshmq import envelope
 from meshmq.envelope import Header
-from meshmq.errors import InvalidInput, body_too_large
+from meshmq.errors import InvalidInput
 from meshmq.templates.bodies import as_utf8, read_json, unusable
 from meshmq.templates.events import Event
 from meshmq.templates.expressions import Effort, compile_expression, is_true
@@ -23,7 +24,9 @@ from node.rules.targets import Address, HeaderPatterns, Headers
 from node.selectors import compile_selector
 
 HOPS_MAX = 8
+BYTES_PER_STEP = 64  # Of JSON that takes as long as a step of an expression.
 
+_LARGE_BYTES = 100_000
 _JSON = "application/json"
 _encode_json = msgspec.json.Encoder().encode
 
@@ -97,13 +100,26 @@ class Pipeline:
                 return event.body()
             event.document()  # Or one bad body would spoil the array for all.
             return event.text()
+        shaped = self._shape(event) if self._shape else event.record
+        if type(shaped) is dict and self._shape and len(event.packed) > _LARGE_BYTES:
+            # Each field may be the whole body again, so it stops as soon as they are too many.
+            for size in accumulate(len(self._encoded(each)) for each in shaped.values()):
+                self._check_size(size)
+        return self._encoded(shaped)
+
+    def _encoded(self, value: object) -> bytes:
         try:
-            body = _encode_json(self._shape(event) if self._shape else event.record)
+            encoded = _encode_json(value)
         except (ValueError, TypeError, RecursionError, msgspec.EncodeError):
             raise unusable("expression-failed", "The output cannot be written as JSON.") from None
-        if len(body) > self._body_bytes_max:
-            raise unusable("too-large", body_too_large(len(body), self._body_bytes_max).message)
-        return body
+        self.effort.steps += len(encoded) // BYTES_PER_STEP
+        self._check_size(len(encoded))
+        return encoded
+
+    def _check_size(self, size: int) -> None:
+        if size > self._body_bytes_max:
+            message = f"The output is over the limit of {self._body_bytes_max:,} bytes."
+            raise unusable("too-large", message)
 
     def republished(self, event: Event) -> bytes:
         packed, time_ms = event.packed, event.stamp.time_ms

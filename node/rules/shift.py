@@ -17,7 +17,7 @@ from node.broker.rules.parts import Receiver
 from node.gateway import Gateway, Login
 from node.rules.errands import AT_ONCE_MAX, Errand, Errands
 from node.rules.ledger import Ledger
-from node.rules.pipeline import Pipeline
+from node.rules.pipeline import BYTES_PER_STEP, Pipeline
 from node.rules.plans import Plan
 from node.rules.posting import Poster
 from node.rules.republishing import Republisher
@@ -26,7 +26,6 @@ from node.rules.requests import Dial, Reply, Request
 _ARRIVED_BYTES_MAX = 2**20
 _EFFORT_MAX = 10_000  # In an expression's steps: about 10 ms.
 _MESSAGE_EFFORT = 8
-_BYTES_PER_STEP = 64
 _NO_RECORD = 404, 410
 
 
@@ -135,7 +134,7 @@ class Shift:
             except InvalidInput as error:
                 self._ledger.bury(sequence, error)
             self._arrived_bytes -= len(packed)
-            effort.steps += _MESSAGE_EFFORT + len(packed) // _BYTES_PER_STEP
+            effort.steps += _MESSAGE_EFFORT + len(packed) // BYTES_PER_STEP
             if effort.steps >= _EFFORT_MAX:
                 break
         self._offset = offset + 1
@@ -171,7 +170,7 @@ class Shift:
                 raise reply
             if reply.body is None:
                 raise unusable("too-large", "The lookup's answer is over the limit for a record.")
-            self._pipeline.effort.steps += len(reply.body) // _BYTES_PER_STEP
+            self._pipeline.effort.steps += len(reply.body) // BYTES_PER_STEP
             self._pipeline.take_record(fetch.event, reply.body, reply.content_type)
             self._finish(fetch.sequence, fetch.event)
         except InvalidInput as error:

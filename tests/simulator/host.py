@@ -88,6 +88,8 @@ class Host:
             InlineWorker(),
         )
         self.gateway = Gateway(self.core, self.wake, "", 10_000_000)
+        if self._world.rules is not None:
+            self._world.rules.install(self)
         self._world.checks.watch(self)
         self.core.roster.address_reached(self.address, me.id)
         self.wake()

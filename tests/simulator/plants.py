@@ -12,8 +12,12 @@ from node.broker.history import Event
 from node.broker.keys import Keys
 from node.broker.mqtt import applying
 from node.broker.producers import Producer, Producers
+from node.broker.rules.commands import Report
 from node.forwarding.forwarder import Forwarder
 from node.forwarding.letters import Export
+from node.gateway import Gateway
+from node.rules.errands import Errands
+from tests.simulator import rules
 from tests.simulator.host import Host
 
 
@@ -98,6 +102,24 @@ def keeping_exchanges_out_of_the_log(patch):
     patch.setattr(applying, "_note_exchanges", lambda session, command: None)
 
 
+def republishing_in_two_steps(patch):
+    """As a client would: it publishes, and acknowledges once that is accepted."""
+
+    def republish(gateway, login, run, source, answer):
+        def acknowledge(outcomes):
+            gateway.core.batcher.submit(Report(source.claim, [(source.start, source.fates)]))
+            answer(outcomes)
+
+        gateway.publish(login, run, acknowledge)
+
+    patch.setattr(Gateway, "republish", republish)
+    patch.setattr(rules, "DEPTHS_MAX", [None])  # So that only a fault can show it, and no refusal.
+
+
+def acknowledging_a_post_that_failed(patch):
+    patch.setattr(Errands, "_failed", lambda errands, errand, reply: errand.done(reply))
+
+
 PLANTS = [
     answering_before_the_sync,
     no_duplicate_check,
@@ -110,4 +132,6 @@ PLANTS = [
     replaying_one_message_too_few,
     dropping_dead_letters,
     keeping_exchanges_out_of_the_log,
+    republishing_in_two_steps,
+    acknowledging_a_post_that_failed,
 ]

@@ -17,6 +17,7 @@ from tests.simulator.events import Events, Violation
 from tests.simulator.faults import Faults
 from tests.simulator.host import Host
 from tests.simulator.network import Network
+from tests.simulator.rules import Rules
 from tests.simulator.workshop import Workshop
 
 ACCEPTED_MIN = 200
@@ -97,6 +98,7 @@ class World:
         )
         self.devices = None
         self._has_devices = seed % 5 == 4
+        self.rules = Rules(self) if seed % 5 == 3 else None
 
     def add_host(self, site):
         host = Host(self, site, f"{site.name}{len(site.hosts) + 1}")
@@ -134,6 +136,8 @@ class World:
         events.run_until(self._until_settled, DEADLINE_S)
         events.run_until(lambda: mesh_checks.stale_table(self.sites), DEADLINE_S)
         self.checks.finish(self.queues)
+        if self.rules is not None:
+            self.rules.finish()
         if self.workshop is not None:
             self.workshop.finish()
         accepted = [
@@ -205,6 +209,10 @@ class World:
             leader = queue.site.leader
             leader.feed(leader.core.batcher.submit, PutQueue("default", queue.name, changes, True))
 
+        for command in self.rules.definitions() if self.rules else ():
+            leader = self.rules.site.leader
+            leader.feed(leader.core.batcher.submit, command)
+
         for command in self.workshop.definitions() if self.workshop else ():
             leader = self.workshop.site.leader
             leader.feed(leader.core.batcher.submit, command)
@@ -226,6 +234,7 @@ class World:
         subscribers = [Subscriber(self, random.choice(self.sites), each) for each in subscriptions]
         self.clients = [*self.publishers, *self.consumers, *subscribers]
         self.clients += self.devices.clients if self.devices else ()
+        self.clients += self.rules.open() if self.rules else ()
         if self.workshop is not None:
             self.clients += (clients := self.workshop.open())
             self.publishers.append(clients[0])

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -28,7 +29,11 @@ class Server:
     def __init__(self, tls=None):
         self.asked = []
         self.taken = []  # Those that it answered with a success.
-        self.port = 0
+        # It never listens. It keeps the port, so that no other program gets it during a stop.
+        self.reservation = socket.socket()
+        self.reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        self.reservation.bind(("127.0.0.1", 0))
+        self.port = self.reservation.getsockname()[1]
         self._tls = tls
         self._runner = None
 
@@ -44,8 +49,8 @@ class Server:
         app.router.add_route("*", r"/{path:[\s\S]*}", self._handle)
         self._runner = web.AppRunner(app, shutdown_timeout=0.01, access_log=None)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.port, ssl_context=self._tls).start()
-        self.port = self._runner.addresses[0][1]
+        options = {"ssl_context": self._tls, "reuse_port": True}
+        await web.TCPSite(self._runner, "127.0.0.1", self.port, **options).start()
 
     async def stop(self):
         if self._runner is not None:
@@ -75,6 +80,7 @@ async def serving(tls=None):
         yield server
     finally:
         await server.stop()
+        server.reservation.close()
 
 
 async def put(where, collection: str, name: str, tenant: str = "", **settings) -> Any:

@@ -1,0 +1,47 @@
+"""What the routes of rules answer with, for the OpenAPI document."""
+
+from typing import Any, Literal
+
+from msgspec import UnsetType
+
+from node.admin.shapes import Facts, Time, shape
+from node.broker.rules.parts import DeclaredEvent, Kind, Receiver, Rule, TopicTemplate
+
+_NAMED = {"name": str, "tenant": str}
+_USE = {
+    "topic": str,
+    "count": int,
+    "last_time": Time | None,
+    "subscribers": dict[str, list[str]],
+}
+_Declared: Any = shape("CataloguedEvent", DeclaredEvent, name=str, **_USE)
+_Seen: Any = shape("SeenTopic", events=list[str], **_USE)
+
+PARTS: dict[Kind, Any] = {
+    "topic-template": shape("TopicTemplate", TopicTemplate, used_by=list[str], **_NAMED),
+    "receiver": shape("Receiver", Receiver, used_by=list[str], **_NAMED),
+    "event": shape("DeclaredEvent", DeclaredEvent, **_NAMED),
+    "rule": shape(
+        "Rule",
+        Rule,
+        **_NAMED,
+        state=Literal["running", "retrying", "waiting", "disabled", "not-authorized"],
+        node=str | None,
+        source_queue=str,
+        depth=int,
+        counters=dict[str, int],
+        problem=dict[str, str] | None,
+        pending_sites=list[str] | UnsetType,
+    ),
+}
+Deleted = shape("DeletedPart", name=str, deleted_messages=int | UnsetType)
+Catalogue = shape(
+    "Catalogue", events=list[_Declared], topics=list[_Seen], parts=list[Facts], more=bool
+)
+Trial = shape(
+    "Trial",
+    outcome=Literal["published", "posted", "dropped", "needs-record", "dead-lettered"],
+    reason=str | UnsetType,
+    message=str | UnsetType,
+    steps=list[Facts],
+)
