@@ -3,11 +3,13 @@
 import pytest
 import pytest_asyncio
 
+from tests.support import mqtt
 from tests.support.admin import call, depth, put_queue
 from tests.support.logs import checked_logs
 from tests.support.users import (
     DENIED,
     LOGIN_FAILED,
+    PASSWORD,
     PROTOCOLS,
     guarded,
     heard,
@@ -208,3 +210,14 @@ async def test_a_profile_gives_its_topics_to_its_users_at_once(eu, name, ann):
         await call(eu, "PATCH", path, {"publish": ["b"]})
         assert await outcome(visitor.publish("a/ann")) == DENIED
     assert (await eu.nodes[0].request("DELETE", f"/api/v1/{path}"))[1]["code"] == "profile-in-use"
+
+
+async def test_mqtt_3_has_no_way_to_refuse_a_message_but_to_hang_up(eu, name, ann):
+    await put_queue(eu, "all", ">", tenant=name)
+    async with mqtt.connected(eu.nodes[1], "old", 4, login=[ann, PASSWORD]) as client:
+        assert (await client.subscribe("in/a", "out/a")).codes == b"\x01\x80"
+        await client.publish("in/a", qos=0)
+        await client.publish("out/a", qos=2)
+        client.send_publish("in/a", qos=2)
+        assert await client.until_closed() == []
+    assert await depth(eu, "all", name) == 1
