@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from meshmq.errors import outcome_unknown
 from node.broker.commands import Barrier, Command, Import, Part, Publish
 from node.broker.effects import Result
+from node.metrics.tallies import Durations
 from node.site_frames import Propose
 
 ENTRY_BYTES = 256 * 2**10
@@ -41,6 +42,7 @@ class _Waiting:
 class _Sealed:
     data: bytes
     callbacks: list[Done | None]
+    proposed_at: float | None = None  # For the first time.
 
 
 class Batcher:
@@ -49,6 +51,7 @@ class Batcher:
     def __init__(self, node: str, boot: int) -> None:
         self.boot = boot
         self.is_open = False  # Whether the site has applied this boot's first batch.
+        self.waits = Durations()
         self._node = node
         self._waiting: deque[_Waiting] = deque()
         self._waiting_bytes = 0
@@ -94,7 +97,10 @@ class Batcher:
                 if not self._waiting:
                     break
                 self._seal_next()
-            data = self._sealed[self._sent].data
+            batch = self._sealed[self._sent]
+            if batch.proposed_at is None:
+                batch.proposed_at = now
+            data = batch.data
             proposals.append(Propose(self.boot, self._lowest + self._sent, self._lowest, data))
             self._sent += 1
             self._sent_bytes += len(data)
@@ -105,6 +111,8 @@ class Batcher:
 
     def answer(self, results: list[Result], now: float) -> None:
         batch = self._sealed.popleft()
+        if batch.proposed_at is not None:
+            self.waits.add(now - batch.proposed_at)
         self._lowest += 1
         self._sealed_bytes -= len(batch.data)
         if self._sent:

@@ -25,6 +25,7 @@ from node.broker.settings import SUBSCRIPTION_LEVELS_MAX
 from node.consumers import Binding, ConsumerSink, Finished
 from node.core import Core
 from node.metering import Meter
+from node.metrics.tallies import Publishes
 from node.rescue.offline import InlineWorker
 from node.rules.sightings import Sightings
 from node.scanning import browsing, replays
@@ -62,6 +63,7 @@ class Gateway:
         self.wake = wake
         self.body_bytes_max = body_bytes_max
         self.promotions_shed = 0
+        self.publishes = Publishes()
         self.sightings = Sightings()
         self.access = Access(core, is_open=not admin_password)
         self._members = reading.Members(self.access, core.subscribers)
@@ -193,6 +195,9 @@ class Gateway:
                 where = outcome.incarnation, outcome.index, outcome.ordinal
                 stamp = Stamp(*where, result.time_ms, login.user, login.client_id)
                 self._fan_out(login.tenant, stamp, run[start : start + outcome.count])
+                self.publishes.persistent += outcome.count
+            elif outcome.problem is not None:
+                self.publishes.refused[outcome.problem.code] += outcome.count
             start += outcome.count
         answer(result.outcomes)
 
@@ -220,6 +225,7 @@ class Gateway:
                 return False
         stamp = Stamp("", 0, 0, core.clock.wall_ms, login.user, login.client_id)
         self._fan_out(login.tenant, stamp, envelopes)
+        self.publishes.direct += len(envelopes)
         if (tenant := core.state.tenants.get(login.tenant)) is None:
             return False
         routes = tenant.routes

@@ -17,6 +17,8 @@ IDEMPOTENCY_KEY_CHARACTERS_MAX = 255
 _PROPERTY_PREFIX = "Solace-User-Property-"
 _ATTRIBUTE_PREFIX = "ce-"
 _KEY_PROPERTY = "JMSXGroupID"
+_TRACE_CONTEXT = "traceparent", "tracestate"  # The W3C's headers, kept as properties.
+_PLAIN = re.compile(r"[!-~]([ -~]*[!-~])?")
 _DESTINATION = re.compile(r"/(topic|queue)/(.*)", re.IGNORECASE | re.ASCII | re.DOTALL)
 _UNSAFE_IN_PATH = re.compile(r"[^0-9A-Za-z/._~!$&'()*+,=:@-]+")
 _PERSISTENT_BY_MODE = {"persistent": True, "non-persistent": True, "direct": False}
@@ -103,6 +105,7 @@ def read(lines: Iterable[tuple[str, str]]) -> Order:
 def _sort(lines: Iterable[tuple[str, str]]) -> tuple[_Fields, list[tuple[str, PropertyValue]]]:
     fields = _Fields()
     properties: list[tuple[str, PropertyValue]] = []
+    context: dict[str, list[str]] = {}
     for name, written in lines:
         lower, written = name.lower(), written.strip(" \t")
         if known := _KNOWN.get(lower):
@@ -117,12 +120,27 @@ def _sort(lines: Iterable[tuple[str, str]]) -> tuple[_Fields, list[tuple[str, Pr
             attribute = values.read_text(name, lower.removeprefix(_ATTRIBUTE_PREFIX))
             value = values.read_attribute(name, written)
             properties.append((mapping.ATTRIBUTE_PREFIX + attribute, value))
+        elif lower in _TRACE_CONTEXT and written:
+            context.setdefault(lower, []).append(written)
         elif lower.startswith(("solace-", "meshmq-")):
             # Ignoring it would let a publisher rely on something that does not happen.
             message = f"The header {quoted(name)} is not supported. The message was stored nowhere."
             remedy = f"Did you mean {_KNOWN[nearest(name, _KNOWN)]}?"
             raise InvalidInput(Problem("unsupported-header", message, remedy))
-    return fields, properties
+    return fields, properties + _trace_context(context, properties)
+
+
+def _trace_context(
+    context: dict[str, list[str]], properties: list[tuple[str, PropertyValue]]
+) -> list[tuple[str, PropertyValue]]:
+    """A proxy may have added it, so it yields to the publisher's own, and refuses no message."""
+    if len(context.get("traceparent", ())) != 1 or any(
+        name in _TRACE_CONTEXT for name, _ in properties
+    ):
+        return []
+    joined = {name: ",".join(lines) for name, lines in context.items()}
+    kept = {name: text for name, text in joined.items() if _PLAIN.fullmatch(text)}
+    return list(kept.items()) if "traceparent" in kept else []
 
 
 def _key(fields: _Fields, properties: list[tuple[str, PropertyValue]]) -> str | None:
@@ -240,4 +258,9 @@ def write(topic: str, header: Header, stamp: Stamp, now_ms: int) -> list[tuple[s
             lines.append((_ATTRIBUTE_PREFIX + attribute, values.write_attribute(value)))
         else:
             lines.append((_PROPERTY_PREFIX + values.write_name(name), values.write_property(value)))
-    return lines
+    context = {name: value for name, value in header.properties if name in _TRACE_CONTEXT}
+    return lines + [
+        (name, value)
+        for name, value in context.items()
+        if isinstance(value, str) and _PLAIN.fullmatch(value)
+    ]

@@ -72,6 +72,7 @@ class Publishing:
             return {"id": None, "queues": 0, "sites": 0}
         # With a key, only the log knows whether the message was stored before the disk filled.
         if once is None and (node := gateway.core.roster.full_disk) is not None:
+            gateway.publishes.refused["disk-full"] += 1
             raise MeshMQError(disk_full(node))
         await waiting.room_in_log(gateway)
         answer: list[Outcome] | Problem = await waiting.callback(

@@ -1,0 +1,33 @@
+# For `promtool test rules`: the rules whose logic is more than a threshold.
+rule_files: [alerts.yaml]
+tests:
+  - name: one node that is not ready is no lost quorum
+    interval: 1m
+    input_series:
+      - {series: 'meshmq_ready{site="eu", node="eu1"}', values: 0x10}
+      - {series: 'meshmq_ready{site="eu", node="eu2"}', values: 1x4 0x5}
+    alert_rule_test:
+      - {alertname: MeshMQNoQuorum, eval_time: 4m, exp_alerts: []}
+      - alertname: MeshMQNoQuorum
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, site: eu}
+            exp_annotations: {summary: "Site eu has no quorum, and accepts no persistent message."}
+  - name: a queue is stuck only if messages are due and none is acknowledged
+    interval: 1m
+    input_series:
+      - {series: 'meshmq_queue_depth{queue="stuck"}', values: 5x30}
+      - {series: 'meshmq_queue_scheduled{queue="stuck"}', values: 0x30}
+      - {series: 'meshmq_queue_acknowledged_total{queue="stuck"}', values: 7x30}
+      - {series: 'meshmq_queue_depth{queue="busy"}', values: 5x30}
+      - {series: 'meshmq_queue_scheduled{queue="busy"}', values: 0x30}
+      - {series: 'meshmq_queue_acknowledged_total{queue="busy"}', values: 0+9x30}
+      - {series: 'meshmq_queue_depth{queue="later"}', values: 5x30}
+      - {series: 'meshmq_queue_scheduled{queue="later"}', values: 5x30}
+    alert_rule_test:
+      - alertname: MeshMQQueueStuck
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: stuck}
+            exp_annotations:
+              summary: Queue stuck holds messages, and none is being acknowledged.

@@ -1,0 +1,103 @@
+# docs/monitoring.md says what to do about each. Every node reports its whole site's queues and
+# outboxes, so those rules take the maximum over the nodes.
+groups:
+  - name: meshmq
+    rules:
+      - alert: MeshMQNodeDown
+        expr: up{job=~".*meshmq.*"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Prometheus cannot scrape {{ $labels.instance }}."
+      - alert: MeshMQNoQuorum
+        expr: max by (site) (meshmq_ready) == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "Site {{ $labels.site }} has no quorum, and accepts no persistent message."
+      - alert: MeshMQVoterMissing
+        expr: max by (site) (meshmq_voters - meshmq_voters_reachable) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Site {{ $labels.site }} is short of {{ $value }} of its nodes."
+      - alert: MeshMQFrequentElections
+        expr: max by (site) (changes(meshmq_elections_total[15m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "Site {{ $labels.site }} keeps changing its leader."
+      - alert: MeshMQFollowerBehind
+        expr: meshmq_follower_lag_entries > 10000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Node {{ $labels.follower }} is far behind site {{ $labels.site }}."
+      - alert: MeshMQSlowDisk
+        expr: histogram_quantile(0.99, rate(meshmq_sync_seconds_bucket[5m])) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Syncs on node {{ $labels.node }} take {{ $value | humanizeDuration }}."
+      - alert: MeshMQDiskLow
+        expr: meshmq_disk_free_bytes / meshmq_disk_capacity_bytes < 0.15
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Node {{ $labels.node }} has {{ $value | humanizePercentage }} of its disk left."
+      - alert: MeshMQDiskFull
+        expr: meshmq_disk_full == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Node {{ $labels.node }} is full, so site {{ $labels.site }} refuses publishers."
+      - alert: MeshMQRefusingMessages
+        expr: sum by (site, reason) (rate(meshmq_refused_total{reason=~".*-full"}[5m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Site {{ $labels.site }} refuses messages with {{ $labels.reason }}."
+      - alert: MeshMQQueueNearlyFull
+        expr: max by (site, tenant, queue) (meshmq_queue_fullness_ratio) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Queue {{ $labels.queue }} is {{ $value | humanizePercentage }} full."
+      - alert: MeshMQTenantNearlyFull
+        expr: max by (site, tenant) (meshmq_tenant_fullness_ratio) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Tenant {{ $labels.tenant }} is {{ $value | humanizePercentage }} full."
+      - alert: MeshMQQueueStuck
+        expr: >-
+          max by (site, tenant, queue) (
+            meshmq_queue_depth{queue!="#DEAD_MSG_QUEUE"} - meshmq_queue_scheduled
+          ) > 0
+          unless max by (site, tenant, queue) (rate(meshmq_queue_acknowledged_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Queue {{ $labels.queue }} holds messages, and none is being acknowledged."
+      - alert: MeshMQDeadLetters
+        expr: max by (site, tenant, queue) (increase(meshmq_queue_dead_lettered_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Queue {{ $labels.queue }} is giving up on messages."
+      - alert: MeshMQDroppingDirect
+        expr: sum by (site, reason) (rate(meshmq_direct_dropped_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Site {{ $labels.site }} drops direct messages: {{ $labels.reason }}."
+      - alert: MeshMQSiteUnreachable
+        expr: max by (site, to_site) (meshmq_site_reachable) == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Site {{ $labels.site }} cannot reach {{ $labels.to_site }}."
+      - alert: MeshMQOutboxBehind
+        expr: >-
+          max by (site, tenant, to_site) (meshmq_outbox_oldest_age_seconds) > 900
+          or max by (site, tenant, to_site) (meshmq_outbox_fullness_ratio) > 0.8
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Messages for {{ $labels.to_site }} are piling up at {{ $labels.site }}."

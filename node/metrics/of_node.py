@@ -1,0 +1,86 @@
+"""Metrics of the node itself, and of its site and links as it sees them. They cover all tenants."""
+
+from collections import Counter
+from typing import Any
+
+from consensus.disk import FileDisk
+from meshmq.version import __version__
+from node.core import Core
+from node.gateway import Gateway
+from node.metrics.sheet import Rows, Sheet
+
+_PROTOCOLS = "native", "mqtt", "amqp", "rest"
+# A series that first appears above 0 shows no increase, so the usual reasons are always there.
+_REFUSALS = "queue-full", "queue-paused", "outbox-full", "tenant-full", "disk-full", "no-match"
+_REFUSALS_OF_USERS = "not-authorized", "rate-limited"
+_LINK_STATES = "up", "quiet", "down", "refused"
+
+
+def add_traffic(sheet: Sheet, gateway: Gateway) -> None:
+    core, publishes = gateway.core, gateway.publishes
+    by_mode = {"persistent": publishes.persistent, "direct": publishes.direct}
+    sheet.counter("published", "Messages accepted through this node.", _by("mode", by_mode))
+    refused = dict.fromkeys(_REFUSALS + _REFUSALS_OF_USERS, 0) | publishes.refused
+    sheet.counter("refused", "Persistent messages stored nowhere.", _by("reason", refused))
+    drops = {
+        "slow-subscriber": core.subscribers.dropped,
+        "between-nodes": core.router.counters["direct_dropped"],
+        "not-allowed": gateway.access.direct_refused,
+        "not-queued": gateway.promotions_shed,
+    }
+    sheet.counter("direct_dropped", "Direct messages dropped.", _by("reason", drops))
+    connections = dict.fromkeys(_PROTOCOLS, 0) | gateway.access.count_by_protocol()
+    sheet.gauge("connections", "Clients that are logged in.", _by("protocol", connections))
+    sheet.gauge("subscriptions", "Direct subscriptions on this node.", core.subscribers.count)
+
+
+def add_site(sheet: Sheet, core: Core) -> None:
+    replica = core.replica
+    members = replica.log.membership.members
+    voters = [member.id for member in members if member.voter]
+    followers = replica.leading.followers if replica.leading else {}
+    lags = {
+        member.name: replica.log.last_index - followers[member.id].match_index
+        for member in members
+        if member.id in followers
+    }
+    sheet.gauge("build_info", "Always 1.", [({"version": __version__}, 1)])
+    sheet.gauge("ready", "Whether the node has caught up with a quorum.", core.is_ready)
+    sheet.gauge("leader", "Whether this node leads.", replica.leading is not None)
+    sheet.counter("elections", "The term, which rises with each election.", replica.log.term)
+    sheet.gauge("voters", "Nodes that vote.", len(voters))
+    reachable = sum(map(core.roster.is_reachable, voters))
+    sheet.gauge("voters_reachable", "Those that this node reaches, itself included.", reachable)
+    unapplied = max(replica.commit_index - replica.applied_index, 0)
+    sheet.gauge("apply_lag_entries", "Committed entries not yet applied here.", unapplied)
+    sheet.gauge("follower_lag_entries", "Entries that a follower lacks.", _by("follower", lags))
+    sheet.histogram("commit_seconds", "From a batch's proposal to its answer.", core.batcher.waits)
+
+
+def add_disk(sheet: Sheet, core: Core, disk: FileDisk) -> None:
+    sheet.gauge("disk_free_bytes", "Room on the data folder's disk.", disk.free_bytes())
+    sheet.gauge("disk_capacity_bytes", "That disk's size.", disk.capacity_bytes())
+    sheet.gauge("disk_full", "Whether it refuses publishers.", core.replica.space.is_full)
+
+
+def add_mesh(sheet: Sheet, core: Core, links: list[dict[str, Any]]) -> None:
+    reached = {name: name in core.atlas.routes.sites for name in core.known_sites()}
+    sheet.gauge("site_reachable", "Whether a route leads there.", _by("to_site", reached))
+    states = dict.fromkeys(_LINK_STATES, 0) | Counter(link["state"] for link in links)
+    sheet.gauge("links", "Links to nodes of other sites.", _by("state", states))
+    # A node that is dialled at two addresses is listed twice, with the same figures.
+    ends = {(link["site"], link["node"]): link for link in links if link["up"]}
+    labelled = [({"to_site": site, "to_node": node}, link) for (site, node), link in ends.items()]
+    trips = [
+        (labels, link["round_trip_ms"] / 1000)
+        for labels, link in labelled
+        if link["round_trip_ms"] is not None
+    ]
+    sheet.gauge("link_round_trip_seconds", "The latest.", trips)
+    for way in ("sent", "received"):
+        counts = [(labels, link["counters"][f"bytes_{way}"]) for labels, link in labelled]
+        sheet.counter(f"link_{way}_bytes", f"Bytes {way}, as compressed.", counts)
+
+
+def _by(label: str, values: dict[str, Any]) -> Rows:
+    return [({label: key}, value) for key, value in values.items()]

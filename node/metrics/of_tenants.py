@@ -1,0 +1,113 @@
+"""Metrics of tenants, their queues and their outboxes. Every node of a site has the same."""
+
+from collections.abc import Callable, Iterable
+from heapq import nlargest
+
+from meshmq.topics import MQTT_PREFIXES
+from node.broker.backlog import Backlog
+from node.broker.queue import Queue
+from node.broker.state import State
+from node.broker.tenant import Tenant
+from node.metrics.sheet import Rows, Sheet
+
+SHOWN_MAX = 500  # Of each kind. The fullest are shown, as they are the ones to be alerted to.
+_COUNTERS = "received", "delivered", "redelivered", "acknowledged", "dead_lettered", "discarded"
+_DROPS = {"expired": "expired", "dropped": "full", "superseded": "superseded", "removed": "removed"}
+
+
+def add(sheet: Sheet, state: State, tenants: list[Tenant], now_ms: int) -> None:
+    # A client can make these at will, and each would leave its series behind.
+    queues = [
+        queue
+        for tenant in tenants
+        for queue in tenant.queues.values()
+        if queue.lease is None and not queue.name.startswith(MQTT_PREFIXES)
+    ]
+    sheet.gauge(
+        "queues_omitted", "Queues past the limit of a scrape.", max(len(queues) - SHOWN_MAX, 0)
+    )
+    _add_queues(sheet, nlargest(SHOWN_MAX, queues, key=lambda each: each.backlog.count), now_ms)
+    _add_tenants(sheet, nlargest(SHOWN_MAX, tenants, key=_bytes_of))
+    _add_outboxes(sheet, state, {tenant.name for tenant in tenants}, now_ms)
+
+
+def _add_queues(sheet: Sheet, queues: list[Queue], now_ms: int) -> None:
+    labelled = [({"tenant": each.tenant, "queue": each.name}, each) for each in queues]
+
+    def rows(read: Callable[[Queue], float]) -> Rows:
+        return [(labels, read(each)) for labels, each in labelled]
+
+    def fullness(queue: Queue) -> float:
+        held, limits = queue.backlog, queue.settings
+        return _fullness([(held.bytes, limits.max_bytes), (held.count, limits.max_messages)])
+
+    gauges: dict[str, tuple[str, Callable[[Queue], float]]] = {
+        "depth": ("Messages not yet acknowledged.", lambda each: each.backlog.count),
+        "bytes": ("Their size.", lambda each: each.backlog.bytes),
+        "in_flight": ("Those that are with consumers.", lambda each: each.in_flight.count),
+        "scheduled": ("Those that are not yet due.", lambda each: each.scheduled.count),
+        "consumers": ("Consumers, active or standing by.", lambda each: len(each.consumers)),
+        "fullness_ratio": ("How much of its nearer limit the queue uses.", fullness),
+        "oldest_age_seconds": ("Its oldest message's age.", lambda q: _age_s(q.backlog, now_ms)),
+    }
+    for name, (meaning, read) in gauges.items():
+        sheet.gauge(f"queue_{name}", meaning, rows(read))
+    for name in _COUNTERS:
+        counts = [(labels, getattr(each.counters, name)) for labels, each in labelled]
+        meaning = f"Messages {name.replace('_', '-')} since the queue was made."
+        sheet.counter(f"queue_{name}", meaning, counts)
+    drops = [
+        (labels | {"reason": reason}, getattr(each.counters, name))
+        for labels, each in labelled
+        for name, reason in _DROPS.items()
+    ]
+    sheet.counter("queue_dropped", "Messages that were taken out unconsumed.", drops)
+
+
+def _add_tenants(sheet: Sheet, tenants: list[Tenant]) -> None:
+    def rows(read: Callable[[Tenant], float]) -> Rows:
+        return [({"tenant": each.name}, read(each)) for each in tenants]
+
+    sheet.gauge("tenant_bytes", "What all its queues and outboxes hold.", rows(_bytes_of))
+    sheet.gauge("tenant_queues", "Its queues, of every kind.", rows(lambda each: len(each.queues)))
+    sheet.gauge(
+        "tenant_fullness_ratio",
+        "How much of its limit the tenant uses.",
+        rows(lambda each: _fullness([(_bytes_of(each), each.settings.max_bytes)])),
+    )
+
+
+def _add_outboxes(sheet: Sheet, state: State, tenants: set[str], now_ms: int) -> None:
+    found = (
+        ({"tenant": tenant, "to_site": site.name}, outbox.backlog)
+        for site in state.sites.values()
+        for tenant, outbox in site.outboxes.items()
+        if tenant in tenants and site.is_known
+    )
+    shown, policy = nlargest(SHOWN_MAX, found, key=lambda each: each[1].count), state.border.policy
+
+    def rows(read: Callable[[Backlog], float]) -> Rows:
+        return [(labels, read(backlog)) for labels, backlog in shown]
+
+    def fullness(held: Backlog) -> float:
+        return _fullness(
+            [(held.bytes, policy.outbox_max_bytes), (held.count, policy.outbox_max_messages)]
+        )
+
+    sheet.gauge("outbox_depth", "Messages waiting for another site.", rows(lambda b: b.count))
+    sheet.gauge("outbox_bytes", "Their size.", rows(lambda held: held.bytes))
+    sheet.gauge("outbox_oldest_age_seconds", "The oldest's age.", rows(lambda b: _age_s(b, now_ms)))
+    sheet.gauge("outbox_fullness_ratio", "How much of its nearer limit it uses.", rows(fullness))
+    sheet.counter("outbox_received", "Messages put in an outbox.", rows(lambda held: held.end))
+
+
+def _bytes_of(tenant: Tenant) -> int:
+    return tenant.queued_bytes + tenant.outbox_bytes
+
+
+def _age_s(backlog: Backlog, now_ms: int) -> float:
+    return max(now_ms - backlog.arrival_ms(backlog.lowest), 0) / 1000 if backlog.count else 0.0
+
+
+def _fullness(uses: Iterable[tuple[int, int | None]]) -> float:
+    return max((used / limit for used, limit in uses if limit), default=0.0)
