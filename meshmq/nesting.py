@@ -7,8 +7,17 @@ one node takes, every node must be able to open.
 _OPENERS = bytes([*range(0x80, 0xA0), *range(0xDC, 0xE0)])
 # By first byte: how many bytes give a length, and how many more come besides those that it counts.
 _SIZES = {
-    0xC4: (1, 0), 0xC5: (2, 0), 0xC6: (4, 0), 0xD9: (1, 0), 0xDA: (2, 0), 0xDB: (4, 0),
-    0xC7: (1, 1), 0xC8: (2, 1), 0xC9: (4, 1), 0xCA: (0, 4), 0xCB: (0, 8),
+    0xC4: (1, 0),
+    0xC5: (2, 0),
+    0xC6: (4, 0),
+    0xD9: (1, 0),
+    0xDA: (2, 0),
+    0xDB: (4, 0),
+    0xC7: (1, 1),
+    0xC8: (2, 1),
+    0xC9: (4, 1),
+    0xCA: (0, 4),
+    0xCB: (0, 8),
     **{first + power: (0, 2**power) for first in (0xCC, 0xD0) for power in range(4)},
     **{0xD4 + power: (0, 1 + 2**power) for power in range(5)},
     **{0xA0 + length: (0, length) for length in range(32)},

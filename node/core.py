@@ -234,12 +234,13 @@ class Core:
     def _receive_site_frame(self, peer: str, frame: SiteFrame) -> None:
         if isinstance(frame, Presence):
             self.roster.receive_presence(peer, frame)
+        elif isinstance(frame, WallClock):
+            # It may overtake the presence. Without it, a new leader could not tell the time.
+            self._stamper.heard(peer, frame.time_ms)
         elif peer not in self.roster.admitted:
             return
         elif isinstance(frame, Propose):
             self._take_in(peer, frame)
-        elif isinstance(frame, WallClock):
-            self._stamper.heard(peer, frame.time_ms)
         elif isinstance(frame, CatchUp | CaughtUp):
             self.spreading.receive(peer, frame)
         elif isinstance(frame, AskClients | Clients):

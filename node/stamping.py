@@ -8,6 +8,8 @@ class Stamper:
         self._clock = clock
         # Each peer's wall clock, less our steady one, so that a jump of our own moves none of them.
         self._offsets_ms: dict[str, int] = {}
+        self._agreed_offset_ms: int | None = None  # Likewise, as a majority last had it.
+        self._creeping_from: tuple[int, int] | None = None  # A stamp, and our steady time then.
 
     def heard(self, peer: str, time_ms: int) -> None:
         self._offsets_ms[peer] = time_ms - int(self._clock.now * 1000)
@@ -21,6 +23,22 @@ class Stamper:
         times = [now_ms + self._offsets_ms[peer] for peer in voters if peer in self._offsets_ms]
         times = sorted([own_ms, *times], reverse=True)
         majority = len(voters) // 2 + 1
-        if len(times) < majority:
+        if len(times) >= majority:
+            self._agreed_offset_ms = min(own_ms, times[majority - 1]) - now_ms
+        if self._agreed_offset_ms is None:
             return last_ms
-        return max(last_ms, min(own_ms, times[majority - 1]))
+        if (agreed_ms := now_ms + self._agreed_offset_ms) >= last_ms:
+            self._creeping_from = None
+            return agreed_ms
+        return self._creep(now_ms, last_ms)
+
+    def _creep(self, now_ms: int, last_ms: int) -> int:
+        """The log is ahead of the clocks, as after one was set back.
+
+        Standing still would stop every timer until they had caught up. At half speed, both happen.
+        """
+        from_ms, since_ms = self._creeping_from or (0, now_ms)
+        if (crept_ms := from_ms + (now_ms - since_ms) // 2) >= last_ms:
+            return crept_ms
+        self._creeping_from = last_ms, now_ms
+        return last_ms

@@ -39,3 +39,22 @@ def test_time_stands_still_without_a_majority_of_clocks_and_never_runs_back():
     stamper.heard("learner", TRUE_MS)
     assert stamper.stamp(VOTERS, 7) == 7
     assert stamper.stamp(["leader"], TRUE_MS + 1) == TRUE_MS + 1
+
+
+def test_time_goes_on_while_the_other_clocks_are_out_of_reach():
+    clock = Clock(5.0, TRUE_MS)
+    stamper = Stamper(clock)
+    stamper.heard("second", TRUE_MS)
+    stamper.stamp(VOTERS, 0)
+    stamper.forget("second")
+    clock.now, clock.wall_ms = 65.0, TRUE_MS + YEAR_MS
+    assert stamper.stamp(VOTERS, TRUE_MS) == TRUE_MS + 60_000
+
+
+def test_after_a_clock_is_set_back_time_goes_at_half_speed_until_it_has_caught_up():
+    clock, stamps = Clock(0.0, TRUE_MS), [TRUE_MS + 2000]
+    stamper = Stamper(clock)
+    for second in range(7):
+        clock.now, clock.wall_ms = second, TRUE_MS + second * 1000
+        stamps.append(stamper.stamp(["leader"], stamps[-1]))
+    assert [each - TRUE_MS for each in stamps[1:]] == [2000, 2500, 3000, 3000, 4000, 5000, 6000]

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
+from msgspec.structs import replace
+
 from meshmq.envelope import Stamp, message_id, topic_of
 from meshmq.errors import Problem
 from meshmq.wire import DeadLetter, Outcome
@@ -180,7 +182,9 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
         # One that a selector turned down was not wanted in vain, and is no dead letter.
         is_dead = not (route.queues or route.is_selective or note.is_optional)
         copies = len(route.queues) + is_dead
-        wishes = _traits(route, command.envelopes[first:end], stamp)
+        # An origin whose clock is ahead must not be able to stretch a delay.
+        counted_from = replace(stamp, time_ms=min(stamp.time_ms, state.now_ms))
+        wishes = _traits(route, command.envelopes[first:end], counted_from)
         whole = tenant.has_import_room(sum(arrival.sizes[first:end]) * copies)
         for start, stop in [(first, end)] if whole else ((n, n + 1) for n in range(first, end)):
             run = arrival.cut(start, stop)

@@ -175,9 +175,6 @@ class Faults:
     def clock_jump(self, site, host):
         if site.wrong_clock not in (None, host):
             return False
-        workshop = self._world.workshop
-        if workshop is not None and workshop.site is site and not site.outvotes_a_wrong_clock:
-            return False  # Its time never falls, so after a jump ahead its timers stand still.
         site.wrong_clock = host
         host.clock_error_ms = self._random.choice([-1, 1]) * self._random.choice(
             [5_000, 86_400_000]

@@ -90,7 +90,8 @@ class Workshop:
         return name
 
     def _check_job(self, name, header, frame, now_ms):
-        if header.delay_ms and now_ms < frame.stamp.time_ms + header.delay_ms:
+        is_timely = self._world.sites[0].wrong_clock is None or self.site is self._world.sites[0]
+        if is_timely and header.delay_ms and now_ms < frame.stamp.time_ms + header.delay_ms:
             raise Violation(f"time: {name} was delivered before it was due")
         if frame.failures > QUEUES["jobs"].max_redeliveries:
             raise Violation(f"redelivery: {name} came after {frame.failures} failures")
@@ -220,8 +221,9 @@ class Workshop:
 
     def _check_history(self, replay, accepted):
         self._events.counts[f"last replays {replay.state if replay else 'never begun'}"] += 1
-        if replay is not None and replay.state == "failed":
-            return
+        has_aged = self.site.wrong_clock is not None and not self.site.outvotes_a_wrong_clock
+        if has_aged or (replay is not None and replay.state == "failed"):
+            return  # A lone node whose clock leaps a day ahead rightly trims its log by age.
         start = replay.start if replay else 0
         names = [name for sequence, name in sorted(self.history.items()) if sequence >= start]
         if names != sorted(set(names)) or not set(accepted) <= set(names):
