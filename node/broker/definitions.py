@@ -1,5 +1,7 @@
 """Commands that define tenants and queues."""
 
+from msgspec import structs
+
 from meshmq.errors import Problem
 from meshmq.topics import ENDPOINT_PREFIX, MQTT_PREFIXES, RULE_PREFIX, level_count
 from node.broker import flow, problems, replaying, settings
@@ -15,13 +17,23 @@ from node.broker.timetable import NEVER
 
 def put_tenant(state: State, command: PutTenant) -> Problem | None:
     if command.name in state.tenants:
-        state.tenants[command.name].settings = command.settings
+        tenant = state.tenants[command.name]
+        if command.settings.mqtt_session_max_bytes != tenant.settings.mqtt_session_max_bytes:
+            _set_session_quota(tenant, command.settings.mqtt_session_max_bytes)
+        tenant.settings = command.settings
         state.users_version += 1
     elif len(state.tenants) >= settings.TENANTS_MAX:
         return problems.too_many("tenants", settings.TENANTS_MAX)
     else:
         state.add_tenant(command.name, command.settings)
     return None
+
+
+def _set_session_quota(tenant: Tenant, quota: int) -> None:
+    """Only a queue that has a client carries the quota as its own limit."""
+    for name in tenant.mqtt.members.keys() - tenant.mqtt.abandoned.keys():
+        queue = tenant.queues[name]
+        queue.settings = structs.replace(queue.settings, max_bytes=quota)
 
 
 def put_queue(state: State, command: PutQueue) -> Problem | None:

@@ -8,6 +8,7 @@ from meshmq.cache import TopicCache
 from meshmq.errors import Problem
 from meshmq.topics import (
     DEAD_MESSAGE_QUEUE,
+    GROUP_PREFIX,
     MQTT_PREFIXES,
     QUEUE_PREFIX,
     RULE_PREFIX,
@@ -110,8 +111,12 @@ class Tenant:
         keepers = (
             site for site in sorted(self._keepers.match(text)) if not self.barrier(site, text)
         )
-        notes = dict.fromkeys(keepers, Note(is_optional=True))
-        notes.update(zip(route.sites, route.notes, strict=True))
+        notes = dict(zip(route.sites, route.notes, strict=True))
+        if others := [site for site in keepers if site not in notes]:
+            # These sites are not on the route, so their groups get the message at some other.
+            groups = sorted(each for each in self.matches(text) if each[1].startswith(GROUP_PREFIX))
+            for site in others:
+                notes[site] = Note(tuple(name for at, name in groups if at == site), True)
         marked = tuple(replace(note, is_retained=True) for note in notes.values())
         return route._replace(sites=tuple(notes), notes=marked)
 
@@ -162,9 +167,16 @@ class Tenant:
                 return problems.outbox_full(site, "outbox_max_bytes", policy.outbox_max_bytes)
         needed = size * (len(route.queues) + len(route.sites))
         limit = self.settings.max_bytes
-        if needed and limit is not None and self.queued_bytes + self.outbox_bytes + needed > limit:
-            return problems.tenant_full(self.name, limit)
+        if needed and limit is not None:
+            excess = self.queued_bytes + self.outbox_bytes + needed - limit
+            if excess > 0 and excess > self._abandoned_bytes(route, size) - limit // 2:
+                return problems.tenant_full(self.name, limit)
         return route.problem
+
+    def _abandoned_bytes(self, route: Route, size: int) -> int:
+        """What a route's abandoned sessions would hold. Past half the limit, they end at once."""
+        abandoned = self.mqtt.abandoned
+        return sum(each.backlog.bytes + size for each in route.queues if each.name in abandoned)
 
     def has_import_room(self, size: int) -> bool:
         """Outboxes are left out, or two full sites would each wait for the other for ever."""
