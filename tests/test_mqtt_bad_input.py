@@ -79,7 +79,7 @@ async def test_a_bad_login_is_refused_and_what_follows_it_is_ignored(
         (packets.publish(5, "a", b"", alias=129), 0x94),
         (packets.publish(5, "a", b"", subscription_id=1), 0x81),
         (packets.publish(5, "a", bytes(200_001)), 0x83),
-        (b"".join(packets.publish(5, "a", b"", 2, each) for each in range(1, 2050)), 0x93),
+        (b"".join(packets.publish(5, "a", b"", 2, each) for each in range(1, 1026)), 0x93),
         (packets.subscribe(5, 1, [("$share/g/a", NO_LOCAL)]), 0x82),
         (packets.disconnect(5, session_expiry=1), 0x82),
     ],

@@ -11,7 +11,7 @@ from node.protocols.mqtt import encoding, spelling
 from node.protocols.mqtt.client import Client
 from node.protocols.mqtt.packets import V5, Kind, Publishes, Reason, Violation, forbidden
 
-RECEIVE_MAXIMUM = 2048  # MQTT 3.1.1 has none. There, reading pauses while the log is behind.
+RECEIVE_MAXIMUM = 1024  # MQTT 3.1.1 has none. There, reading pauses while the log is behind.
 ALIAS_MAXIMUM = 128
 _BATCH_MESSAGES = 1024
 _ALIASED_BYTES_MAX = 1024  # A longer name is refused anyway.
