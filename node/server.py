@@ -31,7 +31,6 @@ from node.admin import (
     api,
     client_routes,
     definition_routes,
-    overview,
     queue_routes,
     rule_routes,
     semp,
@@ -42,7 +41,6 @@ from node.admin.calls import Tunnel
 from node.admin.mesh import MeshManagement
 from node.admin.service import Management
 from node.admin.users import UserManagement
-from node.console import files, session
 from node.context import Halt
 from node.core import Core
 from node.gateway import Gateway
@@ -56,7 +54,6 @@ from node.protocols.sockets import Sockets, Start
 from node.roster import Place, Removed
 from node.rules.courier import Courier
 from node.rules.supervisor import Supervisor
-from node.security.cookies import Cookies
 from node.security.tokens import Tokens
 from node.settings import Settings
 from node.shell import Shell
@@ -186,8 +183,7 @@ class _Server:
         self._starts["--amqp-port"] = start_amqp
         offers.append(websockets.Offer("/amqp", amqp.SUBPROTOCOLS, start_amqp))
         shell.after_step += self._switchboard.flush, self._sockets.flush
-        cookies = Cookies(self._core, settings.admin_password, lambda: credentials.settings.secret)
-        app = web.application(guard.logins(self._gateway, cookies))
+        app = web.application(guard.logins(self._gateway))
         app.middlewares.insert(0, websockets.upgrades(self._sockets, offers))
         app.middlewares.insert(0, guard.against_pages(self._gateway, settings.host))
         mesh_management = MeshManagement(management, self._gateway, self._switchboard)
@@ -196,14 +192,11 @@ class _Server:
             *definition_routes.routes(management, self._core),
             *client_routes.routes(management, self._gateway),
             *user_routes.routes(users),
-            *overview.routes(management, self._core),
             *site_routes.routes(management, mesh_management, self._core),
         ]
         api.install(app, routes, self._core)
         metrics.install(app, self._gateway, self._switchboard, disk, self._syncer.durations)
         rest.install(app, self._gateway)
-        files.install(app)
-        session.install(app, self._gateway, cookies)
         semp.install(app, management, users, self._gateway)
         # Bodies are opaque, so one that says that it is compressed stays so.
         self._http = aiohttp_web.AppRunner(
