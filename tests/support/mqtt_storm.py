@@ -62,7 +62,7 @@ def check_splitting(data):
 class Peer:
     """A socket and its client. It parses all that the node writes."""
 
-    peer, unwritten_bytes = "memory", 0
+    peer, source, certificate_name, unwritten_bytes = "memory", "memory", "", 0
 
     def __init__(self, node, version, receive_maximum=65_535, size_maximum=2**28):
         self.version, self.limits = version, (receive_maximum, size_maximum)
