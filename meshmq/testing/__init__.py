@@ -1,0 +1,6 @@
+"""Throwaway brokers for your own tests. See docs/testing.md."""
+
+from meshmq.testing.broker import Broker
+from meshmq.testing.processes import running_site
+
+__all__ = ["Broker", "running_site"]

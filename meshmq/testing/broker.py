@@ -1,0 +1,78 @@
+"""A running site, as a test needs it: where it is, and how to prepare it."""
+
+import json
+import time
+from base64 import b64encode
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from http.client import HTTPConnection, HTTPException
+from typing import Any
+from urllib.parse import quote
+
+from meshmq.addresses import Address, Url
+from meshmq.errors import MeshMQError, Problem
+
+START_S_MAX = 60.0
+_POLL_S = 0.05
+
+
+@dataclass(frozen=True)
+class Broker:
+    """`http`, `mqtt` and `amqp` are the first node's."""
+
+    nodes: tuple[Address, ...]
+    http: Address
+    mqtt: Address
+    amqp: Address
+    password: str = field(default="", repr=False)
+
+    @property
+    def url(self) -> str:
+        """For `meshmq.connect`."""
+        return Url(self.nodes, "", "admin" if self.password else "", self.password).text()
+
+    def create_queue(self, name: str, *subscriptions: str, **settings: object) -> None:
+        document = {"subscriptions": subscriptions, **settings}
+        self.request("PUT", f"queues/{quote(name, safe='')}", document)
+
+    def depth(self, queue: str) -> int:
+        return int(self.request("GET", f"queues/{quote(queue, safe='')}")["depth"])
+
+    def request(self, method: str, path: str, document: object = None) -> Any:
+        """Call a route under /api/v1. Raises MeshMQError."""
+        login = b64encode(f"admin:{self.password}".encode()).decode()
+        headers = {"Authorization": f"Basic {login}"} if self.password else {}
+        body = None if document is None else json.dumps(document)
+        status, answer = _exchange(self.http, method, f"/api/v1/{path}", body, headers)
+        if status != 200:
+            raise MeshMQError(Problem(answer["code"], answer["message"], answer["remedy"]))
+        return answer
+
+
+def wait_until_ready(http: Address, failure: Callable[[], str | None]) -> None:
+    """`failure` gives a node's last words, if it has ended. Raises MeshMQError."""
+    deadline, reason = time.monotonic() + START_S_MAX, ""
+    while time.monotonic() < deadline:
+        if (last_words := failure()) is not None:
+            raise MeshMQError(Problem("start-failed", f"A node ended: {last_words}"))
+        try:
+            status, answer = _exchange(http, "GET", "/readyz", None, {})
+            if status == 200:
+                return
+            reason = answer["message"]
+        except (OSError, HTTPException) as error:
+            reason = str(error)
+        time.sleep(_POLL_S)
+    raise MeshMQError(Problem("start-failed", f"Not ready after {START_S_MAX:g} s: {reason}"))
+
+
+def _exchange(
+    http: Address, method: str, target: str, body: str | None, headers: dict[str, str]
+) -> tuple[int, Any]:
+    connection = HTTPConnection(http.host, http.port, timeout=30)
+    try:
+        connection.request(method, target, body, headers)
+        response = connection.getresponse()
+        return response.status, json.load(response)
+    finally:
+        connection.close()
