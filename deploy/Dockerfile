@@ -1,0 +1,23 @@
+# From the root of the repository: docker build -f deploy/Dockerfile -t meshmq .
+ARG BASE_IMAGE=python:3.13-slim
+
+FROM ${BASE_IMAGE} AS build
+COPY . /source
+RUN python3 -m venv --without-pip /opt/meshmq \
+    && python3 -m pip --python /opt/meshmq/bin/python install --no-cache-dir \
+        --constraint /source/constraints.txt /source
+
+FROM ${BASE_IMAGE}
+# A new volume takes the owner of the folder that it covers.
+RUN useradd --uid 10001 --user-group --no-create-home meshmq \
+    && install -d -o meshmq -g meshmq /var/lib/meshmq /etc/meshmq
+COPY --from=build /opt/meshmq /opt/meshmq
+COPY deploy/healthcheck.py /opt/meshmq/healthcheck.py
+ENV PATH=/opt/meshmq/bin:$PATH MESHMQ_HOST=0.0.0.0 MESHMQ_DATA=/var/lib/meshmq
+USER 10001:10001
+VOLUME /var/lib/meshmq
+EXPOSE 1883 5550 5551 5672 8080
+HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
+    CMD ["python", "-I", "-S", "/opt/meshmq/healthcheck.py"]
+ENTRYPOINT ["meshmq"]
+CMD ["serve"]

@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - {name: meshmq, type: file, options: {path: /etc/dashboards}}

@@ -1,0 +1,23 @@
+"""Exits with 0 if the node in this container is ready. It reads variables, not flags or files."""
+
+import os
+import ssl
+import sys
+from http.client import HTTPConnection, HTTPSConnection
+
+port = os.environ.get("MESHMQ_HTTP_PORT", "")
+address = "127.0.0.1", int(port) if port.isdigit() else 8080
+if os.environ.get("MESHMQ_TLS_CERT"):
+    # Nothing secret is sent, and the certificate need not name the loopback address.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    connection = HTTPSConnection(*address, timeout=4, context=context)
+else:
+    connection = HTTPConnection(*address, timeout=4)
+try:
+    connection.request("GET", "/readyz")
+    answer = connection.getresponse()
+except OSError as error:
+    sys.exit(f"The node does not answer: {error}")
+print(answer.read().decode())
+sys.exit(answer.status != 200)

@@ -1,0 +1,7 @@
+global: {scrape_interval: 10s, evaluation_interval: 10s}
+rule_files: [alerts.yaml]
+scrape_configs:
+  - job_name: meshmq
+    basic_auth: {username: admin, password_file: /etc/meshmq/admin-password}
+    static_configs:
+      - targets: ["eu1:8080", "eu2:8080", "eu3:8080", "us1:8080", "ap1:8080"]
