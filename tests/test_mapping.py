@@ -140,9 +140,14 @@ def test_reply_addresses(address, in_mqtt, in_amqp):
 mqtt_names = st.sampled_from(["specversion", "id", "ce_id", "ce_specversion", "ce-id", "Other", ""])
 
 
-@given(st.lists(st.tuples(mqtt_names, st.text().filter(lambda text: "\0" not in text)), max_size=5))
+@given(st.lists(st.tuples(mqtt_names, st.text().filter(str.isprintable)), max_size=5))
 def test_mqtt_gets_its_own_user_properties_back_unchanged(pairs):
     assert mapping.to_user_properties(mapping.from_user_properties(pairs)) == pairs
+
+
+def test_an_mqtt_publisher_cannot_jam_a_consumer_with_a_character_that_clients_hang_up_over():
+    header = mapping.from_user_properties([("a\tb", "c\nd\ufeff")])
+    assert mapping.to_user_properties(header) == [("a%09b", "c%0Ad%EF%BB%BF")]
 
 
 def test_mqtt_names_are_attributes_only_beside_specversion():

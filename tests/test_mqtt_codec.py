@@ -22,6 +22,7 @@ from tests.support.amqp_storm import MemoryNode
 from tests.support.mqtt_storm import Peer, check_bytes, check_moves, check_splitting, read_all
 
 texts = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12)
+uncontrolled = st.text(st.characters(codec="utf-8", exclude_categories=["C"]), max_size=12)
 ids = st.integers(1, 65_535)
 message_properties = st.fixed_dictionaries(
     {},
@@ -30,7 +31,7 @@ message_properties = st.fixed_dictionaries(
         "content_type": st.just("text/plain; é"),
         "response_topic": st.sampled_from(["a/b", "$queue/q", "$escaped/%23P2P/INBOX/x"]),
         "correlation_data": st.binary(max_size=8),
-        "user": st.lists(st.tuples(texts, texts), min_size=1, max_size=3),
+        "user": st.lists(st.tuples(uncontrolled, uncontrolled), min_size=1, max_size=3),
     },
 )
 

@@ -135,7 +135,7 @@ def to_correlation_data(correlation_id: str) -> bytes:
 
 
 def mqtt_string(text: str) -> str:
-    """Text from another protocol, in a form that every MQTT client takes."""
+    """Text, in a form that every MQTT client takes."""
     return _fit_mqtt(escape(text, _UNSAFE_IN_MQTT_STRING))
 
 
@@ -193,20 +193,15 @@ def from_user_properties(pairs: Iterable[tuple[str, str]]) -> Header:
 
 
 def to_user_properties(header: Header) -> list[tuple[str, str]]:
-    """What an MQTT client published comes back as it was, but for a NUL, which it cannot send."""
+    """What an MQTT client published comes back as it was, but for what would jam a consumer."""
     properties = header.properties
     if header.source_protocol == "mqtt":
-        is_event, clean = header.had_bare_attributes, _without_nul
+        is_event = header.had_bare_attributes
     else:
         is_event = any(attribute_of(name) == "specversion" for name, _ in properties)
-        clean = mqtt_string
     if is_event:
         properties = respell_attributes(properties, "")
-    return [(clean(name), clean(value_text(value))) for name, value in properties]
-
-
-def _without_nul(text: str) -> str:
-    return _fit_mqtt(text.replace("\0", "%00"))
+    return [(mqtt_string(name), mqtt_string(value_text(value))) for name, value in properties]
 
 
 def whole_number(name: str, text: str | None, most: int) -> int | None:
