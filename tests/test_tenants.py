@@ -170,6 +170,8 @@ async def test_storage_limits_hold_whatever_the_tenants_admin_sets(nodes, name):
         await device.listen("session", persistent=True)
         await device.client.disconnect()
         found = [await outcome(client.publish(each, bytes(1000))) for each in ("q", "session") * 2]
-        assert found == ["ok", "ok", "tenant-full", "tenant-full"]
+        assert found == ["ok", "ok", "tenant-full", "ok"]  # The last ends the abandoned session.
+        found = [await outcome(client.publish("q", bytes(1000))) for _ in range(2)]
+        assert found == ["ok", "tenant-full"]
         found = [await outcome(client.replay_log().create(max_bytes=n)) for n in (9001, 9000)]
         assert found == ["limit-reached", "ok"]
