@@ -82,7 +82,8 @@ class Incoming(Link):
         return tenant.routes[self._topic.encode()].problem if tenant and self._topic else None
 
     def _may_publish(self) -> bool:
-        return self.connection.gateway.access.rights(self.connection.login).may_publish(self._topic)
+        rights = self.connection.gateway.access.rights(self.connection.login)
+        return not self._topic or rights.may_publish(self._topic)
 
     def _accept(self, answer: Attach, problem: Problem | None = None) -> None:
         if problem is not None:
