@@ -176,8 +176,11 @@ def test_a_bad_expression_is_refused_before_any_message(text):
         ("|".join(["[@,@][]"] * 22), 1),
         ("|".join(["to_string(to_array(@))"] * 40), '"'),
         ("join(a, b)", {"a": "x" * 100_000, "b": [""] * 100_000}),
+        ("a == b", {"a": [[0] * 300_000], "b": [[0] * 300_000]}),
+        ("contains(@, @[0])", [[0] * 300_000]),
+        ("sort(@)", [0] * 300_000),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_an_expression_that_fails_or_explodes_is_stopped(text, document):
     effort = Effort()
@@ -185,3 +188,9 @@ def test_an_expression_that_fails_or_explodes_is_stopped(text, document):
         compile_expression(text, effort)(document)
     assert caught.value.code == "invalid-expression-failed"
     assert effort.steps <= STEPS_MAX
+
+
+@pytest.mark.parametrize("text", [r'`"\ud800"`', r'keys({"\udc00": a})[0]', r'`[{"a": "\ud800"}]`'])
+def test_half_a_character_is_refused_since_no_url_could_hold_it(text):
+    with pytest.raises(InvalidInput, match="half of a character"):
+        compile_expression(text, Effort())

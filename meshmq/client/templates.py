@@ -20,7 +20,8 @@ class TopicTemplate:
         from meshmq.templates.levels import Context, Level, Template
 
         self.name: str = document["name"]
-        context = Context(site, document["tenant"], partial(compile_expression, effort=Effort()))
+        self._effort = effort = Effort()
+        context = Context(site, document["tenant"], partial(compile_expression, effort=effort))
         self._template = Template(msgspec.convert(document["levels"], list[Level]), context)
         self._event = Event
         self._sender = user, client_id
@@ -30,5 +31,6 @@ class TopicTemplate:
 
     def _render(self, header: bytes, body: bytes) -> bytes:
         """Raises InvalidInput."""
+        self._effort.renew()
         stamp = Stamp("", 0, 0, time.time_ns() // 1_000_000, *self._sender)
         return self._template.render(self._event(stamp, 0, envelope.pack(b"", header, body)))

@@ -4,6 +4,7 @@ The library parses, and interprets all but paths and plain conditions. Those are
 ask for, and run several times as fast as closures.
 """
 
+import json
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -16,7 +17,7 @@ from meshmq.errors import InvalidInput, invalid, nearest, quoted
 from meshmq.templates.bodies import unusable
 
 CHARACTERS_MAX = 2000
-STEPS_MAX = 200_000  # About a fifth of a second.
+STEPS_MAX = 200_000  # For all that is worked out for one event: about a fifth of a second.
 
 _DEPTH_MAX = 48
 _CHARACTERS_PER_STEP = 64
@@ -25,6 +26,9 @@ _COMPARATORS: dict[str, Callable[[Any, Any], Any]] = cast(Any, TreeInterpreter).
 # Only these can give back more than they were given.
 _AMPLIFIERS = ("multi_select_list", "multi_select_dict", "literal")
 _ORDERED = (int, float, str)
+_SIZED = (list, dict, str)
+# The library checks the type of each item for these, which is as slow as a step.
+_OVER_ITEMS = ("avg", "join", "max", "min", "sort", "sum")
 
 Node = dict[str, Any]
 Search = Callable[[Any], Any]
@@ -34,6 +38,11 @@ class Effort:
     """Steps taken, ever. Whoever evaluates in a loop watches it, as it may read no clock."""
 
     steps = 0
+    left = STEPS_MAX  # Of the present event's steps.
+
+    def renew(self) -> None:
+        """Call it before each event."""
+        self.left = STEPS_MAX
 
 
 def is_true(value: object) -> bool:
@@ -78,6 +87,12 @@ def _check(node: Node, text: str, depth: int) -> None:
         if node["children"][2] == 0:
             raise _refusal(text, "a slice has a step of 0")
         return
+    try:
+        json.dumps(node.get("value"), ensure_ascii=False).encode()
+    except UnicodeError:
+        raise _refusal(text, "an escape stands for half of a character") from None
+    except RecursionError:
+        raise _refusal(text, "it nests too deeply") from None
     if node["type"] == "function_expression":
         name, count = str(node["value"]), len(node["children"])
         if name not in _FUNCTIONS:
@@ -108,7 +123,9 @@ def _compile(node: Node, text: str, effort: Effort) -> Search:
     if kind == "literal":
         constant = node["value"]
         return lambda value: constant
-    if kind not in ("comparator", "and_expression", "or_expression"):
+    # A comparison is sure to be quick only if one side is written out.
+    is_quick = kind == "comparator" and any(each["type"] == "literal" for each in node["children"])
+    if not is_quick and kind not in ("and_expression", "or_expression"):
         return _Interpreter(node, text, effort).search
     left, right = (_compile(child, text, effort) for child in node["children"])
     if kind == "and_expression":
@@ -153,7 +170,7 @@ class _Interpreter(TreeInterpreter):
         self._left = 0
 
     def search(self, value: Any) -> Any:
-        self._left = STEPS_MAX
+        self._left = self._effort.left
         try:
             return self.visit(self._tree, value)
         except InvalidInput:
@@ -163,25 +180,33 @@ class _Interpreter(TreeInterpreter):
         except (ValueError, TypeError, ArithmeticError, AttributeError, RecursionError):
             raise self._failure("cannot be worked out for this body") from None
         finally:
-            self._effort.steps += STEPS_MAX - max(self._left, 0)
+            spent = self._effort.left - max(self._left, 0)
+            self._effort.steps += spent
+            self._effort.left -= spent
 
     def visit(self, node: Any, *args: Any, **kwargs: Any) -> Any:
         result = super().visit(node, *args)
         if node["type"] in _AMPLIFIERS:
             self._pay_for(result)
-        self._pay(1 + len(result) // _CHARACTERS_PER_STEP if type(result) in (list, str) else 1)
+        self._pay(1 + len(result) // _CHARACTERS_PER_STEP if type(result) in _SIZED else 1)
         return result
 
     def visit_comparator(self, node: Any, value: Any) -> Any:
         left, right = (self.visit(child, value) for child in node["children"])
+        if type(left) is type(right) and type(left) in (list, dict) and len(left) == len(right):
+            self._pay_for(left)
         return _compare(node["value"], left, right)
 
     def visit_function_expression(self, node: Any, value: Any) -> Any:
         arguments = [self.visit(child, value) for child in node["children"]]
         sizes = [len(each) if type(each) in (list, str) else 0 for each in arguments]
+        if node["value"] in _OVER_ITEMS:
+            self._pay(sizes[-1])
         if node["value"] == "join":
             self._pay(sizes[0] * sizes[1] // _CHARACTERS_PER_STEP)
-        elif node["value"] == "to_string":
+        elif node["value"] == "to_string" or (
+            node["value"] == "contains" and type(arguments[1]) in (list, dict)
+        ):
             self._pay_for(arguments)
         return self._call(node["value"], arguments)
 
@@ -197,7 +222,7 @@ class _Interpreter(TreeInterpreter):
     def _pay(self, steps: int) -> None:
         self._left -= steps
         if self._left < 0:
-            raise self._failure(f"takes over {STEPS_MAX:,} steps for this body")
+            raise self._failure(f"takes this event past {STEPS_MAX:,} steps")
 
     def _failure(self, fault: str) -> InvalidInput:
         return unusable("expression-failed", f"The expression {quoted(self._text)} {fault}.")

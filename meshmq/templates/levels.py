@@ -91,14 +91,17 @@ def _level_reader(number: int) -> Read:
 
 
 def _as_text(value: object) -> str | None:
-    """An array or an object is no value."""
+    """An array or an object is no value. Raises InvalidInput."""
     if type(value) is str:
         return value
     if type(value) is bool:
         return "true" if value else "false"
     if type(value) is bytes:
         return value.hex()
-    return str(value) if type(value) in (int, float) else None
+    try:
+        return str(value) if type(value) in (int, float) else None
+    except ValueError:  # A sum can have more digits than Python will write.
+        raise unusable("expression-failed", "A number has too many digits.") from None
 
 
 def _escaped(found: re.Match[str]) -> str:

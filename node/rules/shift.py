@@ -7,6 +7,9 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from traceback import extract_tb
+
+import structlog
 
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput, quoted
@@ -22,6 +25,8 @@ from node.rules.plans import Plan
 from node.rules.posting import Poster
 from node.rules.republishing import Republisher
 from node.rules.requests import Dial, Reply, Request
+
+log = structlog.get_logger()
 
 _ARRIVED_BYTES_MAX = 2**20
 _EFFORT_MAX = 10_000  # In an expression's steps: about 10 ms.
@@ -123,6 +128,7 @@ class Shift:
         for offset in range(self._offset, min(self._offset + count, len(envelopes))):
             packed, sequence = envelopes[offset], start + offset
             event = Event(stamp, offset, packed)
+            effort.renew()
             try:
                 if may_read is not None and not may_read(event.topic()):
                     message = f"The rule's owner may not read {quoted(event.topic())}."
@@ -131,8 +137,8 @@ class Shift:
                     go_on(sequence, event)
                 else:
                     self._outlet.skip(sequence, EVENT_FILTERED)
-            except InvalidInput as error:
-                self._ledger.bury(sequence, error)
+            except Exception as error:
+                self._bury(sequence, error)
             self._arrived_bytes -= len(packed)
             effort.steps += _MESSAGE_EFFORT + len(packed) // BYTES_PER_STEP
             if effort.steps >= _EFFORT_MAX:
@@ -165,6 +171,7 @@ class Shift:
     def _fetched(self, fetch: _Fetch) -> None:
         if (reply := fetch.outcome) is None:
             return
+        self._pipeline.effort.renew()
         try:
             if isinstance(reply, InvalidInput):
                 raise reply
@@ -173,5 +180,15 @@ class Shift:
             self._pipeline.effort.steps += len(reply.body) // BYTES_PER_STEP
             self._pipeline.take_record(fetch.event, reply.body, reply.content_type)
             self._finish(fetch.sequence, fetch.event)
-        except InvalidInput as error:
-            self._ledger.bury(fetch.sequence, error)
+        except Exception as error:
+            self._bury(fetch.sequence, error)
+
+    def _bury(self, sequence: int, error: Exception) -> None:
+        """Left to rise, an error would stop each node in turn, at every start."""
+        if not isinstance(error, InvalidInput):
+            # Not its own words, which may quote the body or a secret.
+            kind, place = type(error).__name__, extract_tb(error.__traceback__)[-1]
+            where = f"{place.filename}:{place.lineno}"
+            log.error("a rule failed", rule=self._ledger.claim.rule, error=kind, at=where)
+            error = unusable("rule-failed", f"The rule met a fault in the broker ({kind}).")
+        self._ledger.bury(sequence, error)

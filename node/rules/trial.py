@@ -49,9 +49,11 @@ def _steps(
         yield {"step": "payload_filter", "passed": (passed := pipeline.passes(event))}
         if not passed:
             return
+    steps_left = pipeline.effort.left
     yield {"step": "output", "output": rule.output, "body": _shown(pipeline.body(event))}
     if plan.template:
         yield {"step": "topic", "topic": pipeline.topic(event).decode()}
+    pipeline.effort.left = steps_left  # What follows works both out again, as a worker does once.
     if plan.receiver:
         request = request_for(plan.receiver.method, [pipeline.letter(event)], event.stamp.time_ms)
         headers = dict(request.headers)

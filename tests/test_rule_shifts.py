@@ -1,0 +1,59 @@
+"""No event may stop a rule's worker, or hold its node for long. No test here does I/O."""
+
+import json
+from types import SimpleNamespace
+
+from meshmq import envelope
+from meshmq.envelope import Stamp
+from meshmq.templates.expressions import STEPS_MAX
+from meshmq.templates.levels import Level
+from node.broker.rules.commands import Claim
+from node.broker.rules.parts import Rule, TopicTemplate
+from node.rules.ledger import Ledger
+from node.rules.pipeline import Pipeline
+from node.rules.plans import Plan
+from node.rules.shift import Shift
+from node.security.rights import EVERYTHING
+
+
+def work_through(documents, value="'out'", **rule):
+    """Returns the bodies that were republished, and the dead letters."""
+    published, reports = [], []
+
+    def republish(login, run, source, answer):
+        published.extend(json.loads(each[envelope.body_start(each) :]) for each in run)
+        answer([SimpleNamespace(problem=None)])
+
+    core = SimpleNamespace(
+        clock=SimpleNamespace(now=0),
+        me=SimpleNamespace(site="eu"),
+        roster=SimpleNamespace(full_disk=None),
+    )
+    access = SimpleNamespace(rights=lambda login: EVERYTHING)
+    gateway = SimpleNamespace(
+        core=core, access=access, body_bytes_max=10**6, is_full=False, republish=republish
+    )
+    plan = Plan("default", "r", Rule(**rule), TopicTemplate(levels=(Level(value=value),)))
+    ledger = Ledger(Claim("r", 1, 1), None, reports.append)
+    shift = Shift(gateway, plan, None, ledger, None, None, lambda is_stored: None)
+    envelopes = [envelope.pack(b"in", b"", json.dumps(each).encode()) for each in documents]
+    shift.take(Stamp("life", 7, 0, 1000, "ana", "client"), envelopes, 0)
+    for _ in documents:
+        shift.step()
+    return published, [letter for report in reports for letter in report.dead]
+
+
+def test_a_sum_with_too_many_digits_to_write_is_a_dead_letter():
+    outcome = work_through([[10**4300 - 1] * 2, [1, 2]], value="sum(@)")
+    assert outcome == ([[1, 2]], [(0, "expression-failed")])
+
+
+def test_a_rules_expressions_share_one_limit_for_each_event():
+    fits, too_many = [1] * (STEPS_MAX // 3), [1] * (STEPS_MAX * 2 // 3)
+    outcome = work_through([fits, too_many, fits], fields={"a": "sum(@)", "b": "max(@)"})
+    assert outcome == ([{"a": len(fits), "b": 1}] * 2, [(1, "expression-failed")])
+
+
+def test_an_unforeseen_error_costs_one_dead_letter_and_not_the_node(monkeypatch):
+    monkeypatch.setattr(Pipeline, "passes", lambda self, event: 1 / event.document())
+    assert work_through([0, 1]) == ([1], [(0, "rule-failed")])
