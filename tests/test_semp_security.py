@@ -3,6 +3,7 @@
 import pytest
 
 import meshmq
+from meshmq.envelope import TIME_MS_MAX
 from tests.support.load import take
 from tests.support.semp import ON, Semp, guarded, guarded_node, semp_of_new_vpn  # noqa: F401
 
@@ -176,3 +177,12 @@ async def test_a_vpn_that_is_not_enabled_lets_no_client_in(semp):
     await semp("PATCH", "", {"enabled": True})
     async with semp.connect("ann", "secret") as client:
         assert await allowed(client, "t") == ["t"]
+
+
+async def test_a_setting_that_the_log_could_not_read_back_is_refused(semp):
+    """SEMP rounds the longest time to live up to whole seconds, and so out of range."""
+    await semp.native("PUT", "queues/q", {"ttl_ms": TIME_MS_MAX})
+    await semp("PATCH", "queues/q", {"respectTtlEnabled": False})
+    status, words = await semp.refused("PATCH", "queues/q", {"respectTtlEnabled": True})
+    assert status == "INVALID_PARAMETER" and "at ttl_ms" in words
+    assert (await semp.native("GET", "queues/q"))["ttl_ms"] is None

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from consensus.membership import Member
 from meshmq import topics
-from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
+from meshmq.errors import MeshMQError, Problem, invalid, outcome_unknown, quoted
 from meshmq.version import __version__
 from node import waiting
 from node.admin.paging import WHOLE, Page
@@ -150,6 +150,9 @@ class Management:
             raise MeshMQError(outcome_unknown("The site did not confirm the removal in time"))
 
     async def commit(self, command: commands.Command) -> Result:
+        # Settings that were worked out, and not decoded, have met no check of their ranges.
+        if (fault := commands.fault_in(command)) is not None:
+            raise invalid("setting", f"A setting is out of range. {fault}. Nothing was changed.")
         await waiting.room_in_log(self._gateway)
         self._gateway.wake()
         result: Result = await waiting.callback(partial(self._core.batcher.submit, command))

@@ -3,6 +3,7 @@
 These are stored, so tags and the order of fields are fixed. New fields go last, with defaults.
 """
 
+import re
 import struct
 
 import msgspec
@@ -359,6 +360,17 @@ class Batch(Struct, array_like=True):
 
 
 _batch_decoder = msgspec.msgpack.Decoder(Batch)
+
+
+def fault_in(command: Command) -> str | None:
+    """Why it could not be read back, if so. In the log, it would stop every node for good."""
+    try:
+        _batch_decoder.decode(msgspec.msgpack.encode(Batch("", 0, 0, [command])))
+    except msgspec.ValidationError as error:
+        return re.sub(r"\$(\[\d+\])*\.?|`", "", str(error))
+    except (UnicodeError, OverflowError):
+        return "It is text that UTF-8 cannot hold, or a number over 64 bits"
+    return None
 
 
 def make_entry(time_ms: int, batch: bytes) -> bytes:
