@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -13,10 +14,12 @@ from meshmq.errors import MeshMQError, Problem
 from node import tls, waiting
 from node.gateway import Gateway
 from node.security import origins, permissions
+from node.security.cookies import TOKEN_PREFIX, Cookies
 from node.security.login import Credentials, Login
-from node.web import CHECK_AGAIN, LOGIN, Handler, error_response
+from node.web import CHECK_AGAIN, LOGIN, Handler, error_response, is_console
 
-OPEN_PATHS = ("/healthz", "/readyz")
+OPEN_PATHS = ("/healthz", "/readyz", "/", "/session")
+OPEN_FOLDER = "/console/"
 _LOGIN_S_MAX = 15.0
 
 
@@ -48,12 +51,12 @@ def against_pages(gateway: Gateway, own_host: str) -> Middleware:
     return check
 
 
-def logins(gateway: Gateway) -> Middleware:
+def logins(gateway: Gateway, cookies: Cookies) -> Middleware:
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path in OPEN_PATHS:
+        if request.path in OPEN_PATHS or request.rel_url.raw_path.startswith(OPEN_FOLDER):
             return await handler(request)
-        login = request[LOGIN] = await _log_in(gateway, request)
+        login = request[LOGIN] = await log_in(gateway, cookies, request)
         levels = [
             unquote(each, errors="surrogateescape") for each in request.rel_url.raw_path.split("/")
         ]
@@ -100,12 +103,22 @@ def _watched(gateway: Gateway, request: web.Request, login: Login) -> Iterator[N
         gateway.access.leave(end)
 
 
-async def _log_in(gateway: Gateway, request: web.Request) -> Login:
+async def log_in(gateway: Gateway, cookies: Cookies, request: web.Request) -> Login:
+    """Raises MeshMQError."""
+    given = credentials(request)
+    counts = is_console(request) and "Authorization" not in request.headers
+    cookie = request.cookies.get(cookies.name, "") if counts else ""
+    if cookie.startswith(TOKEN_PREFIX):
+        tenant, _, token = cookie.removeprefix(TOKEN_PREFIX).partition(":")
+        given = replace(given, password=unquote(token), tenant=given.tenant or tenant)
+    elif cookie:
+        gateway.wake()
+        if isinstance(login := cookies.open(cookie, given.tenant, given.client_id), Problem):
+            raise MeshMQError(login)
+        return login
     future: asyncio.Future[Login | Problem] = asyncio.get_running_loop().create_future()
     gateway.wake()
-    gateway.logins.check(
-        _credentials(request), lambda result: None if future.done() else future.set_result(result)
-    )
+    gateway.logins.check(given, lambda result: None if future.done() else future.set_result(result))
     try:
         result = future.result() if future.done() else await asyncio.wait_for(future, _LOGIN_S_MAX)
     except TimeoutError:
@@ -115,12 +128,13 @@ async def _log_in(gateway: Gateway, request: web.Request) -> Login:
     return result
 
 
-def _credentials(request: web.Request) -> Credentials:
+def credentials(request: web.Request) -> Credentials:
     scheme, _, rest = request.headers.get("Authorization", "").partition(" ")
     user, password = _basic(rest) if scheme.lower() == "basic" else ("", rest.strip())
     source, certificate = request.remote or "", tls.certificate_name(request.transport)
     tenant = request.query.get("tenant", "")
-    return Credentials(user, password, tenant, f"http-{source}", source, certificate)
+    client_id = f"{'console' if is_console(request) else 'http'}-{source}"
+    return Credentials(user, password, tenant, client_id, source, certificate)
 
 
 def _basic(encoded: str) -> tuple[str, str]:

@@ -31,6 +31,7 @@ from node.admin import (
     api,
     client_routes,
     definition_routes,
+    overview,
     queue_routes,
     rule_routes,
     semp,
@@ -41,6 +42,7 @@ from node.admin.calls import Tunnel
 from node.admin.mesh import MeshManagement
 from node.admin.service import Management
 from node.admin.users import UserManagement
+from node.console import files, session
 from node.context import Halt
 from node.core import Core
 from node.gateway import Gateway
@@ -54,6 +56,7 @@ from node.protocols.sockets import Sockets, Start
 from node.roster import Place, Removed
 from node.rules.courier import Courier
 from node.rules.supervisor import Supervisor
+from node.security.cookies import Cookies
 from node.security.tokens import Tokens
 from node.settings import Settings
 from node.shell import Shell
@@ -183,7 +186,8 @@ class _Server:
         self._starts["--amqp-port"] = start_amqp
         offers.append(websockets.Offer("/amqp", amqp.SUBPROTOCOLS, start_amqp))
         shell.after_step += self._switchboard.flush, self._sockets.flush
-        app = web.application(guard.logins(self._gateway))
+        cookies = Cookies(self._core, settings.admin_password, lambda: credentials.settings.secret)
+        app = web.application(guard.logins(self._gateway, cookies))
         app.middlewares.insert(0, websockets.upgrades(self._sockets, offers))
         app.middlewares.insert(0, guard.against_pages(self._gateway, settings.host))
         mesh_management = MeshManagement(management, self._gateway, self._switchboard)
@@ -192,11 +196,14 @@ class _Server:
             *definition_routes.routes(management, self._core),
             *client_routes.routes(management, self._gateway),
             *user_routes.routes(users),
+            *overview.routes(management, self._core),
             *site_routes.routes(management, mesh_management, self._core),
         ]
         api.install(app, routes, self._core)
         metrics.install(app, self._gateway, self._switchboard, disk, self._syncer.durations)
         rest.install(app, self._gateway)
+        files.install(app)
+        session.install(app, self._gateway, cookies)
         semp.install(app, management, users, self._gateway)
         # Bodies are opaque, so one that says that it is compressed stays so.
         self._http = aiohttp_web.AppRunner(
@@ -299,6 +306,7 @@ class _Server:
         self._sockets.close()
         await self._http.cleanup()
         if core.roster.is_removed:
+            folder.note_removal(self._settings.data)
             raise Removed(
                 f"Node {core.me.name} was removed from site {core.me.site}. "
                 "To add it again, start it with an empty data folder."

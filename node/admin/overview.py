@@ -24,6 +24,8 @@ _Map = shapes.shape("MeshMap", nodes=list[shapes.Facts], links=list[shapes.Facts
 def routes(management: Management, core: Core) -> list[Route]:
     async def overview(call: Call) -> Document:
         is_stale = not await management.freshen()
+        if is_stale and call.tenant not in core.state.tenants:  # It may only be unknown as yet.
+            await management.catch_up()
         tenant = management.find_tenant(call.tenant)
         queues = tenant.queues.values()
         rates = [queue.meter.rates(core.state.now_ms) for queue in queues]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from meshmq import topics
 from node.admin import documents, rule_checks
 from node.admin.rules import RuleManagement, adopted
-from node.broker.rules.parts import Kind, Rule, TopicTemplate
+from node.broker.rules.parts import Kind, Receiver, Rule, TopicTemplate
 from node.gateway import Login
 from node.rules.plans import Plan
 
@@ -19,6 +19,7 @@ def draft_plan(
     name: str,
     settings: dict[str, Any],
     levels: list[Any] | None,
+    receiver_settings: dict[str, Any] | None,
 ) -> Plan:
     """It is checked as saving would check it. Raises MeshMQError."""
 
@@ -31,11 +32,16 @@ def draft_plan(
     else:
         rule_checks.check(name, template := documents.convert({"levels": levels}, TopicTemplate))
         rule = replace(rule, topic_template=name)
+    if receiver_settings is None:
+        receiver = saved("receiver", rule.receiver)
+    else:
+        rule_checks.check(name, receiver := documents.convert(receiver_settings, Receiver))
+        rule = replace(rule, receiver=name)
     rule_checks.check(name, rule)
     # A trial shows no secret, so it needs none, and a hidden one need not be found again.
     rule = cast(Rule, adopted(rule, rule, login))
     source = saved("receiver", rule.lookup.receiver if rule.lookup else None)
-    return Plan(login.tenant, name, rule, template, saved("receiver", rule.receiver), source)
+    return Plan(login.tenant, name, rule, template, receiver, source)
 
 
 def would_take(subscriptions: Sequence[str], topic: str) -> bool:

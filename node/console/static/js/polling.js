@@ -33,7 +33,7 @@ export function usePoll(target, query = {}, everyMs = 2000) {
       } catch (error) {
         const isRefusal = error.status >= 400 && error.status < 500;
         update({ error, isStale: true, ...(isRefusal && { data: null }) });
-        if (isRefusal) return;
+        if (error.status === 400) return; // Only another question could be answered.
       } finally {
         isAsking = false;
         clearTimeout(overdue);

@@ -83,7 +83,7 @@ const NODE_COLUMNS = [
 
 const SITE_COLUMNS = [
   ["Site", (site) => site.name, "unbroken"],
-  ["Route", (site) => site.path?.join(" → ") ?? html`<span title=${site.problem}><${Badge} tone="bad">Unreachable<//></span>`],
+  ["Route", (site) => site.path?.join(" → ") ?? html`<${Badge} tone="bad">Unreachable<//><p class="hint">${site.problem}</p>`],
   ["Forwarding", (site) => format.rate(site.rate), "number"],
   ["Outbox", (site) => (site.outbox_depth ? html`<a href=${queueLink(`#OUTBOX/${site.name}`)}>${format.count(site.outbox_depth)}</a>` : "0"), "number"],
   ["Oldest", (site) => format.span(site.oldest_waiting?.age_ms), "number"],

@@ -38,7 +38,7 @@ function settingText({ kind, options }, value) {
 function Summary({ queue, samples }) {
   const facts = [
     ["Subscriptions", html`<${Patterns} list=${subscriptionsOf(queue)} none="None" most=${6} />`],
-    ...SETTINGS.map((field) => [field.label, settingText(field, queue[field.key])]),
+    ...SETTINGS.filter(({ key }) => key !== "redelivery_delay_max_ms" || queue.redelivery_delay_ms).map((field) => [field.label, settingText(field, queue[field.key])]),
   ];
   return html`<div class="columns">
     <${Card} title="Settings"><${Facts} items=${facts} /><//>

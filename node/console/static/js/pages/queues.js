@@ -27,7 +27,7 @@ function List({ family, search }) {
   ];
   const empty = search
     ? html`<${Empty} icon="search" title="No ${noun} has that in its name">Try fewer letters.<//>`
-    : html`<${Empty} icon="queue" title="No ${noun}s of your own yet">
+    : html`<${Empty} icon="queue" title="No ${noun}s${family.isEndpoint ? "" : " of your own"} yet">
         A ${noun} keeps each message until a consumer acknowledges it. Create one, and subscribe it to a topic.
       <//>`;
   const hasOnlyOwn = (rows) => !search && pages.number === 1 && !pages.next && rows.length > 0 && rows.every((each) => each.name[0] === "#");

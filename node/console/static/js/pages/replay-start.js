@@ -56,7 +56,7 @@ export function startReplay(family, queue) {
   const describe = ({ deleted_messages: deleted, messages }) =>
     `${format.plural(deleted, "message")} will be deleted, and ${format.count(messages)} replayed.`;
   openDialog(`Replay into ${queue.name}`, html`
-    <p>It is emptied first, and then gets the logged messages that match its subscriptions. Live messages follow.</p>
+    <p>The queue is emptied, unless you say otherwise. It then gets the logged messages that match its subscriptions. Live messages follow.</p>
     <${CountedForm} fields=${FIELDS} target="${targetOf(family, queue.name)}/replay" submit="Start replay"
       requestOf=${({ start, ...options }) => options} describe=${describe} summarise=${() => "The replay has started."} />
   `);

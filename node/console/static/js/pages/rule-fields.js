@@ -107,7 +107,7 @@ function Levels({ id, value: levels, onChange }) {
       ${source === "system"
         ? html`<select ...${own}>${SYSTEM_FIELDS.map((each) => html`<option value=${each}>${each}</option>`)}</select>`
         : html`<input class="code" type=${source === "level" ? "number" : "text"} placeholder=${EXAMPLES[source]} ...${own} />`}
-      <input aria-label="Default of level ${at + 1}" placeholder=${source === "text" ? "" : "If missing"} disabled=${source === "text"}
+      <input aria-label="Default of level ${at + 1}" placeholder="If missing" class=${source === "text" ? "fixed" : ""}
         value=${level.default ?? ""} onInput=${({ target }) => put({ ...level, default: target.value || undefined })} />
       <${Button} kind="quiet" icon="close" aria-label="Remove level ${at + 1}" onClick=${() => onChange(levels.toSpliced(at, 1))} />
     </div>`;

@@ -2,7 +2,7 @@
 
 import { api } from "../api.js";
 import * as format from "../format.js";
-import { Badge, Card, Failure, Notice } from "../parts/basics.js";
+import { Badge, Card, Facts, Failure, Notice } from "../parts/basics.js";
 import { Code, laidOut } from "../parts/bodies.js";
 import { draftOf, settingsOf } from "../parts/fields.js";
 import { Form } from "../parts/forms.js";
@@ -10,7 +10,7 @@ import { useSettled } from "../polling.js";
 import { html, useEffect, useState } from "../ui.js";
 
 const FIELDS = [
-  { key: "topic", label: "Sample topic", code: true, wide: true, placeholder: "One that it subscribes to" },
+  { key: "topic", label: "Sample topic", code: true, wide: true, placeholder: "orders/uk/1" },
   { key: "body", label: "Sample body", kind: "area", rows: 4, blank: "", initial: '{"id": "1000042", "country": "BR", "total": 250}' },
   { key: "properties", label: "Sample properties", kind: "pairs", rows: 2, placeholder: "region: uk", group: "More of the sample" },
   { key: "key", label: "Sample key", wide: true, group: "More of the sample" },
@@ -34,11 +34,12 @@ function Step({ step }) {
       ${"passed" in step && html`<${Badge} tone=${step.passed ? "good" : "warn"}>${step.passed ? "Passes" : "Stops here"}<//>`}
     </div>
     ${place && html`<code>${place}</code>`}
+    ${step.headers && html`<${Facts} items=${Object.entries(step.headers)} />`}
     ${value !== undefined && html`<${Code} label=${format.words(step.step)}>${laidOut(JSON.stringify(value))}<//>`}
   </li>`;
 }
 
-/** `draft` has the `rule` and perhaps the `levels` to try, or else the `advice` on what it lacks. */
+/** `draft` has the `rule` and perhaps the `levels` or `receiver` to try, or else the `advice` on what it lacks. */
 export function Preview({ draft, only }) {
   const [sample, setSample] = useState(lastSample);
   const [{ result, error }, setAnswer] = useState({});

@@ -53,6 +53,8 @@ const KINDS = {
     advice: "A receiver is an HTTP service that events are posted to. Create one, and use it in any number of rules.",
     columns: [["URL", (each) => html`<code>${each.method} ${each.url}</code>`], ["Authentication", (each) => each.auth?.type ?? "None"], usedBy],
     fields: () => RECEIVER_FIELDS,
+    draftFrom: (receiver) => ({ rule: { subscriptions: [">"] }, receiver }),
+    previewOnly: "post",
   },
 };
 

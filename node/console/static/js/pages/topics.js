@@ -11,11 +11,11 @@ import { classes, html, useMemo, useState } from "../ui.js";
 const EVERY_MS = 5000;
 const TOPICS_MAX = 1000;
 const MATCHES_MAX = 20;
-const OPEN_AT_FIRST = 12; // A branch with more topics than this starts closed.
+const LINES_AT_FIRST = 40; // About so many are open to begin with.
 
-function treeOf(topics) {
+function treeOf(topics, chosen) {
   const branch = () => ({ children: new Map(), count: 0, topics: 0, entry: null });
-  const root = branch();
+  const root = { ...branch(), topics: topics.length };
   for (const entry of topics) {
     let at = root;
     for (const level of entry.topic.split("/")) {
@@ -23,20 +23,23 @@ function treeOf(topics) {
       at = at.children.get(level);
       at.count += entry.count;
       at.topics++;
+      at.hasChosen ||= entry.topic === chosen;
     }
     at.entry = entry;
   }
   return root;
 }
 
-function Branch({ name, branch, query }) {
+function Branch({ name, branch, query, room }) {
   // Levels that do not fork share a line.
   while (branch.children.size === 1 && !branch.entry) {
     const [[level, only]] = branch.children;
     [name, branch] = [`${name}/${level}`, only];
   }
   const [choice, setChoice] = useState(null);
-  const isOpen = choice ?? branch.topics <= OPEN_AT_FIRST;
+  // Decided once, so that nothing closes by itself while it is being read.
+  const [fits] = useState(branch.children.size <= room);
+  const isOpen = choice ?? Boolean(fits || branch.hasChosen);
   const { entry, children } = branch;
   const label = html`<code>${name || "(empty)"}</code>`;
   return html`<li>
@@ -47,17 +50,22 @@ function Branch({ name, branch, query }) {
       ${entry ? html`<a href=${link(["topics"], { ...query, topic: entry.topic })}>${label}</a>` : label}
       <span class="tally">${children.size > 0 && `${format.plural(branch.topics, "topic")} · `}${format.plural(branch.count, "message")}</span>
     </div>
-    ${isOpen && children.size > 0 && html`<${Branches} branch=${branch} query=${query} />`}
+    ${isOpen && children.size > 0 && html`<${Branches} branch=${branch} query=${query} room=${room} />`}
   </li>`;
 }
 
-function Branches({ branch, query }) {
+function Branches({ branch, query, room }) {
   const sorted = [...branch.children].sort(([one], [other]) => one.localeCompare(other));
-  return html`<ul>${sorted.map(([name, each]) => html`<${Branch} key=${name} name=${name} branch=${each} query=${query} />`)}</ul>`;
+  const share = (each) => ((room - sorted.length) * each.topics) / branch.topics;
+  return html`<ul>
+    ${sorted.map(([name, each]) => html`
+      <${Branch} key=${name} name=${name} branch=${each} query=${query} room=${share(each)} />
+    `)}
+  </ul>`;
 }
 
-function Tree({ catalogue, query }) {
-  const root = useMemo(() => treeOf(catalogue.topics), [catalogue]);
+function Tree({ catalogue, query, search }) {
+  const root = useMemo(() => treeOf(catalogue.topics, query.topic), [catalogue, query.topic]);
   if (!catalogue.topics.length) {
     return query.search
       ? html`<${Empty} icon="search" title="No topic has those words">Try fewer.<//>`
@@ -67,7 +75,7 @@ function Tree({ catalogue, query }) {
   }
   return html`
     ${catalogue.more && html`<${Notice}>These are the ${format.count(TOPICS_MAX)} busiest. Search to find others.<//>`}
-    <div class="tree"><${Branches} branch=${root} query=${query} /></div>
+    <div class="tree"><${Branches} key=${search} branch=${root} query=${query} room=${LINES_AT_FIRST} /></div>
   `;
 }
 
@@ -165,7 +173,7 @@ export function Topics({ query }) {
   return html`<${Page} title="Topics" about="The catalogue of what is published, and who takes it." actions=${actions}>
     <div class="columns leaning">
       <${Card} actions=${html`<${Search} label="Search topics and business terms" />`}>
-        <${Loaded} poll=${poll}>${(catalogue) => html`<${Tree} catalogue=${catalogue} query=${query} />`}<//>
+        <${Loaded} poll=${poll}>${(catalogue) => html`<${Tree} search=${poll.asked} catalogue=${catalogue} query=${query} />`}<//>
       <//>
       <div class="stack">
         ${query.topic && html`<${Chosen} topic=${query.topic} entry=${entry} />`}

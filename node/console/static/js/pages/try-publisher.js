@@ -53,7 +53,9 @@ const headerName = (name) => name.replace(/[^a-z0-9_.-]/gu, percent);
 async function publish({ kind, mode, topic, queue, body, properties, ...others }) {
   const headers = { ...publisher.state.login.headers, "Solace-Delivery-Mode": mode };
   for (const [name, value] of Object.entries(others)) {
-    if (value !== null) headers[name] = headerValue(value);
+    // A content type is passed on as it is, so only what a header cannot hold is escaped.
+    const written = name === "Content-Type" ? value?.replace(/[^ -~]/gu, percent) : headerValue(value);
+    if (value !== null) headers[name] = written;
   }
   for (const [name, value] of Object.entries(properties)) {
     headers[`Solace-User-Property-${headerName(name)}`] = headerValue(value);

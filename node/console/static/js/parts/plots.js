@@ -10,6 +10,7 @@ const SECONDS_MIN = 60;
 // A canvas cannot follow the theme, so these read well in both.
 const COLOURS = ["#6c70f0", "#12a48a"];
 const INK = "#7c8498";
+const FONT = "11px Inter, system-ui, sans-serif";
 const GRID = "#7c849826";
 
 export function Trend({ samples, of }) {
@@ -26,7 +27,7 @@ export function Trend({ samples, of }) {
 }
 
 function optionsFor(lines, width) {
-  const axis = { stroke: INK, grid: { stroke: GRID, width: 1 }, ticks: { show: false } };
+  const axis = { stroke: INK, font: FONT, gap: 8, grid: { stroke: GRID, width: 1 }, ticks: { show: false } };
   const compact = new Intl.NumberFormat("en", { notation: "compact" });
   const wholeSteps = [0, 1, 2, 3, 4, 5, 6, 7, 8].flatMap((power) => [1, 2, 5].map((each) => each * 10 ** power));
   return {
@@ -46,7 +47,8 @@ function optionsFor(lines, width) {
       ...lines.map(([, label], at) => ({
         label,
         stroke: COLOURS[at],
-        fill: `${COLOURS[at]}1f`,
+        // The two often coincide, so the second must let the first show through.
+        ...(at ? { dash: [5, 5] } : { fill: `${COLOURS[at]}24` }),
         width: 2,
         points: { show: false },
         value: (_, value) => format.count(value),
