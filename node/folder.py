@@ -38,6 +38,12 @@ def hold(folder: Path) -> Iterator[FileDisk]:
         yield disk
 
 
+def note_removal(folder: Path) -> None:
+    """For a supervisor, since the exit status is that of any other orderly stop."""
+    with contextlib.suppress(OSError):
+        (folder / "removed").touch()
+
+
 def _create(folder: Path) -> None:
     """A new folder is durable only once the one above it is synced."""
     if not folder.exists():
