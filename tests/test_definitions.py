@@ -285,6 +285,21 @@ async def test_a_tenants_administrator_reaches_only_its_own(node):
     assert await depth(node, "q", "rival") == 0
 
 
+async def test_a_name_that_utf8_cannot_hold_is_refused(node):
+    status, error = await apply(node, '{"queues": {"a\\ud800": {}}}')
+    assert (status, error["key"]) == (400, ["queues", "a?"])
+
+
+async def test_a_diff_shows_the_headers_that_are_no_secret(node):
+    async def diff(plain, key):
+        receiver = {"url": "http://127.0.0.1", "headers": {"X-Plain": plain, "X-Key": key}}
+        _, answer = await apply(node, {"receivers": {"r": receiver}})
+        return answer["changes"][0]["settings"]["headers"]["to"]
+
+    assert await diff("a", "hush") == {"X-Plain": "a", "X-Key": "(secret)"}
+    assert await diff("a", "shush") == "(secret)"
+
+
 async def test_too_many_changes_at_once_are_refused(node):
     queues = {f"q{number}": {} for number in range(planning.CHANGES_MAX + 1)}
     status, error = await apply(node, {"queues": queues})

@@ -13,6 +13,7 @@ from meshmq.errors import InvalidInput
 from meshmq.templates.events import Event
 from meshmq.templates.expressions import Effort
 from meshmq.templates.levels import Level
+from node.admin import rule_secrets
 from node.broker import commands, image
 from node.broker.machine import Machine
 from node.broker.rules.book import SEEN_TOPICS_MAX, Rulebook
@@ -133,6 +134,21 @@ def test_a_bad_url_is_refused(url):
 )
 def test_the_wait_doubles_and_follows_retry_after(failures, retry_after, expected):
     assert requests.delay_s(Receiver(), failures, retry_after, 10_000) == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "shown"),
+    [
+        ("?key=one&key=two&v=1", "?key=(secret)&key=(secret)&v=1"),
+        ("?api%5Fkey=one&a[token]=two", "?api%5Fkey=(secret)&a[token]=(secret)"),
+        ("/${value:a[?key=='b']|[0]}?sig=one", "/${value:a[?key=='b']|[0]}?sig=(secret)"),
+        ("?key=${value:a && b}&sig=one${level:1}", "?key=${value:a && b}&sig=(secret)"),
+    ],
+)
+def test_a_url_is_shown_without_its_secrets_and_taken_back_with_each_in_its_place(path, shown):
+    stored = Rule(path=path)
+    assert rule_secrets.hide(rule_secrets.plain(stored))["path"] == shown
+    assert rule_secrets.restore(Rule(path=shown), stored) == stored
 
 
 def test_each_output():

@@ -4,16 +4,21 @@ import json
 from types import SimpleNamespace
 
 from meshmq import envelope
+from meshmq.client import templates
 from meshmq.envelope import Stamp
+from meshmq.templates.events import Event
 from meshmq.templates.expressions import STEPS_MAX
 from meshmq.templates.levels import Level
 from node.broker.rules.commands import Claim
 from node.broker.rules.parts import Rule, TopicTemplate
+from node.rules import trial
 from node.rules.ledger import Ledger
 from node.rules.pipeline import Pipeline
 from node.rules.plans import Plan
 from node.rules.shift import Shift
 from node.security.rights import EVERYTHING
+
+STAMP = Stamp("life", 7, 0, 1000, "ana", "client")
 
 
 def work_through(documents, value="'out'", **rule):
@@ -37,7 +42,7 @@ def work_through(documents, value="'out'", **rule):
     ledger = Ledger(Claim("r", 1, 1), None, reports.append)
     shift = Shift(gateway, plan, None, ledger, None, None, lambda is_stored: None)
     envelopes = [envelope.pack(b"in", b"", json.dumps(each).encode()) for each in documents]
-    shift.take(Stamp("life", 7, 0, 1000, "ana", "client"), envelopes, 0)
+    shift.take(STAMP, envelopes, 0)
     for _ in documents:
         shift.step()
     return published, [letter for report in reports for letter in report.dead]
@@ -57,3 +62,13 @@ def test_a_rules_expressions_share_one_limit_for_each_event():
 def test_an_unforeseen_error_costs_one_dead_letter_and_not_the_node(monkeypatch):
     monkeypatch.setattr(Pipeline, "passes", lambda self, event: 1 / event.document())
     assert work_through([0, 1]) == ([1], [(0, "rule-failed")])
+
+
+def test_a_trial_and_a_client_have_the_same_limit_as_a_worker():
+    body, levels = json.dumps([1] * (STEPS_MAX * 2 // 3)).encode(), (Level(value="max(@)"),)
+    plan = Plan("default", "r", Rule(), TopicTemplate(levels=levels))
+    event = Event(STAMP, 0, envelope.pack(b"in", b"", body))
+    tried = trial.run(plan, Pipeline(plan, "eu", 10**6), EVERYTHING, event, None)
+    assert tried["outcome"] == "published"
+    own = templates.TopicTemplate({"name": "t", "tenant": "", "levels": levels}, "eu", "", "")
+    assert [own._render(b"", body) for _ in range(2)] == [b"1", b"1"]

@@ -147,6 +147,10 @@ async def test_a_part_in_use_cannot_be_deleted(eu, name):
         ({"subscriptions": [], "queue": "absent"}, "queue 'absent'"),
         ({"owner": "absent"}, "user 'absent'"),
         ({"subscriptions": []}, "either subscriptions or a queue"),
+        ({"subscriptions": ["!never"]}, "match nothing"),
+        ({"subscriptions": ["a/\ud800"]}, "In 'subscriptions'"),
+        ({"payload_filter": "&a"}, "a single &"),
+        ({"path": ["?sig=hush"]}, "cannot be what was given"),
         ({"topic_template": None}, "nowhere to send"),
         ({"keys": "id"}, "no effect with the output"),
         ({"fields": ["a[0]"]}, "not a path"),
@@ -190,6 +194,9 @@ async def test_a_rule_has_only_its_owners_present_rights(eu, name):
     assert [each["user"] for each in await messages_in(eu, "out", name)] == ["ana", "ana"]
     dead = await messages_in(eu, "#DEAD_MSG_QUEUE", name)
     assert [each["dead_letter"]["reason"] for each in dead] == ["not-authorized"] * 2
+    await call(eu, "DELETE", f"users/ana?tenant={name}")
+    await call(eu, "PATCH", f"rules/r?tenant={name}", {"enabled": False})
+    await rule_reaches(eu, "r", name, state="disabled", owner="ana")
 
 
 async def test_a_client_publishes_with_a_template(eu, name):

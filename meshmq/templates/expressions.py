@@ -79,10 +79,12 @@ def _parse(text: str) -> Node:
     return tree
 
 
-def _check(node: Node, text: str, depth: int) -> None:
+def _check(node: Node, text: str, depth: int, *, is_argument: bool = False) -> None:
     """The library would find these only when a message came."""
     if depth > _DEPTH_MAX:
         raise _refusal(text, "it nests too deeply")
+    if node["type"] == "expref" and not is_argument:
+        raise _refusal(text, "a single & may only start a function's argument")
     if node["type"] == "slice":
         if node["children"][2] == 0:
             raise _refusal(text, "a slice has a step of 0")
@@ -101,7 +103,8 @@ def _check(node: Node, text: str, depth: int) -> None:
         if count < len(wanted) or (count > len(wanted) and not wanted[-1].get("variadic")):
             raise _refusal(text, f"{name}() is given {count} arguments, and takes {len(wanted)}")
     for child in node["children"]:
-        _check(child, text, depth + 1)
+        is_argument = node["type"] == "function_expression"
+        _check(child, text, depth + 1, is_argument=is_argument)
 
 
 def _refusal(text: str, fault: str) -> InvalidInput:

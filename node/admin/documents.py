@@ -17,7 +17,7 @@ LEVELS_MAX = 32
 Settings = TypeVar("Settings", bound=Struct)
 
 _SHOWN_CHARACTERS_MAX = 80
-_SECRET = re.compile("password|secret|token|auth|headers|signature|url|jwks|^key$")
+_SECRET = re.compile("password|secret|token|auth|headers|signature|url|path|jwks|^key$")
 _SAMPLES = (True, "true or false"), (["a"], "a list of strings"), ("a", "a string")
 _EXPECTED = {
     "oauth": "an object with an audience, and a jwks_url or a jwks; or null",

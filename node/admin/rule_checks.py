@@ -60,6 +60,8 @@ def check(name: str, part: Part) -> None:
     from node.rules.pipeline import context_for
 
     check_name(part.KIND, name)
+    if isinstance(part, Rule):
+        _check_source(part)  # First, as only this finds a subscription that UTF-8 cannot hold.
     if (size := len(msgspec.msgpack.encode(part))) > PART_BYTES_MAX:
         fault = f"The settings take {size:,} bytes, and the limit is {PART_BYTES_MAX:,}."
         raise BadSetting("", fault, "")
@@ -74,7 +76,6 @@ def check(name: str, part: Part) -> None:
         case Receiver():
             _check_receiver(part, context)
         case Rule():
-            _check_source(part)
             _check_steps(part, context)
             _check_outlet(part, context)
 
@@ -151,6 +152,8 @@ def _check_source(rule: Rule) -> None:
     with _setting("subscriptions"):
         for subscription in rule.subscriptions:
             topics.check_subscription(subscription, on_queue=True)
+        if rule.subscriptions and all(each.startswith("!") for each in rule.subscriptions):
+            raise invalid("setting", "Exceptions alone match nothing.", 'Add one such as ">".')
     if rule.queue is not None:
         with _setting("queue"):
             topics.check_queue_name(rule.queue)

@@ -1,7 +1,9 @@
 """Keeps receivers' secrets out of answers and exports, and takes an answer back as it was shown."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,7 +17,8 @@ HIDDEN = "(secret)"
 
 _IN_AUTH = "password", "token", "client_secret"
 _SENSITIVE = re.compile(r"auth|key|token|secret|pass|cookie|sig|credential|^code$", re.IGNORECASE)
-_PARAMETER = re.compile(r"(?<=[?&])([\w.-]+)=([^&]+)")
+_PLACEHOLDER = r"\$\$\{|\$\{[^}]*\}?"  # What looks like a parameter inside one is none.
+_PARAMETER = re.compile(rf"{_PLACEHOLDER}|(?<=[?&])([^=?&{{]+)=((?:{_PLACEHOLDER}|[^&])+)")
 
 Change = Callable[[str, str], str]  # Of a secret's place, and its text.
 
@@ -62,7 +65,7 @@ def _changed(document: Document, change: Change, above: str = "") -> Document:
         if key in ("signing_secret", *_IN_AUTH):
             return change(place, value)
         if key in ("url", "path", "token_url"):
-            return _PARAMETER.sub(lambda found: in_query(place, *found.groups()), value)
+            return _PARAMETER.sub(partial(in_query, place, Counter()), value)
         if key in ("headers", "secret_headers"):
             return {
                 name: change(f"{place}.{name}", text)
@@ -72,8 +75,13 @@ def _changed(document: Document, change: Change, above: str = "") -> Document:
             }
         return value
 
-    def in_query(place: str, name: str, text: str) -> str:
-        return f"{name}={change(f'{place}.{name}', text) if _is_sensitive(name, text) else text}"
+    def in_query(place: str, seen: Counter[str], found: re.Match[str]) -> str:
+        name, text = found.groups()
+        if name is None or not _is_sensitive(name, text):
+            return found[0]
+        seen[name] += 1
+        repeat = f" (number {seen[name]})" if seen[name] > 1 else ""
+        return f"{name}={change(f'{place}.{name}{repeat}', text)}"
 
     return {key: changed(key, value) for key, value in document.items()}
 

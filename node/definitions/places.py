@@ -27,7 +27,8 @@ def at(key: Key, problem: Problem) -> InvalidInput:
     message = f"{spelled(key)}: {problem.message}" if key else problem.message
     is_told = "Nothing was" in message
     message += "" if is_told else " Nothing was changed."
-    return InvalidInput(Misplaced(problem.code, message, problem.remedy, key))
+    writable = tuple(each.encode(errors="replace").decode() for each in key)
+    return InvalidInput(Misplaced(problem.code, message, problem.remedy, writable))
 
 
 def wrong(key: Key, message: str, remedy: str = "") -> InvalidInput:

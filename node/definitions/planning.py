@@ -179,7 +179,8 @@ def _differences(kind: Kind, name: str, old: Struct | None, new: Struct) -> dict
         was, now = _secret(old, path), _secret(new, path)
         if was != now and (was or now):
             change = {"from": HIDDEN if was else None} if old is not None else {}
-            found[path.removesuffix("_hash")] = change | {"to": HIDDEN if now else None}
+            # Headers that differ even with their secrets hidden have been shown so already.
+            found.setdefault(path.removesuffix("_hash"), change | {"to": HIDDEN if now else None})
     return found
 
 
