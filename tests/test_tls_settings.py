@@ -131,6 +131,7 @@ def test_certs_makes_what_nodes_accept_and_overwrites_nothing_unasked(tmp_path):
         assert certs(*words.split()).exit_code in (1, 2)
     assert contents() == before
     assert certs("node", "eu1", "--replace").exit_code == certs("client", "../é").exit_code == 0
+    assert contexts.own_fault(contexts.load(load(files, {}).settings), "192.0.2.1") is None
     after = contents()
     assert after["ca.key"] == before["ca.key"] and after["eu1.key"] != before["eu1.key"]
     assert [path.name for path in tmp_path.iterdir()] == ["certs"] and len(after) == 6

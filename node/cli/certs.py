@@ -70,9 +70,13 @@ def node(
     """Make NAME.crt and NAME.key for a node.
 
     List every name and address by which nodes or clients dial it. NAME itself, localhost,
-    127.0.0.1 and ::1 are always included.
+    127.0.0.1 and ::1 are always included. With no HOST, a renewal keeps those that it had.
     """
+    from node.tls.authority import Authority
+
     names = [_host(each.strip()) for text in hosts for each in text.split(",")]
+    if replace and not names and Authority.is_in(folder):
+        names = Authority(folder).hosts_of(name)
     with contextlib.suppress(ValueError):
         names.insert(0, values.host(name))
     _issue(name, list(dict.fromkeys([*names, *_LOOPBACK])), folder, days, replace, as_json)

@@ -70,6 +70,16 @@ class Authority:
         _save(folder, "ca", certificate, key)
         return cls(folder)
 
+    def hosts_of(self, name: str) -> list[str]:
+        """Those in the certificate that the folder has for this name, if it has a sound one."""
+        try:
+            text = _paths(self.folder, file_stem(name))[0].read_bytes()
+            extensions = x509.load_pem_x509_certificate(text).extensions
+            names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        except (OSError, ValueError, x509.ExtensionNotFound):
+            return []
+        return [str(each.value) for each in names if type(each) in (x509.DNSName, x509.IPAddress)]
+
     def issue(
         self, name: str, hosts: Sequence[str] = (), *, days: int = 365, replace: bool = False
     ) -> Issued:
