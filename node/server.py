@@ -186,7 +186,7 @@ class _Server:
         self._starts["--amqp-port"] = start_amqp
         offers.append(websockets.Offer("/amqp", amqp.SUBPROTOCOLS, start_amqp))
         shell.after_step += self._switchboard.flush, self._sockets.flush
-        cookies = Cookies(self._core, settings.admin_password, lambda: credentials.settings.secret)
+        cookies = Cookies(self._core, lambda: credentials.settings)
         app = web.application(guard.logins(self._gateway, cookies))
         app.middlewares.insert(0, websockets.upgrades(self._sockets, offers))
         app.middlewares.insert(0, guard.against_pages(self._gateway, settings.host))

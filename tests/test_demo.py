@@ -7,6 +7,7 @@ import socket
 import sys
 from pathlib import Path
 
+import aiohttp
 import pytest
 
 from meshmq.addresses import parse_url
@@ -60,6 +61,14 @@ async def test_the_demo_measures_then_serves_commands_that_work_then_cleans_up(t
             for command in report["commands"]
         ]
         assert outputs[3].endswith("\thello\n")
+        async with aiohttp.ClientSession(report["console"]) as console:
+
+            async def is_trading():
+                billing = await (await console.get("/api/v1/queues/billing")).json()
+                return billing["counters"]["acknowledged"] > 0
+
+            assert "<title>MeshMQ" in await (await console.get("/")).text()
+            await eventually(is_trading)
 
         demo.send_signal(signal.SIGINT)
         assert await ended(demo) == (0, b"", "")

@@ -60,6 +60,8 @@ def install(requirement, folder):
     installed = {path.relative_to(packages) for path in packages.rglob("*.py")}
     assert {path.parts[0] for path in installed} == set(PACKAGES)
     assert (packages / "meshmq" / "py.typed").exists()
+    for name in ("index.html", "js/pages/mesh.js", "vendor/preact/LICENSE"):
+        assert (packages / "node/console/static" / name).exists()
     return folder / "bin"
 
 

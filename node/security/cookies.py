@@ -13,6 +13,7 @@ import msgspec
 from meshmq.errors import Problem
 from node.core import Core
 from node.security.login import ADMIN, Login
+from node.settings import Settings
 
 LIFE_MS = 12 * 3_600_000
 TOKEN_PREFIX = "token:"  # An OAuth token is its own proof, so its cookie only carries it.
@@ -26,12 +27,12 @@ _Claim = tuple[str, str, int]  # The tenant, the user, and when it ends.
 
 
 class Cookies:
-    def __init__(self, core: Core, admin_password: str, secret: Callable[[], str]) -> None:
+    def __init__(self, core: Core, settings: Callable[[], Settings]) -> None:
+        """`settings` has the secrets as they are now, since they may be changed while running."""
         # A browser sends a cookie to every port of a host, where several sites may be.
         self.name = f"meshmq-{core.me.site}"
         self._core = core
-        self._admin_password = admin_password
-        self._secret = secret
+        self._settings = settings
 
     def seal(self, login: Login) -> str:
         """For a login by password."""
@@ -61,12 +62,12 @@ class Cookies:
 
     def _proof(self, tenant: str, name: str) -> str | None:
         if name == ADMIN:
-            return self._admin_password or None
+            return self._settings().admin_password or None
         found = self._core.state.tenants.get(tenant)
         user = found.users.get(name) if found else None
         return user.password_hash if user and user.enabled else None
 
     def _signature(self, text: str, proof: str) -> str:
-        parts = "console", self._core.me.site, self._secret(), proof
+        parts = "console", self._core.me.site, self._settings().secret, proof
         key = b"\0".join(each.encode(errors="replace") for each in parts)
         return hmac.new(key, text.encode(), "sha256").hexdigest()

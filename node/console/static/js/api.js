@@ -5,7 +5,12 @@ import { Store } from "./ui.js";
 const ANSWER_MS_MAX = 30_000;
 
 /** `login` is the answer of /whoami. `lostAt` is when the node stopped answering, if it has. */
-export const session = new Store({ login: null, needsLogin: false, hasCookie: false, lostAt: null });
+export const session = new Store({
+  login: null,
+  needsLogin: false,
+  hasCookie: false,
+  lostAt: null,
+});
 export const tenantInUrl = new URLSearchParams(location.search).get("tenant");
 export const mayChange = () => session.state.login?.role === "admin";
 export const isOperator = () => Boolean(session.state.login?.operator);

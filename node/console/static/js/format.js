@@ -2,8 +2,20 @@
 
 export const NONE = "–";
 
-const SIZES = [["TB", 1e12], ["GB", 1e9], ["MB", 1e6], ["kB", 1e3], ["B", 1]];
-const SPANS = [["d", 86_400_000], ["h", 3_600_000], ["m", 60_000], ["s", 1000], ["ms", 1]];
+const SIZES = [
+  ["TB", 1e12],
+  ["GB", 1e9],
+  ["MB", 1e6],
+  ["kB", 1e3],
+  ["B", 1],
+];
+const SPANS = [
+  ["d", 86_400_000],
+  ["h", 3_600_000],
+  ["m", 60_000],
+  ["s", 1000],
+  ["ms", 1],
+];
 const whole = new Intl.NumberFormat("en");
 const rough = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 const orNone = (format) => (value) => (value == null ? NONE : format(value));
@@ -15,7 +27,8 @@ function scaled(value, units) {
 
 /** With no rounding, so that a form can send it back unchanged. */
 function exact(value, units) {
-  const [unit, size] = units.find(([, each]) => value >= each && value % each === 0) ?? units.at(-1);
+  const [unit, size] =
+    units.find(([, each]) => value >= each && value % each === 0) ?? units.at(-1);
   return `${value / size}${unit}`;
 }
 

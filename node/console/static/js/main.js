@@ -19,7 +19,8 @@ async function look() {
   const login = await get("whoami", {}, PATIENCE);
   // Another tab may have logged in as someone else.
   if (before && (before.user !== login.user || before.tenant !== login.tenant)) location.reload();
-  if (lostAt || JSON.stringify(login) !== JSON.stringify(before)) session.set({ login, lostAt: null });
+  if (lostAt || JSON.stringify(login) !== JSON.stringify(before))
+    session.set({ login, lostAt: null });
   if (lostAt) refresh();
 }
 

@@ -11,7 +11,8 @@ import { html } from "../ui.js";
 const PROTOCOLS = { native: "Native", mqtt: "MQTT", amqp: "AMQP", rest: "REST" };
 
 function disconnect({ id, client_id: name }) {
-  const text = "What it has not acknowledged will be delivered again. It may connect again at once, unless you disable its user.";
+  const text =
+    "What it has not acknowledged will be delivered again. It may connect again at once, unless you disable its user.";
   confirm(`Disconnect ${name}?`, text, "Disconnect", async () => {
     await api("DELETE", path`clients/${id}`);
     return `Disconnected ${name}.`;
@@ -23,21 +24,32 @@ export function Clients() {
   const columns = [
     ["Client", (each) => each.client_id, "name"],
     ["User", (each) => each.user ?? format.NONE],
-    ["Protocol", (each) => html`<${Badge} tone="info">${PROTOCOLS[each.protocol] ?? each.protocol}<//>`],
+    [
+      "Protocol",
+      (each) => html`<${Badge} tone="info">${PROTOCOLS[each.protocol] ?? each.protocol}<//>`,
+    ],
     ["Node", (each) => each.node, "unbroken"],
     ["Address", (each) => html`<code>${each.address}</code>`, "unbroken"],
     ["Since", (each) => format.time(each.connected_at), "unbroken"],
-    mayChange() && ["", (each) => html`<${Button} kind="small danger" onClick=${() => disconnect(each)}>Disconnect<//>`, "actions"],
+    mayChange() && [
+      "",
+      (each) =>
+        html`<${Button} kind="small danger" onClick=${() => disconnect(each)}>Disconnect<//>`,
+      "actions",
+    ],
   ];
   const empty = html`<${Empty} icon="clients" title="Nobody is connected">
-    Connect by MQTT, AMQP, REST or the Python client, or subscribe in <a href=${link(["try-me"])}>Try Me</a>.
+    Connect by MQTT, AMQP, REST or the Python client, or subscribe in <a
+      href=${link(["try-me"])}>Try Me</a>.
   <//>`;
   return html`<${Page} title="Clients" about="Who is connected to this site, and where.">
     <${Card} flush>
       <${Loaded} poll=${pages}>
         ${({ clients, unanswered_nodes: silent }) => html`
-          ${silent.length > 0 && html`<${Notice} tone="warn">No answer from ${silent.join(", ")}, so clients there are not listed.<//>`}
-          <${Table} label="Clients" columns=${columns} rows=${clients} rowKey=${(each) => each.id} empty=${empty} />
+          ${silent.length > 0 && html`<${Notice}
+            tone="warn">No answer from ${silent.join(", ")}, so clients there are not listed.<//>`}
+          <${Table} label="Clients" columns=${columns} rows=${clients} rowKey=${(each) => each.id}
+            empty=${empty} />
         `}
       <//>
       <${Pager} pages=${pages} />

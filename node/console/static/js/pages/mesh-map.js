@@ -25,7 +25,8 @@ function layOut(sites, room) {
   const rows = isNarrow ? Math.ceil((count + 1) / 2) : count < 3 ? 1 : Math.ceil((count + 1) / 2);
   const columns = isNarrow && count < 3 ? 1 : Math.ceil((count + 1) / 2);
   const width = Math.max(Math.min(room, 420 * columns), columns * (widest + 110) - 70);
-  const height = rows * (SITE_HEIGHT + (isNarrow ? 90 : 60)) - (isNarrow ? 50 : 10) + (rows === 1 ? 40 : 0);
+  const height =
+    rows * (SITE_HEIGHT + (isNarrow ? 90 : 60)) - (isNarrow ? 50 : 10) + (rows === 1 ? 40 : 0);
   function spread(values, length, box) {
     const [least, most] = [Math.min(...values), Math.max(...values)];
     const share = (value) => (most - least < 0.01 ? 0.5 : (value - least) / (most - least));
@@ -50,10 +51,18 @@ function Node({ node, x }) {
 function Site({ site, place }) {
   const width = widthOf(site);
   const first = (width - (site.nodes.length - 1) * NODE_WIDTH) / 2;
-  const tag = site.isOwn ? "this site" : site.reachable ? format.plural(site.hops, "hop") : "unreachable";
+  const tag = site.isOwn
+    ? "this site"
+    : site.reachable
+      ? format.plural(site.hops, "hop")
+      : "unreachable";
   const leader = site.nodes.find((node) => node.leader && node.reachable);
   const isBehind = site.outbox_depth > 0 && (!site.reachable || site.oldest_waiting?.age_ms > 1000);
-  const status = leader ? `Led by ${shortened(leader.name, 16)}` : site.reachable ? "No leader" : "Out of reach";
+  const status = leader
+    ? `Led by ${shortened(leader.name, 16)}`
+    : site.reachable
+      ? "No leader"
+      : "Out of reach";
   return html`<g class=${classes("site", site.isOwn && "own", !site.reachable && "lost")}
     transform="translate(${place.x - width / 2} ${place.y - SITE_HEIGHT / 2})">
     <rect width=${width} height=${SITE_HEIGHT} rx="12" />

@@ -39,7 +39,9 @@ function linksOf(sites, mesh, map, at) {
     const ends = key.split(" ");
     if (at - seenAt > LINK_MEMORY_MS) linksSeen.delete(key);
     if (!ends.every((name) => sites.some((each) => each.name === name))) continue;
-    const trips = own.filter((each) => keyOf(mesh.site, each.site) === key).map((each) => each.round_trip_ms);
+    const trips = own
+      .filter((each) => keyOf(mesh.site, each.site) === key)
+      .map((each) => each.round_trip_ms);
     const tripMs = trips.filter((each) => each != null).sort((one, other) => one - other)[0];
     links.set(key, { ends, state: states.get(key) ?? "down", tripMs, rate: 0 });
   }
@@ -63,7 +65,11 @@ function Totals({ overview, sites, at }) {
     ["Nodes up", share(nodes), `${share(sites)} sites reachable`],
     ["Into queues", format.rate(overview.rates.received), trend("received")],
     ["Acknowledged", format.rate(overview.rates.acknowledged), trend("acknowledged")],
-    ["Queued here", format.count(overview.depth), `${format.size(overview.bytes)} in ${format.plural(overview.queues, "queue")}`],
+    [
+      "Queued here",
+      format.count(overview.depth),
+      `${format.size(overview.bytes)} in ${format.plural(overview.queues, "queue")}`,
+    ],
     ["In outboxes", format.count(waiting), "Waiting for other sites"],
   ]} />`;
 }
@@ -77,22 +83,51 @@ function NodeState({ node }) {
 const NODE_COLUMNS = [
   ["Node", (node) => node.name, "unbroken"],
   ["State", (node) => html`<${NodeState} node=${node} />`],
-  ["Role", (node) => (!node.reachable ? format.NONE : node.leader ? "Leader" : node.voter ? "Follower" : "Catching up")],
+  [
+    "Role",
+    (node) =>
+      !node.reachable
+        ? format.NONE
+        : node.leader
+          ? "Leader"
+          : node.voter
+            ? "Follower"
+            : "Catching up",
+  ],
   ["Address", (node) => html`<code>${node.address}</code>`],
 ];
 
 const SITE_COLUMNS = [
   ["Site", (site) => site.name, "unbroken"],
-  ["Route", (site) => site.path?.join(" → ") ?? html`<${Badge} tone="bad">Unreachable<//><p class="hint">${site.problem}</p>`],
+  [
+    "Route",
+    (site) =>
+      site.path?.join(" → ") ??
+      html`<${Badge} tone="bad">Unreachable<//><p class="hint">${site.problem}</p>`,
+  ],
   ["Forwarding", (site) => format.rate(site.rate), "number"],
-  ["Outbox", (site) => (site.outbox_depth ? html`<a href=${queueLink(`#OUTBOX/${site.name}`)}>${format.count(site.outbox_depth)}</a>` : "0"), "number"],
+  [
+    "Outbox",
+    (site) =>
+      site.outbox_depth
+        ? html`<a href=${queueLink(`#OUTBOX/${site.name}`)}>${format.count(site.outbox_depth)}</a>`
+        : "0",
+    "number",
+  ],
   ["Oldest", (site) => format.span(site.oldest_waiting?.age_ms), "number"],
 ];
 
 const LINK_COLUMNS = [
   ["To", (each) => (each.site ? `${each.site} · ${each.node}` : format.NONE), "unbroken"],
-  ["State", (each) => html`<${Badge} tone=${LINK_TONES[each.state]}>${format.words(each.state)}<//>`],
-  ["Address", (each) => (each.address ? html`<code>${each.address}</code>` : "Dialled this node"), "unbroken"],
+  [
+    "State",
+    (each) => html`<${Badge} tone=${LINK_TONES[each.state]}>${format.words(each.state)}<//>`,
+  ],
+  [
+    "Address",
+    (each) => (each.address ? html`<code>${each.address}</code>` : "Dialled this node"),
+    "unbroken",
+  ],
   ["Round trip", (each) => format.span(each.round_trip_ms), "number"],
   ["Sent", (each) => format.size(each.counters.bytes_sent), "number"],
   ["Received", (each) => format.size(each.counters.bytes_received), "number"],
@@ -103,7 +138,8 @@ export function Mesh() {
   const polls = ["site", "mesh", "mesh/map", "overview"].map((each) => usePoll(each, {}, EVERY_MS));
   const [site, mesh, map, overview] = polls.map((each) => each.data);
   const worst = polls.find((each) => !each.data) ?? polls.find((each) => each.isStale) ?? polls[0];
-  const about = site && `Seen from node ${site.node} of site ${site.name} · version ${site.version}`;
+  const about =
+    site && `Seen from node ${site.node} of site ${site.name} · version ${site.version}`;
   function draw() {
     const sites = sitesOf(site, mesh, map, polls[1].at);
     const alone = html`<${Empty} title="This site stands alone">
@@ -114,16 +150,20 @@ export function Mesh() {
       <${Card} flush><${MeshMap} sites=${sites} links=${linksOf(sites, mesh, map, polls[1].at)} /><//>
       <div class="columns">
         <${Card} flush title="Nodes of ${site.name}">
-          <${Table} label="Nodes" columns=${NODE_COLUMNS} rows=${site.nodes} rowKey=${(node) => node.id} />
+          <${Table} label="Nodes" columns=${NODE_COLUMNS} rows=${site.nodes}
+            rowKey=${(node) => node.id} />
         <//>
         <${Card} flush title="Other sites">
           <${Table} label="Sites" columns=${SITE_COLUMNS} rows=${sites.slice(1)} empty=${alone} />
         <//>
       </div>
-      ${isOperator() && mesh.links.length > 0 &&
-      html`<${Card} flush title="Links of ${site.node}">
+      ${
+        isOperator() &&
+        mesh.links.length > 0 &&
+        html`<${Card} flush title="Links of ${site.node}">
         <${Table} label="Links" columns=${LINK_COLUMNS} rows=${mesh.links} rowKey=${(_, at) => at} />
-      <//>`}
+      <//>`
+      }
     `;
   }
   return html`<${Page} title="Mesh" about=${about}><${Loaded} poll=${worst}>${draw}<//><//>`;

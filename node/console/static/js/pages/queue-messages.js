@@ -22,7 +22,13 @@ function remove(queue, message) {
 function move(queue, message) {
   openForm("Move this message", {
     fields: [
-      { key: "to", label: "To queue", required: true, wide: true, codes: ["queue-not-found", "invalid-queue-name", "queue-full"] },
+      {
+        key: "to",
+        label: "To queue",
+        required: true,
+        wide: true,
+        codes: ["queue-not-found", "invalid-queue-name", "queue-full"],
+      },
       { key: "isCopy", label: "Keep a copy here", kind: "check" },
     ],
     submit: "Move",
@@ -37,7 +43,8 @@ function sendBack(queue, message) {
   openForm("Send this message back?", {
     text: `It will go to the end of ${message.dead_letter.queue}, with no failures counted.`,
     submit: "Send back",
-    onSubmit: async () => `Sent it back to ${(await api("POST", `${targetOf(queue, message)}/send-back`)).to}.`,
+    onSubmit: async () =>
+      `Sent it back to ${(await api("POST", `${targetOf(queue, message)}/send-back`)).to}.`,
   });
 }
 
@@ -52,7 +59,9 @@ function sendAllBack(queue) {
         answer = await api("POST", path`queues/${queue.name}/send-back`, {});
         sent += answer.sent_back;
       }
-      const left = answer.left ? ` ${format.count(answer.left)} stayed. ${answer.problem ?? ""}` : "";
+      const left = answer.left
+        ? ` ${format.count(answer.left)} stayed. ${answer.problem ?? ""}`
+        : "";
       return `Sent back ${format.plural(sent, "message")}.${left}`;
     },
   });
@@ -61,21 +70,29 @@ function sendAllBack(queue) {
 export function Messages({ queue, query }) {
   const isEditable = mayChange() && queue.kind !== "outbox";
   const actionsFor = (message) => html`
-    ${message.dead_letter?.queue && html`<${Button} kind="small" onClick=${() => sendBack(queue, message)}>Send back<//>`}
+    ${message.dead_letter?.queue && html`<${Button} kind="small"
+      onClick=${() => sendBack(queue, message)}>Send back<//>`}
     <${Button} kind="small" onClick=${() => move(queue, message)}>Move<//>
     <${Button} kind="small danger" onClick=${() => remove(queue, message)}>Delete<//>
   `;
   const tools = html`
-    <select aria-label="State" value=${query.state ?? ""} onInput=${(event) => setQuery({ state: event.target.value })}>
+    <select aria-label="State" value=${query.state ?? ""}
+      onInput=${(event) => setQuery({ state: event.target.value })}>
       <option value="">Any state</option>
       ${STATES.map((each) => html`<option value=${each}>${format.words(each)}</option>`)}
     </select>
-    ${isEditable && queue.kind === "dead-letter" && queue.depth > 0 &&
-    html`<${Button} onClick=${() => sendAllBack(queue)}>Send all back<//>`}
+    ${
+      isEditable &&
+      queue.kind === "dead-letter" &&
+      queue.depth > 0 &&
+      html`<${Button} onClick=${() => sendAllBack(queue)}>Send all back<//>`
+    }
   `;
   const empty = html`<${Empty} icon="queue" title="No messages">
     Publish one in <a href=${link(["try-me"])}>Try Me</a>. Peeking here consumes nothing.
   <//>`;
-  return html`<${Browser} hasStates target=${path`queues/${queue.name}/messages`} query=${query} tools=${tools}
-    actionsFor=${isEditable ? actionsFor : null} fetchWhole=${(message) => get(targetOf(queue, message))} empty=${empty} />`;
+  return html`<${Browser} hasStates target=${path`queues/${queue.name}/messages`} query=${query}
+    tools=${tools}
+    actionsFor=${isEditable ? actionsFor : null}
+      fetchWhole=${(message) => get(targetOf(queue, message))} empty=${empty} />`;
 }

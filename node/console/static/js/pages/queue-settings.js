@@ -24,18 +24,80 @@ export const SETTINGS = [
   {
     key: "access",
     label: "Access",
-    options: [["exclusive", "Exclusive"], ["non-exclusive", "Non-exclusive"]],
+    options: [
+      ["exclusive", "Exclusive"],
+      ["non-exclusive", "Non-exclusive"],
+    ],
     hint: "One consumer at a time, or all in turn.",
   },
-  { key: "selector", label: "Selector", code: true, placeholder: "region = 'uk'", codes: ["invalid-selector"], hint: "Takes only what matches." },
-  { key: "max_bytes", label: "Size limit", kind: "size", initial: 5e9, placeholder: "None", group: LIMITS },
-  { key: "max_messages", label: "Message limit", kind: "number", placeholder: "None", group: LIMITS },
-  { key: "overflow", label: "When full", options: [["refuse", "Refuse new messages"], ["drop-oldest", "Drop the oldest"]], group: LIMITS },
-  { key: "ttl_ms", label: "Time to live", kind: "span", placeholder: "For ever, or such as 1h30m", group: LIMITS },
-  { key: "max_redeliveries", label: "Redelivery limit", kind: "number", placeholder: "None", group: FAILURES },
-  { key: "ack_timeout_ms", label: "Acknowledgement time-out", kind: "span", placeholder: "None, or such as 30s", group: FAILURES },
-  { key: "redelivery_delay_ms", label: "First redelivery delay", kind: "span", placeholder: "None, or such as 1s", group: FAILURES },
-  { key: "redelivery_delay_max_ms", label: "Longest redelivery delay", kind: "span", initial: 64_000, required: true, group: FAILURES },
+  {
+    key: "selector",
+    label: "Selector",
+    code: true,
+    placeholder: "region = 'uk'",
+    codes: ["invalid-selector"],
+    hint: "Takes only what matches.",
+  },
+  {
+    key: "max_bytes",
+    label: "Size limit",
+    kind: "size",
+    initial: 5e9,
+    placeholder: "None",
+    group: LIMITS,
+  },
+  {
+    key: "max_messages",
+    label: "Message limit",
+    kind: "number",
+    placeholder: "None",
+    group: LIMITS,
+  },
+  {
+    key: "overflow",
+    label: "When full",
+    options: [
+      ["refuse", "Refuse new messages"],
+      ["drop-oldest", "Drop the oldest"],
+    ],
+    group: LIMITS,
+  },
+  {
+    key: "ttl_ms",
+    label: "Time to live",
+    kind: "span",
+    placeholder: "For ever, or such as 1h30m",
+    group: LIMITS,
+  },
+  {
+    key: "max_redeliveries",
+    label: "Redelivery limit",
+    kind: "number",
+    placeholder: "None",
+    group: FAILURES,
+  },
+  {
+    key: "ack_timeout_ms",
+    label: "Acknowledgement time-out",
+    kind: "span",
+    placeholder: "None, or such as 30s",
+    group: FAILURES,
+  },
+  {
+    key: "redelivery_delay_ms",
+    label: "First redelivery delay",
+    kind: "span",
+    placeholder: "None, or such as 1s",
+    group: FAILURES,
+  },
+  {
+    key: "redelivery_delay_max_ms",
+    label: "Longest redelivery delay",
+    kind: "span",
+    initial: 64_000,
+    required: true,
+    group: FAILURES,
+  },
   {
     key: "dead_letter_queue",
     label: "Dead-letter queue",
@@ -45,7 +107,16 @@ export const SETTINGS = [
     wide: true,
     group: FAILURES,
   },
-  { key: "last_value", label: "Keeps", options: [["none", "Every message"], ["one", "The last value"], ["per-key", "The last of each key"]], group: MORE },
+  {
+    key: "last_value",
+    label: "Keeps",
+    options: [
+      ["none", "Every message"],
+      ["one", "The last value"],
+      ["per-key", "The last of each key"],
+    ],
+    group: MORE,
+  },
   { key: "owner", label: "Owner", placeholder: "A user who may consume it", group: MORE },
   { key: "order_by_key", label: "Order by key", kind: "check", group: MORE },
   { key: "open_to_all", label: "Any user may consume it", kind: "check", group: MORE },
@@ -54,7 +125,14 @@ export const SETTINGS = [
 ];
 
 const NAME = { key: "name", label: "Name", required: true, wide: true };
-const ONE = { key: "subscription", label: "Subscription", code: true, wide: true, placeholder: "orders/>", codes: SUBSCRIPTION_CODES };
+const ONE = {
+  key: "subscription",
+  label: "Subscription",
+  code: true,
+  wide: true,
+  placeholder: "orders/>",
+  codes: SUBSCRIPTION_CODES,
+};
 const MANY = {
   key: "subscriptions",
   label: "Subscriptions",
@@ -88,7 +166,8 @@ export function editQueue(family, queue) {
     fields: family.isEndpoint ? [ONE, ...SETTINGS] : SETTINGS,
     settings: queue,
     submit: "Save",
-    onSubmit: async (_, changed) => saved("Saved.", await api("PATCH", targetOf(family, queue.name), changed)),
+    onSubmit: async (_, changed) =>
+      saved("Saved.", await api("PATCH", targetOf(family, queue.name), changed)),
   });
 }
 

@@ -2,7 +2,20 @@
 
 import { api, mayChange } from "../api.js";
 import * as format from "../format.js";
-import { Badge, Button, Card, Empty, Facts, Loaded, Page, Patterns, Search, Stats, Table, Tabs } from "../parts/basics.js";
+import {
+  Badge,
+  Button,
+  Card,
+  Empty,
+  Facts,
+  Loaded,
+  Page,
+  Patterns,
+  Search,
+  Stats,
+  Table,
+  Tabs,
+} from "../parts/basics.js";
 import { confirm, done } from "../parts/dialogs.js";
 import { Form } from "../parts/forms.js";
 import { Plot } from "../parts/plots.js";
@@ -11,7 +24,15 @@ import { link } from "../router.js";
 import { recordQueue } from "../samples.js";
 import { html } from "../ui.js";
 import { Messages } from "./queue-messages.js";
-import { deleteQueue, editQueue, purgeQueue, saved, SETTINGS, SUBSCRIPTION_CODES, targetOf } from "./queue-settings.js";
+import {
+  deleteQueue,
+  editQueue,
+  purgeQueue,
+  saved,
+  SETTINGS,
+  SUBSCRIPTION_CODES,
+  targetOf,
+} from "./queue-settings.js";
 import { ReplayProgress, startReplay } from "./replay-start.js";
 
 const SUBSCRIPTIONS_SHOWN = 200;
@@ -20,7 +41,12 @@ const subscriptionsOf = (queue) => queue.subscriptions ?? [queue.subscription].f
 
 export function Traits({ queue }) {
   const kind = format.words(isOrdinary(queue) ? queue.access : queue.kind);
-  const names = { "Non exclusive": "Non-exclusive", "Mqtt session": "MQTT session", "Mqtt group": "MQTT group", "Dead letter": "Dead letters" };
+  const names = {
+    "Non exclusive": "Non-exclusive",
+    "Mqtt session": "MQTT session",
+    "Mqtt group": "MQTT group",
+    "Dead letter": "Dead letters",
+  };
   return html`
     <${Badge} tone=${isOrdinary(queue) ? "info" : null}>${names[kind] ?? kind}<//>
     ${(queue.publishing_paused || queue.delivery_paused) && html`<${Badge} tone="warn">Paused<//>`}
@@ -38,7 +64,9 @@ function settingText({ kind, options }, value) {
 function Summary({ queue, samples }) {
   const facts = [
     ["Subscriptions", html`<${Patterns} list=${subscriptionsOf(queue)} none="None" most=${6} />`],
-    ...SETTINGS.filter(({ key }) => key !== "redelivery_delay_max_ms" || queue.redelivery_delay_ms).map((field) => [field.label, settingText(field, queue[field.key])]),
+    ...SETTINGS.filter(
+      ({ key }) => key !== "redelivery_delay_max_ms" || queue.redelivery_delay_ms,
+    ).map((field) => [field.label, settingText(field, queue[field.key])]),
   ];
   return html`<div class="columns">
     <${Card} title="Settings"><${Facts} items=${facts} /><//>
@@ -48,10 +76,13 @@ function Summary({ queue, samples }) {
 
 function Subscriptions({ family, queue, query: { search = "" } }) {
   const isEditable = mayChange() && queue.kind === "queue";
-  const change = async (text, changes) => saved(text, await api("PATCH", targetOf(family, queue.name), changes));
+  const change = async (text, changes) =>
+    saved(text, await api("PATCH", targetOf(family, queue.name), changes));
   const remove = (pattern) => () => {
     const text = `${pattern} will no longer apply. The messages that the queue holds will stay.`;
-    confirm("Remove this subscription?", text, "Remove", () => change("Removed.", { remove_subscriptions: [pattern] }));
+    confirm("Remove this subscription?", text, "Remove", () =>
+      change("Removed.", { remove_subscriptions: [pattern] }),
+    );
   };
   const field = {
     key: "pattern",
@@ -62,20 +93,33 @@ function Subscriptions({ family, queue, query: { search = "" } }) {
     hint: "* is one level, > is all the rest, and a leading ! makes an exception.",
     codes: SUBSCRIPTION_CODES,
   };
-  const add = async ({ pattern }) => done(await change("Subscribed.", { add_subscriptions: [pattern] }));
+  const add = async ({ pattern }) =>
+    done(await change("Subscribed.", { add_subscriptions: [pattern] }));
   const found = subscriptionsOf(queue).filter((each) => each.includes(search));
   const columns = [
-    ["Subscription", (each) => html`<code>${each}</code> ${each[0] === "!" && html`<${Badge} tone="warn">Exception<//>`}`, "name"],
-    isEditable && ["", (each) => html`<${Button} kind="small danger" onClick=${remove(each)}>Remove<//>`, "actions"],
+    [
+      "Subscription",
+      (each) =>
+        html`<code>${each}</code> ${each[0] === "!" && html`<${Badge} tone="warn">Exception<//>`}`,
+      "name",
+    ],
+    isEditable && [
+      "",
+      (each) => html`<${Button} kind="small danger" onClick=${remove(each)}>Remove<//>`,
+      "actions",
+    ],
   ];
   const empty = html`<${Empty} icon="topics" title="No subscriptions">
     ${search ? "None holds that text." : "It gets only what is sent to it by name, until it subscribes to a topic."}
   <//>`;
   const tally = `${format.count(Math.min(found.length, SUBSCRIPTIONS_SHOWN))} of ${format.count(subscriptionsOf(queue).length)}`;
   return html`
-    ${isEditable && html`<${Card}><${Form} inline clears fields=${[field]} submit="Add subscription" onSubmit=${add} /><//>`}
-    <${Card} flush actions=${html`<${Search} label="Search subscriptions" /><span class="muted">${tally}</span>`}>
-      <${Table} label="Subscriptions" columns=${columns} rows=${found.slice(0, SUBSCRIPTIONS_SHOWN)} rowKey=${String} empty=${empty} />
+    ${isEditable && html`<${Card}><${Form} inline clears fields=${[field]} submit="Add subscription"
+      onSubmit=${add} /><//>`}
+    <${Card} flush actions=${html`<${Search} label="Search subscriptions" /><span class="muted">
+      ${tally}</span>`}>
+      <${Table} label="Subscriptions" columns=${columns} rows=${found.slice(0, SUBSCRIPTIONS_SHOWN)}
+        rowKey=${String} empty=${empty} />
     <//>
   `;
 }
@@ -83,7 +127,11 @@ function Subscriptions({ family, queue, query: { search = "" } }) {
 function Consumers({ queue }) {
   const columns = [
     ["Client", (each) => each.client_id, "name"],
-    ["State", (each) => html`<${Badge} tone=${each.active && "good"}>${each.active ? "Active" : "Standing by"}<//>`],
+    [
+      "State",
+      (each) =>
+        html`<${Badge} tone=${each.active && "good"}>${each.active ? "Active" : "Standing by"}<//>`,
+    ],
     ["Node", (each) => each.node ?? format.NONE],
     ["Selector", (each) => (each.selector ? html`<code>${each.selector}</code>` : format.NONE)],
     ["In flight", (each) => format.count(each.in_flight), "number"],
@@ -93,24 +141,41 @@ function Consumers({ queue }) {
     Messages wait until one binds. You can consume them in <a href=${link(["try-me"])}>Try Me</a>.
   <//>`;
   return html`<${Card} flush>
-    <${Table} label="Consumers" columns=${columns} rows=${queue.consumers} rowKey=${(_, at) => at} empty=${empty} />
+    <${Table} label="Consumers" columns=${columns} rows=${queue.consumers} rowKey=${(_, at) => at}
+      empty=${empty} />
   <//>`;
 }
 
 function Statistics({ queue, samples }) {
-  const counters = Object.entries(queue.counters ?? {}).map(([name, value]) => [format.words(name), format.count(value)]);
+  const counters = Object.entries(queue.counters ?? {}).map(([name, value]) => [
+    format.words(name),
+    format.count(value),
+  ]);
   return html`
     <div class="columns">
-      <${Card} title="Backlog"><${Plot} samples=${samples} lines=${[["depth", "Depth"], ["in_flight", "In flight"]]} /><//>
+      <${Card} title="Backlog"><${Plot} samples=${samples} lines=${[
+        ["depth", "Depth"],
+        ["in_flight", "In flight"],
+      ]} /><//>
       <${Card} title="Messages a second">
-        <${Plot} samples=${samples} lines=${[["received", "Received"], ["acknowledged", "Acknowledged"]]} />
+        <${Plot} samples=${samples} lines=${[
+          ["received", "Received"],
+          ["acknowledged", "Acknowledged"],
+        ]} />
       <//>
     </div>
-    ${counters.length > 0 && html`<${Card} title="Since it was created"><${Stats} small items=${counters} /><//>`}
+    ${counters.length > 0 && html`<${Card} title="Since it was created"><${Stats} small
+      items=${counters} /><//>`}
   `;
 }
 
-const TABS = { summary: Summary, subscriptions: Subscriptions, consumers: Consumers, messages: Messages, statistics: Statistics };
+const TABS = {
+  summary: Summary,
+  subscriptions: Subscriptions,
+  consumers: Consumers,
+  messages: Messages,
+  statistics: Statistics,
+};
 
 function Actions({ family, queue }) {
   const on = (action) => () => action(family, queue);
@@ -118,7 +183,8 @@ function Actions({ family, queue }) {
     ${isOrdinary(queue) && html`<${Button} icon="replay" onClick=${on(startReplay)}>Replay<//>`}
     <${Button} onClick=${on(editQueue)}>Edit<//>
     <${Button} kind="danger" onClick=${on(purgeQueue)}>Purge<//>
-    ${isOrdinary(queue) && html`<${Button} kind="danger" onClick=${on(deleteQueue)}>Delete ${family.noun}<//>`}
+    ${isOrdinary(queue) && html`<${Button} kind="danger"
+      onClick=${on(deleteQueue)}>Delete ${family.noun}<//>`}
   `;
 }
 
@@ -129,19 +195,39 @@ export function Queue({ family, name, tab, query }) {
   const current = tabs.includes(tab) ? tab : "summary";
   const draw = () => html`
     <${Stats} items=${[
-      ["Depth", format.count(queue.depth), queue.scheduled ? `${format.count(queue.scheduled)} scheduled` : "Not yet acknowledged"],
-      ["In flight", format.count(queue.in_flight), `With ${format.plural(queue.consumers.length, "consumer")}`],
-      ["Size", format.size(queue.bytes), queue.max_bytes ? `Of ${format.size(queue.max_bytes)}` : "No limit"],
+      [
+        "Depth",
+        format.count(queue.depth),
+        queue.scheduled ? `${format.count(queue.scheduled)} scheduled` : "Not yet acknowledged",
+      ],
+      [
+        "In flight",
+        format.count(queue.in_flight),
+        `With ${format.plural(queue.consumers.length, "consumer")}`,
+      ],
+      [
+        "Size",
+        format.size(queue.bytes),
+        queue.max_bytes ? `Of ${format.size(queue.max_bytes)}` : "No limit",
+      ],
       ["Oldest", format.span(queue.oldest_age_ms), "Since it arrived"],
-      ["Coming in", format.rate(queue.rates?.received), `${format.rate(queue.rates?.acknowledged)} going out`],
+      [
+        "Coming in",
+        format.rate(queue.rates?.received),
+        `${format.rate(queue.rates?.acknowledged)} going out`,
+      ],
     ]} />
     ${queue.replay && html`<${ReplayProgress} family=${family} queue=${queue} />`}
-    <${Tabs} current=${format.words(current)} tabs=${tabs.map((each) => [format.words(each), link([family.place, name, each])])} />
-    <${TABS[current]} family=${family} queue=${queue} query=${query} samples=${recordQueue(queue, poll.at)} />
+    <${Tabs} current=${format.words(current)}
+      tabs=${tabs.map((each) => [format.words(each), link([family.place, name, each])])} />
+    <${TABS[current]} family=${family} queue=${queue} query=${query}
+      samples=${recordQueue(queue, poll.at)} />
   `;
-  return html`<${Page} title=${name} parent=${{ label: `All ${family.noun}s`, href: link([family.place]) }}
+  return html`<${Page} title=${name}
+    parent=${{ label: `All ${family.noun}s`, href: link([family.place]) }}
     badges=${queue && html`<${Traits} queue=${queue} />`}
-    actions=${queue && queue.kind !== "outbox" && mayChange() && html`<${Actions} family=${family} queue=${queue} />`}>
+    actions=${queue && queue.kind !== "outbox" && mayChange() && html`<${Actions} family=${family}
+      queue=${queue} />`}>
     <${Loaded} poll=${poll}>${draw}<//>
   <//>`;
 }

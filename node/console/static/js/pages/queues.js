@@ -30,10 +30,19 @@ function List({ family, search }) {
     : html`<${Empty} icon="queue" title="No ${noun}s${family.isEndpoint ? "" : " of your own"} yet">
         A ${noun} keeps each message until a consumer acknowledges it. Create one, and subscribe it to a topic.
       <//>`;
-  const hasOnlyOwn = (rows) => !search && pages.number === 1 && !pages.next && rows.length > 0 && rows.every((each) => each.name[0] === "#");
-  const actions = mayChange() && html`<${Button} kind="primary" icon="plus" onClick=${() => createQueue(family)}>New ${noun}<//>`;
-  return html`<${Page} title="Queues" about="What waits at this site, and who is taking it." actions=${actions}>
-    <${Tabs} current=${label} tabs=${Object.values(FAMILIES).map((each) => [each.label, link([each.place])])} />
+  const hasOnlyOwn = (rows) =>
+    !search &&
+    pages.number === 1 &&
+    !pages.next &&
+    rows.length > 0 &&
+    rows.every((each) => each.name[0] === "#");
+  const actions =
+    mayChange() &&
+    html`<${Button} kind="primary" icon="plus" onClick=${() => createQueue(family)}>New ${noun}<//>`;
+  return html`<${Page} title="Queues" about="What waits at this site, and who is taking it."
+    actions=${actions}>
+    <${Tabs} current=${label}
+      tabs=${Object.values(FAMILIES).map((each) => [each.label, link([each.place])])} />
     <${Card} flush actions=${html`<${Search} label="Search ${noun}s" />`}>
       <${Loaded} poll=${pages}>
         ${({ [family.key]: rows }) => html`

@@ -10,9 +10,29 @@ import { html, useEffect, useState } from "../ui.js";
 import { targetOf } from "./queue-settings.js";
 
 const FIELDS = [
-  { key: "start", label: "Start from", options: [["", "The beginning"], ["time", "A time"], ["id", "After a message"]] },
-  { key: "from_time", label: "From", kind: "time", required: true, when: (draft) => draft.start === "time" },
-  { key: "after_id", label: "Message id", code: true, required: true, when: (draft) => draft.start === "id" },
+  {
+    key: "start",
+    label: "Start from",
+    options: [
+      ["", "The beginning"],
+      ["time", "A time"],
+      ["id", "After a message"],
+    ],
+  },
+  {
+    key: "from_time",
+    label: "From",
+    kind: "time",
+    required: true,
+    when: (draft) => draft.start === "time",
+  },
+  {
+    key: "after_id",
+    label: "Message id",
+    code: true,
+    required: true,
+    when: (draft) => draft.start === "id",
+  },
   { key: "until_time", label: "Until", kind: "time", hint: "Empty for up to now." },
   { key: "keep_existing", label: "Keep the messages that it holds", kind: "check", wide: true },
 ];
@@ -31,7 +51,10 @@ export function CountedForm({ fields, target, requestOf, describe, summarise, su
     const timer = setTimeout(async () => {
       try {
         const request = { ...requestOf(settingsOf(fields, draft)), dry_run: true };
-        setForecast({ draft, answer: await api("POST", target, request, { signal: stop.signal, timeoutMs: 300_000 }) });
+        setForecast({
+          draft,
+          answer: await api("POST", target, request, { signal: stop.signal, timeoutMs: 300_000 }),
+        });
       } catch (error) {
         if (!stop.signal.aborted) setForecast({ draft, error });
       }
@@ -43,23 +66,34 @@ export function CountedForm({ fields, target, requestOf, describe, summarise, su
   }, [draft]);
   const { answer, error } = forecast.draft === draft ? forecast : {};
   function outlook() {
-    if (answer) return html`<${Notice} tone=${answer.deleted_messages ? "warn" : "info"}>${describe(answer)}<//>`;
+    if (answer)
+      return html`<${Notice} tone=${answer.deleted_messages ? "warn" : "info"}>${describe(answer)}<//>`;
     if (error && !error.field) return html`<${Failure} error=${error} />`;
     return html`<${Notice}>${error ? "Fill in the fields to see what will happen." : "Counting…"}<//>`;
   }
-  const submitted = async (settings) => done(summarise(await api("POST", target, requestOf(settings))));
-  return html`<${Form} fields=${fields} submit=${submit} danger=${answer?.deleted_messages > 0} blocked=${!answer}
+  const submitted = async (settings) =>
+    done(summarise(await api("POST", target, requestOf(settings))));
+  return html`<${Form} fields=${fields} submit=${submit} danger=${answer?.deleted_messages > 0}
+    blocked=${!answer}
     onDraft=${setDraft} onSubmit=${submitted} onCancel=${closeDialog}>${outlook}<//>`;
 }
 
 export function startReplay(family, queue) {
   const describe = ({ deleted_messages: deleted, messages }) =>
     `${format.plural(deleted, "message")} will be deleted, and ${format.count(messages)} replayed.`;
-  openDialog(`Replay into ${queue.name}`, html`
-    <p>The queue is emptied, unless you say otherwise. It then gets the logged messages that match its subscriptions. Live messages follow.</p>
-    <${CountedForm} fields=${FIELDS} target="${targetOf(family, queue.name)}/replay" submit="Start replay"
-      requestOf=${({ start, ...options }) => options} describe=${describe} summarise=${() => "The replay has started."} />
-  `);
+  openDialog(
+    `Replay into ${queue.name}`,
+    html`
+    <p>
+      The queue is emptied, unless you say otherwise. It then gets the logged messages that match
+      its subscriptions. Live messages follow.
+    </p>
+    <${CountedForm} fields=${FIELDS} target="${targetOf(family, queue.name)}/replay"
+      submit="Start replay"
+      requestOf=${({ start, ...options }) => options} describe=${describe}
+        summarise=${() => "The replay has started."} />
+  `,
+  );
 }
 
 function cancel(family, queue) {
@@ -71,7 +105,15 @@ function cancel(family, queue) {
 }
 
 export function ReplayProgress({ family, queue }) {
-  const { state, scanned, total, replayed, remaining, reason, started_at: startedAt } = queue.replay;
+  const {
+    state,
+    scanned,
+    total,
+    replayed,
+    remaining,
+    reason,
+    started_at: startedAt,
+  } = queue.replay;
   const isRunning = state === "active" || state === "pending";
   const [value, most] = state === "active" ? [scanned, total] : [replayed - remaining, replayed];
   const text = {
@@ -89,9 +131,11 @@ export function ReplayProgress({ family, queue }) {
           <span>${text[state]}</span>
           <span class="muted">Started ${format.time(startedAt)}</span>
         </div>
-        ${isRunning && mayChange() && html`<${Button} kind="small" onClick=${() => cancel(family, queue)}>Stop replay<//>`}
+        ${isRunning && mayChange() && html`<${Button} kind="small"
+          onClick=${() => cancel(family, queue)}>Stop replay<//>`}
       </div>
-      ${isRunning && html`<progress aria-label="Progress of the replay" value=${value} max=${most || 1} />`}
+      ${isRunning && html`<progress aria-label="Progress of the replay" value=${value}
+        max=${most || 1} />`}
     </div>
   <//>`;
 }

@@ -13,7 +13,14 @@ import { CountedForm } from "./replay-start.js";
 
 const MESSAGES = "replay-log/messages";
 const FIELDS = [
-  { key: "max_bytes", label: "Size limit", kind: "size", initial: 1e9, required: true, hint: "A full log drops its oldest." },
+  {
+    key: "max_bytes",
+    label: "Size limit",
+    kind: "size",
+    initial: 1e9,
+    required: true,
+    hint: "A full log drops its oldest.",
+  },
   { key: "max_age_ms", label: "Age limit", kind: "span", placeholder: "None, or such as 7d" },
   {
     key: "subscriptions",
@@ -23,7 +30,13 @@ const FIELDS = [
     hint: "One pattern on each line. With none, it keeps every topic.",
     codes: SUBSCRIPTION_CODES,
   },
-  { key: "paused", label: "Paused", kind: "check", hint: "It keeps what it has, and takes no more.", wide: true },
+  {
+    key: "paused",
+    label: "Paused",
+    kind: "check",
+    hint: "It keeps what it has, and takes no more.",
+    wide: true,
+  },
 ];
 
 function edit(log) {
@@ -41,14 +54,30 @@ function edit(log) {
 
 function trim() {
   const fields = [
-    { key: "scope", label: "Delete", options: [["before", "Messages before a time"], ["all", "Every message"]] },
-    { key: "before", label: "Before", kind: "time", required: true, when: (draft) => draft.scope === "before" },
+    {
+      key: "scope",
+      label: "Delete",
+      options: [
+        ["before", "Messages before a time"],
+        ["all", "Every message"],
+      ],
+    },
+    {
+      key: "before",
+      label: "Before",
+      kind: "time",
+      required: true,
+      when: (draft) => draft.scope === "before",
+    },
   ];
   const deleted = (answer) => format.plural(answer.deleted_messages, "message");
-  openDialog("Trim the replay log", html`<${CountedForm} fields=${fields} target="replay-log/trim" submit="Trim"
+  openDialog(
+    "Trim the replay log",
+    html`<${CountedForm} fields=${fields} target="replay-log/trim" submit="Trim"
     requestOf=${({ before = null }) => ({ before_time: before })}
     describe=${(answer) => `${deleted(answer)} will be deleted from the log. No queue will change.`}
-    summarise=${(answer) => `Trimmed ${deleted(answer)}.`} />`);
+    summarise=${(answer) => `Trimmed ${deleted(answer)}.`} />`,
+  );
 }
 
 function remove(log) {
@@ -75,15 +104,21 @@ function Log({ log, query }) {
   const empty = html`<${Empty} icon="replay" title="Nothing is logged yet">
     It keeps the persistent messages that are published from now on.
   <//>`;
-  const filter = html`<span class="muted">Keeps</span><${Patterns} list=${log.subscriptions} none="every topic" />`;
+  const filter = html`<span class="muted">Keeps</span><${Patterns} list=${log.subscriptions}
+    none="every topic" />`;
   return html`
     <${Stats} items=${[
       ["Messages", format.count(log.depth), `${format.count(log.trimmed)} trimmed`],
       ["Size", format.size(log.bytes), `Of ${format.size(log.max_bytes)}`],
-      ["Reaches back", format.span(log.oldest_time && Math.max(Date.now() - new Date(log.oldest_time), 0)), log.oldest_time && `To ${format.time(log.oldest_time)}`],
+      [
+        "Reaches back",
+        format.span(log.oldest_time && Math.max(Date.now() - new Date(log.oldest_time), 0)),
+        log.oldest_time && `To ${format.time(log.oldest_time)}`,
+      ],
       ["Age limit", log.max_age_ms ? format.span(log.max_age_ms) : "None"],
     ]} />
-    <${Browser} target=${MESSAGES} query=${query} tools=${filter} fetchWhole=${fetchWhole} empty=${empty} />
+    <${Browser} target=${MESSAGES} query=${query} tools=${filter} fetchWhole=${fetchWhole}
+      empty=${empty} />
   `;
 }
 
@@ -92,20 +127,26 @@ export function Replay({ query }) {
   const hasLog = overview.data?.has_replay_log;
   const poll = usePoll(hasLog ? "replay-log" : null);
   const log = poll.data;
-  const actions = log && mayChange() && html`
+  const actions =
+    log &&
+    mayChange() &&
+    html`
     <${Button} onClick=${() => edit(log)}>Edit<//>
     <${Button} kind="danger" onClick=${trim}>Trim<//>
     <${Button} kind="danger" onClick=${() => remove(log)}>Delete log<//>
   `;
-  const setUp = mayChange() && html`<${Button} kind="primary" onClick=${() => edit()}>Set up the log<//>`;
+  const setUp =
+    mayChange() && html`<${Button} kind="primary" onClick=${() => edit()}>Set up the log<//>`;
   const none = () => html`<${Card}>
     <${Empty} icon="replay" title="There is no replay log yet" action=${setUp}>
       The log keeps messages after they are consumed, so that a queue can be given them again.
     <//>
   <//>`;
-  const about = html`To replay these messages, open a <a href=${link(["queues"])}>queue</a> and choose Replay.`;
+  const about = html`To replay these messages, open a <a
+    href=${link(["queues"])}>queue</a> and choose Replay.`;
   return html`<${Page} title="Replay" about=${log && about} actions=${actions}
     badges=${log?.paused && html`<${Badge} tone="warn">Paused<//>`}>
-    <${Loaded} poll=${hasLog ? poll : overview}>${hasLog ? () => html`<${Log} log=${log} query=${query} />` : none}<//>
+    <${Loaded} poll=${hasLog ? poll : overview}>${hasLog ? () => html`<${Log} log=${log}
+      query=${query} />` : none}<//>
   <//>`;
 }

@@ -11,10 +11,31 @@ import { html, useEffect, useState } from "../ui.js";
 
 const FIELDS = [
   { key: "topic", label: "Sample topic", code: true, wide: true, placeholder: "orders/uk/1" },
-  { key: "body", label: "Sample body", kind: "area", rows: 4, blank: "", initial: '{"id": "1000042", "country": "BR", "total": 250}' },
-  { key: "properties", label: "Sample properties", kind: "pairs", rows: 2, placeholder: "region: uk", group: "More of the sample" },
+  {
+    key: "body",
+    label: "Sample body",
+    kind: "area",
+    rows: 4,
+    blank: "",
+    initial: '{"id": "1000042", "country": "BR", "total": 250}',
+  },
+  {
+    key: "properties",
+    label: "Sample properties",
+    kind: "pairs",
+    rows: 2,
+    placeholder: "region: uk",
+    group: "More of the sample",
+  },
   { key: "key", label: "Sample key", wide: true, group: "More of the sample" },
-  { key: "record", label: "Sample record", kind: "json", blank: undefined, hint: "What fetching the record would answer.", group: "More of the sample" },
+  {
+    key: "record",
+    label: "Sample record",
+    kind: "json",
+    blank: undefined,
+    hint: "What fetching the record would answer.",
+    group: "More of the sample",
+  },
 ];
 const TONES = { published: "good", posted: "good", dropped: "warn", "dead-lettered": "bad" };
 let lastSample = draftOf(FIELDS);
@@ -31,11 +52,13 @@ function Step({ step }) {
   return html`<li>
     <div class="row">
       <strong>${format.words(step.step)}</strong>
-      ${"passed" in step && html`<${Badge} tone=${step.passed ? "good" : "warn"}>${step.passed ? "Passes" : "Stops here"}<//>`}
+      ${"passed" in step && html`<${Badge} tone=${step.passed ? "good" : "warn"}>
+        ${step.passed ? "Passes" : "Stops here"}<//>`}
     </div>
     ${place && html`<code>${place}</code>`}
     ${step.headers && html`<${Facts} items=${Object.entries(step.headers)} />`}
-    ${value !== undefined && html`<${Code} label=${format.words(step.step)}>${laidOut(JSON.stringify(value))}<//>`}
+    ${value !== undefined && html`<${Code} label=${format.words(step.step)}>
+      ${laidOut(JSON.stringify(value))}<//>`}
   </li>`;
 }
 
@@ -56,14 +79,20 @@ export function Preview({ draft, only }) {
   }, [asked]);
   const outcome = !draft.advice && result;
   return html`<${Card} title="Preview"
-    actions=${outcome && !only && html`<${Badge} tone=${TONES[result.outcome]}>${format.words(result.outcome)}<//>`}>
+    actions=${outcome && !only && html`<${Badge} tone=${TONES[result.outcome]}>
+      ${format.words(result.outcome)}<//>`}>
     <div class="stack">
-      <${Form} fields=${FIELDS} draft=${sample} onDraft=${(each) => setSample((lastSample = each))} onSubmit=${() => {}} />
+      <${Form} fields=${FIELDS} draft=${sample} onDraft=${(each) => setSample((lastSample = each))}
+        onSubmit=${() => {}} />
       <div class="stack section" aria-live="polite">
         ${draft.advice ? html`<${Notice}>${draft.advice}<//>` : html`<${Failure} error=${error} />`}
-        ${outcome && html`<ol class="journey">
-          ${result.steps.filter((each) => !only || each.step === only).map((each) => html`<${Step} step=${each} />`)}
-        </ol>`}
+        ${
+          outcome &&
+          html`<ol class="journey">
+          ${result.steps.filter((each) => !only || each.step === only).map((each) => html`<${Step}
+            step=${each} />`)}
+        </ol>`
+        }
         ${outcome && result.message && html`<${Notice} tone="warn">${result.message}<//>`}
       </div>
     </div>

@@ -20,19 +20,28 @@ export function Connect({ store }) {
     store.set({ login: { user: login.user, headers } });
   }
   const fields = [
-    { ...CREDENTIALS[0], autocomplete: "off", placeholder: own ?? "None needed", hint: "Empty for your own login." },
+    {
+      ...CREDENTIALS[0],
+      autocomplete: "off",
+      placeholder: own ?? "None needed",
+      hint: "Empty for your own login.",
+    },
     { ...CREDENTIALS[1], autocomplete: "new-password" },
   ];
-  return html`<${Form} key=${JSON.stringify(last)} inline fields=${fields} settings=${last} submit="Connect" onSubmit=${connect} />`;
+  return html`<${Form} key=${JSON.stringify(last)} inline fields=${fields} settings=${last}
+    submit="Connect" onSubmit=${connect} />`;
 }
 
 export function Status({ login, isRetrying, onDisconnect }) {
   const isLost = session.use().lostAt || isRetrying;
   if (!login) return html`<${Badge}>Not connected<//>`;
   return html`<div class="row">
-    ${isLost
-      ? html`<${Badge} tone="warn">Reconnecting<//>`
-      : html`<${Badge} tone="good"><span class="clip">Connected${login.user && ` as ${login.user.slice(0, 24)}`}</span><//>`}
+    ${
+      isLost
+        ? html`<${Badge} tone="warn">Reconnecting<//>`
+        : html`<${Badge} tone="good"><span
+          class="clip">Connected${login.user && ` as ${login.user.slice(0, 24)}`}</span><//>`
+    }
     <${Button} kind="small" onClick=${onDisconnect}>Disconnect<//>
   </div>`;
 }

@@ -11,8 +11,22 @@ import { Connect, Status } from "./try-connect.js";
 
 const group = "Properties and headers";
 const FIELDS = [
-  { key: "kind", label: "Publish to", options: [["TOPIC", "A topic"], ["QUEUE", "A queue"]] },
-  { key: "mode", label: "Delivery mode", options: [["direct", "Direct"], ["persistent", "Persistent"]] },
+  {
+    key: "kind",
+    label: "Publish to",
+    options: [
+      ["TOPIC", "A topic"],
+      ["QUEUE", "A queue"],
+    ],
+  },
+  {
+    key: "mode",
+    label: "Delivery mode",
+    options: [
+      ["direct", "Direct"],
+      ["persistent", "Persistent"],
+    ],
+  },
   {
     key: "topic",
     label: "Topic",
@@ -31,8 +45,23 @@ const FIELDS = [
     codes: ["invalid-queue-name", "invalid-name", "queue-not-found", "not-authorized"],
     when: (draft) => draft.kind === "QUEUE",
   },
-  { key: "body", label: "Body", kind: "area", rows: 7, initial: '{"hello": "world"}', blank: "", codes: ["body-too-large"] },
-  { key: "properties", label: "Properties", kind: "pairs", placeholder: "region: uk\ntotal: 42; type=int32", hint: "One on each line.", group },
+  {
+    key: "body",
+    label: "Body",
+    kind: "area",
+    rows: 7,
+    initial: '{"hello": "world"}',
+    blank: "",
+    codes: ["body-too-large"],
+  },
+  {
+    key: "properties",
+    label: "Properties",
+    kind: "pairs",
+    placeholder: "region: uk\ntotal: 42; type=int32",
+    hint: "One on each line.",
+    group,
+  },
   { key: "Content-Type", label: "Content type", placeholder: "application/json", group },
   { key: "MeshMQ-Key", label: "Key", group },
   { key: "Solace-Correlation-ID", label: "Correlation id", group },
@@ -45,7 +74,10 @@ const publisher = new Store({ login: null, direct: 0, persistent: 0, failed: 0, 
 let lastDraft = draftOf(FIELDS);
 
 const percent = (character) =>
-  Array.from(new TextEncoder().encode(character), (byte) => `%${byte.toString(16).padStart(2, "0")}`).join("");
+  Array.from(
+    new TextEncoder().encode(character),
+    (byte) => `%${byte.toString(16).padStart(2, "0")}`,
+  ).join("");
 const headerValue = (value) => String(value).replace(/[^ -$&-~]|^ | $/gu, percent);
 // Capitals too, as a browser may change the case of a header's name.
 const headerName = (name) => name.replace(/[^a-z0-9_.-]/gu, percent);
@@ -54,7 +86,8 @@ async function publish({ kind, mode, topic, queue, body, properties, ...others }
   const headers = { ...publisher.state.login.headers, "Solace-Delivery-Mode": mode };
   for (const [name, value] of Object.entries(others)) {
     // A content type is passed on as it is, so only what a header cannot hold is escaped.
-    const written = name === "Content-Type" ? value?.replace(/[^ -~]/gu, percent) : headerValue(value);
+    const written =
+      name === "Content-Type" ? value?.replace(/[^ -~]/gu, percent) : headerValue(value);
     if (value !== null) headers[name] = written;
   }
   for (const [name, value] of Object.entries(properties)) {
@@ -72,7 +105,8 @@ async function publish({ kind, mode, topic, queue, body, properties, ...others }
 }
 
 function Outcome({ last: { id, queues, sites } }) {
-  if (!id) return html`<p class="muted" role="status">Sent. A direct message gets no confirmation.</p>`;
+  if (!id)
+    return html`<p class="muted" role="status">Sent. A direct message gets no confirmation.</p>`;
   return html`<p class="muted" role="status">
     Accepted for ${format.plural(queues, "queue")} here and ${format.plural(sites, "other site")}, as${" "}
     <a class="code" href=${link(["trace", id])}>${id}</a>
@@ -81,7 +115,11 @@ function Outcome({ last: { id, queues, sites } }) {
 
 export function Publisher() {
   const { login, direct, persistent, failed, last } = publisher.use();
-  const counters = [["Sent direct", direct], ["Sent persistent", persistent], ["Failed", failed]];
+  const counters = [
+    ["Sent direct", direct],
+    ["Sent persistent", persistent],
+    ["Failed", failed],
+  ];
   return html`<${Card} title="Publisher"
     actions=${html`<${Status} login=${login} onDisconnect=${() => publisher.set({ login: null })} />`}>
     <div class="stack">

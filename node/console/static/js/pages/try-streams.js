@@ -62,14 +62,17 @@ export function pause(isPaused) {
 
 function report(stream, problem) {
   const { troubles } = subscriber.state;
-  if (troubles[stream] !== problem) subscriber.set({ troubles: { ...troubles, [stream]: problem } });
+  if (troubles[stream] !== problem)
+    subscriber.set({ troubles: { ...troubles, [stream]: problem } });
 }
 
 const request = (method, target, options) =>
   send(method, target, { headers: subscriber.state.login.headers, ...options });
 const isFinal = (error) => error.status >= 400 && error.status < 500;
 const asProblem = (error) =>
-  error instanceof Problem ? error : new Problem({ code: "unreachable", message: "The connection was lost." });
+  error instanceof Problem
+    ? error
+    : new Problem({ code: "unreachable", message: "The connection was lost." });
 
 function takeEvent(text) {
   const start = text.indexOf("\ndata: ");
@@ -104,7 +107,12 @@ export async function subscribe(subscriptions) {
   const [first, ...rest] = subscriptions;
   const stream = new AbortController();
   const { signal } = stream;
-  const open = () => request("GET", path`/EVENTS/TOPIC/${first}`, { query: { subscription: rest }, signal, timeoutMs: 0 });
+  const open = () =>
+    request("GET", path`/EVENTS/TOPIC/${first}`, {
+      query: { subscription: rest },
+      signal,
+      timeoutMs: 0,
+    });
   let response = subscriptions.length ? await open() : null;
   topicStream?.abort();
   topicStream = stream;
@@ -128,7 +136,8 @@ export async function subscribe(subscriptions) {
   if (response) follow();
 }
 
-const settleAt = async (verb, receipt, options) => (await request("POST", path`/${verb}/${receipt}`, options)).json();
+const settleAt = async (verb, receipt, options) =>
+  (await request("POST", path`/${verb}/${receipt}`, options)).json();
 
 function mark(messages, fate) {
   for (const message of messages) if (message.fate === "held") message.fate = fate;
@@ -159,7 +168,8 @@ function release() {
 }
 
 async function takeBatch({ receipt, messages }, mode) {
-  for (const message of messages) keep(Object.assign(message, { fate: "held", isByHand: mode === "hand" }));
+  for (const message of messages)
+    keep(Object.assign(message, { fate: "held", isByHand: mode === "hand" }));
   if (mode === "auto") {
     try {
       const { settled } = await settleAt("ACK", receipt);
@@ -182,7 +192,11 @@ export async function consume(binding) {
   const { signal } = (queueStream = new AbortController());
   async function pull(wait) {
     const query = { wait, max: BATCH[mode], hold: mode === "hand" ? `${HOLD_S}s` : "30s" };
-    const response = await request("POST", path`/PULL/${queue}`, { query, signal, timeoutMs: SILENCE_MS_MAX });
+    const response = await request("POST", path`/PULL/${queue}`, {
+      query,
+      signal,
+      timeoutMs: SILENCE_MS_MAX,
+    });
     return response.status === 204 ? null : response.json();
   }
   let batch = await pull("0");

@@ -9,7 +9,16 @@ import { asQueue } from "../router.js";
 import { html, useState } from "../ui.js";
 import { SUBSCRIPTION_CODES } from "./queue-settings.js";
 import { Connect, Status } from "./try-connect.js";
-import { clear, consume, disconnect, pause, settle, stopConsuming, subscribe, subscriber } from "./try-streams.js";
+import {
+  clear,
+  consume,
+  disconnect,
+  pause,
+  settle,
+  stopConsuming,
+  subscribe,
+  subscriber,
+} from "./try-streams.js";
 
 const TONES = { held: "warn", acknowledged: "good", rejected: "bad", unconfirmed: "warn" };
 const PATTERN = {
@@ -21,9 +30,28 @@ const PATTERN = {
   codes: [...SUBSCRIPTION_CODES, "invalid-name", "not-authorized"],
 };
 const BINDING = [
-  { key: "kind", label: "Bind to", options: [["queue", "A queue"], ["endpoint", "A topic endpoint"]] },
-  { key: "name", label: "Name", required: true, codes: ["queue-not-found", "queue-protected", "not-authorized"] },
-  { key: "mode", label: "Acknowledge", options: [["auto", "Automatically"], ["hand", "By hand"]] },
+  {
+    key: "kind",
+    label: "Bind to",
+    options: [
+      ["queue", "A queue"],
+      ["endpoint", "A topic endpoint"],
+    ],
+  },
+  {
+    key: "name",
+    label: "Name",
+    required: true,
+    codes: ["queue-not-found", "queue-protected", "not-authorized"],
+  },
+  {
+    key: "mode",
+    label: "Acknowledge",
+    options: [
+      ["auto", "Automatically"],
+      ["hand", "By hand"],
+    ],
+  },
 ];
 let lastBinding;
 
@@ -31,29 +59,41 @@ function Topics({ subscriptions, blocked }) {
   const [error, setError] = useState(null);
   const add = ({ pattern }) => subscribe([...new Set([...subscriptions, pattern])]);
   const remove = (pattern) => () =>
-    subscribe(subscriptions.filter((each) => each !== pattern)).then(() => setError(null), setError);
+    subscribe(subscriptions.filter((each) => each !== pattern)).then(
+      () => setError(null),
+      setError,
+    );
   return html`<div class="stack tight">
     <${Form} inline fields=${[PATTERN]} submit="Subscribe" blocked=${blocked} onSubmit=${add} />
-    ${subscriptions.length > 0 &&
-    html`<ul class="chips" aria-label="Subscriptions">
-      ${subscriptions.map((each) => html`<li class="chip">
+    ${
+      subscriptions.length > 0 &&
+      html`<ul class="chips" aria-label="Subscriptions">
+      ${subscriptions.map(
+        (each) => html`<li class="chip">
         <code>${each}</code>
-        <${Button} kind="quiet" icon="close" aria-label="Unsubscribe from ${each}" onClick=${remove(each)} />
-      </li>`)}
-    </ul>`}
+        <${Button} kind="quiet" icon="close" aria-label="Unsubscribe from ${each}"
+          onClick=${remove(each)} />
+      </li>`,
+      )}
+    </ul>`
+    }
     <${Failure} error=${error} />
   </div>`;
 }
 
 function Binding({ binding, blocked }) {
   if (binding) {
-    const how = binding.mode === "hand" ? "More arrive once you have settled these." : "Acknowledging automatically.";
+    const how =
+      binding.mode === "hand"
+        ? "More arrive once you have settled these."
+        : "Acknowledging automatically.";
     return html`<div class="row spread">
       <div>Consuming <strong>${binding.name}</strong><p class="hint">${how}</p></div>
       <${Button} onClick=${stopConsuming}>Stop consuming<//>
     </div>`;
   }
-  const start = ({ kind, name, mode }) => consume({ name, mode, queue: kind === "queue" ? name : asQueue(name) });
+  const start = ({ kind, name, mode }) =>
+    consume({ name, mode, queue: kind === "queue" ? name : asQueue(name) });
   return html`<div class="binding">
     <${Form} fields=${BINDING} draft=${lastBinding} onDraft=${(draft) => (lastBinding = draft)}
       submit="Start consuming" blocked=${blocked} onSubmit=${start} />
@@ -80,10 +120,13 @@ function Received({ message, isNewest }) {
       </summary>
       ${isOpen && html`<${Message} message=${message} />`}
     </details>
-    ${fate === "held" && message.isByHand &&
-    html`<div class="row verdicts">
+    ${
+      fate === "held" &&
+      message.isByHand &&
+      html`<div class="row verdicts">
       ${verdict("ACK", "Acknowledge", "primary")}${verdict("NACK", "Return")}${verdict("REJECT", "Reject", "danger")}
-    </div>`}
+    </div>`
+    }
   </li>`;
 }
 
@@ -91,17 +134,21 @@ function Inbox({ shown, isPaused, received }) {
   const about = received > shown.length && `The latest ${format.count(shown.length)}`;
   return html`<div class="stack tight section">
     <div class="row spread">
-      <div class="row"><strong>Messages</strong><span class="muted">${isPaused ? "Paused, but still receiving" : about}</span></div>
+      <div class="row"><strong>Messages</strong><span class="muted">
+        ${isPaused ? "Paused, but still receiving" : about}</span></div>
       <div class="row">
         <${Button} kind="small" onClick=${() => pause(!isPaused)}>${isPaused ? "Resume" : "Pause"}<//>
         <${Button} kind="small" onClick=${clear}>Clear<//>
       </div>
     </div>
-    ${shown.length
-      ? html`<ol class="inbox" aria-label="Messages received">
-          ${shown.map((each, at) => html`<${Received} key=${each.serial} message=${each} isNewest=${at === 0} />`)}
+    ${
+      shown.length
+        ? html`<ol class="inbox" aria-label="Messages received">
+          ${shown.map((each, at) => html`<${Received} key=${each.serial} message=${each}
+            isNewest=${at === 0} />`)}
         </ol>`
-      : html`<${Empty} title="Nothing yet">Connect, subscribe to a topic, and then publish to it.<//>`}
+        : html`<${Empty} title="Nothing yet">Connect, subscribe to a topic, and then publish to it.<//>`
+    }
   </div>`;
 }
 
@@ -109,15 +156,22 @@ export function Subscriber() {
   const { login, subscriptions, binding, troubles, counts, shown, isPaused } = subscriber.use();
   const problems = Object.values(troubles).filter(Boolean);
   const isRetrying = problems.some((each) => !each.isFinal);
-  const counters = [["Received", counts.received], ["Acknowledged", counts.acknowledged], ["Dropped", counts.dropped]];
+  const counters = [
+    ["Received", counts.received],
+    ["Acknowledged", counts.acknowledged],
+    ["Dropped", counts.dropped],
+  ];
   return html`<${Card} title="Subscriber"
     actions=${html`<${Status} login=${login} isRetrying=${isRetrying} onDisconnect=${disconnect} />`}>
     <div class="stack">
       ${!login && html`<${Connect} store=${subscriber} />`}
       <${Stats} small items=${counters.map(([label, value]) => [label, format.count(value)])} />
-      ${problems.map((each) => (each.isFinal
-        ? html`<${Failure} error=${each} />`
-        : html`<${Notice} tone="warn">${each.message} Trying again. Direct messages are missed meanwhile.<//>`))}
+      ${problems.map((each) =>
+        each.isFinal
+          ? html`<${Failure} error=${each} />`
+          : html`<${Notice} tone="warn">
+            ${each.message} Trying again. Direct messages are missed meanwhile.<//>`,
+      )}
       <${Topics} subscriptions=${subscriptions} blocked=${!login} />
       <div class="section"><${Binding} binding=${binding} blocked=${!login} /></div>
       <${Inbox} shown=${shown} isPaused=${isPaused} received=${counts.received} />

@@ -25,8 +25,10 @@ export function Page({ title, about, parent, badges, actions, children }) {
 
 export function Card({ title, actions, flush, children }) {
   return html`<section class="card" aria-label=${title}>
-    ${(title || actions) &&
-    html`<div class="card-head">${title && html`<h2>${title}</h2>`}${actions}</div>`}
+    ${
+      (title || actions) &&
+      html`<div class="card-head">${title && html`<h2>${title}</h2>`}${actions}</div>`
+    }
     <div class=${flush ? "" : "card-body"}>${children}</div>
   </section>`;
 }
@@ -68,8 +70,11 @@ export function Loaded({ poll, children }) {
   }
   const cause = data.stale ? "This node cannot confirm it with its site." : error?.message;
   return html`<div class=${classes("stack", isStale && "stale")}>
-    ${isStale && !session.state.lostAt &&
-    html`<${Notice} tone="warn">Not live: this is from ${format.clock(at)}. ${cause}<//>`}
+    ${
+      isStale &&
+      !session.state.lostAt &&
+      html`<${Notice} tone="warn">Not live: this is from ${format.clock(at)}. ${cause}<//>`
+    }
     ${children(data)}
   </div>`;
 }
@@ -155,6 +160,7 @@ export function Patterns({ list, none = format.NONE, most = 4 }) {
   if (!list?.length) return html`<span class="muted">${none}</span>`;
   return html`<span class="chips">
     ${list.slice(0, most).map((each) => html`<code class="chip">${each}</code>`)}
-    ${list.length > most && html`<span class="muted">and ${format.count(list.length - most)} more</span>`}
+    ${list.length > most && html`<span
+      class="muted">and ${format.count(list.length - most)} more</span>`}
   </span>`;
 }

@@ -17,14 +17,20 @@ function bytesOf(base64) {
 }
 
 const hex = (number, digits) => number.toString(16).padStart(digits, "0");
-const firstBytes = (base64, count) => bytesOf(base64.slice(0, Math.ceil(count / 3) * 4)).slice(0, count);
+const firstBytes = (base64, count) =>
+  bytesOf(base64.slice(0, Math.ceil(count / 3) * 4)).slice(0, count);
 
 function hexLines(bytes) {
   const lines = [];
   for (let at = 0; at < bytes.length; at += 16) {
     const row = [...bytes.slice(at, at + 16)];
     const letters = row.map((byte) => (byte > 31 && byte < 127 ? String.fromCharCode(byte) : "."));
-    lines.push(`${hex(at, 4)}  ${row.map((byte) => hex(byte, 2)).join(" ").padEnd(47)}  ${letters.join("")}`);
+    lines.push(
+      `${hex(at, 4)}  ${row
+        .map((byte) => hex(byte, 2))
+        .join(" ")
+        .padEnd(47)}  ${letters.join("")}`,
+    );
   }
   return lines.join("\n");
 }
@@ -53,7 +59,9 @@ export function glimpse({ body, body_encoding: encoding }) {
 }
 
 function download({ id, body, body_encoding: encoding }) {
-  const blob = new Blob([encoding === "base64" ? bytesOf(body) : body], { type: "application/octet-stream" });
+  const blob = new Blob([encoding === "base64" ? bytesOf(body) : body], {
+    type: "application/octet-stream",
+  });
   const href = URL.createObjectURL(blob);
   const name = `${id ?? "message"}.${encoding === "base64" ? "bin" : "txt"}`;
   Object.assign(document.createElement("a"), { href, download: name }).click();
@@ -61,7 +69,8 @@ function download({ id, body, body_encoding: encoding }) {
 }
 
 export const Code = ({ label, wraps = true, children }) =>
-  html`<pre class=${wraps ? "wraps" : ""} tabindex="0" role="group" aria-label=${label}>${children}</pre>`;
+  html`<pre class=${wraps ? "wraps" : ""} tabindex="0" role="group" aria-label=${label}>
+    ${children}</pre>`;
 
 /** `fetchWhole` resolves to the message with all of its body, if this one was cut by the node. */
 export function Body({ message, fetchWhole }) {

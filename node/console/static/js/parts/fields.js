@@ -29,7 +29,10 @@ const KINDS = {
   time: { show: same, read: (text) => new Date(text).toISOString() },
   lines: { show: (list) => list.join("\n"), read: linesOf, blank: [] },
   pairs: {
-    show: (pairs) => Object.entries(pairs).map((pair) => pair.join(": ")).join("\n"),
+    show: (pairs) =>
+      Object.entries(pairs)
+        .map((pair) => pair.join(": "))
+        .join("\n"),
     read: pairsOf,
     blank: {},
   },
@@ -67,7 +70,8 @@ export function settingsOf(fields, draft) {
 /** The field that an error is about: the API quotes its key or a line of it, or the code tells. */
 export function fieldFor(error, fields, draft) {
   const hasLine = (text) =>
-    error.code.endsWith("-subscription") && linesOf(text).some((line) => error.message.includes(`'${line}'`));
+    error.code.endsWith("-subscription") &&
+    linesOf(text).some((line) => error.message.includes(`'${line}'`));
   const isName = /^invalid-(.*-)?name$/.test(error.code);
   const isQuoted = (key) => new RegExp(`(setting|header|In) '${key}'`, "i").test(error.message);
   return (

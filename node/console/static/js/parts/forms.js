@@ -33,9 +33,11 @@ export function Field({ field, value, onChange, error }) {
   return html`<div class=${classes("field", kind === "check" && "check", isWide && "wide")}>
     <label id="${id}-label" for=${id}>${label}</label>
     ${input}
-    ${error
-      ? html`<p id="${id}-note" class="error" role="alert">${error.message} ${error.remedy}</p>`
-      : hint && html`<p id="${id}-note" class="hint">${hint}</p>`}
+    ${
+      error
+        ? html`<p id="${id}-note" class="error" role="alert">${error.message} ${error.remedy}</p>`
+        : hint && html`<p id="${id}-note" class="hint">${hint}</p>`
+    }
   </div>`;
 }
 
@@ -77,23 +79,29 @@ export function Form(props) {
   }
 
   const group = (name) => html`<fieldset class="fields" disabled=${props.readOnly}>
-    ${shown.filter((field) => field.group === name).map(
-      (field) => html`<${Field} key=${field.key} field=${field} value=${draft[field.key]}
+    ${shown
+      .filter((field) => field.group === name)
+      .map(
+        (field) => html`<${Field} key=${field.key} field=${field} value=${draft[field.key]}
         error=${field === faulty ? error : field.error}
         onChange=${(value) => setDraft((old) => ({ ...old, [field.key]: value }))} />`,
-    )}
+      )}
   </fieldset>`;
   const groups = [...new Set(shown.map((field) => field.group).filter(Boolean))];
-  return html`<form ref=${element} class=${inline ? "inline" : "stack"} novalidate onSubmit=${submitted}>
+  return html`<form ref=${element} class=${inline ? "inline" : "stack"} novalidate
+    onSubmit=${submitted}>
     ${shown.length > 0 && group(undefined)}
-    ${groups.map((name) => html`<details key=${name}><summary>${name}</summary>${group(name)}</details>`)}
+    ${groups.map((name) => html`<details key=${name}><summary>${name}</summary>
+      ${group(name)}</details>`)}
     ${props.children?.(draft)}
     ${!faulty && html`<${Failure} error=${error} />`}
-    ${submit &&
-    html`<div class="form-actions">
+    ${
+      submit &&
+      html`<div class="form-actions">
       ${onCancel && html`<${Button} onClick=${onCancel}>Cancel<//>`}
       <${Button} type="submit" kind=${danger ? "danger solid" : "primary"} disabled=${blocked}
         aria-disabled=${isBusy}>${submit}<//>
-    </div>`}
+    </div>`
+    }
   </form>`;
 }

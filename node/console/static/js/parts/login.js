@@ -29,7 +29,8 @@ const FIELDS = [
 async function logIn({ user, password, tenant }) {
   const headers = { Authorization: authorization(user, password) };
   const login = await (await send("POST", "/session", { headers, query: { tenant } })).json();
-  const search = login.tenant === "default" ? "" : `?${new URLSearchParams({ tenant: login.tenant })}`;
+  const search =
+    login.tenant === "default" ? "" : `?${new URLSearchParams({ tenant: login.tenant })}`;
   history.replaceState(null, "", `/${search}${location.hash}`);
   location.reload();
 }

@@ -52,20 +52,45 @@ export function Browser({ target, query, hasStates, tools, actionsFor, fetchWhol
   const filter = { selector: query.selector, state: query.state };
   const isFiltered = Boolean(filter.selector || filter.state);
   // A selector may have to read the whole queue, so it is not asked again and again.
-  const pages = usePages(target, { ...filter, body_bytes: SHOWN_BYTES }, filter.selector ? 0 : 3000, PAGE_SIZE);
+  const pages = usePages(
+    target,
+    { ...filter, body_bytes: SHOWN_BYTES },
+    filter.selector ? 0 : 3000,
+    PAGE_SIZE,
+  );
   const peek = (message) => () => {
     const whole = () => fetchWhole(message, JSON.parse(pages.asked));
-    openDialog("Message", html`<${Message} message=${message} fetchWhole=${whole} />`, { wide: true });
+    openDialog("Message", html`<${Message} message=${message} fetchWhole=${whole} />`, {
+      wide: true,
+    });
   };
   const columns = [
-    ["Published", (each) => html`${format.time(each.time)}<br /><${TraceLink} id=${each.id} />`, "unbroken"],
-    ["Message", (each) => html`<code class="clip">${each.topic}</code><code class="clip muted">${glimpse(each)}</code>`, "fill"],
+    [
+      "Published",
+      (each) => html`${format.time(each.time)}<br /><${TraceLink} id=${each.id} />`,
+      "unbroken",
+    ],
+    [
+      "Message",
+      (each) =>
+        html`<code class="clip">${each.topic}</code><code class="clip muted">${glimpse(each)}</code>`,
+      "fill",
+    ],
     hasStates && ["State", (each) => html`<${State} message=${each} />`],
     ["Size", (each) => format.size(each.body_bytes), "number"],
-    ["", (each) => html`<${Button} kind="small" onClick=${peek(each)}>Peek<//>${actionsFor?.(each)}`, "actions"],
+    [
+      "",
+      (each) => html`<${Button} kind="small" onClick=${peek(each)}>Peek<//>${actionsFor?.(each)}`,
+      "actions",
+    ],
   ];
-  const advice = pages.next ? "There may be some on the next page." : "Change the filter, or clear it.";
-  const none = isFiltered || pages.next ? html`<${Empty} icon="search" title="No message matches">${advice}<//>` : empty;
+  const advice = pages.next
+    ? "There may be some on the next page."
+    : "Change the filter, or clear it.";
+  const none =
+    isFiltered || pages.next
+      ? html`<${Empty} icon="search" title="No message matches">${advice}<//>`
+      : empty;
   const head = html`
     <${Search} name="selector" label="Selector" placeholder="Selector, such as region = 'uk'" />
     <div class="row">${tools}</div>

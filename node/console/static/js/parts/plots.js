@@ -14,22 +14,36 @@ const FONT = "11px Inter, system-ui, sans-serif";
 const GRID = "#7c849826";
 
 export function Trend({ samples, of }) {
-  const values = samples.slice(-TREND_SAMPLES).map((each) => each[of]).filter((each) => each != null);
+  const values = samples
+    .slice(-TREND_SAMPLES)
+    .map((each) => each[of])
+    .filter((each) => each != null);
   const most = Math.max(...values, 1);
   const drawn = values.length === 1 ? [values[0], values[0]] : values;
-  const points = drawn.map((value, at) => `${(at * 100) / (drawn.length - 1)},${22 - (value / most) * 20}`);
+  const points = drawn.map(
+    (value, at) => `${(at * 100) / (drawn.length - 1)},${22 - (value / most) * 20}`,
+  );
   const change = values.at(-1) - values[0];
   const label = change > 0 ? "Rising" : change < 0 ? "Falling" : "Steady";
-  return html`<svg class="trend" viewBox="0 0 100 24" preserveAspectRatio="none" role="img" aria-label=${label}>
+  return html`<svg class="trend" viewBox="0 0 100 24" preserveAspectRatio="none" role="img"
+    aria-label=${label}>
     <polygon points="0,24 ${points.join(" ")} 100,24" />
     <polyline points=${points.join(" ")} />
   </svg>`;
 }
 
 function optionsFor(lines, width) {
-  const axis = { stroke: INK, font: FONT, gap: 8, grid: { stroke: GRID, width: 1 }, ticks: { show: false } };
+  const axis = {
+    stroke: INK,
+    font: FONT,
+    gap: 8,
+    grid: { stroke: GRID, width: 1 },
+    ticks: { show: false },
+  };
   const compact = new Intl.NumberFormat("en", { notation: "compact" });
-  const wholeSteps = [0, 1, 2, 3, 4, 5, 6, 7, 8].flatMap((power) => [1, 2, 5].map((each) => each * 10 ** power));
+  const wholeSteps = [0, 1, 2, 3, 4, 5, 6, 7, 8].flatMap((power) =>
+    [1, 2, 5].map((each) => each * 10 ** power),
+  );
   return {
     width,
     height: HEIGHT,
@@ -39,7 +53,12 @@ function optionsFor(lines, width) {
       y: { range: (_, least, most) => [0, Math.max(most * 1.15, 2)] },
     },
     axes: [
-      { ...axis, space: 90, size: 30, values: (_, ticks) => ticks.map((each) => format.clock(each * 1000)) },
+      {
+        ...axis,
+        space: 90,
+        size: 30,
+        values: (_, ticks) => ticks.map((each) => format.clock(each * 1000)),
+      },
       { ...axis, incrs: wholeSteps, values: (_, ticks) => ticks.map(compact.format) },
     ],
     series: [

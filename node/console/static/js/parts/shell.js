@@ -23,7 +23,13 @@ import { logOut } from "./login.js";
 const PAGES = [
   { label: "Mesh", icon: "mesh", View: Mesh, places: ["mesh"] },
   { label: "Try Me", icon: "send", View: TryMe, places: ["try-me"], needsNoRole: true },
-  { label: "Queues", icon: "queue", View: Queues, places: ["queues", "topic-endpoints"], heading: "Messages" },
+  {
+    label: "Queues",
+    icon: "queue",
+    View: Queues,
+    places: ["queues", "topic-endpoints"],
+    heading: "Messages",
+  },
   { label: "Replay", icon: "replay", View: Replay, places: ["replay"] },
   { label: "Trace", icon: "trace", View: Trace, places: ["trace"] },
   { label: "Topics", icon: "topics", View: Topics, places: ["topics"], heading: "Events" },
@@ -61,11 +67,15 @@ function Account() {
       <strong>${login.user ?? "No login"}</strong>
       <span class="muted">${login.tenant} · ${role}</span>
     </div>
-    <${Button} kind="quiet" icon="theme" aria-label="Switch theme" title="Switch theme" onClick=${switchTheme} />
-    ${hasCookie
-      ? html`<${Button} kind="quiet" icon="leave" aria-label="Log out" title="Log out" onClick=${logOut} />`
-      : html`<${Button} kind="quiet" icon="users" aria-label="Log in" title="Log in"
-          onClick=${() => session.set({ needsLogin: true })} />`}
+    <${Button} kind="quiet" icon="theme" aria-label="Switch theme" title="Switch theme"
+      onClick=${switchTheme} />
+    ${
+      hasCookie
+        ? html`<${Button} kind="quiet" icon="leave" aria-label="Log out" title="Log out"
+          onClick=${logOut} />`
+        : html`<${Button} kind="quiet" icon="users" aria-label="Log in" title="Log in"
+          onClick=${() => session.set({ needsLogin: true })} />`
+    }
   </div>`;
 }
 
@@ -105,11 +115,13 @@ export function Shell() {
       <${Account} />
     </header>
     <main ref=${main} tabindex="-1">
-      ${lostAt &&
-      html`<div class="lost" role="alert">
+      ${
+        lostAt &&
+        html`<div class="lost" role="alert">
         <${Icon} name="alert" />
         Connection lost at ${format.clock(lostAt)}. Nothing here is live. Trying again…
-      </div>`}
+      </div>`
+      }
       <div class=${classes("page stack", lostAt && "stale")}>
         <${Guarded} key=${place}><${page?.View ?? NotFound} levels=${levels} query=${query} /><//>
       </div>

@@ -1,0 +1,137 @@
+// The fields of a receiver.
+
+import { DESCRIPTION, LOCAL, SECRET } from "./rule-fields.js";
+
+const authIs = (type) => ({ required: true, when: (draft) => draft["auth.type"] === type });
+const [RETRIES, SAFETY] = ["Time-outs and retries", "Headers, signing and trust"];
+
+export const RECEIVER_FIELDS = [
+  DESCRIPTION,
+  {
+    key: "url",
+    label: "URL",
+    code: true,
+    required: true,
+    wide: true,
+    placeholder: "https://example.com/events",
+  },
+  { key: "method", label: "Method", options: [["POST"], ["PUT"]] },
+  {
+    key: "auth.type",
+    label: "Authentication",
+    options: [
+      ["", "None"],
+      ["basic", "Basic"],
+      ["bearer", "Bearer token"],
+      ["oauth", "OAuth client credentials"],
+    ],
+  },
+  { key: "auth.username", label: "User name", ...authIs("basic") },
+  {
+    key: "auth.password",
+    label: "Password",
+    kind: "password",
+    autocomplete: "new-password",
+    ...authIs("basic"),
+  },
+  {
+    key: "auth.token",
+    label: "Token",
+    kind: "password",
+    autocomplete: "new-password",
+    wide: true,
+    ...authIs("bearer"),
+  },
+  { key: "auth.token_url", label: "Token URL", code: true, wide: true, ...authIs("oauth") },
+  { key: "auth.client_id", label: "Client id", ...authIs("oauth") },
+  {
+    key: "auth.client_secret",
+    label: "Client secret",
+    kind: "password",
+    autocomplete: "new-password",
+    ...authIs("oauth"),
+  },
+  { key: "auth.scope", label: "Scope", ...authIs("oauth"), required: false },
+  { key: "auth.audience", label: "Audience", ...authIs("oauth"), required: false },
+  {
+    key: "auth.credentials_in",
+    label: "Send them in",
+    options: [
+      ["header", "A header"],
+      ["body", "The body"],
+    ],
+    ...authIs("oauth"),
+  },
+  {
+    key: "timeout_ms",
+    label: "Time-out",
+    kind: "span",
+    initial: 30_000,
+    required: true,
+    group: RETRIES,
+  },
+  {
+    key: "max_attempts",
+    label: "Most attempts",
+    kind: "number",
+    placeholder: "No limit",
+    group: RETRIES,
+  },
+  {
+    key: "retry_delay_ms",
+    label: "First retry delay",
+    kind: "span",
+    initial: 500,
+    required: true,
+    group: RETRIES,
+  },
+  {
+    key: "retry_delay_max_ms",
+    label: "Longest retry delay",
+    kind: "span",
+    initial: 60_000,
+    required: true,
+    group: RETRIES,
+  },
+  {
+    key: "dead_letter_statuses",
+    label: "Statuses that dead-letter",
+    kind: "json",
+    rows: 1,
+    blank: [],
+    placeholder: "[400, 422]",
+    group: RETRIES,
+  },
+  {
+    key: "headers",
+    label: "Headers",
+    kind: "pairs",
+    rows: 2,
+    placeholder: "X-Source: meshmq",
+    group: SAFETY,
+  },
+  {
+    key: "secret_headers",
+    label: "Secret headers",
+    kind: "pairs",
+    rows: 2,
+    hint: SECRET,
+    group: SAFETY,
+  },
+  {
+    key: "signing_secret",
+    label: "Signing secret",
+    kind: "password",
+    autocomplete: "new-password",
+    wide: true,
+    group: SAFETY,
+  },
+  {
+    key: "ca",
+    label: "Certificate authority",
+    kind: "area",
+    placeholder: "-----BEGIN CERTIFICATE-----",
+    group: SAFETY,
+  },
+  LOCAL,
+];
