@@ -102,7 +102,7 @@ const SITE_COLUMNS = [
   [
     "Route",
     (site) =>
-      site.path?.join(" → ") ??
+      (site.path && `→ ${site.path.join(" → ")}`) ??
       html`<${Badge} tone="bad">Unreachable<//><p class="hint">${site.problem}</p>`,
   ],
   ["Forwarding", (site) => format.rate(site.rate), "number"],

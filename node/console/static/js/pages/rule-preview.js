@@ -2,7 +2,7 @@
 
 import { api } from "../api.js";
 import * as format from "../format.js";
-import { Badge, Card, Facts, Failure, Notice } from "../parts/basics.js";
+import { Badge, Card, Failure, Notice } from "../parts/basics.js";
 import { Code, laidOut } from "../parts/bodies.js";
 import { draftOf, settingsOf } from "../parts/fields.js";
 import { Form } from "../parts/forms.js";
@@ -41,13 +41,14 @@ const TONES = { published: "good", posted: "good", dropped: "warn", "dead-letter
 let lastSample = draftOf(FIELDS);
 
 function requestFor(draft, sample) {
-  const { body, ...rest } = settingsOf(FIELDS, sample);
+  const { body, topic, ...rest } = settingsOf(FIELDS, sample);
   const bytes = Array.from(new TextEncoder().encode(body), (byte) => String.fromCharCode(byte));
-  return { ...draft, ...rest, body_base64: btoa(bytes.join("")) };
+  return { ...draft, ...rest, topic: topic ?? draft.topic, body_base64: btoa(bytes.join("")) };
 }
 
 function Step({ step }) {
   const value = step.step === "record" ? step.record : step.body;
+  const headers = step.headers && Object.entries(step.headers).map((pair) => pair.join(": "));
   const place = step.url ? `${step.method ?? "GET"} ${step.url}` : step.topic;
   return html`<li>
     <div class="row">
@@ -56,7 +57,7 @@ function Step({ step }) {
         ${step.passed ? "Passes" : "Stops here"}<//>`}
     </div>
     ${place && html`<code>${place}</code>`}
-    ${step.headers && html`<${Facts} items=${Object.entries(step.headers)} />`}
+    ${headers && html`<${Code} label="Headers">${headers.join("\n")}<//>`}
     ${value !== undefined && html`<${Code} label=${format.words(step.step)}>
       ${laidOut(JSON.stringify(value))}<//>`}
   </li>`;

@@ -29,6 +29,8 @@ import { Preview } from "./rule-preview.js";
 import { levelsText, TEMPLATE_FIELDS } from "./template-fields.js";
 
 const NEW = "~new"; // No name may start so.
+// A template or a receiver is previewed through a rule that takes everything.
+const STAND_IN = { rule: { subscriptions: [">"] }, topic: "orders/uk/1" };
 const TONES = { running: "good", waiting: "warn", retrying: "warn", "not-authorized": "bad" };
 const State = ({ rule }) =>
   html`<${Badge} tone=${TONES[rule.state]}>${format.words(rule.state)}<//>`;
@@ -75,7 +77,7 @@ const KINDS = {
       "A template builds a topic from fixed text and the values in an event. Create one, and use it in any number of rules.",
     columns: [["Topic", (each) => html`<code>${levelsText(each.levels)}</code>`], usedBy],
     fields: () => TEMPLATE_FIELDS,
-    draftFrom: ({ levels }) => ({ rule: { subscriptions: [">"] }, levels }),
+    draftFrom: ({ levels }) => ({ ...STAND_IN, levels }),
     previewOnly: "topic",
   },
   receivers: {
@@ -89,7 +91,7 @@ const KINDS = {
       usedBy,
     ],
     fields: () => RECEIVER_FIELDS,
-    draftFrom: (receiver) => ({ rule: { subscriptions: [">"] }, receiver }),
+    draftFrom: (receiver) => ({ ...STAND_IN, receiver }),
     previewOnly: "post",
   },
 };

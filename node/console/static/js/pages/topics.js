@@ -240,7 +240,7 @@ export function Topics({ query }) {
         <${Loaded} poll=${poll}>${(catalogue) => html`<${Tree} search=${poll.asked}
           catalogue=${catalogue} query=${query} />`}<//>
       <//>
-      <div class="stack">
+      <div class="stack beside">
         ${query.topic && html`<${Chosen} topic=${query.topic} entry=${entry} />`}
         <${Matcher} query=${query} />
       </div>
