@@ -11,13 +11,14 @@ PYTEST := $(BIN)/python -m pytest -n 3
 # As an installation has it. Where Python may not cache bytecode, each node would compile it all.
 COMPILE := $(BIN)/python -m compileall -q meshmq consensus mesh node
 
-.PHONY: help demo test test-all lint bench simulate clean
+.PHONY: help demo test test-all test-containers test-k8s lint-deploy lint bench simulate clean
 .NOTPARALLEL:
 
 help:
 	@echo "make demo      run three regions, cut a link and kill a node under load, then serve"
 	@echo "make test      run the tests that need only Python"
 	@echo "make test-all  also run the tests that need a system package"
+	@echo "make test-containers, test-k8s, lint-deploy  see docs/deploying.md"
 	@echo "make lint      check the style and the types"
 	@echo "make bench     run the benchmarks"
 	@echo "make simulate  run the deterministic simulator"
@@ -34,6 +35,19 @@ test: $(VENV)/has-test
 # pytest ends with 5 when it selects nothing.
 test-all: test $(VENV)/has-clients tests/clients/node_modules
 	$(PYTEST) -m system $(ARGS) || [ $$? -eq 5 ]
+
+# These read BASE_IMAGE, and test-k8s also IMAGE_LOADER, from the command line or the environment.
+test-containers: $(VENV)/has-test $(VENV)/has-containers
+	$(BIN)/python -m pytest -s deploy/tests/test_containers.py $(ARGS)
+
+test-k8s: $(VENV)/has-test
+	$(BIN)/python -m pytest -s deploy/tests/test_kubernetes.py $(ARGS)
+
+lint-deploy: $(VENV)/has-test
+	promtool check rules deploy/monitoring/alerts.yaml
+	promtool test rules deploy/monitoring/alerts.test.yaml
+	helm lint --strict deploy/helm/meshmq
+	$(BIN)/python -m pytest deploy/tests/test_chart.py $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
@@ -64,7 +78,7 @@ $(VENV)/has-meshmq: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/has-test $(VENV)/has-lint $(VENV)/has-clients: \
+$(VENV)/has-test $(VENV)/has-containers $(VENV)/has-lint $(VENV)/has-clients: \
 		$(VENV)/has-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable ".[$*]"
 	@touch $@ $(VENV)/has-meshmq

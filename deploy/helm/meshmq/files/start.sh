@@ -1,0 +1,26 @@
+# A node that was removed from its site must not run again, but a site that grows back gets the same
+# volume. So the pod that saw the removal waits for its end, and a later one starts afresh.
+cd /var/lib/meshmq
+if [ -e removed-in ] && [ "`cat removed-in`" != "$POD_UID" ]; then
+    if [ -e data ]; then rm -rf removed-data && mv data removed-data || exit; fi
+    rm removed-in
+fi
+if [ ! -e removed-in ]; then
+    rm -f data/removed
+    meshmq serve &
+    node=$! is_stopping=false
+    trap 'is_stopping=true; kill -TERM $node' TERM INT
+    wait $node
+    status=$?
+    if $is_stopping; then # The signal cut that wait short.
+        wait $node
+        status=$?
+    fi
+    [ -e data/removed ] || exit $status
+    echo "$POD_UID" >removed-in
+    if $is_stopping; then exit 0; fi
+fi
+echo "This node was removed from its site. To let it join again, delete its pod." >&2
+trap 'exit 0' TERM INT
+sleep infinity &
+wait

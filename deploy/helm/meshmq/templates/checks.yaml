@@ -1,0 +1,40 @@
+{{- /* What the schema cannot check, or cannot explain. This renders nothing. */}}
+{{- if not (regexMatch "^[a-z][-a-z0-9]{0,39}$" .Release.Name) }}
+  {{- fail "The release's name goes into host names. Use up to 40 of a-z, 0-9 and -, and start with a letter." }}
+{{- end }}
+
+{{- range $site, $addresses := .Values.links.to }}
+  {{- range $addresses }}
+    {{- $port := regexFind ":[0-9]+$" . | trimPrefix ":" | default "5551" | atoi }}
+    {{- $isShaped := regexMatch "^([A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?|\\[[0-9A-Fa-f:.]+\\])(:[0-9]{1,5})?$" . }}
+    {{- if or (not $isShaped) (lt $port 1) (gt $port 65535) }}
+      {{- fail (printf "links.to.%s has %q. Write each node as HOST or HOST:PORT." $site .) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
+{{- if or .Values.links.to .Values.links.service.enabled }}
+  {{- if not .Values.links.existingSecret }}
+    {{- fail "Linked sites must share a secret. Set links.existingSecret to a Secret with the key link-secret." }}
+  {{- end }}
+  {{- if not .Values.tls.existingSecret }}
+    {{- fail "Linked sites must trust each other's certificates. Set tls.existingSecret to a Secret with tls.crt, tls.key and ca.crt." }}
+  {{- end }}
+{{- end }}
+
+{{- /* `helm template` has no cluster, and finds nothing. */}}
+{{- if or (lookup "v1" "ServiceAccount" .Release.Namespace "default") (lookup "v1" "Namespace" "" "default") }}
+  {{- range list
+    (list .Values.existingSecret "secret" "admin-password")
+    (list .Values.links.existingSecret "link-secret")
+    (list .Values.tls.existingSecret "tls.crt" "tls.key" "ca.crt") }}
+    {{- if $name := first . }}
+      {{- $found := lookup "v1" "Secret" $.Release.Namespace $name }}
+      {{- range rest . }}
+        {{- if not (dig "data" . "" $found) }}
+          {{- fail (printf "Namespace %s has no Secret %q with the key %s. Create it first." $.Release.Namespace $name .) }}
+        {{- end }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,123 @@
+{{- $scheme := ternary "HTTPS" "HTTP" .Values.tls.clients }}
+{{- $peers := list }}
+{{- range until (int .Values.replicas) }}
+  {{- $peers = append $peers (printf "%s-%d.%s" $.Release.Name . (include "meshmq.domain" $)) }}
+{{- end }}
+# Apart from the pods' template, so that scaling restarts no node.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ .Release.Name }}-peers
+  labels: {{- include "meshmq.selector" . | nindent 4 }}
+data:
+  MESHMQ_PEER: {{ join "," $peers | quote }}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: {{ .Release.Name }}
+  labels: {{- include "meshmq.selector" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  serviceName: {{ .Release.Name }}-nodes
+  podManagementPolicy: Parallel # No node is ready until the others are there.
+  minReadySeconds: 5
+  selector:
+    matchLabels: {{- include "meshmq.nodeSelector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "meshmq.nodeSelector" . | nindent 8 }}
+      annotations: {{ toJson .Values.podAnnotations }}
+    spec:
+      {{- include "meshmq.pod" . | nindent 6 }}
+      topologySpreadConstraints:
+        {{- range list "topology.kubernetes.io/zone" "kubernetes.io/hostname" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "meshmq.nodeSelector" $ | nindent 14 }}
+        {{- end }}
+      containers:
+        - name: meshmq
+          {{- include "meshmq.container" . | nindent 10 }}
+          command: [sh, -c, {{ .Files.Get "files/start.sh" | toJson }}]
+          resources: {{ toJson .Values.resources }}
+          envFrom: [{configMapRef: {name: {{ .Release.Name }}-peers}}]
+          env:
+            - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+            - {name: MESHMQ_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: MESHMQ_SITE, value: {{ .Values.site | default .Release.Name | quote }}}
+            - {name: MESHMQ_ADVERTISE, value: "$(MESHMQ_NAME).{{ include "meshmq.domain" . }}"}
+            - {name: MESHMQ_DATA, value: /var/lib/meshmq/data}
+            - {name: MESHMQ_SECRET_FILE, value: /etc/meshmq/site/secret}
+            - {name: MESHMQ_OLD_SECRET_FILE, value: /etc/meshmq/site/old-secret}
+            - {name: MESHMQ_ADMIN_PASSWORD_FILE, value: /etc/meshmq/site/admin-password}
+            - {name: MESHMQ_OLD_ADMIN_PASSWORD_FILE, value: /etc/meshmq/site/old-admin-password}
+            - {name: MESHMQ_TLS_CA, value: /etc/meshmq/tls/ca.crt}
+            {{- $use := ternary "TLS" "TLS_PEER" .Values.tls.clients }}
+            - {name: MESHMQ_{{ $use }}_CERT, value: /etc/meshmq/tls/tls.crt}
+            - {name: MESHMQ_{{ $use }}_KEY, value: /etc/meshmq/tls/tls.key}
+            {{- if .Values.links.existingSecret }}
+            - {name: MESHMQ_LINK_SECRET_FILE, value: /etc/meshmq/links/link-secret}
+            - {name: MESHMQ_OLD_LINK_SECRET_FILE, value: /etc/meshmq/links/old-link-secret}
+            {{- end }}
+            {{- with .Values.links.to }}
+            {{- $all := list }}
+            {{- range . }}{{ $all = concat $all . }}{{ end }}
+            - {name: MESHMQ_LINK, value: {{ join "," $all | quote }}}
+            {{- end }}
+            {{- range $name, $value := .Values.env }}
+            - {name: {{ quote $name }}, value: {{ kindIs "float64" $value | ternary (int64 $value) $value | quote }}}
+            {{- end }}
+          ports:
+            - {name: native, containerPort: 5550}
+            - {name: peer, containerPort: 5551}
+            - {name: http, containerPort: 8080}
+            - {name: mqtt, containerPort: 1883}
+            - {name: amqp, containerPort: 5672}
+          # A start checks every record first. Only readiness depends on a quorum.
+          startupProbe:
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 1800
+          livenessProbe:
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/meshmq}
+            - {name: site, mountPath: /etc/meshmq/site, readOnly: true}
+            - {name: tls, mountPath: /etc/meshmq/tls, readOnly: true}
+            {{- if .Values.links.existingSecret }}
+            - {name: links, mountPath: /etc/meshmq/links, readOnly: true}
+            {{- end }}
+      volumes:
+        - {name: site, secret: {secretName: {{ include "meshmq.secret" . }}, defaultMode: 288}}
+        - {name: tls, secret: {secretName: {{ include "meshmq.tlsSecret" . }}, defaultMode: 288}}
+        {{- with .Values.links.existingSecret }}
+        - {name: links, secret: {secretName: {{ . }}, defaultMode: 288}}
+        {{- end }}
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources: {requests: {storage: {{ .Values.storage.size }}}}
+        {{- with .Values.storage.className }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ .Release.Name }}
+  labels: {{- include "meshmq.selector" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- include "meshmq.nodeSelector" . | nindent 6 }}

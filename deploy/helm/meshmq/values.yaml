@@ -1,0 +1,58 @@
+# The site's name, unique in the mesh. By default, the release's. It cannot change later.
+site: ""
+# 1, 3 or 5. Change it with `helm upgrade`, never with `kubectl scale`.
+replicas: 3
+
+image:
+  repository: meshmq
+  tag: "" # By default, the chart's appVersion.
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+storage:
+  size: 50Gi
+  className: ""
+
+# A CPU limit would delay heartbeats, and so cause elections.
+resources:
+  requests: {cpu: 500m, memory: 512Mi}
+  limits: {memory: 2Gi}
+
+# A Secret with the keys `secret` and `admin-password`, and during a rotation `old-secret` and
+# `old-admin-password`. By default one is generated, and kept.
+existingSecret: ""
+
+tls:
+  # A Secret with `tls.crt`, `tls.key` and `ca.crt`. By default one is generated, and kept. Links
+  # need one whose authority the other sites trust.
+  existingSecret: ""
+  # Whether clients must use TLS too. Nodes always use it with each other.
+  clients: false
+
+links:
+  # A Secret with the key `link-secret`, the same at every site, and perhaps `old-link-secret`.
+  existingSecret: ""
+  # The nodes that this site dials, by site: {us: ["us-0.example.com", "us-1.example.com:5551"]}
+  to: {}
+  # A Service for each node, for other sites to dial.
+  service: {enabled: false, type: LoadBalancer, annotations: {}}
+
+# For clients.
+service: {type: ClusterIP, annotations: {}}
+
+# What `meshmq apply` takes. It is applied after each install and upgrade, and prunes nothing.
+definitions: {}
+
+networkPolicy:
+  enabled: false
+  clientsFrom: [{podSelector: {}}] # This namespace. Add Prometheus's.
+  linksFrom: []
+
+serviceMonitor: {enabled: false, labels: {}}
+
+# More settings, such as MESHMQ_LOG_LEVEL.
+env: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+clusterDomain: cluster.local
