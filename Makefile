@@ -34,7 +34,7 @@ test: $(VENV)/has-test
 
 # pytest ends with 5 when it selects nothing.
 test-all: test $(VENV)/has-clients tests/clients/node_modules
-	$(PYTEST) -m system $(ARGS) || [ $$? -eq 5 ]
+	$(PYTEST) --dist loadgroup -m system $(ARGS) || [ $$? -eq 5 ]
 
 # These read BASE_IMAGE, and test-k8s also IMAGE_LOADER, from the command line or the environment.
 test-containers: $(VENV)/has-test $(VENV)/has-containers

@@ -11,7 +11,11 @@ from node.local import LocalMesh
 from tests.support.admin import call, depth, put_queue
 from tests.support.browser import Tab, chromium, expect
 
-pytestmark = [pytest.mark.system, pytest.mark.asyncio(loop_scope="module")]
+pytestmark = [
+    pytest.mark.system,
+    pytest.mark.asyncio(loop_scope="module"),
+    pytest.mark.xdist_group("console"),  # Else each worker would start a browser and a mesh.
+]
 
 PASSWORD = "correct horse"
 TOPIC = "default/sap.s4/S4D/ce/cust/ext/codejam/ZBUSINESSPARTNER/Created/v1/demo"
