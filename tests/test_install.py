@@ -4,6 +4,7 @@ Nothing is downloaded: each new environment borrows its dependencies from this o
 """
 
 import ast
+import importlib.metadata
 import re
 import shutil
 import subprocess
@@ -107,9 +108,17 @@ def test_every_import_is_a_declared_and_pinned_dependency():
             elif isinstance(statement, ast.ImportFrom):
                 imported.add(statement.module.partition(".")[0])
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    declared = {re.match(r"[\w-]+", line)[0] for line in project["dependencies"]}
-    assert imported - {*sys.stdlib_module_names, *PACKAGES} == declared
-    assert declared <= set(re.findall(r"^([\w-]+)==", (ROOT / "constraints.txt").read_text(), re.M))
+    declared = {normalised(re.match(r"[\w-]+", line)[0]) for line in project["dependencies"]}
+    # Only `meshmq.testing` imports these two, for users who have them.
+    needed = imported - {*sys.stdlib_module_names, *PACKAGES, "pytest", "testcontainers"}
+    providers = importlib.metadata.packages_distributions()
+    assert {normalised(providers[name][0]) for name in needed} == declared
+    pinned = re.findall(r"^([\w-]+)==", (ROOT / "constraints.txt").read_text(), re.M)
+    assert declared <= set(map(normalised, pinned))
+
+
+def normalised(distribution):
+    return distribution.lower().replace("_", "-")
 
 
 async def test_make_says_what_to_do_without_a_recent_python(source):
