@@ -30,7 +30,7 @@ demo: $(VENV)/has-meshmq
 
 test: $(VENV)/has-test
 	@$(COMPILE)
-	$(PYTEST) -m "not system" $(ARGS)
+	$(PYTEST) --dist worksteal -m "not system" $(ARGS)
 
 # pytest ends with 5 when it selects nothing.
 test-all: test $(VENV)/has-clients tests/clients/node_modules

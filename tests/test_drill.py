@@ -22,27 +22,27 @@ Process = asyncio.subprocess.Process
 
 # Every replica drops the same messages, so only an outside check can notice.
 LOSING = """
-def enqueue(self, queue, position, sizes, parts):
-    if position % 101:
-        sound(self, queue, position, sizes, parts)
+def enqueue(state, queue, run, *rest, **options):
+    if run.position % 101:
+        sound(state, queue, run, *rest, **options)
 """
 DYING = """
-def enqueue(self, queue, position, sizes, parts):
+def enqueue(*arguments, **options):
     if "far1" in sys.orig_argv and not os.path.exists(__file__ + ".died"):
         open(__file__ + ".died", "w").close()
         os._exit(0)
-    sound(self, queue, position, sizes, parts)
+    sound(*arguments, **options)
 """
 
 
 def planted(folder: Path, enqueue: str) -> dict[str, str]:
-    """Return an environment in which every node runs with another `State.enqueue`."""
+    """Return an environment in which every node runs with another `flow.enqueue`."""
     (folder / "planted").mkdir()
     (folder / "planted/sitecustomize.py").write_text(
         f"import os, sys\n{enqueue}\n"
         "if 'serve' in sys.orig_argv:\n"
-        "    from node.broker.state import State\n"
-        "    sound, State.enqueue = State.enqueue, enqueue\n"
+        "    from node.broker import flow\n"
+        "    sound, flow.enqueue = flow.enqueue, enqueue\n"
     )
     return {"PYTHONPATH": str(folder / "planted")}
 

@@ -70,7 +70,7 @@ async def test_a_bad_frame_ends_only_its_own_connection(node, is_logged_in, data
     assert [message.id for message in await drain(node.url, "guarded")] == [receipt.id]
 
 
-@pytest.mark.parametrize("data", [b"GET / HTTP/1.1\r\n\r\n", b"MMQ-PEER\x00\x01" + frame(b"\xc1")])
+@pytest.mark.parametrize("data", [b"GET / HTTP/1.1\r\n\r\n", b"MMQ-PEER\x00\x02" + frame(b"\xc1")])
 async def test_garbage_on_the_peer_port_is_hung_up_on(node, data):
     async with dialled(node, node.peer_port, data) as raw:
         assert b"invalid-" in await raw.reader.read()

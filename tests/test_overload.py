@@ -16,7 +16,7 @@ from node.batching import Batcher
 from node.bodies import WORK_PER_STEP, Bodies
 from node.broker import commands
 from node.broker.backlog import ORDINAL_BITS
-from node.broker.effects import CheckedOut
+from node.broker.effects import CheckedOut, Past
 from node.consumers import Binding, Consumers
 from tests.support.admin import call, far_site_reaches, put_queue, start_site
 from tests.support.load import PATIENT_S, publish_all
@@ -29,13 +29,13 @@ def test_a_step_reads_a_bounded_amount_however_many_consumers_pick_from_large_en
     publish = commands.Publish("default", "", "", [envelope.pack(b"t", b"", bytes(2000))] * queues)
     entry = commands.make_entry(1, msgspec.msgpack.encode(commands.Batch("n", 1, 0, [publish])))
     bodies = Bodies(lambda index: reads.append(index) or entry, lambda index: "incarnation")
-    consumers = Consumers(Batcher("n", 1), bodies)
+    consumers = Consumers(Batcher("n", 1), bodies, None, None)
     sink = SimpleNamespace(has_room=True, deliver=lambda *run: delivered.extend(run[1]))
     for ordinal in range(queues):
-        binding = Binding("default", f"q{ordinal}", 1000, "", sink)
+        binding = Binding("default", f"q{ordinal}", 1000, "", sink, is_started=True)
         consumers.bind(binding)
         positions = array("Q", (index << ORDINAL_BITS | ordinal for index in range(1, 101)))
-        consumers.perform(CheckedOut(binding.number, 0, False, positions, {}))
+        consumers.perform(CheckedOut(binding.number, 0, Past(), positions, {}))
     has_more = True
     while has_more:
         before = len(reads)

@@ -19,6 +19,7 @@ from node.gateway import Gateway
 from node.rules.errands import Errands
 from tests.simulator import rules
 from tests.simulator.host import Host
+from tests.simulator.world import World
 
 
 def answering_before_the_sync(patch):
@@ -135,3 +136,28 @@ PLANTS = [
     republishing_in_two_steps,
     acknowledging_a_post_that_failed,
 ]
+
+# What a world must have to show a bug. The others need nothing, and plain worlds run fastest.
+_NEEDS = {
+    ignoring_the_list_of_relays: "relays",
+    handing_out_a_key_twice: "workshop",
+    replaying_one_message_too_few: "workshop",
+    dropping_dead_letters: "workshop",
+    keeping_exchanges_out_of_the_log: "devices",
+    republishing_in_two_steps: "rules",
+    acknowledging_a_post_that_failed: "rules",
+}
+
+
+def seeds_for(plant):
+    for seed in range(5000):
+        world = World(seed)
+        parts = {
+            "relays": len(world.sites) > 2,
+            "workshop": world.workshop,
+            "devices": world.has_devices,
+            "rules": world.rules,
+        }
+        has = [name for name, part in parts.items() if part]
+        if (has or [None]) == [_NEEDS.get(plant)] and len(world.sites) <= 6:
+            yield seed

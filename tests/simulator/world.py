@@ -97,7 +97,7 @@ class World:
             Workshop(self, random.choice([eu, eu, us])) if random.random() < 0.3 else None
         )
         self.devices = None
-        self._has_devices = seed % 5 == 4
+        self.has_devices = seed % 5 == 4
         self.rules = Rules(self) if seed % 5 == 3 else None
 
     def add_host(self, site):
@@ -111,7 +111,7 @@ class World:
         events, random = self.events, self._random
         self._found_sites()
         self._define_queues()
-        if self._has_devices:
+        if self.has_devices:
             self.devices = Devices(self)
             events.run_until(
                 lambda: self.devices.until_subscribed() or self._unspread(), DEADLINE_S
