@@ -199,7 +199,7 @@ async def test_a_refusal_does_not_use_up_a_key_and_a_repeat_needs_no_room(node, 
 
 async def test_a_chunked_body_is_the_same_message_as_a_whole_one(node, name):
     await put_queue(node, name)
-    head = f"POST /QUEUE/{name} HTTP/1.1\r\nHost: a\r\nIdempotency-Key: {name}\r\n"
+    head = f"POST /QUEUE/{name} HTTP/1.1\r\nHost: localhost\r\nIdempotency-Key: {name}\r\n"
     chunks = "Transfer-Encoding: chunked\r\n\r\n2;x=y\r\nhe\r\n3\r\nllo\r\n0\r\nTrailer: 1\r\n\r\n"
     async with dialled(node, node.http_port, (head + chunks).encode()) as raw:
         _, answer = await raw.response()

@@ -151,7 +151,7 @@ async def test_a_selector_picks_what_is_pulled(node, name):
 
 async def test_a_client_that_gives_up_its_pull_leaves_no_consumer(node, name):
     await put_queue(node, name)
-    request = f"POST /PULL/{name}?wait=1h HTTP/1.1\r\nHost: a\r\n\r\n".encode()
+    request = f"POST /PULL/{name}?wait=1h HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
     async with dialled(node, node.http_port, request):
         await consumers_reach(node, name, 1)
     await consumers_reach(node, name, 0)

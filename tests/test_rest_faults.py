@@ -97,7 +97,7 @@ async def test_readers_that_stop_cost_little_and_are_told_what_they_missed(mesh)
     (node,) = (await start_site(mesh, 1)).nodes
     await put_queue(node, "q", access="non-exclusive")
     direct, count, size = "t", 400, 500_000
-    request = b"GET /EVENTS/QUEUE/q?max=1000 HTTP/1.1\r\nHost: a\r\n\r\n"
+    request = b"GET /EVENTS/QUEUE/q?max=1000 HTTP/1.1\r\nHost: localhost\r\n\r\n"
     async with (
         connect(node) as client,
         dialled(node, node.http_port, request),
@@ -140,6 +140,6 @@ async def test_a_reader_that_takes_nothing_is_hung_up_on_and_waits_are_counted(m
     app.router.add_get("/", handler)
     async with TestServer(app, host="127.0.0.1") as server:
         _, writer = await asyncio.open_connection("127.0.0.1", server.port)
-        writer.write(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+        writer.write(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
         assert await asyncio.wait_for(outcome, DEADLINE_S)
         writer.transport.abort()
