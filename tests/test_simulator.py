@@ -43,7 +43,7 @@ def test_a_planted_bug_is_caught_and_its_seed_replays_exactly(plant, monkeypatch
 def test_a_seed_gives_the_same_run_in_another_process():
     def story(hash_seed):
         return subprocess.run(
-            [sys.executable, "-m", "tests.simulator", "--seed", "7"],
+            [sys.executable, "-m", "tests.simulator", "--seed", "289"],
             env=os.environ | {"PYTHONHASHSEED": hash_seed},
             cwd=Path(__file__).parents[1],
             capture_output=True,
@@ -53,4 +53,4 @@ def test_a_seed_gives_the_same_run_in_another_process():
 
     first = story("1")
     assert first == story("2")
-    assert f"digest: {run_seed(7).digest}" in first
+    assert f"digest: {run_seed(289).digest}" in first

@@ -18,6 +18,7 @@ from node.forwarding.letters import Export
 from node.gateway import Gateway
 from node.rules.errands import Errands
 from tests.simulator import rules
+from tests.simulator.faults import KINDS
 from tests.simulator.host import Host
 from tests.simulator.world import World
 
@@ -39,6 +40,7 @@ def no_duplicate_check(patch):
 
 
 def accepting_a_stale_epoch(patch):
+    patch.setitem(KINDS, "consumer frozen with its node", 100)  # Few other faults can show it.
     patch.setattr(consuming, "is_current", lambda consumer, epoch: True)
 
 
