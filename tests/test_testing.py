@@ -18,6 +18,7 @@ def test_the_documented_test_passes_with_either_fixture(tmp_path, monkeypatch):
     (tmp_path / "test_node.py").write_text(program)
     (tmp_path / "test_site.py").write_text(program.replace("meshmq_node", "meshmq_site"))
     monkeypatch.setenv("MESHMQ_PEER_PORT", "meant for another node")
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)  # They could change what it prints.
     command = sys.executable, "-m", "pytest", "-q"
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=170)
     assert "2 passed" in result.stdout, result.stdout
