@@ -7,6 +7,8 @@ import sys
 import pytest
 
 import meshmq
+from consensus import snapshot
+from consensus.disk import FileDisk
 from meshmq.addresses import Address
 from node.local import Relay
 from node.local.process import url_of
@@ -147,10 +149,19 @@ async def test_a_node_that_is_far_behind_catches_up_from_a_snapshot_under_load(m
     behind = (await followers(site))[0]
     await behind.kill()
     async with meshmq.connect(site.url, timeout=PATIENT_S) as client:
-        for number in range(8):
-            await client.publish("kept/old", numbered(number, 600_000))
+
+        async def pass_by():
+            """Returns whether the others had by then dropped the start of their logs."""
+            headers = [snapshot.read(FileDisk(node.data)).header for node in site.answering]
             await publish_all(client, "passing/by", 12, size=1_000_000)
             await drain(site.url, "passing")
+            return all(header.log_serial > 1 for header in headers)
+
+        for number in range(8):
+            await client.publish("kept/old", numbered(number, 600_000))
+            await pass_by()
+        # A leader keeps the log for a follower until that has been silent for some seconds.
+        await eventually(pass_by)
     load = Load("orders/new", "orders")
     async with load.publishing(site.url):
         await load.accepts_more()
