@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable
@@ -17,22 +18,22 @@ from benchmarks import (
     features,
     memory,
     mqtt,
-    rabbitmq,
     replay,
     rules,
     scale,
     security,
+    site,
     soak,
     stretched,
     subscriptions,
-    throughput,
+    table,
 )
 from benchmarks.results import BenchmarkFailed, Figure, Options, progress
 from meshmq.errors import MeshMQError
 from node.cli import output
 
 BENCHMARKS: dict[str, Callable[[Options], Awaitable[list[Figure]]]] = {
-    "throughput": throughput.run,
+    **{name: row.run for name, row in table.ROWS.items()},
     "memory": memory.run,
     "failover": failover.run,
     "scale": scale.run,
@@ -47,10 +48,9 @@ BENCHMARKS: dict[str, Callable[[Options], Awaitable[list[Figure]]]] = {
     "rules": rules.run,
     "security": security.run,
 }
-_BY_DEFAULT = "throughput", "memory"
-_WITH_PEER = "throughput", "failover", "mqtt"
+_GROUPS = {"table": list(table.ROWS)}
 _SIZES = {
-    "rounds": "throughput, mqtt: rounds for each broker. Others: rounds or restarts, at most 3.",
+    "rounds": "table: rounds for each broker. Others: rounds or restarts, at most 3.",
     "round_seconds": "The length of a round. subscriptions: of ten rounds.",
     "failovers": "failover: kills, and as many freezes. distance, stretched: at most three.",
     "backlog": "memory, scale, replay: messages. scale goes on to ten times as many. "
@@ -78,47 +78,63 @@ _SIZES = {
         for name, text in _SIZES.items()
     ],
     context_settings={"max_content_width": 100},
-    epilog=output.examples(
+    epilog=f"Names: {', '.join(BENCHMARKS)}.\n\n"
+    + "".join(f"`{group}` is {', '.join(names)}.\n\n" for group, names in _GROUPS.items())
+    + output.examples(
         "RABBITMQ_PREFIX=~/rabbitmq python -m benchmarks",
-        "python -m benchmarks failover --failovers 3 --no-peer",
+        "python -m benchmarks direct latency --meshmq build/compiled/bin/meshmq --no-peer",
         "python -m benchmarks scale disk soak --json",
         "python -m benchmarks distance subscriptions stretched",
     ),
 )
-@click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
+@click.argument("names", nargs=-1, type=click.Choice([*_GROUPS, *BENCHMARKS]), metavar="[NAME]...")
+@click.option(
+    "--meshmq",
+    "program",
+    type=click.Path(exists=True, dir_okay=False, executable=True),
+    help="The `meshmq` program to measure.  [default: that of this environment]",
+)
 @click.option("--no-peer", is_flag=True, help="Leave out other brokers, and their targets.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every sample.")
-def main(names: tuple[str, ...], no_peer: bool, as_json: bool, **sizes: int) -> None:
-    """Measure local nodes. With no names, run throughput and memory.
+def main(
+    names: tuple[str, ...], program: str | None, no_peer: bool, as_json: bool, **sizes: int
+) -> None:
+    """Measure local nodes. With no names, run `table`, which compares them with other brokers.
 
     Exits with status 1 if a target is missed or a benchmark fails.
     """
-    names, options = names or _BY_DEFAULT, Options(with_peer=not no_peer, **sizes)
-    if options.with_peer and set(names) & set(_WITH_PEER):
-        try:
-            rabbitmq.find_installation()
-        except BenchmarkFailed as error:
-            raise click.ClickException(str(error)) from None
+    chosen = [each for name in names or ["table"] for each in _GROUPS.get(name, [name])]
+    options = Options(with_peer=not no_peer, **sizes)
+    if program:
+        site.PROGRAM.set([os.path.abspath(program)])
+    missing = table.missing_peers(chosen) if options.with_peer else []
+    for line in missing:
+        progress(line)
     logging.getLogger("meshmq").setLevel(logging.ERROR)  # Lost connections are intended here.
     try:
-        figures, errors = asyncio.run(_run_all(names, options))
+        version = asyncio.run(site.version())
+        figures, errors = asyncio.run(_run_all(chosen, options))
+    except BenchmarkFailed as error:
+        raise click.ClickException(str(error)) from None
     except asyncio.CancelledError:
         sys.exit(128 + signal.SIGTERM)
     passed = not errors and not any(figure.is_missed for _, figure in figures)
     if as_json:
         documents = [_document(*each) for each in figures]
-        output.say_json(
-            {"passed": passed, "options": asdict(options), "figures": documents, "errors": errors}
-        )
+        report = {"passed": passed, "version": version, "options": asdict(options)}
+        output.say_json(report | {"figures": documents, "errors": errors, "missing": missing})
     else:
+        output.say(version)
         output.say_table([("BENCHMARK", "FIGURE", "VALUE", "TARGET", ""), *map(_row, figures)])
         for name, reason in errors.items():
             output.say(f"{name} FAILED: {reason}")
+        for line in missing:
+            output.say(line)
     sys.exit(0 if passed else 1)
 
 
 async def _run_all(
-    names: tuple[str, ...], options: Options
+    names: list[str], options: Options
 ) -> tuple[list[tuple[str, Figure]], dict[str, str]]:
     if task := asyncio.current_task():  # RabbitMQ would outlive an end that skipped the cleaning.
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
@@ -143,11 +159,12 @@ def _row(entry: tuple[str, Figure]) -> tuple[str, ...]:
     benchmark, figure = entry
     is_whole = figure.value >= 100 or figure.value == int(figure.value)
     value = f"{figure.value:,.{0 if is_whole else 2}f} {figure.unit}"
+    name = f"{figure.name}: against {figure.against}" if figure.against else figure.name
     if figure.target is None:
-        return benchmark, figure.name, value, "", ""
+        return benchmark, name, value, "", ""
     relation, bound = figure.target
     verdict = "MISSED" if figure.is_missed else "met"
-    return benchmark, figure.name, value, f"{relation} {bound:,g}", verdict
+    return benchmark, name, value, f"{relation} {bound:,g}", verdict
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import asyncio
 import random
 from statistics import median
 
-from benchmarks import rabbitmq, site
+from benchmarks import site
 from benchmarks.results import BenchmarkFailed, Figure, Options, progress
 from node.drill.load import Load, Station
 from node.local import LocalSite, wait_for
@@ -13,9 +13,6 @@ from node.local.process import url_of
 # Varied, so that the fault falls anywhere between two heartbeats. A client also retries at once
 # only if its connection had lasted a second.
 _LOAD_BEFORE_S = 1.1, 1.6
-_PEER_ROUNDS_MAX = 3  # Each costs a restart of RabbitMQ.
-_PEER_ROUND_S = 8
-_PEER_VICTIM = 3
 
 
 async def run(options: Options) -> list[Figure]:
@@ -40,9 +37,6 @@ async def run(options: Options) -> list[Figure]:
                     takeovers,
                 ),
             ]
-    if options.with_peer:
-        theirs = await _peer_pauses(min(options.failovers, _PEER_ROUNDS_MAX))
-        figures.append(Figure("killed: RabbitMQ's pause", median(theirs), "ms", samples=theirs))
     return figures
 
 
@@ -94,22 +88,3 @@ async def _verify(nodes: LocalSite, load: Load) -> None:
     await wait_for(has_drained, "the queue to drain")
     if load.ledger.counts().violations:
         raise BenchmarkFailed(load.ledger.findings()[0])
-
-
-async def _peer_pauses(rounds: int) -> tuple[float, ...]:
-    """`mqttload` cannot reconnect, so unlike ours these clients sit on the nodes that survive."""
-    pauses: list[float] = []
-    async with rabbitmq.cluster() as peer:
-        for number in range(1, rounds + 1):
-            if pauses:
-                await peer.revive(_PEER_VICTIM)
-            async with peer.load(1, 2, _PEER_ROUND_S) as load:
-                queue, _ = await peer.replicated_queue()
-                await peer.move_leader(queue, _PEER_VICTIM)
-                await asyncio.sleep(random.uniform(*_LOAD_BEFORE_S))
-                await peer.kill(_PEER_VICTIM)
-                if load.done() and await load:
-                    raise BenchmarkFailed("RabbitMQ's load ended before its leader was killed.")
-                pauses.append(float((await load)["max_ack_gap_ms"]))
-            progress(f"RabbitMQ's leader killed, {number} of {rounds}: {pauses[-1]:,.0f} ms")
-    return tuple(pauses)

@@ -3,12 +3,14 @@
 import operator
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
-from typing import Literal
+from typing import Literal, TypeVar
 
 Relation = Literal["<", "<=", ">=", "=="]
+Key = TypeVar("Key")
+Sample = TypeVar("Sample")
 
 _RELATIONS = {"<": operator.lt, "<=": operator.le, ">=": operator.ge, "==": operator.eq}
 _STARTED_AT = time.monotonic()
@@ -21,11 +23,11 @@ class BenchmarkFailed(Exception):
 @dataclass(frozen=True, slots=True)
 class Options:
     rounds: int = 5
-    round_seconds: int = 5
+    round_seconds: int = 3
     failovers: int = 10
     backlog: int = 1_000_000
     passing: int = 10_000_000
-    soak_seconds: int = 600
+    soak_seconds: int = 1800
     site_nodes: int = 3
     subscriptions: int = 100_000
     load_seconds: int = 30
@@ -40,6 +42,7 @@ class Figure:
     unit: str = ""
     target: tuple[Relation, float] | None = None
     samples: tuple[float, ...] = ()  # What the value was drawn from.
+    against: str = ""  # For a ratio to another broker: its name. Above 1, MeshMQ is better.
 
     @property
     def is_missed(self) -> bool:
@@ -53,6 +56,25 @@ def median_of(
     name: str, samples: Sequence[float], unit: str, target: tuple[Relation, float] | None = None
 ) -> Figure:
     return Figure(name, median(samples), unit, target, tuple(samples))
+
+
+async def take_turns(
+    rounds: Mapping[Key, Callable[[int], Awaitable[Sample]]],
+    options: Options,
+    describe: Callable[[Sample], str] = "{:,.0f} a second".format,
+) -> dict[Key, list[Sample]]:
+    """Warm each up, then alternate, so that the machine's moods fall on all alike.
+
+    A round is given its length in seconds.
+    """
+    samples: dict[Key, list[Sample]] = {key: [] for key in rounds}
+    for one_round in rounds.values():
+        await one_round(1)
+    for number in range(1, options.rounds + 1):
+        for key, one_round in rounds.items():
+            samples[key].append(await one_round(options.round_seconds))
+            progress(f"round {number} of {options.rounds}: {key}, {describe(samples[key][-1])}")
+    return samples
 
 
 def progress(text: str) -> None:

@@ -1,31 +1,56 @@
-"""A three-node site for one benchmark, and what can be read off its processes."""
+"""The nodes of one benchmark, and what can be read off their processes."""
 
 import contextlib
+import os
+import sys
 import tempfile
 from collections.abc import AsyncIterator, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from benchmarks.programs import output_of
 from benchmarks.results import BenchmarkFailed
 from node.local import LocalMesh, LocalNode, LocalSite
 
 QUEUE = "bench"
 TOPIC = "bench/data"
+OWN_PROGRAM = sys.executable, "-P", "-m", "node.cli"
+PROGRAM: ContextVar[Sequence[str]] = ContextVar("program", default=OWN_PROGRAM)  # Under test.
+
+
+class _Mesh(LocalMesh):
+    def add_site(self, *arguments: Any, **options: Any) -> LocalSite:
+        site = super().add_site(*arguments, **options)
+        for node in site.nodes:
+            node.command = list(PROGRAM.get())
+        return site
+
+
+async def version() -> str:
+    """That of the program under test, which says whether it is compiled or pure."""
+    return (await output_of(*PROGRAM.get(), "--version")).strip()
 
 
 @contextlib.asynccontextmanager
 async def empty_mesh() -> AsyncIterator[LocalMesh]:
     with tempfile.TemporaryDirectory(prefix="meshmq-benchmark-") as folder:
-        async with LocalMesh(folder) as mesh:
+        async with _Mesh(folder) as mesh:
             yield mesh
+
+
+@contextlib.asynccontextmanager
+async def running(nodes: int) -> AsyncIterator[LocalSite]:
+    async with empty_mesh() as mesh:
+        site = mesh.add_site("bench", nodes)
+        await mesh.start()
+        yield site
 
 
 @contextlib.asynccontextmanager
 async def three_nodes() -> AsyncIterator[LocalSite]:
     """It has one exclusive queue, with no limits."""
-    async with empty_mesh() as mesh:
-        site = mesh.add_site("bench", nodes=3)
-        await mesh.start()
+    async with running(3) as site:
         await put_queue(site)
         yield site
 
@@ -76,6 +101,12 @@ def memory_mb(site: LocalSite, *, peak: bool = False) -> tuple[float, ...]:
     except FileNotFoundError:
         raise BenchmarkFailed("Memory is read from Linux's /proc, which has no entry.") from None
     return tuple(int(words[words.index(key) + 1]) * 1024 / 1e6 for words in reports)
+
+
+def cpu_seconds(node: LocalNode) -> float:
+    """What all its threads have used, in user space and in the kernel."""
+    fields = Path(f"/proc/{node.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def disk_mb(node: LocalNode) -> float:

@@ -1,0 +1,61 @@
+"""What a comparison needs of a broker, and MeshMQ as one."""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import AsyncIterator
+from typing import Protocol
+
+from benchmarks import mqttload, site
+from benchmarks.mqttload import Result, Work
+from benchmarks.results import BenchmarkFailed
+from node.local import LocalSite
+
+
+class Broker(Protocol):
+    name: str
+
+    async def carry(self, work: Work, seconds: int) -> Result:
+        """With several nodes, the subscriber is on the leader and the publisher on a follower."""
+
+    async def lose_leader(self, work: Work, seconds: int) -> Result:
+        """The clients are on the two followers. The leader is killed, and later started again."""
+
+
+async def settle() -> None:
+    """The load before a fault. It varies, so that the fault falls anywhere between heartbeats."""
+    await asyncio.sleep(random.uniform(1.1, 1.6))
+
+
+class MeshMQ:
+    def __init__(self, nodes: LocalSite, form: str) -> None:
+        self.name = f"MeshMQ {form}"
+        self.form = form
+        self.nodes = nodes
+
+    async def carry(self, work: Work, seconds: int) -> Result:
+        nodes = await site.leader_first(self.nodes)
+        return await mqttload.run(work, nodes[-1].mqtt_port, nodes[0].mqtt_port, seconds)
+
+    async def lose_leader(self, work: Work, seconds: int) -> Result:
+        leader, one, other = await site.leader_first(self.nodes)
+        async with mqttload.started(work, one.mqtt_port, other.mqtt_port, seconds) as load:
+            await settle()
+            if await self.nodes.leader() is not leader:
+                raise BenchmarkFailed("The leader changed with no fault.")
+            load.begin()
+            await leader.kill()
+            result = await load.result()
+        await leader.start()
+        return result
+
+
+async def form() -> str:
+    """Of the program under test."""
+    return "compiled" if "compiled" in await site.version() else "pure"
+
+
+@contextlib.asynccontextmanager
+async def meshmq(nodes: int) -> AsyncIterator[MeshMQ]:
+    async with site.running(nodes) as running:
+        yield MeshMQ(running, await form())

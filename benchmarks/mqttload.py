@@ -1,0 +1,80 @@
+"""Builds and runs `mqttload.c`, which fails unless every message arrives whole and in order."""
+
+import asyncio
+import contextlib
+import functools
+import json
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import programs
+from benchmarks.results import BenchmarkFailed
+from benchmarks.traffic import BODY_BYTES, WINDOW
+
+Result = dict[str, float]  # The fields are described in mqttload.c.
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    persistent: bool  # QoS 1 to a lasting session, or else QoS 0.
+    size: int = BODY_BYTES
+    window: int = WINDOW
+    flags: str = ""
+
+
+class Load:
+    def __init__(self, running: programs.Running, seconds: int) -> None:
+        self._running = running
+        self._seconds = seconds
+
+    async def result(self) -> Result:
+        output = await self._running.output(self._seconds + 2 * programs.WAIT_S_MAX)
+        result: Result = json.loads(output)
+        return result
+
+    def begin(self) -> None:
+        """With `--await-signal`, its seconds and its longest pause count from now."""
+        with contextlib.suppress(ProcessLookupError):  # It has failed, and its result says why.
+            self._running.process.send_signal(signal.SIGUSR1)
+
+
+@contextlib.asynccontextmanager
+async def started(
+    work: Work, publish_on: int, consume_on: int, seconds: int, flags: str = ""
+) -> AsyncIterator[Load]:
+    """It is given two ports of this machine."""
+    count = 10**7 if "--latency" in work.flags else 10**9  # It keeps a time for each.
+    arguments = (
+        f"--pub 127.0.0.1:{publish_on} --sub 127.0.0.1:{consume_on} --size {work.size} "
+        f"--window {work.window} --count {count} --duration {seconds} "
+        f"--timeout {seconds + programs.WAIT_S_MAX} {'--qos 1 --persistent' * work.persistent} "
+        f"{work.flags} {flags}"
+    )
+    folder = await asyncio.to_thread(_build)
+    async with programs.started(f"{folder.name}/mqttload", *arguments.split()) as running:
+        yield Load(running, seconds)
+
+
+async def run(
+    work: Work, publish_on: int, consume_on: int, seconds: int, flags: str = ""
+) -> Result:
+    async with started(work, publish_on, consume_on, seconds, flags) as load:
+        return await load.result()
+
+
+@functools.cache
+def _build() -> tempfile.TemporaryDirectory[str]:
+    """The folder removes itself when this process ends."""
+    if shutil.which("cc") is None:
+        raise BenchmarkFailed("The load generator needs a C compiler, `cc`. Install gcc.")
+    folder, source = tempfile.TemporaryDirectory(prefix="meshmq-mqttload-"), Path(__file__)
+    command = "cc", "-O2", "-o", f"{folder.name}/mqttload", str(source.with_suffix(".c"))
+    done = subprocess.run(command, capture_output=True, text=True, timeout=programs.WAIT_S_MAX)
+    if done.returncode:
+        raise BenchmarkFailed(f"The load generator did not compile: {done.stderr}")
+    return folder
