@@ -36,6 +36,7 @@ from node.admin import (
     rule_routes,
     semp,
     site_routes,
+    traffic,
     user_routes,
 )
 from node.admin.calls import Tunnel
@@ -47,7 +48,6 @@ from node.context import Halt
 from node.core import Core
 from node.gateway import Gateway
 from node.metrics import route as metrics
-from node.metrics.tallies import TimedWorker
 from node.protocols import rest, websockets
 from node.protocols.amqp import conversation as amqp
 from node.protocols.mqtt.conversation import Conversation as MqttConversation
@@ -61,7 +61,7 @@ from node.security.tokens import Tokens
 from node.settings import Settings
 from node.shell import Shell
 from node.tls.credentials import Credentials
-from node.workers import ThreadWorker
+from node.workers import ThreadWorker, TimedWorker
 
 log = structlog.get_logger()
 
@@ -197,6 +197,7 @@ class _Server:
             *client_routes.routes(management, self._gateway),
             *user_routes.routes(users),
             *overview.routes(management, self._core),
+            *traffic.routes(self._gateway, self._switchboard),
             *site_routes.routes(management, mesh_management, self._core),
         ]
         api.install(app, routes, self._core)
@@ -256,6 +257,7 @@ class _Server:
         while not (stopping.is_set() or self._core.roster.is_removed):
             self._dial()
             self._gateway.logins.admin_passwords = self._credentials.admin_passwords
+            self._gateway.logins.metrics_token = self._credentials.settings.metrics_token
             self._watch_disk()
             if self._core.is_ready and not was_ready:
                 was_ready = True

@@ -3,10 +3,12 @@
 import asyncio
 import queue
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
-from consensus.disk import Result
+from consensus.disk import Result, Worker
+from node.metrics.tallies import Durations
 
 
 class ThreadWorker:
@@ -39,6 +41,23 @@ class ThreadWorker:
 
     def _finished(self, done: Callable[[Any], None], result: object) -> None:
         self._finish(lambda: done(result))
+
+
+class TimedWorker:
+    """Times each job on the worker's own thread, so that a busy loop is not blamed on the disk."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.durations = Durations()
+        self._worker = worker
+
+    def submit(self, work: Callable[[], Result], done: Callable[[Result], None]) -> None:
+        def timed() -> Result:
+            started_at = time.monotonic()
+            result = work()
+            self.durations.add(time.monotonic() - started_at)
+            return result
+
+        self._worker.submit(timed, done)
 
 
 def _throw(error: Exception) -> None:

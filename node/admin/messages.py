@@ -4,7 +4,6 @@ import asyncio
 
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, quoted
-from node.admin import views
 from node.admin.queues import QueueManagement, refuse_outbox
 from node.admin.service import Document, Management
 from node.broker import commands, problems
@@ -12,7 +11,7 @@ from node.broker.backlog import Backlog
 from node.broker.effects import Moved
 from node.broker.queue import Queue
 from node.gateway import Gateway
-from node.scanning import browsing
+from node.scanning import browsing, showing
 from node.scanning.browsing import Moving, Query
 from node.tracing.search import parse_id
 
@@ -36,7 +35,7 @@ class MessageManagement:
     ) -> Document:
         page = await self._management.read(browsing.page(self._core.bodies, backlog, queue, query))
         return {
-            "messages": [views.message(each, body_bytes) for each in page.messages],
+            "messages": [showing.message(each, body_bytes) for each in page.messages],
             "next_cursor": None if page.next_cursor is None else str(page.next_cursor),
         }
 
@@ -47,7 +46,7 @@ class MessageManagement:
         job = browsing.page(self._core.bodies, backlog, queue, Query(sequence, 1))
         for seen in (await self._management.read(job)).messages:
             if seen.sequence == sequence:
-                return views.message(seen, None)
+                return showing.message(seen, None)
         raise MeshMQError(problems.message_not_found(name, message_id))
 
     async def delete(self, tenant: str, name: str, message_id: str) -> Document:

@@ -7,7 +7,7 @@ from aiohttp import web
 from meshmq.errors import MeshMQError, invalid
 from node import guard, tls
 from node.gateway import Gateway
-from node.security import tokens
+from node.security.bearer import token_in
 from node.security.cookies import TOKEN_PREFIX, Cookies
 from node.web import is_console, json_response, route
 
@@ -44,7 +44,7 @@ def install(app: web.Application, gateway: Gateway, cookies: Cookies) -> None:
         if login.method == "password":
             value = cookies.seal(login)
         elif login.method == "token":
-            token = tokens.token_in(guard.credentials(request).password) or ""
+            token = token_in(guard.credentials(request).password) or ""
             value = f"{TOKEN_PREFIX}{login.tenant}:{quote(token)}"
         else:
             response.del_cookie(cookies.name)

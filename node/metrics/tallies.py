@@ -1,12 +1,8 @@
 """The few figures that the state does not hold. They grow by the batch, never by the message."""
 
-import time
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
-
-from consensus.disk import Result, Worker
 
 BOUNDS_S = 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0
 
@@ -26,20 +22,3 @@ class Publishes:
     persistent: int = 0
     direct: int = 0
     refused: Counter[str] = field(default_factory=Counter)  # By code, of which there are few.
-
-
-class TimedWorker:
-    """Times each job on the worker's own thread, so that a busy loop is not blamed on the disk."""
-
-    def __init__(self, worker: Worker) -> None:
-        self.durations = Durations()
-        self._worker = worker
-
-    def submit(self, work: Callable[[], Result], done: Callable[[Result], None]) -> None:
-        def timed() -> Result:
-            started_at = time.monotonic()
-            result = work()
-            self.durations.add(time.monotonic() - started_at)
-            return result
-
-        self._worker.submit(timed, done)

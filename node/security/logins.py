@@ -11,9 +11,17 @@ from node.broker.settings import OAuthSettings
 from node.broker.users import User
 from node.core import Core
 from node.security.audit import Auditor
-from node.security.login import ADMIN, ANONYMOUS, LOGIN_FAILED, NOT_CAUGHT_UP, Credentials, Login
+from node.security.bearer import Bearer, Verdict, token_in
+from node.security.login import (
+    ADMIN,
+    ANONYMOUS,
+    LOGIN_FAILED,
+    METRICS_TOKEN,
+    NOT_CAUGHT_UP,
+    Credentials,
+    Login,
+)
 from node.security.passwords import Passwords
-from node.security.tokens import Bearer, Verdict, token_in
 
 Done = Callable[[Login | Problem], None]
 CheckToken = Callable[[str, OAuthSettings, str, Callable[[Verdict], None]], None]
@@ -41,6 +49,7 @@ class Logins:
         self._passwords = passwords
         self._check_token = check_token
         self.admin_passwords = admin_password, ""  # The second is the old one, in a rotation.
+        self.metrics_token = ""
 
     @property
     def admits_anonymous(self) -> bool:
@@ -79,6 +88,8 @@ class Logins:
                 done(replace(login, user="", account=ANONYMOUS))
             else:
                 fail("no credentials")
+        elif given.is_scrape and self.metrics_token and not name:
+            self._by_metrics_token(given, fail, done)
         else:
             self._by_password(login, given, fail, done)
 
@@ -132,6 +143,23 @@ class Logins:
         # The operator is one for all tenants, so naming another must not earn fresh guesses.
         guesser = given.source, "" if is_operator else login.tenant, login.user[:256]
         self._passwords.check(guesser, stored, given.password, checked)
+
+    def _by_metrics_token(
+        self, given: Credentials, fail: Callable[[str], None], done: Done
+    ) -> None:
+        """It is the node's own, as a user could not log in just when it matters: with no quorum."""
+
+        def checked(is_right: bool | None) -> None:
+            if is_right:
+                done(Login("", "", given.client_id, "", method=METRICS_TOKEN, source=given.source))
+            elif is_right is None:
+                done(_BUSY)
+            else:
+                fail("wrong metrics token")
+
+        self._passwords.learn(METRICS_TOKEN, self.metrics_token)
+        guesser = given.source, "", METRICS_TOKEN
+        self._passwords.check(guesser, METRICS_TOKEN, given.password, checked)
 
     def _by_token(
         self,

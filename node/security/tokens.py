@@ -2,14 +2,13 @@
 
 import asyncio
 import json
-import re
 import time
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from hashlib import sha256
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any
 
 import aiohttp
 import structlog
@@ -17,6 +16,7 @@ from yarl import URL
 
 from meshmq.errors import invalid
 from node.broker.settings import OAuthSettings
+from node.security.bearer import Bearer, Verdict
 from node.security.origins import is_loopback
 
 log = structlog.get_logger()
@@ -34,8 +34,6 @@ _ALGORITHMS = (
     "ES512",
     "EdDSA",
 )
-_SHAPE = re.compile(r"(?:OAUTH~[^~]*~)?(eyJ[\w-]*\.[\w-]+\.[\w-]*)", re.ASCII)
-_TOKEN_CHARACTERS_MAX = 16_384
 _KEYS_BYTES_MAX = 2**18
 _KEYS_MAX = 100
 _FETCH_S_MAX = 5.0
@@ -44,19 +42,6 @@ _FETCH_GAP_S = 1.0  # Anyone can name an unknown key, and must not make us flood
 _RETRY_GAP_S = 5.0
 _REMEMBERED_MAX = 50_000
 _CHECKING_MAX = 4096
-
-
-class Bearer(NamedTuple):
-    user: str
-    expires_ms: int
-
-
-Verdict = Bearer | str | None  # Who it is; or why it was refused; or None, if that is not known.
-
-
-def token_in(password: str) -> str | None:
-    found = _SHAPE.fullmatch(password) if len(password) <= _TOKEN_CHARACTERS_MAX else None
-    return found[1] if found else None
 
 
 @dataclass(slots=True)

@@ -7,10 +7,10 @@ from aiohttp import web
 
 from meshmq import envelope
 from meshmq.envelope import Stamp
-from node.admin import views
 from node.broker.effects import Past
 from node.protocols.rest import headers
 from node.protocols.rest.waits import Wait
+from node.scanning import showing
 from node.scanning.browsing import Seen
 
 _NO_PAST = Past()
@@ -32,7 +32,7 @@ def response_for(stamp: Stamp, packed: bytes) -> tuple[web.StreamResponse, bytes
 
 def document_for(stamp: Stamp, packed: bytes, past: Past = _NO_PAST) -> dict[str, object]:
     """As the API shows a stored message, less what only a queue can say of it."""
-    document = views.message(Seen(0, stamp, packed, None, past, 0), None)
+    document = showing.message(Seen(0, stamp, packed, None, past, 0), None)
     del document["state"], document["truncated"]
     if past.dead_letter is not None:
         del document["dead_letter"]["time"]
