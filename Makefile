@@ -19,7 +19,7 @@ help:
 	@echo "make test      run the tests that need only Python"
 	@echo "make test-all  also run the tests that need a system package"
 	@echo "make test-containers, test-k8s, lint-deploy  see docs/deploying.md"
-	@echo "make lint      check the style and the types"
+	@echo "make lint      check the style, the imports and the types"
 	@echo "make bench     run the benchmarks"
 	@echo "make simulate  run the deterministic simulator"
 	@echo "make clean     remove $(VENV) and what the tools have left"
@@ -52,6 +52,7 @@ lint-deploy: $(VENV)/has-test
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 
 bench: $(VENV)/has-meshmq
