@@ -1,8 +1,11 @@
 """What the state machine keeps for REST: idempotency keys, and consumers that have a ticket."""
 
+from msgspec.structs import replace
+
 from meshmq.wire import Verdict
 from node.broker import effects, idempotency, problems
-from node.broker.commands import Barrier, Batch, Bind, Once, Redeem
+from node.broker.commands import Barrier, Batch, Bind, DeleteTenant, Once, PutTenant, Redeem
+from node.broker.settings import TenantSettings
 from tests.test_state_machine import TENANT, Site, publish, snapshot_of
 
 
@@ -24,6 +27,17 @@ def test_a_key_survives_a_snapshot_a_new_incarnation_and_a_full_disk():
     site.state.begin("next-life", site.index + 1)
     again = site.run(publish(1, once=once(1), refusal=problems.disk_full("node")))
     assert (again.outcomes, again.repeats, site.depth("q")) == (first.outcomes, 1, 1)
+
+
+def test_a_key_ends_with_its_tenant():
+    site, command = Site(), replace(publish(1, once=once(1)), tenant="acme")
+    for _ in range(2):
+        site.run(PutTenant("acme", TenantSettings()))
+        assert site.run(command).repeats == 0
+        site.restore()
+        assert site.run(command).repeats == 1
+        site.run(DeleteTenant("acme"))
+        assert site.run(command).outcomes[0].problem.code == "tenant-not-found"
 
 
 def test_a_key_lasts_a_day_however_a_clock_leaps():

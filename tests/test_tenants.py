@@ -175,3 +175,27 @@ async def test_storage_limits_hold_whatever_the_tenants_admin_sets(nodes, name):
         assert found == ["ok", "tenant-full"]
         found = [await outcome(client.replay_log().create(max_bytes=n)) for n in (9001, 9000)]
         assert found == ["limit-reached", "ok"]
+
+
+async def test_a_tenant_that_is_made_again_inherits_nothing(nodes, name):
+    eu = nodes[0]
+
+    async def live(secret):
+        ann = await enrol(eu, name)
+        await put_queue(eu, secret, "t/>", tenant=name)
+        for topic, headers in (("t/a", {"Idempotency-Key": "k"}), (f"t/{secret}", {})):
+            headers |= basic(ann)
+            status, receipt = await eu.request("POST", f"/TOPIC/{topic}", headers=headers)
+            assert status == 200, receipt
+        assert await depth(eu, secret, name) == 2
+        await call(eu, "PATCH", f"queues/{secret}?tenant={name}", {})
+        assert secret in str(await call(eu, "GET", f"audit?tenant={name}"))
+        return ann, receipt["id"]
+
+    _, old_id = await live("bygone")
+    await call(eu, "DELETE", f"tenants/{name}?discard=2")
+    ann, _ = await live("fresh")
+    for path in ("audit", "catalogue", f"messages/{old_id}"):
+        status, answer = await eu.request("GET", f"/api/v1/{path}", headers=basic(ann))
+        assert status == 200 and "bygone" not in str(answer), path
+    assert "bygone" in str(await call(eu, "GET", "audit"))

@@ -25,7 +25,7 @@ def put_tenant(state: State, command: PutTenant) -> Problem | None:
     elif len(state.tenants) >= settings.TENANTS_MAX:
         return problems.too_many("tenants", settings.TENANTS_MAX)
     else:
-        state.add_tenant(command.name, command.settings)
+        state.add_tenant(command.name, command.settings).first_index = state.history.index
     return None
 
 

@@ -3,6 +3,7 @@
 import struct
 from collections import OrderedDict
 from collections.abc import Iterable
+from hashlib import blake2b
 from typing import NamedTuple
 
 from meshmq.errors import Problem
@@ -31,6 +32,11 @@ class Accepted(NamedTuple):
     ordinal: int
     queues: int
     sites: int
+
+
+def scoped(key: bytes, first_index: int) -> bytes:
+    """The key as the tenant that this entry made has it. A deleted namesake's only age."""
+    return blake2b(key, digest_size=_KEY_BYTES, salt=first_index.to_bytes(8)).digest()
 
 
 def reused(message_id: str | None) -> Problem:

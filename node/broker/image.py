@@ -55,6 +55,7 @@ class TenantImage(Image):
     directory: tuple[dict[str, User], dict[str, Profile], bool] | None = None  # Is it guarded?
     rulebook: Rulebook = msgspec.field(default_factory=Rulebook)
     semp_notes: SempNotes | None = None
+    first_index: int = 0
 
 
 class SiteImage(Image):
@@ -154,6 +155,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
             (dict(tenant.users), dict(tenant.profiles), tenant.is_guarded),
             tenant.rulebook.capture(),
             tenant.semp_notes.capture(),
+            tenant.first_index,
         )
         for tenant in state.tenants.values()
     ]
@@ -240,6 +242,7 @@ def _restore_site(site: RemoteSite, image: SiteImage, arrays: Iterator[Bytes]) -
 
 def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -> None:
     tenant = state.add_tenant(image.name, image.settings)
+    tenant.first_index = image.first_index
     tenant.last_queue_id, tenant.retired_epoch = image.last_queue_id, image.retired_epoch
     for site in state.sites.values():
         if outbox := site.outboxes.get(tenant.name):

@@ -27,7 +27,7 @@ _UNWANTED = DeadLetter("unwanted", "")
 
 def publish(state: State, command: Publish, arrival: Run) -> Published | Problem:
     count, numbering = len(command.envelopes), command.numbering
-    if command.once is not None:
+    if command.once is not None and command.tenant in state.tenants:
         return _publish_once(state, command, command.once, arrival)
     if numbering is None:
         return Published(_store(state, command, arrival, 0, 0), 0, state.now_ms)
@@ -45,7 +45,8 @@ def publish(state: State, command: Publish, arrival: Run) -> Published | Problem
 def _publish_once(state: State, command: Publish, once: Once, arrival: Run) -> Published | Problem:
     """A refusal is not remembered, so a retry may succeed."""
     keys, clock_ms = state.accepted_keys, state.producers.clock_ms
-    if (first := keys.find(once.key, clock_ms)) is not None:
+    key = idempotency.scoped(once.key, state.tenants[command.tenant].first_index)
+    if (first := keys.find(key, clock_ms)) is not None:
         where = state.incarnation_at(first.entry), first.entry, first.ordinal
         if first.fingerprint != once.fingerprint:
             return idempotency.reused(message_id(*where))
@@ -55,7 +56,7 @@ def _publish_once(state: State, command: Publish, once: Once, arrival: Run) -> P
     (outcome,) = _store(state, command, arrival, 0, 0)
     if outcome.problem is None:
         facts = outcome.index, outcome.ordinal, outcome.queues, outcome.sites
-        keys.add(idempotency.Accepted(once.key, once.fingerprint, clock_ms, *facts))
+        keys.add(idempotency.Accepted(key, once.fingerprint, clock_ms, *facts))
     return Published([outcome], 0, state.now_ms)
 
 

@@ -56,6 +56,7 @@ def delete_tenant(state: State, command: DeleteTenant) -> Problem | int:
     state.retired_epoch = max(state.retired_epoch, tenant.retired_epoch)
     state.retired_queue_id = max(state.retired_queue_id, tenant.last_queue_id)
     del state.tenants[tenant.name]
+    state.audit.hand_to_operator(tenant.name)
     state.rule_changes += 1
     state.users_version += 1  # So that each node ends the tenant's connections.
     return count

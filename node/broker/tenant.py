@@ -49,6 +49,7 @@ class Tenant:
     def __init__(self, name: str, settings: TenantSettings, border: Border) -> None:
         self.name = name
         self.settings = settings
+        self.first_index = 0  # Of the entry that made it. It tells it from earlier namesakes.
         self.dead_queue = Queue(name, DEAD_MESSAGE_QUEUE, 0)
         self.dead_queue.settings = DEAD_QUEUE_SETTINGS
         self.queues = {DEAD_MESSAGE_QUEUE: self.dead_queue}

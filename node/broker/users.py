@@ -4,6 +4,7 @@ from collections import deque
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Role = Literal["none", "viewer", "admin"]
 
@@ -54,6 +55,18 @@ class AuditTrail:
         by_kind = {"change": self._changes, "login": self._logins}
         for entry in entries:
             by_kind.get(entry.kind, self._others).append(entry)
+
+    def hand_to_operator(self, tenant: str) -> None:
+        """A deleted tenant's entries become the site's, so that no later namesake reads them."""
+        for entries in (self._changes, self._logins, self._others):
+            kept = [
+                replace(each, tenant="", user=f"{each.user}@{tenant}")
+                if each.tenant == tenant
+                else each
+                for each in entries
+            ]
+            entries.clear()
+            entries.extend(kept)
 
     def entries(self) -> list[AuditEntry]:
         return [*self._changes, *self._logins, *self._others]

@@ -1,6 +1,7 @@
 """Counts the topics that this node's clients publish on, until the site is told of them."""
 
 from collections import Counter
+from collections.abc import Container
 
 from meshmq.envelope import topic_of
 from node.broker.rules.book import is_listed
@@ -24,6 +25,10 @@ class Sightings:
             counts.update([each[3 : 3 + each[0]] for each in envelopes])
         if len(counts) > _COUNTED_MAX:
             self._counts[tenant] = Counter(dict(counts.most_common(_TOLD_MAX)))
+
+    def keep_only(self, tenants: Container[str]) -> None:
+        """Or a deleted tenant's last topics could enter the catalogue of a new namesake."""
+        self._counts = {name: each for name, each in self._counts.items() if name in tenants}
 
     def hurry(self) -> None:
         self._due_at = 0.0

@@ -36,6 +36,7 @@ class Supervisor:
         if (version := (state, state.rule_changes, state.users_version)) != self._version:
             self._version = version
             self._reconcile()
+            self._gateway.sightings.keep_only(state.tenants)
         if core.can_commit and core.roster.full_disk is None and not core.batcher.is_full:
             for tenant, counts in self._gateway.sightings.take(now):
                 core.batcher.submit(Sighted(tenant, counts))

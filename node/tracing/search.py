@@ -49,9 +49,12 @@ def parse_id(text: str) -> MessageId:
     return MessageId(found[1], int(found[2]) << ORDINAL_BITS | int(found[3]))
 
 
-def fates(pages: list[Page], tenant: str, wanted: MessageId, *, is_native: bool) -> list[Fate]:
+def fates(
+    pages: list[Page], tenant: str, wanted: MessageId, *, is_native: bool, first_index: int = 0
+) -> list[Fate]:
+    """What was logged before `first_index` belonged to an earlier tenant of this name."""
     position = wanted.position if is_native else _imported_at(pages, tenant, wanted)
-    if position is None:
+    if position is None or position >> ORDINAL_BITS < first_index:
         return []
     index = position >> ORDINAL_BITS
     found: list[Fate] = []

@@ -98,10 +98,14 @@ class Tracer:
         wanted = MessageId(question.incarnation, question.position)
         is_native = state.gave_id(wanted.incarnation, wanted.position >> ORDINAL_BITS)
         pages, open_page = state.history.capture()
+        tenant = state.tenants.get(question.tenant)
+        first_index = tenant.first_index if tenant else 0
 
         def find() -> Findings:
             pages.append(Page.pack(*open_page))
-            fates = search.fates(pages, question.tenant, wanted, is_native=is_native)
+            fates = search.fates(
+                pages, question.tenant, wanted, is_native=is_native, first_index=first_index
+            )
             return Findings(fates, pages[0].summary.since_ms or None)
 
         def found(findings: Findings) -> None:
