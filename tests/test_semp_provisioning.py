@@ -122,6 +122,36 @@ async def test_a_delivery_point_logs_in_fills_in_expressions_and_shows_no_secret
             assert "hush" not in str(await face.ask("GET", f"{path}?select=*"))
 
 
+async def test_a_stored_secret_cannot_be_pointed_at_another_host(semp):
+    """No queue is bound, so nothing is dialled."""
+    basic = {"authenticationScheme": "http-basic", "authenticationHttpBasicUsername": "ann"}
+    password = {"authenticationHttpBasicPassword": "hush"}
+    await semp("PUT", "restDeliveryPoints/p")
+    await semp("PUT", path := "restDeliveryPoints/p/restConsumers/c", basic | password)
+    await semp("PATCH", path, {"enabled": True, "remoteHost": "127.0.0.1", "tlsEnabled": True})
+    hosts = [{"remoteHost": each} for each in ("127.0.0.2", "")]
+    for move in (*hosts, {"remotePort": 9}, {"tlsEnabled": False}):
+        assert "BasicPassword" in (await semp.refused("PATCH", path, move))[1]
+        assert (await semp.refused("PUT", path, await semp("GET", path) | move))[0] == "NOT_ALLOWED"
+    await semp("PATCH", path, hosts[0] | password)
+
+    await semp("PATCH", path, {"authenticationScheme": "none", "remotePort": 9})
+    await semp("PATCH", path, basic)
+    assert (await semp.native("GET", "receivers/semp:p"))["auth"]["password"] == ""
+
+    await semp.native("PATCH", "receivers/semp:p", {"signing_secret": "hush"})
+    await semp("PATCH", path, {"retryDelay": 5})
+    assert "signing_secret" in (await semp.refused("PATCH", path, {"remotePort": 10}))[1]
+    moved = {"url": "https://127.0.0.2:10", "signing_secret": "hush"}
+    await semp.native("PATCH", "receivers/semp:p", moved)
+    await semp("PATCH", path, {"remotePort": 10})
+
+    await semp("PUT", path, {"authenticationOauthClientSecret": "hush"})
+    for port, ask in ((1, semp), (2, semp.refused)):
+        endpoint = {"authenticationOauthClientTokenEndpoint": f"https://127.0.0.1:{port}"}
+        await ask("PATCH", path, endpoint | {"authenticationScheme": "oauth-client"})
+
+
 async def test_messages_wait_while_it_is_off_and_a_rejected_one_is_dead_lettered(semp):
     async def answer(post):
         return web.Response(status=422) if post.body == b"bad" else None

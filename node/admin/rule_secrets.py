@@ -36,7 +36,7 @@ def hide(document: Document) -> Document:
 def restore(new: Part, old: Part | None) -> Part:
     """A secret stays only with the host that it was given for. Raises BadSetting."""
     stored: dict[str, str] = {}
-    if old is not None and _hosts(old) == _hosts(new):
+    if old is not None and hosts(old) == hosts(new):
         _changed(plain(old), stored.setdefault)
 
     def recall(place: str, text: str) -> str:
@@ -48,7 +48,7 @@ def restore(new: Part, old: Part | None) -> Part:
     return msgspec.convert(_changed(plain(new), recall), type(new))
 
 
-def _hosts(part: Part) -> object:
+def hosts(part: Part) -> object:
     if isinstance(part, Receiver):
         token_url = part.auth.token_url if isinstance(part.auth, OAuth) else part.url
         return split_url(part.url)[0], split_url(token_url)[0]

@@ -8,6 +8,7 @@ from hashlib import blake2b
 
 from msgspec.structs import replace
 
+from node.admin import rule_secrets
 from node.admin.semp import errors
 from node.admin.semp.attributes import Values
 from node.broker.rules.parts import Basic, OAuth, Receiver, Rule
@@ -47,8 +48,9 @@ def receiver(consumer: Values, present: object) -> Receiver:
     host = f"[{found[1]}]" if found[1] else found[0]
     by_header = consumer["authenticationScheme"] == "http-header"
     header = consumer["authenticationHttpHeaderName"]
-    return replace(
-        present if isinstance(present, Receiver) else Receiver(),
+    old = present if isinstance(present, Receiver) else None
+    new = replace(
+        old or Receiver(),
         url=f"{'https' if consumer['tlsEnabled'] else 'http'}://{host}:{consumer['remotePort']}",
         method=consumer["httpMethod"].upper(),
         auth=_login(consumer),
@@ -60,6 +62,15 @@ def receiver(consumer: Values, present: object) -> Receiver:
         retry_delay_max_ms=consumer["retryDelay"] * 1000,
         dead_letter_statuses=statuses(consumer["rejectedStatusCodeList"]),
     )
+    # SEMP has given the login and the secret headers itself. Any other secret is the present one's.
+    inherited = rule_secrets.plain(Receiver(headers=new.headers, signing_secret=new.signing_secret))
+    has_secret = rule_secrets.hide(inherited) != inherited
+    if old and has_secret and rule_secrets.hosts(old) != rule_secrets.hosts(new):
+        raise errors.not_allowed(
+            "Its receiver has a signing_secret, or a secret in its headers, for another host.",
+            "Change the receiver's url through /api/v1 first, and give the secret again there.",
+        )
+    return new
 
 
 def _login(consumer: Values) -> Basic | OAuth | None:

@@ -24,6 +24,12 @@ _NOTES = "delivery-point"
 _POINT_BYTES_MAX = 256 * 2**10
 _CONSUMERS, _BINDINGS = "_restConsumers", "_queueBindings"
 _SECRET = text(most=2000, is_secret=True)
+_TOKEN_ENDPOINT = "authenticationOauthClientTokenEndpoint"
+_SECRETS_BY_SCHEME = {
+    "http-basic": "authenticationHttpBasicPassword",
+    "http-header": "authenticationHttpHeaderValue",
+    "oauth-client": "authenticationOauthClientSecret",
+}
 _POINT = {
     "enabled": Attribute(False),
     "clientProfileName": text(DEFAULT),
@@ -40,6 +46,13 @@ def _note(place: Place) -> Values:
 def _serving(point: Values) -> list[Values]:
     consumers = point.get(_CONSUMERS, {}).values()
     return [each for each in consumers if each["enabled"] and each["remoteHost"]]
+
+
+def _has_moved(old: Values, new: Values) -> bool:
+    """Naming a consumer's first host is no move, since its secrets may be given before that."""
+    keys = ["remoteHost", "remotePort", "tlsEnabled"] if old.get("remoteHost") else []
+    keys += [_TOKEN_ENDPOINT] if old.get(_TOKEN_ENDPOINT) else []
+    return any(old[key] != new[key] for key in keys)
 
 
 def _fault(place: Place, queue: str) -> str:
@@ -129,7 +142,7 @@ class _Consumers(Nested):
         "authenticationOauthClientId": text(),
         "authenticationOauthClientSecret": _SECRET,
         "authenticationOauthClientScope": text(),
-        "authenticationOauthClientTokenEndpoint": text(most=2048),
+        _TOKEN_ENDPOINT: text(most=2048),
     }
     fact_names = "up", "lastFailureReason"
 
@@ -143,6 +156,18 @@ class _Consumers(Nested):
             if is_serving
             else _health(["It is not enabled, or has no host."])
         )
+
+    def merged(self, old: Values, kept: Values, given: Values) -> Values:
+        """A secret stays only with the host that it was given for, even one that is not in use."""
+        new = super().merged(old, kept, given)
+        for scheme, secret in _SECRETS_BY_SCHEME.items() if _has_moved(old, new) else ():
+            if secret in given or not new.pop(secret, ""):
+                continue
+            if scheme == new["authenticationScheme"]:
+                raise errors.not_allowed(
+                    f"The stored {secret} is for another host.", "Give it again with this change."
+                )
+        return new
 
     async def write(self, place: Place, old: Values | None, new: Values) -> Change:
         check_label(self.keys[0], place.name)

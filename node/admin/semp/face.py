@@ -116,10 +116,7 @@ class Face:
 
     async def _write(self, method: str, place: Place, document: Values, view: View) -> Answer:
         kind = place.kind
-        given, defaults = (
-            checked(document, kind.attributes, place.identity),
-            defaults_of(kind.attributes),
-        )
+        given = checked(document, kind.attributes, place.identity)
 
         async def plan() -> Change:
             await _find(place.parent)
@@ -131,7 +128,7 @@ class Face:
                 for name, value in (old or {}).items()
                 if method == "PATCH" or name.startswith("_") or kind.attributes[name].is_secret
             }
-            return await kind.write(place, old, defaults | kept | given)
+            return await kind.write(place, old, kind.merged(old or {}, kept, given))
 
         await self._commit(place, plan)
         return Answer(view.one(place, await _find(place)), {})

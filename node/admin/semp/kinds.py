@@ -110,6 +110,10 @@ class Kind:
     def facts(self, place: Place) -> Values:
         return {}
 
+    def merged(self, old: Values, kept: Values, given: Values) -> Values:
+        """The object as a request leaves it, of which `kept` is from `old`. Raises MeshMQError."""
+        return defaults_of(self.attributes) | kept | given
+
     async def write(self, place: Place, old: Values | None, new: Values) -> Change:
         """Raises MeshMQError. Like `remove`, it changes nothing itself."""
         raise errors.bad_method("changes", ["GET"])
