@@ -168,6 +168,22 @@ async def test_a_bad_rule_is_refused_when_it_is_saved(us, changes, words):
     assert (await refusal(us.nodes[0], "GET", "queues/%23RULE%2Fbad"))[0] == 404
 
 
+async def test_patches_that_come_at_once_all_take_effect(eu, name):
+    await call(eu, "PUT", f"tenants/{name}", {})
+    await by_country(eu, name)
+    limits = "max_bytes", "max_connections", "max_publish_rate", "max_subscriptions"
+    texts = "description", "event_filter", "payload_filter"
+    for path, settings in (
+        (f"tenants/{name}", dict.fromkeys(limits, 77)),
+        (f"rules/{name}", dict.fromkeys(texts, "a") | {"enabled": False}),
+    ):
+        asked = zip([*eu.nodes, eu.nodes[0]], settings.items(), strict=True)
+        await asyncio.gather(*(call(node, "PATCH", path, dict([each])) for node, each in asked))
+        shown = await call(eu, "GET", path)
+        assert {key: shown[key] for key in settings} == settings
+    assert (await refusal(eu.nodes[0], "PATCH", "tenants/absent", {}))[1] == "tenant-not-found"
+
+
 async def test_a_rule_has_only_its_owners_present_rights(eu, name):
     await call(eu, "PUT", f"tenants/{name}", {})
     rights = {"subscribe": ["in/>", "!in/private"], "publish": ["out/BR"], "role": "admin"}

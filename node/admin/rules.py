@@ -3,7 +3,8 @@
 To bind a queue to a receiver is to save a rule that has the `queue` in place of subscriptions.
 """
 
-from typing import Any
+import asyncio
+from weakref import WeakValueDictionary
 
 from msgspec.structs import asdict, replace
 
@@ -14,6 +15,7 @@ from node.admin.paging import WHOLE, Page
 from node.admin.service import Document, Management
 from node.broker.rules import commands, problems
 from node.broker.rules.parts import SHAPES, Kind, Part, Rule
+from node.broker.semp_notes import OVERTAKEN
 from node.broker.state import exported
 from node.broker.tenant import Tenant
 from node.gateway import Gateway, Login
@@ -21,6 +23,7 @@ from node.rules.plans import CLIENT_PREFIX, Plan
 from node.security.login import ADMIN
 from node.security.rights import denied
 
+_ATTEMPTS_MAX = 50
 _FACTS = frozenset(
     "name tenant used_by source_queue depth state node counters problem pending_sites".split()  # noqa: SIM905
 )
@@ -44,6 +47,7 @@ class RuleManagement:
         self._management = management
         self._gateway = gateway
         self._core = gateway.core
+        self._writing: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     async def parts(self, tenant: str, kind: Kind, page: Page = WHOLE) -> Document:
         await self._management.catch_up()
@@ -62,32 +66,37 @@ class RuleManagement:
         """Take settings as JSON has them. Without `replace`, it must exist, and keeps the rest."""
         rule_checks.check_name(kind, name)
         given = {key: value for key, value in settings.items() if key not in _FACTS}
-        if not replace:
-            await self._management.catch_up()
+        await self._management.catch_up()
+        async with self._writing.setdefault((login.tenant, kind, name), asyncio.Lock()):
+            for attempt in range(1, _ATTEMPTS_MAX + 1):
+                command = self._command(login, kind, name, given, is_whole=replace)
+                try:
+                    await self._management.commit(command)
+                    break
+                except MeshMQError as error:
+                    if error.code != OVERTAKEN.code or attempt == _ATTEMPTS_MAX:
+                        raise
+        return await self._once_spread(login, name, command.part)
+
+    def _command(
+        self, login: Login, kind: Kind, name: str, given: Document, *, is_whole: bool
+    ) -> commands.PutPart:
+        """It is worked out from the present part, and void if another node changes that first."""
+        if not is_whole:
             before = rule_secrets.hide(rule_secrets.plain(self.find(login.tenant, kind, name)))
             given = {key: value for key, value in before.items() if key != "owner"} | given
-        return await self.save(login, name, documents.convert(given, SHAPES[kind]))
+        rule_checks.check(name, part := documents.convert(given, SHAPES[kind]))
+        old = self._management.find_tenant(login.tenant).rulebook.parts[kind].get(name)
+        return commands.PutPart(login.tenant, name, adopted(part, old, login), old)
 
-    async def save(self, login: Login, name: str, part: Part) -> Document:
+    async def _once_spread(self, login: Login, name: str, part: Part) -> Document:
         """Answers once every node that is up works by the change."""
-        rule_checks.check(name, part)
-        await self._management.catch_up()
-        old = self._management.find_tenant(login.tenant).rulebook.parts[part.KIND].get(name)
-        await self._management.commit(
-            commands.PutPart(login.tenant, name, adopted(part, old, login))
-        )
         state = self._core.state
         queue = isinstance(part, Rule) and state.find_queue(login.tenant, part.queue_name(name))
         version = state.interest_version if queue and exported(queue) else 0
         pending = await self._management.spread_to_sites(version)
         document = self.describe(login.tenant, part.KIND, name)
         return document | {"pending_sites": pending} if isinstance(part, Rule) else document
-
-    async def bind_queue(
-        self, login: Login, name: str, queue: str, receiver: str, **settings: Any
-    ) -> Document:
-        """Post a queue's messages to a receiver, by a rule of this name."""
-        return await self.save(login, name, Rule(queue=queue, receiver=receiver, **settings))
 
     async def delete(self, tenant: str, kind: Kind, name: str) -> Document:
         rule_checks.check_name(kind, name)

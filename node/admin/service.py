@@ -56,11 +56,14 @@ class Management:
         await self.catch_up()
         return _describe_tenant(self.find_tenant(name))
 
-    async def put_tenant(self, name: str, settings: TenantSettings) -> Document:
+    async def put_tenant(
+        self, name: str, settings: TenantSettings, only: list[str] | None = None
+    ) -> Document:
+        """With `only`, the tenant must exist, and keeps its other settings."""
         topics.check_name(name, "tenant")
         if settings.oauth is not None:
             tokens.check_settings(settings.oauth)
-        await self.commit(commands.PutTenant(name, settings))
+        await self.commit(commands.PutTenant(name, settings, only))
         await self._spread()
         return _describe_tenant(self.find_tenant(name))
 

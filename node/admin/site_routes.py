@@ -2,8 +2,6 @@
 
 from functools import partial
 
-from msgspec.structs import replace
-
 from mesh.policy import Policy
 from node.admin import backup, documents, paging, shapes
 from node.admin.calls import Call, Download, Route
@@ -41,11 +39,10 @@ def _tenant_routes(management: Management) -> list[Route]:
         return await management.put_tenant(call.names[0], settings)
 
     async def patch(call: Call) -> Document:
-        present = await management.tenant(call.names[0])
         settings = documents.parse(call.body, TenantSettings, _TENANT_FACTS)
-        given = documents.load(call.body).keys() - _TENANT_FACTS
-        kept = {key: present[key] for key in settings.__struct_fields__ if key not in given}
-        return await management.put_tenant(call.names[0], replace(settings, **kept))
+        given = documents.load(call.body).keys()
+        only = [field for field in settings.__struct_fields__ if field in given]
+        return await management.put_tenant(call.names[0], settings, only)
 
     async def delete(call: Call) -> Document:
         discard_max, dry_run = DISCARD.number(call.query) or 0, DRY_RUN.flag(call.query)

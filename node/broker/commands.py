@@ -125,6 +125,7 @@ class DeleteQueue(Base, tag=8):
 class PutTenant(Base, tag=9):
     name: str
     settings: TenantSettings
+    only: list[str] | None = None  # The fields to change in one that exists. None replaces it.
 
 
 class SiteInterest(Base, tag=10):

@@ -17,11 +17,16 @@ from node.broker.timetable import NEVER
 
 def put_tenant(state: State, command: PutTenant) -> Problem | None:
     if command.name in state.tenants:
-        tenant = state.tenants[command.name]
-        if command.settings.mqtt_session_max_bytes != tenant.settings.mqtt_session_max_bytes:
-            _set_session_quota(tenant, command.settings.mqtt_session_max_bytes)
-        tenant.settings = command.settings
+        tenant, new = state.tenants[command.name], command.settings
+        if command.only is not None:
+            given = {field: getattr(new, field) for field in command.only}
+            new = structs.replace(tenant.settings, **given)
+        if new.mqtt_session_max_bytes != tenant.settings.mqtt_session_max_bytes:
+            _set_session_quota(tenant, new.mqtt_session_max_bytes)
+        tenant.settings = new
         state.users_version += 1
+    elif command.only is not None:
+        return problems.tenant_not_found(command.name)
     elif len(state.tenants) >= settings.TENANTS_MAX:
         return problems.too_many("tenants", settings.TENANTS_MAX)
     else:

@@ -237,5 +237,7 @@ def _commands(place: Place, old: Values, new: Values) -> list[Command]:
         wanted = {name for name, part in parts.items() if kind == part.KIND}
         if len(wanted | book.parts[kind].keys()) > PARTS_MAX:
             raise MeshMQError(problems.too_many(f"{kind}s in a tenant", PARTS_MAX))
-    changed = (each for each in parts.items() if book.parts[each[1].KIND].get(each[0]) != each[1])
-    return found + [PutPart(tenant.name, name, part) for name, part in changed]
+    for name, part in parts.items():
+        if (present := book.parts[part.KIND].get(name)) != part:
+            found.append(PutPart(tenant.name, name, part, present))
+    return found

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from meshmq import topics
 from node.admin.semp import errors, unhonoured
@@ -108,10 +108,10 @@ class Vpns(Kind):
     async def write(self, place: Place, old: Values | None, new: Values) -> Change:
         permissions.check_operator(place.login)
         topics.check_name(place.name, "tenant")
-        present = TenantSettings() if old is None else place.tenant.settings
-        settings = replace(present, **_TRANSLATION.changes(old, new))
+        changes = _TRANSLATION.changes(old, new)
+        only = None if old is None else list(changes)
         note = "tenant", "", _TRANSLATION.note(new)
-        return Change([commands.PutTenant(place.name, settings)], [note])
+        return Change([commands.PutTenant(place.name, TenantSettings(**changes), only)], [note])
 
     async def remove(self, place: Place, old: Values) -> Change:
         """SEMP has no way to agree to the loss of messages, so it is refused if there are any."""

@@ -13,6 +13,7 @@ from node.broker.rules import commands, problems
 from node.broker.rules.book import Progress
 from node.broker.rules.commands import EVENT_FILTERED, PAYLOAD_FILTERED, SENT, Claim, Source
 from node.broker.rules.parts import PARTS_MAX, Rule
+from node.broker.semp_notes import OVERTAKEN
 from node.broker.settings import QueueChanges
 from node.broker.state import Session, State
 from node.broker.tenant import Tenant
@@ -38,6 +39,8 @@ def run(state: State, session: Session, command: commands.Base) -> Result:
 def _put(state: State, tenant: Tenant, command: commands.PutPart) -> Problem | None:
     name, part = command.name, command.part
     parts = tenant.rulebook.parts[part.KIND]
+    if command.based_on not in (None, parts.get(name)):
+        return OVERTAKEN
     if name not in parts and len(parts) >= PARTS_MAX:
         return common.too_many(f"{part.KIND.replace('-', ' ')}s in a tenant", PARTS_MAX)
     if isinstance(part, Rule):

@@ -34,6 +34,7 @@ class PutPart(Base, tag=80):
     tenant: str
     name: str
     part: Part
+    based_on: Part | None = None  # It is refused unless this is still the present one.
 
 
 class DeletePart(Base, tag=81):
