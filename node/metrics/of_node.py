@@ -11,8 +11,10 @@ from node.metrics.sheet import Rows, Sheet
 
 _PROTOCOLS = "native", "mqtt", "amqp", "rest"
 # A series that first appears above 0 shows no increase, so the usual reasons are always there.
-_REFUSALS = "queue-full", "queue-paused", "outbox-full", "tenant-full", "disk-full", "no-match"
-_REFUSALS_OF_USERS = "not-authorized", "rate-limited"
+_REFUSALS = (
+    *("queue-full", "queue-paused", "outbox-full", "tenant-full", "disk-full", "no-match"),
+    *("not-authorized", "rate-limited", "no-quorum", "overloaded", "body-too-large"),
+)
 _LINK_STATES = "up", "quiet", "down", "refused"
 
 
@@ -20,8 +22,8 @@ def add_traffic(sheet: Sheet, gateway: Gateway) -> None:
     core, publishes = gateway.core, gateway.publishes
     by_mode = {"persistent": publishes.persistent, "direct": publishes.direct}
     sheet.counter("published", "Messages accepted through this node.", _by("mode", by_mode))
-    refused = dict.fromkeys(_REFUSALS + _REFUSALS_OF_USERS, 0) | publishes.refused
-    sheet.counter("refused", "Persistent messages stored nowhere.", _by("reason", refused))
+    refused = dict.fromkeys(_REFUSALS, 0) | publishes.refused
+    sheet.counter("refused", "Messages turned away with an error.", _by("reason", refused))
     drops = {
         "slow-subscriber": core.subscribers.dropped,
         "between-nodes": core.router.counters["direct_dropped"],

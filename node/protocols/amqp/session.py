@@ -128,6 +128,7 @@ class Session:
             if not link.is_stopped:
                 link.transfer(transfer, payload)
         except Refused as error:
+            link.connection.gateway.publishes.refused[error.code] += 1
             link.fail(error.problem)
 
     def beat(self) -> None:

@@ -80,6 +80,8 @@ class Conversation:
                 if self._parts is not None and not self.is_over:
                     self._parts.intake.flush()
         except MeshMQError as error:
+            if error.code == "packet-too-large" and self._parts is not None:
+                self._gateway.publishes.refused["body-too-large"] += 1
             self.end(error.problem, retry=False)
         finally:
             self._is_reading = False

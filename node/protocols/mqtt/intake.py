@@ -126,6 +126,7 @@ class Intake:
 
     def _refuse(self, packet: Publishes, problem: Problem) -> None:
         client = self._client
+        client.gateway.publishes.refused[problem.code] += len(packet.payloads)
         if packet.qos and client.dialect.version == V5:
             self._use_room(len(packet.ids))
             self._in_turn(partial(self._answer_refused, _ANSWERS[packet.qos], packet.ids, problem))

@@ -112,6 +112,7 @@ class Conversation:
                     raise invalid("frame", "Send one Hello first, and wait for the Welcome.")
         except FrameTooLarge as error:
             too_large = body_too_large(error.frame_bytes, self._gateway.body_bytes_max)
+            self._gateway.publishes.refused[too_large.code] += self._login is not None
             self.end(too_large if self._login else error.problem, retry=False)
         except MeshMQError as error:
             self.end(error.problem, retry=False)

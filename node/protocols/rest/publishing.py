@@ -1,5 +1,7 @@
 """POST /TOPIC/<topic> and POST /QUEUE/<name>, with or without a wait for the reply."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
@@ -27,21 +29,24 @@ class Publishing:
         self._replies = Replies(gateway)
 
     async def publish(self, request: web.Request) -> web.StreamResponse:
-        topic = headers.topic_at(request.match_info["verb"], path_after(request, 1))
-        is_mandatory = parameters.flag(request, "mandatory")
-        order, login = headers.read(request.headers.items()), login_of(request)
-        if order.client_id:
-            login = replace(login, client_id=order.client_id)
-        if is_mandatory and not order.is_persistent:
-            raise invalid("setting", "A direct message gets no answer, so it cannot be mandatory.")
-        header, limit = envelope.encode_header(order.header), self._gateway.body_bytes_max
-        body = await read_body(request, limit, lambda size: body_too_large(size, limit))
+        with self._counting_refusal():
+            topic = headers.topic_at(request.match_info["verb"], path_after(request, 1))
+            is_mandatory = parameters.flag(request, "mandatory")
+            order, login = headers.read(request.headers.items()), login_of(request)
+            if order.client_id:
+                login = replace(login, client_id=order.client_id)
+            if is_mandatory and not order.is_persistent:
+                message = "A direct message gets no answer, so it cannot be mandatory."
+                raise invalid("setting", message)
+            header, limit = envelope.encode_header(order.header), self._gateway.body_bytes_max
+            body = await read_body(request, limit, lambda size: body_too_large(size, limit))
         if order.reply_wait_ms is None:
             packed = envelope.pack(topic.encode(), header, body)
             once = _once(login, order.idempotency_key, topic, body)
             del body  # Else every waiting publisher would hold its message twice.
             return json_response(await self._send(login, order, packed, is_mandatory, once))
-        await check_tenant(self._gateway, login)
+        with self._counting_refusal():
+            await check_tenant(self._gateway, login)
         with self._waits.open(request) as wait, self._replies.expecting(login, wait.stir) as inbox:
             # Responders written for JMS or MQTT expect a correlation id to echo.
             given, token = order.header.correlation_id, inbox.address.rpartition("/")[2]
@@ -70,11 +75,11 @@ class Publishing:
         if not order.is_persistent:
             await self._send_direct(login, packed)
             return {"id": None, "queues": 0, "sites": 0}
-        # With a key, only the log knows whether the message was stored before the disk filled.
-        if once is None and (node := gateway.core.roster.full_disk) is not None:
-            gateway.publishes.refused["disk-full"] += 1
-            raise MeshMQError(disk_full(node))
-        await waiting.room_in_log(gateway)
+        with self._counting_refusal():
+            # With a key, only the log knows whether the message was stored before the disk filled.
+            if once is None and (node := gateway.core.roster.full_disk) is not None:
+                raise MeshMQError(disk_full(node))
+            await waiting.room_in_log(gateway)
         answer: list[Outcome] | Problem = await waiting.callback(
             lambda done: gateway.publish(login, [packed], done, mandatory=mandatory, once=once)
         )
@@ -88,15 +93,27 @@ class Publishing:
 
     async def _send_direct(self, login: Login, packed: bytes) -> None:
         gateway, core = self._gateway, self._gateway.core
-        if gateway.is_full and core.has_quorum:
-            await waiting.room_in_log(gateway)
-        await check_tenant(gateway, login)
+        with self._counting_refusal():
+            if gateway.is_full and core.has_quorum:
+                await waiting.room_in_log(gateway)
+            await check_tenant(gateway, login)
         topic, refusals = envelope.topic_of(packed), dict[int, Problem]()
         problem = core.state.tenants[login.tenant].routes[topic].problem
         if problem is None or not gateway.access.rights(login).may_publish(topic.decode()):
             gateway.publish_direct(login, [packed], refusals=refusals)
+        else:
+            gateway.publishes.refused[problem.code] += 1
         if problem := refusals.get(0, problem):
             raise MeshMQError(problem)
+
+    @contextlib.contextmanager
+    def _counting_refusal(self) -> Iterator[None]:
+        """For what precedes the gateway, which counts its own."""
+        try:
+            yield
+        except MeshMQError as error:
+            self._gateway.publishes.refused[error.code] += 1
+            raise
 
 
 async def check_tenant(gateway: Gateway, login: Login) -> None:
