@@ -34,6 +34,7 @@ class Settings:
     old_secret: str = field(default="", repr=False)  # These also hold, during a rotation.
     old_link_secret: str = field(default="", repr=False)
     old_admin_password: str = field(default="", repr=False)
+    metrics_token: str = field(default="", repr=False)
     secret_files: Mapping[str, Path] = field(default_factory=dict)  # By the field that they fill.
     link_secret_files: tuple[tuple[str, Path], ...] = ()  # For the links to single sites.
     secrets_by_site: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)

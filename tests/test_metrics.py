@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,10 +14,11 @@ from node.broker.state import State
 from node.metrics import of_tenants
 from node.metrics.sheet import Sheet
 from tests.support import mqtt
-from tests.support.admin import call, put_queue, start_site
+from tests.support.admin import call, put_queue
 from tests.support.load import take
 from tests.support.meshes import connect
-from tests.support.users import basic, guarded, put_user
+from tests.support.rest import post
+from tests.support.users import ADMIN_PASSWORD, TurnedAway, basic, put_user, try_login, visit
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parent.parent
@@ -33,6 +35,10 @@ async def scrape(node, headers=None):
     status, text = await node.request("GET", "/metrics", headers=headers)
     assert status == 200, text
     return parse(text)
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
 
 
 def value(samples, name, **labels):
@@ -116,13 +122,35 @@ async def test_the_figures_follow_what_clients_do(eu, name):
     assert own == {"#DEAD_MSG_QUEUE"}
 
 
-async def test_a_node_without_a_quorum_still_answers(mesh):
-    last, *others = (await start_site(mesh)).nodes
-    for node in others:
+@shared
+@pytest.mark.parametrize("protocol", ["rest", "mqtt", "amqp"])
+async def test_what_a_protocol_itself_refuses_is_counted_once(eu, protocol):
+    node = eu.nodes[0]
+
+    async def refused():
+        samples = (each for each in await scrape(node) if each.name == "meshmq_refused_total")
+        return Counter({each.labels["reason"]: each.value for each in samples})
+
+    before = await refused()
+    async with visit(protocol, node, "admin") as visitor:
+        with pytest.raises(TurnedAway):
+            await visitor.publish("a/" * 200, b"")
+    assert await refused() - before == {"invalid-topic": 1}
+
+
+async def test_a_node_that_starts_without_a_quorum_still_answers(mesh):
+    environment = {"MESHMQ_ADMIN_PASSWORD": ADMIN_PASSWORD, "MESHMQ_METRICS_TOKEN": "scrape"}
+    last, *others = mesh.add_site("eu", 3, environment=environment).nodes
+    await mesh.start()
+    for node in (*others, last):
         await node.kill()
+    await last.start(wait=False)
+    await eventually(lambda: last.probe("/healthz"))
+    assert (await post(last, "/TOPIC/a", b"", basic("admin", ADMIN_PASSWORD))).status == 503
 
     async def says_so():
-        samples = await scrape(last)
+        samples = await scrape(last, bearer("scrape"))
+        assert value(samples, "refused_total", reason="no-quorum") == 1
         wanted = {"ready": 0, "stale": 1, "voters": 3, "voters_reachable": 1}
         assert {metric: value(samples, metric) for metric in wanted} == wanted
         return True
@@ -130,17 +158,29 @@ async def test_a_node_without_a_quorum_still_answers(mesh):
     await eventually(says_so)
 
 
-async def test_a_viewer_sees_only_its_own_tenant_and_others_nothing(tmp_path):
-    async with guarded(tmp_path, eu=1) as mesh:
-        (node,) = mesh.nodes
-        await call(node, "PUT", "tenants/acme", {})
-        viewer = basic(await put_user(node, "acme", "watcher", role="viewer"))
-        client = basic(await put_user(node, "acme", "app"))
-        assert (await node.request("GET", "/metrics", headers=basic("admin", "no")))[0] == 401
-        assert (await node.request("GET", "/metrics", headers=client))[0] == 403
-        _, text = await node.request("GET", "/metrics?tenant=default", headers=viewer)
-        assert 'tenant="default"' not in str(text)
-        seen, whole = await scrape(node, viewer), await scrape(node)
+async def test_a_viewer_sees_its_tenant_and_the_token_all_metrics_but_nothing_else(mesh, tmp_path):
+    (file := tmp_path / "token").write_text("first\n")
+    environment = {"MESHMQ_ADMIN_PASSWORD": ADMIN_PASSWORD, "MESHMQ_METRICS_TOKEN_FILE": str(file)}
+    (node,) = mesh.add_site("eu", 1, environment=environment).nodes
+    await mesh.start()
+
+    async def status(headers, path="/metrics", method="GET"):
+        return (await node.request(method, path, headers=headers))[0]
+
+    await call(node, "PUT", "tenants/acme", {})
+    viewer = basic(await put_user(node, "acme", "watcher", role="viewer"))
+    assert await status(basic(await put_user(node, "acme", "app"))) == 403
+    assert await status(basic("admin", "first")) == await status(bearer("wrong")) == 401
+    assert await status(bearer("first"), "/api/v1/site") == 401
+    assert await status(bearer("first"), "/TOPIC/a", "POST") == 401
+    assert await try_login("native", node, "", "first") == "login-failed"
+    _, text = await node.request("GET", "/metrics?tenant=default", headers=viewer)
+    assert 'tenant="default"' not in str(text)
+    seen, whole = await scrape(node, viewer), await scrape(node, bearer("first"))
+    assert {each.name for each in whole} == {each.name for each in await scrape(node)}
+    file.write_text("second")
+    await eventually(lambda: scrape(node, bearer("second")))
+    assert await status(bearer("first")) == 401
     assert {each.labels.get("tenant") for each in whole} == {None, "default", "acme"}
     assert {each.labels.get("tenant") for each in seen} == {None, "acme"}
     rest = {each.name for each in seen if "tenant" not in each.labels}

@@ -107,6 +107,7 @@ _OPTIONS = (
     Option("old-secret", values.secret, is_secret=True),
     Option("old-link-secret", values.secret, is_secret=True),
     Option("old-admin-password", values.secret, is_secret=True),
+    Option("metrics-token", values.secret, is_secret=True),
     Option("tls-key-password", values.secret, is_secret=True),
 )
 FILE_BY_SECRET = {

@@ -9,6 +9,7 @@ from mesh.switchboard import Switchboard
 from node.gateway import Gateway
 from node.metrics.tallies import Durations
 from node.security import permissions
+from node.security.login import METRICS_TOKEN
 from node.web import login_of, route
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -25,7 +26,9 @@ def install(
 
     async def scrape(request: web.Request) -> web.Response:
         login = login_of(request)
-        permissions.check(gateway.access, login, "GET", ["metrics"])
+        is_whole = login.is_operator or login.method == METRICS_TOKEN
+        if not is_whole:
+            permissions.check(gateway.access, login, "GET", ["metrics"])
         # A node that is never scraped does without the library's memory and its time to load.
         from node.metrics import of_node, of_tenants
         from node.metrics.sheet import Sheet
@@ -34,13 +37,11 @@ def install(
             gateway.wake()
             state, sheet = core.state, Sheet(site=core.me.site, node=core.me.name)
             tenants = [
-                tenant
-                for tenant in state.tenants.values()
-                if login.is_operator or tenant.name == login.tenant
+                each for each in state.tenants.values() if is_whole or each.name == login.tenant
             ]
             sheet.gauge("stale", "Whether the site's figures may be old.", not core.is_ready)
             of_tenants.add(sheet, state, tenants, max(core.clock.wall_ms, state.now_ms))
-            if login.is_operator:
+            if is_whole:
                 of_node.add_traffic(sheet, gateway)
                 of_node.add_site(sheet, core)
                 of_node.add_disk(sheet, core, disk)

@@ -7,6 +7,7 @@ from meshmq.errors import Problem
 
 ADMIN = "admin"
 ANONYMOUS = "anonymous"
+METRICS_TOKEN = "metrics token"  # A method of logging in, which is good for nothing but a scrape.
 
 LOGIN_FAILED = Problem(
     "login-failed",
@@ -27,6 +28,7 @@ class Credentials:
     client_id: str = ""
     source: str = ""
     certificate: str = ""  # The common name of one that TLS has verified.
+    is_scrape: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +38,7 @@ class Login:
     client_id: str
     account: str = ANONYMOUS  # Whose rights it has.
     is_operator: bool = False  # It may manage the whole site.
-    method: str = ""  # password, certificate, token, or unchecked.
+    method: str = ""  # password, certificate, token, metrics token, or unchecked.
     proof: object = field(default=None, repr=False)  # What it was checked against.
     expires_ms: int = 0
     source: str = ""  # The address that it came from. A client id is only what a client claims.
