@@ -22,6 +22,7 @@ x-node: &node
 x-settings: &settings
   MESHMQ_ADMIN_PASSWORD_FILE: /etc/meshmq/admin-password
   MESHMQ_LINK_SECRET_FILE: /etc/meshmq/link-secret
+  MESHMQ_METRICS_TOKEN_FILE: /etc/meshmq/metrics-token
   MESHMQ_TLS_CA: /etc/meshmq/ca.crt
 
 services:
@@ -34,7 +35,10 @@ services:
     entrypoint: [sh, /secrets.sh]
     network_mode: none
     healthcheck: {disable: true}
-    volumes: ["secrets:/etc/meshmq", "./compose/secrets.sh:/secrets.sh:ro"]
+    volumes:
+      - secrets:/etc/meshmq
+      - scraper:/var/lib/meshmq
+      - ./compose/secrets.sh:/secrets.sh:ro
 
   eu1:
     <<: *node
@@ -120,27 +124,33 @@ services:
   queues:
     <<: *locked-down
     pull_policy: never
-    entrypoint:
-      - sh
-      - -ec
-      - for node in eu1 us1 ap1; do meshmq apply /queues.yaml --url $$node; done
+    entrypoint: [python, /compose/queues.py, eu1, us1, ap1]
     environment: *settings
     healthcheck: {disable: true}
     networks: [wan]
-    volumes: ["secrets:/etc/meshmq:ro", "./compose/queues.yaml:/queues.yaml:ro"]
+    volumes: ["secrets:/etc/meshmq:ro", "./compose:/compose:ro"]
     depends_on:
       eu1: {condition: service_healthy}
       us1: {condition: service_healthy}
       ap1: {condition: service_healthy}
 
+  # It does nothing, but `up --detach` returns only once it has started.
+  ready:
+    <<: *locked-down
+    pull_policy: never
+    entrypoint: ["true"]
+    network_mode: none
+    healthcheck: {disable: true}
+    depends_on:
+      queues: {condition: service_completed_successfully}
+
   prometheus:
     profiles: [monitoring]
     image: prom/prometheus:v3.5.0
-    user: "10001" # To read the password.
-    command: [--config.file=/etc/monitoring/prometheus.yaml, --storage.tsdb.path=/tmp/metrics]
+    command: [--config.file=/etc/monitoring/prometheus.yaml, --storage.tsdb.path=/prometheus]
     networks: [eu, wan]
     ports: ["127.0.0.1:9090:9090"]
-    volumes: ["secrets:/etc/meshmq:ro", "./monitoring:/etc/monitoring:ro"]
+    volumes: ["scraper:/etc/meshmq:ro", "./monitoring:/etc/monitoring:ro"]
     depends_on:
       secrets: {condition: service_completed_successfully}
 
@@ -159,4 +169,4 @@ services:
 
 networks: {eu: {}, us: {}, ap: {}, wan: {internal: true}}
 
-volumes: {secrets: {}, eu1: {}, eu2: {}, eu3: {}, us1: {}, ap1: {}}
+volumes: {secrets: {}, scraper: {}, eu1: {}, eu2: {}, eu3: {}, us1: {}, ap1: {}}

@@ -5,10 +5,11 @@ import ssl
 import sys
 from http.client import HTTPConnection, HTTPSConnection
 
-port = os.environ.get("MESHMQ_HTTP_PORT", "")
-address = "127.0.0.1", int(port) if port.isdigit() else 8080
+host, port = os.environ.get("MESHMQ_HOST", ""), os.environ.get("MESHMQ_HTTP_PORT", "")
+loopback_for = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+address = loopback_for.get(host, host), int(port) if port.isdigit() else 8080
 if os.environ.get("MESHMQ_TLS_CERT"):
-    # Nothing secret is sent, and the certificate need not name the loopback address.
+    # Nothing secret is sent, and the certificate need not name that address.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     connection = HTTPSConnection(*address, timeout=4, context=context)

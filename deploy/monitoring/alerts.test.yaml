@@ -13,6 +13,18 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, site: eu}
             exp_annotations: {summary: "Site eu has no quorum, and accepts no persistent message."}
+  - name: a site is down only when its last node has gone
+    interval: 1m
+    input_series:
+      - {series: 'meshmq_ready{site="eu", node="eu1"}', values: 1 stale}
+      - {series: 'meshmq_ready{site="eu", node="eu2"}', values: 1 0x5 stale}
+    alert_rule_test:
+      - {alertname: MeshMQSiteDown, eval_time: 6m, exp_alerts: []}
+      - alertname: MeshMQSiteDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, site: eu}
+            exp_annotations: {summary: No node of site eu answers.}
   - name: a queue is stuck only if messages are due and none is acknowledged
     interval: 1m
     input_series:

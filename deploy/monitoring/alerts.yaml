@@ -9,6 +9,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Prometheus cannot scrape {{ $labels.instance }}."
+      - alert: MeshMQSiteDown
+        expr: max by (site) (max_over_time(meshmq_ready[1d])) unless max by (site) (meshmq_ready)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No node of site {{ $labels.site }} answers."
       - alert: MeshMQNoQuorum
         expr: max by (site) (meshmq_ready) == 0
         for: 30s

@@ -2,6 +2,6 @@ global: {scrape_interval: 10s, evaluation_interval: 10s}
 rule_files: [alerts.yaml]
 scrape_configs:
   - job_name: meshmq
-    basic_auth: {username: admin, password_file: /etc/meshmq/admin-password}
+    authorization: {credentials_file: /etc/meshmq/metrics-token}
     static_configs:
       - targets: ["eu1:8080", "eu2:8080", "eu3:8080", "us1:8080", "ap1:8080"]

@@ -9,6 +9,7 @@ from commands import CHART, run
 import meshmq
 
 LINKED = {"tls": {"existingSecret": "tls"}, "links": {"existingSecret": "links"}}
+EXPOSED = LINKED["links"] | {"service": {"enabled": True}}
 
 
 def render(values, check=True):
@@ -25,8 +26,9 @@ def linked_to(*addresses):
 
 def test_every_option_renders():
     values = linked_to("us-0.example.com", "[2001:db8::1]:7000")
-    values["links"]["service"] = {"enabled": True}
-    values |= {"networkPolicy": {"enabled": True}, "serviceMonitor": {"enabled": True}}
+    values["links"] |= EXPOSED
+    values["networkPolicy"] = {"enabled": True, "linksFrom": [{"namespaceSelector": {}}]}
+    values["serviceMonitor"] = {"enabled": True}
     values |= {"definitions": {"queues": {"a": {}}}, "env": {"MESHMQ_MAX_BODY_BYTES": 20_000_000}}
     kinds = [each["kind"] for each in yaml.safe_load_all(render(values)) if each]
     assert {"NetworkPolicy", "ServiceMonitor", "PodDisruptionBudget"} <= set(kinds)
@@ -37,6 +39,17 @@ def test_every_option_renders():
     assert settings["MESHMQ_MAX_BODY_BYTES"] == "20000000"
     assert container["image"] == f"meshmq:{meshmq.__version__}"
     assert container["livenessProbe"]["httpGet"]["path"] == "/healthz"
+
+
+def test_prometheus_is_given_the_token_that_the_nodes_read_and_no_password():
+    values = {"existingSecret": "mine", "serviceMonitor": {"enabled": True}}
+    (monitor,) = of_kind("ServiceMonitor", values)
+    credentials = {"name": "mine", "key": "metrics-token"}
+    assert monitor["spec"]["endpoints"] == [
+        {"port": "http", "authorization": {"credentials": credentials}}
+    ]
+    assert "/etc/meshmq/site/metrics-token" in render(values)
+    assert "metrics-token" not in render({"existingSecret": "mine"})
 
 
 def test_scaling_changes_no_pod():
@@ -51,6 +64,7 @@ def test_scaling_changes_no_pod():
         ({"replica": 3}, "replica"),
         ({"links": {"to": {"us": ["us"]}}}, "links.existingSecret"),
         ({"links": {"existingSecret": "links", "to": {"us": ["us"]}}}, "tls.existingSecret"),
+        (LINKED | {"links": EXPOSED, "networkPolicy": {"enabled": True}}, "linksFrom"),
         (linked_to("https://us"), "HOST or HOST:PORT"),
         (linked_to("us:65536"), "HOST or HOST:PORT"),
         (linked_to("us1,us2"), "HOST or HOST:PORT"),

@@ -1,6 +1,5 @@
 """The image and the Compose file, on a real Docker engine: make test-containers."""
 
-import json
 import re
 import secrets
 import shutil
@@ -122,25 +121,15 @@ def test_the_compose_file_carries_a_message_across_three_regions(image, monkeypa
 
     try:
         run(*compose, "up", "--build", "--detach")
-        state = *compose, "ps", "--all", "--format", "{{.State}} {{.ExitCode}}", "queues"
-        until(lambda: run(*state).startswith("exited"))
-        assert run(*state).split() == ["exited", "0"]
-        password = run(*compose, "exec", "-T", "eu1", "cat", "/etc/meshmq/admin-password")
-        address = run(*compose, "port", "us1", 5550).strip()
-        until(
-            lambda: (
-                sum(
-                    each["reachable"]
-                    for each in json.loads(inside("us1", "mesh", "--json"))["sites"]
-                )
-                == 2
-            )
-        )
-        with meshmq.sync.connect(f"meshmq://admin:{password}@{address}") as client:
-            assert client.publish("orders/uk/1", b"from us").sites == 2
+        # As the manual has it, with no wait between the commands.
+        inside("us1", "publish", "orders/uk/1", "from us")
         for service in ("eu2", "ap1"):
             assert "from us" in inside(service, "consume", "orders", "--count", 1)
         say("a message published at us was consumed at eu and at ap")
+        password = run(*compose, "exec", "-T", "eu1", "cat", "/etc/meshmq/admin-password")
+        address = run(*compose, "port", "us1", 5550).strip()
+        with meshmq.sync.connect(f"meshmq://admin:{password}@{address}") as client:
+            assert client.publish("orders/uk/2", b"from outside").sites == 2
     except BaseException:
         print(run(*compose, "logs", "--tail", 15, check=False))
         raise

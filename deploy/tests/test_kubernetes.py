@@ -13,6 +13,12 @@ from node.tls.authority import Authority
 
 pytestmark = pytest.mark.timeout(2400)
 
+SCRAPE = """
+from urllib.request import Request, urlopen
+login = {"Authorization": "Bearer " + open("/etc/meshmq/site/metrics-token").read()}
+print(urlopen(Request("http://localhost:8080/metrics", headers=login)).read().decode())
+"""
+
 
 class Site:
     def __init__(self, name, image):
@@ -177,5 +183,7 @@ def test_the_defaults_found_a_site_whose_secrets_survive_an_upgrade(new_site):
     before = site.kubectl(*held)
     site.deploy(networkPolicy={"enabled": True}, definitions={})
     assert "admin-password" in before and site.kubectl(*held) == before
+    scrape = site.kubectl("exec", "solo-0", "--", "python", "-c", SCRAPE)
+    assert 'meshmq_voters{node="solo-0",site="solo"} 3.0' in scrape
     assert "Succeeded" in site.helm("test", site.name)
     say("three nodes founded a site from the defaults, kept their secrets, and passed helm test")

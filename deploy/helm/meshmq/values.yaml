@@ -19,7 +19,8 @@ resources:
   limits: {memory: 2Gi}
 
 # A Secret with the keys `secret` and `admin-password`, and during a rotation `old-secret` and
-# `old-admin-password`. By default one is generated, and kept.
+# `old-admin-password`. The ServiceMonitor needs `metrics-token` too. By default one is generated,
+# and kept.
 existingSecret: ""
 
 tls:
@@ -46,8 +47,9 @@ definitions: {}
 networkPolicy:
   enabled: false
   clientsFrom: [{podSelector: {}}] # This namespace. Add Prometheus's.
-  linksFrom: []
+  linksFrom: [] # The sites that dial this one: [{ipBlock: {cidr: 203.0.113.0/24}}]
 
+# For the Prometheus Operator.
 serviceMonitor: {enabled: false, labels: {}}
 
 # More settings, such as MESHMQ_LOG_LEVEL.

@@ -22,10 +22,15 @@
   {{- end }}
 {{- end }}
 
+{{- if and .Values.links.service.enabled .Values.networkPolicy.enabled (not .Values.networkPolicy.linksFrom) }}
+  {{- fail "The NetworkPolicy would shut out every other site. List them in networkPolicy.linksFrom." }}
+{{- end }}
+
 {{- /* `helm template` has no cluster, and finds nothing. */}}
 {{- if or (lookup "v1" "ServiceAccount" .Release.Namespace "default") (lookup "v1" "Namespace" "" "default") }}
   {{- range list
     (list .Values.existingSecret "secret" "admin-password")
+    (list (ternary .Values.existingSecret "" .Values.serviceMonitor.enabled) "metrics-token")
     (list .Values.links.existingSecret "link-secret")
     (list .Values.tls.existingSecret "tls.crt" "tls.key" "ca.crt") }}
     {{- if $name := first . }}

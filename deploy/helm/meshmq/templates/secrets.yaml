@@ -8,7 +8,7 @@ metadata:
   labels: {{- include "meshmq.selector" . | nindent 4 }}
   annotations: {helm.sh/resource-policy: keep}
 data:
-  {{- range list "secret" "admin-password" }}
+  {{- range list "secret" "admin-password" "metrics-token" }}
   {{ . }}: {{ get ($held | default dict) . | default (randAlphaNum 40 | b64enc) }}
   {{- end }}
 {{- end }}

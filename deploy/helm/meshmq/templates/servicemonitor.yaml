@@ -1,12 +1,4 @@
 {{- if .Values.serviceMonitor.enabled }}
-# The monitor takes even the user's name from a Secret.
-apiVersion: v1
-kind: Secret
-metadata:
-  name: {{ .Release.Name }}-scraper
-  labels: {{- include "meshmq.selector" . | nindent 4 }}
-stringData: {user: admin}
----
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
@@ -18,9 +10,8 @@ spec:
     matchLabels: {{- include "meshmq.nodeSelector" . | nindent 6 }}
   endpoints:
     - port: http
-      basicAuth:
-        username: {name: {{ .Release.Name }}-scraper, key: user}
-        password: {name: {{ include "meshmq.secret" . }}, key: admin-password}
+      authorization:
+        credentials: {name: {{ include "meshmq.secret" . }}, key: metrics-token}
       {{- if .Values.tls.clients }}
       scheme: https
       tlsConfig:

@@ -54,6 +54,9 @@ spec:
             - {name: MESHMQ_OLD_SECRET_FILE, value: /etc/meshmq/site/old-secret}
             - {name: MESHMQ_ADMIN_PASSWORD_FILE, value: /etc/meshmq/site/admin-password}
             - {name: MESHMQ_OLD_ADMIN_PASSWORD_FILE, value: /etc/meshmq/site/old-admin-password}
+            {{- if or .Values.serviceMonitor.enabled (not .Values.existingSecret) }}
+            - {name: MESHMQ_METRICS_TOKEN_FILE, value: /etc/meshmq/site/metrics-token}
+            {{- end }}
             - {name: MESHMQ_TLS_CA, value: /etc/meshmq/tls/ca.crt}
             {{- $use := ternary "TLS" "TLS_PEER" .Values.tls.clients }}
             - {name: MESHMQ_{{ $use }}_CERT, value: /etc/meshmq/tls/tls.crt}
