@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from meshmq.topics import SubscriptionTree
+from meshmq.topics import SubscriptionTree, pattern_of
 
 Patterns = Annotated[tuple[str, ...], Meta(max_length=1000)]
 
@@ -16,7 +16,7 @@ class TopicList:
     def __init__(self, patterns: tuple[str, ...] | None) -> None:
         self._tree: SubscriptionTree[bool] = SubscriptionTree()
         for pattern in patterns or ():
-            self._tree.add(pattern.removeprefix("!"), not pattern.startswith("!"))
+            self._tree.add(pattern_of(pattern.removeprefix("!")), not pattern.startswith("!"))
         self._allows_the_rest = patterns is None or (
             bool(patterns) and all(pattern.startswith("!") for pattern in patterns)
         )
@@ -24,6 +24,10 @@ class TopicList:
     def allows(self, topic: str) -> bool:
         verdicts = self._tree.match(topic)
         return all(verdicts) if verdicts else self._allows_the_rest
+
+    def attracts(self, topic: str) -> bool:
+        """As a queue reads the list: a pattern must match, so exceptions alone take nothing."""
+        return self._tree.match(topic) == [True]
 
 
 class Policy(Struct, frozen=True, forbid_unknown_fields=True, dict=True):

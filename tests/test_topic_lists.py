@@ -24,6 +24,14 @@ def test_a_list_allows_what_it_names_and_an_exception_always_wins(patterns, allo
     assert list(filter(TopicList(patterns).allows, TOPICS)) == allowed
 
 
+@pytest.mark.parametrize(
+    ("patterns", "attracted"),
+    [((), []), (("!a/>",), []), (("#noexport/a/>", "a/1", "!#noexport/a/2"), ["a/1"])],
+)
+def test_a_queues_list_attracts_only_what_it_names(patterns, attracted):
+    assert list(filter(TopicList(patterns).attracts, TOPICS)) == attracted
+
+
 def test_a_list_for_one_site_replaces_the_general_one():
     policy = Policy(export=("!b",), export_to={"near": None, "far": ("a/1",)})
     assert [policy.may_export("b", site) for site in ("near", "far", "x")] == [True, False, False]

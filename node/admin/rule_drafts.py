@@ -1,11 +1,9 @@
 """A rule that is not saved, so that it can be tried on a sample while it is being written."""
 
-from collections.abc import Sequence
 from typing import Any, cast
 
 from msgspec.structs import replace
 
-from meshmq import topics
 from node.admin import documents, rule_checks
 from node.admin.rules import RuleManagement, adopted
 from node.broker.rules.parts import Kind, Receiver, Rule, TopicTemplate
@@ -42,8 +40,3 @@ def draft_plan(
     rule = cast(Rule, adopted(rule, rule, login))
     source = saved("receiver", rule.lookup.receiver if rule.lookup else None)
     return Plan(login.tenant, name, rule, template, receiver, source)
-
-
-def would_take(subscriptions: Sequence[str], topic: str) -> bool:
-    found = [each for each in subscriptions if topics.matches(each.removeprefix("!"), topic)]
-    return bool(found) and not any(each.startswith("!") for each in found)

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Struct
 
+from mesh.policy import TopicList
 from meshmq import envelope, topics
 from meshmq.envelope import Header, Stamp
 from meshmq.templates.events import Event
@@ -13,7 +14,7 @@ from node.admin import documents, paging, rule_checks, rule_secrets, rule_shapes
 from node.admin.calls import Call, Route
 from node.admin.parameters import Parameter
 from node.admin.rule_catalogue import catalogue
-from node.admin.rule_drafts import draft_plan, would_take
+from node.admin.rule_drafts import draft_plan
 from node.admin.rules import RuleManagement
 from node.admin.service import Document, Management
 from node.broker.rules.parts import SHAPES, Kind
@@ -128,7 +129,7 @@ def _try_out(gateway: Gateway, plan: Plan, sample: Sample, user: str) -> Documen
     route = core.state.tenants[plan.tenant].routes[topic.encode()]
     first = {"step": "subscriptions", "topic": topic, "passed": queue in route.queues}
     if sample.rule is not None and plan.rule.subscriptions:
-        first["passed"] = would_take(plan.rule.subscriptions, topic)
+        first["passed"] = TopicList(plan.rule.subscriptions).attracts(topic)
     if sample.topic and not first["passed"]:
         return {"outcome": "dropped", "steps": [first]}
     # It runs on the parts as an answer shows them, so that no step can show a secret.

@@ -4,22 +4,9 @@ from bisect import bisect_left
 
 from msgspec import Struct
 
-from meshmq.topics import SubscriptionTree, pattern_of
+from mesh.policy import TopicList
 from node.broker.backlog import Backlog
 from node.broker.settings import ReplayLogSettings
-
-
-class Filter:
-    """A list of subscriptions, with its exceptions, apart from any queue."""
-
-    def __init__(self, subscriptions: tuple[str, ...]) -> None:
-        self._tree: SubscriptionTree[bool] = SubscriptionTree()
-        for each in subscriptions:
-            self._tree.add(pattern_of(each.removeprefix("!")), not each.startswith("!"))
-
-    def verdicts(self, topic: str) -> list[bool]:
-        """True if a subscription matches, and False if an exception does."""
-        return self._tree.match(topic)
 
 
 class ReplayLog:
@@ -35,14 +22,10 @@ class ReplayLog:
 
     def configure(self, settings: ReplayLogSettings) -> None:
         self.settings = settings
-        self._filter = Filter(settings.subscriptions)
-        self._takes_all = all(each.startswith("!") for each in settings.subscriptions)
+        self._topics = TopicList(settings.subscriptions or None)
 
     def takes(self, topic: str) -> bool:
-        if self.settings.paused:
-            return False
-        verdicts = self._filter.verdicts(topic)
-        return all(verdicts) and (self._takes_all or bool(verdicts))
+        return not self.settings.paused and self._topics.allows(topic)
 
     def first_from(self, time_ms: int) -> int:
         """The first sequence that arrived at this time or later."""

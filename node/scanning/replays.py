@@ -1,5 +1,6 @@
 """Finds the logged messages that a replay brings: to count them, or, on the leader, to propose."""
 
+from mesh.policy import TopicList
 from meshmq.cache import TopicCache
 from meshmq.envelope import topic_of
 from meshmq.errors import Problem, invalid
@@ -11,7 +12,7 @@ from node.broker import problems, replaying, traits
 from node.broker.commands import Replayed
 from node.broker.queue import Queue
 from node.broker.ranges import NO_END, joined
-from node.broker.replay import Filter, Replay, ReplayLog, ReplayPlan
+from node.broker.replay import Replay, ReplayLog, ReplayPlan
 from node.broker.state import State
 from node.broker.tenant import Tenant
 from node.broker.traits import Traits
@@ -38,7 +39,7 @@ class Sieve:
     ) -> None:
         self._bodies = bodies
         self._own_topic = QUEUE_PREFIX + name
-        self._filter = Filter(subscriptions)
+        self._subscriptions = TopicList(subscriptions)
         self._selector = compile_selector(selector) if selector else None
         self._times = range(
             plan.from_ms or 0, NO_END if plan.until_ms is None else plan.until_ms + 1
@@ -50,7 +51,7 @@ class Sieve:
             return False  # It was for whichever client had that name then.
         if topic.startswith(QUEUE_PREFIX):
             return topic == self._own_topic
-        return self._filter.verdicts(topic) == [True]
+        return self._subscriptions.attracts(topic)
 
     def sift(self, found: Found) -> list[int]:
         if found.stamp.time_ms not in self._times:
