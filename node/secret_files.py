@@ -51,10 +51,15 @@ def read_by_site(files: Iterable[tuple[str, Path]]) -> dict[str, tuple[str, ...]
     return secrets
 
 
+def marked_encoding(content: bytes) -> str | None:
+    """The encoding that a byte-order mark names, unless that is UTF-8."""
+    marked = (name for mark, name in _ENCODING_BY_MARK.items() if content.startswith(mark))
+    return next(marked, None)
+
+
 def encoding_of(content: bytes) -> str:
-    for mark, encoding in _ENCODING_BY_MARK.items():
-        if content.startswith(mark):
-            return encoding
+    if encoding := marked_encoding(content):
+        return encoding
     # If the text starts with an ASCII character, a zero beside it means UTF-16 without its mark.
     if 0 in content[:2]:
         return "utf-16-be" if content[0] == 0 else "utf-16-le"

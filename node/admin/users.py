@@ -69,7 +69,7 @@ class UserManagement:
     ) -> commands.PutUser:
         """Check the changes, and hash the password. An unchanged one keeps its connections."""
         check_user(name, changes)
-        given = _given(changes)
+        given = given_fields(changes)
         if (password := given.pop("password", UNSET)) is None:
             given["password_hash"] = None
         elif password is not UNSET:
@@ -113,7 +113,7 @@ class UserManagement:
     ) -> Document:
         check_name(name, "profile")
         check_patterns(changes)
-        given = _given(changes)
+        given = given_fields(changes)
         await self._change(
             commands.PutProfile(tenant, name, Profile(**given), None if replace else list(given))
         )
@@ -174,7 +174,7 @@ def _describe_entry(entry: AuditEntry) -> Document:
     return {"time": format_time(document.pop("time_ms"))} | document
 
 
-def _given(changes: Struct) -> dict[str, Any]:
+def given_fields(changes: Struct) -> dict[str, Any]:
     return {name: value for name, value in asdict(changes).items() if value is not UNSET}
 
 

@@ -1,6 +1,5 @@
 """Turns a file of definitions into a document and back, as YAML, JSON or TOML."""
 
-import codecs
 import datetime
 import json
 import re
@@ -13,16 +12,10 @@ from node.admin import documents
 from node.admin.documents import BYTES_MAX, LEVELS_MAX
 from node.definitions import places
 from node.definitions.places import BadText, Key
+from node.secret_files import marked_encoding
 
 FORMATS = ("yaml", "json", "toml")
 
-# UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
-_ENCODING_BY_MARK = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _ACCIDENTS = (
     ("^```", "This is the fence of a block in Markdown.", "Remove it, and the one at the end."),
     ("\xa0", "This line has a no-break space.", "Replace it with an ordinary one."),
@@ -82,8 +75,7 @@ def _explained(error: BadText, text: str) -> BadText:
 
 def decode(content: bytes) -> tuple[str, int | None]:
     """Returns the text, and the line at which it had to be taken for Windows-1252."""
-    marked = (name for mark, name in _ENCODING_BY_MARK.items() if content.startswith(mark))
-    encoding = next(marked, None) or json.detect_encoding(content)
+    encoding = marked_encoding(content) or json.detect_encoding(content)
     try:
         return content.decode(encoding).lstrip("\ufeff"), None
     except UnicodeDecodeError as error:
@@ -123,6 +115,21 @@ def _read_yaml(text: str) -> tuple[object, Lines]:
     return document, lambda: iter(lines.items())
 
 
+def _parsed(parse: Callable[[str], object], text: str) -> object:
+    """Explains the limits that both of Python's parsers have, and lets their syntax errors pass."""
+    try:
+        document = parse(text)
+    except (json.JSONDecodeError, tomllib.TOMLDecodeError):
+        raise
+    except ValueError:
+        raise BadText("A number has too many digits.", "Shorten it.") from None
+    except RecursionError:
+        raise places.too_deep() from None
+    if documents.is_too_deep(document):
+        raise places.too_deep()
+    return document
+
+
 def _read_json(text: str) -> tuple[object, Lines]:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(made := dict(pairs)) < len(pairs):
@@ -130,18 +137,12 @@ def _read_json(text: str) -> tuple[object, Lines]:
         return made
 
     try:
-        document = json.loads(text, object_pairs_hook=without_repeats)
+        document = _parsed(partial(json.loads, object_pairs_hook=without_repeats), text)
     except json.JSONDecodeError as error:
         remedy = "JSON takes no comments, and no comma before a closing bracket."
         raise BadText(f"This is not JSON: {error.msg}.", remedy, error.lineno) from None
     except KeyError:
         raise _repeat_in(text) from None
-    except ValueError:
-        raise BadText("A number has too many digits.", "Shorten it.") from None
-    except RecursionError:
-        raise places.too_deep() from None
-    if documents.is_too_deep(document):
-        raise places.too_deep()
     return document, partial(_json_lines, text)
 
 
@@ -177,18 +178,12 @@ def _read_toml(text: str) -> tuple[object, Lines]:
     if found := _TOML_DEEP.search(text):  # Its parser needs the square of a key's length.
         raise places.too_deep(places.line_at(text, found.start()))
     try:
-        document = tomllib.loads(text)
+        document = _parsed(tomllib.loads, text)
     except tomllib.TOMLDecodeError as error:
         fault, _, place = str(error).rpartition(" (at ")
         line = int(numbers[0]) if (numbers := re.findall(r"\d+", place)) else text.count("\n") + 1
         remedy = 'Write key = "text", and a name with odd characters in quotes.'
         raise BadText(f"This is not TOML: {fault}.", remedy, line) from None
-    except ValueError:
-        raise BadText("A number has too many digits.", "Shorten it.") from None
-    except RecursionError:
-        raise places.too_deep() from None
-    if documents.is_too_deep(document):
-        raise places.too_deep()
     return _mapped(document, _from_toml), partial(_toml_lines, text)
 
 

@@ -1,9 +1,8 @@
 """How users, profiles and links, which hold secrets only as hashes, are made from a file."""
 
 import asyncio
-from typing import Any
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
 from mesh.keyring import Keys
@@ -25,12 +24,12 @@ class KeyedLink(LinkSettings, frozen=True):
 def check_profile(name: str, changes: ProfileChanges) -> Profile:
     users.check_name(name, "profile")
     users.check_patterns(changes)
-    return Profile(**_given(changes))
+    return Profile(**users.given_fields(changes))
 
 
 async def prepare_user(changes: UserChanges, old: User | None) -> User:
     """Hashes are salted, so an unchanged password must keep the one that it has."""
-    given, stored = _given(changes), old.password_hash if old else None
+    given, stored = users.given_fields(changes), old.password_hash if old else None
     password = given.pop("password", UNSET)
     if password is None:
         stored = None
@@ -71,7 +70,3 @@ def put_link(_: str, name: str, link: KeyedLink | None) -> commands.PutLink:
     settings = asdict(link)
     keys = settings.pop("secret_hash")
     return commands.PutLink(name, LinkSettings(**settings), keys)
-
-
-def _given(changes: Struct) -> dict[str, Any]:
-    return {name: value for name, value in asdict(changes).items() if value is not UNSET}

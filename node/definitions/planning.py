@@ -6,22 +6,23 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from meshmq.errors import MeshMQError, Problem
 from meshmq.topics import DEFAULT_TENANT
 from node.admin import documents
+from node.admin.rule_secrets import HIDDEN
 from node.broker import commands
 from node.broker.commands import Command
 from node.broker.settings import QueueChanges
 from node.broker.state import State
 from node.definitions import exporting, layout, places
-from node.definitions.kinds import ONLY, POLICY, TENANT, Kind
+from node.definitions.kinds import ONLY, POLICY, QUEUE, TENANT, Kind
 from node.definitions.layout import SITE, Entry, Part
 from node.definitions.places import Key
 from node.security.login import Login
 
 CHANGES_MAX = 2500  # They are made in one step, during which a node does nothing else.
-HIDDEN = "(secret)"
 
 _TOO_MANY = Problem(
     "limit-reached",
@@ -34,7 +35,7 @@ _UNRESOLVED = "Only `meshmq apply` reads a secret from a file or a variable."
 class Step(NamedTuple):
     command: Command
     key: Key
-    change: dict[str, Any] | None  # As the answer shows it. None only prepares for a later step.
+    change: dict[str, Any] | None  # As the answer shows it. None only serves another step.
 
 
 class Plan:
@@ -50,7 +51,7 @@ class Plan:
 
     @property
     def steps(self) -> list[Step]:
-        return self._puts + self._deletions[::-1]
+        return _limits_last(self._puts) + self._deletions[::-1]
 
     async def match(self, tenant: str, part: Part, pruned: list[Kind]) -> None:
         if tenant != SITE and tenant not in self._state.tenants:
@@ -60,11 +61,19 @@ class Plan:
             first = len(self._puts)
             for entry in layout.entries(tenant, part, kind):
                 named.add(entry.name)
-                await self._put(entry, objects.get(entry.name))
+                old = objects.get(entry.name)
+                await self._put(self._with_dead_letter_queue(entry, old, part), old)
                 await asyncio.sleep(0)
             self._puts[first:first] = _dead_letter_queues(self._puts[first:], self._state)
             if kind in pruned:
                 self._prune(tenant, kind, objects, named)
+
+    def _with_dead_letter_queue(self, entry: Entry, old: Struct | None, part: Part) -> Entry:
+        """One that an export leaves out is kept by a file that knows nothing of it."""
+        name = exporting.unexported_dead_letter_queue(self._state, entry.tenant, old)
+        if name is None or name in (part.sections.get(QUEUE.key) or ()):
+            return entry
+        return entry._replace(settings={"dead_letter_queue": name} | entry.settings)
 
     def prune_tenant(self, tenant: str) -> None:
         """One that holds something local stays, for the sake of that."""
@@ -166,6 +175,18 @@ def _dead_letter_queues(steps: list[Step], state: State) -> list[Step]:
                 first += [] if command.name.startswith("#") else [Step(bare, key, None)]
             wanted.add(command.changes.dead_letter_queue)
     return first
+
+
+def _limits_last(steps: list[Step]) -> list[Step]:
+    """A tenant may hold more than a limit that was lowered later, and so may its export."""
+    first, last = [], []
+    for step in steps:
+        if isinstance(command := step.command, commands.PutTenant):
+            lifted = replace(command.settings, max_subscriptions=None, replay_max_bytes=None)
+            last += [step._replace(change=None)] if lifted != command.settings else []
+            step = step._replace(command=commands.PutTenant(command.name, lifted))
+        first.append(step)
+    return first + last
 
 
 def _differences(kind: Kind, name: str, old: Struct | None, new: Struct) -> dict[str, Any]:

@@ -12,16 +12,13 @@ import msgspec
 
 from meshmq.errors import Problem
 from node.core import Core
-from node.security.login import ADMIN, Login
+from node.security.login import ADMIN, NOT_CAUGHT_UP, Login
 from node.settings import Settings
 
 LIFE_MS = 12 * 3_600_000
 TOKEN_PREFIX = "token:"  # An OAuth token is its own proof, so its cookie only carries it.
 
 ENDED = Problem("login-failed", "The session has ended.", "Log in again.")
-_NOT_CAUGHT_UP = Problem(
-    "no-quorum", "This node has not yet learnt its site's users.", "Try again, or use another node."
-)
 
 _Claim = tuple[str, str, int]  # The tenant, the user, and when it ends.
 
@@ -48,7 +45,7 @@ class Cookies:
         except ValueError:
             return ENDED
         if (proof := self._proof(home, user)) is None:
-            return ENDED if self._core.batcher.is_open else _NOT_CAUGHT_UP
+            return ENDED if self._core.batcher.is_open else NOT_CAUGHT_UP
         is_signed = cookie.isascii() and hmac.compare_digest(
             signature, self._signature(text, proof)
         )
