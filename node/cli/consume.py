@@ -11,6 +11,7 @@ import meshmq
 from meshmq import topics, wire
 from meshmq.errors import quoted
 from node.cli import asking, limits, output, printing, receive, replay, running, target
+from node.cli.decorators import subscribe_option
 from node.cli.managing import ENDPOINT, QUEUE
 
 _CREDIT = 256
@@ -32,14 +33,7 @@ _PAUSE_S = 0.25
 @click.argument("name", metavar="QUEUE", required=False)
 @click.option("--endpoint", is_flag=True, help="QUEUE is a topic endpoint.")
 @click.option("--temporary", is_flag=True, help="Make a queue that ends with this command.")
-@click.option(
-    "--subscribe",
-    "--subscription",
-    "subscriptions",
-    metavar="SUBSCRIPTION",
-    multiple=True,
-    help="Fills a --temporary queue, or makes or changes an --endpoint.",
-)
+@subscribe_option("Fills a --temporary queue, or makes or changes an --endpoint.")
 @click.option("--selector", metavar="SELECTOR", help="Take only the messages that match.")
 @click.option("--replay", "replays", is_flag=True, help="First refill it from the replay log.")
 @click.option("--replay-from", "from_ms", type=limits.TIME, help="Replay from this time.")

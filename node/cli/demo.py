@@ -1,14 +1,12 @@
 """`meshmq demo`."""
 
 import logging
-import shutil
-import tempfile
 
 import click
 
 from meshmq.addresses import is_loopback
-from meshmq.errors import MeshMQError, Problem
 from node.cli import output, running
+from node.cli.scratch import Scratch
 
 
 @click.command(epilog=output.examples("meshmq demo", "meshmq demo --exit --json"))
@@ -31,15 +29,6 @@ def demo(then_exit: bool, host: str, as_json: bool) -> None:
     from node.local import LocalMesh
 
     logging.getLogger("meshmq").setLevel(logging.ERROR)  # Connections are lost on purpose.
-    folder = tempfile.mkdtemp(prefix="meshmq-demo-")
-    tour = Tour(LocalMesh(folder, host), keep_serving=not then_exit, as_json=as_json)
-    keep_logs = False
-    try:
+    with Scratch("demo") as scratch:
+        tour = Tour(LocalMesh(scratch.folder, host), keep_serving=not then_exit, as_json=as_json)
         running.run(tour.run())
-    except MeshMQError as error:
-        keep_logs = True
-        remedy = f"{error.problem.remedy} The nodes' logs are in {folder}.".lstrip()
-        raise MeshMQError(Problem(error.code, error.problem.message, remedy)) from None
-    finally:
-        if not keep_logs:
-            shutil.rmtree(folder, ignore_errors=True)

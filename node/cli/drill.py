@@ -2,15 +2,12 @@
 
 import logging
 import secrets
-import shutil
-import tempfile
 from itertools import zip_longest
-from pathlib import Path
 
 import click
 
-from meshmq.errors import MeshMQError, Problem
 from node.cli import output, running, target
+from node.cli.scratch import Scratch
 from node.drill.report import Report
 
 
@@ -86,20 +83,11 @@ def drill(
 def _on_own_mesh(seed: int, seconds: float) -> Report:
     from node.drill import own_mesh  # `meshmq --help` should not wait for aiohttp.
 
-    folder = tempfile.mkdtemp(prefix="meshmq-drill-")
-    keep_logs = False
-    try:
-        report = running.run(own_mesh.run(Path(folder), seconds, seed, output.note))
-        keep_logs = not report.passed
-        report.logs = folder if keep_logs else None
+    with Scratch("drill") as scratch:
+        report = running.run(own_mesh.run(scratch.folder, seconds, seed, output.note))
+        scratch.is_kept = not report.passed
+        report.logs = str(scratch.folder) if scratch.is_kept else None
         return report
-    except MeshMQError as error:
-        keep_logs = True
-        remedy = f"{error.problem.remedy} The nodes' logs are in {folder}.".lstrip()
-        raise MeshMQError(Problem(error.code, error.problem.message, remedy)) from None
-    finally:
-        if not keep_logs:
-            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _on_users_mesh(

@@ -7,6 +7,7 @@ import click
 from meshmq.errors import quoted
 from node.cli import asking, managing, messages, output, queue_settings, target
 from node.cli.api import Api, Document
+from node.cli.decorators import subscribe_option
 from node.cli.managing import QUEUE, print_change
 
 _subscriptions_argument = click.argument(
@@ -35,14 +36,7 @@ def queue() -> None:
     )
 )
 @click.argument("name")
-@click.option(
-    "--subscribe",
-    "--subscription",
-    "subscriptions",
-    metavar="SUBSCRIPTION",
-    multiple=True,
-    help="Topics that fill the queue. May be repeated.",
-)
+@subscribe_option("Topics that fill the queue. May be repeated.")
 @queue_settings.options
 @target.http_url_option
 @output.json_option

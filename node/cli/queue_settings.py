@@ -1,16 +1,14 @@
 """The options that set up a queue or a topic endpoint."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from node.cli import limits
 from node.cli.api import Document
+from node.cli.decorators import stacked
 
-Command = TypeVar("Command", bound=Callable[..., Any])
-
-_OPTIONS = (
+options = stacked(
     click.option(
         "--access",
         type=click.Choice(["exclusive", "non-exclusive"]),
@@ -83,12 +81,6 @@ _OPTIONS = (
     ),
     click.option("--local/--no-local", default=None, help="Keep it out of exports and pruning."),
 )
-
-
-def options(command: Command) -> Command:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def given(flags: dict[str, Any]) -> Document:

@@ -9,6 +9,7 @@ from meshmq import units
 from meshmq.errors import MeshMQError
 from node.cli import asking, browsing, limits, output, target
 from node.cli.api import Api, Document
+from node.cli.decorators import subscribe_option
 from node.cli.managing import print_change
 
 _PATH = "/api/v1/replay-log"
@@ -37,14 +38,7 @@ def replay_log() -> None:
 @click.option(
     "--max-age", "max_age_ms", type=limits.DURATION, help="Keep messages this long, or 'none'."
 )
-@click.option(
-    "--subscribe",
-    "--subscription",
-    "subscriptions",
-    metavar="SUBSCRIPTION",
-    multiple=True,
-    help="Log only these topics. May be repeated, and replaces the list.",
-)
+@subscribe_option("Log only these topics. May be repeated, and replaces the list.")
 @click.option("--all-topics", is_flag=True, help="Log every topic, as a new log does.")
 @asking.yes_option
 @target.http_url_option

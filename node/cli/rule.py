@@ -11,8 +11,9 @@ from meshmq.errors import InvalidInput, invalid
 from meshmq.templates.bodies import as_utf8, read_json
 from node.cli import asking, composing, managing, output, rule_options, target
 from node.cli.api import Api, Document
+from node.cli.decorators import Decorator
 from node.cli.named import Family
-from node.cli.rule_options import Decorator, settings, with_options
+from node.cli.rule_options import settings, with_options
 
 _RULE = Family("rule", "partners", ("name", "state", "node", "depth", "receiver", "description"))
 _RECEIVER = Family("receiver", "erp", ("name", "url", "used_by", "description"))

@@ -10,8 +10,7 @@ import click
 from meshmq.errors import quoted
 from node.cli import limits, output, target
 from node.cli.api import Document
-
-Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+from node.cli.decorators import Decorator, stacked
 
 _AUTHORITIES_BYTES_MAX = 64 * 2**10
 _SECRET_BY_LOGIN = {"basic": "password", "bearer": "token", "oauth": "client_secret"}
@@ -107,12 +106,7 @@ _SHARED = (
 
 
 def with_options(options: tuple[Decorator, ...]) -> Decorator:
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        for option in reversed((*options, *_SHARED)):
-            command = option(command)
-        return command
-
-    return decorate
+    return stacked(*options, *_SHARED)
 
 
 def settings(flags: dict[str, Any]) -> Document:

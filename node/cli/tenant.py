@@ -1,6 +1,5 @@
 """`meshmq tenant`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -8,10 +7,11 @@ import click
 from meshmq.errors import MeshMQError
 from node.cli import asking, limits, managing, output, target
 from node.cli.api import Api
+from node.cli.decorators import stacked
 from node.cli.named import Family
 
 _TENANT = Family("tenant", "acme", ("name", "queues", "bytes", "max_bytes"))
-_OPTIONS = (
+_options = stacked(
     click.argument("name"),
     click.option("--max-bytes", type=limits.SIZE, help="Its storage, or 'none'. At first, 20GB."),
     click.option("--max-connections", type=limits.COUNT, help="On each node, or 'none'."),
@@ -23,12 +23,6 @@ _OPTIONS = (
     target.http_url_option,
     output.json_option,
 )
-
-
-def _options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 @click.group(

@@ -1,16 +1,14 @@
 """`meshmq user` and `meshmq profile`."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 from node.cli import output, target
 from node.cli.api import Api, Document
+from node.cli.decorators import Decorator, stacked
 from node.cli.named import Family
-
-Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 _USER = Family("user", "alice", ("name", "role", "enabled", "has_password", "profile", "queues"))
 _PROFILE = Family("profile", "sensors", ("name", "publish", "subscribe"))
@@ -44,12 +42,7 @@ _OWN: list[Decorator] = [
 
 
 def _with(options: list[Decorator]) -> Decorator:
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        for option in reversed([*options, target.http_url_option, output.json_option]):
-            command = option(command)
-        return command
-
-    return decorate
+    return stacked(*options, target.http_url_option, output.json_option)
 
 
 def _settings(flags: dict[str, Any]) -> Document:

@@ -1,0 +1,24 @@
+"""Options that several commands take."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def stacked(*options: Decorator) -> Decorator:
+    """As if they were written above the command, in this order."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def subscribe_option(text: str) -> Decorator:
+    flags = "--subscribe", "--subscription"
+    return click.option(*flags, "subscriptions", metavar="SUBSCRIPTION", multiple=True, help=text)
