@@ -86,7 +86,12 @@ class RuleManagement:
             before = rule_secrets.hide(rule_secrets.plain(self.find(login.tenant, kind, name)))
             given = {key: value for key, value in before.items() if key != "owner"} | given
         rule_checks.check(name, part := documents.convert(given, SHAPES[kind]))
-        old = self._management.find_tenant(login.tenant).rulebook.parts[kind].get(name)
+        tenant = self._management.find_tenant(login.tenant)
+        old = tenant.rulebook.parts[kind].get(name)
+        # A rule whose owner has been deleted can still be changed, if only to disable it.
+        owner = part.owner if isinstance(part, Rule) else None
+        if owner and owner not in (ADMIN, getattr(old, "owner", None), *tenant.users):
+            raise MeshMQError(problems.missing("user", owner))
         return commands.PutPart(login.tenant, name, adopted(part, old, login), old)
 
     async def _once_spread(self, login: Login, name: str, part: Part) -> Document:

@@ -10,13 +10,8 @@ from node.broker import commands, image
 from node.broker.machine import Machine
 from node.broker.state import State
 
-Progress = Callable[
-    [str, int, int], None
-]  # What is being done, how much of it is, and of how much.
-
-
-def no_progress(doing: str, done: int, total: int) -> None:
-    pass
+# What is being done, how much of it is, and of how much.
+Progress = Callable[[str, int, int], None]
 
 
 class InlineWorker:
