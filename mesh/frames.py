@@ -79,6 +79,7 @@ class Direct(Base, tag=4):
 class Subject(IntEnum):
     FORWARDING = 0
     TRACING = 1
+    TRAFFIC = 2
 
 
 class Letter(Base, tag=5):

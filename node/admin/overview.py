@@ -1,5 +1,6 @@
 """A tenant and the whole mesh at a glance. Both answer without a quorum."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from mesh.atlas import Atlas
@@ -8,6 +9,7 @@ from meshmq.topics import DEAD_MESSAGE_QUEUE
 from node.admin import shapes
 from node.admin.calls import Call, Route
 from node.admin.service import Document, Management
+from node.broker.queue import Queue
 from node.core import Core
 
 _BEST_FIRST = "up", "quiet", "down", "unknown"
@@ -28,17 +30,13 @@ def routes(management: Management, core: Core) -> list[Route]:
             await management.catch_up()
         tenant = management.find_tenant(call.tenant)
         queues = tenant.queues.values()
-        rates = [queue.meter.rates(core.state.now_ms) for queue in queues]
         return {
             "queues": len(queues),
             "depth": sum(queue.backlog.count for queue in queues),
             "bytes": tenant.queued_bytes,
             "consumers": sum(len(queue.consumers) for queue in queues),
             "dead_letters": tenant.queues[DEAD_MESSAGE_QUEUE].backlog.count,
-            "rates": {
-                "received": sum(each[0] for each in rates),
-                "acknowledged": sum(each[1] for each in rates),
-            },
+            "rates": rates_of(queues, core.state.now_ms),
             "has_replay_log": tenant.replay_log is not None,
             "stale": is_stale,
         }
@@ -50,6 +48,14 @@ def routes(management: Management, core: Core) -> list[Route]:
         Route("GET", "overview", overview, "Sum up the tenant's queues", returns=_Overview),
         Route("GET", "mesh/map", whole_map, "Show every site's nodes and links", returns=_Map),
     ]
+
+
+def rates_of(queues: Iterable[Queue], now_ms: int) -> dict[str, float]:
+    rates = [queue.meter.rates(now_ms) for queue in queues]
+    return {
+        "received": round(sum(each[0] for each in rates), 1),
+        "acknowledged": round(sum(each[1] for each in rates), 1),
+    }
 
 
 def _map(atlas: Atlas) -> Document:

@@ -1,0 +1,132 @@
+"""GET /mesh/traffic: asks each site how busy a tenant is there, and answers when another asks."""
+
+import contextlib
+from itertools import count
+from math import inf
+
+import msgspec
+from msgspec import Struct
+
+from mesh.frames import Letter, Name, Subject
+from mesh.switchboard import Switchboard
+from meshmq import wire
+from meshmq.errors import InvalidInput
+from node import waiting
+from node.admin import shapes
+from node.admin.calls import Call, Route
+from node.admin.overview import rates_of
+from node.admin.service import Document
+from node.gateway import Gateway
+
+_ANSWER_S_MAX = 1.5
+_REUSE_S = 0.5  # A report reads every queue, and any number of consoles may be asking.
+
+
+class OutboxTraffic(Struct):
+    site: Name
+    path: tuple[Name, ...] | None
+    depth: int
+    forwarded: int
+
+
+class SiteTraffic(Struct):
+    time_ms: int  # By that site's clock. With `forwarded`, two reports give a rate.
+    depth: int
+    rates: dict[str, float]
+    outboxes: list[OutboxTraffic]
+    round_trips_ms: dict[Name, float]  # By the site at the other end of each link.
+
+
+class Question(Struct, array_like=True, tag=1):
+    token: tuple[int, int]
+    node: str
+    tenant: str
+
+
+class Answer(Struct, array_like=True, tag=2):
+    token: tuple[int, int]
+    traffic: SiteTraffic
+
+
+_decoder: msgspec.msgpack.Decoder[Question | Answer] = msgspec.msgpack.Decoder(Question | Answer)
+_Traffic = shapes.shape("MeshTraffic", sites=dict[str, SiteTraffic], unanswered_sites=list[str])
+
+
+def routes(gateway: Gateway, switchboard: Switchboard) -> list[Route]:
+    survey = _Survey(gateway, switchboard)
+    summary = "Show the tenant's traffic at every site"
+    return [Route("GET", "mesh/traffic", survey.take, summary, returns=_Traffic)]
+
+
+class _Survey:
+    def __init__(self, gateway: Gateway, switchboard: Switchboard) -> None:
+        self._gateway = gateway
+        self._switchboard = switchboard
+        self._core = gateway.core
+        self._numbers = count(1)
+        self._asked: dict[tuple[int, int], dict[str, SiteTraffic | None]] = {}
+        self._reports: dict[str | None, SiteTraffic] = {}  # By tenant, or None for an unknown one.
+        self._reports_end_at = -inf
+        self._core.on_traffic_letter = self._receive
+
+    async def take(self, call: Call) -> Document:
+        core, own = self._core, self._core.atlas.own
+        token = own.version[0], next(self._numbers)  # With the boot, as an answer may come late.
+        question = msgspec.msgpack.encode(Question(token, own.node, call.tenant))
+        found = self._asked[token] = dict.fromkeys(core.atlas.routes.sites)
+        try:
+            self._gateway.wake()
+            for site in found:
+                core.router.post(site, Subject.TRAFFIC, question, urgent=True)
+            await waiting.until(lambda: None not in found.values(), _ANSWER_S_MAX)
+        finally:
+            del self._asked[token]
+        found[own.site] = self._report(call.tenant)
+        sites = {site: found[site] for site in sorted(found) if found[site] is not None}
+        return {
+            "sites": msgspec.to_builtins(sites),
+            "unanswered_sites": sorted({own.site, *core.known_sites()} - sites.keys()),
+        }
+
+    def _receive(self, letter: Letter) -> None:
+        with contextlib.suppress(InvalidInput):  # The neighbour only relayed it.
+            site, content = letter.origin.site, wire.decode(_decoder, letter.payload)
+            if isinstance(content, Answer):
+                if site in (found := self._asked.get(content.token, {})):
+                    found[site] = content.traffic
+            elif (report := self._report(content.tenant)) is not None:
+                answer = msgspec.msgpack.encode(Answer(content.token, report))
+                self._core.router.post(
+                    site, Subject.TRAFFIC, answer, urgent=True, node=content.node
+                )
+
+    def _report(self, tenant: str) -> SiteTraffic | None:
+        """None without a quorum, since old figures would pass for live ones."""
+        core = self._core
+        if not core.is_ready:
+            return None
+        if core.clock.now >= self._reports_end_at:
+            self._reports, self._reports_end_at = {}, core.clock.now + _REUSE_S
+        key = tenant if tenant in core.state.tenants else None
+        if key not in self._reports:
+            self._reports[key] = self._measure(tenant)
+        return self._reports[key]
+
+    def _measure(self, name: str) -> SiteTraffic:
+        state, ways = self._core.state, self._core.atlas.routes.sites
+        queues = tenant.queues.values() if (tenant := state.tenants.get(name)) else ()
+        outboxes = [
+            OutboxTraffic(
+                site, ways[site].path if site in ways else None, box.backlog.count, box.lowest
+            )
+            for site, remote in state.sites.items()
+            if (box := remote.outboxes.get(name)) is not None
+        ]
+        trips: dict[str, float] = {}
+        for link in self._switchboard.describe_links():
+            if (trip := link["round_trip_ms"]) is not None:
+                trips[link["site"]] = min(trip, trips.get(link["site"], inf))
+        depth = sum(queue.backlog.count for queue in queues)
+        # The log's time stands still at an idle site, and its last rates would stay with it.
+        now_ms = max(state.now_ms, self._core.clock.wall_ms)
+        return SiteTraffic(now_ms, depth, rates_of(queues, now_ms), outboxes, trips)
