@@ -19,6 +19,7 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 LOGIN = web.RequestKey("login", Login)
 # A sender can take as long over a body as it likes, and may have lost its rights by the end.
 CHECK_AGAIN = web.RequestKey[Callable[[], None]]("check-again")
+OUTCOME = web.RequestKey("outcome", str)  # For the audit log, if there is more to say than "done".
 _PARAMETERS = ("tenant",)
 _OWN_PARAMETERS = web.AppKey("parameters", dict[Handler, tuple[str, ...]])
 _BODY_SILENCE_S_MAX = 30.0

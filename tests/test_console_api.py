@@ -14,12 +14,13 @@ import pytest_asyncio
 from cryptography.hazmat.primitives.asymmetric import ec
 from yarl import URL
 
+import meshmq
 from node.console.files import FOLDER
 from node.security.cookies import Cookies
 from node.security.login import Login
 from node.settings import Settings
 from tests.support.admin import call, put_queue
-from tests.support.users import ADMIN_PASSWORD, basic, guarded, put_user
+from tests.support.users import ADMIN_PASSWORD, audit, basic, guarded, put_user
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -181,6 +182,48 @@ async def test_a_rule_is_tried_before_it_is_saved(eu, tenant):
     assert (await call(eu, "GET", f"rules?tenant={tenant}"))["rules"] == []
 
 
+async def test_a_viewer_may_try_a_rule_and_the_audit_log_shows_no_trial_as_a_change(eu, tenant):
+    node, viewer = eu.nodes[0], basic(await put_user(eu, tenant, "vi", role="viewer"))
+    sample = {"rule": {"subscriptions": ["t"]}, "levels": [{"text": "out"}]}
+
+    async def is_tried():
+        status, _ = await node.request("POST", "/api/v1/rules/r/test", json=sample, headers=viewer)
+        return status == 200
+
+    await eventually(is_tried)
+    for method, path in (("PUT", "rules/r%2Ftest"), ("POST", "queues/r/test")):
+        assert (await node.request(method, f"/api/v1/{path}", json={}, headers=viewer))[0] == 403
+    await call(node, "PUT", f"replay-log?tenant={tenant}", {})
+    trim = {"before_time": None, "dry_run": True}
+    await call(node, "POST", f"replay-log/trim?tenant={tenant}", trim)
+
+    async def last_is_written():
+        entries = await audit(node, tenant, "change")
+        return "trim" in entries[-1]["action"] and entries
+
+    entries = await eventually(last_is_written)
+    assert entries[-1]["outcome"] == "dry run"
+    assert "vi" not in [each["user"] for each in entries]
+
+
+async def test_every_site_tells_of_the_callers_tenant_alone(eu, us, tenant):
+    await call(us, "PUT", f"tenants/{tenant}", {})
+    await put_queue(us, "far", "far", tenant=tenant)
+    async with meshmq.connect(f"{eu.url}/{tenant}") as client:
+        await client.publish("far", b"1")
+
+    async def shows(name, depth, outboxes):
+        found = await call(eu, "GET", f"mesh/traffic?tenant={name}")
+        assert found["unanswered_sites"] == []
+        here, there = found["sites"]["eu"], found["sites"]["us"]
+        assert (there["depth"], here["outboxes"]) == (depth, outboxes)
+        return there["round_trips_ms"].keys() == {"eu"}
+
+    outbox = {"site": "us", "path": ["us"], "depth": 0, "forwarded": 1}
+    await eventually(lambda: shows(tenant, 1, [outbox]))
+    await eventually(lambda: shows("default", 0, []))
+
+
 async def test_the_map_shows_far_nodes_and_follows_a_cut(eu, us):
     async def shows(reachable, states):
         found = await call(us, "GET", "mesh/map")
@@ -195,5 +238,6 @@ async def test_the_map_shows_far_nodes_and_follows_a_cut(eu, us):
     await eventually(lambda: shows(True, ["up"]))
     eu.cut_link(us)
     await eventually(lambda: shows(False, ["down"]))
+    assert "eu" in (await call(us, "GET", "mesh/traffic"))["unanswered_sites"]
     eu.heal_link(us)
     await eventually(lambda: shows(True, ["up"]))

@@ -6,7 +6,9 @@ from meshmq.errors import Problem
 from node.admin import documents, openapi
 from node.admin.calls import Call, Download, Route
 from node.core import Core
+from node.security import permissions
 from node.web import (
+    OUTCOME,
     Handler,
     add_strict_route,
     error_response,
@@ -51,6 +53,9 @@ def _handler(served: Route) -> Handler:
         body = await read_body(request, documents.BYTES_MAX, documents.too_large)
         call = Call(request.method, login_of(request), names, request.query, body)
         answer = await served.answer(call)
-        return await answer.send(request) if isinstance(answer, Download) else json_response(answer)
+        if isinstance(answer, Download):
+            return await answer.send(request)
+        request[OUTCOME] = permissions.outcome_of(answer)
+        return json_response(answer)
 
     return handle

@@ -87,8 +87,11 @@ class Tunnel:
         try:
             path = frame.target.partition("?")[0]
             levels = [unquote(each, errors="surrogateescape") for each in path.split("/")]
-            with permissions.audited(self._access, login, frame.method, levels, login.source, path):
+            with permissions.audited(
+                self._access, login, frame.method, levels, login.source, path
+            ) as outcome:
                 answer = await self._answer(login, frame)
+                outcome.text = permissions.outcome_of(answer)
             done(wire.Done(frame.request, None, answer))
         except MeshMQError as error:
             done(wire.Done(frame.request, error.problem))

@@ -1,7 +1,7 @@
 """Which management requests a login may make. What is not listed needs the stricter role."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from meshmq.errors import MeshMQError, Problem, Refused, quoted
@@ -38,6 +38,12 @@ def is_about_site(levels: Sequence[str]) -> bool:
     return bool(levels) and levels[0] in _OPERATORS_TO_CHANGE
 
 
+def _is_read(method: str, levels: Sequence[str]) -> bool:
+    """Trying a rule changes nothing. It is a POST only to carry the sample."""
+    is_trial = method == "POST" and len(levels) == 3 and (levels[0], levels[2]) == ("rules", "test")
+    return method in _READS or is_trial
+
+
 def visible(access: Access, login: Login) -> Rights:
     """An administrator could grant itself any right, so hiding messages from it would be show."""
     rights = access.rights(login)
@@ -51,7 +57,7 @@ def check(access: Access, login: Login, method: str, levels: list[str]) -> None:
 
 
 def _refusal(access: Access, login: Login, method: str, levels: list[str]) -> Problem | None:
-    rights, is_read = access.rights(login), method in _READS
+    rights, is_read = access.rights(login), _is_read(method, levels)
     if is_read and levels in _FOR_ANY_LOGIN:
         return None
     if is_read and levels[:-1] == ["topic-templates"]:  # Publishers build their topics from one.
@@ -81,6 +87,11 @@ class Outcome:
     text: str = "done"
 
 
+def outcome_of(answer: Mapping[str, object]) -> str:
+    """A dry run has the method and the path of the change itself, and must not pass for it."""
+    return "dry run" if answer.get("dry_run") is True else "done"
+
+
 @contextlib.contextmanager
 def audited(
     access: Access, login: Login, method: str, levels: list[str], source: str, path: str
@@ -94,7 +105,7 @@ def audited(
         outcome.text = error.code if isinstance(error, MeshMQError) else "failed"
         raise
     finally:
-        if method not in _READS or levels == ["backup"]:
+        if not _is_read(method, levels) or levels == ["backup"]:
             # These may name any tenant, so the operator's are for its eyes alone.
             is_wide = is_about_site(levels) or levels[:1] in (["SEMP"], ["definitions"])
             scope = "" if login.is_operator and is_wide else login.tenant
