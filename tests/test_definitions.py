@@ -97,6 +97,35 @@ def actions(answer):
     return [(each["action"], each["kind"], each["name"]) for each in answer["changes"]]
 
 
+async def test_an_export_applies_though_what_it_names_has_gone_or_is_local(node, _pair):
+    queues = {
+        "gone": {},
+        "own": {"local": True},
+        "a": {"dead_letter_queue": "gone", "subscriptions": ["a", "b"]},
+        "b": {"dead_letter_queue": "own"},
+    }
+    rule = {"subscriptions": ["in"], "topic_template": "t", "owner": "ann"}
+    sections = {
+        "queues": queues,
+        "topic_endpoints": {"e": {"subscription": "e", "dead_letter_queue": "gone"}},
+        "replay_log": {},
+        "users": {"ann": {}},
+        "topic_templates": {"t": {"levels": [{"text": "out"}]}},
+        "rules": {"r": rule},
+    }
+    await call(node, "POST", "definitions", {"tenants": {"worn": sections}})
+    for path in ("queues/gone", "users/ann"):
+        await call(node, "DELETE", f"{path}?tenant=worn")
+    await call(node, "PATCH", "tenants/worn", {"max_subscriptions": 1, "replay_max_bytes": 1})
+    exported, other = await call(node, "GET", "definitions"), _pair.nodes[1]
+    await call(other, "POST", "definitions", exported)
+    assert await call(other, "GET", "definitions") == exported
+    assert (await call(other, "GET", "rules/r?tenant=worn"))["state"] == "not-authorized"
+    for each in (node, other):
+        assert (await call(each, "POST", "definitions?prune=true", exported))["changes"] == []
+    await call(node, "DELETE", "tenants/worn")
+
+
 async def test_a_file_is_applied_once_and_its_export_carries_all_but_secrets(
     node, _pair, environment, manage, tmp_path
 ):

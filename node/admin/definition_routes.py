@@ -72,7 +72,7 @@ class _Definitions:
         # All is taken before anything is awaited, so that it is of one moment.
         taken = {
             tenant: [
-                (kind, exporting.held(state, tenant, kind)) for kind in layout.kinds_of(tenant)
+                (kind, exporting.portable(state, tenant, kind)) for kind in layout.kinds_of(tenant)
             ]
             for tenant in ([*names, SITE] if is_whole else [login.tenant])
         }

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import NODEFAULT, Struct
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
-from node.broker.settings import DEAD_QUEUE_SETTINGS
+from node.broker.settings import DEAD_QUEUE_SETTINGS, QueueSettings
 from node.broker.state import State
 from node.definitions import layout
 from node.definitions.kinds import ENDPOINT, ONLY, QUEUE, Kind
@@ -20,6 +20,25 @@ def held(state: State, tenant: str, kind: Kind) -> Mapping[str, Any]:
     if kind.is_of_site:
         return dict(kind.read(state))
     return dict(kind.read(state.tenants[tenant])) if tenant in state.tenants else {}
+
+
+def portable(state: State, tenant: str, kind: Kind) -> Mapping[str, Any]:
+    """Like `held`, but no queue names a dead-letter queue that the export will not have."""
+    return {
+        name: msgspec.structs.replace(stored, dead_letter_queue=DEAD_MESSAGE_QUEUE)
+        if unexported_dead_letter_queue(state, tenant, stored)
+        else stored
+        for name, stored in held(state, tenant, kind).items()
+    }
+
+
+def unexported_dead_letter_queue(state: State, tenant: str, stored: object) -> str | None:
+    """The one that these settings name, if it has been deleted or is local."""
+    name = stored.dead_letter_queue if isinstance(stored, QueueSettings) else None
+    if name is None or name == DEAD_MESSAGE_QUEUE:
+        return None
+    queue = state.find_queue(tenant, name)
+    return name if queue is None or queue.settings.local else None
 
 
 def is_local(stored: object) -> bool:

@@ -17,7 +17,6 @@ from node.broker.semp_notes import OVERTAKEN
 from node.broker.settings import QueueChanges
 from node.broker.state import Session, State
 from node.broker.tenant import Tenant
-from node.security.login import ADMIN
 
 
 def run(state: State, session: Session, command: commands.Base) -> Result:
@@ -44,7 +43,7 @@ def _put(state: State, tenant: Tenant, command: commands.PutPart) -> Problem | N
     if name not in parts and len(parts) >= PARTS_MAX:
         return common.too_many(f"{part.KIND.replace('-', ' ')}s in a tenant", PARTS_MAX)
     if isinstance(part, Rule):
-        problem = _missing(tenant, part, tenant.rulebook.rules.get(name)) or busy(state, command)
+        problem = _missing(tenant, part) or busy(state, command)
         if problem := problem or _provide_queue(state, tenant, name, part):
             return problem
         tenant.rulebook.progress.setdefault(name, Progress()).is_held_up = False
@@ -59,15 +58,12 @@ def busy(state: State, command: commands.PutPart) -> Problem | None:
     return problems.not_drained(command.name) if is_moving and own and own.backlog.count else None
 
 
-def _missing(tenant: Tenant, rule: Rule, old: Rule | None) -> Problem | None:
+def _missing(tenant: Tenant, rule: Rule) -> Problem | None:
     for kind, name in rule.references():
         if name not in tenant.rulebook.parts[kind]:
             return problems.missing(kind, name)
     if rule.queue is not None and rule.queue not in tenant.queues:
         return problems.missing("queue", rule.queue)
-    # A rule whose owner has been deleted can still be changed, if only to disable it.
-    if rule.owner not in (None, ADMIN, old and old.owner) and rule.owner not in tenant.users:
-        return problems.missing("user", rule.owner or "")
     return None
 
 
