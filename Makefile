@@ -47,7 +47,7 @@ lint-deploy: $(VENV)/has-test
 	promtool check rules deploy/monitoring/alerts.yaml
 	promtool test rules deploy/monitoring/alerts.test.yaml
 	helm lint --strict deploy/helm/meshmq
-	$(BIN)/python -m pytest deploy/tests/test_chart.py $(ARGS)
+	$(BIN)/python -m pytest deploy/tests/test_chart.py deploy/tests/test_dashboard.py $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
