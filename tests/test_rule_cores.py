@@ -25,6 +25,7 @@ from node.rules import guard, requests, targets
 from node.rules.pipeline import Pipeline, context_for
 from node.rules.plans import Plan
 from node.rules.sightings import Sightings
+from tests.support.books import unaccounted
 
 STAMP = Stamp("life", 7, 0, 1000, "ana", "client")
 CONTEXT = context_for("eu", "default", Effort())
@@ -216,9 +217,11 @@ class Site:
     def depths(self):
         return [self.tenant.queues[name].backlog.count for name in ("#RULE/r", "out")]
 
-    def run(self, command):
+    def run(self, command, now_ms=0):
         self._number += 1
-        self.machine.apply(self._number, 0, commands.Batch("n", 1, self._number - 1, [command]))
+        self.machine.apply(
+            self._number, now_ms, commands.Batch("n", 1, self._number - 1, [command])
+        )
 
     def republish(self, epoch, start, fates):
         packed = [envelope.pack(b"out", b"", bytes(99))] * fates.count(0)
@@ -245,11 +248,19 @@ def test_a_rule_drains_in_a_tenant_that_its_own_backlog_has_filled():
     assert site.depths == [0, 3]
 
 
-def test_a_rule_on_the_last_dead_letter_queue_discards_nothing():
-    site = Site()
-    site.run(Report(Claim("r", 1, 1), dead=[(0, "not-json")]))
-    site.run(PutPart("default", "last", Rule(queue="#DEAD_MSG_QUEUE", topic_template="t")))
-    site.run(commands.Bind(2, "default", "#DEAD_MSG_QUEUE", 10, ""))
+@pytest.mark.parametrize("order_by_key", [False, True])
+def test_a_rule_on_the_last_dead_letter_queue_discards_nothing_and_goes_on(order_by_key):
+    site, dead = Site(), "#DEAD_MSG_QUEUE"
+    site.run(commands.PutQueue("default", dead, QueueChanges(order_by_key=order_by_key), False))
+    site.run(Report(Claim("r", 1, 1), dead=[(0, "not-json"), (1, "not-json")]))
+    site.run(PutPart("default", "last", Rule(queue=dead, topic_template="t")))
+    site.run(commands.Bind(2, "default", dead, 1, ""))
     site.run(Report(Claim("last", 2, 1), dead=[(0, "status-400")], problem="It answered 400."))
     assert site.tenant.rulebook.progress["last"].problem == "It answered 400."
-    assert site.tenant.dead_queue.backlog.count == 1
+    site.machine = Machine(image.restore(image.capture(site.machine.state)()[1]), "n", 1)
+    queue = site.tenant.dead_queue
+    assert (queue.backlog.count, list(queue.in_flight)) == (2, [(1, 2)])
+    site.run(Report(Claim("last", 2, 1), finished=[(1, bytes(1))]))
+    assert (queue.backlog.count, list(queue.in_flight)) == (1, [])
+    site.run(commands.Barrier(), 3_600_000)
+    assert list(queue.in_flight) == [(0, 1)] and not unaccounted(queue)

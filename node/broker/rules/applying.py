@@ -8,7 +8,7 @@ from node.broker.backlog import Run
 from node.broker.commands import Publish
 from node.broker.effects import Published, Result
 from node.broker.history import Event
-from node.broker.queue import Consumer
+from node.broker.queue import Consumer, Queue
 from node.broker.rules import commands, problems
 from node.broker.rules.book import Progress
 from node.broker.rules.commands import EVENT_FILTERED, PAYLOAD_FILTERED, SENT, Claim, Source
@@ -17,6 +17,8 @@ from node.broker.semp_notes import OVERTAKEN
 from node.broker.settings import QueueChanges
 from node.broker.state import Session, State
 from node.broker.tenant import Tenant
+
+SET_ASIDE_MS = 3_600_000
 
 
 def run(state: State, session: Session, command: commands.Base) -> Result:
@@ -166,11 +168,13 @@ def _report(state: State, session: Session, command: commands.Report) -> Problem
     for sequence in command.released:
         for span in queue.take_back(consumer, sequence, sequence + 1):
             flow.give_back(state, queue, *span, is_failure=False)
-    # The last dead-letter queue would discard them, so there they stay with the worker.
-    for sequence, reason in command.dead if not _is_last(state, consumer) else ():
+    for sequence, reason in command.dead:
         for span in queue.take_back(consumer, sequence, sequence + 1):
-            progress.dead_lettered += 1
-            flow.dead_letter(state, queue, *span, reason)
+            if _is_last(state, consumer):
+                _set_aside(state, queue, sequence)
+            else:
+                progress.dead_lettered += 1
+                flow.dead_letter(state, queue, *span, reason)
     if command.problem:
         _note(state, progress, command.problem)
     if command.problem or command.is_held_up:
@@ -181,6 +185,23 @@ def _report(state: State, session: Session, command: commands.Report) -> Problem
 def _is_last(state: State, consumer: Consumer) -> bool:
     tenant, name = state.tenants[consumer.queue.tenant], consumer.queue.settings.dead_letter_queue
     return name is not None and tenant.queues.get(name, tenant.dead_queue) is consumer.queue
+
+
+def _set_aside(state: State, queue: Queue, sequence: int) -> None:
+    """It has nowhere further to go. Left with the worker, it would use up its credit."""
+    span, time_ms = (sequence, sequence + 1), state.now_ms + SET_ASIDE_MS
+    if sequence in queue.expired:
+        flow.give_back(state, queue, *span, is_failure=False)
+        return
+    state.history.record(Event.RETURNED, queue.place, *span)
+    state.stirred[queue] = None
+    # One that rests keeps its place in its key's order, but without keys it holds up all the rest.
+    if queue.settings.order_by_key:
+        queue.resting.add(*span)
+        queue.rest_times.add(time_ms, *span, queue.resting)
+    else:
+        queue.scheduled.add(*span)
+        queue.due_times.add(time_ms, *span, queue.scheduled)
 
 
 def _note(state: State, progress: Progress, problem: str) -> None:
