@@ -41,6 +41,21 @@ def test_a_retained_message_reaches_a_group_at_one_site_though_another_keeps_it(
     assert (origin.depth(GROUP), keeper.depth(GROUP)) == (1, 0)
 
 
+@pytest.mark.parametrize("note", [Note(is_retained=True), Note(is_retained=True, is_copy=True)])
+def test_retained_messages_of_another_site_keep_to_the_limits(note):
+    site, limits = Site(), TenantSettings(retained_max_messages=2, retained_max_bytes=3 * BYTES)
+    site.run(commands.PutTenant(TENANT, limits))
+    site.put("q", subscriptions=(">",))
+    sent = [*(envelopes(1, topic)[0] for topic in "abc"), envelopes(1, "a")[0] + bytes(2 * BYTES)]
+    stamp = Stamp("far-life", 1, 0, 0, "", "")
+    site.run(commands.Import(TENANT, "far", "far-life", 0, (0, 0), stamp, sent, note=note))
+    site.restore()
+    book = site.state.tenants[TENANT].mqtt
+    assert (list(book.retained.records), book.counters.retained_refused) == (["b"], 2)
+    assert site.depth("q") == (0 if note.is_copy else 4)
+    assert site.state.sites["far"].imported[TENANT, "far-life"] == 4
+
+
 def test_abandoned_sessions_whose_copies_would_overfill_the_tenant_end_and_refuse_nothing():
     site = Site()
     site.put("q")

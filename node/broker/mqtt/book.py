@@ -32,6 +32,7 @@ class SessionCounters(Struct, array_like=True):
     discarded_messages: int = 0  # What those three kinds of session held.
     wills_published: int = 0
     wills_refused: int = 0
+    retained_refused: int = 0  # From other sites, for want of room.
 
 
 @dataclass(slots=True, eq=False)

@@ -37,6 +37,12 @@ def keep(
         if is_cleared and not state.sites:
             _forget(state, tenant, topic)
             continue
+        if note is not None and store.refusal(tenant.settings, [packed], [size]):
+            # Its origin has accepted it, and queues have it. The older value must not pass for it.
+            tenant.mqtt.counters.retained_refused += 1
+            if old is not None and not old.is_cleared:
+                _forget(state, tenant, topic)
+            continue
         expiry_ms = envelope.expiry_ms(envelope.header_of(packed), stamp.time_ms)
         expiry_ms = min(state.now_ms + _CLEARED_MS if is_cleared else expiry_ms, NEVER)
         store.serial += 1
