@@ -109,8 +109,8 @@ def link(eu, us, folder):
     link_secret = secrets.token_hex(16)
     for site in (eu, us):
         within = f"{site.namespace}.svc.cluster.local"
-        hosts = [f"{site.name}-{number}.{site.name}-nodes.{within}" for number in range(3)]
-        authority.issue(site.name, [*hosts, "localhost", site.host, f"{site.name}-link-0.{within}"])
+        hosts = [f"*.{site.name}-nodes.{within}", site.host, f"{site.name}-link-0.{within}"]
+        authority.issue(site.name, [*hosts, "localhost"])
         files = {"tls.crt": f"{site.name}.crt", "tls.key": f"{site.name}.key", "ca.crt": "ca.crt"}
         site.add_secret("tls", {key: (folder / name).read_text() for key, name in files.items()})
         site.add_secret("site", {"secret": secrets.token_hex(16), "admin-password": password})
