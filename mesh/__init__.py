@@ -1,4 +1,5 @@
 """Connections between nodes and sites, the spread of subscriptions, and routes.
 
-`router`, `topology` and `interest` are cores with no I/O. `switchboard` is their asyncio shell.
+`atlas`, `router`, `topology` and `interest` are cores with no I/O. `switchboard`, `dialling` and
+`channel` are their asyncio shell.
 """

@@ -1,4 +1,4 @@
-"""A node's connections to other nodes: dialling, listening, and noticing who has gone.
+"""A node's connections to other nodes: who is at the other end, and noticing who has gone.
 
 Each pair has a connection for data, and one for urgent frames that must not wait behind it. If both
 ends dial there are two of each; either will do, as every connection carries frames both ways.
@@ -6,7 +6,6 @@ ends dial there are two of each; either will do, as every connection carries fra
 
 import asyncio
 import os
-import random
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -14,13 +13,14 @@ import structlog
 from msgspec.structs import replace
 
 from mesh.channel import Channel
+from mesh.dialling import CONNECT_S, Dial, Dialler
 from mesh.handshake import Handshake, Hello
 from mesh.keyring import Keyring
 from mesh.link_book import Link, LinkBook, is_fault
 from mesh.network import Peer, Plane
 from mesh.tls_door import Door
 from meshmq.addresses import Address
-from meshmq.errors import MeshMQError, Problem, invalid
+from meshmq.errors import Problem, invalid
 
 log = structlog.get_logger()
 
@@ -29,11 +29,9 @@ _PEER_SILENCE_S = 3.0
 _LINK_SILENCE_S = 5.0
 _LINK_QUIET_S = 1.0  # Routes then avoid the link if they can, though it is not yet given up.
 _CHANNEL_SILENCE_S = 15.0  # For one connection, while the peer's others still work.
-_HANDSHAKE_S = 5.0
+_HANDSHAKE_S = 2 * CONNECT_S
 _HANDSHAKES_MAX = 256
 _UNPROVEN_S = 3.0  # For the other end to learn of the same change of secrets.
-_BACK_OFF_MAX_S = 0.5
-_REFUSED_BACK_OFF_S = 5.0
 _CONGESTED_BYTES = 16 * 2**20
 _JAMMED_BYTES = 32 * 2**20
 
@@ -61,27 +59,14 @@ class _Neighbour:
     urgent: list[Channel] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class Dial:
-    """An address that this node keeps connected to."""
-
-    address: Address
-    is_link: bool
-    problem: Problem | None = None
-    node: str | None = None  # Once it has answered.
-    is_up: bool = False
-    tasks: list["asyncio.Task[None]"] = field(default_factory=list)
-
-
 class Switchboard:
     def __init__(self, own: Hello, host: str, keyring: Keyring) -> None:
         self.door = Door("node")  # Given a TLS context, it dials with that.
         self.allows_plain = False  # Beyond loopback.
-        self.dials: dict[tuple[Address, bool], Dial] = {}
         self.compress = False  # What is sent across links.
-        self._links = LinkBook()
-        self._own = own
-        self._host = host
+        self.links = LinkBook()
+        self.own = own
+        self._dialler = Dialler(self, host)
         self._keyring = keyring
         self._listener: Listener
         self._suspended: Problem | None = None
@@ -91,14 +76,21 @@ class Switchboard:
         self._last_refusal: tuple[str, Problem] | None = None
         self._watcher: asyncio.Task[None] | None = None
 
+    @property
+    def dials(self) -> dict[tuple[Address, bool], Dial]:
+        return self._dialler.dials
+
+    @property
+    def is_suspended(self) -> bool:
+        return self._suspended is not None
+
     def start(self, listener: Listener) -> None:
         self._listener = listener
         self._watcher = asyncio.create_task(self._watch())
 
     def close(self) -> None:
         self.suspend(Problem("stopping", "This node is stopping."))
-        for key in list(self.dials):
-            self._stop_dialling(key)
+        self._dialler.close()
         if self._watcher is not None:
             self._watcher.cancel()
 
@@ -117,23 +109,11 @@ class Switchboard:
 
     def accept(self) -> Channel:
         """The protocol factory for the peer port."""
-        return self._open_channel(self._own, is_dialler=False)
+        return self._open_channel(self.own, is_dialler=False)
 
     def dial(self, addresses: set[Address], *, is_link: bool) -> None:
         """Keep connected to exactly these peers, or these nodes of other sites."""
-        for address, link in list(self.dials):
-            if link == is_link and address not in addresses:
-                self._stop_dialling((address, link))
-        for address in addresses:
-            if (address, is_link) not in self.dials:
-                dial = self.dials[address, is_link] = Dial(address, is_link)
-                dial.tasks = [
-                    asyncio.create_task(self._keep(dial, urgent)) for urgent in (False, True)
-                ]
-
-    def _stop_dialling(self, key: tuple[Address, bool]) -> None:
-        for task in self.dials.pop(key).tasks:
-            task.cancel()
+        self._dialler.keep(addresses, is_link=is_link)
 
     def send(self, peer: str, plane: Plane, payload: bytes, *, urgent: bool = False) -> None:
         neighbour = self._neighbours.get(peer)
@@ -153,24 +133,24 @@ class Switchboard:
         return not neighbour or not neighbour.data or neighbour.data[0].waiting_bytes > size
 
     def count(self, peer: str, what: str, amount: int) -> None:
-        if peer in self._links:
-            self._links[peer].counters[what] += amount
+        if peer in self.links:
+            self.links[peer].counters[what] += amount
 
     def refuse(self, peer: str, problem: Problem) -> None:
         # Not at once: the other end needs our greeting to come to the same verdict.
         if peer in self._neighbours:
-            self._neighbours[peer].refusal = self._links[peer].problem = problem
+            self._neighbours[peer].refusal = self.links[peer].problem = problem
 
     def describe_links(self) -> list[dict[str, Any]]:
         """Each address that this node dials, and then each node of another site that dialled it."""
         dials = [self.dials[key] for key in sorted(self.dials) if self.dials[key].is_link]
         dialled = {dial.node for dial in dials}
         callers = [
-            link for node, link in self._links.items() if link.has_called and node not in dialled
+            link for node, link in self.links.items() if link.has_called and node not in dialled
         ]
         return [
             *(
-                self._links.get(dial.node or "", Link()).describe(str(dial.address), dial.problem)
+                self.links.get(dial.node or "", Link()).describe(str(dial.address), dial.problem)
                 for dial in dials
             ),
             *(link.describe(None, None) for link in callers),
@@ -193,59 +173,21 @@ class Switchboard:
         self._channels[channel] = None
         return channel
 
-    async def _keep(self, dial: Dial, urgent: bool) -> None:
-        pause = 0.02
-        while True:
-            channel = await self._connect(dial, urgent)
-            if channel.peer_id == self._own.node:
-                return
-            link = self._links.get(channel.peer_id or "")
-            problem = link.problem if link and link.problem else channel.problem
-            is_refusal = problem is not None and is_fault(problem)
-            if not urgent and problem is not None:
-                if problem != dial.problem and self._suspended is None:
-                    event = "link is down" if dial.is_link else "peer is down"
-                    report = log.warning if is_refusal or dial.is_up else log.info
-                    report(event, address=str(dial.address), reason=str(problem))
-                dial.problem, dial.is_up = problem, False
-            limit = _REFUSED_BACK_OFF_S if is_refusal else _BACK_OFF_MAX_S
-            pause = 0.02 if channel.peer_id and channel.age_s >= 1 else min(pause * 1.5, limit)
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-
-    async def _connect(self, dial: Dial, urgent: bool) -> Channel:
-        """Return the connection once it has closed. The name is resolved anew each time."""
-        own = replace(self._own, is_link=dial.is_link, urgent=urgent)
+    def open_dialled(self, dial: Dial, urgent: bool) -> Channel:
+        own = replace(self.own, is_link=dial.is_link, urgent=urgent)
         channel = self._open_channel(own, is_dialler=True)
         if dial.is_link:
             channel.greeting.expected_site = self._keyring.site_at.get(dial.address)
-        # Nodes that share a machine then show under their own loopback addresses.
-        is_local = all(host.startswith("127.") for host in (self._host, dial.address.host))
-        try:
-            async with asyncio.timeout(_HANDSHAKE_S):
-                await self.door.dial(channel, dial.address, (self._host, 0) if is_local else None)
-            await self._follow(dial, channel, urgent)
-        except MeshMQError as error:
-            channel.close(error.problem)
-        except OSError as error:
-            code = error.errno or 0  # A failed look-up of the name has a negative one.
-            reason = os.strerror(code) if code > 0 else error.strerror or "no answer"
-            channel.close(Problem("unreachable", f"It cannot be reached: {reason}."))
-        finally:
-            channel.close(Problem("stopping", "This node no longer dials it."))
-            self._channels.pop(channel, None)
         return channel
 
-    async def _follow(self, dial: Dial, channel: Channel, urgent: bool) -> None:
-        await channel.settled.wait()
-        other = channel.greeting.other
-        if channel.peer_id is not None and other is not None and not urgent:
-            dial.node, dial.problem, dial.is_up = other.node, None, True
-            if not dial.is_link:
-                self._listener.address_reached(str(dial.address), other.node)
-        await channel.closed.wait()
+    def forget(self, channel: Channel) -> None:
+        self._channels.pop(channel, None)
+
+    def address_reached(self, address: str, node: str) -> None:
+        self._listener.address_reached(address, node)
 
     def channel_ready(self, channel: Channel, other: Hello) -> None:
-        if other.node == self._own.node:
+        if other.node == self.own.node:
             channel.close(Problem("closed", "The node dialled itself."))
             return
         own = channel.greeting.own
@@ -263,7 +205,7 @@ class Switchboard:
         neighbour = self._neighbours.setdefault(peer.id, _Neighbour(peer, other.boot))
         (neighbour.urgent if own.urgent else neighbour.data).append(channel)
         if peer.is_link and not own.urgent and neighbour.refusal is None:
-            link = self._links.connected(peer)
+            link = self.links.connected(peer)
             link.has_called |= not channel.greeting.is_dialler
             channel.counters = link.counters
         if neighbour.data == [channel]:
@@ -281,7 +223,7 @@ class Switchboard:
         self._listener.peer_frame(neighbour.peer.id, Plane(plane), payload)
 
     def channel_closed(self, channel: Channel) -> None:
-        self._channels.pop(channel, None)
+        self.forget(channel)
         self._report_refusal(channel)
         neighbour = self._neighbours.get(channel.peer_id or "")
         if neighbour is None:
@@ -308,7 +250,7 @@ class Switchboard:
     def _drop(self, neighbour: _Neighbour, problem: Problem) -> None:
         del self._neighbours[neighbour.peer.id]
         problem = neighbour.refusal or problem
-        if (link := self._links.get(neighbour.peer.id)) is not None:
+        if (link := self.links.get(neighbour.peer.id)) is not None:
             link.problem, link.is_quiet = link.problem or problem, False
         for channel in neighbour.data + neighbour.urgent:
             channel.close(problem)
@@ -322,7 +264,7 @@ class Switchboard:
                 channel.silent_s += _TICK_S
                 channel.age_s += _TICK_S
                 if not channel.greeting.is_done:
-                    if channel.age_s > 2 * _HANDSHAKE_S:
+                    if channel.age_s > _HANDSHAKE_S:
                         channel.close(Problem("closed", "It did not finish the handshake."))
                 elif channel.silent_s > _CHANNEL_SILENCE_S:
                     channel.close(Problem("closed", "The connection fell silent."))
@@ -342,7 +284,7 @@ class Switchboard:
         if neighbour.refusal is not None or silent_s > limit:
             self._drop(neighbour, Problem("closed", f"It was silent for {limit:g} s."))
         elif peer.is_link and neighbour.data:
-            link = self._links[peer.id]
+            link = self.links[peer.id]
             link.round_trip_s = next(filter(None, (each.round_trip_s for each in channels)), None)
             if link.is_quiet != (silent_s > _LINK_QUIET_S):
                 link.is_quiet = not link.is_quiet

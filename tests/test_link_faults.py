@@ -7,7 +7,7 @@ import zlib
 
 import pytest
 
-from mesh import frames, handshake, switchboard
+from mesh import dialling, frames, handshake
 from mesh.channel import FRAME_BYTES_MAX
 from mesh.keyring import Keyring, keys_of
 from mesh.network import Plane
@@ -46,7 +46,7 @@ async def shows_and_backs_off(bad: Address, state: str, words: str, monkeypatch)
     near, good, pauses = Far("near"), Far("good"), []
 
     class Watched:
-        """The switchboard's asyncio, but noting how long each dial pauses."""
+        """The dialler's asyncio, but noting how long each dial pauses."""
 
         def __getattr__(self, name):
             return getattr(asyncio, name)
@@ -59,7 +59,7 @@ async def shows_and_backs_off(bad: Address, state: str, words: str, monkeypatch)
 
     async with listening(good.accept) as address:
         near.board.dial({address, bad}, is_link=True)
-        monkeypatch.setattr(switchboard, "asyncio", Watched())
+        monkeypatch.setattr(dialling, "asyncio", Watched())
 
         def is_shown() -> bool:
             links = {link["address"]: link for link in near.board.describe_links()}
