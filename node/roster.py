@@ -1,7 +1,7 @@
-"""How a node comes to belong to a site, and how a leader changes who belongs.
+"""How a node comes to belong to a site, and to leave it.
 
 A site is founded only when every listed peer is empty, and all have stored the same list of ids.
-Silence never founds a site. Any other node joins as a learner, and votes once it has caught up.
+Silence never founds a site. Any other node asks to join, and joiners.py has the leader's side.
 """
 
 import contextlib
@@ -16,15 +16,14 @@ from consensus.disk import DiskFull
 from consensus.membership import Member, Membership
 from consensus.replica import Replica
 from mesh.network import Network, Peer
-from meshmq.errors import quoted
 from node import identity, site_frames
 from node.context import Clock, Halt
 from node.identity import Identity
+from node.joiners import Joiners
 from node.site_frames import Declined, Join, Presence, Remove
 
 log = structlog.get_logger()
 
-NODES_MAX = 5
 _ASK_INTERVAL_S = 0.25
 # A site that grew from one node has a first node with no --peer. Should it be wiped, it must give
 # the others time to call before it founds a site of its own.
@@ -68,10 +67,9 @@ class Roster:
         self._reached: dict[str, str] = {}  # The node at each seed address.
         self._presences: dict[str, Presence] = {}
         self._announced: Presence | None = None
-        self._joiners: dict[str, None] = {}
+        self._joiners = Joiners(self, place.address, replica, network)
         self._ask_at = 0.0
         self._alone_at = clock.now + _LISTEN_S
-        self._caught_up_index = 0  # What was committed one round ago.
 
     @property
     def membership(self) -> Membership:
@@ -119,7 +117,7 @@ class Roster:
         site_frames.send(self._network, peer.id, self._presence())
 
     def peer_down(self, peer: str) -> None:
-        for table in (self.connected, self.admitted, self._presences, self._joiners):
+        for table in (self.connected, self.admitted, self._presences, self._joiners.asking):
             table.pop(peer, None)
 
     def receive_presence(self, peer: str, presence: Presence) -> None:
@@ -143,7 +141,7 @@ class Roster:
     def receive(self, peer: str, frame: Join | Declined | Remove) -> None:
         match frame:
             case Join() if self._replica.leading:
-                self._joiners[peer] = None
+                self._joiners.asking[peer] = None
             case Declined():
                 self._wait(frame.reason)
             case Remove() if self._replica.leading:
@@ -175,7 +173,7 @@ class Roster:
             self._ask_at = self._clock.now + _ASK_INTERVAL_S
             self._keep_place()
             if self._replica.leading:
-                self._review_members()
+                self._joiners.review()
 
     def _knew_old_self(self, presence: Presence) -> bool:
         return any(
@@ -269,52 +267,3 @@ class Roster:
             with contextlib.suppress(DiskFull):  # The next round tries again.
                 identity.save(self._replica.store.disk, replace(self.me, peers=peers))
                 self.me.peers = peers
-
-    def _review_members(self) -> None:
-        replica = self._replica
-        membership, caught_up_index = replica.log.membership, self._caught_up_index
-        self._caught_up_index = replica.commit_index
-        joiners, self._joiners = self._joiners, {}
-        own = Peer(self.me.id, self.me.name, self.me.site, self._address, False)
-        for peer in [own, *map(self.connected.__getitem__, joiners)]:
-            if new := self._with_joiner(membership, peer):
-                replica.change_membership(new)
-                return
-        for member in membership.members:
-            if member.voter or member.id not in self.admitted or replica.leading is None:
-                continue
-            if replica.leading.followers[member.id].match_index >= caught_up_index > 0:
-                # Its old self goes first: with both voting, the site would bear one loss fewer.
-                old = self._old_self(membership, member.id, member.name, member.address)
-                promoted = membership.with_member(replace(member, voter=True))
-                replica.change_membership(membership.without(old.id) if old else promoted)
-                return
-
-    def _with_joiner(self, membership: Membership, peer: Peer) -> Membership | None:
-        if (listed := membership.find(peer.id)) is not None:
-            moved = replace(listed, name=peer.name, address=peer.address)
-            return None if moved == listed else membership.with_member(moved)
-        if peer.id in membership.removed:
-            return None
-        names = {member.name for member in membership.members}
-        old = self._old_self(membership, peer.id, peer.name, peer.address)
-        if old is not None and not old.voter:
-            return membership.without(old.id)  # It was wiped again before it had caught up.
-        if old is None and peer.name in names:
-            reason = f"A running node is already named {quoted(peer.name)}. Choose another --name."
-        elif old is None and len(names) >= NODES_MAX:
-            reason = f"The site has {NODES_MAX} nodes already. Remove one first."
-        else:
-            return membership.with_member(Member(peer.id, peer.name, peer.address, voter=False))
-        site_frames.send(self._network, peer.id, Declined(reason))
-        return None
-
-    def _old_self(
-        self, membership: Membership, node: str, name: str, address: str
-    ) -> Member | None:
-        """Return the absent member, a learner first, whose name or address a node now has."""
-        for member in sorted(membership.members, key=lambda each: each.voter):
-            is_absent = member.id not in (node, self.me.id, *self.admitted)
-            if is_absent and (member.name == name or member.address == address):
-                return member
-        return None

@@ -1,0 +1,79 @@
+"""How a leader lets nodes into its site: as learners, which vote once they have caught up."""
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from consensus.membership import Member, Membership
+from consensus.replica import Replica
+from mesh.network import Network, Peer
+from meshmq.errors import quoted
+from node import site_frames
+from node.site_frames import Declined
+
+if TYPE_CHECKING:
+    from node.roster import Roster
+
+NODES_MAX = 5
+
+
+class Joiners:
+    """It makes one change a round. A node asks again until it finds itself listed."""
+
+    def __init__(self, roster: "Roster", address: str, replica: Replica, network: Network) -> None:
+        self.asking: dict[str, None] = {}
+        self._roster = roster
+        self._address = address
+        self._replica = replica
+        self._network = network
+        self._caught_up_index = 0  # What was committed one round ago.
+
+    def review(self) -> None:
+        """Call once a round, while this node leads."""
+        replica, roster = self._replica, self._roster
+        membership, caught_up_index = replica.log.membership, self._caught_up_index
+        self._caught_up_index = replica.commit_index
+        joiners, self.asking = self.asking, {}
+        own = Peer(roster.me.id, roster.me.name, roster.me.site, self._address, False)
+        for peer in [own, *map(roster.connected.__getitem__, joiners)]:
+            if new := self._with_joiner(membership, peer):
+                replica.change_membership(new)
+                return
+        for member in membership.members:
+            if member.voter or member.id not in roster.admitted or replica.leading is None:
+                continue
+            if replica.leading.followers[member.id].match_index >= caught_up_index > 0:
+                # Its old self goes first: with both voting, the site would bear one loss fewer.
+                old = self._old_self(membership, member.id, member.name, member.address)
+                promoted = membership.with_member(replace(member, voter=True))
+                replica.change_membership(membership.without(old.id) if old else promoted)
+                return
+
+    def _with_joiner(self, membership: Membership, peer: Peer) -> Membership | None:
+        if (listed := membership.find(peer.id)) is not None:
+            moved = replace(listed, name=peer.name, address=peer.address)
+            return None if moved == listed else membership.with_member(moved)
+        if peer.id in membership.removed:
+            return None
+        names = {member.name for member in membership.members}
+        old = self._old_self(membership, peer.id, peer.name, peer.address)
+        if old is not None and not old.voter:
+            return membership.without(old.id)  # It was wiped again before it had caught up.
+        if old is None and peer.name in names:
+            reason = f"A running node is already named {quoted(peer.name)}. Choose another --name."
+        elif old is None and len(names) >= NODES_MAX:
+            reason = f"The site has {NODES_MAX} nodes already. Remove one first."
+        else:
+            return membership.with_member(Member(peer.id, peer.name, peer.address, voter=False))
+        site_frames.send(self._network, peer.id, Declined(reason))
+        return None
+
+    def _old_self(
+        self, membership: Membership, node: str, name: str, address: str
+    ) -> Member | None:
+        """Return the absent member, a learner first, whose name or address a node now has."""
+        for member in sorted(membership.members, key=lambda each: each.voter):
+            is_absent = member.id not in (node, self._roster.me.id, *self._roster.admitted)
+            if is_absent and (member.name == name or member.address == address):
+                return member
+        return None
