@@ -9,14 +9,14 @@ from typing import Any, Self, Unpack
 from urllib.parse import quote
 
 from meshmq import envelope, topics, wire
-from meshmq.addresses import parse_url
 from meshmq.client.composing import Body, PublishOptions, RequestOptions, compose, utf8
 from meshmq.client.consumer import Consumer, OnActivity, Replay
 from meshmq.client.inbox import Inbox
 from meshmq.client.management import Queue, ReplayLog, TopicEndpoint
 from meshmq.client.message import Message
-from meshmq.client.producer import Producer, Receipt
+from meshmq.client.producer import Receipt
 from meshmq.client.session import CLOSED, Document, Session
+from meshmq.client.settings import Settings
 from meshmq.client.streams import Subscription
 from meshmq.client.templates import TopicTemplate
 from meshmq.client.tokens import Token
@@ -31,8 +31,6 @@ from meshmq.errors import (
     invalid,
     quoted,
 )
-
-_WINDOW_BYTES_MAX = 256 * 2**20
 
 
 def connect(
@@ -62,40 +60,15 @@ def connect(
 
     Entering raises ConnectionFailed if no node answers, LoginFailed, or NotFound for a tenant.
     """
-    return Client(url, client_id, timeout, heartbeat_timeout, window, ssl_context, token)
+    return Client(Settings(url, client_id, timeout, heartbeat_timeout, window, ssl_context, token))
 
 
 class Client:
     """A connection to a site. Make one with `connect`."""
 
-    def __init__(
-        self,
-        url: str,
-        client_id: str | None,
-        timeout: float,
-        heartbeat_timeout: float | None,
-        window: int,
-        ssl_context: ssl.SSLContext | None = None,
-        token: Token | None = None,
-    ) -> None:
-        if timeout <= 0 or window < 1:
-            raise invalid("setting", "The timeout and the window must be above zero.")
-        if heartbeat_timeout is not None and not 1 <= heartbeat_timeout <= 3600:
-            raise invalid("setting", "The heartbeat_timeout must be from 1 to 3600 seconds.")
-        self.client_id = client_id or f"python-{os.urandom(4).hex()}"
-        if len(self.client_id) > wire.NAME_CHARACTERS_MAX or not self.client_id.isprintable():
-            limit = wire.NAME_CHARACTERS_MAX
-            raise invalid("setting", f"The client_id must be at most {limit} printable characters.")
-        self._url = parse_url(url)
-        if ssl_context is not None and (self._url.tls_files is None or any(self._url.tls_files)):
-            raise invalid("setting", "An ssl_context needs a meshmqs:// URL that names no files.")
-        if token is not None and self._url.password:
-            raise invalid("setting", "Give either a token or a password in the URL, not both.")
-        self._token = token
-        self._trust = ssl_context or self._url.tls_files
-        self._timeout = timeout
-        self._heartbeat_timeout_ms = int((heartbeat_timeout or 0) * 1000)
-        self._window = window
+    def __init__(self, settings: Settings) -> None:
+        self.client_id = settings.client_id
+        self._settings = settings
         self._session: Session | None = None
         self._inbox: Inbox | None = None
 
@@ -109,18 +82,7 @@ class Client:
 
     async def __aenter__(self) -> Self:
         if self._session is None:
-            url, producer = self._url, Producer(self._window, _WINDOW_BYTES_MAX)
-            hello = wire.Hello(
-                self.client_id,
-                producer.id,
-                url.tenant,
-                url.user,
-                url.password,
-                self._heartbeat_timeout_ms,
-            )
-            session = Session(
-                url.addresses, hello, producer, self._timeout, self._trust, self._token
-            )
+            session = self._settings.new_session()
             await session.open()
             self._session = session
         return self

@@ -12,6 +12,7 @@ from typing import Any, Concatenate, Self, Unpack
 from meshmq.client import client, consumer
 from meshmq.client.composing import Body, PublishOptions, RequestOptions
 from meshmq.client.producer import Receipt
+from meshmq.client.settings import Settings
 from meshmq.client.templates import TopicTemplate
 from meshmq.client.tokens import Token
 from meshmq.errors import ClientClosed
@@ -34,7 +35,8 @@ def connect(
 
     Raises ConnectionFailed if no node answers, LoginFailed, or NotFound for a tenant.
     """
-    inner = client.Client(url, client_id, timeout, heartbeat_timeout, window, ssl_context, token)
+    settings = Settings(url, client_id, timeout, heartbeat_timeout, window, ssl_context, token)
+    inner = client.Client(settings)
     runner = Runner()
     try:
         runner.run(inner.__aenter__)

@@ -1,0 +1,51 @@
+"""The arguments of `connect`, checked, and the session that they describe."""
+
+import os
+import ssl
+
+from meshmq import wire
+from meshmq.addresses import parse_url
+from meshmq.client.producer import Producer
+from meshmq.client.session import Session
+from meshmq.client.tokens import Token
+from meshmq.errors import invalid
+
+_WINDOW_BYTES_MAX = 256 * 2**20
+
+
+class Settings:
+    def __init__(
+        self,
+        url: str,
+        client_id: str | None,
+        timeout: float,
+        heartbeat_timeout: float | None,
+        window: int,
+        ssl_context: ssl.SSLContext | None,
+        token: Token | None,
+    ) -> None:
+        if timeout <= 0 or window < 1:
+            raise invalid("setting", "The timeout and the window must be above zero.")
+        if heartbeat_timeout is not None and not 1 <= heartbeat_timeout <= 3600:
+            raise invalid("setting", "The heartbeat_timeout must be from 1 to 3600 seconds.")
+        self.client_id = client_id or f"python-{os.urandom(4).hex()}"
+        if len(self.client_id) > wire.NAME_CHARACTERS_MAX or not self.client_id.isprintable():
+            limit = wire.NAME_CHARACTERS_MAX
+            raise invalid("setting", f"The client_id must be at most {limit} printable characters.")
+        self._url = parse_url(url)
+        if ssl_context is not None and (self._url.tls_files is None or any(self._url.tls_files)):
+            raise invalid("setting", "An ssl_context needs a meshmqs:// URL that names no files.")
+        if token is not None and self._url.password:
+            raise invalid("setting", "Give either a token or a password in the URL, not both.")
+        self._token = token
+        self._trust = ssl_context or self._url.tls_files
+        self._timeout = timeout
+        self._heartbeat_timeout_ms = int((heartbeat_timeout or 0) * 1000)
+        self._window = window
+
+    def new_session(self) -> Session:
+        """It is not yet open, and has a producer of its own."""
+        url, producer = self._url, Producer(self._window, _WINDOW_BYTES_MAX)
+        login = url.tenant, url.user, url.password
+        hello = wire.Hello(self.client_id, producer.id, *login, self._heartbeat_timeout_ms)
+        return Session(url.addresses, hello, producer, self._timeout, self._trust, self._token)
