@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("tests.support")
 
 from node.local import LocalMesh  # noqa: E402
+from tests.support.forking import forked_nodes  # noqa: E402
 from tests.support.logs import checked_logs  # noqa: E402
 from tests.support.meshes import mend, start_mesh  # noqa: E402
 
@@ -24,6 +25,12 @@ settings.register_profile(
 settings.load_profile("repeatable")
 
 _numbers = itertools.count()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _forked_nodes():
+    with forked_nodes():
+        yield
 
 
 @pytest.fixture

@@ -85,16 +85,7 @@ class LocalNode:
             raise LaunchError(f"Node {self.name} is running already.")
         inherited = {key: text for key, text in os.environ.items() if not key.startswith("MESHMQ_")}
         self.log_path.parent.mkdir(parents=True, exist_ok=True)
-        with self.log_path.open("ab") as log:
-            self._process = subprocess.Popen(
-                self._arguments(),
-                env=inherited | self.environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,  # Ctrl-C is for the launcher, which then ends its nodes.
-                preexec_fn=_dying_with_parent(),
-            )
+        self._process = spawn(self._arguments(), inherited | self.environment, self.log_path)
         self.is_frozen = False
         if wait:
             await self.ready()
@@ -229,6 +220,21 @@ def url_of(nodes: Sequence[LocalNode]) -> str:
         return Url(addresses, "", "admin" if password else "", password, files).text()
     login = f"admin:{quote(nodes[0].password, safe='')}@" if nodes[0].password else ""
     return f"meshmq://{login}{','.join(str(Address(node.host, node.port)) for node in nodes)}"
+
+
+def spawn(
+    arguments: list[str], environment: dict[str, str], log_path: Path
+) -> subprocess.Popen[bytes]:
+    with log_path.open("ab") as log:
+        return subprocess.Popen(
+            arguments,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,  # Ctrl-C is for the launcher, which then ends its nodes.
+            preexec_fn=_dying_with_parent(),
+        )
 
 
 def _dying_with_parent() -> Callable[[], None] | None:
