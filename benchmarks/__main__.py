@@ -12,6 +12,8 @@ from typing import Any
 import click
 
 from benchmarks import (
+    cases,
+    costs,
     disk,
     distance,
     failover,
@@ -34,6 +36,11 @@ from node.cli import output
 
 BENCHMARKS: dict[str, Callable[[Options], Awaitable[list[Figure]]]] = {
     **{name: row.run for name, row in table.ROWS.items()},
+    "throughput": cases.protocols,
+    "sizes": cases.sizes,
+    "queues": cases.queues,
+    "topics": cases.topics,
+    "costs": costs.run,
     "memory": memory.run,
     "failover": failover.run,
     "scale": scale.run,
@@ -48,7 +55,7 @@ BENCHMARKS: dict[str, Callable[[Options], Awaitable[list[Figure]]]] = {
     "rules": rules.run,
     "security": security.run,
 }
-_GROUPS = {"table": list(table.ROWS)}
+_GROUPS = {"table": list(table.ROWS), "cases": ["throughput", "sizes", "queues", "topics", "costs"]}
 _SIZES = {
     "rounds": "table: rounds for each broker. Others: rounds or restarts, at most 3.",
     "round_seconds": "The length of a round. subscriptions: of ten rounds.",
@@ -83,7 +90,7 @@ _SIZES = {
     + output.examples(
         "RABBITMQ_PREFIX=~/rabbitmq python -m benchmarks",
         "python -m benchmarks direct latency --meshmq build/compiled/bin/meshmq --no-peer",
-        "python -m benchmarks scale disk soak --json",
+        "python -m benchmarks cases soak --json",
         "python -m benchmarks distance subscriptions stretched",
     ),
 )
@@ -114,7 +121,7 @@ def main(
     try:
         version = asyncio.run(site.version())
         figures, errors = asyncio.run(_run_all(chosen, options))
-    except BenchmarkFailed as error:
+    except (BenchmarkFailed, OSError) as error:
         raise click.ClickException(str(error)) from None
     except asyncio.CancelledError:
         sys.exit(128 + signal.SIGTERM)
@@ -144,7 +151,7 @@ async def _run_all(
         progress(f"== {name}")
         try:
             figures += [(name, figure) for figure in await BENCHMARKS[name](options)]
-        except (BenchmarkFailed, MeshMQError, OSError) as error:
+        except (BenchmarkFailed, MeshMQError, OSError, EOFError) as error:
             errors[name] = str(error) or type(error).__name__
             progress(f"{name} failed: {errors[name]}")
     return figures, errors

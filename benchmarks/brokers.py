@@ -27,6 +27,11 @@ async def settle() -> None:
     await asyncio.sleep(random.uniform(1.1, 1.6))
 
 
+async def carry(nodes: LocalSite, work: Work, seconds: int) -> Result:
+    ordered = await site.leader_first(nodes)
+    return await mqttload.run(work, ordered[-1].mqtt_port, ordered[0].mqtt_port, seconds)
+
+
 class MeshMQ:
     def __init__(self, nodes: LocalSite, form: str) -> None:
         self.name = f"MeshMQ {form}"
@@ -34,8 +39,7 @@ class MeshMQ:
         self.nodes = nodes
 
     async def carry(self, work: Work, seconds: int) -> Result:
-        nodes = await site.leader_first(self.nodes)
-        return await mqttload.run(work, nodes[-1].mqtt_port, nodes[0].mqtt_port, seconds)
+        return await carry(self.nodes, work, seconds)
 
     async def lose_leader(self, work: Work, seconds: int) -> Result:
         leader, one, other = await site.leader_first(self.nodes)

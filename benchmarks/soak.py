@@ -1,6 +1,7 @@
-"""Full load with no faults, which must cause no election and no consumer handover."""
+"""Full load with no faults, which must cause no election, no handover and no growth."""
 
-from itertools import count
+import time
+from collections.abc import Sequence
 
 import meshmq
 from benchmarks import site, traffic
@@ -8,6 +9,9 @@ from benchmarks.results import BenchmarkFailed, Figure, Options, progress
 from node.local import LocalSite
 
 _PROGRESS_S = 15
+_STRETCHES = 30  # The figures keep each one's peak, which is enough to draw.
+# Use that never stopped growing would give up to 3. Disk use rises and falls with compaction.
+_MEMORY_GROWTH_MAX, _DISK_GROWTH_MAX = 1.1, 1.25
 
 
 async def run(options: Options) -> list[Figure]:
@@ -21,23 +25,67 @@ async def run(options: Options) -> list[Figure]:
             standby.consume(site.QUEUE),
         ):
             term, epoch = await _term_and_epoch(nodes)
-            flow, seconds = traffic.Flow(publisher, consumer), count(1)
+            flow, use = traffic.Flow(publisher, consumer), _Use(nodes, options.soak_seconds)
 
-            def report() -> None:
+            def watch() -> None:
                 if consumer.epoch != epoch:
                     raise BenchmarkFailed(f"The consumer was replaced at {flow.delivered:,}.")
-                if (second := next(seconds)) % _PROGRESS_S == 0:
-                    progress(f"{second} of {options.soak_seconds} s: {flow.delivered:,} messages")
+                use.sample()
 
-            rate = await flow.run(seconds=options.soak_seconds, each_second=report)
+            use.sample()
+            rate = await flow.run(seconds=options.soak_seconds, each_second=watch)
+            use.sample()
             last_term, last_epoch = await _term_and_epoch(nodes)
         await site.expect_depth(nodes, 0)
         memory = site.memory_mb(nodes, peak=True)
     return [
         Figure(f"rate over {options.soak_seconds} s", rate, "msg/s"),
-        Figure("peak memory, largest node", max(memory), "MB", samples=memory),
         Figure("elections", last_term - term, target=("==", 0)),
         Figure("consumer handovers", last_epoch - epoch, target=("==", 0)),
+        Figure("peak memory, largest node", max(memory), "MB", samples=memory),
+        *_level("memory", use.memory, _MEMORY_GROWTH_MAX),
+        *_level("disk", use.disk, _DISK_GROWTH_MAX),
+    ]
+
+
+class _Use:
+    """Each node's peak in each stretch of the run, in MB. A stretch with no sample has 0."""
+
+    def __init__(self, nodes: LocalSite, seconds: int) -> None:
+        self.memory = {node.name: [0.0] * _STRETCHES for node in nodes.nodes}
+        self.disk = {node.name: [0.0] * _STRETCHES for node in nodes.nodes}
+        self._nodes = nodes
+        self._seconds = seconds
+        self._started_at = time.monotonic()
+        self._reported_s = 0.0
+
+    def sample(self) -> None:
+        elapsed = time.monotonic() - self._started_at
+        stretch = min(int(elapsed / self._seconds * _STRETCHES), _STRETCHES - 1)
+        memory, disk = site.memory_mb(self._nodes), list(map(site.disk_mb, self._nodes.nodes))
+        for table, values in ((self.memory, memory), (self.disk, disk)):
+            for peaks, value in zip(table.values(), values, strict=True):
+                peaks[stretch] = max(peaks[stretch], value)
+        if elapsed - self._reported_s >= _PROGRESS_S:
+            self._reported_s = elapsed
+            used = f"{max(memory):,.0f} MB of memory and {max(disk):,.0f} MB of disk"
+            progress(f"{elapsed:.0f} of {self._seconds} s: a node has at most {used}")
+
+
+def growth(peaks: Sequence[float]) -> float:
+    """The last third's peak against the first third's."""
+    third = len(peaks) // 3
+    return max(peaks[-third:]) / max(peaks[:third])
+
+
+def _level(name: str, peaks: dict[str, list[float]], growth_max: float) -> list[Figure]:
+    growths = tuple(map(growth, peaks.values()))
+    return [
+        *(
+            Figure(f"{name} of {node}", max(each), "MB", None, tuple(each))
+            for node, each in peaks.items()
+        ),
+        Figure(f"{name}, last third to first", max(growths), "x", ("<=", growth_max), growths),
     ]
 
 

@@ -59,7 +59,7 @@ class Row:
         return [
             figure
             for reading in self.readings
-            for figure in self._figures(reading, results, ours, peers)
+            for figure in self.figures(reading, results, ours, peers)
         ]
 
     async def _pure_too(self, stack: contextlib.AsyncExitStack) -> list[MeshMQ]:
@@ -92,7 +92,7 @@ class Row:
         busy = f"the generator took {result['generator_cpu']:.0%} of a core"
         return f"{' and '.join(values)} {self.readings[0].unit}; {busy}"
 
-    def _figures(
+    def figures(
         self,
         reading: Reading,
         results: Mapping[str, list[Result]],

@@ -1,40 +1,39 @@
-"""Numbered messages through the Python client, as fast as they go, with every delivery checked."""
+"""The benchmarks' usual messages: numbered, 100 bytes long, and on one topic."""
 
 import asyncio
-import math
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Coroutine
+from functools import partial
+from typing import Any
 
 import meshmq
-from benchmarks.results import BenchmarkFailed, progress
+from benchmarks.results import progress
 from benchmarks.site import TOPIC
+from node.bench import flow
 
-BODY_BYTES = 100
-WINDOW = 1000
+BODY_BYTES = flow.BODY_BYTES
+WINDOW = flow.WINDOW
 WIDE_WINDOW = 30_000  # At a round trip of 100 ms, it allows 300,000 messages a second.
+Flow = partial(flow.Flow, topics=[TOPIC])
 
-_NUMBER_BYTES = 8
-_FILLER = bytes(range(BODY_BYTES - _NUMBER_BYTES))
+_FILLER = flow.filler(BODY_BYTES)
 _FILL_WINDOW = 5000
-_SILENCE_S_MAX = 60.0
 _PROGRESS_S = 10.0
 
 
 def body(number: int) -> bytes:
-    return number.to_bytes(_NUMBER_BYTES) + _FILLER
+    return number.to_bytes(flow.NUMBER_BYTES) + _FILLER
 
 
 def number_of(message: meshmq.Message) -> int:
-    return int.from_bytes(message.body[:_NUMBER_BYTES])
+    return flow.number_of(message.body)
 
 
-async def expect_next(
-    consumer: meshmq.Consumer | meshmq.Subscription, number: int
-) -> meshmq.Message:
-    message = await consumer.receive(_SILENCE_S_MAX)
+async def expect_next(consumer: flow.Stream, number: int) -> meshmq.Message:
+    message = await consumer.receive(flow.SILENCE_S_MAX)
     if message.body != body(number):
-        raise _unexpected(message, number)
+        raise flow.unexpected(message, number)
     return message
 
 
@@ -53,73 +52,13 @@ async def fill(url: str, numbers: range) -> None:
         await asyncio.gather(*receipts)
 
 
-class Flow:
-    """As in `mqttload`, a message is in flight until it has its receipt and has been delivered."""
-
-    def __init__(
-        self,
-        publisher: meshmq.Client,
-        consumer: meshmq.Consumer | meshmq.Subscription,
-        *,
-        window: int = WINDOW,
-        topics: Sequence[str] = (TOPIC,),
-    ) -> None:
-        """The topics take turns. Messages are direct if the consumer is a subscription."""
-        self.delivered = 0
-        self._publisher = publisher
-        self._consumer = consumer
-        self._window = window
-        self._topics = topics
-        self._receipts: deque[asyncio.Future[meshmq.Receipt]] = deque()
-
-    async def run(
-        self,
-        *,
-        seconds: float = math.inf,
-        count: float = math.inf,
-        each_second: Callable[[], None] = lambda: None,
-    ) -> float:
-        """Return the messages a second, timed until the last acknowledgement is committed."""
-        started_at = time.monotonic()
-        carrying = asyncio.create_task(self._carry(started_at + seconds, count))
-        try:
-            delivered, moved_at = 0, started_at
-            while not (await asyncio.wait([carrying], timeout=1))[0]:
-                if self.delivered > delivered:
-                    delivered, moved_at = self.delivered, time.monotonic()
-                elif time.monotonic() - moved_at > _SILENCE_S_MAX:
-                    raise BenchmarkFailed(f"Message {delivered:,} was not delivered.")
-                each_second()
-            carrying.result()
-        finally:
-            carrying.cancel()
-        return self.delivered / (time.monotonic() - started_at)
-
-    async def _carry(self, stop_at: float, count: float) -> None:
-        """Each delivery lets one more message in, so the window stays full."""
-        publish, receipts = self._publisher.publish_nowait, self._receipts
-        topics, persistent = self._topics, isinstance(self._consumer, meshmq.Consumer)
-        receipts.extend(
-            publish(topics[number % len(topics)], body(number), persistent=persistent)
-            for number in range(int(min(self._window, count)))
-        )
-        sent = len(receipts)
-        async for message in self._consumer:
-            if message.body != body(self.delivered) or message.redelivered:
-                raise _unexpected(message, self.delivered)
-            await receipts.popleft()
-            self.delivered += 1
-            if sent < count and time.monotonic() < stop_at:
-                topic = topics[sent % len(topics)]
-                receipts.append(publish(topic, body(sent), persistent=persistent))
-                sent += 1
-            await message.ack(confirm=not receipts)
-            if not receipts:
-                return
-
-
-def _unexpected(message: meshmq.Message, expected: int) -> BenchmarkFailed:
-    return BenchmarkFailed(
-        f"Expected message {expected:,} but got {number_of(message):,}: {message!r}, "
-        f"redelivered={message.redelivered}."
-    )
+async def until_first(*coroutines: Coroutine[Any, Any, object]) -> None:
+    """Run them until one ends, and raise its error."""
+    tasks = list(map(asyncio.create_task, coroutines))
+    try:
+        for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -46,6 +46,7 @@ COMMANDS = {
     "verify": "node.cli.verify:verify",
     "demo": "node.cli.demo:demo",
     "drill": "node.cli.drill:drill",
+    "bench": "node.cli.bench:bench",
 }
 
 

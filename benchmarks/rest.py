@@ -1,0 +1,77 @@
+"""Persistent messages over REST: many connections that post one at a time, and batched pulls."""
+
+import asyncio
+import base64
+import contextlib
+import time
+
+import aiohttp
+
+from benchmarks import site, traffic
+from benchmarks.programs import WAIT_S_MAX
+from benchmarks.results import BenchmarkFailed
+from node.bench.flow import number_of
+from node.local import LocalNode
+
+CONNECTIONS = 100
+
+_POST = (
+    f"POST /TOPIC/{site.TOPIC} HTTP/1.1\r\nHost: 127.0.0.1\r\n"
+    f"Content-Length: {traffic.BODY_BYTES}\r\n\r\n"
+).encode()
+
+
+async def rate(publish_on: LocalNode, consume_on: LocalNode, seconds: int) -> float:
+    """Through the queue of `site.three_nodes`, until the last message is acknowledged."""
+    started_at = time.monotonic()
+    posts = (_post(publish_on, lane, started_at + seconds) for lane in range(CONNECTIONS))
+    posting = asyncio.gather(*posts)
+    expected = list(range(CONNECTIONS))  # Each connection's messages keep their order.
+    try:
+        async with asyncio.timeout(seconds + WAIT_S_MAX), aiohttp.ClientSession() as session:
+            delivered = 0
+            while not (posting.done() and delivered >= sum(posting.result())):
+                for body in await _pull(session, consume_on):
+                    lane = number_of(body) % CONNECTIONS
+                    if body != traffic.body(expected[lane]):
+                        raise BenchmarkFailed(f"Message {expected[lane]:,} was due, not {body!r}.")
+                    expected[lane] += CONNECTIONS
+                    delivered += 1
+            return delivered / (time.monotonic() - started_at)
+    finally:
+        posting.cancel()
+
+
+async def _post(node: LocalNode, lane: int, stop_at: float) -> int:
+    """Return how many were accepted. An HTTP library would cost as much as the node does."""
+    reader, writer = await asyncio.open_connection(node.host, node.http_port)
+    with contextlib.closing(writer):
+        count = 0
+        while time.monotonic() < stop_at:
+            writer.write(_POST + traffic.body(lane + count * CONNECTIONS))
+            head = (await reader.readuntil(b"\r\n\r\n")).lower()
+            length = int(head.partition(b"content-length:")[2].partition(b"\r")[0])
+            answer = await reader.readexactly(length)
+            if not head.startswith(b"http/1.1 200"):
+                raise BenchmarkFailed(f"A post was answered with {answer!r}.")
+            count += 1
+        return count
+
+
+async def _pull(session: aiohttp.ClientSession, node: LocalNode) -> list[bytes]:
+    pull = f"{node.http_url}/PULL/{site.QUEUE}?max={traffic.WINDOW}&wait=50ms"
+    async with session.post(pull) as response:
+        if response.status == 204:
+            return []
+        if response.status != 200:
+            raise BenchmarkFailed(f"A pull was answered with {await response.text()}.")
+        batch = await response.json()
+    async with session.post(f"{node.http_url}/ACK/{batch['receipt']}") as response:
+        if response.status != 200:
+            raise BenchmarkFailed(f"An acknowledgement was answered with {await response.text()}.")
+    return [
+        base64.b64decode(each["body"])
+        if each["body_encoding"] == "base64"
+        else each["body"].encode()
+        for each in batch["messages"]
+    ]

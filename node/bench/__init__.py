@@ -1,0 +1,1 @@
+"""`meshmq bench`: traffic at full speed, with every delivery checked."""

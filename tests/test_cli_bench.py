@@ -1,0 +1,78 @@
+"""`meshmq bench`. No figure is judged."""
+
+import signal
+
+import pytest
+
+import meshmq
+from node.bench.flow import Flow, filler
+from node.bench.latencies import Latencies
+from tests.support.command_line import ended, line_with, run, started
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+
+async def temporary_queues(client):
+    return [each["name"] for each in await client.queues() if each["name"].startswith("#P2P/")]
+
+
+@pytest.mark.parametrize("mode", ["--publishers=3 --size=2KB", "--direct --latency"])
+async def test_it_measures_between_sites_and_leaves_no_trace(eu, us, name, mode):
+    async with meshmq.connect(us.url) as client:
+        everything, log = client.queue(name), client.replay_log()
+        await everything.create(subscriptions=[">", "*/>"])
+        await log.create(subscriptions=["!#P2P/BENCH/>"])
+        urls = f"--url={eu.url}", f"--consume-url={us.url}"
+        report = (await run("bench", *urls, "--seconds=0.2", "--json", *mode.split())).document
+        assert report["messages"] >= report["window"] == (1 if report["latency"] else 1000)
+        assert ("p99_ms" in report) == ("--latency" in mode)
+        assert await everything.delete() == 0
+        assert [each async for each in log.browse()] == []
+        await wait_for_no_queue(client)
+
+
+async def test_it_will_not_push_history_out_of_a_replay_log(eu, us):
+    async with meshmq.connect(us.url) as client:
+        await client.replay_log().create()
+        result = await run("bench", f"--url={eu.url}", f"--consume-url={us.url}")
+        await client.replay_log().delete()
+    assert "--fill-replay-log" in result.error
+
+
+async def test_ctrl_c_removes_its_queue(us):
+    async with (
+        meshmq.connect(us.url) as client,
+        started("bench", f"--url={us.url}", "--seconds=600", "--window=1") as process,
+    ):
+        await line_with(process.stderr, "messages a second")
+        assert len(await temporary_queues(client)) == 1
+        process.send_signal(signal.SIGINT)
+        assert (await ended(process)).status == 128 + signal.SIGINT
+        await wait_for_no_queue(client)
+
+
+async def wait_for_no_queue(client):
+    async def has_none():
+        return not await temporary_queues(client)
+
+    await eventually(has_none)
+
+
+@pytest.mark.parametrize(
+    ("stray", "fault"),
+    [((7).to_bytes(8) + filler(100), "message 7 came"), (bytes(100), "another body")],
+    ids=["out of order", "changed"],
+)
+async def test_a_wrong_delivery_fails_it(us, name, stray, fault):
+    async with meshmq.connect(us.url) as client, client.consume_temporary(name) as consumer:
+        await client.publish(name, stray)
+        with pytest.raises(meshmq.MeshMQError, match=fault):
+            await Flow(client, consumer, [name]).run(count=3)
+
+
+async def test_a_percentile_is_one_of_the_samples():
+    latencies = Latencies()
+    for milliseconds in range(200, 0, -1):
+        latencies.add(milliseconds / 1000)
+    assert list(map(latencies.percentile_ms, (50, 99, 100))) == [100, 198, 200]
