@@ -5,7 +5,7 @@ Messages come out of `step`, each held back until the sync that it depends on ha
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from random import Random
 
 import msgspec
@@ -178,18 +178,17 @@ class Replica:
             self.leading.hand_over(heir, self.now)
         return bool(heirs)
 
-    def take_committed(self) -> list[tuple[int, bytes]]:
-        """Return the next slice of commands, which the caller must apply before anything else."""
-        commands, budget = [], SLICE_BYTES
+    def take_committed(self) -> Iterator[tuple[int, bytes]]:
+        """Yield the next slice of commands. The caller must apply each, and may then stop."""
+        budget = SLICE_BYTES
         last = min(self.commit_index, self.log.synced_index) if self.has_unapplied else 0
         while self.applied_index < last and budget > 0:
             index, _, data = self.log.entry(self.applied_index + 1)
             self.applied_index = index
             budget -= len(data) + _ENTRY_COST_BYTES
+            self._work_since_snapshot += len(data) + _ENTRY_COST_BYTES
             if data[:1] == COMMAND:
-                commands.append((index, data[1:]))
-        self._work_since_snapshot += SLICE_BYTES - budget
-        return commands
+                yield index, data[1:]
 
     def read(self, index: int) -> bytes | None:
         """Return an applied command, if the last snapshot or the log still has it."""

@@ -14,6 +14,7 @@ from node.metrics.tallies import Durations
 from node.site_frames import Propose
 
 ENTRY_BYTES = 256 * 2**10
+ENTRY_COST_NS = 40_000_000
 _ENTRY_ITEMS = 4096  # Commands and messages. It keeps every ordinal within its 16 bits.
 _IN_FLIGHT_BYTES_MAX = 4 * 2**20
 _IN_FLIGHT_BATCHES_MAX = 64
@@ -32,6 +33,7 @@ class _Waiting:
     command: msgspec.Raw
     items: int
     done: Done | None
+    selector_ns: int
 
     @property
     def cost(self) -> int:
@@ -73,7 +75,7 @@ class Batcher:
     def is_idle(self) -> bool:
         return not (self._waiting or self._sealed)
 
-    def submit(self, command: Command, done: Done | None = None) -> None:
+    def submit(self, command: Command, done: Done | None = None, cost_ns: int = 0) -> None:
         """`done` gets the result once the command is applied here, in the order of submitting."""
         parts, items = [], 1
         if isinstance(command, Publish | Import):
@@ -82,7 +84,7 @@ class Batcher:
                 starts = range(ENTRY_BYTES, len(whole), ENTRY_BYTES)
                 parts = [_encode(Part(whole[start : start + ENTRY_BYTES])) for start in starts]
                 command = replace(command, envelopes=[whole[:ENTRY_BYTES]], large=True)
-        self._waiting.append(_Waiting(parts, _encode(command), items, done))
+        self._waiting.append(_Waiting(parts, _encode(command), items, done, cost_ns))
         self._waiting_bytes += self._waiting[-1].cost
 
     def take_proposals(self, leader: str, term: int, now: float) -> list[Propose]:
@@ -138,20 +140,24 @@ class Batcher:
     def _seal_next(self) -> None:
         taken = [self._waiting.popleft()]
         for part in taken[0].parts:
-            self._seal([part], [None])
-        size, items = len(taken[0].command), taken[0].items
+            self._seal([part], [None], 0)
+        size, items, cost_ns = len(taken[0].command), taken[0].items, taken[0].selector_ns
         while self._waiting and not self._waiting[0].parts:
             size += len(self._waiting[0].command)
             items += self._waiting[0].items
-            if size > ENTRY_BYTES or items > _ENTRY_ITEMS:
+            more_ns = self._waiting[0].selector_ns
+            if size > ENTRY_BYTES or items > _ENTRY_ITEMS or cost_ns + more_ns > ENTRY_COST_NS:
                 break
+            cost_ns += more_ns
             taken.append(self._waiting.popleft())
         self._waiting_bytes -= sum(each.cost for each in taken)
-        self._seal([each.command for each in taken], [each.done for each in taken])
+        self._seal([each.command for each in taken], [each.done for each in taken], cost_ns)
 
-    def _seal(self, commands: list[msgspec.Raw], callbacks: list[Done | None]) -> None:
+    def _seal(
+        self, commands: list[msgspec.Raw], callbacks: list[Done | None], cost_ns: int
+    ) -> None:
         number = self._lowest + len(self._sealed)
-        data = msgspec.msgpack.encode((self._node, self.boot, number, commands))  # A Batch.
+        data = msgspec.msgpack.encode((self._node, self.boot, number, commands, cost_ns))  # Batch
         self._sealed.append(_Sealed(data, callbacks))
         self._sealed_bytes += len(data)
 

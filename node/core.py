@@ -28,7 +28,7 @@ from meshmq import envelope, wire
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput
 from node import identity, site_frames
-from node.batching import Batcher, Intake
+from node.batching import ENTRY_COST_NS, Batcher, Intake
 from node.bodies import Bodies
 from node.broker import commands, effects, image
 from node.broker.machine import Machine
@@ -114,6 +114,7 @@ class Core:
         self._feeder = Feeder(self.batcher, self.bodies)
         self.chores: list[Callable[[], None]] = []  # What is built on the core, and steps with it.
         self.on_clients_frame: Callable[[str, AskClients | Clients], None] = lambda *_: None
+        self.on_traffic_letter: Callable[[frames.Letter], None] = lambda _: None
         self.step_rules: Callable[[], float] = lambda: inf  # It returns when it is next due.
         self._ticker = Ticker(self.batcher, clock)
         self._led_at = -inf  # When this node last knew of a leader.
@@ -195,6 +196,8 @@ class Core:
         if letter.subject is frames.Subject.TRACING:
             with contextlib.suppress(InvalidInput):  # The neighbour only relayed it.
                 self.tracer.receive(letter)
+        elif letter.subject is frames.Subject.TRAFFIC:
+            self.on_traffic_letter(letter)
         elif self._forwarder is not None:
             self._forwarder.receive(letter, has_disk_room=self.roster.full_disk is None)
 
@@ -206,8 +209,10 @@ class Core:
         self.roster.step()
         self._gate.open(self.me.incarnation)
         replica.advance()
+        cost_ns = 0
         for index, entry in replica.take_committed():
-            self._apply(index, entry)
+            if (cost_ns := cost_ns + self._apply(index, entry)) > ENTRY_COST_NS // 2:
+                break
         if replica.wants_snapshot:
             replica.take_snapshot(image.capture(self.state))
         self._watch_leader()
@@ -287,7 +292,8 @@ class Core:
         if snapshot.state:
             log.info("caught up from the leader's snapshot", index=snapshot.header.index)
 
-    def _apply(self, index: int, entry: bytes) -> None:
+    def _apply(self, index: int, entry: bytes) -> int:
+        """Returns the cost of its selectors, which its size does not show."""
         time_ms, batch = commands.open_entry(entry)
         if self.consumers.bindings or (self._forwarder and self.state.sites):
             self.bodies.remember(index, time_ms, batch, len(entry))
@@ -308,6 +314,7 @@ class Core:
                     )
                 case _:
                     self.consumers.perform(effect)
+        return batch.cost_ns
 
     def _watch_leader(self) -> None:
         leader = self.leader

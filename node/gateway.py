@@ -13,7 +13,7 @@ from meshmq import envelope, topics
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput, Problem, Refused
 from meshmq.wire import Blueprint, Outcome, ReplayRequest, Verdict
-from node.batching import ENTRY_BYTES
+from node import sifting
 from node.broker import problems
 from node.broker.commands import Barrier, Numbering, Once, Publish, Redeem, Retire
 from node.broker.effects import Published, Result
@@ -148,29 +148,33 @@ class Gateway:
         `once` is for a single message, with no numbering.
         """
         self.wake()
-        for start, run, refusal in self._runs(login, envelopes):
+        for start, run, refusal, cost_ns in self._runs(login, envelopes):
             numbers = numbering and replace(numbering, sequence=numbering.sequence + start)
             command = Publish(
                 login.tenant, login.user, login.client_id, run, numbers, mandatory, refusal
             )
             command.once = once
             command.sender = sender and replace(sender, ids=sender.ids[start : start + len(run)])
-            self.core.batcher.submit(command, partial(self._published, login, run, answer))
+            self.core.batcher.submit(command, partial(self._published, login, run, answer), cost_ns)
 
-    def republish(self, login: Login, run: list[bytes], source: Source, answer: Answer) -> None:
+    def republish(
+        self, login: Login, run: list[bytes], source: Source, answer: Answer, cost_ns: int
+    ) -> None:
         """Publish a rule's output, which its worker has checked and cut to fit an entry."""
         command = Publish(login.tenant, login.user, login.client_id, run, source=source)
-        self.core.batcher.submit(command, partial(self._published, login, run, answer))
+        self.core.batcher.submit(command, partial(self._published, login, run, answer), cost_ns)
 
     def _runs(
         self, login: Login, envelopes: list[bytes]
-    ) -> Iterator[tuple[int, list[bytes], Problem | None]]:
+    ) -> Iterator[tuple[int, list[bytes], Problem | None, int]]:
         """Cut a list into what fits an entry. A bad message leaves only its refusal."""
         if (node := self.core.roster.full_disk) is not None:
-            yield 0, [b""] * len(envelopes), problems.disk_full(node)
+            yield 0, [b""] * len(envelopes), problems.disk_full(node), 0
             return
         faults = envelope.faults(envelopes, self.body_bytes_max)
         self.access.screen(login, envelopes, faults)
+        tenant = self.core.state.tenants.get(login.tenant)
+        sifting.screen(tenant, envelopes, faults)
         runs = (
             alike(map(faults.get, range(len(envelopes))), 0)
             if faults
@@ -178,10 +182,10 @@ class Gateway:
         )
         for problem, start, end in runs:
             if problem is not None:
-                yield start, [b""] * (end - start), problem
+                yield start, [b""] * (end - start), problem, 0
                 continue
-            for run in envelope.split_by_size(envelopes[start:end], ENTRY_BYTES):
-                yield start, run, None
+            for run, cost_ns in sifting.split(tenant, envelopes[start:end]):
+                yield start, run, None, cost_ns
                 start += len(run)
 
     def _published(self, login: Login, run: list[bytes], answer: Answer, result: Result) -> None:
@@ -216,9 +220,11 @@ class Gateway:
         self.wake()
         core = self.core
         for problem in envelope.faults(envelopes, self.body_bytes_max).values():
+            self.publishes.refused[problem.code] += len(envelopes)
             raise InvalidInput(problem)
         refusals = {} if refusals is None else refusals
         self.access.screen(login, envelopes, refusals)
+        sifting.screen(core.state.tenants.get(login.tenant), envelopes, refusals)
         if refusals:
             self.access.direct_refused += len(refusals)
             if not (envelopes := [each for at, each in enumerate(envelopes) if at not in refusals]):
@@ -236,10 +242,9 @@ class Gateway:
             self.promotions_shed += len(durable)  # Waiting would stop direct messages altogether.
         elif durable:
             sender = Sender(retain=True) if retain else None
-            for run in envelope.split_by_size(durable, ENTRY_BYTES):
-                core.batcher.submit(
-                    Publish(login.tenant, login.user, login.client_id, run, sender=sender)
-                )
+            for run, cost_ns in sifting.split(tenant, durable):
+                command = Publish(login.tenant, login.user, login.client_id, run, sender=sender)
+                core.batcher.submit(command, None, cost_ns)
         return bool(durable) and core.has_quorum
 
     def _fan_out(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:

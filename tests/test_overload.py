@@ -5,6 +5,7 @@ import contextlib
 import socket
 import sys
 from array import array
+from itertools import pairwise
 from types import SimpleNamespace
 
 import msgspec
@@ -17,8 +18,11 @@ from node.bodies import WORK_PER_STEP, Bodies
 from node.broker import commands
 from node.broker.backlog import ORDINAL_BITS
 from node.broker.effects import CheckedOut, Past
+from node.broker.settings import QueueChanges
 from node.consumers import Binding, Consumers
+from node.security.login import Login
 from tests.support.admin import call, far_site_reaches, put_queue, start_site
+from tests.support.amqp_storm import MemoryNode
 from tests.support.load import PATIENT_S, publish_all
 from tests.support.memory import needs_proc, peak_megabytes
 from tests.support.waiting import eventually
@@ -43,6 +47,44 @@ def test_a_step_reads_a_bounded_amount_however_many_consumers_pick_from_large_en
         assert (len(reads) - before - 1) * len(entry) < WORK_PER_STEP
     assert len(delivered) == 100 * queues
     assert len(reads) == 100  # Taking turns, they share each read.
+
+
+def selective_node(selectors):
+    node = MemoryNode()
+    for number, selector in enumerate(selectors):
+        changes = QueueChanges(subscriptions=("t",), selector=selector)
+        node.core.batcher.submit(commands.PutQueue("default", f"q{number}", changes, True))
+    node.settle()
+    return node, Login("default", "", "", is_operator=True)
+
+
+def with_property(value):
+    return envelope.pack(b"t", envelope.encode_header(envelope.Header((("a", value),))), b"")
+
+
+@pytest.mark.parametrize("way", ["together", "singly", "direct"])
+def test_a_step_tries_a_bounded_number_of_selectors(way):
+    node, login = selective_node(f"a = {number}" for number in range(200))
+    sent = [with_property(number) for number in range(200)]
+    if way == "direct":
+        node.gateway.publish_direct(login, sent)
+    for run in {"together": [sent], "singly": [[each] for each in sent]}.get(way, ()):
+        node.gateway.publish(login, run, lambda outcomes: None)
+    queues, stored = node.core.state.queues(), [0]
+    while not node.core.batcher.is_idle:
+        node.step()
+        stored.append(sum(queue.backlog.count for queue in queues))
+    assert stored[-1] == 200
+    assert max(after - before for before, after in pairwise(stored)) <= 30
+
+
+def test_a_message_that_patterns_would_search_for_too_long_is_refused():
+    node, login = selective_node([f"a LIKE '%{'a_' * 900}b%'"] * 10)
+    sent, outcomes = [with_property("a" * 65_000), with_property("aa" * 900 + "b")], []
+    node.gateway.publish(login, sent, outcomes.extend)
+    node.settle()
+    found = [(each.problem and each.problem.code, each.queues) for each in outcomes]
+    assert found == [("limit-reached", 0), (None, 10)]
 
 
 async def test_idle_connections_cannot_use_up_the_descriptors_that_the_log_needs(mesh):

@@ -412,7 +412,7 @@ def a_backlog_is_applied_in_slices():
     site.propose("A", *[bytes(100_000)] * 20)
     site.propose("A", b"last")
     site.restart("A")
-    assert 0 < len(site["A"].take_committed()) < 5
+    assert 0 < len(list(site["A"].take_committed())) < 5
 
 
 @without(Leader, "_has_room", lambda self, progress: True)

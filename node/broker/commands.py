@@ -1,6 +1,7 @@
 """What the log holds. An entry is an 8-byte time stamp, then a Batch in MessagePack.
 
 These are stored, so tags and the order of fields are fixed. New fields go last, with defaults.
+They are in the order of their tags. MQTT and rules have theirs in mqtt/ and rules/.
 """
 
 import re
@@ -245,6 +246,25 @@ class CancelReplay(Base, tag=25):
     queue: str
 
 
+class PutUser(Base, tag=26):
+    tenant: str
+    name: str
+    user: User | None  # None deletes it.
+    only: list[str] | None = None  # The fields to change in one that exists. None replaces it.
+    keeps_password: bool = False
+
+
+class PutProfile(Base, tag=27):
+    tenant: str
+    name: str
+    profile: Profile | None
+    only: list[str] | None = None
+
+
+class Audit(Base, tag=28):
+    entries: list[AuditEntry]
+
+
 class Apply(Base, tag=30):
     """Changes to definitions, of which all are made or none is."""
 
@@ -255,15 +275,6 @@ class Apply(Base, tag=30):
 class DeleteTenant(Base, tag=31):
     name: str
     discard_max: int | None = None
-
-
-class Noted(Base, tag=90):
-    """Changes from SEMP, with its notes. It stops at the first that is refused."""
-
-    tenant: str
-    revision: int  # Of the notes that it was worked out from.
-    changes: "list[Command]"
-    notes: list[Entry]
 
 
 class Grant(Base, tag=60):
@@ -291,23 +302,13 @@ class Redeem(Base, tag=70):
     verdict: Verdict
 
 
-class PutUser(Base, tag=26):
+class Noted(Base, tag=90):
+    """Changes from SEMP, with its notes. It stops at the first that is refused."""
+
     tenant: str
-    name: str
-    user: User | None  # None deletes it.
-    only: list[str] | None = None  # The fields to change in one that exists. None replaces it.
-    keeps_password: bool = False
-
-
-class PutProfile(Base, tag=27):
-    tenant: str
-    name: str
-    profile: Profile | None
-    only: list[str] | None = None
-
-
-class Audit(Base, tag=28):
-    entries: list[AuditEntry]
+    revision: int  # Of the notes that it was worked out from.
+    changes: "list[Command]"
+    notes: list[Entry]
 
 
 Command = (
@@ -342,10 +343,10 @@ Command = (
     | Audit
     | Apply
     | DeleteTenant
-    | Noted
     | Grant
     | Retire
     | Redeem
+    | Noted
     | MqttCommand
     | RuleCommand
 )
@@ -358,6 +359,7 @@ class Batch(Struct, array_like=True):
     boot: int
     number: int
     commands: list[Command]
+    cost_ns: int = 0  # Its node's estimate, which only sets the pace: see node/sifting.py.
 
 
 _batch_decoder = msgspec.msgpack.Decoder(Batch)

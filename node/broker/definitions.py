@@ -173,6 +173,7 @@ def _resettle(state: State, tenant: Tenant, queue: Queue, new: QueueSettings) ->
     """Give a queue new settings, and bring routes and exported interest into line."""
     old, old_interest = queue.settings, exported(queue)
     queue.settings = new
+    tenant.has_had_selectors |= bool(new.selector)
     if (old.owner, old.open_to_all) != (new.owner, new.open_to_all):
         state.users_version += 1
     for subscription in lacking(old.subscriptions, new.subscriptions):

@@ -251,6 +251,7 @@ def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -
         queue = tenant.queues.setdefault(stored.name, Queue(tenant.name, stored.name, stored.id))
         restore_queue(queue, stored, arrays)
         tenant.queued_bytes += queue.backlog.bytes
+        tenant.has_had_selectors |= bool(queue.settings.selector)
         tenant.subscription_count += len(queue.settings.subscriptions)
         tenant.subscription_levels += level_count(queue.settings.subscriptions)
         for subscription in queue.settings.subscriptions:

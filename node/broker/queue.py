@@ -131,13 +131,18 @@ class Queue:
         """No message will arrive with a lower sequence."""
         return self.replay.next if self.replay and self.replay.is_active else self.backlog.end
 
-    def takes(self, candidate: Candidate) -> bool:
+    @property
+    def selector(self) -> Selector | None:
         """It keeps its own compiled selector, as a shared cache could be too small for all."""
         if not (text := self.settings.selector):
-            return True
+            return None
         if self._selector is None or self._selector.text != text:
             self._selector = compile_selector(text)
-        return self._selector.accepts(candidate)
+        return self._selector
+
+    def takes(self, candidate: Candidate) -> bool:
+        selector = self.selector
+        return selector is None or selector.accepts(candidate)
 
     def stage_of(self, sequence: int) -> str:
         stages: dict[str, Ranges | Lanes] = {

@@ -31,6 +31,8 @@ from node.broker.users import Profile, User
 
 Subscriber = tuple[str, str]  # A queue's site ("" for this one), and its name.
 
+_ENQUEUE_NS = 10_000  # Selectors may break a run into single messages, for every queue.
+
 
 class Route(NamedTuple):
     queues: tuple[Queue, ...] = ()
@@ -39,6 +41,8 @@ class Route(NamedTuple):
     is_logged: bool = False
     is_selective: bool = False  # Some of the queues take only what their selectors match.
     notes: tuple[Note, ...] = ()  # One for each site.
+    selector_ns: int = 0  # What those selectors cost: see node/sifting.py.
+    search_ns: int = 0
 
     @property
     def is_durable(self) -> bool:
@@ -60,6 +64,7 @@ class Tenant:
         self.is_guarded = False  # Once it has had a user, even an open node checks names.
         self.last_queue_id = 0
         self.retired_epoch = 0  # So that a queue which is made again never repeats an epoch.
+        self.has_had_selectors = False  # Not replicated: it only spares a node some look-ups.
         self.subscription_count = 0
         self.subscription_levels = 0
         # A message counts once for each queue and outbox that holds it.
@@ -139,12 +144,16 @@ class Tenant:
         queues = tuple(self.queues[name] for site, name in wanted if not site)
         barred = {site for site in {site for site, _ in wanted} if self.barrier(site, topic)}
         notes = notes_for(topic, [each for each in wanted if each[0] not in barred])
+        selectors = [selector for queue in queues if (selector := queue.selector) is not None]
+        enqueue_ns = _ENQUEUE_NS * len(queues) if selectors else 0
         return Route(
             queues,
             tuple(notes),
             notes=tuple(notes.values()),
             is_logged=is_logged,
-            is_selective=any(queue.settings.selector for queue in queues),
+            is_selective=bool(selectors),
+            selector_ns=enqueue_ns + sum(each.cost_ns for each in selectors),
+            search_ns=sum(each.search_ns for each in selectors),
         )
 
     def refusal(

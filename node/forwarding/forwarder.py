@@ -10,9 +10,10 @@ from mesh import foreign
 from mesh.frames import Letter, Subject
 from mesh.router import Router
 from mesh.topology import SiteRoute
-from meshmq import envelope, topics, wire
+from meshmq import topics, wire
 from meshmq.errors import InvalidInput, invalid
-from node.batching import ENTRY_BYTES, Batcher
+from node import sifting
+from node.batching import Batcher
 from node.bodies import WORK_PER_STEP, Bodies
 from node.broker import commands
 from node.broker.notes import NO_NOTE
@@ -213,15 +214,15 @@ class Forwarder:
             foreign.check_run(stamp, envelopes)
             if not stamp.index:
                 raise invalid("frame", "An export holds a message that has no id.")
-            for run in envelope.split_by_size(envelopes, ENTRY_BYTES):
+            for run, cost_ns in sifting.split(tenant, envelopes):
                 if number + len(run) > expected:
                     source = export.tenant, origin, export.stream, number, export.held
                     note = export.notes.get(place, NO_NOTE)
-                    imports.append(commands.Import(*source, stamp, run, note=note))
+                    imports.append((commands.Import(*source, stamp, run, note=note), cost_ns))
                 number, stamp = number + len(run), stamp.skip(len(run))
         if not imports or tenant is None:
             return
-        first = imports[0].envelopes[max(expected - imports[0].number, 0)]
+        first = imports[0][0].envelopes[max(expected - imports[0][0].number, 0)]
         if not tenant.queued_bytes or tenant.has_import_room(len(first)):
-            for command in imports:
-                self._batcher.submit(command)
+            for command, cost_ns in imports:
+                self._batcher.submit(command, None, cost_ns)

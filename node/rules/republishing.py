@@ -10,7 +10,8 @@ from meshmq.templates.bodies import unusable
 from meshmq.templates.events import Event
 from meshmq.topics import QUEUE_PREFIX
 from meshmq.wire import Outcome
-from node.batching import ENTRY_BYTES
+from node import sifting
+from node.batching import ENTRY_BYTES, ENTRY_COST_NS
 from node.broker.rules.commands import SENT, Source
 from node.gateway import Gateway, Login
 from node.rules.ledger import Ledger
@@ -39,7 +40,8 @@ class Republisher:
         self._ledger = ledger
         self._answered = answered
         self._rights = gateway.access.rights(login)
-        self._start = self._bytes = self._unanswered = 0
+        self._tenant = gateway.core.state.tenants[login.tenant]
+        self._start = self._bytes = self._cost_ns = self._unanswered = 0
         self._fates = bytearray()
         self._envelopes: list[bytes] = []
         # A refusal ends the epoch and wastes all that was sent, so each epoch starts with one.
@@ -62,30 +64,32 @@ class Republisher:
         packed = self._pipeline.republished(event)
         if not self._rights.is_unlimited or packed.startswith(b"#", 3):
             self._check(topic_of(packed))
-        if self._bytes + len(packed) > ENTRY_BYTES:
+        cost_ns = sifting.cost_ns(self._tenant, packed) if self._tenant.has_had_selectors else 0
+        if cost_ns and sifting.is_too_costly(self._tenant, packed):
+            raise unusable("too-large", "The header is too long for its queues' LIKE patterns.")
+        if self._bytes + len(packed) > ENTRY_BYTES or self._cost_ns + cost_ns > ENTRY_COST_NS:
             self.flush()
         self.skip(sequence, SENT)
         self._envelopes.append(packed)
         self._bytes += len(packed)
+        self._cost_ns += cost_ns
 
     def _check(self, topic: bytes) -> None:
         if not self._rights.may_publish(text := topic.decode()):
             raise unusable("not-authorized", f"The rule's owner may not publish to {quoted(text)}.")
-        if text.startswith(QUEUE_PREFIX):
-            tenant = self._gateway.core.state.tenants[self._login.tenant]
-            if (problem := tenant.routes[topic].problem) is not None:
-                raise unusable("bad-topic", problem.message)
+        if text.startswith(QUEUE_PREFIX) and (problem := self._tenant.routes[topic].problem):
+            raise unusable("bad-topic", problem.message)
 
     def flush(self) -> None:
         if envelopes := self._envelopes:
             source = Source(self._ledger.claim, self._start, bytes(self._fates))
             self._unanswered += len(envelopes)
             self._gateway.republish(
-                self._login, envelopes, source, partial(self._done, len(envelopes))
+                self._login, envelopes, source, partial(self._done, len(envelopes)), self._cost_ns
             )
         elif self._fates:
             self._ledger.finish(self._start, self._fates)
-        self._fates, self._envelopes, self._bytes = bytearray(), [], 0
+        self._fates, self._envelopes, self._bytes, self._cost_ns = bytearray(), [], 0, 0
 
     def _done(self, count: int, outcomes: list[Outcome] | Problem) -> None:
         self._unanswered -= count

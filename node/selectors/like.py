@@ -2,6 +2,9 @@
 
 import re
 
+_PLAIN_NS = 2
+_WILD_NS = 6
+
 
 class Pattern:
     """The pieces between the `%` signs. Each has a fixed length, so its first fit is its best."""
@@ -21,6 +24,12 @@ class Pattern:
                 pieces[-1].append("." if character == "_" else re.escape(character))
         self._pieces = [re.compile("".join(piece), re.DOTALL) for piece in pieces]
         self._last_length = len(pieces[-1])
+        # For each character of a text, at worst. The pieces at its ends need no search, and one
+        # with a `_` may be tried in full at every place.
+        self.search_ns = max(
+            (_WILD_NS + len(piece) if "." in piece else _PLAIN_NS for piece in pieces[1:-1]),
+            default=0,
+        )
 
     def matches(self, text: str) -> bool:
         pieces = self._pieces

@@ -20,6 +20,8 @@ class Parser:
         self._tokens = tokenize(text)
         self._place = 0
         self._depth = 0
+        self.token_count = len(self._tokens)
+        self.search_ns = 0  # Of all the patterns that it has read.
 
     def parse(self) -> Evaluate:
         if self._take("end"):
@@ -137,9 +139,11 @@ class Parser:
         if escape and len(escape.unquoted) != 1:
             raise fault(escape.start, "ESCAPE takes exactly one character")
         try:
-            return Pattern(pattern.unquoted, escape.unquoted if escape else None).matches
+            compiled = Pattern(pattern.unquoted, escape.unquoted if escape else None)
         except ValueError as error:
             raise fault(pattern.start, str(error)) from None
+        self.search_ns += compiled.search_ns
+        return compiled.matches
 
     def _sum(self) -> Term:
         return self._arithmetic(("+", "-"), self._product)

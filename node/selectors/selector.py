@@ -10,12 +10,15 @@ from node.selectors.fields import Candidate, Evaluate
 from node.selectors.parser import Parser
 
 _CACHED_MAX = 1024
+_TOKEN_NS = 200
 
 
 @dataclass(frozen=True, slots=True)
 class Selector:
     text: str
     _evaluate: Evaluate = field(compare=False, repr=False)
+    cost_ns: int  # For a message, roughly and at worst.
+    search_ns: int  # And this much more for each byte of its topic and header.
 
     def matches(self, stamp: Stamp, offset: int, envelope: bytes) -> bool:
         """Test the message `offset` places after the stamp's. Its body may be left out."""
@@ -34,4 +37,6 @@ class Selector:
 @lru_cache(maxsize=_CACHED_MAX)
 def compile_selector(text: str) -> Selector:
     """Raises InvalidInput, with the position of the fault. An empty selector matches all."""
-    return Selector(text, Parser(text).parse())
+    parser = Parser(text)
+    evaluate = parser.parse()
+    return Selector(text, evaluate, parser.token_count * _TOKEN_NS, parser.search_ns)

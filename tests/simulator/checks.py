@@ -125,10 +125,11 @@ class Checks:
         core, apply, install = host.core, host.core._apply, host.core.replica._on_installed
 
         def checked_apply(index, entry):
-            apply(index, entry)
+            cost_ns = apply(index, entry)
             self._agree(self._entries, host, index, zlib.crc32(entry), "entry")
             if index % 24 == 0:
                 self.compare_state(host, index)
+            return cost_ns
 
         def counted_install(snapshot):
             self._events.counts["snapshots installed"] += bool(snapshot.state)

@@ -108,7 +108,7 @@ def keeping_exchanges_out_of_the_log(patch):
 def republishing_in_two_steps(patch):
     """As a client would: it publishes, and acknowledges once that is accepted."""
 
-    def republish(gateway, login, run, source, answer):
+    def republish(gateway, login, run, source, answer, cost_ns):
         def acknowledge(outcomes):
             gateway.core.batcher.submit(Report(source.claim, [(source.start, source.fates)]))
             answer(outcomes)
