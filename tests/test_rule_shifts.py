@@ -3,6 +3,8 @@
 import json
 from types import SimpleNamespace
 
+import pytest
+
 from meshmq import envelope
 from meshmq.client import templates
 from meshmq.envelope import Stamp
@@ -10,37 +12,47 @@ from meshmq.templates.events import Event
 from meshmq.templates.expressions import STEPS_MAX
 from meshmq.templates.levels import Level
 from node.broker.rules.commands import Claim
-from node.broker.rules.parts import Rule, TopicTemplate
-from node.rules import trial
+from node.broker.rules.parts import Lookup, Receiver, Rule, TopicTemplate
+from node.broker.state import State
+from node.rules import budgets, trial
+from node.rules.budgets import Budgets
 from node.rules.ledger import Ledger
 from node.rules.pipeline import Pipeline
 from node.rules.plans import Plan
+from node.rules.requests import Reply
 from node.rules.shift import Shift
+from node.security.login import Login
 from node.security.rights import EVERYTHING
 
 STAMP = Stamp("life", 7, 0, 1000, "ana", "client")
+LOGIN = Login("default", "", "")
+
+
+def gateway_with(republish):
+    core = SimpleNamespace(
+        clock=SimpleNamespace(now=0, wall_ms=0),
+        me=SimpleNamespace(site="eu"),
+        state=State(),
+        roster=SimpleNamespace(full_disk=None),
+    )
+    access = SimpleNamespace(rights=lambda login: EVERYTHING)
+    return SimpleNamespace(
+        core=core, access=access, body_bytes_max=10**6, is_full=False, republish=republish
+    )
 
 
 def work_through(documents, value="'out'", **rule):
     """Returns the bodies that were republished, and the dead letters."""
     published, reports = [], []
 
-    def republish(login, run, source, answer):
+    def republish(login, run, source, answer, cost_ns):
         published.extend(json.loads(each[envelope.body_start(each) :]) for each in run)
         answer([SimpleNamespace(problem=None)])
 
-    core = SimpleNamespace(
-        clock=SimpleNamespace(now=0),
-        me=SimpleNamespace(site="eu"),
-        roster=SimpleNamespace(full_disk=None),
-    )
-    access = SimpleNamespace(rights=lambda login: EVERYTHING)
-    gateway = SimpleNamespace(
-        core=core, access=access, body_bytes_max=10**6, is_full=False, republish=republish
-    )
+    gateway = gateway_with(republish)
     plan = Plan("default", "r", Rule(**rule), TopicTemplate(levels=(Level(value=value),)))
     ledger = Ledger(Claim("r", 1, 1), None, reports.append)
-    shift = Shift(gateway, plan, None, ledger, None, None, lambda is_stored: None)
+    shift = Shift(gateway, plan, LOGIN, ledger, None, Budgets(), None, lambda is_stored: None)
     envelopes = [envelope.pack(b"in", b"", json.dumps(each).encode()) for each in documents]
     shift.take(STAMP, envelopes, 0)
     for _ in documents:
@@ -72,3 +84,42 @@ def test_a_trial_and_a_client_have_the_same_limit_as_a_worker():
     assert tried["outcome"] == "published"
     own = templates.TopicTemplate({"name": "t", "tenant": "", "levels": levels}, "eu", "", "")
     assert [own._render(b"", body) for _ in range(2)] == [b"1", b"1"]
+
+
+def posting_shift(shared, requests, **rule):
+    receiver = Receiver(url="http://127.0.0.1")
+    plan = Plan("default", "r", Rule(receiver="to", **rule), None, receiver, receiver)
+    queue = SimpleNamespace(expired=SimpleNamespace(count=0), in_flight=range(10**6))
+    queue.settings = SimpleNamespace(max_redeliveries=None)
+    ledger = Ledger(Claim("r", 1, 1), queue, lambda report: None)
+    line = SimpleNamespace(send=lambda *request: requests.append(request), close=lambda: None)
+    return Shift(gateway_with(None), plan, LOGIN, ledger, lambda _: line, shared, lambda: 0, None)
+
+
+@pytest.mark.parametrize("rule", [{}, {"bundle_size": 1000}, {"lookup": Lookup("to")}])
+def test_stuck_rules_share_one_budget_and_leave_room_for_another(monkeypatch, rule):
+    monkeypatch.setattr(budgets, "STAGE_BYTES_MAX", limit := 800_000)
+    shared, requests = Budgets(), []
+    packed = envelope.pack(b"in", b"", b'"%b"' % (b"a" * 4000))
+    stuck, taken = [posting_shift(shared, [], **rule) for _ in range(20)], 0
+    healthy = posting_shift(shared, requests, **rule)
+    for shift in stuck:
+        while shift.has_room:
+            shift.take(STAMP, [packed], taken := taken + 1)
+            shift.step()
+    assert limit / 4 < taken * len(packed) < 2 * limit
+
+    answered = 0
+    for sequence in range(30):
+        assert healthy.has_room
+        healthy.take(STAMP, [packed], sequence)
+        healthy.step()
+        while requests:
+            request, done = requests.pop()
+            answered += request.method == "POST"
+            done(Reply(200, body=b"{}"))
+            healthy.step()
+    assert answered >= 30 // (3 if "bundle_size" in rule else 1)
+    for shift in (*stuck, healthy):
+        shift.close()
+    assert shared == Budgets()

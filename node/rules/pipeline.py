@@ -40,6 +40,7 @@ class Letter(NamedTuple):
     id: str
     body: bytes
     own_headers: tuple[Header, envelope.Stamp] | None  # A bundle has no room for them.
+    own_header_bytes: int
 
 
 def context_for(site: str, tenant: str, effort: Effort) -> Context:
@@ -138,6 +139,7 @@ class Pipeline:
             cast(str, event.id()),
             self.body(event),
             own,
+            envelope.body_start(event.packed) if own else 0,
         )
 
     def _header(self, event: Event) -> Header:

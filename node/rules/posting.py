@@ -10,6 +10,7 @@ from meshmq.templates.events import Event
 from node.broker.rules.commands import SENT
 from node.context import Clock
 from node.protocols.rest import headers, values
+from node.rules.budgets import Share
 from node.rules.errands import Errand, Errands
 from node.rules.ledger import Ledger
 from node.rules.pipeline import Letter, Pipeline
@@ -18,7 +19,8 @@ from node.rules.requests import Reply, Request
 from node.rules.targets import Headers
 
 BUNDLE_BYTES_MAX = 1_000_000  # Many servers take no more. A larger event goes by itself.
-_HELD_BYTES_MAX = 8 * 2**20
+HELD_BYTES_MAX = 8 * 2**20
+_LETTER_OVERHEAD_BYTES = 600
 _IDS_IN_A_LINE = 200
 _SENT = bytes([SENT])
 
@@ -27,7 +29,13 @@ Post = dict[int, Letter]  # By sequence.
 
 class Poster:
     def __init__(
-        self, plan: Plan, pipeline: Pipeline, errands: Errands, ledger: Ledger, clock: Clock
+        self,
+        plan: Plan,
+        pipeline: Pipeline,
+        errands: Errands,
+        ledger: Ledger,
+        clock: Clock,
+        share: Share,
     ) -> None:
         self._rule = plan.rule
         self._method = plan.receiver.method if plan.receiver else "POST"
@@ -39,11 +47,11 @@ class Poster:
         self._gathered_bytes = 0
         self._cut_at = inf
         self._lanes: dict[str, deque[Post]] = {}  # By URL. The first of each is under way.
-        self._held_bytes = 0
+        self._share = share
 
     @property
     def room(self) -> int:
-        return self._rule.bundle_size + 100 if self._held_bytes < _HELD_BYTES_MAX else 0
+        return self._rule.bundle_size + 100 if self._share.has_room else 0
 
     @property
     def due_at(self) -> float:
@@ -62,12 +70,13 @@ class Poster:
             self._cut_at = self._clock.now + self._rule.bundle_wait_ms / 1000
         self._gathered[sequence] = letter
         self._gathered_bytes += size
-        self._held_bytes += _cost(letter)
+        self._share.add(_cost(letter))
         if len(self._gathered) >= self._rule.bundle_size:
             self._cut()
 
     def flush(self) -> None:
-        if self._cut_at <= self._clock.now:
+        # With no room and nothing under way, a bundle has nothing to wait for.
+        if self._cut_at <= self._clock.now or not (self.room or self._lanes):
             self._cut()
         self._errands.dispatch()
 
@@ -88,12 +97,12 @@ class Poster:
 
     def _compose(self, post: Post) -> Request | None:
         for sequence in [each for each in post if not self._ledger.is_wanted(each)]:
-            self._held_bytes -= _cost(post.pop(sequence))
+            self._share.add(-_cost(post.pop(sequence)))
         return request_for(self._method, list(post.values()), self._clock.wall_ms) if post else None
 
     def _done(self, url: str, post: Post, outcome: Reply | InvalidInput | None) -> None:
         for sequence, letter in post.items():
-            self._held_bytes -= _cost(letter)
+            self._share.add(-_cost(letter))
             if isinstance(outcome, InvalidInput):
                 self._ledger.bury(sequence, outcome)
             else:
@@ -107,7 +116,8 @@ class Poster:
 
 
 def _cost(letter: Letter) -> int:
-    return len(letter.body) + len(letter.url) + sum(len(value) for _, value in letter.headers)
+    texts = letter.body, letter.url, *(value for _, value in letter.headers)
+    return sum(map(len, texts)) + letter.own_header_bytes + _LETTER_OVERHEAD_BYTES
 
 
 def request_for(method: str, letters: list[Letter], now_ms: int) -> Request:

@@ -18,17 +18,20 @@ from meshmq.templates.events import Event
 from node.broker.rules.commands import EVENT_FILTERED, PAYLOAD_FILTERED
 from node.broker.rules.parts import Receiver
 from node.gateway import Gateway, Login
+from node.rules.budgets import Budgets, Share
 from node.rules.errands import AT_ONCE_MAX, Errand, Errands
 from node.rules.ledger import Ledger
 from node.rules.pipeline import BYTES_PER_STEP, Pipeline
 from node.rules.plans import Plan
-from node.rules.posting import Poster
+from node.rules.posting import HELD_BYTES_MAX, Poster
 from node.rules.republishing import Republisher
 from node.rules.requests import Dial, Reply, Request
 
 log = structlog.get_logger()
 
 _ARRIVED_BYTES_MAX = 2**20
+_FETCHED_BYTES_MAX = 32 * 2**20
+_ENVELOPE_OVERHEAD_BYTES = 48
 _EFFORT_MAX = 10_000  # In an expression's steps: about 10 ms.
 _MESSAGE_EFFORT = 8
 _NO_RECORD = 404, 410
@@ -41,6 +44,10 @@ class _Fetch:
     is_done: bool = False
     outcome: Reply | InvalidInput | None = None
 
+    @property
+    def record_bytes(self) -> int:
+        return len(self.outcome.body or b"") if isinstance(self.outcome, Reply) else 0
+
 
 class Shift:
     def __init__(
@@ -50,6 +57,7 @@ class Shift:
         login: Login,
         ledger: Ledger,
         dial: Dial,
+        budgets: Budgets,
         stir: Callable[[], None],
         answered: Callable[[bool], None],
     ) -> None:
@@ -63,9 +71,11 @@ class Shift:
         # To be let into a queue is to be let read all that it holds.
         self._may_read = None if rights.is_unlimited or rule.queue else rights.may_read
         self._arrived: deque[tuple[Stamp, list[bytes], int]] = deque()
-        self._arrived_bytes = 0
+        self._arrivals = Share(budgets.arrivals, _ARRIVED_BYTES_MAX)
         self._offset = 0  # How much of the first run has been taken.
         self._fetches: deque[_Fetch] = deque()
+        self._records = Share(budgets.lookups, _FETCHED_BYTES_MAX)
+        self._shares = [self._arrivals, self._records]
         self._errands: list[Errands] = []
 
         def errands(name: str, receiver: Receiver) -> Errands:
@@ -76,21 +86,24 @@ class Shift:
         self._outlet: Poster | Republisher
         if rule.receiver and plan.receiver:
             posts = errands(rule.receiver, plan.receiver)
-            self._outlet = Poster(plan, pipeline, posts, ledger, clock)
+            self._shares.append(share := Share(budgets.posts, HELD_BYTES_MAX))
+            self._outlet = Poster(plan, pipeline, posts, ledger, clock, share)
         else:
             self._outlet = Republisher(gateway, login, pipeline, ledger, answered)
 
     @property
     def has_room(self) -> bool:
-        return self._arrived_bytes < _ARRIVED_BYTES_MAX
+        return self._arrivals.has_room
 
     def take(self, stamp: Stamp, envelopes: list[bytes], sequence: int) -> None:
         self._arrived.append((stamp, envelopes, sequence))
-        self._arrived_bytes += sum(map(len, envelopes))
+        self._arrivals.add(_size(envelopes))
 
     def close(self) -> None:
         for errands in self._errands:
             errands.close()
+        for share in self._shares:
+            share.close()
 
     def step(self) -> float:
         """Returns when it next has something to do, unless it is stirred before."""
@@ -110,7 +123,7 @@ class Shift:
         self._ledger.flush()
         if self._can_go_on() or self.has_room != had_room:
             return now
-        # Nobody says when the log or the disk has room again.
+        # Nobody says when the log, the disk or a budget has room again.
         look_at = [now + 0.1] if self._arrived or self._fetches else []
         return min([self._outlet.due_at, *look_at, *(each.due_at for each in self._errands)])
 
@@ -119,6 +132,8 @@ class Shift:
             return False
         if self._fetches and self._fetches[0].is_done:
             return True
+        if self._lookups and not self._records.has_room:
+            return False
         return bool(self._arrived) and len(self._fetches) < AT_ONCE_MAX
 
     def _begin(self, count: int) -> None:
@@ -139,13 +154,13 @@ class Shift:
                     self._outlet.skip(sequence, EVENT_FILTERED)
             except Exception as error:
                 self._bury(sequence, error)
-            self._arrived_bytes -= len(packed)
             effort.steps += _MESSAGE_EFFORT + len(packed) // BYTES_PER_STEP
             if effort.steps >= _EFFORT_MAX:
                 break
         self._offset = offset + 1
         if self._offset == len(envelopes):
             self._arrived.popleft()
+            self._arrivals.add(-_size(envelopes))
             self._offset = 0
 
     def _finish(self, sequence: int, event: Event) -> None:
@@ -159,16 +174,19 @@ class Shift:
 
         def done(outcome: Reply | InvalidInput | None) -> None:
             fetch.is_done, fetch.outcome = True, outcome
+            self._records.add(fetch.record_bytes)
 
         if self._lookups:
             compose = partial(self._unless_gone, sequence, self._pipeline.lookup(event))
             self._fetches.append(fetch)
+            self._records.add(len(event.packed))
             self._lookups.add(Errand(compose, done, _NO_RECORD))
 
     def _unless_gone(self, sequence: int, request: Request) -> Request | None:
         return request if self._ledger.is_wanted(sequence) else None
 
     def _fetched(self, fetch: _Fetch) -> None:
+        self._records.add(-len(fetch.event.packed) - fetch.record_bytes)
         if (reply := fetch.outcome) is None:
             return
         self._pipeline.effort.renew()
@@ -192,3 +210,7 @@ class Shift:
             log.error("a rule failed", rule=self._ledger.claim.rule, error=kind, at=where)
             error = unusable("rule-failed", f"The rule met a fault in the broker ({kind}).")
         self._ledger.bury(sequence, error)
+
+
+def _size(envelopes: list[bytes]) -> int:
+    return sum(map(len, envelopes)) + len(envelopes) * _ENVELOPE_OVERHEAD_BYTES

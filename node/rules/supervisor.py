@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from node.broker.rules.commands import Sighted
 from node.gateway import Gateway
+from node.rules.budgets import Budgets
 from node.rules.plans import Plan
 from node.rules.requests import Dial
 
@@ -19,6 +20,7 @@ class Supervisor:
         self._gateway = gateway
         self._core = gateway.core
         self._dial = dial
+        self._budgets = Budgets()
         self._workers: dict[tuple[str, str], Worker] = {}
         self._rights: dict[tuple[str, str], object] = {}  # That each was started with.
         self._due: dict[Worker, float] = {}  # The one that has waited longest comes first.
@@ -67,7 +69,9 @@ class Supervisor:
                 # A node with no rules never pays for loading this.
                 from node.rules.worker import Worker
 
-                self._workers[key] = Worker(self._gateway, plan, self._dial, self._stir)
+                self._workers[key] = Worker(
+                    self._gateway, plan, self._dial, self._budgets, self._stir
+                )
                 self._rights[key] = self._rights_of(plan)
                 self._stir(self._workers[key])
 

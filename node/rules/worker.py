@@ -12,6 +12,7 @@ from node.broker.effects import Past
 from node.broker.rules.commands import BINDING_OWNER, Claim, Report
 from node.consumers import Binding
 from node.gateway import Gateway
+from node.rules.budgets import Budgets
 from node.rules.ledger import Ledger
 from node.rules.plans import Plan
 from node.rules.republishing import WINDOW_MAX
@@ -28,12 +29,18 @@ _LOG_INTERVAL_S = 60.0
 
 class Worker:
     def __init__(
-        self, gateway: Gateway, plan: Plan, dial: Dial, stir: Callable[["Worker"], None]
+        self,
+        gateway: Gateway,
+        plan: Plan,
+        dial: Dial,
+        budgets: Budgets,
+        stir: Callable[["Worker"], None],
     ) -> None:
         self.plan = plan
         self._gateway = gateway
         self._core = gateway.core
         self._dial = dial
+        self._budgets = budgets
         self._stir = partial(stir, self)
         self._login = plan.login(gateway)
         self._binding: Binding | None = None
@@ -57,7 +64,14 @@ class Worker:
         ledger = Ledger(Claim(plan.name, binding.number, epoch), queue, self._submit)
         try:
             self._shift = Shift(
-                self._gateway, plan, self._login, ledger, self._dial, self._stir, self._answered
+                self._gateway,
+                plan,
+                self._login,
+                ledger,
+                self._dial,
+                self._budgets,
+                self._stir,
+                self._answered,
             )
         except InvalidInput as error:  # The node that saved it may have had another version.
             ledger.complain(error.problem.message, is_held_up=True)
