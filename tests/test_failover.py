@@ -9,6 +9,7 @@ import pytest
 
 import meshmq
 from tests.support.admin import call, depth, followers, get_queue, put_queue, start_site
+from tests.support.disks import size_of
 from tests.support.load import PATIENT_S, Load, drain, numbered, publish_all, take
 from tests.support.waiting import DEADLINE_S, eventually
 
@@ -143,7 +144,7 @@ async def test_a_restart_after_compaction_keeps_old_messages_and_settings(mesh):
         first_segments = [min(node.data.glob("*.segment")) for node in site.answering]
         ids = [(await client.publish("kept", body)).id for body in bodies]
         async with asyncio.timeout(2 * DEADLINE_S):
-            while any(path.exists() and path.stat().st_size > 2**21 for path in first_segments):
+            while any(size_of(path) > 2**21 for path in first_segments):
                 await publish_all(client, "unwanted", 50, size=100_000)
         assert (present.data / "snapshot").exists()
     before = await get_queue(site, "kept")

@@ -13,6 +13,7 @@ from node import folder, server
 from node.settings import Settings
 from tests.support import raw
 from tests.support.admin import call, start_site
+from tests.support.disks import contents
 from tests.support.logs import checked_logs, log_of
 from tests.support.users import (
     ADMIN_PASSWORD,
@@ -58,6 +59,15 @@ async def node(_mesh, name):
     with checked_logs(_mesh):
         await call(_mesh.nodes[0], "PUT", f"tenants/{name}", {})
         yield _mesh.nodes[0]
+
+
+@pytest.fixture
+async def own_node(tmp_path, name):
+    """For a test that floods the audit log, which then leaves out other tests' refusals."""
+    async with guarded(tmp_path / "mesh", eu=1) as mesh:
+        with checked_logs(mesh):
+            await call(mesh.nodes[0], "PUT", f"tenants/{name}", {})
+            yield mesh.nodes[0]
 
 
 async def status_of(node, method, path, headers):
@@ -184,8 +194,8 @@ async def test_the_audit_log_has_changes_failed_logins_and_denials(node, name):
     assert [each["tenant"] for each in shown] == [name] * 13  # Nothing of the site, or of others.
 
 
-@shared
-async def test_a_flood_of_denials_is_cut_short_and_hides_no_failed_login(node, name):
+async def test_a_flood_of_denials_is_cut_short_and_hides_no_failed_login(own_node, name):
+    node = own_node
     ann = await put_user(node, name, "ann")
     async with visit("native", node, ann) as visitor:
         flood = [visitor.client.publish_nowait(f"t/{number}") for number in range(2000)]
@@ -222,7 +232,7 @@ async def test_no_secret_is_in_a_log_an_answer_or_an_error(node, name):
     everything = f"{answers} {log_of(node)}"
     hidden = secret, "$argon2", PASSWORD.partition(":")[2], ADMIN_PASSWORD, SECRET
     assert [each for each in hidden if each in everything] == []
-    files = [each.read_bytes() for each in node.data.rglob("*") if each.is_file()]
+    files = contents(node)
     assert any(b"$argon2id$" in each for each in files)
     assert not any(text.encode() in each for each in files for text in (secret, ADMIN_PASSWORD))
 
@@ -235,10 +245,8 @@ async def test_a_page_cannot_use_a_login_that_the_browser_remembers(node):
     assert await status_of(node, "GET", "/mqtt", HANDSHAKE | page) == 101  # It must still log in.
 
 
-@shared
-async def test_every_route_needs_a_login_and_its_role(node, name, tmp_path):
-    """It floods the audit log, so it comes after the tests that read that."""
-    requests = await every_request(tmp_path, name)
+async def test_every_route_needs_a_login_and_its_role(own_node, name, tmp_path):
+    node, requests = own_node, await every_request(tmp_path / "unserved", name)
     assert {("POST", "/pull/x"), ("PUT", "/api/v1/users/x"), ("GET", "/readyz")} < set(requests)
     rights = {"publish": [">"], "subscribe": [">"], "queues": [">"]}
     logins = [basic(await put_user(node, name, f"{r}-1", role=r, **rights)) for r in RANKS[:3]]

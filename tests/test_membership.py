@@ -14,6 +14,7 @@ from node.local import Relay
 from node.local.process import url_of
 from tests.support.admin import call, depth, followers, put_queue, start_site
 from tests.support.command_line import run
+from tests.support.disks import used_bytes
 from tests.support.load import PATIENT_S, Load, drain, numbered, publish_all
 from tests.support.logs import log_of
 from tests.support.partition import partitionable
@@ -353,7 +354,7 @@ async def test_disk_use_levels_off_while_one_old_message_is_held_and_consumers_c
         for _ in range(25):
             await publish_all(client, "passing/by", 1000, size=10_000)
             await drain(site.url, "passing")
-    await eventually(lambda: sum(path.stat().st_size for path in node.data.iterdir()) < 100e6)
+    await eventually(lambda: used_bytes(node) < 100e6)
     await node.kill()
     await node.start()
     assert [message.body for message in await drain(site.url, "held")] == [b"old"]

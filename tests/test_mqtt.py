@@ -160,12 +160,15 @@ async def test_a_message_expires_while_its_client_is_away(eu, name):
         await client.subscribe(name)
         await client.disconnect()
     async with connected(eu.nodes[1]) as publisher:
-        await publisher.publish(name, b"brief", message_expiry=1)
+        # In this order, so that it too is a second old by the time that the other has expired.
         await publisher.publish(name, b"lasting", message_expiry=1000)
+        await publisher.publish(name, b"brief", message_expiry=1)
     await queue_reaches(eu, f"#MQTT/{name}", depth=1, kind="mqtt-session")
     async with connected(eu.nodes[2], name, **LASTING) as client:
         message = await client.receive()
         assert message.payload == b"lasting" and 0 < message.properties["message_expiry"] < 1000
+        await client.publish(name, b"end")
+        assert await client.receive_until() == []
 
 
 async def test_a_repeat_at_qos_2_is_answered_and_stored_once(eu, name):
@@ -385,6 +388,7 @@ async def test_a_named_queue_is_published_to_and_consumed(eu, name):
 
 
 async def test_what_was_on_its_way_to_an_ended_session_is_no_dead_letter(eu, us, name):
+    await far_site_reaches(eu, "us", outbox_depth=0)  # Other tests' messages have all crossed.
     dead = await depth(us, DEAD)
     async with connected(us.nodes[0]) as far, connected(eu.nodes[0]) as publisher:
         await far.subscribe(name)

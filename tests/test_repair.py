@@ -7,6 +7,9 @@ import subprocess
 import pytest
 
 import meshmq
+from consensus import mark
+from consensus.disk import FileDisk
+from consensus.segment import serial_of
 from tests.support.admin import (
     call,
     depth,
@@ -53,10 +56,18 @@ def flip(path, share):
     return offset
 
 
+def flip_last_synced(node):
+    """A leader may die with its last entry written and not synced, and that is only a torn tail."""
+    path, synced = segment_of(node), mark.read(FileDisk(node.data))
+    size = path.stat().st_size
+    end = synced.offset if serial_of(path.name) == synced.segment else size
+    return flip(path, (end - 0.5) / size)
+
+
 DAMAGE = {
     "head": lambda node: flip(segment_of(node), 0),
     "middle": lambda node: flip(segment_of(node), 0.5),
-    "tail": lambda node: flip(segment_of(node), 1),
+    "tail": flip_last_synced,
     "cut": lambda node: segment_of(node).write_bytes(segment_of(node).read_bytes()[:30_000]),
     "deleted": lambda node: segment_of(node).unlink(),
     "snapshot": lambda node: flip(node.data / "snapshot", 0.5),

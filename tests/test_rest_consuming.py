@@ -86,7 +86,7 @@ async def test_a_message_held_too_long_comes_again_and_the_old_receipt_is_void(n
 
 
 async def test_a_purge_or_the_queues_own_time_out_ends_a_pull(node, name):
-    await fill(node, name, 1, ack_timeout_ms=100)
+    await fill(node, name, 1, ack_timeout_ms=1000)
     first = await pull(node, name, "hold=1h")
     await consumers_reach(node, name, 0)
     assert (await post(node, f"/ACK/{first.receipt}")).error == STALE

@@ -76,7 +76,7 @@ async def test_both_ends_start_afresh_when_one_notices_a_broken_connection_first
         await eventually(lambda: second.downs or len(second.heard) > heard_before)
         if late._transport is not None:
             late._transport.resume_reading()
-        await eventually(lambda: all(end.downs and end.heard for end in ends), seconds=20)
+        await eventually(lambda: all(end.downs and end.heard for end in ends))
 
 
 async def test_a_link_cannot_carry_a_sites_own_frames():

@@ -16,7 +16,7 @@ from meshmq import tls
 from node.settings import Settings
 from node.tls import contexts
 from node.tls.authority import Authority
-from tests.support.waiting import eventually
+from tests.support.waiting import DEADLINE_S, eventually
 
 
 class Echo(asyncio.Protocol):
@@ -103,12 +103,12 @@ async def test_a_slow_handshake_holds_up_no_open_connection(port):
 
     def stall(*_):
         entered.set()
-        may_go_on.wait(20)
+        may_go_on.wait(DEADLINE_S)
         entered.clear()
 
     port.door.context.sni_callback = stall
     stalled = asyncio.create_task(port.echoes())
-    await eventually(entered.is_set, seconds=10)
+    await eventually(entered.is_set)
     writer.write(b"alive")
     assert await reader.readexactly(5) == b"alive" and entered.is_set()
     may_go_on.set()

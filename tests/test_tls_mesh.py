@@ -14,6 +14,7 @@ from node.tls.authority import Authority
 from tests.support.admin import call, far_site_reaches, put_queue
 from tests.support.certificates import context_for, events, logs_reason, url_for
 from tests.support.command_line import run
+from tests.support.disks import contents
 from tests.support.load import Load, drain
 from tests.support.logs import log_of
 from tests.support.waiting import eventually
@@ -182,7 +183,7 @@ async def test_each_link_has_a_secret_of_its_own_which_nothing_shows(mesh, tmp_p
         status, error = await eu.nodes[0].request("PUT", "/api/v1/links/us", json=link | bad)
         assert status == 400, error
         shown.append(error)
-    shown += [path.read_bytes() for path in us.nodes[0].data.rglob("*") if path.is_file()]
+    shown += contents(us.nodes[0])
     assert "the-link" not in repr(shown)
 
     await call(us, "DELETE", "links/eu")

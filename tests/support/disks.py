@@ -15,8 +15,21 @@ def with_faulty_disk(node):
 
 
 def used_bytes(node) -> int:
-    used = 0
-    for path in node.data.iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            used += path.stat().st_size
-    return used
+    return sum(map(size_of, node.data.iterdir()))
+
+
+def contents(node) -> list[bytes]:
+    """Of each file of a running node, which may rename or delete one at any time."""
+    found = []
+    for path in node.data.rglob("*"):
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+            found.append(path.read_bytes())
+    return found
+
+
+def size_of(path: Path) -> int:
+    """It is 0 once the node has deleted the file."""
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
