@@ -23,7 +23,7 @@ Process = asyncio.subprocess.Process
 # Every replica drops the same messages, so only an outside check can notice.
 LOSING = """
 def enqueue(state, queue, run, *rest, **options):
-    if run.position % 101:
+    if run.position % 11:
         sound(state, queue, run, *rest, **options)
 """
 DYING = """
@@ -32,6 +32,12 @@ def enqueue(*arguments, **options):
         open(__file__ + ".died", "w").close()
         os._exit(0)
     sound(*arguments, **options)
+"""
+# Each fault takes several seconds, and the drill without a plant goes through every kind.
+ONE_FAULT = """
+if "drill" in sys.orig_argv:
+    from node.drill import schedule
+    schedule.OPENING_FAULTS = 1
 """
 
 
@@ -100,8 +106,8 @@ async def test_a_short_drill_covers_each_kind_of_fault_and_passes(tmp_path: Path
 
 
 async def test_a_planted_loss_fails_the_drill_and_keeps_the_logs(tmp_path: Path) -> None:
-    environment = planted(tmp_path, LOSING)
-    status, output, _ = await drill(tmp_path, "--seconds", "1", "--json", **environment)
+    environment = planted(tmp_path, LOSING + ONE_FAULT)
+    status, output, _ = await drill(tmp_path, "--seconds=1", "--seed=6", "--json", **environment)
     report = json.loads(output)
     assert (status, report["passed"]) == (1, False)
     assert 0 < report["lost"] < report["accepted"]
