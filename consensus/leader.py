@@ -156,8 +156,11 @@ class Leader:
         self._send(peer, Bodies(self.term, request.index, entries))
 
     def commit(self) -> None:
-        if self._log.synced_index > self._engine.commit_index:
-            matches = {peer: progress.match_index for peer, progress in self.followers.items()}
+        if self._log.synced_index <= (commit_index := self._engine.commit_index):
+            return
+        matches = {peer: progress.match_index for peer, progress in self.followers.items()}
+        is_alone = len(self._log.membership.voters) == 1
+        if is_alone or max(matches.values()) > commit_index:  # Asking the engine is dear.
             self._engine.advance_commit(matches)
 
     def feed(self, connected: set[str], now: float) -> None:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import inf
 
 import msgspec
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ _IN_FLIGHT_BATCHES_MAX = 64
 _BACKLOG_BYTES_MAX = 32 * 2**20
 _COMMAND_OVERHEAD_BYTES = 400
 _RESEND_S = 2.0
+_LINGER_S = 0.025
 
 Done = Callable[[Result], None]
 
@@ -54,6 +56,8 @@ class Batcher:
         self.boot = boot
         self.is_open = False  # Whether the site has applied this boot's first batch.
         self.waits = Durations()
+        self.due_at = inf  # When the commands that linger must go.
+        self._is_pressing = False  # Whether any that waits may not linger.
         self._node = node
         self._waiting: deque[_Waiting] = deque()
         self._waiting_bytes = 0
@@ -75,8 +79,14 @@ class Batcher:
     def is_idle(self) -> bool:
         return not (self._waiting or self._sealed)
 
-    def submit(self, command: Command, done: Done | None = None, cost_ns: int = 0) -> None:
-        """`done` gets the result once the command is applied here, in the order of submitting."""
+    def submit(
+        self, command: Command, done: Done | None = None, cost_ns: int = 0, *, lingers: bool = False
+    ) -> None:
+        """`done` gets the result once the command is applied here, in the order of submitting.
+
+        One that `lingers` waits a moment for company, which spares every node an entry and a sync.
+        """
+        self._is_pressing |= not lingers
         parts, items = [], 1
         if isinstance(command, Publish | Import):
             items = len(command.envelopes)
@@ -93,10 +103,15 @@ class Batcher:
         if (leader, term) != self._leader or now - self._progress_at > _RESEND_S:
             self._leader, self._progress_at = (leader, term), now
             self.rewind()
+        if self._waiting and not self._is_pressing:
+            self.due_at = min(self.due_at, now + _LINGER_S)
+            self._is_pressing = now >= self.due_at
+        if self._is_pressing:
+            self.due_at = inf
         proposals = []
         while self._sent_bytes < _IN_FLIGHT_BYTES_MAX and self._sent < _IN_FLIGHT_BATCHES_MAX:
             if self._sent == len(self._sealed):
-                if not self._waiting:
+                if not (self._waiting and self._is_pressing):
                     break
                 self._seal_next()
             batch = self._sealed[self._sent]
@@ -151,6 +166,7 @@ class Batcher:
             cost_ns += more_ns
             taken.append(self._waiting.popleft())
         self._waiting_bytes -= sum(each.cost for each in taken)
+        self._is_pressing = bool(self._waiting)
         self._seal([each.command for each in taken], [each.done for each in taken], cost_ns)
 
     def _seal(

@@ -32,6 +32,8 @@ from node.selectors import compile_selector
 
 Finished = Callable[[Problem | None], None]
 
+_SLACK_BYTES = 2**16
+
 
 class ConsumerSink(Protocol):
     """A protocol's end of a consumer."""
@@ -169,7 +171,21 @@ class Consumers:
             if done is not None:
                 done(stale_epoch(binding.queue, epoch) if result == STALE else _problem(result))
 
-        self._batcher.submit(Settle(binding.number, epoch, verdict, ranges), settled)
+        lingers = done is None and verdict is Verdict.ACK and self._has_slack(binding)
+        self._batcher.submit(
+            Settle(binding.number, epoch, verdict, ranges), settled, lingers=lingers
+        )
+
+    def _has_slack(self, binding: Binding) -> bool:
+        """Whether nothing waits for this consumer's acknowledgements, or is about to."""
+        if (queue := self._state().find_queue(binding.tenant, binding.queue)) is None:
+            return False
+        backlog, settings = queue.backlog, queue.settings
+        return (
+            2 * backlog.count <= min(binding.credit, settings.max_messages or binding.credit)
+            and 2 * backlog.bytes <= min(_SLACK_BYTES, settings.max_bytes or _SLACK_BYTES)
+            and not (settings.is_keyed or settings.ack_timeout_ms)
+        )
 
     def perform(self, effect: ConsumerEffect) -> None:
         binding = self.bindings.get(effect.consumer)

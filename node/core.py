@@ -224,7 +224,7 @@ class Core:
         self.spreading.step()
         has_more |= self.sessions.step()
         has_more |= self._lead()
-        self._propose()
+        batch_due_at = self._propose()
         for peer, message in replica.step():
             payload = msgspec.msgpack.encode(message)
             self._network.send(peer, Plane.CONSENSUS, payload, urgent=messages.is_urgent(message))
@@ -233,7 +233,8 @@ class Core:
             for peer in self.roster.admitted:
                 site_frames.send(self._network, peer, WallClock(self.clock.wall_ms))
         has_more |= replica.has_unapplied or self.spreading.has_work or rules_due_at <= now
-        due_at = min(replica.due_at, rules_due_at, self._ticker.due_at if replica.leading else inf)
+        tick_due_at = self._ticker.due_at if replica.leading else inf
+        due_at = min(replica.due_at, rules_due_at, batch_due_at, tick_due_at)
         self.due_at = now if has_more else min(max(due_at, now + 0.002), now + _TICK_S)
 
     def _receive_site_frame(self, peer: str, frame: SiteFrame) -> None:
@@ -371,19 +372,21 @@ class Core:
         self._losing.add(node)
         self.batcher.submit(commands.NodeLost(node, boot), lambda _: self._losing.discard(node))
 
-    def _propose(self) -> None:
+    def _propose(self) -> float:
+        """Returns when it next has something to propose."""
         replica, leader = self.replica, self.leader
         if (
             leader is None
             or replica.is_catching_up
             or (replica.leading and not replica.may_propose)
         ):
-            return
+            return inf
         for proposal in self.batcher.take_proposals(leader, replica.log.term, self.clock.now):
             if replica.leading:
                 self._take_in(self.me.id, proposal)
             else:
                 site_frames.send(self._network, leader, proposal)
+        return self.batcher.due_at
 
     def _take_in(self, node: str, proposal: Propose) -> None:
         replica = self.replica
