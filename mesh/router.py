@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from itertools import groupby
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -14,7 +13,8 @@ from mesh.frames import HOPS_MAX, Direct, Letter, Origin, Pick, Subject
 from mesh.network import Network
 from mesh.policy import CLOSED, Policy
 from meshmq.cache import TOPICS_MAX, TopicCache
-from meshmq.envelope import Stamp, topic_of
+from meshmq.envelope import Stamp
+from meshmq.layout import by_topic
 from meshmq.topics import INBOX_PREFIX
 
 
@@ -48,8 +48,8 @@ class Router:
     def publish(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
         """Send messages to all who want them, apart from this node's ordinary subscribers."""
         origin = self.atlas.routes.origin
-        for audience, start, run in self._runs(tenant, envelopes):
-            sites, nodes, choices = audience
+        for (sites, nodes, choices), start, end in self._runs(tenant, envelopes):
+            run = envelopes[start:end]
             if not choices:
                 if sites or nodes:
                     self._carry(Direct(origin, tenant, stamp.skip(start), run, sites, nodes))
@@ -86,9 +86,7 @@ class Router:
         if sites or nodes or frame.picks:
             self._carry(replace(frame, sites=sites, nodes=nodes))
 
-    def _runs(
-        self, tenant: str, envelopes: list[bytes]
-    ) -> Iterator[tuple[Audience, int, list[bytes]]]:
+    def _runs(self, tenant: str, envelopes: list[bytes]) -> list[tuple[Audience, int, int]]:
         if self._edition != self.atlas.edition:
             self._edition, self._audiences = self.atlas.edition, {}
         if tenant not in self._audiences:
@@ -96,11 +94,7 @@ class Router:
                 self._audiences.clear()
             find = partial(audience_of, self.atlas, self.policy, tenant)
             self._audiences[tenant] = TopicCache(find)
-        cache, start = self._audiences[tenant], 0
-        for audience, run in groupby(envelopes, lambda each: cache[topic_of(each)]):
-            members = list(run)
-            yield audience, start, members
-            start += len(members)
+        return by_topic(envelopes, self._audiences[tenant].__getitem__)
 
     def _choose(self, members: tuple[Pick, ...]) -> Pick:
         if len(self._turns) > TOPICS_MAX:
@@ -116,18 +110,17 @@ class Router:
         if self.policy.imports is None or frame.origin.site == self.atlas.own.site:
             yield frame
             return
-        start = 0
-        for is_allowed, run in groupby(frame.envelopes, lambda e: self._importable[topic_of(e)]):
-            envelopes = list(run)
+        for is_allowed, start, end in by_topic(frame.envelopes, self._importable.__getitem__):
             if is_allowed:
-                yield replace(frame, stamp=frame.stamp.skip(start), envelopes=envelopes)
-            start += len(envelopes)
+                yield replace(
+                    frame, stamp=frame.stamp.skip(start), envelopes=frame.envelopes[start:end]
+                )
 
     def _enter(self, frame: Direct) -> None:
         self._host.deliver_direct(frame.tenant, frame.stamp, frame.envelopes, "")
-        for audience, start, run in self._runs(frame.tenant, frame.envelopes):
-            if audience.nodes:
-                stamp, nodes = frame.stamp.skip(start), audience.nodes
+        for audience, start, end in self._runs(frame.tenant, frame.envelopes):
+            if nodes := audience.nodes:
+                stamp, run = frame.stamp.skip(start), frame.envelopes[start:end]
                 self._carry(
                     Direct(frame.origin, frame.tenant, stamp, run, (), nodes, (), frame.hops)
                 )

@@ -7,7 +7,8 @@ together, so it travels once beside them, as a Stamp. A publisher therefore cann
 """
 
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, Protocol
 
 import msgspec
@@ -15,6 +16,10 @@ from msgspec import Struct, field
 
 from meshmq import nesting
 from meshmq.errors import InvalidInput, Problem, body_too_large, invalid, quoted
+from meshmq.layout import body_start as body_start
+from meshmq.layout import end_of_head
+from meshmq.layout import split_by_size as split_by_size
+from meshmq.layout import topic_of as topic_of
 from meshmq.topics import encode_topic
 
 PropertyValue = str | int | float | bool | bytes | None
@@ -30,6 +35,8 @@ TIME_MS_MAX = 2**45  # About 1,100 years. Three of them still add up to a date t
 
 _LENGTHS = struct.Struct("!BH")
 _PROPERTY_TYPES = (str, int, float, bytes, type(None))
+_GOOD_HEADS_MAX = 8192
+_GOOD_HEAD_BYTES_MAX = 256
 
 
 class Header(Struct, frozen=True, omit_defaults=True):
@@ -116,10 +123,6 @@ def pack(topic: bytes, header: bytes, body: bytes) -> bytes:
     return _LENGTHS.pack(len(topic), len(header)) + topic + header + body
 
 
-def topic_of(envelope: bytes) -> bytes:
-    return envelope[3 : 3 + envelope[0]]
-
-
 def header_of(envelope: bytes) -> Header:
     topic_bytes, header_bytes = _LENGTHS.unpack_from(envelope)
     if not header_bytes:
@@ -152,42 +155,40 @@ def expiry_ms(header: Timing, stamp_ms: int) -> int:
     return min(filter(None, (header.expires_at_ms, lived)), default=0)
 
 
-def body_start(envelope: bytes) -> int:
-    return 3 + envelope[0] + (envelope[1] << 8 | envelope[2])
-
-
 def faults(envelopes: list[bytes], body_bytes_max: int) -> dict[int, Problem]:
     """Return what is wrong with each bad envelope, by its place in the list."""
-    found = {}
-    # Neighbours mostly share a topic, and often a header too, and then one check serves.
-    good_start = good_topic = None
-    for place, envelope in enumerate(envelopes):
+    found, place = {}, 0
+    while place < len(envelopes):
+        envelope = envelopes[place]
         size = len(envelope)
-        if good_start and size <= body_bytes_max and envelope.startswith(good_start):
-            continue
         try:
             if size < _LENGTHS.size or size < (end := body_start(envelope)):
                 raise invalid("envelope", "The envelope is shorter than the lengths in it say.")
             if size - end > body_bytes_max:
                 raise InvalidInput(body_too_large(size - end, body_bytes_max))
-            start = 3 + envelope[0]
-            if (topic := envelope[3:start]) != good_topic:
-                encode_topic(topic.decode(errors="surrogateescape"))
-                good_topic = topic
-            if end - start > HEADER_LEVELS_MAX and nesting.exceeds(
-                envelope[start:end], HEADER_LEVELS_MAX
-            ):
-                raise invalid(
-                    "header", f"The message's header nests over {HEADER_LEVELS_MAX} levels deep."
-                )
-            if end > start:
-                _check_header(_header_decoder.decode(envelope[start:end]))
-            good_start = envelope[:end]
+            head = envelope[:end]
+            (_check_head_once if end <= _GOOD_HEAD_BYTES_MAX else _check_head)(head)
         except InvalidInput as error:
             found[place] = error.problem
-        except (msgspec.DecodeError, RecursionError, UnicodeError, TypeError) as error:
-            found[place] = invalid("header", f"The message's header is malformed: {error}.").problem
+            place += 1
+        else:
+            place = end_of_head(envelopes, place + 1, head, end + body_bytes_max)
     return found
+
+
+def _check_head(head: bytes) -> None:
+    encode_topic(topic_of(head).decode(errors="surrogateescape"))
+    header = head[3 + head[0] :]
+    if len(header) > HEADER_LEVELS_MAX and nesting.exceeds(header, HEADER_LEVELS_MAX):
+        raise invalid("header", f"The message's header nests over {HEADER_LEVELS_MAX} levels deep.")
+    try:
+        if header:
+            _check_header(_header_decoder.decode(header))
+    except (msgspec.DecodeError, RecursionError, UnicodeError, TypeError) as error:
+        raise invalid("header", f"The message's header is malformed: {error}.") from None
+
+
+_check_head_once = lru_cache(_GOOD_HEADS_MAX)(_check_head)
 
 
 def _check_number(name: str, value: object, most: int) -> None:
@@ -218,17 +219,3 @@ def _check_header(header: Header) -> None:
                 f"The property {quoted(name)} is a {type(value).__name__}.",
                 "Use text, a number, a boolean, bytes or None.",
             )
-
-
-def split_by_size(envelopes: list[bytes], bytes_max: int) -> Iterator[list[bytes]]:
-    """Yield runs of at most `bytes_max`. An envelope that is larger makes a run of its own."""
-    if sum(map(len, envelopes)) <= bytes_max:
-        yield envelopes
-        return
-    start = size = 0
-    for end, envelope in enumerate(envelopes):
-        if size + len(envelope) > bytes_max and end > start:
-            yield envelopes[start:end]
-            start, size = end, 0
-        size += len(envelope)
-    yield envelopes[start:]

@@ -12,6 +12,7 @@ from consensus.disk import Worker
 from meshmq import envelope, topics
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput, Problem, Refused
+from meshmq.layout import by_topic
 from meshmq.wire import Blueprint, Outcome, ReplayRequest, Verdict
 from node import sifting
 from node.broker import problems
@@ -234,9 +235,11 @@ class Gateway:
         self.publishes.direct += len(envelopes)
         if (tenant := core.state.tenants.get(login.tenant)) is None:
             return False
-        routes = tenant.routes
         durable = [
-            each for each in envelopes if retain or routes[envelope.topic_of(each)].is_durable
+            each
+            for route, start, end in by_topic(envelopes, tenant.routes.__getitem__)
+            if retain or route.is_durable
+            for each in envelopes[start:end]
         ]
         if durable and (core.roster.full_disk or (self.is_full and not core.has_quorum)):
             self.promotions_shed += len(durable)  # Waiting would stop direct messages altogether.

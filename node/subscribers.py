@@ -2,12 +2,12 @@
 
 from collections import Counter, deque
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Protocol
 
 from mesh.atlas import Atlas
 from meshmq.cache import TopicCache
-from meshmq.envelope import Stamp, topic_of
+from meshmq.envelope import Stamp
+from meshmq.layout import by_topic
 from meshmq.topics import (
     INBOX_PREFIX,
     QUEUE_PREFIX,
@@ -114,10 +114,8 @@ class Subscribers:
     def deliver(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
         if tenant not in self._tenants:
             return
-        matches, start = self._tenants[tenant].matches, 0
-        for subscribers, run in groupby(envelopes, lambda each: matches[topic_of(each)]):
-            matched = list(run)
+        matches = self._tenants[tenant].matches
+        for subscribers, start, end in by_topic(envelopes, matches.__getitem__):
             for subscriber in subscribers:
-                if not subscriber.sink.offer(stamp.skip(start), matched):
-                    self.dropped += len(matched)
-            start += len(matched)
+                if not subscriber.sink.offer(stamp.skip(start), envelopes[start:end]):
+                    self.dropped += end - start

@@ -1,13 +1,12 @@
 """Commands that bring messages in, from clients and from other sites, and let them go onward."""
 
-from collections import Counter
 from collections.abc import Iterator
-from itertools import groupby
 
 from msgspec.structs import replace
 
 from meshmq.envelope import Stamp, message_id, topic_of
 from meshmq.errors import Problem
+from meshmq.layout import by_topic, count_topics
 from meshmq.wire import DeadLetter, Outcome
 from node.broker import flow, idempotency, problems, traits
 from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK, Run
@@ -146,7 +145,7 @@ def _runs(
     tenant: Tenant, envelopes: list[bytes], stamp: Stamp, start: int, is_retained: bool = False
 ) -> Iterator[tuple[Route, int, int]]:
     route_of = tenant.retained_route if is_retained else tenant.routes.__getitem__
-    for route, first, end in alike(map(route_of, map(topic_of, envelopes[start:])), start):
+    for route, first, end in by_topic(envelopes, route_of, start):
         if route.is_selective:
             narrowed = [_narrow(route, stamp, at, envelopes[at]) for at in range(first, end)]
             yield from alike(narrowed, first)
@@ -193,7 +192,8 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
             if tenant.queued_bytes and not tenant.has_import_room(sum(run.sizes) * copies):
                 return
             state.history.count(stop - start)
-            seen = Counter(map(topic_of, command.envelopes[start:stop]))
+            seen: dict[bytes, int] = {}
+            count_topics(command.envelopes[start:stop], seen)
             tenant.rulebook.note(seen.items(), state.now_ms)
             span = origin_position + start, origin_position + stop
             state.history.record(Event.IMPORTED, origin, *span, run.position)
@@ -219,10 +219,8 @@ def _import_runs(
         if policy.imports is None:
             yield local, first, end
             continue
-        for topic, run in groupby(map(topic_of, envelopes[first:end])):
-            stop = first + len(list(run))
-            yield local if policy.may_import(topic.decode()) else Route(), first, stop
-            first = stop
+        for topic, low, high in by_topic(envelopes[first:end], bytes.decode):
+            yield local if policy.may_import(topic) else Route(), first + low, first + high
 
 
 def release(state: State, command: Release) -> None:

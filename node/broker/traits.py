@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from meshmq import envelope
 from meshmq.envelope import PRIORITY_DEFAULT
+from meshmq.layout import headers
 
 
 class Traits(Struct, frozen=True, array_like=True):
@@ -44,14 +45,10 @@ _decode = msgspec.msgpack.Decoder(_Wishes).decode
 
 def read(envelopes: list[bytes], stamp_ms: int, *, keys: bool, expiry: bool = True) -> Traits:
     """A message that an operator brings back has no `expiry`: it would only expire again."""
-    wishes = [
-        _decode(each[3 + each[0] : 3 + each[0] + (each[1] << 8 | each[2])])
-        if each[2] or each[1]
-        else _NO_WISHES
-        for each in envelopes
-    ]
-    if wishes.count(_NO_WISHES) == len(wishes):
+    runs = [(_decode(each) if each else _NO_WISHES, count) for each, count in headers(envelopes)]
+    if all(each == _NO_WISHES for each, _ in runs):
         return NO_TRAITS
+    wishes = [each for each, count in runs for _ in range(count)]
     digests = [0 if each.key is None else _digest(each.key) for each in wishes] if keys else []
     priorities = [
         0 if each.priority is None else each.priority - PRIORITY_DEFAULT for each in wishes

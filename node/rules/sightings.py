@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Container
 
-from meshmq.envelope import topic_of
+from meshmq.layout import count_topics
 from node.broker.rules.book import is_listed
 
 _INTERVAL_S = 2.0
@@ -19,10 +19,7 @@ class Sightings:
     def note(self, tenant: str, envelopes: list[bytes]) -> None:
         if (counts := self._counts.get(tenant)) is None:
             counts = self._counts[tenant] = Counter()
-        if len(envelopes) == 1:  # As MQTT's and REST's come. `update` is slow to start.
-            counts[topic_of(envelopes[0])] += 1
-        else:
-            counts.update([each[3 : 3 + each[0]] for each in envelopes])
+        count_topics(envelopes, counts)
         if len(counts) > _COUNTED_MAX:
             self._counts[tenant] = Counter(dict(counts.most_common(_TOLD_MAX)))
 

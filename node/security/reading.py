@@ -1,11 +1,11 @@
 """Who may bind to which queue, and keeping from each reader the messages that it may not see."""
 
 from meshmq import topics
-from meshmq.envelope import Stamp, topic_of
+from meshmq.envelope import Stamp
 from meshmq.errors import Problem
+from meshmq.layout import by_topic
 from meshmq.topics import ENDPOINT_PREFIX, QUEUE_PREFIX, TEMPORARY_PREFIX
 from node.broker.mqtt.commands import BINDING_OWNER
-from node.broker.ranges import alike
 from node.broker.state import State
 from node.consumers import Binding
 from node.security.access import Access
@@ -24,14 +24,11 @@ class GuardedSink:
 
     def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
         rights = self._access.rights(self._login)
-        if rights.is_unlimited or all(
-            rights.may_read(each.decode()) for each in set(map(topic_of, envelopes))
-        ):
+        if rights.is_unlimited:
             return self._sink.offer(stamp, envelopes)
-        verdicts = alike((rights.may_read(topic_of(each).decode()) for each in envelopes), 0)
         taken = [
             self._sink.offer(stamp.skip(start), envelopes[start:end])
-            for may, start, end in verdicts
+            for may, start, end in by_topic(envelopes, lambda name: rights.may_read(name.decode()))
             if may
         ]
         return any(taken)  # If it took none, another member of a shared subscription may.
@@ -104,7 +101,8 @@ def readable_run(
     rights = access.rights(login)
     if rights.is_unlimited:
         return True, len(envelopes)
-    own, names = (queue.encode(), (QUEUE_PREFIX + queue).encode()), list(map(topic_of, envelopes))
-    verdicts = {name: name in own or rights.may_read(name.decode()) for name in set(names)}
-    may, _, count = next(alike(map(verdicts.__getitem__, names), 0))
+    own = queue.encode(), (QUEUE_PREFIX + queue).encode()
+    may, _, count = by_topic(envelopes, lambda name: name in own or rights.may_read(name.decode()))[
+        0
+    ]
     return may, count

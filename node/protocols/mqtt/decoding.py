@@ -126,7 +126,7 @@ class Reader:
     def _unexpected(self, first: int) -> Violation:
         if not self.version:
             return forbidden("anything before CONNECT")
-        if first >> 4 in (0, Kind.PUBLISH, *_KINDS.values()):
+        if first >> 4 in (0, Kind.PUBLISH) or first >> 4 in _KINDS.values():
             return malformed(f"no packet starts with {first:#04x}")
         return forbidden(f"a client to send {Kind(first >> 4).name} now")
 

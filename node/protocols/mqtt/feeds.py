@@ -2,6 +2,7 @@
 
 from meshmq.envelope import Stamp, topic_of
 from meshmq.errors import Problem
+from meshmq.layout import alike
 from node.broker.effects import Past
 from node.broker.mqtt import commands, filters
 from node.broker.mqtt.filters import Filter
@@ -11,7 +12,7 @@ from node.protocols.mqtt.client import Client
 from node.protocols.mqtt.outflow import Outflow, Run
 from node.protocols.mqtt.spelling import Spelling
 from node.protocols.mqtt.terms import Retain, Selection, Terms, terms_of
-from node.protocols.mqtt.writer import Writer, alike
+from node.protocols.mqtt.writer import Writer
 from node.recalls import Recall
 
 _DIRECT_BYTES_MAX = 8 * 2**20  # Of unwritten output, beyond which direct messages are dropped.

@@ -13,6 +13,7 @@ from typing import Protocol
 from meshmq import envelope
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
+from meshmq.layout import alike
 from meshmq.wire import Verdict
 from node.broker.mqtt.commands import Exchanges
 from node.broker.ranges import joined
@@ -22,7 +23,7 @@ from node.protocols.mqtt.client import Client
 from node.protocols.mqtt.packets import Acks, Kind, Reason, forbidden
 from node.protocols.mqtt.spelling import Spelling
 from node.protocols.mqtt.terms import Retain, Terms
-from node.protocols.mqtt.writer import Writer, alike
+from node.protocols.mqtt.writer import Writer
 
 WINDOW_MAX = 2048
 _UNWRITTEN_BYTES_MAX = 2**20  # Beyond this, messages wait on disk.
@@ -255,8 +256,10 @@ class Outflow:
             return [] if ids[0] in self._in_flight else ids[:1]
         if not any(map(self._is_taken, ids)):
             return ids
-        others = (pool[at % len(pool)] for at in range(start, start + len(pool)))
-        return next(([each] for each in others if not self._is_taken(each)), [])
+        for at in range(start, start + len(pool)):
+            if not self._is_taken(packet_id := pool[at % len(pool)]):
+                return [packet_id]
+        return []
 
     def _is_taken(self, packet_id: int) -> bool:
         is_open = packet_id in self._in_flight or packet_id in self._completing

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from meshmq.envelope import Stamp, body_start
+from meshmq.envelope import Stamp
 from node.broker.mqtt.commands import Exchanges
 from node.protocols.mqtt import spelling
 from node.protocols.mqtt.client import Client
@@ -14,17 +14,6 @@ from node.protocols.mqtt.terms import Retain, Terms
 
 _ALIASES_MAX = 128
 _NO_NAME = b"\0\0"
-
-
-def alike(envelopes: list[bytes], start: int, end: int) -> tuple[bytes, int]:
-    """Return the head of an envelope, and the end of those after it that differ only in body."""
-    first = envelopes[start]
-    head, size = first[: body_start(first)], len(first)
-    for at in range(start + 1, end):
-        other = envelopes[at]
-        if len(other) != size or not other.startswith(head):
-            return head, at
-    return head, end
 
 
 class Writer:
