@@ -11,16 +11,22 @@ PYTEST := $(BIN)/python -m pytest -n 3
 # As an installation has it. Where Python may not cache bytecode, each node would compile it all.
 COMPILE := $(BIN)/python -m compileall -q meshmq consensus mesh node
 
-.PHONY: help demo test test-all test-containers test-k8s lint-deploy lint bench simulate clean
+COMPILED := build/compiled
+SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+SOURCES := setup.py pyproject.toml $(shell find meshmq consensus mesh node -name '*.py')
+# The appended path lets the tests import each other, and leaves MeshMQ to the installation.
+PYTEST_COMPILED := $(COMPILED)/bin/python -P -m pytest -n 3 --import-mode=append -o pythonpath=
+
+.PHONY: help demo test test-compiled test-all test-containers test-k8s lint-deploy lint bench simulate clean
 .NOTPARALLEL:
 
 help:
 	@echo "make demo      run three regions, cut a link and kill a node under load, then serve"
 	@echo "make test      run the tests that need only Python"
-	@echo "make test-all  also run the tests that need a system package"
+	@echo "make test-all  also test the compiled form, and with clients that need a system package"
 	@echo "make test-containers, test-k8s, lint-deploy  see docs/deploying.md"
 	@echo "make lint      check the style, the imports and the types"
-	@echo "make bench     run the benchmarks"
+	@echo "make bench     compile, and compare with the other brokers that are installed"
 	@echo "make simulate  run the deterministic simulator"
 	@echo "make clean     remove $(VENV) and what the tools have left"
 
@@ -33,8 +39,11 @@ test: $(VENV)/has-test
 	$(PYTEST) --dist worksteal -m "not system" $(ARGS)
 
 # pytest ends with 5 when it selects nothing.
-test-all: test $(VENV)/has-clients tests/clients/node_modules
-	$(PYTEST) --dist loadgroup -m system $(ARGS) || [ $$? -eq 5 ]
+test-compiled: $(VENV)/has-test $(COMPILED)/bin/meshmq
+	$(PYTEST_COMPILED) --compiled --dist worksteal -m "not (system or pure)" $(ARGS) || [ $$? -eq 5 ]
+
+test-all: test test-compiled $(VENV)/has-clients tests/clients/node_modules
+	$(PYTEST_COMPILED) --compiled --dist loadgroup -m system $(ARGS) || [ $$? -eq 5 ]
 
 # These read BASE_IMAGE, and test-k8s also IMAGE_LOADER, from the command line or the environment.
 test-containers: $(VENV)/has-test $(VENV)/has-containers
@@ -55,9 +64,9 @@ lint: $(VENV)/has-lint
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 
-bench: $(VENV)/has-meshmq
+bench: $(VENV)/has-meshmq $(COMPILED)/bin/meshmq
 	@$(COMPILE)
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks --meshmq $(COMPILED)/bin/meshmq $(ARGS)
 
 simulate: $(VENV)/has-test
 	$(BIN)/python -m tests.simulator $(ARGS)
@@ -83,6 +92,15 @@ $(VENV)/has-test $(VENV)/has-containers $(VENV)/has-lint $(VENV)/has-clients: \
 		$(VENV)/has-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable ".[$*]"
 	@touch $@ $(VENV)/has-meshmq
+
+# A second environment, with a wheel of this source. It borrows all else from the first.
+$(COMPILED)/bin/meshmq: $(SOURCES) | $(VENV)/has-meshmq
+	@echo "Compiling MeshMQ, which takes a minute or two."
+	@rm -rf $(COMPILED) build/lib.*
+	@$(BIN)/python -m venv --without-pip $(COMPILED)
+	@$(BIN)/python $(SITE_PACKAGES) >$$($(COMPILED)/bin/python $(SITE_PACKAGES))/borrowed.pth
+	MESHMQ_COMPILE=1 $(BIN)/python -m pip --python $(COMPILED)/bin/python install --quiet \
+		--disable-pip-version-check --no-deps --ignore-installed .
 
 tests/clients/node_modules: tests/clients/package.json
 	@command -v npm >/dev/null || { echo "These tests need Node.js and npm." >&2; exit 1; }

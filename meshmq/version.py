@@ -1,3 +1,14 @@
-"""The release number, kept apart so that the build can read it without importing anything."""
+"""The release and its form. The build reads the number here, so this imports nothing at first."""
 
 __version__ = "0.1.0"
+
+
+def is_compiled() -> bool:
+    """Whether this installation has its hot modules as machine code."""
+    from meshmq import layout
+
+    return not layout.__file__.endswith(".py")
+
+
+def form() -> str:
+    return "compiled" if is_compiled() else "pure"

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from meshmq import version  # noqa: E402
 from node.local import LocalMesh  # noqa: E402
 from tests.support.forking import forked_nodes  # noqa: E402
 from tests.support.logs import checked_logs  # noqa: E402
@@ -25,6 +26,15 @@ settings.register_profile(
 settings.load_profile("repeatable")
 
 _numbers = itertools.count()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--compiled", action="store_true", help="insist on the compiled form")
+
+
+def pytest_configure(config):
+    if config.getoption("--compiled") and not version.is_compiled():
+        raise pytest.UsageError(f"{version.__file__} is not of a compiled installation")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -4,6 +4,7 @@ import json
 import pty
 import sys
 from functools import partial
+from pathlib import Path
 from urllib.parse import quote
 
 import click
@@ -163,7 +164,8 @@ def test_every_command_has_json_and_examples(command):
 
 
 async def test_the_version_and_a_mistyped_command():
-    assert (await run("--version")).text == f"meshmq {meshmq.__version__}\n"
+    form = "pure" if Path(meshmq.layout.__file__).suffix == ".py" else "compiled"
+    assert (await run("--version")).text == f"meshmq {meshmq.__version__} ({form})\n"
     assert "No such command 'publsh'" in (await run("publsh")).error
 
 

@@ -22,6 +22,8 @@ from tests.support.command_line import run
 ROOT = Path(__file__).parent.parent
 PACKAGES = ("meshmq", "consensus", "mesh", "node")
 
+pytestmark = pytest.mark.pure
+
 
 def call(*words, cwd=None):
     result = subprocess.run(words, cwd=cwd, capture_output=True, text=True, timeout=150)
@@ -29,12 +31,21 @@ def call(*words, cwd=None):
 
 
 @pytest.fixture
-def source(tmp_path):
-    """A copy, since building leaves files behind."""
+def source(tmp_path, monkeypatch):
+    """A copy, since building leaves files behind, and a machine with no C compiler."""
+    monkeypatch.setenv("CC", str(tmp_path / "no-compiler"))
+    monkeypatch.delenv("MESHMQ_COMPILE", raising=False)
     copy = tmp_path / "source"
     for package in PACKAGES:
         shutil.copytree(ROOT / package, copy / package, ignore=shutil.ignore_patterns("*.pyc"))
-    for name in ("pyproject.toml", "README.md", "LICENSE", "Makefile", "constraints.txt"):
+    for name in (
+        "pyproject.toml",
+        "setup.py",
+        "README.md",
+        "LICENSE",
+        "Makefile",
+        "constraints.txt",
+    ):
         shutil.copy(ROOT / name, copy)
     return copy
 
@@ -68,12 +79,13 @@ def install(requirement, folder):
 
 async def check_both_ways_to_start(programs, folder):
     for program in ([programs / "meshmq"], [programs / "python", "-m", "meshmq"]):
-        assert meshmq.__version__ in (await run("--version", program=program, cwd=folder)).text
+        said = await run("--version", program=program, cwd=folder)
+        assert said.text == f"meshmq {meshmq.__version__} (pure)\n"
         assert "demo" in (await run("--help", program=program, cwd=folder)).text
 
 
 async def test_a_wheel_runs_the_demo_in_a_folder_with_its_own_node_py(source, elsewhere, tmp_path):
-    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source)
+    call(sys.executable, "-m", "build", "-nx", "--outdir", tmp_path, source)
     (wheel,) = tmp_path.glob("*.whl")
     programs = install(wheel, tmp_path / "environment")
     await check_both_ways_to_start(programs, elsewhere)
@@ -87,6 +99,12 @@ async def test_a_wheel_runs_the_demo_in_a_folder_with_its_own_node_py(source, el
     demo = await run("demo", "--exit", program=[programs / "meshmq"], cwd=elsewhere)
     assert re.search(r"took over in \d+\.\d\d s", demo.text)
     assert demo.text.endswith("nothing was lost.\n")
+
+
+def test_a_build_that_must_be_compiled_fails_without_a_compiler(source, monkeypatch):
+    monkeypatch.setenv("MESHMQ_COMPILE", "1")
+    with pytest.raises(AssertionError, match="no-compiler"):
+        call(sys.executable, "-m", "build", "-nx", "--wheel", source)
 
 
 @pytest.mark.system

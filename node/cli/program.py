@@ -9,7 +9,7 @@ from importlib import import_module
 import click
 
 from meshmq.errors import MeshMQError, Problem
-from meshmq.version import __version__
+from meshmq.version import __version__, form
 from node.cli import output
 
 # Each is imported only when it is asked for, so that no command pays for another's imports.
@@ -97,7 +97,7 @@ def _usage_problem(error: click.UsageError) -> Problem:
         "meshmq consume orders --count 1",
     ),
 )
-@click.version_option(__version__, message="meshmq %(version)s")
+@click.version_option(__version__, message=f"meshmq %(version)s ({form()})")
 def program() -> None:
     """MeshMQ, an event mesh: replicated queues, consumer failover and forwarding between sites."""
 
