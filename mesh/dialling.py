@@ -1,7 +1,6 @@
 """Keeps a node connected to the addresses that it is given, with a pause between attempts."""
 
 import asyncio
-import os
 import random
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -12,7 +11,7 @@ from mesh.channel import Channel
 from mesh.handshake import Hello
 from mesh.link_book import LinkBook, is_fault
 from mesh.tls_door import Door
-from meshmq.addresses import Address
+from meshmq.addresses import Address, why_unusable
 from meshmq.errors import MeshMQError, Problem
 
 log = structlog.get_logger()
@@ -111,9 +110,7 @@ class Dialler:
         except MeshMQError as error:
             channel.close(error.problem)
         except OSError as error:
-            code = error.errno or 0  # A failed look-up of the name has a negative one.
-            reason = os.strerror(code) if code > 0 else error.strerror or "no answer"
-            channel.close(Problem("unreachable", f"It cannot be reached: {reason}."))
+            channel.close(Problem("unreachable", f"It cannot be reached: {why_unusable(error)}."))
         finally:
             channel.close(Problem("stopping", "This node no longer dials it."))
             board.forget(channel)

@@ -1,6 +1,7 @@
 """Network addresses and client URLs."""
 
 import ipaddress
+import os
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -24,6 +25,13 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def why_unusable(error: OSError) -> str:
+    """The system's words for a failure to dial or to listen, without what asyncio adds to them."""
+    # A failed look-up has a negative code. Several addresses that failed differently have none.
+    code = error.errno or 0
+    return os.strerror(code) if code > 0 else error.strerror or "no answer"
 
 
 def parse_address(text: str, default_port: int) -> Address:

@@ -2,12 +2,11 @@
 
 import contextlib
 import errno
-import os
 import resource
 import socket
 from typing import Any
 
-from meshmq.addresses import Address
+from meshmq.addresses import Address, why_unusable
 from node.context import Halt
 
 BACKLOG = 1024
@@ -52,8 +51,6 @@ def listen(host: str, flag: str, port: int) -> socket.socket:
             raise Halt(
                 f"Port {port} on {host} is in use. Stop what uses it, or change {flag}."
             ) from None
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise Halt(
-            f"Cannot listen on {Address(host, port)}: {reason}. Check --host and {flag}."
-        ) from None
+        failure = f"Cannot listen on {Address(host, port)}: {why_unusable(error)}."
+        raise Halt(f"{failure} Check --host and {flag}.") from None
     return (_PeerSocket if flag == "--peer-port" else _ClientSocket)(fileno=plain.detach())

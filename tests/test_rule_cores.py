@@ -1,5 +1,7 @@
 """The parts of rules that do no I/O. No test here opens a connection."""
 
+import asyncio
+import errno
 import json
 
 import pytest
@@ -22,6 +24,7 @@ from node.broker.rules.parts import Receiver, Rule, TopicTemplate
 from node.broker.settings import QueueChanges, TenantSettings
 from node.broker.state import State
 from node.rules import guard, requests, targets
+from node.rules.courier import Courier
 from node.rules.pipeline import Pipeline, context_for
 from node.rules.plans import Plan
 from node.rules.sightings import Sightings
@@ -264,3 +267,25 @@ def test_a_rule_on_the_last_dead_letter_queue_discards_nothing_and_goes_on(order
     assert (queue.backlog.count, list(queue.in_flight)) == (1, [])
     site.run(commands.Barrier(), 3_600_000)
     assert list(queue.in_flight) == [(0, 1)] and not unaccounted(queue)
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [
+        (OSError(errno.ECONNREFUSED, "Connect call failed"), "Connection refused"),
+        # What aiohttp has when a name's addresses fail in different ways, as IPv4 and IPv6 may.
+        (OSError("Multiple exceptions: [Errno 101] ..., [Errno 111] ..."), "no answer"),
+    ],
+)
+async def test_a_receiver_that_is_not_reached_is_given_a_true_reason(monkeypatch, error, reason):
+    async def fail(*arguments, **options):
+        raise error
+
+    monkeypatch.setattr("aiohappyeyeballs.start_connection", fail)
+    url, courier, reply = "http://127.0.0.1:1/", Courier(lambda: None, ()), asyncio.Future()
+    line = courier.dial(Receiver(url))
+    line.send(requests.Request("POST", url, (), b"", "id"), reply.set_result)
+    problem = (await reply).problem
+    line.close()
+    await courier.close()
+    assert problem == f"was not reached: {reason}"

@@ -15,7 +15,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from meshmq import tls
-from meshmq.addresses import Address
+from meshmq.addresses import Address, why_unusable
 from meshmq.errors import ConnectionFailed, MeshMQError, Problem, error_for, outcome_unknown
 from node.cli import target
 from node.definitions.places import Misplaced
@@ -135,9 +135,7 @@ class Api:
             message = f"Could not reach https://{self._address} (TLS: {tls.explain(error)})."
             remedy = "Check the URL's scheme and host, and its ?ca=FILE&cert=FILE&key=FILE."
             return ConnectionFailed(Problem("connection-failed", message, remedy))
-        reason = (
-            error.strerror or "no answer" if isinstance(error, OSError) else "no answer in HTTP"
-        )
+        reason = why_unusable(error) if isinstance(error, OSError) else "no answer in HTTP"
         return ConnectionFailed(
             Problem(
                 "connection-failed",

@@ -1,7 +1,6 @@
 """Carries requests to receivers, with aiohttp: logins, signatures, and the guard on addresses."""
 
 import asyncio
-import os
 import re
 import socket
 import ssl
@@ -18,6 +17,7 @@ import msgspec
 from multidict import CIMultiDict
 from yarl import URL
 
+from meshmq.addresses import why_unusable
 from meshmq.version import __version__
 from node.broker.rules.parts import Basic, Bearer, OAuth, Receiver
 from node.rules import guard, requests
@@ -93,9 +93,7 @@ class _Line:
                 reply = await self._exchange(request)
         except TimeoutError:
             reply = Reply(problem=f"did not answer within {timeout_s:g} s")
-        except (
-            Exception
-        ) as error:  # Whatever it was, the worker must hear, or it would wait for ever.
+        except Exception as error:  # The worker must hear of any, or it would wait for ever.
             reply = Reply(problem=self._describe(error))
         self._courier.wake()
         done(reply)
@@ -113,7 +111,7 @@ class _Line:
         if isinstance(error, aiohttp.ClientConnectorDNSError):
             return f"was not reached: the name {error.host} cannot be resolved"
         if isinstance(error, aiohttp.ClientConnectorError):
-            return f"was not reached: {refusal or os.strerror(error.errno or 0)}"
+            return f"was not reached: {refusal or why_unusable(error)}"
         return f"gave no whole answer in HTTP ({type(error).__name__})"
 
     async def _exchange(self, request: Request) -> Reply:
