@@ -14,6 +14,7 @@ from node.broker.mqtt import filters, retained
 from node.broker.notes import Note
 from node.broker.replay import ReplayPlan
 from node.broker.settings import QueueChanges, ReplayLogSettings, TenantSettings
+from node.broker.sites import RemoteSite
 from node.broker.traits import NO_TRAITS
 from tests.support.books import unaccounted
 from tests.test_state_machine import BYTES, TENANT, Site, envelopes, snapshot_of
@@ -189,3 +190,10 @@ def test_no_order_of_commands_raises_or_parts_a_machine_from_its_restored_twin(s
         assert image.capture(steady.state)()[0] == image.capture(restored.state)()[0]
         check_books(steady.state)
         restored.restore()
+
+
+def test_filters_are_not_counted_among_a_sites_subscriptions_whoever_asks():
+    site = RemoteSite("us")
+    queues = [("acme", "q", "a/>"), ("acme", "q", "b/>"), ("other", "q", "a/>")]
+    site.interest = dict.fromkeys([*queues, ("acme", retained.INTEREST, "c/>"), ("", "", "a/>")])
+    assert [site.count_subscriptions(each) for each in (None, "acme", "nobody")] == [3, 2, 0]

@@ -13,7 +13,6 @@ from node.admin.link_secrets import LinkRequest
 from node.admin.paging import WHOLE, Page
 from node.admin.service import Document, Management
 from node.broker import commands, problems
-from node.broker.mqtt import retained
 from node.broker.settings import LinkSettings
 from node.broker.sites import RemoteSite
 from node.gateway import Gateway, Login
@@ -179,11 +178,7 @@ class MeshManagement:
                 "age_ms": max(core.clock.wall_ms - oldest_ms, 0),
             },
             "forwarded": sum(box.lowest for box in outboxes) - (0 if tenant else site.discarded),
-            "subscriptions": sum(item[0] == tenant for item in site.interest)
-            if tenant
-            else sum(
-                bool(tenant) and queue != retained.INTEREST for tenant, queue, _ in site.interest
-            ),
+            "subscriptions": site.count_subscriptions(tenant),
             "missed": 0 if tenant else site.missed,
         }
 

@@ -5,6 +5,7 @@ from meshmq.topics import OUTBOX_PREFIX
 from node.broker.backlog import Backlog
 from node.broker.commands import Interest, SiteInterest
 from node.broker.history import Place
+from node.broker.mqtt import retained
 from node.broker.notes import Notes
 
 _HAS_IMPORT_LIST: Interest = "", "is-set", ">"  # An empty list is not the same as none.
@@ -89,6 +90,13 @@ class RemoteSite:
     def awaits_copies(self) -> bool:
         return bool(self.owed) or any(outbox.has_copies for outbox in self.outboxes.values())
 
+    def count_subscriptions(self, tenant: str | None) -> int:
+        """Those of its queues, in one tenant or all: not its import list, nor MQTT's filters."""
+        return sum(
+            bool(owner) and tenant in (None, owner) and queue != retained.INTEREST
+            for owner, queue, _ in self.interest
+        )
+
     def read_import_list(self) -> None:
         self.import_items = [item for item in self.interest if not item[0]]
         patterns = tuple(item[2] for item in self.import_items if item != _HAS_IMPORT_LIST)
@@ -99,12 +107,7 @@ class RemoteSite:
         if piece.piece == 0:
             self.pieces = []
         first = self.pieces[0] if self.pieces else piece
-        same = (first.incarnation, first.base, first.version)
-        if piece.piece != len(self.pieces) or same != (
-            piece.incarnation,
-            piece.base,
-            piece.version,
-        ):
+        if piece.piece != len(self.pieces) or _change_of(piece) != _change_of(first):
             return [], []
         self.pieces.append(piece)
         if len(self.pieces) < piece.pieces:
@@ -132,6 +135,11 @@ class RemoteSite:
         if not all(tenant for tenant, _, _ in added + removed):
             self.read_import_list()
         return added, removed
+
+
+def _change_of(piece: SiteInterest) -> tuple[str, int, int]:
+    """What all the pieces of one change have in common."""
+    return piece.incarnation, piece.base, piece.version
 
 
 class Border:
