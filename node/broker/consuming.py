@@ -26,9 +26,9 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
     if (tenant := state.tenants.get(command.tenant)) is None:
         return problems.queue_not_found(command.queue)
     queue = tenant.queues.get(command.queue)
-    if problem := _refusal(tenant, queue, command, state.now_ms) or _create(
-        state, tenant, queue, command
-    ):
+    if problem := _refusal(tenant, queue, command, state.now_ms):
+        return problem
+    if problem := _create(state, tenant, queue, command):
         return problem
     queue = tenant.queues[command.queue]
     if queue.lease is not None:

@@ -6,6 +6,7 @@ from meshmq.errors import Problem, quoted
 from node.broker import problems, users
 from node.broker.commands import PutProfile, PutUser
 from node.broker.state import State
+from node.security.login import ANONYMOUS
 
 
 def user_not_found(name: str) -> Problem:
@@ -37,7 +38,7 @@ def put_user(state: State, command: PutUser) -> Problem | None:
         return profile_not_found(new.profile)
     else:
         tenant.users[name] = new
-        tenant.is_guarded |= name != "anonymous"
+        tenant.is_guarded |= name != ANONYMOUS
     state.users_version += 1
     return None
 

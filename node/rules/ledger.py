@@ -6,7 +6,7 @@ from meshmq.errors import InvalidInput
 from node.broker.queue import Queue
 from node.broker.rules.commands import Claim, Report
 
-_SETTLED_MAX = 1000  # Dead letters in one command, which is applied in one go.
+_DEAD_LETTERS_MAX = 1000  # In one command, which is applied in one go.
 
 
 class Ledger:
@@ -33,7 +33,7 @@ class Ledger:
     def bury(self, sequence: int, error: InvalidInput) -> None:
         self._open.dead.append((sequence, error.code.removeprefix("invalid-")))
         self.complain(f"A message was dead-lettered. {error.problem.message}", is_held_up=False)
-        if len(self._report.dead) >= _SETTLED_MAX:
+        if len(self._report.dead) >= _DEAD_LETTERS_MAX:
             self.flush()
 
     def complain(self, problem: str, *, is_held_up: bool) -> None:

@@ -167,7 +167,8 @@ class Access:
         for key, guest in list(self._guests.items()):
             tenant = guest.login.tenant
             is_gone = guest.is_connection and tenant not in state.tenants
-            if problem := problems.tenant_not_found(tenant) if is_gone else self.lapse(guest.login):
+            problem = problems.tenant_not_found(tenant) if is_gone else self.lapse(guest.login)
+            if problem is not None:
                 self.leave(key)
                 guest.end(problem)
             else:

@@ -170,8 +170,11 @@ class Logins:
         done: Done,
     ) -> None:
         def checked(verdict: Verdict) -> None:
+            if verdict is None:
+                done(_BUSY)
+                return
             if not isinstance(verdict, Bearer):
-                done(_BUSY) if verdict is None else fail(verdict)
+                fail(verdict)
                 return
             found = self._core.state.tenants.get(login.tenant)
             account = verdict.user if found and verdict.user in found.users else oauth.default_user

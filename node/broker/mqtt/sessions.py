@@ -11,6 +11,7 @@ from node.broker.mqtt.commands import Close, Open, Will
 from node.broker.state import Session, State
 from node.broker.tenant import Tenant
 from node.broker.timetable import NEVER
+from node.security.login import ADMIN
 
 OPEN_MS_MAX = 3000
 _ENDINGS_MAX = 64  # For each entry. Ticks bring on the rest.
@@ -76,7 +77,7 @@ def refuse_stranger(tenant: Tenant, client_id: str, user: str) -> Problem | None
     session, oauth = tenant.mqtt.sessions.get(client_id), tenant.settings.oauth
     if session is None or session.user in ("", user):
         return None
-    if session.user in tenant.users or session.user == "admin" or (oauth and oauth.default_user):
+    if session.user in tenant.users or session.user == ADMIN or (oauth and oauth.default_user):
         message = f"The client id {quoted(client_id)} has a session of another user."
         return Problem("not-authorized", message, "Choose another client id.")
     return None

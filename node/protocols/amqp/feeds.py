@@ -106,7 +106,10 @@ class QueueFeed(Feed):
         return self._link.has_room
 
     def started(self) -> None:
-        self._gateway.reach_sites(self._accept) if self._subscribes else self._accept()
+        if self._subscribes:
+            self._gateway.reach_sites(self._accept)
+        else:
+            self._accept()
 
     def activity(self, epoch: int) -> None:
         """AMQP has no word for it. A consumer that stands by simply gets nothing."""

@@ -108,8 +108,10 @@ class Incoming(Link):
             and (used := ahead(flow.delivery_count, self._count)) > 0
         ):
             self._count, self._credit = flow.delivery_count, max(self._credit - used, 0)
-        if self.is_attached:
-            self._grant() if flow.echo else self._top_up()
+        if self.is_attached and flow.echo:
+            self._grant()
+        elif self.is_attached:
+            self._top_up()
 
     def transfer(self, transfer: Transfer, payload: bytes) -> None:
         """Raises Refused to end the link, and any other MeshMQError to close the connection."""

@@ -177,9 +177,8 @@ class Session:
                 raise violation("handle-in-use", f"Handle {asked.handle} has a link already.")
             if old is not None:
                 old.answer_detach(None)
-        if (
-            self.connection.links >= LINKS_MAX
-        ):  # Even a refused link lasts until its client lets go.
+        # Even a refused link lasts until its client lets go.
+        if self.connection.links >= LINKS_MAX:
             raise Refused(problems.too_many("links on a connection", LINKS_MAX))
         link = Outgoing(self, asked) if asked.role == RECEIVER else Incoming(self, asked)
         self._links[asked.handle] = link
