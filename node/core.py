@@ -93,7 +93,15 @@ class Core:
         self.router = Router(self.atlas, network, self)
         self.tracer = Tracer(lambda: self.state, self.router, searcher)
         self.roster = Roster(me, place, self.replica, network, clock, self._admit)
-        self.spreading = Spreading(self.replica, self.atlas, self.roster, network, clock)
+        self.spreading = Spreading(
+            self.replica,
+            self.atlas,
+            self.roster,
+            network,
+            clock,
+            lambda: self.state,
+            lambda: self.has_quorum,
+        )
         self.subscribers = Subscribers(self.atlas)
         self.bodies = Bodies(self.replica.read, lambda index: self.state.incarnation_at(index))
         self.consumers = Consumers(

@@ -422,7 +422,7 @@ class Gateway:
     def reach_sites(self, done: Callable[[], None]) -> None:
         """Call back once other sites route by our queues' subscriptions, or have had their time."""
         self.wake()
-        self.core.sessions.spread(done)
+        self.core.spreading.reach_sites(done)
 
     def redeem(self, command: Redeem, done: Callable[[Result], None]) -> None:
         """`done` gets a problem, or how many messages were settled."""

@@ -1,6 +1,5 @@
 """The MQTT sessions that are connected to this node, and the leader's chores for all of them."""
 
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count, islice
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
-_SITES_S_MAX = 2.0
 _WILLS_IN_FLIGHT_MAX = 256
 
 
@@ -46,7 +44,6 @@ class Sessions:
         self._numbers = count(1)
         self._attachments: dict[int, Attachment] = {}
         self._by_client_id: dict[tuple[str, str], Attachment] = {}
-        self._spreading: deque[tuple[int, float, Callable[[], None]]] = deque()
         self._wills: set[tuple[str, str]] = set()  # These two are on their way through the log.
         self._copying: set[tuple[str, str]] = set()
 
@@ -127,18 +124,6 @@ class Sessions:
         boot = self._core.state.sessions.get(self._core.me.id)
         return boot.clients.get(client) if boot and boot.boot == self._core.batcher.boot else None
 
-    def spread(self, done: Callable[[], None]) -> None:
-        """Call back once the site knows our subscriptions, and other sites have had their time."""
-        core, version = self._core, self._core.state.interest_version
-
-        def wait_for_sites() -> None:
-            if self._is_held(version):
-                done()
-            else:
-                self._spreading.append((version, core.clock.now + _SITES_S_MAX, done))
-
-        core.spreading.wait(core.replica.applied_index, wait_for_sites)
-
     def perform(self, effect: SessionEffect) -> None:
         if isinstance(effect, Displaced):
             if (attachment := self._attachments.get(effect.client)) is not None:
@@ -157,9 +142,6 @@ class Sessions:
 
     def step(self) -> bool:
         """Returns whether more could be done at once."""
-        waiting, now = self._spreading, self._core.clock.now
-        while waiting and (waiting[0][1] <= now or self._is_held(waiting[0][0])):
-            waiting.popleft()[2]()
         return self.recalls.step()
 
     def lead(self) -> None:
@@ -176,11 +158,6 @@ class Sessions:
                 outbox = site.outboxes.get(tenant)
                 if (site.name, tenant) not in self._copying and not (outbox and outbox.has_copies):
                     self._send_copies(site.name, tenant)
-
-    def _is_held(self, version: int) -> bool:
-        core = self._core
-        sites = (core.state.sites.get(name) for name in core.atlas.routes.sites)
-        return not core.has_quorum or all(each and each.holds_version >= version for each in sites)
 
     def _send_copies(self, site: str, tenant: str) -> None:
         self._copying.add((site, tenant))

@@ -1,4 +1,4 @@
-"""Waits until the site's other nodes have seen a change, so that it is in effect on all of them."""
+"""Waits until other nodes, and other sites, have seen a change, so that it is in effect there."""
 
 from collections import deque
 from collections.abc import Callable
@@ -9,11 +9,13 @@ from consensus.replica import Replica
 from mesh.atlas import Atlas
 from mesh.network import Network
 from node import site_frames
+from node.broker.state import State
 from node.context import Clock
 from node.roster import Roster
 from node.site_frames import CatchUp, CaughtUp
 
 _PATIENCE_S = 3.0  # A node that is further behind than this is not ready, and is not waited for.
+_SITES_S_MAX = 2.0
 _QUESTIONS_MAX = 1024
 
 
@@ -24,20 +26,37 @@ class _Round:
     callbacks: list[Callable[[], None]]
 
 
+@dataclass(slots=True)
+class _SiteWait:
+    version: int  # Of this site's durable subscriptions.
+    deadline: float
+    done: Callable[[], None]
+
+
 class Spreading:
     def __init__(
-        self, replica: Replica, atlas: Atlas, roster: Roster, network: Network, clock: Clock
+        self,
+        replica: Replica,
+        atlas: Atlas,
+        roster: Roster,
+        network: Network,
+        clock: Clock,
+        state: Callable[[], State],
+        has_quorum: Callable[[], bool],
     ) -> None:
         self._replica = replica
         self._atlas = atlas
         self._roster = roster
         self._network = network
         self._clock = clock
+        self._state = state
+        self._has_quorum = has_quorum
         self._tokens = count(1)
         self._index = 0
         self._callbacks: list[Callable[[], None]] = []
         self._rounds: dict[int, _Round] = {}
         self._questions: deque[tuple[str, CatchUp]] = deque(maxlen=_QUESTIONS_MAX)
+        self._site_waits: deque[_SiteWait] = deque()
 
     @property
     def has_work(self) -> bool:
@@ -47,6 +66,18 @@ class Spreading:
         """Call back once the nodes that are up have applied `index`, and know our subscriptions."""
         self._index = max(self._index, index)
         self._callbacks.append(done)
+
+    def reach_sites(self, done: Callable[[], None]) -> None:
+        """Call back once the site knows our subscriptions, and other sites have had their time."""
+        version = self._state().interest_version
+
+        def wait_for_sites() -> None:
+            if self._sites_hold(version):
+                done()
+            else:
+                self._site_waits.append(_SiteWait(version, self._clock.now + _SITES_S_MAX, done))
+
+        self.wait(self._replica.applied_index, wait_for_sites)
 
     def receive(self, peer: str, frame: CatchUp | CaughtUp) -> None:
         if isinstance(frame, CatchUp):
@@ -79,3 +110,13 @@ class Spreading:
                 site_frames.send(self._network, peer, CaughtUp(question.token))
             elif peer in self._roster.admitted:
                 self._questions.append((peer, question))
+        waits, now = self._site_waits, self._clock.now
+        while waits and (waits[0].deadline <= now or self._sites_hold(waits[0].version)):
+            waits.popleft().done()
+
+    def _sites_hold(self, version: int) -> bool:
+        """Without a quorum, no site's answer could be committed, so none is waited for."""
+        sites = map(self._state().sites.get, self._atlas.routes.sites)
+        return not self._has_quorum() or all(
+            each and each.holds_version >= version for each in sites
+        )

@@ -178,7 +178,7 @@ class Subscriptions:
                     )
         answer = partial(self._answer, self._client.dialect.suback(packet.id, results), made)
         self._unanswered += 1
-        self._client.gateway.sessions.spread(partial(self._catch_up, answer, made))
+        self._client.gateway.reach_sites(partial(self._catch_up, answer, made))
         if self._unanswered < _UNANSWERED_MAX:
             self._client.release()
 
