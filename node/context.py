@@ -1,6 +1,9 @@
 """What the parts of a node's core are given in place of the outside world."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+
+from consensus.disk import Result
 
 
 class Halt(Exception):
@@ -13,3 +16,10 @@ class Clock:
 
     now: float = 0.0  # Seconds that never run backwards.
     wall_ms: int = 0
+
+
+class InlineWorker:
+    """A worker with no thread, for where no client is kept waiting."""
+
+    def submit(self, work: Callable[[], Result], done: Callable[[Result], None]) -> None:
+        done(work())

@@ -24,10 +24,10 @@ from node.broker.replay import ReplayPlan
 from node.broker.rules.commands import Source
 from node.broker.settings import SUBSCRIPTION_LEVELS_MAX
 from node.consumers import Binding, ConsumerSink, Finished
+from node.context import InlineWorker
 from node.core import Core
 from node.metering import Meter
 from node.metrics.tallies import Publishes
-from node.rescue.offline import InlineWorker
 from node.rules.sightings import Sightings
 from node.scanning import browsing, replays
 from node.scanning.browsing import Page, Query

@@ -7,8 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from node.broker.settings import TenantSettings
-from node.context import Clock
-from node.rescue.offline import InlineWorker
+from node.context import Clock, InlineWorker
 from node.security import hashing
 from node.security.audit import Auditor
 from node.security.limits import Limits

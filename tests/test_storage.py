@@ -11,7 +11,7 @@ from consensus.log import Sizes
 from consensus.records import Damaged, NewerFormat
 from consensus.recovery import open_store
 from consensus.segment import serial_of
-from node.rescue.offline import InlineWorker
+from node.context import InlineWorker
 from tests.simulator.disk import Interrupted
 from tests.simulator.events import Events
 from tests.support.replicas import Replicas

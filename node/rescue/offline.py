@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from consensus.disk import Result
 from consensus.segment import COMMAND
 from consensus.snapshot import Snapshot
 from consensus.store import Store
@@ -12,13 +11,6 @@ from node.broker.state import State
 
 # What is being done, how much of it is, and of how much.
 Progress = Callable[[str, int, int], None]
-
-
-class InlineWorker:
-    """With no clients to keep waiting, disk work is done on the spot."""
-
-    def submit(self, work: Callable[[], Result], done: Callable[[Result], None]) -> None:
-        done(work())
 
 
 def replay(store: Store, loaded: Snapshot, incarnation: str, progress: Progress) -> State:

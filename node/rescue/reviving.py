@@ -11,9 +11,9 @@ from consensus.store import Store, Tail
 from node import identity
 from node.broker import image
 from node.broker.state import State
-from node.context import Halt
+from node.context import Halt, InlineWorker
 from node.identity import Identity
-from node.rescue.offline import InlineWorker, Progress, replay
+from node.rescue.offline import Progress, replay
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,8 @@ from consensus.records import StorageError
 from consensus.segment import Segment, serial_of
 from consensus.store import Store
 from node import identity
-from node.rescue.offline import InlineWorker, Progress, replay
+from node.context import InlineWorker
+from node.rescue.offline import Progress, replay
 
 
 @dataclass(slots=True)

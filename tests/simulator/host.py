@@ -7,10 +7,9 @@ from consensus.disk import DiskFull
 from consensus.records import Damaged
 from consensus.recovery import open_store
 from node import identity
-from node.context import Clock
+from node.context import Clock, InlineWorker
 from node.core import Core
 from node.gateway import Gateway
-from node.rescue.offline import InlineWorker
 from node.roster import Place
 from tests.simulator.disk import SimulatedDisk, SimulatedWorker
 

@@ -15,14 +15,13 @@ from node import identity
 from node.broker.commands import PutQueue
 from node.broker.effects import Past
 from node.broker.settings import QueueChanges
-from node.context import Clock
+from node.context import Clock, InlineWorker
 from node.core import Core
 from node.gateway import Gateway
 from node.protocols import websocket_frames
 from node.protocols.amqp import frames, sections, translation, values
 from node.protocols.amqp import performatives as amqp
 from node.protocols.amqp.conversation import Conversation
-from node.rescue.offline import InlineWorker
 from node.roster import Place
 from tests.simulator.disk import SimulatedDisk
 from tests.simulator.events import Events
