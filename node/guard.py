@@ -15,8 +15,8 @@ from node import tls, waiting
 from node.gateway import Gateway
 from node.security import origins, permissions
 from node.security.cookies import TOKEN_PREFIX, Cookies
-from node.security.login import Credentials, Login
-from node.web import CHECK_AGAIN, LOGIN, Handler, error_response, is_console
+from node.security.login import METRICS_TOKEN, Credentials, Login
+from node.web import CHECK_AGAIN, LOGIN, OUTCOME, Handler, error_response, is_console
 
 OPEN_PATHS = ("/healthz", "/readyz", "/", "/session")
 OPEN_FOLDER = "/console/"
@@ -57,6 +57,8 @@ def logins(gateway: Gateway, cookies: Cookies) -> Middleware:
         if request.path in OPEN_PATHS or request.rel_url.raw_path.startswith(OPEN_FOLDER):
             return await handler(request)
         login = request[LOGIN] = await log_in(gateway, cookies, request)
+        if login.method == METRICS_TOKEN:  # Only a scrape gets one, and it has no user to watch.
+            return await handler(request)
         levels = [
             unquote(each, errors="surrogateescape") for each in request.rel_url.raw_path.split("/")
         ]
@@ -79,7 +81,8 @@ def logins(gateway: Gateway, cookies: Cookies) -> Middleware:
                 gateway.access, login, request.method, rest, source, path
             ) as outcome:
                 response = await handler(request)
-                outcome.text = "done" if response.status < 400 else f"status {response.status}"
+                success = request.get(OUTCOME, "done")
+                outcome.text = success if response.status < 400 else f"status {response.status}"
                 return response
 
     return check
@@ -134,7 +137,8 @@ def credentials(request: web.Request) -> Credentials:
     source, certificate = request.remote or "", tls.certificate_name(request.transport)
     tenant = request.query.get("tenant", "")
     client_id = f"{'console' if is_console(request) else 'http'}-{source}"
-    return Credentials(user, password, tenant, client_id, source, certificate)
+    is_scrape = request.rel_url.raw_path == "/metrics"
+    return Credentials(user, password, tenant, client_id, source, certificate, is_scrape)
 
 
 def _basic(encoded: str) -> tuple[str, str]:
