@@ -2,6 +2,10 @@
 ARG BASE_IMAGE=python:3.13-slim
 
 FROM ${BASE_IMAGE} AS build
+RUN command -v gcc || { apt-get update -qq \
+    && apt-get install -y -qq --no-install-recommends gcc libc6-dev; }
+# With 1, a build that cannot compile fails, and makes no slower image unnoticed. 0 skips it.
+ARG MESHMQ_COMPILE=1
 COPY . /source
 RUN python3 -m venv --without-pip /opt/meshmq \
     && python3 -m pip --python /opt/meshmq/bin/python install --no-cache-dir \

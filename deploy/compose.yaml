@@ -31,7 +31,7 @@ services:
     build:
       context: ..
       dockerfile: deploy/Dockerfile
-      args: [BASE_IMAGE]
+      args: [BASE_IMAGE, MESHMQ_COMPILE]
     entrypoint: [sh, /secrets.sh]
     network_mode: none
     healthcheck: {disable: true}

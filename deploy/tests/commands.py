@@ -11,7 +11,7 @@ CHART = ROOT / "deploy" / "helm" / "meshmq"
 def run(*words, given=None, check=True):
     """Returns the output, or with `check` off, the errors too."""
     result = subprocess.run(
-        list(map(str, words)), input=given or "", capture_output=True, text=True, timeout=900
+        list(map(str, words)), input=given or "", capture_output=True, text=True, timeout=1800
     )
     assert not (check and result.returncode), f"{words}\n{result.stdout}{result.stderr}"
     return result.stdout if check else result.stdout + result.stderr

@@ -12,7 +12,7 @@ from testcontainers.core.network import Network
 import meshmq.sync
 from meshmq.testing.containers import MeshMQContainer
 
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = pytest.mark.timeout(2400)  # The first test waits for the image to compile.
 
 # It prints before it acknowledges, so a message may be printed twice but never not at all. After
 # `limit` messages it hangs, and keeps the rest of its credit's worth unacknowledged.
@@ -42,6 +42,11 @@ def consumer(image, region, password, limit):
 
 def printed(container):
     return [int(each) for each in re.findall(rb"got (\d+)", container.get_logs()[0])]
+
+
+def test_the_image_is_compiled(image):
+    say(version := run("docker", "run", "--rm", image, "--version").strip())
+    assert re.search(r"\bcompiled\b", version)
 
 
 def test_nothing_is_lost_to_a_killed_consumer_or_a_region_cut_off(image):

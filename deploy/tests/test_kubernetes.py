@@ -11,7 +11,7 @@ from commands import CHART, run, say, until
 
 from node.tls.authority import Authority
 
-pytestmark = pytest.mark.timeout(2400)
+pytestmark = pytest.mark.timeout(3600)
 
 SCRAPE = """
 from urllib.request import Request, urlopen
