@@ -151,8 +151,20 @@ _NEEDS = {
 }
 
 
+# Where the bugs that few worlds show were last found. A change to the cores may move them, and
+# then the search only takes longer.
+_FIRST_SEEDS = {
+    accepting_a_stale_epoch: 57,
+    releasing_an_outbox_early: 16,
+    voting_with_a_wiped_disk: 35,
+    ignoring_the_list_of_relays: 607,
+    keeping_a_subscription_that_has_ended: 31,
+    replaying_one_message_too_few: 25,
+}
+
+
 def seeds_for(plant):
-    for seed in range(5000):
+    for seed in range(_FIRST_SEEDS.get(plant, 0), 5000):
         world = World(seed)
         parts = {
             "relays": len(world.sites) > 2,
