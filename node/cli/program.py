@@ -1,5 +1,6 @@
 """The `meshmq` program: finds the command, and turns its failure into one line and a status."""
 
+import gc
 import io
 import os
 import signal
@@ -115,3 +116,5 @@ def main() -> None:
         sys.exit(2)
     except click.Abort:
         sys.exit(128 + signal.SIGINT)
+    finally:
+        gc.freeze()  # Python's last collection would be a sixth of a short command's time.
