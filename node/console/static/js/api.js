@@ -1,5 +1,6 @@
 // Requests to the node that served the page.
 
+import { base64Of } from "./base64.js";
 import { Store } from "./ui.js";
 
 const ANSWER_MS_MAX = 30_000;
@@ -22,16 +23,16 @@ export class Problem extends Error {
   }
 }
 
+/** Whether asking the same again would get the same answer. */
+export const isRefusal = (error) => error.status >= 400 && error.status < 500;
+
 /** A template tag that keeps each value to one level of the path. */
 export function path(texts, ...names) {
   const levels = names.map((name) => encodeURIComponent(name.toWellFormed()));
   return String.raw({ raw: texts }, ...levels);
 }
 
-export function authorization(user, password) {
-  const bytes = new TextEncoder().encode(`${user}:${password}`);
-  return `Basic ${btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""))}`;
-}
+export const authorization = (user, password) => `Basic ${base64Of(`${user}:${password}`)}`;
 
 /** Resolves to a response that succeeded, and else throws a Problem, or an abort's reason. */
 export async function send(method, target, options = {}) {
@@ -78,11 +79,14 @@ export async function api(method, target, document, options = {}) {
 
 export const get = (target, query, options) => api("GET", target, undefined, { query, ...options });
 
+export const targetOf = (collection, name) => `${collection}/${path`${name}`}`;
+export const rowsOf = (collection, page) => page[collection.replace("-", "_")];
+
 /** PUT would replace something of that name, which whoever asks for a new one does not expect. */
 export async function create(collection, name, settings) {
   const page = await get(collection, { search: name, limit: 1000 });
-  const target = `${collection}/${path`${name}`}`;
-  const isListed = page[collection.replace("-", "_")].some((each) => each.name === name);
+  const target = targetOf(collection, name);
+  const isListed = rowsOf(collection, page).some((each) => each.name === name);
   const isAbsent = (error) => (error.status === 404 ? false : Promise.reject(error));
   if (isListed || (page.next_cursor && (await get(target).catch(isAbsent)))) {
     const message = "That name is taken.";

@@ -18,6 +18,7 @@ const SPANS = [
 ];
 const whole = new Intl.NumberFormat("en");
 const rough = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
+const compact = new Intl.NumberFormat("en", { notation: "compact" });
 const orNone = (format) => (value) => (value == null ? NONE : format(value));
 
 function scaled(value, units) {
@@ -33,6 +34,7 @@ function exact(value, units) {
 }
 
 export const count = orNone(whole.format);
+export const brief = orNone(compact.format);
 export const rate = orNone((value) => `${rough.format(value < 100 ? value : Math.round(value))}/s`);
 export const size = orNone((bytes) => scaled(bytes, SIZES));
 export const span = orNone((ms) => scaled(ms, SPANS));

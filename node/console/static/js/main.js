@@ -1,6 +1,6 @@
 // Starts the console, and keeps watch on its login and its node.
 
-import { get, send, session } from "./api.js";
+import { get, isRefusal, send, session } from "./api.js";
 import { Login } from "./parts/login.js";
 import { Shell } from "./parts/shell.js";
 import { refresh } from "./polling.js";
@@ -31,7 +31,7 @@ async function watch() {
     } catch (error) {
       // Starting afresh leaves nothing of the last user's on the page, and ends its streams.
       if (error.status === 401 && session.state.login) return location.reload();
-      if (error.status >= 400 && error.status < 500) session.set({ needsLogin: true });
+      if (isRefusal(error)) session.set({ needsLogin: true });
       else session.set({ lostAt: session.state.lostAt ?? Date.now() });
     }
     await sleep(HEARTBEAT_MS);

@@ -1,9 +1,10 @@
 // Keeps what a page shows up to date, and knows when it is not.
 
-import { get } from "./api.js";
-import { Store, useEffect, useRef, useState } from "./ui.js";
+import { get, isRefusal } from "./api.js";
+import { Store, useEffect, useState } from "./ui.js";
 
 const OVERDUE_MS = 4000;
+const TYPING_MS = 250;
 const changes = new Store({ count: 0 });
 
 /** Call after a change, so that every view asks again at once. */
@@ -31,8 +32,7 @@ export function usePoll(target, query = {}, everyMs = 2000) {
         const data = await get(target, query);
         update({ data, asked, at: Date.now(), error: null, isStale: Boolean(data.stale) });
       } catch (error) {
-        const isRefusal = error.status >= 400 && error.status < 500;
-        update({ error, isStale: true, ...(isRefusal && { data: null }) });
+        update({ error, isStale: true, ...(isRefusal(error) && { data: null }) });
         if (error.status === 400) return; // Only another question could be answered.
       } finally {
         isAsking = false;
@@ -73,13 +73,31 @@ export function usePages(target, query = {}, everyMs = 2000, limit = 50) {
   };
 }
 
-/** The value, once it has stopped changing. */
-export function useSettled(value, ms = 250) {
-  const [settled, setSettled] = useState(value);
-  const timer = useRef();
+/** Of several polls that one view needs, the one that it must own up to. */
+export const worstOf = (polls) =>
+  polls.find((each) => !each.data) ?? polls.find((each) => each.isStale) ?? polls[0];
+
+/**
+ * Calls `ask(signal)` once `question`, a text, has stopped changing. It gives the last `answer` or
+ * `error`, and whether that `isCurrent`. A null question asks nothing.
+ */
+export function useAnswer(question, ask) {
+  const [last, setLast] = useState({});
+  const { count } = changes.use();
   useEffect(() => {
-    timer.current = setTimeout(() => setSettled(value), ms);
-    return () => clearTimeout(timer.current);
-  }, [value]);
-  return settled;
+    if (question === null) return;
+    const stop = new AbortController();
+    const timer = setTimeout(async () => {
+      const found = await ask(stop.signal).then(
+        (answer) => ({ answer }),
+        (error) => ({ error }),
+      );
+      if (!stop.signal.aborted) setLast({ question, ...found });
+    }, TYPING_MS);
+    return () => {
+      clearTimeout(timer);
+      stop.abort();
+    };
+  }, [question, count]);
+  return { ...last, isCurrent: last.question === question };
 }

@@ -1,12 +1,14 @@
 // Draws sites on a ring, with their nodes, and the links between them.
 
 import * as format from "../format.js";
-import { classes, html, useLayoutEffect, useRef, useState } from "../ui.js";
+import { useWidth } from "../parts/width.js";
+import { classes, html } from "../ui.js";
 
-const SITE_HEIGHT = 118;
+const SITE_HEIGHT = 134;
 const NODE_WIDTH = 52;
 const MARGIN = 20;
 const SCALE_MIN = 0.55;
+const BACKLOG_MIN = 100; // Fewer, in the outboxes of other sites, may just be on their way.
 const MARKS = {
   leader: "M-5 3.5-5.5-3-2.5 0 0-4.5 2.5 0 5.5-3 5 3.5z",
   follower: "M-1.5 0a1.5 1.5 0 1 0 3 0a1.5 1.5 0 1 0-3 0",
@@ -22,8 +24,8 @@ function layOut(sites, room) {
   const widest = Math.max(...sites.map(widthOf));
   const isNarrow = room < 600;
   const angles = sites.map((_, at) => (2 * Math.PI * at) / count + Math.PI * (isNarrow ? 1.5 : 1));
-  const rows = isNarrow ? Math.ceil((count + 1) / 2) : count < 3 ? 1 : Math.ceil((count + 1) / 2);
-  const columns = isNarrow && count < 3 ? 1 : Math.ceil((count + 1) / 2);
+  const across = Math.ceil((count + 1) / 2);
+  const [rows, columns] = count > 2 ? [across, across] : isNarrow ? [across, 1] : [1, across];
   const width = Math.max(Math.min(room, 420 * columns), columns * (widest + 110) - 70);
   const height =
     rows * (SITE_HEIGHT + (isNarrow ? 90 : 60)) - (isNarrow ? 50 : 10) + (rows === 1 ? 40 : 0);
@@ -57,7 +59,11 @@ function Site({ site, place }) {
       ? format.plural(site.hops, "hop")
       : "unreachable";
   const leader = site.nodes.find((node) => node.leader && node.reachable);
-  const isBehind = site.outbox_depth > 0 && (!site.reachable || site.oldest_waiting?.age_ms > 1000);
+  const waiting = (site.outbox_depth ?? 0) + site.waitingElsewhere;
+  const isSlow = site.oldest_waiting?.age_ms > 1000 || site.waitingElsewhere >= BACKLOG_MIN;
+  const isBehind = waiting > 0 && (!site.reachable || isSlow);
+  const { report } = site;
+  const load = report && `${format.rate(report.rates.received)} · ${format.brief(report.depth)} queued`;
   const status = leader
     ? `Led by ${shortened(leader.name, 16)}`
     : site.reachable
@@ -70,8 +76,9 @@ function Site({ site, place }) {
     <text x=${width - 14} y="25" text-anchor="end" class="faint">${tag}</text>
     ${site.nodes.map((node, at) => html`<${Node} node=${node} x=${first + at * NODE_WIDTH} />`)}
     <text x=${width / 2} y="105" text-anchor="middle" class=${isBehind ? "waiting" : "faint"}>
-      ${isBehind ? `${format.count(site.outbox_depth)} waiting for it` : status}
+      ${isBehind ? `${format.count(waiting)} waiting for it` : status}
     </text>
+    <text x=${width / 2} y="122" text-anchor="middle">${load}</text>
   </g>`;
 }
 
@@ -92,14 +99,7 @@ function Link({ link: { ends, state, rate, tripMs }, places }) {
 }
 
 export function MeshMap({ sites, links }) {
-  const holder = useRef();
-  const [room, setRoom] = useState(900);
-  useLayoutEffect(() => {
-    const measure = () => setRoom(holder.current.clientWidth);
-    measure();
-    addEventListener("resize", measure);
-    return () => removeEventListener("resize", measure);
-  }, []);
+  const [holder, room] = useWidth();
   const { width, height, places } = layOut(sites, room);
   const scale = Math.max(Math.min(room / width, 1.1), SCALE_MIN);
   return html`<div class="map" ref=${holder} tabindex="0" role="group" aria-label="Map of the mesh">

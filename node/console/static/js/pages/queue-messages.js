@@ -94,5 +94,5 @@ export function Messages({ queue, query }) {
   return html`<${Browser} hasStates target=${path`queues/${queue.name}/messages`} query=${query}
     tools=${tools}
     actionsFor=${isEditable ? actionsFor : null}
-      fetchWhole=${(message) => get(targetOf(queue, message))} empty=${empty} />`;
+    fetchWhole=${(message) => get(targetOf(queue, message))} empty=${empty} />`;
 }

@@ -1,22 +1,16 @@
 // The settings of a queue or a topic endpoint, and the dialogs that make, change and delete one.
 
-import { api, create, path } from "../api.js";
+import { api, targetOf } from "../api.js";
 import * as format from "../format.js";
-import { confirm, openForm } from "../parts/dialogs.js";
+import { openDelete, openEdit, openNew } from "../parts/collections.js";
+import { LOCAL, SUBSCRIPTION_CODES } from "../parts/common-fields.js";
+import { confirm } from "../parts/dialogs.js";
 import { go } from "../router.js";
 
 export const FAMILIES = {
-  queues: { place: "queues", key: "queues", label: "Queues", noun: "queue" },
-  "topic-endpoints": {
-    place: "topic-endpoints",
-    key: "topic_endpoints",
-    label: "Topic endpoints",
-    noun: "topic endpoint",
-    isEndpoint: true,
-  },
+  queues: { place: "queues", noun: "queue" },
+  "topic-endpoints": { place: "topic-endpoints", noun: "topic endpoint", isEndpoint: true },
 };
-
-export const SUBSCRIPTION_CODES = ["invalid-subscription", "unsupported-subscription"];
 
 const [LIMITS, FAILURES, MORE] = ["Limits", "Retries and dead letters", "Order, pauses and rights"];
 
@@ -103,7 +97,7 @@ export const SETTINGS = [
     label: "Dead-letter queue",
     initial: "#DEAD_MSG_QUEUE",
     hint: "With none, dead letters are discarded.",
-    codes: ["queue-not-found"],
+    codes: ["queue-not-found", "invalid-queue-name"],
     wide: true,
     group: FAILURES,
   },
@@ -122,9 +116,9 @@ export const SETTINGS = [
   { key: "open_to_all", label: "Any user may consume it", kind: "check", group: MORE },
   { key: "publishing_paused", label: "Publishing paused", kind: "check", group: MORE },
   { key: "delivery_paused", label: "Delivery paused", kind: "check", group: MORE },
+  { ...LOCAL, group: MORE },
 ];
 
-const NAME = { key: "name", label: "Name", required: true, wide: true };
 const ONE = {
   key: "subscription",
   label: "Subscription",
@@ -143,47 +137,24 @@ const MANY = {
   codes: SUBSCRIPTION_CODES,
 };
 
-export const targetOf = (family, name) => `${family.place}/${path`${name}`}`;
-
-export function saved(text, { pending_sites: pending = [] }) {
-  return pending.length ? `${text} Not yet in effect at ${pending.join(", ")}.` : text;
+export function createQueue({ place, noun, isEndpoint }) {
+  const fields = [isEndpoint ? { ...ONE, required: true } : MANY, ...SETTINGS];
+  openNew(`New ${noun}`, place, fields, (name) => go([place, name]));
 }
 
-export function createQueue(family) {
-  openForm(`New ${family.noun}`, {
-    fields: [NAME, family.isEndpoint ? { ...ONE, required: true } : MANY, ...SETTINGS],
-    submit: "Create",
-    async onSubmit(_, { name, ...settings }) {
-      const queue = await create(family.place, name, settings);
-      go([family.place, name]);
-      return saved(`Created ${name}.`, queue);
-    },
-  });
+export function editQueue({ place, isEndpoint }, queue) {
+  openEdit(place, queue, isEndpoint ? [ONE, ...SETTINGS] : SETTINGS);
 }
 
-export function editQueue(family, queue) {
-  openForm(`Edit ${queue.name}`, {
-    fields: family.isEndpoint ? [ONE, ...SETTINGS] : SETTINGS,
-    settings: queue,
-    submit: "Save",
-    onSubmit: async (_, changed) =>
-      saved("Saved.", await api("PATCH", targetOf(family, queue.name), changed)),
-  });
-}
-
-export function deleteQueue(family, { name, depth }) {
-  const text = `It holds ${format.plural(depth, "message")}, which will be deleted with it. This cannot be undone.`;
-  confirm(`Delete ${name}?`, text, `Delete ${family.noun}`, async () => {
-    await api("DELETE", targetOf(family, name));
-    go([family.place]);
-    return `Deleted ${name}.`;
-  });
+export function deleteQueue({ place, noun }, { name, depth }) {
+  const text = `It holds ${format.plural(depth, "message")}, which will be deleted with it.`;
+  openDelete(place, name, { noun, text, onDeleted: () => go([place]) });
 }
 
 export function purgeQueue(family, { name, depth }) {
   const text = `Every message in it will be deleted: ${format.count(depth)} just now. This cannot be undone.`;
   confirm(`Purge ${name}?`, text, "Purge", async () => {
-    const answer = await api("DELETE", `${targetOf(family, name)}/messages`);
+    const answer = await api("DELETE", `${targetOf(family.place, name)}/messages`);
     return `Deleted ${format.plural(answer.deleted_messages, "message")}.`;
   });
 }

@@ -1,6 +1,6 @@
 // One queue or topic endpoint, and its tabs.
 
-import { api, mayChange } from "../api.js";
+import { mayChange, targetOf } from "../api.js";
 import * as format from "../format.js";
 import {
   Badge,
@@ -11,33 +11,21 @@ import {
   Loaded,
   Page,
   Patterns,
-  Search,
   Stats,
   Table,
   Tabs,
 } from "../parts/basics.js";
-import { confirm, done } from "../parts/dialogs.js";
-import { Form } from "../parts/forms.js";
 import { Plot } from "../parts/plots.js";
 import { usePoll } from "../polling.js";
 import { link } from "../router.js";
 import { recordQueue } from "../samples.js";
 import { html } from "../ui.js";
 import { Messages } from "./queue-messages.js";
-import {
-  deleteQueue,
-  editQueue,
-  purgeQueue,
-  saved,
-  SETTINGS,
-  SUBSCRIPTION_CODES,
-  targetOf,
-} from "./queue-settings.js";
+import { deleteQueue, editQueue, purgeQueue, SETTINGS } from "./queue-settings.js";
+import { Subscriptions, subscriptionsOf } from "./queue-subscriptions.js";
 import { ReplayProgress, startReplay } from "./replay-start.js";
 
-const SUBSCRIPTIONS_SHOWN = 200;
 const isOrdinary = (queue) => ["queue", "topic-endpoint"].includes(queue.kind);
-const subscriptionsOf = (queue) => queue.subscriptions ?? [queue.subscription].filter(Boolean);
 
 export function Traits({ queue }) {
   const kind = format.words(isOrdinary(queue) ? queue.access : queue.kind);
@@ -72,56 +60,6 @@ function Summary({ queue, samples }) {
     <${Card} title="Settings"><${Facts} items=${facts} /><//>
     <${Card} title="Backlog"><${Plot} samples=${samples} lines=${[["depth", "Depth"]]} /><//>
   </div>`;
-}
-
-function Subscriptions({ family, queue, query: { search = "" } }) {
-  const isEditable = mayChange() && queue.kind === "queue";
-  const change = async (text, changes) =>
-    saved(text, await api("PATCH", targetOf(family, queue.name), changes));
-  const remove = (pattern) => () => {
-    const text = `${pattern} will no longer apply. The messages that the queue holds will stay.`;
-    confirm("Remove this subscription?", text, "Remove", () =>
-      change("Removed.", { remove_subscriptions: [pattern] }),
-    );
-  };
-  const field = {
-    key: "pattern",
-    label: "Topic or pattern",
-    code: true,
-    required: true,
-    placeholder: "orders/*/created/>",
-    hint: "* is one level, > is all the rest, and a leading ! makes an exception.",
-    codes: SUBSCRIPTION_CODES,
-  };
-  const add = async ({ pattern }) =>
-    done(await change("Subscribed.", { add_subscriptions: [pattern] }));
-  const found = subscriptionsOf(queue).filter((each) => each.includes(search));
-  const columns = [
-    [
-      "Subscription",
-      (each) =>
-        html`<code>${each}</code> ${each[0] === "!" && html`<${Badge} tone="warn">Exception<//>`}`,
-      "name",
-    ],
-    isEditable && [
-      "",
-      (each) => html`<${Button} kind="small danger" onClick=${remove(each)}>Remove<//>`,
-      "actions",
-    ],
-  ];
-  const empty = html`<${Empty} icon="topics" title="No subscriptions">
-    ${search ? "None holds that text." : "It gets only what is sent to it by name, until it subscribes to a topic."}
-  <//>`;
-  const tally = `${format.count(Math.min(found.length, SUBSCRIPTIONS_SHOWN))} of ${format.count(subscriptionsOf(queue).length)}`;
-  return html`
-    ${isEditable && html`<${Card}><${Form} inline clears fields=${[field]} submit="Add subscription"
-      onSubmit=${add} /><//>`}
-    <${Card} flush actions=${html`<${Search} label="Search subscriptions" /><span class="muted">
-      ${tally}</span>`}>
-      <${Table} label="Subscriptions" columns=${columns} rows=${found.slice(0, SUBSCRIPTIONS_SHOWN)}
-        rowKey=${String} empty=${empty} />
-    <//>
-  `;
 }
 
 function Consumers({ queue }) {
@@ -189,7 +127,7 @@ function Actions({ family, queue }) {
 }
 
 export function Queue({ family, name, tab, query }) {
-  const poll = usePoll(targetOf(family, name), {}, 1000);
+  const poll = usePoll(targetOf(family.place, name), {}, 1000);
   const queue = poll.data;
   const tabs = Object.keys(TABS).filter((each) => !(family.isEndpoint && each === "messages"));
   const current = tabs.includes(tab) ? tab : "summary";
@@ -223,7 +161,7 @@ export function Queue({ family, name, tab, query }) {
     <${TABS[current]} family=${family} queue=${queue} query=${query}
       samples=${recordQueue(queue, poll.at)} />
   `;
-  return html`<${Page} title=${name}
+  return html`<${Page} title=${name} isStale=${poll.isStale}
     parent=${{ label: `All ${family.noun}s`, href: link([family.place]) }}
     badges=${queue && html`<${Traits} queue=${queue} />`}
     actions=${queue && queue.kind !== "outbox" && mayChange() && html`<${Actions} family=${family}

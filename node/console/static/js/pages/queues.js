@@ -1,8 +1,9 @@
 // The list of queues, or of topic endpoints.
 
-import { mayChange } from "../api.js";
+import { rowsOf } from "../api.js";
 import * as format from "../format.js";
-import { Button, Card, Empty, Loaded, Page, Pager, Search, Table, Tabs } from "../parts/basics.js";
+import { Empty, Table } from "../parts/basics.js";
+import { ListPage, nounsOf } from "../parts/collections.js";
 import { Trend } from "../parts/plots.js";
 import { usePages } from "../polling.js";
 import { link } from "../router.js";
@@ -13,7 +14,7 @@ import { createQueue, FAMILIES } from "./queue-settings.js";
 
 function List({ family, search }) {
   const pages = usePages(family.place, { search });
-  const { noun, label } = family;
+  const { noun, place } = family;
   const columns = [
     ["Name", (each) => html`<a href=${link([family.place, each.name])}>${each.name}</a>`, "name"],
     ["Kind", (each) => html`<span class="chips"><${Traits} queue=${each} /></span>`],
@@ -36,22 +37,16 @@ function List({ family, search }) {
     !pages.next &&
     rows.length > 0 &&
     rows.every((each) => each.name[0] === "#");
-  const actions =
-    mayChange() &&
-    html`<${Button} kind="primary" icon="plus" onClick=${() => createQueue(family)}>New ${noun}<//>`;
-  return html`<${Page} title="Queues" about="What waits at this site, and who is taking it."
-    actions=${actions}>
-    <${Tabs} current=${label}
-      tabs=${Object.values(FAMILIES).map((each) => [each.label, link([each.place])])} />
-    <${Card} flush actions=${html`<${Search} label="Search ${noun}s" />`}>
-      <${Loaded} poll=${pages}>
-        ${({ [family.key]: rows }) => html`
-          <${Table} label=${label} columns=${columns} rows=${rows} empty=${empty} />
-          ${hasOnlyOwn(rows) && empty}
-        `}
-      <//>
-      <${Pager} pages=${pages} />
-    <//>
+  function draw(page) {
+    const rows = rowsOf(place, page);
+    return html`
+      <${Table} label=${format.words(place)} columns=${columns} rows=${rows} empty=${empty} />
+      ${hasOnlyOwn(rows) && empty}
+    `;
+  }
+  return html`<${ListPage} title="Queues" about="What waits at this site, and who is taking it."
+    nouns=${nounsOf(FAMILIES)} place=${place} poll=${pages} onNew=${() => createQueue(family)}>
+    ${draw}
   <//>`;
 }
 

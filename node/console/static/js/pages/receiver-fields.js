@@ -1,6 +1,6 @@
 // The fields of a receiver.
 
-import { DESCRIPTION, LOCAL, SECRET } from "./rule-fields.js";
+import { DESCRIPTION, LOCAL, SECRET } from "../parts/common-fields.js";
 
 const authIs = (type) => ({ required: true, when: (draft) => draft["auth.type"] === type });
 const [RETRIES, SAFETY] = ["Time-outs and retries", "Headers, signing and trust"];
@@ -26,7 +26,7 @@ export const RECEIVER_FIELDS = [
       ["oauth", "OAuth client credentials"],
     ],
   },
-  { key: "auth.username", label: "User name", ...authIs("basic") },
+  { key: "auth.username", label: "User name", says: /Basic user name/, ...authIs("basic") },
   {
     key: "auth.password",
     label: "Password",
@@ -37,12 +37,20 @@ export const RECEIVER_FIELDS = [
   {
     key: "auth.token",
     label: "Token",
+    says: /A token must/,
     kind: "password",
     autocomplete: "new-password",
     wide: true,
     ...authIs("bearer"),
   },
-  { key: "auth.token_url", label: "Token URL", code: true, wide: true, ...authIs("oauth") },
+  {
+    key: "auth.token_url",
+    label: "Token URL",
+    code: true,
+    wide: true,
+    says: /^In 'auth'/,
+    ...authIs("oauth"),
+  },
   { key: "auth.client_id", label: "Client id", ...authIs("oauth") },
   {
     key: "auth.client_secret",
@@ -121,6 +129,7 @@ export const RECEIVER_FIELDS = [
   {
     key: "signing_secret",
     label: "Signing secret",
+    says: /^The signing_secret /,
     kind: "password",
     autocomplete: "new-password",
     wide: true,
@@ -129,6 +138,7 @@ export const RECEIVER_FIELDS = [
   {
     key: "ca",
     label: "Certificate authority",
+    says: /^The ca /,
     kind: "area",
     placeholder: "-----BEGIN CERTIFICATE-----",
     group: SAFETY,

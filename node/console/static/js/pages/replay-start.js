@@ -1,13 +1,11 @@
 // The dialog that starts a replay, and the card that follows it.
 
-import { api, mayChange } from "../api.js";
+import { api, mayChange, targetOf } from "../api.js";
 import * as format from "../format.js";
-import { Badge, Button, Card, Failure, Notice } from "../parts/basics.js";
-import { closeDialog, confirm, done, openDialog } from "../parts/dialogs.js";
-import { settingsOf } from "../parts/fields.js";
-import { Form } from "../parts/forms.js";
-import { html, useEffect, useState } from "../ui.js";
-import { targetOf } from "./queue-settings.js";
+import { Badge, Button, Card } from "../parts/basics.js";
+import { CountedForm } from "../parts/counted-form.js";
+import { confirm, openDialog } from "../parts/dialogs.js";
+import { html } from "../ui.js";
 
 const FIELDS = [
   {
@@ -38,46 +36,6 @@ const FIELDS = [
 ];
 const TONES = { active: "info", pending: "warn", complete: "good", failed: "bad" };
 
-/**
- * A form whose effect is first counted by a dry run, again after each edit.
- * `describe(answer)` says what would happen, and `summarise(answer)` what did.
- */
-export function CountedForm({ fields, target, requestOf, describe, summarise, submit }) {
-  const [draft, setDraft] = useState(null);
-  const [forecast, setForecast] = useState({});
-  useEffect(() => {
-    if (!draft) return;
-    const stop = new AbortController();
-    const timer = setTimeout(async () => {
-      try {
-        const request = { ...requestOf(settingsOf(fields, draft)), dry_run: true };
-        setForecast({
-          draft,
-          answer: await api("POST", target, request, { signal: stop.signal, timeoutMs: 300_000 }),
-        });
-      } catch (error) {
-        if (!stop.signal.aborted) setForecast({ draft, error });
-      }
-    }, 200);
-    return () => {
-      clearTimeout(timer);
-      stop.abort();
-    };
-  }, [draft]);
-  const { answer, error } = forecast.draft === draft ? forecast : {};
-  function outlook() {
-    if (answer)
-      return html`<${Notice} tone=${answer.deleted_messages ? "warn" : "info"}>${describe(answer)}<//>`;
-    if (error && !error.field) return html`<${Failure} error=${error} />`;
-    return html`<${Notice}>${error ? "Fill in the fields to see what will happen." : "Counting…"}<//>`;
-  }
-  const submitted = async (settings) =>
-    done(summarise(await api("POST", target, requestOf(settings))));
-  return html`<${Form} fields=${fields} submit=${submit} danger=${answer?.deleted_messages > 0}
-    blocked=${!answer}
-    onDraft=${setDraft} onSubmit=${submitted} onCancel=${closeDialog}>${outlook}<//>`;
-}
-
 export function startReplay(family, queue) {
   const describe = ({ deleted_messages: deleted, messages }) =>
     `${format.plural(deleted, "message")} will be deleted, and ${format.count(messages)} replayed.`;
@@ -88,7 +46,7 @@ export function startReplay(family, queue) {
       The queue is emptied, unless you say otherwise. It then gets the logged messages that match
       its subscriptions. Live messages follow.
     </p>
-    <${CountedForm} fields=${FIELDS} target="${targetOf(family, queue.name)}/replay"
+    <${CountedForm} fields=${FIELDS} target="${targetOf(family.place, queue.name)}/replay"
       submit="Start replay"
       requestOf=${({ start, ...options }) => options} describe=${describe}
         summarise=${() => "The replay has started."} />
@@ -99,7 +57,7 @@ export function startReplay(family, queue) {
 function cancel(family, queue) {
   const text = "The replayed messages that no consumer holds will be removed. Live messages stay.";
   confirm("Stop this replay?", text, "Stop replay", async () => {
-    await api("DELETE", `${targetOf(family, queue.name)}/replay`);
+    await api("DELETE", `${targetOf(family.place, queue.name)}/replay`);
     return "Stopped the replay.";
   });
 }

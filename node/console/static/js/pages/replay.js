@@ -3,13 +3,13 @@
 import { api, get, mayChange, Problem } from "../api.js";
 import * as format from "../format.js";
 import { Badge, Button, Card, Empty, Loaded, Page, Patterns, Stats } from "../parts/basics.js";
+import { LOCAL, SUBSCRIPTION_CODES } from "../parts/common-fields.js";
+import { CountedForm } from "../parts/counted-form.js";
 import { confirm, openDialog, openForm } from "../parts/dialogs.js";
 import { Browser } from "../parts/messages.js";
 import { usePoll } from "../polling.js";
 import { link } from "../router.js";
 import { html } from "../ui.js";
-import { SUBSCRIPTION_CODES } from "./queue-settings.js";
-import { CountedForm } from "./replay-start.js";
 
 const MESSAGES = "replay-log/messages";
 const FIELDS = [
@@ -35,8 +35,8 @@ const FIELDS = [
     label: "Paused",
     kind: "check",
     hint: "It keeps what it has, and takes no more.",
-    wide: true,
   },
+  LOCAL,
 ];
 
 function edit(log) {
@@ -144,7 +144,7 @@ export function Replay({ query }) {
   <//>`;
   const about = html`To replay these messages, open a <a
     href=${link(["queues"])}>queue</a> and choose Replay.`;
-  return html`<${Page} title="Replay" about=${log && about} actions=${actions}
+  return html`<${Page} title="Replay" about=${log && about} actions=${actions} isStale=${poll.isStale}
     badges=${log?.paused && html`<${Badge} tone="warn">Paused<//>`}>
     <${Loaded} poll=${hasLog ? poll : overview}>${hasLog ? () => html`<${Log} log=${log}
       query=${query} />` : none}<//>

@@ -1,31 +1,6 @@
-// The fields of a rule, and those that its parts share. A key such as `auth.token` is nested.
+// The fields of a rule.
 
-export const DESCRIPTION = { key: "description", label: "Description", blank: "", wide: true };
-export const LOCAL = {
-  key: "local",
-  label: "Local to this site",
-  kind: "check",
-  hint: "An export leaves it out.",
-};
-export const SECRET = "A saved secret shows as (secret), and stays if you leave that.";
-
-export function flattened(part) {
-  const inner = (key) =>
-    Object.entries(part[key] ?? {}).map(([name, value]) => [`${key}.${name}`, value]);
-  return { ...part, ...Object.fromEntries([...inner("auth"), ...inner("lookup")]) };
-}
-
-/** An inner object whose first field is empty is null. */
-export function nested(settings) {
-  const whole = {};
-  for (const [key, value] of Object.entries(settings)) {
-    const [outer, inner] = key.split(".");
-    if (!inner) whole[outer] = value;
-    else if (!(outer in whole)) whole[outer] = value === null ? null : { [inner]: value };
-    else if (whole[outer]) whole[outer][inner] = value;
-  }
-  return whole;
-}
+import { DESCRIPTION, LOCAL, SECRET } from "../parts/common-fields.js";
 
 const namesOf = (parts) => [["", "None"], ...parts.map(({ name }) => [name])];
 
@@ -48,6 +23,7 @@ export function ruleFields({ templates, receivers }) {
       rows: 2,
       placeholder: "orders/>",
       hint: "The events that it handles, one pattern on each line.",
+      says: /subscriptions or a queue/,
     },
     {
       key: "event_filter",
@@ -150,7 +126,22 @@ export function ruleFields({ templates, receivers }) {
       hint: SECRET,
       ...posts,
     },
-    { key: "queue", label: "Drain a queue", hint: "In place of subscriptions.", group: "More" },
+    {
+      key: "queue",
+      label: "Drain a queue",
+      hint: "In place of subscriptions.",
+      says: /subscriptions or a queue|names the queue/,
+      codes: ["invalid-queue-name", "queue-not-found"],
+      group: "More",
+    },
+    {
+      key: "owner",
+      label: "Owner",
+      placeholder: "Whoever makes it",
+      hint: "The user whose rights it runs with.",
+      says: /names the user|run as/,
+      group: "More",
+    },
     { ...LOCAL, group: "More" },
   ];
 }

@@ -1,16 +1,17 @@
 // Runs what is being edited on a sample event, at the node. Nothing is saved, sent or fetched.
 
 import { api } from "../api.js";
+import { base64Of } from "../base64.js";
 import * as format from "../format.js";
 import { Badge, Card, Failure, Notice } from "../parts/basics.js";
 import { Code, laidOut } from "../parts/bodies.js";
 import { draftOf, settingsOf } from "../parts/fields.js";
 import { Form } from "../parts/forms.js";
-import { useSettled } from "../polling.js";
-import { html, useEffect, useState } from "../ui.js";
+import { useAnswer } from "../polling.js";
+import { classes, html, useState } from "../ui.js";
 
 const FIELDS = [
-  { key: "topic", label: "Sample topic", code: true, wide: true, placeholder: "orders/uk/1" },
+  { key: "topic", label: "Sample topic", code: true, wide: true, placeholder: "One that it takes" },
   {
     key: "body",
     label: "Sample body",
@@ -42,8 +43,7 @@ let lastSample = draftOf(FIELDS);
 
 function requestFor(draft, sample) {
   const { body, topic, ...rest } = settingsOf(FIELDS, sample);
-  const bytes = Array.from(new TextEncoder().encode(body), (byte) => String.fromCharCode(byte));
-  return { ...draft, ...rest, topic: topic ?? draft.topic, body_base64: btoa(bytes.join("")) };
+  return { ...draft, ...rest, topic: topic ?? draft.topic, body_base64: base64Of(body) };
 }
 
 function Step({ step }) {
@@ -63,38 +63,32 @@ function Step({ step }) {
   </li>`;
 }
 
-/** `draft` has the `rule` and perhaps the `levels` or `receiver` to try, or else the `advice` on what it lacks. */
+/**
+ * `draft` has the `rule`, and perhaps the `levels` or `receiver` to try, or else `advice` on what it
+ * lacks. With `only`, that step is shown alone.
+ */
 export function Preview({ draft, only }) {
   const [sample, setSample] = useState(lastSample);
-  const [{ result, error }, setAnswer] = useState({});
-  const asked = useSettled(JSON.stringify([draft, sample]), 500);
-  useEffect(() => {
-    if (draft.advice) return;
-    let isOver;
-    const ask = async () => api("POST", "rules/draft/test", requestFor(draft, sample));
-    ask().then(
-      (answer) => isOver || setAnswer({ result: answer }),
-      (problem) => isOver || setAnswer({ error: problem }),
-    );
-    return () => (isOver = true);
-  }, [asked]);
-  const outcome = !draft.advice && result;
-  return html`<${Card} title="Preview"
-    actions=${outcome && !only && html`<${Badge} tone=${TONES[result.outcome]}>
-      ${format.words(result.outcome)}<//>`}>
+  const trial = useAnswer(draft.advice ? null : JSON.stringify([draft, sample]), async (signal) =>
+    api("POST", "rules/draft/test", requestFor(draft, sample), { signal }),
+  );
+  const { answer, error } = draft.advice ? {} : trial;
+  const steps = answer?.steps.filter((each) => !only || each.step === only);
+  // What stops the stand-in rule after that step is no fault of the part that is shown.
+  const message = !(only && steps?.length) && answer?.message;
+  const outcome =
+    answer &&
+    !only &&
+    html`<${Badge} tone=${TONES[answer.outcome]}>${format.words(answer.outcome)}<//>`;
+  return html`<${Card} title="Preview" actions=${outcome}>
     <div class="stack">
       <${Form} fields=${FIELDS} draft=${sample} onDraft=${(each) => setSample((lastSample = each))}
         onSubmit=${() => {}} />
-      <div class="stack section" aria-live="polite">
-        ${draft.advice ? html`<${Notice}>${draft.advice}<//>` : html`<${Failure} error=${error} />`}
-        ${
-          outcome &&
-          html`<ol class="journey">
-          ${result.steps.filter((each) => !only || each.step === only).map((each) => html`<${Step}
-            step=${each} />`)}
-        </ol>`
-        }
-        ${outcome && result.message && html`<${Notice} tone="warn">${result.message}<//>`}
+      <div class=${classes("stack section", !trial.isCurrent && "stale")} aria-live="polite">
+        ${draft.advice && html`<${Notice}>${draft.advice}<//>`}
+        <${Failure} error=${error} />
+        ${steps && html`<ol class="journey">${steps.map((each) => html`<${Step} step=${each} />`)}</ol>`}
+        ${message && html`<${Notice} tone="warn">${message}<//>`}
       </div>
     </div>
   <//>`;

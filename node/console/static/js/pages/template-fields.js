@@ -1,8 +1,8 @@
 // The fields of a topic template, with the editor of its levels.
 
 import { Button } from "../parts/basics.js";
+import { DESCRIPTION, LOCAL } from "../parts/common-fields.js";
 import { html } from "../ui.js";
-import { DESCRIPTION, LOCAL } from "./rule-fields.js";
 
 const SOURCES = {
   text: "Fixed text",

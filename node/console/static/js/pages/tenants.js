@@ -1,9 +1,11 @@
 // The Tenants page. Only the operator sees more than one, or changes any.
 
-import { api, create, isOperator, path, session } from "../api.js";
+import { api, isOperator, path, session } from "../api.js";
 import * as format from "../format.js";
 import { Badge, Button, Card, Failure, Loaded, Page, Pager, Table } from "../parts/basics.js";
-import { confirm, openDialog, openForm } from "../parts/dialogs.js";
+import { openDelete, openEdit, openNew } from "../parts/collections.js";
+import { LOCAL } from "../parts/common-fields.js";
+import { openDialog } from "../parts/dialogs.js";
 import { usePages } from "../polling.js";
 import { html } from "../ui.js";
 
@@ -17,6 +19,7 @@ const FIELDS = [
     placeholder: "None",
     hint: "Of all its queues and outboxes.",
   },
+  { key: "replay_max_bytes", label: "Replay log limit", kind: "size", placeholder: "None" },
   { key: "max_subscriptions", label: "Subscription limit", ...unlimited },
   { key: "max_connections", label: "Connection limit", hint: "On each node.", ...unlimited },
   {
@@ -32,6 +35,7 @@ const FIELDS = [
     wide: true,
     hint: "Its users can manage it, and do nothing else.",
   },
+  { ...LOCAL, wide: true },
   {
     key: "mqtt_session_expiry_ms",
     label: "Sessions last",
@@ -73,36 +77,24 @@ const FIELDS = [
   },
 ];
 
-function edit(tenant) {
-  openForm(tenant ? `Edit ${tenant.name}` : "New tenant", {
-    fields: tenant
-      ? FIELDS
-      : [{ key: "name", label: "Name", required: true, wide: true }, ...FIELDS],
-    settings: tenant,
-    submit: tenant ? "Save" : "Create",
-    async onSubmit(_, { name, ...changed }) {
-      await (tenant
-        ? api("PATCH", path`tenants/${tenant.name}`, changed)
-        : create("tenants", name, changed));
-      return `Saved ${name ?? tenant.name}.`;
-    },
-  });
+function otherLimits(tenant) {
+  const limits = [
+    tenant.max_connections && format.plural(tenant.max_connections, "connection"),
+    tenant.max_publish_rate && format.rate(tenant.max_publish_rate),
+    tenant.max_subscriptions && format.plural(tenant.max_subscriptions, "subscription"),
+    tenant.replay_max_bytes && `${format.size(tenant.replay_max_bytes)} of replay`,
+  ];
+  return limits.filter(Boolean).join(" · ") || format.NONE;
 }
 
 async function remove({ name }) {
-  const ask = (query) => api("DELETE", path`tenants/${name}`, undefined, { query });
   try {
-    const { queues, users, deleted_messages: messages } = await ask({ dry_run: true });
+    const query = { dry_run: true };
+    const held = await api("DELETE", path`tenants/${name}`, undefined, { query });
+    const { queues, users, deleted_messages: messages } = held;
     const losses = `${format.plural(queues, "queue")}, ${format.plural(users, "user")} and ${format.plural(messages, "message")}`;
-    confirm(
-      `Delete ${name}?`,
-      `${losses} will be deleted with it. This cannot be undone.`,
-      "Delete tenant",
-      async () => {
-        await ask({ discard: messages });
-        return `Deleted ${name}.`;
-      },
-    );
+    const text = `${losses} will be deleted with it.`;
+    openDelete("tenants", name, { noun: "tenant", text, query: { discard: messages } });
   } catch (error) {
     openDialog(`Delete ${name}?`, html`<${Failure} error=${error} />`);
   }
@@ -124,6 +116,7 @@ export function Tenants() {
     ["Queues", (each) => format.count(each.queues), "number"],
     ["Size", (each) => format.size(each.bytes), "number"],
     ["Limit", (each) => format.size(each.max_bytes), "number"],
+    ["Other limits", otherLimits],
     ["MQTT sessions", (each) => format.count(each.mqtt.sessions), "number"],
     ["Retained", (each) => format.count(each.mqtt.retained_messages), "number"],
     isOperator() && [
@@ -131,7 +124,7 @@ export function Tenants() {
       (each) => html`
       ${!isCurrent(each) && html`<a class="button small"
         href="/?${new URLSearchParams({ tenant: each.name })}#/queues">Switch to</a>`}
-      <${Button} kind="small" onClick=${() => edit(each)}>Edit<//>
+      <${Button} kind="small" onClick=${() => openEdit("tenants", each, FIELDS)}>Edit<//>
       <${Button} kind="small danger" disabled=${each.name === "default" || isCurrent(each)}
         onClick=${() => remove(each)}>Delete<//>
     `,
@@ -140,7 +133,7 @@ export function Tenants() {
   ];
   const actions =
     isOperator() &&
-    html`<${Button} kind="primary" icon="plus" onClick=${() => edit()}>New tenant<//>`;
+    html`<${Button} kind="primary" icon="plus" onClick=${() => openNew("New tenant", "tenants", FIELDS)}>New tenant<//>`;
   return html`<${Page} title="Tenants"
     about="Each has topics, queues and users of its own, and sees no other's." actions=${actions}>
     <${Card} flush>

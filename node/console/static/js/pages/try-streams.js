@@ -1,7 +1,7 @@
 // Try Me's subscriber, over REST: server-sent events for topics, and pulls for a queue.
 // It lives outside the page, so that it goes on while other pages are open.
 
-import { path, Problem, send } from "../api.js";
+import { isRefusal, path, Problem, send } from "../api.js";
 import { sleep, Store } from "../ui.js";
 
 const KEPT_MAX = 100;
@@ -68,7 +68,6 @@ function report(stream, problem) {
 
 const request = (method, target, options) =>
   send(method, target, { headers: subscriber.state.login.headers, ...options });
-const isFinal = (error) => error.status >= 400 && error.status < 500;
 const asProblem = (error) =>
   error instanceof Problem
     ? error
@@ -127,8 +126,8 @@ export async function subscribe(subscriptions) {
       } catch (error) {
         if (signal.aborted) return;
         response = null;
-        report("topics", Object.assign(asProblem(error), { isFinal: isFinal(error) }));
-        if (isFinal(error)) return subscriber.set({ subscriptions: [] });
+        report("topics", Object.assign(asProblem(error), { isFinal: isRefusal(error) }));
+        if (isRefusal(error)) return subscriber.set({ subscriptions: [] });
         await sleep(RETRY_MS);
       }
     }
@@ -212,7 +211,7 @@ export async function consume(binding) {
       } catch (error) {
         if (signal.aborted) return;
         [batch, wait] = [null, "0"];
-        const hasEnded = isFinal(error) && error.code !== "stale-receipt";
+        const hasEnded = isRefusal(error) && error.code !== "stale-receipt";
         report("queue", Object.assign(asProblem(error), { isFinal: hasEnded }));
         if (hasEnded) return subscriber.set({ binding: null });
         await sleep(RETRY_MS);

@@ -3,11 +3,11 @@
 import * as format from "../format.js";
 import { Badge, Button, Card, Empty, Failure, Notice, Stats } from "../parts/basics.js";
 import { glimpse } from "../parts/bodies.js";
+import { SUBSCRIPTION_CODES } from "../parts/common-fields.js";
 import { Form } from "../parts/forms.js";
 import { Message } from "../parts/messages.js";
 import { asQueue } from "../router.js";
 import { html, useState } from "../ui.js";
-import { SUBSCRIPTION_CODES } from "./queue-settings.js";
 import { Connect, Status } from "./try-connect.js";
 import {
   clear,
@@ -94,9 +94,13 @@ function Binding({ binding, blocked }) {
   }
   const start = ({ kind, name, mode }) =>
     consume({ name, mode, queue: kind === "queue" ? name : asQueue(name) });
+  const warning = ({ name, mode }) =>
+    name &&
+    mode === "auto" &&
+    html`<${Notice} tone="warn">This takes its messages for good. To keep them, acknowledge by hand.<//>`;
   return html`<div class="binding">
     <${Form} fields=${BINDING} draft=${lastBinding} onDraft=${(draft) => (lastBinding = draft)}
-      submit="Start consuming" blocked=${blocked} onSubmit=${start} />
+      submit="Start consuming" blocked=${blocked} onSubmit=${start}>${warning}<//>
   </div>`;
 }
 

@@ -1,22 +1,17 @@
 // The Users page: users, the profiles that they share, and their rights.
 
-import { api, create, mayChange, path } from "../api.js";
+import { Badge, Empty, Patterns, Table } from "../parts/basics.js";
 import {
-  Badge,
-  Button,
-  Card,
-  Empty,
-  Loaded,
-  Page,
-  Pager,
-  Patterns,
-  Search,
-  Table,
-  Tabs,
-} from "../parts/basics.js";
-import { confirm, openForm } from "../parts/dialogs.js";
+  Described,
+  editColumn,
+  ListPage,
+  nounsOf,
+  openDelete,
+  openEdit,
+  openNew,
+} from "../parts/collections.js";
+import { DESCRIPTION, LOCAL } from "../parts/common-fields.js";
 import { usePages } from "../polling.js";
-import { link } from "../router.js";
 import { html } from "../ui.js";
 
 const ROLES = [
@@ -24,7 +19,6 @@ const ROLES = [
   ["viewer", "Viewer"],
   ["admin", "Administrator"],
 ];
-const DESCRIPTION = { key: "description", label: "Description", blank: "", wide: true };
 const patterns = {
   kind: "lines",
   wide: false,
@@ -58,7 +52,6 @@ function Standing({ user: { role, enabled, has_password: hasPassword } }) {
 
 const KINDS = {
   users: {
-    label: "Users",
     noun: "user",
     advice:
       "Give each application and each person a user of their own, with only the topics and queues that they need.",
@@ -88,78 +81,38 @@ const KINDS = {
         codes: ["profile-not-found"],
       },
       { key: "enabled", label: "Enabled", kind: "check", initial: true },
+      LOCAL,
     ],
   },
   profiles: {
-    label: "Profiles",
     noun: "profile",
     advice:
       "A profile is a set of topics that many users share. Create one, and name it in each user.",
-    warning: "This cannot be undone.",
+    warning: "No user may still name it.",
     columns: [right("Publishes to", "publish"), right("Subscribes to", "subscribe")],
-    fields: [DESCRIPTION, ...RIGHTS],
+    fields: [DESCRIPTION, ...RIGHTS, LOCAL],
   },
 };
 
-function edit(place, one) {
-  const { noun, fields } = KINDS[place];
-  openForm(one ? `Edit ${one.name}` : `New ${noun}`, {
-    fields: one
-      ? fields
-      : [
-          { key: "name", label: "Name", required: true, wide: true },
-          ...fields.map((each) =>
-            each.key === "password"
-              ? { ...each, hint: "Empty for a certificate or a token." }
-              : each,
-          ),
-        ],
-    settings: one,
-    submit: one ? "Save" : "Create",
-    async onSubmit(_, { name, ...changed }) {
-      await (one
-        ? api("PATCH", `${place}/${path`${one.name}`}`, changed)
-        : create(place, name, changed));
-      return `Saved ${name ?? one.name}.`;
-    },
-  });
-}
-
-function remove(place, { name }) {
-  confirm(`Delete ${name}?`, KINDS[place].warning, `Delete ${KINDS[place].noun}`, async () => {
-    await api("DELETE", `${place}/${path`${name}`}`);
-    return `Deleted ${name}.`;
-  });
-}
+const forNew = (field) =>
+  field.key === "password" ? { ...field, hint: "Empty for a certificate or a token." } : field;
 
 export function Users({ levels: [place], query: { search } }) {
-  const { label, noun, advice, columns } = KINDS[place];
+  const { noun, advice, warning, columns, fields } = KINDS[place];
   const pages = usePages(place, { search }, 5000);
   const all = [
-    ["Name", (each) => html`${each.name}<span class="muted">${each.description}</span>`, "name"],
+    ["Name", (each) => html`<${Described} ...${each} />`, "name"],
     ...columns,
-    mayChange() && [
-      "",
-      (each) => html`
-      <${Button} kind="small" onClick=${() => edit(place, each)}>Edit<//>
-      <${Button} kind="small danger" onClick=${() => remove(place, each)}>Delete<//>
-    `,
-      "actions",
-    ],
+    editColumn(
+      (each) => openEdit(place, each, fields),
+      (each) => openDelete(place, each.name, { noun, text: warning }),
+    ),
   ];
   const empty = html`<${Empty} icon="users"
     title=${search ? `No ${noun} matches` : `No ${noun}s yet`}>${advice}<//>`;
-  const actions =
-    mayChange() &&
-    html`<${Button} kind="primary" icon="plus" onClick=${() => edit(place)}>New ${noun}<//>`;
-  return html`<${Page} title="Users" about="Who may log in to this tenant, and what they may do."
-    actions=${actions}>
-    <${Tabs} current=${label}
-      tabs=${Object.entries(KINDS).map(([each, kind]) => [kind.label, link([each])])} />
-    <${Card} flush actions=${html`<${Search} label="Search ${noun}s" />`}>
-      <${Loaded} poll=${pages}>${(data) => html`<${Table} label=${label} columns=${all}
-        rows=${data[place]} empty=${empty} />`}<//>
-      <${Pager} pages=${pages} />
-    <//>
+  return html`<${ListPage} title="Users" about="Who may log in to this tenant, and what they may do."
+    nouns=${nounsOf(KINDS)} place=${place} poll=${pages}
+    onNew=${() => openNew(`New ${noun}`, place, fields.map(forNew))}>
+    ${(page) => html`<${Table} label="The ${noun}s" columns=${all} rows=${page[place]} empty=${empty} />`}
   <//>`;
 }

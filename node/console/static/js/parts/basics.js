@@ -6,11 +6,12 @@ import { route, setQuery } from "../router.js";
 import { classes, html, useEffect, useState } from "../ui.js";
 import { Icon } from "./icons.js";
 
-export function Page({ title, about, parent, badges, actions, children }) {
+/** `isStale` greys the whole page, for one that shows figures outside its `Loaded`. */
+export function Page({ title, about, parent, badges, actions, isStale, children }) {
   useEffect(() => {
     document.title = `${title} · MeshMQ`;
   }, [title]);
-  return html`
+  return html`<div class=${classes("stack", isStale && "stale")}>
     <div class="page-head">
       <div>
         ${parent && html`<a class="parent" href=${parent.href}>← ${parent.label}</a>`}
@@ -20,7 +21,7 @@ export function Page({ title, about, parent, badges, actions, children }) {
       <div class="row">${actions}</div>
     </div>
     ${children}
-  `;
+  </div>`;
 }
 
 export function Card({ title, actions, flush, children }) {
@@ -68,12 +69,14 @@ export function Loaded({ poll, children }) {
   if (!data) {
     return error ? html`<${Failure} error=${error} />` : html`<p class="loading">Loading…</p>`;
   }
-  const cause = data.stale ? "This node cannot confirm it with its site." : error?.message;
+  const doubt = data.stale
+    ? "this node cannot confirm it with its site."
+    : `this is from ${format.clock(at)}. ${error?.message ?? ""}`;
   return html`<div class=${classes("stack", isStale && "stale")}>
     ${
       isStale &&
       !session.state.lostAt &&
-      html`<${Notice} tone="warn">Not live: this is from ${format.clock(at)}. ${cause}<//>`
+      html`<${Notice} tone="warn">Not live: ${doubt}<//>`
     }
     ${children(data)}
   </div>`;
@@ -113,7 +116,8 @@ export function Table({ label, columns, rows, rowKey = (row) => row.name, empty 
       <tbody>
         ${rows.map(
           (row, at) => html`<tr key=${rowKey(row, at)}>
-            ${shown.map(([, cell, kind]) => html`<td class=${kind}>${cell(row)}</td>`)}
+            ${shown.map(([text, cell, kind]) => html`<td class=${kind} data-label=${text}>
+              ${cell(row)}</td>`)}
           </tr>`,
         )}
       </tbody>

@@ -1,5 +1,6 @@
 // A message's body: laid out if it is JSON, as hex if it is binary, and cut short if it is long.
 
+import { bytesOf } from "../base64.js";
 import * as format from "../format.js";
 import { html, useMemo, useState } from "../ui.js";
 import { Button, Failure } from "./basics.js";
@@ -8,13 +9,6 @@ export const SHOWN_BYTES = 32_768;
 const HEX_BYTES = 2048;
 const DEPTH_MAX = 20;
 const JSON_TOKEN = /"(?:[^"\\]|\\.)*"(?:\s*:)?|\{\s*\}|\[\s*\]|[{}[\],]|[^\s{}[\],"]+/g;
-
-function bytesOf(base64) {
-  const text = atob(base64);
-  const bytes = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
-  return bytes;
-}
 
 const hex = (number, digits) => number.toString(16).padStart(digits, "0");
 const firstBytes = (base64, count) =>

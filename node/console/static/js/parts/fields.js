@@ -1,8 +1,9 @@
 // The kinds of form field: how each shows a setting, and reads it back.
 //
 // A field is { key, label, kind, hint, placeholder, options, initial, required, wide, group,
-// when, blank, codes }. `when(draft)` says whether it applies. `blank` is what an empty one stands
-// for, null by default. `codes` are the errors that belong beside it.
+// when, blank, codes, says }. `when(draft)` says whether it applies. `blank` is what an empty one
+// stands for, null by default. An error belongs beside it if it has one of the `codes`, or if its
+// message matches `says`.
 
 import { Problem } from "../api.js";
 import { exactSize, exactSpan } from "../format.js";
@@ -74,10 +75,17 @@ export function fieldFor(error, fields, draft) {
     linesOf(text).some((line) => error.message.includes(`'${line}'`));
   const isName = /^invalid-(.*-)?name$/.test(error.code);
   const isQuoted = (key) => new RegExp(`(setting|header|In) '${key}'`, "i").test(error.message);
+  const named = fields.filter(({ says }) => says?.test(error.message));
+  const coded = fields.filter(
+    ({ key, codes }) => codes?.includes(error.code) || (isName && key === "name"),
+  );
   return (
     fields.find(({ key }) => key === error.field) ??
+    named.findLast(({ key }) => draft[key]) ??
+    named[0] ??
     fields.find(({ key }) => isQuoted(key.split(".")[0])) ??
     fields.find(({ key, kind }) => kind === "lines" && hasLine(draft[key])) ??
-    fields.find(({ key, codes }) => codes?.includes(error.code) || (isName && key === "name"))
+    coded.find(({ key }) => error.message.includes(`'${draft[key]}'`)) ??
+    coded[0]
   );
 }

@@ -1,7 +1,7 @@
 // One message in full, and pages of those that a queue or the replay log holds.
 
 import * as format from "../format.js";
-import { usePages } from "../polling.js";
+import { refresh, usePages } from "../polling.js";
 import { link } from "../router.js";
 import { html } from "../ui.js";
 import { Badge, Button, Card, Empty, Facts, Loaded, Pager, Search, Table } from "./basics.js";
@@ -93,7 +93,15 @@ export function Browser({ target, query, hasStates, tools, actionsFor, fetchWhol
       : empty;
   const head = html`
     <${Search} name="selector" label="Selector" placeholder="Selector, such as region = 'uk'" />
-    <div class="row">${tools}</div>
+    <div class="row">
+      ${
+        filter.selector &&
+        pages.data &&
+        html`<span class="muted">As of ${format.clock(pages.at)}</span>
+          <${Button} onClick=${refresh}>Search again<//>`
+      }
+      ${tools}
+    </div>
   `;
   return html`<${Card} flush actions=${head}>
     <${Loaded} poll=${pages}>

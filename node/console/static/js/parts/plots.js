@@ -3,6 +3,7 @@
 import uPlot from "../../vendor/uplot/uPlot.esm.js";
 import * as format from "../format.js";
 import { html, useEffect, useRef } from "../ui.js";
+import { useWidth } from "./width.js";
 
 const TREND_SAMPLES = 30;
 const HEIGHT = 200;
@@ -32,6 +33,10 @@ export function Trend({ samples, of }) {
   </svg>`;
 }
 
+/** A legend's entry: the value under the pointer or, with none there, the latest. */
+const reading = (show) => (plot, value, series, at) =>
+  show(at == null ? plot.data[series]?.at(-1) : value);
+
 function optionsFor(lines, width) {
   const axis = {
     stroke: INK,
@@ -40,7 +45,6 @@ function optionsFor(lines, width) {
     grid: { stroke: GRID, width: 1 },
     ticks: { show: false },
   };
-  const compact = new Intl.NumberFormat("en", { notation: "compact" });
   const wholeSteps = [0, 1, 2, 3, 4, 5, 6, 7, 8].flatMap((power) =>
     [1, 2, 5].map((each) => each * 10 ** power),
   );
@@ -59,10 +63,10 @@ function optionsFor(lines, width) {
         size: 30,
         values: (_, ticks) => ticks.map((each) => format.clock(each * 1000)),
       },
-      { ...axis, incrs: wholeSteps, values: (_, ticks) => ticks.map(compact.format) },
+      { ...axis, incrs: wholeSteps, values: (_, ticks) => ticks.map(format.brief) },
     ],
     series: [
-      { label: "Time", value: (_, seconds) => format.clock(seconds && seconds * 1000) },
+      { label: "Time", value: reading((seconds) => format.clock(seconds && seconds * 1000)) },
       ...lines.map(([, label], at) => ({
         label,
         stroke: COLOURS[at],
@@ -70,7 +74,7 @@ function optionsFor(lines, width) {
         ...(at ? { dash: [5, 5] } : { fill: `${COLOURS[at]}24` }),
         width: 2,
         points: { show: false },
-        value: (_, value) => format.count(value),
+        value: reading(format.count),
       })),
     ],
   };
@@ -78,22 +82,16 @@ function optionsFor(lines, width) {
 
 /** Each line is a key of the samples, and its label. */
 export function Plot({ samples, lines }) {
-  const holder = useRef();
+  const [holder, width] = useWidth();
   const plot = useRef();
   useEffect(() => {
-    const element = holder.current;
-    plot.current = new uPlot(optionsFor(lines, element.clientWidth), [], element);
-    const resize = () => plot.current.setSize({ width: element.clientWidth, height: HEIGHT });
-    addEventListener("resize", resize);
-    return () => {
-      removeEventListener("resize", resize);
-      plot.current.destroy();
-    };
+    plot.current = new uPlot(optionsFor(lines, holder.current.clientWidth), [], holder.current);
+    return () => plot.current.destroy();
   }, []);
+  useEffect(() => void (width && plot.current.setSize({ width, height: HEIGHT })), [width]);
   useEffect(() => {
     const columns = lines.map(([key]) => samples.map((each) => each[key] ?? null));
     plot.current.setData([samples.map((each) => each.at / 1000), ...columns]);
-    if (plot.current.cursor.idx == null) plot.current.setLegend({ idx: samples.length - 1 });
   }, [samples.at(-1)]);
   return html`<div class="plot" ref=${holder}></div>`;
 }

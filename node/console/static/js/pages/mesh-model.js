@@ -1,0 +1,74 @@
+// Joins the API's answers about the mesh into one list of sites, and one of links.
+
+import { rateOf } from "../samples.js";
+
+const LINK_MEMORY_MS = 3_600_000;
+
+// Nodes tell only of the links that they have, so a far link is known to be cut by its absence.
+const linksSeen = new Map();
+
+const keyOf = (...pair) => pair.sort().join(" ");
+export const sumOf = (list, key) => list.reduce((sum, each) => sum + (each[key] ?? 0), 0);
+
+/** Every outbox of the sites that answered. `reports` is what each told of its traffic. */
+function flowsOf(reports) {
+  return Object.entries(reports).flatMap(([from, report]) =>
+    report.outboxes.map((each) => ({
+      ...each,
+      from,
+      rate: rateOf(`forwarded ${from} ${each.site}`, report.time_ms, each.forwarded),
+    })),
+  );
+}
+
+/** In the order of their routes, so that sites which are linked tend to be drawn side by side. */
+function sitesOf({ site, mesh, map }, reports, flows) {
+  const own = { name: site.name, isOwn: true, reachable: true, nodes: site.nodes };
+  const routeOf = (each) => (each.path ?? [each.name]).join(" ");
+  const others = mesh.sites
+    .map((each) => ({ ...each, nodes: map.nodes.filter((node) => node.site === each.name) }))
+    .sort((one, other) => routeOf(one).localeCompare(routeOf(other)));
+  return [own, ...others].map((each) => {
+    const inbound = flows.filter((flow) => flow.site === each.name);
+    const elsewhere = inbound.filter((flow) => flow.from !== own.name);
+    return {
+      ...each,
+      report: each.reachable ? reports[each.name] : undefined,
+      rate: inbound.find((flow) => flow.from === own.name)?.rate,
+      waitingElsewhere: sumOf(elsewhere, "depth"),
+    };
+  });
+}
+
+function linksOf({ mesh, map }, sites, flows) {
+  const now = Date.now();
+  const byName = new Map(sites.map((each) => [each.name, each]));
+  const states = new Map(map.links.map((each) => [keyOf(...each.sites), each.state]));
+  const own = mesh.links.filter((each) => each.site).map((each) => keyOf(mesh.site, each.site));
+  for (const key of [...states.keys(), ...own]) linksSeen.set(key, now);
+  const links = new Map();
+  for (const [key, seenAt] of linksSeen) {
+    const ends = key.split(" ");
+    if (now - seenAt > LINK_MEMORY_MS) linksSeen.delete(key);
+    if (!ends.every((name) => byName.has(name))) continue;
+    const tripFrom = (near, far) => byName.get(near).report?.round_trips_ms[far];
+    const tripMs = tripFrom(...ends) ?? tripFrom(...ends.toReversed());
+    links.set(key, { ends, state: states.get(key) ?? "down", tripMs, rate: 0, busiest: 0 });
+  }
+  for (const { from, path, rate } of flows.filter((each) => each.path && each.rate)) {
+    path.forEach((to, step) => {
+      const ends = [path[step - 1] ?? from, to];
+      const link = links.get(keyOf(...ends));
+      if (!link) return;
+      link.rate += rate;
+      if (rate > link.busiest) Object.assign(link, { ends, busiest: rate }); // The way it is drawn.
+    });
+  }
+  return [...links.values()];
+}
+
+export function modelOf(answers, reports) {
+  const flows = flowsOf(reports);
+  const sites = sitesOf(answers, reports, flows);
+  return { sites, links: linksOf(answers, sites, flows) };
+}
