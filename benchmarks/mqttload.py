@@ -16,6 +16,8 @@ from benchmarks import programs
 from benchmarks.results import BenchmarkFailed
 from benchmarks.traffic import BODY_BYTES, WINDOW
 
+_SPARE_S = 120  # For setting up, for the wait for a signal, and for the last deliveries.
+
 Result = dict[str, float]  # The fields are described in mqttload.c.
 
 
@@ -33,7 +35,7 @@ class Load:
         self._seconds = seconds
 
     async def result(self) -> Result:
-        output = await self._running.output(self._seconds + 2 * programs.WAIT_S_MAX)
+        output = await self._running.output(self._seconds + _SPARE_S + programs.WAIT_S_MAX)
         result: Result = json.loads(output)
         return result
 
@@ -52,7 +54,7 @@ async def started(
     arguments = (
         f"--pub 127.0.0.1:{publish_on} --sub 127.0.0.1:{consume_on} --size {work.size} "
         f"--window {work.window} --count {count} --duration {seconds} "
-        f"--timeout {seconds + programs.WAIT_S_MAX} {'--qos 1 --persistent' * work.persistent} "
+        f"--timeout {seconds + _SPARE_S} {'--qos 1 --persistent' * work.persistent} "
         f"{work.flags} {flags}"
     )
     folder = await asyncio.to_thread(_build)

@@ -20,7 +20,6 @@ from benchmarks.results import BenchmarkFailed, progress
 from node.local import LaunchError, wait_for
 
 _START_S_MAX = 180.0
-_SUBSCRIBING_S = 1.0  # Ample for a load that has just started to have made its queue.
 _PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin"  # Debian puts servers there.
 _PUBLISHER, _SUBSCRIBER, _THIRD = 1, 2, 3
 
@@ -247,9 +246,13 @@ class RabbitMQ(Peer):
             await load.result()
 
     async def _expect(self, call: str, expected: str) -> None:
-        """Evaluate an Erlang expression, in which `Queue` is the load's."""
-        await asyncio.sleep(_SUBSCRIBING_S)
-        script = f"[Queue] = rabbit_amqqueue:list(), {call}."
+        """Evaluate an Erlang expression, in which `Queue` is the load's, once it has a leader."""
+        script = (
+            "Await = fun Await(0) -> error(the_load_made_no_queue); Await(Tries) -> "
+            "case [Each || Each <- rabbit_amqqueue:list(), is_tuple(amqqueue:get_pid(Each))] of "
+            "[Only] -> Only; _ -> timer:sleep(100), Await(Tries - 1) end end, "
+            f"Queue = Await(300), {call}."
+        )
         answer = await self._run("rabbitmqctl", "-n", "r1@localhost", "eval", script)
         if expected not in "".join(answer.split()):
             raise BenchmarkFailed(f"RabbitMQ answered {call} with {answer}, not {expected}.")

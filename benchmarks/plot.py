@@ -59,7 +59,7 @@ def draw(figures: Sequence[Mapping[str, Any]], version: str) -> str:
     shapes.append(_line(x_of(1), _TOP - 4, bottom, _INK))
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {bottom + 12}" '
-        f'width="{_WIDTH}" role="img" font-family="sans-serif">\n'
+        f'width="{_WIDTH}" height="{bottom + 12}" role="img" font-family="sans-serif">\n'
         "<title>Ratios of MeshMQ to other brokers</title>\n" + "\n".join(shapes) + "\n</svg>\n"
     )
 
