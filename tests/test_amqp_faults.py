@@ -53,6 +53,7 @@ async def test_a_backlog_for_another_site_outlasts_a_restart_of_its_origin(mesh)
     eu.heal_link()
     async with opened(us.nodes[0]) as client:
         receiver = await client.receiver("far", credit=len(sent))
-        assert bodies(await client.take(len(sent))) == sent
+        received = await client.take(len(sent))
         await client.store("far", b"last")
         assert bodies(await client.drain(receiver)) == [b"last"]
+    assert bodies(received) == sent  # Only now, since no heartbeat goes out while it decodes them.

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import shutil
 import sys
 
 import pytest
@@ -31,6 +32,12 @@ async def members_become(where, nodes):
         return {each["name"]: each["id"] for each in listed}
 
     return await eventually(look)
+
+
+def snapshot_header(node):
+    """From a copy, since the node may replace the file between two reads of it."""
+    copy = shutil.copy(node.data / snapshot.NAME, node.data.with_suffix(".snapshot"))
+    return snapshot.read(FileDisk(copy.parent), copy.name).header
 
 
 async def local_view(node):
@@ -153,7 +160,7 @@ async def test_a_node_that_is_far_behind_catches_up_from_a_snapshot_under_load(m
 
         async def pass_by():
             """Returns whether the others had by then dropped the start of their logs."""
-            headers = [snapshot.read(FileDisk(node.data)).header for node in site.answering]
+            headers = [snapshot_header(node) for node in site.answering]
             await publish_all(client, "passing/by", 12, size=1_000_000)
             await drain(site.url, "passing")
             return all(header.log_serial > 1 for header in headers)
