@@ -1,8 +1,9 @@
 """A message as it lies in a queue or in the replay log."""
 
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from dataclasses import dataclass, field
 from datetime import datetime
+from math import isfinite
 from typing import Any, Self
 
 from meshmq.client.message import json_of, text_of
@@ -71,6 +72,13 @@ class StoredMessage:
             failures=document.get("failures", 0),
             dead_letter=dead and DeadLetter(dead["reason"], dead["queue"] or ""),
         )
+
+
+def shown_value(value: PropertyValue) -> object:
+    """A property's value for JSON, which has neither bytes nor infinity."""
+    if isinstance(value, bytes):
+        return {"base64": b64encode(value).decode()}
+    return str(value) if isinstance(value, float) and not isfinite(value) else value
 
 
 def _value(shown: PropertyValue | dict[str, str]) -> PropertyValue:

@@ -3,7 +3,6 @@
 import asyncio
 import fcntl
 import json
-import math
 import os
 import select
 import stat
@@ -17,7 +16,8 @@ from datetime import datetime
 import click
 
 from meshmq import Message
-from meshmq.envelope import PRIORITY_DEFAULT, PropertyValue
+from meshmq.client.stored import shown_value
+from meshmq.envelope import PRIORITY_DEFAULT
 from node.cli.output import unwritable
 from node.terminal import printable
 
@@ -63,7 +63,7 @@ def as_json(message: Message) -> bytes:
         "id": message.id,
         "topic": message.topic,
         **body,
-        "properties": {name: _plain(value) for name, value in message.properties.items()},
+        "properties": {name: shown_value(value) for name, value in message.properties.items()},
         "time": _shown_time(message.time),
         "redelivered": message.redelivered,
         "epoch": message.epoch,
@@ -88,12 +88,6 @@ def check_raw(raw: bool, wants_json: bool) -> None:
 
 def _shown_time(moment: datetime | None) -> str | None:
     return moment.isoformat(timespec="milliseconds") if moment else None
-
-
-def _plain(value: PropertyValue) -> object:
-    if isinstance(value, bytes):
-        return {"base64": b64encode(value).decode()}
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 class Printer:

@@ -1,10 +1,10 @@
 """A stored message as a JSON document, which the API and messaging over HTTP both answer with."""
 
 from base64 import b64encode
-from math import isfinite
 from typing import Any
 
 from meshmq import envelope
+from meshmq.client.stored import shown_value
 from meshmq.units import format_time
 from node.scanning.browsing import Seen
 
@@ -19,7 +19,7 @@ def message(seen: Seen, body_bytes_max: int | None) -> dict[str, Any]:
     return {
         "id": envelope.message_id(stamp.incarnation, stamp.index, stamp.ordinal),
         "topic": envelope.topic_of(seen.envelope).decode(),
-        "properties": {name: _property(value) for name, value in header.properties},
+        "properties": {name: shown_value(value) for name, value in header.properties},
         **_body(body, len(body) if body_bytes_max is None else body_bytes_max),
         "time": format_time(stamp.time_ms),
         "user": stamp.user,
@@ -44,12 +44,6 @@ def message(seen: Seen, body_bytes_max: int | None) -> dict[str, Any]:
             "time": format_time(seen.arrival_ms),
         },
     }
-
-
-def _property(value: envelope.PropertyValue) -> object:
-    if isinstance(value, bytes):
-        return {"base64": b64encode(value).decode()}
-    return str(value) if isinstance(value, float) and not isfinite(value) else value
 
 
 def _body(body: bytes, bytes_max: int) -> dict[str, Any]:
