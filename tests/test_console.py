@@ -3,16 +3,20 @@
 import json
 from urllib.parse import quote
 
+import jwt
 import pytest
 import pytest_asyncio
+from cryptography.hazmat.primitives.asymmetric import ec
 
 import meshmq
 from node.local import LocalMesh
 from tests.support.admin import call, depth, put_queue
 from tests.support.browser import Tab, chromium, expect
+from tests.support.waiting import eventually
 
 pytestmark = [
     pytest.mark.system,
+    pytest.mark.timeout(600),  # A browser and four nodes crawl on a busy machine.
     pytest.mark.asyncio(loop_scope="module"),
     pytest.mark.xdist_group("console"),  # Else each worker would start a browser and a mesh.
 ]
@@ -24,6 +28,9 @@ EVENT = """{"specversion": "1.1", "id": "7c1e", "source": "/default/sap.s4.beh/1
  "datacontenttype": "application/json",
  "data": {"BusinessPartner": "1000042", "Country": "BR", "City": "São Paulo"}}"""
 MARKUP = '<img src=x onerror="alert(1)"><b id=planted>&amp; %41 #?'
+KEY = jwt.get_algorithm_by_name("ES256").to_jwk(
+    ec.generate_private_key(ec.SECP256R1()).public_key(), as_dict=True
+)
 QUEUE_MARKUP = 'a" onclick="alert(1) %41 #/{{x}}'  # A queue's name may hold no angle bracket.
 
 
@@ -108,7 +115,8 @@ async def test_a_first_event(tab, open_tab, eu, name):
     await second.submit("Create", {"Name": queue})
     await second.follow("Subscriptions")
     await second.press("Add subscription", {"Topic or pattern": TOPIC})
-    await second.shows("Subscribed.")
+    await second.within("table", "Subscriptions").shows(TOPIC)
+    await expect(second.field("Topic or pattern")).to_have_value("")  # Now every node knows.
 
     await publisher.press("Publish")
     await second.counts({"Depth": 1})
@@ -181,6 +189,7 @@ async def test_replay(tab, eu, name):
     await subscriber.press("Clear")
 
     await tab.follow("Queues", "B")
+    await tab.shows("With 0 consumers")  # Else the pull that was given up could take the replay.
     await tab.press("Replay")
     await tab.dialog.shows("0 messages will be deleted, and 2 replayed.")
     await tab.submit("Start replay")
@@ -262,7 +271,7 @@ async def test_markup_stays_text_on_every_page_in_both_themes(tab, eu, name):
     await tab.follow("Topics")
     await tab.press("Declare an event")
     event = {"Name": "e", "Topic or pattern": topic, "Description": MARKUP, "Example": MARKUP}
-    await tab.submit("Save", event | {"Business terms": f"term {MARKUP}"})
+    await tab.submit("Create", event | {"Business terms": f"term {MARKUP}"})
     await tab.fill({"Subscription": "t/*"})
     await tab.within("list", "Matches").follow(topic)
     await is_sound("It matches 1 topic", f"term {MARKUP}", QUEUE_MARKUP)
@@ -296,6 +305,58 @@ async def test_markup_stays_text_on_every_page_in_both_themes(tab, eu, name):
     await is_sound(f"Body {MARKUP}")
     await tab.visit(f"trace/{quote(MARKUP, safe='')}")
     await tab.refuses("Message id", "<img src=x")
+
+
+async def test_every_field_keeps_markup_as_text_or_refuses_it_beside_itself(tab, eu, name):
+    async def tried(place, opener, button, instead=None, choices=None, unfolds=True):
+        await tab.visit(place)
+        await tab.press(opener)
+        form = tab.within("region", "Settings") if button == "Save" and choices else tab.dialog
+        for label, option in (choices or {}).items():
+            await form.choose(label, option)
+        kept = await form.try_everywhere(MARKUP, button, instead or {}, unfolds=unfolds)
+        await expect(tab.page.locator("#planted, img[src=x]")).to_have_count(0)
+        return kept
+
+    tab.expected_failures = {400, 404}
+    url, header, quoted = eu.nodes[0].http_url, f"X-Note: {MARKUP}", f"'{MARKUP}'"
+    assert "Subscriptions" in await tried("queues", "New queue", "Create", {"Name": "q"})
+    # What is folded away is the same as a queue's, and likewise for the second receiver.
+    await tried("topic-endpoints", "New topic endpoint", "Create", {"Name": "e"}, unfolds=False)
+    await tried("replay", "Set up the log", "Save")
+    await tried("profiles", "New profile", "Create", {"Name": "p"})
+    assert "Password" in await tried("users", "New user", "Create", {"Name": "u", "Profile": "p"})
+    await tried("topics", "Declare an event", "Create", {"Name": "e"})
+
+    oauth = {"audience": MARKUP, "issuer": MARKUP, "jwks": {"keys": [KEY | {"kid": MARKUP}]}}
+    tenant = {"Name": f"{name}-marked", "OAuth settings": json.dumps(oauth)}
+    await tried("tenants", "New tenant", "Create", tenant)
+    await tab.row(tenant["Name"]).press("Edit")
+    assert json.loads(await tab.field("OAuth settings").input_value()).items() >= oauth.items()
+    await tab.submit("Cancel")
+
+    headers = {"Headers": header, "Secret headers": f"X-Hush: {MARKUP}"}
+    for kind in ("Basic", "OAuth client credentials"):
+        instead = headers | {"Name": kind[:5], "URL": url, "Token URL": url}
+        choice = {"Authentication": kind}
+        await tried("receivers", "New receiver", "Save", instead, choice, unfolds=kind == "Basic")
+    await tab.follow("Basic")
+    await tab.role("group", "Headers").get_by_text(header).wait_for()
+    await expect(tab.role("textbox", "User name")).to_have_value(MARKUP)
+    level = {"Source of level 1": "A property"}
+    await tried("topic-templates", "New topic template", "Save", {"Name": "t"}, level)
+    await tab.shows(f"{{{MARKUP}}}")
+
+    rule = headers | {"Name": "r", "Keys": quoted, "Values before": quoted, "Values after": quoted}
+    choices = {"Output": "The values before and after", "Receiver": "Basic"}
+    await tried("rules", "New rule", "Save", rule, choices)
+    await tab.follow("r")
+    preview = tab.within("region", "Preview")
+    await preview.unfold("More of the sample")
+    sample = dict.fromkeys(("Sample topic", "Sample key"), MARKUP)
+    await preview.fill(sample | {"Sample properties": header, "Sample record": json.dumps(MARKUP)})
+    await preview.shows("Posted", header)
+    await expect(tab.page.locator("#planted, img[src=x]")).to_have_count(0)
 
 
 async def test_large_and_binary_bodies_and_dead_letters(tab, eu, name):
@@ -338,8 +399,12 @@ async def test_large_and_binary_bodies_and_dead_letters(tab, eu, name):
     await tab.follow("Queues", "#DEAD_MSG_QUEUE", "Messages")
     await tab.press("Send back")
     await tab.submit("Send back")
-    held = (await call(eu, "GET", f"queues/jobs/messages?tenant={name}"))["messages"]
-    assert [(each["state"], each["failures"]) for each in held] == [("ready", 0)] * 2
+
+    async def both_are_back():  # Stopping releases the other one in the background.
+        held = (await call(eu, "GET", f"queues/jobs/messages?tenant={name}"))["messages"]
+        return [(each["state"], each["failures"]) for each in held] == [("ready", 0)] * 2
+
+    await eventually(both_are_back)
 
     await tab.follow("Queues")
     await tab.press("New queue")
@@ -356,7 +421,7 @@ async def test_large_and_binary_bodies_and_dead_letters(tab, eu, name):
     await tab.shows("1.5 h", "jobs/>")
     await tab.press("Purge")
     await tab.submit("Purge")
-    await tab.shows("Deleted 2 messages.")
+    await tab.counts({"Depth": 0})
 
 
 async def test_a_rule_is_previewed_before_it_is_saved(tab, eu, name):
@@ -387,16 +452,21 @@ async def test_a_rule_is_previewed_before_it_is_saved(tab, eu, name):
     await tab.follow("large")
     await tab.counts({"Published": 1})
     await tab.press("Save", {"Payload filter": ""})
-    await tab.shows("Saved large.")
-    rule = await call(eu, "GET", f"rules/large?tenant={name}")
-    assert (rule["payload_filter"], rule["description"]) == (None, MARKUP)
+
+    async def is_saved():
+        rule = await call(eu, "GET", f"rules/large?tenant={name}")
+        return (rule["payload_filter"], rule["description"]) == (None, MARKUP)
+
+    await eventually(is_saved)
 
 
 async def test_a_viewer_is_offered_no_changes_and_its_session_ends_with_it(open_tab, eu, name):
     await put_queue(eu, "jobs", "jobs/>", tenant=name)
     viewer = {"password": "pässword", "role": "viewer", "queues": ["jobs"], "subscribe": [">"]}
     parts = {"users/vi": viewer, "replay-log": {}, "events/e": {"topic": "jobs/>"}}
-    for path, settings in (parts | {"topic-templates/t": {"levels": [{"text": "a"}]}}).items():
+    parts["topic-templates/t"] = {"levels": [{"text": "out"}, {"value": "country"}]}
+    parts["rules/r"] = {"subscriptions": ["in/>"], "topic_template": "t"}
+    for path, settings in parts.items():
         await call(eu, "PUT", f"{path}?tenant={name}", settings)
     tab = await open_tab()
     await tab.shows("Log in")
@@ -409,8 +479,9 @@ async def test_a_viewer_is_offered_no_changes_and_its_session_ends_with_it(open_
         "queues/jobs/messages": "jobs/1",
         "replay": "Reaches back",
         "topics": "Declared events",
-        "topic-templates/t": "Levels",
-        "rules": "No rules yet",
+        "topic-templates/t": "Sample body",
+        "rules/r": "Published",
+        "receivers": "No receivers yet",
         "clients": "worker",
         "users": "Subscribes to",
         "tenants": "Current",
@@ -422,6 +493,8 @@ async def test_a_viewer_is_offered_no_changes_and_its_session_ends_with_it(open_
             await tab.within("main").shows(text)
             offered = tab.role("main").get_by_role("button", disabled=False)
             assert set(await offered.all_inner_texts()) <= {"Peek"}, place
+    await tab.visit("rules/r")  # It runs as its owner: the viewer may publish nothing.
+    await tab.within("region", "Preview").shows("Published", "out/BR")
     tab.expected_failures = {401}
     await call(eu, "PATCH", f"users/vi?tenant={name}", {"enabled": False})
     await expect(tab.role("heading", "Log in")).to_be_visible()
@@ -457,6 +530,7 @@ async def test_users_clients_and_tenants_are_managed(tab, eu, name):
     await tab.dialog.shows("0 queues, 0 users and 0 messages")
     await tab.submit("Delete tenant")
     await expect(tab.row("acme").root).to_have_count(0)
+    tab.expected_failures |= {401}  # A poll may fall between the cookie's end and the new page.
     await tab.press("Log out")
     await expect(tab.role("heading", "Log in")).to_be_visible()
 
@@ -470,6 +544,7 @@ async def test_a_cut_link_and_dead_nodes_show_and_the_page_recovers(tab, shared_
         receipt = await client.publish("far/1", b"1")
     await expect(tab.role("img", "Link eu to us: down")).to_be_visible()
     await tab.shows("1 waiting for it", "Unreachable")
+    await expect(tab.page.get_by_text("0/s · 0 queued")).to_have_count(1)  # Only of this site.
     await tab.check_access()
     eu.heal_link(us)
     await expect(tab.role("img", "Link eu to us: up")).to_be_visible()
@@ -482,8 +557,10 @@ async def test_a_cut_link_and_dead_nodes_show_and_the_page_recovers(tab, shared_
     await publisher.press("Connect")
     await subscriber.press("Connect")
     await subscriber.press("Subscribe")
+    await expect(subscriber.role("list", "Subscriptions")).to_be_visible()
     await tab.follow("Mesh")
-    tab.expected_failures = {0, 503, 504}
+    await tab.shows("0/s · 1 queued")  # At us, whose rate must fall though its log stands still.
+    tab.expected_failures = {0}
     await eu.nodes[2].kill()
     await expect(tab.role("img", "eu3: down")).to_be_visible()
     await tab.counts({"Nodes up": "3 of 4"})

@@ -15,6 +15,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from yarl import URL
 
 import meshmq
+from node.admin.users import UserChanges
+from node.broker.rules import parts
+from node.broker.settings import QueueSettings, ReplayLogSettings, TenantSettings
 from node.console.files import FOLDER
 from node.security.cookies import Cookies
 from node.security.login import Login
@@ -73,6 +76,25 @@ async def test_the_files_need_no_login_and_come_under_a_strict_policy(eu):
         assert (await ask(node, "GET", path)).content_text == (FOLDER / path[9:]).read_text("utf-8")
     for path in ("../files.py", "%2E%2E/files.py", "..%2Ffiles.py", "js", "../api/v1/site"):
         assert (await ask(node, "GET", f"/console/{path}")).status == 404
+
+
+@pytest.mark.parametrize(
+    ("shape", "script"),
+    [
+        (QueueSettings, "queue-settings"),
+        (ReplayLogSettings, "replay"),
+        (TenantSettings, "tenants"),
+        (UserChanges, "users"),
+        (parts.Rule, "rule-fields"),
+        (parts.Receiver, "receiver-fields"),
+        (parts.TopicTemplate, "template-fields"),
+        (parts.DeclaredEvent, "topic-events"),
+    ],
+)
+async def test_every_setting_has_a_field(shape, script):
+    text = (FOLDER / f"js/pages/{script}.js").read_text("utf-8")
+    keys = re.findall(r'key: "(\w+)', text) + re.findall("DESCRIPTION|LOCAL", text)
+    assert set(shape.__struct_fields__) - {key.lower() for key in keys} == set()
 
 
 async def test_a_cookie_holds_on_every_node_of_its_site_for_its_own_tenant(eu, us, tenant):

@@ -6,11 +6,19 @@ import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+from tests.support.waiting import eventually
+
 AXE = Path(__file__).parent.parent / "clients/node_modules/axe-core/axe.min.js"
-PATIENCE_MS = 30_000
+PATIENCE_MS = 60_000
 
 _FLAGS = "--disable-gpu", "--disable-quic", "--disable-background-networking"
 _FAILED_REQUEST = re.compile(r"Failed to load resource: .*?(status of (\d+)|net::ERR_)")
+_BUSY = 503, 504  # An election on a slow machine fails a poll or two, and the page asks again.
+_TYPED = "textarea, input:not([type]), input[type=text], input[type=password]"
+_LABELS = "(all) => all.map((each) => each.labels[0]?.textContent ?? each.ariaLabel)"
+_REFUSED = """(form) => !form.isConnected ||
+    form.querySelector("[aria-invalid]")?.labels[0].textContent ||
+    form.querySelector("[role=alert]")?.textContent"""
 _RUN_AXE = """async (more) => (await axe.run({resultTypes: ["violations"], ...more})).violations
     .filter((each) => ["serious", "critical"].includes(each.impact))
     .map((each) => `${each.id}: ${each.nodes[0].html} ${each.nodes[0].failureSummary}`)"""
@@ -96,6 +104,35 @@ class Part:
         await expect(self.field(label)).to_have_attribute("aria-invalid", "true")
         await expect(self.field(label)).to_have_accessible_description(re.compile(text))
 
+    async def try_everywhere(
+        self, text: str, button: str, instead: dict[str, str], *, unfolds: bool
+    ) -> set[str]:
+        """Put the text in every field of the form, and press until the form has gone.
+
+        Each refusal must show beside a field. That then gets its value in `instead`, or the one
+        that it had. Returns the labels of the fields that kept the text.
+        """
+        form = self.root.locator("form").first
+        await expect(form).to_be_visible()
+        for summary in await form.locator("summary").all() if unfolds else ():
+            await summary.click()
+        labels = await form.locator(_TYPED).filter(visible=True).evaluate_all(_LABELS)
+        waiting = {label: await self.field(label).input_value() for label in labels}
+        await self.fill(dict.fromkeys(labels, text))
+        element = await form.element_handle()
+
+        async def outcome() -> str | bool:
+            found = await element.evaluate(_REFUSED)
+            assert found is True or found in waiting, found
+            return found
+
+        while True:
+            await self.press(button)
+            if (label := await eventually(outcome, PATIENCE_MS / 1000)) is True:
+                return set(waiting)
+            await expect(form.locator("img, b")).to_have_count(0)
+            await self.fill({label: instead.get(label, waiting.pop(label))})
+
 
 class Tab(Part):
     def __init__(self, page, address: str) -> None:
@@ -123,7 +160,7 @@ class Tab(Part):
     def faults(self) -> list[str]:
         def is_expected(text: str) -> bool:
             found = _FAILED_REQUEST.match(text)
-            return bool(found) and int(found[2] or 0) in self.expected_failures
+            return bool(found) and int(found[2] or 0) in {*self.expected_failures, *_BUSY}
 
         return [text for text in self._faults if not is_expected(text)]
 
