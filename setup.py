@@ -17,11 +17,14 @@ from setuptools.command.build_ext import build_ext
 # None may need a generator expression to be lazy, since mypyc makes most of them lists.
 # None may take a user's arguments either: compiled code answers a wrong type with a bare TypeError.
 HOT_MODULES = {
-    "meshmq": "layout",
+    "meshmq": "framing layout matching",
+    "meshmq/client": "producer",
     "consensus": "elections follower leader log replica space",
-    "mesh": "router",
+    "mesh": "audience interest router",
     "node": "batching bodies consumers core metering roster spreading subscribers",
-    "node/broker": "backlog consuming flow machine publishing ranges tending",
+    "node/broker": "backlog consuming flow lanes machine publishing queue ranges state tenant "
+    "tending timers timetable",
+    "node/broker/mqtt": "applying filters",
     "node/protocols/mqtt": "decoding encoding feeds fields intake outflow packets spelling terms "
     "writer",
 }
@@ -64,7 +67,7 @@ class Compile(build_ext):
         options = ["--config-file=", "--follow-imports=silent", "--ignore-missing-imports"]
         extensions = mypycify(
             [*options, f"--cache-dir={self.build_temp}/mypy", *paths],
-            opt_level="2",
+            opt_level="1",
             debug_level="0",
             group_name="meshmq.hot",
             target_dir=self.build_temp,

@@ -21,7 +21,7 @@ _ADDITION_S = 0.1  # Bytes are counted for this long after the subscription is m
 _PER_STREAM = wire.PATTERNS_PER_FRAME_MAX
 _PER_QUEUE = 4000
 _SHAPES = "bench/{}/{}/{}", "bench/*/{1}/{2}", "bench/{}/{}/{}*", "bench/{}/{}/{}/>"
-_TOPICS = [f"bench/{number % 100}/{number}/made" for number in range(5 * cache.TOPICS_MAX)]
+_TOPICS = [f"bench/{number % 100}/{number}/made" for number in range(2 * cache.TOPICS_MAX)]
 
 _Stream = meshmq.Consumer | meshmq.Subscription
 

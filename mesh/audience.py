@@ -15,6 +15,9 @@ class Audience(NamedTuple):
     choices: tuple[tuple[Pick, ...], ...] = ()  # Of each, exactly one gets the message.
 
 
+_NOBODY = Audience()
+
+
 class Listener(NamedTuple):
     site: str
     node: str
@@ -57,7 +60,7 @@ def audience_of(atlas: Atlas, policy: Policy, tenant: str, topic: str) -> Audien
     if topic.startswith(INBOX_PREFIX):
         # A reply address names its site and its node, so it waits for no subscription to spread.
         site, node, *_ = [*topic.removeprefix(INBOX_PREFIX).split("/"), ""]
-        return Audience() if node == own.node else Audience(choices=(((site, node, ""),),))
+        return _NOBODY if node == own.node else Audience(choices=(((site, node, ""),),))
     sites, nodes = set(), set()
     groups: dict[str, set[tuple[int, Pick]]] = {}
     for site, node, subscription, hops, barrier in listeners(atlas, policy, tenant, topic):
@@ -73,4 +76,6 @@ def audience_of(atlas: Atlas, policy: Policy, tenant: str, topic: str) -> Audien
     for share in sorted(groups):
         members = sorted(groups[share])
         choices.append(tuple(pick for hops, pick in members if hops == members[0][0]))
+    if not (sites or nodes or choices):
+        return _NOBODY
     return Audience(tuple(sorted(sites)), tuple(sorted(nodes)), tuple(choices))

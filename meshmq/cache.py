@@ -5,7 +5,7 @@ from typing import TypeVar
 
 Value = TypeVar("Value")
 
-TOPICS_MAX = 4096
+TOPICS_MAX = 16_384
 
 
 class TopicCache(dict[bytes, Value]):

@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Struct, field
 
 from meshmq import nesting
+from meshmq.cache import TOPICS_MAX
 from meshmq.errors import InvalidInput, Problem, body_too_large, invalid, quoted
 from meshmq.layout import body_start as body_start
 from meshmq.layout import end_of_head
@@ -35,7 +36,6 @@ TIME_MS_MAX = 2**45  # About 1,100 years. Three of them still add up to a date t
 
 _LENGTHS = struct.Struct("!BH")
 _PROPERTY_TYPES = (str, int, float, bytes, type(None))
-_GOOD_HEADS_MAX = 8192
 _GOOD_HEAD_BYTES_MAX = 256
 
 
@@ -188,7 +188,7 @@ def _check_head(head: bytes) -> None:
         raise invalid("header", f"The message's header is malformed: {error}.") from None
 
 
-_check_head_once = lru_cache(_GOOD_HEADS_MAX)(_check_head)
+_check_head_once = lru_cache(TOPICS_MAX)(_check_head)
 
 
 def _check_number(name: str, value: object, most: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Self, Unpack
 from urllib.parse import quote
 
 from meshmq import envelope, topics, wire
-from meshmq.client.composing import Body, PublishOptions, RequestOptions, compose, utf8
+from meshmq.client.composing import Body, PublishOptions, RequestOptions, bare_head, compose, utf8
 from meshmq.client.consumer import Consumer, OnActivity, Replay
 from meshmq.client.inbox import Inbox
 from meshmq.client.management import Queue, ReplayLog, TopicEndpoint
@@ -171,8 +171,10 @@ class Client:
             raise invalid("setting", "A direct message gets no answer, so it cannot be mandatory.")
         if isinstance(topic, TopicTemplate):
             packed = envelope.pack(topic._render(header, body), header, body)
-        else:
+        elif header or type(topic) is not str:
             packed = envelope.pack(topics.encode_topic(topic), header, body)
+        else:
+            packed = bare_head(topic) + body
         if session.producer.is_full:
             message = f"{len(session.producer):,} messages are unanswered. This one was not sent."
             remedy = "Await earlier receipts, or use publish(), which waits for room."

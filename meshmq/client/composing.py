@@ -3,11 +3,12 @@
 import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, TypedDict
 
 import msgspec
 
-from meshmq import envelope, units
+from meshmq import envelope, topics, units
 from meshmq.envelope import Header, Properties
 from meshmq.errors import invalid, quoted
 
@@ -33,6 +34,12 @@ class RequestOptions(TypedDict, total=False):
 
 class PublishOptions(RequestOptions, total=False):
     reply_to: str | None
+
+
+@lru_cache(1024)
+def bare_head(topic: str) -> bytes:
+    """What goes before the body of a message with no header. Raises InvalidInput."""
+    return envelope.pack(topics.encode_topic(topic), b"", b"")
 
 
 def compose(body: Body, options: PublishOptions) -> tuple[bytes, bytes]:

@@ -9,8 +9,9 @@ from node.broker import definitions, flow, problems, replaying
 from node.broker.commands import Bind, Grant, Matched, Retire, Settle, Unbind
 from node.broker.effects import Evicted
 from node.broker.history import Event
+from node.broker.lease import Lease
 from node.broker.mqtt.commands import BINDING_OWNER
-from node.broker.queue import Consumer, Lease, Queue
+from node.broker.queue import Consumer, Queue
 from node.broker.rules import commands as rule_commands
 from node.broker.rules.problems import kept_for_rule
 from node.broker.settings import CONSUMERS_PER_QUEUE_MAX, QueueChanges

@@ -7,7 +7,8 @@ from meshmq.topics import ENDPOINT_PREFIX, MQTT_PREFIXES, RULE_PREFIX, level_cou
 from node.broker import flow, problems, replaying, settings
 from node.broker.commands import DeleteQueue, PutQueue, PutTenant
 from node.broker.effects import Evicted
-from node.broker.queue import Lease, Queue
+from node.broker.lease import Lease
+from node.broker.queue import Queue
 from node.broker.rules import problems as rule_problems
 from node.broker.settings import QueueChanges, QueueSettings
 from node.broker.state import State, exported, lacking
@@ -182,5 +183,5 @@ def _resettle(state: State, tenant: Tenant, queue: Queue, new: QueueSettings) ->
         tenant.subscribe(("", queue.name), subscription)
     tenant.subscription_count += len(new.subscriptions) - len(old.subscriptions)
     tenant.subscription_levels += level_count(new.subscriptions) - level_count(old.subscriptions)
-    tenant.routes.clear()
+    tenant.forget_routes()
     state.change_interest(old_interest, exported(queue))

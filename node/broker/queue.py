@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import repeat
 
-from msgspec import Struct
-
 from meshmq import topics
 from node.broker.backlog import Backlog, Column, Run
 from node.broker.counters import Counters, Meter
 from node.broker.history import Place
 from node.broker.keys import Keys
 from node.broker.lanes import Lanes
+from node.broker.lease import Lease
 from node.broker.ranges import NO_END, Range, Ranges, alike
 from node.broker.replay import Replay
 from node.broker.settings import QueueSettings
@@ -24,14 +23,6 @@ from node.selectors.fields import Candidate
 IN_FLIGHT_BYTES_MAX = 64 * 2**20
 _TICKET_BYTES_MAX = 2**20  # All of it is in its node's memory at once.
 _THE_ONE_KEY = 1
-
-
-class Lease(Struct, array_like=True):
-    """It makes a queue one client's own, to end when that client has been away for too long."""
-
-    owner: bytes
-    grace_ms: int
-    ends_ms: int = NEVER  # Until the owner goes.
 
 
 @dataclass(slots=True, eq=False)
@@ -49,9 +40,7 @@ class Consumer:
     # only wait their turn in the client.
     timed: int | None = None
     timed_since_ms: int = 0
-    selected: Ranges = field(
-        default_factory=Ranges
-    )  # What its node has found the selector to match.
+    selected: Ranges = field(default_factory=Ranges)  # What its node has found to match.
     ready: Lanes = field(default_factory=Lanes)  # Those of them that may be handed out.
     ticket: bytes = b""  # See tickets.py.
     is_served: bool = False
@@ -96,9 +85,7 @@ class Queue:
         self.selective: list[Consumer] = []  # Those that have a selector.
         self.counters = Counters()
         self.meter = Meter(self.counters)
-        self.has_leftovers = (
-            False  # One entry was not enough for all that it has to hand out or drop.
-        )
+        self.has_leftovers = False  # One entry could not hand out or drop all that is due.
         self._selector: Selector | None = None
         self.backlog = Backlog()
         self.keys = Keys(self.backlog)

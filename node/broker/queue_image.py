@@ -8,7 +8,8 @@ from consensus.disk import Bytes
 from node.broker.backlog_image import BacklogImage, Capture, Image, restore_backlog
 from node.broker.counters import Counters, Meter
 from node.broker.lanes import Lanes
-from node.broker.queue import Consumer, Lease, Queue
+from node.broker.lease import Lease
+from node.broker.queue import Consumer, Queue
 from node.broker.ranges import Ranges
 from node.broker.replay import Replay
 from node.broker.settings import QueueSettings

@@ -23,7 +23,7 @@ def put_log(state: State, command: PutReplayLog) -> Problem | int:
     """Returns how many messages were deleted."""
     if (tenant := state.tenants.get(command.tenant)) is None:
         return problems.tenant_not_found(command.tenant)
-    tenant.routes.clear()
+    tenant.forget_routes()
     log = tenant.replay_log
     if command.settings is not None:
         limit = tenant.settings.replay_max_bytes

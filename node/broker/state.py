@@ -168,7 +168,7 @@ class State:
 
     def forget_routes(self) -> None:
         for tenant in self.tenants.values():
-            tenant.routes.clear()
+            tenant.forget_routes()
 
 
 def exported(queue: Queue) -> list[Interest]:

@@ -30,7 +30,9 @@ from node.broker.traits import NO_TRAITS, Traits
 from node.broker.users import Profile, User
 
 Subscriber = tuple[str, str]  # A queue's site ("" for this one), and its name.
+Match = tuple[Subscriber, str]  # With the subscription.
 
+_LOCAL_ROUTES_MAX = 1024
 _ENQUEUE_NS = 10_000  # Selectors may break a run into single messages, for every queue.
 
 
@@ -74,23 +76,28 @@ class Tenant:
         self.rulebook = Rulebook()
         self.semp_notes = SempNotes()
         self.routes = TopicCache(self._route)
+        self._local_routes: dict[tuple[bool, tuple[Match, ...]], Route] = {}
         self._keepers: SubscriptionTree[str] = SubscriptionTree()  # Sites, for retained messages.
         self._border = border
-        self._tree: SubscriptionTree[tuple[Subscriber, str]] = SubscriptionTree()
+        self._tree: SubscriptionTree[Match] = SubscriptionTree()
 
     def subscribe(self, subscriber: Subscriber, subscription: str) -> None:
         if subscriber[1] == retained.INTEREST:
             self._keepers.add(subscription, subscriber[0])
             return
         self._tree.add(pattern_of(subscription.removeprefix("!")), (subscriber, subscription))
-        self.routes.clear()
+        self.forget_routes()
 
     def unsubscribe(self, subscriber: Subscriber, subscription: str) -> None:
         if subscriber[1] == retained.INTEREST:
             self._keepers.remove(subscription, subscriber[0])
             return
         self._tree.remove(pattern_of(subscription.removeprefix("!")), (subscriber, subscription))
+        self.forget_routes()
+
+    def forget_routes(self) -> None:
         self.routes.clear()
+        self._local_routes.clear()
 
     def matches(self, topic: str) -> dict[Subscriber, tuple[list[str], list[str]]]:
         """Return each queue that subscribes to a topic, with what matched: for it, and against."""
@@ -139,6 +146,17 @@ class Tenant:
             if self.queues[name].is_endpoint:
                 return Route(problem=problems.not_for_endpoints("published to by name"))
             return Route((self.queues[name],), is_logged=is_logged)
+        # Topics that match alike share a route, unless it leads to a site, whose lists may differ.
+        key = is_logged, tuple(self._tree.match(topic))
+        if (route := self._local_routes.get(key)) is None:
+            route = self._work_out_route(topic, is_logged)
+            if len(self._local_routes) >= _LOCAL_ROUTES_MAX:
+                self._local_routes.clear()
+            if not any(site for (site, _), _ in key[1]):
+                self._local_routes[key] = route
+        return route
+
+    def _work_out_route(self, topic: str, is_logged: bool) -> Route:
         # Sorted, because a tree rebuilt from a snapshot has another order than one that grew.
         wanted = sorted(each for each, (_, against) in self.matches(topic).items() if not against)
         queues = tuple(self.queues[name] for site, name in wanted if not site)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from meshmq import envelope, topics
+from meshmq.cache import TOPICS_MAX
 from meshmq.envelope import Header
 from meshmq.errors import InvalidInput, Problem, invalid, quoted
 from node.protocols import mapping
@@ -16,7 +17,6 @@ from node.protocols.mqtt import fields
 from node.protocols.mqtt.decoding import PUBLISH_PROPERTIES
 from node.protocols.mqtt.packets import Properties, Property, Reason, Violation, forbidden
 
-_CACHE_ENTRIES = 8192
 _CACHED_BYTES_MAX = 512
 _QOS_FLAGS, _RETAIN_FLAG = 0x03, 0x04
 
@@ -27,6 +27,11 @@ def _topic(name: str) -> str:
         message = f"The topic {quoted(name)} holds a wildcard. The message was stored nowhere."
         raise Violation(Reason.TOPIC_INVALID, message, "Only filters may hold + and #.")
     return mapping.from_mqtt_topic(name)
+
+
+@lru_cache(8)
+def _bare_header(qos: int, retain: bool) -> bytes:
+    return _header({}, qos, retain)
 
 
 def _header(properties: Properties, qos: int, retain: bool) -> bytes:
@@ -52,7 +57,8 @@ def head_for(name: str, properties: Properties, qos: int, retain: bool) -> bytes
     if retain and topic.startswith(topics.QUEUE_PREFIX):
         message = f"A message for {quoted(name)} cannot be retained. It was stored nowhere."
         raise invalid("topic", message, "Publish it without the retain flag.")
-    return envelope.pack(topic.encode(), _header(properties, qos, retain), b"")
+    header = _header(properties, qos, retain) if properties else _bare_header(qos, retain)
+    return envelope.pack(topic.encode(), header, b"")
 
 
 class Head(NamedTuple):
@@ -80,7 +86,7 @@ def _read(topic: bytes, encoded: bytes, qos: int, retain: bool) -> Head:
         return Head(b"", alias, error.problem)
 
 
-_read_cached = lru_cache(_CACHE_ENTRIES)(_read)
+_read_cached = lru_cache(TOPICS_MAX)(_read)
 
 
 class Spelling(NamedTuple):
@@ -111,7 +117,7 @@ def _spell(head: bytes, with_properties: bool) -> Spelling:
     )
 
 
-_spell_cached = lru_cache(_CACHE_ENTRIES)(_spell)
+_spell_cached = lru_cache(TOPICS_MAX)(_spell)
 
 
 def _properties(header: Header) -> Properties:
