@@ -25,8 +25,8 @@ HOT_MODULES = {
     "node/broker": "backlog consuming flow lanes machine publishing queue ranges state tenant "
     "tending timers timetable",
     "node/broker/mqtt": "applying filters",
-    "node/protocols/mqtt": "decoding encoding feeds fields intake outflow packets spelling terms "
-    "writer",
+    "node/protocols/mqtt": "client conversation decoding encoding feeds fields intake outflow "
+    "packets spelling terms writer",
 }
 WANTED = os.environ.get("MESHMQ_COMPILE", "")
 

@@ -131,6 +131,8 @@ class Core:
         self._down_since: dict[str, float] = {}
         self._losing: set[str] = set()  # Nodes whose NodeLost is on its way.
         self._clock_at = clock.now
+        self._has_news = False  # A frame has come that is not for the log alone.
+        self._standing: tuple[str | None, int, bool] = None, 0, False  # At the last whole step.
         if loaded is not None:
             self._load(loaded)
 
@@ -180,6 +182,7 @@ class Core:
         elif plane is Plane.CONSENSUS and peer in self.roster.admitted:
             self.replica.receive(peer, wire.decode(messages.decoder, payload))
         elif plane is Plane.MESH:
+            self._has_news = True
             self._gate.receive(peer, payload)
 
     def tell_peer(self, peer: str, frame: SiteFrame) -> None:
@@ -209,14 +212,34 @@ class Core:
         elif self._forwarder is not None:
             self._forwarder.receive(letter, has_disk_room=self.roster.full_disk is None)
 
-    def step(self) -> None:
+    def step(self, *, is_stirred: bool = True) -> None:
+        """It is not stirred if the only input since the last step was peers' frames, and syncs.
+
+        Most such steps just move entries on, and those skip all that is built on the log.
+        """
         replica, now = self.replica, self.clock.now
         replica.now = now
         if self.damage is not None:
             raise self.damage
-        self.roster.step()
-        self._gate.open(self.me.incarnation)
+        is_quiet = not (is_stirred or self._has_news) and now < self.due_at
+        if not is_quiet:
+            self.roster.step()
+            self._gate.open(self.me.incarnation)
         replica.advance()
+        standing = replica.leader, replica.log.term, replica.is_catching_up
+        if is_quiet and standing == self._standing and not replica.has_unapplied:
+            self._step_replica()
+        else:
+            self._standing, self._has_news = standing, False
+            self._step_all(now)
+
+    def _step_replica(self) -> None:
+        for peer, message in self.replica.step():
+            payload = msgspec.msgpack.encode(message)
+            self._network.send(peer, Plane.CONSENSUS, payload, urgent=messages.is_urgent(message))
+
+    def _step_all(self, now: float) -> None:
+        replica = self.replica
         cost_ns = 0
         for index, entry in replica.take_committed():
             if (cost_ns := cost_ns + self._apply(index, entry)) > ENTRY_COST_NS // 2:
@@ -233,9 +256,7 @@ class Core:
         has_more |= self.sessions.step()
         has_more |= self._lead()
         batch_due_at = self._propose()
-        for peer, message in replica.step():
-            payload = msgspec.msgpack.encode(message)
-            self._network.send(peer, Plane.CONSENSUS, payload, urgent=messages.is_urgent(message))
+        self._step_replica()
         if now >= self._clock_at:
             self._clock_at = now + _CLOCK_INTERVAL_S
             for peer in self.roster.admitted:
@@ -246,6 +267,7 @@ class Core:
         self.due_at = now if has_more else min(max(due_at, now + 0.002), now + _TICK_S)
 
     def _receive_site_frame(self, peer: str, frame: SiteFrame) -> None:
+        self._has_news |= not isinstance(frame, Propose)
         if isinstance(frame, Presence):
             self.roster.receive_presence(peer, frame)
         elif isinstance(frame, WallClock):

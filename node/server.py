@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import random
 import signal
@@ -75,6 +76,9 @@ def serve(settings: Settings) -> None:
     """Run a node until SIGTERM or SIGINT. Raises Halt, with one line for the operator."""
     # A disk thread needs the interpreter's lock between its calls, and every sync waits for that.
     sys.setswitchinterval(0.0005)
+    # Modules never become garbage, and a batch's objects are gone before the next collection.
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
     with contextlib.ExitStack() as stack:
         try:
             disk = stack.enter_context(folder.hold(settings.data))
@@ -131,7 +135,8 @@ class _Server:
         structlog.contextvars.bind_contextvars(site=me.site, node=me.name)
         shell = self._shell = Shell()
         self._workers = [
-            ThreadWorker(name, shell.run) for name in ("log", "files", "searches", "hashes")
+            ThreadWorker("log", shell.run_quietly),
+            *(ThreadWorker(name, shell.run) for name in ("files", "searches", "hashes")),
         ]
         self._syncer = TimedWorker(self._workers[0])
         store, loaded = self._open_store(disk, me)

@@ -20,7 +20,7 @@ class Shell:
         self.clock = Clock()
         self.failed: asyncio.Future[BaseException] = self._loop.create_future()
         self.after_step: list[Callable[[], None]] = []
-        self._is_scheduled = False
+        self._is_scheduled = self._is_stirred = False
         self._is_stopped = False
         self._timer: asyncio.TimerHandle | None = None
         self.set_clock()
@@ -31,16 +31,21 @@ class Shell:
 
     def wake(self) -> None:
         """Step once this turn of the loop is over, so that all its input makes one batch."""
+        self._is_stirred = True
         if not self._is_scheduled:
-            self._is_scheduled = True
-            self.set_clock()
-            self._loop.call_soon(self._step)
+            self._schedule()
 
     def run(self, action: Callable[[], None]) -> None:
         """Feed the core. InvalidInput passes through, because it changed nothing."""
+        self._is_stirred = True
+        self.run_quietly(action)
+
+    def run_quietly(self, action: Callable[[], None]) -> None:
+        """For a frame or a sync, of which the core itself can tell how far they reach."""
         if self._is_stopped:
             return
-        self.wake()
+        if not self._is_scheduled:
+            self._schedule()
         try:
             action()
         except InvalidInput:
@@ -63,10 +68,15 @@ class Shell:
         self.run(lambda: self.core.atlas.doubt(peer, is_quiet))
 
     def peer_frame(self, peer: str, plane: Plane, payload: memoryview) -> None:
-        self.run(lambda: self.core.peer_frame(peer, plane, payload))
+        self.run_quietly(lambda: self.core.peer_frame(peer, plane, payload))
 
     def address_reached(self, address: str, node: str) -> None:
         self.run(lambda: self.core.roster.address_reached(address, node))
+
+    def _schedule(self) -> None:
+        self._is_scheduled = True
+        self.set_clock()
+        self._loop.call_soon(self._step)
 
     def _fail(self, error: BaseException) -> None:
         self.stop()
@@ -78,10 +88,10 @@ class Shell:
             return
         self.set_clock()
         try:
-            self.core.step()
+            self.core.step(is_stirred=self._is_stirred)
         except Exception as error:
             self._fail(error)
-        self._is_scheduled = False
+        self._is_scheduled = self._is_stirred = False
         for flush in self.after_step:
             flush()
         due_at = self.core.due_at

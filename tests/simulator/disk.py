@@ -172,6 +172,10 @@ class SimulatedWorker:
         work, done = self._jobs[0]
         result = work()
         self._jobs.popleft()
-        self._host.later(0.0001, self._host.feed, done, result)
+        self._host.later(0.0001, self._finish, done, result)
         if self._jobs:
             self._host.later(0.0001 + self._host.disk_delay(), self._run)
+
+    def _finish(self, done, result):
+        self._host.wake(is_stirring=self._number != 0)  # The first is the log's.
+        done(result)

@@ -36,6 +36,7 @@ class Host:
         self._world = world
         self._deferred = []
         self._step_at = None
+        self._is_stirred = False
         self._workers = ()
 
     def __str__(self):
@@ -128,7 +129,8 @@ class Host:
         self.wake()
         action(*arguments)
 
-    def wake(self):
+    def wake(self, *, is_stirring=True):
+        self._is_stirred |= is_stirring
         self._set_clock()
         self._plan_step(self.events.now + 0.0003)
 
@@ -162,7 +164,8 @@ class Host:
             return
         self._step_at = None
         self._set_clock()
-        self.core.step()
+        self.core.step(is_stirred=self._is_stirred)
+        self._is_stirred = False
         if self.core.roster.is_removed:
             self.is_retired = True
             self.stop()

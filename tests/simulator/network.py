@@ -97,7 +97,7 @@ class Network:
 
     def _arrive(self, end, plane, payload):
         if end.is_open:
-            end.host.wake()
+            end.host.wake(is_stirring=False)
             end.host.core.peer_frame(end.other.node, plane, payload)
 
     def _close(self, end):

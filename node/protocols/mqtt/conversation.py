@@ -152,7 +152,7 @@ class Conversation:
                 return
             if self._parts is None:
                 self._greet(packet)
-            elif self._gateway.is_full and self._needs_room(packet):
+            elif self._needs_room(packet) and self._gateway.is_full:
                 self._next = packet
                 self._socket.pause()
                 return

@@ -86,6 +86,8 @@ class DirectFeed:
         if parsed.group:
             is_queued = self._client.gateway.has_queue(self._client.login, parsed.queue)
             return None if is_queued or not parsed.matches(topic) else self._terms
+        if not (is_own or parsed.is_loose) and self._selection.has_only(parsed):
+            return self._terms  # Its patterns have matched, and they take no more than it does.
         terms = self._selection.terms(topic, is_own)
         return terms if terms and not terms.qos and terms.filter == parsed.text else None
 

@@ -65,6 +65,9 @@ class Selection:
             for pattern in parsed.patterns:
                 self._tree.remove(pattern, parsed.text)
 
+    def has_only(self, parsed: Filter) -> bool:
+        return len(self._held) == 1 and parsed.text in self._held
+
     def terms(self, topic: str, is_own: bool) -> Terms | None:
         matched = []
         for text in self._held if self._tree is None else self._tree.match(topic):
