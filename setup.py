@@ -21,7 +21,7 @@ HOT_MODULES = {
     "meshmq/client": "producer",
     "consensus": "elections follower leader log replica space",
     "mesh": "audience interest router",
-    "node": "batching bodies consumers core metering roster spreading subscribers",
+    "node": "batching bodies consumers core duties metering roster spreading subscribers",
     "node/broker": "backlog consuming flow lanes machine publishing queue ranges state tenant "
     "tending timers timetable",
     "node/broker/mqtt": "applying filters",

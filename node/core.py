@@ -28,20 +28,17 @@ from meshmq import envelope, wire
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput
 from node import identity, site_frames
-from node.batching import ENTRY_COST_NS, Batcher, Intake
+from node.batching import ENTRY_COST_NS, Batcher
 from node.bodies import Bodies
 from node.broker import commands, effects, image
 from node.broker.machine import Machine
 from node.broker.state import State
-from node.broker.timetable import NEVER
 from node.consumers import Consumers
 from node.context import Clock
-from node.forwarding.forwarder import Forwarder
-from node.forwarding.interest import InterestHistory
+from node.duties import Duties
 from node.identity import Identity
 from node.roster import Place, Roster
 from node.scanning.jobs import Jobs
-from node.scanning.replays import Feeder
 from node.sessions import Sessions
 from node.site_frames import (
     AskClients,
@@ -54,9 +51,7 @@ from node.site_frames import (
     WallClock,
 )
 from node.spreading import Spreading
-from node.stamping import Stamper
 from node.subscribers import Subscribers
-from node.ticking import Ticker
 from node.tracing.tracer import Tracer
 
 log = structlog.get_logger()
@@ -64,8 +59,6 @@ log = structlog.get_logger()
 _TICK_S = 0.1
 _CLOCK_INTERVAL_S = 1.0
 _QUORUM_GRACE_S = 1.5  # An election takes less, and should disturb no consumer.
-_LOST_AFTER_S = 0.3  # A connection that merely broke is back within this.
-_START_GRACE_S = 2.0
 _BOOTS_PER_START = 2**24
 
 
@@ -115,21 +108,14 @@ class Core:
         self._network = network
         self._gate = Gate(self.atlas, self.router, network)
         self._has_rules = False
-        self._intake = Intake()
-        self._stamper = Stamper(clock)
-        self._history = InterestHistory()
-        self._forwarder: Forwarder | None = None
-        self._feeder = Feeder(self.batcher, self.bodies)
+        self._duties = Duties(self)
         self.chores: list[Callable[[], None]] = []  # What is built on the core, and steps with it.
         self.on_clients_frame: Callable[[str, AskClients | Clients], None] = lambda *_: None
         self.on_traffic_letter: Callable[[frames.Letter], None] = lambda _: None
         self.step_rules: Callable[[], float] = lambda: inf  # It returns when it is next due.
-        self._ticker = Ticker(self.batcher, clock)
+        self.on_applied: Callable[[int, bytes], None] | None = None  # To compare replicas.
         self._led_at = -inf  # When this node last knew of a leader.
         self._led_by: str | None = None
-        self._started_at = clock.now
-        self._down_since: dict[str, float] = {}
-        self._losing: set[str] = set()  # Nodes whose NodeLost is on its way.
         self._clock_at = clock.now
         self._has_news = False  # A frame has come that is not for the log alone.
         self._standing: tuple[str | None, int, bool] = None, 0, False  # At the last whole step.
@@ -167,12 +153,12 @@ class Core:
     def peer_down(self, peer: str) -> None:
         self.replica.now = self.clock.now
         if peer in self.roster.admitted:
-            self._down_since[peer] = self.clock.now
+            self._duties.down_since[peer] = self.clock.now
         self.roster.peer_down(peer)
         self.replica.disconnected(peer)
         self._gate.peer_down(peer)
         self.spreading.peer_down(peer)
-        self._stamper.forget(peer)
+        self._duties.stamper.forget(peer)
 
     def peer_frame(self, peer: str, plane: Plane, payload: bytes | memoryview) -> None:
         """Raises InvalidInput for a malformed frame, having changed nothing."""
@@ -209,8 +195,8 @@ class Core:
                 self.tracer.receive(letter)
         elif letter.subject is frames.Subject.TRAFFIC:
             self.on_traffic_letter(letter)
-        elif self._forwarder is not None:
-            self._forwarder.receive(letter, has_disk_room=self.roster.full_disk is None)
+        elif self._duties.forwarder is not None:
+            self._duties.forwarder.receive(letter, has_disk_room=self.roster.full_disk is None)
 
     def step(self, *, is_stirred: bool = True) -> None:
         """It is not stirred if the only input since the last step was peers' frames, and syncs.
@@ -254,7 +240,7 @@ class Core:
         self._step_mesh()
         self.spreading.step()
         has_more |= self.sessions.step()
-        has_more |= self._lead()
+        has_more |= self._duties.step()
         batch_due_at = self._propose()
         self._step_replica()
         if now >= self._clock_at:
@@ -262,8 +248,7 @@ class Core:
             for peer in self.roster.admitted:
                 site_frames.send(self._network, peer, WallClock(self.clock.wall_ms))
         has_more |= replica.has_unapplied or self.spreading.has_work or rules_due_at <= now
-        tick_due_at = self._ticker.due_at if replica.leading else inf
-        due_at = min(replica.due_at, rules_due_at, batch_due_at, tick_due_at)
+        due_at = min(replica.due_at, rules_due_at, batch_due_at, self._duties.due_at)
         self.due_at = now if has_more else min(max(due_at, now + 0.002), now + _TICK_S)
 
     def _receive_site_frame(self, peer: str, frame: SiteFrame) -> None:
@@ -272,11 +257,11 @@ class Core:
             self.roster.receive_presence(peer, frame)
         elif isinstance(frame, WallClock):
             # It may overtake the presence. Without it, a new leader could not tell the time.
-            self._stamper.heard(peer, frame.time_ms)
+            self._duties.stamper.heard(peer, frame.time_ms)
         elif peer not in self.roster.admitted:
             return
         elif isinstance(frame, Propose):
-            self._take_in(peer, frame)
+            self._duties.take_in(peer, frame)
         elif isinstance(frame, CatchUp | CaughtUp):
             self.spreading.receive(peer, frame)
         elif isinstance(frame, AskClients | Clients):
@@ -296,7 +281,7 @@ class Core:
 
     def _admit(self, peer: str) -> None:
         self._gate.open(self.me.incarnation)
-        self._down_since.pop(peer, None)
+        self._duties.down_since.pop(peer, None)
         self.replica.connected(peer)
         self.atlas.neighbour_up(peer)
         self.batcher.rewind()
@@ -319,21 +304,21 @@ class Core:
         self.sessions.abandon()
         self.consumers.stand_down(everyone=True)
         self.jobs.abandon()
-        self._forwarder = None
+        self._duties.forwarder = None
         if snapshot.state:
             log.info("caught up from the leader's snapshot", index=snapshot.header.index)
 
     def _apply(self, index: int, entry: bytes) -> int:
         """Returns the cost of its selectors, which its size does not show."""
         time_ms, batch = commands.open_entry(entry)
-        if self.consumers.bindings or (self._forwarder and self.state.sites):
+        if self.consumers.bindings or (self._duties.forwarder and self.state.sites):
             self.bodies.remember(index, time_ms, batch, len(entry))
         for effect in self.machine.apply(index, time_ms, batch):
             match effect:
                 case effects.Answered():
                     self.batcher.answer(effect.results, self.clock.now)
                 case effects.InterestChanged():
-                    self._history.record(effect)
+                    self._duties.history.record(effect)
                 case effects.Displaced() | effects.SessionEnded() | effects.CopiesArrived():
                     self.sessions.perform(effect)
                 case effects.ImportGap():
@@ -345,6 +330,8 @@ class Core:
                     )
                 case _:
                     self.consumers.perform(effect)
+        if self.on_applied is not None:
+            self.on_applied(index, entry)
         return batch.cost_ns
 
     def _watch_leader(self) -> None:
@@ -359,49 +346,6 @@ class Core:
         elif not self.has_quorum:
             self.consumers.stand_down(everyone=False)
 
-    def _lead(self) -> bool:
-        leading = self.replica.leading
-        if leading is None or self.replica.applied_index < leading.first_index:
-            self._forwarder = None
-            return False
-        self._report_lost_nodes()
-        self.sessions.lead()
-        if self._forwarder is None or self._forwarder.term != leading.term:
-            self._forwarder = Forwarder(
-                leading.term,
-                self.state,
-                self.router,
-                self.batcher,
-                self.bodies,
-                self._history,
-                self.spreading,
-                self.clock,
-            )
-        if (timer_ms := self.state.next_timer_ms) == NEVER:
-            self._ticker.due_at = inf
-        else:
-            self._ticker.step(timer_ms - self._stamp())
-        # A replay writes no bodies, but it keeps them on a disk that consumers are trying to free.
-        may_replay = self.roster.full_disk is None and not self.batcher.is_full
-        return self._forwarder.step() | (may_replay and self._feeder.step(self.state))
-
-    def _stamp(self) -> int:
-        return self._stamper.stamp(self.replica.log.membership.voters, self.state.now_ms)
-
-    def _report_lost_nodes(self) -> None:
-        for node, session in self.state.sessions.items():
-            is_idle = not (session.consumers or session.clients)
-            if is_idle or node == self.me.id or node in self._losing:
-                continue
-            since = self._down_since.get(node, self._started_at + _START_GRACE_S)
-            is_absent = node not in self.roster.admitted and self.clock.now - since >= _LOST_AFTER_S
-            if is_absent or not self.replica.log.membership.find(node):
-                self._report_lost(node, session.boot)
-
-    def _report_lost(self, node: str, boot: int) -> None:
-        self._losing.add(node)
-        self.batcher.submit(commands.NodeLost(node, boot), lambda _: self._losing.discard(node))
-
     def _propose(self) -> float:
         """Returns when it next has something to propose."""
         replica, leader = self.replica, self.leader
@@ -413,12 +357,7 @@ class Core:
             return inf
         for proposal in self.batcher.take_proposals(leader, replica.log.term, self.clock.now):
             if replica.leading:
-                self._take_in(self.me.id, proposal)
+                self._duties.take_in(self.me.id, proposal)
             else:
                 site_frames.send(self._network, leader, proposal)
         return self.batcher.due_at
-
-    def _take_in(self, node: str, proposal: Propose) -> None:
-        replica = self.replica
-        if replica.may_propose and self._intake.admit(node, proposal, replica.log.term):
-            replica.propose(commands.make_entry(self._stamp(), proposal.batch))

@@ -3,32 +3,24 @@
 Answers come as callbacks, in the order of the requests that they answer.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from msgspec.structs import replace
-
 from consensus.disk import Worker
-from meshmq import envelope, topics
-from meshmq.envelope import Stamp
-from meshmq.errors import InvalidInput, Problem, Refused
-from meshmq.layout import by_topic
-from meshmq.wire import Blueprint, Outcome, ReplayRequest, Verdict
-from node import sifting
+from meshmq import topics
+from meshmq.errors import Problem, Refused
+from meshmq.wire import Blueprint, ReplayRequest, Verdict
 from node.broker import problems
-from node.broker.commands import Barrier, Numbering, Once, Publish, Redeem, Retire
-from node.broker.effects import Published, Result
-from node.broker.mqtt.commands import Sender
-from node.broker.ranges import Range, alike
+from node.broker.commands import Barrier, Redeem, Retire
+from node.broker.effects import Result
+from node.broker.ranges import Range
 from node.broker.replay import ReplayPlan
-from node.broker.rules.commands import Source
 from node.broker.settings import SUBSCRIPTION_LEVELS_MAX
 from node.consumers import Binding, ConsumerSink, Finished
 from node.context import InlineWorker
 from node.core import Core
 from node.metering import Meter
-from node.metrics.tallies import Publishes
-from node.rules.sightings import Sightings
+from node.publishers import Publishers
 from node.scanning import browsing, replays
 from node.scanning.browsing import Page, Query
 from node.scanning.jobs import Job, Value
@@ -42,9 +34,6 @@ from node.security.rights import may_not_use
 from node.selectors import compile_selector
 from node.sessions import Sessions
 from node.subscribers import SUBSCRIPTIONS_MAX, Subscriber, SubscriberSink
-
-# Outcomes for some of the messages; or a problem, if the node cannot say what became of them.
-Answer = Callable[[list[Outcome] | Problem], None]
 
 
 class Gateway:
@@ -63,10 +52,8 @@ class Gateway:
         self.core = core
         self.wake = wake
         self.body_bytes_max = body_bytes_max
-        self.promotions_shed = 0
-        self.publishes = Publishes()
-        self.sightings = Sightings()
         self.access = Access(core, is_open=not admin_password)
+        self.publishers = Publishers(core, self.access, wake, body_bytes_max)
         self._members = reading.Members(self.access, core.subscribers)
         self._passwords = Passwords(hasher or InlineWorker(), core.clock, key)
         self.logins = Logins(
@@ -132,128 +119,6 @@ class Gateway:
         self.core.batcher.submit(
             Barrier(), lambda result: done(result if isinstance(result, Problem) else None)
         )
-
-    def publish(
-        self,
-        login: Login,
-        envelopes: list[bytes],
-        answer: Answer,
-        *,
-        numbering: Numbering | None = None,
-        mandatory: bool = False,
-        once: Once | None = None,
-        sender: Sender | None = None,
-    ) -> None:
-        """Publish persistently. `answer` is called one or more times, until all are covered.
-
-        `once` is for a single message, with no numbering.
-        """
-        self.wake()
-        for start, run, refusal, cost_ns in self._runs(login, envelopes):
-            numbers = numbering and replace(numbering, sequence=numbering.sequence + start)
-            command = Publish(
-                login.tenant, login.user, login.client_id, run, numbers, mandatory, refusal
-            )
-            command.once = once
-            command.sender = sender and replace(sender, ids=sender.ids[start : start + len(run)])
-            self.core.batcher.submit(command, partial(self._published, login, run, answer), cost_ns)
-
-    def republish(
-        self, login: Login, run: list[bytes], source: Source, answer: Answer, cost_ns: int
-    ) -> None:
-        """Publish a rule's output, which its worker has checked and cut to fit an entry."""
-        command = Publish(login.tenant, login.user, login.client_id, run, source=source)
-        self.core.batcher.submit(command, partial(self._published, login, run, answer), cost_ns)
-
-    def _runs(
-        self, login: Login, envelopes: list[bytes]
-    ) -> Iterator[tuple[int, list[bytes], Problem | None, int]]:
-        """Cut a list into what fits an entry. A bad message leaves only its refusal."""
-        if (node := self.core.roster.full_disk) is not None:
-            yield 0, [b""] * len(envelopes), problems.disk_full(node), 0
-            return
-        faults = envelope.faults(envelopes, self.body_bytes_max)
-        self.access.screen(login, envelopes, faults)
-        tenant = self.core.state.tenants.get(login.tenant)
-        sifting.screen(tenant, envelopes, faults)
-        runs = (
-            alike(map(faults.get, range(len(envelopes))), 0)
-            if faults
-            else [(None, 0, len(envelopes))]
-        )
-        for problem, start, end in runs:
-            if problem is not None:
-                yield start, [b""] * (end - start), problem, 0
-                continue
-            for run, cost_ns in sifting.split(tenant, envelopes[start:end]):
-                yield start, run, None, cost_ns
-                start += len(run)
-
-    def _published(self, login: Login, run: list[bytes], answer: Answer, result: Result) -> None:
-        if not isinstance(result, Published):
-            answer(result if isinstance(result, Problem) else problems.OUT_OF_SEQUENCE)
-            return
-        start = 0
-        for outcome in result.outcomes:
-            # Subscribers may have had a repeat from its first sending, and must not get it twice.
-            if outcome.problem is None and start >= result.repeats:
-                where = outcome.incarnation, outcome.index, outcome.ordinal
-                stamp = Stamp(*where, result.time_ms, login.user, login.client_id)
-                self._fan_out(login.tenant, stamp, run[start : start + outcome.count])
-                self.publishes.persistent += outcome.count
-            elif outcome.problem is not None:
-                self.publishes.refused[outcome.problem.code] += outcome.count
-            start += outcome.count
-        answer(result.outcomes)
-
-    def publish_direct(
-        self,
-        login: Login,
-        envelopes: list[bytes],
-        *,
-        retain: bool = False,
-        refusals: dict[int, Problem] | None = None,
-    ) -> bool:
-        """Returns whether any was promoted into the log. Raises InvalidInput, and sends none.
-
-        Those that rights or limits stop are dropped, and put in `refusals` by their places.
-        """
-        self.wake()
-        core = self.core
-        for problem in envelope.faults(envelopes, self.body_bytes_max).values():
-            self.publishes.refused[problem.code] += len(envelopes)
-            raise InvalidInput(problem)
-        refusals = {} if refusals is None else refusals
-        self.access.screen(login, envelopes, refusals)
-        sifting.screen(core.state.tenants.get(login.tenant), envelopes, refusals)
-        if refusals:
-            self.access.direct_refused += len(refusals)
-            if not (envelopes := [each for at, each in enumerate(envelopes) if at not in refusals]):
-                return False
-        stamp = Stamp("", 0, 0, core.clock.wall_ms, login.user, login.client_id)
-        self._fan_out(login.tenant, stamp, envelopes)
-        self.publishes.direct += len(envelopes)
-        if (tenant := core.state.tenants.get(login.tenant)) is None:
-            return False
-        durable = [
-            each
-            for route, start, end in by_topic(envelopes, tenant.routes.__getitem__)
-            if retain or route.is_durable
-            for each in envelopes[start:end]
-        ]
-        if durable and (core.roster.full_disk or (self.is_full and not core.has_quorum)):
-            self.promotions_shed += len(durable)  # Waiting would stop direct messages altogether.
-        elif durable:
-            sender = Sender(retain=True) if retain else None
-            for run, cost_ns in sifting.split(tenant, durable):
-                command = Publish(login.tenant, login.user, login.client_id, run, sender=sender)
-                core.batcher.submit(command, None, cost_ns)
-        return bool(durable) and core.has_quorum
-
-    def _fan_out(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
-        self.sightings.note(tenant, envelopes)
-        self.core.subscribers.deliver(tenant, stamp, envelopes)
-        self.core.router.publish(tenant, stamp, envelopes)
 
     def subscribe(
         self, login: Login, subscriptions: list[str], sink: SubscriberSink, done: Callable[[], None]

@@ -10,7 +10,6 @@ import socket
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import cast
 
 import structlog
@@ -27,37 +26,16 @@ from mesh.switchboard import Switchboard
 from meshmq.addresses import Address, parse_address
 from meshmq.errors import Problem
 from meshmq.version import __version__
-from node import folder, guard, identity, ports, waiting, web
-from node.admin import (
-    api,
-    client_routes,
-    definition_routes,
-    overview,
-    queue_routes,
-    rule_routes,
-    semp,
-    site_routes,
-    traffic,
-    user_routes,
-)
-from node.admin.calls import Tunnel
-from node.admin.mesh import MeshManagement
-from node.admin.service import Management
-from node.admin.users import UserManagement
-from node.console import files, session
+from node import folder, identity, ports, waiting
 from node.context import Halt
 from node.core import Core
+from node.faces import Faces
 from node.gateway import Gateway
 from node.metrics import route as metrics
-from node.protocols import rest, websockets
-from node.protocols.amqp import conversation as amqp
-from node.protocols.mqtt.conversation import Conversation as MqttConversation
-from node.protocols.native.conversation import Conversation as NativeConversation
-from node.protocols.sockets import Sockets, Start
+from node.protocols.sockets import Sockets
 from node.roster import Place, Removed
 from node.rules.courier import Courier
 from node.rules.supervisor import Supervisor
-from node.security.cookies import Cookies
 from node.security.tokens import Tokens
 from node.settings import Settings
 from node.shell import Shell
@@ -169,51 +147,15 @@ class _Server:
             key=os.urandom(32),
         )
         self._sockets = Sockets(self._gateway)
-        management = Management(self._gateway)
-        shared_routes = queue_routes.routes(management, self._gateway)
-        shared_routes += rule_routes.routes(management, self._gateway)
+        shell.after_step += self._switchboard.flush, self._sockets.flush
         self._courier = Courier(shell.wake, settings.receiver_networks)
         self._rules = Supervisor(self._gateway, self._courier.dial)
-        users = UserManagement(management, self._gateway)
-        whoami = [each for each in user_routes.routes(users) if each.path == "whoami"]
-        timeout_s = settings.heartbeat_timeout
-        self._starts: dict[str, Start] = {
-            "--port": partial(
-                NativeConversation,
-                self._gateway,
-                heartbeat_timeout_s=timeout_s,
-                manage=Tunnel(shared_routes + whoami, self._gateway.access),
-            ),
-        }
-        self._starts["--mqtt-port"] = partial(MqttConversation, self._gateway)
-        offers = [websockets.Offer("/mqtt", ("mqtt", "mqttv3.1"), self._starts["--mqtt-port"])]
-        start_amqp = partial(amqp.Conversation, self._gateway, heartbeat_timeout_s=timeout_s)
-        self._starts["--amqp-port"] = start_amqp
-        offers.append(websockets.Offer("/amqp", amqp.SUBPROTOCOLS, start_amqp))
-        shell.after_step += self._switchboard.flush, self._sockets.flush
-        cookies = Cookies(self._core, lambda: credentials.settings)
-        app = web.application(guard.logins(self._gateway, cookies))
-        app.middlewares.insert(0, websockets.upgrades(self._sockets, offers))
-        app.middlewares.insert(0, guard.against_pages(self._gateway, settings.host))
-        mesh_management = MeshManagement(management, self._gateway, self._switchboard)
-        routes = [
-            *shared_routes,
-            *definition_routes.routes(management, self._core),
-            *client_routes.routes(management, self._gateway),
-            *user_routes.routes(users),
-            *overview.routes(management, self._core),
-            *traffic.routes(self._gateway, self._switchboard),
-            *site_routes.routes(management, mesh_management, self._core),
-        ]
-        api.install(app, routes, self._core)
-        metrics.install(app, self._gateway, self._switchboard, disk, self._syncer.durations)
-        rest.install(app, self._gateway)
-        files.install(app)
-        session.install(app, self._gateway, cookies)
-        semp.install(app, management, users, self._gateway)
+        faces = Faces(self._sockets, self._switchboard, lambda: credentials.settings)
+        self._starts = faces.starts
+        metrics.install(faces.app, self._gateway, self._switchboard, disk, self._syncer.durations)
         # Bodies are opaque, so one that says that it is compressed stays so.
         self._http = aiohttp_web.AppRunner(
-            app,
+            faces.app,
             access_log=None,
             auto_decompress=False,
             keepalive_timeout=_IDLE_HTTP_S_MAX,

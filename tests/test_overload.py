@@ -67,9 +67,9 @@ def test_a_step_tries_a_bounded_number_of_selectors(way):
     node, login = selective_node(f"a = {number}" for number in range(200))
     sent = [with_property(number) for number in range(200)]
     if way == "direct":
-        node.gateway.publish_direct(login, sent)
+        node.gateway.publishers.publish_direct(login, sent)
     for run in {"together": [sent], "singly": [[each] for each in sent]}.get(way, ()):
-        node.gateway.publish(login, run, lambda outcomes: None)
+        node.gateway.publishers.publish(login, run, lambda outcomes: None)
     queues, stored = node.core.state.queues(), [0]
     while not node.core.batcher.is_idle:
         node.step()
@@ -81,7 +81,7 @@ def test_a_step_tries_a_bounded_number_of_selectors(way):
 def test_a_message_that_patterns_would_search_for_too_long_is_refused():
     node, login = selective_node([f"a LIKE '%{'a_' * 900}b%'"] * 10)
     sent, outcomes = [with_property("a" * 65_000), with_property("aa" * 900 + "b")], []
-    node.gateway.publish(login, sent, outcomes.extend)
+    node.gateway.publishers.publish(login, sent, outcomes.extend)
     node.settle()
     found = [(each.problem and each.problem.code, each.queues) for each in outcomes]
     assert found == [("limit-reached", 0), (None, 10)]

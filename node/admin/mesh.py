@@ -53,7 +53,7 @@ class MeshManagement:
                 "direct_dropped_between_nodes": core.router.counters["direct_dropped"],
                 "direct_dropped_for_subscribers": core.subscribers.dropped,
                 "direct_refused": self._gateway.access.direct_refused,
-                "promotions_shed": self._gateway.promotions_shed,
+                "promotions_shed": self._gateway.publishers.promotions_shed,
             },
         }
 

@@ -19,7 +19,7 @@ _LINK_STATES = "up", "quiet", "down", "refused"
 
 
 def add_traffic(sheet: Sheet, gateway: Gateway) -> None:
-    core, publishes = gateway.core, gateway.publishes
+    core, publishes = gateway.core, gateway.publishers.counts
     by_mode = {"persistent": publishes.persistent, "direct": publishes.direct}
     sheet.counter("published", "Messages accepted through this node.", _by("mode", by_mode))
     refused = dict.fromkeys(_REFUSALS, 0) | publishes.refused
@@ -28,7 +28,7 @@ def add_traffic(sheet: Sheet, gateway: Gateway) -> None:
         "slow-subscriber": core.subscribers.dropped,
         "between-nodes": core.router.counters["direct_dropped"],
         "not-allowed": gateway.access.direct_refused,
-        "not-queued": gateway.promotions_shed,
+        "not-queued": gateway.publishers.promotions_shed,
     }
     sheet.counter("direct_dropped", "Direct messages dropped.", _by("reason", drops))
     connections = dict.fromkeys(_PROTOCOLS, 0) | gateway.access.count_by_protocol()

@@ -84,7 +84,7 @@ class Republisher:
         if envelopes := self._envelopes:
             source = Source(self._ledger.claim, self._start, bytes(self._fates))
             self._unanswered += len(envelopes)
-            self._gateway.republish(
+            self._gateway.publishers.republish(
                 self._login, envelopes, source, partial(self._done, len(envelopes)), self._cost_ns
             )
         elif self._fates:

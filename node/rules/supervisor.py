@@ -38,9 +38,9 @@ class Supervisor:
         if (version := (state, state.rule_changes, state.users_version)) != self._version:
             self._version = version
             self._reconcile()
-            self._gateway.sightings.keep_only(state.tenants)
+            self._gateway.publishers.sightings.keep_only(state.tenants)
         if core.can_commit and core.roster.full_disk is None and not core.batcher.is_full:
-            for tenant, counts in self._gateway.sightings.take(now):
+            for tenant, counts in self._gateway.publishers.sightings.take(now):
                 core.batcher.submit(Sighted(tenant, counts))
         for worker in [each for each, due_at in self._due.items() if due_at <= now][:_STEPS_MAX]:
             del self._due[worker]

@@ -122,20 +122,18 @@ class Checks:
 
     def watch(self, host):
         """Compare each entry that a replica applies, and now and then its state, with others."""
-        core, apply, install = host.core, host.core._apply, host.core.replica._on_installed
+        core, install = host.core, host.core.replica._on_installed
 
-        def checked_apply(index, entry):
-            cost_ns = apply(index, entry)
+        def check(index, entry):
             self._agree(self._entries, host, index, zlib.crc32(entry), "entry")
             if index % 24 == 0:
                 self.compare_state(host, index)
-            return cost_ns
 
         def counted_install(snapshot):
             self._events.counts["snapshots installed"] += bool(snapshot.state)
             install(snapshot)
 
-        core._apply, core.replica._on_installed = checked_apply, counted_install
+        core.on_applied, core.replica._on_installed = check, counted_install
 
     def compare_state(self, host, index):
         state = host.core.state

@@ -15,7 +15,7 @@ from node.broker.producers import Producer, Producers
 from node.broker.rules.commands import Report
 from node.forwarding.forwarder import Forwarder
 from node.forwarding.letters import Export
-from node.gateway import Gateway
+from node.publishers import Publishers
 from node.rules.errands import Errands
 from tests.simulator import rules
 from tests.simulator.faults import KINDS
@@ -108,14 +108,14 @@ def keeping_exchanges_out_of_the_log(patch):
 def republishing_in_two_steps(patch):
     """As a client would: it publishes, and acknowledges once that is accepted."""
 
-    def republish(gateway, login, run, source, answer, cost_ns):
+    def republish(publishers, login, run, source, answer, cost_ns):
         def acknowledge(outcomes):
-            gateway.core.batcher.submit(Report(source.claim, [(source.start, source.fates)]))
+            publishers._core.batcher.submit(Report(source.claim, [(source.start, source.fates)]))
             answer(outcomes)
 
-        gateway.publish(login, run, acknowledge)
+        publishers.publish(login, run, acknowledge)
 
-    patch.setattr(Gateway, "republish", republish)
+    patch.setattr(Publishers, "republish", republish)
     patch.setattr(rules, "DEPTHS_MAX", [None])  # So that only a fault can show it, and no refusal.
 
 

@@ -168,7 +168,7 @@ class Incoming(Link):
             body_bytes_max = self.connection.gateway.body_bytes_max
             envelope, is_durable = translation.to_envelope(message, self._topic, body_bytes_max)
         except Refused as error:
-            self.connection.gateway.publishes.refused[error.code] += 1
+            self.connection.gateway.publishers.counts.refused[error.code] += 1
             self.conclude(delivery_id, 1, error.problem)
             return
         is_persistent = is_durable or not first.settled

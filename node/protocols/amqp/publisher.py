@@ -41,10 +41,14 @@ class Publisher:
         if self._is_persistent:
             connection.has_logged = True
             connection.awaited += len(envelopes)
-            gateway.publish(login, envelopes, partial(_answer, connection, deque(arrivals)))
+            gateway.publishers.publish(
+                login, envelopes, partial(_answer, connection, deque(arrivals))
+            )
         else:
             refusals: dict[int, Problem] = {}
-            connection.has_logged |= gateway.publish_direct(login, envelopes, refusals=refusals)
+            connection.has_logged |= gateway.publishers.publish_direct(
+                login, envelopes, refusals=refusals
+            )
             for problem, start, end in alike(map(refusals.get, range(len(arrivals))), 0):
                 _conclude(arrivals[start:end], problem)
 

@@ -128,7 +128,7 @@ class Session:
             if not link.is_stopped:
                 link.transfer(transfer, payload)
         except Refused as error:
-            link.connection.gateway.publishes.refused[error.code] += 1
+            link.connection.gateway.publishers.counts.refused[error.code] += 1
             link.fail(error.problem)
 
     def beat(self) -> None:

@@ -81,7 +81,7 @@ class Conversation:
                     self._parts.intake.flush()
         except MeshMQError as error:
             if error.code == "packet-too-large" and self._parts is not None:
-                self._gateway.publishes.refused["body-too-large"] += 1
+                self._gateway.publishers.counts.refused["body-too-large"] += 1
             self.end(error.problem, retry=False)
         finally:
             self._is_reading = False

@@ -14,7 +14,6 @@ from node.protocols.mqtt.packets import (
 )
 
 PROPERTY_BYTES_MAX = 128 * 2**10
-TEXT_BYTES_MAX = 65_535
 
 _WIDTHS = {
     Property.PAYLOAD_FORMAT: 1,

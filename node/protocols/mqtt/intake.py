@@ -62,7 +62,9 @@ class Intake:
         client, (qos, retain) = self._client, self._manner
         envelopes, ids, self._envelopes, self._ids = self._envelopes, self._ids, [], []
         if not qos:
-            is_logged = client.gateway.publish_direct(client.login, envelopes, retain=retain)
+            is_logged = client.gateway.publishers.publish_direct(
+                client.login, envelopes, retain=retain
+            )
             if is_logged and client.gateway.is_full:
                 client.socket.pause()
             return
@@ -70,7 +72,7 @@ class Intake:
         sender = Sender(client.attachment.client, retain, kept_ids, client.dialect.version != V5)
         client.awaited += len(ids)
         answer = partial(self._answer, _ANSWERS[qos], ids)
-        client.gateway.publish(client.login, envelopes, answer, sender=sender)
+        client.gateway.publishers.publish(client.login, envelopes, answer, sender=sender)
 
     def release(self, ids: list[int]) -> None:
         """PUBCOMP lets the client use an id again, so every node must first have forgotten it."""
@@ -126,7 +128,7 @@ class Intake:
 
     def _refuse(self, packet: Publishes, problem: Problem) -> None:
         client = self._client
-        client.gateway.publishes.refused[problem.code] += len(packet.payloads)
+        client.gateway.publishers.counts.refused[problem.code] += len(packet.payloads)
         if packet.qos and client.dialect.version == V5:
             self._use_room(len(packet.ids))
             self._in_turn(partial(self._answer_refused, _ANSWERS[packet.qos], packet.ids, problem))

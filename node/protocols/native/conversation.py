@@ -19,11 +19,10 @@ from node.broker.commands import Numbering
 from node.broker.effects import Past
 from node.consumers import Binding
 from node.gateway import Gateway, Login
-from node.protocols.sockets import Wire
+from node.protocols.sockets import LOGIN_S_MAX, Wire
 from node.security.login import Credentials
 from node.subscribers import Subscriber
 
-LOGIN_S_MAX = 10.0
 STREAMS_MAX = 100_000
 _MANAGING_MAX = 64
 _CONSUMER_BYTES_MAX = 2**20  # Of unwritten output, beyond which a queue's messages wait on disk.
@@ -112,7 +111,7 @@ class Conversation:
                     raise invalid("frame", "Send one Hello first, and wait for the Welcome.")
         except FrameTooLarge as error:
             too_large = body_too_large(error.frame_bytes, self._gateway.body_bytes_max)
-            self._gateway.publishes.refused[too_large.code] += self._login is not None
+            self._gateway.publishers.counts.refused[too_large.code] += self._login is not None
             self.end(too_large if self._login else error.problem, retry=False)
         except MeshMQError as error:
             self.end(error.problem, retry=False)
@@ -194,7 +193,9 @@ class Conversation:
                 self._settle(frame)
             case wire.PublishDirect():
                 refusals: dict[int, Problem] = {}
-                adds_to_log = gateway.publish_direct(login, frame.envelopes, refusals=refusals)
+                adds_to_log = gateway.publishers.publish_direct(
+                    login, frame.envelopes, refusals=refusals
+                )
                 if refusals and self._age_s >= self._warn_at_s:
                     self._warn_at_s = self._age_s + 1
                     self.send(wire.Done(0, next(iter(refusals.values()))))
@@ -240,7 +241,7 @@ class Conversation:
         since_ms = max(core.clock.wall_ms, core.state.now_ms) - frame.age_ms
         producer = self._hello.producer if self._hello else b""
         numbering = Numbering(producer, frame.sequence, frame.floor, since_ms)
-        self._gateway.publish(
+        self._gateway.publishers.publish(
             login, frame.envelopes, self._answer, numbering=numbering, mandatory=frame.mandatory
         )
 

@@ -81,7 +81,9 @@ class Publishing:
                 raise MeshMQError(disk_full(node))
             await waiting.room_in_log(gateway)
         answer: list[Outcome] | Problem = await waiting.callback(
-            lambda done: gateway.publish(login, [packed], done, mandatory=mandatory, once=once)
+            lambda done: gateway.publishers.publish(
+                login, [packed], done, mandatory=mandatory, once=once
+            )
         )
         if isinstance(answer, Problem):
             raise MeshMQError(answer)
@@ -100,9 +102,9 @@ class Publishing:
         topic, refusals = envelope.topic_of(packed), dict[int, Problem]()
         problem = core.state.tenants[login.tenant].routes[topic].problem
         if problem is None or not gateway.access.rights(login).may_publish(topic.decode()):
-            gateway.publish_direct(login, [packed], refusals=refusals)
+            gateway.publishers.publish_direct(login, [packed], refusals=refusals)
         else:
-            gateway.publishes.refused[problem.code] += 1
+            gateway.publishers.counts.refused[problem.code] += 1
         if problem := refusals.get(0, problem):
             raise MeshMQError(problem)
 
@@ -112,7 +114,7 @@ class Publishing:
         try:
             yield
         except MeshMQError as error:
-            self._gateway.publishes.refused[error.code] += 1
+            self._gateway.publishers.counts.refused[error.code] += 1
             raise
 
 

@@ -1,0 +1,164 @@
+"""Takes clients' messages in: it checks them, and passes them to the log and to subscribers."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from msgspec.structs import replace
+
+from meshmq import envelope
+from meshmq.envelope import Stamp
+from meshmq.errors import InvalidInput, Problem
+from meshmq.layout import by_topic
+from meshmq.wire import Outcome
+from node import sifting
+from node.broker import problems
+from node.broker.commands import Numbering, Once, Publish
+from node.broker.effects import Published, Result
+from node.broker.mqtt.commands import Sender
+from node.broker.ranges import alike
+from node.broker.rules.commands import Source
+from node.core import Core
+from node.metrics.tallies import Publishes
+from node.rules.sightings import Sightings
+from node.security.access import Access
+from node.security.login import Login
+
+# Outcomes for some of the messages; or a problem, if the node cannot say what became of them.
+Answer = Callable[[list[Outcome] | Problem], None]
+
+
+class Publishers:
+    def __init__(
+        self, core: Core, access: Access, wake: Callable[[], None], body_bytes_max: int
+    ) -> None:
+        self.counts = Publishes()
+        self.promotions_shed = 0
+        self.sightings = Sightings()
+        self._core = core
+        self._access = access
+        self._wake = wake
+        self._body_bytes_max = body_bytes_max
+
+    def publish(
+        self,
+        login: Login,
+        envelopes: list[bytes],
+        answer: Answer,
+        *,
+        numbering: Numbering | None = None,
+        mandatory: bool = False,
+        once: Once | None = None,
+        sender: Sender | None = None,
+    ) -> None:
+        """Publish persistently. `answer` is called one or more times, until all are covered.
+
+        `once` is for a single message, with no numbering.
+        """
+        self._wake()
+        for start, run, refusal, cost_ns in self._runs(login, envelopes):
+            numbers = numbering and replace(numbering, sequence=numbering.sequence + start)
+            command = Publish(
+                login.tenant, login.user, login.client_id, run, numbers, mandatory, refusal
+            )
+            command.once = once
+            command.sender = sender and replace(sender, ids=sender.ids[start : start + len(run)])
+            self._core.batcher.submit(
+                command, partial(self._published, login, run, answer), cost_ns
+            )
+
+    def republish(
+        self, login: Login, run: list[bytes], source: Source, answer: Answer, cost_ns: int
+    ) -> None:
+        """Publish a rule's output, which its worker has checked and cut to fit an entry."""
+        command = Publish(login.tenant, login.user, login.client_id, run, source=source)
+        self._core.batcher.submit(command, partial(self._published, login, run, answer), cost_ns)
+
+    def _runs(
+        self, login: Login, envelopes: list[bytes]
+    ) -> Iterator[tuple[int, list[bytes], Problem | None, int]]:
+        """Cut a list into what fits an entry. A bad message leaves only its refusal."""
+        if (node := self._core.roster.full_disk) is not None:
+            yield 0, [b""] * len(envelopes), problems.disk_full(node), 0
+            return
+        faults = envelope.faults(envelopes, self._body_bytes_max)
+        self._access.screen(login, envelopes, faults)
+        tenant = self._core.state.tenants.get(login.tenant)
+        sifting.screen(tenant, envelopes, faults)
+        runs = (
+            alike(map(faults.get, range(len(envelopes))), 0)
+            if faults
+            else [(None, 0, len(envelopes))]
+        )
+        for problem, start, end in runs:
+            if problem is not None:
+                yield start, [b""] * (end - start), problem, 0
+                continue
+            for run, cost_ns in sifting.split(tenant, envelopes[start:end]):
+                yield start, run, None, cost_ns
+                start += len(run)
+
+    def _published(self, login: Login, run: list[bytes], answer: Answer, result: Result) -> None:
+        if not isinstance(result, Published):
+            answer(result if isinstance(result, Problem) else problems.OUT_OF_SEQUENCE)
+            return
+        start = 0
+        for outcome in result.outcomes:
+            # Subscribers may have had a repeat from its first sending, and must not get it twice.
+            if outcome.problem is None and start >= result.repeats:
+                where = outcome.incarnation, outcome.index, outcome.ordinal
+                stamp = Stamp(*where, result.time_ms, login.user, login.client_id)
+                self._fan_out(login.tenant, stamp, run[start : start + outcome.count])
+                self.counts.persistent += outcome.count
+            elif outcome.problem is not None:
+                self.counts.refused[outcome.problem.code] += outcome.count
+            start += outcome.count
+        answer(result.outcomes)
+
+    def publish_direct(
+        self,
+        login: Login,
+        envelopes: list[bytes],
+        *,
+        retain: bool = False,
+        refusals: dict[int, Problem] | None = None,
+    ) -> bool:
+        """Returns whether any was promoted into the log. Raises InvalidInput, and sends none.
+
+        Those that rights or limits stop are dropped, and put in `refusals` by their places.
+        """
+        self._wake()
+        core = self._core
+        for problem in envelope.faults(envelopes, self._body_bytes_max).values():
+            self.counts.refused[problem.code] += len(envelopes)
+            raise InvalidInput(problem)
+        refusals = {} if refusals is None else refusals
+        self._access.screen(login, envelopes, refusals)
+        sifting.screen(core.state.tenants.get(login.tenant), envelopes, refusals)
+        if refusals:
+            self._access.direct_refused += len(refusals)
+            if not (envelopes := [each for at, each in enumerate(envelopes) if at not in refusals]):
+                return False
+        stamp = Stamp("", 0, 0, core.clock.wall_ms, login.user, login.client_id)
+        self._fan_out(login.tenant, stamp, envelopes)
+        self.counts.direct += len(envelopes)
+        if (tenant := core.state.tenants.get(login.tenant)) is None:
+            return False
+        durable = [
+            each
+            for route, start, end in by_topic(envelopes, tenant.routes.__getitem__)
+            if retain or route.is_durable
+            for each in envelopes[start:end]
+        ]
+        if durable and (core.roster.full_disk or (core.batcher.is_full and not core.has_quorum)):
+            self.promotions_shed += len(durable)  # Waiting would stop direct messages altogether.
+        elif durable:
+            sender = Sender(retain=True) if retain else None
+            for run, cost_ns in sifting.split(tenant, durable):
+                command = Publish(login.tenant, login.user, login.client_id, run, sender=sender)
+                core.batcher.submit(command, None, cost_ns)
+        return bool(durable) and core.has_quorum
+
+    def _fan_out(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
+        self.sightings.note(tenant, envelopes)
+        self._core.subscribers.deliver(tenant, stamp, envelopes)
+        self._core.router.publish(tenant, stamp, envelopes)
