@@ -8,7 +8,7 @@ from collections import UserDict
 from collections.abc import Callable, Mapping
 from copy import copy
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from meshmq.errors import Problem
 from node.broker import commands, definitions, removing
@@ -53,8 +53,7 @@ def rehearse(
     gone: list[Queue] = []
     stand_in.now_ms, stand_in.sessions[NODE] = state.now_ms, Session(0)
     stand_in.links, stand_in.border.policy = dict(state.links), state.border.policy
-    tenants = _Copies(state.tenants, partial(_tenant, stand_in, gone))
-    stand_in.tenants = cast(dict[str, Tenant], tenants)
+    stand_in.tenants = _Copies(state.tenants, partial(_tenant, stand_in, gone))
     for at, change in enumerate(changes):
         if isinstance(result := _busy(state, change) or run(stand_in, change), Problem):
             return Declined(at, result)
@@ -121,9 +120,7 @@ def _over(backlog: Backlog, bytes_max: int) -> int:
 
 def _tenant(stand_in: State, gone: list[Queue], real: Tenant) -> Tenant:
     tenant = Tenant(real.name, real.settings, stand_in.border)
-    for name, value in vars(real).items():
-        if type(value) is dict and name not in ("queues", "replaying"):
-            setattr(tenant, name, _Copies(value, copy))
+    tenant.users, tenant.profiles = _Copies(real.users, copy), _Copies(real.profiles, copy)
     tenant.last_queue_id = real.last_queue_id
     tenant.rulebook = real.rulebook.capture()
     tenant.subscription_count = real.subscription_count
@@ -132,7 +129,7 @@ def _tenant(stand_in: State, gone: list[Queue], real: Tenant) -> Tenant:
         tenant.replay_log = ReplayLog(real.name, log.settings, log.created_ms)
     queues = _Copies(real.queues, partial(_queue, tenant))
     queues.gone = gone
-    tenant.queues, tenant.dead_queue = cast(dict[str, Queue], queues), queues[real.dead_queue.name]
+    tenant.queues, tenant.dead_queue = queues, queues[real.dead_queue.name]
     return tenant
 
 

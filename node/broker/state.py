@@ -1,6 +1,6 @@
 """The replicated state of a site, and the few changes to it that several commands share."""
 
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -44,7 +44,7 @@ class State:
         self.now_ms = 0
         self.incarnations: list[tuple[int, str]] = []  # The first log index of each, and its id.
         self.sessions: dict[str, Session] = {}
-        self.tenants: dict[str, Tenant] = {}
+        self.tenants: MutableMapping[str, Tenant] = {}  # In a rehearsal it is no dict.
         self.border = Border()
         self.sites = self.border.sites
         self.links: dict[str, LinkSettings] = {}

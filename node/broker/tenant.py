@@ -1,5 +1,6 @@
 """A tenant: its queues, its storage limit, and where each topic goes."""
 
+from collections.abc import MutableMapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -58,11 +59,12 @@ class Tenant:
         self.first_index = 0  # Of the entry that made it. It tells it from earlier namesakes.
         self.dead_queue = Queue(name, DEAD_MESSAGE_QUEUE, 0)
         self.dead_queue.settings = DEAD_QUEUE_SETTINGS
-        self.queues = {DEAD_MESSAGE_QUEUE: self.dead_queue}
+        # In a rehearsal, the queues, the users and the profiles are in no dicts.
+        self.queues: MutableMapping[str, Queue] = {DEAD_MESSAGE_QUEUE: self.dead_queue}
         self.replay_log: ReplayLog | None = None
         self.replaying: dict[int, Queue] = {}  # By id. A restore changes the order.
-        self.users: dict[str, User] = {}
-        self.profiles: dict[str, Profile] = {}
+        self.users: MutableMapping[str, User] = {}
+        self.profiles: MutableMapping[str, Profile] = {}
         self.is_guarded = False  # Once it has had a user, even an open node checks names.
         self.last_queue_id = 0
         self.retired_epoch = 0  # So that a queue which is made again never repeats an epoch.
