@@ -127,6 +127,7 @@ async def test_the_wiped_first_node_of_a_grown_site_never_serves_a_site_of_its_o
     await members_become(first, site.nodes)
 
 
+@pytest.mark.pure
 async def test_a_client_leaves_a_node_that_has_a_leader_but_cannot_catch_up(mesh):
     site = await start_site(mesh)
     await put_queue(site, "orders", "orders/>")

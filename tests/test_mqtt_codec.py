@@ -58,7 +58,7 @@ def sent_and_meant(draw, version):
         extras = st.tuples(st.booleans(), st.booleans(), st.integers(0, 2))
         qos, (no_local, kept, handling) = (
             draw(st.integers(0, 2)),
-            draw(extras) if version == 5 else (0, 0, 0),
+            draw(extras) if version == 5 else (False, False, 0),
         )
         pairs = [(text, qos | no_local << 2 | kept << 3 | handling << 4) for text in named]
         identifier = draw(st.integers(1, 2**28 - 1))

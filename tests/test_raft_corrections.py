@@ -459,6 +459,7 @@ def test_it_holds_with_the_correction(scenario, stock):
     scenario()
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize(("scenario", "stock"), SCENARIOS)
 def test_it_fails_without_the_correction(scenario, stock, monkeypatch):
     monkeypatch.setattr(*stock)

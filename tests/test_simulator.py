@@ -29,6 +29,7 @@ def test_seeds_keep_every_promise(first):
     assert counts["snapshots installed"] and counts["torn tails cut off"]
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize("plant", PLANTS, ids=lambda plant: plant.__name__)
 def test_a_planted_bug_is_caught_and_its_seed_replays_exactly(plant, monkeypatch):
     plant(monkeypatch)
@@ -41,6 +42,8 @@ def test_a_planted_bug_is_caught_and_its_seed_replays_exactly(plant, monkeypatch
 
 
 def test_a_seed_gives_the_same_run_in_another_process():
+    """That process runs the plain source, so if this one is compiled, the forms are compared."""
+
     def story(hash_seed):
         return subprocess.run(
             [sys.executable, "-m", "tests.simulator", "--seed", "289"],
