@@ -77,14 +77,14 @@ class Duties:
 
     def _report_lost_nodes(self) -> None:
         core = self._core
-        for node, session in core.state.sessions.items():
-            is_idle = not (session.consumers or session.clients)
+        for node, boot in core.state.boots.items():
+            is_idle = not (boot.consumers or boot.clients)
             if is_idle or node == core.me.id or node in self._losing:
                 continue
             since = self.down_since.get(node, self._started_at + _START_GRACE_S)
             is_absent = node not in core.roster.admitted and core.clock.now - since >= _LOST_AFTER_S
             if is_absent or not core.replica.log.membership.find(node):
-                self._report_lost(node, session.boot)
+                self._report_lost(node, boot.number)
 
     def _report_lost(self, node: str, boot: int) -> None:
         self._losing.add(node)

@@ -121,8 +121,8 @@ class Sessions:
 
     def find(self, client: int) -> MqttSession | None:
         """The session that a connection has, as far as this node has applied the log."""
-        boot = self._core.state.sessions.get(self._core.me.id)
-        return boot.clients.get(client) if boot and boot.boot == self._core.batcher.boot else None
+        boot = self._core.state.boots.get(self._core.me.id)
+        return boot.clients.get(client) if boot and boot.number == self._core.batcher.boot else None
 
     def perform(self, effect: SessionEffect) -> None:
         if isinstance(effect, Displaced):

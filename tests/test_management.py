@@ -167,7 +167,7 @@ async def test_the_state_machine_itself_makes_all_of_the_changes_or_none():
 
     def snapshot():
         state = image.restore(image.capture(machine.state)()[1])
-        state.sessions.clear()
+        state.boots.clear()
         return bytes(image.capture(state)()[1][0])
 
     def put(name, **settings):

@@ -86,7 +86,7 @@ def some_messages(random):
 
 
 def session_commands(state, random, node, name, number):
-    tenant, boot = state.tenants.get(name), state.sessions.get(node)
+    tenant, boot = state.tenants.get(name), state.boots.get(node)
     client_id, client = random.choice("abc"), random.choice([*(boot.clients if boot else ()), 1])
     held = tenant and tenant.mqtt.sessions.get(client_id)
     will = mqtt.Will(some_messages(random)[0], random.choice([0, 900]), random.random() < 0.5)
@@ -179,9 +179,7 @@ def test_no_order_of_commands_raises_or_parts_a_machine_from_its_restored_twin(s
         made = [
             some_command(state, random, node, next(numbers)) for _ in range(random.randint(1, 4))
         ]
-        batch = Batch(
-            node, 1, state.sessions[node].next_number if node in state.sessions else 0, made
-        )
+        batch = Batch(node, 1, state.boots[node].next_batch if node in state.boots else 0, made)
         steady.now_ms = restored.now_ms = steady.now_ms + random.choice([0, 0, 100, 1000])
         steady.apply(batch)
         restored.apply(batch)

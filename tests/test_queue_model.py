@@ -131,7 +131,7 @@ class Queues(RuleBasedStateMachine):
         return members(self.queue.backlog.held)[self.model.messages.index(message)]
 
     def _consumer(self, number):
-        return self.site.state.sessions["node"].consumers[number]
+        return self.site.state.boots["node"].consumers[number]
 
     @rule(sent=st.lists(st.tuples(topics, headers), min_size=1, max_size=5))
     def publish(self, sent):

@@ -40,8 +40,8 @@ class Site:
         self.effects = self.machine.apply(self.index, self.now_ms, batch)
 
     def run(self, command):
-        session = self.state.sessions.get("node")
-        self.apply(Batch("node", 1, session.next_number if session else 0, [command]))
+        boot = self.state.boots.get("node")
+        self.apply(Batch("node", 1, boot.next_batch if boot else 0, [command]))
         (answered,) = self.made(effects.Answered)
         return answered.results[0]
 
@@ -286,7 +286,7 @@ def test_a_snapshot_of_a_newer_version_is_refused():
 def some_command(site: Site, random):
     name, topic = random.choice(["q", "r", DEAD_MESSAGE_QUEUE]), random.choice(["t", "u"])
     count, small = random.choice([1, 3, 700]), random.randrange(4)
-    bound = list(site.state.sessions["node"].consumers.values())
+    bound = list(site.state.boots["node"].consumers.values())
     sent = site.state.producers.by_id.get((TENANT, bytes(16)))
     choices = [
         put(

@@ -15,7 +15,7 @@ from node.broker.queue import Consumer, Queue
 from node.broker.rules import commands as rule_commands
 from node.broker.rules.problems import kept_for_rule
 from node.broker.settings import CONSUMERS_PER_QUEUE_MAX, QueueChanges
-from node.broker.state import Session, State
+from node.broker.state import Boot, State
 from node.broker.tenant import Tenant
 from node.broker.timetable import NEVER
 
@@ -42,7 +42,7 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
     consumer = Consumer(node, command.consumer, queue, command.credit, command.client_id, selector)
     consumer.ticket = command.ticket
     consumer.limit = 0 if command.is_metered else None
-    state.sessions[node].consumers[consumer.number] = consumer
+    state.boots[node].consumers[consumer.number] = consumer
     queue.consumers.append(consumer)
     if selector:
         queue.selective.append(consumer)
@@ -94,8 +94,8 @@ def _create(state: State, tenant: Tenant, queue: Queue | None, command: Bind) ->
     )
 
 
-def unbind(state: State, session: Session, command: Unbind) -> None:
-    if (consumer := session.consumers.get(command.consumer)) is None:
+def unbind(state: State, boot: Boot, command: Unbind) -> None:
+    if (consumer := boot.consumers.get(command.consumer)) is None:
         return
     queue = consumer.queue
     if command.is_final and queue.lease is not None:
@@ -111,7 +111,7 @@ def unbind(state: State, session: Session, command: Unbind) -> None:
 
 def leave(state: State, consumer: Consumer) -> None:
     queue = consumer.queue
-    del state.sessions[consumer.node].consumers[consumer.number]
+    del state.boots[consumer.node].consumers[consumer.number]
     queue.consumers.remove(consumer)
     if consumer.selector:
         queue.selective.remove(consumer)
@@ -120,8 +120,8 @@ def leave(state: State, consumer: Consumer) -> None:
     state.stirred[queue] = None
 
 
-def settle(state: State, session: Session, command: Settle) -> Problem | None:
-    consumer = session.consumers.get(command.consumer)
+def settle(state: State, boot: Boot, command: Settle) -> Problem | None:
+    consumer = boot.consumers.get(command.consumer)
     if consumer is None or not is_current(consumer, command.epoch):
         return STALE  # A replaced consumer may still be running, but its messages have a new owner.
     queue, verdict = consumer.queue, command.verdict
@@ -142,8 +142,8 @@ def is_current(consumer: Consumer, epoch: int) -> bool:
     return epoch == consumer.epoch != 0
 
 
-def grant(state: State, session: Session, command: Grant) -> None:
-    if (consumer := session.consumers.get(command.consumer)) is not None:
+def grant(state: State, boot: Boot, command: Grant) -> None:
+    if (consumer := boot.consumers.get(command.consumer)) is not None:
         consumer.limit = command.limit
         state.stirred[consumer.queue] = None
 
@@ -157,8 +157,8 @@ def retire(state: State, command: Retire) -> Problem | None:
     return None
 
 
-def record_matches(state: State, session: Session, command: Matched) -> None:
-    consumer = session.consumers.get(command.consumer)
+def record_matches(state: State, boot: Boot, command: Matched) -> None:
+    consumer = boot.consumers.get(command.consumer)
     if consumer is not None and consumer.selector:
         for matched in command.ranges:
             consumer.queue.select(consumer, *matched)

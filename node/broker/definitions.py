@@ -157,7 +157,7 @@ def delete(state: State, queue: Queue) -> int:
     """Returns how many messages went with it."""
     tenant = state.tenants[queue.tenant]
     for consumer in queue.consumers:
-        del state.sessions[consumer.node].consumers[consumer.number]
+        del state.boots[consumer.node].consumers[consumer.number]
         state.tell(consumer, Evicted(consumer.number, problems.queue_deleted(queue.name)))
     queue.consumers, queue.selective = [], []
     replaying.fail(state, queue, replaying.PURGED)

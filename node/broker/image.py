@@ -30,7 +30,7 @@ from node.broker.rules.book import Rulebook
 from node.broker.semp_notes import SempNotes
 from node.broker.settings import LinkSettings, ReplayLogSettings, TenantSettings
 from node.broker.sites import Outbox, RemoteSite
-from node.broker.state import Session, State
+from node.broker.state import Boot, State
 from node.broker.users import AuditEntry, Profile, User
 
 VERSION = 1
@@ -74,10 +74,10 @@ class SiteImage(Image):
     owed: dict[str, dict[str, str]] = msgspec.field(default_factory=dict)
 
 
-class SessionImage(Image):
+class BootImage(Image):
     node: str
-    boot: int
-    next_number: int
+    number: int
+    next_batch: int
     parts: list[int]
     part_bytes: int
 
@@ -90,7 +90,7 @@ class StateImage(Versioned):
     now_ms: int
     incarnations: list[tuple[int, str]]
     interest_version: int
-    sessions: list[SessionImage]
+    boots: list[BootImage]
     sites: list[SiteImage]
     tenants: list[TenantImage]
     producers: list[tuple[tuple[str, bytes], int, int, int, list[Outcome]]]
@@ -136,11 +136,9 @@ def _capture_site(site: RemoteSite, taken: Capture) -> SiteImage:
 
 def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
     taken = Capture()
-    sessions = []
-    for node, each in state.sessions.items():
-        sessions.append(
-            SessionImage(node, each.boot, each.next_number, each.parts[:], each.part_bytes)
-        )
+    boots = []
+    for node, each in state.boots.items():
+        boots.append(BootImage(node, each.number, each.next_batch, each.parts[:], each.part_bytes))
         taken.indexes += each.parts
     sites = [_capture_site(site, taken) for site in state.sites.values()]
     tenants = [
@@ -169,7 +167,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
         state.now_ms,
         state.incarnations[:],
         state.interest_version,
-        sessions,
+        boots,
         sites,
         tenants,
         producers,
@@ -204,10 +202,8 @@ def restore(parts: Sequence[Bytes]) -> State:
     arrays = iter(parts[1:])
     state.now_ms, state.incarnations = image.now_ms, image.incarnations
     state.interest_version = image.interest_version
-    for each in image.sessions:
-        state.sessions[each.node] = Session(
-            each.boot, each.next_number, {}, each.parts, each.part_bytes
-        )
+    for each in image.boots:
+        state.boots[each.node] = Boot(each.number, each.next_batch, {}, each.parts, each.part_bytes)
     for site in image.sites:
         _restore_site(state.site(site.name), site, arrays)
     for tenant in image.tenants:
@@ -257,7 +253,7 @@ def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -
         for subscription in queue.settings.subscriptions:
             tenant.subscribe(("", queue.name), subscription)
         for consumer in queue.consumers:
-            state.sessions[consumer.node].consumers[consumer.number] = consumer
+            state.boots[consumer.node].consumers[consumer.number] = consumer
         if queue.is_replaying:
             tenant.replaying[queue.id] = queue
         tending.set_timer(state, queue)

@@ -24,7 +24,7 @@ from node.broker.mqtt import applying, sessions
 from node.broker.mqtt import commands as mqtt_commands
 from node.broker.rules import applying as rules
 from node.broker.rules import commands as rule_commands
-from node.broker.state import Session, State
+from node.broker.state import Boot, State
 
 
 class Machine:
@@ -37,8 +37,8 @@ class Machine:
     @property
     def _local_node(self) -> str | None:
         """None while the log is still telling of this node's earlier boots."""
-        session = self.state.sessions.get(self.node)
-        return self.node if session is not None and session.boot == self.boot else None
+        boot = self.state.boots.get(self.node)
+        return self.node if boot is not None and boot.number == self.boot else None
 
     def apply(self, index: int, time_ms: int, batch: Batch) -> list[Effect]:
         state = self.state
@@ -46,61 +46,61 @@ class Machine:
         state.now_ms = max(state.now_ms, time_ms)
         state.history.index, state.history.now_ms = index, state.now_ms
         state.local_node = self._local_node
-        if (session := self._admit(batch)) is not None:
+        if (boot := self._admit(batch)) is not None:
             state.local_node = self._local_node
-            self._run_all(session, batch, index)
+            self._run_all(boot, batch, index)
         applying.tend(state)
         tending.tend(state)
         effects, state.effects = state.effects, []
         return effects
 
-    def _run_all(self, session: Session, batch: Batch, index: int) -> None:
+    def _run_all(self, boot: Boot, batch: Batch, index: int) -> None:
         position = index << ORDINAL_BITS
         results: list[Result] = []
         for command in batch.commands:
             if isinstance(command, commands.Publish | commands.Import):
-                results.append(self._take_messages(session, command, position))
+                results.append(self._take_messages(boot, command, position))
                 position += len(command.envelopes)
             else:
                 results.append(self._run(batch.node, command, index))
         if batch.node == self._local_node:
             self.state.effects.append(Answered(results))
 
-    def _admit(self, batch: Batch) -> Session | None:
+    def _admit(self, batch: Batch) -> Boot | None:
         """Batches are resent across elections, so repeats are normal."""
-        session = self.state.sessions.get(batch.node)
-        if batch.number == 0 and (session is None or batch.boot > session.boot):
-            if session is not None:
-                self._lose(batch.node, session)
-            session = self.state.sessions[batch.node] = Session(batch.boot)
-        if session is None or (batch.boot, batch.number) != (session.boot, session.next_number):
+        boot = self.state.boots.get(batch.node)
+        if batch.number == 0 and (boot is None or batch.boot > boot.number):
+            if boot is not None:
+                self._lose(batch.node, boot)
+            boot = self.state.boots[batch.node] = Boot(batch.boot)
+        if boot is None or (batch.boot, batch.number) != (boot.number, boot.next_batch):
             return None
-        session.next_number += 1
-        return session
+        boot.next_batch += 1
+        return boot
 
-    def _lose(self, node: str, session: Session) -> None:
-        sessions.lose(self.state, session)
-        for number in sorted(session.consumers):
-            consuming.unbind(self.state, session, commands.Unbind(number))
+    def _lose(self, node: str, boot: Boot) -> None:
+        sessions.lose(self.state, boot)
+        for number in sorted(boot.consumers):
+            consuming.unbind(self.state, boot, commands.Unbind(number))
             if node == self._local_node:
                 self.state.effects.append(Evicted(number, None))
 
     def _take_messages(
-        self, session: Session, command: commands.Publish | commands.Import, position: int
+        self, boot: Boot, command: commands.Publish | commands.Import, position: int
     ) -> Result:
         sizes = list(map(len, command.envelopes))
         parts: tuple[int, ...] = ()
         if command.large:
-            sizes[0] += session.part_bytes
-            parts, session.parts, session.part_bytes = tuple(session.parts), [], 0
+            sizes[0] += boot.part_bytes
+            parts, boot.parts, boot.part_bytes = tuple(boot.parts), [], 0
         run = Run(position, sizes, parts)
         if isinstance(command, commands.Import):
             publishing.import_messages(self.state, command, run)
             return None
         if command.source is not None:
-            return rules.republish(self.state, session, command, command.source, run)
+            return rules.republish(self.state, boot, command, command.source, run)
         if command.sender is not None:
-            return applying.publish(self.state, session, command, command.sender, run)
+            return applying.publish(self.state, boot, command, command.sender, run)
         return publishing.publish(self.state, command, run)
 
     def rehearse(self, changes: list[Command]) -> Declined | list[int]:
@@ -133,12 +133,12 @@ class Machine:
         return None
 
     def _run(self, node: str, command: Command, index: int) -> Result:
-        state, session = self.state, self.state.sessions[node]
+        state, boot = self.state, self.state.boots[node]
         match command:
             case commands.Settle():
-                return consuming.settle(state, session, command)
+                return consuming.settle(state, boot, command)
             case commands.Grant():
-                consuming.grant(state, session, command)
+                consuming.grant(state, boot, command)
             case commands.Retire():
                 return consuming.retire(state, command)
             case commands.Redeem():
@@ -146,17 +146,17 @@ class Machine:
             case mqtt_commands.Base():
                 return applying.run(state, node, command)
             case rule_commands.Base():
-                return rules.run(state, session, command)
+                return rules.run(state, boot, command)
             case commands.Part():
-                session.parts.append(index)
-                session.part_bytes += len(command.data)
+                boot.parts.append(index)
+                boot.part_bytes += len(command.data)
             case commands.Bind():
                 return consuming.bind(state, node, command)
             case commands.Unbind():
-                consuming.unbind(state, session, command)
+                consuming.unbind(state, boot, command)
             case commands.NodeLost():
-                lost = state.sessions.get(command.node)
-                if lost is not None and lost.boot == command.boot:
+                lost = state.boots.get(command.node)
+                if lost is not None and lost.number == command.boot:
                     self._lose(command.node, lost)
             case commands.PutQueue():
                 return definitions.put_queue(state, command)
@@ -185,7 +185,7 @@ class Machine:
             case commands.Release():
                 publishing.release(state, command)
             case commands.Matched():
-                consuming.record_matches(state, session, command)
+                consuming.record_matches(state, boot, command)
             case commands.Purge():
                 return handling.purge(state, command)
             case commands.Remove():

@@ -28,11 +28,11 @@ _EPOCH_LEAP = 2**32
 
 
 @dataclass(slots=True)
-class Session:
-    """One boot of one node."""
+class Boot:
+    """One boot of one node. Its consumers and connections end with it."""
 
-    boot: int
-    next_number: int = 0
+    number: int
+    next_batch: int = 0
     consumers: dict[int, Consumer] = field(default_factory=dict)
     parts: list[int] = field(default_factory=list)  # Entries of the large message on its way.
     part_bytes: int = 0
@@ -43,7 +43,7 @@ class State:
     def __init__(self) -> None:
         self.now_ms = 0
         self.incarnations: list[tuple[int, str]] = []  # The first log index of each, and its id.
-        self.sessions: dict[str, Session] = {}
+        self.boots: dict[str, Boot] = {}  # The latest of each node.
         self.tenants: MutableMapping[str, Tenant] = {}  # In a rehearsal it is no dict.
         self.border = Border()
         self.sites = self.border.sites

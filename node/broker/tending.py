@@ -60,7 +60,7 @@ def _report_failed_replay(state: State, queue: Queue) -> None:
     if (replay := queue.replay) and replay.is_awaited and replay.failure and queue.consumers:
         replay.is_awaited, first = False, queue.consumers[0]
         state.tell(first, Evicted(first.number, problems.replay_failed(queue.name, replay.failure)))
-        consuming.unbind(state, state.sessions[first.node], Unbind(first.number))
+        consuming.unbind(state, state.boots[first.node], Unbind(first.number))
 
 
 def set_timer(state: State, queue: Queue) -> None:

@@ -23,16 +23,14 @@ _STALE = Problem(
 
 def redeem(state: State, command: Redeem) -> Problem | int:
     """Returns how many messages were settled."""
-    session = state.sessions.get(command.node)
-    if session is None or (consumer := session.consumers.get(command.consumer)) is None:
+    boot = state.boots.get(command.node)
+    if boot is None or (consumer := boot.consumers.get(command.consumer)) is None:
         return _STALE
     if (consumer.queue.tenant, consumer.ticket) != (command.tenant, command.ticket):
         return _STALE
     span = (0, NO_END) if command.sequence is None else (command.sequence, command.sequence + 1)
     held = consumer.in_flight.count
-    consuming.settle(
-        state, session, Settle(consumer.number, consumer.epoch, command.verdict, [span])
-    )
+    consuming.settle(state, boot, Settle(consumer.number, consumer.epoch, command.verdict, [span]))
     state.tell(consumer, Withdrawn(consumer.number, *span))  # Its node may not have read them yet.
     return held - consumer.in_flight.count or _STALE
 

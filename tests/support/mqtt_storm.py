@@ -213,7 +213,7 @@ def _derived(state):
         (book.retained_interest, book.filter_count, book.filter_levels, book.will_bytes),
         (set(book.abandoned), book.retained.count, book.retained.bytes),
         (state.session_timers.next_ms, state.retained_timers.next_ms),
-        (sorted(state.interest()), [sorted(each.clients) for each in state.sessions.values()]),
+        (sorted(state.interest()), [sorted(each.clients) for each in state.boots.values()]),
     )
 
 

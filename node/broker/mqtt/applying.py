@@ -8,7 +8,7 @@ from node.broker.effects import Published, Result
 from node.broker.mqtt import commands, retaining, sessions, subscribing
 from node.broker.mqtt.book import MqttSession
 from node.broker.mqtt.commands import MqttCommand, Sender
-from node.broker.state import Session, State
+from node.broker.state import Boot, State
 
 _ALREADY_PUBLISHED = Problem("will-published", "Another node has published this will.")
 _HALTED = Problem("halted", "An earlier message was refused, so this one was stored nowhere.")
@@ -20,7 +20,7 @@ def run(state: State, node: str, command: MqttCommand) -> Result:
     if isinstance(command, commands.SendCopies):
         retaining.send_copies(state, command)
         return None
-    if (session := state.sessions[node].clients.get(command.client)) is None:
+    if (session := state.boots[node].clients.get(command.client)) is None:
         return sessions.TAKEN_OVER
     match command:
         case commands.Close():
@@ -44,7 +44,7 @@ def _note_exchanges(session: MqttSession, command: commands.Exchanges) -> None:
     session.outgoing.update(command.begun)
 
 
-def publish(state: State, boot: Session, command: Publish, sender: Sender, arrival: Run) -> Result:
+def publish(state: State, boot: Boot, command: Publish, sender: Sender, arrival: Run) -> Result:
     if sender.will:
         return _publish_will(state, command, sender, arrival)
     if not sender.client:

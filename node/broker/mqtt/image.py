@@ -73,7 +73,7 @@ def restore_book(state: State, tenant: Tenant, image: BookImage) -> None:
     for stored in image.sessions:
         session = book.sessions[stored.client_id] = _session(tenant.name, stored)
         if session.node:
-            state.sessions[session.node].clients[session.client] = session
+            state.boots[session.node].clients[session.client] = session
         book.will_bytes += len(session.will.envelope) if session.will else 0
         for subscription in stored.subscriptions:
             book.count(subscription, 1)

@@ -8,7 +8,7 @@ from node.broker.effects import Displaced, Evicted, SessionEnded
 from node.broker.mqtt import subscribing
 from node.broker.mqtt.book import SESSIONS_MAX, WILL_BYTES_MAX, DueWill, MqttSession
 from node.broker.mqtt.commands import Close, Open, Will
-from node.broker.state import Session, State
+from node.broker.state import Boot, State
 from node.broker.tenant import Tenant
 from node.broker.timetable import NEVER
 from node.security.login import ADMIN
@@ -48,7 +48,7 @@ def open_session(state: State, node: str, command: Open) -> Problem | int:
     session.node, session.client = node, command.client
     session.expiry_ms = min(command.expiry_ms, tenant.settings.mqtt_session_expiry_ms)
     _set_will(tenant, session, command.will)
-    state.sessions[node].clients[command.client] = session
+    state.boots[node].clients[command.client] = session
     _review(state, session)
     return is_present
 
@@ -92,7 +92,7 @@ def close(state: State, session: MqttSession, command: Close) -> None:
     displace(state, session, TAKEN_OVER)
 
 
-def lose(state: State, lost: Session) -> None:
+def lose(state: State, lost: Boot) -> None:
     for client in sorted(lost.clients):
         displace(state, lost.clients[client], CUT_OFF)
 
@@ -103,12 +103,12 @@ def displace(state: State, session: MqttSession, problem: Problem) -> None:
         return
     if session.node == state.local_node:
         state.effects.append(Displaced(session.client, problem))
-    del state.sessions[session.node].clients[session.client]
+    del state.boots[session.node].clients[session.client]
     session.node, session.client, session.left_ms, session.is_halted = "", 0, state.now_ms, False
     queue = state.find_queue(session.tenant, session.queue)
     for consumer in list(queue.consumers) if queue else ():
         state.tell(consumer, Evicted(consumer.number, problem))
-        consuming.unbind(state, state.sessions[consumer.node], Unbind(consumer.number))
+        consuming.unbind(state, state.boots[consumer.node], Unbind(consumer.number))
     _review(state, session)
 
 

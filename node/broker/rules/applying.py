@@ -15,16 +15,16 @@ from node.broker.rules.commands import EVENT_FILTERED, PAYLOAD_FILTERED, SENT, C
 from node.broker.rules.parts import PARTS_MAX, Rule
 from node.broker.semp_notes import OVERTAKEN
 from node.broker.settings import QueueChanges
-from node.broker.state import Session, State
+from node.broker.state import Boot, State
 from node.broker.tenant import Tenant
 
 SET_ASIDE_MS = 3_600_000
 
 
-def run(state: State, session: Session, command: commands.Base) -> Result:
+def run(state: State, boot: Boot, command: commands.Base) -> Result:
     match command:
         case commands.Report():
-            return _report(state, session, command)
+            return _report(state, boot, command)
         case commands.Sighted() if tenant := state.tenants.get(command.tenant):
             tenant.rulebook.note(command.counts, state.now_ms)
         case commands.PutPart() | commands.DeletePart():
@@ -93,8 +93,8 @@ def _delete(state: State, tenant: Tenant, command: commands.DeletePart) -> Probl
     return definitions.delete(state, own) if own else 0
 
 
-def _claimant(state: State, session: Session, claim: Claim) -> tuple[Consumer, Progress] | None:
-    consumer = session.consumers.get(claim.consumer)
+def _claimant(state: State, boot: Boot, claim: Claim) -> tuple[Consumer, Progress] | None:
+    consumer = boot.consumers.get(claim.consumer)
     if consumer is None or not consuming.is_current(consumer, claim.epoch):
         return None
     progress = state.tenants[consumer.queue.tenant].rulebook.progress.get(claim.rule)
@@ -102,13 +102,13 @@ def _claimant(state: State, session: Session, claim: Claim) -> tuple[Consumer, P
 
 
 def republish(
-    state: State, session: Session, command: Publish, source: Source, arrival: Run
+    state: State, boot: Boot, command: Publish, source: Source, arrival: Run
 ) -> Published | Problem:
     """Store and acknowledge in one step, so that each happens only if the other does.
 
     Any hitch ends the epoch. That voids the commands behind this one, and so keeps the order.
     """
-    if (found := _claimant(state, session, source.claim)) is None:
+    if (found := _claimant(state, boot, source.claim)) is None:
         return consuming.STALE
     (consumer, progress), start, fates = found, source.start, source.fates
     if any(consumer.in_flight.outside(start, start + len(fates))):  # An operator has taken some.
@@ -156,8 +156,8 @@ def _finish(state: State, consumer: Consumer, progress: Progress, start: int, fa
     return sent
 
 
-def _report(state: State, session: Session, command: commands.Report) -> Problem | None:
-    if (found := _claimant(state, session, command.claim)) is None:
+def _report(state: State, boot: Boot, command: commands.Report) -> Problem | None:
+    if (found := _claimant(state, boot, command.claim)) is None:
         return consuming.STALE
     consumer, progress = found
     queue = consumer.queue
