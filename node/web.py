@@ -177,6 +177,8 @@ async def read_body(
         raise MeshMQError(Problem("request-timeout", message, "Send it again.")) from None
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
         raise invalid("body", "The body was cut short or malformed. Nothing was stored.") from None
+    finally:
+        pieces.clear()  # The stream keeps its error, and so this frame, until a collection.
 
 
 async def _leave_to_handler(request: web.Request) -> None:

@@ -1,0 +1,29 @@
+"""Reading a request's body."""
+
+import weakref
+from unittest.mock import AsyncMock, Mock
+
+import pytest
+
+from meshmq.errors import InvalidInput
+from node.web import read_body
+
+
+class Piece(bytearray):
+    """Unlike bytes, it can be watched."""
+
+
+async def test_a_body_that_is_cut_short_is_freed_while_its_error_lives():
+    pieces = [Piece(b"half")]
+    watched = weakref.ref(pieces[0])
+    pieces.insert(0, Piece(b"last"))  # The loop's own variable keeps one.
+
+    def read():
+        if not pieces:
+            raise ConnectionResetError
+        return pieces.pop()
+
+    request = Mock(content_length=100, headers={}, content=Mock(readany=AsyncMock(wraps=read)))
+    with pytest.raises(InvalidInput, match="cut short") as caught:
+        await read_body(request, 100, Mock())
+    assert caught.tb is not None and watched() is None
