@@ -43,7 +43,7 @@ class _TenantSubscribers:
         self.shares: dict[str, deque[Subscriber]] = {}  # Each one's members, in order of turn.
         self.counts: Counter[str] = Counter()
         self.totals = [0, 0]  # Of ordinary subscriptions, and of those to reply addresses.
-        self.matches = TopicCache(self._match)
+        self.matches = TopicCache(self._match, len)
 
     def _match(self, topic: str) -> list[Subscriber]:
         return [] if topic.startswith(QUEUE_PREFIX) else self.tree.match(topic)

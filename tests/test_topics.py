@@ -145,3 +145,12 @@ def test_the_cache_of_matches_is_bounded():
     for number in range(3 * cache.TOPICS_MAX):
         assert lengths[b"%d" % number] == len(str(number))
         assert len(lengths) <= cache.TOPICS_MAX
+
+
+def test_the_cache_holds_fewer_topics_when_each_has_many_matches():
+    matches = cache.TopicCache(lambda _: range(cache.MATCHES_MAX // 8), len)
+    sizes = []
+    for number in range(16):
+        matches[b"%d" % number]
+        sizes.append(len(matches))
+    assert sizes == [*range(1, 9)] * 2

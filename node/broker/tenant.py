@@ -77,7 +77,7 @@ class Tenant:
         self.mqtt = Book()
         self.rulebook = Rulebook()
         self.semp_notes = SempNotes()
-        self.routes = TopicCache(self._route)
+        self.routes = TopicCache(self._route, lambda route: len(route.queues))
         self._local_routes: dict[tuple[bool, tuple[Match, ...]], Route] = {}
         self._keepers: SubscriptionTree[str] = SubscriptionTree()  # Sites, for retained messages.
         self._border = border
