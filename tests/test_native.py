@@ -123,7 +123,7 @@ async def test_publish_nowait_keeps_the_order_of_the_calls(eu, name):
 
 async def test_a_full_window_refuses_publish_nowait_and_makes_publish_wait(eu, name):
     await put_queue(eu, name, name)
-    async with meshmq.connect(eu.url, window=2) as client:
+    async with meshmq.connect(eu.url, window=2.0) as client:
         for number in range(2):
             client.publish_nowait(name, numbered(number))
         with pytest.raises(meshmq.WindowFull):

@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import sys
 
 from meshmq import wire
 from meshmq.addresses import parse_url
@@ -41,7 +42,7 @@ class Settings:
         self._trust = ssl_context or self._url.tls_files
         self._timeout = timeout
         self._heartbeat_timeout_ms = int((heartbeat_timeout or 0) * 1000)
-        self._window = window
+        self._window = int(min(window, sys.maxsize))  # The compiled producer takes no float.
 
     def new_session(self) -> Session:
         """It is not yet open, and has a producer of its own."""
