@@ -3,9 +3,9 @@
     Kind("profiles", "profile", Profile, lambda tenant: tenant.profiles, commands.PutProfile)
 
 Objects are made in the order of the rows, and pruned in the reverse order, so a kind goes below
-those that it refers to. Its objects are frozen structs with a `local` field, kept in a dict that is
-an attribute of `Tenant`, or else copied by `_tenant` in node/broker/rehearsal.py. Its command is
-run on that stand-in first, so it needs no second set of checks, and must return its `Problem`.
+those that it refers to. Its objects are frozen structs with a `local` field, kept in a mapping that
+`_tenant` in node/broker/rehearsal.py copies. Its command is run on that stand-in first, so it needs
+no second set of checks, and must return its `Problem`.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
