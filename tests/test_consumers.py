@@ -9,6 +9,7 @@ from node.broker.effects import Activated
 from node.consumers import Binding, Consumers
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize("is_told_active", [True, False])
 def test_a_message_that_was_not_sent_cannot_be_settled_even_by_guessing(is_told_active):
     batcher = Mock()

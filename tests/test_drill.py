@@ -105,6 +105,7 @@ async def test_a_short_drill_covers_each_kind_of_fault_and_passes(tmp_path: Path
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.pure
 async def test_a_planted_loss_fails_the_drill_and_keeps_the_logs(tmp_path: Path) -> None:
     environment = planted(tmp_path, LOSING + ONE_FAULT)
     status, output, _ = await drill(tmp_path, "--seconds=1", "--seed=6", "--json", **environment)
@@ -115,6 +116,7 @@ async def test_a_planted_loss_fails_the_drill_and_keeps_the_logs(tmp_path: Path)
     assert (Path(report["logs"]) / "main1.log").stat().st_size
 
 
+@pytest.mark.pure
 async def test_a_node_that_ends_by_itself_fails_the_drill(tmp_path: Path) -> None:
     status, output, _ = await drill(tmp_path, "--seconds", "1", **planted(tmp_path, DYING))
     assert status == 1
@@ -156,6 +158,7 @@ async def test_it_finds_linked_sites_from_their_http_urls(mesh: LocalMesh, tmp_p
     assert [await drill_queues(node) for node in mesh.nodes] == [[], []]
 
 
+@pytest.mark.pure
 async def test_on_a_users_mesh_it_catches_a_planted_loss(mesh: LocalMesh, tmp_path: Path) -> None:
     (node,) = mesh.add_site("eu", nodes=1, environment=planted(tmp_path, LOSING)).nodes
     await mesh.start()
