@@ -66,7 +66,7 @@ class Faces:
             *of_users,
             *overview.routes(management, gateway.core),
             *traffic.routes(gateway, switchboard),
-            *site_routes.routes(management, mesh_management, gateway.core),
+            *site_routes.routes(management, mesh_management, gateway),
         ]
         api.install(self.app, routes, gateway.core)
         rest.install(self.app, gateway)

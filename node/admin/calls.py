@@ -1,6 +1,6 @@
 """A request to /api/v1 apart from HTTP, so that the native protocol can carry it too.
 
-To add a route, return a `Route` from a module's `routes()`, and list that in node/server.py.
+To add a route, return a `Route` from a module's `routes()`, and list that in node/faces.py.
 `Route(method, path, answer)` is enough to serve it. The other fields describe it in the OpenAPI
 document:
 

@@ -23,10 +23,7 @@ from node.gateway import Gateway
 from node.scanning.browsing import STAGES, Query
 from node.selectors import compile_selector
 
-_QUEUE_FACTS = frozenset(
-    "name tenant kind depth bytes oldest_age_ms in_flight scheduled epoch rates counters "  # noqa: SIM905
-    "consumers replay_state replay pending_sites".split()
-)
+_QUEUE_FACTS = frozenset(shapes.QUEUE_FACTS)
 _LOG_FACTS = frozenset(("tenant", "depth", "bytes", "oldest_time", "trimmed"))
 _CURSOR = paging.CURSOR._replace(kind=int)
 _STATE = Parameter("state", "Only messages in this state.", choices=tuple(STAGES))

@@ -39,9 +39,8 @@ class ReplayManagement:
         return views.replay_log(self._find_log(tenant))
 
     async def delete_log(self, tenant: str) -> Document:
-        return {
-            "deleted_messages": await self._management.commit(commands.PutReplayLog(tenant, None))
-        }
+        deleted = await self._management.commit(commands.PutReplayLog(tenant, None))
+        return {"deleted_messages": deleted}
 
     async def browse(self, login: Login, query: Query, body_bytes: int | None) -> Document:
         tenant = login.tenant
@@ -69,13 +68,10 @@ class ReplayManagement:
         plan = await self._management.read(replays.plan(core.bodies, core.state, tenant, request))
         if not dry_run:
             deleted = await self._management.commit(commands.StartReplay(tenant, name, plan))
-            return self._queues.describe(self._queues.find(tenant, name)) | {
-                "deleted_messages": deleted
-            }
-        queue = self._queues.find(tenant, name)
-        if problem := replaying.refusal(
-            self._management.find_tenant(tenant), queue, plan, core.state.now_ms
-        ):
+            described = self._queues.describe(self._queues.find(tenant, name))
+            return described | {"deleted_messages": deleted}
+        holder, queue = self._management.find_tenant(tenant), self._queues.find(tenant, name)
+        if problem := replaying.refusal(holder, queue, plan, core.state.now_ms):
             raise MeshMQError(problem)
         count = await self._management.read(
             replays.count(core.bodies, self._find_log(tenant), queue, plan)

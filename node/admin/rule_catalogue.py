@@ -4,6 +4,7 @@ import asyncio
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import AsyncIterator
 
 from msgspec.structs import asdict
 
@@ -39,23 +40,17 @@ async def catalogue(
         for name, part in sorted(book.parts["event"].items())
         if isinstance(part, DeclaredEvent)
     }
-    tree: SubscriptionTree[str] = SubscriptionTree()
-    for name, event in declared.items():
-        tree.add(pattern_of(event.topic), name)
     found = {
         name: None
         for name, event in declared.items()
         if _has_all(words, name, event.topic, event.description, *event.terms)
     }
     seen_by_event, topics = defaultdict(list), []
-    for topic in sorted(book.seen, key=lambda each: (-book.seen[each][0], each)):
-        names = sorted(tree.match(topic.decode()))
+    async for topic, names in _seen_topics(book, declared):
         for name in names:
             seen_by_event[name].append(topic)
         if _has_all(words, topic.decode()) or any(name in found for name in names):
             topics.append((topic, names[:_NAMED_MAX]))
-        if names:
-            await asyncio.sleep(0)
     if matching:
         asked: SubscriptionTree[str] = SubscriptionTree()
         asked.add(pattern_of(matching), matching)
@@ -80,6 +75,20 @@ async def catalogue(
     ]
     is_cut = max(len(found), len(topics), len(parts)) > limit
     return entries | {"parts": parts[:limit], "more": is_cut}
+
+
+async def _seen_topics(
+    book: Rulebook, declared: dict[str, DeclaredEvent]
+) -> AsyncIterator[tuple[bytes, list[str]]]:
+    """The busiest first, each with the names of the declared events that match it."""
+    tree: SubscriptionTree[str] = SubscriptionTree()
+    for name, event in declared.items():
+        tree.add(pattern_of(event.topic), name)
+    for topic in sorted(book.seen, key=lambda each: (-book.seen[each][0], each)):
+        names = sorted(tree.match(topic.decode()))
+        yield topic, names
+        if names:
+            await asyncio.sleep(0)
 
 
 def _folded(text: str) -> str:

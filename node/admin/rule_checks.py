@@ -97,9 +97,8 @@ def _check_receiver(receiver: Receiver, context: Context) -> None:
     with _setting("auth"):
         _check_auth(receiver.auth)
     try:
-        if receiver.signing_secret is not None and not requests.signing_key(
-            receiver.signing_secret
-        ):
+        secret = receiver.signing_secret
+        if secret is not None and not requests.signing_key(secret):
             raise ValueError
     except ValueError:
         fault = "The signing_secret is empty, or is not base64 after whsec_."

@@ -15,7 +15,6 @@ from node.admin.paging import WHOLE, Page
 from node.admin.service import Document, Management
 from node.broker.rules import commands, problems
 from node.broker.rules.parts import SHAPES, Kind, Part, Rule
-from node.broker.semp_notes import OVERTAKEN
 from node.broker.state import exported
 from node.broker.tenant import Tenant
 from node.gateway import Gateway, Login
@@ -23,7 +22,6 @@ from node.rules.plans import CLIENT_PREFIX, Plan
 from node.security.login import ADMIN
 from node.security.rights import denied
 
-_ATTEMPTS_MAX = 50
 _FACTS = frozenset(
     "name tenant used_by source_queue depth state node counters problem pending_sites".split()  # noqa: SIM905
 )
@@ -66,16 +64,13 @@ class RuleManagement:
         """Take settings as JSON has them. Without `replace`, it must exist, and keeps the rest."""
         rule_checks.check_name(kind, name)
         given = {key: value for key, value in settings.items() if key not in _FACTS}
+
+        async def plan() -> commands.PutPart:
+            return self._command(login, kind, name, given, is_whole=replace)
+
         await self._management.catch_up()
         async with self._writing.setdefault((login.tenant, kind, name), asyncio.Lock()):
-            for attempt in range(1, _ATTEMPTS_MAX + 1):
-                command = self._command(login, kind, name, given, is_whole=replace)
-                try:
-                    await self._management.commit(command)
-                    break
-                except MeshMQError as error:
-                    if error.code != OVERTAKEN.code or attempt == _ATTEMPTS_MAX:
-                        raise
+            command = await self._management.commit_planned(plan)
         return await self._once_spread(login, name, command.part)
 
     def _command(
@@ -106,7 +101,7 @@ class RuleManagement:
     async def delete(self, tenant: str, kind: Kind, name: str) -> Document:
         rule_checks.check_name(kind, name)
         deleted = await self._management.commit(commands.DeletePart(tenant, kind, name))
-        await self._management.spread_to_sites(0)
+        await self._management.spread_to_nodes()
         return {"name": name, "deleted_messages": deleted} if kind == "rule" else {"name": name}
 
     def find(self, tenant: str, kind: Kind, name: str) -> Part:
@@ -121,11 +116,9 @@ class RuleManagement:
         document = {"name": name, "tenant": tenant} | rule_secrets.hide(rule_secrets.plain(part))
         if kind == "rule":
             return document | self._status(holder, name)
-        return (
-            document
-            if kind == "event"
-            else document | {"used_by": holder.rulebook.users_of(kind, name)}
-        )
+        if kind == "event":
+            return document
+        return document | {"used_by": holder.rulebook.users_of(kind, name)}
 
     def _status(self, tenant: Tenant, name: str) -> Document:
         plan, progress = Plan.of(tenant, name), tenant.rulebook.progress[name]

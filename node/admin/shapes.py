@@ -84,7 +84,7 @@ _Consumer = shape(
     in_flight=int,
     selector=str | None,
 )
-_QUEUE_FACTS = {
+QUEUE_FACTS = {
     "name": str,
     "tenant": str,
     "kind": str,
@@ -101,9 +101,9 @@ _QUEUE_FACTS = {
     "consumers": list[_Consumer],  # type: ignore[valid-type]
     "pending_sites": _Pending,
 }
-Queue = shape("Queue", settings.QueueSettings, **_QUEUE_FACTS)
+Queue = shape("Queue", settings.QueueSettings, **QUEUE_FACTS)
 Endpoint = shape(
-    "TopicEndpoint", settings.QueueSettings, subscriptions=None, subscription=str, **_QUEUE_FACTS
+    "TopicEndpoint", settings.QueueSettings, subscriptions=None, subscription=str, **QUEUE_FACTS
 )
 Message = shape(
     "Message",

@@ -7,27 +7,29 @@ from node.admin import backup, documents, paging, shapes
 from node.admin.calls import Call, Download, Route
 from node.admin.link_secrets import LinkRequest
 from node.admin.mesh import MeshManagement
+from node.admin.nodes import NodeManagement
 from node.admin.paging import Page
 from node.admin.parameters import DISCARD, DRY_RUN
 from node.admin.service import Document, Management
+from node.admin.tenants import TenantManagement
 from node.broker.settings import TenantSettings
-from node.core import Core
+from node.gateway import Gateway
 
 _TENANT_FACTS = frozenset(("name", "bytes", "queues", "mqtt"))
 _LINK_FACTS = frozenset(("name", "connections", "has_secret", "has_old_secret"))
 _POLICY_FACTS = frozenset(("pending_sites",))
 
 
-def routes(management: Management, mesh: MeshManagement, core: Core) -> list[Route]:
+def routes(management: Management, mesh: MeshManagement, gateway: Gateway) -> list[Route]:
     return [
-        *_tenant_routes(management),
-        *_node_routes(management, core),
+        *_tenant_routes(TenantManagement(management, gateway)),
+        *_node_routes(management, gateway),
         *_mesh_routes(mesh),
         *_link_routes(mesh),
     ]
 
 
-def _tenant_routes(management: Management) -> list[Route]:
+def _tenant_routes(management: TenantManagement) -> list[Route]:
     async def tenants(call: Call) -> Document:
         return await management.tenants(Page.of(call.query), call.login.scope)
 
@@ -58,18 +60,20 @@ def _tenant_routes(management: Management) -> list[Route]:
     ]
 
 
-def _node_routes(management: Management, core: Core) -> list[Route]:
+def _node_routes(management: Management, gateway: Gateway) -> list[Route]:
+    nodes = NodeManagement(management, gateway)
+
     async def remove(call: Call) -> Document:
-        return await management.remove_node(call.names[0])
+        return await nodes.remove_node(call.names[0])
 
     async def back_up(call: Call) -> Download:
-        return Download(partial(backup.send, management, core))
+        return Download(partial(backup.send, management, gateway.core))
 
     return [
         Route(
             "GET",
             "site",
-            lambda call: management.site(),
+            lambda call: nodes.site(),
             "Show the site and its nodes",
             returns=shapes.Site,
         ),

@@ -78,17 +78,9 @@ class UserManagement:
         return commands.PutUser(tenant, name, User(**given), only, "password_hash" not in given)
 
     async def _hash(self, tenant: str, name: str, password: str) -> str:
-        before = self._stored_hash(tenant, name)
-        if before is not None and await self.matches(tenant, name, password):
-            return before
         async with self._hashing:
-            return await asyncio.to_thread(hashing.hash_password, password)
-
-    async def matches(self, tenant: str, name: str, password: str) -> bool:
-        if (stored := self._stored_hash(tenant, name)) is None:
-            return False
-        async with self._hashing:
-            return await asyncio.to_thread(hashing.verify, stored, password)
+            stored = self._stored_hash(tenant, name)
+            return await asyncio.to_thread(hashing.hash_unless_same, password, stored)
 
     def _stored_hash(self, tenant: str, name: str) -> str | None:
         found = self._gateway.core.state.tenants.get(tenant)
@@ -151,7 +143,7 @@ class UserManagement:
 
     async def _change(self, command: commands.PutUser | commands.PutProfile) -> None:
         await self._management.commit(command)
-        await self._management.spread_to_sites(0)
+        await self._management.spread_to_nodes()
 
     def _describe_user(self, tenant: str, name: str) -> Document:
         if (user := self._management.find_tenant(tenant).users.get(name)) is None:

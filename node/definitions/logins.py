@@ -28,19 +28,13 @@ def check_profile(name: str, changes: ProfileChanges) -> Profile:
 
 
 async def prepare_user(changes: UserChanges, old: User | None) -> User:
-    """Hashes are salted, so an unchanged password must keep the one that it has."""
     given, stored = users.given_fields(changes), old.password_hash if old else None
     password = given.pop("password", UNSET)
     if password is None:
         stored = None
     elif password is not UNSET:
-        stored = await asyncio.to_thread(_hash, password, stored)
+        stored = await asyncio.to_thread(hashing.hash_unless_same, password, stored)
     return User(stored, **given)
-
-
-def _hash(password: str, stored: str | None) -> str:
-    is_same = stored is not None and hashing.verify(stored, password)
-    return stored if stored and is_same else hashing.hash_password(password)
 
 
 def links(state: State) -> dict[str, KeyedLink]:

@@ -1,4 +1,4 @@
-"""Password hashes. Both functions take tens of milliseconds, so call them off the event loop."""
+"""Password hashes. Each takes tens of milliseconds, so call these off the event loop."""
 
 # The least that OWASP's password storage guide advises for Argon2id.
 _MEMORY_KIB = 19 * 1024
@@ -18,6 +18,11 @@ def verify(password_hash: str, password: str) -> bool:
         return argon2.PasswordHasher().verify(password_hash, _encoded(password))
     except (argon2.exceptions.VerificationError, argon2.exceptions.InvalidHashError):
         return False
+
+
+def hash_unless_same(password: str, stored: str | None) -> str:
+    """Hashes are salted, and a new one ends the user's connections, so one that fits is kept."""
+    return stored if stored and verify(stored, password) else hash_password(password)
 
 
 def _encoded(password: str) -> bytes:

@@ -53,7 +53,7 @@ def receiver(consumer: Values, present: object) -> Receiver:
         old or Receiver(),
         url=f"{'https' if consumer['tlsEnabled'] else 'http'}://{host}:{consumer['remotePort']}",
         method=consumer["httpMethod"].upper(),
-        auth=_login(consumer),
+        auth=_auth(consumer),
         secret_headers={header: consumer.get("authenticationHttpHeaderValue", "")}
         if by_header
         else {},
@@ -73,7 +73,7 @@ def receiver(consumer: Values, present: object) -> Receiver:
     return new
 
 
-def _login(consumer: Values) -> Basic | OAuth | None:
+def _auth(consumer: Values) -> Basic | OAuth | None:
     if consumer["authenticationScheme"] == "http-basic":
         password = consumer.get("authenticationHttpBasicPassword", "")
         return Basic(consumer["authenticationHttpBasicUsername"], password)

@@ -14,11 +14,8 @@ from node.admin.semp.attributes import Values, checked, defaults_of
 from node.admin.semp.kinds import VPN_NAME, Change, Kind, Place, Services
 from node.admin.semp.vpns import Vpns
 from node.broker import commands
-from node.broker.semp_notes import OVERTAKEN
 from node.gateway import Login
 from node.security import permissions
-
-_ATTEMPTS_MAX = 50
 
 
 class Request(NamedTuple):
@@ -140,19 +137,17 @@ class Face:
         """
         management, core = self._services.management, self._services.gateway.core
         name = place.identity[VPN_NAME]
+
+        async def noted() -> commands.Noted:
+            tenant = core.state.tenants.get(name)
+            revision = tenant.semp_notes.revision if tenant else 0
+            changes, notes = await plan()
+            return commands.Noted(name, revision, [*changes], [*notes])
+
         async with self._writing.setdefault(name, asyncio.Lock()):
             await management.catch_up()
             version = core.state.interest_version
-            for attempt in range(1, _ATTEMPTS_MAX + 1):
-                tenant = core.state.tenants.get(name)
-                revision = tenant.semp_notes.revision if tenant else 0
-                changes, notes = await plan()
-                try:
-                    await management.commit(commands.Noted(name, revision, [*changes], [*notes]))
-                    break
-                except MeshMQError as error:
-                    if error.code != OVERTAKEN.code or attempt == _ATTEMPTS_MAX:
-                        raise
+            await management.commit_planned(noted)
         reached = core.state.interest_version
         await management.spread_to_sites(reached if reached != version else 0)
 

@@ -66,10 +66,7 @@ VPN = {
         eventServiceWebConnectionCountThreshold eventSubscriptionCountThreshold
         eventTransactedSessionCountThreshold eventTransactionCountThreshold""",
     ),
-    **_each(
-        1000,
-        """maxEgressFlowCount maxEndpointCount maxIngressFlowCount""",
-    ),
+    **_each(1000, "maxEgressFlowCount maxEndpointCount maxIngressFlowCount"),
     **_each(
         None,
         """maxKafkaBrokerConnectionCount maxTransactedSessionCount maxTransactionCount
@@ -130,10 +127,7 @@ CLIENT_PROFILE = {
         apiTopicEndpointManagementCopyFromOnCreateName
         apiTopicEndpointManagementCopyFromOnCreateTemplateName""",
     ),
-    **_each(
-        256,
-        """elidingMaxTopicCount maxMsgsPerTransaction tcpMaxWindowSize""",
-    ),
+    **_each(256, "elidingMaxTopicCount maxMsgsPerTransaction tcpMaxWindowSize"),
     **_each(
         THRESHOLD,
         """eventConnectionCountPerClientUsernameThreshold eventEgressFlowCountThreshold
@@ -148,10 +142,7 @@ CLIENT_PROFILE = {
         serviceSmfMaxConnectionCountPerClientUsername
         serviceWebMaxConnectionCountPerClientUsername""",
     ),
-    **_each(
-        1000,
-        """maxEgressFlowCount maxEndpointCountPerClientUsername maxIngressFlowCount""",
-    ),
+    **_each(1000, "maxEgressFlowCount maxEndpointCountPerClientUsername maxIngressFlowCount"),
     **_each(
         20000,
         """queueControl1MaxDepth queueDirect1MaxDepth queueDirect2MaxDepth queueDirect3MaxDepth

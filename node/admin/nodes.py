@@ -1,0 +1,103 @@
+"""Showing the site's nodes, and removing one. Methods raise MeshMQError."""
+
+from consensus.membership import Member
+from meshmq import topics
+from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
+from meshmq.version import __version__
+from node import waiting
+from node.admin.service import Document, Management
+from node.gateway import Gateway
+
+_BUSY = Problem(
+    "membership-busy",
+    "Another change to the site's nodes is under way. Nothing was changed.",
+    "Try again when it has finished.",
+)
+
+
+class NodeManagement:
+    def __init__(self, management: Management, gateway: Gateway) -> None:
+        self._management = management
+        self._gateway = gateway
+        self._core = gateway.core
+        self._is_removing = False
+
+    async def site(self) -> Document:
+        is_stale = not await self._management.freshen()
+        core = self._core
+        membership = core.replica.log.membership
+        leader = membership.find(core.leader)
+        return {
+            "name": core.me.site,
+            "incarnation": core.me.incarnation or None,
+            "node": core.me.name,
+            "version": __version__,
+            "leader": self._name_of(leader) if leader else None,
+            "term": core.replica.log.term,
+            "commit_index": core.replica.commit_index,
+            "applied_index": core.replica.applied_index,
+            "stale": is_stale,
+            "waiting_for": core.roster.waiting_for or None,
+            "nodes": [self._describe_node(member) for member in membership.members],
+        }
+
+    async def remove_node(self, name: str) -> Document:
+        topics.check_name(name, "node")
+        if self._is_removing:
+            raise MeshMQError(_BUSY)
+        self._is_removing = True
+        try:
+            await self._management.catch_up()
+            await self._remove(self._choose_removal(name))
+        finally:
+            self._is_removing = False
+        left = [each.name for each in self._core.roster.membership.members if each.name != name]
+        return {"removed": name, "nodes": left}
+
+    def _choose_removal(self, name: str) -> list[str]:
+        """A wiped node and its old self share a name for a moment, so there may be two."""
+        replica, roster = self._core.replica, self._core.roster
+        members = replica.log.membership.members
+        if not (named := [member.id for member in members if member.name == name]):
+            message = f"The site has no node named {quoted(name)}."
+            remedy = f"Its nodes are {', '.join(member.name for member in members)}."
+            raise MeshMQError(Problem("node-not-found", message, remedy))
+        if replica.log.membership_index > replica.commit_index:
+            raise MeshMQError(_BUSY)
+        if not all(map(roster.survives_without, named)):
+            message = f"Without {quoted(name)} the site would have no working majority."
+            remedy = "Nothing was changed. Start or add other nodes, or remove those that are down."
+            raise MeshMQError(Problem("node-needed", message, remedy))
+        return named
+
+    async def _remove(self, nodes: list[str]) -> None:
+        roster = self._core.roster
+
+        def is_done() -> bool:
+            listed = [node for node in nodes if roster.membership.find(node)]
+            if not listed or roster.is_removed:
+                return True
+            self._gateway.wake()
+            roster.remove(listed[0])
+            return False
+
+        if not await waiting.until(is_done, waiting.ANSWER_S_MAX):
+            raise MeshMQError(outcome_unknown("The site did not confirm the removal in time"))
+
+    def _describe_node(self, member: Member) -> Document:
+        core = self._core
+        presence = core.roster.presence_of(member.id)
+        return {
+            "name": self._name_of(member),
+            "id": member.id,
+            "address": member.address,
+            "clients": presence.clients if presence else None,
+            "voter": member.voter,
+            "leader": member.id == core.leader,
+            "reachable": core.roster.is_reachable(member.id),
+            "disk_full": presence.is_disk_full if presence else None,
+        }
+
+    def _name_of(self, member: Member) -> str:
+        """A restored node is listed without its name until it has told the site."""
+        return self._core.me.name if member.id == self._core.me.id else member.name
