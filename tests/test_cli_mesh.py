@@ -42,6 +42,9 @@ async def test_a_link_is_added_listed_and_removed(mesh):
     assert f"{vacant}: It cannot be reached" in added.stderr
     assert ["west", address, "us", "up"] in [row[:4] for row in rows(await at(eu)("link", "list"))]
     assert rows(await at(us)("link", "list"))[1][:4] == ["-", "(incoming)", "eu", "up"]
+    await call(eu, "PUT", "links/west", {"addresses": [vacant], "local": True})
+    again = (await at(eu)("link", "add", "west", address, "--json")).document
+    assert (again["addresses"], again["local"]) == ([address], True)
     assert "Removed link 'west'" in (await at(eu)("link", "remove", "west")).text
     await far_site_reaches(eu, "us", reachable=False)
     assert "no link named 'west'" in (await at(eu)("link", "remove", "west")).error

@@ -190,6 +190,12 @@ async def test_a_command_that_destroys_messages_counts_and_asks(
     await eventually(is_trimmed)
 
 
+async def test_setting_the_replay_log_keeps_what_has_no_flag(node, client, manage):
+    await call(node, "PUT", "replay-log", {"paused": True, "local": True})
+    log = (await manage("replay-log", "set", "--max-bytes=5MB", "--json")).document
+    assert (log["max_bytes"], log["paused"], log["local"]) == (5_000_000, True, True)
+
+
 async def test_scheduled_messages_are_listed_and_cancelled(node, manage, native, name):
     await put_queue(node, name, name)
     publishing = partial(native, "publish", name, "x", "--json")

@@ -26,6 +26,7 @@ _DIAL_S_MAX = 3.0
 _ANSWER_S_MAX = 30.0
 _DOCUMENT_BYTES_MAX = 256 * 2**20
 _CODES_FOR_ANOTHER_NODE = ("connection-failed", "no-quorum", "overloaded")  # Nothing was changed.
+PASSING_CODES = (*_CODES_FOR_ANOTHER_NODE, "outcome-unknown")  # A failover may cause any of these.
 
 
 def path_of(collection: str, name: str) -> str:
@@ -46,6 +47,15 @@ class Api:
 
     def get(self, path: str) -> Document:
         return self.request("GET", path)
+
+    def find(self, path: str, missing: str) -> Document | None:
+        """Like `get`, but None in place of an error whose code is `missing`."""
+        try:
+            return self.get(path)
+        except MeshMQError as error:
+            if error.code != missing:
+                raise
+            return None
 
     def request(self, method: str, path: str, document: Document | None = None) -> Document:
         with self.open(method, path, document) as response:

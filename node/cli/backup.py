@@ -93,7 +93,6 @@ def restore(file: Path, data: Path, as_json: bool) -> None:
 
 def _describe(header: archive.Header) -> str:
     time = datetime.fromtimestamp(header.time_ms / 1000, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
-    held = (
-        f"{output.counted(header.messages, 'message')} in {output.counted(header.queues, 'queue')}"
-    )
-    return f"site {header.site} as of {time}, with {held}"
+    messages = output.counted(header.messages, "message")
+    queues = output.counted(header.queues, "queue")
+    return f"site {header.site} as of {time}, with {messages} in {queues}"

@@ -1,8 +1,8 @@
 """Pages through the messages of a queue or of the replay log, and prints them."""
 
 from base64 import b64decode
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 from urllib.parse import urlencode
 
 import click
@@ -10,29 +10,28 @@ import click
 from meshmq.envelope import PRIORITY_DEFAULT
 from node.cli import limits, output
 from node.cli.api import Api, Document
-
-Command = TypeVar("Command", bound=Callable[..., Any])
+from node.cli.decorators import stacked
 
 _PAGE_MESSAGES_MAX = 1000
 _PREVIEW_BYTES = 60
 
 
-def options(command: Command) -> Command:
-    selector = click.option(
+options = stacked(
+    click.option(
         "--selector", metavar="SELECTOR", help="Only those that match, such as \"country = 'uk'\"."
-    )
-    limit = click.option(
+    ),
+    click.option(
         "--limit",
         type=limits.COUNT,
         default="100",
         help="Stop after this many, or 'none'. [default: 100]",
-    )
-    body_bytes = click.option(
+    ),
+    click.option(
         "--body-bytes",
         type=limits.FINITE_SIZE,
         help=f"Show this much of each body. [default: {_PREVIEW_BYTES}, or all with --json]",
-    )
-    return selector(limit(body_bytes(command)))
+    ),
+)
 
 
 def browse(api: Api, path: str, flags: dict[str, Any], as_json: bool) -> None:

@@ -3,7 +3,7 @@
 import click
 
 from meshmq.errors import quoted
-from node.cli import managing, output, target
+from node.cli import output, target
 from node.cli.api import Api
 from node.cli.named import Family
 
@@ -27,4 +27,4 @@ def disconnect(connection: str, url: str, as_json: bool) -> None:
     """
     document = Api(url).request("DELETE", _CLIENT.path(connection))
     summary = f"Disconnected {quoted(document['client_id'])} from node {document['node']}."
-    managing.print_change(document, summary, as_json)
+    output.say_change(document, summary, as_json)

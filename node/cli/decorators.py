@@ -19,6 +19,17 @@ def stacked(*options: Decorator) -> Decorator:
     return decorate
 
 
+local_option = click.option(
+    "--local/--no-local", default=None, help="Keep it out of exports and pruning."
+)
+property_option = click.option(
+    "--property", "pairs", metavar="NAME=VALUE", multiple=True, help="May be repeated."
+)
+content_type_option = click.option(
+    "--content-type", metavar="TYPE", help="Such as application/json."
+)
+
+
 def subscribe_option(text: str) -> Decorator:
     flags = "--subscribe", "--subscription"
     return click.option(*flags, "subscriptions", metavar="SUBSCRIPTION", multiple=True, help=text)

@@ -12,7 +12,7 @@ import click
 from meshmq.errors import MeshMQError, invalid, quoted
 from node import secret_files
 from node.admin.documents import BYTES_MAX
-from node.cli import asking, managing, output, target
+from node.cli import asking, output, target
 from node.cli.api import Api, Document
 from node.definitions import files, layout, places
 from node.definitions.places import BadText, Key, Misplaced
@@ -56,7 +56,7 @@ def export(file: str, form: str | None, url: str, as_json: bool) -> None:
     else:
         _write(file, files.write(document, form).encode())
     if file != "-":
-        managing.print_change({"file": file}, f"Wrote the definitions to {file}.", as_json)
+        output.say_change({"file": file}, f"Wrote the definitions to {file}.", as_json)
 
 
 def _write(file: str, content: bytes) -> None:
@@ -123,7 +123,7 @@ def apply(
         raise asking.without_discard(error) from None
     for line in () if as_json else _diff(answer):
         output.say(line)
-    managing.print_change(answer, _summary(answer), as_json)
+    output.say_change(answer, _summary(answer), as_json)
 
 
 def _read(file: str, name: str, form: str | None) -> files.Source:

@@ -8,7 +8,7 @@ import click
 from mesh import handshake
 from meshmq import topics
 from meshmq.addresses import Address
-from meshmq.errors import MeshMQError, quoted
+from meshmq.errors import quoted
 from node.cli import mesh_tables, output, running, target, values
 from node.cli.api import Api, Document, path_of
 
@@ -54,7 +54,7 @@ def add(
     name, addresses = _name_and_addresses(words)
     api, path = Api(url), _path(name)
     secrets = {"secret": target.secret_in(secret_file, "--secret-file")} if secret_file else {}
-    api.request("PUT", path, {"addresses": list(map(str, addresses))} | secrets)
+    _change(api, path, {"addresses": list(map(str, addresses))} | secrets)
     document = _await_verdict(api, path, timeout)
     connections = document["connections"]
     sites = sorted({each["site"] for each in connections if each["up"]})
@@ -89,18 +89,10 @@ def secret(site: str, file: str, old: str | None, url: str, as_json: bool) -> No
     api, path = Api(url), _path(site)
     secrets = {"secret": target.secret_in(file, "The secret's file")}
     secrets |= {"old_secret": target.secret_in(old, "--old")} if old else {}
-    try:
-        present = api.get(path)
-    except MeshMQError as error:
-        if error.code != "link-not-found":
-            raise
-        present = {}
-    document = api.request("PUT", path, present | secrets)
-    if as_json:
-        output.say_json(document)
-    else:
-        also = " The old one holds too, until you set it without --old." if old else ""
-        output.say(f"The link to site {quoted(site)} has its own secret.{also}")
+    document = _change(api, path, secrets)
+    also = " The old one holds too, until you set it without --old." if old else ""
+    summary = f"The link to site {quoted(site)} has its own secret.{also}"
+    output.say_change(document, summary, as_json)
 
 
 @link.command("list", epilog=output.examples("meshmq link list", "meshmq link list --json"))
@@ -137,10 +129,13 @@ def remove(name: str, url: str, as_json: bool) -> None:
     `meshmq mesh forget`.
     """
     document = Api(url).request("DELETE", _path(name))
-    if as_json:
-        output.say_json(document)
-    else:
-        output.say(f"Removed link {quoted(name)}. Outboxes are kept: see `meshmq mesh`.")
+    summary = f"Removed link {quoted(name)}. Outboxes are kept: see `meshmq mesh`."
+    output.say_change(document, summary, as_json)
+
+
+def _change(api: Api, path: str, settings: Document) -> Document:
+    """A PUT alone would reset the settings that are not given."""
+    return api.request("PUT", path, (api.find(path, "link-not-found") or {}) | settings)
 
 
 def _name_and_addresses(words: tuple[str, ...]) -> tuple[str, list[Address]]:

@@ -35,12 +35,9 @@ ENDPOINT = Kind("endpoint", "topic endpoint", "topic-endpoints")
 
 def create(kind: Kind, name: str, settings: Document, api: Api, as_json: bool) -> None:
     path = kind.path(name)
-    try:
-        existing = api.get(path)
-    except MeshMQError as error:
-        if error.code != "queue-not-found":
-            raise
-        print_change(api.request("PUT", path, settings), f"Created {kind.label(name)}.", as_json)
+    if (existing := api.find(path, "queue-not-found")) is None:
+        document = api.request("PUT", path, settings)
+        output.say_change(document, f"Created {kind.label(name)}.", as_json)
         return
     different = [
         key
@@ -52,7 +49,7 @@ def create(kind: Kind, name: str, settings: Document, api: Api, as_json: bool) -
         more = " or `meshmq queue subscribe`" if kind is QUEUE else ""
         remedy = f"Change it with `meshmq {kind.command} update`{more}."
         raise MeshMQError(Problem("queue-exists", f"{message} Nothing was changed.", remedy))
-    print_change(existing, f"{kind.title(name)} exists already, and is unchanged.", as_json)
+    output.say_change(existing, f"{kind.title(name)} exists already, and is unchanged.", as_json)
 
 
 def update(kind: Kind, name: str, settings: Document, api: Api, yes: bool, as_json: bool) -> None:
@@ -61,7 +58,7 @@ def update(kind: Kind, name: str, settings: Document, api: Api, yes: bool, as_js
     if not yes and settings.keys() & {"overflow", "max_messages", "max_bytes"}:
         _confirm_overflow(kind.title(name), api.get(kind.path(name)) | settings)
     document = api.request("PATCH", kind.path(name), settings)
-    print_change(document, f"Updated {kind.label(name)}.", as_json)
+    output.say_change(document, f"Updated {kind.label(name)}.", as_json)
 
 
 def _confirm_overflow(title: str, queue: Document) -> None:
@@ -137,7 +134,7 @@ def resume(kind: Kind, /, name: str, url: str, as_json: bool, **ends: bool) -> N
 def _change_pauses(kind: Kind, name: str, changes: Document, api: Api, as_json: bool) -> None:
     document = api.request("PATCH", kind.path(name), changes)
     paused = " and ".join(queue_tables.paused_ends(document)) or "nothing"
-    print_change(document, f"{kind.title(name)} has {paused} paused.", as_json)
+    output.say_change(document, f"{kind.title(name)} has {paused} paused.", as_json)
 
 
 @click.command(
@@ -155,7 +152,7 @@ def purge(kind: Kind, name: str, yes: bool, url: str, as_json: bool) -> None:
         asking.confirm(_holding(kind, name, api), "Empty it for good?")
     document = api.request("DELETE", f"{path}/messages")
     messages = output.counted(document["deleted_messages"], "message")
-    print_change(document, f"Deleted {messages} from {kind.label(name)}.", as_json)
+    output.say_change(document, f"Deleted {messages} from {kind.label(name)}.", as_json)
 
 
 @click.command(
@@ -173,7 +170,7 @@ def delete(kind: Kind, name: str, yes: bool, url: str, as_json: bool) -> None:
         asking.confirm(_holding(kind, name, api), "Delete it for good?")
     document = api.request("DELETE", path)
     messages = output.counted(document["deleted_messages"], "message")
-    print_change(document, f"Deleted {kind.label(name)} and {messages}.", as_json)
+    output.say_change(document, f"Deleted {kind.label(name)} and {messages}.", as_json)
 
 
 COMMANDS = list_all, show, pause, resume, purge, delete
@@ -182,15 +179,3 @@ COMMANDS = list_all, show, pause, resume, purge, delete
 def _holding(kind: Kind, name: str, api: Api) -> str:
     depth = api.get(kind.path(name))["depth"]
     return f"{kind.title(name)} holds {output.counted(depth, 'message')}"
-
-
-def print_change(document: Document, summary: str, as_json: bool) -> None:
-    if as_json:
-        output.say_json(document)
-    else:
-        output.say(summary)
-    if pending := document.get("pending_sites"):
-        output.note(
-            f"Warning: not yet in effect at {', '.join(pending)}. Until it is, what is published "
-            "there follows the earlier subscriptions. See `meshmq status`."
-        )

@@ -6,7 +6,7 @@ import click
 
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem
-from node.cli import mesh_tables, output, target
+from node.cli import asking, mesh_tables, output, target
 from node.cli.api import Api, Document, path_of
 from node.cli.policy import policy
 
@@ -46,7 +46,7 @@ mesh.add_command(policy)
 
 @mesh.command(epilog=output.examples("meshmq mesh forget lab", "meshmq mesh forget lab --yes"))
 @click.argument("site")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@asking.yes_option
 @target.http_url_option
 @output.json_option
 def forget(site: str, yes: bool, url: str, as_json: bool) -> None:
@@ -67,11 +67,8 @@ def forget(site: str, yes: bool, url: str, as_json: bool) -> None:
         )
     _confirm(known[site], yes)
     document = api.request("DELETE", path_of("mesh/sites", site))
-    if as_json:
-        output.say_json(document)
-    else:
-        messages = output.counted(document["discarded_messages"], "message")
-        output.say(f"Forgot site {site}, and discarded {messages}.")
+    messages = output.counted(document["discarded_messages"], "message")
+    output.say_change(document, f"Forgot site {site}, and discarded {messages}.", as_json)
 
 
 def _confirm(site: Document, yes: bool) -> None:

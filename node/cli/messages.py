@@ -11,7 +11,7 @@ from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, quoted
 from node.cli import asking, browsing, output, printing, target
 from node.cli.api import Api, Document
-from node.cli.managing import QUEUE, print_change
+from node.cli.managing import QUEUE
 from node.cli.progress import Progress
 
 _ID = "5e0c9a1b7d3f2468-12-0"
@@ -119,7 +119,7 @@ def _delete(api: Api, name: str, ids: list[str], yes: bool, as_json: bool) -> No
         asking.confirm(f"This deletes {messages} from {QUEUE.label(name)}", "Go ahead?")
     for each in ids:
         document = api.request("DELETE", _path(name, each))
-        print_change(document, f"Deleted {each} from {QUEUE.label(name)}.", as_json)
+        output.say_change(document, f"Deleted {each} from {QUEUE.label(name)}.", as_json)
 
 
 @click.command(epilog=output.examples(f"meshmq queue copy orders {_ID} --to samples"))
@@ -150,7 +150,7 @@ def _transfer(
     done = {"copy": "Copied", "move": "Moved", "send-back": "Sent back"}[action]
     for each in _states(api, name, ids):
         document = api.request("POST", f"{_path(name, each)}/{action}", request)
-        print_change(document, f"{done} {each} to {QUEUE.label(document['to'])}.", as_json)
+        output.say_change(document, f"{done} {each} to {QUEUE.label(document['to'])}.", as_json)
 
 
 @click.command(
@@ -181,7 +181,7 @@ def send_back(
         return
     document = _send_all_back(api, QUEUE.path(name), {"origin": origin, "dry_run": dry_run})
     messages = output.counted(document["sent_back"], "message")
-    print_change(document, f"{'Would send' if dry_run else 'Sent'} back {messages}.", as_json)
+    output.say_change(document, f"{'Would send' if dry_run else 'Sent'} back {messages}.", as_json)
     if document["problem"]:
         left = f"Some cannot go back, and {output.counted(document['left'], 'message')} stayed."
         raise MeshMQError(Problem("not-sent-back", f"{left} {document['problem']}"))

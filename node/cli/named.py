@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import click
 
 from meshmq.errors import MeshMQError, Problem, quoted
-from node.cli import managing, output, target
+from node.cli import output, target
 from node.cli.api import Api, Document, path_of
 
 _PAGE_MAX = 1000
@@ -29,13 +29,9 @@ class Family(NamedTuple):
 
     def create(self, name: str, settings: Document, api: Api, as_json: bool) -> None:
         """A PUT alone would replace one that exists."""
-        try:
-            api.get(self.path(name))
-        except MeshMQError as error:
-            if error.code != f"{self.noun}-not-found":
-                raise
+        if api.find(self.path(name), f"{self.noun}-not-found") is None:
             document = api.request("PUT", self.path(name), settings)
-            managing.print_change(document, f"Created {self.label(name)}.", as_json)
+            output.say_change(document, f"Created {self.label(name)}.", as_json)
             return
         message = f"The {self.label(name)} exists already. Nothing was changed."
         remedy = f"Change it with `meshmq {self.noun} update`."
@@ -45,7 +41,7 @@ class Family(NamedTuple):
         if not settings:
             raise click.UsageError("Give a setting to change.")
         document = api.request("PATCH", self.path(name), settings)
-        managing.print_change(document, f"Updated {self.label(name)}.", as_json)
+        output.say_change(document, f"Updated {self.label(name)}.", as_json)
 
     def commands(self) -> list[click.Command]:
         """`list` and `show`."""
@@ -75,7 +71,7 @@ class Family(NamedTuple):
         @click.argument("name")
         def delete(name: str, url: str, as_json: bool) -> None:
             document = Api(url).request("DELETE", self.path(name))
-            managing.print_change(document, f"Deleted {self.label(name)}.", as_json)
+            output.say_change(document, f"Deleted {self.label(name)}.", as_json)
 
         return self._command("delete", f"Delete a {self.noun}.", delete, self.example)
 

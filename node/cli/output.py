@@ -3,7 +3,8 @@
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import click
 
@@ -69,6 +70,19 @@ def say_section(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> Non
     if rows:
         say()
         say_table([heading, *rows])
+
+
+def say_change(document: Mapping[str, Any], summary: str, as_json: bool) -> None:
+    """Print the API's answer to a change, or a sentence about it."""
+    if as_json:
+        say_json(document)
+    else:
+        say(summary)
+    if pending := document.get("pending_sites"):
+        note(
+            f"Warning: not yet in effect at {', '.join(pending)}. Until it is, what is published "
+            "there follows the earlier subscriptions. See `meshmq status`."
+        )
 
 
 def note(line: str) -> None:

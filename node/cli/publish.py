@@ -14,6 +14,7 @@ from meshmq import topics, units
 from meshmq.envelope import PRIORITY_MAX
 from meshmq.errors import MeshMQError, Problem, error_for
 from node.cli import composing, limits, output, running, target
+from node.cli.decorators import content_type_option, property_option
 
 _IN_FLIGHT_MAX = 1000
 _IN_FLIGHT_BYTES_MAX = 32 * 2**20
@@ -34,8 +35,8 @@ _IN_FLIGHT_BYTES_MAX = 32 * 2**20
 @click.option("--file", type=click.File("rb"), help="Read the body from this file.")
 @click.option("--direct", is_flag=True, help="Deliver at most once, and wait for no receipt.")
 @click.option("--mandatory", is_flag=True, help="Fail if the message matches no queue.")
-@click.option("--property", "pairs", metavar="NAME=VALUE", multiple=True, help="May be repeated.")
-@click.option("--content-type", metavar="TYPE", help="Such as application/json.")
+@property_option
+@content_type_option
 @click.option("--key", metavar="KEY", help="For queues that order by key, or keep each key's last.")
 @click.option(
     "--priority",

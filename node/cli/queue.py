@@ -8,7 +8,7 @@ from meshmq.errors import quoted
 from node.cli import asking, managing, messages, output, queue_settings, target
 from node.cli.api import Api, Document
 from node.cli.decorators import subscribe_option
-from node.cli.managing import QUEUE, print_change
+from node.cli.managing import QUEUE
 
 _subscriptions_argument = click.argument(
     "subscriptions", nargs=-1, required=True, metavar="SUBSCRIPTION..."
@@ -69,7 +69,7 @@ def update(name: str, yes: bool, url: str, as_json: bool, **flags: Any) -> None:
 def subscribe(name: str, subscriptions: tuple[str, ...], url: str, as_json: bool) -> None:
     """Add subscriptions to a queue. One that starts with ! is an exception."""
     document = Api(url).request("PATCH", QUEUE.path(name), {"add_subscriptions": subscriptions})
-    print_change(document, _count_subscriptions(document), as_json)
+    output.say_change(document, _count_subscriptions(document), as_json)
 
 
 @queue.command(epilog=output.examples("meshmq queue unsubscribe orders 'returns/>'"))
@@ -85,7 +85,7 @@ def unsubscribe(name: str, subscriptions: tuple[str, ...], url: str, as_json: bo
         if subscription not in present:
             output.note(f"Queue {quoted(name)} had no subscription {quoted(subscription)}.")
     document = api.request("PATCH", path, {"remove_subscriptions": subscriptions})
-    print_change(document, _count_subscriptions(document), as_json)
+    output.say_change(document, _count_subscriptions(document), as_json)
 
 
 def _count_subscriptions(document: Document) -> str:

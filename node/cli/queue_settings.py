@@ -6,7 +6,7 @@ import click
 
 from node.cli import limits
 from node.cli.api import Document
-from node.cli.decorators import stacked
+from node.cli.decorators import local_option, stacked
 
 options = stacked(
     click.option(
@@ -79,7 +79,7 @@ options = stacked(
         help="Where failed messages go, or 'none' to discard them. A new queue has "
         "#DEAD_MSG_QUEUE.",
     ),
-    click.option("--local/--no-local", default=None, help="Keep it out of exports and pruning."),
+    local_option,
 )
 
 

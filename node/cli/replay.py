@@ -7,13 +7,12 @@ import click
 from meshmq import units
 from meshmq.errors import MeshMQError, Problem
 from node.cli import asking, limits, output, queue_tables, target
-from node.cli.api import Api, Document
-from node.cli.managing import ENDPOINT, QUEUE, Kind, print_change
+from node.cli.api import PASSING_CODES, Api, Document
+from node.cli.managing import ENDPOINT, QUEUE, Kind
 
 _POLL_S = 0.2
 _NOTE_INTERVAL_S = 1.0
 _OUTAGE_S_MAX = 30.0
-_PASSING_CODES = ("connection-failed", "no-quorum", "overloaded", "not-ready", "outcome-unknown")
 
 _kind_option = click.option(
     "--endpoint",
@@ -79,7 +78,7 @@ def start(
     request = request_of(from_ms, after_id, until_ms, keep_existing)
     if dry_run:
         counts = api.request("POST", f"{path}/replay", request | {"dry_run": True})
-        print_change(counts, f"{_forecast(counts, kind.label(name))}.", as_json)
+        output.say_change(counts, f"{_forecast(counts, kind.label(name))}.", as_json)
         return
     if not (yes or keep_existing):
         counts = api.request("POST", f"{path}/replay", request | {"dry_run": True})
@@ -91,7 +90,7 @@ def start(
         output.note(summary)
         _print_status(queue | _waited(api, path, queue), kind.label(name), as_json)
     else:
-        print_change(queue, summary, as_json)
+        output.say_change(queue, summary, as_json)
 
 
 def request_of(
@@ -136,7 +135,7 @@ def cancel(name: str, kind: Kind, yes: bool, url: str, as_json: bool) -> None:
         stake = f"{kind.title(name)} holds {remaining}"
         asking.confirm(stake, "Stop the replay, and delete those not yet delivered?")
     document = api.request("DELETE", f"{path}/replay")
-    print_change(document, f"Cancelled the replay into {kind.label(name)}.", as_json)
+    output.say_change(document, f"Cancelled the replay into {kind.label(name)}.", as_json)
 
 
 def _is_under_way(queue: Document) -> bool:
@@ -156,7 +155,7 @@ def _waited(api: Api, path: str, queue: Document) -> Document:
         try:
             queue, answered_at = api.get(path), time.monotonic()
         except MeshMQError as error:
-            if error.code not in _PASSING_CODES or time.monotonic() > answered_at + _OUTAGE_S_MAX:
+            if error.code not in PASSING_CODES or time.monotonic() > answered_at + _OUTAGE_S_MAX:
                 raise
     return queue
 

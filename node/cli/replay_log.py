@@ -6,14 +6,11 @@ from typing import Any
 import click
 
 from meshmq import units
-from meshmq.errors import MeshMQError
 from node.cli import asking, browsing, limits, output, target
 from node.cli.api import Api, Document
 from node.cli.decorators import subscribe_option
-from node.cli.managing import print_change
 
 _PATH = "/api/v1/replay-log"
-_SETTINGS = "max_bytes", "max_age_ms", "subscriptions"
 
 
 @click.group(
@@ -60,17 +57,13 @@ def set_log(
     api, settings = Api(url), limits.settings(flags)
     if subscriptions or all_topics:
         settings["subscriptions"] = subscriptions
-    try:
-        log = api.get(_PATH)
-    except MeshMQError as error:
-        if error.code != "replay-log-not-found":
-            raise
-        print_change(api.request("PUT", _PATH, settings), "Created the replay log.", as_json)
+    if (log := api.find(_PATH, "replay-log-not-found")) is None:
+        output.say_change(api.request("PUT", _PATH, settings), "Created the replay log.", as_json)
         return
     if not yes:
         _confirm_limits(api, log, settings)
-    document = api.request("PUT", _PATH, {key: log[key] for key in _SETTINGS} | settings)
-    print_change(document, "Updated the replay log.", as_json)
+    document = api.request("PUT", _PATH, log | settings)
+    output.say_change(document, "Updated the replay log.", as_json)
 
 
 def _confirm_limits(api: Api, log: Document, settings: Document) -> None:
@@ -138,7 +131,7 @@ def trim(
     document = _trim(api, before, dry_run=dry_run)
     count = output.counted(document["deleted_messages"], "message")
     done = "This would delete" if dry_run else "Deleted"
-    print_change(document, f"{done} {count} from the replay log.", as_json)
+    output.say_change(document, f"{done} {count} from the replay log.", as_json)
 
 
 @replay_log.command(epilog=output.examples("meshmq replay-log delete"))
@@ -152,7 +145,7 @@ def delete(yes: bool, url: str, as_json: bool) -> None:
         asking.confirm(_holding(api.get(_PATH)), "Delete it for good?")
     document = api.request("DELETE", _PATH)
     count = output.counted(document["deleted_messages"], "message")
-    print_change(document, f"Deleted the replay log and {count}.", as_json)
+    output.say_change(document, f"Deleted the replay log and {count}.", as_json)
 
 
 def _trim(api: Api, before: str | None, *, dry_run: bool) -> Document:

@@ -9,6 +9,7 @@ import click
 import meshmq
 from meshmq import topics
 from node.cli import composing, output, printing, running, target
+from node.cli.decorators import content_type_option, property_option
 
 
 @click.command(
@@ -22,8 +23,8 @@ from node.cli import composing, output, printing, running, target
 @click.argument("body", required=False)
 @click.option("--file", type=click.File("rb"), help="Read the body from this file, or - for input.")
 @click.option("--persistent", is_flag=True, help="Store the request. The reply is still direct.")
-@click.option("--property", "pairs", metavar="NAME=VALUE", multiple=True, help="May be repeated.")
-@click.option("--content-type", metavar="TYPE", help="Such as application/json.")
+@property_option
+@content_type_option
 @click.option(
     "--timeout",
     type=running.Seconds(),

@@ -9,9 +9,9 @@ import click
 
 from meshmq.errors import InvalidInput, invalid
 from meshmq.templates.bodies import as_utf8, read_json
-from node.cli import asking, composing, managing, output, rule_options, target
+from node.cli import asking, composing, output, rule_options, target
 from node.cli.api import Api, Document
-from node.cli.decorators import Decorator
+from node.cli.decorators import Decorator, content_type_option, property_option
 from node.cli.named import Family
 from node.cli.rule_options import settings, with_options
 
@@ -101,7 +101,7 @@ def delete(name: str, yes: bool, url: str, as_json: bool) -> None:
         asking.confirm(stake, "Delete it for good?")
     document = api.request("DELETE", path)
     messages = output.counted(document["deleted_messages"], "message")
-    managing.print_change(document, f"Deleted {_RULE.label(name)} and {messages}.", as_json)
+    output.say_change(document, f"Deleted {_RULE.label(name)} and {messages}.", as_json)
 
 
 @rule.command(
@@ -111,9 +111,9 @@ def delete(name: str, yes: bool, url: str, as_json: bool) -> None:
 @click.argument("name")
 @click.argument("file", type=click.File("rb"))
 @click.option("--topic", metavar="TOPIC", help="[default: the rule's first subscription]")
-@click.option("--property", "pairs", metavar="NAME=VALUE", multiple=True, help="May be repeated.")
+@property_option
 @click.option("--key", metavar="KEY", help="The message's key.")
-@click.option("--content-type", metavar="TYPE", help="Such as application/json.")
+@content_type_option
 @click.option("--record", type=click.File("rb"), help="JSON that stands for the lookup's answer.")
 @target.http_url_option
 @output.json_option

@@ -10,7 +10,7 @@ import click
 from meshmq.errors import quoted
 from node.cli import limits, output, target
 from node.cli.api import Document
-from node.cli.decorators import Decorator, stacked
+from node.cli.decorators import Decorator, local_option, stacked
 
 _AUTHORITIES_BYTES_MAX = 64 * 2**10
 _SECRET_BY_LOGIN = {"basic": "password", "bearer": "token", "oauth": "client_secret"}
@@ -99,7 +99,7 @@ RULE = (
 )
 _SHARED = (
     _text("--description", "TEXT", "For people, and for the catalogue's search."),
-    click.option("--local/--no-local", default=None, help="Keep it out of exports and pruning."),
+    local_option,
     target.http_url_option,
     output.json_option,
 )

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from meshmq.errors import MeshMQError, Problem
-from node.cli import folders, output, target
+from node.cli import asking, folders, output, target
 from node.cli.api import Api, path_of
 from node.cli.progress import Progress
 from node.rescue import reviving
@@ -40,7 +40,7 @@ def remove(name: str, url: str, as_json: bool) -> None:
 
 @site.command(epilog=output.examples("meshmq site recover --data /var/lib/meshmq"))
 @folders.data_option
-@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@asking.yes_option
 @output.json_option
 def recover(data: Path, yes: bool, as_json: bool) -> None:
     """Revive a site whose majority is gone for good, from one stopped survivor's folder.

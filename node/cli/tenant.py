@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from meshmq.errors import MeshMQError
-from node.cli import asking, limits, managing, output, target
+from node.cli import asking, limits, output, target
 from node.cli.api import Api
-from node.cli.decorators import stacked
+from node.cli.decorators import local_option, stacked
 from node.cli.named import Family
 
 _TENANT = Family("tenant", "acme", ("name", "queues", "bytes", "max_bytes"))
@@ -19,7 +19,7 @@ _options = stacked(
     click.option(
         "--max-publish-rate", type=limits.COUNT, help="Messages a second on each node, or 'none'."
     ),
-    click.option("--local/--no-local", default=None, help="Keep it out of exports and pruning."),
+    local_option,
     target.http_url_option,
     output.json_option,
 )
@@ -66,4 +66,4 @@ def delete(name: str, yes: bool, url: str, as_json: bool) -> None:
     except MeshMQError as error:
         raise asking.without_discard(error) from None
     messages = output.counted(document["deleted_messages"], "message")
-    managing.print_change(document, f"Deleted {_TENANT.label(name)} and {messages}.", as_json)
+    output.say_change(document, f"Deleted {_TENANT.label(name)} and {messages}.", as_json)

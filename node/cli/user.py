@@ -7,7 +7,7 @@ import click
 
 from node.cli import output, target
 from node.cli.api import Api, Document
-from node.cli.decorators import Decorator, stacked
+from node.cli.decorators import Decorator, local_option, stacked
 from node.cli.named import Family
 
 _USER = Family("user", "alice", ("name", "role", "enabled", "has_password", "profile", "queues"))
@@ -24,7 +24,7 @@ _SHARED: list[Decorator] = [
     _patterns("--publish", "publish", "Topics that it may publish to."),
     _patterns("--subscribe", "subscribe", "Topics that it may subscribe to."),
     click.option("--description", help="A note for people."),
-    click.option("--local/--no-local", default=None, help="Keep it out of exports and pruning."),
+    local_option,
 ]
 _OWN: list[Decorator] = [
     _patterns("--queue", "queues", "Names of queues that it may use."),

@@ -83,12 +83,8 @@ def switch(text: str) -> bool:
     return text.lower() in ("true", "yes", "on", "1")
 
 
-def size(text: str) -> int:
-    return parse_size(text)
-
-
 def body_size(text: str) -> int:
-    if (count := size(text)) > BODY_BYTES_CEILING:
+    if (count := parse_size(text)) > BODY_BYTES_CEILING:
         raise ValueError(f"Use at most 30MB, which is {BODY_BYTES_CEILING:,} bytes.")
     return count
 

@@ -10,13 +10,12 @@ from meshmq import wire
 from meshmq.addresses import Address, Url, parse_address, parse_url
 from meshmq.errors import MeshMQError, NotFound, Problem, invalid
 from node.cli import target
-from node.cli.api import Api, Document, path_of
+from node.cli.api import PASSING_CODES, Api, Document, path_of
 from node.drill.load import Station
 
 _ANSWER_S_MAX = 5.0
 _PATIENCE_S = 20.0
 _RETRY_S = 0.2
-_PASSING_CODES = "connection-failed", "no-quorum", "outcome-unknown", "overloaded"
 _CLIENTS_MIN = 2  # Of each role at a site, so that even a lone node has a standby.
 
 
@@ -39,7 +38,7 @@ class Site:
                 await self.get("/healthz")  # This, unlike a change, moves on from a frozen node.
                 return await asyncio.to_thread(self.api.request, method, path, document)
             except MeshMQError as error:
-                if error.code not in _PASSING_CODES or clock() > deadline:
+                if error.code not in PASSING_CODES or clock() > deadline:
                     raise
             await asyncio.sleep(_RETRY_S)
 
