@@ -11,9 +11,8 @@ from typing import IO, Protocol, TypeVar
 Result = TypeVar("Result")
 Bytes = bytes | memoryview
 
-TEMPORARY_SUFFIX = (
-    ".unfinished"  # Deleted at start, so unlike any name that a user's file may have.
-)
+# Deleted at start, so unlike any name that a user's file may have.
+TEMPORARY_SUFFIX = ".unfinished"
 
 
 class DiskFull(OSError):

@@ -57,9 +57,8 @@ class Replica:
         self.applied_index = store.header.index if store.header else 0
         self.leading: Leader | None = None
         self.space = Space(store)
-        self.readers = (
-            0  # Backups under way. No snapshot may sweep away what they have yet to read.
-        )
+        # Backups under way. No snapshot may sweep away what they have yet to read.
+        self.readers = 0
         self._timing = timing
         self._on_installed = installed
         commit_index = max(self.applied_index, min(log.commit_hint, log.last_index))

@@ -82,7 +82,7 @@ class Plan:
         ]
         if tenant not in self._state.tenants or self._state.tenants[tenant].settings.local:
             return
-        has_local = any(map(exporting.is_local, (x for _, held in every for x in held.values())))
+        has_local = any(exporting.is_local(each) for _, held in every for each in held.values())
         if has_local or tenant == DEFAULT_TENANT:
             for kind, objects in every:
                 self._prune(tenant, kind, objects, set())

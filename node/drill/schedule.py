@@ -49,8 +49,7 @@ _OPENING = [
     (Action.CUT, Target.LINK),
     (Action.WIPE, Target.LEADER),
 ]
-OPENING_FAULTS = len(_OPENING)
-"""Every drill runs at least these, however short it is asked to be."""
+OPENING_FAULTS = len(_OPENING)  # Every drill runs these, however short it is asked to be.
 
 # Most freezes outlast the time that a site waits for a silent node, and a few end just before it.
 _FREEZE_S = 1.0, 6.0

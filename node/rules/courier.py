@@ -25,7 +25,7 @@ from node.rules.requests import Reply, Request
 
 RECORD_BYTES_MAX = 4_000_000
 
-_REPLY_BYTES_MAX = 64 * 2**10  # Of any other. It is read only so that the connection can stay.
+_REPLY_BYTES_MAX = 64 * 2**10  # Of an answer that is no record: a token, or one to a post.
 _REPEATABLE = "meshmq-ids", "solace-user-property-"
 _TOKEN = re.compile(r"[!-~]{1,16000}")
 

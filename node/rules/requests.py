@@ -28,7 +28,7 @@ class Reply(NamedTuple):
     status: int = 0  # 0 if there was no answer.
     problem: str = ""  # Then why not. It never holds a secret.
     retry_after: str = ""
-    body: bytes | None = b""  # Only a GET's is kept. None: it was too large.
+    body: bytes | None = b""  # None if it was too large.
     content_type: str | None = None
 
 

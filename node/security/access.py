@@ -102,9 +102,8 @@ class Access:
     def _withdrawal(self, login: Login) -> Problem | None:
         tenant = self._core.state.tenants.get(login.tenant)
         if login.is_operator:
-            return (
-                _WITHDRAWN if login.method == "unchecked" and tenant and tenant.is_guarded else None
-            )
+            needs_proof = login.method == "unchecked" and tenant and tenant.is_guarded
+            return _WITHDRAWN if needs_proof else None
         user = tenant.users.get(login.account) if tenant else None
         if tenant is None or user is None or not user.enabled:
             return _WITHDRAWN

@@ -33,7 +33,7 @@ class Auditor:
     def refusal(
         self, kind: str, tenant: str, user: str, source: str, action: str, reason: str
     ) -> None:
-        self._turn()
+        self._start_second()
         if (owed := self._owed.get(kind, 0)) < _REFUSALS_AT_ONCE_MAX:
             self._owed[kind] = owed + 1
             self._write(kind, tenant, user, source, action, reason)
@@ -41,11 +41,11 @@ class Auditor:
             self._left_out += 1
 
     def step(self) -> None:
-        self._turn()
+        self._start_second()
         while self._unsent and self._core.has_quorum and not self._core.batcher.is_full:
             self._core.batcher.submit(Audit(list(self._unsent.pop(next(iter(self._unsent))))))
 
-    def _turn(self) -> None:
+    def _start_second(self) -> None:
         if (second := int(self._core.clock.now)) != self._second:
             allowed = max(second - self._second, 0) * _REFUSALS_PER_S_MAX
             self._owed = {kind: max(owed - allowed, 0) for kind, owed in self._owed.items()}

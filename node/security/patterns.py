@@ -26,7 +26,8 @@ class Patterns:
             if USER_VARIABLE in pattern and not is_plain:
                 if is_grant:
                     continue
-                pattern = "/".join("*" if USER_VARIABLE in x else x for x in pattern.split("/"))
+                levels = pattern.split("/")
+                pattern = "/".join("*" if USER_VARIABLE in level else level for level in levels)
             rooted = self._rooted(pattern.replace(USER_VARIABLE, user))
             self._tree.add(rooted, is_grant)
             (self._grants if is_grant else self._exceptions).append(rooted.split("/"))

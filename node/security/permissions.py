@@ -45,7 +45,7 @@ def _is_read(method: str, levels: Sequence[str]) -> bool:
 
 
 def visible(access: Access, login: Login) -> Rights:
-    """An administrator could grant itself any right, so hiding messages from it would be show."""
+    """An administrator could grant itself any right, so it is shown every message."""
     rights = access.rights(login)
     return EVERYTHING if login.is_operator or rights.role == "admin" else rights
 

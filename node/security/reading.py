@@ -102,7 +102,6 @@ def readable_run(
     if rights.is_unlimited:
         return True, len(envelopes)
     own = queue.encode(), (QUEUE_PREFIX + queue).encode()
-    may, _, count = by_topic(envelopes, lambda name: name in own or rights.may_read(name.decode()))[
-        0
-    ]
+    runs = by_topic(envelopes, lambda name: name in own or rights.may_read(name.decode()))
+    may, _, count = runs[0]
     return may, count

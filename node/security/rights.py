@@ -71,9 +71,8 @@ class Rights:
         pattern = topics.pattern_of(subscription)
         if pattern.startswith(_REPLY_PREFIXES):
             return self._is_own(pattern)
-        if (is_shared or topics.share_of(subscription)) and self._subscribe.has_exception_in(
-            pattern
-        ):
+        is_shared = is_shared or bool(topics.share_of(subscription))
+        if is_shared and self._subscribe.has_exception_in(pattern):
             return False
         return self._subscribe.covers(pattern)
 

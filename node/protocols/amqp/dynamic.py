@@ -13,7 +13,6 @@ from meshmq.errors import Problem
 from meshmq.wire import Blueprint
 from node.broker.effects import Past
 from node.consumers import Binding
-from node.protocols import mapping
 from node.protocols.amqp.conditions import unsupported
 from node.protocols.amqp.link import Link
 from node.protocols.amqp.values import Described, Map
@@ -29,10 +28,6 @@ def new_name(login: Login) -> str:
 
 def new_topic(login: Login) -> str:
     return f"{TEMPORARY_TOPIC_PREFIX}{login.mark}/{secrets.token_hex(12)}"
-
-
-def address_of(name: str) -> str:
-    return mapping.to_amqp_address(name)
 
 
 def check(node_properties: Map) -> None:

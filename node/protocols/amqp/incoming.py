@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from meshmq import wire
 from meshmq.errors import Problem, Refused, body_too_large, invalid
 from node.consumers import Finished
+from node.protocols import mapping
 from node.protocols.amqp import addresses, dynamic, translation
 from node.protocols.amqp.conditions import no_transactions, unsupported, violation
 from node.protocols.amqp.dynamic import HeldQueue
@@ -63,7 +64,7 @@ class Incoming(Link):
             dynamic.check(target.dynamic_node_properties)
             login = self.connection.login
             self._topic = dynamic.new_topic(login) if is_topic else dynamic.new_name(login)
-            own.address = dynamic.address_of(self._topic)
+            own.address = mapping.to_amqp_address(self._topic)
         elif target.address:
             self._topic = addresses.topic_of(target.address, is_topic)
         if self._topic and target.dynamic and not is_topic:

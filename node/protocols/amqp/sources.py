@@ -39,7 +39,7 @@ def _choose(link: "Outgoing", asked: Source, settle_mode: int) -> Feed:
     if asked.dynamic:
         dynamic.check(asked.dynamic_node_properties)
         name = dynamic.new_name(link.connection.login)
-        own.address, own.dynamic = dynamic.address_of(name), True
+        own.address, own.dynamic = mapping.to_amqp_address(name), True
         return QueueFeed(link, own, name, selector, Blueprint((name,)))
     if not asked.address:
         raise invalid("address", "The link's source has no address.", "Name a queue or a topic.")
