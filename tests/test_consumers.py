@@ -6,6 +6,7 @@ import pytest
 
 from meshmq.wire import Verdict
 from node.broker.effects import Activated
+from node.broker.state import State
 from node.consumers import Binding, Consumers
 
 
@@ -14,7 +15,7 @@ from node.consumers import Binding, Consumers
 def test_a_message_that_was_not_sent_cannot_be_settled_even_by_guessing(is_told_active):
     batcher = Mock()
     consumers, binding = (
-        Consumers(batcher, Mock(), Mock(), Mock()),
+        Consumers(batcher, Mock(), State, Mock()),
         Binding("default", "q", 10, "client", Mock()),
     )
     consumers.bind(binding)

@@ -36,8 +36,9 @@ def gateway_with(republish):
         roster=SimpleNamespace(full_disk=None),
     )
     access = SimpleNamespace(rights=lambda login: EVERYTHING)
+    publishers = SimpleNamespace(republish=republish)
     return SimpleNamespace(
-        core=core, access=access, body_bytes_max=10**6, is_full=False, republish=republish
+        core=core, access=access, body_bytes_max=10**6, is_full=False, publishers=publishers
     )
 
 

@@ -1,0 +1,66 @@
+"""An acknowledgement waits for company only while nothing waits for it."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from meshmq import envelope
+from meshmq.wire import Verdict
+from node.broker.commands import PutQueue
+from node.broker.settings import QueueChanges
+from node.security.login import Login
+from tests.support.amqp_storm import MemoryNode
+
+LOGIN = Login("default", "", "", is_operator=True)
+
+
+def settled(*, credit=100, count=1, verdict=Verdict.ACK, done=None, **settings):
+    """Return a node whose consumer has just settled its first message, and that queue."""
+    node = MemoryNode()
+    changes = QueueChanges(subscriptions=("t",), **settings)
+    node.core.batcher.submit(PutQueue("default", "q", changes, True))
+    node.settle()
+    sink = SimpleNamespace(has_room=True, started=int, activity=int, deliver=lambda *run: None)
+    binding = node.gateway.bind(LOGIN, "q", credit, sink)
+    node.gateway.publishers.publish(LOGIN, [envelope.pack(b"t", b"", b"")] * count, list)
+    node.settle()
+    node.gateway.settle(binding, binding.epoch, verdict, [(0, 1)], done)
+    for _ in range(3):
+        node.step()
+    return node, node.core.state.find_queue("default", "q")
+
+
+def test_it_goes_within_its_time_and_the_node_knows_when():
+    node, queue = settled()
+    assert 0 in queue.backlog.held
+    wait_s = node.core.due_at - node.clock.now
+    assert wait_s <= 0.025
+    node.step(wait_s + 1e-6)
+    node.step()
+    assert 0 not in queue.backlog.held
+
+
+def test_it_goes_ahead_of_whatever_follows_it():
+    (node, queue), seen = settled(), []
+    node.gateway.flush(lambda _: seen.append(0 in queue.backlog.held))
+    node.step()
+    node.step()
+    assert seen == [False]
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"credit": 1},
+        {"count": 51},
+        {"verdict": Verdict.REJECT},
+        {"done": lambda problem: None},
+        {"order_by_key": True},
+        {"ack_timeout_ms": 60_000},
+        {"max_messages": 1},
+        {"max_bytes": 7},
+    ],
+    ids=lambda case: next(iter(case)),
+)
+def test_it_goes_at_once_if_something_may_wait_for_it(case):
+    assert 0 not in settled(**case)[1].backlog.held
