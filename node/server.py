@@ -25,7 +25,7 @@ from mesh import handshake
 from mesh.switchboard import Switchboard
 from meshmq.addresses import Address, parse_address
 from meshmq.errors import Problem
-from meshmq.version import __version__
+from meshmq.version import __version__, form
 from node import folder, identity, ports, waiting
 from node.context import Halt
 from node.core import Core
@@ -197,6 +197,7 @@ class _Server:
             nodes="mutual TLS" if settings.tls_ca else "no TLS",
             data=str(settings.data.absolute()),
             version=__version__,
+            form=form(),
         )
 
     async def run_until(self, stopping: asyncio.Event) -> None:

@@ -29,7 +29,7 @@ def tenant_not_found(name: str) -> Problem:
     return Problem(
         "tenant-not-found",
         f"This site has no tenant named {quoted(name)}.",
-        "Check the name, or create it with PUT /api/v1/tenants/<name>.",
+        "Check the name, or create it with `meshmq tenant create`, or PUT /api/v1/tenants/<name>.",
     )
 
 

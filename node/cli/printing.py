@@ -15,7 +15,7 @@ from datetime import datetime
 
 import click
 
-from meshmq import Message
+from meshmq import Message, units
 from meshmq.client.stored import shown_value
 from meshmq.envelope import PRIORITY_DEFAULT
 from node.cli.output import unwritable
@@ -87,7 +87,7 @@ def check_raw(raw: bool, wants_json: bool) -> None:
 
 
 def _shown_time(moment: datetime | None) -> str | None:
-    return moment.isoformat(timespec="milliseconds") if moment else None
+    return units.format_time(units.to_time_ms(moment)) if moment else None
 
 
 class Printer:
