@@ -24,7 +24,7 @@ _SIZES = {"1 KB": 1000, "64 KB": 64_000, "1 MB": 1_000_000}
 # In flight. MQTT drops direct messages for a subscriber that is 8 MiB behind.
 _PERSISTENT_BYTES, _DIRECT_BYTES = 16_000_000, 4_000_000
 _QUEUES = 100
-_TOPICS = 10_000
+_TOPICS = 10_000, 100_000  # Within the caches of a node, and far beyond.
 
 
 async def protocols(options: Options) -> list[Figure]:
@@ -74,13 +74,17 @@ async def topics(options: Options) -> list[Figure]:
     figures = []
     async with site.running(3) as nodes:
         for kind, persistent in _KINDS.items():
-            varied = Work(persistent, size=20, flags=f"--size-max 180 --topics {_TOPICS}")
-            rounds = {
-                f"{kind}, one topic, 100 bytes": partial(_mqtt, nodes, Work(persistent)),
-                f"{kind}, {_TOPICS:,} topics, 20 to 180 bytes": partial(_mqtt, nodes, varied),
-            }
-            one, many = await _rates(rounds, options)
-            figures += [one, many, _ratio(f"{kind}, many to one", many, one)]
+            works = {f"{kind}, one topic, 100 bytes": Work(persistent)}
+            for count in _TOPICS:
+                varied = Work(persistent, size=20, flags=f"--size-max 180 --topics {count}")
+                works[f"{kind}, {count:,} topics, 20 to 180 bytes"] = varied
+            rounds = {name: partial(_mqtt, nodes, work) for name, work in works.items()}
+            one, *others = await _rates(rounds, options)
+            figures += [
+                one,
+                *others,
+                *(_ratio(f"{each.name}, to one", each, one) for each in others),
+            ]
     return figures
 
 

@@ -54,9 +54,7 @@ def serve(settings: Settings) -> None:
     """Run a node until SIGTERM or SIGINT. Raises Halt, with one line for the operator."""
     # A disk thread needs the interpreter's lock between its calls, and every sync waits for that.
     sys.setswitchinterval(0.0005)
-    # Modules never become garbage, and a batch's objects are gone before the next collection.
-    gc.freeze()
-    gc.set_threshold(20_000, 10, 10)
+    gc.freeze()  # Modules never become garbage, so no collection need walk through them.
     with contextlib.ExitStack() as stack:
         try:
             disk = stack.enter_context(folder.hold(settings.data))
@@ -147,7 +145,8 @@ class _Server:
             key=os.urandom(32),
         )
         self._sockets = Sockets(self._gateway)
-        shell.after_step += self._switchboard.flush, self._sockets.flush
+        # Clients first: a peer that is woken may take the processor, and they would wait for it.
+        shell.after_step += self._sockets.flush, self._switchboard.flush
         self._courier = Courier(shell.wake, settings.receiver_networks)
         self._rules = Supervisor(self._gateway, self._courier.dial)
         faces = Faces(self._sockets, self._switchboard, lambda: credentials.settings)
