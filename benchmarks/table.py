@@ -28,7 +28,7 @@ class Reading(NamedTuple):
 
 class Target(NamedTuple):
     peer: type[Peer]
-    ratio: float
+    ratio: float | None  # None to compare, and not to judge.
     form: str | None = None  # Of MeshMQ, if the target is for only one.
 
 
@@ -112,7 +112,9 @@ class Row:
                     f"{title}, {broker.form}" if target.form else title,
                     1 / ratio if reading.unit == "ms" else ratio,
                     "x",
-                    (">=", target.ratio) if target.form in (None, broker.form) else None,
+                    (">=", target.ratio)
+                    if target.ratio and target.form in (None, broker.form)
+                    else None,
                     against=peer.name,
                 )
             )
@@ -136,6 +138,12 @@ ROWS = {
     ),
     # NATS takes MQTT clients in a cluster only if it has three nodes, so both have three.
     "two-nodes": Row("Direct, between two nodes", 3, _DIRECT, (Target(Nats, 1),)),
+    "varied": Row(
+        "Direct, 10,000 topics",
+        1,
+        Work(persistent=False, size=20, flags="--size-max 180 --topics 10000"),
+        (Target(Nats, None),),
+    ),
     "one-node": Row("Persistent, one node", 1, _PERSISTENT, (Target(Mosquitto, 2),)),
     "quorum": Row("Persistent, three nodes", 3, _PERSISTENT, (Target(RabbitMQ, 3),)),
     "jetstream": Row("Persistent, three nodes", 3, _PERSISTENT, (Target(JetStream, 1.5),)),
