@@ -15,7 +15,8 @@ COMPILED := build/compiled
 SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 SOURCES := setup.py pyproject.toml $(shell find meshmq consensus mesh node -name '*.py')
 # The appended path lets the tests import each other, and leaves MeshMQ to the installation.
-PYTEST_COMPILED := $(COMPILED)/bin/python -P -m pytest -n 3 --import-mode=append -o pythonpath=
+PYTEST_COMPILED := $(COMPILED)/bin/python -P -m pytest -n 3 --import-mode=append -o pythonpath= \
+	--compiled
 
 .PHONY: help demo test test-compiled test-all test-containers test-k8s lint-deploy lint bench simulate clean
 .NOTPARALLEL:
@@ -23,7 +24,8 @@ PYTEST_COMPILED := $(COMPILED)/bin/python -P -m pytest -n 3 --import-mode=append
 help:
 	@echo "make demo      run three regions, cut a link and kill a node under load, then serve"
 	@echo "make test      run the tests that need only Python"
-	@echo "make test-all  also test the compiled form, and with clients that need a system package"
+	@echo "make test-compiled  run them on the compiled form"
+	@echo "make test-all  run both, and the tests that need a system package"
 	@echo "make test-containers, test-k8s, lint-deploy  see docs/deploying.md"
 	@echo "make lint      check the style, the imports and the types"
 	@echo "make bench     compile, and compare with the other brokers that are installed"
@@ -40,10 +42,11 @@ test: $(VENV)/has-test
 
 # pytest ends with 5 when it selects nothing.
 test-compiled: $(VENV)/has-test $(COMPILED)/bin/meshmq
-	$(PYTEST_COMPILED) --compiled --dist worksteal -m "not (system or pure)" $(ARGS) || [ $$? -eq 5 ]
+	$(PYTEST_COMPILED) --dist worksteal -m "not (system or pure)" $(ARGS) || [ $$? -eq 5 ]
 
 test-all: test test-compiled $(VENV)/has-clients tests/clients/node_modules
-	$(PYTEST_COMPILED) --compiled --dist loadgroup -m system $(ARGS) || [ $$? -eq 5 ]
+	$(PYTEST) --dist loadgroup -m "system and pure" $(ARGS) || [ $$? -eq 5 ]
+	$(PYTEST_COMPILED) --dist loadgroup -m "system and not pure" $(ARGS) || [ $$? -eq 5 ]
 
 # These read BASE_IMAGE, and test-k8s also IMAGE_LOADER, from the command line or the environment.
 test-containers: $(VENV)/has-test $(VENV)/has-containers

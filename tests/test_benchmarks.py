@@ -15,6 +15,8 @@ from benchmarks.__main__ import BENCHMARKS
 from benchmarks.results import Figure
 from benchmarks.table import ROWS
 
+pytestmark = pytest.mark.pure
+
 TINY = (
     "--rounds=1 --round-seconds=1 --failovers=1 --backlog=500 --passing=3000 --soak-seconds=1 "
     "--site-nodes=1 --subscriptions=500 --load-seconds=1 --connections=50"

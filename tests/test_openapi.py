@@ -53,7 +53,7 @@ async def test_schemathesis_finds_nothing(mesh, tmp_path):
             *("--seed", "1", "--max-examples", "15", "--phases", "fuzzing", "--checks", CHECKS),
             *("--generation-database", "none", "--no-shrink", "--no-color"),
             *("--suppress-health-check", "all", "--request-timeout", "60"),
-            program=(Path(sys.executable).with_name("schemathesis"),),
+            program=(sys.executable, "-m", "schemathesis.cli"),
             environment={
                 "SCHEMATHESIS_HOOKS": "tests.support.schemathesis_hooks",
                 "MESSAGE": receipt["id"],
