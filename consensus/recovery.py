@@ -41,15 +41,20 @@ def open_store(
         store.log.floor = max(stored.floor, stored.last)
         store.log.set_term(stored.term, stored.vote)
         return store, None
-    # Nothing past the mark was ever answered for, so all of it may go.
-    for name in unsynced:
-        disk.delete(name)
-    if loaded is not None:
-        delete_leftovers(disk, loaded.header.first_serial)
-    disk.sync_names()  # Else a deleted file could come back, and lie before a later mark.
-    if store.log.segments and disk.size(last := store.log.segments[-1].name) > stored.offset:
-        disk.truncate(last, stored.offset)
+    drop_unsynced(store, unsynced)
     return store, loaded
+
+
+def drop_unsynced(store: Store, names: list[str]) -> None:
+    """Nothing past the mark was ever answered for, so all of it may go. The mark must be synced."""
+    disk, offset = store.disk, store.log.mark.offset
+    for name in names:
+        disk.delete(name)
+    if store.header is not None:
+        delete_leftovers(disk, store.header.first_serial)
+    disk.sync_names()  # Else a deleted file could come back, and lie before a later mark.
+    if store.log.segments and disk.size(last := store.log.segments[-1].name) > offset:
+        disk.truncate(last, offset)
 
 
 def load(store: Store, progress: Progress) -> tuple[Snapshot | None, list[str]]:

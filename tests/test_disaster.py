@@ -166,6 +166,8 @@ async def test_one_survivor_revives_a_site_after_saying_what_may_be_lost(mesh):
     assert await depth(survivor, "orders") == 2
     for node in site.nodes:
         await node.kill()
+    with max(survivor.data.glob("*.segment")).open("ab") as segment:
+        segment.write(b"a torn tail, as a kill may leave")
     files = {path: path.read_bytes() for path in survivor.data.iterdir() if path.name != "lock"}
     declined = await run("site", "recover", "--data", survivor.data, given=b"")
     assert declined.status == 1 and "may be lost" in declined.stderr

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from functools import partial
 
+from consensus import mark, recovery
 from consensus.disk import Disk
 from consensus.log import Sizes
 from consensus.membership import Member, Membership
-from consensus.recovery import open_store
 from consensus.store import Store, Tail
 from node import identity
 from node.broker import image
@@ -21,6 +21,7 @@ class Survivor:
     me: Identity
     store: Store
     state: State  # With the log's whole tail: the lost majority may have accepted any of it.
+    unsynced: list[str]  # Files that stay until the operator has agreed.
 
     @property
     def messages(self) -> int:
@@ -33,16 +34,15 @@ class Survivor:
 
 
 def examine(disk: Disk, progress: Progress) -> Survivor:
-    """Raises Halt or StorageError."""
+    """It changes no file. Raises Halt or StorageError."""
     me, worker = identity.read(disk), InlineWorker()
-    store, loaded = open_store(disk, worker, worker, Sizes(), partial(progress, "Checking"))
-    if store.damage is not None:
-        raise store.damage
+    store = Store(disk, worker, worker, Sizes(), mark.read(disk))
+    loaded, unsynced = recovery.load(store, partial(progress, "Checking"))
     if loaded is None:
         raise Halt(
             f"Node {me.name} holds none of its site's data. Use another survivor, or a backup."
         )
-    return Survivor(me, store, replay(store, loaded, me.incarnation, progress))
+    return Survivor(me, store, replay(store, loaded, me.incarnation, progress), unsynced)
 
 
 def revive(survivor: Survivor, incarnation: str) -> None:
@@ -52,6 +52,9 @@ def revive(survivor: Survivor, incarnation: str) -> None:
     outbox numbers apart from any that they gave out.
     """
     me, store, state = survivor.me, survivor.store, survivor.state
+    store.disk.sync(mark.NAME)
+    store.disk.sync_names()
+    recovery.drop_unsynced(store, survivor.unsynced)
     index, listed = store.log.last_index, store.log.membership.find(me.id)
     state.begin(incarnation, index + 1)
     alone = Membership((Member(me.id, me.name, listed.address if listed else ""),))
