@@ -14,15 +14,19 @@ from tests.support.amqp_storm import MemoryNode
 LOGIN = Login("default", "", "", is_operator=True)
 
 
+def ignore(*arguments):
+    pass
+
+
 def settled(*, credit=100, count=1, verdict=Verdict.ACK, done=None, **settings):
     """Return a node whose consumer has just settled its first message, and that queue."""
     node = MemoryNode()
     changes = QueueChanges(subscriptions=("t",), **settings)
     node.core.batcher.submit(PutQueue("default", "q", changes, True))
     node.settle()
-    sink = SimpleNamespace(has_room=True, started=int, activity=int, deliver=lambda *run: None)
+    sink = SimpleNamespace(has_room=True, started=ignore, activity=ignore, deliver=ignore)
     binding = node.gateway.bind(LOGIN, "q", credit, sink)
-    node.gateway.publishers.publish(LOGIN, [envelope.pack(b"t", b"", b"")] * count, list)
+    node.gateway.publishers.publish(LOGIN, [envelope.pack(b"t", b"", b"")] * count, ignore)
     node.settle()
     node.gateway.settle(binding, binding.epoch, verdict, [(0, 1)], done)
     for _ in range(3):
@@ -54,7 +58,7 @@ def test_it_goes_ahead_of_whatever_follows_it():
         {"credit": 1},
         {"count": 51},
         {"verdict": Verdict.REJECT},
-        {"done": lambda problem: None},
+        {"done": ignore},
         {"order_by_key": True},
         {"ack_timeout_ms": 60_000},
         {"max_messages": 1},
