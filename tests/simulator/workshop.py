@@ -90,7 +90,10 @@ class Workshop:
         return name
 
     def _check_job(self, name, header, frame, now_ms):
-        is_timely = self._world.sites[0].wrong_clock is None or self.site is self._world.sites[0]
+        # An import's delay counts from the earlier of two sites' times, so both must be right.
+        origin, site = self._world.sites[0], self.site
+        is_astray = site.wrong_clock is not None and not site.outvotes_a_wrong_clock
+        is_timely = site is origin or not (origin.wrong_clock or is_astray)
         if is_timely and header.delay_ms and now_ms < frame.stamp.time_ms + header.delay_ms:
             raise Violation(f"time: {name} was delivered before it was due")
         if frame.failures > QUEUES["jobs"].max_redeliveries:
