@@ -7,8 +7,11 @@ import time
 from collections import Counter
 from multiprocessing import Pool
 
+from tests.simulator.coverage import COMMAND_KINDS, label, never_applied
 from tests.simulator.faults import KINDS
 from tests.simulator.running import run_seed
+
+SEEDS_FOR_EVERY_KIND = 200  # Fewer may miss a rare kind of command by chance.
 
 
 def summarise(seed):
@@ -38,11 +41,19 @@ def main():
                 print(f"seed {seed}: {error}", flush=True)
             if done % 100 == 0:
                 print(f"{done} seeds in {time.monotonic() - started:.0f} s", file=sys.stderr)
-    for kind in [*KINDS, *sorted(set(counts) - set(KINDS))]:
+    return report(counts, fewest, options.seeds, failed)
+
+
+def report(counts, fewest, seeds, failed):
+    """Print the totals, and return whether the run has failed."""
+    listed = [*KINDS, *map(label, COMMAND_KINDS)]
+    for kind in [*listed, *sorted(set(counts) - set(listed))]:
         print(f"{counts[kind]:>12,}  {kind}")
     print(f"{fewest:>12,}  messages accepted in the run that had fewest")
-    print(f"{options.seeds - failed} passed, {failed} failed")
-    return failed > 0
+    if missing := never_applied(counts):
+        print(f"never applied: {', '.join(missing)}")
+    print(f"{seeds - failed} passed, {failed} failed")
+    return failed > 0 or (bool(missing) and seeds >= SEEDS_FOR_EVERY_KIND)
 
 
 if __name__ == "__main__":

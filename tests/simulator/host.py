@@ -11,6 +11,7 @@ from node.context import Clock, InlineWorker
 from node.core import Core
 from node.gateway import Gateway
 from node.roster import Place
+from tests.simulator.coverage import count_commands
 from tests.simulator.disk import SimulatedDisk, SimulatedWorker
 
 EPOCH_MS = 1_800_000_000_000
@@ -91,6 +92,7 @@ class Host:
         if self._world.rules is not None:
             self._world.rules.install(self)
         self._world.checks.watch(self)
+        count_commands(self.core, events.counts)
         self.core.roster.address_reached(self.address, me.id)
         self.wake()
         events.after(0.02, self._world.network.supervise)

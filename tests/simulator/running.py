@@ -36,8 +36,12 @@ def _logging_to(events):
         structlog.configure(**before)
 
 
+def world_for(seed):
+    return World(seed)
+
+
 def run_seed(seed):
-    world = World(seed)
+    world = world_for(seed)
     run = Run(seed, world.events.counts, world.events.trace)
     with _logging_to(world.events):
         try:
