@@ -8,6 +8,25 @@ import pytest
 
 from meshmq.addresses import Address
 from node.local import LaunchError, LocalMesh, LocalNode, LocalSite, Relay
+from node.local.relay import Direction
+
+
+class _Call:
+    """One connection through a gate."""
+
+    def __init__(self, host: str, writer: asyncio.StreamWriter) -> None:
+        self.host, self.writer = host, writer
+        self.losing: set[Direction] = set()
+
+
+class _LossyReader:
+    def __init__(self, reader: asyncio.StreamReader, call: _Call, direction: Direction) -> None:
+        self._reader, self._call, self._direction = reader, call, direction
+
+    async def read(self, size: int) -> bytes:
+        while (chunk := await self._reader.read(size)) and self._direction in self._call.losing:
+            pass
+        return chunk
 
 
 class _Gate(Relay):
@@ -16,21 +35,33 @@ class _Gate(Relay):
     def __init__(self, address: Address, target: Address) -> None:
         super().__init__(address, target)
         self._barred: set[str] = set()
-        self._callers: list[tuple[str, asyncio.StreamWriter]] = []
+        self._calls: dict[object, _Call] = {}  # By the caller's reader, and by its writer.
 
     def bar(self, hosts: set[str]) -> None:
+        """A connection that has lost bytes cannot go on, so it ends too."""
         self._barred = hosts
-        for host, writer in self._callers:
-            if host in hosts and not writer.is_closing():
-                writer.transport.abort()
+        for call in self._calls.values():
+            if (call.host in hosts or call.losing) and not call.writer.is_closing():
+                call.writer.transport.abort()
+
+    def lose(self, hosts: set[str], *directions: Direction) -> None:
+        """These hosts' connections stay open, and they can make no new ones."""
+        self._barred = hosts
+        for call in self._calls.values():
+            if call.host in hosts:
+                call.losing.update(directions)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         host = (writer.get_extra_info("peername") or ("",))[0]
         if host in self._barred:
             writer.transport.abort()
         else:
-            self._callers.append((host, writer))
+            self._calls[reader] = self._calls[writer] = _Call(host, writer)
             super()._accept(reader, writer)
+
+    async def _pump(self, reader, writer, direction) -> None:
+        call = self._calls[reader if direction == "to_target" else writer]
+        await super()._pump(_LossyReader(reader, call, direction), writer, direction)
 
 
 class OneWayRelay(Relay):
@@ -60,8 +91,28 @@ class Partition:
         for gate in self._gates.values():
             gate.bar({node.host for node in self._gates})
 
+    def silence(self, node: LocalNode) -> None:
+        """Lose all that it sends and is sent. It takes a moment to notice, as no socket closes."""
+        self._lose(node, ("to_target", "from_target"), ("to_target", "from_target"))
+
+    def deafen(self, node: LocalNode) -> None:
+        """As `silence`, but what it sends still arrives."""
+        self._lose(node, ("to_target",), ("from_target",))
+
+    def throttle(self, bytes_per_s: float | None) -> None:
+        for gate in self._gates.values():
+            gate.bytes_per_s = bytes_per_s
+
     def heal(self) -> None:
         self.isolate()
+
+    def _lose(
+        self, node: LocalNode, at_own: tuple[Direction, ...], at_others: tuple[Direction, ...]
+    ) -> None:
+        others = [other for other in self._gates if other is not node]
+        self._gates[node].lose({other.host for other in others}, *at_own)
+        for other in others:
+            self._gates[other].lose({node.host}, *at_others)
 
 
 @contextlib.asynccontextmanager
