@@ -59,6 +59,7 @@ class Replica:
         self.space = Space(store)
         # Backups under way. No snapshot may sweep away what they have yet to read.
         self.readers = 0
+        self.is_snapshot_urgent = False  # The application sets it, to have one taken soon.
         self._timing = timing
         self._on_installed = installed
         commit_index = max(self.applied_index, min(log.commit_hint, log.last_index))
@@ -199,7 +200,7 @@ class Replica:
         store, work = self.store, self._work_since_snapshot
         if store.jobs or self.readers or self.is_catching_up:
             return False
-        if self.leading and self.leading.doubts_snapshot:
+        if self.is_snapshot_urgent or (self.leading and self.leading.doubts_snapshot):
             return True
         if self.leading and self.leading.is_serving_snapshot(self.now):
             return False  # A new one would restart the transfer, and sweep away its bodies.
@@ -222,6 +223,7 @@ class Replica:
             self.leading.doubts_snapshot = False
         keep = Tail(0 if self.space.is_full else sizes.tail_bytes, from_index)
         self._work_since_snapshot, self._snapshot_at = 0, self.now
+        self.is_snapshot_urgent = False
         self.store.take_snapshot(index, log.membership_at(index), capture, keep)
         if self.space.is_full and log.segments and log.segments[-1].size > sizes.segment_bytes / 16:
             log.roll()  # So that the next snapshot can free what is in this segment too.

@@ -1,6 +1,6 @@
 """The release and its form. The build reads the number here, so this imports nothing at first."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def is_compiled() -> bool:

@@ -9,8 +9,10 @@ import msgspec
 from msgspec.structs import replace
 
 from meshmq.errors import outcome_unknown
-from node.broker.commands import Barrier, Command, Import, Part, Publish
+from node.broker import formats
+from node.broker.commands import Barrier, Command, Guard, Import, Part, Publish
 from node.broker.effects import Result
+from node.log_view import PROMPT_S, LogView
 from node.metrics.tallies import Durations
 from node.site_frames import Propose
 
@@ -23,6 +25,7 @@ _BACKLOG_BYTES_MAX = 32 * 2**20
 _COMMAND_OVERHEAD_BYTES = 400
 _RESEND_S = 2.0
 _LINGER_S = 0.025
+_SPAN_S_MAX = 0.25  # Between the commands of one batch, which has only the time of its first.
 
 Done = Callable[[Result], None]
 
@@ -32,13 +35,16 @@ _LOST_TRACK = outcome_unknown("The node fell behind its site and lost track of t
 @dataclass(slots=True)
 class _Waiting:
     parts: list[msgspec.Raw]  # Of a large message. Each becomes an entry of its own.
+    guard: msgspec.Raw | None
     command: msgspec.Raw
     items: int
     done: Done | None
-    selector_ns: int
+    cost_ns: int
+    submitted_at: float
+    tenant_index: int
 
     @property
-    def cost(self) -> int:
+    def size(self) -> int:
         return sum(map(len, self.parts)) + len(self.command) + _COMMAND_OVERHEAD_BYTES
 
 
@@ -52,8 +58,10 @@ class _Sealed:
 class Batcher:
     """Resends each batch until it is applied, so an election loses and reorders nothing."""
 
-    def __init__(self, node: str, boot: int) -> None:
+    def __init__(self, node: str, boot: int, view: LogView) -> None:
         self.boot = boot
+        self.view = view
+        self.led_term = 0  # The last term in which this node did a leader's work.
         self.is_open = False  # Whether the site has applied this boot's first batch.
         self.waits = Durations()
         self.due_at = inf  # When the commands that linger must go.
@@ -80,22 +88,42 @@ class Batcher:
         return not (self._waiting or self._sealed)
 
     def submit(
-        self, command: Command, done: Done | None = None, cost_ns: int = 0, *, lingers: bool = False
+        self,
+        command: Command,
+        done: Done | None = None,
+        cost_ns: int = 0,
+        *,
+        lingers: bool = False,
+        guard: Guard | None = None,
     ) -> None:
         """`done` gets the result once the command is applied here, in the order of submitting.
 
         One that `lingers` waits a moment for company, which spares every node an entry and a sync.
+        Version 1 has no guards, so a site that is still at it applies the command unchecked.
+        Raises NotStorable, having changed nothing, if the site's version cannot hold the command.
         """
-        self._is_pressing |= not lingers
+        state = self.view.state()
         parts, items = [], 1
-        if isinstance(command, Publish | Import):
+        if isinstance(command, Publish | Import) and command.envelopes:
             items = len(command.envelopes)
             if len(whole := command.envelopes[0]) > ENTRY_BYTES:
-                starts = range(ENTRY_BYTES, len(whole), ENTRY_BYTES)
-                parts = [_encode(Part(whole[start : start + ENTRY_BYTES])) for start in starts]
+                parts = [
+                    _encode(Part(whole[start : start + ENTRY_BYTES]), state.version)
+                    for start in range(ENTRY_BYTES, len(whole), ENTRY_BYTES)
+                ]
                 command = replace(command, envelopes=[whole[:ENTRY_BYTES]], large=True)
-        self._waiting.append(_Waiting(parts, _encode(command), items, done, cost_ns))
-        self._waiting_bytes += self._waiting[-1].cost
+        packed = _encode(command, state.version)
+        checks = _encode(guard, state.version) if guard and state.version > 1 else None
+        seen = self.view.clock.now, state.newest_tenant_index
+        self._waiting.append(_Waiting(parts, checks, packed, items, done, cost_ns, *seen))
+        self._waiting_bytes += self._waiting[-1].size
+        self._is_pressing |= not lingers
+
+    def submit_as_leader(
+        self, command: Command, done: Done | None = None, cost_ns: int = 0
+    ) -> None:
+        """The command is void in a later term, whose leader works out afresh what is needed."""
+        self.submit(command, done, cost_ns, guard=Guard(self.led_term))
 
     def take_proposals(self, leader: str, term: int, now: float) -> list[Propose]:
         if not self._sent:
@@ -125,11 +153,13 @@ class Batcher:
 
     def rewind(self) -> None:
         self._sent = self._sent_bytes = 0
+        self.view.interruptions += 1
 
     def answer(self, results: list[Result], now: float) -> None:
         batch = self._sealed.popleft()
         if batch.proposed_at is not None:
             self.waits.add(now - batch.proposed_at)
+            self.view.learn_time(is_fresh=now - batch.proposed_at <= PROMPT_S)
         self._lowest += 1
         self._sealed_bytes -= len(batch.data)
         if self._sent:
@@ -153,33 +183,57 @@ class Batcher:
                 done(_LOST_TRACK)
 
     def _seal_next(self) -> None:
-        taken = [self._waiting.popleft()]
-        for part in taken[0].parts:
-            self._seal([part], [None], 0)
-        size, items, cost_ns = len(taken[0].command), taken[0].items, taken[0].selector_ns
-        while self._waiting and not self._waiting[0].parts:
-            size += len(self._waiting[0].command)
-            items += self._waiting[0].items
-            more_ns = self._waiting[0].selector_ns
-            if size > ENTRY_BYTES or items > _ENTRY_ITEMS or cost_ns + more_ns > ENTRY_COST_NS:
+        first = self._waiting.popleft()
+        for part in first.parts:
+            self._seal([part], [None], first, 0)
+        taken, size, items, cost_ns = [first], len(first.command), first.items, first.cost_ns
+        while self._waiting and _may_follow(first, following := self._waiting[0]):
+            size += len(following.command) + len(following.guard or b"")
+            items += following.items
+            is_costly = cost_ns + following.cost_ns > ENTRY_COST_NS
+            if size > ENTRY_BYTES or items > _ENTRY_ITEMS or is_costly:
                 break
-            cost_ns += more_ns
+            cost_ns += following.cost_ns
             taken.append(self._waiting.popleft())
-        self._waiting_bytes -= sum(each.cost for each in taken)
+        self._waiting_bytes -= sum(each.size for each in taken)
         self._is_pressing = bool(self._waiting)
-        self._seal([each.command for each in taken], [each.done for each in taken], cost_ns)
+        commands: list[msgspec.Raw] = []
+        callbacks: list[Done | None] = []
+        for each in taken:
+            if each.guard is not None:
+                commands.append(each.guard)
+                callbacks.append(None)
+            commands.append(each.command)
+            callbacks.append(each.done)
+        self._seal(commands, callbacks, first, cost_ns)
 
     def _seal(
-        self, commands: list[msgspec.Raw], callbacks: list[Done | None], cost_ns: int
+        self,
+        commands: list[msgspec.Raw],
+        callbacks: list[Done | None],
+        first: _Waiting,
+        cost_ns: int,
     ) -> None:
         number = self._lowest + len(self._sealed)
-        data = msgspec.msgpack.encode((self._node, self.boot, number, commands, cost_ns))  # Batch
+        # The fields of a Batch, whose commands have been encoded already.
+        fields: list[object] = [self._node, self.boot, number, commands, cost_ns]
+        if self.view.state().version > 1:
+            # Until it has caught up, a node does not know the log's time.
+            asked_ms = self.view.time_ms_at(first.submitted_at) if self.is_open else None
+            fields += first.tenant_index, asked_ms
+        data = msgspec.msgpack.encode(fields)
         self._sealed.append(_Sealed(data, callbacks))
         self._sealed_bytes += len(data)
 
 
-def _encode(command: Command) -> msgspec.Raw:
-    return msgspec.Raw(msgspec.msgpack.encode(command))
+def _may_follow(first: _Waiting, other: _Waiting) -> bool:
+    """A batch says what its node knew when its commands came, which must be true of them all."""
+    is_alike = other.tenant_index == first.tenant_index
+    return is_alike and not other.parts and other.submitted_at - first.submitted_at <= _SPAN_S_MAX
+
+
+def _encode(command: Command, version: int) -> msgspec.Raw:
+    return msgspec.Raw(formats.encode(command, version))
 
 
 class Intake:

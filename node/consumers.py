@@ -8,10 +8,11 @@ from typing import Protocol
 
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem, stale_epoch
-from meshmq.topics import ENDPOINT_PREFIX, GROUP_PREFIX
+from meshmq.topics import ENDPOINT_PREFIX, GROUP_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import Blueprint, Verdict
 from node.batching import Batcher
 from node.bodies import WORK_PER_STEP, Bodies
+from node.broker import lateness, problems
 from node.broker.commands import Bind, Matched, Settle, Unbind
 from node.broker.consuming import STALE
 from node.broker.effects import (
@@ -23,9 +24,11 @@ from node.broker.effects import (
     Unexamined,
     Withdrawn,
 )
+from node.broker.lease import LeaseClaim
 from node.broker.ranges import Range, Ranges, joined
 from node.broker.replay import ReplayPlan
 from node.broker.state import State
+from node.log_view import Viewpoint
 from node.metering import Meter, Meters
 from node.scanning.walk import selected, walk
 from node.selectors import compile_selector
@@ -72,6 +75,8 @@ class Binding:
     refusal: Callable[[], Problem | None] | None = None  # Asked again whenever rights change.
     # Whether the first of some messages may be read, and how many from there on are alike in that.
     readable: Callable[[list[bytes]], tuple[bool, int]] | None = None
+    viewpoint: Viewpoint | None = None  # From when its client asked.
+    claim: LeaseClaim | None = None
     number: int = 0
     epoch: int = 0
     is_started: bool = False
@@ -112,6 +117,8 @@ class Consumers:
         number = binding.number = next(self._numbers)
         self.bindings[number] = binding
         self.meters.restart(binding)
+        view, sent_at = self._batcher.view, self._batcher.view.clock.now
+        viewpoint = binding.viewpoint = binding.viewpoint or Viewpoint(view)
 
         def start() -> None:
             if self.bindings.get(number) is binding and not binding.is_started:
@@ -124,6 +131,7 @@ class Consumers:
         def bound(result: Result) -> None:
             if self.bindings.get(number) is not binding:
                 return
+            viewpoint.answered(sent_at)
             if not isinstance(result, Problem):
                 subscribes = binding.create is not None and binding.create.subscriptions
                 if binding.create is not None and binding.queue.startswith(ENDPOINT_PREFIX):
@@ -132,12 +140,21 @@ class Consumers:
                 self._spread(start) if subscribes else start()
             elif result.code != "outcome-unknown":  # After that, every consumer binds again.
                 self._forget(binding)
-                binding.sink.ended(result)
+                if not binding.is_started and _may_bind_again(result, binding.queue, viewpoint):
+                    binding.claim = None
+                    self.bind(binding)
+                else:
+                    binding.sink.ended(result)
 
         facts = binding.tenant, binding.queue, binding.credit, binding.client_id, binding.selector
         command = Bind(number, *facts, binding.owner, binding.create, binding.replay)
         command.ticket, command.is_metered = binding.ticket, binding.meter is not None
-        self._batcher.submit(command, bound)
+        if binding.queue.startswith(TEMPORARY_PREFIX) and self._state().version > 1:
+            claim = binding.claim or LeaseClaim(number, viewpoint.seen_index, view.now_ms)
+            command.claim = binding.claim = claim
+        # A replay may empty the queue, and an endpoint's blueprint replaces its subscription.
+        is_change = binding.replay or (binding.create and binding.queue.startswith(ENDPOINT_PREFIX))
+        self._batcher.submit(command, bound, guard=viewpoint.guard() if is_change else None)
 
     def unbind(
         self,
@@ -327,6 +344,12 @@ class Consumers:
         binding.unsent.clear()
         binding.epoch, binding.offset, binding.unsettled = 0, 0, Ranges()
         self.meters.recount(binding)
+
+
+def _may_bind_again(problem: Problem, queue: str, viewpoint: Viewpoint) -> bool:
+    """Whether a first Bind was taken for late only because this node was a moment behind."""
+    refusals = lateness.DEADLINE_PASSED, lateness.OBJECT_REPLACED, problems.taken_over(queue)
+    return problem in refusals and viewpoint.may_repeat()
 
 
 def _problem(result: Result) -> Problem | None:

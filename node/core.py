@@ -24,19 +24,21 @@ from mesh.atlas import Atlas
 from mesh.gate import Gate
 from mesh.network import Network, Peer, Plane
 from mesh.router import Router
+from mesh.versions import NEWEST
 from meshmq import envelope, wire
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput
-from node import identity, site_frames
+from node import identity, site_frames, upgrading
 from node.batching import ENTRY_COST_NS, Batcher
 from node.bodies import Bodies
-from node.broker import commands, effects, image
+from node.broker import commands, effects, image, skipping
 from node.broker.machine import Machine
 from node.broker.state import State
 from node.consumers import Consumers
 from node.context import Clock
 from node.duties import Duties
 from node.identity import Identity
+from node.log_view import LogView
 from node.roster import Place, Roster
 from node.scanning.jobs import Jobs
 from node.sessions import Sessions
@@ -61,6 +63,9 @@ _CLOCK_INTERVAL_S = 1.0
 _QUORUM_GRACE_S = 1.5  # An election takes less, and should disturb no consumer.
 _BOOTS_PER_START = 2**24
 
+_NOT_CAUGHT_UP = "The node has not caught up with a quorum of its site."
+_LEARNER = "The node is a learner, and does not vote yet."
+
 
 class Core:
     def __init__(
@@ -78,14 +83,16 @@ class Core:
         self.clock = clock
         self.due_at = clock.now
         self.damage: Damaged | None = None  # Met outside a step. The next step raises it.
-        self.batcher = Batcher(me.id, me.starts * _BOOTS_PER_START)
-        self.machine = Machine(State(), me.id, self.batcher.boot)
+        self.machine = Machine(State(), me.id, me.starts * _BOOTS_PER_START)
+        self.view = LogView(clock, lambda: self.state, lambda: self.replica.applied_index)
+        self.batcher = Batcher(me.id, self.machine.boot, self.view)
         self.replica = Replica(me.id, store, self._install, random, clock.now)
         advert = frames.Advert(me.id, (me.starts, 0), me.name, me.site, me.incarnation, ())
         self.atlas = Atlas(advert, network)
         self.router = Router(self.atlas, network, self)
         self.tracer = Tracer(lambda: self.state, self.router, searcher)
-        self.roster = Roster(me, place, self.replica, network, clock, self._admit)
+        self.roster = Roster(me, place, self.replica, network, clock, self)
+        self.upgrade = upgrading.Upgrade(self.roster, self.replica, lambda: self.state)
         self.spreading = Spreading(
             self.replica,
             self.atlas,
@@ -144,6 +151,15 @@ class Core:
         """Whether the node has caught up with a site that has a quorum."""
         return self.can_commit and self.leader is not None
 
+    def why_not_ready(self) -> str | None:
+        """None once the site can count on this node's vote, so that another may be stopped."""
+        stored = self.replica.log
+        if self.replica.store.damage is not None or stored.last < stored.floor:
+            return "The node is repairing damage, and has yet to fetch all that it had."
+        if not self.is_ready:
+            return self.roster.waiting_for or _NOT_CAUGHT_UP
+        return None if self.roster.is_voter else self.roster.waiting_for or _LEARNER
+
     def peer_up(self, peer: Peer) -> None:
         if peer.is_link:
             self._gate.link_up(peer.id)
@@ -151,10 +167,13 @@ class Core:
             self.roster.peer_up(peer)
 
     def peer_down(self, peer: str) -> None:
+        self.peer_dismissed(peer)
+        self.roster.peer_down(peer)
+
+    def peer_dismissed(self, peer: str) -> None:
         self.replica.now = self.clock.now
         if peer in self.roster.admitted:
             self._duties.down_since[peer] = self.clock.now
-        self.roster.peer_down(peer)
         self.replica.disconnected(peer)
         self._gate.peer_down(peer)
         self.spreading.peer_down(peer)
@@ -230,6 +249,8 @@ class Core:
         for index, entry in replica.take_committed():
             if (cost_ns := cost_ns + self._apply(index, entry)) > ENTRY_COST_NS // 2:
                 break
+        self.view.learn_time()
+        self.upgrade.mark_folder()
         if replica.wants_snapshot:
             replica.take_snapshot(image.capture(self.state))
         self._watch_leader()
@@ -279,10 +300,17 @@ class Core:
             self.atlas.advertise(leads=leads)
         self.atlas.step(self.clock.now)
 
-    def _admit(self, peer: str) -> None:
+    def skipped_entries(self) -> tuple[int, ...]:
+        return tuple(self.state.skipped)
+
+    def why_refused(self, name: str, presence: Presence) -> str:
+        return upgrading.why_refused(self.state, self.replica.applied_index, name, presence)
+
+    def peer_admitted(self, peer: str, presence: Presence) -> None:
         self._gate.open(self.me.incarnation)
         self._duties.down_since.pop(peer, None)
         self.replica.connected(peer)
+        self.atlas.set_version(peer, min(presence.versions[1], NEWEST))
         self.atlas.neighbour_up(peer)
         self.batcher.rewind()
         site_frames.send(self._network, peer, WallClock(self.clock.wall_ms))
@@ -294,7 +322,7 @@ class Core:
         elif state.incarnation != self.me.incarnation:  # `site recover` has been run here.
             self.me.incarnation, self.me.founders = state.incarnation, ()
             identity.save(self.replica.store.disk, self.me)
-        self.machine = Machine(state, self.me.id, self.batcher.boot)
+        self.machine.state, self.machine.boot = state, self.batcher.boot
 
     def _install(self, snapshot: Snapshot) -> None:
         """The effects of the entries that it skips are lost, so the node starts a new boot."""
@@ -313,7 +341,14 @@ class Core:
         time_ms, batch = commands.open_entry(entry)
         if self.consumers.bindings or (self._duties.forwarder and self.state.sites):
             self.bodies.remember(index, time_ms, batch, len(entry))
-        for effect in self.machine.apply(index, time_ms, batch):
+        term = self.replica.log.term_at(index) or 0
+        if self.machine.skips and (slots := self.machine.skips.get((index, term))):
+            for slot in sorted(slots):
+                log.warning(
+                    "skipping", entry=index, command=skipping.describe(batch.commands[slot])
+                )
+            self.replica.is_snapshot_urgent = True  # Then no later start, or node, meets it again.
+        for effect in self.machine.apply(index, time_ms, batch, term):
             match effect:
                 case effects.Answered():
                     self.batcher.answer(effect.results, self.clock.now)
@@ -355,6 +390,7 @@ class Core:
             or (replica.leading and not replica.may_propose)
         ):
             return inf
+        self._duties.raise_version()
         for proposal in self.batcher.take_proposals(leader, replica.log.term, self.clock.now):
             if replica.leading:
                 self._duties.take_in(self.me.id, proposal)

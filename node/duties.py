@@ -3,8 +3,9 @@
 from math import inf
 from typing import TYPE_CHECKING
 
+from mesh.versions import NEWEST
 from node.batching import Intake
-from node.broker import commands
+from node.broker import commands, formats
 from node.broker.timetable import NEVER
 from node.forwarding.forwarder import Forwarder
 from node.forwarding.interest import InterestHistory
@@ -34,6 +35,7 @@ class Duties:
         self._ticker = Ticker(core.batcher, core.clock)
         self._started_at = core.clock.now
         self._losing: set[str] = set()  # Nodes whose NodeLost is on its way.
+        self._raised = 0, 0  # The last rise that was proposed: its term, and the version.
 
     @property
     def due_at(self) -> float:
@@ -44,12 +46,25 @@ class Duties:
         if replica.may_propose and self._intake.admit(node, proposal, replica.log.term):
             replica.propose(commands.make_entry(self._stamp(), proposal.batch))
 
+    def raise_version(self) -> None:
+        """It bypasses the batcher, which might resend it after a node had gone back a release."""
+        core, replica = self._core, self._core.replica
+        if core.state.version >= NEWEST or not replica.may_propose:
+            return
+        version = core.upgrade.possible_version()
+        if version > core.state.version and (replica.log.term, version) > self._raised:
+            self._raised = replica.log.term, version
+            rise = commands.RaiseVersion(version)
+            batch = commands.Batch(core.me.id, 0, commands.UNNUMBERED, [rise])
+            replica.propose(commands.make_entry(self._stamp(), formats.encode(batch, version)))
+
     def step(self) -> bool:
         """Returns whether more could be done at once."""
         core, leading = self._core, self._core.replica.leading
         if leading is None or core.replica.applied_index < leading.first_index:
             self.forwarder = None
             return False
+        core.batcher.led_term = leading.term
         self._report_lost_nodes()
         core.sessions.lead()
         if self.forwarder is None or self.forwarder.term != leading.term:
@@ -77,6 +92,9 @@ class Duties:
 
     def _report_lost_nodes(self) -> None:
         core = self._core
+        voters = core.replica.log.membership.voters
+        if sum(map(core.roster.is_reachable, voters)) * 2 <= len(voters):
+            return  # It is this node that is cut off.
         for node, boot in core.state.boots.items():
             is_idle = not (boot.consumers or boot.clients)
             if is_idle or node == core.me.id or node in self._losing:
@@ -89,4 +107,4 @@ class Duties:
     def _report_lost(self, node: str, boot: int) -> None:
         self._losing.add(node)
         lost = commands.NodeLost(node, boot)
-        self._core.batcher.submit(lost, lambda _: self._losing.discard(node))
+        self._core.batcher.submit_as_leader(lost, lambda _: self._losing.discard(node))

@@ -16,9 +16,11 @@ from node.broker.effects import Result
 from node.broker.ranges import Range
 from node.broker.replay import ReplayPlan
 from node.broker.settings import SUBSCRIPTION_LEVELS_MAX
+from node.changes import ChangeRequest
 from node.consumers import Binding, ConsumerSink, Finished
 from node.context import InlineWorker
 from node.core import Core
+from node.log_view import Viewpoint
 from node.metering import Meter
 from node.publishers import Publishers
 from node.scanning import browsing, replays
@@ -199,6 +201,7 @@ class Gateway:
             login.tenant, queue, credit, login.client_id, sink, selector, owner, create
         )
         binding.ticket, binding.meter = ticket, Meter() if is_metered else None
+        binding.viewpoint = Viewpoint(self.core.view)
         binding.refusal = lambda: reading.refuse_binding(
             self.access.rights(login), self.core.state, binding
         )
@@ -279,7 +282,7 @@ class Gateway:
         if not self.access.rights(login).may_use(endpoint):
             finish(self.access.refuse(login, may_not_use(endpoint)))
             return
-        self.core.batcher.submit(
+        ChangeRequest(self.core).commit(
             Retire(login.tenant, endpoint),
             lambda result: finish(result if isinstance(result, Problem) else None),
         )

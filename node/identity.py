@@ -14,7 +14,7 @@ DEFAULT_SITE = "default"
 _KIND = b"MMQ-NODE"
 
 
-class Identity(Struct):
+class Identity(Struct, omit_defaults=True, forbid_unknown_fields=True):
     id: str
     name: str
     site: str
@@ -22,11 +22,12 @@ class Identity(Struct):
     incarnation: str = ""  # The id of the site, once this node has founded or joined it.
     founders: tuple[Member, ...] = ()  # Only a proposal, until there is an incarnation.
     peers: tuple[str, ...] = ()  # The other members' addresses, for when damage hides the log's.
+    version: int = 1  # The site's, which is also this file's format version.
 
 
 def save(disk: Disk, identity: Identity) -> None:
     stored = records.record(msgspec.msgpack.encode(identity))
-    replace_file(disk, NAME, [records.preamble(_KIND), stored])
+    replace_file(disk, NAME, [records.preamble(_KIND, identity.version), stored])
 
 
 def read(disk: Disk) -> Identity:

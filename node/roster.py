@@ -6,8 +6,8 @@ Silence never founds a site. Any other node asks to join, and joiners.py has the
 
 import contextlib
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import structlog
 from msgspec.structs import replace
@@ -16,6 +16,8 @@ from consensus.disk import DiskFull
 from consensus.membership import Member, Membership
 from consensus.replica import Replica
 from mesh.network import Network, Peer
+from mesh.versions import NEWEST, OLDEST
+from meshmq.version import __version__
 from node import identity, site_frames
 from node.context import Clock, Halt
 from node.identity import Identity
@@ -41,6 +43,19 @@ class Removed(Halt):
     """The site no longer lists this node, so stopping is no failure."""
 
 
+class Host(Protocol):
+    """The node that a roster belongs to."""
+
+    def skipped_entries(self) -> tuple[int, ...]: ...
+
+    def why_refused(self, name: str, presence: Presence) -> str:
+        """Why a peer of this site cannot share its log, or "" if it can."""
+
+    def peer_admitted(self, peer: str, presence: Presence) -> None: ...
+
+    def peer_dismissed(self, peer: str) -> None: ...
+
+
 class Roster:
     def __init__(
         self,
@@ -49,12 +64,12 @@ class Roster:
         replica: Replica,
         network: Network,
         clock: Clock,
-        admitted: Callable[[str], None],
+        host: Host,
     ) -> None:
-        """`admitted` hears of each peer that is truly of this site."""
         self.me = me
         self.connected: dict[str, Peer] = {}
-        self.admitted: dict[str, None] = {}
+        self.admitted: dict[str, None] = {}  # The peers that are truly of this site.
+        self.refused: dict[str, str] = {}  # Those that cannot share its log, with the reason.
         self.waiting_for = ""  # Why this node is not yet a voter.
         self.is_removed = False
         self._address = place.address
@@ -63,7 +78,7 @@ class Roster:
         self._replica = replica
         self._network = network
         self._clock = clock
-        self._on_admitted = admitted
+        self._host = host
         self._reached: dict[str, str] = {}  # The node at each seed address.
         self._presences: dict[str, Presence] = {}
         self._announced: Presence | None = None
@@ -84,6 +99,12 @@ class Roster:
             if self._presences[peer].is_disk_full and self.membership.find(peer):
                 return self.connected[peer].name
         return None
+
+    @property
+    def is_voter(self) -> bool:
+        """Both as applied, which is certain, and as the log has it, which is in force."""
+        memberships = self.membership, self._replica.log.membership
+        return all(self.me.id in each.voters for each in memberships)
 
     def is_reachable(self, node: str) -> bool:
         return node == self.me.id or node in self.admitted
@@ -117,7 +138,8 @@ class Roster:
         site_frames.send(self._network, peer.id, self._presence())
 
     def peer_down(self, peer: str) -> None:
-        for table in (self.connected, self.admitted, self._presences, self._joiners.asking):
+        tables = self.connected, self.admitted, self.refused, self._presences, self._joiners.asking
+        for table in tables:
             table.pop(peer, None)
 
     def receive_presence(self, peer: str, presence: Presence) -> None:
@@ -171,6 +193,7 @@ class Roster:
             self._admit()
         if self._clock.now >= self._ask_at:
             self._ask_at = self._clock.now + _ASK_INTERVAL_S
+            self._admit()  # Applying the log may have turned a peer into one that is refused.
             self._keep_place()
             if self._replica.leading:
                 self._joiners.review()
@@ -185,13 +208,32 @@ class Roster:
     def _presence(self) -> Presence:
         me, replica = self.me, self._replica
         is_full = replica.space.is_full and not replica.is_catching_up  # It is sent no messages.
-        return Presence(me.incarnation, me.founders, self.membership, self._clients, is_full)
+        place = me.incarnation, me.founders, self.membership, self._clients
+        return Presence(
+            *place, is_full, __version__, (OLDEST, NEWEST), self._host.skipped_entries()
+        )
 
     def _admit(self) -> None:
         for peer, presence in self._presences.items():
-            if peer not in self.admitted and presence.incarnation == self.me.incarnation != "":
+            if not presence.incarnation == self.me.incarnation != "":
+                continue
+            if reason := self._host.why_refused(self.connected[peer].name, presence):
+                self._refuse(peer, reason)
+            elif peer not in self.admitted:
+                self.refused.pop(peer, None)
                 self.admitted[peer] = None
-                self._on_admitted(peer)
+                self._host.peer_admitted(peer, presence)
+
+    def _refuse(self, peer: str, reason: str) -> None:
+        if self.refused.get(peer) == reason:
+            return
+        self.refused[peer] = reason
+        log.warning("refused a peer", reason=reason)
+        site_frames.send(self._network, peer, Declined(reason))
+        if peer in self.admitted:
+            self._host.peer_dismissed(peer)
+            del self.admitted[peer]
+            self._joiners.asking.pop(peer, None)
 
     def _wait(self, reason: str) -> None:
         if reason != self.waiting_for:
@@ -257,7 +299,7 @@ class Roster:
         if listed is None or listed.address != self._address:
             for peer in self.admitted:
                 site_frames.send(self._network, peer, Join())
-        elif listed.voter:
+        elif listed.voter and self._replica.leader is not None:
             self.waiting_for = ""
 
     def _remember_peers(self) -> None:

@@ -9,7 +9,7 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable
+from functools import partial
 from typing import cast
 
 import structlog
@@ -27,12 +27,15 @@ from meshmq.addresses import Address, parse_address
 from meshmq.errors import Problem
 from meshmq.version import __version__, form
 from node import folder, identity, ports, waiting
+from node.broker.skipping import EntryFailed
 from node.context import Halt
 from node.core import Core
 from node.faces import Faces
 from node.gateway import Gateway
 from node.metrics import route as metrics
 from node.protocols.sockets import Sockets
+from node.rescue import culprits
+from node.rescue.offline import Progress, StoredLog
 from node.roster import Place, Removed
 from node.rules.courier import Courier
 from node.rules.supervisor import Supervisor
@@ -86,7 +89,7 @@ async def _run(settings: Settings, disk: FileDisk, sockets: dict[str, socket.soc
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    last_damage = ""
+    last_damage, last_failed_entry = "", 0
     while not stopping.is_set():
         server = _Server(settings, disk)
         try:
@@ -99,6 +102,11 @@ async def _run(settings: Settings, disk: FileDisk, sockets: dict[str, socket.soc
                 raise
             last_damage = str(damage)
             log.error("found damage while running; checking every file", damage=str(damage))
+        except EntryFailed as failure:
+            # It came from the leader after this start, and the next start works out what to skip.
+            if failure.index not in settings.skip_entries or failure.index == last_failed_entry:
+                raise
+            last_failed_entry = failure.index
         finally:
             await server.close()
             disk.close()
@@ -135,6 +143,9 @@ class _Server:
             random.Random(),
             self._workers[2],
         )
+        if loaded is not None:
+            stored = StoredLog(store, loaded, me.incarnation, _progress_log())
+            self._core.machine.skips = culprits.find(stored, settings.skip_entries)
         self._gateway = Gateway(
             self._core,
             shell.wake,
@@ -166,7 +177,8 @@ class _Server:
 
     def _open_store(self, disk: FileDisk, me: identity.Identity) -> tuple[Store, Snapshot | None]:
         sizes = Sizes.for_disk(disk.capacity_bytes())
-        store, loaded = open_store(disk, self._syncer, self._workers[1], sizes, _progress_log())
+        progress = partial(_progress_log(), "checking the log's files")
+        store, loaded = open_store(disk, self._syncer, self._workers[1], sizes, progress)
         if store.damage is not None:
             if not me.peers:
                 raise store.damage
@@ -206,7 +218,7 @@ class _Server:
             self._gateway.logins.admin_passwords = self._credentials.admin_passwords
             self._gateway.logins.metrics_token = self._credentials.settings.metrics_token
             self._watch_disk()
-            if self._core.is_ready and not was_ready:
+            if not was_ready and self._core.why_not_ready() is None:
                 was_ready = True
                 log.info("ready")
             if self._core.replica.space.is_full != was_full:
@@ -284,13 +296,13 @@ class _Server:
             worker.stop(_HANDOVER_S_MAX)
 
 
-def _progress_log() -> Callable[[int, int], None]:
+def _progress_log() -> Progress:
     logged_at = time.monotonic()
 
-    def report(done: int, total: int) -> None:
+    def report(work: str, done: int, total: int) -> None:
         nonlocal logged_at
         if time.monotonic() - logged_at > 1:
             logged_at = time.monotonic()
-            log.info("checking the log", segments=f"{done} of {total}")
+            log.info(work.lower(), done=f"{done} of {total}")
 
     return report

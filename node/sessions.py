@@ -162,7 +162,9 @@ class Sessions:
     def _send_copies(self, site: str, tenant: str) -> None:
         self._copying.add((site, tenant))
         command = commands.SendCopies(site, tenant)
-        self._core.batcher.submit(command, lambda _: self._copying.discard((site, tenant)))
+        self._core.batcher.submit_as_leader(
+            command, lambda _: self._copying.discard((site, tenant))
+        )
 
     def _publish_will(self, key: tuple[str, str], due: DueWill, done: Callable[[], None]) -> None:
         core, (tenant, client_id), envelopes = self._core, key, [due.will.envelope]

@@ -48,6 +48,7 @@ class Settings:
     allow_plain_links: bool = False
     allow_plain_clients: bool = False
     receiver_networks: tuple[Network, ...] = ()
+    skip_entries: tuple[int, ...] = ()
 
     @property
     def address(self) -> Address:

@@ -6,6 +6,7 @@ from msgspec import Struct
 from consensus.membership import Member, Membership
 from mesh.frames import Version
 from mesh.network import Network, Plane
+from node.broker.migrations import version1
 
 
 class Base(Struct, array_like=True):
@@ -20,6 +21,9 @@ class Presence(Base, tag=1):
     membership: Membership  # As applied, and so certain.
     clients: str  # The address of its native port.
     is_disk_full: bool
+    release: str = version1.RELEASE
+    versions: tuple[int, int] = (1, 1)  # The oldest and the newest site version that it can run.
+    skipped: tuple[int, ...] = ()  # As in its state.
 
 
 class Join(Base, tag=2):

@@ -6,14 +6,15 @@ from typing import TypeVar
 
 from meshmq.errors import MeshMQError, Problem, outcome_unknown
 from node.gateway import Gateway
+from node.log_view import DEADLINE_S
 
 Value = TypeVar("Value")
 
-ANSWER_S_MAX = 10.0
+ANSWER_S_MAX = DEADLINE_S
 _QUORUM_S_MAX = 3.0
 _POLL_S = 0.005
 
-_NO_QUORUM = Problem(
+NO_QUORUM = Problem(
     "no-quorum",
     "This node has not caught up with a majority of its site. Nothing was stored or changed.",
     "Try another node, or start the site's missing nodes.",
@@ -37,20 +38,26 @@ async def until(condition: Callable[[], object], seconds: float) -> bool:
     return True
 
 
-async def callback(start: Callable[[Callable[[Value], None]], None]) -> Value:
-    """Await what the core gives to a callback. Raises MeshMQError (outcome-unknown)."""
+def _unanswered() -> Problem:
+    return outcome_unknown(f"The site did not answer within {ANSWER_S_MAX:g} s")
+
+
+async def callback(
+    start: Callable[[Callable[[Value], None]], None],
+    timed_out: Callable[[], Problem] = _unanswered,
+) -> Value:
+    """Await what the core gives to a callback. Raises MeshMQError if nothing comes in time."""
     future: asyncio.Future[Value] = asyncio.get_running_loop().create_future()
     start(lambda value: None if future.done() else future.set_result(value))
     try:
         async with asyncio.timeout(ANSWER_S_MAX):
             return await future
     except TimeoutError:
-        cause = f"The site did not answer within {ANSWER_S_MAX:g} s"
-        raise MeshMQError(outcome_unknown(cause)) from None
+        raise MeshMQError(timed_out()) from None
 
 
 async def room_in_log(gateway: Gateway) -> None:
     """Raise MeshMQError before anything is submitted, while a refusal is still the truth."""
     core = gateway.core
     if not await until(lambda: core.is_ready and not gateway.is_full, _QUORUM_S_MAX):
-        raise MeshMQError(OVERLOADED if core.is_ready else _NO_QUORUM)
+        raise MeshMQError(OVERLOADED if core.is_ready else NO_QUORUM)

@@ -53,6 +53,8 @@ _STATUS_BY_CODE = {
     "topic-template-not-found": 404,
     "event-not-found": 404,
     "part-in-use": 409,
+    "object-replaced": 409,
+    "upgrade-unfinished": 409,
     "node-needed": 409,
     "membership-busy": 409,
     "stale-receipt": 409,

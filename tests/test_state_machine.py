@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from consensus.records import NewerFormat
+from mesh.versions import NEWEST
 from meshmq import envelope
 from meshmq.envelope import Stamp
 from meshmq.topics import DEAD_MESSAGE_QUEUE
@@ -280,7 +281,7 @@ def test_a_snapshot_is_not_changed_by_what_is_applied_while_it_is_written(site):
 
 def test_a_snapshot_of_a_newer_version_is_refused():
     with pytest.raises(NewerFormat):
-        image.restore([msgspec.msgpack.encode([image.VERSION + 1, "another layout"])])
+        image.restore([msgspec.msgpack.encode([NEWEST + 1, "another layout"])])
 
 
 def some_command(site: Site, random):

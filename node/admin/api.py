@@ -26,9 +26,8 @@ def install(app: web.Application, routes: list[Route], core: Core) -> None:
         return json_response({"status": "alive"})
 
     async def ready(request: web.Request) -> web.Response:
-        if core.is_ready:
+        if (message := core.why_not_ready()) is None:
             return json_response({"status": "ready"})
-        message = core.roster.waiting_for or "The node has not caught up with a quorum of its site."
         return error_response(Problem("not-ready", message, "Use another node meanwhile."))
 
     app.add_routes([route("GET", "/healthz", alive), route("GET", "/readyz", ready)])

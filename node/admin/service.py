@@ -9,12 +9,15 @@ from typing import TypeVar
 from meshmq.errors import MeshMQError, Problem, invalid
 from node import waiting
 from node.admin.views import Document as Document
+from node.batching import Done
 from node.broker import commands, problems
 from node.broker.effects import Result
 from node.broker.semp_notes import OVERTAKEN
 from node.broker.tenant import Tenant
+from node.changes import ChangeRequest
 from node.gateway import Gateway
 from node.scanning.jobs import Job, Value
+from node.security import permissions
 
 _SITES_S_MAX = 3.0
 _FRESH_S_MAX = 1.0
@@ -33,15 +36,22 @@ class Management:
 
     async def catch_up(self) -> None:
         """Return once this node has applied every change that the site has answered."""
-        await self.commit(commands.Barrier())
+        await self._ask(self._request().catch_up, lambda: waiting.NO_QUORUM)
 
     async def commit(self, command: commands.Command) -> Result:
         # Settings that were worked out, and not decoded, have met no check of their ranges.
         if (fault := commands.fault_in(command)) is not None:
             raise invalid("setting", f"A setting is out of range. {fault}. Nothing was changed.")
+        request = self._request()
+        return await self._ask(partial(request.commit, command), request.timed_out)
+
+    def _request(self) -> ChangeRequest:
+        return permissions.REQUEST.get() or ChangeRequest(self._core)
+
+    async def _ask(self, start: Callable[[Done], None], timed_out: Callable[[], Problem]) -> Result:
         await waiting.room_in_log(self._gateway)
         self._gateway.wake()
-        result: Result = await waiting.callback(partial(self._core.batcher.submit, command))
+        result: Result = await waiting.callback(start, timed_out)
         if isinstance(result, Problem):
             raise MeshMQError(result)
         return result

@@ -13,8 +13,8 @@ from node.broker.backlog import CHUNK_BITS, ORDINAL_BITS, TYPECODES, Backlog, Ch
 from node.broker.ranges import Ranges
 
 
-class Image(Struct, array_like=True):
-    """The order of fields is stored. New fields go last, with defaults."""
+class Image(Struct, array_like=True, forbid_unknown_fields=True):
+    """The order of fields is stored. New fields go last, with defaults, and in formats.py."""
 
 
 class ChunkImage(Image):

@@ -1,7 +1,8 @@
 """What the log holds. An entry is an 8-byte time stamp, then a Batch in MessagePack.
 
-These are stored, so tags and the order of fields are fixed. New fields go last, with defaults.
-They are in the order of their tags. MQTT and rules have theirs in mqtt/ and rules/.
+These are stored, so tags and the order of fields are fixed. New fields go last, with defaults,
+and formats.py lists them. Commands are in the order of their tags. MQTT and rules have theirs in
+mqtt/ and rules/.
 """
 
 import re
@@ -14,8 +15,9 @@ from mesh.policy import Policy
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
 from meshmq.wire import Blueprint, Verdict
+from node.broker.lease import LeaseClaim
 from node.broker.mqtt.commands import MqttCommand, Sender
-from node.broker.notes import NO_NOTE, Note
+from node.broker.notes import NO_NOTE, Note, Routing
 from node.broker.replay import ReplayPlan
 from node.broker.rules.commands import RuleCommand, Source
 from node.broker.semp_notes import Entry
@@ -25,11 +27,13 @@ from node.broker.users import AuditEntry, Profile, User
 
 _TIME = struct.Struct("!Q")
 
+UNNUMBERED = -1  # In place of a batch's number: a leader appended it itself, and never resends it.
+
 # tenant, queue, one of its subscriptions. With no tenant, it is part of the site's import list.
 Interest = tuple[str, str, str]
 
 
-class Base(Struct, array_like=True):
+class Base(Struct, array_like=True, forbid_unknown_fields=True):
     pass
 
 
@@ -40,7 +44,7 @@ class Barrier(Base, tag=0):
     """
 
 
-class Numbering(Struct, array_like=True):
+class Numbering(Struct, array_like=True, forbid_unknown_fields=True):
     """A native client's numbers, by which a resend is recognised."""
 
     producer: bytes
@@ -49,7 +53,7 @@ class Numbering(Struct, array_like=True):
     since_ms: int  # When the client first sent the first of these messages.
 
 
-class Once(Struct, array_like=True):
+class Once(Struct, array_like=True, forbid_unknown_fields=True):
     """Digests by which the retry of a single message is recognised, whoever sends it."""
 
     key: bytes  # 16 bytes, which cover the tenant too.
@@ -90,6 +94,7 @@ class Bind(Base, tag=3):
     replay: ReplayPlan | None = None
     ticket: bytes = b""  # See tickets.py.
     is_metered: bool = False  # It gets only as many messages as it is granted.
+    claim: LeaseClaim | None = None  # For a temporary queue.
 
 
 class Unbind(Base, tag=4):
@@ -160,6 +165,7 @@ class Import(Base, tag=12):
     envelopes: list[bytes]
     large: bool = False
     note: Note = NO_NOTE
+    routing: Routing | None = None  # An origin at version 1 does not say.
 
 
 class Release(Base, tag=13):
@@ -277,6 +283,28 @@ class DeleteTenant(Base, tag=31):
     discard_max: int | None = None
 
 
+class Reclaim(Base, tag=32):
+    """Another site has refused an outbox's messages before `end`, which become dead letters."""
+
+    site: str
+    tenant: str
+    stream: str
+    end: int
+
+
+class RaiseVersion(Base, tag=33):
+    version: int
+
+
+class Guard(Base, tag=34):
+    """Conditions on the next command of the batch, which is void unless all of them hold."""
+
+    term: int | None = None  # The entry is of this term.
+    deadline_ms: int | None = None  # The log's time has not passed this.
+    seen_index: int | None = None  # No later entry made an object that the command names.
+    audit: AuditEntry | None = None  # It is recorded if the command changes anything.
+
+
 class Grant(Base, tag=60):
     """A metered consumer may be handed this many messages in all, since it was bound."""
 
@@ -311,6 +339,12 @@ class Noted(Base, tag=90):
     notes: list[Entry]
 
 
+class Unreadable(Base, tag=127):
+    """Never written. It stands for a command that cannot be decoded, and applying it raises."""
+
+    reason: str
+
+
 Command = (
     Barrier
     | Publish
@@ -343,16 +377,20 @@ Command = (
     | Audit
     | Apply
     | DeleteTenant
+    | Reclaim
+    | RaiseVersion
+    | Guard
     | Grant
     | Retire
     | Redeem
     | Noted
+    | Unreadable
     | MqttCommand
     | RuleCommand
 )
 
 
-class Batch(Struct, array_like=True):
+class Batch(Struct, array_like=True, forbid_unknown_fields=True):
     """What one node's clients sent in one turn. Only a node's next number is applied."""
 
     node: str
@@ -360,9 +398,20 @@ class Batch(Struct, array_like=True):
     number: int
     commands: list[Command]
     cost_ns: int = 0  # Its node's estimate, which only sets the pace: see node/sifting.py.
+    # What its node knew when the commands were submitted: see lateness.py.
+    tenant_index: int | None = None  # Of the entry that had made the newest tenant.
+    asked_ms: int | None = None  # The log's time.
+
+
+class _RawBatch(Struct, array_like=True):
+    node: str
+    boot: int
+    number: int
+    commands: list[msgspec.Raw]
 
 
 _batch_decoder = msgspec.msgpack.Decoder(Batch)
+_command_decoder: msgspec.msgpack.Decoder[Command] = msgspec.msgpack.Decoder(Command)
 
 
 def fault_in(command: Command) -> str | None:
@@ -381,4 +430,27 @@ def make_entry(time_ms: int, batch: bytes) -> bytes:
 
 
 def open_entry(entry: bytes) -> tuple[int, Batch]:
-    return _TIME.unpack_from(entry)[0], _batch_decoder.decode(memoryview(entry)[_TIME.size :])
+    time_ms, packed = _TIME.unpack_from(entry)[0], memoryview(entry)[_TIME.size :]
+    try:
+        return time_ms, _batch_decoder.decode(packed)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        return time_ms, _salvage(packed, str(error))
+
+
+def _salvage(packed: memoryview, reason: str) -> Batch:
+    """Keep the commands that can be read, so that skipping the others costs no message."""
+    try:
+        raw = msgspec.msgpack.decode(packed, type=_RawBatch)
+    except (msgspec.DecodeError, UnicodeError):
+        return Batch("", 0, UNNUMBERED, [Unreadable(reason)])
+    commands = list(map(_salvage_command, raw.commands))
+    if not any(isinstance(each, Unreadable) for each in commands):
+        commands.append(Unreadable(reason))  # The fault lies in the batch's own fields.
+    return Batch(raw.node, raw.boot, raw.number, commands)
+
+
+def _salvage_command(packed: msgspec.Raw) -> Command:
+    try:
+        return _command_decoder.decode(packed)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        return Unreadable(str(error))

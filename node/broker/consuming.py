@@ -5,11 +5,11 @@ from msgspec import UNSET
 from meshmq.errors import Problem
 from meshmq.topics import ENDPOINT_PREFIX, MQTT_PREFIXES, RULE_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import Verdict
-from node.broker import definitions, flow, problems, replaying
+from node.broker import definitions, flow, lateness, problems, replaying
 from node.broker.commands import Bind, Grant, Matched, Retire, Settle, Unbind
 from node.broker.effects import Evicted
 from node.broker.history import Event
-from node.broker.lease import Lease
+from node.broker.lease import Lease, LeaseHolder
 from node.broker.mqtt.commands import BINDING_OWNER
 from node.broker.queue import Consumer, Queue
 from node.broker.rules import commands as rule_commands
@@ -33,6 +33,8 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
         return problem
     queue = tenant.queues[command.queue]
     if queue.lease is not None:
+        if problem := _claim(state, queue, queue.lease, node, command):
+            return problem
         queue.lease.ends_ms = NEVER
         for old in list(queue.consumers):  # The owner's last connection may not have timed out yet.
             state.tell(old, Evicted(old.number, problems.taken_over(queue.name)))
@@ -49,6 +51,17 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
     if command.replay is not None:
         replaying.begin(state, queue, command.replay, is_awaited=True)
     state.stirred[queue] = None
+    return None
+
+
+def _claim(state: State, queue: Queue, lease: Lease, node: str, command: Bind) -> Problem | None:
+    """An earlier connection of the owner may use the queue only while no other does."""
+    if (claim := command.claim) is None:
+        return None
+    if lateness.is_superseded_claim(lease, node, claim):
+        return problems.taken_over(queue.name) if queue.consumers else None
+    if lease.holder is None or (lease.holder.node, lease.holder.claim) != (node, claim):
+        lease.holder = LeaseHolder(node, claim, state.history.index)
     return None
 
 

@@ -5,7 +5,7 @@ from msgspec import Struct
 RATE_WINDOW_S = 5
 
 
-class Counters(Struct, array_like=True):
+class Counters(Struct, array_like=True, forbid_unknown_fields=True):
     """The order of fields is stored."""
 
     received: int = 0

@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from meshmq.errors import Problem
-from meshmq.topics import ENDPOINT_PREFIX, MQTT_PREFIXES, RULE_PREFIX, level_count
+from meshmq.topics import ENDPOINT_PREFIX, MQTT_PREFIXES, RULE_PREFIX, SESSION_PREFIX, level_count
 from node.broker import flow, problems, replaying, settings
 from node.broker.commands import DeleteQueue, PutQueue, PutTenant
 from node.broker.effects import Evicted
@@ -31,7 +31,7 @@ def put_tenant(state: State, command: PutTenant) -> Problem | None:
     elif len(state.tenants) >= settings.TENANTS_MAX:
         return problems.too_many("tenants", settings.TENANTS_MAX)
     else:
-        state.add_tenant(command.name, command.settings).first_index = state.history.index
+        state.add_tenant(command.name, command.settings, state.history.index)
     return None
 
 
@@ -83,6 +83,8 @@ def define(
     new = changes.applied_to(defaults if replace else queue.settings)
     if problem := _conflict(tenant, queue, new) or _excess(tenant, queue.settings, new):
         return problem
+    if name not in tenant.queues:
+        state.note_created(tenant.name, "queue", name)
     tenant.queues[name] = queue
     tenant.last_queue_id = max(tenant.last_queue_id, queue.id)
     if new.ack_timeout_ms != queue.settings.ack_timeout_ms:
@@ -164,6 +166,8 @@ def delete(state: State, queue: Queue) -> int:
     count = flow.purge(state, queue)
     del tenant.queues[queue.name], state.stirred[queue]
     tenant.semp_notes.forget("queue", queue.name)
+    for kind in ("queue", "replay"):
+        state.note_deleted(tenant.name, kind, queue.name)
     state.timers.set((tenant.name, queue.name), NEVER)
     tenant.retired_epoch = max(tenant.retired_epoch, queue.epoch)
     _resettle(state, tenant, queue, QueueSettings())
@@ -184,4 +188,9 @@ def _resettle(state: State, tenant: Tenant, queue: Queue, new: QueueSettings) ->
     tenant.subscription_count += len(new.subscriptions) - len(old.subscriptions)
     tenant.subscription_levels += level_count(new.subscriptions) - level_count(old.subscriptions)
     tenant.forget_routes()
-    state.change_interest(old_interest, exported(queue))
+    state.change_interest(old_interest, new_interest := exported(queue))
+    # What was sent for a session alone is never a dead letter, so its subscriptions need no record.
+    if state.version > 1 and state.sites and not queue.name.startswith(SESSION_PREFIX):
+        for _, _, subscription in lacking(old_interest, new_interest):
+            if not subscription.startswith("!"):
+                tenant.withdrawn.add(subscription, state.interest_version)

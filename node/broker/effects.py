@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from meshmq.errors import Problem
 from meshmq.wire import DeadLetter, Outcome
-from node.broker.commands import Interest
+from node.broker.commands import Command, Interest, Remove
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +36,14 @@ class Declined:
 
 # For most commands a problem, None, or a number that the command explains.
 Result = Published | Moved | Subscribed | Declined | Problem | int | None
+
+
+def is_change(command: Command, result: Result) -> bool:
+    """Whether a management command did what it was sent for."""
+    if isinstance(result, Moved):
+        return result.count > 0
+    is_gone = isinstance(command, Remove) and not result
+    return not (is_gone or isinstance(result, Problem | Declined))
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,7 +33,7 @@ class Event(IntEnum):
     MOVED = 9
 
 
-class Summary(Struct, array_like=True):
+class Summary(Struct, array_like=True, forbid_unknown_fields=True):
     since_ms: int = 0
     last_index: int = 0  # Of the log entry that wrote its last record.
     messages: int = 0

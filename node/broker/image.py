@@ -12,16 +12,17 @@ import msgspec
 from consensus.disk import Bytes
 from consensus.records import NewerFormat
 from mesh.policy import Policy
+from mesh.versions import NEWEST
 from meshmq.topics import level_count
 from meshmq.wire import Outcome
-from node.broker import replaying, tending
+from node.broker import formats, replaying, tending
 from node.broker.backlog_image import BacklogImage, Capture, Image, restore_backlog
 from node.broker.commands import Interest, SiteInterest
 from node.broker.history import Page, Summary
 from node.broker.idempotency import AcceptedKeys
 from node.broker.mqtt.book import DueWill
 from node.broker.mqtt.image import BookImage, capture_book, restore_book
-from node.broker.notes import Notes, NotesImage
+from node.broker.notes import Notes, NotesImage, Routing
 from node.broker.producers import Producer
 from node.broker.queue import Queue
 from node.broker.queue_image import QueueImage, capture_queue, restore_queue
@@ -30,10 +31,9 @@ from node.broker.rules.book import Rulebook
 from node.broker.semp_notes import SempNotes
 from node.broker.settings import LinkSettings, ReplayLogSettings, TenantSettings
 from node.broker.sites import Outbox, RemoteSite
-from node.broker.state import Boot, State
+from node.broker.state import Boot, ObjectName, State
 from node.broker.users import AuditEntry, Profile, User
-
-VERSION = 1
+from node.broker.withdrawn import WithdrawnImage, WithdrawnSubscriptions
 
 
 class ReplayLogImage(Image):
@@ -51,11 +51,12 @@ class TenantImage(Image):
     retired_epoch: int
     queues: list[QueueImage]
     replay_log: ReplayLogImage | None
-    mqtt: BookImage | None = None
-    directory: tuple[dict[str, User], dict[str, Profile], bool] | None = None  # Is it guarded?
-    rulebook: Rulebook = msgspec.field(default_factory=Rulebook)
-    semp_notes: SempNotes | None = None
-    first_index: int = 0
+    mqtt: BookImage
+    directory: tuple[dict[str, User], dict[str, Profile], bool]  # The last is `is_guarded`.
+    rulebook: Rulebook
+    semp_notes: SempNotes
+    first_index: int
+    withdrawn: WithdrawnImage | None = None
 
 
 class SiteImage(Image):
@@ -70,8 +71,11 @@ class SiteImage(Image):
     missed: int
     discarded: int
     outboxes: list[tuple[str, list[tuple[str, int]], BacklogImage]]  # tenant, streams
-    notes: dict[str, NotesImage] = msgspec.field(default_factory=dict)  # By tenant.
-    owed: dict[str, dict[str, str]] = msgspec.field(default_factory=dict)
+    notes: dict[str, NotesImage]  # By tenant, like the next.
+    owed: dict[str, dict[str, str]]
+    refused: dict[tuple[str, str], int] = msgspec.field(default_factory=dict)
+    unselected: int = 0
+    routings: dict[str, list[tuple[int, Routing]]] = msgspec.field(default_factory=dict)
 
 
 class BootImage(Image):
@@ -80,13 +84,18 @@ class BootImage(Image):
     next_batch: int
     parts: list[int]
     part_bytes: int
+    timely_index: int = 0
+    late_index: int = 0
 
 
-class Versioned(Image):
+class Versioned(msgspec.Struct, array_like=True):
+    """The start of a StateImage of any version."""
+
     version: int
 
 
-class StateImage(Versioned):
+class StateImage(Image):
+    version: int
     now_ms: int
     incarnations: list[tuple[int, str]]
     interest_version: int
@@ -99,11 +108,14 @@ class StateImage(Versioned):
     policy: Policy
     links: dict[str, LinkSettings]
     history: list[Summary]  # Each has its page among the last parts.
-    accepted_keys: list[bytes] = msgspec.field(default_factory=list)
-    due_wills: list[tuple[tuple[str, str], DueWill]] = msgspec.field(default_factory=list)
-    audit: list[AuditEntry] = msgspec.field(default_factory=list)
-    retired: tuple[int, int] = (0, 0)  # An epoch and a queue id.
-    link_keys: dict[str, tuple[bytes, ...]] = msgspec.field(default_factory=dict)
+    accepted_keys: list[bytes]
+    due_wills: list[tuple[tuple[str, str], DueWill]]
+    audit: list[AuditEntry]
+    retired: tuple[int, int]  # An epoch and a queue id.
+    link_keys: dict[str, tuple[bytes, ...]]
+    created: dict[ObjectName, int] = msgspec.field(default_factory=dict)
+    deleted_tenants: dict[str, Routing] = msgspec.field(default_factory=dict)
+    skipped: list[int] = msgspec.field(default_factory=list)
 
 
 def _capture_log(log: ReplayLog, taken: Capture) -> ReplayLogImage:
@@ -131,6 +143,9 @@ def _capture_site(site: RemoteSite, taken: Capture) -> SiteImage:
         outboxes,
         {tenant: box.notes.capture() for tenant, box in site.outboxes.items()},
         {tenant: dict(patterns) for tenant, patterns in site.owed.items()},
+        dict(site.refused),
+        site.unselected,
+        {tenant: box.routings[:] for tenant, box in site.outboxes.items() if box.routings},
     )
 
 
@@ -138,7 +153,8 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
     taken = Capture()
     boots = []
     for node, each in state.boots.items():
-        boots.append(BootImage(node, each.number, each.next_batch, each.parts[:], each.part_bytes))
+        progress = each.next_batch, each.parts[:], each.part_bytes
+        boots.append(BootImage(node, each.number, *progress, each.timely_index, each.late_index))
         taken.indexes += each.parts
     sites = [_capture_site(site, taken) for site in state.sites.values()]
     tenants = [
@@ -154,6 +170,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
             tenant.rulebook.capture(),
             tenant.semp_notes.capture(),
             tenant.first_index,
+            tenant.withdrawn.capture(),
         )
         for tenant in state.tenants.values()
     ]
@@ -163,7 +180,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
     ]
     pages, open_page = state.history.capture()
     image = StateImage(
-        VERSION,
+        state.version,
         state.now_ms,
         state.incarnations[:],
         state.interest_version,
@@ -181,12 +198,15 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
         state.audit.entries(),
         (state.retired_epoch, state.retired_queue_id),
         dict(state.link_keys),
+        dict(state.created),
+        dict(state.deleted_tenants),
+        state.skipped[:],
     )
 
     def finish() -> tuple["array[int]", Sequence[Bytes]]:
         arrays = [memoryview(each).cast("B") for each in taken.arrays]
         history = [page.packed for page in [*pages, Page.pack(*open_page)]]
-        return taken.needs(), [msgspec.msgpack.encode(image), *arrays, *history]
+        return taken.needs(), [formats.encode(image, image.version), *arrays, *history]
 
     return finish
 
@@ -196,14 +216,16 @@ def restore(parts: Sequence[Bytes]) -> State:
     state = State()
     if not parts:
         return state
-    if (version := msgspec.msgpack.decode(parts[0], type=Versioned).version) > VERSION:
-        raise NewerFormat("The state in the snapshot", version, VERSION)
+    if (version := msgspec.msgpack.decode(parts[0], type=Versioned).version) > NEWEST:
+        raise NewerFormat("The state in the snapshot", version, NEWEST)
     image = msgspec.msgpack.decode(parts[0], type=StateImage)
     arrays = iter(parts[1:])
     state.now_ms, state.incarnations = image.now_ms, image.incarnations
-    state.interest_version = image.interest_version
+    state.version, state.interest_version = image.version, image.interest_version
     for each in image.boots:
-        state.boots[each.node] = Boot(each.number, each.next_batch, {}, each.parts, each.part_bytes)
+        boot = state.boots[each.node] = Boot(each.number, each.next_batch)
+        boot.parts, boot.part_bytes = each.parts, each.part_bytes
+        boot.timely_index, boot.late_index = each.timely_index, each.late_index
     for site in image.sites:
         _restore_site(state.site(site.name), site, arrays)
     for tenant in image.tenants:
@@ -215,7 +237,8 @@ def restore(parts: Sequence[Bytes]) -> State:
     state.history.restore([Page(summary, bytes(packed)) for summary, packed in pages])
     state.producers.clock_ms = image.producer_clock_ms
     state.producers.forgotten_ms = image.forgotten_ms
-    state.link_keys = image.link_keys
+    state.link_keys, state.created = image.link_keys, image.created
+    state.deleted_tenants, state.skipped = image.deleted_tenants, image.skipped
     state.due_wills = dict(image.due_wills)
     state.audit.extend(image.audit)
     state.retired_epoch, state.retired_queue_id = image.retired
@@ -229,16 +252,18 @@ def _restore_site(site: RemoteSite, image: SiteImage, arrays: Iterator[Bytes]) -
     site.pieces, site.holds_version = image.pieces, image.holds_version
     site.imported, site.missed = dict(image.imported), image.missed
     site.discarded, site.owed = image.discarded, image.owed
+    site.refused, site.unselected = image.refused, image.unselected
     site.read_import_list()
     for tenant, streams, backlog in image.outboxes:
         outbox = site.outboxes[tenant] = Outbox(site.name, tenant)
-        outbox.streams, outbox.notes = streams, Notes(image.notes.get(tenant))
+        outbox.streams, outbox.notes = streams, Notes(image.notes[tenant])
+        outbox.routings = image.routings.get(tenant, [])
         restore_backlog(outbox.backlog, backlog, arrays)
 
 
 def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -> None:
-    tenant = state.add_tenant(image.name, image.settings)
-    tenant.first_index = image.first_index
+    tenant = state.add_tenant(image.name, image.settings, image.first_index)
+    tenant.withdrawn = WithdrawnSubscriptions(image.withdrawn)
     tenant.last_queue_id, tenant.retired_epoch = image.last_queue_id, image.retired_epoch
     for site in state.sites.values():
         if outbox := site.outboxes.get(tenant.name):
@@ -257,11 +282,9 @@ def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -
         if queue.is_replaying:
             tenant.replaying[queue.id] = queue
         tending.set_timer(state, queue)
-    tenant.users, tenant.profiles, tenant.is_guarded = image.directory or ({}, {}, False)
-    tenant.semp_notes = image.semp_notes or SempNotes()
-    tenant.rulebook = image.rulebook
-    if image.mqtt is not None:
-        restore_book(state, tenant, image.mqtt)
+    tenant.users, tenant.profiles, tenant.is_guarded = image.directory
+    tenant.semp_notes, tenant.rulebook = image.semp_notes, image.rulebook
+    restore_book(state, tenant, image.mqtt)
     if image.replay_log is not None:
         log = tenant.replay_log = ReplayLog(
             tenant.name, image.replay_log.settings, image.replay_log.created_ms

@@ -16,7 +16,11 @@ from node.broker.state import State
 
 
 def record_interest(state: State, command: SiteInterest, index: int) -> None:
-    _reroute(state, command.site, *state.site(command.site).receive(command, index))
+    site = state.site(command.site)
+    incarnation = site.incarnation
+    _reroute(state, site.name, *site.receive(command, index))
+    if site.incarnation != incarnation:
+        state.note_created("", "site", site.name)
 
 
 def _reroute(state: State, site: str, added: list[Interest], removed: list[Interest]) -> None:
@@ -50,12 +54,15 @@ def put_policy(state: State, command: PutPolicy) -> None:
 
 def put_link(state: State, command: PutLink) -> Problem | None:
     if command.settings is None:
+        state.note_deleted("", "link", command.name)
         state.link_keys.pop(command.name, None)
         return (
             None if state.links.pop(command.name, None) else problems.link_not_found(command.name)
         )
-    if command.name not in state.links and len(state.links) >= settings.LINKS_MAX:
-        return problems.too_many("links", settings.LINKS_MAX)
+    if command.name not in state.links:
+        if len(state.links) >= settings.LINKS_MAX:
+            return problems.too_many("links", settings.LINKS_MAX)
+        state.note_created("", "link", command.name)
     state.links[command.name] = command.settings
     if command.keys:
         state.link_keys[command.name] = command.keys

@@ -1,5 +1,7 @@
 """Applies the log's entries to the state, each batch once and in its node's order."""
 
+from consensus.records import NewerFormat
+from mesh.versions import NEWEST
 from meshmq.errors import Problem
 from meshmq.topics import MQTT_PREFIXES
 from node.broker import (
@@ -8,18 +10,21 @@ from node.broker import (
     definitions,
     enrolling,
     handling,
+    importing,
+    lateness,
     linking,
     publishing,
     rehearsal,
     removing,
     replaying,
     semp_notes,
+    skipping,
     tending,
     tickets,
 )
 from node.broker.backlog import ORDINAL_BITS, Run
 from node.broker.commands import Batch, Command
-from node.broker.effects import Answered, Declined, Effect, Evicted, Result
+from node.broker.effects import Answered, Declined, Effect, Evicted, Result, is_change
 from node.broker.mqtt import applying, sessions
 from node.broker.mqtt import commands as mqtt_commands
 from node.broker.rules import applying as rules
@@ -33,6 +38,8 @@ class Machine:
         self.state = state
         self.node = node
         self.boot = boot
+        self.skips: skipping.Skips = {}
+        self._slot: int | None = None  # Of the command that is being applied.
 
     @property
     def _local_node(self) -> str | None:
@@ -40,31 +47,71 @@ class Machine:
         boot = self.state.boots.get(self.node)
         return self.node if boot is not None and boot.number == self.boot else None
 
-    def apply(self, index: int, time_ms: int, batch: Batch) -> list[Effect]:
+    def apply(self, index: int, time_ms: int, batch: Batch, term: int = 0) -> list[Effect]:
+        """Raises EntryFailed or NewerFormat, after which the state is of no use."""
+        try:
+            return self._apply(index, time_ms, batch, term)
+        except NewerFormat:
+            raise
+        except Exception as error:
+            raise skipping.EntryFailed(index, batch, self._slot, error) from error
+
+    def _apply(self, index: int, time_ms: int, batch: Batch, term: int) -> list[Effect]:
         state = self.state
         state.producers.pass_time(max(time_ms - state.now_ms, 0))
         state.now_ms = max(state.now_ms, time_ms)
         state.history.index, state.history.now_ms = index, state.now_ms
         state.local_node = self._local_node
-        if (boot := self._admit(batch)) is not None:
+        if batch.number == commands.UNNUMBERED:
+            self._run_all(Boot(0), batch, index, term)
+        elif (boot := self._admit(batch)) is not None:
             state.local_node = self._local_node
-            self._run_all(boot, batch, index)
+            results = self._run_all(boot, batch, index, term)
+            if batch.node == state.local_node:
+                state.effects.append(Answered(results))
         applying.tend(state)
         tending.tend(state)
         effects, state.effects = state.effects, []
         return effects
 
-    def _run_all(self, boot: Boot, batch: Batch, index: int) -> None:
-        position = index << ORDINAL_BITS
+    def _run_all(self, boot: Boot, batch: Batch, index: int, term: int) -> list[Result]:
+        state, position = self.state, index << ORDINAL_BITS
+        state.delay = lateness.delay_of(state, boot, batch, index)
+        skipped = self.skips.get((index, term)) if self.skips else None
         results: list[Result] = []
-        for command in batch.commands:
+        guard: commands.Guard | None = None
+        for slot, command in enumerate(batch.commands):
+            self._slot = slot
+            run: Run | None = None
             if isinstance(command, commands.Publish | commands.Import):
-                results.append(self._take_messages(boot, command, position))
+                run = _arrival(boot, command, position)
                 position += len(command.envelopes)
+            result: Result
+            if skipped is not None and slot in skipped:
+                state.raise_version(2)  # Version 1 cannot record it.
+                result = skipping.skip(state, command, index)
+            elif (refusal := self._refusal(batch, guard, command, term)) is not None:
+                result = refusal
+            elif run is not None and isinstance(command, commands.Publish | commands.Import):
+                result = self._take_messages(boot, command, run)
             else:
-                results.append(self._run(batch.node, command, index))
-        if batch.node == self._local_node:
-            self.state.effects.append(Answered(results))
+                result = self._run(batch.node, boot, command, index)
+            if guard is not None and is_change(command, result):
+                lateness.audit(state, guard)
+            guard = command if isinstance(command, commands.Guard) else None
+            results.append(result)
+        self._slot = None
+        return results
+
+    def _refusal(
+        self, batch: Batch, guard: commands.Guard | None, command: Command, term: int
+    ) -> Problem | None:
+        state, tenant_index = self.state, batch.tenant_index
+        if guard is not None and (problem := lateness.refusal(state, guard, command, term)):
+            return problem
+        if tenant_index is not None and tenant_index < state.newest_tenant_index:
+            return lateness.tenant_refusal(state, command, tenant_index)
+        return None
 
     def _admit(self, batch: Batch) -> Boot | None:
         """Batches are resent across elections, so repeats are normal."""
@@ -86,16 +133,10 @@ class Machine:
                 self.state.effects.append(Evicted(number, None))
 
     def _take_messages(
-        self, boot: Boot, command: commands.Publish | commands.Import, position: int
+        self, boot: Boot, command: commands.Publish | commands.Import, run: Run
     ) -> Result:
-        sizes = list(map(len, command.envelopes))
-        parts: tuple[int, ...] = ()
-        if command.large:
-            sizes[0] += boot.part_bytes
-            parts, boot.parts, boot.part_bytes = tuple(boot.parts), [], 0
-        run = Run(position, sizes, parts)
         if isinstance(command, commands.Import):
-            publishing.import_messages(self.state, command, run)
+            importing.import_messages(self.state, command, run)
             return None
         if command.source is not None:
             return rules.republish(self.state, boot, command, command.source, run)
@@ -107,33 +148,35 @@ class Machine:
         """Returns the first refusal, or else how many messages each change would destroy."""
 
         def run(stand_in: State, change: Command) -> Result:
-            return Machine(stand_in, self.node, self.boot)._run(rehearsal.NODE, change, 0)
+            return Machine(stand_in, self.node, self.boot)._run("", Boot(0), change, 0)
 
         return rehearsal.rehearse(self.state, changes, run)
 
-    def _change_all(self, node: str, command: commands.Apply, index: int) -> Result:
+    def _change_all(self, node: str, boot: Boot, command: commands.Apply, index: int) -> Result:
         """Returns how many messages were destroyed."""
         if isinstance(losses := self.rehearse(command.changes), Declined):
             return losses
         if sum(losses) > command.discard_max:
             return removing.would_lose("These changes", sum(losses), command.discard_max)
         for change in command.changes:
-            self._run(node, change, index)
+            self._run(node, boot, change, index)
         return sum(losses)
 
-    def _change_and_note(self, node: str, command: commands.Noted, index: int) -> Result:
+    def _change_and_note(
+        self, node: str, boot: Boot, command: commands.Noted, index: int
+    ) -> Result:
         tenant = self.state.tenants.get(command.tenant)
         if command.revision != (tenant.semp_notes.revision if tenant else 0):
             return semp_notes.OVERTAKEN
         for change in command.changes:
-            if isinstance(result := self._run(node, change, index), Problem):
+            if isinstance(result := self._run(node, boot, change, index), Problem):
                 return result
         if (tenant := self.state.tenants.get(command.tenant)) is not None:
             tenant.semp_notes.write(command.notes)
         return None
 
-    def _run(self, node: str, command: Command, index: int) -> Result:
-        state, boot = self.state, self.state.boots[node]
+    def _run(self, node: str, boot: Boot, command: Command, index: int) -> Result:
+        state = self.state
         match command:
             case commands.Settle():
                 return consuming.settle(state, boot, command)
@@ -169,9 +212,9 @@ class Machine:
             case commands.DeleteTenant():
                 return removing.delete_tenant(state, command)
             case commands.Apply():
-                return self._change_all(node, command, index)
+                return self._change_all(node, boot, command, index)
             case commands.Noted():
-                return self._change_and_note(node, command, index)
+                return self._change_and_note(node, boot, command, index)
             case commands.SiteInterest():
                 linking.record_interest(state, command, index)
             case commands.InterestHeld():
@@ -183,7 +226,9 @@ class Machine:
             case commands.ForgetSite():
                 return linking.forget_site(state, command, index)
             case commands.Release():
-                publishing.release(state, command)
+                importing.release(state, command)
+            case commands.Reclaim():
+                importing.reclaim(state, command)
             case commands.Matched():
                 consuming.record_matches(state, boot, command)
             case commands.Purge():
@@ -208,4 +253,20 @@ class Machine:
                 return enrolling.put_profile(state, command)
             case commands.Audit():
                 state.audit.extend(command.entries)
+            case commands.RaiseVersion():
+                if command.version > NEWEST:
+                    raise NewerFormat("The site's log", command.version, NEWEST)
+                state.raise_version(command.version)
+            case commands.Unreadable():
+                raise ValueError(command.reason)
         return None
+
+
+def _arrival(boot: Boot, command: commands.Publish | commands.Import, position: int) -> Run:
+    """Where a command's messages are. It uses up a large one's parts, even if it is refused."""
+    sizes = list(map(len, command.envelopes))
+    parts: tuple[int, ...] = ()
+    if command.large:
+        sizes[0] += boot.part_bytes
+        parts, boot.parts, boot.part_bytes = tuple(boot.parts), [], 0
+    return Run(position, sizes, parts)

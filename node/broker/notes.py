@@ -2,15 +2,16 @@
 
 from array import array
 from bisect import bisect_right
+from typing import Annotated
 from zlib import crc32
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from meshmq.topics import GROUP_PREFIX, SESSION_PREFIX
 from node.broker.ranges import NO_END
 
 
-class Note(Struct, frozen=True, array_like=True):
+class Note(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     passed_over: tuple[str, ...] = ()  # Groups that get this message at some other site.
     is_optional: bool = False  # No lasting queue asked for it, so it is never a dead letter.
     is_retained: bool = False
@@ -18,6 +19,13 @@ class Note(Struct, frozen=True, array_like=True):
 
 
 NO_NOTE = Note()
+
+
+class Routing(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+    """The version of a destination's subscriptions by which messages were sent to it."""
+
+    incarnation: Annotated[str, Meta(max_length=63)]
+    version: int
 
 
 def notes_for(topic: str, wanted: list[tuple[str, str]]) -> dict[str, Note]:
@@ -44,7 +52,7 @@ def notes_for(topic: str, wanted: list[tuple[str, str]]) -> dict[str, Note]:
     return notes
 
 
-class NotesImage(Struct, array_like=True):
+class NotesImage(Struct, array_like=True, forbid_unknown_fields=True):
     starts: bytes = b""
     kinds: bytes = b""
     notes: list[Note] = []

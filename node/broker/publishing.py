@@ -1,27 +1,21 @@
-"""Commands that bring messages in, from clients and from other sites, and let them go onward."""
+"""The command that brings clients' messages in, and how they reach queues and outboxes."""
 
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
 from meshmq.envelope import Stamp, message_id, topic_of
 from meshmq.errors import Problem
-from meshmq.layout import by_topic, count_topics
-from meshmq.wire import DeadLetter, Outcome
-from node.broker import flow, idempotency, problems, traits
+from meshmq.layout import by_topic
+from meshmq.wire import Outcome
+from node.broker import flow, idempotency, lateness, problems, traits
 from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK, Run
-from node.broker.commands import Import, Once, Publish, Release
-from node.broker.effects import ImportGap, Published
-from node.broker.history import Event
+from node.broker.commands import Once, Publish
+from node.broker.effects import Published
 from node.broker.mqtt import retaining
 from node.broker.ranges import alike
-from node.broker.state import State
+from node.broker.state import Delay, State
 from node.broker.tenant import Route, Tenant
 from node.broker.traits import NO_TRAITS, Traits
 from node.selectors.fields import Candidate
-
-_MISSED_MAX = 2**62  # Another site supplies the numbers, and a snapshot must be able to hold them.
-_UNWANTED = DeadLetter("unwanted", "")
 
 
 def publish(state: State, command: Publish, arrival: Run) -> Published | Problem:
@@ -73,12 +67,15 @@ def _store(
     outcomes: list[Outcome] = []
     index, ordinal = arrival.position >> ORDINAL_BITS, arrival.position & ORDINAL_MASK
     stamp = Stamp(state.incarnation, index, ordinal, state.now_ms, command.user, command.client_id)
-    for route, first, end, wishes, problem in _judge(tenant, command, stamp, arrival.sizes, start):
+    # A numbered message is resent through another node, and a rule's is void once its epoch ends.
+    delay = state.delay if command.numbering is None and command.source is None else None
+    runs = _judge(tenant, command, stamp, arrival.sizes, start, delay)
+    for route, first, end, wishes, problem in runs:
         outcome = Outcome(sequence + first, end - first, problem)
         if problem is None:
             state.history.count(end - first if route.is_durable else 0)
             run = arrival.cut(first, end)
-            _put(state, tenant, route, run, wishes)
+            put(state, tenant, route, run, wishes)
             if command.is_retained:
                 kept = command.envelopes[first:end]
                 retaining.keep(state, tenant, stamp.skip(first), kept, run, None)
@@ -98,7 +95,7 @@ def _verdict(outcome: Outcome) -> tuple[Problem | None, int, int]:
     return outcome.problem, outcome.queues, outcome.sites
 
 
-def _put(state: State, tenant: Tenant, route: Route, run: Run, wishes: Traits) -> None:
+def put(state: State, tenant: Tenant, route: Route, run: Run, wishes: Traits) -> None:
     for queue in route.queues:
         flow.enqueue(state, queue, run, wishes)
     for site, note in zip(route.sites, route.notes, strict=True):
@@ -109,19 +106,31 @@ def _put(state: State, tenant: Tenant, route: Route, run: Run, wishes: Traits) -
 
 
 def _judge(
-    tenant: Tenant, command: Publish, stamp: Stamp, sizes: list[int], start: int
+    tenant: Tenant,
+    command: Publish,
+    stamp: Stamp,
+    sizes: list[int],
+    start: int,
+    delay: Delay | None,
 ) -> Iterator[tuple[Route, int, int, Traits, Problem | None]]:
     """Yield runs of messages that share a fate. Each is stored before the next is judged."""
     envelopes, store = command.envelopes, tenant.mqtt.retained
 
     def refusal(route: Route, first: int, end: int, wishes: Traits) -> Problem | None:
+        if delay is not None:
+            for at in range(first, end):
+                own = wishes.cut(at - first, at - first + 1)
+                if lateness.would_replace_newer_value(
+                    delay, tenant, route, envelopes[at], own, command.is_retained
+                ):
+                    return lateness.VALUE_OVERTAKEN
         problem = tenant.refusal(route, sizes[first:end], wishes, stamp.time_ms)
         if problem is None and command.is_retained:
             return store.refusal(tenant.settings, envelopes[first:end], sizes[first:end])
         return problem
 
-    for route, first, end in _runs(tenant, envelopes, stamp, start, command.is_retained):
-        wishes = _traits(route, envelopes[first:end], stamp)
+    for route, first, end in routed_runs(tenant, envelopes, stamp, start, command.is_retained):
+        wishes = traits_for(route, envelopes[first:end], stamp)
         is_unwanted = command.mandatory and not (route.is_durable or route.problem)
         if not is_unwanted and refusal(route, first, end, wishes) is None:
             yield route, first, end, wishes, None
@@ -134,14 +143,14 @@ def _judge(
             yield route, at, at + 1, own, problem
 
 
-def _traits(route: Route, envelopes: list[bytes], stamp: Stamp) -> Traits:
+def traits_for(route: Route, envelopes: list[bytes], stamp: Stamp) -> Traits:
     if not route.queues:
         return NO_TRAITS
     is_keyed = any(queue.settings.is_keyed for queue in route.queues)
     return traits.read(envelopes, stamp.time_ms, keys=is_keyed)
 
 
-def _runs(
+def routed_runs(
     tenant: Tenant, envelopes: list[bytes], stamp: Stamp, start: int, is_retained: bool = False
 ) -> Iterator[tuple[Route, int, int]]:
     route_of = tenant.retained_route if is_retained else tenant.routes.__getitem__
@@ -156,77 +165,3 @@ def _runs(
 def _narrow(route: Route, stamp: Stamp, offset: int, envelope: bytes) -> Route:
     candidate = Candidate(stamp, offset, envelope)
     return route._replace(queues=tuple(each for each in route.queues if each.takes(candidate)))
-
-
-def import_messages(state: State, command: Import, arrival: Run) -> None:
-    """Take another site's messages, each once and in order. They are never exported again."""
-    tenant = state.tenants.get(command.tenant)
-    if tenant is None:
-        return  # They wait at their origin until the tenant exists here again.
-    site, key = state.site(command.site), (command.tenant, command.stream)
-    imported, (first_number, lowest) = site.imported, command.held
-    expected = imported.get(key, first_number)
-    if expected < lowest:
-        state.effects.append(ImportGap(site.name, tenant.name, lowest - expected))
-        site.missed = min(site.missed + lowest - expected, _MISSED_MAX)
-        expected = lowest
-    imported[key] = expected
-    if command.number > expected:
-        return  # Those before were lost on the way, and the origin will send all again.
-    stamp, note = command.stamp, command.note
-    origin, origin_position = (
-        (tenant.name, stamp.incarnation, 0),
-        stamp.index << ORDINAL_BITS | stamp.ordinal,
-    )
-    for route, first, end in _import_runs(state, tenant, command, expected - command.number):
-        # One that a selector turned down was not wanted in vain, and is no dead letter.
-        is_dead = not (route.queues or route.is_selective or note.is_optional)
-        copies = len(route.queues) + is_dead
-        # An origin whose clock is ahead must not be able to stretch a delay.
-        counted_from = replace(stamp, time_ms=min(stamp.time_ms, state.now_ms))
-        wishes = _traits(route, command.envelopes[first:end], counted_from)
-        whole = tenant.has_import_room(sum(arrival.sizes[first:end]) * copies)
-        for start, stop in [(first, end)] if whole else ((n, n + 1) for n in range(first, end)):
-            run = arrival.cut(start, stop)
-            # Into empty queues one message always fits, or a large one would wait for ever.
-            if tenant.queued_bytes and not tenant.has_import_room(sum(run.sizes) * copies):
-                return
-            state.history.count(stop - start)
-            seen: dict[bytes, int] = {}
-            count_topics(command.envelopes[start:stop], seen)
-            tenant.rulebook.note(seen.items(), state.now_ms)
-            span = origin_position + start, origin_position + stop
-            state.history.record(Event.IMPORTED, origin, *span, run.position)
-            _put(state, tenant, route, run, wishes.cut(start - first, stop - first))
-            if is_dead:
-                flow.enqueue(state, tenant.dead_queue, run, dead_letter=_UNWANTED)
-            if note.is_retained:
-                kept = command.envelopes[start:stop]
-                retaining.keep(state, tenant, stamp.skip(start), kept, run, note)
-            imported[key] = command.number + stop
-
-
-def _import_runs(
-    state: State, tenant: Tenant, command: Import, start: int
-) -> Iterator[tuple[Route, int, int]]:
-    """The origin accepted these, so one that is no longer wanted or allowed is kept as dead."""
-    policy, envelopes = state.border.policy, command.envelopes
-    for route, first, end in _runs(tenant, envelopes, command.stamp, start):
-        queues = tuple(each for each in route.queues if each.name not in command.note.passed_over)
-        local = (
-            Route() if command.note.is_copy else route._replace(queues=queues, sites=(), notes=())
-        )
-        if policy.imports is None:
-            yield local, first, end
-            continue
-        for topic, low, high in by_topic(envelopes[first:end], bytes.decode):
-            yield local if policy.may_import(topic) else Route(), first + low, first + high
-
-
-def release(state: State, command: Release) -> None:
-    site = state.sites.get(command.site) if command.tenant in state.tenants else None
-    if site is not None and (outbox := site.outboxes.get(command.tenant)) is not None:
-        start = outbox.lowest
-        state.tenants[command.tenant].outbox_bytes -= outbox.release(command.stream, command.end)
-        if outbox.lowest > start:
-            state.history.record(Event.ACKNOWLEDGED, outbox.place, start, outbox.lowest)

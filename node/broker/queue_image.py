@@ -32,10 +32,10 @@ class ConsumerImage(Image):
     timed_since_ms: int
     selected: bytes
     ready: LanesImage
-    ticket: bytes = b""
-    is_served: bool = False
-    handed: int = 0
-    limit: int | None = None
+    ticket: bytes
+    is_served: bool
+    handed: int
+    limit: int | None
 
 
 class StagesImage(Image):
@@ -57,7 +57,7 @@ class QueueImage(Image):
     consumers: list[ConsumerImage]
     backlog: BacklogImage
     stages: StagesImage | None  # None if it is empty, as most of very many queues are.
-    has_leftovers: bool = False
+    has_leftovers: bool
 
 
 def capture_queue(queue: Queue, taken: Capture) -> QueueImage:

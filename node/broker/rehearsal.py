@@ -21,10 +21,8 @@ from node.broker.replay import ReplayLog
 from node.broker.rules import applying as rules
 from node.broker.rules.commands import PutPart
 from node.broker.settings import QueueSettings, ReplayLogSettings
-from node.broker.state import Boot, State
+from node.broker.state import State
 from node.broker.tenant import Tenant
-
-NODE = ""  # The one whose boot the stand-in has.
 
 
 class _Copies(UserDict[str, Any]):
@@ -51,7 +49,7 @@ def rehearse(
     """Returns the first refusal, or else how many messages each change would destroy."""
     stand_in, losses = State(), []
     gone: list[Queue] = []
-    stand_in.now_ms, stand_in.boots[NODE] = state.now_ms, Boot(0)
+    stand_in.now_ms = state.now_ms
     stand_in.links, stand_in.border.policy = dict(state.links), state.border.policy
     stand_in.tenants = _Copies(state.tenants, partial(_tenant, stand_in, gone))
     for at, change in enumerate(changes):

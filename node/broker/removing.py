@@ -6,9 +6,12 @@ from node.broker import definitions, problems, replaying
 from node.broker.commands import DeleteTenant, PutReplayLog
 from node.broker.history import Event
 from node.broker.mqtt import sessions
+from node.broker.notes import Routing
 from node.broker.state import State
 from node.broker.tenant import Tenant
 from node.broker.timetable import NEVER
+
+_DELETIONS_KEPT = 100_000
 
 PROTECTED = Problem(
     "tenant-protected",
@@ -56,10 +59,22 @@ def delete_tenant(state: State, command: DeleteTenant) -> Problem | int:
     state.retired_epoch = max(state.retired_epoch, tenant.retired_epoch)
     state.retired_queue_id = max(state.retired_queue_id, tenant.last_queue_id)
     del state.tenants[tenant.name]
+    _remember_deletion(state, tenant.name)
     state.audit.hand_to_operator(tenant.name)
     state.rule_changes += 1
     state.users_version += 1  # So that each node ends the tenant's connections.
     return count
+
+
+def _remember_deletion(state: State, tenant: str) -> None:
+    """Other sites may still hold messages for it, which no later tenant of its name may get."""
+    state.created = {name: index for name, index in state.created.items() if name[0] != tenant}
+    if state.version > 1:
+        deleted = state.deleted_tenants
+        deleted.pop(tenant, None)
+        deleted[tenant] = Routing(state.incarnation, state.interest_version)
+        if len(deleted) > _DELETIONS_KEPT:
+            del deleted[next(iter(deleted))]
 
 
 def _empty_outboxes(state: State, tenant: str) -> None:

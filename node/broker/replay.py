@@ -42,7 +42,7 @@ class ReplayLog:
         return count
 
 
-class ReplayPlan(Struct, frozen=True, array_like=True):
+class ReplayPlan(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     """A request, with the id that it starts after turned into a sequence of the replay log."""
 
     from_ms: int | None = None
@@ -51,7 +51,7 @@ class ReplayPlan(Struct, frozen=True, array_like=True):
     keep_existing: bool = False
 
 
-class Replay(Struct, array_like=True):
+class Replay(Struct, array_like=True, forbid_unknown_fields=True):
     """Live messages go on arriving, behind sequences that are set aside for the replayed ones.
 
     They are held back until the replay has read all that was logged before the first of them, so

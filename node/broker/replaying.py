@@ -29,6 +29,8 @@ def put_log(state: State, command: PutReplayLog) -> Problem | int:
         limit = tenant.settings.replay_max_bytes
         if limit is not None and command.settings.max_bytes > limit:
             return problems.too_many("bytes in a log, by this tenant's replay_max_bytes", limit)
+        if log is None:
+            state.note_created(tenant.name, "replay-log", "")
         log = tenant.replay_log = log or ReplayLog(tenant.name, command.settings, state.now_ms)
         log.configure(command.settings)
         state.stirred_logs[log] = None
@@ -38,6 +40,7 @@ def put_log(state: State, command: PutReplayLog) -> Problem | int:
     for _, queue in sorted(tenant.replaying.items()):
         fail(state, queue, _LOG_DELETED)
     tenant.replay_log = None
+    state.note_deleted(tenant.name, "replay-log", "")
     tenant.semp_notes.forget("replay-log", "")
     state.stirred_logs.pop(log, None)
     state.timers.set((tenant.name, ""), NEVER)
@@ -175,6 +178,7 @@ def begin(state: State, queue: Queue, plan: ReplayPlan, *, is_awaited: bool = Fa
     sequence = queue.backlog.reserve(end - first)
     facts = plan, settings.subscriptions, settings.selector, state.now_ms
     queue.replay = Replay(*facts, first, first, end, sequence, sequence, is_awaited=is_awaited)
+    state.note_created(tenant.name, "replay", queue.name)
     _review(state, queue)
     return deleted
 

@@ -14,7 +14,7 @@ OVERTAKEN = Problem(
 )
 
 
-class SempNotes(Struct):
+class SempNotes(Struct, forbid_unknown_fields=True):
     """The broker acts on none of it. It is its own image in a snapshot."""
 
     revision: int = 0

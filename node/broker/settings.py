@@ -26,7 +26,7 @@ TENANTS_MAX = 1000
 LINKS_MAX = 256
 
 
-class QueueSettings(Struct, frozen=True, omit_defaults=True):
+class QueueSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """The defaults are not stored, so changing one would change queues that exist."""
 
     access: Access = "exclusive"

@@ -1,12 +1,16 @@
 """What this site knows of another: its durable interest, and the messages that pass between."""
 
+from bisect import bisect_right
+from operator import itemgetter
+
 from mesh.policy import Policy, TopicList
 from meshmq.topics import OUTBOX_PREFIX
 from node.broker.backlog import Backlog
 from node.broker.commands import Interest, SiteInterest
 from node.broker.history import Place
 from node.broker.mqtt import retained
-from node.broker.notes import Notes
+from node.broker.notes import Notes, Routing
+from node.broker.ranges import NO_END
 
 _HAS_IMPORT_LIST: Interest = "", "is-set", ">"  # An empty list is not the same as none.
 
@@ -21,6 +25,7 @@ class Outbox:
         # The first number of each incarnation of this site. A restored site may have lost numbers
         # that the destination has seen, so what it adds afterwards is counted apart.
         self.streams: list[tuple[str, int]] = []
+        self.routings: list[tuple[int, Routing]] = []  # Each with the first number that it covers.
 
     @property
     def lowest(self) -> int:
@@ -40,14 +45,28 @@ class Outbox:
         end = self.streams[1][1] if len(self.streams) > 1 else self.backlog.end
         return self.streams[0][0], end
 
-    def release(self, stream: str, end: int) -> int:
-        """Let go of what the destination has committed. Returns its size."""
+    def note_routing(self, number: int, routing: Routing) -> None:
+        if not self.routings or self.routings[-1][1] != routing:
+            self.routings.append((number, routing))
+
+    def routing_at(self, number: int) -> tuple[Routing | None, int]:
+        """Return how a message was routed, and the first number that may have been otherwise."""
+        slot = bisect_right(self.routings, number, key=itemgetter(0))
+        end = self.routings[slot][0] if slot < len(self.routings) else NO_END
+        return self.routings[slot - 1][1] if slot else None, end
+
+    def releasable_end(self, stream: str, end: int) -> int:
+        """How far the destination's word about a stream reaches. Only the oldest can shrink."""
         if not self.backlog.count:
             return 0
         oldest, stream_end = self.oldest_stream()
-        if stream != oldest or end <= self.lowest:
+        return min(end, stream_end) if stream == oldest else 0
+
+    def release(self, stream: str, end: int) -> int:
+        """Let go of what the destination has committed. Returns its size."""
+        if (end := self.releasable_end(stream, end)) <= self.lowest:
             return 0
-        size = self.backlog.release(self.lowest, min(end, stream_end))
+        size = self.backlog.release(self.lowest, end)
         self._close_streams()
         return size
 
@@ -59,6 +78,7 @@ class Outbox:
 
     def _close_streams(self) -> None:
         self.notes.trim(self.lowest)
+        del self.routings[: max(bisect_right(self.routings, self.lowest, key=itemgetter(0)) - 1, 0)]
         while len(self.streams) > 1 and self.streams[1][1] <= self.lowest:
             del self.streams[0]
 
@@ -74,9 +94,12 @@ class RemoteSite:
         self.holds_version = 0  # Of our own interest.
         self.outboxes: dict[str, Outbox] = {}  # By tenant.
         self.imported: dict[tuple[str, str], int] = {}  # The next number, by (tenant, stream).
+        # Likewise, the end of those that were not taken, and that it must keep as dead letters.
+        self.refused: dict[tuple[str, str], int] = {}
         # By tenant: the patterns whose retained messages it has yet to be sent, and from where on.
         self.owed: dict[str, dict[str, str]] = {}
         self.missed = 0  # Messages that it had let go of, and that a restore took from us.
+        self.unselected = 0  # Messages from it that every matching queue's selector turned down.
         self.discarded = 0
         self.import_items: list[Interest] = []  # The part of its interest that is its import list.
         self.imports = TopicList(None)
@@ -85,6 +108,10 @@ class RemoteSite:
     def is_known(self) -> bool:
         """One that was forgotten keeps its numbers, so nothing repeats should it return."""
         return bool(self.incarnation)
+
+    @property
+    def routing(self) -> Routing:
+        return Routing(self.incarnation, self.interest_version)
 
     @property
     def awaits_copies(self) -> bool:

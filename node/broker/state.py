@@ -2,7 +2,7 @@
 
 from collections.abc import MutableMapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from meshmq.topics import DEFAULT_TENANT, NO_EXPORT_PREFIX
 from node.broker.backlog import Run
@@ -12,7 +12,7 @@ from node.broker.history import Event, History
 from node.broker.idempotency import AcceptedKeys
 from node.broker.mqtt import retained
 from node.broker.mqtt.book import DueWill, MqttSession
-from node.broker.notes import Note
+from node.broker.notes import Note, Routing
 from node.broker.producers import Producers
 from node.broker.queue import Consumer, Queue
 from node.broker.replay import ReplayLog
@@ -24,7 +24,19 @@ from node.broker.users import AuditTrail
 
 Item = TypeVar("Item")
 
+ObjectName = tuple[str, str, str]  # A tenant, a kind such as "queue", and a name.
+
+# Epochs in a new life start from the time, at this many for each millisecond. No queue changes
+# hands so fast, and they stay below 2**53, which JavaScript can hold, until the year 2109.
+_EPOCHS_PER_MS = 2048
 _EPOCH_LEAP = 2**32
+
+
+class Delay(NamedTuple):
+    """Of a batch that is late."""
+
+    asked_ms: int
+    missed_indexes: range  # The entries that were written while its node was held up.
 
 
 @dataclass(slots=True)
@@ -37,10 +49,13 @@ class Boot:
     parts: list[int] = field(default_factory=list)  # Entries of the large message on its way.
     part_bytes: int = 0
     clients: dict[int, MqttSession] = field(default_factory=dict)  # By connection.
+    timely_index: int = 0  # Of its last batch that was not late.
+    late_index: int = 0  # Of its first since then, if any.
 
 
 class State:
     def __init__(self) -> None:
+        self.version = 1  # What may be stored and sent: see formats.py.
         self.now_ms = 0
         self.incarnations: list[tuple[int, str]] = []  # The first log index of each, and its id.
         self.boots: dict[str, Boot] = {}  # The latest of each node.
@@ -60,7 +75,12 @@ class State:
         self.session_timers = Timers()  # By client id.
         self.retained_timers = Timers()  # By topic.
         self.due_wills: dict[tuple[str, str], DueWill] = {}  # By tenant and client id.
+        self.created: dict[ObjectName, int] = {}  # The entry that made each, since version 2.
+        self.deleted_tenants: dict[str, Routing] = {}  # The first interest that lacked each.
+        self.skipped: list[int] = []  # Entries with a command that the operator had skipped.
         # Not replicated: what the entry being applied asks for.
+        self.delay: Delay | None = None
+        self.newest_tenant_index = 0  # No tenant was made by a later entry.
         self.effects: list[Effect] = []
         self.stirred: dict[Queue, None] = {}  # Queues that may now have something to hand out.
         self.users_version = 0  # It rises when anyone's rights may have changed.
@@ -78,14 +98,41 @@ class State:
         return min(self.timers.next_ms, self.session_timers.next_ms, self.retained_timers.next_ms)
 
     def begin(self, incarnation: str, first_index: int) -> None:
-        """Start a new life: at the founding, from a backup, or without a lost majority."""
-        if self.incarnations:
-            # The last life may have gone on to give out epochs that this state never saw.
-            for tenant in self.tenants.values():
-                tenant.retired_epoch += _EPOCH_LEAP
-                for queue in tenant.queues.values():
-                    queue.epoch += _EPOCH_LEAP
+        """Start a life: at the founding, from a backup, or without a lost majority."""
         self.incarnations.append((first_index, incarnation))
+
+    def outrun_epochs(self, wall_ms: int) -> None:
+        """Go past every epoch that another life may have given out, which this state never saw.
+
+        Only the time can tell apart two lives that start from one backup.
+        """
+        highest = max(
+            self.retired_epoch,
+            *(tenant.retired_epoch for tenant in self.tenants.values()),
+            *(queue.epoch for queue in self.queues()),
+        )
+        floor = max(wall_ms, self.now_ms + 1) * _EPOCHS_PER_MS
+        self.retired_epoch = floor if floor > highest else highest + _EPOCH_LEAP
+        for tenant in self.tenants.values():
+            tenant.retired_epoch = self.retired_epoch
+            for queue in tenant.queues.values():
+                queue.epoch = self.retired_epoch
+
+    def raise_version(self, version: int) -> None:
+        if version <= self.version:
+            return
+        self.version = version
+        for site in self.sites.values():
+            for outbox in site.outboxes.values():
+                if not outbox.routings:  # Its messages were routed by no later version than this.
+                    outbox.note_routing(outbox.lowest, site.routing)
+
+    def note_created(self, tenant: str, kind: str, name: str) -> None:
+        if self.version > 1:
+            self.created[tenant, kind, name] = self.history.index
+
+    def note_deleted(self, tenant: str, kind: str, name: str) -> None:
+        self.created.pop((tenant, kind, name), None)
 
     def incarnation_at(self, index: int) -> str:
         return next(name for first, name in reversed(self.incarnations) if first <= index)
@@ -94,8 +141,10 @@ class State:
         """Whether an id with these parts is this site's own."""
         return [name for first, name in self.incarnations if first <= index][-1:] == [incarnation]
 
-    def add_tenant(self, name: str, settings: TenantSettings) -> Tenant:
+    def add_tenant(self, name: str, settings: TenantSettings, first_index: int = 0) -> Tenant:
         tenant = self.tenants[name] = Tenant(name, settings, self.border)
+        tenant.first_index = first_index
+        self.newest_tenant_index = max(self.newest_tenant_index, first_index)
         tenant.retired_epoch, tenant.last_queue_id = self.retired_epoch, self.retired_queue_id
         for site in self.sites.values():  # Other sites may have had this tenant for long.
             for tenant_name, queue, subscription in site.interest:
@@ -120,6 +169,8 @@ class State:
         number = outbox.backlog.end
         outbox.backlog.append(run, self.now_ms)
         outbox.notes.add(number, outbox.backlog.end, note)
+        if self.version > 1:
+            outbox.note_routing(number, self.sites[site].routing)
         self.history.record(Event.ARRIVED, outbox.place, number, outbox.backlog.end, run.position)
         tenant.outbox_bytes += sum(run.sizes)
 

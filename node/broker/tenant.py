@@ -29,6 +29,7 @@ from node.broker.settings import DEAD_QUEUE_SETTINGS, TenantSettings
 from node.broker.sites import Border
 from node.broker.traits import NO_TRAITS, Traits
 from node.broker.users import Profile, User
+from node.broker.withdrawn import WithdrawnSubscriptions
 
 Subscriber = tuple[str, str]  # A queue's site ("" for this one), and its name.
 Match = tuple[Subscriber, str]  # With the subscription.
@@ -74,6 +75,7 @@ class Tenant:
         # A message counts once for each queue and outbox that holds it.
         self.queued_bytes = 0
         self.outbox_bytes = 0
+        self.withdrawn = WithdrawnSubscriptions()
         self.mqtt = Book()
         self.rulebook = Rulebook()
         self.semp_notes = SempNotes()

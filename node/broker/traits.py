@@ -10,7 +10,7 @@ from meshmq.envelope import PRIORITY_DEFAULT
 from meshmq.layout import headers
 
 
-class Traits(Struct, frozen=True, array_like=True):
+class Traits(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     """Each list has one number for each message, or is empty if all would be 0."""
 
     keys: list[int] = []

@@ -22,7 +22,7 @@ class Profile(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     local: bool = False  # It stays out of exports.
 
 
-class User(Struct, frozen=True, omit_defaults=True):
+class User(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     password_hash: str | None = None
     publish: tuple[str, ...] = ()
     subscribe: tuple[str, ...] = ()
@@ -34,7 +34,7 @@ class User(Struct, frozen=True, omit_defaults=True):
     local: bool = False
 
 
-class AuditEntry(Struct, frozen=True, array_like=True, gc=False):
+class AuditEntry(Struct, frozen=True, array_like=True, gc=False, forbid_unknown_fields=True):
     time_ms: int
     node: str
     kind: str  # change, login, denial or omitted.
@@ -43,6 +43,9 @@ class AuditEntry(Struct, frozen=True, array_like=True, gc=False):
     source: str
     action: str
     outcome: str
+
+    def for_operator(self) -> "AuditEntry":
+        return replace(self, tenant="", user=f"{self.user}@{self.tenant}")
 
 
 class AuditTrail:
@@ -59,12 +62,7 @@ class AuditTrail:
     def hand_to_operator(self, tenant: str) -> None:
         """A deleted tenant's entries become the site's, so that no later namesake reads them."""
         for entries in (self._changes, self._logins, self._others):
-            kept = [
-                replace(each, tenant="", user=f"{each.user}@{tenant}")
-                if each.tenant == tenant
-                else each
-                for each in entries
-            ]
+            kept = [each.for_operator() if each.tenant == tenant else each for each in entries]
             entries.clear()
             entries.extend(kept)
 

@@ -81,7 +81,8 @@ def restore(file: Path, data: Path, as_json: bool) -> None:
     with folders.explained("Nothing was restored. Check that it is a backup, or use another."):
         copy = archive.read(FileDisk(file.parent), file.name)
         with folder.hold(data) as disk:
-            restoring.restore(copy, disk, os.urandom(8).hex(), incarnation, Progress())
+            now_ms = int(datetime.now(UTC).timestamp() * 1000)
+            restoring.restore(copy, disk, os.urandom(8).hex(), incarnation, now_ms, Progress())
     if as_json:
         facts = msgspec.structs.asdict(copy.header)
         output.say_json(facts | {"data": str(data.absolute()), "incarnation": incarnation})

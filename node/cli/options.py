@@ -85,6 +85,14 @@ _OPTIONS = (
     Option(
         "log-level", values.log_level, "LEVEL", "debug, info, warning or error. [default: info]"
     ),
+    Option(
+        "skip-entry",
+        values.log_index,
+        "INDEX",
+        "If this log entry cannot be applied, skip its failing command. Give it to every node.",
+        is_list=True,
+        fills="skip_entries",
+    ),
     Option("tls-cert", values.file, "FILE", "This node's certificate. Clients must then use TLS."),
     Option("tls-key", values.file, "FILE", "Its key. [default: in the certificate's file]"),
     Option("tls-ca", values.file, "FILE", "Authorities of other nodes. Nodes must then use TLS."),

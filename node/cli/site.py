@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from meshmq.errors import MeshMQError, Problem
+from node.broker import skipping
 from node.cli import asking, folders, output, target
 from node.cli.api import Api, path_of
 from node.cli.progress import Progress
@@ -40,9 +41,17 @@ def remove(name: str, url: str, as_json: bool) -> None:
 
 @site.command(epilog=output.examples("meshmq site recover --data /var/lib/meshmq"))
 @folders.data_option
+@click.option(
+    "--skip-entry",
+    "skip_entries",
+    type=click.IntRange(min=1),
+    metavar="INDEX",
+    multiple=True,
+    help="Skip the command of this log entry that cannot be applied.",
+)
 @asking.yes_option
 @output.json_option
-def recover(data: Path, yes: bool, as_json: bool) -> None:
+def recover(data: Path, skip_entries: tuple[int, ...], yes: bool, as_json: bool) -> None:
     """Revive a site whose majority is gone for good, from one stopped survivor's folder.
 
     It says what may be lost, and asks. The survivor then becomes a site of one node.
@@ -51,19 +60,19 @@ def recover(data: Path, yes: bool, as_json: bool) -> None:
         folders.explained("Nothing was changed. Use another survivor, or `meshmq restore`."),
         folders.stopped_node(data) as disk,
     ):
-        survivor = reviving.examine(disk, Progress())
+        survivor = reviving.examine(disk, Progress(), skip_entries)
         dropped = survivor.others
         if not dropped:
             message = f"Node {survivor.me.name} is its site's only node, so it needs no recovery."
             raise MeshMQError(
                 Problem("nothing-to-recover", message, "Start it with `meshmq serve`.")
             )
-        for line in _warning(survivor):
+        for line in [*skipping.descriptions(survivor.state, skip_entries), *_warning(survivor)]:
             output.note(line)
         if not yes and not _agrees():
             message = "The site was not recovered, and nothing was changed."
             raise MeshMQError(Problem("not-confirmed", message, "To go ahead, pass --yes."))
-        reviving.revive(survivor, os.urandom(8).hex())
+        reviving.revive(survivor, os.urandom(8).hex(), int(datetime.now(UTC).timestamp() * 1000))
     me = survivor.me
     if as_json:
         facts = {"site": me.site, "node": me.name, "incarnation": me.incarnation}

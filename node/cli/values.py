@@ -38,6 +38,12 @@ def port(text: str) -> int:
     return int(text)
 
 
+def log_index(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise ValueError("Use the number of the entry that the node named when it stopped.")
+    return int(text)
+
+
 def address(text: str, default_port: int = handshake.PORT) -> Address:
     try:
         found = parse_address(text, default_port)

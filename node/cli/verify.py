@@ -25,6 +25,9 @@ def verify(data: Path, as_json: bool) -> None:
             output.say(problem)
     else:
         _print_sound(report)
+    if report.failed_entry is not None:
+        message = f"Entry {report.failed_entry} cannot be applied. Nothing was changed."
+        raise MeshMQError(Problem("entry-failed", message, "The files themselves are sound."))
     if report.problems:
         remedy = (
             "In a site with other nodes, start this one and it repairs its segments and its "

@@ -19,13 +19,13 @@ _SLOWEST_BYTES_PER_S = 2**18  # So that a large message on a slow link is not ta
 
 class Exporter:
     def __init__(self, tenant: str) -> None:
-        self.released = 0  # A Release up to here has been submitted.
+        self.released = 0  # A Release or a Reclaim up to here has been submitted.
         self._tenant = tenant
         self._confirmed = 0
         self._next = 0
         self._in_flight: deque[tuple[int, int]] = deque()  # end, bytes
         self._in_flight_bytes = 0
-        self._progress_at = 0.0
+        self._progress_at = self._report_at = 0.0
         self._patience_s = _RESEND_S
 
     def confirm(self, end: int, now: float) -> None:
@@ -55,7 +55,9 @@ class Exporter:
         if is_full or self._next >= stream_end:
             return None
         start, backlog = self._next, outbox.backlog
-        end, _ = backlog.fit(start, min(stream_end, start + _LETTER_MESSAGES), _LETTER_BYTES)
+        routing, routing_end = outbox.routing_at(start)
+        end = min(stream_end, routing_end, start + _LETTER_MESSAGES)
+        end, _ = backlog.fit(start, end, _LETTER_BYTES)
         positions = backlog.positions(start, end)
         runs: list[tuple[Stamp, list[bytes]]] = []
         notes = {}
@@ -71,6 +73,13 @@ class Exporter:
         size = sum(backlog.sizes(start, self._next))
         self._in_flight.append((self._next, size))
         self._in_flight_bytes += size
-        return Export(
-            self._tenant, stream, start, (outbox.streams[0][1], outbox.lowest), runs, notes
-        )
+        held = outbox.streams[0][1], outbox.lowest
+        return Export(self._tenant, stream, start, held, runs, notes, routing)
+
+    def take_gap_report(self, outbox: Outbox, now: float) -> Export | None:
+        """For a destination that has no record of some messages, when no other will tell it so."""
+        if now < self._report_at:
+            return None
+        self._report_at = now + _RESEND_S
+        stream, first_number = outbox.streams[0]
+        return Export(self._tenant, stream, outbox.lowest, (first_number, outbox.lowest), [])

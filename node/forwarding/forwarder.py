@@ -11,13 +11,14 @@ from mesh.frames import Letter, Subject
 from mesh.router import Router
 from mesh.topology import SiteRoute
 from meshmq import topics, wire
+from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput, invalid
 from node import sifting
 from node.batching import Batcher
 from node.bodies import WORK_PER_STEP, Bodies
 from node.broker import commands
 from node.broker.notes import NO_NOTE
-from node.broker.sites import RemoteSite
+from node.broker.sites import Outbox, RemoteSite
 from node.broker.state import State
 from node.context import Clock
 from node.forwarding import letters
@@ -30,6 +31,8 @@ log = structlog.get_logger()
 
 _STATUS_INTERVAL_S = 1.0  # It is also sent whenever it changes, or may have been lost.
 _COPIES_S_MAX = 1.0
+_RECLAIM_MESSAGES_MAX = 1024  # For each entry.
+_NO_STAMP = Stamp("", 0, 0, 0, "", "")
 
 
 @dataclass(slots=True)
@@ -40,6 +43,7 @@ class _Link:
     route: SiteRoute
     heard: Status | None = None
     imported: dict[tuple[str, str], int] = field(default_factory=dict)
+    refused: dict[tuple[str, str], int] = field(default_factory=dict)
     said: Status | None = None
     said_at: float = -inf
     interest: InterestSender = field(default_factory=InterestSender)
@@ -132,11 +136,12 @@ class Forwarder:
         if site.pieces and site.pieces[0].incarnation == link.incarnation:
             staged = site.pieces[0].base, site.pieces[0].version, len(site.pieces)
         imported = [(tenant, stream, end) for (tenant, stream), end in site.imported.items()]
+        refused = [(tenant, stream, end) for (tenant, stream), end in site.refused.items()]
         now = self._clock.now
         # Its new subscribers wait for this word, and should find our retained messages there.
         is_early = now - link.interest_at < _COPIES_S_MAX and site.awaits_copies
         interest = None if is_early else link.in_effect
-        status = Status(self.term, interest, imported, link.heard is None, staged)
+        status = Status(self.term, interest, imported, link.heard is None, staged, refused)
         if status != link.said or now - link.said_at >= _STATUS_INTERVAL_S:
             link.said, link.said_at = status, now
             self._post(site.name, status)
@@ -148,6 +153,7 @@ class Forwarder:
             self._rewind(link)  # It has started afresh, and dropped whatever was on its way.
         link.heard = status
         link.imported = {(tenant, stream): end for tenant, stream, end in status.imported}
+        link.refused = {(tenant, stream): end for tenant, stream, end in status.refused}
 
     def _send_interest(self, link: _Link, site: RemoteSite, heard: Status) -> None:
         if heard.interest is None:
@@ -159,7 +165,7 @@ class Forwarder:
             link.held_version,
         ):
             link.held_version = held
-            self._batcher.submit(commands.InterestHeld(site.name, link.incarnation, held))
+            self._batcher.submit_as_leader(commands.InterestHeld(site.name, link.incarnation, held))
         if not self._router.is_jammed(site.name):
             for piece in link.interest.take(self._history, state, held, heard.staged, now):
                 self._post(site.name, piece)
@@ -175,7 +181,7 @@ class Forwarder:
         # A bad one would otherwise be in the log, where every node would meet it at every start.
         for _, _, subscription in piece.added:
             topics.check_subscription(subscription, on_queue=True)
-        self._batcher.submit(
+        self._batcher.submit_as_leader(
             commands.SiteInterest(
                 letter.origin.site, letter.origin.incarnation, *msgspec.structs.astuple(piece)
             )
@@ -184,16 +190,15 @@ class Forwarder:
     def _send_outboxes(self, link: _Link, site: RemoteSite) -> bool:
         has_more, now = False, self._clock.now
         for tenant, outbox in site.outboxes.items():
-            if not outbox.backlog.count:
-                continue
             if (exporter := link.exporters.get(tenant)) is None:
                 exporter = link.exporters[tenant] = Exporter(tenant)
-            stream, stream_end = outbox.oldest_stream()
-            confirmed = max(outbox.lowest, min(link.imported.get((tenant, stream), 0), stream_end))
-            exporter.confirm(confirmed, now)
-            if confirmed > max(outbox.lowest, exporter.released):
-                exporter.released = confirmed
-                self._batcher.submit(commands.Release(site.name, tenant, stream, confirmed))
+            if not outbox.backlog.count:
+                stream, first_number = outbox.streams[0]
+                is_behind = link.imported.get((tenant, stream), first_number) < outbox.lowest
+                if is_behind and (report := exporter.take_gap_report(outbox, now)) is not None:
+                    self._post(site.name, report)
+                continue
+            self._let_go(link, site.name, tenant, outbox)
             # Each outbox has a share of the step, so that a deep one holds up no other.
             work_max = self._bodies.work + WORK_PER_STEP // len(self._links) // len(site.outboxes)
             while not self._router.is_jammed(site.name):
@@ -205,11 +210,30 @@ class Forwarder:
                     break
         return has_more
 
+    def _let_go(self, link: _Link, site: str, tenant: str, outbox: Outbox) -> None:
+        """Act on what the destination has committed. What it refused comes first in the stream."""
+        exporter, (stream, stream_end) = link.exporters[tenant], outbox.oldest_stream()
+        confirmed = max(outbox.lowest, min(link.imported.get((tenant, stream), 0), stream_end))
+        exporter.confirm(confirmed, self._clock.now)
+        refused = min(link.refused.get((tenant, stream), 0), confirmed)
+        # At version 1 they cannot be reclaimed, and must not be released.
+        if outbox.lowest < refused:
+            if exporter.released <= outbox.lowest and self._state.version > 1:
+                exporter.released = end = min(refused, outbox.lowest + _RECLAIM_MESSAGES_MAX)
+                self._batcher.submit_as_leader(commands.Reclaim(site, tenant, stream, end))
+        elif confirmed > max(outbox.lowest, exporter.released):
+            exporter.released = confirmed
+            self._batcher.submit_as_leader(commands.Release(site, tenant, stream, confirmed))
+
     def _take_export(self, origin: str, export: Export) -> None:
         """Log only what can be imported now. The origin keeps the rest, and sends it again."""
         tenant, site = self._state.tenants.get(export.tenant), self._state.sites.get(origin)
         expected = site.imported.get((export.tenant, export.stream), 0) if site else 0
+        routing = export.routing if self._state.version > 1 else None
         imports, number = [], export.number
+        if not export.runs and tenant is not None and self._state.version > 1:
+            source = export.tenant, origin, export.stream, number, export.held
+            self._batcher.submit_as_leader(commands.Import(*source, _NO_STAMP, []))
         for place, (stamp, envelopes) in enumerate(export.runs):
             foreign.check_run(stamp, envelopes)
             if not stamp.index:
@@ -218,11 +242,12 @@ class Forwarder:
                 if number + len(run) > expected:
                     source = export.tenant, origin, export.stream, number, export.held
                     note = export.notes.get(place, NO_NOTE)
-                    imports.append((commands.Import(*source, stamp, run, note=note), cost_ns))
+                    command = commands.Import(*source, stamp, run, note=note, routing=routing)
+                    imports.append((command, cost_ns))
                 number, stamp = number + len(run), stamp.skip(len(run))
         if not imports or tenant is None:
             return
         first = imports[0][0].envelopes[max(expected - imports[0][0].number, 0)]
         if not tenant.queued_bytes or tenant.has_import_room(len(first)):
             for command, cost_ns in imports:
-                self._batcher.submit(command, None, cost_ns)
+                self._batcher.submit_as_leader(command, None, cost_ns)

@@ -9,7 +9,7 @@ from mesh.frames import Name
 from meshmq.envelope import Stamp
 from meshmq.topics import TOPIC_BYTES_MAX
 from meshmq.wire import Number
-from node.broker.notes import Note
+from node.broker.notes import Note, Routing
 
 PIECE_ITEMS = 500
 
@@ -30,6 +30,7 @@ class Status(Base, tag=1):
     imported: list[tuple[str, str, int]]  # tenant, stream, the next number
     asks: bool  # The sender has yet to hear the receiver's status.
     staged: tuple[Number, Number, Number]  # Of interest that is partly in: base, version, pieces.
+    refused: list[tuple[str, str, int]] = []  # Like `imported`: keep these as dead letters.
 
 
 class InterestPiece(Base, tag=2):
@@ -46,8 +47,9 @@ class Export(Base, tag=3):
     stream: Name
     number: Number
     held: tuple[Number, Number]  # The stream's first number, and the lowest still held.
-    runs: list[tuple[Stamp, list[bytes]]]
+    runs: list[tuple[Stamp, list[bytes]]]  # With none, it only reports what is held.
     notes: dict[int, Note] = {}  # By the place of a run. Most have none.
+    routing: Routing | None = None
 
 
 Content = Status | InterestPiece | Export

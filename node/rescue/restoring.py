@@ -17,7 +17,7 @@ from node.rescue.offline import Progress
 
 
 def restore(
-    backup: Archive, disk: Disk, node_id: str, incarnation: str, progress: Progress
+    backup: Archive, disk: Disk, node_id: str, incarnation: str, now_ms: int, progress: Progress
 ) -> None:
     """Raises Halt or StorageError. After either, the folder is as it was."""
     if identity.is_used(disk):
@@ -27,7 +27,7 @@ def restore(
         )
     before = set(disk.names())
     try:
-        _write(backup, disk, node_id, incarnation, progress)
+        _write(backup, disk, node_id, incarnation, now_ms, progress)
     except BaseException:
         for name in disk.names():
             if name not in before:
@@ -35,10 +35,13 @@ def restore(
         raise
 
 
-def _write(backup: Archive, disk: Disk, node_id: str, incarnation: str, progress: Progress) -> None:
+def _write(
+    backup: Archive, disk: Disk, node_id: str, incarnation: str, now_ms: int, progress: Progress
+) -> None:
     source = backup.header
     state = image.restore(backup.state)
     state.begin(incarnation, source.index + 1)
+    state.outrun_epochs(now_ms)
     serial, done = 1, 0
     for entries in _in_segments(backup.entries):
         segment = Segment(serial, None)
@@ -51,7 +54,8 @@ def _write(backup: Archive, disk: Disk, node_id: str, incarnation: str, progress
     replace_file(disk, snapshot.NAME, snapshot.encode(Snapshot(header, needs, parts)))
     mark.create(disk, mark.Mark(term=source.term, last=(source.term, source.index)))
     # Written last: a node refuses a folder that has data and no identity.
-    identity.save(disk, Identity(node_id, "", source.site, incarnation=incarnation))
+    me = Identity(node_id, "", source.site, incarnation=incarnation, version=state.version)
+    identity.save(disk, me)
 
 
 def _in_segments(entries: Iterator[Entry]) -> Iterator[list[Entry]]:

@@ -1,5 +1,6 @@
 """Makes one survivor a whole site again, when the majority is gone for good."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +14,8 @@ from node.broker import image
 from node.broker.state import State
 from node.context import Halt, InlineWorker
 from node.identity import Identity
-from node.rescue.offline import Progress, replay
+from node.rescue import culprits
+from node.rescue.offline import Progress, StoredLog
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +35,7 @@ class Survivor:
         return [member.name for member in members if member.id != self.me.id]
 
 
-def examine(disk: Disk, progress: Progress) -> Survivor:
+def examine(disk: Disk, progress: Progress, skip_entries: Iterable[int] = ()) -> Survivor:
     """It changes no file. Raises Halt or StorageError."""
     me, worker = identity.read(disk), InlineWorker()
     store = Store(disk, worker, worker, Sizes(), mark.read(disk))
@@ -42,10 +44,11 @@ def examine(disk: Disk, progress: Progress) -> Survivor:
         raise Halt(
             f"Node {me.name} holds none of its site's data. Use another survivor, or a backup."
         )
-    return Survivor(me, store, replay(store, loaded, me.incarnation, progress), unsynced)
+    stored = StoredLog(store, loaded, me.incarnation, progress)
+    return Survivor(me, store, stored.replay(culprits.find(stored, skip_entries)).state, unsynced)
 
 
-def revive(survivor: Survivor, incarnation: str) -> None:
+def revive(survivor: Survivor, incarnation: str, now_ms: int) -> None:
     """One snapshot makes the whole change, so a crash leaves the old site or the new one.
 
     The new incarnation shuts out the old nodes, should they return, and keeps message ids and
@@ -57,6 +60,7 @@ def revive(survivor: Survivor, incarnation: str) -> None:
     recovery.drop_unsynced(store, survivor.unsynced)
     index, listed = store.log.last_index, store.log.membership.find(me.id)
     state.begin(incarnation, index + 1)
+    state.outrun_epochs(now_ms)
     alone = Membership((Member(me.id, me.name, listed.address if listed else ""),))
     store.take_snapshot(index, alone, image.capture(state), Tail(0, index + 1))
     if store.header is None or store.header.membership != alone:

@@ -12,13 +12,15 @@ from consensus.records import StorageError
 from consensus.segment import Segment, serial_of
 from consensus.store import Store
 from node import identity
+from node.broker.skipping import EntryFailed
 from node.context import InlineWorker
-from node.rescue.offline import Progress, replay
+from node.rescue.offline import Progress, StoredLog
 
 
 @dataclass(slots=True)
 class Report:
     problems: list[str] = field(default_factory=list)
+    failed_entry: int | None = None  # The first whose applying raises.
     site: str | None = None
     node: str | None = None
     segments: int = 0
@@ -45,8 +47,12 @@ def verify(disk: Disk, progress: Progress) -> Report:
     stored = mark.Mark()
     with report.noting():
         stored = mark.read(disk)
-        _check_whole(disk, stored, incarnation, report, progress)
-    if report.problems:
+        try:
+            _check_whole(disk, stored, incarnation, report, progress)
+        except EntryFailed as failure:  # Every file has been read by then, and is sound.
+            report.problems.append(str(failure))
+            report.failed_entry = failure.index
+    if report.problems and report.failed_entry is None:
         _check_each_file(disk, stored, report, progress)  # The first fault hides the rest.
     return report
 
@@ -62,7 +68,7 @@ def _check_whole(
     report.unsynced_bytes = sum(map(disk.size, unsynced))
     report.unsynced_bytes += sum(disk.size(last.name) - last.size for last in log.segments[-1:])
     if loaded is not None:
-        queues = replay(store, loaded, incarnation, progress).queues()
+        queues = StoredLog(store, loaded, incarnation, progress).replay({}).state.queues()
         report.queues, report.messages = len(queues), sum(each.backlog.count for each in queues)
 
 

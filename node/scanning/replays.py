@@ -136,7 +136,7 @@ class Feeder:
 
     def _propose(self, queue: Queue, command: Replayed) -> None:
         self._proposed.add(queue)
-        self._batcher.submit(command, lambda _: self._proposed.discard(queue))
+        self._batcher.submit_as_leader(command, lambda _: self._proposed.discard(queue))
 
     def _read(
         self,

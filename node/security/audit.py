@@ -3,9 +3,11 @@
 from collections import deque
 
 import structlog
+from msgspec.structs import replace
 
 from node.broker.commands import Audit
 from node.broker.users import AuditEntry
+from node.changes import ChangeRequest
 from node.core import Core
 
 log = structlog.get_logger()
@@ -15,6 +17,9 @@ _REFUSALS_PER_S_MAX = 20
 _REFUSALS_AT_ONCE_MAX = 200
 _TEXT_MAX = 300
 _UNSENT_MAX = 500
+_LOGGED = "kind", "tenant", "user", "source", "action", "outcome"
+
+DONE = "done"
 
 
 class Auditor:
@@ -26,9 +31,16 @@ class Auditor:
         self._owed: dict[str, int] = {}  # By kind: those written, less what time has allowed.
         self._left_out = 0
 
-    def change(self, tenant: str, user: str, source: str, action: str, outcome: str) -> None:
+    def open_change(self, tenant: str, user: str, source: str, action: str) -> ChangeRequest:
         """With no tenant, only the operator sees it."""
-        self._write("change", tenant, user, source, action, outcome)
+        return ChangeRequest(self._core, self._entry("change", tenant, user, source, action, DONE))
+
+    def close_change(self, request: ChangeRequest, outcome: str) -> None:
+        """A change that was made is in the site's record already."""
+        request.is_answered = True
+        if request.audit is not None:
+            entry = replace(request.audit, time_ms=self._core.clock.wall_ms, outcome=outcome)
+            self._write(entry, is_recorded=request.is_audited and outcome == DONE)
 
     def refusal(
         self, kind: str, tenant: str, user: str, source: str, action: str, reason: str
@@ -36,7 +48,7 @@ class Auditor:
         self._start_second()
         if (owed := self._owed.get(kind, 0)) < _REFUSALS_AT_ONCE_MAX:
             self._owed[kind] = owed + 1
-            self._write(kind, tenant, user, source, action, reason)
+            self._write(self._entry(kind, tenant, user, source, action, reason))
         else:
             self._left_out += 1
 
@@ -51,12 +63,15 @@ class Auditor:
             self._owed = {kind: max(owed - allowed, 0) for kind, owed in self._owed.items()}
             self._second, left_out, self._left_out = second, self._left_out, 0
             if left_out:
-                self._write("omitted", "", "", "", f"{left_out:,} more refusals", "")
+                self._write(self._entry("omitted", "", "", "", f"{left_out:,} more refusals", ""))
 
-    def _write(self, kind: str, *texts: str) -> None:
+    def _entry(self, kind: str, *texts: str) -> AuditEntry:
         # Text from a URL may hold lone surrogates, which nothing could encode.
         safe = [each[:_TEXT_MAX].encode(errors="backslashreplace").decode() for each in texts]
-        entry = AuditEntry(self._core.clock.wall_ms, self._core.me.name, kind, *safe)
-        self._unsent.setdefault(kind, deque(maxlen=_UNSENT_MAX)).append(entry)
-        facts = dict(zip(("tenant", "user", "source", "action", "outcome"), safe, strict=True))
-        (log.info if kind == "change" else log.warning)("audit", kind=kind, **facts)
+        return AuditEntry(self._core.clock.wall_ms, self._core.me.name, kind, *safe)
+
+    def _write(self, entry: AuditEntry, *, is_recorded: bool = False) -> None:
+        if not is_recorded:
+            self._unsent.setdefault(entry.kind, deque(maxlen=_UNSENT_MAX)).append(entry)
+        facts = {name: getattr(entry, name) for name in _LOGGED}
+        (log.info if entry.kind == "change" else log.warning)("audit", **facts)

@@ -2,12 +2,17 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from meshmq.errors import MeshMQError, Problem, Refused, quoted
+from node.changes import ChangeRequest
 from node.security.access import Access
 from node.security.login import Login
 from node.security.rights import EVERYTHING, Rights, denied, may_not_use
+
+# The request that the running task serves, so that each command that it leads to is tied to it.
+REQUEST: ContextVar[ChangeRequest | None] = ContextVar("request", default=None)
 
 _READS = ("GET", "HEAD")
 # These are about the whole site, and so about every tenant.
@@ -99,14 +104,19 @@ def audited(
     """Check a request, and write down how it ends if it may change anything. Never its body."""
     check(access, login, method, levels)
     outcome = Outcome()
+    if _is_read(method, levels) and levels != ["backup"]:
+        yield outcome
+        return
+    # These may name any tenant, so the operator's are for its eyes alone.
+    is_wide = is_about_site(levels) or levels[:1] in (["SEMP"], ["definitions"])
+    scope = "" if login.is_operator and is_wide else login.tenant
+    request = access.auditor.open_change(scope, login.user, source, f"{method} {path}")
+    token = REQUEST.set(request)
     try:
         yield outcome
     except BaseException as error:
         outcome.text = error.code if isinstance(error, MeshMQError) else "failed"
         raise
     finally:
-        if not _is_read(method, levels) or levels == ["backup"]:
-            # These may name any tenant, so the operator's are for its eyes alone.
-            is_wide = is_about_site(levels) or levels[:1] in (["SEMP"], ["definitions"])
-            scope = "" if login.is_operator and is_wide else login.tenant
-            access.auditor.change(scope, login.user, source, f"{method} {path}", outcome.text)
+        REQUEST.reset(token)
+        access.auditor.close_change(request, outcome.text)

@@ -15,7 +15,7 @@ FILTERS_PER_SESSION_MAX = 1000
 WILL_BYTES_MAX = 128 * 2**20
 
 
-class DueWill(Struct, frozen=True, array_like=True):
+class DueWill(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     """It stays in the state until a node has published it."""
 
     generation: int
@@ -23,7 +23,7 @@ class DueWill(Struct, frozen=True, array_like=True):
     will: Will
 
 
-class SessionCounters(Struct, array_like=True):
+class SessionCounters(Struct, array_like=True, forbid_unknown_fields=True):
     """The order of fields is stored."""
 
     expired: int = 0

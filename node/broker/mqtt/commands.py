@@ -9,7 +9,7 @@ from msgspec import Struct
 BINDING_OWNER = b"mqtt"  # No native client can claim it, as their owners take 16 bytes.
 
 
-class Base(Struct, array_like=True, frozen=True):
+class Base(Struct, array_like=True, frozen=True, forbid_unknown_fields=True):
     pass
 
 

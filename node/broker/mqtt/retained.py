@@ -17,7 +17,7 @@ INTEREST = "#RETAINED"
 _CLEARED_MAX = 100_000
 
 
-class Record(Struct, frozen=True, array_like=True, gc=False):
+class Record(Struct, frozen=True, array_like=True, gc=False, forbid_unknown_fields=True):
     order: tuple[int, str, int, int]  # Of its stamp: time, incarnation, index, ordinal.
     position: int
     size: int

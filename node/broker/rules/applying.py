@@ -49,6 +49,8 @@ def _put(state: State, tenant: Tenant, command: commands.PutPart) -> Problem | N
         if problem := problem or _provide_queue(state, tenant, name, part):
             return problem
         tenant.rulebook.progress.setdefault(name, Progress()).is_held_up = False
+    if name not in parts:
+        state.note_created(tenant.name, part.KIND, name)
     parts[name] = part
     return None
 
@@ -86,6 +88,7 @@ def _delete(state: State, tenant: Tenant, command: commands.DeletePart) -> Probl
     if users := book.users_of(kind, name):
         return problems.in_use(kind, name, users)
     del book.parts[kind][name]
+    state.note_deleted(tenant.name, kind, name)
     if kind != "rule":
         return 0
     del book.progress[name]

@@ -16,7 +16,7 @@ def is_listed(topic: bytes) -> bool:
     return not topic.startswith((b"#P2P/", b"$reply/"))
 
 
-class Progress(Struct):
+class Progress(Struct, forbid_unknown_fields=True):
     """What a rule has done since it was made."""
 
     event_filtered: int = 0
@@ -31,7 +31,7 @@ class Progress(Struct):
     is_held_up: bool = False
 
 
-class Rulebook(Struct):
+class Rulebook(Struct, forbid_unknown_fields=True):
     """It is its own image in a snapshot."""
 
     parts: dict[Kind, dict[str, Part]] = field(

@@ -10,7 +10,7 @@ BINDING_OWNER = b"rule"  # Of a length that no client's id has.
 SENT, EVENT_FILTERED, PAYLOAD_FILTERED = range(3)
 
 
-class Claim(Struct, frozen=True, array_like=True):
+class Claim(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     """The consumer that a rule's worker holds messages as. A stale one changes nothing."""
 
     rule: str
@@ -18,7 +18,7 @@ class Claim(Struct, frozen=True, array_like=True):
     epoch: int
 
 
-class Source(Struct, array_like=True):
+class Source(Struct, array_like=True, forbid_unknown_fields=True):
     """The messages that a Publish was made from. Storing it acknowledges them."""
 
     claim: Claim
@@ -26,7 +26,7 @@ class Source(Struct, array_like=True):
     fates: bytes  # One for each sequence from `start`. Each SENT has the next envelope.
 
 
-class Base(Struct, array_like=True):
+class Base(Struct, array_like=True, forbid_unknown_fields=True):
     pass
 
 

@@ -1,6 +1,6 @@
 """Topic templates, receivers, rules and declared events. The API decodes straight into these.
 
-They are stored as maps, with every default, so a new field may go anywhere.
+They are stored as maps, with every default. A new field is stored once formats.py lists it.
 """
 
 from typing import Annotated, ClassVar, Literal

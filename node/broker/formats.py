@@ -1,0 +1,141 @@
+"""What each site version stores, declared apart from the classes that the code and the API use.
+
+A field reaches the log or a snapshot only if the site's version lists it. Any other is left out
+while it has its default, and is refused otherwise, so no node is sent what it cannot read.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import NODEFAULT, UNSET, Struct, inspect
+
+from node.broker.migrations import version1
+
+# By version: new structures, and new last fields of earlier ones.
+ADDED_FIELDS = {
+    1: version1.FIELDS,
+    2: {
+        "Batch": "tenant_index asked_ms",
+        "Bind": "claim",
+        "BootImage": "timely_index late_index",
+        "Guard": "term deadline_ms seen_index audit",
+        "Import": "routing",
+        "Lease": "holder",
+        "LeaseClaim": "serial seen_index asked_ms",
+        "LeaseHolder": "node claim index",
+        "RaiseVersion": "version",
+        "Reclaim": "site tenant stream end",
+        "Routing": "incarnation version",
+        "SiteImage": "refused unselected routings",
+        "StateImage": "created deleted_tenants skipped",
+        "TenantImage": "withdrawn",
+        "WithdrawnImage": "versions forgotten",
+    },
+}
+
+
+class NotStorable(Exception):
+    """The site's version has no place for a structure or a field. The text names it."""
+
+
+class _Layout(NamedTuple):
+    kept: list[tuple[str, str, bool]]  # The attribute, its stored name, and whether to look inside.
+    left_out: dict[str, object]  # The default of each.
+    unknown_names: frozenset[str]  # Of the fields that are left out here, or anywhere inside.
+
+
+def fields_at(name: str, version: int) -> list[str] | None:
+    """The fields that a version stores of a structure, or None if it has no such structure."""
+    found = [added[name] for at, added in ADDED_FIELDS.items() if at <= version and name in added]
+    return " ".join(found).split() if found else None
+
+
+def encode(value: Struct, version: int) -> bytes:
+    """Raises NotStorable."""
+    return msgspec.msgpack.encode(_stored(value, version))
+
+
+def structures_in(shape: inspect.Type) -> Iterator[inspect.StructType]:
+    """Yield each structure that a value of this type may hold, at any depth."""
+    waiting, seen = [shape], set[type]()
+    while waiting:
+        match each := waiting.pop():
+            case inspect.StructType() if each.cls not in seen:
+                seen.add(each.cls)
+                waiting += (field.type for field in each.fields)
+                yield each
+            case inspect.Metadata():
+                waiting.append(each.type)
+            case inspect.UnionType():
+                waiting += each.types
+            case inspect.TupleType():
+                waiting += each.item_types
+            case inspect.CollectionType():
+                waiting.append(each.item_type)
+            case inspect.DictType():
+                waiting += each.key_type, each.value_type
+
+
+def _stored(value: Any, version: int) -> object:
+    if isinstance(value, Struct):
+        layout = _layout(type(value), version)
+        return value if layout is None else _cut(value, layout, version)
+    if isinstance(value, list | tuple):
+        return [_stored(each, version) for each in value]
+    if isinstance(value, dict):
+        return {key: _stored(each, version) for key, each in value.items()}
+    return value
+
+
+def _cut(value: Struct, layout: _Layout, version: int) -> object:
+    for name, default in layout.left_out.items():
+        if getattr(value, name) != default:
+            raise NotStorable(name)
+    fields: dict[str, Any] = {
+        key: _stored(getattr(value, name), version) if is_nested else getattr(value, name)
+        for name, key, is_nested in layout.kept
+    }
+    if fields.get("only"):  # It names settings to change, which an older node would look up.
+        fields["only"] = [name for name in fields["only"] if name not in layout.unknown_names]
+    config = value.__struct_config__
+    if config.tag_field is not None:
+        fields = {config.tag_field: config.tag} | fields
+    if config.array_like:
+        return list(fields.values())
+    return {key: each for key, each in fields.items() if each is not UNSET}
+
+
+@cache
+def _layout(cls: type[Struct], version: int) -> _Layout | None:
+    """None if the version stores it just as the class has it, which is the quick and usual case."""
+    if (known := fields_at(cls.__name__, version)) is None:
+        raise NotStorable(cls.__name__)
+    shape = next(structures_in(inspect.type_info(cls)))
+    if not (unknown_names := _unknown_names(shape, version)):
+        return None
+    kept = [
+        (field.name, field.encode_name, bool(_unknown_names(field.type, version)))
+        for field in shape.fields
+        if field.name in known
+    ]
+    left_out = {field.name: _default(field) for field in shape.fields if field.name not in known}
+    return _Layout(kept, left_out, unknown_names)
+
+
+def _unknown_names(shape: inspect.Type, version: int) -> frozenset[str]:
+    names: set[str] = set()
+    for each in structures_in(shape):
+        if (known := fields_at(each.cls.__name__, version)) is None:
+            names.add(each.cls.__name__)
+        else:
+            names.update(field.name for field in each.fields if field.name not in known)
+    return frozenset(names)
+
+
+def _default(field: inspect.Field) -> object:
+    if field.default_factory is not NODEFAULT:
+        return field.default_factory()
+    # msgspec reports no default for a field whose default is UNSET.
+    return UNSET if field.default is NODEFAULT else field.default

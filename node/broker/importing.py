@@ -1,0 +1,164 @@
+"""Commands that take messages from other sites, and let go of those that this site sent them."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from meshmq.layout import by_topic, count_topics
+from meshmq.wire import DeadLetter
+from node.broker import flow, publishing
+from node.broker.backlog import ORDINAL_BITS, Run
+from node.broker.commands import Import, Reclaim, Release
+from node.broker.effects import ImportGap
+from node.broker.history import Event
+from node.broker.mqtt import retaining
+from node.broker.sites import Outbox
+from node.broker.state import State
+from node.broker.tenant import Route, Tenant
+
+_MISSED_MAX = 2**62  # Another site supplies the numbers, and a snapshot must be able to hold them.
+_UNWANTED = DeadLetter("unwanted", "")
+
+
+def import_messages(state: State, command: Import, arrival: Run) -> None:
+    """Take another site's messages, each once and in order. They are never exported again."""
+    tenant = state.tenants.get(command.tenant)
+    if tenant is None:
+        return  # They wait at their origin until a tenant of this name exists here.
+    if is_for_deleted_tenant(state, command):
+        refuse(state, command)
+        return
+    if (repeats := _count_repeats(state, command)) is None:
+        return
+    site, stamp, note = state.sites[command.site], command.stamp, command.note
+    origin = tenant.name, stamp.incarnation, 0
+    origin_position = stamp.index << ORDINAL_BITS | stamp.ordinal
+    for route, first, end in _runs(state, tenant, command, repeats):
+        is_untaken = not (route.queues or note.is_optional)
+        # One that a selector turned down was not wanted in vain, and is no dead letter.
+        is_dead = is_untaken and not route.is_selective
+        copies = len(route.queues) + is_dead
+        # An origin whose clock is ahead must not be able to stretch a delay.
+        counted_from = replace(stamp, time_ms=min(stamp.time_ms, state.now_ms))
+        wishes = publishing.traits_for(route, command.envelopes[first:end], counted_from)
+        whole = tenant.has_import_room(sum(arrival.sizes[first:end]) * copies)
+        for start, stop in [(first, end)] if whole else ((n, n + 1) for n in range(first, end)):
+            run = arrival.cut(start, stop)
+            # Into empty queues one message always fits, or a large one would wait for ever.
+            if tenant.queued_bytes and not tenant.has_import_room(sum(run.sizes) * copies):
+                return
+            state.history.count(stop - start)
+            seen: dict[bytes, int] = {}
+            count_topics(command.envelopes[start:stop], seen)
+            tenant.rulebook.note(seen.items(), state.now_ms)
+            span = origin_position + start, origin_position + stop
+            state.history.record(Event.IMPORTED, origin, *span, run.position)
+            publishing.put(state, tenant, route, run, wishes.cut(start - first, stop - first))
+            if is_dead:
+                flow.enqueue(state, tenant.dead_queue, run, dead_letter=_UNWANTED)
+            elif is_untaken and state.version > 1:
+                site.unselected += stop - start
+            if note.is_retained:
+                kept = command.envelopes[start:stop]
+                retaining.keep(state, tenant, stamp.skip(start), kept, run, note)
+            site.imported[command.tenant, command.stream] = command.number + stop
+
+
+def _count_repeats(state: State, command: Import) -> int | None:
+    """Note any gap in the stream, and return how many of the messages have been here before.
+
+    Returns None if there are no others, or if earlier ones were lost on the way. The origin then
+    sends all of them again.
+    """
+    site, key = state.site(command.site), (command.tenant, command.stream)
+    first_number, lowest = command.held
+    expected = site.imported.get(key, first_number)
+    if expected < lowest:
+        state.effects.append(ImportGap(site.name, command.tenant, lowest - expected))
+        site.missed = min(site.missed + lowest - expected, _MISSED_MAX)
+        expected = lowest
+    site.imported[key] = expected
+    repeats = expected - command.number
+    return repeats if 0 <= repeats < len(command.envelopes) else None
+
+
+def is_for_deleted_tenant(state: State, command: Import) -> bool:
+    """Whether the origin routed them by the subscriptions of an earlier tenant of this name."""
+    routing, deletion = command.routing, state.deleted_tenants.get(command.tenant)
+    if routing is None or deletion is None:
+        return False
+    if routing.incarnation == deletion.incarnation:
+        return routing.version < deletion.version
+    # One that is not listed was lost in a restore, and so came before the present one.
+    lives = [name for _, name in state.incarnations]
+    place = lives.index(routing.incarnation) if routing.incarnation in lives else len(lives) - 1.5
+    return place < lives.index(deletion.incarnation)
+
+
+def refuse(state: State, command: Import) -> None:
+    """Store none of the messages. Their origin hears of it, and keeps them as dead letters."""
+    if _count_repeats(state, command) is not None:
+        site, key = state.sites[command.site], (command.tenant, command.stream)
+        site.imported[key] = site.refused[key] = command.number + len(command.envelopes)
+
+
+def _runs(
+    state: State, tenant: Tenant, command: Import, start: int
+) -> Iterator[tuple[Route, int, int]]:
+    """The origin accepted these, so one that is no longer wanted or allowed is kept as dead."""
+    policy, envelopes = state.border.policy, command.envelopes
+    for route, first, end in publishing.routed_runs(tenant, envelopes, command.stamp, start):
+        queues = tuple(each for each in route.queues if each.name not in command.note.passed_over)
+        local = (
+            Route() if command.note.is_copy else route._replace(queues=queues, sites=(), notes=())
+        )
+        is_turned_down = local.is_selective and not queues and state.version > 1
+        if policy.imports is None and not is_turned_down:
+            yield local, first, end
+            continue
+        for topic, low, high in by_topic(envelopes[first:end], bytes.decode):
+            if not policy.may_import(topic):
+                yield Route(), first + low, first + high
+            elif is_turned_down and _may_have_lost_its_queue(state, tenant, command, topic):
+                yield local._replace(is_selective=False), first + low, first + high
+            else:
+                yield local, first + low, first + high
+
+
+def _may_have_lost_its_queue(state: State, tenant: Tenant, command: Import, topic: str) -> bool:
+    routing = command.routing
+    if routing is not None and routing.incarnation != state.incarnation:
+        return True  # A restore may have taken the queue away without a trace.
+    return tenant.withdrawn.may_have_wanted(topic, routing.version if routing else None)
+
+
+def release(state: State, command: Release) -> None:
+    if (outbox := _find_outbox(state, command)) is not None:
+        _let_go(state, outbox, command, Event.ACKNOWLEDGED)
+
+
+def reclaim(state: State, command: Reclaim) -> None:
+    """No limit applies, since the tenant holds no more than before."""
+    if (outbox := _find_outbox(state, command)) is None:
+        return
+    runs, number = [], outbox.lowest
+    while number < (end := outbox.releasable_end(command.stream, command.end)):
+        note, note_end = outbox.notes.at(number)
+        if not note.is_optional:
+            runs += outbox.backlog.runs(number, min(note_end, end))
+        number = note_end
+    _let_go(state, outbox, command, Event.DEAD_LETTERED)
+    for run in runs:
+        flow.enqueue(state, state.tenants[command.tenant].dead_queue, run, dead_letter=_UNWANTED)
+
+
+def _find_outbox(state: State, command: Release | Reclaim) -> Outbox | None:
+    site = state.sites.get(command.site) if command.tenant in state.tenants else None
+    return site.outboxes.get(command.tenant) if site else None
+
+
+def _let_go(state: State, outbox: Outbox, command: Release | Reclaim, event: Event) -> None:
+    start = outbox.lowest
+    state.tenants[command.tenant].outbox_bytes -= outbox.release(command.stream, command.end)
+    if outbox.lowest > start:
+        state.history.record(event, outbox.place, start, outbox.lowest)

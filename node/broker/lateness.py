@@ -1,0 +1,177 @@
+"""What makes a command harmless when it is late.
+
+A node that is cut off keeps its batches, and they are committed when it returns, whatever has
+changed meanwhile. docs/architecture.md lists what protects each kind of command.
+"""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from meshmq.envelope import topic_of
+from meshmq.errors import Problem
+from node.broker import commands, problems
+from node.broker.backlog import ORDINAL_BITS
+from node.broker.commands import Batch, Command, Guard
+from node.broker.lease import Lease, LeaseClaim
+from node.broker.mqtt.commands import Open
+from node.broker.rules.commands import DeletePart, PutPart, Sighted
+from node.broker.state import Boot, Delay, ObjectName, State
+from node.broker.tenant import Route, Tenant
+from node.broker.traits import Traits
+
+LATE_MS = 3000  # An election takes less.
+
+OTHER_TERM = Problem("term-ended", "The leader that decided this has been replaced.")
+DEADLINE_PASSED = Problem(
+    "deadline-passed",
+    "The request reached the site's log after its deadline. Nothing was changed.",
+    "Check that most of the site's nodes are up, and repeat it if it is still wanted.",
+)
+OBJECT_REPLACED = Problem(
+    "object-replaced",
+    "What the request names was made, or made again, while the request was held up. "
+    "Nothing was changed.",
+    "Look at it as it is now, and repeat the request if it is still wanted.",
+)
+VALUE_OVERTAKEN = Problem(
+    "overtaken",
+    "The message was held up, and would now replace a newer retained or last value. "
+    f"{problems.NOWHERE}",
+    "Publish the present value instead.",
+)
+
+
+def refusal(state: State, guard: Guard, command: Command, term: int) -> Problem | None:
+    if is_of_other_term(guard, term):
+        return OTHER_TERM
+    if is_past_deadline(state, guard):
+        return DEADLINE_PASSED
+    return OBJECT_REPLACED if names_replaced_object(state, guard, command) else None
+
+
+def is_of_other_term(guard: Guard, term: int) -> bool:
+    return guard.term not in (None, term)
+
+
+def is_past_deadline(state: State, guard: Guard) -> bool:
+    return guard.deadline_ms is not None and state.now_ms > guard.deadline_ms
+
+
+def names_replaced_object(state: State, guard: Guard, command: Command) -> bool:
+    if (seen_index := guard.seen_index) is None:
+        return False
+    for tenant, kind, name in _objects(command):
+        if is_for_earlier_tenant(state, tenant, seen_index):
+            return True
+        if state.created.get((tenant, kind, name), 0) > seen_index:
+            return True
+    return False
+
+
+def _objects(command: Command) -> Iterator[ObjectName]:
+    """What a command changes, or takes messages from. The site's own objects have no tenant."""
+    match command:
+        case commands.Apply() | commands.Noted():
+            if isinstance(command, commands.Noted):
+                yield command.tenant, "tenant", ""
+            for change in command.changes:
+                yield from _objects(change)
+        case commands.PutTenant() | commands.DeleteTenant():
+            yield command.name, "tenant", ""
+        case commands.PutQueue() | commands.DeleteQueue() | commands.Retire():
+            yield command.tenant, "queue", command.name
+        case commands.Purge() | commands.Remove() | commands.Bind():
+            yield command.tenant, "queue", command.queue
+        case commands.Move():
+            yield command.tenant, "queue", command.queue
+            yield command.tenant, "queue", command.target
+        case commands.StartReplay() | commands.CancelReplay():
+            yield command.tenant, "queue", command.queue
+            yield command.tenant, "replay", command.queue
+            yield command.tenant, "replay-log", ""
+        case commands.PutReplayLog() | commands.TrimReplayLog():
+            yield command.tenant, "replay-log", ""
+        case commands.PutUser():
+            yield command.tenant, "user", command.name
+        case commands.PutProfile():
+            yield command.tenant, "profile", command.name
+        case PutPart():
+            yield command.tenant, command.part.KIND, command.name
+        case DeletePart():
+            yield command.tenant, command.kind, command.name
+        case commands.PutLink():
+            yield "", "link", command.name
+        case commands.ForgetSite():
+            yield "", "site", command.site
+
+
+def is_for_earlier_tenant(state: State, name: str, seen_index: int) -> bool:
+    return name in state.tenants and state.tenants[name].first_index > seen_index
+
+
+def tenant_refusal(state: State, command: Command, tenant_index: int) -> Problem | None:
+    """Keeps what a deleted tenant's clients sent from a later tenant of the same name."""
+    match command:
+        case commands.Audit():
+            command.entries = [
+                each.for_operator()
+                if is_for_earlier_tenant(state, each.tenant, tenant_index)
+                else each
+                for each in command.entries
+            ]
+        case (
+            commands.Publish()
+            | commands.Import()
+            | commands.Bind()
+            | commands.Retire()
+            | commands.Redeem()
+            | Open()
+            | Sighted()
+        ) if is_for_earlier_tenant(state, command.tenant, tenant_index):
+            return problems.tenant_not_found(command.tenant)
+    return None
+
+
+def audit(state: State, guard: Guard) -> None:
+    """In the same entry as the change, so that no failure can leave one without the other."""
+    if guard.audit is not None:
+        state.audit.extend([replace(guard.audit, time_ms=state.now_ms)])
+
+
+def is_superseded_claim(lease: Lease, node: str, claim: LeaseClaim) -> bool:
+    """Whether a later connection of the owner has had the queue.
+
+    A claim whose node had seen the holder's is the later one. Otherwise the times decide.
+    """
+    if (holder := lease.holder) is None or (node, claim) == (holder.node, holder.claim):
+        return False
+    return claim.seen_index < holder.index and claim.asked_ms <= holder.claim.asked_ms
+
+
+def delay_of(state: State, boot: Boot, batch: Batch, index: int) -> Delay | None:
+    """Note whether a node's batch is late. Returns None if it is not, or does not say."""
+    if batch.asked_ms is None:
+        return None
+    if state.now_ms - batch.asked_ms <= LATE_MS:
+        boot.timely_index, boot.late_index = index, 0
+        return None
+    boot.late_index = boot.late_index or index
+    return Delay(batch.asked_ms, range(boot.timely_index + 1, boot.late_index))
+
+
+def would_replace_newer_value(
+    delay: Delay, tenant: Tenant, route: Route, envelope: bytes, traits: Traits, is_retained: bool
+) -> bool:
+    """A value is newer if it came through another node after this message was published."""
+    values = []
+    if is_retained and (record := tenant.mqtt.retained.records.get(topic_of(envelope).decode())):
+        values.append((record.order[0], record.position))
+    for queue in route.queues:
+        if (sequence := queue.replaced_by(traits, delay.asked_ms)) is not None:
+            position = queue.backlog.positions(sequence, sequence + 1)[0]
+            values.append((queue.backlog.arrival_ms(sequence), position))
+    return any(
+        time_ms > delay.asked_ms and position >> ORDINAL_BITS in delay.missed_indexes
+        for time_ms, position in values
+    )

@@ -1,0 +1,91 @@
+"""An entry whose applying raises: naming it, and what takes the place of a skipped command."""
+
+import traceback
+from collections.abc import Iterable
+from pathlib import PurePath
+
+from meshmq.envelope import topic_of
+from meshmq.errors import Problem, quoted
+from meshmq.wire import Outcome
+from node.broker import commands, importing, problems
+from node.broker.commands import Batch, Command
+from node.broker.state import State
+from node.broker.users import AuditEntry
+from node.context import Halt
+
+Skips = dict[tuple[int, int], frozenset[int]]  # Commands' slots, by their entry's index and term.
+
+SKIPPED = Problem(
+    "entry-skipped",
+    f"The site could not apply this, and its operator has skipped it. {problems.NOWHERE}",
+    "Sending the same again may stop the site again. Tell its operator.",
+)
+
+_ACTION = "skip entry {}: "
+_NAMING_FIELDS = "tenant", "site", "queue", "name", "user", "client_id"
+
+
+class EntryFailed(Halt):
+    """`slot` is the command's place in its batch, or None if it failed after the last of them."""
+
+    def __init__(self, index: int, batch: Batch, slot: int | None, error: Exception) -> None:
+        self.index, self.slot = index, slot
+        kinds = ", ".join(dict.fromkeys(type(each).__name__ for each in batch.commands))
+        step = f"what follows its commands ({kinds})"
+        if slot is not None:
+            step = f"its command {describe(batch.commands[slot])}"
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{PurePath(frame.filename).name}:{frame.lineno}"
+        self.cause = (
+            f"Log entry {index} cannot be applied: {step} raised {error!r:.300} at {where}."
+        )
+        super().__init__(
+            f"{self.cause} Nothing was lost. Run a release that can apply it, or start every node "
+            f"with --skip-entry {index}."
+        )
+
+
+def describe(command: Command) -> str:
+    """It names no body and no secret, and is the same on every node."""
+    facts = [
+        f"{name} {quoted(value)}"
+        for name in _NAMING_FIELDS
+        if isinstance(value := getattr(command, name, None), str) and value
+    ]
+    if isinstance(command, commands.Publish | commands.Import) and any(command.envelopes):
+        topic = topic_of(command.envelopes[0]).decode(errors="replace")
+        facts += f"messages {len(command.envelopes)}", f"first topic {quoted(topic)}"
+    return type(command).__name__ + (f" ({', '.join(facts)})" if facts else "")
+
+
+def skip(state: State, command: Command, index: int) -> Problem:
+    """Record the skip, and keep whoever resends the command from bringing it back."""
+    if index not in state.skipped:
+        state.skipped.append(index)
+    action = f"{_ACTION.format(index)}{describe(command)}"
+    state.audit.extend([AuditEntry(state.now_ms, "", "change", "", "", "", action, "done")])
+    if isinstance(command, commands.Import):
+        importing.refuse(state, command)
+    elif isinstance(command, commands.Publish):
+        _refuse_publish(state, command)
+    return SKIPPED
+
+
+def descriptions(state: State, indexes: Iterable[int]) -> list[str]:
+    """What was skipped of these entries, as the audit log has it."""
+    starts = tuple(map(_ACTION.format, indexes))
+    actions = (each.action for each in state.audit.entries() if not each.node)
+    return [f"It will {action}." for action in actions if action.startswith(starts)]
+
+
+def _refuse_publish(state: State, command: commands.Publish) -> None:
+    if command.sender is not None and command.sender.will:
+        key = command.tenant, command.client_id
+        if key in state.due_wills and state.due_wills[key].generation == command.sender.will:
+            del state.due_wills[key]
+    elif (numbering := command.numbering) is not None:
+        count = len(command.envelopes)
+        producer = state.producers.admit(command.tenant, numbering, count, state.now_ms)
+        start, end = producer.next_sequence, numbering.sequence + count
+        if numbering.sequence <= start < end:
+            producer.record([Outcome(start, end - start, SKIPPED)])

@@ -1,0 +1,85 @@
+"""How one management request changes the site: with a deadline, a record, and what it had seen."""
+
+from typing import TYPE_CHECKING
+
+import structlog
+from msgspec.structs import asdict, replace
+
+from meshmq.errors import Problem
+from meshmq.units import format_time
+from node.batching import Done
+from node.broker import commands, formats, lateness
+from node.broker.effects import Result, is_change
+from node.broker.users import AuditEntry
+from node.log_view import DEADLINE_S, Viewpoint
+
+if TYPE_CHECKING:
+    from node.core import Core
+
+log = structlog.get_logger()
+
+
+class ChangeRequest:
+    """Make it when the request arrives. `audit` is recorded once, with its first change."""
+
+    def __init__(self, core: "Core", audit: AuditEntry | None = None) -> None:
+        self.deadline_ms: int | None = None  # Of the last command. Version 1 has no deadlines.
+        self.is_audited = False
+        self.is_answered = False
+        self._core = core
+        self.audit = audit
+        self._viewpoint = Viewpoint(core.view)
+
+    def catch_up(self, done: Done) -> None:
+        """Call back once this node has applied every change that the site has answered."""
+        sent_at = self._core.clock.now
+
+        def answered(result: Result) -> None:
+            self._viewpoint.answered(sent_at)
+            done(result)
+
+        self._core.batcher.submit(commands.Barrier(), answered)
+
+    def commit(self, command: commands.Command, done: Done) -> None:
+        core, sent_at = self._core, self._core.clock.now
+        guard = self._viewpoint.guard(None if self.is_audited else self.audit)
+        is_guarded = core.state.version > 1
+
+        def answered(result: Result) -> None:
+            self._viewpoint.answered(sent_at)
+            is_late = result in (lateness.DEADLINE_PASSED, lateness.OBJECT_REPLACED)
+            if is_late and self._viewpoint.may_repeat():
+                self.commit(command, done)
+                return
+            if guard.audit is not None and is_change(command, result):
+                self._note_change(guard.audit, is_recorded=is_guarded)
+            done(result)
+
+        try:
+            core.batcher.submit(command, answered, guard=guard)
+        except formats.NotStorable as feature:
+            done(core.upgrade.unfinished(str(feature)))
+        else:
+            self.deadline_ms = guard.deadline_ms if is_guarded else None
+
+    def timed_out(self) -> Problem:
+        """What to tell a caller who has waited for `DEADLINE_S`."""
+        message = (
+            f"The site did not answer within {DEADLINE_S:g} s, "
+            "so the change may or may not have been made."
+        )
+        if self.deadline_ms is None:
+            message += " Until the site's upgrade is finished, it may also be made at any time."
+        else:
+            deadline = format_time(self.deadline_ms)
+            message += f" Its deadline is {deadline} by the site's clock, and then it is void."
+        remedy = "Ask a node that has a quorum whether it was made, before you repeat it."
+        return Problem("outcome-unknown", message, remedy)
+
+    def _note_change(self, entry: AuditEntry, *, is_recorded: bool) -> None:
+        self.is_audited = True
+        if not is_recorded:
+            now_ms = self._core.clock.wall_ms
+            self._core.batcher.submit(commands.Audit([replace(entry, time_ms=now_ms)]))
+        if self.is_answered:
+            log.info("applied a change after its caller's time-out", **asdict(entry))

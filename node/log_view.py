@@ -1,0 +1,68 @@
+"""What a node knows of the log when it submits a command, by which a late one is recognised."""
+
+from collections.abc import Callable
+
+from node.broker.commands import Guard
+from node.broker.state import State
+from node.broker.users import AuditEntry
+from node.context import Clock
+
+DEADLINE_S = 10.0
+PROMPT_S = 1.0
+_REPEATS_MAX = 5
+
+
+class LogView:
+    def __init__(self, clock: Clock, state: Callable[[], State], index: Callable[[], int]) -> None:
+        """`index` gives the last applied entry's."""
+        self.clock = clock
+        self.state = state
+        self.index = index
+        self.interruptions = 0  # Rises whenever batches may have been lost on the way.
+        self._offset_ms: int | None = None  # The log's time, less the steady clock's.
+
+    def learn_time(self, *, is_fresh: bool = False) -> None:
+        """Call after applying entries. They may be old, so only a fresh one sets the time back."""
+        offset_ms = self.state().now_ms - int(self.clock.now * 1000)
+        if is_fresh or self._offset_ms is None or offset_ms > self._offset_ms:
+            self._offset_ms = offset_ms
+
+    def time_ms_at(self, moment: float) -> int:
+        """The log's time at a moment of the steady clock. It needs no right wall clock."""
+        return int(moment * 1000) + (self._offset_ms or 0)
+
+    @property
+    def now_ms(self) -> int:
+        """It errs towards the past, since a log that is ahead of the clocks goes at half speed."""
+        return max(min(self.time_ms_at(self.clock.now), self.clock.wall_ms), self.state().now_ms)
+
+
+class Viewpoint:
+    """How much of the log the sender of one request can be taken to have seen.
+
+    At first that is what the node had applied when the request came. The node may have been a
+    moment behind, so each prompt answer from the log brings it forward. After an answer that was
+    held up it stays where it is, since all that happened meanwhile was hidden from the sender.
+    """
+
+    def __init__(self, view: LogView) -> None:
+        self.seen_index = view.index()
+        self._view = view
+        self._interruptions = view.interruptions
+        self._is_held_up = False
+        self._repeats = 0
+
+    def guard(self, audit: AuditEntry | None = None) -> Guard:
+        return Guard(None, self._view.now_ms + int(DEADLINE_S * 1000), self.seen_index, audit)
+
+    def answered(self, sent_at: float) -> None:
+        view = self._view
+        is_prompt = view.clock.now - sent_at <= PROMPT_S
+        self._is_held_up |= not is_prompt or view.interruptions != self._interruptions
+        if not self._is_held_up:
+            self.seen_index = view.index()
+
+    def may_repeat(self) -> bool:
+        """Ask after a refusal for lateness. It is true if only the node's own lag caused that."""
+        self._repeats += 1
+        return not self._is_held_up and self._repeats <= _REPEATS_MAX

@@ -1,0 +1,51 @@
+"""Finds the fewest commands of an entry that must be skipped for the rest of it to apply.
+
+Every node has the same entry and the same state before it, so every node finds the same ones.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from consensus.segment import COMMAND
+from node.broker import commands
+from node.broker.skipping import EntryFailed, Skips
+from node.context import Halt
+from node.rescue.offline import StoredLog
+
+
+def find(stored: StoredLog, indexes: Iterable[int]) -> Skips:
+    """An entry that applies loses nothing, and nor does one that the log lacks. Raises Halt."""
+    skips: Skips = {}
+    for index in sorted(indexes):
+        if stored.loaded.header.index < index <= stored.store.log.last_index:
+            _, term, data = stored.store.log.entry(index)
+            if data[:1] == COMMAND:
+                _search(stored, skips, index, term, data[1:])
+    return skips
+
+
+def _search(stored: StoredLog, skips: Skips, index: int, term: int, entry: bytes) -> None:
+    time_ms, batch = commands.open_entry(entry)
+
+    def attempt(count: int) -> EntryFailed | None:
+        """A failure spoils the state, so each attempt starts from the snapshot."""
+        machine = stored.replay(skips, index - 1)
+        try:
+            machine.apply(index, time_ms, replace(batch, commands=batch.commands[:count]), term)
+        except EntryFailed as failure:
+            return failure
+        return None
+
+    while (failure := attempt(len(batch.commands))) is not None:
+        slot, skipped = failure.slot, skips.get((index, term), frozenset())
+        if slot is None:  # Blame the last command of the shortest start of the batch that fails.
+            counts = range(len(batch.commands))
+            slot = bisect_left(counts, True, key=lambda count: attempt(count) is not None) - 1
+        if slot < 0 or slot in skipped:
+            raise Halt(
+                f"{failure.cause} It fails without that command too, so skipping cannot help. "
+                "Nothing was changed. Run a release that can apply it, or restore a backup."
+            )
+        skips[index, term] = skipped | {slot}
