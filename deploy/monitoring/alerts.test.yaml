@@ -43,3 +43,15 @@ tests:
           - exp_labels: {severity: warning, queue: stuck}
             exp_annotations:
               summary: Queue stuck holds messages, and none is being acknowledged.
+  - name: missed messages alert for an hour, even if the count was never seen at 0
+    interval: 1m
+    input_series:
+      - {series: 'meshmq_site_missed_messages_total{site="eu", from_site="us"}', values: 7x90}
+      - {series: 'meshmq_site_missed_messages_total{site="eu", from_site="ap"}', values: 0x90}
+    alert_rule_test:
+      - alertname: MeshMQMissedMessages
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, site: eu, from_site: us}
+            exp_annotations: {summary: Site eu lacks 7 messages from us.}
+      - {alertname: MeshMQMissedMessages, eval_time: 80m, exp_alerts: []}

@@ -107,3 +107,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Messages for {{ $labels.to_site }} are piling up at {{ $labels.site }}."
+      - alert: MeshMQMissedMessages
+        # After a restore the count may be above 0 at its first scrape, which is no increase.
+        expr: >-
+          max by (site, from_site) (meshmq_site_missed_messages_total) > 0
+          unless max by (site, from_site) (meshmq_site_missed_messages_total)
+          == max by (site, from_site) (meshmq_site_missed_messages_total offset 1h)
+        labels: {severity: critical}
+        annotations:
+          summary: "Site {{ $labels.site }} lacks {{ $value }} messages from {{ $labels.from_site }}."
+      - alert: MeshMQUpgradeUnfinished
+        expr: max by (site) (meshmq_upgrade_waiting_nodes) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The upgrade of site {{ $labels.site }} waits for {{ $value }} of its nodes."

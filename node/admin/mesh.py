@@ -180,6 +180,7 @@ class MeshManagement:
             "forwarded": sum(box.lowest for box in outboxes) - (0 if tenant else site.discarded),
             "subscriptions": site.count_subscriptions(tenant),
             "missed": 0 if tenant else site.missed,
+            "unselected": 0 if tenant else site.unselected,
         }
 
     def _why_unreachable(self, name: str) -> str:

@@ -32,6 +32,9 @@ class NodeManagement:
             "incarnation": core.me.incarnation or None,
             "node": core.me.name,
             "version": __version__,
+            "site_version": core.state.version,
+            "upgrade_waits_for": core.upgrade.waits_for(),
+            "skipped_entries": core.state.skipped[:],
             "leader": self._name_of(leader) if leader else None,
             "term": core.replica.log.term,
             "commit_index": core.replica.commit_index,
@@ -96,6 +99,8 @@ class NodeManagement:
             "leader": member.id == core.leader,
             "reachable": core.roster.is_reachable(member.id),
             "disk_full": presence.is_disk_full if presence else None,
+            "release": presence.release if presence else None,
+            "problem": core.roster.refused.get(member.id),
         }
 
     def _name_of(self, member: Member) -> str:

@@ -153,7 +153,9 @@ Site = shape(
     "Site",
     **dict.fromkeys(("name", "node", "version"), str),
     **dict.fromkeys(("incarnation", "leader", "waiting_for"), str | None),
-    **dict.fromkeys(("term", "commit_index", "applied_index"), int),
+    **dict.fromkeys(("term", "commit_index", "applied_index", "site_version"), int),
+    upgrade_waits_for=list[str],
+    skipped_entries=list[int],
     stale=bool,
     nodes=list[Facts],
 )

@@ -18,6 +18,9 @@ _SECONDS_BY_UNIT = {"d": 86_400, "h": 3600, "min": 60}
 def print_mesh(mesh: Document) -> None:
     heading = "SITE", "STATE", "HOPS", "NEXT HOP", "OUTBOX", "OLDEST", "FORWARDED", "SUBSCRIPTIONS"
     _print_with_problems(heading, [(_site_row(site), site["problem"]) for site in mesh["sites"]])
+    for site in (each for each in mesh["sites"] if each["missed"]):
+        missed = output.counted(site["missed"], "message")
+        output.say(f"This site has no record of {missed} that {site['name']} no longer holds.")
     links = [
         (
             (*_link_row(link), *(f"{link['counters'][key]:,}" for key in _COUNTERS)),

@@ -33,11 +33,30 @@ def status(url: str, as_json: bool) -> None:
 def _print_site(site: Document) -> None:
     leader = f"led by {site['leader']}" if site["leader"] else "without a leader"
     output.say(f"Site {site['name']}, {leader}, as seen by {site['node']} ({site['version']}).")
-    rows = [(node["name"], node["address"], _role(node), _state(node)) for node in site["nodes"]]
-    output.say_section(("NODE", "ADDRESS", "ROLE", "STATE"), rows)
+    rows = [
+        (node["name"], node["address"], _role(node), _state(node), node.get("release") or "-")
+        for node in site["nodes"]
+    ]
+    output.say_section(("NODE", "ADDRESS", "ROLE", "STATE", "RELEASE"), rows)
+    for problem in filter(None, (node.get("problem") for node in site["nodes"])):
+        output.say(problem)
+    if (
+        "site_version" in site
+    ):  # During an upgrade, a node of release 0.1.0 may be the one to answer.
+        _print_version(site)
+
+
+def _print_version(site: Document) -> None:
+    waiting = ", ".join(site["upgrade_waits_for"])
+    unfinished = f" Its upgrade waits for {waiting}." if waiting else ""
+    output.say(f"The site is at version {site['site_version']}.{unfinished}")
+    if skipped := ", ".join(map(str, site["skipped_entries"])):
+        output.say(f"Skipped log entries: {skipped}. `meshmq audit` says what they held.")
 
 
 def _state(node: Document) -> str:
+    if node.get("problem"):
+        return "refused"
     return "disk full" if node["disk_full"] else "up" if node["reachable"] else "unreachable"
 
 

@@ -47,7 +47,11 @@ def add_site(sheet: Sheet, core: Core) -> None:
         if member.id in followers
     }
     sheet.gauge("build_info", "Always 1.", [({"version": __version__}, 1)])
-    sheet.gauge("ready", "Whether the node has caught up with a quorum.", core.is_ready)
+    sheet.gauge("site_version", "What the site's nodes store and send.", core.state.version)
+    waiting = len(core.upgrade.waits_for())
+    sheet.gauge("upgrade_waiting_nodes", "Nodes that keep that below this release's.", waiting)
+    sheet.gauge("skipped_entries", "Log entries with a skipped command.", len(core.state.skipped))
+    sheet.gauge("ready", "Whether /readyz answers 200.", core.why_not_ready() is None)
     sheet.gauge("leader", "Whether this node leads.", replica.leading is not None)
     sheet.counter("elections", "The term, which rises with each election.", replica.log.term)
     sheet.gauge("voters", "Nodes that vote.", len(voters))
@@ -68,6 +72,11 @@ def add_disk(sheet: Sheet, core: Core, disk: FileDisk) -> None:
 def add_mesh(sheet: Sheet, core: Core, links: list[dict[str, Any]]) -> None:
     reached = {name: name in core.atlas.routes.sites for name in core.known_sites()}
     sheet.gauge("site_reachable", "Whether a route leads there.", _by("to_site", reached))
+    sites = core.state.sites.values()
+    missed = _by("from_site", {site.name: site.missed for site in sites})
+    sheet.counter("site_missed_messages", "That it let go of, and this site lacks.", missed)
+    unselected = _by("from_site", {site.name: site.unselected for site in sites})
+    sheet.counter("site_unselected_messages", "That only selectors turned down.", unselected)
     states = dict.fromkeys(_LINK_STATES, 0) | Counter(link["state"] for link in links)
     sheet.gauge("links", "Links to nodes of other sites.", _by("state", states))
     # A node that is dialled at two addresses is listed twice, with the same figures.

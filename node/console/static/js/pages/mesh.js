@@ -33,6 +33,7 @@ function Totals({ overview, sites, at }) {
 }
 
 function NodeState({ node }) {
+  if (node.problem) return html`<${Badge} tone="bad">Refused<//><p class="hint">${node.problem}</p>`;
   if (!node.reachable) return html`<${Badge} tone="bad">Down<//>`;
   if (node.disk_full) return html`<${Badge} tone="warn">Disk full<//>`;
   return html`<${Badge} tone="good">Up<//>`;
@@ -52,6 +53,7 @@ const NODE_COLUMNS = [
             ? "Follower"
             : "Catching up",
   ],
+  ["Release", (node) => node.release ?? format.NONE, "unbroken"],
   ["Address", (node) => html`<code>${node.address}</code>`],
 ];
 
@@ -77,6 +79,7 @@ const SITE_COLUMNS = [
     "number",
   ],
   ["Oldest", (site) => format.span(site.oldest_waiting?.age_ms), "number"],
+  ["Missed", (site) => format.count(site.missed), "number"],
 ];
 
 const LINK_COLUMNS = [
@@ -96,14 +99,26 @@ const LINK_COLUMNS = [
   ["Problem", (each) => each.problem ?? format.NONE],
 ];
 
+function aboutOf(site) {
+  const waiting = site.upgrade_waits_for.join(", ");
+  const skipped = site.skipped_entries.join(", ");
+  const parts = [
+    `Seen from node ${site.node} of site ${site.name}`,
+    `release ${site.version}`,
+    `site version ${site.site_version}`,
+    waiting && `the upgrade waits for ${waiting}`,
+    skipped && `skipped log entries: ${skipped}`,
+  ];
+  return parts.filter(Boolean).join(" · ");
+}
+
 export function Mesh() {
   const polls = ["site", "mesh", "mesh/map", "overview"].map((each) => usePoll(each, {}, EVERY_MS));
   const [site, mesh, map, overview] = polls.map((each) => each.data);
   // It waits on other sites, so the page does not wait on it. Old figures are left out.
   const traffic = usePoll("mesh/traffic", {}, EVERY_MS);
   const reports = (!traffic.isStale && traffic.data?.sites) || {};
-  const about =
-    site && `Seen from node ${site.node} of site ${site.name} · version ${site.version}`;
+  const about = site && aboutOf(site);
   function draw() {
     const { sites, links } = modelOf({ site, mesh, map }, reports);
     const alone = html`<${Empty} title="This site stands alone">
