@@ -8,12 +8,14 @@ from meshmq.wire import Verdict
 from node.broker.effects import Activated
 from node.broker.state import State
 from node.consumers import Binding, Consumers
+from node.context import Clock
+from node.log_view import LogView
 
 
 @pytest.mark.pure
 @pytest.mark.parametrize("is_told_active", [True, False])
 def test_a_message_that_was_not_sent_cannot_be_settled_even_by_guessing(is_told_active):
-    batcher = Mock()
+    batcher = Mock(view=LogView(Clock(), State, int))
     consumers, binding = (
         Consumers(batcher, Mock(), State, Mock()),
         Binding("default", "q", 10, "client", Mock()),

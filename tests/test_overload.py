@@ -19,7 +19,10 @@ from node.broker import commands
 from node.broker.backlog import ORDINAL_BITS
 from node.broker.effects import CheckedOut, Past
 from node.broker.settings import QueueChanges
+from node.broker.state import State
 from node.consumers import Binding, Consumers
+from node.context import Clock
+from node.log_view import LogView
 from node.security.login import Login
 from tests.support.admin import call, far_site_reaches, put_queue, start_site
 from tests.support.amqp_storm import MemoryNode
@@ -33,7 +36,7 @@ def test_a_step_reads_a_bounded_amount_however_many_consumers_pick_from_large_en
     publish = commands.Publish("default", "", "", [envelope.pack(b"t", b"", bytes(2000))] * queues)
     entry = commands.make_entry(1, msgspec.msgpack.encode(commands.Batch("n", 1, 0, [publish])))
     bodies = Bodies(lambda index: reads.append(index) or entry, lambda index: "incarnation")
-    consumers = Consumers(Batcher("n", 1), bodies, None, None)
+    consumers = Consumers(Batcher("n", 1, LogView(Clock(), State, int)), bodies, None, None)
     sink = SimpleNamespace(has_room=True, deliver=lambda *run: delivered.extend(run[1]))
     for ordinal in range(queues):
         binding = Binding("default", f"q{ordinal}", 1000, "", sink, is_started=True)

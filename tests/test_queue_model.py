@@ -246,10 +246,10 @@ class Queues(RuleBasedStateMachine):
             return
         batcher = Mock()
         Feeder(batcher, self.bodies).step(self.site.state)
-        if not batcher.submit.called:
+        if not batcher.submit_as_leader.called:
             assert self.queue.replay.held >= self.queue.settings.max_messages // 2
             return
-        command = batcher.submit.call_args.args[0]
+        command = batcher.submit_as_leader.call_args.args[0]
         for _ in range(sum(end - start for start, end, _ in command.matches)):
             self.model.replay_next()
         if command.end == self.queue.replay.log_end:

@@ -146,11 +146,17 @@ class State:
         tenant.first_index = first_index
         self.newest_tenant_index = max(self.newest_tenant_index, first_index)
         tenant.retired_epoch, tenant.last_queue_id = self.retired_epoch, self.retired_queue_id
+        if self.version > 1:
+            tenant.dead_queue.epoch = self.retired_epoch
         for site in self.sites.values():  # Other sites may have had this tenant for long.
             for tenant_name, queue, subscription in site.interest:
                 if tenant_name == name:
                     tenant.subscribe((site.name, queue), subscription)
         return tenant
+
+    def has_tenant_since(self, name: str, index: int) -> bool:
+        """Whether the tenant that was there at this entry still is, and not a later namesake."""
+        return name in self.tenants and self.tenants[name].first_index <= index
 
     def site(self, name: str) -> RemoteSite:
         if name not in self.sites:

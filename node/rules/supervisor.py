@@ -25,6 +25,7 @@ class Supervisor:
         self._rights: dict[tuple[str, str], object] = {}  # That each was started with.
         self._due: dict[Worker, float] = {}  # The one that has waited longest comes first.
         self._version: object = None
+        self._index = 0  # What the node had applied at the last step.
         self._is_stopped = False
         gateway.core.step_rules = self.step
 
@@ -38,7 +39,9 @@ class Supervisor:
         if (version := (state, state.rule_changes, state.users_version)) != self._version:
             self._version = version
             self._reconcile()
-            self._gateway.publishers.sightings.keep_only(state.tenants)
+            lasting = {each for each in state.tenants if state.has_tenant_since(each, self._index)}
+            self._gateway.publishers.sightings.keep_only(lasting)
+        self._index = core.view.index()
         if core.can_commit and core.roster.full_disk is None and not core.batcher.is_full:
             for tenant, counts in self._gateway.publishers.sightings.take(now):
                 core.batcher.submit(Sighted(tenant, counts))

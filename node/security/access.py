@@ -38,6 +38,7 @@ class Guest(NamedTuple):
     address: str
     number: int
     since_ms: int
+    since_index: int
 
 
 class Access:
@@ -134,7 +135,7 @@ class Access:
             return problem
         self._entered += is_connection
         facts = protocol, address, self._entered, self._core.clock.wall_ms
-        self._guests[key] = Guest(login, end, is_connection, *facts)
+        self._guests[key] = Guest(login, end, is_connection, *facts, self._core.view.index())
         self.limits.connections[login.tenant] += is_connection
         self._expiry_ms = min(self._expiry_ms, login.expires_ms or inf)
         return None
@@ -165,7 +166,7 @@ class Access:
         self._swept_for, self._expiry_ms = (state, state.users_version), inf
         for key, guest in list(self._guests.items()):
             tenant = guest.login.tenant
-            is_gone = guest.is_connection and tenant not in state.tenants
+            is_gone = guest.is_connection and not state.has_tenant_since(tenant, guest.since_index)
             problem = problems.tenant_not_found(tenant) if is_gone else self.lapse(guest.login)
             if problem is not None:
                 self.leave(key)

@@ -26,7 +26,8 @@ class Auditor:
     def __init__(self, core: Core) -> None:
         self._core = core
         # Without a quorum they wait. The kinds are apart, so that a flood of one hides no other.
-        self._unsent: dict[str, deque[AuditEntry]] = {}
+        # Each has the index that was applied when it was written, if its tenant existed then.
+        self._unsent: dict[str, deque[tuple[AuditEntry, int | None]]] = {}
         self._second = 0
         self._owed: dict[str, int] = {}  # By kind: those written, less what time has allowed.
         self._left_out = 0
@@ -55,7 +56,13 @@ class Auditor:
     def step(self) -> None:
         self._start_second()
         while self._unsent and self._core.has_quorum and not self._core.batcher.is_full:
-            self._core.batcher.submit(Audit(list(self._unsent.pop(next(iter(self._unsent))))))
+            unsent = self._unsent.pop(next(iter(self._unsent)))
+            self._core.batcher.submit(Audit([self._scoped(*each) for each in unsent]))
+
+    def _scoped(self, entry: AuditEntry, index: int | None) -> AuditEntry:
+        """A deleted tenant's entries are the operator's, so that no later namesake reads them."""
+        is_orphan = index is not None and not self._core.state.has_tenant_since(entry.tenant, index)
+        return entry.for_operator() if is_orphan else entry
 
     def _start_second(self) -> None:
         if (second := int(self._core.clock.now)) != self._second:
@@ -72,6 +79,7 @@ class Auditor:
 
     def _write(self, entry: AuditEntry, *, is_recorded: bool = False) -> None:
         if not is_recorded:
-            self._unsent.setdefault(entry.kind, deque(maxlen=_UNSENT_MAX)).append(entry)
+            index = self._core.view.index() if entry.tenant in self._core.state.tenants else None
+            self._unsent.setdefault(entry.kind, deque(maxlen=_UNSENT_MAX)).append((entry, index))
         facts = {name: getattr(entry, name) for name in _LOGGED}
         (log.info if entry.kind == "change" else log.warning)("audit", **facts)
