@@ -1,8 +1,9 @@
 """What one node knows of the whole mesh, kept alike on all of them by flooding."""
 
-import msgspec
 from msgspec.structs import replace
 
+from mesh import codec, versions
+from mesh.codec import Opaque
 from mesh.frames import Advert, Digest, Frame, Greeting, Interest, Subscription, Version
 from mesh.interest import InterestTable
 from mesh.network import Network, Plane
@@ -27,6 +28,7 @@ class Atlas:
         self._digest_at = 0.0
         self._last_digests: dict[str, Digest] = {}  # By neighbour.
         self._last_routes: Routes | None = None
+        self._versions: dict[str, int] = {}  # By neighbour.
 
     @property
     def routes(self) -> Routes:
@@ -47,7 +49,7 @@ class Atlas:
 
     def greet(self, peer: str) -> None:
         """Open a link. It carries nothing until the other end's greeting has been judged."""
-        self.send(peer, Greeting(self._living_sites()))
+        self.send(peer, Greeting(self._living_sites(), (versions.OLDEST, versions.NEWEST)))
 
     def judge(self, greeting: Greeting) -> Problem | None:
         """Refusing the newcomer's link leaves the site that had the name first undisturbed."""
@@ -58,12 +60,20 @@ class Atlas:
                 return Problem("same-site", message, remedy)
         return None
 
+    def set_version(self, peer: str, version: int) -> None:
+        """Say which version's frames a neighbour can be sent. It holds until that goes down."""
+        self._versions[peer] = version
+
+    def version_of(self, peer: str) -> int:
+        return self._versions.get(peer, 1)
+
     def neighbour_up(self, peer: str) -> None:
         self.advertise(neighbours=tuple(sorted({*self.own.neighbours, peer})))
         self.send(peer, self._digest())
 
     def neighbour_down(self, peer: str) -> None:
         self._last_digests.pop(peer, None)
+        self._versions.pop(peer, None)
         self.advertise(
             neighbours=tuple(other for other in self.own.neighbours if other != peer),
             suspects=tuple(other for other in self.own.suspects if other != peer),
@@ -102,11 +112,11 @@ class Atlas:
             return
         elif isinstance(frame, Interest):
             self._receive_interest(peer, frame)
-        elif frame.node not in self.adverts or frame.version > self.adverts[frame.node].version:
+        elif frame.node not in self.adverts or _rank(frame) > _rank(self.adverts[frame.node]):
             self._learn(frame, peer)
 
-    def send(self, peer: str, frame: Frame, *, urgent: bool = False) -> None:
-        self._network.send(peer, Plane.MESH, msgspec.msgpack.encode(frame), urgent=urgent)
+    def send(self, peer: str, frame: Frame | Opaque, *, urgent: bool = False) -> None:
+        self._network.send(peer, Plane.MESH, codec.encode(frame), urgent=urgent)
 
     def _living_sites(self) -> dict[str, str]:
         sites = {site: head.incarnation for site, head in self.routes.heads.items()}
@@ -149,7 +159,7 @@ class Atlas:
     def _take_interest(self, change: Interest, source: str | None) -> None:
         self.interest.apply(change)
         self.edition += 1
-        payload = msgspec.msgpack.encode(change)
+        payload = codec.encode(change)
         for peer in self.own.neighbours:
             if peer != source and not self._hears_at_home(peer, change.node):
                 self._network.send(peer, Plane.MESH, payload)
@@ -177,7 +187,12 @@ class Atlas:
                     self.send(peer, change)
 
     def _flood(self, frame: Frame, source: str | None = None, *, urgent: bool = False) -> None:
-        payload = msgspec.msgpack.encode(frame)
+        payload = codec.encode(frame)
         for peer in self.own.neighbours:
             if peer != source:
                 self._network.send(peer, Plane.MESH, payload, urgent=urgent)
+
+
+def _rank(advert: Advert) -> tuple[Version, int]:
+    """A relay at version 1 strips appended fields, and its copy may be the first to arrive."""
+    return advert.version, codec.appended_to(advert).count

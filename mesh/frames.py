@@ -82,6 +82,10 @@ class Subject(IntEnum):
     TRAFFIC = 2
 
 
+# A node at version 1 closes the connection on any other, even if it would only relay the letter.
+SUBJECTS_OF_VERSION_1 = frozenset({Subject.FORWARDING, Subject.TRACING, Subject.TRAFFIC})
+
+
 class Letter(Base, tag=5):
     """From a node of one site to a node of another. Sites in between store nothing."""
 
@@ -98,6 +102,7 @@ class Greeting(Base, tag=6):
     """First on a link: the incarnation of each site that the sender can reach, its own included."""
 
     sites: dict[Name, Name]
+    versions: tuple[Number, Number] = (1, 1)  # The oldest and the newest that the sender can run.
 
 
 Frame = Advert | Interest | Digest | Direct | Letter | Greeting

@@ -1,11 +1,12 @@
 """Where mesh frames come in: it opens links, checks what they bring, and hands it on."""
 
-from mesh import foreign, frames
+from mesh import codec, foreign, versions
 from mesh.atlas import Atlas
+from mesh.codec import Opaque
 from mesh.frames import Direct, Greeting, Letter
-from mesh.network import Network
+from mesh.network import DescribesLinks, Network
 from mesh.router import Router
-from meshmq import wire
+from meshmq.errors import Problem
 
 
 class Gate:
@@ -35,12 +36,15 @@ class Gate:
 
     def receive(self, peer: str, payload: bytes | memoryview) -> None:
         """Raises InvalidInput, having changed nothing."""
-        frame = wire.decode(frames.decoder, payload)
+        frame = codec.decode(payload)
         if isinstance(frame, Greeting):
             if peer in self._links:
                 self._links[peer] = frame
                 self._judge(peer)
         elif peer in self._atlas.own.neighbours:
+            if frame is None or isinstance(frame, Opaque):
+                self._router.receive_unreadable(frame)
+                return
             if peer in self._links:
                 foreign.check_frame(frame)
             if isinstance(frame, Direct | Letter):
@@ -51,7 +55,21 @@ class Gate:
     def _judge(self, peer: str) -> None:
         if (greeting := self._links[peer]) is not None and self._atlas.own.incarnation:
             self._links[peer] = None
-            if (problem := self._atlas.judge(greeting)) is None:
-                self._atlas.neighbour_up(peer)
-            else:
+            if (version := versions.highest_common(*greeting.versions)) is None:
+                self._network.refuse(peer, _no_common_version(*greeting.versions))
+            elif (problem := self._atlas.judge(greeting)) is not None:
                 self._network.refuse(peer, problem)
+            else:
+                self._atlas.set_version(peer, version)
+                if isinstance(self._network, DescribesLinks):
+                    self._network.show_version(peer, version)
+                self._atlas.neighbour_up(peer)
+
+
+def _no_common_version(oldest: int, newest: int) -> Problem:
+    message = (
+        f"The other node runs versions {oldest} to {newest}, "
+        f"and this one {versions.OLDEST} to {versions.NEWEST}."
+    )
+    older = "this" if oldest > versions.NEWEST else "the other"
+    return Problem("unsupported-version", message, f"Upgrade {older} site.")

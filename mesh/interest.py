@@ -3,6 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field
 
+from mesh.codec import Appended, appended_to, with_appended
 from mesh.frames import Interest, Subscription, Version
 from meshmq.topics import SubscriptionTree, pattern_of
 
@@ -16,6 +17,7 @@ class InterestSet:
     subscriptions: dict[Subscription, None] = field(default_factory=dict)
     # An unbroken run of changes that ends at `version`.
     recent: deque[Interest] = field(default_factory=lambda: deque(maxlen=_RECENT_CHANGES_MAX))
+    appended: Appended = field(default_factory=Appended)  # To the change that made `version`.
 
     def since(self, node: str, version: Version) -> list[Interest]:
         """A digest often crosses a change on its way, and that must not cost the whole set."""
@@ -25,7 +27,8 @@ class InterestSet:
         return [self.whole(node)]
 
     def whole(self, node: str) -> Interest:
-        return Interest(node, None, self.version, list(self.subscriptions), [])
+        whole = Interest(node, None, self.version, list(self.subscriptions), [])
+        return with_appended(whole, self.appended)
 
 
 class InterestTable:
@@ -39,7 +42,7 @@ class InterestTable:
     def apply(self, change: Interest) -> None:
         """Take a whole set, or a change whose base is the version held."""
         held = self.sets.setdefault(change.node, InterestSet(change.version))
-        held.version = change.version
+        held.version, held.appended = change.version, appended_to(change)
         removed = change.removed
         if change.base is None or len(change.added) + len(removed) > _RECENT_CHANGE_ITEMS_MAX:
             held.recent.clear()

@@ -23,6 +23,7 @@ class Link:
     has_called: bool = False
     is_quiet: bool = False
     round_trip_s: float | None = None
+    version: int | None = None  # None until the two ends have agreed on one.
     counters: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -44,6 +45,7 @@ class Link:
             "up": self.is_up,
             "state": state,
             "problem": str(problem) if problem else None,
+            "version": self.version if self.is_up else None,
             "round_trip_ms": None if trip is None else round(trip * 1000, 2),
             "counters": {name: self.counters[name] for name in _COUNTERS},
         }

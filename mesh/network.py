@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from meshmq.errors import Problem
 
@@ -40,3 +40,11 @@ class Network(Protocol):
 
     def refuse(self, peer: str, problem: Problem) -> None:
         """Hang up shortly, and show the reason in the link's state."""
+
+
+@runtime_checkable
+class DescribesLinks(Protocol):
+    """A network that shows its links to operators."""
+
+    def show_version(self, peer: str, version: int) -> None:
+        """Note the version that a link has agreed on, until it goes down."""

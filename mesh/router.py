@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from mesh.atlas import Atlas
 from mesh.audience import Audience, audience_of
-from mesh.frames import HOPS_MAX, Direct, Letter, Origin, Pick, Subject
+from mesh.codec import Opaque
+from mesh.frames import HOPS_MAX, SUBJECTS_OF_VERSION_1, Direct, Letter, Origin, Pick, Subject
 from mesh.network import Network
 from mesh.policy import CLOSED, Policy
 from meshmq.cache import TOPICS_MAX, TopicCache
@@ -86,6 +87,13 @@ class Router:
         if sites or nodes or frame.picks:
             self._carry(replace(frame, sites=sites, nodes=nodes))
 
+    def receive_unreadable(self, frame: Opaque | None) -> None:
+        """Take a later release's frame, or None for one that does not say where it is going."""
+        if frame is None:
+            self.counters["unreadable_frames"] += 1
+        else:
+            self._carry_letter(frame)
+
     def _runs(self, tenant: str, envelopes: list[bytes]) -> list[tuple[Audience, int, int]]:
         if self._edition != self.atlas.edition:
             self._edition, self._audiences = self.atlas.edition, {}
@@ -122,7 +130,7 @@ class Router:
             if nodes := audience.nodes:
                 stamp, run = frame.stamp.skip(start), frame.envelopes[start:end]
                 self._carry(
-                    Direct(frame.origin, frame.tenant, stamp, run, (), nodes, (), frame.hops)
+                    replace(frame, stamp=stamp, envelopes=run, sites=(), nodes=nodes, picks=())
                 )
 
     def _next_node(self, origin: Origin, site: str, node: str) -> str | None:
@@ -160,16 +168,22 @@ class Router:
         if peer is not None:
             self._network.count(peer, what, messages)
 
-    def _carry_letter(self, letter: Letter) -> None:
+    def _carry_letter(self, letter: Letter | Opaque) -> None:
         own, node = self.atlas.own, letter.node
         if letter.site == own.site:
             head = self.atlas.routes.heads[own.site]
             node = node or (head.node if head.leads else own.node)
             if node == own.node:
-                self._host.deliver_letter(letter)
+                if isinstance(letter, Letter):
+                    self._host.deliver_letter(letter)
+                else:
+                    self.counters["unreadable_frames"] += 1
                 return
         peer = self._next_node(letter.origin, letter.site, node)
         if peer is None or letter.hops >= HOPS_MAX:
             return
-        if letter.urgent or not self._network.is_jammed(peer):
+        is_of_version_1 = isinstance(letter, Letter) and letter.subject in SUBJECTS_OF_VERSION_1
+        if not is_of_version_1 and self.atlas.version_of(peer) == 1:
+            self.counters["unreadable_frames"] += 1
+        elif letter.urgent or not self._network.is_jammed(peer):
             self.atlas.send(peer, replace(letter, hops=letter.hops + 1), urgent=letter.urgent)

@@ -141,6 +141,10 @@ class Switchboard:
         if peer in self._neighbours:
             self._neighbours[peer].refusal = self.links[peer].problem = problem
 
+    def show_version(self, peer: str, version: int) -> None:
+        if peer in self.links:
+            self.links[peer].version = version
+
     def describe_links(self) -> list[dict[str, Any]]:
         """Each address that this node dials, and then each node of another site that dialled it."""
         dials = [self.dials[key] for key in sorted(self.dials) if self.dials[key].is_link]
@@ -251,7 +255,7 @@ class Switchboard:
         del self._neighbours[neighbour.peer.id]
         problem = neighbour.refusal or problem
         if (link := self.links.get(neighbour.peer.id)) is not None:
-            link.problem, link.is_quiet = link.problem or problem, False
+            link.problem, link.is_quiet, link.version = link.problem or problem, False, None
         for channel in neighbour.data + neighbour.urgent:
             channel.close(problem)
         if neighbour.data:

@@ -2,9 +2,7 @@
 
 from collections import deque
 
-import msgspec
-
-from mesh import frames
+from mesh import codec, frames
 from mesh.atlas import Atlas
 from mesh.frames import Advert, Direct
 from mesh.gate import Gate
@@ -26,6 +24,8 @@ class Station:
     def __init__(self, name: str, wires: deque) -> None:
         self.name = name
         self.topics, self.letters = [], []
+        self.sent = []  # To whom, and the very bytes.
+        self.refusals = {}
         self.congested = False
         self._wires = wires
         self.atlas = Atlas(advert(name, leads=int(name[1:] == "1")), self)
@@ -34,7 +34,8 @@ class Station:
         self.gate = Gate(self.atlas, self.router, self)
 
     def send(self, peer, plane, payload, *, urgent=False):
-        self._wires.append((self.name, peer, frames.decoder.decode(payload)))
+        self.sent.append((peer, payload))
+        self._wires.append((self.name, peer, codec.decode(payload)))
 
     def is_congested(self, peer):
         return self.congested
@@ -44,6 +45,9 @@ class Station:
 
     def count(self, peer, what, amount):
         pass
+
+    def refuse(self, peer, problem):
+        self.refusals[peer] = problem
 
     def deliver_direct(self, tenant, stamp, envelopes, share):
         self.topics += [envelope.topic_of(each).decode() for each in envelopes]
@@ -79,7 +83,7 @@ class Net(dict):
         carried = []
         while self.wires and (steps := steps - 1) >= 0:
             sender, receiver, frame = each = self.wires.popleft()
-            self[receiver].gate.receive(sender, msgspec.msgpack.encode(frame))
+            self[receiver].gate.receive(sender, codec.encode(frame))
             self[receiver].atlas.step(-1.0)  # No time passes, so no periodic digest can help.
             carried += [each] * isinstance(frame, kind)
         return carried
