@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import logging
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +14,13 @@ Bytes = bytes | memoryview
 
 # Deleted at start, so unlike any name that a user's file may have.
 TEMPORARY_SUFFIX = ".unfinished"
+
+# What a bad sector gives, and a file system whose own checksum fails or whose structure is broken.
+UNREADABLE = frozenset(
+    getattr(errno, name) for name in ("EIO", "EBADMSG", "EUCLEAN") if hasattr(errno, name)
+)
+
+_log = logging.getLogger(__name__)
 
 
 class DiskFull(OSError):
@@ -104,6 +112,7 @@ class FileDisk:
         self._folder = str(folder)
         self._open_files: dict[str, int] = {}
         self._reserve: IO[bytes] | None = None
+        self._failed_reads: dict[str, list[tuple[int, int, int]]] = {}  # start, end, errno
 
     def path(self, name: str) -> str:
         return os.path.join(self._folder, name)
@@ -142,9 +151,40 @@ class FileDisk:
             self._reserve = None
 
     def read(self, name: str, offset: int, count: int) -> bytes:
+        """A read that fails is tried once more. If that fails too, it fails from then on.
+
+        Otherwise a weak sector could pass the check that its failure sets off, and stay in use.
+        """
+        for start, end, number in self._failed_reads.get(name, ()):
+            if offset <= start and end <= offset + count:
+                raise OSError(number, os.strerror(number), self.path(name))
+        try:
+            return self._read(name, offset, count)
+        except OSError as error:
+            if error.errno not in UNREADABLE:
+                raise
+            fault = error.strerror
+        try:
+            data = self._read(name, offset, count)
+        except OSError as error:
+            if error.errno is not None and error.errno in UNREADABLE:
+                failed = offset, offset + count, error.errno
+                self._failed_reads.setdefault(name, []).append(failed)
+            raise
+        message = "reading %s at offset %d failed once (%s); check the disk"
+        _log.warning(message, self.path(name), offset, fault)
+        return data
+
+    def _read(self, name: str, offset: int, count: int) -> bytes:
         descriptor = os.open(self.path(name), os.O_RDONLY)
         try:
-            return os.pread(descriptor, count, offset)
+            data = os.pread(descriptor, count, offset)
+            # A read stops short before a bad sector, and only the next one gives the error.
+            while len(data) < count and (
+                more := os.pread(descriptor, count - len(data), offset + len(data))
+            ):
+                data += more
+            return data
         finally:
             os.close(descriptor)
 
@@ -187,9 +227,12 @@ class FileDisk:
 
     def rename(self, name: str, new_name: str) -> None:
         os.replace(self.path(name), self.path(new_name))
+        self._failed_reads.pop(name, None)
+        self._failed_reads.pop(new_name, None)
 
     def delete(self, name: str) -> None:
         os.unlink(self.path(name))
+        self._failed_reads.pop(name, None)
 
     def sync_names(self) -> None:
         descriptor = os.open(self._folder, os.O_RDONLY)

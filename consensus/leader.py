@@ -1,5 +1,6 @@
 """A leader's work for one term: feeding each follower within a bound, and committing."""
 
+import logging
 from collections import deque
 from dataclasses import dataclass, field
 from math import inf
@@ -21,12 +22,15 @@ from consensus.messages import (
     SnapshotChunk,
     TimeoutNow,
 )
+from consensus.records import Damaged, read_bytes
 from consensus.segment import Entry
 from consensus.store import Store
 
 MESSAGE_BYTES = 2**19
 IN_FLIGHT_MESSAGES_MAX = 256
 IN_FLIGHT_BYTES_MAX = 8 * 2**20
+
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -52,6 +56,7 @@ class Leader:
         self.followers: dict[str, Progress] = {}
         self.heartbeat_at = now
         self.doubts_snapshot = False  # Writing a new one from memory mends it.
+        self._has_met_unreadable_snapshot = False
         self._id = node_id
         self._store = store
         self._log = store.log
@@ -141,7 +146,8 @@ class Leader:
                 # It was sent all of it and starts again, so the file may fail its checksums.
                 progress.sent_snapshot, self.doubts_snapshot = 0, True
                 return
-            data = store.disk.read(snapshot.NAME, request.offset, 4 * MESSAGE_BYTES)
+            if (data := self._read_snapshot(request.offset)) is None:
+                return
             if request.offset + len(data) >= store.snapshot_bytes or not data:
                 progress.sent_snapshot = request.index
             self._send(peer, SnapshotChunk(self.term, request.index, request.offset, data))
@@ -154,6 +160,22 @@ class Leader:
             entries.append(entry)
             size += len(entry[2])
         self._send(peer, Bodies(self.term, request.index, entries))
+
+    def _read_snapshot(self, offset: int) -> bytes | None:
+        """Return None while the file is due to be replaced. Raises Damaged if that did not help.
+
+        The follower may have no copy, so a leader that gave up its own could leave too few.
+        """
+        if self.doubts_snapshot:
+            return None
+        try:
+            return read_bytes(self._store.disk, snapshot.NAME, offset, 4 * MESSAGE_BYTES)
+        except Damaged as damage:
+            if self._has_met_unreadable_snapshot:
+                raise
+            _logger.error("found damage; writing a new snapshot: %s", damage)
+            self._has_met_unreadable_snapshot = self.doubts_snapshot = True
+            return None
 
     def commit(self) -> None:
         if self._log.synced_index <= (commit_index := self._engine.commit_index):

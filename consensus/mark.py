@@ -49,15 +49,32 @@ def read(disk: Disk) -> Mark:
     path = disk.path(NAME)
     if NAME not in disk.names():
         raise Damaged(path, 0, "the file is missing")
-    if (size := disk.size(NAME)) < 2 * _PAGE_BYTES:
+    if (size := records.size_of(disk, NAME)) < 2 * _PAGE_BYTES:
         raise Damaged(path, size, "the file ends too soon")
-    marks = []
-    for offset in (0, _COPY_BYTES, _PAGE_BYTES, _PAGE_BYTES + _COPY_BYTES):
-        copy = disk.read(NAME, offset, _COPY_BYTES)
+    marks = _read_page(disk, 0) + _read_page(disk, _PAGE_BYTES)
+    if not marks:
+        raise Damaged(path, 0, "no copy matches its checksum")
+    return max(marks, key=lambda mark: mark.generation)
+
+
+def _read_page(disk: Disk, start: int) -> list[Mark]:
+    """Return the intact copies. Raises Damaged if there is none, and one could not be read.
+
+    Such a page may have been the newer, and whole. To go by the other could take back a vote, and
+    cut off synced entries as a torn tail.
+    """
+    path, marks = disk.path(NAME), []
+    unreadable: Damaged | None = None
+    for offset in (start, start + _COPY_BYTES):
+        try:
+            copy = records.read_bytes(disk, NAME, offset, _COPY_BYTES)
+        except Damaged as damage:
+            unreadable = unreadable or damage
+            continue
         with contextlib.suppress(Damaged):
             records.check_preamble(copy, _KIND, path)
             payload = records.open_record(copy[records.PREAMBLE_BYTES :], path, offset)
             marks.append(msgspec.msgpack.decode(payload, type=Mark))
-    if not marks:
-        raise Damaged(path, 0, "no copy matches its checksum")
-    return max(marks, key=lambda mark: mark.generation)
+    if unreadable is not None and not marks:
+        raise unreadable
+    return marks

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import msgspec
 
-from consensus.disk import Bytes, Files
+from consensus.disk import UNREADABLE, Bytes, Files
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # The newest that can be read. A file carries the oldest that can read it.
 
 _PREAMBLE = struct.Struct("<8sII")  # kind of file, format version, checksum of both
 _RECORD = struct.Struct("<II")  # checksum of the length and the payload, length
@@ -40,8 +40,31 @@ class Damaged(StorageError):
         self.offset = offset
 
 
-def preamble(kind: bytes) -> bytes:
-    return _PREAMBLE.pack(kind, FORMAT_VERSION, zlib.crc32(kind + _LENGTH.pack(FORMAT_VERSION)))
+def read_bytes(disk: Files, name: str, offset: int, count: int) -> bytes:
+    """Every stored byte is read through this. Raises Damaged if the disk cannot give them."""
+    try:
+        return disk.read(name, offset, count)
+    except OSError as error:
+        raise _as_damage(error, disk.path(name), offset) from None
+
+
+def size_of(disk: Files, name: str) -> int:
+    """Raises Damaged if the file system cannot tell."""
+    try:
+        return disk.size(name)
+    except OSError as error:
+        raise _as_damage(error, disk.path(name), 0) from None
+
+
+def _as_damage(error: OSError, path: str, offset: int) -> Exception:
+    """Other errors, such as a lack of permission, are not ones that a sound copy would cure."""
+    if error.errno in UNREADABLE:
+        return Damaged(path, offset, f"it cannot be read ({error.strerror})")
+    return error
+
+
+def preamble(kind: bytes, version: int = 1) -> bytes:
+    return _PREAMBLE.pack(kind, version, zlib.crc32(kind + _LENGTH.pack(version)))
 
 
 def check_preamble(data: bytes, kind: bytes, path: str) -> None:
@@ -72,29 +95,51 @@ def open_record(data: bytes, path: str, offset: int) -> bytes:
     raise Damaged(path, offset, "a record does not match its checksum")
 
 
+class _ReadAhead:
+    """Reads a file front to back in large pieces, but blames a failure only on what was asked."""
+
+    def __init__(self, disk: Files, name: str, end: int) -> None:
+        self._disk = disk
+        self._name = name
+        self._end = end  # What lies past it was never synced, so a bad sector there is no damage.
+        self._buffer = b""
+        self._start = 0
+        self._failed_until = 0  # A read that fails can take seconds, so it is not made again.
+
+    def read(self, offset: int, count: int) -> bytes:
+        at = offset - self._start
+        if at + count > len(self._buffer):
+            self._buffer, self._start, at = self._fetch(offset, count), offset, 0
+        return self._buffer[at : at + count]
+
+    def _fetch(self, offset: int, count: int) -> bytes:
+        ahead = min(_READ_BYTES, self._end - offset)
+        if ahead > count and offset >= self._failed_until:
+            try:
+                return read_bytes(self._disk, self._name, offset, ahead)
+            except Damaged:
+                self._failed_until = offset + ahead
+        return read_bytes(self._disk, self._name, offset, count)
+
+
 def read_records(
     disk: Files, name: str, kind: bytes, end: int | None = None
 ) -> Iterator[tuple[int, bytes]]:
     """Yield each record's offset and payload, up to `end`. Raises Damaged or NewerFormat."""
-    path, size = disk.path(name), disk.size(name)
+    path, size = disk.path(name), size_of(disk, name)
     if end is not None and size < end:
         raise Damaged(path, size, f"the file ends there, but was synced up to {end}")
     end = size if end is None else end
-    buffer, buffer_offset = disk.read(name, 0, _READ_BYTES), 0
-    check_preamble(buffer, kind, path)
+    file = _ReadAhead(disk, name, end)
+    check_preamble(file.read(0, PREAMBLE_BYTES), kind, path)
     offset = PREAMBLE_BYTES
     while offset < end:
-        at = offset - buffer_offset
-        if at + RECORD_HEADER_BYTES > len(buffer):
-            buffer, buffer_offset, at = disk.read(name, offset, _READ_BYTES), offset, 0
         length = RECORD_HEADER_BYTES
-        if len(buffer) >= at + length:
-            length += _RECORD.unpack_from(buffer, at)[1]
+        if len(header := file.read(offset, length)) == length:
+            length += _RECORD.unpack(header)[1]
         if offset + length > end:
             raise Damaged(path, offset, "a record runs past the end of the file")
-        if at + length > len(buffer):
-            buffer, buffer_offset, at = disk.read(name, offset, max(length, _READ_BYTES)), offset, 0
-        yield offset, open_record(buffer[at : at + length], path, offset)
+        yield offset, open_record(file.read(offset, length), path, offset)
         offset += length
 
 

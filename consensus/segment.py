@@ -102,7 +102,7 @@ class Segment:
         """Raises Damaged."""
         offset, path = self._bounds[slot], disk.path(self.name)
         try:
-            stored = disk.read(self.name, offset, self.bytes_in(slot))
+            stored = records.read_bytes(disk, self.name, offset, self.bytes_in(slot))
         except FileNotFoundError:
             raise records.Damaged(path, offset, "the file is missing") from None
         payload = records.open_record(stored, path, offset)

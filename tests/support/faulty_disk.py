@@ -1,17 +1,24 @@
-"""Runs the command line with a disk that obeys a file: fail, hang, full, or a capacity."""
+"""Runs the command line with a disk that obeys a file: fail, hang, full, or a capacity.
+
+A second file beside it, which `bad_sectors.spoil` writes, makes reads fail.
+"""
 
 import contextlib
 import errno
+import json
 import os
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 from consensus import disk
 from node.cli import main
 
 control = Path(sys.argv.pop(1))
-real_sync, real_write = disk._sync, disk.FileDisk.write
+sector_file = control.with_suffix(".sector")
+real_sync, real_write, real_pread = disk._sync, disk.FileDisk.write, os.pread
+failures = Counter()
 
 
 def sync(descriptor):
@@ -28,6 +35,25 @@ def write(folder, *arguments):
     real_write(folder, *arguments)
 
 
+def pread(descriptor, count, offset):
+    """As Linux does, it returns what lies before a bad sector, and fails only at the sector."""
+    if sector_file.exists():
+        text = sector_file.read_text()
+        sector = json.loads(text)
+        is_hit = offset < sector["end"] and sector["start"] < offset + count
+        is_bad = sector["times"] is None or failures[text] < sector["times"]
+        if is_hit and is_bad and is_file(descriptor, sector["pin"]):
+            if offset < sector["start"]:
+                return real_pread(descriptor, sector["start"] - offset, offset)
+            failures[text] += 1
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+    return real_pread(descriptor, count, offset)
+
+
+def is_file(descriptor, path):
+    return os.path.samestat(os.fstat(descriptor), os.stat(path))
+
+
 def free_bytes(folder):
     used = 0
     for name in folder.names():
@@ -36,7 +62,7 @@ def free_bytes(folder):
     return capacity - used
 
 
-disk._sync, disk.FileDisk.write = sync, write
+disk._sync, disk.FileDisk.write, os.pread = sync, write, pread
 if control.read_text().isdigit():
     capacity = int(control.read_text())
     disk.FileDisk.capacity_bytes = lambda folder: capacity
