@@ -10,10 +10,12 @@ import meshmq
 
 LINKED = {"tls": {"existingSecret": "tls"}, "links": {"existingSecret": "links"}}
 EXPOSED = LINKED["links"] | {"service": {"enabled": True}}
+ROLLOUT = (CHART / "files" / "rollout.py").read_text()
 
 
 def render(values, check=True):
-    return run("helm", "template", "eu", CHART, "-f", "-", given=json.dumps(values), check=check)
+    words = "helm", "template", "eu", CHART, "--namespace", "meshmq", "-f", "-"
+    return run(*words, given=json.dumps(values), check=check)
 
 
 def of_kind(kind, values):
@@ -32,7 +34,7 @@ def test_every_option_renders():
     values |= {"definitions": {"queues": {"a": {}}}, "env": {"MESHMQ_MAX_BODY_BYTES": 20_000_000}}
     kinds = [each["kind"] for each in yaml.safe_load_all(render(values)) if each]
     assert {"NetworkPolicy", "ServiceMonitor", "PodDisruptionBudget"} <= set(kinds)
-    assert (kinds.count("Service"), kinds.count("Job")) == (5, 2)
+    assert (kinds.count("Service"), kinds.count("Job")) == (5, 3)
     (container,) = of_kind("StatefulSet", values)[0]["spec"]["template"]["spec"]["containers"]
     settings = {each["name"]: each.get("value") for each in container["env"]}
     assert settings["MESHMQ_LINK"] == "us-0.example.com,[2001:db8::1]:7000"
@@ -55,6 +57,45 @@ def test_prometheus_is_given_the_token_that_the_nodes_read_and_no_password():
 def test_scaling_changes_no_pod():
     (one,), (five,) = (of_kind("StatefulSet", LINKED | {"replicas": count}) for count in (1, 5))
     assert one["spec"]["template"] == five["spec"]["template"]
+
+
+def test_upgrades_and_rollbacks_first_check_every_pod_that_stays():
+    jobs = {job["metadata"]["name"]: job for job in of_kind("Job", {"replicas": 5})}
+    check, shrink = (jobs[name]["metadata"]["annotations"] for name in ("eu-check", "eu-shrink"))
+    assert check["helm.sh/hook"] == "pre-upgrade,pre-rollback"
+    assert int(check["helm.sh/hook-weight"]) < int(shrink.get("helm.sh/hook-weight", 0))
+    (container,) = jobs["eu-check"]["spec"]["template"]["spec"]["containers"]
+    pods = [f"eu-{number}.eu-nodes.meshmq.svc.cluster.local" for number in range(5)]
+    assert container["command"] == ["python", "-c", ROLLOUT, "check", "60", *pods]
+
+
+def test_a_pod_waits_for_the_others_and_still_has_time_to_stop():
+    pod = of_kind("StatefulSet", {})[0]["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    *program, seconds, listing = container["lifecycle"]["preStop"]["exec"]["command"]
+    assert program == ["python", "-c", ROLLOUT, "hold"]
+    assert pod["terminationGracePeriodSeconds"] >= int(seconds) + 30
+    folder, key = listing.rsplit("/", 1)
+    (mount,) = (each for each in container["volumeMounts"] if each["mountPath"] == folder)
+    (volume,) = (each for each in pod["volumes"] if each["name"] == mount["name"])
+    (peers,) = of_kind("ConfigMap", {})
+    assert peers["metadata"]["name"] == volume["configMap"]["name"]
+    (own,) = (each["value"] for each in container["env"] if each["name"] == "MESHMQ_ADVERTISE")
+    names = [own.replace("$(MESHMQ_NAME)", f"eu-{number}") for number in range(3)]
+    assert peers["data"][key].split(",") == names
+
+
+def test_the_fields_that_an_installed_release_cannot_change_are_as_they_were_released():
+    spec = of_kind("StatefulSet", {})[0]["spec"]
+    labels = {"name": "meshmq", "instance": "eu", "component": "node"}
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "50Gi"}}}
+    mutable = {"replicas", "template", "updateStrategy", "minReadySeconds"}
+    assert {name: value for name, value in spec.items() if name not in mutable} == {
+        "serviceName": "eu-nodes",
+        "podManagementPolicy": "Parallel",
+        "selector": {"matchLabels": {f"app.kubernetes.io/{key}": labels[key] for key in labels}},
+        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],
+    }
 
 
 @pytest.mark.parametrize(

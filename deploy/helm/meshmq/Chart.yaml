@@ -2,6 +2,6 @@ apiVersion: v2
 name: meshmq
 description: One site of a MeshMQ event mesh.
 type: application
-version: 0.1.0
-appVersion: "0.1.0"
+version: 0.2.0
+appVersion: "0.2.0"
 kubeVersion: ">=1.28.0-0"

@@ -12,6 +12,15 @@ app.kubernetes.io/component: node
 {{ .Release.Name }}-nodes.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}
 {{- end }}
 
+{{/* The pods' host names, from number 0, with commas between. */}}
+{{- define "meshmq.peers" -}}
+{{- $peers := list }}
+{{- range until (int .Values.replicas) }}
+  {{- $peers = append $peers (printf "%s-%d.%s" $.Release.Name . (include "meshmq.domain" $)) }}
+{{- end }}
+{{- join "," $peers }}
+{{- end }}
+
 {{- define "meshmq.host" -}}
 {{ .Release.Name }}.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}
 {{- end }}

@@ -1,6 +1,23 @@
 apiVersion: batch/v1
 kind: Job
 metadata:
+  name: {{ .Release.Name }}-check
+  annotations:
+    helm.sh/hook: pre-upgrade,pre-rollback
+    helm.sh/hook-weight: "-1" # Before shrinking, so that a refusal leaves the site as it was.
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+spec:
+  backoffLimit: 0
+  template:
+    metadata:
+      labels: {{- include "meshmq.selector" . | nindent 8 }}
+    spec:
+      {{- $check := list "python" "-c" (.Files.Get "files/rollout.py") "check" "60" }}
+      {{- include "meshmq.errand" (list . (concat $check (include "meshmq.peers" . | splitList ","))) | nindent 6 }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
   name: {{ .Release.Name }}-shrink
   annotations:
     helm.sh/hook: pre-upgrade,pre-rollback

@@ -1,8 +1,5 @@
 {{- $scheme := ternary "HTTPS" "HTTP" .Values.tls.clients }}
-{{- $peers := list }}
-{{- range until (int .Values.replicas) }}
-  {{- $peers = append $peers (printf "%s-%d.%s" $.Release.Name . (include "meshmq.domain" $)) }}
-{{- end }}
+{{- $holdSeconds := 600 }}
 # Apart from the pods' template, so that scaling restarts no node.
 apiVersion: v1
 kind: ConfigMap
@@ -10,7 +7,7 @@ metadata:
   name: {{ .Release.Name }}-peers
   labels: {{- include "meshmq.selector" . | nindent 4 }}
 data:
-  MESHMQ_PEER: {{ join "," $peers | quote }}
+  MESHMQ_PEER: {{ include "meshmq.peers" . | quote }}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -30,6 +27,7 @@ spec:
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
       {{- include "meshmq.pod" . | nindent 6 }}
+      terminationGracePeriodSeconds: {{ add $holdSeconds 45 }}
       topologySpreadConstraints:
         {{- range list "topology.kubernetes.io/zone" "kubernetes.io/hostname" }}
         - topologyKey: {{ . }}
@@ -42,6 +40,11 @@ spec:
         - name: meshmq
           {{- include "meshmq.container" . | nindent 10 }}
           command: [sh, -c, {{ .Files.Get "files/start.sh" | toJson }}]
+          # A pod may fail after the rollout has begun, and Kubernetes would still take this one.
+          lifecycle:
+            preStop:
+              exec:
+                command: {{ list "python" "-c" (.Files.Get "files/rollout.py") "hold" (toString $holdSeconds) "/etc/meshmq/peers/MESHMQ_PEER" | toJson }}
           resources: {{ toJson .Values.resources }}
           envFrom: [{configMapRef: {name: {{ .Release.Name }}-peers}}]
           env:
@@ -95,12 +98,15 @@ spec:
             timeoutSeconds: 2
           volumeMounts:
             - {name: data, mountPath: /var/lib/meshmq}
+            - {name: peers, mountPath: /etc/meshmq/peers, readOnly: true}
             - {name: site, mountPath: /etc/meshmq/site, readOnly: true}
             - {name: tls, mountPath: /etc/meshmq/tls, readOnly: true}
             {{- if .Values.links.existingSecret }}
             - {name: links, mountPath: /etc/meshmq/links, readOnly: true}
             {{- end }}
       volumes:
+        # Unlike the variable, the file follows when the site is scaled.
+        - {name: peers, configMap: {name: {{ .Release.Name }}-peers}}
         - {name: site, secret: {secretName: {{ include "meshmq.secret" . }}, defaultMode: 288}}
         - {name: tls, secret: {secretName: {{ include "meshmq.tlsSecret" . }}, defaultMode: 288}}
         {{- with .Values.links.existingSecret }}
