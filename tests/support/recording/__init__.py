@@ -1,0 +1,19 @@
+"""Records a data folder and a backup of a release, with what that release found in them.
+
+    python -m tests.support.recording 0.1.0
+
+This writes tests/data/releases/0.1.0.tar.xz, which tests/test_released_data.py reads. To record
+another release, add its commit to releases.py, and its new features to scenario.py. Never record a
+release again to make a test pass: its users' files stay as they are.
+
+| In the archive  | Is                                                                      |
+|-----------------|-------------------------------------------------------------------------|
+| `data/`         | The folder of a lone node that was killed while it had clients.         |
+| `backup`        | A backup from just before that.                                         |
+| `state.msgpack` | The release's own reading of the folder: see reading.py.                |
+| `survey.json`   | What its API showed once it had opened each of the two: see survey.py.  |
+"""
+
+from pathlib import Path
+
+ARCHIVES = Path(__file__).parents[2] / "data" / "releases"

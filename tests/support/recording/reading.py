@@ -1,0 +1,77 @@
+"""Applies the log of a stopped node, and describes the state along the way.
+
+The recorded release runs this as a script, and the test calls it with the code under test. So it
+imports nothing from the tests, and only what every release has.
+"""
+
+import contextlib
+import sys
+import zlib
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+
+from consensus import mark, recovery
+from consensus.disk import FileDisk
+from consensus.log import Sizes
+from consensus.segment import COMMAND
+from consensus.store import Store
+from node import identity
+from node.broker import commands, image
+from node.broker.machine import Machine
+from node.context import InlineWorker
+
+
+class Folder:
+    """A stopped node's files, and its state at an index that only moves forward."""
+
+    def __init__(self, disk: FileDisk) -> None:
+        store = Store(disk, InlineWorker(), InlineWorker(), Sizes(), mark.read(disk))
+        snapshot, _ = recovery.load(store, lambda done, total: None)
+        self.log, self.index = store.log, snapshot.header.index
+        self._machine = Machine(image.restore(snapshot.state), "", 0)
+        if not self._machine.state.incarnations:  # The snapshot of a founding holds no state.
+            self._machine.state.begin(identity.read(disk).incarnation, self.index + 1)
+
+    def apply_next(self) -> list[str]:
+        """Returns the kinds of the entry's commands."""
+        self.index += 1
+        _, term, data = self.log.entry(self.index)
+        if data[:1] != COMMAND:
+            return []
+        time_ms, batch = commands.open_entry(data[1:])
+        if hasattr(commands, "Guard"):
+            self._machine.apply(self.index, time_ms, batch, term)
+        else:  # Release 0.1.0 has no use for the term.
+            self._machine.apply(self.index, time_ms, batch)
+        return [type(command).__name__ for command in batch.commands]
+
+    def describe(self) -> dict[str, Any]:
+        """History is given inflated, since builds of zlib do not all compress alike."""
+        state = self._machine.state
+        needs, parts = image.capture(state)()
+        first_page = len(parts) - len(state.history.capture()[0]) - 1
+        return {
+            "image": msgspec.msgpack.decode(parts[0]),
+            "arrays": [bytes(part) for part in parts[1:first_page]],
+            "history": [zlib.decompress(part) for part in parts[first_page:]],
+            "needs": list(needs),
+        }
+
+
+def read(path: Path) -> dict[str, Any]:
+    with contextlib.closing(FileDisk(path)) as disk:
+        folder = Folder(disk)
+        loaded, steps = folder.describe(), []
+        while folder.index < folder.log.last_index:
+            if kinds := folder.apply_next():
+                # A later entry can hide a difference, so each has a checksum of the whole state.
+                checksum = zlib.crc32(msgspec.msgpack.encode(folder.describe()))
+                steps.append([folder.index, kinds, checksum])
+    known = [kind.__name__ for kind in get_args(commands.Command)]
+    return {"known_kinds": known, "loaded": loaded, "steps": steps, "final": folder.describe()}
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(msgspec.msgpack.encode(read(Path(sys.argv[1]))))

@@ -1,0 +1,48 @@
+"""Earlier releases, built from the git history and run only as other processes."""
+
+import compileall
+import io
+import subprocess
+import tarfile
+from pathlib import Path
+
+from node.local import LocalNode
+
+COMMITS = {"0.1.0": "368080c"}
+
+_CLONE = Path(__file__).parents[2]
+_PACKAGES = "meshmq", "consensus", "mesh", "node"
+
+
+def unpack(archive: tarfile.TarFile, folder: Path) -> None:
+    """The standard library's safe filter came only with Python 3.11.4."""
+    archive.extraction_filter = getattr(tarfile, "data_filter", None)
+    archive.extractall(folder)
+
+
+class Release:
+    """It is plain Python, and borrows the dependencies of the interpreter that runs the tests."""
+
+    def __init__(self, name: str, folder: Path) -> None:
+        commit = COMMITS[name]
+        exported = subprocess.run(
+            ["git", "-C", _CLONE, "archive", commit, *_PACKAGES], capture_output=True
+        )
+        if exported.returncode:
+            raise AssertionError(
+                f"Release {name} is built from commit {commit}, which this clone lacks. Fetch the "
+                f"history with `git fetch --unshallow`. Git said: {exported.stderr.decode()}"
+            )
+        with tarfile.open(fileobj=io.BytesIO(exported.stdout)) as archive:
+            unpack(archive, folder)
+        compileall.compile_dir(folder, quiet=1)
+        self.name = name
+        self.environment = {"PYTHONPATH": str(folder)}  # It comes before any installation.
+
+    def install(self, node: LocalNode) -> None:
+        """The node runs this release from its next start."""
+        node.environment |= self.environment
+
+    def uninstall(self, node: LocalNode) -> None:
+        """The node runs the code under test from its next start."""
+        del node.environment["PYTHONPATH"]
