@@ -8,10 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulator.events import Violation
 from tests.simulator.faults import KINDS
-from tests.simulator.plants import PLANTS, seeds_for
+from tests.simulator.plants import (
+    PLANTS,
+    favour,
+    freeing_the_key_of_a_message_that_will_expire,
+    hunt,
+)
 from tests.simulator.running import run_seed
+from tests.simulator.workshop_log import WorkshopLog
 from tests.simulator.world import ACCEPTED_MIN
 
 SEEDS_IN_A_TEST = 25
@@ -32,12 +37,20 @@ def test_seeds_keep_every_promise(first):
 @pytest.mark.pure
 @pytest.mark.parametrize("plant", PLANTS, ids=lambda plant: plant.__name__)
 def test_a_planted_bug_is_caught_and_its_seed_replays_exactly(plant, monkeypatch):
+    caught = hunt(plant)[-1]
+    assert hunt(plant, caught.seed)[0].trace == caught.trace
+    favour(plant, monkeypatch)
+    assert run_seed(caught.seed).error is None
+
+
+@pytest.mark.pure
+def test_only_the_log_shows_that_a_dead_letter_was_overtaken(monkeypatch):
+    plant = freeing_the_key_of_a_message_that_will_expire
+    caught = hunt(plant)[-1]
+    assert "was ahead of it" in str(caught.error)
+    favour(plant, monkeypatch)
     plant(monkeypatch)
-    runs = map(run_seed, seeds_for(plant))
-    caught = next((run for run in runs if isinstance(run.error, Violation)), None)
-    assert caught is not None
-    assert run_seed(caught.seed).trace == caught.trace
-    monkeypatch.undo()
+    monkeypatch.setattr(WorkshopLog, "check_keys", lambda *_: None)
     assert run_seed(caught.seed).error is None
 
 

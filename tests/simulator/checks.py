@@ -1,12 +1,14 @@
 """The promises that must hold in every run, judged from what clients saw and replicas applied."""
 
 import zlib
+from collections import Counter
 from dataclasses import dataclass, field
 
 from meshmq import envelope
-from node.broker import image
+from node.broker import commands, image
 from tests.simulator.events import Violation
 from tests.simulator.host import EPOCH_MS
+from tests.simulator.node_loss import NodeLosses
 from tests.support.books import unaccounted
 
 
@@ -36,6 +38,8 @@ class Queue:
     first_deliveries: set = field(default_factory=set)
     last_first_delivery: dict = field(default_factory=dict)  # The sequence, by epoch.
     acknowledged: set = field(default_factory=set)
+    acknowledgements: Counter = field(default_factory=Counter)  # Those that were not refused.
+    confirmed: dict = field(default_factory=dict)  # The epoch in which each was acknowledged.
     epochs: set = field(default_factory=set)
 
     def __str__(self):
@@ -47,6 +51,14 @@ class Queue:
         return self.subscription in ("orders/>", topic)
 
 
+def check_refusal(name, code, origin, *, may_be_full):
+    """A refusal needs a cause at the publisher's own site, as other sites never refuse."""
+    # A client says "not-sent" by itself, and its publisher checks that it waited long enough.
+    causes = {"queue-full": may_be_full, "disk-full": origin.has_had_full_disk, "not-sent": True}
+    if not causes.get(code):
+        raise Violation(f"{name} was refused with {code}, for no cause")
+
+
 class Checks:
     def __init__(self, events):
         self.topics = {}
@@ -54,8 +66,16 @@ class Checks:
         self.accepted = 0
         self.on_accepted = None  # For a fault that strikes at the worst moment.
         self.may_be_damaged = set()
+        self.limited = []  # The queues that may be full.
+        self.connections = {}  # By message: its publisher's connection when it was answered.
+        self.sent_in_calm = set()
+        # Each is called with the host, the index, the entry and its batch, once for each entry of
+        # a site, just after the first node has applied it.
+        self.on_new_entry = []
         self._events = events
+        self._node_losses = NodeLosses(events)
         self._heard = set()
+        self._last_indexes = Counter()
         self._entries = {}
         self._states = {}
 
@@ -65,8 +85,10 @@ class Checks:
     def answered(self, name, fate, detail):
         self.fates[name] = fate, detail
         self._events.counts[f"messages {fate}"] += 1
-        if fate == "refused" and detail not in ("queue-full", "disk-full", "not-sent"):
-            raise Violation(f"{name} was refused with {detail}")
+        if fate == "refused":
+            topic, origin = self.topics[name]
+            may_be_full = any(q.site is origin and q.takes(topic, origin) for q in self.limited)
+            check_refusal(name, detail, origin, may_be_full=may_be_full)
         if fate == "accepted":
             self.accepted += 1
             if self.on_accepted is not None:
@@ -88,7 +110,16 @@ class Checks:
                 raise Violation(
                     f"duplicate: {queue} stored {name} as {queue.stored[name]} and {place}"
                 )
+            # A replaced consumer's node may still be sending what it was given in an earlier epoch.
+            # The epochs of a shared queue overlap, so there only the same one proves a repeat.
+            settled_in = queue.confirmed.get(name)
+            if settled_in == frame.epoch or (
+                queue.access == "exclusive" and settled_in is not None and settled_in < frame.epoch
+            ):
+                raise Violation(f"duplicate: {queue} delivered {name} after its acknowledgement")
             if frame.redelivered:
+                # It may be the first that any client sees of it, if a connection lost the last. It
+                # has no place in the order, as it follows whatever was sent before it came back.
                 self._events.counts["redeliveries"] += 1
                 continue
             if name in queue.first_deliveries:
@@ -99,23 +130,38 @@ class Checks:
             queue.last_first_delivery[frame.epoch] = place[0]
 
     def heard(self, listener, frame):
+        """No order is promised, since a route may change under a message."""
         for name in map(name_in, frame.envelopes):
             if (listener, name) in self._heard:
                 raise Violation(f"duplicate: a subscriber was sent {name} twice")
             self._heard.add((listener, name))
 
+    def has_heard(self, listener, name):
+        return (listener, name) in self._heard
+
     def acknowledging(self, queue, names):
         """Returns the newest epoch that any consumer had been told of by then."""
+        # One whose answer is lost may have counted, so it stands unless it is refused.
         queue.acknowledged.update(names)
+        queue.acknowledgements.update(names)
         return max(queue.epochs)
 
-    def settled(self, queue, epoch, newest_epoch, problem):
-        if problem is not None:
-            self._events.counts[f"acknowledgements answered {problem.code}"] += 1
-        elif queue.access == "exclusive" and epoch < newest_epoch:
-            raise Violation(f"ownership: {queue} took epoch {epoch} after {newest_epoch} began")
+    def settled(self, queue, epoch, newest_epoch, problem, names=()):
+        if problem is None:
+            # A shared queue has an epoch for each consumer, and each consumer checks its own.
+            if queue.access == "exclusive" and epoch < newest_epoch:
+                raise Violation(f"ownership: {queue} took epoch {epoch} after {newest_epoch} began")
+            queue.confirmed.update(dict.fromkeys(names, epoch))
+            return
+        self._events.counts[f"acknowledgements answered {problem.code}"] += 1
+        if problem.code == "stale-consumer-epoch":
+            queue.acknowledgements.subtract(names)
+            queue.acknowledged -= {name for name in names if not queue.acknowledgements[name]}
+        elif problem.code != "outcome-unknown":  # A node that takes a snapshot cannot know.
+            raise Violation(f"{queue} answered an acknowledgement with {problem}")
 
     def damage_found(self, host, damage):
+        # A host stays in the set, as it finds the same damage again if its repair is interrupted.
         if host not in self.may_be_damaged:
             raise Violation(f"damage where no bit was flipped: {damage}")
         self._events.note("repairs begun", damage)
@@ -126,6 +172,12 @@ class Checks:
 
         def check(index, entry):
             self._agree(self._entries, host, index, zlib.crc32(entry), "entry")
+            if index > self._last_indexes[log := (host.site, core.state.incarnation)]:
+                self._last_indexes[log] = index
+                _, batch = commands.open_entry(entry)
+                self._node_losses.applied(host, index, batch)
+                for watcher in self.on_new_entry:
+                    watcher(host, index, entry, batch)
             if index % 24 == 0:
                 self.compare_state(host, index)
 
@@ -134,13 +186,16 @@ class Checks:
             install(snapshot)
 
         core.on_applied, core.replica._on_installed = check, counted_install
+        self._node_losses.watch(host)
 
     def compare_state(self, host, index):
         state = host.core.state
         needs, parts = image.capture(state)()
         self._agree(self._states, host, index, zlib.crc32(b"".join([needs, *parts])), "state")
         ahead_ms = state.now_ms - EPOCH_MS - self._events.now * 1000
-        if ahead_ms > 1000 and host.site.outvotes_a_wrong_clock:
+        # A site that began as one node has had only that clock to go by, but may not outrun it.
+        allowed_ms = 0 if host.site.outvotes_a_wrong_clock else host.site.clock_lead_ms
+        if ahead_ms > allowed_ms + 1000:
             raise Violation(f"one wrong clock put {host.site.name} {ahead_ms:.0f} ms ahead")
         for queue in state.queues():
             if unaccounted(queue):
@@ -162,12 +217,34 @@ class Checks:
                     fate == "refused" or not queue.takes(*self.topics[name])
                 ):
                     raise Violation(f"invention: {name} was {fate} ({detail}), yet is in {queue}")
-            last = {}
-            for publisher, number in sorted(queue.stored, key=queue.stored.get):
-                if self.fates[publisher, number][0] == "direct":
-                    continue  # It has no number, so a node that was left behind may log it late.
-                if number < last.get(publisher, -1):
-                    raise Violation(
-                        f"order: {queue} has {publisher} {number} after {last[publisher]}"
-                    )
-                last[publisher] = number
+            self.check_order(queue, sorted(queue.stored, key=queue.stored.get))
+
+    def check_order(self, place, names):
+        """Persistent messages keep their publisher's order, and all keep their connection's.
+
+        A direct one has no number, so the node that its publisher has left may log it late.
+        """
+        last = {}
+        for name in names:
+            publisher, number = name
+            lines = [] if self.fates[name][0] == "direct" else [publisher]
+            lines += [self.connections[name]] if self.connections.get(name) else []
+            for line in lines:
+                if number < last.get(line, -1):
+                    raise Violation(f"order: {place} has {publisher} {number} after {last[line]}")
+                last[line] = number
+
+    def check_unpromised(self, queues):
+        """A direct message, or one whose outcome is unknown, is in all of its queues or in none."""
+        for name, (fate, _) in self.fates.items():
+            if fate in ("direct", "unknown"):
+                takers = [queue for queue in queues if queue.takes(*self.topics[name])]
+                # With no fault under way, only a full queue may keep a direct message out.
+                is_due = name in self.sent_in_calm and not set(takers) & set(self.limited)
+                if is_due or any(name in queue.stored for queue in takers):
+                    for queue in takers:
+                        if name not in queue.acknowledged:
+                            raise Violation(f"loss: {name} is {fate}, and {queue} lacks it")
+        for _, name in self._heard:
+            if self.fates[name][0] == "refused":
+                raise Violation(f"invention: {name} was refused, yet a subscriber was sent it")

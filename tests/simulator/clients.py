@@ -1,5 +1,6 @@
 """Publishers, consumers and subscribers. They speak the native protocol to the real gateway."""
 
+from functools import partial
 from itertools import count
 
 from meshmq import envelope, wire
@@ -7,6 +8,7 @@ from meshmq.client.producer import Producer
 from meshmq.errors import OutcomeUnknown
 from node.protocols.native.conversation import Conversation
 from tests.simulator.checks import body_of, name_in
+from tests.simulator.events import Violation
 
 LATENCY_S = 0.0005
 
@@ -95,19 +97,23 @@ class Client:
 class Outcome:
     """Takes the place of the future that a real client returns."""
 
-    def __init__(self, checks, name):
+    def __init__(self, checks, name, on_answer=lambda name, fate, detail: None):
         self._checks = checks
         self._name = name
+        self._on_answer = on_answer
 
     def done(self):
         return False
 
     def set_result(self, receipt):
-        self._checks.answered(self._name, "accepted" if receipt.id else "direct", receipt.id)
+        self._answer("accepted" if receipt.id else "direct", receipt.id)
 
     def set_exception(self, error):
-        fate = "unknown" if isinstance(error, OutcomeUnknown) else "refused"
-        self._checks.answered(self._name, fate, error.code)
+        self._answer("unknown" if isinstance(error, OutcomeUnknown) else "refused", error.code)
+
+    def _answer(self, fate, detail):
+        self._on_answer(self._name, fate, detail)
+        self._checks.answered(self._name, fate, detail)
 
 
 class Publisher(Client):
@@ -123,8 +129,26 @@ class Publisher(Client):
         name = self.name, next(self._numbers)
         self._checks.published(name, topic, self._site)
         packed = envelope.pack(topic.encode(), b"", body_of(name, size))
-        outcome = Outcome(self._checks, name)
+        self._add(name, packed, persistent=persistent)
+        return name
+
+    def probe(self):
+        """Publish messages that no queue can refuse, of both kinds. Returns their names."""
+        kinds = ("orders/usual", False), ("orders/usual", True), ("orders/rare", False)
+        names = [self.publish(topic, 9, persistent=persistent) for topic, persistent in kinds]
+        self._send()
+        return names
+
+    def _add(self, name, packed, *, persistent=True):
+        outcome = Outcome(self._checks, name, partial(self._answered, self._events.now))
         self.producer.add(packed, (persistent, False), outcome, self._events.now)
+
+    def _answered(self, since, name, fate, detail):
+        self._checks.connections[name] = self.socket
+        # The site remembers a client for longer than any run, so it can always answer a resend.
+        is_given_up = fate == "unknown" or detail == "not-sent"
+        if is_given_up and self._events.now - since < self._timeout:
+            raise Violation(f"{name} was answered {detail} before its time-out")
 
     def burst(self):
         random = self._random
@@ -166,23 +190,33 @@ class Consumer(Client):
         self.queue = queue
         self._requests = count(2)
         self._asked = {}
+        self._epoch = 0
 
     def welcomed(self):
         self.socket.send(wire.Consume(1, self.queue.name, self._random.choice([8, 40, 1000])))
 
     def left(self):
         self._asked.clear()
+        self._epoch = 0
 
     def receive(self, frame):
         if isinstance(frame, wire.Activity):
+            self._epoch = frame.epoch
             self._checks.activated(self.queue, frame.epoch)
         elif isinstance(frame, wire.Deliver):
             self._checks.delivered(self.queue, frame)
             self._events.after(self._random.uniform(0, 0.05), self._settle, self.socket, frame)
         elif isinstance(frame, wire.Done) and frame.request in self._asked:
-            self._checks.settled(self.queue, *self._asked.pop(frame.request), frame.problem)
+            self._settled(*self._asked.pop(frame.request), frame.problem)
         elif isinstance(frame, wire.Done) and frame.problem is not None:
-            raise AssertionError(f"{self.name} was turned away: {frame.problem}")
+            raise Violation(f"{self.name} was turned away: {frame.problem}")
+
+    def _settled(self, epoch, newest_epoch, had_ended, names, problem):
+        if problem is None and had_ended:
+            raise Violation(f"ownership: {self.queue} took epoch {epoch} after it ended")
+        if problem is not None and problem.code == "stale-consumer-epoch" and epoch == self._epoch:
+            raise Violation(f"ownership: {self.queue} refused epoch {epoch}, which has not ended")
+        self._checks.settled(self.queue, epoch, newest_epoch, problem, names)
 
     def _settle(self, socket, frame):
         if socket is not self.socket:
@@ -196,20 +230,42 @@ class Consumer(Client):
             start += 1
         request = next(self._requests)
         names = [name_in(packed) for packed in frame.envelopes[start - frame.sequence :]]
-        self._asked[request] = frame.epoch, self._checks.acknowledging(self.queue, names)
+        newest_epoch = self._checks.acknowledging(self.queue, names)
+        self._asked[request] = frame.epoch, newest_epoch, frame.epoch != self._epoch, names
         socket.send(wire.Settle(request, 1, frame.epoch, wire.Verdict.ACK, [(start, end)]))
 
 
 class Subscriber(Client):
     """It is named by its subscription."""
 
+    is_subscribed = False
+
+    @property
+    def listener(self):
+        """All the members of a shared subscription count as one.
+
+        Any other subscription ends with its connection, so the next may be sent the same message.
+        """
+        return self.name if self.name[0] == "#" else self.socket
+
+    def takes(self, topic, origin):
+        if topic == "orders/rare" and origin.keeps_rare_from is self._site:
+            return False
+        return self.name == "orders/>" or self.name.endswith(topic)
+
     def welcomed(self):
         self.socket.send(wire.Subscribe(1, [self.name]))
 
     def left(self):
-        pass
+        self.is_subscribed = False
 
     def receive(self, frame):
         if isinstance(frame, wire.Deliver):
-            # All the members of a shared subscription count as one.
-            self._checks.heard(self.name if self.name[0] == "#" else self.socket, frame)
+            for name in map(name_in, frame.envelopes):
+                if not self.takes(*self._checks.topics[name]):
+                    raise Violation(f"invention: {self.name} at {self._site.name} was sent {name}")
+            self._checks.heard(self.listener, frame)
+        elif isinstance(frame, wire.Done):
+            if frame.problem is not None:
+                raise Violation(f"{self.name} was turned away: {frame.problem}")
+            self.is_subscribed = True

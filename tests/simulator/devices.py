@@ -4,6 +4,7 @@ from array import array
 from collections import defaultdict
 from itertools import count
 
+from meshmq import envelope
 from node.protocols.mqtt.conversation import Conversation
 from node.protocols.sockets import BEAT_S
 from tests.simulator.clients import LATENCY_S
@@ -11,7 +12,9 @@ from tests.simulator.events import Violation
 from tests.support import mqtt_packets as packets
 from tests.support.mqtt_packets import CONNACK, PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, SUBACK
 
-DATA, STATE = "things/data", "things/state/"
+DATA, STATE, WILL = "things/data", "things/state/", "things/gone"
+_UNAVAILABLE = {4: 0x03, 5: 0x88}  # In a CONNACK, by version.
+_QUOTA_EXCEEDED = 0x97
 
 
 class Devices:
@@ -52,15 +55,23 @@ class Devices:
         sender, received = self.sender, self.receiver.received
         if len(set(received)) < len(received):
             raise Violation("duplicate: a message of QoS 2 came twice")
-        if set(received) - sender.accepted:
+        # The group is served at QoS 1, which may repeat a message.
+        if {*received, *self.members[0].received} - sender.accepted:
             raise Violation("invention: a refused MQTT message was delivered")
-        if sender.version == 4 and received != sorted(received):
-            raise Violation("order: MQTT messages overtook one that was refused")
+        # MQTT 5 refuses one message and takes the next. If the refusal is lost with the connection,
+        # the resend is stored behind that. Only a full disk refuses anything here.
+        may_trail = sender.version == 5 and sender.site.has_had_full_disk
+        resent = sender.resent if may_trail else set()
+        in_turn = [number for number in received if (DATA, b"%d" % number) not in resent]
+        if in_turn != sorted(in_turn):
+            raise Violation("order: MQTT messages overtook one another")
         if self.members[1].received:
             raise Violation("duplicate: a group got messages at a second site")
         values = _retained(sender.site.leader)
-        if sender.version == 4 and not all(values[k].endswith(v) for k, v in sender.values.items()):
-            raise Violation("loss: a retained message is not the last that was accepted")
+        for topic, last in sender.values.items():
+            body = values[topic] and values[topic][envelope.body_start(values[topic]) :]
+            if body != last and (topic, body) not in resent:
+                raise Violation(f"loss: {topic} retains {body}, and {last} was accepted last")
         self._world.events.counts["messages that came once at QoS 2"] += len(received)
         for client in self.clients:
             client.is_leaving = True
@@ -146,10 +157,14 @@ class Device:
     def receive(self, packet):
         if packet.kind == SUBACK:
             self.wanted = self.wanted if packet.id < len(self.wanted) else []
-        elif packet.kind == CONNACK and not packet.reason and self.is_leaving:
+        elif packet.kind == CONNACK and packet.reason:
+            # A node that is cut off sends it to another. If none took it, the run would not end.
+            if packet.reason != _UNAVAILABLE[self.version]:
+                raise Violation(f"{self.name} was turned away with {packet.reason:#x}")
+        elif packet.kind == CONNACK and self.is_leaving:
             self.is_gone = True
             self.leave()
-        elif packet.kind == CONNACK and not packet.reason:
+        elif packet.kind == CONNACK:
             if self._has_session and not packet.is_present:
                 raise Violation(f"loss: the session of {self.name} has gone")
             self._events.counts["sessions taken up again"] += self._has_session
@@ -173,6 +188,7 @@ class Device:
         if self.socket is None and (hosts := [host for host in self.site.hosts if host.is_up]):
             socket = self.socket = Socket(self, self._random.choice(hosts))
             asked = {"session_expiry": 2**31 * (not self.is_leaving), "receive_maximum": 5}
+            asked["will"] = packets.will(self.version, WILL, self.name)
             hello = packets.connect(self.version, self.name, self.is_leaving, **asked)
             socket.to_node(socket.conversation.receive, hello)
 
@@ -184,12 +200,13 @@ class Sender(Device):
         super().__init__(world, site, name)
         self.is_publishing = False
         self.open = {}  # By id: the message, or None once it has been received.
-        self.accepted, self.values = set(), {}
+        self.accepted, self.resent, self.values = set(), set(), {}
         self._numbers = count()
         self._events.after(0, self._publish)
 
     def resume(self):
         for packet_id, message in self.open.items():
+            self.resent.add(message)
             self.send(self._packet(packet_id, message, dup=True))
 
     def receive(self, packet):
@@ -201,6 +218,13 @@ class Sender(Device):
                 self.values[topic] = body
             self.send(packets.ack(PUBREL, packet.id))
         elif packet.kind in (PUBREC, PUBCOMP):
+            is_refused = packet.kind == PUBREC
+            if is_refused and not (
+                packet.reason == _QUOTA_EXCEEDED and self.site.has_had_full_disk
+            ):
+                raise Violation(
+                    f"an MQTT message was refused with {packet.reason:#x}, for no cause"
+                )
             del self.open[packet.id]
         super().receive(packet)
 

@@ -13,6 +13,9 @@ KINDS = {
     "pause": 7,
     "one-way partition": 6,
     "full partition": 8,
+    "long partition": 1,
+    "leader cut off": 4,
+    "temporary consumer cut off": 8,
     "cut link": 6,
     "link removed": 10,
     "link added": 10,
@@ -131,6 +134,34 @@ class Faults:
         others = site.hosts if self._random.random() < 0.5 else self._world.hosts
         return self._mid_burst(lambda: self._cut(self._around(group, others)))
 
+    def long_partition(self, site, host):
+        """It outlasts the ten seconds for which a request waits, around one node or one site."""
+        group = [host] if self._random.random() < 0.7 else site.hosts
+        seconds = self._random.uniform(10.5, 13)
+        self._mid_burst(lambda: self._cut(self._around(group, self._world.hosts), seconds))
+
+    def leader_cut_off(self, site, host):
+        """Its connections break at once, so it takes the others for lost while it still leads."""
+        if (leader := site.leader) is None or len(site.voters) < 3:
+            return False
+
+        def strike():
+            self._cut(self._around([leader], site.hosts), self._random.choice([1.2, 2.0, 4.5]))
+            for other in site.hosts:
+                self._network.reset(leader, other)
+
+        return self._mid_burst(strike)
+
+    def temporary_consumer_cut_off(self, site, host):
+        """It waits until its node has queued a new Bind for it, and then turns to another."""
+        workshop = getattr(self._world, "workshop", None)
+        worker = workshop and workshop.temporary_worker
+        if not worker or worker.socket is None or len(worker.socket.host.site.voters) < 3:
+            return False
+        host = worker.socket.host
+        self._cut(self._around([host], host.site.hosts), seconds=4.5)
+        return self._lasting(worker.leave, worker.socket, seconds=3)
+
     def cut_link(self, site, host):
         """One of the site's links, or all of them."""
         sites = self._world.sites
@@ -179,10 +210,11 @@ class Faults:
         host.clock_error_ms = self._random.choice([-1, 1]) * self._random.choice(
             [5_000, 86_400_000]
         )
+        site.clock_lead_ms = max(site.clock_lead_ms, host.clock_error_ms)
         return self._lasting(setattr, host, "clock_error_ms", 0)
 
     def full_disk(self, site, host):
-        disk = host.disk
+        disk, site.has_had_full_disk = host.disk, True
         # Down to the last bytes, or only so far that the node refuses publishers.
         free = self._random.choice([0, 300, self._world.sizes.free_bytes_min // 2])
         disk.capacity = disk.used + disk.reserve + free

@@ -4,6 +4,7 @@ from collections import deque
 
 from mesh import frames
 from meshmq import wire
+from meshmq.topics import OUTBOX_PREFIX, RULE_PREFIX
 from node.broker.state import exported
 from node.tracing.search import parse_id
 from tests.simulator.events import Violation
@@ -85,7 +86,7 @@ def check_crossing(sites, target, payload):
     elif isinstance(frame, frames.Direct):
         ends = {*frame.sites, *(site for site, _, _ in frame.picks)}
     else:
-        return
+        return  # The rest tell of nodes and subscriptions, and carry no message.
     origin = next(site for site in sites if site.name == frame.origin.site)
     if origin.barred_relay is target and ends != {target.name}:
         raise Violation(f"policy: {target.name} was given {origin.name}'s traffic for {ends}")
@@ -103,7 +104,9 @@ def check_trace(world, host, name, message_id):
     world.events.run_until(unanswered, 5)
     tracer.close(inquiry)
     fates = [(site, fate) for site, found in inquiry.findings.items() for fate in found.fates]
-    places = sorted(f"{site}/{fate.queue}" for site, fate in fates if fate.queue[0] != "#")
+    # No client consumes an outbox or a rule's queue, so of those only the state can be checked.
+    own = OUTBOX_PREFIX, RULE_PREFIX
+    places = sorted(f"{site}/{f.queue}" for site, f in fates if not f.queue.startswith(own))
     expected = sorted(str(queue) for queue in world.queues if name in queue.stored)
     if places != expected or any(fate.state != "acknowledged" for _, fate in fates):
         raise Violation(f"trace: {message_id} went to {expected}, and its trace says {fates}")

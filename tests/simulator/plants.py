@@ -1,5 +1,11 @@
-"""Bugs to plant, each of which the simulator must catch. Each takes a pytest MonkeyPatch."""
+"""Bugs to plant, each of which the simulator must catch. Each takes a pytest MonkeyPatch.
 
+`python -m tests.simulator.plants` prints a fresh table of the seeds that catch them.
+"""
+
+import sys
+
+import pytest
 from msgspec.structs import replace
 
 from consensus import mark
@@ -7,19 +13,24 @@ from consensus.log import Log
 from mesh import topology
 from mesh.interest import InterestTable
 from node import identity
-from node.broker import commands, consuming, flow, replaying
+from node.broker import commands, consuming, flow, lateness, replaying, timetable
+from node.broker.backlog import Column
 from node.broker.history import Event
 from node.broker.keys import Keys
 from node.broker.mqtt import applying
 from node.broker.producers import Producer, Producers
 from node.broker.rules.commands import Report
+from node.core import Core
 from node.forwarding.forwarder import Forwarder
 from node.forwarding.letters import Export
 from node.publishers import Publishers
 from node.rules.errands import Errands
-from tests.simulator import rules
+from node.subscribers import Subscribers
+from tests.simulator import rules, workshop
+from tests.simulator.events import Violation
 from tests.simulator.faults import KINDS
 from tests.simulator.host import Host
+from tests.simulator.running import run_seed, world_for
 from tests.simulator.world import World
 
 
@@ -40,7 +51,6 @@ def no_duplicate_check(patch):
 
 
 def accepting_a_stale_epoch(patch):
-    patch.setitem(KINDS, "consumer frozen with its node", 100)  # Few other faults can show it.
     patch.setattr(consuming, "is_current", lambda consumer, epoch: True)
 
 
@@ -116,56 +126,118 @@ def republishing_in_two_steps(patch):
         publishers.publish(login, run, acknowledge)
 
     patch.setattr(Publishers, "republish", republish)
-    patch.setattr(rules, "DEPTHS_MAX", [None])  # So that only a fault can show it, and no refusal.
 
 
 def acknowledging_a_post_that_failed(patch):
     patch.setattr(Errands, "_failed", lambda errands, errand, reply: errand.done(reply))
 
 
-PLANTS = [
-    answering_before_the_sync,
-    no_duplicate_check,
-    accepting_a_stale_epoch,
-    releasing_an_outbox_early,
-    voting_with_a_wiped_disk,
-    ignoring_the_list_of_relays,
-    keeping_a_subscription_that_has_ended,
-    handing_out_a_key_twice,
-    replaying_one_message_too_few,
-    dropping_dead_letters,
-    keeping_exchanges_out_of_the_log,
-    republishing_in_two_steps,
-    acknowledging_a_post_that_failed,
-]
+def storing_nothing_in_a_temporary_queue(patch):
+    enqueue = flow.enqueue
 
-# What a world must have to show a bug. The others need nothing, and plain worlds run fastest.
-_NEEDS = {
-    ignoring_the_list_of_relays: "relays",
-    handing_out_a_key_twice: "workshop",
-    replaying_one_message_too_few: "workshop",
-    dropping_dead_letters: "workshop",
-    keeping_exchanges_out_of_the_log: "devices",
-    republishing_in_two_steps: "rules",
-    acknowledging_a_post_that_failed: "rules",
+    def enqueue_unless_temporary(state, queue, *rest, **options):
+        if queue.lease is None:
+            enqueue(state, queue, *rest, **options)
+
+    patch.setattr(flow, "enqueue", enqueue_unless_temporary)
+
+
+def emptying_a_temporary_queue_when_its_client_returns(patch):
+    bind = consuming.bind
+
+    def empty_and_bind(state, node, command, *rest):
+        if (queue := state.find_queue(command.tenant, command.queue)) and queue.lease:
+            flow.purge(state, queue)
+        return bind(state, node, command, *rest)
+
+    patch.setattr(consuming, "bind", empty_and_bind)
+
+
+def halving_a_grace_period(patch):
+    lease = consuming.Lease
+    patch.setattr(consuming, "Lease", lambda owner, ms, *a, **k: lease(owner, ms // 2, *a, **k))
+
+
+def delivering_no_direct_message(patch):
+    patch.setattr(Subscribers, "deliver", lambda *_: None)
+    patch.setattr(Subscribers, "deliver_shared", lambda *_: None)
+
+
+def delivering_no_direct_message_from_another_node(patch):
+    patch.setattr(Core, "deliver_direct", lambda *_: None)
+
+
+def freeing_the_key_of_a_message_that_will_expire(patch):
+    """It rests for longer than it has to live, so it is sure to end as a dead letter."""
+    retry = flow._retry
+
+    def retry_and_free(state, queue, start, end, failures):
+        retry(state, queue, start, end, failures)
+        runs = [run for _, block in queue.expiry_times.blocks for run in block]
+        expiring = {at for run in runs for at in range(*timetable._span(run))}
+        for at in range(start, end):
+            if at in expiring and at in queue.resting:
+                for first in queue.keys.unchain(at, at + 1):
+                    queue.offer(*first)
+                queue.backlog.set_value(Column.AFTER, at, 0)
+
+    patch.setattr(flow, "_retry", retry_and_free)
+
+
+def letting_a_late_bind_evict_the_consumer(patch):
+    patch.setattr(lateness, "is_superseded_claim", lambda *_: False)
+
+
+def obeying_a_deposed_leader(patch):
+    patch.setattr(lateness, "is_of_other_term", lambda *_: False)
+
+
+# What a world must have to show each bug, and the faults that show it best. Plain worlds run
+# fastest, so no world has more than it needs.
+_CONDITIONS = {
+    answering_before_the_sync: (None, "site power cut"),
+    no_duplicate_check: (None, "client dropped"),
+    accepting_a_stale_epoch: (None, "consumer frozen with its node"),
+    releasing_an_outbox_early: (None, "reset connection", "site power cut"),
+    voting_with_a_wiped_disk: (None, "wiped node, with the only other copy away"),
+    ignoring_the_list_of_relays: ("relays",),
+    keeping_a_subscription_that_has_ended: (None, "client dropped"),
+    handing_out_a_key_twice: ("workshop",),
+    replaying_one_message_too_few: ("workshop",),
+    dropping_dead_letters: ("workshop",),
+    keeping_exchanges_out_of_the_log: ("devices",),
+    republishing_in_two_steps: ("rules", "handover", "site power cut", "power cut"),
+    acknowledging_a_post_that_failed: ("rules",),
+    storing_nothing_in_a_temporary_queue: ("workshop",),
+    emptying_a_temporary_queue_when_its_client_returns: ("workshop", "site power cut"),
+    halving_a_grace_period: ("workshop",),
+    delivering_no_direct_message: (None,),
+    delivering_no_direct_message_from_another_node: (None,),
+    freeing_the_key_of_a_message_that_will_expire: ("workshop",),
+    letting_a_late_bind_evict_the_consumer: ("workshop", "temporary consumer cut off"),
+    obeying_a_deposed_leader: ("devices", "leader cut off"),
 }
+PLANTS = list(_CONDITIONS)
+
+# Where each bug that its first world does not show was last found. A change to the cores may move
+# them, and then the search takes a few seeds longer.
+_FIRST_SEEDS = {}
 
 
-# Where the bugs that few worlds show were last found. A change to the cores may move them, and
-# then the search only takes longer.
-_FIRST_SEEDS = {
-    accepting_a_stale_epoch: 57,
-    releasing_an_outbox_early: 16,
-    voting_with_a_wiped_disk: 35,
-    ignoring_the_list_of_relays: 607,
-    keeping_a_subscription_that_has_ended: 31,
-    replaying_one_message_too_few: 25,
-}
+def favour(plant, patch):
+    """Bias the worlds towards what shows this bug. That alone must break no promise."""
+    for kind in _CONDITIONS[plant][1:]:
+        patch.setitem(KINDS, kind, 200)
+    if plant is republishing_in_two_steps:
+        patch.setattr(rules, "DEPTHS_MAX", [None])  # So that only a fault can show it.
+    if plant is emptying_a_temporary_queue_when_its_client_returns:
+        patch.setattr(workshop, "GRACES_MS", [max(workshop.GRACES_MS)])
 
 
-def seeds_for(plant):
-    for seed in range(_FIRST_SEEDS.get(plant, 0), 5000):
-        world = World(seed)
+def seeds_for(plant, first=None):
+    for seed in range(_FIRST_SEEDS.get(plant, 0) if first is None else first, 5000):
+        if not isinstance(world := world_for(seed), World):
+            continue
         parts = {
             "relays": len(world.sites) > 2,
             "workshop": world.workshop,
@@ -173,5 +245,33 @@ def seeds_for(plant):
             "rules": world.rules,
         }
         has = [name for name, part in parts.items() if part]
-        if (has or [None]) == [_NEEDS.get(plant)] and len(world.sites) <= 6:
+        if (has or [None]) == [_CONDITIONS[plant][0]] and len(world.sites) <= 6:
             yield seed
+
+
+def hunt(plant, first=None):
+    """Plant a bug, and run worlds until one catches it. Returns every run, with that one last."""
+    runs = []
+    with pytest.MonkeyPatch.context() as patch:
+        favour(plant, patch)
+        plant(patch)
+        for seed in seeds_for(plant, first):
+            runs.append(run_seed(seed))
+            if isinstance(runs[-1].error, Violation):
+                return runs
+    raise AssertionError(f"no seed catches {plant.__name__}")
+
+
+def main(names):
+    print("_FIRST_SEEDS = {")
+    for plant in (each for each in PLANTS if each.__name__ in names or not names):
+        *missed, caught = hunt(plant, 0)
+        if missed:
+            print(f"    {plant.__name__}: {caught.seed},", flush=True)
+        story = f"{plant.__name__}, after {len(missed)} misses: {caught.error}"
+        print(story[:200], file=sys.stderr)
+    print("}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

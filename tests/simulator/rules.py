@@ -50,18 +50,18 @@ class Rules:
             name: each for name, each in checks.fates.items() if checks.topics[name][0] == USUAL
         }
         accepted = {name: id_ for name, (fate, id_) in usual.items() if fate == "accepted"}
-        if lost := accepted.keys() - self._queue.acknowledged:
+        # A direct message, or one whose outcome is unknown, is owed too if the site stored it.
+        witness = next(queue for queue in self._world.queues if queue.site is self.site)
+        owed = accepted | {name: id_ for name, (_, id_) in witness.stored.items() if name in usual}
+        if lost := owed.keys() - self._queue.acknowledged:
             raise Violation(f"loss: the rule never republished {sorted(lost)[:5]}")
-        if lost := [name for name, id_ in accepted.items() if id_ not in self.posted]:
+        if lost := [name for name, id_ in owed.items() if id_ not in self.posted]:
             raise Violation(f"loss: the rule never posted {lost[:5]}")
-        if made_up := [name for name in stored if usual.get(name, ("refused",))[0] == "refused"]:
+        if made_up := [name for name in stored if name not in owed]:
             raise Violation(f"invention: the rule republished {made_up[:5]}")
-        for publisher in sorted({publisher for publisher, _ in accepted}):
-            names = sorted(name for name in accepted if name[0] == publisher)
-            if names != sorted(names, key=stored.get):
-                raise Violation(f"order: the rule republished {publisher}'s out of order")
-            if names != sorted(names, key=lambda name: self.posted[accepted[name]]):
-                raise Violation(f"order: the rule posted {publisher}'s out of order")
+        checks.check_order("the rule's queue", sorted(owed, key=stored.get))
+        # Only an event's first posting counts, as one whose answer was lost must be posted again.
+        checks.check_order("the receiver", sorted(owed, key=lambda name: self.posted[owed[name]]))
         progress = self.site.leader.core.state.tenants[TENANT].rulebook.progress
         counted = tuple(each.published + each.posted for each in progress.values())
         if counted != (len(stored), len(self.posted)):

@@ -24,9 +24,6 @@ class GuardedWorld(World):
         self._visit()
         self._restart()
 
-    def _check_disk_is_freed(self):
-        """Its bound leaves no room for the denials that the audit log rightly keeps."""
-
     def _restart(self):
         """A node misses some changes, and a visitor is at the door when it comes back."""
         host = self.sites[0].hosts[-1]
@@ -85,9 +82,10 @@ class _Visit:
         events.after(3, self.leave, self.socket)
 
     def welcomed(self):
-        # An open node takes any name until it knows of a user, so that is not a login.
-        if self._host.core is None or not _era_at(self._host):
-            return
+        if self._host.life != self.socket.life:
+            return  # The node has stopped, so nothing more can be sent to it.
+        if not self._learnt:
+            return  # The site was open when the visit began, so it had no right to take away.
         for era in (_era_at(self._host), self._learnt - 1, self._learnt):
             packed = envelope.pack(b"era/%d" % era, b"", b"")
             answer = _Answer(partial(self._judge, era))
@@ -108,6 +106,7 @@ class _Visit:
 
     def _judge(self, era, fate):
         self._events.counts[f"a user's messages: {fate}"] += 1
+        # A refusal is never wrong, as the right may have moved on while the message travelled.
         if fate == "accepted" and era < self._learnt:
             raise Violation(f"rights: {self._host} went back from era {self._learnt} to {era}")
 

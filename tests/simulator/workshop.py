@@ -1,23 +1,27 @@
 """Queues with every setting, their clients and an operator, at one site of a simulated mesh."""
 
 from collections import defaultdict
+from math import inf
 
 from meshmq import envelope, wire
 from meshmq.envelope import Header
 from meshmq.topics import ENDPOINT_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import Verdict
-from node.broker import commands
+from node.broker import commands, replaying
 from node.broker.replay import ReplayPlan
 from node.broker.settings import QueueChanges, ReplayLogSettings
 from node.scanning import browsing
-from tests.simulator.checks import body_of, name_in
-from tests.simulator.clients import Client, Outcome, Publisher
+from tests.simulator.checks import body_of, check_refusal, name_in
+from tests.simulator.clients import Client, Publisher
 from tests.simulator.events import Violation
+from tests.simulator.workshop_log import WorkshopLog
 
 TENANT = "default"
 JOB, VALUE = "work/job", "work/value"
 ENDPOINT, TEMPORARY = ENDPOINT_PREFIX + "red", TEMPORARY_PREFIX + "mine"
 RED, NOT_RED = "colour = 'red'", "colour <> 'red'"
+GRACES_MS = [400, 3000]
+_LOG_AGE_MS = 3_600_000
 
 QUEUES = {
     "failed": QueueChanges(),
@@ -46,14 +50,19 @@ class Workshop:
         self.verdicts = defaultdict(lambda: defaultdict(set))  # By queue first.
         self.reasons = defaultdict(set)
         self.overtaken = set()  # Jobs whose successor came while they were unsettled.
+        self.connections = {}
         self.history = {}  # The name at each sequence.
+        self.grace_ms = world.events.random.choice(GRACES_MS)
+        self.log = WorkshopLog(self.headers, TEMPORARY, self.grace_ms, _LOG_AGE_MS)
+        self.temporary_worker = None
+        world.checks.on_new_entry.append(self._applied)
         self._world = world
         self._events = world.events
         self._random = world.events.random
         self._is_closing = False
 
     def definitions(self):
-        log = ReplayLogSettings(max_age_ms=3_600_000, subscriptions=(VALUE,))
+        log = ReplayLogSettings(max_age_ms=_LOG_AGE_MS, subscriptions=(VALUE,))
         queues = [commands.PutQueue(TENANT, name, each, True) for name, each in QUEUES.items()]
         return [commands.PutReplayLog(TENANT, log), *queues]
 
@@ -63,15 +72,24 @@ class Workshop:
         wanted = [(name, "") for name in (*QUEUES, "jobs", TEMPORARY) if name != "colours"]
         wanted += ("colours", RED), ("colours", NOT_RED)
         self._workers = [Worker(world, site, self, *each) for each in wanted]
+        self.temporary_worker = next(each for each in self._workers if each.queue == TEMPORARY)
         self._events.after(0.3, self._operate)
         return [Source(world, world.sites[0], self), *self._workers]
 
+    def _applied(self, host, index, entry, batch):
+        if host.site is self.site:
+            state = host.core.state
+            self.log.applied(state.tenants[TENANT], index, state.now_ms, batch)
+
     def answered(self, name, fate, detail):
-        if fate == "refused" and detail not in ("queue-full", "disk-full", "not-sent"):
-            raise Violation(f"{name} was refused with {detail}")
+        if fate == "refused":
+            # Of the queues that refuse, only `history` has a limit, and it takes no jobs.
+            origin = self._world.sites[0]
+            may_be_full = origin is self.site and bool(self.headers[name].properties)
+            check_refusal(name, detail, origin, may_be_full=may_be_full)
         self.fates[name] = fate
 
-    def delivered(self, worker, frame, offset, now_ms):
+    def delivered(self, worker, frame, offset):
         name, queue = name_in(frame.envelopes[offset]), worker.queue
         header = self.headers[name]
         is_red = dict(header.properties).get("colour") == "red"
@@ -80,7 +98,7 @@ class Workshop:
         ):
             raise Violation(f"selector: {queue} gave {name} to {selector}")
         if queue == "jobs":
-            self._check_job(name, header, frame, now_ms)
+            self._check_job(name, header, frame, self.log.jobs[frame.sequence + offset])
         elif queue == "history" and self.history.setdefault(frame.sequence + offset, name) != name:
             raise Violation(f"agreement: history has two messages at {frame.sequence + offset}")
         elif queue == "failed":
@@ -89,15 +107,14 @@ class Workshop:
             self.reasons[name].add(frame.dead_letter.reason)
         return name
 
-    def _check_job(self, name, header, frame, now_ms):
-        # An import's delay counts from the earlier of two sites' times, so both must be right.
-        origin, site = self._world.sites[0], self.site
-        is_astray = site.wrong_clock is not None and not site.outvotes_a_wrong_clock
-        is_timely = site is origin or not (origin.wrong_clock or is_astray)
-        if is_timely and header.delay_ms and now_ms < frame.stamp.time_ms + header.delay_ms:
+    def _check_job(self, name, header, frame, job):
+        # A delay counts from the origin's stamp, unless this site's time is still short of that.
+        due_ms = min(frame.stamp.time_ms, job.arrived_ms) + (header.delay_ms or 0)
+        if job.handed_ms < due_ms:
             raise Violation(f"time: {name} was delivered before it was due")
         if frame.failures > QUEUES["jobs"].max_redeliveries:
             raise Violation(f"redelivery: {name} came after {frame.failures} failures")
+        # A delayed job takes its turn when it is due, which only the log can tell.
         for other, before in self.headers.items() if not header.delay_ms else ():
             is_ahead = other < name and before.key == header.key and not before.delay_ms
             if is_ahead and not self.verdicts["jobs"][other] & {Verdict.ACK, Verdict.REJECT}:
@@ -168,34 +185,32 @@ class Workshop:
             self._pause(False)
             return "a queue is paused"
         if TEMPORARY in queues:
-            next(each for each in self._workers if each.queue == TEMPORARY).retire()
+            if not queues[TEMPORARY].backlog.count:
+                self.temporary_worker.retire()
             return "the temporary queue has not ended"
         return "a replay is under way" if queues["history"].is_replaying else None
 
     def finish(self):
         queues = self.site.leader.core.state.tenants[TENANT].queues
         accepted = [name for name, fate in self.fates.items() if fate == "accepted"]
-        values = [name for name in accepted if self.headers[name].properties]
-        self._check_jobs([name for name in accepted if name not in values])
+        self._check_jobs([name for name in accepted if not self.headers[name].properties])
+        # These include the ones that were stored though their outcome is unknown.
+        values = [name for name, _, _ in self.log.values]
+        if lost := {name for name in accepted if self.headers[name].properties} - set(values):
+            raise Violation(f"loss: {sorted(lost)} were accepted, and never logged")
+        if values != sorted(set(values)) or "refused" in map(self.fates.get, values):
+            raise Violation(f"replay: the log has a repeat, a stray or a refused one: {values}")
         red = [name for name in values if dict(self.headers[name].properties)["colour"] == "red"]
-        # A message whose outcome is unknown may have become a key's last value.
-        sent = [
-            name
-            for name, fate in self.fates.items()
-            if fate != "refused" and self.headers[name].properties
-        ]
-        last = {self.headers[name].key: name for name in sorted(sent)}.values()
-        for queue, names in {
-            "colours": values,
-            ENDPOINT: red,
-            "latest": set(last) & set(values),
-        }.items():
-            if lost := [name for name in names if Verdict.ACK not in self.verdicts[queue][name]]:
+        last = {self.headers[name].key: name for name in values}.values()
+        for queue, names in {"colours": values, ENDPOINT: red, "latest": last}.items():
+            if lost := self._unacknowledged(queue, names):
                 raise Violation(f"loss: {queue} never gave out {lost}")
-        counters = queues["lossy"].counters
-        missing = [name for name in values if Verdict.ACK not in self.verdicts["lossy"][name]]
-        if len(missing) > counters.dropped + counters.removed:
+        counters, missing = queues["lossy"].counters, self._unacknowledged("lossy", values)
+        gone = counters.dropped + counters.removed
+        # Fewer may be missing than went, as one may be purged while its acknowledgement travels.
+        if len(missing) > gone or counters.acknowledged + gone != len(values):
             raise Violation(f"loss: lossy lost {len(missing)}, and counts {counters}")
+        self._check_temporary()
         self._check_history(queues["history"].replay, values)
         for queue in queues.values():
             for what in (
@@ -211,26 +226,48 @@ class Workshop:
                 )
         self._submit(commands.PutReplayLog(TENANT, None))
 
+    def _unacknowledged(self, queue, names):
+        return [name for name in names if Verdict.ACK not in self.verdicts[queue][name]]
+
+    def _check_temporary(self):
+        """It loses only what it held when its grace period ran out."""
+        for life in self.log.lives:
+            # What came in the entry that made or ended it may have come before or after that.
+            span = range(life.first_index + 1, life.last_index)
+            names = [name for name, index, _ in self.log.values if index in span]
+            if len(lost := self._unacknowledged(TEMPORARY, names)) > life.depth:
+                raise Violation(
+                    f"loss: the temporary queue ended with {life.depth}, and lost {lost}"
+                )
+            self._events.counts["messages through a temporary queue"] += len(names) - len(lost)
+
     def _check_jobs(self, accepted):
         for name in accepted:
             verdicts, reasons = self.verdicts["jobs"][name], self.reasons[name]
             if Verdict.ACK not in verdicts and not self.verdicts["failed"][name]:
                 raise Violation(f"loss: {name} was neither acknowledged nor dead-lettered")
+            # The successor of a dead letter rightly goes on. The log has checked that it waited.
             if name in self.overtaken and not reasons:
                 raise Violation(f"order: the next message with the key of {name} overtook it")
             is_early = "expired" in reasons and not self.headers[name].ttl_ms
             if is_early or ("rejected" in reasons and Verdict.REJECT not in verdicts):
                 raise Violation(f"dead letter: {name} was given the reasons {reasons}")
 
-    def _check_history(self, replay, accepted):
+    def _check_history(self, replay, values):
         self._events.counts[f"last replays {replay.state if replay else 'never begun'}"] += 1
-        has_aged = self.site.wrong_clock is not None and not self.site.outvotes_a_wrong_clock
-        if has_aged or (replay is not None and replay.state == "failed"):
-            return  # A lone node whose clock leaps a day ahead rightly trims its log by age.
-        start = replay.start if replay else 0
-        names = [name for sequence, name in sorted(self.history.items()) if sequence >= start]
-        if names != sorted(set(names)) or not set(accepted) <= set(names):
-            raise Violation(f"replay: history had a gap or a repeat: {names}")
+        starts = sorted({0, *self.log.replays})
+        for start, end in zip(starts, [*starts[1:], inf], strict=True):
+            names = [name for at, name in sorted(self.history.items()) if start <= at < end]
+            if names != sorted(set(names)):
+                raise Violation(f"replay: history had a repeat, or lost its order: {names}")
+        # Each replay purges the queue, so only the last can be required to have no gap. It owes
+        # nothing that had aged out of the log, and if it was cancelled, only the live messages.
+        trimmed, logged = self.log.replays[replay.start] if replay else (0, 0)
+        failure = replay and replay.failure
+        if failure not in (None, replaying.CANCELLED):
+            raise Violation(f"replay: it failed: {failure}")
+        if gap := set(values[logged if failure else trimmed :]) - set(names):
+            raise Violation(f"replay: history had a gap: {sorted(gap)}")
 
 
 class Source(Publisher):
@@ -251,7 +288,7 @@ class Source(Publisher):
                 )
             self._checks.headers[name] = header
             packed = envelope.pack(topic.encode(), envelope.encode_header(header), body_of(name, 9))
-            self.producer.add(packed, (True, False), Outcome(self._checks, name), self._events.now)
+            self._add(name, packed)
         self._send()
 
 
@@ -263,6 +300,7 @@ class Worker(Client):
         self.is_careful = False
         self._workshop = workshop
         self._is_retired = False
+        self._lapses = 0  # How often the temporary queue had ended when it last asked for it.
 
     def retire(self):
         """It never comes back, so its queue must end by the grace period."""
@@ -271,7 +309,9 @@ class Worker(Client):
             self.leave()
 
     def welcomed(self):
-        create = wire.Blueprint((VALUE,), 400) if self.queue == TEMPORARY else None
+        workshop = self._workshop
+        create = wire.Blueprint((VALUE,), workshop.grace_ms) if self.queue == TEMPORARY else None
+        self._lapses = workshop.log.lapses
         if not (create and (self._is_retired or self.is_careful)):
             credit = self._random.choice([2, 50])
             self.socket.send(wire.Consume(1, self.queue, credit, self.selector, create=create))
@@ -281,12 +321,8 @@ class Worker(Client):
 
     def receive(self, frame):
         if isinstance(frame, wire.Deliver):
-            core = self.socket.host.core
-            now_ms = (
-                core.state.now_ms if core and self.socket.life == self.socket.host.life else 2**62
-            )
             for offset in range(len(frame.envelopes)):
-                name = self._workshop.delivered(self, frame, offset, now_ms)
+                name = self._workshop.delivered(self, frame, offset)
                 is_late = (
                     self.queue == "jobs" and not self.is_careful and self._random.random() < 0.02
                 )
@@ -294,7 +330,9 @@ class Worker(Client):
                     0.7 if is_late else 0.01, self._settle, self.socket, frame, offset, name
                 )
         elif isinstance(frame, wire.Done) and frame.problem is not None:
-            if self.queue != TEMPORARY:
+            # The log has checked that the queue ended only when its grace period had run out.
+            has_lapsed = self.queue == TEMPORARY and self._workshop.log.lapses > self._lapses
+            if not (has_lapsed and frame.problem.code == "queue-not-found"):
                 raise Violation(f"{self.name} was turned away: {frame.problem}")
             self._events.counts[f"temporary queues lost: {frame.problem.code}"] += 1
             self.leave()

@@ -3,13 +3,15 @@
 import zlib
 from functools import partial
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from consensus.log import Sizes
 from mesh.policy import Policy
+from node.broker.backlog import ORDINAL_BITS
 from node.broker.commands import PutPolicy, PutQueue
 from node.broker.settings import QueueChanges
-from tests.simulator import mesh_checks
+from tests.simulator import calm, mesh_checks
 from tests.simulator.checks import Checks, Queue
 from tests.simulator.clients import Consumer, Publisher, Subscriber
 from tests.simulator.devices import Devices
@@ -31,6 +33,9 @@ class Site:
         self.hosts = []
         self.outvotes_a_wrong_clock = False
         self.wrong_clock = None
+        self.clock_lead_ms = 0  # The furthest that it was ever set ahead.
+        self.has_had_full_disk = False
+        self.keeps_rare_from = None  # The site that its export list keeps rare orders from.
         self.hides_damage = False  # A fault has taken data, and no node has noticed yet.
         self.leaving = None
         self.barred_relay = None  # The one site that may not carry this one's traffic.
@@ -93,6 +98,7 @@ class World:
             self.queues.append(Queue(eu, "shared", "orders/>", "non-exclusive"))
         if random.random() < 0.3:
             self.queues.append(Queue(eu, "small", "orders/rare", max_messages=2))
+        self.checks.limited += [queue for queue in self.queues if queue.max_messages]
         self.workshop = (
             Workshop(self, random.choice([eu, eu, us])) if random.random() < 0.3 else None
         )
@@ -135,7 +141,10 @@ class World:
             )
         events.run_until(self._until_settled, DEADLINE_S)
         events.run_until(lambda: mesh_checks.stale_table(self.sites), DEADLINE_S)
+        calm.check_delivery(self)
+        events.run_until(self._until_settled, DEADLINE_S)
         self.checks.finish(self.queues)
+        self.checks.check_unpromised(self.queues)
         if self.rules is not None:
             self.rules.finish()
         if self.workshop is not None:
@@ -149,7 +158,7 @@ class World:
         for site in self.sites:
             for host in site.live_hosts:
                 self.checks.compare_state(host, host.core.replica.applied_index)
-        if random.random() < 0.02 and self.devices is None:  # Retained messages stay on disk.
+        if random.random() < 0.02:
             self._check_disk_is_freed()
         return zlib.crc32(repr((events.trace, events.now, self.checks.fates)).encode())
 
@@ -191,7 +200,7 @@ class World:
         policy = Policy()
         if random.random() < 0.2:
             policy = Policy(export_to={us.name: ("!orders/rare",)})
-            self.queues[1].kept_from = eu
+            self.queues[1].kept_from, eu.keeps_rare_from = eu, us
         if others and random.random() < 0.6:
             eu.barred_relay = random.choice(others)
             if self.is_connected():
@@ -283,12 +292,21 @@ class World:
         self.events.run_for(32)
         self.events.counts["runs whose disk use was checked"] += 1
         sizes = self.sizes
-        # The newest segments stay, and the last entry of one may be a large message's part.
         bound = sizes.follower_tail_bytes + 3 * sizes.segment_bytes + 40_000
         for site in self.sites:
             for host in site.live_hosts:
                 store = host.core.replica.store
+                # The newest segments stay, and the last entry of one may be a large message's part.
                 large = sum(each.size for each in store.log.segments[:2] if each.size > 30_000)
+                # A damaged file is kept for the operator, who removes it.
                 set_aside = sum(host.disk.size(n) for n in host.disk.names() if ".damaged" in n)
-                if (used := host.disk.used - large - set_aside) > bound:
+                if (used := host.disk.used - large - set_aside - _kept_bytes(host.core)) > bound:
                     raise Violation(f"bounds: {host} keeps {used} bytes with every queue empty")
+
+
+def _kept_bytes(core):
+    """What outlasts every queue: the audit log, and the entries that hold retained messages."""
+    stores = [tenant.mqtt.retained for tenant in core.state.tenants.values()]
+    indexes = {each.position >> ORDINAL_BITS for store in stores for each in store.records.values()}
+    entries = sum(len(core.replica.read(index)) for index in indexes)
+    return entries + len(msgpack.encode(core.state.audit.entries()))
