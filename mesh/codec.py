@@ -14,7 +14,7 @@ from typing import Any, get_args
 
 import msgspec
 from msgspec import Raw, Struct
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
 from mesh import frames
 from mesh.frames import Advert, Direct, Frame, Hops, Interest, Letter, Origin
@@ -86,7 +86,7 @@ class _AnySubject(Struct, array_like=True):
     hops: Hops = 0
 
 
-_LONG: dict[type, Any] = {
+_LONG: dict[type[Struct], Any] = {
     Advert: _LongAdvert,
     Interest: _LongInterest,
     Direct: _LongDirect,
@@ -149,7 +149,7 @@ def appended_to(frame: Frame) -> Appended:
 
 
 def with_appended(change: Interest, appended: Appended) -> Interest:
-    return _LongInterest(*(*astuple(change), appended)) if appended.count else change
+    return _LongInterest(**asdict(change), appended=appended) if appended.count else change
 
 
 def _opaque(routing: _Routing | _AnySubject, payload: bytes | memoryview) -> Opaque:
