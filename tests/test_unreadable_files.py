@@ -99,6 +99,19 @@ def test_a_read_that_failed_twice_keeps_failing_until_the_file_is_replaced(tmp_p
     assert disk.read("file", 0, 9) == b"new bytes"
 
 
+def test_a_read_that_stops_short_at_a_bad_sector_gives_the_error(tmp_path, monkeypatch):
+    def pread(descriptor, count, offset):
+        if offset >= 4:
+            raise OSError(errno.EIO, "bad sector")
+        return b"some"[offset:]
+
+    disk = FileDisk(tmp_path)
+    disk.create("file", [b"some bytes"])
+    monkeypatch.setattr(os, "pread", pread)
+    with pytest.raises(OSError, match="bad sector"):
+        disk.read("file", 0, 10)
+
+
 async def faulty_site(mesh, nodes, capacity=""):
     site = mesh.add_site("eu", nodes=nodes)
     for node in site.nodes:

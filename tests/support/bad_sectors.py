@@ -6,14 +6,14 @@ import tempfile
 from pathlib import Path
 
 
-def spoil(node, path: Path, offset: int, *, times: int | None = None, size: int = 1) -> None:
-    """Reads of these bytes fail with EIO, so many times or always. Any earlier fault ends.
+def spoil(node, path: Path, offset: int, *, times: int | None = None) -> None:
+    """Reads of this byte fail with EIO, so many times or always. Any earlier fault ends.
 
     The fault stays with the file if that is renamed, and a new file of the same name is sound.
     """
     pin = Path(tempfile.mkdtemp(dir=node.data.parent), "pin")
     os.link(path, pin)  # So that no later file gets its inode.
-    sector = {"pin": str(pin), "start": offset, "end": offset + size, "times": times}
+    sector = {"pin": str(pin), "offset": offset, "times": times}
     draft = pin.with_name("draft")
     draft.write_text(json.dumps(sector))
     draft.replace(node.data.with_suffix(".sector"))

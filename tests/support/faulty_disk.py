@@ -36,15 +36,12 @@ def write(folder, *arguments):
 
 
 def pread(descriptor, count, offset):
-    """As Linux does, it returns what lies before a bad sector, and fails only at the sector."""
     if sector_file.exists():
         text = sector_file.read_text()
         sector = json.loads(text)
-        is_hit = offset < sector["end"] and sector["start"] < offset + count
+        is_hit = offset <= sector["offset"] < offset + count
         is_bad = sector["times"] is None or failures[text] < sector["times"]
         if is_hit and is_bad and is_file(descriptor, sector["pin"]):
-            if offset < sector["start"]:
-                return real_pread(descriptor, sector["start"] - offset, offset)
             failures[text] += 1
             raise OSError(errno.EIO, os.strerror(errno.EIO))
     return real_pread(descriptor, count, offset)
