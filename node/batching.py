@@ -62,7 +62,6 @@ class Batcher:
         self.boot = boot
         self.view = view
         self.led_term = 0  # The last term in which this node did a leader's work.
-        self.is_open = False  # Whether the site has applied this boot's first batch.
         self.waits = Durations()
         self.due_at = inf  # When the commands that linger must go.
         self._is_pressing = False  # Whether any that waits may not linger.
@@ -77,6 +76,10 @@ class Batcher:
         self._leader: tuple[str, int] | None = None
         self._progress_at = 0.0
         self.submit(Barrier())  # It tells the site that this node's last boot is over.
+
+    @property
+    def is_open(self) -> bool:
+        return self.view.is_open
 
     @property
     def is_full(self) -> bool:
@@ -165,7 +168,7 @@ class Batcher:
         if self._sent:
             self._sent -= 1
             self._sent_bytes -= len(batch.data)
-        self.is_open, self._progress_at = True, now
+        self.view.is_open, self._progress_at = True, now
         for done, result in zip(batch.callbacks, results, strict=True):
             if done is not None:
                 done(result)
@@ -174,7 +177,7 @@ class Batcher:
         """A snapshot hides whether the sealed batches were applied. The others never left."""
         lost, self._sealed = self._sealed, deque()
         self.boot += 1
-        self.is_open = False
+        self.view.is_open = False
         self._lowest = self._sealed_bytes = 0
         self.rewind()
         self.submit(Barrier())

@@ -18,6 +18,12 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
+NO_QUORUM = Problem(
+    "no-quorum",
+    "This node has not caught up with a majority of its site. Nothing was stored or changed.",
+    "Try another node, or start the site's missing nodes.",
+)
+
 
 class ChangeRequest:
     """Make it when the request arrives. `audit` is recorded once, with its first change."""
@@ -42,6 +48,9 @@ class ChangeRequest:
 
     def commit(self, command: commands.Command, done: Done) -> None:
         core, sent_at = self._core, self._core.clock.now
+        if not core.batcher.is_open:  # It knows neither the site's version nor its time.
+            done(NO_QUORUM)
+            return
         guard = self._viewpoint.guard(None if self.is_audited else self.audit)
         is_guarded = core.state.version > 1
 

@@ -110,6 +110,7 @@ class Consumers:
         self._state = state
         self._spread = spread
         self._numbers = count(1)
+        self._deferred: dict[Binding, None] = {}  # They are bound once the node has caught up.
         self._backed_up: dict[Binding, None] = {}
         self._unexamined: dict[Binding, None] = {}
 
@@ -119,6 +120,14 @@ class Consumers:
         self.meters.restart(binding)
         view, sent_at = self._batcher.view, self._batcher.view.clock.now
         viewpoint = binding.viewpoint = binding.viewpoint or Viewpoint(view)
+        is_temporary = binding.queue.startswith(TEMPORARY_PREFIX)
+        # A replay may empty the queue, and an endpoint's blueprint replaces its subscription.
+        is_change = binding.replay or (binding.create and binding.queue.startswith(ENDPOINT_PREFIX))
+        if (is_temporary or is_change) and not view.is_open:
+            self._deferred[binding] = (
+                None  # It knows neither the site's version nor its time.
+            )
+            return
 
         def start() -> None:
             if self.bindings.get(number) is binding and not binding.is_started:
@@ -149,11 +158,8 @@ class Consumers:
         facts = binding.tenant, binding.queue, binding.credit, binding.client_id, binding.selector
         command = Bind(number, *facts, binding.owner, binding.create, binding.replay)
         command.ticket, command.is_metered = binding.ticket, binding.meter is not None
-        if binding.queue.startswith(TEMPORARY_PREFIX) and self._state().version > 1:
-            claim = binding.claim or LeaseClaim(number, viewpoint.seen_index, view.now_ms)
-            command.claim = binding.claim = claim
-        # A replay may empty the queue, and an endpoint's blueprint replaces its subscription.
-        is_change = binding.replay or (binding.create and binding.queue.startswith(ENDPOINT_PREFIX))
+        if is_temporary and self._state().version > 1:
+            command.claim = binding.claim = binding.claim or viewpoint.claim(number)
         self._batcher.submit(command, bound, guard=viewpoint.guard() if is_change else None)
 
     def unbind(
@@ -237,6 +243,9 @@ class Consumers:
 
     def pump(self) -> bool:
         """Send what there is room for. Returns whether more could be sent at once."""
+        while self._deferred and self._batcher.is_open:
+            self._forget(deferred := next(iter(self._deferred)))
+            self.bind(deferred)
         work_max = self._bodies.work + WORK_PER_STEP
         ready = deque(binding for binding in self._backed_up if binding.may_be_sent)
         while ready and self._bodies.work < work_max:
@@ -335,6 +344,7 @@ class Consumers:
 
     def _forget(self, binding: Binding) -> None:
         self.bindings.pop(binding.number, None)
+        self._deferred.pop(binding, None)
         self._unexamined.pop(binding, None)
         binding.examined, binding.early = 0, []
         self._end_epoch(binding)

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 
 from node.broker.commands import Guard
+from node.broker.lease import LeaseClaim
 from node.broker.state import State
 from node.broker.users import AuditEntry
 from node.context import Clock
 
 DEADLINE_S = 10.0
 PROMPT_S = 1.0
+_OPENING_S_MAX = 3.0
 _REPEATS_MAX = 5
 
 
@@ -19,6 +21,7 @@ class LogView:
         self.state = state
         self.index = index
         self.interruptions = 0  # Rises whenever batches may have been lost on the way.
+        self.is_open = False  # Whether the site has applied this boot's first batch.
         self._offset_ms: int | None = None  # The log's time, less the steady clock's.
 
     def learn_time(self, *, is_fresh: bool = False) -> None:
@@ -46,23 +49,43 @@ class Viewpoint:
     """
 
     def __init__(self, view: LogView) -> None:
-        self.seen_index = view.index()
         self._view = view
-        self._interruptions = view.interruptions
+        self._is_early = not view.is_open
         self._is_held_up = False
         self._repeats = 0
+        self._look()
 
     def guard(self, audit: AuditEntry | None = None) -> Guard:
-        return Guard(None, self._view.now_ms + int(DEADLINE_S * 1000), self.seen_index, audit)
+        self._notice_opening()
+        return Guard(None, self._view.now_ms + int(DEADLINE_S * 1000), self._seen_index, audit)
+
+    def claim(self, serial: int) -> LeaseClaim:
+        self._notice_opening()
+        waited_ms = int((self._view.clock.now - self._seen_at) * 1000)
+        return LeaseClaim(serial, self._seen_index, self._view.now_ms - waited_ms)
 
     def answered(self, sent_at: float) -> None:
+        self._notice_opening()
         view = self._view
         is_prompt = view.clock.now - sent_at <= PROMPT_S
         self._is_held_up |= not is_prompt or view.interruptions != self._interruptions
         if not self._is_held_up:
-            self.seen_index = view.index()
+            self._look()
 
     def may_repeat(self) -> bool:
         """Ask after a refusal for lateness. It is true if only the node's own lag caused that."""
         self._repeats += 1
         return not self._is_held_up and self._repeats <= _REPEATS_MAX
+
+    def _look(self) -> None:
+        view = self._view
+        self._seen_index, self._seen_at = view.index(), view.clock.now
+        self._interruptions = view.interruptions
+
+    def _notice_opening(self) -> None:
+        """A node that is starting has seen nothing yet, so it gets a moment to catch up."""
+        if self._is_early and self._view.is_open:
+            self._is_early = False
+            self._is_held_up = self._view.clock.now - self._seen_at > _OPENING_S_MAX
+            if not self._is_held_up:
+                self._look()

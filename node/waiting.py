@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from meshmq.errors import MeshMQError, Problem, outcome_unknown
+from node.changes import NO_QUORUM
 from node.gateway import Gateway
 from node.log_view import DEADLINE_S
 
@@ -14,11 +15,6 @@ ANSWER_S_MAX = DEADLINE_S
 _QUORUM_S_MAX = 3.0
 _POLL_S = 0.005
 
-NO_QUORUM = Problem(
-    "no-quorum",
-    "This node has not caught up with a majority of its site. Nothing was stored or changed.",
-    "Try another node, or start the site's missing nodes.",
-)
 OVERLOADED = Problem(
     "overloaded",
     "This node has more waiting for its log than it may hold. Nothing was stored or changed.",

@@ -14,7 +14,7 @@ from node.broker import commands, problems
 from node.broker.effects import Result
 from node.broker.semp_notes import OVERTAKEN
 from node.broker.tenant import Tenant
-from node.changes import ChangeRequest
+from node.changes import NO_QUORUM, ChangeRequest
 from node.gateway import Gateway
 from node.scanning.jobs import Job, Value
 from node.security import permissions
@@ -36,7 +36,7 @@ class Management:
 
     async def catch_up(self) -> None:
         """Return once this node has applied every change that the site has answered."""
-        await self._ask(self._request().catch_up, lambda: waiting.NO_QUORUM)
+        await self._ask(self._request().catch_up, lambda: NO_QUORUM)
 
     async def commit(self, command: commands.Command) -> Result:
         # Settings that were worked out, and not decoded, have met no check of their ranges.

@@ -136,7 +136,7 @@ def tenant_refusal(state: State, command: Command, tenant_index: int) -> Problem
 def audit(state: State, guard: Guard) -> None:
     """In the same entry as the change, so that no failure can leave one without the other."""
     if guard.audit is not None:
-        state.audit.extend([replace(guard.audit, time_ms=state.now_ms)])
+        state.record_audit([replace(guard.audit, time_ms=state.now_ms)])
 
 
 def is_superseded_claim(lease: Lease, node: str, claim: LeaseClaim) -> bool:

@@ -252,7 +252,7 @@ class Machine:
             case commands.PutProfile():
                 return enrolling.put_profile(state, command)
             case commands.Audit():
-                state.audit.extend(command.entries)
+                state.record_audit(command.entries)
             case commands.RaiseVersion():
                 if command.version > NEWEST:
                     raise NewerFormat("The site's log", command.version, NEWEST)

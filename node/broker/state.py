@@ -20,7 +20,7 @@ from node.broker.settings import LinkSettings, TenantSettings
 from node.broker.sites import Border, Outbox, RemoteSite
 from node.broker.tenant import Tenant
 from node.broker.timers import Timers
-from node.broker.users import AuditTrail
+from node.broker.users import AuditEntry, AuditTrail
 
 Item = TypeVar("Item")
 
@@ -157,6 +157,15 @@ class State:
     def has_tenant_since(self, name: str, index: int) -> bool:
         """Whether the tenant that was there at this entry still is, and not a later namesake."""
         return name in self.tenants and self.tenants[name].first_index <= index
+
+    def record_audit(self, entries: list[AuditEntry]) -> None:
+        """A missing tenant's entries are the operator's, so that no later namesake reads them."""
+        if self.version > 1:
+            entries = [
+                each.for_operator() if each.tenant and each.tenant not in self.tenants else each
+                for each in entries
+            ]
+        self.audit.extend(entries)
 
     def site(self, name: str) -> RemoteSite:
         if name not in self.sites:
