@@ -1,0 +1,211 @@
+"""Every kind of command, applied after what it was meant for has changed."""
+
+import pytest
+from msgspec.structs import replace
+
+from mesh.policy import Policy
+from meshmq import envelope
+from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX, TEMPORARY_PREFIX
+from meshmq.wire import Blueprint
+from node.broker import commands, effects, lateness, withdrawn
+from node.broker.commands import Batch, Bind, Guard
+from node.broker.lease import LeaseClaim
+from node.broker.mqtt.commands import Sender
+from node.broker.notes import Routing
+from node.broker.replay import ReplayPlan
+from node.broker.rules.commands import DeletePart, PutPart
+from node.broker.rules.parts import Receiver
+from node.broker.settings import LinkSettings, ReplayLogSettings, TenantSettings
+from node.broker.users import AuditEntry, Profile, User
+from tests import test_state_machine
+from tests.test_state_machine import TENANT, far_interest, imported, publish, put, snapshot_of
+
+ENTRY = AuditEntry(0, "eu1", "change", TENANT, "ann", "", "DELETE", "done")
+ENDPOINT = ENDPOINT_PREFIX + "e"
+
+
+class Site(test_state_machine.Site):
+    def __init__(self):
+        super().__init__()
+        self.run(commands.RaiseVersion(2))
+
+    def run_at(self, node, *batch, term=0, **knowledge):
+        """Return the last command's result."""
+        boot = self.state.boots.get(node)
+        self.machine.node, self.index = node, self.index + 1
+        whole = Batch(node, 1, boot.next_batch if boot else 0, list(batch), **knowledge)
+        self.effects = self.machine.apply(self.index, self.now_ms, whole, term)
+        self.machine.node = "node"
+        return self.made(effects.Answered)[0].results[-1]
+
+
+LOG = commands.PutReplayLog(TENANT, ReplayLogSettings())
+REPLAY = commands.StartReplay(TENANT, "q", ReplayPlan())
+QUEUE = put("q"), commands.DeleteQueue(TENANT, "q")
+TENANT_T = commands.PutTenant("t", TenantSettings()), commands.DeleteTenant("t")
+LOGS = LOG, commands.PutReplayLog(TENANT, None)
+USER = commands.PutUser(TENANT, "u", User()), commands.PutUser(TENANT, "u", None)
+PROFILE = commands.PutProfile(TENANT, "p", Profile()), commands.PutProfile(TENANT, "p", None)
+PART = PutPart(TENANT, "r", Receiver()), DeletePart(TENANT, "receiver", "r")
+LINK = commands.PutLink("l", LinkSettings()), commands.PutLink("l", None)
+SITE = far_interest(1), commands.ForgetSite("far")
+# What makes an object and what deletes it, and then a command that must not reach its successor.
+CASES = [
+    *((each, command) for each in (TENANT_T, LOGS, USER, PROFILE, PART, LINK) for command in each),
+    (SITE, SITE[1]),
+    (LOGS, commands.TrimReplayLog(TENANT, None)),
+    (TENANT_T, commands.PutUser("t", "u", User())),
+    ((put(ENDPOINT), commands.Retire(TENANT, ENDPOINT)), commands.Retire(TENANT, ENDPOINT)),
+    ((REPLAY, commands.Barrier()), commands.CancelReplay(TENANT, "q")),
+    *((QUEUE, command) for command in (*QUEUE, REPLAY, commands.Purge(TENANT, "q"))),
+    (QUEUE, commands.Move(TENANT, DEAD_MESSAGE_QUEUE, 0, "q", False, [])),
+    (QUEUE, Bind(1, TENANT, "q", 1, "", replay=ReplayPlan())),
+    (QUEUE, commands.Apply([commands.PutPolicy(Policy()), QUEUE[1]], 100)),
+    (QUEUE, commands.Noted(TENANT, 0, [QUEUE[1]], [])),
+]
+
+
+@pytest.mark.parametrize(("life", "late"), CASES, ids=[type(each).__name__ for _, each in CASES])
+def test_a_command_acts_only_on_the_object_that_its_caller_saw(life, late):
+    site, (make, delete) = Site(), life
+    for command in (LOG, QUEUE[0], publish(1), make):
+        site.run(command)
+    seen_index = site.index
+    for command in (delete, make, publish(3)):
+        site.run(command)
+    site.restore()
+    assert site.run_at("away", Guard(seen_index=seen_index, audit=ENTRY), late) == (
+        lateness.OBJECT_REPLACED
+    )
+    assert site.depth("q") >= 3 and site.state.audit.entries() == []
+    result = site.run_at("away", Guard(seen_index=site.index), late)
+    assert result != lateness.OBJECT_REPLACED
+
+
+def test_a_command_is_applied_and_audited_up_to_its_deadline_and_void_after_it():
+    site = Site()
+    site.put("q")
+    site.publish(2)
+    purge = commands.Purge(TENANT, "q")
+    passed = Guard(deadline_ms=site.now_ms - 1, audit=ENTRY)
+    assert site.run_at("away", passed, purge) == lateness.DEADLINE_PASSED
+    in_time = Guard(deadline_ms=site.now_ms, audit=ENTRY)
+    assert site.run_at("away", in_time, commands.Purge(TENANT, "other")).code == "queue-not-found"
+    assert (site.depth("q"), site.state.audit.entries()) == (2, [])
+    assert site.run_at("away", passed, commands.Barrier(), in_time, purge) == 2
+    assert site.state.audit.entries() == [replace(ENTRY, time_ms=site.now_ms)]
+
+
+def test_interest_that_a_deposed_leader_took_from_an_earlier_incarnation_is_ignored():
+    site, earlier = Site(), far_interest(5, "old")
+    present = replace(far_interest(1, "new"), incarnation="second-life")
+    site.run_at("node", Guard(term=2), present, term=2)
+    assert site.run_at("away", Guard(term=1), earlier, term=2) == lateness.OTHER_TERM
+    assert list(site.state.sites["far"].interest) == present.added
+
+
+def test_a_void_large_message_leaves_no_parts_for_the_next():
+    site = Site()
+    site.put("q")
+    site.run_at("away", commands.Part(bytes(1000)))
+    site.run_at("away", Guard(term=1), replace(imported(0, 1), large=True), term=2)
+    assert (site.depth("q"), site.state.boots["away"].parts) == (0, [])
+
+
+def test_what_a_deleted_tenants_clients_sent_never_reaches_its_namesake():
+    site = Site()
+    site.run(TENANT_T[0])
+    known, entry = site.state.newest_tenant_index, replace(ENTRY, tenant="t")
+    site.run(TENANT_T[1])
+    site.run_at("away", commands.Audit([entry]), tenant_index=known)
+    site.run(TENANT_T[0])
+    site.run(replace(put("q"), tenant="t"))
+    for late in (publish(1), imported(0, 1), Bind(1, TENANT, "q", 1, "")):
+        result = site.run_at("away", replace(late, tenant="t"), tenant_index=known)
+        assert result.code == "tenant-not-found"
+    site.run_at("away", commands.Audit([entry]), tenant_index=known)
+    assert site.state.audit.entries() == [entry.for_operator()] * 2
+    assert site.state.tenants["t"].queued_bytes == 0
+
+
+@pytest.mark.parametrize("order", [("old", "new"), ("new", "old")])
+def test_the_later_connection_keeps_a_temporary_queue_whichever_is_applied_first(order):
+    site, name = Site(), TEMPORARY_PREFIX + "mine"
+
+    def bind(node, number):
+        claim = LeaseClaim(1, 0, {"old": 10, "new": 20}[node])
+        command = Bind(number, TENANT, name, 1, node, "", b"me", Blueprint((), 1000), claim=claim)
+        return site.run_at(node, command)
+
+    for node in order:
+        bind(node, 1)
+    site.restore()
+    assert bind("old", 2).code == "taken-over"
+    site.run_at("new", commands.Unbind(1))
+    assert bind("old", 3) is None  # Nobody has it, but it must give way again.
+    assert bind("new", 2) is None
+    assert [each.node for each in site.state.find_queue(TENANT, name).consumers] == ["new"]
+
+
+@pytest.mark.parametrize("is_retained", [True, False])
+def test_a_late_value_replaces_an_older_one_and_its_own_nodes_but_no_newer(is_retained):
+    site = Site()
+    site.put("q", subscriptions=("a", "b"), last_value="none" if is_retained else "per-key")
+
+    def send(node, topic, asked_ms):
+        header = envelope.encode_header(envelope.Header(key=topic))
+        packed = [envelope.pack(topic.encode(), header, b"value")]
+        command = commands.Publish(TENANT, "", "", packed, sender=Sender(retain=is_retained))
+        return site.run_at(node, command, asked_ms=asked_ms).outcomes[0].problem
+
+    asked_ms = site.now_ms
+    assert send("node", "a", asked_ms) is None
+    site.now_ms += 1
+    assert send("away", "a", asked_ms) is None  # It was in flight as the node was cut off.
+    site.now_ms += 60_000
+    assert send("node", "b", site.now_ms) is None
+    assert [send("away", topic, asked_ms) for topic in "aab"] == [
+        None,
+        None,
+        lateness.VALUE_OVERTAKEN,
+    ]
+    assert send("away", "b", site.now_ms) is None
+
+
+def test_only_an_import_whose_own_queue_has_gone_is_a_dead_letter(monkeypatch):
+    monkeypatch.setattr(withdrawn, "_PATTERNS_MAX", 2)
+    site = Site()
+    site.run(far_interest(1))
+    site.put("picky", subscriptions=("t", "u"), selector="colour = 'red'")
+    site.put("q")
+    before = Routing("life", site.state.interest_version)
+    site.run(QUEUE[1])
+    after = Routing("life", site.state.interest_version)
+    site.restore()
+
+    def is_dead(topic, routing):
+        far, dead = site.state.sites["far"], site.depth(DEAD_MESSAGE_QUEUE)
+        number = far.imported.get((TENANT, "far-life"), 0)
+        site.run(replace(imported(number, 1, topic), routing=routing))
+        assert far.unselected + site.depth(DEAD_MESSAGE_QUEUE) == number + 1
+        return site.depth(DEAD_MESSAGE_QUEUE) > dead
+
+    assert [is_dead("t", before), is_dead("t", after), is_dead("u", before)] == [True, False, False]
+    assert is_dead("t", None) and is_dead("u", Routing("a life that was lost", 99))
+    for name in "xy":  # Once the record has overflowed, the doubt goes to the message.
+        site.put(name, subscriptions=(name,))
+        site.run(commands.DeleteQueue(TENANT, name))
+    assert is_dead("t", before) and not is_dead("t", after)
+
+
+def test_epochs_of_a_new_life_pass_all_earlier_ones_even_by_a_clock_that_is_behind():
+    site = Site()
+    site.put("q")
+    backup, epochs = snapshot_of(site.state), []
+    for wall_ms in (4_000_000_000_000, 4_000_000_000_001):
+        state = test_state_machine.image.restore(backup)
+        state.outrun_epochs(wall_ms)
+        epochs.append(state.find_queue(TENANT, "q").epoch)
+    state.outrun_epochs(0)
+    epochs.append(state.add_tenant("t", TenantSettings()).dead_queue.epoch)
+    assert 0 < epochs[0] < epochs[1] < epochs[2] < 2**53
