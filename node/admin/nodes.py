@@ -51,7 +51,9 @@ class NodeManagement:
         self._is_removing = True
         try:
             await self._management.catch_up()
-            await self._remove(self._choose_removal(name))
+            nodes = self._choose_removal(name)
+            await self._management.audit_start()
+            await self._remove(nodes)
         finally:
             self._is_removing = False
         left = [each.name for each in self._core.roster.membership.members if each.name != name]

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from meshmq.errors import MeshMQError, Problem, invalid
 from node import waiting
 from node.admin.views import Document as Document
@@ -44,6 +46,12 @@ class Management:
             raise invalid("setting", f"A setting is out of range. {fault}. Nothing was changed.")
         request = self._request()
         return await self._ask(partial(request.commit, command), request.timed_out)
+
+    async def audit_start(self) -> None:
+        """For a change that is no command, and so cannot be recorded in the entry that makes it."""
+        if (entry := self._request().audit) is not None:
+            begun = commands.Audit([replace(entry, outcome="begun")])
+            await self._ask(partial(ChangeRequest(self._core).commit, begun), lambda: NO_QUORUM)
 
     def _request(self) -> ChangeRequest:
         return permissions.REQUEST.get() or ChangeRequest(self._core)
