@@ -138,9 +138,9 @@ def test_a_flipped_bit_in_the_mark_takes_back_no_vote():
 def test_a_newer_format_is_refused_and_not_taken_for_damage(kind):
     _, node = lived_in()
     data = node.disk.files[next(name for name in node.disk.names() if name.endswith(kind))].data
-    data[8:12] = struct.pack("<I", 2)
+    data[8:12] = struct.pack("<I", 3)
     data[12:16] = struct.pack("<I", zlib.crc32(data[:12]))
-    with pytest.raises(NewerFormat, match="format version 2, and this release reads up to 1"):
+    with pytest.raises(NewerFormat, match="format version 3, and this release reads up to 2"):
         reopen(node.disk)
 
 

@@ -54,6 +54,7 @@ class MeshManagement:
                 "direct_dropped_for_subscribers": core.subscribers.dropped,
                 "direct_refused": self._gateway.access.direct_refused,
                 "promotions_shed": self._gateway.publishers.promotions_shed,
+                "unreadable_frames": core.router.counters["unreadable_frames"],
             },
         }
 

@@ -72,6 +72,8 @@ def add_disk(sheet: Sheet, core: Core, disk: FileDisk) -> None:
 def add_mesh(sheet: Sheet, core: Core, links: list[dict[str, Any]]) -> None:
     reached = {name: name in core.atlas.routes.sites for name in core.known_sites()}
     sheet.gauge("site_reachable", "Whether a route leads there.", _by("to_site", reached))
+    unreadable = core.router.counters["unreadable_frames"]
+    sheet.counter("unreadable_frames", "Of a later release, that were dropped.", unreadable)
     sites = core.state.sites.values()
     missed = _by("from_site", {site.name: site.missed for site in sites})
     sheet.counter("site_missed_messages", "That it let go of, and this site lacks.", missed)
