@@ -124,9 +124,7 @@ class Consumers:
         # A replay may empty the queue, and an endpoint's blueprint replaces its subscription.
         is_change = binding.replay or (binding.create and binding.queue.startswith(ENDPOINT_PREFIX))
         if (is_temporary or is_change) and not view.is_open:
-            self._deferred[binding] = (
-                None  # It knows neither the site's version nor its time.
-            )
+            self._deferred[binding] = None  # It knows neither the site's version nor its time.
             return
 
         def start() -> None:

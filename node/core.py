@@ -342,12 +342,6 @@ class Core:
         if self.consumers.bindings or (self._duties.forwarder and self.state.sites):
             self.bodies.remember(index, time_ms, batch, len(entry))
         term = self.replica.log.term_at(index) or 0
-        if self.machine.skips and (slots := self.machine.skips.get((index, term))):
-            for slot in sorted(slots):
-                log.warning(
-                    "skipping", entry=index, command=skipping.describe(batch.commands[slot])
-                )
-            self.replica.is_snapshot_urgent = True  # Then no later start, or node, meets it again.
         for effect in self.machine.apply(index, time_ms, batch, term):
             match effect:
                 case effects.Answered():
@@ -365,6 +359,10 @@ class Core:
                     )
                 case _:
                     self.consumers.perform(effect)
+        if self.machine.skips and (index, term) in self.machine.skips:
+            for action in skipping.descriptions(self.state, [index]):
+                log.warning("skipped part of an entry", action=action)
+            self.replica.is_snapshot_urgent = True  # Then no later start, or node, meets it again.
         if self.on_applied is not None:
             self.on_applied(index, entry)
         return batch.cost_ns

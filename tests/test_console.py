@@ -560,6 +560,7 @@ async def test_a_cut_link_and_dead_nodes_show_and_the_page_recovers(tab, shared_
     await expect(subscriber.role("list", "Subscriptions")).to_be_visible()
     await tab.follow("Mesh")
     await tab.shows("0/s · 1 queued")  # At us, whose rate must fall though its log stands still.
+    await tab.shows("site version 2", f"release {meshmq.__version__}", "Missed")
     tab.expected_failures = {0}
     await eu.nodes[2].kill()
     await expect(tab.role("img", "eu3: down")).to_be_visible()

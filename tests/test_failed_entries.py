@@ -13,7 +13,7 @@ from meshmq.errors import MeshMQError
 from node.broker import commands, skipping
 from node.broker.commands import Batch
 from tests.support import patched_node
-from tests.support.admin import call, followers, put_queue, start_site
+from tests.support.admin import call, followers, put_queue
 from tests.support.command_line import run
 from tests.support.inside import ids_in
 from tests.support.load import PATIENT_S
@@ -117,6 +117,19 @@ async def test_a_failure_after_an_entrys_commands_is_traced_to_the_one_that_caus
     assert await ids_in(node, "queues/orders") == ids
     assert (await node.request("GET", "/api/v1/queues/poison"))[0] == 404
     assert "PutQueue (tenant 'default', name 'poison')" in log_of(node)
+
+
+@pytest.mark.pure
+async def test_a_timer_that_fails_is_put_off_and_its_messages_stay(mesh):
+    (node,) = (site := await poisoned_site(mesh, 1, 1)).nodes
+    await put_queue(site, "orders", "orders/>", ttl_ms=500)
+    ids = await accept(site, 1)
+    await start_skipping([node], await named_entry(node))
+    await node.ready()
+    assert "put off for a day (queue 'orders' of tenant 'default')" in log_of(node)
+    assert await node.stop() == 0
+    await node.start()
+    assert await ids_in(node, "queues/orders") == ids
 
 
 @pytest.mark.pure

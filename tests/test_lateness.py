@@ -42,6 +42,7 @@ class Site(test_state_machine.Site):
 LOG = commands.PutReplayLog(TENANT, ReplayLogSettings())
 REPLAY = commands.StartReplay(TENANT, "q", ReplayPlan())
 QUEUE = put("q"), commands.DeleteQueue(TENANT, "q")
+ENDPOINTS = put(ENDPOINT), commands.Retire(TENANT, ENDPOINT)
 TENANT_T = commands.PutTenant("t", TenantSettings()), commands.DeleteTenant("t")
 LOGS = LOG, commands.PutReplayLog(TENANT, None)
 USER = commands.PutUser(TENANT, "u", User()), commands.PutUser(TENANT, "u", None)
@@ -51,13 +52,19 @@ LINK = commands.PutLink("l", LinkSettings()), commands.PutLink("l", None)
 SITE = far_interest(1), commands.ForgetSite("far")
 # What makes an object and what deletes it, and then a command that must not reach its successor.
 CASES = [
-    *((each, command) for each in (TENANT_T, LOGS, USER, PROFILE, PART, LINK) for command in each),
+    *((each, command) for each in (USER, PROFILE, PART, LINK) for command in each),
+    (TENANT_T, TENANT_T[1]),
+    (TENANT_T, commands.PutTenant("t", TenantSettings(max_bytes=1))),
+    (LOGS, LOGS[1]),
+    (LOGS, commands.PutReplayLog(TENANT, ReplayLogSettings(max_bytes=1))),
     (SITE, SITE[1]),
     (LOGS, commands.TrimReplayLog(TENANT, None)),
     (TENANT_T, commands.PutUser("t", "u", User())),
-    ((put(ENDPOINT), commands.Retire(TENANT, ENDPOINT)), commands.Retire(TENANT, ENDPOINT)),
+    (ENDPOINTS, ENDPOINTS[1]),
     ((REPLAY, commands.Barrier()), commands.CancelReplay(TENANT, "q")),
-    *((QUEUE, command) for command in (*QUEUE, REPLAY, commands.Purge(TENANT, "q"))),
+    *((QUEUE, command) for command in (QUEUE[1], REPLAY, commands.Purge(TENANT, "q"))),
+    (QUEUE, put("q", max_messages=1, overflow="drop-oldest")),
+    (ENDPOINTS, Bind(1, TENANT, ENDPOINT, 1, "", create=Blueprint(("other",)))),
     (QUEUE, commands.Move(TENANT, DEAD_MESSAGE_QUEUE, 0, "q", False, [])),
     (QUEUE, Bind(1, TENANT, "q", 1, "", replay=ReplayPlan())),
     (QUEUE, commands.Apply([commands.PutPolicy(Policy()), QUEUE[1]], 100)),
@@ -80,6 +87,17 @@ def test_a_command_acts_only_on_the_object_that_its_caller_saw(life, late):
     assert site.depth("q") >= 3 and site.state.audit.entries() == []
     result = site.run_at("away", Guard(seen_index=site.index), late)
     assert result != lateness.OBJECT_REPLACED
+
+
+@pytest.mark.parametrize(
+    "declare",
+    [QUEUE[0], TENANT_T[0], LOG, Bind(1, TENANT, ENDPOINT, 1, "", create=Blueprint(("t",)))],
+)
+def test_two_callers_can_declare_the_same_object_at_once(declare):
+    site = Site()
+    guard = Guard(seen_index=site.index)
+    for node in ("one", "other"):
+        assert not site.run_at(node, guard, declare)
 
 
 def test_a_command_is_applied_and_audited_up_to_its_deadline_and_void_after_it():

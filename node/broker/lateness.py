@@ -16,6 +16,7 @@ from node.broker.commands import Batch, Command, Guard
 from node.broker.lease import Lease, LeaseClaim
 from node.broker.mqtt.commands import Open
 from node.broker.rules.commands import DeletePart, PutPart, Sighted
+from node.broker.settings import QueueSettings
 from node.broker.state import Boot, Delay, ObjectName, State
 from node.broker.tenant import Route, Tenant
 from node.broker.traits import Traits
@@ -61,22 +62,45 @@ def is_past_deadline(state: State, guard: Guard) -> bool:
 def names_replaced_object(state: State, guard: Guard, command: Command) -> bool:
     if (seen_index := guard.seen_index) is None:
         return False
-    for tenant, kind, name in _objects(command):
-        if is_for_earlier_tenant(state, tenant, seen_index):
-            return True
-        if state.created.get((tenant, kind, name), 0) > seen_index:
-            return True
-    return False
+    if isinstance(command, commands.Apply | commands.Noted):
+        return any(names_replaced_object(state, guard, each) for each in command.changes) or (
+            isinstance(command, commands.Noted)
+            and is_for_earlier_tenant(state, command.tenant, seen_index)
+        )
+    return any(
+        is_for_earlier_tenant(state, name[0], seen_index) or state.created.get(name, 0) > seen_index
+        for name in _objects(command)
+    ) and not _is_already_so(state, command, seen_index)
+
+
+def _is_already_so(state: State, command: Command, seen_index: int) -> bool:
+    """Several copies of an application may declare one object at once, and none must fail."""
+    if isinstance(command, commands.PutTenant):
+        return command.only is None and state.tenants[command.name].settings == command.settings
+    if not isinstance(command, commands.PutQueue | commands.Bind | commands.PutReplayLog):
+        return False
+    if not state.has_tenant_since(command.tenant, seen_index):
+        return False
+    tenant = state.tenants[command.tenant]
+    if isinstance(command, commands.PutReplayLog):
+        return tenant.replay_log is not None and tenant.replay_log.settings == command.settings
+    if isinstance(command, commands.PutQueue):
+        present = tenant.queues[command.name].settings
+        return (
+            command.changes.applied_to(QueueSettings() if command.replace else present) == present
+        )
+    present, asked = tenant.queues[command.queue].settings, command.create
+    if command.replay is not None or asked is None:
+        return False
+    return (present.subscriptions, present.selector or "") == (
+        asked.subscriptions,
+        command.selector,
+    )
 
 
 def _objects(command: Command) -> Iterator[ObjectName]:
     """What a command changes, or takes messages from. The site's own objects have no tenant."""
     match command:
-        case commands.Apply() | commands.Noted():
-            if isinstance(command, commands.Noted):
-                yield command.tenant, "tenant", ""
-            for change in command.changes:
-                yield from _objects(change)
         case commands.PutTenant() | commands.DeleteTenant():
             yield command.name, "tenant", ""
         case commands.PutQueue() | commands.DeleteQueue() | commands.Retire():

@@ -69,6 +69,8 @@ class Machine:
             results = self._run_all(boot, batch, index, term)
             if batch.node == state.local_node:
                 state.effects.append(Answered(results))
+        if self.skips and skipping.TIMERS in self.skips.get((index, term), ()):
+            skipping.skip_timers(state, index)
         applying.tend(state)
         tending.tend(state)
         effects, state.effects = state.effects, []
@@ -88,7 +90,6 @@ class Machine:
                 position += len(command.envelopes)
             result: Result
             if skipped is not None and slot in skipped:
-                state.raise_version(2)  # Version 1 cannot record it.
                 result = skipping.skip(state, command, index)
             elif (refusal := self._refusal(batch, guard, command, term)) is not None:
                 result = refusal

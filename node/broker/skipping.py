@@ -7,7 +7,7 @@ from pathlib import PurePath
 from meshmq.envelope import topic_of
 from meshmq.errors import Problem, quoted
 from meshmq.wire import Outcome
-from node.broker import commands, importing, problems
+from node.broker import commands, importing, postponing, problems
 from node.broker.commands import Batch, Command
 from node.broker.state import State
 from node.broker.users import AuditEntry
@@ -15,12 +15,15 @@ from node.context import Halt
 
 Skips = dict[tuple[int, int], frozenset[int]]  # Commands' slots, by their entry's index and term.
 
+TIMERS = -1  # In place of a slot: the timers that fall due in the entry.
+
 SKIPPED = Problem(
     "entry-skipped",
     f"The site could not apply this, and its operator has skipped it. {problems.NOWHERE}",
     "Sending the same again may stop the site again. Tell its operator.",
 )
 
+_NAMED_MAX = 10
 _ACTION = "skip entry {}: "
 _NAMING_FIELDS = "tenant", "site", "queue", "name", "user", "client_id"
 
@@ -60,10 +63,7 @@ def describe(command: Command) -> str:
 
 def skip(state: State, command: Command, index: int) -> Problem:
     """Record the skip, and keep whoever resends the command from bringing it back."""
-    if index not in state.skipped:
-        state.skipped.append(index)
-    action = f"{_ACTION.format(index)}{describe(command)}"
-    state.audit.extend([AuditEntry(state.now_ms, "", "change", "", "", "", action, "done")])
+    _record(state, index, describe(command))
     if isinstance(command, commands.Import):
         importing.refuse(state, command)
     elif isinstance(command, commands.Publish):
@@ -71,11 +71,25 @@ def skip(state: State, command: Command, index: int) -> Problem:
     return SKIPPED
 
 
+def skip_timers(state: State, index: int) -> None:
+    names = postponing.postpone_timers(state)
+    listed = ", ".join(names[:_NAMED_MAX]) + ", ..." * (len(names) > _NAMED_MAX)
+    _record(state, index, f"timers, which are put off for a day ({listed})")
+
+
+def _record(state: State, index: int, skipped: str) -> None:
+    state.raise_version(2)  # Version 1 has no place for it.
+    if index not in state.skipped:
+        state.skipped.append(index)
+    action = _ACTION.format(index) + skipped
+    state.audit.extend([AuditEntry(state.now_ms, "", "change", "", "", "", action, "done")])
+
+
 def descriptions(state: State, indexes: Iterable[int]) -> list[str]:
     """What was skipped of these entries, as the audit log has it."""
     starts = tuple(map(_ACTION.format, indexes))
     actions = (each.action for each in state.audit.entries() if not each.node)
-    return [f"It will {action}." for action in actions if action.startswith(starts)]
+    return [action for action in actions if action.startswith(starts)]
 
 
 def _refuse_publish(state: State, command: commands.Publish) -> None:

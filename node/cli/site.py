@@ -67,7 +67,8 @@ def recover(data: Path, skip_entries: tuple[int, ...], yes: bool, as_json: bool)
             raise MeshMQError(
                 Problem("nothing-to-recover", message, "Start it with `meshmq serve`.")
             )
-        for line in [*skipping.descriptions(survivor.state, skip_entries), *_warning(survivor)]:
+        skips = skipping.descriptions(survivor.state, skip_entries)
+        for line in [*(f"It will {each}." for each in skips), *_warning(survivor)]:
             output.note(line)
         if not yes and not _agrees():
             message = "The site was not recovered, and nothing was changed."

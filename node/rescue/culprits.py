@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from consensus.segment import COMMAND
 from node.broker import commands
-from node.broker.skipping import EntryFailed, Skips
+from node.broker.skipping import TIMERS, EntryFailed, Skips
 from node.context import Halt
 from node.rescue.offline import StoredLog
 
@@ -42,10 +42,11 @@ def _search(stored: StoredLog, skips: Skips, index: int, term: int, entry: bytes
         slot, skipped = failure.slot, skips.get((index, term), frozenset())
         if slot is None:  # Blame the last command of the shortest start of the batch that fails.
             counts = range(len(batch.commands))
-            slot = bisect_left(counts, True, key=lambda count: attempt(count) is not None) - 1
-        if slot < 0 or slot in skipped:
+            count = bisect_left(counts, True, key=lambda count: attempt(count) is not None)
+            slot = count - 1 if count else TIMERS
+        if slot in skipped:
             raise Halt(
-                f"{failure.cause} It fails without that command too, so skipping cannot help. "
+                f"{failure.cause} Skipping does not help. "
                 "Nothing was changed. Run a release that can apply it, or restore a backup."
             )
         skips[index, term] = skipped | {slot}

@@ -4,8 +4,8 @@ import sys
 
 
 def poisoned():
-    """Applying a message on the topic `poison`, or making a queue of that name, raises."""
-    from node.broker import definitions, publishing, tending
+    """Applying a message on the topic `poison`, making a queue so named, or an expiry raises."""
+    from node.broker import definitions, flow, publishing, tending
 
     store, tend = publishing._store, tending.tend
 
@@ -20,6 +20,7 @@ def poisoned():
             definitions.delete(state, None)
         tend(state)
 
+    flow.expire = None
     publishing._store, tending.tend = failing_store, failing_tend
 
 

@@ -1,0 +1,50 @@
+"""Puts off the timers that are due, for an entry that cannot be applied because one of them raises.
+
+Nothing is removed, so the operator has a day in which to move the messages, or to mend the bug.
+"""
+
+from msgspec.structs import replace
+
+from meshmq.errors import quoted
+from node.broker.mqtt import sessions
+from node.broker.queue import Queue
+from node.broker.ranges import NO_END
+from node.broker.state import State
+
+_POSTPONEMENT_MS = 86_400_000
+
+
+def postpone_timers(state: State) -> list[str]:
+    """Returns what had one, by name."""
+    now_ms, names = state.now_ms, []
+    for tenant, name in state.timers.take_due(now_ms, NO_END):
+        state.stir(tenant, name)  # Its timer is then set again.
+        if (queue := state.find_queue(tenant, name)) is not None:
+            _postpone_queue(queue, now_ms)
+            names.append(f"queue {quoted(name)} of tenant {quoted(tenant)}")
+    for tenant, client_id in state.session_timers.take_due(now_ms, NO_END):
+        session = state.tenants[tenant].mqtt.sessions[client_id]
+        session.left_ms += _POSTPONEMENT_MS
+        sessions.set_timer(state, session)
+        names.append(f"session {quoted(client_id)} of tenant {quoted(tenant)}")
+    for tenant, topic in state.retained_timers.take_due(now_ms, NO_END):
+        records = state.tenants[tenant].mqtt.retained.records
+        records[topic] = replace(records[topic], expiry_ms=now_ms + _POSTPONEMENT_MS)
+        state.retained_timers.set((tenant, topic), records[topic].expiry_ms)
+        names.append(f"retained topic {quoted(topic)} of tenant {quoted(tenant)}")
+    return names
+
+
+def _postpone_queue(queue: Queue, now_ms: int) -> None:
+    later_ms = now_ms + _POSTPONEMENT_MS
+    for table, live in (
+        (queue.expiry_times, queue.backlog.held),
+        (queue.due_times, queue.scheduled),
+        (queue.rest_times, queue.resting),
+    ):
+        while table.next_ms <= now_ms:
+            table.add(later_ms, *table.take(NO_END), live)
+    for consumer in queue.consumers:
+        consumer.timed_since_ms = later_ms
+    if queue.lease is not None and queue.lease.ends_ms <= now_ms:
+        queue.lease.ends_ms = later_ms
