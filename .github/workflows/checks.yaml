@@ -12,6 +12,7 @@ jobs:
       matrix: {python: ["3.11", "3.13"]}
     steps:
       - uses: actions/checkout@v4
+        with: {fetch-depth: 0} # The upgrade test builds an earlier release from the history.
       - uses: actions/setup-python@v5
         with: {python-version: "${{ matrix.python }}"}
       - run: .ci/run
