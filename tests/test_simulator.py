@@ -21,6 +21,15 @@ from tests.simulator.world import ACCEPTED_MIN
 
 SEEDS_IN_A_TEST = 25
 
+# These must be caught for what they do, and not for some side effect.
+SYMPTOMS = {
+    "letting_a_late_bind_evict_the_consumer": "was turned away: A newer consumer",
+    "obeying_a_deposed_leader": "never lost a node",
+    "storing_nothing_in_a_temporary_queue": "loss: the temporary queue",
+    "emptying_a_temporary_queue_when_its_client_returns": "loss: the temporary queue",
+    "delivering_no_direct_message": "though all was well",
+}
+
 
 @pytest.mark.parametrize("first", range(0, 4 * SEEDS_IN_A_TEST, SEEDS_IN_A_TEST))
 def test_seeds_keep_every_promise(first):
@@ -38,6 +47,7 @@ def test_seeds_keep_every_promise(first):
 @pytest.mark.parametrize("plant", PLANTS, ids=lambda plant: plant.__name__)
 def test_a_planted_bug_is_caught_and_its_seed_replays_exactly(plant, monkeypatch):
     caught = hunt(plant)[-1]
+    assert SYMPTOMS.get(plant.__name__, "") in str(caught.error)
     assert hunt(plant, caught.seed)[0].trace == caught.trace
     favour(plant, monkeypatch)
     assert run_seed(caught.seed).error is None

@@ -14,7 +14,7 @@ from tests.support.mqtt_packets import CONNACK, PUBACK, PUBCOMP, PUBLISH, PUBREC
 
 DATA, STATE, WILL = "things/data", "things/state/", "things/gone"
 _UNAVAILABLE = {4: 0x03, 5: 0x88}  # In a CONNACK, by version.
-_QUOTA_EXCEEDED = 0x97
+_UNSPECIFIC, _QUOTA_EXCEEDED = 0x83, 0x97
 
 
 class Devices:
@@ -103,6 +103,7 @@ class Socket:
 
     def __init__(self, device, host):
         self.host, self.life, self.is_welcomed = host, host.life, False
+        self.batcher, self.boot = host.core.batcher, host.core.batcher.boot
         self.conversation = Conversation(host.gateway, self)
         self._device, self._parser = device, packets.Parser(device.version)
 
@@ -159,7 +160,9 @@ class Device:
             self.wanted = self.wanted if packet.id < len(self.wanted) else []
         elif packet.kind == CONNACK and packet.reason:
             # A node that is cut off sends it to another. If none took it, the run would not end.
-            if packet.reason != _UNAVAILABLE[self.version]:
+            # One that has meanwhile taken a snapshot cannot tell whether the session was opened.
+            has_lost_track = self.socket.batcher.boot != self.socket.boot
+            if packet.reason not in (_UNAVAILABLE[self.version], has_lost_track and _UNSPECIFIC):
                 raise Violation(f"{self.name} was turned away with {packet.reason:#x}")
         elif packet.kind == CONNACK and self.is_leaving:
             self.is_gone = True

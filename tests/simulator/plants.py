@@ -221,7 +221,15 @@ PLANTS = list(_CONDITIONS)
 
 # Where each bug that its first world does not show was last found. A change to the cores may move
 # them, and then the search takes a few seeds longer.
-_FIRST_SEEDS = {}
+_FIRST_SEEDS = {
+    answering_before_the_sync: 1,
+    no_duplicate_check: 11,
+    voting_with_a_wiped_disk: 11,
+    ignoring_the_list_of_relays: 715,
+    keeping_a_subscription_that_has_ended: 11,
+    freeing_the_key_of_a_message_that_will_expire: 25,
+    letting_a_late_bind_evict_the_consumer: 71,
+}
 
 
 def favour(plant, patch):
@@ -232,6 +240,12 @@ def favour(plant, patch):
         patch.setattr(rules, "DEPTHS_MAX", [None])  # So that only a fault can show it.
     if plant is emptying_a_temporary_queue_when_its_client_returns:
         patch.setattr(workshop, "GRACES_MS", [max(workshop.GRACES_MS)])
+    if plant is freeing_the_key_of_a_message_that_will_expire:
+        patch.setattr(workshop, "TTLS_MS", [None, 35])
+        patch.setattr(workshop, "VERDICT_WEIGHTS", [45, 45, 5, 5])
+    if plant is obeying_a_deposed_leader:
+        # A node that catches up from a snapshot drops the batches that it had sent.
+        patch.setattr("tests.simulator.world.SNAPSHOTS_AFTER_BYTES", [2**20])
 
 
 def seeds_for(plant, first=None):

@@ -21,6 +21,8 @@ JOB, VALUE = "work/job", "work/value"
 ENDPOINT, TEMPORARY = ENDPOINT_PREFIX + "red", TEMPORARY_PREFIX + "mine"
 RED, NOT_RED = "colour = 'red'", "colour <> 'red'"
 GRACES_MS = [400, 3000]
+TTLS_MS = [None] * 5 + [20]
+VERDICT_WEIGHTS = [70, 20, 5, 5]
 _LOG_AGE_MS = 3_600_000
 
 QUEUES = {
@@ -282,7 +284,7 @@ class Source(Publisher):
             if (topic := random.choice([JOB, VALUE])) == VALUE:
                 header = Header((("colour", random.choice(["red", "blue"])),), key)
             else:
-                delay_ms, ttl_ms = (random.choice([None] * 5 + [each]) for each in (300, 20))
+                delay_ms, ttl_ms = random.choice([None] * 5 + [300]), random.choice(TTLS_MS)
                 header = Header(
                     key=key, priority=random.choice([None, 0, 9]), delay_ms=delay_ms, ttl_ms=ttl_ms
                 )
@@ -341,6 +343,6 @@ class Worker(Client):
         if socket is self.socket:
             verdict, at = Verdict.ACK, frame.sequence + offset
             if self.queue == "jobs" and not self.is_careful:
-                (verdict,) = self._random.choices(list(Verdict), [70, 20, 5, 5])
+                (verdict,) = self._random.choices(list(Verdict), VERDICT_WEIGHTS)
             self._workshop.verdicts[self.queue][name].add(verdict)
             socket.send(wire.Settle(0, 1, frame.epoch, verdict, [(at, at + 1)]))

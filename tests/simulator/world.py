@@ -25,6 +25,7 @@ from tests.simulator.workshop import Workshop
 ACCEPTED_MIN = 200
 DEADLINE_S = 40
 SITES_MAX = 12
+SNAPSHOTS_AFTER_BYTES = [15_000, 50_000, 150_000]
 
 
 class Site:
@@ -78,7 +79,7 @@ class World:
             cache_bytes=random.choice([0, 20_000]),
             tail_bytes=random.choice([0, 8_000]),
             follower_tail_bytes=30_000,
-            snapshot_after_bytes=random.choice([15_000, 50_000, 150_000]),
+            snapshot_after_bytes=random.choice(SNAPSHOTS_AFTER_BYTES),
             free_bytes_min=40_000,
             reserve_bytes=10_000,
         )
