@@ -48,6 +48,11 @@ class Upgrade:
 
     async def back(self, node: LocalNode) -> None:
         assert await node.stop() == 0
+        # A node that could not read its files would fetch the leader's, and so hide the fault.
+        verified = await command_line.run(
+            "verify", "--data", node.data, environment=self._old.environment
+        )
+        assert "is sound" in verified.text
         self._old.install(node)
         self._new.remove(node)
         await node.start()
@@ -269,5 +274,6 @@ async def test_linked_sites_are_upgraded_one_node_at_a_time(mesh, tmp_path):
             await upgrade.forward(node)
 
     await upgrade.check_nothing_was_lost()
+    assert [node.name for node in mesh.nodes if "found damage" in log_of(node)] == []
     for site in mesh.sites:
         await check_replicas_are_equal(site)

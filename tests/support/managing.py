@@ -1,5 +1,6 @@
 """One of every kind of change that can be asked of a node, in a tenant that is made for it."""
 
+import asyncio
 from typing import Any
 
 import meshmq
@@ -38,11 +39,16 @@ async def _change_definitions(ask, semp: Semp) -> None:
         "rules": {"subscriptions": ["sap/>"], "topic_template": "kept"},
         "events": {"topic": "sap/*"},
     }
-    for kind, settings in made.items():
-        await ask("PUT", f"{kind}/kept", settings)
-        await ask("PUT", f"{kind}/dropped", settings)
+
+    async def change(kind: str) -> None:
+        await ask("PUT", f"{kind}/kept", made[kind])
+        await ask("PUT", f"{kind}/dropped", made[kind])
         await ask("PATCH", f"{kind}/kept", {"local": True})
         await ask("DELETE", f"{kind}/dropped")
+
+    dependent = ["users", "rules"]  # They name a profile and a template.
+    for kinds in ([kind for kind in made if kind not in dependent], dependent):
+        await asyncio.gather(*map(change, kinds))
     queues = {name: {"subscriptions": ["orders/>"]} for name in ("orders", "purged")}
     await ask("POST", "definitions", {"queues": queues})
     await semp("POST", "queues", {"queueName": "shelf", "maxTtl": 70, **ON})
