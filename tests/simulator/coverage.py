@@ -18,12 +18,14 @@ def never_applied(counts):
     return [kind for kind in COMMAND_KINDS if not counts[label(kind)]]
 
 
-def is_refusal(result):
+def is_refusal(command, result):
     if isinstance(result, Published):
         return all(outcome.problem for outcome in result.outcomes)
     if isinstance(result, Moved):
         return not result.count
-    return isinstance(result, Problem | Declined)
+    return isinstance(result, Problem | Declined) or (
+        isinstance(command, commands.Remove) and not result
+    )
 
 
 def count_commands(core, counts):
@@ -32,16 +34,22 @@ def count_commands(core, counts):
     Compiled code cannot be wrapped, so the results are read from the list in which the state
     gathers the next entry's effects.
     """
-    watcher, effects = core.on_applied, core.state.effects
+    watcher, effects, version = core.on_applied, core.state.effects, core.state.version
 
     def on_applied(index, entry):
-        nonlocal effects
+        nonlocal effects, version
         gathered, effects = effects, core.state.effects
         for effect in gathered:
             if isinstance(effect, Answered):
-                batch = commands.open_entry(entry)[1]
-                for command, result in zip(batch.commands, effect.results, strict=True):
-                    counts[label(type(command).__name__)] += not is_refusal(result)
+                count(commands.open_entry(entry)[1].commands, effect.results)
+        if version != core.state.version:  # Nobody waits for a rise, so it has no result.
+            version, batch = core.state.version, commands.open_entry(entry)[1]
+            if (batch.node, batch.number) == (core.me.id, commands.UNNUMBERED):
+                count(batch.commands, [None] * len(batch.commands))
         watcher(index, entry)
+
+    def count(listed, results):
+        for command, result in zip(listed, results, strict=True):
+            counts[label(type(command).__name__)] += not is_refusal(command, result)
 
     core.on_applied = on_applied

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import structlog
 
+from tests.simulator.operations.world import OperatedWorld
 from tests.simulator.world import World
 
 
@@ -37,7 +38,7 @@ def _logging_to(events):
 
 
 def world_for(seed):
-    return World(seed)
+    return OperatedWorld(seed) if seed % 5 == 2 else World(seed)
 
 
 def run_seed(seed):

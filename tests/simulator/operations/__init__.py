@@ -1,0 +1,1 @@
+"""A world of operators: every management command, several tenants, restores and recoveries."""

@@ -1,0 +1,109 @@
+"""What the tenants should hold, and a random management command of each kind."""
+
+from mesh.policy import Policy
+from meshmq.topics import DEAD_MESSAGE_QUEUE
+from node.broker import commands
+from node.broker.replay import ReplayPlan
+from node.broker.rules.commands import DeletePart, PutPart
+from node.broker.rules.parts import DeclaredEvent, Receiver, Rule
+from node.broker.settings import LinkSettings, QueueChanges, ReplayLogSettings, TenantSettings
+from node.broker.traits import NO_TRAITS
+from node.broker.users import Profile, User
+from tests.simulator.operations.checks import WORK_QUEUES
+from tests.simulator.operations.view import LATEST
+
+TENANTS = "acme", "zeta"
+HISTORY = "history"  # Replays go here, as they would hide a loss from any other queue.
+_ANY_LOSS = 10**9
+
+
+def queues_at(site):
+    return {
+        **{name: QueueChanges(subscriptions=(f"data/{name}",)) for name in WORK_QUEUES},
+        HISTORY: QueueChanges(subscriptions=("data/b",)),
+        LATEST: QueueChanges(subscriptions=(f"value/{site.name}",), last_value="one"),
+    }
+
+
+def lacking(site, state, name):
+    """The commands that would make the tenant whole."""
+    tenant = state.tenants.get(name)
+    changes = [
+        commands.PutQueue(name, queue, settings, True)
+        for queue, settings in queues_at(site).items()
+        if tenant is None or queue not in tenant.queues
+    ]
+    if tenant is None:
+        changes.insert(0, commands.PutTenant(name, TenantSettings()))
+        changes.append(commands.PutReplayLog(name, ReplayLogSettings(max_bytes=500)))
+        changes.append(commands.PutUser(name, "ann", User()))
+        changes.append(PutPart(name, "hook", Receiver(url="http://simulated")))
+    return changes
+
+
+def bundle(changes):
+    return commands.Apply(changes, _ANY_LOSS)
+
+
+def any_command(random, site, state, tenant):
+    """`state` is what the caller can read at its node. The command may well be refused."""
+    form = random.random()
+    if form < 0.35:
+        return _handling(random, state, tenant)
+    if form < 0.8:
+        return _definition(random, site, tenant)
+    changes = [_definition(random, site, tenant) for _ in range(random.randint(1, 2))]
+    if form < 0.9:
+        return bundle(changes)
+    revision = state.tenants[tenant].semp_notes.revision if tenant in state.tenants else 0
+    # Noted stops at a refusal and keeps what it had done, so one change makes its answer plain.
+    return commands.Noted(tenant, revision, changes[:1], [("queue", "a", {"note": revision})])
+
+
+def _definition(random, site, tenant):
+    mark, queue = random.randint(10**6, 10**9), random.choice(list(queues_at(site)))
+
+    def or_deleted(settings):
+        return settings if random.random() < 0.65 else None
+
+    rule = Rule(subscriptions=("data/b",), receiver="hook", description=str(mark))
+    weighted = [
+        (3, commands.PutQueue(tenant, queue, QueueChanges(max_bytes=mark), False)),
+        (1, commands.PutQueue(tenant, queue, queues_at(site)[queue], True)),
+        (2, commands.DeleteQueue(tenant, queue)),
+        (2, commands.PutTenant(tenant, TenantSettings(max_connections=mark), ["max_connections"])),
+        (1, commands.DeleteTenant(tenant)),
+        (2, commands.PutReplayLog(tenant, or_deleted(ReplayLogSettings(500, mark)))),
+        (2, commands.PutUser(tenant, "bob", or_deleted(User(description=str(mark))))),
+        (2, commands.PutProfile(tenant, "staff", or_deleted(Profile(description=str(mark))))),
+        (2, PutPart(tenant, "post", rule)),
+        (1, PutPart(tenant, "sale", DeclaredEvent(topic="data/a", description=str(mark)))),
+        (2, DeletePart(tenant, *random.choice([("rule", "post"), ("event", "sale")]))),
+        (2, commands.PutLink("spare", or_deleted(LinkSettings((f"spare{mark}:5551",))))),
+        (1, commands.PutPolicy(Policy(outbox_max_messages=mark))),
+    ]
+    return _choose(random, weighted)
+
+
+def _handling(random, state, tenant):
+    name = random.choice([*WORK_QUEUES, DEAD_MESSAGE_QUEUE])
+    weighted = [
+        (2, commands.Purge(tenant, name)),
+        (2, commands.TrimReplayLog(tenant, random.choice([None, state.now_ms - 1000]))),
+        (3, commands.StartReplay(tenant, HISTORY, ReplayPlan())),
+        (2, commands.CancelReplay(tenant, HISTORY)),
+        *((0.7, commands.ForgetSite(site)) for site in state.sites),
+    ]
+    queues = (state.find_queue(tenant, each) for each in (*WORK_QUEUES, DEAD_MESSAGE_QUEUE))
+    for queue in (each for each in queues if each and each.backlog.count):
+        first, place = queue.backlog.lowest, (tenant, queue.name, queue.id)
+        target = random.choice([each for each in WORK_QUEUES if each != queue.name])
+        spans = [(first, first + 1, NO_TRAITS)]
+        weighted.append((5, commands.Remove(*place, first)))
+        weighted.append((5, commands.Move(*place, target, random.random() < 0.3, spans)))
+    return _choose(random, weighted)
+
+
+def _choose(random, weighted):
+    weights, choices = zip(*weighted, strict=True)
+    return random.choices(choices, weights)[0]

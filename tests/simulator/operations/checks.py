@@ -1,0 +1,322 @@
+"""Judges each entry by what it changed, and by what callers had asked for, and when.
+
+It reads the state, but never asks the broker whether a command was late or a loss allowed.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from meshmq.topics import DEAD_MESSAGE_QUEUE
+from node.broker import commands
+from tests.simulator.checks import Checks
+from tests.simulator.events import Violation
+from tests.simulator.host import EPOCH_MS
+from tests.simulator.operations import requests, view
+from tests.simulator.operations.ledger import Ledger
+
+WORK_QUEUES = "a", "b"  # Each subscribes to data/ and its name.
+_LOSSLESS = {*WORK_QUEUES, DEAD_MESSAGE_QUEUE}
+_VALUE_LATE_MS = 3000
+
+
+@dataclass(frozen=True, slots=True)
+class Login:
+    site: object
+    life: tuple  # Of the tenant, as its node knew it.
+    at: float
+    log_ms: int
+
+
+@dataclass(slots=True)
+class _Step:
+    """One entry, or all that a restore or a recovery did."""
+
+    ledger: Ledger
+    index: int
+    before: view.View
+    after: view.View
+    allowed: list  # The requests in it that could rightly take effect.
+    objections: list  # Why the others could not.
+    imports: list  # (tenant, message)
+    publishes: list
+
+    def __str__(self):
+        return f"{self.ledger.site.name} at index {self.index}"
+
+    def permit(self, may, *thing):
+        """Return the requests in it that may do this."""
+        return [each for each in self.allowed if any(may(c, *thing) for c in each.changes)]
+
+    def may_have_emptied(self, tenant):
+        """If so, a message may have come and gone within this one step."""
+        queues = [key[2] for key in self.before.objects if key[:2] == ("queue", tenant)]
+        is_rule_gone = self.permit(requests.may_redefine, ("rule", tenant, "post"))
+        return is_rule_gone or any(self.permit(requests.may_destroy, tenant, q, -1) for q in queues)
+
+    def violation(self, text):
+        return Violation(f"{text}, in {self}")
+
+    def unexplained(self, text):
+        """The likely cause is a request that should have been void."""
+        return self.violation("; ".join([*self.objections, text]))
+
+
+class OperationChecks(Checks):
+    def __init__(self, events):
+        super().__init__(events)
+        self.requests = {}  # By name.
+        self.logins = {}  # By client.
+        self.data = set()  # The messages that only a consumer or an operator may remove.
+        self.wills = set()  # Those of them that a restored site may publish a second time.
+        self.acknowledged = set()  # (site, tenant, queue, sequence, message)
+        self.ledgers = {}  # By incarnation.
+        self.present = {}  # The ledger of each site's present incarnation.
+        self._arrived = set()  # (site, tenant, message), in any incarnation.
+        self._exported_at = {}
+        self._left_outbox = defaultdict(set)  # By the site that they were for.
+        self._discarded = set()  # From an outbox, by an operator.
+        self._reclaimed = {}  # By message: the ledger of the incarnation that had refused it.
+        self._highest_epochs = defaultdict(int)
+
+    def log_ms(self, site):
+        """The log's time, which never runs back if a lone node's clock has put it ahead."""
+        return max(EPOCH_MS + int(self._events.now * 1000), self.present[site].view.now_ms)
+
+    def log_in(self, client, host, tenant):
+        life = view.life_of(host.core.state, tenant)
+        self.logins[client] = Login(host.site, life, self._events.now, self.log_ms(host.site))
+
+    def _agree(self, table, host, index, digest, what):
+        """Incarnations of a site use the same indexes for different entries."""
+        super()._agree(table, host, (host.core.state.incarnation, index), digest, what)
+
+    def watch(self, host):
+        super().watch(host)
+        core, compare = host.core, host.core.on_applied
+
+        def on_applied(index, entry):
+            compare(index, entry)
+            if (ledger := self.ledgers.get(core.state.incarnation)) is None:
+                ledger = self._begin(core.state.incarnation, Ledger(host.site, 0))
+            if index > ledger.last_index:
+                ledger.entries[index] = entry
+                step = self._judge(ledger, index, [(index, entry)], core.state)
+                self._check_values(step)
+                self._check_epochs(step)
+
+        core.on_applied = on_applied
+
+    def rescued(self, host, parent, index, tail):
+        """The site goes on from `index` of an earlier incarnation, and the entries of `tail`.
+
+        What came later is lost, as documented. It must have all else.
+        """
+        ledger = parent.fork(index, self.present[host.site].rank + 1)
+        self._begin(host.core.state.incarnation, ledger)
+        self._judge(ledger, tail[-1][0] if tail else index, tail, host.core.state)
+
+    def _begin(self, incarnation, ledger):
+        self.ledgers[incarnation] = self.present[ledger.site] = ledger
+        return ledger
+
+    def _judge(self, ledger, index, entries, state):
+        before = ledger.view
+        step = _Step(ledger, index, before, before, [], [], [], [])
+        for each in entries:
+            self._read(step, *each)
+        step.after = view.take(state, ledger.names, before, self._events.now)
+        ledger.add(index, step.after)
+        self._check_definitions(step, state)
+        self._check_arrivals(step)
+        self._check_departures(step, state)
+        self._check_outboxes(step, state)
+        self._check_interest(step)
+        return step
+
+    def _read(self, step, index, entry):
+        time_ms, batch = commands.open_entry(entry)
+        for position, name, command in view.messages_in(index, batch):
+            step.ledger.names[position] = name
+            listed = step.imports if isinstance(command, commands.Import) else step.publishes
+            listed.append((command.tenant, name))
+        for command in batch.commands:
+            if isinstance(command, commands.Guard) and command.audit is not None:
+                request = self.requests[command.audit.action]
+                if objection := request.objection(step.before, max(time_ms, step.before.now_ms)):
+                    step.objections.append(objection)
+                else:
+                    step.allowed.append(request)
+
+    def request_succeeded(self, request, core):
+        """Call as its answer is given. This covers the changes that leave a view as it was."""
+        state = core.state
+        before = self.ledgers[state.incarnation].view_at(state.history.index - 1)
+        if objection := request.objection(before, state.now_ms):
+            raise Violation(objection)
+        _check_audited([request], state)
+
+    def message_accepted(self, name, tenant, queue, outcome):
+        """Call once its entry has been judged."""
+        ledger = self.ledgers[outcome.incarnation]
+        before, after = ledger.view_at(outcome.index - 1), ledger.view_at(outcome.index)
+        key = "queue", tenant, queue
+        batch = commands.open_entry(ledger.entries[outcome.index])[1]
+        is_alone = not any(getattr(each, "audit", None) for each in batch.commands)
+        is_kept = any(each[1] == queue and each[3] == name for each in after.queued)
+        # With a request in the same entry, the queue may have gone or been emptied at once.
+        if key in before.objects and is_alone and not is_kept:
+            raise Violation(f"loss: {name} was accepted, and never reached {tenant}/{queue}")
+        self.answered(name, "accepted", outcome.index)
+
+    def _check_definitions(self, step, state):
+        before, after = step.before.objects, step.after.objects
+        if before == after or not before:
+            return
+        for key in sorted(before.keys() | after.keys()):
+            if before.get(key) != after.get(key):
+                if not (causes := step.permit(requests.may_redefine, key)):
+                    raise step.unexplained(f"{key} changed with no request that may change it")
+                _check_audited(causes, state)
+
+    def _check_arrivals(self, step):
+        site, before, after = step.ledger.site, step.before, step.after
+        messages = {(each[0], each[3]) for each in after.queued - before.queued}
+        messages.update((each[0], each[3]) for each in after.outgoing - before.outgoing)
+        messages.update(
+            (key[0], name) for key, name in after.values.items() - before.values.items()
+        )
+        clients = {(tenant, name[0]) for tenant, name in messages} | (after.traces - before.traces)
+        for tenant, client in sorted(clients):
+            login = self.logins.get(client)  # A rule's worker has none.
+            if login and login.site is site and login.life != after.life(tenant):
+                raise step.violation(f"namesake: {client} of an earlier {tenant} reached this one")
+        for tenant, name in sorted(messages):
+            if name in self.data and self.logins[name[0]].site is not site:
+                self._import(step, tenant, name)
+                if after.born["tenant", tenant] > self._exported_at[name]:
+                    raise step.violation(f"namesake: {name} was exported for an earlier {tenant}")
+        for tenant, name in step.imports:
+            if (tenant, name) not in messages and step.may_have_emptied(tenant):
+                self._arrived.add((site, tenant, name))
+
+    def _import(self, step, tenant, name):
+        self._arrived.add((step.ledger.site, tenant, name))
+        step.ledger.imported.setdefault(name, (step.index, step.after.life(tenant)))
+
+    def _check_departures(self, step, state):
+        site, came = step.ledger.site, step.after.queued - step.before.queued
+        for place in sorted(step.before.queued - step.after.queued):
+            tenant, queue, sequence, name = place
+            if queue not in _LOSSLESS or (site, *place) in self.acknowledged:
+                continue
+            if any(each[3] == name and each[1] in _LOSSLESS for each in came):
+                self._events.counts["messages dead-lettered or moved"] += 1
+                continue
+            causes = step.permit(requests.may_destroy, tenant, queue, sequence)
+            if not (causes := causes or _destroyed_on_arrival(step, tenant, queue)):
+                raise step.unexplained(f"loss: {name} left {tenant}/{queue} unconsumed")
+            _check_audited(causes, state)
+            self._events.counts["messages destroyed by an operator"] += 1
+
+    def _check_outboxes(self, step, state):
+        ledger, before, after = step.ledger, step.before, step.after
+        far = next((site for site in self.present if site is not ledger.site), None)
+        for *_, name in after.outgoing - before.outgoing:
+            self._exported_at.setdefault(name, self._events.now)
+        for tenant, name in step.publishes if far else ():
+            if step.permit(requests.may_discard, tenant, far.name):  # It may have come and gone.
+                self._left_outbox[far].add((ledger, tenant, None, name))
+        dead = {each[3] for each in after.queued - before.queued if each[1] == DEAD_MESSAGE_QUEUE}
+        for tenant, _, number, name in sorted(before.outgoing - after.outgoing):
+            self._left_outbox[far].add((ledger, tenant, number, name))
+            if name not in self.data:
+                continue
+            if causes := step.permit(requests.may_discard, tenant, far.name):
+                _check_audited(causes, state)
+                self._discarded.add(name)
+            elif name in dead or step.permit(requests.may_destroy, tenant, DEAD_MESSAGE_QUEUE, -1):
+                self._events.counts["messages reclaimed from an outbox"] += name in dead
+                self._reclaimed[name] = self.present[far]
+            elif (far, tenant, name) in self._arrived:
+                ledger.released[tenant, name] = step.index
+            elif not self._was_given_up(name, far):
+                raise step.unexplained(f"loss: {name} left an outbox, and never reached {far.name}")
+
+    def _was_given_up(self, name, far):
+        """A restore brings back what a lost incarnation had discarded or reclaimed.
+
+        The other site may have been told that it was gone, and has then counted it as missed and
+        will not take it. Only one that refused it, and still knows so, can have it reclaimed again.
+        """
+        is_forgotten = self._reclaimed.get(name, self.present[far]) is not self.present[far]
+        return name in self._discarded or is_forgotten
+
+    def _check_interest(self, step):
+        newest = step.ledger.newest_interest
+        for site, incarnation in step.after.interest.items():
+            if incarnation in self.ledgers:
+                if (rank := self.ledgers[incarnation].rank) < newest.get(site, 0):
+                    raise step.violation(f"interest: {site}'s went back to an earlier incarnation")
+                newest[site] = rank
+
+    def _check_values(self, step):
+        for key, name in sorted(step.after.values.items() - step.before.values.items()):
+            if key not in step.before.values:
+                continue
+            new, old = self.logins[name[0]], self.logins[step.before.values[key][0]]
+            late_ms = step.after.now_ms - new.log_ms - requests.SLACK_MS
+            is_older = old.log_ms - new.log_ms > requests.SLACK_MS
+            if new.site is step.ledger.site and is_older and late_ms > _VALUE_LATE_MS:
+                raise step.violation(f"late value: {name} replaced a newer one at {key}")
+
+    def _check_epochs(self, step):
+        for tenant, queue, epoch in sorted(step.after.epochs - step.before.epochs):
+            key = step.ledger.site, tenant, queue
+            if epoch <= (highest := self._highest_epochs[key]):
+                raise step.violation(f"epochs: {tenant}/{queue} gave out {epoch} after {highest}")
+            self._highest_epochs[key] = epoch
+
+    def wrong_missed(self, site, origin):
+        """Say how `missed` is wrong, or return None. Call once the outboxes are empty.
+
+        It covers at least what the origin let go because a lost incarnation had it, while both
+        tenants are still the same. It covers at most what left the
+        origin's outboxes and is not known to have arrived.
+        """
+        here, there = self.present[site], self.present[origin]
+        had = {
+            (name, life)
+            for ledger in self.ledgers.values()
+            for name, (_, life) in ledger.imported.items()
+            if ledger.site is site
+        }
+        least = sum(
+            name not in here.imported
+            and (name, here.view.life(tenant)) in had
+            and self.logins[name[0]].life == there.view.life(tenant)
+            for tenant, name in there.released
+        )
+        most = sum(
+            name in self.wills or name not in here.imported for *_, name in self._left_outbox[site]
+        )
+        missed = site.leader.core.state.sites[origin.name].missed
+        if least <= missed <= most:
+            return None
+        return f"missed: {site.name} counts {missed} of {origin.name}'s, for {least} to {most}"
+
+
+def _check_audited(causes, state):
+    actions = {entry.action for entry in state.audit.entries() if entry.kind == "change"}
+    if not any(request.name in actions for request in causes):
+        raise Violation(f"audit: {causes[0]} took effect, and has no entry")
+
+
+def _destroyed_on_arrival(step, tenant, queue):
+    """A message may be rejected or moved, and then be destroyed there in the same entry."""
+    moves = [c for each in step.allowed for c in each.changes if isinstance(c, commands.Move)]
+    targets = [move.target for move in moves if (move.tenant, move.queue) == (tenant, queue)]
+    return [
+        request
+        for target in (DEAD_MESSAGE_QUEUE, *targets)
+        for request in step.permit(requests.may_destroy, tenant, target, -1)
+    ]

@@ -1,0 +1,127 @@
+"""The stories that a run is made of. Each returns False if the moment does not suit it."""
+
+from functools import partial
+
+from node.broker import commands
+from tests.simulator.operations.catalogue import TENANTS
+from tests.simulator.operations.checks import WORK_QUEUES
+
+EPISODES = {
+    "late_commands": 10,
+    "remade_tenant": 4,
+    "restore": 4,
+    "restore_twice": 2,
+    "recovery": 4,
+    "late_interest": 2,
+}
+# Shorter than a request's time-out, and longer.
+PARTITIONS_S = [4.5, 6, 12.5]
+# What is deleted and made again while a node is cut off.
+REMADE = ["tenant", "queue", "queue", "nothing"]
+LAST_RESTORE_CHANCE = 0.3
+
+
+class Episodes:
+    def __init__(self, world):
+        self._world = world
+        self._events = world.events
+        self._random = world.events.random
+        self._operator, self._visitors, self._rescues = (
+            world.operator,
+            world.visitors,
+            world.rescues,
+        )
+
+    def play_one(self):
+        for _ in range(5):
+            (name,) = self._random.choices(list(EPISODES), list(EPISODES.values()))
+            if getattr(self, name)(self._random.choice(self._world.sites)) is not False:
+                self._events.note(f"episodes: {name.replace('_', ' ')}")
+                return
+            self._events.run_for(0.3)
+
+    def play_last(self):
+        """No message follows this restore to reveal what it lost."""
+        if self._random.random() < LAST_RESTORE_CHANCE:
+            self.restore(self._random.choice(self._world.sites))
+
+    def late_commands(self, site):
+        """A cut-off node takes requests and clients, while the others change what they name."""
+        random, world = self._random, self._world
+        site = site if len(site.voters) >= 3 else world.sites[0]
+        if len(site.voters) < 3 or not (hosts := [each for each in site.voters if each.is_up]):
+            return False
+        host, tenant, queue = map(random.choice, (hosts, TENANTS, WORK_QUEUES))
+        seconds, remade = random.choice(PARTITIONS_S), random.choice(REMADE)
+        self._events.note(f"partitions of {seconds:4} s", host)
+        self._cut([host], world.hosts, seconds)
+        for errand in self._visitors.errands:
+            self._visitors.visit(host, tenant, errand)
+        deletion = commands.DeleteQueue(tenant, queue)
+        doomed = deletion, commands.Purge(tenant, queue), commands.DeleteTenant(tenant)
+        self._operator.ask(host, random.choice(doomed))
+        for _ in range(4):
+            self._operator.ask_anything(host, tenant)
+        self._events.run_for(2)
+        if remade != "nothing":
+            deletion = deletion if remade == "queue" else commands.DeleteTenant(tenant)
+            self._operator.ask(site.leader, deletion, partial(self._operator.restock, site, tenant))
+        self._events.run_for(1)
+        for errand in [self._visitors.set_value] * 2 + [self._visitors.publish]:
+            if site.leader is not None:
+                self._visitors.visit(site.leader, tenant, errand)
+        return None
+
+    def remade_tenant(self, site):
+        """The other site gathers a backlog for a tenant that is deleted and made again."""
+        far, tenant = self._other(site), self._random.choice(TENANTS)
+        if site.leader is None or far.leader is None:
+            return False
+        self._cut(site.hosts, far.hosts, 1.5)
+        self._visitors.visit(far.leader, tenant, self._visitors.publish)
+        self._events.run_for(0.3)
+        restock = partial(self._operator.restock, site, tenant)
+        return self._operator.ask(site.leader, commands.DeleteTenant(tenant), restock)
+
+    def restore(self, site):
+        if not (self._rescues.backups[site] and self._rescues.may_lose(site)):
+            return False
+        return self._rescues.restore(site, self._random.choice(self._rescues.backups[site][-2:]))
+
+    def restore_twice(self, site):
+        if not (self._rescues.may_lose(site) and self._rescues.back_up(site)):
+            return False
+        backup = self._rescues.backups[site][-1]
+        for pause_s in (2, 0):
+            if self._rescues.may_lose(site):
+                self._rescues.restore(site, backup)
+                self._events.run_for(pause_s)
+        return None
+
+    def recovery(self, site):
+        """Messages are on their way, so the survivor may lack some, or have some uncommitted."""
+        self._visitors.burst()
+        self._events.run_for(self._random.uniform(0.001, 0.01))
+        return self._rescues.may_lose(site) and self._rescues.recover(site)
+
+    def late_interest(self, site):
+        """A leader hears a site's interest and loses its followers. That site is then rescued."""
+        site = site if len(site.voters) >= 3 else self._world.sites[0]
+        far, leader = self._other(site), site.leader
+        if len(site.voters) < 3 or leader is None or far.leader is None:
+            return False
+        leader.links.append(far.leader)
+        self._events.run_for(0.4)
+        # A forgotten site sends all its interest, and only a whole set can replace another.
+        cut = partial(self._events.after, 0.007, self._cut, [leader], site.hosts, 5.5)
+        self._operator.ask(leader, commands.ForgetSite(far.name), cut)
+        self._events.run_for(0.2)
+        self._cut([leader], far.hosts, 5)
+        return self._random.choice([self.restore, self.recovery])(far)
+
+    def _other(self, site):
+        return next(each for each in self._world.sites if each is not site)
+
+    def _cut(self, group, others, seconds):
+        faults = self._world.faults
+        faults._cut(faults._around(group, others), seconds)

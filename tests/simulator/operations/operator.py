@@ -1,0 +1,90 @@
+"""Sends management commands through any node, and puts back what they have deleted."""
+
+from itertools import count
+
+from meshmq.errors import Problem
+from node.broker.commands import CancelReplay, StartReplay
+from node.broker.users import AuditEntry
+from node.changes import ChangeRequest
+from tests.simulator.coverage import is_refusal
+from tests.simulator.operations import catalogue
+from tests.simulator.operations.catalogue import TENANTS
+from tests.simulator.operations.requests import PROMPT_MS, STARTING_MS, TIME_OUT_MS, Request
+
+
+class Operator:
+    def __init__(self, world):
+        self.is_meddling = False
+        self._world = world
+        self._events = world.events
+        self._random = world.events.random
+        self._numbers = count(1)
+
+    def start(self):
+        self._restock()
+        self._meddle()
+
+    def ask(self, host, command, then=lambda: None):
+        """`then` is called if the change is answered as made."""
+        if host is not None:
+            host.now(host.life, host.feed, self._arrive, host, command, then)
+
+    def ask_anything(self, host, tenant):
+        if not host.is_up:
+            return
+        command = catalogue.any_command(self._random, host.site, host.core.state, tenant)
+        self.ask(host, command)
+        if isinstance(command, StartReplay) and self._random.random() < 0.4:
+            self.ask(host, CancelReplay(tenant, command.queue))  # Later, it would have finished.
+
+    def restock(self, site, tenant):
+        if (leader := site.leader) is None:
+            return
+        if changes := catalogue.lacking(site, leader.core.state, tenant):
+            self.ask(leader, catalogue.bundle(changes))
+
+    def until_stocked(self):
+        for site in self._world.sites:
+            for tenant in TENANTS:
+                if site.leader is None or catalogue.lacking(site, site.leader.core.state, tenant):
+                    return f"{site.name} lacks a part of {tenant}"
+        return None
+
+    def _arrive(self, host, command, then):
+        core, checks, name = host.core, self._world.checks, f"request{next(self._numbers)}"
+        audit = AuditEntry(core.clock.wall_ms, host.name, "change", "", "admin", "", name, "ok")
+        change = ChangeRequest(core, audit)
+        now, reads_first = self._events.now, self._random.random() < 0.2
+        leeway_ms = PROMPT_MS * (1 + reads_first) + STARTING_MS * (not core.batcher.is_open)
+        request = Request(name, command, now, change, seen_by=now + leeway_ms / 1000)
+        checks.requests[name] = request
+
+        def commit(result=None):
+            is_awaited = self._events.now < request.asked_at + TIME_OUT_MS / 1000
+            if is_awaited and not isinstance(result, Problem):
+                request.sent_ms = checks.log_ms(host.site)
+                change.commit(command, done)
+
+        def done(result):
+            if isinstance(result, Problem):
+                self._events.counts[f"requests answered {result.code}"] += 1
+            elif not is_refusal(command, result):
+                checks.request_succeeded(request, core)
+                self._events.after(0, then)
+
+        self._events.note("requests", name, "at", host, command)
+        if reads_first:  # Some of the API's routes read before they write.
+            change.catch_up(commit)
+        else:
+            commit()
+
+    def _meddle(self):
+        self._events.after(self._random.uniform(0.05, 0.7), self._meddle)
+        if self.is_meddling and (hosts := [host for host in self._world.hosts if host.is_up]):
+            self.ask_anything(self._random.choice(hosts), self._random.choice(TENANTS))
+
+    def _restock(self):
+        self._events.after(self._random.uniform(0.3, 1.2), self._restock)
+        for site in self._world.sites:
+            for tenant in TENANTS:
+                self.restock(site, tenant)

@@ -1,0 +1,137 @@
+"""Consumers of every sort. They call a node's gateway, as a protocol does."""
+
+from meshmq.errors import Problem, Refused
+from meshmq.wire import Verdict
+from node.broker.commands import Redeem
+from node.security.login import Credentials
+from tests.simulator.checks import name_in
+from tests.simulator.operations.checks import WORK_QUEUES
+
+
+def log_in(world, host, tenant, then):
+    """Call `then` with a new client's login, if the node knows the tenant."""
+
+    def checked(login):
+        if not isinstance(login, Problem):
+            then(login)
+
+    if host.is_up and tenant in host.core.state.tenants:
+        client = f"client{len(world.checks.logins)}"
+        world.checks.log_in(client, host, tenant)
+        given = Credentials(tenant=tenant, client_id=client)
+        host.now(host.life, host.feed, host.gateway.log_in, given, checked)
+
+
+class Connection:
+    """One consumer at one node. It ignores what it is sent."""
+
+    has_room = True
+
+    def __init__(self, host, login, queue, **terms):
+        self.host, self.life, self.login = host, host.life, login
+        self.is_open = True
+        self._gateway, self._binding = host.gateway, None
+        if self._gateway.access.enter(self, login, self.ended) is not None:
+            self.is_open = False
+            return
+        try:
+            self._binding = self._gateway.bind(login, queue, 50, self, **terms)
+        except Refused as error:
+            self.ended(error.problem)
+
+    def close(self):
+        self.host.now(self.life, self.host.feed, self.ended, None)
+
+    def started(self):
+        pass
+
+    def activity(self, epoch):
+        pass
+
+    def deliver(self, stamp, envelopes, epoch, sequence, past):
+        pass
+
+    def ended(self, problem):
+        if self.is_open:
+            self.is_open = False
+            self._gateway.access.leave(self)
+            if self._binding is not None:
+                self._gateway.unbind(self._binding)
+
+
+class Reader:
+    """Keeps one queue consumed, through one connection after another."""
+
+    def __init__(self, world, site, tenant, queue):
+        self.site, self.tenant, self.queue = site, tenant, queue
+        self.socket = None
+        self.is_stalled = False
+        self._world = world
+        self._leave_at = 0
+        world.events.after(0, self._watch)
+
+    def leave(self):
+        if self.socket is not None:
+            self.socket.close()
+            self.socket = None
+
+    def _watch(self):
+        events, socket = self._world.events, self.socket
+        events.after(0.5, self._watch)
+        if socket is not None:
+            is_well = socket.is_open and socket.host.life == socket.life
+            is_idle = self._world.is_closing and not self._has_work(socket.host)
+            if is_well and (is_idle or self.is_stalled or events.now < self._leave_at):
+                return
+            self.leave()
+        hosts = [host for host in self.site.hosts if host.is_up and self._has_work(host)]
+        if hosts:
+            host = events.random.choice(hosts)
+            log_in(self._world, host, self.tenant, lambda login: self._connect(host, login))
+
+    def _has_work(self, host):
+        queue = host.core and host.core.state.find_queue(self.tenant, self.queue)
+        return bool(queue and queue.backlog.count)
+
+    def _connect(self, host, login):
+        events = self._world.events
+        pull = {"ticket": events.random.randbytes(8)}
+        terms = events.random.choice([{}, {}, {"is_metered": True}, {"selector": "1 = 1"}, pull])
+        self._leave_at = events.now + (1 if terms is pull else events.random.uniform(2, 9))
+        self.socket = _Reading(self._world, self, host, login, terms)
+
+
+class _Reading(Connection):
+    def __init__(self, world, reader, host, login, terms):
+        self._world, self._reader, self._terms = world, reader, terms
+        super().__init__(host, login, reader.queue, **terms)
+
+    def started(self):
+        if "is_metered" in self._terms:
+            self._gateway.allow(self._binding, 50, None)
+
+    def deliver(self, stamp, envelopes, epoch, sequence, past):
+        delay = self._world.events.random.choice([0.01, 0.01, 0.4])
+        self.host.later(delay, self._settle, epoch, sequence, list(map(name_in, envelopes)))
+
+    def _settle(self, epoch, start, names):
+        reader, random = self._reader, self._world.events.random
+        if not self.is_open:
+            return
+        if reader.is_stalled:
+            self.host.later(0.5, self._settle, epoch, start, names)
+            return
+        is_rejected = reader.queue in WORK_QUEUES and random.random() < 0.05
+        verdict = Verdict.REJECT if is_rejected else Verdict.ACK
+        for place in () if is_rejected else enumerate(names, start):
+            self._world.checks.acknowledged.add((reader.site, reader.tenant, reader.queue, *place))
+        if "ticket" not in self._terms:
+            spans = [(start, start + len(names))]
+            self.host.feed(self._gateway.settle, self._binding, epoch, verdict, spans)
+            self.started()
+            return
+        host = random.choice([each for each in reader.site.hosts if each.is_up])
+        receipt = reader.tenant, self.host.core.me.id, self._binding.number, self._terms["ticket"]
+        for sequence in range(start, start + len(names)):
+            command = Redeem(*receipt, sequence, verdict)
+            host.feed(host.gateway.redeem, command, lambda result: None)

@@ -1,0 +1,118 @@
+"""A management request as its caller knows it, and what it may therefore do."""
+
+from dataclasses import dataclass
+
+from node.broker import commands
+from node.broker.rules.commands import DeletePart, PutPart
+from node.broker.settings import QueueSettings
+
+TIME_OUT_MS = 10_000
+SLACK_MS = 500  # A node can only estimate the log's time.
+# A node that the log answers within this time is not held up. It takes the request to be about
+# what it then has, since it may have been a moment behind what its caller saw at another node.
+PROMPT_MS = 1000
+STARTING_MS = 3000  # A node that has just started has seen nothing, and gets this long to catch up.
+
+
+@dataclass(eq=False)
+class Request:
+    name: str  # It is also the action of its audit entry.
+    command: object
+    asked_at: float
+    change: object  # The node's ChangeRequest, which has the deadline that the caller is told.
+    seen_by: float  # Its caller cannot have meant anything that was made later.
+    sent_ms: int = 0  # In the log's time.
+
+    def __str__(self):
+        return f"{self.name} ({type(self.command).__name__}, asked at {self.asked_at:.3f})"
+
+    @property
+    def changes(self):
+        is_bundle = isinstance(self.command, commands.Apply | commands.Noted)
+        return self.command.changes if is_bundle else [self.command]
+
+    def objection(self, before, time_ms):
+        """Why it may not take effect at this time, on a site that is as in `before`."""
+        if self.change.deadline_ms is None:
+            return f"deadline: {self} has none"
+        if time_ms > min(self.change.deadline_ms, latest_ms(self.sent_ms)):
+            return f"deadline: {self} took effect {time_ms - self.sent_ms} ms later"
+        for change in self.changes:
+            keys = {("tenant", tenant_of(subject(change))), subject(change)}
+            for key in sorted(keys - _declared_as_it_is(change, before)):
+                if before.born.get(key, 0) > self.seen_by:
+                    return f"late command: {self} hit {key}, made at {before.born[key]:.3f}"
+        return None
+
+
+def _declared_as_it_is(change, before):
+    """A declaration of what is there already changes nothing, whoever made that."""
+    if (found := before.objects.get(subject(change))) is None:
+        return set()
+    match change:
+        case commands.PutQueue():
+            declared = change.changes.applied_to(QueueSettings() if change.replace else found[1])
+        case commands.PutTenant() | commands.PutReplayLog():
+            declared = change.settings
+        case _:
+            return set()
+    return {subject(change)} if declared == found[1] else set()
+
+
+def latest_ms(sent_ms):
+    return sent_ms + PROMPT_MS + TIME_OUT_MS + SLACK_MS
+
+
+def subject(change):
+    """The definition that a command is about."""
+    match change:
+        case commands.PutTenant() | commands.DeleteTenant():
+            return "tenant", change.name
+        case commands.PutQueue() | commands.DeleteQueue():
+            return "queue", change.tenant, change.name
+        case commands.PutReplayLog() | commands.TrimReplayLog():
+            return "log", change.tenant
+        case commands.PutUser():
+            return "user", change.tenant, change.name
+        case commands.PutProfile():
+            return "profile", change.tenant, change.name
+        case PutPart():
+            return change.part.KIND, change.tenant, change.name
+        case DeletePart():
+            return change.kind, change.tenant, change.name
+        case commands.PutLink():
+            return "link", change.name
+        case commands.PutPolicy():
+            return ("policy",)
+        case commands.ForgetSite():
+            return "site", change.site
+    return "queue", change.tenant, change.queue
+
+
+def tenant_of(key):
+    return None if key[0] in ("link", "policy", "site") else key[1]
+
+
+def may_redefine(change, key):
+    if isinstance(change, commands.PutTenant):  # A new tenant comes with its dead-message queue.
+        return key == subject(change) or (key[:2] == ("queue", change.name) and key[2][0] == "#")
+    if isinstance(change, commands.DeleteTenant):
+        return tenant_of(key) == change.name
+    return key == subject(change)
+
+
+def may_destroy(change, tenant, queue, sequence):
+    match change:
+        case commands.DeleteTenant():
+            return change.name == tenant
+        case commands.DeleteQueue() | commands.Purge() | commands.StartReplay():
+            return subject(change) == ("queue", tenant, queue)
+        case commands.Remove():
+            return (change.tenant, change.queue, change.sequence) == (tenant, queue, sequence)
+    return False
+
+
+def may_discard(change, tenant, site):
+    """Whether it may empty this outbox."""
+    is_deletion = isinstance(change, commands.DeleteTenant | commands.ForgetSite)
+    return is_deletion and subject(change) in (("tenant", tenant), ("site", site))

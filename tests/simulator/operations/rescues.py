@@ -1,0 +1,119 @@
+"""Backups, restores and recoveries, by the real code on simulated disks."""
+
+from dataclasses import dataclass
+
+from consensus.segment import COMMAND
+from node.broker import image
+from node.rescue import archive, restoring, reviving
+from tests.simulator.disk import SimulatedDisk
+from tests.simulator.host import EPOCH_MS
+
+_FILE = "backup"
+
+
+@dataclass(frozen=True)
+class Backup:
+    disk: SimulatedDisk
+    ledger: object
+    index: int
+
+
+class Rescues:
+    def __init__(self, world):
+        self.backups = {site: [] for site in world.sites}
+        self._world = world
+        self._events = world.events
+        self._random = world.events.random
+
+    def back_up(self, site):
+        """It writes what the API streams. Returns whether a node could serve it."""
+        if not (hosts := [host for host in self._intact(site) if host.core.is_ready]):
+            return False
+        host = self._random.choice(hosts)
+        core, disk = host.core, SimulatedDisk("backups", self._events)
+        index, (needs, state) = core.replica.applied_index, image.capture(core.state)()
+        queues = core.state.queues()
+        facts = core.clock.wall_ms, len(queues), sum(queue.backlog.count for queue in queues)
+        place = site.name, core.me.incarnation, index, core.replica.log.term_at(index) or 0
+        header = archive.Header(*place, *facts, len(state), len(needs))
+        disk.create(_FILE, archive.encode(header, state, map(core.replica.store.read, needs)))
+        self.backups[site].append(Backup(disk, self._world.checks.present[site], index))
+        self._events.note("backups taken", host, "at index", index)
+        return True
+
+    def may_lose(self, site):
+        """These two faults go on to act on the site's nodes, and need them to be there."""
+        return not (site.hides_damage or site.leaving) and bool(self._intact(site))
+
+    def restore(self, site, backup):
+        self._lose(site, site.live_hosts)
+        host = self._world.add_host(site)
+        found = archive.read(backup.disk, _FILE)
+        ids = self._new_id(), self._new_id()
+        restoring.restore(found, host.disk, *ids, self._wall_ms(), _quietly)
+        self._events.note("sites restored", host, "from index", backup.index)
+        self._regrow(host, backup.ledger, backup.index, [])
+
+    def recover(self, site):
+        host = self._random.choice(self._intact(site))
+        host.stop(power_cut=self._random.random() < 0.5)
+        host.is_retired = True  # So that no fault's end starts it while the others are lost.
+        self._lose(site, site.live_hosts)
+        host.is_retired, host.seeds, host.disk.capacity = False, (), 2**40
+        site.hosts.append(host)
+        ledger, survivor = self._world.checks.present[site], reviving.examine(host.disk, _quietly)
+        index, tail = _unapplied(survivor.store, ledger)
+        reviving.revive(survivor, self._new_id(), self._wall_ms())
+        self._events.note("sites recovered", host, "from index", index, "and", len(tail), "more")
+        self._regrow(host, ledger, index, tail)
+
+    def _intact(self, site):
+        return [
+            host
+            for host in site.hosts
+            if host.is_up
+            and host.core.batcher.is_open
+            and not host.core.replica.is_catching_up
+            and host not in self._world.checks.may_be_damaged
+        ]
+
+    def _lose(self, site, hosts):
+        for host in hosts:
+            host.stop(power_cut=self._random.random() < 0.3)
+            host.is_retired = True
+        self._events.run_for(self._random.choice([0.1, 0.5, 1.5]))
+        site.hosts.clear()
+        self._world.network.has_lost_a_site = True
+        site.outvotes_a_wrong_clock = False  # It starts again as one node.
+
+    def _regrow(self, first, *story):
+        world, site = self._world, first.site
+        first.start()
+        world.checks.rescued(first, *story)
+        for _ in range(world.node_counts[site] - 1):
+            host = world.add_host(site)
+            host.seeds = (first.address,)
+            self._events.after(self._random.uniform(0, 0.3), host.start)
+        world.link_sites()
+
+    def _new_id(self):
+        return self._random.randbytes(8).hex()
+
+    def _wall_ms(self):
+        return EPOCH_MS + int(self._events.now * 1000)
+
+
+def _unapplied(store, ledger):
+    """Return how far a survivor's log is what the site applied, and the entries after that."""
+    tail = []
+    for index in range(store.log.last_index, store.header.index, -1):
+        data = store.log.entry(index)[2]
+        if data[:1] == COMMAND:
+            if ledger.entries.get(index) == data[1:]:
+                return index, tail
+            tail.insert(0, (index, data[1:]))
+    return store.header.index, tail
+
+
+def _quietly(*progress):
+    pass

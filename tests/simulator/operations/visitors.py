@@ -1,0 +1,156 @@
+"""Clients that come to a node for one errand each, whether or not that node is cut off."""
+
+from functools import partial
+
+from meshmq import envelope
+from meshmq.errors import Problem
+from meshmq.topics import ENDPOINT_PREFIX, TEMPORARY_PREFIX
+from meshmq.wire import Blueprint
+from node.broker.commands import Numbering
+from node.broker.mqtt.commands import Sender
+from node.protocols.mqtt.conversation import Conversation
+from node.security.login import ANONYMOUS, Credentials
+from tests.simulator.checks import body_of
+from tests.simulator.events import Violation
+from tests.simulator.operations.catalogue import TENANTS
+from tests.simulator.operations.checks import WORK_QUEUES
+from tests.simulator.operations.readers import Connection, log_in
+from tests.simulator.operations.requests import latest_ms
+from tests.simulator.operations.view import SEEN
+from tests.support import mqtt_packets as packets
+
+_ENDPOINT = ENDPOINT_PREFIX + "quiet"
+_LARGE_BYTES = 270_000
+
+
+class Visitors:
+    def __init__(self, world):
+        self.is_publishing = False
+        self.errands = {
+            self.publish: 12,
+            self.set_value: 3,
+            self.publish_direct: 1,
+            self.use_mqtt: 1.5,
+            self.use_endpoint: 1,
+            self.use_temporary_queue: 0.5,
+            self.retire_endpoint: 1,
+            self.fail_to_log_in: 0.5,
+        }
+        self._world = world
+        self._events = world.events
+        self._random = world.events.random
+        self._checks = world.checks
+        self._events.after(0, self._come)
+
+    def visit(self, host, tenant, errand):
+        log_in(self._world, host, tenant, partial(errand, host))
+
+    def burst(self, errand=None):
+        if self.is_publishing and (hosts := [host for host in self._world.hosts if host.is_up]):
+            tenant = self._random.choice(TENANTS)
+            self.visit(self._random.choice(hosts), tenant, errand or self.publish)
+
+    def _come(self):
+        self._events.after(self._random.uniform(0.05, 0.4), self._come)
+        self.burst(*self._random.choices(list(self.errands), list(self.errands.values())))
+
+    def publish(self, host, login):
+        random, queue = self._random, self._random.choice(WORK_QUEUES)
+        count, size = (1, _LARGE_BYTES) if random.random() < 0.005 else (random.randint(3, 10), 5)
+        names = [(login.client_id, number) for number in range(count)]
+        self._checks.data.update(names)
+        run = [_pack(f"data/{queue}", name, size) for name in names]
+        numbering = Numbering(random.randbytes(16), 0, 0, self._checks.log_ms(host.site))
+        unanswered = iter(names)
+
+        def answer(outcomes):
+            for outcome in () if isinstance(outcomes, Problem) else outcomes:
+                for name in [next(unanswered) for _ in range(outcome.count)]:
+                    if outcome.problem is None:
+                        facts = name, login.tenant, queue, outcome
+                        self._events.after(0, self._checks.message_accepted, *facts)
+
+        numbering = random.choice([numbering, None])
+        host.gateway.publishers.publish(login, run, answer, numbering=numbering)
+
+    def set_value(self, host, login):
+        """It goes to the queue that keeps a last value, and may be retained too."""
+        run = [_pack(f"value/{host.site.name}", (login.client_id, 0))]
+        publishers, retain = host.gateway.publishers, self._random.random() < 0.6
+        if self._random.random() < 0.5:
+            publishers.publish_direct(login, run, retain=retain)
+        else:
+            sender = Sender(retain=True) if retain else None
+            publishers.publish(login, run, lambda outcomes: None, sender=sender)
+
+    def publish_direct(self, host, login):
+        run = [_pack(SEEN + login.client_id, (login.client_id, 0))]
+        host.gateway.publishers.publish_direct(login, run)
+
+    def use_endpoint(self, host, login):
+        self._stay(host, login, _ENDPOINT, Blueprint((f"quiet/{self._random.randrange(2)}",)))
+
+    def use_temporary_queue(self, host, login):
+        self._stay(host, login, TEMPORARY_PREFIX + login.client_id, Blueprint(("quiet/0",), 200))
+
+    def _stay(self, host, login, queue, blueprint):
+        connection = Connection(host, login, queue, owner=bytes(16), create=blueprint)
+        self._events.after(self._random.choice([0.1, 1]), connection.close)
+
+    def retire_endpoint(self, host, login):
+        core, asked = host.core, self._checks.logins[login.client_id]
+
+        def done(problem):
+            if problem is None and core.state.now_ms > latest_ms(asked.log_ms):
+                raise Violation(f"deadline: {login.client_id} retired an endpoint too late")
+
+        host.gateway.retire(login, _ENDPOINT, done)
+
+    def fail_to_log_in(self, host, login):
+        given = Credentials(ANONYMOUS, "", login.tenant, login.client_id, login.client_id)
+        host.gateway.log_in(given, lambda result: None)
+
+    def use_mqtt(self, host, login):
+        """It is sent retained messages, publishes at QoS 2, and goes without a goodbye."""
+        client, conversation = login.client_id, Conversation(host.gateway, _Unheard())
+        self._checks.data.update([(client, 0), (client, 1)])
+        self._checks.wills.add((client, 0))
+        will = packets.will(5, "data/a", body_of((client, 0), 5))
+        user = [f"@{login.tenant}"]
+        conversation.receive(packets.connect(5, client, False, 0, will, user, session_expiry=1))
+        script = [
+            packets.subscribe(5, 1, [("value/+", 1)]),
+            packets.publish(5, "data/a", body_of((client, 1), 5), 2, 2),
+            packets.ack(packets.PUBREL, 2),
+            packets.unsubscribe(5, 3, ["value/+"]),
+        ]
+
+        def act(action, *arguments):
+            if not conversation.is_over:
+                host.feed(action, *arguments)
+
+        for step, packet in enumerate(script, 1):
+            host.later(0.15 * step, act, conversation.receive, packet)
+        host.later(self._random.choice([0.8, 2.5]), act, conversation.disconnected)
+
+
+def _pack(topic, name, size=5):
+    return envelope.pack(topic.encode(), b"", body_of(name, size))
+
+
+class _Unheard:
+    """The socket of a client that reads nothing."""
+
+    peer, source, certificate_name, unwritten_bytes = "device", "device", "", 0
+
+    def write(self, data):
+        pass
+
+    def pause(self):
+        pass
+
+    def hold(self, is_held):
+        pass
+
+    def close(self):
+        pass

@@ -1,0 +1,68 @@
+"""The simulator's world of operators: every kind of command, and the bugs that it must catch."""
+
+from collections import Counter
+
+import pytest
+
+from node.broker import commands, lateness
+from tests.simulator.__main__ import SEEDS_FOR_EVERY_KIND, report
+from tests.simulator.coverage import COMMAND_KINDS, label, never_applied
+from tests.simulator.events import Violation
+from tests.simulator.operations.plants import PLANTS
+from tests.simulator.operations.world import OperatedWorld
+from tests.simulator.running import run_seed, world_for
+
+SEEDS = range(2, 1000, 5)
+
+
+def test_one_seed_in_five_has_operators():
+    operated = [seed for seed in range(20) if isinstance(world_for(seed), OperatedWorld)]
+    assert operated == list(SEEDS[:4])
+
+
+def test_a_few_seeds_apply_every_kind_of_command_and_keep_every_promise():
+    """It stops once it has seen everything, so a change to the cores only makes it take longer."""
+    stories = "sites restored", "sites recovered", "requests answered deadline-passed"
+    stories += "requests answered object-replaced", "messages missed"
+    counts = Counter()
+    for seed in SEEDS[:60]:
+        run = run_seed(seed)
+        assert run.error is None, f"replay it: python -m tests.simulator --seed {seed}"
+        counts += run.counts
+        if not (missing := never_applied(counts) + [each for each in stories if not counts[each]]):
+            break
+    assert not missing
+
+
+@pytest.mark.pure
+def test_a_command_that_is_voided_is_not_counted(monkeypatch):
+    refusal, voided = lateness.refusal, []
+
+    def void_purges(state, guard, command, term):
+        if isinstance(command, commands.Purge):
+            voided.append(command)
+            return lateness.OTHER_TERM
+        return refusal(state, guard, command, term)
+
+    monkeypatch.setattr(lateness, "refusal", void_purges)
+    run = next(run for run in map(run_seed, SEEDS[:10]) if voided)
+    assert "Purge" in never_applied(run.counts)
+    assert "Publish" not in never_applied(run.counts)
+
+
+def test_many_seeds_fail_if_a_kind_was_never_applied(capsys):
+    counts = Counter(map(label, COMMAND_KINDS))
+    assert not report(counts, 200, SEEDS_FOR_EVERY_KIND, 0)
+    del counts[label("Retire")]
+    assert not report(counts, 200, SEEDS_FOR_EVERY_KIND - 1, 0)
+    capsys.readouterr()
+    assert report(counts, 200, SEEDS_FOR_EVERY_KIND, 0)
+    assert "never applied: Retire\n" in capsys.readouterr().out
+
+
+@pytest.mark.pure
+@pytest.mark.parametrize("plant", PLANTS, ids=lambda plant: plant.__name__)
+def test_a_planted_bug_is_caught_by_the_check_that_is_meant_for_it(plant, monkeypatch):
+    expected = plant(monkeypatch)
+    errors = (run_seed(seed).error for seed in SEEDS[:30])
+    assert any(isinstance(each, Violation) and str(each).startswith(expected) for each in errors)
