@@ -65,6 +65,7 @@ class Batcher:
         self.waits = Durations()
         self.due_at = inf  # When the commands that linger must go.
         self._is_pressing = False  # Whether any that waits may not linger.
+        self._knows_time = False  # The log's, which a node learns when it first catches up.
         self._node = node
         self._waiting: deque[_Waiting] = deque()
         self._waiting_bytes = 0
@@ -168,7 +169,7 @@ class Batcher:
         if self._sent:
             self._sent -= 1
             self._sent_bytes -= len(batch.data)
-        self.view.is_open, self._progress_at = True, now
+        self.view.is_open, self._knows_time, self._progress_at = True, True, now
         for done, result in zip(batch.callbacks, results, strict=True):
             if done is not None:
                 done(result)
@@ -221,8 +222,7 @@ class Batcher:
         # The fields of a Batch, whose commands have been encoded already.
         fields: list[object] = [self._node, self.boot, number, commands, cost_ns]
         if self.view.state().version > 1:
-            # Until it has caught up, a node does not know the log's time.
-            asked_ms = self.view.time_ms_at(first.submitted_at) if self.is_open else None
+            asked_ms = self.view.time_ms_at(first.submitted_at) if self._knows_time else None
             fields += first.tenant_index, asked_ms
         data = msgspec.msgpack.encode(fields)
         self._sealed.append(_Sealed(data, callbacks))

@@ -28,6 +28,7 @@ from node.broker.lease import LeaseClaim
 from node.broker.ranges import Range, Ranges, joined
 from node.broker.replay import ReplayPlan
 from node.broker.state import State
+from node.broker.users import AuditEntry
 from node.log_view import Viewpoint
 from node.metering import Meter, Meters
 from node.scanning.walk import selected, walk
@@ -77,6 +78,7 @@ class Binding:
     readable: Callable[[list[bytes]], tuple[bool, int]] | None = None
     viewpoint: Viewpoint | None = None  # From when its client asked.
     claim: LeaseClaim | None = None
+    audit: AuditEntry | None = None  # Of its replay.
     number: int = 0
     epoch: int = 0
     is_started: bool = False
@@ -158,7 +160,8 @@ class Consumers:
         command.ticket, command.is_metered = binding.ticket, binding.meter is not None
         if is_temporary and self._state().version > 1:
             command.claim = binding.claim = binding.claim or viewpoint.claim(number)
-        self._batcher.submit(command, bound, guard=viewpoint.guard() if is_change else None)
+        guard = viewpoint.guard(binding.audit) if is_change else None
+        self._batcher.submit(command, bound, guard=guard)
 
     def unbind(
         self,

@@ -213,6 +213,7 @@ class Gateway:
             self.core.consumers.bind(binding)
         else:
             replays.check_request(replay)
+            binding.audit = self._open_change(login, f"replay into {queue}").audit
             self._bind_with_replay(binding, replay)
         return binding
 
@@ -282,10 +283,13 @@ class Gateway:
         if not self.access.rights(login).may_use(endpoint):
             finish(self.access.refuse(login, may_not_use(endpoint)))
             return
-        ChangeRequest(self.core).commit(
+        self._open_change(login, f"delete {endpoint}").commit(
             Retire(login.tenant, endpoint),
             lambda result: finish(result if isinstance(result, Problem) else None),
         )
+
+    def _open_change(self, login: Login, action: str) -> ChangeRequest:
+        return self.access.auditor.open_change(login.tenant, login.user, login.source, action)
 
     def reach_sites(self, done: Callable[[], None]) -> None:
         """Call back once other sites route by our queues' subscriptions, or have had their time."""

@@ -120,6 +120,21 @@ async def test_a_failure_after_an_entrys_commands_is_traced_to_the_one_that_caus
 
 
 @pytest.mark.pure
+async def test_a_rule_whose_output_is_skipped_is_disabled_so_that_it_does_not_come_again(mesh):
+    (node,) = (site := await poisoned_site(mesh, 1, 1)).nodes
+    await call(site, "PUT", "topic-templates/t", {"levels": [{"text": "poison"}]})
+    rule = {"subscriptions": ["orders/>"], "topic_template": "t", "enabled": False}
+    await call(site, "PUT", "rules/r", rule)
+    ids = await accept(site, 2)
+    await send_unanswered(node, "PATCH", "/api/v1/rules/r", json={"enabled": True})
+    await start_skipping([node], await named_entry(node))
+    await node.ready()
+    shown = await call(node, "GET", "rules/r")
+    assert (shown["state"], shown["depth"]) == ("disabled", 2)
+    assert await ids_in(node, "queues/orders") == ids
+
+
+@pytest.mark.pure
 async def test_a_timer_that_fails_is_put_off_and_its_messages_stay(mesh):
     (node,) = (site := await poisoned_site(mesh, 1, 1)).nodes
     await put_queue(site, "orders", "orders/>", ttl_ms=500)
@@ -151,7 +166,7 @@ async def test_a_node_that_skipped_what_the_others_applied_is_kept_out(mesh):
     assert (await call(site, "GET", "site"))["skipped_entries"] == []
 
 
-def test_the_other_commands_of_an_entry_keep_their_ids_and_a_skipped_import_goes_back():
+def test_the_other_commands_of_an_entry_keep_their_ids_and_a_skipped_import_is_kept_as_dead():
     site = Site()
     site.put("q")
     site.run(far_interest(1))
@@ -160,9 +175,10 @@ def test_the_other_commands_of_an_entry_keep_their_ids_and_a_skipped_import_goes
     site.apply(Batch("node", 1, 2, batch))
     backlog = site.state.find_queue(TENANT, "q").backlog
     assert list(backlog.positions(0, backlog.end)) == [site.index << 16 | 5]
-    assert site.state.sites["far"].refused == {(TENANT, "far-life"): 3}
+    site.run(imported(0, 3))
+    assert (site.depth("q"), site.depth("#DEAD_MSG_QUEUE")) == (1, 3)
     site.restore()
-    assert site.state.skipped == [site.index]
+    assert site.state.skipped == [site.index - 1]
     assert site.publish(2, numbering=numbered(0)) == [skipping.SKIPPED.code] * 2
 
 

@@ -7,6 +7,7 @@ from mesh.policy import Policy
 from meshmq import envelope
 from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import Blueprint
+from node.batching import Batcher
 from node.broker import commands, effects, lateness, withdrawn
 from node.broker.commands import Batch, Bind, Guard
 from node.broker.lease import LeaseClaim
@@ -17,6 +18,8 @@ from node.broker.rules.commands import DeletePart, PutPart
 from node.broker.rules.parts import Receiver
 from node.broker.settings import LinkSettings, ReplayLogSettings, TenantSettings
 from node.broker.users import AuditEntry, Profile, User
+from node.context import Clock
+from node.log_view import LogView
 from tests import test_state_machine
 from tests.test_state_machine import TENANT, far_interest, imported, publish, put, snapshot_of
 
@@ -122,6 +125,26 @@ def test_interest_that_a_deposed_leader_took_from_an_earlier_incarnation_is_igno
     assert list(site.state.sites["far"].interest) == present.added
 
 
+def test_changes_from_semp_are_all_made_and_audited_or_none_is_made():
+    site = Site()
+    site.put("q")
+    both = commands.Noted(TENANT, 0, [QUEUE[1], commands.DeleteQueue(TENANT, "other")], [])
+    assert site.run_at("node", Guard(audit=ENTRY), both).code == "queue-not-found"
+    assert site.state.find_queue(TENANT, "q") and site.state.audit.entries() == []
+
+
+def test_what_waited_through_a_snapshot_still_says_when_it_was_asked():
+    site, clock = Site(), Clock()
+    batcher = Batcher("away", 1, LogView(clock, lambda: site.state, lambda: site.index))
+    batcher.take_proposals("node", 1, clock.now)
+    batcher.answer([None], clock.now)
+    batcher.submit(publish(1))
+    clock.now += 60
+    batcher.start_next_boot()
+    entry = commands.make_entry(0, batcher.take_proposals("node", 2, clock.now)[0].batch)
+    assert commands.open_entry(entry)[1].asked_ms == site.now_ms
+
+
 def test_a_void_large_message_leaves_no_parts_for_the_next():
     site = Site()
     site.put("q")
@@ -201,15 +224,17 @@ def test_only_an_import_whose_own_queue_has_gone_is_a_dead_letter(monkeypatch):
     after = Routing("life", site.state.interest_version)
     site.restore()
 
-    def is_dead(topic, routing):
+    def is_dead(topic, routing, published_ms=0):
         far, dead = site.state.sites["far"], site.depth(DEAD_MESSAGE_QUEUE)
         number = far.imported.get((TENANT, "far-life"), 0)
-        site.run(replace(imported(number, 1, topic), routing=routing))
+        command = replace(imported(number, 1, topic), routing=routing)
+        site.run(replace(command, stamp=replace(command.stamp, time_ms=published_ms)))
         assert far.unselected + site.depth(DEAD_MESSAGE_QUEUE) == number + 1
         return site.depth(DEAD_MESSAGE_QUEUE) > dead
 
     assert [is_dead("t", before), is_dead("t", after), is_dead("u", before)] == [True, False, False]
-    assert is_dead("t", None) and is_dead("u", Routing("a life that was lost", 99))
+    assert is_dead("t", None, site.now_ms) and not is_dead("t", None, site.now_ms + 3_600_000)
+    assert is_dead("u", Routing("a life that was lost", 99))
     for name in "xy":  # Once the record has overflowed, the doubt goes to the message.
         site.put(name, subscriptions=(name,))
         site.run(commands.DeleteQueue(TENANT, name))

@@ -331,7 +331,7 @@ class Redeem(Base, tag=70):
 
 
 class Noted(Base, tag=90):
-    """Changes from SEMP, with its notes. It stops at the first that is refused."""
+    """Changes from SEMP, with its notes. At version 1, those before a refused one are made."""
 
     tenant: str
     revision: int  # Of the notes that it was worked out from.

@@ -193,4 +193,4 @@ def _resettle(state: State, tenant: Tenant, queue: Queue, new: QueueSettings) ->
     if state.version > 1 and state.sites and not queue.name.startswith(SESSION_PREFIX):
         for _, _, subscription in lacking(old_interest, new_interest):
             if not subscription.startswith("!"):
-                tenant.withdrawn.add(subscription, state.interest_version)
+                tenant.withdrawn.add(subscription, state.interest_version, state.now_ms)

@@ -31,7 +31,7 @@ ADDED_FIELDS = {
         "SiteImage": "refused unselected routings",
         "StateImage": "created deleted_tenants skipped",
         "TenantImage": "withdrawn",
-        "WithdrawnImage": "versions forgotten",
+        "WithdrawnImage": "ends forgotten",
     },
 }
 

@@ -22,14 +22,9 @@ _UNWANTED = DeadLetter("unwanted", "")
 
 def import_messages(state: State, command: Import, arrival: Run) -> None:
     """Take another site's messages, each once and in order. They are never exported again."""
-    tenant = state.tenants.get(command.tenant)
-    if tenant is None:
-        return  # They wait at their origin until a tenant of this name exists here.
-    if is_for_deleted_tenant(state, command):
-        refuse(state, command)
-        return
     if (repeats := _count_repeats(state, command)) is None:
         return
+    tenant = state.tenants[command.tenant]
     site, stamp, note = state.sites[command.site], command.stamp, command.note
     origin = tenant.name, stamp.incarnation, 0
     origin_position = stamp.index << ORDINAL_BITS | stamp.ordinal
@@ -64,12 +59,21 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
             site.imported[command.tenant, command.stream] = command.number + stop
 
 
+def keep_as_dead(state: State, command: Import, arrival: Run) -> None:
+    """For an import that cannot be applied. Its origin has accepted the messages."""
+    if (repeats := _count_repeats(state, command)) is not None:
+        count, dead_queue = len(command.envelopes), state.tenants[command.tenant].dead_queue
+        flow.enqueue(state, dead_queue, arrival.cut(repeats, count), dead_letter=_UNWANTED)
+        state.sites[command.site].imported[command.tenant, command.stream] = command.number + count
+
+
 def _count_repeats(state: State, command: Import) -> int | None:
     """Note any gap in the stream, and return how many of the messages have been here before.
 
-    Returns None if there are no others, or if earlier ones were lost on the way. The origin then
-    sends all of them again.
+    Returns None if none of them is to be stored.
     """
+    if command.tenant not in state.tenants:
+        return None  # They wait at their origin until a tenant of this name exists here.
     site, key = state.site(command.site), (command.tenant, command.stream)
     first_number, lowest = command.held
     expected = site.imported.get(key, first_number)
@@ -78,8 +82,13 @@ def _count_repeats(state: State, command: Import) -> int | None:
         site.missed = min(site.missed + lowest - expected, _MISSED_MAX)
         expected = lowest
     site.imported[key] = expected
-    repeats = expected - command.number
-    return repeats if 0 <= repeats < len(command.envelopes) else None
+    end = command.number + len(command.envelopes)
+    if not command.number <= expected < end:
+        return None  # If earlier ones were lost on the way, the origin will send all again.
+    if is_for_deleted_tenant(state, command):
+        site.imported[key] = site.refused[key] = end  # The origin keeps them as dead letters.
+        return None
+    return expected - command.number
 
 
 def is_for_deleted_tenant(state: State, command: Import) -> bool:
@@ -93,13 +102,6 @@ def is_for_deleted_tenant(state: State, command: Import) -> bool:
     lives = [name for _, name in state.incarnations]
     place = lives.index(routing.incarnation) if routing.incarnation in lives else len(lives) - 1.5
     return place < lives.index(deletion.incarnation)
-
-
-def refuse(state: State, command: Import) -> None:
-    """Store none of the messages. Their origin hears of it, and keeps them as dead letters."""
-    if _count_repeats(state, command) is not None:
-        site, key = state.sites[command.site], (command.tenant, command.stream)
-        site.imported[key] = site.refused[key] = command.number + len(command.envelopes)
 
 
 def _runs(
@@ -126,10 +128,11 @@ def _runs(
 
 
 def _may_have_lost_its_queue(state: State, tenant: Tenant, command: Import, topic: str) -> bool:
-    routing = command.routing
-    if routing is not None and routing.incarnation != state.incarnation:
+    if (routing := command.routing) is None:
+        return tenant.withdrawn.was_wanted_at(topic, command.stamp.time_ms)
+    if routing.incarnation != state.incarnation:
         return True  # A restore may have taken the queue away without a trace.
-    return tenant.withdrawn.may_have_wanted(topic, routing.version if routing else None)
+    return tenant.withdrawn.may_have_been_wanted(topic, routing.version)
 
 
 def release(state: State, command: Release) -> None:

@@ -90,7 +90,7 @@ class Machine:
                 position += len(command.envelopes)
             result: Result
             if skipped is not None and slot in skipped:
-                result = skipping.skip(state, command, index)
+                result = skipping.skip(state, boot, command, run, index)
             elif (refusal := self._refusal(batch, guard, command, term)) is not None:
                 result = refusal
             elif run is not None and isinstance(command, commands.Publish | commands.Import):
@@ -120,7 +120,9 @@ class Machine:
         if batch.number == 0 and (boot is None or batch.boot > boot.number):
             if boot is not None:
                 self._lose(batch.node, boot)
-            boot = self.state.boots[batch.node] = Boot(batch.boot)
+            # After a snapshot, a new boot sends what the last one had left waiting.
+            timely_index = 0 if boot is None else boot.timely_index
+            boot = self.state.boots[batch.node] = Boot(batch.boot, timely_index=timely_index)
         if boot is None or (batch.boot, batch.number) != (boot.number, boot.next_batch):
             return None
         boot.next_batch += 1
@@ -169,6 +171,9 @@ class Machine:
         tenant = self.state.tenants.get(command.tenant)
         if command.revision != (tenant.semp_notes.revision if tenant else 0):
             return semp_notes.OVERTAKEN
+        could_stop_midway = self.state.version > 1 and len(command.changes) > 1
+        if could_stop_midway and isinstance(outcome := self.rehearse(command.changes), Declined):
+            return outcome.problem
         for change in command.changes:
             if isinstance(result := self._run(node, boot, change, index), Problem):
                 return result

@@ -4,12 +4,17 @@ import traceback
 from collections.abc import Iterable
 from pathlib import PurePath
 
+from msgspec.structs import replace
+
 from meshmq.envelope import topic_of
 from meshmq.errors import Problem, quoted
 from meshmq.wire import Outcome
-from node.broker import commands, importing, postponing, problems
+from node.broker import commands, importing, postponing, problems, replaying
+from node.broker.backlog import Run
 from node.broker.commands import Batch, Command
-from node.broker.state import State
+from node.broker.mqtt.commands import SendCopies
+from node.broker.rules.commands import Claim, Report
+from node.broker.state import Boot, State
 from node.broker.users import AuditEntry
 from node.context import Halt
 
@@ -55,19 +60,29 @@ def describe(command: Command) -> str:
         for name in _NAMING_FIELDS
         if isinstance(value := getattr(command, name, None), str) and value
     ]
-    if isinstance(command, commands.Publish | commands.Import) and any(command.envelopes):
+    if isinstance(command, commands.Publish | commands.Import) and any(command.envelopes[:1]):
         topic = topic_of(command.envelopes[0]).decode(errors="replace")
         facts += f"messages {len(command.envelopes)}", f"first topic {quoted(topic)}"
     return type(command).__name__ + (f" ({', '.join(facts)})" if facts else "")
 
 
-def skip(state: State, command: Command, index: int) -> Problem:
-    """Record the skip, and keep whoever resends the command from bringing it back."""
+def skip(state: State, boot: Boot, command: Command, arrival: Run | None, index: int) -> Problem:
+    """Record the skip, and keep whoever would send the command again from doing so."""
     _record(state, index, describe(command))
-    if isinstance(command, commands.Import):
-        importing.refuse(state, command)
-    elif isinstance(command, commands.Publish):
-        _refuse_publish(state, command)
+    match command:
+        case commands.Import() if arrival is not None:
+            importing.keep_as_dead(state, command, arrival)
+        case commands.Publish() if command.source is not None:
+            _disable_rule(state, boot, command.source.claim)
+        case commands.Publish():
+            _refuse_publish(state, command)
+        case Report():
+            _disable_rule(state, boot, command.claim)
+        case commands.Replayed():
+            if queue := state.find_queue(command.tenant, command.queue, command.queue_id):
+                replaying.fail(state, queue, "The site could not apply it, and skipped it.")
+        case SendCopies() if command.site in state.sites:
+            state.sites[command.site].owed.pop(command.tenant, None)
     return SKIPPED
 
 
@@ -90,6 +105,14 @@ def descriptions(state: State, indexes: Iterable[int]) -> list[str]:
     starts = tuple(map(_ACTION.format, indexes))
     actions = (each.action for each in state.audit.entries() if not each.node)
     return [action for action in actions if action.startswith(starts)]
+
+
+def _disable_rule(state: State, boot: Boot, claim: Claim) -> None:
+    if (consumer := boot.consumers.get(claim.consumer)) is not None:
+        rules = state.tenants[consumer.queue.tenant].rulebook.rules
+        if claim.rule in rules:
+            rules[claim.rule] = replace(rules[claim.rule], enabled=False)
+            state.rule_changes += 1
 
 
 def _refuse_publish(state: State, command: commands.Publish) -> None:

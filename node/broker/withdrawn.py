@@ -5,36 +5,42 @@ from msgspec import Struct
 from meshmq.topics import SubscriptionTree, pattern_of
 
 _PATTERNS_MAX = 1000
+_CLOCK_SKEW_MS = 600_000  # Between two sites.
 
 
 class WithdrawnImage(Struct, array_like=True, forbid_unknown_fields=True):
-    versions: dict[str, int]
+    ends: dict[str, tuple[int, int]]
     forgotten: int
 
 
 class WithdrawnSubscriptions:
     def __init__(self, image: WithdrawnImage | None = None) -> None:
-        # Each pattern, with the first version of the site's interest that lacked it. Oldest first.
-        self._versions = image.versions if image else {}
+        # By pattern, oldest first: the first version of our interest that lacked it, and the time.
+        self._ends = image.ends if image else {}
         self._forgotten = image.forgotten if image else 0  # The last version that was evicted.
         self._tree: SubscriptionTree[str] = SubscriptionTree()
-        for pattern in self._versions:
+        for pattern in self._ends:
             self._tree.add(pattern, pattern)
 
     def capture(self) -> WithdrawnImage | None:
-        return WithdrawnImage(dict(self._versions), self._forgotten) if self._versions else None
+        return WithdrawnImage(dict(self._ends), self._forgotten) if self._ends else None
 
-    def add(self, subscription: str, version: int) -> None:
-        if self._versions.pop(pattern := pattern_of(subscription), None) is None:
+    def add(self, subscription: str, version: int, now_ms: int) -> None:
+        if self._ends.pop(pattern := pattern_of(subscription), None) is None:
             self._tree.add(pattern, pattern)
-        self._versions[pattern] = version
-        if len(self._versions) > _PATTERNS_MAX:
-            oldest = next(iter(self._versions))
-            self._forgotten = self._versions.pop(oldest)
+        self._ends[pattern] = version, now_ms
+        if len(self._ends) > _PATTERNS_MAX:
+            oldest = next(iter(self._ends))
+            self._forgotten = self._ends.pop(oldest)[0]
             self._tree.remove(oldest, oldest)
 
-    def may_have_wanted(self, topic: str, version: int | None) -> bool:
-        """Whether one that has gone since this version matches. None is an unknown version."""
-        if version is not None and version < self._forgotten:
-            return True
-        return any(self._versions[each] > (version or 0) for each in self._tree.match(topic))
+    def may_have_been_wanted(self, topic: str, version: int) -> bool:
+        """Whether one that has gone since this version of the interest matches, or may have."""
+        return version < self._forgotten or any(
+            self._ends[each][0] > version for each in self._tree.match(topic)
+        )
+
+    def was_wanted_at(self, topic: str, time_ms: int) -> bool:
+        """For an origin at version 1, which does not say by which interest it routed a message."""
+        since_ms = time_ms - _CLOCK_SKEW_MS
+        return any(self._ends[each][1] >= since_ms for each in self._tree.match(topic))

@@ -153,7 +153,8 @@ class Forwarder:
             self._rewind(link)  # It has started afresh, and dropped whatever was on its way.
         link.heard = status
         link.imported = {(tenant, stream): end for tenant, stream, end in status.imported}
-        link.refused = {(tenant, stream): end for tenant, stream, end in status.refused}
+        if self._state.version > 1:  # Only an export that says how it was routed is refused.
+            link.refused = {(tenant, stream): end for tenant, stream, end in status.refused}
 
     def _send_interest(self, link: _Link, site: RemoteSite, heard: Status) -> None:
         if heard.interest is None:
@@ -216,9 +217,8 @@ class Forwarder:
         confirmed = max(outbox.lowest, min(link.imported.get((tenant, stream), 0), stream_end))
         exporter.confirm(confirmed, self._clock.now)
         refused = min(link.refused.get((tenant, stream), 0), confirmed)
-        # At version 1 they cannot be reclaimed, and must not be released.
         if outbox.lowest < refused:
-            if exporter.released <= outbox.lowest and self._state.version > 1:
+            if exporter.released <= outbox.lowest:
                 exporter.released = end = min(refused, outbox.lowest + _RECLAIM_MESSAGES_MAX)
                 self._batcher.submit_as_leader(commands.Reclaim(site, tenant, stream, end))
         elif confirmed > max(outbox.lowest, exporter.released):
