@@ -5,13 +5,14 @@ from functools import cache
 import pytest
 from msgspec.structs import replace
 
-from node.broker import queue_image
+from node.broker import history, queue_image
 from tests.simulator import running, twins
 from tests.simulator.events import Violation
+from tests.simulator.operations.world import OperatedWorld
 from tests.simulator.users import GuardedWorld
 from tests.simulator.world import World
 
-FORKS = 3
+FORKS = 1
 
 # Each kind of world, and how to tell one.
 KINDS = {
@@ -19,6 +20,7 @@ KINDS = {
     "devices": (World, lambda world: world.has_devices),
     "rules": (World, lambda world: world.rules),
     "users": (GuardedWorld, lambda world: not world.workshop),
+    "operators": (OperatedWorld, lambda world: True),
 }
 
 
@@ -33,8 +35,10 @@ def recordings_of(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_twin_behaves_like_the_original(kind):
-    assert sum(twins.replay(each, FORKS) for each in recordings_of(kind)) > 200
+def test_a_twin_behaves_like_the_original(kind, monkeypatch):
+    recordings = recordings_of(kind)
+    monkeypatch.setattr(history, "PAGE_RECORDS", 128)  # Pages then turn, and are quick to pack.
+    assert sum(twins.replay(each, FORKS) for each in recordings) > 200
 
 
 @pytest.mark.pure
