@@ -56,8 +56,7 @@ def any_command(random, site, state, tenant):
     if form < 0.9:
         return bundle(changes)
     revision = state.tenants[tenant].semp_notes.revision if tenant in state.tenants else 0
-    # Noted stops at a refusal and keeps what it had done, so one change makes its answer plain.
-    return commands.Noted(tenant, revision, changes[:1], [("queue", "a", {"note": revision})])
+    return commands.Noted(tenant, revision, changes, [("queue", "a", {"note": revision})])
 
 
 def _definition(random, site, tenant):

@@ -101,6 +101,7 @@ class OperationChecks(Checks):
             if index > ledger.last_index:
                 ledger.entries[index] = entry
                 step = self._judge(ledger, index, [(index, entry)], core.state)
+                self._note_deletions(step)
                 self._check_values(step)
                 self._check_epochs(step)
 
@@ -114,6 +115,7 @@ class OperationChecks(Checks):
         ledger = parent.fork(index, self.present[host.site].rank + 1)
         self._begin(host.core.state.incarnation, ledger)
         self._judge(ledger, tail[-1][0] if tail else index, tail, host.core.state)
+        ledger.exported.clear()  # The lost incarnation numbered those of the tail.
 
     def _begin(self, incarnation, ledger):
         self.ledgers[incarnation] = self.present[ledger.site] = ledger
@@ -140,8 +142,8 @@ class OperationChecks(Checks):
             listed = step.imports if isinstance(command, commands.Import) else step.publishes
             listed.append((command.tenant, name))
         for command in batch.commands:
-            if isinstance(command, commands.Guard) and command.audit is not None:
-                request = self.requests[command.audit.action]
+            audit = command.audit if isinstance(command, commands.Guard) else None
+            if request := audit and self.requests.get(audit.action):  # Else it is a client's.
                 if objection := request.objection(step.before, max(time_ms, step.before.now_ms)):
                     step.objections.append(objection)
                 else:
@@ -168,6 +170,19 @@ class OperationChecks(Checks):
             raise Violation(f"loss: {name} was accepted, and never reached {tenant}/{queue}")
         self.answered(name, "accepted", outcome.index)
 
+    def _note_deletions(self, step):
+        """Nothing that is exported between a deletion and a new tenant can be meant for that one.
+
+        Only a deletion that the site knows of parts a tenant from its namesake. If a restore lost
+        the tenant, whoever makes it again is rebuilding it, and expects its backlog.
+        """
+        ledger = step.ledger
+        for kind, name in (key for key in step.before.born | step.after.born if len(key) == 2):
+            old, new = step.before.life(name), step.after.life(name)
+            if kind == "tenant" and old != new and (old or name in ledger.deleted_tenants):
+                ledger.deleted_tenants.add(name)
+                ledger.partings.append((step.index, name, self._events.now))
+
     def _check_definitions(self, step, state):
         before, after = step.before.objects, step.after.objects
         if before == after or not before:
@@ -193,7 +208,7 @@ class OperationChecks(Checks):
         for tenant, name in sorted(messages):
             if name in self.data and self.logins[name[0]].site is not site:
                 self._import(step, tenant, name)
-                if after.born["tenant", tenant] > self._exported_at[name]:
+                if self._exported_at[name] < step.ledger.parted_at(tenant):
                     raise step.violation(f"namesake: {name} was exported for an earlier {tenant}")
         for tenant, name in step.imports:
             if (tenant, name) not in messages and step.may_have_emptied(tenant):
@@ -222,7 +237,8 @@ class OperationChecks(Checks):
         ledger, before, after = step.ledger, step.before, step.after
         far = next((site for site in self.present if site is not ledger.site), None)
         for *_, name in after.outgoing - before.outgoing:
-            self._exported_at.setdefault(name, self._events.now)
+            self._exported_at[name] = self._events.now
+            ledger.exported.add(name)
         for tenant, name in step.publishes if far else ():
             if step.permit(requests.may_discard, tenant, far.name):  # It may have come and gone.
                 self._left_outbox[far].add((ledger, tenant, None, name))
@@ -238,7 +254,7 @@ class OperationChecks(Checks):
                 self._events.counts["messages reclaimed from an outbox"] += name in dead
                 self._reclaimed[name] = self.present[far]
             elif (far, tenant, name) in self._arrived:
-                ledger.released[tenant, name] = step.index
+                ledger.released.add((tenant, name))
             elif not self._was_given_up(name, far):
                 raise step.unexplained(f"loss: {name} left an outbox, and never reached {far.name}")
 
@@ -280,8 +296,9 @@ class OperationChecks(Checks):
         """Say how `missed` is wrong, or return None. Call once the outboxes are empty.
 
         It covers at least what the origin let go because a lost incarnation had it, while both
-        tenants are still the same. It covers at most what left the
-        origin's outboxes and is not known to have arrived.
+        tenants are still the same. As documented, that is only what the origin sent since its own
+        last restore or recovery. It covers at most what left the origin's outboxes and is not
+        known to have arrived.
         """
         here, there = self.present[site], self.present[origin]
         had = {
@@ -291,7 +308,8 @@ class OperationChecks(Checks):
             if ledger.site is site
         }
         least = sum(
-            name not in here.imported
+            name in there.exported
+            and name not in here.imported
             and (name, here.view.life(tenant)) in had
             and self.logins[name[0]].life == there.view.life(tenant)
             for tenant, name in there.released

@@ -14,6 +14,7 @@ EPISODES = {
     "recovery": 4,
     "late_interest": 2,
 }
+EPISODE_COUNTS = [2, 2, 3]
 # Shorter than a request's time-out, and longer.
 PARTITIONS_S = [4.5, 6, 12.5]
 # What is deleted and made again while a node is cut off.
@@ -32,7 +33,19 @@ class Episodes:
             world.rescues,
         )
 
-    def play_one(self):
+    def play(self):
+        """A few episodes, among backups and the usual faults."""
+        events, random, world = self._events, self._random, self._world
+        for _ in range(random.choice(EPISODE_COUNTS)):
+            events.run_for(random.uniform(0.2, 1))
+            self._rescues.back_up(random.choice(world.sites))
+            events.run_for(random.uniform(0.2, 1))
+            if random.random() < 0.4:
+                world.faults.inject()
+            self._play_one()
+            world.faults.inject()
+
+    def _play_one(self):
         for _ in range(5):
             (name,) = self._random.choices(list(EPISODES), list(EPISODES.values()))
             if getattr(self, name)(self._random.choice(self._world.sites)) is not False:
@@ -42,8 +55,9 @@ class Episodes:
 
     def play_last(self):
         """No message follows this restore to reveal what it lost."""
-        if self._random.random() < LAST_RESTORE_CHANCE:
-            self.restore(self._random.choice(self._world.sites))
+        sites = [site for site, backups in self._rescues.backups.items() if backups]
+        if sites and self._random.random() < LAST_RESTORE_CHANCE:
+            self.restore(self._random.choice(sites))
 
     def late_commands(self, site):
         """A cut-off node takes requests and clients, while the others change what they name."""
@@ -110,14 +124,19 @@ class Episodes:
         far, leader = self._other(site), site.leader
         if len(site.voters) < 3 or leader is None or far.leader is None:
             return False
+        if not self._rescues.may_lose(far):
+            return False
         leader.links.append(far.leader)
         self._events.run_for(0.4)
         # A forgotten site sends all its interest, and only a whole set can replace another.
-        cut = partial(self._events.after, 0.007, self._cut, [leader], site.hosts, 5.5)
-        self._operator.ask(leader, commands.ForgetSite(far.name), cut)
-        self._events.run_for(0.2)
+        self._operator.ask(leader, commands.ForgetSite(far.name))
+        self._world.faults._cut([(one, other) for one in far.hosts for other in site.hosts], 0.1)
+        self._events.run_for(0.09)  # The answer is held up until the leader is alone.
+        self._cut([leader], site.hosts, 5.5)
+        self._events.run_for(0.35)
         self._cut([leader], far.hosts, 5)
-        return self._random.choice([self.restore, self.recovery])(far)
+        is_restored = self._random.random() < 0.5 and self.restore(far) is not False
+        return None if is_restored else self.recovery(far)
 
     def _other(self, site):
         return next(each for each in self._world.sites if each is not site)

@@ -7,11 +7,16 @@ and returns how the violation must begin.
 from node.broker import importing, lateness
 from node.broker.state import State
 from node.forwarding.exports import Exporter
+from tests.simulator.faults import Faults
 from tests.simulator.operations import episodes
 
 
 def _tell_only(patch, story, partition_s=5, remade="nothing"):
+    """Other faults would only get in the story's way."""
+    patch.setattr(Faults, "inject", lambda faults: None)
     patch.setattr(episodes, "EPISODES", {story: 1})
+    patch.setattr(episodes, "EPISODE_COUNTS", [1])
+    patch.setattr(episodes, "LAST_RESTORE_CHANCE", 0)
     patch.setattr(episodes, "PARTITIONS_S", [partition_s])
     patch.setattr(episodes, "REMADE", [remade])
 

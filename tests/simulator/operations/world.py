@@ -26,11 +26,14 @@ class OperatedWorld:
     def __init__(self, seed):
         events = self.events = Events(seed)
         random = self._random = events.random
+        # A node that returns by a snapshot drops the batches that it had sent, so most runs keep
+        # enough of the log to spare it that.
+        tail_bytes = random.choice([0, 8_000, 500_000, 500_000, 500_000])
         self.sizes = Sizes(
             segment_bytes=8_000,
             cache_bytes=random.choice([0, 20_000]),
-            tail_bytes=random.choice([0, 8_000]),
-            follower_tail_bytes=30_000,
+            tail_bytes=tail_bytes,
+            follower_tail_bytes=max(tail_bytes, 30_000),
             snapshot_after_bytes=random.choice([15_000, 50_000, 150_000]),
             free_bytes_min=40_000,
             reserve_bytes=10_000,
@@ -62,18 +65,11 @@ class OperatedWorld:
 
     def run(self):
         """Raises Violation. Returns a digest of all that happened, the same for the same seed."""
-        events, random = self.events, self._random
+        events = self.events
         events.counts["runs with operators"] += 1
         self._open()
         episodes = Episodes(self)
-        for _ in range(random.randint(2, 3)):
-            events.run_for(random.uniform(0.2, 1))
-            self.rescues.back_up(random.choice(self.sites))
-            events.run_for(random.uniform(0.2, 1))
-            if random.random() < 0.4:
-                self.faults.inject()
-            episodes.play_one()
-            self.faults.inject()
+        episodes.play()
         events.run_until(self._until_enough, DEADLINE_S)
         self.operator.is_meddling = self.visitors.is_publishing = False
         self.checks.on_accepted, self.is_closing = None, True
