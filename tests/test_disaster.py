@@ -132,13 +132,13 @@ async def test_a_bad_backup_or_a_used_folder_is_refused_and_nothing_is_left(mesh
     assert "No such file" in (await run("backup", tmp_path / "no" / "b", "--url", url)).error
     assert (await run("backup", file, "--url", url)).status == 0
     good = file.read_bytes()
-    newer = good[:8] + struct.pack("<I", 2)
+    newer = good[:8] + struct.pack("<I", 3)
     for content, cause in [
         (b"", "ends too soon"),
         (b"not a backup at all, just text", "offset 0"),
         (good[:-100], "runs past the end"),
         (good[:-100] + b"?" + good[-99:], "checksum"),
-        (newer + struct.pack("<I", zlib.crc32(newer)) + good[16:], "format version 2"),
+        (newer + struct.pack("<I", zlib.crc32(newer)) + good[16:], "format version 3"),
     ]:
         file.write_bytes(content)
         assert cause in (await run("restore", file, "--data", data)).error

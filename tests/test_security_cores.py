@@ -7,7 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from node.broker.settings import TenantSettings
+from node.broker.state import State
 from node.context import Clock, InlineWorker
+from node.log_view import LogView
 from node.security import hashing
 from node.security.audit import Auditor
 from node.security.limits import Limits
@@ -139,8 +141,9 @@ def test_audit_entries_wait_for_a_quorum_and_those_left_out_are_counted():
     sent = []
     batcher = SimpleNamespace(is_full=False, submit=lambda command: sent.extend(command.entries))
     core = SimpleNamespace(clock=Clock(), me=SimpleNamespace(name="eu1"), batcher=batcher)
+    core.state, core.view = State(), LogView(core.clock, State, int)
     auditor, core.has_quorum = Auditor(core), False
-    auditor.change("t", "ann", "here", "PUT \udcff", "done")
+    auditor.close_change(auditor.open_change("t", "ann", "here", "PUT \udcff"), "done")
     for kind in ("denial",) * 205 + ("login",):
         auditor.refusal(kind, "t", "ann", "here", "an action", "a reason")
     auditor.step()

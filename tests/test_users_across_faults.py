@@ -16,7 +16,7 @@ SEEDS = range(1, 4)
 
 @pytest.fixture
 def run_seed(monkeypatch):
-    monkeypatch.setattr(running, "World", GuardedWorld)
+    monkeypatch.setattr(running, "world_for", GuardedWorld)
     return running.run_seed
 
 
