@@ -8,6 +8,7 @@ from math import inf
 import msgspec
 from msgspec.structs import replace
 
+from mesh.versions import OLDEST
 from meshmq.errors import outcome_unknown
 from node.broker import formats
 from node.broker.commands import Barrier, Command, Guard, Import, Part, Publish
@@ -65,7 +66,6 @@ class Batcher:
         self.waits = Durations()
         self.due_at = inf  # When the commands that linger must go.
         self._is_pressing = False  # Whether any that waits may not linger.
-        self._knows_time = False  # The log's, which a node learns when it first catches up.
         self._node = node
         self._waiting: deque[_Waiting] = deque()
         self._waiting_bytes = 0
@@ -76,7 +76,7 @@ class Batcher:
         self._sent_bytes = 0
         self._leader: tuple[str, int] | None = None
         self._progress_at = 0.0
-        self.submit(Barrier())  # It tells the site that this node's last boot is over.
+        self._begin_boot()
 
     @property
     def is_open(self) -> bool:
@@ -143,7 +143,7 @@ class Batcher:
         proposals = []
         while self._sent_bytes < _IN_FLIGHT_BYTES_MAX and self._sent < _IN_FLIGHT_BATCHES_MAX:
             if self._sent == len(self._sealed):
-                if not (self._waiting and self._is_pressing):
+                if not (self._waiting and self._is_pressing and self.is_open):
                     break
                 self._seal_next()
             batch = self._sealed[self._sent]
@@ -169,7 +169,7 @@ class Batcher:
         if self._sent:
             self._sent -= 1
             self._sent_bytes -= len(batch.data)
-        self.view.is_open, self._knows_time, self._progress_at = True, True, now
+        self.view.is_open, self._progress_at = True, now
         for done, result in zip(batch.callbacks, results, strict=True):
             if done is not None:
                 done(result)
@@ -181,15 +181,25 @@ class Batcher:
         self.view.is_open = False
         self._lowest = self._sealed_bytes = 0
         self.rewind()
-        self.submit(Barrier())
+        self._begin_boot()
         for batch in lost:
             for done in filter(None, batch.callbacks):
                 done(_LOST_TRACK)
 
+    def _begin_boot(self) -> None:
+        """The first batch tells the site that this node's last boot is over.
+
+        The others wait for its answer, from which the node learns the site's version and its time.
+        """
+        self._seal([_encode(Barrier(), OLDEST)], [None], 0, ())
+
     def _seal_next(self) -> None:
         first = self._waiting.popleft()
+        seen: tuple[int, ...] = ()
+        if self.view.state().version > 1:
+            seen = first.tenant_index, self.view.time_ms_at(first.submitted_at)
         for part in first.parts:
-            self._seal([part], [None], first, 0)
+            self._seal([part], [None], 0, seen)
         taken, size, items, cost_ns = [first], len(first.command), first.items, first.cost_ns
         while self._waiting and _may_follow(first, following := self._waiting[0]):
             size += len(following.command) + len(following.guard or b"")
@@ -209,22 +219,18 @@ class Batcher:
                 callbacks.append(None)
             commands.append(each.command)
             callbacks.append(each.done)
-        self._seal(commands, callbacks, first, cost_ns)
+        self._seal(commands, callbacks, cost_ns, seen)
 
     def _seal(
         self,
         commands: list[msgspec.Raw],
         callbacks: list[Done | None],
-        first: _Waiting,
         cost_ns: int,
+        seen: tuple[int, ...],
     ) -> None:
         number = self._lowest + len(self._sealed)
         # The fields of a Batch, whose commands have been encoded already.
-        fields: list[object] = [self._node, self.boot, number, commands, cost_ns]
-        if self.view.state().version > 1:
-            asked_ms = self.view.time_ms_at(first.submitted_at) if self._knows_time else None
-            fields += first.tenant_index, asked_ms
-        data = msgspec.msgpack.encode(fields)
+        data = msgspec.msgpack.encode((self._node, self.boot, number, commands, cost_ns, *seen))
         self._sealed.append(_Sealed(data, callbacks))
         self._sealed_bytes += len(data)
 

@@ -141,6 +141,9 @@ def test_what_waited_through_a_snapshot_still_says_when_it_was_asked():
     batcher.submit(publish(1))
     clock.now += 60
     batcher.start_next_boot()
+    assert len(batcher.take_proposals("node", 2, clock.now)) == 1
+    site.state.now_ms += 60_000
+    batcher.answer([None], clock.now)
     entry = commands.make_entry(0, batcher.take_proposals("node", 2, clock.now)[0].batch)
     assert commands.open_entry(entry)[1].asked_ms == site.now_ms
 
@@ -252,3 +255,18 @@ def test_epochs_of_a_new_life_pass_all_earlier_ones_even_by_a_clock_that_is_behi
     state.outrun_epochs(0)
     epochs.append(state.add_tenant("t", TenantSettings()).dead_queue.epoch)
     assert 0 < epochs[0] < epochs[1] < epochs[2] < 2**53
+
+
+def test_after_a_recovery_no_export_that_may_be_uncommitted_passes_for_accepted():
+    site = Site()
+    site.run(far_interest(1, "t"))
+    keys = [{"once": commands.Once(bytes([each]) * 16, bytes(8))} for each in (1, 2)]
+    numbers = [{"numbering": test_state_machine.numbered(each)} for each in (0, 1)]
+    sure = site.publish(**keys[0]) + site.publish(**numbers[0])
+    committed_index = site.index
+    doubtful = site.publish(**keys[1]) + site.publish(**numbers[1])
+    site.state.producers.doubt_exports_after(committed_index)
+    site.state.accepted_keys.forget_exports_after(committed_index)
+    assert site.publish(**keys[0]) + site.publish(**numbers[0]) == sure
+    assert site.publish(**keys[1]) != doubtful[:1]
+    assert site.publish(**numbers[1]) == ["outcome-unknown"]

@@ -76,5 +76,12 @@ class AcceptedKeys:
             if is_outdated or len(self._records) > KEYS_MAX:
                 self._records.popitem(last=False)
 
+    def forget_exports_after(self, index: int) -> None:
+        """A retry of a message for another site, from a later entry, is stored again."""
+        for key, record in list(self._records.items()):
+            accepted = Accepted(*_RECORD.unpack(record))
+            if accepted.sites and accepted.entry > index:
+                del self._records[key]
+
     def _oldest_age_ms(self, clock_ms: int) -> int:
         return clock_ms - Accepted(*_RECORD.unpack(next(iter(self._records.values())))).time_ms

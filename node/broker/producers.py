@@ -74,6 +74,16 @@ class Producers:
             producer.record([Outcome(start, end - start, _FORGOTTEN)])
         return producer
 
+    def doubt_exports_after(self, index: int) -> None:
+        """A resend of a message for another site, from a later entry, is told "unknown"."""
+        for producer in self.by_id.values():
+            producer.unseen = [
+                Outcome(each.sequence, each.count, _FORGOTTEN)
+                if each.sites and each.index > index
+                else each
+                for each in producer.unseen
+            ]
+
     def pass_time(self, elapsed_ms: int) -> None:
         self.clock_ms += min(elapsed_ms, _STEP_MS_MAX)
         while self.by_id:

@@ -111,7 +111,7 @@ class State:
             *(tenant.retired_epoch for tenant in self.tenants.values()),
             *(queue.epoch for queue in self.queues()),
         )
-        floor = max(wall_ms, self.now_ms + 1) * _EPOCHS_PER_MS
+        floor = wall_ms * _EPOCHS_PER_MS
         self.retired_epoch = floor if floor > highest else highest + _EPOCH_LEAP
         for tenant in self.tenants.values():
             tenant.retired_epoch = self.retired_epoch

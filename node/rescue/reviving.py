@@ -61,6 +61,11 @@ def revive(survivor: Survivor, incarnation: str, now_ms: int) -> None:
     index, listed = store.log.last_index, store.log.membership.find(me.id)
     state.begin(incarnation, index + 1)
     state.outrun_epochs(now_ms)
+    # The lost majority may have replaced the log's last entries, and sent other messages under
+    # their outbox numbers. Other sites would drop ours as repeats, so none may pass for accepted.
+    committed_index = max(store.log.commit_hint, store.header.index if store.header else 0)
+    state.producers.doubt_exports_after(committed_index)
+    state.accepted_keys.forget_exports_after(committed_index)
     alone = Membership((Member(me.id, me.name, listed.address if listed else ""),))
     store.take_snapshot(index, alone, image.capture(state), Tail(0, index + 1))
     if store.header is None or store.header.membership != alone:

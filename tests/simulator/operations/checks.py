@@ -74,6 +74,7 @@ class OperationChecks(Checks):
         self._arrived = set()  # (site, tenant, message), in any incarnation.
         self._exported_at = {}
         self._left_outbox = defaultdict(set)  # By the site that they were for.
+        self._uncommitted = set()  # Exports that only a survivor's log had, and no node applied.
         self._discarded = set()  # From an outbox, by an operator.
         self._reclaimed = {}  # By message: the ledger of the incarnation that had refused it.
         self._highest_epochs = defaultdict(int)
@@ -115,6 +116,7 @@ class OperationChecks(Checks):
         ledger = parent.fork(index, self.present[host.site].rank + 1)
         self._begin(host.core.state.incarnation, ledger)
         self._judge(ledger, tail[-1][0] if tail else index, tail, host.core.state)
+        self._uncommitted |= ledger.exported
         ledger.exported.clear()  # The lost incarnation numbered those of the tail.
 
     def _begin(self, incarnation, ledger):
@@ -159,6 +161,8 @@ class OperationChecks(Checks):
 
     def message_accepted(self, name, tenant, queue, outcome):
         """Call once its entry has been judged."""
+        if name in self._uncommitted:
+            raise Violation(f"loss: {name} was accepted, though its export is in doubt")
         ledger = self.ledgers[outcome.incarnation]
         before, after = ledger.view_at(outcome.index - 1), ledger.view_at(outcome.index)
         key = "queue", tenant, queue
@@ -263,7 +267,12 @@ class OperationChecks(Checks):
 
         The other site may have been told that it was gone, and has then counted it as missed and
         will not take it. Only one that refused it, and still knows so, can have it reclaimed again.
+
+        A recovery keeps entries that were never committed, whose outbox numbers the lost majority
+        may have used for other messages. No node applied those, so nobody was told "accepted".
         """
+        if name in self._uncommitted:
+            return self.fates.get(name, ("unknown",))[0] != "accepted"
         is_forgotten = self._reclaimed.get(name, self.present[far]) is not self.present[far]
         return name in self._discarded or is_forgotten
 
