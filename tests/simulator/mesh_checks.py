@@ -62,11 +62,8 @@ def stale_table(sites):
         atlas, others = host.core.atlas, [site for site in sites if site is not host.site]
         if {atlas.own.node, *atlas.routes.living} != direct.keys():
             return f"{host} has the wrong nodes for living"
-        if any(
-            set(atlas.interest.sets[node].subscriptions) != direct[node]
-            for node in direct
-            if direct[node] or node in atlas.interest.sets
-        ):
+        held = {node: set(each.subscriptions) for node, each in atlas.interest.sets.items()}
+        if any(held.get(node, set()) != wanted for node, wanted in direct.items()):
             return f"{host} has the wrong direct subscriptions"
         for site in others:
             hops, next_hops = routes[host.site, site]
