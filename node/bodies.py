@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from meshmq.envelope import Stamp
-from node.broker import commands
 from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK
 from node.broker.commands import Batch, Import, Part, Publish
+from node.broker.entries import open_entry
 
 _CACHE_BYTES_MAX = 4 * 2**20
 _MESSAGE_OVERHEAD_BYTES = 48
@@ -87,7 +87,7 @@ class Bodies:
         if (entry := self._read(index)) is None:
             raise LookupError(f"log entry {index} holds a queued message, but is in no segment")
         self.work += len(entry)
-        return *commands.open_entry(entry), len(entry)
+        return *open_entry(entry), len(entry)
 
     def _read_part(self, index: int) -> bytes:
         batch = self._open(index)[1]

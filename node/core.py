@@ -31,7 +31,8 @@ from meshmq.errors import InvalidInput
 from node import identity, site_frames, upgrading
 from node.batching import ENTRY_COST_NS, Batcher
 from node.bodies import Bodies
-from node.broker import commands, effects, image, skipping
+from node.broker import effects, image, skipping
+from node.broker.entries import open_entry
 from node.broker.machine import Machine
 from node.broker.state import State
 from node.consumers import Consumers
@@ -338,7 +339,7 @@ class Core:
 
     def _apply(self, index: int, entry: bytes) -> int:
         """Returns the cost of its selectors, which its size does not show."""
-        time_ms, batch = commands.open_entry(entry)
+        time_ms, batch = open_entry(entry)
         if self.consumers.bindings or (self._duties.forwarder and self.state.sites):
             self.bodies.remember(index, time_ms, batch, len(entry))
         term = self.replica.log.term_at(index) or 0

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from mesh.versions import NEWEST
 from node.batching import Intake
 from node.broker import commands, formats
+from node.broker.entries import make_entry
 from node.broker.timetable import NEVER
 from node.forwarding.forwarder import Forwarder
 from node.forwarding.interest import InterestHistory
@@ -44,7 +45,7 @@ class Duties:
     def take_in(self, node: str, proposal: Propose) -> None:
         replica = self._core.replica
         if replica.may_propose and self._intake.admit(node, proposal, replica.log.term):
-            replica.propose(commands.make_entry(self._stamp(), proposal.batch))
+            replica.propose(make_entry(self._stamp(), proposal.batch))
 
     def raise_version(self) -> None:
         """It bypasses the batcher, which might resend it after a node had gone back a release."""
@@ -56,7 +57,7 @@ class Duties:
             self._raised = replica.log.term, version
             rise = commands.RaiseVersion(version)
             batch = commands.Batch(core.me.id, 0, commands.UNNUMBERED, [rise])
-            replica.propose(commands.make_entry(self._stamp(), formats.encode(batch, version)))
+            replica.propose(make_entry(self._stamp(), formats.encode(batch, version)))
 
     def step(self) -> bool:
         """Returns whether more could be done at once."""

@@ -10,8 +10,9 @@ import pytest
 
 import meshmq
 from meshmq.errors import MeshMQError
-from node.broker import commands, skipping
+from node.broker import skipping
 from node.broker.commands import Batch
+from node.broker.entries import make_entry, open_entry
 from tests.support import patched_node
 from tests.support.admin import call, followers, put_queue
 from tests.support.command_line import run
@@ -183,7 +184,7 @@ def test_the_other_commands_of_an_entry_keep_their_ids_and_a_skipped_import_is_k
 
 
 def test_an_entry_of_which_nothing_can_be_read_is_named_and_can_be_skipped():
-    site, opened = Site(), commands.open_entry(commands.make_entry(1, b"\xc1"))
+    site, opened = Site(), open_entry(make_entry(1, b"\xc1"))
     with pytest.raises(skipping.EntryFailed, match="entry 1 cannot be applied: its command Unre"):
         site.machine.apply(1, *opened)
     site = Site()

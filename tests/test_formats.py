@@ -14,6 +14,7 @@ from meshmq.envelope import Stamp
 from meshmq.errors import Problem
 from node.broker import commands, formats, settings
 from node.broker.commands import Batch
+from node.broker.entries import make_entry, open_entry
 from node.broker.image import StateImage
 from node.broker.lease import LeaseClaim
 from node.broker.skipping import EntryFailed
@@ -71,9 +72,9 @@ def test_no_stored_structure_can_drop_a_field_in_silence():
 def test_a_command_with_a_further_field_stops_the_node_and_is_named():
     site = Site()
     longer = [*msgspec.to_builtins(commands.Purge(TENANT, "q")), "only if empty"]
-    entry = commands.make_entry(1, msgspec.msgpack.encode(["node", 1, 0, [put("q"), longer]]))
+    entry = make_entry(1, msgspec.msgpack.encode(["node", 1, 0, [put("q"), longer]]))
     with pytest.raises(EntryFailed, match=r"entry 7 cannot be applied.*at most length") as caught:
-        site.machine.apply(7, *commands.open_entry(entry))
+        site.machine.apply(7, *open_entry(entry))
     assert caught.value.slot == 1
 
 

@@ -10,6 +10,7 @@ from meshmq.wire import Blueprint
 from node.batching import Batcher
 from node.broker import commands, effects, lateness, withdrawn
 from node.broker.commands import Batch, Bind, Guard
+from node.broker.entries import make_entry, open_entry
 from node.broker.lease import LeaseClaim
 from node.broker.mqtt.commands import Sender
 from node.broker.notes import Routing
@@ -144,8 +145,8 @@ def test_what_waited_through_a_snapshot_still_says_when_it_was_asked():
     assert len(batcher.take_proposals("node", 2, clock.now)) == 1
     site.state.now_ms += 60_000
     batcher.answer([None], clock.now)
-    entry = commands.make_entry(0, batcher.take_proposals("node", 2, clock.now)[0].batch)
-    assert commands.open_entry(entry)[1].asked_ms == site.now_ms
+    entry = make_entry(0, batcher.take_proposals("node", 2, clock.now)[0].batch)
+    assert open_entry(entry)[1].asked_ms == site.now_ms
 
 
 def test_a_void_large_message_leaves_no_parts_for_the_next():

@@ -18,6 +18,7 @@ from node.bodies import WORK_PER_STEP, Bodies
 from node.broker import commands
 from node.broker.backlog import ORDINAL_BITS
 from node.broker.effects import CheckedOut, Past
+from node.broker.entries import make_entry
 from node.broker.settings import QueueChanges
 from node.broker.state import State
 from node.consumers import Binding, Consumers
@@ -34,7 +35,7 @@ from tests.support.waiting import eventually
 def test_a_step_reads_a_bounded_amount_however_many_consumers_pick_from_large_entries():
     queues, reads, delivered = 100, [], []
     publish = commands.Publish("default", "", "", [envelope.pack(b"t", b"", bytes(2000))] * queues)
-    entry = commands.make_entry(1, msgspec.msgpack.encode(commands.Batch("n", 1, 0, [publish])))
+    entry = make_entry(1, msgspec.msgpack.encode(commands.Batch("n", 1, 0, [publish])))
     bodies = Bodies(lambda index: reads.append(index) or entry, lambda index: "incarnation")
     consumers = Consumers(Batcher("n", 1, LogView(Clock(), State, int)), bodies, None, None)
     sink = SimpleNamespace(has_room=True, deliver=lambda *run: delivered.extend(run[1]))

@@ -15,6 +15,7 @@ from meshmq.wire import Verdict
 from node.bodies import Bodies
 from node.broker import commands, effects
 from node.broker.backlog import ORDINAL_BITS
+from node.broker.entries import make_entry
 from node.broker.replay import ReplayPlan
 from node.broker.settings import QueueChanges, ReplayLogSettings
 from node.scanning.replays import Feeder
@@ -79,7 +80,7 @@ class Queues(RuleBasedStateMachine):
         self.twin.now_ms = self.site.now_ms
         result = self.site.run(command)
         batch = msgspec.msgpack.encode(commands.Batch("node", 1, 0, [command]))
-        self.entries[self.site.index] = commands.make_entry(self.site.now_ms, batch)
+        self.entries[self.site.index] = make_entry(self.site.now_ms, batch)
         assert (self.twin.run(command), self.twin.effects) == (result, self.site.effects)
         assert snapshot_of(self.twin.state) == snapshot_of(self.site.state)
         self.twin.restore()

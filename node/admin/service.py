@@ -14,6 +14,7 @@ from node.admin.views import Document as Document
 from node.batching import Done
 from node.broker import commands, problems
 from node.broker.effects import Result
+from node.broker.entries import fault_in
 from node.broker.semp_notes import OVERTAKEN
 from node.broker.tenant import Tenant
 from node.changes import NO_QUORUM, ChangeRequest
@@ -42,7 +43,7 @@ class Management:
 
     async def commit(self, command: commands.Command) -> Result:
         # Settings that were worked out, and not decoded, have met no check of their ranges.
-        if (fault := commands.fault_in(command)) is not None:
+        if (fault := fault_in(command)) is not None:
             raise invalid("setting", f"A setting is out of range. {fault}. Nothing was changed.")
         request = self._request()
         return await self._ask(partial(request.commit, command), request.timed_out)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from consensus.segment import COMMAND
-from node.broker import commands
+from node.broker.entries import open_entry
 from node.broker.skipping import TIMERS, EntryFailed, Skips
 from node.context import Halt
 from node.rescue.offline import StoredLog
@@ -27,7 +27,7 @@ def find(stored: StoredLog, indexes: Iterable[int]) -> Skips:
 
 
 def _search(stored: StoredLog, skips: Skips, index: int, term: int, entry: bytes) -> None:
-    time_ms, batch = commands.open_entry(entry)
+    time_ms, batch = open_entry(entry)
 
     def attempt(count: int) -> EntryFailed | None:
         """A failure spoils the state, so each attempt starts from the snapshot."""

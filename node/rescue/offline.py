@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from consensus.segment import COMMAND
 from consensus.snapshot import Snapshot
 from consensus.store import Store
-from node.broker import commands, image
+from node.broker import image
+from node.broker.entries import open_entry
 from node.broker.machine import Machine
 from node.broker.skipping import Skips
 
@@ -35,5 +36,5 @@ class StoredLog:
             self.progress("Reading the log", index - first, last - first + 1)
             _, term, data = self.store.log.entry(index)
             if data[:1] == COMMAND:
-                machine.apply(index, *commands.open_entry(data[1:]), term)
+                machine.apply(index, *open_entry(data[1:]), term)
         return machine

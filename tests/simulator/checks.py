@@ -5,7 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from meshmq import envelope
-from node.broker import commands, image
+from node.broker import image
+from node.broker.entries import open_entry
 from tests.simulator.events import Violation
 from tests.simulator.host import EPOCH_MS
 from tests.simulator.node_loss import NodeLosses
@@ -174,7 +175,7 @@ class Checks:
             self._agree(self._entries, host, index, zlib.crc32(entry), "entry")
             if index > self._last_indexes[log := (host.site, core.state.incarnation)]:
                 self._last_indexes[log] = index
-                _, batch = commands.open_entry(entry)
+                _, batch = open_entry(entry)
                 self._node_losses.applied(host, index, batch)
                 for watcher in self.on_new_entry:
                     watcher(host, index, entry, batch)

@@ -5,6 +5,7 @@ from typing import get_args
 from meshmq.errors import Problem
 from node.broker import commands
 from node.broker.effects import Answered, Declined, Moved, Published
+from node.broker.entries import open_entry
 
 # Unreadable only stands in for what cannot be decoded, and is never written.
 COMMAND_KINDS = sorted({kind.__name__ for kind in get_args(commands.Command)} - {"Unreadable"})
@@ -41,9 +42,9 @@ def count_commands(core, counts):
         gathered, effects = effects, core.state.effects
         for effect in gathered:
             if isinstance(effect, Answered):
-                count(commands.open_entry(entry)[1].commands, effect.results)
+                count(open_entry(entry)[1].commands, effect.results)
         if version != core.state.version:  # Nobody waits for a rise, so it has no result.
-            version, batch = core.state.version, commands.open_entry(entry)[1]
+            version, batch = core.state.version, open_entry(entry)[1]
             if (batch.node, batch.number) == (core.me.id, commands.UNNUMBERED):
                 count(batch.commands, [None] * len(batch.commands))
         watcher(index, entry)

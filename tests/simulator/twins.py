@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from node.broker import commands, image
+from node.broker import image
+from node.broker.entries import open_entry
 from node.broker.machine import Machine
 from tests.simulator.events import Violation
 
@@ -41,7 +42,7 @@ def image_of(state):
 
 def _step(state, index, entry, term):
     """Returns all that can be seen of the entry's outcome, as the node that proposed it sees it."""
-    time_ms, batch = commands.open_entry(entry)  # Afresh, so that no two states share an object.
+    time_ms, batch = open_entry(entry)  # Afresh, so that no two states share an object.
     effects = Machine(state, batch.node, batch.boot).apply(index, time_ms, batch, term)
     needs, parts = image.capture(state)()
     # The last three are in no image, as loading works them out.
@@ -75,7 +76,7 @@ def replay(recording, forks):
             if differences := [what for what in expected if found[what] != expected[what]]:
                 raise Violation(
                     f"twin: at {recording.site}, one loaded at {loaded_at} differs at {index} in "
-                    f"{differences}, after {commands.open_entry(entry)[1]}"
+                    f"{differences}, after {open_entry(entry)[1]}"
                 )
         parts, last = expected["image"], index  # The twin's own image has just been found equal.
     return len(recording.entries)

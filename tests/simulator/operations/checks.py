@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from node.broker import commands
+from node.broker.entries import open_entry
 from tests.simulator.checks import Checks
 from tests.simulator.events import Violation
 from tests.simulator.host import EPOCH_MS
@@ -138,7 +139,7 @@ class OperationChecks(Checks):
         return step
 
     def _read(self, step, index, entry):
-        time_ms, batch = commands.open_entry(entry)
+        time_ms, batch = open_entry(entry)
         for position, name, command in view.messages_in(index, batch):
             step.ledger.names[position] = name
             listed = step.imports if isinstance(command, commands.Import) else step.publishes
@@ -166,7 +167,7 @@ class OperationChecks(Checks):
         ledger = self.ledgers[outcome.incarnation]
         before, after = ledger.view_at(outcome.index - 1), ledger.view_at(outcome.index)
         key = "queue", tenant, queue
-        batch = commands.open_entry(ledger.entries[outcome.index])[1]
+        batch = open_entry(ledger.entries[outcome.index])[1]
         is_alone = not any(getattr(each, "audit", None) for each in batch.commands)
         is_kept = any(each[1] == queue and each[3] == name for each in after.queued)
         # With a request in the same entry, the queue may have gone or been emptied at once.

@@ -22,6 +22,12 @@ from node.broker import commands, image
 from node.broker.machine import Machine
 from node.context import InlineWorker
 
+IS_FIRST_RELEASE = not hasattr(commands, "Guard")
+if IS_FIRST_RELEASE:
+    from node.broker.commands import open_entry
+else:
+    from node.broker.entries import open_entry
+
 
 class Folder:
     """A stopped node's files, and its state at an index that only moves forward."""
@@ -40,11 +46,11 @@ class Folder:
         _, term, data = self.log.entry(self.index)
         if data[:1] != COMMAND:
             return []
-        time_ms, batch = commands.open_entry(data[1:])
-        if hasattr(commands, "Guard"):
-            self._machine.apply(self.index, time_ms, batch, term)
-        else:  # Release 0.1.0 has no use for the term.
+        time_ms, batch = open_entry(data[1:])
+        if IS_FIRST_RELEASE:  # It has no use for the term.
             self._machine.apply(self.index, time_ms, batch)
+        else:
+            self._machine.apply(self.index, time_ms, batch, term)
         return [type(command).__name__ for command in batch.commands]
 
     def describe(self) -> dict[str, Any]:
