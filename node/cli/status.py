@@ -40,9 +40,8 @@ def _print_site(site: Document) -> None:
     output.say_section(("NODE", "ADDRESS", "ROLE", "STATE", "RELEASE"), rows)
     for problem in filter(None, (node.get("problem") for node in site["nodes"])):
         output.say(problem)
-    if (
-        "site_version" in site
-    ):  # During an upgrade, a node of release 0.1.0 may be the one to answer.
+    # During an upgrade, a node of release 0.1.0 may be the one to answer.
+    if "site_version" in site:
         _print_version(site)
 
 
