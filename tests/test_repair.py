@@ -21,7 +21,7 @@ from tests.support.admin import (
 )
 from tests.support.command_line import run
 from tests.support.disks import with_faulty_disk
-from tests.support.load import PATIENT_S, Load, drain, numbered, publish_all, take
+from tests.support.load import PATIENT_S, Load, drain, numbered, publish_all, store_orders, take
 from tests.support.logs import log_of
 from tests.support.waiting import eventually
 
@@ -30,12 +30,7 @@ COUNT = 300
 
 async def filled_site(mesh, nodes=3):
     site = await start_site(mesh, nodes)
-    await put_queue(site, "orders", "orders/>")
-    async with meshmq.connect(site.url, timeout=PATIENT_S) as client:
-        for number in range(COUNT):
-            await client.publish("orders/new", numbered(number, 200))
-    for node in site.nodes:
-        assert await depth(node, "orders") == COUNT
+    await store_orders(site, COUNT)
     return site
 
 

@@ -10,11 +10,11 @@ import meshmq
 from consensus import mark, snapshot
 from consensus.disk import FileDisk
 from consensus.records import Damaged
-from tests.support.admin import call, depth, followers, put_queue
+from tests.support.admin import call, followers, put_queue
 from tests.support.bad_sectors import spoil
 from tests.support.command_line import run
 from tests.support.disks import with_faulty_disk
-from tests.support.load import PATIENT_S, drain, numbered, publish_all, take
+from tests.support.load import PATIENT_S, drain, numbered, publish_all, store_orders, take
 from tests.support.logs import log_of
 from tests.support.waiting import eventually
 from tests.test_storage import lived_in, reopen, segments_of
@@ -117,12 +117,7 @@ async def faulty_site(mesh, nodes, capacity=""):
     for node in site.nodes:
         with_faulty_disk(node).write_text(str(capacity))
     await mesh.start()
-    await put_queue(site, "orders", "orders/>")
-    async with meshmq.connect(site.url, timeout=PATIENT_S) as client:
-        for number in range(COUNT):
-            await client.publish("orders/new", numbered(number, 200))
-    for node in site.nodes:
-        assert await depth(node, "orders") == COUNT
+    await store_orders(site, COUNT)
     return site
 
 

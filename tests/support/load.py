@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 import meshmq
+from tests.support.admin import depth, put_queue
 from tests.support.waiting import DEADLINE_S, eventually
 
 PATIENT_S = 2 * DEADLINE_S  # A client's time-out, when no publish is meant to fail.
@@ -28,6 +29,16 @@ async def publish_all(client, topic: str, count: int, *, size: int = 0) -> list[
     """Publish the numbers from 0, and return their ids."""
     futures = [client.publish_nowait(topic, numbered(number, size)) for number in range(count)]
     return [receipt.id for receipt in await asyncio.gather(*futures)]
+
+
+async def store_orders(site, count: int) -> None:
+    """Make the queue `orders`, and return once every node holds each message in its own entry."""
+    await put_queue(site, "orders", "orders/>")
+    async with meshmq.connect(site.url, timeout=PATIENT_S) as client:
+        for number in range(count):
+            await client.publish("orders/new", numbered(number, 200))
+    for node in site.nodes:
+        assert await depth(node, "orders") == count
 
 
 async def take(stream, count: int) -> list[meshmq.Message]:
