@@ -10,7 +10,7 @@ from tests.simulator.coverage import COMMAND_KINDS, label, never_applied
 from tests.simulator.events import Violation
 from tests.simulator.operations.plants import PLANTS
 from tests.simulator.operations.world import OperatedWorld
-from tests.simulator.running import run_seed, world_for
+from tests.simulator.running import counts_of_sound_run, run_seed, world_for
 
 SEEDS = range(2, 1000, 5)
 
@@ -21,14 +21,12 @@ def test_one_seed_in_five_has_operators():
 
 
 def test_a_few_seeds_apply_every_kind_of_command_and_keep_every_promise():
-    """It stops once it has seen everything, so a change to the cores only makes it take longer."""
+    """It goes on until it has seen everything, so a change to the cores only makes it longer."""
     stories = "sites restored", "sites recovered", "requests answered deadline-passed"
     stories += "requests answered object-replaced", "messages missed"
-    counts = Counter()
-    for seed in SEEDS[:60]:
-        run = run_seed(seed)
-        assert run.error is None, f"replay it: python -m tests.simulator --seed {seed}"
-        counts += run.counts
+    counts = sum(map(counts_of_sound_run, SEEDS[:19]), Counter())
+    for seed in SEEDS[19:60]:
+        counts += counts_of_sound_run(seed)
         if not (missing := never_applied(counts) + [each for each in stories if not counts[each]]):
             break
     assert not missing

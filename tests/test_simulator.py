@@ -8,16 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulator.faults import KINDS
 from tests.simulator.plants import (
     PLANTS,
     favour,
     freeing_the_key_of_a_message_that_will_expire,
     hunt,
 )
-from tests.simulator.running import run_seed
+from tests.simulator.running import counts_of_sound_run, has_operators, run_seed
 from tests.simulator.workshop_log import WorkshopLog
-from tests.simulator.world import ACCEPTED_MIN
 
 SEEDS_IN_A_TEST = 25
 
@@ -35,11 +33,8 @@ SYMPTOMS = {
 def test_seeds_keep_every_promise(first):
     counts = Counter()
     for seed in range(first, first + SEEDS_IN_A_TEST):
-        run = run_seed(seed)
-        assert run.error is None, f"replay it: python -m tests.simulator --seed {seed}"
-        assert run.counts["messages accepted"] >= ACCEPTED_MIN
-        assert any(run.counts[kind] for kind in KINDS)
-        counts += run.counts
+        if not has_operators(seed):  # test_simulated_operations.py runs the others.
+            counts += counts_of_sound_run(seed)
     assert counts["snapshots installed"] and counts["torn tails cut off"]
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import structlog
 
+from tests.simulator.faults import KINDS
 from tests.simulator.operations.world import OperatedWorld
-from tests.simulator.world import World
+from tests.simulator.world import ACCEPTED_MIN, World
 
 
 @dataclass
@@ -37,8 +38,12 @@ def _logging_to(events):
         structlog.configure(**before)
 
 
+def has_operators(seed):
+    return seed % 5 == 2
+
+
 def world_for(seed):
-    return OperatedWorld(seed) if seed % 5 == 2 else World(seed)
+    return OperatedWorld(seed) if has_operators(seed) else World(seed)
 
 
 def run_seed(seed):
@@ -51,3 +56,12 @@ def run_seed(seed):
             run.error = error
             run.trace += traceback.format_exc().splitlines()
     return run
+
+
+def counts_of_sound_run(seed):
+    """Asserts that the run had traffic and faults, and kept every promise."""
+    run = run_seed(seed)
+    assert run.error is None, f"replay it: python -m tests.simulator --seed {seed}"
+    assert run.counts["messages accepted"] >= ACCEPTED_MIN, seed
+    assert any(run.counts[kind] for kind in KINDS), seed
+    return run.counts
