@@ -4,8 +4,9 @@ import asyncio
 import concurrent.futures
 import contextlib
 import functools
+import inspect
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from meshmq.client.session import log
@@ -51,7 +52,13 @@ class Runner:
         with self._lock:
             if not self.is_running:
                 raise ClientClosed(_CLOSED)
-            future = asyncio.run_coroutine_threadsafe(call(), self._loop)
+            coroutine = call()
+            try:
+                future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+            except KeyboardInterrupt:
+                # If it reached the loop, it will have started two turns from now.
+                self._loop.call_soon_threadsafe(self._loop.call_soon, _close_unstarted, coroutine)
+                raise
         try:
             return future.result()
         except concurrent.futures.CancelledError:
@@ -127,3 +134,9 @@ def iterating(
         return runner.iterate(method(self._inner, *arguments, **keywords))
 
     return call
+
+
+def _close_unstarted(coroutine: Coroutine[Any, Any, object]) -> None:
+    """Python would otherwise warn that it was never awaited."""
+    if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:
+        coroutine.close()
