@@ -116,6 +116,7 @@ async def test_a_restored_destination_skips_what_it_lost_and_reports_the_gap(mes
     await restore_over(us.nodes[0], tmp_path / "backup")
     await publish(eu, b"4")
     await far_site_reaches(us, "eu", missed=2)
+    await queue_reaches(us, "orders", depth=2)
     assert [each.body for each in await drain(us.url, "orders")] == [b"1", b"4"]
 
 

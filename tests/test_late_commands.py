@@ -177,6 +177,7 @@ async def test_a_change_that_is_applied_and_never_answered_is_audited_once(
 ):
     deaf, healthy = await followers(site)
     await put_queue(healthy, name)
+    await caught_up(deaf)  # It may delete only a queue that it has seen.
     request = DESTROYING["delete"].format(name)
 
     async def is_deleted():
