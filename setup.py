@@ -21,12 +21,15 @@ HOT_MODULES = {
     "meshmq/client": "producer",
     "consensus": "elections follower leader log replica space",
     "mesh": "audience interest router",
-    "node": "batching bodies consumers core duties metering roster spreading subscribers",
-    "node/broker": "backlog consuming flow lanes machine publishing queue ranges state tenant "
-    "tending timers timetable",
-    "node/broker/mqtt": "applying filters",
+    "node": "admission batching bodies consumers core costs duties fair_queue fan_out gateway "
+    "log_view memory metering pacing publishers recalls roster sessions spreading subscribers "
+    "turns",
+    "node/broker": "backlog consuming flow history lanes machine publishing queue ranges rates "
+    "state tenant tending tickets timers timetable work",
+    "node/broker/mqtt": "applying filters subscribing",
+    "node/rules": "sightings supervisor",
     "node/protocols/mqtt": "client conversation decoding encoding feeds fields intake outflow "
-    "packets spelling terms writer",
+    "packets spelling subscriptions terms writer",
 }
 WANTED = os.environ.get("MESHMQ_COMPILE", "")
 

@@ -31,6 +31,11 @@ class Timing:
     retry: float = 0.15
     resend: float = 1.0
     transfer_silence: float = 15.0
+    listening: float = 0.5  # After a stall of its own, the most that a node gives others anew.
+
+    def excused(self, heard_at: float, silence: float, stall_s: float, now: float) -> float:
+        """When a peer counts as last heard, once this node's own stall is allowed for."""
+        return max(heard_at, min(heard_at + stall_s, now - silence + self.listening))
 
 
 class Elections:
@@ -60,6 +65,12 @@ class Elections:
         self._heard_at, self._campaigns, self._pre_vote_term = now, 0, -1
         self._has_given_way = False
         self.due_at = now + self._timing.leader_silence + self._delay()
+
+    def excuse(self, stall_s: float, now: float) -> None:
+        timing, heard_at = self._timing, self._heard_at
+        self._heard_at = timing.excused(heard_at, timing.leader_silence, stall_s, now)
+        if self._heard_at > heard_at:
+            self.due_at += self._heard_at - heard_at
 
     def lost_leader(self, now: float) -> None:
         self._heard_at = -inf

@@ -84,6 +84,11 @@ class Leader:
         heard = sum(voter == self._id or self.followers[voter].heard_at > since for voter in voters)
         return heard * 2 > len(voters)
 
+    def excuse(self, stall_s: float, now: float) -> None:
+        timing = self._timing
+        for each in self.followers.values():
+            each.heard_at = timing.excused(each.heard_at, timing.quorum_silence, stall_s, now)
+
     def is_serving_snapshot(self, now: float) -> bool:
         since = now - self._timing.transfer_silence
         return any(progress.fetched_at > since for progress in self.followers.values())
@@ -202,6 +207,18 @@ class Leader:
                 if self.is_handing_over(now):
                     self._send(peer, TimeoutNow(self.term))
 
+    def signs_of_life(self, connected: set[str]) -> list[tuple[str, Message]]:
+        """They carry the commit too, so that followers do the same long work at the same time."""
+        signs: list[tuple[str, Message]] = []
+        commit_index = self._engine.commit_index
+        for peer, progress in self.followers.items():
+            if peer in connected:
+                signs.append((peer, Heartbeat(self.term, min(commit_index, progress.match_index))))
+                is_sent = progress.match_index < commit_index < progress.next_index
+                if is_sent and not progress.probing:  # Its answer may be waiting in the socket.
+                    signs.append((peer, self._append(progress, [])))
+        return signs
+
     def _announce_commit(self, peer: str, progress: Progress, commit_index: int) -> None:
         """Else a follower's clients would wait for the next heartbeat."""
         if commit_index > progress.told_commit_index:
@@ -220,14 +237,14 @@ class Leader:
         if overdue and (progress.probing or progress.in_flight):
             # An empty append is rejected if something was lost, and costs little on a slow link.
             progress.asked_at = now
-            self._send_append(peer, progress, [])
+            self._send(peer, self._append(progress, []))
         while not progress.probing and progress.next_index <= log.last_index:
             if not self._has_room(progress):
                 break
             if not progress.in_flight:
                 progress.asked_at = now
             entries = log.entries(progress.next_index, log.last_index, MESSAGE_BYTES)
-            self._send_append(peer, progress, entries)
+            self._send(peer, self._append(progress, entries))
             size = sum(len(data) for _, _, data in entries)
             progress.next_index += len(entries)
             progress.in_flight.append((progress.next_index - 1, size))
@@ -239,7 +256,7 @@ class Leader:
             and progress.in_flight_bytes < IN_FLIGHT_BYTES_MAX
         )
 
-    def _send_append(self, peer: str, progress: Progress, entries: list[Entry]) -> None:
+    def _append(self, progress: Progress, entries: list[Entry]) -> Append:
         index = progress.next_index - 1
         previous = self._log.term_at(index) or 0, index
-        self._send(peer, Append(self.term, previous, entries, self._engine.commit_index))
+        return Append(self.term, previous, entries, self._engine.commit_index)

@@ -60,6 +60,7 @@ class Replica:
         # Backups under way. No snapshot may sweep away what they have yet to read.
         self.readers = 0
         self.is_snapshot_urgent = False  # The application sets it, to have one taken soon.
+        self.is_snapshot_due = False  # Or this, if its entries cost more than their size shows.
         self._timing = timing
         self._on_installed = installed
         commit_index = max(self.applied_index, min(log.commit_hint, log.last_index))
@@ -178,9 +179,9 @@ class Replica:
             self.leading.hand_over(heir, self.now)
         return bool(heirs)
 
-    def take_committed(self) -> Iterator[tuple[int, bytes]]:
+    def take_committed(self, slices: int = 1) -> Iterator[tuple[int, bytes]]:
         """Yield the next slice of commands. The caller must apply each, and may then stop."""
-        budget = SLICE_BYTES
+        budget = slices * SLICE_BYTES
         last = min(self.commit_index, self.log.synced_index) if self.has_unapplied else 0
         while self.applied_index < last and budget > 0:
             index, _, data = self.log.entry(self.applied_index + 1)
@@ -205,7 +206,9 @@ class Replica:
         if self.leading and self.leading.is_serving_snapshot(self.now):
             return False  # A new one would restart the transfer, and sweep away its bodies.
         # Waiting for as much work as the last one took keeps a deep backlog's cost linear.
-        if work >= max(store.sizes.snapshot_after_bytes, store.snapshot_bytes):
+        if self.is_snapshot_due or work >= max(
+            store.sizes.snapshot_after_bytes, store.snapshot_bytes
+        ):
             return True
         age_s = self.now - self._snapshot_at
         if self.space.is_full:
@@ -223,10 +226,29 @@ class Replica:
             self.leading.doubts_snapshot = False
         keep = Tail(0 if self.space.is_full else sizes.tail_bytes, from_index)
         self._work_since_snapshot, self._snapshot_at = 0, self.now
-        self.is_snapshot_urgent = False
+        self.is_snapshot_urgent = self.is_snapshot_due = False
         self.store.take_snapshot(index, log.membership_at(index), capture, keep)
         if self.space.is_full and log.segments and log.segments[-1].size > sizes.segment_bytes / 16:
             log.roll()  # So that the next snapshot can free what is in this segment too.
+
+    def excuse(self, stall_s: float) -> None:
+        """This node was not listening for so long, which is no sign that the others were silent.
+
+        What they sent meanwhile is still in the sockets, so they get a moment to be heard.
+        """
+        if self.leading:
+            self.leading.excuse(stall_s, self.now)
+        else:
+            self._elections.excuse(stall_s, self.now)
+
+    def signs_of_life(self) -> list[tuple[str, Message]]:
+        """Messages that may be sent in the midst of long work. They change nothing here."""
+        term, leader = self.log.term, self._engine.leader
+        if self.log.vote_version > self.log.durable_version:
+            return []
+        if self.leading:
+            return self.leading.signs_of_life(self._connected)
+        return [(leader, Alive(term))] if leader is not None and leader in self._connected else []
 
     def advance(self) -> None:
         """Let the time, and the syncs that have returned, take effect."""

@@ -11,6 +11,7 @@ from typing import Protocol, cast
 from mesh import handshake, tls_door
 from mesh.handshake import Handshake, Hello
 from mesh.keyring import Keyring
+from mesh.large_reads import LargeReads
 from mesh.network import Plane
 from meshmq.addresses import is_loopback
 from meshmq.errors import MeshMQError, Problem, invalid
@@ -42,7 +43,7 @@ class Owner(Protocol):
     def channel_closed(self, channel: "Channel") -> None: ...
 
 
-class Channel(asyncio.Protocol):
+class Channel(LargeReads):
     def __init__(self, owner: Owner, greeting: Handshake, *, allows_plain: bool = False) -> None:
         self.greeting = greeting
         self.problem: Problem | None = None  # Why it closed.

@@ -8,16 +8,35 @@ from mesh.frames import Interest, Subscription, Version
 from meshmq.topics import SubscriptionTree, pattern_of
 
 _RECENT_CHANGES_MAX = 64
-_RECENT_CHANGE_ITEMS_MAX = 2000
+_RECENT_ITEMS_MAX = 5000
+
+# A node, with the subscription unless that is just the pattern, as nearly all are.
+_Target = str | tuple[str, str]
 
 
 @dataclass(slots=True)
 class InterestSet:
     version: Version
-    subscriptions: dict[Subscription, None] = field(default_factory=dict)
+    by_tenant: dict[str, dict[str, None]] = field(default_factory=dict)
     # An unbroken run of changes that ends at `version`.
-    recent: deque[Interest] = field(default_factory=lambda: deque(maxlen=_RECENT_CHANGES_MAX))
+    recent: deque[Interest] = field(default_factory=deque)
+    recent_items: int = 0
     appended: Appended = field(default_factory=Appended)  # To the change that made `version`.
+
+    @property
+    def subscriptions(self) -> list[Subscription]:
+        return [(tenant, each) for tenant, held in self.by_tenant.items() for each in held]
+
+    def remember(self, change: Interest) -> None:
+        self.recent.append(change)
+        self.recent_items += len(change.added) + len(change.removed)
+        while self.recent and (
+            change.base is None
+            or len(self.recent) > _RECENT_CHANGES_MAX
+            or self.recent_items > _RECENT_ITEMS_MAX
+        ):
+            oldest = self.recent.popleft()
+            self.recent_items -= len(oldest.added) + len(oldest.removed)
 
     def since(self, node: str, version: Version) -> list[Interest]:
         """A digest often crosses a change on its way, and that must not cost the whole set."""
@@ -27,14 +46,14 @@ class InterestSet:
         return [self.whole(node)]
 
     def whole(self, node: str) -> Interest:
-        whole = Interest(node, None, self.version, list(self.subscriptions), [])
+        whole = Interest(node, None, self.version, self.subscriptions, [])
         return with_appended(whole, self.appended)
 
 
 class InterestTable:
     def __init__(self) -> None:
         self.sets: dict[str, InterestSet] = {}
-        self._trees: dict[str, SubscriptionTree[tuple[str, str]]] = {}  # By tenant.
+        self._trees: dict[str, SubscriptionTree[_Target]] = {}  # By tenant.
 
     def version(self, node: str) -> Version:
         return self.sets[node].version if node in self.sets else (0, 0)
@@ -44,25 +63,24 @@ class InterestTable:
         held = self.sets.setdefault(change.node, InterestSet(change.version))
         held.version, held.appended = change.version, appended_to(change)
         removed = change.removed
-        if change.base is None or len(change.added) + len(removed) > _RECENT_CHANGE_ITEMS_MAX:
-            held.recent.clear()
-        else:
-            held.recent.append(change)
+        held.remember(change)
         if change.base is None:
             kept = set(change.added)
             removed = [each for each in held.subscriptions if each not in kept]
         for tenant, subscription in removed:
-            if (tenant, subscription) in held.subscriptions:
-                del held.subscriptions[tenant, subscription]
-                self._trees[tenant].remove(pattern_of(subscription), (change.node, subscription))
+            if subscription in (subscriptions := held.by_tenant.get(tenant, {})):
+                del subscriptions[subscription]
+                self._trees[tenant].remove(*_placed(change.node, subscription))
+                if not subscriptions:
+                    del held.by_tenant[tenant]
                 if not self._trees[tenant]:
                     del self._trees[tenant]
         for tenant, subscription in change.added:
-            if (tenant, subscription) not in held.subscriptions:
-                held.subscriptions[tenant, subscription] = None
+            if subscription not in (subscriptions := held.by_tenant.setdefault(tenant, {})):
+                subscriptions[subscription] = None
                 if tenant not in self._trees:
                     self._trees[tenant] = SubscriptionTree()
-                self._trees[tenant].add(pattern_of(subscription), (change.node, subscription))
+                self._trees[tenant].add(*_placed(change.node, subscription))
 
     def forget(self, node: str) -> None:
         self.apply(Interest(node, None, (0, 0), [], []))
@@ -70,5 +88,15 @@ class InterestTable:
 
     def match(self, tenant: str, topic: str) -> list[tuple[str, str]]:
         """Return each node and subscription that takes a topic."""
-        tree = self._trees.get(tenant)
-        return tree.match(topic) if tree is not None else []
+        if (tree := self._trees.get(tenant)) is None:
+            return []
+        return [
+            (target, pattern) if isinstance(target, str) else target
+            for pattern in tree.patterns(topic)
+            for target in tree.targets((pattern,))
+        ]
+
+
+def _placed(node: str, subscription: str) -> tuple[str, _Target]:
+    pattern = pattern_of(subscription)
+    return pattern, node if pattern == subscription else (node, subscription)

@@ -64,6 +64,7 @@ class Switchboard:
         self.door = Door("node")  # Given a TLS context, it dials with that.
         self.allows_plain = False  # Beyond loopback.
         self.compress = False  # What is sent across links.
+        self.waiting_bytes_max = 2**62  # For all connections together.
         self.links = LinkBook()
         self.own = own
         self._dialler = Dialler(self, host)
@@ -73,6 +74,7 @@ class Switchboard:
         self._channels: dict[Channel, None] = {}
         self._neighbours: dict[str, _Neighbour] = {}
         self._unflushed: dict[Channel, None] = {}
+        self._waiting_bytes = 0  # At the last count, and all that was sent since.
         self._last_refusal: tuple[str, Problem] | None = None
         self._watcher: asyncio.Task[None] | None = None
 
@@ -121,6 +123,7 @@ class Switchboard:
             channel = (neighbour.urgent if urgent and neighbour.urgent else neighbour.data)[0]
             channel.send(plane, payload, compress=self.compress and neighbour.peer.is_link)
             self._unflushed[channel] = None
+            self._waiting_bytes += len(payload)
 
     def is_congested(self, peer: str) -> bool:
         return self._has_waiting(peer, _CONGESTED_BYTES)
@@ -130,7 +133,19 @@ class Switchboard:
 
     def _has_waiting(self, peer: str, size: int) -> bool:
         neighbour = self._neighbours.get(peer)
-        return not neighbour or not neighbour.data or neighbour.data[0].waiting_bytes > size
+        if not neighbour or not neighbour.data:
+            return True
+        if (waiting := neighbour.data[0].waiting_bytes) > size:
+            return True
+        # Each may hold twice what is free, so that no few slow ones leave nothing for the rest.
+        limit = self.waiting_bytes_max
+        return waiting > 2 * (limit - self._waiting_bytes) and waiting > max(
+            2 * (limit - self.count_waiting()), 0
+        )
+
+    def count_waiting(self) -> int:
+        self._waiting_bytes = sum(channel.waiting_bytes for channel in self._channels)
+        return self._waiting_bytes
 
     def count(self, peer: str, what: str, amount: int) -> None:
         if peer in self.links:
@@ -165,6 +180,14 @@ class Switchboard:
         unflushed, self._unflushed = self._unflushed, {}
         for channel in unflushed:
             channel.flush()
+
+    def pulse(self) -> None:
+        """Show every other node that this one lives, in the midst of long work."""
+        self.flush()
+        for neighbour in self._neighbours.values():
+            for channel in neighbour.urgent[:1]:
+                channel.send(Plane.KEEP_ALIVE, b"")
+                channel.flush()
 
     def _open_channel(self, own: Hello, *, is_dialler: bool) -> Channel:
         greeting = Handshake(replace(own, nonce=os.urandom(16)), is_dialler, self._keyring)

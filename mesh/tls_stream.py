@@ -9,6 +9,8 @@ import contextlib
 import ssl
 from typing import Any, cast
 
+from mesh.large_reads import LargeReads
+
 # OpenSSL's buffers never shrink, so they are given no more than one record at a time.
 _RECORD_BYTES = 2**14
 
@@ -36,7 +38,7 @@ class Cipher:
         return True
 
 
-class TlsStream(asyncio.Transport, asyncio.Protocol):
+class TlsStream(asyncio.Transport, LargeReads):
     """The protocol of the socket below, and the transport of the protocol above."""
 
     def __init__(self, socket: asyncio.Transport, cipher: Cipher, above: asyncio.Protocol) -> None:

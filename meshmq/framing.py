@@ -29,6 +29,17 @@ class FrameReader:
         self._opened = False
         self._buffer = bytearray()
 
+    @property
+    def unread(self) -> int:
+        return len(self._buffer)
+
+    @property
+    def wanted(self) -> int:
+        """What `unread` will be at least when the next frame is whole."""
+        has_length = self._opened and len(self._buffer) >= LENGTH.size
+        size = LENGTH.unpack_from(self._buffer)[0] if has_length else 0
+        return max(len(self._buffer), min(LENGTH.size + size, self.frame_bytes_max) if size else 0)
+
     def feed(self, data: bytes) -> None:
         self._buffer += data
 

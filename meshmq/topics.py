@@ -79,17 +79,21 @@ def check_subscription(subscription: str, *, on_queue: bool = False) -> None:
 
 def level_count(subscriptions: Iterable[str]) -> int:
     """A level costs a few hundred bytes in a tree, so limits count these as well."""
-    return sum(subscription.count("/") + 1 for subscription in subscriptions)
+    return sum([subscription.count("/") + 1 for subscription in subscriptions])
 
 
 def share_of(subscription: str) -> str:
     """Return what the members of a shared subscription have in common, or "" for another."""
+    if not subscription.startswith("#"):
+        return ""
     plain = subscription.removeprefix(NO_EXPORT_PREFIX)
     return plain if plain.startswith(SHARE_PREFIX) else ""
 
 
 def pattern_of(subscription: str) -> str:
     """Return the part of a subscription that is matched against topics."""
+    if not subscription.startswith("#"):
+        return subscription
     plain = subscription.removeprefix(NO_EXPORT_PREFIX)
     if plain.startswith(SHARE_PREFIX):
         return plain.removeprefix(SHARE_PREFIX).partition("/")[2]

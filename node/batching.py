@@ -1,7 +1,6 @@
 """How commands reach the log: gathered and numbered at their node, and taken in by the leader."""
 
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 
@@ -10,67 +9,64 @@ from msgspec.structs import replace
 
 from mesh.versions import OLDEST
 from meshmq.errors import outcome_unknown
-from node.broker import formats
-from node.broker.commands import Barrier, Command, Guard, Import, Part, Publish
+from meshmq.layout import by_topic
+from node.admission import SITE, Admission, Done, Source, Waiting
+from node.broker import formats, work
+from node.broker.commands import (
+    Barrier,
+    Command,
+    Guard,
+    Import,
+    Part,
+    Publish,
+    Settle,
+    SiteInterest,
+)
 from node.broker.effects import Result
+from node.broker.state import State
+from node.costs import ENTRY_BYTES, ENTRY_COST_NS
 from node.log_view import PROMPT_S, LogView
+from node.memory import Pool
 from node.metrics.tallies import Durations
 from node.site_frames import Propose
 
-ENTRY_BYTES = 256 * 2**10
-ENTRY_COST_NS = 40_000_000
 _ENTRY_ITEMS = 4096  # Commands and messages. It keeps every ordinal within its 16 bits.
 _IN_FLIGHT_BYTES_MAX = 4 * 2**20
 _IN_FLIGHT_BATCHES_MAX = 64
-_BACKLOG_BYTES_MAX = 32 * 2**20
-_COMMAND_OVERHEAD_BYTES = 400
+_COMMAND_OVERHEAD_BYTES = 1000
+_MESSAGE_OVERHEAD_BYTES = 100
+_DEFINITION_BYTE_NS = 300  # A subscription, or a setting, takes far longer than a body of its size.
 _RESEND_S = 2.0
 _LINGER_S = 0.025
 _SPAN_S_MAX = 0.25  # Between the commands of one batch, which has only the time of its first.
 
-Done = Callable[[Result], None]
-
+_SEALED = msgspec.Raw()  # In place of a command whose bytes are in its batch.
 _LOST_TRACK = outcome_unknown("The node fell behind its site and lost track of the request")
-
-
-@dataclass(slots=True)
-class _Waiting:
-    parts: list[msgspec.Raw]  # Of a large message. Each becomes an entry of its own.
-    guard: msgspec.Raw | None
-    command: msgspec.Raw
-    items: int
-    done: Done | None
-    cost_ns: int
-    submitted_at: float
-    tenant_index: int
-
-    @property
-    def size(self) -> int:
-        return sum(map(len, self.parts)) + len(self.command) + _COMMAND_OVERHEAD_BYTES
 
 
 @dataclass(slots=True)
 class _Sealed:
     data: bytes
-    callbacks: list[Done | None]
+    slots: list[Waiting | None]  # One for each result. A guard, or a part, has nobody to tell.
     proposed_at: float | None = None  # For the first time.
 
 
 class Batcher:
     """Resends each batch until it is applied, so an election loses and reorders nothing."""
 
-    def __init__(self, node: str, boot: int, view: LogView) -> None:
+    def __init__(self, node: str, boot: int, view: LogView, memory: Pool) -> None:
         self.boot = boot
         self.view = view
+        self.admission = Admission()
         self.led_term = 0  # The last term in which this node did a leader's work.
         self.waits = Durations()
         self.due_at = inf  # When the commands that linger must go.
         self._is_pressing = False  # Whether any that waits may not linger.
         self._node = node
-        self._waiting: deque[_Waiting] = deque()
-        self._waiting_bytes = 0
+        self._memory = memory
+        self._serial = 0
+        self._admitted: deque[Waiting] = deque()
         self._sealed: deque[_Sealed] = deque()
-        self._sealed_bytes = 0
         self._lowest = 0  # The number of the first sealed batch.
         self._sent = 0  # How many of the sealed batches the present leader was sent.
         self._sent_bytes = 0
@@ -83,13 +79,18 @@ class Batcher:
         return self.view.is_open
 
     @property
-    def is_full(self) -> bool:
-        """Whoever submits must then pause, refuse or shed."""
-        return self._waiting_bytes + self._sealed_bytes > _BACKLOG_BYTES_MAX
-
-    @property
     def is_idle(self) -> bool:
-        return not (self._waiting or self._sealed)
+        return not (self.admission.count or self._admitted or self._sealed)
+
+    def is_full(self, source: Source = SITE) -> bool:
+        """Whoever submits must then pause, refuse or shed."""
+        return self.has_no_memory(source[0]) or not self.admission.has_room(source)
+
+    def has_no_memory(self, tenant: str) -> bool:
+        """Others may have overdrawn the pool, which must not stop a tenant that holds little."""
+        pool = self._memory
+        is_modest = pool.held_by(tenant) < pool.limit // 1024 and pool.used < 2 * pool.limit
+        return pool.room(tenant) <= 0 and not is_modest
 
     def submit(
         self,
@@ -97,20 +98,30 @@ class Batcher:
         done: Done | None = None,
         cost_ns: int = 0,
         *,
+        source: Source = SITE,
         lingers: bool = False,
         guard: Guard | None = None,
     ) -> None:
-        """`done` gets the result once the command is applied here, in the order of submitting.
+        """`done` gets the result once the command is applied here, in the order of its source.
 
-        One that `lingers` waits a moment for company, which spares every node an entry and a sync.
-        Version 1 has no guards, so a site that is still at it applies the command unchecked.
+        `cost_ns` is what the command's size does not show: see costs.py. One that `lingers` waits a
+        moment for company, which spares every node an entry and a sync. Version 1 has no guards, so
+        a site that is still at it applies the command unchecked.
+
         Raises NotStorable, having changed nothing, if the site's version cannot hold the command.
         """
         state = self.view.state()
-        parts, items = [], 1
-        if isinstance(command, Publish | Import) and command.envelopes:
-            items = len(command.envelopes)
-            if len(whole := command.envelopes[0]) > ENTRY_BYTES:
+        parts: list[msgspec.Raw] = []
+        sets_value = isinstance(command, Publish) and _sets_value(state, command)
+        items, byte_ns = 1, _DEFINITION_BYTE_NS
+        if isinstance(command, Settle):
+            byte_ns = 0
+            cost_ns += len(command.ranges) * work.RUN_NS + work.TEND_NS
+        elif isinstance(command, SiteInterest):
+            byte_ns = 0
+        elif isinstance(command, Publish | Import):
+            items, byte_ns = max(len(command.envelopes), 1), 0
+            if command.envelopes and len(whole := command.envelopes[0]) > ENTRY_BYTES:
                 parts = [
                     _encode(Part(whole[start : start + ENTRY_BYTES]), state.version)
                     for start in range(ENTRY_BYTES, len(whole), ENTRY_BYTES)
@@ -118,16 +129,35 @@ class Batcher:
                 command = replace(command, envelopes=[whole[:ENTRY_BYTES]], large=True)
         packed = _encode(command, state.version)
         checks = _encode(guard, state.version) if guard and state.version > 1 else None
-        seen = self.view.clock.now, state.newest_tenant_index
-        self._waiting.append(_Waiting(parts, checks, packed, items, done, cost_ns, *seen))
-        self._waiting_bytes += self._waiting[-1].size
+        size = len(packed) + sum(map(len, parts))
+        apply_ns = cost_ns + work.COMMAND_NS + size * byte_ns
+        # The callback holds the messages too, until subscribers have had them.
+        memory = 2 * size + items * _MESSAGE_OVERHEAD_BYTES + _COMMAND_OVERHEAD_BYTES
+        self._serial += 1
+        waiting = Waiting(
+            self._serial,
+            source[0],
+            parts,
+            checks,
+            packed,
+            items,
+            done,
+            apply_ns,
+            apply_ns + size * work.BYTE_NS,
+            memory,
+            self.view.clock.now,
+            state.newest_tenant_index,
+            sets_value,
+        )
+        self._memory.add(source[0], memory)
+        self.admission.add(source, waiting)
         self._is_pressing |= not lingers
 
     def submit_as_leader(
-        self, command: Command, done: Done | None = None, cost_ns: int = 0
+        self, command: Command, done: Done | None = None, cost_ns: int = 0, source: Source = SITE
     ) -> None:
         """The command is void in a later term, whose leader works out afresh what is needed."""
-        self.submit(command, done, cost_ns, guard=Guard(self.led_term))
+        self.submit(command, done, cost_ns, source=source, guard=Guard(self.led_term))
 
     def take_proposals(self, leader: str, term: int, now: float) -> list[Propose]:
         if not self._sent:
@@ -135,15 +165,17 @@ class Batcher:
         if (leader, term) != self._leader or now - self._progress_at > _RESEND_S:
             self._leader, self._progress_at = (leader, term), now
             self.rewind()
-        if self._waiting and not self._is_pressing:
+        if self.admission.count and not self._is_pressing:
             self.due_at = min(self.due_at, now + _LINGER_S)
             self._is_pressing = now >= self.due_at
+        if self._is_pressing and self.is_open:
+            self._admitted += self.admission.take()
         if self._is_pressing:
-            self.due_at = inf
+            self.due_at, self._is_pressing = inf, self.admission.count > 0
         proposals = []
         while self._sent_bytes < _IN_FLIGHT_BYTES_MAX and self._sent < _IN_FLIGHT_BATCHES_MAX:
             if self._sent == len(self._sealed):
-                if not (self._waiting and self._is_pressing and self.is_open):
+                if not (self._admitted and self.is_open):
                     break
                 self._seal_next()
             batch = self._sealed[self._sent]
@@ -165,26 +197,31 @@ class Batcher:
             self.waits.add(now - batch.proposed_at)
             self.view.learn_time(is_fresh=now - batch.proposed_at <= PROMPT_S)
         self._lowest += 1
-        self._sealed_bytes -= len(batch.data)
         if self._sent:
             self._sent -= 1
             self._sent_bytes -= len(batch.data)
         self.view.is_open, self._progress_at = True, now
-        for done, result in zip(batch.callbacks, results, strict=True):
-            if done is not None:
-                done(result)
+        for waiting, result in zip(batch.slots, results, strict=True):
+            self._finish(waiting, result)
 
     def start_next_boot(self) -> None:
         """A snapshot hides whether the sealed batches were applied. The others never left."""
         lost, self._sealed = self._sealed, deque()
         self.boot += 1
         self.view.is_open = False
-        self._lowest = self._sealed_bytes = 0
+        self._lowest = 0
         self.rewind()
         self._begin_boot()
         for batch in lost:
-            for done in filter(None, batch.callbacks):
-                done(_LOST_TRACK)
+            for waiting in batch.slots:
+                self._finish(waiting, _LOST_TRACK)
+
+    def _finish(self, waiting: Waiting | None, result: Result) -> None:
+        if waiting is not None:
+            self._memory.add(waiting.tenant, -waiting.memory)
+            self.admission.finished(waiting)
+            if waiting.done is not None:
+                waiting.done(result)
 
     def _begin_boot(self) -> None:
         """The first batch tells the site that this node's last boot is over.
@@ -194,51 +231,58 @@ class Batcher:
         self._seal([_encode(Barrier(), OLDEST)], [None], 0, ())
 
     def _seal_next(self) -> None:
-        first = self._waiting.popleft()
+        first = self._admitted.popleft()
         seen: tuple[int, ...] = ()
         if self.view.state().version > 1:
             seen = first.tenant_index, self.view.time_ms_at(first.submitted_at)
-        for part in first.parts:
-            self._seal([part], [None], 0, seen)
-        taken, size, items, cost_ns = [first], len(first.command), first.items, first.cost_ns
-        while self._waiting and _may_follow(first, following := self._waiting[0]):
+        while first.parts:  # Each is let go of at once, so that the message is not held thrice.
+            self._seal([first.parts.pop(0)], [None], 0, seen)
+        taken, size, items, cost_ns = [first], len(first.command), first.items, first.apply_ns
+        while self._admitted and _may_follow(first, following := self._admitted[0]):
             size += len(following.command) + len(following.guard or b"")
             items += following.items
-            is_costly = cost_ns + following.cost_ns > ENTRY_COST_NS
+            is_costly = cost_ns + following.apply_ns > ENTRY_COST_NS
             if size > ENTRY_BYTES or items > _ENTRY_ITEMS or is_costly:
                 break
-            cost_ns += following.cost_ns
-            taken.append(self._waiting.popleft())
-        self._waiting_bytes -= sum(each.size for each in taken)
-        self._is_pressing = bool(self._waiting)
+            cost_ns += following.apply_ns
+            taken.append(self._admitted.popleft())
         commands: list[msgspec.Raw] = []
-        callbacks: list[Done | None] = []
+        slots: list[Waiting | None] = []
         for each in taken:
             if each.guard is not None:
                 commands.append(each.guard)
-                callbacks.append(None)
+                slots.append(None)
             commands.append(each.command)
-            callbacks.append(each.done)
-        self._seal(commands, callbacks, cost_ns, seen)
+            slots.append(each)
+            each.command = _SEALED
+        self._seal(commands, slots, cost_ns, seen)
 
     def _seal(
         self,
         commands: list[msgspec.Raw],
-        callbacks: list[Done | None],
+        slots: list[Waiting | None],
         cost_ns: int,
         seen: tuple[int, ...],
     ) -> None:
         number = self._lowest + len(self._sealed)
         # The fields of a Batch, whose commands have been encoded already.
         data = msgspec.msgpack.encode((self._node, self.boot, number, commands, cost_ns, *seen))
-        self._sealed.append(_Sealed(data, callbacks))
-        self._sealed_bytes += len(data)
+        self._sealed.append(_Sealed(data, slots))
 
 
-def _may_follow(first: _Waiting, other: _Waiting) -> bool:
+def _sets_value(state: State, command: Publish) -> bool:
+    tenant = state.tenants.get(command.tenant)
+    if command.is_retained or command.refusal or tenant is None or not tenant.has_had_last_values:
+        return command.is_retained
+    runs = by_topic(command.envelopes, tenant.routes.__getitem__)
+    return any(route.has_last_values for route, _, _ in runs)
+
+
+def _may_follow(first: Waiting, other: Waiting) -> bool:
     """A batch says what its node knew when its commands came, which must be true of them all."""
     is_alike = other.tenant_index == first.tenant_index
-    return is_alike and not other.parts and other.submitted_at - first.submitted_at <= _SPAN_S_MAX
+    span_s = abs(other.submitted_at - first.submitted_at)
+    return is_alike and not other.parts and span_s <= _SPAN_S_MAX
 
 
 def _encode(command: Command, version: int) -> msgspec.Raw:

@@ -16,6 +16,8 @@ _MESSAGE_OVERHEAD_BYTES = 48
 _COMMAND_OVERHEAD_BYTES = 600
 _RUN_OVERHEAD_BYTES = 4096
 
+_MESSAGE_WORK = 64
+NS_PER_WORK = 2
 WORK_PER_STEP = 4 * 2**20  # About 10 ms.
 
 
@@ -37,6 +39,8 @@ class Bodies:
         self._incarnation_at = incarnation_at
         self._cache: OrderedDict[int, _Opened] = OrderedDict()
         self._cache_bytes = 0
+        self._large: tuple[tuple[int, ...], bytes] = (), b""  # The last that was put together.
+        self._large_work = 0
 
     def remember(self, index: int, time_ms: int, batch: Batch, size: int) -> _Opened:
         """Keep an entry that has been decoded anyway. Live traffic then needs no read at all."""
@@ -72,7 +76,7 @@ class Bodies:
         envelopes = command.envelopes[offset : offset + count]
         if parts:
             envelopes = [self.whole(envelopes[0], parts)]
-        self.work += sum(map(len, envelopes)) + _RUN_OVERHEAD_BYTES
+        self.work += sum(map(len, envelopes)) + count * _MESSAGE_WORK + _RUN_OVERHEAD_BYTES
         if isinstance(command, Import):
             return command.stamp.skip(offset), envelopes
         incarnation = self._incarnation_at(index)
@@ -81,7 +85,18 @@ class Bodies:
 
     def whole(self, start: bytes, parts: tuple[int, ...] | None) -> bytes:
         """Add the rest of a large message to the start of its envelope."""
-        return b"".join([start, *map(self._read_part, parts)]) if parts else start
+        if not parts:
+            return start
+        if parts != self._large[0]:  # Else its consumers all share one copy.
+            self._large = (), b""
+            self._large = parts, b"".join([start, *map(self._read_part, parts)])
+        return self._large[1]
+
+    def forget_large(self) -> None:
+        """Call now and then. It lets go of a large message if nothing has been read since."""
+        if self.work == self._large_work:
+            self._large = (), b""
+        self._large_work = self.work
 
     def _open(self, index: int) -> tuple[int, Batch, int]:
         if (entry := self._read(index)) is None:

@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from meshmq.errors import Problem
 from meshmq.units import format_time
-from node.batching import Done
+from node.admission import Done, Source
 from node.broker import commands, formats, lateness
 from node.broker.effects import Result, is_change
 from node.broker.users import AuditEntry
@@ -34,6 +34,7 @@ class ChangeRequest:
         self.is_answered = False
         self._core = core
         self.audit = audit
+        self.source: Source = "", audit.tenant if audit else ""  # Apart from any tenant's clients.
         self._viewpoint = Viewpoint(core.view)
 
     def catch_up(self, done: Done) -> None:
@@ -44,7 +45,7 @@ class ChangeRequest:
             self._viewpoint.answered(sent_at)
             done(result)
 
-        self._core.batcher.submit(commands.Barrier(), answered)
+        self._core.batcher.submit(commands.Barrier(), answered, source=self.source)
 
     def commit(self, command: commands.Command, done: Done) -> None:
         core, sent_at = self._core, self._core.clock.now
@@ -65,7 +66,7 @@ class ChangeRequest:
             done(result)
 
         try:
-            core.batcher.submit(command, answered, guard=guard)
+            core.batcher.submit(command, answered, source=self.source, guard=guard)
         except formats.NotStorable as feature:
             done(core.upgrade.unfinished(str(feature)))
         else:

@@ -10,6 +10,7 @@ from meshmq.envelope import Stamp
 from meshmq.errors import Problem, stale_epoch
 from meshmq.topics import ENDPOINT_PREFIX, GROUP_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import Blueprint, Verdict
+from node.admission import Source
 from node.batching import Batcher
 from node.bodies import WORK_PER_STEP, Bodies
 from node.broker import lateness, problems
@@ -37,6 +38,8 @@ from node.selectors import compile_selector
 Finished = Callable[[Problem | None], None]
 
 _SLACK_BYTES = 2**16
+
+_CONSUMER_WORK = 10_000  # For each that is sent anything in a step, however little.
 
 
 class ConsumerSink(Protocol):
@@ -88,6 +91,10 @@ class Binding:
     unsent: deque[CheckedOut] = field(default_factory=deque)
     offset: int = 0  # How much of the first of those has been sent.
     unsettled: Ranges = field(default_factory=Ranges)
+
+    @property
+    def source(self) -> Source:
+        return self.tenant, self.client_id
 
     @property
     def may_be_sent(self) -> bool:
@@ -161,7 +168,7 @@ class Consumers:
         if is_temporary and self._state().version > 1:
             command.claim = binding.claim = binding.claim or viewpoint.claim(number)
         guard = viewpoint.guard(binding.audit) if is_change else None
-        self._batcher.submit(command, bound, guard=guard)
+        self._batcher.submit(command, bound, source=binding.source, guard=guard)
 
     def unbind(
         self,
@@ -177,7 +184,9 @@ class Consumers:
         command = Unbind(binding.number, binding.epoch, failed, is_final)
         self._forget(binding)
         finish = done or (lambda problem: None)
-        self._batcher.submit(command, lambda result: finish(_problem(result)))
+        self._batcher.submit(
+            command, lambda result: finish(_problem(result)), source=binding.source
+        )
 
     def settle(
         self,
@@ -197,7 +206,10 @@ class Consumers:
 
         lingers = done is None and verdict is Verdict.ACK and self._has_slack(binding)
         self._batcher.submit(
-            Settle(binding.number, epoch, verdict, ranges), settled, lingers=lingers
+            Settle(binding.number, epoch, verdict, ranges),
+            settled,
+            source=binding.source,
+            lingers=lingers,
         )
 
     def _has_slack(self, binding: Binding) -> bool:
@@ -218,7 +230,8 @@ class Consumers:
         if not binding.is_started:
             binding.early.append(effect)
         elif isinstance(effect, CheckedOut):
-            binding.unsent.append(effect)
+            if not (binding.unsent and binding.unsent[-1].absorb(effect)):
+                binding.unsent.append(effect)
             if binding.meter is not None:
                 binding.meter.received += len(effect.positions)
             self._backed_up[binding] = None
@@ -248,17 +261,19 @@ class Consumers:
             self._forget(deferred := next(iter(self._deferred)))
             self.bind(deferred)
         work_max = self._bodies.work + WORK_PER_STEP
-        ready = deque(binding for binding in self._backed_up if binding.may_be_sent)
+        ready, served = deque(self._backed_up), set()
         while ready and self._bodies.work < work_max:
             # A run each, by turns: it is fair, and those with messages in one entry share its read.
-            binding = ready.popleft()
-            if binding.may_be_sent:  # Another's run may have filled or closed its connection.
-                self._send_run(binding)
+            if not (binding := ready.popleft()).may_be_sent:
+                continue
+            if binding not in served:
+                served.add(binding)
+                self._bodies.work += _CONSUMER_WORK
+            self._send_run(binding)
             self._backed_up.pop(binding, None)
             if binding.unsent:
                 self._backed_up[binding] = None
-                if binding.may_be_sent:
-                    ready.append(binding)
+                ready.append(binding)
         return self._examine() | self.meters.step(self.bindings) | bool(ready)
 
     def is_examining(self, binding: Binding) -> bool:
@@ -271,7 +286,7 @@ class Consumers:
     def _examine(self) -> bool:
         """Try selectors on messages that they have not met. Returns whether more wait."""
         work_max = self._bodies.work + WORK_PER_STEP
-        while self._unexamined and self._bodies.work < work_max and not self._batcher.is_full:
+        while self._unexamined and self._bodies.work < work_max and not self._batcher.is_full():
             binding = next(iter(self._unexamined))
             del self._unexamined[binding]
             if binding.ticket and binding.unsettled:
@@ -286,8 +301,10 @@ class Consumers:
                     self._unexamined[binding] = None
                     break
             if matches:
-                self._batcher.submit(Matched(binding.number, joined(matches)))
-        return bool(self._unexamined) and not self._batcher.is_full
+                self._batcher.submit(
+                    Matched(binding.number, joined(matches)), source=binding.source
+                )
+        return bool(self._unexamined) and not self._batcher.is_full()
 
     def _withdraw(self, binding: Binding, gone: Withdrawn) -> None:
         unsent, sent, binding.unsent, binding.offset = binding.unsent, binding.offset, deque(), 0

@@ -29,28 +29,35 @@ from meshmq import envelope, wire
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput
 from node import identity, site_frames, upgrading
-from node.batching import ENTRY_COST_NS, Batcher
+from node.admission import HEAVY_NS
+from node.batching import Batcher
 from node.bodies import Bodies
-from node.broker import effects, image, skipping
+from node.broker import effects, image, skipping, work
 from node.broker.entries import open_entry
 from node.broker.machine import Machine
 from node.broker.state import State
 from node.consumers import Consumers
 from node.context import Clock
 from node.duties import Duties
+from node.fan_out import FanOut
 from node.identity import Identity
 from node.log_view import LogView
+from node.memory import MemoryBudget
+from node.pacing import Pacing
 from node.roster import Place, Roster
 from node.scanning.jobs import Jobs
 from node.sessions import Sessions
 from node.site_frames import (
     AskClients,
+    AskTurn,
+    Behind,
     CatchUp,
     CaughtUp,
     Clients,
     Presence,
     Propose,
     SiteFrame,
+    Turn,
     WallClock,
 )
 from node.spreading import Spreading
@@ -62,6 +69,12 @@ log = structlog.get_logger()
 _TICK_S = 0.1
 _CLOCK_INTERVAL_S = 1.0
 _QUORUM_GRACE_S = 1.5  # An election takes less, and should disturb no consumer.
+_STALL_S = 0.2  # Between two steps. Beyond this, the node was not listening.
+_APPLY_NS = 10_000_000  # In one step.
+_BEHIND_FACTOR = 5  # A node that is behind applies so much more, and so reads less from clients.
+_REPLAY_NS_MAX = 400_000_000  # What a restart may have to apply again, if a snapshot costs little.
+_SNAPSHOT_BYTE_NS = 4
+_MANY_QUEUES = 2000
 _BOOTS_PER_START = 2**24
 
 _NOT_CAUGHT_UP = "The node has not caught up with a quorum of its site."
@@ -79,14 +92,19 @@ class Core:
         clock: Clock,
         random: Random,
         searcher: Worker,
+        memory: MemoryBudget | None = None,
     ) -> None:
         self.me = me
         self.clock = clock
+        self.memory = memory or MemoryBudget()
+        self.work = work.Work()
+        self.work.pulse = self._pulse
         self.due_at = clock.now
         self.damage: Damaged | None = None  # Met outside a step. The next step raises it.
         self.machine = Machine(State(), me.id, me.starts * _BOOTS_PER_START)
+        self.machine.state.work = self.work
         self.view = LogView(clock, lambda: self.state, lambda: self.replica.applied_index)
-        self.batcher = Batcher(me.id, self.machine.boot, self.view)
+        self.batcher = Batcher(me.id, self.machine.boot, self.view, self.memory.log)
         self.replica = Replica(me.id, store, self._install, random, clock.now)
         advert = frames.Advert(me.id, (me.starts, 0), me.name, me.site, me.incarnation, ())
         self.atlas = Atlas(advert, network)
@@ -104,6 +122,16 @@ class Core:
             lambda: self.has_quorum,
         )
         self.subscribers = Subscribers(self.atlas)
+        self.fan_out = FanOut(self.subscribers, self.memory.direct)
+        self.pacing = Pacing(
+            self.batcher.admission,
+            self.replica,
+            self.roster,
+            network,
+            clock,
+            lambda: self.state,
+            self.spreading,
+        )
         self.bodies = Bodies(self.replica.read, lambda index: self.state.incarnation_at(index))
         self.consumers = Consumers(
             self.batcher,
@@ -122,6 +150,9 @@ class Core:
         self.on_traffic_letter: Callable[[frames.Letter], None] = lambda _: None
         self.step_rules: Callable[[], float] = lambda: inf  # It returns when it is next due.
         self.on_applied: Callable[[int, bytes], None] | None = None  # To compare replicas.
+        self.flush_peers: Callable[[], None] = lambda: None  # Writes frames out in mid-step.
+        self._stepped_at = clock.now
+        self._snapshot_due_ns = _REPLAY_NS_MAX
         self._led_at = -inf  # When this node last knew of a leader.
         self._led_by: str | None = None
         self._clock_at = clock.now
@@ -140,7 +171,8 @@ class Core:
 
     @property
     def has_quorum(self) -> bool:
-        return self.clock.now - self._led_at < _QUORUM_GRACE_S
+        """It goes by the last step, so that a stall of the node's own does not count."""
+        return self._stepped_at - self._led_at < _QUORUM_GRACE_S
 
     @property
     def can_commit(self) -> bool:
@@ -205,9 +237,9 @@ class Core:
 
     def deliver_direct(self, tenant: str, stamp: Stamp, envelopes: list[bytes], share: str) -> None:
         if share:
-            self.subscribers.deliver_shared(tenant, share, stamp, envelopes)
+            self.fan_out.deliver_shared(tenant, share, stamp, envelopes)
         else:
-            self.subscribers.deliver(tenant, stamp, envelopes)
+            self.fan_out.deliver(tenant, stamp, envelopes)
 
     def deliver_letter(self, letter: frames.Letter) -> None:
         if letter.subject is frames.Subject.TRACING:
@@ -227,6 +259,10 @@ class Core:
         replica.now = now
         if self.damage is not None:
             raise self.damage
+        if (stall_s := now - self._stepped_at - _STALL_S) > 0:
+            replica.excuse(stall_s)
+        self._stepped_at = now
+        self.work.begin()
         is_quiet = not (is_stirred or self._has_news) and now < self.due_at
         if not is_quiet:
             self.roster.step()
@@ -240,33 +276,61 @@ class Core:
             self._step_all(now)
 
     def _step_replica(self) -> None:
-        for peer, message in self.replica.step():
+        self._send(self.replica.step())
+
+    def _send(self, outgoing: list[tuple[str, messages.Message]]) -> None:
+        for peer, message in outgoing:
             payload = msgspec.msgpack.encode(message)
             self._network.send(peer, Plane.CONSENSUS, payload, urgent=messages.is_urgent(message))
 
+    def _pulse(self) -> None:
+        """Some work cannot be cut, and heartbeats must not wait for it."""
+        self._send(self.replica.signs_of_life())
+        if self.batcher.is_open:
+            self.pacing.say_behind(is_stalled=True)
+        self.flush_peers()
+
+    def _apply_slice(self) -> None:
+        factor = _BEHIND_FACTOR if self.pacing.is_behind else 1
+        limit_ns = self.work.done_ns + _APPLY_NS * factor
+        for index, entry in self.replica.take_committed(factor):
+            self._apply(index, entry)
+            if self.work.done_ns >= limit_ns:
+                return
+
+    def _take_snapshot_if_due(self) -> None:
+        replica, before_ns = self.replica, self.work.done_ns
+        replica.is_snapshot_due = before_ns >= self._snapshot_due_ns
+        if not replica.wants_snapshot:
+            return
+        is_long = sum([len(each.queues) for each in self.state.tenants.values()]) > _MANY_QUEUES
+        if not is_long or self.pacing.await_calm():
+            replica.take_snapshot(image.capture(self.state))
+            cost_ns = (
+                self.work.done_ns - before_ns + replica.store.snapshot_bytes * _SNAPSHOT_BYTE_NS
+            )
+            self._snapshot_due_ns = self.work.done_ns + max(_REPLAY_NS_MAX, 4 * cost_ns)
+
     def _step_all(self, now: float) -> None:
         replica = self.replica
-        cost_ns = 0
-        for index, entry in replica.take_committed():
-            if (cost_ns := cost_ns + self._apply(index, entry)) > ENTRY_COST_NS // 2:
-                break
+        self._apply_slice()
         self.view.learn_time()
         self.upgrade.mark_folder()
-        if replica.wants_snapshot:
-            replica.take_snapshot(image.capture(self.state))
+        self._take_snapshot_if_due()
         self._watch_leader()
         for chore in self.chores:
             chore()
-        has_more = self.consumers.pump() | self.jobs.step()
+        has_more = self.fan_out.step() | self.consumers.pump() | self.jobs.step()
         rules_due_at = self.step_rules()
         self._step_mesh()
         self.spreading.step()
         has_more |= self.sessions.step()
         has_more |= self._duties.step()
-        batch_due_at = self._propose()
+        batch_due_at = min(self.pacing.step(is_open=self.batcher.is_open), self._propose())
         self._step_replica()
         if now >= self._clock_at:
             self._clock_at = now + _CLOCK_INTERVAL_S
+            self.bodies.forget_large()
             for peer in self.roster.admitted:
                 site_frames.send(self._network, peer, WallClock(self.clock.wall_ms))
         has_more |= replica.has_unapplied or self.spreading.has_work or rules_due_at <= now
@@ -286,6 +350,8 @@ class Core:
             self._duties.take_in(peer, frame)
         elif isinstance(frame, CatchUp | CaughtUp):
             self.spreading.receive(peer, frame)
+        elif isinstance(frame, AskTurn | Turn | Behind):
+            self.pacing.receive(peer, frame)
         elif isinstance(frame, AskClients | Clients):
             self.on_clients_frame(peer, frame)
         else:
@@ -323,6 +389,7 @@ class Core:
         elif state.incarnation != self.me.incarnation:  # `site recover` has been run here.
             self.me.incarnation, self.me.founders = state.incarnation, ()
             identity.save(self.replica.store.disk, self.me)
+        state.work = self.work
         self.machine.state, self.machine.boot = state, self.batcher.boot
 
     def _install(self, snapshot: Snapshot) -> None:
@@ -337,9 +404,12 @@ class Core:
         if snapshot.state:
             log.info("caught up from the leader's snapshot", index=snapshot.header.index)
 
-    def _apply(self, index: int, entry: bytes) -> int:
-        """Returns the cost of its selectors, which its size does not show."""
+    def _apply(self, index: int, entry: bytes) -> None:
         time_ms, batch = open_entry(entry)
+        self.work.add(work.ENTRY_NS)
+        self.pacing.applied(batch.cost_ns)
+        if batch.cost_ns > HEAVY_NS:
+            self._pulse()  # Followers hear of the commit now, and so stall at the same time.
         if self.consumers.bindings or (self._duties.forwarder and self.state.sites):
             self.bodies.remember(index, time_ms, batch, len(entry))
         term = self.replica.log.term_at(index) or 0
@@ -366,7 +436,6 @@ class Core:
             self.replica.is_snapshot_urgent = True  # Then no later start, or node, meets it again.
         if self.on_applied is not None:
             self.on_applied(index, entry)
-        return batch.cost_ns
 
     def _watch_leader(self) -> None:
         leader = self.leader

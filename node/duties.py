@@ -84,7 +84,7 @@ class Duties:
         else:
             self._ticker.step(timer_ms - self._stamp())
         # A replay writes no bodies, but it keeps them on a disk that consumers are trying to free.
-        may_replay = core.roster.full_disk is None and not core.batcher.is_full
+        may_replay = core.roster.full_disk is None and not core.batcher.is_full()
         return self.forwarder.step() | (may_replay and self._feeder.step(core.state))
 
     def _stamp(self) -> int:

@@ -3,16 +3,22 @@
 Answers come as callbacks, in the order of the requests that they answer.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from consensus.disk import Worker
 from meshmq import topics
 from meshmq.errors import Problem, Refused
 from meshmq.wire import Blueprint, ReplayRequest, Verdict
+from node.admission import SITE, Source
+from node.bodies import NS_PER_WORK
 from node.broker import problems
+from node.broker.backlog import Backlog
 from node.broker.commands import Barrier, Redeem, Retire
 from node.broker.effects import Result
+from node.broker.queue import Queue
 from node.broker.ranges import Range
 from node.broker.replay import ReplayPlan
 from node.broker.settings import SUBSCRIPTION_LEVELS_MAX
@@ -21,6 +27,7 @@ from node.consumers import Binding, ConsumerSink, Finished
 from node.context import InlineWorker
 from node.core import Core
 from node.log_view import Viewpoint
+from node.memory import Account
 from node.metering import Meter
 from node.publishers import Publishers
 from node.scanning import browsing, replays
@@ -32,10 +39,13 @@ from node.security.login import Credentials
 from node.security.login import Login as Login
 from node.security.logins import CheckToken, Logins
 from node.security.passwords import Passwords
+from node.security.reading import GuardedSink
 from node.security.rights import may_not_use
 from node.selectors import compile_selector
 from node.sessions import Sessions
 from node.subscribers import SUBSCRIPTIONS_MAX, Subscriber, SubscriberSink
+
+_UNCHECKED_BYTES_MAX = 2**17
 
 
 class Gateway:
@@ -54,6 +64,9 @@ class Gateway:
         self.core = core
         self.wake = wake
         self.body_bytes_max = body_bytes_max
+        self.memory = core.memory
+        self.slowed: Counter[str] = Counter()  # How often a client was made to wait, by the cause.
+        self.shed: Counter[str] = Counter()  # Connections that were closed for want of something.
         self.access = Access(core, is_open=not admin_password)
         self.publishers = Publishers(core, self.access, wake, body_bytes_max)
         self._members = reading.Members(self.access, core.subscribers)
@@ -61,10 +74,12 @@ class Gateway:
         self.logins = Logins(
             core, self.access.auditor, admin_password, self._passwords, check_token
         )
+        self._encoded: tuple[list[bytes], dict[object, Any]] = [], {}
         core.chores.append(self._step)
         core.sessions.may_publish = self._may_publish_will
 
     def _step(self) -> None:
+        self._encoded = [], {}
         self._passwords.step()
         if self.access.step():
             self.core.consumers.review()
@@ -73,10 +88,31 @@ class Gateway:
     def _may_publish_will(self, tenant: str, user: str, topic: str) -> bool:
         return self.access.rights(self.access.login_as(tenant, user, "")).may_publish(topic)
 
-    @property
-    def is_full(self) -> bool:
-        """While it is, protocols stop reading from the clients that add to the log."""
-        return self.core.batcher.is_full
+    def is_full(self, client: Source = SITE) -> bool:
+        """While it is, protocols stop reading what this client would add to the log."""
+        return self.core.batcher.is_full(client)
+
+    def may_need_log(self, size: int) -> bool:
+        """Whether a direct message of this size must wait for room, in case a queue wants it.
+
+        A smaller one is taken first, and its client paused only if it was in fact promoted.
+        """
+        return size > _UNCHECKED_BYTES_MAX and self.core.has_quorum
+
+    def is_behind(self, client: Source) -> bool:
+        """Whether some of the client's messages have yet to be offered to direct subscribers."""
+        return self.core.fan_out.is_behind(client)
+
+    def spend(self, cost_ns: int) -> None:
+        """A sink says what a delivery has cost it, so that the step ends in time."""
+        self.core.fan_out.spent_ns += cost_ns
+        self.core.bodies.work += cost_ns // NS_PER_WORK
+
+    def encodings(self, envelopes: list[bytes]) -> dict[object, Any]:
+        """Where the sinks that are offered this very list leave what they made of it, to share."""
+        if self._encoded[0] is not envelopes:
+            self._encoded = envelopes, {}
+        return self._encoded[1]
 
     def inbox_prefix(self, login: Login) -> str:
         """Topics that start so reach this node from anywhere, and only this user may have them."""
@@ -113,22 +149,38 @@ class Gateway:
         if login.tenant in self.core.state.tenants:
             done(None)
         else:
-            self.flush(look)
+            self.flush(login, look)
 
-    def flush(self, done: Finished) -> None:
-        """Call back once this node has applied all that the site had answered, or was sent here."""
+    def flush(self, login: Login, done: Finished) -> None:
+        """Call back once this node has applied what the site had answered, and this client sent."""
         self.wake()
         self.core.batcher.submit(
-            Barrier(), lambda result: done(result if isinstance(result, Problem) else None)
+            Barrier(),
+            lambda result: done(result if isinstance(result, Problem) else None),
+            source=login.client if login.tenant in self.core.state.tenants else SITE,
         )
 
     def subscribe(
         self, login: Login, subscriptions: list[str], sink: SubscriberSink, done: Callable[[], None]
     ) -> Subscriber:
         """`done` is called once it is in effect in the whole site. Raises Refused."""
-        self.wake()
         for subscription in subscriptions:
             topics.check_subscription(subscription)
+        subscriber = self.add_subscriptions(login, subscriptions, self.guard(login, sink))
+        if subscriber.is_inbox:
+            done()
+        else:
+            self.core.spreading.wait(0, done)
+        return subscriber
+
+    def guard(self, login: Login, sink: SubscriberSink) -> GuardedSink:
+        return GuardedSink(self.access, login, sink)
+
+    def add_subscriptions(
+        self, login: Login, subscriptions: Sequence[str], sink: GuardedSink
+    ) -> Subscriber:
+        """They must be well formed. Nothing waits for them to spread. Raises Refused."""
+        self.wake()
         if self.core.subscribers.count + len(subscriptions) > SUBSCRIPTIONS_MAX:
             raise Refused(problems.too_many("direct subscriptions on a node", SUBSCRIPTIONS_MAX))
         if (
@@ -139,17 +191,12 @@ class Gateway:
                 problems.too_many("levels in a node's subscriptions", SUBSCRIPTION_LEVELS_MAX)
             )
         self.check_subscriptions(login, subscriptions)
-        guarded = reading.GuardedSink(self.access, login, sink)
-        subscriber = Subscriber(login.tenant, tuple(dict.fromkeys(subscriptions)), guarded)
+        subscriber = Subscriber(login.tenant, tuple(dict.fromkeys(subscriptions)), sink)
         tenant = self.core.state.tenants.get(login.tenant)
         held = self.core.subscribers
         if problem := tenant and self.access.limits.refuse_subscriber(tenant, subscriber, held):
             raise Refused(problem)
         self._members.add(subscriber, login)
-        if subscriber.is_inbox:
-            done()
-        else:
-            self.core.spreading.wait(0, done)
         return subscriber
 
     def check_subscriptions(
@@ -214,10 +261,10 @@ class Gateway:
         else:
             replays.check_request(replay)
             binding.audit = self._open_change(login, f"replay into {queue}").audit
-            self._bind_with_replay(binding, replay)
+            self._bind_with_replay(login, binding, replay)
         return binding
 
-    def _bind_with_replay(self, binding: Binding, request: ReplayRequest) -> None:
+    def _bind_with_replay(self, login: Login, binding: Binding, request: ReplayRequest) -> None:
         core = self.core
 
         def planned(plan: ReplayPlan | Problem) -> None:
@@ -229,7 +276,9 @@ class Gateway:
                 binding.replay = plan
                 core.consumers.bind(binding)
 
-        self._read(lambda: replays.plan(core.bodies, core.state, binding.tenant, request), planned)
+        self._read(
+            login, lambda: replays.plan(core.bodies, core.state, binding.tenant, request), planned
+        )
 
     def browse(
         self, login: Login, queue: str, query: Query, done: Callable[[Page | Problem], None]
@@ -244,13 +293,22 @@ class Gateway:
                 return problems.queue_not_found(queue)
             if found.is_endpoint:
                 return problems.not_for_endpoints("browsed")
-            return (yield from browsing.page(self.core.bodies, found.backlog, found, query))
+            return (yield from self.page(login.tenant, found.backlog, found, query))
 
-        self._read(job, done)
+        self._read(login, job, done)
 
-    def _read(self, job: Callable[[], Job[Value]], done: Callable[[Value | Problem], None]) -> None:
+    def page(self, tenant: str, backlog: Backlog, queue: Queue | None, query: Query) -> Job[Page]:
+        """It checks no rights."""
+        memory = Account(self.memory.output, tenant)
+        return browsing.page(self.core.bodies, backlog, queue, query, memory)
+
+    def _read(
+        self, login: Login, job: Callable[[], Job[Value]], done: Callable[[Value | Problem], None]
+    ) -> None:
         """Start a job once this node has applied all that the site had answered."""
-        self.flush(lambda problem: done(problem) if problem else self.core.jobs.start(job(), done))
+        self.flush(
+            login, lambda problem: done(problem) if problem else self.core.jobs.start(job(), done)
+        )
 
     def unbind(
         self,
@@ -283,7 +341,9 @@ class Gateway:
         if not self.access.rights(login).may_use(endpoint):
             finish(self.access.refuse(login, may_not_use(endpoint)))
             return
-        self._open_change(login, f"delete {endpoint}").commit(
+        request = self._open_change(login, f"delete {endpoint}")
+        request.source = login.client  # It must follow the client's Unbind.
+        request.commit(
             Retire(login.tenant, endpoint),
             lambda result: finish(result if isinstance(result, Problem) else None),
         )
@@ -296,10 +356,10 @@ class Gateway:
         self.wake()
         self.core.spreading.reach_sites(done)
 
-    def redeem(self, command: Redeem, done: Callable[[Result], None]) -> None:
+    def redeem(self, login: Login, command: Redeem, done: Callable[[Result], None]) -> None:
         """`done` gets a problem, or how many messages were settled."""
         self.wake()
-        self.core.batcher.submit(command, done)
+        self.core.batcher.submit(command, done, source=login.client)
 
     def settle(
         self,

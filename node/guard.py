@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Middleware
 
 from meshmq.errors import MeshMQError, Problem
-from node import tls, waiting
+from node import http_limits, tls, waiting
 from node.gateway import Gateway
 from node.security import origins, permissions
 from node.security.cookies import TOKEN_PREFIX, Cookies
@@ -59,6 +59,9 @@ def logins(gateway: Gateway, cookies: Cookies) -> Middleware:
         login = request[LOGIN] = await log_in(gateway, cookies, request)
         if login.method == METRICS_TOKEN:  # Only a scrape gets one, and it has no user to watch.
             return await handler(request)
+        if login.tenant in gateway.core.state.tenants:
+            http_limits.throttle_for(request).belong_to(login.tenant)
+        await http_limits.take_turn(request)
         levels = [
             unquote(each, errors="surrogateescape") for each in request.rel_url.raw_path.split("/")
         ]

@@ -104,7 +104,7 @@ class Meters:
 
         meter.limit = meter.spent + meter.allowance
         meter.unanswered += 1
-        self._batcher.submit(Grant(binding.number, meter.limit), answered)
+        self._batcher.submit(Grant(binding.number, meter.limit), answered, source=binding.source)
 
     def _give_back(self, binding: "Binding", count: int) -> None:
         """The client has taken back credit for messages that had been handed out already."""
@@ -119,5 +119,7 @@ class Meters:
                 binding.unsent.append(replace(last, positions=last.positions[:kept]))
             elif sent:
                 binding.offset = 0
-        self._batcher.submit(Settle(binding.number, binding.epoch, Verdict.RELEASE, ranges))
+        self._batcher.submit(
+            Settle(binding.number, binding.epoch, Verdict.RELEASE, ranges), source=binding.source
+        )
         self.recount(binding)

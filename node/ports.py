@@ -10,27 +10,50 @@ from meshmq.addresses import Address, why_unusable
 from node.context import Halt
 
 BACKLOG = 1024
+SPARES_MAX = 24  # Connections past the limit: health checks, and clients to be told why not.
+
 _OPEN_FILES_WANTED = 65_536
 _KEPT_FOR_FILES = 64
 _KEPT_FOR_PEERS = 192
+_KEPT_FOR_SPARES = 2 * SPARES_MAX  # Some are on their way in, or out.
+_OWN_DESCRIPTORS = 24
 
 
 class _ClientSocket(socket.socket):
     """Turns callers away before they use up the descriptors that the log and the peers need."""
 
     kept = _KEPT_FOR_FILES + _KEPT_FOR_PEERS
+    _has_taken_spare = False
 
     def accept(self) -> tuple[socket.socket, Any]:
+        if self._has_taken_spare:  # One for each turn of the loop, so that older ones can go first.
+            self._has_taken_spare = False
+            raise BlockingIOError
         connection, address = super().accept()
         # The system gives out the lowest free descriptor, so a high one means that few are left.
-        if connection.fileno() >= resource.getrlimit(resource.RLIMIT_NOFILE)[0] - self.kept:
+        if connection.fileno() >= _open_files_max() - self.kept:
             connection.close()
             raise ConnectionAbortedError
+        self._has_taken_spare = connection.fileno() >= first_spare_descriptor()
         return connection, address
 
 
 class _PeerSocket(_ClientSocket):
     kept = _KEPT_FOR_FILES
+
+
+def _open_files_max() -> int:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return 2**31 if limit == resource.RLIM_INFINITY else limit
+
+
+def first_spare_descriptor() -> int:
+    return _open_files_max() - _ClientSocket.kept - _KEPT_FOR_SPARES
+
+
+def clients_allowed() -> int:
+    """About. The log's files and other nodes' connections take some of the same descriptors."""
+    return max(first_spare_descriptor() - _OWN_DESCRIPTORS, 0)
 
 
 def allow_many_connections() -> None:

@@ -10,7 +10,7 @@ from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput, Problem
 from meshmq.layout import by_topic
 from meshmq.wire import Outcome
-from node import sifting
+from node import costs
 from node.broker import problems
 from node.broker.commands import Numbering, Once, Publish
 from node.broker.effects import Published, Result
@@ -55,7 +55,8 @@ class Publishers:
         `once` is for a single message, with no numbering.
         """
         self._wake()
-        for start, run, refusal, cost_ns in self._runs(login, envelopes):
+        is_retained = sender is not None and sender.retain
+        for start, run, refusal, cost_ns in self._runs(login, envelopes, is_retained):
             numbers = numbering and replace(numbering, sequence=numbering.sequence + start)
             command = Publish(
                 login.tenant, login.user, login.client_id, run, numbers, mandatory, refusal
@@ -63,7 +64,7 @@ class Publishers:
             command.once = once
             command.sender = sender and replace(sender, ids=sender.ids[start : start + len(run)])
             self._core.batcher.submit(
-                command, partial(self._published, login, run, answer), cost_ns
+                command, partial(self._published, login, run, answer), cost_ns, source=login.client
             )
 
     def republish(
@@ -71,10 +72,12 @@ class Publishers:
     ) -> None:
         """Publish a rule's output, which its worker has checked and cut to fit an entry."""
         command = Publish(login.tenant, login.user, login.client_id, run, source=source)
-        self._core.batcher.submit(command, partial(self._published, login, run, answer), cost_ns)
+        self._core.batcher.submit(
+            command, partial(self._published, login, run, answer), cost_ns, source=login.client
+        )
 
     def _runs(
-        self, login: Login, envelopes: list[bytes]
+        self, login: Login, envelopes: list[bytes], is_retained: bool
     ) -> Iterator[tuple[int, list[bytes], Problem | None, int]]:
         """Cut a list into what fits an entry. A bad message leaves only its refusal."""
         if (node := self._core.roster.full_disk) is not None:
@@ -83,7 +86,7 @@ class Publishers:
         faults = envelope.faults(envelopes, self._body_bytes_max)
         self._access.screen(login, envelopes, faults)
         tenant = self._core.state.tenants.get(login.tenant)
-        sifting.screen(tenant, envelopes, faults)
+        costs.screen(tenant, envelopes, faults)
         runs = (
             alike(map(faults.get, range(len(envelopes))), 0)
             if faults
@@ -93,7 +96,7 @@ class Publishers:
             if problem is not None:
                 yield start, [b""] * (end - start), problem, 0
                 continue
-            for run, cost_ns in sifting.split(tenant, envelopes[start:end]):
+            for run, cost_ns in costs.split(tenant, envelopes[start:end], is_retained=is_retained):
                 yield start, run, None, cost_ns
                 start += len(run)
 
@@ -133,7 +136,7 @@ class Publishers:
             raise InvalidInput(problem)
         refusals = {} if refusals is None else refusals
         self._access.screen(login, envelopes, refusals)
-        sifting.screen(core.state.tenants.get(login.tenant), envelopes, refusals)
+        costs.screen(core.state.tenants.get(login.tenant), envelopes, refusals)
         if refusals:
             self._access.direct_refused += len(refusals)
             if not (envelopes := [each for at, each in enumerate(envelopes) if at not in refusals]):
@@ -149,16 +152,18 @@ class Publishers:
             if retain or route.is_durable
             for each in envelopes[start:end]
         ]
-        if durable and (core.roster.full_disk or (core.batcher.is_full and not core.has_quorum)):
+        if durable and (
+            core.roster.full_disk or (not core.has_quorum and core.batcher.is_full(login.client))
+        ):
             self.promotions_shed += len(durable)  # Waiting would stop direct messages altogether.
         elif durable:
             sender = Sender(retain=True) if retain else None
-            for run, cost_ns in sifting.split(tenant, durable):
+            for run, cost_ns in costs.split(tenant, durable, is_retained=retain):
                 command = Publish(login.tenant, login.user, login.client_id, run, sender=sender)
-                core.batcher.submit(command, None, cost_ns)
+                core.batcher.submit(command, None, cost_ns, source=login.client)
         return bool(durable) and core.has_quorum
 
     def _fan_out(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
         self.sightings.note(tenant, envelopes)
-        self._core.subscribers.deliver(tenant, stamp, envelopes)
+        self._core.fan_out.deliver(tenant, stamp, envelopes)
         self._core.router.publish(tenant, stamp, envelopes)

@@ -8,8 +8,10 @@ from typing import Protocol
 
 from meshmq.envelope import Stamp
 from meshmq.topics import SubscriptionTree
+from node.admission import Source
 from node.batching import Batcher
 from node.bodies import WORK_PER_STEP, Bodies
+from node.broker import work
 from node.broker.mqtt import commands
 from node.broker.mqtt.book import MqttSession
 from node.broker.mqtt.filters import Filter
@@ -18,6 +20,7 @@ from node.broker.state import State
 _SLICE_TOPICS = 500
 _SLICE_BYTES = 4 * 2**20
 _TOPIC_WORK = 1024  # Looking at a topic costs about as much as reading this many bytes.
+_SEARCH_TOPICS = 5  # Starting a search costs as much as looking at so many.
 _HEARD_MAX = 100_000
 
 
@@ -25,22 +28,27 @@ class RecallSink(Protocol):
     @property
     def has_room(self) -> bool: ...
 
-    def recalled(self, stamp: Stamp, envelope: bytes) -> None: ...
+    def recalled(self, parsed: Filter, stamp: Stamp, envelope: bytes) -> None: ...
+
+
+class CopyListener(Protocol):
+    def copy_arrived(self, topic: str) -> None:
+        """Another site's retained message has come, perhaps long after the search for it."""
 
 
 @dataclass(slots=True, eq=False)
 class Recall:
-    """It lasts as long as its subscription, since other sites' messages may come late."""
+    """Retained messages that one subscription has yet to be given."""
 
-    tenant: str
+    source: Source
     client: int
     filter: Filter
     sink: RecallSink | None  # With none, the messages go through the session's queue.
     after: str | None  # How far the search has come. None when there is no more to search.
+    finished: Callable[["Recall"], None]
     serial: int = 0
     found: deque[str] | None = None
     heard: set[str] | None = None  # Topics whose newer value the sink has had meanwhile.
-    is_started: bool = False
     is_in_log: bool = False
 
     def hear(self, topic: str) -> None:
@@ -62,29 +70,41 @@ class Recalls:
         self._bodies = bodies
         self._state = state
         self._find = find
-        self._trees: dict[str, SubscriptionTree[Recall]] = {}  # By tenant.
+        self._trees: dict[str, SubscriptionTree[CopyListener]] = {}  # By tenant.
         self._busy: dict[Recall, None] = {}
 
+    def listen(self, tenant: str, parsed: Filter, listener: CopyListener) -> None:
+        if tenant not in self._trees:
+            self._trees[tenant] = SubscriptionTree()
+        for pattern in parsed.patterns:
+            self._trees[tenant].add(pattern, listener)
+
+    def stop_listening(self, tenant: str, parsed: Filter, listener: CopyListener) -> None:
+        for pattern in parsed.patterns:
+            self._trees[tenant].remove(pattern, listener)
+        if not self._trees[tenant]:
+            del self._trees[tenant]
+
     def start(self, recall: Recall) -> None:
-        recall.is_started = True
-        tree = self._trees.setdefault(recall.tenant, SubscriptionTree())
-        for pattern in recall.filter.patterns:
-            tree.add(pattern, recall)
-        if recall.after is not None:
+        tenant = self._state().tenants.get(recall.source[0])
+        if tenant is not None and tenant.mqtt.retained.records:
             self._busy[recall] = None
+        else:
+            recall.finished(recall)
 
     def stop(self, recall: Recall) -> None:
         self._busy.pop(recall, None)
-        for pattern in recall.filter.patterns if recall.is_started else ():
-            self._trees[recall.tenant].remove(pattern, recall)
+
+    def add(self, recall: Recall, topic: str) -> None:
+        if recall.after is None or topic <= recall.after:  # Else the search will find it.
+            recall.found = recall.found or deque()
+            recall.found.append(topic)
+            self._busy[recall] = None
 
     def copies_arrived(self, tenant: str, topics: list[str]) -> None:
         for topic in topics if tenant in self._trees else ():
-            for recall in self._trees[tenant].match(topic):
-                if recall.after is None or topic <= recall.after:  # Else the search will find it.
-                    recall.found = recall.found or deque()
-                    recall.found.append(topic)
-                    self._busy[recall] = None
+            for listener in self._trees[tenant].match(topic):
+                listener.copy_arrived(topic)
 
     def step(self) -> bool:
         """Returns whether more could be done at once."""
@@ -95,7 +115,7 @@ class Recalls:
             del self._busy[recall]
             self._advance(recall, work_max)
             if not recall.found and recall.after is None:
-                recall.found = recall.heard = None
+                recall.finished(recall)
                 continue
             self._busy[recall] = None
             if self._has_room(recall):
@@ -105,7 +125,11 @@ class Recalls:
     def _has_room(self, recall: Recall) -> bool:
         if recall.sink is not None:
             return recall.sink.has_room
-        if recall.is_in_log or self._batcher.is_full or not (session := self._find(recall.client)):
+        if (
+            recall.is_in_log
+            or self._batcher.is_full(recall.source)
+            or not (session := self._find(recall.client))
+        ):
             return False
         queue = self._state().find_queue(session.tenant, session.queue)
         last = next(reversed(session.recalled), None)
@@ -113,15 +137,15 @@ class Recalls:
 
     def _advance(self, recall: Recall, work_max: int) -> None:
         state = self._state()
-        if recall.tenant not in state.tenants:
+        if (tenant := state.tenants.get(recall.source[0])) is None:
             recall.found = recall.after = None
             return
-        store = state.tenants[recall.tenant].mqtt.retained
+        store = tenant.mqtt.retained
         if not recall.found and recall.after is not None:
-            matched, recall.after = store.scan(recall.filter.patterns, recall.after, _SLICE_TOPICS)
+            patterns = recall.filter.patterns
+            matched, recall.after, looked = store.scan(patterns, recall.after, _SLICE_TOPICS)
             recall.found = deque(matched)
-            looked = len(matched) + 1 if recall.after is None else _SLICE_TOPICS
-            self._bodies.work += looked * _TOPIC_WORK
+            self._bodies.work += (looked + _SEARCH_TOPICS) * _TOPIC_WORK
         topics: list[str] = []
         size = 0
         while recall.found and size < _SLICE_BYTES and len(topics) < _SLICE_TOPICS:
@@ -134,10 +158,15 @@ class Recalls:
                 size += record.size
                 continue
             stamp, (envelope,) = self._bodies.run_at(array("Q", [record.position]), 0, record.parts)
-            recall.sink.recalled(stamp, envelope)
+            recall.sink.recalled(recall.filter, stamp, envelope)
             if not recall.sink.has_room or self._bodies.work >= work_max:
                 return
         if topics:
             recall.is_in_log = True
             command = commands.Recall(recall.client, recall.filter.text, topics, recall.serial)
-            self._batcher.submit(command, lambda _: setattr(recall, "is_in_log", False))
+            self._batcher.submit(
+                command,
+                lambda _: setattr(recall, "is_in_log", False),
+                len(topics) * work.RUN_NS,
+                source=recall.source,
+            )

@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import cast
 
@@ -26,14 +27,16 @@ from mesh.switchboard import Switchboard
 from meshmq.addresses import Address, parse_address
 from meshmq.errors import Problem
 from meshmq.version import __version__, form
-from node import folder, identity, ports, waiting
+from node import folder, http_limits, identity, ports, waiting
 from node.broker.skipping import EntryFailed
 from node.context import Halt
 from node.core import Core
 from node.faces import Faces
+from node.garbage import Collector
 from node.gateway import Gateway
+from node.memory import MemoryBudget
 from node.metrics import route as metrics
-from node.protocols.sockets import Sockets
+from node.protocols.sockets import CONNECTIONS_MAX, Sockets
 from node.rescue import culprits
 from node.rescue.offline import Progress, StoredLog
 from node.roster import Place, Removed
@@ -42,12 +45,14 @@ from node.rules.supervisor import Supervisor
 from node.security.tokens import Tokens
 from node.settings import Settings
 from node.shell import Shell
+from node.throttles import Throttles
 from node.tls.credentials import Credentials
 from node.workers import ThreadWorker, TimedWorker
 
 log = structlog.get_logger()
 
 _HOUSEKEEPING_S = 0.1
+_GARBAGE_REVIEW_S = 5.0
 _DISK_STALL_S = 5.0
 _HANDOVER_S_MAX = 3.0
 _IDLE_HTTP_S_MAX = 75.0
@@ -128,6 +133,8 @@ class _Server:
         hello = handshake.Hello(False, False, me.site, me.id, me.name, address, me.starts, b"")
         credentials = self._credentials = Credentials(settings)
         self._switchboard = Switchboard(hello, settings.host, credentials.keyring)
+        memory = MemoryBudget(settings.memory_budget)
+        self._switchboard.waiting_bytes_max = memory.peers.limit
         self._switchboard.door = credentials.dials
         self._switchboard.allows_plain = settings.allow_plain_links
         clients = str(Address(settings.address.host, settings.port))
@@ -142,7 +149,9 @@ class _Server:
             shell.clock,
             random.Random(),
             self._workers[2],
+            memory,
         )
+        self._core.flush_peers = self._switchboard.pulse
         if loaded is not None:
             stored = StoredLog(store, loaded, me.incarnation, _progress_log())
             self._core.machine.skips = culprits.find(stored, settings.skip_entries)
@@ -155,14 +164,19 @@ class _Server:
             check_token=Tokens(),
             key=os.urandom(32),
         )
-        self._sockets = Sockets(self._gateway)
+        throttles = self._throttles = Throttles(self._gateway)
+        self._core.fan_out.is_writing = throttles.writes.line.has
+        self._watcher = asyncio.create_task(throttles.watch())
+        self._sockets = Sockets(self._gateway, throttles)
         # Clients first: a peer that is woken may take the processor, and they would wait for it.
         shell.after_step += self._sockets.flush, self._switchboard.flush
+        shell.after_step += self._sockets.resume, throttles.serve
         self._courier = Courier(shell.wake, settings.receiver_networks)
         self._rules = Supervisor(self._gateway, self._courier.dial)
         faces = Faces(self._sockets, self._switchboard, lambda: credentials.settings)
         self._starts = faces.starts
-        metrics.install(faces.app, self._gateway, self._switchboard, disk, self._syncer.durations)
+        durations = self._syncer.durations
+        metrics.install(faces.app, self._gateway, self._switchboard, throttles, disk, durations)
         # Bodies are opaque, so one that says that it is compressed stays so.
         self._http = aiohttp_web.AppRunner(
             faces.app,
@@ -172,6 +186,7 @@ class _Server:
             shutdown_timeout=_HANDOVER_S_MAX / 2,
         )
         self._listeners: dict[str, asyncio.Server] = {}
+        self._collector = Collector(self._weigh)
         self._is_stalled = False
         self._synced = 0, time.monotonic()  # The log's durable version, and when it last moved.
 
@@ -195,8 +210,14 @@ class _Server:
         accepts["--http-port"] = cast(aiohttp_web.Server, self._http.server)
         self._credentials.start()
         for flag, accept in accepts.items():
+            factory: Callable[[], asyncio.BaseProtocol] = self._credentials.guard(flag, accept)
+            if flag != "--peer-port":
+                read_cost_s = http_limits.READ_COST_S if flag == "--http-port" else 0.0
+                factory = self._throttles.acceptor(
+                    self._credentials.guard(flag, accept), read_cost_s
+                )
             self._listeners[flag] = await loop.create_server(
-                self._credentials.guard(flag, accept), sock=sockets[flag], backlog=ports.BACKLOG
+                factory, sock=sockets[flag], backlog=ports.BACKLOG
             )
         secure = "s" if settings.tls_cert else ""
         log.info(
@@ -206,6 +227,8 @@ class _Server:
             mqtt=f"mqtt{secure}://{Address(settings.host, settings.mqtt_port)}",
             amqp=f"amqp{secure}://{Address(settings.host, settings.amqp_port)}",
             nodes="mutual TLS" if settings.tls_ca else "no TLS",
+            max_clients=min(ports.clients_allowed(), CONNECTIONS_MAX),
+            memory_budget=settings.memory_budget,
             data=str(settings.data.absolute()),
             version=__version__,
             form=form(),
@@ -213,11 +236,16 @@ class _Server:
 
     async def run_until(self, stopping: asyncio.Event) -> None:
         was_ready = was_full = False
+        reviewed_at = time.monotonic()
         while not (stopping.is_set() or self._core.roster.is_removed):
             self._dial()
             self._gateway.logins.admin_passwords = self._credentials.admin_passwords
             self._gateway.logins.metrics_token = self._credentials.settings.metrics_token
             self._watch_disk()
+            self._core.memory.peers.used = self._switchboard.count_waiting()
+            if time.monotonic() - reviewed_at > _GARBAGE_REVIEW_S:
+                reviewed_at = time.monotonic()
+                self._collector.review()
             if not was_ready and self._core.why_not_ready() is None:
                 was_ready = True
                 log.info("ready")
@@ -229,6 +257,13 @@ class _Server:
             await asyncio.wait([self._shell.failed], timeout=_HOUSEKEEPING_S)
             if self._shell.failed.done():
                 raise self._shell.failed.result()
+
+    def _weigh(self) -> int:
+        tenants = self._core.state.tenants.values()
+        large = sum(len(each.queues) + len(each.mqtt.sessions) for each in tenants)
+        small = sum(each.mqtt.filter_count + each.mqtt.retained.count for each in tenants)
+        small += sum(each.subscription_count for each in tenants) + self._core.subscribers.count
+        return len(self._throttles.all) + large + small // 10
 
     def _dial(self) -> None:
         addresses = {parse_address(each, handshake.PORT) for each in self._core.roster.addresses()}
@@ -285,6 +320,8 @@ class _Server:
     async def close(self) -> None:
         self._sockets.close()
         self._shell.stop()
+        self._watcher.cancel()
+        self._collector.close()
         self._rules.stop()
         await self._courier.close()
         self._switchboard.close()

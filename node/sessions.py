@@ -9,6 +9,9 @@ import structlog
 
 from meshmq.envelope import Stamp, topic_of
 from meshmq.errors import Problem
+from node import costs
+from node.admission import Source
+from node.broker import work
 from node.broker.commands import Barrier, Publish
 from node.broker.effects import Displaced, Published, Result, SessionEffect, SessionEnded
 from node.broker.mqtt import commands, sessions
@@ -34,6 +37,10 @@ class Attachment:
     client_id: str
     ended: Callable[[Problem], None]  # The session is no longer this connection's.
     may_ask_again: bool = True  # Until the client has been told that it is connected.
+
+    @property
+    def source(self) -> Source:
+        return self.tenant, self.client_id
 
 
 class Sessions:
@@ -93,13 +100,17 @@ class Sessions:
         who = attachment.client, attachment.tenant, attachment.user, attachment.client_id
         command = commands.Open(*who, *seen, clean_start, expiry_ms, will)
         self._core.batcher.submit(
-            command, lambda result: opened(result) if who[0] in self._attachments else None
+            command,
+            lambda result: opened(result) if who[0] in self._attachments else None,
+            _ending_ns(held) if clean_start else _resuming_ns(held),
+            source=attachment.source,
         )
 
     def close(self, attachment: Attachment, expiry_ms: int | None, *, drops_will: bool) -> None:
         if self._attachments.pop(attachment.client, None) is not None:
             del self._by_client_id[attachment.tenant, attachment.client_id]
-            self._core.batcher.submit(commands.Close(attachment.client, expiry_ms, drops_will))
+            command = commands.Close(attachment.client, expiry_ms, drops_will)
+            self._core.batcher.submit(command, None, work.QUEUE_NS, source=attachment.source)
 
     def submit(
         self,
@@ -117,7 +128,8 @@ class Sessions:
             elif done is not None:
                 done(result)
 
-        self._core.batcher.submit(command, applied)
+        cost_ns = _cost_ns(self.find(attachment.client), command)
+        self._core.batcher.submit(command, applied, cost_ns, source=attachment.source)
 
     def find(self, client: int) -> MqttSession | None:
         """The session that a connection has, as far as this node has applied the log."""
@@ -147,10 +159,10 @@ class Sessions:
     def lead(self) -> None:
         """It works from the current state, so a new leader takes up whatever was left."""
         state = self._core.state
-        if self._core.batcher.is_full:
+        if self._core.batcher.is_full():
             return
         for key, due in islice(state.due_wills.items(), _WILLS_IN_FLIGHT_MAX):
-            if key not in self._wills:
+            if key not in self._wills and not self._core.batcher.is_full(key):
                 self._publish_will(key, due, lambda: None)
         for site in state.sites.values():
             for tenant in site.owed:
@@ -180,7 +192,7 @@ class Sessions:
                     log.warning("stored no will", client_id=client_id, reason=str(outcome.problem))
                 where = outcome.incarnation, outcome.index, outcome.ordinal
                 stamp = Stamp(*where, result.time_ms, due.user, client_id)
-                core.subscribers.deliver(tenant, stamp, envelopes)
+                core.fan_out.deliver(tenant, stamp, envelopes)
                 core.router.publish(tenant, stamp, envelopes)
             done()
 
@@ -189,4 +201,24 @@ class Sessions:
         core.batcher.submit(
             Publish(tenant, due.user, client_id, envelopes, refusal=refusal, sender=sender),
             published,
+            costs.split(core.state.tenants.get(tenant), envelopes)[0][1],
+            source=key,
         )
+
+
+def _ending_ns(session: MqttSession | None) -> int:
+    return work.QUEUE_NS + len(session.subscriptions) * work.SUBSCRIPTION_NS if session else 0
+
+
+def _resuming_ns(session: MqttSession | None) -> int:
+    return len(session.subscriptions) * work.RESUME_NS if session else 0
+
+
+def _cost_ns(session: MqttSession | None, command: commands.MqttCommand | Barrier) -> int:
+    """Removing or replacing a filter makes the session's queue afresh from all of them."""
+    if isinstance(command, commands.Subscribe):
+        held = session.subscriptions if session else {}
+        replaces = any(each.filter in held for each in command.subscriptions)
+        added_ns = work.QUEUE_NS + len(command.subscriptions) * work.SUBSCRIPTION_NS
+        return added_ns + (_ending_ns(session) if replaces else 0)
+    return _ending_ns(session) if isinstance(command, commands.Unsubscribe) else 0

@@ -9,6 +9,7 @@ from mesh import handshake
 from meshmq import wire
 from meshmq.addresses import Address
 from meshmq.envelope import BODY_BYTES_DEFAULT_MAX
+from node.memory import BUDGET_BYTES_DEFAULT
 from node.rules.guard import Network
 
 
@@ -27,6 +28,7 @@ class Settings:
     mqtt_port: int = 1883
     amqp_port: int = 5672
     max_body_bytes: int = BODY_BYTES_DEFAULT_MAX
+    memory_budget: int = BUDGET_BYTES_DEFAULT
     heartbeat_timeout: float = 10.0
     secret: str = field(default="", repr=False)
     link_secret: str = field(default="", repr=False)  # Empty: the same as `secret`.

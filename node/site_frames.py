@@ -61,6 +61,20 @@ class CaughtUp(Base, tag=8):
     token: int
 
 
+class AskTurn(Base, tag=9):
+    """For leave to propose one heavy command. This and the next two are of version 2."""
+
+
+class Turn(Base, tag=10):
+    pass
+
+
+class Behind(Base, tag=11):
+    """The sender cannot apply entries as fast as they come."""
+
+    is_stalled: bool  # It is in the midst of work that cannot be cut.
+
+
 class AskClients(Base, tag=30):
     """For the first `count` of a tenant's connections whose ids come after `after`."""
 
@@ -96,6 +110,9 @@ SiteFrame = (
     | Propose
     | CatchUp
     | CaughtUp
+    | AskTurn
+    | Turn
+    | Behind
     | AskClients
     | Clients
 )
@@ -104,5 +121,5 @@ decoder: msgspec.msgpack.Decoder[SiteFrame] = msgspec.msgpack.Decoder(SiteFrame)
 
 
 def send(network: Network, peer: str, frame: SiteFrame) -> None:
-    urgent = isinstance(frame, WallClock)
+    urgent = isinstance(frame, WallClock | AskTurn | Turn | Behind)
     network.send(peer, Plane.SITE, msgspec.msgpack.encode(frame), urgent=urgent)

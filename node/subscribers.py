@@ -1,13 +1,13 @@
 """The direct subscribers that are connected to this node."""
 
-from collections import Counter, deque
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from mesh.atlas import Atlas
-from meshmq.cache import TopicCache
+from meshmq.cache import MATCHES_MAX, TOPICS_MAX, TopicCache
 from meshmq.envelope import Stamp
-from meshmq.layout import by_topic
 from meshmq.topics import (
     INBOX_PREFIX,
     QUEUE_PREFIX,
@@ -22,11 +22,16 @@ SUBSCRIPTIONS_MAX = 250_000
 
 class SubscriberSink(Protocol):
     def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
-        """Send direct messages. Returns False if the client is too far behind to take them."""
+        """Send direct messages. Returns False if the client is too far behind to take them.
+
+        Other sinks are given the same list, which must therefore not be changed.
+        """
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Subscriber:
+    """Several may have one sink, which gets a message once however many of them match it."""
+
     tenant: str
     subscriptions: tuple[str, ...]
     sink: SubscriberSink
@@ -37,85 +42,82 @@ class Subscriber:
         return all(each.startswith(INBOX_PREFIX) for each in self.subscriptions)
 
 
-class _TenantSubscribers:
+class TenantSubscribers:
     def __init__(self) -> None:
-        self.tree: SubscriptionTree[Subscriber] = SubscriptionTree()
-        self.shares: dict[str, deque[Subscriber]] = {}  # Each one's members, in order of turn.
-        self.counts: Counter[str] = Counter()
+        self.tree: SubscriptionTree[SubscriberSink] = SubscriptionTree()
+        self.shares: dict[str, deque[SubscriberSink]] = {}  # Each one's members, in order of turn.
+        self.counts: dict[str, int] = {}
         self.totals = [0, 0]  # Of ordinary subscriptions, and of those to reply addresses.
         self.matches = TopicCache(self._match, len)
+        self.listed = 0  # Sinks that it has ever put in a list. With the tree's visits, its work.
+        self._by_patterns: dict[tuple[str, ...], list[SubscriberSink]] = {}
+        self._size = 0
 
-    def _match(self, topic: str) -> list[Subscriber]:
-        return [] if topic.startswith(QUEUE_PREFIX) else self.tree.match(topic)
+    def forget_matches(self) -> None:
+        self.matches.clear()
+        self._by_patterns.clear()
+        self._size = 0
+
+    def _match(self, topic: str) -> list[SubscriberSink]:
+        """Topics that match alike share a list, so a new one costs little however many want it."""
+        patterns = () if topic.startswith(QUEUE_PREFIX) else self.tree.patterns(topic)
+        if (sinks := self._by_patterns.get(patterns)) is None:
+            if self._size >= MATCHES_MAX or len(self._by_patterns) >= TOPICS_MAX:
+                self.forget_matches()
+            sinks = self._by_patterns[patterns] = self.tree.targets(patterns)
+            self._size += len(sinks) + len(patterns)
+            self.listed += len(sinks)
+        return sinks
 
 
 class Subscribers:
     def __init__(self, atlas: Atlas) -> None:
         self.count = 0  # Of subscriptions.
         self.levels = 0
-        self.dropped = 0
+        self.tenants: dict[str, TenantSubscribers] = {}
         self._atlas = atlas
-        self._tenants: dict[str, _TenantSubscribers] = {}
 
-    def counts_of(self, tenant: str) -> list[int]:
-        return self._tenants[tenant].totals if tenant in self._tenants else [0, 0]
+    def counts_of(self, tenant: str) -> Sequence[int]:
+        return self.tenants[tenant].totals if tenant in self.tenants else [0, 0]
 
     def add(self, subscriber: Subscriber) -> None:
-        if subscriber.tenant not in self._tenants:
-            self._tenants[subscriber.tenant] = _TenantSubscribers()
-        tenant = self._tenants[subscriber.tenant]
+        if subscriber.tenant not in self.tenants:
+            self.tenants[subscriber.tenant] = TenantSubscribers()
+        tenant = self.tenants[subscriber.tenant]
         for subscription in subscriber.subscriptions:
             if share := share_of(subscription):
-                tenant.shares.setdefault(share, deque()).append(subscriber)
+                tenant.shares.setdefault(share, deque()).append(subscriber.sink)
             else:
-                tenant.tree.add(pattern_of(subscription), subscriber)
-            tenant.counts[subscription] += 1
+                tenant.tree.add(pattern_of(subscription), subscriber.sink)
+            tenant.counts[subscription] = tenant.counts.get(subscription, 0) + 1
             if tenant.counts[subscription] == 1:
                 self._announce(subscriber.tenant, subscription, True)
-        tenant.matches.clear()
-        tenant.totals[subscriber.is_inbox] += len(subscriber.subscriptions)
-        self.count += len(subscriber.subscriptions)
-        self.levels += level_count(subscriber.subscriptions)
+        self._count(tenant, subscriber, 1)
 
     def remove(self, subscriber: Subscriber) -> None:
-        tenant = self._tenants[subscriber.tenant]
+        """Give the same sink and subscriptions as were added."""
+        tenant = self.tenants[subscriber.tenant]
         for subscription in subscriber.subscriptions:
             if share := share_of(subscription):
-                tenant.shares[share].remove(subscriber)
+                tenant.shares[share].remove(subscriber.sink)
                 if not tenant.shares[share]:
                     del tenant.shares[share]
             else:
-                tenant.tree.remove(pattern_of(subscription), subscriber)
+                tenant.tree.remove(pattern_of(subscription), subscriber.sink)
             tenant.counts[subscription] -= 1
             if not tenant.counts[subscription]:
                 del tenant.counts[subscription]
                 self._announce(subscriber.tenant, subscription, False)
-        tenant.matches.clear()
-        tenant.totals[subscriber.is_inbox] -= len(subscriber.subscriptions)
-        self.count -= len(subscriber.subscriptions)
-        self.levels -= level_count(subscriber.subscriptions)
+        self._count(tenant, subscriber, -1)
         if not tenant.counts:
-            del self._tenants[subscriber.tenant]
+            del self.tenants[subscriber.tenant]
+
+    def _count(self, tenant: TenantSubscribers, subscriber: Subscriber, by: int) -> None:
+        tenant.forget_matches()
+        tenant.totals[subscriber.is_inbox] += by * len(subscriber.subscriptions)
+        self.count += by * len(subscriber.subscriptions)
+        self.levels += by * level_count(subscriber.subscriptions)
 
     def _announce(self, tenant: str, subscription: str, wanted: bool) -> None:
         if not subscription.startswith(INBOX_PREFIX):
             self._atlas.want((tenant, subscription), wanted)
-
-    def deliver_shared(self, tenant: str, share: str, stamp: Stamp, envelopes: list[bytes]) -> None:
-        """To the next member that has room."""
-        shares = self._tenants[tenant].shares if tenant in self._tenants else {}
-        members = shares.get(share, deque())
-        for _ in range(len(members)):
-            members.rotate(-1)
-            if members[-1].sink.offer(stamp, envelopes):
-                return
-        self.dropped += len(envelopes)
-
-    def deliver(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
-        if tenant not in self._tenants:
-            return
-        matches = self._tenants[tenant].matches
-        for subscribers, start, end in by_topic(envelopes, matches.__getitem__):
-            for subscriber in subscribers:
-                if not subscriber.sink.offer(stamp.skip(start), envelopes[start:end]):
-                    self.dropped += end - start

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from meshmq.errors import MeshMQError, Problem, outcome_unknown
+from node.admission import SITE, Source
 from node.changes import NO_QUORUM
 from node.gateway import Gateway
 from node.log_view import DEADLINE_S
@@ -52,8 +53,10 @@ async def callback(
         raise MeshMQError(timed_out()) from None
 
 
-async def room_in_log(gateway: Gateway) -> None:
+async def room_in_log(gateway: Gateway, client: Source = SITE) -> None:
     """Raise MeshMQError before anything is submitted, while a refusal is still the truth."""
     core = gateway.core
-    if not await until(lambda: core.is_ready and not gateway.is_full, _QUORUM_S_MAX):
+    if gateway.is_full(client):
+        gateway.slowed["log"] += 1
+    if not await until(lambda: core.is_ready and not gateway.is_full(client), _QUORUM_S_MAX):
         raise MeshMQError(OVERLOADED if core.is_ready else NO_QUORUM)

@@ -328,7 +328,7 @@ async def test_direct_messages_wait_for_credit_only_within_a_bound():
         wire.send(amqp.Transfer(0, number, b"", settled=True), message(bytes(60_000)))
     wire.send(flow(0, 999, 1, 0, 999))
     kept = len(wire.bodies(amqp.Transfer))
-    assert 15 < kept * 60_000 / 2**20 < 17 and memory.core.subscribers.dropped == 400 - kept
+    assert 15 < kept * 60_000 / 2**20 < 17 and memory.core.fan_out.dropped == 400 - kept
 
 
 async def test_a_message_beyond_the_credit_ends_its_link_and_ids_may_wrap():

@@ -72,6 +72,7 @@ async def test_the_files_need_no_login_and_come_under_a_strict_policy(eu):
     policy = page.headers["Content-Security-Policy"]
     assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
     assert "unsafe" not in policy
+    assert (await ask(node, "GET", "/", {"If-None-Match": page.headers["ETag"]})).status == 304
     for path in re.findall(r'"(/console/[^"]+)"', page.content_text):
         assert (await ask(node, "GET", path)).content_text == (FOLDER / path[9:]).read_text("utf-8")
     for path in ("../files.py", "%2E%2E/files.py", "..%2Ffiles.py", "js", "../api/v1/site"):

@@ -7,7 +7,7 @@ from meshmq.wire import Verdict
 from node.broker import commands, history
 from node.broker.backlog import ORDINAL_BITS
 from node.broker.commands import Settle, Unbind
-from node.broker.history import Page
+from node.broker.history_page import Page
 from node.tracing import search
 from tests.test_state_machine import TENANT, Site, bind, far_interest, imported
 

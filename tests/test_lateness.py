@@ -21,6 +21,7 @@ from node.broker.settings import LinkSettings, ReplayLogSettings, TenantSettings
 from node.broker.users import AuditEntry, Profile, User
 from node.context import Clock
 from node.log_view import LogView
+from node.memory import Pool
 from tests import test_state_machine
 from tests.test_state_machine import TENANT, far_interest, imported, publish, put, snapshot_of
 
@@ -136,7 +137,9 @@ def test_changes_from_semp_are_all_made_and_audited_or_none_is_made():
 
 def test_what_waited_through_a_snapshot_still_says_when_it_was_asked():
     site, clock = Site(), Clock()
-    batcher = Batcher("away", 1, LogView(clock, lambda: site.state, lambda: site.index))
+    batcher = Batcher(
+        "away", 1, LogView(clock, lambda: site.state, lambda: site.index), Pool(2**30)
+    )
     batcher.take_proposals("node", 1, clock.now)
     batcher.answer([None], clock.now)
     batcher.submit(publish(1))
@@ -209,11 +212,16 @@ def test_a_late_value_replaces_an_older_one_and_its_own_nodes_but_no_newer(is_re
     assert send("away", "a", asked_ms) is None  # It was in flight as the node was cut off.
     site.now_ms += 60_000
     assert send("node", "b", site.now_ms) is None
+    site.run_at("away", commands.Barrier(), asked_ms=site.now_ms)  # Others' commands may go first.
     assert [send("away", topic, asked_ms) for topic in "aab"] == [
         None,
         None,
         lateness.VALUE_OVERTAKEN,
     ]
+    asked_ms, site.now_ms = site.now_ms, site.now_ms + 60_000  # It is cut off a second time.
+    assert send("node", "a", site.now_ms) is None
+    site.restore()
+    assert send("away", "a", asked_ms) == lateness.VALUE_OVERTAKEN
     assert send("away", "b", site.now_ms) is None
 
 

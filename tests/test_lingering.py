@@ -46,7 +46,7 @@ def test_it_goes_within_its_time_and_the_node_knows_when():
 
 def test_it_goes_ahead_of_whatever_follows_it():
     (node, queue), seen = settled(), []
-    node.gateway.flush(lambda _: seen.append(0 in queue.backlog.held))
+    node.gateway.flush(LOGIN, lambda _: seen.append(0 in queue.backlog.held))
     node.step()
     node.step()
     assert seen == [False]

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 import yaml
-from prometheus_client.parser import text_string_to_metric_families
 
 import meshmq
 from node.broker.state import State
@@ -17,6 +16,7 @@ from tests.support import mqtt
 from tests.support.admin import call, put_queue
 from tests.support.load import take
 from tests.support.meshes import connect
+from tests.support.metrics import parse, scrape, value
 from tests.support.rest import post
 from tests.support.users import ADMIN_PASSWORD, TurnedAway, basic, put_user, try_login, visit
 from tests.support.waiting import eventually
@@ -27,27 +27,8 @@ METRIC = re.compile(r"\b(?:meshmq|process)_\w+")
 shared = pytest.mark.asyncio(loop_scope="module")
 
 
-def parse(text):
-    return [each for family in text_string_to_metric_families(text) for each in family.samples]
-
-
-async def scrape(node, headers=None):
-    status, text = await node.request("GET", "/metrics", headers=headers)
-    assert status == 200, text
-    return parse(text)
-
-
 def bearer(token):
     return {"Authorization": f"Bearer {token}"}
-
-
-def value(samples, name, **labels):
-    (found,) = (
-        each.value
-        for each in samples
-        if each.name == f"meshmq_{name}" and labels.items() <= each.labels.items()
-    )
-    return found
 
 
 def alerts():

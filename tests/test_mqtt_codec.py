@@ -216,7 +216,7 @@ def test_a_filter_finds_just_what_the_specification_says(text, names, slice_size
     for name in reversed(names):
         store.put(name, Record((0, "", 0, 0), 0, 1, (), 0, False, False, 1))
     while after is not None:
-        more, after = store.scan(parsed.patterns, after, slice_size)
+        more, after, _ = store.scan(parsed.patterns, after, slice_size)
         found += more
     assert sorted(found) == taken
 

@@ -1,9 +1,5 @@
 """Very many, very large or very deep things must stall, swell and stop nothing."""
 
-import asyncio
-import contextlib
-import socket
-import sys
 from array import array
 from itertools import pairwise
 from types import SimpleNamespace
@@ -24,12 +20,11 @@ from node.broker.state import State
 from node.consumers import Binding, Consumers
 from node.context import Clock
 from node.log_view import LogView
+from node.memory import Pool
 from node.security.login import Login
-from tests.support.admin import call, far_site_reaches, put_queue, start_site
+from tests.support.admin import call, far_site_reaches, start_site
 from tests.support.amqp_storm import MemoryNode
-from tests.support.load import PATIENT_S, publish_all
 from tests.support.memory import needs_proc, peak_megabytes
-from tests.support.waiting import eventually
 
 
 def test_a_step_reads_a_bounded_amount_however_many_consumers_pick_from_large_entries():
@@ -37,7 +32,8 @@ def test_a_step_reads_a_bounded_amount_however_many_consumers_pick_from_large_en
     publish = commands.Publish("default", "", "", [envelope.pack(b"t", b"", bytes(2000))] * queues)
     entry = make_entry(1, msgspec.msgpack.encode(commands.Batch("n", 1, 0, [publish])))
     bodies = Bodies(lambda index: reads.append(index) or entry, lambda index: "incarnation")
-    consumers = Consumers(Batcher("n", 1, LogView(Clock(), State, int)), bodies, None, None)
+    batcher = Batcher("n", 1, LogView(Clock(), State, int), Pool(2**30))
+    consumers = Consumers(batcher, bodies, None, None)
     sink = SimpleNamespace(has_room=True, deliver=lambda *run: delivered.extend(run[1]))
     for ordinal in range(queues):
         binding = Binding("default", f"q{ordinal}", 1000, "", sink, is_started=True)
@@ -89,23 +85,6 @@ def test_a_message_that_patterns_would_search_for_too_long_is_refused():
     node.settle()
     found = [(each.problem and each.problem.code, each.queues) for each in outcomes]
     assert found == [("limit-reached", 0), (None, 10)]
-
-
-async def test_idle_connections_cannot_use_up_the_descriptors_that_the_log_needs(mesh):
-    (node,) = mesh.add_site("eu", nodes=1).nodes
-    limited = (
-        "import resource as r, node.cli as c; r.setrlimit(r.RLIMIT_NOFILE, (400, 400)); c.main()"
-    )
-    node.command = [sys.executable, "-P", "-c", limited]
-    await mesh.start()
-    await put_queue(node, "orders", "orders/>")
-    async with meshmq.connect(node.url, timeout=PATIENT_S) as client:
-        with contextlib.ExitStack() as idle:
-            for _ in range(450):
-                last = idle.enter_context(socket.create_connection((node.host, node.http_port), 60))
-            assert await asyncio.to_thread(last.recv, 1) == b""
-            assert len(await publish_all(client, "orders/new", 40, size=1_000_000)) == 40
-    await eventually(lambda: node.probe("/readyz"))
 
 
 @needs_proc

@@ -7,11 +7,13 @@ import itertools
 import aiohttp
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import TestServer
 
 from meshmq.errors import MeshMQError
+from node import http_limits
 from node.protocols.rest import waits
+from node.throttles import Throttles
 from tests.support.admin import followers, put_queue, queue_reaches, start_site
+from tests.support.amqp_storm import MemoryNode
 from tests.support.load import drain, publish_all
 from tests.support.memory import needs_proc, peak_megabytes
 from tests.support.meshes import connect
@@ -136,10 +138,13 @@ async def test_a_reader_that_takes_nothing_is_hung_up_on_and_waits_are_counted(m
             outcome.set_result(request.transport is None or request.transport.is_closing())
         return response
 
-    app = web.Application()
+    app = web.Application(middlewares=[http_limits.limits])
     app.router.add_get("/", handler)
-    async with TestServer(app, host="127.0.0.1") as server:
-        _, writer = await asyncio.open_connection("127.0.0.1", server.port)
+    await (runner := web.AppRunner(app)).setup()
+    accept = Throttles(MemoryNode().gateway).acceptor(runner.server)
+    async with await asyncio.get_running_loop().create_server(accept, "127.0.0.1") as server:
+        _, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
         writer.write(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
         assert await asyncio.wait_for(outcome, DEADLINE_S)
         writer.transport.abort()
+    await runner.cleanup()

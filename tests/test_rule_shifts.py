@@ -14,8 +14,9 @@ from meshmq.templates.levels import Level
 from node.broker.rules.commands import Claim
 from node.broker.rules.parts import Lookup, Receiver, Rule, TopicTemplate
 from node.broker.state import State
-from node.rules import budgets, trial
-from node.rules.budgets import Budgets
+from node.memory import MemoryBudget, Pool
+from node.rules import trial
+from node.rules.budgets import Budgets, Share
 from node.rules.ledger import Ledger
 from node.rules.pipeline import Pipeline
 from node.rules.plans import Plan
@@ -38,7 +39,11 @@ def gateway_with(republish):
     access = SimpleNamespace(rights=lambda login: EVERYTHING)
     publishers = SimpleNamespace(republish=republish)
     return SimpleNamespace(
-        core=core, access=access, body_bytes_max=10**6, is_full=False, publishers=publishers
+        core=core,
+        access=access,
+        body_bytes_max=10**6,
+        is_full=lambda client: False,
+        publishers=publishers,
     )
 
 
@@ -53,7 +58,9 @@ def work_through(documents, value="'out'", **rule):
     gateway = gateway_with(republish)
     plan = Plan("default", "r", Rule(**rule), TopicTemplate(levels=(Level(value=value),)))
     ledger = Ledger(Claim("r", 1, 1), None, reports.append)
-    shift = Shift(gateway, plan, LOGIN, ledger, None, Budgets(), None, lambda is_stored: None)
+    shift = Shift(
+        gateway, plan, LOGIN, ledger, None, Budgets(Pool(2**26)), None, lambda is_stored: None
+    )
     envelopes = [envelope.pack(b"in", b"", json.dumps(each).encode()) for each in documents]
     shift.take(STAMP, envelopes, 0)
     for _ in documents:
@@ -98,9 +105,9 @@ def posting_shift(shared, requests, **rule):
 
 
 @pytest.mark.parametrize("rule", [{}, {"bundle_size": 1000}, {"lookup": Lookup("to")}])
-def test_stuck_rules_share_one_budget_and_leave_room_for_another(monkeypatch, rule):
-    monkeypatch.setattr(budgets, "STAGE_BYTES_MAX", limit := 800_000)
-    shared, requests = Budgets(), []
+def test_stuck_rules_share_one_budget_and_leave_room_for_another(rule):
+    pool = Pool(6 * (limit := 800_000))
+    shared, requests = Budgets(pool), []
     packed = envelope.pack(b"in", b"", b'"%b"' % (b"a" * 4000))
     stuck, taken = [posting_shift(shared, [], **rule) for _ in range(20)], 0
     healthy = posting_shift(shared, requests, **rule)
@@ -123,4 +130,14 @@ def test_stuck_rules_share_one_budget_and_leave_room_for_another(monkeypatch, ru
     assert answered >= 30 // (3 if "bundle_size" in rule else 1)
     for shift in (*stuck, healthy):
         shift.close()
-    assert shared == Budgets()
+    assert vars(shared) == vars(Budgets(pool)) and not pool.used
+
+
+def test_stuck_rules_with_huge_messages_stop_no_rule_of_another_tenant():
+    pool = MemoryBudget().rules
+    arrivals = Budgets(pool).arrivals
+    for _ in range(100):
+        if (stuck := Share(arrivals, "careless", 2**23)).has_room:
+            stuck.add(10_000_000)
+    assert arrivals.limit < pool.used < pool.limit
+    assert Share(arrivals, "other", 2**23).has_room

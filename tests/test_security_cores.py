@@ -139,7 +139,9 @@ def test_a_rate_allows_a_seconds_worth_at_once_and_saves_up_no_more():
 
 def test_audit_entries_wait_for_a_quorum_and_those_left_out_are_counted():
     sent = []
-    batcher = SimpleNamespace(is_full=False, submit=lambda command: sent.extend(command.entries))
+    batcher = SimpleNamespace(
+        is_full=lambda: False, submit=lambda command: sent.extend(command.entries)
+    )
     core = SimpleNamespace(clock=Clock(), me=SimpleNamespace(name="eu1"), batcher=batcher)
     core.state, core.view = State(), LogView(core.clock, State, int)
     auditor, core.has_quorum = Auditor(core), False

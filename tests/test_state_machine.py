@@ -1,5 +1,7 @@
 """The replicated state machine, fed with commands directly."""
 
+from itertools import product
+
 import msgspec
 import pytest
 from hypothesis import given
@@ -329,3 +331,17 @@ def test_a_restored_machine_behaves_as_one_that_never_stopped_and_the_books_bala
             assert all(one.in_flight.count <= one.credit for one in each.consumers)
             assert not each.is_exclusive or sum(bool(one.epoch) for one in each.consumers) <= 1
         command = some_command(steady, random)
+
+
+def test_runs_do_not_depend_on_how_the_tree_of_subscriptions_grew():
+    grown, restored = Site(), Site()
+    shapes = ["/".join(["a", *levels]) for levels in product("x*", repeat=5)]
+    for site in grown, restored:
+        site.put("q", subscriptions=("a/>",))
+        site.put("w", subscriptions=tuple(f"{each}/z{at}" for each in shapes for at in range(5)))
+        site.put("w", subscriptions=tuple(f"{each}/z0" for each in shapes[::4]))
+    restored.restore()
+    sent = [envelope.pack(topic, b"", b"") for topic in (b"a/x/x/x/x/x/k", b"a/y") * 10]
+    for site in grown, restored:
+        site.run(commands.Publish(TENANT, "", "", sent))
+    assert snapshot_of(grown.state) == snapshot_of(restored.state)

@@ -7,8 +7,8 @@ from tests.support import patched_node
 from tests.support.admin import call, start_site
 from tests.support.command_line import run
 from tests.support.logs import log_of
+from tests.support.metrics import scrape, value
 from tests.support.waiting import eventually
-from tests.test_metrics import scrape, value
 
 pytestmark = pytest.mark.pure
 
@@ -40,6 +40,7 @@ async def test_a_setting_of_a_later_release_waits_until_every_node_knows_it(mesh
     assert "no colour. It is waiting for eu2, eu3." in problem["message"]
     shown = (await run("status", "--url", first.http_url)).text
     assert "The site is at version 2. Its upgrade waits for eu2, eu3." in shown
+    assert "of its 512 MB budget." in shown
     assert shown.count(__version__) == 4
     samples = await scrape(first)
     assert (value(samples, "site_version"), value(samples, "upgrade_waiting_nodes")) == (2, 2)

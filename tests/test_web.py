@@ -1,7 +1,7 @@
 """Reading a request's body."""
 
 import weakref
-from unittest.mock import AsyncMock, Mock
+from unittest.mock import AsyncMock, MagicMock, Mock
 
 import pytest
 
@@ -23,7 +23,8 @@ async def test_a_body_that_is_cut_short_is_freed_while_its_error_lives():
             raise ConnectionResetError
         return pieces.pop()
 
-    request = Mock(content_length=100, headers={}, content=Mock(readany=AsyncMock(wraps=read)))
+    content = Mock(readany=AsyncMock(wraps=read), total_bytes=0)
+    request = MagicMock(content_length=100, headers={}, content=content)
     with pytest.raises(InvalidInput, match="cut short") as caught:
         await read_body(request, 100, Mock())
     assert caught.tb is not None and watched() is None

@@ -1,7 +1,6 @@
 """WebSocket framing, and the handshake, with a conversation that echoes."""
 
 import asyncio
-from types import SimpleNamespace
 
 import aiohttp
 import pytest
@@ -9,9 +8,12 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
+from node.admission import SITE
 from node.protocols import websocket_frames as frames
 from node.protocols.sockets import Sockets
 from node.protocols.websockets import Offer, upgrades
+from node.throttles import Throttles
+from tests.support.amqp_storm import MemoryNode
 
 
 def frame(opcode, payload, mask=b"\x01\x02\x03\x04", final=True):
@@ -63,6 +65,8 @@ def test_a_malformed_frame_has_its_status(data, status):
 
 
 class Echo:
+    client, input_bytes = SITE, (0, 0)
+
     def __init__(self, socket):
         self.socket, self.is_over = socket, False
 
@@ -84,13 +88,18 @@ class Echo:
 @pytest.fixture
 async def echo():
     loop = asyncio.get_running_loop()
-    sockets = Sockets(SimpleNamespace(is_full=False, wake=lambda: loop.call_soon(sockets.flush)))
+    gateway = MemoryNode().gateway
+    gateway.wake = lambda: loop.call_soon(lambda: (sockets.flush(), throttles.serve()))
+    sockets = Sockets(gateway, throttles := Throttles(gateway))
     offers = [Offer("/echo", ("echo",), Echo)]
     runner = web.AppRunner(web.Application(middlewares=[upgrades(sockets, offers)]))
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    async with aiohttp.ClientSession(f"http://127.0.0.1:{runner.addresses[0][1]}") as session:
+    server = await loop.create_server(throttles.acceptor(runner.server), "127.0.0.1", 0)
+    async with aiohttp.ClientSession(
+        f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    ) as session:
         yield session, sockets, runner
+    server.close()
     sockets.close()
     await runner.cleanup()
 

@@ -51,7 +51,7 @@ class MeshManagement:
             "counters": {
                 "direct_sent_to_sites": core.router.counters["direct_sent"],
                 "direct_dropped_between_nodes": core.router.counters["direct_dropped"],
-                "direct_dropped_for_subscribers": core.subscribers.dropped,
+                "direct_dropped_for_subscribers": core.fan_out.dropped,
                 "direct_refused": self._gateway.access.direct_refused,
                 "promotions_shed": self._gateway.publishers.promotions_shed,
                 "unreadable_frames": core.router.counters["unreadable_frames"],

@@ -1,6 +1,7 @@
 """Browsing, deleting, copying and moving a queue's messages. Methods raise MeshMQError."""
 
 import asyncio
+from math import inf
 
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, quoted
@@ -22,18 +23,24 @@ class MessageManagement:
     def __init__(self, management: Management, queues: QueueManagement, gateway: Gateway) -> None:
         self._management = management
         self._queues = queues
+        self._gateway = gateway
         self._core = gateway.core
 
     async def browse(
         self, tenant: str, name: str, query: Query, body_bytes: int | None
     ) -> Document:
         await self._management.catch_up()
-        return await self.page(*self._readable(tenant, name), query, body_bytes)
+        return await self.page(tenant, *self._readable(tenant, name), query, body_bytes)
 
     async def page(
-        self, backlog: Backlog, queue: Queue | None, query: Query, body_bytes: int | None
+        self,
+        tenant: str,
+        backlog: Backlog,
+        queue: Queue | None,
+        query: Query,
+        body_bytes: int | None,
     ) -> Document:
-        page = await self._management.read(browsing.page(self._core.bodies, backlog, queue, query))
+        page = await self._management.read(self._gateway.page(tenant, backlog, queue, query))
         return {
             "messages": [showing.message(each, body_bytes) for each in page.messages],
             "next_cursor": None if page.next_cursor is None else str(page.next_cursor),
@@ -43,7 +50,7 @@ class MessageManagement:
         await self._management.catch_up()
         backlog, queue = self._readable(tenant, name)
         sequence = await self._locate(backlog, name, message_id)
-        job = browsing.page(self._core.bodies, backlog, queue, Query(sequence, 1))
+        job = self._gateway.page(tenant, backlog, queue, Query(sequence, 1))
         for seen in (await self._management.read(job)).messages:
             if seen.sequence == sequence:
                 return showing.message(seen, None)
@@ -91,13 +98,15 @@ class MessageManagement:
         def wants(source: str) -> bool:
             return origin in (None, source) and source in queues and source not in refusals
 
-        counts = await self._management.read(browsing.count_origins(bodies, queue.backlog))
-        if origin is not None and origin not in counts and origin not in queues:
+        async def count() -> dict[str, int]:
+            return await self._management.read(browsing.count_origins(bodies, queue.backlog))
+
+        if origin is not None and origin not in queues and origin not in await count():
             raise MeshMQError(problems.queue_not_found(origin))
-        sent = sum(count for source, count in counts.items() if wants(source)) if dry_run else 0
-        cursor, end = None if dry_run else 0, queue.backlog.end
-        deadline = asyncio.get_running_loop().time() + _SENDING_BACK_S_MAX
-        while cursor is not None and asyncio.get_running_loop().time() < deadline:
+        sent, cursor, end = 0, None if dry_run else 0, queue.backlog.end
+        now, deadline = asyncio.get_running_loop().time, inf
+        started_at = now()
+        while cursor is not None and now() < deadline:
             job = browsing.dead_letters(bodies, queue.backlog, cursor, end, wants)
             by_origin, cursor = await self._management.read(job)
             for source, messages in by_origin.items():
@@ -105,6 +114,12 @@ class MessageManagement:
                 sent += moved.count
                 if moved.problem is not None:
                     refusals[source] = moved.problem
+            # Each request passes over those that stay, so it must do at least as much as that took.
+            if sent and deadline == inf:
+                deadline = now() + max(_SENDING_BACK_S_MAX, now() - started_at)
+        counts = await count() if cursor is None else {}  # Only the last request pays for it.
+        if dry_run:
+            sent = sum(number for source, number in counts.items() if wants(source))
         gone = [each for each in counts if each and each not in queues and origin in (None, each)]
         problem = next(iter([*refusals.values(), *map(problems.origin_gone, gone)]), None)
         return {

@@ -39,6 +39,8 @@ class NodeManagement:
             "term": core.replica.log.term,
             "commit_index": core.replica.commit_index,
             "applied_index": core.replica.applied_index,
+            "memory_budget_bytes": core.memory.total,
+            "buffer_bytes": sum(pool.used for pool in core.memory.pools.values()),
             "stale": is_stale,
             "waiting_for": core.roster.waiting_for or None,
             "nodes": [self._describe_node(member) for member in membership.members],

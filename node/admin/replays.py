@@ -46,7 +46,9 @@ class ReplayManagement:
         tenant = login.tenant
         query = query._replace(may_read=permissions.visible(self._access, login).may_read)
         await self._management.catch_up()
-        return await self._messages.page(self._find_log(tenant).backlog, None, query, body_bytes)
+        return await self._messages.page(
+            tenant, self._find_log(tenant).backlog, None, query, body_bytes
+        )
 
     async def trim(self, tenant: str, before_ms: int | None, dry_run: bool) -> Document:
         if not dry_run:

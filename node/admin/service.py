@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from meshmq.errors import MeshMQError, Problem, invalid
 from node import waiting
 from node.admin.views import Document as Document
-from node.batching import Done
+from node.admission import Done
 from node.broker import commands, problems
 from node.broker.effects import Result
 from node.broker.entries import fault_in

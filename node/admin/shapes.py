@@ -156,6 +156,7 @@ Site = shape(
     **dict.fromkeys(("term", "commit_index", "applied_index", "site_version"), int),
     upgrade_waits_for=list[str],
     skipped_entries=list[int],
+    **dict.fromkeys(("memory_budget_bytes", "buffer_bytes"), int),
     stale=bool,
     nodes=list[Facts],
 )

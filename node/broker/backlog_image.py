@@ -2,6 +2,7 @@
 
 import heapq
 from array import array
+from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -11,6 +12,8 @@ from consensus.disk import Bytes
 from meshmq.wire import DeadLetter
 from node.broker.backlog import CHUNK_BITS, ORDINAL_BITS, TYPECODES, Backlog, Chunk
 from node.broker.ranges import Ranges
+
+_SEEN_MAX = 512
 
 
 class Image(Struct, array_like=True, forbid_unknown_fields=True):
@@ -61,17 +64,33 @@ class Capture:
     def needs(self) -> "array[int]":
         """The log entries that hold a message of any backlog, each once and in order."""
         runs = [array("Q", sorted(self.indexes))]
+        seen: set[bytes] = set()  # Queues with the same subscriptions hold the same positions.
         for held, chunks in self._backlogs:
             backlog = Backlog()
             backlog.chunks = chunks
             runs.append(array("Q"))
             for span in Ranges.unpack(held):
                 for chunk, part in backlog.slices(*span):
-                    indexes = sorted({each >> ORDINAL_BITS for each in chunk.positions[part]})
+                    if (packed := (positions := chunk.positions[part]).tobytes()) in seen:
+                        continue
+                    if len(seen) < _SEEN_MAX:
+                        seen.add(packed)
+                    indexes = _entries_of(sorted(positions))
                     if runs[-1] and indexes[0] < runs[-1][-1]:  # A replay or a move went back.
                         runs.append(array("Q"))
                     runs[-1].extend(indexes)
-        return array("Q", (index for index, _ in groupby(heapq.merge(*runs))))
+        return array("Q", (index for index, _ in groupby(heapq.merge(*filter(None, runs)))))
+
+
+def _entries_of(positions: list[int]) -> list[int]:
+    """Where many messages share an entry, it is quicker to jump over them."""
+    if ((positions[-1] - positions[0]) >> ORDINAL_BITS) * 8 > len(positions):
+        return sorted({each >> ORDINAL_BITS for each in positions})
+    indexes, at = [], 0
+    while at < len(positions):
+        indexes.append(index := positions[at] >> ORDINAL_BITS)
+        at = bisect_left(positions, (index + 1) << ORDINAL_BITS, at)
+    return indexes
 
 
 def restore_backlog(backlog: Backlog, image: BacklogImage, arrays: Iterator[Bytes]) -> None:

@@ -391,7 +391,7 @@ class Batch(Struct, array_like=True, forbid_unknown_fields=True):
     boot: int
     number: int
     commands: list[Command]
-    cost_ns: int = 0  # Its node's estimate, which only sets the pace: see node/sifting.py.
+    cost_ns: int = 0  # Its node's estimate, which only sets the pace: see node/costs.py.
     # What its node knew when the commands were submitted: see lateness.py.
     tenant_index: int | None = None  # Of the entry that had made the newest tenant.
     asked_ms: int | None = None  # The log's time.

@@ -1,10 +1,12 @@
 """Commands that define tenants and queues."""
 
+from collections.abc import Sequence
+
 from msgspec import structs
 
 from meshmq.errors import Problem
 from meshmq.topics import ENDPOINT_PREFIX, MQTT_PREFIXES, RULE_PREFIX, SESSION_PREFIX, level_count
-from node.broker import flow, problems, replaying, settings
+from node.broker import flow, problems, replaying, settings, work
 from node.broker.commands import DeleteQueue, PutQueue, PutTenant
 from node.broker.effects import Evicted
 from node.broker.lease import Lease
@@ -81,7 +83,9 @@ def define(
         queue.lease = lease
     defaults = settings.DEAD_QUEUE_SETTINGS if queue is tenant.dead_queue else QueueSettings()
     new = changes.applied_to(defaults if replace else queue.settings)
-    if problem := _conflict(tenant, queue, new) or _excess(tenant, queue.settings, new):
+    if problem := _conflict(tenant, queue, new) or _excess(
+        tenant, new.subscriptions, queue.settings.subscriptions
+    ):
         return problem
     if name not in tenant.queues:
         state.note_created(tenant.name, "queue", name)
@@ -92,6 +96,21 @@ def define(
             consumer.timed = None
     _resettle(state, tenant, queue, new)
     state.stirred[queue] = None
+    return None
+
+
+def add_subscriptions(state: State, queue: Queue, subscriptions: list[str]) -> Problem | None:
+    """Like `define`, at a cost that hardly grows with the subscriptions that the queue has."""
+    tenant, old = state.tenants[queue.tenant], queue.settings.subscriptions
+    added = lacking(list(dict.fromkeys(subscriptions)), old)
+    if problem := _excess(tenant, added):
+        return problem
+    queue.settings = structs.replace(queue.settings, subscriptions=(*old, *added))
+    for subscription in added:
+        tenant.subscribe(("", queue.name), subscription)
+    tenant.subscription_count += len(added)
+    tenant.subscription_levels += level_count(added)
+    state.change_interest([], exported(queue, added))
     return None
 
 
@@ -130,14 +149,14 @@ def busy(queue: Queue, new: QueueSettings) -> Problem | None:
     return None
 
 
-def _excess(tenant: Tenant, old: QueueSettings, new: QueueSettings) -> Problem | None:
-    growth = len(new.subscriptions) - len(old.subscriptions)
+def _excess(tenant: Tenant, new: Sequence[str], old: Sequence[str] = ()) -> Problem | None:
+    growth = len(new) - len(old)
     limit = tenant.settings.max_subscriptions
     if limit is not None and growth > 0 and tenant.subscription_count + growth > limit:
         return problems.too_many("subscriptions by this tenant's max_subscriptions", limit)
     if tenant.subscription_count + growth > settings.SUBSCRIPTIONS_PER_TENANT_MAX:
         return problems.too_many("subscriptions in a tenant", settings.SUBSCRIPTIONS_PER_TENANT_MAX)
-    levels = level_count(new.subscriptions) - level_count(old.subscriptions)
+    levels = level_count(new) - level_count(old)
     if tenant.subscription_levels + levels > settings.SUBSCRIPTION_LEVELS_MAX:
         return problems.too_many(
             "levels in a tenant's subscriptions", settings.SUBSCRIPTION_LEVELS_MAX
@@ -178,13 +197,17 @@ def _resettle(state: State, tenant: Tenant, queue: Queue, new: QueueSettings) ->
     """Give a queue new settings, and bring routes and exported interest into line."""
     old, old_interest = queue.settings, exported(queue)
     queue.settings = new
+    count = len(old.subscriptions) + len(new.subscriptions)
+    state.work.add(work.QUEUE_NS + count * work.SUBSCRIPTION_NS // 2)
     tenant.has_had_selectors |= bool(new.selector)
+    tenant.has_had_last_values |= new.last_value != "none"
     if (old.owner, old.open_to_all) != (new.owner, new.open_to_all):
         state.users_version += 1
+    subscriber = "", queue.name
     for subscription in lacking(old.subscriptions, new.subscriptions):
-        tenant.unsubscribe(("", queue.name), subscription)
+        tenant.unsubscribe(subscriber, subscription)
     for subscription in lacking(new.subscriptions, old.subscriptions):
-        tenant.subscribe(("", queue.name), subscription)
+        tenant.subscribe(subscriber, subscription)
     tenant.subscription_count += len(new.subscriptions) - len(old.subscriptions)
     tenant.subscription_levels += level_count(new.subscriptions) - level_count(old.subscriptions)
     tenant.forget_routes()

@@ -8,6 +8,8 @@ from meshmq.errors import Problem
 from meshmq.wire import DeadLetter, Outcome
 from node.broker.commands import Command, Interest, Remove
 
+_ABSORBED_MAX = 1024
+
 
 @dataclass(frozen=True, slots=True)
 class Published:
@@ -67,13 +69,24 @@ class Past(NamedTuple):
     dead_letter: DeadLetter | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class CheckedOut:
     consumer: int
     sequence: int
     past: Past
     positions: "array[int]"
     parts: dict[int, tuple[int, ...]]
+
+    def absorb(self, following: "CheckedOut") -> bool:
+        """Take on the next messages if they are alike, so that each waits at eight bytes."""
+        count = len(self.positions)
+        if (following.sequence, following.past) != (self.sequence + count, self.past):
+            return False
+        if count >= _ABSORBED_MAX:  # What has been sent of it stays until all has.
+            return False
+        self.positions.extend(following.positions)
+        self.parts.update(following.parts)
+        return True
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """How messages enter a queue, come back to it and leave it, with every count kept in step."""
 
 from meshmq.wire import DeadLetter
+from node.broker import work
 from node.broker.backlog import Column, Run
 from node.broker.effects import Activated, Withdrawn
 from node.broker.history import Event
@@ -23,6 +24,7 @@ def enqueue(
     is_replayed: bool = False,
 ) -> None:
     backlog, count, size = queue.backlog, len(run.sizes), sum(run.sizes)
+    state.work.add(work.RUN_NS + count * work.COPY_NS)
     if is_replayed and (replay := queue.replay):
         start = replay.next
         backlog.put(start, run, state.now_ms)
@@ -58,6 +60,7 @@ def admit(state: State, queue: Queue, start: int, end: int) -> None:
 
 def remove(state: State, queue: Queue, start: int, end: int, event: Event) -> None:
     """Let go of messages that no consumer holds."""
+    state.work.add(work.RUN_NS)
     state.history.record(event, queue.place, start, end)
     state.tenants[queue.tenant].queued_bytes -= queue.forget(start, end)
     state.stirred[queue] = None
@@ -144,6 +147,7 @@ def give_back(
     state: State, queue: Queue, start: int, end: int, *, is_failure: bool, may_rest: bool = False
 ) -> None:
     """Deal with messages that have been taken back from a consumer."""
+    state.work.add(work.RUN_NS)
     state.history.record(Event.RETURNED, queue.place, start, end)
     state.stirred[queue] = None
     left = Ranges([(start, end)])

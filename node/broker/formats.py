@@ -19,7 +19,6 @@ ADDED_FIELDS = {
     2: {
         "Batch": "tenant_index asked_ms",
         "Bind": "claim",
-        "BootImage": "timely_index late_index",
         "Guard": "term deadline_ms seen_index audit",
         "Import": "routing",
         "Lease": "holder",
@@ -30,7 +29,8 @@ ADDED_FIELDS = {
         "Routing": "incarnation version",
         "SiteImage": "refused unselected routings",
         "StateImage": "created deleted_tenants skipped",
-        "TenantImage": "withdrawn",
+        "TenantImage": "withdrawn value_writers",
+        "ValueWriter": "index time_ms missed",
         "WithdrawnImage": "ends forgotten",
     },
 }

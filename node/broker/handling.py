@@ -1,5 +1,7 @@
 """Commands with which an operator deletes, copies and moves a queue's messages."""
 
+from collections.abc import Iterator
+
 from meshmq.errors import Problem, quoted
 from meshmq.topics import SESSION_PREFIX
 from node.broker import flow, problems, replaying
@@ -10,7 +12,7 @@ from node.broker.history import Event
 from node.broker.queue import Queue
 from node.broker.state import State
 from node.broker.tenant import Route
-from node.broker.traits import Traits
+from node.broker.traits import NO_TRAITS, Traits
 
 
 def purge(state: State, command: Purge) -> Problem | int:
@@ -40,18 +42,33 @@ def move(state: State, command: Move) -> Moved:
         return Moved(0, problems.kept_for_mqtt(target.name))
     count = 0
     for start, end, traits in command.messages:
-        for sequence in range(start, end):
-            if sequence not in source.backlog.held:
-                continue
-            (run,) = source.backlog.runs(sequence, sequence + 1)
-            own_traits = traits.cut(sequence - start, sequence - start + 1)
+        for first, run in _runs(state, command, source, target, start, end):
+            stop = first + len(run.sizes)
+            own_traits = traits.cut(first - start, stop - start)
             if problem := _refusal(state, target, run, own_traits, command.is_copy):
                 return Moved(count, problem)
             if not command.is_copy:
-                flow.seize(state, source, sequence, sequence + 1, Event.MOVED)
+                flow.seize(state, source, first, stop, Event.MOVED)
             flow.enqueue(state, target, run, own_traits)
-            count += 1
+            count += stop - first
     return Moved(count, None)
+
+
+def _runs(
+    state: State, command: Move, source: Queue, target: Queue, start: int, end: int
+) -> Iterator[tuple[int, Run]]:
+    """Yield what is still held, with its first sequence: together if all may go, or else singly."""
+    backlog = source.backlog
+    if state.version > 1 and source is not target and target.settings.last_value == "none":
+        is_held = not any(backlog.held.outside(start, end))
+        whole = Run(0, backlog.sizes(start, end).tolist() if is_held else [])
+        if whole.sizes and not _refusal(state, target, whole, NO_TRAITS, command.is_copy):
+            for run in backlog.runs(start, end):
+                yield start, run
+                start += len(run.sizes)
+    for sequence in range(start, end):
+        if sequence in backlog.held:
+            yield sequence, backlog.runs(sequence, sequence + 1)[0]
 
 
 def _refusal(

@@ -4,20 +4,17 @@ A record covers a run of messages, so batched traffic costs almost nothing. Full
 compressed and never change, so a search may read them on another thread.
 """
 
-import zlib
 from array import array
 from collections import deque
 from enum import IntEnum
 
 import msgspec
-from msgspec import Struct
+
+from node.broker.history_page import FIELDS, Page, Place, Summary
 
 MESSAGES_MIN = 1_000_000
 PAGE_RECORDS = 2048
 PAGES_MAX = 8192  # Enough for that many messages, sent one at a time, each to five queues.
-FIELDS = 6  # event, place, start, count, time, position
-
-Place = tuple[str, str, int]  # tenant, queue, its id. For an import: tenant, incarnation, 0.
 
 
 class Event(IntEnum):
@@ -33,35 +30,6 @@ class Event(IntEnum):
     MOVED = 9
 
 
-class Summary(Struct, array_like=True, forbid_unknown_fields=True):
-    since_ms: int = 0
-    last_index: int = 0  # Of the log entry that wrote its last record.
-    messages: int = 0
-    imports: dict[str, tuple[int, int]] = {}  # The span of origin positions, by incarnation.
-    lowest_position: int = 2**63  # Of those that arrived. An old message may arrive again.
-
-
-class Page(Struct, frozen=True):
-    summary: Summary
-    packed: bytes
-
-    @classmethod
-    def pack(cls, summary: Summary, places: list[Place], records: "array[int]") -> "Page":
-        # Like bytes of neighbouring records are nearly equal, and compress far better side by side.
-        raw, width = records.tobytes(), FIELDS * records.itemsize
-        columns = [raw[offset::width] for offset in range(width)]
-        return cls(summary, zlib.compress(msgspec.msgpack.encode((places, columns)), 1))
-
-    def unpack(self) -> tuple[list[Place], "array[int]"]:
-        places, columns = msgspec.msgpack.decode(
-            zlib.decompress(self.packed), type=tuple[list[Place], list[bytes]]
-        )
-        raw = bytearray(sum(map(len, columns)))
-        for offset, column in enumerate(columns):
-            raw[offset :: len(columns)] = column
-        return places, array("Q", raw)
-
-
 class History:
     def __init__(self) -> None:
         self.index = 0  # These two are of the entry that is being applied.
@@ -70,7 +38,7 @@ class History:
         self._paged_messages = 0
         self._summary = Summary()
         self._places: dict[Place, int] = {}
-        self._records = array("Q")
+        self._records: array[int] = array("Q")
 
     def count(self, messages: int) -> None:
         """Call once for messages that came in, however many places they went to.

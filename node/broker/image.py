@@ -15,12 +15,12 @@ from mesh.policy import Policy
 from mesh.versions import NEWEST
 from meshmq.topics import level_count
 from meshmq.wire import Outcome
-from node.broker import formats, replaying, tending
+from node.broker import formats, replaying, tending, work
 from node.broker.backlog_image import BacklogImage, Capture, Image, restore_backlog
 from node.broker.commands import Interest, SiteInterest
-from node.broker.history import Page, Summary
+from node.broker.history_page import Page, Summary
 from node.broker.idempotency import AcceptedKeys
-from node.broker.mqtt.book import DueWill
+from node.broker.mqtt.book import Book, DueWill
 from node.broker.mqtt.image import BookImage, capture_book, restore_book
 from node.broker.notes import Notes, NotesImage, Routing
 from node.broker.producers import Producer
@@ -33,6 +33,7 @@ from node.broker.settings import LinkSettings, ReplayLogSettings, TenantSettings
 from node.broker.sites import Outbox, RemoteSite
 from node.broker.state import Boot, ObjectName, State
 from node.broker.users import AuditEntry, Profile, User
+from node.broker.value_writer import ValueWriter
 from node.broker.withdrawn import WithdrawnImage, WithdrawnSubscriptions
 
 
@@ -57,6 +58,7 @@ class TenantImage(Image):
     semp_notes: SempNotes
     first_index: int
     withdrawn: WithdrawnImage | None = None
+    value_writers: dict[str, ValueWriter] = msgspec.field(default_factory=dict)
 
 
 class SiteImage(Image):
@@ -84,8 +86,6 @@ class BootImage(Image):
     next_batch: int
     parts: list[int]
     part_bytes: int
-    timely_index: int = 0
-    late_index: int = 0
 
 
 class Versioned(msgspec.Struct, array_like=True):
@@ -124,6 +124,17 @@ def _capture_log(log: ReplayLog, taken: Capture) -> ReplayLogImage:
     )
 
 
+def _capture_queue(state: State, queue: Queue, taken: Capture) -> QueueImage:
+    state.work.add(work.QUEUE_NS + queue.backlog.count * work.SAVED_MESSAGE_NS)
+    return capture_queue(queue, taken)
+
+
+def _capture_book(state: State, book: Book, taken: Capture) -> BookImage:
+    image = capture_book(book, taken)
+    state.work.add(len(book.sessions) * work.COMMAND_NS)
+    return image
+
+
 def _capture_site(site: RemoteSite, taken: Capture) -> SiteImage:
     outboxes = [
         (tenant, box.streams[:], taken.backlog(box.backlog))
@@ -154,7 +165,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
     boots = []
     for node, each in state.boots.items():
         progress = each.next_batch, each.parts[:], each.part_bytes
-        boots.append(BootImage(node, each.number, *progress, each.timely_index, each.late_index))
+        boots.append(BootImage(node, each.number, *progress))
         taken.indexes += each.parts
     sites = [_capture_site(site, taken) for site in state.sites.values()]
     tenants = [
@@ -163,14 +174,15 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
             tenant.settings,
             tenant.last_queue_id,
             tenant.retired_epoch,
-            [capture_queue(queue, taken) for queue in tenant.queues.values()],
+            [_capture_queue(state, queue, taken) for queue in tenant.queues.values()],
             _capture_log(tenant.replay_log, taken) if tenant.replay_log else None,
-            capture_book(tenant.mqtt, taken),
+            _capture_book(state, tenant.mqtt, taken),
             (dict(tenant.users), dict(tenant.profiles), tenant.is_guarded),
             tenant.rulebook.capture(),
             tenant.semp_notes.capture(),
             tenant.first_index,
             tenant.withdrawn.capture(),
+            dict(tenant.value_writers),
         )
         for tenant in state.tenants.values()
     ]
@@ -225,7 +237,6 @@ def restore(parts: Sequence[Bytes]) -> State:
     for each in image.boots:
         boot = state.boots[each.node] = Boot(each.number, each.next_batch)
         boot.parts, boot.part_bytes = each.parts, each.part_bytes
-        boot.timely_index, boot.late_index = each.timely_index, each.late_index
     for site in image.sites:
         _restore_site(state.site(site.name), site, arrays)
     for tenant in image.tenants:
@@ -264,6 +275,7 @@ def _restore_site(site: RemoteSite, image: SiteImage, arrays: Iterator[Bytes]) -
 def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -> None:
     tenant = state.add_tenant(image.name, image.settings, image.first_index)
     tenant.withdrawn = WithdrawnSubscriptions(image.withdrawn)
+    tenant.value_writers = image.value_writers
     tenant.last_queue_id, tenant.retired_epoch = image.last_queue_id, image.retired_epoch
     for site in state.sites.values():
         if outbox := site.outboxes.get(tenant.name):
@@ -273,6 +285,7 @@ def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -
         restore_queue(queue, stored, arrays)
         tenant.queued_bytes += queue.backlog.bytes
         tenant.has_had_selectors |= bool(queue.settings.selector)
+        tenant.has_had_last_values |= queue.settings.last_value != "none"
         tenant.subscription_count += len(queue.settings.subscriptions)
         tenant.subscription_levels += level_count(queue.settings.subscriptions)
         for subscription in queue.settings.subscriptions:

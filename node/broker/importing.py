@@ -109,7 +109,7 @@ def _runs(
 ) -> Iterator[tuple[Route, int, int]]:
     """The origin accepted these, so one that is no longer wanted or allowed is kept as dead."""
     policy, envelopes = state.border.policy, command.envelopes
-    for route, first, end in publishing.routed_runs(tenant, envelopes, command.stamp, start):
+    for route, first, end in publishing.routed_runs(state, tenant, envelopes, command.stamp, start):
         queues = tuple(each for each in route.queues if each.name not in command.note.passed_over)
         local = (
             Route() if command.note.is_copy else route._replace(queues=queues, sites=(), notes=())

@@ -5,6 +5,7 @@ changed meanwhile. docs/architecture.md lists what protects each kind of command
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,14 +13,15 @@ from meshmq.envelope import topic_of
 from meshmq.errors import Problem
 from node.broker import commands, problems
 from node.broker.backlog import ORDINAL_BITS
-from node.broker.commands import Batch, Command, Guard
+from node.broker.commands import Command, Guard
 from node.broker.lease import Lease, LeaseClaim
 from node.broker.mqtt.commands import Open
 from node.broker.rules.commands import DeletePart, PutPart, Sighted
 from node.broker.settings import QueueSettings
-from node.broker.state import Boot, Delay, ObjectName, State
+from node.broker.state import ObjectName, State
 from node.broker.tenant import Route, Tenant
 from node.broker.traits import Traits
+from node.broker.value_writer import ValueWriter
 
 LATE_MS = 3000  # An election takes less.
 
@@ -173,15 +175,27 @@ def is_superseded_claim(lease: Lease, node: str, claim: LeaseClaim) -> bool:
     return claim.seen_index < holder.index and claim.asked_ms <= holder.claim.asked_ms
 
 
-def delay_of(state: State, boot: Boot, batch: Batch, index: int) -> Delay | None:
-    """Note whether a node's batch is late. Returns None if it is not, or does not say."""
-    if batch.asked_ms is None:
+class Delay(NamedTuple):
+    """Of a value that is late."""
+
+    asked_ms: int
+    missed_indexes: range  # Entries in which its own node wrote none of the tenant's values.
+
+
+def note_value(state: State, tenant: Tenant, index: int) -> Delay | None:
+    """Call before a retained or last value is written. Returns None unless it is late.
+
+    A node sends a tenant's values in the order that it took them, so none of its own is newer.
+    """
+    if state.asked is None:
         return None
-    if state.now_ms - batch.asked_ms <= LATE_MS:
-        boot.timely_index, boot.late_index = index, 0
-        return None
-    boot.late_index = boot.late_index or index
-    return Delay(batch.asked_ms, range(boot.timely_index + 1, boot.late_index))
+    node, asked_ms = state.asked
+    last, missed = tenant.value_writers.get(node, ValueWriter()), None
+    if state.now_ms - asked_ms > LATE_MS:
+        is_same_delay = last.missed is not None and asked_ms < last.time_ms
+        missed = last.missed if is_same_delay else (last.index + 1, index)
+    tenant.value_writers[node] = ValueWriter(index, state.now_ms, missed)
+    return None if missed is None else Delay(asked_ms, range(*missed))
 
 
 def would_replace_newer_value(

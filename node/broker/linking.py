@@ -1,7 +1,7 @@
 """Commands about other sites: their interest, the links to them, and this site's rules."""
 
 from meshmq.errors import Problem
-from node.broker import problems, settings
+from node.broker import problems, settings, work
 from node.broker.commands import (
     ForgetSite,
     Interest,
@@ -26,11 +26,13 @@ def record_interest(state: State, command: SiteInterest, index: int) -> None:
 def _reroute(state: State, site: str, added: list[Interest], removed: list[Interest]) -> None:
     owed = state.sites[site].owed
     for name, queue, subscription in removed:
+        state.work.add(work.SUBSCRIPTION_NS)
         if queue == retained.INTEREST and name in owed:
             owed[name].pop(subscription, None)
         if name in state.tenants:
             state.tenants[name].unsubscribe((site, queue), subscription)
     for name, queue, subscription in added:
+        state.work.add(work.SUBSCRIPTION_NS)
         if name in state.tenants:
             state.tenants[name].subscribe((site, queue), subscription)
             if queue == retained.INTEREST and state.tenants[name].mqtt.retained.records:

@@ -21,6 +21,7 @@ from node.broker import (
     skipping,
     tending,
     tickets,
+    work,
 )
 from node.broker.backlog import ORDINAL_BITS, Run
 from node.broker.commands import Batch, Command
@@ -78,14 +79,16 @@ class Machine:
 
     def _run_all(self, boot: Boot, batch: Batch, index: int, term: int) -> list[Result]:
         state, position = self.state, index << ORDINAL_BITS
-        state.delay = lateness.delay_of(state, boot, batch, index)
+        state.asked = None if batch.asked_ms is None else (batch.node, batch.asked_ms)
         skipped = self.skips.get((index, term)) if self.skips else None
         results: list[Result] = []
         guard: commands.Guard | None = None
         for slot, command in enumerate(batch.commands):
             self._slot = slot
+            state.work.add(work.COMMAND_NS)
             run: Run | None = None
             if isinstance(command, commands.Publish | commands.Import):
+                state.work.add(len(command.envelopes) * work.MESSAGE_NS)
                 run = _arrival(boot, command, position)
                 position += len(command.envelopes)
             result: Result
@@ -120,9 +123,7 @@ class Machine:
         if batch.number == 0 and (boot is None or batch.boot > boot.number):
             if boot is not None:
                 self._lose(batch.node, boot)
-            # After a snapshot, a new boot sends what the last one had left waiting.
-            timely_index = 0 if boot is None else boot.timely_index
-            boot = self.state.boots[batch.node] = Boot(batch.boot, timely_index=timely_index)
+            boot = self.state.boots[batch.node] = Boot(batch.boot)
         if boot is None or (batch.boot, batch.number) != (boot.number, boot.next_batch):
             return None
         boot.next_batch += 1

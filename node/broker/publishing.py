@@ -6,13 +6,13 @@ from meshmq.envelope import Stamp, message_id, topic_of
 from meshmq.errors import Problem
 from meshmq.layout import by_topic
 from meshmq.wire import Outcome
-from node.broker import flow, idempotency, lateness, problems, traits
+from node.broker import flow, idempotency, lateness, problems, traits, work
 from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK, Run
 from node.broker.commands import Once, Publish
 from node.broker.effects import Published
 from node.broker.mqtt import retaining
 from node.broker.ranges import alike
-from node.broker.state import Delay, State
+from node.broker.state import State
 from node.broker.tenant import Route, Tenant
 from node.broker.traits import NO_TRAITS, Traits
 from node.selectors.fields import Candidate
@@ -67,9 +67,7 @@ def _store(
     outcomes: list[Outcome] = []
     index, ordinal = arrival.position >> ORDINAL_BITS, arrival.position & ORDINAL_MASK
     stamp = Stamp(state.incarnation, index, ordinal, state.now_ms, command.user, command.client_id)
-    # A numbered message is resent through another node, and a rule's is void once its epoch ends.
-    delay = state.delay if command.numbering is None and command.source is None else None
-    runs = _judge(tenant, command, stamp, arrival.sizes, start, delay)
+    runs = _judge(state, tenant, command, stamp, arrival.sizes, start)
     for route, first, end, wishes, problem in runs:
         outcome = Outcome(sequence + first, end - first, problem)
         if problem is None:
@@ -106,19 +104,22 @@ def put(state: State, tenant: Tenant, route: Route, run: Run, wishes: Traits) ->
 
 
 def _judge(
+    state: State,
     tenant: Tenant,
     command: Publish,
     stamp: Stamp,
     sizes: list[int],
     start: int,
-    delay: Delay | None,
 ) -> Iterator[tuple[Route, int, int, Traits, Problem | None]]:
     """Yield runs of messages that share a fate. Each is stored before the next is judged."""
     envelopes, store = command.envelopes, tenant.mqtt.retained
+    # A numbered message is resent through another node, and a rule's is void once its epoch ends.
+    may_be_overtaken = command.numbering is None and command.source is None
 
     def refusal(route: Route, first: int, end: int, wishes: Traits) -> Problem | None:
-        if delay is not None:
-            for at in range(first, end):
+        is_value = command.is_retained or route.has_last_values
+        if is_value and (delay := lateness.note_value(state, tenant, stamp.index)) is not None:
+            for at in range(first, end) if may_be_overtaken else ():
                 own = wishes.cut(at - first, at - first + 1)
                 if lateness.would_replace_newer_value(
                     delay, tenant, route, envelopes[at], own, command.is_retained
@@ -129,33 +130,45 @@ def _judge(
             return store.refusal(tenant.settings, envelopes[first:end], sizes[first:end])
         return problem
 
-    for route, first, end in routed_runs(tenant, envelopes, stamp, start, command.is_retained):
+    is_retained = command.is_retained
+    for route, first, end in routed_runs(state, tenant, envelopes, stamp, start, is_retained):
         wishes = traits_for(route, envelopes[first:end], stamp)
         is_unwanted = command.mandatory and not (route.is_durable or route.problem)
-        if not is_unwanted and refusal(route, first, end, wishes) is None:
-            yield route, first, end, wishes, None
-            continue
-        for at in range(first, end):
-            own = wishes.cut(at - first, at - first + 1)
-            problem = refusal(route, at, at + 1, own)
+        at, count = first, end - first
+        while at < end:
+            stop = min(at + count, end)
+            own = wishes.cut(at - first, stop - first)
+            problem = refusal(route, at, stop, own)
+            if stop - at > 1 and (is_unwanted or problem is not None):
+                # Halving finds what still fits in a few runs, where each may go to many queues.
+                count = (stop - at) // 2 if state.version > 1 else 1
+                continue
             if is_unwanted:
-                problem = problems.no_match(topic_of(command.envelopes[at]).decode())
-            yield route, at, at + 1, own, problem
+                problem = problems.no_match(topic_of(envelopes[at]).decode())
+            yield route, at, stop, own, problem
+            at, count = stop, count * 2 if problem is None and state.version > 1 else count
 
 
 def traits_for(route: Route, envelopes: list[bytes], stamp: Stamp) -> Traits:
     if not route.queues:
         return NO_TRAITS
-    is_keyed = any(queue.settings.is_keyed for queue in route.queues)
+    is_keyed = route.is_keyed and any(queue.settings.is_keyed for queue in route.queues)
     return traits.read(envelopes, stamp.time_ms, keys=is_keyed)
 
 
 def routed_runs(
-    tenant: Tenant, envelopes: list[bytes], stamp: Stamp, start: int, is_retained: bool = False
+    state: State,
+    tenant: Tenant,
+    envelopes: list[bytes],
+    stamp: Stamp,
+    start: int,
+    is_retained: bool = False,
 ) -> Iterator[tuple[Route, int, int]]:
     route_of = tenant.retained_route if is_retained else tenant.routes.__getitem__
     for route, first, end in by_topic(envelopes, route_of, start):
+        state.work.add((end - first) * route.match_cost.ns)
         if route.is_selective:
+            state.work.add((end - first) * (route.selector_ns + len(route.queues) * work.RUN_NS))
             narrowed = [_narrow(route, stamp, at, envelopes[at]) for at in range(first, end)]
             yield from alike(narrowed, first)
         else:

@@ -6,12 +6,13 @@ from itertools import repeat
 
 from meshmq import topics
 from node.broker.backlog import Backlog, Column, Run
-from node.broker.counters import Counters, Meter
-from node.broker.history import Place
+from node.broker.counters import Counters
+from node.broker.history_page import Place
 from node.broker.keys import Keys
 from node.broker.lanes import Lanes
 from node.broker.lease import Lease
 from node.broker.ranges import NO_END, Range, Ranges, alike
+from node.broker.rates import Meter
 from node.broker.replay import Replay
 from node.broker.settings import QueueSettings
 from node.broker.timetable import NEVER, Timetable

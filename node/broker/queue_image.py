@@ -4,19 +4,24 @@ from array import array
 from collections.abc import Iterator
 from copy import copy
 
+from msgspec.structs import replace
+
 from consensus.disk import Bytes
 from node.broker.backlog_image import BacklogImage, Capture, Image, restore_backlog
-from node.broker.counters import Counters, Meter
+from node.broker.counters import Counters
 from node.broker.lanes import Lanes
 from node.broker.lease import Lease
 from node.broker.queue import Consumer, Queue
 from node.broker.ranges import Ranges
+from node.broker.rates import Meter
 from node.broker.replay import Replay
 from node.broker.settings import QueueSettings
 from node.broker.timetable import Timetable
 
 LanesImage = list[tuple[int, bytes]]
 TimetableImage = tuple[int, list[tuple[bytes, bytes]]]
+
+_NO_TIMES: TimetableImage = 0, []
 
 
 class ConsumerImage(Image):
@@ -66,7 +71,7 @@ def capture_queue(queue: Queue, taken: Capture) -> QueueImage:
         queue.id,
         queue.settings,
         queue.epoch,
-        copy(queue.counters),
+        replace(queue.counters),
         queue.lease and copy(queue.lease),
         queue.replay and copy(queue.replay),
         [_capture_consumer(each) for each in queue.consumers],
@@ -106,22 +111,24 @@ def _capture_stages(queue: Queue) -> StagesImage:
         queue.expired,
         queue.outdated,
     )
-    timetables = [
-        (table.swept, [(times.tobytes(), runs.tobytes()) for times, runs in table.blocks])
-        for table in _timetables(queue)
-    ]
     newest = queue.keys.newest
     return StagesImage(
         _capture_lanes(queue.ready),
-        [each.pack() for each in ranges],
-        timetables,
-        array("Q", list(newest)).tobytes(),
-        array("Q", list(newest.values())).tobytes(),
+        [each.pack() if each.count else b"" for each in ranges],
+        [_capture_timetable(each) for each in _timetables(queue)],
+        array("Q", list(newest)).tobytes() if newest else b"",
+        array("Q", list(newest.values())).tobytes() if newest else b"",
     )
 
 
+def _capture_timetable(table: Timetable) -> TimetableImage:
+    if not (table.blocks or table.swept):
+        return _NO_TIMES
+    return table.swept, [(times.tobytes(), runs.tobytes()) for times, runs in table.blocks]
+
+
 def _capture_lanes(lanes: Lanes) -> LanesImage:
-    return sorted((priority, lane.pack()) for priority, lane in lanes.by_priority.items())
+    return sorted([(priority, lane.pack()) for priority, lane in lanes.by_priority.items()])
 
 
 def _timetables(queue: Queue) -> tuple[Timetable, ...]:

@@ -49,7 +49,7 @@ def rehearse(
     """Returns the first refusal, or else how many messages each change would destroy."""
     stand_in, losses = State(), []
     gone: list[Queue] = []
-    stand_in.now_ms = state.now_ms
+    stand_in.now_ms, stand_in.work = state.now_ms, state.work
     stand_in.links, stand_in.border.policy = dict(state.links), state.border.policy
     stand_in.tenants = _Copies(state.tenants, partial(_tenant, stand_in, gone))
     for at, change in enumerate(changes):

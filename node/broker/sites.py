@@ -7,7 +7,7 @@ from mesh.policy import Policy, TopicList
 from meshmq.topics import OUTBOX_PREFIX
 from node.broker.backlog import Backlog
 from node.broker.commands import Interest, SiteInterest
-from node.broker.history import Place
+from node.broker.history_page import Place
 from node.broker.mqtt import retained
 from node.broker.notes import Notes, Routing
 from node.broker.ranges import NO_END

@@ -2,7 +2,7 @@
 
 from collections.abc import MutableMapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from meshmq.topics import DEFAULT_TENANT, NO_EXPORT_PREFIX
 from node.broker.backlog import Run
@@ -21,6 +21,7 @@ from node.broker.sites import Border, Outbox, RemoteSite
 from node.broker.tenant import Tenant
 from node.broker.timers import Timers
 from node.broker.users import AuditEntry, AuditTrail
+from node.broker.work import RUN_NS, Work
 
 Item = TypeVar("Item")
 
@@ -30,13 +31,6 @@ ObjectName = tuple[str, str, str]  # A tenant, a kind such as "queue", and a nam
 # hands so fast, and they stay below 2**53, which JavaScript can hold, until the year 2109.
 _EPOCHS_PER_MS = 2048
 _EPOCH_LEAP = 2**32
-
-
-class Delay(NamedTuple):
-    """Of a batch that is late."""
-
-    asked_ms: int
-    missed_indexes: range  # The entries that were written while its node was held up.
 
 
 @dataclass(slots=True)
@@ -49,8 +43,6 @@ class Boot:
     parts: list[int] = field(default_factory=list)  # Entries of the large message on its way.
     part_bytes: int = 0
     clients: dict[int, MqttSession] = field(default_factory=dict)  # By connection.
-    timely_index: int = 0  # Of its last batch that was not late.
-    late_index: int = 0  # Of its first since then, if any.
 
 
 class State:
@@ -79,7 +71,8 @@ class State:
         self.deleted_tenants: dict[str, Routing] = {}  # The first interest that lacked each.
         self.skipped: list[int] = []  # Entries with a command that the operator had skipped.
         # Not replicated: what the entry being applied asks for.
-        self.delay: Delay | None = None
+        self.work = Work()
+        self.asked: tuple[str, int] | None = None  # The node of the batch, and its `asked_ms`.
         self.newest_tenant_index = 0  # No tenant was made by a later entry.
         self.effects: list[Effect] = []
         self.stirred: dict[Queue, None] = {}  # Queues that may now have something to hand out.
@@ -180,6 +173,7 @@ class State:
         return outboxes[tenant]
 
     def export(self, tenant: Tenant, site: str, run: Run, note: Note) -> None:
+        self.work.add(RUN_NS)
         outbox = self.outbox(site, tenant.name)
         number = outbox.backlog.end
         outbox.backlog.append(run, self.now_ms)
@@ -237,14 +231,16 @@ class State:
             tenant.forget_routes()
 
 
-def exported(queue: Queue) -> list[Interest]:
+def exported(queue: Queue, only: list[str] | None = None) -> list[Interest]:
     return [
         (queue.tenant, queue.name, subscription)
-        for subscription in queue.settings.subscriptions
+        for subscription in (queue.settings.subscriptions if only is None else only)
         if not subscription.startswith(NO_EXPORT_PREFIX)
     ]
 
 
 def lacking(items: Sequence[Item], others: Sequence[Item]) -> list[Item]:
+    if not (items and others):
+        return list(items)
     present = set(others)
     return [item for item in items if item not in present]

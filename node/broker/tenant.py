@@ -2,10 +2,11 @@
 
 from collections.abc import MutableMapping
 from typing import NamedTuple
+from zlib import crc32
 
 from msgspec.structs import replace
 
-from meshmq.cache import TopicCache
+from meshmq.cache import MATCHES_MAX, TopicCache
 from meshmq.errors import Problem
 from meshmq.topics import (
     DEAD_MESSAGE_QUEUE,
@@ -16,7 +17,7 @@ from meshmq.topics import (
     SubscriptionTree,
     pattern_of,
 )
-from node.broker import problems
+from node.broker import problems, work
 from node.broker.mqtt import retained
 from node.broker.mqtt.book import Book
 from node.broker.notes import Note, notes_for
@@ -29,13 +30,27 @@ from node.broker.settings import DEAD_QUEUE_SETTINGS, TenantSettings
 from node.broker.sites import Border
 from node.broker.traits import NO_TRAITS, Traits
 from node.broker.users import Profile, User
+from node.broker.value_writer import ValueWriter
 from node.broker.withdrawn import WithdrawnSubscriptions
 
 Subscriber = tuple[str, str]  # A queue's site ("" for this one), and its name.
 Match = tuple[Subscriber, str]  # With the subscription.
 
-_LOCAL_ROUTES_MAX = 1024
-_ENQUEUE_NS = 10_000  # Selectors may break a run into single messages, for every queue.
+_ROUTE_OVERHEAD = 256  # In matches, whose number bounds the memory of the routes that are kept.
+_VISITS_FREE = 50  # An ordinary match is part of what any message costs.
+
+
+class MatchCost:
+    """It depends on how a node's tree grew. Runs end where routes differ, so all are equal."""
+
+    def __init__(self, ns: int = 0) -> None:
+        self.ns = ns
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, MatchCost)
+
+    def __hash__(self) -> int:
+        return 0
 
 
 class Route(NamedTuple):
@@ -45,12 +60,27 @@ class Route(NamedTuple):
     is_logged: bool = False
     is_selective: bool = False  # Some of the queues take only what their selectors match.
     notes: tuple[Note, ...] = ()  # One for each site.
-    selector_ns: int = 0  # What those selectors cost: see node/sifting.py.
-    search_ns: int = 0
+    is_keyed: bool = False  # Some of the queues deal with each message by itself.
+    # The rest is for reckoning a message's cost: see node/costs.py.
+    selector_ns: int = 0
+    search_ns: int = 0  # For each byte of its topic and header.
+    match_cost: MatchCost = MatchCost()
 
     @property
     def is_durable(self) -> bool:
         return bool(self.queues or self.sites)
+
+    @property
+    def has_last_values(self) -> bool:
+        return self.is_keyed and any(each.settings.last_value != "none" for each in self.queues)
+
+
+class _Alike(NamedTuple):
+    """The topics that match the same patterns. Only other sites can tell them apart."""
+
+    sites: list[str]
+    has_far_groups: bool
+    routes: dict[object, Route]
 
 
 class Tenant:
@@ -69,7 +99,9 @@ class Tenant:
         self.is_guarded = False  # Once it has had a user, even an open node checks names.
         self.last_queue_id = 0
         self.retired_epoch = 0  # So that a queue which is made again never repeats an epoch.
-        self.has_had_selectors = False  # Not replicated: it only spares a node some look-ups.
+        # These two are not replicated: they only spare a node some look-ups.
+        self.has_had_selectors = self.has_had_last_values = False
+        self.value_writers: dict[str, ValueWriter] = {}  # By node.
         self.subscription_count = 0
         self.subscription_levels = 0
         # A message counts once for each queue and outbox that holds it.
@@ -80,7 +112,8 @@ class Tenant:
         self.rulebook = Rulebook()
         self.semp_notes = SempNotes()
         self.routes = TopicCache(self._route, lambda route: len(route.queues))
-        self._local_routes: dict[tuple[bool, tuple[Match, ...]], Route] = {}
+        self._alike: dict[tuple[str, ...], _Alike] = {}
+        self._alike_size = 0
         self._keepers: SubscriptionTree[str] = SubscriptionTree()  # Sites, for retained messages.
         self._border = border
         self._tree: SubscriptionTree[Match] = SubscriptionTree()
@@ -101,7 +134,8 @@ class Tenant:
 
     def forget_routes(self) -> None:
         self.routes.clear()
-        self._local_routes.clear()
+        self._alike.clear()
+        self._alike_size = 0
 
     def matches(self, topic: str) -> dict[Subscriber, tuple[list[str], list[str]]]:
         """Return each queue that subscribes to a topic, with what matched: for it, and against."""
@@ -149,42 +183,58 @@ class Tenant:
                 return Route(problem=kept_for_rule(name))
             if self.queues[name].is_endpoint:
                 return Route(problem=problems.not_for_endpoints("published to by name"))
-            return Route((self.queues[name],), is_logged=is_logged)
-        # Topics that match alike share a route, unless it leads to a site, whose lists may differ.
-        key = is_logged, tuple(self._tree.match(topic))
-        if (route := self._local_routes.get(key)) is None:
-            route = self._work_out_route(topic, is_logged)
-            if len(self._local_routes) >= _LOCAL_ROUTES_MAX:
-                self._local_routes.clear()
-            if not any(site for (site, _), _ in key[1]):
-                self._local_routes[key] = route
+            queue = self.queues[name]
+            return Route((queue,), is_logged=is_logged, is_keyed=_takes_singly(queue))
+        return self._shared_route(topic, is_logged)
+
+    def _shared_route(self, topic: str, is_logged: bool) -> Route:
+        """Topics that match alike share a route, so a new one costs little however far it leads."""
+        visits = self._tree.visits
+        patterns = self._tree.patterns(topic)
+        visits = max(self._tree.visits - visits - _VISITS_FREE, 0)
+        if self._alike_size >= MATCHES_MAX:
+            self.forget_routes()
+        if (alike := self._alike.get(patterns)) is None:
+            far = [subscriber for subscriber, _ in self._tree.targets(patterns) if subscriber[0]]
+            has_groups = any(name.startswith(GROUP_PREFIX) for _, name in far)
+            alike = self._alike[patterns] = _Alike(
+                sorted({site for site, _ in far}), has_groups, {}
+            )
+            self._alike_size += len(patterns)
+        barred = tuple(site for site in alike.sites if self.barrier(site, topic))
+        counts = range(2, len(alike.sites) + 1) if alike.has_far_groups else range(0)
+        picks = tuple(crc32(topic.encode()) % count for count in counts)  # As in `notes_for`.
+        key = is_logged, barred, picks, visits.bit_length()
+        if (route := alike.routes.get(key)) is None:
+            route = self._work_out_route(topic, is_logged, barred)
+            route = alike.routes[key] = route._replace(match_cost=MatchCost(visits * work.VISIT_NS))
+            self._alike_size += len(route.queues) + _ROUTE_OVERHEAD
         return route
 
-    def _work_out_route(self, topic: str, is_logged: bool) -> Route:
+    def _work_out_route(self, topic: str, is_logged: bool, barred: tuple[str, ...]) -> Route:
         # Sorted, because a tree rebuilt from a snapshot has another order than one that grew.
         wanted = sorted(each for each, (_, against) in self.matches(topic).items() if not against)
         queues = tuple(self.queues[name] for site, name in wanted if not site)
-        barred = {site for site in {site for site, _ in wanted} if self.barrier(site, topic)}
         notes = notes_for(topic, [each for each in wanted if each[0] not in barred])
         selectors = [selector for queue in queues if (selector := queue.selector) is not None]
-        enqueue_ns = _ENQUEUE_NS * len(queues) if selectors else 0
         return Route(
             queues,
             tuple(notes),
             notes=tuple(notes.values()),
             is_logged=is_logged,
             is_selective=bool(selectors),
-            selector_ns=enqueue_ns + sum(each.cost_ns for each in selectors),
+            selector_ns=sum(each.cost_ns for each in selectors),
             search_ns=sum(each.search_ns for each in selectors),
+            is_keyed=any(map(_takes_singly, queues)),
         )
 
     def refusal(
         self, route: Route, sizes: list[int], traits: Traits = NO_TRAITS, now_ms: int = 0
     ) -> Problem | None:
         """Say why messages of these sizes cannot go to every place on their route."""
-        count, size = len(sizes), sum(sizes)
+        count, size, largest = len(sizes), sum(sizes), max(sizes)
         for queue in route.queues:
-            if problem := _queue_refusal(queue, sizes, traits, now_ms):
+            if problem := _queue_refusal(queue, count, size, largest, traits, now_ms):
                 return problem
         policy = self._border.policy
         for site in route.sites:
@@ -216,14 +266,20 @@ class Tenant:
         return limit is None or self.queued_bytes + size <= limit
 
 
-def _queue_refusal(queue: Queue, sizes: list[int], traits: Traits, now_ms: int) -> Problem | None:
+def _takes_singly(queue: Queue) -> bool:
+    return queue.settings.order_by_key or queue.settings.last_value != "none"
+
+
+def _queue_refusal(
+    queue: Queue, more: int, more_bytes: int, largest: int, traits: Traits, now_ms: int
+) -> Problem | None:
     settings, backlog = queue.settings, queue.backlog
     if settings.publishing_paused:
         return problems.queue_paused(queue.name)
-    count, size = backlog.count + len(sizes), backlog.bytes + sum(sizes)
+    count, size = backlog.count + more, backlog.bytes + more_bytes
     if settings.overflow == "drop-oldest":
-        count, size = 1, max(sizes)
-    elif len(sizes) == 1 and (replaced := queue.replaced_by(traits, now_ms)) is not None:
+        count, size = 1, largest
+    elif more == 1 and (replaced := queue.replaced_by(traits, now_ms)) is not None:
         count, size = count - 1, size - backlog.sizes(replaced, replaced + 1)[0]
     if settings.max_messages is not None and count > settings.max_messages:
         return problems.queue_full(queue.name, "max_messages", settings.max_messages)

@@ -5,7 +5,7 @@ It happens once for each entry, so that a batch's messages and credit meet in as
 
 from itertools import islice
 
-from node.broker import consuming, definitions, flow, problems, replaying, tickets
+from node.broker import consuming, definitions, flow, problems, replaying, tickets, work
 from node.broker.backlog import Backlog, Column
 from node.broker.commands import Unbind
 from node.broker.effects import Activated, CheckedOut, Evicted, Past, Unexamined
@@ -32,6 +32,7 @@ def tend(state: State) -> None:
         while state.stirred_logs:
             replaying.retain(state, state.stirred_logs.popitem()[0])
         for queue in list(state.stirred):  # Dead-lettering may stir more.
+            state.work.add(work.TEND_NS)
             if _chore_ms(queue) <= state.now_ms:
                 effort = _do_chores(state, queue, effort)
             if queue.lease is not None and queue.lease.ends_ms <= state.now_ms:
@@ -72,12 +73,14 @@ def set_timer(state: State, queue: Queue) -> None:
 def _chore_ms(queue: Queue) -> int:
     if (queue.parked.count and not queue.is_replaying) or _is_withdrawing(queue):
         return 0
-    times = [queue.due_times.next_ms, queue.rest_times.next_ms, queue.expiry_times.next_ms]
+    time_ms = min(
+        min(queue.due_times.next_ms, queue.rest_times.next_ms), queue.expiry_times.next_ms
+    )
     if timeout_ms := queue.settings.ack_timeout_ms:
-        times += (
-            each.timed_since_ms + timeout_ms for each in queue.consumers if each.timed is not None
-        )
-    return min(times)
+        for consumer in queue.consumers:
+            if consumer.timed is not None:
+                time_ms = min(time_ms, consumer.timed_since_ms + timeout_ms)
+    return time_ms
 
 
 def _is_withdrawing(queue: Queue) -> bool:
@@ -145,6 +148,8 @@ def _time_out(state: State, queue: Queue) -> None:
 
 def _hand_out(state: State, queue: Queue) -> bool:
     """Returns whether it stopped only to keep the entry short."""
+    if not queue.consumers:
+        return False
     runs = 0
     tickets.dismiss_spent(state, queue)
     for consumer in queue.activate():
@@ -167,6 +172,7 @@ def _hand_out(state: State, queue: Queue) -> bool:
 
 def _deliver(state: State, consumer: Consumer, past: Past, start: int, end: int) -> None:
     backlog, counters = consumer.queue.backlog, consumer.queue.counters
+    state.work.add(work.RUN_NS)
     counters.delivered += end - start
     counters.redelivered += (end - start) * past.redelivered
     if consumer.node == state.local_node:

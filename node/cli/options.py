@@ -68,6 +68,13 @@ _OPTIONS = (
         "The largest body to accept, at most 30MB. [default: 10MB]",
     ),
     Option(
+        "memory-budget",
+        values.memory_budget,
+        "SIZE",
+        "The memory that the node keeps to, apart from its queues' index and its clients' "
+        "sessions. At least 128MB. [default: 512MB]",
+    ),
+    Option(
         "receiver-network",
         read_network,
         "[!]CIDR",

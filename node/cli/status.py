@@ -43,6 +43,8 @@ def _print_site(site: Document) -> None:
     # During an upgrade, a node of release 0.1.0 may be the one to answer.
     if "site_version" in site:
         _print_version(site)
+        held, budget = site["buffer_bytes"] / 1e6, site["memory_budget_bytes"] / 1e6
+        output.say(f"Buffers on {site['node']} hold {held:,.0f} MB of its {budget:,.0f} MB budget.")
 
 
 def _print_version(site: Document) -> None:

@@ -10,6 +10,7 @@ from meshmq.envelope import BODY_BYTES_CEILING
 from meshmq.errors import InvalidInput
 from meshmq.topics import check_name
 from meshmq.units import parse_size
+from node.memory import BUDGET_BYTES_MIN
 
 LOG_LEVELS = ("debug", "info", "warning", "error")
 
@@ -92,6 +93,12 @@ def switch(text: str) -> bool:
 def body_size(text: str) -> int:
     if (count := parse_size(text)) > BODY_BYTES_CEILING:
         raise ValueError(f"Use at most 30MB, which is {BODY_BYTES_CEILING:,} bytes.")
+    return count
+
+
+def memory_budget(text: str) -> int:
+    if (count := parse_size(text)) < BUDGET_BYTES_MIN:
+        raise ValueError("Use at least 128MB. A number with no unit is in bytes.")
     return count
 
 

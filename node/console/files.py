@@ -36,7 +36,22 @@ async def _serve(request: web.Request) -> web.StreamResponse:
         "Referrer-Policy": "same-origin",
         "X-Content-Type-Options": "nosniff",
     }
-    return web.FileResponse(path, headers=headers)
+    # Not a FileResponse, whose sendfile works only on a bare socket.
+    body, tag = _content(path)
+    is_cached = any(each.value == tag for each in request.if_none_match or ())
+    response = (
+        web.Response(status=304, headers=headers)
+        if is_cached
+        else web.Response(body=body, headers=headers)
+    )
+    response.etag = tag
+    return response
+
+
+@cache
+def _content(path: Path) -> tuple[bytes, str]:
+    body = path.read_bytes()
+    return body, hashlib.sha256(body).hexdigest()[:32]
 
 
 @cache

@@ -1,6 +1,7 @@
 """A leader's dealings with the other sites, for one term."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from math import inf
 
 import msgspec
@@ -13,13 +14,16 @@ from mesh.topology import SiteRoute
 from meshmq import topics, wire
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput, invalid
-from node import sifting
+from meshmq.topics import OUTBOX_PREFIX
+from node import costs
+from node.admission import SITE
 from node.batching import Batcher
 from node.bodies import WORK_PER_STEP, Bodies
 from node.broker import commands
 from node.broker.notes import NO_NOTE
 from node.broker.sites import Outbox, RemoteSite
 from node.broker.state import State
+from node.broker.work import SUBSCRIPTION_NS
 from node.context import Clock
 from node.forwarding import letters
 from node.forwarding.exports import Exporter
@@ -52,6 +56,13 @@ class _Link:
     in_effect: tuple[str, int] | None = None  # Its interest, once all our nodes have applied it.
     interest_at: float = -inf  # When that last changed.
     exporters: dict[str, Exporter] = field(default_factory=dict)
+    # By tenant: the stream and the end of the imports that wait for the log, and how many they are.
+    logging: dict[str, tuple[str, int, int]] = field(default_factory=dict)
+
+    def logged(self, tenant: str, _: object) -> None:
+        stream, end, unanswered = self.logging.pop(tenant)
+        if unanswered > 1:
+            self.logging[tenant] = stream, end, unanswered - 1
 
 
 class Forwarder:
@@ -84,10 +95,10 @@ class Forwarder:
             match content := wire.decode(letters.decoder, letter.payload):
                 case Status():
                     self._take_status(link, content)
-                case InterestPiece() if not self._batcher.is_full:
+                case InterestPiece() if not self._batcher.has_no_memory(SITE[0]):
                     self._take_interest(letter, content)
-                case Export() if not self._batcher.is_full and has_disk_room:
-                    self._take_export(letter.origin.site, content)
+                case Export() if has_disk_room:
+                    self._take_export(link, letter.origin.site, content)
         except InvalidInput as error:
             log.warning("ignored a site's letter", peer_site=letter.origin.site, reason=str(error))
 
@@ -182,11 +193,12 @@ class Forwarder:
         # A bad one would otherwise be in the log, where every node would meet it at every start.
         for _, _, subscription in piece.added:
             topics.check_subscription(subscription, on_queue=True)
-        self._batcher.submit_as_leader(
-            commands.SiteInterest(
-                letter.origin.site, letter.origin.incarnation, *msgspec.structs.astuple(piece)
-            )
-        )
+        origin = letter.origin.site, letter.origin.incarnation
+        command = commands.SiteInterest(*origin, *msgspec.structs.astuple(piece))
+        # The pieces before the last are only put by, and take effect with it.
+        items = piece.piece * letters.PIECE_ITEMS + len(piece.added) + len(piece.removed)
+        cost_ns = items * SUBSCRIPTION_NS if piece.piece + 1 == piece.pieces else 0
+        self._batcher.submit_as_leader(command, None, cost_ns, (SITE[0], OUTBOX_PREFIX + origin[0]))
 
     def _send_outboxes(self, link: _Link, site: RemoteSite) -> bool:
         has_more, now = False, self._clock.now
@@ -225,23 +237,30 @@ class Forwarder:
             exporter.released = confirmed
             self._batcher.submit_as_leader(commands.Release(site, tenant, stream, confirmed))
 
-    def _take_export(self, origin: str, export: Export) -> None:
+    def _take_export(self, link: _Link, origin: str, export: Export) -> None:
         """Log only what can be imported now. The origin keeps the rest, and sends it again."""
         tenant, site = self._state.tenants.get(export.tenant), self._state.sites.get(origin)
         expected = site.imported.get((export.tenant, export.stream), 0) if site else 0
+        client = export.tenant, OUTBOX_PREFIX + origin
+        if self._batcher.has_no_memory(export.tenant):
+            return
+        # A costly letter may take longer than its origin's patience, and so come again.
+        stream, logged, unanswered = link.logging.get(export.tenant, ("", 0, 0))
+        if unanswered and stream == export.stream:
+            expected = max(expected, logged)
         routing = export.routing if self._state.version > 1 else None
         imports, number = [], export.number
         if not export.runs and tenant is not None and self._state.version > 1:
             source = export.tenant, origin, export.stream, number, export.held
-            self._batcher.submit_as_leader(commands.Import(*source, _NO_STAMP, []))
+            self._batcher.submit_as_leader(commands.Import(*source, _NO_STAMP, []), source=client)
         for place, (stamp, envelopes) in enumerate(export.runs):
             foreign.check_run(stamp, envelopes)
             if not stamp.index:
                 raise invalid("frame", "An export holds a message that has no id.")
-            for run, cost_ns in sifting.split(tenant, envelopes):
+            note = export.notes.get(place, NO_NOTE)
+            for run, cost_ns in costs.split(tenant, envelopes, is_retained=note.is_retained):
                 if number + len(run) > expected:
                     source = export.tenant, origin, export.stream, number, export.held
-                    note = export.notes.get(place, NO_NOTE)
                     command = commands.Import(*source, stamp, run, note=note, routing=routing)
                     imports.append((command, cost_ns))
                 number, stamp = number + len(run), stamp.skip(len(run))
@@ -249,5 +268,10 @@ class Forwarder:
             return
         first = imports[0][0].envelopes[max(expected - imports[0][0].number, 0)]
         if not tenant.queued_bytes or tenant.has_import_room(len(first)):
+            if export.number <= expected or not expected:  # Else one before it was lost.
+                link.logging[export.tenant] = export.stream, number, unanswered + len(imports)
+            else:
+                link.logging[export.tenant] = stream, logged, unanswered + len(imports)
             for command, cost_ns in imports:
-                self._batcher.submit_as_leader(command, None, cost_ns)
+                done = partial(link.logged, export.tenant)
+                self._batcher.submit_as_leader(command, done, cost_ns, client)

@@ -5,16 +5,22 @@ from typing import Any
 
 from consensus.disk import FileDisk
 from meshmq.version import __version__
+from node import ports
 from node.core import Core
 from node.gateway import Gateway
 from node.metrics.sheet import Rows, Sheet
+from node.protocols.sockets import CONNECTIONS_MAX
+from node.throttles import Throttles
 
 _PROTOCOLS = "native", "mqtt", "amqp", "rest"
 # A series that first appears above 0 shows no increase, so the usual reasons are always there.
 _REFUSALS = (
     *("queue-full", "queue-paused", "outbox-full", "tenant-full", "disk-full", "no-match"),
     *("not-authorized", "rate-limited", "no-quorum", "overloaded", "body-too-large"),
+    "limit-reached",
 )
+_SLOWINGS = "turn", "log", "fan-out", "memory"
+_SHEDDINGS = "not-reading", "not-sending", "open-files", "connections"
 _LINK_STATES = "up", "quiet", "down", "refused"
 
 
@@ -25,7 +31,8 @@ def add_traffic(sheet: Sheet, gateway: Gateway) -> None:
     refused = dict.fromkeys(_REFUSALS, 0) | publishes.refused
     sheet.counter("refused", "Messages turned away with an error.", _by("reason", refused))
     drops = {
-        "slow-subscriber": core.subscribers.dropped,
+        "slow-subscriber": core.fan_out.dropped,
+        "overloaded": core.fan_out.shed,
         "between-nodes": core.router.counters["direct_dropped"],
         "not-allowed": gateway.access.direct_refused,
         "not-queued": gateway.publishers.promotions_shed,
@@ -34,6 +41,25 @@ def add_traffic(sheet: Sheet, gateway: Gateway) -> None:
     connections = dict.fromkeys(_PROTOCOLS, 0) | gateway.access.count_by_protocol()
     sheet.gauge("connections", "Clients that are logged in.", _by("protocol", connections))
     sheet.gauge("subscriptions", "Direct subscriptions on this node.", core.subscribers.count)
+
+
+def add_load(sheet: Sheet, gateway: Gateway, throttles: Throttles) -> None:
+    memory = gateway.memory
+    sheet.gauge("memory_budget_bytes", "The node's --memory-budget.", memory.total)
+    used = {name: pool.used for name, pool in memory.pools.items()}
+    sheet.gauge("buffer_bytes", "What each kind of buffer holds.", _by("buffer", used))
+    limits = {name: pool.limit for name, pool in memory.pools.items()}
+    sheet.gauge("buffer_limit_bytes", "Its share of the budget.", _by("buffer", limits))
+    sheet.histogram("loop_lag_seconds", "How late the event loop's timers are.", throttles.lags)
+    slowed = dict.fromkeys(_SLOWINGS, 0) | gateway.slowed
+    sheet.counter(
+        "clients_slowed", "Times that a client's input had to wait.", _by("reason", slowed)
+    )
+    shed = dict.fromkeys(_SHEDDINGS, 0) | gateway.shed
+    sheet.counter("clients_shed", "Connections closed or turned away.", _by("reason", shed))
+    sheet.gauge("sockets", "Clients' connections, logged in or not.", len(throttles.all))
+    allowed = min(ports.clients_allowed(), CONNECTIONS_MAX)
+    sheet.gauge("sockets_limit", "How many it may have.", allowed)
 
 
 def add_site(sheet: Sheet, core: Core) -> None:

@@ -10,6 +10,7 @@ from node.gateway import Gateway
 from node.metrics.tallies import Durations
 from node.security import permissions
 from node.security.login import METRICS_TOKEN
+from node.throttles import Throttles
 from node.web import login_of, route
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -19,6 +20,7 @@ def install(
     app: web.Application,
     gateway: Gateway,
     switchboard: Switchboard,
+    throttles: Throttles,
     disk: FileDisk,
     syncs: Durations,
 ) -> None:
@@ -43,6 +45,7 @@ def install(
             of_tenants.add(sheet, state, tenants, max(core.clock.wall_ms, state.now_ms))
             if is_whole:
                 of_node.add_traffic(sheet, gateway)
+                of_node.add_load(sheet, gateway, throttles)
                 of_node.add_site(sheet, core)
                 of_node.add_disk(sheet, core, disk)
                 of_node.add_mesh(sheet, core, switchboard.describe_links())

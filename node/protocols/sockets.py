@@ -5,6 +5,7 @@ A protocol supplies a `Conversation`, which does no I/O, and sees its socket as 
 
 import asyncio
 import contextlib
+from collections import deque
 from collections.abc import Callable
 from typing import Protocol, cast
 
@@ -14,7 +15,12 @@ from meshmq import wire
 from meshmq.addresses import Address
 from meshmq.errors import Problem
 from node import tls
+from node.admission import SITE, Source
 from node.gateway import Gateway
+from node.memory import SMALL_BYTES, Piece
+from node.throttle import throttle_of
+from node.throttles import NO_FILES, Throttles
+from node.turns import TURN_S
 
 log = structlog.get_logger()
 
@@ -22,10 +28,13 @@ BEAT_S = wire.HEARTBEAT_INTERVAL_S
 LOGIN_S_MAX = 10.0
 LOGIN_BYTES_MAX = 64 * 2**10
 _CLOSING_S_MAX = 2.0
-_CONNECTIONS_MAX = 50_000
+CONNECTIONS_MAX = 50_000
+_WRITE_BYTES_MAX = 2**18
+_WRITE_COST_S = 0.00002
+_WRITE_BYTE_S = 1e-9
 
 STOPPING = Problem("node-stopping", "The node is stopping.", "Connect to another node.")
-TOO_MANY = Problem("limit-reached", f"The node has {_CONNECTIONS_MAX:,} connections already.")
+TOO_MANY = Problem("limit-reached", f"The node has {CONNECTIONS_MAX:,} connections already.")
 
 
 class Wire(Protocol):
@@ -47,11 +56,21 @@ class Wire(Protocol):
     def unwritten_bytes(self) -> int:
         """It is for the conversation to keep this within a bound."""
 
-    def write(self, data: bytes) -> None:
-        """All that is written during one step of the core leaves together."""
+    @property
+    def has_memory(self) -> bool:
+        """Whether the node's budget lets it be sent more messages. Answers may always be sent."""
+
+    def write(self, data: Piece) -> None:
+        """One step's writes leave together. Bytes that other wires are given too are held once."""
+
+    def hold_output(self, size: int) -> None:
+        """Count bytes that the conversation keeps for its client or, if negative, has let go of."""
+
+    def defer(self) -> None:
+        """Have the conversation resumed in its turn, and not in the midst of a step."""
 
     def pause(self) -> None:
-        """Stop reading until the gateway is no longer full. The conversation is then resumed."""
+        """Stop reading until the log has room for this client. The conversation is then resumed."""
 
     def hold(self, is_held: bool) -> None:
         """Stop reading for a reason of the conversation's own, or go on."""
@@ -66,6 +85,14 @@ class Conversation(Protocol):
     @property
     def is_over(self) -> bool:
         """Once it is, it gets neither input nor beats."""
+
+    @property
+    def client(self) -> Source:
+        """Its tenant and its client id, once it has logged in."""
+
+    @property
+    def input_bytes(self) -> tuple[int, int]:
+        """How much input it holds, and how much it will when the present message is whole."""
 
     def receive(self, data: bytes) -> None: ...
 
@@ -88,29 +115,31 @@ Start = Callable[[Wire], Conversation]
 class Sockets:
     """All the connections of a node's clients."""
 
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self, gateway: Gateway, throttles: Throttles) -> None:
         self.gateway = gateway
+        self.throttles = throttles
         self.connections: dict[Connection, None] = {}
         self.unflushed: list[Connection] = []
-        self.paused: dict[Connection, None] = {}
+        self.paused: dict[Connection, None] = {}  # The one that has waited longest comes first.
         self.is_closed = False
         self._heart = asyncio.create_task(self._beat())
 
     def acceptor(self, start: Start) -> Callable[[], asyncio.Protocol]:
-        """For `loop.create_server`."""
+        """To go above a throttle."""
         return lambda: Connection(self, start)
 
     def flush(self) -> None:
         """Call after each step of the core: all that it sent a client then shares one write."""
-        unflushed, self.unflushed = self.unflushed, []
-        for connection in unflushed:
-            connection.flush()
-        while self.paused and not self.gateway.is_full:
-            connection = next(iter(self.paused))  # The one that has waited longest.
-            try:
-                connection.resume()
-            except Exception:
-                connection.fail()
+        self.throttles.writes.serve()
+        while self.unflushed:
+            unflushed, self.unflushed = self.unflushed, []
+            for connection in unflushed:
+                connection.flush_in_turn()
+
+    def resume(self) -> None:
+        """Call after each step too."""
+        for connection in [each for each in self.paused if each.may_resume()]:
+            connection.defer()
 
     def close(self) -> None:
         self.is_closed = True
@@ -120,14 +149,15 @@ class Sockets:
                 connection.conversation.end(STOPPING, retry=True)
 
     async def _beat(self) -> None:
+        timer = self.throttles.reads.timer
         while True:
             await asyncio.sleep(BEAT_S)
+            started_at = timer()
             for connection in list(self.connections):
-                try:
-                    if not connection.conversation.is_over:
-                        connection.conversation.beat(is_reading=connection not in self.paused)
-                except Exception:
-                    connection.fail()
+                connection.beat()
+                if timer() - started_at > TURN_S:
+                    await asyncio.sleep(0)
+                    started_at = timer()
 
 
 class Connection(asyncio.Protocol):
@@ -138,10 +168,13 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, sockets: Sockets, start: Start) -> None:
         self._sockets = sockets
+        self._gateway = sockets.gateway
         self._start = start
-        self._pieces: list[bytes] = []
-        self._piece_bytes = 0
-        self._is_closed = self._is_held = False
+        self._client = SITE
+        self._pieces: deque[Piece] | None = None  # An idle connection keeps none.
+        self._sent_bytes = 0  # Of the first piece.
+        self._is_closed = self._is_held = self._is_blocked = self._has_sent_end = False
+        self._is_flush_due = self._is_resuming = self._awaits_log = self._has_heard_end = False
 
     @property
     def peer(self) -> str:
@@ -159,26 +192,55 @@ class Connection(asyncio.Protocol):
 
     @property
     def unwritten_bytes(self) -> int:
-        return self._piece_bytes + self._transport.get_write_buffer_size()
+        return self._throttle.output.shared - self._sent_bytes + self._throttle.buffered_bytes
 
-    def write(self, data: bytes) -> None:
-        if self._is_closed:
+    @property
+    def has_memory(self) -> bool:
+        return self._throttle.has_memory
+
+    def write(self, data: Piece) -> None:
+        if self._is_closed or not data:
             return
-        if not self._pieces:
-            self._sockets.unflushed.append(self)
-            self._sockets.gateway.wake()
+        if self._pieces is None:
+            self._pieces = deque()
+            self._flush_soon()
         self._pieces.append(data)
-        self._piece_bytes += len(data)
+        self._gateway.memory.output.count_piece(self._throttle.output, data, 1)
 
-    def flush(self) -> None:
-        pieces, self._pieces, self._piece_bytes = self._pieces, [], 0
-        if pieces and not self._transport.is_closing():
-            self._send(pieces)
+    def hold_output(self, size: int) -> None:
+        self._throttle.output.add(size)
+
+    def flush_in_turn(self) -> None:
+        cost_s = _WRITE_COST_S + min(self.unwritten_bytes, _WRITE_BYTES_MAX) * _WRITE_BYTE_S
+        self._sockets.throttles.writes.run(self._throttle.tenant, self._flush, cost_s)
 
     def pause(self) -> None:
+        self._awaits_log = True
+        self._wait("log")
+
+    def defer(self) -> None:
+        if self._is_resuming:
+            return
+        self._is_resuming, throttle = True, self._throttle
         if not self._is_closed:
-            self._sockets.paused[self] = None
+            self._sockets.paused.setdefault(self)
             self._transport.pause_reading()
+        throttle.throttles.reads.line.push(throttle.tenant, self._resume, throttle.cost_s)
+        self._gateway.wake()
+
+    def may_resume(self) -> bool:
+        return not self._is_resuming and self._reason_to_wait() is None
+
+    def beat(self) -> None:
+        if self.conversation.is_over:
+            return
+        try:
+            is_slowed = self in self._sockets.paused or self._throttle.is_slowed
+            self.conversation.beat(is_reading=not is_slowed)
+            if self._throttle.input.account.held:
+                self._count_input()  # It may have gone on by itself, after an answer from the log.
+        except Exception:
+            self.fail()
 
     def hold(self, is_held: bool) -> None:
         if is_held != self._is_held and not self._is_closed:
@@ -188,25 +250,17 @@ class Connection(asyncio.Protocol):
             elif self not in self._sockets.paused:
                 self._transport.resume_reading()
 
-    def resume(self) -> None:
-        self._sockets.paused.pop(self, None)
-        if not self._is_held:
-            self._transport.resume_reading()
-        if not self.conversation.is_over:
-            self.conversation.resume()
-
     def close(self) -> None:
         # Closing with input unread would reset the connection, and the client might never see
         # why. So the input is thrown away until the client hangs up, or its time is over.
         if self._is_closed:
             return
-        self.flush()
         self._is_closed = True
         self._sockets.paused.pop(self, None)
+        self._throttle.reserve(0, 0)
         self._transport.resume_reading()
+        self._flush()
         if not self._transport.is_closing():
-            with contextlib.suppress(OSError):
-                self._send_end()
             asyncio.get_running_loop().call_later(_CLOSING_S_MAX, self._transport.abort)
 
     def fail(self) -> None:
@@ -218,13 +272,20 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         sockets = self._sockets
         self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(0)  # Output waits here, where it can be shared.
+        self._throttle = throttle_of(transport)
+        self._throttle.on_shed = self._shed
         self.conversation = self._start(self)
         sockets.connections[self] = None
-        if sockets.is_closed or len(sockets.connections) > _CONNECTIONS_MAX:
-            self.conversation.end(STOPPING if sockets.is_closed else TOO_MANY, retry=True)
+        if sockets.is_closed or self._throttle.is_spare:
+            self.conversation.end(STOPPING if sockets.is_closed else NO_FILES, retry=True)
+        elif len(sockets.connections) > CONNECTIONS_MAX:
+            self._gateway.shed["connections"] += 1
+            self.conversation.end(TOO_MANY, retry=True)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._is_closed = True
+        self._drop_output()
         del self._sockets.connections[self]
         self._sockets.paused.pop(self, None)
         self.conversation.disconnected()
@@ -232,16 +293,127 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if not self.conversation.is_over:
             self.conversation.receive(data)
+            self._after_input()
 
-    def eof_received(self) -> None:
-        # The transport now closes, but only once its output is read, which may be never.
-        if self._transport.get_write_buffer_size():
+    def eof_received(self) -> bool:
+        # The transport closes only once its output is read, which may be never.
+        has_output = self._pieces is not None
+        if not self._has_heard_end and (has_output or self._transport.get_write_buffer_size()):
             asyncio.get_running_loop().call_later(_CLOSING_S_MAX, self._transport.abort)
+        self._has_heard_end = True
+        return has_output
+
+    def pause_writing(self) -> None:
+        self._is_blocked = True
 
     def resume_writing(self) -> None:
-        self._sockets.gateway.wake()
+        self._is_blocked = False
+        self._gateway.wake()
+        if self._pieces is not None:
+            self._flush_soon()
 
-    def _send(self, pieces: list[bytes]) -> None:
+    def _reason_to_wait(self) -> str | None:
+        if self._awaits_log and self._gateway.is_full(self._client):
+            return "log"
+        if self._gateway.is_behind(self._client):
+            return "fan-out"
+        # Its answers would otherwise grow without bound, since it does not read them.
+        return "memory" if self._is_blocked and self._throttle.output.room <= 0 else None
+
+    def _wait(self, reason: str) -> None:
+        if not self._is_closed and self not in self._sockets.paused:
+            self._gateway.slowed[reason] += 1
+            self._sockets.paused[self] = None
+            self._transport.pause_reading()
+
+    def _resume(self) -> None:
+        self._is_resuming = False
+        if self.conversation.is_over or (self in self._sockets.paused and not self.may_resume()):
+            return  # It keeps its place among those that are paused.
+        self._awaits_log = False
+        self._sockets.paused.pop(self, None)
+        try:
+            self.conversation.resume()
+            self._after_input()
+        except Exception:
+            self.fail()
+        if not (self._is_held or self in self._sockets.paused):
+            self._transport.resume_reading()
+
+    def _after_input(self) -> None:
+        if not self._is_closed:
+            self._notice_login()
+            self._count_input()
+            if (reason := self._reason_to_wait()) is not None:
+                self._wait(reason)
+
+    def _count_input(self) -> None:
+        held, wanted = self.conversation.input_bytes
+        if wanted or self._throttle.input.account.held:
+            self._throttle.reserve(held, wanted)
+
+    def _notice_login(self) -> None:
+        if (client := self.conversation.client) != self._client:
+            self._client, output = client, self._throttle.output
+            for piece in self._pieces or ():
+                self._gateway.memory.output.count_piece(output, piece, -1)
+            self._throttle.belong_to(client[0])
+            for piece in self._pieces or ():
+                self._gateway.memory.output.count_piece(output, piece, 1)
+            self._throttle.reserve(*self.conversation.input_bytes)
+
+    def _flush_soon(self) -> None:
+        if not self._is_flush_due:
+            self._is_flush_due = True
+            self._sockets.unflushed.append(self)
+            self._gateway.wake()
+
+    def _flush(self) -> None:
+        self._is_flush_due = False
+        if self._transport.is_closing():
+            self._drop_output()
+            return
+        if not self._is_closed:
+            self._notice_login()
+        if self._pieces is not None and not self._is_blocked:
+            self._send(self._take_output(self._pieces))
+            if self._pieces is not None and not self._is_blocked:
+                self._flush_soon()
+        if self._is_closed and self._pieces is None and not self._has_sent_end:
+            self._has_sent_end = True
+            with contextlib.suppress(OSError):
+                self._send_end()
+        if self._has_heard_end and self._pieces is None:
+            self._transport.close()
+
+    def _take_output(self, pieces: deque[Piece]) -> list[Piece]:
+        """What the socket will not take is a copy of its own, so a tight pool gives out little."""
+        pool, output, taken = self._gateway.memory.output, self._throttle.output, []
+        room = min(max(output.room // 128, SMALL_BYTES), _WRITE_BYTES_MAX)
+        while pieces and room > 0:
+            piece, start = pieces[0], self._sent_bytes
+            if start or len(piece) > room:
+                piece = memoryview(piece)[start : start + room]
+            taken.append(piece)
+            room, self._sent_bytes = room - len(piece), start + len(piece)
+            if self._sent_bytes == len(pieces[0]):
+                pool.count_piece(output, pieces.popleft(), -1)
+                self._sent_bytes = 0
+        if not pieces:
+            self._pieces = None
+        return taken
+
+    def _drop_output(self) -> None:
+        for piece in self._pieces or ():
+            self._gateway.memory.output.count_piece(self._throttle.output, piece, -1)
+        self._pieces, self._sent_bytes = None, 0
+
+    def _shed(self, problem: Problem) -> None:
+        if not self.conversation.is_over:
+            self.conversation.end(problem, retry=True)
+        self._drop_output()
+
+    def _send(self, pieces: list[Piece]) -> None:
         self._transport.write(b"".join(pieces))
 
     def _send_end(self) -> None:

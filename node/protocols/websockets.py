@@ -13,13 +13,14 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from meshmq.errors import Problem
+from node.memory import Piece
 from node.protocols import websocket_frames as frames
 from node.protocols.sockets import Connection, Sockets, Start
 from node.web import error_response
 
 _ACCEPT_SUFFIX = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _FRAME_BYTES_MAX = 65_535  # Clients hang up on a message past a limit of their own, from this up.
-_PONG_BACKLOG_BYTES_MAX = 4 * 2**20
+_PONG_BACKLOG_BYTES_MAX = 2**19
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +113,7 @@ class _WebSocket(Connection):
                 elif opcode == frames.CLOSE:
                     closing = frames.closing(frames.NORMAL)
                     break
-                elif opcode == frames.PING and self.unwritten_bytes < _PONG_BACKLOG_BYTES_MAX:
+                elif opcode == frames.PING and self._may_pong():
                     self._transport.write(frames.header(frames.PONG, len(payload)) + payload)
         except frames.Malformed as error:
             closing = frames.closing(error.status, str(error))
@@ -123,8 +124,13 @@ class _WebSocket(Connection):
             self.conversation.disconnected()
             self.close()
 
-    def _send(self, pieces: list[bytes]) -> None:
-        data, framed = b"".join(pieces), []
+    def _may_pong(self) -> bool:
+        is_behind = self._throttle.buffered_bytes >= _PONG_BACKLOG_BYTES_MAX
+        return not self._is_blocked or (self.has_memory and not is_behind)
+
+    def _send(self, pieces: list[Piece]) -> None:
+        data = b"".join(pieces)
+        framed: list[Piece] = []
         for at in range(0, len(data), _FRAME_BYTES_MAX):
             payload = data[at : at + _FRAME_BYTES_MAX]
             framed += [frames.header(frames.BINARY, len(payload)), payload]

@@ -1,33 +1,35 @@
 """The memory that all the rules of a node share. What they have no room for waits on disk."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-STAGE_BYTES_MAX = 256 * 2**20
+from node.memory import Pool
 
 
 @dataclass(slots=True)
 class Budget:
+    pool: Pool
+    limit: int
     held: int = 0
     holders: int = 0
 
 
-@dataclass(slots=True)
 class Budgets:
     """Each stage has its own, so that a full one can always drain into the next."""
 
-    arrivals: Budget = field(default_factory=Budget)
-    lookups: Budget = field(default_factory=Budget)
-    posts: Budget = field(default_factory=Budget)
+    def __init__(self, pool: Pool) -> None:
+        self.arrivals, self.lookups, self.posts = (Budget(pool, pool.limit // 6) for _ in range(3))
 
 
 class Share:
     """A quarter of a budget goes to whoever comes first, and another is divided evenly.
 
     Rules whose receivers are dead therefore leave room for the rest. The other half is for what
-    they overdraw, since a message's size is known only once it has been taken.
+    they overdraw, since a message's size is known only once it has been taken. Large messages can
+    fill that too, so a rule that holds nothing may go on while its tenant has room in the pool.
     """
 
-    def __init__(self, budget: Budget, bytes_max: int) -> None:
+    def __init__(self, budget: Budget, tenant: str, bytes_max: int) -> None:
+        self._tenant = tenant
         self._budget = budget
         self._bytes_max = bytes_max
         self._held = 0
@@ -35,15 +37,16 @@ class Share:
 
     @property
     def has_room(self) -> bool:
-        budget, quarter = self._budget, STAGE_BYTES_MAX // 4
-        if self._held >= self._bytes_max or budget.held >= STAGE_BYTES_MAX:
-            return False
+        budget, quarter = self._budget, self._budget.limit // 4
+        if self._held >= self._bytes_max or budget.held >= budget.limit:
+            return not self._held and budget.pool.room(self._tenant) > 0
         return budget.held < quarter or self._held * budget.holders < quarter
 
     def add(self, size: int) -> None:
         """A negative size gives memory back."""
         self._held += size
         self._budget.held += size
+        self._budget.pool.add(self._tenant, size)
 
     def close(self) -> None:
         self.add(-self._held)

@@ -10,9 +10,10 @@ from meshmq.templates.bodies import unusable
 from meshmq.templates.events import Event
 from meshmq.topics import QUEUE_PREFIX
 from meshmq.wire import Outcome
-from node import sifting
-from node.batching import ENTRY_BYTES, ENTRY_COST_NS
+from node import costs
 from node.broker.rules.commands import SENT, Source
+from node.broker.tenant import Route
+from node.costs import ENTRY_BYTES
 from node.gateway import Gateway, Login
 from node.rules.ledger import Ledger
 from node.rules.pipeline import Pipeline
@@ -42,6 +43,7 @@ class Republisher:
         self._rights = gateway.access.rights(login)
         self._tenant = gateway.core.state.tenants[login.tenant]
         self._start = self._bytes = self._cost_ns = self._unanswered = 0
+        self._route: Route | None = None  # Of the last message that was gathered.
         self._fates = bytearray()
         self._envelopes: list[bytes] = []
         # A refusal ends the epoch and wastes all that was sent, so each epoch starts with one.
@@ -64,15 +66,19 @@ class Republisher:
         packed = self._pipeline.republished(event)
         if not self._rights.is_unlimited or packed.startswith(b"#", 3):
             self._check(topic_of(packed))
-        cost_ns = sifting.cost_ns(self._tenant, packed) if self._tenant.has_had_selectors else 0
-        if cost_ns and sifting.is_too_costly(self._tenant, packed):
-            raise unusable("too-large", "The header is too long for its queues' LIKE patterns.")
-        if self._bytes + len(packed) > ENTRY_BYTES or self._cost_ns + cost_ns > ENTRY_COST_NS:
+        route = self._tenant.routes[topic_of(packed)]
+        if problem := costs.refusal(route, packed):
+            raise unusable("too-large", problem.message)
+        cost_ns, first_ns = costs.message_ns(route, packed), costs.run_ns(route)
+        is_new_run = route is not self._route
+        total_ns = self._cost_ns + cost_ns + first_ns * is_new_run
+        if self._bytes + len(packed) > ENTRY_BYTES or total_ns > costs.entry_ns_max(first_ns):
             self.flush()
         self.skip(sequence, SENT)
         self._envelopes.append(packed)
         self._bytes += len(packed)
-        self._cost_ns += cost_ns
+        self._cost_ns += cost_ns + (0 if route is self._route else first_ns)
+        self._route = route
 
     def _check(self, topic: bytes) -> None:
         if not self._rights.may_publish(text := topic.decode()):
@@ -90,6 +96,7 @@ class Republisher:
         elif self._fates:
             self._ledger.finish(self._start, self._fates)
         self._fates, self._envelopes, self._bytes, self._cost_ns = bytearray(), [], 0, 0
+        self._route = None
 
     def _done(self, count: int, outcomes: list[Outcome] | Problem) -> None:
         self._unanswered -= count

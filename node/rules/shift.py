@@ -66,15 +66,16 @@ class Shift:
         pipeline = Pipeline(plan, gateway.core.me.site, gateway.body_bytes_max)
         rights = gateway.access.rights(login)
         self._gateway = gateway
+        self._client = login.client
         self._pipeline = pipeline
         self._ledger = ledger
         # To be let into a queue is to be let read all that it holds.
         self._may_read = None if rights.is_unlimited or rule.queue else rights.may_read
         self._arrived: deque[tuple[Stamp, list[bytes], int]] = deque()
-        self._arrivals = Share(budgets.arrivals, _ARRIVED_BYTES_MAX)
+        self._arrivals = Share(budgets.arrivals, login.tenant, _ARRIVED_BYTES_MAX)
         self._offset = 0  # How much of the first run has been taken.
         self._fetches: deque[_Fetch] = deque()
-        self._records = Share(budgets.lookups, _FETCHED_BYTES_MAX)
+        self._records = Share(budgets.lookups, login.tenant, _FETCHED_BYTES_MAX)
         self._shares = [self._arrivals, self._records]
         self._errands: list[Errands] = []
 
@@ -86,7 +87,7 @@ class Shift:
         self._outlet: Poster | Republisher
         if rule.receiver and plan.receiver:
             posts = errands(rule.receiver, plan.receiver)
-            self._shares.append(share := Share(budgets.posts, HELD_BYTES_MAX))
+            self._shares.append(share := Share(budgets.posts, login.tenant, HELD_BYTES_MAX))
             self._outlet = Poster(plan, pipeline, posts, ledger, clock, share)
         else:
             self._outlet = Republisher(gateway, login, pipeline, ledger, answered)
@@ -128,7 +129,7 @@ class Shift:
         return min([self._outlet.due_at, *look_at, *(each.due_at for each in self._errands)])
 
     def _can_go_on(self) -> bool:
-        if self._gateway.is_full or not self._outlet.room:
+        if self._gateway.is_full(self._client) or not self._outlet.room:
             return False
         if self._fetches and self._fetches[0].is_done:
             return True

@@ -20,7 +20,7 @@ class Supervisor:
         self._gateway = gateway
         self._core = gateway.core
         self._dial = dial
-        self._budgets = Budgets()
+        self._budgets = Budgets(gateway.memory.rules)
         self._workers: dict[tuple[str, str], Worker] = {}
         self._rights: dict[tuple[str, str], object] = {}  # That each was started with.
         self._due: dict[Worker, float] = {}  # The one that has waited longest comes first.
@@ -42,7 +42,7 @@ class Supervisor:
             lasting = {each for each in state.tenants if state.has_tenant_since(each, self._index)}
             self._gateway.publishers.sightings.keep_only(lasting)
         self._index = core.view.index()
-        if core.can_commit and core.roster.full_disk is None and not core.batcher.is_full:
+        if core.can_commit and core.roster.full_disk is None and not core.batcher.is_full():
             for tenant, counts in self._gateway.publishers.sightings.take(now):
                 core.batcher.submit(Sighted(tenant, counts))
         for worker in [each for each, due_at in self._due.items() if due_at <= now][:_STEPS_MAX]:

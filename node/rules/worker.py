@@ -127,7 +127,7 @@ class Worker:
         self._stir()
 
     def _submit(self, report: Report) -> None:
-        self._core.batcher.submit(report)
+        self._core.batcher.submit(report, source=self._login.client)
         if report.problem:
             self._log(report.problem)
 

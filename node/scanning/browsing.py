@@ -6,13 +6,14 @@ from typing import NamedTuple
 from meshmq.envelope import Stamp, topic_of
 from node.bodies import Bodies
 from node.broker import traits
-from node.broker.backlog import CHUNK_MESSAGES, ORDINAL_BITS, Backlog
+from node.broker.backlog import CHUNK_BITS, CHUNK_MESSAGES, ORDINAL_BITS, Backlog, Column
 from node.broker.effects import Past
 from node.broker.queue import Queue
 from node.broker.ranges import NO_END, alike
 from node.broker.state import State
 from node.broker.tending import past_of
 from node.broker.traits import Traits
+from node.memory import NO_MEMORY, Account
 from node.scanning.jobs import Job
 from node.scanning.walk import Found, selected, walk
 from node.selectors import Selector
@@ -23,7 +24,8 @@ STAGES = ("ready", "in-flight", "scheduled", "retrying", "blocked")
 _PAGE_BYTES = 4 * 2**20
 _PAGE_EXAMINED_MAX = 100_000
 _CHUNK_WORK = 16 * CHUNK_MESSAGES
-_SENT_BACK_AT_ONCE = 1000
+_SENT_BACK_AT_ONCE = 4000
+_RUN_COST = 16  # Moving a run takes as long as this many more messages in one.
 
 Moving = tuple[int, int, Traits]
 
@@ -50,8 +52,19 @@ class Page(NamedTuple):
     next_cursor: int | None
 
 
-def page(bodies: Bodies, backlog: Backlog, queue: Queue | None, query: Query) -> Job[Page]:
-    """A page may be short, so that a rare match cannot make one request read everything."""
+def page(
+    bodies: Bodies, backlog: Backlog, queue: Queue | None, query: Query, memory: Account
+) -> Job[Page]:
+    """A page may be short, so that one request can neither read nor hold everything."""
+    try:
+        return (yield from _page(bodies, backlog, queue, query, memory))
+    finally:
+        memory.close()
+
+
+def _page(
+    bodies: Bodies, backlog: Backlog, queue: Queue | None, query: Query, memory: Account
+) -> Job[Page]:
     among = None
     if queue is not None:
         listed = {
@@ -73,6 +86,9 @@ def page(bodies: Bodies, backlog: Backlog, queue: Queue | None, query: Query) ->
             size += backlog.sizes(sequence, sequence + 1)[0]
             if len(messages) == query.limit or (messages and size > _PAGE_BYTES):
                 return Page(messages, sequence)
+            if memory.room <= 0:
+                return Page(messages, sequence) if messages else NO_MEMORY
+            memory.add(size - memory.held)
             offset = sequence - found.sequence
             envelope = bodies.whole(found.envelopes[offset], backlog.parts.get(sequence))
             facts = stage, past_of(backlog, sequence), backlog.arrival_ms(sequence)
@@ -139,18 +155,16 @@ def dead_letters(
 ) -> Job[Returnable]:
     """Gather as many dead letters as one entry should move."""
     by_origin: dict[str, list[Moving]] = {}
-    count = 0
-    for found in walk(bodies, backlog, start, end):
-        wishes = _traits(found)
-        for letter, first, stop in alike(
-            map(backlog.dead_letter, range(found.sequence, found.end)), 0
-        ):
-            if letter is not None and wants(letter.queue):
-                moving = found.sequence + first, found.sequence + stop, wishes.cut(first, stop)
-                by_origin.setdefault(letter.queue, []).append(moving)
-                count += stop - first
-        if count >= _SENT_BACK_AT_ONCE:
-            return Returnable(by_origin, found.end)
+    cost = 0
+    for number in sorted(each for each in backlog.chunks if each >= start >> CHUNK_BITS):
+        for origin, first, stop in _origins(bodies, backlog, number, wants):
+            for found in walk(bodies, backlog, max(first, start), min(stop, end)):
+                moving = found.sequence, found.end, _traits(found)
+                by_origin.setdefault(origin, []).append(moving)
+                cost += len(found.envelopes) + _RUN_COST
+                if cost >= _SENT_BACK_AT_ONCE:
+                    return Returnable(by_origin, found.end)
+                yield
         yield
     return Returnable(by_origin, None)
 
@@ -159,10 +173,25 @@ def count_origins(bodies: Bodies, backlog: Backlog) -> Job[dict[str, int]]:
     """How many dead letters came from each queue."""
     counts: dict[str, int] = {}
     for number in sorted(backlog.chunks):
-        if (chunk := backlog.chunks.get(number)) and chunk.dead_letters:
-            for span in backlog.held.within(chunk.first, chunk.end):
-                for letter in filter(None, map(backlog.dead_letter, range(*span))):
-                    counts[letter.queue] = counts.get(letter.queue, 0) + 1
-            bodies.work += 16 * _CHUNK_WORK
+        for origin, first, stop in _origins(bodies, backlog, number, lambda _: True):
+            counts[origin] = counts.get(origin, 0) + stop - first
         yield
     return counts
+
+
+def _origins(
+    bodies: Bodies, backlog: Backlog, number: int, wants: Callable[[str], bool]
+) -> list[tuple[str, int, int]]:
+    """The runs of a chunk's dead letters from the queues that are wanted. It reads no disk."""
+    if (chunk := backlog.chunks.get(number)) is None:
+        return []
+    letters = enumerate(chunk.dead_letters, 1)
+    if not (wanted := {mark: each.queue for mark, each in letters if wants(each.queue)}):
+        return []
+    bodies.work += 16 * _CHUNK_WORK
+    return [
+        (wanted[mark], first, stop)
+        for span in backlog.held.within(chunk.first, chunk.end)
+        for mark, first, stop in alike(backlog.values(Column.DEAD_LETTER, *span), span[0])
+        if mark in wanted
+    ]

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from meshmq.envelope import Stamp, body_start
-from node.bodies import Bodies
+from node.bodies import NS_PER_WORK, Bodies
 from node.broker.backlog import CHUNK_MESSAGES, Backlog
 from node.broker.ranges import Ranges
 from node.selectors import Selector
 
 _MESSAGE_WORK = 256
 _SELECTOR_WORK = 1024
-_NS_PER_WORK = 2
 
 
 class Found(NamedTuple):
@@ -46,7 +45,7 @@ def selected(bodies: Bodies, found: Found, selector: Selector | None) -> list[in
         return list(range(found.sequence, found.end))
     searched = sum(map(body_start, found.envelopes)) if selector.search_ns else 0
     cost_ns = len(found.envelopes) * selector.cost_ns + searched * selector.search_ns
-    bodies.work += max(len(found.envelopes) * _SELECTOR_WORK, cost_ns // _NS_PER_WORK)
+    bodies.work += max(len(found.envelopes) * _SELECTOR_WORK, cost_ns // NS_PER_WORK)
     return [
         found.sequence + offset
         for offset, envelope in enumerate(found.envelopes)

@@ -55,7 +55,7 @@ class Auditor:
 
     def step(self) -> None:
         self._start_second()
-        while self._unsent and self._core.has_quorum and not self._core.batcher.is_full:
+        while self._unsent and self._core.has_quorum and not self._core.batcher.is_full():
             unsent = self._unsent.pop(next(iter(self._unsent)))
             self._core.batcher.submit(Audit([self._scoped(*each) for each in unsent]))
 

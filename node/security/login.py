@@ -49,6 +49,11 @@ class Login:
         return None if self.is_operator else self.tenant
 
     @property
+    def client(self) -> tuple[str, str]:
+        """Whose turn its work waits for."""
+        return self.tenant, self.client_id
+
+    @property
     def mark(self) -> str:
         """A level of its reply addresses, so that no other user can listen on them."""
         return blake2b(self.user.encode(), digest_size=8).hexdigest()

@@ -17,6 +17,8 @@ from node.subscribers import Subscriber, Subscribers, SubscriberSink
 class GuardedSink:
     """It asks at each delivery, so a change of rights needs no new subscription."""
 
+    __slots__ = ("_access", "_login", "_sink")
+
     def __init__(self, access: Access, login: Login, sink: SubscriberSink) -> None:
         self._access = access
         self._login = login
@@ -26,9 +28,12 @@ class GuardedSink:
         rights = self._access.rights(self._login)
         if rights.is_unlimited:
             return self._sink.offer(stamp, envelopes)
+        runs = by_topic(envelopes, lambda name: rights.may_read(name.decode()))
+        if len(runs) == 1:  # The same list, whose encoding the sink can share with others.
+            return runs[0][0] and self._sink.offer(stamp, envelopes)
         taken = [
             self._sink.offer(stamp.skip(start), envelopes[start:end])
-            for may, start, end in by_topic(envelopes, lambda name: rights.may_read(name.decode()))
+            for may, start, end in runs
             if may
         ]
         return any(taken)  # If it took none, another member of a shared subscription may.

@@ -80,6 +80,8 @@ class Rights:
         self, subscriptions: Sequence[str], *, is_shared: bool = False
     ) -> Problem | None:
         """MQTT's `a/#` is `a` and `a/>`, and a right to the second is enough for the pair."""
+        if self.is_unlimited:
+            return None
         given = set(subscriptions)
         for each in subscriptions:
             is_parent = f"{each}/>" in given and not each.endswith(">")

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from meshmq.errors import invalid, quoted
 from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK
-from node.broker.history import FIELDS, Event, Page, Place
+from node.broker.history import Event
+from node.broker.history_page import FIELDS, Page, Place
 
 _ID = re.compile(r"([0-9a-f]{16})-(\d{1,14})-(\d{1,5})", re.ASCII)
 _FATES_MAX = 100_000  # Two queues may pass one message back and forth for ever.

@@ -13,7 +13,7 @@ from mesh.frames import Letter, Subject
 from mesh.router import Router
 from meshmq import wire
 from node.broker.backlog import ORDINAL_BITS
-from node.broker.history import Page
+from node.broker.history_page import Page
 from node.broker.state import State
 from node.tracing import search
 from node.tracing.search import Fate, MessageId

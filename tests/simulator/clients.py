@@ -9,14 +9,13 @@ from meshmq.errors import OutcomeUnknown
 from node.protocols.native.conversation import Conversation
 from tests.simulator.checks import body_of, name_in
 from tests.simulator.events import Violation
+from tests.support.wires import RoomyWire
 
 LATENCY_S = 0.0005
 
 
-class Socket:
+class Socket(RoomyWire):
     """One connection. It ends with the client's or the node's patience, or the node's process."""
-
-    unwritten_bytes, peer, source, certificate_name = 0, "", "", ""
 
     def __init__(self, client, host):
         self.host = host
@@ -36,9 +35,6 @@ class Socket:
 
     def write(self, data):
         self.host.events.after(LATENCY_S, self._arrive, data)
-
-    def pause(self):
-        pass
 
     def close(self):
         self.host.events.after(LATENCY_S, self._client.leave, self)

@@ -11,6 +11,7 @@ from tests.simulator.clients import LATENCY_S
 from tests.simulator.events import Violation
 from tests.support import mqtt_packets as packets
 from tests.support.mqtt_packets import CONNACK, PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, SUBACK
+from tests.support.wires import RoomyWire
 
 DATA, STATE, WILL = "things/data", "things/state/", "things/gone"
 _UNAVAILABLE = {4: 0x03, 5: 0x88}  # In a CONNACK, by version.
@@ -98,9 +99,7 @@ def _retained(host):
     return values
 
 
-class Socket:
-    peer, source, certificate_name, unwritten_bytes = "device", "device", "", 0
-
+class Socket(RoomyWire):
     def __init__(self, device, host):
         self.host, self.life, self.is_welcomed = host, host.life, False
         self.batcher, self.boot = host.core.batcher, host.core.batcher.boot
@@ -116,12 +115,6 @@ class Socket:
 
     def write(self, data):
         self.host.events.after(LATENCY_S, self._arrive, data)
-
-    def pause(self):
-        pass
-
-    def hold(self, is_held):
-        pass
 
     def close(self):
         self.host.events.after(LATENCY_S, self._device.leave, self)

@@ -15,6 +15,7 @@ from tests.simulator.coverage import count_commands
 from tests.simulator.disk import SimulatedDisk, SimulatedWorker
 
 EPOCH_MS = 1_800_000_000_000
+STEP_S = 0.0003  # The least time between two steps, which covers any work that is no longer.
 
 
 class Host:
@@ -28,6 +29,8 @@ class Host:
         self.disk = SimulatedDisk(name, self.events)
         self.disk_seconds = 0.002
         self.clock_error_ms = 0
+        self.slowness = 1  # Seconds that a second of the core's counted work takes here.
+        self.longest_step_s = 0.0
         self.core = self.gateway = None
         self.life = 0  # Rises when the process ends, which cancels all that it had planned.
         self.is_paused = False
@@ -36,6 +39,8 @@ class Host:
         self.on_job = [None, None]  # For faults that wait for the log's or the files' worker.
         self._world = world
         self._deferred = []
+        self.is_busy = False
+        self._step_began_ns = None
         self._step_at = None
         self._is_stirred = False
         self._workers = ()
@@ -46,6 +51,17 @@ class Host:
     @property
     def is_up(self):
         return self.core is not None and not self.is_paused
+
+    @property
+    def step_s(self):
+        """How long the present step has taken so far. What it sends leaves that much later."""
+        if self._step_began_ns is None:
+            return 0
+        return (self._work_ns - self._step_began_ns) / 1e9 * self.slowness
+
+    @property
+    def _work_ns(self):
+        return self.core.work.done_ns + self.core.fan_out.spent_ns
 
     def disk_delay(self):
         return self.disk_seconds * self.events.random.uniform(0.2, 1.8)
@@ -105,7 +121,8 @@ class Host:
             self._world.network.unplug(self, says_goodbye=not power_cut)
         self.core = self.gateway = self._step_at = None
         self.life += 1
-        self.is_paused = False
+        self.is_paused = self.is_busy = False
+        self._step_began_ns = None
         self._deferred.clear()
         self.disk.release_reserve()
         if power_cut:
@@ -116,6 +133,14 @@ class Host:
 
     def resume(self):
         self.is_paused = False
+        self._run_deferred()
+
+    def _finish_work(self, life):
+        if life == self.life:
+            self.is_busy = False
+            self._run_deferred()
+
+    def _run_deferred(self):
         deferred, self._deferred = self._deferred, []
         for action, arguments in deferred:
             self._run(self.life, action, arguments)
@@ -134,12 +159,12 @@ class Host:
     def wake(self, *, is_stirring=True):
         self._is_stirred |= is_stirring
         self._set_clock()
-        self._plan_step(self.events.now + 0.0003)
+        self._plan_step(self.events.now + STEP_S)
 
     def _run(self, life, action, arguments):
         if life != self.life or self.core is None:
             return
-        if self.is_paused:
+        if self.is_paused or self.is_busy:
             self._deferred.append((action, arguments))
             return
         try:
@@ -166,10 +191,15 @@ class Host:
             return
         self._step_at = None
         self._set_clock()
+        self._step_began_ns = self._work_ns
         self.core.step(is_stirred=self._is_stirred)
-        self._is_stirred = False
+        took_s, self._step_began_ns, self._is_stirred = self.step_s, None, False
+        self.longest_step_s = max(self.longest_step_s, took_s)
+        if took_s > STEP_S:  # Meanwhile the node hears nothing, and answers nobody.
+            self.is_busy = True
+            self.events.after(took_s, self._finish_work, self.life)
         if self.core.roster.is_removed:
             self.is_retired = True
             self.stop()
         else:
-            self._plan_step(max(self.core.due_at, self.events.now + 0.0003))
+            self._plan_step(max(self.core.due_at, self.events.now + STEP_S))

@@ -49,7 +49,7 @@ def stale_table(sites):
     direct = {
         host.core.me.id: {
             (tenant, subscription)
-            for tenant, held in host.core.subscribers._tenants.items()
+            for tenant, held in host.core.subscribers.tenants.items()
             for subscription in held.counts
         }
         for host in hosts

@@ -85,7 +85,7 @@ class Network:
         delay = 0.0002 if source.site is end.host.site else 0.004
         if self.slow and (source in self.slow or end.host in self.slow):
             delay = 0.06
-        time = events.now + delay * (1 + 2 * events.random.random())
+        time = events.now + source.step_s + delay * (1 + 2 * events.random.random())
         # A link's first frame, its greeting, is one that nothing can overtake.
         may_swap = plane is not Plane.SITE and events.now > end.opened_at
         if self.reordering and may_swap and events.random.random() < 0.3:
@@ -144,6 +144,8 @@ class Network:
     def _can_meet(self, one, other):
         if (
             not (one.is_up and other.is_up)
+            or one.is_busy
+            or other.is_busy
             or (one, other) in self.cuts
             or (other, one) in self.cuts
         ):

@@ -21,11 +21,11 @@ from node.broker.mqtt import applying
 from node.broker.producers import Producer, Producers
 from node.broker.rules.commands import Report
 from node.core import Core
+from node.fan_out import FanOut
 from node.forwarding.forwarder import Forwarder
 from node.forwarding.letters import Export
 from node.publishers import Publishers
 from node.rules.errands import Errands
-from node.subscribers import Subscribers
 from tests.simulator import rules, workshop
 from tests.simulator.events import Violation
 from tests.simulator.faults import KINDS
@@ -159,8 +159,8 @@ def halving_a_grace_period(patch):
 
 
 def delivering_no_direct_message(patch):
-    patch.setattr(Subscribers, "deliver", lambda *_: None)
-    patch.setattr(Subscribers, "deliver_shared", lambda *_: None)
+    patch.setattr(FanOut, "deliver", lambda *_: None)
+    patch.setattr(FanOut, "deliver_shared", lambda *_: None)
 
 
 def delivering_no_direct_message_from_another_node(patch):

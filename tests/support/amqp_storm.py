@@ -26,6 +26,7 @@ from node.roster import Place
 from tests.simulator.disk import SimulatedDisk
 from tests.simulator.events import Events
 from tests.support.amqp import begin, flow, message, selector
+from tests.support.wires import RoomyWire
 
 STAMP = envelope.Stamp("site", 1, 0, 1_800_000_000_000, "", "")
 
@@ -62,10 +63,8 @@ class MemoryNode:
         raise AssertionError("the node does not come to rest")
 
 
-class MemoryWire:
+class MemoryWire(RoomyWire):
     """It parses what the node writes, so every test also checks that."""
-
-    peer, source, certificate_name, unwritten_bytes = "memory", "memory", "", 0
 
     def __init__(self, node, *, greeted=True, frame_bytes=512, window=1000):
         self.conversation = Conversation(node.gateway, self, 10.0)
@@ -93,9 +92,6 @@ class MemoryWire:
 
     def bodies(self, kind):
         return [each.body for each in self.frames if isinstance(each.body, kind)]
-
-    def pause(self):
-        pass
 
     def close(self):
         self.is_closed = True
@@ -260,7 +256,8 @@ def check_conversation(data):
     for wire in (each.wire for each in storms):
         kept = wire.conversation._connection
         counts = kept.links, kept.consumers, kept.partial_bytes, kept.blocked_bytes
-        assert (*counts, kept.direct_bytes) == (0, 0, 0, 0, 0)
+        assert (*counts, kept.direct_bytes, wire.held_bytes) == (0, 0, 0, 0, 0, 0)
+    assert not any(pool.used for pool in node.core.memory.pools.values())
 
 
 CODEC_CHECKS = check_value, check_message, check_envelope, check_websocket, check_frames

@@ -12,6 +12,7 @@ from node.protocols.mqtt.packets import Acks, Publishes, Violation
 from tests.support import mqtt_packets as packets
 from tests.support.amqp_storm import MemoryNode
 from tests.support.mqtt_packets import PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL
+from tests.support.wires import RoomyWire
 
 TOPICS = "a", "a/b", "a/*", "/", "!a", "$x", "$queue/a", "$queue/b", "$queue/none", "x" * 300
 FILTERS = (
@@ -59,10 +60,8 @@ def check_splitting(data):
         assert read_all([opening + data]) == read_all([opening, *(bytes([each]) for each in data)])
 
 
-class Peer:
+class Peer(RoomyWire):
     """A socket and its client. It parses all that the node writes."""
-
-    peer, source, certificate_name, unwritten_bytes = "memory", "memory", "", 0
 
     def __init__(self, node, version, receive_maximum=65_535, size_maximum=2**28):
         self.version, self.limits = version, (receive_maximum, size_maximum)
@@ -94,12 +93,6 @@ class Peer:
         if reason or kind in (PUBACK, PUBCOMP):
             self.open_ids.discard(packet_id)
         self.send(packets.ack(kind, packet_id, reason))
-
-    def pause(self):
-        pass
-
-    def hold(self, is_held):
-        pass
 
     def close(self):
         self.is_closed = True
@@ -228,6 +221,8 @@ def _check_end(node, peers):
     assert not (tenant.mqtt.sessions or tenant.mqtt.members or core.state.due_wills)
     assert set(tenant.queues) <= {"a", "b", DEAD_MESSAGE_QUEUE}
     assert not (core.subscribers.count or core.consumers.bindings or core.state.interest())
+    assert not any(pool.used for pool in core.memory.pools.values())
+    assert not any(peer.held_bytes for peer in peers)
     book = tenant.mqtt
     assert not (book.filter_count or book.filter_levels or book.will_bytes or book.abandoned_bytes)
 

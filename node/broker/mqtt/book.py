@@ -1,6 +1,5 @@
 """A tenant's MQTT sessions, and the queues that they have."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -69,7 +68,7 @@ class Book:
         self.retained = RetainedMessages()
         # The rest follows from the sessions and their queues.
         self.members: dict[str, dict[str, MqttSession]] = {}  # Of each queue, by client id.
-        self.retained_interest: Counter[str] = Counter()  # By pattern.
+        self.retained_interest: dict[str, int] = {}  # By pattern.
         self.filter_count = 0
         self.filter_levels = 0
         self.will_bytes = 0
@@ -84,10 +83,10 @@ class Book:
         self.filter_levels += by * len(parsed.levels) * len(parsed.patterns)
         changed = []
         for pattern in parsed.patterns if subscription.wants_retained and not parsed.group else ():
-            self.retained_interest[pattern] += by
-            if self.retained_interest[pattern] == max(by, 0):
+            count = self.retained_interest[pattern] = self.retained_interest.get(pattern, 0) + by
+            if count == max(by, 0):
                 changed.append(pattern)
-            if not self.retained_interest[pattern]:
+            if not count:
                 del self.retained_interest[pattern]
         return changed
 

@@ -19,7 +19,7 @@ class Will(Base, frozen=True):
     retain: bool
 
 
-class Subscription(Base, frozen=True):
+class Subscription(Base, frozen=True, gc=False):
     filter: str
     qos: int
     no_local: bool = False

@@ -1,8 +1,8 @@
 """MQTT's topic filters, as the native patterns that stand for them."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import blake2b
+from typing import NamedTuple
 from urllib.parse import quote
 
 from meshmq import topics
@@ -14,8 +14,7 @@ _ESCAPED = "$escaped/"
 _NAME_CHARACTERS_MAX = 150
 
 
-@dataclass(frozen=True, slots=True)
-class Filter:
+class Filter(NamedTuple):
     text: str
     levels: tuple[str, ...] = ()
     # Native patterns have no escape. So where a filter has a plain `*`, `>` or `!`, its patterns
@@ -81,12 +80,11 @@ def _parse(text: str) -> Filter:
         if ("+" in level and level != "+") or ("#" in level and (level, at) != ("#", len(levels))):
             raise _invalid(text, "has a + that is not a whole level, or a # that is not the last")
     queue = topics.GROUP_PREFIX + _name_for(f"{group}/{plain}") if group else ""
-    is_loose = plain.startswith("!") or any(level.endswith(("*", ">")) for level in levels)
+    is_loose = plain.startswith("!") or any(end in plain + "/" for end in ("*/", ">/"))
     parsed = Filter(text, levels, _patterns(levels), is_loose, group, queue)
     if not plain:
         raise _invalid(text, "is empty")
-    for subscription in parsed.direct_subscriptions:
-        topics.check_subscription(subscription)
+    topics.check_subscription(parsed.direct_subscriptions[-1])  # Any other is a part of it.
     return parsed
 
 

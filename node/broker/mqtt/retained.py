@@ -15,6 +15,7 @@ from node.broker.settings import TenantSettings
 # In a site's interest, this stands where a queue's name would: it wants retained messages.
 INTEREST = "#RETAINED"
 _CLEARED_MAX = 100_000
+_INDEXED_LEVELS = 8
 
 
 class Record(Struct, frozen=True, array_like=True, gc=False, forbid_unknown_fields=True):
@@ -39,6 +40,8 @@ class RetainedMessages:
         self.bytes = 0
         self._cleared: dict[str, None] = {}
         self._topics: list[str] = []  # Sorted, so that a search can stop and go on.
+        # Likewise, those that have a text at a level, or ("/") that have so many levels.
+        self._index: dict[tuple[int, str], list[str]] = {}
 
     @property
     def count(self) -> int:
@@ -51,6 +54,10 @@ class RetainedMessages:
 
     def restore(self, records: dict[str, Record], serial: int) -> None:
         self.records, self.serial, self._topics = records, serial, sorted(records)
+        self._index = {}
+        for topic in self._topics:
+            for key in _keys(topic):
+                self._index.setdefault(key, []).append(topic)
         self._cleared = {topic: None for topic, record in records.items() if record.is_cleared}
         self.bytes = sum(record.size for record in records.values() if not record.is_cleared)
 
@@ -65,6 +72,8 @@ class RetainedMessages:
     def put(self, topic: str, record: Record) -> None:
         if not self._discount(topic):
             insort(self._topics, topic)
+            for key in _keys(topic):
+                insort(self._index.setdefault(key, []), topic)
         self.records[topic] = record
         if record.is_cleared:
             self._cleared[topic] = None
@@ -74,6 +83,11 @@ class RetainedMessages:
     def remove(self, topic: str) -> None:
         if self._discount(topic):
             del self._topics[bisect_left(self._topics, topic)]
+            for key in _keys(topic):
+                listed = self._index[key]
+                del listed[bisect_left(listed, topic)]
+                if not listed:
+                    del self._index[key]
 
     def _discount(self, topic: str) -> bool:
         if (old := self.records.pop(topic, None)) is None:
@@ -100,24 +114,44 @@ class RetainedMessages:
             return problems.retained_full("retained_max_bytes", settings.retained_max_bytes)
         return None
 
-    def scan(self, patterns: Sequence[str], after: str, count: int) -> tuple[list[str], str | None]:
+    def scan(
+        self, patterns: Sequence[str], after: str, count: int, *, is_indexed: bool = True
+    ) -> tuple[list[str], str | None, int]:
         """Look at `count` topics, from the first if `after` is empty, for one filter's patterns.
 
-        Returns those that match, and the next `after`, which is None at the end.
+        Returns those that match, the next `after`, which is None at the end, and how many it looked
+        at. It looks only at the shortest list of topics that must hold all the matches.
         """
         exact = [each for each in patterns if _literal_start(each) == each]
         found = [] if after else [each for each in exact if each in self.records]
         if patterns[-1] in exact:
-            return found, None
-        prefix, topics = _literal_start(patterns[-1]), self._topics
-        start = bisect_right(topics, after) if after else bisect_left(topics, prefix)
-        end = bisect_right(topics, prefix, start, key=lambda topic: topic[: len(prefix)])
+            return found, None, len(exact)
+        prefix, spans = _literal_start(patterns[-1]), []
+        keys = _literal_keys(patterns[-1]) if is_indexed else []
+        for topics in (self._topics, *(self._index.get(key, []) for key in keys)):
+            start = bisect_right(topics, after) if after else bisect_left(topics, prefix)
+            end = bisect_right(topics, prefix, start, key=lambda topic: topic[: len(prefix)])
+            spans.append((start, end, topics))
+        start, end, topics = min(spans, key=lambda span: span[1] - span[0])
         looked = topics[start : min(start + count, end)]
         tree: SubscriptionTree[None] = SubscriptionTree()
         for pattern in patterns if looked else ():
             tree.add(pattern, None)
         found += filter(tree.match, looked)
-        return found, looked[-1] if start + count < end else None
+        return found, looked[-1] if start + count < end else None, len(looked)
+
+
+def _keys(topic: str) -> list[tuple[int, str]]:
+    levels = topic.split("/")
+    return [*enumerate(levels[:_INDEXED_LEVELS]), (len(levels), "/")]
+
+
+def _literal_keys(pattern: str) -> list[tuple[int, str]]:
+    """Keys that every topic has which matches the pattern, or the pattern less a last ">"."""
+    keys = _keys(pattern.removesuffix("/>"))
+    if pattern == ">" or pattern.endswith("/>"):
+        keys.pop()
+    return [key for key in keys if not key[1].endswith("*") and pattern != ">"]
 
 
 def _literal_start(pattern: str) -> str:

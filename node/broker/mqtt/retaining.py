@@ -2,7 +2,7 @@
 
 from meshmq import envelope
 from meshmq.envelope import Stamp
-from node.broker import flow
+from node.broker import flow, work
 from node.broker.backlog import Run
 from node.broker.effects import CopiesArrived
 from node.broker.mqtt.book import MqttSession
@@ -27,6 +27,7 @@ def keep(
     store, copied = tenant.mqtt.retained, []
     is_copy = note is not None and note.is_copy
     for at, (packed, size) in enumerate(zip(envelopes, run.sizes, strict=True)):
+        state.work.add(work.RETAIN_NS)
         topic = envelope.topic_of(packed).decode()
         order = stamp.time_ms, stamp.incarnation, stamp.index, stamp.ordinal + at
         if (old := store.records.get(topic)) is not None and old.order >= order:
@@ -89,7 +90,7 @@ def send_copies(state: State, command: SendCopies) -> None:
     store = tenant.mqtt.retained
     while owed and effort > 0:
         pattern, after = next(iter(owed.items()))
-        found, cursor = store.scan([pattern], after, effort)
+        found, cursor, looked = store.scan([pattern], after, effort, is_indexed=state.version > 1)
         for topic in found:
             record = store.records[topic]
             if not record.is_foreign and tenant.barrier(site.name, topic) is None:
@@ -98,6 +99,6 @@ def send_copies(state: State, command: SendCopies) -> None:
             owed[pattern] = cursor
             return
         del owed[pattern]
-        effort -= len(found) + _PATTERN_EFFORT
+        effort -= (looked if state.version > 1 else len(found)) + _PATTERN_EFFORT
     if not owed:
         del site.owed[command.tenant]

@@ -2,7 +2,7 @@
 
 from meshmq import topics
 from meshmq.errors import Problem, quoted
-from node.broker import consuming, problems
+from node.broker import consuming, problems, work
 from node.broker.commands import DeleteQueue, Unbind
 from node.broker.effects import Displaced, Evicted, SessionEnded
 from node.broker.mqtt import subscribing
@@ -15,6 +15,7 @@ from node.security.login import ADMIN
 
 OPEN_MS_MAX = 3000
 _ENDINGS_MAX = 64  # For each entry. Ticks bring on the rest.
+_ENDING_FILTERS_MAX = 1000  # Likewise, in those sessions together. Version 1 had no such limit.
 
 TAKEN_OVER = Problem(
     "session-taken-over",
@@ -101,6 +102,7 @@ def displace(state: State, session: MqttSession, problem: Problem) -> None:
     """Part a session from its connection. What follows from that is left to its timer."""
     if not session.node:
         return
+    state.work.add(work.COMMAND_NS)
     if session.node == state.local_node:
         state.effects.append(Displaced(session.client, problem))
     del state.boots[session.node].clients[session.client]
@@ -132,8 +134,14 @@ def end_all(state: State, tenant: Tenant) -> None:
 
 def tend(state: State) -> None:
     """Call after an entry's commands, before its messages are handed out."""
+    filters = 0
     for name, client_id in state.session_timers.take_due(state.now_ms, _ENDINGS_MAX):
-        _keep_time(state, state.tenants[name].mqtt.sessions[client_id])
+        session = state.tenants[name].mqtt.sessions[client_id]
+        if filters >= _ENDING_FILTERS_MAX and state.version > 1:
+            set_timer(state, session)
+        else:
+            filters += len(session.subscriptions)
+            _keep_time(state, session)
     grown: dict[Tenant, None] = {}
     for queue in [each for each in state.stirred if each.name.startswith(topics.MQTT_PREFIXES)]:
         tenant = state.tenants[queue.tenant]

@@ -1,9 +1,11 @@
 """A session's subscriptions, and the queues that those of QoS 1 and 2 need."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from meshmq.errors import Problem
-from node.broker import definitions, problems, settings
+from node.broker import definitions, problems, settings, work
 from node.broker.commands import Interest
 from node.broker.effects import Subscribed
 from node.broker.mqtt import filters, retained
@@ -21,7 +23,14 @@ def subscribe(state: State, session: MqttSession, wanted: list[Subscription]) ->
         refusals.append(_refusal(tenant, session, each) or _join(state, tenant, session, each))
         if refusals[-1] is None:
             _replace(state, tenant, session, each.filter, each)
-    if problem := _update_queue(state, tenant, session):
+    made = [each for each, refusal in zip(wanted, refusals, strict=True) if refusal is None]
+    queue = tenant.queues.get(session.queue)
+    only_adds = len(session.subscriptions) == len(before) + len(made)
+    if queue is not None and only_adds and state.version > 1:
+        problem = definitions.add_subscriptions(state, queue, _queued_patterns(made))
+    else:
+        problem = _update_queue(state, tenant, session)
+    if problem is not None:
         for at, each in enumerate(wanted):
             if not refusals[at] and not filters.parse(each.filter).queue:
                 refusals[at] = problem
@@ -75,9 +84,13 @@ def _join(
     return None
 
 
+def _queued_patterns(subscriptions: Iterable[Subscription]) -> list[str]:
+    parsed = [filters.parse(each.filter) for each in subscriptions if each.qos]
+    return [pattern for each in parsed if not each.queue for pattern in each.patterns]
+
+
 def _update_queue(state: State, tenant: Tenant, session: MqttSession) -> Problem | None:
-    parsed = (filters.parse(each.filter) for each in session.subscriptions.values() if each.qos)
-    patterns = tuple(pattern for each in parsed if not each.queue for pattern in each.patterns)
+    patterns = tuple(_queued_patterns(session.subscriptions.values()))
     name = session.queue
     if not patterns and name not in tenant.queues:
         return None
@@ -92,12 +105,14 @@ def _replace(
     state: State, tenant: Tenant, session: MqttSession, text: str, new: Subscription | None
 ) -> int:
     """Returns how many messages went with a group that this ended."""
+    state.work.add(work.SUBSCRIPTION_NS)
     old = session.subscriptions.pop(text, None)
     if new is not None:
         session.subscriptions[text] = new
     added = tenant.mqtt.count(new, 1) if new else []
     removed = tenant.mqtt.count(old, -1) if old else []
-    state.change_interest(_interest(tenant, removed), _interest(tenant, added))
+    if added or removed:
+        state.change_interest(_interest(tenant, removed), _interest(tenant, added))
     if old and (group := group_of(old)) and not (new and new.qos):
         return _quit(state, tenant, session, group)
     return 0

@@ -51,7 +51,20 @@ class Connection:
         return (
             self.socket.unwritten_bytes < _UNWRITTEN_BYTES_MAX
             and self.blocked_bytes < _BLOCKED_BYTES_MAX
+            # Direct messages that wait are counted already, and sending them frees their memory.
+            and (
+                self.socket.has_memory
+                or (self.direct_bytes > 0 and not self.socket.unwritten_bytes)
+            )
         )
+
+    def count_blocked(self, size: int) -> None:
+        self.blocked_bytes += size
+        self.socket.hold_output(size)
+
+    def count_direct(self, size: int) -> None:
+        self.direct_bytes += size
+        self.socket.hold_output(size)
 
     def write(self, data: bytes) -> None:
         if not self.is_over:
@@ -82,6 +95,6 @@ class Connection:
     def after_commit(self, done: Finished) -> None:
         """Call back once all that the client has sent so far has taken effect."""
         if self.has_logged:
-            self.gateway.flush(self.awaiting(done))
+            self.gateway.flush(self.login, self.awaiting(done))
         else:
             done(None)

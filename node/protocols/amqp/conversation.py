@@ -5,6 +5,7 @@ import structlog
 from meshmq import wire
 from meshmq.errors import MeshMQError, Problem, invalid
 from meshmq.version import __version__
+from node.admission import SITE, Source
 from node.gateway import Gateway, Login
 from node.protocols.amqp import conditions, frames
 from node.protocols.amqp.composites import Composite, name_of
@@ -41,6 +42,7 @@ _NO_QUORUM = Problem(
 class Conversation:
     def __init__(self, gateway: Gateway, socket: Wire, heartbeat_timeout_s: float) -> None:
         self.is_over = False
+        self.client: Source = SITE
         self._gateway = gateway
         self._socket = socket
         self._timeout_s = heartbeat_timeout_s
@@ -55,6 +57,15 @@ class Conversation:
         self._login_bytes = 0
         # Counted in beats, so that a node that was frozen blames no client.
         self._age_s = self._silent_s = self._quiet_s = self._stranded_s = 0.0
+
+    @property
+    def input_bytes(self) -> tuple[int, int]:
+        """AMQP does not declare a message's size, so room for it is asked for by doubling."""
+        partial = self._connection.partial_bytes if self._connection else 0
+        expected = min(1 << partial.bit_length(), self._gateway.body_bytes_max) if partial else 0
+        reader = self._reader
+        wanted = max(expected, partial) + frames.FRAME_BYTES_MAX if partial else reader.wanted
+        return partial + reader.unread, wanted
 
     def receive(self, data: bytes) -> None:
         self._silent_s = 0.0
@@ -88,7 +99,9 @@ class Conversation:
             return False
         if self._connection is None:
             return self._open is None
-        if self._connection.has_logged and self._gateway.is_full:
+        connection, gateway = self._connection, self._gateway
+        needs_log = connection.has_logged or gateway.may_need_log(connection.partial_bytes)
+        if needs_log and gateway.is_full(self.client):
             self._socket.pause()
             return False
         return True
@@ -195,6 +208,7 @@ class Conversation:
             elif problem := gateway.access.enter(self, login, self._fail, "amqp", peer):
                 self.end(problem, retry=False)
             else:
+                self.client = login.client
                 frame_bytes_max = min(opened.max_frame_size, frames.FRAME_BYTES_MAX)
                 self._connection = Connection(
                     gateway, self._socket, login, frame_bytes_max, self._fail

@@ -26,6 +26,7 @@ _PAGE_MESSAGES_MAX = 1000
 _DIRECT_BYTES_MAX = 16 * 2**20  # For a connection. Beyond this, direct messages are dropped.
 _DIRECT_OVERHEAD_BYTES = 300
 _DIRECT_RUN_MAX = 64
+_WAITING_NS = 1000
 
 
 class Feed:
@@ -207,10 +208,14 @@ class DirectFeed(Feed):
         self._subscriber = self._gateway.subscribe(login, [subscription], self, accept)
 
     def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
-        if self._connection.direct_bytes > _DIRECT_BYTES_MAX:
+        if (
+            self._connection.direct_bytes > _DIRECT_BYTES_MAX
+            or not self._connection.socket.has_memory
+        ):
             return False
         self._waiting += ((each, stamp.skip(at), Past()) for at, each in enumerate(envelopes))
-        self._connection.direct_bytes += sum(map(_cost, envelopes))
+        self._connection.count_direct(sum(map(_cost, envelopes)))
+        self._gateway.spend(len(envelopes) * _WAITING_NS)
         self._link.beat()
         return True
 
@@ -220,14 +225,14 @@ class DirectFeed(Feed):
             run = [
                 waiting.popleft() for _ in range(min(len(waiting), link.credit, _DIRECT_RUN_MAX))
             ]
-            self._connection.direct_bytes -= sum(_cost(envelope) for envelope, _, _ in run)
+            self._connection.count_direct(-sum(_cost(envelope) for envelope, _, _ in run))
             link.send(run)
         if not waiting:
             self._finish_drain()
 
     def close(self, done: Finished | None, *, is_closed: bool, blames: bool) -> None:
         self._gateway.unsubscribe(self._subscriber)
-        self._connection.direct_bytes -= sum(_cost(envelope) for envelope, _, _ in self._waiting)
+        self._connection.count_direct(-sum(_cost(envelope) for envelope, _, _ in self._waiting))
         self._waiting.clear()
         super().close(done, is_closed=is_closed, blames=blames)
 

@@ -52,6 +52,16 @@ class Reader:
         self._data = b""
         self._at = 0
 
+    @property
+    def unread(self) -> int:
+        return len(self._data) - self._at
+
+    @property
+    def wanted(self) -> int:
+        """What `unread` will be at least when the next frame is whole."""
+        size = int.from_bytes(self._data[self._at : self._at + 4]) if self.unread >= 4 else 0
+        return max(self.unread, min(size, FRAME_BYTES_MAX))
+
     def feed(self, data: bytes) -> None:
         self._data, self._at = self._data[self._at :] + data, 0
 

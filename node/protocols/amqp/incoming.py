@@ -73,7 +73,8 @@ class Incoming(Link):
             self._accept(answer)
         else:  # The queue may just have been made through another node.
             self.connection.gateway.flush(
-                self.connection.awaiting(lambda _: self._accept(answer, self._obstacle()))
+                self.connection.login,
+                self.connection.awaiting(lambda _: self._accept(answer, self._obstacle())),
             )
 
     def _obstacle(self) -> Problem | None:

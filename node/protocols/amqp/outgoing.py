@@ -38,6 +38,7 @@ Outcome = Accepted | Rejected | Released | Modified
 
 _OUTCOMES = tuple(f"amqp:{name}:list" for name in ("accepted", "rejected", "released", "modified"))
 _CREDIT_MAX = 2**31 - 1
+_MESSAGE_NS = 15_000  # To translate one, and frame it.
 
 
 class Outgoing(Link):
@@ -116,6 +117,7 @@ class Outgoing(Link):
         """Call only while it has room, with no more messages than it has credit."""
         now_ms = self.connection.gateway.core.clock.wall_ms
         encoded = [translation.from_envelope(*each, now_ms) for each in messages]
+        self.connection.gateway.spend(len(encoded) * _MESSAGE_NS)
         if 0 < self._message_bytes_max < (size := max(map(len, encoded))):
             self.feed.settle(epoch, Verdict.RELEASE, (sequence, sequence + len(encoded)), None)
             text = f"A message of {size:,} bytes is over the link's max-message-size."

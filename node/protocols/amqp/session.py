@@ -213,13 +213,13 @@ class Session:
 
     def dispatch(self, link: Outgoing, messages: list[bytes], epoch: int, sequence: int) -> None:
         """Call only while it has room."""
-        self.connection.blocked_bytes += sum(map(len, messages))
+        self.connection.count_blocked(sum(map(len, messages)))
         self.parcel = Parcel(link, deque(messages), epoch, sequence)
         self._send_parcel()
 
     def drop_parcel(self) -> None:
         if self.parcel is not None:
-            self.connection.blocked_bytes -= sum(map(len, self.parcel.messages))
+            self.connection.count_blocked(-sum(map(len, self.parcel.messages)))
             self.parcel = None
 
     def _send_parcel(self) -> None:
@@ -236,7 +236,7 @@ class Session:
 
     def _frames_of(self, parcel: Parcel) -> list[bytes]:
         """As many as the window has room for."""
-        link, pieces = parcel.link, []
+        link, pieces, sent_bytes = parcel.link, [], 0
         room = self.connection.frame_bytes_max - frames.TRANSFER_OVERHEAD_BYTES
         while parcel.messages and self._window > 0:
             if not parcel.offset:
@@ -252,6 +252,7 @@ class Session:
             self._next_outgoing_id = (self._next_outgoing_id + 1) % SERIAL
             self._window -= 1
             if not more:
-                self.connection.blocked_bytes -= len(parcel.messages.popleft())
+                sent_bytes += len(parcel.messages.popleft())
                 parcel.sequence, parcel.offset = parcel.sequence + 1, 0
+        self.connection.count_blocked(-sent_bytes)
         return pieces

@@ -23,7 +23,9 @@ _DURABLE = 2
 def open_feed(link: "Outgoing", asked: Attach) -> None:
     """Raises Refused."""
     if asked.source is None:
-        link.connection.gateway.flush(link.connection.awaiting(lambda _: _resume(link)))
+        link.connection.gateway.flush(
+            link.connection.login, link.connection.awaiting(lambda _: _resume(link))
+        )
     elif isinstance(asked.source, Source):
         link.feed = _choose(link, asked.source, asked.snd_settle_mode)
     else:

@@ -5,9 +5,12 @@ from functools import partial
 import structlog
 
 from meshmq.errors import MeshMQError, Problem
+from meshmq.topics import DEFAULT_TENANT
+from node.admission import SITE, Source
 from node.broker.mqtt.book import MqttSession
 from node.broker.mqtt.sessions import CUT_OFF, OPEN_MS_MAX, TAKEN_OVER
 from node.gateway import Gateway, Login
+from node.memory import SMALL_BYTES
 from node.protocols.mqtt import encoding, greeting, packets
 from node.protocols.mqtt.client import Client
 from node.protocols.mqtt.decoding import Reader
@@ -22,6 +25,7 @@ from node.protocols.sockets import BEAT_S, LOGIN_BYTES_MAX, LOGIN_S_MAX, Wire
 log = structlog.get_logger()
 
 _QUORUM_S_MAX = OPEN_MS_MAX / 1000 + 2 * BEAT_S  # By then the site would refuse the Open too.
+_AT_ONCE_BYTES_MAX = 512
 _STALLED_S_MAX = 30.0
 _OUTPUT_BYTES_MAX = 64 * 2**20  # Beyond this, the client is not even reading its answers.
 
@@ -51,6 +55,7 @@ class _Parts:
 class Conversation:
     def __init__(self, gateway: Gateway, socket: Wire) -> None:
         self.is_over = False
+        self.client: Source = SITE
         self._gateway = gateway
         self._socket = socket
         self._reader = Reader(LOGIN_BYTES_MAX)
@@ -59,10 +64,18 @@ class Conversation:
         self._client: Client | None = None
         self._parts: _Parts | None = None
         self._next: Packet | None = None  # Until the node has room for it.
+        self._refusal: Problem | None = None
         self._is_logging_in = self._is_reading = self._has_hung_up = False
         # Counted in beats, so that a node that was frozen blames no client.
         self._silent_s = self._waited_s = self._age_s = 0.0
         self._silent_s_max = 0.0
+
+    @property
+    def input_bytes(self) -> tuple[int, int]:
+        held = self._reader.unread
+        if isinstance(self._next, packets.Publishes):
+            held += len(self._next.payloads) * len(self._next.payloads[0])
+        return held, held + self._reader.missing
 
     def receive(self, data: bytes) -> None:
         self._silent_s = 0.0
@@ -88,7 +101,7 @@ class Conversation:
         if self._has_hung_up and not self._is_held:
             self._finish()
         elif not self.is_over:
-            self._socket.hold(self._is_held and self._reader.unread > LOGIN_BYTES_MAX)
+            self._socket.hold(self._is_held and self._reader.unread > SMALL_BYTES)
 
     def beat(self, *, is_reading: bool) -> None:
         if (parts := self._parts) is None or (client := self._client) is None:
@@ -108,6 +121,9 @@ class Conversation:
     def end(self, problem: Problem, *, retry: bool = True) -> None:
         if self.is_over:
             return
+        if problem.code == "limit-reached" and not self._reader.version:
+            self._refusal = problem  # Only its CONNECT shows in which version to tell it.
+            return
         if self._parts is not None:
             self._socket.write(self._dialect.disconnect(problem))
         elif self._reader.version:
@@ -124,7 +140,9 @@ class Conversation:
     def disconnected(self) -> None:
         """Packets that wait their turn still count, and the last may be the DISCONNECT."""
         self._has_hung_up = True
-        if not (self._is_held and self._reader.unread and self._gateway.core.has_quorum):
+        if (self._next or self._reader.unread) and self._gateway.core.has_quorum:
+            self.resume()
+        else:
             self._finish()
 
     @property
@@ -152,7 +170,7 @@ class Conversation:
                 return
             if self._parts is None:
                 self._greet(packet)
-            elif self._needs_room(packet) and self._gateway.is_full:
+            elif self._needs_room(packet) and self._gateway.is_full(self.client):
                 self._next = packet
                 self._socket.pause()
                 return
@@ -163,8 +181,10 @@ class Conversation:
                 self._handle(self._parts, packet)
 
     def _needs_room(self, packet: Packet) -> bool:
+        if self._has_hung_up:  # No more can come, and there is no socket left to pause.
+            return False
         if isinstance(packet, packets.Publishes):
-            return packet.qos > 0
+            return packet.qos > 0 or self._gateway.may_need_log(len(packet.payloads[0]))
         if isinstance(packet, packets.Subscribe | packets.Unsubscribe):
             return self._gateway.core.has_quorum
         return isinstance(packet, packets.Acks)
@@ -190,9 +210,13 @@ class Conversation:
     def _greet(self, packet: Packet) -> None:
         if not isinstance(packet, packets.Connect):
             raise forbidden("anything before CONNECT")
+        if self._refusal is not None:
+            raise MeshMQError(self._refusal)
         gateway, self._dialect.version = self._gateway, self._reader.version
         credentials = greeting.credentials(gateway, self._dialect, packet, self._socket)
-        if gateway.is_full and not gateway.core.has_quorum:
+        if not gateway.core.has_quorum and gateway.is_full(
+            (credentials.tenant or DEFAULT_TENANT, "")
+        ):
             raise MeshMQError(_OVERLOADED)
         self._is_logging_in = True
         gateway.log_in(credentials, partial(self._logged_in, packet))
@@ -204,6 +228,7 @@ class Conversation:
         try:
             if isinstance(login, Problem):
                 raise MeshMQError(login)
+            self.client = login.client
             self._greeting = greeting.greet(self._gateway, self._dialect, packet, login)
             peer = self._socket.peer
             if problem := self._gateway.access.enter(self, login, self._lapse, "mqtt", peer):
@@ -224,7 +249,7 @@ class Conversation:
             sessions, self._waited_s = gateway.sessions, 0.0
             attachment = sessions.attach(login.tenant, login.user, login.client_id, self.end)
             facts = gateway, self._socket, self._dialect, login, attachment
-            self._client = Client(*facts, asked.expiry_ms > 0, self.resume)
+            self._client = Client(*facts, asked.expiry_ms > 0, self._go_on)
             sessions.open(attachment, asked.clean_start, asked.expiry_ms, asked.will, self._welcome)
         if not has_quorum and is_fleeting:
             self._welcome(None, False)
@@ -254,7 +279,14 @@ class Conversation:
                 self._parts.subscriptions.resume(session)
         except MeshMQError as error:
             self.end(error.problem)
-        self.resume()
+        self._go_on()
+
+    def _go_on(self) -> None:
+        """After an answer from the log. One step brings many, so much input must wait its turn."""
+        if self._reader.unread > _AT_ONCE_BYTES_MAX and not self._is_reading:
+            self._socket.defer()
+        else:
+            self.resume()
 
     def _watch_progress(self, client: Client, parts: _Parts) -> None:
         """A client that stays connected, and takes nothing, must not block publishers for long."""

@@ -70,6 +70,11 @@ class Reader:
         self._pieces: bytearray | None = None
         self._missing = 0
 
+    @property
+    def missing(self) -> int:
+        """How much more the packet that has begun will bring."""
+        return max(self._missing, 0)
+
     def feed(self, data: bytes) -> None:
         if not self.unread:
             self._data, self._at = data, 0
@@ -167,10 +172,11 @@ class Reader:
             last = min(len(data) - size, start + size * (RUN_PACKETS_MAX - 1))
             tail = data[tail_at:payload_at]
             id_at, tail_at, payload_at = id_at - start, tail_at - start, payload_at - start
-            while at <= last and data.startswith(head, at):
+            # Compiled, a slice is compared several times faster than `startswith` is called.
+            while at <= last and data[at : at + len(head)] == head:
                 if qos:
                     packet_id = data[at + id_at] << 8 | data[at + id_at + 1]
-                    if not packet_id or (tail and not data.startswith(tail, at + tail_at)):
+                    if not packet_id or (tail and data[at + tail_at : at + payload_at] != tail):
                         break
                     ids.append(packet_id)
                 payloads.append(data[at + payload_at : at + size])

@@ -14,6 +14,7 @@ from node.protocols.mqtt.spelling import Spelling
 from node.protocols.mqtt.terms import Retain, Selection, Terms, terms_of
 from node.protocols.mqtt.writer import Writer
 from node.recalls import Recall
+from node.subscribers import Subscriber
 
 _DIRECT_BYTES_MAX = 8 * 2**20  # Of unwritten output, beyond which direct messages are dropped.
 _RECALL_BYTES_MAX = 2**20
@@ -23,73 +24,129 @@ _SHARED_CREDIT_MAX = 256  # What one member holds, no other can work on.
 _PURGED = Problem("session-purged", "The session's queue was purged.", "Connect again.")
 
 
-class DirectFeed:
-    """A subscription of QoS 0."""
+class _Messages:
+    """Those of a run that have the same head and size."""
 
-    __slots__ = ("_client", "_filter", "_selection", "_subscriber", "_terms", "_writer", "recall")
+    def __init__(self, spelled: Spelling, start: int, end: int, body_at: int) -> None:
+        self.spelled = spelled
+        self.start = start
+        self.end = end
+        self.body_at = body_at
 
-    def __init__(
-        self,
-        client: Client,
-        writer: Writer,
-        selection: Selection,
-        subscription: commands.Subscription,
-        parsed: Filter,
-    ) -> None:
-        """Raises Refused."""
-        self.recall: Recall | None = None
+
+class _DirectSink:
+    """Subscribers whose terms are the same get the very same bytes."""
+
+    def __init__(self, client: Client, writer: Writer) -> None:
         self._client = client
         self._writer = writer
+
+    def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
+        writer, client = self._writer, self._client
+        if writer.unwritten_bytes > _DIRECT_BYTES_MAX or not client.socket.has_memory:
+            return False
+        shared = client.gateway.encodings(envelopes)
+        if (parts := shared.get(key := ("mqtt", client.dialect.version))) is None:
+            parts = shared[key] = self._take_apart(envelopes)
+        verdicts = self.judge(parts, stamp.client_id == client.login.client_id)
+        packet_key = key, client.dialect.packet_bytes_max, verdicts
+        if writer.has_aliases or (pieces := shared.get(packet_key)) is None:
+            for at, part in enumerate(parts):
+                if (terms := verdicts[at if len(verdicts) > 1 else 0]) is not None:
+                    writer.add(
+                        stamp, part.spelled, terms, envelopes[part.start : part.end], part.body_at
+                    )
+            pieces = writer.take()
+            if not writer.has_aliases:
+                shared[packet_key] = pieces
+        writer.send(pieces)
+        return True
+
+    def judge(self, parts: list[_Messages], is_own: bool) -> tuple[Terms | None, ...]:
+        """The terms of each part, or one for all. None if the client is not to get it this way."""
+        raise NotImplementedError
+
+    def _take_apart(self, envelopes: list[bytes]) -> list[_Messages]:
+        parts, start = [], 0
+        while start < len(envelopes):
+            head, end = alike(envelopes, start, len(envelopes))
+            parts.append(_Messages(self._writer.spell(head), start, end, len(head)))
+            start = end
+        return parts
+
+
+class DirectFeed(_DirectSink):
+    """All of a client's subscriptions of QoS 0 that are not shared."""
+
+    def __init__(
+        self, client: Client, writer: Writer, selection: Selection, recalls: dict[str, Recall]
+    ) -> None:
+        super().__init__(client, writer)
         self._selection = selection
+        self._recalls = recalls
+        self._sink = client.gateway.guard(client.login, self)
+
+    @property
+    def has_room(self) -> bool:
+        return self._writer.unwritten_bytes < _RECALL_BYTES_MAX and self._client.socket.has_memory
+
+    def add(self, parsed: Filter) -> None:
+        """Raises Refused."""
+        self._client.gateway.add_subscriptions(self._client.login, parsed.patterns, self._sink)
+
+    def remove(self, parsed: Filter) -> None:
+        client = self._client
+        client.gateway.unsubscribe(Subscriber(client.login.tenant, parsed.patterns, self._sink))
+
+    def judge(self, parts: list[_Messages], is_own: bool) -> tuple[Terms | None, ...]:
+        """What a queue gets too is left to that queue."""
+        selection = self._selection
+        if not (is_own or self._recalls) and (sole := selection.sole_terms()) is not None:
+            return (sole,)
+        verdicts: list[Terms | None] = []
+        for part in parts:
+            spelled = part.spelled
+            terms = selection.terms(spelled.topic, is_own and spelled.is_mqtt)
+            verdicts.append(None if terms is None or terms.qos else terms)
+            for each in selection.matching(spelled.topic) if spelled.retain else ():
+                if not each.qos and (recall := self._recalls.get(each.filter)) is not None:
+                    recall.hear(spelled.topic)
+        self._client.gateway.spend(len(parts) * selection.cost_ns)
+        return tuple(verdicts)
+
+    def recalled(self, parsed: Filter, stamp: Stamp, envelope: bytes) -> None:
+        client, writer = self._client, self._writer
+        if client.gateway.access.rights(client.login).may_read(topic_of(envelope).decode()):
+            head, _ = alike([envelope], 0, 1)
+            terms = terms_of(self._selection.held[parsed.text])._replace(retain=Retain.ALWAYS)
+            writer.add(stamp, writer.spell(head), terms, [envelope], len(head))
+            writer.send(writer.take())
+
+
+class GroupFeed(_DirectSink):
+    """A shared subscription of QoS 0."""
+
+    def __init__(
+        self, client: Client, writer: Writer, subscription: commands.Subscription, parsed: Filter
+    ) -> None:
+        """Raises Refused."""
+        super().__init__(client, writer)
         self._filter = parsed
         self._terms = terms_of(subscription)
         self._subscriber = client.gateway.subscribe(
             client.login, parsed.direct_subscriptions, self, lambda: None
         )
 
-    @property
-    def has_room(self) -> bool:
-        return self._writer.unwritten_bytes < _RECALL_BYTES_MAX
-
     def close(self) -> None:
         self._client.gateway.unsubscribe(self._subscriber)
 
-    def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
-        writer, start = self._writer, 0
-        if writer.unwritten_bytes > _DIRECT_BYTES_MAX:
-            return False
-        is_own = stamp.client_id == self._client.login.client_id
-        while start < len(envelopes):
-            head, end = alike(envelopes, start, len(envelopes))
-            spelled, body_at = writer.spell(head), len(head)
-            if (terms := self._judge(spelled.topic, is_own and spelled.is_mqtt)) is not None:
-                writer.add(stamp, spelled, terms, [each[body_at:] for each in envelopes[start:end]])
-            if spelled.retain and self.recall is not None:
-                self.recall.hear(spelled.topic)
-            start = end
-        writer.flush()
-        return True
-
-    def recalled(self, stamp: Stamp, envelope: bytes) -> None:
-        if not self._client.gateway.access.rights(self._client.login).may_read(
-            topic_of(envelope).decode()
-        ):
-            return
-        head, _ = alike([envelope], 0, 1)
-        terms = self._terms._replace(retain=Retain.ALWAYS)
-        self._writer.add(stamp, self._writer.spell(head), terms, [envelope[len(head) :]])
-        self._writer.flush()
-
-    def _judge(self, topic: str, is_own: bool) -> Terms | None:
-        """What a queue gets too is left to that queue."""
+    def judge(self, parts: list[_Messages], is_own: bool) -> tuple[Terms | None, ...]:
         parsed = self._filter
-        if parsed.group:
-            is_queued = self._client.gateway.has_queue(self._client.login, parsed.queue)
-            return None if is_queued or not parsed.matches(topic) else self._terms
-        if not (is_own or parsed.is_loose) and self._selection.has_only(parsed):
-            return self._terms  # Its patterns have matched, and they take no more than it does.
-        terms = self._selection.terms(topic, is_own)
-        return terms if terms and not terms.qos and terms.filter == parsed.text else None
+        if self._client.gateway.has_queue(self._client.login, parsed.queue):
+            return (None,)  # The group gets it from there.
+        return tuple(
+            [self._terms if parsed.matches(each.spelled.topic) else None for each in parts]
+        )
 
 
 class _QueueFeed:
@@ -117,7 +174,8 @@ class _QueueFeed:
     def deliver(
         self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
     ) -> None:
-        self._outflow.send(Run(self, stamp, envelopes, epoch, sequence, past.redelivered))
+        size = sum(map(len, envelopes))
+        self._outflow.send(Run(self, stamp, envelopes, epoch, sequence, past.redelivered, size))
 
     def ended(self, problem: Problem) -> None:
         self._client.end(problem)
@@ -175,4 +233,4 @@ class SessionFeed(_QueueFeed):
         if is_own or selection.loose_count:
             return None  # The queue takes more than its filters do.
         # Its filter has been replaced or removed since. What was begun must still be finished.
-        return terms or (Terms(1, Retain.NEVER, b"", "") if run.redelivered else None)
+        return terms or (Terms(1, Retain.NEVER, b"") if run.redelivered else None)

@@ -135,14 +135,21 @@ def _decode_value(cursor: Cursor, key: Property) -> int | str | bytes:
 
 
 def varying_number(value: int) -> bytes:
-    if value < 0x80:
-        return value.to_bytes()
+    if value < len(_SHORT_NUMBERS):
+        return _SHORT_NUMBERS[value]
+    return _encode_number(value)
+
+
+def _encode_number(value: int) -> bytes:
     encoded = bytearray()
     while value > 0x7F:
         encoded.append(value & 0x7F | 0x80)
         value >>= 7
     encoded.append(value)
     return bytes(encoded)
+
+
+_SHORT_NUMBERS = [_encode_number(each) for each in range(2048)]  # Every packet's length is one.
 
 
 def binary(value: bytes) -> bytes:

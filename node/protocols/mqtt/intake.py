@@ -65,7 +65,7 @@ class Intake:
             is_logged = client.gateway.publishers.publish_direct(
                 client.login, envelopes, retain=retain
             )
-            if is_logged and client.gateway.is_full:
+            if is_logged and client.gateway.is_full(client.login.client):
                 client.socket.pause()
             return
         kept_ids = ids[:] if qos == 2 and client.is_persistent else []

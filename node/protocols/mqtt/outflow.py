@@ -31,7 +31,7 @@ _UNWRITTEN_BYTES_MAX = 2**20  # Beyond this, messages wait on disk.
 _SESSION_IDS = range(1, 32_769)
 _EXCHANGE_IDS = range(32_769, 49_153)
 _SHARED_IDS = range(49_153, 65_536)  # For groups and named queues.
-_ONLY_TO_FINISH = Terms(2, Retain.NEVER, b"", "")
+_ONLY_TO_FINISH = Terms(2, Retain.NEVER, b"")
 
 
 class Source(Protocol):
@@ -52,6 +52,7 @@ class Run:
     epoch: int
     first: int
     redelivered: bool
+    size: int
     sent: int = 0
     passed: list[int] = field(default_factory=list)  # Sequences that need no answer.
 
@@ -68,6 +69,7 @@ class Outflow:
     __slots__ = (
         "_client",
         "_completing",
+        "_held_bytes",
         "_in_flight",
         "_resumed",
         "_runs",
@@ -82,17 +84,22 @@ class Outflow:
         self.has_answered = False  # It is for the conversation to reset.
         self._client = client
         self._runs: list[Run] = []  # Few, as no queue sends another while one waits.
+        self._held_bytes = 0  # In those.
         self._in_flight: dict[int, _Flight] = {}
         self._completing: dict[int, bool] = {}  # Ids past PUBREC, and whether PUBREL has gone.
         self._resumed: dict[int, int] = {}  # Ids from an earlier connection, by sequence.
 
     @property
     def has_room(self) -> bool:
-        return not self._runs and self.writer.unwritten_bytes < _UNWRITTEN_BYTES_MAX
+        return not self._is_backed_up and self._client.socket.has_memory
+
+    @property
+    def _is_backed_up(self) -> bool:
+        return bool(self._runs) or self.writer.unwritten_bytes >= _UNWRITTEN_BYTES_MAX
 
     @property
     def is_waiting(self) -> bool:
-        return bool(self._in_flight or self._completing or not self.has_room)
+        return bool(self._in_flight or self._completing or self._is_backed_up)
 
     def resume(self, held: dict[int, int], received: list[int]) -> None:
         """Go on with QoS 2: `held` ids' messages will come again, and the rest need only PUBREL."""
@@ -106,6 +113,7 @@ class Outflow:
     def forget(self, source: Source) -> list[int]:
         """Drop what waits of a queue. Returns the sequences that the client was sent."""
         self._runs = [run for run in self._runs if run.source is not source]
+        self._count_held()
         flights = self._in_flight.values()
         return sorted(at for origin, at in flights if origin == (source, source.binding.epoch))
 
@@ -188,7 +196,14 @@ class Outflow:
             if run.sent < len(run.envelopes):
                 break
             del self._runs[0]
-        self.writer.flush(begun)
+        self._count_held()
+        self.writer.send(self.writer.take(), begun)
+
+    def _count_held(self) -> None:
+        if self._runs or self._held_bytes:
+            size = sum([run.size for run in self._runs])
+            self._client.socket.hold_output(size - self._held_bytes)
+            self._held_bytes = size
 
     def _send_some(self, run: Run, begun: list[tuple[int, int]]) -> bool:
         """Deal with the run's next messages that are alike. Returns False if they must wait."""
@@ -211,11 +226,11 @@ class Outflow:
         if qos and (room < 1 or not ids):
             return False
         count = len(ids) or count
-        bodies = [each[len(head) :] for each in run.envelopes[run.sent : run.sent + count]]
+        some = run.envelopes[run.sent : run.sent + count]
         dup = bool(resumed_id) or (run.redelivered and qos == 1)
         if resumed_id:
             del self._resumed[run.sequence]
-        if not self.writer.add(run.stamp, spelled, terms, bodies, qos, ids, dup):
+        if not self.writer.add(run.stamp, spelled, terms, some, len(head), qos, ids, dup):
             self._send_releases(ids if resumed_id else [])
             return self._pass(run, count, Verdict.REJECT)
         if not qos:

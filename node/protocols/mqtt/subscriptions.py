@@ -1,18 +1,18 @@
 """One client's subscriptions: making them, answering for them, and taking them up again."""
 
-from dataclasses import dataclass
 from functools import partial
 
 from meshmq.errors import Problem, Refused, invalid, quoted
+from node.broker import work
 from node.broker.effects import Result, Subscribed
 from node.broker.mqtt import commands, filters
-from node.broker.mqtt.book import FILTERS_PER_SESSION_MAX, MqttSession, group_of
+from node.broker.mqtt.book import FILTERS_PER_SESSION_MAX, MqttSession
 from node.broker.mqtt.commands import Subscription
 from node.broker.mqtt.filters import Filter
 from node.broker.problems import too_many
 from node.protocols.mqtt import packets
 from node.protocols.mqtt.client import Client
-from node.protocols.mqtt.feeds import DirectFeed, SessionFeed, SharedFeed
+from node.protocols.mqtt.feeds import DirectFeed, GroupFeed, SessionFeed, SharedFeed
 from node.protocols.mqtt.outflow import Outflow
 from node.protocols.mqtt.packets import forbidden
 from node.protocols.mqtt.terms import Selection
@@ -22,28 +22,33 @@ _UNANSWERED_MAX = 64
 _TOO_MANY = too_many("filters in a session", FILTERS_PER_SESSION_MAX)
 
 
-@dataclass(slots=True)
-class _Held:
-    subscription: Subscription
-    filter: Filter
-    feed: DirectFeed | SharedFeed | None  # None if the session's queue serves it.
-    recall: Recall | None = None
-
-
 class Subscriptions:
-    __slots__ = ("_client", "_held", "_outflow", "_selection", "_session_feed", "_unanswered")
+    """A client may have a thousand filters, so an ordinary one has no object of its own here."""
+
+    __slots__ = (
+        "_client",
+        "_direct_feed",
+        "_outflow",
+        "_recalls",
+        "_selection",
+        "_session_feed",
+        "_shared",
+        "_unanswered",
+    )
 
     def __init__(self, client: Client, outflow: Outflow) -> None:
         self._client = client
         self._outflow = outflow
-        self._held: dict[str, _Held] = {}
         self._selection = Selection()
+        self._shared: dict[str, GroupFeed | SharedFeed] = {}  # Groups, and queues by name.
+        self._recalls: dict[str, Recall] = {}  # These two are by filter.
+        self._direct_feed: DirectFeed | None = None
         self._session_feed: SessionFeed | None = None
         self._unanswered = 0
 
     @property
     def queues(self) -> list[str]:
-        feeds = self._session_feed, *(held.feed for held in self._held.values())
+        feeds = self._session_feed, *self._shared.values()
         return [each.binding.queue for each in feeds if isinstance(each, SessionFeed | SharedFeed)]
 
     def resume(self, session: MqttSession) -> None:
@@ -57,6 +62,7 @@ class Subscriptions:
         if queue is not None:
             self._session_feed = SessionFeed(client, self._outflow, self._selection)
         for subscription in list(session.subscriptions.values()):
+            client.gateway.core.work.add(work.RESUME_NS)
             try:
                 self._check_rights(filters.parse(subscription.filter))
             except Refused:  # The right has gone since, and must not keep the client out.
@@ -64,8 +70,7 @@ class Subscriptions:
                     commands.Unsubscribe(client.attachment.client, [subscription.filter])
                 )
                 continue
-            if (recall := self._hold(subscription, search=False, serial=0).recall) is not None:
-                client.gateway.sessions.recalls.start(recall)
+            self._hold(subscription)
 
     def subscribe(self, packet: packets.Subscribe) -> None:
         """The client's next packet waits for the log, so it may publish to what it has just asked.
@@ -78,12 +83,9 @@ class Subscriptions:
         ]
         wanted = [each for each in judged if isinstance(each, Subscription)]
         for each in wanted:
-            if (
-                not each.qos
-                and (held := self._held.get(each.filter))
-                and group_of(held.subscription)
-            ):
-                self._let_go(self._held.pop(each.filter))  # The group's queue may end with this.
+            is_queued = isinstance(self._shared.get(each.filter), SharedFeed)
+            if not each.qos and is_queued and filters.parse(each.filter).group:
+                self._let_go(each.filter)  # The group's queue may end with this.
         command = commands.Subscribe(client.attachment.client, wanted)
         client.hold()
         needs_log = any(each.qos or filters.parse(each.filter).names_queue for each in wanted)
@@ -95,11 +97,11 @@ class Subscriptions:
 
     def unsubscribe(self, packet: packets.Unsubscribe) -> None:
         client, existed = self._client, []
-        texts = [text for text in dict.fromkeys(packet.filters) if text in self._held]
-        needs_log = any(not isinstance(self._held[text].feed, DirectFeed) for text in texts)
+        texts = [text for text in dict.fromkeys(packet.filters) if self._has(text)]
+        needs_log = any(map(self._is_queued, texts))
         for text in packet.filters:
-            existed.append(text in self._held)
-            self._let_go(self._held.pop(text, None))
+            existed.append(self._has(text))
+            self._let_go(text)
         answer = client.dialect.unsuback(packet.id, existed)
         command = commands.Unsubscribe(client.attachment.client, texts)
         if self._can_wait(needs_log):
@@ -109,18 +111,32 @@ class Subscriptions:
             client.socket.write(answer)
 
     def close(self) -> None:
-        while self._held:
-            self._let_go(self._held.popitem()[1])
+        for text in [*self._shared, *self._selection.held]:
+            self._let_go(text)
         if self._session_feed is not None:
             self._session_feed.close()
+
+    def copy_arrived(self, topic: str) -> None:
+        for each in self._selection.matching(topic):
+            if each.wants_retained:
+                recall = self._recalls.get(each.filter) or self._recall(each, None, 0)
+                self._client.gateway.sessions.recalls.add(recall, topic)
+
+    def _has(self, text: str) -> bool:
+        return text in self._selection.held or text in self._shared
+
+    def _is_queued(self, text: str) -> bool:
+        held = self._selection.held.get(text)
+        return isinstance(self._shared[text], SharedFeed) if held is None else held.qos > 0
 
     def _can_wait(self, needs_log: bool) -> bool:
         """Without a quorum, direct subscriptions in a session that will not last go on."""
         return needs_log or self._client.is_persistent or self._client.gateway.core.has_quorum
 
     def _log_later(self, command: commands.MqttCommand) -> None:
-        if not self._client.gateway.is_full:
-            self._client.gateway.sessions.submit(self._client.attachment, command)
+        gateway = self._client.gateway
+        if gateway.core.has_quorum or not gateway.is_full(self._client.login.client):
+            gateway.sessions.submit(self._client.attachment, command)
 
     def _judge(self, request: packets.Request, identifier: int, at: int) -> Subscription | Problem:
         if at >= FILTERS_PER_SESSION_MAX:
@@ -158,7 +174,8 @@ class Subscriptions:
     ) -> None:
         if not isinstance(result, Subscribed):
             return
-        refusals, made = iter(result.refusals), []
+        refusals, recalls = iter(result.refusals), []
+        session = self._client.gateway.sessions.find(self._client.attachment.client)
         results: list[int | Problem] = []
         for request, each in zip(packet.requests, judged, strict=True):
             if isinstance(each, Problem):
@@ -166,79 +183,102 @@ class Subscriptions:
             elif refusal := next(refusals):
                 results.append(refusal)
             else:
-                search = request.retain_handling == 0 or each.filter not in self._held
+                search = request.retain_handling == 0 or not self._has(each.filter)
+                stored = session.subscriptions.get(each.filter) if session else None
                 try:
-                    made.append(self._hold(each, search=search, serial=result.serial))
+                    self._hold(stored if stored and stored == each else each)  # One copy will do.
+                    if search and each.wants_retained:
+                        recalls.append(self._recall(each, "", result.serial))
                     results.append(each.qos)
                 except Refused as error:
                     results.append(error.problem)
-                    self._let_go(self._held.pop(each.filter, None))
+                    self._let_go(each.filter)
                     self._log_later(
                         commands.Unsubscribe(self._client.attachment.client, [each.filter])
                     )
-        answer = partial(self._answer, self._client.dialect.suback(packet.id, results), made)
+        answer = partial(self._answer, self._client.dialect.suback(packet.id, results), recalls)
         self._unanswered += 1
-        self._client.gateway.reach_sites(partial(self._catch_up, answer, made))
+        self._client.gateway.reach_sites(partial(self._catch_up, answer, recalls))
         if self._unanswered < _UNANSWERED_MAX:
             self._client.release()
 
-    def _catch_up(self, answer: "partial[None]", made: list[_Held]) -> None:
+    def _catch_up(self, answer: "partial[None]", recalls: list[Recall]) -> None:
         """What another node retained before it knew of a direct subscription must be found here."""
-        core = self._client.gateway.core
-        if core.roster.admitted and core.has_quorum and any(h.recall and h.feed for h in made):
-            self._client.gateway.flush(lambda _: answer())
+        client = self._client
+        core = client.gateway.core
+        if core.roster.admitted and core.has_quorum and any(each.sink for each in recalls):
+            client.gateway.flush(client.login, lambda _: answer())
         else:
             answer()
 
-    def _answer(self, suback: bytes, made: list[_Held]) -> None:
+    def _answer(self, suback: bytes, recalls: list[Recall]) -> None:
         client = self._client
         client.socket.write(suback)
-        for held in made:
-            if held.recall is not None and self._held.get(held.filter.text) is held:
-                client.gateway.sessions.recalls.start(held.recall)
+        for recall in recalls:
+            if self._recalls.get(recall.filter.text) is recall:
+                client.gateway.sessions.recalls.start(recall)
         self._unanswered -= 1
         if self._unanswered == _UNANSWERED_MAX - 1:
             client.release()
 
-    def _hold(self, subscription: Subscription, *, search: bool, serial: int) -> _Held:
+    def _recall(self, subscription: Subscription, after: str | None, serial: int) -> Recall:
+        client, parsed = self._client, filters.parse(subscription.filter)
+        sink = None if subscription.qos else self._direct_feed
+        who = client.login.client, client.attachment.client
+        recall = self._recalls[parsed.text] = Recall(
+            *who, parsed, sink, after, self._recalled, serial
+        )
+        return recall
+
+    def _recalled(self, recall: Recall) -> None:
+        self._recalls.pop(recall.filter.text, None)
+        if not self._recalls:
+            self._recalls.clear()  # Only this makes a dictionary give its memory back.
+
+    def _hold(self, subscription: Subscription) -> None:
         """It replaces a subscription with the same filter, with no gap. Raises Refused."""
         client, parsed = self._client, filters.parse(subscription.filter)
-        old = self._held.get(parsed.text)
-        if old is None and len(self._held) >= FILTERS_PER_SESSION_MAX:
+        count = len(self._selection.held) + len(self._shared)
+        if count >= FILTERS_PER_SESSION_MAX and not self._has(parsed.text):
             raise Refused(_TOO_MANY)
-        held = self._held[parsed.text] = _Held(subscription, parsed, self._feed(subscription, old))
-        self._let_go(old)
-        if not parsed.queue:
-            self._selection.add(subscription, parsed)
-        if subscription.wants_retained:
-            sink = held.feed if isinstance(held.feed, DirectFeed) else None
-            who = client.login.tenant, client.attachment.client
-            held.recall = Recall(*who, parsed, sink, "" if search else None, serial)
-            if sink is not None:
-                sink.recall = held.recall
-        return held
-
-    def _feed(
-        self, subscription: Subscription, old: _Held | None
-    ) -> DirectFeed | SharedFeed | None:
-        client, outflow, parsed = self._client, self._outflow, filters.parse(subscription.filter)
-        if not (subscription.qos or parsed.names_queue):
-            return DirectFeed(client, outflow.writer, self._selection, subscription, parsed)
-        if not parsed.queue:
-            self._session_feed = self._session_feed or SessionFeed(client, outflow, self._selection)
-            return None
-        if old is None or not isinstance(feed := old.feed, SharedFeed):
-            return SharedFeed(client, outflow, subscription, parsed)
-        old.feed = None  # It keeps its place among the queue's consumers.
-        feed.change(subscription)
-        return feed
-
-    def _let_go(self, held: _Held | None) -> None:
-        if held is None:
+        if parsed.queue:
+            self._hold_shared(subscription, parsed)
             return
-        if held.feed is not None:
-            held.feed.close()
-        if held.recall is not None:
-            self._client.gateway.sessions.recalls.stop(held.recall)
-        if not held.filter.queue:
-            self._selection.remove(held.filter)
+        if not subscription.qos:
+            self._direct_feed = self._direct_feed or DirectFeed(
+                client, self._outflow.writer, self._selection, self._recalls
+            )
+            self._direct_feed.add(parsed)
+        elif self._session_feed is None:
+            self._session_feed = SessionFeed(client, self._outflow, self._selection)
+        self._let_go(parsed.text)
+        self._selection.add(subscription, parsed)
+        if subscription.wants_retained:
+            client.gateway.sessions.recalls.listen(client.login.tenant, parsed, self)
+
+    def _hold_shared(self, subscription: Subscription, parsed: Filter) -> None:
+        client, outflow, old = self._client, self._outflow, self._shared.get(parsed.text)
+        feed: GroupFeed | SharedFeed
+        if not (subscription.qos or parsed.names_queue):
+            feed = GroupFeed(client, outflow.writer, subscription, parsed)
+        elif isinstance(old, SharedFeed):
+            old.change(subscription)  # It keeps its place among the queue's consumers.
+            return
+        else:
+            feed = SharedFeed(client, outflow, subscription, parsed)
+        self._let_go(parsed.text)
+        self._shared[parsed.text] = feed
+
+    def _let_go(self, text: str) -> None:
+        if (feed := self._shared.pop(text, None)) is not None:
+            feed.close()
+        if (subscription := self._selection.held.get(text)) is None:
+            return
+        client, parsed = self._client, filters.parse(text)
+        self._selection.remove(parsed)
+        if self._direct_feed is not None and not subscription.qos:
+            self._direct_feed.remove(parsed)
+        if subscription.wants_retained:
+            client.gateway.sessions.recalls.stop_listening(client.login.tenant, parsed, self)
+        if (recall := self._recalls.pop(text, None)) is not None:
+            client.gateway.sessions.recalls.stop(recall)

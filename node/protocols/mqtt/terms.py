@@ -1,15 +1,17 @@
 """How a message reaches a client, given the subscriptions that it matches."""
 
 from enum import Enum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
-from meshmq.topics import SubscriptionTree
 from node.broker.mqtt.commands import Subscription
 from node.broker.mqtt.filters import Filter
 from node.protocols.mqtt.fields import encode_properties
 from node.protocols.mqtt.packets import Property
 
-_FEW_FILTERS = 3
+_SHAPE_NS = 500
+
+_Shape = tuple[str, ...]  # A filter's levels, with "" for each that is no wildcard.
 
 
 class Retain(Enum):
@@ -22,59 +24,81 @@ class Terms(NamedTuple):
     qos: int
     retain: Retain
     identifiers: bytes  # As properties.
-    filter: str  # Of several that match, the one that stands for all.
     is_binding: bool = False  # The QoS holds even for a message that was published with less.
 
 
 def terms_of(*subscriptions: Subscription) -> Terms:
-    identifiers = sorted({each.identifier for each in subscriptions} - {0})
-    is_as_published = any(each.retain_as_published for each in subscriptions)
-    return Terms(
+    if len(subscriptions) == 1:
+        only = subscriptions[0]
+        return _terms(only.qos, only.retain_as_published, (only.identifier,))
+    return _terms(
         max(each.qos for each in subscriptions),
+        any(each.retain_as_published for each in subscriptions),
+        tuple({each.identifier for each in subscriptions}),
+    )
+
+
+@lru_cache(maxsize=1024)
+def _terms(qos: int, is_as_published: bool, identifiers: tuple[int, ...]) -> Terms:
+    given = sorted(filter(None, identifiers))
+    return Terms(
+        qos,
         Retain.AS_PUBLISHED if is_as_published else Retain.NEVER,
-        encode_properties({Property.SUBSCRIPTION_ID: identifiers}) if identifiers else b"",
-        min(each.filter for each in subscriptions),
+        encode_properties({Property.SUBSCRIPTION_ID: given}) if given else b"",
     )
 
 
 class Selection:
-    """A session's subscriptions that are not shared. However many match, one copy is sent."""
+    """A session's subscriptions that are not shared. However many match, one copy is sent.
 
-    __slots__ = ("_held", "_tree", "loose_count")
+    Its filters have few shapes, and of each shape only one can match a topic. So that one is looked
+    up by its text, and a filter costs no more memory than its place in a dictionary.
+    """
+
+    __slots__ = ("_shapes", "held", "loose_count")
 
     def __init__(self) -> None:
+        self.held: dict[str, Subscription] = {}
         self.loose_count = 0
-        self._held: dict[str, tuple[Subscription, Filter, Terms]] = {}
-        self._tree: SubscriptionTree[str] | None = None  # A few filters are quicker without.
+        self._shapes: dict[_Shape, int] = {}
+
+    @property
+    def cost_ns(self) -> int:
+        """Of matching one topic."""
+        return (2 + len(self._shapes)) * _SHAPE_NS
 
     def add(self, subscription: Subscription, parsed: Filter) -> None:
-        self._held[parsed.text] = subscription, parsed, terms_of(subscription)
-        self.loose_count += parsed.is_loose
-        if self._tree is None and len(self._held) <= _FEW_FILTERS:
-            return
-        missing = [parsed] if self._tree is not None else [each[1] for each in self._held.values()]
-        self._tree = self._tree or SubscriptionTree()
-        for each in missing:
-            for pattern in each.patterns:
-                self._tree.add(pattern, each.text)
+        self.held[subscription.filter] = subscription
+        self._count(parsed, 1)
 
     def remove(self, parsed: Filter) -> None:
-        del self._held[parsed.text]
-        self.loose_count -= parsed.is_loose
-        if self._tree is not None:
-            for pattern in parsed.patterns:
-                self._tree.remove(pattern, parsed.text)
+        del self.held[parsed.text]
+        self._count(parsed, -1)
 
-    def has_only(self, parsed: Filter) -> bool:
-        return len(self._held) == 1 and parsed.text in self._held
+    def sole_terms(self) -> Terms | None:
+        """If it has only one filter, whose patterns take no more than it does, its terms."""
+        is_sole = len(self.held) == 1 and not self.loose_count
+        return terms_of(next(iter(self.held.values()))) if is_sole else None
+
+    def matching(self, topic: str) -> list[Subscription]:
+        names, found = topic.split("/"), {}
+        is_special = topic.startswith(("$", "#P2P"))
+        for shape in self._shapes:
+            fits = len(names) >= len(shape) - 1 if shape[-1] == "#" else len(names) == len(shape)
+            if fits and not (is_special and shape[0]):
+                text = "/".join([level or names[at] for at, level in enumerate(shape)])
+                if (subscription := self.held.get(text)) is not None:
+                    found[text] = subscription
+        return list(found.values())
 
     def terms(self, topic: str, is_own: bool) -> Terms | None:
-        matched = []
-        for text in self._held if self._tree is None else self._tree.match(topic):
-            subscription, parsed, terms = self._held[text]
-            if parsed.matches(topic) and not (is_own and subscription.no_local):
-                matched.append(subscription)
-                only = terms
-        if len(matched) > 1:
-            return terms_of(*matched)
-        return only if matched else None
+        matched = [each for each in self.matching(topic) if not (is_own and each.no_local)]
+        return terms_of(*matched) if matched else None
+
+    def _count(self, parsed: Filter, by: int) -> None:
+        self.loose_count += by * parsed.is_loose
+        shape = tuple([level if level in ("+", "#") else "" for level in parsed.levels])
+        if count := self._shapes.get(shape, 0) + by:
+            self._shapes[shape] = count
+        else:
+            del self._shapes[shape]

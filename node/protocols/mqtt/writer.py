@@ -1,9 +1,11 @@
 """Writes one client's PUBLISH packets, in order."""
 
 from collections.abc import Iterable
+from itertools import repeat
 
 from meshmq.envelope import Stamp
 from node.broker.mqtt.commands import Exchanges
+from node.memory import Piece
 from node.protocols.mqtt import spelling
 from node.protocols.mqtt.client import Client
 from node.protocols.mqtt.encoding import publish_head
@@ -13,24 +15,39 @@ from node.protocols.mqtt.spelling import Spelling
 from node.protocols.mqtt.terms import Retain, Terms
 
 _ALIASES_MAX = 128
+_SHARED_BYTES_MIN = 2**17  # A body of this size is not copied, so its subscribers share it.
+_PIECE_NS = 400
 _NO_NAME = b"\0\0"
 
 
 class Writer:
-    __slots__ = ("_alias_maximum", "_aliases", "_client", "_gated_bytes", "_gates", "_pieces")
+    __slots__ = (
+        "_alias_maximum",
+        "_aliases",
+        "_client",
+        "_gated_bytes",
+        "_gates",
+        "_pieces",
+        "_small",
+    )
 
     def __init__(self, client: Client, alias_maximum: int) -> None:
         self._client = client
         self._alias_maximum = min(alias_maximum, _ALIASES_MAX)
         self._aliases: dict[bytes, bytes] = {}  # By name, as properties.
-        self._pieces: list[bytes] = []
+        self._pieces: list[Piece] = []
+        self._small: list[bytes] = []  # They will be joined, and follow those.
         # A QoS 2 message waits until its id is in the log, and all after it waits with it.
-        self._gates: list[list[bytes]] = []
+        self._gates: list[list[Piece]] = []
         self._gated_bytes = 0
 
     @property
     def unwritten_bytes(self) -> int:
         return self._gated_bytes + self._client.socket.unwritten_bytes
+
+    @property
+    def has_aliases(self) -> bool:
+        return self._alias_maximum > 0
 
     def spell(self, head: bytes) -> Spelling:
         return spelling.spell(head, with_properties=self._client.dialect.version == V5)
@@ -40,16 +57,17 @@ class Writer:
         stamp: Stamp,
         spelled: Spelling,
         terms: Terms,
-        bodies: list[bytes],
+        envelopes: list[bytes],
+        body_at: int,
         qos: int = 0,
         ids: Iterable[int] = (),
         dup: bool = False,
     ) -> bool:
-        """The bodies are of one size. Returns False if that is more than the client takes."""
+        """The messages are of one size. Returns False if that is more than the client takes."""
         retain = terms.retain is Retain.ALWAYS or (
             spelled.retain and terms.retain is Retain.AS_PUBLISHED
         )
-        name, properties, size = spelled.name, b"", len(bodies[0])
+        name, properties, size = spelled.name, b"", len(envelopes[0]) - body_at
         if self._client.dialect.version == V5:
             properties = spelled.properties + terms.identifiers
             if spelled.timing is not None:
@@ -65,33 +83,47 @@ class Writer:
             if not self._fits(qos, name, properties, size):
                 return False
         head = publish_head(qos, retain, dup, name, len(properties) + size)
-        if qos:
-            for packet_id, body in zip(ids, bodies, strict=True):
-                self._pieces += head, packet_id.to_bytes(2), properties, body
+        if size >= _SHARED_BYTES_MIN:
+            for packet_id, each in zip(ids if qos else repeat(0), envelopes, strict=bool(qos)):
+                self._small += head, packet_id.to_bytes(2) if qos else b"", properties
+                self._pieces += b"".join(self._small), memoryview(each)[body_at:]
+                self._small = []
+        elif qos:
+            for packet_id, each in zip(ids, envelopes, strict=True):
+                self._small += head, packet_id.to_bytes(2), properties, each[body_at:]
         else:
             head += properties
-            self._pieces += head, head.join(bodies)
+            self._small += head, head.join([each[body_at:] for each in envelopes])
         return True
 
-    def flush(self, begun: list[tuple[int, int]] | None = None) -> None:
+    def take(self) -> list[Piece]:
+        """Return the packets that have been added."""
+        pieces, self._pieces = self._pieces, []
+        if self._small:
+            self._client.gateway.spend(len(self._small) * _PIECE_NS)
+            pieces.append(b"".join(self._small))
+            self._small = []
+        return pieces
+
+    def send(self, pieces: list[Piece], begun: list[tuple[int, int]] | None = None) -> None:
         """`begun` has the id and the sequence of each new QoS 2 message."""
-        if not self._pieces:
-            return
-        data, self._pieces = b"".join(self._pieces), []
         client = self._client
         if begun and client.is_persistent:
             self._gates.append([])
             client.commit(Exchanges(client.attachment.client, begun=begun), self._open_gate)
-        if self._gates:
-            self._gates[-1].append(data)
-            self._gated_bytes += len(data)
-        else:
-            client.socket.write(data)
+        for piece in pieces:
+            if self._gates:
+                self._gates[-1].append(piece)
+                self._gated_bytes += len(piece)
+                client.socket.hold_output(len(piece))
+            else:
+                client.socket.write(piece)
 
     def _open_gate(self, _: object) -> None:
-        for data in self._gates.pop(0):
-            self._gated_bytes -= len(data)
-            self._client.socket.write(data)
+        for piece in self._gates.pop(0):
+            self._gated_bytes -= len(piece)
+            self._client.socket.hold_output(-len(piece))
+            self._client.socket.write(piece)
 
     def _fits(self, qos: int, name: bytes, properties: bytes, body_bytes: int) -> bool:
         size = len(name) + (2 if qos else 0) + len(properties) + body_bytes

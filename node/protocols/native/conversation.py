@@ -14,11 +14,13 @@ from meshmq.errors import (
     outcome_unknown,
 )
 from meshmq.framing import FrameTooLarge
+from node.admission import SITE, Source
 from node.broker import problems
 from node.broker.commands import Numbering
 from node.broker.effects import Past
 from node.consumers import Binding
 from node.gateway import Gateway, Login
+from node.protocols.native import deliveries
 from node.protocols.sockets import LOGIN_S_MAX, Wire
 from node.security.login import Credentials
 from node.subscribers import Subscriber
@@ -29,6 +31,7 @@ _CONSUMER_BYTES_MAX = 2**20  # Of unwritten output, beyond which a queue's messa
 _DIRECT_BYTES_MAX = 16 * 2**20  # Beyond this, direct messages are dropped.
 _OUTPUT_BYTES_MAX = 96 * 2**20  # Beyond this, the client is not even reading its answers.
 
+_Publishing = wire.Publish | wire.PublishDirect
 Manage = Callable[[Login, wire.Manage, Callable[[wire.Done], None]], None]
 
 
@@ -41,12 +44,14 @@ class _Stream:
 
     @property
     def has_room(self) -> bool:
-        return self._conversation.socket.unwritten_bytes < _CONSUMER_BYTES_MAX
+        socket = self._conversation.socket
+        return socket.unwritten_bytes < _CONSUMER_BYTES_MAX and socket.has_memory
 
     def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
-        if self._conversation.socket.unwritten_bytes > _DIRECT_BYTES_MAX:
+        socket = self._conversation.socket
+        if socket.unwritten_bytes > _DIRECT_BYTES_MAX or not socket.has_memory:
             return False
-        self._conversation.send(wire.Deliver(self._number, stamp, envelopes))
+        self._conversation.deliver(wire.Deliver(self._number, stamp, envelopes))
         return True
 
     def started(self) -> None:
@@ -59,7 +64,7 @@ class _Stream:
         self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
     ) -> None:
         frame = wire.Deliver(self._number, stamp, envelopes, epoch, sequence, *past)
-        self._conversation.send(frame)
+        self._conversation.deliver(frame)
 
     def ended(self, problem: Problem) -> None:
         self._conversation.streams.pop(self._number, None)
@@ -73,6 +78,7 @@ class Conversation:
         self.socket = socket
         self.streams: dict[int, Subscriber | Binding] = {}
         self.is_over = False
+        self.client: Source = SITE
         self._gateway = gateway
         self._manage = manage
         self._managing = 0
@@ -80,7 +86,7 @@ class Conversation:
         self._timeout_s = heartbeat_timeout_s
         self._hello: wire.Hello | None = None
         self._login: Login | None = None
-        self._held: wire.Publish | None = None  # Until the node has room for it.
+        self._held: wire.ClientFrame | None = None  # Until the node has room for it.
         self._silent_s = 0.0  # Counted in beats, so that a node that was frozen blames no client.
         self._age_s = self._warn_at_s = 0.0
         self._has_logged = False  # Until it has, a flush needs no quorum.
@@ -90,6 +96,16 @@ class Conversation:
         if not self.is_over:
             self.socket.write(wire.encode(frame))
 
+    def deliver(self, frame: wire.Deliver) -> None:
+        if not self.is_over:
+            for piece in deliveries.encode(frame, self._gateway.encodings(frame.envelopes)):
+                self.socket.write(piece)
+
+    @property
+    def input_bytes(self) -> tuple[int, int]:
+        held = sum(map(len, self._held.envelopes)) if isinstance(self._held, _Publishing) else 0
+        return held + self._reader.unread, held + self._reader.wanted
+
     def receive(self, data: bytes) -> None:
         self._silent_s = 0.0
         self._reader.feed(data)
@@ -98,7 +114,7 @@ class Conversation:
     def resume(self) -> None:
         try:
             while not self.is_over and (frame := self._next_frame()) is not None:
-                if isinstance(frame, wire.Publish) and self._login and self._gateway.is_full:
+                if self._login and self._must_wait(frame):
                     # Held here, it goes with the connection if the client turns to another node.
                     self._held = frame
                     self.socket.pause()
@@ -115,6 +131,12 @@ class Conversation:
             self.end(too_large if self._login else error.problem, retry=False)
         except MeshMQError as error:
             self.end(error.problem, retry=False)
+
+    def _must_wait(self, frame: wire.ClientFrame) -> bool:
+        if not isinstance(frame, _Publishing) or not self._gateway.is_full(self.client):
+            return False
+        size = sum(map(len, frame.envelopes))
+        return isinstance(frame, wire.Publish) or self._gateway.may_need_log(size)
 
     def _next_frame(self) -> wire.ClientFrame | None:
         held, self._held = self._held, None
@@ -173,7 +195,7 @@ class Conversation:
             if problem := gateway.access.enter(self, login, end, "native", self.socket.peer):
                 self.end(problem, retry=problem.code != "login-failed")
                 return
-            self._login = login
+            self._login, self.client = login, login.client
             self._reader.frame_bytes_max = gateway.body_bytes_max + wire.FRAME_OVERHEAD_BYTES
             me, timeout_ms = gateway.core.me, int(self._timeout_s * 1000)
             limits = gateway.body_bytes_max, timeout_ms
@@ -211,21 +233,21 @@ class Conversation:
                 self._start_managing(login, frame)
             case wire.Flush():
                 adds_to_log = self._has_logged
-                self._flush(frame.request)
+                self._flush(login, frame.request)
             case wire.Hello():
                 raise invalid("frame", "A connection takes only one Hello.")
         self._has_logged |= adds_to_log
-        if adds_to_log and gateway.is_full:
+        if adds_to_log and gateway.is_full(self.client):
             self.socket.pause()
 
     def _answerer(self, request: int) -> Callable[[Problem | None], None]:
         return lambda problem: self.send(wire.Done(request, problem))
 
-    def _flush(self, request: int) -> None:
+    def _flush(self, login: Login, request: int) -> None:
         if not self._has_logged:
             self.send(wire.Done(request))
         elif self._gateway.core.has_quorum:
-            self._gateway.flush(self._answerer(request))
+            self._gateway.flush(login, self._answerer(request))
         else:
             self.send(wire.Done(request, outcome_unknown("The node has no quorum")))
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 import msgspec
 from aiohttp import web
@@ -20,7 +20,9 @@ from node.web import login_of, path_after
 
 _BACKLOG_BYTES_MAX = 4 * 2**20
 _MESSAGE_OVERHEAD_BYTES = 250
+_MESSAGE_NS = 1000
 _BURST_BYTES = 2**16
+_BURST_MESSAGES = 200  # About as many as that holds, at most.
 _SILENCE_S_MAX = 15.0  # Proxies end a stream that is quiet for long.
 _COMMENT = b": alive\n\n"
 _HEADERS = {
@@ -38,27 +40,37 @@ def _event(document: object, kind: str = "message") -> bytes:
 class _Backlog:
     """The direct messages that a reader has yet to be sent, and counts of those that it missed."""
 
-    def __init__(self, wait: Wait) -> None:
+    def __init__(self, wait: Wait, spend: Callable[[int], None]) -> None:
         self.is_started = False
         self.items: deque[tuple[Stamp, bytes] | int] = deque()
         self._bytes = 0
         self._wait = wait
+        self._spend = spend
 
     def started(self) -> None:
         self.is_started = True
         self._wait.stir()
 
     def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
-        if self._bytes > _BACKLOG_BYTES_MAX:
-            if isinstance(missed := self.items[-1], int):
+        if self._bytes > _BACKLOG_BYTES_MAX or not self._wait.throttle.has_memory:
+            self._wait.stir()
+            if self.items and isinstance(missed := self.items[-1], int):
                 self.items[-1] = missed + len(envelopes)
             else:
                 self.items.append(len(envelopes))
             return False
         self.items += ((stamp.skip(offset), packed) for offset, packed in enumerate(envelopes))
-        self._bytes += sum(map(len, envelopes)) + len(envelopes) * _MESSAGE_OVERHEAD_BYTES
+        self.count(sum(map(len, envelopes)) + len(envelopes) * _MESSAGE_OVERHEAD_BYTES)
+        self._spend(len(envelopes) * _MESSAGE_NS)
         self._wait.stir()
         return True
+
+    def count(self, size: int) -> None:
+        self._bytes += size
+        self._wait.throttle.output.add(size)
+
+    def close(self) -> None:
+        self.count(-self._bytes)
 
     def take_burst(self) -> bytes:
         burst = bytearray()
@@ -66,7 +78,7 @@ class _Backlog:
             if isinstance(item := self.items.popleft(), int):
                 burst += _event({"messages": item}, "dropped")
             else:
-                self._bytes -= len(item[1]) + _MESSAGE_OVERHEAD_BYTES
+                self.count(-len(item[1]) - _MESSAGE_OVERHEAD_BYTES)
                 burst += _event(answers.document_for(*item))
         return bytes(burst)
 
@@ -82,17 +94,19 @@ class Events:
         subscriptions = [path_after(request, 2), *request.query.getall("subscription", ())]
         await check_tenant(gateway, login)
         with self._waits.open(request) as wait:
-            backlog = _Backlog(wait)
+            backlog = _Backlog(wait, gateway.spend)
             subscriber = gateway.subscribe(login, subscriptions, backlog, backlog.started)
             try:
                 await wait.until(lambda: backlog.is_started, waiting.ANSWER_S_MAX)
                 async with _streaming(wait) as response:
                     while True:
                         await wait.until(lambda: backlog.items, _SILENCE_S_MAX)
+                        await wait.take_turn(min(len(backlog.items), _BURST_MESSAGES))
                         await wait.send(response, backlog.take_burst() or _COMMENT)
                 return response
             finally:
                 gateway.unsubscribe(subscriber)
+                backlog.close()
 
     async def of_queue(self, request: web.Request) -> web.StreamResponse:
         """One pull after another."""

@@ -12,7 +12,7 @@ from aiohttp import web
 from meshmq import envelope
 from meshmq.errors import MeshMQError, Problem, body_too_large, invalid, quoted
 from meshmq.wire import Outcome
-from node import waiting
+from node import http_limits, waiting
 from node.broker.commands import Once
 from node.broker.problems import disk_full
 from node.gateway import Gateway, Login
@@ -20,6 +20,14 @@ from node.protocols.rest import answers, headers, parameters
 from node.protocols.rest.replies import Replies
 from node.protocols.rest.waits import Waits
 from node.web import json_response, login_of, path_after, read_body
+
+_FAN_OUT_S_MAX = 3.0
+_FANNING_OUT = Problem(
+    "overloaded",
+    "This client's earlier direct messages have yet to reach all their subscribers. "
+    "This one was not sent.",
+    "Try again in a moment.",
+)
 
 
 class Publishing:
@@ -58,6 +66,7 @@ class Publishing:
             packed = envelope.pack(topic.encode(), envelope.encode_header(asking), body)
             await self._send(login, order, packed, is_mandatory, None)
             del body, packed
+            http_limits.release_body(request)
             try:
                 await wait.until(lambda: inbox.reply, order.reply_wait_ms / 1000)
             except MeshMQError as error:
@@ -79,7 +88,7 @@ class Publishing:
             # With a key, only the log knows whether the message was stored before the disk filled.
             if once is None and (node := gateway.core.roster.full_disk) is not None:
                 raise MeshMQError(disk_full(node))
-            await waiting.room_in_log(gateway)
+            await waiting.room_in_log(gateway, login.client)
         answer: list[Outcome] | Problem = await waiting.callback(
             lambda done: gateway.publishers.publish(
                 login, [packed], done, mandatory=mandatory, once=once
@@ -96,8 +105,14 @@ class Publishing:
     async def _send_direct(self, login: Login, packed: bytes) -> None:
         gateway, core = self._gateway, self._gateway.core
         with self._counting_refusal():
-            if gateway.is_full and core.has_quorum:
-                await waiting.room_in_log(gateway)
+            if gateway.is_full(login.client) and core.has_quorum:
+                await waiting.room_in_log(gateway, login.client)
+            if gateway.is_behind(login.client):
+                gateway.slowed["fan-out"] += 1
+                if not await waiting.until(
+                    lambda: not gateway.is_behind(login.client), _FAN_OUT_S_MAX
+                ):
+                    raise MeshMQError(_FANNING_OUT)
             await check_tenant(gateway, login)
         topic, refusals = envelope.topic_of(packed), dict[int, Problem]()
         problem = core.state.tenants[login.tenant].routes[topic].problem

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from meshmq.envelope import Stamp
@@ -18,6 +19,8 @@ from node.gateway import Gateway, Login
 from node.protocols.rest.waits import Wait
 
 _RECEIPT = re.compile(r"([0-9a-z]{1,64})-([0-9]{1,18})-([0-9a-f]{24})(?:-([0-9]{1,18}))?")
+_MESSAGE_OVERHEAD_BYTES = 300
+_PULL_BYTES = 2**20
 _NO_ANSWER = Problem(
     "no-quorum",
     "The site did not take the pull in time. Every message stays in its queue.",
@@ -52,8 +55,6 @@ def read_receipt(receipt: str, tenant: str, verdict: Verdict) -> Redeem:
 
 
 class Pull:
-    has_room = True  # The site gives a pull little, so all of it is read at once.
-
     def __init__(
         self, gateway: Gateway, login: Login, terms: Terms, wait: Wait, pulls: "set[Pull]"
     ) -> None:
@@ -62,11 +63,17 @@ class Pull:
         self._gateway, self._login, self._terms, self._pulls = gateway, login, terms, pulls
         self._wait: Wait = wait
         self._messages: list[Pulled] = []
+        self._held_bytes = 0
         self._problem: Problem | None = None
         self._is_started = False
         self._expiry: asyncio.TimerHandle | None = None  # Set once its messages are taken.
         self._binding = self._bind()
         pulls.add(self)
+
+    @property
+    def has_room(self) -> bool:
+        """The site gives a pull little, so one that has begun reads all of it."""
+        return bool(self._messages) or self._wait.throttle.has_memory
 
     def _bind(self) -> Binding:
         terms, ticket = self._terms, os.urandom(12)
@@ -90,7 +97,11 @@ class Pull:
             await self._finish_looking()
             if not await self._wait.until(self._is_filled, 0):
                 return []
-        messages, self._messages = self._messages, []
+        await self._wait.take_turn(len(self._messages))
+        if not await self._wait.until(self._is_filled, 0):
+            return []
+        messages = self._messages
+        self._let_go()
         self._expiry = asyncio.get_running_loop().call_later(self._terms.hold_s, self.abandon)
         return messages
 
@@ -99,7 +110,7 @@ class Pull:
         binding, consumers = self._binding, self._gateway.core.consumers
         if binding.selector and binding.epoch:
             await waiting.until(lambda: not consumers.is_examining(binding), waiting.ANSWER_S_MAX)
-            await waiting.callback(self._gateway.flush)
+            await waiting.callback(partial(self._gateway.flush, self._login))
         await self._wait.until(lambda: not self._binding.unsent, waiting.ANSWER_S_MAX)
 
     def _has_started(self) -> bool:
@@ -123,23 +134,33 @@ class Pull:
     def _end(self) -> bool:
         was_open, self.is_over = not self.is_over, True
         self._pulls.discard(self)
+        self._let_go()
         self._wait.stir()
         if self._expiry is not None:
             self._expiry.cancel()
         return was_open
+
+    def _let_go(self) -> None:
+        self._wait.throttle.output.add(-self._held_bytes)
+        self._messages, self._held_bytes = [], 0
 
     def started(self) -> None:
         self._is_started = True
         self._wait.stir()
 
     def activity(self, epoch: int) -> None:
-        self._messages.clear()
+        self._let_go()
         if self._expiry is not None:  # Its receipts are void. The core is in mid-step, so not now.
             asyncio.get_running_loop().call_soon(self.withdraw)
 
     def deliver(
         self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
     ) -> None:
+        size = sum(map(len, envelopes)) + len(envelopes) * _MESSAGE_OVERHEAD_BYTES
+        if not self._messages and self._binding.unsent:
+            size += _PULL_BYTES  # For the rest, which it will take whatever room is left.
+        self._wait.throttle.output.add(size)
+        self._held_bytes += size
         self._messages += (
             Pulled(stamp.skip(offset), packed, epoch, sequence + offset, past)
             for offset, packed in enumerate(envelopes)
@@ -147,7 +168,7 @@ class Pull:
         self._wait.stir()
 
     def ended(self, problem: Problem) -> None:
-        self._messages.clear()
+        self._let_go()
         if problem != SPENT:
             self._problem = problem
         elif self._expiry is None:  # Its messages were deleted before the client saw them.

@@ -47,7 +47,7 @@ class Pulling:
 
     async def open(self, login: Login, terms: Terms, wait: Wait) -> Pull:
         """Return a pull that is bound, and is the caller's to abandon. Raises MeshMQError."""
-        await waiting.room_in_log(self._gateway)
+        await waiting.room_in_log(self._gateway, login.client)
         if len(self._pulls) >= PULLS_MAX:
             raise MeshMQError(_TOO_MANY)
         pull = Pull(self._gateway, login, terms, wait, self._pulls)
@@ -77,9 +77,10 @@ class Pulling:
 
     async def settle(self, request: web.Request) -> web.Response:
         verdict = Verdict[request.match_info["verb"].upper()]
-        command = read_receipt(path_after(request, 1), login_of(request).tenant, verdict)
-        await waiting.room_in_log(self._gateway)
-        result: object = await waiting.callback(partial(self._gateway.redeem, command))
+        login = login_of(request)
+        command = read_receipt(path_after(request, 1), login.tenant, verdict)
+        await waiting.room_in_log(self._gateway, login.client)
+        result: object = await waiting.callback(partial(self._gateway.redeem, login, command))
         if isinstance(result, Problem):
             raise MeshMQError(result)
         return json_response({"settled": result})

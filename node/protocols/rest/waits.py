@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterator
 from aiohttp import web
 
 from meshmq.errors import MeshMQError, Problem
+from node import http_limits
 
 WAITS_MAX = 10_000
 _LOOK_S = 0.5  # aiohttp does not tell a handler that its client has gone.
 _STALL_S_MAX = 30.0
 _PIECE_BYTES = 2**16
+_MESSAGE_COST_S = 0.00003  # To show one as JSON.
+_PIECE_COST_S = 0.0001
 
 _TOO_MANY = Problem(
     "overloaded",
@@ -25,11 +28,15 @@ _GONE = Problem("client-gone", "The client has closed its side of the connection
 class Wait:
     def __init__(self, request: web.Request) -> None:
         self.is_stopping = False
+        self.throttle = http_limits.throttle_for(request)
         self._request = request
         self._stirred = asyncio.Event()
 
     def stir(self) -> None:
         self._stirred.set()
+
+    async def take_turn(self, messages: int) -> None:
+        await http_limits.take_turn(self._request, _PIECE_COST_S + messages * _MESSAGE_COST_S)
 
     async def until(self, condition: Callable[[], object], seconds: float) -> bool:
         """Return whether it came true in time. Raises MeshMQError if the client or node leaves."""
@@ -54,15 +61,18 @@ class Wait:
         """Raises ConnectionError, having hung up, if the client goes or stops reading."""
         await response.prepare(self._request)
         view = memoryview(data)
+        self.throttle.output.add(len(data))
         try:
             for start in range(0, len(view), _PIECE_BYTES):
                 async with asyncio.timeout(_STALL_S_MAX):
                     await response.write(view[start : start + _PIECE_BYTES])
-                await asyncio.sleep(0)  # A fast reader must not starve the node's heartbeats.
+                await self.take_turn(0)
         except TimeoutError:
             if (transport := self._request.transport) is not None:
                 transport.abort()
             raise ConnectionResetError from None
+        finally:
+            self.throttle.output.add(-len(data))
 
 
 class Waits:

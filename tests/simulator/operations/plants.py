@@ -61,7 +61,7 @@ def auditing_only_while_the_caller_waits(patch):
     audit = lateness.audit
 
     def audit_if_prompt(state, guard):
-        if state.delay is None:
+        if state.asked is None or state.now_ms - state.asked[1] <= lateness.LATE_MS:
             audit(state, guard)
 
     patch.setattr(lateness, "audit", audit_if_prompt)

@@ -134,4 +134,4 @@ class _Reading(Connection):
         receipt = reader.tenant, self.host.core.me.id, self._binding.number, self._terms["ticket"]
         for sequence in range(start, start + len(names)):
             command = Redeem(*receipt, sequence, verdict)
-            host.feed(host.gateway.redeem, command, lambda result: None)
+            host.feed(host.gateway.redeem, self.login, command, lambda result: None)

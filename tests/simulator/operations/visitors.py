@@ -18,6 +18,7 @@ from tests.simulator.operations.readers import Connection, log_in
 from tests.simulator.operations.requests import latest_ms
 from tests.simulator.operations.view import SEEN
 from tests.support import mqtt_packets as packets
+from tests.support.wires import RoomyWire
 
 _ENDPOINT = ENDPOINT_PREFIX + "quiet"
 _LARGE_BYTES = 270_000
@@ -138,18 +139,10 @@ def _pack(topic, name, size=5):
     return envelope.pack(topic.encode(), b"", body_of(name, size))
 
 
-class _Unheard:
+class _Unheard(RoomyWire):
     """The socket of a client that reads nothing."""
 
-    peer, source, certificate_name, unwritten_bytes = "device", "device", "", 0
-
     def write(self, data):
-        pass
-
-    def pause(self):
-        pass
-
-    def hold(self, is_held):
         pass
 
     def close(self):

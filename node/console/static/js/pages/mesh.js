@@ -106,6 +106,7 @@ function aboutOf(site) {
     `Seen from node ${site.node} of site ${site.name}`,
     `release ${site.version}`,
     `site version ${site.site_version}`,
+    `buffers hold ${format.size(site.buffer_bytes)} of ${format.size(site.memory_budget_bytes)}`,
     waiting && `the upgrade waits for ${waiting}`,
     skipped && `skipped log entries: ${skipped}`,
   ];

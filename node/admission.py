@@ -1,0 +1,172 @@
+"""Which of the commands that wait at a node go to the log next.
+
+Whatever has been sent is applied before anything sent later, so a node keeps little in flight, and
+shares that between tenants. Each client's commands keep their order, and so do a tenant's retained
+and last values. While there is room for all that wait, so do all commands.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+
+from node.broker.effects import Result
+from node.fair_queue import FairQueue, TenantQueue
+
+Done = Callable[[Result], None]
+Source = tuple[str, str]  # A tenant, and a client id.
+
+SITE: Source = "", ""  # The node's own commands, and management.
+HEAVY_NS = 30_000_000  # Such commands go one at a time in the whole site: see pacing.py.
+
+_WINDOW_NS = 50_000_000
+_TRICKLE_NS = 5_000_000  # So much a tenant may have in flight when the window is full.
+_CLIENT_BACKLOG_NS_MAX = 250_000_000
+_TENANT_BACKLOG_NS_MAX = 500_000_000
+
+
+@dataclass(slots=True)
+class Waiting:
+    serial: int
+    tenant: str
+    parts: list[msgspec.Raw]  # Of a large message. Each becomes an entry of its own.
+    guard: msgspec.Raw | None
+    command: msgspec.Raw
+    items: int
+    done: Done | None
+    apply_ns: int
+    cost_ns: int  # With that of its bytes.
+    memory: int
+    submitted_at: float
+    tenant_index: int
+    sets_value: bool = False
+
+    @property
+    def is_heavy(self) -> bool:
+        return self.apply_ns > HEAVY_NS
+
+
+class _Client:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.waiting: deque[Waiting] = deque()
+        self.waiting_ns = 0
+
+
+class _Tenant:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.clients: dict[str, _Client] = {}
+        self.line: FairQueue[_Client] = FairQueue()  # Those whose next command is not heavy.
+        self.values: deque[tuple[_Client, Waiting]] = deque()  # The commands that set one.
+        self.waiting_ns = 0
+        self.in_flight_ns = 0
+
+
+class Admission:
+    def __init__(self) -> None:
+        self.count = 0  # Of commands that wait.
+        self.is_held = False  # A node of the site is behind, so only a trickle may go.
+        self.has_turn = False  # One heavy command may go.
+        self._tenants: dict[str, _Tenant] = {}
+        self._busy: dict[_Tenant, None] = {}  # Those that have a line, the last served last.
+        self._heavy: TenantQueue[_Client] = TenantQueue()
+        self._in_flight_ns = 0
+
+    @property
+    def wants_turn(self) -> bool:
+        return len(self._heavy) > 0
+
+    def has_room(self, source: Source) -> bool:
+        """A client that has nothing waiting always has, so it need not suffer for its tenant."""
+        tenant = self._tenants.get(source[0])
+        if tenant is None or (client := tenant.clients.get(source[1])) is None:
+            return True
+        return (
+            client.waiting_ns < _CLIENT_BACKLOG_NS_MAX
+            and tenant.waiting_ns < _TENANT_BACKLOG_NS_MAX
+        )
+
+    def add(self, source: Source, command: Waiting) -> None:
+        if (tenant := self._tenants.get(source[0])) is None:
+            tenant = self._tenants[source[0]] = _Tenant(source[0])
+        if (client := tenant.clients.get(source[1])) is None:
+            client = tenant.clients[source[1]] = _Client(source[1])
+        client.waiting.append(command)
+        client.waiting_ns += command.cost_ns
+        tenant.waiting_ns += command.cost_ns
+        self.count += 1
+        if command.sets_value:
+            tenant.values.append((client, command))
+        if len(client.waiting) == 1:
+            self._line_up(tenant, client)
+
+    def take(self) -> list[Waiting]:
+        """Return what may be sent now, oldest first. Each is in flight until it is `finished`."""
+        taken: list[Waiting] = []
+        if self.has_turn and self.wants_turn:
+            client = self._heavy.pop()
+            taken.append(self._advance(self._tenants[client.waiting[0].tenant], client))
+        self.has_turn = False
+        share_ns = _WINDOW_NS // max(len(self._busy), 1)
+        for tenant in list(self._busy):
+            before = len(taken)
+            while len(tenant.line) and self._may_send(tenant, share_ns):
+                taken.append(self._advance(tenant, tenant.line.pop()))
+            if len(taken) > before:
+                del self._busy[tenant]
+                if len(tenant.line):
+                    self._busy[tenant] = None
+        return sorted(taken, key=_serial)
+
+    def finished(self, command: Waiting) -> None:
+        tenant = self._tenants[command.tenant]
+        tenant.in_flight_ns -= _weight(command)
+        self._in_flight_ns -= _weight(command)
+        if not (tenant.in_flight_ns or tenant.clients):
+            del self._tenants[tenant.name]
+
+    def _may_send(self, tenant: _Tenant, share_ns: int) -> bool:
+        if not self.is_held and self._in_flight_ns < _WINDOW_NS and tenant.in_flight_ns < share_ns:
+            return True
+        is_trickle = tenant.in_flight_ns + tenant.line.peek().waiting[0].cost_ns <= _TRICKLE_NS
+        return is_trickle and self._in_flight_ns < 2 * _WINDOW_NS
+
+    def _advance(self, tenant: _Tenant, client: _Client) -> Waiting:
+        command = client.waiting.popleft()
+        client.waiting_ns -= command.cost_ns
+        tenant.waiting_ns -= command.cost_ns
+        tenant.in_flight_ns += _weight(command)
+        self._in_flight_ns += _weight(command)
+        self.count -= 1
+        if command.sets_value:
+            tenant.values.popleft()
+        if command.sets_value and tenant.values:
+            other, following = tenant.values[0]
+            if other is not client and other.waiting[0] is following:
+                self._line_up(tenant, other)
+        if client.waiting:
+            self._line_up(tenant, client)
+        else:
+            del tenant.clients[client.name]
+        return command
+
+    def _line_up(self, tenant: _Tenant, client: _Client) -> None:
+        command = client.waiting[0]
+        if command.sets_value and tenant.values[0][1] is not command:
+            return  # It joins the line when the value before it has gone.
+        if command.is_heavy:
+            self._heavy.push(tenant.name, client, command.cost_ns)
+        else:
+            tenant.line.push(client, command.cost_ns)
+            self._busy[tenant] = None
+
+
+def _weight(command: Waiting) -> int:
+    """A heavy command has had its turn, and holding others back would not make it any shorter."""
+    return 1 if command.is_heavy else command.cost_ns
+
+
+def _serial(command: Waiting) -> int:
+    return command.serial

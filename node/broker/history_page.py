@@ -1,0 +1,40 @@
+"""A page of the history, as it is stored."""
+
+import zlib
+from array import array
+
+import msgspec
+from msgspec import Struct
+
+FIELDS = 6  # event, place, start, count, time, position
+
+Place = tuple[str, str, int]  # tenant, queue, its id. For an import: tenant, incarnation, 0.
+
+
+class Summary(Struct, array_like=True, forbid_unknown_fields=True):
+    since_ms: int = 0
+    last_index: int = 0  # Of the log entry that wrote its last record.
+    messages: int = 0
+    imports: dict[str, tuple[int, int]] = {}  # The span of origin positions, by incarnation.
+    lowest_position: int = 2**63  # Of those that arrived. An old message may arrive again.
+
+
+class Page(Struct, frozen=True):
+    summary: Summary
+    packed: bytes
+
+    @classmethod
+    def pack(cls, summary: Summary, places: list[Place], records: "array[int]") -> "Page":
+        # Like bytes of neighbouring records are nearly equal, and compress far better side by side.
+        raw, width = records.tobytes(), FIELDS * records.itemsize
+        columns = [raw[offset::width] for offset in range(width)]
+        return cls(summary, zlib.compress(msgspec.msgpack.encode((places, columns)), 1))
+
+    def unpack(self) -> tuple[list[Place], "array[int]"]:
+        places, columns = msgspec.msgpack.decode(
+            zlib.decompress(self.packed), type=tuple[list[Place], list[bytes]]
+        )
+        raw = bytearray(sum(map(len, columns)))
+        for offset, column in enumerate(columns):
+            raw[offset :: len(columns)] = column
+        return places, array("Q", raw)

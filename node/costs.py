@@ -1,0 +1,94 @@
+"""What commands will cost the state machine, worked out before they enter the log.
+
+An entry is applied in one go, on every node, so all of a site's clients wait for a long one.
+"""
+
+from meshmq.envelope import body_start, split_by_size, topic_of
+from meshmq.errors import Problem
+from meshmq.layout import by_topic
+from node.broker import work
+from node.broker.problems import NOWHERE
+from node.broker.tenant import Route, Tenant
+
+ENTRY_BYTES = 256 * 2**10
+ENTRY_COST_NS = 15_000_000
+
+# These are for one message, which no cut can shorten.
+QUEUES_REACHED_MAX = 25_000
+_SELECTING_NS_MAX = 250_000_000
+
+TOO_WIDE = Problem(
+    "limit-reached",
+    f"The message's topic leads to more than {QUEUES_REACHED_MAX:,} queues and MQTT sessions. "
+    f"{NOWHERE}",
+    "Spread them over several topics, and publish to each.",
+)
+TOO_COSTLY = Problem(
+    "limit-reached",
+    f"The selectors of its topic's queues would take too long over this message. {NOWHERE}",
+    "Move long properties to the body, or give the queues fewer or shorter selectors.",
+)
+
+
+def refusal(route: Route, envelope: bytes) -> Problem | None:
+    if len(route.queues) > QUEUES_REACHED_MAX:
+        return TOO_WIDE
+    selecting_ns = route.selector_ns + route.search_ns * body_start(envelope)
+    return TOO_COSTLY if selecting_ns > _SELECTING_NS_MAX else None
+
+
+def screen(tenant: Tenant | None, envelopes: list[bytes], faults: dict[int, Problem]) -> None:
+    """Add to `faults` the messages that would take too long by themselves."""
+    if tenant is not None and (tenant.has_had_selectors or len(tenant.queues) > QUEUES_REACHED_MAX):
+        for at, each in enumerate(envelopes):
+            if at not in faults and (problem := refusal(tenant.routes[topic_of(each)], each)):
+                faults[at] = problem
+
+
+def run_ns(route: Route) -> int:
+    """What a run costs, however short it is."""
+    return (len(route.queues) + len(route.sites)) * (work.RUN_NS + work.TEND_NS)
+
+
+def entry_ns_max(first_ns: int) -> int:
+    """Where one run costs more than an entry should, a few more messages add little to that."""
+    return max(ENTRY_COST_NS, first_ns * 3 // 2)
+
+
+def message_ns(route: Route, envelope: bytes) -> int:
+    """What one more message adds to a run."""
+    searching_ns = route.search_ns * body_start(envelope) if route.search_ns else 0
+    each_ns = work.RUN_NS if route.is_selective or route.is_keyed else work.COPY_NS
+    copies_ns = (len(route.queues) + len(route.sites)) * each_ns
+    return work.MESSAGE_NS + route.match_cost.ns + copies_ns + route.selector_ns + searching_ns
+
+
+def split(
+    tenant: Tenant | None, envelopes: list[bytes], *, is_retained: bool = False
+) -> list[tuple[list[bytes], int]]:
+    """Cut messages into lists that each fit an entry, and give the cost of each."""
+    pieces: list[tuple[list[bytes], int]] = []
+    for some in split_by_size(envelopes, ENTRY_BYTES):
+        pieces += [(some, 0)] if tenant is None else _split_by_cost(tenant, some, is_retained)
+    return pieces
+
+
+def _split_by_cost(
+    tenant: Tenant, envelopes: list[bytes], is_retained: bool
+) -> list[tuple[list[bytes], int]]:
+    pieces: list[tuple[list[bytes], int]] = []
+    start = total_ns = 0
+    for route, at, end in by_topic(envelopes, tenant.routes.__getitem__):
+        first_ns = run_ns(route)
+        longest = max(envelopes[at:end], key=body_start) if route.search_ns else b""
+        each_ns = message_ns(route, longest) + (work.RETAIN_NS if is_retained else 0)
+        limit_ns = entry_ns_max(first_ns)
+        while at < end:
+            count = min((limit_ns - total_ns - first_ns) // each_ns, end - at)
+            if at > start and (count < 1 or first_ns > ENTRY_COST_NS):
+                pieces.append((envelopes[start:at], total_ns))
+                start, total_ns = at, 0
+                continue
+            at += max(count, 1)
+            total_ns += first_ns + max(count, 1) * each_ns
+    return [*pieces, (envelopes[start:], total_ns)]

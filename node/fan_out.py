@@ -1,0 +1,152 @@
+"""Offers direct messages to this node's subscribers: at once if it can, and otherwise in slices."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+
+from meshmq.envelope import Stamp
+from meshmq.layout import topic_of
+from node.admission import Source
+from node.broker.work import VISIT_NS
+from node.fair_queue import FairQueue
+from node.memory import Pool
+from node.subscribers import Subscribers, SubscriberSink, TenantSubscribers
+
+SLICE_NS = 10_000_000  # So much may be done at once between two steps, and as much in a step.
+OFFER_NS = 8_000
+MESSAGE_NS = 100
+
+_TURN_NS = 2_000_000
+_MEMBERS_TRIED_MAX = 256  # The next message goes on from there.
+_DELIVERY_OVERHEAD_BYTES = 400
+_MESSAGE_OVERHEAD_BYTES = 48
+
+
+class _Delivery:
+    """It goes run by run. A run's messages all have the same subscribers."""
+
+    def __init__(self, stamp: Stamp, envelopes: list[bytes]) -> None:
+        self.stamp = stamp
+        self.envelopes = envelopes
+        self.memory = 0
+        self.end = 0  # Of the present run.
+        self.run: list[bytes] = []
+        self.sinks: list[SubscriberSink] = []  # As they matched.
+        self.left: list[SubscriberSink] = []  # Those that have yet to be offered it, last first.
+
+
+class FanOut:
+    def __init__(self, subscribers: Subscribers, memory: Pool) -> None:
+        self.dropped = 0  # For subscribers that were too far behind.
+        self.shed = 0  # For all subscribers, because the node was.
+        self.spent_ns = 0  # Ever. A sink adds what its protocol costs beyond an ordinary offer.
+        # Whether a tenant's output waits for its turn. More would only pile up behind that.
+        self.is_writing: Callable[[str], bool] = lambda tenant: False
+        self._subscribers = subscribers
+        self._memory = memory
+        self._limit_ns = SLICE_NS
+        # By tenant, in one order, or a subscriber could end with an older value than the retained.
+        self._waiting: dict[str, deque[_Delivery]] = {}
+        self._backlogs: Counter[Source] = Counter()  # How many of those each publisher has.
+        self._line: FairQueue[str] = FairQueue()
+
+    def is_behind(self, source: Source) -> bool:
+        """While it is, the publisher should be read no further."""
+        return source in self._backlogs
+
+    def deliver(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
+        if tenant not in self._subscribers.tenants:
+            return
+        delivery = _Delivery(stamp, envelopes)
+        if tenant not in self._waiting and self._advance(tenant, delivery, self._limit_ns):
+            return
+        if self._memory.room(tenant) <= 0 and not delivery.end:
+            self.shed += len(envelopes)
+            return
+        overhead = len(envelopes) * _MESSAGE_OVERHEAD_BYTES + _DELIVERY_OVERHEAD_BYTES
+        delivery.memory = sum(map(len, envelopes)) + overhead
+        self._memory.add(tenant, delivery.memory)
+        self._backlogs[tenant, stamp.client_id] += 1
+        if tenant not in self._waiting:
+            self._waiting[tenant] = deque()
+            self._line.push(tenant, OFFER_NS)
+        self._waiting[tenant].append(delivery)
+
+    def deliver_shared(self, tenant: str, share: str, stamp: Stamp, envelopes: list[bytes]) -> None:
+        """To the next member that has room."""
+        held = self._subscribers.tenants.get(tenant)
+        members = held.shares.get(share, deque()) if held else deque()
+        for _ in range(min(len(members), _MEMBERS_TRIED_MAX)):
+            members.rotate(-1)
+            if members[-1].offer(stamp, envelopes):
+                return
+        self.dropped += len(envelopes)
+
+    def step(self) -> bool:
+        """Returns whether more waits."""
+        limit_ns = self.spent_ns + SLICE_NS
+        while len(self._line) and self.spent_ns < limit_ns:
+            tenant, before_ns = self._line.pop(), self.spent_ns
+            waiting = self._waiting[tenant]
+            if self.is_writing(tenant):
+                self.spent_ns += _TURN_NS
+            while waiting and self._advance(tenant, waiting[0], before_ns + _TURN_NS):
+                self._let_go(tenant, waiting.popleft())
+            if waiting:
+                self._line.push(tenant, self.spent_ns - before_ns)
+            else:
+                del self._waiting[tenant]
+        self._limit_ns = self.spent_ns + SLICE_NS
+        return len(self._line) > 0
+
+    def _let_go(self, tenant: str, delivery: _Delivery) -> None:
+        source = tenant, delivery.stamp.client_id
+        self._memory.add(tenant, -delivery.memory)
+        self._backlogs[source] -= 1
+        if not self._backlogs[source]:
+            del self._backlogs[source]
+
+    def _advance(self, tenant: str, delivery: _Delivery, limit_ns: int) -> bool:
+        """Returns whether it is finished."""
+        held = self._subscribers.tenants.get(tenant)
+        if held is None:
+            return True
+        if delivery.left and self.spent_ns < limit_ns:
+            self._pass_over_those_that_left(held, delivery)
+        while delivery.left or delivery.end < len(delivery.envelopes):
+            if self.spent_ns >= limit_ns:
+                return False
+            if not delivery.left:
+                self._start_run(held, delivery, limit_ns)
+            run, left = delivery.run, delivery.left
+            stamp = delivery.stamp.skip(delivery.end - len(run))
+            while left and self.spent_ns < limit_ns:
+                self.spent_ns += OFFER_NS + len(run) * MESSAGE_NS
+                if not left.pop().offer(stamp, run):
+                    self.dropped += len(run)
+        return True
+
+    def _start_run(self, held: TenantSubscribers, delivery: _Delivery, limit_ns: int) -> None:
+        envelopes, start, work = delivery.envelopes, delivery.end, held.tree.visits + held.listed
+        first = envelopes[start]
+        opening, sinks = first[: 3 + first[0]], held.matches[topic_of(first)]
+        end, work_max = start + 1, work + (limit_ns - self.spent_ns) // VISIT_NS
+        while end < len(envelopes):
+            if not (following := envelopes[end]).startswith(opening):
+                if held.tree.visits + held.listed > work_max:
+                    break
+                opening, others = following[: 3 + following[0]], held.matches[topic_of(following)]
+                if others is not sinks and others != sinks:
+                    break
+            end += 1
+        self.spent_ns += (held.tree.visits + held.listed - work) * VISIT_NS + MESSAGE_NS
+        delivery.run, delivery.end = envelopes[start:end], end
+        delivery.sinks, delivery.left = sinks, sinks[::-1]
+
+    def _pass_over_those_that_left(self, held: TenantSubscribers, delivery: _Delivery) -> None:
+        if (sinks := held.matches[topic_of(delivery.run[0])]) is not delivery.sinks:
+            # The run's other topics matched as its first did, and a sink may since want only some.
+            present = set(sinks)
+            for other in set(map(topic_of, delivery.run)):
+                if (matched := held.matches[other]) is not sinks:
+                    present.intersection_update(matched)
+            delivery.sinks, delivery.left = sinks, [s for s in delivery.left if s in present]

@@ -1,0 +1,54 @@
+"""Keeps Python's collector of cycles from walking a large node's whole memory again and again.
+
+A walk stops the event loop for about a second for each 30,000 sessions, and nearly all that it
+finds is alive. So what has survived a long walk is left out of later ones, until memory has grown
+by more than the node's clients and queues explain.
+"""
+
+import gc
+import sys
+import time
+from collections.abc import Callable
+
+_LONG_WALK_S = 0.04
+_GROWTH_MAX = 1.5
+_BASE_WEIGHT = 3000  # What a node with no client holds, in sessions.
+
+
+class Collector:
+    def __init__(self, weigh: Callable[[], int]) -> None:
+        """`weigh` says how much should be alive, in sessions or their like."""
+        self._weigh = weigh
+        self._started_at = 0.0
+        self._has_frozen = False
+        self._peak_weight = 0  # Since the last walk of everything.
+        self._density = 0.0  # Blocks of memory for each unit of weight, when last nothing was dead.
+        gc.callbacks.append(self._watch)
+
+    def close(self) -> None:
+        gc.callbacks.remove(self._watch)
+
+    def review(self) -> None:
+        """Call every few seconds."""
+        if not self._has_frozen:
+            return
+        if not self._density:
+            self._density = self._measure()
+        elif self._measure() > _GROWTH_MAX * self._density:
+            self._has_frozen, self._density, self._peak_weight = False, 0.0, 0
+            gc.unfreeze()
+            gc.collect()
+
+    def _measure(self) -> float:
+        """What clients leave behind as they go is no growth, and not worth a stall."""
+        self._peak_weight = max(self._peak_weight, self._weigh())
+        return sys.getallocatedblocks() / (self._peak_weight + _BASE_WEIGHT)
+
+    def _watch(self, phase: str, facts: dict[str, int]) -> None:
+        if facts["generation"] < 2:
+            return
+        if phase == "start":
+            self._started_at = time.thread_time()
+        elif time.thread_time() - self._started_at > _LONG_WALK_S:
+            self._has_frozen = True
+            gc.freeze()

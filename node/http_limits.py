@@ -1,0 +1,77 @@
+"""HTTP requests take their turns, and their share of memory, like any other client's work."""
+
+import asyncio
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from meshmq.errors import MeshMQError, Problem
+from node.memory import NO_MEMORY
+from node.throttle import Throttle, throttle_of
+from node.throttles import NO_FILES
+
+READ_COST_S = 0.00015  # Of starting a request's handler, which happens after the read.
+
+_THROTTLE = web.RequestKey("throttle", Throttle)
+_HEALTH_PATHS = "/healthz", "/readyz", "/metrics"
+_REQUEST_COST_S = 0.0003
+_MEMORY_WAIT_S_MAX = 120.0
+_LARGE_ANSWER_BYTES = 2**18
+
+_GONE = Problem("client-gone", "The client has closed its side of the connection.")
+
+
+@web.middleware
+async def limits(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Put this inside the middleware that turns errors into answers."""
+    if request.transport is None:
+        raise MeshMQError(_GONE)
+    throttle = request[_THROTTLE] = throttle_of(request.transport)
+    if throttle.is_spare and request.path not in _HEALTH_PATHS:
+        raise MeshMQError(Problem("overloaded", NO_FILES.message, NO_FILES.remedy))
+    try:
+        response = await handler(request)
+    finally:
+        release_body(request)
+    is_large = (response.content_length or 0) > _LARGE_ANSWER_BYTES and not response.prepared
+    is_repeatable = request.method == "GET" and request.path not in _HEALTH_PATHS
+    if is_large and is_repeatable and throttle.output.room <= 0:
+        raise MeshMQError(NO_MEMORY)
+    return response
+
+
+def throttle_for(request: web.Request) -> Throttle:
+    return request[_THROTTLE]
+
+
+async def take_turn(request: web.Request, cost_s: float = _REQUEST_COST_S) -> None:
+    """Wait until the request's tenant may have so much of the event loop."""
+    throttle = throttle_for(request)
+    reads, turn = throttle.throttles.reads, asyncio.Event()
+
+    def begin() -> None:
+        reads.charge(cost_s)
+        turn.set()
+
+    reads.run(throttle.tenant, begin, cost_s)
+    await turn.wait()
+
+
+async def reserve_body(request: web.Request, held: int, wanted: int) -> None:
+    """Wait for room for a body, which is the request's until it is answered. Raises MeshMQError."""
+    throttle = throttle_for(request)
+    if throttle.reserve(held, wanted):
+        return
+    granted = asyncio.Event()
+    throttle.on_granted = granted.set
+    try:
+        async with asyncio.timeout(_MEMORY_WAIT_S_MAX):
+            await granted.wait()
+    except TimeoutError:
+        raise MeshMQError(NO_MEMORY) from None
+    finally:
+        throttle.on_granted = None
+
+
+def release_body(request: web.Request) -> None:
+    throttle_for(request).reserve(0, 0)

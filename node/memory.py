@@ -1,0 +1,221 @@
+"""The node's memory budget, divided into a pool for each kind of buffer.
+
+Each kind has its own, so that a full one can always drain into the next. The pools take under
+three quarters of the budget. The rest is for the program, its caches, and brief copies.
+"""
+
+from collections import deque
+from collections.abc import Callable
+
+from meshmq.errors import Problem
+
+BUDGET_BYTES_DEFAULT = 512_000_000
+BUDGET_BYTES_MIN = 128_000_000
+
+SMALL_BYTES = 4096  # So much a connection may always hold, or none could finish a short message.
+
+Piece = bytes | memoryview
+
+NO_MEMORY = Problem(
+    "overloaded",
+    "The tenant's clients hold all that they may of this node's memory budget. "
+    "Nothing was stored or changed.",
+    "Try again in a moment, or at another node. Its operator can raise --memory-budget.",
+)
+
+_OVERTAKING_BYTES_MAX = 2**18
+_PIECE_OVERHEAD_BYTES = 48
+
+
+class Pool:
+    """A tenant may hold twice what is free. So one alone gets two thirds, and none gets all."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used = 0
+        self.reserve = limit // 8  # Of a tenant's room, what its greediest must leave to the rest.
+        self._held: dict[str, int] = {}
+
+    def held_by(self, tenant: str) -> int:
+        return self._held.get(tenant, 0)
+
+    def room(self, tenant: str) -> int:
+        return (2 * (self.limit - self.used) - self._held.get(tenant, 0)) // 3
+
+    def add(self, tenant: str, size: int) -> None:
+        """A negative size gives memory back."""
+        self.used += size
+        if held := self._held.get(tenant, 0) + size:
+            self._held[tenant] = held
+        else:
+            self._held.pop(tenant, None)
+
+
+class OutputPool(Pool):
+    """A large piece counts once, however many connections wait to be sent it."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(limit)
+        self._holders: dict[int, int] = {}  # By the id of the bytes, which its holders keep alive.
+
+    def count_piece(self, account: "Account", piece: Piece, holders: int) -> None:
+        """`holders` is 1 when a connection takes the piece, and -1 when it lets go."""
+        whole = piece if isinstance(piece, bytes) else piece.obj
+        size = len(whole)  # type: ignore[arg-type]
+        if size >= SMALL_BYTES:
+            before = self._holders.pop(id(whole), 0)
+            if after := before + holders:
+                self._holders[id(whole)] = after
+            size = 0 if before and after else size
+        self.add(account.tenant, holders * (size + _PIECE_OVERHEAD_BYTES))
+        account.shared += holders * len(piece)
+
+
+class Account:
+    """What one connection holds of a pool."""
+
+    __slots__ = ("held", "is_closed", "pool", "shared", "tenant")
+
+    def __init__(self, pool: Pool, tenant: str = "") -> None:
+        self.pool = pool
+        self.tenant = tenant  # It is "" until the client has logged in.
+        self.held = 0
+        self.shared = 0  # In pieces of output, which the pool counts apart.
+        self.is_closed = False
+
+    @property
+    def room(self) -> int:
+        return self.pool.room(self.tenant)
+
+    def add(self, size: int) -> None:
+        if size and not self.is_closed:
+            self.held += size
+            self.pool.add(self.tenant, size)
+
+    def move_to(self, tenant: str) -> None:
+        self.pool.add(self.tenant, -self.held)
+        self.pool.add(tenant, self.held)
+        self.tenant = tenant
+
+    def close(self) -> None:
+        self.add(-self.held)
+        self.is_closed = True
+
+
+class InputPool(Pool):
+    """Room for a whole message is granted before the rest of it is read, to each in turn."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(limit)
+        self.lines: dict[str, deque[Reservation]] = {}  # By tenant, the last served last.
+        # Messages whose size is not declared might fill the pool, and leave none room to finish.
+        # So one at a time may go past the limit, if its tenant has no other that could finish.
+        self.overdrawn: Reservation | None = None
+        self.receiving: dict[str, set[Reservation]] = {}  # Large ones that have their room.
+
+    def serve(self) -> None:
+        """Call when memory may have been given back."""
+        for tenant, line in list(self.lines.items()):
+            while line and line[0].grant(may_overdraw=self._may_overdraw(tenant)):
+                self.lines[tenant] = self.lines.pop(tenant)
+                line.popleft().granted()
+            if not line:
+                self.lines.pop(tenant, None)
+
+    def note(self, reservation: "Reservation", *, is_receiving: bool) -> None:
+        tenant = reservation.account.tenant
+        if is_receiving:
+            self.receiving.setdefault(tenant, set()).add(reservation)
+        elif tenant in self.receiving:
+            self.receiving[tenant].discard(reservation)
+            if not self.receiving[tenant]:
+                del self.receiving[tenant]
+
+    def _may_overdraw(self, tenant: str) -> bool:
+        return self.overdrawn is None and tenant not in self.receiving
+
+
+class Reservation:
+    """One connection's unfinished input."""
+
+    __slots__ = ("_held", "_pool", "_wanted", "account", "granted", "is_waiting", "size")
+
+    def __init__(self, pool: InputPool, granted: Callable[[], None]) -> None:
+        self.account = Account(pool)
+        self.granted = granted
+        self.size = 0
+        self.is_waiting = False
+        self._pool = pool
+        self._held = self._wanted = 0
+
+    def resize(self, held: int, wanted: int) -> bool:
+        """Say what is here, and what will be. If False, read no more until `granted` is called."""
+        pool, self._wanted = self._pool, max(held, wanted)
+        if not self._wanted or 2 * held < self._held:  # A message has gone. The next must ask anew.
+            self.size = 0
+            pool.overdrawn = None if pool.overdrawn is self else pool.overdrawn
+        self._held = held
+        if self._wanted <= max(self.size, SMALL_BYTES):
+            self._take()
+            self._leave_line()
+            return True
+        tenant = self.account.tenant
+        is_overdrawn = pool.overdrawn is self
+        is_first = tenant not in pool.lines or self._wanted <= _OVERTAKING_BYTES_MAX
+        may_try = not self.is_waiting and (is_overdrawn or is_first)
+        if may_try and self.grant(may_overdraw=is_overdrawn):
+            return True
+        self.account.add(max(held, self.size) - self.account.held)
+        if not self.is_waiting:
+            self.is_waiting = True
+            pool.note(self, is_receiving=False)
+            pool.lines.setdefault(tenant, deque()).append(self)
+        return False
+
+    def grant(self, *, may_overdraw: bool) -> bool:
+        pool, more = self._pool, self._wanted - self.account.held
+        if more > self.account.room - (pool.reserve if self._wanted > _OVERTAKING_BYTES_MAX else 0):
+            if not may_overdraw:
+                return False
+            pool.overdrawn = self
+        self.is_waiting = False
+        self._take()
+        return True
+
+    def move_to(self, tenant: str) -> None:
+        """It gives up its place in the line. Call `resize` next."""
+        self._leave_line()
+        self._pool.note(self, is_receiving=False)
+        self.account.move_to(tenant)
+
+    def close(self) -> None:
+        self.resize(0, 0)
+        self.account.close()
+
+    def _take(self) -> None:
+        self.size = self._wanted
+        self._pool.note(self, is_receiving=self.size > _OVERTAKING_BYTES_MAX)
+        self.account.add(self.size - self.account.held)
+
+    def _leave_line(self) -> None:
+        if self.is_waiting:
+            self.is_waiting, lines = False, self._pool.lines
+            lines[self.account.tenant].remove(self)
+            if not lines[self.account.tenant]:
+                del lines[self.account.tenant]
+
+
+class MemoryBudget:
+    def __init__(self, total: int = BUDGET_BYTES_DEFAULT) -> None:
+        self.total = total
+        self.input = InputPool(total // 8)  # What is being read from clients.
+        self.log = Pool(total // 8)  # What waits for the log.
+        self.direct = Pool(total // 16)  # Direct messages that wait to be fanned out.
+        self.output = OutputPool(total // 8)  # What waits to be written to clients.
+        self.peers = Pool(total * 3 // 32)  # And to other nodes.
+        self.rules = Pool(total * 3 // 16)
+
+    @property
+    def pools(self) -> dict[str, Pool]:
+        names = "input", "log", "direct", "output", "peers", "rules"
+        return {name: getattr(self, name) for name in names}

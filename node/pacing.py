@@ -1,0 +1,160 @@
+"""Keeps a site's nodes together from putting more into the log than the slowest can apply.
+
+Each node bounds what it has in flight (admission.py), but judges that only by its own progress. So
+a node that falls behind says so, and the others then send only a trickle. And since a heavy command
+cannot be cut, the leader lets one go at a time, with a rest after each.
+
+All of this is advice. If a frame is lost, or the site is at version 1, commands still get through.
+"""
+
+from collections.abc import Callable
+from math import inf
+
+from consensus.replica import Replica
+from mesh.network import Network
+from node import site_frames
+from node.admission import HEAVY_NS, Admission
+from node.broker.state import State
+from node.context import Clock
+from node.roster import Roster
+from node.site_frames import AskTurn, Behind, Turn
+from node.spreading import Spreading
+
+_LAG_S_MIN = 0.1
+_LAG_S_MAX = 3.0  # Further behind than this, it has been away, and nobody should wait for it.
+_HOLD_S = 0.2
+_ASK_AGAIN_S = 1.0
+_TURN_S_MAX = 2.0
+_CALM_S = 0.3
+_REST_S_MAX = 0.5
+
+
+class Pacing:
+    def __init__(
+        self,
+        admission: Admission,
+        replica: Replica,
+        roster: Roster,
+        network: Network,
+        clock: Clock,
+        state: Callable[[], State],
+        spreading: Spreading,
+    ) -> None:
+        self.is_behind = False
+        self._admission = admission
+        self._replica = replica
+        self._roster = roster
+        self._network = network
+        self._clock = clock
+        self._state = state
+        self._spreading = spreading
+        self._due: tuple[int, float] | None = None  # An index, and since when it could be applied.
+        self._held_until = self._told_at = self._asked_at = -inf
+        self._asked: str | None = None
+        self._askers: dict[str, None] = {}
+        self._next_turn_at = self._stalled_at = -inf  # The second is of any node.
+        self._awaiting_since: float | None = None
+        self._is_stalled = False  # Since the clock last moved. It stands still during a step.
+        self._rest_s: float | None = None  # Before the next turn.
+        self._last_rest_s = 0.0  # A node that stalls later than the others gets as much again.
+
+    def receive(self, peer: str, frame: AskTurn | Turn | Behind) -> None:
+        if isinstance(frame, AskTurn):
+            self._askers[peer] = None
+        elif isinstance(frame, Turn):
+            self._take_turn()
+        else:
+            self._held_until = self._clock.now + _HOLD_S
+            self._stalled_at = self._clock.now if frame.is_stalled else self._stalled_at
+
+    def applied(self, cost_ns: int) -> None:
+        """Give each batch's cost, as its node reckoned it."""
+        if cost_ns <= HEAVY_NS:
+            return
+        self._is_stalled, self._stalled_at = True, self._clock.now
+        self._next_turn_at = deadline = self._clock.now + _TURN_S_MAX
+
+        def rest() -> None:
+            if self._next_turn_at == deadline:  # Else the next turn has not waited for this.
+                # Its deliveries and their acknowledgements follow, and must not meet the next.
+                self._rest_s = min(cost_ns / HEAVY_NS * cost_ns / 1e9, _REST_S_MAX)
+
+        if self._replica.leading or self._state().version == 1:
+            self._spreading.wait(self._replica.applied_index, rest)
+
+    def say_behind(self, *, is_stalled: bool = False) -> None:
+        self._told_at = self._clock.now
+        for peer in self._roster.admitted if self._state().version > 1 else ():
+            site_frames.send(self._network, peer, Behind(is_stalled))
+
+    def await_calm(self) -> bool:
+        """Whether long work of the node's own may start. Call it in each step until it may.
+
+        Clients who have waited for one stall must be answered first, or they would wait twice.
+        """
+        now = self._clock.now
+        if self._awaiting_since is None:
+            self._awaiting_since = now
+        is_calm = not self._is_stalled and now - self._stalled_at >= _CALM_S
+        if is_calm or now - self._awaiting_since >= _TURN_S_MAX:
+            self._awaiting_since = None
+            self._is_stalled, self._stalled_at, self._rest_s = True, now, _REST_S_MAX
+            return True
+        self._held_until = now + _HOLD_S
+        if now - self._told_at >= _HOLD_S / 3:
+            self.say_behind()
+        return False
+
+    def step(self, *, is_open: bool) -> float:
+        """Call between applying and proposing. Returns when it is next due."""
+        now, admission = self._clock.now, self._admission
+        self._watch_lag(now)
+        if self.is_behind and is_open and now - self._told_at >= _HOLD_S / 3:
+            self.say_behind()
+        admission.is_held = now < self._held_until
+        if self._is_stalled:
+            if now <= self._stalled_at:
+                return now
+            self._is_stalled, self._stalled_at = False, now
+        if self._rest_s is not None:
+            self._next_turn_at, self._last_rest_s = now + self._rest_s, self._rest_s
+            self._rest_s = None
+        self._ask(now)
+        turn_at = max(self._next_turn_at, self._stalled_at + self._last_rest_s)
+        if self._askers and now >= turn_at and not (admission.is_held or self.is_behind):
+            self._give_turn(now)
+        if admission.is_held:
+            return self._held_until
+        return max(turn_at, self._next_turn_at) if self._askers else inf
+
+    def _watch_lag(self, now: float) -> None:
+        replica = self._replica
+        if not replica.has_unapplied:
+            self._due = None
+        elif self._due is None or replica.applied_index >= self._due[0]:
+            self._due = min(replica.commit_index, replica.log.synced_index), now
+        self.is_behind = self._due is not None and _LAG_S_MIN < now - self._due[1] < _LAG_S_MAX
+
+    def _ask(self, now: float) -> None:
+        own = self._replica.id
+        giver = self._replica.leader if self._state().version > 1 else own
+        if giver is None or not self._admission.wants_turn or self._admission.has_turn:
+            return
+        if giver == own:
+            self._askers[own] = None
+        elif giver != self._asked or now - self._asked_at >= _ASK_AGAIN_S:
+            self._asked, self._asked_at = giver, now
+            site_frames.send(self._network, giver, AskTurn())
+
+    def _give_turn(self, now: float) -> None:
+        node = next(iter(self._askers))
+        del self._askers[node]
+        if node == self._replica.id:
+            self._next_turn_at = now + _TURN_S_MAX
+            self._take_turn()
+        elif node in self._roster.admitted:
+            self._next_turn_at = now + _TURN_S_MAX
+            site_frames.send(self._network, node, Turn())
+
+    def _take_turn(self) -> None:
+        self._admission.has_turn, self._asked = True, None

@@ -1,0 +1,245 @@
+"""Sits between each client's socket and its protocol, TLS and HTTP included.
+
+It reads in small slices, each in its turn, and counts the connection's buffers against the node's
+memory budget. What is not read stays with the kernel, and TCP then slows the client.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, cast
+
+import structlog
+
+from meshmq.errors import Problem
+from node.memory import SMALL_BYTES, Account, Reservation
+
+if TYPE_CHECKING:
+    from node.throttles import Throttles
+
+log = structlog.get_logger()
+
+READ_BYTES_MAX = 2**18
+
+_FIRST_READ_BYTES = 2**14
+_SLICE_S = 0.004  # Reads are sized to take about this long.
+_FIRST_COST_S = 0.0002
+_CROWD_BYTES = 4 * 2**20  # What all who wait may have read between them in one round.
+
+
+def throttle_of(transport: asyncio.BaseTransport) -> "Throttle":
+    return cast(Throttle, transport.get_extra_info("throttle"))
+
+
+class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
+    """The protocol of the socket below, and the transport of the protocol above."""
+
+    _socket: asyncio.Transport
+
+    def __init__(self, throttles: "Throttles", above: asyncio.Protocol, read_cost_s: float) -> None:
+        """`read_cost_s` is what a read costs after the protocol has returned from it."""
+        self.throttles = throttles
+        self.tenant = ""
+        self.input = Reservation(throttles.memory.input, self._granted)
+        self.output = Account(throttles.memory.output)
+        self.is_spare = False  # It has one of the descriptors that are kept for health checks.
+        self.is_expecting = False  # It has been granted memory for input that has yet to come.
+        self.read_bytes = self.written_bytes = 0  # Ever.
+        self.buffered_bytes = 0
+        self.cost_s = _FIRST_COST_S  # Of its last slice.
+        self.on_granted: Callable[[], None] | None = None
+        self.on_shed: Callable[[Problem], None] | None = None
+        self._above = above
+        self._read_cost_s = read_cost_s
+        self._slice_bytes = _FIRST_READ_BYTES
+        self._missing_bytes = 0
+        self._unfed = b""
+        self._is_paused = self._is_socket_paused = self._is_in_line = False
+        self._loss: tuple[Exception | None] | None = None
+
+    @property
+    def is_slowed(self) -> bool:
+        """While it is, its client is not to blame for its silence."""
+        return self._is_in_line or self.input.is_waiting
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether it may be sent more. Those that are behind must leave some for the rest."""
+        output = self.output
+        return output.room > (output.pool.reserve if output.held else 0)
+
+    def belong_to(self, tenant: str) -> None:
+        if tenant != self.tenant:
+            self.throttles.memory.input.add(self.tenant, -len(self._unfed))
+            self.throttles.memory.input.add(tenant, len(self._unfed))
+            self.tenant = tenant
+            self.input.move_to(tenant)
+            self.output.move_to(tenant)
+
+    def reserve(self, held: int, wanted: int) -> bool:
+        """Say how much input the protocol holds, and will. Reading waits until there is room."""
+        was_waiting = self.input.is_waiting
+        is_granted = self.input.resize(held, wanted) if self._loss is None else True
+        self._missing_bytes = wanted - held
+        self.is_expecting = is_granted and wanted > max(held, SMALL_BYTES)
+        if not (is_granted or was_waiting):
+            self.throttles.slowed["memory"] += 1
+            self.throttles.wake()
+        self._regulate()
+        return is_granted
+
+    def shed(self, problem: Problem) -> None:
+        if self.on_shed is not None:
+            self.on_shed(problem)
+        self.output.close()  # At once, so that no more are closed than must be.
+        self.abort()
+
+    def count_buffer(self) -> None:
+        size = 0 if self._loss is not None else self._socket.get_write_buffer_size()
+        if size != self.buffered_bytes:
+            self.output.add(size - self.buffered_bytes)
+            self.buffered_bytes = size
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._socket = cast(asyncio.Transport, transport)
+        self.throttles.enter(self)
+        self._above.connection_made(self)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        throttles = self.throttles
+        share = min(_CROWD_BYTES // (1 + throttles.paused), self.input.account.room // 64)
+        size = min(self._slice_bytes, max(share, self._missing_bytes, SMALL_BYTES))
+        return throttles.buffer[:size]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        throttles, self._unfed = self.throttles, bytes(self.throttles.buffer[:nbytes])
+        self.read_bytes += nbytes
+        throttles.memory.input.add(self.tenant, nbytes)
+        if not throttles.reads.has_time:
+            throttles.slowed["turn"] += 1
+        self._line_up()
+
+    def eof_received(self) -> bool | None:
+        return self._above.eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        """Letting go of a client can be much work, so that too waits for its turn."""
+        self._loss = (exc,)
+        self.input.close()
+        self.output.close()
+        self.throttles.leave(self)
+        self._granted()
+        self._line_up()
+
+    def pause_writing(self) -> None:
+        self._above.pause_writing()
+
+    def resume_writing(self) -> None:
+        self.count_buffer()
+        self._above.resume_writing()
+
+    def write(self, data: "bytes | bytearray | memoryview[Any]") -> None:
+        if self._loss is None:
+            self.written_bytes += len(data)
+            self._socket.write(data)
+            self.count_buffer()
+
+    def pause_reading(self) -> None:
+        self._is_paused = True
+        self._regulate()
+
+    def resume_reading(self) -> None:
+        self._is_paused = False
+        if self._unfed and not self._is_in_line:  # Not at once: the caller may be in mid-read.
+            self._is_in_line = True
+            self.throttles.reads.line.push(self.tenant, self._feed, self.cost_s)
+            self.throttles.wake()
+        self._regulate()
+
+    def is_reading(self) -> bool:
+        return not self._is_paused
+
+    def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:
+        self._above = cast(asyncio.Protocol, protocol)
+
+    def get_protocol(self) -> asyncio.BaseProtocol:
+        return self._above
+
+    def get_extra_info(self, name: str, default: Any = None) -> Any:
+        return self if name == "throttle" else self._socket.get_extra_info(name, default)
+
+    def is_closing(self) -> bool:
+        return self._socket.is_closing()
+
+    def can_write_eof(self) -> bool:
+        return True
+
+    def write_eof(self) -> None:
+        self._socket.write_eof()
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def abort(self) -> None:
+        if self._loss is None:
+            self._socket.abort()
+
+    def get_write_buffer_size(self) -> int:
+        return self._socket.get_write_buffer_size()
+
+    def get_write_buffer_limits(self) -> tuple[int, int]:
+        return self._socket.get_write_buffer_limits()
+
+    def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
+        self._socket.set_write_buffer_limits(high, low)
+
+    def _line_up(self) -> None:
+        if not self._is_in_line:
+            self._is_in_line = True
+            self.throttles.reads.run(self.tenant, self._feed, self.cost_s)
+            self._regulate()
+
+    def _feed(self) -> None:
+        self._is_in_line = False
+        try:
+            if self._unfed and (self._loss is not None or not self._is_paused):
+                self._feed_slice()
+        except Exception:
+            log.exception("dropped a connection after an internal error")
+            self.abort()
+        if self._loss is None:
+            self._regulate()
+            return
+        above, self._above = self._above, asyncio.Protocol()  # So that no cycle keeps either.
+        self.on_granted = self.on_shed = None
+        try:
+            above.connection_lost(self._loss[0])
+        except Exception:
+            log.exception("failed to let go of a connection")
+
+    def _feed_slice(self) -> None:
+        reads, data, self._unfed = self.throttles.reads, self._unfed, b""
+        self.throttles.memory.input.add(self.tenant, -len(data))
+        started_at = reads.timer()
+        self._above.data_received(data)
+        reads.charge(self._read_cost_s)
+        self.cost_s = reads.timer() - started_at + self._read_cost_s
+        if self.cost_s > _SLICE_S:
+            self._slice_bytes = max(int(len(data) * _SLICE_S / self.cost_s), SMALL_BYTES // 4)
+        elif len(data) >= self._slice_bytes and self.cost_s < _SLICE_S * 0.75:
+            self._slice_bytes = min(2 * self._slice_bytes, READ_BYTES_MAX)
+
+    def _granted(self) -> None:
+        self.is_expecting = self._missing_bytes > 0
+        self._regulate()
+        if self.on_granted is not None:
+            self.on_granted()
+
+    def _regulate(self) -> None:
+        is_paused = self._loss is None and (
+            self._is_paused or bool(self._unfed) or self.input.is_waiting
+        )
+        if is_paused != self._is_socket_paused:
+            self._is_socket_paused = is_paused
+            self.throttles.paused += 1 if is_paused else -1
+            if self._loss is None:
+                self._socket.pause_reading() if is_paused else self._socket.resume_reading()

@@ -1,0 +1,143 @@
+"""What all clients' sockets share: turns, memory and descriptors, and who must give way."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import structlog
+
+from meshmq.errors import Problem
+from node import ports
+from node.gateway import Gateway
+from node.metrics.tallies import Durations
+from node.throttle import READ_BYTES_MAX, Throttle
+from node.turns import Turns
+
+log = structlog.get_logger()
+
+SWEEP_S = 0.25
+
+_STUCK_SWEEPS = 40
+# Less than this in those ten seconds counts as no progress.
+_WRITTEN_BYTES_MIN = 2**17
+_READ_SHARE_MIN = 1 / 16  # Of the message.
+_SPARE_S_MAX = 2.0
+
+_NOT_READING = Problem(
+    "client-too-slow",
+    "The client does not read what it is sent, and others of its tenant need the memory.",
+    "Read faster, or raise the node's --memory-budget.",
+)
+_NOT_SENDING = Problem(
+    "client-too-slow",
+    "The client has stalled in the midst of a message, and others wait for its memory. "
+    "That message was stored nowhere.",
+    "Send it again, or raise the node's --memory-budget.",
+)
+NO_FILES = Problem(
+    "limit-reached",
+    "The node has as many connections as its limit on open files allows.",
+    "Try another node. Its operator can raise `ulimit -n`.",
+)
+
+
+class Throttles:
+    def __init__(self, gateway: Gateway, timer: Callable[[], float] = time.perf_counter) -> None:
+        self.memory = gateway.memory
+        self.slowed = gateway.slowed
+        self.wake = gateway.wake
+        self.reads = Turns(gateway.wake, timer)
+        self.writes = Turns(gateway.wake, timer)
+        self.lags = Durations()  # Of the event loop.
+        self.paused = 0  # Sockets that are not being read.
+        self.buffer = memoryview(bytearray(READ_BYTES_MAX))  # Each read is copied out at once.
+        self.first_spare = ports.first_spare_descriptor()
+        self.all: dict[Throttle, None] = {}
+        self._shed = gateway.shed
+        self._spares: dict[Throttle, asyncio.TimerHandle] = {}
+        # By connection: its bytes when it last made progress, and the sweeps since.
+        self._unwritten: dict[Throttle, tuple[int, int]] = {}
+        self._unread: dict[Throttle, tuple[int, int]] = {}
+
+    def acceptor(
+        self, accept: Callable[[], asyncio.Protocol], read_cost_s: float = 0.0
+    ) -> Callable[[], Throttle]:
+        """For `loop.create_server`."""
+        return lambda: Throttle(self, accept(), read_cost_s)
+
+    def enter(self, throttle: Throttle) -> None:
+        self.all[throttle] = None
+        if throttle.get_extra_info("socket").fileno() < self.first_spare:
+            return
+        if not self._shed["open-files"] % 1000:
+            log.warning("turning clients away: the limit on open files is reached")
+        self._shed["open-files"] += 1
+        throttle.is_spare = True
+        self._spares[throttle] = asyncio.get_running_loop().call_later(_SPARE_S_MAX, throttle.abort)
+        if len(self._spares) > ports.SPARES_MAX:  # The newcomer may be a health check.
+            self._spares.pop(oldest := next(iter(self._spares))).cancel()
+            oldest.abort()
+
+    def leave(self, throttle: Throttle) -> None:
+        del self.all[throttle]
+        if (timer := self._spares.pop(throttle, None)) is not None:
+            timer.cancel()
+
+    def serve(self) -> None:
+        """Call after each step of the core, and after its output has been written."""
+        if self.memory.input.lines:
+            self.memory.input.serve()
+        self.reads.serve()
+
+    async def watch(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            due_at = loop.time() + SWEEP_S
+            await asyncio.sleep(SWEEP_S)
+            self.lags.add(max(loop.time() - due_at, 0))
+            self.sweep()
+
+    def sweep(self) -> None:
+        """A connection is closed only if it makes no progress while others need what it holds."""
+        holders = [each for each in self.all if each.output.held] if self.memory.output.used else []
+        for each in holders:
+            each.count_buffer()
+        written = {each: each.written_bytes - each.buffered_bytes for each in holders}
+        self._unwritten, stuck = _count_sweeps(
+            self._unwritten, written, lambda _: _WRITTEN_BYTES_MIN
+        )
+        for each in sorted(stuck, key=lambda each: -each.output.held - each.output.shared):
+            if each.output.room <= 0:
+                self._close(each, _NOT_READING, "not-reading")
+        read = {each: each.read_bytes for each in self._senders_in_the_way()}
+        self._unread, stuck = _count_sweeps(
+            self._unread, read, lambda each: each.input.size * _READ_SHARE_MIN
+        )
+        for each in stuck:
+            self._close(each, _NOT_SENDING, "not-sending")
+
+    def _senders_in_the_way(self) -> list[Throttle]:
+        """A tenant gives way only to its own clients, or to a tenant that holds less."""
+        pool = self.memory.input
+        if not pool.lines:
+            return []
+        least = min(map(pool.held_by, pool.lines))
+        senders = (each for each in self.all if each.is_expecting and each.is_reading())
+        return [each for each in senders if pool.held_by(each.tenant) >= least]
+
+    def _close(self, throttle: Throttle, problem: Problem, reason: str) -> None:
+        self._shed[reason] += 1
+        throttle.shed(problem)
+
+
+def _count_sweeps(
+    marks: dict[Throttle, tuple[int, int]],
+    totals: dict[Throttle, int],
+    needed: Callable[[Throttle], float],
+) -> tuple[dict[Throttle, tuple[int, int]], list[Throttle]]:
+    """Return the new marks, and the connections that have been stuck for too long."""
+    new = {}
+    for each, total in totals.items():
+        mark, sweeps = marks.get(each, (total, 0))
+        new[each] = (total, 0) if total - mark >= needed(each) else (mark, sweeps + 1)
+    return new, [each for each, (_, sweeps) in new.items() if sweeps > _STUCK_SWEEPS]
