@@ -55,3 +55,14 @@ tests:
           - exp_labels: {severity: critical, site: eu, from_site: us}
             exp_annotations: {summary: Site eu lacks 7 messages from us.}
       - {alertname: MeshMQMissedMessages, eval_time: 80m, exp_alerts: []}
+  - name: a burst that slows its publisher is no alert, and a load that lasts is
+    interval: 1m
+    input_series:
+      - {series: 'meshmq_clients_slowed_total{node="eu1", reason="log"}', values: 0+900x5 4500x25}
+      - {series: 'meshmq_clients_slowed_total{node="eu2", reason="log"}', values: 0+900x30}
+    alert_rule_test:
+      - alertname: MeshMQClientsSlowed
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: eu2, reason: log}
+            exp_annotations: {summary: "Clients of node eu2 keep waiting: log."}

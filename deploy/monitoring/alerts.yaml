@@ -55,6 +55,37 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Node {{ $labels.node }} is full, so site {{ $labels.site }} refuses publishers."
+      - alert: MeshMQBufferFull
+        # One tenant is held back at two thirds, and its large messages sooner.
+        expr: avg_over_time(meshmq_buffer_bytes[5m]) / meshmq_buffer_limit_bytes > 0.45
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Node {{ $labels.node }} is short of memory for {{ $labels.buffer }}."
+      - alert: MeshMQLoopLag
+        expr: histogram_quantile(0.99, rate(meshmq_loop_lag_seconds_bucket[5m])) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Node {{ $labels.node }} stalls for {{ $value | humanizeDuration }} at a time."
+      - alert: MeshMQClientsSlowed
+        # A burst slows its own publisher, which is normal. This is for a load that never lets up.
+        expr: rate(meshmq_clients_slowed_total[2m]) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Clients of node {{ $labels.node }} keep waiting: {{ $labels.reason }}."
+      - alert: MeshMQSheddingClients
+        expr: increase(meshmq_clients_shed_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Node {{ $labels.node }} closes connections: {{ $labels.reason }}."
+      - alert: MeshMQOverloaded
+        expr: >-
+          sum by (site, reason) (rate(meshmq_refused_total{reason=~"overloaded|limit-reached"}[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Site {{ $labels.site }} refuses messages with {{ $labels.reason }}."
       - alert: MeshMQRefusingMessages
         expr: sum by (site, reason) (rate(meshmq_refused_total{reason=~".*-full"}[5m])) > 0
         labels: {severity: critical}

@@ -54,6 +54,21 @@ def test_prometheus_is_given_the_token_that_the_nodes_read_and_no_password():
     assert "metrics-token" not in render({"existingSecret": "mine"})
 
 
+@pytest.mark.parametrize(
+    ("values", "is_given"),
+    [({}, True), ({"resources": None}, False), ({"env": {"MESHMQ_MEMORY_BUDGET": "1GB"}}, False)],
+)
+def test_a_node_is_told_its_memory_limit_unless_it_has_none_or_has_a_budget(values, is_given):
+    assert ("resource: limits.memory" in render(values)) is is_given
+
+
+@pytest.mark.parametrize(("limit", "budget"), [("2148", "1074MB"), ("200", "128MB"), ("", "")])
+def test_the_budget_is_half_of_the_memory_limit(tmp_path, limit, budget):
+    script = (CHART / "files" / "start.sh").read_text().replace("/var/lib/meshmq", str(tmp_path))
+    prelude = f"MEMORY_LIMIT_MB={limit}; meshmq() {{ printenv MESHMQ_MEMORY_BUDGET || true; }}\n"
+    assert run("sh", "-c", prelude + script).strip() == budget
+
+
 def test_scaling_changes_no_pod():
     (one,), (five,) = (of_kind("StatefulSet", LINKED | {"replicas": count}) for count in (1, 5))
     assert one["spec"]["template"] == five["spec"]["template"]

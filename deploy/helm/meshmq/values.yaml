@@ -13,7 +13,8 @@ storage:
   size: 50Gi
   className: ""
 
-# A CPU limit would delay heartbeats, and so cause elections.
+# A CPU limit would delay heartbeats, and so cause elections. A node's memory budget is half of
+# the memory limit, unless `env` sets MESHMQ_MEMORY_BUDGET.
 resources:
   requests: {cpu: 500m, memory: 512Mi}
   limits: {memory: 2Gi}

@@ -7,6 +7,12 @@ if [ -e removed-in ] && [ "`cat removed-in`" != "$POD_UID" ]; then
 fi
 if [ ! -e removed-in ]; then
     rm -f data/removed
+    # The other half is for what the budget leaves out, such as the index and sockets' buffers.
+    if [ -n "$MEMORY_LIMIT_MB" ]; then
+        budget=`expr "$MEMORY_LIMIT_MB" / 2`
+        [ "$budget" -ge 128 ] || budget=128
+        export MESHMQ_MEMORY_BUDGET="${budget}MB"
+    fi
     meshmq serve &
     node=$! is_stopping=false
     trap 'is_stopping=true; kill -TERM $node' TERM INT

@@ -73,6 +73,9 @@ spec:
             {{- range . }}{{ $all = concat $all . }}{{ end }}
             - {name: MESHMQ_LINK, value: {{ join "," $all | quote }}}
             {{- end }}
+            {{- if and (dig "limits" "memory" "" (.Values.resources | default dict)) (not (hasKey (.Values.env | default dict) "MESHMQ_MEMORY_BUDGET")) }}
+            - {name: MEMORY_LIMIT_MB, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: 1M}}}
+            {{- end }}
             {{- range $name, $value := .Values.env }}
             - {name: {{ quote $name }}, value: {{ kindIs "float64" $value | ternary (int64 $value) $value | quote }}}
             {{- end }}
