@@ -20,6 +20,7 @@ from benchmarks import (
     features,
     memory,
     mqtt,
+    overload,
     replay,
     rules,
     scale,
@@ -54,8 +55,13 @@ BENCHMARKS: dict[str, Callable[[Options], Awaitable[list[Figure]]]] = {
     "features": features.run,
     "rules": rules.run,
     "security": security.run,
+    **{name: load.run for name, load in overload.LOADS.items()},
 }
-_GROUPS = {"table": list(table.ROWS), "cases": ["throughput", "sizes", "queues", "topics", "costs"]}
+_GROUPS = {
+    "table": list(table.ROWS),
+    "cases": ["throughput", "sizes", "queues", "topics", "costs"],
+    "overload": list(overload.LOADS),
+}
 _SIZES = {
     "rounds": "table: rounds for each broker. Others: rounds or restarts, at most 3.",
     "round_seconds": "The length of a round. subscriptions: of ten rounds.",
@@ -68,7 +74,8 @@ _SIZES = {
     "subscriptions": "subscriptions: how many are compared with ten.",
     "connections": "mqtt: how many are idle.",
     "load_seconds": "stretched: for how long the leader must hold under full load. "
-    "security: the flood of bad logins, at most 20.",
+    "security: the flood of bad logins, at most 20. overload: each flood, at most 10.",
+    "load_percent": "overload: the size of each load.",
 }
 
 

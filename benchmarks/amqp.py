@@ -57,8 +57,18 @@ def _decode(frame: bytes) -> Composite | None:
     return body
 
 
+def count_accepted(frame: bytes) -> int:
+    return _accepted_by(body) if isinstance(body := _decode(frame), amqp.Disposition) else 0
+
+
+def _accepted_by(disposition: amqp.Disposition) -> int:
+    if disposition.state != amqp.Accepted():
+        raise BenchmarkFailed(f"Message {disposition.first:,} got {disposition.state}.")
+    return (disposition.last or disposition.first) - disposition.first + 1
+
+
 @contextlib.asynccontextmanager
-async def _attached(node: LocalNode, attach: amqp.Attach) -> AsyncIterator[_Link]:
+async def attached(node: LocalNode, attach: amqp.Attach) -> AsyncIterator[_Link]:
     reader, writer = await asyncio.open_connection(node.host, node.amqp_port)
     with contextlib.closing(writer):
         begin = amqp.Begin(next_outgoing_id=0, incoming_window=_WIDE, outgoing_window=_WIDE)
@@ -100,9 +110,7 @@ class _Flow:
         while True:
             for body in map(_decode, await self._sender.read()):
                 if isinstance(body, amqp.Disposition):
-                    if body.state != amqp.Accepted():
-                        raise BenchmarkFailed(f"Message {body.first:,} got {body.state}.")
-                    self._accepted += (body.last or body.first) - body.first + 1
+                    self._accepted += _accepted_by(body)
                 elif isinstance(body, amqp.Flow) and body.link_credit is not None:
                     self._limit = (body.delivery_count or 0) + body.link_credit
             self.fill()
@@ -131,8 +139,8 @@ async def rate(publish_on: LocalNode, consume_on: LocalNode, seconds: int) -> fl
     sending = amqp.Attach("out", 0, amqp.SENDER, target=target, initial_delivery_count=0)
     async with (
         asyncio.timeout(seconds + WAIT_S_MAX),
-        _attached(publish_on, sending) as sender,
-        _attached(consume_on, amqp.Attach("in", 0, amqp.RECEIVER, source=source)) as receiver,
+        attached(publish_on, sending) as sender,
+        attached(consume_on, amqp.Attach("in", 0, amqp.RECEIVER, source=source)) as receiver,
     ):
         credit = (await sender.expect(amqp.Flow)).link_credit or 0
         await receiver.expect(amqp.Attach)

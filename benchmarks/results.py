@@ -31,6 +31,7 @@ class Options:
     site_nodes: int = 3
     subscriptions: int = 100_000
     load_seconds: int = 30
+    load_percent: int = 100
     connections: int = 10_000
     with_peer: bool = True
 

@@ -12,6 +12,7 @@ import pytest
 
 from benchmarks import plot
 from benchmarks.__main__ import BENCHMARKS
+from benchmarks.overload import LOADS
 from benchmarks.results import Figure
 from benchmarks.table import ROWS
 
@@ -19,12 +20,13 @@ pytestmark = pytest.mark.pure
 
 TINY = (
     "--rounds=1 --round-seconds=1 --failovers=1 --backlog=500 --passing=3000 --soak-seconds=1 "
-    "--site-nodes=1 --subscriptions=500 --load-seconds=1 --connections=50"
+    "--site-nodes=1 --subscriptions=500 --load-seconds=1 --connections=50 --load-percent=1"
 )
 # These compile the load generator. The other rows of the table differ only in their settings.
 NEED_CC = "latency", "throughput", "sizes", "topics", "costs"
+SYSTEM = *NEED_CC, "queues", "mqtt", *LOADS
 NAMES = [
-    pytest.param(name, marks=[pytest.mark.system] * (name in (*NEED_CC, "queues", "mqtt")))
+    pytest.param(name, marks=[pytest.mark.system] * (name in SYSTEM))
     for name in BENCHMARKS
     if name in NEED_CC or name not in ROWS
 ]

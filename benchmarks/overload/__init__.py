@@ -1,0 +1,111 @@
+"""Loads that a site must bear with no election, no long wait for others, and no more memory.
+
+Each runs on three fresh nodes, at its full size and at a tenth of it.
+"""
+
+import resource
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from benchmarks import site
+from benchmarks.overload import fan_out, floods, holdings
+from benchmarks.overload.watching import Trial
+from benchmarks.results import BenchmarkFailed, Figure, Options, Relation, progress
+from node import ports
+
+_WAIT_MS_MAX = 1000
+_BUDGET_MB = 512
+_OPEN_FILES = 11_000
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    bring: Callable[[Trial], Awaitable[None]]
+    has_tls: bool = False
+    memory_mb_max: int = _BUDGET_MB
+    growth_max: float | None = None  # Of its own figures, from a tenth of the size to the whole.
+
+    async def run(self, options: Options) -> list[Figure]:
+        scale = options.load_percent / 100
+        ports.allow_many_connections()
+        if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < _OPEN_FILES * scale:
+            raise BenchmarkFailed(f"This needs {_OPEN_FILES:,} open files. Raise `ulimit -n`.")
+        tenth, whole = [await self._try(size, options) for size in (scale / 10, scale)]
+        target: tuple[Relation, float] | None = ("<=", self.growth_max) if self.growth_max else None
+        growths = [
+            Figure(f"{small.name}, whole to tenth", large.value / small.value, "x", target)
+            for small, large in zip(tenth.figures, whole.figures, strict=True)
+            if small.value
+        ]
+        tenths = [replace(each, name=f"a tenth: {each.name}") for each in self._figures(tenth)]
+        return [*self._figures(whole), *tenths, *growths]
+
+    async def _try(self, scale: float, options: Options) -> Trial:
+        async with site.empty_mesh() as mesh:
+            nodes = mesh.add_site("bench", tls=self.has_tls)
+            await mesh.start()
+            seconds = min(options.load_seconds, 10)
+            trial = Trial(mesh, nodes, await site.leader_first(nodes), scale, seconds)
+            started_at = time.monotonic()
+            await self.bring(trial)
+        progress(
+            f"at {scale:.1%}: waited {trial.worst_wait_s * 1000:,.0f} ms, {trial.elections} "
+            f"elections, {trial.peak_mb:,.0f} MB, in {time.monotonic() - started_at:.1f} s"
+        )
+        return trial
+
+    def _figures(self, trial: Trial) -> list[Figure]:
+        return [
+            Figure("bystander's worst wait", trial.worst_wait_s * 1000, "ms", ("<", _WAIT_MS_MAX)),
+            Figure("elections", trial.elections, "", ("==", 0)),
+            Figure("peak memory", trial.peak_mb, "MB", ("<", self.memory_mb_max)),
+            *trial.figures,
+        ]
+
+
+def _flood(
+    sender: floods.Sender, connections: int = 1000, is_linked: bool = False, has_tls: bool = False
+) -> Load:
+    bring = partial(floods.flood, sender=sender, connections=connections, is_linked=is_linked)
+    return Load(bring, has_tls)
+
+
+_QOS_0 = partial(floods.mqtt, qos=0)
+
+LOADS = {
+    "absent-sessions": Load(fan_out.absent_sessions),
+    "alternating": Load(partial(fan_out.alternating, queues=500, messages=4000)),
+    "alternating-wide": Load(partial(fan_out.alternating, queues=10_000, messages=200)),
+    "alternating-imported": Load(
+        partial(fan_out.alternating, queues=500, messages=4000, is_imported=True)
+    ),
+    "broadcast": Load(partial(fan_out.broadcast, qos=1)),
+    "broadcast-qos0": Load(partial(fan_out.broadcast, qos=0)),
+    "flood-qos0": _flood(_QOS_0),
+    "flood-qos1": _flood(floods.mqtt),
+    "flood-qos2": _flood(partial(floods.mqtt, qos=2)),
+    "flood-tls": _flood(floods.mqtt, has_tls=True),
+    "flood-websocket": _flood(partial(floods.mqtt, is_websocket=True)),
+    "flood-amqp": _flood(floods.over_amqp, 200),
+    "flood-rest": _flood(floods.rest),
+    "flood-native": _flood(floods.native, 200),
+    "flood-link": _flood(floods.mqtt, is_linked=True),
+    "flood-link-qos0": _flood(_QOS_0, is_linked=True),
+    "restart": Load(fan_out.restart, growth_max=2),
+    "retained": Load(holdings.retained, growth_max=2),
+    # Snapshots add up to a third at any large size, and none falls within the tenth.
+    "dead-letters": Load(holdings.dead_letters, growth_max=14),
+    "stalled": Load(
+        partial(holdings.stalled, qos=0, messages=1000, size=10_000), memory_mb_max=200
+    ),
+    "stalled-qos1": Load(partial(holdings.stalled, qos=1, messages=3, size=9_900_000)),
+    "large-mqtt": Load(partial(floods.large, sender=floods.mqtt)),
+    "large-tls": Load(partial(floods.large, sender=floods.mqtt), has_tls=True),
+    "large-amqp": Load(partial(floods.large, sender=floods.over_amqp)),
+    "large-rest": Load(partial(floods.large, sender=floods.rest)),
+    "large-native": Load(partial(floods.large, sender=floods.native)),
+    "filters": Load(partial(holdings.filters, qos=0)),
+    "filters-qos1": Load(partial(holdings.filters, qos=1)),
+}

@@ -1,0 +1,185 @@
+"""Many connections that publish as fast as the node will read, into a queue and to subscribers."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import meshmq
+from benchmarks import amqp, site
+from benchmarks.overload import clients
+from benchmarks.overload.clients import WAIT_S_MAX, Mqtt, each_of
+from benchmarks.overload.watching import Trial
+from benchmarks.results import BenchmarkFailed, Figure
+from node.local import LocalNode
+from node.protocols.amqp import frames, sections
+from node.protocols.amqp import performatives as performative
+from node.protocols.mqtt.packets import Kind
+
+_BODY = bytes(100)
+_BURST = 500
+_DIRECT_TOPIC = "direct/data"
+_AMQP_PIECE_BYTES = 60_000
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.accepted = 0
+        self.connected = 0
+        self.started = asyncio.Event()
+
+    async def start(self) -> None:
+        self.connected += 1
+        await self.started.wait()
+
+
+# It sends so many bursts, each a list of bodies, and then waits for their answers.
+Sender = Callable[[LocalNode, Tally, list[bytes], int], Awaitable[None]]
+
+
+async def mqtt(
+    node: LocalNode,
+    tally: Tally,
+    bodies: list[bytes],
+    bursts: int,
+    qos: int = 1,
+    is_websocket: bool = False,
+) -> None:
+    client = await Mqtt.connect(node, "", is_websocket=is_websocket)
+    answer = Kind.PUBCOMP if qos == 2 else Kind.PUBACK
+    topic = site.TOPIC if qos else _DIRECT_TOPIC
+    burst = b"".join(clients.publish(topic, body, qos, at) for at, body in enumerate(bodies, 1))
+    try:
+        await tally.start()
+        for count in range(1, bursts + 1):
+            client.send(burst)
+            await client.writer.drain()
+            await asyncio.sleep(0)
+            client.check()
+            if qos == 2 or (qos and count == bursts):  # At QoS 2 an id must first be free again.
+                await client.until(answer, count * len(bodies))
+    finally:
+        tally.accepted += client.counts[answer]
+        client.close()
+
+
+async def native(node: LocalNode, tally: Tally, bodies: list[bytes], bursts: int) -> None:
+    async with meshmq.connect(node.url, timeout=WAIT_S_MAX) as client:
+        await tally.start()
+        for _ in range(bursts):
+            await asyncio.gather(*(client.publish(site.TOPIC, body) for body in bodies))
+            tally.accepted += len(bodies)
+
+
+async def over_amqp(node: LocalNode, tally: Tally, bodies: list[bytes], bursts: int) -> None:
+    target = performative.Target(f"topic://{site.TOPIC}")
+    attach = performative.Attach("out", 0, False, target=target, initial_delivery_count=0)
+    async with amqp.attached(node, attach) as link:
+        await link.expect(performative.Flow)
+        message, answered = sections.encode(sections.DATA, bodies[0]), 0
+        for end in range(len(bodies), (bursts + 1) * len(bodies), len(bodies)):
+            burst = b"".join(_transfers(at, message) for at in range(end - len(bodies), end))
+            if not answered:
+                await tally.start()
+            link.write(burst)
+            while answered < end:
+                count = sum(map(amqp.count_accepted, await link.read()))
+                answered, tally.accepted = answered + count, tally.accepted + count
+
+
+def _transfers(number: int, message: bytes) -> bytes:
+    framed: list[bytes] = []
+    for start in range(0, len(message), _AMQP_PIECE_BYTES):
+        piece = message[start : start + _AMQP_PIECE_BYTES]
+        has_more = start + len(piece) < len(message)
+        framed += frames.transfer_head(0, 0, number, False, has_more, len(piece)), piece
+    return b"".join(framed)
+
+
+async def rest(node: LocalNode, tally: Tally, bodies: list[bytes], bursts: int) -> None:
+    """A burst is pipelined. A refusal as `overloaded` keeps the rule, and so is no failure."""
+    head = f"POST /TOPIC/{site.TOPIC} HTTP/1.1\r\nHost: {node.host}\r\nContent-Length: %d\r\n\r\n"
+    burst = b"".join(head.encode() % len(body) + body for body in bodies)
+    reader, writer = await clients.dial(node, node.http_port)
+    with contextlib.closing(writer):
+        await tally.start()
+        for _ in range(bursts):
+            writer.write(burst)
+            for _ in bodies:
+                answer = await reader.readuntil(b"}\n")
+                if answer.startswith(b"HTTP/1.1 200"):
+                    tally.accepted += 1
+                elif b'"overloaded"' not in answer:
+                    raise BenchmarkFailed(f"The node answered {answer!r}.")
+
+
+async def flood(trial: Trial, sender: Sender, connections: int, is_linked: bool = False) -> None:
+    """The node is then hung up on, with whatever it has not read."""
+    listeners = trial.nodes
+    if is_linked:
+        listeners = trial.mesh.add_site("far", 1, link_to=trial.site).nodes
+        await trial.mesh.start()
+        await site.put_queue(trial.mesh.sites[-1])
+    await site.put_queue(trial.site)
+    subscribers = [await Mqtt.connect(node, "") for node in listeners]
+    for subscriber in subscribers:
+        await subscriber.subscribe([_DIRECT_TOPIC], 0)
+    async with trial.watched():
+        send = partial(_send, trial, sender, connections, [_BODY] * _BURST)
+        tally = await send(bursts=10**6, seconds=trial.seconds)
+        await _expect_stored(trial, tally.accepted)
+    carried = tally.accepted + sum(each.counts[Kind.PUBLISH] for each in subscribers)
+    for subscriber in subscribers:
+        subscriber.close()
+    if not carried:
+        raise BenchmarkFailed("No message of the flood was carried.")
+
+
+async def large(trial: Trial, sender: Sender) -> None:
+    """All go to one node, and each must be accepted."""
+    await site.put_queue(trial.site)
+    async with trial.watched():
+        started_at = time.monotonic()
+        tally = await _send(trial, sender, 150, [bytes(9_900_000)], 1, None, trial.nodes[-1])
+        trial.figures.append(Figure("until all are stored", time.monotonic() - started_at, "s"))
+    await _expect_stored(trial, trial.sized(150))
+    if tally.accepted != trial.sized(150):
+        raise BenchmarkFailed(f"Only {tally.accepted} large messages were accepted.")
+
+
+async def _send(
+    trial: Trial,
+    sender: Sender,
+    connections: int,
+    bodies: list[bytes],
+    bursts: int,
+    seconds: float | None,
+    node: LocalNode | None = None,
+) -> Tally:
+    tally, tasks = Tally(), []
+
+    async def connect(number: int) -> None:
+        work = sender(node or trial.node_for(number), tally, bodies, bursts)
+        tasks.append(task := asyncio.ensure_future(work))
+        while tally.connected <= number and not any(each.done() for each in (task, *tasks[-200:])):
+            await asyncio.sleep(0.05)
+
+    try:
+        await each_of(trial.sized(connections), connect)
+        tally.started.set()
+        done, _ = await asyncio.wait(tasks, timeout=seconds or WAIT_S_MAX)
+        for task in done:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    return tally
+
+
+async def _expect_stored(trial: Trial, accepted: int) -> None:
+    if (
+        depth := (await site.ask(trial.nodes[0], "GET", f"queues/{site.QUEUE}"))["depth"]
+    ) < accepted:
+        raise BenchmarkFailed(f"{accepted:,} messages were accepted, and {depth:,} are stored.")

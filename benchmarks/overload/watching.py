@@ -1,0 +1,70 @@
+"""What is measured during every load: a bystander's waits, elections, and memory."""
+
+import asyncio
+import contextlib
+import sys
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+
+from yarl import URL
+
+from benchmarks import site
+from benchmarks.overload import bystander
+from benchmarks.programs import Running
+from benchmarks.results import BenchmarkFailed, Figure
+from node.local import LocalMesh, LocalNode, LocalSite
+
+
+@dataclass(slots=True)
+class Trial:
+    """One load at one size."""
+
+    mesh: LocalMesh
+    site: LocalSite
+    nodes: list[LocalNode]  # The leader is first.
+    scale: float
+    seconds: int  # Of a flood.
+    figures: list[Figure] = field(default_factory=list)
+    worst_wait_s: float = 0.0
+    elections: int = 0
+    peak_mb: float = 0.0
+
+    def sized(self, count: int) -> int:
+        return max(round(count * self.scale), 1)
+
+    def node_for(self, number: int) -> LocalNode:
+        return self.nodes[number % len(self.nodes)]
+
+    @contextlib.asynccontextmanager
+    async def watched(self) -> AsyncIterator[None]:
+        """Making a load's queues and sessions is a load too, so that belongs inside."""
+        first = self.nodes[0]
+        await site.ask(first, "PUT", f"tenants/{bystander.TENANT}", {})
+        settings = {"subscriptions": [bystander.TOPIC]}
+        await site.ask(first, "PUT", f"queues/orders?tenant={bystander.TENANT}", settings)
+        term = await self._term()
+        urls = [
+            str(URL(node.url).with_path(bystander.TENANT, keep_query=True)) for node in self.nodes
+        ]
+        pipe = asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(
+            sys.executable, "-m", bystander.__name__, *urls, stdin=pipe, stdout=pipe, stderr=pipe
+        )
+        try:
+            if not (process.stdin and process.stdout and await process.stdout.readline()):
+                await Running("the bystander", process).output()
+                raise BenchmarkFailed("The bystander did not connect.")
+            yield
+            process.stdin.close()
+            worst_s = float(await Running("the bystander", process).output(timeout=300))
+        finally:
+            if process.returncode is None:
+                process.kill()
+                await process.wait()
+        self.worst_wait_s = max(self.worst_wait_s, worst_s)
+        self.elections += await self._term() - term
+        self.peak_mb = max(self.peak_mb, *site.memory_mb(self.site, peak=True))
+
+    async def _term(self) -> int:
+        """A handover starts a term too."""
+        return max([int((await site.ask(node, "GET", "site"))["term"]) for node in self.nodes])
