@@ -32,6 +32,7 @@ class Router:
     def __init__(self, atlas: Atlas, network: Network, host: Host) -> None:
         self.atlas = atlas
         self.policy = CLOSED
+        self.frames_to_peers = 0  # Of direct messages, within the site.
         self.counters: Counter[str] = Counter()
         self._network = network
         self._host = host
@@ -159,6 +160,8 @@ class Router:
                 continue
             if self.atlas.adverts[peer].site != own.site:
                 self._count("direct_sent", peer, len(frame.envelopes))
+            else:
+                self.frames_to_peers += 1
             sites, nodes, picks = tuple(way[0]), tuple(way[1]), tuple(way[2])
             onward = replace(frame, sites=sites, nodes=nodes, picks=picks, hops=frame.hops + 1)
             self.atlas.send(peer, onward)

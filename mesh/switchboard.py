@@ -32,6 +32,8 @@ _CHANNEL_SILENCE_S = 15.0  # For one connection, while the peer's others still w
 _HANDSHAKE_S = 2 * CONNECT_S
 _HANDSHAKES_MAX = 256
 _UNPROVEN_S = 3.0  # For the other end to learn of the same change of secrets.
+_BACKED_UP_BYTES = 2**20
+_FROZEN_S = 0.75
 _CONGESTED_BYTES = 16 * 2**20
 _JAMMED_BYTES = 32 * 2**20
 
@@ -130,6 +132,15 @@ class Switchboard:
 
     def is_jammed(self, peer: str) -> bool:
         return self._has_waiting(peer, _JAMMED_BYTES)
+
+    def is_site_backed_up(self) -> bool:
+        """Whether the log's frames would wait long for a peer. Nobody waits for a frozen one."""
+        return self._waiting_bytes > _BACKED_UP_BYTES and any(
+            data.waiting_bytes > _BACKED_UP_BYTES and data.silent_s < _FROZEN_S
+            for each in self._neighbours.values()
+            if not each.peer.is_link
+            for data in each.data[:1]
+        )
 
     def _has_waiting(self, peer: str, size: int) -> bool:
         neighbour = self._neighbours.get(peer)

@@ -29,7 +29,7 @@ from meshmq import envelope, wire
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput
 from node import identity, site_frames, upgrading
-from node.admission import HEAVY_NS
+from node.admission import HEAVY_NS, Source
 from node.batching import Batcher
 from node.bodies import Bodies
 from node.broker import effects, image, skipping, work
@@ -151,6 +151,8 @@ class Core:
         self.step_rules: Callable[[], float] = lambda: inf  # It returns when it is next due.
         self.on_applied: Callable[[int, bytes], None] | None = None  # To compare replicas.
         self.flush_peers: Callable[[], None] = lambda: None  # Writes frames out in mid-step.
+        self.is_site_backed_up: Callable[[], bool] = lambda: False
+        self.flooders: set[Source] = set()  # They sent direct messages to other nodes while it was.
         self._stepped_at = clock.now
         self._snapshot_due_ns = _REPLAY_NS_MAX
         self._led_at = -inf  # When this node last knew of a leader.
@@ -335,6 +337,10 @@ class Core:
                 site_frames.send(self._network, peer, WallClock(self.clock.wall_ms))
         has_more |= replica.has_unapplied or self.spreading.has_work or rules_due_at <= now
         due_at = min(replica.due_at, rules_due_at, batch_due_at, self._duties.due_at)
+        if self.flooders and self.is_site_backed_up():
+            due_at = now  # Nothing says when a socket has drained.
+        else:
+            self.flooders.clear()
         self.due_at = now if has_more else min(max(due_at, now + 0.002), now + _TICK_S)
 
     def _receive_site_frame(self, peer: str, frame: SiteFrame) -> None:

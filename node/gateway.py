@@ -101,7 +101,7 @@ class Gateway:
 
     def is_behind(self, client: Source) -> bool:
         """Whether some of the client's messages have yet to be offered to direct subscribers."""
-        return self.core.fan_out.is_behind(client)
+        return self.core.fan_out.is_behind(client) or client in self.core.flooders
 
     def spend(self, cost_ns: int) -> None:
         """A sink says what a delivery has cost it, so that the step ends in time."""

@@ -142,7 +142,10 @@ class Publishers:
             if not (envelopes := [each for at, each in enumerate(envelopes) if at not in refusals]):
                 return False
         stamp = Stamp("", 0, 0, core.clock.wall_ms, login.user, login.client_id)
+        sent = core.router.frames_to_peers
         self._fan_out(login.tenant, stamp, envelopes)
+        if core.router.frames_to_peers > sent and core.is_site_backed_up():
+            core.flooders.add(login.client)
         self.counts.direct += len(envelopes)
         if (tenant := core.state.tenants.get(login.tenant)) is None:
             return False

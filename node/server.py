@@ -152,6 +152,7 @@ class _Server:
             memory,
         )
         self._core.flush_peers = self._switchboard.pulse
+        self._core.is_site_backed_up = self._switchboard.is_site_backed_up
         if loaded is not None:
             stored = StoredLog(store, loaded, me.incarnation, _progress_log())
             self._core.machine.skips = culprits.find(stored, settings.skip_entries)

@@ -26,6 +26,7 @@ from node.turns import TURN_S, Turns
 from tests.support import mqtt_packets as packets
 from tests.support.amqp_storm import STAMP, MemoryNode
 from tests.support.mqtt_storm import Peer
+from tests.support.stations import Net
 
 LOGIN = Login("default", "", "", is_operator=True)
 
@@ -264,6 +265,22 @@ def test_a_wide_direct_message_goes_out_in_slices_and_in_order():
     assert offers.index(other) < counts[2]
     assert all(each.heard == sent for each in (*crowd, other)) and not gone.heard
     assert not node.core.memory.direct.used
+
+
+@pytest.mark.parametrize("topic", ["wanted", "local"])
+def test_only_those_who_add_to_a_peers_backlog_wait_for_it(topic):
+    node, is_backed_up = MemoryNode(), [True]
+    node.core.is_site_backed_up = lambda: is_backed_up[0]
+    stations = Net("a1-a2")
+    stations.want("a2", "wanted")
+    stations.settle()
+    node.core.router = stations["a1"].router
+    node.gateway.publishers.publish_direct(LOGIN, [message(topic)])
+    node.step()
+    assert node.gateway.is_behind(LOGIN.client) is (topic == "wanted")
+    is_backed_up[0] = False
+    node.step()
+    assert not node.gateway.is_behind(LOGIN.client)
 
 
 @pytest.mark.parametrize("pattern", ["devices/*/alarm", "*/last/>", "*/*/*/*", "other/>"])
