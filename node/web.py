@@ -59,6 +59,7 @@ _STATUS_BY_CODE = {
     "node-needed": 409,
     "membership-busy": 409,
     "stale-receipt": 409,
+    "precondition-failed": 412,
     "body-too-large": 413,
     "idempotency-key-reused": 422,
     "no-reply": 504,

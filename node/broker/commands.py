@@ -290,6 +290,14 @@ class RaiseVersion(Base, tag=33):
     version: int
 
 
+class Precondition(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+    """HTTP's If-Match and If-None-Match, on one object. None stands for a header that is absent."""
+
+    subject: tuple[str, str, str]  # A tenant, a kind such as "queue", and a name.
+    if_match: tuple[str, ...] | None = None
+    if_none_match: tuple[str, ...] | None = None
+
+
 class Guard(Base, tag=34):
     """Conditions on the next command of the batch, which is void unless all of them hold."""
 
@@ -297,6 +305,8 @@ class Guard(Base, tag=34):
     deadline_ms: int | None = None  # The log's time has not passed this.
     seen_index: int | None = None  # No later entry made an object that the command names.
     audit: AuditEntry | None = None  # It is recorded if the command changes anything.
+    precondition: Precondition | None = None
+    discard_max: int | None = None  # The command destroys no more messages than this.
 
 
 class Grant(Base, tag=60):

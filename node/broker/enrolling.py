@@ -40,6 +40,8 @@ def put_user(state: State, command: PutUser) -> Problem | None:
     else:
         if old is None:
             state.note_created(tenant.name, "user", name)
+        elif new != old:
+            state.note_changed(tenant.name, "user", name)
         tenant.users[name] = new
         tenant.is_guarded |= name != ANONYMOUS
     state.users_version += 1
@@ -59,6 +61,8 @@ def put_profile(state: State, command: PutProfile) -> Problem | None:
     if new is not None:
         if old is None:
             state.note_created(tenant.name, "profile", name)
+        elif new != old:
+            state.note_changed(tenant.name, "profile", name)
         tenant.profiles[name] = new
     elif holder := next(
         (each for each, user in tenant.users.items() if user.profile == name), None

@@ -114,6 +114,7 @@ class StateImage(Image):
     retired: tuple[int, int]  # An epoch and a queue id.
     link_keys: dict[str, tuple[bytes, ...]]
     created: dict[ObjectName, int] = msgspec.field(default_factory=dict)
+    changed: dict[ObjectName, int] = msgspec.field(default_factory=dict)
     deleted_tenants: dict[str, Routing] = msgspec.field(default_factory=dict)
     skipped: list[int] = msgspec.field(default_factory=list)
 
@@ -211,6 +212,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
         (state.retired_epoch, state.retired_queue_id),
         dict(state.link_keys),
         dict(state.created),
+        dict(state.changed),
         dict(state.deleted_tenants),
         state.skipped[:],
     )
@@ -248,7 +250,7 @@ def restore(parts: Sequence[Bytes]) -> State:
     state.history.restore([Page(summary, bytes(packed)) for summary, packed in pages])
     state.producers.clock_ms = image.producer_clock_ms
     state.producers.forgotten_ms = image.forgotten_ms
-    state.link_keys, state.created = image.link_keys, image.created
+    state.link_keys, state.created, state.changed = image.link_keys, image.created, image.changed
     state.deleted_tenants, state.skipped = image.deleted_tenants, image.skipped
     state.due_wills = dict(image.due_wills)
     state.audit.extend(image.audit)

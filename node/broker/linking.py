@@ -49,6 +49,8 @@ def record_held(state: State, command: InterestHeld) -> None:
 
 def put_policy(state: State, command: PutPolicy) -> None:
     old = state.border.import_interest()
+    if state.border.policy != command.policy:
+        state.note_changed("", "policy", "")
     state.border.policy = command.policy
     state.change_interest(old, state.border.import_interest())
     state.forget_routes()
@@ -65,6 +67,8 @@ def put_link(state: State, command: PutLink) -> Problem | None:
         if len(state.links) >= settings.LINKS_MAX:
             return problems.too_many("links", settings.LINKS_MAX)
         state.note_created("", "link", command.name)
+    elif state.links[command.name] != command.settings or command.keys is not None:
+        state.note_changed("", "link", command.name)
     state.links[command.name] = command.settings
     if command.keys:
         state.link_keys[command.name] = command.keys

@@ -20,13 +20,20 @@ PROTECTED = Problem(
 )
 
 
+class WouldLose(Problem, frozen=True):
+    """The count goes with the answer, so that a caller can ask its user about that many."""
+
+    messages: int = 0
+
+
 def would_lose(subject: str, count: int, allowed: int) -> Problem:
     agreed = f", and only {allowed:,} may go" if allowed else ""
-    return Problem(
+    return WouldLose(
         "messages-would-be-lost",
         f"{subject} would destroy {count:,} message{'s' * (count != 1)}{agreed}. "
         "Nothing was changed.",
         f"Consume them first, or agree to the loss with discard={count}.",
+        count,
     )
 
 
@@ -69,6 +76,7 @@ def delete_tenant(state: State, command: DeleteTenant) -> Problem | int:
 def _remember_deletion(state: State, tenant: str) -> None:
     """Other sites may still hold messages for it, which no later tenant of its name may get."""
     state.created = {name: index for name, index in state.created.items() if name[0] != tenant}
+    state.changed = {name: index for name, index in state.changed.items() if name[0] != tenant}
     if state.version > 1:
         deleted = state.deleted_tenants
         deleted.pop(tenant, None)

@@ -31,6 +31,8 @@ def put_log(state: State, command: PutReplayLog) -> Problem | int:
             return problems.too_many("bytes in a log, by this tenant's replay_max_bytes", limit)
         if log is None:
             state.note_created(tenant.name, "replay-log", "")
+        elif log.settings != command.settings:
+            state.note_changed(tenant.name, "replay-log", "")
         log = tenant.replay_log = log or ReplayLog(tenant.name, command.settings, state.now_ms)
         log.configure(command.settings)
         state.stirred_logs[log] = None

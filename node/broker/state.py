@@ -68,6 +68,7 @@ class State:
         self.retained_timers = Timers()  # By topic.
         self.due_wills: dict[tuple[str, str], DueWill] = {}  # By tenant and client id.
         self.created: dict[ObjectName, int] = {}  # The entry that made each, since version 2.
+        self.changed: dict[ObjectName, int] = {}  # The last that changed its settings, likewise.
         self.deleted_tenants: dict[str, Routing] = {}  # The first interest that lacked each.
         self.skipped: list[int] = []  # Entries with a command that the operator had skipped.
         # Not replicated: what the entry being applied asks for.
@@ -124,8 +125,14 @@ class State:
         if self.version > 1:
             self.created[tenant, kind, name] = self.history.index
 
+    def note_changed(self, tenant: str, kind: str, name: str) -> None:
+        """Call whenever an object gets other settings, so that its entity tag changes."""
+        if self.version > 1:
+            self.changed[tenant, kind, name] = self.history.index
+
     def note_deleted(self, tenant: str, kind: str, name: str) -> None:
         self.created.pop((tenant, kind, name), None)
+        self.changed.pop((tenant, kind, name), None)
 
     def incarnation_at(self, index: int) -> str:
         return next(name for first, name in reversed(self.incarnations) if first <= index)
