@@ -26,6 +26,7 @@ ADDED_FIELDS = {
         "LeaseHolder": "node claim index",
         "Precondition": "subject if_match if_none_match",
         "RaiseVersion": "version",
+        "Receiver": "allow_private",
         "Reclaim": "site tenant stream end",
         "Routing": "incarnation version",
         "SiteImage": "refused unselected routings",

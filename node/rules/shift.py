@@ -80,7 +80,8 @@ class Shift:
         self._errands: list[Errands] = []
 
         def errands(name: str, receiver: Receiver) -> Errands:
-            self._errands.append(Errands(name, receiver, dial(receiver), ledger, clock, stir))
+            line = dial(receiver.in_rule(of_operator=login.is_operator))
+            self._errands.append(Errands(name, receiver, line, ledger, clock, stir))
             return self._errands[-1]
 
         self._lookups = rule.lookup and plan.source and errands(rule.lookup.receiver, plan.source)

@@ -29,6 +29,8 @@ class Credentials:
     source: str = ""
     certificate: str = ""  # The common name of one that TLS has verified.
     is_scrape: bool = False
+    protocol: str = ""
+    connection: str = ""  # It tells clients apart where a login comes with no client id.
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ They are stored as maps, with every default. A new field is stored once formats.
 from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from meshmq.templates.levels import Level
 from meshmq.topics import RULE_PREFIX
@@ -70,6 +71,17 @@ class Receiver(_Part, frozen=True, tag="receiver"):
     retry_delay_max_ms: Duration = 60_000
     max_attempts: Annotated[int, Meta(ge=1, le=2**31)] | None = None
     dead_letter_statuses: tuple[Status, ...] = ()
+    # Whether it may be on loopback or a private network, which only the operator can grant. In a
+    # request, None leaves that to who gave the URL. Version 1 did not record who that was.
+    allow_private: bool | None = None
+
+    @property
+    def destinations(self) -> tuple[str, ...]:
+        return (self.url, self.auth.token_url) if isinstance(self.auth, OAuth) else (self.url,)
+
+    def in_rule(self, *, of_operator: bool) -> "Receiver":
+        """One that version 1 stored is trusted as far as the owner of the rule that uses it."""
+        return replace(self, allow_private=of_operator) if self.allow_private is None else self
 
 
 class Lookup(_Strict, frozen=True):

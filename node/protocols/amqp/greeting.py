@@ -94,7 +94,8 @@ class Greeting:
 
     def credentials(self, tenant: str, client_id: str) -> Credentials:
         peer = self._socket.source, self._socket.certificate_name
-        return Credentials(self._user, self._password, tenant, client_id, *peer)
+        given = self._user, self._password, tenant, client_id
+        return Credentials(*given, *peer, protocol="amqp", connection=self._socket.peer)
 
     def _begin(self, init: SaslInit) -> None:
         if init.mechanism not in (offered := self._mechanisms()):

@@ -54,9 +54,8 @@ def credentials(gateway: Gateway, dialect: Dialect, connect: Connect, socket: Wi
         raise Violation(Reason.BAD_AUTHENTICATION_METHOD, message, "Give a user name and password.")
     client_id = _client_id(gateway, connect, is_v5)
     password = connect.password.decode(errors="replace")
-    return Credentials(
-        connect.user, password, "", client_id, socket.source, socket.certificate_name
-    )
+    peer = socket.source, socket.certificate_name
+    return Credentials(connect.user, password, "", client_id, *peer, protocol="mqtt")
 
 
 def greet(gateway: Gateway, dialect: Dialect, connect: Connect, login: Login) -> Greeting:

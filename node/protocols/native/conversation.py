@@ -202,9 +202,8 @@ class Conversation:
             self.send(wire.Welcome(me.site, me.name, *limits, gateway.inbox_prefix(login)))
 
         given = hello.user, hello.password, hello.tenant, hello.client_id
-        gateway.log_in(
-            Credentials(*given, self.socket.source, self.socket.certificate_name), checked
-        )
+        peer = self.socket.source, self.socket.certificate_name
+        gateway.log_in(Credentials(*given, *peer, protocol="native"), checked)
 
     def _handle(self, login: Login, frame: wire.ClientFrame) -> None:
         gateway, adds_to_log = self._gateway, True
