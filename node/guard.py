@@ -15,7 +15,7 @@ from node import http_limits, tls, waiting
 from node.gateway import Gateway
 from node.security import origins, permissions
 from node.security.cookies import TOKEN_PREFIX, Cookies
-from node.security.login import METRICS_TOKEN, Credentials, Login
+from node.security.login import ADMIN, METRICS_TOKEN, Credentials, Login
 from node.web import CHECK_AGAIN, LOGIN, OUTCOME, Handler, error_response, is_console
 
 OPEN_PATHS = ("/healthz", "/readyz", "/", "/session")
@@ -118,20 +118,27 @@ async def log_in(gateway: Gateway, cookies: Cookies, request: web.Request) -> Lo
         tenant, _, token = cookie.removeprefix(TOKEN_PREFIX).partition(":")
         given = replace(given, password=unquote(token), tenant=given.tenant or tenant)
     elif cookie:
+        if (password := cookies.password_behind(cookie)) is not None:
+            judged = await _check(gateway, replace(given, user=ADMIN, password=password))
+            if isinstance(judged, Problem) and judged.code != "login-failed":
+                raise MeshMQError(judged)
         gateway.wake()
         if isinstance(login := cookies.open(cookie, given.tenant, given.client_id), Problem):
             raise MeshMQError(login)
         return login
+    if isinstance(result := await _check(gateway, given), Problem):
+        raise MeshMQError(result)
+    return result
+
+
+async def _check(gateway: Gateway, given: Credentials) -> Login | Problem:
     future: asyncio.Future[Login | Problem] = asyncio.get_running_loop().create_future()
     gateway.wake()
     gateway.logins.check(given, lambda result: None if future.done() else future.set_result(result))
     try:
-        result = future.result() if future.done() else await asyncio.wait_for(future, _LOGIN_S_MAX)
+        return future.result() if future.done() else await asyncio.wait_for(future, _LOGIN_S_MAX)
     except TimeoutError:
-        result = waiting.OVERLOADED
-    if isinstance(result, Problem):
-        raise MeshMQError(result)
-    return result
+        return waiting.OVERLOADED
 
 
 def credentials(request: web.Request) -> Credentials:
@@ -141,7 +148,10 @@ def credentials(request: web.Request) -> Credentials:
     tenant = request.query.get("tenant", "")
     client_id = f"{'console' if is_console(request) else 'http'}-{source}"
     is_scrape = request.rel_url.raw_path == "/metrics"
-    return Credentials(user, password, tenant, client_id, source, certificate, is_scrape)
+    connection = str(request.get_extra_info("peername"))
+    return Credentials(
+        user, password, tenant, client_id, source, certificate, is_scrape, "http", connection
+    )
 
 
 def _basic(encoded: str) -> tuple[str, str]:

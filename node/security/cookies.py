@@ -40,22 +40,35 @@ class Cookies:
     def open(self, cookie: str, tenant: str, client_id: str) -> Login | Problem:
         """`tenant` is the one that the request names, if any."""
         text, _, signature = cookie.partition(".")
-        try:
-            home, user, end_ms = msgspec.json.decode(urlsafe_b64decode(text + "=="), type=_Claim)
-        except ValueError:
+        if (claim := _claim_in(text)) is None:
             return ENDED
+        home, user, end_ms = claim
         if (proof := self._proof(home, user)) is None:
             return ENDED if self._core.batcher.is_open else NOT_CAUGHT_UP
-        is_signed = cookie.isascii() and hmac.compare_digest(
-            signature, self._signature(text, proof)
-        )
-        if not is_signed or end_ms <= self._core.clock.wall_ms:
+        if not self._is_signed(text, signature, proof) or end_ms <= self._core.clock.wall_ms:
             return ENDED
         if user == ADMIN:
             return Login(tenant or home, user, client_id, user, True, "password")
         if tenant not in ("", home):
             return ENDED
         return Login(home, user, client_id, user, False, "password", proof, end_ms)
+
+    def password_behind(self, cookie: str) -> str | None:
+        """With no secret in the key, to forge the operator's cookie is to guess its password.
+
+        Returns that password if such a cookie is sound, and else a wrong one. None is no guess.
+        """
+        settings, (text, _, signature) = self._settings(), cookie.partition(".")
+        if settings.secret or not settings.admin_password:
+            return None
+        if (claim := _claim_in(text)) is None or claim[1] != ADMIN:
+            return None
+        is_signed = self._is_signed(text, signature, settings.admin_password)
+        return settings.admin_password if is_signed else cookie
+
+    def _is_signed(self, text: str, signature: str, proof: str) -> bool:
+        is_ascii = text.isascii() and signature.isascii()
+        return is_ascii and hmac.compare_digest(signature, self._signature(text, proof))
 
     def _proof(self, tenant: str, name: str) -> str | None:
         if name == ADMIN:
@@ -68,3 +81,10 @@ class Cookies:
         parts = "console", self._core.me.site, self._settings().secret, proof
         key = b"\0".join(each.encode(errors="replace") for each in parts)
         return hmac.new(key, text.encode(), "sha256").hexdigest()
+
+
+def _claim_in(text: str) -> _Claim | None:
+    try:
+        return msgspec.json.decode(urlsafe_b64decode(text + "=="), type=_Claim)
+    except ValueError:
+        return None

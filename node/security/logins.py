@@ -21,7 +21,7 @@ from node.security.login import (
     Credentials,
     Login,
 )
-from node.security.passwords import Passwords
+from node.security.passwords import Claimant, Passwords
 
 Done = Callable[[Login | Problem], None]
 CheckToken = Callable[[str, OAuthSettings, str, Callable[[Verdict], None]], None]
@@ -141,8 +141,8 @@ class Logins:
                 )
 
         # The operator is one for all tenants, so naming another must not earn fresh guesses.
-        guesser = given.source, "" if is_operator else login.tenant, login.user[:256]
-        self._passwords.check(guesser, stored, given.password, checked)
+        claimant = _claimant(given, "" if is_operator else login.tenant, login.user[:256])
+        self._passwords.check(claimant, stored, given.password, checked)
 
     def _by_metrics_token(
         self, given: Credentials, fail: Callable[[str], None], done: Done
@@ -158,8 +158,8 @@ class Logins:
                 fail("wrong metrics token")
 
         self._passwords.learn(METRICS_TOKEN, self.metrics_token)
-        guesser = given.source, "", METRICS_TOKEN
-        self._passwords.check(guesser, METRICS_TOKEN, given.password, checked)
+        claimant = _claimant(given, "", METRICS_TOKEN)
+        self._passwords.check(claimant, METRICS_TOKEN, given.password, checked)
 
     def _by_token(
         self,
@@ -198,6 +198,10 @@ class Logins:
             "login", scope, login.user if is_real else "", given.source, "log in", reason
         )
         done(LOGIN_FAILED)
+
+
+def _claimant(given: Credentials, tenant: str, user: str) -> Claimant:
+    return Claimant(tenant, user, given.source, given.protocol, given.connection or given.client_id)
 
 
 def _unchecked(login: Login) -> Login:

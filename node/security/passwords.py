@@ -1,37 +1,75 @@
-"""Checks passwords so that guessing is slow, and a flood of guesses costs the node little."""
+"""Checks passwords so that guessing is slow, and a flood of guesses costs the node little.
+
+Each user has an allowance of wrong passwords. While it is spent no attempt is judged, right or
+wrong, since a quick answer to the right one would tell a guesser all that it needs. Those who have
+logged in before have allowances apart from strangers', so a guesser cannot use theirs up.
+"""
 
 import heapq
 import hmac
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
+from math import inf
+from typing import Literal, NamedTuple, TypeVar
 
 from consensus.disk import Worker
 from node.context import Clock
 from node.security import hashing
 
 _REMEMBERED_MAX = 100_000
-_FREE_STRIKES = 3
+_GUESS_GAP_S = 0.5
+_GUESSES_AT_ONCE = 5
 _FAILURE_S_MIN = 0.2  # Longer than a hash takes, so the wait does not tell whether a name exists.
-_DELAY_S_MAX = 1.0
-_FORGIVEN_AFTER_S = 60.0
 _WAITING_PER_SOURCE_MAX = 1024
 _WAITING_MAX = 16_384
 _PATIENCE_S = 8.0
 _SUSPECT_GAP_S = 0.2
 
-Guesser = tuple[str, str, str]  # A source, a tenant and a user.
+_Standing = Literal["known client", "known address", "stranger"]
+_Key = TypeVar("_Key", bound=Hashable)
+_Value = TypeVar("_Value")
+
+
+class Claimant(NamedTuple):
+    tenant: str
+    user: str
+    source: str
+    protocol: str = ""
+    client: str = ""  # Its client id, or else its connection.
+
+    @property
+    def address_key(self) -> int:
+        return hash(self[:-1])
+
+    @property
+    def client_key(self) -> int:
+        return hash(self)
 
 
 @dataclass(slots=True)
 class _Attempt:
-    guesser: Guesser
+    claimant: Claimant
     stored: str | None  # The hash. None can never match.
     password: str
+    digest: bytes
     done: Callable[[bool | None], None]
     since: float
+
+
+@dataclass(slots=True)
+class _Allowance:
+    """Of one user, for claimants of one standing."""
+
+    spent_until: float = -inf
+    is_busy: bool = False  # It waits for a hash, or for time to pass.
+    lanes: dict[int, deque[_Attempt]] = field(default_factory=dict)  # By address. They take turns.
+
+    @property
+    def open_at(self) -> float:
+        return self.spent_until - (_GUESSES_AT_ONCE - 1) * _GUESS_GAP_S
 
 
 class Passwords:
@@ -41,54 +79,57 @@ class Passwords:
         self._clock = clock
         self._key = key
         self._known: OrderedDict[str, bytes] = OrderedDict()  # A digest of the password, by hash.
-        self._strikes: OrderedDict[Guesser, tuple[int, float]] = OrderedDict()
+        self._clients: OrderedDict[int, None] = OrderedDict()  # These two have logged in before.
+        self._addresses: OrderedDict[int, None] = OrderedDict()
+        self._refuted: OrderedDict[int, None] = OrderedDict()
+        self._allowances: OrderedDict[int, _Allowance] = OrderedDict()
         self._waiting: Counter[str] = Counter()
         self._waiting_count = 0
         self._later: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
-        self._trusted: deque[_Attempt] = deque()
-        self._suspect: deque[_Attempt] = deque()
+        self._trusted: deque[tuple[_Allowance, _Attempt]] = deque()  # These wait to be hashed.
+        self._suspect: deque[tuple[_Allowance, _Attempt]] = deque()
         self._is_hashing = False
         self._suspect_at = 0.0
 
     def learn(self, stored: str, password: str) -> None:
-        self._known[stored] = self._digest(password)
-        if len(self._known) > _REMEMBERED_MAX:
-            self._known.popitem(last=False)
+        _remember(self._known, stored, self._digest(password))
 
     def check(
         self,
-        guesser: Guesser,
+        claimant: Claimant,
         stored: str | None,
         password: str,
         done: Callable[[bool | None], None],
     ) -> None:
-        """`done` gets None if the node is too busy to say.
-
-        Once a guesser has failed a few times, even the right password waits. Else a quick answer
-        would be the only one worth waiting for.
-        """
+        """`done` gets None if the attempt was not judged, because too many came."""
         now = self._clock.now
-        strikes, at = self._strikes.get(guesser, (0, now))
-        strikes = strikes if now - at < _FORGIVEN_AFTER_S else 0
-        if strikes < _FREE_STRIKES and self._recall(stored, password):
+        attempt = _Attempt(claimant, stored, password, self._digest(password), done, now)
+        standing = self._take_standing(claimant)
+        key = hash((claimant.tenant, claimant.user, standing))
+        allowance = self._allowances.get(key) or _Allowance()
+        is_open = not allowance.is_busy and allowance.open_at <= now
+        if is_open and self._recall(attempt):
+            self._recognise(claimant)
             done(True)
             return
-        self._strike(guesser, strikes + 1)
-        if (
-            self._waiting[guesser[0]] >= _WAITING_PER_SOURCE_MAX
-            or self._waiting_count >= _WAITING_MAX
-        ):
+        _remember(self._allowances, key, allowance)
+        source_max = _WAITING_MAX if standing == "known client" else _WAITING_PER_SOURCE_MAX
+        if self._waiting[claimant.source] >= source_max or self._waiting_count >= _WAITING_MAX:
+            if is_open:  # The right password might have passed, so this was a guess.
+                self._spend(allowance)
             done(None)
             return
-        self._waiting[guesser[0]] += 1
+        self._waiting[claimant.source] += 1
         self._waiting_count += 1
-        attempt = _Attempt(guesser, stored, password, done, now)
-        if strikes < _FREE_STRIKES:
-            self._judge(self._trusted, attempt)
-        else:
-            delay_s = min(0.1 * 2 ** min(strikes - _FREE_STRIKES, 8), _DELAY_S_MAX)
-            self._after(now + delay_s, partial(self._judge, self._suspect, attempt))
+        if (
+            self._guess_key(attempt) in self._refuted
+        ):  # A client with an old password guesses nothing.
+            self._conclude(attempt, False)
+            return
+        allowance.lanes.setdefault(claimant.address_key, deque()).append(attempt)
+        if not allowance.is_busy:
+            self._serve(allowance)
 
     def step(self) -> None:
         now = self._clock.now
@@ -96,60 +137,111 @@ class Passwords:
             heapq.heappop(self._later)[2]()
         for line in (self._trusted, self._suspect):
             while line and (
-                (known := self._recall(line[0].stored, line[0].password)) is not None
-                or now - line[0].since > _PATIENCE_S
+                (known := self._recall(line[0][1])) is not None
+                or now - line[0][1].since > _PATIENCE_S
             ):
-                self._conclude(line.popleft(), known)
+                self._resume(*line.popleft(), known)
         if self._is_hashing or not (self._trusted or (self._suspect and now >= self._suspect_at)):
             return
-        attempt, self._is_hashing = (self._trusted or self._suspect).popleft(), True
+        (allowance, attempt), self._is_hashing = (self._trusted or self._suspect).popleft(), True
         work = partial(hashing.verify, attempt.stored or "", attempt.password)
-        self._worker.submit(work, partial(self._hashed, attempt))
+        self._worker.submit(work, partial(self._hashed, allowance, attempt))
 
-    def _judge(self, line: deque[_Attempt], attempt: _Attempt) -> None:
-        if (known := self._recall(attempt.stored, attempt.password)) is None:
-            line.append(attempt)
+    def _take_standing(self, claimant: Claimant) -> _Standing:
+        """A client is known again only once it succeeds, so to borrow its id earns one guess."""
+        if claimant.client_key in self._clients:
+            del self._clients[claimant.client_key]
+            return "known client"
+        return "known address" if claimant.address_key in self._addresses else "stranger"
+
+    def _recognise(self, claimant: Claimant) -> None:
+        _remember(self._clients, claimant.client_key, None)
+        _remember(self._addresses, claimant.address_key, None)
+
+    def _serve(self, allowance: _Allowance) -> None:
+        """Judge those that wait, for as long as the allowance lasts."""
+        now, allowance.is_busy = self._clock.now, True
+        while allowance.lanes and allowance.open_at <= now:
+            address, lane = next(iter(allowance.lanes.items()))
+            attempt = lane.popleft()
+            if not lane:
+                del allowance.lanes[address]
+            if (known := self._recall(attempt)) is None:
+                line = self._suspect if allowance.spent_until > now else self._trusted
+                line.append((allowance, attempt))
+                return
+            self._judge(allowance, attempt, known)
+        for address, lane in list(allowance.lanes.items()):
+            while lane and now - lane[0].since > _PATIENCE_S:
+                self._conclude(lane.popleft(), None)
+            if not lane:
+                del allowance.lanes[address]
+        if allowance.lanes:
+            self._after(allowance.open_at, partial(self._serve, allowance))
         else:
-            self._conclude(attempt, known)
+            allowance.is_busy = False
 
-    def _hashed(self, attempt: _Attempt, is_right: bool) -> None:
+    def _hashed(self, allowance: _Allowance, attempt: _Attempt, is_right: bool) -> None:
         self._is_hashing = False
         if is_right and attempt.stored:
             self.learn(attempt.stored, attempt.password)
         else:
             self._suspect_at = self._clock.now + _SUSPECT_GAP_S
+        self._resume(allowance, attempt, is_right)
+
+    def _resume(self, allowance: _Allowance, attempt: _Attempt, is_right: bool | None) -> None:
+        self._judge(allowance, attempt, is_right)
+        self._serve(allowance)
+
+    def _judge(self, allowance: _Allowance, attempt: _Attempt, is_right: bool | None) -> None:
+        if is_right is False and self._guess_key(attempt) not in self._refuted:
+            _remember(self._refuted, self._guess_key(attempt), None)
+            self._spend(allowance)
+        if not is_right and (address := attempt.claimant.address_key) in allowance.lanes:
+            allowance.lanes[address] = allowance.lanes.pop(address)  # Its turn is over.
         self._conclude(attempt, is_right)
 
+    def _spend(self, allowance: _Allowance) -> None:
+        allowance.spent_until = max(allowance.spent_until, self._clock.now) + _GUESS_GAP_S
+
     def _conclude(self, attempt: _Attempt, is_right: bool | None) -> None:
+        source = attempt.claimant.source
+
         def finish() -> None:
-            self._waiting[attempt.guesser[0]] -= 1
+            self._waiting[source] -= 1
             self._waiting_count -= 1
-            if not self._waiting[attempt.guesser[0]]:
-                del self._waiting[attempt.guesser[0]]
+            if not self._waiting[source]:
+                del self._waiting[source]
             attempt.done(is_right)
 
         if is_right:
-            self._strike(attempt.guesser, self._strikes.get(attempt.guesser, (0, 0.0))[0] // 2)
+            self._recognise(attempt.claimant)
             finish()
         else:
             self._after(attempt.since + _FAILURE_S_MIN, finish)
 
-    def _recall(self, stored: str | None, password: str) -> bool | None:
+    def _recall(self, attempt: _Attempt) -> bool | None:
         """A hash has one password, so once that is known no other needs hashing."""
-        if stored is None:
+        if attempt.stored is None:
             return False
-        known = self._known.get(stored)
-        return None if known is None else hmac.compare_digest(known, self._digest(password))
+        if (known := self._known.get(attempt.stored)) is not None:
+            return hmac.compare_digest(known, attempt.digest)
+        return False if self._guess_key(attempt) in self._refuted else None
+
+    def _guess_key(self, attempt: _Attempt) -> int:
+        """It changes with the right password, since what was wrong may then be right."""
+        claimant, right = attempt.claimant, self._known.get(attempt.stored or "")
+        return hash((claimant.tenant, claimant.user, attempt.stored, right, attempt.digest))
 
     def _digest(self, password: str) -> bytes:
         return hmac.digest(self._key, password.encode(errors="replace"), "sha256")
 
-    def _strike(self, guesser: Guesser, strikes: int) -> None:
-        self._strikes.pop(guesser, None)
-        if strikes:
-            self._strikes[guesser] = strikes, self._clock.now
-            if len(self._strikes) > _REMEMBERED_MAX:
-                self._strikes.popitem(last=False)
-
     def _after(self, time: float, action: Callable[[], None]) -> None:
         heapq.heappush(self._later, (time, next(self._order), action))
+
+
+def _remember(memory: OrderedDict[_Key, _Value], key: _Key, value: _Value) -> None:
+    memory[key] = value
+    memory.move_to_end(key)
+    if len(memory) > _REMEMBERED_MAX:
+        memory.popitem(last=False)
