@@ -77,6 +77,42 @@ def check_subscription(subscription: str, *, on_queue: bool = False) -> None:
         raise invalid("subscription", message, "Write #noexport/#share/<name>/<pattern>.")
 
 
+def check_new_patterns(patterns: Iterable[str], stored: Iterable[str] = ()) -> None:
+    """Raise InvalidInput for one that would not match what it seems to, unless it is `stored`."""
+    if not (doubtful := [each for each in patterns if each != _as_meant(each)]):
+        return
+    known = set(stored)
+    for pattern in (each for each in doubtful if each not in known):
+        meant = _as_meant(pattern)
+        if {"#", "+"}.isdisjoint(_split_prefixes(pattern)[1].split("/")):
+            fault = "has space at one end, which a topic would need to have too"
+        else:
+            fault = "has one of MQTT's wildcards, which here matches only itself"
+        message = f"The pattern {quoted(pattern)} {fault}. Nothing was changed."
+        remedy = f"Write {quoted(meant)}." if meant.removeprefix("!") else "Leave it out."
+        raise invalid("subscription", message, remedy)
+
+
+def _split_prefixes(pattern: str) -> tuple[str, str]:
+    """Return `!` and `#noexport/`, where it has them, and the rest. Neither has space round it."""
+    prefixes, rest = "", pattern.strip()
+    for prefix in ("!", NO_EXPORT_PREFIX):
+        if rest.startswith(prefix):
+            prefixes, rest = prefixes + prefix, rest.removeprefix(prefix).lstrip()
+    return prefixes, rest
+
+
+def _as_meant(pattern: str) -> str:
+    prefixes, rest = _split_prefixes(pattern)
+    if "#" not in rest and "+" not in rest:
+        return prefixes + rest
+    *first, last = rest.split("/")
+    levels = (
+        "*" if each in ("+", "#") else each for each in (*first, ">" if last == "#" else last)
+    )
+    return prefixes + "/".join(levels)
+
+
 def level_count(subscriptions: Iterable[str]) -> int:
     """A level costs a few hundred bytes in a tree, so limits count these as well."""
     return sum([subscription.count("/") + 1 for subscription in subscriptions])

@@ -201,12 +201,6 @@ def check_patterns(changes: ProfileChanges) -> None:
     for pattern in (*(changes.publish or ()), *(changes.subscribe or ()), *(queues or ())):
         topics.check_subscription(pattern, on_queue=True)
         plain = pattern.removeprefix("!")
-        if (
-            topics.pattern_of(plain) != plain
-            or "+" in plain.split("/")
-            or plain.split("/")[-1] == "#"
-        ):
+        if topics.pattern_of(plain) != plain:
             message = f"{quoted(pattern)} would not match what it seems to. Nothing was changed."
-            raise invalid(
-                "subscription", message, "Write * and > as the wildcards, with no prefix."
-            )
+            raise invalid("subscription", message, "Write it with no prefix.")

@@ -68,7 +68,8 @@ def update(name: str, yes: bool, url: str, as_json: bool, **flags: Any) -> None:
 @output.json_option
 def subscribe(name: str, subscriptions: tuple[str, ...], url: str, as_json: bool) -> None:
     """Add subscriptions to a queue. One that starts with ! is an exception."""
-    document = Api(url).request("PATCH", QUEUE.path(name), {"add_subscriptions": subscriptions})
+    added = [each.strip() for each in subscriptions]
+    document = Api(url).request("PATCH", QUEUE.path(name), {"add_subscriptions": added})
     output.say_change(document, _count_subscriptions(document), as_json)
 
 
@@ -81,10 +82,12 @@ def unsubscribe(name: str, subscriptions: tuple[str, ...], url: str, as_json: bo
     """Remove subscriptions from a queue. Its messages stay."""
     api, path = Api(url), QUEUE.path(name)
     present = api.get(path)["subscriptions"]
-    for subscription in subscriptions:
+    # One that was stored with its space can still be removed.
+    removed = [each if each in present else each.strip() for each in subscriptions]
+    for subscription in removed:
         if subscription not in present:
             output.note(f"Queue {quoted(name)} had no subscription {quoted(subscription)}.")
-    document = api.request("PATCH", path, {"remove_subscriptions": subscriptions})
+    document = api.request("PATCH", path, {"remove_subscriptions": removed})
     output.say_change(document, _count_subscriptions(document), as_json)
 
 

@@ -16,9 +16,11 @@ _AUTHORITIES_BYTES_MAX = 64 * 2**10
 _SECRET_BY_LOGIN = {"basic": "password", "bearer": "token", "oauth": "client_secret"}
 
 
-def _list(flag: str, name: str, metavar: str, text: str) -> Decorator:
+def _list(
+    flag: str, name: str, metavar: str, text: str, read: Callable[[str], str] = str
+) -> Decorator:
     text += " It may repeat, and replaces the list."
-    return click.option(flag, name, metavar=metavar, multiple=True, help=text)
+    return click.option(flag, name, metavar=metavar, type=read, multiple=True, help=text)
 
 
 def _text(flag: str, metavar: str, text: str) -> Decorator:
@@ -44,7 +46,12 @@ TEMPLATE = (
     ),
 )
 EVENT = (
-    _text("--topic", "PATTERN", "Where it is published. It may have wildcards."),
+    click.option(
+        "--topic",
+        metavar="PATTERN",
+        type=str.strip,
+        help="Where it is published. It may have wildcards.",
+    ),
     _list("--term", "terms", "WORDS", "More words to find it by."),
     _text("--example", "TEXT", "A body such as it has."),
 )
@@ -64,6 +71,11 @@ RECEIVER = (
     _text("--scope", "SCOPES", "For oauth."),
     _text("--signing-secret-file", "FILE", "Sign bodies with the secret in this file."),
     _text("--ca-file", "FILE", "Trust only the authorities in this PEM file."),
+    click.option(
+        "--allow-private/--no-allow-private",
+        default=None,
+        help="Whether it may be at a private address. Only the operator can set it.",
+    ),
     _duration("--timeout", "For one request. [default: 30s]"),
     _duration("--retry-delay", "The first wait, which then doubles. [default: 500ms]"),
     _duration("--retry-delay-max", "The longest such wait. [default: 1m]"),
@@ -77,7 +89,7 @@ POSTING = (
     _duration("--bundle-wait", "The longest wait for a bundle to fill. [default: 1s]"),
 )
 RULE = (
-    _list("--subscribe", "subscriptions", "PATTERN", "The events that it takes."),
+    _list("--subscribe", "subscriptions", "PATTERN", "The events that it takes.", str.strip),
     _text("--queue", "NAME", "Take this queue's messages instead."),
     _text("--event-filter", "SELECTOR", "Over headers and properties."),
     _text("--lookup", "RECEIVER", "First fetch the full record from this receiver,"),

@@ -16,7 +16,7 @@ _PROFILE = Family("profile", "sensors", ("name", "publish", "subscribe"))
 
 def _patterns(flag: str, name: str, what: str) -> Decorator:
     text = f"{what} It may repeat, and replaces the list. '' empties that."
-    return click.option(flag, name, metavar="PATTERN", multiple=True, help=text)
+    return click.option(flag, name, metavar="PATTERN", type=str.strip, multiple=True, help=text)
 
 
 _SHARED: list[Decorator] = [

@@ -1,0 +1,52 @@
+"""Refuses patterns that would not match what they seem to, unless their object has them already."""
+
+from mesh.policy import Policy
+from meshmq import topics
+from node.broker import commands
+from node.broker.rules.commands import PutPart
+from node.broker.rules.parts import DeclaredEvent
+from node.broker.state import State
+from node.broker.users import Profile
+
+# The settings that hold patterns, in whichever kind of object.
+_LISTS = "subscriptions", "add_subscriptions", "publish", "subscribe", "queues", "export", "imports"
+
+
+def check_command(state: State, command: commands.Command) -> None:
+    """Raises InvalidInput."""
+    tenant = state.tenants.get(getattr(command, "tenant", ""))
+    match command:
+        case commands.Noted():
+            for change in command.changes:
+                check_command(state, change)
+        case commands.PutPolicy():
+            check(command.policy, state.border.policy)
+        case commands.PutQueue():
+            queue = state.find_queue(command.tenant, command.name)
+            check(command.changes, queue and queue.settings)
+        case commands.PutReplayLog():
+            check(command.settings, tenant and tenant.replay_log and tenant.replay_log.settings)
+        case commands.PutUser():
+            check(command.user, tenant and tenant.users.get(command.name))
+        case commands.PutProfile():
+            check(command.profile, tenant and tenant.profiles.get(command.name))
+        case PutPart():
+            check(
+                command.part, tenant and tenant.rulebook.parts[command.part.KIND].get(command.name)
+            )
+
+
+def check(new: object, old: object) -> None:
+    """Takes any object's settings, and those that it has now. Raises InvalidInput."""
+    stored = _patterns(old)
+    if isinstance(old, Profile):  # SEMP turns grants into exceptions, and back.
+        stored += tuple(each[1:] if each.startswith("!") else f"!{each}" for each in stored)
+    topics.check_new_patterns(_patterns(new), stored)
+
+
+def _patterns(settings: object) -> tuple[str, ...]:
+    if isinstance(settings, DeclaredEvent):
+        return (settings.topic,)
+    lists = [getattr(settings, name, None) for name in _LISTS]
+    lists += settings.export_to.values() if isinstance(settings, Policy) else ()
+    return tuple(pattern for each in lists for pattern in each or ())
