@@ -116,7 +116,7 @@ def _check_receiver(receiver: Receiver, context: Context) -> None:
 def _check_origin(origin: str) -> None:
     """This only fails early. The guard judges each connection, by the address that it has."""
     host = URL(origin).raw_host or ""
-    if re.fullmatch(r"[0-9.]+|.*:.*", host) and (refusal := guard.refusal(host)):
+    if guard.is_address(host) and (refusal := guard.refusal(host, allow_private=True)):
         raise invalid("url", f"The address {host} is refused, as {refusal}.")
 
 

@@ -79,7 +79,7 @@ _OPTIONS = (
         read_network,
         "[!]CIDR",
         "Let rules reach only these addresses or, with '!', never these. Repeat it. "
-        "[default: all but link-local ones]",
+        "[default: public ones, and for the operator's receivers private ones too]",
         is_list=True,
     ),
     Option(

@@ -167,7 +167,8 @@ class _Line:
     def _socket(self, found: tuple[Any, ...]) -> socket.socket:
         """Each address comes here just before it is dialled, so DNS cannot change it meanwhile."""
         family, kind, protocol, _, (address, *_) = found
-        if (refusal := guard.refusal(address, self._courier.networks)) is not None:
+        networks, allow_private = self._courier.networks, bool(self._receiver.allow_private)
+        if refusal := guard.refusal(address, networks, allow_private=allow_private):
             self._refusal = f"the address {address} is refused, as {refusal}"
             raise PermissionError(self._refusal)
         return socket.socket(family, kind, protocol)

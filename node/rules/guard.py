@@ -1,5 +1,6 @@
 """Which addresses a receiver may have. It judges those that are dialled, and never a name."""
 
+import re
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import NamedTuple
@@ -15,6 +16,8 @@ _BARRED = tuple(
     for network in networks
 )
 _HOLDERS_OF_IPV4 = IPv6Network("64:ff9b::/96"), IPv6Network("::/96")
+# Not every release of Python counts these as private.
+_ALSO_PRIVATE = tuple(map(ip_network, ("192.0.0.0/24", "64:ff9b:1::/48", "fec0::/10")))
 
 
 class Network(NamedTuple):
@@ -30,8 +33,13 @@ def read_network(text: str) -> Network:
         raise ValueError("Write a network as 10.0.0.0/8, or as !10.0.0.0/8 to bar it.") from None
 
 
-def refusal(text: str, networks: Sequence[Network] = ()) -> str | None:
-    """With no allowed network listed, all that is not barred is allowed."""
+def is_address(host: str) -> bool:
+    """Whether a URL's host is written as an address, and not as a name."""
+    return bool(re.fullmatch(r"[0-9.]+|.*:.*", host))
+
+
+def refusal(text: str, networks: Sequence[Network] = (), *, allow_private: bool) -> str | None:
+    """Once an allowed network is listed, no other is allowed."""
     try:
         address = ip_address(text.partition("%")[0])
     except ValueError:
@@ -45,9 +53,17 @@ def refusal(text: str, networks: Sequence[Network] = ()) -> str | None:
     found = [each for each in networks if any(form in each.addresses for form in forms)]
     is_listed = any(address in each.addresses for each in found)
     is_open = not any(each.is_allowed for each in networks)
-    if (is_listed or is_open) and all(each.is_allowed for each in found):
+    if not ((is_listed or is_open) and all(each.is_allowed for each in found)):
+        return "the node's --receiver-network does not allow it"
+    # 0.0.0.0/0 is how to list the internet, and must not open the node's own networks with it.
+    is_named = any(each.addresses.prefixlen and address in each.addresses for each in found)
+    if allow_private or is_named or not any(map(_is_private, forms)):
         return None
-    return "the node's --receiver-network does not allow it"
+    return "it is private, and neither the operator's choice nor in a --receiver-network"
+
+
+def _is_private(address: IPv4Address | IPv6Address) -> bool:
+    return not address.is_global or any(address in network for network in _ALSO_PRIVATE)
 
 
 def _carried_by(address: IPv4Address | IPv6Address) -> list[IPv4Address]:

@@ -7,9 +7,10 @@ that is enabled, that is a receiver, and each binding is a rule.
 from collections.abc import Collection
 
 import msgspec
+from msgspec.structs import replace
 
 from meshmq.errors import MeshMQError
-from node.admin import rule_checks, rules
+from node.admin import reach, rule_checks, rules
 from node.admin.semp import delivery_parts, errors, unhonoured
 from node.admin.semp.attributes import Attribute, Values, check_label, fixed, one_of, text
 from node.admin.semp.clients import check_client_profile
@@ -18,13 +19,14 @@ from node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, Place
 from node.broker import problems
 from node.broker.commands import Command
 from node.broker.rules.commands import DeletePart, PutPart
-from node.broker.rules.parts import PARTS_MAX, Part
+from node.broker.rules.parts import PARTS_MAX, Part, Receiver
 
 _NOTES = "delivery-point"
 _POINT_BYTES_MAX = 256 * 2**10
 _CONSUMERS, _BINDINGS = "_restConsumers", "_queueBindings"
 _SECRET = text(most=2000, is_secret=True)
 _TOKEN_ENDPOINT = "authenticationOauthClientTokenEndpoint"
+_ALLOW_PRIVATE = "_allowPrivate"  # Of a consumer: whether it was the operator who gave its hosts.
 _SECRETS_BY_SCHEME = {
     "http-basic": "authenticationHttpBasicPassword",
     "http-header": "authenticationHttpHeaderValue",
@@ -173,7 +175,12 @@ class _Consumers(Nested):
         check_label(self.keys[0], place.name)
         delivery_parts.statuses(new["rejectedStatusCodeList"])
         if new["remoteHost"]:
-            rule_checks.check(part_name(place.parent.name), delivery_parts.receiver(new, None))
+            receiver = delivery_parts.receiver(new, None)
+            rule_checks.check(part_name(place.parent.name), receiver)
+            keys = "remoteHost", "remotePort", "tlsEnabled", _TOKEN_ENDPOINT
+            if old is None or any(old[key] != new[key] for key in keys):
+                allowed = reach.granted(place.services.gateway, place.login, receiver)
+                new = new | {_ALLOW_PRIVATE: allowed}
         return await super().write(place, old, new)
 
 
@@ -215,7 +222,10 @@ def _parts(place: Place, point: Values) -> dict[str, Part]:
         return {}
     tenant, name = place.tenant, part_name(place.name)
     present = tenant.rulebook.parts["receiver"].get(name)
-    parts: dict[str, Part] = {name: delivery_parts.receiver(serving[0], present)}
+    receiver = delivery_parts.receiver(serving[0], present)
+    if not isinstance(present, Receiver) or present.destinations != receiver.destinations:
+        receiver = replace(receiver, allow_private=serving[0].get(_ALLOW_PRIVATE))
+    parts: dict[str, Part] = {name: receiver}
     for queue, binding in point.get(_BINDINGS, {}).items():
         place.services.queues.find(tenant.name, queue)
         present = tenant.rulebook.rules.get(name := part_name(place.name, queue))

@@ -1,0 +1,42 @@
+"""Who may point a receiver at loopback or a private network."""
+
+from msgspec.structs import replace
+from yarl import URL
+
+from meshmq.errors import Problem, Refused
+from node.broker.rules.parts import Part, Receiver
+from node.gateway import Gateway, Login
+from node.rules import guard, targets
+
+
+def settled(
+    gateway: Gateway, login: Login, new: Part, old: Part | None, *, is_edit: bool = True
+) -> Part:
+    """Decide a checked receiver's `allow_private`. Other parts pass. Raises Refused.
+
+    An edit sends back what it was shown, so a value that it leaves alone is not one that it chose.
+    """
+    if not isinstance(new, Receiver):
+        return new
+    before = old.allow_private if isinstance(old, Receiver) else None
+    is_moved = not isinstance(old, Receiver) or old.destinations != new.destinations
+    is_chosen = new.allow_private is not None and not (is_edit and new.allow_private == before)
+    if login.is_operator and is_chosen:
+        return new
+    return replace(new, allow_private=granted(gateway, login, new) if is_moved else before)
+
+
+def granted(gateway: Gateway, login: Login, receiver: Receiver) -> bool | None:
+    """The `allow_private` of a receiver whose URLs this login has given. Raises Refused."""
+    for url in () if login.is_operator else receiver.destinations:
+        _check_public(gateway, URL(targets.split_url(url)[0]).raw_host or "")
+    return login.is_operator if gateway.core.state.version > 1 else None
+
+
+def _check_public(gateway: Gateway, host: str) -> None:
+    """This only fails early. The guard judges each connection, by the address that it has."""
+    if guard.is_address(host) and (
+        refusal := guard.refusal(host, gateway.receiver_networks, allow_private=False)
+    ):
+        message = f"The address {host} is refused, as {refusal}. Nothing was changed."
+        raise Refused(Problem("not-authorized", message, "Use a public one, or ask the operator."))
