@@ -30,11 +30,13 @@ from node.log_view import Viewpoint
 from node.memory import Account
 from node.metering import Meter
 from node.publishers import Publishers
+from node.rules.guard import Network
 from node.scanning import browsing, replays
 from node.scanning.browsing import Page, Query
 from node.scanning.jobs import Job, Value
 from node.security import reading
 from node.security.access import Access
+from node.security.listeners import Listeners
 from node.security.login import Credentials
 from node.security.login import Login as Login
 from node.security.logins import CheckToken, Logins
@@ -59,11 +61,15 @@ class Gateway:
         hasher: Worker | None = None,
         check_token: CheckToken = lambda tenant, settings, token, done: done(None),
         key: bytes = b"",
+        listeners: Listeners | None = None,
+        receiver_networks: Sequence[Network] = (),
     ) -> None:
         """`wake` sets the core's clock, and has it stepped soon. `key` is random."""
         self.core = core
         self.wake = wake
         self.body_bytes_max = body_bytes_max
+        self.listeners = listeners or Listeners()
+        self.receiver_networks = receiver_networks
         self.memory = core.memory
         self.slowed: Counter[str] = Counter()  # How often a client was made to wait, by the cause.
         self.shed: Counter[str] = Counter()  # Connections that were closed for want of something.
@@ -86,7 +92,8 @@ class Gateway:
             self._members.review()
 
     def _may_publish_will(self, tenant: str, user: str, topic: str) -> bool:
-        return self.access.rights(self.access.login_as(tenant, user, "")).may_publish(topic)
+        login = self.access.login_as(tenant, user, "")
+        return self.access.pause(login) is None and self.access.rights(login).may_publish(topic)
 
     def is_full(self, client: Source = SITE) -> bool:
         """While it is, protocols stop reading what this client would add to the log."""
@@ -204,7 +211,9 @@ class Gateway:
     ) -> None:
         """Raises Refused."""
         rights = self.access.rights(login)
-        if problem := rights.refuse_subscriptions(subscriptions, is_shared=is_shared):
+        if problem := self.access.pause(login) or rights.refuse_subscriptions(
+            subscriptions, is_shared=is_shared
+        ):
             raise Refused(self.access.refuse(login, problem))
 
     def check_queue(self, login: Login, queue: str) -> None:
@@ -242,15 +251,20 @@ class Gateway:
             raise Refused(problems.queue_protected(queue, "changed or consumed"))
         if selector:
             compile_selector(selector)
-        for subscription in create.subscriptions if create else ():
-            topics.check_subscription(subscription, on_queue=True)
+        if create is not None:
+            for subscription in create.subscriptions:
+                topics.check_subscription(subscription, on_queue=True)
+            present = self.core.state.find_queue(login.tenant, queue)
+            stored = present.settings.subscriptions if present else ()
+            topics.check_new_patterns(create.subscriptions, stored)
         binding = Binding(
             login.tenant, queue, credit, login.client_id, sink, selector, owner, create
         )
         binding.ticket, binding.meter = ticket, Meter() if is_metered else None
         binding.viewpoint = Viewpoint(self.core.view)
-        binding.refusal = lambda: reading.refuse_binding(
-            self.access.rights(login), self.core.state, binding
+        binding.refusal = lambda: (
+            self.access.pause(login)
+            or reading.refuse_binding(self.access.rights(login), self.core.state, binding)
         )
         if problem := binding.refusal():
             raise Refused(self.access.refuse(login, problem))

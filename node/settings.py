@@ -11,6 +11,7 @@ from meshmq.addresses import Address
 from meshmq.envelope import BODY_BYTES_DEFAULT_MAX
 from node.memory import BUDGET_BYTES_DEFAULT
 from node.rules.guard import Network
+from node.security.listeners import Listeners
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +52,13 @@ class Settings:
     allow_plain_clients: bool = False
     receiver_networks: tuple[Network, ...] = ()
     skip_entries: tuple[int, ...] = ()
+
+    @property
+    def listeners(self) -> Listeners:
+        has_tls = self.tls_cert is not None
+        return Listeners(
+            self.allow_plain_clients or not has_tls, has_tls, self.tls_client_ca is not None
+        )
 
     @property
     def address(self) -> Address:

@@ -21,8 +21,11 @@ _RIGHTS_MAX = 50_000
 
 _EXPIRED = Problem("login-failed", "The token has expired.", "Log in again with a new one.")
 _PAUSED = Problem(
-    "login-failed", "The tenant's clients are paused.", "The operator can clear its clients_paused."
+    "not-authorized",
+    "The tenant's clients are paused.",
+    "The operator can clear its clients_paused.",
 )
+_SHUT_OUT = Problem("login-failed", _PAUSED.message, _PAUSED.remedy)
 _WITHDRAWN = Problem(
     "login-failed",
     "The user was deleted or disabled, or its credentials have changed.",
@@ -98,7 +101,23 @@ class Access:
     def lapse(self, login: Login) -> Problem | None:
         """Why the login no longer holds, if it does not."""
         is_expired = 0 < login.expires_ms <= self._core.clock.wall_ms
-        return _EXPIRED if is_expired else self._withdrawal(login)
+        if problem := _EXPIRED if is_expired else self._withdrawal(login):
+            return problem
+        may_manage = login.is_operator or not self.pause(login) or self.rights(login).role != "none"
+        return None if may_manage else _SHUT_OUT
+
+    def pause(self, login: Login) -> Problem | None:
+        """Why nobody in its tenant may send or receive, if so.
+
+        It takes no right away, since a message that its reader has no right to is discarded.
+        """
+        tenant = self._core.state.tenants.get(login.tenant)
+        return _PAUSED if tenant is not None and tenant.settings.clients_paused else None
+
+    def _dismissal(self, login: Login, protocol: str, is_connection: bool) -> Problem | None:
+        """A native connection outlasts a pause, because it can also manage."""
+        is_for_messages = is_connection and protocol != "native"
+        return self.lapse(login) or (self.pause(login) if is_for_messages else None)
 
     def _withdrawal(self, login: Login) -> Problem | None:
         tenant = self._core.state.tenants.get(login.tenant)
@@ -108,8 +127,6 @@ class Access:
         user = tenant.users.get(login.account) if tenant else None
         if tenant is None or user is None or not user.enabled:
             return _WITHDRAWN
-        if tenant.settings.clients_paused and user.role == "none":
-            return _PAUSED
         if login.method == "token" and login.account != login.user and login.user in tenant.users:
             return _WITHDRAWN  # It has been given rights of its own, perhaps to shut it out.
         proof = {"password": user.password_hash, "token": tenant.settings.oauth}.get(login.method)
@@ -129,7 +146,7 @@ class Access:
         if not (login.is_operator or self.knows_users):
             return NOT_CAUGHT_UP
         tenant = self._core.state.tenants.get(login.tenant)
-        if problem := self.lapse(login) or (
+        if problem := self._dismissal(login, protocol, is_connection) or (
             tenant and is_connection and self.limits.refuse_connection(tenant)
         ):
             return problem
@@ -167,7 +184,8 @@ class Access:
         for key, guest in list(self._guests.items()):
             tenant = guest.login.tenant
             is_gone = guest.is_connection and not state.has_tenant_since(tenant, guest.since_index)
-            problem = problems.tenant_not_found(tenant) if is_gone else self.lapse(guest.login)
+            dismissal = self._dismissal(guest.login, guest.protocol, guest.is_connection)
+            problem = problems.tenant_not_found(tenant) if is_gone else dismissal
             if problem is not None:
                 self.leave(key)
                 guest.end(problem)
@@ -178,6 +196,9 @@ class Access:
     def screen(self, login: Login, envelopes: list[bytes], faults: dict[int, Problem]) -> None:
         """Add to `faults` the messages that the user may not publish, or not so fast."""
         allowed, tenant = self.rights(login), self._core.state.tenants.get(login.tenant)
+        if tenant is not None and tenant.settings.clients_paused:
+            faults |= dict.fromkeys(range(len(envelopes)), _PAUSED)
+            return
         if not allowed.is_unlimited:
             verdicts: dict[bytes, Problem | None] = {}  # By topic and header.
             head, problem = b"", None

@@ -25,6 +25,8 @@ class GuardedSink:
         self._sink = sink
 
     def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
+        if self._access.pause(self._login):
+            return False
         rights = self._access.rights(self._login)
         if rights.is_unlimited:
             return self._sink.offer(stamp, envelopes)
@@ -66,7 +68,8 @@ class Members:
     def review(self) -> None:
         for subscriber, login in self._logins.items():
             shares = list(filter(topics.share_of, subscriber.subscriptions))
-            may = self._access.rights(login).refuse_subscriptions(shares) is None
+            rights = self._access.rights(login)
+            may = not (self._access.pause(login) or rights.refuse_subscriptions(shares))
             if may and subscriber in self._left_out:
                 self._left_out.remove(subscriber)
                 self._subscribers.add(subscriber)
