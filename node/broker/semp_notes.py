@@ -14,14 +14,25 @@ OVERTAKEN = Problem(
 )
 
 
+REPLAY_LOG_SHUT = Problem(
+    "not-authorized",
+    "The replay log is shut to replays. Nothing was changed.",
+    "Set its egressEnabled, through SEMP.",
+)
+
+
 class SempNotes(Struct, forbid_unknown_fields=True):
-    """The broker acts on none of it. It is its own image in a snapshot."""
+    """The state machine acts on none of it. It is its own image in a snapshot."""
 
     revision: int = 0
     kinds: dict[str, dict[str, Attributes]] = {}
 
     def of(self, kind: str) -> dict[str, Attributes]:
         return self.kinds.get(kind, {})
+
+    @property
+    def is_replay_log_shut(self) -> bool:
+        return self.of("replay-log").get("", {}).get("egressEnabled") is False
 
     def forget(self, kind: str, name: str) -> None:
         self.of(kind).pop(name, None)

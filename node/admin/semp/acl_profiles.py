@@ -1,13 +1,13 @@
 """ACL profiles, which are profiles: each default action and its exceptions make one list."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from meshmq.errors import quoted
 from meshmq.topics import QUEUE_PREFIX
 from node.admin import users
 from node.admin.semp import errors
-from node.admin.semp.attributes import Translation, Values, one_of
+from node.admin.semp.attributes import InForce, Translation, Values, one_of
 from node.admin.semp.kinds import DEFAULT, Absent, Change, Kind, Nested, Place, shifted
 from node.broker import commands
 from node.broker.mqtt import filters
@@ -19,7 +19,7 @@ _ACTION = one_of("disallow", "allow")
 _ATTRIBUTES = {
     "publishTopicDefaultAction": _ACTION,
     "subscribeTopicDefaultAction": _ACTION,
-    "clientConnectDefaultAction": _ACTION,  # A login is all that it takes to connect.
+    "clientConnectDefaultAction": one_of("allow", "disallow"),
     "subscribeShareNameDefaultAction": one_of("allow"),
 }
 
@@ -68,9 +68,7 @@ def _from_settings(settings: Values) -> Values:
     return values
 
 
-_TRANSLATION = Translation(
-    _ATTRIBUTES | {"clientConnectDefaultAction": one_of("allow")}, _to_settings, _from_settings
-)
+_TRANSLATION = Translation(_ATTRIBUTES, _to_settings, _from_settings)
 
 
 def _profile(tenant: Tenant, name: str) -> Profile | None:
@@ -133,6 +131,10 @@ class AclProfiles(Kind):
 
     async def read(self, place: Place) -> Values | None:
         return _values(place)
+
+    def in_force(self, place: Place) -> Mapping[str, InForce]:
+        advice = "To keep a client out, disable its username."
+        return {"clientConnectDefaultAction": InForce("allow", advice)}
 
     async def write(self, place: Place, old: Values | None, new: Values) -> Change:
         """A profile may have exceptions to its exceptions, which SEMP cannot show. They stay."""

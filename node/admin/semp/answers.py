@@ -66,6 +66,7 @@ class View:
         return {part: [each[part] for each in shown] for part in parts}, meta
 
     def _whole(self, place: Place, values: Values) -> tuple[Values, Values]:
+        values = values | {name: each.value for name, each in self._kind.in_force(place).items()}
         if not self._is_monitor:
             return place.identity | values, {}
         counts = {

@@ -47,6 +47,20 @@ class Attribute(NamedTuple):
 Attributes = Mapping[str, Attribute]
 
 
+class InForce(NamedTuple):
+    """The value of an attribute that no request can change. It is what is read back."""
+
+    value: Any
+    advice: str
+    harmless: tuple[Any, ...] = ()  # These ask for no restriction, so they are taken too.
+
+    def check(self, name: str, value: object) -> None:
+        """Raises MeshMQError."""
+        if value != self.value and value not in self.harmless:
+            remedy = f"Leave it out, or use {json.dumps(self.value)}. {self.advice}"
+            raise errors.unsupported(name, remedy)
+
+
 def text(default: str = "", most: int = 200, *, is_secret: bool = False) -> Attribute:
     return Attribute(default, most=most, is_secret=is_secret)
 

@@ -1,11 +1,19 @@
 """Client usernames, which are users, and client profiles, which limit nothing here."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from meshmq.errors import quoted
 from node.admin.semp import errors, unhonoured
 from node.admin.semp.acl_profiles import ALLOWS_ALL
-from node.admin.semp.attributes import Attribute, Values, check_label, defaults_of, fixed, text
+from node.admin.semp.attributes import (
+    Attribute,
+    InForce,
+    Values,
+    check_label,
+    defaults_of,
+    fixed,
+    text,
+)
 from node.admin.semp.kinds import DEFAULT, Change, Kind, Place
 from node.admin.users import PASSWORD_CHARACTERS_MAX, UserChanges
 from node.broker import commands
@@ -32,22 +40,24 @@ _ALLOWANCES = (
 class ClientProfiles(Kind):
     collection = "clientProfiles"
     keys = (_CLIENT_PROFILE,)
-    attributes = unhonoured.CLIENT_PROFILE | dict.fromkeys(_ALLOWANCES, Attribute(False))
+    attributes = unhonoured.CLIENT_PROFILE | dict.fromkeys(_ALLOWANCES, Attribute(True))
 
     def names(self, parent: Place) -> Collection[str]:
         return {DEFAULT, *parent.tenant.semp_notes.of("client-profile")}
 
     async def read(self, place: Place) -> Values | None:
-        unwritten = dict.fromkeys(_ALLOWANCES, True) if place.name == DEFAULT else None
-        note = place.tenant.semp_notes.of("client-profile").get(place.name, unwritten)
-        return None if note is None else defaults_of(self.attributes) | note
+        exists = place.name == DEFAULT or place.name in place.tenant.semp_notes.of("client-profile")
+        return defaults_of(self.attributes) if exists else None
+
+    def in_force(self, place: Place) -> Mapping[str, InForce]:
+        advice = "Limit a client with its ACL profile, and with each queue's owner and permission."
+        return dict.fromkeys(_ALLOWANCES, InForce(True, advice))
 
     async def write(self, place: Place, old: Values | None, new: Values) -> Change:
         check_label(_CLIENT_PROFILE, place.name)
         if old is None and self.count(place.parent) >= _CLIENT_PROFILES_MAX:
             raise errors.not_allowed(f"A VPN takes {_CLIENT_PROFILES_MAX:,} client profiles.")
-        note = {name: True for name in _ALLOWANCES if new[name]}
-        return Change(notes=[("client-profile", place.name, note)])
+        return Change(notes=[("client-profile", place.name, dict.fromkeys(_ALLOWANCES, True))])
 
     async def remove(self, place: Place, old: Values) -> Change:
         if place.name == DEFAULT:

@@ -117,6 +117,8 @@ class Face:
 
         async def plan() -> Change:
             await _find(place.parent)
+            for name, actual in kind.in_force(place).items():
+                actual.check(name, given.get(name, actual.value))
             old = await (place.values() if method == "PATCH" else kind.read(place))
             if old is not None and method == "POST":
                 raise errors.already_exists(",".join(kind.keys), place.name)

@@ -10,7 +10,7 @@ from node.admin.queues import QueueManagement
 from node.admin.replays import ReplayManagement
 from node.admin.rules import RuleManagement
 from node.admin.semp import errors
-from node.admin.semp.attributes import Attributes, Values, defaults_of
+from node.admin.semp.attributes import Attributes, InForce, Values, defaults_of
 from node.admin.service import Management
 from node.admin.users import UserManagement
 from node.broker.commands import Command
@@ -106,6 +106,10 @@ class Kind:
     async def read(self, place: Place) -> Values | None:
         """None if there is no such object."""
         return {} if place.name in self.names(place.parent) else None
+
+    def in_force(self, place: Place) -> Mapping[str, InForce]:
+        """The object need not exist. Notes from version 1 may say otherwise, and are overruled."""
+        return {}
 
     def facts(self, place: Place) -> Values:
         return {}

@@ -19,6 +19,7 @@ from node.broker.settings import QueueSettings
 
 _SPOOL = Attribute(5000, most=MEGABYTES_MAX)
 _PERMISSION_ADVICE = "Only an administrator can change or delete a queue."
+_ENDPOINT_ADVICE = "Its consumers may change its topic, and only an administrator its settings."
 _REJECT_ADVICE = "MeshMQ tells a publisher of every message that it cannot store."
 
 _SHARED = {
@@ -38,7 +39,7 @@ _SHARED = {
     "respectMsgPriorityEnabled": Attribute(False),
     "deliveryCountEnabled": Attribute(False),
     "deliveryDelay": one_of(0, advice="A publisher can delay each message."),
-    "maxMsgSize": one_of(10_000_000, advice="The limit is the node's --max-body-bytes."),
+    "maxMsgSize": Attribute(10_000_000),
     "maxDeliveredUnackedMsgsPerFlow": one_of(10_000, advice="Each consumer sets its own credit."),
     **fixed(
         consumerAckPropagationEnabled=True,
@@ -97,6 +98,11 @@ def _queue_from_settings(settings: Values) -> Values:
     return _from_settings("maxMsgSpoolUsage", settings) | {"partitionCount": int(is_partitioned)}
 
 
+def _endpoint_from_settings(settings: Values) -> Values:
+    permission = "modify-topic" if settings["open_to_all"] else "no-access"
+    return _from_settings("maxSpoolUsage", settings) | {"permission": permission}
+
+
 QUEUE = Translation(
     {
         **_SHARED,
@@ -120,11 +126,11 @@ TOPIC_ENDPOINT = Translation(
     {
         **_SHARED,
         "maxSpoolUsage": _SPOOL,
-        "maxBindCount": one_of(1, 1000),
-        "permission": one_of("no-access", "consume", "modify-topic", advice=_PERMISSION_ADVICE),
+        "maxBindCount": one_of(1000, advice="On an exclusive one, further consumers stand by."),
+        "permission": one_of("no-access", "modify-topic", advice=_ENDPOINT_ADVICE),
         "rejectMsgToSenderOnDiscardBehavior": one_of("never", "always", advice=_REJECT_ADVICE),
         **fixed(eventSpoolUsageThreshold=SPOOL_THRESHOLD),
     },
     partial(_to_settings, "maxSpoolUsage"),
-    partial(_from_settings, "maxSpoolUsage"),
+    _endpoint_from_settings,
 )

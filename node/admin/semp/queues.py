@@ -1,6 +1,6 @@
 """Queues with their subscriptions, and topic endpoints."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from msgspec.structs import asdict
 
@@ -8,7 +8,7 @@ from meshmq import topics
 from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX
 from node.admin import checks
 from node.admin.semp import actions, errors, queue_attributes
-from node.admin.semp.attributes import Translation, Values
+from node.admin.semp.attributes import InForce, Translation, Values
 from node.admin.semp.kinds import Change, Kind, Place
 from node.admin.semp.monitoring import Flows, QueueMessages, queue_at
 from node.broker import commands
@@ -69,6 +69,12 @@ class _Endpoints(Kind):
             return None
         note = tenant.semp_notes.of("queue").get(queue.name)
         return self.translation.read(asdict(queue.settings), note)
+
+    def in_force(self, place: Place) -> Mapping[str, InForce]:
+        size = place.services.gateway.body_bytes_max
+        default = self.attributes["maxMsgSize"].default
+        advice = "The limit is the node's --max-body-bytes."
+        return {"maxMsgSize": InForce(size, advice, (default,) if default > size else ())}
 
     def facts(self, place: Place) -> Values:
         queue = place.services.queues.describe(queue_at(place))

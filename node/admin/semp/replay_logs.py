@@ -87,6 +87,7 @@ class _Filter(Nested):
 
     async def write(self, place: Place, old: Values | None, new: Values) -> Change:
         topics.check_subscription(place.name, on_queue=True)
+        topics.check_new_patterns([place.name])  # While the filter is off, it is only a note.
         return await super().write(place, old, new)
 
 

@@ -1,6 +1,7 @@
 """Attributes for what MeshMQ does not have, with the defaults at which they are taken.
 
-A default of None is one that depends on the broker, so no value is taken.
+A default of None is not shown, and no value is taken: it depends on the broker, or it is a limit
+that would not be kept.
 """
 
 from node.admin.semp.attributes import Attribute, fixed
@@ -33,30 +34,23 @@ VPN = {
         bridgingTlsServerCertValidateNameEnabled distributedCacheManagementEnabled
         eventPublishTopicFormatSmfEnabled replicationQueueRejectMsgToSenderOnDiscardEnabled
         restTlsServerCertValidateDateEnabled restTlsServerCertValidateNameEnabled
-        sempOverMsgBusEnabled serviceSmfPlainTextEnabled serviceSmfTlsEnabled
-        serviceWebPlainTextEnabled serviceWebTlsEnabled""",
+        sempOverMsgBusEnabled""",
     ),
     **_each(
         False,
         """authenticationClientCertAllowApiProvidedUsernameEnabled
-        authenticationClientCertCertificateMatchingRulesEnabled authenticationClientCertEnabled
+        authenticationClientCertCertificateMatchingRulesEnabled
         authenticationKerberosAllowApiProvidedUsernameEnabled authenticationKerberosEnabled
-        authenticationOauthEnabled authorizationLdapTrimClientUsernameDomainEnabled
+        authorizationLdapTrimClientUsernameDomainEnabled
         bridgingTlsServerCertEnforceTrustedCommonNameEnabled eventPublishClientEnabled
         eventPublishMsgVpnEnabled eventPublishTopicFormatMqttEnabled jndiEnabled
         replicationBridgeCompressedDataEnabled replicationBridgeTlsEnabled replicationEnabled
         replicationRejectMsgWhenSyncIneligibleEnabled
         restTlsServerCertEnforceTrustedCommonNameEnabled sempOverMsgBusAdminClientEnabled
         sempOverMsgBusAdminDistributedCacheEnabled sempOverMsgBusAdminEnabled
-        sempOverMsgBusShowEnabled serviceAmqpTlsEnabled serviceMqttTlsEnabled
-        serviceMqttTlsWebSocketEnabled serviceRestIncomingTlsEnabled
-        tlsAllowDowngradeToPlainTextEnabled""",
+        sempOverMsgBusShowEnabled tlsAllowDowngradeToPlainTextEnabled""",
     ),
-    **_each(
-        3,
-        """authenticationClientCertMaxChainDepth bridgingTlsServerCertMaxChainDepth
-        replicationBridgeRetryDelay restTlsServerCertMaxChainDepth""",
-    ),
+    **_each(3, "bridgingTlsServerCertMaxChainDepth replicationBridgeRetryDelay"),
     **_each(
         THRESHOLD,
         """eventConnectionCountThreshold eventEgressFlowCountThreshold eventEndpointCountThreshold
@@ -66,10 +60,11 @@ VPN = {
         eventServiceWebConnectionCountThreshold eventSubscriptionCountThreshold
         eventTransactedSessionCountThreshold eventTransactionCountThreshold""",
     ),
-    **_each(1000, "maxEgressFlowCount maxEndpointCount maxIngressFlowCount"),
     **_each(
         None,
-        """maxKafkaBrokerConnectionCount maxTransactedSessionCount maxTransactionCount
+        """authenticationClientCertMaxChainDepth restTlsServerCertMaxChainDepth
+        maxEgressFlowCount maxEndpointCount maxIngressFlowCount
+        maxKafkaBrokerConnectionCount maxTransactedSessionCount maxTransactionCount
         serviceAmqpMaxConnectionCount serviceMqttMaxConnectionCount
         serviceRestIncomingMaxConnectionCount serviceRestOutgoingMaxConnectionCount
         serviceSmfMaxConnectionCount serviceWebMaxConnectionCount""",
@@ -138,11 +133,11 @@ CLIENT_PROFILE = {
     ),
     **_each(
         None,
-        """maxConnectionCountPerClientUsername maxSubscriptionCount maxTransactionCount
-        serviceSmfMaxConnectionCountPerClientUsername
+        """maxAmqpLinkCount maxEgressFlowCount maxEndpointCountPerClientUsername maxIngressFlowCount
+        maxConnectionCountPerClientUsername maxSubscriptionCount maxTransactionCount
+        serviceSmfMaxConnectionCountPerClientUsername serviceWebMaxPayload
         serviceWebMaxConnectionCountPerClientUsername""",
     ),
-    **_each(1000, "maxEgressFlowCount maxEndpointCountPerClientUsername maxIngressFlowCount"),
     **_each(
         20000,
         """queueControl1MaxDepth queueDirect1MaxDepth queueDirect2MaxDepth queueDirect3MaxDepth
@@ -158,12 +153,10 @@ CLIENT_PROFILE = {
         compressionEnabled=True,
         elidingDelay=0,
         eventClientProvisionedEndpointSpoolUsageThreshold=SPOOL_THRESHOLD,
-        maxAmqpLinkCount=146625,
         maxTransactedSessionCount=10,
         queueGuaranteed1MinMsgBurst=255,
         serviceMinKeepaliveTimeout=30,
         serviceWebInactiveTimeout=30,
-        serviceWebMaxPayload=1000000,
         tcpCongestionWindowSize=2,
         tcpKeepaliveCount=5,
         tcpKeepaliveIdleTime=3,

@@ -1,6 +1,6 @@
 """Message VPNs, which are tenants."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from msgspec.structs import asdict
 
@@ -11,6 +11,7 @@ from node.admin.semp.attributes import (
     MEGABYTE,
     MEGABYTES_MAX,
     Attribute,
+    InForce,
     Translation,
     Values,
     megabytes,
@@ -26,25 +27,18 @@ from node.broker.settings import TenantSettings
 from node.security import permissions
 
 _SUBSCRIPTIONS_DEFAULT = 500_000
+_SERVICES = "Amqp", "Mqtt", "RestIncoming", "Smf", "Web"  # The native protocol stands for SMF.
+_PLAIN = *(f"service{each}PlainTextEnabled" for each in _SERVICES), "serviceMqttWebSocketEnabled"
+_TLS = *(f"service{each}TlsEnabled" for each in _SERVICES), "serviceMqttTlsWebSocketEnabled"
+_SPREADING = "dmrEnabled", "exportSubscriptionsEnabled"
+_CERTIFICATES, _TOKENS = "authenticationClientCertEnabled", "authenticationOauthEnabled"
 _ATTRIBUTES = unhonoured.VPN | {
     "enabled": Attribute(False),
     "maxMsgSpoolUsage": Attribute(0, most=MEGABYTES_MAX),
     "maxConnectionCount": Attribute(None, least=1),
     "maxSubscriptionCount": Attribute(_SUBSCRIPTIONS_DEFAULT, least=1),
-    # Passwords are checked whatever it says. "none" is taken because clients send it unasked.
-    "authenticationBasicType": one_of("radius", "internal", "none"),
-    # What these would switch on is always on.
-    **dict.fromkeys(
-        (
-            "dmrEnabled",
-            "exportSubscriptionsEnabled",
-            "serviceAmqpPlainTextEnabled",
-            "serviceMqttPlainTextEnabled",
-            "serviceMqttWebSocketEnabled",
-            "serviceRestIncomingPlainTextEnabled",
-        ),
-        Attribute(False),
-    ),
+    "authenticationBasicType": one_of("internal", "radius", "none"),
+    **dict.fromkeys((*_PLAIN, *_TLS, *_SPREADING, _CERTIFICATES, _TOKENS), Attribute(False)),
 }
 
 
@@ -97,6 +91,24 @@ class Vpns(Kind):
         if (tenant := place.services.gateway.core.state.tenants.get(place.name)) is None:
             return None
         return _TRANSLATION.read(asdict(tenant.settings), tenant.semp_notes.of("tenant").get(""))
+
+    def in_force(self, place: Place) -> Mapping[str, InForce]:
+        gateway = place.services.gateway
+        listeners, tenant = gateway.listeners, gateway.core.state.tenants.get(place.name)
+        of_ports = "Every VPN is served at the node's ports, which use TLS if it has a --tls-cert."
+        of_mesh = "To keep messages in, use the site's export list."
+        has_oauth = tenant is not None and tenant.settings.oauth is not None
+        return {
+            **dict.fromkeys(_PLAIN, InForce(listeners.plain, of_ports, (True,))),
+            **dict.fromkeys(_TLS, InForce(listeners.tls, of_ports, (True,))),
+            **dict.fromkeys(_SPREADING, InForce(True, of_mesh)),
+            _CERTIFICATES: InForce(
+                listeners.client_certificates, "It follows the node's --tls-client-ca."
+            ),
+            _TOKENS: InForce(has_oauth, "It follows the tenant's oauth, which /api/v1 sets."),
+            # Clients send "none" unasked. Passwords are checked all the same.
+            "authenticationBasicType": InForce("internal", "There is no RADIUS.", ("none",)),
+        }
 
     def facts(self, place: Place) -> Values:
         tenant = place.tenant
