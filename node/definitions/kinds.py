@@ -35,6 +35,8 @@ from node.security.login import Login
 
 ONLY = ""  # The name of an object of which there is just one.
 
+_PAUSES = "publishing_paused", "delivery_paused"
+
 
 class Kind(NamedTuple):
     key: str  # In a file.
@@ -49,6 +51,8 @@ class Kind(NamedTuple):
     prepare: Callable[[Any, Any], Awaitable[Any]] | None = None
     # Keys, or dotted paths, that are never shown. One that a file leaves out stays as it is.
     secrets: tuple[str, ...] = ()
+    # Settings that pause it or switch it off. One that a file leaves out stays as it is, too.
+    switches: tuple[str, ...] = ()
     is_single: bool = False  # Its name is ONLY.
     is_of_site: bool = False
     is_for_operator: bool = False
@@ -106,10 +110,11 @@ TENANT = Kind(
     lambda tenant: {ONLY: tenant.settings},
     lambda tenant, _, settings: commands.PutTenant(tenant, settings),
     lambda _, settings: tokens.check_settings(settings.oauth) if settings.oauth else None,
+    switches=("clients_paused",),
     is_single=True,
     is_for_operator=True,
 )
-QUEUE = Kind("queues", "queue", QueueChanges, _queues, _put_queue, _check_queue)
+QUEUE = Kind("queues", "queue", QueueChanges, _queues, _put_queue, _check_queue, switches=_PAUSES)
 ENDPOINT = Kind(
     "topic_endpoints",
     "topic endpoint",
@@ -117,6 +122,7 @@ ENDPOINT = Kind(
     _endpoints,
     lambda tenant, name, settings: _put_queue(tenant, ENDPOINT_PREFIX + name, settings),
     _check_endpoint,
+    switches=_PAUSES,
 )
 POLICY = Kind(
     "policy",
@@ -141,6 +147,7 @@ KINDS = (
         lambda tenant: {ONLY: tenant.replay_log.settings} if tenant.replay_log else {},
         lambda tenant, _, settings: commands.PutReplayLog(tenant, settings),
         lambda _, settings: checks.replay_log(settings),
+        switches=("paused",),
         is_single=True,
     ),
     Kind(
@@ -160,6 +167,7 @@ KINDS = (
         users.check_user,
         logins.prepare_user,
         secrets=("password", "password_hash"),
+        switches=("enabled",),
     ),
     *(Kind(**rules.row(kind)) for kind in ("topic-template", "receiver", "rule", "event")),
     POLICY,

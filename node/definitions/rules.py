@@ -31,6 +31,7 @@ def row(kind: Kind) -> dict[str, Any]:
         "put": put,
         "check": rule_checks.check,
         "secrets": _SECRETS.get(kind, ()),
+        "switches": ("enabled",) if kind == "rule" else (),
         "hide": rule_secrets.hide,
         "adopt": adopted,
     }
