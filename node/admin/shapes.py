@@ -70,9 +70,13 @@ def _section(kind: Kind) -> Any:
 
 
 _Pending = list[str] | UnsetType
-Error = shape("Error", code=str, message=str, remedy=str)
+Error = shape("Error", code=str, message=str, remedy=str, messages=int | UnsetType)
 Named = shape("Named", name=str)
 Deleted = shape("Deleted", deleted_messages=int)
+_Group: Any = shape(
+    "DependentGroup", kind=str, names=list[str], count=int, blocks=bool, message=str
+)
+Dependents = shape("Dependents", dependents=list[_Group])
 
 _Consumer = shape(
     "Consumer",

@@ -1,0 +1,151 @@
+"""The part of /api/v1 that says what depends on an object, for whoever is about to delete it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from heapq import nsmallest
+from typing import NamedTuple
+
+from meshmq import topics
+from meshmq.errors import MeshMQError, quoted
+from node.admin import shapes
+from node.admin.calls import Call, Route
+from node.admin.service import Document, Management
+from node.broker import enrolling, problems
+from node.broker.rules import problems as rule_problems
+from node.broker.rules.parts import Kind, Rule, TopicTemplate
+from node.broker.tenant import Tenant
+
+_NAMED_MAX = 10
+_IN_THE_WAY = "must be changed or deleted first"
+
+
+class _Group(NamedTuple):
+    kind: str
+    names: Iterable[str]
+    fate: str  # The rest of a sentence that starts with the names, whatever their number.
+
+
+_Finder = Callable[[Tenant, str], Iterator[_Group]]
+
+
+def routes(management: Management) -> list[Route]:
+    async def answer(find: _Finder, call: Call) -> Document:
+        await management.catch_up()
+        tenant = management.find_tenant(call.names[0] if find is _of_tenant else call.tenant)
+        groups = (_describe(each) for each in find(tenant, call.names[0]))
+        return {"dependents": [each for each in groups if each["count"]]}
+
+    finders: dict[str, _Finder] = {
+        "queue": _of_queue,
+        "topic-endpoint": lambda tenant, name: _of_queue(tenant, topics.ENDPOINT_PREFIX + name),
+        "user": _of_user,
+        "profile": _of_profile,
+        "receiver": partial(_of_part, "receiver"),
+        "topic-template": partial(_of_part, "topic-template"),
+        "tenant": _of_tenant,
+    }
+    return [
+        Route(
+            "GET",
+            f"{kind}s/*/dependents",
+            partial(answer, find),
+            f"Say what deleting a {kind.replace('-', ' ')} would affect",
+            returns=shapes.Dependents,
+        )
+        for kind, find in finders.items()
+    ]
+
+
+def _describe(group: _Group) -> Document:
+    every = set(group.names)
+    names, count = nsmallest(_NAMED_MAX, every), len(every)
+    more = f" and {count - len(names):,} more" if count > len(names) else ""
+    noun = group.kind.capitalize().replace("Mqtt-", "MQTT ") + "s" * (count != 1)
+    return {
+        "kind": group.kind,
+        "names": names,
+        "count": count,
+        "blocks": group.fate == _IN_THE_WAY,
+        "message": f"{noun} {', '.join(map(quoted, names))}{more} {group.fate}.",
+    }
+
+
+def _of_queue(tenant: Tenant, name: str) -> Iterator[_Group]:
+    if name not in tenant.queues:
+        raise MeshMQError(problems.queue_not_found(name))
+    book, topic = tenant.rulebook, topics.QUEUE_PREFIX + name
+    yield _Group("rule", book.drainers_of(name), _IN_THE_WAY)
+    yield _Group(
+        "rule",
+        (each for each, rule in book.rules.items() if _fixed_topic(tenant, rule) == topic),
+        "will dead-letter each event, with no queue to send it to",
+    )
+    yield _Group(
+        "queue",
+        (each.name for each in tenant.queues.values() if each.settings.dead_letter_queue == name),
+        f"will send dead letters to {topics.DEAD_MESSAGE_QUEUE} instead",
+    )
+    yield _Group(
+        "client", (each.client_id for each in tenant.queues[name].consumers), "will stop consuming"
+    )
+
+
+def _fixed_topic(tenant: Tenant, rule: Rule) -> str | None:
+    """The topic that a rule republishes on, if it is the same for every event."""
+    template = tenant.rulebook.parts["topic-template"].get(rule.topic_template or "")
+    if rule.receiver is not None or not isinstance(template, TopicTemplate):
+        return None
+    texts = [level.text for level in template.levels if level.text is not None]
+    return "/".join(texts) if len(texts) == len(template.levels) else None
+
+
+def _of_user(tenant: Tenant, name: str) -> Iterator[_Group]:
+    if name not in tenant.users:
+        raise MeshMQError(enrolling.user_not_found(name))
+    yield _Group(
+        "rule",
+        (each for each, rule in tenant.rulebook.rules.items() if rule.owner == name),
+        "will stop for want of an owner, and events will wait",
+    )
+    yield _Group(
+        "queue",
+        (each.name for each in tenant.queues.values() if each.settings.owner == name),
+        "will be left with an owner who does not exist",
+    )
+    yield _Group(
+        "mqtt-session",
+        (each.client_id for each in tenant.mqtt.sessions.values() if each.user == name),
+        "can no longer be resumed",
+    )
+    if tenant.settings.oauth is not None and tenant.settings.oauth.default_user == name:
+        yield _Group("tenant", [tenant.name], "will refuse tokens that name no user of its own")
+
+
+def _of_profile(tenant: Tenant, name: str) -> Iterator[_Group]:
+    if name not in tenant.profiles:
+        raise MeshMQError(enrolling.profile_not_found(name))
+    holders = (each for each, user in tenant.users.items() if user.profile == name)
+    yield _Group("user", holders, _IN_THE_WAY)
+
+
+def _of_part(kind: Kind, tenant: Tenant, name: str) -> Iterator[_Group]:
+    if name not in tenant.rulebook.parts[kind]:
+        raise MeshMQError(rule_problems.not_found(kind, name))
+    yield _Group("rule", tenant.rulebook.users_of(kind, name), _IN_THE_WAY)
+
+
+def _of_tenant(tenant: Tenant, name: str) -> Iterator[_Group]:
+    held: dict[str, Iterable[str]] = {
+        "rule": tenant.rulebook.rules,
+        "receiver": tenant.rulebook.parts["receiver"],
+        "queue": (each for each in tenant.queues if not each.startswith("#")),
+        "endpoint": (
+            each.name.removeprefix(topics.ENDPOINT_PREFIX)
+            for each in tenant.queues.values()
+            if each.is_endpoint
+        ),
+        "user": tenant.users,
+        "mqtt-session": tenant.mqtt.sessions,
+    }
+    for kind, names in held.items():
+        yield _Group(kind, names, "will be deleted with it")
