@@ -34,6 +34,7 @@ class Terms:
     count: int
     selector: str
     hold_s: float
+    releases: bool = False  # What is left unsettled has not failed.
 
 
 class Pulled(NamedTuple):
@@ -74,6 +75,11 @@ class Pull:
     def has_room(self) -> bool:
         """The site gives a pull little, so one that has begun reads all of it."""
         return bool(self._messages) or self._wait.throttle.has_memory
+
+    @property
+    def is_active(self) -> bool:
+        """If not, it stands by while another consumer has the exclusive queue."""
+        return self._binding.epoch != 0
 
     def _bind(self) -> Binding:
         terms, ticket = self._terms, os.urandom(12)
@@ -124,7 +130,8 @@ class Pull:
     def abandon(self) -> None:
         """The client's doing: whatever it was given, and has not settled, has failed once more."""
         if self._end():
-            self._gateway.unbind(self._binding, seen=None if self._expiry else [])
+            has_failed = self._expiry is not None and not self._terms.releases
+            self._gateway.unbind(self._binding, seen=None if has_failed else [])
 
     def withdraw(self) -> None:
         """The node's doing, which is no message's fault."""

@@ -17,7 +17,7 @@ from node.web import json_response, login_of, path_after
 
 PULLS_MAX = 10_000
 BATCH_MESSAGES_MAX = 1000
-PARAMETERS = "tenant", "max", "hold", "selector"
+PARAMETERS = "tenant", "max", "hold", "release", "selector"
 
 _TOO_MANY = Problem(
     "overloaded",
@@ -31,7 +31,8 @@ def terms_of(request: web.Request, queue: str) -> Terms:
     topics.check_queue_name(queue)
     count = parameters.count(request, "max", BATCH_MESSAGES_MAX) or 1
     hold_s = parameters.seconds(request, "hold", "30s", least="1ms", most="12h")
-    return Terms(queue, count, request.query.get("selector", ""), hold_s)
+    releases = parameters.flag(request, "release")
+    return Terms(queue, count, request.query.get("selector", ""), hold_s, releases)
 
 
 def document_of(pull: Pull, message: Pulled) -> dict[str, object]:
@@ -65,7 +66,8 @@ class Pulling:
             pull, is_sent = await self.open(login_of(request), terms, wait), False
             try:
                 if not (messages := await pull.take(wait_s)):
-                    return web.Response(status=204)
+                    headers = {"MeshMQ-Active": str(pull.is_active).lower()}
+                    return web.Response(status=204, headers=headers)
                 is_batch = "max" in request.query
                 response, body = _batch(pull, messages) if is_batch else _single(pull, messages[0])
                 del messages  # A slow reader is to cost only one copy.
