@@ -125,6 +125,9 @@ class Routes:
         routes = {site: self.towards(site, self.origin) for site in sorted(self.heads)}
         self.sites = {site: route for site, route in routes.items() if route is not None}
 
+    def is_led(self, site: str) -> bool:
+        return site in self.heads and self.heads[site].leads != 0
+
     def imports_of(self, site: str) -> TopicList:
         if site not in self._imports:
             self._imports[site] = TopicList(self.heads[site].imports)

@@ -24,7 +24,8 @@ def states(site, message: str, life: str = "life", tenant: str = TENANT):
     index, ordinal = map(int, message.split("-"))
     pages, open_page = site.state.history.capture()
     wanted = search.MessageId(life, index << ORDINAL_BITS | ordinal)
-    found = search.fates([*pages, Page.pack(*open_page)], tenant, wanted, is_native=life == "life")
+    pages.append(Page.pack(*open_page))
+    found, _ = search.find(pages, tenant, wanted, is_native=life == "life")
     return [(fate.queue, fate.state, fate.deliveries) for fate in found]
 
 

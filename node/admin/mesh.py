@@ -17,8 +17,8 @@ from node.broker.settings import LinkSettings
 from node.broker.sites import RemoteSite
 from node.gateway import Gateway, Login
 from node.security import permissions
-from node.tracing import forecast, search
-from node.tracing.tracer import Findings
+from node.tracing import forecast, report, search
+from node.tracing.tracer import Findings, Inquiry
 
 _ASKS = 3
 _ASK_INTERVAL_S = 1.0
@@ -104,33 +104,29 @@ class MeshManagement:
         visible = permissions.visible(self._gateway.access, login)
         is_stale = not await self._management.freshen()
         self._management.find_tenant(tenant)
-        inquiry = core.tracer.open(tenant, wanted)
-        found = inquiry.findings
-
-        def all_answered() -> bool:
-            return found.keys() >= {core.me.site, *core.atlas.routes.sites}
-
-        try:
-            for _ in range(_ASKS):
-                self._gateway.wake()
-                core.tracer.ask(inquiry)
-                if await waiting.until(all_answered, _ASK_INTERVAL_S):
-                    break
-        finally:
-            core.tracer.close(inquiry)
-        return {
-            "id": message_id.strip().lower(),
-            "stale": is_stale,
-            "places": [each for each in _places(found) if visible.may_use(each["queue"])],
-            "history_since": {site: _time(found[site].since_ms) for site in sorted(found)},
-            "unanswered_sites": sorted({core.me.site, *core.known_sites()} - found.keys()),
-        }
+        found = await self._inquire(core.tracer.open(tenant, wanted))
+        told = report.describe(core, found, visible.may_use)
+        return {"id": message_id.strip().lower(), "stale": is_stale, **told}
 
     async def forecast(self, tenant: str, topic: str) -> Document:
         topics.encode_topic(topic)
+        core, find_tenant = self._core, self._management.find_tenant
         is_stale = not await self._management.freshen()
-        found = forecast.forecast(self._core, self._management.find_tenant(tenant), topic)
-        return found | {"stale": is_stale}
+        far_queues = forecast.far_queues(find_tenant(tenant), topic)
+        found = await self._inquire(core.tracer.open_about_queues(tenant, far_queues))
+        return forecast.forecast(core, find_tenant(tenant), topic, found) | {"stale": is_stale}
+
+    async def _inquire(self, inquiry: Inquiry) -> dict[str, Findings]:
+        tracer = self._core.tracer
+        try:
+            for _ in range(_ASKS):
+                self._gateway.wake()
+                tracer.ask(inquiry)
+                if await waiting.until(lambda: not tracer.awaited(inquiry), _ASK_INTERVAL_S):
+                    break
+        finally:
+            tracer.close(inquiry)
+        return inquiry.findings
 
     def _describe_policy(self) -> Document:
         document: Document = msgspec.to_builtins(self._core.state.border.policy)
@@ -155,6 +151,7 @@ class MeshManagement:
         site, route = core.state.sites.get(name) or RemoteSite(name), routes.sites.get(name)
         if route is not None and route.incarnation != site.incarnation:
             route = None  # Whoever waits for `reachable` may then rely on its subscriptions.
+        is_up = route is not None and routes.is_led(name)
         outboxes = [box for owner, box in site.outboxes.items() if tenant in (None, owner)]
         heads = [
             box.backlog.positions(box.lowest, box.lowest + 1)
@@ -165,13 +162,24 @@ class MeshManagement:
         oldest_id, oldest_ms = core.identify(oldest) if oldest is not None else (None, None)
         return {
             "name": name,
-            "reachable": route is not None,
+            "reachable": is_up,
             "hops": route.hops if route else None,
             "next_hop": route.path[0] if route else None,
             "path": list(route.path) if route else None,
-            "problem": None if route else self._why_unreachable(name),
+            "problem": None if is_up else self._why_unreachable(name),
             "outbox_depth": sum(box.backlog.count for box in outboxes),
             "outbox_bytes": sum(box.backlog.bytes for box in outboxes),
+            "outboxes": [
+                {
+                    "tenant": owner,
+                    "depth": box.backlog.count,
+                    "oldest_age_ms": max(
+                        core.clock.wall_ms - box.backlog.arrival_ms(box.lowest), 0
+                    ),
+                }
+                for owner, box in sorted(site.outboxes.items())
+                if box.backlog.count and tenant in (None, owner)
+            ],
             "oldest_waiting": oldest_ms
             and {
                 "id": oldest_id,
@@ -188,27 +196,13 @@ class MeshManagement:
         routes = self._core.atlas.routes
         if claimed := routes.contested & {name, self._core.me.site}:
             return f"Two running sites are named {min(claimed)!r}. Stop one of them."
+        if name in routes.sites and not routes.is_led(name):
+            return "It has no leader, so it stores nothing. Only direct messages reach it."
         if name in routes.sites:
             return "It has just been found, and its subscriptions are not yet committed here."
         if name in routes.heads:
             return "Every path to it leads through a site that is not allowed to relay."
         return "No chain of links reaches it."
-
-
-def _places(found: dict[str, Findings]) -> list[Document]:
-    fates = [(site, fate) for site, findings in found.items() for fate in findings.fates]
-    return [
-        {
-            "site": site,
-            "queue": fate.queue,
-            "state": fate.state,
-            "deliveries": fate.deliveries,
-            "arrived_at": _time(fate.arrived_ms),
-            "delivered_at": _time(fate.delivered_ms),
-            "ended_at": _time(fate.ended_ms),
-        }
-        for site, fate in sorted(fates, key=lambda each: (each[1].arrived_ms, each[0]))
-    ]
 
 
 def _time(time_ms: int | None) -> str | None:

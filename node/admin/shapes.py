@@ -202,8 +202,11 @@ Trace = shape(
     id=str,
     stale=bool,
     places=list[Facts],
+    kept_from=list[Facts],
+    hidden=int,
     history_since=dict[str, Time | None],
     unanswered_sites=list[str],
+    leaderless_sites=list[str],
 )
 Forecast = shape(
     "Forecast",

@@ -15,6 +15,7 @@ from node.broker.history_page import FIELDS, Page, Place, Summary
 MESSAGES_MIN = 1_000_000
 PAGE_RECORDS = 2048
 PAGES_MAX = 8192  # Enough for that many messages, sent one at a time, each to five queues.
+NAME_SEPARATOR = "\n"  # No queue's or site's name holds a control character.
 
 
 class Event(IntEnum):
@@ -28,6 +29,13 @@ class Event(IntEnum):
     EXPIRED = 7
     DROPPED = 8  # By a rule of the queue.
     MOVED = 9
+    EVENT_FILTERED = 10
+    PAYLOAD_FILTERED = 11
+    # These are of queues or sites that the messages did not reach. The place is the tenant, the
+    # first few names, and how many there were.
+    UNSELECTED = 12
+    NOT_EXPORTED = 13
+    NOT_IMPORTED = 14
 
 
 class History:
@@ -55,7 +63,7 @@ class History:
         if event is Event.IMPORTED:
             low, high = summary.imports.get(place[1], (start, end))
             summary.imports[place[1]] = min(low, start), max(high, end)
-        elif event is Event.ARRIVED and position < summary.lowest_position:
+        elif 0 < position < summary.lowest_position:
             summary.lowest_position = position
         number = self._places.setdefault(place, len(self._places))
         self._records.extend((event, number, start, end - start, self.now_ms, position))

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from meshmq.layout import by_topic, count_topics
 from meshmq.wire import DeadLetter
-from node.broker import flow, publishing
+from node.broker import decisions, flow, publishing
 from node.broker.backlog import ORDINAL_BITS, Run
 from node.broker.commands import Import, Reclaim, Release
 from node.broker.effects import ImportGap
@@ -48,6 +48,7 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
             tenant.rulebook.note(seen.items(), state.now_ms)
             span = origin_position + start, origin_position + stop
             state.history.record(Event.IMPORTED, origin, *span, run.position)
+            decisions.record_unselected(state, tenant.name, route, run)
             publishing.put(state, tenant, route, run, wishes.cut(start - first, stop - first))
             if is_dead:
                 flow.enqueue(state, tenant.dead_queue, run, dead_letter=_UNWANTED)

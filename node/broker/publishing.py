@@ -1,16 +1,18 @@
 """The command that brings clients' messages in, and how they reach queues and outboxes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from meshmq.envelope import Stamp, message_id, topic_of
 from meshmq.errors import Problem
 from meshmq.layout import by_topic
 from meshmq.wire import Outcome
-from node.broker import flow, idempotency, lateness, problems, traits, work
+from node.broker import decisions, flow, idempotency, lateness, problems, traits, work
 from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK, Run
 from node.broker.commands import Once, Publish
 from node.broker.effects import Published
 from node.broker.mqtt import retaining
+from node.broker.queue import Queue
 from node.broker.ranges import alike
 from node.broker.state import State
 from node.broker.tenant import Route, Tenant
@@ -73,6 +75,8 @@ def _store(
         if problem is None:
             state.history.count(end - first if route.is_durable else 0)
             run = arrival.cut(first, end)
+            if route.barred or route.unselected:
+                decisions.record_published(state, tenant.name, route, run)
             put(state, tenant, route, run, wishes)
             if command.is_retained:
                 kept = command.envelopes[first:end]
@@ -165,7 +169,8 @@ def routed_runs(
     is_retained: bool = False,
 ) -> Iterator[tuple[Route, int, int]]:
     route_of = tenant.retained_route if is_retained else tenant.routes.__getitem__
-    for route, first, end in by_topic(envelopes, route_of, start):
+    look_up = route_of if state.version > 1 else partial(_without_barred, route_of)
+    for route, first, end in by_topic(envelopes, look_up, start):
         state.work.add((end - first) * route.match_cost.ns)
         if route.is_selective:
             state.work.add((end - first) * (route.selector_ns + len(route.queues) * work.RUN_NS))
@@ -175,6 +180,16 @@ def routed_runs(
             yield route, first, end
 
 
+def _without_barred(route_of: Callable[[bytes], Route], topic: bytes) -> Route:
+    """Version 1 keeps no record of barred sites, so they must not end a run."""
+    route = route_of(topic)
+    return route._replace(barred=()) if route.barred else route
+
+
 def _narrow(route: Route, stamp: Stamp, offset: int, envelope: bytes) -> Route:
     candidate = Candidate(stamp, offset, envelope)
-    return route._replace(queues=tuple(each for each in route.queues if each.takes(candidate)))
+    taking: list[Queue] = []
+    unselected: list[Queue] = []
+    for queue in route.queues:
+        (taking if queue.takes(candidate) else unselected).append(queue)
+    return route._replace(queues=tuple(taking), unselected=tuple(unselected))

@@ -65,6 +65,9 @@ class Route(NamedTuple):
     selector_ns: int = 0
     search_ns: int = 0  # For each byte of its topic and header.
     match_cost: MatchCost = MatchCost()
+    # These two are for the history: see decisions.py.
+    barred: tuple[tuple[str, str], ...] = ()  # Sites that want it, each with the list that says no.
+    unselected: tuple[Queue, ...] = ()  # Those whose selectors have turned one message down.
 
     @property
     def is_durable(self) -> bool:
@@ -201,17 +204,17 @@ class Tenant:
                 sorted({site for site, _ in far}), has_groups, {}
             )
             self._alike_size += len(patterns)
-        barred = tuple(site for site in alike.sites if self.barrier(site, topic))
+        barred = {site: barrier for site in alike.sites if (barrier := self.barrier(site, topic))}
         counts = range(2, len(alike.sites) + 1) if alike.has_far_groups else range(0)
         picks = tuple(crc32(topic.encode()) % count for count in counts)  # As in `notes_for`.
-        key = is_logged, barred, picks, visits.bit_length()
+        key = is_logged, tuple(barred.items()), picks, visits.bit_length()
         if (route := alike.routes.get(key)) is None:
             route = self._work_out_route(topic, is_logged, barred)
             route = alike.routes[key] = route._replace(match_cost=MatchCost(visits * work.VISIT_NS))
             self._alike_size += len(route.queues) + _ROUTE_OVERHEAD
         return route
 
-    def _work_out_route(self, topic: str, is_logged: bool, barred: tuple[str, ...]) -> Route:
+    def _work_out_route(self, topic: str, is_logged: bool, barred: dict[str, str]) -> Route:
         # Sorted, because a tree rebuilt from a snapshot has another order than one that grew.
         wanted = sorted(each for each, (_, against) in self.matches(topic).items() if not against)
         queues = tuple(self.queues[name] for site, name in wanted if not site)
@@ -226,6 +229,7 @@ class Tenant:
             selector_ns=sum(each.cost_ns for each in selectors),
             search_ns=sum(each.search_ns for each in selectors),
             is_keyed=any(map(_takes_singly, queues)),
+            barred=tuple({site: barred[site] for site, _ in wanted if site in barred}.items()),
         )
 
     def refusal(

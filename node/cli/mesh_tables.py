@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from meshmq.topics import DEFAULT_TENANT
 from node.cli import output
 from node.cli.api import Document
 
@@ -18,6 +19,7 @@ _SECONDS_BY_UNIT = {"d": 86_400, "h": 3600, "min": 60}
 def print_mesh(mesh: Document) -> None:
     heading = "SITE", "STATE", "HOPS", "NEXT HOP", "OUTBOX", "OLDEST", "FORWARDED", "SUBSCRIPTIONS"
     _print_with_problems(heading, [(_site_row(site), site["problem"]) for site in mesh["sites"]])
+    _print_outboxes(mesh["sites"])
     for site in (each for each in mesh["sites"] if each["missed"]):
         missed = output.counted(site["missed"], "message")
         output.say(f"This site has no record of {missed} that {site['name']} no longer holds.")
@@ -49,6 +51,17 @@ def describe_outbox(site: Document) -> str:
     return f"The outbox for site {site['name']} holds {depth}{age}"
 
 
+def _print_outboxes(sites: Sequence[Document]) -> None:
+    """The table of sites adds up the tenants, so this says whose messages they are."""
+    rows = [
+        (site["name"], each["tenant"], f"{each['depth']:,}", _span(each["oldest_age_ms"]))
+        for site in sites
+        for each in site.get("outboxes", ())  # A node of release 0.1.0 does not say.
+    ]
+    if any(tenant != DEFAULT_TENANT for _, tenant, *_ in rows):
+        output.say_section(("WAITING FOR", "TENANT", "MESSAGES", "OLDEST"), rows)
+
+
 def _print_with_problems(
     heading: tuple[str, ...], rows: Sequence[tuple[tuple[str, ...], str | None]]
 ) -> None:
@@ -59,7 +72,7 @@ def _print_with_problems(
 def _site_row(site: Document) -> tuple[str, ...]:
     return (
         site["name"],
-        "up" if site["reachable"] else "unreachable",
+        "up" if site["reachable"] else "no-leader" if site["path"] else "unreachable",
         str(site["hops"] or "-"),
         site["next_hop"] or "-",
         f"{site['outbox_depth']:,}",
@@ -76,7 +89,11 @@ def _link_row(link: Document) -> tuple[str, ...]:
 
 
 def _age(site: Document) -> str:
-    seconds = site["oldest_waiting"]["age_ms"] / 1000
+    return _span(site["oldest_waiting"]["age_ms"])
+
+
+def _span(age_ms: int) -> str:
+    seconds = age_ms / 1000
     for unit, length in _SECONDS_BY_UNIT.items():
         if seconds >= 2 * length:
             return f"{seconds // length:.0f} {unit}"

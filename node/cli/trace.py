@@ -8,6 +8,7 @@ from node.cli import output, target
 from node.cli.api import Api, Document, path_of
 
 _TIMES = "arrived_at", "delivered_at", "ended_at"
+_VERDICTS = {True: "yes", False: "no", None: "depends"}
 
 
 @click.command(
@@ -34,14 +35,15 @@ def trace(message_id: str | None, topic: str | None, url: str, as_json: bool) ->
     (output.say_json if as_json else show)(document)
     if document["stale"]:
         output.note("Warning: the node has no quorum, so this may be out of date.")
-    if message_id and not document["places"]:
+    if message_id and not (document["places"] or document.get("kept_from")):
         raise MeshMQError(_not_found(document))
 
 
 def place_rows(document: Document) -> list[tuple[str, ...]]:
     """Return the table of a message's places, with its heading."""
+    last = ("WHY",) if any(place.get("why") for place in document["places"]) else ()
     return [
-        ("SITE", "QUEUE", "STATE", "DELIVERIES", "ARRIVED", "DELIVERED", "ENDED"),
+        ("SITE", "QUEUE", "STATE", "DELIVERIES", "ARRIVED", "DELIVERED", "ENDED", *last),
         *(
             (
                 place["site"],
@@ -49,6 +51,7 @@ def place_rows(document: Document) -> list[tuple[str, ...]]:
                 place["state"],
                 f"{place['deliveries']:,}",
                 *(place[key] or "-" for key in _TIMES),
+                *(place["why"] or "" for _ in last),
             )
             for place in document["places"]
         ),
@@ -56,22 +59,45 @@ def place_rows(document: Document) -> list[tuple[str, ...]]:
 
 
 def _print_fate(document: Document) -> None:
+    # During an upgrade, a node of release 0.1.0 may be the one to answer.
+    kept_from, hidden = document.get("kept_from", []), document.get("hidden")
     if document["places"]:
         output.say_table(place_rows(document))
     else:
-        output.say("Nothing was found.")
+        output.say("No place can be shown." if kept_from or hidden else "Nothing was found.")
+    rows = [(each["site"], each["queue"] or "-", each["why"]) for each in kept_from]
+    output.say_section(("SITE", "KEPT FROM", "WHY"), rows)
     reach = [(site, since or "(empty)") for site, since in document["history_since"].items()]
     reach += [(site, "(did not answer)") for site in document["unanswered_sites"]]
     output.say_section(("SITE", "HISTORY SINCE"), reach)
+    if document["places"] or kept_from:
+        for gap in _gaps(document):
+            output.note(f"Warning: {gap}")
+
+
+def _gaps(document: Document) -> list[str]:
+    """Say what the answer may lack."""
+    gaps = []
+    if hidden := document.get("hidden"):
+        records = output.counted(hidden, "record")
+        gaps.append(f"It has {records} in queues or outboxes that this user may not see.")
+    if silent := ", ".join(document["unanswered_sites"]):
+        gaps.append(f"{silent} did not answer, so what happened there is not known.")
+    if leaderless := ", ".join(document.get("leaderless_sites", [])):
+        gaps.append(f"{leaderless} answered without a leader, and may have left something out.")
+    return gaps
 
 
 def _not_found(document: Document) -> Problem:
-    silent = ", ".join(document["unanswered_sites"])
-    message = f"No site that answered has a record of message {document['id']}."
+    gaps = " ".join(_gaps(document))
+    if document.get("hidden"):
+        remedy = "An administrator can trace it, or grant them in the user's `queues`."
+        return Problem("not-authorized", f"Message {document['id']} was found. {gaps}", remedy)
+    if gaps:
+        message = f"No site that answered has a record of message {document['id']}. {gaps}"
+        return Problem("message-not-found", message, "Try again when every site is up.")
     remedy = "It may have matched no queue, be older than the history, or be another tenant's."
-    return Problem(
-        "message-not-found", f"{message} {silent} did not answer." if silent else message, remedy
-    )
+    return Problem("message-not-found", f"No site has a record of {document['id']}.", remedy)
 
 
 def _print_forecast(document: Document) -> None:
@@ -89,10 +115,12 @@ def _print_forecast(document: Document) -> None:
         output.note("There are more queues or subscribers than are shown.")
     if document["refusal"]:
         output.say()
-        output.say(f"A persistent message would be refused: {document['refusal']}")
+        output.say(f"For a persistent message: {document['refusal']}")
 
 
 def _listener_row(listener: Document, who: str) -> tuple[str, ...]:
     path = "none" if listener["path"] is None else " > ".join(listener["path"]) or "here"
-    verdict = "no" if not listener["delivered"] else "later" if listener["path"] is None else "yes"
+    verdict = _VERDICTS[listener["delivered"]]
+    if listener["path"] is None and verdict != "no":
+        verdict = "later"
     return listener["site"], who, verdict, path, listener["why"]

@@ -96,8 +96,9 @@ def add_disk(sheet: Sheet, core: Core, disk: FileDisk) -> None:
 
 
 def add_mesh(sheet: Sheet, core: Core, links: list[dict[str, Any]]) -> None:
-    reached = {name: name in core.atlas.routes.sites for name in core.known_sites()}
-    sheet.gauge("site_reachable", "Whether a route leads there.", _by("to_site", reached))
+    routes = core.atlas.routes
+    reached = {name: name in routes.sites and routes.is_led(name) for name in core.known_sites()}
+    sheet.gauge("site_reachable", "Whether it has a route and a leader.", _by("to_site", reached))
     unreadable = core.router.counters["unreadable_frames"]
     sheet.counter("unreadable_frames", "Of a later release, that were dropped.", unreadable)
     sites = core.state.sites.values()

@@ -2,13 +2,18 @@
 
 from typing import Any
 
-from mesh.audience import audience_of, listeners
-from meshmq.topics import QUEUE_PREFIX, share_of
-from node.broker import problems
-from node.broker.tenant import Tenant
-from node.core import Core
+import msgspec
 
-_LISTED_MAX = 1000
+from mesh.audience import audience_of, listeners
+from meshmq.topics import QUEUE_PREFIX, RULE_PREFIX, share_of
+from node.broker import problems
+from node.broker.tenant import Route, Tenant
+from node.core import Core
+from node.tracing import conditions
+from node.tracing.conditions import QUEUES_MAX, Condition, Judge
+from node.tracing.tracer import Findings
+
+Row = dict[str, Any]
 
 _WHY_NOT = {
     "exception": "An exception of the queue matches the topic.",
@@ -17,37 +22,102 @@ _WHY_NOT = {
     "noexport": "The subscription is #noexport, so it draws nothing from other sites.",
     "no-route": "There is no route to it now.",
     "nearer-member": "The shared subscription has a nearer member.",
+    "other-member": "The group gets this topic at another site.",
+    "queue-full": "The queue is full.",
+    "queue-paused": "Publishing to the queue is paused.",
 }
+_WOULD_WAIT = " The site cannot be reached now, so the message would wait in the outbox."
+_UNTOLD = " That site has not said whether a selector or a filter applies."
 
 
-def forecast(core: Core, tenant: Tenant, topic: str) -> dict[str, Any]:
-    queues, subscribers = _queues(core, tenant, topic), _subscribers(core, tenant, topic)
-    refusal = tenant.refusal(tenant.routes[topic.encode()], [1])
+def far_queues(tenant: Tenant, topic: str) -> list[tuple[str, str]]:
+    """The site and name of each queue whose conditions `forecast` needs to be told."""
+    matches = [] if topic.startswith(QUEUE_PREFIX) else sorted(tenant.matches(topic))
+    sites = tenant.routes[topic.encode()].sites
+    return [(site, queue) for site, queue in matches[:QUEUES_MAX] if site in sites]
+
+
+def forecast(core: Core, tenant: Tenant, topic: str, far: dict[str, Findings]) -> dict[str, Any]:
+    route = tenant.routes[topic.encode()]
+    queues, subscribers = _queues(core, tenant, topic, route), _subscribers(core, tenant, topic)
+    listed = queues[:QUEUES_MAX]
+    names = [row["queue"] for row in listed if row["site"] == core.me.site]
+    known = {site: findings.conditions for site, findings in far.items()}
+    known[core.me.site] = dict(conditions.of_queues(tenant, names))
+    judge, is_by_name = Judge(topic), topic.startswith(QUEUE_PREFIX)
+    for row in listed:
+        if row["barrier"] is None:
+            _weigh(row, known.get(row["site"], {}).get(row["queue"]), judge, is_by_name)
+    here = {row["queue"]: row for row in listed if row["site"] == core.me.site}
+    refusal = _refusal(tenant, route, here, is_by_name)
+    for name, row in here.items():
+        problem = tenant.refusal(Route((tenant.queues[name],)), [1])
+        if problem and problem.code in _WHY_NOT and row["barrier"] is None:
+            _bar(row, problem.code, _WHY_NOT[problem.code])
     return {
         "topic": topic,
-        "queues": queues[:_LISTED_MAX],
-        "subscribers": subscribers[:_LISTED_MAX],
-        "truncated": max(len(queues), len(subscribers)) > _LISTED_MAX,
-        "refusal": refusal and str(refusal).replace(problems.NOWHERE, "It would be refused."),
+        "queues": listed,
+        "subscribers": subscribers[:QUEUES_MAX],
+        "truncated": max(len(queues), len(subscribers)) > QUEUES_MAX,
+        "refusal": refusal,
     }
 
 
-def _queues(core: Core, tenant: Tenant, topic: str) -> list[dict[str, Any]]:
+def _queues(core: Core, tenant: Tenant, topic: str, route: Route) -> list[Row]:
     if topic.startswith(QUEUE_PREFIX):
-        queues = tenant.routes[topic.encode()].queues
-        return [_row(core, "", None, "The topic names it.", queue=each.name) for each in queues]
-    rows = []
+        why = "The topic names it."
+        return [_row(core, "", None, why, queue=each.name, conditions=[]) for each in route.queues]
+    rows, notes = [], dict(zip(route.sites, route.notes, strict=True))
     for (site, queue), (subscriptions, exceptions) in sorted(tenant.matches(topic).items()):
         barrier = "exception" if exceptions else tenant.barrier(site, topic)
+        if site and not barrier and (site not in notes or queue in notes[site].passed_over):
+            barrier = "other-member"
         why = f"It subscribes to {', '.join(subscriptions)}."
         if site and site not in core.atlas.routes.sites:
-            why += " The site cannot be reached now, so the message would wait in the outbox."
-        matched = subscriptions + exceptions
-        rows.append(_row(core, site, barrier, why, queue=queue, subscriptions=matched))
+            why += _WOULD_WAIT
+        facts = {"queue": queue, "subscriptions": subscriptions + exceptions, "conditions": []}
+        rows.append(_row(core, site, barrier, why, **facts))
     return rows
 
 
-def _subscribers(core: Core, tenant: Tenant, topic: str) -> list[dict[str, Any]]:
+def _weigh(row: Row, known: list[Condition] | None, judge: Judge, is_by_name: bool) -> None:
+    """Amend the row of a queue that the topic leads to, by its selector and its rules' filters."""
+    if known is None:
+        row.update(delivered=None, why=row["why"] + _UNTOLD)
+        return
+    applying = [each for each in known if each.rule or not is_by_name]
+    row["conditions"] = msgspec.to_builtins(applying)
+    for each in applying:
+        verdict, kind = judge.verdict(each), each.kind.replace("-", " ")
+        subject = f"The {kind} of rule {each.rule}" if each.rule else "Its selector"
+        # A rule that drains an ordinary queue sees a message only once the queue has it.
+        is_decisive = each.rule is None or row["queue"].startswith(RULE_PREFIX)
+        if verdict is False and is_decisive:
+            _bar(row, each.kind, f"{subject} turns this topic down: {each.expression}.")
+            return
+        outcome = {True: "takes this topic", False: "drops this topic", None: "must match"}[verdict]
+        row["why"] += f" {subject} {outcome}: {each.expression}."
+        if verdict is None and is_decisive:
+            row["delivered"] = None
+
+
+def _refusal(tenant: Tenant, route: Route, rows: dict[str, Row], is_by_name: bool) -> str | None:
+    """A queue refuses only what its selector matches."""
+    verdicts = {name: row["delivered"] for name, row in rows.items()}
+    sure, possible = [], []
+    for queue in route.queues:
+        is_selective = queue.settings.selector and not is_by_name
+        if (verdict := verdicts.get(queue.name) if is_selective else True) is not False:
+            possible.append(queue)
+        if verdict:
+            sure.append(queue)
+    for queues, ending in (sure, "."), (possible, " if the queue's selector matches it."):
+        if problem := tenant.refusal(route._replace(queues=tuple(queues)), [1]):
+            return str(problem).replace(problems.NOWHERE, f"It would be refused{ending}")
+    return None
+
+
+def _subscribers(core: Core, tenant: Tenant, topic: str) -> list[Row]:
     facts, rows = (core.atlas, core.router.policy, tenant.name, topic), []
     nearest = {pick for choice in audience_of(*facts).choices for pick in choice}
     for site, node, subscription, _, barrier in sorted(listeners(*facts)):
@@ -60,7 +130,7 @@ def _subscribers(core: Core, tenant: Tenant, topic: str) -> list[dict[str, Any]]
     return rows
 
 
-def _row(core: Core, site: str, barrier: str | None, why: str, **facts: object) -> dict[str, Any]:
+def _row(core: Core, site: str, barrier: str | None, why: str, **facts: object) -> Row:
     route = core.atlas.routes.sites.get(site)
     is_here = site in ("", core.me.site)
     return {
@@ -72,3 +142,7 @@ def _row(core: Core, site: str, barrier: str | None, why: str, **facts: object) 
         "barrier": barrier,
         "why": _WHY_NOT[barrier] if barrier else why,
     }
+
+
+def _bar(row: Row, barrier: str, why: str) -> None:
+    row.update(delivered=False, barrier=barrier, why=why)

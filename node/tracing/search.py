@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from meshmq.errors import invalid, quoted
 from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK
-from node.broker.history import Event
+from node.broker.history import NAME_SEPARATOR, Event
 from node.broker.history_page import FIELDS, Page, Place
 
 _ID = re.compile(r"([0-9a-f]{16})-(\d{1,14})-(\d{1,5})", re.ASCII)
@@ -22,6 +22,14 @@ _STATE_AFTER = {
     Event.EXPIRED: "expired",
     Event.DROPPED: "dropped",
     Event.MOVED: "moved",
+    Event.EVENT_FILTERED: "filtered",
+    Event.PAYLOAD_FILTERED: "filtered",
+}
+_FILTERS = {Event.EVENT_FILTERED: "event-filter", Event.PAYLOAD_FILTERED: "payload-filter"}
+_BARRIERS: dict[int, str] = {
+    Event.UNSELECTED: "selector",
+    Event.NOT_EXPORTED: "export-list",
+    Event.NOT_IMPORTED: "import-list",
 }
 
 
@@ -39,6 +47,16 @@ class Fate(Struct):
     deliveries: int = 0
     delivered_ms: int | None = None  # The last time.
     ended_ms: int | None = None
+    reason: str | None = None  # The filter, if a rule's dropped it.
+
+
+class Exclusion(Struct):
+    """Queues or sites that subscribe to a message's topic, and that it was kept from."""
+
+    barrier: str
+    names: list[str]  # The first few.
+    count: int
+    time_ms: int
 
 
 def parse_id(text: str) -> MessageId:
@@ -50,15 +68,16 @@ def parse_id(text: str) -> MessageId:
     return MessageId(found[1], int(found[2]) << ORDINAL_BITS | int(found[3]))
 
 
-def fates(
+def find(
     pages: list[Page], tenant: str, wanted: MessageId, *, is_native: bool, first_index: int = 0
-) -> list[Fate]:
+) -> tuple[list[Fate], list[Exclusion]]:
     """What was logged before `first_index` belonged to an earlier tenant of this name."""
     position = wanted.position if is_native else _imported_at(pages, tenant, wanted)
     if position is None or position >> ORDINAL_BITS < first_index:
-        return []
+        return [], []
     index = position >> ORDINAL_BITS
     found: list[Fate] = []
+    exclusions: list[Exclusion] = []
     open_fates: dict[Place, dict[int, Fate]] = {}  # By the message's sequence there.
     for page in pages:
         summary = page.summary
@@ -69,6 +88,10 @@ def fates(
                 if place[0] == tenant and len(found) < _FATES_MAX:
                     found.append(Fate(place[1], time_ms))
                     open_fates.setdefault(place, {})[start + position - first_position] = found[-1]
+            elif event in _BARRIERS:
+                if place[0] == tenant and 0 <= position - first_position < count:
+                    names = place[1].split(NAME_SEPARATOR)
+                    exclusions.append(Exclusion(_BARRIERS[event], names, place[2], time_ms))
             elif event > Event.ARRIVED and place in open_fates:
                 for sequence, fate in list(open_fates[place].items()):
                     if start <= sequence < start + count:
@@ -77,11 +100,11 @@ def fates(
                             del open_fates[place][sequence]
                 if not open_fates[place]:
                     del open_fates[place]
-    return found
+    return found, exclusions
 
 
 def _advance(fate: Fate, event: Event, time_ms: int) -> None:
-    fate.state = _STATE_AFTER[event]
+    fate.state, fate.reason = _STATE_AFTER[event], _FILTERS.get(event)
     if event is Event.DELIVERED:
         fate.deliveries, fate.delivered_ms = fate.deliveries + 1, time_ms
     elif event is not Event.RETURNED:

@@ -1,6 +1,6 @@
-"""Asks every site what became of a message, and answers when another site asks."""
+"""Asks sites what became of a message, or what their queues select, and answers when they ask."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Annotated
@@ -15,8 +15,9 @@ from meshmq import wire
 from node.broker.backlog import ORDINAL_BITS
 from node.broker.history_page import Page
 from node.broker.state import State
-from node.tracing import search
-from node.tracing.search import Fate, MessageId
+from node.tracing import conditions, search
+from node.tracing.conditions import QUEUES_MAX, Condition
+from node.tracing.search import Exclusion, Fate, MessageId
 
 _SEARCHES_MAX = 32
 
@@ -24,6 +25,8 @@ _SEARCHES_MAX = 32
 class Findings(Struct):
     fates: list[Fate]
     since_ms: int | None  # How far back the site's history goes.
+    exclusions: list[Exclusion] = []
+    conditions: dict[str, list[Condition]] = {}  # Of the queues that were asked about.
 
 
 class Question(Struct, array_like=True, tag=1):
@@ -32,6 +35,9 @@ class Question(Struct, array_like=True, tag=1):
     tenant: str
     incarnation: str
     position: Annotated[int, Meta(ge=0)]
+    # With these, it is about them and no message. It never carries the topic, which an export
+    # list may keep from a site on the way.
+    queues: Annotated[list[str], Meta(max_length=QUEUES_MAX)] = []
 
 
 class Answer(Struct, array_like=True, tag=2):
@@ -45,6 +51,7 @@ _decoder: msgspec.msgpack.Decoder[Question | Answer] = msgspec.msgpack.Decoder(Q
 @dataclass(slots=True)
 class Inquiry:
     question: Question
+    sites: Collection[str] | None  # Those to ask, or None for all.
     findings: dict[str, Findings] = field(default_factory=dict)  # By site, as they answer.
 
 
@@ -59,19 +66,38 @@ class Tracer:
 
     def open(self, tenant: str, wanted: MessageId) -> Inquiry:
         """Call `ask` until enough have answered, and then `close`."""
+        return self._open(tenant, wanted, [], None)
+
+    def open_about_queues(self, tenant: str, queues: list[tuple[str, str]]) -> Inquiry:
+        """Likewise, for the conditions of other sites' queues. Each is a site and a name."""
+        names = sorted({name for _, name in queues})
+        return self._open(tenant, MessageId("", 0), names, {site for site, _ in queues})
+
+    def _open(
+        self, tenant: str, wanted: MessageId, queues: list[str], sites: Collection[str] | None
+    ) -> Inquiry:
         own = self._router.atlas.own
         token = own.version[0], next(self._numbers)  # With the boot, as an answer may come late.
-        self._inquiries[token] = Inquiry(Question(token, own.node, tenant, *wanted))
+        self._inquiries[token] = Inquiry(Question(token, own.node, tenant, *wanted, queues), sites)
         return self._inquiries[token]
+
+    def awaited(self, inquiry: Inquiry) -> list[str]:
+        """The sites that can be reached, and have yet to answer."""
+        atlas, wanted = self._router.atlas, inquiry.sites
+        return [
+            site
+            for site in (atlas.own.site, *atlas.routes.sites)
+            if site not in inquiry.findings and (wanted is None or site in wanted)
+        ]
 
     def ask(self, inquiry: Inquiry) -> None:
         """Put the question to the sites that have not answered. Letters may be lost."""
-        atlas, payload = self._router.atlas, msgspec.msgpack.encode(inquiry.question)
-        if (site := atlas.own.site) not in inquiry.findings:
-            self._search(inquiry.question, lambda found: inquiry.findings.update({site: found}))
-        for other in atlas.routes.sites:
-            if other not in inquiry.findings:
-                self._router.post(other, Subject.TRACING, payload, urgent=True)
+        own, payload = self._router.atlas.own.site, msgspec.msgpack.encode(inquiry.question)
+        for site in self.awaited(inquiry):
+            if site == own:
+                self._search(inquiry.question, lambda found: inquiry.findings.update({own: found}))
+            else:
+                self._router.post(site, Subject.TRACING, payload, urgent=True)
 
     def close(self, inquiry: Inquiry) -> None:
         del self._inquiries[inquiry.question.token]
@@ -88,7 +114,12 @@ class Tracer:
             payload = msgspec.msgpack.encode(Answer(content.token, findings))
             self._router.post(site, Subject.TRACING, payload, urgent=True, node=content.node)
 
-        self._search(content, answer)
+        if not content.queues:
+            self._search(content, answer)
+        else:
+            tenant = self._state().tenants.get(content.tenant)
+            told = conditions.to_tell(tenant, content.queues) if tenant else {}
+            answer(Findings([], None, conditions=told))
 
     def _search(self, question: Question, done: Callable[[Findings], None]) -> None:
         key, state = (question.node, question.token), self._state()
@@ -103,10 +134,10 @@ class Tracer:
 
         def find() -> Findings:
             pages.append(Page.pack(*open_page))
-            fates = search.fates(
+            fates, exclusions = search.find(
                 pages, question.tenant, wanted, is_native=is_native, first_index=first_index
             )
-            return Findings(fates, pages[0].summary.since_ms or None)
+            return Findings(fates, pages[0].summary.since_ms or None, exclusions)
 
         def found(findings: Findings) -> None:
             self._searches.remove(key)

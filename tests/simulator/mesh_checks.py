@@ -105,5 +105,5 @@ def check_trace(world, host, name, message_id):
     own = OUTBOX_PREFIX, RULE_PREFIX
     places = sorted(f"{site}/{f.queue}" for site, f in fates if not f.queue.startswith(own))
     expected = sorted(str(queue) for queue in world.queues if name in queue.stored)
-    if places != expected or any(fate.state != "acknowledged" for _, fate in fates):
+    if places != expected or {fate.state for _, fate in fates} - {"acknowledged", "filtered"}:
         raise Violation(f"trace: {message_id} went to {expected}, and its trace says {fates}")

@@ -2,7 +2,7 @@
 
 from meshmq.errors import Problem
 from meshmq.topics import RULE_PREFIX
-from node.broker import consuming, definitions, flow, publishing
+from node.broker import consuming, decisions, definitions, flow, publishing
 from node.broker import problems as common
 from node.broker.backlog import Run
 from node.broker.commands import Publish
@@ -150,8 +150,9 @@ def _finish(state: State, consumer: Consumer, progress: Progress, start: int, fa
     queue, sent = consumer.queue, 0
     for first, end in queue.take_back(consumer, start, start + len(fates)) if fates else ():
         queue.counters.acknowledged += end - first
-        flow.remove(state, queue, first, end, Event.ACKNOWLEDGED)
         taken = fates[first - start : end - start]
+        decisions.record_filtered(state, queue, first, taken)
+        flow.remove(state, queue, first, end, Event.ACKNOWLEDGED)
         progress.event_filtered += taken.count(EVENT_FILTERED)
         progress.payload_filtered += taken.count(PAYLOAD_FILTERED)
         sent += taken.count(SENT)

@@ -1,0 +1,50 @@
+"""Notes in the history that a selector, a filter or a list kept messages from a place.
+
+Version 1 cannot read these records, so a site at that version writes none.
+"""
+
+from node.broker import work
+from node.broker.backlog import Run
+from node.broker.history import NAME_SEPARATOR, Event
+from node.broker.queue import Queue
+from node.broker.ranges import alike
+from node.broker.rules.commands import EVENT_FILTERED, PAYLOAD_FILTERED
+from node.broker.state import State
+from node.broker.tenant import Route
+
+_NAMES_MAX = 16
+
+_BY_BARRIER = {"export-list": Event.NOT_EXPORTED, "import-list": Event.NOT_IMPORTED}
+_BY_FATE = {EVENT_FILTERED: Event.EVENT_FILTERED, PAYLOAD_FILTERED: Event.PAYLOAD_FILTERED}
+
+
+def record_published(state: State, tenant: str, route: Route, run: Run) -> None:
+    if state.version == 1:
+        return
+    if not route.is_durable:  # Nothing else has counted them, and the count bounds the history.
+        state.history.count(len(run.sizes))
+    record_unselected(state, tenant, route, run)
+    for barrier, event in _BY_BARRIER.items():
+        if sites := [site for site, each in route.barred if each == barrier]:
+            _record(state, event, tenant, sites, run)
+
+
+def record_unselected(state: State, tenant: str, route: Route, run: Run) -> None:
+    if route.unselected and state.version > 1:
+        _record(state, Event.UNSELECTED, tenant, [each.name for each in route.unselected], run)
+
+
+def record_filtered(state: State, queue: Queue, start: int, fates: bytes) -> None:
+    """Call before a rule's messages are acknowledged, as a trace reads only the first ending."""
+    if state.version > 1 and any(fate in fates for fate in _BY_FATE):
+        for fate, first, end in alike(fates, start):
+            if fate in _BY_FATE:
+                state.work.add(work.COPY_NS)
+                state.history.record(_BY_FATE[fate], queue.place, first, end)
+
+
+def _record(state: State, event: Event, tenant: str, names: list[str], run: Run) -> None:
+    """One record covers them all, or hundreds of selectors would soon use the history up."""
+    state.work.add(work.RUN_NS)
+    place = tenant, NAME_SEPARATOR.join(names[:_NAMES_MAX]), len(names)
+    state.history.record(event, place, 0, len(run.sizes), run.position)

@@ -1,0 +1,80 @@
+"""What a message must meet, beyond its topic, for a queue to store it or a rule to act on it."""
+
+from collections.abc import Iterable, Iterator
+from typing import NoReturn
+
+from msgspec import Struct
+
+from meshmq import envelope
+from meshmq.errors import InvalidInput
+from node.broker.tenant import Tenant
+from node.selectors import compile_selector
+from node.selectors.fields import Candidate
+
+QUEUES_MAX = 1000
+_TOLD_CHARACTERS_MAX = 250_000
+_TRIED_CHARACTERS_MAX = 10_000  # Of selectors, which are compiled on the event loop.
+
+
+class Condition(Struct, frozen=True):
+    kind: str  # selector, event-filter or payload-filter
+    expression: str
+    rule: str | None = None  # Whose filter it is.
+
+
+def of_queues(tenant: Tenant, names: Iterable[str]) -> Iterator[tuple[str, list[Condition]]]:
+    """Yield each of these queues that exists, with its selector and the filters of its rules."""
+    filters: dict[str, list[Condition]] = {}
+    for name, rule in sorted(tenant.rulebook.rules.items()):
+        for kind, text in (
+            ("event-filter", rule.event_filter),
+            ("payload-filter", rule.payload_filter),
+        ):
+            if text:
+                filters.setdefault(rule.queue_name(name), []).append(Condition(kind, text, name))
+    for name in names:
+        if (queue := tenant.queues.get(name)) is not None:
+            own = [Condition("selector", text)] if (text := queue.settings.selector) else []
+            yield name, own + filters.get(name, [])
+
+
+def to_tell(tenant: Tenant, names: Iterable[str]) -> dict[str, list[Condition]]:
+    """As many as fit in an answer to another site, which takes the rest for unknown."""
+    told, room = {}, _TOLD_CHARACTERS_MAX
+    for name, conditions in of_queues(tenant, names):
+        if (size := sum(len(each.expression) for each in conditions)) <= room:
+            told[name], room = conditions, room - size
+    return told
+
+
+class Judge:
+    """Decides the conditions that the topic alone decides, such as `@topic LIKE '%/urgent'`."""
+
+    def __init__(self, topic: str) -> None:
+        self._candidate = _OnlyTopic(topic)
+        self._room = _TRIED_CHARACTERS_MAX
+
+    def verdict(self, condition: Condition) -> bool | None:
+        """None if it depends on the message."""
+        text = condition.expression
+        if condition.kind == "payload-filter" or "@topic" not in text or len(text) > self._room:
+            return None
+        self._room -= len(text)
+        try:
+            return compile_selector(text).accepts(self._candidate)
+        except (_NeedsMessage, InvalidInput):  # Another site may run a later release.
+            return None
+
+
+class _NeedsMessage(Exception):
+    pass
+
+
+class _OnlyTopic(Candidate):
+    """Every attribute but the envelope is left unset, so that to read one raises."""
+
+    def __init__(self, topic: str) -> None:
+        self.packed = envelope.pack(topic.encode(), b"", b"")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise _NeedsMessage

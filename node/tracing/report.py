@@ -1,0 +1,85 @@
+"""Puts what the sites have told of a message into one answer, for one user."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from meshmq.topics import OUTBOX_PREFIX
+from meshmq.units import format_time
+from node.core import Core
+from node.tracing.search import Exclusion, Fate
+from node.tracing.tracer import Findings
+
+Document = dict[str, Any]
+
+_WHY_DROPPED = {
+    "event-filter": "The rule's event filter dropped it.",
+    "payload-filter": "The rule's payload filter dropped it.",
+}
+# For one that the history names, and for the rest.
+_WHY_KEPT = {
+    "selector": (
+        "The queue's selector did not match it.",
+        "The selectors of {count} more did not match it.",
+    ),
+    "export-list": (
+        "The export list of {site} kept it from {name}.",
+        "The export list of {site} kept it from {count} more.",
+    ),
+    "import-list": (
+        "The import list of {name} kept it out.",
+        "The import lists of {count} more kept it out.",
+    ),
+}
+
+
+def describe(core: Core, found: dict[str, Findings], may_see: Callable[[str], bool]) -> Document:
+    """`may_see` takes the name of a queue or an outbox."""
+    fates = [(site, fate) for site, findings in found.items() for fate in findings.fates]
+    fates.sort(key=lambda each: (each[1].arrived_ms, each[0]))
+    places = [_place(site, fate) for site, fate in fates if may_see(fate.queue)]
+    exclusions = [
+        row
+        for site in sorted(found)
+        for exclusion in found[site].exclusions
+        for row in _exclusion_rows(site, exclusion)
+    ]
+    kept_from = [row for row in exclusions if row["queue"] is None or may_see(row["queue"])]
+    return {
+        "places": places,
+        "kept_from": kept_from,
+        "hidden": len(fates) - len(places) + len(exclusions) - len(kept_from),
+        "history_since": {site: _time(found[site].since_ms) for site in sorted(found)},
+        "unanswered_sites": sorted({core.me.site, *core.known_sites()} - found.keys()),
+        # Whichever node answered for such a site may lack the end of its log.
+        "leaderless_sites": sorted(each for each in found if not core.atlas.routes.is_led(each)),
+    }
+
+
+def _place(site: str, fate: Fate) -> Document:
+    return {
+        "site": site,
+        "queue": fate.queue,
+        "state": fate.state,
+        "why": _WHY_DROPPED.get(fate.reason or ""),
+        "deliveries": fate.deliveries,
+        "arrived_at": _time(fate.arrived_ms),
+        "delivered_at": _time(fate.delivered_ms),
+        "ended_at": _time(fate.ended_ms),
+    }
+
+
+def _exclusion_rows(site: str, exclusion: Exclusion) -> Iterator[Document]:
+    barrier, rest = exclusion.barrier, exclusion.count - len(exclusion.names)
+    if barrier not in _WHY_KEPT:  # It is of a later release.
+        return
+    of_one, of_rest = _WHY_KEPT[barrier]
+    prefix = "" if barrier == "selector" else OUTBOX_PREFIX
+    facts = {"site": site, "barrier": barrier, "at": _time(exclusion.time_ms)}
+    for name in exclusion.names:
+        yield facts | {"queue": prefix + name, "why": of_one.format(site=site, name=name)}
+    if rest > 0:
+        yield facts | {"queue": None, "why": of_rest.format(site=site, count=f"{rest:,}")}
+
+
+def _time(time_ms: int | None) -> str | None:
+    return None if time_ms is None else format_time(time_ms)
