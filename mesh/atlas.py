@@ -193,6 +193,6 @@ class Atlas:
                 self._network.send(peer, Plane.MESH, payload, urgent=urgent)
 
 
-def _rank(advert: Advert) -> tuple[Version, int]:
+def _rank(advert: Advert) -> tuple[Version, bool, int]:
     """A relay at version 1 strips appended fields, and its copy may be the first to arrive."""
-    return advert.version, codec.appended_to(advert).count
+    return advert.version, advert.dials is not None, codec.appended_to(advert).count

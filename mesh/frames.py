@@ -11,6 +11,7 @@ from meshmq.envelope import Stamp
 from meshmq.wire import Number
 
 HOPS_MAX = 64  # Nodes on the way. A frame that has passed so many is going round in a loop.
+DIALS_MAX = 1000
 
 Version = tuple[Number, Number]  # The owner's boot, and a count of its changes since.
 Subscription = tuple[str, str]  # tenant, subscription
@@ -36,6 +37,8 @@ class Advert(Base, tag=1):
     leads: int = 0  # The term in which it leads its site.
     imports: Patterns | None = None
     relays: Patterns | None = None
+    # The sites that it dials, up or down, once they have answered. Version 1 does not say.
+    dials: Annotated[tuple[Name, ...], Meta(max_length=DIALS_MAX)] | None = None
 
 
 class Interest(Base, tag=2):

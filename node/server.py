@@ -34,6 +34,7 @@ from node.core import Core
 from node.faces import Faces
 from node.garbage import Collector
 from node.gateway import Gateway
+from node.link_keeper import LinkKeeper
 from node.memory import MemoryBudget
 from node.metrics import route as metrics
 from node.protocols.sockets import CONNECTIONS_MAX, Sockets
@@ -165,6 +166,7 @@ class _Server:
             check_token=Tokens(),
             key=os.urandom(32),
         )
+        self._link_keeper = LinkKeeper(self._gateway, self._switchboard)
         throttles = self._throttles = Throttles(self._gateway)
         self._core.fan_out.is_writing = throttles.writes.line.has
         self._watcher = asyncio.create_task(throttles.watch())
@@ -277,7 +279,7 @@ class _Server:
         }
         site_at = {address: name for address, name in added.items() if name in state.link_keys}
         self._credentials.equip(self._switchboard, state.link_keys, site_at)
-        self._switchboard.dial({*self._settings.links, *added}, is_link=True)
+        self._link_keeper.keep({*self._settings.links, *added})
         self._switchboard.compress = state.border.policy.compress
 
     def _watch_disk(self) -> None:

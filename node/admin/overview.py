@@ -73,9 +73,11 @@ def _map(atlas: Atlas) -> Document:
     links: dict[tuple[str, str], set[str]] = {}
     for near in atlas.adverts.values():
         for far in filter(None, map(atlas.adverts.get, near.neighbours)):
-            if near.site != far.site:
-                pair = min(near.site, far.site), max(near.site, far.site)
-                links.setdefault(pair, set()).add(_state(near, far, living))
+            if near.site != far.site and (state := _state(near, far, living)):
+                links.setdefault(_pair(near.site, far.site), set()).add(state)
+        for site in near.dials or ():
+            is_known = near.node in living or site in atlas.routes.heads
+            links.setdefault(_pair(near.site, site), set()).add("down" if is_known else "unknown")
     return {
         "nodes": [nodes[key] for key in sorted(nodes)],
         "links": [
@@ -85,9 +87,14 @@ def _map(atlas: Atlas) -> Document:
     }
 
 
-def _state(near: Advert, far: Advert, living: set[str]) -> str:
+def _pair(one: str, other: str) -> tuple[str, str]:
+    return min(one, other), max(one, other)
+
+
+def _state(near: Advert, far: Advert, living: set[str]) -> str | None:
+    """None for a connection that has ended, if both ends say whether they still dial."""
     if near.node not in living and far.node not in living:
         return "unknown"
     if near.node not in far.neighbours:
-        return "down"
+        return "down" if near.dials is None or far.dials is None else None
     return "quiet" if near.node in far.suspects or far.node in near.suspects else "up"

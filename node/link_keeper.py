@@ -1,0 +1,45 @@
+"""Dials a node's links, and tells the mesh which they are, so that a removed one is not "down"."""
+
+from math import inf
+
+from mesh.frames import DIALS_MAX
+from mesh.link_book import is_fault
+from mesh.network import Peer
+from mesh.switchboard import Switchboard
+from meshmq.addresses import Address
+from node.gateway import Gateway
+
+_PARTING_S = 0.3  # For the news of a link's removal to cross that link.
+
+
+class LinkKeeper:
+    def __init__(self, gateway: Gateway, switchboard: Switchboard) -> None:
+        self._gateway = gateway
+        self._core = gateway.core
+        self._switchboard = switchboard
+        self._hang_up_at = -inf
+
+    def keep(self, addresses: set[Address]) -> None:
+        """Call often, with the addresses of every link."""
+        atlas, board = self._core.atlas, self._switchboard
+        dials = {each.address: each for each in board.dials.values() if each.is_link}
+        links = (board.links.get(dials[each].node or "") for each in addresses & dials.keys())
+        sites = tuple(sorted({each.peer.site for each in links if each and each.peer})[:DIALS_MAX])
+        if sites != atlas.own.dials:
+            self._gateway.wake()
+            if set(atlas.own.dials or ()) - set(sites):
+                self._hang_up_at = self._core.clock.now + _PARTING_S
+            atlas.advertise(dials=sites)
+        is_parting = self._core.clock.now < self._hang_up_at
+        board.dial(addresses | dials.keys() if is_parting else addresses, is_link=True)
+        for link in board.links.values():
+            if link.has_called and link.peer and link.problem and not is_fault(link.problem):
+                link.has_called = self._may_call_again(link.peer)
+
+    def _may_call_again(self, caller: Peer) -> bool:
+        core = self._core
+        if caller.site not in core.known_sites():
+            return False
+        if (advert := core.atlas.adverts.get(caller.id)) is None:  # It has been gone for long.
+            return caller.site not in core.atlas.routes.heads
+        return advert.dials is None or core.me.site in advert.dials
