@@ -61,7 +61,7 @@ class Faces:
         mesh_management = MeshManagement(management, gateway, switchboard)
         routes = [
             *tunnelled,
-            *definition_routes.routes(management, gateway.core),
+            *definition_routes.routes(management, gateway),
             *client_routes.routes(management, gateway),
             *of_users,
             *overview.routes(management, gateway.core),

@@ -165,6 +165,8 @@ class _Server:
             hasher=self._workers[3],
             check_token=Tokens(),
             key=os.urandom(32),
+            listeners=settings.listeners,
+            receiver_networks=settings.receiver_networks,
         )
         self._link_keeper = LinkKeeper(self._gateway, self._switchboard)
         throttles = self._throttles = Throttles(self._gateway)

@@ -64,7 +64,7 @@ def pipeline_of(**rule):
 )
 def test_the_guard_refuses_link_local_addresses_in_every_form(address):
     everything = [guard.read_network("0.0.0.0/0"), guard.read_network("::/0")]
-    assert guard.refusal(address) and guard.refusal(address, everything)
+    assert all(guard.refusal(address, each, allow_private=True) for each in ([], everything))
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,8 @@ def test_the_guard_refuses_link_local_addresses_in_every_form(address):
 def test_the_operator_can_restrict_the_rest(networks, allowed):
     listed = list(map(guard.read_network, networks.split()))
     every = "10.0.0.1", "10.1.0.1", "::ffff:10.1.0.1", "127.0.0.1", "::1", "192.0.2.1"
-    assert [each for each in every if not guard.refusal(each, listed)] == allowed.split()
+    found = [each for each in every if not guard.refusal(each, listed, allow_private=True)]
+    assert found == allowed.split()
 
 
 @given(st.text("a./\\?#@:&=%2eE \r\n'é", max_size=8), st.sampled_from(["", "/", "/p"]))

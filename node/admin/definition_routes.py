@@ -14,12 +14,12 @@ from node.admin.parameters import DISCARD, DRY_RUN, Parameter
 from node.admin.service import Document, Management
 from node.broker import commands
 from node.broker.effects import Declined
-from node.core import Core
 from node.definitions import exporting, files, layout, places
 from node.definitions.kinds import KINDS, Kind
 from node.definitions.layout import SITE, TENANTS
 from node.definitions.places import BadText, Misplaced
 from node.definitions.planning import Plan
+from node.gateway import Gateway
 from node.security import permissions
 from node.security.login import Login
 
@@ -31,8 +31,8 @@ _BUSY = Problem(
 )
 
 
-def routes(management: Management, core: Core) -> list[Route]:
-    definitions = _Definitions(management, core)
+def routes(management: Management, gateway: Gateway) -> list[Route]:
+    definitions = _Definitions(management, gateway)
     return [
         Route(
             "GET",
@@ -55,9 +55,10 @@ def routes(management: Management, core: Core) -> list[Route]:
 
 
 class _Definitions:
-    def __init__(self, management: Management, core: Core) -> None:
+    def __init__(self, management: Management, gateway: Gateway) -> None:
         self._management = management
-        self._core = core
+        self._gateway = gateway
+        self._core = gateway.core
         self._turn = asyncio.Lock()  # A file that has been read takes many times its size.
         self._waiting = 0
 
@@ -159,7 +160,7 @@ class _Definitions:
         await self._management.catch_up()
         state = self._core.state
         is_whole = TENANTS in document and login.is_operator
-        plan = Plan(state, login, check_right)
+        plan = Plan(self._gateway, login, check_right)
         for tenant, part in parts.items():
             is_local = tenant in state.tenants and state.tenants[tenant].settings.local
             pruned = [

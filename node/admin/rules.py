@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from meshmq.errors import MeshMQError
 from meshmq.units import format_time
-from node.admin import documents, rule_checks, rule_secrets
+from node.admin import documents, reach, rule_checks, rule_secrets
 from node.admin.paging import WHOLE, Page
 from node.admin.service import Document, Management
 from node.broker.rules import commands, problems
@@ -66,7 +66,9 @@ class RuleManagement:
         given = {key: value for key, value in settings.items() if key not in _FACTS}
 
         async def plan() -> commands.PutPart:
-            return self._command(login, kind, name, given, is_whole=replace)
+            put = self._command(login, kind, name, given, is_whole=replace)
+            put.part = reach.settled(self._gateway, login, put.part, put.based_on)
+            return put
 
         await self._management.catch_up()
         async with self._writing.setdefault((login.tenant, kind, name), asyncio.Lock()):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from meshmq.errors import MeshMQError, Problem, invalid
 from node import waiting
+from node.admin import new_patterns
 from node.admin.views import Document as Document
 from node.admission import Done
 from node.broker import commands, problems
@@ -45,6 +46,7 @@ class Management:
         # Settings that were worked out, and not decoded, have met no check of their ranges.
         if (fault := fault_in(command)) is not None:
             raise invalid("setting", f"A setting is out of range. {fault}. Nothing was changed.")
+        new_patterns.check_command(self._core.state, command)
         request = self._request()
         return await self._ask(partial(request.commit, command), request.timed_out)
 

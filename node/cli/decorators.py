@@ -32,4 +32,6 @@ content_type_option = click.option(
 
 def subscribe_option(text: str) -> Decorator:
     flags = "--subscribe", "--subscription"
-    return click.option(*flags, "subscriptions", metavar="SUBSCRIPTION", multiple=True, help=text)
+    return click.option(
+        *flags, "subscriptions", metavar="SUBSCRIPTION", type=str.strip, multiple=True, help=text
+    )

@@ -32,6 +32,7 @@ _subscription_option = click.option(
     "--subscription",
     "subscription",
     metavar="SUBSCRIPTION",
+    type=str.strip,
     multiple=True,
     callback=_only_one,
     help="The topics that fill it.",

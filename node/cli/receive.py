@@ -44,7 +44,7 @@ class Request:
         "meshmq subscribe '#share/workers/ping/>' --reply pong",
     )
 )
-@click.argument("subscriptions", nargs=-1, required=True, metavar="SUBSCRIPTION...")
+@click.argument("subscriptions", nargs=-1, required=True, type=str.strip, metavar="SUBSCRIPTION...")
 @click.option("--reply", metavar="TEXT", help="Answer each request with this body.")
 @count_option
 @timeout_option

@@ -10,17 +10,18 @@ from msgspec.structs import replace
 
 from meshmq.errors import MeshMQError, Problem
 from meshmq.topics import DEFAULT_TENANT
-from node.admin import documents
+from node.admin import documents, new_patterns, reach
 from node.admin.rule_secrets import HIDDEN
 from node.broker import commands
 from node.broker.commands import Command
+from node.broker.rules.parts import Receiver
 from node.broker.settings import QueueChanges
 from node.broker.state import State
 from node.definitions import exporting, layout, places
 from node.definitions.kinds import ONLY, POLICY, QUEUE, TENANT, Kind
 from node.definitions.layout import SITE, Entry, Part
 from node.definitions.places import Key
-from node.security.login import Login
+from node.gateway import Gateway, Login
 
 CHANGES_MAX = 2500  # They are made in one step, during which a node does nothing else.
 
@@ -41,10 +42,11 @@ class Step(NamedTuple):
 class Plan:
     """Methods raise MeshMQError. They let the node work between one object and the next."""
 
-    def __init__(self, state: State, login: Login, check_right: Callable[[Kind], None]) -> None:
+    def __init__(self, gateway: Gateway, login: Login, check_right: Callable[[Kind], None]) -> None:
+        self._gateway = gateway
         self._login = login
         self.unchanged = 0
-        self._state = state
+        self._state = gateway.core.state
         self._check_right = check_right
         self._puts: list[Step] = []
         self._deletions: list[Step] = []
@@ -102,9 +104,11 @@ class Plan:
         kind, name = entry.kind, entry.name
         given = _completed(entry, old)
         try:
-            new = _checked(entry, given)
+            new = _checked(entry, given, old)
             new = await kind.prepare(new, old) if kind.prepare else new
             new = kind.adopt(new, old, self._login) if kind.adopt else new
+            if isinstance(new, Receiver) and isinstance(old, Receiver | None):
+                new = reach.settled(self._gateway, self._login, new, old, is_edit=False)
             if new == old:
                 self.unchanged += 1
                 return
@@ -112,7 +116,7 @@ class Plan:
         except documents.BadSetting as error:
             raise places.at((*entry.key, *filter(None, [error.key])), error.problem) from None
         except MeshMQError as error:
-            key = (*entry.key, *_culprit(entry, given, error.problem))
+            key = (*entry.key, *_culprit(entry, given, old, error.problem))
             raise places.at(key, error.problem) from None
         action = "create" if old is None else "change"
         change = _change(action, kind, entry.tenant, name, _differences(kind, name, old, new))
@@ -129,6 +133,9 @@ def _completed(entry: Entry, old: Struct | None) -> dict[str, Any]:
     given = deepcopy(entry.settings)  # An alias may share its parts with other objects.
     if exporting.is_local(old):
         given.setdefault("local", True)
+    # A pause is made by hand, and for a reason of which a file knows nothing.
+    for switch in entry.kind.switches if old is not None else ():
+        given.setdefault(switch, getattr(old, switch))
     keeps = entry.kind.secrets and not entry.kind.hide
     before = exporting.with_secrets(old) if old is not None and keeps else {}
     for path in entry.kind.secrets:
@@ -147,17 +154,19 @@ def _completed(entry: Entry, old: Struct | None) -> dict[str, Any]:
     return given
 
 
-def _checked(entry: Entry, given: dict[str, Any]) -> Any:
+def _checked(entry: Entry, given: dict[str, Any], old: Struct | None) -> Any:
     shaped = documents.convert(given, entry.kind.shape)
     checked = entry.kind.check(entry.name, shaped) if entry.kind.check else None
-    return shaped if checked is None else checked
+    new = shaped if checked is None else checked
+    new_patterns.check(new, old)
+    return new
 
 
-def _culprit(entry: Entry, given: dict[str, Any], problem: Problem) -> Key:
+def _culprit(entry: Entry, given: dict[str, Any], old: Struct | None, problem: Problem) -> Key:
     """A check does not say which setting failed it. That is the one whose absence matters."""
     for key in given:
         try:
-            _checked(entry, {other: given[other] for other in given if other != key})
+            _checked(entry, {other: given[other] for other in given if other != key}, old)
         except MeshMQError as error:
             if error.problem == problem:
                 continue

@@ -45,6 +45,8 @@ class Plan(NamedTuple):
         """Why its owner may not run it, if so. Its messages then wait."""
         login = self.login(gateway)
         rights, owner = gateway.access.rights(login), f"Its owner, {quoted(login.user)},"
+        if (pause := gateway.access.pause(login)) is not None:
+            return pause.message
         if gateway.access.lapse(login) is not None:
             return f"{owner} has been deleted or disabled."
         if self.rule.queue is not None and not rights.may_use(self.queue):

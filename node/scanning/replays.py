@@ -13,6 +13,7 @@ from node.broker.commands import Replayed
 from node.broker.queue import Queue
 from node.broker.ranges import NO_END, joined
 from node.broker.replay import Replay, ReplayLog, ReplayPlan
+from node.broker.semp_notes import REPLAY_LOG_SHUT
 from node.broker.state import State
 from node.broker.tenant import Tenant
 from node.broker.traits import Traits
@@ -84,6 +85,8 @@ def plan(bodies: Bodies, state: State, tenant: str, request: ReplayRequest) -> J
     """The request must have been checked."""
     if tenant not in state.tenants or (log := state.tenants[tenant].replay_log) is None:
         return problems.replay_log_not_found(tenant)
+    if state.tenants[tenant].semp_notes.is_replay_log_shut:
+        return REPLAY_LOG_SHUT
     after = None
     if request.after_id is not None:
         found = yield from browsing.find(bodies, state, log.backlog, parse_id(request.after_id))
