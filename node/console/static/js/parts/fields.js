@@ -22,12 +22,21 @@ function numberOf(text) {
   return Number(text);
 }
 
+// A browser gives no value for a date and time that is half filled in, just as for an empty one.
+export const UNFINISHED = "unfinished";
+export const UNFINISHED_TEXT = "Give a date that exists, and a time with its seconds.";
+
+function timeOf(text) {
+  if (text === UNFINISHED) throw new Error(UNFINISHED_TEXT);
+  return new Date(text).toISOString();
+}
+
 const KINDS = {
   text: { show: same, read: same },
   number: { show: String, read: numberOf },
   size: { show: exactSize, read: (text) => (/^\d+$/.test(text) ? Number(text) : text) },
   span: { show: exactSpan, read: same },
-  time: { show: same, read: (text) => new Date(text).toISOString() },
+  time: { show: same, read: timeOf },
   lines: { show: (list) => list.join("\n"), read: linesOf, blank: [] },
   pairs: {
     show: (pairs) =>

@@ -2,14 +2,16 @@
 
 import { classes, html, useEffect, useId, useRef, useState } from "../ui.js";
 import { Button, Failure } from "./basics.js";
-import { applying, draftOf, fieldFor, settingsOf } from "./fields.js";
+import { applying, draftOf, fieldFor, settingsOf, UNFINISHED, UNFINISHED_TEXT } from "./fields.js";
 
 const AREAS = ["lines", "pairs", "json", "area"];
-const INPUT_TYPES = { password: "password", time: "datetime-local", check: "checkbox" };
+const INPUT_TYPES = { password: "password", check: "checkbox" };
 
 export function Field({ field, value, onChange, error }) {
   const id = useId();
   const { kind, label, hint, options, placeholder, rows = 3 } = field;
+  const isUnfinished = kind === "time" && value === UNFINISHED;
+  if (isUnfinished) error = { message: UNFINISHED_TEXT };
   const common = {
     id,
     "aria-invalid": error ? "true" : null,
@@ -21,12 +23,17 @@ export function Field({ field, value, onChange, error }) {
   if (field.Editor) input = html`<${field.Editor} id=${id} value=${value} onChange=${onChange} />`;
   else if (kind === "check") input = html`<input type="checkbox" checked=${value} ...${common} />`;
   else if (AREAS.includes(kind)) input = html`<textarea rows=${rows} ...${typed} />`;
-  else if (options) {
+  else if (kind === "time") {
+    // There is no input event until the value changes, which a part of one does not do.
+    const read = ({ target }) => onChange(target.validity.badInput ? UNFINISHED : target.value);
+    input = html`<input type="datetime-local" step="1" ...${typed} value=${isUnfinished ? "" : value}
+      onInput=${read} onKeyUp=${read} onBlur=${read} />`;
+  } else if (options) {
     input = html`<select value=${value} ...${common}>
       ${options.map(([each, text]) => html`<option value=${each}>${text ?? each}</option>`)}
     </select>`;
   } else {
-    input = html`<input type=${INPUT_TYPES[kind] ?? "text"} step=${kind === "time" ? 1 : null}
+    input = html`<input type=${INPUT_TYPES[kind] ?? "text"}
       class=${field.code && "code"} autocomplete=${field.autocomplete ?? "off"} ...${typed} />`;
   }
   const isWide = field.wide ?? AREAS.includes(kind);
