@@ -63,7 +63,16 @@ class _Stream:
     def deliver(
         self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
     ) -> None:
-        frame = wire.Deliver(self._number, stamp, envelopes, epoch, sequence, *past)
+        frame = wire.Deliver(
+            self._number,
+            stamp,
+            envelopes,
+            epoch,
+            sequence,
+            past.redelivered,
+            past.failures,
+            past.dead_letter,
+        )
         self._conversation.deliver(frame)
 
     def ended(self, problem: Problem) -> None:
