@@ -9,18 +9,31 @@ import { Message } from "../parts/messages.js";
 import { asQueue } from "../router.js";
 import { html, useState } from "../ui.js";
 import { Connect, Status } from "./try-connect.js";
-import {
-  clear,
-  consume,
-  disconnect,
-  pause,
-  settle,
-  stopConsuming,
-  subscribe,
-  subscriber,
-} from "./try-streams.js";
+import { consume, settle, stopConsuming } from "./try-consumer.js";
+import { clear, isUnsettled, pause, subscriber } from "./try-inbox.js";
+import { subscribe, unsubscribe } from "./try-streams.js";
 
-const TONES = { held: "warn", acknowledged: "good", rejected: "bad", unconfirmed: "warn" };
+// Each is a tone, a label, and perhaps what that means.
+const FATES = {
+  held: ["warn", "Held"],
+  settling: ["warn", "Held"],
+  acknowledged: ["good", "Acknowledged"],
+  rejected: ["bad", "Rejected"],
+  released: ["", "Released"],
+  failed: ["", "Attempt failed", "It comes again, unless that was its last attempt."],
+  gone: ["warn", "No longer held", "The queue may have taken it back, or it may have been removed."],
+  unconfirmed: ["warn", "Unconfirmed", "The node did not confirm it, so it may come again."],
+};
+const STATES = {
+  active: ["Consuming"],
+  standby: ["Standing by for", "Another consumer has this exclusive queue."],
+  retrying: ["Reconnecting to", "Its messages wait meanwhile."],
+  stopping: ["Leaving", "What was not settled goes back, with no failure counted."],
+};
+const MODES = {
+  auto: "Acknowledging automatically.",
+  hand: "More arrive once you have settled these.",
+};
 const PATTERN = {
   key: "pattern",
   label: "Topic or pattern",
@@ -55,6 +68,14 @@ const BINDING = [
 ];
 let lastBinding;
 
+function disconnect() {
+  stopConsuming();
+  unsubscribe();
+  subscriber.set({ login: null, troubles: {} });
+}
+
+addEventListener("pagehide", disconnect);
+
 function Topics({ subscriptions, blocked }) {
   const [error, setError] = useState(null);
   const add = ({ pattern }) => subscribe([...new Set([...subscriptions, pattern])]);
@@ -83,13 +104,10 @@ function Topics({ subscriptions, blocked }) {
 
 function Binding({ binding, blocked }) {
   if (binding) {
-    const how =
-      binding.mode === "hand"
-        ? "More arrive once you have settled these."
-        : "Acknowledging automatically.";
+    const [verb, hint = MODES[binding.mode]] = STATES[binding.state];
     return html`<div class="row spread">
-      <div>Consuming <strong>${binding.name}</strong><p class="hint">${how}</p></div>
-      <${Button} onClick=${stopConsuming}>Stop consuming<//>
+      <div role="status">${verb} <strong>${binding.name}</strong><p class="hint">${hint}</p></div>
+      <${Button} disabled=${binding.state === "stopping"} onClick=${stopConsuming}>Stop consuming<//>
     </div>`;
   }
   const start = ({ kind, name, mode }) =>
@@ -104,29 +122,31 @@ function Binding({ binding, blocked }) {
   </div>`;
 }
 
-function Received({ message, isNewest }) {
+function Received({ message, isNewest, isPinned }) {
   const [choice, setChoice] = useState(null);
   const isOpen = choice ?? isNewest;
-  const { fate } = message;
+  const [tone, fate, meaning] = FATES[message.fate] ?? ["info", "From a topic"];
   function toggle(event) {
     event.preventDefault();
     setChoice(!isOpen);
   }
   const verdict = (verb, label, kind = "") =>
-    html`<${Button} kind="small ${kind}" onClick=${() => settle(message, verb)}>${label}<//>`;
+    html`<${Button} kind="small ${kind}" aria-disabled=${message.fate === "settling"}
+      onClick=${() => settle(message, verb)}>${label}<//>`;
   return html`<li>
     <details open=${isOpen}>
       <summary onClick=${toggle}>
-        <code class="clip">${message.topic}</code>
-        <${Badge} tone=${fate ? TONES[fate] : "info"}>${fate ? format.words(fate) : "From a topic"}<//>
+        <code class="topic">${message.topic}</code>
+        <${Badge} tone=${tone}>${fate}<//>
         <code class="clip muted">${glimpse(message)}</code>
         <span class="muted">${format.clock(message.time)}</span>
       </summary>
       ${isOpen && html`<${Message} message=${message} />`}
     </details>
+    ${meaning && html`<p class="hint">${meaning}</p>`}
     ${
-      fate === "held" &&
-      message.isByHand &&
+      isPinned &&
+      isUnsettled(message) &&
       html`<div class="row verdicts">
       ${verdict("ACK", "Acknowledge", "primary")}${verdict("NACK", "Return")}${verdict("REJECT", "Reject", "danger")}
     </div>`
@@ -134,8 +154,9 @@ function Received({ message, isNewest }) {
   </li>`;
 }
 
-function Inbox({ shown, isPaused, received }) {
-  const about = received > shown.length && `The latest ${format.count(shown.length)}`;
+function Inbox({ pinned, shown, isPaused, received }) {
+  const listed = [...pinned, ...shown];
+  const about = received > listed.length && `The latest ${format.count(shown.length)}`;
   return html`<div class="stack tight section">
     <div class="row spread">
       <div class="row"><strong>Messages</strong><span class="muted">
@@ -146,10 +167,10 @@ function Inbox({ shown, isPaused, received }) {
       </div>
     </div>
     ${
-      shown.length
+      listed.length
         ? html`<ol class="inbox" aria-label="Messages received">
-          ${shown.map((each, at) => html`<${Received} key=${each.serial} message=${each}
-            isNewest=${at === 0} />`)}
+          ${listed.map((each, at) => html`<${Received} key=${each.serial} message=${each}
+            isNewest=${at === 0} isPinned=${at < pinned.length} />`)}
         </ol>`
         : html`<${Empty} title="Nothing yet">Connect, subscribe to a topic, and then publish to it.<//>`
     }
@@ -157,7 +178,7 @@ function Inbox({ shown, isPaused, received }) {
 }
 
 export function Subscriber() {
-  const { login, subscriptions, binding, troubles, counts, shown, isPaused } = subscriber.use();
+  const { login, subscriptions, binding, troubles, counts, ...inbox } = subscriber.use();
   const problems = Object.values(troubles).filter(Boolean);
   const isRetrying = problems.some((each) => !each.isFinal);
   const counters = [
@@ -178,7 +199,7 @@ export function Subscriber() {
       )}
       <${Topics} subscriptions=${subscriptions} blocked=${!login} />
       <div class="section"><${Binding} binding=${binding} blocked=${!login} /></div>
-      <${Inbox} shown=${shown} isPaused=${isPaused} received=${counts.received} />
+      <${Inbox} ...${inbox} received=${counts.received} />
     </div>
   <//>`;
 }

@@ -73,7 +73,7 @@ export function Browser({ target, query, hasStates, tools, actionsFor, fetchWhol
     [
       "Message",
       (each) =>
-        html`<code class="clip">${each.topic}</code><code class="clip muted">${glimpse(each)}</code>`,
+        html`<code class="topic">${each.topic}</code><code class="clip muted">${glimpse(each)}</code>`,
       "fill",
     ],
     hasStates && ["State", (each) => html`<${State} message=${each} />`],
