@@ -1,12 +1,13 @@
 // The Topics page: the catalogue, who would get a topic, and what a subscription would match.
 
-import { mayChange, path } from "../api.js";
+import { mayChange } from "../api.js";
 import * as format from "../format.js";
-import { Badge, Button, Card, Facts, Loaded, Notice, Page, Search } from "../parts/basics.js";
+import { Button, Card, Loaded, Page, Search } from "../parts/basics.js";
 import { usePoll } from "../polling.js";
-import { link, queueLink } from "../router.js";
+import { link } from "../router.js";
 import { html, useEffect, useRef } from "../ui.js";
 import { declareEvent, Events } from "./topic-events.js";
+import { Forecast } from "./topic-forecast.js";
 import { Tree } from "./topic-tree.js";
 
 const EVERY_MS = 5000;
@@ -14,8 +15,8 @@ const TOPICS_MAX = 1000;
 const MATCHES_MAX = 20;
 
 function Matcher({ query }) {
-  const asked = { matching: query.match, limit: MATCHES_MAX };
-  const poll = usePoll(query.match ? "catalogue" : null, asked, EVERY_MS);
+  const matching = query.match?.trim();
+  const poll = usePoll(matching ? "catalogue" : null, { matching, limit: MATCHES_MAX }, EVERY_MS);
   function draw({ topics, more }) {
     const isCut = more && topics.length === MATCHES_MAX;
     const tally = isCut ? `${MATCHES_MAX} or more topics` : format.plural(topics.length, "topic");
@@ -35,45 +36,10 @@ function Matcher({ query }) {
       <div class="row"><${Search} name="match" label="Subscription"
         placeholder="orders/*/created/>" /></div>
       ${
-        query.match
+        matching
           ? html`<${Loaded} poll=${poll}>${draw}<//>`
           : html`<p class="hint">* is one level, u* is a level that starts with u, and > is all the rest.</p>`
       }
-    </div>
-  <//>`;
-}
-
-function Chosen({ topic, entry }) {
-  const poll = usePoll(path`routes/${topic}`, {}, EVERY_MS);
-  function taker({ queue, node, site, path: way, delivered, why }) {
-    const name =
-      queue && way?.length === 0
-        ? html`<a href=${queueLink(queue)}>${queue}</a>`
-        : (queue ?? `A subscriber on ${node}`);
-    return html`<li class="place">
-      <div class="row spread"><strong>${name}</strong><${Badge} tone=${delivered ? "good" : "warn"}>
-        ${delivered ? "At" : "Kept from"} ${site}<//></div>
-      <span class="muted">${why}</span>
-    </li>`;
-  }
-  const facts = [
-    ["Topic", html`<code>${topic}</code>`],
-    ["Last seen", entry && format.time(entry.last_time)],
-    ["Event", entry?.events.join(", ")],
-  ];
-  return html`<${Card} title="Who would get it">
-    <div class="stack tight">
-      <${Facts} items=${facts} />
-      <${Loaded} poll=${poll}>
-        ${({ queues, subscribers, refusal }) => html`
-          ${refusal && html`<${Notice} tone="warn">${refusal}<//>`}
-          ${
-            queues.length + subscribers.length
-              ? html`<ul>${[...queues, ...subscribers].slice(0, 50).map(taker)}</ul>`
-              : html`<p class="muted">No queue or subscriber takes this topic now.</p>`
-          }
-        `}
-      <//>
     </div>
   <//>`;
 }
@@ -96,7 +62,7 @@ export function Topics({ query }) {
           catalogue=${catalogue} query=${query} />`}<//>
       <//>
       <div class="stack beside" ref=${beside}>
-        ${query.topic && html`<${Chosen} topic=${query.topic} entry=${entry} />`}
+        <${Forecast} query=${query} entry=${entry} />
         <${Matcher} query=${query} />
       </div>
     </div>

@@ -18,8 +18,14 @@ const FIELD = {
   placeholder: "5e0c9a1b7d3f2468-12-0",
 };
 
+function Name({ queue, isHere }) {
+  if (queue.startsWith(OUTBOX)) return html`<strong>Outbox → ${queue.slice(OUTBOX.length)}</strong>`;
+  const name = html`<strong>${queue}</strong>`;
+  return isHere ? html`<a href=${queueLink(queue)}>${name}</a>` : name;
+}
+
 function Place({ place, start, isHere }) {
-  const { queue, state, deliveries } = place;
+  const { queue, state, deliveries, why } = place;
   const isOutbox = queue.startsWith(OUTBOX);
   const after = (when) => {
     const ms = new Date(when) - start;
@@ -32,43 +38,79 @@ function Place({ place, start, isHere }) {
     place.ended_at &&
       `${isOutbox && state === "acknowledged" ? "confirmed" : state} ${after(place.ended_at)}`,
   ];
-  let name = html`<strong>${queue}</strong>`;
-  if (isOutbox) name = html`<strong>Outbox → ${queue.slice(OUTBOX.length)}</strong>`;
-  else if (isHere) name = html`<a href=${queueLink(queue)}>${name}</a>`;
   return html`<li class="place">
     <div class="row spread">
-      ${name}
+      <${Name} queue=${queue} isHere=${isHere} />
       <${Badge} tone=${TONES[state]}>
         ${isOutbox && state === "acknowledged" ? "Forwarded" : format.words(state)}<//>
     </div>
     <span class="muted">${steps.filter(Boolean).join(" · ")}</span>
+    ${why && html`<p>${why}</p>`}
   </li>`;
 }
 
-function Journey({ trace, here }) {
-  const { places, unanswered_sites: silent, history_since: since } = trace;
-  const start = new Date(places[0]?.arrived_at);
-  const sites = [...Map.groupBy(places, (each) => each.site)];
-  const reach = Object.entries(since).map(
+function KeptFrom({ exclusion: { queue, barrier, why }, isHere }) {
+  return html`<li class="place">
+    <div class="row spread">
+      ${queue ? html`<${Name} queue=${queue} isHere=${isHere} />` : html`<strong>Others</strong>`}
+      <${Badge}>${barrier === "selector" ? "Not selected" : "Not sent"}<//>
+    </div>
+    <span class="muted">${why}</span>
+  </li>`;
+}
+
+/** What the answer may lack. */
+function gapsOf({ hidden, unanswered_sites: silent, leaderless_sites: leaderless }) {
+  return [
+    hidden > 0 &&
+      `It has ${format.plural(hidden, "record")} in queues or outboxes that you may not see.`,
+    silent.length > 0 && `No answer from ${silent.join(", ")}, so what happened there is not known.`,
+    leaderless.length > 0 &&
+      `${leaderless.join(", ")} answered without a leader, and may have left something out.`,
+  ].filter(Boolean);
+}
+
+function Nothing({ trace }) {
+  if (trace.hidden) {
+    return html`<${Empty} icon="search" title="You may not see where it went">
+      An administrator can trace it.
+    <//>`;
+  }
+  const reach = Object.entries(trace.history_since).map(
     ([site, when]) =>
-      `${site} ${when ? `remembers back to ${format.time(when)}` : "has no history"}`,
+      `Site ${site} ${when ? `remembers back to ${format.time(when)}` : "has no history"}.`,
   );
+  return gapsOf(trace).length
+    ? html`<${Empty} icon="search" title="Not found so far">
+      No site that answered has a record of it. ${reach.join(" ")}
+    <//>`
+    : html`<${Empty} icon="search" title="No site has a record of it">
+      It may have matched no queue, be another tenant's, or be too old. ${reach.join(" ")}
+    <//>`;
+}
+
+function Journey({ trace, here }) {
+  const timeOf = (each) => each.arrived_at ?? each.at;
+  const steps = [...trace.places, ...trace.kept_from].sort(
+    (one, other) => new Date(timeOf(one)) - new Date(timeOf(other)),
+  );
+  const start = new Date(steps.length && timeOf(steps[0]));
+  const step = (each) =>
+    each.barrier
+      ? html`<${KeptFrom} exclusion=${each} isHere=${each.site === here} />`
+      : html`<${Place} place=${each} start=${start} isHere=${each.site === here} />`;
   return html`
-    ${silent.length > 0 && html`<${Notice}
-      tone="warn">No answer from ${silent.join(", ")}, so what happened there is missing.<//>`}
+    ${gapsOf(trace).map((gap) => html`<${Notice} tone="warn">${gap}<//>`)}
     <${Card} title="Its way">
       ${
-        places.length === 0
-          ? html`<${Empty} icon="search" title="No site knows this message">
-            It matched no queue, is another tenant's, or is too old. Site ${reach.join("; ")}.
-          <//>`
+        steps.length === 0
+          ? html`<${Nothing} trace=${trace} />`
           : html`<ol class="journey">
-            ${sites.map(
+            ${[...Map.groupBy(steps, (each) => each.site)].map(
               ([site, own]) => html`<li>
               <div class="row"><strong>Site ${site}</strong><span class="muted">
-                ${format.time(own[0].arrived_at)}</span></div>
-              <ul>${own.map((each) => html`<${Place} place=${each} start=${start}
-                isHere=${site === here} />`)}</ul>
+                ${format.time(timeOf(own[0]))}</span></div>
+              <ul>${own.map(step)}</ul>
             </li>`,
             )}
           </ol>`
