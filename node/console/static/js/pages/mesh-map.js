@@ -3,9 +3,15 @@
 import * as format from "../format.js";
 import { useWidth } from "../parts/width.js";
 import { classes, html } from "../ui.js";
+import { placeLabels, shortNames } from "./mesh-labels.js";
 
 const SITE_HEIGHT = 134;
-const NODE_WIDTH = 52;
+const NODE_WIDTH_MIN = 52;
+const NODE_NAME_MAX = 14;
+const SITE_NAME_MAX = 22;
+const LETTER_WIDTH = 6.9; // Roughly, as are the next two.
+const HEADING_LETTER_WIDTH = 9.6;
+const TAG_WIDTH = 112;
 const MARGIN = 20;
 const SCALE_MIN = 0.55;
 const BACKLOG_MIN = 100; // Fewer, in the outboxes of other sites, may just be on their way.
@@ -15,18 +21,32 @@ const MARKS = {
   down: "M-4-4 4 4M4-4-4 4",
 };
 
-const widthOf = (site) => Math.max(site.nodes.length, 3) * NODE_WIDTH + 24;
-const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+/** Adds to each site its `label`, those of its nodes, and the widths that they need. */
+function measure(sites) {
+  const namesOf = (list) => list.map((each) => each.name);
+  const labels = shortNames(namesOf(sites), SITE_NAME_MAX);
+  return sites.map((site) => {
+    const label = labels.get(site.name);
+    const nodeLabels = shortNames(namesOf(site.nodes), NODE_NAME_MAX);
+    const longest = Math.max(0, ...[...nodeLabels.values()].map((each) => each.length));
+    const nodeWidth = Math.max(longest * LETTER_WIDTH + 8, NODE_WIDTH_MIN);
+    const width = Math.max(
+      Math.max(site.nodes.length * nodeWidth, 3 * NODE_WIDTH_MIN) + 24,
+      label.length * HEADING_LETTER_WIDTH + TAG_WIDTH,
+    );
+    return { ...site, label, nodeLabels, nodeWidth, width };
+  });
+}
 
 /** The first site is at the left of a wide map, and at the top of a narrow one. */
 function layOut(sites, room) {
   const count = sites.length;
-  const widest = Math.max(...sites.map(widthOf));
+  const widest = Math.max(...sites.map((each) => each.width));
   const isNarrow = room < 600;
   const angles = sites.map((_, at) => (2 * Math.PI * at) / count + Math.PI * (isNarrow ? 1.5 : 1));
   const across = Math.ceil((count + 1) / 2);
   const [rows, columns] = count > 2 ? [across, across] : isNarrow ? [across, 1] : [1, across];
-  const width = Math.max(Math.min(room, 420 * columns), columns * (widest + 110) - 70);
+  const width = Math.max(Math.min(room, (widest + 240) * columns), columns * (widest + 110) - 70);
   const height =
     rows * (SITE_HEIGHT + (isNarrow ? 90 : 60)) - (isNarrow ? 50 : 10) + (rows === 1 ? 40 : 0);
   function spread(values, length, box) {
@@ -36,45 +56,47 @@ function layOut(sites, room) {
   }
   const xs = spread(angles.map(Math.cos), width, widest);
   const ys = spread(angles.map(Math.sin), height, SITE_HEIGHT);
-  const places = new Map(sites.map((site, at) => [site.name, { x: xs[at], y: ys[at] }]));
+  const boxOf = (site, at) => ({ x: xs[at], y: ys[at], width: site.width, height: SITE_HEIGHT });
+  const places = new Map(sites.map((site, at) => [site.name, boxOf(site, at)]));
   return { width, height, places };
 }
 
-function Node({ node, x }) {
+function Node({ node, label, x }) {
   const state = !node.reachable ? "down" : node.leader ? "leader" : "follower";
   return html`<g class="node ${state}" transform="translate(${x} 55)" role="img" aria-label="${node.name}: ${state}">
     <title>${node.name}: ${state}</title>
     <circle r="12" />
     <path d=${MARKS[state]} />
-    <text y="27" text-anchor="middle" class="faint">${shortened(node.name, 8)}</text>
+    <text y="27" text-anchor="middle" class="faint">${label}</text>
   </g>`;
 }
 
+function tagOf({ isOwn, reachable, path, hops }) {
+  if (isOwn) return "this site";
+  if (reachable) return format.plural(hops, "hop");
+  return path ? "no leader" : "unreachable";
+}
+
 function Site({ site, place }) {
-  const width = widthOf(site);
-  const first = (width - (site.nodes.length - 1) * NODE_WIDTH) / 2;
-  const tag = site.isOwn
-    ? "this site"
-    : site.reachable
-      ? format.plural(site.hops, "hop")
-      : "unreachable";
+  const { width, nodeWidth, nodeLabels, report } = site;
+  const first = (width - (site.nodes.length - 1) * nodeWidth) / 2;
   const leader = site.nodes.find((node) => node.leader && node.reachable);
-  const waiting = (site.outbox_depth ?? 0) + site.waitingElsewhere;
-  const isSlow = site.oldest_waiting?.age_ms > 1000 || site.waitingElsewhere >= BACKLOG_MIN;
+  const waiting = site.waiting + site.waitingElsewhere;
+  const isSlow = site.oldestMs > 1000 || site.waitingElsewhere >= BACKLOG_MIN;
   const isBehind = waiting > 0 && (!site.reachable || isSlow);
-  const { report } = site;
   const load = report && `${format.rate(report.rates.received)} · ${format.brief(report.depth)} queued`;
   const status = leader
-    ? `Led by ${shortened(leader.name, 16)}`
-    : site.reachable
+    ? `Led by ${nodeLabels.get(leader.name)}`
+    : site.isOwn || site.path
       ? "No leader"
       : "Out of reach";
   return html`<g class=${classes("site", site.isOwn && "own", !site.reachable && "lost")}
     transform="translate(${place.x - width / 2} ${place.y - SITE_HEIGHT / 2})">
     <rect width=${width} height=${SITE_HEIGHT} rx="12" />
-    <text x="14" y="26" class="site-name"><title>${site.name}</title>${shortened(site.name, 10)}</text>
-    <text x=${width - 14} y="25" text-anchor="end" class="faint">${tag}</text>
-    ${site.nodes.map((node, at) => html`<${Node} node=${node} x=${first + at * NODE_WIDTH} />`)}
+    <text x="14" y="26" class="site-name"><title>${site.name}</title>${site.label}</text>
+    <text x=${width - 14} y="25" text-anchor="end" class="faint">${tagOf(site)}</text>
+    ${site.nodes.map((node, at) => html`<${Node} node=${node} label=${nodeLabels.get(node.name)}
+      x=${first + at * nodeWidth} />`)}
     <text x=${width / 2} y="105" text-anchor="middle" class=${isBehind ? "waiting" : "faint"}>
       ${isBehind ? `${format.count(waiting)} waiting for it` : status}
     </text>
@@ -82,30 +104,54 @@ function Site({ site, place }) {
   </g>`;
 }
 
-function Link({ link: { ends, state, rate, tripMs }, places }) {
+/** Adds to a link where it runs `from` and `to`, its `label`, and that label's size. */
+function stretch(link, places) {
+  const { ends, state, rate, tripMs } = link;
   const [from, to] = ends.map((name) => places.get(name));
-  const line = { x1: from.x, y1: from.y, x2: to.x, y2: to.y };
   const figures = [rate > 0 && format.rate(rate), tripMs != null && format.span(tripMs)];
   const label = (state === "up" && figures.filter(Boolean).join(" · ")) || state;
-  const width = label.length * 6.6 + 20;
-  return html`<g class="link ${state}" role="img" aria-label="Link ${ends.toSorted().join(" to ")}: ${state}">
+  const name = ends.toSorted().join(" to ");
+  return { ...link, name, from, to, label, width: label.length * 6.6 + 20, height: 24 };
+}
+
+function Line({ link: { state, rate, from, to } }) {
+  const line = { x1: from.x, y1: from.y, x2: to.x, y2: to.y };
+  return html`<g class="link ${state}">
     <line ...${line} />
     ${state === "up" && rate > 0 && html`<line class="flow" ...${line} />`}
-    <g transform="translate(${(from.x + to.x) / 2} ${(from.y + to.y) / 2})">
-      <rect x=${-width / 2} y="-12" width=${width} height="24" rx="12" />
-      <text y="4" text-anchor="middle">${label}</text>
-    </g>
   </g>`;
 }
 
-export function MeshMap({ sites, links }) {
+/** Where there is no room, it is a dot, whose figures show under the pointer. */
+function Label({ link: { name, state, label, width, height }, spot: { x, y, fits } }) {
+  return html`<g class="link ${state}" transform="translate(${x} ${y})" role="img"
+    aria-label="Link ${name}: ${state}">
+    <title>${name}: ${label}</title>
+    ${
+      fits
+        ? html`<rect x=${-width / 2} y=${-height / 2} width=${width} height=${height} rx="12" />
+          <text y="4" text-anchor="middle">${label}</text>`
+        : html`<rect x="-4" y="-4" width="8" height="8" rx="4" />`
+    }
+  </g>`;
+}
+
+export function MeshMap(props) {
   const [holder, room] = useWidth();
+  const sites = measure(props.sites);
   const { width, height, places } = layOut(sites, room);
   const scale = Math.max(Math.min(room / width, 1.1), SCALE_MIN);
+  // Those in trouble choose first.
+  const rank = ({ state, name }) => `${Number(state === "up")} ${name}`;
+  const links = props.links
+    .map((each) => stretch(each, places))
+    .sort((one, other) => rank(one).localeCompare(rank(other)));
+  const spots = placeLabels(links, [...places.values()]);
   return html`<div class="map" ref=${holder} tabindex="0" role="group" aria-label="Map of the mesh">
     <svg viewBox="0 0 ${width} ${height}" width=${Math.floor(width * scale)} height=${height * scale}>
-      ${links.map((each) => html`<${Link} link=${each} places=${places} />`)}
+      ${links.map((each) => html`<${Line} key="line ${each.name}" link=${each} />`)}
       ${sites.map((site) => html`<${Site} site=${site} place=${places.get(site.name)} />`)}
+      ${links.map((each, at) => html`<${Label} key=${each.name} link=${each} spot=${spots[at]} />`)}
     </svg>
   </div>`;
 }

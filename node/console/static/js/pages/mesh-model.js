@@ -1,11 +1,7 @@
 // Joins the API's answers about the mesh into one list of sites, and one of links.
 
+import { session } from "../api.js";
 import { rateOf } from "../samples.js";
-
-const LINK_MEMORY_MS = 3_600_000;
-
-// Nodes tell only of the links that they have, so a far link is known to be cut by its absence.
-const linksSeen = new Map();
 
 const keyOf = (...pair) => pair.sort().join(" ");
 export const sumOf = (list, key) => list.reduce((sum, each) => sum + (each[key] ?? 0), 0);
@@ -21,9 +17,16 @@ function flowsOf(reports) {
   );
 }
 
+/** The operator is told of every tenant's outbox, and the rest of the page is about one tenant. */
+function waitingFor({ outboxes = [] }) {
+  const own = outboxes.find((each) => each.tenant === session.state.login.tenant);
+  const waiting = own?.depth ?? 0;
+  return { waiting, oldestMs: own?.oldest_age_ms, ofOthers: sumOf(outboxes, "depth") - waiting };
+}
+
 /** In the order of their routes, so that sites which are linked tend to be drawn side by side. */
 function sitesOf({ site, mesh, map }, reports, flows) {
-  const own = { name: site.name, isOwn: true, reachable: true, nodes: site.nodes };
+  const own = { name: site.name, isOwn: true, reachable: Boolean(site.leader), nodes: site.nodes };
   const routeOf = (each) => (each.path ?? [each.name]).join(" ");
   const others = mesh.sites
     .map((each) => ({ ...each, nodes: map.nodes.filter((node) => node.site === each.name) }))
@@ -33,6 +36,7 @@ function sitesOf({ site, mesh, map }, reports, flows) {
     const elsewhere = inbound.filter((flow) => flow.from !== own.name);
     return {
       ...each,
+      ...waitingFor(each),
       report: each.reachable ? reports[each.name] : undefined,
       rate: inbound.find((flow) => flow.from === own.name)?.rate,
       waitingElsewhere: sumOf(elsewhere, "depth"),
@@ -41,15 +45,12 @@ function sitesOf({ site, mesh, map }, reports, flows) {
 }
 
 function linksOf({ mesh, map }, sites, flows) {
-  const now = Date.now();
   const byName = new Map(sites.map((each) => [each.name, each]));
   const states = new Map(map.links.map((each) => [keyOf(...each.sites), each.state]));
   const own = mesh.links.filter((each) => each.site).map((each) => keyOf(mesh.site, each.site));
-  for (const key of [...states.keys(), ...own]) linksSeen.set(key, now);
   const links = new Map();
-  for (const [key, seenAt] of linksSeen) {
+  for (const key of new Set([...states.keys(), ...own])) {
     const ends = key.split(" ");
-    if (now - seenAt > LINK_MEMORY_MS) linksSeen.delete(key);
     if (!ends.every((name) => byName.has(name))) continue;
     const tripFrom = (near, far) => byName.get(near).report?.round_trips_ms[far];
     const tripMs = tripFrom(...ends) ?? tripFrom(...ends.toReversed());

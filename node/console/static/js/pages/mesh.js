@@ -19,6 +19,7 @@ function Totals({ overview, sites, at }) {
   const nodes = sites.flatMap((each) => each.nodes);
   const share = (list) => `${list.filter((each) => each.reachable).length} of ${list.length}`;
   const trend = (key) => html`<${Trend} samples=${samples} of=${key} />`;
+  const ofOthers = sumOf(sites, "ofOthers");
   return html`<${Stats} items=${[
     ["Nodes up", share(nodes), `${share(sites)} sites reachable`],
     ["Into queues", format.rate(overview.rates.received), trend("received")],
@@ -28,7 +29,13 @@ function Totals({ overview, sites, at }) {
       format.count(overview.depth),
       `${format.size(overview.bytes)} in ${format.plural(overview.queues, "queue")}`,
     ],
-    ["In outboxes", format.count(sumOf(sites, "outbox_depth")), "Waiting here for other sites"],
+    [
+      "In outboxes",
+      format.count(sumOf(sites, "waiting")),
+      ofOthers
+        ? `Other tenants have ${format.count(ofOthers)} more`
+        : "Waiting here for other sites",
+    ],
   ]} />`;
 }
 
@@ -57,14 +64,15 @@ const NODE_COLUMNS = [
   ["Address", (node) => html`<code>${node.address}</code>`],
 ];
 
+function Route({ site: { reachable, path, problem } }) {
+  if (reachable) return `→ ${path.join(" → ")}`;
+  return html`<${Badge} tone="bad">${path ? "No leader" : "Unreachable"}<//>
+    <p class="hint">${problem}</p>`;
+}
+
 const SITE_COLUMNS = [
   ["Site", (site) => site.name, "unbroken"],
-  [
-    "Route",
-    (site) =>
-      (site.path && `→ ${site.path.join(" → ")}`) ??
-      html`<${Badge} tone="bad">Unreachable<//><p class="hint">${site.problem}</p>`,
-  ],
+  ["Route", (site) => html`<${Route} site=${site} />`],
   ["Into queues", (site) => format.rate(site.report?.rates.received), "number"],
   ["Acknowledged", (site) => format.rate(site.report?.rates.acknowledged), "number"],
   ["Queued", (site) => format.count(site.report?.depth), "number"],
@@ -73,12 +81,12 @@ const SITE_COLUMNS = [
   [
     "Waiting here",
     (site) =>
-      site.outbox_depth
-        ? html`<a href=${queueLink(`#OUTBOX/${site.name}`)}>${format.count(site.outbox_depth)}</a>`
+      site.waiting
+        ? html`<a href=${queueLink(`#OUTBOX/${site.name}`)}>${format.count(site.waiting)}</a>`
         : "0",
     "number",
   ],
-  ["Oldest", (site) => format.span(site.oldest_waiting?.age_ms), "number"],
+  ["Oldest", (site) => format.span(site.oldestMs), "number"],
   ["Missed", (site) => format.count(site.missed), "number"],
 ];
 
