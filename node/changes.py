@@ -32,6 +32,9 @@ class ChangeRequest:
         self.deadline_ms: int | None = None  # Of the last command. Version 1 has no deadlines.
         self.is_audited = False
         self.is_answered = False
+        # The caller's conditions. They hold for the first change, which would itself undo them.
+        self.precondition: commands.Precondition | None = None
+        self.discard_max: int | None = None
         self._core = core
         self.audit = audit
         self.source: Source = "", audit.tenant if audit else ""  # Apart from any tenant's clients.
@@ -48,11 +51,29 @@ class ChangeRequest:
         self._core.batcher.submit(commands.Barrier(), answered, source=self.source)
 
     def commit(self, command: commands.Command, done: Done) -> None:
-        core, sent_at = self._core, self._core.clock.now
+        core = self._core
         if not core.batcher.is_open:  # It knows neither the site's version nor its time.
             done(NO_QUORUM)
-            return
+        elif core.state.version > 1 or (self.precondition, self.discard_max) == (None, None):
+            self._submit(command, done)
+        else:
+            self.catch_up(lambda _: self._check_and_submit(command, done))
+
+    def _check_and_submit(self, command: commands.Command, done: Done) -> None:
+        """Version 1 stores no guard, so the node checks the conditions as late as it can."""
+        if problem := lateness.unmet_condition(self._core.state, self._guard(), command):
+            done(problem)
+        elif self.is_answered:  # The caller has given up, and the change has no deadline.
+            done(lateness.DEADLINE_PASSED)
+        else:
+            self._submit(command, done)
+
+    def _guard(self) -> commands.Guard:
         guard = self._viewpoint.guard(None if self.is_audited else self.audit)
+        return replace(guard, precondition=self.precondition, discard_max=self.discard_max)
+
+    def _submit(self, command: commands.Command, done: Done) -> None:
+        core, sent_at, guard = self._core, self._core.clock.now, self._guard()
         is_guarded = core.state.version > 1
 
         def answered(result: Result) -> None:
@@ -61,8 +82,10 @@ class ChangeRequest:
             if is_late and self._viewpoint.may_repeat():
                 self.commit(command, done)
                 return
-            if guard.audit is not None and is_change(command, result):
-                self._note_change(guard.audit, is_recorded=is_guarded)
+            if is_change(command, result):
+                self.precondition = self.discard_max = None
+                if guard.audit is not None:
+                    self._note_change(guard.audit, is_recorded=is_guarded)
             done(result)
 
         try:

@@ -3,8 +3,9 @@
 from aiohttp import web
 
 from meshmq.errors import Problem
-from node.admin import documents, openapi
+from node.admin import conditions, documents, openapi
 from node.admin.calls import Call, Download, Route
+from node.broker.preconditions import entity_tag
 from node.core import Core
 from node.security import permissions
 from node.web import (
@@ -38,23 +39,37 @@ def install(app: web.Application, routes: list[Route], core: Core) -> None:
         )
         path = f"/api/v1/{'/'.join(levels)}"
         if each.method == "GET":
-            app.add_routes([route("GET", path, _handler(each))])
+            app.add_routes([route("GET", path, _handler(each, core))])
         else:
             known = ("tenant", *(parameter.name for parameter in each.parameters))
-            add_strict_route(app, each.method, path, _handler(each), known)
+            add_strict_route(app, each.method, path, _handler(each, core), known)
 
 
-def _handler(served: Route) -> Handler:
+def _handler(served: Route, core: Core) -> Handler:
     async def handle(request: web.Request) -> web.StreamResponse:
         names = served.names_in(request.rel_url.raw_path.split("/", 3)[3])
         if names is None:
             raise web.HTTPNotFound
         body = await read_body(request, documents.BYTES_MAX, documents.too_large)
         call = Call(request.method, login_of(request), names, request.query, body)
-        answer = await served.answer(call)
+        subject = conditions.subject_of(served.path, call.tenant, names)
+        is_read = served.method == "GET"
+        wanted = None if is_read else conditions.precondition(subject, _joined(request))
+        answer = await served.serve(call, wanted)
         if isinstance(answer, Download):
             return await answer.send(request)
         request[OUTCOME] = permissions.outcome_of(answer)
-        return json_response(answer)
+        response = json_response(answer)
+        # Nothing has been awaited since the answer was made, so both are of the same state.
+        if subject is not None and served.method != "DELETE":
+            response.etag = entity_tag(core.state, subject)
+            response.headers["Cache-Control"] = "no-store"  # The tag leaves out the figures.
+        return response
 
     return handle
+
+
+def _joined(request: web.Request) -> dict[str, str]:
+    """A list may be spread over several lines of one header."""
+    names = (name for name in ("If-Match", "If-None-Match") if name in request.headers)
+    return {name: ",".join(request.headers.getall(name)) for name in names}

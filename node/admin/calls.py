@@ -8,6 +8,7 @@ document:
     Route("GET", "links", links, "List the links", parameters=paging.PARAMETERS)
 
 A list answers with `Page.of(call.query).cut("links", names, describe)`: see paging.py.
+A route that lists `DISCARD_LIMIT` has it checked with its change. For ETags, see conditions.py.
 """
 
 import asyncio
@@ -20,8 +21,9 @@ import structlog
 from meshmq import wire
 from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
 from node.admin import documents
-from node.admin.parameters import Parameter
+from node.admin.parameters import DISCARD_LIMIT, Parameter
 from node.admin.service import Document
+from node.broker.commands import Precondition
 from node.gateway import Login
 from node.security import permissions
 from node.security.access import Access
@@ -56,6 +58,14 @@ class Route(NamedTuple):
     body: object = None  # The type of the JSON that it takes, as msgspec understands types.
     parameters: tuple[Parameter, ...] = ()  # Of the query, apart from `tenant`.
     returns: object = Document  # Likewise, the type of the answer; or `bytes`, for a download.
+
+    async def serve(self, call: Call, wanted: Precondition | None = None) -> Document | Download:
+        """Answer, with the caller's conditions on whatever change that makes."""
+        if (request := permissions.REQUEST.get()) is not None:
+            request.precondition = wanted
+            if DISCARD_LIMIT in self.parameters:
+                request.discard_max = DISCARD_LIMIT.number(call.query)
+        return await self.answer(call)
 
     def names_in(self, raw_path: str) -> list[str] | None:
         """Bytes that are not UTF-8 are left for the checks on names to find."""
@@ -106,9 +116,7 @@ class Tunnel:
         for route in self._routes:
             if route.method == frame.method and (names := route.names_in(path)) is not None:
                 parameters = dict(parse_qsl(query, keep_blank_values=True))
-                answer = await route.answer(
-                    Call(frame.method, login, names, parameters, frame.body)
-                )
+                answer = await route.serve(Call(frame.method, login, names, parameters, frame.body))
                 if not isinstance(answer, Download):
                     return answer
         message = f"There is nothing to {quoted(frame.method)} at {quoted(path)}."

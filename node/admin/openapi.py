@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from meshmq.version import __version__
-from node.admin import documents, shapes
+from node.admin import conditions, documents, shapes
 from node.admin.calls import Call, Route
 from node.admin.parameters import Parameter
 from node.admin.service import Document
@@ -16,6 +16,11 @@ _TENANT = Parameter("tenant", "The tenant to act in, if it is not the login's.")
 _TYPES = {str: "string", int: "integer", bool: "boolean"}
 _SCHEMAS = "#/components/schemas/"
 _WITH_UNITS = {"_bytes": 'A size, such as "400MB".', "_ms": 'A duration, such as "30s".'}
+_PRECONDITIONS = {
+    "If-Match": "Make the change only if the object still has this ETag or, with *, if it exists.",
+    "If-None-Match": "With *, make the change only if the object does not exist.",
+}
+_ETAG = {"description": "It changes with the settings alone.", "schema": {"type": "string"}}
 _DESCRIPTION = (
     "Every node serves every route. In a name, write '/' as %2F and '#' as %23. A body may have "
     f"{documents.BYTES_MAX // 2**20} MiB and {documents.LEVELS_MAX} levels. Keys that only an "
@@ -80,7 +85,7 @@ def _operation(route: Route, path: str, names: list[str], schemas: dict[Any, Any
         others = parameter.choices if (parameter.name, route.method) == ("format", "GET") else ()
         content |= {f"application/{each}": {} for each in others if each != "json"}
     error = {"application/json": {"schema": schemas[shapes.Error]}}
-    operation = {
+    operation: Document = {
         "operationId": "_".join([route.method.lower(), *re.findall(r"\w+", path)]),
         "summary": route.summary,
         "tags": [route.path.partition("/")[0]],
@@ -99,7 +104,22 @@ def _operation(route: Route, path: str, names: list[str], schemas: dict[Any, Any
         operation["requestBody"] = {
             "content": {"application/json": {"schema": schemas[route.body]}}
         }
+    if conditions.is_tagged(route.path):
+        _add_entity_tags(operation, route.method, error)
     return operation
+
+
+def _add_entity_tags(operation: Document, method: str, error: Document) -> None:
+    if method != "DELETE":
+        operation["responses"]["200"]["headers"] = {"ETag": _ETAG}
+    if method != "GET":
+        schema = {"type": "string", "pattern": r'^(\*|"[!#-~]*"(, "[!#-~]*")*)$'}
+        operation["parameters"] += (
+            {"name": name, "in": "header", "description": summary, "schema": schema}
+            for name, summary in _PRECONDITIONS.items()
+        )
+        failed = {"description": "A precondition failed. Nothing was changed.", "content": error}
+        operation["responses"]["412"] = failed
 
 
 def _parameter(parameter: Parameter) -> Document:

@@ -44,3 +44,4 @@ class Parameter(NamedTuple):
 
 DRY_RUN = Parameter("dry_run", "Only say what would change.", bool)
 DISCARD = Parameter("discard", "The most messages that may be destroyed. By default, none.", int)
+DISCARD_LIMIT = DISCARD._replace(summary="Refuse it if it would destroy more messages than this.")

@@ -13,7 +13,7 @@ from node.admin import documents, paging, shapes
 from node.admin.calls import Call, Route
 from node.admin.messages import MessageManagement
 from node.admin.paging import Page
-from node.admin.parameters import Parameter
+from node.admin.parameters import DISCARD_LIMIT, Parameter
 from node.admin.queues import QueueManagement
 from node.admin.replays import ReplayManagement
 from node.admin.service import Document, Management
@@ -30,6 +30,7 @@ _STATE = Parameter("state", "Only messages in this state.", choices=tuple(STAGES
 _SELECTOR = Parameter("selector", "Only messages that match this selector.")
 _BODY_BYTES = Parameter("body_bytes", "Cut each body to this size.", int)
 _BROWSING = paging.LIMIT, _CURSOR, _STATE, _SELECTOR, _BODY_BYTES
+_LOSSY = (DISCARD_LIMIT,)
 
 
 class ReplayOptions(Struct):
@@ -122,12 +123,14 @@ def _shared_routes(
     return [
         Route("GET", family.path, page, f"List the {noun}s", None, paging.SEARCHING, listed),
         Route("GET", one, partial(named, queues.queue), f"Show a {noun}", returns=shown),
-        Route("PUT", one, put, f"Make a {noun}, or replace its settings", body, (), shown),
-        Route("PATCH", one, put, f"Change some settings of a {noun}", body, (), shown),
-        Route("DELETE", one, delete, f"Delete a {noun}", returns=shapes.Deleted),
+        Route("PUT", one, put, f"Make a {noun}, or replace its settings", body, _LOSSY, shown),
+        Route("PATCH", one, put, f"Change some settings of a {noun}", body, _LOSSY, shown),
+        Route("DELETE", one, delete, f"Delete a {noun}", None, _LOSSY, shapes.Deleted),
         Route("GET", held, browse, "Browse messages", None, _BROWSING, shapes.Messages),
-        Route("DELETE", held, purge, f"Purge a {noun}", returns=shapes.Deleted),
-        Route("POST", f"{one}/replay", replay, "Start a replay", ReplayOptions, (), shapes.Deleted),
+        Route("DELETE", held, purge, f"Purge a {noun}", None, _LOSSY, shapes.Deleted),
+        Route(
+            "POST", f"{one}/replay", replay, "Start a replay", ReplayOptions, _LOSSY, shapes.Deleted
+        ),
         Route("DELETE", f"{one}/replay", cancel, "Cancel a replay", returns=shown),
     ]
 
@@ -191,10 +194,10 @@ def _log_routes(replays: ReplayManagement) -> list[Route]:
     log, shown = "replay-log", shapes.ReplayLog
     return [
         Route("GET", log, lambda call: replays.log(call.tenant), "Show the log", returns=shown),
-        Route("PUT", log, put, "Make or replace the replay log", ReplayLogSettings, (), shown),
-        Route("DELETE", log, delete, "Delete the replay log", returns=shapes.Deleted),
+        Route("PUT", log, put, "Make or replace the replay log", ReplayLogSettings, _LOSSY, shown),
+        Route("DELETE", log, delete, "Delete the replay log", None, _LOSSY, shapes.Deleted),
         Route("GET", f"{log}/messages", browse, "Browse the log", None, _BROWSING, shapes.Messages),
-        Route("POST", f"{log}/trim", trim, "Trim the replay log", Trim, (), shapes.Deleted),
+        Route("POST", f"{log}/trim", trim, "Trim the replay log", Trim, _LOSSY, shapes.Deleted),
     ]
 
 

@@ -26,6 +26,8 @@ def put_tenant(state: State, command: PutTenant) -> Problem | None:
             new = structs.replace(tenant.settings, **given)
         if new.mqtt_session_max_bytes != tenant.settings.mqtt_session_max_bytes:
             _set_session_quota(tenant, new.mqtt_session_max_bytes)
+        if new != tenant.settings:
+            state.note_changed(tenant.name, "tenant", "")
         tenant.settings = new
         state.users_version += 1
     elif command.only is not None:
@@ -89,6 +91,8 @@ def define(
         return problem
     if name not in tenant.queues:
         state.note_created(tenant.name, "queue", name)
+    elif new != queue.settings:
+        state.note_changed(tenant.name, "queue", name)
     tenant.queues[name] = queue
     tenant.last_queue_id = max(tenant.last_queue_id, queue.id)
     if new.ack_timeout_ms != queue.settings.ack_timeout_ms:
@@ -105,6 +109,8 @@ def add_subscriptions(state: State, queue: Queue, subscriptions: list[str]) -> P
     added = lacking(list(dict.fromkeys(subscriptions)), old)
     if problem := _excess(tenant, added):
         return problem
+    if added:
+        state.note_changed(tenant.name, "queue", queue.name)
     queue.settings = structs.replace(queue.settings, subscriptions=(*old, *added))
     for subscription in added:
         tenant.subscribe(("", queue.name), subscription)

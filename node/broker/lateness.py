@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from meshmq.envelope import topic_of
 from meshmq.errors import Problem
-from node.broker import commands, problems
+from node.broker import commands, losses, preconditions, problems
 from node.broker.backlog import ORDINAL_BITS
 from node.broker.commands import Command, Guard
 from node.broker.lease import Lease, LeaseClaim
@@ -50,7 +50,16 @@ def refusal(state: State, guard: Guard, command: Command, term: int) -> Problem 
         return OTHER_TERM
     if is_past_deadline(state, guard):
         return DEADLINE_PASSED
-    return OBJECT_REPLACED if names_replaced_object(state, guard, command) else None
+    if names_replaced_object(state, guard, command):
+        return OBJECT_REPLACED
+    return unmet_condition(state, guard, command)
+
+
+def unmet_condition(state: State, guard: Guard, command: Command) -> Problem | None:
+    """Of those that the caller set, so that the change meets what the caller had seen."""
+    if guard.precondition and (problem := preconditions.refusal(state, guard.precondition)):
+        return problem
+    return None if guard.discard_max is None else losses.refusal(state, command, guard.discard_max)
 
 
 def is_of_other_term(guard: Guard, term: int) -> bool:

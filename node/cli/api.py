@@ -16,7 +16,14 @@ from urllib.parse import quote, urlencode
 
 from meshmq import tls
 from meshmq.addresses import Address, why_unusable
-from meshmq.errors import ConnectionFailed, MeshMQError, Problem, error_for, outcome_unknown
+from meshmq.errors import (
+    ConnectionFailed,
+    MeshMQError,
+    Problem,
+    Refused,
+    error_for,
+    outcome_unknown,
+)
 from node.cli import target
 from node.definitions.places import Misplaced
 
@@ -27,6 +34,14 @@ _ANSWER_S_MAX = 30.0
 _DOCUMENT_BYTES_MAX = 256 * 2**20
 _CODES_FOR_ANOTHER_NODE = ("connection-failed", "no-quorum", "overloaded")  # Nothing was changed.
 PASSING_CODES = (*_CODES_FOR_ANOTHER_NODE, "outcome-unknown")  # A failover may cause any of these.
+
+
+class WouldLose(Refused):
+    """The change would destroy more messages than the request agreed to."""
+
+    def __init__(self, problem: Problem, count: int) -> None:
+        super().__init__(problem)
+        self.count = count
 
 
 def path_of(collection: str, name: str) -> str:
@@ -44,6 +59,7 @@ class Api:
         self._scheme, self._url = target.http_url(url)
         self._timeout = timeout
         self._addresses = list(self._url.addresses)
+        self._conditions: dict[str, dict[str, str]] = {}  # By path: headers for the next PUT.
 
     def get(self, path: str) -> Document:
         return self.request("GET", path)
@@ -55,22 +71,34 @@ class Api:
         except MeshMQError as error:
             if error.code != missing:
                 raise
+            self._conditions[path] = {"If-None-Match": "*"}
             return None
 
     def request(self, method: str, path: str, document: Document | None = None) -> Document:
-        with self.open(method, path, document) as response:
-            return self._document_of(response, method)
+        """A PUT of what this client has read, or found missing, undoes nobody else's change."""
+        place = path.partition("?")[0]
+        headers = self._conditions.get(place) if method == "PUT" else None
+        with self.open(method, path, document, headers) as response:
+            answer, tag = self._document_of(response, method), response.getheader("ETag")
+        if not answer.get("dry_run"):
+            # A proxy that compresses answers may have marked the tag as weak.
+            self._conditions[place] = {"If-Match": tag.removeprefix("W/")} if tag else {}
+        return answer
 
     @contextlib.contextmanager
     def open(
-        self, method: str, path: str, document: Document | None = None
+        self,
+        method: str,
+        path: str,
+        document: Document | None = None,
+        headers: dict[str, str] | None = None,
     ) -> Iterator[HTTPResponse]:
         """Yield a successful response, unread, for an answer too large to hold in memory."""
         failures: list[MeshMQError] = []
         for _ in self._addresses:
             with contextlib.closing(self._connection()) as connection:
                 try:
-                    response = self._exchange(connection, method, path, document)
+                    response = self._exchange(connection, method, path, document, headers or {})
                 except MeshMQError as error:
                     if error.code not in _CODES_FOR_ANOTHER_NODE:
                         raise
@@ -93,14 +121,19 @@ class Api:
         return HTTPSConnection(*self._address, timeout=_DIAL_S_MAX, context=context)
 
     def _exchange(
-        self, connection: HTTPConnection, method: str, path: str, document: Document | None
+        self,
+        connection: HTTPConnection,
+        method: str,
+        path: str,
+        document: Document | None,
+        headers: dict[str, str],
     ) -> HTTPResponse:
         url = self._url
         if url.tenant:
             path += ("&" if "?" in path else "?") + urlencode(
                 {"tenant": url.tenant}, errors="replace"
             )
-        headers = {"Content-Type": "application/json"}
+        headers = headers | {"Content-Type": "application/json"}
         if url.user:
             login = f"{url.user}:{url.password}".encode(errors="replace")
             headers["Authorization"] = f"Basic {b64encode(login).decode()}"
@@ -136,6 +169,10 @@ class Api:
             return self._stranger(status)
         if code == "login-failed":
             remedy = "Set MESHMQ_ADMIN_PASSWORD, or pass --url http://admin:PASSWORD@HOST:PORT."
+        if code == "precondition-failed":
+            remedy = "Someone else was quicker. Look at it, and run the command again."
+        if isinstance(count := document.get("messages"), int):
+            return WouldLose(Problem(code, str(message), str(remedy)), count)
         if isinstance(key := document.get("key"), list):
             return error_for(Misplaced(code, str(message), str(remedy), tuple(map(str, key))))
         return error_for(Problem(code, str(message), str(remedy)))

@@ -5,6 +5,8 @@ import os
 import click
 
 from meshmq.errors import MeshMQError, Problem
+from node.cli import output
+from node.cli.api import Api, Document, WouldLose
 from node.terminal import printable
 
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
@@ -17,6 +19,30 @@ def confirm(stake: str, question: str) -> None:
         raise MeshMQError(Problem("not-confirmed", message, "Pass --yes to go ahead."))
     if not click.confirm(printable(f"{stake}. {question}"), err=True):
         raise MeshMQError(Problem("not-confirmed", "Nothing was deleted."))
+
+
+def destroy(
+    api: Api, method: str, path: str, agreed: int | None, document: Document | None = None
+) -> Document:
+    """Send a change that may destroy `agreed` messages, or with None any. Ask again about more."""
+    while True:
+        query = "" if agreed is None else f"?discard={agreed}"
+        try:
+            return api.request(method, path + query, document)
+        except WouldLose as refusal:
+            stake = f"This would now destroy {output.counted(refusal.count, 'message')}"
+            confirm(stake, "To allow for all that arrive, pass --yes. Go ahead with these?")
+            agreed = refusal.count
+
+
+def name_dependents(api: Api, path: str) -> bool:
+    """Say what a deletion would affect, and return whether there is anything."""
+    groups = api.get(f"{path}/dependents")["dependents"]
+    if any(each["blocks"] for each in groups):
+        return False  # The refusal will name them.
+    for each in groups:
+        output.note(each["message"])
+    return bool(groups)
 
 
 def without_discard(error: MeshMQError) -> MeshMQError:

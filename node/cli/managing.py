@@ -7,7 +7,7 @@ import click
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, quoted
 from node.cli import asking, output, queue_tables, target
-from node.cli.api import Api, Document, path_of
+from node.cli.api import Api, Document, WouldLose, path_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +36,15 @@ ENDPOINT = Kind("endpoint", "topic endpoint", "topic-endpoints")
 def create(kind: Kind, name: str, settings: Document, api: Api, as_json: bool) -> None:
     path = kind.path(name)
     if (existing := api.find(path, "queue-not-found")) is None:
-        document = api.request("PUT", path, settings)
-        output.say_change(document, f"Created {kind.label(name)}.", as_json)
-        return
+        try:
+            document = api.request("PUT", path, settings)
+        except MeshMQError as error:
+            if error.code != "precondition-failed":
+                raise
+            existing = api.get(path)  # Several scripts may declare one queue at once.
+        else:
+            output.say_change(document, f"Created {kind.label(name)}.", as_json)
+            return
     different = [
         key
         for key, value in settings.items()
@@ -55,23 +61,15 @@ def create(kind: Kind, name: str, settings: Document, api: Api, as_json: bool) -
 def update(kind: Kind, name: str, settings: Document, api: Api, yes: bool, as_json: bool) -> None:
     if not settings:
         raise click.UsageError("Give a setting to change, such as --max-bytes.")
-    if not yes and settings.keys() & {"overflow", "max_messages", "max_bytes"}:
-        _confirm_overflow(kind.title(name), api.get(kind.path(name)) | settings)
-    document = api.request("PATCH", kind.path(name), settings)
+    may_drop = not yes and settings.keys() & {"overflow", "max_messages", "max_bytes"}
+    try:
+        document = api.request("PATCH", kind.path(name) + "?discard=0" * bool(may_drop), settings)
+    except WouldLose as refusal:
+        depth = api.get(kind.path(name))["depth"]
+        stake = f"would drop the oldest {refusal.count:,} of its {output.counted(depth, 'message')}"
+        asking.confirm(f"{kind.title(name)} {stake}", "Go ahead?")
+        document = asking.destroy(api, "PATCH", kind.path(name), refusal.count, settings)
     output.say_change(document, f"Updated {kind.label(name)}.", as_json)
-
-
-def _confirm_overflow(title: str, queue: Document) -> None:
-    losses = [
-        f"the oldest {queue[fact] - queue[limit]:,} of its {queue[fact]:,} {noun}"
-        for fact, limit, noun in (
-            ("depth", "max_messages", "messages"),
-            ("bytes", "max_bytes", "bytes"),
-        )
-        if queue[limit] is not None and queue[fact] > queue[limit]
-    ]
-    if losses and queue["overflow"] == "drop-oldest":
-        asking.confirm(f"{title} would drop at least {' and '.join(losses)}", "Go ahead?")
 
 
 @click.command("list", epilog=output.examples("meshmq queue list", "meshmq endpoint list --json"))
@@ -148,9 +146,8 @@ def _change_pauses(kind: Kind, name: str, changes: Document, api: Api, as_json: 
 def purge(kind: Kind, name: str, yes: bool, url: str, as_json: bool) -> None:
     """Delete all its messages, after asking."""
     api, path = Api(url), kind.path(name)
-    if not yes:
-        asking.confirm(_holding(kind, name, api), "Empty it for good?")
-    document = api.request("DELETE", f"{path}/messages")
+    agreed = None if yes else _agreed_depth(kind, name, api, "Empty it for good?")
+    document = asking.destroy(api, "DELETE", f"{path}/messages", agreed)
     messages = output.counted(document["deleted_messages"], "message")
     output.say_change(document, f"Deleted {messages} from {kind.label(name)}.", as_json)
 
@@ -166,9 +163,9 @@ def purge(kind: Kind, name: str, yes: bool, url: str, as_json: bool) -> None:
 def delete(kind: Kind, name: str, yes: bool, url: str, as_json: bool) -> None:
     """Delete it and its messages, after asking."""
     api, path = Api(url), kind.path(name)
-    if not yes:
-        asking.confirm(_holding(kind, name, api), "Delete it for good?")
-    document = api.request("DELETE", path)
+    asking.name_dependents(api, path)
+    agreed = None if yes else _agreed_depth(kind, name, api, "Delete it for good?")
+    document = asking.destroy(api, "DELETE", path, agreed)
     messages = output.counted(document["deleted_messages"], "message")
     output.say_change(document, f"Deleted {kind.label(name)} and {messages}.", as_json)
 
@@ -176,6 +173,7 @@ def delete(kind: Kind, name: str, yes: bool, url: str, as_json: bool) -> None:
 COMMANDS = list_all, show, pause, resume, purge, delete
 
 
-def _holding(kind: Kind, name: str, api: Api) -> str:
-    depth = api.get(kind.path(name))["depth"]
-    return f"{kind.title(name)} holds {output.counted(depth, 'message')}"
+def _agreed_depth(kind: Kind, name: str, api: Api, question: str) -> int:
+    depth: int = api.get(kind.path(name))["depth"]
+    asking.confirm(f"{kind.title(name)} holds {output.counted(depth, 'message')}", question)
+    return depth

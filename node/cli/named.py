@@ -1,6 +1,7 @@
 """What the commands for users, profiles, tenants and clients share."""
 
 import json
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import urlencode
@@ -8,7 +9,7 @@ from urllib.parse import urlencode
 import click
 
 from meshmq.errors import MeshMQError, Problem, quoted
-from node.cli import output, target
+from node.cli import asking, output, target
 from node.cli.api import Api, Document, path_of
 
 _PAGE_MAX = 1000
@@ -69,8 +70,14 @@ class Family(NamedTuple):
 
     def deletion(self) -> click.Command:
         @click.argument("name")
-        def delete(name: str, url: str, as_json: bool) -> None:
-            document = Api(url).request("DELETE", self.path(name))
+        @asking.yes_option
+        def delete(name: str, yes: bool, url: str, as_json: bool) -> None:
+            api, path = Api(url), self.path(name)
+            # Anything else that is in use is refused. No message is lost, so a script goes on.
+            is_needed = self.noun == "user" and asking.name_dependents(api, path)
+            if is_needed and not yes and os.isatty(0):
+                asking.confirm(f"Those depend on the {self.label(name)}", "Delete it for good?")
+            document = api.request("DELETE", path)
             output.say_change(document, f"Deleted {self.label(name)}.", as_json)
 
         return self._command("delete", f"Delete a {self.noun}.", delete, self.example)

@@ -16,7 +16,7 @@ from node.cli.named import Family
 from node.cli.rule_options import settings, with_options
 
 _RULE = Family("rule", "partners", ("name", "state", "node", "depth", "receiver", "description"))
-_RECEIVER = Family("receiver", "erp", ("name", "url", "used_by", "description"))
+_RECEIVER = Family("receiver", "erp", ("name", "state", "depth", "url", "used_by", "description"))
 _TEMPLATE = Family("topic-template", "by-country", ("name", "used_by", "description"))
 _EVENT = Family("event", "order-created", ("name", "topic", "description"))
 
@@ -27,6 +27,7 @@ _OUTCOMES = {
     "dropped": "It would go no further.",
     "needs-record": "To go on, give the lookup's answer with --record.",
     "dead-lettered": "It would be dead-lettered, as {reason}: {message}",
+    "not-authorized": "The rule would not run. {message}",
 }
 
 
@@ -95,11 +96,12 @@ def bind(name: str | None, url: str, as_json: bool, **flags: Any) -> None:
 @output.json_option
 def delete(name: str, yes: bool, url: str, as_json: bool) -> None:
     """Delete a rule. If messages wait in its own queue, it asks first."""
-    api, path = Api(url), _RULE.path(name)
+    api, path, agreed = Api(url), _RULE.path(name), None if yes else 0
     if not yes and (found := api.get(path))["depth"] and not found["queue"]:
+        agreed = found["depth"]
         stake = f"The {_RULE.label(name)} holds {output.counted(found['depth'], 'message')}"
         asking.confirm(stake, "Delete it for good?")
-    document = api.request("DELETE", path)
+    document = asking.destroy(api, "DELETE", path, agreed)
     messages = output.counted(document["deleted_messages"], "message")
     output.say_change(document, f"Deleted {_RULE.label(name)} and {messages}.", as_json)
 

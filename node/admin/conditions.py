@@ -1,0 +1,66 @@
+"""What a request may make its change depend on: an object's entity tag, and a count of messages.
+
+The state machine checks both in the step that makes the change. To give an object an ETag, add its
+path to `_SUBJECTS`, and call `State.note_changed` where its settings are stored.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from meshmq.errors import invalid
+from meshmq.topics import ENDPOINT_PREFIX
+from node.broker.commands import Precondition
+from node.broker.preconditions import ANY
+from node.broker.rules.parts import SHAPES
+from node.broker.state import ObjectName
+
+
+def _in_tenant(kind: str, tenant: str, name: str) -> ObjectName:
+    return tenant, kind, name
+
+
+# By a route's path: the object that it stands for, given the request's tenant and name.
+_SUBJECTS: dict[str, Callable[[str, str], ObjectName]] = {
+    **{f"{kind}s/*": partial(_in_tenant, kind) for kind in ("queue", "user", "profile", *SHAPES)},
+    "topic-endpoints/*": lambda tenant, name: (tenant, "queue", ENDPOINT_PREFIX + name),
+    "replay-log": partial(_in_tenant, "replay-log"),
+    "tenants/*": lambda _, name: (name, "tenant", ""),
+    "links/*": lambda _, name: ("", "link", name),
+    "mesh/policy": lambda *_: ("", "policy", ""),
+}
+_TAG = re.compile(r'(W/)?"([!#-~]*)"')
+_TAGS_MAX = 20
+
+
+def is_tagged(path: str) -> bool:
+    return path in _SUBJECTS
+
+
+def subject_of(path: str, tenant: str, names: list[str]) -> ObjectName | None:
+    return _SUBJECTS[path](tenant, "".join(names)) if is_tagged(path) else None
+
+
+def precondition(subject: ObjectName | None, headers: Mapping[str, str]) -> Precondition | None:
+    """Of a request that changes something. Raises InvalidInput."""
+    # As RFC 9110 says, a weak tag never satisfies If-Match, and always counts for If-None-Match.
+    wanted = _tags(headers, "If-Match", takes_weak=False)
+    unwanted = _tags(headers, "If-None-Match", takes_weak=True)
+    if wanted is None and unwanted is None:
+        return None
+    if subject is None:  # To ignore the header would make a change that its sender had limited.
+        message = "This route has no ETag to make a change depend on. Nothing was changed."
+        raise invalid("header", message, "Leave out If-Match and If-None-Match.")
+    return Precondition(subject, wanted, unwanted)
+
+
+def _tags(headers: Mapping[str, str], name: str, *, takes_weak: bool) -> tuple[str, ...] | None:
+    if (text := headers.get(name)) is None:
+        return None
+    if text.strip() == ANY:
+        return (ANY,)
+    found = _TAG.findall(text)
+    if not 0 < len(found) <= _TAGS_MAX or _TAG.sub("", text).strip(", \t"):
+        message = f"{name} must be *, or up to {_TAGS_MAX} entity tags. Nothing was changed."
+        raise invalid("header", message, "Send the ETag as it came, with its double quotes.")
+    return tuple(tag for weak, tag in found if (takes_weak or not weak) and tag != ANY)

@@ -1,0 +1,83 @@
+"""How many messages a management command would destroy, counted before it is applied."""
+
+from meshmq.errors import Problem
+from meshmq.topics import RULE_PREFIX
+from node.broker import commands, removing
+from node.broker.backlog import Backlog
+from node.broker.commands import Command
+from node.broker.queue import Queue
+from node.broker.ranges import NO_END
+from node.broker.replay import ReplayLog
+from node.broker.rules.commands import DeletePart
+from node.broker.settings import QueueSettings, ReplayLogSettings
+from node.broker.state import State
+
+
+def refusal(state: State, command: Command, discard_max: int) -> Problem | None:
+    count = count_of(state, command)
+    return removing.would_lose("This", count, discard_max) if count > discard_max else None
+
+
+def count_of(state: State, command: Command) -> int:
+    match command:
+        case commands.DeleteTenant() if command.name in state.tenants:
+            return sum(removing.messages_of(state, state.tenants[command.name]).values())
+        case commands.PutReplayLog() if log := _log_of(state, command.tenant):
+            return _trimmed(log, command.settings, state.now_ms)
+        case commands.TrimReplayLog() if log := _log_of(state, command.tenant):
+            before_ms = NO_END if command.before_ms is None else command.before_ms
+            return log.first_from(before_ms) - log.backlog.lowest
+        case commands.PutQueue() if queue := state.find_queue(command.tenant, command.name):
+            return _dropped(queue, settings_after(queue, command))
+        case commands.DeleteQueue():
+            return _depth(state, command.tenant, command.name)
+        case commands.Purge():
+            return _depth(state, command.tenant, command.queue)
+        case commands.StartReplay() if not command.plan.keep_existing:
+            return _depth(state, command.tenant, command.queue)
+        case DeletePart(kind="rule"):
+            return _depth(state, command.tenant, RULE_PREFIX + command.name)
+    return 0
+
+
+def settings_after(queue: Queue, change: commands.PutQueue) -> QueueSettings:
+    return change.changes.applied_to(QueueSettings() if change.replace else queue.settings)
+
+
+def _log_of(state: State, tenant: str) -> ReplayLog | None:
+    return state.tenants[tenant].replay_log if tenant in state.tenants else None
+
+
+def _depth(state: State, tenant: str, name: str) -> int:
+    queue = state.find_queue(tenant, name)
+    return queue.backlog.count if queue else 0
+
+
+def _trimmed(log: ReplayLog, new: ReplayLogSettings | None, now_ms: int) -> int:
+    """Only a tighter limit counts, since a log trims itself all the time."""
+    if new is None:
+        return log.backlog.count
+    count = _over(log.backlog, new.max_bytes) if new.max_bytes < log.settings.max_bytes else 0
+    if new.max_age_ms is not None and new.max_age_ms < (log.settings.max_age_ms or NO_END):
+        count = max(count, log.first_from(now_ms - new.max_age_ms + 1) - log.backlog.lowest)
+    return count
+
+
+def _dropped(queue: Queue, new: QueueSettings) -> int:
+    """At most. What consumers hold is in fact spared."""
+    if new.overflow != "drop-oldest":
+        return 0
+    backlog = queue.backlog
+    extra = backlog.count - (new.max_messages or NO_END), _over(backlog, new.max_bytes or NO_END)
+    return max(min(max(extra), backlog.count - 1), 0)
+
+
+def _over(backlog: Backlog, bytes_max: int) -> int:
+    """How many of the oldest messages must go for the rest to fit."""
+    count, excess = 0, backlog.bytes - bytes_max
+    for start, end in backlog.held.within(0, NO_END):
+        if excess <= 0:
+            break
+        stop, size = backlog.fit(start, end, excess)
+        count, excess = count + stop - start, excess - size
+    return count
