@@ -6,10 +6,11 @@ from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, inspect
 
 from meshmq import units
 from meshmq.errors import InvalidInput, Problem, invalid, nearest, quoted
+from node.broker.formats import structures_in
 
 BYTES_MAX = 4 * 2**20
 LEVELS_MAX = 32
@@ -18,7 +19,16 @@ Settings = TypeVar("Settings", bound=Struct)
 
 _SHOWN_CHARACTERS_MAX = 80
 _SECRET = re.compile("password|secret|token|auth|headers|signature|url|path|jwks|^key$")
-_SAMPLES = (True, "true or false"), (["a"], "a list of strings"), ("a", "a string")
+_WORDS_BY_TYPE = {
+    **dict.fromkeys(("dict", "object"), "an object"),
+    **dict.fromkeys(("none", "null"), "null"),
+    "any": "any value",
+    "array": "a list",
+    "bool": "true or false",
+    "float": "a number",
+    "int": "a whole number",
+    "str": "a string",
+}
 _EXPECTED = {
     "oauth": "an object with an audience, and a jwks_url or a jwks; or null",
     "max_connections": "a whole number above 0, or null",
@@ -145,11 +155,45 @@ def _expected(key: str, kind: object, error: msgspec.ValidationError) -> str:
         return f"It must be {_EXPECTED[key]}."
     if key.endswith("_ms"):
         return 'It must be a whole number of milliseconds above 0, or a duration such as "30s".'
-    for sample, words in _SAMPLES:
-        try:
-            msgspec.convert(sample, kind)
-        except msgspec.ValidationError:
-            continue
-        if "length" not in str(error):
-            return f"It must be {words}."
-    return f"{str(error).replace('`', '').replace('$', key)}."
+    shape = inspect.type_info(kind)
+    if any(structures_in(shape)):  # The fault may be in any of its fields.
+        return _fault_inside(key, str(error))
+    return f"It must be {_in_words(shape)}."
+
+
+def _fault_inside(key: str, text: str) -> str:
+    fault, _, place = text.partition(" - at ")
+    fault = re.sub(r"`([\w| ]+)`", lambda found: _type_words(found[1]), fault)
+    fault = re.sub(r"^Expected (.*), got .*", r"Give \1", fault).replace("Expected", "Give")
+    fault = fault.replace("Object missing required field", "It needs")
+    fault = fault.replace("Object contains unknown field", "There is no setting")
+    place = place.strip("`").replace("$", key)
+    return f"{fault} in {place}." if place else f"{fault}."
+
+
+def _type_words(names: str) -> str:
+    return " or ".join(_WORDS_BY_TYPE.get(name, repr(name)) for name in names.split(" | "))
+
+
+def _in_words(shape: inspect.Type) -> str:
+    match shape:
+        case inspect.Metadata():
+            return _in_words(shape.type)
+        case inspect.UnionType():
+            return ", or ".join(map(_in_words, shape.types))
+        case inspect.LiteralType():
+            return " or ".join(map(json.dumps, shape.values))
+        case inspect.IntType(ge=int(least), le=int(most)) if most < 2**31:
+            return f"a whole number from {least:,} to {most:,}"
+        case inspect.IntType(ge=1):
+            return f"a whole number above 0, of at most {len(str(shape.le or 2**63)) - 1} digits"
+        case inspect.StrType(max_length=int(most)):
+            return f"text of {shape.min_length or 0} to {most:,} characters"
+        case inspect.CollectionType():
+            count = f"at most {shape.max_length:,} " if shape.max_length else ""
+            if isinstance(shape.item_type, inspect.StrType):
+                return f"a list of {count}strings"
+            return f"a list of {count}values, each {_in_words(shape.item_type)}"
+        case inspect.DictType() if not isinstance(shape.value_type, inspect.AnyType):
+            return f"an object whose values are each {_in_words(shape.value_type)}"
+    return _WORDS_BY_TYPE.get(type(shape).__name__.removesuffix("Type").lower(), "another value")

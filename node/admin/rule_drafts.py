@@ -1,11 +1,13 @@
 """A rule that is not saved, so that it can be tried on a sample while it is being written."""
 
-from typing import Any, cast
+from typing import Any
 
 from msgspec.structs import replace
 
+from meshmq.errors import MeshMQError
 from node.admin import documents, rule_checks
-from node.admin.rules import RuleManagement, adopted
+from node.admin.rules import RuleManagement, owned
+from node.broker.rules import problems
 from node.broker.rules.parts import Kind, Receiver, Rule, TopicTemplate
 from node.gateway import Login
 from node.rules.plans import Plan
@@ -36,7 +38,9 @@ def draft_plan(
         rule_checks.check(name, receiver := documents.convert(receiver_settings, Receiver))
         rule = replace(rule, receiver=name)
     rule_checks.check(name, rule)
-    # A trial shows no secret, so it needs none, and a hidden one need not be found again.
-    rule = cast(Rule, adopted(rule, rule, login))
+    tenant = rules.tenant_of(login)
+    rule = owned(rule, tenant, name, login)
+    if rule.queue is not None and rule.queue not in tenant.queues:
+        raise MeshMQError(problems.missing("queue", rule.queue))
     source = saved("receiver", rule.lookup.receiver if rule.lookup else None)
     return Plan(login.tenant, name, rule, template, receiver, source)

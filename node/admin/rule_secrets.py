@@ -43,6 +43,10 @@ def restore(new: Part, old: Part | None) -> Part:
         if text == HIDDEN and place not in stored:
             fault = f"The secret in {place} is hidden, and none is stored for this host."
             raise BadSetting(place.partition(".")[0], fault, "Give the secret itself.")
+        if HIDDEN in text and text not in (HIDDEN, stored.get(place)):
+            fault = f"The secret in {place} has {HIDDEN} in it, which only stands for a stored one."
+            remedy = f"Give the whole of the new secret, or {HIDDEN} alone to keep the old one."
+            raise BadSetting(place.partition(".")[0], fault, remedy)
         return stored[place] if text == HIDDEN else text
 
     return msgspec.convert(_changed(plain(new), recall), type(new))

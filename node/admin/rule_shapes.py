@@ -19,7 +19,15 @@ _Seen: Any = shape("SeenTopic", events=list[str], **_USE)
 
 PARTS: dict[Kind, Any] = {
     "topic-template": shape("TopicTemplate", TopicTemplate, used_by=list[str], **_NAMED),
-    "receiver": shape("Receiver", Receiver, used_by=list[str], **_NAMED),
+    "receiver": shape(
+        "Receiver",
+        Receiver,
+        **_NAMED,
+        used_by=list[str],
+        state=Literal["ok", "failing", "unused"],
+        depth=int,
+        problem=dict[str, str] | None,
+    ),
     "event": shape("DeclaredEvent", DeclaredEvent, **_NAMED),
     "rule": shape(
         "Rule",
@@ -40,7 +48,9 @@ Catalogue = shape(
 )
 Trial = shape(
     "Trial",
-    outcome=Literal["published", "posted", "dropped", "needs-record", "dead-lettered"],
+    outcome=Literal[
+        "published", "posted", "dropped", "needs-record", "dead-lettered", "not-authorized"
+    ],
     reason=str | UnsetType,
     message=str | UnsetType,
     steps=list[Facts],

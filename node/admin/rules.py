@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import asdict, replace
 
-from meshmq.errors import MeshMQError
+from meshmq.errors import MeshMQError, Problem
 from meshmq.units import format_time
 from node.admin import documents, reach, rule_checks, rule_secrets
 from node.admin.paging import WHOLE, Page
@@ -25,15 +25,48 @@ from node.security.rights import denied
 _FACTS = frozenset(
     "name tenant used_by source_queue depth state node counters problem pending_sites".split()  # noqa: SIM905
 )
+_RUNS_AS_ADMIN = Problem(
+    "not-authorized",
+    f"The rule is set to run as {ADMIN}, so only the operator may change what it does. "
+    "Nothing was changed.",
+    "Name another owner, who has the rights that it needs.",
+)
 
 
 def adopted(new: Part, old: Part | None, login: Login) -> Part:
     """Fill in what a request may leave to the site: hidden secrets, and a rule's owner."""
     new = rule_secrets.restore(new, old)
-    if not isinstance(new, Rule):
-        return new
+    return _with_owner(new, old, login) if isinstance(new, Rule) else new
+
+
+def owned(new: Rule, tenant: Tenant, name: str, login: Login) -> Rule:
+    """Give a rule its owner. One that exists gets another only if the request names one."""
+    old = tenant.rulebook.rules.get(name)
+    # A rule whose owner has been deleted can still be changed, if only to disable it.
+    if new.owner and new.owner not in (ADMIN, old and old.owner, *tenant.users):
+        raise MeshMQError(problems.missing("user", new.owner))
+    if old and old.owner == ADMIN and new.owner in (None, ADMIN):
+        if not (login.is_operator or _does_the_same(new, old)):
+            raise MeshMQError(_RUNS_AS_ADMIN)
+        return replace(new, owner=ADMIN)
+    return _with_owner(new, old, login)
+
+
+def _does_the_same(new: Rule, old: Part | None) -> bool:
+    """A draft has its secrets hidden, and a rule that is being saved has them whole."""
+    if not isinstance(old, Rule):
+        return False
+    before, after = (
+        rule_secrets.plain(replace(each, description="", local=False, enabled=True, owner=None))
+        for each in (old, new)
+    )
+    return after in (before, rule_secrets.hide(before))
+
+
+def _with_owner(new: Rule, old: Part | None, login: Login) -> Rule:
     rule = replace(new, owner=new.owner or (old.owner if isinstance(old, Rule) else None))
-    if rule.owner == ADMIN and rule != old and not login.is_operator:
+    is_unchanged = isinstance(old, Rule) and old.owner == ADMIN and _does_the_same(rule, old)
+    if rule.owner == ADMIN and not (login.is_operator or is_unchanged):
         if new.owner is not None:
             raise MeshMQError(denied(f"make a rule run as {ADMIN}", "role"))
         rule = replace(rule, owner=None)
@@ -85,11 +118,10 @@ class RuleManagement:
         rule_checks.check(name, part := documents.convert(given, SHAPES[kind]))
         tenant = self._management.find_tenant(login.tenant)
         old = tenant.rulebook.parts[kind].get(name)
-        # A rule whose owner has been deleted can still be changed, if only to disable it.
-        owner = part.owner if isinstance(part, Rule) else None
-        if owner and owner not in (ADMIN, getattr(old, "owner", None), *tenant.users):
-            raise MeshMQError(problems.missing("user", owner))
-        return commands.PutPart(login.tenant, name, adopted(part, old, login), old)
+        part = rule_secrets.restore(part, old)
+        if isinstance(part, Rule):
+            part = owned(part, tenant, name, login)
+        return commands.PutPart(login.tenant, name, part, old)
 
     async def _once_spread(self, login: Login, name: str, part: Part) -> Document:
         """Answers once every node that is up works by the change."""
@@ -106,6 +138,9 @@ class RuleManagement:
         await self._management.spread_to_nodes()
         return {"name": name, "deleted_messages": deleted} if kind == "rule" else {"name": name}
 
+    def tenant_of(self, login: Login) -> Tenant:
+        return self._management.find_tenant(login.tenant)
+
     def find(self, tenant: str, kind: Kind, name: str) -> Part:
         """It has its secrets, so it must reach no answer as it is."""
         part = self._management.find_tenant(tenant).rulebook.parts[kind].get(name)
@@ -120,12 +155,14 @@ class RuleManagement:
             return document | self._status(holder, name)
         if kind == "event":
             return document
-        return document | {"used_by": holder.rulebook.users_of(kind, name)}
+        document["used_by"] = rules = holder.rulebook.users_of(kind, name)
+        return document | _receiver_status(holder, name, rules) if kind == "receiver" else document
 
     def _status(self, tenant: Tenant, name: str) -> Document:
         plan, progress = Plan.of(tenant, name), tenant.rulebook.progress[name]
         queue, counters = tenant.queues.get(plan.queue), asdict(progress)
         problem, time_ms, is_held_up = map(counters.pop, ("problem", "problem_ms", "is_held_up"))
+        receiver = counters.pop("receiver")
         workers = (
             self._core.replica.log.membership.find(each.node)
             for each in (queue.consumers if queue else ())
@@ -133,6 +170,8 @@ class RuleManagement:
         )
         node = next((each.name for each in workers if each), None)
         depth = queue.backlog.count if queue else 0
+        if is_held_up and not (depth or receiver):  # What it could not get rid of has gone.
+            problem = ""
         state = "waiting" if node is None else "retrying" if is_held_up and depth else "running"
         if not plan.rule.enabled:
             state = "disabled"
@@ -144,5 +183,22 @@ class RuleManagement:
             "source_queue": plan.queue,
             "depth": depth,
             "counters": counters,
-            "problem": {"message": problem, "time": format_time(time_ms)} if problem else None,
+            "problem": _problem(problem, time_ms),
         }
+
+
+def _receiver_status(tenant: Tenant, name: str, rules: list[str]) -> Document:
+    """What the rules that use it have found."""
+    book = tenant.rulebook
+    failing = [each for each in map(book.progress.__getitem__, rules) if each.receiver == name]
+    latest = max(failing, key=lambda each: each.problem_ms, default=None)
+    queues = map(tenant.queues.get, {book.rules[each].queue_name(each) for each in rules})
+    return {
+        "state": "failing" if failing else "ok" if rules else "unused",
+        "depth": sum(queue.backlog.count for queue in queues if queue),
+        "problem": latest and _problem(latest.problem, latest.problem_ms),
+    }
+
+
+def _problem(message: str, time_ms: int) -> Document | None:
+    return {"message": message, "time": format_time(time_ms)} if message else None

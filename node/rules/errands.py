@@ -10,7 +10,7 @@ from meshmq.errors import InvalidInput, quoted
 from meshmq.templates.bodies import unusable
 from node.broker.rules.parts import Receiver
 from node.context import Clock
-from node.rules.ledger import Ledger
+from node.rules.ledger import GivenUp, Ledger
 from node.rules.requests import Line, Reply, Request, delay_s
 
 AT_ONCE_MAX = 8
@@ -45,6 +45,8 @@ class Errands:
         self._waiting: list[tuple[float, int, Errand]] = []  # A heap.
         self._answered: list[tuple[Errand, Reply]] = []
         self._under_way = 0
+        self._failing: set[Errand] = set()
+        self._is_proven = False  # At first too, since an earlier worker may have seen it fail.
 
     @property
     def due_at(self) -> float:
@@ -58,8 +60,12 @@ class Errands:
         for errand, reply in answered:
             self._under_way -= 1
             self._ledger.count_request(has_failed=not 200 <= reply.status < 300)
+            self._failing.discard(errand)
             if 200 <= reply.status < 300:
                 errand.done(reply)
+                if not (self._is_proven or self._failing):
+                    self._is_proven = True
+                    self._ledger.note_recovery(self._name)
             else:
                 self._failed(errand, reply)
 
@@ -67,6 +73,7 @@ class Errands:
         while self.due_at <= self._clock.now:
             errand = heappop(self._waiting)[2]
             if (request := errand.compose()) is None:
+                self._failing.discard(errand)
                 errand.done(None)
             else:
                 self._send(errand, request)
@@ -82,14 +89,16 @@ class Errands:
     def _failed(self, errand: Errand, reply: Reply) -> None:
         receiver, redeliveries = self._receiver, self._ledger.queue.settings.max_redeliveries
         errand.failures += 1
+        self._is_proven = False
         problem = f"Receiver {quoted(self._name)} {reply.problem or f'answered {reply.status}'}."
         if reply.status in (*receiver.dead_letter_statuses, *errand.fatal_statuses):
             errand.done(unusable(f"status-{reply.status}", problem))
         elif errand.failures >= (receiver.max_attempts or inf) or (
             redeliveries is not None and errand.failures > redeliveries
         ):
-            errand.done(unusable("max-attempts", problem))
+            errand.done(GivenUp(self._name, problem))
         else:
-            self._ledger.complain(problem, is_held_up=True)
+            self._failing.add(errand)
+            self._ledger.complain(problem, is_held_up=True, receiver=self._name)
             wall_ms = self._clock.wall_ms
             self.add(errand, delay_s(receiver, errand.failures, reply.retry_after, wall_ms))

@@ -3,10 +3,19 @@
 from collections.abc import Callable
 
 from meshmq.errors import InvalidInput
+from meshmq.templates.bodies import unusable
 from node.broker.queue import Queue
 from node.broker.rules.commands import Claim, Report
 
 _DEAD_LETTERS_MAX = 1000  # In one command, which is applied in one go.
+
+
+class GivenUp(InvalidInput):
+    """A receiver has failed as often as a message may be tried. The message is not at fault."""
+
+    def __init__(self, receiver: str, problem: str) -> None:
+        super().__init__(unusable("max-attempts", problem).problem)
+        self.receiver = receiver
 
 
 class Ledger:
@@ -32,12 +41,19 @@ class Ledger:
 
     def bury(self, sequence: int, error: InvalidInput) -> None:
         self._open.dead.append((sequence, error.code.removeprefix("invalid-")))
-        self.complain(f"A message was dead-lettered. {error.problem.message}", is_held_up=False)
+        receiver = error.receiver if isinstance(error, GivenUp) else ""
+        problem = f"A message was dead-lettered. {error.problem.message}"
+        self.complain(problem, is_held_up=False, receiver=receiver)
         if len(self._report.dead) >= _DEAD_LETTERS_MAX:
             self.flush()
 
-    def complain(self, problem: str, *, is_held_up: bool) -> None:
-        self._open.problem, self._report.is_held_up = problem, is_held_up
+    def complain(self, problem: str, *, is_held_up: bool, receiver: str = "") -> None:
+        report = self._open
+        report.problem, report.is_held_up, report.receiver = problem, is_held_up, receiver
+        report.recovered = [each for each in report.recovered if each != receiver]
+
+    def note_recovery(self, receiver: str) -> None:
+        self._open.recovered.append(receiver)
 
     def count_request(self, *, has_failed: bool) -> None:
         self._open.requests += 1

@@ -3,6 +3,7 @@
 from math import inf
 from typing import TYPE_CHECKING
 
+from node.broker.rules.book import behaviour_of
 from node.broker.rules.commands import Sighted
 from node.gateway import Gateway
 from node.rules.budgets import Budgets
@@ -65,7 +66,9 @@ class Supervisor:
             if rule.enabled and not (plan := Plan.of(tenant, name)).lacking_right(self._gateway)
         }
         for key, worker in list(self._workers.items()):
-            if plans.get(key) != worker.plan or self._rights[key] != self._rights_of(worker.plan):
+            if not _is_alike(plans.get(key), worker.plan) or self._rights[key] != self._rights_of(
+                worker.plan
+            ):
                 self._dismiss(key)
         for key, plan in plans.items():
             if key not in self._workers:
@@ -93,3 +96,12 @@ class Supervisor:
     def _stir(self, worker: "Worker") -> None:
         if self._workers.get((worker.plan.tenant, worker.plan.name)) is worker:
             self._due[worker] = -inf
+
+
+def _is_alike(new: Plan | None, old: Plan) -> bool:
+    """A new description must not restart a worker, which would repeat its requests."""
+    return new is not None and _behaviour(new) == _behaviour(old)
+
+
+def _behaviour(plan: Plan) -> list[object]:
+    return [behaviour_of(each) for each in (plan.rule, plan.template, plan.receiver, plan.source)]

@@ -1,6 +1,6 @@
 """Shows what each of a rule's steps makes of a sample. It sends and fetches nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from meshmq import envelope
@@ -16,12 +16,17 @@ Step = dict[str, Any]
 
 
 def run(
-    plan: Plan, pipeline: Pipeline, rights: Rights, event: Event, record: bytes | None
+    plan: Plan,
+    pipeline: Pipeline,
+    rights: Rights,
+    event: Event,
+    record: bytes | None,
+    check_output: Callable[[bytes], None] = lambda packed: None,
 ) -> dict[str, Any]:
-    """`record` stands for what a lookup would answer."""
+    """`record` stands for what a lookup would answer. `check_output` may raise InvalidInput."""
     steps: list[Step] = []
     try:
-        for step in _steps(plan, pipeline, rights, event, record):
+        for step in _steps(plan, pipeline, rights, event, record, check_output):
             steps.append(step)
     except InvalidInput as error:
         reason = error.code.removeprefix("invalid-")
@@ -32,7 +37,12 @@ def run(
 
 
 def _steps(
-    plan: Plan, pipeline: Pipeline, rights: Rights, event: Event, record: bytes | None
+    plan: Plan,
+    pipeline: Pipeline,
+    rights: Rights,
+    event: Event,
+    record: bytes | None,
+    check_output: Callable[[bytes], None],
 ) -> Iterator[Step]:
     rule = plan.rule
     if rule.event_filter:
@@ -59,9 +69,10 @@ def _steps(
         headers = dict(request.headers)
         yield {"step": "post", "method": request.method, "url": request.url, "headers": headers}
         return
-    topic = envelope.topic_of(pipeline.republished(event)).decode()
+    topic = envelope.topic_of(packed := pipeline.republished(event)).decode()
     if not rights.may_publish(topic):
         raise InvalidInput(may_not_publish(topic))
+    check_output(packed)
     yield {"step": "publish", "topic": topic}
 
 

@@ -127,6 +127,8 @@ class Worker:
         self._stir()
 
     def _submit(self, report: Report) -> None:
+        if self._core.state.version == 1:  # It has no place for these.
+            report.receiver, report.recovered = "", []
         self._core.batcher.submit(report, source=self._login.client)
         if report.problem:
             self._log(report.problem)

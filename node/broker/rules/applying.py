@@ -10,7 +10,7 @@ from node.broker.effects import Published, Result
 from node.broker.history import Event
 from node.broker.queue import Consumer, Queue
 from node.broker.rules import commands, problems
-from node.broker.rules.book import Progress
+from node.broker.rules.book import Progress, behaviour_of
 from node.broker.rules.commands import EVENT_FILTERED, PAYLOAD_FILTERED, SENT, Claim, Source
 from node.broker.rules.parts import PARTS_MAX, Rule
 from node.broker.semp_notes import OVERTAKEN
@@ -48,9 +48,15 @@ def _put(state: State, tenant: Tenant, command: commands.PutPart) -> Problem | N
         problem = _missing(tenant, part) or busy(state, command)
         if problem := problem or _provide_queue(state, tenant, name, part):
             return problem
-        tenant.rulebook.progress.setdefault(name, Progress()).is_held_up = False
+        progress = tenant.rulebook.progress.setdefault(name, Progress())
+        if state.version == 1:
+            progress.is_held_up = False
+        elif behaviour_of(part) != behaviour_of(parts.get(name)):
+            progress.end_outage()
     if name not in parts:
         state.note_created(tenant.name, part.KIND, name)
+    elif part != parts[name]:
+        state.note_changed(tenant.name, part.KIND, name)
     parts[name] = part
     return None
 
@@ -156,7 +162,11 @@ def _finish(state: State, consumer: Consumer, progress: Progress, start: int, fa
         progress.event_filtered += taken.count(EVENT_FILTERED)
         progress.payload_filtered += taken.count(PAYLOAD_FILTERED)
         sent += taken.count(SENT)
-    progress.is_held_up &= not sent
+    # That one URL answers does not end the outage of a receiver, so its worker says when.
+    if sent and progress.is_held_up and not progress.receiver:
+        progress.is_held_up = False
+        if state.version > 1:
+            progress.end_outage()
     return sent
 
 
@@ -180,9 +190,11 @@ def _report(state: State, boot: Boot, command: commands.Report) -> Problem | Non
                 progress.dead_lettered += 1
                 flow.dead_letter(state, queue, *span, reason)
     if command.problem:
-        _note(state, progress, command.problem)
+        _note(state, progress, command.problem, command.receiver)
     if command.problem or command.is_held_up:
         progress.is_held_up = command.is_held_up
+    if progress.receiver in command.recovered:
+        progress.end_outage()
     return None
 
 
@@ -208,5 +220,5 @@ def _set_aside(state: State, queue: Queue, sequence: int) -> None:
         queue.due_times.add(time_ms, *span, queue.scheduled)
 
 
-def _note(state: State, progress: Progress, problem: str) -> None:
-    progress.problem, progress.problem_ms = problem, state.now_ms
+def _note(state: State, progress: Progress, problem: str, receiver: str = "") -> None:
+    progress.problem, progress.problem_ms, progress.receiver = problem, state.now_ms, receiver

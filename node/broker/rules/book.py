@@ -5,6 +5,7 @@ from copy import copy
 from typing import cast
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from node.broker.rules.parts import SHAPES, Kind, Part, Rule
 
@@ -14,6 +15,11 @@ SEEN_TOPICS_MAX = 2000
 def is_listed(topic: bytes) -> bool:
     """A reply address is a secret, and a queue's name is no event."""
     return not topic.startswith((b"#P2P/", b"$reply/"))
+
+
+def behaviour_of(part: Part | None) -> Part | None:
+    """A part without the settings that make no difference to any event."""
+    return part and replace(part, description="", local=False)
 
 
 class Progress(Struct, forbid_unknown_fields=True):
@@ -29,6 +35,10 @@ class Progress(Struct, forbid_unknown_fields=True):
     problem: str = ""
     problem_ms: int = 0
     is_held_up: bool = False
+    receiver: str = ""  # The one whose outage the problem is. It ends when that answers again.
+
+    def end_outage(self) -> None:
+        self.problem, self.problem_ms, self.is_held_up, self.receiver = "", 0, False, ""
 
 
 class Rulebook(Struct, forbid_unknown_fields=True):

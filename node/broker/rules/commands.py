@@ -54,6 +54,8 @@ class Report(Base, tag=82):
     failed_requests: int = 0
     problem: str = ""
     is_held_up: bool = False  # By that problem.
+    receiver: str = ""  # The one that failed, if the problem is its outage.
+    recovered: list[str] = []  # Receivers that have answered, and have no failure left to retry.
 
 
 class Sighted(Base, tag=83):

@@ -1,0 +1,153 @@
+"""Tries a rule on a sample in the site as it is now: with its rights, queues and other rules."""
+
+import base64
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec import UNSET, Struct
+
+from mesh.policy import TopicList
+from meshmq import envelope, topics
+from meshmq.envelope import Header, Stamp
+from meshmq.errors import InvalidInput, quoted
+from meshmq.templates.bodies import unusable
+from meshmq.templates.events import Event
+from node import costs
+from node.admin import documents, rule_secrets
+from node.admin.service import Document
+from node.gateway import Gateway
+from node.rules.plans import Plan
+
+if TYPE_CHECKING:
+    from node.rules.pipeline import Pipeline
+
+
+class Sample(Struct, frozen=True):
+    topic: str | None = None  # None: the rule's first subscription, as it is written.
+    body: Any = UNSET  # Any JSON.
+    body_base64: str = ""  # In place of that, the bytes as they would be published.
+    properties: dict[str, str | int | float | bool | None] = {}
+    key: str | None = None
+    content_type: str | None = None
+    record: Any = UNSET  # What a lookup would answer.
+    rule: dict[str, Any] | None = None  # Settings to try in place of the saved rule's.
+    levels: list[Any] | None = None  # With those, a topic template to try likewise.
+    receiver: dict[str, Any] | None = None  # Or a receiver.
+
+
+def try_out(gateway: Gateway, plan: Plan, sample: Sample, user: str) -> Document:
+    """The steps are shown even of a rule that cannot run, so that they can be got right first."""
+    result = _steps(gateway, _without_secrets(plan), sample, user)
+    if (lacking := plan.lacking_right(gateway)) is not None:
+        return {"outcome": "not-authorized", "message": lacking, "steps": result["steps"]}
+    return result
+
+
+def _steps(gateway: Gateway, plan: Plan, sample: Sample, user: str) -> Document:
+    from node.rules import trial
+
+    state, rights = gateway.core.state, gateway.access.rights(plan.login(gateway))
+    queue = state.find_queue(plan.tenant, plan.queue)
+    subscriptions = plan.rule.subscriptions or (queue.settings.subscriptions if queue else ())
+    wanted = [each for each in subscriptions if each[0] != "!"]
+    topic = sample.topic or topics.pattern_of(next(iter(wanted), topics.queue_topic(plan.queue)))
+    header = Header(tuple(sample.properties.items()), sample.key, content_type=sample.content_type)
+    packed = envelope.pack(
+        topics.encode_topic(topic), envelope.encode_header(header), _body(sample)
+    )
+    event = Event(Stamp("sample", 1, 0, state.now_ms, user, "rule-test"), 0, packed)
+    first = {"step": "subscriptions", "topic": topic, "passed": True}
+    if sample.topic and not _subscribes(gateway, plan, topic):
+        return {"outcome": "dropped", "steps": [first | {"passed": False}]}
+    if not _selects(gateway, plan, event):
+        return {"outcome": "dropped", "steps": [first, {"step": "selector", "passed": False}]}
+    # With no topic given, a pattern stands in for one, and proves nothing about rights to topics.
+    if sample.topic and not (plan.rule.queue or rights.may_read(topic)):
+        message = f"The rule's owner may not read {quoted(topic)}."
+        fate = {"outcome": "dead-lettered", "reason": "not-authorized", "message": message}
+        return fate | {"steps": [first]}
+    record = None if sample.record is UNSET else msgspec.json.encode(sample.record)
+    check = partial(_check_output, gateway, plan, event.stamp, record)
+    result = trial.run(plan, _pipeline(gateway, plan), rights, event, record, check)
+    return result | {"steps": [first, *result["steps"]]}
+
+
+def _check_output(
+    gateway: Gateway, plan: Plan, stamp: Stamp, record: bytes | None, packed: bytes
+) -> None:
+    """Raises InvalidInput if a republished message would end as a dead letter."""
+    from node.rules import cycles
+    from node.rules.pipeline import HOPS_MAX
+
+    route = gateway.core.state.tenants[plan.tenant].routes[envelope.topic_of(packed)]
+    if route.problem is not None:
+        raise unusable("bad-topic", route.problem.message)
+    if problem := costs.refusal(route, packed):
+        raise unusable("too-large", problem.message)
+    takers = partial(_takers, gateway, plan)
+    if (names := cycles.find(plan.name, Event(stamp, 0, packed), takers, record)) is not None:
+        others = ", ".join(quoted(each) for each in names[1:])
+        cause = f"Its output goes round through {others}" if others else "The rule feeds itself"
+        raise unusable(
+            "hop-limit", f"{cause}, so each event would be republished {HOPS_MAX} times."
+        )
+
+
+def _takers(gateway: Gateway, tried: Plan, event: Event) -> Iterator[tuple[Plan, "Pipeline"]]:
+    """The rules that would get a message. The one that is tried stands in for its saved self."""
+    tenant, topic = gateway.core.state.tenants[tried.tenant], event.topic()
+    queues = {queue.name for queue in tenant.routes[topic.encode()].queues}
+    plans = [tried] if _subscribes(gateway, tried, topic) else []
+    plans += (
+        Plan.of(tenant, name)
+        for name, rule in tenant.rulebook.rules.items()
+        if name != tried.name and rule.enabled and rule.queue_name(name) in queues
+    )
+    for plan in plans:
+        if _selects(gateway, plan, event):
+            try:
+                yield plan, _pipeline(gateway, plan)
+            except InvalidInput:  # No worker can run it either.
+                continue
+
+
+def _subscribes(gateway: Gateway, plan: Plan, topic: str) -> bool:
+    if plan.rule.subscriptions:
+        return TopicList(plan.rule.subscriptions).attracts(topic)
+    route = gateway.core.state.tenants[plan.tenant].routes[topic.encode()]
+    return any(queue.name == plan.queue for queue in route.queues)
+
+
+def _selects(gateway: Gateway, plan: Plan, event: Event) -> bool:
+    """A queue's selector is not asked about what is sent to the queue by name."""
+    queue = gateway.core.state.find_queue(plan.tenant, plan.queue)
+    if queue is None or queue.selector is None or event.topic().startswith(topics.QUEUE_PREFIX):
+        return True
+    return queue.selector.matches(event.stamp, event.offset, event.packed)
+
+
+def _pipeline(gateway: Gateway, plan: Plan) -> "Pipeline":
+    # JMESPath is loaded only by a node that needs it.
+    from node.rules.pipeline import Pipeline
+
+    return Pipeline(plan, gateway.core.me.site, gateway.body_bytes_max)
+
+
+def _without_secrets(plan: Plan) -> Plan:
+    """With the parts as an answer shows them, so that no step can show a secret."""
+    hidden = (
+        part and msgspec.convert(rule_secrets.hide(rule_secrets.plain(part)), type(part))
+        for part in (plan.rule, plan.template, plan.receiver, plan.source)
+    )
+    return Plan._make((plan.tenant, plan.name, *hidden))
+
+
+def _body(sample: Sample) -> bytes:
+    if sample.body is not UNSET:
+        return msgspec.json.encode(sample.body)
+    try:
+        return base64.b64decode(sample.body_base64, validate=True)
+    except ValueError:
+        raise documents.BadSetting("body_base64", "The body_base64 is not base64.", "") from None

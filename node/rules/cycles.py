@@ -1,0 +1,49 @@
+"""Follows a sample's output through the rules that would take it, to find one that never ends."""
+
+from collections.abc import Callable, Iterator
+
+from meshmq.errors import InvalidInput
+from meshmq.templates.events import Event
+from node.rules.pipeline import BYTES_PER_STEP, Pipeline
+from node.rules.plans import Plan
+
+# It runs on the event loop, so it gives up on whatever is larger than these.
+_PASSES_MAX = 64
+_STEPS_MAX = 200_000
+
+Takers = Callable[[Event], Iterator[tuple[Plan, Pipeline]]]
+
+
+def find(name: str, output: Event, takers: Takers, record: bytes | None) -> list[str] | None:
+    """The rules that an output would go round until it reached the limit on hops, if it would.
+
+    `record` stands for the answer to a lookup of the rule `name`. Another rule's is not known.
+    """
+    waiting, passes, steps = [(output, [name])], 0, 0
+    while waiting:
+        event, trail = waiting.pop()
+        for plan, pipeline in takers(event):
+            if (passes := passes + 1) > _PASSES_MAX or steps > _STEPS_MAX:
+                return None
+            taken = Event(event.stamp, 0, event.packed)
+            try:
+                packed = _output(plan, pipeline, taken, record if plan.name == name else None)
+            except InvalidInput as error:
+                if error.code.endswith("hop-limit"):
+                    return list(dict.fromkeys([*trail, plan.name]))
+                packed = None
+            steps += pipeline.effort.steps + len(event.packed) // BYTES_PER_STEP
+            if packed is not None:
+                waiting.append((Event(event.stamp, 0, packed), [*trail, plan.name]))
+    return None
+
+
+def _output(plan: Plan, pipeline: Pipeline, event: Event, record: bytes | None) -> bytes | None:
+    pipeline.effort.renew()
+    if plan.receiver or not pipeline.admits(event):
+        return None
+    if plan.rule.lookup:
+        if record is None:
+            return None
+        pipeline.take_record(event, record, None)
+    return pipeline.republished(event) if pipeline.passes(event) else None
