@@ -14,6 +14,7 @@ from node.broker import enrolling, problems
 from node.broker.rules import problems as rule_problems
 from node.broker.rules.parts import Kind, Rule, TopicTemplate
 from node.broker.tenant import Tenant
+from node.rules.plans import CLIENT_PREFIX
 
 _NAMED_MAX = 10
 _IN_THE_WAY = "must be changed or deleted first"
@@ -85,9 +86,9 @@ def _of_queue(tenant: Tenant, name: str) -> Iterator[_Group]:
         (each.name for each in tenant.queues.values() if each.settings.dead_letter_queue == name),
         f"will send dead letters to {topics.DEAD_MESSAGE_QUEUE} instead",
     )
-    yield _Group(
-        "client", (each.client_id for each in tenant.queues[name].consumers), "will stop consuming"
-    )
+    consumers = (each.client_id for each in tenant.queues[name].consumers)
+    clients = (each for each in consumers if not each.startswith(CLIENT_PREFIX))
+    yield _Group("client", clients, "will stop consuming")
 
 
 def _fixed_topic(tenant: Tenant, rule: Rule) -> str | None:

@@ -9,30 +9,46 @@ from node import guard, tls
 from node.gateway import Gateway
 from node.security.bearer import token_in
 from node.security.cookies import TOKEN_PREFIX, Cookies
+from node.security.login import Login
 from node.web import is_console, json_response, route
 
 _COOKIE_CHARACTERS_MAX = 4000  # Browsers drop a longer one in silence.
 
 
 def install(app: web.Application, gateway: Gateway, cookies: Cookies) -> None:
+    # A page cannot remove the session's cookie, so with no node to ask it sets this one beside it.
+    logout_cookie = f"{cookies.name}~logged-out"
+
     async def show(request: web.Request) -> web.Response:
-        has_session = cookies.name in request.cookies and await holds(request)
+        has_cookie = cookies.name in request.cookies and is_console(request)
+        is_live = cookies.name in request.cookies and logout_cookie not in request.cookies
+        login = await login_of(request) if is_live else None
+        other = None
+        if is_live and login is None and request.query.get("tenant"):
+            # A link to another tenant says nothing against the session, which other tabs still use.
+            other = await login_of(request.clone(rel_url=request.rel_url.with_query(None)))
         needs_none = gateway.logins.admits_anonymous or tls.certificate_name(request.transport)
-        response = json_response(
-            {"active": has_session, "needs_login": not (has_session or needs_none)}
-        )
-        if cookies.name in request.cookies and not has_session and is_console(request):
+        document: dict[str, object] = {"active": False, "needs_login": not needs_none}
+        if login is not None:
+            document = {"active": True, "needs_login": False, "logout_cookie": logout_cookie}
+        elif other is not None:
+            elsewhere = {"user": other.user, "tenant": other.tenant}
+            document |= {"needs_login": True, "elsewhere": elsewhere}
+        response = json_response(document)
+        if has_cookie and not (login or other):
             response.del_cookie(cookies.name)
+        if logout_cookie in request.cookies and is_console(request):
+            response.del_cookie(logout_cookie)
         return response
 
-    async def holds(request: web.Request) -> bool:
+    async def login_of(request: web.Request) -> Login | None:
         try:
             login = await guard.log_in(gateway, cookies, request)
         except MeshMQError as error:
             if error.code != "login-failed":
                 raise
-            return False
-        return bool(login.user) and gateway.access.lapse(login) is None
+            return None
+        return login if login.user and gateway.access.lapse(login) is None else None
 
     async def start(request: web.Request) -> web.Response:
         if "Authorization" not in request.headers:  # Else a cookie could renew itself for ever.
@@ -41,6 +57,8 @@ def install(app: web.Application, gateway: Gateway, cookies: Cookies) -> None:
         if problem := gateway.access.lapse(login):
             raise MeshMQError(problem)
         response = json_response({"user": login.user or None, "tenant": login.tenant})
+        if logout_cookie in request.cookies:
+            response.del_cookie(logout_cookie)
         if login.method == "password":
             value = cookies.seal(login)
         elif login.method == "token":
@@ -58,6 +76,8 @@ def install(app: web.Application, gateway: Gateway, cookies: Cookies) -> None:
     async def end(request: web.Request) -> web.Response:
         response = json_response({})
         response.del_cookie(cookies.name)
+        if logout_cookie in request.cookies:
+            response.del_cookie(logout_cookie)
         return response
 
     handlers = {"GET": show, "POST": start, "DELETE": end}

@@ -1,26 +1,41 @@
 // Requests to the node that served the page.
 
 import { base64Of } from "./base64.js";
+import * as exact from "./exact-json.js";
 import { Store } from "./ui.js";
 
 const ANSWER_MS_MAX = 30_000;
 
-/** `login` is the answer of /whoami. `lostAt` is when the node stopped answering, if it has. */
+const ETAG = Symbol("The entity tag of an answer. A copy keeps it, and JSON leaves it out.");
+const ending = new AbortController();
+
+/**
+ * `login` is the answer of /whoami. `lostAt` is when the node stopped answering, if it has.
+ * `elsewhere` is the browser's session, if that is of another tenant than the page. `markName` is
+ * that of the cookie which says that the user has logged out.
+ */
 export const session = new Store({
   login: null,
   needsLogin: false,
   hasCookie: false,
   lostAt: null,
+  elsewhere: null,
+  markName: null,
 });
 export const tenantInUrl = new URLSearchParams(location.search).get("tenant");
 export const mayChange = () => session.state.login?.role === "admin";
 export const isOperator = () => Boolean(session.state.login?.operator);
 
 export class Problem extends Error {
-  constructor({ code, message, remedy = "" }, status = 0) {
+  constructor({ code, message, remedy = "", messages }, status = 0) {
     super(message);
-    Object.assign(this, { code, remedy, status });
+    Object.assign(this, { code, remedy, status, messages });
   }
+}
+
+/** Ends this page's requests, and refuses any more, for when it cannot be loaded afresh. */
+export function endRequests() {
+  ending.abort(new Problem({ code: "login-failed", message: "You have logged out." }, 401));
 }
 
 /** Whether asking the same again would get the same answer. */
@@ -47,7 +62,8 @@ export async function send(method, target, options = {}) {
       if (value != null && value !== "") parameters.append(name, value);
     }
   }
-  const signals = [signal, timeoutMs && AbortSignal.timeout(timeoutMs)].filter(Boolean);
+  const stops = [signal, target !== "/session" && ending.signal].filter(Boolean);
+  const signals = [...stops, timeoutMs && AbortSignal.timeout(timeoutMs)].filter(Boolean);
   let response;
   try {
     response = await fetch(parameters.size ? `${target}?${parameters}` : target, {
@@ -58,7 +74,7 @@ export async function send(method, target, options = {}) {
       signal: AbortSignal.any(signals),
     });
   } catch (error) {
-    throw signal?.aborted ? error : unreachable(method);
+    throw stops.some((each) => each.aborted) ? error : unreachable(method);
   }
   if (response.ok) return response;
   const plain = { code: "http", message: `The node answered with status ${response.status}.` };
@@ -70,11 +86,14 @@ function unreachable(method) {
   return new Problem({ code: "unreachable", message: "The node did not answer.", remedy });
 }
 
-/** A request to /api/v1, with JSON both ways. */
-export async function api(method, target, document, options = {}) {
-  const body = document === undefined ? undefined : JSON.stringify(document);
+/** A request to /api/v1, with JSON both ways. With `isExact`, no number in the answer is rounded. */
+export async function api(method, target, document, { isExact, ...options } = {}) {
+  const body = document === undefined ? undefined : exact.stringify(document);
   const response = await send(method, `/api/v1/${target}`, { ...options, body });
-  return response.json().catch(() => Promise.reject(unreachable(method)));
+  const reading = isExact ? response.text().then(exact.parse) : response.json();
+  const answer = await reading.catch(() => Promise.reject(unreachable(method)));
+  // A proxy that compresses answers may have marked the tag as weak.
+  return Object.assign(answer, { [ETAG]: response.headers.get("ETag")?.replace(/^W\//, "") });
 }
 
 export const get = (target, query, options) => api("GET", target, undefined, { query, ...options });
@@ -82,15 +101,29 @@ export const get = (target, query, options) => api("GET", target, undefined, { q
 export const targetOf = (collection, name) => `${collection}/${path`${name}`}`;
 export const rowsOf = (collection, page) => page[collection.replace("-", "_")];
 
-/** PUT would replace something of that name, which whoever asks for a new one does not expect. */
-export async function create(collection, name, settings) {
-  const page = await get(collection, { search: name, limit: 1000 });
-  const target = targetOf(collection, name);
-  const isListed = rowsOf(collection, page).some((each) => each.name === name);
-  const isAbsent = (error) => (error.status === 404 ? false : Promise.reject(error));
-  if (isListed || (page.next_cursor && (await get(target).catch(isAbsent)))) {
-    const message = "That name is taken.";
-    throw new Problem({ code: "invalid-name", message, remedy: "Choose another." });
+/**
+ * Changes an object only if it still has the settings of `base`, an earlier answer. If it has
+ * others, the Problem has them as `latest`.
+ */
+export async function change(method, target, base, document, query) {
+  const headers = base[ETAG] ? { "If-Match": base[ETAG] } : {};
+  try {
+    return await api(method, target, document, { headers, query });
+  } catch (error) {
+    if (error.status === 412) error.latest = await get(target).catch(() => null);
+    throw error;
   }
-  return api("PUT", target, settings);
+}
+
+/** A plain PUT would replace what is there, which whoever asks for a new one does not expect. */
+export const putNew = (target, settings) =>
+  api("PUT", target, settings, { headers: { "If-None-Match": "*" } });
+
+export async function create(collection, name, settings) {
+  try {
+    return await putNew(targetOf(collection, name), settings);
+  } catch (error) {
+    const taken = { code: "invalid-name", message: "That name is taken.", remedy: "Choose another." };
+    throw error.status === 412 ? new Problem(taken) : error;
+  }
 }

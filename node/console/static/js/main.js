@@ -1,7 +1,7 @@
 // Starts the console, and keeps watch on its login and its node.
 
 import { get, isRefusal, send, session } from "./api.js";
-import { Login } from "./parts/login.js";
+import { isLoggedOut, Login, showLoggedOut } from "./parts/login.js";
 import { Shell } from "./parts/shell.js";
 import { refresh } from "./polling.js";
 import { html, render, sleep } from "./ui.js";
@@ -12,8 +12,9 @@ const PATIENCE = { timeoutMs: 4000 };
 async function look() {
   if (!session.state.login) {
     const found = await (await send("GET", "/session", PATIENCE)).json();
-    session.set({ needsLogin: found.needs_login, hasCookie: found.active, lostAt: null });
-    if (found.needs_login) return;
+    const { needs_login: needsLogin, active: hasCookie, logout_cookie: markName, elsewhere } = found;
+    session.set({ needsLogin, hasCookie, markName, elsewhere, lostAt: null });
+    if (needsLogin) return;
   }
   const { login: before, lostAt } = session.state;
   const login = await get("whoami", {}, PATIENCE);
@@ -26,6 +27,10 @@ async function look() {
 
 async function watch() {
   while (!session.state.needsLogin) {
+    if (isLoggedOut()) {
+      showLoggedOut(); // In another tab.
+      break;
+    }
     try {
       await look();
     } catch (error) {
@@ -34,6 +39,11 @@ async function watch() {
       if (isRefusal(error)) session.set({ needsLogin: true });
       else session.set({ lostAt: session.state.lostAt ?? Date.now() });
     }
+    await sleep(HEARTBEAT_MS);
+  }
+  while (isLoggedOut()) {
+    // Not a DELETE, which could cross a new login. This ends the session only if it has the mark.
+    await send("GET", "/session", PATIENCE).catch(() => {});
     await sleep(HEARTBEAT_MS);
   }
 }

@@ -1,10 +1,10 @@
 // The settings of a queue or a topic endpoint, and the dialogs that make, change and delete one.
 
-import { api, targetOf } from "../api.js";
+import { api, get, targetOf } from "../api.js";
 import * as format from "../format.js";
 import { openDelete, openEdit, openNew } from "../parts/collections.js";
 import { LOCAL, SUBSCRIPTION_CODES } from "../parts/common-fields.js";
-import { confirm } from "../parts/dialogs.js";
+import { openForm, withLatest } from "../parts/dialogs.js";
 import { go } from "../router.js";
 
 export const FAMILIES = {
@@ -146,15 +146,21 @@ export function editQueue({ place, isEndpoint }, queue) {
   openEdit(place, queue, isEndpoint ? [ONE, ...SETTINGS] : SETTINGS);
 }
 
-export function deleteQueue({ place, noun }, { name, depth }) {
-  const text = `It holds ${format.plural(depth, "message")}, which will be deleted with it.`;
-  openDelete(place, name, { noun, text, onDeleted: () => go([place]) });
+export function deleteQueue({ place, noun }, { name }) {
+  const text = (count) => `It holds ${format.plural(count, "message")}, which will be deleted with it.`;
+  const weigh = ({ depth }) => ({ count: depth, text });
+  openDelete(place, name, { noun, weigh, onDeleted: () => go([place]) });
 }
 
-export function purgeQueue(family, { name, depth }) {
-  const text = `Every message in it will be deleted: ${format.count(depth)} just now. This cannot be undone.`;
-  confirm(`Purge ${name}?`, text, "Purge", async () => {
-    const answer = await api("DELETE", `${targetOf(family.place, name)}/messages`);
+export function purgeQueue({ place }, { name }) {
+  const [title, target] = [`Purge ${name}?`, targetOf(place, name)];
+  const stake = (count) =>
+    `It holds ${format.plural(count, "message")}, which will be deleted. This cannot be undone.`;
+  async function onSubmit(_, __, { discard }) {
+    const answer = await api("DELETE", `${target}/messages`, undefined, { query: { discard } });
     return `Deleted ${format.plural(answer.deleted_messages, "message")}.`;
-  });
+  }
+  const open = ({ depth }) =>
+    openForm(title, { discard: depth, stake, submit: "Purge", danger: true, onSubmit });
+  withLatest(title, () => get(target), open);
 }

@@ -1,17 +1,18 @@
 // The Replay page: the log, its filter and its messages.
 
-import { api, get, mayChange, Problem } from "../api.js";
+import { change, get, mayChange, Problem, putNew } from "../api.js";
 import * as format from "../format.js";
 import { Badge, Button, Card, Empty, Loaded, Page, Patterns, Stats } from "../parts/basics.js";
 import { LOCAL, SUBSCRIPTION_CODES } from "../parts/common-fields.js";
 import { CountedForm } from "../parts/counted-form.js";
-import { confirm, openDialog, openForm } from "../parts/dialogs.js";
+import { openDialog, openForm, withLatest } from "../parts/dialogs.js";
 import { Browser } from "../parts/messages.js";
 import { usePoll } from "../polling.js";
 import { link } from "../router.js";
 import { html } from "../ui.js";
 
-const MESSAGES = "replay-log/messages";
+const LOG = "replay-log";
+const MESSAGES = `${LOG}/messages`;
 const FIELDS = [
   {
     key: "max_bytes",
@@ -39,17 +40,26 @@ const FIELDS = [
   LOCAL,
 ];
 
-function edit(log) {
-  openForm(log ? "Edit the replay log" : "Set up the replay log", {
-    text: log && "Lower limits delete the oldest messages at once.",
+function setUp() {
+  openForm("Set up the replay log", {
     fields: FIELDS,
-    settings: log,
     submit: "Save",
     async onSubmit(settings) {
-      await api("PUT", "replay-log", { ...log, ...settings });
+      await putNew(LOG, settings);
       return "Saved the replay log.";
     },
   });
+}
+
+function edit() {
+  const title = "Edit the replay log";
+  const text = "Lower limits delete the oldest messages at once.";
+  async function onSubmit(settings, _, { base, discard }) {
+    await change("PUT", LOG, base, settings, { discard });
+    return "Saved the replay log.";
+  }
+  const open = (settings) => openForm(title, { text, fields: FIELDS, settings, submit: "Save", onSubmit });
+  withLatest(title, () => get(LOG), open);
 }
 
 function trim() {
@@ -80,12 +90,17 @@ function trim() {
   );
 }
 
-function remove(log) {
-  const text = `It holds ${format.plural(log.depth, "message")}, which can then never be replayed. No queue will change.`;
-  confirm("Delete the replay log?", text, "Delete log", async () => {
-    await api("DELETE", "replay-log");
+function remove() {
+  const title = "Delete the replay log?";
+  const stake = (count) =>
+    `It holds ${format.plural(count, "message")}, which can then never be replayed. No queue will change.`;
+  async function onSubmit(_, __, { base, discard }) {
+    await change("DELETE", LOG, base, undefined, { discard });
     return "Deleted the replay log.";
-  });
+  }
+  const open = (log) =>
+    openForm(title, { settings: log, discard: log.depth, stake, submit: "Delete log", danger: true, onSubmit });
+  withLatest(title, () => get(LOG), open);
 }
 
 /** The log has no route for one message, so its page is read again, one message at a time. */
@@ -125,20 +140,20 @@ function Log({ log, query }) {
 export function Replay({ query }) {
   const overview = usePoll("overview");
   const hasLog = overview.data?.has_replay_log;
-  const poll = usePoll(hasLog ? "replay-log" : null);
+  const poll = usePoll(hasLog ? LOG : null);
   const log = poll.data;
   const actions =
     log &&
     mayChange() &&
     html`
-    <${Button} onClick=${() => edit(log)}>Edit<//>
+    <${Button} onClick=${edit}>Edit<//>
     <${Button} kind="danger" onClick=${trim}>Trim<//>
-    <${Button} kind="danger" onClick=${() => remove(log)}>Delete log<//>
+    <${Button} kind="danger" onClick=${remove}>Delete log<//>
   `;
-  const setUp =
-    mayChange() && html`<${Button} kind="primary" onClick=${() => edit()}>Set up the log<//>`;
+  const start =
+    mayChange() && html`<${Button} kind="primary" onClick=${setUp}>Set up the log<//>`;
   const none = () => html`<${Card}>
-    <${Empty} icon="replay" title="There is no replay log yet" action=${setUp}>
+    <${Empty} icon="replay" title="There is no replay log yet" action=${start}>
       The log keeps messages after they are consumed, so that a queue can be given them again.
     <//>
   <//>`;

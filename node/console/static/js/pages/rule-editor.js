@@ -1,12 +1,12 @@
 // One rule, topic template or receiver: its settings beside their preview.
 
-import { api, create, mayChange, targetOf } from "../api.js";
+import { change, create, mayChange, targetOf } from "../api.js";
 import * as format from "../format.js";
-import { Badge, Button, Card, Loaded, Notice, Page, Stats } from "../parts/basics.js";
+import { Badge, Button, Card, Loaded, Notice, Page, Stats, Table } from "../parts/basics.js";
 import { openDelete, saved } from "../parts/collections.js";
 import { NAME } from "../parts/common-fields.js";
 import { done } from "../parts/dialogs.js";
-import { settingsOf } from "../parts/fields.js";
+import { applying, draftOf, settingsOf } from "../parts/fields.js";
 import { Form } from "../parts/forms.js";
 import { usePoll, worstOf } from "../polling.js";
 import { go, link, queueLink } from "../router.js";
@@ -14,10 +14,18 @@ import { html, useState } from "../ui.js";
 import { Preview } from "./rule-preview.js";
 
 export const NEW = "~new"; // No name may start so.
-const TONES = { running: "good", waiting: "warn", retrying: "warn", "not-authorized": "bad" };
+const TONES = {
+  running: "good",
+  waiting: "warn",
+  retrying: "warn",
+  "not-authorized": "bad",
+  ok: "good",
+  failing: "bad",
+};
 
-export const State = ({ rule }) =>
-  html`<${Badge} tone=${TONES[rule.state]}>${format.words(rule.state)}<//>`;
+/** Of a rule or a receiver. */
+export const State = ({ of: { state } }) =>
+  html`<${Badge} tone=${TONES[state]}>${state === "ok" ? "OK" : format.words(state)}<//>`;
 
 /** A form has no inner objects, so its keys are such as `auth.token`. */
 function flattened(part) {
@@ -38,6 +46,35 @@ function nested(settings) {
   return whole;
 }
 
+/** With the settings of `base` that the form never showed, so that saving resets none of them. */
+function whole(fields, flat, base) {
+  if (!base) return nested(flat);
+  const shown = applying(fields, draftOf(fields, flattened(base)));
+  const unseen = fields.filter((each) => each.key in base && !shown.includes(each));
+  return { ...Object.fromEntries(unseen.map(({ key }) => [key, base[key]])), ...nested(flat) };
+}
+
+const Trouble = ({ problem, tone }) =>
+  problem && html`<${Notice} tone=${tone}>At ${format.time(problem.time)}: ${problem.message}<//>`;
+
+function Deliveries({ receiver: { problem, used_by: names } }) {
+  const poll = usePoll(names.length ? "rules" : null);
+  const columns = [
+    ["Rule", (each) => html`<a href=${link(["rules", each.name])}>${each.name}</a>`, "name"],
+    ["State", (each) => html`<${State} of=${each} />`],
+    ["Waiting", (each) => format.count(each.depth), "number"],
+    ["Posted", (each) => format.count(each.counters.posted), "number"],
+    ["Failed requests", (each) => format.count(each.counters.failed_requests), "number"],
+    ["Dead letters", (each) => format.count(each.counters.dead_lettered), "number"],
+  ];
+  const draw = ({ rules }) => html`<${Table} label="Rules that use it" columns=${columns}
+    rows=${rules.filter((each) => names.includes(each.name))} />`;
+  return html`
+    <${Trouble} problem=${problem} tone="bad" />
+    ${names.length > 0 && html`<${Card} flush><${Loaded} poll=${poll}>${draw}<//><//>`}
+  `;
+}
+
 function Progress({ rule: { counters, depth, problem, source_queue: queue } }) {
   return html`
     <${Stats} items=${[
@@ -47,44 +84,47 @@ function Progress({ rule: { counters, depth, problem, source_queue: queue } }) {
       ["Posted", format.count(counters.posted)],
       ["Dead letters", format.count(counters.dead_lettered)],
     ]} />
-    ${problem && html`<${Notice} tone="warn">At ${format.time(problem.time)}: ${problem.message}<//>`}
+    <${Trouble} problem=${problem} tone="warn" />
   `;
 }
 
 function Editor({ place, kind, part, choices }) {
   const [draft, setDraft] = useState(null);
   const fields = kind.fields(choices);
-  async function save({ name, ...flat }) {
-    const settings = nested(flat);
-    // Left out, it stays. To name it would be refused where the node must choose another.
-    if (settings.owner === part?.owner) delete settings.owner;
-    const answer = await (part
-      ? api("PUT", targetOf(place, part.name), settings)
-      : create(place, name, settings));
+  async function save({ name, ...flat }, _, { base }) {
+    const answer = await (base
+      ? change("PUT", targetOf(place, base.name), base, whole(fields, flat, base))
+      : create(place, name, nested(flat)));
     done(saved(`Saved ${answer.name}.`, answer));
-    if (!part) go([place]);
+    if (!base) go([place]);
+    return answer;
   }
   function tried() {
     try {
-      return kind.draftFrom(nested(settingsOf(fields, draft)));
+      return kind.draftFrom(whole(fields, settingsOf(fields, draft, part ? flattened(part) : {}), part));
     } catch ({ field, message }) {
       return { advice: `In ${fields.find(({ key }) => key === field)?.label}: ${message}` };
     }
   }
   return html`<div class="columns leaning">
     <${Card} title="Settings">
-      <${Form} key=${part?.owner} fields=${part ? fields : [NAME, ...fields]}
-        settings=${part && flattened(part)} readOnly=${!mayChange()}
+      <${Form} fields=${part ? fields : [NAME, ...fields]} settings=${part} flatten=${flattened}
+        stays=${Boolean(part)} readOnly=${!mayChange()}
         submit=${mayChange() && "Save"} onSubmit=${save} onDraft=${setDraft} />
     <//>
-    ${draft && html`<${Preview} draft=${tried()} only=${kind.previewOnly} />`}
+    ${draft && html`<${Preview} draft=${tried()} fields=${fields} only=${kind.previewOnly}
+      name=${kind.previewOnly ? undefined : part?.name} />`}
   </div>`;
 }
 
-function remove(place, noun, { name, depth, queue }) {
-  const text =
-    depth && !queue ? `${format.plural(depth, "waiting message")} will be deleted with it.` : "";
-  openDelete(place, name, { noun, text, onDeleted: () => go([place]) });
+/** A rule that drains a queue leaves its messages there. */
+function weigh({ depth, queue }) {
+  const text = (count) => (count ? `${format.plural(count, "waiting message")} will be deleted with it.` : "");
+  return { count: queue ? 0 : depth, text };
+}
+
+function remove(place, noun, { name }) {
+  openDelete(place, name, { noun, weigh: place === "rules" ? weigh : null, onDeleted: () => go([place]) });
 }
 
 export function Part({ place, kind, name }) {
@@ -95,12 +135,13 @@ export function Part({ place, kind, name }) {
   const part = poll.data;
   const draw = () => html`
     ${part?.counters && html`<${Progress} rule=${part} />`}
+    ${part && place === "receivers" && html`<${Deliveries} receiver=${part} />`}
     <${Editor} place=${place} kind=${kind} part=${part}
       choices=${{ templates: templates.topic_templates, receivers: receivers.receivers }} />
   `;
   return html`<${Page} title=${name === NEW ? `New ${noun}` : name} isStale=${poll.isStale}
     parent=${{ label: `All ${noun}s`, href: link([place]) }}
-    badges=${part?.state && html`<${State} rule=${part} />`}
+    badges=${part?.state && html`<${State} of=${part} />`}
     actions=${part && mayChange() && html`<${Button} kind="danger"
       onClick=${() => remove(place, noun, part)}>Delete ${noun}<//>`}>
     <${Loaded} poll=${worstOf(name === NEW ? lists : [poll, ...lists])}>${draw}<//>

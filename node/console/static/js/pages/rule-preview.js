@@ -1,14 +1,18 @@
 // Runs what is being edited on a sample event, at the node. Nothing is saved, sent or fetched.
 
-import { api } from "../api.js";
+import { api, path } from "../api.js";
 import { base64Of } from "../base64.js";
+import * as exact from "../exact-json.js";
 import * as format from "../format.js";
 import { Badge, Card, Failure, Notice } from "../parts/basics.js";
 import { Code, laidOut } from "../parts/bodies.js";
-import { draftOf, settingsOf } from "../parts/fields.js";
+import { draftOf, pairsOf, settingsOf } from "../parts/fields.js";
 import { Form } from "../parts/forms.js";
 import { useAnswer } from "../polling.js";
 import { classes, html, useState } from "../ui.js";
+
+const JSON_SCALAR = /^(-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?|true|false|"[^"\\]*")$/;
+const typed = ([name, text]) => [name, JSON_SCALAR.test(text) ? exact.parse(text) : text];
 
 const FIELDS = [
   { key: "topic", label: "Sample topic", code: true, wide: true, placeholder: "One that it takes" },
@@ -25,10 +29,12 @@ const FIELDS = [
     label: "Sample properties",
     kind: "pairs",
     rows: 2,
-    placeholder: "region: uk",
+    placeholder: "region: uk\ntotal: 250",
+    hint: 'A number, true or false is sent as such. For text, put it in "quotes".',
+    read: (text) => Object.fromEntries(Object.entries(pairsOf(text)).map(typed)),
     group: "More of the sample",
   },
-  { key: "key", label: "Sample key", wide: true, group: "More of the sample" },
+  { key: "key", label: "Sample key", kind: "verbatim", wide: true, group: "More of the sample" },
   {
     key: "record",
     label: "Sample record",
@@ -38,7 +44,8 @@ const FIELDS = [
     group: "More of the sample",
   },
 ];
-const TONES = { published: "good", posted: "good", dropped: "warn", "dead-lettered": "bad" };
+const TONES = { published: "good", posted: "good", dropped: "warn", "dead-lettered": "bad", "not-authorized": "bad" };
+const UNSAVED = "draft:unsaved";
 let lastSample = draftOf(FIELDS);
 
 function requestFor(draft, sample) {
@@ -59,18 +66,18 @@ function Step({ step }) {
     ${place && html`<code>${place}</code>`}
     ${headers && html`<${Code} label="Headers">${headers.join("\n")}<//>`}
     ${value !== undefined && html`<${Code} label=${format.words(step.step)}>
-      ${laidOut(JSON.stringify(value))}<//>`}
+      ${laidOut(exact.stringify(value))}<//>`}
   </li>`;
 }
 
 /**
  * `draft` has the `rule`, and perhaps the `levels` or `receiver` to try, or else `advice` on what it
- * lacks. With `only`, that step is shown alone.
+ * lacks. With `only`, that step is shown alone. `name` is the rule's, if it has been saved.
  */
-export function Preview({ draft, only }) {
+export function Preview({ draft, fields, only, name = UNSAVED }) {
   const [sample, setSample] = useState(lastSample);
   const trial = useAnswer(draft.advice ? null : JSON.stringify([draft, sample]), async (signal) =>
-    api("POST", "rules/draft/test", requestFor(draft, sample), { signal }),
+    api("POST", path`rules/${name}/test`, requestFor(draft, sample), { signal, isExact: true }),
   );
   const { answer, error } = draft.advice ? {} : trial;
   const steps = answer?.steps.filter((each) => !only || each.step === only);
@@ -86,9 +93,9 @@ export function Preview({ draft, only }) {
         onSubmit=${() => {}} />
       <div class=${classes("stack section", !trial.isCurrent && "stale")} aria-live="polite">
         ${draft.advice && html`<${Notice}>${draft.advice}<//>`}
-        <${Failure} error=${error} />
+        <${Failure} error=${error} fields=${[...FIELDS, ...fields]} />
+        ${message && html`<${Notice} tone="bad">${message}<//>`}
         ${steps && html`<ol class="journey">${steps.map((each) => html`<${Step} step=${each} />`)}</ol>`}
-        ${message && html`<${Notice} tone="warn">${message}<//>`}
       </div>
     </div>
   <//>`;

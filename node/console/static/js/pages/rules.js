@@ -23,7 +23,7 @@ const KINDS = {
     advice:
       "A rule filters events, shapes them, and sends them on. Make a topic template or a receiver first, and then a rule that uses it.",
     columns: [
-      ["State", (each) => html`<${State} rule=${each} />`],
+      ["State", (each) => html`<${State} of=${each} />`],
       [
         "Takes",
         (each) =>
@@ -63,6 +63,8 @@ const KINDS = {
     advice:
       "A receiver is an HTTP service that events are posted to. Create one, and use it in any number of rules.",
     columns: [
+      ["State", (each) => html`<${State} of=${each} />`],
+      ["Waiting", (each) => format.count(each.depth), "number"],
       ["URL", (each) => html`<code>${each.method} ${each.url}</code>`],
       ["Authentication", (each) => each.auth?.type ?? "None"],
       usedBy,

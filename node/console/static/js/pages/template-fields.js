@@ -32,6 +32,12 @@ export const levelsText = (levels) =>
     .map((each) => each.text ?? `{${each.level ? "level " : ""}${each[sourceOf(each)]}}`)
     .join("/");
 
+/** A default is data, like the value that it stands in for, so it stays as it was typed. */
+function trimmed(level) {
+  const source = sourceOf(level);
+  return typeof level[source] === "string" ? { ...level, [source]: level[source].trim() } : level;
+}
+
 function Levels({ id, value: levels, onChange }) {
   function row(level, at) {
     const source = sourceOf(level);
@@ -80,6 +86,7 @@ export const TEMPLATE_FIELDS = [
     key: "levels",
     label: "Levels",
     Editor: Levels,
+    read: (levels) => levels.map(trimmed),
     initial: [{ text: "events" }],
     wide: true,
     hint: "A level whose value is missing, and that has no default, is left out.",

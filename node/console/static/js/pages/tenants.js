@@ -2,10 +2,9 @@
 
 import { api, isOperator, path, session } from "../api.js";
 import * as format from "../format.js";
-import { Badge, Button, Card, Failure, Loaded, Page, Pager, Table } from "../parts/basics.js";
+import { Badge, Button, Card, Loaded, Page, Pager, Table } from "../parts/basics.js";
 import { openDelete, openEdit, openNew } from "../parts/collections.js";
 import { LOCAL } from "../parts/common-fields.js";
-import { openDialog } from "../parts/dialogs.js";
 import { usePages } from "../polling.js";
 import { html } from "../ui.js";
 
@@ -87,18 +86,14 @@ function otherLimits(tenant) {
   return limits.filter(Boolean).join(" · ") || format.NONE;
 }
 
-async function remove({ name }) {
-  try {
-    const query = { dry_run: true };
-    const held = await api("DELETE", path`tenants/${name}`, undefined, { query });
-    const { queues, users, deleted_messages: messages } = held;
-    const losses = `${format.plural(queues, "queue")}, ${format.plural(users, "user")} and ${format.plural(messages, "message")}`;
-    const text = `${losses} will be deleted with it.`;
-    openDelete("tenants", name, { noun: "tenant", text, query: { discard: messages } });
-  } catch (error) {
-    openDialog(`Delete ${name}?`, html`<${Failure} error=${error} />`);
-  }
+async function weigh({ name }) {
+  const query = { dry_run: true };
+  const { queues, users, deleted_messages: count } = await api("DELETE", path`tenants/${name}`, undefined, { query });
+  const others = `${format.plural(queues, "queue")}, ${format.plural(users, "user")}`;
+  return { count, text: (now) => `${others} and ${format.plural(now, "message")} will be deleted with it.` };
 }
+
+const remove = ({ name }) => openDelete("tenants", name, { noun: "tenant", weigh });
 
 export function Tenants() {
   const pages = usePages("tenants", {}, 5000);

@@ -88,7 +88,6 @@ const KINDS = {
     noun: "profile",
     advice:
       "A profile is a set of topics that many users share. Create one, and name it in each user.",
-    warning: "No user may still name it.",
     columns: [right("Publishes to", "publish"), right("Subscribes to", "subscribe")],
     fields: [DESCRIPTION, ...RIGHTS, LOCAL],
   },

@@ -5,6 +5,7 @@ import * as format from "../format.js";
 import { route, setQuery } from "../router.js";
 import { classes, html, useEffect, useState } from "../ui.js";
 import { Icon } from "./icons.js";
+import { wordingOf } from "./wording.js";
 
 /** `isStale` greys the whole page, for one that shows figures outside its `Loaded`. */
 export function Page({ title, about, parent, badges, actions, isStale, children }) {
@@ -51,8 +52,8 @@ export function Notice({ tone = "info", children }) {
   </div>`;
 }
 
-export const Failure = ({ error }) =>
-  error && html`<${Notice} tone="bad">${error.message} ${error.remedy}<//>`;
+export const Failure = ({ error, fields }) =>
+  error && html`<${Notice} tone="bad">${wordingOf(error, fields)}<//>`;
 
 export function Empty({ icon, title, children, action }) {
   return html`<div class="empty">
@@ -148,9 +149,9 @@ export function Tabs({ tabs, current }) {
 export function Search({ label, name = "search", placeholder = label }) {
   const inUrl = route.use().query[name] ?? "";
   const [text, setText] = useState(inUrl);
-  useEffect(() => setText(inUrl), [inUrl]);
+  useEffect(() => setText((typed) => (typed.trim() === inUrl ? typed : inUrl)), [inUrl]);
   useEffect(() => {
-    const timer = text !== inUrl && setTimeout(setQuery, 250, { [name]: text });
+    const timer = text.trim() !== inUrl && setTimeout(setQuery, 250, { [name]: text.trim() });
     return () => clearTimeout(timer);
   }, [text]);
   return html`<div class="search">

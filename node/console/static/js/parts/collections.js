@@ -1,12 +1,12 @@
 // What the API's collections of named things share: a searchable list, and dialogs to change one.
 
-import { api, create, mayChange, targetOf } from "../api.js";
+import { change, create, get, mayChange, targetOf } from "../api.js";
 import * as format from "../format.js";
 import { link } from "../router.js";
 import { html } from "../ui.js";
-import { Button, Card, Loaded, Page, Pager, Search, Tabs } from "./basics.js";
+import { Button, Card, Loaded, Notice, Page, Pager, Search, Tabs } from "./basics.js";
 import { NAME } from "./common-fields.js";
-import { confirm, openForm } from "./dialogs.js";
+import { openForm, withLatest } from "./dialogs.js";
 
 /** `nouns` has the noun of each collection on the page's tabs, and `place` is the one shown. */
 export function ListPage({ title, about, nouns, place, poll, onNew, children }) {
@@ -56,21 +56,56 @@ export function openNew(title, place, fields, onCreated) {
   });
 }
 
-/** Only what was edited is sent, so what someone else has changed meanwhile stays. */
-export function openEdit(place, one, fields) {
-  openForm(`Edit ${one.name}`, {
-    fields,
-    settings: one,
-    submit: "Save",
-    onSubmit: async (_, changed) =>
-      saved(`Saved ${one.name}.`, await api("PATCH", targetOf(place, one.name), changed)),
-  });
+// These have messages that a change of settings, or a deletion, can destroy.
+const QUEUES = ["queues", "topic-endpoints"];
+const HOLDERS = [...QUEUES, "rules", "tenants"];
+const NEEDED_BY_NOTHING = ["rules", "events"];
+
+export function openEdit(place, { name }, fields) {
+  const [title, target] = [`Edit ${name}`, targetOf(place, name)];
+  async function onSubmit(_, changed, { base, discard }) {
+    const query = QUEUES.includes(place) ? { discard } : {};
+    return saved(`Saved ${name}.`, await change("PATCH", target, base, changed, query));
+  }
+  const open = (settings) => openForm(title, { fields, settings, submit: "Save", onSubmit });
+  withLatest(title, () => get(target), open);
 }
 
-export function openDelete(place, name, { noun, text, query, onDeleted }) {
-  confirm(`Delete ${name}?`, `${text} This cannot be undone.`, `Delete ${noun}`, async () => {
-    await api("DELETE", targetOf(place, name), undefined, { query });
+function Dependents({ groups }) {
+  const blocking = groups.filter((each) => each.blocks);
+  return html`<${Notice} tone=${blocking.length ? "bad" : "warn"}>
+    ${(blocking.length ? blocking : groups).map(({ message }) => html`<p>${message}</p>`)}
+  <//>`;
+}
+
+/**
+ * `text` says what else happens. For what holds messages, `weigh(object)` resolves to their `count`,
+ * and a `text(count)` in place of that.
+ */
+export function openDelete(place, name, { noun, text = "", weigh, onDeleted }) {
+  const [title, target] = [`Delete ${name}?`, targetOf(place, name)];
+  async function load() {
+    const [object, { dependents }] = await Promise.all([
+      get(target),
+      NEEDED_BY_NOTHING.includes(place) ? { dependents: [] } : get(`${target}/dependents`),
+    ]);
+    return { object, dependents, loss: (await weigh?.(object)) ?? { text: () => text } };
+  }
+  async function onSubmit(_, __, { base, discard }) {
+    await change("DELETE", target, base, undefined, HOLDERS.includes(place) ? { discard } : {});
     onDeleted?.();
     return `Deleted ${name}.`;
-  });
+  }
+  withLatest(title, load, ({ object, dependents, loss }) =>
+    openForm(title, {
+      settings: object,
+      discard: loss.count,
+      stake: (count) => `${loss.text(count)} This cannot be undone.`,
+      children: () => dependents.length > 0 && html`<${Dependents} groups=${dependents} />`,
+      blocked: dependents.some((each) => each.blocks),
+      submit: `Delete ${noun}`,
+      danger: true,
+      onSubmit,
+    }),
+  );
 }

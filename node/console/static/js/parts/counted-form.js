@@ -1,7 +1,7 @@
 // A form whose effect is first counted by a dry run, and again after each edit.
 
 import { api } from "../api.js";
-import { useAnswer } from "../polling.js";
+import { refresh, useAnswer } from "../polling.js";
 import { html, useState } from "../ui.js";
 import { Failure, Notice } from "./basics.js";
 import { closeDialog, done } from "./dialogs.js";
@@ -21,11 +21,18 @@ export function CountedForm({ fields, target, requestOf, describe, summarise, su
   const isDestructive = answer?.deleted_messages > 0;
   function outlook() {
     if (answer) return html`<${Notice} tone=${isDestructive ? "warn" : "info"}>${describe(answer)}<//>`;
-    if (error && !error.field) return html`<${Failure} error=${error} />`;
-    return html`<${Notice}>${error ? "Fill in the fields to see what will happen." : "Counting…"}<//>`;
+    if (error && !error.field) return html`<${Failure} error=${error} fields=${fields} />`;
+    const label = fields.find(({ key }) => key === error?.field)?.label;
+    return html`<${Notice}>${error ? `In ${label}: ${error.message}` : "Counting…"}<//>`;
   }
-  const submitted = async (settings) =>
-    done(summarise(await api("POST", target, requestOf(settings))));
+  async function submitted(settings, _, { discard }) {
+    try {
+      done(summarise(await api("POST", target, requestOf(settings), { query: { discard } })));
+    } catch (problem) {
+      if (problem.messages) refresh();
+      throw problem;
+    }
+  }
   return html`<${Form} fields=${fields} submit=${submit} danger=${isDestructive} blocked=${!answer}
-    onDraft=${setDraft} onSubmit=${submitted} onCancel=${closeDialog}>${outlook}<//>`;
+    discard=${answer?.deleted_messages} onDraft=${setDraft} onSubmit=${submitted} onCancel=${closeDialog}>${outlook}<//>`;
 }

@@ -2,7 +2,7 @@
 
 import { refresh } from "../polling.js";
 import { classes, html, Store, useLayoutEffect, useRef } from "../ui.js";
-import { Button } from "./basics.js";
+import { Button, Failure } from "./basics.js";
 import { Form } from "./forms.js";
 import { Icon } from "./icons.js";
 
@@ -33,6 +33,18 @@ export function openForm(title, { text, onSubmit, wide, fields = [], ...rest }) 
     <${Form} fields=${fields} onSubmit=${submitted} onCancel=${closeDialog} ...${rest} />
   `;
   openDialog(title, content, { wide });
+}
+
+/** For a dialog that must start from what is so now. It says why if `load` fails. */
+export async function withLatest(title, load, open) {
+  const before = location.hash;
+  const { answer, error } = await load().then(
+    (answer) => ({ answer }),
+    (error) => ({ error }),
+  );
+  if (location.hash !== before) return;
+  if (error) openDialog(title, html`<${Failure} error=${error} />`);
+  else open(answer);
 }
 
 /** Asks before anything destructive. */

@@ -1,17 +1,24 @@
 // The kinds of form field: how each shows a setting, and reads it back.
 //
 // A field is { key, label, kind, hint, placeholder, options, initial, required, wide, group,
-// when, blank, codes, says }. `when(draft)` says whether it applies. `blank` is what an empty one
-// stands for, null by default. An error belongs beside it if it has one of the `codes`, or if its
-// message matches `says`.
+// when, blank, read, codes, says }. `when(draft)` says whether it applies. `blank` is what an empty
+// one stands for, null by default. `read` takes the place of its kind's. An error belongs beside it
+// if it has one of the `codes`, or if its message matches `says`.
+//
+// What is typed is trimmed, except in the kinds `password`, `area` and `verbatim`.
 
 import { Problem } from "../api.js";
+import * as exact from "../exact-json.js";
 import { exactSize, exactSpan } from "../format.js";
 
-const same = (value) => value;
-const linesOf = (text) => text.split("\n").filter((line) => line.trim());
+/** What the node shows in place of a secret. */
+export const HIDDEN = "(secret)";
 
-function pairsOf(text) {
+const UNTRIMMED = ["password", "area", "verbatim"];
+const same = (value) => value;
+const linesOf = (text) => text.split("\n").map((line) => line.trim()).filter(Boolean);
+
+export function pairsOf(text) {
   const pairs = linesOf(text).map((line) => line.split(/:(.*)/s, 2).map((half) => half.trim()));
   if (pairs.some((pair) => pair.length < 2)) throw new Error("Write each line as name: value.");
   return Object.fromEntries(pairs);
@@ -19,6 +26,7 @@ function pairsOf(text) {
 
 function numberOf(text) {
   if (!/^\s*-?\d+\s*$/.test(text)) throw new Error("Write a whole number.");
+  if (!Number.isSafeInteger(Number(text))) throw new Error("Write a smaller number.");
   return Number(text);
 }
 
@@ -29,6 +37,14 @@ export const UNFINISHED_TEXT = "Give a date that exists, and a time with its sec
 function timeOf(text) {
   if (text === UNFINISHED) throw new Error(UNFINISHED_TEXT);
   return new Date(text).toISOString();
+}
+
+function jsonOf(text) {
+  try {
+    return exact.parse(text);
+  } catch (error) {
+    throw new Error(`This is not JSON: ${error.message}.`);
+  }
 }
 
 const KINDS = {
@@ -46,7 +62,7 @@ const KINDS = {
     read: pairsOf,
     blank: {},
   },
-  json: { show: (value) => JSON.stringify(value, null, 2), read: JSON.parse },
+  json: { show: (value) => exact.stringify(value, 2), read: jsonOf },
 };
 
 const kindOf = (field) => KINDS[field.kind] ?? KINDS.text;
@@ -62,12 +78,24 @@ export function draftOf(fields, settings = {}) {
   return Object.fromEntries(entries);
 }
 
-/** The settings that the inputs stand for. Throws a Problem that names its `field`. */
-export function settingsOf(fields, draft) {
+/** A field with an editor of its own may hold a list. */
+export const isAlike = (one, other) => JSON.stringify(one) === JSON.stringify(other);
+
+/**
+ * The settings that the inputs stand for. Those of `stored` that were not edited stay exactly as
+ * they are. Throws a Problem that names its `field`.
+ */
+export function settingsOf(fields, draft, stored = {}) {
+  const untouched = draftOf(fields, stored);
   const entries = applying(fields, draft).map((field) => {
-    const text = draft[field.key];
+    const typed = draft[field.key];
+    if ((stored[field.key] ?? "") !== "" && isAlike(typed, untouched[field.key])) {
+      return [field.key, stored[field.key]];
+    }
+    const isTrimmed = typeof typed === "string" && !UNTRIMMED.includes(field.kind);
+    const text = isTrimmed ? typed.trim() : typed;
     try {
-      if (text !== "") return [field.key, kindOf(field).read(text)];
+      if (text !== "") return [field.key, (field.read ?? kindOf(field).read)(text)];
       if (field.required) throw new Error("This is needed.");
       return [field.key, "blank" in field ? field.blank : (kindOf(field).blank ?? null)];
     } catch ({ message }) {
@@ -90,11 +118,12 @@ export function fieldFor(error, fields, draft) {
   );
   return (
     fields.find(({ key }) => key === error.field) ??
+    fields.find(({ key }) => error.message.startsWith(`The secret in ${key}`)) ??
     named.findLast(({ key }) => draft[key]) ??
     named[0] ??
     fields.find(({ key }) => isQuoted(key.split(".")[0])) ??
     fields.find(({ key, kind }) => kind === "lines" && hasLine(draft[key])) ??
-    coded.find(({ key }) => error.message.includes(`'${draft[key]}'`)) ??
+    coded.find(({ key }) => error.message.includes(`'${String(draft[key]).trim()}'`)) ??
     coded[0]
   );
 }

@@ -2,12 +2,29 @@
 
 import { classes, html, useEffect, useId, useRef, useState } from "../ui.js";
 import { Button, Failure } from "./basics.js";
-import { applying, draftOf, fieldFor, settingsOf, UNFINISHED, UNFINISHED_TEXT } from "./fields.js";
+import { applying, draftOf, fieldFor, HIDDEN, isAlike, settingsOf, UNFINISHED, UNFINISHED_TEXT } from "./fields.js";
+import { Conflict, Growth } from "./second-thoughts.js";
+import { wordingOf } from "./wording.js";
 
 const AREAS = ["lines", "pairs", "json", "area"];
 const INPUT_TYPES = { password: "password", check: "checkbox" };
+// After a form has asked again, so that the second half of a double click agrees to nothing.
+const READING_MS = 1000;
 
-export function Field({ field, value, onChange, error }) {
+/** A saved secret is never in the input, where typing would add to its stand-in. */
+function Secret({ value, isRequired, onChange, ...rest }) {
+  const isKept = value === HIDDEN;
+  return html`<div class="row secret">
+    <input type="password" autocomplete="new-password" ...${rest} value=${isKept ? "" : value}
+      placeholder=${isKept ? "Saved. Type to replace it." : value ? "" : "It will be removed."}
+      onInput=${({ target }) => onChange(target.value || HIDDEN)} />
+    ${!isRequired && html`<${Button} kind="small"
+      onClick=${() => onChange(value ? "" : HIDDEN)}>${value ? "Remove" : "Keep"}<//>`}
+  </div>`;
+}
+
+/** `fields` are all those of its form, by whose labels an error goes. */
+export function Field({ field, fields, value, isSaved, onChange, error }) {
   const id = useId();
   const { kind, label, hint, options, placeholder, rows = 3 } = field;
   const isUnfinished = kind === "time" && value === UNFINISHED;
@@ -28,6 +45,8 @@ export function Field({ field, value, onChange, error }) {
     const read = ({ target }) => onChange(target.validity.badInput ? UNFINISHED : target.value);
     input = html`<input type="datetime-local" step="1" ...${typed} value=${isUnfinished ? "" : value}
       onInput=${read} onKeyUp=${read} onBlur=${read} />`;
+  } else if (kind === "password" && isSaved) {
+    input = html`<${Secret} ...${typed} isRequired=${field.required} onChange=${onChange} />`;
   } else if (options) {
     input = html`<select value=${value} ...${common}>
       ${options.map(([each, text]) => html`<option value=${each}>${text ?? each}</option>`)}
@@ -42,25 +61,36 @@ export function Field({ field, value, onChange, error }) {
     ${input}
     ${
       error
-        ? html`<p id="${id}-note" class="error" role="alert">${error.message} ${error.remedy}</p>`
+        ? html`<p id="${id}-note" class="error" role="alert">${wordingOf(error, fields, field)}</p>`
         : hint && html`<p id="${id}-note" class="hint">${hint}</p>`
     }
   </div>`;
 }
 
 /**
- * `onSubmit(settings, changed)` gets every setting, and those that were edited. What it throws is
- * shown beside its field. `children(draft)` may draw more below the fields.
+ * `onSubmit(settings, changed, { base, discard })` gets every setting, those that were edited, the
+ * answer that the edits rest on, and how many messages the user has agreed to lose. What it throws
+ * is shown beside its field. With `stays`, it resolves to the answer that the form goes on from.
+ *
+ * `discard` is the count that the user is first shown, and `stake(count)` words it.
+ * `flatten(answer)` gives an answer's settings by key. `children(draft)` may draw more.
  */
 export function Form(props) {
-  const { fields, settings, submit, danger, blocked, onSubmit, onCancel, onDraft, inline } = props;
-  const [first] = useState(() => props.draft ?? draftOf(fields, settings));
+  const { fields, submit, onSubmit, onCancel, onDraft, inline, flatten = (each) => each } = props;
+  const [base, setBase] = useState(props.settings);
+  const stored = base ? flatten(base) : {};
+  const [first, setFirst] = useState(() => props.draft ?? draftOf(fields, stored));
   const [draft, setDraft] = useState(first);
   const [error, setError] = useState(null);
+  const [conflict, setConflict] = useState(null);
+  const [growth, setGrowth] = useState(null);
   const [isBusy, setBusy] = useState(false);
+  const [isReading, setReading] = useState(false);
   const element = useRef();
   const shown = applying(fields, draft);
   const faulty = error && shown.find(({ key }) => key === error.field);
+  const count = Math.max(props.discard ?? 0, growth?.count ?? 0);
+  const [blocked, danger] = [props.blocked || isReading, props.danger || growth];
 
   useEffect(() => void onDraft?.(draft), [draft]);
   useEffect(() => {
@@ -69,18 +99,53 @@ export function Form(props) {
     input?.focus();
   }, [error]);
 
+  function edit(key, value) {
+    if (value === draft[key]) return;
+    setGrowth(null); // It was the count of other settings.
+    setDraft((old) => ({ ...old, [key]: value }));
+  }
+
+  /** Goes on from a newer answer, and keeps whatever differs from `since`. */
+  function rebase(answer, since) {
+    const fresh = draftOf(fields, flatten(answer));
+    const edits = (now) => Object.entries(now).filter(([key, each]) => !isAlike(each, since[key]));
+    setBase(answer);
+    setFirst(fresh);
+    setDraft((now) => ({ ...fresh, ...Object.fromEntries(edits(now)) }));
+    return fresh;
+  }
+
+  function askAgain({ latest, messages }) {
+    setReading(true);
+    setTimeout(setReading, READING_MS, false);
+    if (!latest) {
+      setGrowth({ count: messages, wasAsked: Boolean(growth) || props.discard !== undefined });
+      return;
+    }
+    const fresh = rebase(latest, first);
+    const theirs = fields.filter(({ key }) => !isAlike(fresh[key], first[key]));
+    const clashes = theirs
+      .filter(({ key }) => ![first, fresh].some((each) => isAlike(draft[key], each[key])))
+      .map((field) => [field, (typeof fresh[field.key] === "string" && fresh[field.key]) || null]);
+    setConflict({ theirs, clashes });
+  }
+
   async function submitted(event) {
     event.preventDefault();
     if (isBusy || blocked) return;
     setBusy(true);
     setError(null);
+    setConflict(null);
     try {
-      const all = settingsOf(fields, draft);
+      const all = settingsOf(fields, draft, stored);
       const changed = Object.entries(all).filter(([key]) => draft[key] !== first[key]);
-      await onSubmit(all, Object.fromEntries(changed));
+      const discard = growth?.takesAll ? Number.MAX_SAFE_INTEGER : count;
+      const answer = await onSubmit(all, Object.fromEntries(changed), { base, discard });
+      if (props.stays) rebase(answer, draft);
       if (props.clears) setDraft((now) => (now === draft ? first : now));
     } catch (problem) {
-      setError(Object.assign(problem, { field: fieldFor(problem, shown, draft)?.key }));
+      if (problem.latest || problem.messages) askAgain(problem);
+      else setError(Object.assign(problem, { field: fieldFor(problem, shown, draft)?.key }));
     }
     setBusy(false);
   }
@@ -89,19 +154,24 @@ export function Form(props) {
     ${shown
       .filter((field) => field.group === name)
       .map(
-        (field) => html`<${Field} key=${field.key} field=${field} value=${draft[field.key]}
+        (field) => html`<${Field} key=${field.key} field=${field} fields=${fields}
+        value=${draft[field.key]} isSaved=${stored[field.key] === HIDDEN}
         error=${field === faulty ? error : field.error}
-        onChange=${(value) => setDraft((old) => ({ ...old, [field.key]: value }))} />`,
+        onChange=${(value) => edit(field.key, value)} />`,
       )}
   </fieldset>`;
   const groups = [...new Set(shown.map((field) => field.group).filter(Boolean))];
   return html`<form ref=${element} class=${inline ? "inline" : "stack"} novalidate
     onSubmit=${submitted}>
+    ${props.stake && html`<p>${props.stake(count)}</p>`}
     ${shown.length > 0 && group(undefined)}
     ${groups.map((name) => html`<details key=${name}><summary>${name}</summary>
       ${group(name)}</details>`)}
     ${props.children?.(draft)}
-    ${!faulty && html`<${Failure} error=${error} />`}
+    ${!faulty && html`<${Failure} error=${error} fields=${fields} />`}
+    ${conflict && html`<${Conflict} ...${conflict} />`}
+    ${growth && html`<${Growth} ...${growth}
+      onTakeAll=${(takesAll) => setGrowth({ ...growth, takesAll })} />`}
     ${
       submit &&
       html`<div class="form-actions">
