@@ -153,7 +153,7 @@ async def test_deleting_names_what_depends_on_it(tab, eu, name):
     [
         ("rules/r", "rules/r", RULE, "Description", "mine", "description", "mine"),
         ("receivers/r", "receivers/r", {"url": NOWHERE}, "Description", "a", "description", "a"),
-        ("replay", "replay-log", {}, "Age limit", "1s", "max_age_ms", 1000),
+        ("replay", "replay-log", {}, "Size limit", "1MB", "max_bytes", 10**6),
         ("queues/q", "queues/q", {}, "Selector", "a = 1", "selector", "a = 1"),
         ("users", "users/u", {}, "Description", "mine", "description", "mine"),
     ],

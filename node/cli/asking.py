@@ -35,14 +35,9 @@ def destroy(
             agreed = refusal.count
 
 
-def name_dependents(api: Api, path: str) -> bool:
-    """Say what a deletion would affect, and return whether there is anything."""
-    groups = api.get(f"{path}/dependents")["dependents"]
-    if any(each["blocks"] for each in groups):
-        return False  # The refusal will name them.
-    for each in groups:
-        output.note(each["message"])
-    return bool(groups)
+def dependents_of(api: Api, path: str) -> str:
+    """Sentences on what deleting an object would affect, each with a space after it."""
+    return "".join(f"{each['message']} " for each in api.get(f"{path}/dependents")["dependents"])
 
 
 def without_discard(error: MeshMQError) -> MeshMQError:

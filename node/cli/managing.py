@@ -163,9 +163,11 @@ def purge(kind: Kind, name: str, yes: bool, url: str, as_json: bool) -> None:
 def delete(kind: Kind, name: str, yes: bool, url: str, as_json: bool) -> None:
     """Delete it and its messages, after asking."""
     api, path = Api(url), kind.path(name)
-    asking.name_dependents(api, path)
-    agreed = None if yes else _agreed_depth(kind, name, api, "Delete it for good?")
+    others = asking.dependents_of(api, path)
+    agreed = None if yes else _agreed_depth(kind, name, api, "Delete it for good?", others)
     document = asking.destroy(api, "DELETE", path, agreed)
+    if yes and others:
+        output.note(others.rstrip())
     messages = output.counted(document["deleted_messages"], "message")
     output.say_change(document, f"Deleted {kind.label(name)} and {messages}.", as_json)
 
@@ -173,7 +175,7 @@ def delete(kind: Kind, name: str, yes: bool, url: str, as_json: bool) -> None:
 COMMANDS = list_all, show, pause, resume, purge, delete
 
 
-def _agreed_depth(kind: Kind, name: str, api: Api, question: str) -> int:
+def _agreed_depth(kind: Kind, name: str, api: Api, question: str, others: str = "") -> int:
     depth: int = api.get(kind.path(name))["depth"]
-    asking.confirm(f"{kind.title(name)} holds {output.counted(depth, 'message')}", question)
+    asking.confirm(f"{others}{kind.title(name)} holds {output.counted(depth, 'message')}", question)
     return depth

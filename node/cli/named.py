@@ -73,11 +73,14 @@ class Family(NamedTuple):
         @asking.yes_option
         def delete(name: str, yes: bool, url: str, as_json: bool) -> None:
             api, path = Api(url), self.path(name)
-            # Anything else that is in use is refused. No message is lost, so a script goes on.
-            is_needed = self.noun == "user" and asking.name_dependents(api, path)
-            if is_needed and not yes and os.isatty(0):
-                asking.confirm(f"Those depend on the {self.label(name)}", "Delete it for good?")
+            # Anything but a user is refused while it is in use.
+            others = asking.dependents_of(api, path).rstrip() if self.noun == "user" else ""
+            is_asked = not yes and os.isatty(0)  # No message is lost, so a script may go on.
+            if others and is_asked:
+                asking.confirm(others.removesuffix("."), f"Delete {self.label(name)}?")
             document = api.request("DELETE", path)
+            if others and not is_asked:
+                output.note(others)
             output.say_change(document, f"Deleted {self.label(name)}.", as_json)
 
         return self._command("delete", f"Delete a {self.noun}.", delete, self.example)

@@ -55,12 +55,12 @@ def delete(name: str, yes: bool, url: str, as_json: bool) -> None:
     """Delete a tenant with its queues, users and messages, after asking."""
     api, path, discard = Api(url), _TENANT.path(name), 2**62
     if not yes:
-        asking.name_dependents(api, path)
         held = api.request("DELETE", f"{path}?dry_run=true")
         discard = held["deleted_messages"]
         queues, users = (output.counted(held[f"{each}s"], each) for each in ("queue", "user"))
         stake = f"has {queues}, {users} and {output.counted(discard, 'message')}"
-        asking.confirm(f"The {_TENANT.label(name)} {stake}", "Delete it for good?")
+        others = asking.dependents_of(api, path)
+        asking.confirm(f"{others}The {_TENANT.label(name)} {stake}", "Delete it for good?")
     document = asking.destroy(api, "DELETE", path, discard)
     messages = output.counted(document["deleted_messages"], "message")
     output.say_change(document, f"Deleted {_TENANT.label(name)} and {messages}.", as_json)
