@@ -150,9 +150,11 @@ def test_the_quick_paths_agree_with_the_library(left, right, operator):
     for text in (f"a {operator} b", f"a.b {operator} `1`", f"[a {operator} b.a]", "a.a.b"):
         try:
             expected = jmespath.search(text, document)
-        except TypeError:  # It orders text against a number, where the specification says null.
-            expected = [None] if text[0] == "[" else None
-        assert repr(search(text, document)) == repr(expected)
+        except TypeError:
+            with pytest.raises(InvalidInput, match="orders text against a number"):
+                search(text, document)
+        else:
+            assert repr(search(text, document)) == repr(expected)
     assert is_true(left) == jmespath.search("!!a", document)
 
 
@@ -170,6 +172,10 @@ def test_a_bad_expression_is_refused_before_any_message(text):
     ("text", "document"),
     [
         ("length(a)", {}),
+        ("a > `1`", {"a": "2"}),
+        ("a <= 'x'", {"a": 1.5}),
+        ("a < b", {"a": 1, "b": "2"}),
+        ("[?a >= `1`]", [{"a": 1}, {"a": "2"}]),
         ("ceil(@)", math.inf),
         ("max_by(@, &a)", [{"a": 1}, {"a": "x"}]),
         ("|".join(["[@,@]"] * 40), 1),
@@ -180,7 +186,7 @@ def test_a_bad_expression_is_refused_before_any_message(text):
         ("contains(@, @[0])", [[0] * 300_000]),
         ("sort(@)", [0] * 300_000),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_an_expression_that_fails_or_explodes_is_stopped(text, document):
     effort = Effort()

@@ -136,7 +136,7 @@ def _compile(node: Node, text: str, effort: Effort) -> Search:
     if kind == "or_expression":
         return lambda value: first if is_true(first := left(value)) else right(value)
     name = node["value"]
-    return lambda value: _compare(name, left(value), right(value))
+    return lambda value: _compare(name, left(value), right(value), text)
 
 
 def _follower(names: list[str]) -> Search:
@@ -150,15 +150,20 @@ def _follower(names: list[str]) -> Search:
     return follow
 
 
-def _compare(name: str, left: Any, right: Any) -> Any:
-    """Text against a number has no order, where the library would raise."""
+def _compare(name: str, left: Any, right: Any, text: str) -> Any:
+    """Raises InvalidInput for text ordered against a number, since null would hide the fault."""
     if name in ("eq", "ne"):
         is_equal = left == right and (type(left) is bool) == (type(right) is bool)
         return is_equal == (name == "eq")
     if type(left) in _ORDERED and type(right) in _ORDERED:
-        is_alike = (type(left) is str) == (type(right) is str)
-        return _COMPARATORS[name](left, right) if is_alike else None
+        if (type(left) is str) != (type(right) is str):
+            raise _failure(text, "orders text against a number. Convert the text with to_number()")
+        return _COMPARATORS[name](left, right)
     return None
+
+
+def _failure(text: str, fault: str) -> InvalidInput:
+    return unusable("expression-failed", f"The expression {quoted(text)} {fault}.")
 
 
 class _Interpreter(TreeInterpreter):
@@ -198,7 +203,7 @@ class _Interpreter(TreeInterpreter):
         left, right = (self.visit(child, value) for child in node["children"])
         if type(left) is type(right) and type(left) in (list, dict) and len(left) == len(right):
             self._pay_for(left)
-        return _compare(node["value"], left, right)
+        return _compare(node["value"], left, right, self._text)
 
     def visit_function_expression(self, node: Any, value: Any) -> Any:
         arguments = [self.visit(child, value) for child in node["children"]]
@@ -228,4 +233,4 @@ class _Interpreter(TreeInterpreter):
             raise self._failure(f"takes this event past {STEPS_MAX:,} steps")
 
     def _failure(self, fault: str) -> InvalidInput:
-        return unusable("expression-failed", f"The expression {quoted(self._text)} {fault}.")
+        return _failure(self._text, fault)
