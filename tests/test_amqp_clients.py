@@ -15,7 +15,7 @@ TOURS = Path(__file__).parent / "clients" / "amqp"
 
 
 @pytest.mark.parametrize(
-    "part", ["messages", "outcomes", "subscriptions", "refusals", "heartbeats"]
+    "part", ["messages", "outcomes", "subscriptions", "refusals", "heartbeats", "slow_work"]
 )
 async def test_proton(eu, name, part):
     await put_queue(eu, name)

@@ -276,18 +276,48 @@ async def test_a_login_has_ten_seconds():
     assert cause(*wire.bodies(amqp.Close))[1] == "login-timeout"
 
 
+def consume(memory, queue, wire=None, handle=0):
+    wire = wire or MemoryWire(memory)
+    wire.send(amqp.Attach(f"link{handle}", handle, amqp.RECEIVER, source=amqp.Source(queue)))
+    wire.send(flow(0, 9, handle, 0, 9))
+    memory.settle()
+    return wire
+
+
 async def test_a_silent_consumer_is_replaced_sooner_than_a_silent_publisher_is_dropped():
     memory = MemoryNode()
-    consumer, publisher = MemoryWire(memory), MemoryWire(memory)
+    consumer, _, publisher = consume(memory, "a"), consume(memory, "a"), MemoryWire(memory)
     assert consumer.bodies(amqp.Open)[0].idle_time_out == 5000
-    consumer.send(amqp.Attach("a", 0, amqp.RECEIVER, source=amqp.Source("a")))
-    consumer.send(flow(0, 9, 0, 0, 9))
-    memory.settle()
     assert seconds_until_closed(consumer, frames.HEARTBEAT) is None
     assert (seconds_until_closed(consumer), seconds_until_closed(publisher)) == (10, 120 + BEAT_S)
     assert cause(*consumer.bodies(amqp.Close))[1] == "heartbeat-timeout"
     memory.settle()
-    assert not memory.core.state.find_queue("default", "a").consumers
+    (standby,) = memory.core.state.find_queue("default", "a").consumers
+    assert standby.epoch
+
+
+async def test_a_silent_consumer_that_keeps_nobody_waiting_has_the_long_time_out():
+    memory = MemoryNode()
+    sharing, _ = consume(memory, "b"), consume(memory, "b")
+    its_own_standby = consume(memory, "a", consume(memory, "a"), 1)
+    for wire in sharing, its_own_standby:
+        assert seconds_until_closed(wire) == 120 + BEAT_S
+    memory.settle()
+    alone, standby = consume(memory, "a"), consume(memory, "a")
+    assert seconds_until_closed(standby) == 120 + BEAT_S
+    memory.settle()
+    assert seconds_until_closed(alone) == 120 + BEAT_S
+    assert cause(*alone.bodies(amqp.Close))[1] == "heartbeat-timeout"
+
+
+async def test_a_consumer_that_has_long_been_silent_is_replaced_once_a_standby_comes():
+    memory = MemoryNode()
+    silent = consume(memory, "a")
+    for _ in range(int(30 / BEAT_S)):
+        silent.conversation.beat(is_reading=True)
+    assert not silent.is_closed
+    consume(memory, "a")
+    assert seconds_until_closed(silent) == BEAT_S
 
 
 async def test_a_snapshot_keeps_what_a_link_has_left_of_its_credit():

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from meshmq.errors import Problem
-from node.consumers import Finished
+from node.consumers import Binding, Finished
 from node.gateway import Gateway, Login
 from node.protocols.amqp import conditions, frames
 from node.protocols.amqp.composites import Composite, name_of
@@ -41,6 +41,7 @@ class Connection:
         self.has_written = False  # Since the last beat.
         self.links = 0
         self.consumers = 0
+        self.bindings: set[Binding] = set()  # Of its links that consume from queues.
         self.awaited = 0  # Answers that the log owes it.
         self.partial_bytes = 0  # Of messages whose last transfer has not come.
         self.blocked_bytes = 0  # Of messages that wait for a session's window.
@@ -57,6 +58,16 @@ class Connection:
                 or (self.direct_bytes > 0 and not self.socket.unwritten_bytes)
             )
         )
+
+    def has_standby(self) -> bool:
+        """Whether another client waits for an exclusive queue on which this one is active."""
+        core, numbers = self.gateway.core, {each.number for each in self.bindings}
+        for name in {each.queue for each in self.bindings if each.epoch}:
+            queue = core.state.find_queue(self.login.tenant, name)
+            for consumer in queue.consumers if queue and queue.is_exclusive else ():
+                if consumer.node != core.me.id or consumer.number not in numbers:
+                    return True
+        return False
 
     def count_blocked(self, size: int) -> None:
         self.blocked_bytes += size

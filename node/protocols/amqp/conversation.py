@@ -23,7 +23,7 @@ log = structlog.get_logger()
 SUBPROTOCOLS = "amqp", "AMQPWSB10"
 CHANNEL_MAX = 1023
 _IDLE_MS_MIN = 500  # Heartbeats go out on beats, and two must fit.
-_PUBLISHER_SILENCE_S_MAX = 120.0  # Nobody waits to replace a client that consumes nothing.
+_SILENCE_S_MAX = 120.0  # While no consumer stands by to replace the client.
 _NO_QUORUM_S_MAX = 5.0
 _OUTPUT_BYTES_MAX = 96 * 2**20  # Beyond this, the client is not even reading its answers.
 _CAPABILITIES = "ANONYMOUS-RELAY", "DELAYED_DELIVERY"
@@ -37,6 +37,11 @@ _NO_QUORUM = Problem(
     "A message without an outcome may or may not have been stored.",
     "Connect to another node.",
 )
+
+
+def _silence(how_long: str) -> Problem:
+    remedy = "Let its library send heartbeats, or raise the node's --heartbeat-timeout."
+    return Problem("heartbeat-timeout", f"The client was silent for {how_long}.", remedy)
 
 
 class Conversation:
@@ -125,11 +130,12 @@ class Conversation:
             connection.has_written = False
 
     def _reason_to_end(self, connection: Connection, is_reading: bool) -> Problem | None:
-        limit_s = max(self._timeout_s, 0 if connection.consumers else _PUBLISHER_SILENCE_S_MAX)
-        if self._silent_s > limit_s:
-            message = f"The client was silent for {limit_s:g} s."
-            remedy = "Let its library send heartbeats, or raise the node's --heartbeat-timeout."
-            return Problem("heartbeat-timeout", message, remedy)
+        # A blocking client is silent while it works, so it is hurried only for another's sake.
+        if self._silent_s > self._timeout_s:
+            if self._silent_s > _SILENCE_S_MAX:
+                return _silence(f"{max(self._timeout_s, _SILENCE_S_MAX):g} s")
+            if connection.has_standby():
+                return _silence(f"over {self._timeout_s:g} s, and another consumer stands by")
         if self._socket.unwritten_bytes > _OUTPUT_BYTES_MAX:
             return Problem("client-too-slow", "The client does not read its answers.")
         needs_log = connection.awaited or connection.consumers or not is_reading

@@ -101,6 +101,7 @@ class QueueFeed(Feed):
         )
         connection.has_logged = True
         connection.consumers += 1
+        connection.bindings.add(self._binding)
 
     @property
     def has_room(self) -> bool:
@@ -134,6 +135,7 @@ class QueueFeed(Feed):
     def close(self, done: Finished | None, *, is_closed: bool, blames: bool) -> None:
         connection, binding = self._connection, self._binding
         connection.consumers -= 1
+        connection.bindings.discard(binding)
         seen: list[Range] | None = None if blames else []
         awaited = done and connection.awaiting(done)
         # A link that was never in effect must not end a subscription, which may be another's.

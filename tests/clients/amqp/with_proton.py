@@ -129,5 +129,16 @@ def heartbeats():
     connection.close()
 
 
+def slow_work():
+    """A blocking client is silent while it works, here for longer than --heartbeat-timeout."""
+    connection = connect()
+    connection.create_sender(queue).send(Message("slow"))
+    receiver = connection.create_receiver(queue, credit=1)
+    assert receiver.receive().body == "slow"
+    time.sleep(12)
+    receiver.accept()
+    connection.close()
+
+
 globals()[part]()
 print("done")
