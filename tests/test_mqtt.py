@@ -378,8 +378,9 @@ async def test_a_named_queue_is_published_to_and_consumed(eu, name):
         first, second = await client.receive(), await client.expect(PUBLISH)
         assert [(each.topic, each.qos) for each in (first, second)] == [
             (f"$queue/{name}", 1),
-            (f"{name}/a", 1),
+            (f"$queue/{name}", 1),
         ]
+        assert second.properties["user"] == [("meshmq-topic", f"{name}/a")]
         dead = await depth(eu, DEAD)
         client.send(packets.ack(PUBACK, second.id, 0x80))
         await queue_reaches(eu, DEAD, depth=dead + 1)

@@ -17,11 +17,12 @@ from tests.support.wires import RoomyWire
 TOPICS = "a", "a/b", "a/*", "/", "!a", "$x", "$queue/a", "$queue/b", "$queue/none", "x" * 300
 FILTERS = (
     *("#", "+", "a", "a/#", "a/*", "+/+", "!a", "a/#/b", "$queue/a", "$queue/b", "$queue/none"),
-    *("$share/g/#", "$share/g/a/*", "$share/h/a"),
+    *("$share/g/#", "$share/g/a/*", "$share/h/a", "$queue/b/#"),
 )
 PROPERTIES = (
     *[{}] * 4,
     {"message_expiry": 1},
+    {"message_expiry": 0},
     {"alias": 1},
     {"user": [("meshmq-priority", "9")]},
     {"user": [("meshmq-delay-ms", "900")], "correlation_data": b"\xff", "response_topic": "r"},
@@ -110,7 +111,7 @@ def check_bytes(data):
     node = MemoryNode()
     listener = Peer(node, 5)
     listener.send(packets.connect(5, "listener", alias_maximum=2))
-    listener.send(packets.subscribe(5, 1, [("#", 0), ("$share/g/#", 1), ("$queue/a", 0)]))
+    listener.send(packets.subscribe(5, 1, [("#", 0), ("$share/g/#", 1), ("$queue/a", 1)]))
     node.settle()
     peers = [_Unchecked(node, 5) for _ in range(3)]
     for peer, opening in zip(

@@ -10,6 +10,7 @@ from meshmq.errors import InvalidInput, invalid, quoted
 
 SHARE_PREFIX = "$share/"
 _QUEUE = "$queue/"
+_WITH_TOPICS = "/#"
 _ESCAPED = "$escaped/"
 _NAME_CHARACTERS_MAX = 150
 
@@ -27,6 +28,11 @@ class Filter(NamedTuple):
     @property
     def names_queue(self) -> bool:
         return not self.patterns
+
+    @property
+    def appends_topic(self) -> bool:
+        """Whether it is `$queue/<name>/#`, which delivers on `$queue/<name>/<topic>`."""
+        return self.names_queue and self.text.endswith(_WITH_TOPICS)
 
     @property
     def direct_subscriptions(self) -> list[str]:
@@ -89,9 +95,9 @@ def _parse(text: str) -> Filter:
 
 
 def _parse_queue(text: str) -> Filter:
-    name = text.removeprefix(_QUEUE)
+    name = text.removeprefix(_QUEUE).removesuffix(_WITH_TOPICS)
     if "+" in name or "#" in name:
-        raise _invalid(text, "has a wildcard, but names one queue")
+        raise _invalid(text, "names one queue, so its only wildcard can be a final /#")
     try:
         topics.check_queue_name(name)
     except InvalidInput as error:

@@ -119,8 +119,9 @@ class DirectFeed(_DirectSink):
         if client.gateway.access.rights(client.login).may_read(topic_of(envelope).decode()):
             head, _ = alike([envelope], 0, 1)
             terms = terms_of(self._selection.held[parsed.text])._replace(retain=Retain.ALWAYS)
-            writer.add(stamp, writer.spell(head), terms, [envelope], len(head))
-            writer.send(writer.take())
+            if not (spelled := writer.spell(head)).is_immediate:
+                writer.add(stamp, spelled, terms, [envelope], len(head))
+                writer.send(writer.take())
 
 
 class GroupFeed(_DirectSink):
@@ -195,7 +196,8 @@ class SharedFeed(_QueueFeed):
         self.change(subscription)
 
     def change(self, subscription: commands.Subscription) -> None:
-        self._terms = terms_of(subscription)._replace(is_binding=self._filter.names_queue)
+        queue_filter = self._filter if self._filter.names_queue else None
+        self._terms = terms_of(subscription)._replace(queue_filter=queue_filter)
 
     def ended(self, problem: Problem) -> None:
         client = self._client

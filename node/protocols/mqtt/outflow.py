@@ -21,7 +21,7 @@ from node.consumers import Binding
 from node.protocols.mqtt import encoding
 from node.protocols.mqtt.client import Client
 from node.protocols.mqtt.packets import Acks, Kind, Reason, forbidden
-from node.protocols.mqtt.spelling import Spelling
+from node.protocols.mqtt.spelling import LIFETIME_MS_MIN, Spelling
 from node.protocols.mqtt.terms import Retain, Terms
 from node.protocols.mqtt.writer import Writer
 
@@ -72,6 +72,7 @@ class Outflow:
         "_held_bytes",
         "_in_flight",
         "_resumed",
+        "_resumed_end",
         "_runs",
         "has_answered",
         "window",
@@ -88,6 +89,7 @@ class Outflow:
         self._in_flight: dict[int, _Flight] = {}
         self._completing: dict[int, bool] = {}  # Ids past PUBREC, and whether PUBREL has gone.
         self._resumed: dict[int, int] = {}  # Ids from an earlier connection, by sequence.
+        self._resumed_end = 0  # The session's messages below this came before this connection.
 
     @property
     def has_room(self) -> bool:
@@ -101,9 +103,10 @@ class Outflow:
     def is_waiting(self) -> bool:
         return bool(self._in_flight or self._completing or self._is_backed_up)
 
-    def resume(self, held: dict[int, int], received: list[int]) -> None:
+    def resume(self, held: dict[int, int], received: list[int], end: int) -> None:
         """Go on with QoS 2: `held` ids' messages will come again, and the rest need only PUBREL."""
         self._resumed = {sequence: packet_id for packet_id, sequence in held.items()}
+        self._resumed_end = end
         self._send_releases(received)
 
     def send(self, run: Run) -> None:
@@ -219,7 +222,7 @@ class Outflow:
         elif terms is None:
             return self._pass(run, count, Verdict.ACK)
         else:
-            qos = terms.qos if terms.is_binding else min(terms.qos, spelled.qos)
+            qos = min(terms.qos, spelled.qos) if terms.queue_filter is None else terms.qos
             if self._is_stale(run, spelled, terms):
                 return self._pass(run, count, Verdict.REJECT if spelled.qos else Verdict.ACK)
         ids = [resumed_id] if resumed_id else self._choose_ids(run, qos, count)
@@ -230,6 +233,8 @@ class Outflow:
         dup = bool(resumed_id) or (run.redelivered and qos == 1)
         if resumed_id:
             del self._resumed[run.sequence]
+        if terms.queue_filter is not None:
+            spelled = self.writer.spell(head, terms.queue_filter)
         if not self.writer.add(run.stamp, spelled, terms, some, len(head), qos, ids, dup):
             self._send_releases(ids if resumed_id else [])
             return self._pass(run, count, Verdict.REJECT)
@@ -243,12 +248,17 @@ class Outflow:
         return True
 
     def _is_stale(self, run: Run, spelled: Spelling, terms: Terms) -> bool:
-        if run.redelivered and not spelled.qos and not terms.is_binding:
+        if run.redelivered and not spelled.qos and terms.queue_filter is None:
             return True  # The client may have had it, and QoS 0 is at most once.
         if spelled.timing is None or not run.source.is_session:
             return False
-        now_ms = self._client.gateway.core.clock.wall_ms
-        return envelope.expiry_ms(spelled.timing, run.stamp.time_ms) <= now_ms
+        has_waited = run.sequence < self._resumed_end or terms.retain is Retain.ALWAYS
+        if spelled.is_immediate and has_waited:
+            return True
+        stamp_ms, now_ms = run.stamp.time_ms, self._client.gateway.core.clock.wall_ms
+        return (
+            max(envelope.expiry_ms(spelled.timing, stamp_ms), stamp_ms + LIFETIME_MS_MIN) <= now_ms
+        )
 
     def _pass(self, run: Run, count: int, verdict: Verdict) -> bool:
         span = run.sequence, run.sequence + count

@@ -12,13 +12,19 @@ from meshmq import envelope, topics
 from meshmq.cache import TOPICS_MAX
 from meshmq.envelope import Header
 from meshmq.errors import InvalidInput, Problem, invalid, quoted
+from node.broker.mqtt.filters import Filter
 from node.protocols import mapping
 from node.protocols.mqtt import fields
 from node.protocols.mqtt.decoding import PUBLISH_PROPERTIES
 from node.protocols.mqtt.packets import Properties, Property, Reason, Violation, forbidden
 
+# MQTT counts expiry in whole seconds, so a message has this long to reach a connected subscriber,
+# even if its interval is 0.
+LIFETIME_MS_MIN = 1000
+
 _CACHED_BYTES_MAX = 512
-_QOS_FLAGS, _RETAIN_FLAG = 0x03, 0x04
+_QOS_FLAGS, _RETAIN_FLAG, _IMMEDIATE_FLAG = 0x03, 0x04, 0x08
+_TOPIC_PROPERTY = "meshmq-topic"
 
 
 def _topic(name: str) -> str:
@@ -45,8 +51,10 @@ def _header(properties: Properties, qos: int, retain: bool) -> bytes:
         correlation_id=None if correlation is None else mapping.from_correlation_data(correlation),
         content_type=properties.get(Property.CONTENT_TYPE),
         is_text=bool(properties.get(Property.PAYLOAD_FORMAT)),
-        ttl_ms=None if expiry_s is None else max(expiry_s * 1000, 1),  # Natively, 0 is for ever.
-        source_flags=qos | (_RETAIN_FLAG if retain else 0),
+        ttl_ms=None if expiry_s is None else max(expiry_s * 1000, LIFETIME_MS_MIN),
+        source_flags=qos
+        | (_RETAIN_FLAG if retain else 0)
+        | (_IMMEDIATE_FLAG if expiry_s == 0 else 0),
     )
     return envelope.encode_header(header)
 
@@ -97,27 +105,44 @@ class Spelling(NamedTuple):
     qos: int  # The most that it may be delivered with.
     retain: bool
     timing: Header | None  # Only if the message expires.
+    is_immediate: bool  # Its expiry interval is 0, so it is not for a client that comes later.
 
 
-def spell(head: bytes, *, with_properties: bool) -> Spelling:
-    return (_spell_cached if len(head) <= _CACHED_BYTES_MAX else _spell)(head, with_properties)
+def spell(head: bytes, with_properties: bool, queue_filter: Filter | None = None) -> Spelling:
+    is_small = len(head) <= _CACHED_BYTES_MAX
+    return (_spell_cached if is_small else _spell)(head, with_properties, queue_filter)
 
 
-def _spell(head: bytes, with_properties: bool) -> Spelling:
+def _spell(head: bytes, with_properties: bool, queue_filter: Filter | None) -> Spelling:
     topic, header = envelope.topic_of(head).decode(), envelope.header_of(head)
     is_mqtt = header.source_protocol == "mqtt"
+    name, properties = mapping.to_mqtt_topic(topic), _properties(header) if with_properties else {}
+    if queue_filter is not None:
+        # A publisher's own property of this name must not pass for the broker's.
+        pairs = [each for each in properties.get(Property.USER, ()) if each[0] != _TOPIC_PROPERTY]
+        properties[Property.USER] = [*pairs, (_TOPIC_PROPERTY, name)]
+        name = _name_under(queue_filter, topic)
     return Spelling(
         topic,
-        fields.text(mapping.to_mqtt_topic(topic)),
-        fields.encode_properties(_properties(header)) if with_properties else b"",
+        fields.text(name),
+        fields.encode_properties(properties) if with_properties else b"",
         is_mqtt,
         header.source_flags & _QOS_FLAGS if is_mqtt else 2,
         is_mqtt and bool(header.source_flags & _RETAIN_FLAG),
         header if header.ttl_ms or header.expires_at_ms else None,
+        is_mqtt and bool(header.source_flags & _IMMEDIATE_FLAG),
     )
 
 
 _spell_cached = lru_cache(TOPICS_MAX)(_spell)
+
+
+def _name_under(queue_filter: Filter, topic: str) -> str:
+    """It must match the filter: clients that dispatch by filter acknowledge and drop the rest."""
+    name = mapping.MQTT_QUEUE_PREFIX + queue_filter.queue
+    if queue_filter.appends_topic and topic != topics.QUEUE_PREFIX + queue_filter.queue:
+        return f"{name}/{mapping.to_mqtt_topic(topic)}"
+    return name
 
 
 def _properties(header: Header) -> Properties:

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import structlog
+
 from meshmq.errors import Problem, Refused, invalid, quoted
 from node.broker import work
 from node.broker.effects import Result, Subscribed
@@ -18,6 +20,8 @@ from node.protocols.mqtt.packets import forbidden
 from node.protocols.mqtt.terms import Selection
 from node.recalls import Recall
 
+log = structlog.get_logger()
+
 _UNANSWERED_MAX = 64
 _TOO_MANY = too_many("filters in a session", FILTERS_PER_SESSION_MAX)
 
@@ -28,6 +32,7 @@ class Subscriptions:
     __slots__ = (
         "_client",
         "_direct_feed",
+        "_has_logged_refusal",
         "_outflow",
         "_recalls",
         "_selection",
@@ -45,6 +50,7 @@ class Subscriptions:
         self._direct_feed: DirectFeed | None = None
         self._session_feed: SessionFeed | None = None
         self._unanswered = 0
+        self._has_logged_refusal = False  # Once for a connection, so that none can flood the log.
 
     @property
     def queues(self) -> list[str]:
@@ -58,14 +64,15 @@ class Subscriptions:
         held = {
             id_: at for id_, at in session.outgoing.items() if queue and at in queue.backlog.held
         }
-        self._outflow.resume(held, [each for each in session.outgoing if each not in held])
+        received = [each for each in session.outgoing if each not in held]
+        self._outflow.resume(held, received, 0 if queue is None else queue.backlog.end)
         if queue is not None:
             self._session_feed = SessionFeed(client, self._outflow, self._selection)
         for subscription in list(session.subscriptions.values()):
             client.gateway.core.work.add(work.RESUME_NS)
             try:
-                self._check_rights(filters.parse(subscription.filter))
-            except Refused:  # The right has gone since, and must not keep the client out.
+                self._check(filters.parse(subscription.filter), subscription.qos)
+            except Refused:  # It was allowed when it was made, and must not keep the client out.
                 self._log_later(
                     commands.Unsubscribe(client.attachment.client, [subscription.filter])
                 )
@@ -88,7 +95,7 @@ class Subscriptions:
                 self._let_go(each.filter)  # The group's queue may end with this.
         command = commands.Subscribe(client.attachment.client, wanted)
         client.hold()
-        needs_log = any(each.qos or filters.parse(each.filter).names_queue for each in wanted)
+        needs_log = any(each.qos for each in wanted)
         if self._can_wait(needs_log):
             client.commit(command, partial(self._subscribed, packet, judged))
         else:
@@ -143,7 +150,7 @@ class Subscriptions:
             return _TOO_MANY
         try:
             parsed = filters.parse(request.filter)
-            self._check_rights(parsed)
+            self._check(parsed, request.qos)
         except Refused as error:
             return error.problem
         if request.no_local and parsed.group:
@@ -161,13 +168,26 @@ class Subscriptions:
             identifier,
         )
 
-    def _check_rights(self, parsed: Filter) -> None:
+    def _check(self, parsed: Filter, qos: int) -> None:
         """Raises Refused."""
         gateway, login = self._client.gateway, self._client.login
-        if parsed.names_queue:
-            gateway.check_queue(login, parsed.queue)
-        else:
+        if not parsed.names_queue:
             gateway.check_subscriptions(login, parsed.patterns, is_shared=bool(parsed.group))
+            return
+        gateway.check_queue(login, parsed.queue)
+        if not qos:
+            message = f"At QoS 0, {quoted(parsed.text)} would remove messages that may not arrive."
+            problem = invalid("option", message, "Subscribe with QoS 1.").problem
+        elif parsed.appends_topic and gateway.core.state.version < 2:
+            problem = gateway.core.upgrade.unfinished("$queue/<name>/#")
+        else:
+            return
+        if not self._has_logged_refusal:
+            # Neither MQTT 3.1.1 nor a resumed session can be told why.
+            self._has_logged_refusal = True
+            facts = {"tenant": login.tenant, "client_id": login.client_id, "code": problem.code}
+            log.warning("refused an MQTT subscription", **facts, reason=str(problem))
+        raise Refused(problem)
 
     def _subscribed(
         self, packet: packets.Subscribe, judged: list[Subscription | Problem], result: Result
@@ -259,7 +279,7 @@ class Subscriptions:
     def _hold_shared(self, subscription: Subscription, parsed: Filter) -> None:
         client, outflow, old = self._client, self._outflow, self._shared.get(parsed.text)
         feed: GroupFeed | SharedFeed
-        if not (subscription.qos or parsed.names_queue):
+        if not subscription.qos:
             feed = GroupFeed(client, outflow.writer, subscription, parsed)
         elif isinstance(old, SharedFeed):
             old.change(subscription)  # It keeps its place among the queue's consumers.

@@ -24,7 +24,8 @@ class Terms(NamedTuple):
     qos: int
     retain: Retain
     identifiers: bytes  # As properties.
-    is_binding: bool = False  # The QoS holds even for a message that was published with less.
+    # If it comes by `$queue/`. The QoS then holds even for a message that was published with less.
+    queue_filter: Filter | None = None
 
 
 def terms_of(*subscriptions: Subscription) -> Terms:

@@ -5,6 +5,7 @@ from itertools import repeat
 
 from meshmq.envelope import Stamp
 from node.broker.mqtt.commands import Exchanges
+from node.broker.mqtt.filters import Filter
 from node.memory import Piece
 from node.protocols.mqtt import spelling
 from node.protocols.mqtt.client import Client
@@ -18,6 +19,7 @@ _ALIASES_MAX = 128
 _SHARED_BYTES_MIN = 2**17  # A body of this size is not copied, so its subscribers share it.
 _PIECE_NS = 400
 _NO_NAME = b"\0\0"
+_EXPIRES_AT_ONCE = encode_properties({Property.MESSAGE_EXPIRY: 0})
 
 
 class Writer:
@@ -49,8 +51,8 @@ class Writer:
     def has_aliases(self) -> bool:
         return self._alias_maximum > 0
 
-    def spell(self, head: bytes) -> Spelling:
-        return spelling.spell(head, with_properties=self._client.dialect.version == V5)
+    def spell(self, head: bytes, queue_filter: Filter | None = None) -> Spelling:
+        return spelling.spell(head, self._client.dialect.version == V5, queue_filter)
 
     def add(
         self,
@@ -70,7 +72,9 @@ class Writer:
         name, properties, size = spelled.name, b"", len(envelopes[0]) - body_at
         if self._client.dialect.version == V5:
             properties = spelled.properties + terms.identifiers
-            if spelled.timing is not None:
+            if spelled.is_immediate:
+                properties += _EXPIRES_AT_ONCE
+            elif spelled.timing is not None:
                 now_ms = self._client.gateway.core.clock.wall_ms
                 properties += spelling.expiry_property(spelled.timing, stamp.time_ms, now_ms)
             if (alias := self._aliases.get(name)) is not None:
