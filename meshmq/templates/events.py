@@ -4,13 +4,14 @@ from typing import Any
 
 from meshmq import envelope
 from meshmq.envelope import Header, Stamp
+from meshmq.properties import PropertyIndex
 from meshmq.templates.bodies import as_utf8, read_json
 
 _UNREAD: Any = object()
 
 
 class Event:
-    __slots__ = ("_document", "_header", "offset", "packed", "record", "stamp")
+    __slots__ = ("_document", "_header", "_properties", "offset", "packed", "record", "stamp")
 
     def __init__(self, stamp: Stamp, offset: int, packed: bytes) -> None:
         """It is the message `offset` places after the stamp's."""
@@ -19,6 +20,7 @@ class Event:
         self.packed = packed
         self.record = _UNREAD  # What a lookup fetched.
         self._header: Header | None = None
+        self._properties: PropertyIndex | None = None
         self._document = _UNREAD
 
     def id(self) -> str | None:
@@ -32,6 +34,11 @@ class Event:
         if self._header is None:
             self._header = envelope.header_of(self.packed)
         return self._header
+
+    def properties(self) -> PropertyIndex:
+        if self._properties is None:
+            self._properties = PropertyIndex(self.header())
+        return self._properties
 
     def body(self) -> bytes:
         return self.packed[envelope.body_start(self.packed) :]

@@ -57,7 +57,7 @@ def reader(level: Level, context: Context) -> Read:
     if level.level is not None:
         return _level_reader(level.level)
     if (name := level.property) is not None:
-        return lambda event: _as_text(dict(event.header().properties).get(name))
+        return lambda event: _as_text(event.properties().get(name))
     if level.value is not None:
         search = context.compile(level.value)
         return lambda event: _as_text(search(event.payload()))

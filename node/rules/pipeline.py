@@ -28,6 +28,7 @@ BYTES_PER_STEP = 64  # Of JSON that takes as long as a step of an expression.
 
 _LARGE_BYTES = 100_000
 _JSON = "application/json"
+_MQTT_ANY_QOS = 2  # And not retained, like a message of another protocol.
 _encode_json = msgspec.json.Encoder().encode
 
 
@@ -145,15 +146,13 @@ class Pipeline:
     def _header(self, event: Event) -> Header:
         if self._shape is None and self._select is None:
             return event.header()
-        return replace(
-            event.header(),
-            content_type=_JSON,
-            content_encoding=None,
-            is_text=True,
-            source_protocol="native",
-            source_flags=0,
-            source_data=b"",
-        )
+        header = replace(event.header(), content_type=_JSON, content_encoding=None, is_text=True)
+        # For these two, the protocol decides how selectors and templates read the properties.
+        if header.source_protocol == "rest":
+            return header
+        if header.source_protocol == "mqtt":
+            return replace(header, source_flags=_MQTT_ANY_QOS)
+        return replace(header, source_protocol="native", source_flags=0, source_data=b"")
 
     def _next_header(self, event: Event) -> bytes:
         """It has been delayed once already, and it expires when its source would have."""

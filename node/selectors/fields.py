@@ -1,24 +1,34 @@
 """What the names in a selector stand for."""
 
+import re
 from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
 
 from meshmq import envelope
 from meshmq.envelope import Header, Stamp
+from meshmq.properties import PropertyIndex
+
+_LITERAL_CHARACTERS_MAX = 100
+_INTEGER = re.compile(r"[+-]?[0-9]+")
+_DECIMAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+_BOOLEANS = {b"true": True, b"false": False}
 
 
 class Candidate:
     """The message under test. Its header is decoded at most once, and only if it is needed."""
 
-    __slots__ = ("_header", "_properties", "offset", "packed", "stamp")
+    __slots__ = ("_coerced", "_header", "_index", "_is_strict", "offset", "packed", "stamp")
 
-    def __init__(self, stamp: Stamp, offset: int, packed: bytes) -> None:
+    def __init__(self, stamp: Stamp, offset: int, packed: bytes, is_strict: bool = False) -> None:
+        """If `is_strict`, as at site version 1, text is only text, and names match exactly."""
         self.stamp = stamp
         self.offset = offset
         self.packed = packed
+        self._is_strict = is_strict
         self._header: Header | None = None
-        self._properties: dict[str, Any] | None = None
+        self._index: PropertyIndex | None = None
+        self._coerced: dict[str, Any] = {}
 
     def header(self) -> Header:
         if self._header is None:
@@ -26,9 +36,32 @@ class Candidate:
         return self._header
 
     def property(self, name: str) -> Any:
-        if self._properties is None:
-            self._properties = dict(self.header().properties)
-        return self._properties.get(name)
+        return self._properties().get(name)
+
+    def coerced(self, name: str) -> Any:
+        """Like `property`, but untyped text gives the number or the boolean that it spells."""
+        if name not in self._coerced:
+            value = self.property(name)
+            is_untyped = type(value) is str and self._properties().is_untyped(name)
+            self._coerced[name] = _literal(value) if is_untyped else value
+        return self._coerced[name]
+
+    def _properties(self) -> PropertyIndex:
+        if self._index is None:
+            header = self.header()
+            self._index = PropertyIndex(Header(header.properties) if self._is_strict else header)
+        return self._index
+
+
+def _literal(text: str) -> str | int | float | bool:
+    """Always decimal: a device that pads 8 to 008 does not mean octal, as a selector would."""
+    if len(text) > _LITERAL_CHARACTERS_MAX:
+        return text
+    if _INTEGER.fullmatch(text) and -(2**63) <= (whole := int(text)) < 2**64:
+        return whole
+    if _DECIMAL.fullmatch(text):
+        return float(text)
+    return _BOOLEANS.get(text.encode().lower(), text)
 
 
 Evaluate = Callable[[Candidate], Any]  # None is SQL's NULL, and also its "unknown".
@@ -46,6 +79,12 @@ class Term(NamedTuple):
 
     kind: Kind
     evaluate: Evaluate
+    coerce: Evaluate | None = None  # Only a property has it.
+
+    @property
+    def coerced(self) -> Evaluate:
+        """For a place that calls for a number or a condition."""
+        return self.coerce or self.evaluate
 
 
 def _id(message: Candidate) -> str | None:
@@ -94,4 +133,4 @@ HEADERS = OWN_HEADERS | {
 
 
 def property_named(name: str) -> Term:
-    return Term(Kind.ANY, lambda message: message.property(name))
+    return Term(Kind.ANY, lambda each: each.property(name), lambda each: each.coerced(name))

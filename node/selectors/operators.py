@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from node.selectors.fields import Candidate, Evaluate
+from node.selectors.fields import Candidate, Evaluate, Term
 
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq,
@@ -76,6 +76,21 @@ def _compare(symbol: str, left: Any, right: Any) -> bool | None:
 
 def comparison(symbol: str, left: Evaluate, right: Evaluate) -> Evaluate:
     return lambda message: _compare(symbol, left(message), right(message))
+
+
+def equality(symbol: str, left: Term, right: Term) -> Evaluate:
+    """Text is compared with text as it is written, so '007' is not '7'."""
+    left_coerced, right_coerced = left.coerced, right.coerced
+
+    def evaluate(message: Candidate) -> bool | None:
+        one, other = left.evaluate(message), right.evaluate(message)
+        if type(one) is str and type(other) is not str:
+            one = left_coerced(message)
+        elif type(other) is str and type(one) is not str:
+            other = right_coerced(message)
+        return _compare(symbol, one, other)
+
+    return evaluate
 
 
 def between(part: Evaluate, low: Evaluate, high: Evaluate, *, negated: bool) -> Evaluate:

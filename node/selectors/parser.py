@@ -105,16 +105,17 @@ class Parser:
         place, right_start, right = self._place, self._next, self._sum()
         if symbol.kind not in operators.EQUALITIES:
             remedy = "Only numbers have an order. Compare the rest with = or <>."
-            _as(Kind.NUMBER, start, left, remedy)
-            _as(Kind.NUMBER, right_start, right, remedy)
-        elif Kind.ANY not in (left.kind, right.kind) and left.kind is not right.kind:
+            first = _as(Kind.NUMBER, start, left, remedy)
+            second = _as(Kind.NUMBER, right_start, right, remedy)
+            return operators.comparison(symbol.kind, first, second)
+        if Kind.ANY not in (left.kind, right.kind) and left.kind is not right.kind:
             cause = f"it compares {left.kind.value} with {right.kind.value}"
             raise fault(symbol.start, cause, _QUOTING)
-        elif (start.kind, right_start.kind, self._place) == ("name", "quoted", place + 1):
+        if (start.kind, right_start.kind, self._place) == ("name", "quoted", place + 1):
             # As in region = "uk", which would compare two properties, and never match.
             remedy = "Put text in 'single quotes'. If you mean a property, put it in parentheses."
             raise fault(right_start.start, "double quotes make a name, and not text", remedy)
-        return operators.comparison(symbol.kind, left.evaluate, right.evaluate)
+        return operators.equality(symbol.kind, left, right)
 
     def _between(self, part: Evaluate, negated: bool) -> Evaluate:
         low = _as(Kind.NUMBER, self._next, self._sum())
@@ -199,6 +200,6 @@ class Parser:
 def _as(kind: Kind, start: Token, term: Term, remedy: str = "") -> Evaluate:
     """Refuse a term that can never have the type that its place calls for."""
     if term.kind in (kind, Kind.ANY):
-        return term.evaluate
+        return term.evaluate if kind is Kind.TEXT else term.coerced
     cause = f"it has {term.kind.value} where it needs {kind.value}"
     raise fault(start.start, cause, remedy or "Write a condition such as size > 3 AND unit = 'kg'.")

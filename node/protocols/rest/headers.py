@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from meshmq import envelope, topics, units, wire
 from meshmq.envelope import Header, PropertyValue, Stamp
 from meshmq.errors import InvalidInput, Problem, nearest, quoted
+from meshmq.properties import typed_text_marks
 from node.protocols import mapping
 from node.protocols.rest import values
 from node.protocols.rest.values import refusal
@@ -76,7 +77,7 @@ class _Fields(dict[str, str]):
 
 def read(lines: Iterable[tuple[str, str]]) -> Order:
     """Raises InvalidInput."""
-    fields, properties = _sort(lines)
+    fields, properties, marks = _sort(lines)
     for one, other in _EXCLUSIVE:
         if one in fields and other in fields:
             raise refusal(one, f"cannot go with {other}", "Leave one out.")
@@ -96,15 +97,20 @@ def read(lines: Iterable[tuple[str, str]]) -> Order:
         application_id=fields.text("Solace-Message-ID"),
         created_at_ms=fields.number("Solace-Timestamp"),
         content_encoding=fields.verbatim("Content-Encoding"),
+        source_data=marks,
     )
     is_persistent = _is_persistent(fields)
     key = _idempotency_key(fields, is_persistent)
     return Order(header, is_persistent, _reply_wait_ms(fields), key, _client_id(fields))
 
 
-def _sort(lines: Iterable[tuple[str, str]]) -> tuple[_Fields, list[tuple[str, PropertyValue]]]:
+def _sort(
+    lines: Iterable[tuple[str, str]],
+) -> tuple[_Fields, list[tuple[str, PropertyValue]], bytes]:
+    """Also returns which of the properties are text by a type that the publisher gave."""
     fields = _Fields()
     properties: list[tuple[str, PropertyValue]] = []
+    is_typed_text: list[bool] = []
     context: dict[str, list[str]] = {}
     for name, written in lines:
         lower, written = name.lower(), written.strip(" \t")
@@ -115,11 +121,14 @@ def _sort(lines: Iterable[tuple[str, str]]) -> tuple[_Fields, list[tuple[str, Pr
                 raise refusal(known, "is given twice, with different values", "Leave one out.")
         elif lower.startswith(_PROPERTY_PREFIX.lower()):
             own_name = values.read_text(name, name[len(_PROPERTY_PREFIX) :])
-            properties.append((own_name, values.read_property(name, written)))
+            value = values.read_property(name, written)
+            properties.append((own_name, value))
+            is_typed_text.append(isinstance(value, str) and values.is_typed(written))
         elif lower.startswith(_ATTRIBUTE_PREFIX):
             attribute = values.read_text(name, lower.removeprefix(_ATTRIBUTE_PREFIX))
             value = values.read_attribute(name, written)
             properties.append((mapping.ATTRIBUTE_PREFIX + attribute, value))
+            is_typed_text.append(False)
         elif lower in _TRACE_CONTEXT and written:
             context.setdefault(lower, []).append(written)
         elif lower.startswith(("solace-", "meshmq-")):
@@ -127,7 +136,7 @@ def _sort(lines: Iterable[tuple[str, str]]) -> tuple[_Fields, list[tuple[str, Pr
             message = f"The header {quoted(name)} is not supported. The message was stored nowhere."
             remedy = f"Did you mean {_KNOWN[nearest(name, _KNOWN)]}?"
             raise InvalidInput(Problem("unsupported-header", message, remedy))
-    return fields, properties + _trace_context(context, properties)
+    return fields, properties + _trace_context(context, properties), typed_text_marks(is_typed_text)
 
 
 def _trace_context(

@@ -76,6 +76,11 @@ def read_property(header: str, written: str) -> PropertyValue:
     raise refusal(header, f"holds {quoted(text)}, which is not of type {kind}")
 
 
+def is_typed(written: str) -> bool:
+    _, semicolon, after = written.rpartition(";")
+    return bool(semicolon and _TYPE.fullmatch(after))
+
+
 def _convert(kind: str, text: str) -> PropertyValue:
     if kind == "string" or (kind == "wchar" and len(text) == 1):
         return text

@@ -1,0 +1,52 @@
+"""Finding a message's properties by name, allowing for what MQTT and HTTP do to them on the way."""
+
+from collections.abc import Iterable
+
+from meshmq.envelope import Header, PropertyValue
+
+
+def typed_text_marks(flags: Iterable[bool]) -> bytes:
+    """The `source_data` of a message from HTTP: a byte for each property, 1 if it is typed text.
+
+    It is empty unless one is, so the usual message takes no more room.
+    """
+    return bytes(flags).rstrip(b"\0")
+
+
+class PropertyIndex:
+    """Of a repeated property, the last value counts."""
+
+    __slots__ = ("_folded_places", "_header", "_places")
+
+    def __init__(self, header: Header) -> None:
+        self._header = header
+        self._places = {name: place for place, (name, _) in enumerate(header.properties)}
+        self._folded_places: dict[bytes, int] | None = None
+
+    def get(self, name: str) -> PropertyValue:
+        place = self._find(name)
+        return None if place is None else self._header.properties[place][1]
+
+    def is_untyped(self, name: str) -> bool:
+        """Whether it is text only because its publisher gave it no type."""
+        header, place = self._header, self._find(name)
+        if place is None or type(header.properties[place][1]) is not str:
+            return False
+        if header.source_protocol == "rest":
+            return not any(header.source_data[place : place + 1])
+        return header.source_protocol == "mqtt"
+
+    def _find(self, name: str) -> int | None:
+        """Proxies change the case of HTTP headers, so such a name matches in any case."""
+        place = self._places.get(name)
+        if place is not None or self._header.source_protocol != "rest":
+            return place
+        if self._folded_places is None:
+            pairs = enumerate(self._header.properties)
+            self._folded_places = {_folded(each): at for at, (each, _) in pairs}
+        return self._folded_places.get(_folded(name))
+
+
+def _folded(name: str) -> bytes:
+    """Only ASCII: HTTP escapes other letters, and their cases vary with Python's version."""
+    return name.encode(errors="surrogatepass").lower()
