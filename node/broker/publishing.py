@@ -174,7 +174,11 @@ def routed_runs(
         state.work.add((end - first) * route.match_cost.ns)
         if route.is_selective:
             state.work.add((end - first) * (route.selector_ns + len(route.queues) * work.RUN_NS))
-            narrowed = [_narrow(route, stamp, at, envelopes[at]) for at in range(first, end)]
+            is_strict = state.version < 2
+            narrowed = [
+                _narrow(route, Candidate(stamp, at, envelopes[at], is_strict))
+                for at in range(first, end)
+            ]
             yield from alike(narrowed, first)
         else:
             yield route, first, end
@@ -186,8 +190,7 @@ def _without_barred(route_of: Callable[[bytes], Route], topic: bytes) -> Route:
     return route._replace(barred=()) if route.barred else route
 
 
-def _narrow(route: Route, stamp: Stamp, offset: int, envelope: bytes) -> Route:
-    candidate = Candidate(stamp, offset, envelope)
+def _narrow(route: Route, candidate: Candidate) -> Route:
     taking: list[Queue] = []
     unselected: list[Queue] = []
     for queue in route.queues:
