@@ -177,11 +177,16 @@ class Consumers:
         *,
         seen: list[Range] | None = None,
         is_final: bool = False,
+        is_interrupted: bool = False,
     ) -> None:
-        """`seen` is what counts as a failed attempt: by default, all that is unsettled."""
+        """`seen` is what counts as a failed attempt: by default, all that is unsettled.
+
+        It `is_interrupted` if the node ends it, through no fault of its client or its messages.
+        """
         named = [] if self.is_stopping else list(binding.unsettled) if seen is None else seen
         failed = [sent for span in named for sent in binding.unsettled.remove(*span)]
         command = Unbind(binding.number, binding.epoch, failed, is_final)
+        command.is_interrupted = (is_interrupted or self.is_stopping) and self._state().version > 1
         self._forget(binding)
         finish = done or (lambda problem: None)
         self._batcher.submit(
@@ -350,14 +355,14 @@ class Consumers:
         """End the consumers that have lost their right to their queues."""
         for binding in list(self.bindings.values()):
             if not binding.is_closed and binding.refusal and (problem := binding.refusal()):
-                self.unbind(binding, seen=[])
+                self.unbind(binding, seen=[], is_interrupted=True)
                 binding.sink.ended(problem)
 
     def _bind_again(self, binding: Binding) -> None:
         if binding.epoch:
             binding.sink.activity(0)
         if not binding.is_closed:  # A sink may give up on hearing that.
-            self.unbind(binding, seen=[])
+            self.unbind(binding, seen=[], is_interrupted=True)
             self.bind(binding)
 
     def _forget(self, binding: Binding) -> None:

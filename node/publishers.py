@@ -18,10 +18,12 @@ from node.broker.mqtt.commands import Sender
 from node.broker.ranges import alike
 from node.broker.rules.commands import Source
 from node.core import Core
+from node.crowding import Crowding
 from node.metrics.tallies import Publishes
 from node.rules.sightings import Sightings
 from node.security.access import Access
 from node.security.login import Login
+from node.security.rights import Rights
 
 # Outcomes for some of the messages; or a problem, if the node cannot say what became of them.
 Answer = Callable[[list[Outcome] | Problem], None]
@@ -34,6 +36,7 @@ class Publishers:
         self.counts = Publishes()
         self.promotions_shed = 0
         self.sightings = Sightings()
+        self._crowding = Crowding()
         self._core = core
         self._access = access
         self._wake = wake
@@ -104,8 +107,8 @@ class Publishers:
         if not isinstance(result, Published):
             answer(result if isinstance(result, Problem) else problems.OUT_OF_SEQUENCE)
             return
-        start = 0
-        for outcome in result.outcomes:
+        start, outcomes = 0, result.outcomes[:]
+        for at, outcome in enumerate(result.outcomes):
             # Subscribers may have had a repeat from its first sending, and must not get it twice.
             if outcome.problem is None and start >= result.repeats:
                 where = outcome.incarnation, outcome.index, outcome.ordinal
@@ -114,8 +117,17 @@ class Publishers:
                 self.counts.persistent += outcome.count
             elif outcome.problem is not None:
                 self.counts.refused[outcome.problem.code] += outcome.count
+                if outcome.problem.code == problems.TENANT_FULL:  # The state keeps the original.
+                    rights = self._access.rights(login)
+                    explained = self.explain(outcome.problem, login.tenant, rights)
+                    outcomes[at] = replace(outcome, problem=explained)
             start += outcome.count
-        answer(result.outcomes)
+        answer(outcomes)
+
+    def explain(self, problem: Problem, tenant: str, rights: Rights) -> Problem:
+        """If the tenant is full, add which queues hold the most."""
+        core = self._core
+        return self._crowding.explain(problem, core.state, tenant, rights, core.clock.now)
 
     def publish_direct(
         self,
@@ -163,6 +175,7 @@ class Publishers:
             sender = Sender(retain=True) if retain else None
             for run, cost_ns in costs.split(tenant, durable, is_retained=retain):
                 command = Publish(login.tenant, login.user, login.client_id, run, sender=sender)
+                command.is_direct = core.state.version > 1
                 core.batcher.submit(command, None, cost_ns, source=login.client)
         return bool(durable) and core.has_quorum
 

@@ -8,13 +8,14 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
+from mesh.versions import NEWEST
 from meshmq import envelope
 from meshmq.envelope import Header
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq.wire import Verdict
 from node.bodies import Bodies
 from node.broker import commands, effects
-from node.broker.backlog import ORDINAL_BITS
+from node.broker.backlog import ORDINAL_BITS, Backlog
 from node.broker.entries import make_entry
 from node.broker.replay import ReplayPlan
 from node.broker.settings import QueueChanges, ReplayLogSettings
@@ -68,6 +69,7 @@ class Queues(RuleBasedStateMachine):
     def start(self, kind, chosen):
         self.site, self.twin, self.entries = Site(), Site(), {}
         self.bodies = Bodies(self.entries.get, lambda index: "life")
+        self._apply(commands.RaiseVersion(NEWEST))
         self._apply(put("q", ("t", "unlogged"), **kind, **chosen))
         self._apply(commands.PutReplayLog(TENANT, ReplayLogSettings(subscriptions=("!unlogged",))))
         self.model = Model(self.queue.settings, self.site.now_ms)
@@ -97,7 +99,8 @@ class Queues(RuleBasedStateMachine):
                 run, position = handed.pop(0)
                 message = model.next_for(run.consumer)
                 assert message is not None and message.position == position
-                assert run.past == (message.was_delivered, message.failures, None)
+                past = message.was_delivered, message.failures, None, message.interruptions
+                assert run.past == past
                 model.hand(message, run.consumer)
             model.start_timers()
             model.drop_overflow()
@@ -116,9 +119,13 @@ class Queues(RuleBasedStateMachine):
         assert not queue.replay or queue.replay.held == sum(
             each.is_replayed for each in model.messages
         )
-        assert tenant.queued_bytes == queue.backlog.bytes + dead.bytes
+        displaced = queue.displaced.backlog if queue.displaced else Backlog()
+        assert _positions(displaced) == [each.position for each in model.displaced]
+        assert tenant.queued_bytes == queue.backlog.bytes + dead.bytes + displaced.bytes
+        assert queue.failing.count == sum(each.failures >= 5 for each in model.messages)
         counts = queue.counters
         gone = counts.acknowledged + counts.dropped + counts.superseded + counts.removed
+        gone += displaced.count
         assert (
             counts.received == len(model.messages) + gone + counts.dead_lettered + counts.discarded
         )
@@ -179,8 +186,9 @@ class Queues(RuleBasedStateMachine):
         number = _one_of(self.model.consumers, pick)
         held = self.model.held_by(number)
         seen = [(at, at + 1) for at in map(self._sequence, held[:seen_count])]
+        self.model.hand_over(number)
         for at, message in enumerate(held):
-            self.model.give_back(message, is_failure=at < seen_count)
+            self.model.give_back(message, is_failure=at < seen_count, how="left")
         del self.model.consumers[number]
         self._run(commands.Unbind(number, self._consumer(number).epoch, seen))
 
@@ -196,9 +204,7 @@ class Queues(RuleBasedStateMachine):
             if verdict in (Verdict.ACK, Verdict.REJECT):
                 model.remove(message, "rejected" if verdict is Verdict.REJECT else None)
             else:
-                model.give_back(
-                    message, is_failure=verdict is Verdict.NACK, may_rest=verdict is Verdict.NACK
-                )
+                model.give_back(message, is_failure=verdict is Verdict.NACK, how="nack")
         command = commands.Settle(
             number, self._consumer(number).epoch, verdict, [(start, start + length)]
         )
@@ -220,13 +226,14 @@ class Queues(RuleBasedStateMachine):
     @rule(pick=picks)
     def delete_or_purge(self, pick):
         if pick % 8 == 7:
-            count, self.model.to_replay = len(self.model.messages), None
+            count = len(self.model.messages)
+            self.model.end_replay()
             self.model.purge()
             assert self._run(commands.Purge(TENANT, "q")) == count
             return
         message = _one_of(self.model.messages, pick)
         command = commands.Remove(TENANT, "q", self.queue.id, self._sequence(message))
-        self.model.remove(message)
+        self.model.delete(message)
         assert self._run(command) == 1
 
     @precondition(lambda self: self.model.log and self.model.to_replay is None)
@@ -251,11 +258,15 @@ class Queues(RuleBasedStateMachine):
             assert self.queue.replay.held >= self.queue.settings.max_messages // 2
             return
         command = batcher.submit_as_leader.call_args.args[0]
-        for _ in range(sum(end - start for start, end, _ in command.matches)):
-            self.model.replay_next()
-        if command.end == self.queue.replay.log_end:
-            assert self.model.to_replay == []
-            self.model.to_replay = None
+        assert isinstance(command, commands.Replayed) == self.model.is_sifted
+        if not self.model.is_sifted:
+            self.model.sift()
+        else:
+            for _ in range(sum(end - start for start, end, _ in command.matches)):
+                self.model.replay_next()
+            if command.end == self.queue.replay.log_end:
+                assert self.model.to_replay == []
+                self.model.end_replay()
         self._run(command)
         self._run(command)  # As from a leader that was deposed.
 

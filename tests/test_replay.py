@@ -100,7 +100,8 @@ async def test_a_dry_run_counts_and_keep_existing_deletes_nothing(eu, client, na
     await call(eu, "PUT", "replay-log", {"subscriptions": ["elsewhere"]})
     existing = await publish_all(client, name, 2)
     counts = await replay(eu, name, dry_run=True)
-    assert counts == {"dry_run": True, "messages": 3, "deleted_messages": 2}
+    left_out = {"dead_lettered_messages": 2, "discarded_messages": 0}
+    assert counts == {"dry_run": True, "messages": 3, "deleted_messages": 2, **left_out}
     assert (await replay(eu, name, dry_run=True, keep_existing=True))["deleted_messages"] == 0
     assert await ids_in(eu, under(name)) == existing
     assert (await get_queue(eu, name))["replay_state"] == "none"

@@ -66,3 +66,21 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: eu2, reason: log}
             exp_annotations: {summary: "Clients of node eu2 keep waiting: log."}
+  - name: missed direct messages name their queue, or else their tenant
+    interval: 1m
+    input_series:
+      - {series: 'meshmq_queue_missed_total{site="eu", tenant="a", queue="full"}', values: 0+5x10}
+      - {series: 'meshmq_queue_missed_total{site="eu", tenant="b", queue="well"}', values: 0x10}
+      - {series: 'meshmq_tenant_missed_total{site="eu", tenant="a"}', values: 0+5x10}
+      - {series: 'meshmq_tenant_missed_total{site="eu", tenant="b"}', values: 0+1x10}
+    alert_rule_test:
+      - alertname: MeshMQQueueMissedDirect
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, site: eu, tenant: a, queue: full}
+            exp_annotations: {summary: "Queue full is full or paused, and misses direct messages."}
+      - alertname: MeshMQTenantMissedDirect
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, site: eu, tenant: b}
+            exp_annotations: {summary: An outbox or a queue of tenant b misses direct messages.}

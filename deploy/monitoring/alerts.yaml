@@ -118,6 +118,30 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Queue {{ $labels.queue }} is giving up on messages."
+      - alert: MeshMQPoisonMessage
+        expr: max by (site, tenant, queue) (meshmq_queue_failing) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Queue {{ $labels.queue }} holds messages that fail again and again."
+      - alert: MeshMQQueueMissedDirect
+        expr: max by (site, tenant, queue) (increase(meshmq_queue_missed_total[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Queue {{ $labels.queue }} is full or paused, and misses direct messages."
+      - alert: MeshMQTenantMissedDirect
+        # For outboxes, and for the queues that have no series of their own.
+        expr: >-
+          max by (site, tenant) (increase(meshmq_tenant_missed_total[15m])) > 0
+          unless max by (site, tenant) (increase(meshmq_queue_missed_total[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "An outbox or a queue of tenant {{ $labels.tenant }} misses direct messages."
+      - alert: MeshMQSessionsOverQuota
+        expr: max by (site, tenant) (increase(meshmq_tenant_sessions_over_quota_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Absent MQTT sessions of tenant {{ $labels.tenant }} are running out of room."
       - alert: MeshMQDroppingDirect
         expr: sum by (site, reason) (rate(meshmq_direct_dropped_total[5m])) > 0
         for: 10m

@@ -93,7 +93,8 @@ class Consumable(Handle):
     ) -> Document:
         """Empty it, unless `keep_existing`, and start to fill it from the replay log.
 
-        A dry run changes nothing, and counts the `messages` and the `deleted_messages`.
+        What the log will not bring back is dead-lettered, and counted as `dead_lettered_messages`.
+        A dry run changes nothing, and also counts the `messages` that it would replay.
         """
         body = {
             "from_time": _time(from_time, "from_time"),
@@ -106,7 +107,10 @@ class Consumable(Handle):
         return await self._call("POST", "/replay", given)
 
     async def cancel_replay(self) -> None:
-        """Stop the replay, and remove the replayed messages that were not yet delivered."""
+        """Stop the replay, and remove the replayed messages that were not yet delivered.
+
+        Those that the queue held before the replay are dead-lettered.
+        """
         await self._call("DELETE", "/replay")
 
 
@@ -134,7 +138,7 @@ class Queue(Consumable):
         return self._browse(selector, body_bytes, state)
 
     async def get_message(self, message_id: str) -> StoredMessage:
-        """Raises NotFound."""
+        """Like the calls below, it takes an id or a browsed message's `ref`. Raises NotFound."""
         path = f"{_message(message_id)}?body_bytes={BODY_BYTES_CEILING}"
         return StoredMessage._from(await self._call("GET", path))
 

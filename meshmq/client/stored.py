@@ -37,6 +37,7 @@ class StoredMessage:
     redelivered: bool
     failures: int
     dead_letter: DeadLetter | None
+    ref: str = ""  # In place of the id, it names this very copy, where a queue holds several.
 
     @property
     def truncated(self) -> bool:
@@ -71,6 +72,7 @@ class StoredMessage:
             redelivered=document.get("redelivered", False),
             failures=document.get("failures", 0),
             dead_letter=dead and DeadLetter(dead["reason"], dead["queue"] or ""),
+            ref=document.get("ref", document["id"]),
         )
 
 

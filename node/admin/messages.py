@@ -1,10 +1,12 @@
 """Browsing, deleting, copying and moving a queue's messages. Methods raise MeshMQError."""
 
 import asyncio
+from itertools import islice
 from math import inf
 
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, quoted
+from meshmq.wire import DeadLetter
 from node.admin.queues import QueueManagement, refuse_outbox
 from node.admin.service import Document, Management
 from node.broker import commands, problems
@@ -14,9 +16,11 @@ from node.broker.queue import Queue
 from node.gateway import Gateway
 from node.scanning import browsing, showing
 from node.scanning.browsing import Moving, Query
+from node.security.rights import EVERYTHING
 from node.tracing.search import parse_id
 
 _SENDING_BACK_S_MAX = 5.0
+_COPIES_NAMED_MAX = 10
 
 
 class MessageManagement:
@@ -58,10 +62,10 @@ class MessageManagement:
 
     async def delete(self, tenant: str, name: str, message_id: str) -> Document:
         queue = await self._changeable(tenant, name)
-        sequence = await self._locate(queue.backlog, name, message_id)
+        sequence = await self._locate_one(queue.backlog, name, message_id)
         if not await self._management.commit(commands.Remove(tenant, name, queue.id, sequence)):
             raise MeshMQError(problems.message_not_found(name, message_id))
-        return {"id": message_id, "deleted_messages": 1}
+        return {"id": showing.split_ref(message_id)[0], "deleted_messages": 1}
 
     async def move(
         self, tenant: str, name: str, message_id: str, target: str | None, *, is_copy: bool = False
@@ -75,7 +79,8 @@ class MessageManagement:
         queue = await self._changeable(tenant, name)
         if is_copy and (node := self._core.roster.full_disk) is not None:
             raise MeshMQError(problems.left_in_place(problems.disk_full(node)))
-        sequence = await self._locate(queue.backlog, name, message_id)
+        locate = self._locate if is_copy else self._locate_one
+        sequence = await locate(queue.backlog, name, message_id)
         job = browsing.to_move(self._core.bodies, queue.backlog, sequence)
         if (found := await self._management.read(job)) is None:
             raise MeshMQError(problems.message_not_found(name, message_id))
@@ -85,8 +90,9 @@ class MessageManagement:
             raise MeshMQError(Problem("invalid-send-back", message, "Move it to a queue by name."))
         moved = await self._move(queue, target, [moving], is_copy)
         if not moved.count:
-            raise MeshMQError(moved.problem or problems.message_not_found(name, message_id))
-        return {"id": message_id, "to": target}
+            problem = moved.problem or problems.message_not_found(name, message_id)
+            raise MeshMQError(self._gateway.publishers.explain(problem, tenant, EVERYTHING))
+        return {"id": showing.split_ref(message_id)[0], "to": target}
 
     async def send_back(
         self, tenant: str, name: str, origin: str | None, dry_run: bool
@@ -137,10 +143,29 @@ class MessageManagement:
         result = await self._management.commit(command)
         return result if isinstance(result, Moved) else Moved(0, None)
 
-    async def _locate(self, backlog: Backlog, name: str, message_id: str) -> int:
-        job = browsing.find(self._core.bodies, self._core.state, backlog, parse_id(message_id))
+    async def _locate(self, backlog: Backlog, name: str, id_or_ref: str) -> int:
+        message_id, named = showing.split_ref(id_or_ref)
+        bodies, wanted = self._core.bodies, parse_id(message_id)
+        if named is None:
+            job = browsing.find(bodies, self._core.state, backlog, wanted)
+        else:
+            job = browsing.find_at(bodies, backlog, wanted, named)
         if (sequence := await self._management.read(job)) < 0:
-            raise MeshMQError(problems.message_not_found(name, message_id))
+            raise MeshMQError(problems.message_not_found(name, id_or_ref))
+        return sequence
+
+    async def _locate_one(self, backlog: Backlog, name: str, id_or_ref: str) -> int:
+        """For a change, which must not guess between dead letters that differ."""
+        sequence = await self._locate(backlog, name, id_or_ref)
+        if showing.split_ref(id_or_ref)[1] is not None:
+            return sequence
+        job = browsing.dead_copies(self._core.bodies, backlog, sequence)
+        if len(copies := await self._management.read(job)) > 1:
+            listed = [
+                f"{showing.ref(id_or_ref, at)} ({_history_of(letter)})"
+                for letter, at in islice(copies.items(), _COPIES_NAMED_MAX)
+            ]
+            raise MeshMQError(problems.ambiguous_message(name, id_or_ref, listed))
         return sequence
 
     def _readable(self, tenant: str, name: str) -> tuple[Backlog, Queue | None]:
@@ -155,3 +180,9 @@ class MessageManagement:
         await self._management.catch_up()
         self._readable(tenant, name)
         return self._queues.find(tenant, name)
+
+
+def _history_of(letter: DeadLetter | None) -> str:
+    if letter is None:
+        return "no dead letter"
+    return f"{letter.reason} in {quoted(letter.queue)}" if letter.queue else letter.reason

@@ -2,17 +2,21 @@
 
 from meshmq.errors import MeshMQError
 from meshmq.wire import ReplayRequest
+from node import waiting
 from node.admin import checks, views
 from node.admin.messages import MessageManagement
 from node.admin.queues import QueueManagement, refuse_outbox
 from node.admin.service import Document, Management
 from node.broker import commands, problems, replaying
+from node.broker.queue import Queue
 from node.broker.replay import ReplayLog
 from node.broker.settings import ReplayLogSettings
 from node.gateway import Gateway, Login
 from node.scanning import replays
 from node.scanning.browsing import Query
 from node.security import permissions
+
+_COUNTING_S_MAX = 8.0
 
 
 class ReplayManagement:
@@ -70,21 +74,44 @@ class ReplayManagement:
         plan = await self._management.read(replays.plan(core.bodies, core.state, tenant, request))
         if not dry_run:
             deleted = await self._management.commit(commands.StartReplay(tenant, name, plan))
-            described = self._queues.describe(self._queues.find(tenant, name))
-            return described | {"deleted_messages": deleted}
+            return await self._counted(tenant, name) | {"deleted_messages": deleted}
         holder, queue = self._management.find_tenant(tenant), self._queues.find(tenant, name)
         if problem := replaying.refusal(holder, queue, plan, core.state.now_ms):
             raise MeshMQError(problem)
-        count = await self._management.read(
-            replays.count(core.bodies, self._find_log(tenant), queue, plan)
-        )
-        deleted = 0 if plan.keep_existing else queue.backlog.count
-        return {"dry_run": True, "messages": count, "deleted_messages": deleted}
+        read, facts = self._management.read, (core.bodies, self._find_log(tenant), queue, plan)
+        count = await read(replays.count(*facts))
+        left_out = 0 if plan.keep_existing else await read(replays.count_left_out(*facts))
+        is_kept = queue.settings.dead_letter_queue is not None and core.state.version > 1
+        return {
+            "dry_run": True,
+            "messages": count,
+            "deleted_messages": 0 if plan.keep_existing else queue.backlog.count,
+            "dead_lettered_messages": left_out if is_kept else 0,
+            "discarded_messages": 0 if is_kept else left_out,
+        }
 
     async def cancel(self, tenant: str, name: str) -> Document:
         refuse_outbox(name)
         await self._management.commit(commands.CancelReplay(tenant, name))
-        return self._queues.describe(self._queues.find(tenant, name))
+        return await self._counted(tenant, name)
+
+    async def _counted(self, tenant: str, name: str) -> Document:
+        """The queue, with what its replay does not bring back. A deep one takes time to read."""
+
+        def is_counted(queue: Queue | None) -> bool:
+            return queue is None or queue.replay is None or queue.replay.is_counted
+
+        core = self._core
+        await waiting.until(
+            lambda: is_counted(core.state.find_queue(tenant, name)) or core.roster.full_disk,
+            _COUNTING_S_MAX,
+        )
+        queue = self._queues.find(tenant, name)
+        replay = queue.replay if is_counted(queue) and core.state.version > 1 else None
+        return self._queues.describe(queue) | {
+            "dead_lettered_messages": replay and replay.dead_lettered,
+            "discarded_messages": replay and replay.discarded,
+        }
 
     def _find_log(self, tenant: str) -> ReplayLog:
         if (log := self._management.find_tenant(tenant).replay_log) is None:

@@ -26,9 +26,10 @@ class Column(IntEnum):
     BEFORE = 4  # These two are the sequences, plus one, of its neighbours with the same key.
     AFTER = 5
     TURN = 6  # With an acknowledgement time-out: how many its consumer had been handed before it.
+    INTERRUPTIONS = 7  # Deliveries that the broker cut short, which are no failures.
 
 
-TYPECODES = "bHHQQQQ"
+TYPECODES = "bHHQQQQH"
 
 
 class Run(NamedTuple):
@@ -163,6 +164,10 @@ class Backlog:
     def positions(self, start: int, end: int) -> "array[int]":
         return _join("Q", (chunk.positions[part] for chunk, part in self.slices(start, end)))
 
+    def position(self, sequence: int) -> int:
+        chunk = self.chunks[sequence >> CHUNK_BITS]
+        return chunk.positions[chunk.slot(sequence)]
+
     def sizes(self, start: int, end: int) -> "array[int]":
         return _join("I", (chunk.sizes[part] for chunk, part in self.slices(start, end)))
 
@@ -259,6 +264,19 @@ class Backlog:
         self.count -= end - start
         self.bytes -= size
         return size
+
+    def absorb(self, other: "Backlog") -> None:
+        """Take all of another's messages, which must lie in later chunks. It copies none."""
+        if self.count:
+            for start, end in other.held:
+                self.held.add(start, end)
+        else:
+            self.held = Ranges.unpack(other.held.pack())
+        self.end, self.count = other.end, self.count + other.count
+        self.bytes += other.bytes
+        self.chunks.update(other.chunks)
+        self.parts.update(other.parts)
+        other.clear()
 
     def clear(self) -> None:
         self.count = self.bytes = 0

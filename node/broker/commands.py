@@ -66,6 +66,7 @@ class Publish(Base, tag=1):
     once: Once | None = None
     sender: Sender | None = None
     source: Source | None = None
+    is_direct: bool = False  # Its publisher gets no answer, so it is stored wherever it fits.
 
     @property
     def is_retained(self) -> bool:
@@ -96,6 +97,7 @@ class Unbind(Base, tag=4):
     epoch: int = 0
     seen: list[tuple[int, int]] = []  # Of that epoch's messages, those that count as failed.
     is_final: bool = False  # The client meant to go, and its temporary queue goes too.
+    is_interrupted: bool = False  # Its node ended it, and its client may be working on the rest.
 
 
 class Settle(Base, tag=5):
@@ -334,6 +336,18 @@ class Redeem(Base, tag=70):
     verdict: Verdict
 
 
+class Sifted(Base, tag=75):
+    """The leader has read what a replay took out of its queue, from `start` to `end`."""
+
+    tenant: str
+    queue: str
+    queue_id: int
+    replay: int
+    start: int
+    end: int
+    returning: list[tuple[int, int, int]]  # What it will bring back, and from where in the log.
+
+
 class Noted(Base, tag=90):
     """Changes from SEMP, with its notes. At version 1, those before a refused one are made."""
 
@@ -387,6 +401,7 @@ Command = (
     | Grant
     | Retire
     | Redeem
+    | Sifted
     | Noted
     | Unreadable
     | MqttCommand

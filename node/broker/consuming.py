@@ -38,6 +38,7 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
         queue.lease.ends_ms = NEVER
         for old in list(queue.consumers):  # The owner's last connection may not have timed out yet.
             state.tell(old, Evicted(old.number, problems.taken_over(queue.name)))
+            flow.interrupt(state, old)
             leave(state, old)
     # An endpoint that is made with a selector stores only what matches.
     selector = "" if command.create and queue.is_endpoint else command.selector
@@ -114,9 +115,13 @@ def unbind(state: State, boot: Boot, command: Unbind) -> None:
     if command.is_final and queue.lease is not None:
         definitions.delete(state, queue)
         return
+    if consumer.epoch and len(queue.consumers) > 1 and not (consumer.ticket or queue.is_held_up):
+        flow.end_back_off(state, queue)
     for named in command.seen if command.epoch == consumer.epoch else ():
         for seen in queue.take_back(consumer, *named):
-            flow.give_back(state, queue, *seen, is_failure=True)
+            flow.give_back(state, queue, *seen, is_failure=True, has_left=True)
+    if command.is_interrupted:
+        flow.interrupt(state, consumer)
     leave(state, consumer)
     if queue.lease is not None:
         queue.lease.ends_ms = min(state.now_ms + queue.lease.grace_ms, NEVER)
@@ -146,8 +151,7 @@ def settle(state: State, boot: Boot, command: Settle) -> Problem | None:
             elif verdict is Verdict.REJECT:
                 flow.dead_letter(state, queue, start, end, "rejected")
             else:
-                is_nack = verdict is Verdict.NACK
-                flow.give_back(state, queue, start, end, is_failure=is_nack, may_rest=is_nack)
+                flow.give_back(state, queue, start, end, is_failure=verdict is Verdict.NACK)
     return None
 
 

@@ -17,3 +17,4 @@ class Counters(Struct, array_like=True, forbid_unknown_fields=True):
     dead_lettered: int = 0
     discarded: int = 0  # In place of that, as the queue has no dead-letter queue.
     removed: int = 0  # Deleted, moved or purged.
+    missed: int = 0  # Direct messages and wills that it could not take.

@@ -67,6 +67,7 @@ class Past(NamedTuple):
     redelivered: bool = False
     failures: int = 0
     dead_letter: DeadLetter | None = None
+    interruptions: int = 0  # Deliveries that the broker cut short, as when a node failed.
 
 
 @dataclass(slots=True)
@@ -147,6 +148,7 @@ class SessionEnded:
     client_id: str
     cause: str
     count: int
+    dead_lettered: int = 0  # Those that it left to the dead-letter queue instead.
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,9 @@
 """How messages enter a queue, come back to it and leave it, with every count kept in step."""
 
 from meshmq.wire import DeadLetter
-from node.broker import work
+from node.broker import backoff, work
 from node.broker.backlog import Column, Run
+from node.broker.departing import SESSION_OVER_QUOTA
 from node.broker.effects import Activated, Withdrawn
 from node.broker.history import Event
 from node.broker.queue import Consumer, Queue
@@ -10,8 +11,6 @@ from node.broker.ranges import NO_END, Ranges, alike
 from node.broker.settings import REDELIVERIES_MAX
 from node.broker.state import State
 from node.broker.traits import NO_TRAITS, Traits
-
-_DOUBLINGS_MAX = 45
 
 
 def enqueue(
@@ -35,6 +34,9 @@ def enqueue(
         backlog.append(run, state.now_ms)
     if dead_letter is not None:
         backlog.set_dead_letter(start, start + count, dead_letter)
+        if dead_letter.reason == SESSION_OVER_QUOTA:
+            queue.exempt.add(start, start + count)
+            queue.exempt_bytes, size = queue.exempt_bytes + size, 0
     state.history.record(Event.ARRIVED, queue.place, start, start + count, run.position)
     state.tenants[queue.tenant].queued_bytes += size
     queue.counters.received += count
@@ -80,7 +82,7 @@ def purge(state: State, queue: Queue) -> int:
     count = queue.backlog.count
     if count:
         state.history.record(Event.REMOVED, queue.place, 0, queue.backlog.end)
-    state.tenants[queue.tenant].queued_bytes -= queue.backlog.bytes
+    state.tenants[queue.tenant].queued_bytes -= queue.backlog.bytes - queue.exempt_bytes
     queue.counters.removed += count
     queue.forget_all()
     for consumer in queue.consumers:
@@ -96,6 +98,15 @@ def depose(state: State, consumer: Consumer) -> None:
     if consumer.epoch:
         consumer.epoch = 0
         state.tell(consumer, Activated(consumer.number, 0))
+
+
+def interrupt(state: State, consumer: Consumer) -> None:
+    """Call before the broker deposes a consumer that may be working on what it holds."""
+    backlog = consumer.queue.backlog
+    for start, end in consumer.in_flight if state.version > 1 else Ranges():
+        counts = backlog.values(Column.INTERRUPTIONS, start, end)
+        raised = [min(each + 1, REDELIVERIES_MAX) for each in counts]
+        backlog.set_values(Column.INTERRUPTIONS, start, raised)
 
 
 def dead_letter(state: State, queue: Queue, start: int, end: int, reason: str) -> None:
@@ -144,9 +155,19 @@ def expire(state: State, queue: Queue, start: int, end: int) -> None:
 
 
 def give_back(
-    state: State, queue: Queue, start: int, end: int, *, is_failure: bool, may_rest: bool = False
+    state: State,
+    queue: Queue,
+    start: int,
+    end: int,
+    *,
+    is_failure: bool,
+    has_left: bool = False,
+    is_late: bool = False,
 ) -> None:
-    """Deal with messages that have been taken back from a consumer."""
+    """Deal with messages that have been taken back from a consumer.
+
+    A failure is a nack, unless the consumer `has_left`, or `is_late` with its answer.
+    """
     state.work.add(work.RUN_NS)
     state.history.record(Event.RETURNED, queue.place, start, end)
     state.stirred[queue] = None
@@ -163,17 +184,31 @@ def give_back(
                 dead_letter(state, queue, first, stop, "max-redeliveries")
             else:
                 queue.backlog.set_values(Column.ATTEMPTS, first, [failures + 1] * (stop - first))
-                _retry(state, queue, first, stop, failures if may_rest else 0)
+                if failures >= backoff.FAILING_FROM and state.version > 1:
+                    for new in list(queue.failing.outside(first, stop)):
+                        queue.failing.add(*new)
+                delay_ms = backoff.delay_ms(
+                    queue.settings, failures * is_failure, has_left=has_left, version=state.version
+                )
+                _retry(state, queue, first, stop, delay_ms)
+                if delay_ms and (has_left or is_late) and state.version > 1:
+                    queue.is_held_up = True
 
 
-def _retry(state: State, queue: Queue, start: int, end: int, failures: int) -> None:
-    first_ms, most_ms = queue.settings.redelivery_delay_ms, queue.settings.redelivery_delay_max_ms
-    if not (failures and first_ms):
+def _retry(state: State, queue: Queue, start: int, end: int, delay_ms: int) -> None:
+    if not delay_ms:
         queue.offer(start, end)
         return
-    delay_ms = min(first_ms << min(failures - 1, _DOUBLINGS_MAX), max(most_ms, first_ms))
     queue.resting.add(start, end)
     queue.rest_times.add(state.now_ms + delay_ms, start, end, queue.resting)
+
+
+def end_back_off(state: State, queue: Queue) -> None:
+    """So that a consumer which takes over starts at once, with the oldest message."""
+    if state.version > 1 and queue.has_one_order and not queue.settings.redelivery_delay_ms:
+        for start, end in queue.resting.remove(0, NO_END):
+            state.work.add(work.RUN_NS)
+            queue.offer(start, end)
 
 
 def _supersede(state: State, queue: Queue, start: int, end: int) -> None:

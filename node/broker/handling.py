@@ -28,6 +28,10 @@ def remove(state: State, command: Remove) -> int:
     queue = state.find_queue(command.tenant, command.queue, command.queue_id)
     if queue is None or command.sequence not in queue.backlog.held:
         return 0
+    tenant = state.tenants[queue.tenant]
+    if command.sequence in queue.scheduled and tenant.replay_log and state.version > 1:
+        position = queue.backlog.position(command.sequence)
+        tenant.replay_log.cancel(position, queue.id, tenant.last_queue_id)
     flow.seize(state, queue, command.sequence, command.sequence + 1, Event.REMOVED)
     return 1
 
@@ -79,6 +83,6 @@ def _refusal(
         message = f"Queue {quoted(target.name)} holds a last value that this one would replace."
         return Problem("queue-in-use", message, "The message stays. Delete that value first.")
     problem = tenant.refusal(Route((target,)), run.sizes, traits, state.now_ms)
-    if problem is None or (problem.code == "tenant-full" and not is_copy):
+    if problem is None or (problem.code == problems.TENANT_FULL and not is_copy):
         return None
     return problems.left_in_place(problem)

@@ -26,7 +26,7 @@ from node.broker.notes import Notes, NotesImage, Routing
 from node.broker.producers import Producer
 from node.broker.queue import Queue
 from node.broker.queue_image import QueueImage, capture_queue, restore_queue
-from node.broker.replay import ReplayLog
+from node.broker.replay import Cancellation, ReplayLog
 from node.broker.rules.book import Rulebook
 from node.broker.semp_notes import SempNotes
 from node.broker.settings import LinkSettings, ReplayLogSettings, TenantSettings
@@ -43,6 +43,7 @@ class ReplayLogImage(Image):
     trimmed_ms: int
     backlog: BacklogImage
     created_ms: int
+    cancellations: dict[int, Cancellation] = msgspec.field(default_factory=dict)
 
 
 class TenantImage(Image):
@@ -59,6 +60,8 @@ class TenantImage(Image):
     first_index: int
     withdrawn: WithdrawnImage | None = None
     value_writers: dict[str, ValueWriter] = msgspec.field(default_factory=dict)
+    missed: int = 0
+    outboxes_missed: dict[str, int] = msgspec.field(default_factory=dict)
 
 
 class SiteImage(Image):
@@ -120,8 +123,9 @@ class StateImage(Image):
 
 
 def _capture_log(log: ReplayLog, taken: Capture) -> ReplayLogImage:
+    facts = log.settings, log.trimmed, log.trimmed_ms
     return ReplayLogImage(
-        log.settings, log.trimmed, log.trimmed_ms, taken.backlog(log.backlog), log.created_ms
+        *facts, taken.backlog(log.backlog), log.created_ms, dict(log.cancellations)
     )
 
 
@@ -184,6 +188,8 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
             tenant.first_index,
             tenant.withdrawn.capture(),
             dict(tenant.value_writers),
+            tenant.missed,
+            dict(tenant.outboxes_missed),
         )
         for tenant in state.tenants.values()
     ]
@@ -278,6 +284,7 @@ def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -
     tenant = state.add_tenant(image.name, image.settings, image.first_index)
     tenant.withdrawn = WithdrawnSubscriptions(image.withdrawn)
     tenant.value_writers = image.value_writers
+    tenant.missed, tenant.outboxes_missed = image.missed, image.outboxes_missed
     tenant.last_queue_id, tenant.retired_epoch = image.last_queue_id, image.retired_epoch
     for site in state.sites.values():
         if outbox := site.outboxes.get(tenant.name):
@@ -285,7 +292,7 @@ def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -
     for stored in image.queues:
         queue = tenant.queues.setdefault(stored.name, Queue(tenant.name, stored.name, stored.id))
         restore_queue(queue, stored, arrays)
-        tenant.queued_bytes += queue.backlog.bytes
+        tenant.queued_bytes += queue.counted_bytes
         tenant.has_had_selectors |= bool(queue.settings.selector)
         tenant.has_had_last_values |= queue.settings.last_value != "none"
         tenant.subscription_count += len(queue.settings.subscriptions)
@@ -306,4 +313,6 @@ def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -
         )
         log.trimmed, log.trimmed_ms = image.replay_log.trimmed, image.replay_log.trimmed_ms
         restore_backlog(log.backlog, image.replay_log.backlog, arrays)
+        for sequence, cancellation in image.replay_log.cancellations.items():
+            log.note_cancellation(sequence, cancellation)
         replaying.set_timer(state, log)

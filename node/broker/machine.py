@@ -102,6 +102,7 @@ class Machine:
                 result = self._run(batch.node, boot, command, index)
             if guard is not None and is_change(command, result):
                 lateness.audit(state, guard)
+                replaying.attribute(state, command, guard.audit)
             guard = command if isinstance(command, commands.Guard) else None
             results.append(result)
         self._slot = None
@@ -132,7 +133,7 @@ class Machine:
     def _lose(self, node: str, boot: Boot) -> None:
         sessions.lose(self.state, boot)
         for number in sorted(boot.consumers):
-            consuming.unbind(self.state, boot, commands.Unbind(number))
+            consuming.unbind(self.state, boot, commands.Unbind(number, is_interrupted=True))
             if node == self._local_node:
                 self.state.effects.append(Evicted(number, None))
 
@@ -252,6 +253,8 @@ class Machine:
                 return replaying.start(state, command)
             case commands.Replayed():
                 replaying.feed(state, command)
+            case commands.Sifted():
+                replaying.sift(state, command)
             case commands.CancelReplay():
                 return replaying.cancel(state, command)
             case commands.PutUser():

@@ -4,6 +4,7 @@ from meshmq.errors import Problem, quoted
 from meshmq.topics import ENDPOINT_PREFIX, TEMPORARY_PREFIX
 
 NOWHERE = "The message was stored nowhere."
+TENANT_FULL = "tenant-full"
 
 
 def queue_not_found(name: str) -> Problem:
@@ -43,7 +44,7 @@ def queue_full(name: str, setting: str, limit: int) -> Problem:
 
 def tenant_full(name: str, limit: int) -> Problem:
     return Problem(
-        "tenant-full",
+        TENANT_FULL,
         f"Tenant {quoted(name)} has no room within its max_bytes of {limit:,}. {NOWHERE}",
         "Let its queues and outboxes drain, or raise its max_bytes.",
     )
@@ -169,6 +170,15 @@ def message_not_found(name: str, message_id: str) -> Problem:
         "message-not-found",
         f"Queue {quoted(name)} holds no message {quoted(message_id)}. Nothing was changed.",
         "`meshmq trace` shows what became of it.",
+    )
+
+
+def ambiguous_message(name: str, message_id: str, copies: list[str]) -> Problem:
+    return Problem(
+        "ambiguous-message",
+        f"Queue {quoted(name)} holds several dead letters of message {quoted(message_id)}. "
+        "Nothing was changed.",
+        f"Name one by its ref: {'; '.join(copies)}.",
     )
 
 

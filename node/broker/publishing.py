@@ -7,7 +7,7 @@ from meshmq.envelope import Stamp, message_id, topic_of
 from meshmq.errors import Problem
 from meshmq.layout import by_topic
 from meshmq.wire import Outcome
-from node.broker import decisions, flow, idempotency, lateness, problems, traits, work
+from node.broker import decisions, flow, idempotency, lateness, problems, promoting, traits, work
 from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK, Run
 from node.broker.commands import Once, Publish
 from node.broker.effects import Published
@@ -58,7 +58,10 @@ def _publish_once(state: State, command: Publish, once: Once, arrival: Run) -> P
 def _store(
     state: State, command: Publish, arrival: Run, sequence: int, start: int
 ) -> list[Outcome]:
-    """Put each message from `start` on everywhere that it belongs, or else nowhere."""
+    """Put each message from `start` on everywhere that it belongs, or else nowhere.
+
+    Nobody would hear that a direct message or a will was refused, so it goes wherever it fits.
+    """
     count = len(command.envelopes)
     tenant = state.tenants.get(command.tenant)
     if start == count:
@@ -70,6 +73,7 @@ def _store(
     index, ordinal = arrival.position >> ORDINAL_BITS, arrival.position & ORDINAL_MASK
     stamp = Stamp(state.incarnation, index, ordinal, state.now_ms, command.user, command.client_id)
     runs = _judge(state, tenant, command, stamp, arrival.sizes, start)
+    is_unanswered = _is_unanswered(state, command)
     for route, first, end, wishes, problem in runs:
         outcome = Outcome(sequence + first, end - first, problem)
         if problem is None:
@@ -77,13 +81,19 @@ def _store(
             run = arrival.cut(first, end)
             if route.barred or route.unselected:
                 decisions.record_published(state, tenant.name, route, run)
-            put(state, tenant, route, run, wishes)
+            if is_unanswered and tenant.refusal(route, run.sizes, wishes, state.now_ms):
+                promoting.put_where_room(state, tenant, route, run, wishes)
+                _log(state, tenant, route, run)
+            else:
+                put(state, tenant, route, run, wishes)
             if command.is_retained:
-                kept = command.envelopes[first:end]
-                retaining.keep(state, tenant, stamp.skip(first), kept, run, None)
+                kept, own = command.envelopes[first:end], stamp.skip(first)
+                retaining.keep(state, tenant, own, kept, run, None, is_checked=not is_unanswered)
             outcome.incarnation, outcome.index = stamp.incarnation, index
             outcome.ordinal = ordinal + first
             outcome.queues, outcome.sites = len(route.queues), len(route.sites)
+        elif is_unanswered:
+            promoting.miss_all(tenant, route, end - first)
         elif command.source is not None or (command.sender is not None and command.sender.halts):
             return [*outcomes, Outcome(sequence + first, count - first, problem)]
         if outcomes and _verdict(outcomes[-1]) == _verdict(outcome):
@@ -91,6 +101,11 @@ def _store(
         else:
             outcomes.append(outcome)
     return outcomes
+
+
+def _is_unanswered(state: State, command: Publish) -> bool:
+    is_will = command.sender is not None and command.sender.will != 0
+    return command.is_direct or (is_will and state.version > 1)
 
 
 def _verdict(outcome: Outcome) -> tuple[Problem | None, int, int]:
@@ -102,6 +117,10 @@ def put(state: State, tenant: Tenant, route: Route, run: Run, wishes: Traits) ->
         flow.enqueue(state, queue, run, wishes)
     for site, note in zip(route.sites, route.notes, strict=True):
         state.export(tenant, site, run, note)
+    _log(state, tenant, route, run)
+
+
+def _log(state: State, tenant: Tenant, route: Route, run: Run) -> None:
     if route.is_logged and (log := tenant.replay_log) is not None:
         log.backlog.append(run, state.now_ms)
         state.stirred_logs[log] = None
@@ -119,6 +138,7 @@ def _judge(
     envelopes, store = command.envelopes, tenant.mqtt.retained
     # A numbered message is resent through another node, and a rule's is void once its epoch ends.
     may_be_overtaken = command.numbering is None and command.source is None
+    is_unanswered = _is_unanswered(state, command)
 
     def refusal(route: Route, first: int, end: int, wishes: Traits) -> Problem | None:
         is_value = command.is_retained or route.has_last_values
@@ -129,6 +149,8 @@ def _judge(
                     delay, tenant, route, envelopes[at], own, command.is_retained
                 ):
                     return lateness.VALUE_OVERTAKEN
+        if is_unanswered:
+            return route.problem
         problem = tenant.refusal(route, sizes[first:end], wishes, stamp.time_ms)
         if problem is None and command.is_retained:
             return store.refusal(tenant.settings, envelopes[first:end], sizes[first:end])

@@ -7,6 +7,7 @@ from itertools import repeat
 from meshmq import topics
 from node.broker.backlog import Backlog, Column, Run
 from node.broker.counters import Counters
+from node.broker.departing import SESSION_OVER_QUOTA, Displaced, PendingLetters
 from node.broker.history_page import Place
 from node.broker.keys import Keys
 from node.broker.lanes import Lanes
@@ -101,6 +102,30 @@ class Queue:
         self.due_times = Timetable()
         self.rest_times = Timetable()
         self.expiry_times = Timetable()
+        self.failing = Ranges()  # They have failed again and again.
+        self.is_held_up = False  # What rests came back with all that its consumer held.
+        self.displaced: Displaced | None = None
+        self.restored = Ranges()  # Replayed messages that took the place of displaced ones.
+        # Only a tenant's last dead-letter queue has these three.
+        self.pending: list[PendingLetters] = []
+        self.exempt = Ranges()  # From the tenant's limit: the dead letters of MQTT sessions.
+        self.exempt_bytes = 0
+
+    @property
+    def counted_bytes(self) -> int:
+        """What counts towards the tenant's limit."""
+        size = self.backlog.bytes - self.exempt_bytes
+        if self.displaced is not None:
+            size += self.displaced.backlog.bytes
+        for letters in self.pending:
+            size += 0 if letters.reason == SESSION_OVER_QUOTA else letters.backlog.bytes
+        return size
+
+    @property
+    def departing(self) -> list[Backlog]:
+        """Messages in its care that are not in its depth."""
+        backlogs = [each.backlog for each in self.pending]
+        return backlogs if self.displaced is None else [self.displaced.backlog, *backlogs]
 
     @property
     def is_exclusive(self) -> bool:
@@ -214,11 +239,16 @@ class Queue:
                         consumer.ready.add(priority, *ready)
 
     def forget(self, start: int, end: int) -> int:
-        """Let go of messages that no consumer holds, and return their size."""
+        """Let go of messages that no consumer holds. Returns the room that their tenant gains."""
         self._withhold(start, end)
-        for stage in (self.scheduled, self.parked, self.resting, self.expired, self.outdated):
+        for stage in self._marks():
             if stage.count:
                 stage.remove(start, end)
+        exempt_bytes = 0
+        if self.exempt.count:
+            for span in self.exempt.remove(start, end):
+                exempt_bytes += sum(self.backlog.sizes(*span))
+            self.exempt_bytes -= exempt_bytes
         for consumer in self.selective:
             consumer.selected.remove(start, end)
         if self.keys.newest:
@@ -230,21 +260,26 @@ class Queue:
                 replay.held - len(sizes),
                 replay.held_bytes - sum(sizes),
             )
-        return self.backlog.release(start, end)
+        return self.backlog.release(start, end) - exempt_bytes
 
-    def forget_all(self) -> None:
-        """Like `forget`, but quick however deep the queue is."""
-        self.backlog.clear()
-        self.keys.newest, self.ready = {}, Lanes()
-        for stage in (
-            self.in_flight,
+    def _marks(self) -> tuple[Ranges, ...]:
+        return (
             self.scheduled,
             self.parked,
             self.resting,
             self.expired,
             self.outdated,
-        ):
+            self.failing,
+            self.restored,
+        )
+
+    def forget_all(self) -> None:
+        """Like `forget`, but quick however deep the queue is."""
+        self.backlog.clear()
+        self.keys.newest, self.ready = {}, Lanes()
+        for stage in (self.in_flight, self.exempt, *self._marks()):
             stage.clear()
+        self.exempt_bytes, self.is_held_up = 0, False
         for consumer in self.consumers:
             consumer.in_flight, consumer.selected, consumer.ready = Ranges(), Ranges(), Lanes()
             consumer.in_flight_bytes, consumer.timed = 0, None
@@ -273,22 +308,31 @@ class Queue:
                 consumer.epoch = self.epoch
                 yield consumer
 
-    def check_out(self) -> Iterator[tuple[Consumer, Range]]:
-        """Hand out the messages that are ready, and yield who gets which."""
+    @property
+    def has_one_order(self) -> bool:
+        """An exclusive queue promises that, unless it has been told that keys matter instead."""
+        return self.is_exclusive and not self.settings.order_by_key
+
+    def check_out(self, version: int) -> Iterator[tuple[Consumer, Range]]:
+        """Hand out the messages that are ready, and yield who gets which.
+
+        A message in the default back-off keeps its share of the credit, as it would if it came
+        again at once. So a credit of 1 keeps strict order, and with more it blocks no others.
+        """
         settings = self.settings
-        # An exclusive queue promises one order, unless it has been told that keys matter instead.
+        kept = self.resting.count if self.resting.count and self.has_one_order else 0
         if settings.delivery_paused or (
-            self.resting and self.is_exclusive and not settings.order_by_key
+            kept and (settings.redelivery_delay_ms or self.is_held_up or version == 1)
         ):
             return
         while self.ready.count:
-            willing = [each for each in self.candidates if each.room and each.offered.count]
+            willing = [each for each in self.candidates if each.room > kept and each.offered.count]
             if not willing:
                 return
             shares = [max(each.offered.count // len(willing), 1) for each in willing]
             for consumer, share in zip(willing, shares, strict=True):
                 if consumer.offered.count:
-                    yield from self._hand(consumer, share)
+                    yield from self._hand(consumer, min(share, consumer.room - kept))
                     if not self.is_exclusive:
                         self.consumers.remove(consumer)
                         self.consumers.append(consumer)

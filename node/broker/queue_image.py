@@ -7,8 +7,11 @@ from copy import copy
 from msgspec.structs import replace
 
 from consensus.disk import Bytes
+from node.broker.backlog import Backlog
 from node.broker.backlog_image import BacklogImage, Capture, Image, restore_backlog
 from node.broker.counters import Counters
+from node.broker.departing import Displaced, PendingLetters
+from node.broker.history_page import Place
 from node.broker.lanes import Lanes
 from node.broker.lease import Lease
 from node.broker.queue import Consumer, Queue
@@ -51,6 +54,19 @@ class StagesImage(Image):
     newest: bytes
 
 
+class DisplacedImage(Image):
+    backlog: BacklogImage
+    returning: TimetableImage
+
+
+class PendingLettersImage(Image):
+    backlog: BacklogImage
+    origin: Place
+    reason: str
+    target: str | None
+    is_keyed: bool
+
+
 class QueueImage(Image):
     name: str
     id: int
@@ -63,6 +79,13 @@ class QueueImage(Image):
     backlog: BacklogImage
     stages: StagesImage | None  # None if it is empty, as most of very many queues are.
     has_leftovers: bool
+    displaced: DisplacedImage | None = None
+    pending: tuple[PendingLettersImage, ...] = ()
+    restored: bytes = b""
+    failing: bytes = b""
+    exempt: bytes = b""
+    exempt_bytes: int = 0
+    is_held_up: bool = False
 
 
 def capture_queue(queue: Queue, taken: Capture) -> QueueImage:
@@ -78,7 +101,23 @@ def capture_queue(queue: Queue, taken: Capture) -> QueueImage:
         taken.backlog(queue.backlog),
         _capture_stages(queue) if queue.backlog.count else None,
         queue.has_leftovers,
+        _capture_displaced(queue.displaced, taken) if queue.displaced else None,
+        tuple(_capture_letters(each, taken) for each in queue.pending) if queue.pending else (),
+        queue.restored.pack(),
+        queue.failing.pack(),
+        queue.exempt.pack(),
+        queue.exempt_bytes,
+        queue.is_held_up,
     )
+
+
+def _capture_displaced(displaced: Displaced, taken: Capture) -> DisplacedImage:
+    return DisplacedImage(taken.backlog(displaced.backlog), _capture_timetable(displaced.returning))
+
+
+def _capture_letters(letters: PendingLetters, taken: Capture) -> PendingLettersImage:
+    facts = letters.origin, letters.reason, letters.target, letters.is_keyed
+    return PendingLettersImage(taken.backlog(letters.backlog), *facts)
 
 
 def _capture_consumer(consumer: Consumer) -> ConsumerImage:
@@ -142,16 +181,35 @@ def restore_queue(queue: Queue, image: QueueImage, arrays: Iterator[Bytes]) -> N
     queue.consumers = [_restore_consumer(queue, each) for each in image.consumers]
     queue.selective = [each for each in queue.consumers if each.selector]
     restore_backlog(queue.backlog, image.backlog, arrays)
+    _restore_departing(queue, image, arrays)
     if (stages := image.stages) is None:
         return
+    marks = image.restored, image.failing, image.exempt
+    queue.restored, queue.failing, queue.exempt = map(Ranges.unpack, marks)
+    queue.exempt_bytes, queue.is_held_up = image.exempt_bytes, image.is_held_up
     queue.ready = _restore_lanes(stages.ready)
     queue.in_flight, queue.scheduled, queue.parked, queue.resting, queue.expired, queue.outdated = (
         map(Ranges.unpack, stages.ranges)
     )
-    for table, (swept, blocks) in zip(_timetables(queue), stages.timetables, strict=True):
-        table.swept = swept
-        table.blocks = [(array("Q", times), array("Q", runs)) for times, runs in blocks]
+    for table, stored in zip(_timetables(queue), stages.timetables, strict=True):
+        _restore_timetable(table, stored)
     queue.keys.newest = dict(zip(array("Q", stages.keys), array("Q", stages.newest), strict=True))
+
+
+def _restore_departing(queue: Queue, image: QueueImage, arrays: Iterator[Bytes]) -> None:
+    if image.displaced is not None:
+        queue.displaced = Displaced()
+        restore_backlog(queue.displaced.backlog, image.displaced.backlog, arrays)
+        _restore_timetable(queue.displaced.returning, image.displaced.returning)
+    for each in image.pending:
+        letters = PendingLetters(Backlog(), each.origin, each.reason, each.target, each.is_keyed)
+        restore_backlog(letters.backlog, each.backlog, arrays)
+        queue.pending.append(letters)
+
+
+def _restore_timetable(table: Timetable, image: TimetableImage) -> None:
+    table.swept, blocks = image
+    table.blocks = [(array("Q", times), array("Q", runs)) for times, runs in blocks]
 
 
 def _restore_consumer(queue: Queue, image: ConsumerImage) -> Consumer:

@@ -40,7 +40,11 @@ def would_lose(subject: str, count: int, allowed: int) -> Problem:
 def messages_of(state: State, tenant: Tenant) -> dict[str, int]:
     outboxes = (site.outboxes.get(tenant.name) for site in state.sites.values())
     return {
-        "queues": sum(queue.backlog.count for queue in tenant.queues.values()),
+        "queues": sum(
+            backlog.count
+            for queue in tenant.queues.values()
+            for backlog in (queue.backlog, *queue.departing)
+        ),
         "outboxes": sum(outbox.backlog.count for outbox in outboxes if outbox is not None),
         "replay_log": tenant.replay_log.backlog.count if tenant.replay_log else 0,
         "retained": tenant.mqtt.retained.count,
@@ -62,6 +66,8 @@ def delete_tenant(state: State, command: DeleteTenant) -> Problem | int:
     replaying.put_log(state, PutReplayLog(tenant.name, None))
     for queue in reversed(list(tenant.queues.values())):
         definitions.delete(state, queue)
+    for backlog in tenant.dead_queue.departing:  # A request may still be reading one.
+        backlog.clear()
     _empty_outboxes(state, tenant.name)
     state.retired_epoch = max(state.retired_epoch, tenant.retired_epoch)
     state.retired_queue_id = max(state.retired_queue_id, tenant.last_queue_id)

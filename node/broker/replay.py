@@ -6,7 +6,12 @@ from msgspec import Struct
 
 from mesh.policy import TopicList
 from node.broker.backlog import Backlog
+from node.broker.ranges import Range, Ranges
 from node.broker.settings import ReplayLogSettings
+from node.broker.users import AuditEntry
+
+# The id of the tenant's newest queue at the time, and those of the queues that it was cancelled in.
+Cancellation = tuple[int, tuple[int, ...]]
 
 
 class ReplayLog:
@@ -18,6 +23,8 @@ class ReplayLog:
         self.backlog = Backlog()
         self.trimmed = 0
         self.trimmed_ms = 0  # When the last message to be trimmed had arrived.
+        self.cancellations: dict[int, Cancellation] = {}  # Of scheduled messages, by sequence.
+        self._cancelled = Ranges()  # The same sequences, in order.
         self.configure(settings)
 
     def configure(self, settings: ReplayLogSettings) -> None:
@@ -33,12 +40,42 @@ class ReplayLog:
         logged = range(backlog.lowest, backlog.end)
         return logged.start + bisect_left(logged, time_ms, key=backlog.arrival_ms)
 
+    def first_at(self, position: int) -> int:
+        """The first sequence that has this position in the site's log, or a later one."""
+        backlog = self.backlog
+        logged = range(backlog.lowest, backlog.end)
+        return logged.start + bisect_left(logged, position, key=backlog.position)
+
+    def cancel(self, position: int, queue_id: int, last_queue_id: int) -> None:
+        sequence = self.first_at(position)
+        if sequence < self.backlog.end and self.backlog.position(sequence) == position:
+            newest, ids = self.cancellations.get(sequence, (last_queue_id, ()))
+            self.note_cancellation(sequence, (newest, tuple(sorted({*ids, queue_id}))))
+
+    def note_cancellation(self, sequence: int, cancellation: Cancellation) -> None:
+        if sequence not in self.cancellations:
+            self._cancelled.add(sequence, sequence + 1)
+        self.cancellations[sequence] = cancellation
+
+    def uncancelled(self, queue_id: int, start: int, end: int) -> list[Range]:
+        """A message stays cancelled for its queue, and for every queue that is made afterwards."""
+        left = Ranges([(start, end)])
+        for span in self._cancelled.within(start, end):
+            for sequence in range(*span):
+                newest, ids = self.cancellations[sequence]
+                if queue_id > newest or queue_id in ids:
+                    left.remove(sequence, sequence + 1)
+        return list(left)
+
     def trim(self, end: int) -> int:
         """Drop all before this sequence, and return how many that was."""
         count = max(end - self.backlog.lowest, 0)
         if count:
             self.trimmed, self.trimmed_ms = self.trimmed + count, self.backlog.arrival_ms(end - 1)
             self.backlog.release(end - count, end)
+            for span in self._cancelled.remove(0, end):
+                for sequence in range(*span):
+                    del self.cancellations[sequence]
         return count
 
 
@@ -72,10 +109,21 @@ class Replay(Struct, array_like=True, forbid_unknown_fields=True):
     failure: str | None = None
     is_withdrawing: bool = False  # It was cancelled, and what it brought is being removed.
     is_awaited: bool = False  # A consumer asked for it, and has yet to be told if it failed.
+    # The rest is about what it took out of the queue: see displacing.py.
+    sift_next: int | None = None  # From here on, the leader has yet to read those messages.
+    dead_lettered: int = 0
+    discarded: int = 0  # In place of that, as the queue has no dead-letter queue.
+    unaudited: int = 0  # Of those two.
+    audit: AuditEntry | None = None  # Of the request that started it, or that cancelled it.
 
     @property
     def is_active(self) -> bool:
         return self.failure is None and self.log_next < self.log_end
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether it has found all that it will not bring back, unless it is cut short later."""
+        return self.sift_next is None and not self.is_withdrawing
 
     @property
     def state(self) -> str:

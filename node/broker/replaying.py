@@ -2,14 +2,24 @@
 
 from meshmq.errors import Problem
 from meshmq.units import format_time
-from node.broker import flow, problems
-from node.broker.commands import CancelReplay, PutReplayLog, Replayed, StartReplay, TrimReplayLog
+from node.broker import displacing, flow, problems
+from node.broker.commands import (
+    Bind,
+    CancelReplay,
+    Command,
+    PutReplayLog,
+    Replayed,
+    Sifted,
+    StartReplay,
+    TrimReplayLog,
+)
 from node.broker.queue import Queue
 from node.broker.ranges import NO_END
 from node.broker.replay import Replay, ReplayLog, ReplayPlan
 from node.broker.state import State
 from node.broker.tenant import Tenant
 from node.broker.timetable import NEVER
+from node.broker.users import AuditEntry
 
 _LEEWAY_BYTES_MIN = 16 * 2**20
 
@@ -150,10 +160,13 @@ def room(tenant: Tenant, queue: Queue, replay: Replay) -> tuple[int, int]:
     """
     scheduled = sum(end - start for start, end in queue.scheduled.within(replay.start, replay.next))
     count = max((queue.settings.max_messages or NO_END) // 2, 1) - replay.held + scheduled
+    limit, displaced = tenant.settings.max_bytes or NO_END, queue.displaced
     size = min(
         (queue.settings.max_bytes or NO_END) // 2 - replay.held_bytes,
-        (tenant.settings.max_bytes or NO_END) // 2 - tenant.queued_bytes,
+        limit // 2 - tenant.queued_bytes + (displaced.backlog.bytes if displaced else 0),
     )
+    if displaced is not None:  # They may fill most of the tenant, and go only as it gets to them.
+        size = min(size, (limit - tenant.queued_bytes - replay.held_bytes) // 2)
     # Live messages wait for the replay, so it must be able to go on even if they fill the tenant.
     return count, size if replay.held > scheduled else max(size, 1)
 
@@ -171,18 +184,40 @@ def start(state: State, command: StartReplay) -> Problem | int:
 
 
 def begin(state: State, queue: Queue, plan: ReplayPlan, *, is_awaited: bool = False) -> int:
-    """Start a replay that has no `refusal`. Returns how many messages were deleted."""
+    """Start a replay that has no `refusal`. Returns how many messages left the queue."""
     tenant, settings = state.tenants[queue.tenant], queue.settings
     if (log := tenant.replay_log) is None:
         return 0
-    deleted = 0 if plan.keep_existing else flow.purge(state, queue)
+    if queue.replay is not None:
+        displacing.audit(state, queue, queue.replay)
+    empty = displacing.displace if state.version > 1 else flow.purge
+    deleted = 0 if plan.keep_existing else empty(state, queue)
     first, end = first_of(log, plan), log.backlog.end
     sequence = queue.backlog.reserve(end - first)
     facts = plan, settings.subscriptions, settings.selector, state.now_ms
     queue.replay = Replay(*facts, first, first, end, sequence, sequence, is_awaited=is_awaited)
+    queue.replay.sift_next = None if queue.displaced is None else 0
     state.note_created(tenant.name, "replay", queue.name)
     _review(state, queue)
     return deleted
+
+
+def attribute(state: State, command: Command, entry: AuditEntry | None) -> None:
+    """Call after a command that was audited, so that a replay's count is put down to its user."""
+    if isinstance(command, StartReplay | CancelReplay | Bind):
+        queue = state.find_queue(command.tenant, command.queue)
+        is_plain_bind = isinstance(command, Bind) and command.replay is None
+        if queue is not None and queue.replay is not None and not is_plain_bind:
+            queue.replay.audit = entry
+
+
+def sift(state: State, command: Sifted) -> None:
+    queue = state.find_queue(command.tenant, command.queue, command.queue_id)
+    if queue is None or (replay := queue.replay) is None:
+        return
+    if (replay.start, replay.sift_next) == (command.replay, command.start):
+        displacing.sift(state, queue, replay, command)
+        _review(state, queue)
 
 
 def feed(state: State, command: Replayed) -> None:
@@ -195,12 +230,14 @@ def feed(state: State, command: Replayed) -> None:
         return
     if command.start < log.backlog.lowest:
         return  # It was trimmed earlier in this entry, and `retain` will say so.
-    for first, end, traits in command.matches:
-        done = 0
-        for run in log.backlog.runs(first, end):
-            state.history.count(count := len(run.sizes))
-            flow.enqueue(state, queue, run, traits.cut(done, done + count), is_replayed=True)
-            done += count
+    for start, stop, traits in command.matches:
+        for first, end in log.uncancelled(queue.id, start, stop):
+            done, copy = first - start, replay.next
+            for run in log.backlog.runs(first, end):
+                state.history.count(count := len(run.sizes))
+                flow.enqueue(state, queue, run, traits.cut(done, done + count), is_replayed=True)
+                done += count
+            displacing.release(state, queue, first, end, copy)
     replay.log_next = command.end
     _review(state, queue)
 
@@ -219,6 +256,8 @@ def fail(state: State, queue: Queue, reason: str) -> None:
     if queue.replay is not None and queue.replay.state in ("active", "pending"):
         queue.replay.failure = reason
         _review(state, queue)
+        if queue.replay.is_counted:  # The queue may be about to go, and would then not be tended.
+            displacing.audit(state, queue, queue.replay)
 
 
 def _review(state: State, queue: Queue) -> None:
@@ -227,6 +266,8 @@ def _review(state: State, queue: Queue) -> None:
         tenant.replaying[queue.id] = queue
     else:
         tenant.replaying.pop(queue.id, None)
+        if queue.replay is not None:
+            displacing.give_up(state, queue, queue.replay)
     if tenant.replay_log is not None:
         state.stirred_logs[tenant.replay_log] = None
     state.stirred[queue] = None

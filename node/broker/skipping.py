@@ -78,7 +78,7 @@ def skip(state: State, boot: Boot, command: Command, arrival: Run | None, index:
             _refuse_publish(state, command)
         case Report():
             _disable_rule(state, boot, command.claim)
-        case commands.Replayed():
+        case commands.Replayed() | commands.Sifted():
             if queue := state.find_queue(command.tenant, command.queue, command.queue_id):
                 replaying.fail(state, queue, "The site could not apply it, and skipped it.")
         case SendCopies() if command.site in state.sites:

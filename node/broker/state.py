@@ -227,6 +227,8 @@ class State:
         for tenant in self.tenants.values():
             for queue in tenant.queues.values():
                 queue.forget_all()
+                for backlog in queue.departing:
+                    backlog.clear()
             if tenant.replay_log is not None:
                 tenant.replay_log.backlog.clear()
         for site in self.sites.values():

@@ -110,6 +110,8 @@ class Tenant:
         # A message counts once for each queue and outbox that holds it.
         self.queued_bytes = 0
         self.outbox_bytes = 0
+        self.missed = 0  # By all its queues and outboxes, including those that have gone.
+        self.outboxes_missed: dict[str, int] = {}  # By site.
         self.withdrawn = WithdrawnSubscriptions()
         self.mqtt = Book()
         self.rulebook = Rulebook()

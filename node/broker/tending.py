@@ -5,7 +5,17 @@ It happens once for each entry, so that a batch's messages and credit meet in as
 
 from itertools import islice
 
-from node.broker import consuming, definitions, flow, problems, replaying, tickets, work
+from node.broker import (
+    consuming,
+    dead_lettering,
+    definitions,
+    displacing,
+    flow,
+    problems,
+    replaying,
+    tickets,
+    work,
+)
 from node.broker.backlog import Backlog, Column
 from node.broker.commands import Unbind
 from node.broker.effects import Activated, CheckedOut, Evicted, Past, Unexamined
@@ -47,6 +57,10 @@ def tend(state: State) -> None:
 def _move_on(state: State, queue: Queue) -> None:
     """Consumers come before dropping. That and pruning may then remove what had held them up."""
     _report_failed_replay(state, queue)
+    if (replay := queue.replay) and replay.is_counted:
+        displacing.audit(state, queue, replay)
+    if queue.is_held_up and not queue.resting.count:
+        queue.is_held_up = False
     before = queue.counters.dropped, queue.expiry_times.next_ms
     queue.has_leftovers = _hand_out(state, queue)
     if queue.settings.overflow == "drop-oldest" and not queue.has_leftovers:
@@ -72,6 +86,8 @@ def set_timer(state: State, queue: Queue) -> None:
 
 def _chore_ms(queue: Queue) -> int:
     if (queue.parked.count and not queue.is_replaying) or _is_withdrawing(queue):
+        return 0
+    if queue.pending:
         return 0
     time_ms = min(
         min(queue.due_times.next_ms, queue.rest_times.next_ms), queue.expiry_times.next_ms
@@ -107,7 +123,7 @@ def _do_one_run(state: State, queue: Queue, count_max: int) -> int | None:
         start, end = queue.first_waiting(replay.start, replay.next) or (0, 0)
         end, replay.is_withdrawing = min(end, start + count_max), start < end
         if start < end:
-            flow.seize(state, queue, start, end, Event.REMOVED)
+            displacing.withdraw(state, queue, replay, start, end)
     elif queue.expiry_times.next_ms <= state.now_ms:
         start, end = queue.expiry_times.take(count_max)
         for held in queue.in_flight.within(start, end):
@@ -127,6 +143,8 @@ def _do_one_run(state: State, queue: Queue, count_max: int) -> int | None:
         start, end = queue.due_times.take(count_max)
         for due in queue.scheduled.remove(start, end):
             flow.admit_live(state, queue, *due)
+    elif queue.pending:
+        return dead_lettering.step(state, queue)
     else:
         return None
     return end - start
@@ -140,7 +158,8 @@ def _time_out(state: State, queue: Queue) -> None:
         if late is not None and consumer.timed_since_ms + (timeout_ms or 0) <= state.now_ms:
             queue.counters.timed_out += 1
             queue.take_back(consumer, late, late + 1)
-            flow.give_back(state, queue, late, late + 1, is_failure=True, may_rest=True)
+            flow.give_back(state, queue, late, late + 1, is_failure=True, is_late=True)
+            flow.interrupt(state, consumer)
             flow.depose(state, consumer)
             queue.consumers.remove(consumer)
             queue.consumers.append(consumer)  # It stays in line, so some consumer is always active.
@@ -155,7 +174,7 @@ def _hand_out(state: State, queue: Queue) -> bool:
     for consumer in queue.activate():
         state.tell(consumer, Activated(consumer.number, consumer.epoch))
     if queue.expiry_times.next_ms > state.now_ms and not _is_withdrawing(queue):
-        for consumer, span in islice(queue.check_out(), _RUNS_MAX):
+        for consumer, span in islice(queue.check_out(state.version), _RUNS_MAX):
             runs += 1
             state.history.record(Event.DELIVERED, queue.place, *span)
             for past, start, end in _pasts(queue.backlog, *span):
@@ -190,4 +209,5 @@ def _pasts(backlog: Backlog, start: int, end: int) -> list[tuple[Past, int, int]
 
 def past_of(backlog: Backlog, sequence: int) -> Past:
     attempts = backlog.value(Column.ATTEMPTS, sequence)
-    return Past(attempts > 0, max(attempts - 1, 0), backlog.dead_letter(sequence))
+    interruptions = backlog.value(Column.INTERRUPTIONS, sequence)
+    return Past(attempts > 0, max(attempts - 1, 0), backlog.dead_letter(sequence), interruptions)

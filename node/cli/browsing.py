@@ -1,6 +1,7 @@
 """Pages through the messages of a queue or of the replay log, and prints them."""
 
 from base64 import b64decode
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlencode
@@ -47,7 +48,8 @@ def browse(api: Api, path: str, flags: dict[str, Any], as_json: bool) -> None:
                 output.say_json(message)
         else:
             heading = [("ID", "TIME", "TOPIC", "DETAILS", "BODY")] if is_first else []
-            output.say_table([*heading, *map(_row, page)])
+            copies = Counter(each["id"] for each in page)
+            output.say_table([*heading, *(_row(each, copies[each["id"]]) for each in page)])
         is_first = False
     if is_first:
         output.note("There are no such messages.")
@@ -67,8 +69,9 @@ def _pages(api: Api, path: str, query: Document, limit: int | None) -> Iterator[
     output.note(f"Stopped after {output.counted(count, 'message')}. For more, raise --limit.")
 
 
-def _row(message: Document) -> list[str]:
-    return [message["id"], message["time"], message["topic"], _details(message), preview(message)]
+def _row(message: Document, copies: int) -> list[str]:
+    name = message["ref"] if copies > 1 else message["id"]
+    return [name, message["time"], message["topic"], _details(message), preview(message)]
 
 
 def _details(message: Document) -> str:

@@ -85,7 +85,10 @@ def show_message(name: str, message_id: str, raw: bool, url: str, as_json: bool)
 @target.http_url_option
 @output.json_option
 def delete_message(name: str, ids: tuple[str, ...], yes: bool, url: str, as_json: bool) -> None:
-    """Delete messages by their ids, after asking."""
+    """Delete messages by their ids, after asking.
+
+    Where a queue holds a message twice, `browse` shows an ID for each copy.
+    """
     api = Api(url)
     _delete(api, name, list(_states(api, name, ids)), yes, as_json)
 

@@ -59,7 +59,8 @@ options = stacked(
         "--redelivery-delay",
         "redelivery_delay_ms",
         type=limits.DURATION,
-        help="Wait this long after a failed attempt, and twice as long each time, or 'none'.",
+        help="Wait this long after a failed attempt, and twice as long each time. With 'none', as "
+        "a new queue has, the wait starts at 100ms, after the third.",
     ),
     click.option(
         "--redelivery-delay-max",

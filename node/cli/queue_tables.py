@@ -18,6 +18,7 @@ def print_list(queues: list[Document]) -> None:
 def _row(queue: Document) -> list[str]:
     counts = queue["depth"], queue["bytes"], len(queue["consumers"]), len(subscriptions_of(queue))
     states = [f"{end} paused" for end in paused_ends(queue)]
+    states += [f"{queue[key]:,} {key}" for key in ("missed", "failing") if queue.get(key)]
     if queue["replay_state"] not in ("none", "complete"):
         states.append(f"replay {queue['replay_state']}")
     return [
@@ -36,10 +37,11 @@ def paused_ends(queue: Document) -> list[str]:
 def print_queue(queue: Document) -> None:
     rows = [(key, queue[key]) for key in ("name", "tenant", "kind")]
     rows += [(key, f"{queue[key]:,}") for key in ("depth", "in_flight", "scheduled", "bytes")]
+    rows += [(key, f"{queue[key]:,}") for key in ("failing", "missed") if queue.get(key)]
     rows += [("oldest", limits.shown_age(queue["oldest_age_ms"])), ("epoch", queue["epoch"])]
     for key, count in (queue["counters"] or {}).items():  # An outbox has none.
         rate = f" ({queue['rates'][key]:,.1f} a second)" if key in queue["rates"] else ""
-        if count or rate or key == "redelivered":
+        if (count and key != "missed") or rate or key == "redelivered":
             rows.append((key, f"{count:,}{rate}"))
     rows.append(("replay", describe_replay(queue)))
     rows += [("consumer", _describe_consumer(each)) for each in queue["consumers"]]
@@ -72,6 +74,8 @@ def describe_replay(queue: Document) -> str:
     if (replay := queue["replay"]) is None:
         return "none"
     state, replayed = replay["state"], f"{output.counted(replay['replayed'], 'message')} replayed"
+    for key in ("dead_lettered", "discarded"):
+        replayed += f", {replay[key]:,} {key.replace('_', '-')}" if replay.get(key) else ""
     if state == "active":
         return f"active: {replay['scanned']:,} of {replay['total']:,} read, {replayed}"
     if state == "pending":

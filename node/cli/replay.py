@@ -70,7 +70,7 @@ def start(
     """Empty a queue, after asking, and refill it from the replay log.
 
     It gets the logged messages that match its subscriptions, and then live ones. Without --from or
-    --after, it starts at the oldest.
+    --after, it starts at the oldest. What it held and does not get back is dead-lettered.
     """
     if from_ms is not None and after_id is not None:
         raise click.UsageError("Choose one of --from and --after.")
@@ -78,14 +78,18 @@ def start(
     request = request_of(from_ms, after_id, until_ms, keep_existing)
     if dry_run:
         counts = api.request("POST", f"{path}/replay", request | {"dry_run": True})
-        output.say_change(counts, f"{_forecast(counts, kind.label(name))}.", as_json)
+        output.say_change(
+            counts, f"{_forecast(counts, kind.label(name))}.{_left_out(counts)}", as_json
+        )
         return
     if not (yes or keep_existing):
         counts = api.request("POST", f"{path}/replay", request | {"dry_run": True})
-        asking.confirm(_forecast(counts, kind.label(name)), "Go ahead?")
+        stake = f"{_forecast(counts, kind.label(name))}.{_left_out(counts)}"
+        asking.confirm(stake.removesuffix("."), "Go ahead?")
     queue = api.request("POST", f"{path}/replay", request)
     deleted = output.counted(queue["deleted_messages"], "message")
     summary = f"Started a replay into {kind.label(name)}, and deleted {deleted} from it."
+    summary += _left_out(queue)
     if wait:
         output.note(summary)
         _print_status(queue | _waited(api, path, queue), kind.label(name), as_json)
@@ -108,6 +112,17 @@ def _forecast(counts: Document, label: str) -> str:
     return f"This would delete {deleted} from {label}, and replay {counts['messages']:,}"
 
 
+def _left_out(answer: Document) -> str:
+    """A sentence about the messages that the replay does not bring back, if there are any."""
+    if count := answer.get("dead_lettered_messages"):
+        return f" The dead-letter queue gets {output.counted(count, 'message')}."
+    if count := answer.get("discarded_messages"):
+        return f" With no dead-letter queue, that loses {output.counted(count, 'message')}."
+    if count is None and "discarded_messages" in answer:
+        return " `meshmq replay status` will count those that it does not bring back."
+    return ""
+
+
 @replay.command(epilog=output.examples("meshmq replay status orders --wait"))
 @click.argument("name")
 @_wait_option
@@ -128,14 +143,18 @@ def status(name: str, wait: bool, kind: Kind, url: str, as_json: bool) -> None:
 @target.http_url_option
 @output.json_option
 def cancel(name: str, kind: Kind, yes: bool, url: str, as_json: bool) -> None:
-    """Stop a replay, after asking, and delete what it has not yet delivered."""
+    """Stop a replay, after asking, and delete what it has not yet delivered.
+
+    What the queue held before the replay, and nobody has consumed, is dead-lettered.
+    """
     api, path = Api(url), kind.path(name)
     if not yes and _is_under_way(queue := api.get(path)):
         remaining = output.counted(queue["replay"]["remaining"], "replayed message")
         stake = f"{kind.title(name)} holds {remaining}"
         asking.confirm(stake, "Stop the replay, and delete those not yet delivered?")
     document = api.request("DELETE", f"{path}/replay")
-    output.say_change(document, f"Cancelled the replay into {kind.label(name)}.", as_json)
+    summary = f"Cancelled the replay into {kind.label(name)}.{_left_out(document)}"
+    output.say_change(document, summary, as_json)
 
 
 def _is_under_way(queue: Document) -> bool:

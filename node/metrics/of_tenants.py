@@ -46,6 +46,7 @@ def _add_queues(sheet: Sheet, queues: list[Queue], now_ms: int) -> None:
         "bytes": ("Their size.", lambda each: each.backlog.bytes),
         "in_flight": ("Those that are with consumers.", lambda each: each.in_flight.count),
         "scheduled": ("Those that are not yet due.", lambda each: each.scheduled.count),
+        "failing": ("Those that have failed five times or more.", lambda each: each.failing.count),
         "consumers": ("Consumers, active or standing by.", lambda each: len(each.consumers)),
         "fullness_ratio": ("How much of its nearer limit the queue uses.", fullness),
         "oldest_age_seconds": ("Its oldest message's age.", lambda q: _age_s(q.backlog, now_ms)),
@@ -56,6 +57,8 @@ def _add_queues(sheet: Sheet, queues: list[Queue], now_ms: int) -> None:
         counts = [(labels, getattr(each.counters, name)) for labels, each in labelled]
         meaning = f"Messages {name.replace('_', '-')} since the queue was made."
         sheet.counter(f"queue_{name}", meaning, counts)
+    missed = rows(lambda each: each.counters.missed)
+    sheet.counter("queue_missed", "Direct messages and wills that it could not take.", missed)
     drops = [
         (labels | {"reason": reason}, getattr(each.counters, name))
         for labels, each in labelled
@@ -75,6 +78,23 @@ def _add_tenants(sheet: Sheet, tenants: list[Tenant]) -> None:
         "How much of its limit the tenant uses.",
         rows(lambda each: _fullness([(_bytes_of(each), each.settings.max_bytes)])),
     )
+    counters: dict[str, tuple[str, Callable[[Tenant], float]]] = {
+        "missed": ("What its queues and outboxes missed.", lambda each: each.missed),
+        "sessions_over_quota": (
+            "Absent MQTT sessions that were ended for want of room.",
+            lambda each: each.mqtt.counters.over_quota,
+        ),
+        "session_dead_lettered": (
+            "Their messages that became dead letters.",
+            lambda each: each.mqtt.counters.dead_lettered_messages,
+        ),
+        "session_discarded": (
+            "Messages that ended with an MQTT session, unasked by its client.",
+            lambda each: each.mqtt.counters.discarded_messages,
+        ),
+    }
+    for name, (meaning, read) in counters.items():
+        sheet.counter(f"tenant_{name}", meaning, rows(read))
 
 
 def _add_outboxes(sheet: Sheet, state: State, tenants: set[str], now_ms: int) -> None:
@@ -99,6 +119,11 @@ def _add_outboxes(sheet: Sheet, state: State, tenants: set[str], now_ms: int) ->
     sheet.gauge("outbox_oldest_age_seconds", "The oldest's age.", rows(lambda b: _age_s(b, now_ms)))
     sheet.gauge("outbox_fullness_ratio", "How much of its nearer limit it uses.", rows(fullness))
     sheet.counter("outbox_received", "Messages put in an outbox.", rows(lambda held: held.end))
+    missed = [
+        (labels, state.tenants[labels["tenant"]].outboxes_missed.get(labels["to_site"], 0))
+        for labels, _ in shown
+    ]
+    sheet.counter("outbox_missed", "Direct messages and wills that it could not take.", missed)
 
 
 def _bytes_of(tenant: Tenant) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from meshmq.envelope import Stamp, topic_of
+from meshmq.wire import DeadLetter
 from node.bodies import Bodies
 from node.broker import traits
 from node.broker.backlog import CHUNK_BITS, CHUNK_MESSAGES, ORDINAL_BITS, Backlog, Column
@@ -124,6 +125,30 @@ def _find_position(bodies: Bodies, backlog: Backlog, wanted: MessageId) -> Job[i
         bodies.work += _CHUNK_WORK
         yield
     return -1
+
+
+def find_at(bodies: Bodies, backlog: Backlog, wanted: MessageId, sequence: int) -> Job[int]:
+    """Return the sequence if the message that has it has this id, or else -1."""
+    yield
+    found = next(walk(bodies, backlog, sequence, sequence + 1), None)
+    return -1 if found is None or _offset_in(found, wanted) is None else sequence
+
+
+def dead_copies(bodies: Bodies, backlog: Backlog, first: int) -> Job[dict[DeadLetter | None, int]]:
+    """The first sequence of each different dead letter that there is of one message."""
+    if first not in backlog.held or not any(each.dead_letters for each in backlog.chunks.values()):
+        return {}
+    position = backlog.position(first)
+    copies: dict[DeadLetter | None, int] = {}
+    for number in sorted(backlog.chunks):
+        if (chunk := backlog.chunks.get(number)) and position in chunk.positions:
+            for start, end in backlog.held.within(chunk.first, chunk.end):
+                for sequence, each in enumerate(backlog.positions(start, end), start):
+                    if each == position:
+                        copies.setdefault(backlog.dead_letter(sequence), sequence)
+        bodies.work += _CHUNK_WORK
+        yield
+    return copies
 
 
 def _offset_in(found: Found, wanted: MessageId) -> int | None:

@@ -9,9 +9,10 @@ from meshmq.wire import ReplayRequest
 from node.batching import Batcher
 from node.bodies import WORK_PER_STEP, Bodies
 from node.broker import problems, replaying, traits
-from node.broker.commands import Replayed
+from node.broker.backlog import Backlog
+from node.broker.commands import Replayed, Sifted
 from node.broker.queue import Queue
-from node.broker.ranges import NO_END, joined
+from node.broker.ranges import NO_END, Range, alike, joined
 from node.broker.replay import Replay, ReplayLog, ReplayPlan
 from node.broker.semp_notes import REPLAY_LOG_SHUT
 from node.broker.state import State
@@ -25,6 +26,7 @@ from node.tracing.search import parse_id
 
 _MESSAGES_PER_ENTRY = 8192
 _RUN_COST = 16  # Applying a run takes as long as this many more messages in one.
+_LOOK_UP_WORK = 8192  # To find a position in the replay log.
 
 
 class Sieve:
@@ -96,11 +98,49 @@ def plan(bodies: Bodies, state: State, tenant: str, request: ReplayRequest) -> J
     return ReplayPlan(request.from_ms, after, request.until_ms, request.keep_existing)
 
 
+def returning(
+    bodies: Bodies, log: ReplayLog, span: Range, queue: Queue, held: Backlog, taken: list[int]
+) -> list[tuple[int, int, int]]:
+    """Find which of some held messages are in a span of the log, and not cancelled there.
+
+    Returns their ranges, each with its first sequence in the log.
+    """
+    found = []
+    for start, end in joined(taken):  # They share an entry, so their positions follow one another.
+        bodies.work += _LOOK_UP_WORK
+        position = held.position(start)
+        low = max(log.first_at(position), span[0])
+        for first, stop in log.uncancelled(queue.id, low, min(low + end - start, span[1])):
+            shifts = [
+                each - at for at, each in enumerate(log.backlog.positions(first, stop), first)
+            ]
+            for shift, logged, logged_end in alike(shifts, first):
+                sequence = start + logged + shift - position
+                if sequence < end:
+                    found.append((sequence, min(sequence + logged_end - logged, end), logged))
+    return found
+
+
+def count_left_out(bodies: Bodies, log: ReplayLog, queue: Queue, plan: ReplayPlan) -> Job[int]:
+    """How many of the queue's messages a replay would take out, and not bring back."""
+    settings, total = queue.settings, 0
+    sieve = Sieve(bodies, queue.name, settings.subscriptions, settings.selector, plan)
+    first = replaying.first_of(log, plan)
+    for held in [queue.backlog, *([queue.displaced.backlog] if queue.displaced else [])]:
+        for found in walk(bodies, held, 0, held.end):
+            span = first, log.backlog.end
+            back = returning(bodies, log, span, queue, held, sieve.sift(found))
+            total += len(found.envelopes) - sum(end - start for start, end, _ in back)
+            yield
+    return total
+
+
 def count(bodies: Bodies, log: ReplayLog, queue: Queue, plan: ReplayPlan) -> Job[int]:
     settings = queue.settings
     sieve, total = Sieve(bodies, queue.name, settings.subscriptions, settings.selector, plan), 0
     for found in walk(bodies, log.backlog, replaying.first_of(log, plan), log.backlog.end):
-        total += len(sieve.sift(found))
+        for span in joined(sieve.sift(found)):
+            total += sum(end - start for start, end in log.uncancelled(queue.id, *span))
         yield
     return total
 
@@ -131,15 +171,33 @@ class Feeder:
                     continue
                 if self._bodies.work >= work_max:
                     has_more = True
+                elif replay.sift_next is not None:
+                    log, start = tenant.replay_log, replay.sift_next
+                    self._propose(queue, self._sift(log, queue, replay, start, sieve, work_max))
                 elif command := self._read(
                     tenant, tenant.replay_log, queue, replay, sieve, work_max
                 ):
                     self._propose(queue, command)
         return has_more
 
-    def _propose(self, queue: Queue, command: Replayed) -> None:
+    def _propose(self, queue: Queue, command: Replayed | Sifted) -> None:
         self._proposed.add(queue)
         self._batcher.submit_as_leader(command, lambda _: self._proposed.discard(queue))
+
+    def _sift(
+        self, log: ReplayLog, queue: Queue, replay: Replay, start: int, sieve: Sieve, work_max: int
+    ) -> Sifted:
+        """Go on through what the replay took out of the queue."""
+        held = queue.displaced.backlog if queue.displaced else Backlog()
+        span, end, cost = (replay.log_start, replay.log_end), start, 0
+        back: list[tuple[int, int, int]] = []
+        for found in walk(self._bodies, held, start, NO_END):
+            runs = returning(self._bodies, log, span, queue, held, sieve.sift(found))
+            back, end = back + runs, found.end
+            cost += len(found.envelopes) + (2 * len(runs) + 1) * _RUN_COST
+            if cost >= _MESSAGES_PER_ENTRY or self._bodies.work >= work_max:
+                break
+        return Sifted(queue.tenant, queue.name, queue.id, replay.start, start, end, back)
 
     def _read(
         self,

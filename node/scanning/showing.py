@@ -1,5 +1,6 @@
 """A stored message as a JSON document, which the API and messaging over HTTP both answer with."""
 
+import re
 from base64 import b64encode
 from typing import Any
 
@@ -7,6 +8,19 @@ from meshmq import envelope
 from meshmq.client.stored import shown_value
 from meshmq.units import format_time
 from node.scanning.browsing import Seen
+
+_REF = re.compile(r"(.+)\.([0-9]{1,18})", re.DOTALL)
+
+
+def ref(message_id: str | None, sequence: int) -> str:
+    """It names one copy of a message, where a queue holds several."""
+    return f"{message_id}.{sequence}"
+
+
+def split_ref(text: str) -> tuple[str, int | None]:
+    """Take an id or a ref, and return the id and any sequence."""
+    found = _REF.fullmatch(text)
+    return (found[1], int(found[2])) if found else (text, None)
 
 
 def message(seen: Seen, body_bytes_max: int | None) -> dict[str, Any]:
@@ -16,8 +30,10 @@ def message(seen: Seen, body_bytes_max: int | None) -> dict[str, Any]:
         envelope.due_ms(header, stamp.time_ms),
         envelope.expiry_ms(header, stamp.time_ms),
     )
+    message_id = envelope.message_id(stamp.incarnation, stamp.index, stamp.ordinal)
     return {
-        "id": envelope.message_id(stamp.incarnation, stamp.index, stamp.ordinal),
+        "id": message_id,
+        "ref": ref(message_id, seen.sequence),
         "topic": envelope.topic_of(seen.envelope).decode(),
         "properties": {name: shown_value(value) for name, value in header.properties},
         **_body(body, len(body) if body_bytes_max is None else body_bytes_max),

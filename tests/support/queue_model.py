@@ -21,6 +21,8 @@ class Message:
     holder: int | None = None
     was_delivered: bool = False
     failures: int = 0
+    interruptions: int = 0
+    is_restored: bool = False  # Replayed in place of one that the replay took out.
     rest_ms: int = 0
     handed: int = 0
 
@@ -42,6 +44,10 @@ class Model:
         self.log = []
         self.consumers = {}  # In order of their claim to be active.
         self.to_replay = None
+        self.displaced = []
+        self.is_sifted = True
+        self.cancelled = set()  # Positions.
+        self.is_held_up = False
         self._counter = count()
         self._replays = 0
 
@@ -90,6 +96,14 @@ class Model:
     def remove(self, message, reason=None):
         self.messages.remove(message)
         self._let_go(message)
+        self._bury(message, reason)
+
+    def delete(self, message):
+        if message.turn is None and not message.is_parked:
+            self.cancelled.add(message.position)
+        self.remove(message)
+
+    def _bury(self, message, reason):
         if reason and self.settings.dead_letter_queue:
             self.dead.append((message.position, reason))
 
@@ -98,7 +112,8 @@ class Model:
         if consumer and consumer.timed is message:
             consumer.timed = None
 
-    def give_back(self, message, *, is_failure, may_rest=False, tended_ms=inf):
+    def give_back(self, message, *, is_failure, how=None, tended_ms=inf):
+        """`how` a failure came about is "nack", "late" or "left"."""
         settings = self.settings
         self._let_go(message)
         message.failures += is_failure
@@ -112,9 +127,29 @@ class Model:
             and message.failures > settings.max_redeliveries
         ):
             self.remove(message, "max-redeliveries")
-        elif may_rest and settings.redelivery_delay_ms:
-            delay_ms = settings.redelivery_delay_ms * 2 ** (message.failures - 1)
-            message.rest_ms = self.now_ms + min(delay_ms, settings.redelivery_delay_max_ms)
+        elif is_failure:
+            first_ms, count = settings.redelivery_delay_ms, message.failures
+            if how == "left" or not first_ms:
+                first_ms, count = 100, count - (5 if how == "left" else 2)
+            if count > 0:
+                delay_ms = min(first_ms * 2 ** (count - 1), settings.redelivery_delay_max_ms)
+                message.rest_ms = self.now_ms + delay_ms
+                self.is_held_up |= how != "nack"
+
+    @property
+    def has_one_order(self):
+        return self.settings.access == "exclusive" and not self.settings.order_by_key
+
+    def resting(self):
+        return [each for each in self.messages if each.rest_ms > self.now_ms]
+
+    def hand_over(self, number):
+        """Call as a consumer is about to leave."""
+        is_takeover = len(self.consumers) > 1 and number == next(iter(self.consumers))
+        is_strict = self.is_held_up or self.settings.redelivery_delay_ms
+        if is_takeover and self.has_one_order and not is_strict:
+            for message in self.messages:
+                message.rest_ms = 0
 
     def held_by(self, number):
         return [each for each in self.messages if each.holder == number]
@@ -125,28 +160,49 @@ class Model:
 
     def start_replay(self, first, keep_existing):
         if not keep_existing:
+            self.displaced += self.messages
+            self.is_sifted = not self.displaced
             self.purge()
         self._replays += 1
         for message in self.messages:
             message.is_replayed = False
         wanted = [each for each in self.log[first:] if each.topic != "other"]
-        self.to_replay = wanted if self.log[first:] else None
+        self.to_replay = wanted
+        if not self.log[first:]:
+            self.end_replay()
+
+    def sift(self):
+        returning = {each.position for each in self.to_replay} - self.cancelled
+        for message in self.displaced:
+            self._bury(message, message.position not in returning and "not-replayed")
+        self.displaced = [each for each in self.displaced if each.position in returning]
+        self.is_sifted = True
 
     def replay_next(self):
-        self.add(replace(self.to_replay.pop(0), expiry_ms=inf, is_replayed=True))
+        if (logged := self.to_replay.pop(0)).position in self.cancelled:
+            return
+        left = [each for each in self.displaced if each.position != logged.position]
+        is_restored, self.displaced = len(left) < len(self.displaced), left
+        self.add(replace(logged, expiry_ms=inf, is_replayed=True, is_restored=is_restored))
+
+    def end_replay(self):
+        for message in self.displaced:
+            self._bury(message, "not-replayed")
+        self.to_replay, self.displaced, self.is_sifted = None, [], True
 
     def cancel_replay(self):
-        self.to_replay = None
+        self.end_replay()
         for message in self.messages[:]:
             if message.is_replayed and message.holder is None:
-                self.remove(message)
+                self.remove(message, message.is_restored and "not-replayed")
 
     def pass_time(self, before_ms):
         now_ms, timeout_ms = self.now_ms, self.settings.ack_timeout_ms
         for number, consumer in list(self.consumers.items()):
             if consumer.timed and consumer.timed_since_ms + timeout_ms <= now_ms:
-                self.give_back(consumer.timed, is_failure=True, may_rest=True, tended_ms=before_ms)
+                self.give_back(consumer.timed, is_failure=True, how="late", tended_ms=before_ms)
                 for message in self.held_by(number):
+                    message.interruptions += 1
                     self.give_back(message, is_failure=False, tended_ms=before_ms)
                 self.consumers[number] = self.consumers.pop(number)
         for message in self.messages[:]:
@@ -159,17 +215,18 @@ class Model:
         for message in sorted(scheduled, key=lambda each: (each.due_ms, each.place[2])):
             if message.due_ms <= now_ms:
                 self._admit(message, may_park=True)
+        self.is_held_up &= bool(self.resting())
 
     def next_for(self, number):
         """The message that this consumer must be given next, if any."""
         settings, consumer = self.settings, self.consumers[number]
         is_exclusive = settings.access == "exclusive"
-        is_resting = any(each.rest_ms > self.now_ms for each in self.messages)
+        kept = len(self.resting()) if self.has_one_order else 0
         if (
             settings.delivery_paused
-            or len(self.held_by(number)) >= consumer.credit
+            or len(self.held_by(number)) + kept >= consumer.credit
             or (is_exclusive and number != next(iter(self.consumers)))
-            or (is_exclusive and is_resting and not settings.order_by_key)
+            or (kept and (settings.redelivery_delay_ms or self.is_held_up))
         ):
             return None
         ready = [each for each in self.messages if self._is_ready(each)]

@@ -28,10 +28,11 @@ class SessionCounters(Struct, array_like=True, forbid_unknown_fields=True):
     expired: int = 0
     over_quota: int = 0
     deleted: int = 0
-    discarded_messages: int = 0  # What those three kinds of session held.
+    discarded_messages: int = 0  # What those three held, unless it was dead-lettered.
     wills_published: int = 0
     wills_refused: int = 0
-    retained_refused: int = 0  # From other sites, for want of room.
+    retained_refused: int = 0  # For want of room: from other sites, at QoS 0, or wills.
+    dead_lettered_messages: int = 0  # From sessions that were over their quota.
 
 
 @dataclass(slots=True, eq=False)
@@ -66,6 +67,7 @@ class Book:
         self.generation = 0
         self.counters = SessionCounters()
         self.retained = RetainedMessages()
+        self.dead_positions = Ranges()  # In the log, of those that sessions have dead-lettered.
         # The rest follows from the sessions and their queues.
         self.members: dict[str, dict[str, MqttSession]] = {}  # Of each queue, by client id.
         self.retained_interest: dict[str, int] = {}  # By pattern.

@@ -36,6 +36,7 @@ class BookImage(Image):
     sessions: list[MqttSessionImage]
     retained: dict[str, Record]
     serial: int
+    dead_positions: bytes = b""
 
 
 def capture_book(book: Book, taken: Capture) -> BookImage:
@@ -60,13 +61,15 @@ def capture_book(book: Book, taken: Capture) -> BookImage:
     records = dict(book.retained.records)
     taken.indexes += [record.position >> ORDINAL_BITS for record in records.values()]
     taken.indexes += [index for record in records.values() for index in record.parts]
-    return BookImage(book.generation, replace(book.counters), images, records, book.retained.serial)
+    serial, dead = book.retained.serial, book.dead_positions.pack()
+    return BookImage(book.generation, replace(book.counters), images, records, serial, dead)
 
 
 def restore_book(state: State, tenant: Tenant, image: BookImage) -> None:
     """Call once the tenant has its queues."""
     book = tenant.mqtt
     book.generation, book.counters = image.generation, image.counters
+    book.dead_positions = Ranges.unpack(image.dead_positions)
     book.retained.restore(image.retained, image.serial)
     for topic, record in image.retained.items():
         state.retained_timers.set((tenant.name, topic), record.expiry_ms or NEVER)

@@ -21,9 +21,19 @@ _COPY = Note(is_retained=True, is_copy=True, is_optional=True)
 
 
 def keep(
-    state: State, tenant: Tenant, stamp: Stamp, envelopes: list[bytes], run: Run, note: Note | None
+    state: State,
+    tenant: Tenant,
+    stamp: Stamp,
+    envelopes: list[bytes],
+    run: Run,
+    note: Note | None,
+    *,
+    is_checked: bool = False,
 ) -> None:
-    """The latest stamp wins, wherever it was given. Only an imported run has a note."""
+    """The latest stamp wins, wherever it was given. Only an imported run has a note.
+
+    A run that `is_checked` has been found to fit.
+    """
     store, copied = tenant.mqtt.retained, []
     is_copy = note is not None and note.is_copy
     for at, (packed, size) in enumerate(zip(envelopes, run.sizes, strict=True)):
@@ -38,8 +48,8 @@ def keep(
         if is_cleared and not state.sites:
             _forget(state, tenant, topic)
             continue
-        if note is not None and store.refusal(tenant.settings, [packed], [size]):
-            # Its origin has accepted it, and queues have it. The older value must not pass for it.
+        if not is_checked and store.refusal(tenant.settings, [packed], [size]):
+            # Nobody can be told, and queues have it. The older value must not pass for it.
             tenant.mqtt.counters.retained_refused += 1
             if old is not None and not old.is_cleared:
                 _forget(state, tenant, topic)

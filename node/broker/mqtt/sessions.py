@@ -2,7 +2,7 @@
 
 from meshmq import topics
 from meshmq.errors import Problem, quoted
-from node.broker import consuming, problems, work
+from node.broker import consuming, dead_lettering, problems, work
 from node.broker.commands import DeleteQueue, Unbind
 from node.broker.effects import Displaced, Evicted, SessionEnded
 from node.broker.mqtt import subscribing
@@ -208,13 +208,23 @@ def _end(state: State, session: MqttSession, cause: str = "") -> None:
     """`cause` names a counter. It is empty if the client asked for the end."""
     book = state.tenants[session.tenant].mqtt
     _release_will(state, session)
+    rescued = _rescue(state, session) if cause == "over_quota" and state.version > 1 else 0
     count = subscribing.dissolve(state, session)
     del book.sessions[session.client_id]
     state.session_timers.set((session.tenant, session.client_id), NEVER)
     if cause:
         setattr(book.counters, cause, getattr(book.counters, cause) + 1)
         book.counters.discarded_messages += count
-        state.effects.append(SessionEnded(session.tenant, session.client_id, cause, count))
+        state.effects.append(SessionEnded(session.tenant, session.client_id, cause, count, rescued))
+
+
+def _rescue(state: State, session: MqttSession) -> int:
+    """Dead-letter what would end with a session: its own queue, and groups that have no other."""
+    tenant, count = state.tenants[session.tenant], 0
+    for name in (session.queue, *session.groups()):
+        if len(tenant.mqtt.members.get(name, {})) == 1:
+            count += dead_lettering.rescue_session(state, tenant.queues[name])
+    return count
 
 
 def _release_will(state: State, session: MqttSession) -> None:

@@ -9,10 +9,11 @@ import { link, setQuery } from "../router.js";
 import { html } from "../ui.js";
 
 const STATES = ["ready", "in-flight", "scheduled", "retrying", "blocked"];
-const targetOf = (queue, message) => path`queues/${queue.name}/messages/${message.id}`;
+const targetOf = (queue, message) => path`queues/${queue.name}/messages/${message.ref}`;
 
 function remove(queue, message) {
-  const text = `Message ${message.id}, on ${message.topic}, will be deleted. This cannot be undone.`;
+  const origin = message.dead_letter?.queue ? ` and from ${message.dead_letter.queue}` : "";
+  const text = `Message ${message.id}, on ${message.topic}${origin}, will be deleted. This cannot be undone.`;
   confirm("Delete this message?", text, "Delete", async () => {
     await api("DELETE", targetOf(queue, message));
     return "Deleted the message.";

@@ -36,29 +36,39 @@ const FIELDS = [
 ];
 const TONES = { active: "info", pending: "warn", complete: "good", failed: "bad" };
 
+/** A sentence about the messages that a replay does not bring back, if there are any. */
+function leftOut(kept, lost) {
+  if (kept) return ` The dead-letter queue gets ${format.plural(kept, "message")}.`;
+  return lost ? ` With no dead-letter queue, that loses ${format.plural(lost, "message")}.` : "";
+}
+
+const leftOutOf = (answer) => leftOut(answer.dead_lettered_messages, answer.discarded_messages);
+
 export function startReplay(family, queue) {
-  const describe = ({ deleted_messages: deleted, messages }) =>
-    `${format.plural(deleted, "message")} will be deleted, and ${format.count(messages)} replayed.`;
+  const describe = (answer) =>
+    `${format.plural(answer.deleted_messages, "message")} will be deleted, and ${format.count(answer.messages)} replayed.${leftOutOf(answer)}`;
   openDialog(
     `Replay into ${queue.name}`,
     html`
     <p>
       The queue is emptied, unless you say otherwise. It then gets the logged messages that match
-      its subscriptions. Live messages follow.
+      its subscriptions. Live messages follow. What it held and does not get back is dead-lettered.
     </p>
     <${CountedForm} fields=${FIELDS} target="${targetOf(family.place, queue.name)}/replay"
       submit="Start replay"
       requestOf=${({ start, ...options }) => options} describe=${describe}
-        summarise=${() => "The replay has started."} />
+        summarise=${(answer) => `The replay has started.${leftOutOf(answer)}`} />
   `,
   );
 }
 
 function cancel(family, queue) {
-  const text = "The replayed messages that no consumer holds will be removed. Live messages stay.";
+  const text =
+    "The replayed messages that no consumer holds will be removed. Live messages stay. " +
+    "What the queue held before the replay, and nobody has consumed, is dead-lettered.";
   confirm("Stop this replay?", text, "Stop replay", async () => {
-    await api("DELETE", `${targetOf(family.place, queue.name)}/replay`);
-    return "Stopped the replay.";
+    const answer = await api("DELETE", `${targetOf(family.place, queue.name)}/replay`);
+    return `Stopped the replay.${leftOutOf(answer)}`;
   });
 }
 
@@ -86,7 +96,7 @@ export function ReplayProgress({ family, queue }) {
         <div class="row">
           <strong>Replay</strong>
           <${Badge} tone=${TONES[state]}>${format.words(state)}<//>
-          <span>${text[state]}</span>
+          <span>${text[state]}${leftOut(queue.replay.dead_lettered, queue.replay.discarded)}</span>
           <span class="muted">Started ${format.time(startedAt)}</span>
         </div>
         ${isRunning && mayChange() && html`<${Button} kind="small"

@@ -1,0 +1,26 @@
+"""How long a message waits after a failed attempt."""
+
+from node.broker.settings import QueueSettings
+
+FAILING_FROM = 5  # A message that has failed so often is counted as failing.
+
+_FIRST_DELAY_MS = 100
+_PROMPT_FAILURES = 2  # So many earn no delay, unless the queue sets one.
+# A consumer that leaves fails all that it held, and the next one must take over at once.
+_PROMPT_DEPARTURES = 5
+_DOUBLINGS_MAX = 45
+
+
+def delay_ms(settings: QueueSettings, failures: int, *, has_left: bool, version: int) -> int:
+    """`has_left` says that the attempt ended because its consumer did."""
+    most_ms = settings.redelivery_delay_max_ms
+    if (first_ms := settings.redelivery_delay_ms) and not has_left:
+        return _doubled(first_ms, failures, max(most_ms, first_ms))
+    if version == 1:
+        return 0
+    prompt = _PROMPT_DEPARTURES if has_left else _PROMPT_FAILURES
+    return _doubled(_FIRST_DELAY_MS, failures - prompt, most_ms)
+
+
+def _doubled(first_ms: int, count: int, most_ms: int) -> int:
+    return min(first_ms << min(count - 1, _DOUBLINGS_MAX), most_ms) if count > 0 else 0

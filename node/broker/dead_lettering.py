@@ -1,0 +1,109 @@
+"""Dead-letters a whole backlog, however deep, in steps that each fit an entry."""
+
+from node.broker import flow, work
+from node.broker.backlog import Backlog, Column, Run
+from node.broker.departing import SESSION_OVER_QUOTA, PendingLetters
+from node.broker.history import Event
+from node.broker.queue import Queue
+from node.broker.state import State
+from node.broker.tenant import Tenant
+from node.broker.traits import NO_TRAITS, Traits
+
+_STEP_MESSAGES = 512
+_RUN_EFFORT = 16  # In messages.
+_EXEMPT_BYTES_MIN = 16 * 2**20
+_REMEMBERED_MAX = 2**24
+_PRUNE_BITS = 16
+
+
+def schedule(state: State, letters: PendingLetters) -> None:
+    """The tenant's last dead-letter queue does the work, since nothing can delete it."""
+    if letters.backlog.count:
+        dead_queue = state.tenants[letters.origin[0]].dead_queue
+        dead_queue.pending.append(letters)
+        state.stirred[dead_queue] = None
+
+
+def rescue_session(state: State, queue: Queue) -> int:
+    """Take the messages of an MQTT queue that is about to end. Returns how many there were."""
+    tenant = state.tenants[queue.tenant]
+    letters = PendingLetters(Backlog(), queue.place, SESSION_OVER_QUOTA, tenant.dead_queue.name)
+    letters.backlog.absorb(queue.backlog)
+    queue.forget_all()
+    tenant.queued_bytes -= letters.backlog.bytes
+    schedule(state, letters)
+    return letters.backlog.count
+
+
+def step(state: State, dead_queue: Queue) -> int:
+    """Move some of what is pending. Returns the effort, in messages."""
+    letters = dead_queue.pending[0]
+    start, end = letters.backlog.held.first()
+    effort = move(state, letters, start, min(end, start + _STEP_MESSAGES))
+    if not letters.backlog.count:
+        del dead_queue.pending[0]
+    return effort
+
+
+def move(state: State, letters: PendingLetters, start: int, end: int) -> int:
+    """As with any dead letter, no queue's limit applies. Returns the effort, in messages."""
+    tenant, backlog = state.tenants[letters.origin[0]], letters.backlog
+    runs = backlog.runs(start, end)
+    effort = end - start + len(runs) * _RUN_EFFORT
+    state.work.add(len(runs) * work.RUN_NS + (end - start) * work.COPY_NS)
+    if letters.reason == SESSION_OVER_QUOTA:
+        backlog.release(start, end)
+        for run in runs:
+            _keep_once(state, tenant, letters, start, run)
+            start += len(run.sizes)
+        return effort
+    target = tenant.queues.get(letters.target or "", tenant.dead_queue)
+    has_keys = letters.is_keyed and target.settings.order_by_key
+    wishes = Traits(backlog.values(Column.KEY, start, end).tolist()) if has_keys else NO_TRAITS
+    tenant.queued_bytes -= backlog.release(start, end)
+    event = Event.DROPPED if letters.target is None else Event.DEAD_LETTERED
+    state.history.record(event, letters.origin, start, end)
+    done = 0
+    for run in runs if letters.target is not None else []:
+        own = wishes.cut(done, done + len(run.sizes))
+        flow.enqueue(state, target, run, own, dead_letter=letters.letter)
+        done += len(run.sizes)
+    return effort
+
+
+def _keep_once(
+    state: State, tenant: Tenant, letters: PendingLetters, sequence: int, run: Run
+) -> None:
+    """Many sessions may have held a message, and they may end at different times.
+
+    These dead letters are outside the tenant's limit, or an absent client could block publishers
+    after all. So that they cannot fill the disk either, they have as much room again.
+    """
+    book, count, limit = tenant.mqtt, len(run.sizes), tenant.settings.max_bytes
+    new = list(book.dead_positions.outside(run.position, run.position + count))
+    is_full = limit is not None and tenant.dead_queue.exempt_bytes >= max(limit, _EXEMPT_BYTES_MIN)
+    event = Event.DROPPED if new and is_full else Event.DEAD_LETTERED
+    state.history.record(event, letters.origin, sequence, sequence + count)
+    for first, end in new:
+        if is_full:
+            book.counters.discarded_messages += end - first
+            continue
+        book.counters.dead_lettered_messages += end - first
+        own = run.cut(first - run.position, end - run.position)
+        flow.enqueue(state, tenant.dead_queue, own, dead_letter=letters.letter)
+        before = book.dead_positions.count
+        book.dead_positions.add(first, end)
+        if before >> _PRUNE_BITS != book.dead_positions.count >> _PRUNE_BITS:
+            _prune(state, tenant, run.position)
+
+
+def _prune(state: State, tenant: Tenant, floor: int) -> None:
+    """Forget the positions before the oldest message of any session, or before `floor`."""
+    backlogs = [tenant.queues[name].backlog for name in tenant.mqtt.members]
+    backlogs += [each.backlog for each in tenant.dead_queue.pending]
+    state.work.add(len(backlogs) * work.RUN_NS)
+    oldest = [each.position(each.lowest) for each in backlogs if each.count]
+    positions = tenant.mqtt.dead_positions
+    positions.remove(0, min([floor, *oldest]))
+    while positions.count > _REMEMBERED_MAX:
+        positions.remove(*positions.first())

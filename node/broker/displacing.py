@@ -1,0 +1,120 @@
+"""What becomes of the messages that a queue held when a replay emptied it.
+
+One is let go only as its copy from the replay log enters the queue. All others become dead letters:
+once the leader has found that they will not come back, or else when the replay ends.
+"""
+
+from msgspec.structs import replace
+
+from node.broker import dead_lettering, flow, work
+from node.broker.commands import Sifted
+from node.broker.departing import NOT_REPLAYED, Displaced, PendingLetters
+from node.broker.history import Event
+from node.broker.queue import Queue
+from node.broker.ranges import NO_END, Ranges
+from node.broker.replay import Replay
+from node.broker.state import State
+from node.broker.timetable import Timetable
+from node.broker.users import AuditEntry
+
+
+def displace(state: State, queue: Queue) -> int:
+    """Returns how many messages left the queue. An unfinished replay's are sifted afresh."""
+    count = queue.backlog.count
+    if count or queue.displaced is not None:
+        displaced = queue.displaced = queue.displaced or Displaced()
+        displaced.backlog.absorb(queue.backlog)
+        displaced.returning = Timetable()
+    flow.purge(state, queue)
+    return count
+
+
+def sift(state: State, queue: Queue, replay: Replay, command: Sifted) -> None:
+    if (displaced := queue.displaced) is None:
+        return
+    held = displaced.backlog.held
+    left_out = Ranges(held.within(command.start, command.end))
+    for start, end, logged in command.returning:
+        state.work.add(work.RUN_NS)
+        left_out.remove(start, end)
+        displaced.returning.add(logged, start, end, held)
+    letters = _letters(queue, displaced)
+    for start, end in left_out:
+        dead_lettering.move(state, letters, start, end)
+    _count(queue, replay, left_out.count)
+    replay.sift_next = command.end if any(held.within(command.end, NO_END)) else None
+
+
+def release(state: State, queue: Queue, first: int, end: int, copy: int) -> None:
+    """These sequences of the log have just entered the queue, from its sequence `copy` on."""
+    if (displaced := queue.displaced) is None:
+        return
+    backlog, returning = displaced.backlog, displaced.returning
+    while (logged := returning.next_ms) < end:
+        state.work.add(work.RUN_NS)
+        start, stop = returning.take(NO_END)
+        if (cut := start + end - logged) < stop:
+            returning.add(end, cut, stop, backlog.held)
+        low, high = start + max(first - logged, 0), min(stop, cut)
+        if low >= high:
+            continue  # The replay passed over them after all, so they stay until it ends.
+        state.history.record(Event.REMOVED, queue.place, low, high)
+        state.tenants[queue.tenant].queued_bytes -= backlog.release(low, high)
+        queue.counters.removed += high - low
+        shift = copy - first + logged - start
+        for span in queue.backlog.held.within(low + shift, high + shift):
+            for new in list(queue.restored.outside(*span)):
+                queue.restored.add(*new)
+
+
+def give_up(state: State, queue: Queue, replay: Replay) -> None:
+    """The replay will bring nothing more."""
+    if (displaced := queue.displaced) is not None:
+        _count(queue, replay, displaced.backlog.count)
+        dead_lettering.schedule(state, _letters(queue, displaced))
+    queue.displaced, replay.sift_next = None, None
+
+
+def withdraw(state: State, queue: Queue, replay: Replay, start: int, end: int) -> None:
+    """Take out what a cancelled replay brought. Some of it had never been consumed."""
+    others = list(queue.restored.outside(start, end))
+    for first, stop in list(queue.restored.within(start, end)):
+        _count_in_replay(queue, replay, stop - first)
+        flow.dead_letter(state, queue, first, stop, NOT_REPLAYED)
+    for first, stop in others:
+        flow.seize(state, queue, first, stop, Event.REMOVED)
+
+
+def audit(state: State, queue: Queue, replay: Replay) -> None:
+    """Add the count to the request's own entry, which was written before it could be known."""
+    if not replay.unaudited:
+        return
+    action = f"replay into {queue.name}"
+    entry = replay.audit or AuditEntry(0, "", "change", queue.tenant, "", "", action, "")
+    fate = "discarded" if queue.settings.dead_letter_queue is None else "dead-lettered"
+    count, replay.unaudited = replay.unaudited, 0
+    outcome = f"{fate} {count} message{'s' * (count != 1)}"
+    state.record_audit([replace(entry, time_ms=state.now_ms, outcome=outcome)])
+
+
+def _letters(queue: Queue, displaced: Displaced) -> PendingLetters:
+    settings = queue.settings
+    return PendingLetters(
+        displaced.backlog, queue.place, NOT_REPLAYED, settings.dead_letter_queue, settings.is_keyed
+    )
+
+
+def _count(queue: Queue, replay: Replay, count: int) -> None:
+    _count_in_replay(queue, replay, count)
+    if queue.settings.dead_letter_queue is None:
+        queue.counters.discarded += count
+    else:
+        queue.counters.dead_lettered += count
+
+
+def _count_in_replay(queue: Queue, replay: Replay, count: int) -> None:
+    replay.unaudited += count
+    if queue.settings.dead_letter_queue is None:
+        replay.discarded += count
+    else:
+        replay.dead_lettered += count

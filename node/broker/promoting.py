@@ -1,0 +1,62 @@
+"""Stores messages whose publisher cannot be told of a refusal: direct ones, and wills.
+
+Each queue and outbox with room takes them, and each of the others counts what it missed.
+"""
+
+from node.broker import flow, work
+from node.broker.backlog import Run
+from node.broker.queue import Queue
+from node.broker.state import State
+from node.broker.tenant import Route, Tenant
+from node.broker.traits import NO_TRAITS, Traits
+
+
+def put_where_room(state: State, tenant: Tenant, route: Route, run: Run, wishes: Traits) -> None:
+    for queue in route.queues:
+        _miss(tenant, queue, _offer(state, tenant, Route((queue,)), run, wishes))
+    for site, note in zip(route.sites, route.notes, strict=True):
+        outbox = Route(sites=(site,), notes=(note,))
+        if count := _offer(state, tenant, outbox, run, NO_TRAITS):
+            _miss_outbox(tenant, site, count)
+
+
+def miss_all(tenant: Tenant, route: Route, count: int) -> None:
+    for queue in route.queues:
+        _miss(tenant, queue, count)
+    for site in route.sites:
+        _miss_outbox(tenant, site, count)
+
+
+def _miss(tenant: Tenant, queue: Queue, count: int) -> None:
+    queue.counters.missed += count
+    tenant.missed += count
+
+
+def _miss_outbox(tenant: Tenant, site: str, count: int) -> None:
+    tenant.outboxes_missed[site] = tenant.outboxes_missed.get(site, 0) + count
+    tenant.missed += count
+
+
+def _offer(state: State, tenant: Tenant, place: Route, run: Run, wishes: Traits) -> int:
+    """Store what fits in one queue or outbox. Returns how many messages did not."""
+    sizes, total = run.sizes, len(run.sizes)
+    # A value may fit only because it replaces another, so each is tried by itself.
+    has_values = bool(place.queues) and place.queues[0].settings.last_value != "none"
+    at, count, missed, smallest = 0, total, 0, [min(sizes)]
+    while at < total:
+        state.work.add(work.RUN_NS)
+        stop = min(at + count, total)
+        own = wishes.cut(at, stop)
+        if tenant.refusal(place, sizes[at:stop], own, state.now_ms) is None:
+            if place.queues:
+                flow.enqueue(state, place.queues[0], run.cut(at, stop), own)
+            else:
+                state.export(tenant, place.sites[0], run.cut(at, stop), place.notes[0])
+            at, count = stop, count * 2
+        elif not has_values and tenant.refusal(place, smallest) is not None:
+            return missed + total - at
+        elif stop - at > 1:
+            count = (stop - at) // 2
+        else:
+            at, count, missed = stop, 1, missed + 1
+    return missed

@@ -1,0 +1,57 @@
+"""Tells whoever is refused with `tenant-full` which queues hold the most."""
+
+from heapq import nlargest
+
+from meshmq.errors import Problem, quoted
+from meshmq.topics import DEAD_MESSAGE_QUEUE, OUTBOX_PREFIX
+from node.broker.problems import TENANT_FULL
+from node.broker.state import State
+from node.security.rights import Rights
+
+_NAMED_MAX = 3
+_FRESH_S = 1.0  # A tenant may have very many queues, and refuse very many messages.
+
+Holder = tuple[int, str]  # Bytes, and a name.
+
+
+class Crowding:
+    """The node adds the names, since only it knows who is asking."""
+
+    def __init__(self) -> None:
+        self._largest: dict[str, list[Holder]] = {}  # By tenant.
+        self._since = 0.0
+
+    def explain(
+        self, problem: Problem, state: State, tenant: str, rights: Rights, now: float
+    ) -> Problem:
+        if problem.code != TENANT_FULL or tenant not in state.tenants:
+            return problem
+        if not 0 <= now - self._since < _FRESH_S:
+            self._largest, self._since = {}, now
+        if tenant not in self._largest:
+            self._largest[tenant] = _largest(state, tenant)
+        if not (holders := self._largest[tenant]):
+            return problem
+        named = [
+            f"{quoted(name)} ({size:,} bytes)" for size, name in holders if _sees(rights, name)
+        ]
+        if len(named) < len(holders):
+            named.append("queues that this user may not see")
+        cause, _, effect = problem.message.rpartition(". ")
+        message = f"{cause}. The most is held by: {', '.join(named)}. {effect}"
+        return Problem(problem.code, message, problem.remedy)
+
+
+def _largest(state: State, name: str) -> list[Holder]:
+    holders = [(each.counted_bytes, each.name) for each in state.tenants[name].queues.values()]
+    holders += [
+        (site.outboxes[name].backlog.bytes, OUTBOX_PREFIX + site.name)
+        for site in state.sites.values()
+        if name in site.outboxes
+    ]
+    return [each for each in nlargest(_NAMED_MAX, holders) if each[0]]
+
+
+def _sees(rights: Rights, queue: str) -> bool:
+    """A name may hold a client's id, or the token of a temporary queue. Any role can list them."""
+    return rights.role != "none" or queue == DEAD_MESSAGE_QUEUE or rights.may_use(queue)
