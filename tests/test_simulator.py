@@ -21,6 +21,10 @@ SEEDS_IN_A_TEST = 25
 
 # These must be caught for what they do, and not for some side effect.
 SYMPTOMS = {
+    "emptying_a_queue_for_a_replay": "loss: a replay took",
+    "deleting_all_that_a_cancelled_replay_brought": "loss: a replay took",
+    "ending_a_session_with_its_messages": "loss: sessions over their quota",
+    "dead_lettering_once_for_each_session": "sessions left two dead letters",
     "letting_a_late_bind_evict_the_consumer": "was turned away: A newer consumer",
     "obeying_a_deposed_leader": "never lost a node",
     "storing_nothing_in_a_temporary_queue": "loss: the temporary queue",

@@ -236,15 +236,17 @@ class Checks:
                 last[line] = number
 
     def check_unpromised(self, queues):
-        """A direct message, or one whose outcome is unknown, is in all of its queues or in none."""
+        """A direct message, or one whose outcome is unknown, is in all of its queues or in none.
+
+        But a queue that may be full may miss a direct one.
+        """
         for name, (fate, _) in self.fates.items():
             if fate in ("direct", "unknown"):
                 takers = [queue for queue in queues if queue.takes(*self.topics[name])]
-                # With no fault under way, only a full queue may keep a direct message out.
-                is_due = name in self.sent_in_calm and not set(takers) & set(self.limited)
-                if is_due or any(name in queue.stored for queue in takers):
+                excused = self.limited if fate == "direct" else []
+                if name in self.sent_in_calm or any(name in queue.stored for queue in takers):
                     for queue in takers:
-                        if name not in queue.acknowledged:
+                        if name not in queue.acknowledged and queue not in excused:
                             raise Violation(f"loss: {name} is {fate}, and {queue} lacks it")
         for _, name in self._heard:
             if self.fates[name][0] == "refused":

@@ -13,12 +13,22 @@ from consensus.log import Log
 from mesh import topology
 from mesh.interest import InterestTable
 from node import identity
-from node.broker import commands, consuming, flow, lateness, replaying, timetable
+from node.broker import (
+    commands,
+    consuming,
+    dead_lettering,
+    displacing,
+    flow,
+    lateness,
+    replaying,
+    timetable,
+)
 from node.broker.backlog import Column
 from node.broker.history import Event
 from node.broker.keys import Keys
 from node.broker.mqtt import applying
 from node.broker.producers import Producer, Producers
+from node.broker.ranges import Ranges
 from node.broker.rules.commands import Report
 from node.core import Core
 from node.fan_out import FanOut
@@ -108,6 +118,31 @@ def dropping_dead_letters(patch):
         "dead_letter",
         lambda state, queue, start, end, _: flow.remove(state, queue, start, end, Event.DROPPED),
     )
+
+
+def emptying_a_queue_for_a_replay(patch):
+    patch.setattr(displacing, "displace", flow.purge)
+
+
+def deleting_all_that_a_cancelled_replay_brought(patch):
+    def withdraw(state, queue, replay, start, end):
+        flow.seize(state, queue, start, end, Event.REMOVED)
+
+    patch.setattr(displacing, "withdraw", withdraw)
+
+
+def ending_a_session_with_its_messages(patch):
+    patch.setattr(dead_lettering, "rescue_session", lambda state, queue: 0)
+
+
+def dead_lettering_once_for_each_session(patch):
+    step = dead_lettering.step
+
+    def forget_and_step(state, queue):
+        state.tenants[queue.tenant].mqtt.dead_positions = Ranges()
+        return step(state, queue)
+
+    patch.setattr(dead_lettering, "step", forget_and_step)
 
 
 def keeping_exchanges_out_of_the_log(patch):
@@ -205,6 +240,10 @@ _CONDITIONS = {
     handing_out_a_key_twice: ("workshop",),
     replaying_one_message_too_few: ("workshop",),
     dropping_dead_letters: ("workshop",),
+    emptying_a_queue_for_a_replay: ("workshop",),
+    deleting_all_that_a_cancelled_replay_brought: ("workshop",),
+    ending_a_session_with_its_messages: ("workshop",),
+    dead_lettering_once_for_each_session: ("workshop",),
     keeping_exchanges_out_of_the_log: ("devices",),
     republishing_in_two_steps: ("rules", "handover", "site power cut", "power cut"),
     acknowledging_a_post_that_failed: ("rules",),

@@ -5,7 +5,7 @@ from math import inf
 
 from meshmq import envelope, wire
 from meshmq.envelope import Header
-from meshmq.topics import ENDPOINT_PREFIX, TEMPORARY_PREFIX
+from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX, SESSION_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import Verdict
 from node.broker import commands, replaying
 from node.broker.replay import ReplayPlan
@@ -13,6 +13,7 @@ from node.broker.settings import QueueChanges, ReplayLogSettings
 from node.scanning import browsing
 from tests.simulator.checks import body_of, check_refusal, name_in
 from tests.simulator.clients import Client, Publisher
+from tests.simulator.dead_letters import UNREPLAYED, DeadLetters
 from tests.simulator.events import Violation
 from tests.simulator.workshop_log import WorkshopLog
 
@@ -20,6 +21,7 @@ TENANT = "default"
 JOB, VALUE = "work/job", "work/value"
 ENDPOINT, TEMPORARY = ENDPOINT_PREFIX + "red", TEMPORARY_PREFIX + "mine"
 RED, NOT_RED = "colour = 'red'", "colour <> 'red'"
+COLOURED = "colour IS NOT NULL"
 GRACES_MS = [400, 3000]
 TTLS_MS = [None] * 5 + [20]
 VERDICT_WEIGHTS = [70, 20, 5, 5]
@@ -27,6 +29,7 @@ _LOG_AGE_MS = 3_600_000
 
 QUEUES = {
     "failed": QueueChanges(),
+    UNREPLAYED: QueueChanges(),
     "jobs": QueueChanges(
         "non-exclusive",
         (JOB,),
@@ -39,7 +42,9 @@ QUEUES = {
     "latest": QueueChanges(subscriptions=(VALUE,), last_value="per-key"),
     "lossy": QueueChanges(subscriptions=(VALUE,), max_messages=3, overflow="drop-oldest"),
     "colours": QueueChanges("non-exclusive", (VALUE,)),
-    "history": QueueChanges(subscriptions=(VALUE,), max_messages=60, overflow="refuse"),
+    "history": QueueChanges(subscriptions=(VALUE,), max_messages=60, dead_letter_queue=UNREPLAYED),
+    # Jobs are not logged, so no replay brings them back.
+    "mixed": QueueChanges(subscriptions=(JOB, VALUE), dead_letter_queue=UNREPLAYED),
     ENDPOINT: QueueChanges(subscriptions=(VALUE,), selector=RED),
 }
 
@@ -56,6 +61,7 @@ class Workshop:
         self.history = {}  # The name at each sequence.
         self.grace_ms = world.events.random.choice(GRACES_MS)
         self.log = WorkshopLog(self.headers, TEMPORARY, self.grace_ms, _LOG_AGE_MS)
+        self.dead_letters = DeadLetters(self, TENANT, world.events)
         self.temporary_worker = None
         world.checks.on_new_entry.append(self._applied)
         self._world = world
@@ -66,13 +72,15 @@ class Workshop:
     def definitions(self):
         log = ReplayLogSettings(max_age_ms=_LOG_AGE_MS, subscriptions=(VALUE,))
         queues = [commands.PutQueue(TENANT, name, each, True) for name, each in QUEUES.items()]
-        return [commands.PutReplayLog(TENANT, log), *queues]
+        # Devices' sessions must outlast every fault, so they can have no small quota.
+        quota = [] if self._world.has_devices else [self.dead_letters.quota()]
+        return [commands.PutReplayLog(TENANT, log), *queues, *quota]
 
     def open(self):
         """Returns the publisher, which may be at another site, and then the other clients."""
         world, site = self._world, self.site
         wanted = [(name, "") for name in (*QUEUES, "jobs", TEMPORARY) if name != "colours"]
-        wanted += ("colours", RED), ("colours", NOT_RED)
+        wanted += ("colours", RED), ("colours", NOT_RED), (DEAD_MESSAGE_QUEUE, COLOURED)
         self._workers = [Worker(world, site, self, *each) for each in wanted]
         self.temporary_worker = next(each for each in self._workers if each.queue == TEMPORARY)
         self._events.after(0.3, self._operate)
@@ -82,6 +90,7 @@ class Workshop:
         if host.site is self.site:
             state = host.core.state
             self.log.applied(state.tenants[TENANT], index, state.now_ms, batch)
+            self.dead_letters.applied(state.tenants[TENANT])
 
     def answered(self, name, fate, detail):
         if fate == "refused":
@@ -95,10 +104,10 @@ class Workshop:
         name, queue = name_in(frame.envelopes[offset]), worker.queue
         header = self.headers[name]
         is_red = dict(header.properties).get("colour") == "red"
-        if (selector := RED if queue == ENDPOINT else worker.selector) and is_red != (
-            selector == RED
-        ):
+        selector = RED if queue == ENDPOINT else worker.selector
+        if selector in (RED, NOT_RED) and is_red != (selector == RED):
             raise Violation(f"selector: {queue} gave {name} to {selector}")
+        self.dead_letters.delivered(queue, name, frame.sequence + offset, frame.dead_letter)
         if queue == "jobs":
             self._check_job(name, header, frame, self.log.jobs[frame.sequence + offset])
         elif queue == "history" and self.history.setdefault(frame.sequence + offset, name) != name:
@@ -122,16 +131,28 @@ class Workshop:
             if is_ahead and not self.verdicts["jobs"][other] & {Verdict.ACK, Verdict.REJECT}:
                 self.overtaken.add(other)
 
-    def _submit(self, command):
+    def _submit(self, *listed):
         if hosts := [each for each in self.site.hosts if each.is_up]:
             host = self._random.choice(hosts)
-            host.feed(host.core.batcher.submit, command)
+            for command in listed:
+                host.feed(host.core.batcher.submit, command)
+
+    def _meddle(self):
+        """Replay into a queue that holds messages, or leave MQTT sessions behind."""
+        random, host = self._random, self._random.choice(self.site.hosts)
+        if random.random() < 0.6:
+            start = commands.StartReplay(TENANT, "mixed", ReplayPlan())
+            cancel = commands.CancelReplay(TENANT, "mixed")
+            self._submit(*random.choice([[start], [start], [cancel], [start, cancel]]))
+        elif host.is_up and not self._world.has_devices:
+            host.feed(self.dead_letters.leave_sessions, host.core, VALUE)
 
     def _operate(self):
         if self._is_closing:
             return
         random = self._random
         self._events.after(random.uniform(0.1, 0.8), self._operate)
+        self._meddle()
         choices = {
             commands.StartReplay: 3,
             commands.CancelReplay: 1,
@@ -152,7 +173,7 @@ class Workshop:
                 host.now(host.life, host.feed, self._send_back, host.core)
 
     def _pause(self, is_paused):
-        for name in ("latest", "lossy", "failed"):
+        for name in ("latest", "lossy", "failed", "mixed"):
             self._submit(
                 commands.PutQueue(TENANT, name, QueueChanges(delivery_paused=is_paused), False)
             )
@@ -186,11 +207,15 @@ class Workshop:
         if any(each.settings.delivery_paused for each in queues.values()):
             self._pause(False)
             return "a queue is paused"
+        if sleepers := [name for name in queues if name.startswith(f"{SESSION_PREFIX}sleeper")]:
+            self._submit(*(commands.DeleteQueue(TENANT, name) for name in sleepers))
+            return "an absent session has not ended"
         if TEMPORARY in queues:
             if not queues[TEMPORARY].backlog.count:
                 self.temporary_worker.retire()
             return "the temporary queue has not ended"
-        return "a replay is under way" if queues["history"].is_replaying else None
+        is_replaying = any(each.is_replaying for each in queues.values())
+        return "a replay is under way" if is_replaying else None
 
     def finish(self):
         queues = self.site.leader.core.state.tenants[TENANT].queues
@@ -213,6 +238,7 @@ class Workshop:
         if len(missing) > gone or counters.acknowledged + gone != len(values):
             raise Violation(f"loss: lossy lost {len(missing)}, and counts {counters}")
         self._check_temporary()
+        self.dead_letters.finish({"history": values, "mixed": accepted})
         self._check_history(queues["history"].replay, values)
         for queue in queues.values():
             for what in (

@@ -67,14 +67,14 @@ class WorkshopLog:
             self._follow_values(tenant.replay_log.backlog, history.replay, index, now_ms)
         self._follow_temporary(tenant.queues.get(self._temporary), index, now_ms)
 
-    def _name_at(self, backlog, sequence):
+    def name_at(self, backlog, sequence):
         return self._names[backlog.positions(sequence, sequence + 1)[0]]
 
     def _follow_jobs(self, queue, index, now_ms):
         backlog = queue.backlog
         for sequence in range(len(self.jobs), backlog.end):
             # One that had expired on its way here leaves in the entry that brings it.
-            name = self._name_at(backlog, sequence) if sequence in backlog.held else None
+            name = self.name_at(backlog, sequence) if sequence in backlog.held else None
             job = self.jobs[sequence] = Job(name, now_ms)
             if name is None:
                 continue
@@ -109,7 +109,7 @@ class WorkshopLog:
 
     def _follow_values(self, log, replay, index, now_ms):
         for sequence in range(len(self.values), log.end):
-            self.values.append((self._name_at(log, sequence), index, now_ms))
+            self.values.append((self.name_at(log, sequence), index, now_ms))
         trimmed = log.end - log.count
         if trimmed > self._trimmed and now_ms < self.values[trimmed - 1][2] + self._age_ms_max:
             raise Violation(f"replay: the log let go of {self.values[trimmed - 1][0]} too soon")
