@@ -129,7 +129,13 @@ def _shared_routes(
         Route("GET", held, browse, "Browse messages", None, _BROWSING, shapes.Messages),
         Route("DELETE", held, purge, f"Purge a {noun}", None, _LOSSY, shapes.Deleted),
         Route(
-            "POST", f"{one}/replay", replay, "Start a replay", ReplayOptions, _LOSSY, shapes.Deleted
+            "POST",
+            f"{one}/replay",
+            replay,
+            "Start a replay",
+            ReplayOptions,
+            _LOSSY,
+            shapes.ReplayStarted,
         ),
         Route("DELETE", f"{one}/replay", cancel, "Cancel a replay", returns=shown),
     ]

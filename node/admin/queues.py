@@ -88,9 +88,12 @@ class QueueManagement:
     def _describe_outbox(self, outbox: Outbox) -> Document:
         state = self._core.state
         policy = state.border.policy
-        return views.outbox(
-            outbox, policy.outbox_max_bytes, policy.outbox_max_messages, state.now_ms
+        limits, (tenant, name, _) = (
+            (policy.outbox_max_bytes, policy.outbox_max_messages),
+            outbox.place,
         )
+        missed = state.tenants[tenant].outboxes_missed.get(name.removeprefix(OUTBOX_PREFIX), 0)
+        return views.outbox(outbox, *limits, state.now_ms) | {"missed": missed}
 
 
 def refuse_outbox(name: str) -> None:

@@ -97,6 +97,8 @@ QUEUE_FACTS = {
     "oldest_age_ms": int | None,
     "in_flight": int,
     "scheduled": int,
+    "failing": int,
+    "missed": int,
     "epoch": int,
     "rates": dict[str, float] | None,
     "counters": dict[str, int] | None,
@@ -112,6 +114,7 @@ Endpoint = shape(
 Message = shape(
     "Message",
     id=str,
+    ref=str,
     topic=str,
     properties=Facts,
     body=str,
@@ -130,6 +133,12 @@ Message = shape(
     dead_letter=Facts | None,
 )
 Messages = listing("messages", Message)
+ReplayStarted = shape(
+    "ReplayStarted",
+    deleted_messages=int,
+    dead_lettered_messages=int | None,
+    discarded_messages=int | None,
+)
 Moved = shape("Moved", id=str, to=str)
 SentBack = shape("SentBack", sent_back=int, left=int, problem=str | None, more=bool, dry_run=bool)
 ReplayLog = shape(

@@ -25,6 +25,8 @@ def queue(queue: Queue, membership: Membership, now_ms: int) -> Document:
         **_depth(queue.backlog, now_ms),
         "in_flight": queue.in_flight.count,
         "scheduled": queue.scheduled.count,
+        "failing": queue.failing.count,
+        "missed": queue.counters.missed,
         "epoch": queue.epoch,
         "rates": {"received": received, "acknowledged": acknowledged},
         "counters": asdict(queue.counters),
@@ -90,6 +92,8 @@ def _replay(replay: Replay) -> Document:
         "total": replay.log_end - replay.log_start,
         "replayed": replay.next - replay.start,
         "remaining": replay.held,
+        "dead_lettered": replay.dead_lettered,
+        "discarded": replay.discarded,
         "started_at": format_time(replay.started_ms),
         "reason": replay.failure,
     }

@@ -81,7 +81,7 @@ export const SETTINGS = [
     key: "redelivery_delay_ms",
     label: "First redelivery delay",
     kind: "span",
-    placeholder: "None, or such as 1s",
+    placeholder: "100ms from the third failure, or such as 1s",
     group: FAILURES,
   },
   {

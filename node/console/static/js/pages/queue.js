@@ -39,6 +39,8 @@ export function Traits({ queue }) {
     <${Badge} tone=${isOrdinary(queue) ? "info" : null}>${names[kind] ?? kind}<//>
     ${(queue.publishing_paused || queue.delivery_paused) && html`<${Badge} tone="warn">Paused<//>`}
     ${["active", "pending"].includes(queue.replay_state) && html`<${Badge} tone="warn">Replaying<//>`}
+    ${queue.missed > 0 && html`<${Badge} tone="bad">Missed ${format.count(queue.missed)}<//>`}
+    ${queue.failing > 0 && html`<${Badge} tone="bad">${format.count(queue.failing)} failing<//>`}
   `;
 }
 

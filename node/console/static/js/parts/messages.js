@@ -43,7 +43,10 @@ export function Message({ message, fetchWhole }) {
 }
 
 function State({ message: { dead_letter: letter, state } }) {
-  if (letter) return html`<${Badge} tone="bad">${format.words(letter.reason)}<//>`;
+  if (letter) {
+    return html`<${Badge} tone="bad">${format.words(letter.reason)}<//>
+      ${letter.queue && html`<div class="muted">from ${letter.queue}</div>`}`;
+  }
   return html`<${Badge} tone=${TONES[state]}>${format.words(state)}<//>`;
 }
 
