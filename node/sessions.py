@@ -144,8 +144,9 @@ class Sessions:
             self.recalls.copies_arrived(effect.tenant, effect.topics)
         elif self._core.batcher.is_open:  # Else the node is reading its log again.
             facts = {"tenant": effect.tenant, "client_id": effect.client_id, "cause": effect.cause}
-            write = log.warning if effect.count else log.info
-            write("ended an MQTT session", **facts, discarded_messages=effect.count)
+            write = log.warning if effect.count or effect.dead_lettered else log.info
+            counts = {"discarded_messages": effect.count, "dead_lettered": effect.dead_lettered}
+            write("ended an MQTT session", **facts, **counts)
 
     def abandon(self) -> None:
         """Call when a new boot starts: the site ends every connection of the last."""

@@ -206,7 +206,7 @@ async def test_an_abandoned_session_never_blocks_publishers(eu, name, limit, tex
     async with connected(eu.nodes[1], tenant=name) as publisher:
         for _ in range(12):
             await publisher.publish("t", bytes(1000))
-    await facts_reach(eu, name, sessions=0, over_quota=1, discarded_messages=5)
+    await facts_reach(eu, name, sessions=0, over_quota=1, dead_lettered_messages=5)
 
 
 async def test_a_connected_session_that_is_full_loses_nothing(eu, name):

@@ -142,8 +142,10 @@ def from_envelope(packed: bytes, stamp: Stamp, past: Past, now_ms: int) -> bytes
         bare = _bare_message(header, topic, message_id, body)
     remaining_ms = mapping.remaining_ms(header, stamp.time_ms, now_ms)
     ttl = remaining_ms and min(remaining_ms, 2**32 - 1)
+    # JMS marks a message as redelivered by this count alone. Releasing one must not raise it.
+    count = past.failures + past.interruptions
     first = sections.Header(
-        found.header.durable, found.header.priority, ttl, not past.redelivered, past.failures
+        found.header.durable, found.header.priority, ttl, not past.redelivered, count
     )
     notes = [
         (name, value)
