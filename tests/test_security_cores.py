@@ -8,20 +8,17 @@ import pytest
 
 from node.broker.settings import TenantSettings
 from node.broker.state import State
-from node.context import Clock, InlineWorker
+from node.context import Clock
 from node.log_view import LogView
 from node.security import hashing
 from node.security.audit import Auditor
 from node.security.limits import Limits
-from node.security.passwords import Passwords
 from node.security.patterns import Patterns
 
 # Whatever one pattern takes and another does not, one of these topics shows it.
 LEVELS = "a", "ab", "abz", "az", "z", ">", "$"
 TOPICS = ["/".join(each) for depth in (1, 2, 3) for each in product(LEVELS, repeat=depth)]
 PATTERN_LEVELS = "a", "ab", "a*", "ab*", "*", ">", "$"
-STEP_S = 0.01
-GUESSER = "a source", "a tenant", "ann"
 
 
 def takes(pattern, topic):
@@ -63,62 +60,6 @@ def test_an_odd_name_gains_nothing_and_escapes_no_exception(user):
 def test_no_wildcard_takes_the_brokers_own_topics():
     assert not Patterns((">", "*/>", "#*/>"), "ann").allows("#P2P/QUE/q")
     assert Patterns(("#P2P/QUE/*",), "ann").allows("#P2P/QUE/q")
-
-
-class Door(InlineWorker):
-    """Checks passwords, and counts the hashing."""
-
-    def __init__(self):
-        self.clock, self.hashes = Clock(), 0
-        self.passwords = Passwords(self, self.clock, b"key")
-
-    def submit(self, work, done):
-        self.hashes += 1
-        done(work())
-
-    def knock(self, attempts):
-        """Returns each verdict, and the seconds that it took."""
-        start, answers = self.clock.now, {}
-        for at, attempt in enumerate(attempts):
-            self.passwords.check(
-                *attempt, lambda got, at=at: answers.update({at: (got, self.clock.now - start)})
-            )
-        while len(answers) < len(attempts):
-            self.passwords.step()
-            self.clock.now += STEP_S
-        return [(answers[at][0], round(answers[at][1], 1)) for at in range(len(attempts))]
-
-    def one(self, password, stored="hash of right", guesser=GUESSER):
-        return self.knock([(guesser, stored, password)])[0]
-
-
-@pytest.fixture
-def door(monkeypatch):
-    monkeypatch.setattr(hashing, "verify", lambda stored, given: stored == f"hash of {given}")
-    return Door()
-
-
-def test_each_failure_waits_longer_and_then_so_does_the_right_password(door):
-    assert door.one("right") == (True, 0)
-    waits = 0.2, 0.2, 0.2, 0.2, 0.2, 0.4, 0.8, 1, 1
-    assert [door.one("wrong") for _ in waits] == [(False, each) for each in waits]
-    assert door.one("right", guesser=("elsewhere", *GUESSER[1:])) == (True, 0)
-    assert door.one("right") == (True, 1)
-    door.clock.now += 61
-    assert door.one("right") == (True, 0)
-    assert door.hashes == 1
-
-
-def test_a_name_that_does_not_exist_fails_no_sooner(door):
-    assert door.one("wrong", stored=None) == door.one("wrong")
-
-
-def test_a_flood_costs_few_hashes_and_keeps_nobody_else_waiting(door):
-    flood = [(GUESSER, "hash of right", f"guess {number}") for number in range(3000)]
-    *guesses, bystander = door.knock([*flood, (("elsewhere", "", "bob"), "hash of his", "his")])
-    assert bystander == (True, 0)
-    assert not any(verdict for verdict, _ in guesses)
-    assert sum(verdict is not None for verdict, _ in guesses) == door.hashes - 1 < 50
 
 
 def test_a_hash_is_salted_argon2id():

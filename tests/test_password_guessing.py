@@ -1,0 +1,168 @@
+"""A user's password can be guessed only a few times a second, and its clients still get in."""
+
+import asyncio
+import time
+from base64 import urlsafe_b64encode
+
+import aiohttp
+import pytest
+
+from node.context import Clock, InlineWorker
+from node.security import hashing, passwords
+from tests.support.semp import guarded, guarded_node  # noqa: F401
+from tests.support.tenancy import new_tenant  # noqa: F401
+from tests.support.users import LOGIN_FAILED, PROTOCOLS, try_login
+from tests.support.waiting import eventually
+
+shared = pytest.mark.asyncio(loop_scope="module")
+
+STEP_S = 0.01
+AT_ONCE, PER_S = 5, 2
+
+
+class Door(InlineWorker):
+    """Checks ann's passwords, by a clock of its own, and counts the hashing."""
+
+    def __init__(self):
+        self.clock, self.hashes = Clock(), 0
+        self.passwords = passwords.Passwords(self, self.clock, b"key")
+
+    def submit(self, work, done):
+        self.hashes += 1
+        done(work())
+
+    def start(self, password, source="here", client="", user="ann", stored="hash of right"):
+        """Returns a list that will get the verdict, and the seconds that it took."""
+        answer, since = [], self.clock.now
+        self.passwords.check(
+            passwords.Claimant("shop", user, source, "mqtt", client),
+            stored,
+            password,
+            lambda verdict: answer.extend((verdict, round(self.clock.now - since, 1))),
+        )
+        return answer
+
+    def finish(self, *answers):
+        self.passwords.step()
+        while not all(answers):
+            self.clock.now += STEP_S
+            self.passwords.step()
+        return [tuple(each) for each in answers]
+
+    def one(self, *given, **more):
+        return self.finish(self.start(*given, **more))[0]
+
+    def flood(self, count=3000, **more):
+        return [self.start(f"guess {at}", **{"client": f"c{at}"} | more) for at in range(count)]
+
+
+@pytest.fixture
+def door(monkeypatch):
+    monkeypatch.setattr(hashing, "verify", lambda stored, given: stored == f"hash of {given}")
+    return Door()
+
+
+@pytest.mark.parametrize("sources", [1, 500])
+@pytest.mark.parametrize("is_known", [False, True])
+def test_few_guesses_are_judged_from_however_many_addresses(door, sources, is_known):
+    if is_known:
+        door.one("right", "the owner's")
+    answers = [door.start(f"guess {at}", f"s{at % sources}", f"c{at}") for at in range(3000)]
+    judged = [seconds for verdict, seconds in door.finish(*answers) if verdict is not None]
+    assert AT_ONCE <= len(judged) <= AT_ONCE + PER_S * max(judged) + 1
+    assert door.hashes <= (1 if is_known else len(judged))
+
+
+def test_the_right_password_earns_a_guesser_no_quick_answer(door):
+    door.one("right", "the owner's")
+    door.flood(100)
+    assert door.one("right")[0] is None
+
+
+def test_those_who_have_logged_in_before_do_not_wait_for_a_guesser(door):
+    door.one("right", "here", "till")
+    door.one("right", "elsewhere", "till")
+    door.flood(source="outside")
+    assert door.one("right", "elsewhere", "a new till") == (True, 0)
+    door.flood(source="here")
+    assert door.one("right", "here", "till") == (True, 0)
+
+
+def test_a_known_clients_id_is_good_for_one_guess(door):
+    door.one("right", client="till")
+    answers = door.finish(*door.flood(100, client="till"))
+    assert sum(each == (False, 0.2) for each in answers) == 1 + AT_ONCE
+
+
+def test_a_newcomer_and_other_users_get_their_turns(door):
+    door.flood(source="outside")
+    assert door.one("his", user="bob", stored="hash of his") == (True, 0)
+    verdict, seconds = door.one("right")
+    assert verdict and seconds <= 1
+
+
+def test_clients_with_an_old_password_use_up_nothing(door):
+    door.one("right", "elsewhere")
+    stale = [door.start("old", client=f"c{at}") for at in range(500)]
+    assert door.one("right") == (True, 0)
+    assert set(door.finish(*stale)) == {(False, 0.2)}
+
+
+def test_a_password_that_was_wrong_is_taken_once_it_is_right(door):
+    door.passwords.learn("the operator's", "old")
+    assert door.one("new", stored="the operator's")[0] is False
+    door.passwords.learn("the operator's", "new")
+    door.flood(AT_ONCE, stored="the operator's")
+    assert door.one("new", stored="the operator's")[0] is True
+
+
+def test_many_clients_of_one_user_cost_one_hash_and_no_wait(door):
+    answers = door.finish(*(door.start("right", client=f"c{at}") for at in range(1000)))
+    assert (set(answers), door.hashes) == ({(True, 0)}, 1)
+
+
+def test_a_name_that_does_not_exist_fails_no_sooner(door):
+    assert door.one("wrong", user="nobody", stored=None) == door.one("wrong")
+
+
+async def refused_at_first(attempts, meanwhile):
+    """Start them all, and return how many more were told "wrong" than the time allows."""
+    since, tasks = time.monotonic(), [asyncio.create_task(each) for each in attempts]
+
+    def refused():
+        return sum(each.done() and each.result() == LOGIN_FAILED for each in tasks)
+
+    try:
+        await eventually(lambda: refused() >= AT_ONCE + 2)
+        await meanwhile()
+        return refused() - AT_ONCE - PER_S * (time.monotonic() - since)
+    finally:
+        for each in tasks:
+            each.cancel()
+        await asyncio.wait(tasks)
+
+
+@shared
+async def test_all_protocols_and_connections_share_one_allowance(tenant):
+    node, ann = tenant.node, await tenant.user("ann")
+    assert await try_login("mqtt", node, ann, client_id="till") == "ok"
+
+    async def till_returns():
+        assert await try_login("mqtt", node, ann, client_id="till") == "ok"
+
+    protocols = [each for each in PROTOCOLS if each != "mqtt"]
+    guesses = [try_login(each, node, ann, f"{each} {at}") for at in range(20) for each in protocols]
+    assert await refused_at_first(guesses, till_returns) <= 0
+
+
+@shared
+async def test_a_forged_cookie_counts_as_a_guess_where_the_site_has_no_secret(node):
+    """It comes last, since it uses up the operator's allowance."""
+    claim = urlsafe_b64encode(b'["default","admin",0]').decode().rstrip("=")
+
+    async def forge(number):
+        headers = {"Cookie": f"meshmq-eu={claim}.{number}", "X-Requested-With": "MeshMQ"}
+        async with aiohttp.ClientSession(headers=headers) as session:
+            return (await (await session.get(f"{node.http_url}/api/v1/whoami")).json())["code"]
+
+    assert await refused_at_first(map(forge, range(40)), lambda: asyncio.sleep(0)) <= 0
