@@ -37,6 +37,14 @@ def test_a_private_address_in_any_form_must_be_listed(networks, allowed):
     assert not any(guard.refusal(each, allow_private=True) for each in every)
 
 
+def test_a_network_that_could_be_a_host_is_not_guessed_at():
+    with pytest.raises(
+        ValueError, match=r"10\.1\.0\.0/16 for the whole .* 10\.1\.2\.3 for that one"
+    ):
+        guard.read_network("10.1.2.3/16")
+    assert guard.read_network("! 10.0.0.0/8") == guard.read_network("!10.0.0.0/8")
+
+
 def oauth(token_url):
     return {"type": "oauth", "token_url": token_url, "client_id": "id", "client_secret": "s"}
 

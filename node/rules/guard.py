@@ -2,7 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+from ipaddress import (
+    IPv4Address,
+    IPv4Network,
+    IPv6Address,
+    IPv6Network,
+    ip_address,
+    ip_interface,
+    ip_network,
+)
 from typing import NamedTuple
 
 # Clouds hand out a machine's credentials at a link-local address, or at one of the next two.
@@ -27,10 +35,15 @@ class Network(NamedTuple):
 
 def read_network(text: str) -> Network:
     """Raises ValueError."""
+    plain = text.removeprefix("!").strip()
     try:
-        return Network(ip_network(text.removeprefix("!")), not text.startswith("!"))
+        network = ip_network(plain, strict=False)
     except ValueError:
-        raise ValueError("Write a network as 10.0.0.0/8, or as !10.0.0.0/8 to bar it.") from None
+        remedy = "Write a network as 10.0.0.0/8, or as !10.0.0.0/8 to bar it, with commas between."
+        raise ValueError(remedy) from None
+    if (host := ip_interface(plain).ip) != network.network_address:
+        raise ValueError(f"Write {network} for the whole network, or {host} for that one host.")
+    return Network(network, not text.startswith("!"))
 
 
 def is_address(host: str) -> bool:
