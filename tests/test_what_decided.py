@@ -187,6 +187,7 @@ async def test_a_site_with_no_leader_is_not_reachable_and_outboxes_show_by_tenan
     assert "us no-leader 1" in told and f"us {tenant} 1" in told
     trace = await call(eu, "GET", f"messages/{message}?tenant={tenant}")
     assert trace["leaderless_sites"] == ["us"]
+    assert "would wait" in (await forecast(eu, tenant, "far"))[0]["far"]["why"]
 
 
 async def test_a_removed_link_is_gone_at_both_ends(mesh):

@@ -67,13 +67,14 @@ def _queues(core: Core, tenant: Tenant, topic: str, route: Route) -> list[Row]:
     if topic.startswith(QUEUE_PREFIX):
         why = "The topic names it."
         return [_row(core, "", None, why, queue=each.name, conditions=[]) for each in route.queues]
-    rows, notes = [], dict(zip(route.sites, route.notes, strict=True))
+    rows, routes = [], core.atlas.routes
+    notes = dict(zip(route.sites, route.notes, strict=True))
     for (site, queue), (subscriptions, exceptions) in sorted(tenant.matches(topic).items()):
         barrier = "exception" if exceptions else tenant.barrier(site, topic)
         if site and not barrier and (site not in notes or queue in notes[site].passed_over):
             barrier = "other-member"
         why = f"It subscribes to {', '.join(subscriptions)}."
-        if site and site not in core.atlas.routes.sites:
+        if site and not (site in routes.sites and routes.is_led(site)):
             why += _WOULD_WAIT
         facts = {"queue": queue, "subscriptions": subscriptions + exceptions, "conditions": []}
         rows.append(_row(core, site, barrier, why, **facts))
