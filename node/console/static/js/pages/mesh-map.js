@@ -29,7 +29,7 @@ function measure(sites) {
     const label = labels.get(site.name);
     const nodeLabels = shortNames(namesOf(site.nodes), NODE_NAME_MAX);
     const longest = Math.max(0, ...[...nodeLabels.values()].map((each) => each.length));
-    const nodeWidth = Math.max(longest * LETTER_WIDTH + 8, NODE_WIDTH_MIN);
+    const nodeWidth = Math.max(longest * LETTER_WIDTH + 16, NODE_WIDTH_MIN);
     const width = Math.max(
       Math.max(site.nodes.length * nodeWidth, 3 * NODE_WIDTH_MIN) + 24,
       label.length * HEADING_LETTER_WIDTH + TAG_WIDTH,
