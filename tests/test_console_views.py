@@ -182,8 +182,14 @@ async def test_a_long_topic_is_shown_whole(tab, eu, name):
     async with connect(eu, name) as client:
         await publish_all(client, topic, 2)
     await consuming(tab, "q", "By hand")
-    is_whole = "(each) => each.scrollWidth <= each.clientWidth"
+    is_whole = "(it) => it.scrollWidth <= it.clientWidth && it.scrollHeight <= it.clientHeight"
     assert await tab.page.locator("summary").get_by_text(topic).last.evaluate(is_whole)
+    publisher = tab.within("region", "Publisher")
+    await publisher.press("Connect", {"Topic": topic})
+    await expect(publisher.role("button", "Publish")).to_be_enabled()
+    await publisher.field("Topic").press("Enter")
+    await publisher.counts({"Sent direct": 1})
+    assert await publisher.field("Topic").evaluate(is_whole)
     await tab.visit("queues/q/messages")
     assert await tab.role("table", "Messages").get_by_text(topic).last.evaluate(is_whole)
 

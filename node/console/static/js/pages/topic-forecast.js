@@ -10,7 +10,7 @@ import { html, useState } from "../ui.js";
 
 const EVERY_MS = 5000;
 const SHOWN_AT_FIRST = 50;
-const FIELD = { key: "topic", label: "Topic", code: true, placeholder: "orders/uk/created/1" };
+const FIELD = { key: "topic", label: "Topic", wraps: true, placeholder: "orders/uk/created/1" };
 const VERDICTS = { true: ["good", "At"], false: ["warn", "Kept from"], null: ["info", "Perhaps at"] };
 
 function Taker({ queue, node, site, path: way, delivered, why }) {
@@ -56,7 +56,6 @@ export function Forecast({ query, entry }) {
   const poll = usePoll(topic ? path`routes/${topic}` : null, {}, EVERY_MS);
   const refusal = poll.error?.status === 400 && poll.error;
   const facts = [
-    ["Topic", html`<code>${topic}</code>`],
     ["Last seen", entry && format.time(entry.last_time)],
     ["Event", entry?.events.join(", ")],
   ];
@@ -68,7 +67,7 @@ export function Forecast({ query, entry }) {
       ${
         topic &&
         !refusal &&
-        html`<${Facts} items=${facts} />
+        html`${entry && html`<${Facts} items=${facts} />`}
           <${Loaded} poll=${poll}>${(forecast) => html`<${Takers} key=${topic} forecast=${forecast} />`}<//>`
       }
     </div>

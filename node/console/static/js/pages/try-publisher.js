@@ -31,7 +31,7 @@ const FIELDS = [
     key: "topic",
     label: "Topic",
     initial: "try-me/hello",
-    code: true,
+    wraps: true,
     required: true,
     wide: true,
     codes: ["invalid-topic", "invalid-name", "not-authorized"],

@@ -38,7 +38,7 @@ const PATTERN = {
   key: "pattern",
   label: "Topic or pattern",
   initial: "try-me/>",
-  code: true,
+  wraps: true,
   required: true,
   codes: [...SUBSCRIPTION_CODES, "invalid-name", "not-authorized"],
 };

@@ -1,6 +1,6 @@
 // The kinds of form field: how each shows a setting, and reads it back.
 //
-// A field is { key, label, kind, hint, placeholder, options, initial, required, wide, group,
+// A field is { key, label, kind, hint, placeholder, options, initial, required, wide, wraps, group,
 // when, blank, read, codes, says }. `when(draft)` says whether it applies. `blank` is what an empty
 // one stands for, null by default. `read` takes the place of its kind's. An error belongs beside it
 // if it has one of the `codes`, or if its message matches `says`.

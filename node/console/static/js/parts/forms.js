@@ -23,6 +23,17 @@ function Secret({ value, isRequired, onChange, ...rest }) {
   </div>`;
 }
 
+/** One line of text, such as a topic, that wraps where an input would hide its end. */
+function LongLine({ onChange, ...rest }) {
+  function submitOnEnter(event) {
+    if (event.key !== "Enter" || event.isComposing) return;
+    event.preventDefault();
+    event.target.form.requestSubmit();
+  }
+  return html`<textarea class="long-line" rows="2" ...${rest} onKeyDown=${submitOnEnter}
+    onInput=${({ target }) => onChange(target.value.replaceAll("\n", ""))} />`;
+}
+
 /** `fields` are all those of its form, by whose labels an error goes. */
 export function Field({ field, fields, value, isSaved, onChange, error }) {
   const id = useId();
@@ -40,6 +51,7 @@ export function Field({ field, fields, value, isSaved, onChange, error }) {
   if (field.Editor) input = html`<${field.Editor} id=${id} value=${value} onChange=${onChange} />`;
   else if (kind === "check") input = html`<input type="checkbox" checked=${value} ...${common} />`;
   else if (AREAS.includes(kind)) input = html`<textarea rows=${rows} ...${typed} />`;
+  else if (field.wraps) input = html`<${LongLine} ...${typed} onChange=${onChange} />`;
   else if (kind === "time") {
     // There is no input event until the value changes, which a part of one does not do.
     const read = ({ target }) => onChange(target.validity.badInput ? UNFINISHED : target.value);
