@@ -1,5 +1,6 @@
 // The fields of a receiver.
 
+import { isOperator } from "../api.js";
 import { DESCRIPTION, LOCAL, SECRET } from "../parts/common-fields.js";
 
 const authIs = (type) => ({ required: true, when: (draft) => draft["auth.type"] === type });
@@ -14,6 +15,7 @@ export const RECEIVER_FIELDS = [
     required: true,
     wide: true,
     placeholder: "https://example.com/events",
+    says: /^The address \S+ is refused/,
   },
   { key: "method", label: "Method", options: [["POST"], ["PUT"]] },
   {
@@ -141,6 +143,19 @@ export const RECEIVER_FIELDS = [
     says: /^The ca /,
     kind: "area",
     placeholder: "-----BEGIN CERTIFICATE-----",
+    group: SAFETY,
+  },
+  {
+    key: "allow_private",
+    label: "Private and loopback addresses",
+    options: [
+      ["", "Only if the operator gave the URL"],
+      ["true", "Allowed"],
+      ["false", "Refused"],
+    ],
+    read: (choice) => String(choice) === "true",
+    when: isOperator,
+    wide: true,
     group: SAFETY,
   },
   LOCAL,
