@@ -279,7 +279,7 @@ async def test_markup_stays_text_on_every_page_in_both_themes(tab, eu, name):
     await tab.follow("Rules", "Receivers")
     await tab.press("New receiver")
     await tab.press("Save", {"Name": "r", "Description": MARKUP, "URL": MARKUP})
-    await tab.refuses("URL", "url")
+    await tab.refuses("URL", "The URL is .* malformed")
     await tab.press("Save", {"URL": "https://receiver.invalid/in"})
     await is_sound(MARKUP, "No rule")
 
@@ -408,13 +408,14 @@ async def test_large_and_binary_bodies_and_dead_letters(tab, eu, name):
 
     await tab.follow("Queues")
     await tab.press("New queue")
+    tab.expected_failures = {412}
     await tab.dialog.press("Create", {"Name": "jobs"})
     await tab.dialog.refuses("Name", "taken")
     await tab.submit("Cancel")
     await tab.follow("jobs")
     await tab.press("Edit")
     await tab.dialog.unfold("Limits")
-    tab.expected_failures = {400}
+    tab.expected_failures |= {400}
     await tab.dialog.press("Save", {"Time to live": "soon"})
     await tab.dialog.refuses("Time to live", "soon")
     await tab.submit("Save", {"Time to live": "90m"})
@@ -492,7 +493,7 @@ async def test_a_viewer_is_offered_no_changes_and_its_session_ends_with_it(open_
             await tab.visit(place)
             await tab.within("main").shows(text)
             offered = tab.role("main").get_by_role("button", disabled=False)
-            assert set(await offered.all_inner_texts()) <= {"Peek"}, place
+            assert set(await offered.all_inner_texts()) <= {"Peek", "Ask"}, place
     await tab.visit("rules/r")  # It runs as its owner: the viewer may publish nothing.
     await tab.within("region", "Preview").shows("Published", "out/BR")
     tab.expected_failures = {401}
@@ -507,7 +508,7 @@ async def test_users_clients_and_tenants_are_managed(tab, eu, name):
     await tab.row("app").press("Edit")
     tab.expected_failures = {400}
     await tab.dialog.press("Save", {"May subscribe to": "b/+"})
-    await tab.dialog.refuses("May subscribe to", "would not match")
+    await tab.dialog.refuses("May subscribe to", "MQTT.s wildcards")
     await tab.submit("Save", {"May subscribe to": "b/*"})
     user = await call(eu, "GET", f"users/app?tenant={name}")
     assert (user["publish"], user["subscribe"], user["has_password"]) == (["a/>"], ["b/*"], True)
