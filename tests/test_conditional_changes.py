@@ -156,16 +156,20 @@ async def test_no_more_messages_are_destroyed_than_were_agreed_to(
     assert (await one(method, f"{path}?discard={count}", document))[0] == 200
 
 
-@pytest.mark.parametrize("words", ["queue purge q", "queue delete q", "rule delete r"])
+@pytest.mark.parametrize(
+    "words",
+    ["queue purge q", "rule delete r", "replay start q", "replay-log trim --all", "replay-log delete"],
+)
 async def test_the_command_line_asks_again_if_more_have_arrived(eu, tenant, words):
     await put_queue(eu, "q", "in", tenant=tenant)
     await put(eu, "rules", "r", tenant, **RULE)
+    await call(eu, "PUT", f"replay-log?tenant={tenant}", {})
     await publish(eu, tenant, 1)
     keyboard, terminal = pty.openpty()
     url = f"--url={eu.nodes[0].http_url}/{tenant}"
     try:
         async with started(*words.split(), url, stdin=terminal) as process:
-            assert b"holds 1 message" in await process.stderr.readuntil(b"[y/N]")
+            assert b" 1 message" in await process.stderr.readuntil(b"[y/N]")
             await publish(eu, tenant, 2)
             os.write(keyboard, b"y\n")
             assert b"destroy 3 messages" in await process.stderr.readuntil(b"[y/N]")

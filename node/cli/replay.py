@@ -82,11 +82,13 @@ def start(
             counts, f"{_forecast(counts, kind.label(name))}.{_left_out(counts)}", as_json
         )
         return
+    agreed = None
     if not (yes or keep_existing):
         counts = api.request("POST", f"{path}/replay", request | {"dry_run": True})
         stake = f"{_forecast(counts, kind.label(name))}.{_left_out(counts)}"
         asking.confirm(stake.removesuffix("."), "Go ahead?")
-    queue = api.request("POST", f"{path}/replay", request)
+        agreed = counts["deleted_messages"]
+    queue = asking.destroy(api, "POST", f"{path}/replay", agreed, request)
     deleted = output.counted(queue["deleted_messages"], "message")
     summary = f"Started a replay into {kind.label(name)}, and deleted {deleted} from it."
     summary += _left_out(queue)

@@ -1,13 +1,12 @@
 """`meshmq replay-log`."""
 
-import time
 from typing import Any
 
 import click
 
 from meshmq import units
 from node.cli import asking, browsing, limits, output, target
-from node.cli.api import Api, Document
+from node.cli.api import Api, Document, WouldLose
 from node.cli.decorators import subscribe_option
 
 _PATH = "/api/v1/replay-log"
@@ -60,22 +59,13 @@ def set_log(
     if (log := api.find(_PATH, "replay-log-not-found")) is None:
         output.say_change(api.request("PUT", _PATH, settings), "Created the replay log.", as_json)
         return
-    if not yes:
-        _confirm_limits(api, log, settings)
-    document = api.request("PUT", _PATH, log | settings)
+    try:
+        document = api.request("PUT", _PATH if yes else f"{_PATH}?discard=0", log | settings)
+    except WouldLose as refusal:
+        stake = f"{_holding(log)}, and would drop the {refusal.count:,} from before its new limits"
+        asking.confirm(stake, "Go ahead?")
+        document = asking.destroy(api, "PUT", _PATH, refusal.count, log | settings)
     output.say_change(document, "Updated the replay log.", as_json)
-
-
-def _confirm_limits(api: Api, log: Document, settings: Document) -> None:
-    losses = []
-    if (excess := log["bytes"] - settings.get("max_bytes", log["bytes"])) > 0:
-        losses.append(f"the oldest {excess:,} of its {log['bytes']:,} bytes")
-    if age_ms := settings.get("max_age_ms"):
-        before = units.format_time(int(time.time() * 1000) - age_ms)
-        if count := _trim(api, before, dry_run=True)["deleted_messages"]:
-            losses.append(f"the {count:,} from before {before}")
-    if losses:
-        asking.confirm(f"{_holding(log)}, and would drop {' and '.join(losses)}", "Go ahead?")
 
 
 @replay_log.command(epilog=output.examples("meshmq replay-log show"))
@@ -125,10 +115,12 @@ def trim(
     if everything == (before_ms is not None):
         raise click.UsageError("Give either --before TIME or --all.")
     api, before = Api(url), None if before_ms is None else units.format_time(before_ms)
+    agreed = None
     if not (yes or dry_run):
-        count = output.counted(_trim(api, before, dry_run=True)["deleted_messages"], "message")
+        agreed = _trim(api, before, dry_run=True)["deleted_messages"]
+        count = output.counted(agreed, "message")
         asking.confirm(f"This would delete {count} from the replay log", "Go ahead?")
-    document = _trim(api, before, dry_run=dry_run)
+    document = _trim(api, before, agreed, dry_run=dry_run)
     count = output.counted(document["deleted_messages"], "message")
     done = "This would delete" if dry_run else "Deleted"
     output.say_change(document, f"{done} {count} from the replay log.", as_json)
@@ -140,16 +132,18 @@ def trim(
 @output.json_option
 def delete(yes: bool, url: str, as_json: bool) -> None:
     """Delete the log, after asking. Queues keep their messages."""
-    api = Api(url)
+    api, agreed = Api(url), None
     if not yes:
-        asking.confirm(_holding(api.get(_PATH)), "Delete it for good?")
-    document = api.request("DELETE", _PATH)
+        asking.confirm(_holding(log := api.get(_PATH)), "Delete it for good?")
+        agreed = log["depth"]
+    document = asking.destroy(api, "DELETE", _PATH, agreed)
     count = output.counted(document["deleted_messages"], "message")
     output.say_change(document, f"Deleted the replay log and {count}.", as_json)
 
 
-def _trim(api: Api, before: str | None, *, dry_run: bool) -> Document:
-    return api.request("POST", f"{_PATH}/trim", {"before_time": before, "dry_run": dry_run})
+def _trim(api: Api, before: str | None, agreed: int | None = None, *, dry_run: bool) -> Document:
+    request = {"before_time": before, "dry_run": dry_run}
+    return asking.destroy(api, "POST", f"{_PATH}/trim", agreed, request)
 
 
 def _holding(log: Document) -> str:
