@@ -124,6 +124,13 @@ async def test_a_reader_that_leaves_early_loses_nothing(queue):
     assert await queue.depth() == 98
 
 
+async def test_a_slow_reader_that_leaves_loses_nothing(queue):
+    await queue.create(100)
+    command = shlex.join([*PROGRAM, "consume", queue.name, queue.url])
+    result = await run("-c", f"{command} | (read first; sleep 1.5; head -n 1)", program=["sh"])
+    assert (result.text, await queue.depth()) == (f"{queue.name}\t1\n", 98)
+
+
 async def test_a_reader_that_looks_only_at_the_end_is_not_waited_for(queue):
     await queue.create(200)
     reading, writing = os.pipe()

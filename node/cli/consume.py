@@ -181,7 +181,7 @@ async def _consume(
                 await printer.write(request.render(message))
                 received += 1
                 if acknowledge:
-                    await printer.taken()
+                    await printer.taken(is_counted=count is not None)
                     printed.append(untried.pop())
                 # Each acknowledgement fetches one more message, and one beyond --count would go
                 # back marked as redelivered. So the last ones wait for the end, or for a pause.

@@ -116,18 +116,18 @@ class Printer:
             except OSError as error:
                 raise unwritable(error.strerror, _NOTHING_LOST) from None
 
-    async def taken(self) -> None:
+    async def taken(self, *, is_counted: bool) -> None:
         """Wait until the reader of a pipe has taken what was written.
 
-        A write succeeds although `head -1` will never read it, and the message would be lost. But
-        some readers look only once this program has ended, so one that lags is not waited for.
+        A write succeeds although `head -1` will never read it, and the message would be lost. A
+        reader that asked for a count may look only once this program has ended, so it may lag.
         """
         started = time.monotonic()
         while self._is_pipe and self._unread_bytes():
             if self._reader_is_gone() and self._unread_bytes():
                 raise BrokenPipeError
             waited_s = time.monotonic() - started
-            if waited_s > _READER_S_MAX or not self._reader_keeps_up:
+            if is_counted and (waited_s > _READER_S_MAX or not self._reader_keeps_up):
                 self._reader_keeps_up = False
                 return
             if waited_s < _POLL_S:
