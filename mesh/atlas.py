@@ -47,9 +47,10 @@ class Atlas:
             self.own = replace(changed, version=(boot, count + 1))
             self._learn(self.own, None)
 
-    def greet(self, peer: str) -> None:
+    def greet(self, peer: str, *, is_isolated: bool = False) -> None:
         """Open a link. It carries nothing until the other end's greeting has been judged."""
-        self.send(peer, Greeting(self._living_sites(), (versions.OLDEST, versions.NEWEST)))
+        sites = {} if is_isolated else self._living_sites()
+        self.send(peer, Greeting(sites, (versions.OLDEST, versions.NEWEST), is_isolated))
 
     def judge(self, greeting: Greeting) -> Problem | None:
         """Refusing the newcomer's link leaves the site that had the name first undisturbed."""

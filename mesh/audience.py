@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mesh.atlas import Atlas
-from mesh.frames import Pick
+from mesh.frames import Origin, Pick
 from mesh.policy import Policy
 from meshmq.topics import INBOX_PREFIX, NO_EXPORT_PREFIX, QUEUE_PREFIX, share_of
 
@@ -13,6 +13,7 @@ class Audience(NamedTuple):
     sites: tuple[str, ...] = ()  # Others.
     nodes: tuple[str, ...] = ()  # Others of this site.
     choices: tuple[tuple[Pick, ...], ...] = ()  # Of each, exactly one gets the message.
+    origin: Origin | None = None  # If the export lists bar some sites from relaying it.
 
 
 _NOBODY = Audience()
@@ -52,7 +53,12 @@ def _barrier(atlas: Atlas, policy: Policy, topic: str, site: str) -> str | None:
         return "export-list"
     if not atlas.routes.imports_of(site).allows(topic):
         return "import-list"
-    return None if site in atlas.routes.sites else "no-route"
+    if site not in atlas.routes.sites:
+        return "no-route"
+    if policy.limits_exports:
+        origin = atlas.routes.origin_of(topic, policy)
+        return None if atlas.routes.towards(site, origin) else "no-relay"
+    return None
 
 
 def audience_of(atlas: Atlas, policy: Policy, tenant: str, topic: str) -> Audience:
@@ -78,4 +84,5 @@ def audience_of(atlas: Atlas, policy: Policy, tenant: str, topic: str) -> Audien
         choices.append(tuple(pick for hops, pick in members if hops == members[0][0]))
     if not (sites or nodes or choices):
         return _NOBODY
-    return Audience(tuple(sorted(sites)), tuple(sorted(nodes)), tuple(choices))
+    origin = atlas.routes.origin_of(topic, policy) if policy.limits_exports else None
+    return Audience(tuple(sorted(sites)), tuple(sorted(nodes)), tuple(choices), origin)

@@ -106,6 +106,7 @@ class Greeting(Base, tag=6):
 
     sites: dict[Name, Name]
     versions: tuple[Number, Number] = (1, 1)  # The oldest and the newest that the sender can run.
+    is_isolated: bool = False  # Its site was restored, and takes no link yet.
 
 
 Frame = Advert | Interest | Digest | Direct | Letter | Greeting

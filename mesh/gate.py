@@ -8,6 +8,12 @@ from mesh.network import DescribesLinks, Network
 from mesh.router import Router
 from meshmq.errors import Problem
 
+_ISOLATED = Problem(
+    "site-isolated",
+    "One of the two sites was restored from a backup, and takes no link yet.",
+    "If it replaces a lost site, run `meshmq site resume` there.",
+)
+
 
 class Gate:
     def __init__(self, atlas: Atlas, router: Router, network: Network) -> None:
@@ -16,19 +22,25 @@ class Gate:
         self._network = network
         # Connected nodes of other sites, each with its greeting until that has been judged.
         self._links: dict[str, Greeting | None] = {}
+        self._is_open = False
+        self._is_isolated = False
 
-    def open(self, incarnation: str) -> None:
-        """Links wait until this node has founded or joined its site."""
+    def open(self, incarnation: str, is_isolated: bool | None) -> None:
+        """Links wait until this node has its site's id, and knows whether the site is isolated."""
         if incarnation != self._atlas.own.incarnation:
             self._atlas.advertise(incarnation=incarnation)
+            self._is_open = False
+        self._is_isolated = bool(is_isolated)
+        if incarnation and is_isolated is not None and not self._is_open:
+            self._is_open = True
             for peer in self._links:
-                self._atlas.greet(peer)
+                self._atlas.greet(peer, is_isolated=is_isolated)
                 self._judge(peer)
 
     def link_up(self, peer: str) -> None:
         self._links[peer] = None
-        if self._atlas.own.incarnation:
-            self._atlas.greet(peer)
+        if self._is_open:
+            self._atlas.greet(peer, is_isolated=self._is_isolated)
 
     def peer_down(self, peer: str) -> None:
         self._links.pop(peer, None)
@@ -53,9 +65,11 @@ class Gate:
                 self._atlas.receive(peer, frame)
 
     def _judge(self, peer: str) -> None:
-        if (greeting := self._links[peer]) is not None and self._atlas.own.incarnation:
+        if (greeting := self._links[peer]) is not None and self._is_open:
             self._links[peer] = None
-            if (version := versions.highest_common(*greeting.versions)) is None:
+            if self._is_isolated or greeting.is_isolated:
+                self._network.refuse(peer, _ISOLATED)
+            elif (version := versions.highest_common(*greeting.versions)) is None:
                 self._network.refuse(peer, _no_common_version(*greeting.versions))
             elif (problem := self._atlas.judge(greeting)) is not None:
                 self._network.refuse(peer, problem)

@@ -72,6 +72,7 @@ class Handshake:
         self.keyring = keyring
         self.binding = b""  # What only the two ends of this TLS connection share.
         self.expected_site: str | None = None
+        self.takes_links = True
         self._transcript = b""
         self._heard: list[bytes] = []
 
@@ -123,6 +124,10 @@ class Handshake:
                 raise HandshakeFailed(Problem("other-site", message, remedy))
             self._transcript = msgspec.msgpack.encode(self.own) + payload
             return [self._proof()]
+        if other.is_link and not self.takes_links:
+            raise HandshakeFailed(
+                Problem("not-ready", "The node has yet to catch up with its site.")
+            )
         self.own = msgspec.structs.replace(self.own, is_link=other.is_link, urgent=other.urgent)
         reply = msgspec.msgpack.encode(self.own)
         self._transcript = payload + reply

@@ -1,5 +1,6 @@
 """What may leave a site, what may enter it, and who may carry it."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Annotated
 
@@ -50,6 +51,27 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     def may_export(self, topic: str, site: str) -> bool:
         export, by_site, _ = self._lists
         return by_site.get(site, export).allows(topic)
+
+    @property
+    def limits_exports(self) -> bool:
+        return self.export is not None or any(each is not None for each in self.export_to.values())
+
+    def export_list(self, site: str) -> tuple[str, ...] | None:
+        return self.export_to.get(site, self.export)
+
+    def relays_for(self, topic: str, own: str, sites: Iterable[str]) -> tuple[str, ...] | None:
+        """The sites that a message may pass through, or None for any. `sites` are those known.
+
+        A site that is not known yet is left out too, unless the topic may go everywhere.
+        """
+        if not self.limits_exports:
+            return self.relays
+        export, by_site, _ = self._lists
+        verdicts = {site: each.allows(topic) for site, each in by_site.items()}
+        if (is_allowed := export.allows(topic)) and all(verdicts.values()):
+            return self.relays
+        candidates = {own, *sites} if self.relays is None else set(self.relays)
+        return tuple(sorted(s for s in candidates if s == own or verdicts.get(s, is_allowed)))
 
     def may_import(self, topic: str) -> bool:
         return self._lists[2].allows(topic)

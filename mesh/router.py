@@ -49,9 +49,9 @@ class Router:
 
     def publish(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
         """Send messages to all who want them, apart from this node's ordinary subscribers."""
-        origin = self.atlas.routes.origin
-        for (sites, nodes, choices), start, end in self._runs(tenant, envelopes):
-            run = envelopes[start:end]
+        usual = self.atlas.routes.origin
+        for (sites, nodes, choices, narrowed), start, end in self._runs(tenant, envelopes):
+            origin, run = usual if narrowed is None else narrowed, envelopes[start:end]
             if not choices:
                 if sites or nodes:
                     self._carry(Direct(origin, tenant, stamp.skip(start), run, sites, nodes))
@@ -63,13 +63,24 @@ class Router:
                 )
 
     def post(
-        self, site: str, subject: Subject, payload: bytes, *, urgent: bool, node: str = ""
+        self,
+        site: str,
+        subject: Subject,
+        payload: bytes,
+        *,
+        urgent: bool,
+        node: str = "",
+        origin: Origin | None = None,
     ) -> None:
-        """Send a letter to a node of another site, by default its leader. It may be lost."""
-        self._carry_letter(Letter(self.atlas.routes.origin, site, node, subject, urgent, payload))
+        """Send a letter to a node of another site, by default its leader. It may be lost.
 
-    def is_jammed(self, site: str) -> bool:
-        route = self.atlas.routes.sites.get(site)
+        One that holds messages needs the `origin` that their topics allow.
+        """
+        origin = origin or self.atlas.routes.origin
+        self._carry_letter(Letter(origin, site, node, subject, urgent, payload))
+
+    def is_jammed(self, site: str, origin: Origin | None = None) -> bool:
+        route = self.atlas.routes.towards(site, origin or self.atlas.routes.origin)
         return route is None or self._network.is_jammed(route.next_node)
 
     def receive(self, frame: Direct | Letter) -> None:

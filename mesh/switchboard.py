@@ -65,6 +65,7 @@ class Switchboard:
     def __init__(self, own: Hello, host: str, keyring: Keyring) -> None:
         self.door = Door("node")  # Given a TLS context, it dials with that.
         self.allows_plain = False  # Beyond loopback.
+        self.takes_links = True
         self.compress = False  # What is sent across links.
         self.waiting_bytes_max = 2**62  # For all connections together.
         self.links = LinkBook()
@@ -202,6 +203,7 @@ class Switchboard:
 
     def _open_channel(self, own: Hello, *, is_dialler: bool) -> Channel:
         greeting = Handshake(replace(own, nonce=os.urandom(16)), is_dialler, self._keyring)
+        greeting.takes_links = self.takes_links
         channel = Channel(self, greeting, allows_plain=self.allows_plain)
         strangers = sum(not other.greeting.is_done for other in self._channels)
         if self._suspended is not None:

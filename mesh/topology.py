@@ -7,8 +7,10 @@ All the nodes of an island choose the same next island, and so one copy crosses 
 from collections import deque
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from mesh.frames import Advert, Origin
-from mesh.policy import TopicList
+from mesh.policy import Policy, TopicList
 
 Island = tuple[str, str]  # Its site, and its first node. Of equal paths, the lowest is taken.
 
@@ -140,6 +142,11 @@ class Routes:
                 self._found.clear()
             self._found[site, origin] = self._find(site, origin)
         return self._found[site, origin]
+
+    def origin_of(self, topic: str, policy: Policy) -> Origin:
+        """What a message from this site carries, so that no relay takes it where it may not go."""
+        relays = policy.relays_for(topic, self._own.site, self.heads)
+        return self.origin if relays == self.origin.relays else replace(self.origin, relays=relays)
 
     def _find(self, site: str, origin: Origin) -> SiteRoute | None:
         head = self.heads.get(site)

@@ -109,7 +109,8 @@ class Core:
         advert = frames.Advert(me.id, (me.starts, 0), me.name, me.site, me.incarnation, ())
         self.atlas = Atlas(advert, network)
         self.router = Router(self.atlas, network, self)
-        self.tracer = Tracer(lambda: self.state, self.router, searcher)
+        self.bodies = Bodies(self.replica.read, lambda index: self.state.incarnation_at(index))
+        self.tracer = Tracer(lambda: self.state, self.router, self.bodies, searcher)
         self.roster = Roster(me, place, self.replica, network, clock, self)
         self.upgrade = upgrading.Upgrade(self.roster, self.replica, lambda: self.state)
         self.spreading = Spreading(
@@ -132,7 +133,6 @@ class Core:
             lambda: self.state,
             self.spreading,
         )
-        self.bodies = Bodies(self.replica.read, lambda index: self.state.incarnation_at(index))
         self.consumers = Consumers(
             self.batcher,
             self.bodies,
@@ -185,6 +185,11 @@ class Core:
     def is_ready(self) -> bool:
         """Whether the node has caught up with a site that has a quorum."""
         return self.can_commit and self.leader is not None
+
+    @property
+    def is_isolated(self) -> bool | None:
+        """None until the node has its site's state, as when it joins or repairs itself."""
+        return self.state.is_isolated if self.state.incarnations else None
 
     def why_not_ready(self) -> str | None:
         """None once the site can count on this node's vote, so that another may be stopped."""
@@ -268,7 +273,7 @@ class Core:
         is_quiet = not (is_stirred or self._has_news) and now < self.due_at
         if not is_quiet:
             self.roster.step()
-            self._gate.open(self.me.incarnation)
+            self._gate.open(self.me.incarnation, self.is_isolated)
         replica.advance()
         standing = replica.leader, replica.log.term, replica.is_catching_up
         if is_quiet and standing == self._standing and not replica.has_unapplied:
@@ -380,7 +385,7 @@ class Core:
         return upgrading.why_refused(self.state, self.replica.applied_index, name, presence)
 
     def peer_admitted(self, peer: str, presence: Presence) -> None:
-        self._gate.open(self.me.incarnation)
+        self._gate.open(self.me.incarnation, self.is_isolated)
         self._duties.down_since.pop(peer, None)
         self.replica.connected(peer)
         self.atlas.set_version(peer, min(presence.versions[1], NEWEST))

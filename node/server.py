@@ -136,6 +136,7 @@ class _Server:
         self._switchboard = Switchboard(hello, settings.host, credentials.keyring)
         memory = MemoryBudget(settings.memory_budget)
         self._switchboard.waiting_bytes_max = memory.peers.limit
+        self._switchboard.takes_links = False
         self._switchboard.door = credentials.dials
         self._switchboard.allows_plain = settings.allow_plain_links
         clients = str(Address(settings.address.host, settings.port))
@@ -254,6 +255,8 @@ class _Server:
             if not was_ready and self._core.why_not_ready() is None:
                 was_ready = True
                 log.info("ready")
+                if self._core.is_isolated:
+                    log.warning("restored, so no links and no posts until `meshmq site resume`")
             if self._core.replica.space.is_full != was_full:
                 was_full = not was_full
                 log.warning(
@@ -281,7 +284,10 @@ class _Server:
         }
         site_at = {address: name for address, name in added.items() if name in state.link_keys}
         self._credentials.equip(self._switchboard, state.link_keys, site_at)
-        self._link_keeper.keep({*self._settings.links, *added})
+        # Until it has read its log, it could miss a link's own secret and go by the shared one.
+        self._switchboard.takes_links |= self._core.batcher.is_open
+        may_link = self._switchboard.takes_links and not self._core.is_isolated
+        self._link_keeper.keep({*self._settings.links, *added} if may_link else set())
         self._switchboard.compress = state.border.policy.compress
 
     def _watch_disk(self) -> None:

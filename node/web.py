@@ -59,6 +59,7 @@ _STATUS_BY_CODE = {
     "upgrade-unfinished": 409,
     "node-needed": 409,
     "membership-busy": 409,
+    "consent-needed": 409,
     "stale-receipt": 409,
     "precondition-failed": 412,
     "body-too-large": 413,

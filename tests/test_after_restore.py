@@ -21,6 +21,7 @@ async def restore(node, file):
     node.wipe()
     assert (await run("restore", file, "--data", node.data)).status == 0
     await node.start()
+    await call(node, "POST", "site/resume")
 
 
 async def next_epoch(node, queue, tenant="default"):

@@ -92,7 +92,12 @@ async def test_the_mesh_shows_routes_and_a_site_is_forgotten_only_after_asking(c
         assert (await at(a)("mesh", "forget", "c", stdin=stdin)).status == 1
     words = "mesh", "--json", f"--url={a.http_url}", "forget", "c", "--yes"
     forgotten = await run(*words, environment={"MESHMQ_URL": b.http_url})
-    assert forgotten.document == {"name": "c", "discarded_messages": 1}
+    assert forgotten.document == {
+        "name": "c",
+        "dead_lettered_messages": 1,
+        "still_moving": 0,
+        "discarded_messages": 0,
+    }
     assert json.loads((await run(*words)).error)["code"] == "site-not-found"
     words = "mesh", f"--url={b.http_url}", "forget", "c", "--yes"
     assert "knows of no other" in (await at(a)(*words)).error
@@ -103,7 +108,7 @@ async def test_the_policy_changes_only_where_it_is_told_to(mesh):
     await mesh.start()
 
     def policy(*words):
-        return at(node)("mesh", "policy", *words)
+        return at(node)("mesh", "policy", "--yes", *words)
 
     assert ["export", "everything"] in rows(await policy())
     words = "--export=!eu/>", "--export-to=p=everything", "--export-to=q=a", "--export-to=q=b=c"

@@ -32,6 +32,7 @@ async def restore_over(node, file):
     node.wipe()
     assert (await run("restore", file, "--data", node.data)).status == 0
     await node.start()
+    await call(node, "POST", "site/resume")
 
 
 async def publish(site, *bodies):

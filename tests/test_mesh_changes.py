@@ -14,6 +14,7 @@ from tests.support.meshes import (
     start_mesh,
     subscribed,
 )
+from tests.support.receivers import messages_in
 from tests.support.waiting import eventually
 
 
@@ -38,11 +39,16 @@ async def test_a_site_is_linked_learns_all_interest_and_is_unlinked_and_forgotte
     await call(c, "DELETE", "links/hub")
     await far_site_reaches(c, "a", reachable=False)
     async with connect(c) as client:
-        await publish_all(client, "t", 5)
+        ids = await publish_all(client, "t", 5)
         assert (await far_site(c, "a"))["outbox_depth"] == 5
-        assert (await call(c, "DELETE", "mesh/sites/a"))["discarded_messages"] == 5
+        assert (await call(c, "DELETE", "mesh/sites/a"))["dead_lettered_messages"] == 5
         assert [site["name"] for site in (await call(c, "GET", "mesh"))["sites"]] in ([], ["b"])
         assert (await client.publish("t")).sites == 0
+        dead = await messages_in(c, "#DEAD_MSG_QUEUE")
+        assert [(each["id"], each["dead_letter"]["reason"]) for each in dead] == [
+            (each, "site-forgotten") for each in ids
+        ]
+        await call(c, "DELETE", "queues/%23DEAD_MSG_QUEUE/messages")
         assert (await call(c, "GET", "tenants/default"))["bytes"] == 0
         for path in "links/hub", "mesh/sites/a", "mesh/sites/c":
             assert (await c.nodes[0].request("DELETE", f"/api/v1/{path}"))[0] == 404

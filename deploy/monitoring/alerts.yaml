@@ -162,6 +162,13 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Messages for {{ $labels.to_site }} are piling up at {{ $labels.site }}."
+      - alert: MeshMQSiteIsolated
+        expr: max by (site) (meshmq_site_isolated) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Site {{ $labels.site }} was restored, and has not been resumed."
+
       - alert: MeshMQMissedMessages
         # After a restore the count may be above 0 at its first scrape, which is no increase.
         expr: >-

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from meshmq.errors import MeshMQError, Problem
 from meshmq.topics import DEFAULT_TENANT
-from node.admin import shapes
+from node.admin import consent, shapes
 from node.admin.calls import Call, Download, Route
 from node.admin.parameters import DISCARD, DRY_RUN, Parameter
 from node.admin.service import Document, Management
@@ -48,7 +48,7 @@ def routes(management: Management, gateway: Gateway) -> list[Route]:
             definitions.apply,
             "Make all the changes that a file in JSON, YAML or TOML asks for, or none",
             shapes.definitions(),
-            (_FORMAT, DRY_RUN, _PRUNE, DISCARD),
+            (_FORMAT, DRY_RUN, _PRUNE, DISCARD, consent.CONFIRM),
             shapes.Applied,
         ),
     ]
@@ -120,9 +120,15 @@ class _Definitions:
         plan = await self._plan(call.login, document, _PRUNE.flag(call.query))
         steps, pending = plan.steps, []
         changes = [step.command for step in steps]
+        warnings: list[str] = []
+        for at, change in enumerate(changes):
+            if isinstance(change, commands.PutPolicy):
+                warnings = consent.concerns(self._core, change.policy)
+                changes[at] = consent.command_for(self._core, change.policy)
         losses = outcome = self._core.machine.rehearse(changes)
         deleted = 0 if isinstance(losses, Declined) else sum(losses)
         if changes and not dry_run and not isinstance(losses, Declined):
+            consent.require(warnings, is_confirmed=consent.CONFIRM.flag(call.query))
             result = await self._management.commit(commands.Apply(changes, discard_max))
             if isinstance(result, Declined):
                 outcome = result
@@ -141,6 +147,7 @@ class _Definitions:
             "unchanged": plan.unchanged,
             "deleted_messages": deleted,
             "pending_sites": pending,
+            "warnings": warnings,
         }
 
     async def _plan(self, login: Login, document: Document, prune: bool) -> Plan:

@@ -8,13 +8,14 @@ from meshmq import topics
 from meshmq.errors import MeshMQError, invalid
 from meshmq.units import format_time
 from node import waiting
-from node.admin import checks
+from node.admin import checks, consent
 from node.admin.link_secrets import LinkRequest
 from node.admin.paging import WHOLE, Page
 from node.admin.service import Document, Management
 from node.broker import commands, problems
 from node.broker.settings import LinkSettings
 from node.broker.sites import RemoteSite
+from node.forwarding.paths import why_held_up
 from node.gateway import Gateway, Login
 from node.security import permissions
 from node.tracing import forecast, report, search
@@ -22,6 +23,7 @@ from node.tracing.tracer import Findings, Inquiry
 
 _ASKS = 3
 _ASK_INTERVAL_S = 1.0
+_MOVING_S_MAX = 5.0
 
 
 class MeshManagement:
@@ -60,19 +62,38 @@ class MeshManagement:
 
     async def forget(self, site: str) -> Document:
         topics.check_name(site, "site")
-        discarded = await self._management.commit(commands.ForgetSite(site))
-        return {"name": site, "discarded_messages": discarded}
+        count = await self._management.commit(commands.ForgetSite(site, keeps_messages=True))
+
+        def remaining() -> int:
+            outboxes = self._core.state.sites[site].outboxes.values()
+            spans = (s for box in outboxes for s in box.backlog.held.within(0, box.forgotten_end))
+            return sum(end - start for start, end in spans)
+
+        await waiting.until(lambda: not remaining(), _MOVING_S_MAX)
+        return {
+            "name": site,
+            "dead_lettered_messages": count,
+            "still_moving": remaining(),
+            "discarded_messages": 0,
+        }
+
+    async def resume(self) -> Document:
+        was_isolated = await self._management.commit(commands.Resume())
+        return {"name": self._core.me.site, "was_isolated": was_isolated}
 
     async def policy(self) -> Document:
         await self._management.catch_up()
         return self._describe_policy()
 
-    async def put_policy(self, policy: Policy) -> Document:
+    async def put_policy(self, policy: Policy, *, is_confirmed: bool) -> Document:
         checks.policy(policy)
-        await self._management.commit(commands.PutPolicy(policy))
+        await self._management.catch_up()
+        warnings = consent.concerns(self._core, policy)
+        consent.require(warnings, is_confirmed=is_confirmed)
+        await self._management.commit(consent.command_for(self._core, policy))
         # Even if nothing changed, so that asking again shows who still lacks the import list.
         pending = await self._management.spread_to_sites(self._core.state.interest_version)
-        return self._describe_policy() | {"pending_sites": pending}
+        return self._describe_policy() | {"pending_sites": pending, "warnings": warnings}
 
     async def links(self, page: Page = WHOLE) -> Document:
         await self._management.catch_up()
@@ -153,8 +174,10 @@ class MeshManagement:
             route = None  # Whoever waits for `reachable` may then rely on its subscriptions.
         is_up = route is not None and routes.is_led(name)
         outboxes = [box for owner, box in site.outboxes.items() if tenant in (None, owner)]
+        policy = core.state.border.policy
+        reasons = (why_held_up(name, box, policy, routes, core.bodies) for box in outboxes)
         heads = [
-            box.backlog.positions(box.lowest, box.lowest + 1)
+            box.backlog.positions(box.backlog.lowest, box.backlog.lowest + 1)
             for box in outboxes
             if box.backlog.count
         ]
@@ -166,7 +189,7 @@ class MeshManagement:
             "hops": route.hops if route else None,
             "next_hop": route.path[0] if route else None,
             "path": list(route.path) if route else None,
-            "problem": None if is_up else self._why_unreachable(name),
+            "problem": next(filter(None, reasons), None) if is_up else self._why_unreachable(name),
             "outbox_depth": sum(box.backlog.count for box in outboxes),
             "outbox_bytes": sum(box.backlog.bytes for box in outboxes),
             "outboxes": [
@@ -174,7 +197,7 @@ class MeshManagement:
                     "tenant": owner,
                     "depth": box.backlog.count,
                     "oldest_age_ms": max(
-                        core.clock.wall_ms - box.backlog.arrival_ms(box.lowest), 0
+                        core.clock.wall_ms - box.backlog.arrival_ms(box.backlog.lowest), 0
                     ),
                 }
                 for owner, box in sorted(site.outboxes.items())

@@ -35,6 +35,7 @@ class NodeManagement:
             "site_version": core.state.version,
             "upgrade_waits_for": core.upgrade.waits_for(),
             "skipped_entries": core.state.skipped[:],
+            "isolated": core.state.is_isolated,
             "leader": self._name_of(leader) if leader else None,
             "term": core.replica.log.term,
             "commit_index": core.replica.commit_index,

@@ -73,6 +73,9 @@ def _with_owner(new: Rule, old: Part | None, login: Login) -> Rule:
     return replace(rule, owner=rule.owner or (ADMIN if login.is_operator else login.account))
 
 
+_ISOLATED = "The site was restored, and calls no receiver until `meshmq site resume`."
+
+
 class RuleManagement:
     def __init__(self, management: Management, gateway: Gateway) -> None:
         self._management = management
@@ -177,6 +180,8 @@ class RuleManagement:
             state = "disabled"
         elif (lacking := plan.lacking_right(self._gateway)) is not None:
             state, problem, time_ms = "not-authorized", lacking, self._core.state.now_ms
+        elif self._core.state.is_isolated and plan.calls_out:
+            state, problem, time_ms = "waiting", _ISOLATED, self._core.state.now_ms
         return {
             "state": state,
             "node": node,

@@ -169,6 +169,7 @@ Site = shape(
     **dict.fromkeys(("term", "commit_index", "applied_index", "site_version"), int),
     upgrade_waits_for=list[str],
     skipped_entries=list[int],
+    isolated=bool,
     **dict.fromkeys(("memory_budget_bytes", "buffer_bytes"), int),
     stale=bool,
     nodes=list[Facts],
@@ -183,8 +184,11 @@ Mesh = shape(
     links=list[Facts],
     counters=dict[str, int],
 )
-SitePolicy = shape("SitePolicy", Policy, pending_sites=_Pending)
-Forgotten = shape("Forgotten", name=str, discarded_messages=int)
+SitePolicy = shape("SitePolicy", Policy, pending_sites=_Pending, warnings=_Pending)
+Forgotten = shape(
+    "Forgotten", name=str, dead_lettered_messages=int, still_moving=int, discarded_messages=int
+)
+Resumed = shape("Resumed", name=str, was_isolated=bool)
 Link = shape(
     "Link",
     settings.LinkSettings,
@@ -242,4 +246,5 @@ Applied = shape(
     unchanged=int,
     deleted_messages=int,
     pending_sites=list[str],
+    warnings=list[str],
 )

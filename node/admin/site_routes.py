@@ -5,6 +5,7 @@ from functools import partial
 from mesh.policy import Policy
 from node.admin import backup, documents, paging, shapes
 from node.admin.calls import Call, Download, Route
+from node.admin.consent import CONFIRM
 from node.admin.link_secrets import LinkRequest
 from node.admin.mesh import MeshManagement
 from node.admin.nodes import NodeManagement
@@ -17,7 +18,7 @@ from node.gateway import Gateway
 
 _TENANT_FACTS = frozenset(("name", "bytes", "queues", "mqtt"))
 _LINK_FACTS = frozenset(("name", "connections", "has_secret", "has_old_secret"))
-_POLICY_FACTS = frozenset(("pending_sites",))
+_POLICY_FACTS = frozenset(("pending_sites", "warnings"))
 
 
 def routes(management: Management, mesh: MeshManagement, gateway: Gateway) -> list[Route]:
@@ -90,7 +91,8 @@ def _node_routes(management: Management, gateway: Gateway) -> list[Route]:
 
 def _mesh_routes(mesh: MeshManagement) -> list[Route]:
     async def put_policy(call: Call) -> Document:
-        return await mesh.put_policy(documents.parse(call.body, Policy, _POLICY_FACTS))
+        policy = documents.parse(call.body, Policy, _POLICY_FACTS)
+        return await mesh.put_policy(policy, is_confirmed=CONFIRM.flag(call.query))
 
     async def forget(call: Call) -> Document:
         return await mesh.forget(call.names[0])
@@ -122,14 +124,22 @@ def _mesh_routes(mesh: MeshManagement) -> list[Route]:
             put_policy,
             "Replace the site's policy",
             Policy,
+            (CONFIRM,),
             returns=shapes.SitePolicy,
         ),
         Route(
             "DELETE",
             "mesh/sites/*",
             forget,
-            "Forget a site, and discard its outboxes",
+            "Forget a site, and dead-letter its outboxes' messages",
             returns=shapes.Forgotten,
+        ),
+        Route(
+            "POST",
+            "site/resume",
+            lambda call: mesh.resume(),
+            "Let a restored site link to others, and post to receivers",
+            returns=shapes.Resumed,
         ),
         Route("GET", "messages/*", trace, "Trace a message through the mesh", returns=shapes.Trace),
         Route(

@@ -175,6 +175,7 @@ class Release(Base, tag=13):
 
 class PutPolicy(Base, tag=14):
     policy: Policy
+    replaces: Policy | None = None  # It is void unless this is still the policy.
 
 
 class PutLink(Base, tag=15):
@@ -185,6 +186,7 @@ class PutLink(Base, tag=15):
 
 class ForgetSite(Base, tag=16):
     site: str
+    keeps_messages: bool = False  # As dead letters. Version 1 discarded them.
 
 
 class Matched(Base, tag=17):
@@ -280,12 +282,13 @@ class DeleteTenant(Base, tag=31):
 
 
 class Reclaim(Base, tag=32):
-    """Another site has refused an outbox's messages before `end`, which become dead letters."""
+    """An outbox's messages before `end` become dead letters."""
 
     site: str
     tenant: str
     stream: str
     end: int
+    is_forgotten: bool = False  # The other site. If not, it has refused them.
 
 
 class RaiseVersion(Base, tag=33):
@@ -309,6 +312,20 @@ class Guard(Base, tag=34):
     audit: AuditEntry | None = None  # It is recorded if the command changes anything.
     precondition: Precondition | None = None
     discard_max: int | None = None  # The command destroys no more messages than this.
+
+
+class Withhold(Base, tag=38):
+    """The leader has read an outbox up to `end`, and the export list keeps these in."""
+
+    site: str
+    tenant: str
+    review: int  # Its index: see `Review`.
+    end: int
+    ranges: list[tuple[int, int]]
+
+
+class Resume(Base, tag=39):
+    """Ends the isolation of a restored site."""
 
 
 class Grant(Base, tag=60):
@@ -398,6 +415,8 @@ Command = (
     | Reclaim
     | RaiseVersion
     | Guard
+    | Withhold
+    | Resume
     | Grant
     | Retire
     | Redeem

@@ -30,7 +30,7 @@ from node.broker.replay import Cancellation, ReplayLog
 from node.broker.rules.book import Rulebook
 from node.broker.semp_notes import SempNotes
 from node.broker.settings import LinkSettings, ReplayLogSettings, TenantSettings
-from node.broker.sites import Outbox, RemoteSite
+from node.broker.sites import Outbox, RemoteSite, Review
 from node.broker.state import Boot, ObjectName, State
 from node.broker.users import AuditEntry, Profile, User
 from node.broker.value_writer import ValueWriter
@@ -81,6 +81,8 @@ class SiteImage(Image):
     refused: dict[tuple[str, str], int] = msgspec.field(default_factory=dict)
     unselected: int = 0
     routings: dict[str, list[tuple[int, Routing]]] = msgspec.field(default_factory=dict)
+    # An outbox's `withheld`, `forgotten_end` and `review`.
+    removals: dict[str, tuple[int, int, Review | None]] = msgspec.field(default_factory=dict)
 
 
 class BootImage(Image):
@@ -120,6 +122,7 @@ class StateImage(Image):
     changed: dict[ObjectName, int] = msgspec.field(default_factory=dict)
     deleted_tenants: dict[str, Routing] = msgspec.field(default_factory=dict)
     skipped: list[int] = msgspec.field(default_factory=list)
+    is_isolated: bool = False
 
 
 def _capture_log(log: ReplayLog, taken: Capture) -> ReplayLogImage:
@@ -162,6 +165,11 @@ def _capture_site(site: RemoteSite, taken: Capture) -> SiteImage:
         dict(site.refused),
         site.unselected,
         {tenant: box.routings[:] for tenant, box in site.outboxes.items() if box.routings},
+        {
+            tenant: removals
+            for tenant, box in site.outboxes.items()
+            if any(removals := (box.withheld, box.forgotten_end, box.review))
+        },
     )
 
 
@@ -221,6 +229,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
         dict(state.changed),
         dict(state.deleted_tenants),
         state.skipped[:],
+        state.is_isolated,
     )
 
     def finish() -> tuple["array[int]", Sequence[Bytes]]:
@@ -258,6 +267,7 @@ def restore(parts: Sequence[Bytes]) -> State:
     state.producers.forgotten_ms = image.forgotten_ms
     state.link_keys, state.created, state.changed = image.link_keys, image.created, image.changed
     state.deleted_tenants, state.skipped = image.deleted_tenants, image.skipped
+    state.is_isolated = image.is_isolated
     state.due_wills = dict(image.due_wills)
     state.audit.extend(image.audit)
     state.retired_epoch, state.retired_queue_id = image.retired
@@ -277,6 +287,8 @@ def _restore_site(site: RemoteSite, image: SiteImage, arrays: Iterator[Bytes]) -
         outbox = site.outboxes[tenant] = Outbox(site.name, tenant)
         outbox.streams, outbox.notes = streams, Notes(image.notes[tenant])
         outbox.routings = image.routings.get(tenant, [])
+        removals = image.removals.get(tenant, (0, 0, None))
+        outbox.withheld, outbox.forgotten_end, outbox.review = removals
         restore_backlog(outbox.backlog, backlog, arrays)
 
 

@@ -1,4 +1,4 @@
-"""Commands that take messages from other sites, and let go of those that this site sent them."""
+"""The command that takes messages from other sites."""
 
 from collections.abc import Iterator
 
@@ -8,11 +8,10 @@ from meshmq.layout import by_topic, count_topics
 from meshmq.wire import DeadLetter
 from node.broker import decisions, flow, publishing
 from node.broker.backlog import ORDINAL_BITS, Run
-from node.broker.commands import Import, Reclaim, Release
+from node.broker.commands import Import
 from node.broker.effects import ImportGap
 from node.broker.history import Event
 from node.broker.mqtt import retaining
-from node.broker.sites import Outbox
 from node.broker.state import State
 from node.broker.tenant import Route, Tenant
 
@@ -134,35 +133,3 @@ def _may_have_lost_its_queue(state: State, tenant: Tenant, command: Import, topi
     if routing.incarnation != state.incarnation:
         return True  # A restore may have taken the queue away without a trace.
     return tenant.withdrawn.may_have_been_wanted(topic, routing.version)
-
-
-def release(state: State, command: Release) -> None:
-    if (outbox := _find_outbox(state, command)) is not None:
-        _let_go(state, outbox, command, Event.ACKNOWLEDGED)
-
-
-def reclaim(state: State, command: Reclaim) -> None:
-    """No limit applies, since the tenant holds no more than before."""
-    if (outbox := _find_outbox(state, command)) is None:
-        return
-    runs, number = [], outbox.lowest
-    while number < (end := outbox.releasable_end(command.stream, command.end)):
-        note, note_end = outbox.notes.at(number)
-        if not note.is_optional:
-            runs += outbox.backlog.runs(number, min(note_end, end))
-        number = note_end
-    _let_go(state, outbox, command, Event.DEAD_LETTERED)
-    for run in runs:
-        flow.enqueue(state, state.tenants[command.tenant].dead_queue, run, dead_letter=_UNWANTED)
-
-
-def _find_outbox(state: State, command: Release | Reclaim) -> Outbox | None:
-    site = state.sites.get(command.site) if command.tenant in state.tenants else None
-    return site.outboxes.get(command.tenant) if site else None
-
-
-def _let_go(state: State, outbox: Outbox, command: Release | Reclaim, event: Event) -> None:
-    start = outbox.lowest
-    state.tenants[command.tenant].outbox_bytes -= outbox.release(command.stream, command.end)
-    if outbox.lowest > start:
-        state.history.record(event, outbox.place, start, outbox.lowest)

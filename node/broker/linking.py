@@ -14,6 +14,10 @@ from node.broker.history import Event
 from node.broker.mqtt import retained
 from node.broker.state import State
 
+_POLICY_CHANGED = Problem(
+    "overtaken", "The policy was changed meanwhile. Nothing else was changed.", "Try again."
+)
+
 
 def record_interest(state: State, command: SiteInterest, index: int) -> None:
     site = state.site(command.site)
@@ -47,13 +51,26 @@ def record_held(state: State, command: InterestHeld) -> None:
         site.holds_version = command.version
 
 
-def put_policy(state: State, command: PutPolicy) -> None:
-    old = state.border.import_interest()
-    if state.border.policy != command.policy:
+def put_policy(state: State, command: PutPolicy) -> Problem | None:
+    before, old = state.border.policy, state.border.import_interest()
+    if (seen := command.replaces) is not None and seen != before:
+        return _POLICY_CHANGED
+    if before != command.policy:
         state.note_changed("", "policy", "")
     state.border.policy = command.policy
     state.change_interest(old, state.border.import_interest())
     state.forget_routes()
+    for site in state.sites.values():
+        if before.export_list(site.name) != command.policy.export_list(site.name):
+            state.review_outboxes(site)
+    return None
+
+
+def resume(state: State) -> bool:
+    """Returns whether the site was isolated."""
+    was_isolated, state.is_isolated = state.is_isolated, False
+    state.rule_changes += was_isolated
+    return was_isolated
 
 
 def put_link(state: State, command: PutLink) -> Problem | None:
@@ -78,7 +95,7 @@ def put_link(state: State, command: PutLink) -> Problem | None:
 
 
 def forget_site(state: State, command: ForgetSite, index: int) -> Problem | int:
-    """Returns how many messages were discarded."""
+    """Returns how many messages its outboxes held."""
     site = state.sites.get(command.site)
     if site is None or not site.is_known:
         return problems.site_not_found(command.site)
@@ -88,6 +105,10 @@ def forget_site(state: State, command: ForgetSite, index: int) -> Problem | int:
     site.read_import_list()
     _reroute(state, site.name, [], removed)
     count = sum(outbox.backlog.count for outbox in site.outboxes.values())
+    if command.keeps_messages:
+        for outbox in site.outboxes.values():  # The leader moves them, some in each entry.
+            outbox.forgotten_end = outbox.backlog.end
+        return count
     site.discarded += count
     for tenant, outbox in site.outboxes.items():
         if not outbox.backlog.count:

@@ -13,6 +13,7 @@ from node.broker import (
     importing,
     lateness,
     linking,
+    outboxes,
     publishing,
     rehearsal,
     removing,
@@ -228,15 +229,19 @@ class Machine:
             case commands.InterestHeld():
                 linking.record_held(state, command)
             case commands.PutPolicy():
-                linking.put_policy(state, command)
+                return linking.put_policy(state, command)
+            case commands.Resume():
+                return linking.resume(state)
             case commands.PutLink():
                 return linking.put_link(state, command)
             case commands.ForgetSite():
                 return linking.forget_site(state, command, index)
             case commands.Release():
-                importing.release(state, command)
+                outboxes.release(state, command)
             case commands.Reclaim():
-                importing.reclaim(state, command)
+                outboxes.reclaim(state, command)
+            case commands.Withhold():
+                outboxes.withhold(state, command)
             case commands.Matched():
                 consuming.record_matches(state, boot, command)
             case commands.Purge():

@@ -96,7 +96,8 @@ def _empty_outboxes(state: State, tenant: str) -> None:
     repeats."""
     for site in state.sites.values():
         site.owed.pop(tenant, None)
-        if (outbox := site.outboxes.get(tenant)) is not None and outbox.backlog.count:
-            site.discarded += outbox.backlog.count
-            state.history.record(Event.REMOVED, outbox.place, outbox.lowest, outbox.backlog.end)
+        if (outbox := site.outboxes.get(tenant)) is not None:
+            site.discarded += outbox.backlog.end - outbox.lowest
+            for span in outbox.backlog.held:
+                state.history.record(Event.REMOVED, outbox.place, *span)
             outbox.discard()

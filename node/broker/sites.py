@@ -3,6 +3,8 @@
 from bisect import bisect_right
 from operator import itemgetter
 
+from msgspec import Struct
+
 from mesh.policy import Policy, TopicList
 from meshmq.topics import OUTBOX_PREFIX
 from node.broker.backlog import Backlog
@@ -15,8 +17,20 @@ from node.broker.ranges import NO_END
 _HAS_IMPORT_LIST: Interest = "", "is-set", ">"  # An empty list is not the same as none.
 
 
+class Review(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+    """Messages that the leader has yet to hold against an export list that has changed."""
+
+    index: int  # Of the entry that changed it.
+    start: int
+    end: int
+
+
 class Outbox:
-    """A tenant's messages for another site. They are numbered without gaps, and leave in order."""
+    """A tenant's messages for another site. They are numbered without gaps, and leave in order.
+
+    One that is withheld leaves the backlog at once. Its number stays until the destination has
+    committed a placeholder for it, so that it is not taken for a loss there.
+    """
 
     def __init__(self, site: str, tenant: str) -> None:
         self.place: Place = tenant, OUTBOX_PREFIX + site, 0
@@ -26,10 +40,21 @@ class Outbox:
         # that the destination has seen, so what it adds afterwards is counted apart.
         self.streams: list[tuple[str, int]] = []
         self.routings: list[tuple[int, Routing]] = []  # Each with the first number that it covers.
+        self.withheld = 0  # Numbers from `lowest` on that have no message.
+        self.review: Review | None = None
+        self.forgotten_end = 0  # What lies before this is on its way to the dead-letter queue.
 
     @property
     def lowest(self) -> int:
-        return self.backlog.end - self.backlog.count
+        return self.backlog.end - self.backlog.count - self.withheld
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.backlog.count or self.withheld)
+
+    def start_review(self, index: int) -> None:
+        backlog = self.backlog
+        self.review = Review(index, backlog.lowest, backlog.end) if backlog.count else None
 
     @property
     def has_copies(self) -> bool:
@@ -57,22 +82,30 @@ class Outbox:
 
     def releasable_end(self, stream: str, end: int) -> int:
         """How far the destination's word about a stream reaches. Only the oldest can shrink."""
-        if not self.backlog.count:
+        if self.is_empty:
             return 0
         oldest, stream_end = self.oldest_stream()
         return min(end, stream_end) if stream == oldest else 0
 
     def release(self, stream: str, end: int) -> int:
         """Let go of what the destination has committed. Returns its size."""
-        if (end := self.releasable_end(stream, end)) <= self.lowest:
-            return 0
-        size = self.backlog.release(self.lowest, end)
-        self._close_streams()
-        return size
+        return self._release(self.releasable_end(stream, end))
 
     def discard(self) -> int:
         """The numbering goes on, so a destination that does return can tell what it missed."""
-        size = self.backlog.release(self.lowest, self.backlog.end)
+        return self._release(self.backlog.end)
+
+    def withhold(self, start: int, end: int) -> int:
+        """Take out messages that are held. Returns their size."""
+        self.withheld += end - start
+        return self.backlog.release(start, end)
+
+    def _release(self, end: int) -> int:
+        if end <= (lowest := self.lowest):
+            return 0
+        held = list(self.backlog.held.within(lowest, end))
+        self.withheld -= end - lowest - sum(stop - start for start, stop in held)
+        size = sum(self.backlog.release(*span) for span in held)
         self._close_streams()
         return size
 
@@ -100,7 +133,7 @@ class RemoteSite:
         self.owed: dict[str, dict[str, str]] = {}
         self.missed = 0  # Messages that it had let go of, and that a restore took from us.
         self.unselected = 0  # Messages from it that every matching queue's selector turned down.
-        self.discarded = 0
+        self.discarded = 0  # Numbers that have left its outboxes with no message forwarded.
         self.import_items: list[Interest] = []  # The part of its interest that is its import list.
         self.imports = TopicList(None)
 

@@ -81,6 +81,9 @@ def skip(state: State, boot: Boot, command: Command, arrival: Run | None, index:
         case commands.Replayed() | commands.Sifted():
             if queue := state.find_queue(command.tenant, command.queue, command.queue_id):
                 replaying.fail(state, queue, "The site could not apply it, and skipped it.")
+        case commands.Withhold() | commands.Reclaim() if command.site in state.sites:
+            if (outbox := state.sites[command.site].outboxes.get(command.tenant)) is not None:
+                outbox.review, outbox.forgotten_end = None, 0
         case SendCopies() if command.site in state.sites:
             state.sites[command.site].owed.pop(command.tenant, None)
     return SKIPPED

@@ -71,6 +71,7 @@ class State:
         self.changed: dict[ObjectName, int] = {}  # The last that changed its settings, likewise.
         self.deleted_tenants: dict[str, Routing] = {}  # The first interest that lacked each.
         self.skipped: list[int] = []  # Entries with a command that the operator had skipped.
+        self.is_isolated = False  # Since a restore: it links to nothing, and posts nothing.
         # Not replicated: what the entry being applied asks for.
         self.work = Work()
         self.asked: tuple[str, int] | None = None  # The node of the batch, and its `asked_ms`.
@@ -120,6 +121,15 @@ class State:
             for outbox in site.outboxes.values():
                 if not outbox.routings:  # Its messages were routed by no later version than this.
                     outbox.note_routing(outbox.lowest, site.routing)
+            self.review_outboxes(site)  # Version 1 did not, when an export list changed.
+
+    def review_outboxes(self, site: RemoteSite) -> None:
+        """Have the leader look for messages that the export list no longer lets go there."""
+        is_limited = self.version > 1 and self.border.policy.export_list(site.name) is not None
+        for outbox in site.outboxes.values():
+            outbox.review = None
+            if is_limited:
+                outbox.start_review(self.history.index)
 
     def note_created(self, tenant: str, kind: str, name: str) -> None:
         if self.version > 1:

@@ -1,4 +1,4 @@
-"""Asks before messages are destroyed."""
+"""Asks before messages are destroyed, or let out."""
 
 import os
 
@@ -38,6 +38,15 @@ def destroy(
 def dependents_of(api: Api, path: str) -> str:
     """Sentences on what deleting an object would affect, each with a space after it."""
     return "".join(f"{each['message']} " for each in api.get(f"{path}/dependents")["dependents"])
+
+
+def consent(concerns: str) -> None:
+    """Raise MeshMQError unless the person agrees to what these sentences say."""
+    if not os.isatty(0):
+        message = f"{concerns} There is no terminal to ask on, so nothing was changed."
+        raise MeshMQError(Problem("not-confirmed", message, "Pass --yes to go ahead."))
+    if not click.confirm(printable(f"{concerns} Go ahead?"), err=True):
+        raise MeshMQError(Problem("not-confirmed", "Nothing was changed."))
 
 
 def without_discard(error: MeshMQError) -> MeshMQError:

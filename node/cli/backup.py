@@ -75,7 +75,8 @@ def restore(file: Path, data: Path, as_json: bool) -> None:
     """Make an empty folder into a site of one node, from a backup.
 
     It is a new incarnation, which the old site's nodes cannot join. Serve it, then grow it by
-    starting empty nodes with --peer pointing at it.
+    starting empty nodes with --peer pointing at it. It links to no site and posts to no receiver
+    until `meshmq site resume`.
     """
     file, incarnation = file.absolute(), os.urandom(8).hex()
     with folders.explained("Nothing was restored. Check that it is a backup, or use another."):
@@ -85,11 +86,14 @@ def restore(file: Path, data: Path, as_json: bool) -> None:
             restoring.restore(copy, disk, os.urandom(8).hex(), incarnation, now_ms, Progress())
     if as_json:
         facts = msgspec.structs.asdict(copy.header)
-        output.say_json(facts | {"data": str(data.absolute()), "incarnation": incarnation})
+        output.say_json(
+            facts | {"data": str(data.absolute()), "incarnation": incarnation, "isolated": True}
+        )
         return
     output.say(f"Restored {_describe(copy.header)}.")
     output.say("What was accepted since is not in it, and what was consumed since will come again.")
     output.say(f"Start it with: meshmq serve --data {shlex.quote(str(data))}")
+    output.say("It links to no site and posts to no receiver until you run: meshmq site resume")
 
 
 def _describe(header: archive.Header) -> str:

@@ -105,24 +105,34 @@ def apply(
     api, name = Api(url, _ANSWER_S_MAX), "Standard input" if file == "-" else file
     source = _read(file, name, form)
 
-    def send(*, dry_run: bool, discard: int = 0) -> Document:
+    def send(*, dry_run: bool, discard: int = 0, confirm: bool = False) -> Document:
         query = {"format": "json", "dry_run": dry_run, "prune": prune, "discard": discard}
+        query |= {"confirm": True} if confirm else {}
         return api.request("POST", f"{_PATH}?{urlencode(query).lower()}", source.document)
 
     try:
         _resolve_secrets(source.document, Path(file).parent)
         try:
             answer = send(dry_run=dry_run, discard=2**62 if yes else 0)
+            warnings = answer.get("warnings", ())
         except MeshMQError as error:
-            if error.code != "messages-would-be-lost":
+            if error.code not in ("messages-would-be-lost", "consent-needed"):
                 raise
-            answer = send(dry_run=False, discard=_agreed_loss(send(dry_run=True)))
+            plan = send(dry_run=True)
+            if not yes:
+                _ask(plan)
+            warnings = plan.get("warnings", ()) if yes else ()
+            # The count goes with the request, so that what arrives meanwhile is not lost unseen.
+            discard = 2**62 if yes else plan["deleted_messages"]
+            answer = send(dry_run=False, discard=discard, confirm=bool(plan.get("warnings")))
     except MeshMQError as error:
         if isinstance(problem := error.problem, Misplaced):
             raise MeshMQError(places.in_file(name, source.line_of(problem.key), problem)) from None
         raise asking.without_discard(error) from None
     for line in () if as_json else _diff(answer):
         output.say(line)
+    for warning in warnings:
+        output.note(f"Warning: {warning}")
     output.say_change(answer, _summary(answer), as_json)
 
 
@@ -176,14 +186,13 @@ def _resolved(value: Any, key: Key, folder: Path) -> object:
     raise places.wrong(key, f"The variable {quoted(where)} is empty, or not set.", "Set it.")
 
 
-def _agreed_loss(plan: Document) -> int:
-    """The number goes with the request, so messages that arrive meanwhile are not lost unseen."""
-    count: int = plan["deleted_messages"]
-    if count:
-        for line in _diff(plan) if os.isatty(0) else ():
-            output.note(line)
+def _ask(plan: Document) -> None:
+    for line in _diff(plan) if os.isatty(0) else ():
+        output.note(line)
+    if warnings := plan.get("warnings"):
+        asking.consent(" ".join(warnings))
+    if count := plan["deleted_messages"]:
         asking.confirm(f"This would destroy {output.counted(count, 'message')}", "Go ahead?")
-    return count
 
 
 def _diff(answer: Document) -> list[str]:

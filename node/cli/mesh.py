@@ -1,7 +1,5 @@
 """`meshmq mesh`."""
 
-import os
-
 import click
 
 from meshmq import topics
@@ -50,7 +48,7 @@ mesh.add_command(policy)
 @target.http_url_option
 @output.json_option
 def forget(site: str, yes: bool, url: str, as_json: bool) -> None:
-    """Discard the outbox and subscriptions of a site that is gone.
+    """Drop the subscriptions of a site that is gone, and dead-letter its outbox.
 
     It asks first, and acts on this site only, for all its tenants.
     """
@@ -65,18 +63,19 @@ def forget(site: str, yes: bool, url: str, as_json: bool) -> None:
             f"Warning: site {site} is reachable, so it will be learnt again at once. "
             "To part from it, remove the links that lead to it first."
         )
-    _confirm(known[site], yes)
-    document = api.request("DELETE", path_of("mesh/sites", site))
-    messages = output.counted(document["discarded_messages"], "message")
-    output.say_change(document, f"Forgot site {site}, and discarded {messages}.", as_json)
-
-
-def _confirm(site: Document, yes: bool) -> None:
-    holding = mesh_tables.describe_outbox(site)
+    holding = mesh_tables.describe_outbox(known[site])
     if yes:
         output.note(f"{holding}.")
-    elif not os.isatty(0):
-        message = f"{holding}, and there is no terminal to ask on. Nothing was discarded."
-        raise MeshMQError(Problem("not-confirmed", message, "Pass --yes to forget the site."))
-    elif not click.confirm(f"{holding}. Discard it for good?", err=True):
-        raise MeshMQError(Problem("not-confirmed", "Nothing was discarded."))
+    else:
+        asking.consent(f"{holding}. They would become dead letters.")
+    document = api.request("DELETE", path_of("mesh/sites", site))
+    output.say_change(document, f"Forgot site {site}, and {_fate(document)}.", as_json)
+
+
+def _fate(answer: Document) -> str:
+    if discarded := answer["discarded_messages"]:  # A node of release 0.1.0 has answered.
+        return f"discarded {output.counted(discarded, 'message')}"
+    messages = output.counted(answer.get("dead_lettered_messages", 0), "message")
+    if left := answer.get("still_moving"):
+        return f"is moving {messages} to {topics.DEAD_MESSAGE_QUEUE}, with {left:,} to go"
+    return f"moved {messages} to {topics.DEAD_MESSAGE_QUEUE}"

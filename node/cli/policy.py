@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from meshmq.errors import quoted
-from node.cli import limits, output, target
+from meshmq.errors import MeshMQError, quoted
+from node.cli import asking, limits, output, target
 from node.cli.api import Api, Document
 
 _PATH = "/api/v1/mesh/policy"
@@ -50,6 +50,7 @@ _DEFAULT = "default"
     type=limits.COUNT,
     help="Refuse publishers beyond this depth, or 'none'.",
 )
+@asking.yes_option
 @target.http_url_option
 @output.json_option
 def policy(
@@ -57,27 +58,28 @@ def policy(
     export_to: tuple[str, ...],
     imports: tuple[str, ...],
     relays: tuple[str, ...],
+    yes: bool,
     url: str,
     as_json: bool,
     **flags: Any,
 ) -> None:
     """Show or change this site's rules for traffic with others.
 
-    Only what is named changes. Repeat an option to give a list, which replaces the old one. In
-    place of a list, write 'everything' or 'nothing'.
+    Only what is named changes. Repeat an option to give a list, which replaces the old one.
+    Exceptions that are given alone add to it. In place of a list, write 'everything' or 'nothing'.
+    It asks before it widens an export list, or names a site that it does not know.
     """
-    sites = [site for each in relays for site in each.split(",")]
+    sites = [site.strip() for each in relays for site in each.split(",")]
     lists = {"export": export, "import": imports, "relays": sites}
-    changes = limits.settings(flags) | {
-        key: _list_of(words, f"--{key}") for key, words in lists.items() if words
-    }
-    by_site = _group_by_site(export_to)
-    api = Api(url)
+    by_site, api = _group_by_site(export_to), Api(url)
     document = api.get(_PATH)
+    changes = limits.settings(flags) | {
+        key: _list_of(words, document[key], f"--{key}") for key, words in lists.items() if words
+    }
     if by_site:
-        changes["export_to"] = _merged(document["export_to"], by_site)
+        changes["export_to"] = _merged(document | changes, by_site)
     if changes:
-        document = api.request("PUT", _PATH, document | changes)
+        document = _put(api, document | changes, yes)
     if as_json:
         output.say_json(document)
     else:
@@ -89,11 +91,33 @@ def policy(
         )
 
 
-def _list_of(words: Sequence[str], option: str) -> list[str] | None:
-    for word in (_EVERYTHING, _NOTHING):
-        if word in words and len(words) > 1:
-            raise click.UsageError(f"In {option}, '{word}' must stand alone.")
-    return None if _EVERYTHING in words else [] if _NOTHING in words else list(words)
+def _put(api: Api, document: Document, yes: bool) -> Document:
+    try:
+        return api.request("PUT", _PATH, document)
+    except MeshMQError as error:
+        if error.code != "consent-needed":
+            raise
+        concerns = error.problem.message.removesuffix(" Nothing was changed.")
+    if yes:
+        output.note(f"Warning: {concerns}")
+    else:
+        asking.consent(concerns)
+    return api.request("PUT", f"{_PATH}?confirm=true", document)
+
+
+def _list_of(typed: Sequence[str], old: list[str] | None, option: str) -> list[str] | None:
+    words = [word.strip() for word in typed]
+    exceptions = [word for word in words if word.startswith("!")]
+    if _NOTHING in words and len(words) > 1:
+        raise click.UsageError(f"In {option}, '{_NOTHING}' must stand alone.")
+    if _EVERYTHING in words and len(words) > len(exceptions) + 1:
+        raise click.UsageError(
+            f"In {option}, '{_EVERYTHING}' must stand alone, or with exceptions."
+        )
+    if words == exceptions:
+        # A list of only exceptions would allow everything else, so an empty one stays empty.
+        return [] if old == [] else list(dict.fromkeys([*(old or ()), *words]))
+    return (exceptions or None) if _EVERYTHING in words else [] if _NOTHING in words else words
 
 
 def _group_by_site(pairs: Sequence[str]) -> dict[str, list[str]]:
@@ -102,19 +126,19 @@ def _group_by_site(pairs: Sequence[str]) -> dict[str, list[str]]:
         site, _, pattern = pair.partition("=")
         if not (site and pattern):
             raise click.UsageError(f"Write --export-to as SITE=PATTERN, not {quoted(pair)}.")
-        by_site.setdefault(site, []).append(pattern)
+        by_site.setdefault(site.strip(), []).append(pattern.strip())
     return by_site
 
 
-def _merged(old: Document, by_site: dict[str, list[str]]) -> Document:
-    merged = dict(old)
+def _merged(policy: Document, by_site: dict[str, list[str]]) -> Document:
+    merged = dict(policy["export_to"])
     for site, words in by_site.items():
         if words == [_DEFAULT]:
             merged.pop(site, None)
         elif _DEFAULT in words:
             raise click.UsageError(f"In --export-to, '{_DEFAULT}' must stand alone.")
         else:
-            merged[site] = _list_of(words, "--export-to")
+            merged[site] = _list_of(words, merged.get(site, policy["export"]), "--export-to")
     return merged
 
 

@@ -1,4 +1,4 @@
-"""`meshmq site`: changing which nodes make up a site."""
+"""`meshmq site`: changing which nodes make up a site, and bringing it back."""
 
 import os
 import shlex
@@ -21,7 +21,7 @@ from node.rescue.reviving import Survivor
     epilog=output.examples("meshmq site remove eu3", "meshmq site recover --data /var/lib/meshmq")
 )
 def site() -> None:
-    """Shrink a site, or revive one. To grow it, start a new node with --peer."""
+    """Shrink, revive or resume a site. To grow it, start a new node with --peer."""
 
 
 @site.command(epilog=output.examples("meshmq site remove eu3 --url http://eu1:8080"))
@@ -37,6 +37,20 @@ def remove(name: str, url: str, as_json: bool) -> None:
     output.say(f"Removed {name}. The site's nodes are now {', '.join(answer['nodes'])}.")
     if (count := len(answer["nodes"])) % 2 == 0:
         output.note(f"{count} nodes survive no more failures than {count - 1}. Add or remove one.")
+
+
+@site.command(epilog=output.examples("meshmq site resume --url http://eu1:8080"))
+@target.http_url_option
+@output.json_option
+def resume(url: str, as_json: bool) -> None:
+    """Let a restored site link to other sites, and post to receivers.
+
+    Run it only if the site that the backup came from is gone, and never on a copy for a test.
+    """
+    answer = Api(url).request("POST", "/api/v1/site/resume")
+    news = "now links to other sites, and posts to receivers"
+    news = news if answer["was_isolated"] else "was not isolated, so nothing was changed"
+    output.say_change(answer, f"Site {answer['name']} {news}.", as_json)
 
 
 @site.command(epilog=output.examples("meshmq site recover --data /var/lib/meshmq"))

@@ -40,6 +40,11 @@ def _print_site(site: Document) -> None:
     output.say_section(("NODE", "ADDRESS", "ROLE", "STATE", "RELEASE"), rows)
     for problem in filter(None, (node.get("problem") for node in site["nodes"])):
         output.say(problem)
+    if site.get("isolated"):
+        output.say(
+            "The site was restored from a backup, and is isolated: it links to no site and posts "
+            "to no receiver until `meshmq site resume`."
+        )
     # During an upgrade, a node of release 0.1.0 may be the one to answer.
     if "site_version" in site:
         _print_version(site)

@@ -1,12 +1,19 @@
 """Sending one outbox: a window of messages, and all of it again if no confirmation comes."""
 
 from collections import deque
+from collections.abc import Iterator
 
+from mesh.policy import Policy
+from mesh.topology import Routes
+from meshmq import envelope
 from meshmq.envelope import Stamp
+from meshmq.layout import by_topic
 from node.bodies import Bodies
-from node.broker.notes import NO_NOTE
+from node.broker.notes import NO_NOTE, Note
 from node.broker.sites import Outbox
 from node.forwarding.letters import Export
+from node.forwarding.paths import PathChoice
+from node.forwarding.reading import runs_of
 
 _LETTER_BYTES = 2**17
 _LETTER_MESSAGES = 1024
@@ -16,9 +23,14 @@ _RESEND_S = 1.0
 _RESEND_MAX_S = 4.0
 _SLOWEST_BYTES_PER_S = 2**18  # So that a large message on a slow link is not taken for lost.
 
+# It takes a withheld message's number. By its note, a destination of any version stores nothing.
+_PLACEHOLDER = envelope.pack(b"#P2P/WITHHELD", b"", b"")
+_PLACEHOLDER_NOTE = Note(is_optional=True, is_copy=True)
+
 
 class Exporter:
-    def __init__(self, tenant: str) -> None:
+    def __init__(self, site: str, tenant: str) -> None:
+        self.path = PathChoice(site)
         self.released = 0  # A Release or a Reclaim up to here has been submitted.
         self._tenant = tenant
         self._confirmed = 0
@@ -27,6 +39,7 @@ class Exporter:
         self._in_flight_bytes = 0
         self._progress_at = self._report_at = 0.0
         self._patience_s = _RESEND_S
+        self._held_up: tuple[int, str] | None = None  # The number and topic that could not go.
 
     def confirm(self, end: int, now: float) -> None:
         """The destination has committed everything before `end`."""
@@ -45,36 +58,66 @@ class Exporter:
         self._next, self._in_flight_bytes = self._confirmed, 0
         self._in_flight.clear()
 
+    def watch_path(self, policy: Policy, routes: Routes) -> None:
+        """A path that avoids some sites may break while the shortest one holds."""
+        if self.path.is_outdated(policy, routes):
+            self.rewind()
+            self.path.reset()
+
     def take_letter(
-        self, outbox: Outbox, bodies: Bodies, work_max: int, now: float
+        self,
+        outbox: Outbox,
+        bodies: Bodies,
+        policy: Policy,
+        routes: Routes,
+        work_max: int,
+        now: float,
     ) -> Export | None:
+        """The letter must be posted with the origin that `path` then has."""
+        if not self._in_flight:
+            self.path.reset()
         stream, stream_end = outbox.oldest_stream()
         # After a time-out the destination may be full, so one letter finds out for the rest.
         letters_max = _WINDOW_LETTERS if self._patience_s == _RESEND_S else 1
         is_full = len(self._in_flight) >= letters_max or self._in_flight_bytes >= _WINDOW_BYTES
         if is_full or self._next >= stream_end:
             return None
-        start, backlog = self._next, outbox.backlog
+        start = self._next
+        # So that a message which waits for a path is not read again in every step.
+        if (held_up := self._held_up) and held_up[0] == start and start in outbox.backlog.held:
+            if not self.path.admit(held_up[1], policy, routes):
+                return None
+            self._held_up = None
         routing, routing_end = outbox.routing_at(start)
         end = min(stream_end, routing_end, start + _LETTER_MESSAGES)
-        end, _ = backlog.fit(start, end, _LETTER_BYTES)
-        positions = backlog.positions(start, end)
         runs: list[tuple[Stamp, list[bytes]]] = []
-        notes = {}
-        while self._next < end and (not runs or bodies.work < work_max):
-            note, note_end = outbox.notes.at(self._next)
-            if note != NO_NOTE:
-                notes[len(runs)] = note
-            stamp, run = bodies.run_at(positions, self._next - start, backlog.parts.get(self._next))
-            runs.append((stamp, run[: note_end - self._next]))
-            self._next += len(runs[-1][1])
+        notes, size = {}, 0
+        for stamp, run, note in _contents(outbox, bodies, stream, start, end):
+            is_free = note is _PLACEHOLDER_NOTE or not policy.limits_exports
+            count = len(run) if is_free else self._count_admitted(run, policy, routes)
+            if count:
+                if note != NO_NOTE:
+                    notes[len(runs)] = note
+                runs.append((stamp, run[:count]))
+                self._next += count
+                size += sum(map(len, runs[-1][1]))
+            if count < len(run) or bodies.work >= work_max:
+                break
+        if not runs:
+            return None
         if not self._in_flight:
             self._progress_at = now
-        size = sum(backlog.sizes(start, self._next))
         self._in_flight.append((self._next, size))
         self._in_flight_bytes += size
         held = outbox.streams[0][1], outbox.lowest
         return Export(self._tenant, stream, start, held, runs, notes, routing)
+
+    def _count_admitted(self, run: list[bytes], policy: Policy, routes: Routes) -> int:
+        for topic, first, _ in by_topic(run, bytes.decode):
+            if not self.path.admit(topic, policy, routes):
+                self._held_up = self._next + first, topic
+                return first
+        return len(run)
 
     def take_gap_report(self, outbox: Outbox, now: float) -> Export | None:
         """For a destination that has no record of some messages, when no other will tell it so."""
@@ -83,3 +126,18 @@ class Exporter:
         self._report_at = now + _RESEND_S
         stream, first_number = outbox.streams[0]
         return Export(self._tenant, stream, outbox.lowest, (first_number, outbox.lowest), [])
+
+
+def _contents(
+    outbox: Outbox, bodies: Bodies, stream: str, start: int, end: int
+) -> Iterator[tuple[Stamp, list[bytes], Note]]:
+    """Yield what one letter has room for, with a placeholder for each withheld message."""
+    number, room = start, _LETTER_BYTES
+    for first, stop in [*outbox.backlog.held.within(start, end), (end, end)]:
+        if number < first:
+            nobody = Stamp(stream, 1, 0, 0, "", "")  # A log's first entry holds no message.
+            yield nobody, [_PLACEHOLDER] * (first - number), _PLACEHOLDER_NOTE
+        number, size = outbox.backlog.fit(first, stop, room)
+        yield from runs_of(outbox, bodies, first, number, is_whole=True)
+        if (room := room - size) <= 0:
+            return

@@ -8,7 +8,7 @@ import msgspec
 import structlog
 
 from mesh import foreign
-from mesh.frames import Letter, Subject
+from mesh.frames import Letter, Origin, Subject
 from mesh.router import Router
 from mesh.topology import SiteRoute
 from meshmq import topics, wire
@@ -29,6 +29,7 @@ from node.forwarding import letters
 from node.forwarding.exports import Exporter
 from node.forwarding.interest import InterestHistory, InterestSender
 from node.forwarding.letters import Content, Export, InterestPiece, Status
+from node.forwarding.sweeper import Sweeper
 from node.spreading import Spreading
 
 log = structlog.get_logger()
@@ -86,6 +87,7 @@ class Forwarder:
         self._spreading = spreading
         self._clock = clock
         self._links: dict[str, _Link] = {}
+        self._sweeper = Sweeper(state, batcher, bodies)
 
     def receive(self, letter: Letter, *, has_disk_room: bool) -> None:
         link = self._links.get(letter.origin.site)
@@ -104,6 +106,7 @@ class Forwarder:
 
     def step(self) -> bool:
         """Returns whether more could be sent at once."""
+        self._sweeper.step()
         routes, has_more = self._router.atlas.routes.sites, False
         self._links = {name: link for name, link in self._links.items() if name in routes}
         for name, route in routes.items():
@@ -120,9 +123,9 @@ class Forwarder:
                 has_more |= self._send_outboxes(link, site)
         return has_more
 
-    def _post(self, site: str, content: Content) -> None:
-        payload = msgspec.msgpack.encode(content)
-        self._router.post(site, Subject.FORWARDING, payload, urgent=isinstance(content, Status))
+    def _post(self, site: str, content: Content, origin: Origin | None = None) -> None:
+        payload, urgent = msgspec.msgpack.encode(content), isinstance(content, Status)
+        self._router.post(site, Subject.FORWARDING, payload, urgent=urgent, origin=origin)
 
     @staticmethod
     def _rewind(link: _Link) -> None:
@@ -202,10 +205,13 @@ class Forwarder:
 
     def _send_outboxes(self, link: _Link, site: RemoteSite) -> bool:
         has_more, now = False, self._clock.now
+        policy, routes = self._state.border.policy, self._router.atlas.routes
         for tenant, outbox in site.outboxes.items():
             if (exporter := link.exporters.get(tenant)) is None:
-                exporter = link.exporters[tenant] = Exporter(tenant)
-            if not outbox.backlog.count:
+                exporter = link.exporters[tenant] = Exporter(site.name, tenant)
+            if outbox.lowest < outbox.forgotten_end:
+                continue
+            if outbox.is_empty:
                 stream, first_number = outbox.streams[0]
                 is_behind = link.imported.get((tenant, stream), first_number) < outbox.lowest
                 if is_behind and (report := exporter.take_gap_report(outbox, now)) is not None:
@@ -214,10 +220,12 @@ class Forwarder:
             self._let_go(link, site.name, tenant, outbox)
             # Each outbox has a share of the step, so that a deep one holds up no other.
             work_max = self._bodies.work + WORK_PER_STEP // len(self._links) // len(site.outboxes)
-            while not self._router.is_jammed(site.name):
-                if (export := exporter.take_letter(outbox, self._bodies, work_max, now)) is None:
+            exporter.watch_path(policy, routes)
+            while not self._router.is_jammed(site.name, exporter.path.origin):
+                export = exporter.take_letter(outbox, self._bodies, policy, routes, work_max, now)
+                if export is None:
                     break
-                self._post(site.name, export)
+                self._post(site.name, export, exporter.path.origin)
                 if self._bodies.work >= work_max:
                     has_more = True
                     break

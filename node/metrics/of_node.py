@@ -74,6 +74,7 @@ def add_site(sheet: Sheet, core: Core) -> None:
     }
     sheet.gauge("build_info", "Always 1.", [({"version": __version__}, 1)])
     sheet.gauge("site_version", "What the site's nodes store and send.", core.state.version)
+    sheet.gauge("site_isolated", "1 from a restore until it is resumed.", core.state.is_isolated)
     waiting = len(core.upgrade.waits_for())
     sheet.gauge("upgrade_waiting_nodes", "Nodes that keep that below this release's.", waiting)
     sheet.gauge("skipped_entries", "Log entries with a skipped command.", len(core.state.skipped))

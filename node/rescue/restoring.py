@@ -42,6 +42,9 @@ def _write(
     state = image.restore(backup.state)
     state.begin(incarnation, source.index + 1)
     state.outrun_epochs(now_ms)
+    # It may be a copy for a test. Version 1 has no place for the mark.
+    state.raise_version(2)
+    state.is_isolated = True
     serial, done = 1, 0
     for entries in _in_segments(backup.entries):
         segment = Segment(serial, None)

@@ -36,6 +36,10 @@ class Plan(NamedTuple):
     def queue(self) -> str:
         return self.rule.queue_name(self.name)
 
+    @property
+    def calls_out(self) -> bool:
+        return self.receiver is not None or self.source is not None
+
     def login(self, gateway: Gateway) -> Login:
         return gateway.access.login_as(
             self.tenant, self.rule.owner or "", CLIENT_PREFIX + self.name

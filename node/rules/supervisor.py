@@ -64,6 +64,7 @@ class Supervisor:
             for tenant in self._core.state.tenants.values()
             for name, rule in tenant.rulebook.rules.items()
             if rule.enabled and not (plan := Plan.of(tenant, name)).lacking_right(self._gateway)
+            if not (self._core.state.is_isolated and plan.calls_out)
         }
         for key, worker in list(self._workers.items()):
             if not _is_alike(plans.get(key), worker.plan) or self._rights[key] != self._rights_of(

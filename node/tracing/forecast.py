@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from mesh.audience import audience_of, listeners
+from mesh.topology import SiteRoute
 from meshmq.topics import QUEUE_PREFIX, RULE_PREFIX, share_of
 from node.broker import problems
 from node.broker.tenant import Route, Tenant
@@ -15,12 +16,14 @@ from node.tracing.tracer import Findings
 
 Row = dict[str, Any]
 
+_NO_RELAY = "Every path leads through a site that the topic may not be exported to"
 _WHY_NOT = {
     "exception": "An exception of the queue matches the topic.",
     "export-list": "This site's export list keeps the topic from that site.",
     "import-list": "That site's import list keeps the topic out.",
     "noexport": "The subscription is #noexport, so it draws nothing from other sites.",
     "no-route": "There is no route to it now.",
+    "no-relay": _NO_RELAY + ".",
     "nearer-member": "The shared subscription has a nearer member.",
     "other-member": "The group gets this topic at another site.",
     "queue-full": "The queue is full.",
@@ -66,7 +69,10 @@ def forecast(core: Core, tenant: Tenant, topic: str, far: dict[str, Findings]) -
 def _queues(core: Core, tenant: Tenant, topic: str, route: Route) -> list[Row]:
     if topic.startswith(QUEUE_PREFIX):
         why = "The topic names it."
-        return [_row(core, "", None, why, queue=each.name, conditions=[]) for each in route.queues]
+        return [
+            _row(core, "", topic, None, why, queue=each.name, conditions=[])
+            for each in route.queues
+        ]
     rows, routes = [], core.atlas.routes
     notes = dict(zip(route.sites, route.notes, strict=True))
     for (site, queue), (subscriptions, exceptions) in sorted(tenant.matches(topic).items()):
@@ -76,8 +82,10 @@ def _queues(core: Core, tenant: Tenant, topic: str, route: Route) -> list[Row]:
         why = f"It subscribes to {', '.join(subscriptions)}."
         if site and not (site in routes.sites and routes.is_led(site)):
             why += _WOULD_WAIT
+        elif site and _route_to(core, site, topic) is None:
+            why += f" {_NO_RELAY}, so the message would wait in the outbox."
         facts = {"queue": queue, "subscriptions": subscriptions + exceptions, "conditions": []}
-        rows.append(_row(core, site, barrier, why, **facts))
+        rows.append(_row(core, site, topic, barrier, why, **facts))
     return rows
 
 
@@ -127,12 +135,17 @@ def _subscribers(core: Core, tenant: Tenant, topic: str) -> list[Row]:
             why += " One of the nearest members gets each message."
             barrier = barrier or (None if (site, node, share) in nearest else "nearer-member")
         name = core.atlas.adverts[node].name
-        rows.append(_row(core, site, barrier, why, node=name, subscriptions=[subscription]))
+        rows.append(_row(core, site, topic, barrier, why, node=name, subscriptions=[subscription]))
     return rows
 
 
-def _row(core: Core, site: str, barrier: str | None, why: str, **facts: object) -> Row:
-    route = core.atlas.routes.sites.get(site)
+def _route_to(core: Core, site: str, topic: str) -> SiteRoute | None:
+    routes = core.atlas.routes
+    return routes.towards(site, routes.origin_of(topic, core.state.border.policy))
+
+
+def _row(core: Core, site: str, topic: str, barrier: str | None, why: str, **facts: object) -> Row:
+    route = _route_to(core, site, topic)
     is_here = site in ("", core.me.site)
     return {
         "site": site or core.me.site,

@@ -36,7 +36,7 @@ def describe(core: Core, found: dict[str, Findings], may_see: Callable[[str], bo
     """`may_see` takes the name of a queue or an outbox."""
     fates = [(site, fate) for site, findings in found.items() for fate in findings.fates]
     fates.sort(key=lambda each: (each[1].arrived_ms, each[0]))
-    places = [_place(site, fate) for site, fate in fates if may_see(fate.queue)]
+    places = [_place(site, fate, found[site]) for site, fate in fates if may_see(fate.queue)]
     exclusions = [
         row
         for site in sorted(found)
@@ -55,12 +55,12 @@ def describe(core: Core, found: dict[str, Findings], may_see: Callable[[str], bo
     }
 
 
-def _place(site: str, fate: Fate) -> Document:
+def _place(site: str, fate: Fate, findings: Findings) -> Document:
     return {
         "site": site,
         "queue": fate.queue,
         "state": fate.state,
-        "why": _WHY_DROPPED.get(fate.reason or ""),
+        "why": _WHY_DROPPED.get(fate.reason or "") or findings.held_up.get(fate.queue),
         "deliveries": fate.deliveries,
         "arrived_at": _time(fate.arrived_ms),
         "delivered_at": _time(fate.delivered_ms),

@@ -1,6 +1,6 @@
 """Asks sites what became of a message, or what their queues select, and answers when they ask."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Annotated
@@ -12,9 +12,12 @@ from consensus.disk import Worker
 from mesh.frames import Letter, Subject
 from mesh.router import Router
 from meshmq import wire
+from meshmq.topics import OUTBOX_PREFIX
+from node.bodies import Bodies
 from node.broker.backlog import ORDINAL_BITS
 from node.broker.history_page import Page
 from node.broker.state import State
+from node.forwarding.paths import why_held_up
 from node.tracing import conditions, search
 from node.tracing.conditions import QUEUES_MAX, Condition
 from node.tracing.search import Exclusion, Fate, MessageId
@@ -27,6 +30,7 @@ class Findings(Struct):
     since_ms: int | None  # How far back the site's history goes.
     exclusions: list[Exclusion] = []
     conditions: dict[str, list[Condition]] = {}  # Of the queues that were asked about.
+    held_up: dict[str, str] = {}  # Why an outbox in which it waits cannot send, by its name.
 
 
 class Question(Struct, array_like=True, tag=1):
@@ -56,8 +60,11 @@ class Inquiry:
 
 
 class Tracer:
-    def __init__(self, state: Callable[[], State], router: Router, worker: Worker) -> None:
+    def __init__(
+        self, state: Callable[[], State], router: Router, bodies: Bodies, worker: Worker
+    ) -> None:
         self._state = state
+        self._bodies = bodies
         self._router = router
         self._worker = worker
         self._numbers = count(1)
@@ -141,6 +148,15 @@ class Tracer:
 
         def found(findings: Findings) -> None:
             self._searches.remove(key)
+            findings.held_up = dict(self._held_up(question.tenant, findings.fates))
             done(findings)
 
         self._worker.submit(find, found)
+
+    def _held_up(self, tenant: str, fates: list[Fate]) -> Iterator[tuple[str, str]]:
+        border, routes = self._state().border, self._router.atlas.routes
+        waiting = {fate.queue for fate in fates if fate.state == "waiting"}
+        for name, site in border.sites.items():
+            if OUTBOX_PREFIX + name in waiting and tenant in site.outboxes:
+                why = why_held_up(name, site.outboxes[tenant], border.policy, routes, self._bodies)
+                yield from [(OUTBOX_PREFIX + name, why)] if why else ()

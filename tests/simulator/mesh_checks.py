@@ -4,8 +4,10 @@ from collections import deque
 
 from mesh import frames
 from meshmq import wire
+from meshmq.envelope import topic_of
 from meshmq.topics import OUTBOX_PREFIX, RULE_PREFIX
 from node.broker.state import exported
+from node.forwarding import letters
 from node.tracing.search import parse_id
 from tests.simulator.events import Violation
 
@@ -41,6 +43,14 @@ def fresh_routes(sites):
                 usable = [each for each in nearer if each is target or each not in barred]
                 routes[site, target] = back[site], {e.name for e in usable if (site, e) in pairs}
     return routes
+
+
+def rare_orders_have_routes(sites):
+    """Whether they can go round the site that they are kept from. If not, they wait for ever."""
+    origin = sites[0]
+    barred = {origin.keeps_rare_from, origin.barred_relay}
+    reached = distances(sites, linked_pairs(sites), origin, lambda each: each not in barred)
+    return origin.keeps_rare_from is None or len(reached) == len(sites)
 
 
 def stale_table(sites):
@@ -87,6 +97,16 @@ def check_crossing(sites, target, payload):
     origin = next(site for site in sites if site.name == frame.origin.site)
     if origin.barred_relay is target and ends != {target.name}:
         raise Violation(f"policy: {target.name} was given {origin.name}'s traffic for {ends}")
+    if origin.keeps_rare_from is target and b"orders/rare" in map(topic_of, _messages_in(frame)):
+        raise Violation(f"policy: a rare order of {origin.name} entered {target.name}, for {ends}")
+
+
+def _messages_in(frame):
+    if isinstance(frame, frames.Direct):
+        return frame.envelopes
+    is_forwarding = frame.subject is frames.Subject.FORWARDING
+    content = wire.decode(letters.decoder, frame.payload) if is_forwarding else None
+    return [packed for _, run in getattr(content, "runs", ()) for packed in run]
 
 
 def check_trace(world, host, name, message_id):

@@ -12,6 +12,7 @@ from consensus import mark
 from consensus.log import Log
 from mesh import topology
 from mesh.interest import InterestTable
+from mesh.policy import Policy
 from node import identity
 from node.broker import (
     commands,
@@ -67,8 +68,8 @@ def accepting_a_stale_epoch(patch):
 def releasing_an_outbox_early(patch):
     post = Forwarder._post
 
-    def post_and_release(forwarder, site, content):
-        post(forwarder, site, content)
+    def post_and_release(forwarder, site, content, *origin):
+        post(forwarder, site, content, *origin)
         if isinstance(content, Export):
             end = content.number + sum(len(envelopes) for _, envelopes in content.runs)
             forwarder._batcher.submit(commands.Release(site, content.tenant, content.stream, end))
@@ -92,6 +93,10 @@ def voting_with_a_wiped_disk(patch):
 def ignoring_the_list_of_relays(patch):
     route = topology._Graph.route
     patch.setattr(topology._Graph, "route", lambda graph, node, relays: route(graph, node, None))
+
+
+def relaying_past_the_export_list(patch):
+    patch.setattr(Policy, "relays_for", lambda policy, *_: policy.relays)
 
 
 def keeping_a_subscription_that_has_ended(patch):
@@ -236,6 +241,7 @@ _CONDITIONS = {
     releasing_an_outbox_early: (None, "reset connection", "site power cut"),
     voting_with_a_wiped_disk: (None, "wiped node, with the only other copy away"),
     ignoring_the_list_of_relays: ("relays",),
+    relaying_past_the_export_list: ("relays",),
     keeping_a_subscription_that_has_ended: (None, "client dropped"),
     handing_out_a_key_twice: ("workshop",),
     replaying_one_message_too_few: ("workshop",),

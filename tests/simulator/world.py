@@ -194,14 +194,21 @@ class World:
                 host.links += listener.hosts[: random.choice([1, 3])]
 
     def is_connected(self):
-        return len(mesh_checks.fresh_routes(self.sites)) == len(self.sites) * (len(self.sites) - 1)
+        count = len(self.sites)
+        has_routes = len(mesh_checks.fresh_routes(self.sites)) == count * (count - 1)
+        return has_routes and mesh_checks.rare_orders_have_routes(self.sites)
 
     def _define_policy(self):
         random, (eu, us, *others) = self._random, self.sites
         policy = Policy()
-        if random.random() < 0.2:
-            policy = Policy(export_to={us.name: ("!orders/rare",)})
-            self.queues[1].kept_from, eu.keeps_rare_from = eu, us
+        if random.random() < (0.8 if others else 0.2):
+            eu.keeps_rare_from = us
+            if self.is_connected():
+                policy = Policy(export_to={us.name: ("!orders/rare",)})
+                self.queues[1].kept_from = eu
+                self.events.counts["runs with an export list"] += 1
+            else:
+                eu.keeps_rare_from = None
         if others and random.random() < 0.6:
             eu.barred_relay = random.choice(others)
             if self.is_connected():
@@ -229,7 +236,7 @@ class World:
 
         self.events.run_until(self._unspread, DEADLINE_S)
         self.events.run_for(0.02)  # Every node has then applied the policy.
-        if self.sites[0].barred_relay is not None:
+        if self.sites[0].barred_relay or self.sites[0].keeps_rare_from:
             self.network.on_crossing = partial(mesh_checks.check_crossing, self.sites)
 
     def _add_clients(self):

@@ -47,7 +47,7 @@ async def mend(mesh: LocalMesh) -> None:
         node.thaw()
     await mesh.start()
     for site in mesh.sites:
-        await call(site, "PUT", "mesh/policy", {})
+        await call(site, "PUT", "mesh/policy?confirm=true", {})
     await converged(mesh)
 
 
@@ -75,7 +75,7 @@ async def put_policy(where, **policy: object) -> None:
     policy["import"] = policy.pop("imports", None)
 
     async def is_held() -> bool:
-        return not (await call(where, "PUT", "mesh/policy", policy))["pending_sites"]
+        return not (await call(where, "PUT", "mesh/policy?confirm=true", policy))["pending_sites"]
 
     await eventually(is_held)
 

@@ -32,6 +32,7 @@ class Station:
         self.router = Router(self.atlas, self, self)
         self.router.set_policy(Policy())
         self.gate = Gate(self.atlas, self.router, self)
+        self.gate.open(self.atlas.own.incarnation, is_isolated=False)
 
     def send(self, peer, plane, payload, *, urgent=False):
         self.sent.append((peer, payload))

@@ -79,7 +79,12 @@ def _definition(random, site, tenant):
         (1, PutPart(tenant, "sale", DeclaredEvent(topic="data/a", description=str(mark)))),
         (2, DeletePart(tenant, *random.choice([("rule", "post"), ("event", "sale")]))),
         (2, commands.PutLink("spare", or_deleted(LinkSettings((f"spare{mark}:5551",))))),
-        (1, commands.PutPolicy(Policy(outbox_max_messages=mark))),
+        (
+            2,
+            commands.PutPolicy(
+                Policy(random.choice([None, ("!data/a",)]), outbox_max_messages=mark)
+            ),
+        ),
     ]
     return _choose(random, weighted)
 
@@ -91,7 +96,7 @@ def _handling(random, state, tenant):
         (2, commands.TrimReplayLog(tenant, random.choice([None, state.now_ms - 1000]))),
         (3, commands.StartReplay(tenant, HISTORY, ReplayPlan())),
         (2, commands.CancelReplay(tenant, HISTORY)),
-        *((0.7, commands.ForgetSite(site)) for site in state.sites),
+        *((0.7, commands.ForgetSite(site, keeps_messages=True)) for site in state.sites),
     ]
     queues = (state.find_queue(tenant, each) for each in (*WORK_QUEUES, DEAD_MESSAGE_QUEUE))
     for queue in (each for each in queues if each and each.backlog.count):

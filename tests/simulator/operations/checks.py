@@ -40,6 +40,7 @@ class _Step:
     objections: list  # Why the others could not.
     imports: list  # (tenant, message)
     publishes: list
+    is_sweep: bool = False  # It withholds messages, or reclaims them from a forgotten site.
 
     def __str__(self):
         return f"{self.ledger.site.name} at index {self.index}"
@@ -106,6 +107,8 @@ class OperationChecks(Checks):
                 self._note_deletions(step)
                 self._check_values(step)
                 self._check_epochs(step)
+                if step.imports and core.state.is_isolated:
+                    raise step.violation("isolation: a restored site took another's messages")
 
         core.on_applied = on_applied
 
@@ -145,6 +148,9 @@ class OperationChecks(Checks):
             listed = step.imports if isinstance(command, commands.Import) else step.publishes
             listed.append((command.tenant, name))
         for command in batch.commands:
+            step.is_sweep |= isinstance(command, commands.Withhold) or (
+                isinstance(command, commands.Reclaim) and command.is_forgotten
+            )
             audit = command.audit if isinstance(command, commands.Guard) else None
             if request := audit and self.requests.get(audit.action):  # Else it is a client's.
                 if objection := request.objection(step.before, max(time_ms, step.before.now_ms)):
@@ -245,19 +251,22 @@ class OperationChecks(Checks):
             self._exported_at[name] = self._events.now
             ledger.exported.add(name)
         for tenant, name in step.publishes if far else ():
-            if step.permit(requests.may_discard, tenant, far.name):  # It may have come and gone.
+            if step.permit(requests.may_discard, tenant):  # It may have come and gone.
                 self._left_outbox[far].add((ledger, tenant, None, name))
         dead = {each[3] for each in after.queued - before.queued if each[1] == DEAD_MESSAGE_QUEUE}
         for tenant, _, number, name in sorted(before.outgoing - after.outgoing):
             self._left_outbox[far].add((ledger, tenant, number, name))
             if name not in self.data:
                 continue
-            if causes := step.permit(requests.may_discard, tenant, far.name):
+            if causes := step.permit(requests.may_discard, tenant):
                 _check_audited(causes, state)
                 self._discarded.add(name)
             elif name in dead or step.permit(requests.may_destroy, tenant, DEAD_MESSAGE_QUEUE, -1):
                 self._events.counts["messages reclaimed from an outbox"] += name in dead
                 self._reclaimed[name] = self.present[far]
+                if step.is_sweep:
+                    self._events.counts["messages swept from an outbox"] += name in dead
+                    self._discarded.add(name)
             elif (far, tenant, name) in self._arrived:
                 ledger.released.add((tenant, name))
             elif not self._was_given_up(name, far):

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from mesh.policy import Policy
 from node.broker import commands
 from tests.simulator.operations.catalogue import TENANTS
 from tests.simulator.operations.checks import WORK_QUEUES
@@ -9,6 +10,7 @@ from tests.simulator.operations.checks import WORK_QUEUES
 EPISODES = {
     "late_commands": 10,
     "remade_tenant": 4,
+    "emptied_outbox": 3,
     "restore": 4,
     "restore_twice": 2,
     "recovery": 4,
@@ -97,6 +99,22 @@ class Episodes:
         restock = partial(self._operator.restock, site, tenant)
         return self._operator.ask(site.leader, commands.DeleteTenant(tenant), restock)
 
+    def emptied_outbox(self, site):
+        """A backlog gathers. Then the export list is narrowed, and the site may be forgotten."""
+        far = self._other(site)
+        if site.leader is None:
+            return False
+        self._operator.ask(site.leader, commands.PutPolicy(Policy()))
+        self._cut(site.hosts, far.hosts, 2)
+        self._events.run_for(0.1)
+        self._visitors.burst()
+        self._events.run_for(0.4)
+        self._operator.ask(site.leader, commands.PutPolicy(Policy(("!data/a",))))
+        self._events.run_for(self._random.uniform(0, 0.2))
+        if self._random.random() < 0.5:
+            self._operator.ask(site.leader, commands.ForgetSite(far.name, keeps_messages=True))
+        return None
+
     def restore(self, site):
         if not (self._rescues.backups[site] and self._rescues.may_lose(site)):
             return False
@@ -129,7 +147,7 @@ class Episodes:
         leader.links.append(far.leader)
         self._events.run_for(0.4)
         # A forgotten site sends all its interest, and only a whole set can replace another.
-        self._operator.ask(leader, commands.ForgetSite(far.name))
+        self._operator.ask(leader, commands.ForgetSite(far.name, keeps_messages=True))
         self._world.faults._cut([(one, other) for one in far.hosts for other in site.hosts], 0.1)
         self._events.run_for(0.09)  # The answer is held up until the leader is alone.
         self._cut([leader], site.hosts, 5.5)

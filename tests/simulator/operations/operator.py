@@ -3,7 +3,7 @@
 from itertools import count
 
 from meshmq.errors import Problem
-from node.broker.commands import CancelReplay, StartReplay
+from node.broker.commands import CancelReplay, Resume, StartReplay
 from node.broker.users import AuditEntry
 from node.changes import ChangeRequest
 from tests.simulator.coverage import is_refusal
@@ -45,6 +45,8 @@ class Operator:
 
     def until_stocked(self):
         for site in self._world.sites:
+            if site.leader is not None and site.leader.core.is_isolated:
+                return f"{site.name} has not been resumed"
             for tenant in TENANTS:
                 if site.leader is None or catalogue.lacking(site, site.leader.core.state, tenant):
                     return f"{site.name} lacks a part of {tenant}"
@@ -86,5 +88,7 @@ class Operator:
     def _restock(self):
         self._events.after(self._random.uniform(0.3, 1.2), self._restock)
         for site in self._world.sites:
+            if site.leader is not None and site.leader.core.is_isolated:
+                self.ask(site.leader, Resume())
             for tenant in TENANTS:
                 self.restock(site, tenant)

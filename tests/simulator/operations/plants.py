@@ -4,7 +4,8 @@ Each also bends the world towards the story that shows its bug, so that a few se
 and returns how the violation must begin.
 """
 
-from node.broker import importing, lateness
+from mesh.gate import Gate
+from node.broker import importing, lateness, outboxes
 from node.broker.state import State
 from node.forwarding.exports import Exporter
 from tests.simulator.faults import Faults
@@ -89,7 +90,22 @@ def counting_missed_only_when_a_message_comes(patch):
     return "no progress within 40 s: missed:"
 
 
+def destroying_what_an_outbox_may_not_send(patch):
+    _tell_only(patch, "emptied_outbox")
+    patch.setattr(outboxes, "_worth_keeping", lambda *arguments, **options: ())
+    return "loss:"
+
+
+def linking_a_restored_site_at_once(patch):
+    _tell_only(patch, "restore_twice")
+    opened = Gate.open
+    patch.setattr(Gate, "open", lambda gate, incarnation, _: opened(gate, incarnation, False))
+    return "isolation:"
+
+
 PLANTS = [
+    destroying_what_an_outbox_may_not_send,
+    linking_a_restored_site_at_once,
     ignoring_a_deadline,
     destroying_an_object_that_was_made_again,
     letting_a_late_batch_into_a_namesake,

@@ -86,11 +86,13 @@ def subject(change):
             return ("policy",)
         case commands.ForgetSite():
             return "site", change.site
+        case commands.Resume():
+            return ("isolation",)
     return "queue", change.tenant, change.queue
 
 
 def tenant_of(key):
-    return None if key[0] in ("link", "policy", "site") else key[1]
+    return None if key[0] in ("link", "policy", "site", "isolation") else key[1]
 
 
 def may_redefine(change, key):
@@ -112,7 +114,6 @@ def may_destroy(change, tenant, queue, sequence):
     return False
 
 
-def may_discard(change, tenant, site):
-    """Whether it may empty this outbox."""
-    is_deletion = isinstance(change, commands.DeleteTenant | commands.ForgetSite)
-    return is_deletion and subject(change) in (("tenant", tenant), ("site", site))
+def may_discard(change, tenant):
+    """Whether it may destroy what a tenant's outboxes hold."""
+    return isinstance(change, commands.DeleteTenant) and change.name == tenant

@@ -65,7 +65,7 @@ const NODE_COLUMNS = [
 ];
 
 function Route({ site: { reachable, path, problem } }) {
-  if (reachable) return `→ ${path.join(" → ")}`;
+  if (reachable) return html`→ ${path.join(" → ")}${problem && html`<p class="hint">${problem}</p>`}`;
   return html`<${Badge} tone="bad">${path ? "No leader" : "Unreachable"}<//>
     <p class="hint">${problem}</p>`;
 }

@@ -17,6 +17,7 @@ import { classes, html, useEffect, useErrorBoundary, useRef, useState } from "..
 import { Button, Empty, Failure, Page } from "./basics.js";
 import { Overlays } from "./dialogs.js";
 import { Icon } from "./icons.js";
+import { Isolation } from "./isolation.js";
 import { logOut } from "./login.js";
 
 // Each page is at the first of its `places`, and also answers to the others.
@@ -122,6 +123,7 @@ export function Shell() {
         Connection lost at ${format.clock(lostAt)}. Nothing here is live. Trying again…
       </div>`
       }
+      ${login.role !== "none" && !lostAt && html`<${Isolation} />`}
       <div class=${classes("page stack", lostAt && "stale")}>
         <${Guarded} key=${place}><${page?.View ?? NotFound} levels=${levels} query=${query} /><//>
       </div>

@@ -1,0 +1,60 @@
+"""Changes to the site's policy that could let messages out, and so need the operator's consent."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from mesh.policy import Policy
+from mesh.widening import Comparer, TooIntricate
+from meshmq.errors import MeshMQError, Problem, quoted
+from node.admin.parameters import Parameter
+from node.broker.commands import PutPolicy
+from node.core import Core
+
+CONFIRM = Parameter("confirm", "Agree to a wider export list, or one for an unknown site.", bool)
+
+_EFFORT = 50_000  # About 50 ms.
+_NAMED_MAX = 5
+
+
+def concerns(core: Core, new: Policy) -> list[str]:
+    """Sentences that say what the operator would be agreeing to."""
+    old, known, found = core.state.border.policy, core.known_sites(), []
+    if unknown := sorted(new.export_to.keys() - old.export_to.keys() - set(known)):
+        others = f"It knows {_listed(known)}." if known else "It knows none."
+        found.append(f"This site knows no other site named {_listed(unknown)}. {others}")
+    try:
+        found += islice(_widenings(old, new), _NAMED_MAX + 1)
+    except TooIntricate:
+        found.append("The export lists change too much to compare, and may let more out.")
+    if len(found) > _NAMED_MAX:
+        found[_NAMED_MAX:] = ["Other sites' lists may widen too."]
+    return found
+
+
+def require(found: Sequence[str], *, is_confirmed: bool) -> None:
+    """Raises MeshMQError."""
+    if found and not is_confirmed:
+        message = f"{' '.join(found)} Nothing was changed."
+        raise MeshMQError(Problem("consent-needed", message, "To agree, add confirm=true."))
+
+
+def command_for(core: Core, new: Policy) -> PutPolicy:
+    """Make it in the same turn as `concerns`, so that it is void if their basis changes."""
+    return PutPolicy(new, core.state.border.policy if core.state.version > 1 else None)
+
+
+def _widenings(old: Policy, new: Policy) -> Iterator[str]:
+    comparer, named = Comparer(_EFFORT), sorted({*old.export_to, *new.export_to})
+    anyone = "sites that have no list of their own" if named else "any site"
+    pairs = [(anyone, old.export, new.export)]
+    pairs += [(f"site {quoted(s)}", old.export_list(s), new.export_list(s)) for s in named]
+    for where, before, after in pairs:
+        patterns = list(dict.fromkeys(islice(comparer.widenings(before, after), 2 * _NAMED_MAX)))
+        if patterns and after is None and ">" in patterns:
+            yield f"Every topic could then be exported to {where}."
+        elif patterns:
+            yield f"More of {_listed(patterns)} could then be exported to {where}."
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(quoted, names[:_NAMED_MAX])) + " and others" * (len(names) > _NAMED_MAX)

@@ -1,0 +1,74 @@
+"""Commands that take messages out of an outbox: as forwarded, or as dead letters.
+
+No limit refuses such a dead letter, since the tenant holds no more than before.
+"""
+
+from collections.abc import Iterator
+
+from meshmq.wire import DeadLetter
+from node.broker import flow, work
+from node.broker.backlog import Run
+from node.broker.commands import Reclaim, Release, Withhold
+from node.broker.history import Event
+from node.broker.sites import Outbox, Review
+from node.broker.state import State
+
+
+def release(state: State, command: Release) -> None:
+    if (outbox := _find(state, command)) is not None:
+        withheld = outbox.withheld
+        _let_go(state, outbox, command, Event.ACKNOWLEDGED)
+        state.sites[command.site].discarded += withheld - outbox.withheld
+
+
+def reclaim(state: State, command: Reclaim) -> None:
+    if (outbox := _find(state, command)) is None:
+        return
+    start, end = outbox.lowest, outbox.releasable_end(command.stream, command.end)
+    if command.is_forgotten:
+        letter = DeadLetter("site-forgotten", outbox.place[1])
+    else:
+        letter = DeadLetter("unwanted", "")
+    runs = list(_worth_keeping(outbox, start, end, keeps_optional=command.is_forgotten))
+    _let_go(state, outbox, command, Event.DEAD_LETTERED)
+    state.sites[command.site].discarded += outbox.lowest - start
+    for run in runs:
+        flow.enqueue(state, state.tenants[command.tenant].dead_queue, run, dead_letter=letter)
+
+
+def withhold(state: State, command: Withhold) -> None:
+    outbox = _find(state, command)
+    if outbox is None or (review := outbox.review) is None or review.index != command.review:
+        return  # The list has changed again, and the review has started over.
+    start = max(review.start, command.end)
+    outbox.review = Review(review.index, start, review.end) if start < review.end else None
+    tenant, letter = state.tenants[command.tenant], DeadLetter("not-exported", outbox.place[1])
+    for span in [each for barred in command.ranges for each in outbox.backlog.held.within(*barred)]:
+        state.work.add(work.RUN_NS)
+        runs = list(_worth_keeping(outbox, *span, keeps_optional=True))
+        state.history.record(Event.DEAD_LETTERED, outbox.place, *span)
+        tenant.outbox_bytes -= outbox.withhold(*span)
+        for run in runs:
+            flow.enqueue(state, tenant.dead_queue, run, dead_letter=letter)
+
+
+def _worth_keeping(outbox: Outbox, start: int, end: int, *, keeps_optional: bool) -> Iterator[Run]:
+    """A copy of a retained message never is, since this site retains it still."""
+    for number, stop in outbox.backlog.held.within(start, end):
+        while number < stop:
+            note, note_end = outbox.notes.at(number)
+            if not note.is_copy and (keeps_optional or not note.is_optional):
+                yield from outbox.backlog.runs(number, min(note_end, stop))
+            number = note_end
+
+
+def _find(state: State, command: Release | Reclaim | Withhold) -> Outbox | None:
+    site = state.sites.get(command.site) if command.tenant in state.tenants else None
+    return site.outboxes.get(command.tenant) if site else None
+
+
+def _let_go(state: State, outbox: Outbox, command: Release | Reclaim, event: Event) -> None:
+    end = outbox.releasable_end(command.stream, command.end)
+    for span in outbox.backlog.held.within(outbox.lowest, end):
+        state.history.record(event, outbox.place, *span)
+    state.tenants[command.tenant].outbox_bytes -= outbox.release(command.stream, command.end)

@@ -1,0 +1,68 @@
+"""Which path an outbox's messages take, so that none enters a site that it may not go to."""
+
+from msgspec.structs import replace
+
+from mesh.frames import Origin
+from mesh.policy import Policy
+from mesh.topology import Routes, SiteRoute
+from meshmq.errors import quoted
+from node.bodies import Bodies
+from node.broker.sites import Outbox
+from node.forwarding.reading import oldest_topic
+
+
+class PathChoice:
+    """The destination takes letters only in order, so all that are on their way share a path."""
+
+    def __init__(self, site: str) -> None:
+        self.origin: Origin | None = None  # What they carry. None before the first message.
+        self._site = site
+        self._route: SiteRoute | None = None
+        self._policy: Policy | None = None
+
+    def reset(self) -> None:
+        """Call when no letter is on its way."""
+        self.origin = self._route = None
+
+    def is_outdated(self, policy: Policy, routes: Routes) -> bool:
+        return self.origin is not None and (
+            policy is not self._policy or routes.towards(self._site, self.origin) != self._route
+        )
+
+    def admit(self, topic: str, policy: Policy, routes: Routes) -> bool:
+        """Whether a message may go now. If so, the path is kept fit for it from then on."""
+        if not policy.may_export(topic, self._site):
+            return False  # It is about to be withheld.
+        origin = routes.origin_of(topic, policy)
+        if self.origin is not None:
+            origin = _narrower(self.origin, origin)
+        route = routes.towards(self._site, origin)
+        if route is None or self._route not in (None, route):
+            return False
+        self.origin, self._route, self._policy = origin, route, policy
+        return True
+
+
+def _narrower(one: Origin, other: Origin) -> Origin:
+    if one.relays is None or other.relays is None or one.relays == other.relays:
+        return other if one.relays is None else one
+    return replace(one, relays=tuple(sorted({*one.relays} & {*other.relays})))
+
+
+def why_held_up(
+    site: str, outbox: Outbox, policy: Policy, routes: Routes, bodies: Bodies
+) -> str | None:
+    """Explain an outbox that waits although its site can be reached, without naming the topic."""
+    if not (outbox.backlog.count and policy.limits_exports and site in routes.sites):
+        return None
+    topic = oldest_topic(outbox, bodies)
+    if not policy.may_export(topic, site):
+        return "The export list now keeps in the outbox's oldest message, which will not be sent."
+    if routes.towards(site, routes.origin_of(topic, policy)) is not None:
+        return None
+    barred = [each for each in routes.sites[site].path if not policy.may_export(topic, each)]
+    return (
+        f"The export list keeps the outbox's oldest message out of site "
+        f"{', '.join(map(quoted, barred))}, so it may not be relayed there, and no other path "
+        f"leads to {quoted(site)}. Later messages wait behind it."
+    )

@@ -1,0 +1,31 @@
+"""Reads an outbox's messages back from the log."""
+
+from collections.abc import Iterator
+
+from meshmq import envelope
+from meshmq.envelope import Stamp
+from node.bodies import Bodies
+from node.broker.notes import Note
+from node.broker.sites import Outbox
+
+
+def runs_of(
+    outbox: Outbox, bodies: Bodies, start: int, end: int, *, is_whole: bool
+) -> Iterator[tuple[Stamp, list[bytes], Note]]:
+    """All of the range must be held. Unless `is_whole`, a large message is only its start."""
+    backlog, number = outbox.backlog, start
+    positions = backlog.positions(start, end)
+    while number < end:
+        note, note_end = outbox.notes.at(number)
+        parts = backlog.parts.get(number) if is_whole else None
+        stamp, run = bodies.run_at(positions, number - start, parts)
+        run = run[: note_end - number]
+        yield stamp, run, note
+        number += len(run)
+
+
+def oldest_topic(outbox: Outbox, bodies: Bodies) -> str:
+    """The outbox must hold a message."""
+    first = outbox.backlog.lowest
+    _, (packed,), _ = next(runs_of(outbox, bodies, first, first + 1, is_whole=False))
+    return envelope.topic_of(packed).decode()

@@ -1,0 +1,66 @@
+"""Has the messages that an outbox may no longer send made dead letters, some in each entry."""
+
+from meshmq.layout import by_topic
+from node.batching import Batcher
+from node.bodies import WORK_PER_STEP, Bodies
+from node.broker import commands, work
+from node.broker.ranges import joined
+from node.broker.sites import Outbox, Review
+from node.broker.state import State
+from node.forwarding.reading import runs_of
+
+_MESSAGES_MAX = 512  # That one command makes dead letters of.
+_READ_MESSAGES_MAX = 2048  # For one command.
+
+
+class Sweeper:
+    """It works whether or not the other sites can be reached, and lasts for one term."""
+
+    def __init__(self, state: State, batcher: Batcher, bodies: Bodies) -> None:
+        self._state = state
+        self._batcher = batcher
+        self._bodies = bodies
+        self._is_waiting = False
+
+    def step(self) -> None:
+        if self._is_waiting or not (found := self._next_command()):
+            return
+        self._is_waiting = True
+        command, count = found
+        self._batcher.submit_as_leader(command, self._answered, count * work.RUN_NS)
+
+    def _answered(self, _: object) -> None:
+        self._is_waiting = False
+
+    def _next_command(self) -> tuple[commands.Command, int] | None:
+        for site in self._state.sites.values():
+            for tenant, outbox in site.outboxes.items():
+                if outbox.lowest < outbox.forgotten_end:
+                    end = min(outbox.forgotten_end, outbox.lowest + _MESSAGES_MAX)
+                    stream = outbox.oldest_stream()[0]
+                    reclaim = commands.Reclaim(site.name, tenant, stream, end, is_forgotten=True)
+                    return reclaim, end - outbox.lowest
+                if outbox.review is not None and tenant in self._state.tenants:
+                    end, barred = self._read(site.name, outbox, outbox.review)
+                    ranges = joined(barred)
+                    withhold = commands.Withhold(
+                        site.name, tenant, outbox.review.index, end, ranges
+                    )
+                    return withhold, len(barred)
+        return None
+
+    def _read(self, site: str, outbox: Outbox, review: Review) -> tuple[int, list[int]]:
+        """Returns how far it came, and the numbers of the messages that may not go."""
+        policy, work_max = self._state.border.policy, self._bodies.work + WORK_PER_STEP
+        start = max(review.start, outbox.backlog.lowest)
+        end = min(review.end, start + _READ_MESSAGES_MAX)
+        barred: list[int] = []
+        for number, stop in outbox.backlog.held.within(start, end):
+            for _, run, _ in runs_of(outbox, self._bodies, number, stop, is_whole=False):
+                for topic, first, last in by_topic(run, bytes.decode):
+                    if not policy.may_export(topic, site):
+                        barred += range(number + first, number + last)
+                number += len(run)
+                if len(barred) >= _MESSAGES_MAX or self._bodies.work >= work_max:
+                    return number, barred
+        return end, barred

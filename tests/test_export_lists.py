@@ -1,0 +1,172 @@
+"""An export list holds on every path and for every message, and widens only by consent."""
+
+from itertools import product
+
+import pytest
+import pytest_asyncio
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mesh.policy import Policy, TopicList
+from mesh.widening import Comparer, TooIntricate
+from meshmq.topics import DEAD_MESSAGE_QUEUE
+from node.local import LocalMesh
+from tests.support.admin import call, far_site, far_site_reaches, put_queue, queue_reaches
+from tests.support.command_line import run
+from tests.support.load import drain, publish_all
+from tests.support.logs import checked_logs
+from tests.support.meshes import connect, link_total, mend, put_policy, start_mesh
+from tests.support.receivers import messages_in
+from tests.support.stations import Net
+
+in_module_loop = pytest.mark.asyncio(loop_scope="module")
+
+_LEVELS = ["a", "ab", "a*", "*", "$s"]
+_patterns = st.builds(
+    lambda sign, levels, tail: sign + ("/".join(levels + tail) or ">"),
+    st.sampled_from(["", "", "!"]),
+    st.lists(st.sampled_from(_LEVELS), max_size=2),
+    st.sampled_from([[], [">"]]),
+)
+_lists = st.none() | st.lists(_patterns, max_size=4).map(tuple)
+_TOPICS = [
+    "/".join(levels)
+    for length in range(1, 5)
+    for levels in product(
+        ["a", "ab", "ax", "x", "$s", "$x"][: 6 if length < 4 else 5], repeat=length
+    )
+] + ["$x/x/x/x"]
+
+
+@given(_lists, _lists)
+def test_a_list_is_found_wider_exactly_if_it_lets_another_topic_out(old, new):
+    before, after = TopicList(old), TopicList(new)
+    is_wider = any(after.allows(topic) and not before.allows(topic) for topic in _TOPICS)
+    assert any(Comparer(10**6).widenings(old, new)) == is_wider
+
+
+def test_comparing_lists_has_a_bound():
+    old = tuple(f"!a/{number}" for number in range(1000))
+    with pytest.raises(TooIntricate):
+        list(Comparer(50_000).widenings(old, tuple(f"b/{number}" for number in range(1000))))
+
+
+def test_a_direct_message_goes_round_a_site_that_it_may_not_enter():
+    net = Net("e1-u1 u1-p1 e1-x1 x1-y1 y1-p1")
+    net["e1"].router.set_policy(Policy(export_to={"u": ("!private",)}))
+    net.want("p1", ">")
+    assert net.publish("e1", "public") == ["e1-u1", "u1-p1"]
+    assert net.publish("e1", "private") == ["e1-x1", "x1-y1", "y1-p1"]
+    net.cut("x1", "y1")
+    assert net.publish("e1", "private") == []
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def _triangle(tmp_path_factory):
+    async with LocalMesh(tmp_path_factory.mktemp("triangle")) as mesh:
+        await start_mesh(mesh, "eu-paris eu-us us-paris")
+        yield mesh
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def triangle(_triangle):
+    with checked_logs(_triangle):
+        yield _triangle.sites
+        await mend(_triangle)
+
+
+@in_module_loop
+async def test_a_message_waits_rather_than_pass_through_a_site_that_it_may_not_enter(
+    triangle, name
+):
+    eu, paris, us = triangle
+    await put_queue(paris, name, f"{name}/>")
+    await put_policy(eu, export=[f"!{name}/private"], export_to={"paris": None})
+    eu.cut_link(paris)
+    await far_site_reaches(eu, "paris", path=["us", "paris"])
+    received = await link_total(us, "bytes_received")
+    async with connect(eu) as client:
+        ids = await publish_all(client, f"{name}/public", 2)
+        ids += await publish_all(client, f"{name}/private", 1, size=2_000_000)
+        ids += await publish_all(client, f"{name}/public", 1)
+    await far_site_reaches(eu, "paris", outbox_depth=2)
+    assert "out of site 'us'" in (await far_site(eu, "paris"))["problem"]
+    for site in eu, us:
+        assert (
+            "out of site 'us'" in (await run("trace", ids[2], "--url", site.nodes[0].http_url)).text
+        )
+    forecast = await run("trace", "--topic", f"{name}/private", "--url", eu.nodes[0].http_url)
+    assert "may not be exported to" in forecast.text
+    await queue_reaches(paris, name, depth=2)
+    assert await link_total(us, "bytes_received") < received + 1_000_000
+
+    eu.heal_link(paris)
+    await far_site_reaches(eu, "paris", outbox_depth=0, problem=None)
+    assert [each.id for each in await drain(paris.url, name)] == ids
+
+
+@in_module_loop
+async def test_what_waits_in_an_outbox_is_dead_lettered_when_the_list_narrows(triangle, name):
+    eu, paris, _ = triangle
+    await put_queue(paris, name, f"{name}/>")
+    eu.cut_link()
+    kept, free = [], []
+    async with connect(eu) as client:
+        for count in (1, 600, 2):
+            kept += await publish_all(client, f"{name}/private", count)
+            free += await publish_all(client, f"{name}/public", 2)
+        kept += await publish_all(client, f"{name}/private", 1, size=600_000)
+    await call(eu, "PUT", "mesh/policy", {"export": [f"!{name}/private"]})
+    await far_site_reaches(eu, "paris", outbox_depth=len(free))
+    dead = await messages_in(eu, DEAD_MESSAGE_QUEUE)
+    assert [each["id"] for each in dead] == kept
+    assert {each["dead_letter"]["reason"] for each in dead} == {"not-exported"}
+    places = (await call(eu, "GET", f"messages/{kept[0]}"))["places"]
+    assert ("#OUTBOX/paris", "dead-lettered") in [(each["queue"], each["state"]) for each in places]
+
+    forwarded = (await far_site(eu, "paris"))["forwarded"]
+    eu.heal_link()
+    async with connect(eu) as client:
+        free += await publish_all(client, f"{name}/public", 1)
+    await far_site_reaches(eu, "paris", outbox_depth=0, forwarded=forwarded + len(free))
+    assert [each.id for each in await drain(paris.url, name)] == free
+    await far_site_reaches(paris, "eu", missed=0, unselected=0)
+    await queue_reaches(paris, DEAD_MESSAGE_QUEUE, depth=0)
+
+
+@in_module_loop
+async def test_only_consent_widens_an_export_list(triangle, tmp_path):
+    (node,) = triangle[0].nodes
+
+    def meshmq(*words):
+        return run(*words, "--url", node.http_url)
+
+    async def lists():
+        policy = await call(node, "GET", "mesh/policy")
+        return policy["export"], policy["export_to"]
+
+    await call(node, "PUT", "mesh/policy", {"export": ["!a/>"]})
+    status, error = await node.request("PUT", "/api/v1/mesh/policy", json={"compress": True})
+    assert (status, error["code"]) == (409, "consent-needed")
+    assert "More of 'a/>' could then be exported to any site" in error["message"]
+
+    assert (await meshmq("mesh", "policy", "--export=!b/>", "--export-to=us=!c")).status == 0
+    narrow = ["!a/>", "!b/>"], {"us": ["!a/>", "!b/>", "!c"]}
+    assert await lists() == narrow
+    assert "named 'pariss'" in (await meshmq("mesh", "policy", "--export-to=pariss=nothing")).error
+    assert "site 'paris'" in (await meshmq("mesh", "policy", "--export-to=paris=everything")).error
+    (file := tmp_path / "site.yaml").write_text("policy: {compress: true}")
+    assert "More of 'a/>', 'b/>'" in (await meshmq("apply", file)).error
+    assert await lists() == narrow
+
+    agreed = await meshmq("apply", file, "--yes")
+    assert agreed.status == 0 and "More of 'a/>', 'b/>'" in agreed.stderr
+    assert await lists() == (None, {})
+
+
+@in_module_loop
+async def test_an_exception_does_not_open_a_list_that_allows_nothing(triangle):
+    (node,) = triangle[0].nodes
+    await call(node, "PUT", "mesh/policy", {"export": []})
+    words = "mesh", "policy", "--export=!a", "--json", "--url", node.http_url
+    assert (await run(*words)).document["export"] == []
