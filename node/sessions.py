@@ -110,7 +110,10 @@ class Sessions:
         if self._attachments.pop(attachment.client, None) is not None:
             del self._by_client_id[attachment.tenant, attachment.client_id]
             command = commands.Close(attachment.client, expiry_ms, drops_will)
-            self._core.batcher.submit(command, None, work.QUEUE_NS, source=attachment.source)
+            session = self.find(attachment.client)
+            is_ending = session and not (session.expiry_ms if expiry_ms is None else expiry_ms)
+            cost_ns = _ending_ns(session) if is_ending else work.QUEUE_NS
+            self._core.batcher.submit(command, None, cost_ns, source=attachment.source)
 
     def submit(
         self,

@@ -15,6 +15,7 @@ from node import core, costs, fan_out
 from node.admission import HEAVY_NS, Admission, Waiting
 from node.broker import work
 from node.broker.commands import PutQueue
+from node.broker.entries import open_entry
 from node.broker.mqtt import filters
 from node.broker.mqtt.commands import Sender, Subscription
 from node.broker.mqtt.retained import RetainedMessages
@@ -196,6 +197,20 @@ def test_sessions_that_return_together_take_up_their_filters_over_many_steps():
             node.step()
             counts.append(node.core.subscribers.count)
     assert max(after - before for before, after in pairwise(counts)) <= counts[-1] / 2
+
+
+def test_sessions_that_end_together_enter_the_log_a_few_at_a_time():
+    node, wanted = MemoryNode(), [(f"plant/{number}/#", 0) for number in range(1000)]
+    peers = [Peer(node, 5) for _ in range(12)]
+    for number, peer in enumerate(peers):
+        peer.send(packets.connect(5, f"device{number}") + packets.subscribe(5, 1, wanted))
+    node.settle()
+    closes = []
+    node.core.on_applied = lambda index, entry: closes.append(len(open_entry(entry)[1].commands))
+    for peer in peers:
+        peer.conversation.disconnected()
+    node.settle()
+    assert max(closes) <= 2
 
 
 @pytest.mark.parametrize("cause", ["turn", "log"])
