@@ -148,7 +148,7 @@ async def test_a_message_and_a_topic_are_traced(chain):
 
     await c.kill()
     await far_site_reaches(a, "c", reachable=False)
-    await call(a, "PUT", "mesh/policy", {})
+    await call(a, "PUT", "mesh/policy?confirm=true", {})
     waiting = rows(await at(a)("trace", "--topic=orders/1"))
     assert waiting[-1][:5] == ["c", "queue", "orders", "later", "none"]
     missing = await at(a)("trace", "0" * 16 + "-1-0")

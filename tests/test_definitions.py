@@ -287,7 +287,7 @@ async def test_what_is_local_or_a_clients_own_is_neither_exported_nor_pruned(nod
     for path in ("queues/mine", "users/me", "replay-log", "tenants/mine", "tenants/part"):
         await call(node, "DELETE", path)
     await call(node, "DELETE", "links/mine")
-    await call(node, "PUT", "mesh/policy", {})
+    await call(node, "PUT", "mesh/policy?confirm=true", {})
 
 
 async def test_a_tenants_administrator_reaches_only_its_own(node):

@@ -37,7 +37,7 @@ shared = pytest.mark.asyncio(loop_scope="module")
 NEED_NO_LOGIN = {"/healthz", "/readyz", "/", "/console/x", "/session"}
 NEED_NO_ROLE = r"\w+ /(topic|queue|pull|ack|nack|reject|release|events/\w+)/x"
 NEED_NO_ROLE += r"|GET /api/v1/(whoami|topic-templates/x)"
-NEED_THE_OPERATOR = r"\w+ /api/v1/(backup|links.*|mesh/policy|mesh/sites/x|site/nodes/x|tenants/x)"
+NEED_THE_OPERATOR = r"\w+ /api/v1/(backup|links.*|mesh/policy|mesh/sites/x|site/.+|tenants/x.*)"
 RANKS = "none", "viewer", "admin", "operator"
 HANDSHAKE = {
     "Connection": "Upgrade",

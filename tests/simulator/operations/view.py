@@ -41,7 +41,8 @@ def messages_in(index, batch):
     position = index << ORDINAL_BITS
     for command in batch.commands:
         for packed in command.envelopes if isinstance(command, Publish | Import) else ():
-            if packed:  # A message that its node refused is logged as empty.
+            # A message that its node refused is logged as empty, and a withheld one has no body.
+            if packed and envelope.topic_of(packed) != b"#P2P/WITHHELD":
                 yield position, _name_of(packed), command
             position += 1
 
