@@ -15,6 +15,7 @@ from node.broker.entries import make_entry
 from node.broker.mqtt import commands as mqtt
 from node.broker.replay import ReplayPlan
 from node.broker.settings import ReplayLogSettings, TenantSettings
+from node.broker.traits import NO_TRAITS
 from node.scanning.replays import Feeder
 from tests.test_mqtt_state import connect
 from tests.test_state_machine import BYTES, TENANT, Site, bind, envelopes, far_interest
@@ -185,6 +186,15 @@ def test_deep_sessions_are_dead_lettered_in_steps_and_outside_the_tenants_limit(
     assert (site.tenant.dead_queue.exempt_bytes, site.tenant.queued_bytes) == (19_996 * BYTES, 0)
     site.run(commands.Purge(TENANT, DEAD_MESSAGE_QUEUE))
     assert (site.tenant.dead_queue.exempt_bytes, site.tenant.queued_bytes) == (0, 0)
+
+
+def test_moving_the_dead_letters_of_sessions_cannot_overdraw_the_tenant(site):
+    site.run(commands.PutTenant(TENANT, TenantSettings(10 * BYTES, mqtt_session_max_bytes=BYTES)))
+    for client in range(1, 5):
+        overfill(site, client, count=4)
+    site.put("q")
+    moved = site.run(commands.Move(TENANT, DEAD_MESSAGE_QUEUE, 0, "q", False, [(0, 16, NO_TRAITS)]))
+    assert (moved.count, moved.problem.code) == (10, "tenant-full")
 
 
 @pytest.mark.pure

@@ -49,7 +49,8 @@ def move(state: State, command: Move) -> Moved:
         for first, run in _runs(state, command, source, target, start, end):
             stop = first + len(run.sizes)
             own_traits = traits.cut(first - start, stop - start)
-            if problem := _refusal(state, target, run, own_traits, command.is_copy):
+            adds_bytes = _adds_bytes(command, source, first, stop)
+            if problem := _refusal(state, target, run, own_traits, adds_bytes):
                 return Moved(count, problem)
             if not command.is_copy:
                 flow.seize(state, source, first, stop, Event.MOVED)
@@ -66,7 +67,8 @@ def _runs(
     if state.version > 1 and source is not target and target.settings.last_value == "none":
         is_held = not any(backlog.held.outside(start, end))
         whole = Run(0, backlog.sizes(start, end).tolist() if is_held else [])
-        if whole.sizes and not _refusal(state, target, whole, NO_TRAITS, command.is_copy):
+        adds_bytes = _adds_bytes(command, source, start, end)
+        if whole.sizes and not _refusal(state, target, whole, NO_TRAITS, adds_bytes):
             for run in backlog.runs(start, end):
                 yield start, run
                 start += len(run.sizes)
@@ -75,14 +77,19 @@ def _runs(
             yield sequence, backlog.runs(sequence, sequence + 1)[0]
 
 
+def _adds_bytes(command: Move, source: Queue, start: int, end: int) -> bool:
+    """Whether more would count towards the tenant's limit than does now."""
+    return command.is_copy or any(source.exempt.within(start, end))
+
+
 def _refusal(
-    state: State, target: Queue, run: Run, traits: Traits, is_copy: bool
+    state: State, target: Queue, run: Run, traits: Traits, adds_bytes: bool
 ) -> Problem | None:
     tenant = state.tenants[target.tenant]
     if target.replaced_by(traits, state.now_ms) is not None:
         message = f"Queue {quoted(target.name)} holds a last value that this one would replace."
         return Problem("queue-in-use", message, "The message stays. Delete that value first.")
     problem = tenant.refusal(Route((target,)), run.sizes, traits, state.now_ms)
-    if problem is None or (problem.code == problems.TENANT_FULL and not is_copy):
+    if problem is None or (problem.code == problems.TENANT_FULL and not adds_bytes):
         return None
     return problems.left_in_place(problem)
