@@ -173,7 +173,7 @@ async def test_endless_requeueing_and_consumer_churn_do_not_fill_the_disk(mesh):
     site = await with_small_disks(mesh, 1, capacity=2**20)
     (node,) = site.nodes
     for name in ("poison", "empty"):
-        await put_queue(site, name, name)
+        await put_queue(site, name, name, redelivery_delay_max_ms=1)  # So that it hardly backs off.
     async with connect(site) as client:
         ids = await publish_all(client, "poison", 1000)
         async with client.consume("poison") as consumer:
