@@ -120,7 +120,7 @@ def _confirm_replay(client: meshmq.Client, name: str, endpoint: bool) -> None:
     except meshmq.NotFound:
         return  # There is nothing to lose. Binding makes it, or says what is missing.
     stake = f"{(ENDPOINT if endpoint else QUEUE).title(name)} holds {messages}"
-    asking.confirm(stake, "Empty it for good, and replay?")
+    asking.confirm(stake, "Empty it and replay, dead-lettering what does not come back?")
 
 
 class _Notices:
