@@ -158,7 +158,13 @@ async def test_no_more_messages_are_destroyed_than_were_agreed_to(
 
 @pytest.mark.parametrize(
     "words",
-    ["queue purge q", "rule delete r", "replay start q", "replay-log trim --all", "replay-log delete"],
+    [
+        "queue purge q",
+        "rule delete r",
+        "replay start q",
+        "replay-log trim --all",
+        "replay-log delete",
+    ],
 )
 async def test_the_command_line_asks_again_if_more_have_arrived(eu, tenant, words):
     await put_queue(eu, "q", "in", tenant=tenant)

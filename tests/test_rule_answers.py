@@ -47,6 +47,10 @@ async def test_a_trial_needs_the_rights_and_the_queues_that_the_rule_would(eu, t
     assert (await tried(eu, tenant, owner="ann"))["outcome"] == "published"
     barred = await tried(eu, tenant, owner="ann", subscriptions=["other/>"])
     assert barred["outcome"] == "not-authorized" and "may not subscribe" in barred["message"]
+    part = {"topic": "other/1", "levels": [{"text": "a"}]}
+    assert (await tried(eu, tenant, part, owner="ann", subscriptions=[">"]))["steps"][-1][
+        "topic"
+    ] == "a"
     unread = await tried(eu, tenant, {"topic": "in/private"}, owner="ann")
     assert unread["reason"] == "not-authorized"
     assert "user 'bob'" in (await tried(eu, tenant, owner="bob"))["message"]
@@ -141,6 +145,7 @@ async def test_a_rules_problem_with_a_full_queue_ends_when_there_is_room(eu, ten
     [
         {"auth": {"type": "bearer", "token": "(secret)more"}},
         {"secret_headers": {"X-Hush": "more(secret)"}},
+        {"headers": {"X-Plain": "(secret)"}},
         {"url": "https://receiver.invalid/in?sig=(secret)more"},
     ],
 )

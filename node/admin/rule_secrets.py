@@ -49,7 +49,13 @@ def restore(new: Part, old: Part | None) -> Part:
             raise BadSetting(place.partition(".")[0], fault, remedy)
         return stored[place] if text == HIDDEN else text
 
-    return msgspec.convert(_changed(plain(new), recall), type(new))
+    restored = _changed(plain(new), recall)
+    for name, text in restored.get("headers", {}).items():
+        if text == HIDDEN and text != getattr(old, "headers", {}).get(name):
+            recall(
+                f"headers.{name}", text
+            )  # It was moved or renamed, and is no secret by its name.
+    return msgspec.convert(restored, type(new))
 
 
 def hosts(part: Part) -> object:

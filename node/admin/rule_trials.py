@@ -39,13 +39,16 @@ class Sample(Struct, frozen=True):
 
 def try_out(gateway: Gateway, plan: Plan, sample: Sample, user: str) -> Document:
     """The steps are shown even of a rule that cannot run, so that they can be got right first."""
-    result = _steps(gateway, _without_secrets(plan), sample, user)
-    if (lacking := plan.lacking_right(gateway)) is not None:
-        return {"outcome": "not-authorized", "message": lacking, "steps": result["steps"]}
-    return result
+    lacking = plan.lacking_right(gateway)
+    result = _steps(gateway, _without_secrets(plan), sample, user, can_run=lacking is None)
+    # Whoever tries a template or a receiver needs its own fault more than that of the rule.
+    is_of_part = sample.levels is not None or sample.receiver is not None
+    if lacking is None or (is_of_part and result["outcome"] == "dead-lettered"):
+        return result
+    return {"outcome": "not-authorized", "message": lacking, "steps": result["steps"]}
 
 
-def _steps(gateway: Gateway, plan: Plan, sample: Sample, user: str) -> Document:
+def _steps(gateway: Gateway, plan: Plan, sample: Sample, user: str, *, can_run: bool) -> Document:
     from node.rules import trial
 
     state, rights = gateway.core.state, gateway.access.rights(plan.login(gateway))
@@ -64,7 +67,7 @@ def _steps(gateway: Gateway, plan: Plan, sample: Sample, user: str) -> Document:
     if not _selects(gateway, plan, event):
         return {"outcome": "dropped", "steps": [first, {"step": "selector", "passed": False}]}
     # With no topic given, a pattern stands in for one, and proves nothing about rights to topics.
-    if sample.topic and not (plan.rule.queue or rights.may_read(topic)):
+    if can_run and sample.topic and not (plan.rule.queue or rights.may_read(topic)):
         message = f"The rule's owner may not read {quoted(topic)}."
         fate = {"outcome": "dead-lettered", "reason": "not-authorized", "message": message}
         return fate | {"steps": [first]}

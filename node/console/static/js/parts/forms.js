@@ -14,7 +14,7 @@ const READING_MS = 1000;
 /** A saved secret is never in the input, where typing would add to its stand-in. */
 function Secret({ value, isRequired, onChange, ...rest }) {
   const isKept = value === HIDDEN;
-  return html`<div class="row secret">
+  return html`<div class="row">
     <input type="password" autocomplete="new-password" ...${rest} value=${isKept ? "" : value}
       placeholder=${isKept ? "Saved. Type to replace it." : value ? "" : "It will be removed."}
       onInput=${({ target }) => onChange(target.value || HIDDEN)} />
