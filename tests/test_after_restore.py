@@ -3,10 +3,15 @@
 from prometheus_client.parser import text_string_to_metric_families
 
 import meshmq
+from node.broker import importing
+from node.broker.commands import Import
+from node.broker.notes import Routing
+from node.broker.state import State
 from tests.support.admin import call, far_site_reaches, put_queue, start_site
 from tests.support.command_line import run
 from tests.support.load import drain, publish_all
 from tests.support.meshes import connect, start_mesh
+from tests.support.stations import STAMP
 from tests.support.waiting import DEADLINE_S
 
 EXACT_IN_JSON = 2**53  # Many readers of JSON hold every number as a double.
@@ -87,3 +92,21 @@ async def test_what_a_restore_lost_is_counted_as_missed_with_no_further_message(
     ids += await forward(1)  # The next message does not count them again.
     await far_site_reaches(us, "eu", missed=3)
     assert [message.id for message in await drain(us.url, "orders")] == ids
+
+
+def test_a_lost_incarnations_subscriptions_never_feed_a_tenant_that_was_made_again():
+    state = State()
+    for index, life in enumerate(["first", "deleting", "present"]):
+        state.begin(life, index)
+    state.deleted_tenants["acme"] = Routing("deleting", 5)
+
+    def is_refused(life):
+        command = Import("acme", "us", "stream", 0, (0, 0), STAMP, [], routing=Routing(life, 9))
+        return importing.is_for_deleted_tenant(state, command)
+
+    assert [*map(is_refused, ["first", "lost", "deleting", "present"])] == [
+        True,
+        True,
+        False,
+        False,
+    ]

@@ -98,10 +98,11 @@ def is_for_deleted_tenant(state: State, command: Import) -> bool:
         return False
     if routing.incarnation == deletion.incarnation:
         return routing.version < deletion.version
-    # One that is not listed was lost in a restore, and so came before the present one.
     lives = [name for _, name in state.incarnations]
-    place = lives.index(routing.incarnation) if routing.incarnation in lives else len(lives) - 1.5
-    return place < lives.index(deletion.incarnation)
+    if routing.incarnation not in lives:
+        # It was lost in a restore, and may never have seen the deletion. The origin keeps them.
+        return True
+    return lives.index(routing.incarnation) < lives.index(deletion.incarnation)
 
 
 def _runs(
