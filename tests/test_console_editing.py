@@ -190,6 +190,20 @@ async def test_a_new_description_leaves_a_rule_running_as_its_owner(open_tab, eu
     await tab.refuses("Owner", "only the operator may change what it does")
 
 
+async def test_the_operator_can_allow_and_refuse_private_addresses(tab, eu, name):
+    async def is_allowed():
+        return (await call(eu, "GET", f"receivers/to?tenant={name}"))["allow_private"]
+
+    await put(eu, "receivers", "to", name, url=NOWHERE, allow_private=False)
+    await tab.visit("receivers/to")
+    await tab.unfold("Headers, signing and trust")
+    await expect(tab.field("Private and loopback addresses")).to_have_value("false")
+    await tab.choose("Private and loopback addresses", "Allowed")
+    await tab.press("Save")
+    await tab.shows("Saved to.")
+    assert await is_allowed() is True
+
+
 async def test_typing_into_a_saved_secret_replaces_it(tab, eu, name):
     async with serving() as server:
         auth = {"type": "bearer", "token": "old"}

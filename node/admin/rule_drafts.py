@@ -5,15 +5,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from meshmq.errors import MeshMQError
-from node.admin import documents, rule_checks
+from node.admin import documents, new_patterns, reach, rule_checks
 from node.admin.rules import RuleManagement, owned
 from node.broker.rules import problems
 from node.broker.rules.parts import Kind, Receiver, Rule, TopicTemplate
-from node.gateway import Login
+from node.gateway import Gateway, Login
 from node.rules.plans import Plan
 
 
 def draft_plan(
+    gateway: Gateway,
     rules: RuleManagement,
     login: Login,
     name: str,
@@ -26,7 +27,7 @@ def draft_plan(
     def saved(kind: Kind, wanted: str | None) -> Any:
         return None if wanted is None else rules.find(login.tenant, kind, wanted)
 
-    rule = documents.convert(settings, Rule)
+    rule, tenant = documents.convert(settings, Rule), rules.tenant_of(login)
     if levels is None:
         template = saved("topic-template", rule.topic_template)
     else:
@@ -36,9 +37,11 @@ def draft_plan(
         receiver = saved("receiver", rule.receiver)
     else:
         rule_checks.check(name, receiver := documents.convert(receiver_settings, Receiver))
+        stored = tenant.rulebook.parts["receiver"].get(rule.receiver or name)
+        reach.settled(gateway, login, receiver, stored)
         rule = replace(rule, receiver=name)
     rule_checks.check(name, rule)
-    tenant = rules.tenant_of(login)
+    new_patterns.check(rule, tenant.rulebook.rules.get(name))
     rule = owned(rule, tenant, name, login)
     if rule.queue is not None and rule.queue not in tenant.queues:
         raise MeshMQError(problems.missing("queue", rule.queue))

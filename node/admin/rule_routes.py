@@ -32,7 +32,8 @@ def routes(management: Management, gateway: Gateway) -> list[Route]:
         sample = documents.parse(call.body, Sample)
         await management.catch_up()
         if sample.rule is not None:
-            plan = draft_plan(rules, call.login, name, sample.rule, sample.levels, sample.receiver)
+            drafts = sample.rule, sample.levels, sample.receiver
+            plan = draft_plan(gateway, rules, call.login, name, *drafts)
         else:
             rules.find(call.tenant, "rule", name)
             plan = Plan.of(management.find_tenant(call.tenant), name)

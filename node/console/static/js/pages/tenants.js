@@ -32,7 +32,7 @@ const FIELDS = [
     label: "Clients paused",
     kind: "check",
     wide: true,
-    hint: "Its users can manage it, and do nothing else.",
+    hint: "It can be managed, but nobody sends or receives, and its rules wait.",
   },
   { ...LOCAL, wide: true },
   {
