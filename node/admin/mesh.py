@@ -8,7 +8,7 @@ from meshmq import topics
 from meshmq.errors import MeshMQError, invalid
 from meshmq.units import format_time
 from node import waiting
-from node.admin import checks, consent
+from node.admin import checks, consent, new_patterns
 from node.admin.link_secrets import LinkRequest
 from node.admin.paging import WHOLE, Page
 from node.admin.service import Document, Management
@@ -88,6 +88,7 @@ class MeshManagement:
     async def put_policy(self, policy: Policy, *, is_confirmed: bool) -> Document:
         checks.policy(policy)
         await self._management.catch_up()
+        new_patterns.check(policy, self._core.state.border.policy)  # Before it asks for consent.
         warnings = consent.concerns(self._core, policy)
         consent.require(warnings, is_confirmed=is_confirmed)
         await self._management.commit(consent.command_for(self._core, policy))
