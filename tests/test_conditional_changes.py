@@ -164,9 +164,11 @@ async def test_no_more_messages_are_destroyed_than_were_agreed_to(
         "replay start q",
         "replay-log trim --all",
         "replay-log delete",
+        "apply no-log.yaml",
     ],
 )
-async def test_the_command_line_asks_again_if_more_have_arrived(eu, tenant, words):
+async def test_the_command_line_asks_again_if_more_have_arrived(eu, tenant, words, tmp_path):
+    (tmp_path / "no-log.yaml").write_text("replay_log: {max_bytes: 1}")
     await put_queue(eu, "q", "in", tenant=tenant)
     await put(eu, "rules", "r", tenant, **RULE)
     await call(eu, "PUT", f"replay-log?tenant={tenant}", {})
@@ -174,7 +176,7 @@ async def test_the_command_line_asks_again_if_more_have_arrived(eu, tenant, word
     keyboard, terminal = pty.openpty()
     url = f"--url={eu.nodes[0].http_url}/{tenant}"
     try:
-        async with started(*words.split(), url, stdin=terminal) as process:
+        async with started(*words.split(), url, stdin=terminal, cwd=tmp_path) as process:
             assert b" 1 message" in await process.stderr.readuntil(b"[y/N]")
             await publish(eu, tenant, 2)
             os.write(keyboard, b"y\n")

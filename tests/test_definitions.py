@@ -239,7 +239,8 @@ async def test_pruning_counts_the_messages_and_asks(node, environment, manage, t
             os.close(keyboard), os.close(terminal)
             return result
 
-        assert "6 messages, and only 4 may go" in (await answer(b"y\n", arrivals=1)).stderr
+        asked_again = await answer(b"y\nn\n", arrivals=1)
+        assert asked_again.status == 1 and "would destroy 6 messages" in asked_again.stderr
         assert (await answer(b"n\n")).status == 1
         assert await depth(node, "old") == 3
         assert (await node.request("GET", "/api/v1/queues/new"))[0] == 404

@@ -47,11 +47,3 @@ def consent(concerns: str) -> None:
         raise MeshMQError(Problem("not-confirmed", message, "Pass --yes to go ahead."))
     if not click.confirm(printable(f"{concerns} Go ahead?"), err=True):
         raise MeshMQError(Problem("not-confirmed", "Nothing was changed."))
-
-
-def without_discard(error: MeshMQError) -> MeshMQError:
-    """The API's remedy for a loss beyond what was agreed names a parameter, and not a flag."""
-    if error.code != "messages-would-be-lost":
-        return error
-    remedy = "More have arrived. Try again, or pass --yes."
-    return MeshMQError(Problem(error.code, error.problem.message, remedy))

@@ -112,23 +112,29 @@ def apply(
 
     try:
         _resolve_secrets(source.document, Path(file).parent)
-        try:
-            answer = send(dry_run=dry_run, discard=2**62 if yes else 0)
-            warnings = answer.get("warnings", ())
-        except MeshMQError as error:
-            if error.code not in ("messages-would-be-lost", "consent-needed"):
-                raise
+        discard, is_confirmed, warnings = 2**62 if yes else 0, False, []
+        while True:
+            try:
+                answer = send(dry_run=dry_run, discard=discard, confirm=is_confirmed)
+                break
+            except MeshMQError as error:
+                is_repeat = error.code == "consent-needed" and is_confirmed
+                if is_repeat or error.code not in ("messages-would-be-lost", "consent-needed"):
+                    raise
             plan = send(dry_run=True)
-            if not yes:
+            is_confirmed = bool(plan.get("warnings"))
+            if yes:
+                warnings = plan.get("warnings", [])
+            else:
                 _ask(plan)
-            warnings = plan.get("warnings", ()) if yes else ()
-            # The count goes with the request, so that what arrives meanwhile is not lost unseen.
-            discard = 2**62 if yes else plan["deleted_messages"]
-            answer = send(dry_run=False, discard=discard, confirm=bool(plan.get("warnings")))
+                # The count goes with the request, so that it asks again about what comes meanwhile.
+                discard = plan["deleted_messages"]
+        if not is_confirmed:
+            warnings = answer.get("warnings", [])
     except MeshMQError as error:
         if isinstance(problem := error.problem, Misplaced):
             raise MeshMQError(places.in_file(name, source.line_of(problem.key), problem)) from None
-        raise asking.without_discard(error) from None
+        raise
     for line in () if as_json else _diff(answer):
         output.say(line)
     for warning in warnings:
