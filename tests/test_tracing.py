@@ -85,14 +85,15 @@ async def test_a_forecast_says_where_a_topic_would_go_and_why(chain, name):
     await put_queue(a, name, f"{name}/>", f"!{name}/x")
     await put_queue(b, name, f"{name}/x")
     await put_queue(c, name, f"{name}/*")
+    assert (await call(a, "GET", f"routes/{name}/x"))["queues"][2]["path"] == ["b", "c"]
     await put_policy(a, export_to={"b": []})
     rows = (await call(a, "GET", f"routes/{name}/x"))["queues"]
     assert [(row["site"], row["path"], row["barrier"], row["delivered"]) for row in rows] == [
         ("a", [], "exception", False),
         ("b", ["b"], "export-list", False),
-        ("c", ["b", "c"], None, True),
+        ("c", None, None, True),  # It would wait, as b may not relay it.
     ]
-    assert f"{name}/*" in rows[2]["why"]
+    assert f"{name}/*" in rows[2]["why"] and "may not be exported to" in rows[2]["why"]
     assert "absent" in (await call(a, "GET", "routes/#P2P/QUE/absent"))["refusal"]
     for topic in "", "a" * 251, "%00":
         assert (await a.nodes[0].request("GET", f"/api/v1/routes/{topic}"))[0] == 400
