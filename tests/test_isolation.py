@@ -81,6 +81,6 @@ async def test_the_console_says_that_a_site_is_isolated_and_resumes_it(mesh, tmp
         await tab.root.goto(f"{node.http_url}/#/queues")
         await tab.shows("This site was restored from a backup.")
         await tab.press("Resume site")
-        await tab.dialog.submit("Resume")
+        await tab.submit("Resume")
         await expect(tab.role("button", "Resume site")).to_have_count(0)
     assert (await call(node, "GET", "site"))["isolated"] is False
