@@ -1,6 +1,6 @@
 """Changes to the site's policy that could let messages out, and so need the operator's consent."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
 from mesh.policy import Policy
@@ -16,10 +16,14 @@ _EFFORT = 50_000  # About 50 ms.
 _NAMED_MAX = 5
 
 
-def concerns(core: Core, new: Policy) -> list[str]:
-    """Sentences that say what the operator would be agreeing to."""
+def concerns(core: Core, new: Policy, new_links: Collection[str] = ()) -> list[str]:
+    """Sentences that say what the operator would be agreeing to.
+
+    A name that a link has too is no misspelling, though that site may not have been reached yet.
+    """
     old, known, found = core.state.border.policy, core.known_sites(), []
-    if unknown := sorted(new.export_to.keys() - old.export_to.keys() - set(known)):
+    named = {*old.export_to, *known, *core.state.links, *new_links}
+    if unknown := sorted(new.export_to.keys() - named):
         others = f"It knows {_listed(known)}." if known else "It knows none."
         found.append(f"This site knows no other site named {_listed(unknown)}. {others}")
     try:

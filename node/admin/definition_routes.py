@@ -123,7 +123,8 @@ class _Definitions:
         warnings: list[str] = []
         for at, change in enumerate(changes):
             if isinstance(change, commands.PutPolicy):
-                warnings = consent.concerns(self._core, change.policy)
+                links = [e.name for e in changes if isinstance(e, commands.PutLink) and e.settings]
+                warnings = consent.concerns(self._core, change.policy, links)
                 changes[at] = consent.command_for(self._core, change.policy)
         losses = outcome = self._core.machine.rehearse(changes)
         deleted = 0 if isinstance(losses, Declined) else sum(losses)
