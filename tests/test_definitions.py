@@ -141,7 +141,7 @@ async def test_a_file_is_applied_once_and_its_export_carries_all_but_secrets(
     assert planned.endswith("Would make 10 changes. Nothing was changed.\n")
     assert await call(node, "GET", "definitions") == before
 
-    made = (await manage("apply", file)).text
+    made = (await manage("apply", file, "--yes")).text
     assert made.splitlines() == [*planned.splitlines()[:-1], "Made 10 changes."]
     assert (await get_queue(node, "orders"))["max_bytes"] == 400_000_000
     assert await logs_in(node, "bob@acme", "bob's secret")
@@ -155,7 +155,7 @@ async def test_a_file_is_applied_once_and_its_export_carries_all_but_secrets(
         text = copy.read_text("utf-8")
         assert "'s secret" not in made + text and "argon" not in text
         assert (await apply(node, text, "prune=true"))[1]["changes"] == []
-        assert (await apply(other, text))[0] == 200
+        assert (await apply(other, text, "confirm=true"))[0] == 200
         assert await call(other, "GET", "definitions") == exported
         await reset(other)
         _, served = await node.request("GET", f"/api/v1/definitions?format={form}")

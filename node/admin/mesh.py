@@ -62,6 +62,9 @@ class MeshManagement:
 
     async def forget(self, site: str) -> Document:
         topics.check_name(site, "site")
+        await self._management.catch_up()
+        if site not in self._core.state.sites:
+            raise MeshMQError(problems.site_not_found(site))
         count = await self._management.commit(commands.ForgetSite(site, keeps_messages=True))
 
         def remaining() -> int:
