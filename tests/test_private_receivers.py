@@ -138,6 +138,10 @@ async def test_a_rest_consumer_is_trusted_as_far_as_whoever_gave_its_host(tenant
         await operator("PATCH", consumer, {"enabled": False, "remoteHost": "127.0.0.1"})
         await ann("PATCH", consumer, {"enabled": True})
         assert (await server.has_taken(1))[0].body == b"1"
+        await tenant("PATCH", "receivers/semp:p", {"allow_private": False})
+        for is_enabled in False, True:
+            await ann("PATCH", consumer, {"enabled": is_enabled})
+        assert (await tenant("GET", "receivers/semp:p"))["allow_private"] is False
 
 
 async def test_a_listed_network_is_open_to_tenants(mesh):

@@ -210,10 +210,26 @@ class DeliveryPoints(Kind):
         if len(_serving(new)) > 1:
             remedy = "Enable one REST consumer at a time, and put a load balancer behind it."
             raise errors.unsupported("enabled", remedy)
+        new = _with_present_reach(place, new)
         return Change(_commands(place, old or {}, new), [(_NOTES, place.name, new)])
 
     async def remove(self, place: Place, old: Values) -> Change:
         return Change(_commands(place, old, {}), [(_NOTES, place.name, None)])
+
+
+def _with_present_reach(place: Place, point: Values) -> Values:
+    """The operator may have changed the receiver itself, and that must outlast its disabling."""
+    present = place.tenant.rulebook.parts["receiver"].get(part_name(place.name))
+    if not isinstance(present, Receiver):
+        return point
+    consumers = {
+        name: each | {_ALLOW_PRIVATE: present.allow_private}
+        if each["remoteHost"]
+        and delivery_parts.receiver(each, None).destinations == present.destinations
+        else each
+        for name, each in point.get(_CONSUMERS, {}).items()
+    }
+    return point | {_CONSUMERS: consumers}
 
 
 def _parts(place: Place, point: Values) -> dict[str, Part]:
