@@ -1,7 +1,10 @@
 """Changes to the site's policy that could let messages out, and so need the operator's consent."""
 
 from collections.abc import Collection, Iterator, Sequence
+from hashlib import sha256
 from itertools import islice
+
+import msgspec
 
 from mesh.policy import Policy
 from mesh.widening import Comparer, TooIntricate
@@ -11,6 +14,7 @@ from node.broker.commands import PutPolicy
 from node.core import Core
 
 CONFIRM = Parameter("confirm", "Agree to a wider export list, or one for an unknown site.", bool)
+BASIS = Parameter("basis", "A dry run's `basis`. With it, `confirm` lapses if the policy changes.")
 
 _EFFORT = 50_000  # About 50 ms.
 _NAMED_MAX = 5
@@ -40,6 +44,10 @@ def require(found: Sequence[str], *, is_confirmed: bool) -> None:
     if found and not is_confirmed:
         message = f"{' '.join(found)} Nothing was changed."
         raise MeshMQError(Problem("consent-needed", message, "To agree, add confirm=true."))
+
+
+def basis_of(core: Core) -> str:
+    return sha256(msgspec.msgpack.encode(core.state.border.policy)).hexdigest()[:16]
 
 
 def command_for(core: Core, new: Policy) -> PutPolicy:

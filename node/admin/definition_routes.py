@@ -48,7 +48,7 @@ def routes(management: Management, gateway: Gateway) -> list[Route]:
             definitions.apply,
             "Make all the changes that a file in JSON, YAML or TOML asks for, or none",
             shapes.definitions(),
-            (_FORMAT, DRY_RUN, _PRUNE, DISCARD, consent.CONFIRM),
+            (_FORMAT, DRY_RUN, _PRUNE, DISCARD, consent.CONFIRM, consent.BASIS),
             shapes.Applied,
         ),
     ]
@@ -120,7 +120,7 @@ class _Definitions:
         plan = await self._plan(call.login, document, _PRUNE.flag(call.query))
         steps, pending = plan.steps, []
         changes = [step.command for step in steps]
-        warnings: list[str] = []
+        warnings, basis = list[str](), consent.basis_of(self._core)
         for at, change in enumerate(changes):
             if isinstance(change, commands.PutPolicy):
                 links = [e.name for e in changes if isinstance(e, commands.PutLink) and e.settings]
@@ -129,7 +129,8 @@ class _Definitions:
         losses = outcome = self._core.machine.rehearse(changes)
         deleted = 0 if isinstance(losses, Declined) else sum(losses)
         if changes and not dry_run and not isinstance(losses, Declined):
-            consent.require(warnings, is_confirmed=consent.CONFIRM.flag(call.query))
+            is_current = consent.BASIS.text(call.query) in (None, basis)
+            consent.require(warnings, is_confirmed=consent.CONFIRM.flag(call.query) and is_current)
             result = await self._management.commit(commands.Apply(changes, discard_max))
             if isinstance(result, Declined):
                 outcome = result
@@ -149,6 +150,7 @@ class _Definitions:
             "deleted_messages": deleted,
             "pending_sites": pending,
             "warnings": warnings,
+            "basis": basis if warnings else None,
         }
 
     async def _plan(self, login: Login, document: Document, prune: bool) -> Plan:

@@ -247,4 +247,5 @@ Applied = shape(
     deleted_messages=int,
     pending_sites=list[str],
     warnings=list[str],
+    basis=str | None,
 )

@@ -105,31 +105,30 @@ def apply(
     api, name = Api(url, _ANSWER_S_MAX), "Standard input" if file == "-" else file
     source = _read(file, name, form)
 
-    def send(*, dry_run: bool, discard: int = 0, confirm: bool = False) -> Document:
+    def send(*, dry_run: bool, discard: int = 0, basis: str | None = None) -> Document:
         query = {"format": "json", "dry_run": dry_run, "prune": prune, "discard": discard}
-        query |= {"confirm": True} if confirm else {}
+        query |= {"confirm": True, "basis": basis} if basis else {}
         return api.request("POST", f"{_PATH}?{urlencode(query).lower()}", source.document)
 
     try:
         _resolve_secrets(source.document, Path(file).parent)
-        discard, is_confirmed, warnings = 2**62 if yes else 0, False, []
+        discard, basis, warnings = 2**62 if yes else 0, None, []
         while True:
             try:
-                answer = send(dry_run=dry_run, discard=discard, confirm=is_confirmed)
+                answer = send(dry_run=dry_run, discard=discard, basis=basis)
                 break
             except MeshMQError as error:
-                is_repeat = error.code == "consent-needed" and is_confirmed
-                if is_repeat or error.code not in ("messages-would-be-lost", "consent-needed"):
+                if error.code not in ("messages-would-be-lost", "consent-needed"):
                     raise
             plan = send(dry_run=True)
-            is_confirmed = bool(plan.get("warnings"))
+            basis = plan.get("basis")
             if yes:
                 warnings = plan.get("warnings", [])
             else:
                 _ask(plan)
                 # The count goes with the request, so that it asks again about what comes meanwhile.
                 discard = plan["deleted_messages"]
-        if not is_confirmed:
+        if not basis:
             warnings = answer.get("warnings", [])
     except MeshMQError as error:
         if isinstance(problem := error.problem, Misplaced):
