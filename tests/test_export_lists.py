@@ -1,5 +1,6 @@
 """An export list holds on every path and for every message, and widens only by consent."""
 
+import pty
 from itertools import product
 
 import pytest
@@ -12,7 +13,7 @@ from mesh.widening import Comparer, TooIntricate
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from node.local import LocalMesh
 from tests.support.admin import call, far_site, far_site_reaches, put_queue, queue_reaches
-from tests.support.command_line import run
+from tests.support.command_line import ended, run, started
 from tests.support.load import drain, publish_all
 from tests.support.logs import checked_logs
 from tests.support.meshes import connect, link_total, mend, put_policy, start_mesh
@@ -133,6 +134,17 @@ async def test_what_waits_in_an_outbox_is_dead_lettered_when_the_list_narrows(tr
     await far_site_reaches(paris, "eu", missed=0, unselected=0)
     await queue_reaches(paris, DEAD_MESSAGE_QUEUE, depth=0)
 
+    async def send_back():
+        sent = await run("queue", "send-back", "--json", "--url", eu.nodes[0].http_url)
+        assert sent.document["sent_back"] == len(kept)
+        await far_site_reaches(eu, "paris", outbox_depth=0)
+
+    await send_back()
+    await queue_reaches(eu, DEAD_MESSAGE_QUEUE, depth=len(kept))
+    await put_policy(eu)
+    await send_back()
+    assert [each.id for each in await drain(paris.url, name)] == kept
+
 
 @in_module_loop
 async def test_only_consent_widens_an_export_list(triangle, tmp_path):
@@ -162,6 +174,21 @@ async def test_only_consent_widens_an_export_list(triangle, tmp_path):
     agreed = await meshmq("apply", file, "--yes")
     assert agreed.status == 0 and "More of 'a/>', 'b/>'" in agreed.stderr
     assert await lists() == (None, {})
+
+
+@in_module_loop
+async def test_apply_asks_again_if_the_list_has_changed_since_it_asked(triangle, tmp_path):
+    (node,) = triangle[0].nodes
+    await call(node, "PUT", "mesh/policy", {"export": ["!a/>"]})
+    (file := tmp_path / "site.yaml").write_text("policy: {compress: true}")
+    keyboard, terminal = pty.openpty()
+    with open(keyboard, "wb", buffering=0) as keys, open(terminal, "rb") as stdin:
+        async with started("apply", file, "--url", node.http_url, stdin=stdin) as process:
+            await process.stderr.readuntil(b"[y/N]")
+            await call(node, "PUT", "mesh/policy", {"export": ["!a/>", "!b/>"]})
+            keys.write(b"y\nn\n")
+            assert "More of 'a/>', 'b/>'" in (await ended(process)).stderr
+    assert (await call(node, "GET", "mesh/policy"))["export"] == ["!a/>", "!b/>"]
 
 
 @in_module_loop

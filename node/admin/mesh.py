@@ -65,6 +65,10 @@ class MeshManagement:
         await self._management.catch_up()
         if site not in self._core.state.sites:
             raise MeshMQError(problems.site_not_found(site))
+        if self._core.state.version == 1:
+            raise MeshMQError(
+                self._core.upgrade.unfinished("way to keep a forgotten site's messages")
+            )
         count = await self._management.commit(commands.ForgetSite(site, keeps_messages=True))
 
         def remaining() -> int:

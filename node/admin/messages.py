@@ -1,8 +1,10 @@
 """Browsing, deleting, copying and moving a queue's messages. Methods raise MeshMQError."""
 
 import asyncio
+from collections import ChainMap
 from itertools import islice
 from math import inf
+from typing import Any
 
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, quoted
@@ -21,6 +23,11 @@ from node.tracing.search import parse_id
 
 _SENDING_BACK_S_MAX = 5.0
 _COPIES_NAMED_MAX = 10
+_SET_ASIDE = Problem(
+    "queue-in-use",
+    "A replay has set the message aside, and has yet to bring it back. It was not deleted.",
+    "Try again when the replay has reached it, or cancel the replay, which dead-letters it.",
+)
 
 
 class MessageManagement:
@@ -62,7 +69,13 @@ class MessageManagement:
 
     async def delete(self, tenant: str, name: str, message_id: str) -> Document:
         queue = await self._changeable(tenant, name)
-        sequence = await self._locate_one(queue.backlog, name, message_id)
+        try:
+            sequence = await self._locate_one(queue.backlog, name, message_id)
+        except MeshMQError as error:
+            if error.code != "message-not-found" or queue.displaced is None:
+                raise
+            await self._locate(queue.displaced.backlog, name, message_id)
+            raise MeshMQError(_SET_ASIDE) from None
         if not await self._management.commit(commands.Remove(tenant, name, queue.id, sequence)):
             raise MeshMQError(problems.message_not_found(name, message_id))
         return {"id": showing.split_ref(message_id)[0], "deleted_messages": 1}
@@ -99,7 +112,10 @@ class MessageManagement:
     ) -> Document:
         """Those that fail again meanwhile are left, and so is all of an origin that refuses one."""
         queue, bodies = await self._changeable(tenant, name), self._core.bodies
-        queues, refusals = self._management.find_tenant(tenant).queues, dict[str, Problem]()
+        sites = (each.name for each in self._core.state.sites.values() if each.is_known)
+        outboxes = dict.fromkeys(topics.OUTBOX_PREFIX + each for each in sites)
+        queues = ChainMap[str, Any](self._management.find_tenant(tenant).queues, outboxes)
+        refusals: dict[str, Problem] = {}
 
         def wants(source: str) -> bool:
             return origin in (None, source) and source in queues and source not in refusals

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from meshmq.errors import Problem, quoted
-from meshmq.topics import SESSION_PREFIX
-from node.broker import flow, problems, replaying
+from meshmq.topics import OUTBOX_PREFIX, SESSION_PREFIX
+from node.broker import flow, outboxes, problems, replaying
 from node.broker.backlog import Run
 from node.broker.commands import Move, Purge, Remove
 from node.broker.effects import Moved
@@ -39,6 +39,8 @@ def remove(state: State, command: Remove) -> int:
 def move(state: State, command: Move) -> Moved:
     """It stops at the first message that is refused, so those that go keep their order."""
     source = state.find_queue(command.tenant, command.queue, command.queue_id)
+    if source is not None and command.target.startswith(OUTBOX_PREFIX) and state.version > 1:
+        return outboxes.take_back(state, source, command)
     target = state.find_queue(command.tenant, command.target)
     if source is None or target is None:
         return Moved(0, problems.queue_not_found(command.target if source else command.queue))

@@ -1,17 +1,22 @@
-"""Commands that take messages out of an outbox: as forwarded, or as dead letters.
+"""Commands that empty an outbox, by forwarding or dead-lettering, and that send dead letters back.
 
 No limit refuses such a dead letter, since the tenant holds no more than before.
 """
 
 from collections.abc import Iterator
 
+from meshmq.topics import OUTBOX_PREFIX
 from meshmq.wire import DeadLetter
-from node.broker import flow, work
+from node.broker import flow, problems, work
 from node.broker.backlog import Run
-from node.broker.commands import Reclaim, Release, Withhold
+from node.broker.commands import Move, Reclaim, Release, Withhold
+from node.broker.effects import Moved
 from node.broker.history import Event
+from node.broker.notes import NO_NOTE
+from node.broker.queue import Queue
 from node.broker.sites import Outbox, Review
 from node.broker.state import State
+from node.broker.tenant import Route
 
 
 def release(state: State, command: Release) -> None:
@@ -50,6 +55,29 @@ def withhold(state: State, command: Withhold) -> None:
         tenant.outbox_bytes -= outbox.withhold(*span)
         for run in runs:
             flow.enqueue(state, tenant.dead_queue, run, dead_letter=letter)
+
+
+def take_back(state: State, source: Queue, command: Move) -> Moved:
+    """The leader reviews them, so those that the export list still keeps in are withheld again."""
+    tenant, name = state.tenants[source.tenant], command.target.removeprefix(OUTBOX_PREFIX)
+    if name not in state.sites or not state.sites[name].is_known:
+        return Moved(0, problems.origin_gone(command.target))
+    outbox, count, problem = state.outbox(name, tenant.name), 0, None
+    first = outbox.backlog.end
+    for sequence in (at for start, end, _ in command.messages for at in range(start, end)):
+        if sequence in source.backlog.held:
+            (run,) = source.backlog.runs(sequence, sequence + 1)
+            refusal = tenant.refusal(Route(sites=(name,)), run.sizes)
+            if refusal is not None and refusal.code != problems.TENANT_FULL:
+                problem = problems.left_in_place(refusal)
+                break
+            flow.seize(state, source, sequence, sequence + 1, Event.MOVED)
+            state.export(tenant, name, run, NO_NOTE)
+            count += 1
+    if count and state.border.policy.export_list(name) is not None:
+        review = outbox.review or Review(state.history.index, first, first)
+        outbox.review = Review(review.index, review.start, outbox.backlog.end)
+    return Moved(count, problem)
 
 
 def _worth_keeping(outbox: Outbox, start: int, end: int, *, keeps_optional: bool) -> Iterator[Run]:

@@ -1,7 +1,7 @@
 """Why the state machine refuses. The wording is remembered with producers, so keep it short."""
 
 from meshmq.errors import Problem, quoted
-from meshmq.topics import ENDPOINT_PREFIX, TEMPORARY_PREFIX
+from meshmq.topics import ENDPOINT_PREFIX, OUTBOX_PREFIX, TEMPORARY_PREFIX
 
 NOWHERE = "The message was stored nowhere."
 TENANT_FULL = "tenant-full"
@@ -191,6 +191,11 @@ def not_logged(message_id: str) -> Problem:
 
 
 def origin_gone(name: str) -> Problem:
+    if name.startswith(OUTBOX_PREFIX):
+        message = (
+            f"Some were for site {quoted(name.removeprefix(OUTBOX_PREFIX))}, which is forgotten."
+        )
+        return Problem("site-not-found", message, "Link it again, or move them to a queue.")
     message = f"Some came from queue {quoted(name)}, which no longer exists."
     return Problem("queue-not-found", message, "Create it again, or move them to another.")
 

@@ -57,7 +57,10 @@ def why_held_up(
         return None
     topic = oldest_topic(outbox, bodies)
     if not policy.may_export(topic, site):
-        return "The export list now keeps in the outbox's oldest message, which will not be sent."
+        return (
+            "The export list now keeps in the outbox's oldest message, and later ones wait until "
+            "it is dead-lettered. During an upgrade, that takes until every node has been upgraded."
+        )
     if routes.towards(site, routes.origin_of(topic, policy)) is not None:
         return None
     barred = [each for each in routes.sites[site].path if not policy.may_export(topic, each)]
