@@ -331,14 +331,21 @@ class Gateway:
         *,
         seen: list[Range] | None = None,
         is_final: bool = False,
+        is_orderly: bool = False,
     ) -> None:
         """The unsettled messages that the client has `seen`, by default all, count as failed.
 
         With `is_final`, a temporary queue ends at once, and not after its grace period.
+        A client that `is_orderly` meant to go, and cannot say which it had only fetched ahead.
         """
         self.wake()
         binding.is_closed = True
-        self.core.consumers.unbind(binding, done, seen=seen, is_final=is_final)
+        held = list(binding.unsettled) if seen is None else seen
+        if is_spared := is_orderly and bool(held):
+            seen = [(held[0][0], held[0][0] + 1)]
+        self.core.consumers.unbind(
+            binding, done, seen=seen, is_final=is_final, is_interrupted=is_spared
+        )
 
     def allow(self, binding: Binding, count: int, drained: Callable[[], None] | None) -> None:
         """A metered consumer may be sent `count` more messages, whatever it was allowed before.

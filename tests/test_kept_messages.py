@@ -225,6 +225,18 @@ def test_a_back_off_doubles_keeps_strict_order_and_ends_for_a_standby(site):
     assert site.handed() == [(2, 0, True)]
 
 
+@pytest.mark.parametrize("has_gone_past", [False, True])
+def test_new_messages_pass_a_back_off_only_if_the_consumer_has(site, has_gone_past):
+    site.put("q")
+    site.publish(1 + has_gone_past)
+    site.run(bind(1, credit=10))
+    site.run(commands.Settle(1, site.tenant.queues["q"].epoch, Verdict.ACK, [(1, 2)]))
+    for _ in range(3):
+        site.nack(1, 0)
+    site.publish()
+    assert site.handed() == [(1, 2, False)] * has_gone_past
+
+
 def test_consumers_take_over_at_once_until_a_message_has_crashed_six(site):
     site.put("q")
     site.publish(3)

@@ -219,7 +219,7 @@ async def test_each_dead_letter_of_one_message_can_be_addressed_alone(node, clie
     assert await dead.send_back(message_id) == "a"
 
 
-async def test_a_poison_message_backs_off_and_holds_up_no_other(node, client, name):
+async def test_a_poison_message_backs_off_and_is_counted(node, client, name):
     await put_queue(node, "q", "t", tenant=name)
     poison = (await client.publish("t")).id
     async with client.consume("q") as consumer:
@@ -229,6 +229,7 @@ async def test_a_poison_message_backs_off_and_holds_up_no_other(node, client, na
         assert time.monotonic() - started > 0.25
         healthy = (await client.publish("t")).id
         both = await take(consumer, 2)
+        assert [each.id for each in both] == [poison, healthy]
         assert {each.id: each.failures for each in both} == {poison: 5, healthy: 0}
         assert value(await scrape(node), "queue_failing", tenant=name, queue="q") == 1
         assert (await get_queue(node, "q", name))["failing"] == 1

@@ -201,6 +201,8 @@ class Queues(RuleBasedStateMachine):
         for message in [
             each for each in model.held_by(number) if 0 <= self._sequence(each) - start < length
         ]:
+            if verdict is Verdict.ACK:
+                model.last_acknowledged = max(model.last_acknowledged, message.place)
             if verdict in (Verdict.ACK, Verdict.REJECT):
                 model.remove(message, "rejected" if verdict is Verdict.REJECT else None)
             else:

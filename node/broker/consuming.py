@@ -147,6 +147,8 @@ def settle(state: State, boot: Boot, command: Settle) -> Problem | None:
         for start, end in queue.take_back(consumer, *named):
             if verdict is Verdict.ACK:
                 queue.counters.acknowledged += end - start
+                if end > queue.acknowledged_end and state.version > 1:
+                    queue.acknowledged_end = end
                 flow.remove(state, queue, start, end, Event.ACKNOWLEDGED)
             elif verdict is Verdict.REJECT:
                 flow.dead_letter(state, queue, start, end, "rejected")

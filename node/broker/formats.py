@@ -33,7 +33,8 @@ ADDED_FIELDS = {
         "PendingLettersImage": "backlog origin reason target is_keyed",
         "Publish": "is_direct",
         "PutPolicy": "replaces",
-        "QueueImage": "displaced pending restored failing exempt exempt_bytes is_held_up",
+        "QueueImage": "displaced pending restored failing exempt exempt_bytes is_held_up "
+        "acknowledged_end",
         "RaiseVersion": "version",
         "Receiver": "allow_private",
         "Reclaim": "site tenant stream end is_forgotten",

@@ -104,6 +104,7 @@ class Queue:
         self.expiry_times = Timetable()
         self.failing = Ranges()  # They have failed again and again.
         self.is_held_up = False  # What rests came back with all that its consumer held.
+        self.acknowledged_end = 0  # Past the highest sequence that was acknowledged, at version 2.
         self.displaced: Displaced | None = None
         self.restored = Ranges()  # Replayed messages that took the place of displaced ones.
         # Only a tenant's last dead-letter queue has these three.
@@ -316,13 +317,14 @@ class Queue:
     def check_out(self, version: int) -> Iterator[tuple[Consumer, Range]]:
         """Hand out the messages that are ready, and yield who gets which.
 
-        A message in the default back-off keeps its share of the credit, as it would if it came
-        again at once. So a credit of 1 keeps strict order, and with more it blocks no others.
+        Nothing passes a message in the default back-off, unless the consumer has itself gone past
+        it. Then it only keeps its share of the credit, as it would if it came again at once.
         """
         settings = self.settings
         kept = self.resting.count if self.resting.count and self.has_one_order else 0
+        is_strict = settings.redelivery_delay_ms or self.is_held_up or version == 1
         if settings.delivery_paused or (
-            kept and (settings.redelivery_delay_ms or self.is_held_up or version == 1)
+            kept and (is_strict or self.acknowledged_end <= self.resting.first()[0])
         ):
             return
         while self.ready.count:

@@ -86,6 +86,7 @@ class QueueImage(Image):
     exempt: bytes = b""
     exempt_bytes: int = 0
     is_held_up: bool = False
+    acknowledged_end: int = 0
 
 
 def capture_queue(queue: Queue, taken: Capture) -> QueueImage:
@@ -108,6 +109,7 @@ def capture_queue(queue: Queue, taken: Capture) -> QueueImage:
         queue.exempt.pack(),
         queue.exempt_bytes,
         queue.is_held_up,
+        queue.acknowledged_end,
     )
 
 
@@ -187,6 +189,7 @@ def restore_queue(queue: Queue, image: QueueImage, arrays: Iterator[Bytes]) -> N
     marks = image.restored, image.failing, image.exempt
     queue.restored, queue.failing, queue.exempt = map(Ranges.unpack, marks)
     queue.exempt_bytes, queue.is_held_up = image.exempt_bytes, image.is_held_up
+    queue.acknowledged_end = image.acknowledged_end
     queue.ready = _restore_lanes(stages.ready)
     queue.in_flight, queue.scheduled, queue.parked, queue.resting, queue.expired, queue.outdated = (
         map(Ranges.unpack, stages.ranges)

@@ -48,6 +48,7 @@ class Model:
         self.is_sifted = True
         self.cancelled = set()  # Positions.
         self.is_held_up = False
+        self.last_acknowledged = ()  # The highest place.
         self._counter = count()
         self._replays = 0
 
@@ -227,6 +228,7 @@ class Model:
             or len(self.held_by(number)) + kept >= consumer.credit
             or (is_exclusive and number != next(iter(self.consumers)))
             or (kept and (settings.redelivery_delay_ms or self.is_held_up))
+            or (kept and self.last_acknowledged < self.resting()[0].place)
         ):
             return None
         ready = [each for each in self.messages if self._is_ready(each)]

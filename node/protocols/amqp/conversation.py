@@ -266,6 +266,7 @@ class Conversation:
         """The answer waits for the log, so that a clean close means that nothing is in doubt."""
         self._is_closing = True
         for session in list(self._sessions.values()):
+            session.is_ending = True
             session.drop_links()
 
         def committed(problem: Problem | None) -> None:

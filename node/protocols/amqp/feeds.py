@@ -138,12 +138,16 @@ class QueueFeed(Feed):
         connection.bindings.discard(binding)
         seen: list[Range] | None = None if blames else []
         awaited = done and connection.awaiting(done)
+        is_orderly = self._link.is_given_up or self._link.session.is_ending
         # A link that was never in effect must not end a subscription, which may be another's.
         if is_closed and self._is_subscription and self._link.is_attached:
             self._gateway.unbind(binding, seen=seen)
             self._gateway.retire(connection.login, binding.queue, awaited)
         else:
-            self._gateway.unbind(binding, awaited, seen=seen, is_final=self._held is None)
+            is_final = self._held is None
+            self._gateway.unbind(
+                binding, awaited, seen=seen, is_final=is_final, is_orderly=is_orderly
+            )
         if self._held is not None:
             self._held.take_back()
 

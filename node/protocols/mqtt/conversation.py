@@ -156,7 +156,8 @@ class Conversation:
         self.is_over, self._next = True, None
         self._reader = Reader(0)  # It may hold a large packet, and we may live on in callbacks.
         self._gateway.access.leave(self)
-        if self._parts is not None:
+        if self._parts is not None and self._client is not None:
+            self._client.is_lost = not drops_will
             self._parts.subscriptions.close()
         if self._client is not None:
             drops_will |= self._parts is None

@@ -164,7 +164,8 @@ class _QueueFeed:
         return self._outflow.has_room
 
     def close(self) -> None:
-        self._client.gateway.unbind(self.binding, seen=joined(self._outflow.forget(self)))
+        seen = joined(self._outflow.forget(self))
+        self._client.gateway.unbind(self.binding, seen=seen, is_orderly=not self._client.is_lost)
 
     def started(self) -> None:
         pass
