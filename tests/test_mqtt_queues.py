@@ -1,13 +1,20 @@
 """What an MQTT client gets from `$queue/`, and of a message that expires at once."""
 
+from urllib.parse import quote
+
 import pytest
+from msgspec.structs import replace
 
 from tests.support import mqtt_packets as packets
 from tests.support.admin import call, depth, get_queue, put_queue, queue_reaches
+from tests.support.amqp_storm import MemoryNode
+from tests.support.load import publish_all
 from tests.support.logs import log_of
 from tests.support.meshes import connect
 from tests.support.mqtt import LASTING, connected, payloads, retained_at
 from tests.support.mqtt_packets import PUBACK, PUBLISH
+from tests.support.mqtt_storm import Peer
+from tests.support.receivers import messages_in
 from tests.support.releases import Release
 from tests.support.waiting import eventually
 
@@ -153,3 +160,47 @@ async def test_sessions_that_the_first_release_stored_lose_nothing(mesh, tmp_pat
     async with connected(node, "c0", **LASTING) as client:
         await client.subscribe("$queue/eu/q0/#")
         assert (await client.receive()).topic == "$queue/eu/q0/t"
+
+
+def test_a_pause_that_meets_a_returning_session_takes_none_of_its_subscriptions():
+    node = MemoryNode()
+    peer = Peer(node, 5)
+    peer.send(packets.connect(5, "device", clean=False, session_expiry=60))
+    peer.send(packets.subscribe(5, 1, [("$share/g/t", 1)]))
+    node.settle()
+    peer.conversation.disconnected()
+    node.settle()
+    Peer(node, 5).send(packets.connect(5, "device", clean=False, session_expiry=60))
+    tenant = node.core.state.tenants["default"]
+    tenant.settings = replace(tenant.settings, clients_paused=True)
+    node.settle()
+    assert list(tenant.mqtt.sessions["device"].subscriptions) == ["$share/g/t"]
+
+
+@shared
+async def test_a_client_that_leaves_in_good_order_fails_only_its_oldest_message(eu, name):
+    await put_queue(eu, name, name)
+    async with connect(eu) as native:
+        await publish_all(native, name, 3)
+    async with connected(eu.nodes[0]) as client:
+        await client.subscribe(f"$queue/{name}")
+        for _ in range(3):
+            await client.expect(PUBLISH)
+        await client.disconnect()
+    await queue_reaches(eu, name, in_flight=0)
+    assert [each["failures"] for each in await messages_in(eu, name)] == [1, 0, 0]
+
+
+@shared
+async def test_deleting_a_group_counts_the_messages_of_the_sessions_that_end_with_it(eu, name):
+    async with connected(eu.nodes[0], name, **LASTING) as client:
+        await client.subscribe(name, f"$share/{name}/none")
+        await client.disconnect()
+    async with connect(eu) as native:
+        await publish_all(native, name, 3)
+    queues = (await call(eu, "GET", f"queues?search={name}"))["queues"]
+    (group,) = (each["name"] for each in queues if each["name"].startswith("#SHARE/"))
+    path = f"queues/{quote(group, safe='')}"
+    assert (await eu.nodes[0].request("DELETE", f"/api/v1/{path}?discard=2"))[0] == 409
+    assert name in str(await call(eu, "GET", f"{path}/dependents"))
+    assert (await call(eu, "DELETE", f"{path}?discard=3"))["deleted_messages"] == 3

@@ -86,6 +86,7 @@ def _of_queue(tenant: Tenant, name: str) -> Iterator[_Group]:
         (each.name for each in tenant.queues.values() if each.settings.dead_letter_queue == name),
         f"will send dead letters to {topics.DEAD_MESSAGE_QUEUE} instead",
     )
+    yield _Group("client", tenant.mqtt.members.get(name, ()), "will lose its MQTT session")
     consumers = (each.client_id for each in tenant.queues[name].consumers)
     clients = (each for each in consumers if not each.startswith(CLIENT_PREFIX))
     yield _Group("client", clients, "will stop consuming")

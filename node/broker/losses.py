@@ -1,10 +1,11 @@
 """How many messages a management command would destroy, counted before it is applied."""
 
 from meshmq.errors import Problem
-from meshmq.topics import RULE_PREFIX
+from meshmq.topics import MQTT_PREFIXES, RULE_PREFIX
 from node.broker import commands, removing
 from node.broker.backlog import Backlog
 from node.broker.commands import Command
+from node.broker.mqtt import sessions
 from node.broker.queue import Queue
 from node.broker.ranges import NO_END
 from node.broker.replay import ReplayLog
@@ -29,6 +30,9 @@ def count_of(state: State, command: Command) -> int:
             return log.first_from(before_ms) - log.backlog.lowest
         case commands.PutQueue() if queue := state.find_queue(command.tenant, command.name):
             return _dropped(queue, settings_after(queue, command))
+        case commands.DeleteQueue() if command.name.startswith(MQTT_PREFIXES):
+            tenant = state.tenants.get(command.tenant)
+            return sessions.ending_with(tenant, command.name) if tenant else 0
         case commands.DeleteQueue():
             return _depth(state, command.tenant, command.name)
         case commands.Purge():
@@ -65,7 +69,10 @@ def _trimmed(log: ReplayLog, new: ReplayLogSettings | None, now_ms: int) -> int:
 
 def _dropped(queue: Queue, new: QueueSettings) -> int:
     """At most. What consumers hold is in fact spared."""
-    if new.overflow != "drop-oldest":
+    old = queue.settings
+    limits = (old.max_messages, new.max_messages), (old.max_bytes, new.max_bytes)
+    is_tighter = any((after or NO_END) < (before or NO_END) for before, after in limits)
+    if new.overflow != "drop-oldest" or not (is_tighter or old.overflow != new.overflow):
         return 0
     backlog = queue.backlog
     extra = backlog.count - (new.max_messages or NO_END), _over(backlog, new.max_bytes or NO_END)

@@ -118,9 +118,18 @@ def delete(state: State, command: DeleteQueue) -> Problem | int:
     """Deleting a session's queue ends the session, and deleting a group's ends all of its."""
     if (queue := state.find_queue(command.tenant, command.name)) is None:
         return problems.queue_not_found(command.name)
-    count = queue.backlog.count
+    count = ending_with(state.tenants[queue.tenant], queue.name)
     _end_members(state, state.tenants[queue.tenant], queue.name, "deleted")
     return count
+
+
+def ending_with(tenant: Tenant, name: str) -> int:
+    """How many messages go if a queue's sessions end: theirs, and those of groups left empty."""
+    members = tenant.mqtt.members
+    ending = members.get(name, {})
+    names = {name, *(each for s in ending.values() for each in (s.queue, *s.groups()))}
+    emptied = (each for each in names if members.get(each, {}).keys() <= ending.keys())
+    return sum(tenant.queues[each].backlog.count for each in emptied if each in tenant.queues)
 
 
 def end_all(state: State, tenant: Tenant) -> None:

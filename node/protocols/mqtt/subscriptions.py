@@ -60,6 +60,8 @@ class Subscriptions:
     def resume(self, session: MqttSession) -> None:
         """Raises Refused."""
         client = self._client
+        if (pause := client.gateway.access.pause(client.login)) is not None:
+            raise Refused(pause)  # It must not pass for the loss of each subscription's right.
         queue = client.gateway.core.state.find_queue(session.tenant, session.queue)
         held = {
             id_: at for id_, at in session.outgoing.items() if queue and at in queue.backlog.held
