@@ -42,6 +42,8 @@ def _offer(state: State, tenant: Tenant, place: Route, run: Run, wishes: Traits)
     sizes, total = run.sizes, len(run.sizes)
     # A value may fit only because it replaces another, so each is tried by itself.
     has_values = bool(place.queues) and place.queues[0].settings.last_value != "none"
+    if place.queues and place.queues[0].settings.publishing_paused:
+        return total
     at, count, missed, smallest = 0, total, 0, [min(sizes)]
     while at < total:
         state.work.add(work.RUN_NS)
@@ -58,5 +60,8 @@ def _offer(state: State, tenant: Tenant, place: Route, run: Run, wishes: Traits)
         elif stop - at > 1:
             count = (stop - at) // 2
         else:
-            at, count, missed = stop, 1, missed + 1
+            # Room only shrinks, so none of this size or more can fit.
+            while not has_values and stop < total and sizes[stop] >= sizes[at]:
+                stop += 1
+            at, count, missed = stop, 1, missed + stop - at
     return missed

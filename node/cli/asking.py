@@ -37,7 +37,8 @@ def destroy(
 
 def dependents_of(api: Api, path: str) -> str:
     """Sentences on what deleting an object would affect, each with a space after it."""
-    return "".join(f"{each['message']} " for each in api.get(f"{path}/dependents")["dependents"])
+    found = api.find(f"{path}/dependents", "not-found")  # Release 0.1.0 has no such route.
+    return "".join(f"{each['message']} " for each in (found["dependents"] if found else ()))
 
 
 def consent(concerns: str) -> None:

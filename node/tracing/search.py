@@ -11,7 +11,7 @@ from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK
 from node.broker.history import NAME_SEPARATOR, Event
 from node.broker.history_page import FIELDS, Page, Place
 
-_ID = re.compile(r"([0-9a-f]{16})-(\d{1,14})-(\d{1,5})", re.ASCII)
+_ID = re.compile(r"([0-9a-f]{16})-(\d{1,14})-(\d{1,5})(?:\.\d{1,18})?", re.ASCII)
 _FATES_MAX = 100_000  # Two queues may pass one message back and forth for ever.
 _STATE_AFTER = {
     Event.DELIVERED: "delivered",
@@ -60,7 +60,7 @@ class Exclusion(Struct):
 
 
 def parse_id(text: str) -> MessageId:
-    """Raises InvalidInput."""
+    """It takes a message's ref too. Raises InvalidInput."""
     found = _ID.fullmatch(text.strip().lower())
     if not found or int(found[3]) > ORDINAL_MASK:
         remedy = "Use the id from a receipt or a delivery, such as 3fa9c01b77d2e845-1042-0."
