@@ -184,12 +184,12 @@ def restore_queue(queue: Queue, image: QueueImage, arrays: Iterator[Bytes]) -> N
     queue.selective = [each for each in queue.consumers if each.selector]
     restore_backlog(queue.backlog, image.backlog, arrays)
     _restore_departing(queue, image, arrays)
+    queue.is_held_up, queue.acknowledged_end = image.is_held_up, image.acknowledged_end
     if (stages := image.stages) is None:
         return
     marks = image.restored, image.failing, image.exempt
     queue.restored, queue.failing, queue.exempt = map(Ranges.unpack, marks)
-    queue.exempt_bytes, queue.is_held_up = image.exempt_bytes, image.is_held_up
-    queue.acknowledged_end = image.acknowledged_end
+    queue.exempt_bytes = image.exempt_bytes
     queue.ready = _restore_lanes(stages.ready)
     queue.in_flight, queue.scheduled, queue.parked, queue.resting, queue.expired, queue.outdated = (
         map(Ranges.unpack, stages.ranges)
