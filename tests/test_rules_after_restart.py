@@ -1,7 +1,7 @@
 """A site's rules, on a node that comes back without its peers."""
 
 from tests.support.admin import call
-from tests.support.meshes import kill, start_mesh, subscribed
+from tests.support.meshes import forecast_reaches, kill, links_of, start_mesh, subscribed
 from tests.support.waiting import eventually
 
 
@@ -12,9 +12,12 @@ async def test_a_node_that_was_away_when_a_rule_was_made_lets_nothing_out_by_its
     await call(a, "PUT", "mesh/policy", {"export": ["!kept"]})
     await kill(a)
     await away.start(wait=False)
+
+    async def is_turned_away():
+        return any("catch up" in (each["problem"] or "") for each in await links_of(b))
+
+    await eventually(is_turned_away)
     async with subscribed(b, "kept"):
-
-        async def subscribers():
-            return (await away.probe("/api/v1/routes/kept") or {}).get("subscribers")
-
-        assert [row["barrier"] for row in await eventually(subscribers)] == ["export-list"]
+        assert (await eventually(lambda: away.probe("/api/v1/routes/kept")))["subscribers"] == []
+        await a.nodes[0].start()
+        await forecast_reaches(away, "kept", ("b", "export-list"))

@@ -267,13 +267,13 @@ PLANTS = list(_CONDITIONS)
 # Where each bug that its first world does not show was last found. A change to the cores may move
 # them, and then the search takes a few seeds longer.
 _FIRST_SEEDS = {
-    answering_before_the_sync: 1,
+    answering_before_the_sync: 15,
     no_duplicate_check: 11,
-    voting_with_a_wiped_disk: 11,
-    ignoring_the_list_of_relays: 715,
+    voting_with_a_wiped_disk: 16,
     keeping_a_subscription_that_has_ended: 11,
-    freeing_the_key_of_a_message_that_will_expire: 25,
-    letting_a_late_bind_evict_the_consumer: 71,
+    republishing_in_two_steps: 23,
+    letting_a_late_bind_evict_the_consumer: 41,
+    obeying_a_deposed_leader: 39,
 }
 
 
