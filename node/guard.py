@@ -14,9 +14,19 @@ from meshmq.errors import MeshMQError, Problem
 from node import http_limits, tls, waiting
 from node.gateway import Gateway
 from node.security import origins, permissions
+from node.security.bearer import token_in
 from node.security.cookies import TOKEN_PREFIX, Cookies
 from node.security.login import ADMIN, METRICS_TOKEN, Credentials, Login
-from node.web import CHECK_AGAIN, LOGIN, OUTCOME, Handler, error_response, is_console
+from node.web import (
+    ACCESS_TOKEN,
+    CHECK_AGAIN,
+    LOGIN,
+    OUTCOME,
+    Handler,
+    error_response,
+    is_console,
+    is_publishing,
+)
 
 OPEN_PATHS = ("/healthz", "/readyz", "/", "/session")
 OPEN_FOLDER = "/console/"
@@ -56,6 +66,9 @@ def logins(gateway: Gateway, cookies: Cookies) -> Middleware:
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.path in OPEN_PATHS or request.rel_url.raw_path.startswith(OPEN_FOLDER):
             return await handler(request)
+        if _is_anonymous_handshake(request):
+            await http_limits.take_turn(request)
+            return await handler(request)
         login = request[LOGIN] = await log_in(gateway, cookies, request)
         if login.method == METRICS_TOKEN:  # Only a scrape gets one, and it has no user to watch.
             return await handler(request)
@@ -78,7 +91,10 @@ def logins(gateway: Gateway, cookies: Cookies) -> Middleware:
         request[CHECK_AGAIN] = check_again
         with _watched(gateway, request, login):
             if not is_management:
-                return await handler(request)
+                response = await handler(request)
+                if ACCESS_TOKEN in request.query and not response.prepared:
+                    response.headers["Cache-Control"] = "private"  # As RFC 6750 asks.
+                return response
             source, path = request.remote or "", request.rel_url.raw_path
             with permissions.audited(
                 gateway.access, login, request.method, rest, source, path
@@ -91,6 +107,13 @@ def logins(gateway: Gateway, cookies: Cookies) -> Middleware:
     return check
 
 
+def _is_anonymous_handshake(request: web.Request) -> bool:
+    if request.method != "OPTIONS" or not is_publishing(request):
+        return False
+    given = credentials(request)
+    return not (given.user or given.password or given.certificate)
+
+
 @contextlib.contextmanager
 def _watched(gateway: Gateway, request: web.Request, login: Login) -> Iterator[None]:
     """A stream or a long poll ends with its login, and counts as a connection."""
@@ -99,7 +122,9 @@ def _watched(gateway: Gateway, request: web.Request, login: Login) -> Iterator[N
         if is_lasting and request.transport is not None:
             request.transport.abort()
 
-    is_lasting = request.path.lower().startswith(("/events/", "/pull/"))
+    is_lasting = request.path.lower().startswith(("/events/", "/pull/")) and not is_publishing(
+        request
+    )
     facts = "rest", request.remote or ""
     if problem := gateway.access.enter(end, login, end, *facts, is_connection=is_lasting):
         raise MeshMQError(problem)
@@ -113,7 +138,7 @@ async def log_in(gateway: Gateway, cookies: Cookies, request: web.Request) -> Lo
     """Raises MeshMQError."""
     given = credentials(request)
     counts = is_console(request) and "Authorization" not in request.headers
-    cookie = request.cookies.get(cookies.name, "") if counts else ""
+    cookie = cookies.joined(request.cookies) if counts else ""
     if cookie.startswith(TOKEN_PREFIX):
         tenant, _, token = cookie.removeprefix(TOKEN_PREFIX).partition(":")
         given = replace(given, password=unquote(token), tenant=given.tenant or tenant)
@@ -142,8 +167,7 @@ async def _check(gateway: Gateway, given: Credentials) -> Login | Problem:
 
 
 def credentials(request: web.Request) -> Credentials:
-    scheme, _, rest = request.headers.get("Authorization", "").partition(" ")
-    user, password = _basic(rest) if scheme.lower() == "basic" else ("", rest.strip())
+    user, password = _user_and_password(request)
     source, certificate = request.remote or "", tls.certificate_name(request.transport)
     tenant = request.query.get("tenant", "")
     client_id = f"{'console' if is_console(request) else 'http'}-{source}"
@@ -152,6 +176,20 @@ def credentials(request: web.Request) -> Credentials:
     return Credentials(
         user, password, tenant, client_id, source, certificate, is_scrape, "http", connection
     )
+
+
+def _user_and_password(request: web.Request) -> tuple[str, str]:
+    """A token is a password with no user."""
+    scheme, _, rest = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        return _basic(rest)
+    token = rest.strip()
+    if not is_publishing(request):
+        return "", token
+    token = token or request.query.get(ACCESS_TOKEN, "")
+    # Many senders of webhooks can only be given a fixed token, so a login may stand for one.
+    user, colon, password = token.partition(":")
+    return (user, password) if colon and not token_in(token) else ("", token)
 
 
 def _basic(encoded: str) -> tuple[str, str]:

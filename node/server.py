@@ -34,6 +34,7 @@ from node.core import Core
 from node.faces import Faces
 from node.garbage import Collector
 from node.gateway import Gateway
+from node.http_connection import HttpConnection
 from node.link_keeper import LinkKeeper
 from node.memory import MemoryBudget
 from node.metrics import route as metrics
@@ -56,7 +57,6 @@ _HOUSEKEEPING_S = 0.1
 _GARBAGE_REVIEW_S = 5.0
 _DISK_STALL_S = 5.0
 _HANDOVER_S_MAX = 3.0
-_IDLE_HTTP_S_MAX = 75.0
 
 
 def serve(settings: Settings) -> None:
@@ -183,14 +183,7 @@ class _Server:
         self._starts = faces.starts
         durations = self._syncer.durations
         metrics.install(faces.app, self._gateway, self._switchboard, throttles, disk, durations)
-        # Bodies are opaque, so one that says that it is compressed stays so.
-        self._http = aiohttp_web.AppRunner(
-            faces.app,
-            access_log=None,
-            auto_decompress=False,
-            keepalive_timeout=_IDLE_HTTP_S_MAX,
-            shutdown_timeout=_HANDOVER_S_MAX / 2,
-        )
+        self._http = aiohttp_web.AppRunner(faces.app, shutdown_timeout=_HANDOVER_S_MAX / 2)
         self._listeners: dict[str, asyncio.Server] = {}
         self._collector = Collector(self._weigh)
         self._is_stalled = False
@@ -213,7 +206,9 @@ class _Server:
         accepts = {flag: self._sockets.acceptor(start) for flag, start in self._starts.items()}
         await self._http.setup()
         accepts["--peer-port"] = self._switchboard.accept
-        accepts["--http-port"] = cast(aiohttp_web.Server, self._http.server)
+        accepts["--http-port"] = partial(
+            HttpConnection, cast(aiohttp_web.Server, self._http.server)
+        )
         self._credentials.start()
         for flag, accept in accepts.items():
             factory: Callable[[], asyncio.BaseProtocol] = self._credentials.guard(flag, accept)

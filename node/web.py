@@ -21,6 +21,7 @@ LOGIN = web.RequestKey("login", Login)
 # A sender can take as long over a body as it likes, and may have lost its rights by the end.
 CHECK_AGAIN = web.RequestKey[Callable[[], None]]("check-again")
 OUTCOME = web.RequestKey("outcome", str)  # For the audit log, if there is more to say than "done".
+ACCESS_TOKEN = "access_token"  # The parameter in which a webhook's sender may put its token.
 _PARAMETERS = ("tenant",)
 _OWN_PARAMETERS = web.AppKey("parameters", dict[Handler, tuple[str, ...]])
 _BODY_SILENCE_S_MAX = 30.0
@@ -64,6 +65,7 @@ _STATUS_BY_CODE = {
     "precondition-failed": 412,
     "body-too-large": 413,
     "idempotency-key-reused": 422,
+    "headers-too-large": 431,
     "no-reply": 504,
     "outcome-unknown": 504,
 }
@@ -99,6 +101,8 @@ def error_response(problem: Problem, status: int | None = None) -> web.Response:
     response = json_response(msgspec.structs.asdict(problem), status)
     if status == 401:
         response.headers["WWW-Authenticate"] = 'Basic realm="MeshMQ", charset="UTF-8"'
+    elif status == 429:
+        response.headers["Retry-After"] = "1"  # A tenant's allowance is renewed within a second.
     return response
 
 
@@ -130,6 +134,8 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
     except web.HTTPNotFound:
         remedy = "Publish to /TOPIC/<topic>, or see /api/v1/site. In a name, write '/' as %2F."
         message = f"There is nothing at {quoted(request.path)}."
+        if request.method == "POST":
+            message += " It looks like a misspelt call, so it was not taken for a topic."
         return error_response(Problem("not-found", message, remedy), 404)
 
 
@@ -140,6 +146,11 @@ def _check_parameters(request: web.Request, known: tuple[str, ...]) -> None:
             message = f"There is no parameter {quoted(name)}. Nothing was stored or changed."
             remedy = f"Did you mean {nearest(name, known)!r}? In a name, write '?' as %3F."
             raise invalid("setting", message, remedy)
+
+
+def is_publishing(request: web.Request) -> bool:
+    """Whether its route publishes, or is the handshake that a webhook's sender makes first."""
+    return ACCESS_TOKEN in request.app[_OWN_PARAMETERS].get(request.match_info.handler, ())
 
 
 def is_console(request: web.Request) -> bool:
@@ -205,8 +216,13 @@ def route(method: str, path: str, handler: Handler) -> web.RouteDef:
 
 
 def add_strict_route(
-    app: web.Application, method: str, path: str, handler: Handler, parameters: tuple[str, ...]
+    app: web.Application,
+    method: str,
+    path: str | web.Resource,
+    handler: Handler,
+    parameters: tuple[str, ...],
 ) -> None:
     """It takes only these parameters, and only this method: a GET answers no HEAD."""
-    app.router.add_route(method, path, handler, expect_handler=_leave_to_handler)
+    resource = app.router.add_resource(path) if isinstance(path, str) else path
+    resource.add_route(method, handler, expect_handler=_leave_to_handler)
     app[_OWN_PARAMETERS][handler] = parameters

@@ -233,10 +233,9 @@ async def test_a_chunked_body_is_refused_as_soon_as_it_is_too_large(node, name, 
         post("/QUEUE/NAME", "Content-Length: -1"),
         post("/QUEUE/NAME", "Bad Header"),
         post("/QUEUE/NAME", "Content-Type: \xff"),
-        post("/QUEUE/NAME", "X: " + "a" * 20_000),
         post("/QUEUE/NAME", "Transfer-Encoding: chunked") + b"1\r\nx\r\nnot a size\r\n",
     ],
-    ids=["native", "length", "header", "content type", "long header", "chunk"],
+    ids=["native", "length", "header", "content type", "chunk"],
 )
 async def test_malformed_http_gets_400_and_stores_nothing(node, name, data):
     await put_queue(node, name)

@@ -35,9 +35,11 @@ shared = pytest.mark.asyncio(loop_scope="module")
 
 # The health checks, the console's files, and the door at which the console logs in.
 NEED_NO_LOGIN = {"/healthz", "/readyz", "/", "/console/x", "/session"}
-NEED_NO_ROLE = r"\w+ /(topic|queue|pull|ack|nack|reject|release|events/\w+)/x"
+NEED_NO_ROLE = r"\w+ /(topic|queue|pull|ack|nack|reject|release|events/\w+)/x|\w+ /x"
 NEED_NO_ROLE += r"|GET /api/v1/(whoami|topic-templates/x)"
 NEED_THE_OPERATOR = r"\w+ /api/v1/(backup|links.*|mesh/policy|mesh/sites/x|site/.+|tenants/x.*)"
+# A webhook's sender may ask for consent with no login. The answer changes and shows nothing.
+HANDSHAKES = [("OPTIONS", path) for path in ("/queue/x", "/topic/x", "/x")]
 RANKS = "none", "viewer", "admin", "operator"
 HANDSHAKE = {
     "Connection": "Upgrade",
@@ -254,7 +256,8 @@ async def test_every_route_needs_a_login_and_its_role(own_node, name, tmp_path):
     closed = [each for each in requests if each[1] not in NEED_NO_LOGIN]
     for headers in ({}, basic(f"none-1@{name}x")):
         statuses = await asyncio.gather(*(status_of(node, *each, headers) for each in closed))
-        assert [each for each, got in zip(closed, statuses, strict=True) if got != 401] == []
+        admitted = [each for each, got in zip(closed, statuses, strict=True) if got != 401]
+        assert admitted == ([] if headers else HANDSHAKES)
     wrong = []
     for method, path in closed:
         least = RANKS.index(least_rank(method, path))

@@ -8,16 +8,18 @@ from meshmq.errors import MeshMQError, invalid
 from node import guard, tls
 from node.gateway import Gateway
 from node.security.bearer import token_in
-from node.security.cookies import TOKEN_PREFIX, Cookies
+from node.security.cookies import TOKEN_PREFIX, VALUE_CHARACTERS_MAX, Cookies
 from node.security.login import Login
 from node.web import is_console, json_response, route
-
-_COOKIE_CHARACTERS_MAX = 4000  # Browsers drop a longer one in silence.
 
 
 def install(app: web.Application, gateway: Gateway, cookies: Cookies) -> None:
     # A page cannot remove the session's cookie, so with no node to ask it sets this one beside it.
     logout_cookie = f"{cookies.name}~logged-out"
+
+    def forget(request: web.Request, response: web.Response) -> None:
+        for name in {cookies.name} | request.cookies.keys() & cookies.part_names:
+            response.del_cookie(name)
 
     async def show(request: web.Request) -> web.Response:
         has_cookie = cookies.name in request.cookies and is_console(request)
@@ -36,7 +38,7 @@ def install(app: web.Application, gateway: Gateway, cookies: Cookies) -> None:
             document |= {"needs_login": True, "elsewhere": elsewhere}
         response = json_response(document)
         if has_cookie and not (login or other):
-            response.del_cookie(cookies.name)
+            forget(request, response)
         if logout_cookie in request.cookies and is_console(request):
             response.del_cookie(logout_cookie)
         return response
@@ -65,17 +67,22 @@ def install(app: web.Application, gateway: Gateway, cookies: Cookies) -> None:
             token = token_in(guard.credentials(request).password) or ""
             value = f"{TOKEN_PREFIX}{login.tenant}:{quote(token)}"
         else:
-            response.del_cookie(cookies.name)
+            forget(request, response)
             return response
-        if len(value) > _COOKIE_CHARACTERS_MAX:
-            raise invalid("header", "The token is too long for a cookie.", "Ask for fewer claims.")
+        if len(value) > VALUE_CHARACTERS_MAX:
+            message = (
+                f"The console takes a token of about {VALUE_CHARACTERS_MAX:,} characters at most."
+            )
+            raise invalid("header", message, "Ask its issuer for fewer claims.")
         is_secure = request.secure or request.headers.get("Origin", "").startswith("https:")
-        response.set_cookie(cookies.name, value, httponly=True, samesite="Strict", secure=is_secure)
+        forget(request, response)  # The last session's token may have had more parts.
+        for name, part in cookies.split(value).items():
+            response.set_cookie(name, part, httponly=True, samesite="Strict", secure=is_secure)
         return response
 
     async def end(request: web.Request) -> web.Response:
         response = json_response({})
-        response.del_cookie(cookies.name)
+        forget(request, response)
         if logout_cookie in request.cookies:
             response.del_cookie(logout_cookie)
         return response

@@ -6,7 +6,7 @@ user's cookie is of any help in guessing another's password.
 
 import hmac
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import msgspec
 
@@ -17,6 +17,9 @@ from node.settings import Settings
 
 LIFE_MS = 12 * 3_600_000
 TOKEN_PREFIX = "token:"  # An OAuth token is its own proof, so its cookie only carries it.
+VALUE_CHARACTERS_MAX = 32_000
+
+_PART_CHARACTERS_MAX = 4000  # Browsers drop a longer cookie in silence.
 
 ENDED = Problem("login-failed", "The session has ended.", "Log in again.")
 
@@ -28,8 +31,19 @@ class Cookies:
         """`settings` has the secrets as they are now, since they may be changed while running."""
         # A browser sends a cookie to every port of a host, where several sites may be.
         self.name = f"meshmq-{core.me.site}"
+        extra = range(1, VALUE_CHARACTERS_MAX // _PART_CHARACTERS_MAX)
+        self.part_names = [self.name, *(f"{self.name}~{number}" for number in extra)]
         self._core = core
         self._settings = settings
+
+    def split(self, value: str) -> dict[str, str]:
+        """A long token is spread over several cookies."""
+        size = _PART_CHARACTERS_MAX
+        parts = (value[at : at + size] for at in range(0, len(value), size))
+        return dict(zip(self.part_names, parts, strict=False))
+
+    def joined(self, sent: Mapping[str, str]) -> str:
+        return "".join(sent.get(name, "") for name in self.part_names)
 
     def seal(self, login: Login) -> str:
         """For a login by password."""

@@ -1,12 +1,15 @@
 """Keeps web pages from using a browser to reach the node."""
 
 import ipaddress
+import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from meshmq.errors import Problem, quoted
 
 _SAME = ("same-origin", "none")
+# A sender of CloudEvents 1.0.1 names itself so. A browser always writes a scheme, or else "null".
+_DNS_NAME = re.compile(r"(?!null$)[\w*.-]+", re.IGNORECASE)
 
 
 def refusal(
@@ -20,7 +23,11 @@ def refusal(
     if is_open and host and not is_loopback(name := _name_in(host)) and name != own_host.lower():
         message = f"This node needs no login, so it does not answer to the name {quoted(host)}."
         return Problem("foreign-origin", message, "Use localhost, or set MESHMQ_ADMIN_PASSWORD.")
-    is_foreign = origin is not None and origin.partition("://")[2].lower() != host.lower()
+    is_foreign = (
+        origin is not None
+        and not _DNS_NAME.fullmatch(origin)
+        and origin.partition("://")[2].lower() != host.lower()
+    )
     if is_foreign or (headers.get("Sec-Fetch-Site", "none") not in _SAME and not is_page):
         message = "The request comes from another site's web page. Nothing was stored or changed."
         return Problem(

@@ -1,16 +1,23 @@
 """Messaging over HTTP, as docs/rest.md describes it."""
 
+from functools import partial
+
 from aiohttp import web
 
 from node.gateway import Gateway
+from node.protocols.rest import webhooks
+from node.protocols.rest.destinations import BareTopics
 from node.protocols.rest.events import Events
 from node.protocols.rest.publishing import Publishing
 from node.protocols.rest.pulling import PARAMETERS, Pulling
 from node.protocols.rest.waits import Waits
-from node.web import Handler, add_strict_route
+from node.web import ACCESS_TOKEN, Handler, add_strict_route
+
+_PUBLISH_PARAMETERS = "tenant", "mandatory", ACCESS_TOKEN
 
 
 def install(app: web.Application, gateway: Gateway) -> None:
+    """Call it after the API is installed, whose routes must not be taken for topics."""
     waits = Waits()
     publishing, pulling = Publishing(gateway, waits), Pulling(gateway, waits)
     events = Events(gateway, waits, pulling)
@@ -19,9 +26,11 @@ def install(app: web.Application, gateway: Gateway) -> None:
         waits.stop()
         pulling.stop()
 
+    validate = partial(webhooks.validate, gateway)
     app.on_shutdown.append(stop)
     table: list[tuple[str, str, Handler, tuple[str, ...]]] = [
-        ("POST", "topic|queue", publishing.publish, ("tenant", "mandatory")),
+        ("POST", "topic|queue", publishing.publish, _PUBLISH_PARAMETERS),
+        ("OPTIONS", "topic|queue", validate, _PUBLISH_PARAMETERS),
         ("POST", "pull", pulling.pull, (*PARAMETERS, "wait")),
         ("POST", "ack|nack|reject|release", pulling.settle, ("tenant",)),
         ("GET", "events/topic", events.of_topic, ("tenant", "subscription")),
@@ -31,3 +40,6 @@ def install(app: web.Application, gateway: Gateway) -> None:
         add_strict_route(
             app, method, rf"/{{verb:(?ai:{verbs})}}/{{rest:[\s\S]*}}", handler, parameters
         )
+    app.router.register_resource(bare := BareTopics(app.router))
+    add_strict_route(app, "POST", bare, publishing.publish, _PUBLISH_PARAMETERS)
+    add_strict_route(app, "OPTIONS", bare, validate, _PUBLISH_PARAMETERS)

@@ -17,9 +17,10 @@ from node.broker.commands import Once
 from node.broker.problems import disk_full
 from node.gateway import Gateway, Login
 from node.protocols.rest import answers, headers, parameters
+from node.protocols.rest.destinations import topic_of
 from node.protocols.rest.replies import Replies
 from node.protocols.rest.waits import Waits
-from node.web import json_response, login_of, path_after, read_body
+from node.web import json_response, login_of, read_body
 
 _FAN_OUT_S_MAX = 3.0
 _FANNING_OUT = Problem(
@@ -38,7 +39,7 @@ class Publishing:
 
     async def publish(self, request: web.Request) -> web.StreamResponse:
         with self._counting_refusal():
-            topic = headers.topic_at(request.match_info["verb"], path_after(request, 1))
+            topic = topic_of(request)
             is_mandatory = parameters.flag(request, "mandatory")
             order, login = headers.read(request.headers.items()), login_of(request)
             if order.client_id:

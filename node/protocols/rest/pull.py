@@ -18,7 +18,7 @@ from node.consumers import Binding
 from node.gateway import Gateway, Login
 from node.protocols.rest.waits import Wait
 
-_RECEIPT = re.compile(r"([0-9a-z]{1,64})-([0-9]{1,18})-([0-9a-f]{24})(?:-([0-9]{1,18}))?")
+RECEIPT = re.compile(r"([0-9a-z]{1,64})-([0-9]{1,18})-([0-9a-f]{24})(?:-([0-9]{1,18}))?")
 _MESSAGE_OVERHEAD_BYTES = 300
 _PULL_BYTES = 2**20
 _NO_ANSWER = Problem(
@@ -47,7 +47,7 @@ class Pulled(NamedTuple):
 
 def read_receipt(receipt: str, tenant: str, verdict: Verdict) -> Redeem:
     """Raises InvalidInput."""
-    if not (found := _RECEIPT.fullmatch(receipt)):
+    if not (found := RECEIPT.fullmatch(receipt)):
         message = f"{quoted(receipt)} is not a receipt. Nothing was settled."
         raise invalid("receipt", message, "Use the MeshMQ-Receipt of a pull, not the message's id.")
     node, number, ticket, sequence = found.groups()

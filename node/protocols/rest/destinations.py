@@ -1,0 +1,118 @@
+"""Which topic a path stands for.
+
+Solace takes any path as a topic. Its port serves nothing else, but ours also serves the API, where
+a misspelt call that became a message would be answered 200 and change nothing.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from urllib.parse import unquote
+
+from aiohttp import web
+
+from node.protocols.rest import headers
+from node.protocols.rest.pull import RECEIPT
+from node.web import path_after
+
+_PUBLISHING = "topic", "queue"
+_CONSUMING = "pull", "ack", "nack", "reject", "release"
+_OWN_FOLDERS = "api", "semp", "console", *_PUBLISHING, *_CONSUMING
+_OWN_PAGES = "healthz", "readyz", "metrics", "session", "mqtt", "amqp"
+_SEMP_PARTS = "config", "monitor", "action"
+_VERSION = re.compile(r"v\d+")
+_LEVELS_EXAMINED = 12
+
+
+def topic_of(request: web.Request) -> str:
+    """Raises InvalidInput."""
+    verb = request.match_info.get("verb")
+    return headers.topic_at(verb or "topic", path_after(request, 1 if verb else 0))
+
+
+class Lookalikes:
+    """Tells a path that was meant as a call, and is misspelt, from a topic."""
+
+    def __init__(self, routes: Iterable[tuple[str, str]]) -> None:
+        """`routes` are the API's methods and paths, with `{…}` for each name in a path."""
+        shapes = [(method, path.lower().split("/")[3:]) for method, path in routes]
+        self._collections = {levels[0] for _, levels in shapes}
+        self._posts = [levels for method, levels in shapes if method == "POST"]
+
+    def is_call(self, raw_path: str, *, has_body: bool) -> bool:
+        parts = raw_path.lstrip("/").split("/", _LEVELS_EXAMINED)
+        written = [level for part in parts for level in unquote(part).split("/") if level]
+        levels = [level.strip().lower() for level in written]
+        if not levels or levels[0] in _OWN_FOLDERS:
+            return True
+        first = levels[0]
+        if len(levels) == 1 and first in _OWN_PAGES:
+            return True
+        if first == "events" and levels[1:2] in (["topic"], ["queue"]):
+            return True
+        if _is_near(first, _PUBLISHING) or RECEIPT.fullmatch(levels[-1]):
+            return True
+        # Words such as "rack" and "poll" start real topics, but those have a body to publish.
+        if _is_near(first, _CONSUMING) and (not has_body or _is_verb_and_name(written)):
+            return True
+        return self._is_management(levels)
+
+    def _is_management(self, levels: list[str]) -> bool:
+        """The call may have lost its prefix, gained a proxy's, or have a slip in it."""
+        for at in range(min(len(levels), 5)):
+            before, call = levels[:at], levels[at:]
+            has_version = bool(before) and bool(_VERSION.fullmatch(before[-1]))
+            if (has_version or not before) and any(_fits(call, each) for each in self._posts):
+                return True
+            root = before[-2] if has_version and at > 1 else ""
+            is_api = root != "app" and _is_near(root, ["api"])  # Many real topics start app/v1.
+            if is_api and _is_near(call[0], self._collections):
+                return True
+            if _is_near(root, ["semp"]) and _is_near(call[0], _SEMP_PARTS):
+                return True
+            if call[0] == "msgvpns" or (at == 1 and has_version and call[0] in self._collections):
+                return True
+        return bool(re.fullmatch(r"(api|semp)\W?v\d+", levels[0]))
+
+
+def _is_verb_and_name(written: list[str]) -> bool:
+    return len(written) == 2 and written[0].isupper()
+
+
+def _fits(levels: Sequence[str], shape: Sequence[str]) -> bool:
+    return len(levels) == len(shape) and all(
+        wanted.startswith("{") or _is_near(level, [wanted])
+        for level, wanted in zip(levels, shape, strict=True)
+    )
+
+
+def _is_near(word: str, known: Iterable[str]) -> bool:
+    """Whether one slip of the fingers, or none, makes one of the known words into this one."""
+    return any(_is_one_slip(word, each) for each in known if abs(len(word) - len(each)) <= 1)
+
+
+def _is_one_slip(one: str, other: str) -> bool:
+    while one and other and one[0] == other[0]:
+        one, other = one[1:], other[1:]
+    is_swap = one[:2] == other[1::-1] and one[2:] == other[2:]
+    return is_swap or one[1:] in (other, other[1:]) or one == other[1:]
+
+
+class BareTopics(web.DynamicResource):
+    """Takes what no other route does. What it declines gets the 404 or 405 that it would have."""
+
+    def __init__(self, router: web.UrlDispatcher) -> None:
+        super().__init__(r"/{rest:[\s\S]*}")
+        paths = (
+            (each.method, each.resource.canonical) for each in router.routes() if each.resource
+        )
+        self._lookalikes = Lookalikes(each for each in paths if each[1].startswith("/api/v1/"))
+
+    async def resolve(
+        self, request: web.Request
+    ) -> tuple[web.UrlMappingMatchInfo | None, set[str]]:
+        has_body = request.body_exists or request.method == "OPTIONS"
+        if request.method not in ("POST", "OPTIONS") or self._lookalikes.is_call(
+            request.rel_url.raw_path, has_body=has_body
+        ):
+            return None, set()
+        return await super().resolve(request)

@@ -1,0 +1,32 @@
+"""The validation handshake of CloudEvents' webhook specification, in which a target consents."""
+
+import re
+
+from aiohttp import web
+
+from meshmq.errors import MeshMQError, invalid, quoted
+from node.gateway import Gateway
+from node.protocols.rest.destinations import topic_of
+from node.security.rights import may_not_publish
+from node.web import LOGIN
+
+_SENDER = re.compile(r"[!-~]{1,255}")
+
+
+async def validate(gateway: Gateway, request: web.Request) -> web.Response:
+    """Consent is given in the answer, so the sender's callback is never called."""
+    topic, rate = topic_of(request), "*"
+    # Senders may leave their credentials out of the handshake. Each delivery still needs them.
+    if (login := request.get(LOGIN)) is not None:
+        if not gateway.access.rights(login).may_publish(topic):
+            raise MeshMQError(gateway.access.refuse(login, may_not_publish(topic)))
+        tenant = gateway.core.state.tenants.get(login.tenant)
+        if tenant is not None and (per_second := tenant.settings.max_publish_rate) is not None:
+            rate = str(per_second * 60)
+    headers = {"Allow": "OPTIONS, POST"}
+    if (sender := request.headers.get("WebHook-Request-Origin")) is not None:
+        if not _SENDER.fullmatch(sender):
+            message = f"WebHook-Request-Origin must be a DNS name, not {quoted(sender)}."
+            raise invalid("header", message)
+        headers |= {"WebHook-Allowed-Origin": sender, "WebHook-Allowed-Rate": rate}
+    return web.Response(headers=headers)
