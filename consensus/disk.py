@@ -4,6 +4,7 @@ import contextlib
 import errno
 import logging
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -87,10 +88,12 @@ def replace_file(disk: Disk, name: str, parts: Iterable[Bytes]) -> None:
 def _sync(descriptor: int) -> None:
     if hasattr(os, "fdatasync"):
         os.fdatasync(descriptor)
-    else:  # On macOS a plain fsync leaves the data in the drive's cache.
+    elif sys.platform == "darwin":  # There a plain fsync leaves the data in the drive's cache.
         import fcntl
 
-        fcntl.fcntl(descriptor, getattr(fcntl, "F_FULLFSYNC"))  # noqa: B009
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    else:
+        os.fsync(descriptor)
 
 
 @contextlib.contextmanager
@@ -176,6 +179,10 @@ class FileDisk:
         return data
 
     def _read(self, name: str, offset: int, count: int) -> bytes:
+        if sys.platform == "win32":  # No node runs there, but a backup is checked.
+            with open(self.path(name), "rb") as file:
+                file.seek(offset)
+                return file.read(count)
         descriptor = os.open(self.path(name), os.O_RDONLY)
         try:
             data = os.pread(descriptor, count, offset)
@@ -235,6 +242,8 @@ class FileDisk:
         self._failed_reads.pop(name, None)
 
     def sync_names(self) -> None:
+        if sys.platform == "win32":  # It cannot open a folder.
+            return
         descriptor = os.open(self._folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)

@@ -31,9 +31,14 @@ _LAST_MS = (datetime.max.replace(tzinfo=UTC) - _START) // _MILLISECOND
 _TIME_OUT_OF_RANGE = "Use a time from 1970 to 3083."
 
 
+def _tidied(text: str) -> str:
+    """Documents put a no-break space between a number and its unit."""
+    return " ".join(text.lower().split())
+
+
 def parse_size(text: str) -> int:
     """Return the bytes in `400MB`, `1 GiB` or `1024`."""
-    found = _SIZE.fullmatch(text.strip().lower().replace("_", ""))
+    found = _SIZE.fullmatch(_tidied(text).replace("_", ""))
     count = Fraction(found["number"]) * _BYTES_BY_UNIT[found["unit"]] if found else 0
     if count < 1 or (found and "." in found["number"] and found["unit"] in ("", "b")):
         raise ValueError("Use a whole number of bytes above 0, or a size such as 20MB or 512KiB.")
@@ -42,7 +47,7 @@ def parse_size(text: str) -> int:
 
 def parse_duration_ms(text: str) -> int:
     """Return the milliseconds in `500ms`, `1.5h` or `1h30m`. Only 0 needs no unit."""
-    text = text.strip().lower()
+    text = _tidied(text)
     if re.fullmatch(_NUMBER, text, re.ASCII):
         if Fraction(text):
             raise ValueError(f"Give the duration a unit, as in {text}s or {text}ms.")

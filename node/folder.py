@@ -1,7 +1,6 @@
 """Taking hold of a data folder."""
 
 import contextlib
-import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +14,8 @@ LOCK_NAME = "lock"
 @contextlib.contextmanager
 def hold(folder: Path) -> Iterator[FileDisk]:
     """Create the folder if need be, and keep other processes out of it. Raises Halt."""
+    import fcntl  # The command line loads this module on Windows too.
+
     folder = folder.absolute()
     try:
         _create(folder)

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import resource
 import socket
 from typing import Any
 
@@ -43,6 +42,8 @@ class _PeerSocket(_ClientSocket):
 
 
 def _open_files_max() -> int:
+    import resource  # Windows has none, and `meshmq apply` loads this module there too.
+
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return 2**31 if limit == resource.RLIM_INFINITY else limit
 
@@ -57,6 +58,8 @@ def clients_allowed() -> int:
 
 
 def allow_many_connections() -> None:
+    import resource
+
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES_WANTED if hard == resource.RLIM_INFINITY else min(_OPEN_FILES_WANTED, hard)
     with contextlib.suppress(OSError, ValueError):

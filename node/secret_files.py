@@ -1,23 +1,17 @@
-"""Reads a secret from a file, as any editor or shell may have saved it."""
+"""Reads a secret from a file. Its encoding is never guessed, as that could make it another."""
 
-import codecs
 from collections.abc import Iterable
 from pathlib import Path
 
 _BYTES_MAX = 64 * 2**10
-# UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
-_ENCODING_BY_MARK = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_STANDARD_INPUT = Path("/dev/stdin")  # Windows has no such file.
 
 
 def read(path: Path, *, is_optional: bool = False) -> str:
     """An optional file may be empty or missing. Raises ValueError, which never shows the text."""
+    is_input = path == _STANDARD_INPUT
     try:
-        with path.open("rb") as file:
+        with open(0 if is_input else path, "rb", closefd=not is_input) as file:
             content = file.read(_BYTES_MAX + 1)
     except OSError as error:
         if is_optional and isinstance(error, FileNotFoundError):
@@ -26,16 +20,23 @@ def read(path: Path, *, is_optional: bool = False) -> str:
     if len(content) > _BYTES_MAX:
         raise ValueError(f"{path} is over 64 KiB. Check that it is the right file.")
     try:
-        text = content.decode(encoding_of(content))
+        text = content.decode("utf-8-sig")
     except UnicodeError:
-        text = content.decode("cp1252", "replace").replace("\ufffd", "\0")  # Windows' "ANSI".
+        raise _not_utf8(path) from None
     # Space at either end is an accident: `echo secret > file` on Windows leaves some.
-    text = text.lstrip("\ufeff").strip().replace("\r\n", "\n")
+    text = text.strip().replace("\r\n", "\n")
     if any(character < " " and character not in "\t\n" for character in text):
-        raise ValueError(f"{path} is not text. Make one with `openssl rand -hex 32`.")
+        raise _not_utf8(path)  # UTF-16 with no byte-order mark has zeros.
     if not text and not is_optional:
         raise ValueError(f"{path} is empty. Put the secret in it.")
     return text
+
+
+def _not_utf8(path: Path) -> ValueError:
+    return ValueError(
+        f"{path} is not text in UTF-8. Save it as UTF-8, and not as UTF-16 (which `>` writes in "
+        "Windows PowerShell) or ANSI. Or make a secret with `openssl rand -hex 32`."
+    )
 
 
 def read_by_site(files: Iterable[tuple[str, Path]]) -> dict[str, tuple[str, ...]]:
@@ -49,18 +50,3 @@ def read_by_site(files: Iterable[tuple[str, Path]]) -> dict[str, tuple[str, ...]
         if len(secrets[site]) > 2:
             raise ValueError(f"Site {site} has over two secrets. Give it a new one and an old one.")
     return secrets
-
-
-def marked_encoding(content: bytes) -> str | None:
-    """The encoding that a byte-order mark names, unless that is UTF-8."""
-    marked = (name for mark, name in _ENCODING_BY_MARK.items() if content.startswith(mark))
-    return next(marked, None)
-
-
-def encoding_of(content: bytes) -> str:
-    if encoding := marked_encoding(content):
-        return encoding
-    # If the text starts with an ASCII character, a zero beside it means UTF-16 without its mark.
-    if 0 in content[:2]:
-        return "utf-16-be" if content[0] == 0 else "utf-16-le"
-    return "utf-8"

@@ -106,6 +106,9 @@ def test_a_variable_names_the_file_and_its_data_folder_is_beside_it(tmp_path):
         ("port = 70000", ["'port'", "'70000'", "1 to 65535"]),
         ("peers = [1]", ["'peers'", "in quotes"]),
         ("site = eu", ["is not TOML", "line 1"]),
+        ('name = "a"\nsite =\xa0"eu"', ["no-break space in line 2"]),
+        ('port = "5\xa0550"', ["'port'", "no-break space"]),
+        ("site = \u201ceu\u201d", ["curly quotes in line 1"]),
         (b'site = "\xe9"', ["Save it as UTF-8"]),
     ],
 )

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from meshmq.errors import InvalidInput
 from node.admin import documents
+from node.broker.settings import QueueSettings
 from node.definitions import files
 from node.definitions.places import BadText
 
@@ -35,7 +36,23 @@ def test_every_encoding_and_line_ending_gives_the_same_document_and_lines(form):
 
 
 _texts = st.text() | st.sampled_from(
-    ["no", "NULL", "tRue", "~", "010", "1_0", "1.5e3", "<<", "#a", "!a/>", "*", "1:30", "a\x85b"]
+    [
+        "no",
+        "NULL",
+        "tRue",
+        "~",
+        "010",
+        "1_0",
+        "1.5e3",
+        "<<",
+        "#a",
+        "!a/>",
+        "*",
+        "1:30",
+        "a\x85b",
+        "\u201ca\u201d",
+        "\xa0a",
+    ]
 )
 _values = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**62), 2**62) | _texts,
@@ -82,7 +99,15 @@ _REFUSED = {
     "twice json": ("json", '{"l": [{"a": 1}, {"a": 1}],\n"q": {"a": 1,\n"a": 2}}', "q.a is", 3),
     "twice toml": ("toml", "[queues.a]\n\n[queues.a]", "twice", 3),
     "two documents": ("yaml", "a: 1\n---\nb: 2", "second document", 3),
-    "tab": ("yaml", "a:\n\tpassword: hunter2", "not YAML", 2),
+    "tab": ("yaml", "a:\n\tpassword: hunter2", "has a tab", 2),
+    "tab after a dash": ("yaml", "a:\n-\thunter2", "has a tab", 2),
+    "tab in quotes": ("json", '{\n"password": "hunter2\t"}', "has a tab", 2),
+    "indented by no-break spaces": ("yaml", "a:\n\xa0\xa0b: hunter2", "no-break space", 2),
+    "no-break space after a colon": ("yaml", "a:\n  b:\xa0hunter2", "no-break space", 2),
+    "no-break space in a list": ("yaml", "a: [b,\xa0hunter2]", "no-break space", 1),
+    "no-break space in json": ("json", '{"a":\xa01}', "no-break space", 1),
+    "zero-width space": ("yaml", "a\u200b: 1", "invisible", 1),
+    "curly quotes": ("yaml", "a: [\u201chunter2\u201d]", "curly quotes", 1),
     "open quote": ("yaml", 'a: 1\npassword: "hunter2', "not YAML", 2),
     "comma": ("json", '{"password": "hunter2"\n"b": 1}', "not JSON", 2),
     "bare": ("toml", "a = 1\npassword = hunter2", "not TOML", 2),
@@ -114,3 +139,34 @@ def test_32_levels_are_the_most(read):
     assert "a" in read(b'{"a": ' + b"[" * 31 + b"]" * 31 + b"}")
     with pytest.raises(InvalidInput, match="32 levels"):
         read(b'{"a": ' + b"[" * 32 + b"]" * 32 + b"}")
+
+
+@given(st.text(st.characters(categories=["L", "N", "S"], min_codepoint=161), min_size=1))
+def test_utf8_is_never_taken_for_another_encoding(name):
+    text = f"# coding: latin-1\nqueues:\n  '{name}': {{subscriptions: [a/*/>]}}\n"
+    assert files.decode(text.encode()) == (text, None)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ('{"max_messages": "1000"}', "Remove the quotes"),
+        ('{"ttl_ms": "4000"}', "Remove the quotes"),
+        ('{"delivery_paused": "true"}', "Remove the quotes"),
+        ('{"selector": 1}', "Put quotes round it"),
+        ('{"max_messages": "1\xa0000"}', "no-break space"),
+        ('{"max_messages":\xa01000}', "no-break space"),
+        ('{"max_messages": "many"}', "must be a whole number"),
+    ],
+)
+def test_a_setting_that_looks_right_is_refused_with_the_cause(body, cause):
+    with pytest.raises(InvalidInput, match=cause):
+        documents.parse(body.encode(), QueueSettings)
+
+
+def test_a_no_break_space_may_stand_before_a_unit_or_inside_text():
+    text = "a: {max_bytes: 4\xa0MB, ttl_ms: 1\u202fh}\nb: two\xa0words\nc: '\xa0'"
+    document = files.read(text.encode()).document
+    settings = documents.convert(document.pop("a"), QueueSettings)
+    assert (settings.max_bytes, settings.ttl_ms) == (4_000_000, 3_600_000)
+    assert document == {"b": "two\xa0words", "c": "\xa0"}

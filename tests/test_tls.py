@@ -220,7 +220,7 @@ async def test_the_command_line_takes_its_files_from_the_url_or_variables(node, 
     variables = {"MESHMQ_TLS_CA": ca, "MESHMQ_CLIENT_CERT": certificate, "MESHMQ_CLIENT_KEY": key}
     url = f"meshmqs://{node.host}:{node.port}"
     assert (await run("publish", "open/typed", "x", "--url", url, environment=variables)).text
-    (tmp_path / "password").write_text(f"{PASSWORD}\r\n", "utf-16")
+    (tmp_path / "password").write_text(f"{PASSWORD}\r\n", "utf-8-sig")
     variables = {"MESHMQ_ADMIN_PASSWORD_FILE": str(tmp_path / "password")}
     show = "queue", "show", "typed", "--json", "--url"
     url = f"{node.http_url}?{node.url.partition('?')[2]}"

@@ -24,7 +24,7 @@ def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("ending", ["", "\n", " \r\n", "\n\n"])
 def test_every_secret_comes_from_a_file_however_it_was_saved(tmp_path, encoding, ending):
     (tmp_path / "file").write_bytes(f"pä ss{ending}".encode(encoding))
@@ -32,6 +32,15 @@ def test_every_secret_comes_from_a_file_however_it_was_saved(tmp_path, encoding,
     loaded = load({}, variables)
     assert {getattr(loaded.settings, each.field) for each in FILE_BY_SECRET} == {"pä ss"}
     assert not loaded.misspelt and "pä ss" not in repr(loaded)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_a_secret_in_another_encoding_is_not_guessed_at(tmp_path, encoding):
+    for secret in ("31337ä", "31337ä" if encoding == "cp1252" else "31337"):
+        (tmp_path / "file").write_bytes(secret.encode(encoding))
+        with pytest.raises(InvalidInput, match="not text in UTF-8") as raised:
+            load({}, {"MESHMQ_SECRET_FILE": "file"})
+        assert "31337" not in str(raised.value)
 
 
 @pytest.mark.parametrize(

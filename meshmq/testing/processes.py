@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from meshmq.addresses import Address
-from meshmq.errors import invalid
+from meshmq.errors import MeshMQError, Problem, invalid
 from meshmq.testing.broker import Broker, wait_until_ready
 
 _HOST = "127.0.0.1"
@@ -22,6 +22,9 @@ def running_site(nodes: int = 1, flags: Sequence[str] = ()) -> Iterator[Broker]:
     """Start a site on free ports, and remove it and its data afterwards. Raises MeshMQError."""
     if nodes not in (1, 3, 5):
         raise invalid("setting", f"A site cannot have {nodes!r} nodes.", "Ask for 1, 3 or 5.")
+    if sys.platform == "win32":
+        remedy = "Use meshmq.testing.containers, or run the tests under WSL."
+        raise MeshMQError(Problem("unsupported-platform", "A node needs Linux or macOS.", remedy))
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="meshmq-")))
         places = [{flag: _reserve(stack) for flag in _PORTS} for _ in range(nodes)]

@@ -10,6 +10,7 @@ from msgspec import Struct, inspect
 
 from meshmq import units
 from meshmq.errors import InvalidInput, Problem, invalid, nearest, quoted
+from node import pasting
 from node.broker.formats import structures_in
 
 BYTES_MAX = 4 * 2**20
@@ -77,7 +78,9 @@ def load(body: bytes) -> dict[str, Any]:
         if is_too_deep(document):
             raise RecursionError
     except ValueError as error:
-        raise invalid("json", f"The body is not JSON: {error}. Nothing was changed.") from None
+        at = error.doc[error.pos : error.pos + 1] if isinstance(error, json.JSONDecodeError) else ""
+        message = f"The body is not JSON: {error}. Nothing was changed."
+        raise invalid("json", message, pasting.remedy_for(at)) from None
     except RecursionError:
         message = f"The body nests too deeply: over {LEVELS_MAX} levels. Nothing was changed."
         raise invalid("json", message) from None
@@ -109,13 +112,15 @@ def convert(document: dict[str, Any], shape: type[Settings]) -> Settings:
             if not key.endswith("subscriptions"):  # Their own check names the one at fault.
                 msgspec.msgpack.encode(given[key])  # As the log will.
         except msgspec.ValidationError as error:
-            raise _refusal(key, value, _expected(key, types[key], error)) from None
+            remedy = _about_quotes(value, types[key]) or _expected(key, types[key], error)
+            raise _refusal(key, value, remedy) from None
         except UnicodeError:
             raise _refusal(key, value, "It must be text that UTF-8 can hold.") from None
         except OverflowError:
             raise _refusal(key, value, "A number must fit in 64 bits.") from None
         except ValueError as error:
-            raise _refusal(key, value, str(error)) from None
+            remedy = f"{error} {_about_quotes(value, types[key])}".rstrip()
+            raise _refusal(key, value, remedy) from None
     try:
         return msgspec.convert(given, shape)
     except msgspec.ValidationError as error:
@@ -136,7 +141,29 @@ def _refusal(key: str, value: object, remedy: str) -> BadSetting:
         text = "what was given"
     elif len(text) > _SHOWN_CHARACTERS_MAX:
         text = f"{text[:_SHOWN_CHARACTERS_MAX]}..."
-    return BadSetting(key, f"The setting {key!r} cannot be {text}.", remedy)
+    pasted = pasting.remedy_for(value) if isinstance(value, str) else ""
+    return BadSetting(key, f"The setting {key!r} cannot be {text}.", f"{pasted} {remedy}".strip())
+
+
+def _about_quotes(value: object, kind: object) -> str:
+    """The remedy, if quotes or their lack are all that is wrong."""
+    if (
+        _fits(value, kind, strict=False)
+        and not _fits(value, kind, strict=True)
+        and '"' in json.dumps(value)
+    ):
+        return "In quotes, a number, true, false or null is text. Remove the quotes."
+    if isinstance(value, int | float) and _fits(str(value), kind, strict=True):
+        return "It must be a string. Put quotes round it."
+    return ""
+
+
+def _fits(value: object, kind: object, *, strict: bool) -> bool:
+    try:
+        msgspec.convert(value, kind, strict=strict)
+    except (ValueError, OverflowError):
+        return False
+    return True
 
 
 def _in_numbers(key: str, value: object) -> object:

@@ -15,6 +15,7 @@ from meshmq.errors import MeshMQError, Problem
 from node import folder
 from node.cli import folders, output, target
 from node.cli.api import Api
+from node.cli.platforms import require_posix
 from node.cli.progress import Progress
 from node.rescue import archive, restoring
 
@@ -78,6 +79,7 @@ def restore(file: Path, data: Path, as_json: bool) -> None:
     starting empty nodes with --peer pointing at it. It links to no site and posts to no receiver
     until `meshmq site resume`.
     """
+    require_posix("Restoring makes a node's files, so it")
     file, incarnation = file.absolute(), os.urandom(8).hex()
     with folders.explained("Nothing was restored. Check that it is a backup, or use another."):
         copy = archive.read(FileDisk(file.parent), file.name)

@@ -19,7 +19,8 @@ def property_of(pair: str) -> tuple[str, str]:
 
 def read_body(file: BinaryIO | None) -> bytes:
     if file is None and os.isatty(0):
-        output.note("Type the body, and end it with Ctrl-D.")
+        ending = "Ctrl-Z and Enter" if os.name == "nt" else "Ctrl-D"
+        output.note(f"Type the body, and end it with {ending}.")
     try:
         with file or open(0, "rb", closefd=False) as source:
             body = source.read(BODY_BYTES_CEILING + 1)

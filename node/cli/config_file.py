@@ -1,11 +1,13 @@
 """Reads a TOML file as any editor or shell may have saved it."""
 
+import json
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
 from meshmq.errors import InvalidInput, invalid
-from node.secret_files import encoding_of
+from node import pasting
 
 _BYTES_MAX = 2**20
 
@@ -21,12 +23,16 @@ def read(path: Path) -> dict[str, Any]:
     if len(content) > _BYTES_MAX:
         raise _unusable(path, "is over 1 MiB", "Check that it is the right file.")
     try:
-        text = content.decode(encoding_of(content)).lstrip("\ufeff")
+        text = content.decode(json.detect_encoding(content))  # UTF-8, UTF-16 or UTF-32.
     except UnicodeError:
         raise _unusable(path, "is not text in UTF-8 or UTF-16", "Save it as UTF-8.") from None
+    lines = re.split("\r\n?|\n", text)
     try:
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        return tomllib.loads("\n".join(lines))
     except (ValueError, RecursionError) as error:
+        number = int(place[1]) if (place := re.search(r"\(at line (\d+)", str(error))) else 0
+        if found := pasting.fault_in(lines[number - 1]):
+            raise _unusable(path, f"{found[0]} in line {number or len(lines)}", found[1]) from None
         remedy = 'Write each setting as key = "value".'
         raise _unusable(path, f"is not TOML: {error}", remedy) from None
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from meshmq.addresses import is_loopback
 from meshmq.errors import invalid, nearest, quoted
-from node import secret_files
+from node import pasting, secret_files
 from node.cli import config_file, values
 from node.cli.options import FILE_BY_SECRET, OPTIONS, Option
 from node.settings import Settings
@@ -143,7 +143,8 @@ def _read(option: Option, given: _Given, read: Callable[[str], object]) -> Any:
             return read(text if option.is_secret else text.strip())
         except ValueError as error:
             shown = "used" if option.is_secret else quoted(text)
-            raise invalid("setting", f"{given.source} cannot be {shown}.", str(error)) from None
+            remedy = f"{pasting.remedy_for(text)} {error}".strip()
+            raise invalid("setting", f"{given.source} cannot be {shown}.", remedy) from None
 
     if option.is_list:
         parts = [part.strip() for text in given.texts for part in text.split(",")]

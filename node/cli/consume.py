@@ -13,6 +13,7 @@ from meshmq.errors import quoted
 from node.cli import asking, limits, output, printing, receive, replay, running, target
 from node.cli.decorators import subscribe_option
 from node.cli.managing import ENDPOINT, QUEUE
+from node.cli.printer import open_printer
 
 _CREDIT = 256
 _PEEK_COUNT = 1000
@@ -146,7 +147,7 @@ async def _consume(
 ) -> int:
     count = request.count if acknowledge else request.count or _PEEK_COUNT
     credit = min(count or _CREDIT, _CREDIT if acknowledge else wire.CREDIT_MAX)
-    printer, notices, received = printing.Printer(), _Notices(), 0
+    printer, notices, received = open_printer(), _Notices(), 0
     printed: deque[meshmq.Message] = deque()
     untried: list[meshmq.Message] = []
     patience_s = _PAUSE_S  # In all, or a trickle would hold a message past its ack time-out.

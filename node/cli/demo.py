@@ -6,6 +6,7 @@ import click
 
 from meshmq.addresses import is_loopback
 from node.cli import output, running
+from node.cli.platforms import require_posix
 from node.cli.scratch import Scratch
 
 
@@ -21,6 +22,7 @@ def demo(then_exit: bool, host: str, as_json: bool) -> None:
     It prints the counts, the routes and the pauses, and fails if anything was lost. Then it keeps
     serving, with the console, some traffic and commands to try, until Ctrl-C.
     """
+    require_posix("The demo runs nodes, so it")
     if not is_loopback(host):
         raise click.UsageError("The demo has no password, so --host must be a loopback address.")
 

@@ -7,6 +7,7 @@ from itertools import zip_longest
 import click
 
 from node.cli import output, running, target
+from node.cli.platforms import require_posix
 from node.cli.scratch import Scratch
 from node.drill.report import Report
 
@@ -81,6 +82,7 @@ def drill(
 
 
 def _on_own_mesh(seed: int, seconds: float) -> Report:
+    require_posix("Without --url the drill runs nodes, so it")
     from node.drill import own_mesh  # `meshmq --help` should not wait for aiohttp.
 
     with Scratch("drill") as scratch:

@@ -10,6 +10,7 @@ from consensus.disk import FileDisk
 from consensus.records import Damaged, StorageError
 from meshmq.errors import MeshMQError, Problem
 from node import folder, identity
+from node.cli.platforms import require_posix
 from node.context import Halt
 from node.settings import Settings
 
@@ -45,6 +46,7 @@ def explained(remedy_for_damage: str) -> Iterator[None]:
 @contextlib.contextmanager
 def stopped_node(data: Path) -> Iterator[FileDisk]:
     """Hold the folder of a node that is not running. Raises Halt."""
+    require_posix("Working on a node's files")
     if not data.is_dir() or not identity.is_used(FileDisk(data)):
         raise Halt(f"There is no node's data in {data.absolute()}. Name its folder with --data.")
     with folder.hold(data) as disk:

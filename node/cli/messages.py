@@ -12,6 +12,7 @@ from meshmq.errors import MeshMQError, Problem, quoted
 from node.cli import asking, browsing, output, printing, target
 from node.cli.api import Api, Document
 from node.cli.managing import QUEUE
+from node.cli.printer import open_printer
 from node.cli.progress import Progress
 
 _ID = "5e0c9a1b7d3f2468-12-0"
@@ -64,7 +65,7 @@ def show_message(name: str, message_id: str, raw: bool, url: str, as_json: bool)
     printing.check_raw(raw, as_json)
     message = Api(url).get(_path(name, message_id))
     if raw:
-        asyncio.run(printing.Printer().write(browsing.body_of(message)))
+        asyncio.run(open_printer().write(browsing.body_of(message)))
     elif as_json:
         output.say_json(message)
     else:

@@ -49,6 +49,7 @@ COMMANDS = {
     "drill": "node.cli.drill:drill",
     "bench": "node.cli.bench:bench",
 }
+_BROKEN_PIPE_STATUS = 141  # As a shell reports SIGPIPE, which Windows does not have.
 
 
 class _LazyGroup(click.Group):
@@ -78,7 +79,7 @@ class _LazyGroup(click.Group):
         except BrokenPipeError:
             # Python would try the pipe again as it exits, and complain.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(128 + signal.SIGPIPE)
+            ctx.exit(_BROKEN_PIPE_STATUS)
 
 
 def _usage_problem(error: click.UsageError) -> Problem:

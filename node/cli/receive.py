@@ -10,6 +10,7 @@ import meshmq
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, quoted
 from node.cli import output, printing, running, target
+from node.cli.printer import open_printer
 
 count_option = click.option(
     "--count", type=click.IntRange(1), metavar="N", help="Stop after N messages."
@@ -75,7 +76,7 @@ def subscribe(
 async def _subscribe(
     client: meshmq.Client, subscriptions: tuple[str, ...], request: Request, reply: str | None
 ) -> int:
-    printer, received = printing.Printer(), 0
+    printer, received = open_printer(), 0
     async with client, client.subscribe(*subscriptions) as stream:
         output.note(f"Subscribed to {', '.join(map(quoted, subscriptions))}.")
         try:

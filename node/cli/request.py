@@ -10,6 +10,7 @@ import meshmq
 from meshmq import topics
 from node.cli import composing, output, printing, running, target
 from node.cli.decorators import content_type_option, property_option
+from node.cli.printer import open_printer
 
 
 @click.command(
@@ -72,6 +73,6 @@ async def _ask(
     options: dict[str, Any],
     render: Callable[[meshmq.Message], bytes],
 ) -> None:
-    printer = printing.Printer()
+    printer = open_printer()
     async with client:
         await printer.write(render(await client.request(topic, body, **options)))

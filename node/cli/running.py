@@ -34,6 +34,14 @@ class _Notes(logging.Handler):
         output.note(record.getMessage())
 
 
+def _ending_signals() -> list[int]:
+    numbers: list[int] = [signal.SIGINT, signal.SIGTERM]
+    for name in ("SIGHUP", "SIGBREAK"):  # Windows has only the second. nohup ignores the first.
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+            numbers.append(number)
+    return numbers
+
+
 def run(coroutine: Coroutine[Any, Any, Result]) -> Result:
     """Ctrl-C, SIGTERM or a lost terminal cancels it, and the program ends as a shell expects."""
     received: list[int] = []
@@ -45,10 +53,11 @@ def run(coroutine: Coroutine[Any, Any, Result]) -> Result:
             received.append(number)
             task.cancel()
 
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            is_under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
-            if not is_under_nohup:
+        for number in _ending_signals():
+            try:
                 loop.add_signal_handler(number, interrupt, number)
+            except NotImplementedError:  # On Windows.
+                signal.signal(number, lambda got, _: loop.call_soon_threadsafe(interrupt, got))
         return await task
 
     logging.getLogger("meshmq").handlers = [_Notes()]

@@ -9,6 +9,7 @@ import click
 
 from meshmq.errors import MeshMQError, Problem
 from node.cli import configuration, options, output
+from node.cli.platforms import require_posix
 
 _FLAGS = [
     click.Option([f"--{option.key}"], help=option.help, is_flag=True)
@@ -53,6 +54,7 @@ def serve(as_json: bool, **flags: tuple[str, ...] | bool) -> None:
     MESHMQ_ADMIN_PASSWORD. Unless --host is a loopback address, the secret and the password are
     required. Certificates and secrets are read again when their files change.
     """
+    require_posix("A node")
     by_key = {
         name.replace("_", "-"): ("true",) if isinstance(given, bool) else given
         for name, given in flags.items()

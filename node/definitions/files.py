@@ -8,18 +8,17 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from node import pasting
 from node.admin import documents
 from node.admin.documents import BYTES_MAX, LEVELS_MAX
 from node.definitions import places
 from node.definitions.places import BadText, Key
-from node.secret_files import marked_encoding
 
 FORMATS = ("yaml", "json", "toml")
 
-_ACCIDENTS = (
-    ("^```", "This is the fence of a block in Markdown.", "Remove it, and the one at the end."),
-    ("\xa0", "This line has a no-break space.", "Replace it with an ordinary one."),
-)
+_WIDE = (f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be"))
+_ENCODINGS = "utf-8", "utf-8-sig", *_WIDE, "cp1252"
+_NOT_ASCII = re.compile(rb"[\x80-\xff]")
 _TOML_NULL = {"null": True}
 _TOML_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 _TOML_KEY = rf"{_TOML_PART}(?:[ \t]*+\.[ \t]*+{_TOML_PART})*+"
@@ -64,29 +63,30 @@ def read(content: bytes, form: str | None = None) -> Source:
 
 
 def _explained(error: BadText, text: str) -> BadText:
-    """Parsers do not name the accidents of pasting, and one of those cannot be seen."""
-    line = text.split("\n", error.line)[error.line - 1 :][:1] if error.line else []
-    is_syntax = error.problem.message.startswith("This is not")
-    for pattern, fault, remedy in _ACCIDENTS:
-        if is_syntax and line and re.search(pattern, line[0]):
-            return BadText(fault, remedy, error.line)
+    if not error.line or not error.problem.message.startswith("This is not"):
+        return error
+    line = "".join(text.split("\n", error.line)[error.line - 1 :][:1])
+    if found := pasting.fault_in(line):
+        return places.pasted(found, error.line)
     return error
 
 
 def decode(content: bytes) -> tuple[str, int | None]:
     """Returns the text, and the line at which it had to be taken for Windows-1252."""
-    encoding = marked_encoding(content) or json.detect_encoding(content)
+    import chardet  # A node loads this module too, but decodes no files.
+
+    found = chardet.detect(
+        content, include_encodings=_ENCODINGS, max_bytes=BYTES_MAX, compat_names=False
+    )
+    encoding = found["encoding"] or "utf-8"  # It names none for control characters.
     try:
-        return content.decode(encoding).lstrip("\ufeff"), None
+        text = content.decode(encoding)
     except UnicodeDecodeError as error:
         line = len((error.object[: error.start] + b".").splitlines())
-    # With any good UTF-8 beside the bad, it is damaged, and a guess would spoil names.
-    if encoding == "utf-8" and content.decode(errors="ignore").isascii():
-        try:
-            return content.decode("cp1252"), line
-        except UnicodeError:
-            pass
-    raise BadText("This is not text in UTF-8, UTF-16 or Windows-1252.", "Save it as UTF-8.", line)
+        fault = "This is not text in UTF-8, UTF-16 or Windows-1252."
+        raise BadText(fault, "Save it as UTF-8.", line) from None
+    guessed = _NOT_ASCII.search(content) if encoding == "cp1252" else None
+    return text, len(content[: guessed.end()].splitlines()) if guessed else None
 
 
 def write(document: dict[str, Any], form: str) -> str:
@@ -139,6 +139,9 @@ def _read_json(text: str) -> tuple[object, Lines]:
     try:
         document = _parsed(partial(json.loads, object_pairs_hook=without_repeats), text)
     except json.JSONDecodeError as error:
+        if text[error.pos : error.pos + 1] == "\t":
+            fault = "This line has a tab inside quotes, which JSON forbids."
+            raise BadText(fault, "Remove it, or write \\t.", error.lineno) from None
         remedy = "JSON takes no comments, and no comma before a closing bracket."
         raise BadText(f"This is not JSON: {error.msg}.", remedy, error.lineno) from None
     except KeyError:

@@ -52,5 +52,10 @@ def duplicate(key: Key, line: int | None) -> BadText:
     return BadText(f"{spelled(key)} is given twice.", "Keep one of them.", line)
 
 
+def pasted(found: tuple[str, str], line: int) -> BadText:
+    has, remedy = found
+    return BadText(f"This line {has}.", remedy, line)
+
+
 def too_deep(line: int | None = None) -> BadText:
     return BadText(f"This nests over {LEVELS_MAX} levels deep.", "Flatten it.", line)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from node import pasting
 from node.admin.documents import BYTES_MAX, LEVELS_MAX
 from node.definitions import places
 from node.definitions.places import BadText, Key
@@ -17,6 +18,10 @@ _WORDS = {"~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]{0,30}(?<!_))")
 _FRACTION = re.compile(r"[-+]?[0-9]{1,30}\.[0-9]{1,30}([eE][-+]?[0-9]{1,2})?")
 _LOST_TO_COMMENT = re.compile(r"[ \t]+#[^\s#]")
+# YAML takes these for part of a name, which would then differ from the one that its author sees.
+_PASTED = re.compile(
+    rf"(^|[:-]){pasting.ODD_SPACE}|{pasting.ODD_SPACE}($|#)|^[\u2018\u201c].*[\u2019\u201d]$"
+)
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _QUOTE = "Put quotes round text that starts with one of ! * # > & or holds ': '."
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -37,15 +42,28 @@ def read(text: str) -> tuple[Any, dict[Key, int]]:
         mark = error.problem_mark or error.context_mark
         if error.context_mark and "expected ':'" in (error.problem or ""):
             mark = error.context_mark
-        remedy = f"Indent with spaces, not tabs. {_QUOTE}"
+        remedy = f"Check its indentation. {_QUOTE}"
         line = mark.line + 1 if mark else None
         if "nesting depth" in (error.problem or ""):  # Its scanner reads ahead of the events.
             raise places.too_deep(line) from None
+        if line and _has_stray_tab(text.split("\n", line)[line - 1 :][:1], error):
+            fault = "This line has a tab where YAML takes only spaces."
+            raise BadText(fault, "Replace it with spaces.", line) from None
         raise BadText(f"This is not YAML: {error.problem}.", remedy, line) from None
     except yaml.reader.ReaderError:
         found = yaml.reader.Reader.NON_PRINTABLE.search(text)
         line = places.line_at(text, found.start()) if found else None
         raise BadText("YAML cannot hold this control character.", "Remove it.", line) from None
+
+
+def _has_stray_tab(lines: list[str], error: yaml.MarkedYAMLError) -> bool:
+    column = error.problem_mark.column if error.problem_mark else 0
+    return any(re.match(r" *\t", line) or line[column : column + 1] == "\t" for line in lines)
+
+
+def _check_plain(event: Any) -> None:
+    if not event.style and _PASTED.search(event.value) and (found := pasting.fault_in(event.value)):
+        raise places.pasted(found, _line_of(event))
 
 
 class _Reader:
@@ -97,6 +115,7 @@ class _Reader:
 
     def _scalar(self, event: Any) -> object:
         text: str = event.value
+        _check_plain(event)
         if event.style or event.tag:
             return text
         if not text and _LOST_TO_COMMENT.match(self._text, event.end_mark.index):
@@ -125,6 +144,7 @@ class _Reader:
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent) or event.tag not in (None, _TEXT_TAG):
                 raise _fault(event, "A key must be text.", _QUOTE)
+            _check_plain(event)
             name, line = event.value, _line_of(event)
             if name in own:
                 raise places.duplicate((*key, name), line)
@@ -158,6 +178,7 @@ def write(document: object) -> str:
 
     def text(dumper: Dumper, value: str) -> yaml.Node:
         is_odd = value.lower() in _WORDS or _FRACTION.fullmatch(value) or not value.isprintable()
+        is_odd = is_odd or bool(_PASTED.search(value))
         return dumper.represent_scalar(_TEXT_TAG, value, '"' if is_odd else None)
 
     Dumper.add_representer(str, text)

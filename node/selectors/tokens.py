@@ -27,6 +27,7 @@ _APPROXIMATE = re.compile(r"(?P<digits>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9
 _REMEDY_BY_STRAY = {
     "'": "Close the text with another '.",
     '"': 'Close the name with another ".',
+    "\xa0": "It is a no-break space. Replace it with an ordinary one.",
     "=": "Write = to compare.",
     "!": "Write <> or NOT.",
     "&": "Write AND.",

@@ -1,0 +1,23 @@
+"""Names what pasting from a page or a document leaves in a file, which parsers do not."""
+
+import re
+
+# Those of Unicode's spaces that no file format takes for one.
+ODD_SPACE = "[\xa0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]"
+
+_FAULTS = (
+    ("^```", "has the fence of a block in Markdown", "Remove it, and the one at the end."),
+    ("[\xa0\u2007\u202f]", "has a no-break space", "Replace it with an ordinary one."),
+    (ODD_SPACE, "has an invisible or unusual space", "Type the line again."),
+    ("[\u2018\u2019\u201c\u201d]", "has curly quotes", 'Use straight ones: ".'),
+)
+
+
+def fault_in(line: str) -> tuple[str, str] | None:
+    """For a line that could not be parsed: what it has, and the remedy."""
+    return next(((has, remedy) for found, has, remedy in _FAULTS if re.search(found, line)), None)
+
+
+def remedy_for(text: str) -> str:
+    """For a value that was refused. It is empty if pasting is not to blame."""
+    return "It {}. {}".format(*found) if (found := fault_in(text)) else ""
