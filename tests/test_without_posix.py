@@ -37,7 +37,7 @@ async def test_messages_are_published_and_consumed_and_ctrl_c_ends_it(us, name):
         assert await line_with(process.stdout, name) == f"{name}\tZürich\n"
         await queue_reaches(us, name, depth=0)
         process.send_signal(signal.SIGINT)
-        assert await ended(process) == (130, b"", "")
+        assert await ended(process) == (130, b"", f"Bound to queue {name!r}.\n")
 
 
 @pytest.mark.parametrize("command", ["serve", "demo", "drill", "verify", "restore a.backup"])
