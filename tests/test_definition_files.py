@@ -170,3 +170,7 @@ def test_a_no_break_space_may_stand_before_a_unit_or_inside_text():
     settings = documents.convert(document.pop("a"), QueueSettings)
     assert (settings.max_bytes, settings.ttl_ms) == (4_000_000, 3_600_000)
     assert document == {"b": "two\xa0words", "c": "\xa0"}
+
+
+def test_a_whole_number_may_have_a_point():
+    assert documents.parse(b'{"max_messages": 1000.0}', QueueSettings).max_messages == 1000

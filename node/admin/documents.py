@@ -170,6 +170,8 @@ def _in_numbers(key: str, value: object) -> object:
     """The end of a setting's name gives its unit. Raises ValueError."""
     if key.endswith("_time") and value is not None:
         return units.parse_time_ms(value if isinstance(value, str) else "", local=False)
+    if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
+        return int(value)  # Spreadsheets and templating tools write 1000 as 1000.0.
     if isinstance(value, str) and key.endswith("_bytes"):
         return units.parse_size(value)
     if isinstance(value, str) and key.endswith("_ms"):
