@@ -47,7 +47,7 @@ def _stamp(path: str) -> tuple[int, int, int] | None:
 
 @functools.lru_cache(maxsize=16)
 def _client_context(files: Files, stamps: object) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = _verifying_context()
     if files.ca:
         load_authorities(context, files.ca)
     else:
@@ -57,15 +57,40 @@ def _client_context(files: Files, stamps: object) -> ssl.SSLContext:
     return context
 
 
+@functools.lru_cache(maxsize=64)
+def trusting(ca_pem: str | None) -> ssl.SSLContext:
+    """A client context that trusts only these authorities, or with None, the system's.
+
+    The context is shared, so do not change it. Raises InvalidInput.
+    """
+    context = _verifying_context()
+    if ca_pem is None:
+        context.load_default_certs()
+    else:
+        _add_authorities(context, ca_pem.encode(errors="replace"), "The ca")
+    return context
+
+
+def _verifying_context() -> ssl.SSLContext:
+    # ssl.create_default_context() is avoided because its flags differ between releases of Python:
+    # 3.11 refuses an intermediate authority, and 3.13 refuses many private ones as not strict.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context
+
+
 def load_authorities(context: ssl.SSLContext, path: str) -> None:
     """The file is PEM in any encoding, or DER. Raises InvalidInput."""
-    content = _read(path)
+    _add_authorities(context, _read(path), path)
+
+
+def _add_authorities(context: ssl.SSLContext, content: bytes, source: str) -> None:
     blocks = _CERTIFICATE.findall(content.replace(b"\0", b""))  # This undoes UTF-16.
     try:
         context.load_verify_locations(cadata=b"\n".join(blocks).decode() or content)
     except (ssl.SSLError, ValueError, TypeError):
         remedy = "Give the authority's certificate, such as the ca.crt of `meshmq certs`."
-        raise invalid("certificate", f"{path} holds no valid certificate.", remedy) from None
+        raise invalid("certificate", f"{source} holds no valid certificate.", remedy) from None
 
 
 def load_identity(context: ssl.SSLContext, certificate: str, key: str, password: str = "") -> None:
