@@ -1,12 +1,14 @@
 """The console's dialogs, editors and login in a real browser, with someone else at work too."""
 
 import re
+from functools import partial
 
 import pytest
 import pytest_asyncio
 from aiohttp import web
 
 import meshmq
+from node.broker.rules.parts import DEAD_LETTER_STATUSES
 from tests.support.admin import call, depth, get_queue, put_queue
 from tests.support.browser import Tab, chromium, expect
 from tests.support.receivers import put, rule_reaches, serving
@@ -202,6 +204,23 @@ async def test_the_operator_can_allow_and_refuse_private_addresses(tab, eu, name
     await tab.press("Save")
     await tab.shows("Saved to.")
     assert await is_allowed() is True
+
+
+async def test_a_new_receiver_has_the_default_statuses_which_can_be_changed(tab, eu, name):
+    async def has(statuses):
+        found = await call(eu, "GET", f"receivers?tenant={name}")
+        return [each["dead_letter_statuses"] for each in found["receivers"]] == [statuses]
+
+    await tab.visit("receivers")
+    await tab.press("New receiver")
+    await tab.press("Save", {"Name": "to", "URL": NOWHERE})
+    await eventually(lambda: has(list(DEAD_LETTER_STATUSES)))
+    await tab.shows("No rule")
+    await tab.visit("receivers/to")
+    await tab.unfold("Time-outs and retries")
+    for typed, statuses in (("400, 409", [400, 409]), ("", [])):
+        await tab.press("Save", {"Statuses that dead-letter": typed})
+        await eventually(partial(has, statuses))
 
 
 async def test_typing_into_a_saved_secret_replaces_it(tab, eu, name):

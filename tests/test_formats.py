@@ -17,6 +17,7 @@ from node.broker.commands import Batch
 from node.broker.entries import make_entry, open_entry
 from node.broker.image import StateImage
 from node.broker.lease import LeaseClaim
+from node.broker.rules.parts import Receiver
 from node.broker.skipping import EntryFailed
 from tests.support.stored_types import describe
 from tests.test_state_machine import TENANT, Site, bind, put
@@ -58,7 +59,17 @@ def test_a_released_field_keeps_its_place_its_type_and_its_default():
                 old = old.partition(" = ")[0]
                 if name == "TenantImage" and key != "replay_log":
                     old = re.sub(r"^Union\[(.*), None\]$", r"\1", old)
+            if (name, key) == ("Receiver", "dead_letter_statuses"):
+                # The default is only the API's. A stored receiver has the field: see the next test.
+                old, new = old.partition(" = ")[0], new.partition(" = ")[0]
             assert (name, new_key, new) == (name, key, old)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("receiver", [Receiver(), Receiver(dead_letter_statuses=())])
+def test_a_receiver_is_stored_with_its_statuses_even_at_their_default(version, receiver):
+    stored = msgspec.msgpack.decode(formats.encode(receiver, version))
+    assert stored["dead_letter_statuses"] == list(receiver.dead_letter_statuses)
 
 
 def test_no_stored_structure_can_drop_a_field_in_silence():

@@ -10,36 +10,17 @@ import time
 from urllib.parse import parse_qs
 
 import pytest
-import pytest_asyncio
 from aiohttp import web
 
-import meshmq
 from node.tls.authority import Authority
+from tests.support import receivers
 from tests.support.admin import call, put_queue, queue_reaches, start_site
 from tests.support.logs import log_of
-from tests.support.receivers import dead_letters, put, rule_reaches, serving
+from tests.support.receivers import dead_letters, posting, put, rule_reaches, send, serving
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
-
-
-@pytest_asyncio.fixture(loop_scope="module")
-async def server(us, name):
-    """Its rule goes before it does, so that nothing is left to dial its port."""
-    async with serving() as server:
-        yield server
-        await us.nodes[0].request("DELETE", f"/api/v1/rules/{name}")
-
-
-async def posting(site, name, url, rule=None, **receiver):
-    await put(site, "receivers", name, url=url, **{"retry_delay_ms": 10} | receiver)
-    await put(site, "rules", name, subscriptions=[f"{name}/>"], receiver=name, **rule or {})
-
-
-async def send(site, name, *bodies, **options):
-    async with meshmq.connect(site.url) as client:
-        sent = [client.publish_nowait(f"{name}/é", body, **options) for body in bodies]
-        return [receipt.id for receipt in await asyncio.gather(*sent)]
+server = receivers.server
 
 
 async def test_a_post_has_the_topic_the_id_and_values_that_stay_values(us, name, server):

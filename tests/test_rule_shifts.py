@@ -125,7 +125,7 @@ def test_stuck_rules_share_one_budget_and_leave_room_for_another(rule):
         while requests:
             request, done = requests.pop()
             answered += request.method == "POST"
-            done(Reply(200, body=b"{}"))
+            done(Reply(200, body=b'{"a": 1}'))
             healthy.step()
     assert answered >= 30 // (3 if "bundle_size" in rule else 1)
     for shift in (*stuck, healthy):

@@ -1,6 +1,7 @@
 """What release 0.1.0 stored, and this one would refuse, after an upgrade."""
 
 import pytest
+from aiohttp import web
 
 from tests.support.admin import call, depth
 from tests.support.receivers import rule_reaches, serving
@@ -83,3 +84,24 @@ async def test_a_stored_receiver_is_trusted_as_far_as_its_rules_owner(released):
         assert [each.target for each in server.asked] == ["/admin"]
         await tenant("PATCH", "receivers/hook", {"allow_private": True})
         await rule_reaches(node, "ann", posted=1, depth=0)
+
+
+async def test_a_stored_receiver_keeps_its_statuses_and_its_signature_is_verified(released):
+    from standardwebhooks import Webhook
+
+    async def answer(post):
+        return web.Response(status=400) if len(server.asked) == 1 else None
+
+    _, node = released
+    secret = "c2VjcmV0IGtleQ"
+    async with serving() as server:
+        server.answer = answer
+        await call(node, "PUT", "receivers/hook", {"url": server.url, "signing_secret": secret})
+        await call(node, "PUT", "rules/r", {"subscriptions": ["t"], "receiver": "hook"})
+        await upgrade(*released)
+
+        assert (await call(node, "GET", "receivers/hook"))["dead_letter_statuses"] == []
+        await say(node, "default", "t")
+        await rule_reaches(node, "r", posted=1, failed_requests=1, dead_lettered=0)
+    for key in (secret, secret.encode()):
+        Webhook(key).verify(server.taken[0].body, dict(server.taken[0].headers), json_parse=False)

@@ -1,14 +1,13 @@
 """What a rule, or a part of one, must pass before it reaches the log. All raise MeshMQError."""
 
 import re
-import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import msgspec
 from yarl import URL
 
-from meshmq import topics
+from meshmq import tls, topics
 from meshmq.errors import InvalidInput, invalid, quoted
 from meshmq.templates.levels import Context, Template
 from node.admin.documents import BadSetting
@@ -23,7 +22,7 @@ from node.broker.rules.parts import (
     Rule,
     TopicTemplate,
 )
-from node.rules import courier, guard, outputs, requests, targets
+from node.rules import guard, outputs, requests, targets
 from node.selectors import compile_selector
 
 PART_BYTES_MAX = 64 * 2**10
@@ -98,15 +97,15 @@ def _check_receiver(receiver: Receiver, context: Context) -> None:
         _check_auth(receiver.auth)
     try:
         secret = receiver.signing_secret
-        if secret is not None and not requests.signing_key(secret):
+        if secret is not None and not requests.signing_keys(secret):
             raise ValueError
     except ValueError:
         fault = "The signing_secret is empty, or is not base64 after whsec_."
         raise BadSetting("signing_secret", fault, "") from None
     try:
         if receiver.ca is not None:
-            courier.trusting(receiver.ca)
-    except (ssl.SSLError, ValueError, TypeError):
+            tls.trusting(receiver.ca)
+    except InvalidInput:
         remedy = "Give the text of the file, from -----BEGIN CERTIFICATE----- on."
         raise BadSetting("ca", "The ca holds no certificate in PEM.", remedy) from None
     if "PRIVATE KEY" in (receiver.ca or ""):

@@ -80,7 +80,12 @@ RECEIVER = (
     _duration("--retry-delay", "The first wait, which then doubles. [default: 500ms]"),
     _duration("--retry-delay-max", "The longest such wait. [default: 1m]"),
     click.option("--max-attempts", type=limits.COUNT, help="Then dead-letter. [default: none]"),
-    _list("--dead-letter-status", "dead_letter_statuses", "STATUS", "Do not retry after it."),
+    _list(
+        "--dead-letter-status",
+        "dead_letter_statuses",
+        "STATUS",
+        "Do not retry after it. '' retries all. [default: 400 410 413 414 415 422 431]",
+    ),
 )
 POSTING = (
     _text("--path", "PATH", "It is added to the receiver's URL, and may have ${...} in it."),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from meshmq.errors import InvalidInput
 from meshmq.templates.events import Event
+from node.rules import odata_pages
 from node.rules.pipeline import BYTES_PER_STEP, Pipeline
 from node.rules.plans import Plan
 
@@ -45,5 +46,5 @@ def _output(plan: Plan, pipeline: Pipeline, event: Event, record: bytes | None) 
     if plan.rule.lookup:
         if record is None:
             return None
-        pipeline.take_record(event, record, None)
+        pipeline.take_record(event, odata_pages.read(record, None))
     return pipeline.republished(event) if pipeline.passes(event) else None

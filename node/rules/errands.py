@@ -15,12 +15,17 @@ from node.rules.requests import Line, Reply, Request, delay_s
 
 AT_ONCE_MAX = 8
 
+_TOO_LARGE = 400, 413, 431, 494  # nginx answers 400 to large headers, and some proxies 494.
+_ABOUT_THE_URL = 404, 410, 414
+
 
 @dataclass(slots=True, eq=False)
 class Errand:
     compose: Callable[[], Request | None]  # Asked before each attempt. None calls it off.
     done: Callable[[Reply | InvalidInput | None], None]
     fatal_statuses: tuple[int, ...] = ()
+    # Whether it carries several events. If a part of them might succeed, `done` gets the refusal.
+    can_split: Callable[[], bool] = lambda: False
     failures: int = 0
 
 
@@ -59,9 +64,12 @@ class Errands:
         answered, self._answered = self._answered, []
         for errand, reply in answered:
             self._under_way -= 1
-            self._ledger.count_request(has_failed=not 200 <= reply.status < 300)
             self._failing.discard(errand)
-            if 200 <= reply.status < 300:
+            if reply.line_bytes:  # Nothing was sent.
+                errand.done(reply)
+                continue
+            self._ledger.count_request(has_failed=not reply.is_success)
+            if reply.is_success:
                 errand.done(reply)
                 if not (self._is_proven or self._failing):
                     self._is_proven = True
@@ -91,7 +99,11 @@ class Errands:
         errand.failures += 1
         self._is_proven = False
         problem = f"Receiver {quoted(self._name)} {reply.problem or f'answered {reply.status}'}."
-        if reply.status in (*receiver.dead_letter_statuses, *errand.fatal_statuses):
+        is_final = reply.status in (*receiver.dead_letter_statuses, *errand.fatal_statuses)
+        may_be_one_event = is_final and reply.status not in _ABOUT_THE_URL
+        if (may_be_one_event or reply.status in _TOO_LARGE) and errand.can_split():
+            errand.done(reply)
+        elif is_final:
             errand.done(unusable(f"status-{reply.status}", problem))
         elif errand.failures >= (receiver.max_attempts or inf) or (
             redeliveries is not None and errand.failures > redeliveries

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from meshmq import envelope
 from meshmq.envelope import Header
-from meshmq.errors import InvalidInput
-from meshmq.templates.bodies import as_utf8, read_json, unusable
+from meshmq.templates.bodies import unusable
 from meshmq.templates.events import Event
 from meshmq.templates.expressions import Effort, compile_expression, is_true
 from meshmq.templates.levels import Context, Template
-from node.rules import outputs
+from node.broker.rules.parts import Receiver, Rule
+from node.rules import cloud_events, odata_pages, outputs
 from node.rules.plans import Plan
 from node.rules.requests import Request
 from node.rules.targets import Address, HeaderPatterns, Headers
@@ -42,10 +42,20 @@ class Letter(NamedTuple):
     body: bytes
     own_headers: tuple[Header, envelope.Stamp] | None  # A bundle has no room for them.
     own_header_bytes: int
+    cloud_version: str = ""  # The specversion, if the body is a member of a CloudEvents batch.
 
 
 def context_for(site: str, tenant: str, effort: Effort) -> Context:
     return Context(site, tenant, partial(compile_expression, effort=effort))
+
+
+def _makes_batches(receiver: Receiver, rule: Rule) -> bool:
+    """Whoever sets another Content-Type wants a plain array, of CloudEvents too."""
+    given = receiver.secret_headers, receiver.headers, rule.headers, rule.secret_headers
+    types = [
+        text for each in given for name, text in each.items() if name.lower() == "content-type"
+    ]
+    return not types or cloud_events.media_type(types[-1]) == cloud_events.BATCH_TYPE
 
 
 class Pipeline:
@@ -66,10 +76,12 @@ class Pipeline:
             self._source = Address(plan.source.url, rule.lookup.path, context)
             self._source_headers = HeaderPatterns(plan.source.headers, context)
             self._select = context.compile(rule.lookup.select or "@")
+            self._service = odata_pages.Service.of(plan.source.url, rule.lookup.select)
         if plan.receiver:
             self._target = Address(plan.receiver.url, rule.path, context)
             self._headers = HeaderPatterns(plan.receiver.headers | rule.headers, context)
             self._secret_headers = tuple(rule.secret_headers.items())
+            self._makes_batches = _makes_batches(plan.receiver, rule)
 
     def admits(self, event: Event) -> bool:
         selector = self._selector
@@ -80,14 +92,13 @@ class Pipeline:
         headers = ("Accept", _JSON), *self._source_headers.render(event)
         return Request("GET", self._source.render(event, True), headers, b"", event.id() or "")
 
-    def take_record(self, event: Event, body: bytes, content_type: str | None) -> None:
-        try:
-            reply = read_json(as_utf8(body, content_type))
-        except InvalidInput as error:
-            message = error.problem.message.replace("The body", "The record", 1)
-            raise unusable("bad-record", message) from None
-        event.record = self._select(reply) if self._select else reply
-        if event.record is None:
+    def pages(self, lookup: Request) -> odata_pages.Pages:
+        return odata_pages.Pages(self._service, lookup.url)
+
+    def take_record(self, event: Event, answer: object) -> None:
+        event.record = record = self._select(answer) if self._select else answer
+        # An expression can build an object of nothing. One that counts the results is left alone.
+        if odata_pages.is_empty(record) or (type(record) is dict and odata_pages.is_empty(answer)):
             raise unusable("record-not-found", "The lookup's answer holds no record.")
 
     def passes(self, event: Event) -> bool:
@@ -97,7 +108,7 @@ class Pipeline:
         return self._template.render(event) if self._template else envelope.topic_of(event.packed)
 
     def body(self, event: Event) -> bytes:
-        if self._shape is None and self._select is None:
+        if self._keeps_body:
             if not self._is_bundled:
                 return event.body()
             event.document()  # Or one bad body would spoil the array for all.
@@ -132,19 +143,36 @@ class Pipeline:
         return envelope.pack(self.topic(event), last[2], self.body(event))
 
     def letter(self, event: Event) -> Letter:
-        own = None if self._is_bundled else (self._header(event), event.stamp.skip(event.offset))
-        return Letter(
-            self._target.render(event),
-            self._headers.render(event) + self._secret_headers,
-            self.topic(event).decode(),
-            cast(str, event.id()),
-            self.body(event),
-            own,
-            envelope.body_start(event.packed) if own else 0,
-        )
+        url, headers = self._target.render(event), self._headers.render(event)
+        topic, body = self.topic(event).decode(), self.posted_body(event)
+        own, version = None, ""
+        if not self._is_bundled or self._is_batch(event):
+            own = self._header(event), event.stamp.skip(event.offset)
+        elif self._makes_batches:
+            version = cloud_events.version_of(body)
+        own_bytes = envelope.body_start(event.packed) if own else 0
+        headers += self._secret_headers
+        return Letter(url, headers, topic, cast(str, event.id()), body, own, own_bytes, version)
+
+    @property
+    def _keeps_body(self) -> bool:
+        return self._shape is None and self._select is None
+
+    def _is_batch(self, event: Event) -> bool:
+        """A message that is a CloudEvents batch already is posted by itself, as it is."""
+        if not (self._makes_batches and self._keeps_body):
+            return False
+        return cloud_events.media_type(event.header().content_type) == cloud_events.BATCH_TYPE
+
+    def posted_body(self, event: Event) -> bytes:
+        """A bundle has no headers for each event, so a CloudEvent's attributes join its data."""
+        is_member = self._is_bundled and self._makes_batches and self._keeps_body
+        if is_member and (members := cloud_events.from_binary_mode(event)):
+            return _encode_json(members)
+        return self.body(event)
 
     def _header(self, event: Event) -> Header:
-        if self._shape is None and self._select is None:
+        if self._keeps_body:
             return event.header()
         header = replace(event.header(), content_type=_JSON, content_encoding=None, is_text=True)
         # For these two, the protocol decides how selectors and templates read the properties.

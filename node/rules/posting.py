@@ -2,15 +2,14 @@
 
 from collections import deque
 from functools import partial
-from hashlib import blake2b
 from math import inf
 
 from meshmq.errors import InvalidInput
 from meshmq.templates.events import Event
 from node.broker.rules.commands import SENT
 from node.context import Clock
-from node.protocols.rest import headers, values
 from node.rules.budgets import Share
+from node.rules.bundles import BUNDLE_BYTES_MAX, Bundler
 from node.rules.errands import Errand, Errands
 from node.rules.ledger import Ledger
 from node.rules.pipeline import Letter, Pipeline
@@ -18,10 +17,8 @@ from node.rules.plans import Plan
 from node.rules.requests import Reply, Request
 from node.rules.targets import Headers
 
-BUNDLE_BYTES_MAX = 1_000_000  # Many servers take no more. A larger event goes by itself.
 HELD_BYTES_MAX = 8 * 2**20
 _LETTER_OVERHEAD_BYTES = 600
-_IDS_IN_A_LINE = 200
 _SENT = bytes([SENT])
 
 Post = dict[int, Letter]  # By sequence.
@@ -38,7 +35,7 @@ class Poster:
         share: Share,
     ) -> None:
         self._rule = plan.rule
-        self._method = plan.receiver.method if plan.receiver else "POST"
+        self._bundler = Bundler(plan.receiver.method if plan.receiver else "POST")
         self._pipeline = pipeline
         self._errands = errands
         self._ledger = ledger
@@ -93,14 +90,33 @@ class Poster:
                 self._start(url, post)
 
     def _start(self, url: str, post: Post) -> None:
-        self._errands.add(Errand(partial(self._compose, post), partial(self._done, url, post)))
+        compose, done = partial(self._compose, url, post), partial(self._done, url, post)
+        self._errands.add(Errand(compose, done, can_split=lambda: len(post) > 1))
 
-    def _compose(self, post: Post) -> Request | None:
+    def _compose(self, url: str, post: Post) -> Request | None:
         for sequence in [each for each in post if not self._ledger.is_wanted(each)]:
             self._share.add(-_cost(post.pop(sequence)))
-        return request_for(self._method, list(post.values()), self._clock.wall_ms) if post else None
+        if not post:
+            return None
+        clock = self._clock
+        count, request = self._bundler.take(list(post.values()), clock.now, clock.wall_ms)
+        self._split(url, post, count)
+        return request
+
+    def _split(self, url: str, post: Post, count: int) -> None:
+        """The post that is under way keeps its first events, and the rest go next."""
+        if count < len(post):
+            self._lanes[url].insert(1, {each: post.pop(each) for each in list(post)[count:]})
 
     def _done(self, url: str, post: Post, outcome: Reply | InvalidInput | None) -> None:
+        if isinstance(outcome, Reply) and not outcome.is_success:
+            if outcome.line_bytes:
+                self._bundler.line_bytes = outcome.line_bytes
+            else:
+                self._bundler.note_refusal(outcome.status, list(post.values()), self._clock.now)
+                self._split(url, post, len(post) // 2)
+            self._start(url, post)
+            return
         for sequence, letter in post.items():
             self._share.add(-_cost(letter))
             if isinstance(outcome, InvalidInput):
@@ -118,19 +134,3 @@ class Poster:
 def _cost(letter: Letter) -> int:
     texts = letter.body, letter.url, *(value for _, value in letter.headers)
     return sum(map(len, texts)) + letter.own_header_bytes + _LETTER_OVERHEAD_BYTES
-
-
-def request_for(method: str, letters: list[Letter], now_ms: int) -> Request:
-    first, lines = letters[0], []
-    if all(letter.topic == first.topic for letter in letters):
-        lines.append(("MeshMQ-Topic", values.write_text(first.topic)))
-    if first.own_headers is not None:
-        lines += headers.write(first.topic, *first.own_headers, now_ms)
-        return Request(method, first.url, (*lines, *first.headers), first.body, first.id)
-    ids = [letter.id for letter in letters]
-    own_id = blake2b(",".join(ids).encode(), digest_size=16).hexdigest()
-    lines += ("Content-Type", "application/json"), ("MeshMQ-ID", own_id)
-    for start in range(0, len(ids), _IDS_IN_A_LINE):
-        lines.append(("MeshMQ-IDs", ",".join(ids[start : start + _IDS_IN_A_LINE])))
-    body = b"[%b]" % b",".join(letter.body for letter in letters)
-    return Request(method, first.url, (*lines, *first.headers), body, own_id)

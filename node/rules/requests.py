@@ -1,19 +1,23 @@
 """Requests to receivers as plain data: their signatures, and when to try one again."""
 
 import base64
+import contextlib
 import hmac
+import re
 from collections.abc import Callable
 from datetime import UTC
 from email.utils import parsedate_to_datetime
-from math import inf
 from typing import NamedTuple, Protocol
 
 from node.broker.rules.parts import Receiver
 
 RETRY_AFTER_S_MAX = 3600
+RECORD_BYTES_MAX = 4_000_000
+HEAD_BYTES_MAX = 8000  # Common servers take 8 KB for the request line and all headers together.
 
 _KEY_PREFIX = "whsec_"
 _DOUBLINGS_MAX = 45
+_SECONDS = re.compile(r"[0-9]+(\.[0-9]+)?")
 
 
 class Request(NamedTuple):
@@ -22,6 +26,12 @@ class Request(NamedTuple):
     headers: tuple[tuple[str, str], ...]  # Of two with one name, the later counts.
     body: bytes
     id: str
+    must_fit: bool = False  # It is sent only if its whole head is within HEAD_BYTES_MAX.
+
+    @property
+    def head_bytes(self) -> int:
+        """Without what the line adds."""
+        return len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers)
 
 
 class Reply(NamedTuple):
@@ -30,6 +40,11 @@ class Reply(NamedTuple):
     retry_after: str = ""
     body: bytes | None = b""  # None if it was too large.
     content_type: str | None = None
+    line_bytes: int = 0  # If the request did not fit, and so was not sent: what the line adds.
+
+    @property
+    def is_success(self) -> bool:
+        return 200 <= self.status < 300
 
 
 class Line(Protocol):
@@ -44,21 +59,31 @@ class Line(Protocol):
 Dial = Callable[[Receiver], Line]
 
 
-def signing_key(secret: str) -> bytes:
-    """Raises ValueError."""
+def signing_keys(secret: str) -> list[bytes]:
+    """Raises ValueError.
+
+    Standard Webhooks' libraries read a text secret as base64, with or without its prefix and its
+    padding, and can also be given a key's own bytes. A secret with no prefix may be meant either
+    way, so it signs both ways. A verifier accepts any one of the signatures.
+    """
     if secret.startswith(_KEY_PREFIX):
-        return base64.b64decode(secret.removeprefix(_KEY_PREFIX), validate=True)
-    return secret.encode()
+        text = secret.removeprefix(_KEY_PREFIX).rstrip("=")
+        keys = [base64.b64decode(text + "=" * (-len(text) % 4), validate=True)]
+    else:
+        keys = [secret.encode()]
+        with contextlib.suppress(ValueError):
+            keys.insert(0, base64.b64decode(secret + "=="))
+    return [key for key in keys if key]
 
 
 def signature(secret: str, request: Request, time_s: int) -> dict[str, str]:
     """The headers of Standard Webhooks. The time is signed too, so that a copy soon goes stale."""
     signed = f"{request.id}.{time_s}.".encode() + request.body
-    digest = base64.b64encode(hmac.digest(signing_key(secret), signed, "sha256")).decode()
+    digests = (hmac.digest(key, signed, "sha256") for key in signing_keys(secret))
     return {
         "webhook-id": request.id,
         "webhook-timestamp": str(time_s),
-        "webhook-signature": f"v1,{digest}",
+        "webhook-signature": " ".join(f"v1,{base64.b64encode(each).decode()}" for each in digests),
     }
 
 
@@ -66,14 +91,16 @@ def delay_s(receiver: Receiver, failures: int, retry_after: str, wall_ms: int) -
     first_ms = receiver.retry_delay_ms
     most_ms = max(receiver.retry_delay_max_ms, first_ms)
     backed_off_s = min(first_ms << min(failures - 1, _DOUBLINGS_MAX), most_ms) / 1000
-    return max(backed_off_s, min(_asked_s(retry_after.strip(), wall_ms), RETRY_AFTER_S_MAX))
+    return max(backed_off_s, retry_after_s(retry_after, wall_ms))
 
 
-def _asked_s(text: str, wall_ms: int) -> float:
-    if text.isascii() and text.isdigit():
-        return int(text) if len(text) < 20 else inf
+def retry_after_s(header: str, wall_ms: int) -> float:
+    """The wait that a Retry-After asks for, in seconds or as a date, within the limit."""
+    if _SECONDS.fullmatch(text := header.strip()):
+        return min(float(text), RETRY_AFTER_S_MAX)
     try:
         date = parsedate_to_datetime(text)
-        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() - wall_ms / 1000
+        asked_s = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - wall_ms / 1000
     except (ValueError, OverflowError, IndexError):
         return 0
+    return min(max(asked_s, 0), RETRY_AFTER_S_MAX)

@@ -21,6 +21,7 @@ from node.gateway import Gateway, Login
 from node.rules.budgets import Budgets, Share
 from node.rules.errands import AT_ONCE_MAX, Errand, Errands
 from node.rules.ledger import Ledger
+from node.rules.odata_pages import Pages
 from node.rules.pipeline import BYTES_PER_STEP, Pipeline
 from node.rules.plans import Plan
 from node.rules.posting import HELD_BYTES_MAX, Poster
@@ -41,12 +42,11 @@ _NO_RECORD = 404, 410
 class _Fetch:
     sequence: int
     event: Event
+    request: Request
+    pages: Pages
+    held_bytes: int = 0
     is_done: bool = False
     outcome: Reply | InvalidInput | None = None
-
-    @property
-    def record_bytes(self) -> int:
-        return len(self.outcome.body or b"") if isinstance(self.outcome, Reply) else 0
 
 
 class Shift:
@@ -172,36 +172,47 @@ class Shift:
             self._outlet.skip(sequence, PAYLOAD_FILTERED)
 
     def _fetch(self, sequence: int, event: Event) -> None:
-        fetch = _Fetch(sequence, event)
+        request = self._pipeline.lookup(event)
+        fetch = _Fetch(sequence, event, request, self._pipeline.pages(request))
+        self._fetches.append(fetch)
+        self._hold(fetch, len(event.packed))
+        self._ask(fetch, request)
 
+    def _ask(self, fetch: _Fetch, request: Request) -> None:
         def done(outcome: Reply | InvalidInput | None) -> None:
             fetch.is_done, fetch.outcome = True, outcome
-            self._records.add(fetch.record_bytes)
+            if isinstance(outcome, Reply):
+                self._hold(fetch, len(outcome.body or b""))
 
+        fetch.is_done, fetch.outcome = False, None
         if self._lookups:
-            compose = partial(self._unless_gone, sequence, self._pipeline.lookup(event))
-            self._fetches.append(fetch)
-            self._records.add(len(event.packed))
+            compose = partial(self._unless_gone, fetch.sequence, request)
             self._lookups.add(Errand(compose, done, _NO_RECORD))
+
+    def _hold(self, fetch: _Fetch, size: int) -> None:
+        fetch.held_bytes += size
+        self._records.add(size)
 
     def _unless_gone(self, sequence: int, request: Request) -> Request | None:
         return request if self._ledger.is_wanted(sequence) else None
 
     def _fetched(self, fetch: _Fetch) -> None:
-        self._records.add(-len(fetch.event.packed) - fetch.record_bytes)
-        if (reply := fetch.outcome) is None:
-            return
+        """Only the first in line follows its links, so a rule has one answer half read at most."""
         self._pipeline.effort.renew()
         try:
-            if isinstance(reply, InvalidInput):
+            if isinstance(reply := fetch.outcome, InvalidInput):
                 raise reply
-            if reply.body is None:
-                raise unusable("too-large", "The lookup's answer is over the limit for a record.")
-            self._pipeline.effort.steps += len(reply.body) // BYTES_PER_STEP
-            self._pipeline.take_record(fetch.event, reply.body, reply.content_type)
-            self._finish(fetch.sequence, fetch.event)
+            if reply is not None:
+                self._pipeline.effort.steps += len(reply.body or b"") // BYTES_PER_STEP
+                if url := fetch.pages.add(reply):
+                    self._fetches.appendleft(fetch)
+                    self._ask(fetch, fetch.request._replace(url=url))
+                    return
+                self._pipeline.take_record(fetch.event, fetch.pages.answer)
+                self._finish(fetch.sequence, fetch.event)
         except Exception as error:
             self._bury(fetch.sequence, error)
+        self._records.add(-fetch.held_bytes)
 
     def _bury(self, sequence: int, error: Exception) -> None:
         """Left to rise, an error would stop each node in turn, at every start."""

@@ -1,7 +1,7 @@
 """URLs and headers with parts such as ${value:data.id}, filled in so that a value stays a value."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import get_args
 from urllib.parse import quote
 
@@ -12,6 +12,7 @@ from meshmq.templates.bodies import unusable
 from meshmq.templates.events import Event
 from meshmq.templates.levels import Context, Level, Read, SystemField, reader
 from node.protocols.rest.values import write_text
+from node.rules.odata_literals import SLOT, Write, writers_in_path, writers_in_query
 
 CHARACTERS_MAX = 8000  # Of a URL, or of a header. Few servers take more.
 
@@ -31,37 +32,33 @@ _OWN_HEADERS = re.compile(
 
 
 class Pattern:
-    def __init__(
-        self,
-        text: str,
-        context: Context,
-        write_fixed: Callable[[str], str],
-        write_value: Callable[[str], str],
-    ) -> None:
+    def __init__(self, text: str, context: Context, write_fixed: Write, write_value: Write) -> None:
         """Raises InvalidInput, which quotes no more than a placeholder."""
-        self._write_value = write_value
-        self._parts: list[tuple[str, Read, str, bool]] = []
+        self._parts: list[tuple[str, Read, str]] = []
         fixed, end = "", 0
         for found in _PLACEHOLDER.finditer(text):
             fixed, end = fixed + text[end : found.start()], found.end()
             if found[1] is None:
                 fixed += "${"
                 continue
-            is_quoted = fixed.endswith("'") and text[end : end + 1] == "'"
             read = reader(_level(found[1] if found[2] else ""), context)
-            self._parts.append((write_fixed(fixed), read, found[0], is_quoted))
+            self._parts.append((write_fixed(fixed), read, found[0]))
             fixed = ""
         self._tail = write_fixed(fixed + text[end:])
+        self.writers = [write_value] * len(self._parts)  # One for each placeholder.
+
+    @property
+    def outline(self) -> str:
+        return "".join(fixed + SLOT for fixed, _, _ in self._parts) + self._tail
 
     def render(self, event: Event, needs_all: bool = False) -> str:
         """Raises InvalidInput."""
         text = ""
-        for fixed, read, placeholder, is_quoted in self._parts:
+        for (fixed, read, placeholder), write in zip(self._parts, self.writers, strict=True):
             value = (read(event) or "")[: CHARACTERS_MAX + 1]
             if needs_all and not value:
                 raise unusable("missing-key", f"The event has nothing for {quoted(placeholder)}.")
-            # Between quotes it is a literal of OData's, in which a quote is doubled.
-            text += fixed + self._write_value(value.replace("'", "''") if is_quoted else value)
+            text += fixed + write(value)
             if len(text) > CHARACTERS_MAX:
                 message = f"{quoted(placeholder)} makes a URL or a header too long."
                 raise unusable("bad-target", message)
@@ -104,19 +101,21 @@ def fixed_in_url(text: str) -> str:
     return quote(_LONE_PERCENT.sub("%25", text), safe="%/?:@!$&'()*+,;=[]")
 
 
-def _value_in_url(value: str) -> str:
-    return quote(value, safe="")
-
-
 class Address:
     """A receiver's URL with a rule's path. The origin is never made from a pattern."""
 
     def __init__(self, url: str, path: str, context: Context) -> None:
         """Raises InvalidInput."""
         self.origin, rest = split_url(url)
-        self._patterns = [
-            Pattern(each, context, fixed_in_url, _value_in_url) for each in (rest, path)
-        ]
+        own, added = (Pattern(each, context, fixed_in_url, str) for each in (rest, path))
+        (start, _, query), (more, _, more_query) = (
+            each.outline.partition("?") for each in (own, added)
+        )
+        # A key may open in the receiver's URL, and close in the rule's path.
+        in_path, own_count = writers_in_path(start + more), start.count(SLOT)
+        own.writers = in_path[:own_count] + writers_in_query(query)
+        added.writers = in_path[own_count:] + writers_in_query(more_query)
+        self._patterns = own, added
 
     def render(self, event: Event, needs_all: bool = False) -> str:
         """Raises InvalidInput."""

@@ -7,9 +7,10 @@ from meshmq import envelope
 from meshmq.errors import InvalidInput
 from meshmq.templates.bodies import read_json
 from meshmq.templates.events import Event
+from node.rules import odata_pages
+from node.rules.bundles import request_for
 from node.rules.pipeline import Pipeline
 from node.rules.plans import Plan
-from node.rules.posting import request_for
 from node.security.rights import Rights, may_not_publish
 
 Step = dict[str, Any]
@@ -53,14 +54,15 @@ def _steps(
         yield {"step": "lookup", "url": pipeline.lookup(event).url}
         if record is None:
             return
-        pipeline.take_record(event, record, None)
+        pipeline.take_record(event, odata_pages.read(record, None))
         yield {"step": "record", "record": event.record}
     if rule.payload_filter:
         yield {"step": "payload_filter", "passed": (passed := pipeline.passes(event))}
         if not passed:
             return
     steps_left = pipeline.effort.left
-    yield {"step": "output", "output": rule.output, "body": _shown(pipeline.body(event))}
+    body = pipeline.posted_body(event) if plan.receiver else pipeline.body(event)
+    yield {"step": "output", "output": rule.output, "body": _shown(body)}
     if plan.template:
         yield {"step": "topic", "topic": pipeline.topic(event).decode()}
     pipeline.effort.left = steps_left  # What follows works both out again, as a worker does once.

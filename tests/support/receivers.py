@@ -1,13 +1,19 @@
 """An HTTP server on loopback for rules to post to, and short forms for setting rules up."""
 
+import asyncio
 import contextlib
 import json
 import socket
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+import pytest_asyncio
 from aiohttp import web
+from msgspec.structs import replace
 
+import meshmq
+from node.rules.courier import Courier
+from node.rules.requests import Request
 from tests.support.admin import call
 from tests.support.waiting import eventually
 
@@ -17,6 +23,11 @@ class Post(NamedTuple):
     target: str  # As it was written.
     headers: Any
     body: bytes
+
+    @property
+    def head_bytes(self):
+        lines = [f"{self.method} {self.target} HTTP/1.1", *map(": ".join, self.headers.items()), ""]
+        return sum(len(line) + 2 for line in lines)
 
     @property
     def json(self):
@@ -47,7 +58,9 @@ class Server:
     async def start(self):
         app = web.Application(client_max_size=2**25)
         app.router.add_route("*", r"/{path:[\s\S]*}", self._handle)
-        self._runner = web.AppRunner(app, shutdown_timeout=0.01, access_log=None)
+        self._runner = web.AppRunner(
+            app, shutdown_timeout=0.01, access_log=None, max_field_size=2**16
+        )
         await self._runner.setup()
         options = {"ssl_context": self._tls, "reuse_port": True}
         await web.TCPSite(self._runner, "127.0.0.1", self.port, **options).start()
@@ -81,6 +94,43 @@ async def serving(tls=None):
     finally:
         await server.stop()
         server.reservation.close()
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def server(us, name):
+    """Its rule goes before it does, so that nothing is left to dial its port."""
+    async with serving() as server:
+        yield server
+        await us.nodes[0].request("DELETE", f"/api/v1/rules/{name}")
+
+
+async def posting(site, name, url, rule=None, **receiver):
+    await put(site, "receivers", name, url=url, **{"retry_delay_ms": 10} | receiver)
+    await put(site, "rules", name, subscriptions=[f"{name}/>"], receiver=name, **rule or {})
+
+
+async def send(site, name, *bodies, **options):
+    async with meshmq.connect(site.url) as client:
+        sent = [client.publish_nowait(f"{name}/é", body, **options) for body in bodies]
+        return [receipt.id for receipt in await asyncio.gather(*sent)]
+
+
+@contextlib.asynccontextmanager
+async def dialled(receiver):
+    """Yields a function that sends a request as a rule would, and returns the reply."""
+
+    async def ask(method="POST", body=b"{}"):
+        reply = asyncio.Future()
+        line.send(Request(method, receiver.url, (), body, "id"), reply.set_result)
+        return await reply
+
+    courier = Courier(lambda: None, ())
+    line = courier.dial(replace(receiver, allow_private=True))
+    try:
+        yield ask
+    finally:
+        line.close()
+        await courier.close()
 
 
 async def put(where, collection: str, name: str, tenant: str = "", **settings) -> Any:

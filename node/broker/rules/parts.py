@@ -14,6 +14,9 @@ from node.broker.settings import Duration
 
 PARTS_MAX = 1000  # Of each kind, in a tenant.
 BUNDLE_SIZE_MAX = 1000
+# These say that the same request will never succeed. Others, such as 401, 403 and 404, often come
+# from a fault in the receiver's set-up, which would turn every event into a dead letter.
+DEAD_LETTER_STATUSES = 400, 410, 413, 414, 415, 422, 431
 
 Kind = Literal["topic-template", "receiver", "rule", "event"]
 Status = Annotated[int, Meta(ge=300, le=599)]
@@ -70,7 +73,7 @@ class Receiver(_Part, frozen=True, tag="receiver"):
     retry_delay_ms: Duration = 500  # It doubles with each failure.
     retry_delay_max_ms: Duration = 60_000
     max_attempts: Annotated[int, Meta(ge=1, le=2**31)] | None = None
-    dead_letter_statuses: tuple[Status, ...] = ()
+    dead_letter_statuses: tuple[Status, ...] = DEAD_LETTER_STATUSES
     # Whether it may be on loopback or a private network, which only the operator can grant. In a
     # request, None leaves that to who gave the URL. Version 1 did not record who that was.
     allow_private: bool | None = None

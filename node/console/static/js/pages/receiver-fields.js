@@ -106,10 +106,9 @@ export const RECEIVER_FIELDS = [
   {
     key: "dead_letter_statuses",
     label: "Statuses that dead-letter",
-    kind: "json",
-    rows: 1,
-    blank: [],
-    placeholder: "[400, 422]",
+    kind: "numbers",
+    initial: [400, 410, 413, 414, 415, 422, 431],
+    placeholder: "None: all are retried",
     group: RETRIES,
   },
   {

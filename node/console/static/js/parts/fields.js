@@ -50,6 +50,11 @@ function jsonOf(text) {
 const KINDS = {
   text: { show: same, read: same },
   number: { show: String, read: numberOf },
+  numbers: {
+    show: (list) => list.join(", "),
+    read: (text) => (text.match(/[^\s,[\]]+/g) ?? []).map(numberOf),
+    blank: [],
+  },
   size: { show: exactSize, read: (text) => (/^\d+$/.test(text) ? Number(text) : text) },
   span: { show: exactSpan, read: same },
   time: { show: same, read: timeOf },

@@ -1,0 +1,86 @@
+"""Writes values into a URL so that none can change an OData key or query.
+
+A server undoes percent-encoding before it parses OData, so that alone does not confine a value.
+"""
+
+import re
+from collections.abc import Callable
+from urllib.parse import quote, unquote_plus
+
+from meshmq.templates.bodies import unusable
+
+SLOT = "\0"  # It stands for a value in the text of a URL.
+
+Write = Callable[[str], str]
+
+_APOSTROPHE = re.compile(r"(?<=\w)'(?=\w)")
+_EXPRESSION = re.compile(r"\$(filter|expand|apply|compute|orderby)=(?!\0\Z)|@\w+=", re.IGNORECASE)
+_COMPARISON = re.compile(r" (eq|ne|gt|ge|lt|le) {1,8}\Z")
+_COMPARISON_CHARACTERS_MAX = 11
+_TIME = r"\d\d:\d\d(:\d\d(\.\d+)?)?"
+_LITERAL = re.compile(
+    r"|true|false|[+-]?\d+(\.\d+)?(e[+-]?\d+)?[dflm]?"
+    r"|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}"
+    rf"|\d{{4}}-\d\d-\d\d(T{_TIME}(Z|[+-]\d\d:\d\d)?)?|{_TIME}"
+    r"|(guid|datetime|datetimeoffset|time|duration|binary|X)?'([^']|'')*'",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+def writers_in_path(path: str) -> list[Write]:
+    """How to write the value of each SLOT."""
+    return [write for each in _without_literals(path).split("/") for write in _in_segment(each)]
+
+
+def writers_in_query(query: str) -> list[Write]:
+    """How to write the value of each SLOT."""
+    return [write for each in query.split("&") for write in _in_parameter(_without_literals(each))]
+
+
+def _in_segment(text: str) -> list[Write]:
+    opens_at = text.find("(") if text.endswith(")") else -1
+    return _writers(text, lambda at: 0 <= opens_at < at)
+
+
+def _in_parameter(text: str) -> list[Write]:
+    if _EXPRESSION.match(text):
+        return _writers(text, lambda at: True)
+    # OData 4.01 lets a query leave out the `$` of `$filter`.
+    return _writers(
+        text, lambda at: bool(_COMPARISON.search(text, at - _COMPARISON_CHARACTERS_MAX, at))
+    )
+
+
+def _without_literals(written: str) -> str:
+    """Decode the text, and leave of each quoted literal only a quote for each SLOT in it."""
+    decoded = SLOT.join(unquote_plus(each).replace(SLOT, " ") for each in written.split(SLOT))
+    if decoded.count("'") % 2:
+        decoded = _APOSTROPHE.sub("", decoded, count=1)
+    pieces = decoded.split("'")  # A doubled quote ends a literal and starts one, which is as good.
+    pieces[1:-1:2] = ["'" * literal.count(SLOT) for literal in pieces[1:-1:2]]
+    return "".join(pieces)
+
+
+def _writers(text: str, is_in_expression: Callable[[int], bool]) -> list[Write]:
+    return [
+        _in_literal if found[0] == "'" else _as_literal if is_in_expression(found.start()) else _any
+        for found in re.finditer("['\0]", text)
+    ]
+
+
+def _any(value: str) -> str:
+    return quote(value, safe="")
+
+
+def _in_literal(value: str) -> str:
+    return _any(value.replace("'", "''"))
+
+
+def _as_literal(value: str) -> str:
+    if not _LITERAL.fullmatch(value):
+        message = (
+            "A value outside quotes in an OData key or query is not a number, a boolean, a date, "
+            "a time or a GUID, so it could change the query. For text, put its ${...} in quotes."
+        )
+        raise unusable("bad-target", message)
+    return _any(value)

@@ -1,0 +1,169 @@
+"""Joins the pages of an OData answer, of versions 2 to 4, and recognises an empty one."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+from urllib.parse import unquote, urljoin, urlsplit
+
+from meshmq.errors import InvalidInput
+from meshmq.templates.bodies import as_utf8, read_json, unusable
+from node.rules.requests import RECORD_BYTES_MAX, Reply
+from node.rules.targets import fixed_in_url, split_url
+
+PAGES_MAX = 1000
+
+# Its group is the name of an expanded collection.
+_LINK_NAME = re.compile(r"__next|odata\.nextLink|([^@]*)@(?:odata\.)?nextLink")
+_WRAPPERS = "d", "results", "value"
+_FIRST_ONLY = re.compile(r"(d\.results|value)\[0\](\.\w+)*")
+
+
+class Service(NamedTuple):
+    """What all of a rule's lookups have in common."""
+
+    origin: str
+    # Those of the receiver's URL. A link lacks any that a gateway has taken out, such as a key.
+    parameter_names: frozenset[str]
+    wants_first_only: bool
+
+    @classmethod
+    def of(cls, receiver_url: str, select: str | None) -> Self:
+        origin, rest = split_url(receiver_url)
+        names = map(_name, rest.partition("?")[2].split("&"))
+        own = frozenset(name for name in names if name and not name.startswith("$"))
+        return cls(origin, own, bool(_FIRST_ONLY.fullmatch(select or "")))
+
+
+class _Link(NamedTuple):
+    collection: list[Any]  # The one that it continues.
+    target: str
+    page_url: str
+    context: str
+
+
+def read(body: bytes, content_type: str | None) -> Any:
+    """Raises InvalidInput."""
+    try:
+        return read_json(as_utf8(body, content_type))
+    except InvalidInput as error:
+        message = error.problem.message.replace("The body", "The record", 1)
+        raise unusable("bad-record", message) from None
+
+
+def is_empty(answer: Any) -> bool:
+    """Whether it holds nothing but OData's wrappers and annotations."""
+    while type(answer) is dict:
+        names = (name for name in answer if "@" not in name)
+        own = [name for name in names if not name.startswith(("__", "odata."))]
+        if len(own) != 1 or own[0] not in _WRAPPERS:
+            return not own
+        answer = answer[own[0]]
+    return answer is None or answer == []
+
+
+class Pages:
+    """One lookup's answer, as it would be if the server had not cut any collection short."""
+
+    def __init__(self, service: Service, url: str) -> None:
+        self.answer: Any = None
+        self._service = service
+        self._size = 0
+        self._first_url = self._url = url
+        self._followed: set[tuple[int, str]] = set()  # A collection's identity, and a URL.
+        self._links: deque[_Link] = deque()
+        self._collection: list[Any] | None = None  # The one that the awaited page continues.
+
+    def add(self, reply: Reply) -> str | None:
+        """Take a page, and return the URL of the next, if any. Raises InvalidInput."""
+        if reply.body is None or self._size + len(reply.body) > RECORD_BYTES_MAX:
+            raise unusable("too-large", "The lookup's answer is over the limit for a record.")
+        if reply.status == 204:
+            page, body = None, b""
+        else:
+            page, body = read(reply.body, reply.content_type), reply.body
+        self._size += len(body)
+        entries = _entries(page)
+        links = list(self._links_in(page, body))
+        if self._collection is None:
+            self.answer = page
+        elif entries is not None:
+            self._collection += entries
+            links = [
+                link._replace(collection=self._collection) if link.collection is entries else link
+                for link in links
+            ]
+        elif page is not None:
+            raise unusable("bad-record", "A later page of the lookup's answer is no collection.")
+        if self._service.wants_first_only and (outermost := _entries(self.answer)):
+            links = [link for link in links if link.collection is not outermost]
+        self._links += links
+        return self._follow(self._links.popleft()) if self._links else None
+
+    def _links_in(self, page: Any, body: bytes) -> Iterator[_Link]:
+        """Take the links out of a page. The search ends at the last, since most are at the top."""
+        letters = body.replace(b"\0", b"")  # The page may be in UTF-16.
+        left = letters.count(b'"__next"') + letters.count(b'nextLink"')
+        waiting = deque([page] if left and type(page) is dict else [])
+        context = waiting and (page.get("@odata.context") or page.get("@context"))
+        while left > 0 and waiting:
+            holder = waiting.popleft()
+            names = holder if type(holder) is dict else ()
+            for found in list(filter(None, map(_LINK_NAME.fullmatch, names))):
+                left -= 1
+                name = found[1] or ("results" if found[0] == "__next" else "value")
+                collection, target = holder.get(name), holder[found[0]]
+                if type(collection) is list and type(target) is str and target:
+                    del holder[found[0]]
+                    yield _Link(collection, target, self._url, str(context or ""))
+            inside = holder.values() if names is holder else holder
+            waiting += (each for each in inside if type(each) in (dict, list))
+
+    def _follow(self, link: _Link) -> str:
+        if len(self._followed) + 1 >= PAGES_MAX:
+            raise unusable("too-large", f"The lookup's answer has over {PAGES_MAX:,} pages.")
+        try:
+            path, query = self._resolve(link)
+        except ValueError:
+            message = "The link to the lookup's next page is malformed, or leads to another host."
+            raise unusable("bad-record", message) from None
+        lacking = self._service.parameter_names - set(map(_name, query.split("&")))
+        first_query = self._first_url.partition("?")[2]
+        missing = (each for each in first_query.split("&") if _name(each) in lacking)
+        query = "&".join(filter(None, (query, *missing)))
+        url = self._service.origin + fixed_in_url(f"{path}?{query}" if query else path)
+        if (step := (id(link.collection), url)) in self._followed:
+            raise unusable("bad-record", "The pages of the lookup's answer link in a circle.")
+        self._followed.add(step)
+        self._url, self._collection = url, link.collection
+        return url
+
+    def _resolve(self, link: _Link) -> tuple[str, str]:
+        """Return a path and a query, which are only ever asked of the receiver's own origin."""
+        here, written = urlsplit(link.page_url).path, urlsplit(link.target)
+        is_relative = not (written.netloc or written.path.startswith("/"))
+        is_same = not written.path or unquote(here).endswith(f"/{unquote(written.path)}")
+        # Servers disagree on the base of a relative link, but most name the same collection again.
+        if is_relative and is_same:
+            return here, written.query
+        target = urlsplit(urljoin(urljoin(link.page_url, link.context), link.target))
+        if split_url(f"{target.scheme}://{target.netloc}")[0] == self._service.origin:
+            return target.path or "/", target.query
+        # A server behind a proxy writes its own address, and perhaps its own prefix of the path.
+        folder, _, resource = here.rpartition("/")
+        if unquote(target.path.rpartition("/")[2]) == unquote(resource):
+            return here, target.query
+        if folder and target.path.startswith(f"{folder}/"):
+            return target.path, target.query
+        raise ValueError
+
+
+def _name(parameter: str) -> str:
+    return unquote(parameter.partition("=")[0])
+
+
+def _entries(page: Any) -> list[Any] | None:
+    for name in _WRAPPERS:
+        if type(page) is dict and name in page:
+            page = page[name]
+    return page if type(page) is list else None
