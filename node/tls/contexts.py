@@ -31,7 +31,7 @@ def load(settings: Settings) -> Contexts:
         clients = _context(ssl.PROTOCOL_TLS_SERVER, certificate, key, password)
         if settings.tls_client_ca:
             clients.verify_mode = ssl.CERT_OPTIONAL
-            tls.load_authorities(clients, str(settings.tls_client_ca))
+            _trust(clients, settings.tls_client_ca)
     if settings.tls_peer_cert:
         certificate, key = settings.tls_peer_cert, settings.tls_peer_key
     if certificate and settings.tls_ca:
@@ -40,8 +40,17 @@ def load(settings: Settings) -> Contexts:
         for context in (listening, dialling):
             context.minimum_version = ssl.TLSVersion.TLSv1_3
             context.verify_mode = ssl.CERT_REQUIRED
-            tls.load_authorities(context, str(settings.tls_ca))
+            _trust(context, settings.tls_ca)
     return Contexts(clients, listening, dialling)
+
+
+def _trust(context: ssl.SSLContext, authorities: Path) -> None:
+    """An intermediate authority is trusted for what it has issued, and its root is not."""
+    tls.load_authorities(context, str(authorities))
+    counts = context.cert_store_stats()
+    # The flag would also let in any node or client whose own certificate has strayed into the file.
+    if counts["x509"] == counts["x509_ca"]:
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
 
 
 def _context(
