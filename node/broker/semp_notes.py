@@ -9,6 +9,9 @@ from meshmq.errors import Problem
 Attributes = dict[str, Any]
 Entry = tuple[str, str, Attributes | None]  # A kind, a name, and None to forget it.
 
+# An endpoint always has one subscription. Until a consumer brings its own, this matches nothing.
+NO_TOPIC = "!>"
+
 OVERTAKEN = Problem(
     "overtaken", "Other changes to this tenant came first. Nothing was changed.", "Try again."
 )

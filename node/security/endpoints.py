@@ -1,0 +1,63 @@
+"""Enforces what only SEMP can set on binding to a queue or a topic endpoint."""
+
+from meshmq.errors import Problem, quoted
+from node.broker.queue import Queue
+from node.broker.semp_notes import NO_TOPIC, Attributes
+from node.broker.state import State
+from node.consumers import Binding
+from node.security.login import Login
+from node.security.rights import Rights
+
+
+def refuse_kind(rights: Rights, state: State, binding: Binding) -> Problem | None:
+    """Why the user's client profile allows no binding of this kind, if it does not."""
+    is_new = binding.create is not None and state.find_queue(binding.tenant, binding.queue) is None
+    return rights.restrictions.refuse_binding(binding.queue, is_new=is_new)
+
+
+def refuse_binding(rights: Rights, state: State, login: Login, binding: Binding) -> Problem | None:
+    if (queue := state.find_queue(binding.tenant, binding.queue)) is None:
+        return None
+    if binding.create is not None and queue.settings.subscriptions != (NO_TOPIC,):
+        present = queue.settings.subscriptions, queue.settings.selector or ""
+        is_change = present != (binding.create.subscriptions, binding.selector)
+        if is_change and _may_only_consume(rights, state, login, queue):
+            return _needs_permission("change the topic or selector of", queue)
+    return _refuse_consumer(state, queue, binding.client_id)
+
+
+def refuse_deletion(rights: Rights, state: State, login: Login, endpoint: str) -> Problem | None:
+    queue = state.find_queue(login.tenant, endpoint)
+    if queue is not None and _may_only_consume(rights, state, login, queue):
+        return _needs_permission("delete", queue)
+    return None
+
+
+def _note(state: State, queue: Queue) -> Attributes:
+    return state.tenants[queue.tenant].semp_notes.of("queue").get(queue.name, {})
+
+
+def _may_only_consume(rights: Rights, state: State, login: Login, queue: Queue) -> bool:
+    if not queue.is_endpoint or _note(state, queue).get("permission") != "consume":
+        return False
+    is_owner = queue.settings.owner in (login.user, login.account)
+    return not (is_owner or rights.is_unlimited or rights.lists(queue.name))
+
+
+def _needs_permission(action: str, queue: Queue) -> Problem:
+    return Problem(
+        "not-authorized",
+        f"This user may not {action} {quoted(queue.name)}. Nothing was changed.",
+        "An administrator can raise its permission through SEMP.",
+    )
+
+
+def _refuse_consumer(state: State, queue: Queue, client_id: str) -> Problem | None:
+    """A client that is bound is never refused, so it can return before its loss is noticed."""
+    limit = _note(state, queue).get("maxBindCount")
+    if limit is None or len(queue.consumers) < limit:
+        return None
+    if any(each.client_id == client_id for each in queue.consumers):
+        return None
+    message = f"Queue {quoted(queue.name)} has reached its maxBindCount of {limit:,}."
+    return Problem("limit-reached", message, "Stop a consumer, or raise it through SEMP.")
