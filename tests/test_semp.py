@@ -74,6 +74,12 @@ async def test_a_new_queue_is_off_and_has_semps_defaults_and_links(semp):
         ({"redeliveryDelayEnabled": True}, {"redelivery_delay_ms": 1000}),
         ({"accessType": "non-exclusive", "partitionCount": 12}, {"order_by_key": True}),
         ({"owner": "ann", "permission": "consume"}, {"owner": "ann", "open_to_all": True}),
+        ({"permission": "delete"}, {"open_to_all": True}),
+        ({"permission": "modify-topic"}, {"open_to_all": True}),
+        ({"permission": "read-only"}, {"open_to_all": False}),
+        ({"partitionCount": 2}, {"order_by_key": False}),
+        ({"deadMsgQueue": "later"}, {"dead_letter_queue": "#DEAD_MSG_QUEUE"}),
+        ({"deadMsgQueue": "q"}, {"dead_letter_queue": "#DEAD_MSG_QUEUE"}),
         ({"deadMsgQueue": ""}, {"dead_letter_queue": None}),
     ],
 )
@@ -90,9 +96,9 @@ async def test_attributes_become_settings_and_read_back(semp, attributes, settin
             name: st.sampled_from(
                 (each.default, *each.honoured)
                 if each.honoured is not None
-                else {bool: (False, True), int: (each.least, 1, 255), str: ("", "x")}[
-                    type(each.default)
-                ]
+                else {bool: (False, True), str: ("", "x"), dict: ({"setValue": 9},)}.get(
+                    type(each.default), (each.least, 1, 255)
+                )
             )
             for name, each in queue_attributes.QUEUE.attributes.items()
         },
@@ -300,15 +306,22 @@ BAD = [
     ("PATCH", "queues/q", {"maxTtl": True}, "INVALID_PARAMETER", "maxTtl"),
     ("PATCH", "queues/q", {"maxTtl": 2**70}, "INVALID_PARAMETER", "maxTtl"),
     ("PATCH", "queues/q", {"owner": "\ud800"}, "INVALID_PARAMETER", "owner"),
-    ("PATCH", "queues/q", {"partitionCount": 2}, "INVALID_PARAMETER", "partitionCount"),
-    ("PATCH", "queues/q", {"deadMsgQueue": "absent"}, "INVALID_PARAMETER", "absent"),
+    ("PATCH", "queues/q", {"partitionCount": -2}, "INVALID_PARAMETER", "partitionCount"),
+    ("PATCH", "queues/q", {"deadMsgQueue": "a*"}, "INVALID_PARAMETER", "a*"),
     ("PATCH", "queues/q", {"maxTtl": 9, "deliveryDelay": 5}, "NOT_SUPPORTED", "deliveryDelay"),
-    ("PATCH", "queues/q", {"maxMsgSize": 5}, "NOT_SUPPORTED", "maxMsgSize"),
-    ("PATCH", "queues/q", {"permission": "read-only"}, "NOT_SUPPORTED", "permission"),
-    ("PUT", "queues/q", {"eventBindCountThreshold": {"setValue": 1}}, "NOT_SUPPORTED", "eventBind"),
+    ("PATCH", "queues/q", {"maxMsgSize": 0}, "INVALID_PARAMETER", "maxMsgSize"),
+    ("PATCH", "queues/q", {"permission": "all"}, "NOT_SUPPORTED", "permission"),
+    ("PUT", "queues/q", {"eventBindCountThreshold": {"set": 1}}, "INVALID_PARAMETER", "setValue"),
+    (
+        "PUT",
+        "queues/q",
+        {"eventBindCountThreshold": {"setPercent": 101}},
+        "INVALID_PARAMETER",
+        "100",
+    ),
     ("PATCH", "queues/q?select=nothing", {"maxTtl": 9}, "INVALID_PARAMETER", "select"),
-    ("PATCH", "", {"jndiEnabled": True}, "NOT_SUPPORTED", "jndiEnabled"),
-    ("PATCH", "", {"maxTransactionCount": 5}, "NOT_SUPPORTED", "maxTransactionCount"),
+    ("PATCH", "", {"replicationEnabled": True}, "NOT_SUPPORTED", "replicationEnabled"),
+    ("PATCH", "", {"maxEgressFlowCount": 0}, "INVALID_PARAMETER", "maxEgressFlowCount"),
     ("POST", "/msgVpns", {"msgVpnName": "a b"}, "INVALID_PARAMETER", "'a b'"),
     ("POST", "queues/r/subscriptions", {"subscriptionTopic": "a"}, "NOT_FOUND", "queueName"),
     ("POST", "queues/q/subscriptions", {"subscriptionTopic": "t"}, "ALREADY_EXISTS", "'t'"),
@@ -328,9 +341,16 @@ BAD = [
     ("PUT", "clientUsernames/u", {"clientProfileName": "p"}, "NOT_FOUND", "'p'"),
     ("DELETE", "aclProfiles/default", None, "NOT_ALLOWED", "default"),
     ("DELETE", "queues", None, "NOT_SUPPORTED", "DELETE"),
-    ("GET", "bridges", None, "INVALID_PATH", "bridges"),
+    (
+        "POST",
+        "bridges",
+        {"bridgeName": "b", "bridgeVirtualRouter": "auto"},
+        "NOT_SUPPORTED",
+        "Link",
+    ),
+    ("GET", "brides", None, "INVALID_PATH", "brides"),
     ("GET", "queues/q/msgs", None, "INVALID_PATH", "msgs"),
-    ("GET", "/", None, "INVALID_PATH", "msgVpns"),
+    ("GET", "/vpns", None, "INVALID_PATH", "msgVpns"),
     ("GET", "queues?count=0", None, "INVALID_PARAMETER", "count"),
     ("GET", "queues?cursor=ff", None, "INVALID_PARAMETER", "cursor"),
     ("GET", "queues?where=owner", None, "INVALID_PARAMETER", "where"),

@@ -179,15 +179,19 @@ async def test_what_a_delivery_point_cannot_do_is_refused_by_name(semp):
             (CONSUMER, {"authenticationScheme": "aws"}, "NOT_SUPPORTED", "authenticationScheme"),
             (CONSUMER, {"remoteHost": "127.0.0.1/path"}, "INVALID_PARAMETER", "remoteHost"),
             (CONSUMER, {"rejectedStatusCodeList": "200"}, "INVALID_PARAMETER", "rejectedStatus"),
-            (f"{CONSUMER}2", before[0] | {"restConsumerName": "c2"}, "NOT_SUPPORTED", "enabled"),
-            (BINDING, {"postRequestTarget": "in"}, "INVALID_PARAMETER", "postRequestTarget"),
             (
                 BINDING,
-                {"postRequestTarget": "/${uuid()}"} | expressions,
+                {"postRequestTarget": "http://127.0.0.1/"},
+                "INVALID_PARAMETER",
+                "postRequestTarget",
+            ),
+            (
+                BINDING,
+                {"postRequestTarget": "/${now()}"} | expressions,
                 "NOT_SUPPORTED",
                 "postReq",
             ),
-            (f"{POINT}/queueBindings/absent", {}, "NOT_FOUND", "absent"),
+            (f"{POINT}/queueBindings/a*", {}, "INVALID_PARAMETER", "a*"),
             (f"{BINDING}/requestHeaders/Host", {}, "INVALID_PARAMETER", "Host"),
             (
                 f"{BINDING}/requestHeaders/X",
@@ -199,4 +203,34 @@ async def test_what_a_delivery_point_cannot_do_is_refused_by_name(semp):
             found = await semp.refused("PUT", path, body)
             assert found[0] == status and word in found[1], (path, found)
         assert (await semp("GET", CONSUMER), await semp("GET", BINDING)) == before
-        assert (await semp.refused("DELETE", "queues/q%2F1"))[0] == "NOT_ALLOWED"
+
+
+async def test_a_binding_may_come_before_its_queue_and_outlast_it(semp):
+    async with serving() as server:
+        await make_point(semp, server, {"outgoingConnectionCount": 8}, {"postRequestTarget": "in"})
+        await semp("PUT", f"{BINDING}/requestHeaders/X-Id", {"headerValue": "${uuid()}"})
+        await semp("DELETE", "queues/q%2F1")
+        await semp("PUT", BINDING, await semp("GET", BINDING))
+        await semp.monitor.shows(BINDING, up=False, lastFailureReason="Its queue does not exist.")
+        await semp("PUT", "queues/q%2F1", ON)
+        async with semp.connect() as client:
+            sent = await client.publish("#P2P/QUE/q/1", b"hello")
+        (post,) = await server.has_taken(1)
+    assert (post.target, post.headers["X-Id"]) == ("/in", sent.id)
+
+
+async def test_a_second_consumer_stands_by_until_the_first_is_disabled(semp):
+    async with serving() as first, serving() as second:
+        await make_point(semp, first, {}, {})
+        standby = {"enabled": True, "remoteHost": "127.0.0.1", "remotePort": second.port}
+        await semp("PUT", f"{CONSUMER}2", standby)
+        await semp(
+            "POST", f"{CONSUMER}/tlsTrustedCommonNames", {"tlsTrustedCommonName": "*.a.test"}
+        )
+        assert "stands by" in (await semp.monitor("GET", f"{CONSUMER}2"))["lastFailureReason"]
+        await semp.publish("orders/1", "one")
+        assert (await first.has_taken(1))[0].body == b"one"
+        await semp.monitor.shows("queues/q%2F1", msgSpoolUsage=0)
+        await semp("PATCH", CONSUMER, {"enabled": False})
+        await semp.publish("orders/1", "two")
+        assert (await second.has_taken(1))[0].body == b"two"

@@ -138,9 +138,9 @@ async def test_an_exception_that_would_not_hold_is_refused(semp):
         assert (await semp.refused(*exception("publish", topic, syntax)))[0] == "NOT_SUPPORTED"
     for topic, syntax in [("a/#/b", "mqtt"), ("a/+", "smf"), ("a", "amqp"), ("\ud800", "smf")]:
         assert (await semp.refused(*exception("publish", topic, syntax)))[0] == "INVALID_PARAMETER"
-    address = {"clientConnectExceptionAddress": "127.0.0.0/8"}
+    address = {"clientConnectExceptionAddress": "office"}
     status, text = await semp.refused("POST", "aclProfiles/p/clientConnectExceptions", address)
-    assert status == "NOT_SUPPORTED" and "clientConnectExceptionAddress" in text
+    assert status == "INVALID_PARAMETER" and "clientConnectExceptionAddress" in text
 
 
 async def test_changing_a_profile_keeps_the_denials_that_semp_cannot_show(semp):

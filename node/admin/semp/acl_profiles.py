@@ -1,26 +1,29 @@
 """ACL profiles, which are profiles: each default action and its exceptions make one list."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
+from ipaddress import ip_network
 from typing import NamedTuple
 
 from meshmq.errors import quoted
 from meshmq.topics import QUEUE_PREFIX
 from node.admin import users
 from node.admin.semp import errors
-from node.admin.semp.attributes import InForce, Translation, Values, one_of
-from node.admin.semp.kinds import DEFAULT, Absent, Change, Kind, Nested, Place, shifted
+from node.admin.semp.attributes import Translation, Values, check_label, one_of
+from node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, Place, shifted
 from node.broker import commands
 from node.broker.mqtt import filters
 from node.broker.tenant import Tenant
 from node.broker.users import PATTERNS_MAX, Profile
+from node.security.restrictions import ADDRESSES, SHARE_NAMES
 
 _UNKNOWN_VARIABLES = "$client-id", "$client-username-hash"
 _ACTION = one_of("disallow", "allow")
+_CONNECT, _SHARE = "clientConnectDefaultAction", "subscribeShareNameDefaultAction"
 _ATTRIBUTES = {
     "publishTopicDefaultAction": _ACTION,
     "subscribeTopicDefaultAction": _ACTION,
-    "clientConnectDefaultAction": one_of("allow", "disallow"),
-    "subscribeShareNameDefaultAction": one_of("allow"),
+    _CONNECT: one_of("allow", "disallow"),
+    _SHARE: one_of("allow", "disallow"),
 }
 
 
@@ -81,19 +84,52 @@ def _values(place: Place) -> Values | None:
     if (profile := _profile(tenant, place.name)) is None:
         return None
     settings = {each.setting: sorted(set(getattr(profile, each.setting))) for each in _LISTS}
-    return _TRANSLATION.read(settings, tenant.semp_notes.of("profile").get(place.name))
+    values = _TRANSLATION.read(settings, tenant.semp_notes.of("profile").get(place.name))
+    # A note from version 1 may say "disallow", which kept no client out then, and does not now.
+    allows, _ = values.get(ADDRESSES, (True, ()))
+    return values | {_CONNECT: "allow" if allows else "disallow"}
+
+
+def _restrictions(values: Values) -> Values:
+    """The part of the note that is enforced."""
+    found: Values = {}
+    networks = list(values.get("_clientConnectExceptions", ()))
+    if networks or values[_CONNECT] == "disallow":
+        found[ADDRESSES] = [values[_CONNECT] == "allow", networks]
+    shares = values.get("_subscribeShareNameExceptions", ())
+    names = [each for exception in shares for each in _patterns(exception)]
+    if values[_SHARE] == "disallow":
+        found[SHARE_NAMES] = names
+    elif names:
+        found[SHARE_NAMES] = [">", *(f"!{each}" for each in names)]
+    return found
 
 
 class _Exceptions(Nested):
     methods = "GET", "POST", "DELETE"
     most = PATTERNS_MAX
 
-    def __init__(self, setting: str) -> None:
-        self.collection = f"{setting}TopicExceptions"
-        self.keys = f"{setting}TopicExceptionSyntax", f"{setting}TopicException"
-
     def members(self, parent: Place) -> dict[str, Values]:
         return dict((_values(parent) or {}).get(self.field(), {}))
+
+
+class _AddressExceptions(_Exceptions):
+    collection = "clientConnectExceptions"
+    keys = ("clientConnectExceptionAddress",)
+
+    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+        try:
+            ip_network(place.name, strict=False)
+        except ValueError:
+            raise errors.bad_value(self.keys[0], "Give a network, as in 192.0.2.0/24.") from None
+        check_label(self.keys[0], place.name)
+        return await super().write(place, old, new)
+
+
+class _PatternExceptions(_Exceptions):
+    def __init__(self, subject: str) -> None:
+        self.collection = f"{subject}Exceptions"
+        self.keys = f"{subject}ExceptionSyntax", f"{subject}Exception"
 
     async def write(self, place: Place, old: Values | None, new: Values) -> Change:
         syntax, _, topic = place.name.partition(",")
@@ -104,7 +140,20 @@ class _Exceptions(Nested):
         parsed = filters.parse(topic) if syntax == "mqtt" else None
         if topic.startswith("!") or (parsed and (parsed.is_loose or parsed.queue)):
             raise errors.unsupported(self.keys[1], f"No pattern matches just {quoted(topic)}.")
+        users.check_patterns(users.ProfileChanges(subscribe=_patterns(place.name)))
         return await super().write(place, old, new)
+
+
+class _DeprecatedExceptions(_PatternExceptions):
+    """The topic exceptions, under the names that they had before SEMP 2.14."""
+
+    def __init__(self, setting: str) -> None:
+        self.collection = f"{setting}Exceptions"
+        self.keys = "topicSyntax", f"{setting}ExceptionTopic"
+        self._setting = setting
+
+    def field(self) -> str:
+        return f"_{self._setting}TopicExceptions"
 
 
 class AclProfiles(Kind):
@@ -112,18 +161,12 @@ class AclProfiles(Kind):
     keys = ("aclProfileName",)
     attributes = _ATTRIBUTES
     children = (
-        _Exceptions("publish"),
-        _Exceptions("subscribe"),
-        Absent(
-            "clientConnectExceptions",
-            ("clientConnectExceptionAddress",),
-            "MeshMQ has no rules by address. Use a firewall.",
-        ),
-        Absent(
-            "subscribeShareNameExceptions",
-            ("subscribeShareNameExceptionSyntax", "subscribeShareNameException"),
-            "Rights are by topic, and not by the name of a share.",
-        ),
+        _AddressExceptions(),
+        _PatternExceptions("publishTopic"),
+        _PatternExceptions("subscribeTopic"),
+        _PatternExceptions("subscribeShareName"),
+        _DeprecatedExceptions("publish"),
+        _DeprecatedExceptions("subscribe"),
     )
 
     def names(self, parent: Place) -> Collection[str]:
@@ -131,10 +174,6 @@ class AclProfiles(Kind):
 
     async def read(self, place: Place) -> Values | None:
         return _values(place)
-
-    def in_force(self, place: Place) -> Mapping[str, InForce]:
-        advice = "To keep a client out, disable its username."
-        return {"clientConnectDefaultAction": InForce("allow", advice)}
 
     async def write(self, place: Place, old: Values | None, new: Values) -> Change:
         """A profile may have exceptions to its exceptions, which SEMP cannot show. They stay."""
@@ -150,7 +189,10 @@ class AclProfiles(Kind):
         only = list(lists) if place.name in tenant.profiles else None
         profile = Profile(lists["publish"], lists["subscribe"])
         command = commands.PutProfile(tenant.name, place.name, profile, only)
-        return Change([command], [("profile", place.name, _TRANSLATION.note(new))])
+        if enforced := _restrictions(new):
+            place.check_can_enforce("rule by address or by share name")
+        written = {key: value for key, value in new.items() if key not in (ADDRESSES, SHARE_NAMES)}
+        return Change([command], [("profile", place.name, _TRANSLATION.note(written | enforced))])
 
     async def remove(self, place: Place, old: Values) -> Change:
         if place.name == DEFAULT:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from urllib.parse import quote
 
 from node.admin.semp import queries
-from node.admin.semp.attributes import Values
+from node.admin.semp.attributes import THRESHOLD_PARTS, Values
 from node.admin.semp.kinds import Kind, Place
 
 _EXAMINED_MAX = 1000  # For one page, so that a rare match cannot make a request read everything.
@@ -33,12 +33,14 @@ class View:
         known = {*parent.identity, *kind.keys}
         for name, attribute in kind.attributes.items() if parent.api != "action" else ():
             if isinstance(attribute.default, dict):
-                known |= {f"{name}.{inner}" for inner in attribute.default}
+                known |= {f"{name}.{inner}" for inner in THRESHOLD_PARTS}
             elif not attribute.is_secret:
                 known.add(name)
         if self._is_monitor:
             known |= {*kind.fact_names, *(f"{each.collection}.count" for each in self._children)}
-        self._selection = queries.Selection(query.get("select"), known)
+        self._selection = queries.Selection(
+            query.get("select"), known, is_strict=not self._is_monitor
+        )
         self._conditions = queries.Conditions(query.get("where", ""), known)
 
     def one(self, place: Place, values: Values) -> Values:

@@ -12,6 +12,8 @@ Values = dict[str, Any]  # By SEMP's names. Those that start with `_` hold child
 MEGABYTE = 1_000_000
 MEGABYTES_MAX = 6_000_000
 
+THRESHOLD_PARTS = "clearPercent", "clearValue", "setPercent", "setValue"
+
 _TYPES = {bool: "true or false", int: "a whole number", str: "a string", dict: "an object"}
 
 
@@ -28,20 +30,34 @@ class Attribute(NamedTuple):
         kind = int if self.default is None else type(self.default)
         if type(value) is not kind:
             raise errors.bad_value(name, f"It must be {_TYPES[kind]}.")
-        if self.honoured is not None:
-            if not (self._is_default(value) or value in self.honoured):
+        if isinstance(value, dict):
+            _check_threshold(name, value)
+        elif self.honoured is not None:
+            if value != self.default and value not in self.honoured:
                 listed = (json.dumps(each) for each in (self.default, *self.honoured))
                 remedy = "Leave it out." if self.default is None else f"Use {' or '.join(listed)}."
                 raise errors.unsupported(name, f"{remedy} {self.advice}".rstrip())
         elif type(value) is int and not self.least <= value <= self.most:
-            raise errors.bad_value(name, f"It must be from {self.least:,} to {self.most:,}.")
+            remedy = f"It must be from {self.least:,} to {self.most:,}. {self.advice}"
+            raise errors.bad_value(name, remedy.rstrip())
         elif isinstance(value, str) and (len(value) > self.most or not value.isprintable()):
             raise errors.bad_value(name, f"Use at most {self.most:,} printable characters.")
 
-    def _is_default(self, value: object) -> bool:
-        if isinstance(value, dict):
-            return all(self.default.get(key) == each for key, each in value.items())
-        return bool(value == self.default)
+
+def _check_threshold(name: str, parts: Values) -> None:
+    for part, value in parts.items():
+        if part not in THRESHOLD_PARTS:
+            raise errors.bad_value(name, f"Its parts are {', '.join(THRESHOLD_PARTS)}.")
+        if value is not None:
+            most = 100 if part.endswith("Percent") else 2**63 - 1
+            Attribute(0, most=most).check(f"{name}.{part}", value)
+
+
+def _whole_threshold(default: Values, parts: Values) -> Values:
+    """A threshold is in percent or in values, and a part that is left out has its default."""
+    given = {part: value for part, value in parts.items() if value is not None}
+    has_values = any(part.endswith("Value") for part in given)
+    return given if has_values and "setValue" not in default else default | given
 
 
 Attributes = Mapping[str, Attribute]
@@ -70,8 +86,16 @@ def one_of(default: object, *others: object, advice: str = "") -> Attribute:
 
 
 def fixed(**defaults: object) -> dict[str, Attribute]:
-    """Attributes for what MeshMQ does not have, which are taken only at their defaults."""
+    """Attributes that are taken only at their defaults."""
     return {name: Attribute(default, ()) for name, default in defaults.items()}
+
+
+def tuning(**defaults: object) -> dict[str, Attribute]:
+    """Attributes that have no effect here, and harm no one by that. Any value is read back."""
+    return {
+        name: text(default, 256) if isinstance(default, str) else Attribute(default)
+        for name, default in defaults.items()
+    }
 
 
 def defaults_of(attributes: Attributes) -> Values:
@@ -100,9 +124,19 @@ def checked(document: Values, attributes: Attributes, identity: Values) -> Value
                 )
             continue
         attributes[name].check(name, value)
-        if not isinstance(value, dict):  # Part of a threshold stands for all of its default.
-            given[name] = value
+        is_threshold = isinstance(value, dict)
+        given[name] = _whole_threshold(attributes[name].default, value) if is_threshold else value
     return given
+
+
+def unusual(values: Values, attributes: Attributes) -> Values:
+    """What a note must hold: all but secrets, and values that are at their defaults."""
+    defaults = defaults_of(attributes)
+    return {
+        name: value
+        for name, value in values.items()
+        if value != defaults.get(name) and not (name in attributes and attributes[name].is_secret)
+    }
 
 
 def megabytes(size: int | None) -> int:

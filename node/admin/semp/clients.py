@@ -1,23 +1,26 @@
-"""Client usernames, which are users, and client profiles, which limit nothing here."""
+"""Client usernames, which are users, and client profiles, which say what their users may do."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from meshmq.errors import quoted
 from node.admin.semp import errors, unhonoured
 from node.admin.semp.acl_profiles import ALLOWS_ALL
 from node.admin.semp.attributes import (
     Attribute,
-    InForce,
     Values,
     check_label,
     defaults_of,
-    fixed,
+    one_of,
     text,
+    tuning,
+    unusual,
 )
-from node.admin.semp.kinds import DEFAULT, Change, Kind, Place
+from node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, Place
 from node.admin.users import PASSWORD_CHARACTERS_MAX, UserChanges
 from node.broker import commands
+from node.broker.settings import TenantSettings
 from node.broker.users import User
+from node.security import restrictions
 
 _CLIENT_PROFILES_MAX = 1000
 _CLIENT_PROFILE = "clientProfileName"
@@ -26,38 +29,68 @@ _USERNAME = {
     "password": text(most=PASSWORD_CHARACTERS_MAX, is_secret=True),
     "aclProfileName": text(DEFAULT),
     _CLIENT_PROFILE: text(DEFAULT),
-    **fixed(guaranteedEndpointPermissionOverrideEnabled=False, subscriptionManagerEnabled=False),
+    **tuning(guaranteedEndpointPermissionOverrideEnabled=False, subscriptionManagerEnabled=False),
 }
-# What these would allow is allowed to every client.
-_ALLOWANCES = (
-    "allowGuaranteedEndpointCreateEnabled",
-    "allowGuaranteedMsgReceiveEnabled",
-    "allowGuaranteedMsgSendEnabled",
-    "allowSharedSubscriptionsEnabled",
-)
+_DURABILITY = "allowGuaranteedEndpointCreateDurability"
+_MANDATORY = "rejectMsgToSenderOnNoSubscriptionMatchEnabled"
+_CREATION = restrictions.CREATE_DURABLE, restrictions.CREATE_TEMPORARY
+# SEMP has these off by default. Here they are on, as they are for a user that SEMP did not make.
+_SWITCHES = {
+    "allowGuaranteedEndpointCreateEnabled": _CREATION,
+    "allowGuaranteedMsgReceiveEnabled": (restrictions.RECEIVE,),
+    "allowGuaranteedMsgSendEnabled": (restrictions.SEND,),
+    "allowSharedSubscriptionsEnabled": (restrictions.SHARE,),
+}
+# Only a count of 0 has an effect, which is that of the matching switch.
+_COUNTS = {
+    "maxEgressFlowCount": (restrictions.RECEIVE,),
+    "maxEndpointCountPerClientUsername": _CREATION,
+    "maxIngressFlowCount": (restrictions.SEND,),
+}
+
+
+def _denied(values: Values) -> list[str]:
+    denied = {
+        each for name, some in (_SWITCHES | _COUNTS).items() if not values[name] for each in some
+    }
+    if values[_DURABILITY] == "durable":
+        denied.add(restrictions.CREATE_TEMPORARY)
+    elif values[_DURABILITY] == "non-durable":
+        denied.add(restrictions.CREATE_DURABLE)
+    if values[_MANDATORY]:
+        denied.add(restrictions.PUBLISH_UNMATCHED)
+    return sorted(denied)
 
 
 class ClientProfiles(Kind):
     collection = "clientProfiles"
     keys = (_CLIENT_PROFILE,)
-    attributes = unhonoured.CLIENT_PROFILE | dict.fromkeys(_ALLOWANCES, Attribute(True))
+    attributes = unhonoured.CLIENT_PROFILE | {
+        **dict.fromkeys(_SWITCHES, Attribute(True)),
+        **dict.fromkeys(_COUNTS, Attribute(1000)),
+        _MANDATORY: Attribute(False),
+        _DURABILITY: one_of("all", "durable", "non-durable"),
+    }
 
     def names(self, parent: Place) -> Collection[str]:
         return {DEFAULT, *parent.tenant.semp_notes.of("client-profile")}
 
     async def read(self, place: Place) -> Values | None:
-        exists = place.name == DEFAULT or place.name in place.tenant.semp_notes.of("client-profile")
-        return defaults_of(self.attributes) if exists else None
-
-    def in_force(self, place: Place) -> Mapping[str, InForce]:
-        advice = "Limit a client with its ACL profile, and with each queue's owner and permission."
-        return dict.fromkeys(_ALLOWANCES, InForce(True, advice))
+        unwritten: Values | None = {} if place.name == DEFAULT else None
+        note = place.tenant.semp_notes.of("client-profile").get(place.name, unwritten)
+        return None if note is None else defaults_of(self.attributes) | note
 
     async def write(self, place: Place, old: Values | None, new: Values) -> Change:
         check_label(_CLIENT_PROFILE, place.name)
         if old is None and self.count(place.parent) >= _CLIENT_PROFILES_MAX:
             raise errors.not_allowed(f"A VPN takes {_CLIENT_PROFILES_MAX:,} client profiles.")
-        return Change(notes=[("client-profile", place.name, dict.fromkeys(_ALLOWANCES, True))])
+        # A node of version 1 reads a switch that the note lacks as off.
+        note = unusual(new, self.attributes) | {name: new[name] for name in _SWITCHES}
+        note.pop(restrictions.DENIED, None)
+        if denied := _denied(new):
+            place.check_can_enforce("client profile")
+            note[restrictions.DENIED] = denied
+        return Change([review_of_rights(place)], [("client-profile", place.name, note)])
 
     async def remove(self, place: Place, old: Values) -> Change:
         if place.name == DEFAULT:
@@ -74,10 +107,32 @@ async def check_client_profile(vpn: Place, values: Values) -> None:
     await vpn.inside(ClientProfiles(), values[_CLIENT_PROFILE]).values()
 
 
+def review_of_rights(place: Place) -> commands.Command:
+    """A command that changes nothing, but has every node check its clients' rights again."""
+    return commands.PutTenant(place.tenant.name, TenantSettings(), [])
+
+
+class _Attributes(Nested):
+    """Labels on a username. Only certificate matching rules would act on them."""
+
+    collection = "attributes"
+    keys = "attributeName", "attributeValue"
+    methods = "GET", "POST", "DELETE"
+    most = 50
+
+    def members(self, parent: Place) -> dict[str, Values]:
+        return dict(parent.tenant.semp_notes.of("user").get(parent.name, {}).get(self.field(), {}))
+
+    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+        text(most=321).check("attributeValue", place.name)
+        return await super().write(place, old, new)
+
+
 class ClientUsernames(Kind):
     collection = "clientUsernames"
     keys = ("clientUsername",)
     attributes = _USERNAME
+    children = (_Attributes(),)
 
     def names(self, parent: Place) -> Collection[str]:
         return {DEFAULT, *parent.tenant.users}
@@ -103,8 +158,10 @@ class ClientUsernames(Kind):
         command = await place.services.users.command_for(
             tenant.name, place.name, changes, replace=place.name not in tenant.users
         )
-        note = None if new[_CLIENT_PROFILE] == DEFAULT else {_CLIENT_PROFILE: new[_CLIENT_PROFILE]}
-        return Change([*needed, command], [("user", place.name, note)])
+        note = unusual(new, _USERNAME)
+        for setting in ("enabled", "aclProfileName"):
+            note.pop(setting, None)
+        return Change([*needed, command], [("user", place.name, note or None)])
 
     async def remove(self, place: Place, old: Values) -> Change:
         if place.name == DEFAULT:

@@ -15,11 +15,13 @@ from node.broker.rules.parts import Basic, OAuth, Receiver, Rule
 
 _PLAIN_NAME = re.compile(r"[\w.-]{1,60}", re.ASCII)
 _HOST = re.compile(r"[\w.-]+|\[?([0-9A-Fa-f.]*:[0-9A-Fa-f:.]+)\]?", re.ASCII)
+_URL = re.compile("https?://", re.IGNORECASE)
 _STATUSES = re.compile(r"\s*([345][0-9]{2})(?:-([345][0-9]{2}))?\s*")
 _EXPRESSION = re.compile(r"\$\{([^}]*)\}?")
 _LEVEL = re.compile(r"topic\((-?[0-9]{1,3})\)")
 _FIELDS = {
     "msgId()": "id",
+    "uuid()": "id",  # Scripts use it to tell messages apart, which the id does even on a retry.
     "topic()": "topic",
     "partitionKey()": "key",
     "utcDate()": "date",
@@ -101,8 +103,10 @@ def statuses(text: str) -> tuple[int, ...]:
 def rule(point: str, queue: str, binding: Values, is_enabled: bool, present: object) -> Rule:
     """Raises MeshMQError."""
     target = binding["postRequestTarget"]
+    if _URL.match(target):
+        raise errors.bad_value("postRequestTarget", "Give only a path. The consumer has the host.")
     if target and not target.startswith("/"):
-        raise errors.bad_value("postRequestTarget", "Start it with '/'.")
+        target = f"/{target}"
     is_plain = binding["requestTargetEvaluation"] == "none"
     return replace(
         present if isinstance(present, Rule) else Rule(),

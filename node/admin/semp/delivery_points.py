@@ -1,7 +1,7 @@
 """REST delivery points, with their queue bindings and REST consumers.
 
 SEMP lets these be made in any order, so each point is kept whole as a note. While it has a consumer
-that is enabled, that is a receiver, and each binding is a rule.
+that is enabled, that is a receiver, and each binding whose queue exists is a rule.
 """
 
 from collections.abc import Collection
@@ -9,10 +9,11 @@ from collections.abc import Collection
 import msgspec
 from msgspec.structs import replace
 
-from meshmq.errors import MeshMQError
+from meshmq import topics
+from meshmq.errors import MeshMQError, quoted
 from node.admin import reach, rule_checks, rules
 from node.admin.semp import delivery_parts, errors, unhonoured
-from node.admin.semp.attributes import Attribute, Values, check_label, fixed, one_of, text
+from node.admin.semp.attributes import Attribute, Values, check_label, one_of, text, tuning
 from node.admin.semp.clients import check_client_profile
 from node.admin.semp.delivery_parts import part_name
 from node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, Place
@@ -45,9 +46,10 @@ def _note(place: Place) -> Values:
     return place.tenant.semp_notes.of(_NOTES).get(place.identity["restDeliveryPointName"], {})
 
 
-def _serving(point: Values) -> list[Values]:
-    consumers = point.get(_CONSUMERS, {}).values()
-    return [each for each in consumers if each["enabled"] and each["remoteHost"]]
+def _serving(point: Values) -> str | None:
+    """The consumer that gets the messages: the oldest of those that are enabled."""
+    consumers = point.get(_CONSUMERS, {}).items()
+    return next((name for name, each in consumers if each["enabled"] and each["remoteHost"]), None)
 
 
 def _has_moved(old: Values, new: Values) -> bool:
@@ -65,8 +67,10 @@ def _fault(place: Place, queue: str) -> str:
         return "The delivery point is not enabled."
     if not _serving(point):
         return "No REST consumer is enabled and has a remoteHost."
+    if queue not in tenant.queues:
+        return "Its queue does not exist."
     if name not in tenant.rulebook.rules:
-        return "Its rule has been deleted. Save the delivery point again."
+        return "It has no rule. Save the delivery point again."
     rule = place.services.rules.describe(tenant.name, "rule", name)
     if rule["state"] == "running":
         return ""
@@ -97,7 +101,7 @@ class _Bindings(Nested):
     collection = "queueBindings"
     keys = ("queueBindingName",)
     most = 100
-    attributes = fixed(gatewayReplaceTargetAuthorityEnabled=False) | {
+    attributes = tuning(gatewayReplaceTargetAuthorityEnabled=False) | {
         "postRequestTarget": text(most=2000),
         "requestTargetEvaluation": one_of("none", "substitution-expressions"),
     }
@@ -114,11 +118,27 @@ class _Bindings(Nested):
         return _health([_fault(place, place.name)])
 
     async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        place.services.queues.find(place.tenant.name, place.name)
+        topics.check_queue_name(place.name)
         for name in (*new.get("_requestHeaders", ()), *new.get("_protectedRequestHeaders", ())):
             check_label("headerName", name)
         rule = delivery_parts.rule(place.parent.name, place.name, new, True, None)
         rule_checks.check(part_name(place.parent.name, place.name), rule)
+        return await super().write(place, old, new)
+
+
+class _TrustedNames(Nested):
+    """They count only under a setting of the VPN that is refused, so they restrict nothing."""
+
+    collection = "tlsTrustedCommonNames"
+    keys = ("tlsTrustedCommonName",)
+    methods = "GET", "POST", "DELETE"
+    most = 50
+
+    def members(self, parent: Place) -> dict[str, Values]:
+        return dict(_note(parent).get(_CONSUMERS, {}).get(parent.name, {}).get(self.field(), {}))
+
+    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+        check_label(self.keys[0], place.name)
         return await super().write(place, old, new)
 
 
@@ -135,7 +155,6 @@ class _Consumers(Nested):
         "maxPostWaitTime": Attribute(30, least=1, most=300),
         "retryDelay": Attribute(3, least=1, most=300),
         "rejectedStatusCodeList": text(most=2000),
-        "outgoingConnectionCount": one_of(3, 1, advice="Each target gets its messages in order."),
         "authenticationScheme": one_of("none", "http-basic", "http-header", "oauth-client"),
         "authenticationHttpBasicUsername": text(),
         "authenticationHttpBasicPassword": _SECRET,
@@ -147,17 +166,18 @@ class _Consumers(Nested):
         _TOKEN_ENDPOINT: text(most=2048),
     }
     fact_names = "up", "lastFailureReason"
+    children = (_TrustedNames(),)
 
     def members(self, parent: Place) -> dict[str, Values]:
         return dict(_note(parent).get(_CONSUMERS, {}))
 
     def facts(self, place: Place) -> Values:
-        is_serving = self.members(place)[place.name] in _serving(_note(place))
-        return (
-            _health_of_point(place)
-            if is_serving
-            else _health(["It is not enabled, or has no host."])
-        )
+        point = _note(place)
+        if (serving := _serving(point)) == place.name:
+            return _health_of_point(place)
+        if serving and point[_CONSUMERS][place.name]["enabled"]:
+            return _health([f"It stands by, since {quoted(serving)} gets every message."])
+        return _health(["It is not enabled, or has no host."])
 
     def merged(self, old: Values, kept: Values, given: Values) -> Values:
         """A secret stays only with the host that it was given for, even one that is not in use."""
@@ -207,9 +227,6 @@ class DeliveryPoints(Kind):
             raise errors.not_allowed(f"A VPN takes {PARTS_MAX:,} delivery points.")
         if len(msgspec.msgpack.encode(new)) > _POINT_BYTES_MAX:
             raise errors.not_allowed(f"A delivery point takes {_POINT_BYTES_MAX:,} bytes in all.")
-        if len(_serving(new)) > 1:
-            remedy = "Enable one REST consumer at a time, and put a load balancer behind it."
-            raise errors.unsupported("enabled", remedy)
         new = _with_present_reach(place, new)
         return Change(_commands(place, old or {}, new), [(_NOTES, place.name, new)])
 
@@ -238,16 +255,44 @@ def _parts(place: Place, point: Values) -> dict[str, Part]:
         return {}
     tenant, name = place.tenant, part_name(place.name)
     present = tenant.rulebook.parts["receiver"].get(name)
-    receiver = delivery_parts.receiver(serving[0], present)
+    consumer = point[_CONSUMERS][serving]
+    receiver = delivery_parts.receiver(consumer, present)
     if not isinstance(present, Receiver) or present.destinations != receiver.destinations:
-        receiver = replace(receiver, allow_private=serving[0].get(_ALLOW_PRIVATE))
+        receiver = replace(receiver, allow_private=consumer.get(_ALLOW_PRIVATE))
     parts: dict[str, Part] = {name: receiver}
     for queue, binding in point.get(_BINDINGS, {}).items():
-        place.services.queues.find(tenant.name, queue)
+        if queue not in tenant.queues:
+            continue
         present = tenant.rulebook.rules.get(name := part_name(place.name, queue))
         rule = delivery_parts.rule(place.name, queue, binding, point["enabled"], present)
         parts[name] = rules.adopted(rule, present, place.login)
     return parts
+
+
+def _binders(place: Place, queue: str) -> dict[str, Values]:
+    points = place.tenant.semp_notes.of(_NOTES)
+    return {name: each for name, each in points.items() if queue in each.get(_BINDINGS, ())}
+
+
+def rules_for_new_queue(place: Place, queue: str) -> list[Command]:
+    """A queue may be bound before it is made."""
+    tenant, found = place.tenant, list[Command]()
+    for name, point in _binders(place, queue).items():
+        if _serving(point) and part_name(name) in tenant.rulebook.parts["receiver"]:
+            present = tenant.rulebook.rules.get(part := part_name(name, queue))
+            binding = point[_BINDINGS][queue]
+            rule = delivery_parts.rule(name, queue, binding, point["enabled"], present)
+            adopted = rules.adopted(rule, present, place.login)
+            found.append(PutPart(tenant.name, part, adopted, present))
+    return found
+
+
+def unbindings(place: Place, queue: str) -> list[Command]:
+    """Delete the rules of a queue that is about to be deleted. Its bindings stay."""
+    tenant, names = place.tenant, (part_name(each, queue) for each in _binders(place, queue))
+    return [
+        DeletePart(tenant.name, "rule", each) for each in names if each in tenant.rulebook.rules
+    ]
 
 
 def _commands(place: Place, old: Values, new: Values) -> list[Command]:

@@ -47,12 +47,12 @@ def translated(code: str, http_status: int) -> tuple[int, int, str]:
 
 
 def not_found(key: str, name: str) -> MeshMQError:
-    message = f"Could not find a match for {key} {quoted(name)}. {_UNCHANGED}"
+    message = f"Could not find match for {key} {quoted(name)}. {_UNCHANGED}"
     return MeshMQError(Problem("object-not-found", message))
 
 
 def already_exists(key: str, name: str) -> MeshMQError:
-    message = f"There is already one with {key} {quoted(name)}. {_UNCHANGED}"
+    message = f"One with {key} {quoted(name)} already exists. {_UNCHANGED}"
     return MeshMQError(Problem("already-exists", message))
 
 
@@ -68,6 +68,11 @@ def bad_value(attribute: str, remedy: str) -> MeshMQError:
 def unsupported(attribute: str, remedy: str) -> MeshMQError:
     message = f"MeshMQ cannot honour that value of {attribute}. {_UNCHANGED}"
     return MeshMQError(Problem("unsupported-attribute", message, remedy))
+
+
+def absent(collection: str, remedy: str) -> MeshMQError:
+    message = f"MeshMQ has no {collection}. {_UNCHANGED}"
+    return MeshMQError(Problem("unsupported-object", message, remedy))
 
 
 def not_allowed(reason: str, remedy: str = "") -> MeshMQError:

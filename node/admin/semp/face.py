@@ -34,6 +34,7 @@ class Answer(NamedTuple):
 
 class _Root(Kind):
     children = About(), Vpns()
+    methods = ("GET",)
 
 
 class Face:
@@ -45,7 +46,7 @@ class Face:
 
     async def answer(self, request: Request) -> Answer:
         api, *levels = request.levels
-        if api not in Kind.apis or not levels:
+        if api not in Kind.apis:
             raise errors.bad_path(api, [f"{each}/msgVpns" for each in Kind.apis])
         place, rest = Place(self._services, request.login, api, _Root()), iter(levels)
         for level in rest:
@@ -113,7 +114,7 @@ class Face:
 
     async def _write(self, method: str, place: Place, document: Values, view: View) -> Answer:
         kind = place.kind
-        given = checked(document, kind.attributes, place.identity)
+        given = kind.given(document, place.identity)
 
         async def plan() -> Change:
             await _find(place.parent)

@@ -5,12 +5,13 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, 
 from types import MappingProxyType
 from typing import NamedTuple, Self
 
+from meshmq.errors import MeshMQError
 from node.admin.messages import MessageManagement
 from node.admin.queues import QueueManagement
 from node.admin.replays import ReplayManagement
 from node.admin.rules import RuleManagement
 from node.admin.semp import errors
-from node.admin.semp.attributes import Attributes, InForce, Values, defaults_of
+from node.admin.semp.attributes import Attributes, InForce, Values, checked, defaults_of
 from node.admin.service import Management
 from node.admin.users import UserManagement
 from node.broker.commands import Command
@@ -58,6 +59,12 @@ class Place(NamedTuple):
     @property
     def tenant(self) -> Tenant:
         return self.services.management.find_tenant(self.identity[VPN_NAME])
+
+    def check_can_enforce(self, subject: str) -> None:
+        """A node of version 1 would ignore a restriction that is a note. Raises MeshMQError."""
+        core = self.services.gateway.core
+        if core.state.version < 2:
+            raise MeshMQError(core.upgrade.unfinished(f"way to enforce this {subject}"))
 
     async def values(self) -> Values:
         """Raises MeshMQError."""
@@ -114,6 +121,10 @@ class Kind:
     def facts(self, place: Place) -> Values:
         return {}
 
+    def given(self, document: Values, identity: Values) -> Values:
+        """What a request's body sets. Raises MeshMQError."""
+        return checked(document, self.attributes, identity)
+
     def merged(self, old: Values, kept: Values, given: Values) -> Values:
         """The object as a request leaves it, of which `kept` is from `old`. Raises MeshMQError."""
         return defaults_of(self.attributes) | kept | given
@@ -163,13 +174,11 @@ class Nested(Kind):
 class Absent(Kind):
     """A collection that is always empty, because MeshMQ has no such thing."""
 
-    methods = "GET", "POST", "DELETE"
-
     def __init__(self, collection: str, keys: tuple[str, ...], advice: str) -> None:
         self.collection, self.keys, self._advice = collection, keys, advice
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        raise errors.unsupported(self.keys[-1], self._advice)
+    def given(self, document: Values, identity: Values) -> Values:
+        raise errors.absent(self.collection, self._advice)
 
 
 def shifted(present: Iterable[str], old: Iterable[str], new: Iterable[str]) -> tuple[str, ...]:

@@ -54,11 +54,16 @@ def _pieces(pattern: str) -> list[str]:
 
 
 class Selection:
-    def __init__(self, text: str | None, known: Collection[str]) -> None:
-        """`known` has a nested attribute as `parent.child`. Raises InvalidInput."""
+    def __init__(self, text: str | None, known: Collection[str], *, is_strict: bool) -> None:
+        """`known` has a nested attribute as `parent.child`. Raises InvalidInput.
+
+        Monitors ask for many statistics that MeshMQ lacks. Unless it `is_strict`, those are left
+        out of the answer, so long as something else was asked for.
+        """
         terms = ["*"] if text is None else _terms("select", text, _TERMS_MAX)
         is_all = bool(terms) and all(term.startswith("-") for term in terms)
         wanted, unwanted = set(known if is_all else ()), set[str]()
+        unknown = []
         for term in terms:
             pieces = _pieces(term.strip().removeprefix("-"))
             found = {
@@ -67,8 +72,10 @@ class Selection:
                 if _matches(pieces, name) or _matches(pieces, name.partition(".")[0])
             }
             if not found and term != "*":
-                raise _bad("select", term, "It names no attribute that MeshMQ has here.")
+                unknown.append(term)
             (unwanted if term.strip().startswith("-") else wanted).update(found)
+        if unknown and (is_strict or not wanted):
+            raise _bad("select", unknown[0], "It names no attribute that MeshMQ has here.")
         self._chosen = wanted - unwanted
 
     def __contains__(self, name: str) -> bool:

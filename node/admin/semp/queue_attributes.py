@@ -9,24 +9,24 @@ from node.admin.semp.attributes import (
     Attribute,
     Translation,
     Values,
-    fixed,
     megabytes,
     one_of,
     text,
+    tuning,
 )
 from node.admin.semp.unhonoured import SPOOL_THRESHOLD, THRESHOLD
 from node.broker.settings import QueueSettings
 
 _SPOOL = Attribute(5000, most=MEGABYTES_MAX)
-_PERMISSION_ADVICE = "Only an administrator can change or delete a queue."
-_ENDPOINT_ADVICE = "Its consumers may change its topic, and only an administrator its settings."
-_REJECT_ADVICE = "MeshMQ tells a publisher of every message that it cannot store."
+_CONSUMING = "consume", "modify-topic", "delete"
+_REJECT = "rejectMsgToSenderOnDiscardBehavior"
 
 _SHARED = {
     "accessType": one_of("exclusive", "non-exclusive"),
     "ingressEnabled": Attribute(False),
     "egressEnabled": Attribute(False),
     "owner": text(),
+    "permission": one_of("no-access", "read-only", *_CONSUMING),
     "deadMsgQueue": text(DEAD_MESSAGE_QUEUE),
     "respectTtlEnabled": Attribute(False),
     "maxTtl": Attribute(0),
@@ -39,9 +39,9 @@ _SHARED = {
     "respectMsgPriorityEnabled": Attribute(False),
     "deliveryCountEnabled": Attribute(False),
     "deliveryDelay": one_of(0, advice="A publisher can delay each message."),
-    "maxMsgSize": Attribute(10_000_000),
-    "maxDeliveredUnackedMsgsPerFlow": one_of(10_000, advice="Each consumer sets its own credit."),
-    **fixed(
+    "maxMsgSize": Attribute(None, least=1),  # Until it is set, the node's limit is shown.
+    **tuning(
+        maxDeliveredUnackedMsgsPerFlow=10_000,
         consumerAckPropagationEnabled=True,
         eventBindCountThreshold=THRESHOLD,
         eventRejectLowPriorityMsgLimitThreshold=THRESHOLD,
@@ -55,17 +55,18 @@ _SHARED = {
 
 def _to_settings(spool: str, values: Values) -> Values:
     redeliveries = values["maxRedeliveryCount"] or None
+    is_shared = values["accessType"] == "non-exclusive"
     is_delayed = values["redeliveryDelayEnabled"]
     return {
         "access": values["accessType"],
         "publishing_paused": not values["ingressEnabled"],
         "delivery_paused": not values["egressEnabled"],
         "owner": values["owner"] or None,
-        "open_to_all": values["permission"] != "no-access",
+        "open_to_all": values["permission"] in _CONSUMING,
         "dead_letter_queue": values["deadMsgQueue"] or None,
         "max_bytes": values[spool] * MEGABYTE or QueueSettings().max_bytes,
         "last_value": "none" if values[spool] else "one",
-        "order_by_key": bool(values.get("partitionCount")),
+        "order_by_key": is_shared and bool(values.get("partitionCount")),
         "ttl_ms": values["maxTtl"] * 1000 or None if values["respectTtlEnabled"] else None,
         "max_redeliveries": redeliveries if values["redeliveryEnabled"] else 0,
         "redelivery_delay_ms": values["redeliveryDelayInitialInterval"] if is_delayed else None,
@@ -108,13 +109,10 @@ QUEUE = Translation(
         **_SHARED,
         "maxMsgSpoolUsage": _SPOOL,
         "partitionCount": Attribute(0, most=1000),
-        "permission": one_of("no-access", "consume", advice=_PERMISSION_ADVICE),
-        "rejectMsgToSenderOnDiscardBehavior": one_of(
-            "when-queue-enabled", "always", advice=_REJECT_ADVICE
-        ),
-        **fixed(
+        "maxBindCount": Attribute(1000, most=10_000),
+        _REJECT: one_of("when-queue-enabled", "never", "always"),
+        **tuning(
             eventMsgSpoolUsageThreshold=SPOOL_THRESHOLD,
-            maxBindCount=1000,
             partitionRebalanceDelay=5,
             partitionRebalanceMaxHandoffTime=3,
         ),
@@ -126,10 +124,10 @@ TOPIC_ENDPOINT = Translation(
     {
         **_SHARED,
         "maxSpoolUsage": _SPOOL,
-        "maxBindCount": one_of(1000, advice="On an exclusive one, further consumers stand by."),
-        "permission": one_of("no-access", "modify-topic", advice=_ENDPOINT_ADVICE),
-        "rejectMsgToSenderOnDiscardBehavior": one_of("never", "always", advice=_REJECT_ADVICE),
-        **fixed(eventSpoolUsageThreshold=SPOOL_THRESHOLD),
+        # SEMP's default of 1 would turn away the consumers that stand by.
+        "maxBindCount": Attribute(None, most=10_000),
+        _REJECT: one_of("never", "when-topic-endpoint-enabled", "always"),
+        **tuning(eventSpoolUsageThreshold=SPOOL_THRESHOLD),
     },
     partial(_to_settings, "maxSpoolUsage"),
     _endpoint_from_settings,

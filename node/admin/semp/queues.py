@@ -1,22 +1,22 @@
 """Queues with their subscriptions, and topic endpoints."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from msgspec.structs import asdict
 
 from meshmq import topics
 from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX
 from node.admin import checks
-from node.admin.semp import actions, errors, queue_attributes
-from node.admin.semp.attributes import InForce, Translation, Values
+from node.admin.semp import actions, dead_queues, delivery_points, errors, queue_attributes
+from node.admin.semp.attributes import Translation, Values
+from node.admin.semp.clients import review_of_rights
 from node.admin.semp.kinds import Change, Kind, Place
 from node.admin.semp.monitoring import Flows, QueueMessages, queue_at
 from node.broker import commands
 from node.broker.queue import Queue
-from node.broker.settings import DEAD_QUEUE_SETTINGS, QueueChanges
+from node.broker.semp_notes import NO_TOPIC, Entry
+from node.broker.settings import CONSUMERS_PER_QUEUE_MAX, DEAD_QUEUE_SETTINGS, QueueChanges
 
-# An endpoint always has one subscription. Until a consumer brings its own, this matches nothing.
-_NO_TOPIC = "!>"
 _MADE = {"_made": True}
 _REPLAY_STATES = {"none": "complete", "pending": "pending-complete"}
 _FACTS = (
@@ -68,13 +68,8 @@ class _Endpoints(Kind):
         if queue is None or not self._has(place, queue):
             return None
         note = tenant.semp_notes.of("queue").get(queue.name)
-        return self.translation.read(asdict(queue.settings), note)
-
-    def in_force(self, place: Place) -> Mapping[str, InForce]:
-        size = place.services.gateway.body_bytes_max
-        default = self.attributes["maxMsgSize"].default
-        advice = "The limit is the node's --max-body-bytes."
-        return {"maxMsgSize": InForce(size, advice, (default,) if default > size else ())}
+        values = self.translation.read(asdict(queue.settings), note)
+        return {"maxMsgSize": place.services.gateway.body_bytes_max} | dead_queues.shown(values)
 
     def facts(self, place: Place) -> Values:
         queue = place.services.queues.describe(queue_at(place))
@@ -94,23 +89,42 @@ class _Endpoints(Kind):
         topics.check_queue_name(name := self.prefix + place.name)
         if place.name.startswith("#") and name != DEAD_MESSAGE_QUEUE:
             raise errors.bad_value(self.keys[0], "A first '#' is kept for the broker's own queues.")
-        if new.get("partitionCount") and new["accessType"] == "exclusive":
-            raise errors.bad_value("partitionCount", "It needs the accessType non-exclusive.")
-        settings, note = self.translation.changes(old, new), self.translation.note(new)
+        self._check_restrictions(place, new)
+        new = dead_queues.in_force(place.tenant, name, new)
+        if new.get("maxMsgSize") == place.services.gateway.body_bytes_max:
+            del new["maxMsgSize"]
+        before = old and dead_queues.replaced(old)
+        settings, note = self.translation.changes(before, new), self.translation.note(new)
         if old is None and self.prefix:
-            settings["subscriptions"] = (_NO_TOPIC,)
+            settings["subscriptions"] = (NO_TOPIC,)
         checks.queue(changes := QueueChanges(**settings))
         if name == DEAD_MESSAGE_QUEUE:
             note = (note or {}) | _MADE
         command = commands.PutQueue(place.tenant.name, name, changes, old is None)
-        return Change([command], [("queue", name, note)])
+        found: list[commands.Command] = [command]
+        notes: list[Entry] = [("queue", name, note)]
+        if old is None:
+            linking = dead_queues.links_to(place.tenant, name)
+            found += [*linking.commands, *delivery_points.rules_for_new_queue(place, name)]
+            notes += linking.notes
+        elif self.prefix and old["permission"] != new["permission"]:
+            found.append(review_of_rights(place))
+        return Change(found, notes)
+
+    def _check_restrictions(self, place: Place, values: Values) -> None:
+        if values.get("maxBindCount", CONSUMERS_PER_QUEUE_MAX) < CONSUMERS_PER_QUEUE_MAX:
+            place.check_can_enforce("maxBindCount")
+        if self.prefix and values["permission"] == "consume":
+            place.check_can_enforce("permission")
 
     async def remove(self, place: Place, old: Values) -> Change:
         tenant, name = place.tenant.name, self.prefix + place.name
         if name == DEAD_MESSAGE_QUEUE:
             reset = commands.PutQueue(tenant, name, QueueChanges(), True)
             return Change([reset], [("queue", name, None)])
-        return Change([commands.DeleteQueue(tenant, name)])
+        return Change(
+            [*delivery_points.unbindings(place, name), commands.DeleteQueue(tenant, name)]
+        )
 
 
 class Queues(_Endpoints):
@@ -147,4 +161,4 @@ class TopicEndpoints(_Endpoints):
 
     def facts(self, place: Place) -> Values:
         topic = queue_at(place).settings.subscriptions[0]
-        return super().facts(place) | {"destinationTopic": "" if topic == _NO_TOPIC else topic}
+        return super().facts(place) | {"destinationTopic": "" if topic == NO_TOPIC else topic}

@@ -1,23 +1,28 @@
-"""Attributes for what MeshMQ does not have, with the defaults at which they are taken.
+"""Attributes and objects for what MeshMQ does not have.
 
-A default of None is not shown, and no value is taken: it depends on the broker, or it is a limit
-that would not be kept.
+A tuning value is taken and read back. A value that would restrict access, or promise to keep
+messages, is refused: such an attribute is `fixed` at its default, or lists what it takes.
 """
 
-from node.admin.semp.attributes import Attribute, fixed
+from node.admin.semp.attributes import Attribute, fixed, one_of, text, tuning
+from node.admin.semp.kinds import Absent
 
 THRESHOLD = {"clearPercent": 60, "setPercent": 80}
 SPOOL_THRESHOLD = {"clearPercent": 18, "setPercent": 25}
 
 _RATE_THRESHOLD = {"clearValue": 3_000_000, "setValue": 4_000_000}
+_WRITE_ONLY = text(most=32_768, is_secret=True)  # It is not stored either.
+_CHAIN_DEPTH = Attribute(3, least=3, most=8, advice="MeshMQ does not limit a chain's depth.")
 
 
 def _each(default: object, names: str) -> dict[str, Attribute]:
-    return fixed(**dict.fromkeys(names.split(), default))
+    return tuning(**dict.fromkeys(names.split(), default))
 
 
-def _write_only(default: str = "") -> Attribute:
-    return Attribute(default, (), is_secret=True)
+def _quotas(default: int, names: str) -> dict[str, Attribute]:
+    """A quota is a tuning value, except that 0 is meant to keep every client out."""
+    advice = "MeshMQ would not enforce 0. To keep a client out, disable its username."
+    return dict.fromkeys(names.split(), Attribute(default, least=1, advice=advice))
 
 
 VPN = {
@@ -29,7 +34,7 @@ VPN = {
     ),
     **_each(
         True,
-        """allowDmqEligibleEndpointOverrideEnabled authenticationBasicEnabled
+        """allowDmqEligibleEndpointOverrideEnabled
         authenticationClientCertValidateDateEnabled bridgingTlsServerCertValidateDateEnabled
         bridgingTlsServerCertValidateNameEnabled distributedCacheManagementEnabled
         eventPublishTopicFormatSmfEnabled replicationQueueRejectMsgToSenderOnDiscardEnabled
@@ -39,14 +44,12 @@ VPN = {
     **_each(
         False,
         """authenticationClientCertAllowApiProvidedUsernameEnabled
-        authenticationClientCertCertificateMatchingRulesEnabled
         authenticationKerberosAllowApiProvidedUsernameEnabled authenticationKerberosEnabled
         authorizationLdapTrimClientUsernameDomainEnabled
         bridgingTlsServerCertEnforceTrustedCommonNameEnabled eventPublishClientEnabled
         eventPublishMsgVpnEnabled eventPublishTopicFormatMqttEnabled jndiEnabled
-        replicationBridgeCompressedDataEnabled replicationBridgeTlsEnabled replicationEnabled
-        replicationRejectMsgWhenSyncIneligibleEnabled
-        restTlsServerCertEnforceTrustedCommonNameEnabled sempOverMsgBusAdminClientEnabled
+        replicationBridgeCompressedDataEnabled replicationBridgeTlsEnabled
+        replicationRejectMsgWhenSyncIneligibleEnabled sempOverMsgBusAdminClientEnabled
         sempOverMsgBusAdminDistributedCacheEnabled sempOverMsgBusAdminEnabled
         sempOverMsgBusShowEnabled tlsAllowDowngradeToPlainTextEnabled""",
     ),
@@ -61,38 +64,28 @@ VPN = {
         eventTransactedSessionCountThreshold eventTransactionCountThreshold""",
     ),
     **_each(
-        None,
-        """authenticationClientCertMaxChainDepth restTlsServerCertMaxChainDepth
-        maxEgressFlowCount maxEndpointCount maxIngressFlowCount
-        maxKafkaBrokerConnectionCount maxTransactedSessionCount maxTransactionCount
-        serviceAmqpMaxConnectionCount serviceMqttMaxConnectionCount
-        serviceRestIncomingMaxConnectionCount serviceRestOutgoingMaxConnectionCount
-        serviceSmfMaxConnectionCount serviceWebMaxConnectionCount""",
-    ),
-    **_each(
         0,
-        """serviceAmqpPlainTextListenPort serviceAmqpTlsListenPort serviceMqttPlainTextListenPort
+        """maxKafkaBrokerConnectionCount maxTransactedSessionCount maxTransactionCount
+        serviceAmqpPlainTextListenPort serviceAmqpTlsListenPort serviceMqttPlainTextListenPort
         serviceMqttTlsListenPort serviceMqttTlsWebSocketListenPort
         serviceMqttWebSocketListenPort serviceRestIncomingPlainTextListenPort
         serviceRestIncomingTlsListenPort""",
     ),
-    **_each(
-        "when-enabled-in-message-vpn",
-        """serviceMqttAuthenticationClientCertRequest
-        serviceRestIncomingAuthenticationClientCertRequest
-        serviceWebAuthenticationClientCertRequest""",
+    **_quotas(1000, "maxEgressFlowCount maxEndpointCount maxIngressFlowCount"),
+    **_quotas(
+        200_000,
+        """serviceAmqpMaxConnectionCount serviceMqttMaxConnectionCount
+        serviceRestIncomingMaxConnectionCount serviceSmfMaxConnectionCount
+        serviceWebMaxConnectionCount""",
     ),
-    **fixed(
+    **_quotas(30_000, "serviceRestOutgoingMaxConnectionCount"),
+    **tuning(
         authenticationBasicProfileName="default",
-        authenticationClientCertRevocationCheckMode="allow-valid",
-        authenticationClientCertUsernameSource="common-name",
         authorizationLdapGroupMembershipAttributeName="memberOf",
-        authorizationType="internal",
         eventEgressMsgRateThreshold=_RATE_THRESHOLD,
         eventIngressMsgRateThreshold=_RATE_THRESHOLD,
         eventLargeMsgThreshold=1024,
         eventPublishSubscriptionMode="off",
-        mqttRetainMaxMemory=-1,
         replicationAckPropagationIntervalMsgCount=20,
         replicationBridgeAuthenticationScheme="basic",
         replicationBridgeEgressFlowWindowSize=255,
@@ -101,19 +94,38 @@ VPN = {
         replicationRole="standby",
         replicationTransactionMode="async",
         serviceRestIncomingAuthorizationHeaderHandling="drop",
-        serviceRestMode="messaging",
     ),
-    "replicationBridgeAuthenticationBasicPassword": _write_only(),
-    "replicationBridgeAuthenticationClientCertContent": _write_only(),
-    "replicationBridgeAuthenticationClientCertPassword": _write_only(),
-    "replicationEnabledQueueBehavior": _write_only("fail-on-existing-queue"),
+    "mqttRetainMaxMemory": Attribute(-1, least=-1),
+    "replicationBridgeAuthenticationBasicPassword": _WRITE_ONLY,
+    "replicationBridgeAuthenticationClientCertContent": _WRITE_ONLY,
+    "replicationBridgeAuthenticationClientCertPassword": _WRITE_ONLY,
+    "replicationEnabledQueueBehavior": _WRITE_ONLY,
+    **fixed(
+        authenticationBasicEnabled=True,
+        authenticationClientCertCertificateMatchingRulesEnabled=False,
+        authenticationClientCertUsernameSource="common-name",
+        authorizationType="internal",
+        restTlsServerCertEnforceTrustedCommonNameEnabled=False,
+    ),
+    "authenticationClientCertMaxChainDepth": _CHAIN_DEPTH,
+    "restTlsServerCertMaxChainDepth": _CHAIN_DEPTH,
+    "authenticationClientCertRevocationCheckMode": one_of(
+        "allow-valid", "allow-unknown", "allow-all"
+    ),
+    **{
+        f"service{each}AuthenticationClientCertRequest": one_of(
+            "when-enabled-in-message-vpn", "always"
+        )
+        for each in ("Mqtt", "RestIncoming", "Web")
+    },
+    "replicationEnabled": one_of(False, advice="No copy would be kept at another site."),
+    "serviceRestMode": one_of("messaging", advice="Requests would not reach gateway topics."),
 }
 CLIENT_PROFILE = {
     **_each(
         False,
         """allowBridgeConnectionsEnabled allowCutThroughForwardingEnabled
         allowTransactedSessionsEnabled elidingEnabled
-        rejectMsgToSenderOnNoSubscriptionMatchEnabled
         replicationAllowClientConnectWhenStandbyEnabled serviceSmfMinKeepaliveEnabled""",
     ),
     **_each(
@@ -132,13 +144,6 @@ CLIENT_PROFILE = {
         eventTransactedSessionCountThreshold eventTransactionCountThreshold""",
     ),
     **_each(
-        None,
-        """maxAmqpLinkCount maxEgressFlowCount maxEndpointCountPerClientUsername maxIngressFlowCount
-        maxConnectionCountPerClientUsername maxSubscriptionCount maxTransactionCount
-        serviceSmfMaxConnectionCountPerClientUsername serviceWebMaxPayload
-        serviceWebMaxConnectionCountPerClientUsername""",
-    ),
-    **_each(
         20000,
         """queueControl1MaxDepth queueDirect1MaxDepth queueDirect2MaxDepth queueDirect3MaxDepth
         queueGuaranteed1MaxDepth""",
@@ -148,15 +153,23 @@ CLIENT_PROFILE = {
         """queueControl1MinMsgBurst queueDirect1MinMsgBurst queueDirect2MinMsgBurst
         queueDirect3MinMsgBurst""",
     ),
-    **fixed(
-        allowGuaranteedEndpointCreateDurability="all",
+    **_quotas(
+        200_000,
+        """maxConnectionCountPerClientUsername serviceSmfMaxConnectionCountPerClientUsername
+        serviceWebMaxConnectionCountPerClientUsername""",
+    ),
+    **_quotas(146_625, "maxAmqpLinkCount"),
+    **_quotas(500_000, "maxSubscriptionCount"),
+    **tuning(
         compressionEnabled=True,
         elidingDelay=0,
         eventClientProvisionedEndpointSpoolUsageThreshold=SPOOL_THRESHOLD,
         maxTransactedSessionCount=10,
+        maxTransactionCount=0,
         queueGuaranteed1MinMsgBurst=255,
         serviceMinKeepaliveTimeout=30,
         serviceWebInactiveTimeout=30,
+        serviceWebMaxPayload=1_000_000,
         tcpCongestionWindowSize=2,
         tcpKeepaliveCount=5,
         tcpKeepaliveIdleTime=3,
@@ -169,16 +182,48 @@ REST_CONSUMER = {
     **_each(
         "",
         """authenticationAwsAccessKeyId authenticationAwsRegion authenticationAwsService
-        authenticationOauthClientProxyName authenticationOauthJwtProxyName
-        authenticationOauthJwtTokenEndpoint localInterface proxyName""",
+        authenticationOauthJwtProxyName authenticationOauthJwtTokenEndpoint""",
     ),
-    **fixed(
+    **tuning(
         authenticationOauthClientTokenExpiryDefault=900,
         authenticationOauthJwtTokenExpiryDefault=900,
+        outgoingConnectionCount=3,
+    ),
+    **fixed(
+        authenticationOauthClientProxyName="",
+        localInterface="",
+        proxyName="",
         tlsCipherSuiteList="default",
     ),
-    "authenticationAwsSecretAccessKey": _write_only(),
-    "authenticationClientCertContent": _write_only(),
-    "authenticationClientCertPassword": _write_only(),
-    "authenticationOauthJwtSecretKey": _write_only(),
+    # A delivery point's note holds its secrets, and it must not hold keys that are never used.
+    **dict.fromkeys(
+        (
+            "authenticationAwsSecretAccessKey",
+            "authenticationClientCertContent",
+            "authenticationClientCertPassword",
+            "authenticationOauthJwtSecretKey",
+        ),
+        Attribute("", (), is_secret=True),
+    ),
 }
+
+_USE_TOKENS = "Set the tenant's oauth through /api/v1."
+_USE_LINKS = "Messages would not be carried. Link sites through /api/v1."
+_NO_KAFKA = "Messages would not be carried to or from Kafka."
+KINDS = (
+    Absent("authenticationOauthProfiles", ("oauthProfileName",), _USE_TOKENS),
+    Absent("authenticationOauthProviders", ("oauthProviderName",), _USE_TOKENS),
+    Absent("bridges", ("bridgeName", "bridgeVirtualRouter"), _USE_LINKS),
+    Absent("certMatchingRules", ("ruleName",), "A certificate's common name is its user."),
+    Absent("distributedCaches", ("cacheName",), "Use a last-value queue, or retained messages."),
+    Absent("dmrBridges", ("remoteNodeName",), _USE_LINKS),
+    Absent("jndiConnectionFactories", ("connectionFactoryName",), "Set them in the JMS client."),
+    Absent("kafkaReceivers", ("kafkaReceiverName",), _NO_KAFKA),
+    Absent("kafkaSenders", ("kafkaSenderName",), _NO_KAFKA),
+    Absent(
+        "mqttSessions",
+        ("mqttSessionClientId", "mqttSessionVirtualRouter"),
+        "A session keeps messages only once its client has subscribed. Use a queue.",
+    ),
+    Absent("replicatedTopics", ("replicatedTopic",), "No copy would be kept at another site."),
+)

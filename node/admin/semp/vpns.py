@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import asdict
 
 from meshmq import topics
-from node.admin.semp import errors, unhonoured
+from node.admin.semp import errors, recorded, unhonoured
 from node.admin.semp.acl_profiles import AclProfiles
 from node.admin.semp.attributes import (
     MEGABYTE,
@@ -27,6 +27,7 @@ from node.broker.settings import TenantSettings
 from node.security import permissions
 
 _SUBSCRIPTIONS_DEFAULT = 500_000
+_CONNECTIONS_DEFAULT = 200_000  # The most that SEMP takes. It stands for no limit.
 _SERVICES = "Amqp", "Mqtt", "RestIncoming", "Smf", "Web"  # The native protocol stands for SMF.
 _PLAIN = *(f"service{each}PlainTextEnabled" for each in _SERVICES), "serviceMqttWebSocketEnabled"
 _TLS = *(f"service{each}TlsEnabled" for each in _SERVICES), "serviceMqttTlsWebSocketEnabled"
@@ -35,19 +36,19 @@ _CERTIFICATES, _TOKENS = "authenticationClientCertEnabled", "authenticationOauth
 _ATTRIBUTES = unhonoured.VPN | {
     "enabled": Attribute(False),
     "maxMsgSpoolUsage": Attribute(0, most=MEGABYTES_MAX),
-    "maxConnectionCount": Attribute(None, least=1),
+    "maxConnectionCount": Attribute(_CONNECTIONS_DEFAULT, least=1),
     "maxSubscriptionCount": Attribute(_SUBSCRIPTIONS_DEFAULT, least=1),
-    "authenticationBasicType": one_of("internal", "radius", "none"),
+    "authenticationBasicType": one_of("internal", "ldap", "radius", "none"),
     **dict.fromkeys((*_PLAIN, *_TLS, *_SPREADING, _CERTIFICATES, _TOKENS), Attribute(False)),
 }
 
 
 def _to_settings(values: Values) -> Values:
-    subscriptions = values["maxSubscriptionCount"]
+    connections, subscriptions = values["maxConnectionCount"], values["maxSubscriptionCount"]
     return {
         "clients_paused": not values["enabled"],
         "max_bytes": values["maxMsgSpoolUsage"] * MEGABYTE or TenantSettings().max_bytes,
-        "max_connections": values.get("maxConnectionCount"),
+        "max_connections": None if connections == _CONNECTIONS_DEFAULT else connections,
         "max_subscriptions": None if subscriptions == _SUBSCRIPTIONS_DEFAULT else subscriptions,
     }
 
@@ -56,7 +57,7 @@ def _from_settings(settings: Values) -> Values:
     return {
         "enabled": not settings["clients_paused"],
         "maxMsgSpoolUsage": megabytes(settings["max_bytes"]),
-        "maxConnectionCount": settings["max_connections"],
+        "maxConnectionCount": settings["max_connections"] or _CONNECTIONS_DEFAULT,
         "maxSubscriptionCount": settings["max_subscriptions"] or _SUBSCRIPTIONS_DEFAULT,
     }
 
@@ -82,6 +83,8 @@ class Vpns(Kind):
         Queues(),
         ReplayLogs(),
         TopicEndpoints(),
+        *recorded.KINDS,
+        *unhonoured.KINDS,
     )
 
     def names(self, parent: Place) -> Collection[str]:
@@ -103,11 +106,15 @@ class Vpns(Kind):
             **dict.fromkeys(_TLS, InForce(listeners.tls, of_ports, (True,))),
             **dict.fromkeys(_SPREADING, InForce(True, of_mesh)),
             _CERTIFICATES: InForce(
-                listeners.client_certificates, "It follows the node's --tls-client-ca."
+                listeners.client_certificates, "It follows the node's --tls-client-ca.", (True,)
             ),
-            _TOKENS: InForce(has_oauth, "It follows the tenant's oauth, which /api/v1 sets."),
+            _TOKENS: InForce(
+                has_oauth, "It follows the tenant's oauth, which /api/v1 sets.", (True,)
+            ),
             # Clients send "none" unasked. Passwords are checked all the same.
-            "authenticationBasicType": InForce("internal", "There is no RADIUS.", ("none",)),
+            "authenticationBasicType": InForce(
+                "internal", "There is no LDAP or RADIUS.", ("none",)
+            ),
         }
 
     def facts(self, place: Place) -> Values:
