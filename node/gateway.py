@@ -34,7 +34,7 @@ from node.rules.guard import Network
 from node.scanning import browsing, replays
 from node.scanning.browsing import Page, Query
 from node.scanning.jobs import Job, Value
-from node.security import reading
+from node.security import endpoints, reading
 from node.security.access import Access
 from node.security.listeners import Listeners
 from node.security.login import Credentials
@@ -264,7 +264,9 @@ class Gateway:
         binding.viewpoint = Viewpoint(self.core.view)
         binding.refusal = lambda: (
             self.access.pause(login)
+            or endpoints.refuse_kind(self.access.rights(login), self.core.state, binding)
             or reading.refuse_binding(self.access.rights(login), self.core.state, binding)
+            or endpoints.refuse_binding(self.access.rights(login), self.core.state, login, binding)
         )
         if problem := binding.refusal():
             raise Refused(self.access.refuse(login, problem))
@@ -361,6 +363,10 @@ class Gateway:
         finish = done or (lambda problem: None)
         if not self.access.rights(login).may_use(endpoint):
             finish(self.access.refuse(login, may_not_use(endpoint)))
+            return
+        rights = self.access.rights(login)
+        if problem := endpoints.refuse_deletion(rights, self.core.state, login, endpoint):
+            finish(self.access.refuse(login, problem))
             return
         request = self._open_change(login, f"delete {endpoint}")
         request.source = login.client  # It must follow the client's Unbind.

@@ -59,6 +59,7 @@ class Publishers:
         """
         self._wake()
         is_retained = sender is not None and sender.retain
+        mandatory = mandatory or self._access.needs_match(login)
         for start, run, refusal, cost_ns in self._runs(login, envelopes, is_retained):
             numbers = numbering and replace(numbering, sequence=numbering.sequence + start)
             command = Publish(
@@ -87,6 +88,7 @@ class Publishers:
             yield 0, [b""] * len(envelopes), problems.disk_full(node), 0
             return
         faults = envelope.faults(envelopes, self._body_bytes_max)
+        self._access.screen_persistent(login, len(envelopes), faults)
         self._access.screen(login, envelopes, faults)
         tenant = self._core.state.tenants.get(login.tenant)
         costs.screen(tenant, envelopes, faults)

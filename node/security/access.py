@@ -11,7 +11,7 @@ from meshmq.errors import Problem
 from node.broker import problems
 from node.broker.state import State
 from node.core import Core
-from node.security import limits
+from node.security import limits, restrictions
 from node.security.audit import Auditor
 from node.security.limits import Limits
 from node.security.login import ADMIN, ANONYMOUS, NOT_CAUGHT_UP, Login
@@ -90,7 +90,10 @@ class Access:
             topics = tenant.profiles[user.profile] if user.profile else user
             granted = topics.publish, topics.subscribe, user.queues, user.role
             is_invited = partial(self._is_invited, login)
-            found = self._rights[key] = Rights(login.user, login.mark, *granted, is_invited)
+            barred = restrictions.of_user(
+                tenant.semp_notes, login.account, user.profile, login.user
+            )
+            found = self._rights[key] = Rights(login.user, login.mark, *granted, is_invited, barred)
         return found
 
     def _is_invited(self, login: Login, name: str) -> bool:
@@ -102,6 +105,8 @@ class Access:
         """Why the login no longer holds, if it does not."""
         is_expired = 0 < login.expires_ms <= self._core.clock.wall_ms
         if problem := _EXPIRED if is_expired else self._withdrawal(login):
+            return problem
+        if problem := self.rights(login).restrictions.refuse_address(login.source):
             return problem
         may_manage = login.is_operator or not self.pause(login) or self.rights(login).role != "none"
         return None if may_manage else _SHUT_OUT
@@ -216,6 +221,15 @@ class Access:
             sound = [at for at in range(len(envelopes)) if at not in faults]
             count = self.limits.allowance(tenant, len(sound), self._core.clock.now)
             faults |= dict.fromkeys(sound[count:], limits.too_fast(tenant))
+
+    def needs_match(self, login: Login) -> bool:
+        """Whether each of the user's persistent messages is mandatory."""
+        return self.rights(login).restrictions.refuse(restrictions.PUBLISH_UNMATCHED) is not None
+
+    def screen_persistent(self, login: Login, count: int, faults: dict[int, Problem]) -> None:
+        """Add all of `count` messages to `faults`, if the user may publish only direct ones."""
+        if problem := self.rights(login).restrictions.refuse(restrictions.SEND):
+            faults |= dict.fromkeys(range(count), self.refuse(login, problem))
 
     def refuse(self, login: Login, problem: Problem, action: str = "") -> Problem:
         """Write it down, by default in the problem's own words."""

@@ -7,6 +7,7 @@ from meshmq.errors import Problem, quoted
 from meshmq.topics import ENDPOINT_PREFIX, INBOX_PREFIX, QUEUE_PREFIX, TEMPORARY_PREFIX
 from node.broker.users import Role
 from node.security.patterns import Patterns
+from node.security.restrictions import NONE, RECEIVE, Restrictions
 
 TEMPORARY_TOPIC_PREFIX = "#P2P/TTMP/"
 RESPONSE_PREFIX = "$reply/"
@@ -28,9 +29,11 @@ class Rights:
         queues: tuple[str, ...] = (),
         role: Role = "none",
         is_invited: Callable[[str], bool] = lambda queue: False,
+        restrictions: Restrictions = NONE,
     ) -> None:
         """With no mark, it has not even a reply address."""
         self.role = role
+        self.restrictions = restrictions
         self._mark = mark
         self._is_invited = is_invited
         self._publish = Patterns(publish, user)
@@ -41,7 +44,7 @@ class Rights:
     def may_publish(self, topic: str) -> bool:
         if self._can_be_asked and topic.startswith(_REPLY_PREFIXES):
             return not self._publish.forbids(topic)  # It cannot be guessed, so it was told.
-        if topic.startswith(QUEUE_PREFIX) and self._lists(topic.removeprefix(QUEUE_PREFIX)):
+        if topic.startswith(QUEUE_PREFIX) and self.lists(topic.removeprefix(QUEUE_PREFIX)):
             return not self._publish.forbids(topic)
         return self._publish.allows(topic)
 
@@ -84,6 +87,8 @@ class Rights:
             return None
         given = set(subscriptions)
         for each in subscriptions:
+            if problem := self.restrictions.refuse_share(each):
+                return problem
             is_parent = f"{each}/>" in given and not each.endswith(">")
             if not is_parent and not self.may_subscribe(each, is_shared=is_shared):
                 return denied(f"subscribe to {quoted(each)}", "subscribe")
@@ -91,9 +96,11 @@ class Rights:
 
     def may_use(self, queue: str) -> bool:
         """A queue's own settings may invite the user to read it, but never to publish to it."""
-        return self._lists(queue) or (self._is_invited(queue) and not self._bars(queue))
+        if self.restrictions.refuse(RECEIVE):
+            return False
+        return self.lists(queue) or (self._is_invited(queue) and not self._bars(queue))
 
-    def _lists(self, queue: str) -> bool:
+    def lists(self, queue: str) -> bool:
         names = {queue, queue.removeprefix(ENDPOINT_PREFIX)}
         return any(map(self._queues.allows, names)) and not self._bars(queue)
 

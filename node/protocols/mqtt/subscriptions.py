@@ -174,7 +174,7 @@ class Subscriptions:
         """Raises Refused."""
         gateway, login = self._client.gateway, self._client.login
         if not parsed.names_queue:
-            gateway.check_subscriptions(login, parsed.patterns, is_shared=bool(parsed.group))
+            gateway.check_subscriptions(login, parsed.direct_subscriptions)
             return
         gateway.check_queue(login, parsed.queue)
         if not qos:
