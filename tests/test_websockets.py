@@ -104,7 +104,9 @@ async def echo():
     await runner.cleanup()
 
 
-@pytest.mark.parametrize(("path", "asked"), [("/", ["x", "echo"]), ("/echo", [])])
+@pytest.mark.parametrize(
+    ("path", "asked"), [("/", ["x", "echo"]), ("/echo", []), ("/ws/", ["echo"])]
+)
 async def test_a_client_converses_and_is_told_why_it_ends(echo, path, asked, caplog):
     session, sockets, runner = echo
     async with session.ws_connect(
@@ -136,7 +138,7 @@ async def test_text_ends_the_conversation(echo):
 
 async def test_other_requests_are_refused_or_passed_on(echo):
     session, _, _ = echo
-    for path, asked in (("/", []), ("/", ["x"]), ("/echo", ["x"])):
+    for path, asked in (("/", []), ("/ws", []), ("/", ["x"]), ("/echo", ["x"])):
         with pytest.raises(aiohttp.WSServerHandshakeError, match="400"):
             await session.ws_connect(path, protocols=asked)
     assert [(await session.get(path)).status for path in ("/echo", "/")] == [426, 404]

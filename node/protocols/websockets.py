@@ -25,7 +25,7 @@ _PONG_BACKLOG_BYTES_MAX = 2**19
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    """A protocol at its own path, and at `/` for a client that names one of its subprotocols."""
+    """A protocol at its own path, and at any other for a client that names its subprotocol."""
 
     path: str
     subprotocols: tuple[str, ...]
@@ -34,31 +34,36 @@ class Offer:
 
 def upgrades(sockets: Sockets, offers: Sequence[Offer]) -> Middleware:
     """Put this before the HTTP login: these clients log in by their own protocols."""
-    by_path = {offer.path: [offer] for offer in offers} | {"/": list(offers)}
+    by_path = {offer.path: [offer] for offer in offers}
 
     @web.middleware
     async def upgrade(request: web.Request, handler: Handler) -> web.StreamResponse:
-        is_upgrade = "websocket" in (each.lower() for each in _tokens(request, "Upgrade"))
-        if request.path not in by_path or (request.path == "/" and not is_upgrade):
+        if request.path not in by_path and not is_upgrade(request):
             return await handler(request)
-        if not is_upgrade or not _is_handshake(request):
+        if not is_upgrade(request) or not _is_handshake(request):
             message = f"{request.path} takes only a WebSocket handshake, of version 13."
             problem = Problem("invalid-handshake", message, "Connect with a ws:// URL.")
             response = error_response(problem, 426)
             response.headers.update({"Upgrade": "websocket", "Sec-WebSocket-Version": "13"})
             return response
-        known = {name: each for each in by_path[request.path] for name in each.subprotocols}
+        served = by_path.get(request.path, offers)
+        known = {name: each for each in served for name in each.subprotocols}
         asked = _tokens(request, "Sec-WebSocket-Protocol")
         name = next((each for each in asked if each in known), None)
-        if name is None and (asked or request.path == "/"):
+        if name is None and (asked or request.path not in by_path):
             message = f"The client named no subprotocol that {request.path} serves."
             remedy = f"Ask for one of: {', '.join(known)}."
             return error_response(Problem("unsupported-subprotocol", message, remedy))
-        offer = known[name] if name else by_path[request.path][0]
+        offer = known[name] if name else served[0]
         _take_over(request, name, _WebSocket(sockets, offer.start))
         return web.Response()  # It goes nowhere, as aiohttp takes the client for gone.
 
     return upgrade
+
+
+def is_upgrade(request: web.Request) -> bool:
+    """Such a request is answered here, whatever its path, and never reaches a route."""
+    return "websocket" in (each.lower() for each in _tokens(request, "Upgrade"))
 
 
 def _tokens(request: web.Request, header: str) -> list[str]:
