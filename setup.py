@@ -22,8 +22,8 @@ HOT_MODULES = {
     "consensus": "elections follower leader log replica space",
     "mesh": "audience interest router",
     "node": "admission batching bodies consumers core costs duties fair_queue fan_out gateway "
-    "log_view memory metering pacing publishers recalls roster sessions spreading subscribers "
-    "turns",
+    "log_view memory metering pacing publish_order publishers recalls roster sessions spreading "
+    "subscribers turns",
     "node/broker": "backlog consuming flow history lanes machine publishing queue ranges rates "
     "state tenant tending tickets timers timetable work",
     "node/broker/mqtt": "applying filters subscribing",

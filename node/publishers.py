@@ -11,6 +11,7 @@ from meshmq.errors import InvalidInput, Problem
 from meshmq.layout import by_topic
 from meshmq.wire import Outcome
 from node import costs
+from node.admission import Source as ClientKey
 from node.broker import problems
 from node.broker.commands import Numbering, Once, Publish
 from node.broker.effects import Published, Result
@@ -20,6 +21,7 @@ from node.broker.rules.commands import Source
 from node.core import Core
 from node.crowding import Crowding
 from node.metrics.tallies import Publishes
+from node.publish_order import PublishOrder
 from node.rules.sightings import Sightings
 from node.security.access import Access
 from node.security.login import Login
@@ -41,6 +43,12 @@ class Publishers:
         self._access = access
         self._wake = wake
         self._body_bytes_max = body_bytes_max
+        self._order = PublishOrder(core.memory.log, self._send_direct)
+        core.chores.append(self._step)
+
+    def _step(self) -> None:
+        if not self._core.has_quorum:
+            self._order.release_all()
 
     def publish(
         self,
@@ -67,8 +75,13 @@ class Publishers:
             command.once = once
             command.sender = sender and replace(sender, ids=sender.ids[start : start + len(run)])
             self._core.batcher.submit(
-                command, partial(self._published, login, run, answer), cost_ns, source=login.client
+                command, partial(self._answered, login, run, answer), cost_ns, source=login.client
             )
+            self._order.submitted(login.client)
+
+    def _answered(self, login: Login, run: list[bytes], answer: Answer, result: Result) -> None:
+        self._published(login, run, answer, result)
+        self._order.answered(login.client)
 
     def republish(
         self, login: Login, run: list[bytes], source: Source, answer: Answer, cost_ns: int
@@ -137,7 +150,7 @@ class Publishers:
         retain: bool = False,
         refusals: dict[int, Problem] | None = None,
     ) -> bool:
-        """Returns whether any was promoted into the log. Raises InvalidInput, and sends none.
+        """Returns whether any now waits for the log. Raises InvalidInput, and sends none.
 
         Those that rights or limits stop are dropped, and put in `refusals` by their places.
         """
@@ -154,10 +167,11 @@ class Publishers:
             if not (envelopes := [each for at, each in enumerate(envelopes) if at not in refusals]):
                 return False
         stamp = Stamp("", 0, 0, core.clock.wall_ms, login.user, login.client_id)
-        sent = core.router.frames_to_peers
-        self._fan_out(login.tenant, stamp, envelopes)
-        if core.router.frames_to_peers > sent and core.is_site_backed_up():
-            core.flooders.add(login.client)
+        is_held = self._order.must_wait(login.client) and core.has_quorum
+        if not is_held:
+            self._send_direct(login.client, stamp, envelopes)
+        elif not self._order.hold(login.client, stamp, envelopes):
+            core.fan_out.shed += len(envelopes)
         self.counts.direct += len(envelopes)
         if (tenant := core.state.tenants.get(login.tenant)) is None:
             return False
@@ -177,7 +191,14 @@ class Publishers:
                 command = Publish(login.tenant, login.user, login.client_id, run, sender=sender)
                 command.is_direct = core.state.version > 1
                 core.batcher.submit(command, None, cost_ns, source=login.client)
-        return bool(durable) and core.has_quorum
+        return is_held or (bool(durable) and core.has_quorum)
+
+    def _send_direct(self, client: ClientKey, stamp: Stamp, envelopes: list[bytes]) -> None:
+        core = self._core
+        sent = core.router.frames_to_peers
+        self._fan_out(client[0], stamp, envelopes)
+        if core.router.frames_to_peers > sent and core.is_site_backed_up():
+            core.flooders.add(client)
 
     def _fan_out(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
         self.sightings.note(tenant, envelopes)

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import defaultdict
-from itertools import count
+from itertools import count, islice
 
 from meshmq import envelope
 from node.protocols.mqtt.conversation import Conversation
@@ -14,19 +14,21 @@ from tests.support.mqtt_packets import CONNACK, PUBACK, PUBCOMP, PUBLISH, PUBREC
 from tests.support.wires import RoomyWire
 
 DATA, STATE, WILL = "things/data", "things/state/", "things/gone"
+LAMP = "things/lamp"
 _UNAVAILABLE = {4: 0x03, 5: 0x88}  # In a CONNACK, by version.
 _UNSPECIFIC, _QUOTA_EXCEEDED = 0x83, 0x97
 
 
 class Devices:
-    """A sender, a receiver at QoS 2, and a group with a member at each of two sites."""
+    """A sender, a receiver at QoS 2, a lamp, and a group with a member at each of two sites."""
 
     def __init__(self, world):
         random, sites = world.events.random, world.sites[:2]
         self.sender = Sender(world, sites[0], "sender")
         self.receiver = Receiver(world, random.choice(sites), "receiver", DATA, 2)
         self.members = [Receiver(world, each, "member", f"$share/g/{DATA}", 1) for each in sites]
-        self.clients = [self.sender, self.receiver, *self.members]
+        self.lamp = Lamp(world, sites[0], "lamp")
+        self.clients = [self.sender, self.receiver, self.lamp, *self.members]
         self._world = world
 
     def until_subscribed(self):
@@ -37,11 +39,11 @@ class Devices:
     def start(self):
         """Interest in the retained messages comes later, so that some have to be copied."""
         events = self._world.events
-        self.sender.is_publishing = True
+        self.sender.is_publishing = self.lamp.is_publishing = True
         events.after(events.random.uniform(0, 3), self.members[1].want, STATE + "+", 0)
 
     def until_done(self):
-        self.sender.is_publishing = False
+        self.sender.is_publishing = self.lamp.is_publishing = False
         if missing := self.until_subscribed() or (self.sender.open and "an exchange is open"):
             return missing
         shared = {number for member in self.members for number in member.received}
@@ -102,6 +104,7 @@ def _retained(host):
 class Socket(RoomyWire):
     def __init__(self, device, host):
         self.host, self.life, self.is_welcomed = host, host.life, False
+        self.has_lost_quorum = False
         self.batcher, self.boot = host.core.batcher, host.core.batcher.boot
         self.conversation = Conversation(host.gateway, self)
         self._device, self._parser = device, packets.Parser(device.version)
@@ -114,6 +117,7 @@ class Socket(RoomyWire):
         self.host.events.after(LATENCY_S, self.host.now, self.life, self.host.feed, act)
 
     def write(self, data):
+        self.has_lost_quorum |= not self.host.core.has_quorum
         self.host.events.after(LATENCY_S, self._arrive, data)
 
     def close(self):
@@ -240,6 +244,39 @@ class Sender(Device):
                     message = topic, self._random.choice([b"", message[1], message[1]])
                 self.open[packet_id] = message
                 self.send(self._packet(packet_id, message))
+
+
+class Lamp(Device):
+    """It publishes bursts of mixed QoS, resends nothing, and must hear them back in order."""
+
+    def __init__(self, world, site, name):
+        super().__init__(world, site, name)
+        self.is_publishing = False
+        self.wanted = [(LAMP, self._random.randrange(2))]
+        self._numbers, self._first, self._last = count(1), 0, 0
+        self._events.after(0, self._publish)
+
+    def resume(self):
+        self._first = self._last = next(self._numbers)  # Order is promised within a connection.
+
+    def receive(self, packet):
+        if packet.kind == PUBLISH and packet.qos:
+            self.send(packets.ack(PUBACK, packet.id))
+        # Without a quorum, direct messages stop waiting for the persistent ones before them.
+        is_checked = packet.kind == PUBLISH and not (packet.dup or self.socket.has_lost_quorum)
+        if is_checked and (number := int(packet.payload)) > self._first:
+            if number <= self._last:
+                raise Violation(f"order: the lamp heard {number} after {self._last}")
+            self._last = number
+            self._events.counts["messages of mixed QoS that came in order"] += 1
+        super().receive(packet)
+
+    def _publish(self):
+        if not self.is_gone:
+            self._events.after(self._random.uniform(0, 0.5), self._publish)
+        for number in islice(self._numbers, 3) if self.is_publishing else ():
+            qos = self._random.randrange(2)
+            self.send(packets.publish(self.version, LAMP, b"%d" % number, qos, number % 65_535 + 1))
 
 
 class Receiver(Device):

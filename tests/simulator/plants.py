@@ -35,6 +35,7 @@ from node.core import Core
 from node.fan_out import FanOut
 from node.forwarding.forwarder import Forwarder
 from node.forwarding.letters import Export
+from node.publish_order import PublishOrder
 from node.publishers import Publishers
 from node.rules.errands import Errands
 from tests.simulator import rules, workshop
@@ -228,6 +229,10 @@ def letting_a_late_bind_evict_the_consumer(patch):
     patch.setattr(lateness, "is_superseded_claim", lambda *_: False)
 
 
+def letting_qos_0_overtake(patch):
+    patch.setattr(PublishOrder, "must_wait", lambda *_: False)
+
+
 def obeying_a_deposed_leader(patch):
     patch.setattr(lateness, "is_of_other_term", lambda *_: False)
 
@@ -251,6 +256,7 @@ _CONDITIONS = {
     ending_a_session_with_its_messages: ("workshop",),
     dead_lettering_once_for_each_session: ("workshop",),
     keeping_exchanges_out_of_the_log: ("devices",),
+    letting_qos_0_overtake: ("devices",),
     republishing_in_two_steps: ("rules", "handover", "site power cut", "power cut"),
     acknowledging_a_post_that_failed: ("rules",),
     storing_nothing_in_a_temporary_queue: ("workshop",),
