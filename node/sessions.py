@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, islice
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from node.broker.commands import Barrier, Publish
 from node.broker.effects import Displaced, Published, Result, SessionEffect, SessionEnded
 from node.broker.mqtt import commands, sessions
 from node.broker.mqtt.book import DueWill, MqttSession
+from node.broker.tenant import Tenant
 from node.recalls import Recalls
 from node.security.rights import may_not_publish
 
@@ -53,6 +55,25 @@ class Sessions:
         self._by_client_id: dict[tuple[str, str], Attachment] = {}
         self._wills: set[tuple[str, str]] = set()  # These two are on their way through the log.
         self._copying: set[tuple[str, str]] = set()
+        # The generations of the due wills that every node has had its chance to publish.
+        self._unclaimed_wills: dict[tuple[str, str], int] = {}
+        self._is_polling_nodes = False
+        self._started_at = core.clock.now
+        self._connected_counts: dict[str, int] = {}  # By tenant.
+        self._counted_at_s = 0
+
+    @property
+    def uptime_s(self) -> int:
+        return int(self._core.clock.now - self._started_at)
+
+    def connected_count(self, tenant: Tenant) -> int:
+        """The count may be a second old, since it takes a look at every session."""
+        if self._counted_at_s != self.uptime_s:
+            self._connected_counts, self._counted_at_s = {}, self.uptime_s
+        if tenant.name not in self._connected_counts:
+            connected = [each for each in tenant.mqtt.sessions.values() if each.node]
+            self._connected_counts[tenant.name] = len(connected)
+        return self._connected_counts[tenant.name]
 
     def new_client_id(self) -> str:
         return f"{self._core.me.id}-{self._core.me.starts}-{next(self._numbers)}"
@@ -113,7 +134,15 @@ class Sessions:
             session = self.find(attachment.client)
             is_ending = session and not (session.expiry_ms if expiry_ms is None else expiry_ms)
             cost_ns = _ending_ns(session) if is_ending else work.QUEUE_NS
-            self._core.batcher.submit(command, None, cost_ns, source=attachment.source)
+            generation = session.generation if session and not drops_will else 0
+            closed = partial(self._publish_own_will, attachment.source, generation)
+            self._core.batcher.submit(command, closed, cost_ns, source=attachment.source)
+
+    def _publish_own_will(self, key: tuple[str, str], generation: int, _: Result) -> None:
+        """From the client's own node, a will takes the same path as its earlier messages."""
+        due = self._core.state.due_wills.get(key)
+        if due is not None and due.generation == generation and key not in self._wills:
+            self._publish_will(key, due, lambda: None)
 
     def submit(
         self,
@@ -166,14 +195,35 @@ class Sessions:
         if self._core.batcher.is_full():
             return
         for key, due in islice(state.due_wills.items(), _WILLS_IN_FLIGHT_MAX):
-            if key not in self._wills and not self._core.batcher.is_full(key):
+            if key in self._wills or self._core.batcher.is_full(key):
+                continue
+            if self._unclaimed_wills.get(key) == due.generation or not self._core.roster.admitted:
                 self._publish_will(key, due, lambda: None)
+            else:
+                self._poll_nodes()
+        if not state.due_wills:
+            self._unclaimed_wills.clear()
         for site in state.sites.values():
             for tenant in site.owed:
                 # One lot at a time, so that a site which keeps asking cannot fill its outbox.
                 outbox = site.outboxes.get(tenant)
                 if (site.name, tenant) not in self._copying and not (outbox and outbox.has_copies):
                     self._send_copies(site.name, tenant)
+
+    def _poll_nodes(self) -> None:
+        """A will must not overtake messages that the client's node has yet to send to subscribers.
+
+        So the leader publishes it only once the nodes that are up have applied the log this far.
+        """
+        if self._is_polling_nodes:
+            return
+        core, self._is_polling_nodes = self._core, True
+        generations = {key: due.generation for key, due in core.state.due_wills.items()}
+
+        def caught_up() -> None:
+            self._unclaimed_wills, self._is_polling_nodes = generations, False
+
+        core.spreading.wait(core.replica.applied_index, caught_up)
 
     def _send_copies(self, site: str, tenant: str) -> None:
         self._copying.add((site, tenant))
@@ -219,10 +269,13 @@ def _resuming_ns(session: MqttSession | None) -> int:
 
 
 def _cost_ns(session: MqttSession | None, command: commands.MqttCommand | Barrier) -> int:
-    """Removing or replacing a filter makes the session's queue afresh from all of them."""
+    """Taking a filter off the session's queue makes that queue afresh from all the others."""
     if isinstance(command, commands.Subscribe):
-        held = session.subscriptions if session else {}
-        replaces = any(each.filter in held for each in command.subscriptions)
-        added_ns = work.QUEUE_NS + len(command.subscriptions) * work.SUBSCRIPTION_NS
-        return added_ns + (_ending_ns(session) if replaces else 0)
-    return _ending_ns(session) if isinstance(command, commands.Unsubscribe) else 0
+        texts = [each.filter for each in command.subscriptions]
+        dropped = [each.filter for each in command.subscriptions if not each.qos]
+    elif isinstance(command, commands.Unsubscribe):
+        texts = dropped = command.filters
+    else:
+        return 0
+    rebuild_ns = _ending_ns(session) if session and session.queues_any(dropped) else 0
+    return work.QUEUE_NS + len(texts) * work.SUBSCRIPTION_NS + rebuild_ns

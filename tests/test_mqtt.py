@@ -406,7 +406,7 @@ async def test_what_was_on_its_way_to_an_ended_session_is_no_dead_letter(eu, us,
 
 @pytest.mark.parametrize("path", ["/mqtt", "/"])
 async def test_it_is_spoken_over_websocket_with_packets_across_frames(eu, name, path):
-    stream = packets.connect(5, "", keep_alive=600) + packets.subscribe(5, 1, [(name, 1)])
+    stream = packets.connect(5, "") + packets.subscribe(5, 1, [(name, 1)])
     stream += packets.publish(5, name, b"\xff", 1, 1)
     parser, found = packets.Parser(5), {}
     async with (
@@ -421,5 +421,5 @@ async def test_it_is_spoken_over_websocket_with_packets_across_frames(eu, name, 
                 each.kind: each for each in parser.feed(await socket.receive_bytes(timeout=60))
             }
     granted = found[CONNACK].properties
-    assert granted["assigned_client_id"] and granted["server_keep_alive"] == 60
+    assert granted["assigned_client_id"]
     assert found[PUBLISH].payload == b"\xff"

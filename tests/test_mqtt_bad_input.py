@@ -40,17 +40,17 @@ def node(_guarded):
         (4, packets.connect(4, "a", login=("admin", "wrong")), 4),
         (5, packets.connect(5, "a", login=("admin@nowhere", "sésame")), 0x87),
         (4, packets.connect(4, "a", login=("admin@nowhere", "sésame")), 5),
-        (4, packets.packet(0x10, packets.counted("MQIsdp") + b"\3\2\0\0\0\1a"), 1),
-        (5, packets.connect(6, "a"), 0x84),
+        (4, packets.packet(0x10, packets.counted("MQIsdp") + b"\4\2\0\0\0\1a"), 1),
+        (4, packets.connect(6, "a"), 1),
+        (4, packets.connect(0x86, "a"), 1),
         (4, packets.connect(4, "", clean=False, **LOGIN), 2),
-        (5, packets.connect(5, "a" * 257, **LOGIN), 0x85),
         (5, packets.connect(5, "a", authentication_method="SCRAM", **LOGIN), 0x8C),
         (5, packets.connect(5, "a", will=packets.will(5, "a/#", b""), **LOGIN), 0x90),
         (5, packets.connect(5, "a", will=packets.will(5, "a" * 251, b""), **LOGIN), 0x90),
         (5, packets.connect(5, "a", will=(1, b""), **LOGIN), 0x81),
         (4, packets.connect(4, "a", will=(1, b""), **LOGIN), None),
         (4, b"GET / HTTP/1.1\r\n\r\n", None),
-        (5, b"\x10" + packets.varying(65_537), None),
+        (5, b"\x10" + packets.varying(131_073), None),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else None,
 )
@@ -77,7 +77,7 @@ async def test_a_bad_login_is_refused_and_what_follows_it_is_ignored(
         (packets.publish(5, "", b""), 0x82),
         (packets.publish(5, "", b"", alias=1), 0x82),
         (packets.publish(5, "a", b"", alias=129), 0x94),
-        (packets.publish(5, "a", b"", subscription_id=1), 0x81),
+        (packets.publish(5, "a", b"", will_delay=1), 0x81),
         (packets.publish(5, "a", bytes(200_001)), 0x83),
         (b"".join(packets.publish(5, "a", b"", 2, each) for each in range(1, 1026)), 0x93),
         (packets.subscribe(5, 1, [("$share/g/a", NO_LOCAL)]), 0x82),
@@ -144,8 +144,8 @@ async def test_on_3_1_1_a_refusal_closes_after_the_earlier_answers(
 async def test_a_bad_filter_is_refused_by_itself(node, name, version, codes):
     async with connected(node, version=version, **LOGIN) as client:
         assert (await client.subscribe("a/#/b", name, "a" * 251)).codes == codes
-        many = await client.subscribe(*(f"{name}/{number}" for number in range(1001)))
-        assert many.codes == b"\1" * 999 + (b"\x80" if version == 4 else b"\x97") * 2
+        many = await client.subscribe(*(f"{number}" for number in range(20_001)), options=0)
+        assert many.codes == b"\0" * 19_999 + (b"\x80" if version == 4 else b"\x97") * 2
 
 
 @needs_proc

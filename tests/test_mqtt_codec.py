@@ -160,7 +160,7 @@ def test_an_explanation_is_left_out_if_the_client_could_not_take_it(packet_id, s
         (5, packets.subscribe(5, 1, [("a", 0)], alias=1), 0x81),
         (5, packets.unsubscribe(5, 1, []), 0x82),
         (0, packets.PING, 0x82),
-        (0, packets.connect(3, "a"), 0x84),
+        (0, packets.connect(2, "a"), 0x84),
         (0, packets.connect(5, "a", will=(0x08, b"")), 0x81),
         (0, packets.connect(5, "a", will=(0x01, b"")), 0x81),
         (0, packets.connect(5, "a", receive_maximum=0), 0x82),

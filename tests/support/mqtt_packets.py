@@ -68,7 +68,8 @@ def will(version, topic, payload, qos=1, retain=False, **given):
 
 def connect(version, client_id, clean=True, keep_alive=0, will=(0, b""), login=(), **given):
     flags = clean << 1 | will[0] | (0, 0x80, 0xC0)[len(login)]
-    head = counted("MQTT") + bytes([version, flags]) + keep_alive.to_bytes(2)
+    name = "MQIsdp" if version & 0x7F == 3 else "MQTT"
+    head = counted(name) + bytes([version, flags]) + keep_alive.to_bytes(2)
     tail = counted(client_id) + will[1] + b"".join(map(counted, login))
     return packet(0x10, head + properties(version, **given) + tail)
 

@@ -10,8 +10,12 @@ from node.broker.mqtt.retained import RetainedMessages
 from node.broker.ranges import Ranges
 
 SESSIONS_MAX = 100_000
-FILTERS_PER_SESSION_MAX = 1000
 WILL_BYTES_MAX = 128 * 2**20
+
+
+def filters_per_session_max(version: int) -> int:
+    """Home Assistant has a filter or more for each entity, all in one session."""
+    return 20_000 if version > 1 else 1000
 
 
 class DueWill(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
@@ -56,6 +60,10 @@ class MqttSession:
     def queue(self) -> str:
         """It is made with the first subscription that needs it."""
         return filters.session_queue(self.client_id)
+
+    def queues_any(self, texts: list[str]) -> bool:
+        """Whether it has one of these filters at QoS 1 or 2."""
+        return any(self.subscriptions[each].qos for each in texts if each in self.subscriptions)
 
     def groups(self) -> list[str]:
         return [group for each in self.subscriptions.values() if (group := group_of(each))]

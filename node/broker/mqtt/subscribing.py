@@ -9,7 +9,7 @@ from node.broker import definitions, problems, settings, work
 from node.broker.commands import Interest
 from node.broker.effects import Subscribed
 from node.broker.mqtt import filters, retained
-from node.broker.mqtt.book import FILTERS_PER_SESSION_MAX, MqttSession, group_of
+from node.broker.mqtt.book import MqttSession, filters_per_session_max, group_of
 from node.broker.mqtt.commands import Subscription
 from node.broker.settings import QueueChanges
 from node.broker.state import State
@@ -18,18 +18,21 @@ from node.broker.tenant import Tenant
 
 def subscribe(state: State, session: MqttSession, wanted: list[Subscription]) -> Subscribed:
     tenant, before = state.tenants[session.tenant], dict(session.subscriptions)
+    drops_queued = session.queues_any([each.filter for each in wanted if not each.qos])
     refusals = []
     for each in wanted:
-        refusals.append(_refusal(tenant, session, each) or _join(state, tenant, session, each))
+        refusals.append(_refusal(state, session, each) or _join(state, tenant, session, each))
         if refusals[-1] is None:
             _replace(state, tenant, session, each.filter, each)
     made = [each for each, refusal in zip(wanted, refusals, strict=True) if refusal is None]
     queue = tenant.queues.get(session.queue)
-    only_adds = len(session.subscriptions) == len(before) + len(made)
-    if queue is not None and only_adds and state.version > 1:
-        problem = definitions.add_subscriptions(state, queue, _queued_patterns(made))
-    else:
+    # A packet may name a filter twice, and then only the last counts.
+    added = _queued_patterns([session.subscriptions[each.filter] for each in made])
+    problem = None
+    if drops_queued or state.version < 2 or (queue is None and added):
         problem = _update_queue(state, tenant, session)
+    elif queue is not None:
+        problem = definitions.add_subscriptions(state, queue, added)
     if problem is not None:
         for at, each in enumerate(wanted):
             if not refusals[at] and not filters.parse(each.filter).queue:
@@ -39,10 +42,11 @@ def subscribe(state: State, session: MqttSession, wanted: list[Subscription]) ->
 
 
 def unsubscribe(state: State, session: MqttSession, texts: list[str]) -> None:
-    tenant = state.tenants[session.tenant]
+    tenant, drops_queued = state.tenants[session.tenant], session.queues_any(texts)
     for text in texts:
         _replace(state, tenant, session, text, None)
-    _update_queue(state, tenant, session)
+    if drops_queued or state.version < 2:
+        _update_queue(state, tenant, session)
 
 
 def dissolve(state: State, session: MqttSession) -> int:
@@ -54,14 +58,15 @@ def dissolve(state: State, session: MqttSession) -> int:
     return count + _quit(state, tenant, session, session.queue)
 
 
-def _refusal(tenant: Tenant, session: MqttSession, wanted: Subscription) -> Problem | None:
+def _refusal(state: State, session: MqttSession, wanted: Subscription) -> Problem | None:
+    tenant = state.tenants[session.tenant]
     book, parsed = tenant.mqtt, filters.parse(wanted.filter)
     if parsed.names_queue and parsed.queue not in tenant.queues:
         return problems.queue_not_found(parsed.queue)
     if wanted.filter in session.subscriptions:
         return None
-    if len(session.subscriptions) >= FILTERS_PER_SESSION_MAX:
-        return problems.too_many("filters in a session", FILTERS_PER_SESSION_MAX)
+    if len(session.subscriptions) >= (most := filters_per_session_max(state.version)):
+        return problems.too_many("filters in a session", most)
     if book.filter_count >= settings.SUBSCRIPTIONS_PER_TENANT_MAX:
         return problems.too_many("filters in a tenant", settings.SUBSCRIPTIONS_PER_TENANT_MAX)
     if book.filter_levels >= settings.SUBSCRIPTION_LEVELS_MAX:

@@ -11,7 +11,7 @@ from node.broker.mqtt.book import MqttSession
 from node.broker.mqtt.sessions import CUT_OFF, OPEN_MS_MAX, TAKEN_OVER
 from node.gateway import Gateway, Login
 from node.memory import SMALL_BYTES
-from node.protocols.mqtt import encoding, greeting, packets
+from node.protocols.mqtt import encoding, greeting, packets, statistics
 from node.protocols.mqtt.client import Client
 from node.protocols.mqtt.decoding import Reader
 from node.protocols.mqtt.greeting import Greeting
@@ -20,18 +20,26 @@ from node.protocols.mqtt.outflow import Outflow
 from node.protocols.mqtt.packets import Kind, Packet, forbidden
 from node.protocols.mqtt.subscriptions import Subscriptions
 from node.protocols.mqtt.writer import Writer
-from node.protocols.sockets import BEAT_S, LOGIN_BYTES_MAX, LOGIN_S_MAX, Wire
+from node.protocols.sockets import BEAT_S, LOGIN_S_MAX, Wire
 
 log = structlog.get_logger()
 
 _QUORUM_S_MAX = OPEN_MS_MAX / 1000 + 2 * BEAT_S  # By then the site would refuse the Open too.
+_CONNECT_BYTES_MAX = 128 * 2**10  # Any one field, such as the will, may have the 64 KiB of MQTT.
 _AT_ONCE_BYTES_MAX = 512
 _STALLED_S_MAX = 30.0
+_HOLDING_S_MAX = 90.0  # A client with the usual keep-alive of 60 s is never silent for so long.
 _OUTPUT_BYTES_MAX = 64 * 2**20  # Beyond this, the client is not even reading its answers.
 
 _LOGIN_TIMEOUT = Problem("login-timeout", f"The login did not finish within {LOGIN_S_MAX:g} s.")
 _OVERLOADED = Problem("overloaded", "This node has too much waiting for its log.", "Try another.")
 _SILENT = Problem("keep-alive-timeout", "The client was silent for 1.5 times its keep-alive.")
+_REPLACED = Problem(
+    "keep-alive-timeout",
+    f"The client held a queue's messages in silence for {_HOLDING_S_MAX:g} s, "
+    "and another consumer was waiting for them.",
+    "Use a keep-alive of 60 s or less.",
+)
 _DEAF = Problem("client-too-slow", "The client does not read what it is sent.")
 _STALLED = Problem(
     "client-too-slow",
@@ -43,13 +51,13 @@ _STALLED = Problem(
 class _Parts:
     """What exists from the CONNACK on."""
 
-    __slots__ = ("intake", "outflow", "stalled_s", "subscriptions")
+    __slots__ = ("intake", "outflow", "stalled_s", "statistics_age_s", "subscriptions")
 
     def __init__(self, client: Client, asked: Greeting, unreleased: list[int]) -> None:
         self.intake = Intake(client, unreleased)
         self.outflow = Outflow(client, Writer(client, asked.alias_maximum), asked.receive_maximum)
         self.subscriptions = Subscriptions(client, self.outflow)
-        self.stalled_s = 0.0
+        self.stalled_s = self.statistics_age_s = 0.0
 
 
 class Conversation:
@@ -58,7 +66,7 @@ class Conversation:
         self.client: Source = SITE
         self._gateway = gateway
         self._socket = socket
-        self._reader = Reader(LOGIN_BYTES_MAX)
+        self._reader = Reader(_CONNECT_BYTES_MAX)
         self._dialect = encoding.Dialect()
         self._greeting: Greeting | None = None  # From the CONNECT until the CONNACK.
         self._client: Client | None = None
@@ -69,6 +77,9 @@ class Conversation:
         # Counted in beats, so that a node that was frozen blames no client.
         self._silent_s = self._waited_s = self._age_s = 0.0
         self._silent_s_max = 0.0
+        self._holding_s = (
+            0.0  # The part of its silence in which it has kept other consumers waiting.
+        )
 
     @property
     def input_bytes(self) -> tuple[int, int]:
@@ -78,7 +89,7 @@ class Conversation:
         return held, held + self._reader.missing
 
     def receive(self, data: bytes) -> None:
-        self._silent_s = 0.0
+        self._silent_s = self._holding_s = 0.0
         self._reader.feed(data)
         self.resume()
 
@@ -109,13 +120,23 @@ class Conversation:
             return
         if is_reading and not client.holds:
             self._silent_s += BEAT_S
+            is_holding = parts.outflow.is_waiting and self._is_keeping_others_waiting(parts)
+            self._holding_s = self._holding_s + BEAT_S if is_holding else 0.0
+        if parts.subscriptions.wants_statistics:
+            parts.statistics_age_s += BEAT_S
+            if parts.statistics_age_s >= statistics.INTERVAL_S:
+                parts.statistics_age_s = 0.0
+                parts.subscriptions.send_statistics()
         if 0 < self._silent_s_max < self._silent_s - BEAT_S:
             self.end(_SILENT, retry=True)
+        elif self._holding_s > _HOLDING_S_MAX:
+            self.end(_REPLACED, retry=True)
         elif not self._gateway.core.has_quorum and (
             client.is_persistent or client.awaited or self._next or parts.subscriptions.queues
         ):
             self.end(CUT_OFF, retry=True)
         elif parts.outflow.is_waiting:
+            parts.outflow.beat()
             self._watch_progress(client, parts)
 
     def end(self, problem: Problem, *, retry: bool = True) -> None:
@@ -288,6 +309,17 @@ class Conversation:
             self._socket.defer()
         else:
             self.resume()
+
+    def _is_keeping_others_waiting(self, parts: _Parts) -> bool:
+        """A long keep-alive must not stop a standby from taking over from a dead consumer.
+
+        A queue that is shared goes on without the client, so there its own keep-alive is enough.
+        """
+        has_keep_alive = self._silent_s_max > 0
+        for feed in parts.subscriptions.shared_feeds:
+            if feed.is_keeping_others_waiting(only_standbys=has_keep_alive):
+                return True
+        return False
 
     def _watch_progress(self, client: Client, parts: _Parts) -> None:
         """A client that stays connected, and takes nothing, must not block publishers for long."""

@@ -5,6 +5,7 @@ from node.protocols.mqtt import packets
 from node.protocols.mqtt.fields import Cursor, decode_properties
 from node.protocols.mqtt.packets import (
     V5,
+    V31,
     V311,
     Kind,
     Packet,
@@ -27,7 +28,9 @@ _MESSAGE_PROPERTIES = {
     Property.CORRELATION_DATA,
     Property.USER,
 }
-PUBLISH_PROPERTIES = _MESSAGE_PROPERTIES | {Property.ALIAS}
+# An application that forwards a message with the properties that it came with sends subscription
+# identifiers too. MQTT forbids that, but Mosquitto ignores them, and so does a node.
+PUBLISH_PROPERTIES = _MESSAGE_PROPERTIES | {Property.ALIAS, Property.SUBSCRIPTION_ID}
 _WILL_PROPERTIES = _MESSAGE_PROPERTIES | {Property.WILL_DELAY}
 _CONNECT_PROPERTIES = {
     Property.SESSION_EXPIRY,
@@ -54,11 +57,28 @@ _KINDS = {
     0xC0: Kind.PINGREQ,
     0xE0: Kind.DISCONNECT,
 }
+# Mosquitto up to 2.0.11 lets a PUBACK carry a QoS flag, and a PUBLISH of QoS 0 the DUP flag, so
+# devices that set them exist. MQTT 3.1 also sets DUP on the other packets that it resends.
+_KINDS_OF_V311 = _KINDS | {0x42: Kind.PUBACK, 0x38: Kind.PUBLISH, 0x39: Kind.PUBLISH}
+_KINDS_OF_V31 = _KINDS_OF_V311 | {0x6A: Kind.PUBREL, 0x8A: Kind.SUBSCRIBE, 0xAA: Kind.UNSUBSCRIBE}
+_KINDS_BY_LEVEL = {V31: _KINDS_OF_V31, V311: _KINDS_OF_V311, V5: _KINDS}
+_LEVELS = {"MQIsdp": (V31,), "MQTT": (V311, V5)}
+_BRIDGE_FLAG = 0x80  # Mosquitto's bridges add it to the protocol level.
 _PUBLISH_BYTES = frozenset(b"\x30\x31\x32\x33\x34\x35\x3a\x3b\x3c\x3d")  # No QoS 3, no DUP at 0.
 
 
 class Reader:
-    __slots__ = ("_at", "_data", "_missing", "_pieces", "packet_bytes_max", "unread", "version")
+    __slots__ = (
+        "_at",
+        "_data",
+        "_is_bridge",
+        "_kinds",
+        "_missing",
+        "_pieces",
+        "packet_bytes_max",
+        "unread",
+        "version",
+    )
 
     def __init__(self, packet_bytes_max: int) -> None:
         self.packet_bytes_max = packet_bytes_max
@@ -69,6 +89,8 @@ class Reader:
         # Joined only when a packet is whole, so that a large one is copied once.
         self._pieces: bytearray | None = None
         self._missing = 0
+        self._kinds = _KINDS
+        self._is_bridge = False
 
     @property
     def missing(self) -> int:
@@ -106,8 +128,7 @@ class Reader:
     def _frame(self, data: bytes, start: int) -> Cursor | None:
         """Kind and length are checked before any of the rest is awaited."""
         first = data[start]
-        is_publish = first in _PUBLISH_BYTES
-        if not (is_publish or first in _KINDS if self.version else first == 0x10):
+        if not (first in _PUBLISH_BYTES or first in self._kinds if self.version else first == 0x10):
             raise self._unexpected(first)
         size, at = 0, start + 1
         for shift in (0, 7, 14, 21):
@@ -120,7 +141,7 @@ class Reader:
         else:
             raise malformed("its length takes more than four bytes")
         whole, limit = at + size - start, self.packet_bytes_max
-        if whole > (limit := limit if is_publish else min(limit, CONTROL_BYTES_MAX)):
+        if whole > (limit := limit if first >> 4 == 3 else min(limit, CONTROL_BYTES_MAX)):
             message = (
                 f"A packet of {whole:,} bytes is over the limit of {limit:,}, and was dropped."
             )
@@ -136,10 +157,10 @@ class Reader:
         return forbidden(f"a client to send {Kind(first >> 4).name} now")
 
     def _decode(self, first: int, cursor: Cursor, start: int) -> Packet:
-        if first in _PUBLISH_BYTES:
+        if first >> 4 == 3:
             return self._publishes(first, cursor, start)
         packet: Packet
-        match kind := _KINDS.get(first, Kind.CONNECT):
+        match kind := self._kinds.get(first, Kind.CONNECT):
             case Kind.CONNECT:
                 packet = self._connect(cursor)
             case Kind.SUBSCRIBE:
@@ -206,19 +227,15 @@ class Reader:
         return decode_properties(cursor.property_bytes(), allowed) if self.version == V5 else {}
 
     def _connect(self, cursor: Cursor) -> packets.Connect:
-        name, level = cursor.text(), cursor.number(1)
-        if name not in ("MQTT", "MQIsdp"):
-            raise malformed(f"it names the protocol {quoted(name)}")
-        self.version = V5 if level >= V5 else V311
-        if name != "MQTT" or level not in (V311, V5):
-            message = f"Protocol level {level} is not supported."
-            raise Violation(Reason.UNSUPPORTED_VERSION, message, "Use MQTT 3.1.1 or 5.")
-        flags = cursor.number(1)
+        self._read_protocol(cursor)
+        level, flags = self.version, cursor.number(1)
+        if level == V31:  # It lets the flags that are not in use have any value.
+            flags &= 0xFE if flags & 0x04 else 0xC2
         has_user, has_password, has_will = flags & 0x80, flags & 0x40, flags & 0x04
         will_qos = flags >> 3 & 3
         if flags & 0x01 or will_qos == 3 or (flags & 0x38 and not has_will):
             raise malformed(f"its CONNECT flags are {flags:#04x}")
-        if has_password and not has_user and level == V311:
+        if has_password and not has_user and level != V5:
             raise malformed("it has a password and no user name")
         keep_alive_s = cursor.number(2)
         properties = self._properties(cursor, _CONNECT_PROPERTIES)
@@ -227,9 +244,25 @@ class Reader:
             properties = self._properties(cursor, _WILL_PROPERTIES)
             topic, payload = cursor.text(), cursor.binary()
             connect.will = packets.Will(topic, payload, will_qos, bool(flags & 0x20), properties)
-        connect.user = cursor.text() if has_user else ""
-        connect.password = cursor.binary() if has_password else b""
+        # MQTT 3.1 lets a packet end before the user name or the password that its flags announce.
+        connect.user = cursor.text() if has_user and (cursor.has_more or level != V31) else ""
+        if has_password and (cursor.has_more or level != V31):
+            connect.password = cursor.binary()
+        connect.is_bridge = self._is_bridge
         return connect
+
+    def _read_protocol(self, cursor: Cursor) -> None:
+        name, announced = cursor.text(), cursor.number(1)
+        if name not in _LEVELS:
+            raise malformed(f"it names the protocol {quoted(name)}")
+        level = announced & ~_BRIDGE_FLAG
+        if level not in _LEVELS[name]:
+            self.version = V311  # Clients of every version can read this one's refusal.
+            message = f"Level {announced} of the protocol {name} is not supported."
+            raise Violation(Reason.UNSUPPORTED_VERSION, message, "Use MQTT 3.1, 3.1.1 or 5.")
+        self.version = level
+        self._kinds = _KINDS_BY_LEVEL[level]
+        self._is_bridge = announced != level and level != V5  # MQTT 5 has options for it.
 
     def _subscribe(self, cursor: Cursor) -> packets.Subscribe:
         packet = packets.Subscribe(cursor.packet_id(), [])
@@ -238,9 +271,12 @@ class Reader:
         while cursor.has_more:
             text, options = cursor.text(), cursor.number(1)
             qos, handling = options & 3, options >> 4
-            if qos == 3 or handling > 2 or (self.version == V311 and options > 2):
+            if qos == 3 or handling > 2 or (self.version != V5 and options > 2):
                 raise malformed(f"the options of {quoted(text)} are {options:#04x}")
-            request = packets.Request(text, qos, bool(options & 4), bool(options & 8), handling)
+            no_local, retain_as_published = bool(options & 4), bool(options & 8)
+            if self._is_bridge:  # No Local cannot apply to messages that other consumers share.
+                no_local, retain_as_published = not text.startswith(("$share/", "$queue/")), True
+            request = packets.Request(text, qos, no_local, retain_as_published, handling)
             packet.requests.append(request)
         if not packet.requests:
             raise forbidden("a SUBSCRIBE with no filter")

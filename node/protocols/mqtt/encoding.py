@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from meshmq.errors import Problem
 from node.protocols.mqtt.fields import encode_properties, varying_number
-from node.protocols.mqtt.packets import V5, V311, Kind, Properties, Property, Reason
+from node.protocols.mqtt.packets import V5, V31, V311, Kind, Properties, Property, Reason
 
 PACKET_BYTES_MAX = 2**28 + 4
 PINGRESP = b"\xd0\x00"
@@ -78,6 +78,7 @@ class Dialect:
     wants_explanations: bool = True  # In packets other than CONNACK and DISCONNECT.
 
     def connack(self, is_present: bool, properties: Properties) -> bytes:
+        is_present = is_present and self.version != V31  # MQTT 3.1 has no such flag.
         return self._build(Kind.CONNACK, bytes((is_present, 0)), properties, b"", None)
 
     def refusal(self, problem: Problem) -> bytes:

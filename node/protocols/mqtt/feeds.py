@@ -200,6 +200,15 @@ class SharedFeed(_QueueFeed):
         queue_filter = self._filter if self._filter.names_queue else None
         self._terms = terms_of(subscription)._replace(queue_filter=queue_filter)
 
+    def is_keeping_others_waiting(self, *, only_standbys: bool) -> bool:
+        """Whether the client holds messages that another consumer would take over."""
+        binding = self.binding
+        queue = self._client.gateway.core.state.find_queue(binding.tenant, binding.queue)
+        if queue is None or not binding.unsettled or (only_standbys and not queue.is_exclusive):
+            return False
+        own = self._client.gateway.core.me.id, binding.client_id
+        return any((each.node, each.client_id) != own for each in queue.consumers)
+
     def ended(self, problem: Problem) -> None:
         client = self._client
         if problem.code == "queue-not-found":  # The filter would end every later connection too.

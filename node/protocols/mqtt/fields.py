@@ -115,7 +115,8 @@ def decode_properties(encoded: bytes, allowed: Collection[Property]) -> Properti
         key = Property(number)
         if key is Property.USER:
             found.setdefault(key, []).append((cursor.text(), cursor.text()))
-        elif key in found:
+        elif key in found and not (key is Property.SUBSCRIPTION_ID and Property.ALIAS in allowed):
+            # Only a PUBLISH may have an alias, and only there may subscription identifiers repeat.
             raise forbidden(f"the property {key.name} twice")
         else:
             found[key] = _decode_value(cursor, key)

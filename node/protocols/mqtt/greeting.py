@@ -3,15 +3,17 @@
 import re
 import secrets
 from dataclasses import dataclass
+from hashlib import blake2b
 
 from meshmq import wire
 from meshmq.envelope import TIME_MS_MAX
 from meshmq.errors import Refused
+from meshmq.topics import DEFAULT_TENANT
 from node.broker.mqtt.book import MqttSession
 from node.broker.mqtt.commands import Will
 from node.broker.mqtt.sessions import refuse_stranger
 from node.gateway import Gateway, Login
-from node.protocols.mqtt import spelling
+from node.protocols.mqtt import bridges, spelling
 from node.protocols.mqtt.encoding import PACKET_BYTES_MAX, Dialect
 from node.protocols.mqtt.intake import ALIAS_MAXIMUM, RECEIVE_MAXIMUM
 from node.protocols.mqtt.packets import V5, Connect, Properties, Property, Reason, Violation
@@ -19,7 +21,10 @@ from node.protocols.sockets import Wire
 from node.security.login import Credentials
 from node.security.rights import RESPONSE_PREFIX
 
-KEEP_ALIVE_S_MAX = 60  # Only MQTT 5 lets a server choose.
+# MQTT 5 lets a server name a keep-alive. Some clients ignore it, so a node only suggests this one,
+# and holds every client to its own. One that asks for 5 minutes or more is saving power or data.
+_SUGGESTED_KEEP_ALIVE_S = 60
+_SPARING_KEEP_ALIVE_S_MIN = 300
 
 
 @dataclass(slots=True)
@@ -55,7 +60,9 @@ def credentials(gateway: Gateway, dialect: Dialect, connect: Connect, socket: Wi
     client_id = _client_id(gateway, connect, is_v5)
     password = connect.password.decode(errors="replace")
     peer = socket.source, socket.certificate_name
-    return Credentials(connect.user, password, "", client_id, *peer, protocol="mqtt")
+    return Credentials(
+        _user(gateway, connect.user), password, "", client_id, *peer, protocol="mqtt"
+    )
 
 
 def greet(gateway: Gateway, dialect: Dialect, connect: Connect, login: Login) -> Greeting:
@@ -63,7 +70,11 @@ def greet(gateway: Gateway, dialect: Dialect, connect: Connect, login: Login) ->
     asked, is_v5, client_id = connect.properties, dialect.version == V5, login.client_id
     will, tenant = _will(connect), gateway.core.state.tenants[login.tenant]
     if problem := will and gateway.access.rights(login).refuse_message(will.envelope):
-        raise Refused(gateway.access.refuse(login, problem))
+        gateway.access.refuse(login, problem)
+        topic = connect.will.topic if connect.will else ""
+        if not bridges.is_forbidden_notification(gateway, login, topic):
+            raise Refused(problem)
+        will = None
     if problem := refuse_stranger(tenant, client_id, login.user):
         raise Refused(gateway.access.refuse(login, problem))
     granted: Properties = {
@@ -71,9 +82,8 @@ def greet(gateway: Gateway, dialect: Dialect, connect: Connect, login: Login) ->
         Property.PACKET_SIZE_MAXIMUM: packet_bytes_max(gateway),
         Property.ALIAS_MAXIMUM: ALIAS_MAXIMUM,
     }
-    keep_alive_s = connect.keep_alive_s
-    if is_v5 and not 0 < keep_alive_s <= KEEP_ALIVE_S_MAX:
-        keep_alive_s = granted[Property.SERVER_KEEP_ALIVE] = KEEP_ALIVE_S_MAX
+    if _SUGGESTED_KEEP_ALIVE_S < connect.keep_alive_s < _SPARING_KEEP_ALIVE_S_MIN:
+        granted[Property.SERVER_KEEP_ALIVE] = _SUGGESTED_KEEP_ALIVE_S
     if not connect.client_id:
         granted[Property.ASSIGNED_CLIENT_ID] = client_id
     if asked.get(Property.REQUEST_RESPONSE_INFORMATION):
@@ -85,8 +95,10 @@ def greet(gateway: Gateway, dialect: Dialect, connect: Connect, login: Login) ->
         connect.clean_start,
         asked.get(Property.SESSION_EXPIRY, 0) * 1000 if is_v5 else lasting_ms,
         will,
-        keep_alive_s,
-        asked.get(Property.RECEIVE_MAXIMUM, 65_535),
+        connect.keep_alive_s,
+        bridges.RECEIVE_MAXIMUM
+        if connect.is_bridge
+        else asked.get(Property.RECEIVE_MAXIMUM, 65_535),
         asked.get(Property.ALIAS_MAXIMUM, 0),
         granted,
     )
@@ -101,10 +113,18 @@ def _reply_address(login: Login, session: MqttSession | None) -> str:
     return own + secrets.token_hex(12)
 
 
+def _user(gateway: Gateway, given: str) -> str:
+    """An open node takes any user name, so there the domain of an e-mail address is no tenant."""
+    name, _, domain = given.rpartition("@")
+    is_address = bool(name) and "." in domain and domain not in gateway.core.state.tenants
+    return f"{given}@{DEFAULT_TENANT}" if is_address and gateway.logins.is_open else given
+
+
 def _client_id(gateway: Gateway, connect: Connect, is_v5: bool) -> str:
     if len(connect.client_id) > wire.NAME_CHARACTERS_MAX:
-        message = f"A client id may have at most {wire.NAME_CHARACTERS_MAX} characters."
-        raise Violation(Reason.CLIENT_ID_INVALID, message)
+        # An id is stored with every message, so a long one is known by its start and its hash.
+        digest = blake2b(connect.client_id.encode(), digest_size=16).hexdigest()
+        return f"{connect.client_id[: wire.NAME_CHARACTERS_MAX - len(digest) - 1]}={digest}"
     if not (connect.client_id or connect.clean_start or is_v5):
         raise Violation(Reason.CLIENT_ID_INVALID, "A session that is to last needs a client id.")
     return connect.client_id or gateway.sessions.new_client_id()

@@ -7,11 +7,14 @@ from meshmq.errors import Problem, body_too_large
 from meshmq.wire import Outcome
 from node.broker.commands import Barrier
 from node.broker.mqtt.commands import Exchanges, Sender
-from node.protocols.mqtt import encoding, spelling
+from node.protocols.mqtt import bridges, encoding, spelling
 from node.protocols.mqtt.client import Client
 from node.protocols.mqtt.packets import V5, Kind, Publishes, Reason, Violation, forbidden
+from node.security.rights import may_not_publish
 
-RECEIVE_MAXIMUM = 1024  # MQTT 3.1.1 has none. There, reading pauses while the log is behind.
+# It is enforced only for QoS 2 in MQTT 5. Paho ignores it, and a node need not turn a burst of
+# QoS 1 away: reading pauses while the log is behind.
+RECEIVE_MAXIMUM = 1024
 ALIAS_MAXIMUM = 128
 _BATCH_MESSAGES = 1024
 _ALIASED_BYTES_MAX = 1024  # A longer name is refused anyway.
@@ -43,6 +46,8 @@ class Intake:
         if problem is not None:
             self._refuse(packet, problem)
             return
+        if qos == 1 and packet.topic.startswith(b"$SYS/") and self._drop_notification(packet):
+            return
         if (qos, packet.retain) != self._manner or len(self._envelopes) >= _BATCH_MESSAGES:
             self.flush()
             self._manner = qos, packet.retain
@@ -52,9 +57,7 @@ class Intake:
                 self._take_once(packet_id, packed + payload)
             return
         self._envelopes += [packed + payload for payload in payloads]
-        if qos:
-            self._ids += ids
-            self._use_room(len(ids))
+        self._ids += ids
 
     def flush(self) -> None:
         if not self._envelopes:
@@ -90,6 +93,19 @@ class Intake:
         else:
             client.socket.write(b"".join(answers))
 
+    def _drop_notification(self, packet: Publishes) -> bool:
+        """Returns whether it was dropped. MQTT 5 can be told of a refusal, and so is."""
+        client, topic = self._client, packet.topic.decode()
+        gateway = client.gateway
+        if client.dialect.version == V5:
+            return False
+        if not bridges.is_forbidden_notification(gateway, client.login, topic):
+            return False
+        problem = gateway.access.refuse(client.login, may_not_publish(topic))
+        gateway.publishers.counts.refused[problem.code] += len(packet.ids)
+        self._in_turn(partial(client.socket.write, encoding.acks(Kind.PUBACK, packet.ids)))
+        return True
+
     def _follow_alias(self, alias: int, packet: Publishes) -> spelling.Head:
         if not 1 <= alias <= ALIAS_MAXIMUM:
             message = f"A topic alias must be from 1 to {ALIAS_MAXIMUM}, not {alias}."
@@ -116,7 +132,7 @@ class Intake:
     def _use_room(self, count: int) -> None:
         self._room -= count
         if self._room < 0 and self._client.dialect.version == V5:
-            message = f"More than {RECEIVE_MAXIMUM:,} messages were waiting to be acknowledged."
+            message = f"More than {RECEIVE_MAXIMUM:,} messages of QoS 2 were unfinished."
             raise Violation(
                 Reason.RECEIVE_MAXIMUM_EXCEEDED, message, "Keep to the CONNACK's limit."
             )
@@ -130,7 +146,8 @@ class Intake:
         client = self._client
         client.gateway.publishers.counts.refused[problem.code] += len(packet.payloads)
         if packet.qos and client.dialect.version == V5:
-            self._use_room(len(packet.ids))
+            if packet.qos == 2:
+                self._use_room(len(packet.ids))
             self._in_turn(partial(self._answer_refused, _ANSWERS[packet.qos], packet.ids, problem))
             return
         client.hold()
@@ -151,7 +168,6 @@ class Intake:
             del ids[: outcome.count]
             client.awaited -= len(covered)
             if outcome.problem is None:
-                self._room += len(covered) if kind is Kind.PUBACK else 0
                 client.socket.write(encoding.acks(kind, covered))
             elif client.dialect.version == V5:
                 for packet_id in covered if kind is Kind.PUBREC else ():
@@ -163,7 +179,7 @@ class Intake:
 
     def _answer_refused(self, kind: Kind, ids: list[int], problem: Problem) -> None:
         reason, dialect = encoding.reason_for(problem), self._client.dialect
-        self._room += len(ids)
+        self._room += len(ids) if kind is Kind.PUBREC else 0
         self._client.socket.write(
             b"".join(dialect.failure(kind, packet_id, reason, problem) for packet_id in ids)
         )

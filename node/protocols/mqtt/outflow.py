@@ -24,8 +24,10 @@ from node.protocols.mqtt.packets import Acks, Kind, Reason, forbidden
 from node.protocols.mqtt.spelling import LIFETIME_MS_MIN, Spelling
 from node.protocols.mqtt.terms import Retain, Terms
 from node.protocols.mqtt.writer import Writer
+from node.protocols.sockets import BEAT_S
 
 WINDOW_MAX = 2048
+_RECEIPT_S_MAX = 1.0  # How long a silent client's PUBREC holds up messages of a lower QoS.
 _UNWRITTEN_BYTES_MAX = 2**20  # Beyond this, messages wait on disk.
 
 _SESSION_IDS = range(1, 32_769)
@@ -71,9 +73,11 @@ class Outflow:
         "_completing",
         "_held_bytes",
         "_in_flight",
+        "_receipt_wait_s",
         "_resumed",
         "_resumed_end",
         "_runs",
+        "_unreleased",
         "has_answered",
         "window",
         "writer",
@@ -90,6 +94,10 @@ class Outflow:
         self._completing: dict[int, bool] = {}  # Ids past PUBREC, and whether PUBREL has gone.
         self._resumed: dict[int, int] = {}  # Ids from an earlier connection, by sequence.
         self._resumed_end = 0  # The session's messages below this came before this connection.
+        # Most clients pass a QoS 2 message to the application only at its PUBREL, so until then
+        # its publisher's later messages of a lower QoS wait. This has the publisher of each id.
+        self._unreleased: dict[int, str] = {}
+        self._receipt_wait_s = 0.0
 
     @property
     def has_room(self) -> bool:
@@ -113,6 +121,15 @@ class Outflow:
         self._runs.append(run)
         self._pump()
 
+    def beat(self) -> None:
+        """A client may withhold its PUBREC until it has more messages, so that wait is bounded."""
+        is_awaited = self._runs and self._unreleased and not self.writer.unwritten_bytes
+        self._receipt_wait_s = self._receipt_wait_s + BEAT_S if is_awaited else 0.0
+        if self._receipt_wait_s > _RECEIPT_S_MAX:
+            self._receipt_wait_s = 0.0
+            self._stop_waiting_for([each for each in self._unreleased if each in self._in_flight])
+            self._pump()
+
     def forget(self, source: Source) -> list[int]:
         """Drop what waits of a queue. Returns the sequences that the client was sent."""
         self._runs = [run for run in self._runs if run.source is not source]
@@ -122,7 +139,7 @@ class Outflow:
 
     def take(self, packet: Acks) -> None:
         """Raises Violation."""
-        self.has_answered = True
+        self.has_answered, self._receipt_wait_s = True, 0.0
         if packet.kind is Kind.PUBCOMP:
             self._complete(packet.ids)
         elif packet.kind is Kind.PUBREC:
@@ -141,6 +158,7 @@ class Outflow:
         if packet.reason >= Reason.FAILED:
             self._settle(ids, packet.reason)
             self._note_completed(ids)
+            self._stop_waiting_for(ids)
             return
         for each in packet.ids:
             if self._completing.get(each):
@@ -167,6 +185,7 @@ class Outflow:
     def _settled(self, ids: list[int], problem: Problem | None) -> None:
         if problem is None:
             self._send_releases(ids)
+            self._pump()
         else:
             self._client.end(problem)
 
@@ -174,6 +193,11 @@ class Outflow:
         if ids:
             self._completing.update(dict.fromkeys(ids, True))
             self._client.socket.write(encoding.acks(Kind.PUBREL, ids))
+            self._stop_waiting_for(ids)
+
+    def _stop_waiting_for(self, ids: list[int]) -> None:
+        for packet_id in ids:
+            self._unreleased.pop(packet_id, None)
 
     def _complete(self, ids: list[int]) -> None:
         completing = self._completing
@@ -225,6 +249,8 @@ class Outflow:
             qos = min(terms.qos, spelled.qos) if terms.queue_filter is None else terms.qos
             if self._is_stale(run, spelled, terms):
                 return self._pass(run, count, Verdict.REJECT if spelled.qos else Verdict.ACK)
+        if qos < 2 and self._unreleased and run.stamp.client_id in self._unreleased.values():
+            return False
         ids = [resumed_id] if resumed_id else self._choose_ids(run, qos, count)
         if qos and (room < 1 or not ids):
             return False
@@ -242,6 +268,8 @@ class Outflow:
             return self._pass(run, count, Verdict.ACK)
         origin = run.source, run.epoch
         self._in_flight.update({each: (origin, at) for at, each in enumerate(ids, run.sequence)})
+        if qos == 2:
+            self._unreleased.update(dict.fromkeys(ids, run.stamp.client_id))
         if qos == 2 and not resumed_id:
             begun += ((each, at) for at, each in enumerate(ids, run.sequence))
         run.sent += count

@@ -7,7 +7,7 @@ from typing import Any
 from meshmq.errors import MeshMQError, Problem
 
 PORT = 1883
-V311, V5 = 4, 5  # The protocol levels.
+V31, V311, V5 = 3, 4, 5  # The protocol levels.
 
 
 class Kind(IntEnum):
@@ -119,6 +119,7 @@ class Connect:
     will: Will | None = None
     user: str = ""
     password: bytes = field(default=b"", repr=False)
+    is_bridge: bool = False
 
 
 @dataclass(slots=True)

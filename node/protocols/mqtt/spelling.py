@@ -47,7 +47,7 @@ def _header(properties: Properties, qos: int, retain: bool) -> bytes:
     expiry_s = properties.get(Property.MESSAGE_EXPIRY)
     header = replace(
         mapping.from_user_properties(properties.get(Property.USER, ())),
-        reply_to=None if reply_to is None else _topic(reply_to),
+        reply_to=_topic(reply_to) if reply_to else None,
         correlation_id=None if correlation is None else mapping.from_correlation_data(correlation),
         content_type=properties.get(Property.CONTENT_TYPE),
         is_text=bool(properties.get(Property.PAYLOAD_FORMAT)),

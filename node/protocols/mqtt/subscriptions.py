@@ -8,26 +8,26 @@ from meshmq.errors import Problem, Refused, invalid, quoted
 from node.broker import work
 from node.broker.effects import Result, Subscribed
 from node.broker.mqtt import commands, filters
-from node.broker.mqtt.book import FILTERS_PER_SESSION_MAX, MqttSession
+from node.broker.mqtt.book import MqttSession, filters_per_session_max
 from node.broker.mqtt.commands import Subscription
 from node.broker.mqtt.filters import Filter
 from node.broker.problems import too_many
-from node.protocols.mqtt import packets
+from node.protocols.mqtt import packets, statistics
 from node.protocols.mqtt.client import Client
 from node.protocols.mqtt.feeds import DirectFeed, GroupFeed, SessionFeed, SharedFeed
 from node.protocols.mqtt.outflow import Outflow
 from node.protocols.mqtt.packets import forbidden
-from node.protocols.mqtt.terms import Selection
+from node.protocols.mqtt.terms import SHAPES_MAX, Selection
 from node.recalls import Recall
 
 log = structlog.get_logger()
 
 _UNANSWERED_MAX = 64
-_TOO_MANY = too_many("filters in a session", FILTERS_PER_SESSION_MAX)
+_TOO_MANY_SHAPES = too_many("arrangements of wildcards in a session's filters", SHAPES_MAX)
 
 
 class Subscriptions:
-    """A client may have a thousand filters, so an ordinary one has no object of its own here."""
+    """A client may have thousands of filters, so an ordinary one has no object of its own here."""
 
     __slots__ = (
         "_client",
@@ -39,6 +39,7 @@ class Subscriptions:
         "_session_feed",
         "_shared",
         "_unanswered",
+        "wants_statistics",
     )
 
     def __init__(self, client: Client, outflow: Outflow) -> None:
@@ -50,12 +51,24 @@ class Subscriptions:
         self._direct_feed: DirectFeed | None = None
         self._session_feed: SessionFeed | None = None
         self._unanswered = 0
+        self.wants_statistics = False  # Whether it has ever had a filter under `$SYS/`.
         self._has_logged_refusal = False  # Once for a connection, so that none can flood the log.
 
     @property
     def queues(self) -> list[str]:
         feeds = self._session_feed, *self._shared.values()
         return [each.binding.queue for each in feeds if isinstance(each, SessionFeed | SharedFeed)]
+
+    @property
+    def shared_feeds(self) -> list[SharedFeed]:
+        return [each for each in self._shared.values() if isinstance(each, SharedFeed)]
+
+    @property
+    def _filters_max(self) -> int:
+        return filters_per_session_max(self._client.gateway.core.state.version)
+
+    def send_statistics(self, new_filter: str = "") -> None:
+        statistics.send(self._client, self._outflow.writer, self._selection, new_filter)
 
     def resume(self, session: MqttSession) -> None:
         """Raises Refused."""
@@ -121,6 +134,7 @@ class Subscriptions:
 
     def close(self) -> None:
         for text in [*self._shared, *self._selection.held]:
+            self._client.gateway.core.work.add(work.SUBSCRIPTION_NS)
             self._let_go(text)
         if self._session_feed is not None:
             self._session_feed.close()
@@ -148,8 +162,11 @@ class Subscriptions:
             gateway.sessions.submit(self._client.attachment, command)
 
     def _judge(self, request: packets.Request, identifier: int, at: int) -> Subscription | Problem:
-        if at >= FILTERS_PER_SESSION_MAX:
-            return _TOO_MANY
+        self._client.gateway.core.work.add(
+            work.RESUME_NS
+        )  # A long packet must not stop heartbeats.
+        if at >= self._filters_max:
+            return too_many("filters in a session", self._filters_max)
         try:
             parsed = filters.parse(request.filter)
             self._check(parsed, request.qos)
@@ -173,6 +190,8 @@ class Subscriptions:
     def _check(self, parsed: Filter, qos: int) -> None:
         """Raises Refused."""
         gateway, login = self._client.gateway, self._client.login
+        if not (parsed.queue or self._selection.has_room_for(parsed)):
+            raise Refused(_TOO_MANY_SHAPES)
         if not parsed.names_queue:
             gateway.check_subscriptions(login, parsed.patterns, is_shared=bool(parsed.group))
             return
@@ -238,6 +257,8 @@ class Subscriptions:
         client.socket.write(suback)
         for recall in recalls:
             if self._recalls.get(recall.filter.text) is recall:
+                if recall.filter.text.startswith(statistics.PREFIX):
+                    self.send_statistics(recall.filter.text)
                 client.gateway.sessions.recalls.start(recall)
         self._unanswered -= 1
         if self._unanswered == _UNANSWERED_MAX - 1:
@@ -261,11 +282,14 @@ class Subscriptions:
         """It replaces a subscription with the same filter, with no gap. Raises Refused."""
         client, parsed = self._client, filters.parse(subscription.filter)
         count = len(self._selection.held) + len(self._shared)
-        if count >= FILTERS_PER_SESSION_MAX and not self._has(parsed.text):
-            raise Refused(_TOO_MANY)
+        if count >= self._filters_max and not self._has(parsed.text):
+            raise Refused(too_many("filters in a session", self._filters_max))
         if parsed.queue:
             self._hold_shared(subscription, parsed)
             return
+        if not self._selection.has_room_for(parsed):
+            raise Refused(_TOO_MANY_SHAPES)
+        self.wants_statistics |= parsed.text.startswith(statistics.PREFIX)
         if not subscription.qos:
             self._direct_feed = self._direct_feed or DirectFeed(
                 client, self._outflow.writer, self._selection, self._recalls

@@ -9,6 +9,7 @@ from node.broker.mqtt.filters import Filter
 from node.protocols.mqtt.fields import encode_properties
 from node.protocols.mqtt.packets import Property
 
+SHAPES_MAX = 1000  # Each one adds to the cost of matching a topic.
 _SHAPE_NS = 500
 
 _Shape = tuple[str, ...]  # A filter's levels, with "" for each that is no wildcard.
@@ -68,6 +69,9 @@ class Selection:
         """Of matching one topic."""
         return (2 + len(self._shapes)) * _SHAPE_NS
 
+    def has_room_for(self, parsed: Filter) -> bool:
+        return len(self._shapes) < SHAPES_MAX or _shape_of(parsed) in self._shapes
+
     def add(self, subscription: Subscription, parsed: Filter) -> None:
         self.held[subscription.filter] = subscription
         self._count(parsed, 1)
@@ -98,8 +102,12 @@ class Selection:
 
     def _count(self, parsed: Filter, by: int) -> None:
         self.loose_count += by * parsed.is_loose
-        shape = tuple([level if level in ("+", "#") else "" for level in parsed.levels])
+        shape = _shape_of(parsed)
         if count := self._shapes.get(shape, 0) + by:
             self._shapes[shape] = count
         else:
             del self._shapes[shape]
+
+
+def _shape_of(parsed: Filter) -> _Shape:
+    return tuple([level if level in ("+", "#") else "" for level in parsed.levels])

@@ -1,0 +1,49 @@
+"""The `$SYS/broker/` topics that health checks and dashboards written for Mosquitto read.
+
+The values go straight to the connection that subscribed. They are never routed or stored.
+"""
+
+from meshmq import envelope
+from meshmq.envelope import Stamp
+from meshmq.version import __version__
+from node.protocols.mqtt.client import Client
+from node.protocols.mqtt.terms import Retain, Selection, terms_of
+from node.protocols.mqtt.writer import Writer
+
+PREFIX = "$SYS/"
+INTERVAL_S = 10.0
+
+_UNWRITTEN_BYTES_MAX = 2**20
+
+
+def send(client: Client, writer: Writer, selection: Selection, new_filter: str = "") -> None:
+    """Send the values that any filter matches or, as retained messages, those of `new_filter`."""
+    if writer.unwritten_bytes > _UNWRITTEN_BYTES_MAX or client.gateway.access.pause(client.login):
+        return
+    rights = client.gateway.access.rights(client.login)
+    stamp = Stamp("", 0, 0, client.gateway.core.clock.wall_ms, "", "")
+    for name, value in _values(client).items():
+        topic = f"{PREFIX}broker/{name}"
+        matched = [each for each in selection.matching(topic) if new_filter in ("", each.filter)]
+        if matched and rights.may_read(topic):
+            terms = terms_of(*matched)._replace(
+                retain=Retain.ALWAYS if new_filter else Retain.NEVER
+            )
+            head = envelope.pack(topic.encode(), b"", b"")
+            writer.add(stamp, writer.spell(head), terms, [head + value.encode()], len(head))
+    writer.send(writer.take())
+
+
+def _values(client: Client) -> dict[str, str]:
+    """The counts are of the client's tenant, in the whole site."""
+    core = client.gateway.core
+    if (tenant := core.state.tenants.get(client.login.tenant)) is None:
+        return {}
+    return {
+        "version": f"meshmq version {__version__}",
+        "uptime": f"{core.sessions.uptime_s} seconds",
+        "clients/total": str(len(tenant.mqtt.sessions)),
+        "clients/connected": str(core.sessions.connected_count(tenant)),
+        "subscriptions/count": str(tenant.mqtt.filter_count),
+        "retained messages/count": str(tenant.mqtt.retained.count),
+    }
