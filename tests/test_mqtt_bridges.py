@@ -125,10 +125,12 @@ async def test_a_lasting_session_keeps_messages_until_the_bridge_unsubscribes(
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-async def test_a_burst_of_qos_2_loses_nothing(eu, name, tmp_path, version):
+@pytest.mark.parametrize("announces", ["true", "false"])
+async def test_a_burst_of_qos_2_loses_nothing(eu, name, tmp_path, version, announces):
+    settings = f"topic {name}/down in 2", f"topic {name}/up out 2", f"try_private {announces}"
     sent = [b"%d" % number for number in range(200)]
     async with (
-        mosquitto(tmp_path, eu.nodes[0], name, version, f"topic {name}/# both 2") as edge,
+        mosquitto(tmp_path, eu.nodes[0], name, version, *settings) as edge,
         connected(edge) as at_edge,
         connected(eu.nodes[1]) as at_hub,
     ):

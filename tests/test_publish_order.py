@@ -115,6 +115,19 @@ def test_a_direct_message_waits_only_for_its_own_publisher():
     assert node.core.memory.log.used == 0
 
 
+@pytest.mark.pure
+def test_a_will_leaves_from_its_client_s_node_without_the_leader_s_help(monkeypatch):
+    node = MemoryNode()
+    monkeypatch.setattr("node.duties.Duties.step", lambda _: False)
+    watcher = MemoryClient(node, "watcher")
+    watcher.subscribe("t", qos=0)
+    lamp = MemoryClient(node, "lamp", will=packets.will(5, "t", b"gone"))
+    lamp.conversation.receive(packets.publish(5, "t", b"on", 1, 1))
+    lamp.conversation.disconnected()
+    node.settle()
+    assert payloads(watcher.take()) == [b"on", b"gone"]
+
+
 def test_held_messages_are_bounded_and_go_on_without_a_quorum():
     pool, sent, source = Pool(5000), [], ("default", "c")
     order = PublishOrder(pool, lambda _source, _stamp, envelopes: sent.extend(envelopes))

@@ -96,9 +96,7 @@ def greet(gateway: Gateway, dialect: Dialect, connect: Connect, login: Login) ->
         asked.get(Property.SESSION_EXPIRY, 0) * 1000 if is_v5 else lasting_ms,
         will,
         connect.keep_alive_s,
-        bridges.RECEIVE_MAXIMUM
-        if connect.is_bridge
-        else asked.get(Property.RECEIVE_MAXIMUM, 65_535),
+        asked.get(Property.RECEIVE_MAXIMUM, bridges.default_receive_maximum(connect)),
         asked.get(Property.ALIAS_MAXIMUM, 0),
         granted,
     )
