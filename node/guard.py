@@ -13,6 +13,7 @@ from aiohttp.typedefs import Middleware
 from meshmq.errors import MeshMQError, Problem
 from node import http_limits, tls, waiting
 from node.gateway import Gateway
+from node.protocols import websockets
 from node.security import origins, permissions
 from node.security.bearer import token_in
 from node.security.cookies import TOKEN_PREFIX, Cookies
@@ -42,7 +43,7 @@ def against_pages(gateway: Gateway, own_host: str) -> Middleware:
         # Its protocol has a login of its own, which no browser fills in unasked.
         is_exempt = (
             not is_open
-            and request.path in ("/", "/mqtt", "/amqp")
+            and (request.path in ("/", "/mqtt", "/amqp") or websockets.is_upgrade(request))
             and not tls.certificate_name(request.transport)
         )
         is_page = request.path == "/" and request.method == "GET" and "Upgrade" not in headers

@@ -245,6 +245,8 @@ async def test_a_page_cannot_use_a_login_that_the_browser_remembers(node):
     assert await status_of(node, "POST", "/TOPIC/t", admin | {"Host": "broker.example"}) == 200
     assert await status_of(node, "POST", "/TOPIC/t", admin | page) == 403
     assert await status_of(node, "GET", "/mqtt", HANDSHAKE | page) == 101  # It must still log in.
+    assert await status_of(node, "GET", "/ws", HANDSHAKE | page) == 101
+    assert await status_of(node, "POST", "/TOPIC/t", admin | HANDSHAKE | page) == 426
 
 
 async def test_every_route_needs_a_login_and_its_role(own_node, name, tmp_path):
