@@ -17,6 +17,7 @@ from meshmq.framing import FrameReader, frame
 VERSION = 1
 PORT = 5550
 LOGIN_FRAME_BYTES_MAX = 65_536
+TOKEN_CHARACTERS_MAX = 61_440  # Every protocol takes 64 KiB for a login, its other fields included.
 FRAME_OVERHEAD_BYTES = 131_072  # What a frame may hold beyond the largest body.
 MESSAGES_PER_FRAME_MAX = 1024
 RANGES_PER_FRAME_MAX = 1024

@@ -43,6 +43,7 @@ from node.rescue.offline import Progress, StoredLog
 from node.roster import Place, Removed
 from node.rules.courier import Courier
 from node.rules.supervisor import Supervisor
+from node.security.jwks import Egress
 from node.security.tokens import Tokens
 from node.settings import Settings
 from node.shell import Shell
@@ -158,17 +159,19 @@ class _Server:
         if loaded is not None:
             stored = StoredLog(store, loaded, me.incarnation, _progress_log())
             self._core.machine.skips = culprits.find(stored, settings.skip_entries)
+        self._tokens = Tokens(Egress(settings.jwks_ca, settings.jwks_proxy))
         self._gateway = Gateway(
             self._core,
             shell.wake,
             settings.admin_password,
             settings.max_body_bytes,
             hasher=self._workers[3],
-            check_token=Tokens(),
+            check_token=self._tokens,
             key=os.urandom(32),
             listeners=settings.listeners,
             receiver_networks=settings.receiver_networks,
         )
+        self._update_logins()
         self._link_keeper = LinkKeeper(self._gateway, self._switchboard)
         throttles = self._throttles = Throttles(self._gateway)
         self._core.fan_out.is_writing = throttles.writes.line.has
@@ -245,8 +248,7 @@ class _Server:
         reviewed_at = time.monotonic()
         while not (stopping.is_set() or self._core.roster.is_removed):
             self._dial()
-            self._gateway.logins.admin_passwords = self._credentials.admin_passwords
-            self._gateway.logins.metrics_token = self._credentials.settings.metrics_token
+            self._update_logins()
             self._watch_disk()
             self._core.memory.peers.used = self._switchboard.count_waiting()
             if time.monotonic() - reviewed_at > _GARBAGE_REVIEW_S:
@@ -265,6 +267,11 @@ class _Server:
             await asyncio.wait([self._shell.failed], timeout=_HOUSEKEEPING_S)
             if self._shell.failed.done():
                 raise self._shell.failed.result()
+
+    def _update_logins(self) -> None:
+        self._gateway.logins.admin_passwords = self._credentials.admin_passwords
+        self._gateway.logins.metrics_token = self._credentials.settings.metrics_token
+        self._tokens.follow(self._core.state)
 
     def _weigh(self) -> int:
         tenants = self._core.state.tenants.values()
@@ -334,6 +341,7 @@ class _Server:
         self._watcher.cancel()
         self._collector.close()
         self._rules.stop()
+        self._tokens.close()
         await self._courier.close()
         self._switchboard.close()
         self._credentials.close()

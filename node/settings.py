@@ -51,6 +51,8 @@ class Settings:
     allow_plain_links: bool = False
     allow_plain_clients: bool = False
     receiver_networks: tuple[Network, ...] = ()
+    jwks_ca: Path | None = None
+    jwks_proxy: str | None = field(default=None, repr=False)  # It may hold a password.
     skip_entries: tuple[int, ...] = ()
 
     @property

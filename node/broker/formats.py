@@ -28,6 +28,7 @@ ADDED_FIELDS = {
         "Lease": "holder",
         "LeaseClaim": "serial seen_index asked_ms",
         "LeaseHolder": "node claim index",
+        "OAuthSettings": "ca",
         "Precondition": "subject if_match if_none_match",
         "Progress": "receiver",
         "PendingLettersImage": "backlog origin reason target is_keyed",

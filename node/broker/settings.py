@@ -109,6 +109,7 @@ class OAuthSettings(Struct, frozen=True, forbid_unknown_fields=True):
     jwks: dict[str, Any] | None = None
     username_claim: str = "sub"
     default_user: str | None = None  # Its rights go to a token that names no user.
+    ca: Annotated[str, Meta(max_length=65_536)] | None = None  # In PEM, for the `jwks_url`.
 
 
 class TenantSettings(Struct, frozen=True, forbid_unknown_fields=True):

@@ -8,11 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from meshmq import tls
 from meshmq.addresses import is_loopback
 from meshmq.errors import invalid, nearest, quoted
 from node import secret_files
 from node.cli import config_file, values
 from node.cli.options import FILE_BY_SECRET, OPTIONS, Option
+from node.security.proxies import read_proxy
 from node.settings import Settings
 
 _OPTION_BY_SPELLING = {spelling: option for option in OPTIONS for spelling in option.spellings}
@@ -64,6 +66,8 @@ def load(flags: Mapping[str, Sequence[str]], environment: Mapping[str, str]) -> 
     settings = Settings(**fields)
     _check_lock(settings)
     _check_tls(settings)
+    if settings.jwks_ca is not None:
+        tls.client_context(tls.Files(str(settings.jwks_ca)))
     return Configuration(settings, log_level, _misspelt(variables))
 
 
@@ -142,7 +146,8 @@ def _read(option: Option, given: _Given, read: Callable[[str], object]) -> Any:
         try:
             return read(text if option.is_secret else text.strip())
         except ValueError as error:
-            shown = "used" if option.is_secret else quoted(text)
+            has_password = option.is_secret or option.read is read_proxy
+            shown = "used" if has_password else quoted(text)
             raise invalid("setting", f"{given.source} cannot be {shown}.", str(error)) from None
 
     if option.is_list:

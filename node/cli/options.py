@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from node.cli import values
 from node.rules.guard import read_network
+from node.security.proxies import read_proxy
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +82,18 @@ _OPTIONS = (
         "Let rules reach only these addresses or, with '!', never these. Repeat it. "
         "[default: public ones, and for the operator's receivers private ones too]",
         is_list=True,
+    ),
+    Option(
+        "jwks-ca",
+        values.file,
+        "FILE",
+        "Authorities of tokens' issuers, for tenants that name no ca. [default: the system's]",
+    ),
+    Option(
+        "jwks-proxy",
+        read_proxy,
+        "URL",
+        "A proxy through which to fetch issuers' keys. [default: HTTPS_PROXY, with NO_PROXY]",
     ),
     Option(
         "heartbeat-timeout",

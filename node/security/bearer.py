@@ -3,8 +3,10 @@
 import re
 from typing import NamedTuple
 
-_SHAPE = re.compile(r"(?:OAUTH~[^~]*~)?(eyJ[\w-]*\.[\w-]+\.[\w-]*)", re.ASCII)
-_TOKEN_CHARACTERS_MAX = 16_384
+# A JWT starts with `{"` in Base64 or, where its issuer formats JSON, with `{` and white space.
+_SHAPE = re.compile(
+    r"\s*(?:OAUTH~[^~]*~)?((?:eyJ|(?:eyA|ewo|ew0)[\w-]{16})[\w-]*\.[\w-]+\.[\w-]*)\s*", re.ASCII
+)
 
 
 class Bearer(NamedTuple):
@@ -16,5 +18,5 @@ Verdict = Bearer | str | None  # Who it is; or why it was refused; or None, if t
 
 
 def token_in(password: str) -> str | None:
-    found = _SHAPE.fullmatch(password) if len(password) <= _TOKEN_CHARACTERS_MAX else None
+    found = _SHAPE.fullmatch(password)
     return found[1] if found else None

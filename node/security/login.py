@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 
 from meshmq.errors import Problem
+from meshmq.wire import TOKEN_CHARACTERS_MAX
 
 ADMIN = "admin"
 ANONYMOUS = "anonymous"
@@ -18,6 +19,13 @@ LOGIN_FAILED = Problem(
 NOT_CAUGHT_UP = Problem(
     "no-quorum", "This node has not yet learnt its site's users.", "Try again, or use another node."
 )
+TOKEN_TOO_LONG = Problem(
+    "login-failed",
+    f"A token may have at most {TOKEN_CHARACTERS_MAX:,} characters, and this login has more.",
+    "Have its issuer put fewer groups or other claims in it.",
+)
+# A login that fails with one of these was not judged, so its client should try again.
+PASSING_CODES = "overloaded", "no-quorum", "outcome-unknown", "login-timeout"
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 from meshmq import topics
-from meshmq.errors import InvalidInput, Problem, invalid
+from meshmq.errors import InvalidInput, Problem, invalid, quoted
+from meshmq.wire import TOKEN_CHARACTERS_MAX
 from node.broker.settings import OAuthSettings
 from node.broker.users import User
 from node.core import Core
@@ -18,6 +19,7 @@ from node.security.login import (
     LOGIN_FAILED,
     METRICS_TOKEN,
     NOT_CAUGHT_UP,
+    TOKEN_TOO_LONG,
     Credentials,
     Login,
 )
@@ -73,7 +75,9 @@ class Logins:
         login = Login(tenant, name, given.client_id, name, source=given.source)
         fail = partial(self._fail, login, given, done)
         token = token_in(given.password) if found and found.settings.oauth else None
-        if found and found.settings.oauth and token:
+        if token and len(token) > TOKEN_CHARACTERS_MAX:
+            fail("the token is too long", TOKEN_TOO_LONG)
+        elif found and found.settings.oauth and token:
             self._by_token(login, found.settings.oauth, token, fail, done)
         elif self.is_open and (name in ("", ADMIN) or not (found and found.is_guarded)):
             done(_unchecked(replace(login, tenant=given.tenant or tenant)))
@@ -179,25 +183,33 @@ class Logins:
             found = self._core.state.tenants.get(login.tenant)
             account = verdict.user if found and verdict.user in found.users else oauth.default_user
             if verdict.user == ADMIN or not account or not self._account(login.tenant, account):
-                fail("the token names no user, and the tenant has no default_user")
+                fail(f"the token names no user or default_user: {quoted(verdict.user)}")
                 return
             named = replace(login, user=verdict.user, account=account)
             done(replace(named, method="token", proof=oauth, expires_ms=verdict.expires_ms))
 
         self._check_token(login.tenant, oauth, token, checked)
 
-    def _fail(self, login: Login, given: Credentials, done: Done, reason: str) -> None:
+    def _fail(
+        self,
+        login: Login,
+        given: Credentials,
+        done: Done,
+        reason: str,
+        problem: Problem = LOGIN_FAILED,
+    ) -> None:
         tenant = self._core.state.tenants.get(login.tenant)
         # What is typed as a name is sometimes a password, so only a real name is written down.
         is_real = login.user == ADMIN or (tenant is not None and login.user in tenant.users)
-        if login.user != ADMIN and not self._core.batcher.is_open:
+        needs_state = login.user != ADMIN or token_in(given.password) is not None
+        if needs_state and not self._core.batcher.is_open:
             done(NOT_CAUGHT_UP)  # A client gives up for good if it is told that it is wrong.
             return
         scope = tenant.name if tenant and login.user != ADMIN else ""
         self._auditor.refusal(
             "login", scope, login.user if is_real else "", given.source, "log in", reason
         )
-        done(LOGIN_FAILED)
+        done(problem)
 
 
 def _claimant(given: Credentials, tenant: str, user: str) -> Claimant:

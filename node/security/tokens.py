@@ -1,25 +1,22 @@
 """OAuth access tokens, checked against the keys that a tenant's issuer publishes."""
 
 import asyncio
-import json
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from hashlib import sha256
-from math import inf
 from typing import Any
 
-import aiohttp
-import structlog
 from yarl import URL
 
+from meshmq import tls
 from meshmq.errors import invalid
 from node.broker.settings import OAuthSettings
+from node.broker.state import State
+from node.broker.users import NAME_CHARACTERS_MAX
 from node.security.bearer import Bearer, Verdict
+from node.security.jwks import Egress, Keys, KeySource, keys_in
 from node.security.origins import is_loopback
-
-log = structlog.get_logger()
 
 # No HMAC: its key would be a secret in the tenant's settings, or a public key misread as one.
 _ALGORITHMS = (
@@ -34,111 +31,106 @@ _ALGORITHMS = (
     "ES512",
     "EdDSA",
 )
-_KEYS_BYTES_MAX = 2**18
-_KEYS_MAX = 100
-_FETCH_S_MAX = 5.0
-_KEYS_FRESH_S = 300.0
-_FETCH_GAP_S = 1.0  # Anyone can name an unknown key, and must not make us flood the issuer.
-_RETRY_GAP_S = 5.0
+_CLOCK_LEEWAY_S = 60
+# A client with several nodes gives each 3 s, and should hear before then that it may try again.
+_KEYS_WAIT_S_MAX = 2.5
 _REMEMBERED_MAX = 50_000
 _CHECKING_MAX = 4096
+_CHECKING_CHARACTERS_MAX = 32 * 2**20
 
-
-@dataclass(slots=True)
-class _Issuer:
-    settings: OAuthSettings
-    keys: list[dict[str, Any]] | None = None
-    fetched_at: float = -inf  # When the last fetch that succeeded began.
-    failed_at: float = -inf
-    fetching: asyncio.Lock = field(default_factory=asyncio.Lock)
+_UNKNOWN_KEY = "the token was signed with a key that the issuer does not list"
+_WRONG_SIGNATURE = "the token's signature is wrong"
+_EXPIRED = "the token has expired"
 
 
 class Tokens:
-    def __init__(self) -> None:
-        self._issuers: dict[str, _Issuer] = {}  # By tenant.
-        self._known: OrderedDict[bytes, tuple[object, float, Bearer]] = OrderedDict()
+    def __init__(self, egress: Egress) -> None:
+        self._egress = egress
+        self._sources: dict[str, KeySource] = {}  # By tenant.
+        self._followed: tuple[State | None, int] = None, 0
+        self._known: OrderedDict[bytes, tuple[Keys | None, Bearer]] = OrderedDict()
         self._tasks: set[asyncio.Task[None]] = set()
+        self._checking_characters = 0
         self._one_at_a_time = asyncio.Lock()
+
+    def follow(self, state: State) -> None:
+        """Keep the keys of every tenant's issuer at hand, so that no login has to wait for them."""
+        if self._followed == (state, state.users_version):
+            return
+        self._followed = state, state.users_version
+        wanted = {name: each.settings.oauth for name, each in state.tenants.items()}
+        for tenant in [each for each in self._sources if wanted.get(each) is None]:
+            self._sources.pop(tenant).close()
+        for tenant, settings in wanted.items():
+            if settings is not None:
+                self._source_for(tenant, settings)
+
+    def close(self) -> None:
+        for source in self._sources.values():
+            source.close()
+        for task in self._tasks:
+            task.cancel()
 
     def __call__(
         self, tenant: str, settings: OAuthSettings, token: str, done: Callable[[Verdict], None]
     ) -> None:
-        issuer = self._issuers.get(tenant)
-        if issuer is None or issuer.settings != settings:
-            keys = list(settings.jwks["keys"]) if settings.jwks else None
-            issuer = self._issuers[tenant] = _Issuer(settings, keys)
+        source = self._source_for(tenant, settings)
         digest = sha256(f"{tenant} {token}".encode()).digest()
-        known = self._known.get(digest)
-        if known and known[0] is issuer.keys and time.time() < known[1]:
-            done(known[2])
-        elif len(self._tasks) >= _CHECKING_MAX:
+        keys, bearer = self._known.get(digest, (None, None))
+        if bearer and keys is source.keys and time.time() * 1000 < bearer.expires_ms:
+            done(bearer)
+        elif (
+            len(self._tasks) >= _CHECKING_MAX
+            or self._checking_characters >= _CHECKING_CHARACTERS_MAX
+        ):
             done(None)
         else:
-            task = asyncio.create_task(self._check(issuer, token, digest, done))
+            self._checking_characters += len(token)
+            task = asyncio.create_task(self._check(source, token, digest, done))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
+    def _source_for(self, tenant: str, settings: OAuthSettings) -> KeySource:
+        source = self._sources.get(tenant)
+        if source is None or source.settings != settings:
+            if source is not None:
+                source.close()
+            source = self._sources[tenant] = KeySource(tenant, settings, self._egress)
+        return source
+
     async def _check(
-        self, issuer: _Issuer, token: str, digest: bytes, done: Callable[[Verdict], None]
+        self, source: KeySource, token: str, digest: bytes, done: Callable[[Verdict], None]
     ) -> None:
-        asked_at = time.monotonic()
-        await _refresh(issuer, asked_at - _KEYS_FRESH_S)
-        verdict = await self._verify(keys := issuer.keys, issuer.settings, token)
-        if verdict == _NO_KEY:
-            await _refresh(issuer, asked_at)
-            if issuer.keys is not keys:
-                verdict = await self._verify(keys := issuer.keys, issuer.settings, token)
+        try:
+            keys, verdict = await self._judge(source, token)
+        finally:
+            self._checking_characters -= len(token)
         if isinstance(verdict, Bearer):
-            until = min(verdict.expires_ms / 1000, time.time() + _KEYS_FRESH_S)
-            self._known[digest] = keys, until, verdict
+            self._known[digest] = keys, verdict
             if len(self._known) > _REMEMBERED_MAX:
                 self._known.popitem(last=False)
         done(verdict)
 
-    async def _verify(
-        self, keys: list[dict[str, Any]] | None, settings: OAuthSettings, token: str
-    ) -> Verdict:
+    async def _judge(self, source: KeySource, token: str) -> tuple[Keys | None, Verdict]:
+        """Only a token that no key at hand can verify waits for the issuer."""
+        asked_at = time.monotonic()
+        while True:
+            verdict = await self._verify(keys := source.keys, source.settings, token)
+            # Some issuers give a new key the id of the old one, so a wrong signature counts too.
+            if verdict not in (None, _UNKNOWN_KEY, _WRONG_SIGNATURE):
+                return keys, verdict
+            await source.wait_for_change(keys, asked_at, asked_at + _KEYS_WAIT_S_MAX)
+            if source.keys is keys:
+                break
+        # Without the issuer's word, an unknown key may be one that it has just added.
+        is_certain = source.is_fetched_since(asked_at) or verdict == _WRONG_SIGNATURE
+        return keys, verdict if is_certain else None
+
+    async def _verify(self, keys: Keys | None, settings: OAuthSettings, token: str) -> Verdict:
         if keys is None:
             return None
         async with self._one_at_a_time:
             return await asyncio.to_thread(verify, token, keys, settings)
-
-
-async def _refresh(issuer: _Issuer, since: float) -> None:
-    """Get keys at least as new as `since`. While the issuer cannot be reached, the last stay."""
-    if (url := issuer.settings.jwks_url) is None or issuer.fetched_at >= since:
-        return
-    async with issuer.fetching:
-        now = time.monotonic()
-        if issuer.fetched_at >= since or now - issuer.failed_at < _RETRY_GAP_S:
-            return
-        await asyncio.sleep(max(issuer.fetched_at + _FETCH_GAP_S - now, 0))
-        started_at = time.monotonic()
-        try:
-            keys = keys_in(await _download(url))
-        except (aiohttp.ClientError, TimeoutError, ValueError, RecursionError) as error:
-            log.warning("could not fetch a tenant's JWKS", reason=str(error) or "timed out")
-            issuer.failed_at = time.monotonic()
-            return
-        issuer.fetched_at = started_at
-        if keys != issuer.keys:  # A new list voids the verdicts that are remembered.
-            issuer.keys = keys
-
-
-async def _download(url: str) -> object:
-    timeout = aiohttp.ClientTimeout(total=_FETCH_S_MAX)
-    async with (
-        aiohttp.ClientSession(timeout=timeout) as session,
-        session.get(url, allow_redirects=False) as response,
-    ):
-        if response.status != 200:
-            raise ValueError(f"the issuer answered {response.status}")
-        body = bytearray()
-        async for piece in response.content.iter_any():
-            body += piece
-            if len(body) > _KEYS_BYTES_MAX:
-                raise ValueError(f"it is over {_KEYS_BYTES_MAX:,} bytes")
-    return json.loads(body)
 
 
 def check_settings(settings: OAuthSettings) -> None:
@@ -152,6 +144,8 @@ def check_settings(settings: OAuthSettings) -> None:
             _check_url(URL(settings.jwks_url))
         elif any("d" in each or "k" in each for each in keys_in(settings.jwks)):
             raise ValueError("its jwks holds a private key, and only public ones belong there")
+        if settings.ca is not None:
+            _check_ca(settings.ca, URL(settings.jwks_url or ""))
     except ValueError as error:
         raise invalid(
             "setting", f"The oauth setting cannot be used: {error}. Nothing was changed."
@@ -164,64 +158,80 @@ def _check_url(url: URL) -> None:
         raise ValueError("its jwks_url must be https://, or http:// on loopback, with no password")
 
 
-def keys_in(document: object) -> list[dict[str, Any]]:
-    """Raises ValueError."""
-    keys = document.get("keys") if isinstance(document, dict) else None
-    if (
-        not isinstance(keys, list)
-        or len(keys) > _KEYS_MAX
-        or not all(isinstance(each, dict) for each in keys)
-    ):
-        raise ValueError(f'a JWKS is an object whose "keys" list at most {_KEYS_MAX} objects')
-    return keys
+def _check_ca(pem: str, url: URL) -> None:
+    if url.scheme != "https":
+        raise ValueError("its ca has no effect without a jwks_url that starts with https://")
+    if "PRIVATE KEY" in pem:
+        raise ValueError("its ca holds a private key, and only certificates belong there")
+    try:
+        tls.trusting(pem)
+    except ValueError:
+        raise ValueError("its ca must be the text of a certificate in PEM, not a path") from None
 
 
-_NO_KEY = "the token was signed with a key that the issuer does not list"
-
-
-def verify(token: str, keys: list[dict[str, Any]], settings: OAuthSettings) -> Bearer | str:
+def verify(token: str, keys: Keys, settings: OAuthSettings) -> Bearer | str:
     """The reasons are our own words, since the library's may quote the token."""
     import jwt
 
     reasons: dict[type[Exception], str] = {
-        jwt.ExpiredSignatureError: "the token has expired",
+        jwt.ExpiredSignatureError: _EXPIRED,
         jwt.ImmatureSignatureError: "the token is not valid yet",
         jwt.InvalidAudienceError: "the token is for another audience",
         jwt.InvalidIssuerError: "the token is from another issuer",
         jwt.MissingRequiredClaimError: "the token lacks exp, aud, iss or the user's name",
     }
-    reason = _NO_KEY
+    reason = _UNKNOWN_KEY
     try:
         header = jwt.get_unverified_header(token)
         if (algorithm := header.get("alg")) not in _ALGORITHMS:
             return "the token is unsigned, or not signed with a public key"
         for each in keys:
-            is_named = "kid" not in each or header.get("kid") in (None, each["kid"])
-            if (
-                not is_named
-                or each.get("use", "sig") != "sig"
-                or each.get("alg", algorithm) != algorithm
-            ):
+            if not _may_have_signed(each, header):
                 continue
+            try:
+                key = jwt.PyJWK(each, algorithm)
+            except (jwt.PyJWTError, ValueError, TypeError, KeyError):
+                continue  # RFC 7517, section 5: a key that is not understood is ignored.
             try:
                 claims = jwt.decode(
                     token,
-                    jwt.PyJWK(each, algorithm),
+                    key,
                     [algorithm],
-                    # An issuer whose clock is a little ahead would fail on the time of issue.
-                    {"require": ["exp", settings.username_claim], "verify_iat": False},
+                    # Only `nbf` says when a token starts to hold, and some issuers' ids are numbers.
+                    {
+                        "require": ["exp", settings.username_claim],
+                        "verify_iat": False,
+                        "verify_sub": False,
+                        "verify_jti": False,
+                    },
                     audience=settings.audience,
                     issuer=settings.issuer,
+                    leeway=_CLOCK_LEEWAY_S,
                 )
-            except (jwt.InvalidSignatureError, jwt.InvalidKeyError, jwt.PyJWKError, KeyError):
-                reason = "the token's signature is wrong"
+            except (jwt.InvalidSignatureError, jwt.InvalidKeyError):
+                if "kid" in each and "kid" in header:
+                    reason = _WRONG_SIGNATURE
                 continue
-            user = claims[settings.username_claim]
-            if not isinstance(user, str) or not 0 < len(user) <= 256 or not user.isprintable():
-                return "the token's user name is not short, printable text"
-            if user.startswith("#"):
-                return "the token's user name starts with #, which is kept for the broker"
-            return Bearer(user, min(int(float(claims["exp"]) * 1000), 2**62))
+            return _bearer_of(claims, settings.username_claim)
     except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
         return reasons.get(type(error), "the token is malformed")
     return reason
+
+
+def _may_have_signed(key: dict[str, Any], header: dict[str, Any]) -> bool:
+    is_named = "kid" not in key or header.get("kid") in (None, key["kid"])
+    # Some issuers write null for a member that they do not set.
+    return is_named and key.get("use") in (None, "sig") and key.get("alg") in (None, header["alg"])
+
+
+def _bearer_of(claims: dict[str, Any], username_claim: str) -> Bearer | str:
+    expires_ms = min(int(float(claims["exp"]) * 1000), 2**62)
+    if expires_ms <= time.time() * 1000:  # The library has applied the leeway to `exp` too.
+        return _EXPIRED
+    user = claims[username_claim]
+    user = str(user) if type(user) is int else user
+    if not (isinstance(user, str) and 0 < len(user) <= NAME_CHARACTERS_MAX and user.isprintable()):
+        return "the token's user name is not short, printable text"
+    if user.startswith("#"):
+        return "the token's user name starts with #, which is kept for the broker"
+    return Bearer(user, expires_ms)
