@@ -29,6 +29,8 @@ ANSWER_BYTES_MAX = 48_000_000  # Enough to show the largest body in Base64.
 NAME_CHARACTERS_MAX = 256
 SELECTOR_BYTES_MAX = 2000
 HEARTBEAT_INTERVAL_S = 0.25
+# A login that ends with one of these was not judged, so its client should try again.
+PASSING_LOGIN_CODES = "overloaded", "no-quorum", "outcome-unknown", "login-timeout"
 
 Number = Annotated[int, Meta(ge=0, le=2**62)]
 Name = Annotated[str, Meta(max_length=NAME_CHARACTERS_MAX)]

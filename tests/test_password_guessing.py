@@ -36,7 +36,7 @@ class Door(InlineWorker):
         answer, since = [], self.clock.now
         self.passwords.check(
             passwords.Claimant("shop", user, source, "mqtt", client),
-            stored,
+            (stored,) if isinstance(stored, str) else stored or (),
             password,
             lambda verdict: answer.extend((verdict, round(self.clock.now - since, 1))),
         )
@@ -119,6 +119,20 @@ def test_a_password_that_was_wrong_is_taken_once_it_is_right(door):
 def test_many_clients_of_one_user_cost_one_hash_and_no_wait(door):
     answers = door.finish(*(door.start("right", client=f"c{at}") for at in range(1000)))
     assert (set(answers), door.hashes) == ({(True, 0)}, 1)
+
+
+def test_two_passwords_that_overlap_cost_a_guesser_the_same_allowance(door):
+    both = "hash of new", "hash of old"
+    assert [door.one(each, stored=both)[0] for each in ("old", "wrong", "new")] == [
+        True,
+        False,
+        True,
+    ]
+    assert door.passwords.hash_of("old", both) == "hash of old"
+    assert (door.one("old", stored=both), door.hashes) == ((True, 0), 3)
+    assert door.one("old", stored=both[:1])[0] is False
+    judged = [each for each in door.finish(*door.flood(100, stored=both)) if each[0] is not None]
+    assert len(judged) <= AT_ONCE + PER_S * max(seconds for _, seconds in judged) + 1
 
 
 def test_a_name_that_does_not_exist_fails_no_sooner(door):

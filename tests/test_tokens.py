@@ -2,19 +2,24 @@
 
 import asyncio
 import itertools
+import json
+import sys
 import time
 
 import jwt
 import pytest
 import pytest_asyncio
-from aiohttp import web
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
 
 import meshmq
 import meshmq.sync
+from meshmq.wire import TOKEN_CHARACTERS_MAX
 from node.broker.settings import OAuthSettings
 from node.security import tokens
+from node.security.bearer import token_in
+from tests.support import command_line, mqtt, mqtt_packets
 from tests.support.admin import call, depth, put_queue
+from tests.support.issuers import KEYS, OAUTH, issuing, public, token
 from tests.support.load import take
 from tests.support.logs import checked_logs, log_of
 from tests.support.users import (
@@ -33,30 +38,27 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
-KEYS = {name: ec.generate_private_key(ec.SECP256R1()) for name in ("old", "new", "stranger")}
-OAUTH = {"audience": "meshmq", "issuer": "the-issuer"}
 BRIEF_S = 3
+PROTON = """
+import sys
+from proton.handlers import MessagingHandler
+from proton.reactor import Container
 
+class Program(MessagingHandler):
+    def on_start(self, event):
+        url, user, token = sys.argv[1:]
+        options = {"allowed_mechs": "PLAIN", "allow_insecure_mechs": True}
+        connection = event.container.connect(url, user=user, password=token, **options)
+        event.container.create_sender(connection, None)
 
-def public(key, algorithm="ES256", **more):
-    return jwt.get_algorithm_by_name(algorithm).to_jwk(key.public_key(), as_dict=True) | more
+    def on_disconnected(self, event):
+        print("turned away")
 
+    def on_sendable(self, event):
+        print("may send")
 
-def token(kid="old", key=None, algorithm="ES256", seconds=3600, **claims):
-    usual = {"sub": "ann", "aud": "meshmq", "iss": "the-issuer", "exp": time.time() + seconds}
-    given = {name: value for name, value in (usual | claims).items() if value is not None}
-    key = None if algorithm == "none" else key or KEYS[kid]
-    return jwt.encode(given, key, algorithm, {"kid": kid})
-
-
-class Issuer:
-    def __init__(self):
-        self.listed, self.fetches, self.status = ["old"], 0, 200
-
-    async def serve(self, request):
-        self.fetches += 1
-        keys = [public(KEYS[each], kid=each) for each in self.listed]
-        return web.json_response({"keys": keys}, status=self.status)
+Container(Program()).run()
+"""
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -75,15 +77,18 @@ def node(_mesh):
 @pytest_asyncio.fixture(loop_scope="module", autouse=True)
 async def issuer(node, name):
     """This test's tenant takes its tokens, and has the user ann."""
-    issuer, app = Issuer(), web.Application()
-    app.router.add_get("/keys", issuer.serve)
-    await (runner := web.AppRunner(app)).setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    issuer.oauth = OAUTH | {"jwks_url": f"http://127.0.0.1:{runner.addresses[0][1]}/keys"}
-    await call(node, "PUT", f"tenants/{name}", {"oauth": issuer.oauth})
-    await put_user(node, name, "ann", password=None, publish=["t/>"], subscribe=["t/>"])
-    yield issuer
-    await runner.cleanup()
+    async with issuing() as issuer:
+        await call(node, "PUT", f"tenants/{name}", {"oauth": issuer.oauth})
+        await put_user(node, name, "ann", password=None, publish=["t/>"], subscribe=["t/>"])
+        yield issuer
+    await call(node, "DELETE", f"tenants/{name}?discard={2**62}")
+
+
+async def lose_keys(node, name, issuer):
+    """The issuer goes down, and the node has none of its keys."""
+    issuer.status = 500
+    oauth = issuer.oauth | {"jwks_url": f"{issuer.url}/keys?again"}
+    await call(node, "PUT", f"tenants/{name}", {"oauth": oauth})
 
 
 def url_of(node, tenant):
@@ -98,6 +103,7 @@ async def test_a_bad_token_is_refused_with_a_logged_reason(node, name, protocol)
         (token(algorithm="HS256", key="k" * 32), "not signed with a public key"),
         (token(aud="another"), "another audience"),
         (token(iss="another"), "another issuer"),
+        (token(iss="issuer"), "another issuer"),  # It is a part of the right one.
         (token(key=KEYS["stranger"]), "signature is wrong"),
         (token("stranger"), "a key that the issuer does not list"),
         (token(exp=None), "lacks exp"),
@@ -146,15 +152,92 @@ async def test_keys_rotate_and_outlast_their_issuer(node, name, issuer):
     assert await try_login("native", node, login, old) == LOGIN_FAILED
     issuer.status, before = 500, issuer.fetches
     strangers = [try_login("rest", node, login, token("stranger")) for _ in range(10)]
-    assert set(await asyncio.gather(*strangers)) == {LOGIN_FAILED}
+    assert set(await asyncio.gather(*strangers)) == {"overloaded"}
     assert before < issuer.fetches < before + 10
     assert await try_login("native", node, login, token("new")) == "ok"
     assert "could not fetch a tenant's JWKS" in log_of(node)
 
 
 async def test_with_no_keys_yet_a_login_is_put_off_and_not_called_wrong(node, name, issuer):
-    issuer.status = 500
-    assert await try_login("rest", node, f"@{name}", token()) == "overloaded"
+    async def by_mqtt_3():
+        async with mqtt.dialled(node) as client:
+            client.send(mqtt_packets.connect(4, "c", login=[f"@{name}", token()]))
+            return (await client.expect(mqtt_packets.CONNACK)).reason
+
+    await lose_keys(node, name, issuer)
+    logins = [try_login(each, node, f"@{name}", token()) for each in ("rest", "amqp", "mqtt")]
+    assert await asyncio.gather(*logins, by_mqtt_3()) == ["overloaded", "overloaded", "0x89", 3]
+
+
+async def test_clients_and_commands_wait_for_an_issuer_that_is_down(node, name, issuer):
+    def blocking():
+        with meshmq.sync.connect(url_of(node, name), token=token()) as client:
+            client.publish("t/a")
+
+    await put_user(node, name, "ann", "PATCH", role="viewer")
+    await put_queue(node, "q", "t/>", tenant=name)
+    await lose_keys(node, name, issuer)
+    login = f"ann:{token()}@{node.host}"
+    async with (
+        command_line.started("publish", "t/a", "x", "--url", f"{login}:{node.port}/{name}") as one,
+        command_line.started("user", "list", "--url", f"{login}:{node.http_port}/{name}") as two,
+    ):
+        others = asyncio.gather(asyncio.to_thread(blocking), command_line.ended(two))
+        assert "issuer is unreachable" in await command_line.line_with(one.stderr, "Trying again")
+        assert await outcome(meshmq.connect(url_of(node, name), token=token(), timeout=0.01)) == (
+            "connection-failed"
+        )
+        issuer.status = 200
+        assert (await command_line.ended(one)).text
+        assert "ann" in (await others)[1].text
+    assert await depth(node, "q", name) == 2
+
+
+@pytest.mark.system
+async def test_proton_keeps_trying_while_the_issuer_is_down(node, name, issuer):
+    await lose_keys(node, name, issuer)
+    login = f"amqp://{node.host}:{node.amqp_port}", f"@{name}", token(groups="g" * 40_000)
+    async with command_line.started(*login, program=(sys.executable, "-uc", PROTON)) as proton:
+        await command_line.line_with(proton.stdout, "turned away")
+        issuer.status = 200
+        await command_line.line_with(proton.stdout, "may send")
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+async def test_a_token_may_have_60_kib_and_a_longer_one_is_not_quoted(node, name, protocol):
+    longest, too_long = (token(groups="g" * size) for size in (45_850, 46_100))
+    assert 61_300 < len(longest) <= TOKEN_CHARACTERS_MAX < len(too_long)
+    assert await try_login(protocol, node, f"@{name}", longest) == "ok"
+    if protocol == "native":
+        with pytest.raises(
+            meshmq.InvalidInput, match=r"^The token has [\d,]+ bytes, and the limit"
+        ):
+            await meshmq.connect(url_of(node, name), token=too_long)
+        return
+    assert await try_login(protocol, node, f"@{name}", too_long) == LOGIN_FAILED
+    assert [each["outcome"] for each in await audit(node, name, "login")] == [
+        "the token is too long"
+    ]
+
+
+async def test_an_issuers_clock_may_be_ahead_and_no_token_lasts_the_longer_for_it():
+    def verdict(**claims):
+        found = tokens.verify(token(**claims), [public(KEYS["old"])], OAuthSettings(**OAUTH))
+        return getattr(found, "user", found)
+
+    now = int(time.time())
+    assert verdict(nbf=now + 55, iat=now + 55) == "ann"
+    assert verdict(nbf=now + 300) == "the token is not valid yet"
+    assert verdict(exp=now - 1) == "the token has expired"
+    assert verdict(aud=["account", "meshmq"], sub=1207, jti=5) == "1207"
+    assert verdict(aud=["meshmq-test"]) == "the token is for another audience"
+
+
+async def test_a_token_is_known_however_its_header_is_laid_out():
+    for layout in ('{ "alg": "ES256" }', json.dumps({"alg": "ES256"}, indent=2)):
+        text = f"{jwt.utils.base64url_encode(layout.encode()).decode()}.e30.c2ln"
+        assert token_in(text) == token_in(f"{text}\n") == text
+    assert token_in("ewok.of.endor") is None
 
 
 async def test_a_default_user_lends_its_rights_to_any_name(node, name, issuer):
@@ -180,6 +263,8 @@ async def test_a_client_with_a_token_function_outlives_its_tokens(node, name):
     async def fresh():
         if (number := next(calls)) == 1:
             raise OSError("the issuer is down")
+        if number == 2:
+            return ""  # As from a file that is being rewritten.
         given.append(token(seconds=3600 if number else BRIEF_S * 2))
         return given[-1]
 
@@ -196,14 +281,15 @@ async def test_a_client_with_a_token_function_outlives_its_tokens(node, name):
 
 
 async def test_the_blocking_client_takes_a_token_or_a_function(node, name):
-    def publish(given):
-        with meshmq.sync.connect(url_of(node, name), token=given) as client:
+    def publish(given, timeout=30):
+        with meshmq.sync.connect(url_of(node, name), token=given, timeout=timeout) as client:
             return client.publish("t/a").id
 
-    for given in (token(), token):
+    divisors = itertools.count()
+    for given in (token(), token, lambda: token(jti=str(1 / next(divisors)))):
         assert await asyncio.to_thread(publish, given)
     for given, code in ((lambda: "", "invalid-setting"), (lambda: 1 / 0, "no-token")):
-        assert await outcome(asyncio.to_thread(publish, given)) == code
+        assert await outcome(asyncio.to_thread(publish, given, 0.5)) == code
     with pytest.raises(meshmq.InvalidInput, match="not both"):
         meshmq.connect(node.url, token=token())
 
@@ -226,7 +312,8 @@ async def test_each_kind_of_key_is_found_among_others_and_among_broken_ones():
     keys = {"ES256": KEYS["old"], "EdDSA": ed25519.Ed25519PrivateKey.generate()}
     keys["RS256"] = keys["PS256"] = rsa.generate_private_key(65537, 2048)
     listed = [{}, {"kty": "OKP"}, {"kty": "RSA", "n": 1, "e": []}, {"kty": "EC", "x": "", "y": ""}]
-    listed += [public(key, algorithm) for algorithm, key in keys.items()]
+    listed += [{"kty": "AKP", "pub": "AA"}, public(KEYS["new"], use="enc", alg="ECDH-ES")]
+    listed += [public(key, algorithm, use=None, alg=None) for algorithm, key in keys.items()]
     for algorithm, key in keys.items():
         verdict = tokens.verify(token("any", key, algorithm), listed, OAuthSettings(**OAUTH))
         assert getattr(verdict, "user", verdict) == "ann"

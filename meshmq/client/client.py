@@ -19,7 +19,7 @@ from meshmq.client.session import CLOSED, Document, Session
 from meshmq.client.settings import Settings
 from meshmq.client.streams import Subscription
 from meshmq.client.templates import TopicTemplate
-from meshmq.client.tokens import Token
+from meshmq.client.credentials import OnRefused, Secret
 from meshmq.errors import (
     ClientClosed,
     InvalidInput,
@@ -41,7 +41,10 @@ def connect(
     heartbeat_timeout: float | None = None,
     window: int = 250_000,
     ssl_context: ssl.SSLContext | None = None,
-    token: Token | None = None,
+    token: Secret | None = None,
+    password: Secret | None = None,
+    on_refused: OnRefused | None = None,
+    retry_refused: bool = True,
 ) -> "Client":
     """Return a client, to be entered with `async with`. It reconnects and resends by itself.
 
@@ -57,10 +60,15 @@ def connect(
         ssl_context: For a `meshmqs://` URL, in place of its files.
         token: An OAuth access token, in place of a password. Or a function, plain or async, that
             returns one: it is called for each connection, so the client outlives its tokens.
+        password: The password of the URL's user, or such a function that returns it.
+        on_refused: Called with the error each time that the client, having been connected, fails
+            to log in again: the node refuses it, or its function fails. It may be async.
+        retry_refused: Whether the client keeps trying after such a refusal. Otherwise it ends.
 
     Entering raises ConnectionFailed if no node answers, LoginFailed, or NotFound for a tenant.
     """
-    return Client(Settings(url, client_id, timeout, heartbeat_timeout, window, ssl_context, token))
+    login = token, password, on_refused, retry_refused
+    return Client(Settings(url, client_id, timeout, heartbeat_timeout, window, ssl_context, *login))
 
 
 class Client:

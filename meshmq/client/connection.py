@@ -21,6 +21,7 @@ class Connection(asyncio.Protocol):
         self.silent_s = 0.0
         self.quorumless_s = 0.0
         self._has_quorum = True
+        self._has_heard = False
         self._on_frame = on_frame
         self._on_room = on_room
         self._reader = wire.reader(wire.ANSWER_BYTES_MAX)
@@ -47,7 +48,9 @@ class Connection(asyncio.Protocol):
                 outcomes = [self.welcomed, self.closed]
                 await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
         except TimeoutError:
-            self.drop(f"no answer within {timeout:g} s")
+            # A node that has sent its preamble is alive, and only slow to judge the login.
+            code = "login-timeout" if self._has_heard else "connection-failed"
+            self._close(wire.Goodbye(Problem(code, f"no answer within {timeout:g} s"), retry=True))
         except ConnectionRefusedError:
             self.drop("connection refused")
         except ssl.SSLError as error:
@@ -96,7 +99,7 @@ class Connection(asyncio.Protocol):
         self._on_room()
 
     def data_received(self, data: bytes) -> None:
-        self.silent_s = 0.0
+        self.silent_s, self._has_heard = 0.0, True
         self._reader.feed(data)
         try:
             while not self.closed.done() and (payload := self._reader.take()) is not None:

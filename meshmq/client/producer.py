@@ -140,12 +140,12 @@ class Producer:
                 or Receipt(f"{prefix}{outcome.ordinal + offset}", outcome.queues, outcome.sites),
             )
 
-    def expire(self, now: float, timeout: float) -> None:
+    def expire(self, now: float, timeout: float, cause: str = "") -> None:
         """Give up on messages that have waited so long with nothing ahead of them answered."""
         if now - self._progress_at < timeout:
             return
         while self and now - (self._sent or self._unsent)[0].since >= timeout:
-            self._abandon_oldest(f"No node answered within {timeout:g} s")
+            self._abandon_oldest(cause or f"No node answered within {timeout:g} s")
 
     def abandon(self, cause: str) -> None:
         while self:

@@ -1,22 +1,18 @@
 """What outlives a connection: the client's messages, requests and streams, and the reconnecting."""
 
 import asyncio
+import inspect
 import itertools
 import logging
 import random
-import ssl
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
-
-from meshmq import tls, wire
-from meshmq.addresses import Address
+from meshmq import wire
 from meshmq.client.connection import Connection
+from meshmq.client.credentials import FUNCTION_FAILED_CODES, OnRefused
+from meshmq.client.dialler import PATIENCE_S, Dialler
 from meshmq.client.producer import Producer
-from meshmq.client.tokens import NO_TOKEN, Token, fetch
 from meshmq.errors import (
-    ConnectionFailed,
-    InvalidInput,
     MeshMQError,
     OutcomeUnknown,
     Problem,
@@ -38,10 +34,8 @@ CLOSED = Problem(
     "The client is not open, so nothing was sent.",
     "Use it inside `async with meshmq.connect(...)`.",
 )
-_DIAL_TIMEOUT_S = 5.0
 _BACK_OFF_MAX_S = 1.0
-# With other nodes to turn to, there is no reason to wait out the whole heartbeat time-out.
-_PATIENCE_S = 3.0
+_REFUSED_PAUSE_S_MAX = 5.0  # Each refusal is audited, and each attempt may ask a token's issuer.
 _QUORUM_PATIENCE_S = 2.0
 _TARGET_CHARACTERS_MAX = 16_000
 
@@ -49,12 +43,11 @@ _TARGET_CHARACTERS_MAX = 16_000
 class Session:
     def __init__(
         self,
-        addresses: tuple[Address, ...],
-        hello: wire.Hello,
+        dialler: Dialler,
         producer: Producer,
         timeout: float,
-        trust: tls.Files | ssl.SSLContext | None = None,
-        token: Token | None = None,
+        on_refused: OnRefused | None,
+        retry_refused: bool,
     ) -> None:
         self.loop = asyncio.get_running_loop()
         self.producer = producer
@@ -63,12 +56,11 @@ class Session:
         self.welcome: wire.Welcome | None = None
         self.failure: Problem | None = None
         self.progress = asyncio.Event()  # Set on connecting, and when messages leave the window.
-        self._addresses = itertools.cycle(addresses)
-        self._address_count = len(addresses)
-        self._hello = hello
-        self._token = token
-        self._trust = trust
-        self._context = trust if isinstance(trust, ssl.SSLContext) else None
+        self._dialler = dialler
+        self._on_refused = on_refused
+        self._retry_refused = retry_refused
+        self._refusal: Problem | None = None  # Why the last attempt to log in again failed.
+        self._notices: set[asyncio.Future[object]] = set()
         self._connection: Connection | None = None
         self._frames: list[wire.Frame] = []
         self._requests: dict[int, tuple[asyncio.Future[Document], float]] = {}
@@ -82,7 +74,8 @@ class Session:
         return self._connection is not None
 
     async def open(self) -> None:
-        connection = await self._dial_each()
+        connection = await self._dialler.dial_first(self._new_connection)
+        self._attach(connection)
         self._tasks = [
             asyncio.create_task(self._stay_connected(connection)),
             asyncio.create_task(self._keep_time()),
@@ -132,7 +125,7 @@ class Session:
             if self._connection is not None:
                 return self._connection
             await self.progressed()
-        message = f"No node answered within {self.timeout:g} s. Nothing was changed."
+        message = f"{self._why_unanswered()}. Nothing was changed."
         raise Refused(Problem("not-sent", message, "Check that the site is up, and try again."))
 
     async def progressed(self) -> None:
@@ -196,43 +189,11 @@ class Session:
         else:
             future.set_result(answer)
 
-    async def _dial_each(self) -> Connection:
-        """Try every address once. Raises ConnectionFailed, or the node's reason for refusing."""
-        reasons, remedy = [], "Check the URL, and that a node is running there (`meshmq serve`)."
-        await self._read_tls_files()
-        if self._token is not None:
-            self._hello = replace(self._hello, password=await fetch(self._token, self.timeout))
-        for address in itertools.islice(self._addresses, self._address_count):
-            connection = Connection(self._receive, self.send_soon)
-            try:
-                timeout = _DIAL_TIMEOUT_S if self._address_count == 1 else _PATIENCE_S
-                await connection.open(address, self._hello, timeout, self._context)
-            except asyncio.CancelledError:
-                connection.drop("cancelled")
-                raise
-            if not connection.closed.done():
-                self._attach(connection)
-                return connection
-            goodbye = connection.closed.result()
-            if not goodbye.retry:
-                raise error_for(goodbye.problem)
-            reasons.append(f"{address} ({goodbye.problem.message})")
-            if goodbye.problem.code == "tls-failed":
-                remedy = "Check the URL's scheme and host, and its ?ca=FILE&cert=FILE&key=FILE."
-        message = f"Could not connect to {', '.join(reasons)}."
-        raise ConnectionFailed(Problem("connection-failed", message, remedy))
-
-    async def _read_tls_files(self) -> None:
-        """For each dial, so that a client outlives its certificate if the files are renewed."""
-        if isinstance(self._trust, tls.Files):
-            try:
-                self._context = await asyncio.to_thread(tls.client_context, self._trust)
-            except InvalidInput:
-                if self._context is None:  # Otherwise they may be half way through a renewal.
-                    raise
+    def _new_connection(self) -> Connection:
+        return Connection(self._receive, self.send_soon)
 
     def _attach(self, connection: Connection) -> None:
-        self._connection = connection
+        self._connection, self._refusal = connection, None
         self.welcome = connection.welcomed.result()
         for stream in self.streams.values():
             self.send(stream._opening_frame())
@@ -253,29 +214,61 @@ class Session:
         while True:
             connected_at = self.loop.time()
             goodbye = await asyncio.shield(connection.closed)
-            can_renew = callable(self._token) and goodbye.problem.code == "login-failed"
-            if not (goodbye.retry or can_renew):
+            if not (goodbye.retry or self._may_log_in_again(goodbye.problem)):
                 return self._fail(goodbye.problem, "The node ended the connection")
             log.warning("Lost the connection (%s); reconnecting.", goodbye.problem.message)
             self._detach("The connection was lost before the node answered")
             # Only a connection that lasted earns an immediate retry.
             pause = 0.0 if self.loop.time() - connected_at > _BACK_OFF_MAX_S else 0.02
-            while not self.is_connected:
-                await asyncio.sleep(pause * random.uniform(0.5, 1))
-                try:
-                    connection = await self._dial_each()
-                except ConnectionFailed as error:
-                    if error.code == NO_TOKEN:
-                        log.warning("%s", error.problem.message)
-                    pause = min(pause * 2 + 0.02, _BACK_OFF_MAX_S)
-                except MeshMQError as error:
-                    return self._fail(error.problem, "The client could not log in again")
+            try:
+                connection = await self._reconnect(pause)
+            except MeshMQError as error:
+                return self._fail(error.problem, "The client could not log in again")
+            self._attach(connection)
+
+    def _may_log_in_again(self, problem: Problem) -> bool:
+        credential = self._dialler.credential
+        if problem.code != "login-failed" or credential.has_expired():
+            return False
+        return self._retry_refused or callable(credential.source)
+
+    async def _reconnect(self, pause: float) -> Connection:
+        """Raises MeshMQError only for what no later attempt can mend."""
+        told: Problem | None = None
+        while True:
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            try:
+                return await self._dialler.dial_each(self._new_connection)
+            except MeshMQError as error:
+                if error.code == "connection-failed":
+                    self._refusal, pause = None, min(pause * 2 + 0.02, _BACK_OFF_MAX_S)
+                    continue
+                # A function that returns nothing usable may be reading a file as it is rewritten.
+                is_own = error.code in (*FUNCTION_FAILED_CODES, "invalid-setting")
+                if not (is_own or (self._retry_refused and self._may_log_in_again(error.problem))):
+                    raise
+                self._refusal, pause = error.problem, min(pause * 2 + 0.05, _REFUSED_PAUSE_S_MAX)
+                if error.problem != told:
+                    told = error.problem
+                    log.warning("Could not log in again (%s); still trying.", told.message)
+                if self._on_refused is not None:
+                    self.loop.call_soon(self._notify, self._on_refused, error)
+
+    def _notify(self, on_refused: OnRefused, error: MeshMQError) -> None:
+        if inspect.isawaitable(result := on_refused(error)):
+            self._notices.add(notice := asyncio.ensure_future(result))
+            notice.add_done_callback(self._notices.discard)
+
+    def _why_unanswered(self) -> str:
+        if self._refusal is not None:
+            return f"The client could not log in again ({self._refusal.message})"
+        return f"No node answered within {self.timeout:g} s"
 
     async def _keep_time(self) -> None:
         while True:
             await asyncio.sleep(wire.HEARTBEAT_INTERVAL_S)
             now = self.loop.time()
-            self.producer.expire(now, self.timeout)
+            self.producer.expire(now, self.timeout, self._why_unanswered())
             self.progress.set()
             for request, (_, deadline) in list(self._requests.items()):
                 if now >= deadline:
@@ -286,8 +279,8 @@ class Session:
 
     def _watch(self, connection: Connection, patience_s: float) -> None:
         connection.beat()
-        has_choice = self._address_count > 1
-        if connection.silent_s > (min(patience_s, _PATIENCE_S) if has_choice else patience_s):
+        has_choice = self._dialler.address_count > 1
+        if connection.silent_s > (min(patience_s, PATIENCE_S) if has_choice else patience_s):
             connection.drop("the node fell silent")
         elif has_choice and connection.quorumless_s > _QUORUM_PATIENCE_S and self._needs_quorum():
             connection.drop("the node has no quorum")

@@ -6,9 +6,10 @@ import sys
 
 from meshmq import wire
 from meshmq.addresses import parse_url
+from meshmq.client.dialler import Dialler
 from meshmq.client.producer import Producer
 from meshmq.client.session import Session
-from meshmq.client.tokens import Token
+from meshmq.client.credentials import Credential, OnRefused, Secret
 from meshmq.errors import invalid
 
 _WINDOW_BYTES_MAX = 256 * 2**20
@@ -23,7 +24,10 @@ class Settings:
         heartbeat_timeout: float | None,
         window: int,
         ssl_context: ssl.SSLContext | None,
-        token: Token | None,
+        token: Secret | None,
+        password: Secret | None = None,
+        on_refused: OnRefused | None = None,
+        retry_refused: bool = True,
     ) -> None:
         if timeout <= 0 or window < 1:
             raise invalid("setting", "The timeout and the window must be above zero.")
@@ -38,7 +42,15 @@ class Settings:
             raise invalid("setting", "An ssl_context needs a meshmqs:// URL that names no files.")
         if token is not None and self._url.password:
             raise invalid("setting", "Give either a token or a password in the URL, not both.")
-        self._token = token
+        if password is not None and (token is not None or self._url.password):
+            raise invalid("setting", "Give only one of password, token and a password in the URL.")
+        self._credential = Credential("URL's password", self._url.password)
+        if token is not None:
+            self._credential = Credential("token", token)
+        elif password is not None:
+            self._credential = Credential("password", password)
+        self.on_refused = on_refused
+        self._retry_refused = retry_refused
         self._trust = ssl_context or self._url.tls_files
         self._timeout = timeout
         self._heartbeat_timeout_ms = int((heartbeat_timeout or 0) * 1000)
@@ -47,6 +59,7 @@ class Settings:
     def new_session(self) -> Session:
         """It is not yet open, and has a producer of its own."""
         url, producer = self._url, Producer(self._window, _WINDOW_BYTES_MAX)
-        login = url.tenant, url.user, url.password
+        login = url.tenant, url.user, ""
         hello = wire.Hello(self.client_id, producer.id, *login, self._heartbeat_timeout_ms)
-        return Session(url.addresses, hello, producer, self._timeout, self._trust, self._token)
+        dialler = Dialler(url.addresses, hello, self._credential, self._trust, self._timeout)
+        return Session(dialler, producer, self._timeout, self.on_refused, self._retry_refused)

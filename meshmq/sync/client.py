@@ -14,7 +14,7 @@ from meshmq.client.composing import Body, PublishOptions, RequestOptions
 from meshmq.client.producer import Receipt
 from meshmq.client.settings import Settings
 from meshmq.client.templates import TopicTemplate
-from meshmq.client.tokens import Token
+from meshmq.client.credentials import OnRefused, Secret
 from meshmq.errors import ClientClosed
 from meshmq.sync.management import Queue, ReplayLog, TopicEndpoint
 from meshmq.sync.runner import Arguments, Runner, Wrapper, blocking
@@ -29,15 +29,21 @@ def connect(
     heartbeat_timeout: float | None = None,
     window: int = 250_000,
     ssl_context: ssl.SSLContext | None = None,
-    token: Token | None = None,
+    token: Secret | None = None,
+    password: Secret | None = None,
+    on_refused: OnRefused | None = None,
+    retry_refused: bool = True,
 ) -> "Client":
     """Connect, as `meshmq.connect` does, and return a client that any thread may use.
 
     Raises ConnectionFailed if no node answers, LoginFailed, or NotFound for a tenant.
     """
-    settings = Settings(url, client_id, timeout, heartbeat_timeout, window, ssl_context, token)
+    login = token, password, on_refused, retry_refused
+    settings = Settings(url, client_id, timeout, heartbeat_timeout, window, ssl_context, *login)
     inner = client.Client(settings)
     runner = Runner()
+    if on_refused is not None:
+        settings.on_refused = runner.off_loop(on_refused)
     try:
         runner.run(inner.__aenter__)
     except BaseException:

@@ -15,6 +15,7 @@ from meshmq.errors import ClientClosed, Problem
 Arguments = ParamSpec("Arguments")
 Inner = TypeVar("Inner")
 Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 _CLOSED = Problem(
     "client-closed",
@@ -76,16 +77,16 @@ class Runner:
         while (item := self.run(lambda: anext(items, None))) is not None:
             yield item
 
-    def off_loop(self, callback: Callable[[bool], object]) -> Callable[[bool], None]:
+    def off_loop(self, callback: Callable[[Value], object]) -> Callable[[Value], None]:
         """Wrap a user's callback, which may block or use the client, to run on a third thread."""
 
-        def call(value: bool) -> None:
+        def call(value: Value) -> None:
             try:
                 callback(value)
             except Exception:
                 log.exception("The callback %r failed.", callback)
 
-        def submit(value: bool) -> None:
+        def submit(value: Value) -> None:
             with contextlib.suppress(RuntimeError):  # The program is ending.
                 self._notices.submit(call, value)
 

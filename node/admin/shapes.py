@@ -197,7 +197,15 @@ Link = shape(
     has_old_secret=bool,
     connections=list[Facts],
 )
-User = shape("User", users.User, name=str, password_hash=None, has_password=bool)
+User = shape(
+    "User",
+    users.User,
+    name=str,
+    password_hash=None,
+    old_password_hash=None,
+    has_password=bool,
+    has_old_password=bool,
+)
 Profile = shape("Profile", users.Profile, name=str)
 AuditEntry = shape("AuditEntry", users.AuditEntry, time_ms=None, time=Time)
 Login = shape(

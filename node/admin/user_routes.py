@@ -10,7 +10,7 @@ from node.admin.users import ProfileChanges, UserChanges, UserManagement
 
 _Answer = Callable[[Call], Awaitable[Document]]
 
-_FACTS = frozenset(("name", "has_password"))
+_FACTS = frozenset(("name", "has_password", "has_old_password"))
 
 
 def routes(users: UserManagement) -> list[Route]:
@@ -49,6 +49,13 @@ def routes(users: UserManagement) -> list[Route]:
         Route("PUT", "users/*", put_user, "Make or replace a user", UserChanges, (), user),
         Route("PATCH", "users/*", put_user, "Change a user", UserChanges, (), user),
         Route("DELETE", "users/*", named(users.delete_user), "Delete a user", returns=gone),
+        Route(
+            "DELETE",
+            "users/*/old-password",
+            named(users.retire_old_password),
+            "Retire a user's old password",
+            returns=user,
+        ),
         listing("profiles", paged(users.profiles), "List the profiles", profile),
         Route("GET", "profiles/*", named(users.profile), "Show a profile", returns=profile),
         Route("PUT", "profiles/*", put_profile, "Set a profile", ProfileChanges, (), profile),

@@ -13,18 +13,18 @@ from meshmq.errors import MeshMQError, invalid, quoted
 from meshmq.units import format_time
 from node.admin.paging import WHOLE, Page
 from node.admin.service import Document, Management
+from node.admin.user_passwords import Hashes, hashes_after
 from node.broker import commands, enrolling
-from node.broker.users import PATTERNS_MAX, AuditEntry, Profile, Role, User
+from node.broker.users import NAME_CHARACTERS_MAX, PATTERNS_MAX, AuditEntry, Profile, Role, User
 from node.gateway import Gateway
-from node.security import hashing
 from node.security.login import ADMIN, ANONYMOUS, Login
 
 Patterns = Annotated[tuple[str, ...], Meta(max_length=PATTERNS_MAX)]
 Description = Annotated[str, Meta(max_length=1000)]
 
 PASSWORD_CHARACTERS_MAX = 1024
-_NAME_CHARACTERS_MAX = 189
-_FORBIDDEN_IN_NAME = re.compile(r"[/*>:]|^[!#]|^\.\.?$|^\s|\s$")
+_PASSWORD_FIELDS = "password", "old_password", "keep_old_password"
+_FORBIDDEN_IN_NAME = re.compile(r"[*>]|^[!#]|^\.\.?$|^\s|\s$")
 
 
 class ProfileChanges(Struct, frozen=True, forbid_unknown_fields=True):
@@ -40,6 +40,19 @@ class UserChanges(ProfileChanges, frozen=True, forbid_unknown_fields=True):
     role: Role | UnsetType = UNSET
     enabled: bool | UnsetType = UNSET
     profile: str | UnsetType | None = UNSET
+    old_password: str | UnsetType | None = UNSET  # It logs in too. None retires it.
+    keep_old_password: bool = False  # The password that this replaces becomes the old one.
+
+    def other_fields(self) -> dict[str, Any]:
+        """Those that are given, and are not about passwords."""
+        given = given_fields(self)
+        return {name: value for name, value in given.items() if name not in _PASSWORD_FIELDS}
+
+    async def hashes_for(self, user: User | None) -> Hashes:
+        if self.password is UNSET and self.old_password is UNSET and user is not None:
+            return Hashes(user.password_hash, user.old_password_hash)
+        given = user or User(), self.password, self.old_password
+        return await asyncio.to_thread(hashes_after, *given, keep_old=self.keep_old_password)
 
 
 class UserManagement:
@@ -69,22 +82,24 @@ class UserManagement:
     ) -> commands.PutUser:
         """Check the changes, and hash the password. An unchanged one keeps its connections."""
         check_user(name, changes)
-        given = given_fields(changes)
-        if (password := given.pop("password", UNSET)) is None:
-            given["password_hash"] = None
-        elif password is not UNSET:
-            given["password_hash"] = await self._hash(tenant, name, password)
-        only = None if replace else list(given)
-        return commands.PutUser(tenant, name, User(**given), only, "password_hash" not in given)
+        given, seen = changes.other_fields(), None
+        if changes.old_password is not UNSET or changes.keep_old_password:
+            await self._management.catch_up()
+        if changes.password is not UNSET or changes.old_password is not UNSET:
+            async with self._hashing:
+                found = self._gateway.core.state.tenants.get(tenant)
+                user = (found.users.get(name) if found else None) or User()
+                hashes = await changes.hashes_for(user)
+            if changes.password is not UNSET or hashes.old_password_hash != user.old_password_hash:
+                given |= hashes._asdict()
+                # A hash that is carried over must not undo a change that another request made.
+                is_derived = changes.password is UNSET or hashes.old_password_hash is not None
+                seen = user.password_hashes if is_derived else None
+        only, keeps = None if replace else list(given), "password_hash" not in given
+        return commands.PutUser(tenant, name, User(**given), only, keeps, seen)
 
-    async def _hash(self, tenant: str, name: str, password: str) -> str:
-        async with self._hashing:
-            stored = self._stored_hash(tenant, name)
-            return await asyncio.to_thread(hashing.hash_unless_same, password, stored)
-
-    def _stored_hash(self, tenant: str, name: str) -> str | None:
-        found = self._gateway.core.state.tenants.get(tenant)
-        return found.users[name].password_hash if found and name in found.users else None
+    async def retire_old_password(self, tenant: str, name: str) -> Document:
+        return await self.put_user(tenant, name, UserChanges(old_password=None), replace=False)
 
     async def delete_user(self, tenant: str, name: str) -> Document:
         check_name(name, "user")
@@ -158,7 +173,9 @@ class UserManagement:
 
 def describe_user(name: str, user: User) -> Document:
     document = {"name": name, **asdict(user)}
-    return document | {"has_password": document.pop("password_hash") is not None}
+    for kind in ("password", "old_password"):
+        document[f"has_{kind}"] = document.pop(f"{kind}_hash") is not None
+    return document
 
 
 def _describe_entry(entry: AuditEntry) -> Document:
@@ -171,11 +188,11 @@ def given_fields(changes: Struct) -> dict[str, Any]:
 
 
 def check_name(name: str, subject: str) -> None:
-    is_sound = 0 < len(name) <= _NAME_CHARACTERS_MAX and name.isprintable()
+    is_sound = 0 < len(name) <= NAME_CHARACTERS_MAX and name.isprintable()
     if not is_sound or _FORBIDDEN_IN_NAME.search(name):
         remedy = (
-            f"Use 1 to {_NAME_CHARACTERS_MAX} printable characters, "
-            "with no / * > or :, and no ! or # first."
+            f"Use 1 to {NAME_CHARACTERS_MAX} printable characters, "
+            "with no * or >, no ! or # first, and no space at either end."
         )
         raise invalid(f"{subject}-name", f"{quoted(name)} cannot name a {subject}.", remedy)
 
@@ -188,7 +205,9 @@ def check_user(name: str, changes: UserChanges) -> None:
             "user-name", message, "Its password is MESHMQ_ADMIN_PASSWORD. Choose another name."
         )
     check_patterns(changes)
-    if isinstance(password := changes.password, str):
+    for password in (changes.password, changes.old_password):
+        if not isinstance(password, str):
+            continue
         if name == ANONYMOUS:
             raise invalid("setting", "The user anonymous stands for clients with no password.")
         if not 0 < len(password) <= PASSWORD_CHARACTERS_MAX:

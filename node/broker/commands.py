@@ -255,7 +255,9 @@ class PutUser(Base, tag=26):
     name: str
     user: User | None  # None deletes it.
     only: list[str] | None = None  # The fields to change in one that exists. None replaces it.
-    keeps_password: bool = False
+    keeps_password: bool = False  # The old one too.
+    # The hashes from which the new ones were worked out. With others by now, it is refused.
+    expected_password_hashes: tuple[str, ...] | None = None
 
 
 class PutProfile(Base, tag=27):

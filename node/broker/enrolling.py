@@ -27,10 +27,13 @@ def put_user(state: State, command: PutUser) -> Problem | None:
         return user_not_found(name)
     if old is None and len(tenant.users) >= users.USERS_PER_TENANT_MAX:
         return problems.too_many("users in a tenant", users.USERS_PER_TENANT_MAX)
+    if command.expected_password_hashes not in (None, old.password_hashes if old else ()):
+        message = f"The password of {quoted(name)} was changed meanwhile. Nothing was changed."
+        return Problem("precondition-failed", message, "Look at the user, and try again.")
     if old and new and command.only is not None:
         new = replace(old, **{field: getattr(new, field) for field in command.only})
     elif old and new and command.keeps_password:
-        new = replace(new, password_hash=old.password_hash)
+        new = replace(new, password_hash=old.password_hash, old_password_hash=old.old_password_hash)
     if new is None:
         del tenant.users[name]
         state.note_deleted(tenant.name, "user", name)

@@ -34,6 +34,7 @@ ADDED_FIELDS = {
         "PendingLettersImage": "backlog origin reason target is_keyed",
         "Publish": "is_direct",
         "PutPolicy": "replaces",
+        "PutUser": "expected_password_hashes",
         "QueueImage": "displaced pending restored failing exempt exempt_bytes is_held_up "
         "acknowledged_end",
         "RaiseVersion": "version",
@@ -51,6 +52,7 @@ ADDED_FIELDS = {
         "StateImage": "created changed deleted_tenants skipped is_isolated",
         "TenantImage": "withdrawn value_writers missed outboxes_missed",
         "Unbind": "is_interrupted",
+        "User": "old_password_hash",
         "ValueWriter": "index time_ms missed",
         "WithdrawnImage": "ends forgotten",
         "Withhold": "site tenant review end ranges",

@@ -33,6 +33,11 @@ class User(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     profile: str | None = None  # Its patterns then apply in place of the user's own.
     description: str = ""
     local: bool = False
+    old_password_hash: str | None = None  # It logs in too, until it is retired.
+
+    @property
+    def password_hashes(self) -> tuple[str, ...]:
+        return tuple(each for each in (self.password_hash, self.old_password_hash) if each)
 
 
 class AuditEntry(Struct, frozen=True, array_like=True, gc=False, forbid_unknown_fields=True):

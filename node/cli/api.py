@@ -8,6 +8,7 @@ import contextlib
 import json
 import re
 import ssl
+import time
 from base64 import b64encode
 from collections.abc import Iterator
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
@@ -26,11 +27,13 @@ from meshmq.errors import (
 )
 from node.cli import target
 from node.definitions.places import Misplaced
+from node.security.login import LOGIN_BUSY, NOT_CAUGHT_UP, TOKEN_TOO_LONG
 
 Document = dict[str, Any]
 
 _DIAL_S_MAX = 3.0
 _ANSWER_S_MAX = 30.0
+_PUT_OFF_PAUSE_S = 0.5  # After a login that no node could judge just then.
 _DOCUMENT_BYTES_MAX = 256 * 2**20
 _CODES_FOR_ANOTHER_NODE = ("connection-failed", "no-quorum", "overloaded")  # Nothing was changed.
 PASSING_CODES = (*_CODES_FOR_ANOTHER_NODE, "outcome-unknown")  # A failover may cause any of these.
@@ -94,21 +97,26 @@ class Api:
         headers: dict[str, str] | None = None,
     ) -> Iterator[HTTPResponse]:
         """Yield a successful response, unread, for an answer too large to hold in memory."""
-        failures: list[MeshMQError] = []
-        for _ in self._addresses:
-            with contextlib.closing(self._connection()) as connection:
-                try:
-                    response = self._exchange(connection, method, path, document, headers or {})
-                except MeshMQError as error:
-                    if error.code not in _CODES_FOR_ANOTHER_NODE:
-                        raise
-                    failures.append(error)
-                    self._addresses.append(self._addresses.pop(0))
-                    continue
-                yield response
-                return
-        # A node that answered knows more than one that did not.
-        raise min(failures, key=lambda error: isinstance(error, ConnectionFailed))
+        deadline = time.monotonic() + self._timeout
+        while True:
+            failures: list[MeshMQError] = []
+            for _ in self._addresses:
+                with contextlib.closing(self._connection()) as connection:
+                    try:
+                        response = self._exchange(connection, method, path, document, headers or {})
+                    except MeshMQError as error:
+                        if error.code not in _CODES_FOR_ANOTHER_NODE:
+                            raise
+                        failures.append(error)
+                        self._addresses.append(self._addresses.pop(0))
+                        continue
+                    yield response
+                    return
+            is_put_off = any(each.problem in (LOGIN_BUSY, NOT_CAUGHT_UP) for each in failures)
+            if not is_put_off or time.monotonic() + _PUT_OFF_PAUSE_S > deadline:
+                # A node that answered knows more than one that did not.
+                raise min(failures, key=lambda error: isinstance(error, ConnectionFailed))
+            time.sleep(_PUT_OFF_PAUSE_S)
 
     @property
     def _address(self) -> Address:
@@ -135,7 +143,9 @@ class Api:
             )
         headers = headers | {"Content-Type": "application/json"}
         if url.user:
-            login = f"{url.user}:{url.password}".encode(errors="replace")
+            # HTTP Basic ends a name at its first colon, and a node undoes this encoding.
+            user = quote(url.user, safe="") if ":" in url.user else url.user
+            login = f"{user}:{url.password}".encode(errors="replace")
             headers["Authorization"] = f"Basic {b64encode(login).decode()}"
         try:
             connection.connect()
@@ -167,7 +177,7 @@ class Api:
         code, message, remedy = (document.get(key, "") for key in ("code", "message", "remedy"))
         if not (code and message and isinstance(code, str)):
             return self._stranger(status)
-        if code == "login-failed":
+        if code == "login-failed" and message != TOKEN_TOO_LONG.message:
             remedy = "Set MESHMQ_ADMIN_PASSWORD, or pass --url http://admin:PASSWORD@HOST:PORT."
         if code == "precondition-failed":
             remedy = "Someone else was quicker. Look at it, and run the command again."

@@ -82,11 +82,11 @@ def consume(
     if no_ack and (count or 0) > wire.CREDIT_MAX:
         raise click.UsageError(f"With --no-ack, --count can be at most {wire.CREDIT_MAX:,}.")
     request = receive.Request(count, timeout, printing.renderer(raw, as_json))
-    client = meshmq.connect(target.client_url(url))
+    client = target.connect(url)
     if name is not None:
         topics.check_queue_name(name)
         if wanted and not (yes or wanted.keep_existing):
-            _confirm_replay(meshmq.connect(target.client_url(url)), name, endpoint)
+            _confirm_replay(target.connect(url), name, endpoint)
 
     def bind(**options: Any) -> meshmq.Consumer:
         if name is None:

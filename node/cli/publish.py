@@ -107,7 +107,7 @@ def publish(
         "deliver_at": None if due_ms is None else units.format_time(due_ms),
         **header,
     }
-    client = meshmq.connect(target.client_url(url), timeout=timeout)
+    client = target.connect(url, timeout=timeout)
     body = os.fsencode(texts[0]) if texts and texts != ["-"] else composing.read_body(file)
     receipt = running.run(_publish(client, topic, template, body, options, count))
     if as_json:

@@ -68,7 +68,7 @@ def subscribe(
     for subscription in subscriptions:
         topics.check_subscription(subscription)
     request = Request(count, timeout, printing.renderer(raw, as_json))
-    client = meshmq.connect(target.client_url(url))
+    client = target.connect(url)
     request.check_reached(running.run(_subscribe(client, subscriptions, request, reply)))
 
 

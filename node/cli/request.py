@@ -60,7 +60,7 @@ def request(
         "properties": [composing.property_of(pair) for pair in pairs],
         "content_type": content_type,
     }
-    client = meshmq.connect(target.client_url(url))
+    client = target.connect(url)
     content = composing.read_body(file) if file or body == "-" else os.fsencode(body or "")
     running.run(_ask(client, topic, content, options, render))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
+import meshmq
 from meshmq import tls, wire
 from meshmq.addresses import Address, Url, parse_address, parse_url
 from meshmq.errors import InvalidInput, invalid
@@ -67,6 +68,19 @@ def client_url(text: str) -> str:
             "or whatever the node has as its --port.",
         )
     return _parse(text).text()
+
+
+def connect(text: str, timeout: float = 30.0) -> meshmq.Client:
+    """A password's file is read for each connection, so a command outlives a change of password."""
+    url = parse_url(client_url(text))
+    is_typed = parse_url(text).password or os.environ.get("MESHMQ_ADMIN_PASSWORD", "").rstrip(
+        "\r\n"
+    )
+    path = Path(os.path.expanduser(os.environ.get("MESHMQ_ADMIN_PASSWORD_FILE", "").strip()))
+    if is_typed or not path.is_file():  # A pipe gives its secret only once.
+        return meshmq.connect(url.text(), timeout=timeout)
+    read = functools.partial(secret_files.read, path)
+    return meshmq.connect(replace(url, password="").text(), timeout=timeout, password=read)
 
 
 def http_url(text: str) -> tuple[str, Url]:

@@ -10,7 +10,11 @@ from node.cli.api import Api, Document
 from node.cli.decorators import Decorator, local_option, stacked
 from node.cli.named import Family
 
-_USER = Family("user", "alice", ("name", "role", "enabled", "has_password", "profile", "queues"))
+_USER = Family(
+    "user",
+    "alice",
+    ("name", "role", "enabled", "has_password", "has_old_password", "profile", "queues"),
+)
 _PROFILE = Family("profile", "sensors", ("name", "publish", "subscribe"))
 
 
@@ -39,6 +43,12 @@ _OWN: list[Decorator] = [
     click.option("--password-file", metavar="FILE", help="Read its password from a file, or -."),
     click.option("--no-password", is_flag=True, help="Let it in only by certificate or token."),
 ]
+_KEEP_OLD = click.option(
+    "--keep-old-password",
+    is_flag=True,
+    default=None,
+    help="Let the present password work beside the new one, until `meshmq user retire-password`.",
+)
 
 
 def _with(options: list[Decorator]) -> Decorator:
@@ -90,10 +100,21 @@ def create_user(name: str, url: str, as_json: bool, **flags: Any) -> None:
 
 
 @user.command("update", epilog=output.examples("meshmq user update alice --disable"))
-@_with(_SHARED + _OWN)
+@_with([*_SHARED, *_OWN, _KEEP_OLD])
 def update_user(name: str, url: str, as_json: bool, **flags: Any) -> None:
     """Change the settings that are given. Open connections follow at once."""
-    _USER.update(name, _user_settings(**flags), Api(url), as_json)
+    settings = _user_settings(**flags)
+    if settings.get("keep_old_password") and settings.get("password") is None:
+        raise click.UsageError("--keep-old-password goes with --ask-password or --password-file.")
+    _USER.update(name, settings, Api(url), as_json)
+
+
+@user.command("retire-password", epilog=output.examples("meshmq user retire-password alice"))
+@_with([click.argument("name")])
+def retire_password(name: str, url: str, as_json: bool) -> None:
+    """End a user's old password, and the connections that logged in with it."""
+    document = Api(url).request("DELETE", f"{_USER.path(name)}/old-password")
+    output.say_change(document, f"The {_USER.label(name)} has no old password now.", as_json)
 
 
 @click.group(

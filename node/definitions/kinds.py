@@ -166,7 +166,7 @@ KINDS = (
         commands.PutUser,
         users.check_user,
         logins.prepare_user,
-        secrets=("password", "password_hash"),
+        secrets=("password", "password_hash", "old_password", "old_password_hash"),
         switches=("enabled",),
     ),
     *(Kind(**rules.row(kind)) for kind in ("topic-template", "receiver", "rule", "event")),

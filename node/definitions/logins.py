@@ -1,8 +1,5 @@
 """How users, profiles and links, which hold secrets only as hashes, are made from a file."""
 
-import asyncio
-
-from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
 from mesh.keyring import Keys
@@ -14,7 +11,6 @@ from node.broker import commands
 from node.broker.settings import LinkSettings
 from node.broker.state import State
 from node.broker.users import Profile, User
-from node.security import hashing
 
 
 class KeyedLink(LinkSettings, frozen=True):
@@ -28,13 +24,8 @@ def check_profile(name: str, changes: ProfileChanges) -> Profile:
 
 
 async def prepare_user(changes: UserChanges, old: User | None) -> User:
-    given, stored = users.given_fields(changes), old.password_hash if old else None
-    password = given.pop("password", UNSET)
-    if password is None:
-        stored = None
-    elif password is not UNSET:
-        stored = await asyncio.to_thread(hashing.hash_unless_same, password, stored)
-    return User(stored, **given)
+    hashes = await changes.hashes_for(old)
+    return User(**changes.other_fields() | hashes._asdict())
 
 
 def links(state: State) -> dict[str, KeyedLink]:

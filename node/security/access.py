@@ -129,7 +129,9 @@ class Access:
             return _WITHDRAWN
         if login.method == "token" and login.account != login.user and login.user in tenant.users:
             return _WITHDRAWN  # It has been given rights of its own, perhaps to shut it out.
-        proof = {"password": user.password_hash, "token": tenant.settings.oauth}.get(login.method)
+        if login.method == "password":
+            return None if login.proof in user.password_hashes else _WITHDRAWN
+        proof = tenant.settings.oauth if login.method == "token" else None
         return None if login.proof == proof else _WITHDRAWN
 
     def enter(

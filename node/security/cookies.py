@@ -1,7 +1,7 @@
 """The console's login, as a signed cookie. No node stores it, so any node of the site takes it.
 
-The key holds what the password was checked against, so a new password ends the session, and no
-user's cookie is of any help in guessing another's password.
+The key holds what the password was checked against, so retiring that password ends the session,
+and no user's cookie is of any help in guessing another's password.
 """
 
 import hmac
@@ -12,7 +12,7 @@ import msgspec
 
 from meshmq.errors import Problem
 from node.core import Core
-from node.security.login import ADMIN, NOT_CAUGHT_UP, Login
+from node.security.login import ADMIN, ADMIN_PROOF, NOT_CAUGHT_UP, OLD_ADMIN_PROOF, Login
 from node.settings import Settings
 
 LIFE_MS = 12 * 3_600_000
@@ -35,7 +35,10 @@ class Cookies:
         """For a login by password."""
         claim = login.tenant, login.user, self._core.clock.wall_ms + LIFE_MS
         text = urlsafe_b64encode(msgspec.json.encode(claim)).decode().rstrip("=")
-        return f"{text}.{self._signature(text, self._proof(login.tenant, login.user) or '')}"
+        settings = self._settings()
+        own = {ADMIN_PROOF: settings.admin_password, OLD_ADMIN_PROOF: settings.old_admin_password}
+        proof = own[str(login.proof)] if login.user == ADMIN else str(login.proof)
+        return f"{text}.{self._signature(text, proof)}"
 
     def open(self, cookie: str, tenant: str, client_id: str) -> Login | Problem:
         """`tenant` is the one that the request names, if any."""
@@ -43,9 +46,9 @@ class Cookies:
         if (claim := _claim_in(text)) is None:
             return ENDED
         home, user, end_ms = claim
-        if (proof := self._proof(home, user)) is None:
-            return ENDED if self._core.batcher.is_open else NOT_CAUGHT_UP
-        if not self._is_signed(text, signature, proof) or end_ms <= self._core.clock.wall_ms:
+        if (proof := self._signer(text, signature, home, user)) is None:
+            return ENDED if user == ADMIN or self._core.batcher.is_open else NOT_CAUGHT_UP
+        if end_ms <= self._core.clock.wall_ms:
             return ENDED
         if user == ADMIN:
             return Login(tenant or home, user, client_id, user, True, "password")
@@ -63,19 +66,23 @@ class Cookies:
             return None
         if (claim := _claim_in(text)) is None or claim[1] != ADMIN:
             return None
-        is_signed = self._is_signed(text, signature, settings.admin_password)
-        return settings.admin_password if is_signed else cookie
+        return self._signer(text, signature, "", ADMIN) or cookie
 
-    def _is_signed(self, text: str, signature: str, proof: str) -> bool:
-        is_ascii = text.isascii() and signature.isascii()
-        return is_ascii and hmac.compare_digest(signature, self._signature(text, proof))
+    def _signer(self, text: str, signature: str, tenant: str, name: str) -> str | None:
+        """Which of the user's proofs the cookie was signed with, if any."""
+        if text.isascii() and signature.isascii():
+            for proof in self._proofs(tenant, name):
+                if hmac.compare_digest(signature, self._signature(text, proof)):
+                    return proof
+        return None
 
-    def _proof(self, tenant: str, name: str) -> str | None:
+    def _proofs(self, tenant: str, name: str) -> tuple[str, ...]:
         if name == ADMIN:
-            return self._settings().admin_password or None
+            new, old = self._settings().admin_password, self._settings().old_admin_password
+            return tuple(filter(None, (new, old))) if new else ()
         found = self._core.state.tenants.get(tenant)
         user = found.users.get(name) if found else None
-        return user.password_hash if user and user.enabled else None
+        return user.password_hashes if user and user.enabled else ()
 
     def _signature(self, text: str, proof: str) -> str:
         parts = "console", self._core.me.site, self._settings().secret, proof

@@ -1,5 +1,7 @@
 """Password hashes. Each takes tens of milliseconds, so call these off the event loop."""
 
+from collections.abc import Sequence
+
 # The least that OWASP's password storage guide advises for Argon2id.
 _MEMORY_KIB = 19 * 1024
 _PASSES = 2
@@ -20,9 +22,13 @@ def verify(password_hash: str, password: str) -> bool:
         return False
 
 
-def hash_unless_same(password: str, stored: str | None) -> str:
+def matching(hashes: Sequence[str], password: str) -> str | None:
+    return next((each for each in hashes if verify(each, password)), None)
+
+
+def hash_unless_same(password: str, stored: Sequence[str]) -> str:
     """Hashes are salted, and a new one ends the user's connections, so one that fits is kept."""
-    return stored if stored and verify(stored, password) else hash_password(password)
+    return matching(stored, password) or hash_password(password)
 
 
 def _encoded(password: str) -> bytes:

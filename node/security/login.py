@@ -8,6 +8,8 @@ from meshmq.wire import TOKEN_CHARACTERS_MAX
 
 ADMIN = "admin"
 ANONYMOUS = "anonymous"
+# These stand for the hashes of the operator's passwords, which a node knows and so never hashes.
+ADMIN_PROOF, OLD_ADMIN_PROOF = "admin", "old admin"
 METRICS_TOKEN = "metrics token"  # A method of logging in, which is good for nothing but a scrape.
 
 LOGIN_FAILED = Problem(
@@ -19,13 +21,16 @@ LOGIN_FAILED = Problem(
 NOT_CAUGHT_UP = Problem(
     "no-quorum", "This node has not yet learnt its site's users.", "Try again, or use another node."
 )
+LOGIN_BUSY = Problem(
+    "overloaded",
+    "The node cannot check this login now: too many wait, or the token's issuer is unreachable.",
+    "Try again in a moment.",
+)
 TOKEN_TOO_LONG = Problem(
     "login-failed",
     f"A token may have at most {TOKEN_CHARACTERS_MAX:,} characters, and this login has more.",
     "Have its issuer put fewer groups or other claims in it.",
 )
-# A login that fails with one of these was not judged, so its client should try again.
-PASSING_CODES = "overloaded", "no-quorum", "outcome-unknown", "login-timeout"
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,14 +11,18 @@ from meshmq.wire import TOKEN_CHARACTERS_MAX
 from node.broker.settings import OAuthSettings
 from node.broker.users import User
 from node.core import Core
+from node.security import basic
 from node.security.audit import Auditor
 from node.security.bearer import Bearer, Verdict, token_in
 from node.security.login import (
     ADMIN,
+    ADMIN_PROOF,
     ANONYMOUS,
+    LOGIN_BUSY,
     LOGIN_FAILED,
     METRICS_TOKEN,
     NOT_CAUGHT_UP,
+    OLD_ADMIN_PROOF,
     TOKEN_TOO_LONG,
     Credentials,
     Login,
@@ -27,13 +31,6 @@ from node.security.passwords import Claimant, Passwords
 
 Done = Callable[[Login | Problem], None]
 CheckToken = Callable[[str, OAuthSettings, str, Callable[[Verdict], None]], None]
-
-_BUSY = Problem(
-    "overloaded",
-    "The node cannot check this login now: too many wait, or the token's issuer is unreachable.",
-    "Try again in a moment.",
-)
-_ADMIN_HASH = "admin"  # Its password is always known, so it needs no real one.
 
 
 class Logins:
@@ -61,6 +58,8 @@ class Logins:
 
     def check(self, given: Credentials, done: Done) -> None:
         """`done` may be called at once."""
+        if given.protocol == "http" and given.user:
+            given = basic.resolved(given, partial(self._names_user, given.tenant))
         by_certificate = bool(given.certificate) and not given.password
         # A certificate names its tenant too. Else alice of one tenant could be alice of any.
         try:
@@ -114,6 +113,14 @@ class Logins:
         topics.check_name(tenant := tenant or topics.DEFAULT_TENANT, "tenant")
         return name, tenant
 
+    def _names_user(self, tenant: str, text: str) -> bool:
+        try:
+            name, tenant = self._split(text, tenant)
+        except InvalidInput:
+            return False
+        found = self._core.state.tenants.get(tenant)
+        return name == ADMIN or (found is not None and name in found.users)
+
     def _account(self, tenant: str, name: str) -> User | None:
         found = self._core.state.tenants.get(tenant)
         user = found.users.get(name) if found else None
@@ -123,30 +130,31 @@ class Logins:
         self, login: Login, given: Credentials, fail: Callable[[str], None], done: Done
     ) -> None:
         user = self._account(login.tenant, login.user)
-        stored = user.password_hash if user else None
+        hashes = user.password_hashes if user else ()
         if is_operator := login.user == ADMIN:
             new, old = self.admin_passwords
             typed = given.password.encode(errors="replace")
             is_old = bool(old) and hmac.compare_digest(typed, old.encode())
-            stored = f"old {_ADMIN_HASH}" if is_old else _ADMIN_HASH
-            self._passwords.learn(stored, old if is_old else new)
+            hashes = (OLD_ADMIN_PROOF if is_old else ADMIN_PROOF,)
+            self._passwords.learn(hashes[0], old if is_old else new)
 
         def checked(is_right: bool | None) -> None:
             if is_right:
-                done(replace(login, is_operator=is_operator, method="password", proof=stored))
+                proof = self._passwords.hash_of(given.password, hashes)
+                done(replace(login, is_operator=is_operator, method="password", proof=proof))
             elif is_right is None:
                 self._auditor.refusal("login", "", "", given.source, "log in", "too many at once")
-                done(_BUSY)
+                done(LOGIN_BUSY)
             else:
                 fail(
                     "wrong password"
-                    if stored
+                    if hashes
                     else "no such user, or it is disabled or has no password"
                 )
 
         # The operator is one for all tenants, so naming another must not earn fresh guesses.
         claimant = _claimant(given, "" if is_operator else login.tenant, login.user[:256])
-        self._passwords.check(claimant, stored, given.password, checked)
+        self._passwords.check(claimant, hashes, given.password, checked)
 
     def _by_metrics_token(
         self, given: Credentials, fail: Callable[[str], None], done: Done
@@ -157,13 +165,13 @@ class Logins:
             if is_right:
                 done(Login("", "", given.client_id, "", method=METRICS_TOKEN, source=given.source))
             elif is_right is None:
-                done(_BUSY)
+                done(LOGIN_BUSY)
             else:
                 fail("wrong metrics token")
 
         self._passwords.learn(METRICS_TOKEN, self.metrics_token)
         claimant = _claimant(given, "", METRICS_TOKEN)
-        self._passwords.check(claimant, METRICS_TOKEN, given.password, checked)
+        self._passwords.check(claimant, (METRICS_TOKEN,), given.password, checked)
 
     def _by_token(
         self,
@@ -175,7 +183,7 @@ class Logins:
     ) -> None:
         def checked(verdict: Verdict) -> None:
             if verdict is None:
-                done(_BUSY)
+                done(LOGIN_BUSY)
                 return
             if not isinstance(verdict, Bearer):
                 fail(verdict)

@@ -52,7 +52,7 @@ class Claimant(NamedTuple):
 @dataclass(slots=True)
 class _Attempt:
     claimant: Claimant
-    stored: str | None  # The hash. None can never match.
+    hashes: tuple[str, ...]  # To match any one of them is enough.
     password: str
     digest: bytes
     done: Callable[[bool | None], None]
@@ -95,16 +95,20 @@ class Passwords:
     def learn(self, stored: str, password: str) -> None:
         _remember(self._known, stored, self._digest(password))
 
+    def hash_of(self, password: str, hashes: tuple[str, ...]) -> str | None:
+        """Which of them a password matched, when `check` has just said that it is right."""
+        return self._known_match(hashes, self._digest(password))
+
     def check(
         self,
         claimant: Claimant,
-        stored: str | None,
+        hashes: tuple[str, ...],
         password: str,
         done: Callable[[bool | None], None],
     ) -> None:
         """`done` gets None if the attempt was not judged, because too many came."""
         now = self._clock.now
-        attempt = _Attempt(claimant, stored, password, self._digest(password), done, now)
+        attempt = _Attempt(claimant, hashes, password, self._digest(password), done, now)
         standing = self._take_standing(claimant)
         key = hash((claimant.tenant, claimant.user, standing))
         allowance = self._allowances.get(key) or _Allowance()
@@ -144,7 +148,8 @@ class Passwords:
         if self._is_hashing or not (self._trusted or (self._suspect and now >= self._suspect_at)):
             return
         (allowance, attempt), self._is_hashing = (self._trusted or self._suspect).popleft(), True
-        work = partial(hashing.verify, attempt.stored or "", attempt.password)
+        unknown = [each for each in attempt.hashes if each not in self._known]
+        work = partial(hashing.matching, unknown, attempt.password)
         self._worker.submit(work, partial(self._hashed, allowance, attempt))
 
     def _take_standing(self, claimant: Claimant) -> _Standing:
@@ -181,13 +186,13 @@ class Passwords:
         else:
             allowance.is_busy = False
 
-    def _hashed(self, allowance: _Allowance, attempt: _Attempt, is_right: bool) -> None:
+    def _hashed(self, allowance: _Allowance, attempt: _Attempt, matched: str | None) -> None:
         self._is_hashing = False
-        if is_right and attempt.stored:
-            self.learn(attempt.stored, attempt.password)
+        if matched is not None:
+            self.learn(matched, attempt.password)
         else:
             self._suspect_at = self._clock.now + _SUSPECT_GAP_S
-        self._resume(allowance, attempt, is_right)
+        self._resume(allowance, attempt, matched is not None)
 
     def _resume(self, allowance: _Allowance, attempt: _Attempt, is_right: bool | None) -> None:
         self._judge(allowance, attempt, is_right)
@@ -222,16 +227,21 @@ class Passwords:
 
     def _recall(self, attempt: _Attempt) -> bool | None:
         """A hash has one password, so once that is known no other needs hashing."""
-        if attempt.stored is None:
-            return False
-        if (known := self._known.get(attempt.stored)) is not None:
-            return hmac.compare_digest(known, attempt.digest)
-        return False if self._guess_key(attempt) in self._refuted else None
+        if self._known_match(attempt.hashes, attempt.digest) is not None:
+            return True
+        is_each_known = all(each in self._known for each in attempt.hashes)
+        return False if is_each_known or self._guess_key(attempt) in self._refuted else None
+
+    def _known_match(self, hashes: tuple[str, ...], digest: bytes) -> str | None:
+        for each in hashes:
+            if hmac.compare_digest(self._known.get(each, b""), digest):
+                return each
+        return None
 
     def _guess_key(self, attempt: _Attempt) -> int:
         """It changes with the right password, since what was wrong may then be right."""
-        claimant, right = attempt.claimant, self._known.get(attempt.stored or "")
-        return hash((claimant.tenant, claimant.user, attempt.stored, right, attempt.digest))
+        claimant, right = attempt.claimant, tuple(map(self._known.get, attempt.hashes))
+        return hash((claimant.tenant, claimant.user, attempt.hashes, right, attempt.digest))
 
     def _digest(self, password: str) -> bytes:
         return hmac.digest(self._key, password.encode(errors="replace"), "sha256")

@@ -19,7 +19,7 @@ class Patterns:
         self._tree: SubscriptionTree[bool] = SubscriptionTree()
         self._grants: list[list[str]] = []
         self._exceptions: list[list[str]] = []
-        # A name from a token may hold anything, and must not be able to widen a pattern.
+        # A name may hold anything, and must not be able to widen a pattern.
         is_plain = bool(user) and not any(each in user for each in "/*>") and user[0] not in "!#"
         for each in patterns:
             is_grant, pattern = not each.startswith("!"), each.removeprefix("!")
@@ -27,10 +27,17 @@ class Patterns:
                 if is_grant:
                     continue
                 levels = pattern.split("/")
-                pattern = "/".join("*" if USER_VARIABLE in level else level for level in levels)
-            rooted = self._rooted(pattern.replace(USER_VARIABLE, user))
-            self._tree.add(rooted, is_grant)
-            (self._grants if is_grant else self._exceptions).append(rooted.split("/"))
+                levels = ["*" if USER_VARIABLE in level else level for level in levels]
+                if "/" in user:  # The name spans several levels, so all below is taken out too.
+                    first = pattern[: pattern.index(USER_VARIABLE)].count("/")
+                    self._add("/".join([*levels[: first + 1], ">"]), is_grant)
+                pattern = "/".join(levels)
+            self._add(pattern.replace(USER_VARIABLE, user), is_grant)
+
+    def _add(self, pattern: str, is_grant: bool) -> None:
+        rooted = self._rooted(pattern)
+        self._tree.add(rooted, is_grant)
+        (self._grants if is_grant else self._exceptions).append(rooted.split("/"))
 
     def _rooted(self, text: str) -> str:
         """A first level of our own, so that `>` takes topics that start with `$` as well."""

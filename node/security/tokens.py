@@ -197,7 +197,7 @@ def verify(token: str, keys: Keys, settings: OAuthSettings) -> Bearer | str:
                     token,
                     key,
                     [algorithm],
-                    # Only `nbf` says when a token starts to hold, and some issuers' ids are numbers.
+                    # Only `nbf` says when a token starts to hold. Some issuers' ids are numbers.
                     {
                         "require": ["exp", settings.username_claim],
                         "verify_iat": False,

@@ -82,7 +82,8 @@ class Visitor:
 class Native(Visitor):
     async def open(self):
         url = url_for(self.node, self.login, self.password)
-        self.client = await self.stack.enter_async_context(meshmq.connect(url))
+        client = meshmq.connect(url, retry_refused=False)  # So that a test sees why it was ended.
+        self.client = await self.stack.enter_async_context(client)
 
     async def publish(self, topic, body=b"", *, persistent=True, reply_to=None):
         await self.client.publish(topic, body, persistent=persistent, reply_to=reply_to)

@@ -1,6 +1,7 @@
 """Problems as AMQP errors. The stable code goes beside the condition, in the error's info."""
 
 from meshmq.errors import MeshMQError, Problem, Refused
+from meshmq.wire import PASSING_LOGIN_CODES
 from node.protocols.amqp.performatives import Error
 from node.protocols.amqp.values import Map, Symbol
 
@@ -44,6 +45,14 @@ def error_of(problem: Problem, description_bytes_max: int) -> Error:
     description = str(problem).encode(errors="replace")[:description_bytes_max]
     info = Map([(Symbol("code"), code)])
     return Error(f"amqp:{condition}", description.decode(errors="ignore"), info)
+
+
+def refusal_of_open(problem: Problem, description_bytes_max: int) -> Error:
+    """Clients connect again only after `connection:forced`, so a passing fault must be that."""
+    error = error_of(problem, description_bytes_max)
+    if problem.code in PASSING_LOGIN_CODES:
+        return Error("amqp:connection:forced", error.description, error.info)
+    return error
 
 
 def violation(code: str, message: str) -> MeshMQError:

@@ -154,8 +154,10 @@ class Conversation:
         elif self._greeting.is_done:
             # The property tells a JMS client that the close which follows belongs to this open.
             failed = Map([(Symbol("amqp:connection-establishment-failed"), True)])
-            self._socket.write(frames.encode(Open(self._gateway.core.me.name, properties=failed)))
-            error = conditions.error_of(problem, frames.FRAME_BYTES_MIN * 2 // 3)
+            # Proton connects again only once a write has failed, so it must be sending heartbeats.
+            opened = Open(self._gateway.core.me.name, idle_time_out=_IDLE_MS_MIN, properties=failed)
+            self._socket.write(frames.encode(opened))
+            error = conditions.refusal_of_open(problem, frames.FRAME_BYTES_MIN * 2 // 3)
             self._socket.write(frames.encode(Close(error)))
         else:
             self._greeting.refuse(problem, retry=retry)
@@ -222,11 +224,13 @@ class Conversation:
                 self._connection.send(self._own_open())
                 self.resume()
 
+        if self._greeting.put_off is not None:
+            raise MeshMQError(self._greeting.put_off)
         gateway.log_in(self._greeting.credentials(tenant_in(host), opened.container_id), checked)
 
     def _go_on(self, problem: Problem | None) -> None:
         if problem is not None:
-            self.end(problem, retry=problem.code == "overloaded")
+            self.end(problem, retry=False)
         elif not self.is_over:
             self.resume()
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from meshmq.errors import MeshMQError, Problem, quoted
+from meshmq.wire import PASSING_LOGIN_CODES
 from node.gateway import Gateway
 from node.protocols.amqp import frames
 from node.protocols.amqp.composites import Composite
@@ -41,6 +42,7 @@ class Greeting:
         self._go_on = go_on
         self._is_waiting = False
         self.is_done = False  # Both ends have sent AMQP's own header.
+        self.put_off: Problem | None = None  # Why the password could not be judged in SASL.
         self._gateway = gateway
         self._socket = socket
         self._expected: type[Composite] | None = None  # None while a header is.
@@ -123,9 +125,12 @@ class Greeting:
 
     def _checked(self, login: Login | Problem) -> None:
         # Any other fault waits for the open, whose answer can explain it.
-        if isinstance(login, Problem) and login.code in (LOGIN_FAILED.code, "overloaded"):
+        # Proton also takes every outcome of SASL but success as final, even a passing fault.
+        if isinstance(login, Problem) and login.code == LOGIN_FAILED.code:
             self._go_on(login)
         else:
+            if isinstance(login, Problem) and login.code in PASSING_LOGIN_CODES:
+                self.put_off = login
             self._is_waiting = False
             self._pass()
             self._go_on(None)

@@ -22,7 +22,7 @@ from node.consumers import Binding
 from node.gateway import Gateway, Login
 from node.protocols.native import deliveries
 from node.protocols.sockets import LOGIN_S_MAX, Wire
-from node.security.login import PASSING_CODES, Credentials
+from node.security.login import Credentials
 from node.subscribers import Subscriber
 
 STREAMS_MAX = 100_000
@@ -196,7 +196,7 @@ class Conversation:
                 return
             if isinstance(login, Problem):
                 is_final = login.code == "login-failed" or (
-                    gateway.core.is_ready and login.code not in PASSING_CODES
+                    gateway.core.is_ready and login.code not in wire.PASSING_LOGIN_CODES
                 )
                 self.end(login, retry=not is_final)
                 return

@@ -47,7 +47,11 @@ export function path(texts, ...names) {
   return String.raw({ raw: texts }, ...levels);
 }
 
-export const authorization = (user, password) => `Basic ${base64Of(`${user}:${password}`)}`;
+/** HTTP Basic ends a name at its first colon, so a name that holds one is percent-encoded. */
+export function authorization(user, password) {
+  const name = user.includes(":") ? path`${user}` : user;
+  return `Basic ${base64Of(`${name}:${password}`)}`;
+}
 
 /** Resolves to a response that succeeded, and else throws a Problem, or an abort's reason. */
 export async function send(method, target, options = {}) {

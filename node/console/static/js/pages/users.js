@@ -1,6 +1,7 @@
 // The Users page: users, the profiles that they share, and their rights.
 
-import { Badge, Empty, Patterns, Table } from "../parts/basics.js";
+import { api, mayChange, path } from "../api.js";
+import { Badge, Button, Empty, Patterns, Table } from "../parts/basics.js";
 import {
   Described,
   editColumn,
@@ -11,6 +12,7 @@ import {
   openNew,
 } from "../parts/collections.js";
 import { DESCRIPTION, LOCAL } from "../parts/common-fields.js";
+import { confirm } from "../parts/dialogs.js";
 import { usePages } from "../polling.js";
 import { html } from "../ui.js";
 
@@ -42,11 +44,26 @@ const right = (label, key) => [
       : html`<${Patterns} list=${each[key]} none="None" most=${3} />`,
 ];
 
-function Standing({ user: { role, enabled, has_password: hasPassword } }) {
+function openRetire({ name }) {
+  const text = "Connections and sessions that logged in with it will end at once.";
+  confirm(`Retire the old password of ${name}?`, text, "Retire password", async () => {
+    await api("DELETE", path`users/${name}/old-password`);
+    return `Retired the old password of ${name}.`;
+  });
+}
+
+function Standing({ user }) {
+  const { role, enabled, has_password: hasPassword, has_old_password: hasOld } = user;
   return html`<span class="chips">
     <${Badge} tone=${role !== "none" && "info"}>${ROLES.find(([each]) => each === role)[1]}<//>
     ${!enabled && html`<${Badge} tone="bad">Disabled<//>`}
     ${!hasPassword && html`<${Badge} tone="warn">No password<//>`}
+    ${hasOld && html`<${Badge} tone="warn">Has an old password<//>`}
+    ${
+      hasOld &&
+      mayChange() &&
+      html`<${Button} kind="small" onClick=${() => openRetire(user)}>Retire it<//>`
+    }
   </span>`;
 }
 
@@ -71,6 +88,13 @@ const KINDS = {
         autocomplete: "new-password",
         hint: "Empty leaves it as it is.",
       },
+      {
+        key: "keep_old_password",
+        label: "Keep the old one working",
+        kind: "check",
+        hint: "Its clients stay connected, and can move to the new one before you retire it.",
+        when: (draft) => Boolean(draft.password),
+      },
       { key: "role", label: "Role", options: ROLES, hint: "What it may do in this console." },
       ...RIGHTS,
       { key: "queues", label: "May use queues", kind: "lines", wide: false, placeholder: "orders" },
@@ -93,8 +117,10 @@ const KINDS = {
   },
 };
 
-const forNew = (field) =>
-  field.key === "password" ? { ...field, hint: "Empty for a certificate or a token." } : field;
+function forNew(field) {
+  if (field.key === "keep_old_password") return [];
+  return field.key === "password" ? { ...field, hint: "Empty for a certificate or a token." } : field;
+}
 
 export function Users({ levels: [place], query: { search } }) {
   const { noun, advice, warning, columns, fields } = KINDS[place];
@@ -111,7 +137,7 @@ export function Users({ levels: [place], query: { search } }) {
     title=${search ? `No ${noun} matches` : `No ${noun}s yet`}>${advice}<//>`;
   return html`<${ListPage} title="Users" about="Who may log in to this tenant, and what they may do."
     nouns=${nounsOf(KINDS)} place=${place} poll=${pages}
-    onNew=${() => openNew(`New ${noun}`, place, fields.map(forNew))}>
+    onNew=${() => openNew(`New ${noun}`, place, fields.flatMap(forNew))}>
     ${(page) => html`<${Table} label="The ${noun}s" columns=${all} rows=${page[place]} empty=${empty} />`}
   <//>`;
 }
