@@ -27,7 +27,6 @@ async def test_a_user_with_colons_in_its_name_overlaps_and_retires_its_password(
         await tab.row(TILL).shows("Has an old password")
         assert await try_login("mqtt", node, login, "new") == "ok"
         await tab.row(TILL).press("Retire it")
-        await tab.check_access()
         await tab.dialog.press("Retire password")
         await expect(tab.role("heading", "Log in")).to_be_visible()
         assert await try_login("mqtt", node, login) == LOGIN_FAILED

@@ -20,6 +20,7 @@ from tests.support.admin import call, depth, put_queue
 from tests.support.issuers import token
 from tests.support.load import take
 from tests.support.logs import checked_logs
+from tests.support.releases import Release
 from tests.support.users import (
     DENIED,
     LOGIN_FAILED,
@@ -35,6 +36,7 @@ from tests.support.users import (
     visit,
 )
 from tests.support.waiting import eventually
+from tests.test_conditions_in_upgrade import start_old_site
 from tests.test_state_machine import Site
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -262,3 +264,19 @@ async def test_a_site_at_version_1_stores_a_plain_change_and_nothing_newer():
     ):
         with pytest.raises(formats.NotStorable):
             formats.encode(newer, 1)
+
+
+@pytest.mark.system
+async def test_a_node_of_the_last_release_follows_new_names_and_plain_changes(tmp_path):
+    async with LocalMesh(tmp_path / "mesh") as mesh:
+        site = await start_old_site(mesh, release := Release("0.1.0", tmp_path / "release"))
+        old, new, _ = site.nodes
+        await new.stop()
+        release.uninstall(new)
+        await mesh.start()
+        till = await put_user(new, "default", "shop:till/1")
+        await put_user(new, "default", "shop:till/1", "PATCH", password="new", old_password=None)
+        assert await try_login("mqtt", old, till, "new") == "ok"
+        change = {"password": "newer", **KEEP}
+        _, error = await new.request("PATCH", "/api/v1/users/shop:till%2F1", json=change)
+        assert error["code"] == "upgrade-unfinished"

@@ -6,10 +6,10 @@ import sys
 
 from meshmq import wire
 from meshmq.addresses import parse_url
+from meshmq.client.credentials import Credential, OnRefused, Secret
 from meshmq.client.dialler import Dialler
 from meshmq.client.producer import Producer
 from meshmq.client.session import Session
-from meshmq.client.credentials import Credential, OnRefused, Secret
 from meshmq.errors import invalid
 
 _WINDOW_BYTES_MAX = 256 * 2**20

@@ -68,6 +68,7 @@ class _Layout(NamedTuple):
     kept: list[tuple[str, str, bool]]  # The attribute, its stored name, and whether to look inside.
     left_out: dict[str, object]  # The default of each.
     unknown_names: frozenset[str]  # Of the fields that are left out here, or anywhere inside.
+    omitted: dict[str, object]  # The defaults that a class with `omit_defaults` does not write.
 
 
 def fields_at(name: str, version: int) -> list[str] | None:
@@ -120,6 +121,7 @@ def _cut(value: Struct, layout: _Layout, version: int) -> object:
     fields: dict[str, Any] = {
         key: _stored(getattr(value, name), version) if is_nested else getattr(value, name)
         for name, key, is_nested in layout.kept
+        if name not in layout.omitted or getattr(value, name) != layout.omitted[name]
     }
     if fields.get("only"):  # It names settings to change, which an older node would look up.
         fields["only"] = [name for name in fields["only"] if name not in layout.unknown_names]
@@ -145,7 +147,10 @@ def _layout(cls: type[Struct], version: int) -> _Layout | None:
         if field.name in known
     ]
     left_out = {field.name: _default(field) for field in shape.fields if field.name not in known}
-    return _Layout(kept, left_out, unknown_names)
+    optional = [field for field in shape.fields if not field.required]
+    omits = cls.__struct_config__.omit_defaults and not shape.array_like
+    omitted = {field.name: _default(field) for field in optional} if omits else {}
+    return _Layout(kept, left_out, unknown_names, omitted)
 
 
 def _unknown_names(shape: inspect.Type, version: int) -> frozenset[str]:

@@ -10,11 +10,7 @@ from node.cli.api import Api, Document
 from node.cli.decorators import Decorator, local_option, stacked
 from node.cli.named import Family
 
-_USER = Family(
-    "user",
-    "alice",
-    ("name", "role", "enabled", "has_password", "has_old_password", "profile", "queues"),
-)
+_USER = Family("user", "alice", ("name", "role", "enabled", "has_password", "profile", "queues"))
 _PROFILE = Family("profile", "sensors", ("name", "publish", "subscribe"))
 
 

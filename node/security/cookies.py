@@ -12,7 +12,7 @@ import msgspec
 
 from meshmq.errors import Problem
 from node.core import Core
-from node.security.login import ADMIN, ADMIN_PROOF, NOT_CAUGHT_UP, OLD_ADMIN_PROOF, Login
+from node.security.login import ADMIN, NOT_CAUGHT_UP, OLD_ADMIN_PROOF, Login
 from node.settings import Settings
 
 LIFE_MS = 12 * 3_600_000
@@ -35,9 +35,10 @@ class Cookies:
         """For a login by password."""
         claim = login.tenant, login.user, self._core.clock.wall_ms + LIFE_MS
         text = urlsafe_b64encode(msgspec.json.encode(claim)).decode().rstrip("=")
-        settings = self._settings()
-        own = {ADMIN_PROOF: settings.admin_password, OLD_ADMIN_PROOF: settings.old_admin_password}
-        proof = own[str(login.proof)] if login.user == ADMIN else str(login.proof)
+        proof = str(login.proof)
+        if login.user == ADMIN:
+            settings, is_old = self._settings(), proof == OLD_ADMIN_PROOF
+            proof = settings.old_admin_password if is_old else settings.admin_password
         return f"{text}.{self._signature(text, proof)}"
 
     def open(self, cookie: str, tenant: str, client_id: str) -> Login | Problem:

@@ -53,7 +53,8 @@ networkPolicy:
 # For the Prometheus Operator.
 serviceMonitor: {enabled: false, labels: {}}
 
-# More settings, such as MESHMQ_LOG_LEVEL.
+# More settings, such as MESHMQ_LOG_LEVEL or MESHMQ_JWKS_PROXY. A token issuer's private authority
+# goes in its tenant's `oauth.ca`, in `definitions`.
 env: {}
 podAnnotations: {}
 nodeSelector: {}

@@ -95,6 +95,14 @@ const KINDS = {
         hint: "Its clients stay connected, and can move to the new one before you retire it.",
         when: (draft) => Boolean(draft.password),
       },
+      {
+        key: "old_password",
+        label: "Old password",
+        kind: "password",
+        autocomplete: "new-password",
+        hint: "One more that works, until you retire it. Empty leaves it as it is.",
+        when: (draft) => !draft.keep_old_password,
+      },
       { key: "role", label: "Role", options: ROLES, hint: "What it may do in this console." },
       ...RIGHTS,
       { key: "queues", label: "May use queues", kind: "lines", wide: false, placeholder: "orders" },
@@ -118,7 +126,7 @@ const KINDS = {
 };
 
 function forNew(field) {
-  if (field.key === "keep_old_password") return [];
+  if (field.key.endsWith("old_password")) return [];
   return field.key === "password" ? { ...field, hint: "Empty for a certificate or a token." } : field;
 }
 
