@@ -26,7 +26,7 @@ class Credential:
     source: Secret = field(repr=False)
 
     async def fetch(self, timeout: float) -> str:
-        """Raises ConnectionFailed if a function fails, as it may do better later; or InvalidInput."""
+        """Raises ConnectionFailed if a function fails, as that may pass; or InvalidInput."""
         found: object = self.source
         if callable(self.source):
             try:

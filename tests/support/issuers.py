@@ -45,7 +45,7 @@ async def issuing(context=None):
     issuer, app = Issuer(), web.Application()
     app.router.add_get("/keys", issuer.serve)
     app.router.add_get("/moved", issuer.redirect)
-    await (runner := web.AppRunner(app)).setup()
+    await (runner := web.AppRunner(app, shutdown_timeout=0.1)).setup()
     await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=context).start()
     issuer.url = f"http{'s' if context else ''}://127.0.0.1:{runner.addresses[0][1]}"
     issuer.oauth = OAUTH | {"jwks_url": f"{issuer.url}/keys"}
