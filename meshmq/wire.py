@@ -17,6 +17,7 @@ from meshmq.framing import FrameReader, frame
 VERSION = 1
 PORT = 5550
 LOGIN_FRAME_BYTES_MAX = 65_536
+TOKEN_CHARACTERS_MAX = 61_440  # Every protocol takes 64 KiB for a login, its other fields included.
 FRAME_OVERHEAD_BYTES = 131_072  # What a frame may hold beyond the largest body.
 MESSAGES_PER_FRAME_MAX = 1024
 RANGES_PER_FRAME_MAX = 1024
@@ -28,6 +29,8 @@ ANSWER_BYTES_MAX = 48_000_000  # Enough to show the largest body in Base64.
 NAME_CHARACTERS_MAX = 256
 SELECTOR_BYTES_MAX = 2000
 HEARTBEAT_INTERVAL_S = 0.25
+# A login that ends with one of these was not judged, so its client should try again.
+PASSING_LOGIN_CODES = "overloaded", "no-quorum", "outcome-unknown", "login-timeout"
 
 Number = Annotated[int, Meta(ge=0, le=2**62)]
 Name = Annotated[str, Meta(max_length=NAME_CHARACTERS_MAX)]

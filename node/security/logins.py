@@ -6,18 +6,24 @@ from dataclasses import replace
 from functools import partial
 
 from meshmq import topics
-from meshmq.errors import InvalidInput, Problem, invalid
+from meshmq.errors import InvalidInput, Problem, invalid, quoted
+from meshmq.wire import TOKEN_CHARACTERS_MAX
 from node.broker.settings import OAuthSettings
 from node.broker.users import User
 from node.core import Core
+from node.security import basic
 from node.security.audit import Auditor
 from node.security.bearer import Bearer, Verdict, token_in
 from node.security.login import (
     ADMIN,
+    ADMIN_PROOF,
     ANONYMOUS,
+    LOGIN_BUSY,
     LOGIN_FAILED,
     METRICS_TOKEN,
     NOT_CAUGHT_UP,
+    OLD_ADMIN_PROOF,
+    TOKEN_TOO_LONG,
     Credentials,
     Login,
 )
@@ -25,13 +31,6 @@ from node.security.passwords import Claimant, Passwords
 
 Done = Callable[[Login | Problem], None]
 CheckToken = Callable[[str, OAuthSettings, str, Callable[[Verdict], None]], None]
-
-_BUSY = Problem(
-    "overloaded",
-    "The node cannot check this login now: too many wait, or the token's issuer is unreachable.",
-    "Try again in a moment.",
-)
-_ADMIN_HASH = "admin"  # Its password is always known, so it needs no real one.
 
 
 class Logins:
@@ -59,6 +58,8 @@ class Logins:
 
     def check(self, given: Credentials, done: Done) -> None:
         """`done` may be called at once."""
+        if given.protocol == "http" and given.user:
+            given = basic.resolved(given, partial(self._names_user, given.tenant))
         by_certificate = bool(given.certificate) and not given.password
         # A certificate names its tenant too. Else alice of one tenant could be alice of any.
         try:
@@ -73,7 +74,9 @@ class Logins:
         login = Login(tenant, name, given.client_id, name, source=given.source)
         fail = partial(self._fail, login, given, done)
         token = token_in(given.password) if found and found.settings.oauth else None
-        if found and found.settings.oauth and token:
+        if token and len(token) > TOKEN_CHARACTERS_MAX:
+            fail("the token is too long", TOKEN_TOO_LONG)
+        elif found and found.settings.oauth and token:
             self._by_token(login, found.settings.oauth, token, fail, done)
         elif self.is_open and (name in ("", ADMIN) or not (found and found.is_guarded)):
             done(_unchecked(replace(login, tenant=given.tenant or tenant)))
@@ -110,6 +113,14 @@ class Logins:
         topics.check_name(tenant := tenant or topics.DEFAULT_TENANT, "tenant")
         return name, tenant
 
+    def _names_user(self, tenant: str, text: str) -> bool:
+        try:
+            name, tenant = self._split(text, tenant)
+        except InvalidInput:
+            return False
+        found = self._core.state.tenants.get(tenant)
+        return name == ADMIN or (found is not None and name in found.users)
+
     def _account(self, tenant: str, name: str) -> User | None:
         found = self._core.state.tenants.get(tenant)
         user = found.users.get(name) if found else None
@@ -119,30 +130,31 @@ class Logins:
         self, login: Login, given: Credentials, fail: Callable[[str], None], done: Done
     ) -> None:
         user = self._account(login.tenant, login.user)
-        stored = user.password_hash if user else None
+        hashes = user.password_hashes if user else ()
         if is_operator := login.user == ADMIN:
             new, old = self.admin_passwords
             typed = given.password.encode(errors="replace")
             is_old = bool(old) and hmac.compare_digest(typed, old.encode())
-            stored = f"old {_ADMIN_HASH}" if is_old else _ADMIN_HASH
-            self._passwords.learn(stored, old if is_old else new)
+            hashes = (OLD_ADMIN_PROOF if is_old else ADMIN_PROOF,)
+            self._passwords.learn(hashes[0], old if is_old else new)
 
         def checked(is_right: bool | None) -> None:
             if is_right:
-                done(replace(login, is_operator=is_operator, method="password", proof=stored))
+                proof = self._passwords.hash_of(given.password, hashes)
+                done(replace(login, is_operator=is_operator, method="password", proof=proof))
             elif is_right is None:
                 self._auditor.refusal("login", "", "", given.source, "log in", "too many at once")
-                done(_BUSY)
+                done(LOGIN_BUSY)
             else:
                 fail(
                     "wrong password"
-                    if stored
+                    if hashes
                     else "no such user, or it is disabled or has no password"
                 )
 
         # The operator is one for all tenants, so naming another must not earn fresh guesses.
         claimant = _claimant(given, "" if is_operator else login.tenant, login.user[:256])
-        self._passwords.check(claimant, stored, given.password, checked)
+        self._passwords.check(claimant, hashes, given.password, checked)
 
     def _by_metrics_token(
         self, given: Credentials, fail: Callable[[str], None], done: Done
@@ -153,13 +165,13 @@ class Logins:
             if is_right:
                 done(Login("", "", given.client_id, "", method=METRICS_TOKEN, source=given.source))
             elif is_right is None:
-                done(_BUSY)
+                done(LOGIN_BUSY)
             else:
                 fail("wrong metrics token")
 
         self._passwords.learn(METRICS_TOKEN, self.metrics_token)
         claimant = _claimant(given, "", METRICS_TOKEN)
-        self._passwords.check(claimant, METRICS_TOKEN, given.password, checked)
+        self._passwords.check(claimant, (METRICS_TOKEN,), given.password, checked)
 
     def _by_token(
         self,
@@ -171,7 +183,7 @@ class Logins:
     ) -> None:
         def checked(verdict: Verdict) -> None:
             if verdict is None:
-                done(_BUSY)
+                done(LOGIN_BUSY)
                 return
             if not isinstance(verdict, Bearer):
                 fail(verdict)
@@ -179,25 +191,33 @@ class Logins:
             found = self._core.state.tenants.get(login.tenant)
             account = verdict.user if found and verdict.user in found.users else oauth.default_user
             if verdict.user == ADMIN or not account or not self._account(login.tenant, account):
-                fail("the token names no user, and the tenant has no default_user")
+                fail(f"the token names no user or default_user: {quoted(verdict.user)}")
                 return
             named = replace(login, user=verdict.user, account=account)
             done(replace(named, method="token", proof=oauth, expires_ms=verdict.expires_ms))
 
         self._check_token(login.tenant, oauth, token, checked)
 
-    def _fail(self, login: Login, given: Credentials, done: Done, reason: str) -> None:
+    def _fail(
+        self,
+        login: Login,
+        given: Credentials,
+        done: Done,
+        reason: str,
+        problem: Problem = LOGIN_FAILED,
+    ) -> None:
         tenant = self._core.state.tenants.get(login.tenant)
         # What is typed as a name is sometimes a password, so only a real name is written down.
         is_real = login.user == ADMIN or (tenant is not None and login.user in tenant.users)
-        if login.user != ADMIN and not self._core.batcher.is_open:
+        needs_state = login.user != ADMIN or token_in(given.password) is not None
+        if needs_state and not self._core.batcher.is_open:
             done(NOT_CAUGHT_UP)  # A client gives up for good if it is told that it is wrong.
             return
         scope = tenant.name if tenant and login.user != ADMIN else ""
         self._auditor.refusal(
             "login", scope, login.user if is_real else "", given.source, "log in", reason
         )
-        done(LOGIN_FAILED)
+        done(problem)
 
 
 def _claimant(given: Credentials, tenant: str, user: str) -> Claimant:

@@ -196,7 +196,7 @@ class Conversation:
                 return
             if isinstance(login, Problem):
                 is_final = login.code == "login-failed" or (
-                    gateway.core.is_ready and login.code != "overloaded"
+                    gateway.core.is_ready and login.code not in wire.PASSING_LOGIN_CODES
                 )
                 self.end(login, retry=not is_final)
                 return
