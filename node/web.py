@@ -101,8 +101,8 @@ def error_response(problem: Problem, status: int | None = None) -> web.Response:
     response = json_response(msgspec.structs.asdict(problem), status)
     if status == 401:
         response.headers["WWW-Authenticate"] = 'Basic realm="MeshMQ", charset="UTF-8"'
-    elif status == 429:
-        response.headers["Retry-After"] = "1"  # A tenant's allowance is renewed within a second.
+    elif status == 429 or problem.code == "overloaded":
+        response.headers["Retry-After"] = "1"  # Allowances are renewed within a second.
     return response
 
 

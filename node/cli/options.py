@@ -60,7 +60,7 @@ _OPTIONS = (
     Option("port", values.port, "PORT", "For native clients. [default: 5550]"),
     Option("peer-port", values.port, "PORT", "For peers and links. [default: 5551]"),
     Option("http-port", values.port, "PORT", "For HTTP. [default: 8080]"),
-    Option("mqtt-port", values.port, "PORT", "For MQTT 3.1.1 and 5. [default: 1883]"),
+    Option("mqtt-port", values.port, "PORT", "For MQTT 3.1, 3.1.1 and 5. [default: 1883]"),
     Option("amqp-port", values.port, "PORT", "For AMQP 1.0. [default: 5672]"),
     Option(
         "max-body-bytes",
