@@ -9,7 +9,11 @@ _FAULTS = (
     ("^```", "has the fence of a block in Markdown", "Remove it, and the one at the end."),
     ("[\xa0\u2007\u202f]", "has a no-break space", "Replace it with an ordinary one."),
     (ODD_SPACE, "has an invisible or unusual space", "Type the line again."),
-    ("[\u2018\u2019\u201c\u201d]", "has curly quotes", 'Use straight ones: ".'),
+    (
+        r"[\u2018\u201c\u201d]|(?<!\w)\u2019|\u2019(?!\w)",
+        "has curly quotes",
+        'Use straight ones: ".',
+    ),
 )
 
 

@@ -108,6 +108,7 @@ _REFUSED = {
     "no-break space in json": ("json", '{"a":\xa01}', "no-break space", 1),
     "zero-width space": ("yaml", "a\u200b: 1", "invisible", 1),
     "curly quotes": ("yaml", "a: [\u201chunter2\u201d]", "curly quotes", 1),
+    "apostrophe": ("yaml", "a: b: it\u2019s hunter2", "not YAML", 1),
     "open quote": ("yaml", 'a: 1\npassword: "hunter2', "not YAML", 2),
     "comma": ("json", '{"password": "hunter2"\n"b": 1}', "not JSON", 2),
     "bare": ("toml", "a = 1\npassword = hunter2", "not TOML", 2),
@@ -127,7 +128,14 @@ def test_a_bad_file_is_refused_with_its_line_and_none_of_its_values(case):
     assert "hunter2" not in str(caught.value.problem)
 
 
-@pytest.mark.parametrize("content", [b"a: \xc3\xa9\nb: \xe9", codecs.BOM_UTF8 + b"a: 1\nb: \xe9"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"a: \xc3\xa9\nb: \xe9",
+        codecs.BOM_UTF8 + b"a: 1\nb: \xe9",
+        "Müller: {}\n".encode() + "# Größe\n".encode("cp1252"),
+    ],
+)
 def test_damaged_utf8_is_not_taken_for_another_encoding(content):
     with pytest.raises(BadText, match="not text") as caught:
         files.read(content)
@@ -174,3 +182,8 @@ def test_a_no_break_space_may_stand_before_a_unit_or_inside_text():
 
 def test_a_whole_number_may_have_a_point():
     assert documents.parse(b'{"max_messages": 1000.0}', QueueSettings).max_messages == 1000
+
+
+@pytest.mark.parametrize("prose", ["\u201cOrders\u201d of \u201cAcme\u201d", "Note\xa0:\xa0urgent"])
+def test_prose_may_have_curly_quotes_and_no_break_spaces(prose):
+    assert files.read(f"description: {prose}\n".encode()).document == {"description": prose}

@@ -79,6 +79,8 @@ def decode(content: bytes) -> tuple[str, int | None]:
         content, include_encodings=_ENCODINGS, max_bytes=BYTES_MAX, compat_names=False
     )
     encoding = found["encoding"] or "utf-8"  # It names none for control characters.
+    if encoding == "cp1252" and not content.decode(errors="ignore").isascii():
+        encoding = "utf-8"  # Part of it is UTF-8, whose names Windows-1252 would garble.
     try:
         text = content.decode(encoding)
     except UnicodeDecodeError as error:

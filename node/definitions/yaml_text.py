@@ -20,8 +20,9 @@ _FRACTION = re.compile(r"[-+]?[0-9]{1,30}\.[0-9]{1,30}([eE][-+]?[0-9]{1,2})?")
 _LOST_TO_COMMENT = re.compile(r"[ \t]+#[^\s#]")
 # YAML takes these for part of a name, which would then differ from the one that its author sees.
 _PASTED = re.compile(
-    rf"(^|[:-]){pasting.ODD_SPACE}|{pasting.ODD_SPACE}($|#)|^[\u2018\u201c].*[\u2019\u201d]$"
+    rf"^{pasting.ODD_SPACE}|{pasting.ODD_SPACE}($|#)|^[\u2018\u201c][^\u2018\u201c]*[\u2019\u201d]$"
 )
+_SPOILT_SYNTAX = re.compile(f"[:-]{pasting.ODD_SPACE}")
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _QUOTE = "Put quotes round text that starts with one of ! * # > & or holds ': '."
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -61,8 +62,14 @@ def _has_stray_tab(lines: list[str], error: yaml.MarkedYAMLError) -> bool:
     return any(re.match(r" *\t", line) or line[column : column + 1] == "\t" for line in lines)
 
 
-def _check_plain(event: Any) -> None:
-    if not event.style and _PASTED.search(event.value) and (found := pasting.fault_in(event.value)):
+def _check_plain(event: Any, text: str) -> None:
+    if event.style or event.value.isascii():
+        return
+    start, end = event.start_mark, event.end_mark
+    # No key or list item can start after a key on its line, so a colon or a dash there is prose.
+    is_prose = start.line == end.line and text.endswith(": ", 0, start.index)
+    is_pasted = _PASTED.search(event.value) or (not is_prose and _SPOILT_SYNTAX.search(event.value))
+    if is_pasted and (found := pasting.fault_in(event.value)):
         raise places.pasted(found, _line_of(event))
 
 
@@ -115,7 +122,7 @@ class _Reader:
 
     def _scalar(self, event: Any) -> object:
         text: str = event.value
-        _check_plain(event)
+        _check_plain(event, self._text)
         if event.style or event.tag:
             return text
         if not text and _LOST_TO_COMMENT.match(self._text, event.end_mark.index):
@@ -144,7 +151,7 @@ class _Reader:
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent) or event.tag not in (None, _TEXT_TAG):
                 raise _fault(event, "A key must be text.", _QUOTE)
-            _check_plain(event)
+            _check_plain(event, self._text)
             name, line = event.value, _line_of(event)
             if name in own:
                 raise places.duplicate((*key, name), line)
