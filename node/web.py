@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from difflib import get_close_matches
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,6 +15,7 @@ from aiohttp.typedefs import Middleware
 from meshmq.errors import MeshMQError, Problem, invalid, nearest, quoted
 from node import http_limits
 from node.gateway import Login
+from node.security.origins import is_webhook_sender
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -141,11 +143,19 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
 
 def _check_parameters(request: web.Request, known: tuple[str, ...]) -> None:
     """Were a mistyped `tenant` ignored, the request would act on the default one."""
+    # The webhook specification of CloudEvents lets a sender add parameters of its own.
+    is_webhook = ACCESS_TOKEN in known and (
+        ACCESS_TOKEN in request.query or is_webhook_sender(request.headers)
+    )
     for name in request.query:
-        if name not in known:
+        if name not in known and (not is_webhook or _is_misspelt(name, known)):
             message = f"There is no parameter {quoted(name)}. Nothing was stored or changed."
             remedy = f"Did you mean {nearest(name, known)!r}? In a name, write '?' as %3F."
             raise invalid("setting", message, remedy)
+
+
+def _is_misspelt(name: str, known: tuple[str, ...]) -> bool:
+    return bool(get_close_matches(name[:100].lower(), known, n=1, cutoff=0.8))
 
 
 def is_publishing(request: web.Request) -> bool:

@@ -125,6 +125,23 @@ async def test_a_token_may_come_in_the_url_but_only_to_publish(node, name):
     assert "access_token" not in written and "eyJ" not in written
 
 
+async def test_a_sender_may_add_parameters_but_not_misspell_ours(node, name, ann):
+    in_url = f"/TOPIC/a?tenant={name}&access_token={token()}&"
+    for path, headers in (
+        (in_url, {}),
+        ("/a?", ann | {"WebHook-Request-Origin": SENDER}),
+        ("/QUEUE/all?", ann | {"Origin": SENDER}),
+    ):
+        own = f"{path}p=q&api-version=2018-01-01&event=created"
+        assert (await ask(node, "OPTIONS", own, headers | HANDSHAKE)).status == 200
+        assert (await post(node, own, b"1", headers)).status == 200
+        for slip in ("tennant=x", "Tenant=x", "mandatroy=true"):
+            assert (await post(node, path + slip, b"1", headers)).error == (400, "invalid-setting")
+    assert (await post(node, "/TOPIC/a?p=q", b"1", ann)).error == (400, "invalid-setting")
+    assert (await post(node, "/PULL/all?p=q", b"", ann | {"Origin": SENDER})).status == 400
+    assert await depth(node, "all", name) == 3
+
+
 async def test_a_sender_that_is_too_fast_is_told_when_to_return(node, name, ann):
     await call(node, "PATCH", f"tenants/{name}", {"max_publish_rate": 1})
     for _ in range(100):
@@ -136,7 +153,7 @@ async def test_a_sender_that_is_too_fast_is_told_when_to_return(node, name, ann)
 async def test_a_bare_path_is_a_topic(node, name, ann):
     topics = ["T/rest/pubsub", "orders", "events/order/created", "app/v1/events/1", "v1/orders"]
     topics += ["temp/hall", "metrics/cpu", "session/started", "rack/7", "releases/2", "users/new"]
-    topics += ["shop/api/v1/orders", "PACK/UK/1", "/a", "a//b/"]
+    topics += ["shop/api/v1/orders", "PACK/UK/1", "/a", "a//b/", "app/events", "kpi/events"]
     for topic in topics:
         assert (await post(node, f"/{topic}", b"1", ann)).status == 200, topic
     assert (await post(node, "/a%2Fb%20%C3%A9?mandatory=true", b"", ann)).status == 200
@@ -157,6 +174,7 @@ async def test_a_misspelt_call_is_no_message(node, name, ann):
     paths += ["/proxy/api/v1/queues/q", "/app/v1/site/resume", "/queues/q/replay", "/api/v1/queus"]
     paths += ["/semp/v2/config", "/SMEP/v2/config/x", "/v2/config/msgVpns", "/SEMP", "/msgVpns/x"]
     paths += ["/TOPICS/a", "/topci/a", "/TOPIC", "/TOPIC%2Fa", "/QUEU/all", "/%20TOPIC/a"]
+    paths += ["/api_v1/queues", "/api1/queues", "/apis/users", "/apii/queues/q"]
     paths += ["/PUL/all", "/PULL", "/AKC/1", f"/done/{receipt}", "/console/x", "/Session"]
     for path in paths:
         assert (await post(node, path, b"{}", ann)).status in (400, 404, 405), path

@@ -12,6 +12,12 @@ _SAME = ("same-origin", "none")
 _DNS_NAME = re.compile(r"(?!null$)[\w*.-]+", re.IGNORECASE)
 
 
+def is_webhook_sender(headers: Mapping[str, str]) -> bool:
+    return "WebHook-Request-Origin" in headers or bool(
+        _DNS_NAME.fullmatch(headers.get("Origin", ""))
+    )
+
+
 def refusal(
     headers: Mapping[str, str], own_host: str, *, is_open: bool, is_page: bool
 ) -> Problem | None:

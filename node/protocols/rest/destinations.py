@@ -67,11 +67,13 @@ class Lookalikes:
             is_api = root != "app" and _is_near(root, ["api"])  # Many real topics start app/v1.
             if is_api and _is_near(call[0], self._collections):
                 return True
+            if at == 1 and before[0][:-1] == "api" and call[0] in self._collections:
+                return True
             if _is_near(root, ["semp"]) and _is_near(call[0], _SEMP_PARTS):
                 return True
             if call[0] == "msgvpns" or (at == 1 and has_version and call[0] in self._collections):
                 return True
-        return bool(re.fullmatch(r"(api|semp)\W?v\d+", levels[0]))
+        return bool(re.fullmatch(r"(api|semp)[\W_]?v\d+", levels[0]))
 
 
 def _is_verb_and_name(written: list[str]) -> bool:
