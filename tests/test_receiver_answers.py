@@ -44,8 +44,10 @@ async def answering(answer, then="wait"):
     async def serve(reader, writer):
         connections.append(asyncio.current_task())
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError):
+            late = b""  # The end of one answer, which arrives only after the next request.
             while await reader.readuntil(b"\r\n\r\n"):
-                writer.write(answer)
+                writer.write(late + answer)
+                late = b"{}" if then == "stray" else b""
                 while then == "repeat":
                     writer.write(b"a" * 2**16)
                     await writer.drain()
@@ -101,6 +103,28 @@ async def test_with_no_final_status_a_post_has_failed(answer):
 async def test_retry_after_is_kept_though_the_body_is_cut_short():
     answer = b"HTTP/1.1 429 Busy\r\nRetry-After: 7\r\nContent-Length: 9\r\n\r\n"
     assert (await reply_to(answer, "close"))[:3] == (429, "", "7")
+
+
+async def test_a_put_is_not_sent_again_because_its_answer_is_cut_short():
+    async with (
+        answering(OK + b"Content-Ty", "close") as (url, connections),
+        dialled(Receiver(url=url)) as ask,
+    ):
+        assert (await ask("PUT", b"")).status == 200
+        assert len(connections) == 1
+
+
+@pytest.mark.parametrize(
+    ("head", "statuses"),
+    [
+        (b"HTTP/1.1 204 No Content\r\nContent-Length: 2\r\n\r\n", [204] * 4),
+        (b"HTTP/1.1 204 No Content\r\n" + CHUNKED, [204] * 4),
+        (OK + RECORD, [200, 0, 200, 200]),
+    ],
+)
+async def test_stray_bytes_after_an_answer_do_not_go_on_spoiling_the_next(head, statuses):
+    async with answering(head, "stray") as (url, _), dialled(Receiver(url=url)) as ask:
+        assert [(await ask("POST", b"")).status for _ in statuses] == statuses
 
 
 async def test_a_sound_connection_is_used_again():

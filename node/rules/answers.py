@@ -6,6 +6,7 @@ the headers. The receiver has taken the event all the same, so the status line i
 
 import asyncio
 import re
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -23,6 +24,7 @@ _UNNEEDED_BODY_WAIT_S = 0.25
 _UNNEEDED_BODY_BYTES_MAX = 64 * 2**10
 _STATUS_LINE = re.compile(rb"[\r\n]{0,4}HTTP/1\.[01] {1,4}([1-9][0-9]{2})[ \r\n]")
 _BLANK_LINE = re.compile(rb"\n\r?\n")
+_BODY_ANNOUNCED = re.compile(rb"\n(content-length: *[1-9]|transfer-encoding:)", re.IGNORECASE)
 
 
 class Head:
@@ -31,6 +33,7 @@ class Head:
     def __init__(self) -> None:
         self.status = 0
         self.size = 0
+        self.has_forbidden_body = False
         self._is_whole = False
         self._pending = bytearray()
 
@@ -45,6 +48,8 @@ class Head:
                 self.status = status
             if not (end := _BLANK_LINE.search(self._pending, searched)):
                 return
+            if status == 204 and _BODY_ANNOUNCED.search(self._pending, 0, end.end()):
+                self.has_forbidden_body = True
             del self._pending[: end.end()]
             searched = 0
             if self.status:
@@ -77,16 +82,31 @@ _reading = ContextVar[_Reading]("reading")
 
 
 class _Protocol(ResponseHandler):
-    _current: _Reading | None = None
+    """Bytes past the end of an answer spoil the next answer on its connection.
+
+    The receiver has then taken an event that is posted again. So once a receiver is seen to send
+    such bytes, none of its connections is used twice.
+    """
+
+    def __init__(self, connector: "Connector") -> None:
+        super().__init__(asyncio.get_running_loop())
+        self._connector = connector
+        self._current: _Reading | None = None
+        self._is_reused = False
 
     def set_response_params(self, **parameters: Any) -> None:
         """aiohttp calls this in the task of each request, just before it sends the request."""
-        self._current = _reading.get()
+        self._is_reused, self._current = self._current is not None, _reading.get()
         super().set_response_params(**parameters)
 
     def data_received(self, data: bytes) -> None:
         if (reading := self._current) is not None and not reading.is_over:
+            is_stray = self._is_reused and not (reading.head.size or data.startswith(b"H"))
             reading.feed(data)
+            if is_stray or reading.head.has_forbidden_body:
+                self._connector.gets_stray_bytes = True
+            if self._connector.gets_stray_bytes:
+                self.force_close()
             if reading.head.size > HEAD_BYTES_MAX:
                 self.abort()
                 return
@@ -98,9 +118,19 @@ class Connector(aiohttp.TCPConnector):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        self.gets_stray_bytes = False
         # aiohttp has no public way to choose the protocol of its connections.
-        protocol: type[ResponseHandler] = _Protocol
-        self._factory = partial(protocol, loop=asyncio.get_running_loop())
+        protocol: Callable[[Connector], ResponseHandler] = _Protocol
+        self._factory = partial(protocol, self)
+
+
+async def _unless_answered(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp repeats a PUT or a GET whose connection is lost, even after its status has come."""
+    if _reading.get().is_decided:
+        raise aiohttp.ServerDisconnectedError
+    return await send(request)
 
 
 async def ask(
@@ -114,6 +144,7 @@ async def ask(
     _reading.set(reading)
     limits = {"max_line_size": HEAD_BYTES_MAX, "max_field_size": HEAD_BYTES_MAX}
     options: dict[str, Any] = {"allow_redirects": False, "max_headers": HEADERS_MAX, **limits}
+    options["middlewares"] = (_unless_answered,)
     try:
         async with reading.deadline, session.request(**request, **options) as response:
             reply = Reply(
