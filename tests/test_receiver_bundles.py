@@ -86,6 +86,28 @@ async def test_a_bundle_for_a_url_that_is_gone_is_not_split(us, name, server):
     await rule_reaches(us, name, dead_lettered=4, requests=1)
 
 
+@pytest.mark.parametrize(("status", "count"), [(410, 1), (400, 10)])
+async def test_a_receiver_that_refuses_everything_is_failing(us, name, server, status, count):
+    async def answer(post):
+        return web.Response(status=status) if post.body == b"no" else None
+
+    async def state():
+        return (await call(us, "GET", f"receivers/{name}"))["state"]
+
+    server.answer = answer
+    await posting(us, name, server.url)
+    await send(us, name, *["no"] * (count - 1), "yes", *["no"] * (count - 1))
+    await rule_reaches(us, name, posted=1, dead_lettered=2 * count - 2)
+    assert await state() == "ok"
+    await send(us, name, "no")
+    await rule_reaches(us, name, dead_lettered=2 * count - 1)
+    assert await state() == "failing"
+    assert {reason for reason, _ in await dead_letters(us, name)} == {f"status-{status}"}
+    await send(us, name, "yes")
+    await rule_reaches(us, name, posted=2, problem=None)
+    assert await state() == "ok"
+
+
 async def test_by_default_only_a_final_refusal_is_a_dead_letter(us, name, server):
     async def answer(post):
         is_first = [each.body for each in server.asked].count(post.body) == 1

@@ -17,6 +17,7 @@ AT_ONCE_MAX = 8
 
 _TOO_LARGE = 400, 413, 431, 494  # nginx answers 400 to large headers, and some proxies 494.
 _ABOUT_THE_URL = 404, 410, 414
+_REFUSALS_WHEN_FAILING = 10  # So many in a row are more likely the receiver's fault than events'.
 
 
 @dataclass(slots=True, eq=False)
@@ -51,6 +52,7 @@ class Errands:
         self._answered: list[tuple[Errand, Reply]] = []
         self._under_way = 0
         self._failing: set[Errand] = set()
+        self._refusals = 0  # Since the last success.
         self._is_proven = False  # At first too, since an earlier worker may have seen it fail.
 
     @property
@@ -70,6 +72,7 @@ class Errands:
                 continue
             self._ledger.count_request(has_failed=not reply.is_success)
             if reply.is_success:
+                self._refusals = 0
                 errand.done(reply)
                 if not (self._is_proven or self._failing):
                     self._is_proven = True
@@ -104,13 +107,21 @@ class Errands:
         if (may_be_one_event or reply.status in _TOO_LARGE) and errand.can_split():
             errand.done(reply)
         elif is_final:
-            errand.done(unusable(f"status-{reply.status}", problem))
+            errand.done(self._refusal(errand, reply.status, problem))
         elif errand.failures >= (receiver.max_attempts or inf) or (
             redeliveries is not None and errand.failures > redeliveries
         ):
-            errand.done(GivenUp(self._name, problem))
+            errand.done(GivenUp(self._name, "max-attempts", problem))
         else:
             self._failing.add(errand)
             self._ledger.complain(problem, is_held_up=True, receiver=self._name)
             wall_ms = self._clock.wall_ms
             self.add(errand, delay_s(receiver, errand.failures, reply.retry_after, wall_ms))
+
+    def _refusal(self, errand: Errand, status: int, problem: str) -> InvalidInput:
+        reason = f"status-{status}"
+        if status not in errand.fatal_statuses:
+            self._refusals += 1
+            if status == 410 or self._refusals >= _REFUSALS_WHEN_FAILING:
+                return GivenUp(self._name, reason, problem)
+        return unusable(reason, problem)

@@ -11,10 +11,10 @@ _DEAD_LETTERS_MAX = 1000  # In one command, which is applied in one go.
 
 
 class GivenUp(InvalidInput):
-    """A receiver has failed as often as a message may be tried. The message is not at fault."""
+    """A message is dead-lettered because its receiver is failing, and not for its own fault."""
 
-    def __init__(self, receiver: str, problem: str) -> None:
-        super().__init__(unusable("max-attempts", problem).problem)
+    def __init__(self, receiver: str, reason: str, problem: str) -> None:
+        super().__init__(unusable(reason, problem).problem)
         self.receiver = receiver
 
 
