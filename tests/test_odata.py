@@ -70,9 +70,20 @@ def test_outside_quotes_a_value_must_be_one_literal(template):
             rendered(template, value)
 
 
-def look_up(pages, select=None, url="/svc"):
+def test_a_value_may_be_a_list_of_literals_but_only_after_in():
+    for value in ("1,2, 3", "'a','o''b'"):
+        assert rendered("|?$filter=a in (V)", value) == f"/?$filter=a in ({value})"
+        with pytest.raises(InvalidInput, match="could change the query"):
+            rendered("|/P(V)", value)
+    for value in ("1) or (true", "1,b", "'a','b"):
+        for template in ("|?$filter=a in (V)", "|?filter=a in (V)"):
+            with pytest.raises(InvalidInput, match="could change the query"):
+                rendered(template, value)
+
+
+def look_up(pages, select=None, url="/svc", path="/Items?$top=9"):
     """Returns the record, and what was asked for after the first page."""
-    rule = Rule(lookup=Lookup("erp", "/Items?$top=9", select))
+    rule = Rule(lookup=Lookup("erp", path, select))
     pipeline = Pipeline(Plan("", "r", rule, source=Receiver(url=ORIGIN + url)), "eu", 10**6)
     event, asked, pages = event_of(1), [], iter(pages)
     joined = pipeline.pages(pipeline.lookup(event))
@@ -123,9 +134,43 @@ def test_a_link_is_only_ever_asked_of_the_receiver(link, context, asked):
     assert look_up([first, v4([2])], "value") == ([1, 2], [asked])
 
 
+@pytest.mark.parametrize(
+    "link",
+    ["http://inner.invalid/svc/Staff(2)/Team?p=2", "//inner.invalid/sap/svc/Staff(2)/Team?p=2"],
+)
+def test_an_expanded_collection_is_not_continued_from_another_of_its_name(link):
+    first = v4([{"Team": [1], "Team@odata.nextLink": link}])
+    _, asked = look_up([first, v4([2])], path="/Staff(1)/Team?$expand=Team")
+    assert asked == ["/svc/Staff(2)/Team?p=2"]
+
+
+@pytest.mark.parametrize(
+    ("path", "first", "asked"),
+    [
+        ("/Items/?$top=9", v2([1], "Items?p=2"), "/svc/Items/?p=2"),
+        (
+            "/Shops(1)/Items",
+            v4([{"Parts": [1], "Parts@odata.nextLink": "Items(7)/Parts?p=2"}])
+            | {"odata.metadata": f"{ORIGIN}/svc/$metadata#Items"},
+            "/svc/Items(7)/Parts?p=2",
+        ),
+    ],
+)
+def test_a_relative_link_starts_at_the_services_root(path, first, asked):
+    assert look_up([first, v4([2])], path=path)[1] == [asked]
+
+
+def test_what_only_the_last_page_says_is_kept_and_a_delta_link_is_not_followed():
+    ending = {"@odata.deltaLink": "?$deltatoken=1", "@odata.count": 2}
+    pages = v4([1], "?p=2"), v4([2]) | ending
+    assert look_up(pages) == (v4([1, 2]) | ending, ["/svc/Items?p=2"])
+    pages = v2([1], "?p=2"), {"d": {"results": [2], "__delta": "?!deltatoken=1"}}
+    assert look_up(pages, "d")[0] == {"results": [1, 2], "__delta": "?!deltatoken=1"}
+
+
 def test_a_link_gets_the_receivers_own_parameters_that_it_lacks():
     pages = v2([1], "?client=1&p=2"), v2([2])
-    _, asked = look_up(pages, url="/svc?key=k&client=1&$format=json")
+    _, asked = look_up(pages, url="/svc?key=k&client=1&$format=json&Skip=5")
     assert asked == ["/svc/Items?client=1&p=2&key=k"]
 
 
@@ -163,6 +208,8 @@ def test_an_answer_that_cannot_be_completed_is_no_record(page, code, words):
     [
         ({"d": {"results": [], "__count": "0"}}, "@ d d.results d.results[0] {all:d.results}"),
         ({"@odata.context": "c", "@odata.count": 0, "value": []}, "@ value value[0] value[*].a"),
+        ({"value": [], "value@odata.count": 0, "@Org.total": -1, "@deltaLink": "d"}, "@"),
+        ({"@odata.context": "c", "@odata.null": True}, "@"),
         ({"d": []}, "@ d"),
         ({"d": None}, "@ d"),
         ({}, "@"),
@@ -177,6 +224,8 @@ def test_an_empty_result_is_no_record(answer, selects):
 
 def test_a_record_may_have_empty_parts_and_results_may_be_counted():
     for answer in ({"id": 1, "value": []}, {"value": 0}, {"d": {"to_Part": {"results": []}}}):
+        assert look_up([answer])[0] == answer
+    for answer in ({"ann@example.com": 1}, {"@odata.id": "P(1)"}, {"@graph": [1]}, {"__v": 0}):
         assert look_up([answer])[0] == answer
     assert look_up([v4([])], "length(value)")[0] == 0
 

@@ -16,15 +16,17 @@ Write = Callable[[str], str]
 _APOSTROPHE = re.compile(r"(?<=\w)'(?=\w)")
 _EXPRESSION = re.compile(r"\$(filter|expand|apply|compute|orderby)=(?!\0\Z)|@\w+=", re.IGNORECASE)
 _COMPARISON = re.compile(r" (eq|ne|gt|ge|lt|le) {1,8}\Z")
-_COMPARISON_CHARACTERS_MAX = 11
+_LIST_START = re.compile(r" in ?\( ?\Z")
+_OPERATOR_CHARACTERS_MAX = 11
 _TIME = r"\d\d:\d\d(:\d\d(\.\d+)?)?"
 _LITERAL = re.compile(
-    r"|true|false|[+-]?\d+(\.\d+)?(e[+-]?\d+)?[dflm]?"
+    r"true|false|[+-]?\d+(\.\d+)?(e[+-]?\d+)?[dflm]?"
     r"|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}"
     rf"|\d{{4}}-\d\d-\d\d(T{_TIME}(Z|[+-]\d\d:\d\d)?)?|{_TIME}"
     r"|(guid|datetime|datetimeoffset|time|duration|binary|X)?'([^']|'')*'",
     re.IGNORECASE | re.ASCII,
 )
+_LITERALS = re.compile(rf"({_LITERAL.pattern})(, ?({_LITERAL.pattern}))*", _LITERAL.flags)
 
 
 def writers_in_path(path: str) -> list[Write]:
@@ -39,16 +41,20 @@ def writers_in_query(query: str) -> list[Write]:
 
 def _in_segment(text: str) -> list[Write]:
     opens_at = text.find("(") if text.endswith(")") else -1
-    return _writers(text, lambda at: 0 <= opens_at < at)
+    return _writers(text, lambda at: _as_literal if 0 <= opens_at < at else _any)
 
 
 def _in_parameter(text: str) -> list[Write]:
-    if _EXPRESSION.match(text):
-        return _writers(text, lambda at: True)
-    # OData 4.01 lets a query leave out the `$` of `$filter`.
-    return _writers(
-        text, lambda at: bool(_COMPARISON.search(text, at - _COMPARISON_CHARACTERS_MAX, at))
-    )
+    is_expression = _EXPRESSION.match(text)
+
+    def outside_quotes(at: int) -> Write:
+        before = text[max(at - _OPERATOR_CHARACTERS_MAX, 0) : at]
+        if _LIST_START.search(before):
+            return _as_literals
+        # OData 4.01 lets a query leave out the `$` of `$filter`.
+        return _as_literal if is_expression or _COMPARISON.search(before) else _any
+
+    return _writers(text, outside_quotes)
 
 
 def _without_literals(written: str) -> str:
@@ -61,9 +67,9 @@ def _without_literals(written: str) -> str:
     return "".join(pieces)
 
 
-def _writers(text: str, is_in_expression: Callable[[int], bool]) -> list[Write]:
+def _writers(text: str, outside_quotes: Callable[[int], Write]) -> list[Write]:
     return [
-        _in_literal if found[0] == "'" else _as_literal if is_in_expression(found.start()) else _any
+        _in_literal if found[0] == "'" else outside_quotes(found.start())
         for found in re.finditer("['\0]", text)
     ]
 
@@ -76,8 +82,12 @@ def _in_literal(value: str) -> str:
     return _any(value.replace("'", "''"))
 
 
-def _as_literal(value: str) -> str:
-    if not _LITERAL.fullmatch(value):
+def _as_literals(value: str) -> str:
+    return _as_literal(value, _LITERALS)
+
+
+def _as_literal(value: str, shape: re.Pattern[str] = _LITERAL) -> str:
+    if value and not shape.fullmatch(value):
         message = (
             "A value outside quotes in an OData key or query is not a number, a boolean, a date, "
             "a time or a GUID, so it could change the query. For text, put its ${...} in quotes."

@@ -16,6 +16,14 @@ PAGES_MAX = 1000
 # Its group is the name of an expanded collection.
 _LINK_NAME = re.compile(r"__next|odata\.nextLink|([^@]*)@(?:odata\.)?nextLink")
 _WRAPPERS = "d", "results", "value"
+# The specification forbids adding these to a link. OData 4.01 makes their `$` optional.
+_SYSTEM_OPTION = re.compile(
+    r"\$.*|apply|compute|count|(delta|skip)token|expand|filter|orderby|search|select|skip|top",
+    re.IGNORECASE,
+)
+_ANNOTATION = re.compile(r"(value)?@.*|__.*|odata\..*", re.DOTALL)
+_CONTEXTS = "@odata.context", "@context", "odata.metadata"  # Of OData 4.0, 4.01 and 3.
+_NO_DATA = *_CONTEXTS, "@odata.null", "odata.null"
 _FIRST_ONLY = re.compile(r"(d\.results|value)\[0\](\.\w+)*")
 
 
@@ -31,12 +39,13 @@ class Service(NamedTuple):
     def of(cls, receiver_url: str, select: str | None) -> Self:
         origin, rest = split_url(receiver_url)
         names = map(_name, rest.partition("?")[2].split("&"))
-        own = frozenset(name for name in names if name and not name.startswith("$"))
+        own = frozenset(name for name in names if name and not _SYSTEM_OPTION.fullmatch(name))
         return cls(origin, own, bool(_FIRST_ONLY.fullmatch(select or "")))
 
 
 class _Link(NamedTuple):
     collection: list[Any]  # The one that it continues.
+    is_expanded: bool  # Otherwise that is the collection which its page was asked for.
     target: str
     page_url: str
     context: str
@@ -54,10 +63,9 @@ def read(body: bytes, content_type: str | None) -> Any:
 def is_empty(answer: Any) -> bool:
     """Whether it holds nothing but OData's wrappers and annotations."""
     while type(answer) is dict:
-        names = (name for name in answer if "@" not in name)
-        own = [name for name in names if not name.startswith(("__", "odata."))]
+        own = [name for name in answer if not _ANNOTATION.fullmatch(name)]
         if len(own) != 1 or own[0] not in _WRAPPERS:
-            return not own
+            return all(name in _NO_DATA for name in answer)
         answer = answer[own[0]]
     return answer is None or answer == []
 
@@ -89,6 +97,8 @@ class Pages:
             self.answer = page
         elif entries is not None:
             self._collection += entries
+            if self._collection is _entries(self.answer):
+                _add_annotations(page, self.answer)
             links = [
                 link._replace(collection=self._collection) if link.collection is entries else link
                 for link in links
@@ -105,7 +115,7 @@ class Pages:
         letters = body.replace(b"\0", b"")  # The page may be in UTF-16.
         left = letters.count(b'"__next"') + letters.count(b'nextLink"')
         waiting = deque([page] if left and type(page) is dict else [])
-        context = waiting and (page.get("@odata.context") or page.get("@context"))
+        context = next(filter(None, map(page.get, _CONTEXTS)), "") if waiting else ""
         while left > 0 and waiting:
             holder = waiting.popleft()
             names = holder if type(holder) is dict else ()
@@ -115,7 +125,8 @@ class Pages:
                 collection, target = holder.get(name), holder[found[0]]
                 if type(collection) is list and type(target) is str and target:
                     del holder[found[0]]
-                    yield _Link(collection, target, self._url, str(context or ""))
+                    is_expanded = collection is not _entries(page)
+                    yield _Link(collection, is_expanded, target, self._url, str(context))
             inside = holder.values() if names is holder else holder
             waiting += (each for each in inside if type(each) in (dict, list))
 
@@ -141,21 +152,33 @@ class Pages:
     def _resolve(self, link: _Link) -> tuple[str, str]:
         """Return a path and a query, which are only ever asked of the receiver's own origin."""
         here, written = urlsplit(link.page_url).path, urlsplit(link.target)
+        *folders, resource = here.rstrip("/").split("/")
         is_relative = not (written.netloc or written.path.startswith("/"))
-        is_same = not written.path or unquote(here).endswith(f"/{unquote(written.path)}")
+        names_here = unquote(here).rstrip("/").endswith(f"/{unquote(written.path)}".rstrip("/"))
         # Servers disagree on the base of a relative link, but most name the same collection again.
-        if is_relative and is_same:
+        if is_relative and names_here:
             return here, written.query
         target = urlsplit(urljoin(urljoin(link.page_url, link.context), link.target))
         if split_url(f"{target.scheme}://{target.netloc}")[0] == self._service.origin:
             return target.path or "/", target.query
         # A server behind a proxy writes its own address, and perhaps its own prefix of the path.
-        folder, _, resource = here.rpartition("/")
-        if unquote(target.path.rpartition("/")[2]) == unquote(resource):
+        *its_folders, its_resource = target.path.rstrip("/").split("/")
+        if unquote(its_resource) == unquote(resource) and not link.is_expanded:
             return here, target.query
-        if folder and target.path.startswith(f"{folder}/"):
-            return target.path, target.query
+        for at, folder in enumerate(folders):
+            if folder and folder in its_folders:
+                rest = its_folders[its_folders.index(folder) :]
+                return "/".join([*folders[:at], *rest, its_resource]), target.query
         raise ValueError
+
+
+def _add_annotations(page: Any, answer: Any) -> None:
+    """Only the last page has the delta link, and some servers put the count there too."""
+    if type(page) is dict and type(answer) is dict:
+        for name, each in page.items():
+            if each not in (None, ""):
+                answer.setdefault(name, each)
+        _add_annotations(page.get("d"), answer.get("d"))
 
 
 def _name(parameter: str) -> str:
