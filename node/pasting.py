@@ -24,4 +24,6 @@ def fault_in(line: str) -> tuple[str, str] | None:
 
 def remedy_for(text: str) -> str:
     """For a value that was refused. It is empty if pasting is not to blame."""
+    if "\t" in text:
+        return "It has a tab. Remove it."
     return "It {}. {}".format(*found) if (found := fault_in(text)) else ""

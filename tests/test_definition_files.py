@@ -164,6 +164,8 @@ def test_utf8_is_never_taken_for_another_encoding(name):
         ('{"selector": 1}', "Put quotes round it"),
         ('{"max_messages": "1\xa0000"}', "no-break space"),
         ('{"max_messages":\xa01000}', "no-break space"),
+        ('{"max_messages": "5\\t"}', "has a tab"),
+        ('{"selector": "a\tb"}', "has a tab"),
         ('{"max_messages": "many"}', "must be a whole number"),
     ],
 )
