@@ -9,7 +9,11 @@ _FAULTS = (
     ("^```", "has the fence of a block in Markdown", "Remove it, and the one at the end."),
     ("[\xa0\u2007\u202f]", "has a no-break space", "Replace it with an ordinary one."),
     (ODD_SPACE, "has an invisible or unusual space", "Type the line again."),
-    ("[\u2018\u2019\u201c\u201d]", "has curly quotes", 'Use straight ones: ".'),
+    (
+        r"[\u2018\u201c\u201d]|(?<!\w)\u2019|\u2019(?!\w)",
+        "has curly quotes",
+        'Use straight ones: ".',
+    ),
 )
 
 
@@ -20,4 +24,6 @@ def fault_in(line: str) -> tuple[str, str] | None:
 
 def remedy_for(text: str) -> str:
     """For a value that was refused. It is empty if pasting is not to blame."""
+    if "\t" in text:
+        return "It has a tab. Remove it."
     return "It {}. {}".format(*found) if (found := fault_in(text)) else ""
