@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from meshmq.errors import MeshMQError, Problem
+from meshmq.errors import MeshMQError, Problem, invalid
 from node.memory import NO_MEMORY
 from node.throttle import Throttle, throttle_of
 from node.throttles import NO_FILES
@@ -14,6 +14,7 @@ READ_COST_S = 0.00015  # Of starting a request's handler, which happens after th
 
 _THROTTLE = web.RequestKey("throttle", Throttle)
 _HEALTH_PATHS = "/healthz", "/readyz", "/metrics"
+_PARAMETERS_MAX = 1000
 _REQUEST_COST_S = 0.0003
 _MEMORY_WAIT_S_MAX = 120.0
 _LARGE_ANSWER_BYTES = 2**18
@@ -29,6 +30,8 @@ async def limits(request: web.Request, handler: Handler) -> web.StreamResponse:
     throttle = request[_THROTTLE] = throttle_of(request.transport)
     if throttle.is_spare and request.path not in _HEALTH_PATHS:
         raise MeshMQError(Problem("overloaded", NO_FILES.message, NO_FILES.remedy))
+    if request.rel_url.raw_query_string.count("&") >= _PARAMETERS_MAX:
+        raise invalid("request", f"A URL may have {_PARAMETERS_MAX:,} parameters at most.")
     try:
         response = await handler(request)
     finally:

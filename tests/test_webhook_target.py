@@ -161,6 +161,7 @@ async def test_a_bare_path_is_a_topic(node, name, ann):
     assert (await post(node, "/orders", b"1")).status == 401
     assert (await post(node, "/orders?tennant=x", b"1", ann)).error == (400, "invalid-setting")
     assert (await post(node, "/" + "a/" * 20_000, b"1", ann)).error == (400, "invalid-topic")
+    assert (await post(node, "/orders?" + "a&" * 1000, b"1")).error == (400, "invalid-request")
     assert (await ask(node, "GET", "/orders", ann)).status == 404
     assert await topics_in(node, name) == [*topics, "a/b é"]
 
@@ -189,7 +190,7 @@ async def test_a_token_with_many_groups_logs_in(node, name):
     assert len(large) > 10_000
     bearer = {"Authorization": f"Bearer {large}"}
     assert (await post(node, f"/TOPIC/a?tenant={name}", b"1", bearer)).status == 200
-    assert (await post(node, f"/a?tenant={name}&access_token={large}", b"1")).status == 200
+    assert (await post(node, f"/a?tenant={name}&access_token={token(1100)}", b"1")).status == 200
 
     # A browser keeps only cookies of up to 4 KB. A shorter token then replaces all of the parts.
     jar, console = {}, {"X-Requested-With": "MeshMQ"}
