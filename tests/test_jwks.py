@@ -3,9 +3,11 @@
 import asyncio
 import base64
 import ssl
+from urllib.parse import unquote
 
 import pytest
 from structlog.testing import capture_logs
+from yarl import URL
 
 from meshmq import InvalidInput
 from node.broker.commands import PutTenant
@@ -13,6 +15,7 @@ from node.broker.settings import OAuthSettings, TenantSettings
 from node.cli import configuration
 from node.security import jwks, tokens
 from node.security.jwks import Egress
+from node.security.proxies import read_proxy
 from node.tls.authority import Authority
 from tests.support.admin import call, start_site
 from tests.support.issuers import KEYS, issuing, proxying, token
@@ -68,7 +71,7 @@ async def issuer():
 
 @pytest.fixture
 async def private_issuer(tmp_path):
-    issued = Authority.create(tmp_path).issue("issuer", ["127.0.0.1"])
+    issued = Authority.create(tmp_path).issue("issuer", ["127.0.0.1", "issuer.test"])
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(issued.certificate, issued.key)
     async with issuing(context) as issuer:
@@ -150,20 +153,52 @@ async def test_a_private_authority_is_the_tenants_or_the_nodes(checker, private_
             tokens.check_settings(OAuthSettings(**oauth | bad))
 
 
-async def test_the_usual_variables_name_a_proxy(checker, private_issuer, issuer, monkeypatch):
+async def test_the_usual_variable_names_a_proxy_for_all_but_loopback(
+    checker, private_issuer, issuer, monkeypatch
+):
+    local = private_issuer.oauth | {"ca": private_issuer.ca_file.read_text()}
+    # Only the proxy is asked for this name, and it takes every name for loopback.
+    remote = local | {"jwks_url": local["jwks_url"].replace("127.0.0.1", "issuer.test")}
+    async with proxying() as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", proxy.address)
+        assert await checker(local).check(token()) == "ann"
+        assert await checker(issuer.oauth, proxy=f"http://{proxy.address}").check(token()) == "ann"
+        assert proxy.heads == []
+        assert await checker(remote).check(token()) == "ann"
+        (head,) = proxy.heads
+        assert head.startswith("CONNECT issuer.test:") and "Authorization" not in head
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "direct", "proxied"),
+    [
+        ("", "localhost localhost. 127.0.0.2 [::1]", "localhost.test"),
+        ("a.test, .b.test *.C.test", "a.test x.a.test x.b.test x.c.test", "xa.test"),
+        ("192.0.2.0/25,2001:db8::/64", "192.0.2.1 [2001:db8::1]", "192.0.2.200 a.test"),
+        ("192.0.2.1,[2001:db8::1]", "192.0.2.1 [2001:db8::1]", "192.0.2.11"),
+        ("a.test:8443,192.0.2.1:443", "a.test:8443 192.0.2.1", "a.test 192.0.2.1:8443"),
+        ("a.test,*", "b.test", ""),
+    ],
+)
+def test_no_proxy_names_hosts_domains_and_networks(no_proxy, direct, proxied, monkeypatch):
+    monkeypatch.setenv("https_proxy", "127.0.0.1:3128")
+    monkeypatch.setenv("no_proxy", no_proxy)
+    hosts = f"{direct} {proxied}".split()
+    assert [each for each in hosts if Egress().proxy_for(URL(f"https://{each}"))] == proxied.split()
+
+
+@pytest.mark.parametrize(
+    "login", ["bo:s3cret", r"CORP\bo:s3cret", "bo:s3cret[€@#/", "bo:s3cret%40"]
+)
+async def test_a_proxys_login_is_sent_and_never_logged(checker, private_issuer, login):
     oauth = private_issuer.oauth | {"ca": private_issuer.ca_file.read_text()}
     async with proxying() as proxy:
-        monkeypatch.setenv("HTTPS_PROXY", f"bo:s3cret@{proxy.address}")
-        assert await checker(oauth).check(token()) == "ann"
-        (head,) = proxy.heads
-        assert base64.b64encode(b"bo:s3cret").decode() in head
-        assert await checker(issuer.oauth, proxy=f"http://{proxy.address}").check(token()) == "ann"
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        assert await checker(oauth).check(token()) == "ann"
-        assert len(proxy.heads) == 1
+        url = read_proxy(f"{login}@{proxy.address}")
+        assert await checker(oauth, proxy=url).check(token()) == "ann"
+        assert f"Basic {base64.b64encode(unquote(login).encode()).decode()}" in proxy.heads[0]
         proxy.status = 407
         with capture_logs() as logs:
-            refused = checker(oauth, proxy=f"http://bo:s3cret@{proxy.address}")
+            refused = checker(oauth, proxy=url)
             assert await refused.check(token()) is None
         refused.tokens.close()
         assert {each["reason"] for each in logs} == {"the proxy answered 407"}

@@ -15,8 +15,9 @@ import structlog
 from yarl import URL
 
 from meshmq import tls
+from meshmq.addresses import Address
 from node.broker.settings import OAuthSettings
-from node.security.proxies import read_proxy
+from node.security.proxies import is_direct, read_proxy, split_login
 
 log = structlog.get_logger()
 
@@ -39,6 +40,18 @@ class Egress(NamedTuple):
 
     ca_file: Path | None = None  # For tenants that name no `ca` of their own.
     proxy: str | None = None
+
+    def proxy_for(self, url: URL) -> str | None:
+        if self.proxy is not None:
+            return self.proxy
+        variables = urllib.request.getproxies_environment()
+        address = Address(url.raw_host or "", url.port or 0)
+        if not (text := variables.get("https")) or is_direct(address, variables.get("no", "")):
+            return None
+        try:
+            return read_proxy(text)
+        except ValueError as error:
+            raise ValueError(f"HTTPS_PROXY cannot be used. {error}") from None
 
 
 class KeySource:
@@ -102,9 +115,9 @@ class KeySource:
         try:
             async with asyncio.timeout(_FETCH_S_MAX):
                 return keys_in(json.loads(await self._download(url)))
-        except aiohttp.ClientHttpProxyError as error:  # Its text has the proxy's password.
+        except aiohttp.ClientHttpProxyError as error:
             reason = f"the proxy answered {error.status}"
-        except aiohttp.ClientResponseError:  # So may this one's.
+        except aiohttp.ClientResponseError:
             reason = "the answer is not HTTP"
         except (aiohttp.ClientError, OSError, ValueError, RecursionError) as error:
             reason = str(error) or "timed out"
@@ -114,11 +127,14 @@ class KeySource:
     async def _download(self, url: URL) -> bytes:
         # Plain HTTP goes only to loopback, and a proxy on the way could replace the keys.
         is_secure = url.scheme == "https"
-        proxy = await asyncio.to_thread(self._proxy_for, url) if is_secure else None
+        proxy = self._egress.proxy_for(url) if is_secure else None
+        proxy, login = split_login(proxy) if proxy else (None, None)
         context = await asyncio.to_thread(self._tls_context) if is_secure else None
         async with aiohttp.ClientSession(proxy=proxy) as session:
             for _ in range(_REDIRECTS_MAX + 1):
-                async with session.get(url, allow_redirects=False, ssl=context or True) as answer:
+                async with session.get(
+                    url, allow_redirects=False, ssl=context or True, proxy_headers=login
+                ) as answer:
                     if answer.status not in _REDIRECTS:
                         return await _body_of(answer)
                     target = url.join(URL(answer.headers.get("Location", "")))
@@ -131,17 +147,6 @@ class KeySource:
         if self.settings.ca is None and self._egress.ca_file is not None:
             return tls.client_context(tls.Files(str(self._egress.ca_file)))
         return tls.trusting(self.settings.ca)
-
-    def _proxy_for(self, url: URL) -> str | None:
-        if self._egress.proxy is not None:
-            return self._egress.proxy
-        text = urllib.request.getproxies().get("https")
-        if not text or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
-            return None
-        try:
-            return read_proxy(text)
-        except ValueError as error:
-            raise ValueError(f"HTTPS_PROXY cannot be used. {error}") from None
 
 
 async def _body_of(answer: aiohttp.ClientResponse) -> bytes:
