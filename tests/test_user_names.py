@@ -1,6 +1,6 @@
 """The subjects that real issuers write can name users, with rights of their own."""
 
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import pytest
 import pytest_asyncio
@@ -10,6 +10,7 @@ from tests.support import command_line
 from tests.support.admin import call
 from tests.support.issuers import KEYS, OAUTH, public, token
 from tests.support.logs import checked_logs
+from tests.support.rest import post
 from tests.support.users import (
     DENIED,
     LOGIN_FAILED,
@@ -93,6 +94,52 @@ async def test_in_http_basic_no_name_shuts_out_another(node, name, oauth):
     assert [await whoami("a", "b:word"), await whoami("a%3Ab")] == ["a", "a:b"]
     assert await whoami("100%25") == "100%25"
     assert await whoami(TILL, token(sub=TILL)) == TILL
+
+
+async def test_a_token_logs_in_beside_its_subject_whoever_else_is_a_user(node, name, oauth):
+    async def whoami(login, subject, query=""):
+        headers = basic(login, token(sub=subject))
+        return (await node.request("GET", f"/api/v1/whoami{query}", headers=headers))[1].get("user")
+
+    await call(node, "PUT", f"tenants/{name}", {"oauth": oauth | {"default_user": "system"}})
+    await put_user(node, name, "system", password=None)
+    assert await whoami(f"{TILL}@{name}", TILL) == TILL
+    # This is how the command line and the console write it.
+    assert await whoami(quote(f"{TILL}@{name}", safe=""), TILL) == TILL
+    assert await whoami("Zx81@clients", "Zx81@clients", f"?tenant={name}") == "Zx81@clients"
+
+
+async def test_a_misspelt_tenant_is_not_taken_for_part_of_a_subject(node, oauth):
+    await call(node, "PATCH", "tenants/default", {"oauth": oauth | {"default_user": "guest"}})
+    await put_user(node, "default", "guest", password=None)
+    mail = token(sub="bo@mail.example")
+    assert await try_login("mqtt", node, "bo@mail.example", mail) == "ok"
+    assert await try_login("mqtt", node, "bo@mail.example@shpo", mail) == LOGIN_FAILED
+
+
+async def test_a_password_may_end_in_a_token_where_none_is_taken(node, name):
+    await call(node, "PUT", f"tenants/{name}", {})
+    ann = await put_user(node, name, "ann", password=(password := f"a:{token()}"))
+    assert await try_login("rest", node, ann, password) == "ok"
+
+
+async def test_the_longest_name_logs_in_with_its_tenant_after_it(node, name):
+    await call(node, "PUT", f"tenants/{name}", {})
+    assert await try_login("native", node, await put_user(node, name, "é" * 256)) == "ok"
+    assert await try_login("native", node, "é" * 257) == "invalid-url"
+
+
+async def test_a_webhooks_fixed_token_may_hold_such_a_name(node, name):
+    await call(node, "PUT", f"tenants/{name}", {})
+    till = await put_user(node, name, "shop:till/1", publish=["t/>"])
+
+    async def status(login):
+        query = urlencode({"access_token": f"{login}:{PASSWORD}"})
+        return (await post(node, f"/TOPIC/t/a?{query}", b"")).status
+
+    assert await status(till) == 200
+    await put_user(node, name, "shop")
+    assert await status(quote(till)) == 200
 
 
 async def test_semp_and_the_command_line_take_such_a_name(node, name):

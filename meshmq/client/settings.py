@@ -49,6 +49,7 @@ class Settings:
             self._credential = Credential("token", token)
         elif password is not None:
             self._credential = Credential("password", password)
+        self._tenant_and_user = _fitted(self._url.tenant, self._url.user)
         self.on_refused = on_refused
         self._retry_refused = retry_refused
         self._trust = ssl_context or self._url.tls_files
@@ -59,7 +60,19 @@ class Settings:
     def new_session(self) -> Session:
         """It is not yet open, and has a producer of its own."""
         url, producer = self._url, Producer(self._window, _WINDOW_BYTES_MAX)
-        login = url.tenant, url.user, ""
+        login = *self._tenant_and_user, ""
         hello = wire.Hello(self.client_id, producer.id, *login, self._heartbeat_timeout_ms)
         dialler = Dialler(url.addresses, hello, self._credential, self._trust, self._timeout)
         return Session(dialler, producer, self._timeout, self.on_refused, self._retry_refused)
+
+
+def _fitted(tenant: str, user: str) -> tuple[str, str]:
+    """A login that is too long for its field as `user@tenant` is sent as its two parts."""
+    if len(user) <= wire.NAME_CHARACTERS_MAX:
+        return tenant, user
+    name, _, named = user.rpartition("@")
+    if not 0 < len(name) <= wire.NAME_CHARACTERS_MAX:
+        raise invalid("url", f"A user's name has at most {wire.NAME_CHARACTERS_MAX} characters.")
+    if tenant not in ("", named):
+        raise invalid("tenant-name", "The login and the URL name different tenants.", "Use one.")
+    return named, name

@@ -59,14 +59,18 @@ class Logins:
     def check(self, given: Credentials, done: Done) -> None:
         """`done` may be called at once."""
         if given.protocol == "http" and given.user:
-            given = basic.resolved(given, partial(self._names_user, given.tenant))
+            names_user = partial(self._names_user, given.tenant)
+            given = basic.resolved(given, names_user, partial(self._takes_tokens, given.tenant))
         by_certificate = bool(given.certificate) and not given.password
-        # A certificate names its tenant too. Else alice of one tenant could be alice of any.
+        subject = given.user if self._may_be_subject(given) else None
         try:
-            name, tenant = self._split(
-                given.certificate if by_certificate else given.user,
-                "" if by_certificate else given.tenant,
-            )
+            if subject is not None:
+                name, tenant = subject, given.tenant or topics.DEFAULT_TENANT
+            elif by_certificate:
+                # A certificate names its tenant too. Else alice of one tenant could be that of any.
+                name, tenant = self._split(given.certificate, "")
+            else:
+                name, tenant = self._split(given.user, given.tenant)
         except InvalidInput as error:
             done(error.problem)
             return
@@ -77,7 +81,7 @@ class Logins:
         if token and len(token) > TOKEN_CHARACTERS_MAX:
             fail("the token is too long", TOKEN_TOO_LONG)
         elif found and found.settings.oauth and token:
-            self._by_token(login, found.settings.oauth, token, fail, done)
+            self._by_token(login, found.settings.oauth, token, subject, fail, done)
         elif self.is_open and (name in ("", ADMIN) or not (found and found.is_guarded)):
             done(_unchecked(replace(login, tenant=given.tenant or tenant)))
         elif by_certificate:
@@ -112,6 +116,19 @@ class Logins:
             tenant = tenant or named
         topics.check_name(tenant := tenant or topics.DEFAULT_TENANT, "tenant")
         return name, tenant
+
+    def _may_be_subject(self, given: Credentials) -> bool:
+        """Whether a token's client may have given its subject, whose `@` then names no tenant."""
+        name, _, suffix = given.user.rpartition("@")
+        if not name or suffix in self._core.state.tenants or not token_in(given.password):
+            return False
+        is_user = self._names_user(given.tenant, given.user)
+        return not is_user and self._takes_tokens(given.tenant, "")
+
+    def _takes_tokens(self, tenant: str, text: str) -> bool:
+        named = text.rpartition("@")[2] if "@" in text else ""
+        found = self._core.state.tenants.get(tenant or named or topics.DEFAULT_TENANT)
+        return found is not None and found.settings.oauth is not None
 
     def _names_user(self, tenant: str, text: str) -> bool:
         try:
@@ -178,6 +195,7 @@ class Logins:
         login: Login,
         oauth: OAuthSettings,
         token: str,
+        subject: str | None,
         fail: Callable[[str], None],
         done: Done,
     ) -> None:
@@ -187,6 +205,9 @@ class Logins:
                 return
             if not isinstance(verdict, Bearer):
                 fail(verdict)
+                return
+            if subject not in (None, verdict.user):  # A misspelt tenant must not mean this one.
+                fail("the login names an unknown tenant")
                 return
             found = self._core.state.tenants.get(login.tenant)
             account = verdict.user if found and verdict.user in found.users else oauth.default_user
