@@ -108,6 +108,7 @@ async def test_what_each_change_makes_of_the_old_password(node, name, ann):
     assert shown["has_old_password"] and "argon" not in str(shown)
     assert await after("PUT", **shown) == ["a", "b"]
     assert "still has an old password" in await refusal(password="c", **KEEP)
+    assert "null old_password" in await refusal(password="c", old_password=None, **KEEP)
     assert "cannot have an old one" in await refusal(password=None, old_password="a")
     assert await after("PATCH", password="a", **KEEP) == ["a", "b"]  # It goes back.
     assert await after("PATCH", password="c") == []
@@ -194,9 +195,10 @@ async def test_a_fixed_password_outlasts_a_user_that_is_disabled_for_a_while(nod
     try:
         async with meshmq.connect(url, timeout=0.5) as hasty:
             await put_user(node, name, "ann", "PATCH", enabled=False)
-            await eventually(lambda: refusals and hasty._session._refusal)
-            with pytest.raises(meshmq.Refused, match=r"could not log in again .* never sent"):
-                await hasty.publish("t/a")
+            await eventually(lambda: refusals and hasty._session.refusal)
+            calls = hasty.publish("t/a"), hasty.consume("q").__aenter__()
+            for error in await asyncio.gather(*calls, return_exceptions=True):
+                assert error.code == "not-sent" and "could not log in again" in str(error)
         await put_user(node, name, "ann", "PATCH", enabled=True)
         await asyncio.to_thread(client.publish, "t/a")
     finally:

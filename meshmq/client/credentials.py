@@ -20,7 +20,7 @@ FUNCTION_FAILED_CODES = "no-token", "no-password"
 
 @dataclass(frozen=True, slots=True)
 class Credential:
-    """What a client sends as its password. An empty one in a URL is for a client with none."""
+    """What a client sends as its password. Only a URL's may be empty, which means none."""
 
     kind: Literal["password", "token", "URL's password"]
     source: Secret = field(repr=False)
@@ -34,14 +34,14 @@ class Credential:
                     found = await asyncio.to_thread(self.source)  # It may block on its issuer.
                     found = await found if inspect.isawaitable(found) else found
             except Exception as error:
-                # Its own words may quote the application's secret.
+                # The error's own text may quote the application's secret.
                 message = f"The {self.kind} function failed with {type(error).__name__}."
                 problem = Problem(f"no-{self.kind}", message, "Check that it can reach its source.")
                 raise ConnectionFailed(problem) from error
         return self._checked(found)
 
     def _checked(self, found: object) -> str:
-        # With an empty one, the client would be let in as anonymous.
+        # With an empty token or password, the client would be let in as anonymous.
         if self.kind == "token":
             if not isinstance(found, str) or not found.strip() or not found.isascii():
                 raise invalid("setting", "A token must be ASCII text, and not empty.")

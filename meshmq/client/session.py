@@ -55,11 +55,11 @@ class Session:
         self.streams: dict[int, Stream] = {}
         self.welcome: wire.Welcome | None = None
         self.failure: Problem | None = None
+        self.refusal: Problem | None = None  # Why the last attempt to log in again failed.
         self.progress = asyncio.Event()  # Set on connecting, and when messages leave the window.
         self._dialler = dialler
         self._on_refused = on_refused
         self._retry_refused = retry_refused
-        self._refusal: Problem | None = None  # Why the last attempt to log in again failed.
         self._notices: set[asyncio.Future[object]] = set()
         self._connection: Connection | None = None
         self._frames: list[wire.Frame] = []
@@ -125,8 +125,15 @@ class Session:
             if self._connection is not None:
                 return self._connection
             await self.progressed()
+        raise self.not_sent()
+
+    def not_sent(self) -> Refused:
+        """The error for a request that found no connection in time."""
         message = f"{self._why_unanswered()}. Nothing was changed."
-        raise Refused(Problem("not-sent", message, "Check that the site is up, and try again."))
+        remedy = (
+            self.refusal and self.refusal.remedy
+        ) or "Check that the site is up, and try again."
+        return Refused(Problem("not-sent", message, remedy))
 
     async def progressed(self) -> None:
         self.progress.clear()
@@ -193,7 +200,7 @@ class Session:
         return Connection(self._receive, self.send_soon)
 
     def _attach(self, connection: Connection) -> None:
-        self._connection, self._refusal = connection, None
+        self._connection, self.refusal = connection, None
         self.welcome = connection.welcomed.result()
         for stream in self.streams.values():
             self.send(stream._opening_frame())
@@ -241,13 +248,13 @@ class Session:
                 return await self._dialler.dial_each(self._new_connection)
             except MeshMQError as error:
                 if error.code == "connection-failed":
-                    self._refusal, pause = None, min(pause * 2 + 0.02, _BACK_OFF_MAX_S)
+                    self.refusal, pause = None, min(pause * 2 + 0.02, _BACK_OFF_MAX_S)
                     continue
                 # A function that returns nothing usable may be reading a file as it is rewritten.
                 is_own = error.code in (*FUNCTION_FAILED_CODES, "invalid-setting")
                 if not (is_own or (self._retry_refused and self._may_log_in_again(error.problem))):
                     raise
-                self._refusal, pause = error.problem, min(pause * 2 + 0.05, _REFUSED_PAUSE_S_MAX)
+                self.refusal, pause = error.problem, min(pause * 2 + 0.05, _REFUSED_PAUSE_S_MAX)
                 if error.problem != told:
                     told = error.problem
                     log.warning("Could not log in again (%s); still trying.", told.message)
@@ -260,8 +267,8 @@ class Session:
             notice.add_done_callback(self._notices.discard)
 
     def _why_unanswered(self) -> str:
-        if self._refusal is not None:
-            return f"The client could not log in again ({self._refusal.message})"
+        if self.refusal is not None:
+            return f"The client could not log in again ({self.refusal.message.rstrip('.')})"
         return f"No node answered within {self.timeout:g} s"
 
     async def _keep_time(self) -> None:

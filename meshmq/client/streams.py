@@ -50,6 +50,8 @@ class Stream(ABC):
             self._cancel()
             if not isinstance(error, TimeoutError):
                 raise
+            if session.refusal is not None:
+                raise session.not_sent() from None
             message = f"The site did not answer within {session.timeout:g} s, so nothing started."
             remedy = "Check that most of the site's nodes are up, and try again."
             raise Refused(Problem("no-quorum", message, remedy)) from None

@@ -31,7 +31,14 @@ def hashes_after(
             raise invalid("setting", message, "Give the password too.")
         old = hashing.hash_unless_same(old_password, (new, *user.password_hashes))
     elif new is not None and new != user.password_hash and keep_old:
-        if old_password is UNSET and old not in (None, new):
+        if old_password is None:  # A file that said both would retire it when next applied.
+            raise invalid(
+                "setting",
+                "keep_old_password keeps the password that a null old_password retires. "
+                "Nothing was changed.",
+                "Leave one of them out.",
+            )
+        if old not in (None, new):
             raise invalid(
                 "setting",
                 "The user still has an old password, which this would end. Nothing was changed.",
