@@ -20,12 +20,18 @@ def run_seed(monkeypatch):
     return running.run_seed
 
 
-def test_no_node_goes_back_to_a_right_that_was_taken_away(run_seed):
+def test_no_node_goes_back_to_a_right_or_a_password_that_was_taken_away(run_seed):
     counts = Counter()
     for run in map(run_seed, SEEDS):
         assert run.error is None, run.seed
         counts += run.counts
     assert counts["a user's messages: accepted"] and counts["a user's messages: not-authorized"]
+    assert all(counts[f"logins by password: {each}"] for each in ("new", "old", "retired"))
+
+
+def test_a_node_that_refused_an_old_password_would_be_caught(run_seed, monkeypatch):
+    monkeypatch.setattr(User, "password_hashes", property(lambda user: (user.password_hash,)))
+    assert any("refused valid password" in str(run_seed(seed).error) for seed in SEEDS)
 
 
 def test_a_node_that_let_users_in_before_catching_up_would_be_caught(run_seed, monkeypatch):

@@ -10,6 +10,7 @@ from node.broker.commands import PutUser
 from node.broker.users import User
 from tests.simulator.clients import Socket
 from tests.simulator.events import Violation
+from tests.simulator.passwords import PasswordChanges
 from tests.simulator.world import DEADLINE_S, World
 
 _HASH = argon2.PasswordHasher(1, 8, 1).hash("word", salt=b"no random")  # As quick as can be.
@@ -22,6 +23,7 @@ class GuardedWorld(World):
         self._learnt = {}  # By host: the latest era that it has applied, or was down during.
         self._change_right()
         self._visit()
+        PasswordChanges(self)
         self._restart()
 
     def _restart(self):
