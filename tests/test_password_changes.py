@@ -1,6 +1,7 @@
 """A password is changed with no outage, and a client that is refused meanwhile keeps trying."""
 
 import asyncio
+import contextlib
 import time
 
 import aiohttp
@@ -32,6 +33,7 @@ from tests.support.users import (
     outcome,
     put_user,
     say,
+    try_each_protocol,
     try_login,
     visit,
 )
@@ -71,23 +73,26 @@ async def working(node, login, *passwords):
     return [each for each, verdict in zip(passwords, verdicts, strict=True) if verdict == "ok"]
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
-async def test_both_passwords_work_until_the_old_one_is_retired(node, name, ann, protocol):
-    async with visit(protocol, node, ann) as early:
-        read_early = await early.listen("t/>")
+async def test_both_passwords_work_until_the_old_one_is_retired(node, name, ann):
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def listen(password):
+            visits = [visit(each, node, ann, password) for each in PROTOCOLS]
+            return [await (await stack.enter_async_context(each)).listen("t/>") for each in visits]
+
+        early = await listen(PASSWORD)
         await put_user(node, name, "ann", "PATCH", password="new", **KEEP)
-        assert await try_login(protocol, node, ann) == "ok"
-        async with visit(protocol, node, ann, "new") as late:
-            read_late = await late.listen("t/>")
-            await say(node, name, "t/a")
-            assert [await read_early(), await read_late()] == [b"a", b"a"]
-            user = await call(node, "DELETE", f"users/ann/old-password?tenant={name}")
-            assert (user["has_password"], user["has_old_password"]) == (True, False)
-            ending = {"rest": "hung up", "mqtt": DENIED}.get(protocol, LOGIN_FAILED)
-            assert await outcome(read_early()) == ending
-            await say(node, name, "t/b")
-            assert await read_late() == b"b"
-    assert await try_login(protocol, node, ann) == LOGIN_FAILED
+        assert await try_each_protocol(node, ann) == {"ok"}
+        late = await listen("new")
+        await say(node, name, "t/a")
+        assert {await read() for read in early + late} == {b"a"}
+        user = await call(node, "DELETE", f"users/ann/old-password?tenant={name}")
+        assert (user["has_password"], user["has_old_password"]) == (True, False)
+        endings = [await outcome(read()) for read in early]
+        assert endings == [LOGIN_FAILED, "hung up", DENIED, LOGIN_FAILED]
+        await say(node, name, "t/b")
+        assert {await read() for read in late} == {b"b"}
+    assert await try_each_protocol(node, ann) == {LOGIN_FAILED}
     assert (await audit(node, name, "change"))[-1]["action"].endswith("users/ann/old-password")
 
 

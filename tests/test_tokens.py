@@ -31,6 +31,7 @@ from tests.support.users import (
     guarded,
     outcome,
     put_user,
+    try_each_protocol,
     try_login,
     visit,
 )
@@ -95,8 +96,7 @@ def url_of(node, tenant):
     return f"meshmq://{node.host}:{node.port}/{tenant}"
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
-async def test_a_bad_token_is_refused_with_a_logged_reason(node, name, protocol):
+async def test_a_bad_token_is_refused_with_a_logged_reason(node, name):
     bad = [
         (token(seconds=-1), "has expired"),
         (token(algorithm="none"), "is unsigned"),
@@ -113,17 +113,17 @@ async def test_a_bad_token_is_refused_with_a_logged_reason(node, name, protocol)
         (token(sub="#rest"), "starts with #"),
         ("eyJ.e30.", "malformed"),
     ]
-    start = len(log_of(node))
-    for text, _ in bad:
-        assert await try_login(protocol, node, f"@{name}", text) == LOGIN_FAILED
-    entries = await audit(node, name, "login")
-    for (_, reason), entry in zip(bad, entries, strict=True):
-        assert reason in entry["outcome"]
-        assert reason in log_of(node)[start:]
-    async with visit(protocol, node, f"someone-else@{name}", token()) as visitor:
-        await visitor.publish("t/a")
-        assert await outcome(visitor.publish("u/a")) == DENIED
-    assert await try_login(protocol, node, "@default", token()) == LOGIN_FAILED
+    for text, reason in bad:
+        start, before = len(log_of(node)), len(await audit(node, name, "login"))
+        assert await try_each_protocol(node, f"@{name}", text) == {LOGIN_FAILED}
+        entries = (await audit(node, name, "login"))[before:]
+        assert [reason in each["outcome"] for each in entries] == [True] * len(PROTOCOLS)
+        assert log_of(node)[start:].count(reason) == len(PROTOCOLS)
+    for protocol in PROTOCOLS:
+        async with visit(protocol, node, f"someone-else@{name}", token()) as visitor:
+            await visitor.publish("t/a")
+            assert await outcome(visitor.publish("u/a")) == DENIED
+    assert await try_each_protocol(node, "@default", token()) == {LOGIN_FAILED}
 
 
 async def test_a_connection_ends_when_its_token_expires(node, name):
@@ -183,10 +183,9 @@ async def test_clients_and_commands_wait_for_an_issuer_that_is_down(node, name, 
         command_line.started("user", "list", "--url", f"{login}:{node.http_port}/{name}") as two,
     ):
         others = asyncio.gather(asyncio.to_thread(blocking), command_line.ended(two))
+        hasty = meshmq.connect(url_of(node, name), token=token(), timeout=0.01)
+        assert await outcome(hasty) == "connection-failed"
         assert "issuer is unreachable" in await command_line.line_with(one.stderr, "Trying again")
-        assert await outcome(meshmq.connect(url_of(node, name), token=token(), timeout=0.01)) == (
-            "connection-failed"
-        )
         issuer.status = 200
         assert (await command_line.ended(one)).text
         assert "ann" in (await others)[1].text
@@ -255,23 +254,26 @@ async def test_a_default_user_lends_its_rights_to_any_name(node, name, issuer):
     assert stored["user"] == "bo@b.example"
 
 
-async def test_a_client_with_a_token_function_outlives_its_tokens(node, name):
+async def test_a_client_with_a_token_function_outlives_its_tokens(node, name, issuer):
     await put_queue(node, "q", "t/>", tenant=name)
     calls = itertools.count()
     given = []
 
     async def fresh():
-        if (number := next(calls)) == 1:
+        if (number := next(calls)) == 2:
             raise OSError("the issuer is down")
-        if number == 2:
+        if number == 3:
             return ""  # As from a file that is being rewritten.
-        given.append(token(seconds=3600 if number else BRIEF_S * 2))
+        given.append(token(seconds=1 if number == 1 else 3600))
         return given[-1]
 
     async with meshmq.connect(url_of(node, name), token=fresh) as client:
         sent = 0
         async with client.subscribe("t/end") as subscription:
-            while len(given) < 2:
+            # This ends the first login. A busy machine might not get this far with a brief token.
+            oauth = issuer.oauth | {"default_user": "ann"}
+            await call(node, "PUT", f"tenants/{name}", {"oauth": oauth})
+            while len(given) < 3:
                 sent += len(await asyncio.gather(*(client.publish("t/a") for _ in range(5))))
                 await asyncio.sleep(0.005)
             await eventually(lambda: client.node)

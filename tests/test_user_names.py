@@ -21,6 +21,7 @@ from tests.support.users import (
     guarded,
     outcome,
     put_user,
+    try_each_protocol,
     try_login,
     visit,
 )
@@ -72,14 +73,14 @@ async def test_each_subject_has_its_own_rights_and_survives_an_export(node, name
     assert tuple(each["user"] for each in await audit(node, name, "denial")) == SUBJECTS
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
-async def test_a_name_with_colons_logs_in_by_password(node, name, protocol):
+async def test_a_name_with_colons_logs_in_by_password(node, name):
     await call(node, "PUT", f"tenants/{name}", {})
     till = await put_user(node, name, TILL, publish=["own/$client-username/>"])
-    async with visit(protocol, node, till) as visitor:
-        await visitor.publish(f"own/{TILL}/a")
-        assert await outcome(visitor.publish("own/system/a")) == DENIED
-    assert await try_login(protocol, node, till, "wrong") == LOGIN_FAILED
+    for protocol in PROTOCOLS:
+        async with visit(protocol, node, till) as visitor:
+            await visitor.publish(f"own/{TILL}/a")
+            assert await outcome(visitor.publish("own/system/a")) == DENIED
+    assert await try_each_protocol(node, till, "wrong") == {LOGIN_FAILED}
 
 
 async def test_in_http_basic_no_name_shuts_out_another(node, name, oauth):

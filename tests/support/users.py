@@ -291,6 +291,12 @@ async def try_login(protocol, node, login, password=PASSWORD, **options):
     return await outcome(enter())
 
 
+async def try_each_protocol(node, login, password=PASSWORD):
+    """The set of outcomes. The logins run together, since each refusal takes a while."""
+    logins = (try_login(each, node, login, password) for each in PROTOCOLS)
+    return set(await asyncio.gather(*logins))
+
+
 async def heard(read, marker=b"end"):
     """The bodies that come before a marker, which shows that there are no more."""
     bodies = []
