@@ -150,7 +150,7 @@ async def log_in(gateway: Gateway, cookies: Cookies, request: web.Request) -> Lo
         gateway.wake()
         if isinstance(login := cookies.open(cookie, given.tenant, given.client_id), Problem):
             raise MeshMQError(login)
-        return login
+        return replace(login, source=given.source)
     if isinstance(result := await _check(gateway, given), Problem):
         raise MeshMQError(result)
     return result

@@ -5,7 +5,7 @@ without enforcing them, so the attributes' own names cannot be the keys.
 """
 
 from ipaddress import IPv6Address, ip_address, ip_network
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from meshmq import topics
 from meshmq.errors import Problem, quoted
@@ -60,7 +60,9 @@ class Restrictions:
     def refuse_share(self, subscription: str) -> Problem | None:
         if not (share := topics.share_of(subscription)):
             return None
-        name = share.split("/")[1]
+        return self._refuse_share_name(share.split("/")[1])
+
+    def _refuse_share_name(self, name: str) -> Problem | None:
         # MQTT's share names arrive percent-encoded, and other protocols' as they were written.
         if self._share_names and not all(map(self._share_names.allows, {name, unquote(name)})):
             remedy = "An administrator can allow it in its SEMP ACL profile."
@@ -68,7 +70,15 @@ class Restrictions:
         return self.refuse(SHARE)
 
     def refuse_binding(self, name: str, *, is_new: bool) -> Problem | None:
-        """MQTT's own queues hold only what the user may subscribe to, so they are exempt."""
+        """MQTT's own queues hold only what the user may subscribe to, so that needs no switch."""
+        if name.startswith(topics.GROUP_PREFIX):
+            # The queue's name starts with the share's, unless that is so long that it was cut.
+            share, slash, _ = name.removeprefix(topics.GROUP_PREFIX).partition("%2F")
+            return (
+                self._refuse_share_name(quote(unquote(share), safe=""))
+                if slash
+                else self.refuse(SHARE)
+            )
         if name.startswith(topics.MQTT_PREFIXES):
             return None
         is_endpoint = name.startswith(topics.ENDPOINT_PREFIX)
