@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.load import take
-from tests.support.semp import ON, guarded, guarded_node, semp_of_new_vpn  # noqa: F401
+from tests.support.semp import ON, Semp, guarded, guarded_node, semp_of_new_vpn  # noqa: F401
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -36,6 +36,10 @@ TUNING = {
     "queueTemplates/t": {"queueNameFilter": "jobs/>", "permission": "consume", "maxTtl": 5},
     "topicEndpointTemplates/t": {"maxMsgSpoolUsage": 10, "respectTtlEnabled": True},
     "jndiQueues/%2Fjms%2Fq": {"physicalName": "q"},
+    "jndiConnectionFactories/%2Fjms%2Fcf%2Fa": {
+        "xaEnabled": True,
+        "transportConnectRetryCount": -1,
+    },
     "mqttRetainCaches/c": {"enabled": True},
     "authorizationGroups/g": {"enabled": True},
 }
@@ -48,6 +52,13 @@ async def test_values_are_read_back_and_the_whole_object_can_be_written_again(se
     assert {name: shown[name] for name in TUNING[path]} == TUNING[path]
     assert await semp("PATCH", path, shown) == await semp("PUT", path, shown) == shown
     assert await semp("PUT", path, {}) != shown
+
+
+async def test_the_default_connection_factory_can_be_changed_without_being_made(node):
+    semp = Semp(node, "default")
+    path = "jndiConnectionFactories/%2Fjms%2Fcf%2Fdefault"
+    await semp("PATCH", path, {"transportDirectTransportEnabled": False})
+    await semp.shows(path, transportDirectTransportEnabled=False, transportPort=-1)
 
 
 async def test_a_new_vpn_gets_a_user_and_a_queue_that_it_can_consume_from(semp):

@@ -17,7 +17,7 @@ from node.admin.semp.attributes import (
     unusual,
 )
 from node.admin.semp.kinds import DEFAULT, Change, Kind, Place
-from node.admin.semp.unhonoured import SPOOL_THRESHOLD
+from node.admin.semp.unhonoured import CONNECTION_FACTORY, SPOOL_THRESHOLD
 
 _OBJECTS_MAX = 10_000
 _NOT_IN_TEMPLATES = (
@@ -64,6 +64,19 @@ class _AuthorizationGroups(_Recorded):
         return await super().write(place, old, new)
 
 
+class _ConnectionFactories(_Recorded):
+    """Scripts expect the VPN `default` to have one, and make their own in any other."""
+
+    def names(self, parent: Place) -> Collection[str]:
+        built_in = ["/jms/cf/default"] if parent.tenant.name == DEFAULT else []
+        return {*built_in, *super().names(parent)}
+
+    async def read(self, place: Place) -> Values | None:
+        if (written := await super().read(place)) is not None:
+            return written
+        return defaults_of(self.attributes) if place.name in self.names(place.parent) else None
+
+
 def _template(endpoint: Attributes, **more: object) -> Attributes:
     shared = {name: each for name, each in endpoint.items() if name not in _NOT_IN_TEMPLATES}
     sizes = tuning(maxMsgSize=10_000_000, maxMsgSpoolUsage=5000)
@@ -80,6 +93,7 @@ KINDS = (
             "orderBeforeAuthorizationGroupName": text(is_secret=True),
         },
     ),
+    _ConnectionFactories("jndiConnectionFactories", "connectionFactoryName", CONNECTION_FACTORY),
     _Recorded("jndiQueues", "queueName", tuning(physicalName="")),
     _Recorded("jndiTopics", "topicName", tuning(physicalName="")),
     _Recorded("mqttRetainCaches", "cacheName", tuning(enabled=False, msgLifetime=0)),

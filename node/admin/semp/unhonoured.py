@@ -206,6 +206,47 @@ REST_CONSUMER = {
         Attribute("", (), is_secret=True),
     ),
 }
+CONNECTION_FACTORY = {
+    **_each("", "clientDescription clientId"),
+    **_each(
+        False,
+        """allowDuplicateClientIdEnabled dtoSendEnabled dynamicEndpointCreateDurableEnabled
+        messagingDefaultDmqEligibleEnabled messagingDefaultElidingEligibleEnabled
+        messagingJmsxUserIdEnabled transportMsgCallbackOnIoThreadEnabled
+        transportOptimizeDirectEnabled xaEnabled""",
+    ),
+    **_each(
+        True,
+        """dtoReceiveOverrideEnabled dynamicEndpointRespectTtlEnabled
+        messagingTextInXmlPayloadEnabled transportDirectTransportEnabled transportKeepaliveEnabled
+        transportTcpNoDelayEnabled""",
+    ),
+    **_each(1, "dtoReceiveSubscriberLocalPriority dtoReceiveSubscriberNetworkPriority"),
+    **_each(
+        3000,
+        """guaranteedReceiveReconnectRetryWait transportKeepaliveInterval
+        transportReconnectRetryWait""",
+    ),
+    **_each(65_536, "transportReceiveBufferSize transportSendBufferSize"),
+    **tuning(
+        guaranteedReceiveAckTimeout=1000,
+        guaranteedReceiveWindowSize=18,
+        guaranteedReceiveWindowSizeAckThreshold=60,
+        guaranteedSendAckTimeout=2000,
+        guaranteedSendWindowSize=255,
+        messagingDefaultDeliveryMode="persistent",
+        messagingPayloadCompressionLevel=0,
+        transportConnectTimeout=30_000,
+        transportKeepaliveCount=3,
+        transportReadTimeout=10_000,
+    ),
+    "guaranteedReceiveReconnectRetryCount": Attribute(-1, least=-1),
+    "transportCompressionLevel": Attribute(-1, least=-1),
+    "transportConnectRetryCount": Attribute(0, least=-1),
+    "transportConnectRetryPerHostCount": Attribute(0, least=-1),
+    "transportPort": Attribute(-1, least=-1),
+    "transportReconnectRetryCount": Attribute(3, least=-1),
+}
 
 _USE_TOKENS = "Set the tenant's oauth through /api/v1."
 _USE_LINKS = "Messages would not be carried. Link sites through /api/v1."
@@ -217,7 +258,6 @@ KINDS = (
     Absent("certMatchingRules", ("ruleName",), "A certificate's common name is its user."),
     Absent("distributedCaches", ("cacheName",), "Use a last-value queue, or retained messages."),
     Absent("dmrBridges", ("remoteNodeName",), _USE_LINKS),
-    Absent("jndiConnectionFactories", ("connectionFactoryName",), "Set them in the JMS client."),
     Absent("kafkaReceivers", ("kafkaReceiverName",), _NO_KAFKA),
     Absent("kafkaSenders", ("kafkaSenderName",), _NO_KAFKA),
     Absent(

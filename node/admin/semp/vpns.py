@@ -99,12 +99,14 @@ class Vpns(Kind):
         gateway = place.services.gateway
         listeners, tenant = gateway.listeners, gateway.core.state.tenants.get(place.name)
         of_ports = "Every VPN is served at the node's ports, which use TLS if it has a --tls-cert."
-        of_mesh = "To keep messages in, use the site's export list."
+        of_mesh = "The site has links. To keep messages in, use its export list."
+        state = gateway.core.state
+        is_linked = bool(state.links) or any(each.is_known for each in state.sites.values())
         has_oauth = tenant is not None and tenant.settings.oauth is not None
         return {
             **dict.fromkeys(_PLAIN, InForce(listeners.plain, of_ports, (True,))),
             **dict.fromkeys(_TLS, InForce(listeners.tls, of_ports, (True,))),
-            **dict.fromkeys(_SPREADING, InForce(True, of_mesh)),
+            **dict.fromkeys(_SPREADING, InForce(is_linked, of_mesh, (True,))),
             _CERTIFICATES: InForce(
                 listeners.client_certificates, "It follows the node's --tls-client-ca.", (True,)
             ),
