@@ -12,6 +12,7 @@ from node.broker.rules.parts import DEAD_LETTER_STATUSES
 from tests.support.admin import call, depth, get_queue, put_queue
 from tests.support.browser import Tab, chromium, expect
 from tests.support.receivers import put, rule_reaches, serving
+from tests.support.semp import Semp
 from tests.support.users import ADMIN_PASSWORD, PASSWORD, guarded, put_user
 from tests.support.waiting import eventually
 
@@ -364,3 +365,16 @@ async def test_names_and_patterns_are_trimmed(tab, eu, name):
     await tab.fill({"Search queues": " dead "})
     await expect(tab.role("link", "q")).to_have_count(0)
     await tab.shows("#DEAD_MSG_QUEUE")
+
+
+async def test_the_console_says_which_of_semps_restrictions_hold(tab, eu, name):
+    for path, body in {
+        "clientProfiles/default": {"allowGuaranteedMsgSendEnabled": False},
+        "clientUsernames/ann": {},
+        "queues/q": {"maxBindCount": 2},
+    }.items():
+        await Semp(eu.nodes[0], name)("PUT", path, body)
+    await tab.visit("users")
+    await tab.shows("It may not publish persistent messages")
+    await tab.visit("queues/q")
+    await tab.shows("maxBindCount limits its clients to 2")

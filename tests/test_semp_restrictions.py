@@ -1,5 +1,6 @@
 """A restriction that is set through SEMP is enforced or refused, and reads back as it is."""
 
+import aiohttp
 import pytest
 
 import meshmq
@@ -19,8 +20,6 @@ NOT_ENFORCED = [
     ("", "serviceMqttPlainTextEnabled", False, True),
     ("", "serviceMqttWebSocketEnabled", False, True),
     ("", "serviceRestIncomingPlainTextEnabled", False, True),
-    ("", "dmrEnabled", False, True),
-    ("", "exportSubscriptionsEnabled", False, True),
     ("", "authenticationBasicType", "radius", "internal"),
     ("", "authenticationBasicType", "ldap", "internal"),
     ("", "authenticationBasicEnabled", False, True),
@@ -174,6 +173,53 @@ async def test_an_acl_profile_limits_share_names(semp, action):
 
 
 @shared
+@pytest.mark.parametrize(
+    ("path", "attributes", "code"),
+    [
+        ("clientProfiles/default", {"allowGuaranteedMsgReceiveEnabled": False}, "not-authorized"),
+        ("queues/q", {"maxBindCount": 0}, "limit-reached"),
+    ],
+)
+async def test_pulls_and_event_streams_are_restricted_too(semp, path, attributes, code):
+    await make_user(semp, "ann")
+    await semp("PUT", "queues/q", {"permission": "consume", **ON})
+    await semp("PATCH", path, attributes)
+    login = basic(f"ann@{semp.vpn}", "secret")
+    for method, target in [("POST", "/PULL/q"), ("GET", "/EVENTS/QUEUE/q")]:
+        assert (await semp.node.request(method, target, headers=login))[1]["code"] == code
+
+
+@shared
+async def test_a_rule_by_address_holds_for_a_console_session(semp):
+    await make_user(semp, "ann")
+    await semp.native("PATCH", "users/ann", {"role": "viewer"})
+    url, console = semp.node.http_url, {"X-Requested-With": "MeshMQ"}
+    jar = aiohttp.CookieJar(unsafe=True)
+    async with aiohttp.ClientSession(url, headers=console, cookie_jar=jar) as browser:
+        await browser.post("/session", headers=basic(f"ann@{semp.vpn}", "secret"))
+        assert (await browser.get("/api/v1/queues")).status == 200
+        await semp("PATCH", "aclProfiles/default", {"clientConnectDefaultAction": "disallow"})
+        assert (await browser.get("/api/v1/queues")).status == 401
+
+
+@shared
+@pytest.mark.parametrize(
+    ("path", "attributes"),
+    [
+        ("aclProfiles/default", {"subscribeShareNameDefaultAction": "disallow"}),
+        ("clientProfiles/default", {"allowSharedSubscriptionsEnabled": False}),
+    ],
+)
+async def test_a_new_rule_on_shares_ends_an_mqtt_client_that_is_in_one(semp, path, attributes):
+    await make_user(semp, "ann")
+    async with connected(semp.node, "c", login=(f"ann@{semp.vpn}", "secret")) as device:
+        assert list((await device.subscribe("$share/team/t/#")).codes) == [1]
+        await semp("PATCH", path, attributes)
+        await semp.publish("t/1")
+        assert await device.farewell() == 0x87
+
+
+@shared
 async def test_permission_to_consume_from_an_endpoint_is_none_to_change_or_delete_it(semp):
     await semp("PUT", "topicEndpoints/e", {"permission": "consume", "owner": "bob", **ON})
     for name in ("ann", "bob"):
@@ -212,6 +258,18 @@ async def test_max_bind_count_turns_away_further_clients(semp):
         assert await refusal(second.consume("q")) is None
 
 
+async def test_spreading_can_be_off_only_where_there_is_no_other_site(mesh):
+    semp = Semp((await start_site(mesh, 1)).nodes[0], "default")
+    off = {"dmrEnabled": False, "exportSubscriptionsEnabled": False}
+    assert (await semp("PATCH", "", off)).items() >= off.items()
+    await semp("PATCH", "", {"dmrEnabled": True})
+    link = {"secret": "a-long-secret-that-both-sites-have"}
+    assert (await semp.node.request("PUT", "/api/v1/links/us", json=link))[0] == 200
+    await semp.shows("", dmrEnabled=True, exportSubscriptionsEnabled=True)
+    for attribute in off:
+        assert attribute in (await semp.refused("PATCH", "", {attribute: False}))[1]
+
+
 async def test_services_and_sizes_read_back_as_the_node_is_set_up(mesh, tmp_path):
     authority = Authority.create(tmp_path)
     certificate, key = authority.issue("node", ["127.0.0.1"])[:2]
@@ -246,4 +304,9 @@ async def test_a_restriction_waits_until_every_node_can_enforce_it(mesh, tmp_pat
         assert "version 1" in (await semp.refused("PUT", path, body))[1]
     await semp("PUT", "queues/q", {"permission": "delete", "maxMsgSize": 5})
     await semp("PUT", "clientProfiles/c", {"tcpKeepaliveCount": 2})
+    exported = await semp.native("GET", "definitions")
+    assert (await semp.native("POST", "definitions?prune=true", exported))["changes"] == []
+    limited = {"queues": {"q": {"semp": {"maxBindCount": 1}}}}
+    _, error = await node.request("POST", "/api/v1/definitions", json=limited)
+    assert error["code"] == "upgrade-unfinished"
     await Semp(site.nodes[1], "default").shows("queues/q", permission="delete")

@@ -19,6 +19,7 @@ from node.definitions.kinds import KINDS, Kind
 from node.definitions.layout import SITE, TENANTS
 from node.definitions.places import BadText, Misplaced
 from node.definitions.planning import Plan
+from node.definitions.restrictions import Notes
 from node.gateway import Gateway
 from node.security import permissions
 from node.security.login import Login
@@ -77,9 +78,10 @@ class _Definitions:
             ]
             for tenant in ([*names, SITE] if is_whole else [login.tenant])
         }
+        notes = {tenant: Notes(state, tenant) for tenant in taken}
 
         def assemble() -> Document:
-            found = {tenant: _sections(kinds) for tenant, kinds in taken.items()}
+            found = {tenant: _sections(kinds, notes[tenant]) for tenant, kinds in taken.items()}
             if not is_whole:
                 return found[login.tenant] or {"queues": {}}
             of_site = found.pop(SITE)
@@ -186,8 +188,8 @@ class _Definitions:
         return plan
 
 
-def _sections(kinds: list[tuple[Kind, Any]]) -> Document:
-    sections = {kind.key: exporting.section(kind, objects) for kind, objects in kinds}
+def _sections(kinds: list[tuple[Kind, Any]], notes: Notes) -> Document:
+    sections = {kind.key: exporting.section(kind, objects, notes) for kind, objects in kinds}
     return {key: section for key, section in sections.items() if section is not None}
 
 

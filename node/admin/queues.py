@@ -5,7 +5,7 @@ from functools import partial
 from meshmq import topics
 from meshmq.errors import MeshMQError
 from meshmq.topics import OUTBOX_PREFIX
-from node.admin import checks, views
+from node.admin import checks, restrictions, views
 from node.admin.paging import WHOLE, Page
 from node.admin.service import Document, Management
 from node.broker import commands, problems
@@ -83,7 +83,10 @@ class QueueManagement:
         return site.outboxes.get(tenant) if site and name.startswith(OUTBOX_PREFIX) else None
 
     def describe(self, queue: Queue) -> Document:
-        return views.queue(queue, self._core.replica.log.membership, self._core.state.now_ms)
+        state = self._core.state
+        document = views.queue(queue, self._core.replica.log.membership, state.now_ms)
+        notes = self._management.find_tenant(queue.tenant).semp_notes
+        return document | {"restrictions": restrictions.describe_queue(notes, queue)}
 
     def _describe_outbox(self, outbox: Outbox) -> Document:
         state = self._core.state

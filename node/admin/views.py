@@ -32,6 +32,7 @@ def queue(queue: Queue, membership: Membership, now_ms: int) -> Document:
         "counters": asdict(queue.counters),
         "replay_state": queue.replay.state if queue.replay else "none",
         "replay": queue.replay and _replay(queue.replay),
+        "restrictions": [],
         "consumers": [
             {
                 "client_id": consumer.client_id,

@@ -18,6 +18,7 @@ from node.broker.queue import Queue
 from node.broker.replay import ReplayLog
 from node.broker.rules import applying as rules
 from node.broker.rules.commands import PutPart
+from node.broker.semp_notes import SempNotes
 from node.broker.state import State
 from node.broker.tenant import Tenant
 
@@ -78,6 +79,7 @@ def _tenant(stand_in: State, gone: list[Queue], real: Tenant) -> Tenant:
     tenant.users, tenant.profiles = _Copies(real.users, copy), _Copies(real.profiles, copy)
     tenant.last_queue_id = real.last_queue_id
     tenant.rulebook = real.rulebook.capture()
+    tenant.semp_notes = SempNotes(real.semp_notes.revision)
     tenant.subscription_count = real.subscription_count
     tenant.subscription_levels = real.subscription_levels
     if (log := real.replay_log) is not None:

@@ -60,6 +60,7 @@ def _settings(queue: Document) -> list[tuple[str, object]]:
         *((key, queue[key] or limits.UNLIMITED) for key in ("dead_letter_queue", "selector")),
         *([("owner", queue["owner"])] if queue["owner"] else []),
         *([("open_to_all", "yes")] if queue["open_to_all"] else []),
+        *(("restriction", each) for each in queue.get("restrictions", ())),
         *(("subscription", each) for each in subscriptions_of(queue)),
     ]
 

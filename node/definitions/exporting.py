@@ -12,6 +12,7 @@ from node.broker.settings import DEAD_QUEUE_SETTINGS, QueueSettings
 from node.broker.state import State
 from node.definitions import layout
 from node.definitions.kinds import ENDPOINT, ONLY, QUEUE, Kind
+from node.definitions.restrictions import Notes
 
 _fields_of = cache(msgspec.structs.fields)
 
@@ -49,10 +50,10 @@ def is_built_in(kind: Kind, name: str) -> bool:
     return kind is QUEUE and name == DEAD_MESSAGE_QUEUE
 
 
-def section(kind: Kind, objects: Mapping[str, Any]) -> dict[str, Any] | None:
+def section(kind: Kind, objects: Mapping[str, Any], notes: Notes) -> dict[str, Any] | None:
     """Returns None if there is nothing to export."""
     shown = {
-        name: brief(kind, name, objects[name])
+        name: brief(kind, name, objects[name]) | notes.shown(kind.key, name)
         for name in sorted(objects)
         if not is_local(objects[name])
     }

@@ -11,16 +11,18 @@ from msgspec.structs import replace
 from meshmq.errors import MeshMQError, Problem
 from meshmq.topics import DEFAULT_TENANT
 from node.admin import documents, new_patterns, reach
+from node.admin.restrictions import Limits
 from node.admin.rule_secrets import HIDDEN
 from node.broker import commands
 from node.broker.commands import Command
 from node.broker.rules.parts import Receiver
 from node.broker.settings import QueueChanges
 from node.broker.state import State
-from node.definitions import exporting, layout, places
-from node.definitions.kinds import ONLY, POLICY, QUEUE, TENANT, Kind
+from node.definitions import exporting, layout, places, restrictions
+from node.definitions.kinds import CLIENT_PROFILE, ONLY, POLICY, QUEUE, TENANT, Kind
 from node.definitions.layout import SITE, Entry, Part
 from node.definitions.places import Key
+from node.definitions.restrictions import Notes
 from node.gateway import Gateway, Login
 
 CHANGES_MAX = 2500  # They are made in one step, during which a node does nothing else.
@@ -53,22 +55,28 @@ class Plan:
 
     @property
     def steps(self) -> list[Step]:
-        return _limits_last(self._puts) + self._deletions[::-1]
+        steps = _limits_last(self._puts) + self._deletions[::-1]
+        changes = restrictions.in_sequence(step.command for step in steps)
+        return [step._replace(command=each) for step, each in zip(steps, changes, strict=True)]
 
     async def match(self, tenant: str, part: Part, pruned: list[Kind]) -> None:
         if tenant != SITE and tenant not in self._state.tenants:
             part = part._replace(sections={TENANT.key: {}} | part.sections)
+        notes, first_deletion = Notes(self._state, tenant), len(self._deletions)
         for kind in layout.kinds_of(tenant):
             objects, named = exporting.held(self._state, tenant, kind), set()
             first = len(self._puts)
             for entry in layout.entries(tenant, part, kind):
                 named.add(entry.name)
                 old = objects.get(entry.name)
-                await self._put(self._with_dead_letter_queue(entry, old, part), old)
+                await self._put(self._with_dead_letter_queue(entry, old, part), old, notes)
                 await asyncio.sleep(0)
             self._puts[first:first] = _dead_letter_queues(self._puts[first:], self._state)
             if kind in pruned:
                 self._prune(tenant, kind, objects, named)
+        if CLIENT_PROFILE in pruned:
+            named = {entry.name for entry in layout.entries(tenant, part, CLIENT_PROFILE)}
+            self._prune_client_profiles(tenant, notes, named, first_deletion)
 
     def _with_dead_letter_queue(self, entry: Entry, old: Struct | None, part: Part) -> Entry:
         """One that an export leaves out is kept by a file that knows nothing of it."""
@@ -86,8 +94,10 @@ class Plan:
             return
         has_local = any(exporting.is_local(each) for _, held in every for each in held.values())
         if has_local or tenant == DEFAULT_TENANT:
+            first_deletion = len(self._deletions)
             for kind, objects in every:
                 self._prune(tenant, kind, objects, set())
+            self._prune_client_profiles(tenant, Notes(self._state, tenant), set(), first_deletion)
         else:
             change = _change("delete", TENANT, tenant, ONLY, {})
             self._add(self._deletions, Step(commands.DeleteTenant(tenant), (), change))
@@ -95,32 +105,77 @@ class Plan:
     def _prune(self, tenant: str, kind: Kind, objects: Mapping[str, Any], named: set[str]) -> None:
         if kind is TENANT or kind is POLICY:
             return  # Their defaults would lift limits, so only a file that names them resets them.
+        if kind is CLIENT_PROFILE:
+            return  # It depends on which users remain, so it is pruned after them.
         for name in sorted(objects.keys() - named, reverse=True):
             if not (exporting.is_local(objects[name]) or exporting.is_built_in(kind, name)):
                 change = _change("delete", kind, tenant, name, {})
                 self._add(self._deletions, Step(kind.put(tenant, name, None), (), change))
 
-    async def _put(self, entry: Entry, old: Struct | None) -> None:
+    def _prune_client_profiles(self, tenant: str, notes: Notes, named: set[str], at: int) -> None:
+        """The tenant's other deletions start `at` that place."""
+        if self._state.version < 2:
+            return  # None restricts anyone yet, and a file cannot change one.
+        for command, _, _ in self._deletions[at:]:
+            if isinstance(command, commands.PutUser):
+                notes.forget_user(command.name)
+        for name, deletion in notes.deletions(named):
+            change = _change("delete", CLIENT_PROFILE, tenant, name, {})
+            self._add(self._deletions, Step(deletion, (), change))
+
+    def _check_version(self, key: Key) -> None:
+        """A node of version 1 would ignore a restriction, and cannot rehearse a change to one."""
+        if self._state.version < 2:
+            unfinished = self._gateway.core.upgrade.unfinished("SEMP restrictions in a file")
+            raise places.at(key, unfinished)
+
+    def _new_limits(self, entry: Entry, given: dict[str, Any], notes: Notes) -> Limits | None:
+        """Takes them out of `given`. None leaves them as they are, as a file with none does."""
+        section, key = entry.kind.key, (*entry.key, restrictions.KEY)
+        if section not in restrictions.RESTRICTED or restrictions.KEY not in given:
+            return None
+        try:
+            new = notes.checked(section, given.pop(restrictions.KEY))
+        except documents.BadSetting as error:
+            raise places.at((*key, *filter(None, [error.key])), error.problem) from None
+        except MeshMQError as error:
+            raise places.at(key, error.problem) from None
+        return None if new == notes.present(section, entry.name) else new
+
+    async def _put(self, entry: Entry, old: Struct | None, notes: Notes) -> None:
         kind, name = entry.kind, entry.name
         given = _completed(entry, old)
+        limits = self._new_limits(entry, given, notes)
         try:
             new = _checked(entry, given, old)
             new = await kind.prepare(new, old) if kind.prepare else new
             new = kind.adopt(new, old, self._login) if kind.adopt else new
             if isinstance(new, Receiver) and isinstance(old, Receiver | None):
                 new = reach.settled(self._gateway, self._login, new, old, is_edit=False)
-            if new == old:
+            if new == old and limits is None:
                 self.unchanged += 1
                 return
             self._check_right(kind)
+            noted = new if kind is CLIENT_PROFILE else limits
+            restriction = None if noted is None else notes.put(kind.key, name, noted)
         except documents.BadSetting as error:
             raise places.at((*entry.key, *filter(None, [error.key])), error.problem) from None
         except MeshMQError as error:
             key = (*entry.key, *_culprit(entry, given, old, error.problem))
             raise places.at(key, error.problem) from None
         action = "create" if old is None else "change"
-        change = _change(action, kind, entry.tenant, name, _differences(kind, name, old, new))
-        self._add(self._puts, Step(kind.put(entry.tenant, name, new), entry.key, change))
+        differences = _differences(kind, name, old, new)
+        if limits is not None:
+            before = {} if old is None else {"from": notes.present(kind.key, name).document()}
+            differences[restrictions.KEY] = before | {"to": limits.document()}
+        change = _change(action, kind, entry.tenant, name, differences)
+        # An object is put even if only its note changes, so that no note outlives its object.
+        changes = [] if kind is CLIENT_PROFILE else [kind.put(entry.tenant, name, new)]
+        if restriction is not None:
+            self._check_version(entry.key)
+            changes.append(restriction)
+        for at, command in enumerate(changes):
+            self._add(self._puts, Step(command, entry.key, None if at else change))
 
     def _add(self, steps: list[Step], step: Step) -> None:
         if len(self._puts) + len(self._deletions) >= CHANGES_MAX:

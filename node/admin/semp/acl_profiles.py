@@ -7,6 +7,7 @@ from typing import NamedTuple
 from meshmq.errors import quoted
 from meshmq.topics import QUEUE_PREFIX
 from node.admin import users
+from node.admin.restrictions import OfProfile, patterns_of
 from node.admin.semp import errors
 from node.admin.semp.attributes import Translation, Values, check_label, one_of
 from node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, Place, shifted
@@ -14,7 +15,6 @@ from node.broker import commands
 from node.broker.mqtt import filters
 from node.broker.tenant import Tenant
 from node.broker.users import PATTERNS_MAX, Profile
-from node.security.restrictions import ADDRESSES, SHARE_NAMES
 
 _UNKNOWN_VARIABLES = "$client-id", "$client-username-hash"
 _ACTION = one_of("disallow", "allow")
@@ -45,15 +45,10 @@ _LISTS = _List("publish", (">", f"{QUEUE_PREFIX}>")), _List("subscribe", (">",))
 ALLOWS_ALL = Profile(_LISTS[0].everything, _LISTS[1].everything)
 
 
-def _patterns(exception: str) -> tuple[str, ...]:
-    syntax, _, topic = exception.partition(",")
-    return filters.parse(topic).patterns if syntax == "mqtt" else (topic,)
-
-
 def _to_settings(values: Values) -> Values:
     settings = {}
     for each in _LISTS:
-        found = [one for name in values.get(each.exceptions, ()) for one in _patterns(name)]
+        found = [one for name in values.get(each.exceptions, ()) for one in patterns_of(name)]
         if values[each.action] == "allow":
             found = [*each.everything, *(f"!{pattern}" for pattern in found)]
         settings[each.setting] = sorted(set(found))
@@ -85,24 +80,20 @@ def _values(place: Place) -> Values | None:
         return None
     settings = {each.setting: sorted(set(getattr(profile, each.setting))) for each in _LISTS}
     values = _TRANSLATION.read(settings, tenant.semp_notes.of("profile").get(place.name))
-    # A note from version 1 may say "disallow", which kept no client out then, and does not now.
-    allows, _ = values.get(ADDRESSES, (True, ()))
-    return values | {_CONNECT: "allow" if allows else "disallow"}
+    return values | {_CONNECT: OfProfile.of(values).client_connect_default_action}
 
 
-def _restrictions(values: Values) -> Values:
-    """The part of the note that is enforced."""
-    found: Values = {}
-    networks = list(values.get("_clientConnectExceptions", ()))
-    if networks or values[_CONNECT] == "disallow":
-        found[ADDRESSES] = [values[_CONNECT] == "allow", networks]
-    shares = values.get("_subscribeShareNameExceptions", ())
-    names = [each for exception in shares for each in _patterns(exception)]
-    if values[_SHARE] == "disallow":
-        found[SHARE_NAMES] = names
-    elif names:
-        found[SHARE_NAMES] = [">", *(f"!{each}" for each in names)]
-    return found
+def check_exception(subject: str, exception: str) -> None:
+    """It is a syntax, a comma and a pattern. Raises MeshMQError."""
+    key, (syntax, _, topic) = f"{subject}Exception", exception.partition(",")
+    if syntax not in ("smf", "mqtt"):
+        raise errors.bad_value(f"{key}Syntax", 'Use "smf" or "mqtt".')
+    if any(each in topic for each in _UNKNOWN_VARIABLES):
+        raise errors.unsupported(key, "The only variable is $client-username.")
+    parsed = filters.parse(topic) if syntax == "mqtt" else None
+    if topic.startswith("!") or (parsed and (parsed.is_loose or parsed.queue)):
+        raise errors.unsupported(key, f"No pattern matches just {quoted(topic)}.")
+    users.check_patterns(users.ProfileChanges(subscribe=patterns_of(exception)))
 
 
 class _Exceptions(Nested):
@@ -130,17 +121,10 @@ class _PatternExceptions(_Exceptions):
     def __init__(self, subject: str) -> None:
         self.collection = f"{subject}Exceptions"
         self.keys = f"{subject}ExceptionSyntax", f"{subject}Exception"
+        self._subject = subject
 
     async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        syntax, _, topic = place.name.partition(",")
-        if syntax not in ("smf", "mqtt"):
-            raise errors.bad_value(self.keys[0], 'Use "smf" or "mqtt".')
-        if any(each in topic for each in _UNKNOWN_VARIABLES):
-            raise errors.unsupported(self.keys[1], "The only variable is $client-username.")
-        parsed = filters.parse(topic) if syntax == "mqtt" else None
-        if topic.startswith("!") or (parsed and (parsed.is_loose or parsed.queue)):
-            raise errors.unsupported(self.keys[1], f"No pattern matches just {quoted(topic)}.")
-        users.check_patterns(users.ProfileChanges(subscribe=_patterns(place.name)))
+        check_exception(self._subject, place.name)
         return await super().write(place, old, new)
 
 
@@ -148,12 +132,12 @@ class _DeprecatedExceptions(_PatternExceptions):
     """The topic exceptions, under the names that they had before SEMP 2.14."""
 
     def __init__(self, setting: str) -> None:
+        super().__init__(f"{setting}Topic")
         self.collection = f"{setting}Exceptions"
         self.keys = "topicSyntax", f"{setting}ExceptionTopic"
-        self._setting = setting
 
     def field(self) -> str:
-        return f"_{self._setting}TopicExceptions"
+        return f"_{self._subject}Exceptions"
 
 
 class AclProfiles(Kind):
@@ -189,10 +173,10 @@ class AclProfiles(Kind):
         only = list(lists) if place.name in tenant.profiles else None
         profile = Profile(lists["publish"], lists["subscribe"])
         command = commands.PutProfile(tenant.name, place.name, profile, only)
-        if enforced := _restrictions(new):
+        if (limits := OfProfile.asked(new)) != OfProfile():
             place.check_can_enforce("rule by address or by share name")
-        written = {key: value for key, value in new.items() if key not in (ADDRESSES, SHARE_NAMES)}
-        return Change([command], [("profile", place.name, _TRANSLATION.note(written | enforced))])
+        note = limits.written(_TRANSLATION.note(new) or {})
+        return Change([command], [("profile", place.name, note or None)])
 
     async def remove(self, place: Place, old: Values) -> Change:
         if place.name == DEFAULT:

@@ -2,7 +2,10 @@
 
 from collections.abc import Collection
 
+from msgspec.structs import fields
+
 from meshmq.errors import quoted
+from node.admin.restrictions import CLIENT_PROFILES_MAX, OfClientProfile
 from node.admin.semp import errors, unhonoured
 from node.admin.semp.acl_profiles import ALLOWS_ALL
 from node.admin.semp.attributes import (
@@ -20,9 +23,7 @@ from node.admin.users import PASSWORD_CHARACTERS_MAX, UserChanges
 from node.broker import commands
 from node.broker.settings import TenantSettings
 from node.broker.users import User
-from node.security import restrictions
 
-_CLIENT_PROFILES_MAX = 1000
 _CLIENT_PROFILE = "clientProfileName"
 _USERNAME = {
     "enabled": Attribute(False),
@@ -31,45 +32,14 @@ _USERNAME = {
     _CLIENT_PROFILE: text(DEFAULT),
     **tuning(guaranteedEndpointPermissionOverrideEnabled=False, subscriptionManagerEnabled=False),
 }
-_DURABILITY = "allowGuaranteedEndpointCreateDurability"
-_MANDATORY = "rejectMsgToSenderOnNoSubscriptionMatchEnabled"
-_CREATION = restrictions.CREATE_DURABLE, restrictions.CREATE_TEMPORARY
-# SEMP has these off by default. Here they are on, as they are for a user that SEMP did not make.
-_SWITCHES = {
-    "allowGuaranteedEndpointCreateEnabled": _CREATION,
-    "allowGuaranteedMsgReceiveEnabled": (restrictions.RECEIVE,),
-    "allowGuaranteedMsgSendEnabled": (restrictions.SEND,),
-    "allowSharedSubscriptionsEnabled": (restrictions.SHARE,),
-}
-# Only a count of 0 has an effect, which is that of the matching switch.
-_COUNTS = {
-    "maxEgressFlowCount": (restrictions.RECEIVE,),
-    "maxEndpointCountPerClientUsername": _CREATION,
-    "maxIngressFlowCount": (restrictions.SEND,),
-}
-
-
-def _denied(values: Values) -> list[str]:
-    denied = {
-        each for name, some in (_SWITCHES | _COUNTS).items() if not values[name] for each in some
-    }
-    if values[_DURABILITY] == "durable":
-        denied.add(restrictions.CREATE_TEMPORARY)
-    elif values[_DURABILITY] == "non-durable":
-        denied.add(restrictions.CREATE_DURABLE)
-    if values[_MANDATORY]:
-        denied.add(restrictions.PUBLISH_UNMATCHED)
-    return sorted(denied)
 
 
 class ClientProfiles(Kind):
     collection = "clientProfiles"
     keys = (_CLIENT_PROFILE,)
     attributes = unhonoured.CLIENT_PROFILE | {
-        **dict.fromkeys(_SWITCHES, Attribute(True)),
-        **dict.fromkeys(_COUNTS, Attribute(1000)),
-        _MANDATORY: Attribute(False),
-        _DURABILITY: one_of("all", "durable", "non-durable"),
+        **{each.encode_name: Attribute(each.default) for each in fields(OfClientProfile)},
+        "allowGuaranteedEndpointCreateDurability": one_of("all", "durable", "non-durable"),
     }
 
     def names(self, parent: Place) -> Collection[str]:
@@ -82,14 +52,11 @@ class ClientProfiles(Kind):
 
     async def write(self, place: Place, old: Values | None, new: Values) -> Change:
         check_label(_CLIENT_PROFILE, place.name)
-        if old is None and self.count(place.parent) >= _CLIENT_PROFILES_MAX:
-            raise errors.not_allowed(f"A VPN takes {_CLIENT_PROFILES_MAX:,} client profiles.")
-        # A node of version 1 reads a switch that the note lacks as off.
-        note = unusual(new, self.attributes) | {name: new[name] for name in _SWITCHES}
-        note.pop(restrictions.DENIED, None)
-        if denied := _denied(new):
+        if old is None and self.count(place.parent) >= CLIENT_PROFILES_MAX:
+            raise errors.not_allowed(f"A VPN takes {CLIENT_PROFILES_MAX:,} client profiles.")
+        if (limits := OfClientProfile.of(new)).denied():
             place.check_can_enforce("client profile")
-            note[restrictions.DENIED] = denied
+        note = limits.written(unusual(new, self.attributes))
         return Change([review_of_rights(place)], [("client-profile", place.name, note)])
 
     async def remove(self, place: Place, old: Values) -> Change:

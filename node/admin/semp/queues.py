@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 from meshmq import topics
 from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX
 from node.admin import checks
+from node.admin.restrictions import OfEndpoint
 from node.admin.semp import actions, dead_queues, delivery_points, errors, queue_attributes
 from node.admin.semp.attributes import Translation, Values
 from node.admin.semp.clients import review_of_rights
@@ -69,6 +70,8 @@ class _Endpoints(Kind):
             return None
         note = tenant.semp_notes.of("queue").get(queue.name)
         values = self.translation.read(asdict(queue.settings), note)
+        if queue.settings.open_to_all and OfEndpoint.of(note or {}).permission:
+            values["permission"] = "consume"  # It holds whatever else /api/v1 has changed.
         return {"maxMsgSize": place.services.gateway.body_bytes_max} | dead_queues.shown(values)
 
     def facts(self, place: Place) -> Values:

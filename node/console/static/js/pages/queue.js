@@ -57,6 +57,7 @@ function Summary({ queue, samples }) {
     ...SETTINGS.filter(
       ({ key }) => key !== "redelivery_delay_max_ms" || queue.redelivery_delay_ms,
     ).map((field) => [field.label, settingText(field, queue[field.key])]),
+    ["Restrictions", queue.restrictions?.join(" ")],
   ];
   return html`<div class="columns">
     <${Card} title="Settings"><${Facts} items=${facts} /><//>

@@ -1,0 +1,207 @@
+"""The restrictions that are kept in SEMP's notes, as files of definitions and the API show them.
+
+Each class has SEMP's names for its attributes, and its defaults restrict nothing. `of` reads what
+is in force from an object's note, and `written` returns that note changed to say this instead.
+"""
+
+from ipaddress import ip_network
+from typing import Annotated, Literal, Self
+
+import msgspec
+from msgspec import Meta, Struct
+
+from meshmq.errors import invalid, quoted
+from node.broker.mqtt import filters
+from node.broker.queue import Queue
+from node.broker.semp_notes import Attributes, SempNotes
+from node.broker.settings import CONSUMERS_PER_QUEUE_MAX
+from node.broker.users import PATTERNS_MAX, User
+from node.security import restrictions
+from node.security.restrictions import ADDRESSES, DENIED, SHARE_NAMES
+
+DEFAULT_CLIENT_PROFILE = "default"
+CLIENT_PROFILES_MAX = 1000
+
+_Action = Literal["allow", "disallow"]
+_Count = Annotated[int, Meta(ge=0, le=2**32 - 1)]
+_Exceptions = Annotated[tuple[str, ...], Meta(max_length=PATTERNS_MAX)]
+_NETWORKS, _SHARES = "_clientConnectExceptions", "_subscribeShareNameExceptions"
+
+
+class Limits(Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True):
+    @classmethod
+    def of(cls, note: Attributes) -> Self:
+        return msgspec.convert({key: note[key] for key in cls._keys() if key in note}, cls)
+
+    @classmethod
+    def _keys(cls) -> tuple[str, ...]:
+        return cls.__struct_encode_fields__
+
+    def document(self) -> Attributes:
+        """Only what restricts."""
+        found: Attributes = msgspec.json.decode(msgspec.json.encode(self))
+        return found
+
+    def written(self, note: Attributes) -> Attributes:
+        return {key: note[key] for key in note if key not in self._keys()} | self.document()
+
+
+class OfClientProfile(Limits, frozen=True):
+    # SEMP has these four off by default. Here they are on, as for a user that SEMP did not make.
+    allow_guaranteed_endpoint_create_enabled: bool = True
+    allow_guaranteed_msg_receive_enabled: bool = True
+    allow_guaranteed_msg_send_enabled: bool = True
+    allow_shared_subscriptions_enabled: bool = True
+    allow_guaranteed_endpoint_create_durability: Literal["all", "durable", "non-durable"] = "all"
+    # Only a count of 0 has an effect, which is that of the matching switch.
+    max_egress_flow_count: _Count = 1000
+    max_endpoint_count_per_client_username: _Count = 1000
+    max_ingress_flow_count: _Count = 1000
+    reject_msg_to_sender_on_no_subscription_match_enabled: bool = False
+
+    def denied(self) -> list[str]:
+        durability = self.allow_guaranteed_endpoint_create_durability
+        creates = (
+            self.allow_guaranteed_endpoint_create_enabled
+            and self.max_endpoint_count_per_client_username
+        )
+        allowed = {
+            restrictions.SEND: self.allow_guaranteed_msg_send_enabled
+            and self.max_ingress_flow_count,
+            restrictions.RECEIVE: self.allow_guaranteed_msg_receive_enabled
+            and self.max_egress_flow_count,
+            restrictions.CREATE_DURABLE: creates and durability != "non-durable",
+            restrictions.CREATE_TEMPORARY: creates and durability != "durable",
+            restrictions.SHARE: self.allow_shared_subscriptions_enabled,
+            restrictions.PUBLISH_UNMATCHED: (
+                not self.reject_msg_to_sender_on_no_subscription_match_enabled
+            ),
+        }
+        return sorted(ability for ability, is_allowed in allowed.items() if not is_allowed)
+
+    def written(self, note: Attributes) -> Attributes:
+        # A node of version 1 reads a switch that the note lacks as off.
+        switches = {key: True for key in self._keys() if key.endswith("Enabled") and "allow" in key}
+        found = switches | super().written(note)
+        found.pop(DENIED, None)
+        return found | ({DENIED: denied} if (denied := self.denied()) else {})
+
+
+class OfUser(Limits, frozen=True):
+    client_profile_name: str = DEFAULT_CLIENT_PROFILE
+
+
+class OfProfile(Limits, frozen=True):
+    client_connect_default_action: _Action = "allow"
+    client_connect_exceptions: _Exceptions = ()
+    subscribe_share_name_default_action: _Action = "allow"
+    subscribe_share_name_exceptions: _Exceptions = ()  # Each is a syntax, a comma and a pattern.
+
+    @classmethod
+    def of(cls, note: Attributes) -> Self:
+        # A note from version 1 may say "disallow", which kept no client out then, and does not now.
+        allows, _ = note.get(ADDRESSES, (True, ()))
+        return cls.asked(note | {"clientConnectDefaultAction": "allow" if allows else "disallow"})
+
+    @classmethod
+    def asked(cls, values: Attributes) -> Self:
+        """From an ACL profile as a SEMP request leaves it."""
+        return cls(
+            values["clientConnectDefaultAction"],
+            tuple(sorted(values.get(_NETWORKS, ()))),
+            values.get("subscribeShareNameDefaultAction", "allow"),
+            tuple(sorted(values.get(_SHARES, ()))),
+        )
+
+    def written(self, note: Attributes) -> Attributes:
+        replaced = *self._keys(), _NETWORKS, _SHARES, ADDRESSES, SHARE_NAMES
+        found = {key: note[key] for key in note if key not in replaced}
+        for key, value in self.document().items():
+            if isinstance(value, str):
+                found[key] = value
+            else:  # SEMP keeps the members of a collection in a hidden attribute.
+                found[f"_{key}"] = {each: {} for each in value}
+        allows = self.client_connect_default_action == "allow"
+        if self.client_connect_exceptions or not allows:
+            found[ADDRESSES] = [allows, list(self.client_connect_exceptions)]
+        names = [one for each in self.subscribe_share_name_exceptions for one in patterns_of(each)]
+        if self.subscribe_share_name_default_action == "disallow":
+            found[SHARE_NAMES] = names
+        elif names:
+            found[SHARE_NAMES] = [">", *(f"!{each}" for each in names)]
+        return found
+
+
+class OfQueue(Limits, frozen=True):
+    max_bind_count: Annotated[int, Meta(ge=0, le=10_000)] = CONSUMERS_PER_QUEUE_MAX
+
+
+class OfEndpoint(OfQueue, frozen=True):
+    permission: Literal["consume"] | None = None  # Other values are the setting `open_to_all`.
+
+    @classmethod
+    def of(cls, note: Attributes) -> Self:
+        return super().of(note if _only_consumes(note) else note | {"permission": None})
+
+    def written(self, note: Attributes) -> Attributes:
+        if "permission" not in note or _only_consumes(note):
+            return super().written(note)
+        return {"permission": note["permission"]} | super().written(note)
+
+
+def _only_consumes(note: Attributes) -> bool:
+    return note.get("permission") == "consume"
+
+
+class OfReplayLog(Limits, frozen=True):
+    egress_enabled: bool = True
+
+
+def patterns_of(exception: str) -> tuple[str, ...]:
+    """Raises InvalidInput."""
+    syntax, _, topic = exception.partition(",")
+    return filters.parse(topic).patterns if syntax == "mqtt" else (topic,)
+
+
+def check_network(text: str) -> None:
+    """Raises InvalidInput."""
+    try:
+        ip_network(text, strict=False)
+    except ValueError:
+        message = f"{quoted(text)} is not a network."
+        raise invalid("setting", message, "Give one as in 192.0.2.0/24.") from None
+
+
+def describe_user(notes: SempNotes, name: str, user: User) -> list[str]:
+    profile = OfUser.of(notes.of("user").get(name, {})).client_profile_name
+    found = [
+        f"It may not {ability}, by SEMP's client profile {quoted(profile)}."
+        for ability in notes.of("client-profile").get(profile, {}).get(DENIED, ())
+    ]
+    return found + describe_profile(notes, user.profile) if user.profile else found
+
+
+def describe_profile(notes: SempNotes, name: str) -> list[str]:
+    limits = OfProfile.of(notes.of("profile").get(name, {}))
+    shares = [each.partition(",")[2] for each in limits.subscribe_share_name_exceptions]
+    rules = [
+        ("connect from", limits.client_connect_default_action, limits.client_connect_exceptions),
+        ("share under", limits.subscribe_share_name_default_action, shares),
+    ]
+    found = []
+    for (verb, action, exceptions), anything in zip(rules, ("address", "name"), strict=True):
+        listed = ", ".join(exceptions)
+        if action == "disallow":
+            found.append(f"not {verb} any {anything}" + (f" but {listed}" if listed else ""))
+        elif listed:
+            found.append(f"not {verb} {listed}")
+    return [f"It may {each}, by SEMP's ACL profile {quoted(name)}." for each in found]
+
+
+def describe_queue(notes: SempNotes, queue: Queue) -> list[str]:
+    limits, found = OfEndpoint.of(notes.of("queue").get(queue.name, {})), []
+    if limits.max_bind_count < CONSUMERS_PER_QUEUE_MAX:
+        found.append(f"SEMP's maxBindCount limits its clients to {limits.max_bind_count}.")
+    if queue.is_endpoint and limits.permission and queue.settings.open_to_all:
+        found.append("SEMP's permission does not let other users change its topic, or delete it.")
+    return found

@@ -1,0 +1,137 @@
+"""How a file carries SEMP's restrictions: client profiles, and the key `semp` of other objects."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from meshmq.errors import MeshMQError, invalid, quoted
+from meshmq.topics import ENDPOINT_PREFIX
+from node.admin import documents, restrictions
+from node.admin.restrictions import (
+    CLIENT_PROFILES_MAX,
+    DEFAULT_CLIENT_PROFILE,
+    Limits,
+    OfClientProfile,
+    OfProfile,
+    OfUser,
+)
+from node.admin.semp import acl_profiles
+from node.admin.semp.attributes import check_label
+from node.broker import commands, problems
+from node.broker.semp_notes import Attributes, SempNotes
+from node.broker.settings import TenantSettings
+from node.broker.state import State
+from node.broker.tenant import Tenant
+
+KEY = "semp"
+CLIENT_PROFILES = "client_profiles"
+
+
+class _Noted(NamedTuple):
+    shape: type[Limits]
+    kind: str  # Of its note.
+    prefix: str = ""  # Of its note's name.
+
+
+# By the sections of a file.
+RESTRICTED = {
+    "queues": _Noted(restrictions.OfQueue, "queue"),
+    "topic_endpoints": _Noted(restrictions.OfEndpoint, "queue", ENDPOINT_PREFIX),
+    "replay_log": _Noted(restrictions.OfReplayLog, "replay-log"),
+    "profiles": _Noted(OfProfile, "profile"),
+    "users": _Noted(OfUser, "user"),
+}
+_NOTED = RESTRICTED | {CLIENT_PROFILES: _Noted(OfClientProfile, "client-profile")}
+
+
+def client_profiles(tenant: Tenant) -> dict[str, OfClientProfile]:
+    notes = tenant.semp_notes.of("client-profile")
+    return {name: OfClientProfile.of(note) for name, note in notes.items()}
+
+
+def check_client_profile(name: str, _: OfClientProfile) -> None:
+    check_label("client profile's name", name)
+
+
+def put_client_profile(tenant: str, name: str, new: OfClientProfile | None) -> commands.Noted:
+    """A plan uses `Notes`, which knows the revision and keeps the rest of the note."""
+    note = None if new is None else new.written({})
+    return commands.Noted(tenant, 0, [], [("client-profile", name, note)])
+
+
+class Notes:
+    """A tenant's notes at one moment, and the changes that a plan has for them."""
+
+    def __init__(self, state: State, tenant: str) -> None:
+        found = state.tenants.get(tenant)
+        self._tenant = tenant
+        self._seen = found.semp_notes.capture() if found else SempNotes()
+        self._client_profiles = {DEFAULT_CLIENT_PROFILE, *self._seen.of("client-profile")}
+        self._holders = {
+            (kind, name): OfUser.of(note).client_profile_name
+            for kind in ("user", "delivery-point")
+            for name, note in self._seen.of(kind).items()
+        }
+
+    def present(self, section: str, name: str) -> Limits:
+        return _NOTED[section].shape.of(self._note(section, name))
+
+    def _note(self, section: str, name: str) -> Attributes:
+        return self._seen.of(_NOTED[section].kind).get(_NOTED[section].prefix + name, {})
+
+    def shown(self, section: str, name: str) -> dict[str, Any]:
+        """What an export adds to an object's settings."""
+        document = self.present(section, name).document() if section in RESTRICTED else None
+        return {KEY: document} if document else {}
+
+    def checked(self, section: str, given: object) -> Limits:
+        """Raises MeshMQError."""
+        if not isinstance(given, dict):
+            raise invalid("setting", "It must hold SEMP's attributes.", "Write {} for none.")
+        new = documents.convert(given, RESTRICTED[section].shape)
+        if isinstance(new, OfUser) and new.client_profile_name not in self._client_profiles:
+            message = f"There is no client profile {quoted(new.client_profile_name)}."
+            raise invalid("setting", message, f"Add it to {CLIENT_PROFILES}.")
+        if isinstance(new, OfProfile):
+            for network in new.client_connect_exceptions:
+                restrictions.check_network(network)
+            for share in new.subscribe_share_name_exceptions:
+                acl_profiles.check_exception("subscribeShareName", share)
+        return new.of(new.written({}))  # Its lists are then in the order in which they are read.
+
+    def put(self, section: str, name: str, new: Limits) -> commands.Noted:
+        """Raises MeshMQError."""
+        note = new.written(self._note(section, name))
+        if isinstance(new, OfUser):
+            self._holders["user", name] = new.client_profile_name
+        elif isinstance(new, OfClientProfile) and name not in self._client_profiles:
+            if len(self._client_profiles) >= CLIENT_PROFILES_MAX:
+                raise MeshMQError(problems.too_many("client profiles", CLIENT_PROFILES_MAX))
+            self._client_profiles.add(name)
+        # This changes no setting, but has every node check its clients' rights again.
+        review = commands.PutTenant(self._tenant, TenantSettings(), [])
+        entry = _NOTED[section].kind, _NOTED[section].prefix + name, note or None
+        return commands.Noted(self._tenant, self._seen.revision, [review], [entry])
+
+    def forget_user(self, name: str) -> None:
+        self._holders.pop(("user", name), None)
+
+    def deletions(self, named: set[str]) -> Iterator[tuple[str, commands.Noted]]:
+        """Of the client profiles that restrict no one, so that pruning grants nothing."""
+        kept = {DEFAULT_CLIENT_PROFILE, *named, *self._holders.values()}
+        for name in sorted(self._client_profiles - kept, reverse=True):
+            command = put_client_profile(self._tenant, name, None)
+            yield name, replace(command, revision=self._seen.revision)
+
+
+def in_sequence(changes: Iterable[commands.Command]) -> Iterator[commands.Command]:
+    """Each change to a tenant's notes raises the revision that the next must expect."""
+    earlier = Counter[str]()
+    for change in changes:
+        if isinstance(change, commands.Noted):
+            yield replace(change, revision=change.revision + earlier[change.tenant])
+            earlier[change.tenant] += 1
+        else:
+            yield change
