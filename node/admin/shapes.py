@@ -8,7 +8,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from mesh.policy import Policy
 from node.broker import settings, users
-from node.definitions import layout
+from node.definitions import layout, restrictions
 from node.definitions.kinds import Kind
 
 Time = Annotated[str, Meta(description="RFC 3339")]
@@ -66,6 +66,9 @@ def untagged(stored: type[Struct]) -> Any:
 
 def _section(kind: Kind) -> Any:
     one: Any = untagged(kind.shape)
+    if restricted := restrictions.RESTRICTED.get(kind.key):
+        field = restrictions.KEY, restricted.shape | UnsetType, UNSET
+        one = msgspec.defstruct(f"{kind.shape.__name__}InFile", [field], bases=(one,), frozen=True)
     return one if kind.is_single else dict[str, one]
 
 
@@ -104,6 +107,7 @@ QUEUE_FACTS = {
     "counters": dict[str, int] | None,
     "replay_state": str,
     "replay": Facts | None,
+    "restrictions": list[str],
     "consumers": list[_Consumer],  # type: ignore[valid-type]
     "pending_sites": _Pending,
 }
@@ -205,8 +209,9 @@ User = shape(
     old_password_hash=None,
     has_password=bool,
     has_old_password=bool,
+    restrictions=list[str],
 )
-Profile = shape("Profile", users.Profile, name=str)
+Profile = shape("Profile", users.Profile, name=str, restrictions=list[str])
 AuditEntry = shape("AuditEntry", users.AuditEntry, time_ms=None, time=Time)
 Login = shape(
     "Login", user=str | None, tenant=str, role=users.Role, operator=bool, expires_at=Time | None

@@ -10,7 +10,7 @@ from node.admin.users import ProfileChanges, UserChanges, UserManagement
 
 _Answer = Callable[[Call], Awaitable[Document]]
 
-_FACTS = frozenset(("name", "has_password", "has_old_password"))
+_FACTS = frozenset(("name", "restrictions", "has_password", "has_old_password"))
 
 
 def routes(users: UserManagement) -> list[Route]:

@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 from meshmq import topics
 from meshmq.errors import MeshMQError, invalid, quoted
 from meshmq.units import format_time
+from node.admin import restrictions
 from node.admin.paging import WHOLE, Page
 from node.admin.service import Document, Management
 from node.admin.user_passwords import Hashes, hashes_after
@@ -64,7 +65,7 @@ class UserManagement:
     async def users(self, tenant: str, page: Page = WHOLE) -> Document:
         await self._management.catch_up()
         users = self._management.find_tenant(tenant).users
-        return page.cut("users", users, lambda name: describe_user(name, users[name]))
+        return page.cut("users", users, lambda name: self._describe_user(tenant, name))
 
     async def user(self, tenant: str, name: str) -> Document:
         await self._management.catch_up()
@@ -109,7 +110,7 @@ class UserManagement:
     async def profiles(self, tenant: str, page: Page = WHOLE) -> Document:
         await self._management.catch_up()
         profiles = self._management.find_tenant(tenant).profiles
-        return page.cut("profiles", profiles, lambda name: {"name": name, **asdict(profiles[name])})
+        return page.cut("profiles", profiles, lambda name: self._describe_profile(tenant, name))
 
     async def profile(self, tenant: str, name: str) -> Document:
         await self._management.catch_up()
@@ -163,12 +164,17 @@ class UserManagement:
     def _describe_user(self, tenant: str, name: str) -> Document:
         if (user := self._management.find_tenant(tenant).users.get(name)) is None:
             raise MeshMQError(enrolling.user_not_found(name))
-        return describe_user(name, user)
+        notes = self._management.find_tenant(tenant).semp_notes
+        barred = restrictions.describe_user(notes, name, user)
+        return describe_user(name, user) | {"restrictions": barred}
 
     def _describe_profile(self, tenant: str, name: str) -> Document:
         if (profile := self._management.find_tenant(tenant).profiles.get(name)) is None:
             raise MeshMQError(enrolling.profile_not_found(name))
-        return {"name": name, **asdict(profile)}
+        barred = restrictions.describe_profile(
+            self._management.find_tenant(tenant).semp_notes, name
+        )
+        return {"name": name, **asdict(profile), "restrictions": barred}
 
 
 def describe_user(name: str, user: User) -> Document:

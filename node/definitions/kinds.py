@@ -20,6 +20,7 @@ from meshmq.errors import MeshMQError
 from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX
 from node.admin import checks, users
 from node.admin.link_secrets import LinkRequest
+from node.admin.restrictions import OfClientProfile
 from node.broker import commands, problems
 from node.broker.settings import (
     DEAD_QUEUE_SETTINGS,
@@ -29,7 +30,7 @@ from node.broker.settings import (
     TenantSettings,
 )
 from node.broker.tenant import Tenant
-from node.definitions import logins, rules
+from node.definitions import logins, restrictions, rules
 from node.security import tokens
 from node.security.login import Login
 
@@ -124,6 +125,14 @@ ENDPOINT = Kind(
     _check_endpoint,
     switches=_PAUSES,
 )
+CLIENT_PROFILE = Kind(
+    restrictions.CLIENT_PROFILES,
+    "client profile",
+    OfClientProfile,
+    restrictions.client_profiles,
+    restrictions.put_client_profile,
+    restrictions.check_client_profile,
+)
 POLICY = Kind(
     "policy",
     "policy",
@@ -150,6 +159,7 @@ KINDS = (
         switches=("paused",),
         is_single=True,
     ),
+    CLIENT_PROFILE,
     Kind(
         "profiles",
         "profile",

@@ -136,6 +136,10 @@ export function Users({ levels: [place], query: { search } }) {
   const all = [
     ["Name", (each) => html`<${Described} ...${each} />`, "name"],
     ...columns,
+    pages.data?.[place]?.some((each) => each.restrictions?.length) && [
+      "Restrictions",
+      (each) => each.restrictions.map((text) => html`<div>${text}</div>`),
+    ],
     editColumn(
       (each) => openEdit(place, each, fields),
       (each) => openDelete(place, each.name, { noun, text: warning }),
