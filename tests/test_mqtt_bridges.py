@@ -98,7 +98,7 @@ async def test_the_bridge_reports_its_state_and_its_will_follows(eu, name, tmp_p
     assert await retained_at(eu.nodes[2], state_topic(name)) == {state_topic(name): b"0"}
 
 
-@pytest.mark.parametrize("version", VERSIONS[:2])
+@pytest.mark.parametrize("version", VERSIONS)
 async def test_a_lasting_session_keeps_messages_until_the_bridge_unsubscribes(
     eu, name, tmp_path, version
 ):

@@ -70,6 +70,23 @@ def test_a_bridge_gets_no_echo_and_the_retain_flag(node, level, qos):
     ]
 
 
+@pytest.mark.parametrize(
+    ("client_id", "options", "lasts"),
+    [
+        ("edge", {"clean": False}, True),
+        ("edge", {"clean": True}, False),
+        ("edge", {"clean": False, "session_expiry": 0}, False),
+        ("no-bridge", {"clean": False}, False),
+    ],
+)
+def test_a_bridge_over_mqtt_5_need_not_ask_for_an_expiry(node, client_id, options, lasts):
+    will = packets.will(5, "$SYS/broker/connection/edge/state", b"0")
+    bridge = MemoryClient(node, client_id, will=will, **options)
+    assert bridge.connack.properties.get("session_expiry") == (7 * 86_400 if lasts else None)
+    bridge.send(packets.disconnect(5))
+    assert MemoryClient(node, client_id, clean=False).connack.is_present == lasts
+
+
 @pytest.mark.parametrize("start", ["é" * 256, "a" * 65_534], ids=["wide", "long"])
 def test_long_client_ids_have_sessions_of_their_own(node, start):
     first = MemoryClient(node, start + "1", 4, clean=False)

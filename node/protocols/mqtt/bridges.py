@@ -8,10 +8,14 @@ from node.protocols.mqtt.packets import Connect
 _RECEIVE_MAXIMUM = 20
 
 
+def is_bridge(connect: Connect) -> bool:
+    """Over MQTT 5, or with `try_private` off, only its will shows that a client is a bridge."""
+    will_topic = connect.will.topic if connect.will else ""
+    return connect.is_bridge or will_topic == _notification_topic(connect.client_id)
+
+
 def default_receive_maximum(connect: Connect) -> int:
-    """A bridge that has `try_private` off does not announce itself, but its will shows it."""
-    has_notification = connect.will and connect.will.topic == _notification_topic(connect.client_id)
-    return _RECEIVE_MAXIMUM if connect.is_bridge or has_notification else 65_535
+    return _RECEIVE_MAXIMUM if is_bridge(connect) else 65_535
 
 
 def _notification_topic(client_id: str) -> str:

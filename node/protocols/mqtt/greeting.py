@@ -89,17 +89,25 @@ def greet(gateway: Gateway, dialect: Dialect, connect: Connect, login: Login) ->
     if asked.get(Property.REQUEST_RESPONSE_INFORMATION):
         session = None if connect.clean_start else tenant.mqtt.sessions.get(client_id)
         granted[Property.RESPONSE_INFORMATION] = _reply_address(login, session)
-    lasting_ms = 0 if connect.clean_start else TIME_MS_MAX
     return Greeting(
         login,
         connect.clean_start,
-        asked.get(Property.SESSION_EXPIRY, 0) * 1000 if is_v5 else lasting_ms,
+        _expiry_ms(connect, is_v5),
         will,
         connect.keep_alive_s,
         asked.get(Property.RECEIVE_MAXIMUM, bridges.default_receive_maximum(connect)),
         asked.get(Property.ALIAS_MAXIMUM, 0),
         granted,
     )
+
+
+def _expiry_ms(connect: Connect, is_v5: bool) -> int:
+    """Mosquitto 2.0 asks for no expiry over MQTT 5, even for a bridge whose session is to last."""
+    asked_s: int | None = connect.properties.get(Property.SESSION_EXPIRY)
+    if asked_s is not None:
+        return asked_s * 1000
+    is_lasting = not connect.clean_start and (not is_v5 or bridges.is_bridge(connect))
+    return TIME_MS_MAX if is_lasting else 0
 
 
 def _reply_address(login: Login, session: MqttSession | None) -> str:
