@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+import socket
+import sys
+import time
 from random import Random
 
 import pytest
@@ -9,6 +12,7 @@ import pytest
 from meshmq.envelope import Stamp
 from node.memory import Pool
 from node.publish_order import PublishOrder
+from node.site_frames import CatchUp, CaughtUp
 from tests.support import amqp
 from tests.support import mqtt_packets as packets
 from tests.support.amqp_storm import MemoryNode
@@ -128,6 +132,36 @@ def test_a_will_leaves_from_its_client_s_node_without_the_leader_s_help(monkeypa
     assert payloads(watcher.take()) == [b"on", b"gone"]
 
 
+@pytest.mark.pure
+@pytest.mark.parametrize("peer_then", ["catches up", "goes down", "stays silent"])
+def test_the_leader_publishes_a_will_once_the_other_nodes_have_had_their_time(
+    monkeypatch, peer_then
+):
+    node, sent = MemoryNode(), []
+    watcher = MemoryClient(node, "watcher")
+    watcher.subscribe("t", qos=0)
+    will = packets.will(5, "t", b"gone", will_delay=1)
+    MemoryClient(node, "lamp", will=will, session_expiry=60).conversation.disconnected()
+    node.settle()
+    monkeypatch.setattr("node.site_frames.send", lambda _network, _peer, frame: sent.append(frame))
+    monkeypatch.setattr("node.roster.Roster.step", lambda _: None)
+    monkeypatch.setattr("node.roster.Roster.full_disk", None)
+    node.core.roster.admitted["peer"] = None
+    node.clock.wall_ms += 1000
+    node.step(1.0)
+    node.settle()
+    (question,) = [each for each in sent if isinstance(each, CatchUp)]
+    assert (question.index, watcher.take()) == (node.core.replica.applied_index, [])
+    if peer_then == "catches up":
+        node.core.spreading.receive("peer", CaughtUp(question.token))
+    elif peer_then == "goes down":
+        node.core.spreading.peer_down("peer")
+    else:
+        node.step(3.0)
+    node.settle()
+    assert payloads(watcher.take()) == [b"gone"]
+
+
 def test_held_messages_are_bounded_and_go_on_without_a_quorum():
     pool, sent, source = Pool(5000), [], ("default", "c")
     order = PublishOrder(pool, lambda _source, _stamp, envelopes: sent.extend(envelopes))
@@ -153,6 +187,22 @@ def test_a_lower_qos_waits_for_the_release_of_an_earlier_qos_2(is_answering, cle
         panel.stay_silent(1.5)
     expected = [(PUBREL, b"")] * is_answering + [(PUBLISH, b"off")]
     assert [(each.kind, each.payload) for each in panel.received] == expected
+
+
+@shared
+async def test_the_wait_for_a_receipt_does_not_last_until_tcp_s_delayed_ack(eu, name):
+    """Paho and Mosquitto leave Nagle's algorithm on, and Linux delays an ACK by 40 ms or more."""
+    async with connected(eu.nodes[0]) as panel, connected(eu.nodes[0]) as lamp:
+        panel.writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 0)
+        await panel.subscribe(name, options=2)
+        for qos in [2, 0] * 30:
+            lamp.send_publish(name, b"", qos)
+        waits_s = []
+        for _ in range(30):
+            started_at = time.monotonic()
+            assert [(await panel.receive()).qos for _ in range(2)] == [2, 0]
+            waits_s.append(time.monotonic() - started_at)
+    assert sys.platform != "linux" or min(waits_s[-15:]) < 0.035
 
 
 @pytest.mark.system

@@ -5,6 +5,7 @@ A protocol supplies a `Conversation`, which does no I/O, and sees its socket as 
 
 import asyncio
 import contextlib
+import socket
 from collections import deque
 from collections.abc import Callable
 from typing import Protocol, cast
@@ -65,6 +66,9 @@ class Wire(Protocol):
 
     def hold_output(self, size: int) -> None:
         """Count bytes that the conversation keeps for its client or, if negative, has let go of."""
+
+    def acknowledge_input(self) -> None:
+        """Have TCP acknowledge at once, since Nagle's algorithm holds the client's next bytes."""
 
     def defer(self) -> None:
         """Have the conversation resumed in its turn, and not in the midst of a step."""
@@ -209,6 +213,12 @@ class Connection(asyncio.Protocol):
 
     def hold_output(self, size: int) -> None:
         self._throttle.output.add(size)
+
+    def acknowledge_input(self) -> None:
+        raw = self._transport.get_extra_info("socket")
+        if raw is not None and hasattr(socket, "TCP_QUICKACK"):  # Only Linux has it.
+            with contextlib.suppress(OSError):  # The client may have gone.
+                raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
     def flush_in_turn(self) -> None:
         cost_s = _WRITE_COST_S + min(self.unwritten_bytes, _WRITE_BYTES_MAX) * _WRITE_BYTE_S

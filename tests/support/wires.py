@@ -11,6 +11,9 @@ class RoomyWire:
         self.held_bytes += size
         assert self.held_bytes >= 0
 
+    def acknowledge_input(self):
+        pass
+
     def defer(self):
         self.conversation.resume()
 

@@ -149,6 +149,9 @@ class Outflow:
                 raise forbidden("a PUBACK for a message of QoS 2")
             self._settle(packet.ids, packet.reason)
         self._pump()
+        if self._runs and self._unreleased:
+            # Nothing may be sent until a PUBREC comes, and TCP's delayed ACK would hold that up.
+            self._client.socket.acknowledge_input()
 
     def _take_receipts(self, packet: Acks) -> None:
         client, in_flight = self._client, self._in_flight
