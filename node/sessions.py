@@ -1,5 +1,6 @@
 """The MQTT sessions that are connected to this node, and the leader's chores for all of them."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -58,6 +59,7 @@ class Sessions:
         # The generations of the due wills that every node has had its chance to publish.
         self._unclaimed_wills: dict[tuple[str, str], int] = {}
         self._is_polling_nodes = False
+        self._sliced: deque[Callable[[], bool]] = deque()
         self._started_at = core.clock.now
         self._connected_counts: dict[str, int] = {}  # By tenant.
         self._counted_at_s = 0
@@ -185,9 +187,18 @@ class Sessions:
         for attachment in list(self._attachments.values()):
             attachment.ended(sessions.CUT_OFF)
 
+    def run_in_slices(self, do_slice: Callable[[], bool]) -> None:
+        """Call it once in each step, until it returns False.
+
+        Tasks run one after another, so an old connection's filters go before the new one's come.
+        """
+        self._sliced.append(do_slice)
+
     def step(self) -> bool:
         """Returns whether more could be done at once."""
-        return self.recalls.step()
+        if self._sliced and not self._sliced[0]():
+            self._sliced.popleft()
+        return self.recalls.step() or bool(self._sliced)
 
     def lead(self) -> None:
         """It works from the current state, so a new leader takes up whatever was left."""

@@ -144,8 +144,8 @@ async def test_on_3_1_1_a_refusal_closes_after_the_earlier_answers(
 async def test_a_bad_filter_is_refused_by_itself(node, name, version, codes):
     async with connected(node, version=version, **LOGIN) as client:
         assert (await client.subscribe("a/#/b", name, "a" * 251)).codes == codes
-        many = await client.subscribe(*(f"{number}" for number in range(20_001)), options=0)
-        assert many.codes == b"\0" * 19_999 + (b"\x80" if version == 4 else b"\x97") * 2
+        many = await client.subscribe(*(f"{number}" for number in range(10_001)), options=0)
+        assert many.codes == b"\0" * 9_999 + (b"\x80" if version == 4 else b"\x97") * 2
 
 
 @needs_proc

@@ -106,6 +106,7 @@ def define(
 def add_subscriptions(state: State, queue: Queue, subscriptions: list[str]) -> Problem | None:
     """Like `define`, at a cost that hardly grows with the subscriptions that the queue has."""
     tenant, old = state.tenants[queue.tenant], queue.settings.subscriptions
+    state.work.add(len(old) * work.VISIT_NS)
     added = lacking(list(dict.fromkeys(subscriptions)), old)
     if problem := _excess(tenant, added):
         return problem

@@ -14,8 +14,11 @@ WILL_BYTES_MAX = 128 * 2**20
 
 
 def filters_per_session_max(version: int) -> int:
-    """Home Assistant has a filter or more for each entity, all in one session."""
-    return 20_000 if version > 1 else 1000
+    """Home Assistant has a filter or more for each entity, all in one session.
+
+    Ending a session undoes them all in one entry, which must take well under a second.
+    """
+    return 10_000 if version > 1 else 1000
 
 
 class DueWill(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):

@@ -1,5 +1,6 @@
 """MQTT's topic filters, as the native patterns that stand for them."""
 
+import re
 from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
@@ -10,9 +11,11 @@ from meshmq.errors import InvalidInput, invalid, quoted
 
 SHARE_PREFIX = "$share/"
 _QUEUE = "$queue/"
+QUEUE_PREFIXES = SHARE_PREFIX, _QUEUE  # Such a filter names a group or a queue.
 _WITH_TOPICS = "/#"
 _ESCAPED = "$escaped/"
 _NAME_CHARACTERS_MAX = 150
+_MISPLACED_WILDCARD = re.compile(r"[+#](?<=[^/].)|\+[^/]|#.", re.DOTALL)
 
 
 class Filter(NamedTuple):
@@ -82,15 +85,16 @@ def _parse(text: str) -> Filter:
     if plain.startswith((_QUEUE, SHARE_PREFIX, _ESCAPED)):
         raise _invalid(text, f"cannot have {plain.partition('/')[0]}/ there")
     levels = tuple(plain.split("/"))
-    for at, level in enumerate(levels, 1):
-        if ("+" in level and level != "+") or ("#" in level and (level, at) != ("#", len(levels))):
-            raise _invalid(text, "has a + that is not a whole level, or a # that is not the last")
+    if ("+" in plain or "#" in plain) and _MISPLACED_WILDCARD.search(plain):
+        raise _invalid(text, "has a + that is not a whole level, or a # that is not the last")
     queue = topics.GROUP_PREFIX + _name_for(f"{group}/{plain}") if group else ""
-    is_loose = plain.startswith("!") or any(end in plain + "/" for end in ("*/", ">/"))
-    parsed = Filter(text, levels, _patterns(levels), is_loose, group, queue)
+    is_loose = plain.startswith("!") or "*/" in plain + "/" or ">/" in plain + "/"
+    native = _loosened(levels) if is_loose else plain.replace("+", "*")
+    parsed = Filter(text, levels, _patterns(native), is_loose, group, queue)
     if not plain:
         raise _invalid(text, "is empty")
-    topics.check_subscription(parsed.direct_subscriptions[-1])  # Any other is a part of it.
+    patterns = parsed.direct_subscriptions if group else parsed.patterns
+    topics.check_subscription(patterns[-1])  # Any other is a part of it.
     return parsed
 
 
@@ -105,16 +109,20 @@ def _parse_queue(text: str) -> Filter:
     return Filter(text, queue=name)
 
 
-def _patterns(levels: tuple[str, ...]) -> tuple[str, ...]:
+def _loosened(levels: tuple[str, ...]) -> str:
     native = [
         "*" if level == "+" else level + "*" if level.endswith("*") or level == ">" else level
         for level in levels
     ]
     if native[0].startswith("!"):  # On a queue, that would make it an exception.
         native[0] = "*"
-    if levels[-1] != "#":
-        return ("/".join(native),)
-    parent, below = "/".join(native[:-1]), "/".join([*native[:-1], ">"])
+    return "/".join(native)
+
+
+def _patterns(native: str) -> tuple[str, ...]:
+    if not native.endswith("#"):
+        return (native,)
+    parent, below = native[:-2], native[:-1] + ">"
     return (parent, below) if parent else (below,)
 
 

@@ -17,7 +17,8 @@ from node.broker.tenant import Tenant
 
 
 def subscribe(state: State, session: MqttSession, wanted: list[Subscription]) -> Subscribed:
-    tenant, before = state.tenants[session.tenant], dict(session.subscriptions)
+    tenant = state.tenants[session.tenant]
+    before = {each.filter: session.subscriptions.get(each.filter) for each in wanted}
     drops_queued = session.queues_any([each.filter for each in wanted if not each.qos])
     refusals = []
     for each in wanted:
@@ -31,13 +32,13 @@ def subscribe(state: State, session: MqttSession, wanted: list[Subscription]) ->
     problem = None
     if drops_queued or state.version < 2 or (queue is None and added):
         problem = _update_queue(state, tenant, session)
-    elif queue is not None:
+    elif queue is not None and added:
         problem = definitions.add_subscriptions(state, queue, added)
     if problem is not None:
         for at, each in enumerate(wanted):
             if not refusals[at] and not filters.parse(each.filter).queue:
                 refusals[at] = problem
-                _replace(state, tenant, session, each.filter, before.get(each.filter))
+                _replace(state, tenant, session, each.filter, before[each.filter])
     return Subscribed(refusals, tenant.mqtt.retained.serial)
 
 

@@ -24,6 +24,7 @@ class Client:
     resume: Callable[[], None]
     holds: int = 0  # Reasons why the client's next packet must wait.
     awaited: int = 0  # Answers that it is owed from the log.
+    is_connected: bool = False  # From the CONNACK until the connection ends.
     is_lost: bool = False  # The connection has ended with no normal DISCONNECT.
 
     def end(self, problem: Problem) -> None:

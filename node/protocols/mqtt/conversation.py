@@ -49,7 +49,7 @@ _STALLED = Problem(
 
 
 class _Parts:
-    """What exists from the CONNACK on."""
+    """What exists once the session is open."""
 
     __slots__ = ("intake", "outflow", "stalled_s", "statistics_age_s", "subscriptions")
 
@@ -71,15 +71,14 @@ class Conversation:
         self._greeting: Greeting | None = None  # From the CONNECT until the CONNACK.
         self._client: Client | None = None
         self._parts: _Parts | None = None
+        self._restoring: _Parts | None = None  # They wait here while the filters are taken up.
         self._next: Packet | None = None  # Until the node has room for it.
         self._refusal: Problem | None = None
         self._is_logging_in = self._is_reading = self._has_hung_up = False
         # Counted in beats, so that a node that was frozen blames no client.
         self._silent_s = self._waited_s = self._age_s = 0.0
         self._silent_s_max = 0.0
-        self._holding_s = (
-            0.0  # The part of its silence in which it has kept other consumers waiting.
-        )
+        self._holding_s = 0.0  # How long its silence has kept other consumers waiting.
 
     @property
     def input_bytes(self) -> tuple[int, int]:
@@ -177,9 +176,9 @@ class Conversation:
         self.is_over, self._next = True, None
         self._reader = Reader(0)  # It may hold a large packet, and we may live on in callbacks.
         self._gateway.access.leave(self)
-        if self._parts is not None and self._client is not None:
-            self._client.is_lost = not drops_will
-            self._parts.subscriptions.close()
+        if (parts := self._parts or self._restoring) is not None and self._client is not None:
+            self._client.is_connected, self._client.is_lost = False, not drops_will
+            parts.subscriptions.close()
         if self._client is not None:
             drops_will |= self._parts is None
             self._gateway.sessions.close(self._client.attachment, expiry_ms, drops_will=drops_will)
@@ -289,16 +288,30 @@ class Conversation:
     def _welcome(self, session: MqttSession | None, is_present: bool) -> None:
         if (asked := self._greeting) is None or (client := self._client) is None:
             return
-        self._greeting, client.attachment.may_ask_again = None, False
-        self._silent_s_max = 1.5 * asked.keep_alive_s
-        self._reader.packet_bytes_max = greeting.packet_bytes_max(self._gateway)
-        expiry_ms = session.expiry_ms if session else 0
-        self._socket.write(asked.connack(self._dialect, is_present, expiry_ms))
+        client.attachment.may_ask_again = False
         unreleased = [each for span in session.incoming for each in range(*span)] if session else []
-        self._parts = _Parts(client, asked, unreleased)
+        self._restoring = _Parts(client, asked, unreleased)
+        expiry_ms = session.expiry_ms if session else 0
+        connack = asked.connack(self._dialect, is_present, expiry_ms)
+        self._silent_s_max = 1.5 * asked.keep_alive_s
+        if session is not None and is_present:
+            restored = partial(self._accept, client, connack, session)
+            self._restoring.subscriptions.restore(session, restored)
+        else:
+            self._accept(client, connack, None, None)
+
+    def _accept(
+        self, client: Client, connack: bytes, resumed: MqttSession | None, problem: Problem | None
+    ) -> None:
+        self._greeting, self._parts, self._restoring = None, self._restoring, None
+        self._reader.packet_bytes_max = greeting.packet_bytes_max(self._gateway)
+        self._socket.write(connack)
+        client.is_connected = True
         try:
-            if session is not None and is_present:
-                self._parts.subscriptions.resume(session)
+            if problem is not None:
+                self.end(problem)
+            elif resumed is not None and self._parts is not None:
+                self._parts.subscriptions.resume(resumed)
         except MeshMQError as error:
             self.end(error.problem)
         self._go_on()

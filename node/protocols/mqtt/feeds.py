@@ -43,6 +43,8 @@ class _DirectSink:
 
     def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
         writer, client = self._writer, self._client
+        if not client.is_connected:  # Its filters are being taken up, or let go, in slices.
+            return True
         if writer.unwritten_bytes > _DIRECT_BYTES_MAX or not client.socket.has_memory:
             return False
         shared = client.gateway.encodings(envelopes)

@@ -1,6 +1,9 @@
 """One client's subscriptions: making them, answering for them, and taking them up again."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import structlog
 
@@ -23,7 +26,19 @@ from node.recalls import Recall
 log = structlog.get_logger()
 
 _UNANSWERED_MAX = 64
+_SLICE_FILTERS = 1000  # A node deals with so many at once, and then serves its other clients.
+_SHARED_MAX = _SLICE_FILTERS  # Each has a consumer, so a connection takes them all up at once.
 _TOO_MANY_SHAPES = too_many("arrangements of wildcards in a session's filters", SHAPES_MAX)
+_TOO_MANY_SHARED = too_many("groups and named queues in a session", _SHARED_MAX)
+
+
+@dataclass(slots=True)
+class _Subscribing:
+    """A SUBSCRIBE, and what has come of its filters so far."""
+
+    packet: packets.Subscribe
+    results: list[int | Problem]
+    recalls: list[Recall]
 
 
 class Subscriptions:
@@ -33,6 +48,7 @@ class Subscriptions:
         "_client",
         "_direct_feed",
         "_has_logged_refusal",
+        "_is_closed",
         "_outflow",
         "_recalls",
         "_selection",
@@ -51,6 +67,7 @@ class Subscriptions:
         self._direct_feed: DirectFeed | None = None
         self._session_feed: SessionFeed | None = None
         self._unanswered = 0
+        self._is_closed = False
         self.wants_statistics = False  # Whether it has ever had a filter under `$SYS/`.
         self._has_logged_refusal = False  # Once for a connection, so that none can flood the log.
 
@@ -70,11 +87,31 @@ class Subscriptions:
     def send_statistics(self, new_filter: str = "") -> None:
         statistics.send(self._client, self._outflow.writer, self._selection, new_filter)
 
+    def restore(self, session: MqttSession, done: Callable[[Problem | None], None]) -> None:
+        """Take up the session's ordinary filters, which get no message before the CONNACK."""
+        stored = reversed(session.subscriptions.values())
+        left = [each for each in stored if not each.filter.startswith(filters.QUEUE_PREFIXES)]
+
+        def restore_slice() -> bool:
+            if self._is_closed:
+                return False
+            try:
+                self._take_up([left.pop() for _ in range(min(len(left), _SLICE_FILTERS))])
+            except Refused as error:
+                done(error.problem)
+                return False
+            if not left:
+                done(None)
+            return bool(left)
+
+        if len(left) > _SLICE_FILTERS:
+            self._client.gateway.sessions.run_in_slices(restore_slice)
+        else:
+            restore_slice()
+
     def resume(self, session: MqttSession) -> None:
-        """Raises Refused."""
+        """Consume the session's queues again, after `restore` and the CONNACK. Raises Refused."""
         client = self._client
-        if (pause := client.gateway.access.pause(client.login)) is not None:
-            raise Refused(pause)  # It must not pass for the loss of each subscription's right.
         queue = client.gateway.core.state.find_queue(session.tenant, session.queue)
         held = {
             id_: at for id_, at in session.outgoing.items() if queue and at in queue.backlog.held
@@ -83,39 +120,19 @@ class Subscriptions:
         self._outflow.resume(held, received, 0 if queue is None else queue.backlog.end)
         if queue is not None:
             self._session_feed = SessionFeed(client, self._outflow, self._selection)
-        for subscription in list(session.subscriptions.values()):
-            client.gateway.core.work.add(work.RESUME_NS)
-            try:
-                self._check(filters.parse(subscription.filter), subscription.qos)
-            except Refused:  # It was allowed when it was made, and must not keep the client out.
-                self._log_later(
-                    commands.Unsubscribe(client.attachment.client, [subscription.filter])
-                )
-                continue
-            self._hold(subscription)
+        stored = session.subscriptions.values()
+        self._take_up([each for each in stored if each.filter.startswith(filters.QUEUE_PREFIXES)])
 
     def subscribe(self, packet: packets.Subscribe) -> None:
         """The client's next packet waits for the log, so it may publish to what it has just asked.
 
         Raises Violation.
         """
-        client = self._client
-        judged = [
-            self._judge(each, packet.identifier, at) for at, each in enumerate(packet.requests)
-        ]
-        wanted = [each for each in judged if isinstance(each, Subscription)]
-        for each in wanted:
-            is_queued = isinstance(self._shared.get(each.filter), SharedFeed)
-            if not each.qos and is_queued and filters.parse(each.filter).group:
-                self._let_go(each.filter)  # The group's queue may end with this.
-        command = commands.Subscribe(client.attachment.client, wanted)
-        client.hold()
-        needs_log = any(each.qos for each in wanted)
-        if self._can_wait(needs_log):
-            client.commit(command, partial(self._subscribed, packet, judged))
-        else:
-            self._log_later(command)
-            self._subscribed(packet, judged, Subscribed([None] * len(wanted), 0))
+        for each in packet.requests:
+            if each.no_local and each.filter.startswith(filters.SHARE_PREFIX):
+                raise forbidden("No Local on a shared subscription")
+        self._client.hold()
+        self._subscribe_slice(_Subscribing(packet, [], []))
 
     def unsubscribe(self, packet: packets.Unsubscribe) -> None:
         client, existed = self._client, []
@@ -133,17 +150,68 @@ class Subscriptions:
             client.socket.write(answer)
 
     def close(self) -> None:
-        for text in [*self._shared, *self._selection.held]:
-            self._client.gateway.core.work.add(work.SUBSCRIPTION_NS)
+        self._is_closed, sessions = True, self._client.gateway.sessions
+        for text in list(self._shared):
             self._let_go(text)
         if self._session_feed is not None:
             self._session_feed.close()
+        for recall in self._recalls.values():
+            sessions.recalls.stop(recall)
+        self._recalls.clear()
+        if self._let_go_of_slice():
+            sessions.run_in_slices(self._let_go_of_slice)
 
     def copy_arrived(self, topic: str) -> None:
+        if not self._client.is_connected:
+            return
         for each in self._selection.matching(topic):
             if each.wants_retained:
                 recall = self._recalls.get(each.filter) or self._recall(each, None, 0)
                 self._client.gateway.sessions.recalls.add(recall, topic)
+
+    def _take_up(self, stored: list[Subscription]) -> None:
+        """Raises Refused."""
+        client, forbidden_now = self._client, []
+        if (pause := client.gateway.access.pause(client.login)) is not None:
+            raise Refused(pause)  # It must not pass for the loss of each subscription's right.
+        for subscription in stored:
+            client.gateway.core.work.add(work.RESUME_NS)
+            try:
+                self._check(filters.parse(subscription.filter), subscription.qos)
+            except Refused:  # It was allowed when it was made, and must not keep the client out.
+                forbidden_now.append(subscription.filter)
+            else:
+                self._hold(subscription)
+        self._withdraw(forbidden_now)
+
+    def _withdraw(self, texts: list[str]) -> None:
+        """One command takes them all, since each command may make the session's queue afresh."""
+        if texts:
+            self._log_later(commands.Unsubscribe(self._client.attachment.client, texts))
+
+    def _let_go_of_slice(self) -> bool:
+        """Returns whether more filters are left."""
+        for text in list(islice(self._selection.held, _SLICE_FILTERS)):
+            self._client.gateway.core.work.add(work.SUBSCRIPTION_NS)
+            self._let_go(text)
+        return bool(self._selection.held)
+
+    def _subscribe_slice(self, progress: _Subscribing) -> None:
+        client, packet, start = self._client, progress.packet, len(progress.results)
+        requests = enumerate(packet.requests[start : start + _SLICE_FILTERS], start)
+        judged = [self._judge(each, packet.identifier, at) for at, each in requests]
+        wanted = [each for each in judged if isinstance(each, Subscription)]
+        for each in wanted:
+            is_queued = isinstance(self._shared.get(each.filter), SharedFeed)
+            if not each.qos and is_queued and filters.parse(each.filter).group:
+                self._let_go(each.filter)  # The group's queue may end with this.
+        command = commands.Subscribe(client.attachment.client, wanted)
+        needs_log = any(each.qos for each in wanted)
+        if self._can_wait(needs_log):
+            client.commit(command, partial(self._subscribed, progress, judged))
+        else:
+            self._log_later(command)
+            self._subscribed(progress, judged, Subscribed([None] * len(wanted), 0))
 
     def _has(self, text: str) -> bool:
         return text in self._selection.held or text in self._shared
@@ -162,9 +230,8 @@ class Subscriptions:
             gateway.sessions.submit(self._client.attachment, command)
 
     def _judge(self, request: packets.Request, identifier: int, at: int) -> Subscription | Problem:
-        self._client.gateway.core.work.add(
-            work.RESUME_NS
-        )  # A long packet must not stop heartbeats.
+        # The count lets the node send its heartbeats in the midst of a long packet.
+        self._client.gateway.core.work.add(work.RESUME_NS)
         if at >= self._filters_max:
             return too_many("filters in a session", self._filters_max)
         try:
@@ -172,8 +239,6 @@ class Subscriptions:
             self._check(parsed, request.qos)
         except Refused as error:
             return error.problem
-        if request.no_local and parsed.group:
-            raise forbidden("No Local on a shared subscription")
         if request.no_local and parsed.queue:
             message = f"No Local cannot be honoured on {quoted(request.filter)}."
             return invalid("option", message, "Subscribe without it.").problem
@@ -190,8 +255,7 @@ class Subscriptions:
     def _check(self, parsed: Filter, qos: int) -> None:
         """Raises Refused."""
         gateway, login = self._client.gateway, self._client.login
-        if not (parsed.queue or self._selection.has_room_for(parsed)):
-            raise Refused(_TOO_MANY_SHAPES)
+        self._check_room(parsed)
         if not parsed.names_queue:
             gateway.check_subscriptions(login, parsed.direct_subscriptions)
             return
@@ -210,15 +274,23 @@ class Subscriptions:
             log.warning("refused an MQTT subscription", **facts, reason=str(problem))
         raise Refused(problem)
 
+    def _check_room(self, parsed: Filter) -> None:
+        """Raises Refused."""
+        if not (parsed.queue or self._selection.has_room_for(parsed)):
+            raise Refused(_TOO_MANY_SHAPES)
+        if parsed.queue and len(self._shared) >= _SHARED_MAX and parsed.text not in self._shared:
+            raise Refused(_TOO_MANY_SHARED)
+
     def _subscribed(
-        self, packet: packets.Subscribe, judged: list[Subscription | Problem], result: Result
+        self, progress: _Subscribing, judged: list[Subscription | Problem], result: Result
     ) -> None:
         if not isinstance(result, Subscribed):
             return
-        refusals, recalls = iter(result.refusals), []
+        packet, results, recalls = progress.packet, progress.results, progress.recalls
+        refusals, refused_here = iter(result.refusals), []
         session = self._client.gateway.sessions.find(self._client.attachment.client)
-        results: list[int | Problem] = []
-        for request, each in zip(packet.requests, judged, strict=True):
+        requests = packet.requests[len(results) : len(results) + len(judged)]
+        for request, each in zip(requests, judged, strict=True):
             if isinstance(each, Problem):
                 results.append(each)
             elif refusal := next(refusals):
@@ -234,9 +306,11 @@ class Subscriptions:
                 except Refused as error:
                     results.append(error.problem)
                     self._let_go(each.filter)
-                    self._log_later(
-                        commands.Unsubscribe(self._client.attachment.client, [each.filter])
-                    )
+                    refused_here.append(each.filter)
+        self._withdraw([text for text in refused_here if not self._has(text)])
+        if len(results) < len(packet.requests):
+            self._subscribe_slice(progress)
+            return
         answer = partial(self._answer, self._client.dialect.suback(packet.id, results), recalls)
         self._unanswered += 1
         self._client.gateway.reach_sites(partial(self._catch_up, answer, recalls))
@@ -284,18 +358,17 @@ class Subscriptions:
         count = len(self._selection.held) + len(self._shared)
         if count >= self._filters_max and not self._has(parsed.text):
             raise Refused(too_many("filters in a session", self._filters_max))
+        self._check_room(parsed)
         if parsed.queue:
             self._hold_shared(subscription, parsed)
             return
-        if not self._selection.has_room_for(parsed):
-            raise Refused(_TOO_MANY_SHAPES)
         self.wants_statistics |= parsed.text.startswith(statistics.PREFIX)
         if not subscription.qos:
             self._direct_feed = self._direct_feed or DirectFeed(
                 client, self._outflow.writer, self._selection, self._recalls
             )
             self._direct_feed.add(parsed)
-        elif self._session_feed is None:
+        elif self._session_feed is None and client.is_connected:
             self._session_feed = SessionFeed(client, self._outflow, self._selection)
         self._let_go(parsed.text)
         self._selection.add(subscription, parsed)
