@@ -38,6 +38,7 @@ from node.forwarding.letters import Export
 from node.publish_order import PublishOrder
 from node.publishers import Publishers
 from node.rules.errands import Errands
+from node.rules.requests import Reply
 from tests.simulator import rules, workshop
 from tests.simulator.events import Violation
 from tests.simulator.faults import KINDS
@@ -170,7 +171,7 @@ def republishing_in_two_steps(patch):
 
 
 def acknowledging_a_post_that_failed(patch):
-    patch.setattr(Errands, "_failed", lambda errands, errand, reply: errand.done(reply))
+    patch.setattr(Errands, "_failed", lambda errands, errand, reply: errand.done(Reply(200)))
 
 
 def storing_nothing_in_a_temporary_queue(patch):
@@ -274,12 +275,15 @@ PLANTS = list(_CONDITIONS)
 # them, and then the search takes a few seeds longer.
 _FIRST_SEEDS = {
     answering_before_the_sync: 15,
-    no_duplicate_check: 11,
     voting_with_a_wiped_disk: 16,
+    ignoring_the_list_of_relays: 515,
+    relaying_past_the_export_list: 515,
     keeping_a_subscription_that_has_ended: 11,
+    deleting_all_that_a_cancelled_replay_brought: 111,
+    keeping_exchanges_out_of_the_log: 9,
     republishing_in_two_steps: 23,
     letting_a_late_bind_evict_the_consumer: 41,
-    obeying_a_deposed_leader: 39,
+    obeying_a_deposed_leader: 49,
 }
 
 
