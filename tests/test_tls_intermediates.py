@@ -14,7 +14,10 @@ from meshmq import InvalidInput, tls
 from node.broker.rules.parts import Receiver
 from node.settings import Settings
 from node.tls import contexts
+from tests.support.admin import call, start_site
 from tests.support.receivers import dialled, serving
+from tests.support.rest import publish
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -110,3 +113,12 @@ def test_a_certificate_that_has_strayed_among_the_authorities_lets_no_node_in(ma
     node, cousin = node_with(made.own, mixed), node_with(made.cousin, made.root.path)
     assert not agree(cousin.dialling, node.listening)
     assert not agree(node.dialling, cousin.listening)
+
+
+async def test_a_node_trusts_the_systems_authorities_though_it_starts_without_them(made, mesh):
+    site = await start_site(mesh, 1, environment={"SSL_CERT_FILE": str(made.root.path)})
+    async with serving(serving_as(made.own)) as server:
+        await call(site, "PUT", "receivers/shop", {"url": server.url})
+        await call(site, "PUT", "rules/post", {"subscriptions": ["a"], "receiver": "shop"})
+        await publish(site.nodes[0], "/TOPIC/a", b"{}")
+        await eventually(lambda: server.taken)

@@ -32,6 +32,19 @@ def _hidden(*packages: str) -> Iterator[None]:
             del sys.modules[name]
 
 
+@contextlib.contextmanager
+def _without_system_authorities() -> Iterator[None]:
+    """aiohttp reads them twice as it loads, at 2 MB, for TLS contexts that a node never uses."""
+    given = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    try:
+        yield
+    finally:
+        del os.environ["SSL_CERT_FILE"]
+        if given is not None:
+            os.environ["SSL_CERT_FILE"] = given
+
+
 @click.command(
     params=[*_FLAGS],
     epilog=output.examples(
@@ -63,7 +76,7 @@ def serve(as_json: bool, **flags: tuple[str, ...] | bool) -> None:
     loaded = configuration.load(by_key, os.environ)
 
     # `meshmq --help` imports this module, and should not wait for the whole broker.
-    with _hidden("cryptography", "rich", "greenlet"):
+    with _hidden("cryptography", "rich", "greenlet"), _without_system_authorities():
         import structlog
 
         from node import logs, server
