@@ -4,7 +4,7 @@ It reads the state, but never asks the broker whether a command was late or a lo
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from node.broker import commands
@@ -88,6 +88,11 @@ class OperationChecks(Checks):
     def log_in(self, client, host, tenant):
         life = view.life_of(host.core.state, tenant)
         self.logins[client] = Login(host.site, life, self._events.now, self.log_ms(host.site))
+
+    def login_arrived(self, client, host, tenant):
+        """A busy node reads a login late, and may by then know a later tenant of that name."""
+        if (life := view.life_of(host.core.state, tenant)) is not None:
+            self.logins[client] = replace(self.logins[client], life=life)
 
     def _agree(self, table, host, index, digest, what):
         """Incarnations of a site use the same indexes for different entries."""

@@ -15,11 +15,15 @@ def log_in(world, host, tenant, then):
         if not isinstance(login, Problem):
             then(login)
 
+    def arrive(given):
+        world.checks.login_arrived(given.client_id, host, tenant)
+        host.gateway.log_in(given, checked)
+
     if host.is_up and tenant in host.core.state.tenants:
         client = f"client{len(world.checks.logins)}"
         world.checks.log_in(client, host, tenant)
         given = Credentials(tenant=tenant, client_id=client)
-        host.now(host.life, host.feed, host.gateway.log_in, given, checked)
+        host.now(host.life, host.feed, arrive, given)
 
 
 class Connection:
