@@ -109,6 +109,8 @@ class _Definitions:
         except BadText as error:
             raise MeshMQError(places.in_file("The body", error.line, error.problem)) from None
         try:
+            if source.guessed_line:
+                await asyncio.to_thread(layout.refuse_guessed_secrets, source.document)
             return await self._apply(call, source.document)
         except MeshMQError as error:
             if not isinstance(problem := error.problem, Misplaced):

@@ -161,22 +161,10 @@ def _form_of(file: str) -> str | None:
 
 def _resolve_secrets(source: files.Source, folder: Path) -> None:
     """Here, and never on a node, whose own files are not the caller's to read."""
-    for tenant, part in layout.parts(source.document, "any").items():
-        for kind in layout.kinds_of(tenant):
-            for entry in layout.entries(tenant, part, kind):
-                for path in kind.secrets:
-                    holder, last = layout.holder_of(entry.settings, path)
-                    if holder is not None and last in holder:
-                        key = *entry.key, *path.split(".")
-                        if source.guessed_line:
-                            _refuse_guessed(holder[last], key)
-                        holder[last] = _resolved(holder[last], key, folder)
-
-
-def _refuse_guessed(secret: object, key: Key) -> None:
-    if not layout.is_reference(secret) and not str(secret).isascii():
-        message = "The file is not UTF-8, and a secret's characters are never guessed at."
-        raise places.wrong(key, message, "Save the file as UTF-8.")
+    if source.guessed_line:
+        layout.refuse_guessed_secrets(source.document)
+    for holder, last, key in layout.secrets_in(source.document):
+        holder[last] = _resolved(holder[last], key, folder)
 
 
 def _resolved(value: Any, key: Key, folder: Path) -> object:

@@ -73,7 +73,7 @@ def _explained(error: BadText, text: str) -> BadText:
 
 def decode(content: bytes) -> tuple[str, int | None]:
     """Returns the text, and the line at which it had to be taken for Windows-1252."""
-    import chardet  # A node loads this module too, but decodes no files.
+    import chardet  # An idle node should not hold it in memory.
 
     found = chardet.detect(
         content, include_encodings=_ENCODINGS, max_bytes=BYTES_MAX, compat_names=False

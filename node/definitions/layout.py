@@ -79,6 +79,25 @@ def holder_of(settings: dict[str, Any], path: str) -> tuple[dict[str, Any] | Non
     return found if isinstance(found, dict) else None, last
 
 
+def secrets_in(document: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str, Key]]:
+    """For each secret that a file gives: the object that holds it, its name there, and its key."""
+    for tenant, part in parts(document, "any").items():
+        for kind in kinds_of(tenant):
+            for entry in entries(tenant, part, kind):
+                for path in kind.secrets:
+                    holder, last = holder_of(entry.settings, path)
+                    if holder is not None and last in holder:
+                        yield holder, last, (*entry.key, *path.split("."))
+
+
+def refuse_guessed_secrets(document: dict[str, Any]) -> None:
+    """For a file whose encoding was guessed. Raises InvalidInput."""
+    for holder, last, key in secrets_in(document):
+        if not is_reference(holder[last]) and not str(holder[last]).isascii():
+            message = "The file is not UTF-8, and a secret's characters are never guessed at."
+            raise places.wrong(key, message, "Save the file as UTF-8.")
+
+
 def is_reference(value: object) -> bool:
     return isinstance(value, dict) and len(value) == 1 and ("file" in value or "env" in value)
 
