@@ -16,21 +16,78 @@ from setuptools.command.build_ext import build_ext
 # None may define a msgspec Struct, since mypyc drops the annotations that those are made from.
 # None may need a generator expression to be lazy, since mypyc makes most of them lists.
 # None may take a user's arguments either: compiled code answers a wrong type with a bare TypeError.
-HOT_MODULES = {
-    "meshmq": "framing layout matching",
-    "meshmq/client": "producer",
-    "consensus": "elections follower leader log replica space",
-    "mesh": "audience interest router",
-    "node": "admission batching bodies consumers core costs duties fair_queue fan_out gateway "
-    "log_view memory metering pacing publish_order publishers recalls roster sessions spreading "
-    "subscribers turns",
-    "node/broker": "backlog consuming flow history lanes machine publishing queue ranges rates "
-    "state tenant tending tickets timers timetable work",
-    "node/broker/mqtt": "applying filters subscribing",
-    "node/rules": "sightings supervisor",
-    "node/protocols/mqtt": "client conversation decoding encoding feeds fields intake outflow "
-    "packets spelling subscriptions terms writer",
-}
+HOT_MODULES = [
+    "consensus/meshmq_consensus/elections.py",
+    "consensus/meshmq_consensus/follower.py",
+    "consensus/meshmq_consensus/leader.py",
+    "consensus/meshmq_consensus/log.py",
+    "consensus/meshmq_consensus/replica.py",
+    "consensus/meshmq_consensus/space.py",
+    "mesh/meshmq_mesh/fan_out_set.py",
+    "mesh/meshmq_mesh/interest.py",
+    "mesh/meshmq_mesh/router.py",
+    "meshmq/client/producer.py",
+    "meshmq/framing.py",
+    "meshmq/layout.py",
+    "meshmq/matching.py",
+    "node/meshmq_node/base/fair_queue.py",
+    "node/meshmq_node/base/memory.py",
+    "node/meshmq_node/cluster/admission.py",
+    "node/meshmq_node/cluster/batching.py",
+    "node/meshmq_node/cluster/costs.py",
+    "node/meshmq_node/cluster/log_view.py",
+    "node/meshmq_node/cluster/membership.py",
+    "node/meshmq_node/cluster/message_reader.py",
+    "node/meshmq_node/cluster/pacing.py",
+    "node/meshmq_node/cluster/propagation_barrier.py",
+    "node/meshmq_node/core/leader_tasks.py",
+    "node/meshmq_node/core/node.py",
+    "node/meshmq_node/delivery/consumers.py",
+    "node/meshmq_node/delivery/fan_out.py",
+    "node/meshmq_node/delivery/link_credit.py",
+    "node/meshmq_node/delivery/mqtt_sessions.py",
+    "node/meshmq_node/delivery/retained_delivery.py",
+    "node/meshmq_node/delivery/subscribers.py",
+    "node/meshmq_node/gateway/gateway.py",
+    "node/meshmq_node/gateway/publish_order.py",
+    "node/meshmq_node/gateway/publishers.py",
+    "node/meshmq_node/gateway/topic_statistics.py",
+    "node/meshmq_node/protocols/mqtt/client.py",
+    "node/meshmq_node/protocols/mqtt/decoding.py",
+    "node/meshmq_node/protocols/mqtt/delivery_options.py",
+    "node/meshmq_node/protocols/mqtt/encoding.py",
+    "node/meshmq_node/protocols/mqtt/feeds.py",
+    "node/meshmq_node/protocols/mqtt/fields.py",
+    "node/meshmq_node/protocols/mqtt/handler.py",
+    "node/meshmq_node/protocols/mqtt/inbound.py",
+    "node/meshmq_node/protocols/mqtt/message_mapping.py",
+    "node/meshmq_node/protocols/mqtt/outbound.py",
+    "node/meshmq_node/protocols/mqtt/packets.py",
+    "node/meshmq_node/protocols/mqtt/subscriptions.py",
+    "node/meshmq_node/protocols/mqtt/writer.py",
+    "node/meshmq_node/rules/supervisor.py",
+    "node/meshmq_node/statemachine/apply/consumer_commands.py",
+    "node/meshmq_node/statemachine/apply/publish_commands.py",
+    "node/meshmq_node/statemachine/apply/pull_tickets.py",
+    "node/meshmq_node/statemachine/history/message_history.py",
+    "node/meshmq_node/statemachine/machine.py",
+    "node/meshmq_node/statemachine/mqtt/apply_commands.py",
+    "node/meshmq_node/statemachine/mqtt/filters.py",
+    "node/meshmq_node/statemachine/mqtt/subscription_commands.py",
+    "node/meshmq_node/statemachine/queues/backlog.py",
+    "node/meshmq_node/statemachine/queues/dispatch.py",
+    "node/meshmq_node/statemachine/queues/lifecycle.py",
+    "node/meshmq_node/statemachine/queues/queue.py",
+    "node/meshmq_node/statemachine/queues/ranges.py",
+    "node/meshmq_node/statemachine/queues/rates.py",
+    "node/meshmq_node/statemachine/queues/ready_set.py",
+    "node/meshmq_node/statemachine/queues/timers.py",
+    "node/meshmq_node/statemachine/queues/timetable.py",
+    "node/meshmq_node/statemachine/state.py",
+    "node/meshmq_node/statemachine/tenant.py",
+    "node/meshmq_node/statemachine/work.py",
+    "node/meshmq_node/transport/turns.py",
+]
 WANTED = os.environ.get("MESHMQ_COMPILE", "")
 
 
@@ -63,13 +120,10 @@ class Compile(build_ext):
     def compile(self) -> None:
         from mypyc.build import mypycify
 
-        paths = [
-            f"{folder}/{name}.py" for folder, names in HOT_MODULES.items() for name in names.split()
-        ]
         # The build has few of the dependencies, and `make lint` is where the types are checked.
         options = ["--config-file=", "--follow-imports=silent", "--ignore-missing-imports"]
         extensions = mypycify(
-            [*options, f"--cache-dir={self.build_temp}/mypy", *paths],
+            [*options, f"--cache-dir={self.build_temp}/mypy", *HOT_MODULES],
             opt_level="1",
             debug_level="0",
             group_name="meshmq.hot",

@@ -33,7 +33,7 @@ from benchmarks import (
 )
 from benchmarks.results import BenchmarkFailed, Figure, Options, progress
 from meshmq.errors import MeshMQError
-from node.cli import output
+from meshmq_node.tools import output
 
 BENCHMARKS: dict[str, Callable[[Options], Awaitable[list[Figure]]]] = {
     **{name: row.run for name, row in table.ROWS.items()},

@@ -9,10 +9,10 @@ from typing import TypeVar
 from benchmarks import site, traffic
 from benchmarks.programs import WAIT_S_MAX
 from benchmarks.results import BenchmarkFailed
-from node.local import LocalNode
-from node.protocols.amqp import frames, sections
-from node.protocols.amqp import performatives as amqp
-from node.protocols.amqp.composites import Composite
+from meshmq_node.protocols.amqp import frames, sections
+from meshmq_node.protocols.amqp import performatives as amqp
+from meshmq_node.protocols.amqp.composites import Composite
+from meshmq_node.tools.local import LocalNode
 
 _WIDE = 2**31 - 1
 _TRANSFER = b"\x00\x53\x14"

@@ -9,7 +9,7 @@ from typing import Protocol
 from benchmarks import mqttload, site
 from benchmarks.mqttload import Result, Work
 from benchmarks.results import BenchmarkFailed
-from node.local import LocalSite
+from meshmq_node.tools.local import LocalSite
 
 
 class Broker(Protocol):

@@ -12,7 +12,7 @@ from benchmarks import amqp, brokers, rest, site, traffic
 from benchmarks.mqttload import Work
 from benchmarks.programs import WAIT_S_MAX, output_of
 from benchmarks.results import Figure, Options, median_of, take_turns
-from node.local import LocalNode, LocalSite
+from meshmq_node.tools.local import LocalNode, LocalSite
 
 Round = Callable[[int], Awaitable[float]]  # From seconds, to messages a second.
 Generator = Callable[[LocalNode, LocalNode, int], Awaitable[float]]

@@ -10,7 +10,7 @@ from benchmarks import mqttload, site
 from benchmarks.cases import fewer_rounds
 from benchmarks.mqttload import Work
 from benchmarks.results import BenchmarkFailed, Figure, Options, median_of, take_turns
-from node.local import LocalNode, LocalSite
+from meshmq_node.tools.local import LocalNode, LocalSite
 
 Costs = dict[str, float]  # Microseconds a message, by the node's part in it.
 

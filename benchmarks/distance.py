@@ -7,7 +7,7 @@ from statistics import median
 import meshmq
 from benchmarks import links, rerouting, site, traffic
 from benchmarks.results import BenchmarkFailed, Figure, Options, median_of, progress
-from node.local import LocalSite
+from meshmq_node.tools.local import LocalSite
 
 _ROUNDS_MAX = 3
 _SUBSCRIPTIONS_PER_ROUND = 2

@@ -6,9 +6,9 @@ from statistics import median
 
 from benchmarks import site
 from benchmarks.results import BenchmarkFailed, Figure, Options, progress
-from node.drill.load import Load, Station
-from node.local import LocalSite, wait_for
-from node.local.process import url_of
+from meshmq_node.tools.drill.load import Load, Station
+from meshmq_node.tools.local import LocalSite, wait_for
+from meshmq_node.tools.local.process import url_of
 
 # Varied, so that the fault falls anywhere between two heartbeats. A client also retries at once
 # only if its connection had lasted a second.

@@ -10,7 +10,7 @@ from statistics import median
 import meshmq
 from benchmarks import site, traffic
 from benchmarks.results import BenchmarkFailed, Figure, Options, median_of, progress
-from node.local import LocalSite
+from meshmq_node.tools.local import LocalSite
 
 _ROUNDS_MAX = 3
 _DAY_MS = 86_400_000

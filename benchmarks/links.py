@@ -1,6 +1,6 @@
 """The links of a benchmark's mesh: their length, and the routes over them."""
 
-from node.local import LocalMesh, LocalSite, wait_for
+from meshmq_node.tools.local import LocalMesh, LocalSite, wait_for
 
 ROUND_TRIP_S = 0.1
 

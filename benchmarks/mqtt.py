@@ -7,8 +7,8 @@ import socket
 
 from benchmarks import site
 from benchmarks.results import BenchmarkFailed, Figure, Options, progress
-from node import ports
-from node.local import LocalNode
+from meshmq_node.tools.local import LocalNode
+from meshmq_node.transport import ports
 
 _WAIT_S_MAX = 60
 _DIALLED_AT_ONCE = 250

@@ -17,7 +17,7 @@ from benchmarks import brokers, mqttload
 from benchmarks.mqttload import Result, Work
 from benchmarks.programs import WAIT_S_MAX, output_of
 from benchmarks.results import BenchmarkFailed, progress
-from node.local import LaunchError, wait_for
+from meshmq_node.tools.local import LaunchError, wait_for
 
 _START_S_MAX = 180.0
 _PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin"  # Debian puts servers there.

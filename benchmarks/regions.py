@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from benchmarks import site
 from benchmarks.results import BenchmarkFailed
 from meshmq.addresses import Address
-from node.local import LocalMesh, LocalSite, Relay
+from meshmq_node.tools.local import LocalMesh, LocalSite, Relay
 
 ROUND_TRIP_S = 0.08
 

@@ -6,7 +6,7 @@ import time
 import meshmq
 from benchmarks import site, traffic
 from benchmarks.results import BenchmarkFailed, Figure, Options, progress
-from node.local import LocalSite
+from meshmq_node.tools.local import LocalSite
 
 _SAMPLE_S = 0.1
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import meshmq
 from benchmarks import links, site, traffic
 from benchmarks.results import BenchmarkFailed, Figure, Options, median_of, progress
-from node.local import LocalSite, Relay, wait_for
+from meshmq_node.tools.local import LocalSite, Relay, wait_for
 
 _DIRECT_TOPIC = "bench/direct"
 _FAULTS: dict[str, Callable[[Relay], None]] = {"reset": Relay.cut, "stalled": Relay.stall}

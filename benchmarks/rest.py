@@ -10,8 +10,8 @@ import aiohttp
 from benchmarks import site, traffic
 from benchmarks.programs import WAIT_S_MAX
 from benchmarks.results import BenchmarkFailed
-from node.bench.flow import number_of
-from node.local import LocalNode
+from meshmq_node.tools.bench.flow import number_of
+from meshmq_node.tools.local import LocalNode
 
 CONNECTIONS = 100
 

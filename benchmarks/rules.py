@@ -10,7 +10,7 @@ from aiohttp import web
 import meshmq
 from benchmarks import site, traffic
 from benchmarks.results import BenchmarkFailed, Figure, Options, median_of, progress
-from node.local import LocalSite
+from meshmq_node.tools.local import LocalSite
 
 BUNDLE_SIZE = 100
 

@@ -6,7 +6,7 @@ from statistics import median
 import meshmq
 from benchmarks import site, traffic
 from benchmarks.results import Figure, Options, progress
-from node.local import LocalSite
+from meshmq_node.tools.local import LocalSite
 
 _FACTOR = 10
 _RESTARTS = 3

@@ -16,7 +16,7 @@ from benchmarks.results import BenchmarkFailed, Figure, Options, median_of, prog
 from benchmarks.traffic import WINDOW, Flow
 from meshmq import tls
 from meshmq.addresses import parse_url
-from node.local import LocalNode, LocalSite
+from meshmq_node.tools.local import LocalNode, LocalSite
 
 _ROUNDS_MAX = 5
 _FLOOD_S_MAX = 20

@@ -11,11 +11,11 @@ from typing import Any
 
 from benchmarks.programs import output_of
 from benchmarks.results import BenchmarkFailed
-from node.local import LocalMesh, LocalNode, LocalSite
+from meshmq_node.tools.local import LocalMesh, LocalNode, LocalSite
 
 QUEUE = "bench"
 TOPIC = "bench/data"
-OWN_PROGRAM = sys.executable, "-P", "-m", "node.cli"
+OWN_PROGRAM = sys.executable, "-P", "-m", "meshmq_node.cli"
 PROGRAM: ContextVar[Sequence[str]] = ContextVar("program", default=OWN_PROGRAM)  # Under test.
 
 

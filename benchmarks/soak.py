@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import meshmq
 from benchmarks import site, traffic
 from benchmarks.results import BenchmarkFailed, Figure, Options, progress
-from node.local import LocalSite
+from meshmq_node.tools.local import LocalSite
 
 _PROGRESS_S = 15
 _STRETCHES = 30  # The figures keep each one's peak, which is enough to draw.

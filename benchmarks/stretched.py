@@ -6,7 +6,7 @@ import time
 import meshmq
 from benchmarks import failover, regions, site, traffic
 from benchmarks.results import BenchmarkFailed, Figure, Options, median_of, progress
-from node.local import LocalSite
+from meshmq_node.tools.local import LocalSite
 
 _PROBES = "probes"  # A queue, and its topic.
 _IDLE_PROBES = 5

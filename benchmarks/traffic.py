@@ -10,7 +10,7 @@ from typing import Any
 import meshmq
 from benchmarks.results import progress
 from benchmarks.site import TOPIC
-from node.bench import flow
+from meshmq_node.tools.bench import flow
 
 BODY_BYTES = flow.BODY_BYTES
 WINDOW = flow.WINDOW

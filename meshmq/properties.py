@@ -1,6 +1,8 @@
-"""Finding a message's properties by name, allowing for what MQTT and HTTP do to them on the way."""
+"""A message's properties: finding one by name, whatever MQTT or HTTP did to it, and showing one."""
 
+from base64 import b64encode
 from collections.abc import Iterable
+from math import isfinite
 
 from meshmq.envelope import Header, PropertyValue
 
@@ -50,3 +52,10 @@ class PropertyIndex:
 def _folded(name: str) -> bytes:
     """Only ASCII: HTTP escapes other letters, and their cases vary with Python's version."""
     return name.encode(errors="surrogatepass").lower()
+
+
+def shown_value(value: PropertyValue) -> object:
+    """A property's value for JSON, which has neither bytes nor infinity."""
+    if isinstance(value, bytes):
+        return {"base64": b64encode(value).decode()}
+    return str(value) if isinstance(value, float) and not isfinite(value) else value

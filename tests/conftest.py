@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("tests.support")
 
 from meshmq import version  # noqa: E402
-from node.local import LocalMesh  # noqa: E402
+from meshmq_node.tools.local import LocalMesh  # noqa: E402
 from tests.support.forking import forked_nodes  # noqa: E402
 from tests.support.logs import checked_logs  # noqa: E402
 from tests.support.meshes import mend, start_mesh  # noqa: E402

@@ -3,10 +3,10 @@
 from prometheus_client.parser import text_string_to_metric_families
 
 import meshmq
-from node.broker import importing
-from node.broker.commands import Import
-from node.broker.notes import Routing
-from node.broker.state import State
+from meshmq_node.statemachine.apply import import_commands
+from meshmq_node.statemachine.commands import Import
+from meshmq_node.statemachine.sites.forwarding_flags import Routing
+from meshmq_node.statemachine.state import State
 from tests.support.admin import call, far_site_reaches, put_queue, start_site
 from tests.support.command_line import run
 from tests.support.load import drain, publish_all
@@ -102,7 +102,7 @@ def test_a_lost_incarnations_subscriptions_never_feed_a_tenant_that_was_made_aga
 
     def is_refused(life):
         command = Import("acme", "us", "stream", 0, (0, 0), STAMP, [], routing=Routing(life, 9))
-        return importing.is_for_deleted_tenant(state, command)
+        return import_commands.is_for_deleted_tenant(state, command)
 
     assert [*map(is_refused, ["first", "lost", "deleting", "present"])] == [
         True,

@@ -6,8 +6,8 @@ import pytest
 import pytest_asyncio
 
 import meshmq
-from node.protocols.amqp import frames
-from node.protocols.amqp import performatives as amqp
+from meshmq_node.protocols.amqp import frames
+from meshmq_node.protocols.amqp import performatives as amqp
 from tests.support.admin import call, depth, get_queue, put_queue, queue_reaches
 from tests.support.amqp import (
     Delivery,

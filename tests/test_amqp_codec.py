@@ -9,12 +9,19 @@ from hypothesis import strategies as st
 from meshmq import envelope, topics
 from meshmq.errors import InvalidInput
 from meshmq.wire import DeadLetter
-from node.broker.effects import Past
-from node.protocols.amqp import addresses, composites, frames, sections, translation, values
-from node.protocols.amqp import performatives as amqp
-from node.protocols.amqp.unsettled import Unsettled
-from node.protocols.amqp.values import Array, Described, Map, Opaque, Symbol
-from node.selectors import compile_selector
+from meshmq_node.base.selectors import compile_selector
+from meshmq_node.protocols.amqp import (
+    addresses,
+    composites,
+    frames,
+    message_mapping,
+    sections,
+    values,
+)
+from meshmq_node.protocols.amqp import performatives as amqp
+from meshmq_node.protocols.amqp.unsettled import Unsettled
+from meshmq_node.protocols.amqp.values import Array, Described, Map, Opaque, Symbol
+from meshmq_node.statemachine.effects import Past
 from tests.support.amqp import message
 from tests.support.amqp_storm import CODEC_CHECKS, STAMP, check_conversation, check_message
 
@@ -193,15 +200,15 @@ def test_a_bare_message_comes_back_unchanged(properties, body, has_footer):
     bare = composites.encode(sections.Properties(subject="s"))
     bare += b"".join(sections.encode(*each) for each in parts)
     sent = composites.encode(sections.Header(True, 200)) + bare
-    packed, is_durable = translation.to_envelope(sent, "t", 10**6)
+    packed, is_durable = message_mapping.to_envelope(sent, "t", 10**6)
     assert is_durable and not envelope.faults([packed], 10**6)
-    out = translation.from_envelope(packed, STAMP, Past(), 0)
+    out = message_mapping.from_envelope(packed, STAMP, Past(), 0)
     assert out[sections.split(out).bare_start :] == bare
     assert sections.split(out).header == sections.Header(True, 200, first_acquirer=True)
 
 
 def test_the_body_is_stored_once():
-    packed, _ = translation.to_envelope(message(bytes(50_000)), "t", 10**6)
+    packed, _ = message_mapping.to_envelope(message(bytes(50_000)), "t", 10**6)
     assert packed.endswith(bytes(50_000)) and len(packed) < 50_100
 
 
@@ -218,7 +225,7 @@ def test_fields_are_mapped_in_both_directions():
     )
     notes = Map([(Symbol("x-opt-jms-dest"), values.Byte(1)), (Symbol("x-opt-delivery-delay"), 9)])
     properties = Map([("cloudEvents_time", values.Timestamp(1000)), ("n", values.UByte(1))])
-    packed, _ = translation.to_envelope(
+    packed, _ = message_mapping.to_envelope(
         composites.encode(sections.Header(priority=200, ttl=5000))
         + sections.encode(sections.ANNOTATIONS, notes)
         + composites.encode(fields)
@@ -248,7 +255,7 @@ def test_fields_are_mapped_in_both_directions():
 
     native = envelope.pack(b"a/b", envelope.encode_header(envelope.Header(**mapped)), b"x")
     past = Past(True, 2, DeadLetter("rejected", "origin"))
-    out = sections.split(translation.from_envelope(native, STAMP, past, STAMP.time_ms + 1009))
+    out = sections.split(message_mapping.from_envelope(native, STAMP, past, STAMP.time_ms + 1009))
     fields.to, fields.reply_to = "topic://a/b", "queue://q"
     assert (out.header, out.properties) == (sections.Header(True, 9, 4000, False, 2), fields)
     assert [name for name, _ in out.application_properties] == ["cloudEvents_time", "n"]
@@ -266,7 +273,7 @@ def test_fields_are_mapped_in_both_directions():
 def test_a_selector_finds_the_type_and_the_id_that_a_jms_client_gave(is_jms):
     notes = Map([(Symbol("x-opt-jms-msg-type"), values.Byte(5))] * is_jms)
     fields = composites.encode(sections.Properties("ID:mine", subject="order"))
-    packed, _ = translation.to_envelope(
+    packed, _ = message_mapping.to_envelope(
         sections.encode(sections.ANNOTATIONS, notes) + fields, "t", 9
     )
     assert compile_selector("JMSType = 'order'").matches(STAMP, 0, packed) == is_jms
@@ -277,8 +284,8 @@ def test_a_selector_finds_the_type_and_the_id_that_a_jms_client_gave(is_jms):
 
 def test_a_publisher_cannot_forge_the_annotations_of_the_broker():
     forged = sections.encode(sections.ANNOTATIONS, Map([(Symbol("x-opt-meshmq-id"), "forged")]))
-    packed, _ = translation.to_envelope(forged, "t", 100)
-    notes = sections.split(translation.from_envelope(packed, STAMP, Past(), 0)).annotations
+    packed, _ = message_mapping.to_envelope(forged, "t", 100)
+    notes = sections.split(message_mapping.from_envelope(packed, STAMP, Past(), 0)).annotations
     assert [value for name, value in notes if name == "x-opt-meshmq-id"] == ["site-1-0"]
 
 

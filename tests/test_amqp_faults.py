@@ -1,6 +1,6 @@
 """AMQP clients while nodes die, restart and lose their quorum."""
 
-from node.protocols.amqp import performatives as amqp
+from meshmq_node.protocols.amqp import performatives as amqp
 from tests.support.admin import followers, put_queue, queue_reaches, start_site
 from tests.support.amqp import bodies, cause, message, opened
 from tests.support.load import numbered

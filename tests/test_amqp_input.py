@@ -5,12 +5,12 @@ import asyncio
 import pytest
 import pytest_asyncio
 
-from node.broker import image
-from node.local import LocalMesh
-from node.protocols.amqp import frames, sections, values
-from node.protocols.amqp import performatives as amqp
-from node.protocols.amqp.values import Described, Map, Symbol, ULong
-from node.protocols.sockets import BEAT_S
+from meshmq_node.protocols.amqp import frames, sections, values
+from meshmq_node.protocols.amqp import performatives as amqp
+from meshmq_node.protocols.amqp.values import Described, Map, Symbol, ULong
+from meshmq_node.statemachine.snapshot import state_snapshot
+from meshmq_node.tools.local import LocalMesh
+from meshmq_node.transport.sockets import BEAT_S
 from tests.support.admin import call, depth, put_queue, queue_reaches, start_site
 from tests.support.amqp import (
     begin,
@@ -328,7 +328,9 @@ async def test_a_snapshot_keeps_what_a_link_has_left_of_its_credit():
     wire.send(amqp.Attach("out", 1, amqp.RECEIVER, source=amqp.Source("a")))
     wire.send(flow(0, 9, 1, 0, 3))
     memory.settle()
-    restored = image.restore([bytes(part) for part in image.capture(memory.core.state)()[1]])
+    restored = state_snapshot.restore(
+        [bytes(part) for part in state_snapshot.capture(memory.core.state)()[1]]
+    )
     (consumer,) = restored.find_queue("default", "a").consumers
     assert (consumer.in_flight.count, consumer.room) == (1, 2)
 

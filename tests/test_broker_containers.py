@@ -5,11 +5,11 @@ from unittest.mock import patch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from node.broker import ranges as ranges_module
-from node.broker import timetable
-from node.broker.backlog import CHUNK_MESSAGES, Backlog, Column, Run
-from node.broker.ranges import Ranges
-from node.broker.timetable import Timetable
+from meshmq_node.statemachine.queues import ranges as ranges_module
+from meshmq_node.statemachine.queues import timetable
+from meshmq_node.statemachine.queues.backlog import CHUNK_MESSAGES, Backlog, Column, Run
+from meshmq_node.statemachine.queues.ranges import Ranges
+from meshmq_node.statemachine.queues.timetable import Timetable
 from tests.support.books import members
 
 numbers = st.integers(0, 60)

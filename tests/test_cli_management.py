@@ -12,8 +12,8 @@ import pytest
 
 import meshmq
 from meshmq.addresses import parse_url
-from node.cli import target
-from node.cli.program import COMMANDS, program
+from meshmq_node.cli.program import COMMANDS, program
+from meshmq_node.tools import target
 from tests.support.command_line import run
 from tests.support.waiting import eventually
 
@@ -174,6 +174,9 @@ async def test_the_version_and_a_mistyped_command():
     ["publish", "consume", "request", "queue", "replay-log", "status", "mesh", "link", "trace"],
 )
 async def test_a_client_command_loads_no_server(name):
-    code = f"import sys; from node.cli import program; program.program.get_command(None, {name!r})"
+    code = "import sys; from meshmq_node.cli import program\n"
+    code += f"program.program.get_command(None, {name!r})"
     loaded = (await run("-c", f"{code}; print(*sys.modules)", program=[sys.executable])).text
-    assert not {"aiohttp", "consensus", "structlog", "node.server"} & set(loaded.split())
+    assert not {"aiohttp", "meshmq_consensus", "structlog", "meshmq_node.server.server"} & set(
+        loaded.split()
+    )

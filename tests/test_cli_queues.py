@@ -8,8 +8,8 @@ import pytest
 import pytest_asyncio
 
 from meshmq import units
-from node.cli import limits
-from node.local import LocalMesh
+from meshmq_node.cli import limits
+from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, depth, get_queue, put_queue, queue_reaches, start_site
 from tests.support.command_line import ended, line_with, run, started
 from tests.support.inside import browse, ids_in, under

@@ -15,7 +15,7 @@ from tests.support.waiting import eventually
 
 LOGGING = """
 import logging, structlog
-from node import logs
+from meshmq_node.base import logs
 logs.configure("info")
 structlog.contextvars.bind_contextvars(node="eu1")
 forged = "a\\x1b[2J\\nforged\\x9b"

@@ -11,7 +11,7 @@ import pytest_asyncio
 from yarl import URL
 
 import meshmq
-from node.local import LocalMesh
+from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, depth, put_queue
 from tests.support.command_line import ended, run, started
 from tests.support.receivers import put

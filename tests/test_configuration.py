@@ -7,8 +7,8 @@ import pytest
 
 from meshmq import InvalidInput
 from meshmq.addresses import Address
-from node.cli.configuration import OPTIONS, load
-from node.settings import Settings
+from meshmq_node.base.settings import Settings
+from meshmq_node.cli.configuration import OPTIONS, load
 
 # For each key: what is written, and the setting that it must give.
 SAMPLES = {

@@ -9,7 +9,7 @@ import pytest_asyncio
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import meshmq
-from node.local import LocalMesh
+from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, depth, put_queue
 from tests.support.browser import Tab, chromium, expect
 from tests.support.waiting import eventually

@@ -15,13 +15,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from yarl import URL
 
 import meshmq
-from node.admin.users import UserChanges
-from node.broker.rules import parts
-from node.broker.settings import QueueSettings, ReplayLogSettings, TenantSettings
-from node.console.files import FOLDER
-from node.security.cookies import Cookies
-from node.security.login import Login
-from node.settings import Settings
+from meshmq_node.admin.console.files import FOLDER
+from meshmq_node.admin.services.users import UserChanges
+from meshmq_node.base.settings import Settings
+from meshmq_node.gateway.security.login import Login
+from meshmq_node.statemachine.rules import parts
+from meshmq_node.statemachine.settings import QueueSettings, ReplayLogSettings, TenantSettings
+from meshmq_node.transport.http.cookies import Cookies
 from tests.support.admin import call, put_queue
 from tests.support.users import ADMIN_PASSWORD, audit, basic, guarded, put_user
 from tests.support.waiting import eventually

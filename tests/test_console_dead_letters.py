@@ -5,7 +5,7 @@ import pytest_asyncio
 
 import meshmq
 from meshmq.topics import DEAD_MESSAGE_QUEUE
-from node.local import LocalMesh
+from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, depth, put_queue, start_site
 from tests.support.browser import Tab, chromium, expect
 from tests.support.load import take

@@ -8,7 +8,7 @@ import pytest_asyncio
 from aiohttp import web
 
 import meshmq
-from node.broker.rules.parts import DEAD_LETTER_STATUSES
+from meshmq_node.statemachine.rules.parts import DEAD_LETTER_STATUSES
 from tests.support.admin import call, depth, get_queue, put_queue
 from tests.support.browser import Tab, chromium, expect
 from tests.support.receivers import put, rule_reaches, serving

@@ -8,7 +8,7 @@ import pytest
 import pytest_asyncio
 
 import meshmq
-from node.local import LocalMesh
+from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, far_site_reaches, get_queue, put_queue, queue_reaches
 from tests.support.browser import Tab, chromium, expect
 from tests.support.load import publish_all

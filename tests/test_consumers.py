@@ -5,11 +5,11 @@ from unittest.mock import Mock
 import pytest
 
 from meshmq.wire import Verdict
-from node.broker.effects import Activated
-from node.broker.state import State
-from node.consumers import Binding, Consumers
-from node.context import Clock
-from node.log_view import LogView
+from meshmq_node.base.context import Clock
+from meshmq_node.cluster.log_view import LogView
+from meshmq_node.delivery.consumers import Binding, Consumers
+from meshmq_node.statemachine.effects import Activated
+from meshmq_node.statemachine.state import State
 
 
 @pytest.mark.pure

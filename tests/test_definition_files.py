@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshmq.errors import InvalidInput
-from node.admin import documents
-from node.broker.settings import QueueSettings
-from node.definitions import files
-from node.definitions.places import BadText
+from meshmq_node.admin.definitions import files
+from meshmq_node.admin.definitions.places import BadText
+from meshmq_node.admin.services import documents
+from meshmq_node.statemachine.settings import QueueSettings
 
 DOCUMENT = {"queues": {"zürich": {"subscriptions": ["€/>"], "ttl_ms": None, "max_bytes": 7}}}
 TEXTS = {

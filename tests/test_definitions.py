@@ -10,8 +10,8 @@ import pytest
 import pytest_asyncio
 
 import meshmq
-from node.definitions import files, planning
-from node.local import LocalMesh
+from meshmq_node.admin.definitions import files, planning
+from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, depth, get_queue, put_queue
 from tests.support.command_line import ended, line_with, run, started
 from tests.support.load import publish_all

@@ -11,14 +11,14 @@ import aiohttp
 import pytest
 
 from meshmq.addresses import parse_url
-from node.demo.load import Account, Tally
-from node.local import LaunchError, Ports
+from meshmq_node.tools.demo.load import Account, Tally
+from meshmq_node.tools.local import LaunchError, Ports
 from tests.support.command_line import ended, line_with, own_host, run, started
 from tests.support.waiting import eventually
 
 LAUNCHER = """
 import asyncio, sys
-from node.local import LocalMesh
+from meshmq_node.tools.local import LocalMesh
 async def main():
     async with LocalMesh(sys.argv[1]) as mesh:
         (node,) = mesh.add_site("eu", nodes=1).nodes
@@ -91,7 +91,8 @@ async def test_a_demo_that_is_ended_halfway_leaves_nothing(tmp_path):
 
 async def test_the_demo_fails_when_a_message_is_lost(tmp_path):
     code = (
-        "from node.cli import main; from node.demo import load; add = load.Tally.add; "
+        "from meshmq_node.cli import main; from meshmq_node.tools.demo import load; "
+        "add = load.Tally.add; "
         "load.Tally.add = lambda self, n, **flags: n == 7 or add(self, n, **flags); "
         "load._ARRIVAL_S_MAX = 0.1; main()"
     )

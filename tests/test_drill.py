@@ -13,10 +13,10 @@ from typing import Any
 
 import pytest
 
-from node.drill import schedule
-from node.drill.schedule import Action, Target
-from node.drill.stopwatch import Stopwatch
-from node.local import LocalMesh, LocalNode, wait_for
+from meshmq_node.tools.drill import schedule
+from meshmq_node.tools.drill.schedule import Action, Target
+from meshmq_node.tools.drill.stopwatch import Stopwatch
+from meshmq_node.tools.local import LocalMesh, LocalNode, wait_for
 
 Process = asyncio.subprocess.Process
 
@@ -36,19 +36,19 @@ def enqueue(*arguments, **options):
 # Each fault takes several seconds, and the drill without a plant goes through every kind.
 ONE_FAULT = """
 if "drill" in sys.orig_argv:
-    from node.drill import schedule
+    from meshmq_node.tools.drill import schedule
     schedule.OPENING_FAULTS = 1
 """
 
 
 def planted(folder: Path, enqueue: str) -> dict[str, str]:
-    """Return an environment in which every node runs with another `flow.enqueue`."""
+    """Return an environment in which every node runs with another `lifecycle.enqueue`."""
     (folder / "planted").mkdir()
     (folder / "planted/sitecustomize.py").write_text(
         f"import os, sys\n{enqueue}\n"
         "if 'serve' in sys.orig_argv:\n"
-        "    from node.broker import flow\n"
-        "    sound, flow.enqueue = flow.enqueue, enqueue\n"
+        "    from meshmq_node.statemachine.queues import lifecycle\n"
+        "    sound, lifecycle.enqueue = lifecycle.enqueue, enqueue\n"
     )
     return {"PYTHONPATH": str(folder / "planted")}
 
@@ -56,7 +56,7 @@ def planted(folder: Path, enqueue: str) -> dict[str, str]:
 @contextlib.asynccontextmanager
 async def drilling(folder: Path, *arguments: str, **environment: str) -> AsyncIterator[Process]:
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "node.cli", "drill", *arguments),
+        *(sys.executable, "-m", "meshmq_node.cli", "drill", *arguments),
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
         env=os.environ | {"TMPDIR": str(folder)} | environment,

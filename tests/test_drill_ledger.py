@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from hypothesis import given
 from hypothesis import strategies as st
 
-from node.drill.ledger import Delivery, Ledger, Outcome
-from node.drill.numbers import Numbers
+from meshmq_node.tools.drill.ledger import Delivery, Ledger, Outcome
+from meshmq_node.tools.drill.numbers import Numbers
 
 CREDIT = 5
 

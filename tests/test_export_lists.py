@@ -8,10 +8,10 @@ import pytest_asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mesh.policy import Policy, TopicList
-from mesh.widening import Comparer, TooIntricate
 from meshmq.topics import DEAD_MESSAGE_QUEUE
-from node.local import LocalMesh
+from meshmq_mesh.policy import Policy, TopicList
+from meshmq_mesh.widening import Comparer, TooIntricate
+from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, far_site, far_site_reaches, put_queue, queue_reaches
 from tests.support.command_line import ended, run, started
 from tests.support.load import drain, publish_all

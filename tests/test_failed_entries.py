@@ -10,9 +10,9 @@ import pytest
 
 import meshmq
 from meshmq.errors import MeshMQError
-from node.broker import skipping
-from node.broker.commands import Batch
-from node.broker.entries import make_entry, open_entry
+from meshmq_node.statemachine.apply import skipped_entries
+from meshmq_node.statemachine.commands import Batch
+from meshmq_node.statemachine.entries import make_entry, open_entry
 from tests.support import patched_node
 from tests.support.admin import call, followers, put_queue
 from tests.support.command_line import run
@@ -180,12 +180,14 @@ def test_the_other_commands_of_an_entry_keep_their_ids_and_a_skipped_import_is_k
     assert (site.depth("q"), site.depth("#DEAD_MSG_QUEUE")) == (1, 3)
     site.restore()
     assert site.state.skipped == [site.index - 1]
-    assert site.publish(2, numbering=numbered(0)) == [skipping.SKIPPED.code] * 2
+    assert site.publish(2, numbering=numbered(0)) == [skipped_entries.SKIPPED.code] * 2
 
 
 def test_an_entry_of_which_nothing_can_be_read_is_named_and_can_be_skipped():
     site, opened = Site(), open_entry(make_entry(1, b"\xc1"))
-    with pytest.raises(skipping.EntryFailed, match="entry 1 cannot be applied: its command Unre"):
+    with pytest.raises(
+        skipped_entries.EntryFailed, match="entry 1 cannot be applied: its command Unre"
+    ):
         site.machine.apply(1, *opened)
     site = Site()
     site.machine.skips = {(1, 0): frozenset({0})}

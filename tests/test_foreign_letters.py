@@ -4,13 +4,13 @@ import contextlib
 
 import msgspec
 
-from mesh.frames import Advert, Greeting, Letter, Origin, Subject
-from mesh.keyring import Keyring, keys_of
-from mesh.network import Plane
 from meshmq import envelope
 from meshmq.envelope import Stamp
-from node.forwarding.letters import Export, InterestPiece, Status
-from node.tracing.tracer import Question
+from meshmq_mesh.frames import Advert, Greeting, Letter, Origin, Subject
+from meshmq_mesh.keyring import Keyring, keys_of
+from meshmq_mesh.network import Plane
+from meshmq_node.federation.forwarding_frames import Export, InterestPiece, Status
+from meshmq_node.federation.tracing.tracer import Question
 from tests.support.admin import call, depth, far_site_reaches, put_queue, start_site
 from tests.support.load import drain
 from tests.support.waiting import eventually

@@ -8,17 +8,17 @@ import msgspec
 import pytest
 from msgspec import inspect
 
-from mesh.versions import NEWEST, OLDEST
 from meshmq import wire
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
-from node.broker import commands, formats, settings
-from node.broker.commands import Batch
-from node.broker.entries import make_entry, open_entry
-from node.broker.image import StateImage
-from node.broker.lease import LeaseClaim
-from node.broker.rules.parts import Receiver
-from node.broker.skipping import EntryFailed
+from meshmq_mesh.versions import NEWEST, OLDEST
+from meshmq_node.statemachine import commands, formats, settings
+from meshmq_node.statemachine.apply.skipped_entries import EntryFailed
+from meshmq_node.statemachine.commands import Batch
+from meshmq_node.statemachine.entries import make_entry, open_entry
+from meshmq_node.statemachine.queues.lease import LeaseClaim
+from meshmq_node.statemachine.rules.parts import Receiver
+from meshmq_node.statemachine.snapshot.state_snapshot import StateImage
 from tests.support.stored_types import describe
 from tests.test_state_machine import TENANT, Site, bind, put
 

@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from mesh import handshake
-from mesh.handshake import Handshake, HandshakeFailed, Hello
-from mesh.keyring import Keyring, keys_of
 from meshmq import InvalidInput
+from meshmq_mesh import handshake
+from meshmq_mesh.handshake import Handshake, HandshakeFailed, Hello
+from meshmq_mesh.keyring import Keyring, keys_of
 
 
 def end(is_dialler, *, site="eu", is_link=False, secrets=("site secret", "link secret")):

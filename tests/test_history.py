@@ -4,17 +4,19 @@ import pytest
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq.wire import Verdict
-from node.broker import commands, history
-from node.broker.backlog import ORDINAL_BITS
-from node.broker.commands import Settle, Unbind
-from node.broker.history_page import Page
-from node.tracing import search
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.commands import Settle, Unbind
+from meshmq_node.statemachine.history import message_history, search
+from meshmq_node.statemachine.history.history_page import Page
+from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
 from tests.test_state_machine import TENANT, Site, bind, far_interest, imported
 
 
-@pytest.fixture(params=[1, 3, history.PAGE_RECORDS], ids=lambda records: f"pages-of-{records}")
+@pytest.fixture(
+    params=[1, 3, message_history.PAGE_RECORDS], ids=lambda records: f"pages-of-{records}"
+)
 def site(request, monkeypatch):
-    monkeypatch.setattr(history, "PAGE_RECORDS", request.param)
+    monkeypatch.setattr(message_history, "PAGE_RECORDS", request.param)
     site = Site()
     site.put("q")
     return site
@@ -69,8 +71,8 @@ def test_an_import_is_found_by_its_origins_id_and_an_outbox_is_a_place(site):
 
 
 def test_trimming_keeps_every_place_of_the_promised_number_of_messages(monkeypatch):
-    monkeypatch.setattr(history, "PAGE_RECORDS", 3)
-    monkeypatch.setattr(history, "MESSAGES_MIN", 20)
+    monkeypatch.setattr(message_history, "PAGE_RECORDS", 3)
+    monkeypatch.setattr(message_history, "MESSAGES_MIN", 20)
     site, ids = Site(), []
     site.put("q")
     site.put("r")
@@ -82,7 +84,7 @@ def test_trimming_keeps_every_place_of_the_promised_number_of_messages(monkeypat
 
 
 def test_the_last_million_messages_are_kept_and_older_ones_let_go(monkeypatch):
-    monkeypatch.setattr(history, "PAGE_RECORDS", 64)
+    monkeypatch.setattr(message_history, "PAGE_RECORDS", 64)
     site = Site()
     site.put("q")
     firsts = [site.publish(1000)[0] for _ in range(1200)]

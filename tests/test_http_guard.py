@@ -9,8 +9,9 @@ import pytest_asyncio
 import structlog
 from yarl import URL
 
-from node import folder, server
-from node.settings import Settings
+from meshmq_node.base.settings import Settings
+from meshmq_node.cluster import data_folder
+from meshmq_node.server import server
 from tests.support import raw
 from tests.support.admin import call, start_site
 from tests.support.disks import contents
@@ -87,7 +88,7 @@ async def status_of(node, method, path, headers):
 
 async def every_request(data, tenant):
     """One for each route and method of the router that a node really builds."""
-    with folder.hold(data) as disk:
+    with data_folder.hold(data) as disk:
         built = server._Server(Settings(data=data), disk)
         routes = list(built._http.app.router.routes())
         await built.close()

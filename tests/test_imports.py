@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-PACKAGES = {"meshmq", "consensus", "mesh", "node"}
+PACKAGES = {"meshmq", "meshmq_consensus", "meshmq_mesh", "meshmq_node"}
 
 
 def test_importing_the_client_loads_no_server_code():

@@ -20,7 +20,8 @@ import meshmq
 from tests.support.command_line import run
 
 ROOT = Path(__file__).parent.parent
-PACKAGES = ("meshmq", "consensus", "mesh", "node")
+FOLDERS = ("meshmq", "consensus", "mesh", "node")
+PACKAGES = ("meshmq", "meshmq_consensus", "meshmq_mesh", "meshmq_node")
 
 pytestmark = pytest.mark.pure
 
@@ -36,7 +37,7 @@ def source(tmp_path, monkeypatch):
     monkeypatch.setenv("CC", str(tmp_path / "no-compiler"))
     monkeypatch.delenv("MESHMQ_COMPILE", raising=False)
     copy = tmp_path / "source"
-    for package in PACKAGES:
+    for package in FOLDERS:
         shutil.copytree(ROOT / package, copy / package, ignore=shutil.ignore_patterns("*.pyc"))
     for name in (
         "pyproject.toml",
@@ -73,7 +74,7 @@ def install(requirement, folder):
     assert {path.parts[0] for path in installed} == set(PACKAGES)
     assert (packages / "meshmq" / "py.typed").exists()
     for name in ("index.html", "js/pages/mesh.js", "vendor/preact/LICENSE"):
-        assert (packages / "node/console/static" / name).exists()
+        assert (packages / "meshmq_node/admin/console/static" / name).exists()
     return folder / "bin"
 
 
@@ -94,7 +95,7 @@ async def test_a_wheel_runs_the_demo_in_a_folder_with_its_own_node_py(source, el
     imported = await run("-c", code, program=[programs / "python"], cwd=elsewhere)
     location, *modules = imported.text.split()
     assert Path(location).is_relative_to(programs.parent)
-    assert not {"node", "mesh", "consensus", "aiohttp", "click"} & set(modules)
+    assert not {*PACKAGES[1:], "aiohttp", "click"} & set(modules)
 
     demo = await run("demo", "--exit", program=[programs / "meshmq"], cwd=elsewhere)
     assert re.search(r"took over in \d+\.\d\d s", demo.text)
@@ -119,7 +120,7 @@ async def test_pip_installs_from_git(source, elsewhere, tmp_path):
 
 def test_every_import_is_a_declared_and_pinned_dependency():
     imported = set()
-    for path in (path for package in PACKAGES for path in (ROOT / package).rglob("*.py")):
+    for path in (path for package in FOLDERS for path in (ROOT / package).rglob("*.py")):
         for statement in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(statement, ast.Import):
                 imported |= {alias.name.partition(".")[0] for alias in statement.names}

@@ -1,7 +1,7 @@
 """A neighbour that is a little behind is sent the changes, and not a whole set of subscriptions."""
 
-from mesh.frames import Interest
-from mesh.interest import InterestTable
+from meshmq_mesh.frames import Interest
+from meshmq_mesh.interest import InterestTable
 
 
 def table_after(changes: int) -> InterestTable:

@@ -10,13 +10,13 @@ from structlog.testing import capture_logs
 from yarl import URL
 
 from meshmq import InvalidInput
-from node.broker.commands import PutTenant
-from node.broker.settings import OAuthSettings, TenantSettings
-from node.cli import configuration
-from node.security import jwks, tokens
-from node.security.jwks import Egress
-from node.security.proxies import read_proxy
-from node.tls.authority import Authority
+from meshmq_node.base.proxies import read_proxy
+from meshmq_node.cli import configuration
+from meshmq_node.statemachine.commands import PutTenant
+from meshmq_node.statemachine.settings import OAuthSettings, TenantSettings
+from meshmq_node.transport.oauth import jwks, tokens
+from meshmq_node.transport.oauth.jwks import Egress
+from meshmq_node.transport.tls.authority import Authority
 from tests.support.admin import call, start_site
 from tests.support.issuers import KEYS, issuing, proxying, token
 from tests.support.users import put_user, try_login

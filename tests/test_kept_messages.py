@@ -5,18 +5,19 @@ from unittest.mock import Mock
 import msgspec
 import pytest
 
-from mesh.policy import Policy
 from meshmq import envelope
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq.wire import Verdict
-from node.bodies import Bodies
-from node.broker import commands, dead_lettering, effects
-from node.broker.entries import make_entry
-from node.broker.mqtt import commands as mqtt
-from node.broker.replay import ReplayPlan
-from node.broker.settings import ReplayLogSettings, TenantSettings
-from node.broker.traits import NO_TRAITS
-from node.scanning.replays import Feeder
+from meshmq_mesh.policy import Policy
+from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.delivery.scanning.replays import Feeder
+from meshmq_node.statemachine import commands, effects
+from meshmq_node.statemachine.entries import make_entry
+from meshmq_node.statemachine.mqtt import commands as mqtt
+from meshmq_node.statemachine.queues import bulk_dead_letters
+from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS
+from meshmq_node.statemachine.queues.replay import ReplayPlan
+from meshmq_node.statemachine.settings import ReplayLogSettings, TenantSettings
 from tests.test_mqtt_state import connect
 from tests.test_state_machine import BYTES, TENANT, Site, bind, envelopes, far_interest
 
@@ -199,8 +200,8 @@ def test_moving_the_dead_letters_of_sessions_cannot_overdraw_the_tenant(site):
 
 @pytest.mark.pure
 def test_the_dead_letters_of_sessions_and_the_record_of_them_are_bounded(site, monkeypatch):
-    monkeypatch.setattr(dead_lettering, "_EXEMPT_BYTES_MIN", 0)
-    monkeypatch.setattr(dead_lettering, "_PRUNE_BITS", 3)
+    monkeypatch.setattr(bulk_dead_letters, "_EXEMPT_BYTES_MIN", 0)
+    monkeypatch.setattr(bulk_dead_letters, "_PRUNE_BITS", 3)
     site.run(commands.PutTenant(TENANT, TenantSettings(40 * BYTES, mqtt_session_max_bytes=BYTES)))
     for client in range(1, 7):
         overfill(site, client, count=10)

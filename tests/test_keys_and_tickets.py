@@ -3,9 +3,17 @@
 from msgspec.structs import replace
 
 from meshmq.wire import Verdict
-from node.broker import effects, idempotency, problems
-from node.broker.commands import Barrier, Batch, Bind, DeleteTenant, Once, PutTenant, Redeem
-from node.broker.settings import TenantSettings
+from meshmq_node.statemachine import effects, idempotency, problems
+from meshmq_node.statemachine.commands import (
+    Barrier,
+    Batch,
+    Bind,
+    DeleteTenant,
+    Once,
+    PutTenant,
+    Redeem,
+)
+from meshmq_node.statemachine.settings import TenantSettings
 from tests.test_state_machine import TENANT, Site, publish, snapshot_of
 
 

@@ -10,8 +10,8 @@ import pytest
 import pytest_asyncio
 
 import meshmq
-from node.local import LocalMesh
-from node.local.process import url_of
+from meshmq_node.tools.local import LocalMesh
+from meshmq_node.tools.local.process import url_of
 from tests.support import mqtt
 from tests.support import mqtt_packets as packets
 from tests.support.admin import call, depth, far_site_reaches, followers, put_queue

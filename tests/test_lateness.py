@@ -3,25 +3,27 @@
 import pytest
 from msgspec.structs import replace
 
-from mesh.policy import Policy
 from meshmq import envelope
 from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import Blueprint
-from node.batching import Batcher
-from node.broker import commands, effects, lateness, withdrawn
-from node.broker.commands import Batch, Bind, Guard
-from node.broker.entries import make_entry, open_entry
-from node.broker.lease import LeaseClaim
-from node.broker.mqtt.commands import Sender
-from node.broker.notes import Routing
-from node.broker.replay import ReplayPlan
-from node.broker.rules.commands import DeletePart, PutPart
-from node.broker.rules.parts import Receiver
-from node.broker.settings import LinkSettings, ReplayLogSettings, TenantSettings
-from node.broker.users import AuditEntry, Profile, User
-from node.context import Clock
-from node.log_view import LogView
-from node.memory import Pool
+from meshmq_mesh.policy import Policy
+from meshmq_node.base.context import Clock
+from meshmq_node.base.memory import Pool
+from meshmq_node.cluster.batching import Batcher
+from meshmq_node.cluster.log_view import LogView
+from meshmq_node.statemachine import commands, effects
+from meshmq_node.statemachine.access.users import AuditEntry, Profile, User
+from meshmq_node.statemachine.apply import late_commands
+from meshmq_node.statemachine.commands import Batch, Bind, Guard
+from meshmq_node.statemachine.entries import make_entry, open_entry
+from meshmq_node.statemachine.mqtt.commands import Sender
+from meshmq_node.statemachine.queues.lease import LeaseClaim
+from meshmq_node.statemachine.queues.replay import ReplayPlan
+from meshmq_node.statemachine.rules.commands import DeletePart, PutPart
+from meshmq_node.statemachine.rules.parts import Receiver
+from meshmq_node.statemachine.settings import LinkSettings, ReplayLogSettings, TenantSettings
+from meshmq_node.statemachine.sites import withdrawn_subscriptions
+from meshmq_node.statemachine.sites.forwarding_flags import Routing
 from tests import test_state_machine
 from tests.test_state_machine import TENANT, far_interest, imported, publish, put, snapshot_of
 
@@ -87,11 +89,11 @@ def test_a_command_acts_only_on_the_object_that_its_caller_saw(life, late):
         site.run(command)
     site.restore()
     assert site.run_at("away", Guard(seen_index=seen_index, audit=ENTRY), late) == (
-        lateness.OBJECT_REPLACED
+        late_commands.OBJECT_REPLACED
     )
     assert site.depth("q") >= 3 and site.state.audit.entries() == []
     result = site.run_at("away", Guard(seen_index=site.index), late)
-    assert result != lateness.OBJECT_REPLACED
+    assert result != late_commands.OBJECT_REPLACED
 
 
 @pytest.mark.parametrize(
@@ -111,7 +113,7 @@ def test_a_command_is_applied_and_audited_up_to_its_deadline_and_void_after_it()
     site.publish(2)
     purge = commands.Purge(TENANT, "q")
     passed = Guard(deadline_ms=site.now_ms - 1, audit=ENTRY)
-    assert site.run_at("away", passed, purge) == lateness.DEADLINE_PASSED
+    assert site.run_at("away", passed, purge) == late_commands.DEADLINE_PASSED
     in_time = Guard(deadline_ms=site.now_ms, audit=ENTRY)
     assert site.run_at("away", in_time, commands.Purge(TENANT, "other")).code == "queue-not-found"
     assert (site.depth("q"), site.state.audit.entries()) == (2, [])
@@ -123,7 +125,7 @@ def test_interest_that_a_deposed_leader_took_from_an_earlier_incarnation_is_igno
     site, earlier = Site(), far_interest(5, "old")
     present = replace(far_interest(1, "new"), incarnation="second-life")
     site.run_at("node", Guard(term=2), present, term=2)
-    assert site.run_at("away", Guard(term=1), earlier, term=2) == lateness.OTHER_TERM
+    assert site.run_at("away", Guard(term=1), earlier, term=2) == late_commands.OTHER_TERM
     assert list(site.state.sites["far"].interest) == present.added
 
 
@@ -216,17 +218,17 @@ def test_a_late_value_replaces_an_older_one_and_its_own_nodes_but_no_newer(is_re
     assert [send("away", topic, asked_ms) for topic in "aab"] == [
         None,
         None,
-        lateness.VALUE_OVERTAKEN,
+        late_commands.VALUE_OVERTAKEN,
     ]
     asked_ms, site.now_ms = site.now_ms, site.now_ms + 60_000  # It is cut off a second time.
     assert send("node", "a", site.now_ms) is None
     site.restore()
-    assert send("away", "a", asked_ms) == lateness.VALUE_OVERTAKEN
+    assert send("away", "a", asked_ms) == late_commands.VALUE_OVERTAKEN
     assert send("away", "b", site.now_ms) is None
 
 
 def test_only_an_import_whose_own_queue_has_gone_is_a_dead_letter(monkeypatch):
-    monkeypatch.setattr(withdrawn, "_PATTERNS_MAX", 2)
+    monkeypatch.setattr(withdrawn_subscriptions, "_PATTERNS_MAX", 2)
     site = Site()
     site.run(far_interest(1))
     site.put("picky", subscriptions=("t", "u"), selector="colour = 'red'")

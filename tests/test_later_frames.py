@@ -6,12 +6,12 @@ import pytest
 from msgspec import Raw
 from msgspec.msgpack import decode, encode
 
-from mesh.frames import HOPS_MAX, Advert, Direct, Interest, Letter, Origin, Subject
-from mesh.keyring import Keyring, keys_of
-from mesh.network import Plane
-from mesh.policy import Policy
 from meshmq import envelope
 from meshmq.errors import InvalidInput
+from meshmq_mesh.frames import HOPS_MAX, Advert, Direct, Interest, Letter, Origin, Subject
+from meshmq_mesh.keyring import Keyring, keys_of
+from meshmq_mesh.network import Plane
+from meshmq_mesh.policy import Policy
 from tests.support.admin import call, start_site
 from tests.support.stations import STAMP, Net
 from tests.support.waiting import eventually

@@ -6,9 +6,9 @@ import pytest
 
 from meshmq import envelope
 from meshmq.wire import Verdict
-from node.broker.commands import PutQueue
-from node.broker.settings import QueueChanges
-from node.security.login import Login
+from meshmq_node.gateway.security.login import Login
+from meshmq_node.statemachine.commands import PutQueue
+from meshmq_node.statemachine.settings import QueueChanges
 from tests.support.amqp_storm import MemoryNode
 
 LOGIN = Login("default", "", "", is_operator=True)

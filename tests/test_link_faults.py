@@ -7,13 +7,13 @@ import zlib
 
 import pytest
 
-from mesh import dialling, frames, handshake
-from mesh.channel import FRAME_BYTES_MAX
-from mesh.keyring import Keyring, keys_of
-from mesh.network import Plane
 from meshmq import wire
 from meshmq.addresses import Address
 from meshmq.framing import LENGTH, frame
+from meshmq_mesh import dialling, frames, handshake
+from meshmq_mesh.channel import FRAME_BYTES_MAX
+from meshmq_mesh.keyring import Keyring, keys_of
+from meshmq_mesh.network import Plane
 from tests.support.waiting import eventually
 from tests.test_switchboard import End
 

@@ -6,12 +6,13 @@ import pytest
 from msgspec import msgpack
 
 import meshmq
-from node.broker import commands, image
-from node.broker.commands import Apply, Batch, PutQueue, PutTenant
-from node.broker.effects import Answered, Declined
-from node.broker.machine import Machine
-from node.broker.settings import QueueChanges, TenantSettings
-from node.broker.state import State
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.commands import Apply, Batch, PutQueue, PutTenant
+from meshmq_node.statemachine.effects import Answered, Declined
+from meshmq_node.statemachine.machine import Machine
+from meshmq_node.statemachine.settings import QueueChanges, TenantSettings
+from meshmq_node.statemachine.snapshot import state_snapshot
+from meshmq_node.statemachine.state import State
 from tests.support import amqp, mqtt, rest
 from tests.support.admin import call, depth, far_site_reaches, get_queue, put_queue, queue_reaches
 from tests.support.load import PATIENT_S, publish_all, take
@@ -166,9 +167,9 @@ async def test_the_state_machine_itself_makes_all_of_the_changes_or_none():
         return next(each.results[0] for each in effects if isinstance(each, Answered))
 
     def snapshot():
-        state = image.restore(image.capture(machine.state)()[1])
+        state = state_snapshot.restore(state_snapshot.capture(machine.state)()[1])
         state.boots.clear()
-        return bytes(image.capture(state)()[1][0])
+        return bytes(state_snapshot.capture(state)()[1][0])
 
     def put(name, **settings):
         return PutQueue("default", name, QueueChanges(**settings), True)

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from meshmq.envelope import Header
 from meshmq.errors import InvalidInput
-from node.protocols import mapping
-from node.protocols.rest import headers
+from meshmq_node.base import mapping
+from meshmq_node.transport.http import message_headers
 from tests.support.headers import NAMES, STAMP, WORDS, check_lines, through_http
 
 tricky = st.lists(st.sampled_from(WORDS) | st.text(max_size=3), max_size=4).map("".join)
@@ -51,7 +51,7 @@ def test_any_headers_are_refused_or_make_a_sound_message(lines):
     ],
 )
 def test_how_http_spells_a_value(value, written):
-    lines = headers.write("a", Header((("Größe 1", value),)), STAMP, 0)
+    lines = message_headers.write("a", Header((("Größe 1", value),)), STAMP, 0)
     assert lines[-1] == ("Solace-User-Property-Gr%C3%B6%C3%9Fe%201", written)
 
 
@@ -70,19 +70,19 @@ def test_how_http_spells_a_value(value, written):
     ],
 )
 def test_how_http_reads_a_value(written, value):
-    (found,) = headers.read([("SOLACE-user-property-Name", written)]).header.properties
+    (found,) = message_headers.read([("SOLACE-user-property-Name", written)]).header.properties
     assert repr(found) == repr(("Name", value))
 
 
 def test_a_cloudevents_header_may_be_quoted_and_is_never_validated():
     lines = [("CE-Subject", r'"a \"b\" %25"'), ("ce-time", "soon"), ("ce-my-own", "1; type=x")]
-    header = headers.read(lines).header
+    header = message_headers.read(lines).header
     assert header.properties == (
         ("ce_subject", 'a "b" %'),
         ("ce_time", "soon"),
         ("ce_my-own", "1; type=x"),
     )
-    assert headers.write("a", header, STAMP, 0)[-3:] == [
+    assert message_headers.write("a", header, STAMP, 0)[-3:] == [
         ("ce-subject", "a %22b%22 %25"),
         *lines[1:],
     ]
@@ -97,7 +97,7 @@ def test_a_cloudevents_header_may_be_quoted_and_is_never_validated():
     ],
 )
 def test_a_reply_address_is_a_path_that_needs_no_more_escaping(topic, path):
-    assert headers.path_of(topic) == path
+    assert message_headers.path_of(topic) == path
 
 
 @given(tricky | st.binary() | st.uuids() | st.integers(0, 2**64 - 1))

@@ -8,11 +8,11 @@ import sys
 import pytest
 
 import meshmq
-from consensus import snapshot
-from consensus.disk import FileDisk
 from meshmq.addresses import Address
-from node.local import Relay
-from node.local.process import url_of
+from meshmq_consensus import snapshot
+from meshmq_consensus.disk import FileDisk
+from meshmq_node.tools.local import Relay
+from meshmq_node.tools.local.process import url_of
 from tests.support.admin import call, depth, followers, put_queue, start_site
 from tests.support.command_line import run
 from tests.support.disks import used_bytes
@@ -132,7 +132,8 @@ async def test_a_client_leaves_a_node_that_has_a_leader_but_cannot_catch_up(mesh
     site = await start_site(mesh)
     await put_queue(site, "orders", "orders/>")
     joiner = site.add_node()
-    stuck = "import consensus.follower as f, node.cli as c; f.Follower.step = int; c.main()"
+    stuck = "import meshmq_consensus.follower as f, meshmq_node.cli as c; "
+    stuck += "f.Follower.step = int; c.main()"
     joiner.command = [sys.executable, "-P", "-c", stuck]
     await joiner.start(wait=False)
     await eventually(lambda: "new leader" in log_of(joiner))

@@ -13,11 +13,12 @@ import aiohttp
 import pytest
 
 import meshmq
-from node import garbage, throttles
-from node.memory import SMALL_BYTES, Account, InputPool, OutputPool, Pool, Reservation
-from node.protocols.mqtt.conversation import Conversation
-from node.protocols.sockets import Sockets
-from node.throttles import Throttles
+from meshmq_node.base.memory import SMALL_BYTES, Account, InputPool, OutputPool, Pool, Reservation
+from meshmq_node.protocols.mqtt.handler import Conversation
+from meshmq_node.server import garbage_collection
+from meshmq_node.transport import throttles
+from meshmq_node.transport.sockets import Sockets
+from meshmq_node.transport.throttles import Throttles
 from tests.support import mqtt
 from tests.support import mqtt_packets as packets
 from tests.support.admin import call, depth, put_queue, start_site
@@ -204,9 +205,8 @@ async def test_more_large_messages_than_fit_are_all_stored_and_their_memory_retu
 
 async def test_clients_cannot_take_the_descriptors_of_the_log_or_of_health_checks(mesh):
     (node,) = mesh.add_site("eu", nodes=1).nodes
-    limited = (
-        "import resource as r, node.cli as c; r.setrlimit(r.RLIMIT_NOFILE, (400, 400)); c.main()"
-    )
+    limited = "import resource as r, meshmq_node.cli as c; "
+    limited += "r.setrlimit(r.RLIMIT_NOFILE, (400, 400)); c.main()"
     node.command = [sys.executable, "-P", "-c", limited]
     await mesh.start()
     assert '"max_clients": 72' in log_of(node)
@@ -232,10 +232,12 @@ async def get_afresh(node, path):
 
 
 def test_cycles_that_were_left_out_of_walks_are_collected_once_memory_has_grown(monkeypatch):
-    monkeypatch.setattr(garbage, "_LONG_WALK_S", -1)
+    monkeypatch.setattr(garbage_collection, "_LONG_WALK_S", -1)
     blocks, node = SimpleNamespace(count=1000), type("Cycle", (), {})()
-    monkeypatch.setattr(garbage, "sys", SimpleNamespace(getallocatedblocks=lambda: blocks.count))
-    node.itself, alive, collector = node, weakref.ref(node), garbage.Collector(lambda: 0)
+    monkeypatch.setattr(
+        garbage_collection, "sys", SimpleNamespace(getallocatedblocks=lambda: blocks.count)
+    )
+    node.itself, alive, collector = node, weakref.ref(node), garbage_collection.Collector(lambda: 0)
     try:
         gc.collect()
         del node

@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 import meshmq
-from node.broker.state import State
-from node.metrics import of_tenants
-from node.metrics.sheet import Sheet
+from meshmq_node.admin.metrics import tenant_metrics
+from meshmq_node.admin.metrics.scrape import Sheet
+from meshmq_node.statemachine.state import State
 from tests.support import mqtt
 from tests.support.admin import call, put_queue
 from tests.support.load import take
@@ -171,9 +171,9 @@ async def test_a_viewer_sees_its_tenant_and_the_token_all_metrics_but_nothing_el
 def test_a_scrape_shows_a_bounded_number_of_queues():
     state, sheet = State(), Sheet()
     tenant = state.tenants["default"]
-    for number in range(of_tenants.SHOWN_MAX + 9):
+    for number in range(tenant_metrics.SHOWN_MAX + 9):
         tenant.queues[str(number)] = type(tenant.dead_queue)("default", str(number), number)
-    of_tenants.add(sheet, state, [tenant], 0)
+    tenant_metrics.add(sheet, state, [tenant], 0)
     samples = parse(sheet.text().decode())
-    assert sum(each.name == "meshmq_queue_depth" for each in samples) == of_tenants.SHOWN_MAX
+    assert sum(each.name == "meshmq_queue_depth" for each in samples) == tenant_metrics.SHOWN_MAX
     assert value(samples, "queues_omitted") == 10

@@ -3,7 +3,7 @@
 import pytest
 import pytest_asyncio
 
-from node.local import LocalMesh
+from meshmq_node.tools.local import LocalMesh
 from tests.support import mqtt_packets as packets
 from tests.support.admin import depth, put_queue, start_site
 from tests.support.logs import checked_logs, log_of

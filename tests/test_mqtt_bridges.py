@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from node.local.ports import Ports
+from meshmq_node.tools.local.ports import Ports
 from tests.support.admin import depth
 from tests.support.mqtt import AS_PUBLISHED, connected, payloads, retained_at
 from tests.support.users import ADMIN_PASSWORD, PASSWORD, guarded, put_user

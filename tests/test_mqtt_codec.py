@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 
 from meshmq import topics
 from meshmq.errors import InvalidInput, Problem
-from node.broker.commands import PutTenant
-from node.broker.mqtt import filters
-from node.broker.mqtt.retained import Record, RetainedMessages
-from node.broker.notes import NO_NOTE, Note, Notes, notes_for
-from node.broker.settings import TenantSettings
-from node.protocols.mqtt import encoding, fields, spelling
-from node.protocols.mqtt import packets as read
-from node.protocols.mqtt.decoding import Reader
-from node.protocols.mqtt.packets import Kind, Property, Reason
+from meshmq_node.protocols.mqtt import encoding, fields, message_mapping
+from meshmq_node.protocols.mqtt import packets as read
+from meshmq_node.protocols.mqtt.decoding import Reader
+from meshmq_node.protocols.mqtt.packets import Kind, Property, Reason
+from meshmq_node.statemachine.commands import PutTenant
+from meshmq_node.statemachine.mqtt import filters
+from meshmq_node.statemachine.mqtt.retained import Record, RetainedMessages
+from meshmq_node.statemachine.settings import TenantSettings
+from meshmq_node.statemachine.sites.forwarding_flags import NO_NOTE, Note, Notes, notes_for
 from tests.support import mqtt_packets as packets
 from tests.support.amqp_storm import MemoryNode
 from tests.support.mqtt_storm import Peer, check_bytes, check_moves, check_splitting, read_all
@@ -105,8 +105,8 @@ def test_any_bytes_are_read_alike_wherever_they_are_cut(data):
 )
 def test_a_message_comes_out_as_it_went_in(topic, extras):
     encoded = packets.properties(5, **extras)[1:] if len(str(extras)) < 100 else b""
-    head = spelling.read_head(topic.encode(), encoded, 2, True)
-    spelled = spelling.spell(head.packed, with_properties=True)
+    head = message_mapping.read_head(topic.encode(), encoded, 2, True)
+    spelled = message_mapping.spell(head.packed, with_properties=True)
     counted = fields.varying_number(len(spelled.properties)) + spelled.properties
     sent = encoding.publish_head(1, True, True, spelled.name, len(counted)) + b"\0\7" + counted
     (message,) = packets.Parser(5).feed(sent)

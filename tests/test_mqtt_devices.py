@@ -2,9 +2,9 @@
 
 import pytest
 
-from node.broker.commands import PutTenant
-from node.broker.mqtt import commands
-from node.broker.settings import TenantSettings
+from meshmq_node.statemachine.commands import PutTenant
+from meshmq_node.statemachine.mqtt import commands
+from meshmq_node.statemachine.settings import TenantSettings
 from tests.support import mqtt_packets as packets
 from tests.support.amqp_storm import MemoryNode
 from tests.support.mqtt import payloads

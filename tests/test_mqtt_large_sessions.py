@@ -4,9 +4,9 @@ from itertools import pairwise
 
 import pytest
 
-from node.broker.commands import PutUser
-from node.broker.users import User
-from node.protocols.mqtt.conversation import Conversation
+from meshmq_node.protocols.mqtt.handler import Conversation
+from meshmq_node.statemachine.access.users import User
+from meshmq_node.statemachine.commands import PutUser
 from tests.support import mqtt_packets as packets
 from tests.support.amqp_storm import MemoryNode
 from tests.support.mqtt import payloads

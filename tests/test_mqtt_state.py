@@ -7,15 +7,16 @@ import pytest
 from meshmq import envelope
 from meshmq.envelope import Header, Stamp
 from meshmq.wire import Verdict
-from node.broker import commands, image
-from node.broker.commands import Batch, Bind, Once, Publish, Settle
-from node.broker.mqtt import commands as mqtt
-from node.broker.mqtt import filters, retained
-from node.broker.notes import Note
-from node.broker.replay import ReplayPlan
-from node.broker.settings import QueueChanges, ReplayLogSettings, TenantSettings
-from node.broker.sites import RemoteSite
-from node.broker.traits import NO_TRAITS
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.commands import Batch, Bind, Once, Publish, Settle
+from meshmq_node.statemachine.mqtt import commands as mqtt
+from meshmq_node.statemachine.mqtt import filters, retained
+from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS
+from meshmq_node.statemachine.queues.replay import ReplayPlan
+from meshmq_node.statemachine.settings import QueueChanges, ReplayLogSettings, TenantSettings
+from meshmq_node.statemachine.sites.forwarding_flags import Note
+from meshmq_node.statemachine.sites.remote_sites import RemoteSite
+from meshmq_node.statemachine.snapshot import state_snapshot
 from tests.support.books import unaccounted
 from tests.test_state_machine import BYTES, TENANT, Site, envelopes, snapshot_of
 
@@ -185,7 +186,9 @@ def test_no_order_of_commands_raises_or_parts_a_machine_from_its_restored_twin(s
         restored.apply(batch)
         assert steady.effects == restored.effects
         assert snapshot_of(steady.state) == snapshot_of(restored.state)
-        assert image.capture(steady.state)()[0] == image.capture(restored.state)()[0]
+        assert (
+            state_snapshot.capture(steady.state)()[0] == state_snapshot.capture(restored.state)()[0]
+        )
         check_books(steady.state)
         restored.restore()
 

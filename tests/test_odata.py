@@ -7,11 +7,11 @@ import pytest
 from aiohttp import web
 
 from meshmq.errors import InvalidInput
-from node.broker.rules.parts import Lookup, Receiver, Rule
-from node.rules import odata_pages, targets
-from node.rules.pipeline import Pipeline
-from node.rules.plans import Plan
-from node.rules.requests import Reply
+from meshmq_node.rules import odata_pages, targets
+from meshmq_node.rules.pipeline import Pipeline
+from meshmq_node.rules.plans import Plan
+from meshmq_node.rules.requests import Reply
+from meshmq_node.statemachine.rules.parts import Lookup, Receiver, Rule
 from tests.support import receivers
 from tests.support.receivers import dead_letters, posting, rule_reaches, send
 from tests.test_rule_cores import CONTEXT, event_of

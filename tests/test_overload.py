@@ -9,19 +9,19 @@ import pytest
 
 import meshmq
 from meshmq import envelope
-from node.batching import Batcher
-from node.bodies import WORK_PER_STEP, Bodies
-from node.broker import commands
-from node.broker.backlog import ORDINAL_BITS
-from node.broker.effects import CheckedOut, Past
-from node.broker.entries import make_entry
-from node.broker.settings import QueueChanges
-from node.broker.state import State
-from node.consumers import Binding, Consumers
-from node.context import Clock
-from node.log_view import LogView
-from node.memory import Pool
-from node.security.login import Login
+from meshmq_node.base.context import Clock
+from meshmq_node.base.memory import Pool
+from meshmq_node.cluster.batching import Batcher
+from meshmq_node.cluster.log_view import LogView
+from meshmq_node.cluster.message_reader import WORK_PER_STEP, Bodies
+from meshmq_node.delivery.consumers import Binding, Consumers
+from meshmq_node.gateway.security.login import Login
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.effects import CheckedOut, Past
+from meshmq_node.statemachine.entries import make_entry
+from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
+from meshmq_node.statemachine.settings import QueueChanges
+from meshmq_node.statemachine.state import State
 from tests.support.admin import call, far_site_reaches, start_site
 from tests.support.amqp_storm import MemoryNode
 from tests.support.memory import needs_proc, peak_megabytes

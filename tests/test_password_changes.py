@@ -11,11 +11,11 @@ import pytest_asyncio
 import meshmq
 import meshmq.sync
 from meshmq.client.credentials import Credential
-from node.broker import formats
-from node.broker.commands import PutTenant, PutUser
-from node.broker.settings import OAuthSettings, TenantSettings
-from node.broker.users import User
-from node.local import LocalMesh
+from meshmq_node.statemachine import formats
+from meshmq_node.statemachine.access.users import User
+from meshmq_node.statemachine.commands import PutTenant, PutUser
+from meshmq_node.statemachine.settings import OAuthSettings, TenantSettings
+from meshmq_node.tools.local import LocalMesh
 from tests.support import command_line
 from tests.support.admin import call, depth, put_queue
 from tests.support.issuers import token

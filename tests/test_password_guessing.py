@@ -7,8 +7,8 @@ from base64 import urlsafe_b64encode
 import aiohttp
 import pytest
 
-from node.context import Clock, InlineWorker
-from node.security import hashing, passwords
+from meshmq_node.base.context import Clock, InlineWorker
+from meshmq_node.gateway.security import hashing, passwords
 from tests.support.semp import guarded, guarded_node  # noqa: F401
 from tests.support.tenancy import new_tenant  # noqa: F401
 from tests.support.users import LOGIN_FAILED, PROTOCOLS, try_login

@@ -10,9 +10,9 @@ from random import Random
 import pytest
 
 from meshmq.envelope import Stamp
-from node.memory import Pool
-from node.publish_order import PublishOrder
-from node.site_frames import CatchUp, CaughtUp
+from meshmq_node.base.memory import Pool
+from meshmq_node.cluster.site_frames import CatchUp, CaughtUp
+from meshmq_node.gateway.publish_order import PublishOrder
 from tests.support import amqp
 from tests.support import mqtt_packets as packets
 from tests.support.amqp_storm import MemoryNode
@@ -122,7 +122,7 @@ def test_a_direct_message_waits_only_for_its_own_publisher():
 @pytest.mark.pure
 def test_a_will_leaves_from_its_client_s_node_without_the_leader_s_help(monkeypatch):
     node = MemoryNode()
-    monkeypatch.setattr("node.duties.Duties.step", lambda _: False)
+    monkeypatch.setattr("meshmq_node.core.leader_tasks.Duties.step", lambda _: False)
     watcher = MemoryClient(node, "watcher")
     watcher.subscribe("t", qos=0)
     lamp = MemoryClient(node, "lamp", will=packets.will(5, "t", b"gone"))
@@ -143,9 +143,11 @@ def test_the_leader_publishes_a_will_once_the_other_nodes_have_had_their_time(
     will = packets.will(5, "t", b"gone", will_delay=1)
     MemoryClient(node, "lamp", will=will, session_expiry=60).conversation.disconnected()
     node.settle()
-    monkeypatch.setattr("node.site_frames.send", lambda _network, _peer, frame: sent.append(frame))
-    monkeypatch.setattr("node.roster.Roster.step", lambda _: None)
-    monkeypatch.setattr("node.roster.Roster.full_disk", None)
+    monkeypatch.setattr(
+        "meshmq_node.cluster.site_frames.send", lambda _network, _peer, frame: sent.append(frame)
+    )
+    monkeypatch.setattr("meshmq_node.cluster.membership.Roster.step", lambda _: None)
+    monkeypatch.setattr("meshmq_node.cluster.membership.Roster.full_disk", None)
     node.core.roster.admitted["peer"] = None
     node.clock.wall_ms += 1000
     node.step(1.0)

@@ -9,11 +9,13 @@ from meshmq import envelope, nesting
 from meshmq.envelope import HEADER_LEVELS_MAX, Header
 from meshmq.topics import DEAD_MESSAGE_QUEUE, TEMPORARY_PREFIX
 from meshmq.wire import Blueprint, Verdict
-from node.broker import commands, effects, replaying, tending
-from node.broker.commands import Barrier, Settle
-from node.broker.replay import ReplayPlan
-from node.broker.settings import ReplayLogSettings, TenantSettings
-from node.broker.traits import NO_TRAITS
+from meshmq_node.statemachine import commands, effects
+from meshmq_node.statemachine.apply import replay_commands
+from meshmq_node.statemachine.commands import Barrier, Settle
+from meshmq_node.statemachine.queues import dispatch
+from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS
+from meshmq_node.statemachine.queues.replay import ReplayPlan
+from meshmq_node.statemachine.settings import ReplayLogSettings, TenantSettings
 from tests.test_state_machine import BYTES, TENANT, Site, bind
 
 
@@ -81,8 +83,8 @@ def test_dropping_a_resting_message_lets_the_rest_go(site):
 
 
 def test_long_work_is_spread_over_ticks_even_across_a_snapshot(site, monkeypatch):
-    monkeypatch.setattr(tending, "_RUNS_MAX", 2)
-    monkeypatch.setattr(tending, "_EFFORT_MAX", 2)
+    monkeypatch.setattr(dispatch, "_RUNS_MAX", 2)
+    monkeypatch.setattr(dispatch, "_EFFORT_MAX", 2)
     site.put("q")
     site.put("lossy", overflow="drop-oldest", max_messages=1)
     send(site, *[Header(priority=0), Header(priority=9)] * 4)
@@ -126,7 +128,10 @@ def test_replays_leave_half_of_a_tenant_to_publishers(site):
     site.run(commands.PutReplayLog(TENANT, ReplayLogSettings()))
     site.publish(4)
     site.run(commands.StartReplay(TENANT, "q", ReplayPlan(keep_existing=True)))
-    assert replaying.room(site.state.tenants[TENANT], queue(site), queue(site).replay)[1] == BYTES
+    assert (
+        replay_commands.room(site.state.tenants[TENANT], queue(site), queue(site).replay)[1]
+        == BYTES
+    )
 
 
 def test_an_old_value_that_is_sent_back_does_not_replace_a_newer_one(site):

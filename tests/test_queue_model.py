@@ -8,18 +8,18 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from mesh.versions import NEWEST
 from meshmq import envelope
 from meshmq.envelope import Header
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq.wire import Verdict
-from node.bodies import Bodies
-from node.broker import commands, effects
-from node.broker.backlog import ORDINAL_BITS, Backlog
-from node.broker.entries import make_entry
-from node.broker.replay import ReplayPlan
-from node.broker.settings import QueueChanges, ReplayLogSettings
-from node.scanning.replays import Feeder
+from meshmq_mesh.versions import NEWEST
+from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.delivery.scanning.replays import Feeder
+from meshmq_node.statemachine import commands, effects
+from meshmq_node.statemachine.entries import make_entry
+from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, Backlog
+from meshmq_node.statemachine.queues.replay import ReplayPlan
+from meshmq_node.statemachine.settings import QueueChanges, ReplayLogSettings
 from tests.support.books import members, unaccounted
 from tests.support.queue_model import Consumer, Message, Model
 from tests.test_state_machine import TENANT, Site, put, snapshot_of

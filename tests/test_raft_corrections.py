@@ -11,15 +11,15 @@ import pytest
 from msgspec.structs import replace
 from pysyncobj import SyncObj
 
-from consensus import engine, follower, leader, records, recovery, replica
-from consensus.elections import Elections
-from consensus.follower import Follower
-from consensus.leader import Leader
-from consensus.log import Log, Sizes
-from consensus.membership import Member
-from consensus.messages import Append, Appended, Offer, Rejected, SnapshotChunk, Vote
-from consensus.replica import Replica
-from consensus.store import Store
+from meshmq_consensus import engine, follower, leader, records, recovery, replica
+from meshmq_consensus.elections import Elections
+from meshmq_consensus.follower import Follower
+from meshmq_consensus.leader import Leader
+from meshmq_consensus.log import Log, Sizes
+from meshmq_consensus.membership import Member
+from meshmq_consensus.messages import Append, Appended, Offer, Rejected, SnapshotChunk, Vote
+from meshmq_consensus.replica import Replica
+from meshmq_consensus.store import Store
 from tests.support.replicas import Replicas
 
 SCENARIOS = []

@@ -5,8 +5,8 @@ import contextlib
 
 import pytest
 
-from node.broker.rules.parts import Receiver
-from node.rules.answers import Head
+from meshmq_node.rules.responses import Head
+from meshmq_node.statemachine.rules.parts import Receiver
 from tests.support.receivers import dialled
 
 OK = b"HTTP/1.1 200 OK\r\n"

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from node.rules import requests
+from meshmq_node.rules import requests
 from tests.support import receivers
 from tests.support.receivers import posting, rule_reaches, send
 

@@ -9,8 +9,8 @@ from urllib.parse import unquote, unquote_plus
 import pytest
 from aiohttp import web
 
-from node.broker.rules.parts import OAuth, Receiver
-from node.rules.requests import delay_s
+from meshmq_node.rules.requests import delay_s
+from meshmq_node.statemachine.rules.parts import OAuth, Receiver
 from tests.support.receivers import dialled, serving
 
 XSUAA_ID = "sb-1f2e!b4711|xbem-service-broker-!b2436"

@@ -12,7 +12,7 @@ from urllib.parse import parse_qs
 import pytest
 from aiohttp import web
 
-from node.tls.authority import Authority
+from meshmq_node.transport.tls.authority import Authority
 from tests.support import receivers
 from tests.support.admin import call, put_queue, queue_reaches, start_site
 from tests.support.logs import log_of

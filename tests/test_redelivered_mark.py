@@ -2,7 +2,7 @@
 
 import contextlib
 
-from node.protocols.amqp import performatives as amqp
+from meshmq_node.protocols.amqp import performatives as amqp
 from tests.support import mqtt
 from tests.support.admin import followers, put_queue, queue_reaches, start_site
 from tests.support.amqp import opened

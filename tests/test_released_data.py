@@ -10,7 +10,7 @@ import tarfile
 import msgspec
 import pytest
 
-from node.local import LocalNode
+from meshmq_node.tools.local import LocalNode
 from tests.support import command_line, releases
 from tests.support.admin import call
 from tests.support.differences import differences

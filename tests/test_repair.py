@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 import meshmq
-from consensus import mark
-from consensus.disk import FileDisk
-from consensus.segment import serial_of
+from meshmq_consensus import hard_state
+from meshmq_consensus.disk import FileDisk
+from meshmq_consensus.segment import serial_of
 from tests.support.admin import (
     call,
     depth,
@@ -53,7 +53,7 @@ def flip(path, share):
 
 def flip_last_synced(node):
     """A leader may die with its last entry written and not synced, and that is only a torn tail."""
-    path, synced = segment_of(node), mark.read(FileDisk(node.data))
+    path, synced = segment_of(node), hard_state.read(FileDisk(node.data))
     size = path.stat().st_size
     end = synced.offset if serial_of(path.name) == synced.segment else size
     return flip(path, (end - 0.5) / size)

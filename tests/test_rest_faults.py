@@ -9,9 +9,9 @@ import pytest
 from aiohttp import web
 
 from meshmq.errors import MeshMQError
-from node import http_limits
-from node.protocols.rest import waits
-from node.throttles import Throttles
+from meshmq_node.protocols.rest import waits
+from meshmq_node.transport.http import limits
+from meshmq_node.transport.throttles import Throttles
 from tests.support.admin import followers, put_queue, queue_reaches, start_site
 from tests.support.amqp_storm import MemoryNode
 from tests.support.load import drain, publish_all
@@ -138,7 +138,7 @@ async def test_a_reader_that_takes_nothing_is_hung_up_on_and_waits_are_counted(m
             outcome.set_result(request.transport is None or request.transport.is_closing())
         return response
 
-    app = web.Application(middlewares=[http_limits.limits])
+    app = web.Application(middlewares=[limits.limits])
     app.router.add_get("/", handler)
     await (runner := web.AppRunner(app)).setup()
     accept = Throttles(MemoryNode().gateway).acceptor(runner.server)

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from mesh.topology import Routes, SiteRoute
+from meshmq_mesh.topology import Routes, SiteRoute
 from tests.support.stations import Net, advert
 
 SEEDS = range(40)

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mesh.frames import HOPS_MAX, Advert, Digest, Direct, Interest, Letter, Origin, Subject
-from mesh.policy import Policy
 from meshmq import envelope
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput
+from meshmq_mesh.frames import HOPS_MAX, Advert, Digest, Direct, Interest, Letter, Origin, Subject
+from meshmq_mesh.policy import Policy
 from tests.support.stations import STAMP, Net
 
 ORIGIN = Origin("a", "a-life", None)

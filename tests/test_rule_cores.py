@@ -15,19 +15,21 @@ from meshmq.errors import InvalidInput
 from meshmq.templates.events import Event
 from meshmq.templates.expressions import Effort
 from meshmq.templates.levels import Level
-from node.admin import rule_secrets
-from node.broker import commands, image
-from node.broker.machine import Machine
-from node.broker.rules.book import SEEN_TOPICS_MAX, Rulebook
-from node.broker.rules.commands import BINDING_OWNER, Claim, PutPart, Report, Source
-from node.broker.rules.parts import Receiver, Rule, TopicTemplate
-from node.broker.settings import QueueChanges, TenantSettings
-from node.broker.state import State
-from node.rules import guard, requests, targets
-from node.rules.courier import Courier
-from node.rules.pipeline import Pipeline, context_for
-from node.rules.plans import Plan
-from node.rules.sightings import Sightings
+from meshmq_node.admin.services import rule_secrets
+from meshmq_node.base import address_guard
+from meshmq_node.gateway.topic_statistics import Sightings
+from meshmq_node.rules import requests, targets
+from meshmq_node.rules.pipeline import Pipeline, context_for
+from meshmq_node.rules.plans import Plan
+from meshmq_node.rules.webhook_client import Courier
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.machine import Machine
+from meshmq_node.statemachine.rules.commands import BINDING_OWNER, Claim, PutPart, Report, Source
+from meshmq_node.statemachine.rules.parts import Receiver, Rule, TopicTemplate
+from meshmq_node.statemachine.rules.rule_table import SEEN_TOPICS_MAX, Rulebook
+from meshmq_node.statemachine.settings import QueueChanges, TenantSettings
+from meshmq_node.statemachine.snapshot import state_snapshot
+from meshmq_node.statemachine.state import State
 from tests.support.books import unaccounted
 
 STAMP = Stamp("life", 7, 0, 1000, "ana", "client")
@@ -63,8 +65,10 @@ def pipeline_of(**rule):
     ],
 )
 def test_the_guard_refuses_link_local_addresses_in_every_form(address):
-    everything = [guard.read_network("0.0.0.0/0"), guard.read_network("::/0")]
-    assert all(guard.refusal(address, each, allow_private=True) for each in ([], everything))
+    everything = [address_guard.read_network("0.0.0.0/0"), address_guard.read_network("::/0")]
+    assert all(
+        address_guard.refusal(address, each, allow_private=True) for each in ([], everything)
+    )
 
 
 @pytest.mark.parametrize(
@@ -77,9 +81,9 @@ def test_the_guard_refuses_link_local_addresses_in_every_form(address):
     ],
 )
 def test_the_operator_can_restrict_the_rest(networks, allowed):
-    listed = list(map(guard.read_network, networks.split()))
+    listed = list(map(address_guard.read_network, networks.split()))
     every = "10.0.0.1", "10.1.0.1", "::ffff:10.1.0.1", "127.0.0.1", "::1", "192.0.2.1"
-    found = [each for each in every if not guard.refusal(each, listed, allow_private=True)]
+    found = [each for each in every if not address_guard.refusal(each, listed, allow_private=True)]
     assert found == allowed.split()
 
 
@@ -240,7 +244,11 @@ def test_a_stale_or_repeated_republish_stores_nothing():
     for _ in range(2):
         site.republish(1, 0, [0, 1])
         assert site.depths == [1, 1]
-    restored = image.restore(image.capture(site.machine.state)()[1]).tenants["default"].rulebook
+    restored = (
+        state_snapshot.restore(state_snapshot.capture(site.machine.state)()[1])
+        .tenants["default"]
+        .rulebook
+    )
     assert restored == site.tenant.rulebook
     assert (restored.progress["r"].published, restored.progress["r"].event_filtered) == (1, 1)
 
@@ -261,7 +269,9 @@ def test_a_rule_on_the_last_dead_letter_queue_discards_nothing_and_goes_on(order
     site.run(commands.Bind(2, "default", dead, 1, ""))
     site.run(Report(Claim("last", 2, 1), dead=[(0, "status-400")], problem="It answered 400."))
     assert site.tenant.rulebook.progress["last"].problem == "It answered 400."
-    site.machine = Machine(image.restore(image.capture(site.machine.state)()[1]), "n", 1)
+    site.machine = Machine(
+        state_snapshot.restore(state_snapshot.capture(site.machine.state)()[1]), "n", 1
+    )
     queue = site.tenant.dead_queue
     assert (queue.backlog.count, list(queue.in_flight)) == (2, [(1, 2)])
     site.run(Report(Claim("last", 2, 1), finished=[(1, bytes(1))]))

@@ -11,19 +11,19 @@ from meshmq.envelope import Stamp
 from meshmq.templates.events import Event
 from meshmq.templates.expressions import STEPS_MAX
 from meshmq.templates.levels import Level
-from node.broker.rules.commands import Claim
-from node.broker.rules.parts import Lookup, Receiver, Rule, TopicTemplate
-from node.broker.state import State
-from node.memory import MemoryBudget, Pool
-from node.rules import trial
-from node.rules.budgets import Budgets, Share
-from node.rules.ledger import Ledger
-from node.rules.pipeline import Pipeline
-from node.rules.plans import Plan
-from node.rules.requests import Reply
-from node.rules.shift import Shift
-from node.security.login import Login
-from node.security.rights import EVERYTHING
+from meshmq_node.base.memory import MemoryBudget, Pool
+from meshmq_node.gateway.security.login import Login
+from meshmq_node.rules import dry_run
+from meshmq_node.rules.budgets import Budgets, Share
+from meshmq_node.rules.outcomes import Ledger
+from meshmq_node.rules.pipeline import Pipeline
+from meshmq_node.rules.plans import Plan
+from meshmq_node.rules.requests import Reply
+from meshmq_node.rules.worker_epoch import Shift
+from meshmq_node.statemachine.access.rights import EVERYTHING
+from meshmq_node.statemachine.rules.commands import Claim
+from meshmq_node.statemachine.rules.parts import Lookup, Receiver, Rule, TopicTemplate
+from meshmq_node.statemachine.state import State
 
 STAMP = Stamp("life", 7, 0, 1000, "ana", "client")
 LOGIN = Login("default", "", "")
@@ -88,7 +88,7 @@ def test_a_trial_and_a_client_have_the_same_limit_as_a_worker():
     body, levels = json.dumps([1] * (STEPS_MAX * 2 // 3)).encode(), (Level(value="max(@)"),)
     plan = Plan("default", "r", Rule(), TopicTemplate(levels=levels))
     event = Event(STAMP, 0, envelope.pack(b"in", b"", body))
-    tried = trial.run(plan, Pipeline(plan, "eu", 10**6), EVERYTHING, event, None)
+    tried = dry_run.run(plan, Pipeline(plan, "eu", 10**6), EVERYTHING, event, None)
     assert tried["outcome"] == "published"
     own = templates.TopicTemplate({"name": "t", "tenant": "", "levels": levels}, "eu", "", "")
     assert [own._render(b"", body) for _ in range(2)] == [b"1", b"1"]

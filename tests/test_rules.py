@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 import meshmq
-from node.admin import rule_shapes
+from meshmq_node.admin.api import rule_schemas
 from tests.support.admin import call, put_queue, queue_reaches
 from tests.support.receivers import dead_letters, messages_in, put, rule_reaches
 from tests.support.waiting import eventually
@@ -127,7 +127,7 @@ async def test_a_part_in_use_cannot_be_deleted(eu, name):
     assert (status, code) == (409, "part-in-use") and repr(name) in message
     assert (await call(eu, "GET", f"topic-templates/{name}"))["used_by"] == [name]
     rule = await call(eu, "GET", f"rules/{name}")
-    msgspec.convert(rule, rule_shapes.PARTS["rule"])
+    msgspec.convert(rule, rule_schemas.PARTS["rule"])
     assert (await call(eu, "PUT", f"rules/{name}", rule))["topic_template"] == name
     assert await call(eu, "DELETE", f"rules/{name}") == {"name": name, "deleted_messages": 0}
     await call(eu, "DELETE", f"topic-templates/{name}")
@@ -263,7 +263,7 @@ async def test_the_catalogue_finds_declared_events_and_topics_seen(eu, us, name)
             found = await search("sales order", eu.nodes[2])
             counts = [(each["topic"], each["count"]) for each in found["topics"]]
             assert counts == [(f"{topic}/BR", 2), (f"{topic}/US", 1)]
-            msgspec.convert(found, rule_shapes.Catalogue)
+            msgspec.convert(found, rule_schemas.Catalogue)
             return found
 
         (event,) = (await eventually(has_all))["events"]

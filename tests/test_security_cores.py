@@ -6,14 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from node.broker.settings import TenantSettings
-from node.broker.state import State
-from node.context import Clock
-from node.log_view import LogView
-from node.security import hashing
-from node.security.audit import Auditor
-from node.security.limits import Limits
-from node.security.patterns import Patterns
+from meshmq_node.base.context import Clock
+from meshmq_node.cluster.log_view import LogView
+from meshmq_node.gateway.security import hashing
+from meshmq_node.gateway.security.audit import Auditor
+from meshmq_node.gateway.security.limits import Limits
+from meshmq_node.statemachine.access.patterns import Patterns
+from meshmq_node.statemachine.settings import TenantSettings
+from meshmq_node.statemachine.state import State
 
 # Whatever one pattern takes and another does not, one of these topics shows it.
 LEVELS = "a", "ab", "abz", "az", "z", ">", "$"

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from meshmq import InvalidInput
 from meshmq.envelope import Header, Stamp, encode_header, pack
-from node.selectors import compile_selector
+from meshmq_node.base.selectors import compile_selector
 
 STAMP = Stamp("life", 7, 10, 1_000_000, "ann", "till-1")
 PROPERTIES = {

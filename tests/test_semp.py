@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from node.admin.semp import queries, queue_attributes
-from node.admin.semp.attributes import defaults_of
+from meshmq_node.admin.semp import queries, queue_attributes
+from meshmq_node.admin.semp.attributes import defaults_of
 from tests.support.admin import start_site
 from tests.support.command_line import run
 from tests.support.load import take

@@ -4,7 +4,7 @@ import aiohttp
 import pytest
 
 import meshmq
-from node.tls.authority import Authority
+from meshmq_node.transport.tls.authority import Authority
 from tests.support.admin import start_site
 from tests.support.amqp import dialled
 from tests.support.load import take

@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from node.broker import commands, lateness
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.apply import late_commands
 from tests.simulator.__main__ import SEEDS_FOR_EVERY_KIND, report
 from tests.simulator.coverage import COMMAND_KINDS, label, never_applied
 from tests.simulator.events import Violation
@@ -34,15 +35,15 @@ def test_a_few_seeds_apply_every_kind_of_command_and_keep_every_promise():
 
 @pytest.mark.pure
 def test_a_command_that_is_voided_is_not_counted(monkeypatch):
-    refusal, voided = lateness.refusal, []
+    refusal, voided = late_commands.refusal, []
 
     def void_purges(state, guard, command, term):
         if isinstance(command, commands.Purge):
             voided.append(command)
-            return lateness.OTHER_TERM
+            return late_commands.OTHER_TERM
         return refusal(state, guard, command, term)
 
-    monkeypatch.setattr(lateness, "refusal", void_purges)
+    monkeypatch.setattr(late_commands, "refusal", void_purges)
     run = next(run for run in map(run_seed, SEEDS[:10]) if voided)
     assert "Purge" in never_applied(run.counts)
     assert "Publish" not in never_applied(run.counts)

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from meshmq import envelope
-from node import batching, costs
-from node.broker import work
-from node.broker.commands import PutQueue, PutTenant
-from node.broker.settings import QueueChanges, TenantSettings
-from node.security.login import Login
+from meshmq_node.cluster import batching, costs
+from meshmq_node.gateway.security.login import Login
+from meshmq_node.statemachine import work
+from meshmq_node.statemachine.commands import PutQueue, PutTenant
+from meshmq_node.statemachine.settings import QueueChanges, TenantSettings
 from tests.simulator.world import World
 
 pytestmark = pytest.mark.pure  # These patch constants, which the compiled form has built in.
@@ -75,7 +75,7 @@ def test_a_burst_to_many_queues_keeps_no_other_tenant_waiting(monkeypatch):
     assert run.elections == 0 and run.wait_s < 1, run
     for module in (costs, batching):
         monkeypatch.setattr(module, "ENTRY_COST_NS", 10**12)
-    monkeypatch.setattr("node.admission.HEAVY_NS", inf)
+    monkeypatch.setattr("meshmq_node.cluster.admission.HEAVY_NS", inf)
     uncut = overload(queues=200, messages=240, slowness=6)
     assert uncut.wait_s > 1, uncut
 
@@ -85,5 +85,5 @@ def test_an_entry_that_cannot_be_cut_causes_no_election(monkeypatch):
     run = overload(queues=300, messages=3, slowness=2000)
     assert run.step_s > 4 and run.elections == 0, run
     monkeypatch.setattr(work, "_PULSE_NS", inf)
-    monkeypatch.setattr("consensus.replica.Replica.excuse", lambda *_: None)
+    monkeypatch.setattr("meshmq_consensus.replica.Replica.excuse", lambda *_: None)
     assert overload(queues=300, messages=3, slowness=2000).elections > 0

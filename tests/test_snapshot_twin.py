@@ -5,7 +5,8 @@ from functools import cache
 import pytest
 from msgspec.structs import replace
 
-from node.broker import history, queue_image
+from meshmq_node.statemachine.history import message_history
+from meshmq_node.statemachine.snapshot import queue_snapshot
 from tests.simulator import running, twins
 from tests.simulator.events import Violation
 from tests.simulator.operations.world import OperatedWorld
@@ -37,7 +38,9 @@ def recordings_of(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_twin_behaves_like_the_original(kind, monkeypatch):
     recordings = recordings_of(kind)
-    monkeypatch.setattr(history, "PAGE_RECORDS", 128)  # Pages then turn, and are quick to pack.
+    monkeypatch.setattr(
+        message_history, "PAGE_RECORDS", 128
+    )  # Pages then turn, and are quick to pack.
     assert sum(twins.replay(each, FORKS) for each in recordings) > 200
 
 
@@ -49,8 +52,8 @@ def test_a_twin_behaves_like_the_original(kind, monkeypatch):
 )
 def test_a_field_that_is_left_out_of_the_image_is_caught(capture, left_out, monkeypatch):
     """The two images are equal at the fork, so only what follows can show it."""
-    recordings, whole = recordings_of("workshop"), getattr(queue_image, capture)
-    monkeypatch.setattr(queue_image, capture, lambda part: replace(whole(part), **left_out))
+    recordings, whole = recordings_of("workshop"), getattr(queue_snapshot, capture)
+    monkeypatch.setattr(queue_snapshot, capture, lambda part: replace(whole(part), **left_out))
     with pytest.raises(Violation, match="twin"):
         for recording in recordings:
             twins.replay(recording, FORKS)

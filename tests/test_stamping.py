@@ -2,8 +2,8 @@
 
 import pytest
 
-from node.context import Clock
-from node.stamping import Stamper
+from meshmq_node.base.context import Clock
+from meshmq_node.cluster.log_clock import Stamper
 
 VOTERS = ["leader", "second", "third"]
 TRUE_MS, YEAR_MS = 2 * 10**12, 365 * 86_400_000

@@ -7,17 +7,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from consensus.records import NewerFormat
-from mesh.versions import NEWEST
 from meshmq import envelope
 from meshmq.envelope import Stamp
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq.wire import Verdict
-from node.broker import commands, effects, image, producers, queue
-from node.broker.commands import Batch, Bind, Numbering, Settle, Unbind
-from node.broker.machine import Machine
-from node.broker.settings import QueueChanges, TenantSettings
-from node.broker.state import State
+from meshmq_consensus.records import NewerFormat
+from meshmq_mesh.versions import NEWEST
+from meshmq_node.statemachine import commands, effects, producers
+from meshmq_node.statemachine.commands import Batch, Bind, Numbering, Settle, Unbind
+from meshmq_node.statemachine.machine import Machine
+from meshmq_node.statemachine.queues import queue
+from meshmq_node.statemachine.settings import QueueChanges, TenantSettings
+from meshmq_node.statemachine.snapshot import state_snapshot
+from meshmq_node.statemachine.state import State
 from tests.support.books import unaccounted
 
 TENANT = "default"
@@ -75,11 +77,11 @@ class Site:
         return self.state.tenants[TENANT].queues[name].backlog.count
 
     def restore(self) -> None:
-        self.machine = Machine(image.restore(snapshot_of(self.state)), "node", 1)
+        self.machine = Machine(state_snapshot.restore(snapshot_of(self.state)), "node", 1)
 
 
 def snapshot_of(state: State) -> list[bytes]:
-    return [bytes(part) for part in image.capture(state)()[1]]
+    return [bytes(part) for part in state_snapshot.capture(state)()[1]]
 
 
 def envelopes(count, topic="t"):
@@ -231,13 +233,13 @@ def test_a_large_message_is_unseen_until_its_last_entry_and_keeps_all_its_entrie
     site.run(bind(1))
     site.run(commands.Part(bytes(100)))
     site.run(commands.Part(bytes(50)))
-    assert (site.depth("q"), list(image.capture(site.state)()[0])) == (0, [3, 4])
+    assert (site.depth("q"), list(state_snapshot.capture(site.state)()[0])) == (0, [3, 4])
     site.restore()
     site.publish(large=True)
     assert site.made(effects.CheckedOut)[0].parts == {0: (3, 4)}
     site.run(Settle(1, 1, Verdict.REJECT, [(0, 1)]))
     assert site.state.tenants[TENANT].dead_queue.backlog.bytes == 150 + BYTES
-    assert list(image.capture(site.state)()[0]) == [3, 4, 5]
+    assert list(state_snapshot.capture(site.state)()[0]) == [3, 4, 5]
 
 
 def test_a_consumer_holds_bounded_bytes_whatever_its_credit(site, monkeypatch):
@@ -275,7 +277,7 @@ def test_a_change_of_interest_with_a_gap_before_it_is_ignored(site):
 def test_a_snapshot_is_not_changed_by_what_is_applied_while_it_is_written(site):
     site.publish(3, numbering=numbered(0))
     site.run(bind(1))
-    before, finish = snapshot_of(site.state), image.capture(site.state)
+    before, finish = snapshot_of(site.state), state_snapshot.capture(site.state)
     site.publish(3, numbering=numbered(3))
     site.run(Settle(1, 1, Verdict.ACK, [(0, 2)]))
     assert [bytes(part) for part in finish()[1]] == before
@@ -283,7 +285,7 @@ def test_a_snapshot_is_not_changed_by_what_is_applied_while_it_is_written(site):
 
 def test_a_snapshot_of_a_newer_version_is_refused():
     with pytest.raises(NewerFormat):
-        image.restore([msgspec.msgpack.encode([NEWEST + 1, "another layout"])])
+        state_snapshot.restore([msgspec.msgpack.encode([NEWEST + 1, "another layout"])])
 
 
 def some_command(site: Site, random):

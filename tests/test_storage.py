@@ -6,12 +6,12 @@ import zlib
 
 import pytest
 
-from consensus import leader, mark, snapshot
-from consensus.log import Sizes
-from consensus.records import Damaged, NewerFormat
-from consensus.recovery import open_store
-from consensus.segment import serial_of
-from node.context import InlineWorker
+from meshmq_consensus import hard_state, leader, snapshot
+from meshmq_consensus.log import Sizes
+from meshmq_consensus.records import Damaged, NewerFormat
+from meshmq_consensus.recovery import open_store
+from meshmq_consensus.segment import serial_of
+from meshmq_node.base.context import InlineWorker
 from tests.simulator.disk import Interrupted
 from tests.simulator.events import Events
 from tests.support.replicas import Replicas
@@ -124,10 +124,10 @@ def test_bytes_past_the_mark_are_cut_off():
 
 def test_a_flipped_bit_in_the_mark_takes_back_no_vote():
     _, node = lived_in()
-    data, stored = node.disk.files[mark.NAME].data, mark.read(node.disk)
+    data, stored = node.disk.files[hard_state.NAME].data, hard_state.read(node.disk)
     for offset in [start + at for start in (0, 512, 4096, 4608) for at in range(80)]:
         data[offset] ^= 1
-        assert mark.read(node.disk) == stored
+        assert hard_state.read(node.disk) == stored
         data[offset] ^= 1
     data[:] = bytes(len(data))
     with pytest.raises(Damaged, match="A/mark"):

@@ -5,7 +5,7 @@ import asyncio
 import meshmq
 from benchmarks import site, traffic
 from benchmarks.regions import stretched_site
-from node.local.process import url_of
+from meshmq_node.tools.local.process import url_of
 
 
 async def test_it_serves_on_and_loses_nothing_when_the_leaders_region_is_lost(mesh):

@@ -5,11 +5,11 @@ import contextlib
 
 import pytest
 
-from mesh.handshake import Hello
-from mesh.keyring import Keyring, keys_of
-from mesh.network import Plane
-from mesh.switchboard import Switchboard
 from meshmq.addresses import Address
+from meshmq_mesh.connection_manager import Switchboard
+from meshmq_mesh.handshake import Hello
+from meshmq_mesh.keyring import Keyring, keys_of
+from meshmq_mesh.network import Plane
 from tests.support.waiting import eventually
 
 

@@ -14,7 +14,7 @@ import pytest
 
 import meshmq
 from meshmq import sync
-from node.local import LocalMesh
+from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import start_site
 from tests.support.logs import checked_logs
 from tests.support.waiting import DEADLINE_S

@@ -15,7 +15,7 @@ from meshmq.templates.bodies import as_utf8, read_json
 from meshmq.templates.events import Event
 from meshmq.templates.expressions import STEPS_MAX, Effort, compile_expression, is_true
 from meshmq.templates.levels import Level, Template
-from node.rules.pipeline import context_for
+from meshmq_node.rules.pipeline import context_for
 
 STAMP = Stamp("life", 7, 0, 1_769_839_946_851, "ana", "client")
 

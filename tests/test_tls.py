@@ -12,9 +12,9 @@ import pytest_asyncio
 
 import meshmq
 from meshmq import tls
-from node.local import LocalMesh
-from node.protocols.amqp import performatives
-from node.tls.authority import Authority
+from meshmq_node.protocols.amqp import performatives
+from meshmq_node.tools.local import LocalMesh
+from meshmq_node.transport.tls.authority import Authority
 from tests.support import amqp, mqtt_packets
 from tests.support.admin import call, put_queue
 from tests.support.certificates import context_for, files_for, logs_reason, url_for

@@ -7,14 +7,14 @@ import ssl
 import pytest
 from structlog.testing import capture_logs
 
-from mesh import channel, handshake
-from mesh.keyring import Keyring, keys_of
-from mesh.network import Plane
-from mesh.tls_door import Door
 from meshmq.addresses import Address
-from node.settings import Settings
-from node.tls import contexts
-from node.tls.authority import Authority
+from meshmq_mesh import channel, handshake
+from meshmq_mesh.keyring import Keyring, keys_of
+from meshmq_mesh.network import Plane
+from meshmq_mesh.tls_acceptor import Door
+from meshmq_node.base.settings import Settings
+from meshmq_node.transport.tls import contexts
+from meshmq_node.transport.tls.authority import Authority
 from tests.support.waiting import eventually
 from tests.test_switchboard import End
 

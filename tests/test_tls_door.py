@@ -9,13 +9,13 @@ import threading
 import pytest
 from structlog.testing import capture_logs
 
-from mesh import tls_door
-from mesh.tls_door import Door
-from mesh.tls_stream import Cipher
 from meshmq import tls
-from node.settings import Settings
-from node.tls import contexts
-from node.tls.authority import Authority
+from meshmq_mesh import tls_acceptor
+from meshmq_mesh.tls_acceptor import Door
+from meshmq_mesh.tls_stream import Cipher
+from meshmq_node.base.settings import Settings
+from meshmq_node.transport.tls import contexts
+from meshmq_node.transport.tls.authority import Authority
 from tests.support.waiting import DEADLINE_S, eventually
 
 
@@ -117,7 +117,7 @@ async def test_a_slow_handshake_holds_up_no_open_connection(port):
 
 @pytest.mark.parametrize("start", [b"", b"\x16\x03\x01"])
 async def test_an_unfinished_handshake_is_ended(port, monkeypatch, start):
-    monkeypatch.setattr(tls_door, "HANDSHAKE_S_MAX", 0.05)
+    monkeypatch.setattr(tls_acceptor, "HANDSHAKE_S_MAX", 0.05)
     with capture_logs() as logged:
         reader, writer = await port.dial()
         writer.write(start)
@@ -137,8 +137,8 @@ async def test_a_huge_handshake_is_ended(port):
 
 
 async def test_one_address_cannot_take_every_place(port, monkeypatch):
-    monkeypatch.setattr(tls_door, "HANDSHAKES_MAX", 8)
-    monkeypatch.setattr(tls_door, "HANDSHAKE_S_MAX", 600)
+    monkeypatch.setattr(tls_acceptor, "HANDSHAKES_MAX", 8)
+    monkeypatch.setattr(tls_acceptor, "HANDSHAKE_S_MAX", 600)
     with capture_logs() as logged:
         crowd = [(await port.dial("127.0.0.2"))[0] for _ in range(20)]
         await eventually(lambda: sum(reader.at_eof() for reader in crowd) == 12)

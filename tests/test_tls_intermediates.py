@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from meshmq import InvalidInput, tls
-from node.broker.rules.parts import Receiver
-from node.settings import Settings
-from node.tls import contexts
+from meshmq_node.base.settings import Settings
+from meshmq_node.statemachine.rules.parts import Receiver
+from meshmq_node.transport.tls import contexts
 from tests.support.admin import call, start_site
 from tests.support.receivers import dialled, serving
 from tests.support.rest import publish

@@ -6,11 +6,13 @@ import shutil
 import pytest
 
 import meshmq
-from mesh.keyring import keys_of
-from node.broker import commands, image, linking
-from node.broker.settings import LinkSettings
-from node.broker.state import State
-from node.tls.authority import Authority
+from meshmq_mesh.keyring import keys_of
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.apply import site_commands
+from meshmq_node.statemachine.settings import LinkSettings
+from meshmq_node.statemachine.snapshot import state_snapshot
+from meshmq_node.statemachine.state import State
+from meshmq_node.transport.tls.authority import Authority
 from tests.support.admin import call, far_site_reaches, put_queue
 from tests.support.certificates import context_for, events, logs_reason, url_for
 from tests.support.command_line import run
@@ -193,7 +195,7 @@ async def test_each_link_has_a_secret_of_its_own_which_nothing_shows(mesh, tmp_p
 @pytest.mark.parametrize(("keys", "kept"), [(None, True), ((), False)])
 def test_a_snapshot_keeps_the_keys_of_links(keys, kept):
     state = State()
-    linking.put_link(state, commands.PutLink("us", LinkSettings(), keys_of("a", "b")))
-    linking.put_link(state, commands.PutLink("us", LinkSettings(("us1:5551",)), keys))
-    restored = image.restore(image.capture(state)()[1])
+    site_commands.put_link(state, commands.PutLink("us", LinkSettings(), keys_of("a", "b")))
+    site_commands.put_link(state, commands.PutLink("us", LinkSettings(("us1:5551",)), keys))
+    restored = state_snapshot.restore(state_snapshot.capture(state)()[1])
     assert restored.link_keys == ({"us": keys_of("a", "b")} if kept else {})

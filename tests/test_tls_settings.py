@@ -9,12 +9,12 @@ from click.testing import CliRunner
 from cryptography.hazmat.primitives import serialization
 
 from meshmq import InvalidInput, tls
-from node.cli.configuration import load
-from node.cli.options import FILE_BY_SECRET
-from node.cli.program import program
-from node.settings import Settings
-from node.tls import contexts
-from node.tls.authority import Authority
+from meshmq_node.base.settings import Settings
+from meshmq_node.cli.configuration import load
+from meshmq_node.cli.options import FILE_BY_SECRET
+from meshmq_node.cli.program import program
+from meshmq_node.transport.tls import contexts
+from meshmq_node.transport.tls.authority import Authority
 
 CREDENTIALS = {"MESHMQ_SECRET": "s", "MESHMQ_ADMIN_PASSWORD": "p"}
 

@@ -14,9 +14,9 @@ from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
 import meshmq
 import meshmq.sync
 from meshmq.wire import TOKEN_CHARACTERS_MAX
-from node.broker.settings import OAuthSettings
-from node.security import tokens
-from node.security.bearer import token_in
+from meshmq_node.gateway.security.bearer import token_in
+from meshmq_node.statemachine.settings import OAuthSettings
+from meshmq_node.transport.oauth import tokens
 from tests.support import command_line, mqtt, mqtt_packets
 from tests.support.admin import call, depth, put_queue
 from tests.support.issuers import KEYS, OAUTH, issuing, public, token

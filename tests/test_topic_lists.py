@@ -2,7 +2,7 @@
 
 import pytest
 
-from mesh.policy import CLOSED, Policy, TopicList
+from meshmq_mesh.policy import CLOSED, Policy, TopicList
 
 TOPICS = ["a/1", "a/2", "b", "$c"]
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from meshmq import InvalidInput, cache, matches, queue_topic, topics
 from meshmq.topics import SubscriptionTree
-from node.broker.settings import TenantSettings
-from node.broker.sites import Border, RemoteSite
-from node.broker.tenant import Tenant
+from meshmq_node.statemachine.settings import TenantSettings
+from meshmq_node.statemachine.sites.remote_sites import Border, RemoteSite
+from meshmq_node.statemachine.tenant import Tenant
 
 CASES = json.loads((Path(__file__).parent / "data" / "wildcards.json").read_text("utf-8"))
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from node.protocols.rest import headers
+from meshmq_node.transport.http import message_headers
 from tests.support import amqp, mqtt, rest
 from tests.support.admin import put_queue
 from tests.support.load import take
@@ -58,7 +58,7 @@ async def test_it_passes_from_every_protocol_to_every_protocol(eu, us, name):
     ],
 )
 def test_the_headers_refuse_no_message_and_yield_to_its_own_properties(lines, kept):
-    assert list(headers.read(lines).header.properties) == list(kept.items())
+    assert list(message_headers.read(lines).header.properties) == list(kept.items())
 
 
 @pytest.mark.asyncio(loop_scope="module")

@@ -7,9 +7,9 @@ import os
 import pytest
 
 import meshmq
-from consensus import mark, snapshot
-from consensus.disk import FileDisk
-from consensus.records import Damaged
+from meshmq_consensus import hard_state, snapshot
+from meshmq_consensus.disk import FileDisk
+from meshmq_consensus.records import Damaged
 from tests.support.admin import call, followers, put_queue
 from tests.support.bad_sectors import spoil
 from tests.support.command_line import run
@@ -69,15 +69,15 @@ def test_a_bad_sector_past_the_mark_is_cut_off_with_the_torn_tail():
 @pytest.mark.parametrize("offset", [0, 512, 4096, 4608])
 def test_one_unreadable_copy_of_the_mark_loses_nothing(offset):
     disk = lived_in()[1].disk
-    expected = mark.read(disk)
-    failed = fail_reads(disk, mark.NAME, offset)
-    assert (mark.read(disk), failed) == (expected, [offset])
+    expected = hard_state.read(disk)
+    failed = fail_reads(disk, hard_state.NAME, offset)
+    assert (hard_state.read(disk), failed) == (expected, [offset])
 
 
 @pytest.mark.parametrize("offset", [0, 4096])
 def test_an_unreadable_page_of_the_mark_is_not_taken_for_a_torn_write(offset):
     disk = lived_in()[1].disk
-    fail_reads(disk, mark.NAME, offset, 4096)
+    fail_reads(disk, hard_state.NAME, offset, 4096)
     with pytest.raises(Damaged, match=f"mark is damaged at offset {offset}: it cannot be read"):
         reopen(disk)
 

@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from meshmq import envelope
-from node.broker import commands
-from node.protocols import mapping
-from node.protocols.rest import headers
+from meshmq_node.base import mapping
+from meshmq_node.statemachine import commands
+from meshmq_node.transport.http import message_headers
 from tests.support import rest
 from tests.support.admin import put_queue
 from tests.support.meshes import connect
@@ -39,7 +39,7 @@ def over_mqtt(properties):
 
 
 def over_http(properties):
-    return headers.read((PREFIX + name, text) for name, text in properties.items()).header
+    return message_headers.read((PREFIX + name, text) for name, text in properties.items()).header
 
 
 @pytest.mark.parametrize("carry", [over_mqtt, over_http])
@@ -72,7 +72,7 @@ def test_text_that_is_no_decimal_number_compares_with_none(text):
 
 def test_a_string_with_a_type_stays_a_string():
     lines = [("ce-n", "5"), (PREFIX + "typed", "5; type=string"), (PREFIX + "plain", "5")]
-    message = packed(headers.read([*lines, (PREFIX + "n", "5; type=int8")]).header)
+    message = packed(message_headers.read([*lines, (PREFIX + "n", "5; type=int8")]).header)
     assert truth("typed = 5 OR typed > 1 OR typed <> 5 OR typed = n", message) is False
     assert truth("typed = '5' AND typed = plain AND plain = n AND ce_n = 5", message)
     for protocol in "native", "amqp":

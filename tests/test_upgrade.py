@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from consensus import snapshot
-from consensus.disk import FileDisk
 from meshmq.version import __version__
-from node.local import LocalNode, LocalSite
+from meshmq_consensus import snapshot
+from meshmq_consensus.disk import FileDisk
+from meshmq_node.tools.local import LocalNode, LocalSite
 from tests.support import command_line, managing
 from tests.support.admin import call, put_queue
 from tests.support.differences import differences

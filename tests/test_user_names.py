@@ -5,7 +5,7 @@ from urllib.parse import quote, urlencode
 import pytest
 import pytest_asyncio
 
-from node.security.patterns import Patterns
+from meshmq_node.statemachine.access.patterns import Patterns
 from tests.support import command_line
 from tests.support.admin import call
 from tests.support.issuers import KEYS, OAUTH, public, token

@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from node.broker.commands import Audit, PutProfile, PutUser
-from node.broker.users import REFUSALS_KEPT, AuditEntry, Profile, User
-from node.security.access import Access
+from meshmq_node.gateway.security.access import Access
+from meshmq_node.statemachine.access.users import REFUSALS_KEPT, AuditEntry, Profile, User
+from meshmq_node.statemachine.commands import Audit, PutProfile, PutUser
 from tests.simulator import running
 from tests.simulator.users import GuardedWorld
 from tests.test_state_machine import Site

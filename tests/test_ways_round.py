@@ -8,7 +8,7 @@ import pytest_asyncio
 
 import meshmq
 from meshmq import wire
-from node.protocols.amqp import performatives as amqp
+from meshmq_node.protocols.amqp import performatives as amqp
 from tests.support import mqtt_packets, raw
 from tests.support.admin import call, depth, put_queue, queue_reaches
 from tests.support.load import take

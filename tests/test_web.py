@@ -6,7 +6,7 @@ from unittest.mock import AsyncMock, MagicMock, Mock
 import pytest
 
 from meshmq.errors import InvalidInput
-from node.web import read_body
+from meshmq_node.transport.http.web import read_body
 
 
 class Piece(bytearray):

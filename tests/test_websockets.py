@@ -8,11 +8,11 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from node.admission import SITE
-from node.protocols import websocket_frames as frames
-from node.protocols.sockets import Sockets
-from node.protocols.websockets import Offer, upgrades
-from node.throttles import Throttles
+from meshmq_node.cluster.admission import SITE
+from meshmq_node.transport import websocket_frames as frames
+from meshmq_node.transport.sockets import Sockets
+from meshmq_node.transport.throttles import Throttles
+from meshmq_node.transport.websockets import Offer, upgrades
 from tests.support.amqp_storm import MemoryNode
 
 

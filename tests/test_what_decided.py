@@ -6,9 +6,9 @@ import pytest
 import pytest_asyncio
 
 import meshmq
-from node.broker import commands
-from node.broker.history_page import Page
-from node.tracing import search
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.history import search
+from meshmq_node.statemachine.history.history_page import Page
 from tests.support.admin import call, far_site, far_site_reaches, put_queue
 from tests.support.command_line import run
 from tests.support.meshes import links_of, mend, put_policy

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from node.cli.program import COMMANDS
+from meshmq_node.cli.program import COMMANDS
 from tests.support.admin import put_queue, queue_reaches
 from tests.support.command_line import ended, line_with, run, started
 
@@ -18,7 +18,7 @@ asyncio.SelectorEventLoop.add_signal_handler = unsupported
 sys.modules.update(dict.fromkeys(["fcntl", "termios", "resource", "pwd", "grp"]))
 del select.poll, select.PIPE_BUF
 del signal.SIGHUP, signal.SIGPIPE, signal.SIGKILL, signal.SIGSTOP, signal.SIGCONT
-from node.cli import main
+from meshmq_node.cli import main
 main()
 """
 PROGRAM = sys.executable, "-P", "-c", STRIPPED

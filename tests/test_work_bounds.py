@@ -11,19 +11,20 @@ import pytest
 
 from meshmq import envelope
 from meshmq.envelope import Stamp
-from node import core, costs, fan_out
-from node.admission import HEAVY_NS, Admission, Waiting
-from node.broker import work
-from node.broker.commands import PutQueue
-from node.broker.entries import open_entry
-from node.broker.mqtt import filters
-from node.broker.mqtt.commands import Sender, Subscription
-from node.broker.mqtt.retained import RetainedMessages
-from node.broker.settings import QueueChanges
-from node.protocols.mqtt.terms import Selection
-from node.security.login import Login
-from node.subscribers import Subscriber
-from node.turns import TURN_S, Turns
+from meshmq_node.cluster import costs
+from meshmq_node.cluster.admission import HEAVY_NS, Admission, Waiting
+from meshmq_node.delivery import fan_out
+from meshmq_node.delivery.subscribers import Subscriber
+from meshmq_node.gateway.security.login import Login
+from meshmq_node.protocols.mqtt.delivery_options import Selection
+from meshmq_node.statemachine import work
+from meshmq_node.statemachine.commands import PutQueue
+from meshmq_node.statemachine.entries import open_entry
+from meshmq_node.statemachine.mqtt import filters
+from meshmq_node.statemachine.mqtt.commands import Sender, Subscription
+from meshmq_node.statemachine.mqtt.retained import RetainedMessages
+from meshmq_node.statemachine.settings import QueueChanges
+from meshmq_node.transport.turns import TURN_S, Turns
 from tests.support import mqtt_packets as packets
 from tests.support.amqp_storm import STAMP, MemoryNode
 from tests.support.mqtt_storm import Peer
@@ -88,7 +89,7 @@ def test_a_message_for_too_many_queues_is_refused_by_name_and_stored_nowhere(mon
 
 @pytest.mark.parametrize("messages", [30, 300])
 def test_what_a_restart_must_apply_again_does_not_grow_with_the_traffic(monkeypatch, messages):
-    monkeypatch.setattr(core, "_REPLAY_NS_MAX", limit_ns := 20_000_000)
+    monkeypatch.setattr("meshmq_node.core.node._REPLAY_NS_MAX", limit_ns := 20_000_000)
     node = node_with_queues(100, overflow="drop-oldest", max_messages=3)
     work_at, store = {}, node.core.replica.store
     node.core.on_applied = lambda index, entry: work_at.update({index: node.core.work.done_ns})

@@ -13,7 +13,7 @@ from benchmarks import site
 from benchmarks.overload import fan_out, floods, holdings
 from benchmarks.overload.watching import Trial
 from benchmarks.results import BenchmarkFailed, Figure, Options, Relation, progress
-from node import ports
+from meshmq_node.transport import ports
 
 _WAIT_MS_MAX = 1000
 _BUDGET_MB = 512

@@ -9,10 +9,10 @@ from typing import Self, TypeVar
 
 from benchmarks.results import BenchmarkFailed
 from meshmq import tls
-from node.local import LocalNode
-from node.protocols import websocket_frames
-from node.protocols.mqtt.fields import text, varying_number
-from node.protocols.mqtt.packets import Kind
+from meshmq_node.protocols.mqtt.fields import text, varying_number
+from meshmq_node.protocols.mqtt.packets import Kind
+from meshmq_node.tools.local import LocalNode
+from meshmq_node.transport import websocket_frames
 
 Value = TypeVar("Value")
 

@@ -11,8 +11,8 @@ from benchmarks.overload import clients
 from benchmarks.overload.clients import WAIT_S_MAX, Mqtt, each_of
 from benchmarks.overload.watching import Trial
 from benchmarks.results import BenchmarkFailed, Figure
-from node.local import LocalSite, wait_for
-from node.protocols.mqtt.packets import Kind
+from meshmq_node.protocols.mqtt.packets import Kind
+from meshmq_node.tools.local import LocalSite, wait_for
 
 _BODY = bytes(100)
 _RESTARTS = 3

@@ -12,10 +12,10 @@ from benchmarks.overload import clients
 from benchmarks.overload.clients import WAIT_S_MAX, Mqtt, each_of
 from benchmarks.overload.watching import Trial
 from benchmarks.results import BenchmarkFailed, Figure
-from node.local import LocalNode
-from node.protocols.amqp import frames, sections
-from node.protocols.amqp import performatives as performative
-from node.protocols.mqtt.packets import Kind
+from meshmq_node.protocols.amqp import frames, sections
+from meshmq_node.protocols.amqp import performatives as performative
+from meshmq_node.protocols.mqtt.packets import Kind
+from meshmq_node.tools.local import LocalNode
 
 _BODY = bytes(100)
 _BURST = 500

@@ -10,8 +10,8 @@ from benchmarks.overload import clients
 from benchmarks.overload.clients import WAIT_S_MAX, Mqtt, each_of
 from benchmarks.overload.watching import Trial
 from benchmarks.results import BenchmarkFailed, Figure
-from node.local import wait_for
-from node.protocols.mqtt.packets import Kind
+from meshmq_node.protocols.mqtt.packets import Kind
+from meshmq_node.tools.local import wait_for
 
 _FILTERS_EACH = 1000
 _BURST = 1000

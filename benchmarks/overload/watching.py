@@ -12,7 +12,7 @@ from benchmarks import site
 from benchmarks.overload import bystander
 from benchmarks.programs import Running
 from benchmarks.results import BenchmarkFailed, Figure
-from node.local import LocalMesh, LocalNode, LocalSite
+from meshmq_node.tools.local import LocalMesh, LocalNode, LocalSite
 
 
 @dataclass(slots=True)

@@ -6,11 +6,18 @@ The snapshot and every body that it needs are checked and synced before the log 
 from array import array
 from bisect import bisect_right
 
-from consensus import snapshot
-from consensus.messages import Bodies, FetchBodies, FetchSnapshot, Message, Offer, SnapshotChunk
-from consensus.segment import Entry
-from consensus.snapshot import Snapshot
-from consensus.store import Store
+from meshmq_consensus import snapshot
+from meshmq_consensus.messages import (
+    Bodies,
+    FetchBodies,
+    FetchSnapshot,
+    Message,
+    Offer,
+    SnapshotChunk,
+)
+from meshmq_consensus.segment import Entry
+from meshmq_consensus.snapshot import Snapshot
+from meshmq_consensus.store import Store
 
 _INDEXES_PER_FETCH = 4096
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from math import inf
 from random import Random
 
-from consensus.engine import Engine
-from consensus.log import Log
-from consensus.messages import (
+from meshmq_consensus.engine import Engine
+from meshmq_consensus.log import Log
+from meshmq_consensus.messages import (
     Election,
     Message,
     PreVote,

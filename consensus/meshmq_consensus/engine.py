@@ -15,8 +15,8 @@ from pysyncobj import SyncObj, SyncObjConf
 from pysyncobj.syncobj import _RAFT_STATE
 from pysyncobj.transport import Transport
 
-from consensus.log import Log
-from consensus.messages import Append, Appended, Message, Rejected, Vote, VoteRequest
+from meshmq_consensus.log import Log
+from meshmq_consensus.messages import Append, Appended, Message, Rejected, Vote, VoteRequest
 
 
 class _Peer(str):

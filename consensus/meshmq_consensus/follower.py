@@ -5,10 +5,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from consensus.download import Download
-from consensus.elections import Send
-from consensus.engine import Engine
-from consensus.messages import (
+from meshmq_consensus.download import Download
+from meshmq_consensus.elections import Send
+from meshmq_consensus.engine import Engine
+from meshmq_consensus.messages import (
     Alive,
     Append,
     Appended,
@@ -20,9 +20,9 @@ from consensus.messages import (
     Rejected,
     SnapshotChunk,
 )
-from consensus.records import Damaged
-from consensus.snapshot import Snapshot
-from consensus.store import Store
+from meshmq_consensus.records import Damaged
+from meshmq_consensus.snapshot import Snapshot
+from meshmq_consensus.store import Store
 
 FromLeader = Heartbeat | Committed | Append | Offer | SnapshotChunk | Bodies
 

@@ -10,9 +10,9 @@ import contextlib
 import msgspec
 from msgspec import Struct
 
-from consensus import records
-from consensus.disk import Disk, replace_file
-from consensus.records import Damaged
+from meshmq_consensus import records
+from meshmq_consensus.disk import Disk, replace_file
+from meshmq_consensus.records import Damaged
 
 NAME = "mark"
 _KIND = b"MMQ-MARK"

@@ -5,10 +5,10 @@ from collections import deque
 from dataclasses import dataclass, field
 from math import inf
 
-from consensus import snapshot
-from consensus.elections import Send, Timing
-from consensus.engine import Engine
-from consensus.messages import (
+from meshmq_consensus import snapshot
+from meshmq_consensus.elections import Send, Timing
+from meshmq_consensus.engine import Engine
+from meshmq_consensus.messages import (
     Append,
     Appended,
     Bodies,
@@ -22,9 +22,9 @@ from consensus.messages import (
     SnapshotChunk,
     TimeoutNow,
 )
-from consensus.records import Damaged, read_bytes
-from consensus.segment import Entry
-from consensus.store import Store
+from meshmq_consensus.records import Damaged, read_bytes
+from meshmq_consensus.segment import Entry
+from meshmq_consensus.store import Store
 
 MESSAGE_BYTES = 2**19
 IN_FLIGHT_MESSAGES_MAX = 256

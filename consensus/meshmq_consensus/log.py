@@ -12,11 +12,11 @@ from operator import itemgetter
 
 import msgspec
 
-from consensus import mark
-from consensus.disk import Disk, DiskFull, Worker
-from consensus.mark import Mark
-from consensus.membership import Membership
-from consensus.segment import MEMBERSHIP, Entry, Segment
+from meshmq_consensus import hard_state
+from meshmq_consensus.disk import Disk, DiskFull, Worker
+from meshmq_consensus.hard_state import Mark
+from meshmq_consensus.membership import Membership
+from meshmq_consensus.segment import MEMBERSHIP, Entry, Segment
 
 _CACHED_ENTRY_OVERHEAD = 200
 _first = itemgetter(0)
@@ -232,7 +232,7 @@ class Log:
             try:
                 for target, start, pieces in unwritten:
                     disk.write(target.name, start, b"".join(pieces))
-                mark.write(disk, new)
+                hard_state.write(disk, new)
             except DiskFull:
                 return False
             return True

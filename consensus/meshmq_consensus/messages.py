@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from consensus.segment import Entry
+from meshmq_consensus.segment import Entry
 
 
 class Base(Struct, array_like=True):

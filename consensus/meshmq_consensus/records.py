@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from consensus.disk import UNREADABLE, Bytes, Files
+from meshmq_consensus.disk import UNREADABLE, Bytes, Files
 
 FORMAT_VERSION = 2  # The newest that can be read. A file carries the oldest that can read it.
 

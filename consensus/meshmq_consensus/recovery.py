@@ -4,13 +4,13 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 
-from consensus import mark, snapshot
-from consensus.disk import TEMPORARY_SUFFIX, Disk, Worker
-from consensus.log import Sizes
-from consensus.records import Damaged
-from consensus.segment import Entry, Segment, name_of, serial_of
-from consensus.snapshot import Snapshot, SnapshotHeader
-from consensus.store import Store, delete_leftovers
+from meshmq_consensus import hard_state, snapshot
+from meshmq_consensus.disk import TEMPORARY_SUFFIX, Disk, Worker
+from meshmq_consensus.log import Sizes
+from meshmq_consensus.records import Damaged
+from meshmq_consensus.segment import Entry, Segment, name_of, serial_of
+from meshmq_consensus.snapshot import Snapshot, SnapshotHeader
+from meshmq_consensus.store import Store, delete_leftovers
 
 Progress = Callable[[int, int], None]  # Files checked, and how many there are.
 
@@ -27,9 +27,9 @@ def open_store(
     After damage the store is empty, `store.damage` says why, and no file has been changed.
     Raises NewerFormat, or Damaged if the mark is lost: a node that forgot its vote cannot go on.
     """
-    stored = mark.read(disk)
+    stored = hard_state.read(disk)
     # A killed process leaves its last writes readable but not durable, and we will vouch for them.
-    disk.sync(mark.NAME)
+    disk.sync(hard_state.NAME)
     disk.sync_names()
     store = Store(disk, log_worker, file_worker, sizes, stored)
     try:

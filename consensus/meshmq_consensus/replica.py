@@ -10,12 +10,12 @@ from random import Random
 
 import msgspec
 
-from consensus.elections import Elections, Timing
-from consensus.engine import Engine
-from consensus.follower import Follower, FromLeader
-from consensus.leader import Leader
-from consensus.membership import Membership
-from consensus.messages import (
+from meshmq_consensus.elections import Elections, Timing
+from meshmq_consensus.engine import Engine
+from meshmq_consensus.follower import Follower, FromLeader
+from meshmq_consensus.leader import Leader
+from meshmq_consensus.membership import Membership
+from meshmq_consensus.messages import (
     Alive,
     Appended,
     Election,
@@ -26,10 +26,10 @@ from consensus.messages import (
     Vote,
     VoteRequest,
 )
-from consensus.segment import COMMAND, MEMBERSHIP
-from consensus.snapshot import Snapshot
-from consensus.space import Space
-from consensus.store import Capture, Store, Tail
+from meshmq_consensus.segment import COMMAND, MEMBERSHIP
+from meshmq_consensus.snapshot import Snapshot
+from meshmq_consensus.space import Space
+from meshmq_consensus.store import Capture, Store, Tail
 
 SLICE_BYTES = 2**18  # About 10 ms of applying.
 _ENTRY_COST_BYTES = 1024  # A small entry takes as long to apply as this much of a large one.

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 import msgspec
 from msgspec import Struct
 
-from consensus import records
-from consensus.disk import Disk
+from meshmq_consensus import records
+from meshmq_consensus.disk import Disk
 
 _KIND = b"MMQ-SEGM"
 _NAME = re.compile(r"(\d{10})\.segment")

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import msgspec
 from msgspec import Struct
 
-from consensus import records
-from consensus.disk import Bytes, Files
-from consensus.membership import Membership
+from meshmq_consensus import records
+from meshmq_consensus.disk import Bytes, Files
+from meshmq_consensus.membership import Membership
 
 NAME = "snapshot"
 _KIND = b"MMQ-SNAP"

@@ -2,7 +2,7 @@
 
 from math import inf
 
-from consensus.store import Store
+from meshmq_consensus.store import Store
 
 _CHECK_INTERVAL_S = 0.05
 

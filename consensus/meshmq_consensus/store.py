@@ -12,14 +12,22 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from consensus import snapshot
-from consensus.disk import TEMPORARY_SUFFIX, Bytes, Disk, DiskFull, Result, Worker, replace_file
-from consensus.log import Log, Sizes
-from consensus.mark import Mark
-from consensus.membership import Membership
-from consensus.records import Damaged
-from consensus.segment import Entry, Segment, serial_of
-from consensus.snapshot import Snapshot, SnapshotHeader
+from meshmq_consensus import snapshot
+from meshmq_consensus.disk import (
+    TEMPORARY_SUFFIX,
+    Bytes,
+    Disk,
+    DiskFull,
+    Result,
+    Worker,
+    replace_file,
+)
+from meshmq_consensus.hard_state import Mark
+from meshmq_consensus.log import Log, Sizes
+from meshmq_consensus.membership import Membership
+from meshmq_consensus.records import Damaged
+from meshmq_consensus.segment import Entry, Segment, serial_of
+from meshmq_consensus.snapshot import Snapshot, SnapshotHeader
 
 DAMAGED_SUFFIX = ".damaged"
 

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from meshmq.errors import MeshMQError
-from node.cli.api import Api
+from meshmq_node.tools.api_client import Api
 
 PATIENCE_S = 120
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from commands import CHART, run, say, until
 
-from node.tls.authority import Authority
+from meshmq_node.transport.tls.authority import Authority
 
 pytestmark = pytest.mark.timeout(3600)
 
@@ -52,7 +52,8 @@ class Site:
 
     def get(self, path):
         url = "https://localhost:8080" if "tls" in self.values else "http://localhost:8080"
-        script = f"import json, node.cli.api as a; print(json.dumps(a.Api({url!r}).get({path!r})))"
+        script = "import json, meshmq_node.tools.api_client as a\n"
+        script += f"print(json.dumps(a.Api({url!r}).get({path!r})))"
         return json.loads(self.kubectl("exec", f"{self.name}-0", "--", "python", "-c", script))
 
     def nodes(self):

@@ -8,14 +8,14 @@ import zlib
 from collections import Counter
 from typing import Protocol, cast
 
-from mesh import handshake, tls_door
-from mesh.handshake import Handshake, Hello
-from mesh.keyring import Keyring
-from mesh.large_reads import LargeReads
-from mesh.network import Plane
 from meshmq.addresses import is_loopback
 from meshmq.errors import MeshMQError, Problem, invalid
 from meshmq.framing import LENGTH, frame
+from meshmq_mesh import handshake, tls_acceptor
+from meshmq_mesh.handshake import Handshake, Hello
+from meshmq_mesh.keyring import Keyring
+from meshmq_mesh.large_reads import LargeReads
+from meshmq_mesh.network import Plane
 
 FRAME_BYTES_MAX = 128 * 2**20
 _WAITING_BYTES_MAX = 256 * 2**20
@@ -134,14 +134,14 @@ class Channel(LargeReads):
         # The dialler's Finished message. In TLS 1.3 it covers both key shares and certificates.
         self.greeting.binding = tls.get_channel_binding("tls-unique") or b""
         if not self.greeting.binding:
-            return tls_door.failure(ssl.SSLError())
+            return tls_acceptor.failure(ssl.SSLError())
         names = transport.get_extra_info("peercert").get("subjectAltName", ())
         is_node = any(kind in ("DNS", "IP Address") for kind, _ in names)
         return None if is_node or self.greeting.is_dialler else _NOT_A_NODE
 
     def connection_lost(self, exc: Exception | None) -> None:
         if isinstance(exc, ssl.SSLError):
-            self.problem = self.problem or tls_door.failure(exc)
+            self.problem = self.problem or tls_acceptor.failure(exc)
         self.problem = self.problem or Problem("closed", "The other node closed the connection.")
         self._transport = None
         self.settled.set()

@@ -16,10 +16,10 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import asdict, astuple
 
-from mesh import frames
-from mesh.frames import Advert, Direct, Frame, Hops, Interest, Letter, Origin
 from meshmq import wire
 from meshmq.errors import InvalidInput
+from meshmq_mesh import frames
+from meshmq_mesh.frames import Advert, Direct, Frame, Hops, Interest, Letter, Origin
 
 
 class Appended(Struct, frozen=True):

@@ -12,15 +12,15 @@ from typing import Any, Protocol
 import structlog
 from msgspec.structs import replace
 
-from mesh.channel import Channel
-from mesh.dialling import CONNECT_S, Dial, Dialler
-from mesh.handshake import Handshake, Hello
-from mesh.keyring import Keyring
-from mesh.link_book import Link, LinkBook, is_fault
-from mesh.network import Peer, Plane
-from mesh.tls_door import Door
 from meshmq.addresses import Address
 from meshmq.errors import Problem, invalid
+from meshmq_mesh.channel import Channel
+from meshmq_mesh.dialling import CONNECT_S, Dial, Dialler
+from meshmq_mesh.handshake import Handshake, Hello
+from meshmq_mesh.keyring import Keyring
+from meshmq_mesh.link_status import Link, LinkBook, is_fault
+from meshmq_mesh.network import Peer, Plane
+from meshmq_mesh.tls_acceptor import Door
 
 log = structlog.get_logger()
 

@@ -7,12 +7,12 @@ from typing import Protocol
 
 import structlog
 
-from mesh.channel import Channel
-from mesh.handshake import Hello
-from mesh.link_book import LinkBook, is_fault
-from mesh.tls_door import Door
 from meshmq.addresses import Address, why_unusable
 from meshmq.errors import MeshMQError, Problem
+from meshmq_mesh.channel import Channel
+from meshmq_mesh.handshake import Hello
+from meshmq_mesh.link_status import LinkBook, is_fault
+from meshmq_mesh.tls_acceptor import Door
 
 log = structlog.get_logger()
 

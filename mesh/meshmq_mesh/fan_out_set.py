@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mesh.atlas import Atlas
-from mesh.frames import Origin, Pick
-from mesh.policy import Policy
 from meshmq.topics import INBOX_PREFIX, NO_EXPORT_PREFIX, QUEUE_PREFIX, share_of
+from meshmq_mesh.frames import Origin, Pick
+from meshmq_mesh.link_state import Atlas
+from meshmq_mesh.policy import Policy
 
 
 class Audience(NamedTuple):

@@ -6,9 +6,9 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from mesh.policy import Patterns
 from meshmq.envelope import Stamp
 from meshmq.wire import Number
+from meshmq_mesh.policy import Patterns
 
 HOPS_MAX = 64  # Nodes on the way. A frame that has passed so many is going round in a loop.
 DIALS_MAX = 1000

@@ -10,10 +10,10 @@ import hmac
 import msgspec
 from msgspec import Struct
 
-from mesh.keyring import KEYS_MAX, Keyring
 from meshmq.errors import MeshMQError, Problem, quoted
 from meshmq.framing import FrameReader
 from meshmq.wire import Name, decode
+from meshmq_mesh.keyring import KEYS_MAX, Keyring
 
 VERSION = 2
 PORT = 5551

@@ -1,12 +1,12 @@
 """Where mesh frames come in: it opens links, checks what they bring, and hands it on."""
 
-from mesh import codec, foreign, versions
-from mesh.atlas import Atlas
-from mesh.codec import Opaque
-from mesh.frames import Direct, Greeting, Letter
-from mesh.network import DescribesLinks, Network
-from mesh.router import Router
 from meshmq.errors import Problem
+from meshmq_mesh import codec, remote_checks, versions
+from meshmq_mesh.codec import Opaque
+from meshmq_mesh.frames import Direct, Greeting, Letter
+from meshmq_mesh.link_state import Atlas
+from meshmq_mesh.network import DescribesLinks, Network
+from meshmq_mesh.router import Router
 
 _ISOLATED = Problem(
     "site-isolated",
@@ -58,7 +58,7 @@ class Gate:
                 self._router.receive_unreadable(frame)
                 return
             if peer in self._links:
-                foreign.check_frame(frame)
+                remote_checks.check_frame(frame)
             if isinstance(frame, Direct | Letter):
                 self._router.receive(frame)
             else:

@@ -3,9 +3,9 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from mesh.codec import Appended, appended_to, with_appended
-from mesh.frames import Interest, Subscription, Version
 from meshmq.topics import SubscriptionTree, pattern_of
+from meshmq_mesh.codec import Appended, appended_to, with_appended
+from meshmq_mesh.frames import Interest, Subscription, Version
 
 _RECENT_CHANGES_MAX = 64
 _RECENT_ITEMS_MAX = 5000

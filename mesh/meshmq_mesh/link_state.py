@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
-from mesh import codec, versions
-from mesh.codec import Opaque
-from mesh.frames import Advert, Digest, Frame, Greeting, Interest, Subscription, Version
-from mesh.interest import InterestTable
-from mesh.network import Network, Plane
-from mesh.topology import Routes
 from meshmq.errors import Problem
+from meshmq_mesh import codec, versions
+from meshmq_mesh.codec import Opaque
+from meshmq_mesh.frames import Advert, Digest, Frame, Greeting, Interest, Subscription, Version
+from meshmq_mesh.interest import InterestTable
+from meshmq_mesh.network import Network, Plane
+from meshmq_mesh.topology import Routes
 
 _DIGEST_INTERVAL_S = 5.0
 _FORGET_AFTER_S = 600.0

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from mesh.network import Peer
 from meshmq.errors import Problem
+from meshmq_mesh.network import Peer
 
 _DOWN_REMEMBERED = 256
 _COUNTERS = "bytes_sent", "bytes_received", "direct_sent", "direct_dropped"

@@ -3,10 +3,10 @@
 Each raises InvalidInput.
 """
 
-from mesh.frames import Advert, Direct, Frame, Interest
 from meshmq import envelope, topics, wire
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput, invalid
+from meshmq_mesh.frames import Advert, Direct, Frame, Interest
 
 _ORDINALS = 2**16
 _NUMBER_LIMIT = 2**47  # An index above it fits no position, and a time no calendar.

@@ -7,16 +7,24 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from mesh.atlas import Atlas
-from mesh.audience import Audience, audience_of
-from mesh.codec import Opaque
-from mesh.frames import HOPS_MAX, SUBJECTS_OF_VERSION_1, Direct, Letter, Origin, Pick, Subject
-from mesh.network import Network
-from mesh.policy import CLOSED, Policy
 from meshmq.cache import TOPICS_MAX, TopicCache
 from meshmq.envelope import Stamp
 from meshmq.layout import by_topic
 from meshmq.topics import INBOX_PREFIX
+from meshmq_mesh.codec import Opaque
+from meshmq_mesh.fan_out_set import Audience, audience_of
+from meshmq_mesh.frames import (
+    HOPS_MAX,
+    SUBJECTS_OF_VERSION_1,
+    Direct,
+    Letter,
+    Origin,
+    Pick,
+    Subject,
+)
+from meshmq_mesh.link_state import Atlas
+from meshmq_mesh.network import Network
+from meshmq_mesh.policy import CLOSED, Policy
 
 
 class Host(Protocol):

@@ -10,10 +10,10 @@ from typing import cast
 
 import structlog
 
-from mesh.tls_stream import Cipher, TlsStream
 from meshmq import tls
 from meshmq.addresses import Address
 from meshmq.errors import MeshMQError, Problem
+from meshmq_mesh.tls_stream import Cipher, TlsStream
 
 log = structlog.get_logger()
 

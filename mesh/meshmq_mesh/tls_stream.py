@@ -9,7 +9,7 @@ import contextlib
 import ssl
 from typing import Any, cast
 
-from mesh.large_reads import LargeReads
+from meshmq_mesh.large_reads import LargeReads
 
 # OpenSSL's buffers never shrink, so they are given no more than one record at a time.
 _RECORD_BYTES = 2**14

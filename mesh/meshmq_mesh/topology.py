@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from mesh.frames import Advert, Origin
-from mesh.policy import Policy, TopicList
+from meshmq_mesh.frames import Advert, Origin
+from meshmq_mesh.policy import Policy, TopicList
 
 Island = tuple[str, str]  # Its site, and its first node. Of equal paths, the lowest is taken.
 

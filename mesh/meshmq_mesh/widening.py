@@ -8,8 +8,8 @@ sample topics decide the question.
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from mesh.policy import TopicList
 from meshmq.topics import pattern_of
+from meshmq_mesh.policy import TopicList
 
 Patterns = tuple[str, ...] | None
 

@@ -1,9 +1,8 @@
 """A message as it lies in a queue or in the replay log."""
 
-from base64 import b64decode, b64encode
+from base64 import b64decode
 from dataclasses import dataclass, field
 from datetime import datetime
-from math import isfinite
 from typing import Any, Self
 
 from meshmq.client.message import json_of, text_of
@@ -74,13 +73,6 @@ class StoredMessage:
             dead_letter=dead and DeadLetter(dead["reason"], dead["queue"] or ""),
             ref=document.get("ref", document["id"]),
         )
-
-
-def shown_value(value: PropertyValue) -> object:
-    """A property's value for JSON, which has neither bytes nor infinity."""
-    if isinstance(value, bytes):
-        return {"base64": b64encode(value).decode()}
-    return str(value) if isinstance(value, float) and not isfinite(value) else value
 
 
 def _value(shown: PropertyValue | dict[str, str]) -> PropertyValue:

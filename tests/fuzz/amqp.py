@@ -15,8 +15,10 @@ from pathlib import Path
 import atheris
 import structlog
 
-with atheris.instrument_imports(include=["node.protocols", "node.metering"]):
-    from node.protocols.amqp import frames, performatives
+with atheris.instrument_imports(
+    include=["meshmq_node.protocols", "meshmq_node.delivery.link_credit"]
+):
+    from meshmq_node.protocols.amqp import frames, performatives
     from tests.support.amqp import begin, flow, message, selector
     from tests.support.amqp_storm import CODEC_CHECKS, check_conversation
 

@@ -13,7 +13,13 @@ from random import Random
 import atheris
 import structlog
 
-with atheris.instrument_imports(include=["node.protocols", "node.broker.mqtt", "node.recalls"]):
+with atheris.instrument_imports(
+    include=[
+        "meshmq_node.protocols",
+        "meshmq_node.statemachine.mqtt",
+        "meshmq_node.delivery.retained_delivery",
+    ]
+):
     from tests.support import mqtt_packets as packets
     from tests.support.mqtt_storm import CHECKS
 

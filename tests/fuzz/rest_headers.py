@@ -8,7 +8,7 @@ import sys
 
 import atheris
 
-with atheris.instrument_imports(include=["meshmq", "node.protocols"]):
+with atheris.instrument_imports(include=["meshmq", "meshmq_node.protocols"]):
     from tests.support.headers import NAMES, WORDS, check_lines
 
 

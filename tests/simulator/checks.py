@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from meshmq import envelope
-from node.broker import image
-from node.broker.entries import open_entry
+from meshmq_node.statemachine.entries import open_entry
+from meshmq_node.statemachine.snapshot import state_snapshot
 from tests.simulator.events import Violation
 from tests.simulator.host import EPOCH_MS
 from tests.simulator.node_loss import NodeLosses
@@ -191,7 +191,7 @@ class Checks:
 
     def compare_state(self, host, index):
         state = host.core.state
-        needs, parts = image.capture(state)()
+        needs, parts = state_snapshot.capture(state)()
         self._agree(self._states, host, index, zlib.crc32(b"".join([needs, *parts])), "state")
         ahead_ms = state.now_ms - EPOCH_MS - self._events.now * 1000
         # A site that began as one node has had only that clock to go by, but may not outrun it.

@@ -6,7 +6,7 @@ from itertools import count
 from meshmq import envelope, wire
 from meshmq.client.producer import Producer
 from meshmq.errors import OutcomeUnknown
-from node.protocols.native.conversation import Conversation
+from meshmq_node.protocols.native.handler import Conversation
 from tests.simulator.checks import body_of, name_in
 from tests.simulator.events import Violation
 from tests.support.wires import RoomyWire

@@ -3,9 +3,9 @@
 from typing import get_args
 
 from meshmq.errors import Problem
-from node.broker import commands
-from node.broker.effects import Answered, Declined, Moved, Published
-from node.broker.entries import open_entry
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.effects import Answered, Declined, Moved, Published
+from meshmq_node.statemachine.entries import open_entry
 
 # Unreadable only stands in for what cannot be decoded, and is never written.
 COMMAND_KINDS = sorted({kind.__name__ for kind in get_args(commands.Command)} - {"Unreadable"})

@@ -5,10 +5,10 @@ from itertools import count
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE, SESSION_PREFIX
 from meshmq.wire import Verdict
-from node.broker import commands
-from node.broker.departing import NOT_REPLAYED, SESSION_OVER_QUOTA
-from node.broker.mqtt import commands as mqtt
-from node.broker.settings import TenantSettings
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.mqtt import commands as mqtt
+from meshmq_node.statemachine.queues.departures import NOT_REPLAYED, SESSION_OVER_QUOTA
+from meshmq_node.statemachine.settings import TenantSettings
 from tests.simulator.events import Violation
 from tests.support.books import members
 

@@ -5,8 +5,8 @@ from collections import defaultdict
 from itertools import count, islice
 
 from meshmq import envelope
-from node.protocols.mqtt.conversation import Conversation
-from node.protocols.sockets import BEAT_S
+from meshmq_node.protocols.mqtt.handler import Conversation
+from meshmq_node.transport.sockets import BEAT_S
 from tests.simulator.clients import LATENCY_S
 from tests.simulator.events import Violation
 from tests.support import mqtt_packets as packets

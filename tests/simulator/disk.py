@@ -3,7 +3,7 @@
 import errno
 from collections import deque
 
-from consensus.disk import DiskFull
+from meshmq_consensus.disk import DiskFull
 
 SECTOR = 512
 

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from consensus import mark, snapshot
-from consensus.segment import serial_of
+from meshmq_consensus import hard_state, snapshot
+from meshmq_consensus.segment import serial_of
 from tests.simulator.mesh_checks import linked_pairs
 
 KINDS = {
@@ -221,7 +221,9 @@ class Faults:
         self._lasting(setattr, disk, "capacity", 2**40)
 
     def flipped_bit(self, site, host):
-        names = [n for n in host.disk.names() if serial_of(n) or n in (snapshot.NAME, mark.NAME)]
+        names = [
+            n for n in host.disk.names() if serial_of(n) or n in (snapshot.NAME, hard_state.NAME)
+        ]
         # Two voters survive no failure: the sound one cannot tell what the other has lost.
         if not names or not site.is_sound or len(site.voters) == 2:
             return False

@@ -3,14 +3,14 @@
 import contextlib
 from random import Random
 
-from consensus.disk import DiskFull
-from consensus.records import Damaged
-from consensus.recovery import open_store
-from node import identity
-from node.context import Clock, InlineWorker
-from node.core import Core
-from node.gateway import Gateway
-from node.roster import Place
+from meshmq_consensus.disk import DiskFull
+from meshmq_consensus.records import Damaged
+from meshmq_consensus.recovery import open_store
+from meshmq_node.base.context import Clock, InlineWorker
+from meshmq_node.cluster import identity
+from meshmq_node.cluster.membership import Place
+from meshmq_node.core.node import Core
+from meshmq_node.gateway.gateway import Gateway
 from tests.simulator.coverage import count_commands
 from tests.simulator.disk import SimulatedDisk, SimulatedWorker
 

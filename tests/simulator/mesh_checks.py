@@ -2,13 +2,13 @@
 
 from collections import deque
 
-from mesh import frames
 from meshmq import wire
 from meshmq.envelope import topic_of
 from meshmq.topics import OUTBOX_PREFIX, RULE_PREFIX
-from node.broker.state import exported
-from node.forwarding import letters
-from node.tracing.search import parse_id
+from meshmq_mesh import frames
+from meshmq_node.federation import forwarding_frames
+from meshmq_node.statemachine.history.search import parse_id
+from meshmq_node.statemachine.state import exported
 from tests.simulator.events import Violation
 
 
@@ -105,7 +105,7 @@ def _messages_in(frame):
     if isinstance(frame, frames.Direct):
         return frame.envelopes
     is_forwarding = frame.subject is frames.Subject.FORWARDING
-    content = wire.decode(letters.decoder, frame.payload) if is_forwarding else None
+    content = wire.decode(forwarding_frames.decoder, frame.payload) if is_forwarding else None
     return [packed for _, run in getattr(content, "runs", ()) for packed in run]
 
 

@@ -2,7 +2,7 @@
 
 from itertools import combinations
 
-from mesh.network import Peer, Plane
+from meshmq_mesh.network import Peer, Plane
 
 SUPERVISE_S = 0.25
 SILENCE_S = 3.0

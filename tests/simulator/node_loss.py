@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from meshmq.topics import MQTT_PREFIXES
-from node.broker.commands import NodeLost
-from node.broker.mqtt.commands import Open
+from meshmq_node.statemachine.commands import NodeLost
+from meshmq_node.statemachine.mqtt.commands import Open
 from tests.simulator.events import Violation
 
 

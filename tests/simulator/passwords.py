@@ -8,8 +8,8 @@ from functools import cache
 import argon2
 
 from meshmq import wire
-from node.broker.commands import PutUser
-from node.broker.users import User
+from meshmq_node.statemachine.access.users import User
+from meshmq_node.statemachine.commands import PutUser
 from tests.simulator.clients import Socket
 from tests.simulator.events import Violation
 

@@ -8,37 +8,30 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from consensus import mark
-from consensus.log import Log
-from mesh import topology
-from mesh.interest import InterestTable
-from mesh.policy import Policy
-from node import identity
-from node.broker import (
-    commands,
-    consuming,
-    dead_lettering,
-    displacing,
-    flow,
-    lateness,
-    replaying,
-    timetable,
-)
-from node.broker.backlog import Column
-from node.broker.history import Event
-from node.broker.keys import Keys
-from node.broker.mqtt import applying
-from node.broker.producers import Producer, Producers
-from node.broker.ranges import Ranges
-from node.broker.rules.commands import Report
-from node.core import Core
-from node.fan_out import FanOut
-from node.forwarding.forwarder import Forwarder
-from node.forwarding.letters import Export
-from node.publish_order import PublishOrder
-from node.publishers import Publishers
-from node.rules.errands import Errands
-from node.rules.requests import Reply
+from meshmq_consensus import hard_state
+from meshmq_consensus.log import Log
+from meshmq_mesh import topology
+from meshmq_mesh.interest import InterestTable
+from meshmq_mesh.policy import Policy
+from meshmq_node.cluster import identity
+from meshmq_node.core.node import Core
+from meshmq_node.delivery.fan_out import FanOut
+from meshmq_node.federation.forwarder import Forwarder
+from meshmq_node.federation.forwarding_frames import Export
+from meshmq_node.gateway.publish_order import PublishOrder
+from meshmq_node.gateway.publishers import Publishers
+from meshmq_node.rules.requests import Reply
+from meshmq_node.rules.retries import Errands
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.apply import consumer_commands, late_commands, replay_commands
+from meshmq_node.statemachine.history.message_history import Event
+from meshmq_node.statemachine.mqtt import apply_commands
+from meshmq_node.statemachine.producers import Producer, Producers
+from meshmq_node.statemachine.queues import bulk_dead_letters, displacement, lifecycle, timetable
+from meshmq_node.statemachine.queues.backlog import Column
+from meshmq_node.statemachine.queues.keys import Keys
+from meshmq_node.statemachine.queues.ranges import Ranges
+from meshmq_node.statemachine.rules.commands import Report
 from tests.simulator import rules, workshop
 from tests.simulator.events import Violation
 from tests.simulator.faults import KINDS
@@ -64,7 +57,7 @@ def no_duplicate_check(patch):
 
 
 def accepting_a_stale_epoch(patch):
-    patch.setattr(consuming, "is_current", lambda consumer, epoch: True)
+    patch.setattr(consumer_commands, "is_current", lambda consumer, epoch: True)
 
 
 def releasing_an_outbox_early(patch):
@@ -86,7 +79,7 @@ def voting_with_a_wiped_disk(patch):
     def wipe_all_but_identity(host):
         me = identity.read(host.disk)
         wipe(host)
-        mark.create(host.disk, mark.Mark())
+        hard_state.create(host.disk, hard_state.Mark())
         identity.save(host.disk, me)
 
     patch.setattr(Host, "wipe", wipe_all_but_identity)
@@ -113,48 +106,50 @@ def handing_out_a_key_twice(patch):
 
 
 def replaying_one_message_too_few(patch):
-    first_of = replaying.first_of
+    first_of = replay_commands.first_of
     patch.setattr(
-        replaying, "first_of", lambda log, plan: min(first_of(log, plan) + 1, log.backlog.end)
+        replay_commands, "first_of", lambda log, plan: min(first_of(log, plan) + 1, log.backlog.end)
     )
 
 
 def dropping_dead_letters(patch):
     patch.setattr(
-        flow,
+        lifecycle,
         "dead_letter",
-        lambda state, queue, start, end, _: flow.remove(state, queue, start, end, Event.DROPPED),
+        lambda state, queue, start, end, _: lifecycle.remove(
+            state, queue, start, end, Event.DROPPED
+        ),
     )
 
 
 def emptying_a_queue_for_a_replay(patch):
-    patch.setattr(displacing, "displace", flow.purge)
+    patch.setattr(displacement, "displace", lifecycle.purge)
 
 
 def deleting_all_that_a_cancelled_replay_brought(patch):
     def withdraw(state, queue, replay, start, end):
-        flow.seize(state, queue, start, end, Event.REMOVED)
+        lifecycle.seize(state, queue, start, end, Event.REMOVED)
 
-    patch.setattr(displacing, "withdraw", withdraw)
+    patch.setattr(displacement, "withdraw", withdraw)
 
 
 def ending_a_session_with_its_messages(patch):
-    patch.setattr(dead_lettering, "rescue_session", lambda state, queue: 0)
+    patch.setattr(bulk_dead_letters, "rescue_session", lambda state, queue: 0)
 
 
 def dead_lettering_once_for_each_session(patch):
-    step = dead_lettering.step
+    step = bulk_dead_letters.step
 
     def forget_and_step(state, queue):
         state.tenants[queue.tenant].mqtt.dead_positions = Ranges()
         return step(state, queue)
 
-    patch.setattr(dead_lettering, "step", forget_and_step)
+    patch.setattr(bulk_dead_letters, "step", forget_and_step)
 
 
 def keeping_exchanges_out_of_the_log(patch):
     """As in a broker whose nodes each know only their own clients' packet ids."""
-    patch.setattr(applying, "_note_exchanges", lambda session, command: None)
+    patch.setattr(apply_commands, "_note_exchanges", lambda session, command: None)
 
 
 def republishing_in_two_steps(patch):
@@ -175,29 +170,31 @@ def acknowledging_a_post_that_failed(patch):
 
 
 def storing_nothing_in_a_temporary_queue(patch):
-    enqueue = flow.enqueue
+    enqueue = lifecycle.enqueue
 
     def enqueue_unless_temporary(state, queue, *rest, **options):
         if queue.lease is None:
             enqueue(state, queue, *rest, **options)
 
-    patch.setattr(flow, "enqueue", enqueue_unless_temporary)
+    patch.setattr(lifecycle, "enqueue", enqueue_unless_temporary)
 
 
 def emptying_a_temporary_queue_when_its_client_returns(patch):
-    bind = consuming.bind
+    bind = consumer_commands.bind
 
     def empty_and_bind(state, node, command, *rest):
         if (queue := state.find_queue(command.tenant, command.queue)) and queue.lease:
-            flow.purge(state, queue)
+            lifecycle.purge(state, queue)
         return bind(state, node, command, *rest)
 
-    patch.setattr(consuming, "bind", empty_and_bind)
+    patch.setattr(consumer_commands, "bind", empty_and_bind)
 
 
 def halving_a_grace_period(patch):
-    lease = consuming.Lease
-    patch.setattr(consuming, "Lease", lambda owner, ms, *a, **k: lease(owner, ms // 2, *a, **k))
+    lease = consumer_commands.Lease
+    patch.setattr(
+        consumer_commands, "Lease", lambda owner, ms, *a, **k: lease(owner, ms // 2, *a, **k)
+    )
 
 
 def delivering_no_direct_message(patch):
@@ -211,7 +208,7 @@ def delivering_no_direct_message_from_another_node(patch):
 
 def freeing_the_key_of_a_message_that_will_expire(patch):
     """It rests for longer than it has to live, so it is sure to end as a dead letter."""
-    retry = flow._retry
+    retry = lifecycle._retry
 
     def retry_and_free(state, queue, start, end, failures):
         retry(state, queue, start, end, failures)
@@ -223,11 +220,11 @@ def freeing_the_key_of_a_message_that_will_expire(patch):
                     queue.offer(*first)
                 queue.backlog.set_value(Column.AFTER, at, 0)
 
-    patch.setattr(flow, "_retry", retry_and_free)
+    patch.setattr(lifecycle, "_retry", retry_and_free)
 
 
 def letting_a_late_bind_evict_the_consumer(patch):
-    patch.setattr(lateness, "is_superseded_claim", lambda *_: False)
+    patch.setattr(late_commands, "is_superseded_claim", lambda *_: False)
 
 
 def letting_qos_0_overtake(patch):
@@ -235,7 +232,7 @@ def letting_qos_0_overtake(patch):
 
 
 def obeying_a_deposed_leader(patch):
-    patch.setattr(lateness, "is_of_other_term", lambda *_: False)
+    patch.setattr(late_commands, "is_of_other_term", lambda *_: False)
 
 
 # What a world must have to show each bug, and the faults that show it best. Plain worlds run

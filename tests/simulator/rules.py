@@ -3,12 +3,12 @@
 import json
 
 from meshmq.templates.levels import Level
-from node.broker.commands import PutQueue
-from node.broker.rules.commands import PutPart
-from node.broker.rules.parts import Receiver, Rule, TopicTemplate
-from node.broker.settings import QueueChanges
-from node.rules.requests import Reply
-from node.rules.supervisor import Supervisor
+from meshmq_node.rules.requests import Reply
+from meshmq_node.rules.supervisor import Supervisor
+from meshmq_node.statemachine.commands import PutQueue
+from meshmq_node.statemachine.rules.commands import PutPart
+from meshmq_node.statemachine.rules.parts import Receiver, Rule, TopicTemplate
+from meshmq_node.statemachine.settings import QueueChanges
 from tests.simulator.checks import Queue
 from tests.simulator.clients import Consumer
 from tests.simulator.events import Violation

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from node.broker import image
-from node.broker.entries import open_entry
-from node.broker.machine import Machine
+from meshmq_node.statemachine.entries import open_entry
+from meshmq_node.statemachine.machine import Machine
+from meshmq_node.statemachine.snapshot import state_snapshot
 from tests.simulator.events import Violation
 
 
@@ -37,14 +37,14 @@ def record(checks):
 
 
 def image_of(state):
-    return [bytes(part) for part in image.capture(state)()[1]]
+    return [bytes(part) for part in state_snapshot.capture(state)()[1]]
 
 
 def _step(state, index, entry, term):
     """Returns all that can be seen of the entry's outcome, as the node that proposed it sees it."""
     time_ms, batch = open_entry(entry)  # Afresh, so that no two states share an object.
     effects = Machine(state, batch.node, batch.boot).apply(index, time_ms, batch, term)
-    needs, parts = image.capture(state)()
+    needs, parts = state_snapshot.capture(state)()
     # The last three are in no image, as loading works them out.
     return {
         "effects": effects,
@@ -63,13 +63,13 @@ def replay(recording, forks):
     leaves out stays lost to it. Loading could also hide a twin's drift, so `forks` more are loaded
     once each, at even steps, and run to the end.
     """
-    original, twins = image.restore(recording.start), {}
+    original, twins = state_snapshot.restore(recording.start), {}
     parts, last = recording.start, recording.index
     step = max(len(recording.entries) // (forks + 1), 1)
     for count, (index, entry, term) in enumerate(recording.entries):
-        twins["every index"] = image.restore(parts)
+        twins["every index"] = state_snapshot.restore(parts)
         if count and count % step == 0:
-            twins[f"index {last}"] = image.restore(parts)
+            twins[f"index {last}"] = state_snapshot.restore(parts)
         expected = _step(original, index, entry, term)
         for loaded_at, twin in twins.items():
             found = _step(twin, index, entry, term)

@@ -6,8 +6,8 @@ import argon2
 
 from meshmq import envelope, wire
 from meshmq.client.producer import Producer
-from node.broker.commands import PutUser
-from node.broker.users import User
+from meshmq_node.statemachine.access.users import User
+from meshmq_node.statemachine.commands import PutUser
 from tests.simulator.clients import Socket
 from tests.simulator.events import Violation
 from tests.simulator.passwords import PasswordChanges

@@ -7,10 +7,11 @@ from meshmq import envelope, wire
 from meshmq.envelope import Header
 from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX, SESSION_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import Verdict
-from node.broker import commands, replaying
-from node.broker.replay import ReplayPlan
-from node.broker.settings import QueueChanges, ReplayLogSettings
-from node.scanning import browsing
+from meshmq_node.delivery.scanning import browsing
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.apply import replay_commands
+from meshmq_node.statemachine.queues.replay import ReplayPlan
+from meshmq_node.statemachine.settings import QueueChanges, ReplayLogSettings
 from tests.simulator.checks import body_of, check_refusal, name_in
 from tests.simulator.clients import Client, Publisher
 from tests.simulator.dead_letters import UNREPLAYED, DeadLetters
@@ -292,7 +293,7 @@ class Workshop:
         # nothing that had aged out of the log, and if it was cancelled, only the live messages.
         trimmed, logged = self.log.replays[replay.start] if replay else (0, 0)
         failure = replay and replay.failure
-        if failure not in (None, replaying.CANCELLED):
+        if failure not in (None, replay_commands.CANCELLED):
             raise Violation(f"replay: it failed: {failure}")
         if gap := set(values[logged if failure else trimmed :]) - set(names):
             raise Violation(f"replay: history had a gap: {sorted(gap)}")

@@ -8,8 +8,8 @@ from the broker's own note of them.
 from dataclasses import dataclass
 
 from meshmq import envelope
-from node.broker.backlog import ORDINAL_BITS
-from node.broker.commands import Import, Publish
+from meshmq_node.statemachine.commands import Import, Publish
+from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
 from tests.simulator.checks import name_in
 from tests.simulator.events import Violation
 from tests.support.books import members

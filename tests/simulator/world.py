@@ -6,11 +6,11 @@ from functools import partial
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from consensus.log import Sizes
-from mesh.policy import Policy
-from node.broker.backlog import ORDINAL_BITS
-from node.broker.commands import PutPolicy, PutQueue
-from node.broker.settings import QueueChanges
+from meshmq_consensus.log import Sizes
+from meshmq_mesh.policy import Policy
+from meshmq_node.statemachine.commands import PutPolicy, PutQueue
+from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
+from meshmq_node.statemachine.settings import QueueChanges
 from tests.simulator import calm, mesh_checks
 from tests.simulator.checks import Checks, Queue
 from tests.simulator.clients import Consumer, Publisher, Subscriber

@@ -3,7 +3,7 @@
 from typing import Any
 from urllib.parse import quote
 
-from node.local import LocalMesh, LocalNode, LocalSite
+from meshmq_node.tools.local import LocalMesh, LocalNode, LocalSite
 from tests.support.waiting import eventually
 
 

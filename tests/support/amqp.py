@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
-from node.local import LocalNode
-from node.protocols.amqp import composites, frames, sections
-from node.protocols.amqp import performatives as amqp
-from node.protocols.amqp.values import Described, Map, Symbol
+from meshmq_node.protocols.amqp import composites, frames, sections
+from meshmq_node.protocols.amqp import performatives as amqp
+from meshmq_node.protocols.amqp.values import Described, Map, Symbol
+from meshmq_node.tools.local import LocalNode
 from tests.support.waiting import DEADLINE_S
 
 WIDE = 2**31 - 1

@@ -7,22 +7,22 @@ import contextlib
 from random import Random
 from types import SimpleNamespace
 
-from consensus.log import Sizes
-from consensus.recovery import open_store
 from meshmq import envelope
 from meshmq.errors import InvalidInput
-from node import identity
-from node.broker.commands import PutQueue
-from node.broker.effects import Past
-from node.broker.settings import QueueChanges
-from node.context import Clock, InlineWorker
-from node.core import Core
-from node.gateway import Gateway
-from node.protocols import websocket_frames
-from node.protocols.amqp import frames, sections, translation, values
-from node.protocols.amqp import performatives as amqp
-from node.protocols.amqp.conversation import Conversation
-from node.roster import Place
+from meshmq_consensus.log import Sizes
+from meshmq_consensus.recovery import open_store
+from meshmq_node.base.context import Clock, InlineWorker
+from meshmq_node.cluster import identity
+from meshmq_node.cluster.membership import Place
+from meshmq_node.core.node import Core
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.protocols.amqp import frames, message_mapping, sections, values
+from meshmq_node.protocols.amqp import performatives as amqp
+from meshmq_node.protocols.amqp.handler import Conversation
+from meshmq_node.statemachine.commands import PutQueue
+from meshmq_node.statemachine.effects import Past
+from meshmq_node.statemachine.settings import QueueChanges
+from meshmq_node.transport import websocket_frames
 from tests.simulator.disk import SimulatedDisk
 from tests.simulator.events import Events
 from tests.support.amqp import begin, flow, message, selector
@@ -109,10 +109,10 @@ def check_value(data):
 def check_message(data):
     """What is accepted passes the node's own check, and comes back with its bare message."""
     with contextlib.suppress(InvalidInput):
-        packed, _ = translation.to_envelope(data, "t" if len(data) % 2 else None, 100_000)
+        packed, _ = message_mapping.to_envelope(data, "t" if len(data) % 2 else None, 100_000)
         with refusing_nothing():
             assert not envelope.faults([packed], 100_000)
-            out = translation.from_envelope(packed, STAMP, Past(), STAMP.time_ms)
+            out = message_mapping.from_envelope(packed, STAMP, Past(), STAMP.time_ms)
             assert out[sections.split(out).bare_start :] == data[sections.split(data).bare_start :]
 
 
@@ -121,7 +121,7 @@ def check_envelope(data):
     forged = envelope.encode_header(envelope.Header(source_protocol="amqp", source_data=data))
     for header in (data, forged):
         if not envelope.faults([packed := envelope.pack(b"t", header, b"body")], 100):
-            sections.split(translation.from_envelope(packed, STAMP, Past(), STAMP.time_ms))
+            sections.split(message_mapping.from_envelope(packed, STAMP, Past(), STAMP.time_ms))
 
 
 def check_frames(data):

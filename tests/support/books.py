@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from node.broker.backlog import Column
+from meshmq_node.statemachine.queues.backlog import Column
 
 
 def members(ranges) -> list[int]:

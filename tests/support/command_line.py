@@ -8,7 +8,7 @@ import sys
 from asyncio.subprocess import DEVNULL, PIPE
 from typing import Any, NamedTuple
 
-PROGRAM = (sys.executable, "-P", "-m", "node.cli")
+PROGRAM = (sys.executable, "-P", "-m", "meshmq_node.cli")
 DEADLINE_S = 120.0
 
 

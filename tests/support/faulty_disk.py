@@ -12,8 +12,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from consensus import disk
-from node.cli import main
+from meshmq_consensus import disk
+from meshmq_node.cli import main
 
 control = Path(sys.argv.pop(1))
 sector_file = control.with_suffix(".sector")

@@ -13,9 +13,9 @@ import threading
 from pathlib import Path
 from unittest import mock
 
-from node.local import process
+from meshmq_node.tools.local import process
 
-_USUAL = [sys.executable, "-P", "-m", "node.cli"]
+_USUAL = [sys.executable, "-P", "-m", "meshmq_node.cli"]
 
 
 class Template:

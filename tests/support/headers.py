@@ -5,8 +5,8 @@ import re
 from meshmq import envelope
 from meshmq.envelope import Header, Stamp
 from meshmq.errors import InvalidInput
-from node.protocols import mapping
-from node.protocols.rest import headers
+from meshmq_node.base import mapping
+from meshmq_node.transport.http import message_headers
 
 NAMES = (
     *("", "ce-", "Content-Type", "Content-Encoding", "Idempotency-Key", "Solace-User-Property-"),
@@ -29,16 +29,16 @@ _FOR_CONSUMERS = "MeshMQ-Destination", "MeshMQ-ID", "MeshMQ-Time"
 
 def through_http(header: Header) -> Header:
     """What a client publishes if it sends back the headers that it was given."""
-    lines = headers.write("a/b", header, STAMP, STAMP.time_ms)
+    lines = message_headers.write("a/b", header, STAMP, STAMP.time_ms)
     for name, value in lines:
         assert _LINE.fullmatch(f"{name}:{value}"), (name, value)
-    return headers.read(line for line in lines if line[0] not in _FOR_CONSUMERS).header
+    return message_headers.read(line for line in lines if line[0] not in _FOR_CONSUMERS).header
 
 
 def check_lines(lines: list[tuple[str, str]]) -> None:
     """They are refused with a reason, or make a message that is sound and survives a round trip."""
     try:
-        header = headers.read(lines).header
+        header = message_headers.read(lines).header
         packed = envelope.pack(b"a/b", envelope.encode_header(header), b"")
     except InvalidInput as error:
         assert str(error).encode()

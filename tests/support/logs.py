@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from node.local import LocalMesh, LocalNode
+from meshmq_node.tools.local import LocalMesh, LocalNode
 
 _SHOWN_CHARACTERS = 6000
 

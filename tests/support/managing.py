@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 import meshmq
-from node.local import LocalNode
+from meshmq_node.tools.local import LocalNode
 from tests.support import rest
 from tests.support.admin import call, queue_reaches
 from tests.support.load import PATIENT_S

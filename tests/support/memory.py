@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from node.local import LocalNode
+from meshmq_node.tools.local import LocalNode
 
 needs_proc = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs /proc")
 

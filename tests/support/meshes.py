@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 import meshmq
-from node.local import LocalMesh, LocalNode, LocalSite
+from meshmq_node.tools.local import LocalMesh, LocalNode, LocalSite
 from tests.support.admin import call
 from tests.support.load import PATIENT_S, take
 from tests.support.waiting import eventually

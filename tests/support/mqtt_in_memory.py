@@ -1,7 +1,7 @@
 """An MQTT client of a node that runs in memory, whose time a test can move on at will."""
 
-from node.protocols.mqtt.conversation import Conversation
-from node.protocols.sockets import BEAT_S
+from meshmq_node.protocols.mqtt.handler import Conversation
+from meshmq_node.transport.sockets import BEAT_S
 from tests.support import mqtt_packets as packets
 from tests.support.wires import RoomyWire
 

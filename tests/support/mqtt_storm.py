@@ -4,11 +4,12 @@ The property tests and the fuzzer share it. Each `check_` function raises if a p
 """
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
-from node.broker import commands, image
-from node.broker.settings import TenantSettings
-from node.protocols.mqtt.conversation import Conversation
-from node.protocols.mqtt.decoding import Reader
-from node.protocols.mqtt.packets import Acks, Publishes, Violation
+from meshmq_node.protocols.mqtt.decoding import Reader
+from meshmq_node.protocols.mqtt.handler import Conversation
+from meshmq_node.protocols.mqtt.packets import Acks, Publishes, Violation
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.settings import TenantSettings
+from meshmq_node.statemachine.snapshot import state_snapshot
 from tests.support import mqtt_packets as packets
 from tests.support.amqp_storm import MemoryNode
 from tests.support.mqtt_packets import PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL
@@ -193,9 +194,9 @@ def _pass_time(node, seconds):
 
 def _check_snapshot(state):
     """A snapshot gives the same state, with all that it leaves out worked out again."""
-    needs, parts = image.capture(state)()
-    restored = image.restore(parts)
-    again = image.capture(restored)()
+    needs, parts = state_snapshot.capture(state)()
+    restored = state_snapshot.restore(parts)
+    again = state_snapshot.capture(restored)()
     assert (needs, list(map(bytes, parts))) == (again[0], list(map(bytes, again[1])))
     assert _derived(restored) == _derived(state)
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from subprocess import PIPE
 from urllib.parse import quote, unquote
 
-from node.local import LocalNode
+from meshmq_node.tools.local import LocalNode
 from tests.support.admin import put_queue
 from tests.support.meshes import connect
 

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 import pytest
 
 from meshmq.addresses import Address
-from node.local import LaunchError, LocalMesh, LocalNode, LocalSite, Relay
-from node.local.relay import Direction
+from meshmq_node.tools.local import LaunchError, LocalMesh, LocalNode, LocalSite, Relay
+from meshmq_node.tools.local.relay import Direction
 
 
 class _Call:

@@ -5,9 +5,10 @@ import sys
 
 def poisoned():
     """Applying a message on the topic `poison`, making a queue so named, or an expiry raises."""
-    from node.broker import definitions, flow, publishing, tending
+    from meshmq_node.statemachine.apply import publish_commands, queue_commands
+    from meshmq_node.statemachine.queues import dispatch, lifecycle
 
-    store, tend = publishing._store, tending.tend
+    store, tend = publish_commands._store, dispatch.tend
 
     def failing_store(state, command, *rest):
         outcomes = store(state, command, *rest)  # So that the state is left half changed.
@@ -17,15 +18,15 @@ def poisoned():
 
     def failing_tend(state):
         if state.find_queue("default", "poison"):
-            definitions.delete(state, None)
+            queue_commands.delete(state, None)
         tend(state)
 
-    flow.expire = None
-    publishing._store, tending.tend = failing_store, failing_tend
+    lifecycle.expire = None
+    publish_commands._store, dispatch.tend = failing_store, failing_tend
 
 
 def with_one_more_tenant_setting():
-    from node.broker import settings
+    from meshmq_node.statemachine import settings
 
     class TenantSettings(settings.TenantSettings, frozen=True):
         colour: str = "red"
@@ -34,19 +35,19 @@ def with_one_more_tenant_setting():
 
 
 def only_version_1():
-    from mesh import versions
+    from meshmq_mesh import versions
 
     versions.NEWEST = 1
 
 
 def with_version_3():
     """It has one more tenant setting, and lists it as a later release would."""
-    from mesh import versions
+    from meshmq_mesh import versions
 
     versions.NEWEST = 3
     with_one_more_tenant_setting()
-    from consensus import records
-    from node.broker import formats
+    from meshmq_consensus import records
+    from meshmq_node.statemachine import formats
 
     records.FORMAT_VERSION = 3
     formats.ADDED_FIELDS[3] = {"TenantSettings": "colour"}
@@ -59,6 +60,6 @@ def command(patch):
 
 if __name__ == "__main__":
     globals()[sys.argv.pop(1)]()
-    from node.cli import main
+    from meshmq_node.cli import main
 
     main()

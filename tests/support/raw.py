@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from meshmq import wire
-from node.local import LocalNode
+from meshmq_node.tools.local import LocalNode
 from tests.support.waiting import DEADLINE_S
 
 PREAMBLE = wire.reader().preamble

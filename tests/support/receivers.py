@@ -12,8 +12,8 @@ from aiohttp import web
 from msgspec.structs import replace
 
 import meshmq
-from node.rules.courier import Courier
-from node.rules.requests import Request
+from meshmq_node.rules.requests import Request
+from meshmq_node.rules.webhook_client import Courier
 from tests.support.admin import call
 from tests.support.waiting import eventually
 

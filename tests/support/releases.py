@@ -6,7 +6,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from node.local import LocalNode
+from meshmq_node.tools.local import LocalNode
 
 COMMITS = {"0.1.0": "368080c"}
 
@@ -35,6 +35,10 @@ class Release:
             )
         with tarfile.open(fileobj=io.BytesIO(exported.stdout)) as archive:
             unpack(archive, folder)
+        # Tests start every node as `-m meshmq_node.cli`, and this release calls that `node.cli`.
+        (folder / "meshmq_node").mkdir()
+        (folder / "meshmq_node/__init__.py").touch()
+        (folder / "meshmq_node/cli.py").write_text("from node.cli import main\nmain()\n")
         compileall.compile_dir(folder, quiet=1)
         self.name = name
         self.environment = {"PYTHONPATH": str(folder)}  # It comes before any installation.

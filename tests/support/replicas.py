@@ -6,11 +6,11 @@ from random import Random
 
 import msgspec
 
-from consensus import mark, messages
-from consensus.log import Sizes
-from consensus.membership import Member, Membership
-from consensus.recovery import open_store
-from consensus.replica import Replica
+from meshmq_consensus import hard_state, messages
+from meshmq_consensus.log import Sizes
+from meshmq_consensus.membership import Member, Membership
+from meshmq_consensus.recovery import open_store
+from meshmq_consensus.replica import Replica
 from tests.simulator.disk import SimulatedDisk
 from tests.simulator.events import Events
 
@@ -38,7 +38,7 @@ class Node:
         self.disk = SimulatedDisk(name, Events(0))
         self.is_disk_held = False
         self._sizes = sizes
-        mark.create(self.disk, mark.Mark())
+        hard_state.create(self.disk, hard_state.Mark())
 
     def start(self, now):
         self.workers = HeldWorker(), HeldWorker()

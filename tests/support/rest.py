@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import aiohttp
 from yarl import URL
 
-from node.local import LocalNode
+from meshmq_node.tools.local import LocalNode
 from tests.support.waiting import DEADLINE_S
 
 

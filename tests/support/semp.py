@@ -7,7 +7,7 @@ import pytest
 import pytest_asyncio
 
 import meshmq
-from node.local import LocalMesh
+from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import start_site
 from tests.support.logs import checked_logs
 from tests.support.meshes import PATIENT_S

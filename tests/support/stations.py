@@ -2,14 +2,14 @@
 
 from collections import deque
 
-from mesh import codec, frames
-from mesh.atlas import Atlas
-from mesh.frames import Advert, Direct
-from mesh.gate import Gate
-from mesh.policy import Policy
-from mesh.router import Router
 from meshmq import envelope
 from meshmq.envelope import Stamp
+from meshmq_mesh import codec, frames
+from meshmq_mesh.frames import Advert, Direct
+from meshmq_mesh.ingress import Gate
+from meshmq_mesh.link_state import Atlas
+from meshmq_mesh.policy import Policy
+from meshmq_mesh.router import Router
 
 STAMP = Stamp("", 0, 0, 0, "", "")
 

@@ -8,8 +8,8 @@ import json
 import msgspec
 from msgspec import NODEFAULT, inspect
 
-from node.broker.commands import Batch
-from node.broker.image import StateImage
+from meshmq_node.statemachine.commands import Batch
+from meshmq_node.statemachine.snapshot.state_snapshot import StateImage
 
 
 def describe():

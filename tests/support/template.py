@@ -6,12 +6,12 @@ import os
 import sys
 from importlib import import_module
 
-from node.cli import main, serve
+from meshmq_node.cli import main, serve
 
 
 def answer_until_forked():
     """Return only in a new node."""
-    from node.local.process import _dying_with_parent
+    from meshmq_node.tools.local.process import _dying_with_parent
 
     for line in sys.stdin:
         verb, *details = json.loads(line)
@@ -40,7 +40,7 @@ def become_node(arguments, environment, log_path, folder):
 
 
 with serve._hidden("cryptography", "rich", "greenlet"):
-    for name in ("node.logs", "node.server"):
+    for name in ("meshmq_node.base.logs", "meshmq_node.server.server"):
         import_module(name)
 gc.freeze()  # A collection would make each node copy every page.
 answer_until_forked()

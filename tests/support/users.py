@@ -9,8 +9,8 @@ import aiohttp
 from yarl import URL
 
 import meshmq
-from node.local import LocalMesh
-from node.protocols.amqp import performatives as amqp
+from meshmq_node.protocols.amqp import performatives as amqp
+from meshmq_node.tools.local import LocalMesh
 from tests.support import amqp as amqp_client
 from tests.support import mqtt, mqtt_packets
 from tests.support.admin import call

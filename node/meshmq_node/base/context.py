@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from consensus.disk import Result
+from meshmq_consensus.disk import Result
 
 
 class Halt(Exception):

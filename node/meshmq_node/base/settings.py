@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mesh import handshake
 from meshmq import wire
 from meshmq.addresses import Address
 from meshmq.envelope import BODY_BYTES_DEFAULT_MAX
-from node.memory import BUDGET_BYTES_DEFAULT
-from node.rules.guard import Network
-from node.security.listeners import Listeners
+from meshmq_mesh import handshake
+from meshmq_node.base.address_guard import Network
+from meshmq_node.base.listeners import Listeners
+from meshmq_node.base.memory import BUDGET_BYTES_DEFAULT
 
 
 @dataclass(frozen=True, slots=True)

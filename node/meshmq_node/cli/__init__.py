@@ -1,5 +1,5 @@
 """The command line."""
 
-from node.cli.program import main
+from meshmq_node.cli.program import main
 
 __all__ = ["main"]

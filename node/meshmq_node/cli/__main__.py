@@ -1,4 +1,4 @@
-from node.cli import main
+from meshmq_node.cli import main
 
 if __name__ == "__main__":
     main()

@@ -5,9 +5,9 @@ import os
 import click
 
 from meshmq.errors import MeshMQError, Problem
-from node.cli import output
-from node.cli.api import Api, Document, WouldLose
-from node.terminal import printable
+from meshmq_node.base.terminal import printable
+from meshmq_node.tools import output
+from meshmq_node.tools.api_client import Api, Document, WouldLose
 
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 

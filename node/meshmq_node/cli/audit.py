@@ -4,8 +4,9 @@ from itertools import islice
 
 import click
 
-from node.cli import named, output, target
-from node.cli.api import Api
+from meshmq_node.cli import named
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api
 
 _COLUMNS = "time", "kind", "tenant", "user", "source", "action", "outcome"
 

@@ -10,14 +10,16 @@ from pathlib import Path
 import click
 import msgspec
 
-from consensus.disk import TEMPORARY_SUFFIX, FileDisk
 from meshmq.errors import MeshMQError, Problem
-from node import folder
-from node.cli import folders, output, target
-from node.cli.api import Api
-from node.cli.platforms import require_posix
-from node.cli.progress import Progress
-from node.rescue import archive, restoring
+from meshmq_consensus.disk import TEMPORARY_SUFFIX, FileDisk
+from meshmq_node.cli import folders
+from meshmq_node.cli.platforms import require_posix
+from meshmq_node.cluster import data_folder
+from meshmq_node.cluster.recovery import backup_file
+from meshmq_node.cluster.recovery.restore import restore_folder
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api
+from meshmq_node.tools.progress import Progress
 
 _READ_BYTES = 2**20
 
@@ -40,7 +42,7 @@ def backup(file: Path, url: str, as_json: bool) -> None:
         try:
             with Api(url).open("GET", "/api/v1/backup") as response:
                 disk.create(temporary, _pieces(response, progress))
-            copy = archive.read(disk, temporary)
+            copy = backup_file.read(disk, temporary)
             for done, _ in enumerate(copy.entries):
                 progress("Checking", done, copy.header.entries)
             disk.rename(temporary, file.name)
@@ -82,10 +84,10 @@ def restore(file: Path, data: Path, as_json: bool) -> None:
     require_posix("Restoring makes a node's files, so it")
     file, incarnation = file.absolute(), os.urandom(8).hex()
     with folders.explained("Nothing was restored. Check that it is a backup, or use another."):
-        copy = archive.read(FileDisk(file.parent), file.name)
-        with folder.hold(data) as disk:
+        copy = backup_file.read(FileDisk(file.parent), file.name)
+        with data_folder.hold(data) as disk:
             now_ms = int(datetime.now(UTC).timestamp() * 1000)
-            restoring.restore(copy, disk, os.urandom(8).hex(), incarnation, now_ms, Progress())
+            restore_folder(copy, disk, os.urandom(8).hex(), incarnation, now_ms, Progress())
     if as_json:
         facts = msgspec.structs.asdict(copy.header)
         output.say_json(
@@ -98,7 +100,7 @@ def restore(file: Path, data: Path, as_json: bool) -> None:
     output.say("It links to no site and posts to no receiver until you run: meshmq site resume")
 
 
-def _describe(header: archive.Header) -> str:
+def _describe(header: backup_file.Header) -> str:
     time = datetime.fromtimestamp(header.time_ms / 1000, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
     messages = output.counted(header.messages, "message")
     queues = output.counted(header.queues, "queue")

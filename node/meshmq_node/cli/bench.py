@@ -5,8 +5,9 @@ from typing import Any
 import click
 
 from meshmq import wire
-from node.bench import flow, trial
-from node.cli import output, running, target, values
+from meshmq_node.cli import running, values
+from meshmq_node.tools import output, target
+from meshmq_node.tools.bench import flow, trial
 
 _PUBLISHERS_MAX = 250  # Each takes two connections, and a shell often allows only 1,024 files.
 _USUAL_BYTES = 8_000_000  # In flight. A node drops direct messages for a reader 16 MiB behind.

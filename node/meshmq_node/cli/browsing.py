@@ -9,9 +9,10 @@ from urllib.parse import urlencode
 import click
 
 from meshmq.envelope import PRIORITY_DEFAULT
-from node.cli import limits, output
-from node.cli.api import Api, Document
-from node.cli.decorators import stacked
+from meshmq_node.cli import limits
+from meshmq_node.cli.decorators import stacked
+from meshmq_node.tools import output
+from meshmq_node.tools.api_client import Api, Document
 
 _PAGE_MESSAGES_MAX = 1000
 _PREVIEW_BYTES = 60

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import click
 
 from meshmq.errors import quoted
-from node.cli import output, values
+from meshmq_node.cli import values
+from meshmq_node.tools import output
 
 if TYPE_CHECKING:
-    from node.tls.authority import Issued
+    from meshmq_node.transport.tls.authority import Issued
 
 _LOOPBACK = "localhost", "127.0.0.1", "::1"
 _DAYS = click.IntRange(1, 36_500)
@@ -51,7 +52,7 @@ def authority(folder: Path, days: int, as_json: bool) -> None:
 
     The other commands make one too, if the folder has none.
     """
-    from node.tls.authority import Authority
+    from meshmq_node.transport.tls.authority import Authority
 
     made = Authority.create(folder, days)
     _show("an authority", made.files, made.path, as_json)
@@ -72,7 +73,7 @@ def node(
     List every name and address by which nodes or clients dial it. NAME itself, localhost,
     127.0.0.1 and ::1 are always included. With no HOST, a renewal keeps those that it had.
     """
-    from node.tls.authority import Authority
+    from meshmq_node.transport.tls.authority import Authority
 
     names = [_host(each.strip()) for text in hosts for each in text.split(",")]
     if replace and not names and Authority.is_in(folder):
@@ -108,7 +109,7 @@ def _host(text: str) -> str:
 def _issue(
     name: str, hosts: Sequence[str], folder: Path, days: int, replace: bool, as_json: bool
 ) -> None:
-    from node.tls.authority import Authority, file_stem
+    from meshmq_node.transport.tls.authority import Authority, file_stem
 
     file_stem(name)  # Before anything is made.
     if not Authority.is_in(folder):

@@ -3,9 +3,9 @@
 import click
 
 from meshmq.errors import quoted
-from node.cli import output, target
-from node.cli.api import Api
-from node.cli.named import Family
+from meshmq_node.cli.named import Family
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api
 
 _COLUMNS = "id", "client_id", "user", "protocol", "address", "connected_at"
 _CLIENT = Family("client", "eu1-1-00000042", _COLUMNS)

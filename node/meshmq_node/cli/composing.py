@@ -7,7 +7,7 @@ import click
 
 from meshmq.envelope import BODY_BYTES_CEILING
 from meshmq.errors import Problem, error_for, invalid, quoted
-from node.cli import output
+from meshmq_node.tools import output
 
 
 def property_of(pair: str) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from meshmq.errors import InvalidInput, invalid
-from node import pasting
+from meshmq_node.base import pasted_text
 
 _BYTES_MAX = 2**20
 
@@ -31,7 +31,7 @@ def read(path: Path) -> dict[str, Any]:
         return tomllib.loads("\n".join(lines))
     except (ValueError, RecursionError) as error:
         number = int(place[1]) if (place := re.search(r"\(at line (\d+)", str(error))) else 0
-        if found := pasting.fault_in(lines[number - 1]):
+        if found := pasted_text.fault_in(lines[number - 1]):
             raise _unusable(path, f"{found[0]} in line {number or len(lines)}", found[1]) from None
         remedy = 'Write each setting as key = "value".'
         raise _unusable(path, f"is not TOML: {error}", remedy) from None

@@ -11,11 +11,11 @@ from typing import Any
 from meshmq import tls
 from meshmq.addresses import is_loopback
 from meshmq.errors import invalid, nearest, quoted
-from node import pasting, secret_files
-from node.cli import config_file, values
-from node.cli.options import FILE_BY_SECRET, OPTIONS, Option
-from node.security.proxies import read_proxy
-from node.settings import Settings
+from meshmq_node.base import pasted_text, secret_files
+from meshmq_node.base.proxies import read_proxy
+from meshmq_node.base.settings import Settings
+from meshmq_node.cli import config_file, values
+from meshmq_node.cli.options import FILE_BY_SECRET, OPTIONS, Option
 
 _OPTION_BY_SPELLING = {spelling: option for option in OPTIONS for spelling in option.spellings}
 
@@ -148,7 +148,7 @@ def _read(option: Option, given: _Given, read: Callable[[str], object]) -> Any:
         except ValueError as error:
             has_password = option.is_secret or option.read is read_proxy
             shown = "used" if has_password else quoted(text)
-            remedy = f"{pasting.remedy_for(text)} {error}".strip()
+            remedy = f"{pasted_text.remedy_for(text)} {error}".strip()
             raise invalid("setting", f"{given.source} cannot be {shown}.", remedy) from None
 
     if option.is_list:

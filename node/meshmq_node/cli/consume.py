@@ -10,10 +10,11 @@ import click
 import meshmq
 from meshmq import topics, wire
 from meshmq.errors import quoted
-from node.cli import asking, limits, output, printing, receive, replay, running, target
-from node.cli.decorators import subscribe_option
-from node.cli.managing import ENDPOINT, QUEUE
-from node.cli.printer import open_printer
+from meshmq_node.cli import asking, limits, printing, receive, replay, running
+from meshmq_node.cli.decorators import subscribe_option
+from meshmq_node.cli.managing import ENDPOINT, QUEUE
+from meshmq_node.cli.printer import open_printer
+from meshmq_node.tools import output, target
 
 _CREDIT = 256
 _PEEK_COUNT = 1000

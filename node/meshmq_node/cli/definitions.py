@@ -10,12 +10,13 @@ from urllib.parse import urlencode
 import click
 
 from meshmq.errors import MeshMQError, invalid, quoted
-from node import secret_files
-from node.admin.documents import BYTES_MAX
-from node.cli import asking, output, target
-from node.cli.api import Api, Document
-from node.definitions import files, layout, places
-from node.definitions.places import BadText, Key, Misplaced
+from meshmq_node.admin.definitions import files, layout, places
+from meshmq_node.admin.definitions.places import BadText, Key, Misplaced
+from meshmq_node.admin.services.documents import BYTES_MAX
+from meshmq_node.base import secret_files
+from meshmq_node.cli import asking
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api, Document
 
 _PATH = "/api/v1/definitions"
 _ANSWER_S_MAX = 600.0  # Each password is hashed, slowly on purpose.

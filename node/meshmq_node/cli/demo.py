@@ -5,9 +5,10 @@ import logging
 import click
 
 from meshmq.addresses import is_loopback
-from node.cli import output, running
-from node.cli.platforms import require_posix
-from node.cli.scratch import Scratch
+from meshmq_node.cli import running
+from meshmq_node.cli.platforms import require_posix
+from meshmq_node.cli.scratch import Scratch
+from meshmq_node.tools import output
 
 
 @click.command(epilog=output.examples("meshmq demo", "meshmq demo --exit --json"))
@@ -27,8 +28,8 @@ def demo(then_exit: bool, host: str, as_json: bool) -> None:
         raise click.UsageError("The demo has no password, so --host must be a loopback address.")
 
     # `meshmq --help` imports this module, and should not wait for aiohttp.
-    from node.demo.tour import Tour
-    from node.local import LocalMesh
+    from meshmq_node.tools.demo.tour import Tour
+    from meshmq_node.tools.local import LocalMesh
 
     logging.getLogger("meshmq").setLevel(logging.ERROR)  # Connections are lost on purpose.
     with Scratch("demo") as scratch:

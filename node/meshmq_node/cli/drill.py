@@ -6,10 +6,11 @@ from itertools import zip_longest
 
 import click
 
-from node.cli import output, running, target
-from node.cli.platforms import require_posix
-from node.cli.scratch import Scratch
-from node.drill.report import Report
+from meshmq_node.cli import running
+from meshmq_node.cli.platforms import require_posix
+from meshmq_node.cli.scratch import Scratch
+from meshmq_node.tools import output, target
+from meshmq_node.tools.drill.report import Report
 
 
 @click.command(
@@ -83,7 +84,7 @@ def drill(
 
 def _on_own_mesh(seed: int, seconds: float) -> Report:
     require_posix("Without --url the drill runs nodes, so it")
-    from node.drill import own_mesh  # `meshmq --help` should not wait for aiohttp.
+    from meshmq_node.tools.drill import own_mesh  # `meshmq --help` should not wait for aiohttp.
 
     with Scratch("drill") as scratch:
         report = running.run(own_mesh.run(scratch.folder, seconds, seed, output.note))
@@ -95,8 +96,8 @@ def _on_own_mesh(seed: int, seconds: float) -> Report:
 def _on_users_mesh(
     urls: list[tuple[str, str | None]], http_port: int, seconds: float, as_json: bool
 ) -> Report:
-    from node.drill import users_mesh
-    from node.drill.sites import find_site
+    from meshmq_node.tools.drill import users_mesh
+    from meshmq_node.tools.drill.sites import find_site
 
     async def run() -> Report:
         sites = [await find_site(url, http_url, http_port) for url, http_url in urls]

@@ -4,9 +4,10 @@ from typing import Any
 
 import click
 
-from node.cli import asking, managing, output, queue_settings, target
-from node.cli.api import Api
-from node.cli.managing import ENDPOINT
+from meshmq_node.cli import asking, managing, queue_settings
+from meshmq_node.cli.managing import ENDPOINT
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api
 
 
 @click.group(

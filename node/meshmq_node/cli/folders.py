@@ -6,13 +6,13 @@ from pathlib import Path
 
 import click
 
-from consensus.disk import FileDisk
-from consensus.records import Damaged, StorageError
 from meshmq.errors import MeshMQError, Problem
-from node import folder, identity
-from node.cli.platforms import require_posix
-from node.context import Halt
-from node.settings import Settings
+from meshmq_consensus.disk import FileDisk
+from meshmq_consensus.records import Damaged, StorageError
+from meshmq_node.base.context import Halt
+from meshmq_node.base.settings import Settings
+from meshmq_node.cli.platforms import require_posix
+from meshmq_node.cluster import data_folder, identity
 
 data_option = click.option(
     "--data",
@@ -49,5 +49,5 @@ def stopped_node(data: Path) -> Iterator[FileDisk]:
     require_posix("Working on a node's files")
     if not data.is_dir() or not identity.is_used(FileDisk(data)):
         raise Halt(f"There is no node's data in {data.absolute()}. Name its folder with --data.")
-    with folder.hold(data) as disk:
+    with data_folder.hold(data) as disk:
         yield disk

@@ -7,7 +7,7 @@ import click
 
 from meshmq import units
 from meshmq.errors import quoted
-from node.cli import output
+from meshmq_node.tools import output
 
 UNLIMITED = "none"
 

@@ -5,12 +5,13 @@ import time
 
 import click
 
-from mesh import handshake
 from meshmq import topics
 from meshmq.addresses import Address
 from meshmq.errors import quoted
-from node.cli import mesh_tables, output, running, target, values
-from node.cli.api import Api, Document, path_of
+from meshmq_mesh import handshake
+from meshmq_node.cli import mesh_tables, running, values
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api, Document, path_of
 
 _POLL_S = 0.1
 _NAME_CHARACTERS_MAX = 63

@@ -6,8 +6,9 @@ import click
 
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, quoted
-from node.cli import asking, output, queue_tables, target
-from node.cli.api import Api, Document, WouldLose, path_of
+from meshmq_node.cli import asking, queue_tables
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api, Document, WouldLose, path_of
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,9 +4,10 @@ import click
 
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem
-from node.cli import asking, mesh_tables, output, target
-from node.cli.api import Api, Document, path_of
-from node.cli.policy import policy
+from meshmq_node.cli import asking, mesh_tables
+from meshmq_node.cli.policy import policy
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api, Document, path_of
 
 
 @click.group(

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from meshmq.topics import DEFAULT_TENANT
-from node.cli import output
-from node.cli.api import Document
+from meshmq_node.tools import output
+from meshmq_node.tools.api_client import Document
 
 _LINK_HEADING = "LINK", "SITE", "STATE", "NODE", "ROUND TRIP"
 _COUNTERS = {

@@ -9,11 +9,12 @@ import click
 
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, quoted
-from node.cli import asking, browsing, output, printing, target
-from node.cli.api import Api, Document
-from node.cli.managing import QUEUE
-from node.cli.printer import open_printer
-from node.cli.progress import Progress
+from meshmq_node.cli import asking, browsing, printing
+from meshmq_node.cli.managing import QUEUE
+from meshmq_node.cli.printer import open_printer
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api, Document
+from meshmq_node.tools.progress import Progress
 
 _ID = "5e0c9a1b7d3f2468-12-0"
 _STATES = "ready", "in-flight", "scheduled", "retrying", "blocked"

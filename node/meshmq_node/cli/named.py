@@ -9,8 +9,9 @@ from urllib.parse import urlencode
 import click
 
 from meshmq.errors import MeshMQError, Problem, quoted
-from node.cli import asking, output, target
-from node.cli.api import Api, Document, path_of
+from meshmq_node.cli import asking
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api, Document, path_of
 
 _PAGE_MAX = 1000
 

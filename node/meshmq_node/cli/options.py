@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from node.cli import values
-from node.rules.guard import read_network
-from node.security.proxies import read_proxy
+from meshmq_node.base.address_guard import read_network
+from meshmq_node.base.proxies import read_proxy
+from meshmq_node.cli import values
 
 
 @dataclass(frozen=True, slots=True)

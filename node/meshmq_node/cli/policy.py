@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from meshmq.errors import MeshMQError, quoted
-from node.cli import asking, limits, output, target
-from node.cli.api import Api, Document
+from meshmq_node.cli import asking, limits
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api, Document
 
 _PATH = "/api/v1/mesh/policy"
 _EVERYTHING = "everything"

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from node.cli.output import unwritable
+from meshmq_node.tools.output import unwritable
 
 STDOUT = 1
 

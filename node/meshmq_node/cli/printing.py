@@ -10,10 +10,10 @@ from datetime import datetime
 import click
 
 from meshmq import Message, units
-from meshmq.client.stored import shown_value
 from meshmq.envelope import PRIORITY_DEFAULT
-from node.cli.printer import STDOUT
-from node.terminal import printable
+from meshmq.properties import shown_value
+from meshmq_node.base.terminal import printable
+from meshmq_node.cli.printer import STDOUT
 
 
 def as_text(message: Message) -> bytes:

@@ -13,8 +13,9 @@ import meshmq
 from meshmq import topics, units
 from meshmq.envelope import PRIORITY_MAX
 from meshmq.errors import MeshMQError, Problem, error_for
-from node.cli import composing, limits, output, running, target
-from node.cli.decorators import content_type_option, property_option
+from meshmq_node.cli import composing, limits, running
+from meshmq_node.cli.decorators import content_type_option, property_option
+from meshmq_node.tools import output, target
 
 _IN_FLIGHT_MAX = 1000
 _IN_FLIGHT_BYTES_MAX = 32 * 2**20

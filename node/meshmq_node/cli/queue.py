@@ -5,10 +5,11 @@ from typing import Any
 import click
 
 from meshmq.errors import quoted
-from node.cli import asking, managing, messages, output, queue_settings, target
-from node.cli.api import Api, Document
-from node.cli.decorators import subscribe_option
-from node.cli.managing import QUEUE
+from meshmq_node.cli import asking, managing, messages, queue_settings
+from meshmq_node.cli.decorators import subscribe_option
+from meshmq_node.cli.managing import QUEUE
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api, Document
 
 _subscriptions_argument = click.argument(
     "subscriptions", nargs=-1, required=True, metavar="SUBSCRIPTION..."

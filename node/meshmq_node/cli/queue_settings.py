@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from node.cli import limits
-from node.cli.api import Document
-from node.cli.decorators import local_option, stacked
+from meshmq_node.cli import limits
+from meshmq_node.cli.decorators import local_option, stacked
+from meshmq_node.tools.api_client import Document
 
 options = stacked(
     click.option(

@@ -1,7 +1,8 @@
 """Shows queues and topic endpoints as text."""
 
-from node.cli import limits, output
-from node.cli.api import Document
+from meshmq_node.cli import limits
+from meshmq_node.tools import output
+from meshmq_node.tools.api_client import Document
 
 _DURATIONS = "ttl_ms", "redelivery_delay_ms", "redelivery_delay_max_ms", "ack_timeout_ms"
 

@@ -9,8 +9,9 @@ import click
 import meshmq
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, quoted
-from node.cli import output, printing, running, target
-from node.cli.printer import open_printer
+from meshmq_node.cli import printing, running
+from meshmq_node.cli.printer import open_printer
+from meshmq_node.tools import output, target
 
 count_option = click.option(
     "--count", type=click.IntRange(1), metavar="N", help="Stop after N messages."

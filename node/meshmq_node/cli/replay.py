@@ -6,9 +6,10 @@ import click
 
 from meshmq import units
 from meshmq.errors import MeshMQError, Problem
-from node.cli import asking, limits, output, queue_tables, target
-from node.cli.api import PASSING_CODES, Api, Document
-from node.cli.managing import ENDPOINT, QUEUE, Kind
+from meshmq_node.cli import asking, limits, queue_tables
+from meshmq_node.cli.managing import ENDPOINT, QUEUE, Kind
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import PASSING_CODES, Api, Document
 
 _POLL_S = 0.2
 _NOTE_INTERVAL_S = 1.0

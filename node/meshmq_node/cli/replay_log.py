@@ -5,9 +5,10 @@ from typing import Any
 import click
 
 from meshmq import units
-from node.cli import asking, browsing, limits, output, target
-from node.cli.api import Api, Document, WouldLose
-from node.cli.decorators import subscribe_option
+from meshmq_node.cli import asking, browsing, limits
+from meshmq_node.cli.decorators import subscribe_option
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api, Document, WouldLose
 
 _PATH = "/api/v1/replay-log"
 

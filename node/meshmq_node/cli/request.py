@@ -8,9 +8,10 @@ import click
 
 import meshmq
 from meshmq import topics
-from node.cli import composing, output, printing, running, target
-from node.cli.decorators import content_type_option, property_option
-from node.cli.printer import open_printer
+from meshmq_node.cli import composing, printing, running
+from meshmq_node.cli.decorators import content_type_option, property_option
+from meshmq_node.cli.printer import open_printer
+from meshmq_node.tools import output, target
 
 
 @click.command(

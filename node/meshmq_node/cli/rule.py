@@ -9,11 +9,12 @@ import click
 
 from meshmq.errors import InvalidInput, invalid
 from meshmq.templates.bodies import as_utf8, read_json
-from node.cli import asking, composing, output, rule_options, target
-from node.cli.api import Api, Document
-from node.cli.decorators import Decorator, content_type_option, property_option
-from node.cli.named import Family
-from node.cli.rule_options import settings, with_options
+from meshmq_node.cli import asking, composing, rule_options
+from meshmq_node.cli.decorators import Decorator, content_type_option, property_option
+from meshmq_node.cli.named import Family
+from meshmq_node.cli.rule_options import settings, with_options
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api, Document
 
 _RULE = Family("rule", "partners", ("name", "state", "node", "depth", "receiver", "description"))
 _RECEIVER = Family("receiver", "erp", ("name", "state", "depth", "url", "used_by", "description"))

@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 from meshmq.errors import quoted
-from node.cli import limits, output, target
-from node.cli.api import Document
-from node.cli.decorators import Decorator, local_option, stacked
+from meshmq_node.cli import limits
+from meshmq_node.cli.decorators import Decorator, local_option, stacked
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Document
 
 _AUTHORITIES_BYTES_MAX = 64 * 2**10
 _SECRET_BY_LOGIN = {"basic": "password", "bearer": "token", "oauth": "client_secret"}

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from node.cli import output
+from meshmq_node.tools import output
 
 Result = TypeVar("Result")
 

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import click
 
 from meshmq.errors import MeshMQError, Problem
-from node.cli import configuration, options, output
-from node.cli.platforms import require_posix
+from meshmq_node.cli import configuration, options
+from meshmq_node.cli.platforms import require_posix
+from meshmq_node.tools import output
 
 _FLAGS = [
     click.Option([f"--{option.key}"], help=option.help, is_flag=True)
@@ -79,9 +80,10 @@ def serve(as_json: bool, **flags: tuple[str, ...] | bool) -> None:
     with _hidden("cryptography", "rich", "greenlet"), _without_system_authorities():
         import structlog
 
-        from node import logs, server
-    from node.context import Halt
-    from node.roster import Removed
+        from meshmq_node.base import logs
+        from meshmq_node.server import server
+    from meshmq_node.base.context import Halt
+    from meshmq_node.cluster.membership import Removed
 
     logs.configure(loaded.log_level, as_json=as_json)
     log = structlog.get_logger()

@@ -9,12 +9,13 @@ from pathlib import Path
 import click
 
 from meshmq.errors import MeshMQError, Problem
-from node.broker import skipping
-from node.cli import asking, folders, output, target
-from node.cli.api import Api, path_of
-from node.cli.progress import Progress
-from node.rescue import reviving
-from node.rescue.reviving import Survivor
+from meshmq_node.cli import asking, folders
+from meshmq_node.cluster.recovery import quorum_loss
+from meshmq_node.cluster.recovery.quorum_loss import Survivor
+from meshmq_node.statemachine.apply import skipped_entries
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api, path_of
+from meshmq_node.tools.progress import Progress
 
 
 @click.group(
@@ -74,20 +75,20 @@ def recover(data: Path, skip_entries: tuple[int, ...], yes: bool, as_json: bool)
         folders.explained("Nothing was changed. Use another survivor, or `meshmq restore`."),
         folders.stopped_node(data) as disk,
     ):
-        survivor = reviving.examine(disk, Progress(), skip_entries)
+        survivor = quorum_loss.examine(disk, Progress(), skip_entries)
         dropped = survivor.others
         if not dropped:
             message = f"Node {survivor.me.name} is its site's only node, so it needs no recovery."
             raise MeshMQError(
                 Problem("nothing-to-recover", message, "Start it with `meshmq serve`.")
             )
-        skips = skipping.descriptions(survivor.state, skip_entries)
+        skips = skipped_entries.descriptions(survivor.state, skip_entries)
         for line in [*(f"It will {each}." for each in skips), *_warning(survivor)]:
             output.note(line)
         if not yes and not _agrees():
             message = "The site was not recovered, and nothing was changed."
             raise MeshMQError(Problem("not-confirmed", message, "To go ahead, pass --yes."))
-        reviving.revive(survivor, os.urandom(8).hex(), int(datetime.now(UTC).timestamp() * 1000))
+        quorum_loss.revive(survivor, os.urandom(8).hex(), int(datetime.now(UTC).timestamp() * 1000))
     me = survivor.me
     if as_json:
         facts = {"site": me.site, "node": me.name, "incarnation": me.incarnation}

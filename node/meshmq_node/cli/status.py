@@ -3,8 +3,9 @@
 import click
 
 from meshmq.errors import MeshMQError, Problem
-from node.cli import mesh_tables, output, target
-from node.cli.api import Api, Document
+from meshmq_node.cli import mesh_tables
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api, Document
 
 
 @click.command(

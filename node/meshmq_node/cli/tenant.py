@@ -4,10 +4,11 @@ from typing import Any
 
 import click
 
-from node.cli import asking, limits, output, target
-from node.cli.api import Api
-from node.cli.decorators import local_option, stacked
-from node.cli.named import Family
+from meshmq_node.cli import asking, limits
+from meshmq_node.cli.decorators import local_option, stacked
+from meshmq_node.cli.named import Family
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api
 
 _TENANT = Family("tenant", "acme", ("name", "queues", "bytes", "max_bytes"))
 _options = stacked(

@@ -4,10 +4,10 @@ import click
 
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, quoted
-from node.cli import output, target
-from node.cli.api import Api, Document, path_of
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api, Document, path_of
+from meshmq_node.tools.trace_table import place_rows
 
-_TIMES = "arrived_at", "delivered_at", "ended_at"
 _VERDICTS = {True: "yes", False: "no", None: "depends"}
 
 
@@ -37,25 +37,6 @@ def trace(message_id: str | None, topic: str | None, url: str, as_json: bool) ->
         output.note("Warning: the node has no quorum, so this may be out of date.")
     if message_id and not (document["places"] or document.get("kept_from")):
         raise MeshMQError(_not_found(document))
-
-
-def place_rows(document: Document) -> list[tuple[str, ...]]:
-    """Return the table of a message's places, with its heading."""
-    last = ("WHY",) if any(place.get("why") for place in document["places"]) else ()
-    return [
-        ("SITE", "QUEUE", "STATE", "DELIVERIES", "ARRIVED", "DELIVERED", "ENDED", *last),
-        *(
-            (
-                place["site"],
-                place["queue"],
-                place["state"],
-                f"{place['deliveries']:,}",
-                *(place[key] or "-" for key in _TIMES),
-                *(place["why"] or "" for _ in last),
-            )
-            for place in document["places"]
-        ),
-    ]
 
 
 def _print_fate(document: Document) -> None:

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from node.cli import output, target
-from node.cli.api import Api, Document
-from node.cli.decorators import Decorator, local_option, stacked
-from node.cli.named import Family
+from meshmq_node.cli.decorators import Decorator, local_option, stacked
+from meshmq_node.cli.named import Family
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api, Document
 
 _USER = Family("user", "alice", ("name", "role", "enabled", "has_password", "profile", "queues"))
 _PROFILE = Family("profile", "sensors", ("name", "publish", "subscribe"))

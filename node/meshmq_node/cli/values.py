@@ -4,13 +4,13 @@ import ipaddress
 import re
 from pathlib import Path
 
-from mesh import handshake
 from meshmq.addresses import Address, parse_address
 from meshmq.envelope import BODY_BYTES_CEILING
 from meshmq.errors import InvalidInput
 from meshmq.topics import check_name
 from meshmq.units import parse_size
-from node.memory import BUDGET_BYTES_MIN
+from meshmq_mesh import handshake
+from meshmq_node.base.memory import BUDGET_BYTES_MIN
 
 LOG_LEVELS = ("debug", "info", "warning", "error")
 

@@ -6,9 +6,10 @@ from pathlib import Path
 import click
 
 from meshmq.errors import MeshMQError, Problem
-from node.cli import folders, output
-from node.cli.progress import Progress
-from node.rescue import verifying
+from meshmq_node.cli import folders
+from meshmq_node.cluster.recovery.verify import Report, verify_folder
+from meshmq_node.tools import output
+from meshmq_node.tools.progress import Progress
 
 
 @click.command(epilog=output.examples("meshmq verify --data /var/lib/meshmq"))
@@ -17,7 +18,7 @@ from node.rescue import verifying
 def verify(data: Path, as_json: bool) -> None:
     """Check every file of a stopped node, and change none. It fails if any is damaged."""
     with folders.explained(""), folders.stopped_node(data) as disk:
-        report = verifying.verify(disk, Progress())
+        report = verify_folder(disk, Progress())
     if as_json:
         output.say_json({"ok": not report.problems, **asdict(report)})
     elif report.problems:
@@ -37,7 +38,7 @@ def verify(data: Path, as_json: bool) -> None:
         raise MeshMQError(Problem("damaged", message, remedy))
 
 
-def _print_sound(report: verifying.Report) -> None:
+def _print_sound(report: Report) -> None:
     output.say(f"Node {report.node or '(not yet named)'} of site {report.site} is sound.")
     output.say(
         f"{output.counted(report.segments, 'segment')}, up to entry {report.last_index:,} of term "

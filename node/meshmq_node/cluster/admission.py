@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import msgspec
 
-from node.broker.effects import Result
-from node.fair_queue import FairQueue, TenantQueue
+from meshmq_node.base.fair_queue import FairQueue, TenantQueue
+from meshmq_node.statemachine.effects import Result
 
 Done = Callable[[Result], None]
 Source = tuple[str, str]  # A tenant, and a client id.

@@ -7,12 +7,17 @@ from math import inf
 import msgspec
 from msgspec.structs import replace
 
-from mesh.versions import OLDEST
 from meshmq.errors import outcome_unknown
 from meshmq.layout import by_topic
-from node.admission import SITE, Admission, Done, Source, Waiting
-from node.broker import formats, work
-from node.broker.commands import (
+from meshmq_mesh.versions import OLDEST
+from meshmq_node.base.counters import Durations
+from meshmq_node.base.memory import Pool
+from meshmq_node.cluster.admission import SITE, Admission, Done, Source, Waiting
+from meshmq_node.cluster.costs import ENTRY_BYTES, ENTRY_COST_NS
+from meshmq_node.cluster.log_view import PROMPT_S, LogView
+from meshmq_node.cluster.site_frames import Propose
+from meshmq_node.statemachine import formats, work
+from meshmq_node.statemachine.commands import (
     Barrier,
     Command,
     Guard,
@@ -22,13 +27,8 @@ from node.broker.commands import (
     Settle,
     SiteInterest,
 )
-from node.broker.effects import Result
-from node.broker.state import State
-from node.costs import ENTRY_BYTES, ENTRY_COST_NS
-from node.log_view import PROMPT_S, LogView
-from node.memory import Pool
-from node.metrics.tallies import Durations
-from node.site_frames import Propose
+from meshmq_node.statemachine.effects import Result
+from meshmq_node.statemachine.state import State
 
 _ENTRY_ITEMS = 4096  # Commands and messages. It keeps every ordinal within its 16 bits.
 _IN_FLIGHT_BYTES_MAX = 4 * 2**20

@@ -7,14 +7,15 @@ from msgspec.structs import asdict, replace
 
 from meshmq.errors import Problem
 from meshmq.units import format_time
-from node.admission import Done, Source
-from node.broker import commands, formats, lateness
-from node.broker.effects import Result, is_change
-from node.broker.users import AuditEntry
-from node.log_view import DEADLINE_S, Viewpoint
+from meshmq_node.cluster.admission import Done, Source
+from meshmq_node.cluster.log_view import DEADLINE_S, Viewpoint
+from meshmq_node.statemachine import commands, formats
+from meshmq_node.statemachine.access.users import AuditEntry
+from meshmq_node.statemachine.apply import late_commands
+from meshmq_node.statemachine.effects import Result, is_change
 
 if TYPE_CHECKING:
-    from node.core import Core
+    from meshmq_node.core.node import Core
 
 log = structlog.get_logger()
 
@@ -61,10 +62,10 @@ class ChangeRequest:
 
     def _check_and_submit(self, command: commands.Command, done: Done) -> None:
         """Version 1 stores no guard, so the node checks the conditions as late as it can."""
-        if problem := lateness.unmet_condition(self._core.state, self._guard(), command):
+        if problem := late_commands.unmet_condition(self._core.state, self._guard(), command):
             done(problem)
         elif self.is_answered:  # The caller has given up, and the change has no deadline.
-            done(lateness.DEADLINE_PASSED)
+            done(late_commands.DEADLINE_PASSED)
         else:
             self._submit(command, done)
 
@@ -78,7 +79,7 @@ class ChangeRequest:
 
         def answered(result: Result) -> None:
             self._viewpoint.answered(sent_at)
-            is_late = result in (lateness.DEADLINE_PASSED, lateness.OBJECT_REPLACED)
+            is_late = result in (late_commands.DEADLINE_PASSED, late_commands.OBJECT_REPLACED)
             if is_late and self._viewpoint.may_repeat():
                 self.commit(command, done)
                 return

@@ -6,9 +6,9 @@ An entry is applied in one go, on every node, so all of a site's clients wait fo
 from meshmq.envelope import body_start, split_by_size, topic_of
 from meshmq.errors import Problem
 from meshmq.layout import by_topic
-from node.broker import work
-from node.broker.problems import NOWHERE
-from node.broker.tenant import Route, Tenant
+from meshmq_node.statemachine import work
+from meshmq_node.statemachine.problems import NOWHERE
+from meshmq_node.statemachine.tenant import Route, Tenant
 
 ENTRY_BYTES = 256 * 2**10
 ENTRY_COST_NS = 15_000_000

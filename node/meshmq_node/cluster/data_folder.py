@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from consensus.disk import FileDisk
-from node.context import Halt
+from meshmq_consensus.disk import FileDisk
+from meshmq_node.base.context import Halt
 
 LOCK_NAME = "lock"
 

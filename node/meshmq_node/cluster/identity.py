@@ -3,11 +3,11 @@
 import msgspec
 from msgspec import Struct
 
-from consensus import mark, records, snapshot
-from consensus.disk import Disk, replace_file
-from consensus.membership import Member
-from consensus.segment import serial_of
-from node.context import Halt
+from meshmq_consensus import hard_state, records, snapshot
+from meshmq_consensus.disk import Disk, replace_file
+from meshmq_consensus.membership import Member
+from meshmq_consensus.segment import serial_of
+from meshmq_node.base.context import Halt
 
 NAME = "identity"
 DEFAULT_SITE = "default"
@@ -44,7 +44,7 @@ def start(disk: Disk, site: str | None, name: str | None, new_id: str) -> Identi
         identity = read(disk)
     else:
         identity = Identity(new_id, "", DEFAULT_SITE)
-        mark.create(disk, mark.Mark())
+        hard_state.create(disk, hard_state.Mark())
     if not identity.name:  # A new or restored folder, which its first start names.
         identity.name, identity.site = name or f"node-{identity.id[:6]}", site or identity.site
     if site is not None and site != identity.site:

@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from consensus.membership import Member, Membership
-from consensus.replica import Replica
-from mesh.network import Network, Peer
 from meshmq.errors import quoted
-from node import site_frames
-from node.site_frames import Declined
+from meshmq_consensus.membership import Member, Membership
+from meshmq_consensus.replica import Replica
+from meshmq_mesh.network import Network, Peer
+from meshmq_node.cluster import site_frames
+from meshmq_node.cluster.site_frames import Declined
 
 if TYPE_CHECKING:
-    from node.roster import Roster
+    from meshmq_node.cluster.membership import Roster
 
 NODES_MAX = 5
 

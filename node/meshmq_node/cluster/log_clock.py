@@ -1,6 +1,6 @@
 """The time that a leader puts on an entry."""
 
-from node.context import Clock
+from meshmq_node.base.context import Clock
 
 
 class Stamper:

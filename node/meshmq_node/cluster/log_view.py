@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from node.broker.commands import Guard
-from node.broker.lease import LeaseClaim
-from node.broker.state import State
-from node.broker.users import AuditEntry
-from node.context import Clock
+from meshmq_node.base.context import Clock
+from meshmq_node.statemachine.access.users import AuditEntry
+from meshmq_node.statemachine.commands import Guard
+from meshmq_node.statemachine.queues.lease import LeaseClaim
+from meshmq_node.statemachine.state import State
 
 DEADLINE_S = 10.0
 PROMPT_S = 1.0

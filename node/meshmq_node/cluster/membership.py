@@ -12,17 +12,17 @@ from typing import Protocol
 import structlog
 from msgspec.structs import replace
 
-from consensus.disk import DiskFull
-from consensus.membership import Member, Membership
-from consensus.replica import Replica
-from mesh.network import Network, Peer
-from mesh.versions import NEWEST, OLDEST
 from meshmq.version import __version__
-from node import identity, site_frames
-from node.context import Clock, Halt
-from node.identity import Identity
-from node.joiners import Joiners
-from node.site_frames import Declined, Join, Presence, Remove
+from meshmq_consensus.disk import DiskFull
+from meshmq_consensus.membership import Member, Membership
+from meshmq_consensus.replica import Replica
+from meshmq_mesh.network import Network, Peer
+from meshmq_mesh.versions import NEWEST, OLDEST
+from meshmq_node.base.context import Clock, Halt
+from meshmq_node.cluster import identity, site_frames
+from meshmq_node.cluster.identity import Identity
+from meshmq_node.cluster.learners import Joiners
+from meshmq_node.cluster.site_frames import Declined, Join, Presence, Remove
 
 log = structlog.get_logger()
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from meshmq.envelope import Stamp
-from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK
-from node.broker.commands import Batch, Import, Part, Publish
-from node.broker.entries import open_entry
+from meshmq_node.statemachine.commands import Batch, Import, Part, Publish
+from meshmq_node.statemachine.entries import open_entry
+from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, ORDINAL_MASK
 
 _CACHE_BYTES_MAX = 4 * 2**20
 _MESSAGE_OVERHEAD_BYTES = 48

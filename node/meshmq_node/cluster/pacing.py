@@ -10,15 +10,15 @@ All of this is advice. If a frame is lost, or the site is at version 1, commands
 from collections.abc import Callable
 from math import inf
 
-from consensus.replica import Replica
-from mesh.network import Network
-from node import site_frames
-from node.admission import HEAVY_NS, Admission
-from node.broker.state import State
-from node.context import Clock
-from node.roster import Roster
-from node.site_frames import AskTurn, Behind, Turn
-from node.spreading import Spreading
+from meshmq_consensus.replica import Replica
+from meshmq_mesh.network import Network
+from meshmq_node.base.context import Clock
+from meshmq_node.cluster import site_frames
+from meshmq_node.cluster.admission import HEAVY_NS, Admission
+from meshmq_node.cluster.membership import Roster
+from meshmq_node.cluster.propagation_barrier import Spreading
+from meshmq_node.cluster.site_frames import AskTurn, Behind, Turn
+from meshmq_node.statemachine.state import State
 
 _LAG_S_MIN = 0.1
 _LAG_S_MAX = 3.0  # Further behind than this, it has been away, and nobody should wait for it.

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 
-from consensus.replica import Replica
-from mesh.atlas import Atlas
-from mesh.network import Network
-from node import site_frames
-from node.broker.state import State
-from node.context import Clock
-from node.roster import Roster
-from node.site_frames import CatchUp, CaughtUp
+from meshmq_consensus.replica import Replica
+from meshmq_mesh.link_state import Atlas
+from meshmq_mesh.network import Network
+from meshmq_node.base.context import Clock
+from meshmq_node.cluster import site_frames
+from meshmq_node.cluster.membership import Roster
+from meshmq_node.cluster.site_frames import CatchUp, CaughtUp
+from meshmq_node.statemachine.state import State
 
 _PATIENCE_S = 3.0  # A node that is further behind than this is not ready, and is not waited for.
 _SITES_S_MAX = 2.0

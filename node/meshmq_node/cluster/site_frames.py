@@ -3,10 +3,10 @@
 import msgspec
 from msgspec import Struct
 
-from consensus.membership import Member, Membership
-from mesh.frames import Version
-from mesh.network import Network, Plane
-from node.broker.migrations import version1
+from meshmq_consensus.membership import Member, Membership
+from meshmq_mesh.frames import Version
+from meshmq_mesh.network import Network, Plane
+from meshmq_node.statemachine.migrations import version1
 
 
 class Base(Struct, array_like=True):

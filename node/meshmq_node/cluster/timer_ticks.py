@@ -2,9 +2,9 @@
 
 from math import inf
 
-from node.batching import Batcher
-from node.broker.commands import Barrier
-from node.context import Clock
+from meshmq_node.base.context import Clock
+from meshmq_node.cluster.batching import Batcher
+from meshmq_node.statemachine.commands import Barrier
 
 _GAP_S = 0.005  # Timers that are close together share a tick.
 

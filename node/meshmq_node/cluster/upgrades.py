@@ -6,14 +6,14 @@ from collections.abc import Callable
 import structlog
 from msgspec.structs import replace
 
-from consensus.disk import DiskFull
-from consensus.replica import Replica
-from mesh.versions import NEWEST
 from meshmq.errors import Problem
-from node import identity
-from node.broker.state import State
-from node.roster import Roster
-from node.site_frames import Presence
+from meshmq_consensus.disk import DiskFull
+from meshmq_consensus.replica import Replica
+from meshmq_mesh.versions import NEWEST
+from meshmq_node.cluster import identity
+from meshmq_node.cluster.membership import Roster
+from meshmq_node.cluster.site_frames import Presence
+from meshmq_node.statemachine.state import State
 
 log = structlog.get_logger()
 

@@ -3,20 +3,20 @@
 from math import inf
 from typing import TYPE_CHECKING
 
-from mesh.versions import NEWEST
-from node.batching import Intake
-from node.broker import commands, formats
-from node.broker.entries import make_entry
-from node.broker.timetable import NEVER
-from node.forwarding.forwarder import Forwarder
-from node.forwarding.interest import InterestHistory
-from node.scanning.replays import Feeder
-from node.site_frames import Propose
-from node.stamping import Stamper
-from node.ticking import Ticker
+from meshmq_mesh.versions import NEWEST
+from meshmq_node.cluster.batching import Intake
+from meshmq_node.cluster.log_clock import Stamper
+from meshmq_node.cluster.site_frames import Propose
+from meshmq_node.cluster.timer_ticks import Ticker
+from meshmq_node.delivery.scanning.replays import Feeder
+from meshmq_node.federation.forwarder import Forwarder
+from meshmq_node.federation.interest import InterestHistory
+from meshmq_node.statemachine import commands, formats
+from meshmq_node.statemachine.entries import make_entry
+from meshmq_node.statemachine.queues.timetable import NEVER
 
 if TYPE_CHECKING:
-    from node.core import Core
+    from meshmq_node.core.node import Core
 
 _LOST_AFTER_S = 0.3  # A connection that merely broke is back within this.
 _START_GRACE_S = 2.0

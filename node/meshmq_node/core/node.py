@@ -1,6 +1,6 @@
 """A whole node with no I/O: input goes in, and frames, disk work and callbacks come out.
 
-The asyncio shell (node/server.py) drives it with real sockets and files. Call `step` after any
+The asyncio shell (server/server.py) drives it with real sockets and files. Call `step` after any
 input, and again at `due_at`.
 """
 
@@ -13,41 +13,33 @@ from random import Random
 import msgspec
 import structlog
 
-from consensus import messages
-from consensus.disk import Worker
-from consensus.records import Damaged
-from consensus.replica import Replica
-from consensus.snapshot import Snapshot
-from consensus.store import Store
-from mesh import frames
-from mesh.atlas import Atlas
-from mesh.gate import Gate
-from mesh.network import Network, Peer, Plane
-from mesh.router import Router
-from mesh.versions import NEWEST
 from meshmq import envelope, wire
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput
-from node import identity, site_frames, upgrading
-from node.admission import HEAVY_NS, Source
-from node.batching import Batcher
-from node.bodies import Bodies
-from node.broker import effects, image, skipping, work
-from node.broker.entries import open_entry
-from node.broker.machine import Machine
-from node.broker.state import State
-from node.consumers import Consumers
-from node.context import Clock
-from node.duties import Duties
-from node.fan_out import FanOut
-from node.identity import Identity
-from node.log_view import LogView
-from node.memory import MemoryBudget
-from node.pacing import Pacing
-from node.roster import Place, Roster
-from node.scanning.jobs import Jobs
-from node.sessions import Sessions
-from node.site_frames import (
+from meshmq_consensus import messages
+from meshmq_consensus.disk import Worker
+from meshmq_consensus.records import Damaged
+from meshmq_consensus.replica import Replica
+from meshmq_consensus.snapshot import Snapshot
+from meshmq_consensus.store import Store
+from meshmq_mesh import frames
+from meshmq_mesh.ingress import Gate
+from meshmq_mesh.link_state import Atlas
+from meshmq_mesh.network import Network, Peer, Plane
+from meshmq_mesh.router import Router
+from meshmq_mesh.versions import NEWEST
+from meshmq_node.base.context import Clock
+from meshmq_node.base.memory import MemoryBudget
+from meshmq_node.cluster import identity, site_frames, upgrades
+from meshmq_node.cluster.admission import HEAVY_NS, Source
+from meshmq_node.cluster.batching import Batcher
+from meshmq_node.cluster.identity import Identity
+from meshmq_node.cluster.log_view import LogView
+from meshmq_node.cluster.membership import Place, Roster
+from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.cluster.pacing import Pacing
+from meshmq_node.cluster.propagation_barrier import Spreading
+from meshmq_node.cluster.site_frames import (
     AskClients,
     AskTurn,
     Behind,
@@ -60,9 +52,19 @@ from node.site_frames import (
     Turn,
     WallClock,
 )
-from node.spreading import Spreading
-from node.subscribers import Subscribers
-from node.tracing.tracer import Tracer
+from meshmq_node.core.leader_tasks import Duties
+from meshmq_node.delivery.consumers import Consumers
+from meshmq_node.delivery.fan_out import FanOut
+from meshmq_node.delivery.mqtt_sessions import Sessions
+from meshmq_node.delivery.scanning.jobs import Jobs
+from meshmq_node.delivery.subscribers import Subscribers
+from meshmq_node.federation.tracing.tracer import Tracer
+from meshmq_node.statemachine import effects, work
+from meshmq_node.statemachine.apply import skipped_entries
+from meshmq_node.statemachine.entries import open_entry
+from meshmq_node.statemachine.machine import Machine
+from meshmq_node.statemachine.snapshot import state_snapshot
+from meshmq_node.statemachine.state import State
 
 log = structlog.get_logger()
 
@@ -112,7 +114,7 @@ class Core:
         self.bodies = Bodies(self.replica.read, lambda index: self.state.incarnation_at(index))
         self.tracer = Tracer(lambda: self.state, self.router, self.bodies, searcher)
         self.roster = Roster(me, place, self.replica, network, clock, self)
-        self.upgrade = upgrading.Upgrade(self.roster, self.replica, lambda: self.state)
+        self.upgrade = upgrades.Upgrade(self.roster, self.replica, lambda: self.state)
         self.spreading = Spreading(
             self.replica,
             self.atlas,
@@ -312,7 +314,7 @@ class Core:
             return
         is_long = sum([len(each.queues) for each in self.state.tenants.values()]) > _MANY_QUEUES
         if not is_long or self.pacing.await_calm():
-            replica.take_snapshot(image.capture(self.state))
+            replica.take_snapshot(state_snapshot.capture(self.state))
             cost_ns = (
                 self.work.done_ns - before_ns + replica.store.snapshot_bytes * _SNAPSHOT_BYTE_NS
             )
@@ -382,7 +384,7 @@ class Core:
         return tuple(self.state.skipped)
 
     def why_refused(self, name: str, presence: Presence) -> str:
-        return upgrading.why_refused(self.state, self.replica.applied_index, name, presence)
+        return upgrades.why_refused(self.state, self.replica.applied_index, name, presence)
 
     def peer_admitted(self, peer: str, presence: Presence) -> None:
         self._gate.open(self.me.incarnation, self.is_isolated)
@@ -394,7 +396,7 @@ class Core:
         site_frames.send(self._network, peer, WallClock(self.clock.wall_ms))
 
     def _load(self, snapshot: Snapshot) -> None:
-        state = image.restore(snapshot.state)
+        state = state_snapshot.restore(snapshot.state)
         if not state.incarnations:
             state.begin(self.me.incarnation, snapshot.header.index + 1)
         elif state.incarnation != self.me.incarnation:  # `site recover` has been run here.
@@ -442,7 +444,7 @@ class Core:
                 case _:
                     self.consumers.perform(effect)
         if self.machine.skips and (index, term) in self.machine.skips:
-            for action in skipping.descriptions(self.state, [index]):
+            for action in skipped_entries.descriptions(self.state, [index]):
                 log.warning("skipped part of an entry", action=action)
             self.replica.is_snapshot_urgent = True  # Then no later start, or node, meets it again.
         if self.on_applied is not None:

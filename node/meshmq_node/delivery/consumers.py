@@ -10,13 +10,19 @@ from meshmq.envelope import Stamp
 from meshmq.errors import Problem, stale_epoch
 from meshmq.topics import ENDPOINT_PREFIX, GROUP_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import Blueprint, Verdict
-from node.admission import Source
-from node.batching import Batcher
-from node.bodies import WORK_PER_STEP, Bodies
-from node.broker import lateness, problems
-from node.broker.commands import Bind, Matched, Settle, Unbind
-from node.broker.consuming import STALE
-from node.broker.effects import (
+from meshmq_node.base.selectors import compile_selector
+from meshmq_node.cluster.admission import Source
+from meshmq_node.cluster.batching import Batcher
+from meshmq_node.cluster.log_view import Viewpoint
+from meshmq_node.cluster.message_reader import WORK_PER_STEP, Bodies
+from meshmq_node.delivery.link_credit import Meter, Meters
+from meshmq_node.delivery.scanning.walk import selected, walk
+from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.access.users import AuditEntry
+from meshmq_node.statemachine.apply import late_commands
+from meshmq_node.statemachine.apply.consumer_commands import STALE
+from meshmq_node.statemachine.commands import Bind, Matched, Settle, Unbind
+from meshmq_node.statemachine.effects import (
     Activated,
     CheckedOut,
     ConsumerEffect,
@@ -25,15 +31,10 @@ from node.broker.effects import (
     Unexamined,
     Withdrawn,
 )
-from node.broker.lease import LeaseClaim
-from node.broker.ranges import Range, Ranges, joined
-from node.broker.replay import ReplayPlan
-from node.broker.state import State
-from node.broker.users import AuditEntry
-from node.log_view import Viewpoint
-from node.metering import Meter, Meters
-from node.scanning.walk import selected, walk
-from node.selectors import compile_selector
+from meshmq_node.statemachine.queues.lease import LeaseClaim
+from meshmq_node.statemachine.queues.ranges import Range, Ranges, joined
+from meshmq_node.statemachine.queues.replay import ReplayPlan
+from meshmq_node.statemachine.state import State
 
 Finished = Callable[[Problem | None], None]
 
@@ -381,7 +382,11 @@ class Consumers:
 
 def _may_bind_again(problem: Problem, queue: str, viewpoint: Viewpoint) -> bool:
     """Whether a first Bind was taken for late only because this node was a moment behind."""
-    refusals = lateness.DEADLINE_PASSED, lateness.OBJECT_REPLACED, problems.taken_over(queue)
+    refusals = (
+        late_commands.DEADLINE_PASSED,
+        late_commands.OBJECT_REPLACED,
+        problems.taken_over(queue),
+    )
     return problem in refusals and viewpoint.may_repeat()
 
 

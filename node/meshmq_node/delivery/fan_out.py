@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from meshmq.envelope import Stamp
 from meshmq.layout import topic_of
-from node.admission import Source
-from node.broker.work import VISIT_NS
-from node.fair_queue import FairQueue
-from node.memory import Pool
-from node.subscribers import Subscribers, SubscriberSink, TenantSubscribers
+from meshmq_node.base.fair_queue import FairQueue
+from meshmq_node.base.memory import Pool
+from meshmq_node.cluster.admission import Source
+from meshmq_node.delivery.subscribers import Subscribers, SubscriberSink, TenantSubscribers
+from meshmq_node.statemachine.work import VISIT_NS
 
 SLICE_NS = 10_000_000  # So much may be done at once between two steps, and as much in a step.
 OFFER_NS = 8_000

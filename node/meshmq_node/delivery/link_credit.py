@@ -10,11 +10,11 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 from meshmq.wire import Verdict
-from node.batching import Batcher
-from node.broker.commands import Grant, Settle
+from meshmq_node.cluster.batching import Batcher
+from meshmq_node.statemachine.commands import Grant, Settle
 
 if TYPE_CHECKING:
-    from node.consumers import Binding
+    from meshmq_node.delivery.consumers import Binding
 
 
 class _Drain(Enum):

@@ -11,19 +11,25 @@ import structlog
 
 from meshmq.envelope import Stamp, topic_of
 from meshmq.errors import Problem
-from node import costs
-from node.admission import Source
-from node.broker import work
-from node.broker.commands import Barrier, Publish
-from node.broker.effects import Displaced, Published, Result, SessionEffect, SessionEnded
-from node.broker.mqtt import commands, sessions
-from node.broker.mqtt.book import DueWill, MqttSession
-from node.broker.tenant import Tenant
-from node.recalls import Recalls
-from node.security.rights import may_not_publish
+from meshmq_node.cluster import costs
+from meshmq_node.cluster.admission import Source
+from meshmq_node.delivery.retained_delivery import Recalls
+from meshmq_node.statemachine import work
+from meshmq_node.statemachine.access.rights import may_not_publish
+from meshmq_node.statemachine.commands import Barrier, Publish
+from meshmq_node.statemachine.effects import (
+    Displaced,
+    Published,
+    Result,
+    SessionEffect,
+    SessionEnded,
+)
+from meshmq_node.statemachine.mqtt import commands, session_lifecycle
+from meshmq_node.statemachine.mqtt.session_table import DueWill, MqttSession
+from meshmq_node.statemachine.tenant import Tenant
 
 if TYPE_CHECKING:
-    from node.core import Core
+    from meshmq_node.core.node import Core
 
 log = structlog.get_logger()
 
@@ -85,7 +91,7 @@ class Sessions:
     ) -> Attachment:
         """It ends the id's other connection on this node at once, as that needs no quorum."""
         if (old := self._by_client_id.get((tenant, client_id))) is not None:
-            old.ended(sessions.TAKEN_OVER)
+            old.ended(session_lifecycle.TAKEN_OVER)
         attachment = Attachment(next(self._numbers), tenant, user, client_id, ended)
         self._attachments[attachment.client] = self._by_client_id[tenant, client_id] = attachment
         return attachment
@@ -106,7 +112,7 @@ class Sessions:
                 done(found, is_present)
 
         def opened(result: Result) -> None:
-            if result == sessions.OVERTAKEN and attachment.may_ask_again:
+            if result == session_lifecycle.OVERTAKEN and attachment.may_ask_again:
                 self.open(attachment, clean_start, expiry_ms, will, done)
             elif isinstance(result, Problem):
                 attachment.ended(result)
@@ -185,7 +191,7 @@ class Sessions:
     def abandon(self) -> None:
         """Call when a new boot starts: the site ends every connection of the last."""
         for attachment in list(self._attachments.values()):
-            attachment.ended(sessions.CUT_OFF)
+            attachment.ended(session_lifecycle.CUT_OFF)
 
     def run_in_slices(self, do_slice: Callable[[], bool]) -> None:
         """Call it once in each step, until it returns False.

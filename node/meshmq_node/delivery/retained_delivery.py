@@ -8,14 +8,14 @@ from typing import Protocol
 
 from meshmq.envelope import Stamp
 from meshmq.topics import SubscriptionTree
-from node.admission import Source
-from node.batching import Batcher
-from node.bodies import WORK_PER_STEP, Bodies
-from node.broker import work
-from node.broker.mqtt import commands
-from node.broker.mqtt.book import MqttSession
-from node.broker.mqtt.filters import Filter
-from node.broker.state import State
+from meshmq_node.cluster.admission import Source
+from meshmq_node.cluster.batching import Batcher
+from meshmq_node.cluster.message_reader import WORK_PER_STEP, Bodies
+from meshmq_node.statemachine import work
+from meshmq_node.statemachine.mqtt import commands
+from meshmq_node.statemachine.mqtt.filters import Filter
+from meshmq_node.statemachine.mqtt.session_table import MqttSession
+from meshmq_node.statemachine.state import State
 
 _SLICE_TOPICS = 500
 _SLICE_BYTES = 4 * 2**20

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from mesh.atlas import Atlas
 from meshmq.cache import MATCHES_MAX, TOPICS_MAX, TopicCache
 from meshmq.envelope import Stamp
 from meshmq.topics import (
@@ -16,6 +15,7 @@ from meshmq.topics import (
     pattern_of,
     share_of,
 )
+from meshmq_mesh.link_state import Atlas
 
 SUBSCRIPTIONS_MAX = 250_000
 

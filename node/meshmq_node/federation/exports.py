@@ -3,17 +3,17 @@
 from collections import deque
 from collections.abc import Iterator
 
-from mesh.policy import Policy
-from mesh.topology import Routes
 from meshmq import envelope
 from meshmq.envelope import Stamp
 from meshmq.layout import by_topic
-from node.bodies import Bodies
-from node.broker.notes import NO_NOTE, Note
-from node.broker.sites import Outbox
-from node.forwarding.letters import Export
-from node.forwarding.paths import PathChoice
-from node.forwarding.reading import runs_of
+from meshmq_mesh.policy import Policy
+from meshmq_mesh.topology import Routes
+from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.federation.forwarding_frames import Export
+from meshmq_node.federation.outbox_reader import runs_of
+from meshmq_node.federation.paths import PathChoice
+from meshmq_node.statemachine.sites.forwarding_flags import NO_NOTE, Note
+from meshmq_node.statemachine.sites.remote_sites import Outbox
 
 _LETTER_BYTES = 2**17
 _LETTER_MESSAGES = 1024

@@ -7,30 +7,30 @@ from math import inf
 import msgspec
 import structlog
 
-from mesh import foreign
-from mesh.frames import Letter, Origin, Subject
-from mesh.router import Router
-from mesh.topology import SiteRoute
 from meshmq import topics, wire
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput, invalid
 from meshmq.topics import OUTBOX_PREFIX
-from node import costs
-from node.admission import SITE
-from node.batching import Batcher
-from node.bodies import WORK_PER_STEP, Bodies
-from node.broker import commands
-from node.broker.notes import NO_NOTE
-from node.broker.sites import Outbox, RemoteSite
-from node.broker.state import State
-from node.broker.work import SUBSCRIPTION_NS
-from node.context import Clock
-from node.forwarding import letters
-from node.forwarding.exports import Exporter
-from node.forwarding.interest import InterestHistory, InterestSender
-from node.forwarding.letters import Content, Export, InterestPiece, Status
-from node.forwarding.sweeper import Sweeper
-from node.spreading import Spreading
+from meshmq_mesh import remote_checks
+from meshmq_mesh.frames import Letter, Origin, Subject
+from meshmq_mesh.router import Router
+from meshmq_mesh.topology import SiteRoute
+from meshmq_node.base.context import Clock
+from meshmq_node.cluster import costs
+from meshmq_node.cluster.admission import SITE
+from meshmq_node.cluster.batching import Batcher
+from meshmq_node.cluster.message_reader import WORK_PER_STEP, Bodies
+from meshmq_node.cluster.propagation_barrier import Spreading
+from meshmq_node.federation import forwarding_frames
+from meshmq_node.federation.exports import Exporter
+from meshmq_node.federation.forwarding_frames import Content, Export, InterestPiece, Status
+from meshmq_node.federation.interest import InterestHistory, InterestSender
+from meshmq_node.federation.outbox_sweeper import Sweeper
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.sites.forwarding_flags import NO_NOTE
+from meshmq_node.statemachine.sites.remote_sites import Outbox, RemoteSite
+from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.work import SUBSCRIPTION_NS
 
 log = structlog.get_logger()
 
@@ -94,7 +94,7 @@ class Forwarder:
         if link is None or link.incarnation != letter.origin.incarnation:
             return
         try:
-            match content := wire.decode(letters.decoder, letter.payload):
+            match content := wire.decode(forwarding_frames.decoder, letter.payload):
                 case Status():
                     self._take_status(link, content)
                 case InterestPiece() if not self._batcher.has_no_memory(SITE[0]):
@@ -199,7 +199,7 @@ class Forwarder:
         origin = letter.origin.site, letter.origin.incarnation
         command = commands.SiteInterest(*origin, *msgspec.structs.astuple(piece))
         # The pieces before the last are only put by, and take effect with it.
-        items = piece.piece * letters.PIECE_ITEMS + len(piece.added) + len(piece.removed)
+        items = piece.piece * forwarding_frames.PIECE_ITEMS + len(piece.added) + len(piece.removed)
         cost_ns = items * SUBSCRIPTION_NS if piece.piece + 1 == piece.pieces else 0
         self._batcher.submit_as_leader(command, None, cost_ns, (SITE[0], OUTBOX_PREFIX + origin[0]))
 
@@ -262,7 +262,7 @@ class Forwarder:
             source = export.tenant, origin, export.stream, number, export.held
             self._batcher.submit_as_leader(commands.Import(*source, _NO_STAMP, []), source=client)
         for place, (stamp, envelopes) in enumerate(export.runs):
-            foreign.check_run(stamp, envelopes)
+            remote_checks.check_run(stamp, envelopes)
             if not stamp.index:
                 raise invalid("frame", "An export holds a message that has no id.")
             note = export.notes.get(place, NO_NOTE)

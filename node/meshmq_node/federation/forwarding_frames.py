@@ -5,11 +5,11 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from mesh.frames import Name
 from meshmq.envelope import Stamp
 from meshmq.topics import TOPIC_BYTES_MAX
 from meshmq.wire import Number
-from node.broker.notes import Note, Routing
+from meshmq_mesh.frames import Name
+from meshmq_node.statemachine.sites.forwarding_flags import Note, Routing
 
 PIECE_ITEMS = 500
 

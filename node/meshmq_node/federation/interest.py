@@ -2,10 +2,10 @@
 
 from collections import deque
 
-from node.broker.commands import Interest
-from node.broker.effects import InterestChanged
-from node.broker.state import State
-from node.forwarding.letters import PIECE_ITEMS, InterestPiece
+from meshmq_node.federation.forwarding_frames import PIECE_ITEMS, InterestPiece
+from meshmq_node.statemachine.commands import Interest
+from meshmq_node.statemachine.effects import InterestChanged
+from meshmq_node.statemachine.state import State
 
 _HISTORY_ITEMS_MAX = 10_000
 _WINDOW_PIECES = 32

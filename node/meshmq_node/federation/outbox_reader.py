@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from meshmq import envelope
 from meshmq.envelope import Stamp
-from node.bodies import Bodies
-from node.broker.notes import Note
-from node.broker.sites import Outbox
+from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.statemachine.sites.forwarding_flags import Note
+from meshmq_node.statemachine.sites.remote_sites import Outbox
 
 
 def runs_of(

@@ -1,13 +1,13 @@
 """Has the messages that an outbox may no longer send made dead letters, some in each entry."""
 
 from meshmq.layout import by_topic
-from node.batching import Batcher
-from node.bodies import WORK_PER_STEP, Bodies
-from node.broker import commands, work
-from node.broker.ranges import joined
-from node.broker.sites import Outbox, Review
-from node.broker.state import State
-from node.forwarding.reading import runs_of
+from meshmq_node.cluster.batching import Batcher
+from meshmq_node.cluster.message_reader import WORK_PER_STEP, Bodies
+from meshmq_node.federation.outbox_reader import runs_of
+from meshmq_node.statemachine import commands, work
+from meshmq_node.statemachine.queues.ranges import joined
+from meshmq_node.statemachine.sites.remote_sites import Outbox, Review
+from meshmq_node.statemachine.state import State
 
 _MESSAGES_MAX = 512  # That one command makes dead letters of.
 _READ_MESSAGES_MAX = 2048  # For one command.

@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
-from mesh.frames import Origin
-from mesh.policy import Policy
-from mesh.topology import Routes, SiteRoute
 from meshmq.errors import quoted
-from node.bodies import Bodies
-from node.broker.sites import Outbox
-from node.forwarding.reading import oldest_topic
+from meshmq_mesh.frames import Origin
+from meshmq_mesh.policy import Policy
+from meshmq_mesh.topology import Routes, SiteRoute
+from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.federation.outbox_reader import oldest_topic
+from meshmq_node.statemachine.sites.remote_sites import Outbox
 
 
 class PathChoice:

@@ -8,44 +8,44 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from consensus.disk import Worker
 from meshmq import topics
 from meshmq.errors import Problem, Refused
 from meshmq.wire import Blueprint, ReplayRequest, Verdict
-from node.admission import SITE, Source
-from node.bodies import NS_PER_WORK
-from node.broker import problems
-from node.broker.backlog import Backlog
-from node.broker.commands import Barrier, Redeem, Retire
-from node.broker.effects import Result
-from node.broker.queue import Queue
-from node.broker.ranges import Range
-from node.broker.replay import ReplayPlan
-from node.broker.settings import SUBSCRIPTION_LEVELS_MAX
-from node.changes import ChangeRequest
-from node.consumers import Binding, ConsumerSink, Finished
-from node.context import InlineWorker
-from node.core import Core
-from node.log_view import Viewpoint
-from node.memory import Account
-from node.metering import Meter
-from node.publishers import Publishers
-from node.rules.guard import Network
-from node.scanning import browsing, replays
-from node.scanning.browsing import Page, Query
-from node.scanning.jobs import Job, Value
-from node.security import endpoints, reading
-from node.security.access import Access
-from node.security.listeners import Listeners
-from node.security.login import Credentials
-from node.security.login import Login as Login
-from node.security.logins import CheckToken, Logins
-from node.security.passwords import Passwords
-from node.security.reading import GuardedSink
-from node.security.rights import may_not_use
-from node.selectors import compile_selector
-from node.sessions import Sessions
-from node.subscribers import SUBSCRIPTIONS_MAX, Subscriber, SubscriberSink
+from meshmq_consensus.disk import Worker
+from meshmq_node.base.address_guard import Network
+from meshmq_node.base.context import InlineWorker
+from meshmq_node.base.listeners import Listeners
+from meshmq_node.base.memory import Account
+from meshmq_node.base.selectors import compile_selector
+from meshmq_node.cluster.admission import SITE, Source
+from meshmq_node.cluster.change_requests import ChangeRequest
+from meshmq_node.cluster.log_view import Viewpoint
+from meshmq_node.cluster.message_reader import NS_PER_WORK
+from meshmq_node.core.node import Core
+from meshmq_node.delivery.consumers import Binding, ConsumerSink, Finished
+from meshmq_node.delivery.link_credit import Meter
+from meshmq_node.delivery.mqtt_sessions import Sessions
+from meshmq_node.delivery.scanning import browsing, replays
+from meshmq_node.delivery.scanning.browsing import Page, Query
+from meshmq_node.delivery.scanning.jobs import Job, Value
+from meshmq_node.delivery.subscribers import SUBSCRIPTIONS_MAX, Subscriber, SubscriberSink
+from meshmq_node.gateway.publishers import Publishers
+from meshmq_node.gateway.security import endpoints, read_rights
+from meshmq_node.gateway.security.access import Access
+from meshmq_node.gateway.security.login import Credentials
+from meshmq_node.gateway.security.login import Login as Login
+from meshmq_node.gateway.security.logins import CheckToken, Logins
+from meshmq_node.gateway.security.passwords import Passwords
+from meshmq_node.gateway.security.read_rights import GuardedSink
+from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.access.rights import may_not_use
+from meshmq_node.statemachine.commands import Barrier, Redeem, Retire
+from meshmq_node.statemachine.effects import Result
+from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.queues.ranges import Range
+from meshmq_node.statemachine.queues.replay import ReplayPlan
+from meshmq_node.statemachine.settings import SUBSCRIPTION_LEVELS_MAX
 
 _UNCHECKED_BYTES_MAX = 2**17
 
@@ -75,7 +75,7 @@ class Gateway:
         self.shed: Counter[str] = Counter()  # Connections that were closed for want of something.
         self.access = Access(core, is_open=not admin_password)
         self.publishers = Publishers(core, self.access, wake, body_bytes_max)
-        self._members = reading.Members(self.access, core.subscribers)
+        self._members = read_rights.Members(self.access, core.subscribers)
         self._passwords = Passwords(hasher or InlineWorker(), core.clock, key)
         self.logins = Logins(
             core, self.access.auditor, admin_password, self._passwords, check_token
@@ -265,13 +265,13 @@ class Gateway:
         binding.refusal = lambda: (
             self.access.pause(login)
             or endpoints.refuse_kind(self.access.rights(login), self.core.state, binding)
-            or reading.refuse_binding(self.access.rights(login), self.core.state, binding)
+            or read_rights.refuse_binding(self.access.rights(login), self.core.state, binding)
             or endpoints.refuse_binding(self.access.rights(login), self.core.state, login, binding)
         )
         if problem := binding.refusal():
             raise Refused(self.access.refuse(login, problem))
-        if reading.is_filled_by_client(queue):
-            binding.readable = partial(reading.readable_run, self.access, login, queue)
+        if read_rights.is_filled_by_client(queue):
+            binding.readable = partial(read_rights.readable_run, self.access, login, queue)
         if replay is None:
             self.core.consumers.bind(binding)
         else:

@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Callable
 
 from meshmq.envelope import Stamp
-from node.admission import Source
-from node.memory import Pool
+from meshmq_node.base.memory import Pool
+from meshmq_node.cluster.admission import Source
 
 _RUN_OVERHEAD_BYTES = 400
 _MESSAGE_OVERHEAD_BYTES = 48

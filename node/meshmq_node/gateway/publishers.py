@@ -10,22 +10,22 @@ from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput, Problem
 from meshmq.layout import by_topic
 from meshmq.wire import Outcome
-from node import costs
-from node.admission import Source as ClientKey
-from node.broker import problems
-from node.broker.commands import Numbering, Once, Publish
-from node.broker.effects import Published, Result
-from node.broker.mqtt.commands import Sender
-from node.broker.ranges import alike
-from node.broker.rules.commands import Source
-from node.core import Core
-from node.crowding import Crowding
-from node.metrics.tallies import Publishes
-from node.publish_order import PublishOrder
-from node.rules.sightings import Sightings
-from node.security.access import Access
-from node.security.login import Login
-from node.security.rights import Rights
+from meshmq_node.base.counters import Publishes
+from meshmq_node.cluster import costs
+from meshmq_node.cluster.admission import Source as ClientKey
+from meshmq_node.core.node import Core
+from meshmq_node.gateway.publish_order import PublishOrder
+from meshmq_node.gateway.security.access import Access
+from meshmq_node.gateway.security.login import Login
+from meshmq_node.gateway.storage_usage import Crowding
+from meshmq_node.gateway.topic_statistics import Sightings
+from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.access.rights import Rights
+from meshmq_node.statemachine.commands import Numbering, Once, Publish
+from meshmq_node.statemachine.effects import Published, Result
+from meshmq_node.statemachine.mqtt.commands import Sender
+from meshmq_node.statemachine.queues.ranges import alike
+from meshmq_node.statemachine.rules.commands import Source
 
 # Outcomes for some of the messages; or a problem, if the node cannot say what became of them.
 Answer = Callable[[list[Outcome] | Problem], None]

@@ -4,9 +4,9 @@ from heapq import nlargest
 
 from meshmq.errors import Problem, quoted
 from meshmq.topics import DEAD_MESSAGE_QUEUE, OUTBOX_PREFIX
-from node.broker.problems import TENANT_FULL
-from node.broker.state import State
-from node.security.rights import Rights
+from meshmq_node.statemachine.access.rights import Rights
+from meshmq_node.statemachine.problems import TENANT_FULL
+from meshmq_node.statemachine.state import State
 
 _NAMED_MAX = 3
 _FRESH_S = 1.0  # A tenant may have very many queues, and refuse very many messages.

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Container
 
 from meshmq.layout import count_topics
-from node.broker.rules.book import is_listed
+from meshmq_node.statemachine.rules.rule_table import is_listed
 
 _INTERVAL_S = 2.0
 _TOLD_MAX = 500  # Of a tenant's topics in one interval. The busiest are chosen.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from node.memory import Pool
+from meshmq_node.base.memory import Pool
 
 
 @dataclass(slots=True)

@@ -3,10 +3,10 @@
 from hashlib import blake2b
 from math import inf
 
-from node.protocols.rest import headers, values
-from node.rules.cloud_events import BATCH_TYPE
-from node.rules.pipeline import Letter
-from node.rules.requests import HEAD_BYTES_MAX, Request
+from meshmq_node.rules.cloud_events import BATCH_TYPE
+from meshmq_node.rules.pipeline import Letter
+from meshmq_node.rules.requests import HEAD_BYTES_MAX, Request
+from meshmq_node.transport.http import header_values, message_headers
 
 BUNDLE_BYTES_MAX = 1_000_000  # Many servers take no more. A larger event goes by itself.
 
@@ -17,9 +17,9 @@ _ID_BYTES_WITHOUT_ROOM = 3000
 def request_for(method: str, letters: list[Letter], now_ms: int) -> Request:
     first, lines = letters[0], []
     if all(letter.topic == first.topic for letter in letters):
-        lines.append(("MeshMQ-Topic", values.write_text(first.topic)))
+        lines.append(("MeshMQ-Topic", header_values.write_text(first.topic)))
     if first.own_headers is not None:
-        lines += headers.write(first.topic, *first.own_headers, now_ms)
+        lines += message_headers.write(first.topic, *first.own_headers, now_ms)
         return Request(method, first.url, (*lines, *first.headers), first.body, first.id)
     ids = ",".join(letter.id for letter in letters)
     own_id = blake2b(ids.encode(), digest_size=16).hexdigest()

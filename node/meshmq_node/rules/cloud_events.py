@@ -9,7 +9,7 @@ import msgspec
 from meshmq.envelope import Header, PropertyValue
 from meshmq.errors import InvalidInput
 from meshmq.templates.events import Event
-from node.protocols import mapping
+from meshmq_node.base import mapping
 
 BATCH_TYPE = "application/cloudevents-batch+json"
 

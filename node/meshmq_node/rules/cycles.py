@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 from meshmq.errors import InvalidInput
 from meshmq.templates.events import Event
-from node.rules import odata_pages
-from node.rules.pipeline import BYTES_PER_STEP, Pipeline
-from node.rules.plans import Plan
+from meshmq_node.rules import odata_pages
+from meshmq_node.rules.pipeline import BYTES_PER_STEP, Pipeline
+from meshmq_node.rules.plans import Plan
 
 # It runs on the event loop, so it gives up on whatever is larger than these.
 _PASSES_MAX = 64

@@ -7,11 +7,11 @@ from meshmq import envelope
 from meshmq.errors import InvalidInput
 from meshmq.templates.bodies import read_json
 from meshmq.templates.events import Event
-from node.rules import odata_pages
-from node.rules.bundles import request_for
-from node.rules.pipeline import Pipeline
-from node.rules.plans import Plan
-from node.security.rights import Rights, may_not_publish
+from meshmq_node.rules import odata_pages
+from meshmq_node.rules.bundles import request_for
+from meshmq_node.rules.pipeline import Pipeline
+from meshmq_node.rules.plans import Plan
+from meshmq_node.statemachine.access.rights import Rights, may_not_publish
 
 Step = dict[str, Any]
 

@@ -12,8 +12,8 @@ from urllib.parse import parse_qsl, quote, quote_plus, urlencode
 
 from meshmq.errors import InvalidInput, quoted
 from meshmq.templates.bodies import as_utf8, read_json
-from node.broker.rules.parts import OAuth
-from node.rules.requests import Reply, retry_after_s
+from meshmq_node.rules.requests import Reply, retry_after_s
+from meshmq_node.statemachine.rules.parts import OAuth
 
 _TOKEN = re.compile(r"[!-~]+")
 _CHANGED_BY_DECODING = re.compile(r"[^!-~]|[+%&]")

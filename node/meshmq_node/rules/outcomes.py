@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from meshmq.errors import InvalidInput
 from meshmq.templates.bodies import unusable
-from node.broker.queue import Queue
-from node.broker.rules.commands import Claim, Report
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.rules.commands import Claim, Report
 
 _DEAD_LETTERS_MAX = 1000  # In one command, which is applied in one go.
 

@@ -8,8 +8,8 @@ from meshmq.errors import InvalidInput
 from meshmq.templates.events import Event
 from meshmq.templates.levels import Context
 from meshmq.units import format_time
-from node.broker.rules.parts import Rule
-from node.protocols import mapping
+from meshmq_node.base import mapping
+from meshmq_node.statemachine.rules.parts import Rule
 
 Shape = Callable[[Event], object]
 

@@ -16,12 +16,12 @@ from meshmq.templates.bodies import unusable
 from meshmq.templates.events import Event
 from meshmq.templates.expressions import Effort, compile_expression, is_true
 from meshmq.templates.levels import Context, Template
-from node.broker.rules.parts import Receiver, Rule
-from node.rules import cloud_events, odata_pages, outputs
-from node.rules.plans import Plan
-from node.rules.requests import Request
-from node.rules.targets import Address, HeaderPatterns, Headers
-from node.selectors import compile_selector
+from meshmq_node.base.selectors import compile_selector
+from meshmq_node.rules import cloud_events, odata_pages, outputs
+from meshmq_node.rules.plans import Plan
+from meshmq_node.rules.requests import Request
+from meshmq_node.rules.targets import Address, HeaderPatterns, Headers
+from meshmq_node.statemachine.rules.parts import Receiver, Rule
 
 HOPS_MAX = 8
 BYTES_PER_STEP = 64  # Of JSON that takes as long as a step of an expression.

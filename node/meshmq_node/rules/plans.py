@@ -3,9 +3,9 @@
 from typing import NamedTuple, Self, cast
 
 from meshmq.errors import quoted
-from node.broker.rules.parts import Receiver, Rule, TopicTemplate
-from node.broker.tenant import Tenant
-from node.gateway import Gateway, Login
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.statemachine.rules.parts import Receiver, Rule, TopicTemplate
+from meshmq_node.statemachine.tenant import Tenant
 
 CLIENT_PREFIX = "rule:"
 

@@ -6,16 +6,16 @@ from math import inf
 
 from meshmq.errors import InvalidInput
 from meshmq.templates.events import Event
-from node.broker.rules.commands import SENT
-from node.context import Clock
-from node.rules.budgets import Share
-from node.rules.bundles import BUNDLE_BYTES_MAX, Bundler
-from node.rules.errands import Errand, Errands
-from node.rules.ledger import Ledger
-from node.rules.pipeline import Letter, Pipeline
-from node.rules.plans import Plan
-from node.rules.requests import Reply, Request
-from node.rules.targets import Headers
+from meshmq_node.base.context import Clock
+from meshmq_node.rules.budgets import Share
+from meshmq_node.rules.bundles import BUNDLE_BYTES_MAX, Bundler
+from meshmq_node.rules.outcomes import Ledger
+from meshmq_node.rules.pipeline import Letter, Pipeline
+from meshmq_node.rules.plans import Plan
+from meshmq_node.rules.requests import Reply, Request
+from meshmq_node.rules.retries import Errand, Errands
+from meshmq_node.rules.targets import Headers
+from meshmq_node.statemachine.rules.commands import SENT
 
 HELD_BYTES_MAX = 8 * 2**20
 _LETTER_OVERHEAD_BYTES = 600

@@ -10,13 +10,13 @@ from meshmq.templates.bodies import unusable
 from meshmq.templates.events import Event
 from meshmq.topics import QUEUE_PREFIX
 from meshmq.wire import Outcome
-from node import costs
-from node.broker.rules.commands import SENT, Source
-from node.broker.tenant import Route
-from node.costs import ENTRY_BYTES
-from node.gateway import Gateway, Login
-from node.rules.ledger import Ledger
-from node.rules.pipeline import Pipeline
+from meshmq_node.cluster import costs
+from meshmq_node.cluster.costs import ENTRY_BYTES
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.rules.outcomes import Ledger
+from meshmq_node.rules.pipeline import Pipeline
+from meshmq_node.statemachine.rules.commands import SENT, Source
+from meshmq_node.statemachine.tenant import Route
 
 WINDOW_MAX = 16_384
 

@@ -9,7 +9,7 @@ from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple, Protocol
 
-from node.broker.rules.parts import Receiver
+from meshmq_node.statemachine.rules.parts import Receiver
 
 RETRY_AFTER_S_MAX = 3600
 RECORD_BYTES_MAX = 4_000_000

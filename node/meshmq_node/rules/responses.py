@@ -14,7 +14,7 @@ from typing import Any
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
 
-from node.rules.requests import Reply
+from meshmq_node.rules.requests import Reply
 
 HEAD_BYTES_MAX = 256 * 2**10
 HEADERS_MAX = 4096

@@ -8,10 +8,10 @@ from math import inf
 
 from meshmq.errors import InvalidInput, quoted
 from meshmq.templates.bodies import unusable
-from node.broker.rules.parts import Receiver
-from node.context import Clock
-from node.rules.ledger import GivenUp, Ledger
-from node.rules.requests import Line, Reply, Request, delay_s
+from meshmq_node.base.context import Clock
+from meshmq_node.rules.outcomes import GivenUp, Ledger
+from meshmq_node.rules.requests import Line, Reply, Request, delay_s
+from meshmq_node.statemachine.rules.parts import Receiver
 
 AT_ONCE_MAX = 8
 

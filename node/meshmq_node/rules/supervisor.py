@@ -3,15 +3,15 @@
 from math import inf
 from typing import TYPE_CHECKING
 
-from node.broker.rules.book import behaviour_of
-from node.broker.rules.commands import Sighted
-from node.gateway import Gateway
-from node.rules.budgets import Budgets
-from node.rules.plans import Plan
-from node.rules.requests import Dial
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.rules.budgets import Budgets
+from meshmq_node.rules.plans import Plan
+from meshmq_node.rules.requests import Dial
+from meshmq_node.statemachine.rules.commands import Sighted
+from meshmq_node.statemachine.rules.rule_table import behaviour_of
 
 if TYPE_CHECKING:
-    from node.rules.worker import Worker
+    from meshmq_node.rules.worker import Worker
 
 _STEPS_MAX = 4  # Workers in one step of the node, each of which may take 10 ms.
 
@@ -74,7 +74,7 @@ class Supervisor:
         for key, plan in plans.items():
             if key not in self._workers:
                 # A node with no rules never pays for loading this.
-                from node.rules.worker import Worker
+                from meshmq_node.rules.worker import Worker
 
                 self._workers[key] = Worker(
                     self._gateway, plan, self._dial, self._budgets, self._stir

@@ -11,8 +11,8 @@ from meshmq.errors import invalid, quoted
 from meshmq.templates.bodies import unusable
 from meshmq.templates.events import Event
 from meshmq.templates.levels import Context, Level, Read, SystemField, reader
-from node.protocols.rest.values import write_text
-from node.rules.odata_literals import SLOT, Write, writers_in_path, writers_in_query
+from meshmq_node.rules.odata_literals import SLOT, Write, writers_in_path, writers_in_query
+from meshmq_node.transport.http.header_values import write_text
 
 CHARACTERS_MAX = 8000  # Of a URL, or of a header. Few servers take more.
 

@@ -15,9 +15,10 @@ from yarl import URL
 from meshmq import tls
 from meshmq.addresses import why_unusable
 from meshmq.version import __version__
-from node.broker.rules.parts import Basic, Bearer, OAuth, Receiver
-from node.rules import answers, guard, oauth, requests
-from node.rules.requests import HEAD_BYTES_MAX, RECORD_BYTES_MAX, Reply, Request
+from meshmq_node.base import address_guard
+from meshmq_node.rules import oauth, requests, responses
+from meshmq_node.rules.requests import HEAD_BYTES_MAX, RECORD_BYTES_MAX, Reply, Request
+from meshmq_node.statemachine.rules.parts import Basic, Bearer, OAuth, Receiver
 
 _TOKEN_REPLY_BYTES_MAX = 64 * 2**10
 _CLIENT_HEAD_BYTES = 160  # The method, User-Agent, Content-Length and the like.
@@ -25,7 +26,7 @@ _REPEATABLE = "solace-user-property-"
 
 
 class Courier:
-    def __init__(self, wake: Callable[[], None], networks: Sequence[guard.Network]) -> None:
+    def __init__(self, wake: Callable[[], None], networks: Sequence[address_guard.Network]) -> None:
         self.wake = wake
         self.networks = networks
         self.closing: set[asyncio.Task[None]] = set()
@@ -123,12 +124,12 @@ class _Line:
             if self._context is None:  # Reading the system's authorities takes a while.
                 self._context = await asyncio.to_thread(tls.trusting, self._receiver.ca or None)
             request["ssl"] = self._context
-        return await answers.ask(self._open(), ends_at, body_bytes_max, url=url, **request)
+        return await responses.ask(self._open(), ends_at, body_bytes_max, url=url, **request)
 
     def _open(self) -> aiohttp.ClientSession:
         if self._session is None:
             self._session = aiohttp.ClientSession(
-                connector=answers.Connector(socket_factory=self._socket),
+                connector=responses.Connector(socket_factory=self._socket),
                 timeout=aiohttp.ClientTimeout(),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 auto_decompress=False,
@@ -140,7 +141,7 @@ class _Line:
         """Each address comes here just before it is dialled, so DNS cannot change it meanwhile."""
         family, kind, protocol, _, (address, *_) = found
         networks, allow_private = self._courier.networks, bool(self._receiver.allow_private)
-        if refusal := guard.refusal(address, networks, allow_private=allow_private):
+        if refusal := address_guard.refusal(address, networks, allow_private=allow_private):
             self._refusal = f"the address {address} is refused, as {refusal}"
             raise PermissionError(self._refusal)
         return socket.socket(family, kind, protocol)

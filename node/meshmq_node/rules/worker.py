@@ -8,16 +8,16 @@ import structlog
 
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput, Problem
-from node.broker.effects import Past
-from node.broker.rules.commands import BINDING_OWNER, Claim, Report
-from node.consumers import Binding
-from node.gateway import Gateway
-from node.rules.budgets import Budgets
-from node.rules.ledger import Ledger
-from node.rules.plans import Plan
-from node.rules.republishing import WINDOW_MAX
-from node.rules.requests import Dial
-from node.rules.shift import Shift
+from meshmq_node.delivery.consumers import Binding
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.rules.budgets import Budgets
+from meshmq_node.rules.outcomes import Ledger
+from meshmq_node.rules.plans import Plan
+from meshmq_node.rules.republishing import WINDOW_MAX
+from meshmq_node.rules.requests import Dial
+from meshmq_node.rules.worker_epoch import Shift
+from meshmq_node.statemachine.effects import Past
+from meshmq_node.statemachine.rules.commands import BINDING_OWNER, Claim, Report
 
 log = structlog.get_logger()
 

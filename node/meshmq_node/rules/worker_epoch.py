@@ -15,18 +15,18 @@ from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput, quoted
 from meshmq.templates.bodies import unusable
 from meshmq.templates.events import Event
-from node.broker.rules.commands import EVENT_FILTERED, PAYLOAD_FILTERED
-from node.broker.rules.parts import Receiver
-from node.gateway import Gateway, Login
-from node.rules.budgets import Budgets, Share
-from node.rules.errands import AT_ONCE_MAX, Errand, Errands
-from node.rules.ledger import Ledger
-from node.rules.odata_pages import Pages
-from node.rules.pipeline import BYTES_PER_STEP, Pipeline
-from node.rules.plans import Plan
-from node.rules.posting import HELD_BYTES_MAX, Poster
-from node.rules.republishing import Republisher
-from node.rules.requests import Dial, Reply, Request
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.rules.budgets import Budgets, Share
+from meshmq_node.rules.odata_pages import Pages
+from meshmq_node.rules.outcomes import Ledger
+from meshmq_node.rules.pipeline import BYTES_PER_STEP, Pipeline
+from meshmq_node.rules.plans import Plan
+from meshmq_node.rules.posting import HELD_BYTES_MAX, Poster
+from meshmq_node.rules.republishing import Republisher
+from meshmq_node.rules.requests import Dial, Reply, Request
+from meshmq_node.rules.retries import AT_ONCE_MAX, Errand, Errands
+from meshmq_node.statemachine.rules.commands import EVENT_FILTERED, PAYLOAD_FILTERED
+from meshmq_node.statemachine.rules.parts import Receiver
 
 log = structlog.get_logger()
 

@@ -4,10 +4,10 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from mesh.network import Peer, Plane
 from meshmq.errors import InvalidInput
-from node.context import Clock
-from node.core import Core
+from meshmq_mesh.network import Peer, Plane
+from meshmq_node.base.context import Clock
+from meshmq_node.core.node import Core
 
 
 class Shell:

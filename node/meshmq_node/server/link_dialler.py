@@ -2,12 +2,12 @@
 
 from math import inf
 
-from mesh.frames import DIALS_MAX
-from mesh.link_book import is_fault
-from mesh.network import Peer
-from mesh.switchboard import Switchboard
 from meshmq.addresses import Address
-from node.gateway import Gateway
+from meshmq_mesh.connection_manager import Switchboard
+from meshmq_mesh.frames import DIALS_MAX
+from meshmq_mesh.link_status import is_fault
+from meshmq_mesh.network import Peer
+from meshmq_node.gateway.gateway import Gateway
 
 _PARTING_S = 0.3  # For the news of a link's removal to cross that link.
 

@@ -16,41 +16,43 @@ from typing import cast
 import structlog
 from aiohttp import web as aiohttp_web
 
-from consensus.disk import FileDisk
-from consensus.log import Sizes
-from consensus.records import Damaged, StorageError
-from consensus.recovery import open_store
-from consensus.snapshot import Snapshot
-from consensus.store import Store
-from mesh import handshake
-from mesh.switchboard import Switchboard
 from meshmq.addresses import Address, parse_address
 from meshmq.errors import Problem
 from meshmq.version import __version__, form
-from node import folder, http_limits, identity, ports, waiting
-from node.broker.skipping import EntryFailed
-from node.context import Halt
-from node.core import Core
-from node.faces import Faces
-from node.garbage import Collector
-from node.gateway import Gateway
-from node.http_connection import HttpConnection
-from node.link_keeper import LinkKeeper
-from node.memory import MemoryBudget
-from node.metrics import route as metrics
-from node.protocols.sockets import CONNECTIONS_MAX, Sockets
-from node.rescue import culprits
-from node.rescue.offline import Progress, StoredLog
-from node.roster import Place, Removed
-from node.rules.courier import Courier
-from node.rules.supervisor import Supervisor
-from node.security.jwks import Egress
-from node.security.tokens import Tokens
-from node.settings import Settings
-from node.shell import Shell
-from node.throttles import Throttles
-from node.tls.credentials import Credentials
-from node.workers import ThreadWorker, TimedWorker
+from meshmq_consensus.disk import FileDisk
+from meshmq_consensus.log import Sizes
+from meshmq_consensus.records import Damaged, StorageError
+from meshmq_consensus.recovery import open_store
+from meshmq_consensus.snapshot import Snapshot
+from meshmq_consensus.store import Store
+from meshmq_mesh import handshake
+from meshmq_mesh.connection_manager import Switchboard
+from meshmq_node.admin.metrics import route as metrics
+from meshmq_node.base.context import Halt
+from meshmq_node.base.memory import MemoryBudget
+from meshmq_node.base.settings import Settings
+from meshmq_node.cluster import data_folder, identity
+from meshmq_node.cluster.membership import Place, Removed
+from meshmq_node.cluster.recovery import failing_commands
+from meshmq_node.cluster.recovery.offline import Progress, StoredLog
+from meshmq_node.core.node import Core
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.rules.supervisor import Supervisor
+from meshmq_node.rules.webhook_client import Courier
+from meshmq_node.server.event_loop import Shell
+from meshmq_node.server.garbage_collection import Collector
+from meshmq_node.server.link_dialler import LinkKeeper
+from meshmq_node.server.wiring import Faces
+from meshmq_node.server.workers import ThreadWorker, TimedWorker
+from meshmq_node.statemachine.apply.skipped_entries import EntryFailed
+from meshmq_node.transport import ports, waiting
+from meshmq_node.transport.http import limits
+from meshmq_node.transport.http.connection import HttpConnection
+from meshmq_node.transport.oauth.jwks import Egress
+from meshmq_node.transport.oauth.tokens import Tokens
+from meshmq_node.transport.sockets import CONNECTIONS_MAX, Sockets
+from meshmq_node.transport.throttles import Throttles
+from meshmq_node.transport.tls.credentials import Credentials
 
 log = structlog.get_logger()
 
@@ -67,7 +69,7 @@ def serve(settings: Settings) -> None:
     gc.freeze()  # Modules never become garbage, so no collection need walk through them.
     with contextlib.ExitStack() as stack:
         try:
-            disk = stack.enter_context(folder.hold(settings.data))
+            disk = stack.enter_context(data_folder.hold(settings.data))
             ports.allow_many_connections()
             flags = {"--port": settings.port, "--peer-port": settings.peer_port}
             flags["--http-port"] = settings.http_port
@@ -158,7 +160,7 @@ class _Server:
         self._core.is_site_backed_up = self._switchboard.is_site_backed_up
         if loaded is not None:
             stored = StoredLog(store, loaded, me.incarnation, _progress_log())
-            self._core.machine.skips = culprits.find(stored, settings.skip_entries)
+            self._core.machine.skips = failing_commands.find(stored, settings.skip_entries)
         self._tokens = Tokens(Egress(settings.jwks_ca, settings.jwks_proxy))
         self._gateway = Gateway(
             self._core,
@@ -216,7 +218,7 @@ class _Server:
         for flag, accept in accepts.items():
             factory: Callable[[], asyncio.BaseProtocol] = self._credentials.guard(flag, accept)
             if flag != "--peer-port":
-                read_cost_s = http_limits.READ_COST_S if flag == "--http-port" else 0.0
+                read_cost_s = limits.READ_COST_S if flag == "--http-port" else 0.0
                 factory = self._throttles.acceptor(
                     self._credentials.guard(flag, accept), read_cost_s
                 )
@@ -315,7 +317,7 @@ class _Server:
         self._sockets.close()
         await self._http.cleanup()
         if core.roster.is_removed:
-            folder.note_removal(self._settings.data)
+            data_folder.note_removal(self._settings.data)
             raise Removed(
                 f"Node {core.me.name} was removed from site {core.me.site}. "
                 "To add it again, start it with an empty data folder."

@@ -5,34 +5,35 @@ from functools import partial
 
 from aiohttp.web import Application
 
-from mesh.switchboard import Switchboard
-from node import guard, web
-from node.admin import (
-    api,
+from meshmq_mesh.connection_manager import Switchboard
+from meshmq_node.admin import semp
+from meshmq_node.admin.api import (
     client_routes,
     definition_routes,
     dependents,
+    http_routes,
     overview,
     queue_routes,
     rule_routes,
-    semp,
     site_routes,
     traffic,
     user_routes,
 )
-from node.admin.calls import Tunnel
-from node.admin.mesh import MeshManagement
-from node.admin.service import Management
-from node.admin.users import UserManagement
-from node.console import files, session
-from node.gateway import Gateway
-from node.protocols import rest, websockets
-from node.protocols.amqp import conversation as amqp
-from node.protocols.mqtt import conversation as mqtt
-from node.protocols.native import conversation as native
-from node.protocols.sockets import Sockets, Start
-from node.security.cookies import Cookies
-from node.settings import Settings
+from meshmq_node.admin.api.calls import Tunnel
+from meshmq_node.admin.console import files, session
+from meshmq_node.admin.services.mesh import MeshManagement
+from meshmq_node.admin.services.service import Management
+from meshmq_node.admin.services.users import UserManagement
+from meshmq_node.base.settings import Settings
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.protocols import rest
+from meshmq_node.protocols.amqp import handler as amqp
+from meshmq_node.protocols.mqtt import handler as mqtt
+from meshmq_node.protocols.native import handler as native
+from meshmq_node.transport import websockets
+from meshmq_node.transport.http import auth, web
+from meshmq_node.transport.http.cookies import Cookies
+from meshmq_node.transport.sockets import Sockets, Start
 
 
 class Faces:
@@ -52,13 +53,13 @@ class Faces:
         self.starts = _starts(gateway, tunnel, settings().heartbeat_timeout)
 
         cookies = Cookies(gateway.core, settings)
-        self.app: Application = web.application(guard.logins(gateway, cookies))
+        self.app: Application = web.application(auth.logins(gateway, cookies))
         offers = [
             websockets.Offer("/mqtt", ("mqtt", "mqttv3.1"), self.starts["--mqtt-port"]),
             websockets.Offer("/amqp", amqp.SUBPROTOCOLS, self.starts["--amqp-port"]),
         ]
         self.app.middlewares.insert(0, websockets.upgrades(sockets, offers))
-        self.app.middlewares.insert(0, guard.against_pages(gateway, settings().host))
+        self.app.middlewares.insert(0, auth.against_pages(gateway, settings().host))
         mesh_management = MeshManagement(management, gateway, switchboard)
         routes = [
             *tunnelled,
@@ -70,7 +71,7 @@ class Faces:
             *traffic.routes(gateway, switchboard),
             *site_routes.routes(management, mesh_management, gateway),
         ]
-        api.install(self.app, routes, gateway.core)
+        http_routes.install(self.app, routes, gateway.core)
         rest.install(self.app, gateway)
         files.install(self.app)
         session.install(self.app, gateway, cookies)

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from consensus.disk import Result, Worker
-from node.metrics.tallies import Durations
+from meshmq_consensus.disk import Result, Worker
+from meshmq_node.base.counters import Durations
 
 
 class ThreadWorker:

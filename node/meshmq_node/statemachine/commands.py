@@ -7,19 +7,24 @@ mqtt/ and rules/.
 
 from msgspec import Struct
 
-from mesh.policy import Policy
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
 from meshmq.wire import Blueprint, Verdict
-from node.broker.lease import LeaseClaim
-from node.broker.mqtt.commands import MqttCommand, Sender
-from node.broker.notes import NO_NOTE, Note, Routing
-from node.broker.replay import ReplayPlan
-from node.broker.rules.commands import RuleCommand, Source
-from node.broker.semp_notes import Entry
-from node.broker.settings import LinkSettings, QueueChanges, ReplayLogSettings, TenantSettings
-from node.broker.traits import Traits
-from node.broker.users import AuditEntry, Profile, User
+from meshmq_mesh.policy import Policy
+from meshmq_node.statemachine.access.users import AuditEntry, Profile, User
+from meshmq_node.statemachine.mqtt.commands import MqttCommand, Sender
+from meshmq_node.statemachine.queues.delivery_attributes import Traits
+from meshmq_node.statemachine.queues.lease import LeaseClaim
+from meshmq_node.statemachine.queues.replay import ReplayPlan
+from meshmq_node.statemachine.rules.commands import RuleCommand, Source
+from meshmq_node.statemachine.semp_notes import Entry
+from meshmq_node.statemachine.settings import (
+    LinkSettings,
+    QueueChanges,
+    ReplayLogSettings,
+    TenantSettings,
+)
+from meshmq_node.statemachine.sites.forwarding_flags import NO_NOTE, Note, Routing
 
 UNNUMBERED = -1  # In place of a batch's number: a leader appended it itself, and never resends it.
 
@@ -437,7 +442,7 @@ class Batch(Struct, array_like=True, forbid_unknown_fields=True):
     boot: int
     number: int
     commands: list[Command]
-    cost_ns: int = 0  # Its node's estimate, which only sets the pace: see node/costs.py.
+    cost_ns: int = 0  # Its node's estimate, which only sets the pace: see cluster/costs.py.
     # What its node knew when the commands were submitted: see lateness.py.
     tenant_index: int | None = None  # Of the entry that had made the newest tenant.
     asked_ms: int | None = None  # The log's time.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from meshmq.errors import Problem
 from meshmq.wire import DeadLetter, Outcome
-from node.broker.commands import Command, Interest, Remove
+from meshmq_node.statemachine.commands import Command, Interest, Remove
 
 _ABSORBED_MAX = 1024
 

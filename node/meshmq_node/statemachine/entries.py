@@ -6,7 +6,7 @@ import struct
 import msgspec
 from msgspec import Struct
 
-from node.broker.commands import UNNUMBERED, Batch, Command, Unreadable
+from meshmq_node.statemachine.commands import UNNUMBERED, Batch, Command, Unreadable
 
 _TIME = struct.Struct("!Q")
 

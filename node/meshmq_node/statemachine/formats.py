@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import NODEFAULT, UNSET, Struct, inspect
 
-from node.broker.migrations import version1
+from meshmq_node.statemachine.migrations import version1
 
 # By version: new structures, and new last fields of earlier ones.
 ADDED_FIELDS = {

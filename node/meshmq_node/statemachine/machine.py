@@ -1,37 +1,35 @@
 """Applies the log's entries to the state, each batch once and in its node's order."""
 
-from consensus.records import NewerFormat
-from mesh.versions import NEWEST
 from meshmq.errors import Problem
 from meshmq.topics import MQTT_PREFIXES
-from node.broker import (
-    commands,
-    consuming,
-    definitions,
-    enrolling,
-    handling,
-    importing,
-    lateness,
-    linking,
-    outboxes,
-    publishing,
-    rehearsal,
-    removing,
-    replaying,
-    semp_notes,
-    skipping,
-    tending,
-    tickets,
-    work,
+from meshmq_consensus.records import NewerFormat
+from meshmq_mesh.versions import NEWEST
+from meshmq_node.statemachine import commands, semp_notes, work
+from meshmq_node.statemachine.apply import (
+    consumer_commands,
+    dry_run,
+    import_commands,
+    late_commands,
+    message_admin,
+    outbox_commands,
+    publish_commands,
+    pull_tickets,
+    queue_commands,
+    replay_commands,
+    site_commands,
+    skipped_entries,
+    tenant_deletion,
+    user_commands,
 )
-from node.broker.backlog import ORDINAL_BITS, Run
-from node.broker.commands import Batch, Command
-from node.broker.effects import Answered, Declined, Effect, Evicted, Result, is_change
-from node.broker.mqtt import applying, sessions
-from node.broker.mqtt import commands as mqtt_commands
-from node.broker.rules import applying as rules
-from node.broker.rules import commands as rule_commands
-from node.broker.state import Boot, State
+from meshmq_node.statemachine.commands import Batch, Command
+from meshmq_node.statemachine.effects import Answered, Declined, Effect, Evicted, Result, is_change
+from meshmq_node.statemachine.mqtt import apply_commands, session_lifecycle
+from meshmq_node.statemachine.mqtt import commands as mqtt_commands
+from meshmq_node.statemachine.queues import dispatch
+from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, Run
+from meshmq_node.statemachine.rules import apply_commands as rules
+from meshmq_node.statemachine.rules import commands as rule_commands
+from meshmq_node.statemachine.state import Boot, State
 
 
 class Machine:
@@ -40,7 +38,7 @@ class Machine:
         self.state = state
         self.node = node
         self.boot = boot
-        self.skips: skipping.Skips = {}
+        self.skips: skipped_entries.Skips = {}
         self._slot: int | None = None  # Of the command that is being applied.
 
     @property
@@ -56,7 +54,7 @@ class Machine:
         except NewerFormat:
             raise
         except Exception as error:
-            raise skipping.EntryFailed(index, batch, self._slot, error) from error
+            raise skipped_entries.EntryFailed(index, batch, self._slot, error) from error
 
     def _apply(self, index: int, time_ms: int, batch: Batch, term: int) -> list[Effect]:
         state = self.state
@@ -71,10 +69,10 @@ class Machine:
             results = self._run_all(boot, batch, index, term)
             if batch.node == state.local_node:
                 state.effects.append(Answered(results))
-        if self.skips and skipping.TIMERS in self.skips.get((index, term), ()):
-            skipping.skip_timers(state, index)
-        applying.tend(state)
-        tending.tend(state)
+        if self.skips and skipped_entries.TIMERS in self.skips.get((index, term), ()):
+            skipped_entries.skip_timers(state, index)
+        apply_commands.tend(state)
+        dispatch.tend(state)
         effects, state.effects = state.effects, []
         return effects
 
@@ -94,7 +92,7 @@ class Machine:
                 position += len(command.envelopes)
             result: Result
             if skipped is not None and slot in skipped:
-                result = skipping.skip(state, boot, command, run, index)
+                result = skipped_entries.skip(state, boot, command, run, index)
             elif (refusal := self._refusal(batch, guard, command, term)) is not None:
                 result = refusal
             elif run is not None and isinstance(command, commands.Publish | commands.Import):
@@ -102,8 +100,8 @@ class Machine:
             else:
                 result = self._run(batch.node, boot, command, index)
             if guard is not None and is_change(command, result):
-                lateness.audit(state, guard)
-                replaying.attribute(state, command, guard.audit)
+                late_commands.audit(state, guard)
+                replay_commands.attribute(state, command, guard.audit)
             guard = command if isinstance(command, commands.Guard) else None
             results.append(result)
         self._slot = None
@@ -113,10 +111,10 @@ class Machine:
         self, batch: Batch, guard: commands.Guard | None, command: Command, term: int
     ) -> Problem | None:
         state, tenant_index = self.state, batch.tenant_index
-        if guard is not None and (problem := lateness.refusal(state, guard, command, term)):
+        if guard is not None and (problem := late_commands.refusal(state, guard, command, term)):
             return problem
         if tenant_index is not None and tenant_index < state.newest_tenant_index:
-            return lateness.tenant_refusal(state, command, tenant_index)
+            return late_commands.tenant_refusal(state, command, tenant_index)
         return None
 
     def _admit(self, batch: Batch) -> Boot | None:
@@ -132,9 +130,9 @@ class Machine:
         return boot
 
     def _lose(self, node: str, boot: Boot) -> None:
-        sessions.lose(self.state, boot)
+        session_lifecycle.lose(self.state, boot)
         for number in sorted(boot.consumers):
-            consuming.unbind(self.state, boot, commands.Unbind(number, is_interrupted=True))
+            consumer_commands.unbind(self.state, boot, commands.Unbind(number, is_interrupted=True))
             if node == self._local_node:
                 self.state.effects.append(Evicted(number, None))
 
@@ -142,13 +140,13 @@ class Machine:
         self, boot: Boot, command: commands.Publish | commands.Import, run: Run
     ) -> Result:
         if isinstance(command, commands.Import):
-            importing.import_messages(self.state, command, run)
+            import_commands.import_messages(self.state, command, run)
             return None
         if command.source is not None:
             return rules.republish(self.state, boot, command, command.source, run)
         if command.sender is not None:
-            return applying.publish(self.state, boot, command, command.sender, run)
-        return publishing.publish(self.state, command, run)
+            return apply_commands.publish(self.state, boot, command, command.sender, run)
+        return publish_commands.publish(self.state, command, run)
 
     def rehearse(self, changes: list[Command]) -> Declined | list[int]:
         """Returns the first refusal, or else how many messages each change would destroy."""
@@ -156,14 +154,14 @@ class Machine:
         def run(stand_in: State, change: Command) -> Result:
             return Machine(stand_in, self.node, self.boot)._run("", Boot(0), change, 0)
 
-        return rehearsal.rehearse(self.state, changes, run)
+        return dry_run.rehearse(self.state, changes, run)
 
     def _change_all(self, node: str, boot: Boot, command: commands.Apply, index: int) -> Result:
         """Returns how many messages were destroyed."""
         if isinstance(losses := self.rehearse(command.changes), Declined):
             return losses
         if sum(losses) > command.discard_max:
-            return removing.would_lose("These changes", sum(losses), command.discard_max)
+            return tenant_deletion.would_lose("These changes", sum(losses), command.discard_max)
         for change in command.changes:
             self._run(node, boot, change, index)
         return sum(losses)
@@ -188,84 +186,84 @@ class Machine:
         state = self.state
         match command:
             case commands.Settle():
-                return consuming.settle(state, boot, command)
+                return consumer_commands.settle(state, boot, command)
             case commands.Grant():
-                consuming.grant(state, boot, command)
+                consumer_commands.grant(state, boot, command)
             case commands.Retire():
-                return consuming.retire(state, command)
+                return consumer_commands.retire(state, command)
             case commands.Redeem():
-                return tickets.redeem(state, command)
+                return pull_tickets.redeem(state, command)
             case mqtt_commands.Base():
-                return applying.run(state, node, command)
+                return apply_commands.run(state, node, command)
             case rule_commands.Base():
                 return rules.run(state, boot, command)
             case commands.Part():
                 boot.parts.append(index)
                 boot.part_bytes += len(command.data)
             case commands.Bind():
-                return consuming.bind(state, node, command)
+                return consumer_commands.bind(state, node, command)
             case commands.Unbind():
-                consuming.unbind(state, boot, command)
+                consumer_commands.unbind(state, boot, command)
             case commands.NodeLost():
                 lost = state.boots.get(command.node)
                 if lost is not None and lost.number == command.boot:
                     self._lose(command.node, lost)
             case commands.PutQueue():
-                return definitions.put_queue(state, command)
+                return queue_commands.put_queue(state, command)
             case commands.DeleteQueue() if command.name.startswith(MQTT_PREFIXES):
-                return sessions.delete(state, command)
+                return session_lifecycle.delete(state, command)
             case commands.DeleteQueue():
-                return definitions.delete_queue(state, command)
+                return queue_commands.delete_queue(state, command)
             case commands.PutTenant():
-                return definitions.put_tenant(state, command)
+                return queue_commands.put_tenant(state, command)
             case commands.DeleteTenant():
-                return removing.delete_tenant(state, command)
+                return tenant_deletion.delete_tenant(state, command)
             case commands.Apply():
                 return self._change_all(node, boot, command, index)
             case commands.Noted():
                 return self._change_and_note(node, boot, command, index)
             case commands.SiteInterest():
-                linking.record_interest(state, command, index)
+                site_commands.record_interest(state, command, index)
             case commands.InterestHeld():
-                linking.record_held(state, command)
+                site_commands.record_held(state, command)
             case commands.PutPolicy():
-                return linking.put_policy(state, command)
+                return site_commands.put_policy(state, command)
             case commands.Resume():
-                return linking.resume(state)
+                return site_commands.resume(state)
             case commands.PutLink():
-                return linking.put_link(state, command)
+                return site_commands.put_link(state, command)
             case commands.ForgetSite():
-                return linking.forget_site(state, command, index)
+                return site_commands.forget_site(state, command, index)
             case commands.Release():
-                outboxes.release(state, command)
+                outbox_commands.release(state, command)
             case commands.Reclaim():
-                outboxes.reclaim(state, command)
+                outbox_commands.reclaim(state, command)
             case commands.Withhold():
-                outboxes.withhold(state, command)
+                outbox_commands.withhold(state, command)
             case commands.Matched():
-                consuming.record_matches(state, boot, command)
+                consumer_commands.record_matches(state, boot, command)
             case commands.Purge():
-                return handling.purge(state, command)
+                return message_admin.purge(state, command)
             case commands.Remove():
-                return handling.remove(state, command)
+                return message_admin.remove(state, command)
             case commands.Move():
-                return handling.move(state, command)
+                return message_admin.move(state, command)
             case commands.PutReplayLog():
-                return replaying.put_log(state, command)
+                return replay_commands.put_log(state, command)
             case commands.TrimReplayLog():
-                return replaying.trim_log(state, command)
+                return replay_commands.trim_log(state, command)
             case commands.StartReplay():
-                return replaying.start(state, command)
+                return replay_commands.start(state, command)
             case commands.Replayed():
-                replaying.feed(state, command)
+                replay_commands.feed(state, command)
             case commands.Sifted():
-                replaying.sift(state, command)
+                replay_commands.sift(state, command)
             case commands.CancelReplay():
-                return replaying.cancel(state, command)
+                return replay_commands.cancel(state, command)
             case commands.PutUser():
-                return enrolling.put_user(state, command)
+                return user_commands.put_user(state, command)
             case commands.PutProfile():
-                return enrolling.put_profile(state, command)
+                return user_commands.put_profile(state, command)
             case commands.Audit():
                 state.record_audit(command.entries)
             case commands.RaiseVersion():

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from meshmq.errors import outcome_unknown
 from meshmq.wire import Outcome
-from node.broker.commands import Numbering
+from meshmq_node.statemachine.commands import Numbering
 
 PRODUCERS_MAX = 50_000
 IDLE_MS_MAX = 15 * 60 * 1000

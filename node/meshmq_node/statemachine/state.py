@@ -5,23 +5,23 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from meshmq.topics import DEFAULT_TENANT, NO_EXPORT_PREFIX
-from node.broker.backlog import Run
-from node.broker.commands import Interest
-from node.broker.effects import ConsumerEffect, Effect, InterestChanged
-from node.broker.history import Event, History
-from node.broker.idempotency import AcceptedKeys
-from node.broker.mqtt import retained
-from node.broker.mqtt.book import DueWill, MqttSession
-from node.broker.notes import Note, Routing
-from node.broker.producers import Producers
-from node.broker.queue import Consumer, Queue
-from node.broker.replay import ReplayLog
-from node.broker.settings import LinkSettings, TenantSettings
-from node.broker.sites import Border, Outbox, RemoteSite
-from node.broker.tenant import Tenant
-from node.broker.timers import Timers
-from node.broker.users import AuditEntry, AuditTrail
-from node.broker.work import RUN_NS, Work
+from meshmq_node.statemachine.access.users import AuditEntry, AuditTrail
+from meshmq_node.statemachine.commands import Interest
+from meshmq_node.statemachine.effects import ConsumerEffect, Effect, InterestChanged
+from meshmq_node.statemachine.history.message_history import Event, History
+from meshmq_node.statemachine.idempotency import AcceptedKeys
+from meshmq_node.statemachine.mqtt import retained
+from meshmq_node.statemachine.mqtt.session_table import DueWill, MqttSession
+from meshmq_node.statemachine.producers import Producers
+from meshmq_node.statemachine.queues.backlog import Run
+from meshmq_node.statemachine.queues.queue import Consumer, Queue
+from meshmq_node.statemachine.queues.replay import ReplayLog
+from meshmq_node.statemachine.queues.timers import Timers
+from meshmq_node.statemachine.settings import LinkSettings, TenantSettings
+from meshmq_node.statemachine.sites.forwarding_flags import Note, Routing
+from meshmq_node.statemachine.sites.remote_sites import Border, Outbox, RemoteSite
+from meshmq_node.statemachine.tenant import Tenant
+from meshmq_node.statemachine.work import RUN_NS, Work
 
 Item = TypeVar("Item")
 

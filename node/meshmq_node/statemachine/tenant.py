@@ -17,21 +17,21 @@ from meshmq.topics import (
     SubscriptionTree,
     pattern_of,
 )
-from node.broker import problems, work
-from node.broker.mqtt import retained
-from node.broker.mqtt.book import Book
-from node.broker.notes import Note, notes_for
-from node.broker.queue import Queue
-from node.broker.replay import ReplayLog
-from node.broker.rules.book import Rulebook
-from node.broker.rules.problems import kept_for_rule
-from node.broker.semp_notes import SempNotes
-from node.broker.settings import DEAD_QUEUE_SETTINGS, TenantSettings
-from node.broker.sites import Border
-from node.broker.traits import NO_TRAITS, Traits
-from node.broker.users import Profile, User
-from node.broker.value_writer import ValueWriter
-from node.broker.withdrawn import WithdrawnSubscriptions
+from meshmq_node.statemachine import problems, work
+from meshmq_node.statemachine.access.users import Profile, User
+from meshmq_node.statemachine.mqtt import retained
+from meshmq_node.statemachine.mqtt.session_table import Book
+from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS, Traits
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.queues.replay import ReplayLog
+from meshmq_node.statemachine.rules.problems import kept_for_rule
+from meshmq_node.statemachine.rules.rule_table import Rulebook
+from meshmq_node.statemachine.semp_notes import SempNotes
+from meshmq_node.statemachine.settings import DEAD_QUEUE_SETTINGS, TenantSettings
+from meshmq_node.statemachine.sites.forwarding_flags import Note, notes_for
+from meshmq_node.statemachine.sites.remote_sites import Border
+from meshmq_node.statemachine.sites.withdrawn_subscriptions import WithdrawnSubscriptions
+from meshmq_node.statemachine.value_writer import ValueWriter
 
 Subscriber = tuple[str, str]  # A queue's site ("" for this one), and its name.
 Match = tuple[Subscriber, str]  # With the subscription.
@@ -61,7 +61,7 @@ class Route(NamedTuple):
     is_selective: bool = False  # Some of the queues take only what their selectors match.
     notes: tuple[Note, ...] = ()  # One for each site.
     is_keyed: bool = False  # Some of the queues deal with each message by itself.
-    # The rest is for reckoning a message's cost: see node/costs.py.
+    # The rest is for reckoning a message's cost: see cluster/costs.py.
     selector_ns: int = 0
     search_ns: int = 0  # For each byte of its topic and header.
     match_cost: MatchCost = MatchCost()

@@ -25,9 +25,9 @@ from meshmq.errors import (
     error_for,
     outcome_unknown,
 )
-from node.cli import target
-from node.definitions.places import Misplaced
-from node.security.login import LOGIN_BUSY, NOT_CAUGHT_UP, TOKEN_TOO_LONG
+from meshmq_node.admin.definitions.places import Misplaced
+from meshmq_node.gateway.security.login import LOGIN_BUSY, NOT_CAUGHT_UP, TOKEN_TOO_LONG
+from meshmq_node.tools import target
 
 Document = dict[str, Any]
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from meshmq.errors import MeshMQError, Problem
-from node.terminal import printable
+from meshmq_node.base.terminal import printable
 
 _WANTS_JSON = "meshmq.wants_json"
 

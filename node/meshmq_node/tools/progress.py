@@ -2,7 +2,7 @@
 
 import time
 
-from node.cli import output
+from meshmq_node.tools import output
 
 _INTERVAL_S = 1.0
 

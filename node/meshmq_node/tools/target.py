@@ -13,8 +13,8 @@ import meshmq
 from meshmq import tls, wire
 from meshmq.addresses import Address, Url, parse_address, parse_url
 from meshmq.errors import InvalidInput, invalid
-from node import secret_files
-from node.cli import output
+from meshmq_node.base import secret_files
+from meshmq_node.tools import output
 
 HTTP_PORT = 8080
 _PORT_BY_SCHEME = {"": HTTP_PORT, "http": 80, "https": 443}

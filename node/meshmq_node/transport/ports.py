@@ -6,7 +6,7 @@ import socket
 from typing import Any
 
 from meshmq.addresses import Address, why_unusable
-from node.context import Halt
+from meshmq_node.base.context import Halt
 
 BACKLOG = 1024
 SPARES_MAX = 24  # Connections past the limit: health checks, and clients to be told why not.

@@ -15,13 +15,13 @@ import structlog
 from meshmq import wire
 from meshmq.addresses import Address
 from meshmq.errors import Problem
-from node import tls
-from node.admission import SITE, Source
-from node.gateway import Gateway
-from node.memory import SMALL_BYTES, Piece
-from node.throttle import throttle_of
-from node.throttles import NO_FILES, Throttles
-from node.turns import TURN_S
+from meshmq_node.base.memory import SMALL_BYTES, Piece
+from meshmq_node.cluster.admission import SITE, Source
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.transport import tls
+from meshmq_node.transport.throttle import throttle_of
+from meshmq_node.transport.throttles import NO_FILES, Throttles
+from meshmq_node.transport.turns import TURN_S
 
 log = structlog.get_logger()
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, cast
 import structlog
 
 from meshmq.errors import Problem
-from node.memory import SMALL_BYTES, Account, Reservation
+from meshmq_node.base.memory import SMALL_BYTES, Account, Reservation
 
 if TYPE_CHECKING:
-    from node.throttles import Throttles
+    from meshmq_node.transport.throttles import Throttles
 
 log = structlog.get_logger()
 

@@ -7,11 +7,11 @@ from collections.abc import Callable
 import structlog
 
 from meshmq.errors import Problem
-from node import ports
-from node.gateway import Gateway
-from node.metrics.tallies import Durations
-from node.throttle import READ_BYTES_MAX, Throttle
-from node.turns import Turns
+from meshmq_node.base.counters import Durations
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.transport import ports
+from meshmq_node.transport.throttle import READ_BYTES_MAX, Throttle
+from meshmq_node.transport.turns import Turns
 
 log = structlog.get_logger()
 

@@ -7,7 +7,7 @@ come round every few hundredths of a second, however many clients have something
 import time
 from collections.abc import Callable
 
-from node.fair_queue import TenantQueue
+from meshmq_node.base.fair_queue import TenantQueue
 
 TURN_S = 0.01
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from meshmq.errors import MeshMQError, Problem, outcome_unknown
-from node.admission import SITE, Source
-from node.changes import NO_QUORUM
-from node.gateway import Gateway
-from node.log_view import DEADLINE_S
+from meshmq_node.cluster.admission import SITE, Source
+from meshmq_node.cluster.change_requests import NO_QUORUM
+from meshmq_node.cluster.log_view import DEADLINE_S
+from meshmq_node.gateway.gateway import Gateway
 
 Value = TypeVar("Value")
 

@@ -13,10 +13,10 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from meshmq.errors import Problem
-from node.memory import Piece
-from node.protocols import websocket_frames as frames
-from node.protocols.sockets import Connection, Sockets, Start
-from node.web import error_response
+from meshmq_node.base.memory import Piece
+from meshmq_node.transport import websocket_frames as frames
+from meshmq_node.transport.http.web import error_response
+from meshmq_node.transport.sockets import Connection, Sockets, Start
 
 _ACCEPT_SUFFIX = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _FRAME_BYTES_MAX = 65_535  # Clients hang up on a message past a limit of their own, from this up.

@@ -1,14 +1,19 @@
 """What the tenants should hold, and a random management command of each kind."""
 
-from mesh.policy import Policy
 from meshmq.topics import DEAD_MESSAGE_QUEUE
-from node.broker import commands
-from node.broker.replay import ReplayPlan
-from node.broker.rules.commands import DeletePart, PutPart
-from node.broker.rules.parts import DeclaredEvent, Receiver, Rule
-from node.broker.settings import LinkSettings, QueueChanges, ReplayLogSettings, TenantSettings
-from node.broker.traits import NO_TRAITS
-from node.broker.users import Profile, User
+from meshmq_mesh.policy import Policy
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.access.users import Profile, User
+from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS
+from meshmq_node.statemachine.queues.replay import ReplayPlan
+from meshmq_node.statemachine.rules.commands import DeletePart, PutPart
+from meshmq_node.statemachine.rules.parts import DeclaredEvent, Receiver, Rule
+from meshmq_node.statemachine.settings import (
+    LinkSettings,
+    QueueChanges,
+    ReplayLogSettings,
+    TenantSettings,
+)
 from tests.simulator.operations.checks import WORK_QUEUES
 from tests.simulator.operations.view import LATEST
 

@@ -7,8 +7,8 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
-from node.broker import commands
-from node.broker.entries import open_entry
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.entries import open_entry
 from tests.simulator.checks import Checks
 from tests.simulator.events import Violation
 from tests.simulator.host import EPOCH_MS

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from mesh.policy import Policy
-from node.broker import commands
+from meshmq_mesh.policy import Policy
+from meshmq_node.statemachine import commands
 from tests.simulator.operations.catalogue import TENANTS
 from tests.simulator.operations.checks import WORK_QUEUES
 

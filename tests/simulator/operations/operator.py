@@ -3,9 +3,9 @@
 from itertools import count
 
 from meshmq.errors import Problem
-from node.broker.commands import CancelReplay, Resume, StartReplay
-from node.broker.users import AuditEntry
-from node.changes import ChangeRequest
+from meshmq_node.cluster.change_requests import ChangeRequest
+from meshmq_node.statemachine.access.users import AuditEntry
+from meshmq_node.statemachine.commands import CancelReplay, Resume, StartReplay
 from tests.simulator.coverage import is_refusal
 from tests.simulator.operations import catalogue
 from tests.simulator.operations.catalogue import TENANTS

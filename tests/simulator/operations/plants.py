@@ -4,10 +4,10 @@ Each also bends the world towards the story that shows its bug, so that a few se
 and returns how the violation must begin.
 """
 
-from mesh.gate import Gate
-from node.broker import importing, lateness, outboxes
-from node.broker.state import State
-from node.forwarding.exports import Exporter
+from meshmq_mesh.ingress import Gate
+from meshmq_node.federation.exports import Exporter
+from meshmq_node.statemachine.apply import import_commands, late_commands, outbox_commands
+from meshmq_node.statemachine.state import State
 from tests.simulator.faults import Faults
 from tests.simulator.operations import episodes
 
@@ -28,44 +28,44 @@ def _never(*arguments):
 
 def ignoring_a_deadline(patch):
     _tell_only(patch, "late_commands", partition_s=12.5)
-    patch.setattr(lateness, "is_past_deadline", _never)
+    patch.setattr(late_commands, "is_past_deadline", _never)
     return "deadline:"
 
 
 def destroying_an_object_that_was_made_again(patch):
     _tell_only(patch, "late_commands", remade="queue")
-    patch.setattr(lateness, "names_replaced_object", _never)
+    patch.setattr(late_commands, "names_replaced_object", _never)
     return "late command:"
 
 
 def letting_a_late_batch_into_a_namesake(patch):
     _tell_only(patch, "late_commands", remade="tenant")
-    patch.setattr(lateness, "is_for_earlier_tenant", _never)
+    patch.setattr(late_commands, "is_for_earlier_tenant", _never)
     return "namesake:", "late command:"
 
 
 def replacing_a_newer_value(patch):
     _tell_only(patch, "late_commands")
-    patch.setattr(lateness, "would_replace_newer_value", _never)
+    patch.setattr(late_commands, "would_replace_newer_value", _never)
     return "late value:"
 
 
 def taking_a_deposed_leaders_interest(patch):
     _tell_only(patch, "late_interest")
-    patch.setattr(lateness, "is_of_other_term", _never)
+    patch.setattr(late_commands, "is_of_other_term", _never)
     return "interest:"
 
 
 def auditing_only_while_the_caller_waits(patch):
     """As in a broker that writes the entry as it answers. A held-up change then has none."""
     _tell_only(patch, "late_commands")
-    audit = lateness.audit
+    audit = late_commands.audit
 
     def audit_if_prompt(state, guard):
-        if state.asked is None or state.now_ms - state.asked[1] <= lateness.LATE_MS:
+        if state.asked is None or state.now_ms - state.asked[1] <= late_commands.LATE_MS:
             audit(state, guard)
 
-    patch.setattr(lateness, "audit", audit_if_prompt)
+    patch.setattr(late_commands, "audit", audit_if_prompt)
     return "audit:"
 
 
@@ -79,7 +79,7 @@ def repeating_epochs_after_a_second_restore(patch):
 
 def giving_a_namesake_the_old_backlog(patch):
     _tell_only(patch, "remade_tenant")
-    patch.setattr(importing, "is_for_deleted_tenant", _never)
+    patch.setattr(import_commands, "is_for_deleted_tenant", _never)
     return "namesake:"
 
 
@@ -92,7 +92,7 @@ def counting_missed_only_when_a_message_comes(patch):
 
 def destroying_what_an_outbox_may_not_send(patch):
     _tell_only(patch, "emptied_outbox")
-    patch.setattr(outboxes, "_worth_keeping", lambda *arguments, **options: ())
+    patch.setattr(outbox_commands, "_worth_keeping", lambda *arguments, **options: ())
     return "loss:"
 
 

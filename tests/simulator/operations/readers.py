@@ -2,8 +2,8 @@
 
 from meshmq.errors import Problem, Refused
 from meshmq.wire import Verdict
-from node.broker.commands import Redeem
-from node.security.login import Credentials
+from meshmq_node.gateway.security.login import Credentials
+from meshmq_node.statemachine.commands import Redeem
 from tests.simulator.checks import name_in
 from tests.simulator.operations.checks import WORK_QUEUES
 

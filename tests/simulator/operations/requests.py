@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from node.broker import commands
-from node.broker.rules.commands import DeletePart, PutPart
-from node.broker.settings import QueueSettings
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.rules.commands import DeletePart, PutPart
+from meshmq_node.statemachine.settings import QueueSettings
 
 TIME_OUT_MS = 10_000
 SLACK_MS = 500  # A node can only estimate the log's time.

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from consensus.segment import COMMAND
-from node.broker import image
-from node.rescue import archive, restoring, reviving
+from meshmq_consensus.segment import COMMAND
+from meshmq_node.cluster.recovery import backup_file, quorum_loss, restore
+from meshmq_node.statemachine.snapshot import state_snapshot
 from tests.simulator.disk import SimulatedDisk
 from tests.simulator.host import EPOCH_MS
 
@@ -31,12 +31,12 @@ class Rescues:
             return False
         host = self._random.choice(hosts)
         core, disk = host.core, SimulatedDisk("backups", self._events)
-        index, (needs, state) = core.replica.applied_index, image.capture(core.state)()
+        index, (needs, state) = core.replica.applied_index, state_snapshot.capture(core.state)()
         queues = core.state.queues()
         facts = core.clock.wall_ms, len(queues), sum(queue.backlog.count for queue in queues)
         place = site.name, core.me.incarnation, index, core.replica.log.term_at(index) or 0
-        header = archive.Header(*place, *facts, len(state), len(needs))
-        disk.create(_FILE, archive.encode(header, state, map(core.replica.store.read, needs)))
+        header = backup_file.Header(*place, *facts, len(state), len(needs))
+        disk.create(_FILE, backup_file.encode(header, state, map(core.replica.store.read, needs)))
         self.backups[site].append(Backup(disk, self._world.checks.present[site], index))
         self._events.note("backups taken", host, "at index", index)
         return True
@@ -48,9 +48,9 @@ class Rescues:
     def restore(self, site, backup):
         self._lose(site, site.live_hosts)
         host = self._world.add_host(site)
-        found = archive.read(backup.disk, _FILE)
+        found = backup_file.read(backup.disk, _FILE)
         ids = self._new_id(), self._new_id()
-        restoring.restore(found, host.disk, *ids, self._wall_ms(), _quietly)
+        restore.restore_folder(found, host.disk, *ids, self._wall_ms(), _quietly)
         self._events.note("sites restored", host, "from index", backup.index)
         self._regrow(host, backup.ledger, backup.index, [])
 
@@ -61,9 +61,12 @@ class Rescues:
         self._lose(site, site.live_hosts)
         host.is_retired, host.seeds, host.disk.capacity = False, (), 2**40
         site.hosts.append(host)
-        ledger, survivor = self._world.checks.present[site], reviving.examine(host.disk, _quietly)
+        ledger, survivor = (
+            self._world.checks.present[site],
+            quorum_loss.examine(host.disk, _quietly),
+        )
         index, tail = _unapplied(survivor.store, ledger)
-        reviving.revive(survivor, self._new_id(), self._wall_ms())
+        quorum_loss.revive(survivor, self._new_id(), self._wall_ms())
         self._events.note("sites recovered", host, "from index", index, "and", len(tail), "more")
         self._regrow(host, ledger, index, tail)
 

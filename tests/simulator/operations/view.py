@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from meshmq import envelope
-from node.broker.backlog import ORDINAL_BITS
-from node.broker.commands import Import, Publish
+from meshmq_node.statemachine.commands import Import, Publish
+from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
 
 LATEST = "latest"  # The queue that keeps a last value.
 SEEN = "seen/"  # Topics that start so end with the name of the client that published on them.

@@ -6,10 +6,11 @@ from meshmq import envelope
 from meshmq.errors import Problem
 from meshmq.topics import ENDPOINT_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import Blueprint
-from node.broker.commands import Numbering
-from node.broker.mqtt.commands import Sender
-from node.protocols.mqtt.conversation import Conversation
-from node.security.login import ANONYMOUS, Credentials
+from meshmq_node.gateway.security.login import Credentials
+from meshmq_node.protocols.mqtt.handler import Conversation
+from meshmq_node.statemachine.access.users import ANONYMOUS
+from meshmq_node.statemachine.commands import Numbering
+from meshmq_node.statemachine.mqtt.commands import Sender
 from tests.simulator.checks import body_of
 from tests.simulator.events import Violation
 from tests.simulator.operations.catalogue import TENANTS

@@ -3,10 +3,10 @@
 import zlib
 from itertools import count, permutations
 
-from consensus.log import Sizes
 from meshmq.topics import DEAD_MESSAGE_QUEUE, MQTT_PREFIXES
-from node.rules.requests import Reply
-from node.rules.supervisor import Supervisor
+from meshmq_consensus.log import Sizes
+from meshmq_node.rules.requests import Reply
+from meshmq_node.rules.supervisor import Supervisor
 from tests.simulator.events import Events
 from tests.simulator.faults import Faults
 from tests.simulator.host import Host

@@ -8,7 +8,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from node.local import LocalMesh, LocalNode
+from meshmq_node.tools.local import LocalMesh, LocalNode
 from tests.support import command_line
 from tests.support.logs import checked_logs
 from tests.support.recording import ARCHIVES, reading

@@ -12,31 +12,32 @@ from typing import Any, get_args
 
 import msgspec
 
-from consensus import mark, recovery
-from consensus.disk import FileDisk
-from consensus.log import Sizes
-from consensus.segment import COMMAND
-from consensus.store import Store
-from node import identity
-from node.broker import commands, image
-from node.broker.machine import Machine
-from node.context import InlineWorker
+from meshmq_consensus import hard_state, recovery
+from meshmq_consensus.disk import FileDisk
+from meshmq_consensus.log import Sizes
+from meshmq_consensus.segment import COMMAND
+from meshmq_consensus.store import Store
+from meshmq_node.base.context import InlineWorker
+from meshmq_node.cluster import identity
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.machine import Machine
+from meshmq_node.statemachine.snapshot import state_snapshot
 
 IS_FIRST_RELEASE = not hasattr(commands, "Guard")
 if IS_FIRST_RELEASE:
-    from node.broker.commands import open_entry
+    from meshmq_node.statemachine.commands import open_entry
 else:
-    from node.broker.entries import open_entry
+    from meshmq_node.statemachine.entries import open_entry
 
 
 class Folder:
     """A stopped node's files, and its state at an index that only moves forward."""
 
     def __init__(self, disk: FileDisk) -> None:
-        store = Store(disk, InlineWorker(), InlineWorker(), Sizes(), mark.read(disk))
+        store = Store(disk, InlineWorker(), InlineWorker(), Sizes(), hard_state.read(disk))
         snapshot, _ = recovery.load(store, lambda done, total: None)
         self.log, self.index = store.log, snapshot.header.index
-        self._machine = Machine(image.restore(snapshot.state), "", 0)
+        self._machine = Machine(state_snapshot.restore(snapshot.state), "", 0)
         if not self._machine.state.incarnations:  # The snapshot of a founding holds no state.
             self._machine.state.begin(identity.read(disk).incarnation, self.index + 1)
 
@@ -56,7 +57,7 @@ class Folder:
     def describe(self) -> dict[str, Any]:
         """History is given inflated, since builds of zlib do not all compress alike."""
         state = self._machine.state
-        needs, parts = image.capture(state)()
+        needs, parts = state_snapshot.capture(state)()
         first_page = len(parts) - len(state.history.capture()[0]) - 1
         return {
             "image": msgspec.msgpack.decode(parts[0]),

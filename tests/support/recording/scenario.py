@@ -9,7 +9,7 @@ import contextlib
 from typing import Any
 
 import meshmq
-from node.local import LocalMesh, LocalNode
+from meshmq_node.tools.local import LocalMesh, LocalNode
 from tests.support import amqp, mqtt, mqtt_packets, rest
 from tests.support.admin import call, far_site_reaches, put_queue, queue_reaches
 from tests.support.load import take

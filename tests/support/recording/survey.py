@@ -4,7 +4,7 @@ from typing import Any
 from urllib.parse import quote
 
 import meshmq
-from node.local import LocalNode
+from meshmq_node.tools.local import LocalNode
 from tests.support import mqtt, mqtt_packets
 from tests.support.admin import call
 from tests.support.load import PATIENT_S, take

@@ -6,7 +6,7 @@ import sys
 import time
 
 from meshmq.errors import MeshMQError
-from node.cli.api import Api, path_of
+from meshmq_node.tools.api_client import Api, path_of
 
 NODES_MAX = 5
 PATIENCE_S = 120

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 
 from aiohttp import web
 
-from consensus.disk import Bytes
-from consensus.records import Damaged
-from consensus.segment import Entry
 from meshmq.errors import MeshMQError, Problem
-from node.admin.service import Management
-from node.broker import image
-from node.core import Core
-from node.rescue import archive
+from meshmq_consensus.disk import Bytes
+from meshmq_consensus.records import Damaged
+from meshmq_consensus.segment import Entry
+from meshmq_node.admin.services.service import Management
+from meshmq_node.cluster.recovery import backup_file
+from meshmq_node.core.node import Core
+from meshmq_node.statemachine.snapshot import state_snapshot
 
 _WRITE_BYTES = 2**19
 _WRITE_S_MAX = 30.0  # The log is not compacted meanwhile, so a reader may not stall for long.
@@ -28,18 +28,20 @@ async def send(management: Management, core: Core, request: web.Request) -> web.
         raise MeshMQError(_BUSY)
     replica.readers += 1
     try:
-        index, finish = replica.applied_index, image.capture(core.state)
+        index, finish = replica.applied_index, state_snapshot.capture(core.state)
         term, queues = replica.log.term_at(index) or 0, core.state.queues()
         facts = core.clock.wall_ms, len(queues), sum(queue.backlog.count for queue in queues)
         needs, state = await asyncio.to_thread(finish)
         me = core.me
-        header = archive.Header(
+        header = backup_file.Header(
             me.site, me.incarnation, index, term, *facts, len(state), len(needs)
         )
         response = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
         await response.prepare(request)
         if request.method != "HEAD":
-            await _write(request, response, archive.encode(header, state, _entries(core, needs)))
+            await _write(
+                request, response, backup_file.encode(header, state, _entries(core, needs))
+            )
         return response
     finally:
         replica.readers -= 1

@@ -1,6 +1,6 @@
 """A request to /api/v1 apart from HTTP, so that the native protocol can carry it too.
 
-To add a route, return a `Route` from a module's `routes()`, and list that in node/faces.py.
+To add a route, return a `Route` from a module's `routes()`, and list that in server/wiring.py.
 `Route(method, path, answer)` is enough to serve it. The other fields describe it in the OpenAPI
 document:
 
@@ -20,14 +20,14 @@ import structlog
 
 from meshmq import wire
 from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
-from node.admin import documents
-from node.admin.parameters import DISCARD_LIMIT, Parameter
-from node.admin.service import Document
-from node.broker.commands import Precondition
-from node.gateway import Login
-from node.security import permissions
-from node.security.access import Access
-from node.web import Handler
+from meshmq_node.admin.api.parameters import DISCARD_LIMIT, Parameter
+from meshmq_node.admin.services import documents
+from meshmq_node.admin.services.service import Document
+from meshmq_node.gateway.gateway import Login
+from meshmq_node.gateway.security import permissions
+from meshmq_node.gateway.security.access import Access
+from meshmq_node.statemachine.commands import Precondition
+from meshmq_node.transport.http.web import Handler
 
 log = structlog.get_logger()
 

@@ -5,14 +5,15 @@ from itertools import count
 
 from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
 from meshmq.units import format_time
-from node import waiting
-from node.admin import paging, shapes
-from node.admin.calls import Call, Route
-from node.admin.paging import Page
-from node.admin.service import Document, Management
-from node.gateway import Gateway
-from node.security.access import Guest
-from node.site_frames import AskClients, ClientRow, Clients
+from meshmq_node.admin.api import schemas
+from meshmq_node.admin.api.calls import Call, Route
+from meshmq_node.admin.services import paging
+from meshmq_node.admin.services.paging import Page
+from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.cluster.site_frames import AskClients, ClientRow, Clients
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.gateway.security.access import Guest
+from meshmq_node.transport import waiting
 
 _ANSWER_S_MAX = 3.0
 
@@ -33,11 +34,11 @@ def routes(management: Management, gateway: Gateway) -> list[Route]:
     async def disconnect(call: Call) -> Document:
         return await clients.client(call.tenant, call.names[0], disconnect=True)
 
-    every = shapes.listing("clients", shapes.Client, unanswered_nodes=list[str])
+    every = schemas.listing("clients", schemas.Client, unanswered_nodes=list[str])
     return [
         Route("GET", "clients", listed, "List connected clients", None, paging.PARAMETERS, every),
-        Route("GET", "clients/*", show, "Show a connected client", returns=shapes.Client),
-        Route("DELETE", "clients/*", disconnect, "Disconnect a client", returns=shapes.Client),
+        Route("GET", "clients/*", show, "Show a connected client", returns=schemas.Client),
+        Route("DELETE", "clients/*", disconnect, "Disconnect a client", returns=schemas.Client),
     ]
 
 

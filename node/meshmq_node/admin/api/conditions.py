@@ -10,10 +10,10 @@ from functools import partial
 
 from meshmq.errors import invalid
 from meshmq.topics import ENDPOINT_PREFIX
-from node.broker.commands import Precondition
-from node.broker.preconditions import ANY
-from node.broker.rules.parts import SHAPES
-from node.broker.state import ObjectName
+from meshmq_node.statemachine.apply.preconditions import ANY
+from meshmq_node.statemachine.commands import Precondition
+from meshmq_node.statemachine.rules.parts import SHAPES
+from meshmq_node.statemachine.state import ObjectName
 
 
 def _in_tenant(kind: str, tenant: str, name: str) -> ObjectName:

@@ -8,21 +8,22 @@ from aiohttp import web
 
 from meshmq.errors import MeshMQError, Problem
 from meshmq.topics import DEFAULT_TENANT
-from node.admin import consent, shapes
-from node.admin.calls import Call, Download, Route
-from node.admin.parameters import DISCARD, DRY_RUN, Parameter
-from node.admin.service import Document, Management
-from node.broker import commands
-from node.broker.effects import Declined
-from node.definitions import exporting, files, layout, places
-from node.definitions.kinds import KINDS, Kind
-from node.definitions.layout import SITE, TENANTS
-from node.definitions.places import BadText, Misplaced
-from node.definitions.planning import Plan
-from node.definitions.restrictions import Notes
-from node.gateway import Gateway
-from node.security import permissions
-from node.security.login import Login
+from meshmq_node.admin.api import schemas
+from meshmq_node.admin.api.calls import Call, Download, Route
+from meshmq_node.admin.api.parameters import DISCARD, DRY_RUN, Parameter
+from meshmq_node.admin.definitions import exporting, files, layout, places
+from meshmq_node.admin.definitions.kinds import KINDS, Kind
+from meshmq_node.admin.definitions.layout import SITE, TENANTS
+from meshmq_node.admin.definitions.places import BadText, Misplaced
+from meshmq_node.admin.definitions.planning import Plan
+from meshmq_node.admin.definitions.restrictions import Notes
+from meshmq_node.admin.services import consent
+from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.gateway.security import permissions
+from meshmq_node.gateway.security.login import Login
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.effects import Declined
 
 _FORMAT = Parameter("format", "The syntax of the file.", choices=files.FORMATS)
 _PRUNE = Parameter("prune", "Also delete what the file does not name, unless it is local.", bool)
@@ -41,16 +42,16 @@ def routes(management: Management, gateway: Gateway) -> list[Route]:
             definitions.export,
             "Export the site's definitions, or those of the tenant that is named",
             parameters=(_FORMAT,),
-            returns=shapes.definitions(),
+            returns=schemas.definitions(),
         ),
         Route(
             "POST",
             "definitions",
             definitions.apply,
             "Make all the changes that a file in JSON, YAML or TOML asks for, or none",
-            shapes.definitions(),
+            schemas.definitions(),
             (_FORMAT, DRY_RUN, _PRUNE, DISCARD, consent.CONFIRM, consent.BASIS),
-            shapes.Applied,
+            schemas.Applied,
         ),
     ]
 

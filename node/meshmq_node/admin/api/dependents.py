@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 from meshmq import topics
 from meshmq.errors import MeshMQError, quoted
-from node.admin import shapes
-from node.admin.calls import Call, Route
-from node.admin.service import Document, Management
-from node.broker import enrolling, problems
-from node.broker.rules import problems as rule_problems
-from node.broker.rules.parts import Kind, Rule, TopicTemplate
-from node.broker.tenant import Tenant
-from node.rules.plans import CLIENT_PREFIX
+from meshmq_node.admin.api import schemas
+from meshmq_node.admin.api.calls import Call, Route
+from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.rules.plans import CLIENT_PREFIX
+from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.apply import user_commands
+from meshmq_node.statemachine.rules import problems as rule_problems
+from meshmq_node.statemachine.rules.parts import Kind, Rule, TopicTemplate
+from meshmq_node.statemachine.tenant import Tenant
 
 _NAMED_MAX = 10
 _IN_THE_WAY = "must be changed or deleted first"
@@ -51,7 +52,7 @@ def routes(management: Management) -> list[Route]:
             f"{kind}s/*/dependents",
             partial(answer, find),
             f"Say what deleting a {kind.replace('-', ' ')} would affect",
-            returns=shapes.Dependents,
+            returns=schemas.Dependents,
         )
         for kind, find in finders.items()
     ]
@@ -103,7 +104,7 @@ def _fixed_topic(tenant: Tenant, rule: Rule) -> str | None:
 
 def _of_user(tenant: Tenant, name: str) -> Iterator[_Group]:
     if name not in tenant.users:
-        raise MeshMQError(enrolling.user_not_found(name))
+        raise MeshMQError(user_commands.user_not_found(name))
     yield _Group(
         "rule",
         (each for each, rule in tenant.rulebook.rules.items() if rule.owner == name),
@@ -125,7 +126,7 @@ def _of_user(tenant: Tenant, name: str) -> Iterator[_Group]:
 
 def _of_profile(tenant: Tenant, name: str) -> Iterator[_Group]:
     if name not in tenant.profiles:
-        raise MeshMQError(enrolling.profile_not_found(name))
+        raise MeshMQError(user_commands.profile_not_found(name))
     holders = (each for each, user in tenant.users.items() if user.profile == name)
     yield _Group("user", holders, _IN_THE_WAY)
 

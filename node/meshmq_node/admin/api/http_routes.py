@@ -3,12 +3,13 @@
 from aiohttp import web
 
 from meshmq.errors import Problem
-from node.admin import conditions, documents, openapi
-from node.admin.calls import Call, Download, Route
-from node.broker.preconditions import entity_tag
-from node.core import Core
-from node.security import permissions
-from node.web import (
+from meshmq_node.admin.api import conditions, openapi
+from meshmq_node.admin.api.calls import Call, Download, Route
+from meshmq_node.admin.services import documents
+from meshmq_node.core.node import Core
+from meshmq_node.gateway.security import permissions
+from meshmq_node.statemachine.apply.preconditions import entity_tag
+from meshmq_node.transport.http.web import (
     OUTCOME,
     Handler,
     add_strict_route,

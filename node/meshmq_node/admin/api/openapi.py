@@ -7,10 +7,12 @@ from typing import Any
 import msgspec
 
 from meshmq.version import __version__
-from node.admin import conditions, documents, shapes
-from node.admin.calls import Call, Route
-from node.admin.parameters import Parameter
-from node.admin.service import Document
+from meshmq_node.admin.api import conditions
+from meshmq_node.admin.api.calls import Call, Route
+from meshmq_node.admin.api.parameters import Parameter
+from meshmq_node.admin.api.schemas import Error
+from meshmq_node.admin.services import documents
+from meshmq_node.admin.services.service import Document
 
 _TENANT = Parameter("tenant", "The tenant to act in, if it is not the login's.")
 _TYPES = {str: "string", int: "integer", bool: "boolean"}
@@ -41,7 +43,7 @@ def described(routes: list[Route]) -> list[Route]:
 
 def document(routes: list[Route]) -> Document:
     bodies = [route.body for route in routes if route.body is not None]
-    types = list(dict.fromkeys([shapes.Error, *bodies, *(route.returns for route in routes)]))
+    types = list(dict.fromkeys([Error, *bodies, *(route.returns for route in routes)]))
     made, components = msgspec.json.schema_components(types, ref_template=_SCHEMAS + "{name}")
     schemas = dict(zip(types, made, strict=True))
     _allow_units([schemas[body] for body in bodies], components, set())
@@ -84,7 +86,7 @@ def _operation(route: Route, path: str, names: list[str], schemas: dict[Any, Any
     for parameter in route.parameters:
         others = parameter.choices if (parameter.name, route.method) == ("format", "GET") else ()
         content |= {f"application/{each}": {} for each in others if each != "json"}
-    error = {"application/json": {"schema": schemas[shapes.Error]}}
+    error = {"application/json": {"schema": schemas[Error]}}
     operation: Document = {
         "operationId": "_".join([route.method.lower(), *re.findall(r"\w+", path)]),
         "summary": route.summary,

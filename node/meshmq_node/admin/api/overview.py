@@ -3,24 +3,24 @@
 from collections.abc import Iterable
 from typing import Any
 
-from mesh.atlas import Atlas
-from mesh.frames import Advert
 from meshmq.topics import DEAD_MESSAGE_QUEUE
-from node.admin import shapes
-from node.admin.calls import Call, Route
-from node.admin.service import Document, Management
-from node.broker.queue import Queue
-from node.core import Core
+from meshmq_mesh.frames import Advert
+from meshmq_mesh.link_state import Atlas
+from meshmq_node.admin.api import schemas
+from meshmq_node.admin.api.calls import Call, Route
+from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.core.node import Core
+from meshmq_node.statemachine.queues.queue import Queue
 
 _BEST_FIRST = "up", "quiet", "down", "unknown"
-_Overview = shapes.shape(
+_Overview = schemas.shape(
     "Overview",
     **dict.fromkeys(("queues", "depth", "bytes", "consumers", "dead_letters"), int),
     rates=dict[str, float],
     has_replay_log=bool,
     stale=bool,
 )
-_Map = shapes.shape("MeshMap", nodes=list[shapes.Facts], links=list[shapes.Facts])
+_Map = schemas.shape("MeshMap", nodes=list[schemas.Facts], links=list[schemas.Facts])
 
 
 def routes(management: Management, core: Core) -> list[Route]:

@@ -9,21 +9,22 @@ from msgspec import UNSET, Struct, UnsetType
 from meshmq import topics
 from meshmq.errors import invalid, nearest, quoted
 from meshmq.wire import ReplayRequest
-from node.admin import documents, paging, shapes
-from node.admin.calls import Call, Route
-from node.admin.messages import MessageManagement
-from node.admin.paging import Page
-from node.admin.parameters import DISCARD_LIMIT, Parameter
-from node.admin.queues import QueueManagement
-from node.admin.replays import ReplayManagement
-from node.admin.service import Document, Management
-from node.broker.settings import QueueChanges, ReplayLogSettings
-from node.definitions.kinds import EndpointChanges
-from node.gateway import Gateway
-from node.scanning.browsing import STAGES, Query
-from node.selectors import compile_selector
+from meshmq_node.admin.api import schemas
+from meshmq_node.admin.api.calls import Call, Route
+from meshmq_node.admin.api.parameters import DISCARD_LIMIT, Parameter
+from meshmq_node.admin.definitions.kinds import EndpointChanges
+from meshmq_node.admin.services import documents, paging
+from meshmq_node.admin.services.messages import MessageManagement
+from meshmq_node.admin.services.paging import Page
+from meshmq_node.admin.services.queues import QueueManagement
+from meshmq_node.admin.services.replays import ReplayManagement
+from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.base.selectors import compile_selector
+from meshmq_node.delivery.scanning.browsing import STAGES, Query
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.statemachine.settings import QueueChanges, ReplayLogSettings
 
-_QUEUE_FACTS = frozenset(shapes.QUEUE_FACTS)
+_QUEUE_FACTS = frozenset(schemas.QUEUE_FACTS)
 _LOG_FACTS = frozenset(("tenant", "depth", "bytes", "oldest_time", "trimmed"))
 _CURSOR = paging.CURSOR._replace(kind=int)
 _STATE = Parameter("state", "Only messages in this state.", choices=tuple(STAGES))
@@ -63,9 +64,9 @@ class _Family(NamedTuple):
     shown: object
 
 
-_QUEUES = _Family("queues", "queue", "", QueueChanges, shapes.Queue)
+_QUEUES = _Family("queues", "queue", "", QueueChanges, schemas.Queue)
 _ENDPOINTS = _Family(
-    "topic-endpoints", "topic endpoint", topics.ENDPOINT_PREFIX, EndpointChanges, shapes.Endpoint
+    "topic-endpoints", "topic endpoint", topics.ENDPOINT_PREFIX, EndpointChanges, schemas.Endpoint
 )
 
 
@@ -116,7 +117,7 @@ def _shared_routes(
 
     noun, body, shown = family.noun, family.body, family.shown
     one, held = f"{family.path}/*", f"{family.path}/*/messages"
-    listed = shapes.listing(family.path.replace("-", "_"), shown)
+    listed = schemas.listing(family.path.replace("-", "_"), shown)
     delete, purge, cancel = (
         partial(named, action) for action in (queues.delete, queues.purge, replays.cancel)
     )
@@ -125,9 +126,9 @@ def _shared_routes(
         Route("GET", one, partial(named, queues.queue), f"Show a {noun}", returns=shown),
         Route("PUT", one, put, f"Make a {noun}, or replace its settings", body, _LOSSY, shown),
         Route("PATCH", one, put, f"Change some settings of a {noun}", body, _LOSSY, shown),
-        Route("DELETE", one, delete, f"Delete a {noun}", None, _LOSSY, shapes.Deleted),
-        Route("GET", held, browse, "Browse messages", None, _BROWSING, shapes.Messages),
-        Route("DELETE", held, purge, f"Purge a {noun}", None, _LOSSY, shapes.Deleted),
+        Route("DELETE", one, delete, f"Delete a {noun}", None, _LOSSY, schemas.Deleted),
+        Route("GET", held, browse, "Browse messages", None, _BROWSING, schemas.Messages),
+        Route("DELETE", held, purge, f"Purge a {noun}", None, _LOSSY, schemas.Deleted),
         Route(
             "POST",
             f"{one}/replay",
@@ -135,7 +136,7 @@ def _shared_routes(
             "Start a replay",
             ReplayOptions,
             _LOSSY,
-            shapes.ReplayStarted,
+            schemas.ReplayStarted,
         ),
         Route("DELETE", f"{one}/replay", cancel, "Cancel a replay", returns=shown),
     ]
@@ -164,16 +165,16 @@ def _message_routes(messages: MessageManagement) -> list[Route]:
         asked = documents.parse(call.body, SendBack)
         return await messages.send_back(call.tenant, _queue_name(call), asked.origin, asked.dry_run)
 
-    one, every, moved = "queues/*/messages/*", "queues/*/send-back", shapes.Moved
+    one, every, moved = "queues/*/messages/*", "queues/*/send-back", schemas.Moved
     copy = partial(move, is_copy=True)
     return [
-        Route("GET", one, show, "Show a message", returns=shapes.Message),
-        Route("DELETE", one, delete, "Delete a message", returns=shapes.Deleted),
+        Route("GET", one, show, "Show a message", returns=schemas.Message),
+        Route("DELETE", one, delete, "Delete a message", returns=schemas.Deleted),
         Route("POST", f"{one}/copy", copy, "Copy a message", Target, (), moved),
         Route("POST", f"{one}/move", move, "Move a message", Target, (), moved),
         Route("POST", f"{one}/send-back", send_back, "Send a dead letter back", returns=moved),
         Route(
-            "POST", every, send_all_back, "Send dead letters back", SendBack, (), shapes.SentBack
+            "POST", every, send_all_back, "Send dead letters back", SendBack, (), schemas.SentBack
         ),
     ]
 
@@ -197,13 +198,15 @@ def _log_routes(replays: ReplayManagement) -> list[Route]:
     async def browse(call: Call) -> Document:
         return await replays.browse(call.login, *_page(call))
 
-    log, shown = "replay-log", shapes.ReplayLog
+    log, shown = "replay-log", schemas.ReplayLog
     return [
         Route("GET", log, lambda call: replays.log(call.tenant), "Show the log", returns=shown),
         Route("PUT", log, put, "Make or replace the replay log", ReplayLogSettings, _LOSSY, shown),
-        Route("DELETE", log, delete, "Delete the replay log", None, _LOSSY, shapes.Deleted),
-        Route("GET", f"{log}/messages", browse, "Browse the log", None, _BROWSING, shapes.Messages),
-        Route("POST", f"{log}/trim", trim, "Trim the replay log", Trim, _LOSSY, shapes.Deleted),
+        Route("DELETE", log, delete, "Delete the replay log", None, _LOSSY, schemas.Deleted),
+        Route(
+            "GET", f"{log}/messages", browse, "Browse the log", None, _BROWSING, schemas.Messages
+        ),
+        Route("POST", f"{log}/trim", trim, "Trim the replay log", Trim, _LOSSY, schemas.Deleted),
     ]
 
 

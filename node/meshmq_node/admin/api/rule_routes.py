@@ -1,17 +1,18 @@
 """The part of /api/v1 that is about rules, their parts, and the catalogue."""
 
 from meshmq import topics
-from node.admin import documents, paging, rule_checks, rule_shapes, shapes
-from node.admin.calls import Call, Route
-from node.admin.parameters import DISCARD_LIMIT, Parameter
-from node.admin.rule_catalogue import catalogue
-from node.admin.rule_drafts import draft_plan
-from node.admin.rule_trials import Sample, try_out
-from node.admin.rules import RuleManagement
-from node.admin.service import Document, Management
-from node.broker.rules.parts import SHAPES, Kind
-from node.gateway import Gateway
-from node.rules.plans import Plan
+from meshmq_node.admin.api import rule_schemas, schemas
+from meshmq_node.admin.api.calls import Call, Route
+from meshmq_node.admin.api.parameters import DISCARD_LIMIT, Parameter
+from meshmq_node.admin.services import documents, paging, rule_checks
+from meshmq_node.admin.services.rule_catalogue import catalogue
+from meshmq_node.admin.services.rule_drafts import draft_plan
+from meshmq_node.admin.services.rule_dry_runs import Sample, try_out
+from meshmq_node.admin.services.rules import RuleManagement
+from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.rules.plans import Plan
+from meshmq_node.statemachine.rules.parts import SHAPES, Kind
 
 _SEARCH = Parameter("search", "Words, each of which an entry must hold.")
 _MATCHING = Parameter("matching", "Of the topics, only those that this subscription matches.")
@@ -47,7 +48,7 @@ def routes(management: Management, gateway: Gateway) -> list[Route]:
             test,
             "Show what a rule makes of a sample",
             Sample,
-            returns=rule_shapes.Trial,
+            returns=rule_schemas.Trial,
         ),
         Route(
             "GET",
@@ -55,7 +56,7 @@ def routes(management: Management, gateway: Gateway) -> list[Route]:
             search,
             "Search the events",
             parameters=(_SEARCH, _MATCHING, paging.LIMIT),
-            returns=rule_shapes.Catalogue,
+            returns=rule_schemas.Catalogue,
         ),
     ]
 
@@ -75,9 +76,9 @@ def _part_routes(rules: RuleManagement, kind: Kind) -> list[Route]:
         return await rules.delete(call.tenant, kind, call.names[0])
 
     noun, path = "declared event" if kind == "event" else kind.replace("-", " "), f"{kind}s/*"
-    settings, part = shapes.untagged(SHAPES[kind]), rule_shapes.PARTS[kind]
+    settings, part = schemas.untagged(SHAPES[kind]), rule_schemas.PARTS[kind]
     lossy = (DISCARD_LIMIT,) if kind == "rule" else ()
-    page = shapes.listing(f"{kind.replace('-', '_')}s", part)
+    page = schemas.listing(f"{kind.replace('-', '_')}s", part)
     return [
         Route(
             "GET",
@@ -90,5 +91,5 @@ def _part_routes(rules: RuleManagement, kind: Kind) -> list[Route]:
         Route("GET", path, one, f"Show a {noun}", returns=part),
         Route("PUT", path, put, f"Make or replace a {noun}", settings, returns=part),
         Route("PATCH", path, put, f"Change some settings of a {noun}", settings, returns=part),
-        Route("DELETE", path, delete, f"Delete a {noun}", None, lossy, rule_shapes.Deleted),
+        Route("DELETE", path, delete, f"Delete a {noun}", None, lossy, rule_schemas.Deleted),
     ]

@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from msgspec import UnsetType
 
-from node.admin.shapes import Facts, Time, shape
-from node.broker.rules.parts import DeclaredEvent, Kind, Receiver, Rule, TopicTemplate
+from meshmq_node.admin.api.schemas import Facts, Time, shape
+from meshmq_node.statemachine.rules.parts import DeclaredEvent, Kind, Receiver, Rule, TopicTemplate
 
 _NAMED = {"name": str, "tenant": str}
 _USE = {

@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from mesh.policy import Policy
-from node.broker import settings, users
-from node.definitions import layout, restrictions
-from node.definitions.kinds import Kind
+from meshmq_mesh.policy import Policy
+from meshmq_node.admin.definitions import layout, restrictions
+from meshmq_node.admin.definitions.kinds import Kind
+from meshmq_node.statemachine import settings
+from meshmq_node.statemachine.access import users
 
 Time = Annotated[str, Meta(description="RFC 3339")]
 Facts = dict[str, Any]

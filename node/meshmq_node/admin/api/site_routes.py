@@ -2,19 +2,20 @@
 
 from functools import partial
 
-from mesh.policy import Policy
-from node.admin import backup, documents, paging, shapes
-from node.admin.calls import Call, Download, Route
-from node.admin.consent import CONFIRM
-from node.admin.link_secrets import LinkRequest
-from node.admin.mesh import MeshManagement
-from node.admin.nodes import NodeManagement
-from node.admin.paging import Page
-from node.admin.parameters import DISCARD, DRY_RUN
-from node.admin.service import Document, Management
-from node.admin.tenants import TenantManagement
-from node.broker.settings import TenantSettings
-from node.gateway import Gateway
+from meshmq_mesh.policy import Policy
+from meshmq_node.admin.api import backup, schemas
+from meshmq_node.admin.api.calls import Call, Download, Route
+from meshmq_node.admin.api.parameters import DISCARD, DRY_RUN
+from meshmq_node.admin.services import documents, paging
+from meshmq_node.admin.services.consent import CONFIRM
+from meshmq_node.admin.services.link_secrets import LinkRequest
+from meshmq_node.admin.services.mesh import MeshManagement
+from meshmq_node.admin.services.nodes import NodeManagement
+from meshmq_node.admin.services.paging import Page
+from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.admin.services.tenants import TenantManagement
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.statemachine.settings import TenantSettings
 
 _TENANT_FACTS = frozenset(("name", "bytes", "queues", "mqtt"))
 _LINK_FACTS = frozenset(("name", "connections", "has_secret", "has_old_secret"))
@@ -51,13 +52,17 @@ def _tenant_routes(management: TenantManagement) -> list[Route]:
         discard_max, dry_run = DISCARD.number(call.query) or 0, DRY_RUN.flag(call.query)
         return await management.delete_tenant(call.names[0], discard_max, dry_run=dry_run)
 
-    one, listed, careful = "tenants/*", shapes.listing("tenants", shapes.Tenant), (DRY_RUN, DISCARD)
+    one, listed, careful = (
+        "tenants/*",
+        schemas.listing("tenants", schemas.Tenant),
+        (DRY_RUN, DISCARD),
+    )
     return [
         Route("GET", "tenants", tenants, "List the tenants", None, paging.PARAMETERS, listed),
-        Route("GET", one, tenant, "Show a tenant", returns=shapes.Tenant),
-        Route("PUT", one, put, "Make or replace a tenant", TenantSettings, (), shapes.Tenant),
-        Route("PATCH", one, patch, "Change a tenant", TenantSettings, (), shapes.Tenant),
-        Route("DELETE", one, delete, "Delete a tenant", None, careful, shapes.TenantDeleted),
+        Route("GET", one, tenant, "Show a tenant", returns=schemas.Tenant),
+        Route("PUT", one, put, "Make or replace a tenant", TenantSettings, (), schemas.Tenant),
+        Route("PATCH", one, patch, "Change a tenant", TenantSettings, (), schemas.Tenant),
+        Route("DELETE", one, delete, "Delete a tenant", None, careful, schemas.TenantDeleted),
     ]
 
 
@@ -76,14 +81,14 @@ def _node_routes(management: Management, gateway: Gateway) -> list[Route]:
             "site",
             lambda call: nodes.site(),
             "Show the site and its nodes",
-            returns=shapes.Site,
+            returns=schemas.Site,
         ),
         Route(
             "DELETE",
             "site/nodes/*",
             remove,
             "Remove a node from the site",
-            returns=shapes.NodeRemoved,
+            returns=schemas.NodeRemoved,
         ),
         Route("GET", "backup", back_up, "Take a consistent copy of the site", returns=bytes),
     ]
@@ -109,14 +114,14 @@ def _mesh_routes(mesh: MeshManagement) -> list[Route]:
             "mesh",
             lambda call: mesh.mesh(call.login.scope),
             "Show the other sites, and the links",
-            returns=shapes.Mesh,
+            returns=schemas.Mesh,
         ),
         Route(
             "GET",
             "mesh/policy",
             lambda call: mesh.policy(),
             "Show the site's policy",
-            returns=shapes.SitePolicy,
+            returns=schemas.SitePolicy,
         ),
         Route(
             "PUT",
@@ -125,29 +130,31 @@ def _mesh_routes(mesh: MeshManagement) -> list[Route]:
             "Replace the site's policy",
             Policy,
             (CONFIRM,),
-            returns=shapes.SitePolicy,
+            returns=schemas.SitePolicy,
         ),
         Route(
             "DELETE",
             "mesh/sites/*",
             forget,
             "Forget a site, and dead-letter its outboxes' messages",
-            returns=shapes.Forgotten,
+            returns=schemas.Forgotten,
         ),
         Route(
             "POST",
             "site/resume",
             lambda call: mesh.resume(),
             "Let a restored site link to others, and post to receivers",
-            returns=shapes.Resumed,
+            returns=schemas.Resumed,
         ),
-        Route("GET", "messages/*", trace, "Trace a message through the mesh", returns=shapes.Trace),
+        Route(
+            "GET", "messages/*", trace, "Trace a message through the mesh", returns=schemas.Trace
+        ),
         Route(
             "GET",
             "routes/**",
             forecast,
             "Say where a message on a topic would go",
-            returns=shapes.Forecast,
+            returns=schemas.Forecast,
         ),
     ]
 
@@ -160,7 +167,7 @@ def _link_routes(mesh: MeshManagement) -> list[Route]:
         settings = documents.parse(call.body, LinkRequest, _LINK_FACTS)
         return await mesh.put_link(call.names[0], settings)
 
-    listed = shapes.listing("links", shapes.Link)
+    listed = schemas.listing("links", schemas.Link)
     return [
         Route("GET", "links", links, "List the links", None, paging.PARAMETERS, listed),
         Route(
@@ -168,14 +175,14 @@ def _link_routes(mesh: MeshManagement) -> list[Route]:
             "links/*",
             lambda call: mesh.link(call.names[0]),
             "Show a link",
-            returns=shapes.Link,
+            returns=schemas.Link,
         ),
-        Route("PUT", "links/*", put, "Make or replace a link", LinkRequest, returns=shapes.Link),
+        Route("PUT", "links/*", put, "Make or replace a link", LinkRequest, returns=schemas.Link),
         Route(
             "DELETE",
             "links/*",
             lambda call: mesh.delete_link(call.names[0]),
             "Delete a link",
-            returns=shapes.Named,
+            returns=schemas.Named,
         ),
     ]

@@ -7,16 +7,16 @@ from math import inf
 import msgspec
 from msgspec import Struct
 
-from mesh.frames import Letter, Name, Subject
-from mesh.switchboard import Switchboard
 from meshmq import wire
 from meshmq.errors import InvalidInput
-from node import waiting
-from node.admin import shapes
-from node.admin.calls import Call, Route
-from node.admin.overview import rates_of
-from node.admin.service import Document
-from node.gateway import Gateway
+from meshmq_mesh.connection_manager import Switchboard
+from meshmq_mesh.frames import Letter, Name, Subject
+from meshmq_node.admin.api import schemas
+from meshmq_node.admin.api.calls import Call, Route
+from meshmq_node.admin.api.overview import rates_of
+from meshmq_node.admin.services.service import Document
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.transport import waiting
 
 _ANSWER_S_MAX = 1.5
 _REUSE_S = 0.5  # A report reads every queue, and any number of consoles may be asking.
@@ -49,7 +49,7 @@ class Answer(Struct, array_like=True, tag=2):
 
 
 _decoder: msgspec.msgpack.Decoder[Question | Answer] = msgspec.msgpack.Decoder(Question | Answer)
-_Traffic = shapes.shape("MeshTraffic", sites=dict[str, SiteTraffic], unanswered_sites=list[str])
+_Traffic = schemas.shape("MeshTraffic", sites=dict[str, SiteTraffic], unanswered_sites=list[str])
 
 
 def routes(gateway: Gateway, switchboard: Switchboard) -> list[Route]:

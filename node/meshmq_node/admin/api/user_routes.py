@@ -2,11 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 
-from node.admin import documents, paging, shapes
-from node.admin.calls import Call, Route
-from node.admin.paging import Page
-from node.admin.service import Document
-from node.admin.users import ProfileChanges, UserChanges, UserManagement
+from meshmq_node.admin.api import schemas
+from meshmq_node.admin.api.calls import Call, Route
+from meshmq_node.admin.services import documents, paging
+from meshmq_node.admin.services.paging import Page
+from meshmq_node.admin.services.service import Document
+from meshmq_node.admin.services.users import ProfileChanges, UserChanges, UserManagement
 
 _Answer = Callable[[Call], Awaitable[Document]]
 
@@ -28,7 +29,7 @@ def routes(users: UserManagement) -> list[Route]:
 
     def listing(key: str, answer: _Answer, summary: str, shape: object) -> Route:
         parameters = paging.PARAMETERS if key == "audit" else paging.SEARCHING
-        return Route("GET", key, answer, summary, None, parameters, shapes.listing(key, shape))
+        return Route("GET", key, answer, summary, None, parameters, schemas.listing(key, shape))
 
     def paged(action: Callable[[str, Page], Awaitable[Document]]) -> _Answer:
         return lambda call: action(call.tenant, Page.searching(call.query))
@@ -42,7 +43,7 @@ def routes(users: UserManagement) -> list[Route]:
     async def whoami(call: Call) -> Document:
         return await users.whoami(call.login)
 
-    user, profile, gone = shapes.User, shapes.Profile, shapes.Named
+    user, profile, gone = schemas.User, schemas.Profile, schemas.Named
     return [
         listing("users", paged(users.users), "List the users", user),
         Route("GET", "users/*", named(users.user), "Show a user", returns=user),
@@ -63,6 +64,6 @@ def routes(users: UserManagement) -> list[Route]:
         Route(
             "DELETE", "profiles/*", named(users.delete_profile), "Delete a profile", returns=gone
         ),
-        listing("audit", audit, "Read the audit log, newest first", shapes.AuditEntry),
-        Route("GET", "whoami", whoami, "Show the caller's login", returns=shapes.Login),
+        listing("audit", audit, "Read the audit log, newest first", schemas.AuditEntry),
+        Route("GET", "whoami", whoami, "Show the caller's login", returns=schemas.Login),
     ]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from node.web import route
+from meshmq_node.transport.http.web import route
 
 FOLDER = Path(__file__).with_name("static")
 

@@ -5,12 +5,13 @@ from urllib.parse import quote
 from aiohttp import web
 
 from meshmq.errors import MeshMQError, invalid
-from node import guard, tls
-from node.gateway import Gateway
-from node.security.bearer import token_in
-from node.security.cookies import TOKEN_PREFIX, VALUE_CHARACTERS_MAX, Cookies
-from node.security.login import Login
-from node.web import is_console, json_response, route
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.gateway.security.bearer import token_in
+from meshmq_node.gateway.security.login import Login
+from meshmq_node.transport import tls
+from meshmq_node.transport.http import auth
+from meshmq_node.transport.http.cookies import TOKEN_PREFIX, VALUE_CHARACTERS_MAX, Cookies
+from meshmq_node.transport.http.web import is_console, json_response, route
 
 
 def install(app: web.Application, gateway: Gateway, cookies: Cookies) -> None:
@@ -45,7 +46,7 @@ def install(app: web.Application, gateway: Gateway, cookies: Cookies) -> None:
 
     async def login_of(request: web.Request) -> Login | None:
         try:
-            login = await guard.log_in(gateway, cookies, request)
+            login = await auth.log_in(gateway, cookies, request)
         except MeshMQError as error:
             if error.code != "login-failed":
                 raise
@@ -55,7 +56,7 @@ def install(app: web.Application, gateway: Gateway, cookies: Cookies) -> None:
     async def start(request: web.Request) -> web.Response:
         if "Authorization" not in request.headers:  # Else a cookie could renew itself for ever.
             raise invalid("header", "The request has no Authorization.", "Send Basic or Bearer.")
-        login = await guard.log_in(gateway, cookies, request)
+        login = await auth.log_in(gateway, cookies, request)
         if problem := gateway.access.lapse(login):
             raise MeshMQError(problem)
         response = json_response({"user": login.user or None, "tenant": login.tenant})
@@ -64,7 +65,7 @@ def install(app: web.Application, gateway: Gateway, cookies: Cookies) -> None:
         if login.method == "password":
             value = cookies.seal(login)
         elif login.method == "token":
-            token = token_in(guard.credentials(request).password) or ""
+            token = token_in(auth.credentials(request).password) or ""
             value = f"{TOKEN_PREFIX}{login.tenant}:{quote(token)}"
         else:
             forget(request, response)

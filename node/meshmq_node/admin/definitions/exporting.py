@@ -8,11 +8,11 @@ import msgspec
 from msgspec import NODEFAULT, Struct
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
-from node.broker.settings import DEAD_QUEUE_SETTINGS, QueueSettings
-from node.broker.state import State
-from node.definitions import layout
-from node.definitions.kinds import ENDPOINT, ONLY, QUEUE, Kind
-from node.definitions.restrictions import Notes
+from meshmq_node.admin.definitions import layout
+from meshmq_node.admin.definitions.kinds import ENDPOINT, ONLY, QUEUE, Kind
+from meshmq_node.admin.definitions.restrictions import Notes
+from meshmq_node.statemachine.settings import DEAD_QUEUE_SETTINGS, QueueSettings
+from meshmq_node.statemachine.state import State
 
 _fields_of = cache(msgspec.structs.fields)
 

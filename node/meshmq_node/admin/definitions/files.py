@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from node import pasting
-from node.admin import documents
-from node.admin.documents import BYTES_MAX, LEVELS_MAX
-from node.definitions import places
-from node.definitions.places import BadText, Key
+from meshmq_node.admin.definitions import places
+from meshmq_node.admin.definitions.places import BadText, Key
+from meshmq_node.admin.services import documents
+from meshmq_node.admin.services.documents import BYTES_MAX, LEVELS_MAX
+from meshmq_node.base import pasted_text
 
 FORMATS = ("yaml", "json", "toml")
 
@@ -66,7 +66,7 @@ def _explained(error: BadText, text: str) -> BadText:
     if not error.line or not error.problem.message.startswith("This is not"):
         return error
     line = "".join(text.split("\n", error.line)[error.line - 1 :][:1])
-    if found := pasting.fault_in(line):
+    if found := pasted_text.fault_in(line):
         return places.pasted(found, error.line)
     return error
 
@@ -98,7 +98,7 @@ def write(document: dict[str, Any], form: str) -> str:
         import tomli_w
 
         return tomli_w.dumps(_mapped(document, lambda each: _TOML_NULL if each is None else each))
-    from node.definitions import yaml_text
+    from meshmq_node.admin.definitions import yaml_text
 
     return yaml_text.write(document)
 
@@ -111,7 +111,7 @@ def _form_of(text: str) -> str:
 
 
 def _read_yaml(text: str) -> tuple[object, Lines]:
-    from node.definitions import yaml_text
+    from meshmq_node.admin.definitions import yaml_text
 
     document, lines = yaml_text.read(text)
     return document, lambda: iter(lines.items())

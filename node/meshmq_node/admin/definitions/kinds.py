@@ -4,8 +4,8 @@
 
 Objects are made in the order of the rows, and pruned in the reverse order, so a kind goes below
 those that it refers to. Its objects are frozen structs with a `local` field, kept in a mapping that
-`_tenant` in node/broker/rehearsal.py copies. Its command is run on that stand-in first, so it needs
-no second set of checks, and must return its `Problem`.
+`_tenant` in statemachine/apply/dry_run.py copies. Its command is run on that stand-in first, so it
+needs no second set of checks, and must return its `Problem`.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
@@ -14,25 +14,25 @@ from typing import Any, NamedTuple
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import asdict
 
-from mesh.policy import Policy
 from meshmq import topics
 from meshmq.errors import MeshMQError
 from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX
-from node.admin import checks, users
-from node.admin.link_secrets import LinkRequest
-from node.admin.restrictions import OfClientProfile
-from node.broker import commands, problems
-from node.broker.settings import (
+from meshmq_mesh.policy import Policy
+from meshmq_node.admin.definitions import logins, restrictions, rules
+from meshmq_node.admin.services import checks, users
+from meshmq_node.admin.services.link_secrets import LinkRequest
+from meshmq_node.admin.services.restrictions import OfClientProfile
+from meshmq_node.gateway.security.login import Login
+from meshmq_node.statemachine import commands, problems
+from meshmq_node.statemachine.settings import (
     DEAD_QUEUE_SETTINGS,
     QueueChanges,
     QueueSettings,
     ReplayLogSettings,
     TenantSettings,
 )
-from node.broker.tenant import Tenant
-from node.definitions import logins, restrictions, rules
-from node.security import tokens
-from node.security.login import Login
+from meshmq_node.statemachine.tenant import Tenant
+from meshmq_node.transport.oauth import tokens
 
 ONLY = ""  # The name of an object of which there is just one.
 

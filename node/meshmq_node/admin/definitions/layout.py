@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from meshmq import topics
 from meshmq.errors import MeshMQError, nearest, quoted
-from node.definitions import places
-from node.definitions.kinds import KINDS, ONLY, Kind
-from node.definitions.places import Key
+from meshmq_node.admin.definitions import places
+from meshmq_node.admin.definitions.kinds import KINDS, ONLY, Kind
+from meshmq_node.admin.definitions.places import Key
 
 TENANTS = "tenants"
 SITE = ""  # It stands where a tenant's name would.

@@ -2,15 +2,15 @@
 
 from msgspec.structs import asdict, replace
 
-from mesh.keyring import Keys
 from meshmq.errors import invalid
-from node.admin import checks, users
-from node.admin.link_secrets import LinkRequest
-from node.admin.users import ProfileChanges, UserChanges
-from node.broker import commands
-from node.broker.settings import LinkSettings
-from node.broker.state import State
-from node.broker.users import Profile, User
+from meshmq_mesh.keyring import Keys
+from meshmq_node.admin.services import checks, users
+from meshmq_node.admin.services.link_secrets import LinkRequest
+from meshmq_node.admin.services.users import ProfileChanges, UserChanges
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.access.users import Profile, User
+from meshmq_node.statemachine.settings import LinkSettings
+from meshmq_node.statemachine.state import State
 
 
 class KeyedLink(LinkSettings, frozen=True):

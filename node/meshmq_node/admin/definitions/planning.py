@@ -10,20 +10,20 @@ from msgspec.structs import replace
 
 from meshmq.errors import MeshMQError, Problem
 from meshmq.topics import DEFAULT_TENANT
-from node.admin import documents, new_patterns, reach
-from node.admin.restrictions import Limits
-from node.admin.rule_secrets import HIDDEN
-from node.broker import commands
-from node.broker.commands import Command
-from node.broker.rules.parts import Receiver
-from node.broker.settings import QueueChanges
-from node.broker.state import State
-from node.definitions import exporting, layout, places, restrictions
-from node.definitions.kinds import CLIENT_PROFILE, ONLY, POLICY, QUEUE, TENANT, Kind
-from node.definitions.layout import SITE, Entry, Part
-from node.definitions.places import Key
-from node.definitions.restrictions import Notes
-from node.gateway import Gateway, Login
+from meshmq_node.admin.definitions import exporting, layout, places, restrictions
+from meshmq_node.admin.definitions.kinds import CLIENT_PROFILE, ONLY, POLICY, QUEUE, TENANT, Kind
+from meshmq_node.admin.definitions.layout import SITE, Entry, Part
+from meshmq_node.admin.definitions.places import Key
+from meshmq_node.admin.definitions.restrictions import Notes
+from meshmq_node.admin.services import documents, new_patterns, private_receivers
+from meshmq_node.admin.services.restrictions import Limits
+from meshmq_node.admin.services.rule_secrets import HIDDEN
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.commands import Command
+from meshmq_node.statemachine.rules.parts import Receiver
+from meshmq_node.statemachine.settings import QueueChanges
+from meshmq_node.statemachine.state import State
 
 CHANGES_MAX = 2500  # They are made in one step, during which a node does nothing else.
 
@@ -151,7 +151,7 @@ class Plan:
             new = await kind.prepare(new, old) if kind.prepare else new
             new = kind.adopt(new, old, self._login) if kind.adopt else new
             if isinstance(new, Receiver) and isinstance(old, Receiver | None):
-                new = reach.settled(self._gateway, self._login, new, old, is_edit=False)
+                new = private_receivers.settled(self._gateway, self._login, new, old, is_edit=False)
             if new == old and limits is None:
                 self.unchanged += 1
                 return

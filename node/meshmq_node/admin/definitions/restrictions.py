@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from meshmq.errors import MeshMQError, invalid, quoted
 from meshmq.topics import ENDPOINT_PREFIX
-from node.admin import documents, restrictions
-from node.admin.restrictions import (
+from meshmq_node.admin.semp import acl_profiles
+from meshmq_node.admin.semp.attributes import check_label
+from meshmq_node.admin.services import documents, restrictions
+from meshmq_node.admin.services.restrictions import (
     CLIENT_PROFILES_MAX,
     DEFAULT_CLIENT_PROFILE,
     Limits,
@@ -17,13 +19,11 @@ from node.admin.restrictions import (
     OfProfile,
     OfUser,
 )
-from node.admin.semp import acl_profiles
-from node.admin.semp.attributes import check_label
-from node.broker import commands, problems
-from node.broker.semp_notes import Attributes, SempNotes
-from node.broker.settings import TenantSettings
-from node.broker.state import State
-from node.broker.tenant import Tenant
+from meshmq_node.statemachine import commands, problems
+from meshmq_node.statemachine.semp_notes import Attributes, SempNotes
+from meshmq_node.statemachine.settings import TenantSettings
+from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import Tenant
 
 KEY = "semp"
 CLIENT_PROFILES = "client_profiles"

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from node.admin import rule_checks, rule_secrets
-from node.admin.rules import adopted
-from node.broker.commands import Command
-from node.broker.rules import commands
-from node.broker.rules.parts import SHAPES, Kind, Part
+from meshmq_node.admin.services import rule_checks, rule_secrets
+from meshmq_node.admin.services.rules import adopted
+from meshmq_node.statemachine.commands import Command
+from meshmq_node.statemachine.rules import commands
+from meshmq_node.statemachine.rules.parts import SHAPES, Kind, Part
 
 _HEADERS = "headers", "secret_headers"
 _SECRETS = {

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from node import pasting
-from node.admin.documents import BYTES_MAX, LEVELS_MAX
-from node.definitions import places
-from node.definitions.places import BadText, Key
+from meshmq_node.admin.definitions import places
+from meshmq_node.admin.definitions.places import BadText, Key
+from meshmq_node.admin.services.documents import BYTES_MAX, LEVELS_MAX
+from meshmq_node.base import pasted_text
 
 _WORDS = {"~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]{0,30}(?<!_))")
@@ -20,9 +20,9 @@ _FRACTION = re.compile(r"[-+]?[0-9]{1,30}\.[0-9]{1,30}([eE][-+]?[0-9]{1,2})?")
 _LOST_TO_COMMENT = re.compile(r"[ \t]+#[^\s#]")
 # YAML takes these for part of a name, which would then differ from the one that its author sees.
 _PASTED = re.compile(
-    rf"^{pasting.ODD_SPACE}|{pasting.ODD_SPACE}($|#)|^[\u2018\u201c][^\u2018\u201c]*[\u2019\u201d]$"
+    rf"^{pasted_text.ODD_SPACE}|{pasted_text.ODD_SPACE}($|#)|^[\u2018\u201c][^\u2018\u201c]*[\u2019\u201d]$"
 )
-_SPOILT_SYNTAX = re.compile(f"[:-]{pasting.ODD_SPACE}")
+_SPOILT_SYNTAX = re.compile(f"[:-]{pasted_text.ODD_SPACE}")
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _QUOTE = "Put quotes round text that starts with one of ! * # > & or holds ': '."
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -69,7 +69,7 @@ def _check_plain(event: Any, text: str) -> None:
     # No key or list item can start after a key on its line, so a colon or a dash there is prose.
     is_prose = start.line == end.line and text.endswith(": ", 0, start.index)
     is_pasted = _PASTED.search(event.value) or (not is_prose and _SPOILT_SYNTAX.search(event.value))
-    if is_pasted and (found := pasting.fault_in(event.value)):
+    if is_pasted and (found := pasted_text.fault_in(event.value)):
         raise places.pasted(found, _line_of(event))
 
 

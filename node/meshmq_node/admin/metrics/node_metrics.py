@@ -3,14 +3,14 @@
 from collections import Counter
 from typing import Any
 
-from consensus.disk import FileDisk
 from meshmq.version import __version__
-from node import ports
-from node.core import Core
-from node.gateway import Gateway
-from node.metrics.sheet import Rows, Sheet
-from node.protocols.sockets import CONNECTIONS_MAX
-from node.throttles import Throttles
+from meshmq_consensus.disk import FileDisk
+from meshmq_node.admin.metrics.scrape import Rows, Sheet
+from meshmq_node.core.node import Core
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.transport import ports
+from meshmq_node.transport.sockets import CONNECTIONS_MAX
+from meshmq_node.transport.throttles import Throttles
 
 _PROTOCOLS = "native", "mqtt", "amqp", "rest"
 # A series that first appears above 0 shows no increase, so the usual reasons are always there.

@@ -4,14 +4,14 @@ import asyncio
 
 from aiohttp import web
 
-from consensus.disk import FileDisk
-from mesh.switchboard import Switchboard
-from node.gateway import Gateway
-from node.metrics.tallies import Durations
-from node.security import permissions
-from node.security.login import METRICS_TOKEN
-from node.throttles import Throttles
-from node.web import login_of, route
+from meshmq_consensus.disk import FileDisk
+from meshmq_mesh.connection_manager import Switchboard
+from meshmq_node.base.counters import Durations
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.gateway.security import permissions
+from meshmq_node.gateway.security.login import METRICS_TOKEN
+from meshmq_node.transport.http.web import login_of, route
+from meshmq_node.transport.throttles import Throttles
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -32,8 +32,8 @@ def install(
         if not is_whole:
             permissions.check(gateway.access, login, "GET", ["metrics"])
         # A node that is never scraped does without the library's memory and its time to load.
-        from node.metrics import of_node, of_tenants
-        from node.metrics.sheet import Sheet
+        from meshmq_node.admin.metrics import node_metrics, tenant_metrics
+        from meshmq_node.admin.metrics.scrape import Sheet
 
         async with turn:  # One at a time, so that many scrapers hold the samples only once.
             gateway.wake()
@@ -42,13 +42,13 @@ def install(
                 each for each in state.tenants.values() if is_whole or each.name == login.tenant
             ]
             sheet.gauge("stale", "Whether the site's figures may be old.", not core.is_ready)
-            of_tenants.add(sheet, state, tenants, max(core.clock.wall_ms, state.now_ms))
+            tenant_metrics.add(sheet, state, tenants, max(core.clock.wall_ms, state.now_ms))
             if is_whole:
-                of_node.add_traffic(sheet, gateway)
-                of_node.add_load(sheet, gateway, throttles)
-                of_node.add_site(sheet, core)
-                of_node.add_disk(sheet, core, disk)
-                of_node.add_mesh(sheet, core, switchboard.describe_links())
+                node_metrics.add_traffic(sheet, gateway)
+                node_metrics.add_load(sheet, gateway, throttles)
+                node_metrics.add_site(sheet, core)
+                node_metrics.add_disk(sheet, core, disk)
+                node_metrics.add_mesh(sheet, core, switchboard.describe_links())
                 sheet.histogram("sync_seconds", "Writing and syncing the log.", syncs)
                 sheet.add_process()
             text = await asyncio.to_thread(sheet.text)

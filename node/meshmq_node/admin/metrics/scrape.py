@@ -6,7 +6,7 @@ from itertools import accumulate
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.metrics_core import Metric
 
-from node.metrics.tallies import BOUNDS_S, Durations
+from meshmq_node.base.counters import BOUNDS_S, Durations
 
 Rows = Iterable[tuple[dict[str, str], float]]
 

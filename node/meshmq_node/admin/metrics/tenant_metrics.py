@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from heapq import nlargest
 
 from meshmq.topics import MQTT_PREFIXES
-from node.broker.backlog import Backlog
-from node.broker.queue import Queue
-from node.broker.state import State
-from node.broker.tenant import Tenant
-from node.metrics.sheet import Rows, Sheet
+from meshmq_node.admin.metrics.scrape import Rows, Sheet
+from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import Tenant
 
 SHOWN_MAX = 500  # Of each kind. The fullest are shown, as they are the ones to be alerted to.
 _COUNTERS = "received", "delivered", "redelivered", "acknowledged", "dead_lettered", "discarded"

@@ -5,19 +5,25 @@ from urllib.parse import unquote, urlencode
 import msgspec
 from aiohttp import web
 
-from node.admin import documents
-from node.admin.messages import MessageManagement
-from node.admin.queues import QueueManagement
-from node.admin.replays import ReplayManagement
-from node.admin.rules import RuleManagement
-from node.admin.semp import errors, queries
-from node.admin.semp.attributes import Values
-from node.admin.semp.face import Face, Request
-from node.admin.semp.kinds import Services
-from node.admin.service import Management
-from node.admin.users import UserManagement
-from node.gateway import Gateway
-from node.web import Handler, add_strict_route, json_response, login_of, read_body
+from meshmq_node.admin.semp import errors, queries
+from meshmq_node.admin.semp.attributes import Values
+from meshmq_node.admin.semp.kinds import Services
+from meshmq_node.admin.semp.resolver import Face, Request
+from meshmq_node.admin.services import documents
+from meshmq_node.admin.services.messages import MessageManagement
+from meshmq_node.admin.services.queues import QueueManagement
+from meshmq_node.admin.services.replays import ReplayManagement
+from meshmq_node.admin.services.rules import RuleManagement
+from meshmq_node.admin.services.service import Management
+from meshmq_node.admin.services.users import UserManagement
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.transport.http.web import (
+    Handler,
+    add_strict_route,
+    json_response,
+    login_of,
+    read_body,
+)
 
 _BASE = "/SEMP/v2/"
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from node.admin.semp.attributes import Values, fixed
-from node.admin.semp.kinds import VPN_NAME, Kind, Place
-from node.admin.semp.vpns import visible_tenants
-from node.security.login import ADMIN
+from meshmq_node.admin.semp.attributes import Values, fixed
+from meshmq_node.admin.semp.kinds import VPN_NAME, Kind, Place
+from meshmq_node.admin.semp.vpns import visible_tenants
+from meshmq_node.statemachine.access.users import ADMIN
 
 
 class _ReadOnly(Kind):

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from meshmq.errors import quoted
 from meshmq.topics import QUEUE_PREFIX
-from node.admin import users
-from node.admin.restrictions import OfProfile, patterns_of
-from node.admin.semp import errors
-from node.admin.semp.attributes import Translation, Values, check_label, one_of
-from node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, Place, shifted
-from node.broker import commands
-from node.broker.mqtt import filters
-from node.broker.tenant import Tenant
-from node.broker.users import PATTERNS_MAX, Profile
+from meshmq_node.admin.semp import errors
+from meshmq_node.admin.semp.attributes import Translation, Values, check_label, one_of
+from meshmq_node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, Place, shifted
+from meshmq_node.admin.services import users
+from meshmq_node.admin.services.restrictions import OfProfile, patterns_of
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.access.users import PATTERNS_MAX, Profile
+from meshmq_node.statemachine.mqtt import filters
+from meshmq_node.statemachine.tenant import Tenant
 
 _UNKNOWN_VARIABLES = "$client-id", "$client-username-hash"
 _ACTION = one_of("disallow", "allow")

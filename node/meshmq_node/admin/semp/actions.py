@@ -3,12 +3,12 @@
 from meshmq.envelope import TIME_MS_MAX
 from meshmq.errors import MeshMQError
 from meshmq.wire import ReplayRequest
-from node.admin.semp import errors
-from node.admin.semp.attributes import Attribute, Values, one_of, text
-from node.admin.semp.kinds import Action, Place
-from node.admin.semp.monitoring import queue_at
-from node.admin.semp.replay_logs import ReplayLogs
-from node.broker import problems
+from meshmq_node.admin.semp import errors
+from meshmq_node.admin.semp.attributes import Attribute, Values, one_of, text
+from meshmq_node.admin.semp.kinds import Action, Place
+from meshmq_node.admin.semp.monitoring import queue_at
+from meshmq_node.admin.semp.replay_logs import ReplayLogs
+from meshmq_node.statemachine import problems
 
 
 async def _start_replay(place: Place, values: Values) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from urllib.parse import quote
 
-from node.admin.semp import queries
-from node.admin.semp.attributes import THRESHOLD_PARTS, Values
-from node.admin.semp.kinds import Kind, Place
+from meshmq_node.admin.semp import queries
+from meshmq_node.admin.semp.attributes import THRESHOLD_PARTS, Values
+from meshmq_node.admin.semp.kinds import Kind, Place
 
 _EXAMINED_MAX = 1000  # For one page, so that a rare match cannot make a request read everything.
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from meshmq.errors import invalid, nearest, quoted
-from node.admin.semp import errors
+from meshmq_node.admin.semp import errors
 
 Values = dict[str, Any]  # By SEMP's names. Those that start with `_` hold children, and are hidden.
 

@@ -5,10 +5,9 @@ from collections.abc import Collection
 from msgspec.structs import fields
 
 from meshmq.errors import quoted
-from node.admin.restrictions import CLIENT_PROFILES_MAX, OfClientProfile
-from node.admin.semp import errors, unhonoured
-from node.admin.semp.acl_profiles import ALLOWS_ALL
-from node.admin.semp.attributes import (
+from meshmq_node.admin.semp import errors, unhonoured
+from meshmq_node.admin.semp.acl_profiles import ALLOWS_ALL
+from meshmq_node.admin.semp.attributes import (
     Attribute,
     Values,
     check_label,
@@ -18,11 +17,12 @@ from node.admin.semp.attributes import (
     tuning,
     unusual,
 )
-from node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, Place
-from node.admin.users import PASSWORD_CHARACTERS_MAX, UserChanges
-from node.broker import commands
-from node.broker.settings import TenantSettings
-from node.broker.users import User
+from meshmq_node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, Place
+from meshmq_node.admin.services.restrictions import CLIENT_PROFILES_MAX, OfClientProfile
+from meshmq_node.admin.services.users import PASSWORD_CHARACTERS_MAX, UserChanges
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.access.users import User
+from meshmq_node.statemachine.settings import TenantSettings
 
 _CLIENT_PROFILE = "clientProfileName"
 _USERNAME = {

@@ -6,12 +6,12 @@ Until it is made, dead letters go to the tenant's own dead-message queue, and a 
 from meshmq import topics
 from meshmq.errors import quoted
 from meshmq.topics import DEAD_MESSAGE_QUEUE
-from node.admin.semp import errors
-from node.admin.semp.attributes import Values
-from node.admin.semp.kinds import Change
-from node.broker.commands import PutQueue
-from node.broker.settings import QueueChanges
-from node.broker.tenant import Tenant
+from meshmq_node.admin.semp import errors
+from meshmq_node.admin.semp.attributes import Values
+from meshmq_node.admin.semp.kinds import Change
+from meshmq_node.statemachine.commands import PutQueue
+from meshmq_node.statemachine.settings import QueueChanges
+from meshmq_node.statemachine.tenant import Tenant
 
 _TARGET = "deadMsgQueue"
 _AWAITED = "_awaitedDeadMsgQueue"

@@ -8,10 +8,10 @@ from hashlib import blake2b
 
 from msgspec.structs import replace
 
-from node.admin import rule_secrets
-from node.admin.semp import errors
-from node.admin.semp.attributes import Values
-from node.broker.rules.parts import Basic, OAuth, Receiver, Rule
+from meshmq_node.admin.semp import errors
+from meshmq_node.admin.semp.attributes import Values
+from meshmq_node.admin.services import rule_secrets
+from meshmq_node.statemachine.rules.parts import Basic, OAuth, Receiver, Rule
 
 _PLAIN_NAME = re.compile(r"[\w.-]{1,60}", re.ASCII)
 _HOST = re.compile(r"[\w.-]+|\[?([0-9A-Fa-f.]*:[0-9A-Fa-f:.]+)\]?", re.ASCII)

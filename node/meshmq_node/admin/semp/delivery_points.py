@@ -11,16 +11,16 @@ from msgspec.structs import replace
 
 from meshmq import topics
 from meshmq.errors import MeshMQError, quoted
-from node.admin import reach, rule_checks, rules
-from node.admin.semp import delivery_parts, errors, unhonoured
-from node.admin.semp.attributes import Attribute, Values, check_label, one_of, text, tuning
-from node.admin.semp.clients import check_client_profile
-from node.admin.semp.delivery_parts import part_name
-from node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, Place
-from node.broker import problems
-from node.broker.commands import Command
-from node.broker.rules.commands import DeletePart, PutPart
-from node.broker.rules.parts import PARTS_MAX, Part, Receiver
+from meshmq_node.admin.semp import delivery_parts, errors, unhonoured
+from meshmq_node.admin.semp.attributes import Attribute, Values, check_label, one_of, text, tuning
+from meshmq_node.admin.semp.clients import check_client_profile
+from meshmq_node.admin.semp.delivery_parts import part_name
+from meshmq_node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, Place
+from meshmq_node.admin.services import private_receivers, rule_checks, rules
+from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.commands import Command
+from meshmq_node.statemachine.rules.commands import DeletePart, PutPart
+from meshmq_node.statemachine.rules.parts import PARTS_MAX, Part, Receiver
 
 _NOTES = "delivery-point"
 _POINT_BYTES_MAX = 256 * 2**10
@@ -199,7 +199,7 @@ class _Consumers(Nested):
             rule_checks.check(part_name(place.parent.name), receiver)
             keys = "remoteHost", "remotePort", "tlsEnabled", _TOKEN_ENDPOINT
             if old is None or any(old[key] != new[key] for key in keys):
-                allowed = reach.granted(place.services.gateway, place.login, receiver)
+                allowed = private_receivers.granted(place.services.gateway, place.login, receiver)
                 new = new | {_ALLOW_PRIVATE: allowed}
         return await super().write(place, old, new)
 

@@ -6,18 +6,18 @@ from types import MappingProxyType
 from typing import NamedTuple, Self
 
 from meshmq.errors import MeshMQError
-from node.admin.messages import MessageManagement
-from node.admin.queues import QueueManagement
-from node.admin.replays import ReplayManagement
-from node.admin.rules import RuleManagement
-from node.admin.semp import errors
-from node.admin.semp.attributes import Attributes, InForce, Values, checked, defaults_of
-from node.admin.service import Management
-from node.admin.users import UserManagement
-from node.broker.commands import Command
-from node.broker.semp_notes import Entry
-from node.broker.tenant import Tenant
-from node.gateway import Gateway, Login
+from meshmq_node.admin.semp import errors
+from meshmq_node.admin.semp.attributes import Attributes, InForce, Values, checked, defaults_of
+from meshmq_node.admin.services.messages import MessageManagement
+from meshmq_node.admin.services.queues import QueueManagement
+from meshmq_node.admin.services.replays import ReplayManagement
+from meshmq_node.admin.services.rules import RuleManagement
+from meshmq_node.admin.services.service import Management
+from meshmq_node.admin.services.users import UserManagement
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.statemachine.commands import Command
+from meshmq_node.statemachine.semp_notes import Entry
+from meshmq_node.statemachine.tenant import Tenant
 
 VPN_NAME = "msgVpnName"
 DEFAULT = "default"  # Every VPN has a client username and profiles of this name.

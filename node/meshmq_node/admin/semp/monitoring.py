@@ -7,16 +7,16 @@ from types import MappingProxyType
 from meshmq import envelope
 from meshmq.errors import MeshMQError
 from meshmq.topics import ENDPOINT_PREFIX
-from node.admin.semp import errors, queries
-from node.admin.semp.attributes import Values
-from node.admin.semp.kinds import Action, Kind, Place, Row
-from node.broker import commands, problems
-from node.broker.backlog import Backlog
-from node.broker.queue import Queue
-from node.scanning import browsing
-from node.scanning.jobs import Job
-from node.security import permissions
-from node.security.rights import denied, may_not_use
+from meshmq_node.admin.semp import errors, queries
+from meshmq_node.admin.semp.attributes import Values
+from meshmq_node.admin.semp.kinds import Action, Kind, Place, Row
+from meshmq_node.delivery.scanning import browsing
+from meshmq_node.delivery.scanning.jobs import Job
+from meshmq_node.gateway.security import permissions
+from meshmq_node.statemachine import commands, problems
+from meshmq_node.statemachine.access.rights import denied, may_not_use
+from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.queue import Queue
 
 _MESSAGE_ID = re.compile(r"[1-9][0-9]{0,17}")
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from meshmq.errors import InvalidInput, invalid, quoted
-from node.admin.semp.attributes import Values
+from meshmq_node.admin.semp.attributes import Values
 
 PARAMETERS = "select", "where", "count", "cursor"
 COUNT_DEFAULT = 10

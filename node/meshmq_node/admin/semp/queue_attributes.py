@@ -3,7 +3,7 @@
 from functools import partial
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
-from node.admin.semp.attributes import (
+from meshmq_node.admin.semp.attributes import (
     MEGABYTE,
     MEGABYTES_MAX,
     Attribute,
@@ -14,8 +14,8 @@ from node.admin.semp.attributes import (
     text,
     tuning,
 )
-from node.admin.semp.unhonoured import SPOOL_THRESHOLD, THRESHOLD
-from node.broker.settings import QueueSettings
+from meshmq_node.admin.semp.unhonoured import SPOOL_THRESHOLD, THRESHOLD
+from meshmq_node.statemachine.settings import QueueSettings
 
 _SPOOL = Attribute(5000, most=MEGABYTES_MAX)
 _CONSUMING = "consume", "modify-topic", "delete"

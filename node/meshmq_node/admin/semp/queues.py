@@ -6,17 +6,21 @@ from msgspec.structs import asdict
 
 from meshmq import topics
 from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX
-from node.admin import checks
-from node.admin.restrictions import OfEndpoint
-from node.admin.semp import actions, dead_queues, delivery_points, errors, queue_attributes
-from node.admin.semp.attributes import Translation, Values
-from node.admin.semp.clients import review_of_rights
-from node.admin.semp.kinds import Change, Kind, Place
-from node.admin.semp.monitoring import Flows, QueueMessages, queue_at
-from node.broker import commands
-from node.broker.queue import Queue
-from node.broker.semp_notes import NO_TOPIC, Entry
-from node.broker.settings import CONSUMERS_PER_QUEUE_MAX, DEAD_QUEUE_SETTINGS, QueueChanges
+from meshmq_node.admin.semp import actions, dead_queues, delivery_points, errors, queue_attributes
+from meshmq_node.admin.semp.attributes import Translation, Values
+from meshmq_node.admin.semp.clients import review_of_rights
+from meshmq_node.admin.semp.kinds import Change, Kind, Place
+from meshmq_node.admin.semp.monitoring import Flows, QueueMessages, queue_at
+from meshmq_node.admin.services import checks
+from meshmq_node.admin.services.restrictions import OfEndpoint
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.semp_notes import NO_TOPIC, Entry
+from meshmq_node.statemachine.settings import (
+    CONSUMERS_PER_QUEUE_MAX,
+    DEAD_QUEUE_SETTINGS,
+    QueueChanges,
+)
 
 _MADE = {"_made": True}
 _REPLAY_STATES = {"none": "complete", "pending": "pending-complete"}

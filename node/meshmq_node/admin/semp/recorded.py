@@ -5,8 +5,8 @@ Scripts make them along with what they need. None of them keeps a message or res
 
 from collections.abc import Collection
 
-from node.admin.semp import errors, queue_attributes
-from node.admin.semp.attributes import (
+from meshmq_node.admin.semp import errors, queue_attributes
+from meshmq_node.admin.semp.attributes import (
     Attributes,
     Values,
     check_label,
@@ -16,8 +16,8 @@ from node.admin.semp.attributes import (
     tuning,
     unusual,
 )
-from node.admin.semp.kinds import DEFAULT, Change, Kind, Place
-from node.admin.semp.unhonoured import CONNECTION_FACTORY, SPOOL_THRESHOLD
+from meshmq_node.admin.semp.kinds import DEFAULT, Change, Kind, Place
+from meshmq_node.admin.semp.unhonoured import CONNECTION_FACTORY, SPOOL_THRESHOLD
 
 _OBJECTS_MAX = 10_000
 _NOT_IN_TEMPLATES = (

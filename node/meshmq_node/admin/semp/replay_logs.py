@@ -7,9 +7,8 @@ from msgspec.structs import asdict, replace
 
 from meshmq import topics
 from meshmq.envelope import TIME_MS_MAX
-from node.admin import checks
-from node.admin.semp import errors
-from node.admin.semp.attributes import (
+from meshmq_node.admin.semp import errors
+from meshmq_node.admin.semp.attributes import (
     MEGABYTE,
     MEGABYTES_MAX,
     Attribute,
@@ -19,11 +18,12 @@ from node.admin.semp.attributes import (
     megabytes,
     text,
 )
-from node.admin.semp.kinds import DEFAULT, Action, Change, Kind, Nested, Place
-from node.admin.semp.monitoring import LoggedMessages
-from node.broker import commands
-from node.broker.settings import ReplayLogSettings
-from node.broker.tenant import Tenant
+from meshmq_node.admin.semp.kinds import DEFAULT, Action, Change, Kind, Nested, Place
+from meshmq_node.admin.semp.monitoring import LoggedMessages
+from meshmq_node.admin.services import checks
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.settings import ReplayLogSettings
+from meshmq_node.statemachine.tenant import Tenant
 
 _FILTER = "_topicFilterSubscriptions"
 _NAME = "_name"

@@ -6,16 +6,16 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from meshmq.errors import MeshMQError
-from node.admin import documents
-from node.admin.semp import errors
-from node.admin.semp.about import About
-from node.admin.semp.answers import View, children_of
-from node.admin.semp.attributes import Values, checked, defaults_of
-from node.admin.semp.kinds import VPN_NAME, Change, Kind, Place, Services
-from node.admin.semp.vpns import Vpns
-from node.broker import commands
-from node.gateway import Login
-from node.security import permissions
+from meshmq_node.admin.semp import errors
+from meshmq_node.admin.semp.about import About
+from meshmq_node.admin.semp.answers import View, children_of
+from meshmq_node.admin.semp.attributes import Values, checked, defaults_of
+from meshmq_node.admin.semp.kinds import VPN_NAME, Change, Kind, Place, Services
+from meshmq_node.admin.semp.vpns import Vpns
+from meshmq_node.admin.services import documents
+from meshmq_node.gateway.gateway import Login
+from meshmq_node.gateway.security import permissions
+from meshmq_node.statemachine import commands
 
 
 class Request(NamedTuple):

@@ -4,8 +4,8 @@ A tuning value is taken and read back. A value that would restrict access, or pr
 messages, is refused: such an attribute is `fixed` at its default, or lists what it takes.
 """
 
-from node.admin.semp.attributes import Attribute, fixed, one_of, text, tuning
-from node.admin.semp.kinds import Absent
+from meshmq_node.admin.semp.attributes import Attribute, fixed, one_of, text, tuning
+from meshmq_node.admin.semp.kinds import Absent
 
 THRESHOLD = {"clearPercent": 60, "setPercent": 80}
 SPOOL_THRESHOLD = {"clearPercent": 18, "setPercent": 25}

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import asdict
 
 from meshmq import topics
-from node.admin.semp import errors, recorded, unhonoured
-from node.admin.semp.acl_profiles import AclProfiles
-from node.admin.semp.attributes import (
+from meshmq_node.admin.semp import errors, recorded, unhonoured
+from meshmq_node.admin.semp.acl_profiles import AclProfiles
+from meshmq_node.admin.semp.attributes import (
     MEGABYTE,
     MEGABYTES_MAX,
     Attribute,
@@ -17,14 +17,15 @@ from node.admin.semp.attributes import (
     megabytes,
     one_of,
 )
-from node.admin.semp.clients import ClientProfiles, ClientUsernames
-from node.admin.semp.delivery_points import DeliveryPoints
-from node.admin.semp.kinds import VPN_NAME, Change, Kind, Place
-from node.admin.semp.queues import Queues, TopicEndpoints
-from node.admin.semp.replay_logs import ReplayLogs
-from node.broker import commands, removing
-from node.broker.settings import TenantSettings
-from node.security import permissions
+from meshmq_node.admin.semp.clients import ClientProfiles, ClientUsernames
+from meshmq_node.admin.semp.delivery_points import DeliveryPoints
+from meshmq_node.admin.semp.kinds import VPN_NAME, Change, Kind, Place
+from meshmq_node.admin.semp.queues import Queues, TopicEndpoints
+from meshmq_node.admin.semp.replay_logs import ReplayLogs
+from meshmq_node.gateway.security import permissions
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.apply import tenant_deletion
+from meshmq_node.statemachine.settings import TenantSettings
 
 _SUBSCRIPTIONS_DEFAULT = 500_000
 _CONNECTIONS_DEFAULT = 200_000  # The most that SEMP takes. It stands for no limit.
@@ -138,7 +139,7 @@ class Vpns(Kind):
         """SEMP has no way to agree to the loss of messages, so it is refused if there are any."""
         permissions.check_operator(place.login)
         state = place.services.gateway.core.state
-        if count := sum(removing.messages_of(state, place.tenant).values()):
+        if count := sum(tenant_deletion.messages_of(state, place.tenant).values()):
             remedy = "Empty it first, or delete the tenant through /api/v1 and agree to the loss."
             raise errors.not_allowed(f"The VPN still holds messages: {count:,}.", remedy)
         return Change([commands.DeleteTenant(place.name, 0)])

@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from mesh import handshake
-from mesh.policy import Policy
 from meshmq import topics
 from meshmq.addresses import parse_address
 from meshmq.errors import MeshMQError, invalid, quoted
-from node.broker import problems
-from node.broker.settings import LinkSettings, QueueChanges, ReplayLogSettings
-from node.selectors import compile_selector
+from meshmq_mesh import handshake
+from meshmq_mesh.policy import Policy
+from meshmq_node.base.selectors import compile_selector
+from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.settings import LinkSettings, QueueChanges, ReplayLogSettings
 
 
 def queue(changes: QueueChanges) -> None:

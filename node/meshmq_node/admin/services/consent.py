@@ -6,12 +6,12 @@ from itertools import islice
 
 import msgspec
 
-from mesh.policy import Policy
-from mesh.widening import Comparer, TooIntricate
 from meshmq.errors import MeshMQError, Problem, quoted
-from node.admin.parameters import Parameter
-from node.broker.commands import PutPolicy
-from node.core import Core
+from meshmq_mesh.policy import Policy
+from meshmq_mesh.widening import Comparer, TooIntricate
+from meshmq_node.admin.api.parameters import Parameter
+from meshmq_node.core.node import Core
+from meshmq_node.statemachine.commands import PutPolicy
 
 CONFIRM = Parameter("confirm", "Agree to a wider export list, or one for an unknown site.", bool)
 BASIS = Parameter("basis", "A dry run's `basis`. With it, `confirm` lapses if the policy changes.")

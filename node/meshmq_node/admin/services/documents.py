@@ -10,8 +10,8 @@ from msgspec import Struct, inspect
 
 from meshmq import units
 from meshmq.errors import InvalidInput, Problem, invalid, nearest, quoted
-from node import pasting
-from node.broker.formats import structures_in
+from meshmq_node.base import pasted_text
+from meshmq_node.statemachine.formats import structures_in
 
 BYTES_MAX = 4 * 2**20
 LEVELS_MAX = 32
@@ -80,7 +80,7 @@ def load(body: bytes) -> dict[str, Any]:
     except ValueError as error:
         at = error.doc[error.pos : error.pos + 1] if isinstance(error, json.JSONDecodeError) else ""
         message = f"The body is not JSON: {error}. Nothing was changed."
-        raise invalid("json", message, pasting.remedy_for(at)) from None
+        raise invalid("json", message, pasted_text.remedy_for(at)) from None
     except RecursionError:
         message = f"The body nests too deeply: over {LEVELS_MAX} levels. Nothing was changed."
         raise invalid("json", message) from None
@@ -141,7 +141,7 @@ def _refusal(key: str, value: object, remedy: str) -> BadSetting:
         text = "what was given"
     elif len(text) > _SHOWN_CHARACTERS_MAX:
         text = f"{text[:_SHOWN_CHARACTERS_MAX]}..."
-    pasted = pasting.remedy_for(value) if isinstance(value, str) else ""
+    pasted = pasted_text.remedy_for(value) if isinstance(value, str) else ""
     return BadSetting(key, f"The setting {key!r} cannot be {text}.", f"{pasted} {remedy}".strip())
 
 

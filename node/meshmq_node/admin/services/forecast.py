@@ -4,15 +4,15 @@ from typing import Any
 
 import msgspec
 
-from mesh.audience import audience_of, listeners
-from mesh.topology import SiteRoute
 from meshmq.topics import QUEUE_PREFIX, RULE_PREFIX, share_of
-from node.broker import problems
-from node.broker.tenant import Route, Tenant
-from node.core import Core
-from node.tracing import conditions
-from node.tracing.conditions import QUEUES_MAX, Condition, Judge
-from node.tracing.tracer import Findings
+from meshmq_mesh.fan_out_set import audience_of, listeners
+from meshmq_mesh.topology import SiteRoute
+from meshmq_node.core.node import Core
+from meshmq_node.federation.tracing import conditions
+from meshmq_node.federation.tracing.conditions import QUEUES_MAX, Condition, Judge
+from meshmq_node.federation.tracing.tracer import Findings
+from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.tenant import Route, Tenant
 
 Row = dict[str, Any]
 

@@ -2,9 +2,9 @@
 
 from msgspec import UNSET, UnsetType
 
-from mesh.keyring import Keys, keys_of
 from meshmq.errors import invalid
-from node.broker.settings import LinkSettings
+from meshmq_mesh.keyring import Keys, keys_of
+from meshmq_node.statemachine.settings import LinkSettings
 
 
 class LinkRequest(LinkSettings, frozen=True, forbid_unknown_fields=True):

@@ -2,24 +2,24 @@
 
 import msgspec
 
-from mesh.policy import Policy
-from mesh.switchboard import Switchboard
 from meshmq import topics
 from meshmq.errors import MeshMQError, invalid
 from meshmq.units import format_time
-from node import waiting
-from node.admin import checks, consent, new_patterns
-from node.admin.link_secrets import LinkRequest
-from node.admin.paging import WHOLE, Page
-from node.admin.service import Document, Management
-from node.broker import commands, problems
-from node.broker.settings import LinkSettings
-from node.broker.sites import RemoteSite
-from node.forwarding.paths import why_held_up
-from node.gateway import Gateway, Login
-from node.security import permissions
-from node.tracing import forecast, report, search
-from node.tracing.tracer import Findings, Inquiry
+from meshmq_mesh.connection_manager import Switchboard
+from meshmq_mesh.policy import Policy
+from meshmq_node.admin.services import checks, consent, forecast, new_patterns, trace_report
+from meshmq_node.admin.services.link_secrets import LinkRequest
+from meshmq_node.admin.services.paging import WHOLE, Page
+from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.federation.paths import why_held_up
+from meshmq_node.federation.tracing.tracer import Findings, Inquiry
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.gateway.security import permissions
+from meshmq_node.statemachine import commands, problems
+from meshmq_node.statemachine.history import search
+from meshmq_node.statemachine.settings import LinkSettings
+from meshmq_node.statemachine.sites.remote_sites import RemoteSite
+from meshmq_node.transport import waiting
 
 _ASKS = 3
 _ASK_INTERVAL_S = 1.0
@@ -134,7 +134,7 @@ class MeshManagement:
         is_stale = not await self._management.freshen()
         self._management.find_tenant(tenant)
         found = await self._inquire(core.tracer.open(tenant, wanted))
-        told = report.describe(core, found, visible.may_use)
+        told = trace_report.describe(core, found, visible.may_use)
         return {"id": message_id.strip().lower(), "stale": is_stale, **told}
 
     async def forecast(self, tenant: str, topic: str) -> Document:

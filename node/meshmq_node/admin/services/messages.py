@@ -9,17 +9,17 @@ from typing import Any
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, quoted
 from meshmq.wire import DeadLetter
-from node.admin.queues import QueueManagement, refuse_outbox
-from node.admin.service import Document, Management
-from node.broker import commands, problems
-from node.broker.backlog import Backlog
-from node.broker.effects import Moved
-from node.broker.queue import Queue
-from node.gateway import Gateway
-from node.scanning import browsing, showing
-from node.scanning.browsing import Moving, Query
-from node.security.rights import EVERYTHING
-from node.tracing.search import parse_id
+from meshmq_node.admin.services.queues import QueueManagement, refuse_outbox
+from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.delivery.scanning import browsing, message_json
+from meshmq_node.delivery.scanning.browsing import Moving, Query
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.statemachine import commands, problems
+from meshmq_node.statemachine.access.rights import EVERYTHING
+from meshmq_node.statemachine.effects import Moved
+from meshmq_node.statemachine.history.search import parse_id
+from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.queue import Queue
 
 _SENDING_BACK_S_MAX = 5.0
 _COPIES_NAMED_MAX = 10
@@ -53,7 +53,7 @@ class MessageManagement:
     ) -> Document:
         page = await self._management.read(self._gateway.page(tenant, backlog, queue, query))
         return {
-            "messages": [showing.message(each, body_bytes) for each in page.messages],
+            "messages": [message_json.message(each, body_bytes) for each in page.messages],
             "next_cursor": None if page.next_cursor is None else str(page.next_cursor),
         }
 
@@ -64,7 +64,7 @@ class MessageManagement:
         job = self._gateway.page(tenant, backlog, queue, Query(sequence, 1))
         for seen in (await self._management.read(job)).messages:
             if seen.sequence == sequence:
-                return showing.message(seen, None)
+                return message_json.message(seen, None)
         raise MeshMQError(problems.message_not_found(name, message_id))
 
     async def delete(self, tenant: str, name: str, message_id: str) -> Document:
@@ -78,7 +78,7 @@ class MessageManagement:
             raise MeshMQError(_SET_ASIDE) from None
         if not await self._management.commit(commands.Remove(tenant, name, queue.id, sequence)):
             raise MeshMQError(problems.message_not_found(name, message_id))
-        return {"id": showing.split_ref(message_id)[0], "deleted_messages": 1}
+        return {"id": message_json.split_ref(message_id)[0], "deleted_messages": 1}
 
     async def move(
         self, tenant: str, name: str, message_id: str, target: str | None, *, is_copy: bool = False
@@ -105,7 +105,7 @@ class MessageManagement:
         if not moved.count:
             problem = moved.problem or problems.message_not_found(name, message_id)
             raise MeshMQError(self._gateway.publishers.explain(problem, tenant, EVERYTHING))
-        return {"id": showing.split_ref(message_id)[0], "to": target}
+        return {"id": message_json.split_ref(message_id)[0], "to": target}
 
     async def send_back(
         self, tenant: str, name: str, origin: str | None, dry_run: bool
@@ -160,7 +160,7 @@ class MessageManagement:
         return result if isinstance(result, Moved) else Moved(0, None)
 
     async def _locate(self, backlog: Backlog, name: str, id_or_ref: str) -> int:
-        message_id, named = showing.split_ref(id_or_ref)
+        message_id, named = message_json.split_ref(id_or_ref)
         bodies, wanted = self._core.bodies, parse_id(message_id)
         if named is None:
             job = browsing.find(bodies, self._core.state, backlog, wanted)
@@ -173,12 +173,12 @@ class MessageManagement:
     async def _locate_one(self, backlog: Backlog, name: str, id_or_ref: str) -> int:
         """For a change, which must not guess between dead letters that differ."""
         sequence = await self._locate(backlog, name, id_or_ref)
-        if showing.split_ref(id_or_ref)[1] is not None:
+        if message_json.split_ref(id_or_ref)[1] is not None:
             return sequence
         job = browsing.dead_copies(self._core.bodies, backlog, sequence)
         if len(copies := await self._management.read(job)) > 1:
             listed = [
-                f"{showing.ref(id_or_ref, at)} ({_history_of(letter)})"
+                f"{message_json.ref(id_or_ref, at)} ({_history_of(letter)})"
                 for letter, at in islice(copies.items(), _COPIES_NAMED_MAX)
             ]
             raise MeshMQError(problems.ambiguous_message(name, id_or_ref, listed))

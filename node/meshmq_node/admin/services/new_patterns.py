@@ -1,12 +1,12 @@
 """Refuses patterns that would not match what they seem to, unless their object has them already."""
 
-from mesh.policy import Policy
 from meshmq import topics
-from node.broker import commands
-from node.broker.rules.commands import PutPart
-from node.broker.rules.parts import DeclaredEvent
-from node.broker.state import State
-from node.broker.users import Profile
+from meshmq_mesh.policy import Policy
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.access.users import Profile
+from meshmq_node.statemachine.rules.commands import PutPart
+from meshmq_node.statemachine.rules.parts import DeclaredEvent
+from meshmq_node.statemachine.state import State
 
 # The settings that hold patterns, in whichever kind of object.
 _LISTS = "subscriptions", "add_subscriptions", "publish", "subscribe", "queues", "export", "imports"

@@ -1,12 +1,12 @@
 """Showing the site's nodes, and removing one. Methods raise MeshMQError."""
 
-from consensus.membership import Member
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
 from meshmq.version import __version__
-from node import waiting
-from node.admin.service import Document, Management
-from node.gateway import Gateway
+from meshmq_consensus.membership import Member
+from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.transport import waiting
 
 _BUSY = Problem(
     "membership-busy",

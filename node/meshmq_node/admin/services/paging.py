@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, Self
 
 from meshmq.errors import invalid, quoted
-from node.admin.parameters import Parameter
-from node.admin.views import Document
+from meshmq_node.admin.api.parameters import Parameter
+from meshmq_node.admin.services.views import Document
 
 LIMIT_DEFAULT = 100
 LIMIT = Parameter("limit", "The most on a page.", int, least=1, most=1000)

@@ -5,15 +5,15 @@ from functools import partial
 from meshmq import topics
 from meshmq.errors import MeshMQError
 from meshmq.topics import OUTBOX_PREFIX
-from node.admin import checks, restrictions, views
-from node.admin.paging import WHOLE, Page
-from node.admin.service import Document, Management
-from node.broker import commands, problems
-from node.broker.queue import Queue
-from node.broker.settings import QueueChanges
-from node.broker.sites import Outbox
-from node.broker.state import exported
-from node.gateway import Gateway
+from meshmq_node.admin.services import checks, restrictions, views
+from meshmq_node.admin.services.paging import WHOLE, Page
+from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.statemachine import commands, problems
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.settings import QueueChanges
+from meshmq_node.statemachine.sites.remote_sites import Outbox
+from meshmq_node.statemachine.state import exported
 
 
 class QueueManagement:

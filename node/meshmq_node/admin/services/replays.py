@@ -2,19 +2,20 @@
 
 from meshmq.errors import MeshMQError
 from meshmq.wire import ReplayRequest
-from node import waiting
-from node.admin import checks, views
-from node.admin.messages import MessageManagement
-from node.admin.queues import QueueManagement, refuse_outbox
-from node.admin.service import Document, Management
-from node.broker import commands, problems, replaying
-from node.broker.queue import Queue
-from node.broker.replay import ReplayLog
-from node.broker.settings import ReplayLogSettings
-from node.gateway import Gateway, Login
-from node.scanning import replays
-from node.scanning.browsing import Query
-from node.security import permissions
+from meshmq_node.admin.services import checks, views
+from meshmq_node.admin.services.messages import MessageManagement
+from meshmq_node.admin.services.queues import QueueManagement, refuse_outbox
+from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.delivery.scanning import replays
+from meshmq_node.delivery.scanning.browsing import Query
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.gateway.security import permissions
+from meshmq_node.statemachine import commands, problems
+from meshmq_node.statemachine.apply import replay_commands
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.queues.replay import ReplayLog
+from meshmq_node.statemachine.settings import ReplayLogSettings
+from meshmq_node.transport import waiting
 
 _COUNTING_S_MAX = 8.0
 
@@ -76,7 +77,7 @@ class ReplayManagement:
             deleted = await self._management.commit(commands.StartReplay(tenant, name, plan))
             return await self._counted(tenant, name) | {"deleted_messages": deleted}
         holder, queue = self._management.find_tenant(tenant), self._queues.find(tenant, name)
-        if problem := replaying.refusal(holder, queue, plan, core.state.now_ms):
+        if problem := replay_commands.refusal(holder, queue, plan, core.state.now_ms):
             raise MeshMQError(problem)
         read, facts = self._management.read, (core.bodies, self._find_log(tenant), queue, plan)
         count = await read(replays.count(*facts))

@@ -11,13 +11,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from meshmq.errors import invalid, quoted
-from node.broker.mqtt import filters
-from node.broker.queue import Queue
-from node.broker.semp_notes import Attributes, SempNotes
-from node.broker.settings import CONSUMERS_PER_QUEUE_MAX
-from node.broker.users import PATTERNS_MAX, User
-from node.security import restrictions
-from node.security.restrictions import ADDRESSES, DENIED, SHARE_NAMES
+from meshmq_node.statemachine.access import restrictions
+from meshmq_node.statemachine.access.restrictions import ADDRESSES, DENIED, SHARE_NAMES
+from meshmq_node.statemachine.access.users import PATTERNS_MAX, User
+from meshmq_node.statemachine.mqtt import filters
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.semp_notes import Attributes, SempNotes
+from meshmq_node.statemachine.settings import CONSUMERS_PER_QUEUE_MAX
 
 DEFAULT_CLIENT_PROFILE = "default"
 CLIENT_PROFILES_MAX = 1000

@@ -8,14 +8,14 @@ from collections.abc import AsyncIterator
 
 from msgspec.structs import asdict
 
-from mesh.audience import listeners
 from meshmq.topics import RULE_PREFIX, SubscriptionTree, pattern_of
 from meshmq.units import format_time
-from node.admin.service import Document, Management
-from node.broker.rules.book import Rulebook
-from node.broker.rules.parts import DeclaredEvent
-from node.broker.tenant import Tenant
-from node.gateway import Gateway
+from meshmq_mesh.fan_out_set import listeners
+from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.statemachine.rules.parts import DeclaredEvent
+from meshmq_node.statemachine.rules.rule_table import Rulebook
+from meshmq_node.statemachine.tenant import Tenant
 
 _NAMED_MAX = 50  # Of one entry's queues, rules and topics.
 _WORDS_MAX = 20

@@ -10,8 +10,11 @@ from yarl import URL
 from meshmq import tls, topics
 from meshmq.errors import InvalidInput, invalid, quoted
 from meshmq.templates.levels import Context, Template
-from node.admin.documents import BadSetting
-from node.broker.rules.parts import (
+from meshmq_node.admin.services.documents import BadSetting
+from meshmq_node.base import address_guard
+from meshmq_node.base.selectors import compile_selector
+from meshmq_node.rules import outputs, requests, targets
+from meshmq_node.statemachine.rules.parts import (
     Basic,
     Bearer,
     DeclaredEvent,
@@ -22,8 +25,6 @@ from node.broker.rules.parts import (
     Rule,
     TopicTemplate,
 )
-from node.rules import guard, outputs, requests, targets
-from node.selectors import compile_selector
 
 PART_BYTES_MAX = 64 * 2**10
 NAME_CHARACTERS_MAX = 150
@@ -56,7 +57,7 @@ def check_name(kind: Kind, name: str) -> None:
 def check(name: str, part: Part) -> None:
     # JMESPath is loaded only by a node that needs it.
     from meshmq.templates.expressions import Effort
-    from node.rules.pipeline import context_for
+    from meshmq_node.rules.pipeline import context_for
 
     check_name(part.KIND, name)
     if isinstance(part, Rule):
@@ -115,7 +116,9 @@ def _check_receiver(receiver: Receiver, context: Context) -> None:
 def _check_origin(origin: str) -> None:
     """This only fails early. The guard judges each connection, by the address that it has."""
     host = URL(origin).raw_host or ""
-    if guard.is_address(host) and (refusal := guard.refusal(host, allow_private=True)):
+    if address_guard.is_address(host) and (
+        refusal := address_guard.refusal(host, allow_private=True)
+    ):
         raise invalid("url", f"The address {host} is refused, as {refusal}.")
 
 

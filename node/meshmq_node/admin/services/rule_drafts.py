@@ -5,12 +5,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from meshmq.errors import MeshMQError
-from node.admin import documents, new_patterns, reach, rule_checks
-from node.admin.rules import RuleManagement, owned
-from node.broker.rules import problems
-from node.broker.rules.parts import Kind, Receiver, Rule, TopicTemplate
-from node.gateway import Gateway, Login
-from node.rules.plans import Plan
+from meshmq_node.admin.services import documents, new_patterns, private_receivers, rule_checks
+from meshmq_node.admin.services.rules import RuleManagement, owned
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.rules.plans import Plan
+from meshmq_node.statemachine.rules import problems
+from meshmq_node.statemachine.rules.parts import Kind, Receiver, Rule, TopicTemplate
 
 
 def draft_plan(
@@ -38,7 +38,7 @@ def draft_plan(
     else:
         rule_checks.check(name, receiver := documents.convert(receiver_settings, Receiver))
         stored = tenant.rulebook.parts["receiver"].get(rule.receiver or name)
-        reach.settled(gateway, login, receiver, stored)
+        private_receivers.settled(gateway, login, receiver, stored)
         rule = replace(rule, receiver=name)
     rule_checks.check(name, rule)
     new_patterns.check(rule, tenant.rulebook.rules.get(name))

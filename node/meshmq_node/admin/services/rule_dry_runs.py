@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import UNSET, Struct
 
-from mesh.policy import TopicList
 from meshmq import envelope, topics
 from meshmq.envelope import Header, Stamp
 from meshmq.errors import InvalidInput, quoted
 from meshmq.templates.bodies import unusable
 from meshmq.templates.events import Event
-from node import costs
-from node.admin import documents, rule_secrets
-from node.admin.service import Document
-from node.gateway import Gateway
-from node.rules.plans import Plan
+from meshmq_mesh.policy import TopicList
+from meshmq_node.admin.services import documents, rule_secrets
+from meshmq_node.admin.services.service import Document
+from meshmq_node.cluster import costs
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.rules.plans import Plan
 
 if TYPE_CHECKING:
-    from node.rules.pipeline import Pipeline
+    from meshmq_node.rules.pipeline import Pipeline
 
 
 class Sample(Struct, frozen=True):
@@ -49,7 +49,7 @@ def try_out(gateway: Gateway, plan: Plan, sample: Sample, user: str) -> Document
 
 
 def _steps(gateway: Gateway, plan: Plan, sample: Sample, user: str, *, can_run: bool) -> Document:
-    from node.rules import trial
+    from meshmq_node.rules import dry_run
 
     state, rights = gateway.core.state, gateway.access.rights(plan.login(gateway))
     queue = state.find_queue(plan.tenant, plan.queue)
@@ -73,7 +73,7 @@ def _steps(gateway: Gateway, plan: Plan, sample: Sample, user: str, *, can_run: 
         return fate | {"steps": [first]}
     record = None if sample.record is UNSET else msgspec.json.encode(sample.record)
     check = partial(_check_output, gateway, plan, event.stamp, record)
-    result = trial.run(plan, _pipeline(gateway, plan), rights, event, record, check)
+    result = dry_run.run(plan, _pipeline(gateway, plan), rights, event, record, check)
     return result | {"steps": [first, *result["steps"]]}
 
 
@@ -81,8 +81,8 @@ def _check_output(
     gateway: Gateway, plan: Plan, stamp: Stamp, record: bytes | None, packed: bytes
 ) -> None:
     """Raises InvalidInput if a republished message would end as a dead letter."""
-    from node.rules import cycles
-    from node.rules.pipeline import HOPS_MAX
+    from meshmq_node.rules import cycles
+    from meshmq_node.rules.pipeline import HOPS_MAX
 
     route = gateway.core.state.tenants[plan.tenant].routes[envelope.topic_of(packed)]
     if route.problem is not None:
@@ -133,7 +133,7 @@ def _selects(gateway: Gateway, plan: Plan, event: Event) -> bool:
 
 def _pipeline(gateway: Gateway, plan: Plan) -> "Pipeline":
     # JMESPath is loaded only by a node that needs it.
-    from node.rules.pipeline import Pipeline
+    from meshmq_node.rules.pipeline import Pipeline
 
     return Pipeline(plan, gateway.core.me.site, gateway.body_bytes_max)
 

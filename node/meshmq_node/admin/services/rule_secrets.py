@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from node.admin.documents import BadSetting
-from node.admin.views import Document
-from node.broker.rules.parts import OAuth, Part, Receiver, Rule
-from node.rules.targets import split_url
+from meshmq_node.admin.services.documents import BadSetting
+from meshmq_node.admin.services.views import Document
+from meshmq_node.rules.targets import split_url
+from meshmq_node.statemachine.rules.parts import OAuth, Part, Receiver, Rule
 
 HIDDEN = "(secret)"
 

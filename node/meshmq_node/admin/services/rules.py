@@ -10,17 +10,17 @@ from msgspec.structs import asdict, replace
 
 from meshmq.errors import MeshMQError, Problem
 from meshmq.units import format_time
-from node.admin import documents, reach, rule_checks, rule_secrets
-from node.admin.paging import WHOLE, Page
-from node.admin.service import Document, Management
-from node.broker.rules import commands, problems
-from node.broker.rules.parts import SHAPES, Kind, Part, Rule
-from node.broker.state import exported
-from node.broker.tenant import Tenant
-from node.gateway import Gateway, Login
-from node.rules.plans import CLIENT_PREFIX, Plan
-from node.security.login import ADMIN
-from node.security.rights import denied
+from meshmq_node.admin.services import documents, private_receivers, rule_checks, rule_secrets
+from meshmq_node.admin.services.paging import WHOLE, Page
+from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.rules.plans import CLIENT_PREFIX, Plan
+from meshmq_node.statemachine.access.rights import denied
+from meshmq_node.statemachine.access.users import ADMIN
+from meshmq_node.statemachine.rules import commands, problems
+from meshmq_node.statemachine.rules.parts import SHAPES, Kind, Part, Rule
+from meshmq_node.statemachine.state import exported
+from meshmq_node.statemachine.tenant import Tenant
 
 _FACTS = frozenset(
     "name tenant used_by source_queue depth state node counters problem pending_sites".split()  # noqa: SIM905
@@ -103,7 +103,7 @@ class RuleManagement:
 
         async def plan() -> commands.PutPart:
             put = self._command(login, kind, name, given, is_whole=replace)
-            put.part = reach.settled(self._gateway, login, put.part, put.based_on)
+            put.part = private_receivers.settled(self._gateway, login, put.part, put.based_on)
             return put
 
         await self._management.catch_up()

@@ -9,19 +9,19 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from meshmq.errors import MeshMQError, Problem, invalid
-from node import waiting
-from node.admin import new_patterns
-from node.admin.views import Document as Document
-from node.admission import Done
-from node.broker import commands, problems
-from node.broker.effects import Result
-from node.broker.entries import fault_in
-from node.broker.semp_notes import OVERTAKEN
-from node.broker.tenant import Tenant
-from node.changes import NO_QUORUM, ChangeRequest
-from node.gateway import Gateway
-from node.scanning.jobs import Job, Value
-from node.security import permissions
+from meshmq_node.admin.services import new_patterns
+from meshmq_node.admin.services.views import Document as Document
+from meshmq_node.cluster.admission import Done
+from meshmq_node.cluster.change_requests import NO_QUORUM, ChangeRequest
+from meshmq_node.delivery.scanning.jobs import Job, Value
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.gateway.security import permissions
+from meshmq_node.statemachine import commands, problems
+from meshmq_node.statemachine.effects import Result
+from meshmq_node.statemachine.entries import fault_in
+from meshmq_node.statemachine.semp_notes import OVERTAKEN
+from meshmq_node.statemachine.tenant import Tenant
+from meshmq_node.transport import waiting
 
 _SITES_S_MAX = 3.0
 _FRESH_S_MAX = 1.0

@@ -4,13 +4,14 @@ from msgspec.structs import asdict
 
 from meshmq import topics
 from meshmq.errors import MeshMQError
-from node.admin.paging import WHOLE, Page
-from node.admin.service import Document, Management
-from node.broker import commands, removing
-from node.broker.settings import TenantSettings
-from node.broker.tenant import Tenant
-from node.gateway import Gateway
-from node.security import tokens
+from meshmq_node.admin.services.paging import WHOLE, Page
+from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.apply import tenant_deletion
+from meshmq_node.statemachine.settings import TenantSettings
+from meshmq_node.statemachine.tenant import Tenant
+from meshmq_node.transport.oauth import tokens
 
 
 class TenantManagement:
@@ -49,8 +50,8 @@ class TenantManagement:
         await self._management.catch_up()
         tenant = self._management.find_tenant(name)
         if name == topics.DEFAULT_TENANT:
-            raise MeshMQError(removing.PROTECTED)
-        messages = removing.messages_of(self._core.state, tenant)
+            raise MeshMQError(tenant_deletion.PROTECTED)
+        messages = tenant_deletion.messages_of(self._core.state, tenant)
         document = {
             "name": name,
             "dry_run": dry_run,

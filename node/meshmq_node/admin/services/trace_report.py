@@ -5,9 +5,9 @@ from typing import Any
 
 from meshmq.topics import OUTBOX_PREFIX
 from meshmq.units import format_time
-from node.core import Core
-from node.tracing.search import Exclusion, Fate
-from node.tracing.tracer import Findings
+from meshmq_node.core.node import Core
+from meshmq_node.federation.tracing.tracer import Findings
+from meshmq_node.statemachine.history.search import Exclusion, Fate
 
 Document = dict[str, Any]
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from msgspec import UNSET, UnsetType
 
 from meshmq.errors import invalid
-from node.broker.users import User
-from node.security import hashing
+from meshmq_node.gateway.security import hashing
+from meshmq_node.statemachine.access.users import User
 
 
 class Hashes(NamedTuple):

@@ -11,14 +11,24 @@ from msgspec.structs import asdict
 from meshmq import topics
 from meshmq.errors import MeshMQError, invalid, quoted
 from meshmq.units import format_time
-from node.admin import restrictions
-from node.admin.paging import WHOLE, Page
-from node.admin.service import Document, Management
-from node.admin.user_passwords import Hashes, hashes_after
-from node.broker import commands, enrolling
-from node.broker.users import NAME_CHARACTERS_MAX, PATTERNS_MAX, AuditEntry, Profile, Role, User
-from node.gateway import Gateway
-from node.security.login import ADMIN, ANONYMOUS, Login
+from meshmq_node.admin.services import restrictions
+from meshmq_node.admin.services.paging import WHOLE, Page
+from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.admin.services.user_passwords import Hashes, hashes_after
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.gateway.security.login import Login
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.access.users import (
+    ADMIN,
+    ANONYMOUS,
+    NAME_CHARACTERS_MAX,
+    PATTERNS_MAX,
+    AuditEntry,
+    Profile,
+    Role,
+    User,
+)
+from meshmq_node.statemachine.apply import user_commands
 
 Patterns = Annotated[tuple[str, ...], Meta(max_length=PATTERNS_MAX)]
 Description = Annotated[str, Meta(max_length=1000)]
@@ -163,14 +173,14 @@ class UserManagement:
 
     def _describe_user(self, tenant: str, name: str) -> Document:
         if (user := self._management.find_tenant(tenant).users.get(name)) is None:
-            raise MeshMQError(enrolling.user_not_found(name))
+            raise MeshMQError(user_commands.user_not_found(name))
         notes = self._management.find_tenant(tenant).semp_notes
         barred = restrictions.describe_user(notes, name, user)
         return describe_user(name, user) | {"restrictions": barred}
 
     def _describe_profile(self, tenant: str, name: str) -> Document:
         if (profile := self._management.find_tenant(tenant).profiles.get(name)) is None:
-            raise MeshMQError(enrolling.profile_not_found(name))
+            raise MeshMQError(user_commands.profile_not_found(name))
         barred = restrictions.describe_profile(
             self._management.find_tenant(tenant).semp_notes, name
         )

@@ -4,13 +4,13 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from consensus.membership import Membership
 from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX, MQTT_PREFIXES, RULE_PREFIX
 from meshmq.units import format_time
-from node.broker.backlog import Backlog
-from node.broker.queue import Queue
-from node.broker.replay import Replay, ReplayLog
-from node.broker.sites import Outbox
+from meshmq_consensus.membership import Membership
+from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.queues.replay import Replay, ReplayLog
+from meshmq_node.statemachine.sites.remote_sites import Outbox
 
 Document = dict[str, Any]
 

@@ -3,6 +3,6 @@
 No I/O, and the same answer on every node and every version of Python.
 """
 
-from node.selectors.selector import Selector, compile_selector
+from meshmq_node.base.selectors.selector import Selector, compile_selector
 
 __all__ = ["Selector", "compile_selector"]

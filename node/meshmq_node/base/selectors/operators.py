@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from node.selectors.fields import Candidate, Evaluate, Term
+from meshmq_node.base.selectors.fields import Candidate, Evaluate, Term
 
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq,

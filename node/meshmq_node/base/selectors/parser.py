@@ -3,10 +3,17 @@
 from collections.abc import Callable
 
 from meshmq.errors import InvalidInput, nearest, quoted
-from node.selectors import operators
-from node.selectors.fields import HEADERS, OWN_HEADERS, Evaluate, Kind, Term, property_named
-from node.selectors.like import Pattern
-from node.selectors.tokens import Token, fault, number, tokenize
+from meshmq_node.base.selectors import operators
+from meshmq_node.base.selectors.fields import (
+    HEADERS,
+    OWN_HEADERS,
+    Evaluate,
+    Kind,
+    Term,
+    property_named,
+)
+from meshmq_node.base.selectors.like import Pattern
+from meshmq_node.base.selectors.tokens import Token, fault, number, tokenize
 
 NESTING_MAX = 32
 

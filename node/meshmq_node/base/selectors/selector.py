@@ -6,8 +6,8 @@ from functools import lru_cache
 import msgspec
 
 from meshmq.envelope import Stamp, body_start
-from node.selectors.fields import Candidate, Evaluate
-from node.selectors.parser import Parser
+from meshmq_node.base.selectors.fields import Candidate, Evaluate
+from meshmq_node.base.selectors.parser import Parser
 
 _CACHED_MAX = 1024
 _TOKEN_NS = 200

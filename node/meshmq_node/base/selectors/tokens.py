@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from meshmq.errors import InvalidInput, invalid, quoted
 from meshmq.wire import SELECTOR_BYTES_MAX
-from node.selectors.operators import as_long
+from meshmq_node.base.selectors.operators import as_long
 
 _KEYWORDS = {"AND", "BETWEEN", "ESCAPE", "FALSE", "IN", "IS", "LIKE", "NOT", "NULL", "OR", "TRUE"}
 # Fixed ranges, because what Python counts as a letter changes with its version of Unicode. They

@@ -7,10 +7,10 @@ from itertools import islice
 import msgspec
 from msgspec import Struct
 
-from consensus import records
-from consensus.disk import Bytes, Files
-from consensus.records import Damaged
-from consensus.segment import Entry
+from meshmq_consensus import records
+from meshmq_consensus.disk import Bytes, Files
+from meshmq_consensus.records import Damaged
+from meshmq_consensus.segment import Entry
 
 _KIND = b"MMQ-BACK"
 _entry_decoder: msgspec.msgpack.Decoder[Entry] = msgspec.msgpack.Decoder(Entry)

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from consensus.segment import COMMAND
-from node.broker.entries import open_entry
-from node.broker.skipping import TIMERS, EntryFailed, Skips
-from node.context import Halt
-from node.rescue.offline import StoredLog
+from meshmq_consensus.segment import COMMAND
+from meshmq_node.base.context import Halt
+from meshmq_node.cluster.recovery.offline import StoredLog
+from meshmq_node.statemachine.apply.skipped_entries import TIMERS, EntryFailed, Skips
+from meshmq_node.statemachine.entries import open_entry
 
 
 def find(stored: StoredLog, indexes: Iterable[int]) -> Skips:

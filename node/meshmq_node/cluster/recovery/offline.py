@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from consensus.segment import COMMAND
-from consensus.snapshot import Snapshot
-from consensus.store import Store
-from node.broker import image
-from node.broker.entries import open_entry
-from node.broker.machine import Machine
-from node.broker.skipping import Skips
+from meshmq_consensus.segment import COMMAND
+from meshmq_consensus.snapshot import Snapshot
+from meshmq_consensus.store import Store
+from meshmq_node.statemachine.apply.skipped_entries import Skips
+from meshmq_node.statemachine.entries import open_entry
+from meshmq_node.statemachine.machine import Machine
+from meshmq_node.statemachine.snapshot import state_snapshot
 
 # What is being done, how much of it is, and of how much.
 Progress = Callable[[str, int, int], None]
@@ -26,7 +26,7 @@ class StoredLog:
 
     def replay(self, skips: Skips, last: int | None = None) -> Machine:
         """Apply the entries up to `last`, by default all of them. Raises EntryFailed."""
-        state, first = image.restore(self.loaded.state), self.loaded.header.index + 1
+        state, first = state_snapshot.restore(self.loaded.state), self.loaded.header.index + 1
         last = self.store.log.last_index if last is None else last
         if not state.incarnations:
             state.begin(self.incarnation, first)

@@ -4,18 +4,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from consensus import mark, recovery
-from consensus.disk import Disk
-from consensus.log import Sizes
-from consensus.membership import Member, Membership
-from consensus.store import Store, Tail
-from node import identity
-from node.broker import image
-from node.broker.state import State
-from node.context import Halt, InlineWorker
-from node.identity import Identity
-from node.rescue import culprits
-from node.rescue.offline import Progress, StoredLog
+from meshmq_consensus import hard_state, recovery
+from meshmq_consensus.disk import Disk
+from meshmq_consensus.log import Sizes
+from meshmq_consensus.membership import Member, Membership
+from meshmq_consensus.store import Store, Tail
+from meshmq_node.base.context import Halt, InlineWorker
+from meshmq_node.cluster import identity
+from meshmq_node.cluster.identity import Identity
+from meshmq_node.cluster.recovery import failing_commands
+from meshmq_node.cluster.recovery.offline import Progress, StoredLog
+from meshmq_node.statemachine.snapshot import state_snapshot
+from meshmq_node.statemachine.state import State
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,14 +38,16 @@ class Survivor:
 def examine(disk: Disk, progress: Progress, skip_entries: Iterable[int] = ()) -> Survivor:
     """It changes no file. Raises Halt or StorageError."""
     me, worker = identity.read(disk), InlineWorker()
-    store = Store(disk, worker, worker, Sizes(), mark.read(disk))
+    store = Store(disk, worker, worker, Sizes(), hard_state.read(disk))
     loaded, unsynced = recovery.load(store, partial(progress, "Checking"))
     if loaded is None:
         raise Halt(
             f"Node {me.name} holds none of its site's data. Use another survivor, or a backup."
         )
     stored = StoredLog(store, loaded, me.incarnation, progress)
-    return Survivor(me, store, stored.replay(culprits.find(stored, skip_entries)).state, unsynced)
+    return Survivor(
+        me, store, stored.replay(failing_commands.find(stored, skip_entries)).state, unsynced
+    )
 
 
 def revive(survivor: Survivor, incarnation: str, now_ms: int) -> None:
@@ -55,7 +57,7 @@ def revive(survivor: Survivor, incarnation: str, now_ms: int) -> None:
     outbox numbers apart from any that they gave out.
     """
     me, store, state = survivor.me, survivor.store, survivor.state
-    store.disk.sync(mark.NAME)
+    store.disk.sync(hard_state.NAME)
     store.disk.sync_names()
     recovery.drop_unsynced(store, survivor.unsynced)
     index, listed = store.log.last_index, store.log.membership.find(me.id)
@@ -67,7 +69,7 @@ def revive(survivor: Survivor, incarnation: str, now_ms: int) -> None:
     state.producers.doubt_exports_after(committed_index)
     state.accepted_keys.forget_exports_after(committed_index)
     alone = Membership((Member(me.id, me.name, listed.address if listed else ""),))
-    store.take_snapshot(index, alone, image.capture(state), Tail(0, index + 1))
+    store.take_snapshot(index, alone, state_snapshot.capture(state), Tail(0, index + 1))
     if store.header is None or store.header.membership != alone:
         raise Halt("The disk has no room for a snapshot. Nothing was changed. Free some space.")
     me.incarnation, me.founders, me.peers = incarnation, (), ()

@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 
-from consensus import mark, snapshot
-from consensus.disk import Disk, replace_file
-from consensus.log import Sizes
-from consensus.membership import Member, Membership
-from consensus.segment import Entry, Segment
-from consensus.snapshot import Snapshot, SnapshotHeader
-from node import identity
-from node.broker import image
-from node.context import Halt
-from node.identity import Identity
-from node.rescue.archive import Archive
-from node.rescue.offline import Progress
+from meshmq_consensus import hard_state, snapshot
+from meshmq_consensus.disk import Disk, replace_file
+from meshmq_consensus.log import Sizes
+from meshmq_consensus.membership import Member, Membership
+from meshmq_consensus.segment import Entry, Segment
+from meshmq_consensus.snapshot import Snapshot, SnapshotHeader
+from meshmq_node.base.context import Halt
+from meshmq_node.cluster import identity
+from meshmq_node.cluster.identity import Identity
+from meshmq_node.cluster.recovery.backup_file import Archive
+from meshmq_node.cluster.recovery.offline import Progress
+from meshmq_node.statemachine.snapshot import state_snapshot
 
 
-def restore(
+def restore_folder(
     backup: Archive, disk: Disk, node_id: str, incarnation: str, now_ms: int, progress: Progress
 ) -> None:
     """Raises Halt or StorageError. After either, the folder is as it was."""
@@ -39,7 +39,7 @@ def _write(
     backup: Archive, disk: Disk, node_id: str, incarnation: str, now_ms: int, progress: Progress
 ) -> None:
     source = backup.header
-    state = image.restore(backup.state)
+    state = state_snapshot.restore(backup.state)
     state.begin(incarnation, source.index + 1)
     state.outrun_epochs(now_ms)
     # It may be a copy for a test. Version 1 has no place for the mark.
@@ -51,11 +51,11 @@ def _write(
         replace_file(disk, segment.name, segment.fill(entries))
         serial, done = serial + 1, done + len(entries)
         progress("Restoring", done, source.entries)
-    needs, parts = image.capture(state)()
+    needs, parts = state_snapshot.capture(state)()
     membership = Membership((Member(node_id, "", ""),))
     header = SnapshotHeader(source.index, source.term, membership, len(parts), serial)
     replace_file(disk, snapshot.NAME, snapshot.encode(Snapshot(header, needs, parts)))
-    mark.create(disk, mark.Mark(term=source.term, last=(source.term, source.index)))
+    hard_state.create(disk, hard_state.Mark(term=source.term, last=(source.term, source.index)))
     # Written last: a node refuses a folder that has data and no identity.
     me = Identity(node_id, "", source.site, incarnation=incarnation, version=state.version)
     identity.save(disk, me)

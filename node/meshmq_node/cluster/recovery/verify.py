@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
-from consensus import mark, recovery, snapshot
-from consensus.disk import Disk
-from consensus.log import Sizes
-from consensus.records import StorageError
-from consensus.segment import Segment, serial_of
-from consensus.store import Store
-from node import identity
-from node.broker.skipping import EntryFailed
-from node.context import InlineWorker
-from node.rescue.offline import Progress, StoredLog
+from meshmq_consensus import hard_state, recovery, snapshot
+from meshmq_consensus.disk import Disk
+from meshmq_consensus.log import Sizes
+from meshmq_consensus.records import StorageError
+from meshmq_consensus.segment import Segment, serial_of
+from meshmq_consensus.store import Store
+from meshmq_node.base.context import InlineWorker
+from meshmq_node.cluster import identity
+from meshmq_node.cluster.recovery.offline import Progress, StoredLog
+from meshmq_node.statemachine.apply.skipped_entries import EntryFailed
 
 
 @dataclass(slots=True)
@@ -39,14 +39,14 @@ class Report:
                 self.problems.append(str(error))
 
 
-def verify(disk: Disk, progress: Progress) -> Report:
+def verify_folder(disk: Disk, progress: Progress) -> Report:
     report, incarnation = Report(), ""
     with report.noting():
         me = identity.read(disk)
         report.site, report.node, incarnation = me.site, me.name or None, me.incarnation
-    stored = mark.Mark()
+    stored = hard_state.Mark()
     with report.noting():
-        stored = mark.read(disk)
+        stored = hard_state.read(disk)
         try:
             _check_whole(disk, stored, incarnation, report, progress)
         except EntryFailed as failure:  # Every file has been read by then, and is sound.
@@ -58,7 +58,7 @@ def verify(disk: Disk, progress: Progress) -> Report:
 
 
 def _check_whole(
-    disk: Disk, stored: mark.Mark, incarnation: str, report: Report, progress: Progress
+    disk: Disk, stored: hard_state.Mark, incarnation: str, report: Report, progress: Progress
 ) -> None:
     store = Store(disk, InlineWorker(), InlineWorker(), Sizes(), stored)
     loaded, unsynced = recovery.load(store, partial(progress, "Checking"))
@@ -72,7 +72,9 @@ def _check_whole(
         report.queues, report.messages = len(queues), sum(each.backlog.count for each in queues)
 
 
-def _check_each_file(disk: Disk, stored: mark.Mark, report: Report, progress: Progress) -> None:
+def _check_each_file(
+    disk: Disk, stored: hard_state.Mark, report: Report, progress: Progress
+) -> None:
     names, log_serial = disk.names(), 0
     if snapshot.NAME in names:
         with report.noting():

@@ -5,20 +5,26 @@ from typing import NamedTuple
 
 from meshmq.envelope import Stamp, topic_of
 from meshmq.wire import DeadLetter
-from node.bodies import Bodies
-from node.broker import traits
-from node.broker.backlog import CHUNK_BITS, CHUNK_MESSAGES, ORDINAL_BITS, Backlog, Column
-from node.broker.effects import Past
-from node.broker.queue import Queue
-from node.broker.ranges import NO_END, alike
-from node.broker.state import State
-from node.broker.tending import past_of
-from node.broker.traits import Traits
-from node.memory import NO_MEMORY, Account
-from node.scanning.jobs import Job
-from node.scanning.walk import Found, selected, walk
-from node.selectors import Selector
-from node.tracing.search import MessageId
+from meshmq_node.base.memory import NO_MEMORY, Account
+from meshmq_node.base.selectors import Selector
+from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.delivery.scanning.jobs import Job
+from meshmq_node.delivery.scanning.walk import Found, selected, walk
+from meshmq_node.statemachine.effects import Past
+from meshmq_node.statemachine.history.search import MessageId
+from meshmq_node.statemachine.queues import delivery_attributes
+from meshmq_node.statemachine.queues.backlog import (
+    CHUNK_BITS,
+    CHUNK_MESSAGES,
+    ORDINAL_BITS,
+    Backlog,
+    Column,
+)
+from meshmq_node.statemachine.queues.delivery_attributes import Traits
+from meshmq_node.statemachine.queues.dispatch import past_of
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.queues.ranges import NO_END, alike
+from meshmq_node.statemachine.state import State
 
 STAGES = ("ready", "in-flight", "scheduled", "retrying", "blocked")
 
@@ -158,7 +164,7 @@ def _offset_in(found: Found, wanted: MessageId) -> int | None:
 
 
 def _traits(found: Found) -> Traits:
-    return traits.read(found.envelopes, found.stamp.time_ms, keys=True, expiry=False)
+    return delivery_attributes.read(found.envelopes, found.stamp.time_ms, keys=True, expiry=False)
 
 
 def to_move(bodies: Bodies, backlog: Backlog, sequence: int) -> Job[tuple[Moving, str] | None]:

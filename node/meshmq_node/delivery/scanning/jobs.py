@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
 from meshmq.errors import Problem
-from node.bodies import WORK_PER_STEP, Bodies
+from meshmq_node.cluster.message_reader import WORK_PER_STEP, Bodies
 
 Value = TypeVar("Value")
 Job = Generator[None, None, Value | Problem]

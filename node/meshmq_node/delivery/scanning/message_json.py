@@ -5,9 +5,9 @@ from base64 import b64encode
 from typing import Any
 
 from meshmq import envelope
-from meshmq.client.stored import shown_value
+from meshmq.properties import shown_value
 from meshmq.units import format_time
-from node.scanning.browsing import Seen
+from meshmq_node.delivery.scanning.browsing import Seen
 
 _REF = re.compile(r"(.+)\.([0-9]{1,18})", re.DOTALL)
 

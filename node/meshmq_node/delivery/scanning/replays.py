@@ -1,28 +1,30 @@
 """Finds the logged messages that a replay brings: to count them, or, on the leader, to propose."""
 
-from mesh.policy import TopicList
 from meshmq.cache import TopicCache
 from meshmq.envelope import topic_of
 from meshmq.errors import Problem, invalid
 from meshmq.topics import QUEUE_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import ReplayRequest
-from node.batching import Batcher
-from node.bodies import WORK_PER_STEP, Bodies
-from node.broker import problems, replaying, traits
-from node.broker.backlog import Backlog
-from node.broker.commands import Replayed, Sifted
-from node.broker.queue import Queue
-from node.broker.ranges import NO_END, Range, alike, joined
-from node.broker.replay import Replay, ReplayLog, ReplayPlan
-from node.broker.semp_notes import REPLAY_LOG_SHUT
-from node.broker.state import State
-from node.broker.tenant import Tenant
-from node.broker.traits import Traits
-from node.scanning import browsing
-from node.scanning.jobs import Job
-from node.scanning.walk import Found, selected, walk
-from node.selectors import compile_selector
-from node.tracing.search import parse_id
+from meshmq_mesh.policy import TopicList
+from meshmq_node.base.selectors import compile_selector
+from meshmq_node.cluster.batching import Batcher
+from meshmq_node.cluster.message_reader import WORK_PER_STEP, Bodies
+from meshmq_node.delivery.scanning import browsing
+from meshmq_node.delivery.scanning.jobs import Job
+from meshmq_node.delivery.scanning.walk import Found, selected, walk
+from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.apply import replay_commands
+from meshmq_node.statemachine.commands import Replayed, Sifted
+from meshmq_node.statemachine.history.search import parse_id
+from meshmq_node.statemachine.queues import delivery_attributes
+from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.delivery_attributes import Traits
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.queues.ranges import NO_END, Range, alike, joined
+from meshmq_node.statemachine.queues.replay import Replay, ReplayLog, ReplayPlan
+from meshmq_node.statemachine.semp_notes import REPLAY_LOG_SHUT
+from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import Tenant
 
 _MESSAGES_PER_ENTRY = 8192
 _RUN_COST = 16  # Applying a run takes as long as this many more messages in one.
@@ -125,7 +127,7 @@ def count_left_out(bodies: Bodies, log: ReplayLog, queue: Queue, plan: ReplayPla
     """How many of the queue's messages a replay would take out, and not bring back."""
     settings, total = queue.settings, 0
     sieve = Sieve(bodies, queue.name, settings.subscriptions, settings.selector, plan)
-    first = replaying.first_of(log, plan)
+    first = replay_commands.first_of(log, plan)
     for held in [queue.backlog, *([queue.displaced.backlog] if queue.displaced else [])]:
         for found in walk(bodies, held, 0, held.end):
             span = first, log.backlog.end
@@ -138,7 +140,7 @@ def count_left_out(bodies: Bodies, log: ReplayLog, queue: Queue, plan: ReplayPla
 def count(bodies: Bodies, log: ReplayLog, queue: Queue, plan: ReplayPlan) -> Job[int]:
     settings = queue.settings
     sieve, total = Sieve(bodies, queue.name, settings.subscriptions, settings.selector, plan), 0
-    for found in walk(bodies, log.backlog, replaying.first_of(log, plan), log.backlog.end):
+    for found in walk(bodies, log.backlog, replay_commands.first_of(log, plan), log.backlog.end):
         for span in joined(sieve.sift(found)):
             total += sum(end - start for start, end in log.uncancelled(queue.id, *span))
         yield
@@ -208,7 +210,7 @@ class Feeder:
         sieve: Sieve,
         work_max: int,
     ) -> Replayed | None:
-        room, room_bytes = replaying.room(tenant, queue, replay)
+        room, room_bytes = replay_commands.room(tenant, queue, replay)
         matches: list[tuple[int, int, Traits]] = []
         end, cost, is_full = replay.log_next, 0, False
         for found in walk(
@@ -218,7 +220,7 @@ class Feeder:
             for first, stop in joined(sieve.sift(found)):
                 last, size = log.backlog.fit(first, min(stop, first + room), room_bytes)
                 envelopes = found.envelopes[first - found.sequence : last - found.sequence]
-                wishes = traits.read(
+                wishes = delivery_attributes.read(
                     envelopes, found.stamp.time_ms, keys=queue.settings.is_keyed, expiry=False
                 )
                 matches.append((first, last, wishes))

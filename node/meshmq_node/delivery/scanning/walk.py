@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from meshmq.envelope import Stamp, body_start
-from node.bodies import NS_PER_WORK, Bodies
-from node.broker.backlog import CHUNK_MESSAGES, Backlog
-from node.broker.ranges import Ranges
-from node.selectors import Selector
+from meshmq_node.base.selectors import Selector
+from meshmq_node.cluster.message_reader import NS_PER_WORK, Bodies
+from meshmq_node.statemachine.queues.backlog import CHUNK_MESSAGES, Backlog
+from meshmq_node.statemachine.queues.ranges import Ranges
 
 _MESSAGE_WORK = 256
 _SELECTOR_WORK = 1024

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from meshmq import envelope
 from meshmq.errors import InvalidInput
-from node.broker.tenant import Tenant
-from node.selectors import compile_selector
-from node.selectors.fields import Candidate
+from meshmq_node.base.selectors import compile_selector
+from meshmq_node.base.selectors.fields import Candidate
+from meshmq_node.statemachine.tenant import Tenant
 
 QUEUES_MAX = 1000
 _TOLD_CHARACTERS_MAX = 250_000

@@ -8,19 +8,20 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from consensus.disk import Worker
-from mesh.frames import Letter, Subject
-from mesh.router import Router
 from meshmq import wire
 from meshmq.topics import OUTBOX_PREFIX
-from node.bodies import Bodies
-from node.broker.backlog import ORDINAL_BITS
-from node.broker.history_page import Page
-from node.broker.state import State
-from node.forwarding.paths import why_held_up
-from node.tracing import conditions, search
-from node.tracing.conditions import QUEUES_MAX, Condition
-from node.tracing.search import Exclusion, Fate, MessageId
+from meshmq_consensus.disk import Worker
+from meshmq_mesh.frames import Letter, Subject
+from meshmq_mesh.router import Router
+from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.federation.paths import why_held_up
+from meshmq_node.federation.tracing import conditions
+from meshmq_node.federation.tracing.conditions import QUEUES_MAX, Condition
+from meshmq_node.statemachine.history import search
+from meshmq_node.statemachine.history.history_page import Page
+from meshmq_node.statemachine.history.search import Exclusion, Fate, MessageId
+from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
+from meshmq_node.statemachine.state import State
 
 _SEARCHES_MAX = 32
 

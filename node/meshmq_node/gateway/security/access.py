@@ -8,14 +8,16 @@ from typing import NamedTuple
 
 from meshmq.envelope import body_start
 from meshmq.errors import Problem
-from node.broker import problems
-from node.broker.state import State
-from node.core import Core
-from node.security import limits, restrictions
-from node.security.audit import Auditor
-from node.security.limits import Limits
-from node.security.login import ADMIN, ANONYMOUS, NOT_CAUGHT_UP, Login
-from node.security.rights import EVERYTHING, NOTHING, Rights
+from meshmq_node.core.node import Core
+from meshmq_node.gateway.security import limits
+from meshmq_node.gateway.security.audit import Auditor
+from meshmq_node.gateway.security.limits import Limits
+from meshmq_node.gateway.security.login import NOT_CAUGHT_UP, Login
+from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.access import restrictions
+from meshmq_node.statemachine.access.rights import EVERYTHING, NOTHING, Rights
+from meshmq_node.statemachine.access.users import ADMIN, ANONYMOUS
+from meshmq_node.statemachine.state import State
 
 _RIGHTS_MAX = 50_000
 

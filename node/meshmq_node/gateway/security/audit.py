@@ -5,10 +5,10 @@ from collections import deque
 import structlog
 from msgspec.structs import replace
 
-from node.broker.commands import Audit
-from node.broker.users import AuditEntry
-from node.changes import ChangeRequest
-from node.core import Core
+from meshmq_node.cluster.change_requests import ChangeRequest
+from meshmq_node.core.node import Core
+from meshmq_node.statemachine.access.users import AuditEntry
+from meshmq_node.statemachine.commands import Audit
 
 log = structlog.get_logger()
 

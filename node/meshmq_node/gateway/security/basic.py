@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from urllib.parse import unquote
 
-from node.security.bearer import token_in
-from node.security.login import Credentials
+from meshmq_node.gateway.security.bearer import token_in
+from meshmq_node.gateway.security.login import Credentials
 
 _COLONS_MAX = 16
 

@@ -1,12 +1,12 @@
 """Enforces what only SEMP can set on binding to a queue or a topic endpoint."""
 
 from meshmq.errors import Problem, quoted
-from node.broker.queue import Queue
-from node.broker.semp_notes import NO_TOPIC, Attributes
-from node.broker.state import State
-from node.consumers import Binding
-from node.security.login import Login
-from node.security.rights import Rights
+from meshmq_node.delivery.consumers import Binding
+from meshmq_node.gateway.security.login import Login
+from meshmq_node.statemachine.access.rights import Rights
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.semp_notes import NO_TOPIC, Attributes
+from meshmq_node.statemachine.state import State
 
 
 def refuse_kind(rights: Rights, state: State, binding: Binding) -> Problem | None:

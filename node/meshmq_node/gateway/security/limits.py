@@ -3,9 +3,9 @@
 from collections import Counter
 
 from meshmq.errors import Problem, quoted
-from node.broker.problems import NOWHERE
-from node.broker.tenant import Tenant
-from node.subscribers import Subscriber, Subscribers
+from meshmq_node.delivery.subscribers import Subscriber, Subscribers
+from meshmq_node.statemachine.problems import NOWHERE
+from meshmq_node.statemachine.tenant import Tenant
 
 
 class Limits:

@@ -5,9 +5,8 @@ from hashlib import blake2b
 
 from meshmq.errors import Problem
 from meshmq.wire import TOKEN_CHARACTERS_MAX
+from meshmq_node.statemachine.access.users import ANONYMOUS
 
-ADMIN = "admin"
-ANONYMOUS = "anonymous"
 # These stand for the hashes of the operator's passwords, which a node knows and so never hashes.
 ADMIN_PROOF, OLD_ADMIN_PROOF = "admin", "old admin"
 METRICS_TOKEN = "metrics token"  # A method of logging in, which is good for nothing but a scrape.

@@ -8,16 +8,12 @@ from functools import partial
 from meshmq import topics
 from meshmq.errors import InvalidInput, Problem, invalid, quoted
 from meshmq.wire import TOKEN_CHARACTERS_MAX
-from node.broker.settings import OAuthSettings
-from node.broker.users import User
-from node.core import Core
-from node.security import basic
-from node.security.audit import Auditor
-from node.security.bearer import Bearer, Verdict, token_in
-from node.security.login import (
-    ADMIN,
+from meshmq_node.core.node import Core
+from meshmq_node.gateway.security import basic
+from meshmq_node.gateway.security.audit import Auditor
+from meshmq_node.gateway.security.bearer import Bearer, Verdict, token_in
+from meshmq_node.gateway.security.login import (
     ADMIN_PROOF,
-    ANONYMOUS,
     LOGIN_BUSY,
     LOGIN_FAILED,
     METRICS_TOKEN,
@@ -27,7 +23,9 @@ from node.security.login import (
     Credentials,
     Login,
 )
-from node.security.passwords import Claimant, Passwords
+from meshmq_node.gateway.security.passwords import Claimant, Passwords
+from meshmq_node.statemachine.access.users import ADMIN, ANONYMOUS, User
+from meshmq_node.statemachine.settings import OAuthSettings
 
 Done = Callable[[Login | Problem], None]
 CheckToken = Callable[[str, OAuthSettings, str, Callable[[Verdict], None]], None]

@@ -15,9 +15,9 @@ from itertools import count
 from math import inf
 from typing import Literal, NamedTuple, TypeVar
 
-from consensus.disk import Worker
-from node.context import Clock
-from node.security import hashing
+from meshmq_consensus.disk import Worker
+from meshmq_node.base.context import Clock
+from meshmq_node.gateway.security import hashing
 
 _REMEMBERED_MAX = 100_000
 _GUESS_GAP_S = 0.5

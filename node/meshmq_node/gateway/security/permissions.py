@@ -6,10 +6,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from meshmq.errors import MeshMQError, Problem, Refused, quoted
-from node.changes import ChangeRequest
-from node.security.access import Access
-from node.security.login import Login
-from node.security.rights import EVERYTHING, Rights, denied, may_not_use
+from meshmq_node.cluster.change_requests import ChangeRequest
+from meshmq_node.gateway.security.access import Access
+from meshmq_node.gateway.security.login import Login
+from meshmq_node.statemachine.access.rights import EVERYTHING, Rights, denied, may_not_use
 
 # The request that the running task serves, so that each command that it leads to is tied to it.
 REQUEST: ContextVar[ChangeRequest | None] = ContextVar("request", default=None)

@@ -5,13 +5,13 @@ from meshmq.envelope import Stamp
 from meshmq.errors import Problem
 from meshmq.layout import by_topic
 from meshmq.topics import ENDPOINT_PREFIX, QUEUE_PREFIX, TEMPORARY_PREFIX
-from node.broker.mqtt.commands import BINDING_OWNER
-from node.broker.state import State
-from node.consumers import Binding
-from node.security.access import Access
-from node.security.login import Login
-from node.security.rights import Rights, may_not_use
-from node.subscribers import Subscriber, Subscribers, SubscriberSink
+from meshmq_node.delivery.consumers import Binding
+from meshmq_node.delivery.subscribers import Subscriber, Subscribers, SubscriberSink
+from meshmq_node.gateway.security.access import Access
+from meshmq_node.gateway.security.login import Login
+from meshmq_node.statemachine.access.rights import Rights, may_not_use
+from meshmq_node.statemachine.mqtt.commands import BINDING_OWNER
+from meshmq_node.statemachine.state import State
 
 
 class GuardedSink:

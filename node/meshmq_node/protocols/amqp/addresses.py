@@ -4,7 +4,7 @@ import hashlib
 import re
 
 from meshmq import topics
-from node.protocols import mapping
+from meshmq_node.base import mapping
 
 _PREFIX = re.compile(r"(topic|queue):", re.IGNORECASE | re.ASCII)
 _UNSAFE_IN_NAME = re.compile(r"['<>*?&;/%\x00-\x1f\x7f]+")

@@ -7,8 +7,8 @@ from typing import Annotated, Any, TypeVar, get_args
 from msgspec import Struct, structs
 
 from meshmq.errors import invalid
-from node.protocols.amqp import values
-from node.protocols.amqp.values import Array, Described, Map, Symbol, ULong
+from meshmq_node.protocols.amqp import values
+from meshmq_node.protocols.amqp.values import Array, Described, Map, Symbol, ULong
 
 
 class Composite(Struct):

@@ -2,8 +2,8 @@
 
 from meshmq.errors import MeshMQError, Problem, Refused
 from meshmq.wire import PASSING_LOGIN_CODES
-from node.protocols.amqp.performatives import Error
-from node.protocols.amqp.values import Map, Symbol
+from meshmq_node.protocols.amqp.performatives import Error
+from meshmq_node.protocols.amqp.values import Map, Symbol
 
 _CONDITION_BY_CODE = {
     "body-too-large": "link:message-size-exceeded",

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from meshmq.errors import Problem
-from node.consumers import Binding, Finished
-from node.gateway import Gateway, Login
-from node.protocols.amqp import conditions, frames
-from node.protocols.amqp.composites import Composite, name_of
-from node.protocols.amqp.performatives import Error
-from node.protocols.sockets import Wire
+from meshmq_node.delivery.consumers import Binding, Finished
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.protocols.amqp import conditions, frames
+from meshmq_node.protocols.amqp.composites import Composite, name_of
+from meshmq_node.protocols.amqp.performatives import Error
+from meshmq_node.transport.sockets import Wire
 
 if TYPE_CHECKING:
-    from node.protocols.amqp.dynamic import HeldQueue
+    from meshmq_node.protocols.amqp.dynamic import HeldQueue
 
 _UNWRITTEN_BYTES_MAX = 2**20  # Beyond this, a queue's messages wait on disk.
 _BLOCKED_BYTES_MAX = 32 * 2**20

@@ -11,13 +11,13 @@ from meshmq import topics
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
 from meshmq.wire import Blueprint
-from node.broker.effects import Past
-from node.consumers import Binding
-from node.protocols.amqp.conditions import unsupported
-from node.protocols.amqp.link import Link
-from node.protocols.amqp.values import Described, Map
-from node.security.login import Login
-from node.security.rights import TEMPORARY_TOPIC_PREFIX
+from meshmq_node.delivery.consumers import Binding
+from meshmq_node.gateway.security.login import Login
+from meshmq_node.protocols.amqp.conditions import unsupported
+from meshmq_node.protocols.amqp.link import Link
+from meshmq_node.protocols.amqp.values import Described, Map
+from meshmq_node.statemachine.access.rights import TEMPORARY_TOPIC_PREFIX
+from meshmq_node.statemachine.effects import Past
 
 _LIFETIMES = 0x2B, "amqp:delete-on-close:list", 0x2C, "amqp:delete-on-no-links:list"
 

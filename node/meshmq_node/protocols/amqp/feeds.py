@@ -9,16 +9,16 @@ from meshmq import wire
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem, Refused
 from meshmq.wire import Blueprint, Verdict
-from node.broker import problems
-from node.broker.effects import Past
-from node.broker.ranges import Range
-from node.consumers import Finished
-from node.protocols.amqp.performatives import Source
-from node.scanning.browsing import Page, Query
-from node.selectors import compile_selector
+from meshmq_node.base.selectors import compile_selector
+from meshmq_node.delivery.consumers import Finished
+from meshmq_node.delivery.scanning.browsing import Page, Query
+from meshmq_node.protocols.amqp.performatives import Source
+from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.effects import Past
+from meshmq_node.statemachine.queues.ranges import Range
 
 if TYPE_CHECKING:
-    from node.protocols.amqp.outgoing import Outgoing
+    from meshmq_node.protocols.amqp.outbound import Outgoing
 
 Drained = Callable[[], None]
 

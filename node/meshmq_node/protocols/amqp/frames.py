@@ -4,8 +4,8 @@ import struct
 from typing import NamedTuple
 
 from meshmq.errors import invalid
-from node.protocols.amqp import composites, values
-from node.protocols.amqp.composites import Composite
+from meshmq_node.protocols.amqp import composites, values
+from meshmq_node.protocols.amqp.composites import Composite
 
 AMQP_HEADER = b"AMQP\x00\x01\x00\x00"
 SASL_HEADER = b"AMQP\x03\x01\x00\x00"

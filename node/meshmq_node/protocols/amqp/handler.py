@@ -5,18 +5,18 @@ import structlog
 from meshmq import wire
 from meshmq.errors import MeshMQError, Problem, invalid
 from meshmq.version import __version__
-from node.admission import SITE, Source
-from node.gateway import Gateway, Login
-from node.protocols.amqp import conditions, frames
-from node.protocols.amqp.composites import Composite, name_of
-from node.protocols.amqp.conditions import unsupported, violation
-from node.protocols.amqp.connection import Connection
-from node.protocols.amqp.greeting import Greeting, tenant_in
-from node.protocols.amqp.performatives import Begin, Close, End, Open, Transfer
-from node.protocols.amqp.publisher import Publisher
-from node.protocols.amqp.session import Session
-from node.protocols.amqp.values import Map, Symbol
-from node.protocols.sockets import BEAT_S, LOGIN_BYTES_MAX, LOGIN_S_MAX, Wire
+from meshmq_node.cluster.admission import SITE, Source
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.protocols.amqp import conditions, frames
+from meshmq_node.protocols.amqp.composites import Composite, name_of
+from meshmq_node.protocols.amqp.conditions import unsupported, violation
+from meshmq_node.protocols.amqp.connection import Connection
+from meshmq_node.protocols.amqp.handshake import Greeting, tenant_in
+from meshmq_node.protocols.amqp.performatives import Begin, Close, End, Open, Transfer
+from meshmq_node.protocols.amqp.publisher import Publisher
+from meshmq_node.protocols.amqp.session import Session
+from meshmq_node.protocols.amqp.values import Map, Symbol
+from meshmq_node.transport.sockets import BEAT_S, LOGIN_BYTES_MAX, LOGIN_S_MAX, Wire
 
 log = structlog.get_logger()
 

@@ -4,20 +4,20 @@ from collections.abc import Callable
 
 from meshmq.errors import MeshMQError, Problem, quoted
 from meshmq.wire import PASSING_LOGIN_CODES
-from node.gateway import Gateway
-from node.protocols.amqp import frames
-from node.protocols.amqp.composites import Composite
-from node.protocols.amqp.conditions import unsupported, violation
-from node.protocols.amqp.frames import AMQP_HEADER, SASL_HEADER
-from node.protocols.amqp.performatives import (
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.gateway.security.login import LOGIN_FAILED, Credentials, Login
+from meshmq_node.protocols.amqp import frames
+from meshmq_node.protocols.amqp.composites import Composite
+from meshmq_node.protocols.amqp.conditions import unsupported, violation
+from meshmq_node.protocols.amqp.frames import AMQP_HEADER, SASL_HEADER
+from meshmq_node.protocols.amqp.performatives import (
     SaslChallenge,
     SaslInit,
     SaslMechanisms,
     SaslOutcome,
     SaslResponse,
 )
-from node.protocols.sockets import Wire
-from node.security.login import LOGIN_FAILED, Credentials, Login
+from meshmq_node.transport.sockets import Wire
 
 _OK, _WRONG_CREDENTIALS, _PERMANENT_FAULT, _PASSING_FAULT = 0, 1, 3, 4
 _TENANT_PREFIX = "vhost:"

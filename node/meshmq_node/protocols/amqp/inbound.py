@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from meshmq import wire
 from meshmq.errors import Problem, Refused, body_too_large, invalid
-from node.consumers import Finished
-from node.protocols import mapping
-from node.protocols.amqp import addresses, dynamic, translation
-from node.protocols.amqp.conditions import no_transactions, unsupported, violation
-from node.protocols.amqp.dynamic import HeldQueue
-from node.protocols.amqp.link import Link
-from node.protocols.amqp.performatives import (
+from meshmq_node.base import mapping
+from meshmq_node.delivery.consumers import Finished
+from meshmq_node.protocols.amqp import addresses, dynamic, message_mapping
+from meshmq_node.protocols.amqp.conditions import no_transactions, unsupported, violation
+from meshmq_node.protocols.amqp.dynamic import HeldQueue
+from meshmq_node.protocols.amqp.link import Link
+from meshmq_node.protocols.amqp.performatives import (
     RECEIVER,
     SERIAL,
     Accepted,
@@ -27,11 +27,11 @@ from node.protocols.amqp.performatives import (
     Transfer,
     ahead,
 )
-from node.protocols.amqp.publisher import Arrival
-from node.security.rights import may_not_publish
+from meshmq_node.protocols.amqp.publisher import Arrival
+from meshmq_node.statemachine.access.rights import may_not_publish
 
 if TYPE_CHECKING:
-    from node.protocols.amqp.session import Session
+    from meshmq_node.protocols.amqp.session import Session
 
 CREDIT = 4096  # With the messages that await their outcomes.
 _PARTIAL_BYTES_MAX = 64 * 2**20  # For a connection. Two of the largest messages fit.
@@ -168,7 +168,7 @@ class Incoming(Link):
                 text = f"The message-format is {first.message_format}. Nothing was stored."
                 raise invalid("field", text, "Send each message by itself, in format 0.")
             body_bytes_max = self.connection.gateway.body_bytes_max
-            envelope, is_durable = translation.to_envelope(message, self._topic, body_bytes_max)
+            envelope, is_durable = message_mapping.to_envelope(message, self._topic, body_bytes_max)
         except Refused as error:
             self.connection.gateway.publishers.counts.refused[error.code] += 1
             self.conclude(delivery_id, 1, error.problem)

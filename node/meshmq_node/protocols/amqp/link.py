@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 from meshmq.errors import Problem
-from node.consumers import Finished
-from node.protocols.amqp.performatives import SENDER, Attach, Detach, Flow
+from meshmq_node.delivery.consumers import Finished
+from meshmq_node.protocols.amqp.performatives import SENDER, Attach, Detach, Flow
 
 if TYPE_CHECKING:
-    from node.protocols.amqp.session import Session
+    from meshmq_node.protocols.amqp.session import Session
 
 
 class Link(ABC):

@@ -14,12 +14,12 @@ import msgspec
 from meshmq import envelope, topics
 from meshmq.envelope import PRIORITY_MAX, TIME_MS_MAX, PropertyValue, Stamp
 from meshmq.errors import InvalidInput, body_too_large, invalid
-from node.broker.effects import Past
-from node.protocols import mapping
-from node.protocols.amqp import composites, sections, values
-from node.protocols.amqp.addresses import topic_of
-from node.protocols.amqp.sections import Sections
-from node.protocols.amqp.values import Byte, Map, Opaque, Symbol, Timestamp, ULong
+from meshmq_node.base import mapping
+from meshmq_node.protocols.amqp import composites, sections, values
+from meshmq_node.protocols.amqp.addresses import topic_of
+from meshmq_node.protocols.amqp.sections import Sections
+from meshmq_node.protocols.amqp.values import Byte, Map, Opaque, Symbol, Timestamp, ULong
+from meshmq_node.statemachine.effects import Past
 
 _OWN_PREFIX = "x-opt-meshmq-"
 _ID, _TOPIC, _DEAD_REASON, _DEAD_QUEUE = (

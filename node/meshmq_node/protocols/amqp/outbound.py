@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
 from meshmq.wire import Verdict
-from node.broker.effects import Past
-from node.consumers import Finished
-from node.protocols.amqp import sources, translation
-from node.protocols.amqp.conditions import no_transactions
-from node.protocols.amqp.feeds import Feed
-from node.protocols.amqp.link import Link
-from node.protocols.amqp.performatives import (
+from meshmq_node.delivery.consumers import Finished
+from meshmq_node.protocols.amqp import message_mapping, sources
+from meshmq_node.protocols.amqp.conditions import no_transactions
+from meshmq_node.protocols.amqp.feeds import Feed
+from meshmq_node.protocols.amqp.link import Link
+from meshmq_node.protocols.amqp.performatives import (
     SENDER,
     SERIAL,
     SETTLED,
@@ -29,10 +28,11 @@ from node.protocols.amqp.performatives import (
     TransactionalState,
     ahead,
 )
-from node.protocols.amqp.unsettled import Run
+from meshmq_node.protocols.amqp.unsettled import Run
+from meshmq_node.statemachine.effects import Past
 
 if TYPE_CHECKING:
-    from node.protocols.amqp.session import Session
+    from meshmq_node.protocols.amqp.session import Session
 
 Outcome = Accepted | Rejected | Released | Modified
 
@@ -116,7 +116,7 @@ class Outgoing(Link):
     ) -> None:
         """Call only while it has room, with no more messages than it has credit."""
         now_ms = self.connection.gateway.core.clock.wall_ms
-        encoded = [translation.from_envelope(*each, now_ms) for each in messages]
+        encoded = [message_mapping.from_envelope(*each, now_ms) for each in messages]
         self.connection.gateway.spend(len(encoded) * _MESSAGE_NS)
         if 0 < self._message_bytes_max < (size := max(map(len, encoded))):
             self.feed.settle(epoch, Verdict.RELEASE, (sequence, sequence + len(encoded)), None)

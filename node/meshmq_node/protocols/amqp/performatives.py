@@ -1,6 +1,6 @@
 """What frames hold (parts 2 to 5 of the specification). Trailing fields of no use are left out."""
 
-from node.protocols.amqp.composites import (
+from meshmq_node.protocols.amqp.composites import (
     Anything,
     Binary,
     Boolean,
@@ -16,7 +16,7 @@ from node.protocols.amqp.composites import (
     Words,
     composite,
 )
-from node.protocols.amqp.values import Map
+from meshmq_node.protocols.amqp.values import Map
 
 SERIAL = 2**32  # Ids and counts wrap around at this.
 SENDER, RECEIVER = False, True

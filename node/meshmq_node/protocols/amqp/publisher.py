@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from meshmq.errors import Problem
 from meshmq.wire import Outcome
-from node.broker.ranges import alike
-from node.protocols.amqp.connection import Connection
+from meshmq_node.protocols.amqp.connection import Connection
+from meshmq_node.statemachine.queues.ranges import alike
 
 if TYPE_CHECKING:
-    from node.protocols.amqp.incoming import Incoming
+    from meshmq_node.protocols.amqp.inbound import Incoming
 
 
 class Arrival(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any
 
 from meshmq.envelope import HEADER_BYTES_MAX
 from meshmq.errors import invalid
-from node.protocols.amqp import composites, values
-from node.protocols.amqp.composites import (
+from meshmq_node.protocols.amqp import composites, values
+from meshmq_node.protocols.amqp.composites import (
     Anything,
     Binary,
     Boolean,
@@ -17,7 +17,7 @@ from node.protocols.amqp.composites import (
     UInt,
     composite,
 )
-from node.protocols.amqp.values import Map, Symbol, ULong, malformed
+from meshmq_node.protocols.amqp.values import Map, Symbol, ULong, malformed
 
 HEADER, DELIVERY_ANNOTATIONS, ANNOTATIONS, PROPERTIES, APPLICATION_PROPERTIES = range(0x70, 0x75)
 DATA, SEQUENCE, VALUE, FOOTER = range(0x75, 0x79)

@@ -5,15 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from meshmq.errors import Problem, Refused, invalid
-from node.broker import problems
-from node.protocols.amqp import frames
-from node.protocols.amqp.composites import Composite, name_of
-from node.protocols.amqp.conditions import violation
-from node.protocols.amqp.connection import Connection
-from node.protocols.amqp.incoming import Incoming
-from node.protocols.amqp.link import Link
-from node.protocols.amqp.outgoing import Outgoing
-from node.protocols.amqp.performatives import (
+from meshmq_node.protocols.amqp import frames
+from meshmq_node.protocols.amqp.composites import Composite, name_of
+from meshmq_node.protocols.amqp.conditions import violation
+from meshmq_node.protocols.amqp.connection import Connection
+from meshmq_node.protocols.amqp.inbound import Incoming
+from meshmq_node.protocols.amqp.link import Link
+from meshmq_node.protocols.amqp.outbound import Outgoing
+from meshmq_node.protocols.amqp.performatives import (
     MIXED,
     RECEIVER,
     SERIAL,
@@ -26,8 +25,9 @@ from node.protocols.amqp.performatives import (
     Transfer,
     ahead,
 )
-from node.protocols.amqp.publisher import Publisher
-from node.protocols.amqp.unsettled import Unsettled
+from meshmq_node.protocols.amqp.publisher import Publisher
+from meshmq_node.protocols.amqp.unsettled import Unsettled
+from meshmq_node.statemachine import problems
 
 LINKS_MAX = 10_000  # On a connection.
 HANDLE_MAX = 65_535

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING
 from meshmq import topics
 from meshmq.errors import Problem, Refused, invalid, quoted
 from meshmq.wire import Blueprint
-from node.broker import problems
-from node.protocols import mapping
-from node.protocols.amqp import addresses, dynamic
-from node.protocols.amqp.conditions import unsupported
-from node.protocols.amqp.feeds import BrowsingFeed, DirectFeed, Feed, QueueFeed
-from node.protocols.amqp.performatives import SETTLED, UNSETTLED, Attach, Source
-from node.protocols.amqp.values import Described, Map, Symbol, ULong
+from meshmq_node.base import mapping
+from meshmq_node.protocols.amqp import addresses, dynamic
+from meshmq_node.protocols.amqp.conditions import unsupported
+from meshmq_node.protocols.amqp.feeds import BrowsingFeed, DirectFeed, Feed, QueueFeed
+from meshmq_node.protocols.amqp.performatives import SETTLED, UNSETTLED, Attach, Source
+from meshmq_node.protocols.amqp.values import Described, Map, Symbol, ULong
+from meshmq_node.statemachine import problems
 
 if TYPE_CHECKING:
-    from node.protocols.amqp.outgoing import Outgoing
+    from meshmq_node.protocols.amqp.outbound import Outgoing
 
 _SELECTOR = ULong(0x468C_0000_0004), "apache.org:selector-filter:string"
 _DURABLE = 2

@@ -1,7 +1,7 @@
 """What Mosquitto's bridges need beyond the specification."""
 
-from node.gateway import Gateway, Login
-from node.protocols.mqtt.packets import Connect
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.protocols.mqtt.packets import Connect
 
 # Over MQTT 3 a bridge cannot state a Receive Maximum. Mosquitto has this one by default, and it
 # acknowledges and drops a QoS 2 message that goes beyond it.

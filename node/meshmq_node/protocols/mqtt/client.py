@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from meshmq.errors import Problem
-from node.broker.commands import Barrier
-from node.broker.effects import Result
-from node.broker.mqtt.commands import MqttCommand
-from node.gateway import Gateway, Login
-from node.protocols.mqtt.encoding import Dialect
-from node.protocols.sockets import Wire
-from node.sessions import Attachment
+from meshmq_node.delivery.mqtt_sessions import Attachment
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.protocols.mqtt.encoding import Dialect
+from meshmq_node.statemachine.commands import Barrier
+from meshmq_node.statemachine.effects import Result
+from meshmq_node.statemachine.mqtt.commands import MqttCommand
+from meshmq_node.transport.sockets import Wire
 
 
 @dataclass(slots=True)

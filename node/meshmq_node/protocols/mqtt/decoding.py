@@ -1,9 +1,9 @@
 """Turns a client's bytes into packets."""
 
 from meshmq.errors import quoted
-from node.protocols.mqtt import packets
-from node.protocols.mqtt.fields import Cursor, decode_properties
-from node.protocols.mqtt.packets import (
+from meshmq_node.protocols.mqtt import packets
+from meshmq_node.protocols.mqtt.fields import Cursor, decode_properties
+from meshmq_node.protocols.mqtt.packets import (
     V5,
     V31,
     V311,

@@ -4,10 +4,10 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
-from node.broker.mqtt.commands import Subscription
-from node.broker.mqtt.filters import Filter
-from node.protocols.mqtt.fields import encode_properties
-from node.protocols.mqtt.packets import Property
+from meshmq_node.protocols.mqtt.fields import encode_properties
+from meshmq_node.protocols.mqtt.packets import Property
+from meshmq_node.statemachine.mqtt.commands import Subscription
+from meshmq_node.statemachine.mqtt.filters import Filter
 
 SHAPES_MAX = 1000  # Each one adds to the cost of matching a topic.
 _SHAPE_NS = 500

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from meshmq.errors import Problem
-from node.protocols.mqtt.fields import encode_properties, varying_number
-from node.protocols.mqtt.packets import V5, V31, V311, Kind, Properties, Property, Reason
+from meshmq_node.protocols.mqtt.fields import encode_properties, varying_number
+from meshmq_node.protocols.mqtt.packets import V5, V31, V311, Kind, Properties, Property, Reason
 
 PACKET_BYTES_MAX = 2**28 + 4
 PINGRESP = b"\xd0\x00"

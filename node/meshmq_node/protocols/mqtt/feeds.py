@@ -3,18 +3,18 @@
 from meshmq.envelope import Stamp, topic_of
 from meshmq.errors import Problem
 from meshmq.layout import alike
-from node.broker.effects import Past
-from node.broker.mqtt import commands, filters
-from node.broker.mqtt.filters import Filter
-from node.broker.mqtt.sessions import CUT_OFF
-from node.broker.ranges import joined
-from node.protocols.mqtt.client import Client
-from node.protocols.mqtt.outflow import Outflow, Run
-from node.protocols.mqtt.spelling import Spelling
-from node.protocols.mqtt.terms import Retain, Selection, Terms, terms_of
-from node.protocols.mqtt.writer import Writer
-from node.recalls import Recall
-from node.subscribers import Subscriber
+from meshmq_node.delivery.retained_delivery import Recall
+from meshmq_node.delivery.subscribers import Subscriber
+from meshmq_node.protocols.mqtt.client import Client
+from meshmq_node.protocols.mqtt.delivery_options import Retain, Selection, Terms, terms_of
+from meshmq_node.protocols.mqtt.message_mapping import Spelling
+from meshmq_node.protocols.mqtt.outbound import Outflow, Run
+from meshmq_node.protocols.mqtt.writer import Writer
+from meshmq_node.statemachine.effects import Past
+from meshmq_node.statemachine.mqtt import commands, filters
+from meshmq_node.statemachine.mqtt.filters import Filter
+from meshmq_node.statemachine.mqtt.session_lifecycle import CUT_OFF
+from meshmq_node.statemachine.queues.ranges import joined
 
 _DIRECT_BYTES_MAX = 8 * 2**20  # Of unwritten output, beyond which direct messages are dropped.
 _RECALL_BYTES_MAX = 2**20

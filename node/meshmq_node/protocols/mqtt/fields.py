@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from meshmq.errors import quoted
-from node.protocols.mqtt.packets import (
+from meshmq_node.protocols.mqtt.packets import (
     Properties,
     Property,
     Reason,

@@ -6,21 +6,21 @@ import structlog
 
 from meshmq.errors import MeshMQError, Problem
 from meshmq.topics import DEFAULT_TENANT
-from node.admission import SITE, Source
-from node.broker.mqtt.book import MqttSession
-from node.broker.mqtt.sessions import CUT_OFF, OPEN_MS_MAX, TAKEN_OVER
-from node.gateway import Gateway, Login
-from node.memory import SMALL_BYTES
-from node.protocols.mqtt import encoding, greeting, packets, statistics
-from node.protocols.mqtt.client import Client
-from node.protocols.mqtt.decoding import Reader
-from node.protocols.mqtt.greeting import Greeting
-from node.protocols.mqtt.intake import Intake
-from node.protocols.mqtt.outflow import Outflow
-from node.protocols.mqtt.packets import Kind, Packet, forbidden
-from node.protocols.mqtt.subscriptions import Subscriptions
-from node.protocols.mqtt.writer import Writer
-from node.protocols.sockets import BEAT_S, LOGIN_S_MAX, Wire
+from meshmq_node.base.memory import SMALL_BYTES
+from meshmq_node.cluster.admission import SITE, Source
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.protocols.mqtt import encoding, handshake, packets, statistics
+from meshmq_node.protocols.mqtt.client import Client
+from meshmq_node.protocols.mqtt.decoding import Reader
+from meshmq_node.protocols.mqtt.handshake import Greeting
+from meshmq_node.protocols.mqtt.inbound import Intake
+from meshmq_node.protocols.mqtt.outbound import Outflow
+from meshmq_node.protocols.mqtt.packets import Kind, Packet, forbidden
+from meshmq_node.protocols.mqtt.subscriptions import Subscriptions
+from meshmq_node.protocols.mqtt.writer import Writer
+from meshmq_node.statemachine.mqtt.session_lifecycle import CUT_OFF, OPEN_MS_MAX, TAKEN_OVER
+from meshmq_node.statemachine.mqtt.session_table import MqttSession
+from meshmq_node.transport.sockets import BEAT_S, LOGIN_S_MAX, Wire
 
 log = structlog.get_logger()
 
@@ -234,7 +234,7 @@ class Conversation:
         if self._refusal is not None:
             raise MeshMQError(self._refusal)
         gateway, self._dialect.version = self._gateway, self._reader.version
-        credentials = greeting.credentials(gateway, self._dialect, packet, self._socket)
+        credentials = handshake.credentials(gateway, self._dialect, packet, self._socket)
         if not gateway.core.has_quorum and gateway.is_full(
             (credentials.tenant or DEFAULT_TENANT, "")
         ):
@@ -250,7 +250,7 @@ class Conversation:
             if isinstance(login, Problem):
                 raise MeshMQError(login)
             self.client = login.client
-            self._greeting = greeting.greet(self._gateway, self._dialect, packet, login)
+            self._greeting = handshake.greet(self._gateway, self._dialect, packet, login)
             peer = self._socket.peer
             if problem := self._gateway.access.enter(self, login, self._lapse, "mqtt", peer):
                 raise MeshMQError(problem)
@@ -304,7 +304,7 @@ class Conversation:
         self, client: Client, connack: bytes, resumed: MqttSession | None, problem: Problem | None
     ) -> None:
         self._greeting, self._parts, self._restoring = None, self._restoring, None
-        self._reader.packet_bytes_max = greeting.packet_bytes_max(self._gateway)
+        self._reader.packet_bytes_max = handshake.packet_bytes_max(self._gateway)
         self._socket.write(connack)
         client.is_connected = True
         try:

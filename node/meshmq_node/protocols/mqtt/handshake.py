@@ -9,17 +9,17 @@ from meshmq import wire
 from meshmq.envelope import TIME_MS_MAX
 from meshmq.errors import Refused
 from meshmq.topics import DEFAULT_TENANT
-from node.broker.mqtt.book import MqttSession
-from node.broker.mqtt.commands import Will
-from node.broker.mqtt.sessions import refuse_stranger
-from node.gateway import Gateway, Login
-from node.protocols.mqtt import bridges, spelling
-from node.protocols.mqtt.encoding import PACKET_BYTES_MAX, Dialect
-from node.protocols.mqtt.intake import ALIAS_MAXIMUM, RECEIVE_MAXIMUM
-from node.protocols.mqtt.packets import V5, Connect, Properties, Property, Reason, Violation
-from node.protocols.sockets import Wire
-from node.security.login import Credentials
-from node.security.rights import RESPONSE_PREFIX
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.gateway.security.login import Credentials
+from meshmq_node.protocols.mqtt import bridges, message_mapping
+from meshmq_node.protocols.mqtt.encoding import PACKET_BYTES_MAX, Dialect
+from meshmq_node.protocols.mqtt.inbound import ALIAS_MAXIMUM, RECEIVE_MAXIMUM
+from meshmq_node.protocols.mqtt.packets import V5, Connect, Properties, Property, Reason, Violation
+from meshmq_node.statemachine.access.rights import RESPONSE_PREFIX
+from meshmq_node.statemachine.mqtt.commands import Will
+from meshmq_node.statemachine.mqtt.session_lifecycle import refuse_stranger
+from meshmq_node.statemachine.mqtt.session_table import MqttSession
+from meshmq_node.transport.sockets import Wire
 
 # MQTT 5 lets a server name a keep-alive. Some clients ignore it, so a node only suggests this one,
 # and holds every client to its own. One that asks for 5 minutes or more is saving power or data.
@@ -139,7 +139,7 @@ def _client_id(gateway: Gateway, connect: Connect, is_v5: bool) -> str:
 def _will(connect: Connect) -> Will | None:
     if (will := connect.will) is None:
         return None
-    head = spelling.head_for(will.topic, will.properties, will.qos, will.retain)
+    head = message_mapping.head_for(will.topic, will.properties, will.qos, will.retain)
     return Will(
         head + will.payload, will.properties.get(Property.WILL_DELAY, 0) * 1000, will.retain
     )

@@ -5,12 +5,12 @@ from functools import partial
 
 from meshmq.errors import Problem, body_too_large
 from meshmq.wire import Outcome
-from node.broker.commands import Barrier
-from node.broker.mqtt.commands import Exchanges, Sender
-from node.protocols.mqtt import bridges, encoding, spelling
-from node.protocols.mqtt.client import Client
-from node.protocols.mqtt.packets import V5, Kind, Publishes, Reason, Violation, forbidden
-from node.security.rights import may_not_publish
+from meshmq_node.protocols.mqtt import bridges, encoding, message_mapping
+from meshmq_node.protocols.mqtt.client import Client
+from meshmq_node.protocols.mqtt.packets import V5, Kind, Publishes, Reason, Violation, forbidden
+from meshmq_node.statemachine.access.rights import may_not_publish
+from meshmq_node.statemachine.commands import Barrier
+from meshmq_node.statemachine.mqtt.commands import Exchanges, Sender
 
 # It is enforced only for QoS 2 in MQTT 5. Paho ignores it, and a node need not turn a burst of
 # QoS 1 away: reading pauses while the log is behind.
@@ -37,7 +37,7 @@ class Intake:
     def take(self, packet: Publishes) -> None:
         """Gather messages, for `flush` to publish. Raises Violation."""
         qos, ids, payloads = packet.qos, packet.ids, packet.payloads
-        head = spelling.read_head(packet.topic, packet.properties, qos, packet.retain)
+        head = message_mapping.read_head(packet.topic, packet.properties, qos, packet.retain)
         if head.alias is not None:
             head = self._follow_alias(head.alias, packet)
         problem, bytes_max = head.problem, self._client.gateway.body_bytes_max
@@ -106,7 +106,7 @@ class Intake:
         self._in_turn(partial(client.socket.write, encoding.acks(Kind.PUBACK, packet.ids)))
         return True
 
-    def _follow_alias(self, alias: int, packet: Publishes) -> spelling.Head:
+    def _follow_alias(self, alias: int, packet: Publishes) -> message_mapping.Head:
         if not 1 <= alias <= ALIAS_MAXIMUM:
             message = f"A topic alias must be from 1 to {ALIAS_MAXIMUM}, not {alias}."
             raise Violation(Reason.ALIAS_INVALID, message)
@@ -116,7 +116,7 @@ class Intake:
             self._aliases[alias] = packet.topic
         elif alias not in self._aliases:
             raise forbidden(f"the use of topic alias {alias} before it is set")
-        return spelling.read_head(
+        return message_mapping.read_head(
             self._aliases[alias], packet.properties, packet.qos, packet.retain
         )
 

@@ -12,11 +12,11 @@ from meshmq import envelope, topics
 from meshmq.cache import TOPICS_MAX
 from meshmq.envelope import Header
 from meshmq.errors import InvalidInput, Problem, invalid, quoted
-from node.broker.mqtt.filters import Filter
-from node.protocols import mapping
-from node.protocols.mqtt import fields
-from node.protocols.mqtt.decoding import PUBLISH_PROPERTIES
-from node.protocols.mqtt.packets import Properties, Property, Reason, Violation, forbidden
+from meshmq_node.base import mapping
+from meshmq_node.protocols.mqtt import fields
+from meshmq_node.protocols.mqtt.decoding import PUBLISH_PROPERTIES
+from meshmq_node.protocols.mqtt.packets import Properties, Property, Reason, Violation, forbidden
+from meshmq_node.statemachine.mqtt.filters import Filter
 
 # MQTT counts expiry in whole seconds, so a message has this long to reach a connected subscriber,
 # even if its interval is 0.

@@ -15,16 +15,16 @@ from meshmq.envelope import Stamp
 from meshmq.errors import Problem
 from meshmq.layout import alike
 from meshmq.wire import Verdict
-from node.broker.mqtt.commands import Exchanges
-from node.broker.ranges import joined
-from node.consumers import Binding
-from node.protocols.mqtt import encoding
-from node.protocols.mqtt.client import Client
-from node.protocols.mqtt.packets import Acks, Kind, Reason, forbidden
-from node.protocols.mqtt.spelling import LIFETIME_MS_MIN, Spelling
-from node.protocols.mqtt.terms import Retain, Terms
-from node.protocols.mqtt.writer import Writer
-from node.protocols.sockets import BEAT_S
+from meshmq_node.delivery.consumers import Binding
+from meshmq_node.protocols.mqtt import encoding
+from meshmq_node.protocols.mqtt.client import Client
+from meshmq_node.protocols.mqtt.delivery_options import Retain, Terms
+from meshmq_node.protocols.mqtt.message_mapping import LIFETIME_MS_MIN, Spelling
+from meshmq_node.protocols.mqtt.packets import Acks, Kind, Reason, forbidden
+from meshmq_node.protocols.mqtt.writer import Writer
+from meshmq_node.statemachine.mqtt.commands import Exchanges
+from meshmq_node.statemachine.queues.ranges import joined
+from meshmq_node.transport.sockets import BEAT_S
 
 WINDOW_MAX = 2048
 _RECEIPT_S_MAX = 1.0  # How long a silent client's PUBREC holds up messages of a lower QoS.

@@ -6,9 +6,9 @@ The values go straight to the connection that subscribed. They are never routed 
 from meshmq import envelope
 from meshmq.envelope import Stamp
 from meshmq.version import __version__
-from node.protocols.mqtt.client import Client
-from node.protocols.mqtt.terms import Retain, Selection, terms_of
-from node.protocols.mqtt.writer import Writer
+from meshmq_node.protocols.mqtt.client import Client
+from meshmq_node.protocols.mqtt.delivery_options import Retain, Selection, terms_of
+from meshmq_node.protocols.mqtt.writer import Writer
 
 PREFIX = "$SYS/"
 INTERVAL_S = 10.0

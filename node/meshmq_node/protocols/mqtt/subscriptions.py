@@ -8,20 +8,20 @@ from itertools import islice
 import structlog
 
 from meshmq.errors import Problem, Refused, invalid, quoted
-from node.broker import work
-from node.broker.effects import Result, Subscribed
-from node.broker.mqtt import commands, filters
-from node.broker.mqtt.book import MqttSession, filters_per_session_max
-from node.broker.mqtt.commands import Subscription
-from node.broker.mqtt.filters import Filter
-from node.broker.problems import too_many
-from node.protocols.mqtt import packets, statistics
-from node.protocols.mqtt.client import Client
-from node.protocols.mqtt.feeds import DirectFeed, GroupFeed, SessionFeed, SharedFeed
-from node.protocols.mqtt.outflow import Outflow
-from node.protocols.mqtt.packets import forbidden
-from node.protocols.mqtt.terms import SHAPES_MAX, Selection
-from node.recalls import Recall
+from meshmq_node.delivery.retained_delivery import Recall
+from meshmq_node.protocols.mqtt import packets, statistics
+from meshmq_node.protocols.mqtt.client import Client
+from meshmq_node.protocols.mqtt.delivery_options import SHAPES_MAX, Selection
+from meshmq_node.protocols.mqtt.feeds import DirectFeed, GroupFeed, SessionFeed, SharedFeed
+from meshmq_node.protocols.mqtt.outbound import Outflow
+from meshmq_node.protocols.mqtt.packets import forbidden
+from meshmq_node.statemachine import work
+from meshmq_node.statemachine.effects import Result, Subscribed
+from meshmq_node.statemachine.mqtt import commands, filters
+from meshmq_node.statemachine.mqtt.commands import Subscription
+from meshmq_node.statemachine.mqtt.filters import Filter
+from meshmq_node.statemachine.mqtt.session_table import MqttSession, filters_per_session_max
+from meshmq_node.statemachine.problems import too_many
 
 log = structlog.get_logger()
 

@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from itertools import repeat
 
 from meshmq.envelope import Stamp
-from node.broker.mqtt.commands import Exchanges
-from node.broker.mqtt.filters import Filter
-from node.memory import Piece
-from node.protocols.mqtt import spelling
-from node.protocols.mqtt.client import Client
-from node.protocols.mqtt.encoding import publish_head
-from node.protocols.mqtt.fields import encode_properties, varying_number
-from node.protocols.mqtt.packets import V5, Property
-from node.protocols.mqtt.spelling import Spelling
-from node.protocols.mqtt.terms import Retain, Terms
+from meshmq_node.base.memory import Piece
+from meshmq_node.protocols.mqtt import message_mapping
+from meshmq_node.protocols.mqtt.client import Client
+from meshmq_node.protocols.mqtt.delivery_options import Retain, Terms
+from meshmq_node.protocols.mqtt.encoding import publish_head
+from meshmq_node.protocols.mqtt.fields import encode_properties, varying_number
+from meshmq_node.protocols.mqtt.message_mapping import Spelling
+from meshmq_node.protocols.mqtt.packets import V5, Property
+from meshmq_node.statemachine.mqtt.commands import Exchanges
+from meshmq_node.statemachine.mqtt.filters import Filter
 
 _ALIASES_MAX = 128
 _SHARED_BYTES_MIN = 2**17  # A body of this size is not copied, so its subscribers share it.
@@ -52,7 +52,7 @@ class Writer:
         return self._alias_maximum > 0
 
     def spell(self, head: bytes, queue_filter: Filter | None = None) -> Spelling:
-        return spelling.spell(head, self._client.dialect.version == V5, queue_filter)
+        return message_mapping.spell(head, self._client.dialect.version == V5, queue_filter)
 
     def add(
         self,
@@ -76,7 +76,7 @@ class Writer:
                 properties += _EXPIRES_AT_ONCE
             elif spelled.timing is not None:
                 now_ms = self._client.gateway.core.clock.wall_ms
-                properties += spelling.expiry_property(spelled.timing, stamp.time_ms, now_ms)
+                properties += message_mapping.expiry_property(spelled.timing, stamp.time_ms, now_ms)
             if (alias := self._aliases.get(name)) is not None:
                 name, properties = _NO_NAME, properties + alias
             elif len(self._aliases) < self._alias_maximum:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from meshmq import wire
 from meshmq.framing import LENGTH
-from node.memory import SMALL_BYTES
+from meshmq_node.base.memory import SMALL_BYTES
 
 _ONE_LARGE = struct.Struct("!2sI")  # In MessagePack: an array of one, and the head of its bytes.
 _LARGE_BYTES_MIN = 2**16

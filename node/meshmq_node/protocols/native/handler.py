@@ -14,16 +14,16 @@ from meshmq.errors import (
     outcome_unknown,
 )
 from meshmq.framing import FrameTooLarge
-from node.admission import SITE, Source
-from node.broker import problems
-from node.broker.commands import Numbering
-from node.broker.effects import Past
-from node.consumers import Binding
-from node.gateway import Gateway, Login
-from node.protocols.native import deliveries
-from node.protocols.sockets import LOGIN_S_MAX, Wire
-from node.security.login import Credentials
-from node.subscribers import Subscriber
+from meshmq_node.cluster.admission import SITE, Source
+from meshmq_node.delivery.consumers import Binding
+from meshmq_node.delivery.subscribers import Subscriber
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.gateway.security.login import Credentials
+from meshmq_node.protocols.native import deliveries
+from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.commands import Numbering
+from meshmq_node.statemachine.effects import Past
+from meshmq_node.transport.sockets import LOGIN_S_MAX, Wire
 
 STREAMS_MAX = 100_000
 _MANAGING_MAX = 64

@@ -4,14 +4,14 @@ from functools import partial
 
 from aiohttp import web
 
-from node.gateway import Gateway
-from node.protocols.rest import webhooks
-from node.protocols.rest.destinations import BareTopics
-from node.protocols.rest.events import Events
-from node.protocols.rest.publishing import Publishing
-from node.protocols.rest.pulling import PARAMETERS, Pulling
-from node.protocols.rest.waits import Waits
-from node.web import ACCESS_TOKEN, Handler, add_strict_route
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.protocols.rest import webhooks
+from meshmq_node.protocols.rest.destinations import BareTopics
+from meshmq_node.protocols.rest.events import Events
+from meshmq_node.protocols.rest.publishing import Publishing
+from meshmq_node.protocols.rest.pulling import PARAMETERS, Pulling
+from meshmq_node.protocols.rest.waits import Waits
+from meshmq_node.transport.http.web import ACCESS_TOKEN, Handler, add_strict_route
 
 _PUBLISH_PARAMETERS = "tenant", "mandatory", ACCESS_TOKEN
 

@@ -7,11 +7,11 @@ from aiohttp import web
 
 from meshmq import envelope
 from meshmq.envelope import Stamp
-from node.broker.effects import Past
-from node.protocols.rest import headers
-from node.protocols.rest.waits import Wait
-from node.scanning import showing
-from node.scanning.browsing import Seen
+from meshmq_node.delivery.scanning import message_json
+from meshmq_node.delivery.scanning.browsing import Seen
+from meshmq_node.protocols.rest.waits import Wait
+from meshmq_node.statemachine.effects import Past
+from meshmq_node.transport.http import message_headers
 
 _NO_PAST = Past()
 # The publisher chose the content type, and a browser must not run it as one of this node's pages.
@@ -25,14 +25,14 @@ _SAFEGUARDS = {
 def response_for(stamp: Stamp, packed: bytes) -> tuple[web.StreamResponse, bytes]:
     """Return the response, not yet begun, and its body."""
     topic, header = envelope.topic_of(packed).decode(), envelope.header_of(packed)
-    lines = headers.write(topic, header, stamp, time.time_ns() // 1_000_000)
+    lines = message_headers.write(topic, header, stamp, time.time_ns() // 1_000_000)
     body = packed[envelope.body_start(packed) :]
     return web.StreamResponse(headers=[*lines, *_SAFEGUARDS.items()]), body
 
 
 def document_for(stamp: Stamp, packed: bytes, past: Past = _NO_PAST) -> dict[str, object]:
     """As the API shows a stored message, less what only a queue can say of it."""
-    document = showing.message(Seen(0, stamp, packed, None, past, 0), None)
+    document = message_json.message(Seen(0, stamp, packed, None, past, 0), None)
     del document["state"], document["truncated"]
     if past.dead_letter is not None:
         del document["dead_letter"]["time"]

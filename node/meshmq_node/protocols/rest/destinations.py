@@ -10,9 +10,9 @@ from urllib.parse import unquote
 
 from aiohttp import web
 
-from node.protocols.rest import headers
-from node.protocols.rest.pull import RECEIPT
-from node.web import path_after
+from meshmq_node.protocols.rest.pull import RECEIPT
+from meshmq_node.transport.http import message_headers
+from meshmq_node.transport.http.web import path_after
 
 _PUBLISHING = "topic", "queue"
 _CONSUMING = "pull", "ack", "nack", "reject", "release"
@@ -26,7 +26,7 @@ _LEVELS_EXAMINED = 12
 def topic_of(request: web.Request) -> str:
     """Raises InvalidInput."""
     verb = request.match_info.get("verb")
-    return headers.topic_at(verb or "topic", path_after(request, 1 if verb else 0))
+    return message_headers.topic_at(verb or "topic", path_after(request, 1 if verb else 0))
 
 
 class Lookalikes:

@@ -9,14 +9,14 @@ from aiohttp import web
 
 from meshmq.envelope import Stamp
 from meshmq.errors import MeshMQError
-from node import waiting
-from node.gateway import Gateway
-from node.protocols.rest import answers, pulling
-from node.protocols.rest.publishing import check_tenant
-from node.protocols.rest.pull import Pull
-from node.protocols.rest.pulling import Pulling
-from node.protocols.rest.waits import Wait, Waits
-from node.web import login_of, path_after
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.protocols.rest import answers, pulling
+from meshmq_node.protocols.rest.publishing import check_tenant
+from meshmq_node.protocols.rest.pull import Pull
+from meshmq_node.protocols.rest.pulling import Pulling
+from meshmq_node.protocols.rest.waits import Wait, Waits
+from meshmq_node.transport import waiting
+from meshmq_node.transport.http.web import login_of, path_after
 
 _BACKLOG_BYTES_MAX = 4 * 2**20
 _MESSAGE_OVERHEAD_BYTES = 250

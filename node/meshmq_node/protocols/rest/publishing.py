@@ -12,15 +12,16 @@ from aiohttp import web
 from meshmq import envelope
 from meshmq.errors import MeshMQError, Problem, body_too_large, invalid, quoted
 from meshmq.wire import Outcome
-from node import http_limits, waiting
-from node.broker.commands import Once
-from node.broker.problems import disk_full
-from node.gateway import Gateway, Login
-from node.protocols.rest import answers, headers, parameters
-from node.protocols.rest.destinations import topic_of
-from node.protocols.rest.replies import Replies
-from node.protocols.rest.waits import Waits
-from node.web import json_response, login_of, read_body
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.protocols.rest import answers, parameters
+from meshmq_node.protocols.rest.destinations import topic_of
+from meshmq_node.protocols.rest.replies import Replies
+from meshmq_node.protocols.rest.waits import Waits
+from meshmq_node.statemachine.commands import Once
+from meshmq_node.statemachine.problems import disk_full
+from meshmq_node.transport import waiting
+from meshmq_node.transport.http import limits, message_headers
+from meshmq_node.transport.http.web import json_response, login_of, read_body
 
 _FAN_OUT_S_MAX = 3.0
 _FANNING_OUT = Problem(
@@ -41,7 +42,7 @@ class Publishing:
         with self._counting_refusal():
             topic = topic_of(request)
             is_mandatory = parameters.flag(request, "mandatory")
-            order, login = headers.read(request.headers.items()), login_of(request)
+            order, login = message_headers.read(request.headers.items()), login_of(request)
             if order.client_id:
                 login = replace(login, client_id=order.client_id)
             if is_mandatory and not order.is_persistent:
@@ -67,7 +68,7 @@ class Publishing:
             packed = envelope.pack(topic.encode(), envelope.encode_header(asking), body)
             await self._send(login, order, packed, is_mandatory, None)
             del body, packed
-            http_limits.release_body(request)
+            limits.release_body(request)
             try:
                 await wait.until(lambda: inbox.reply, order.reply_wait_ms / 1000)
             except MeshMQError as error:
@@ -79,7 +80,12 @@ class Publishing:
             return response
 
     async def _send(
-        self, login: Login, order: headers.Order, packed: bytes, mandatory: bool, once: Once | None
+        self,
+        login: Login,
+        order: message_headers.Order,
+        packed: bytes,
+        mandatory: bool,
+        once: Once | None,
     ) -> dict[str, object]:
         gateway = self._gateway
         if not order.is_persistent:

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from meshmq.envelope import Stamp
 from meshmq.errors import MeshMQError, Problem, invalid, quoted
 from meshmq.wire import Verdict
-from node import waiting
-from node.broker.commands import Redeem
-from node.broker.effects import Past
-from node.broker.tickets import SPENT
-from node.consumers import Binding
-from node.gateway import Gateway, Login
-from node.protocols.rest.waits import Wait
+from meshmq_node.delivery.consumers import Binding
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.protocols.rest.waits import Wait
+from meshmq_node.statemachine.apply.pull_tickets import SPENT
+from meshmq_node.statemachine.commands import Redeem
+from meshmq_node.statemachine.effects import Past
+from meshmq_node.transport import waiting
 
 RECEIPT = re.compile(r"([0-9a-z]{1,64})-([0-9]{1,18})-([0-9a-f]{24})(?:-([0-9]{1,18}))?")
 _MESSAGE_OVERHEAD_BYTES = 300

@@ -8,12 +8,13 @@ from aiohttp import web
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem
 from meshmq.wire import Verdict
-from node import waiting
-from node.gateway import Gateway, Login
-from node.protocols.rest import answers, parameters, values
-from node.protocols.rest.pull import Pull, Pulled, Terms, read_receipt
-from node.protocols.rest.waits import Wait, Waits
-from node.web import json_response, login_of, path_after
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.protocols.rest import answers, parameters
+from meshmq_node.protocols.rest.pull import Pull, Pulled, Terms, read_receipt
+from meshmq_node.protocols.rest.waits import Wait, Waits
+from meshmq_node.transport import waiting
+from meshmq_node.transport.http import header_values
+from meshmq_node.transport.http.web import json_response, login_of, path_after
 
 PULLS_MAX = 10_000
 BATCH_MESSAGES_MAX = 1000
@@ -100,7 +101,7 @@ def _single(pull: Pull, message: Pulled) -> tuple[web.StreamResponse, bytes]:
     response.headers["MeshMQ-Failures"] = str(message.past.failures)
     if letter := message.past.dead_letter:
         response.headers["MeshMQ-Dead-Letter-Reason"] = letter.reason
-        response.headers["MeshMQ-Dead-Letter-Queue"] = values.write_text(letter.queue)
+        response.headers["MeshMQ-Dead-Letter-Queue"] = header_values.write_text(letter.queue)
     return response, body
 
 

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from meshmq.envelope import Stamp, topic_of
-from node.gateway import Gateway
-from node.security.login import ADMIN, Login
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.gateway.security.login import Login
+from meshmq_node.statemachine.access.users import ADMIN
 
 
 @dataclass(slots=True)

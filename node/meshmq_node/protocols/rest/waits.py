@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from aiohttp import web
 
 from meshmq.errors import MeshMQError, Problem
-from node import http_limits
+from meshmq_node.transport.http import limits
 
 WAITS_MAX = 10_000
 _LOOK_S = 0.5  # aiohttp does not tell a handler that its client has gone.
@@ -28,7 +28,7 @@ _GONE = Problem("client-gone", "The client has closed its side of the connection
 class Wait:
     def __init__(self, request: web.Request) -> None:
         self.is_stopping = False
-        self.throttle = http_limits.throttle_for(request)
+        self.throttle = limits.throttle_for(request)
         self._request = request
         self._stirred = asyncio.Event()
 
@@ -36,7 +36,7 @@ class Wait:
         self._stirred.set()
 
     async def take_turn(self, messages: int) -> None:
-        await http_limits.take_turn(self._request, _PIECE_COST_S + messages * _MESSAGE_COST_S)
+        await limits.take_turn(self._request, _PIECE_COST_S + messages * _MESSAGE_COST_S)
 
     async def until(self, condition: Callable[[], object], seconds: float) -> bool:
         """Return whether it came true in time. Raises MeshMQError if the client or node leaves."""

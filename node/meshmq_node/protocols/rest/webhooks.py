@@ -5,10 +5,10 @@ import re
 from aiohttp import web
 
 from meshmq.errors import MeshMQError, invalid, quoted
-from node.gateway import Gateway
-from node.protocols.rest.destinations import topic_of
-from node.security.rights import may_not_publish
-from node.web import LOGIN
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.protocols.rest.destinations import topic_of
+from meshmq_node.statemachine.access.rights import may_not_publish
+from meshmq_node.transport.http.web import LOGIN
 
 _SENDER = re.compile(r"[!-~]{1,255}")
 

@@ -9,8 +9,8 @@ from urllib.parse import quote, unquote
 
 from meshmq import topics
 from meshmq.errors import Problem, quoted
-from node.broker.semp_notes import Attributes, SempNotes
-from node.security.patterns import Patterns
+from meshmq_node.statemachine.access.patterns import Patterns
+from meshmq_node.statemachine.semp_notes import Attributes, SempNotes
 
 DENIED = "_denied"  # Of a client profile: a list of the abilities below.
 ADDRESSES = "_addresses"  # Of an ACL profile: whether it allows by default, and its exceptions.

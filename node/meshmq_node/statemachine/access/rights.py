@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from meshmq import envelope, topics
 from meshmq.errors import Problem, quoted
 from meshmq.topics import ENDPOINT_PREFIX, INBOX_PREFIX, QUEUE_PREFIX, TEMPORARY_PREFIX
-from node.broker.users import Role
-from node.security.patterns import Patterns
-from node.security.restrictions import NONE, RECEIVE, Restrictions
+from meshmq_node.statemachine.access.patterns import Patterns
+from meshmq_node.statemachine.access.restrictions import NONE, RECEIVE, Restrictions
+from meshmq_node.statemachine.access.users import Role
 
 TEMPORARY_TOPIC_PREFIX = "#P2P/TTMP/"
 RESPONSE_PREFIX = "$reply/"

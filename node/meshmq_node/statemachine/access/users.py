@@ -8,6 +8,9 @@ from msgspec.structs import replace
 
 Role = Literal["none", "viewer", "admin"]
 
+ADMIN = "admin"
+ANONYMOUS = "anonymous"
+
 NAME_CHARACTERS_MAX = 256  # OpenID Connect lets a subject have 255.
 USERS_PER_TENANT_MAX = 100_000
 PROFILES_PER_TENANT_MAX = 10_000

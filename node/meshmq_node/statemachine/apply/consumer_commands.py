@@ -5,19 +5,21 @@ from msgspec import UNSET
 from meshmq.errors import Problem
 from meshmq.topics import ENDPOINT_PREFIX, MQTT_PREFIXES, RULE_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import Verdict
-from node.broker import definitions, flow, lateness, problems, replaying
-from node.broker.commands import Bind, Grant, Matched, Retire, Settle, Unbind
-from node.broker.effects import Evicted
-from node.broker.history import Event
-from node.broker.lease import Lease, LeaseHolder
-from node.broker.mqtt.commands import BINDING_OWNER
-from node.broker.queue import Consumer, Queue
-from node.broker.rules import commands as rule_commands
-from node.broker.rules.problems import kept_for_rule
-from node.broker.settings import CONSUMERS_PER_QUEUE_MAX, QueueChanges
-from node.broker.state import Boot, State
-from node.broker.tenant import Tenant
-from node.broker.timetable import NEVER
+from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.apply import late_commands, queue_commands, replay_commands
+from meshmq_node.statemachine.commands import Bind, Grant, Matched, Retire, Settle, Unbind
+from meshmq_node.statemachine.effects import Evicted
+from meshmq_node.statemachine.history.message_history import Event
+from meshmq_node.statemachine.mqtt.commands import BINDING_OWNER
+from meshmq_node.statemachine.queues import lifecycle
+from meshmq_node.statemachine.queues.lease import Lease, LeaseHolder
+from meshmq_node.statemachine.queues.queue import Consumer, Queue
+from meshmq_node.statemachine.queues.timetable import NEVER
+from meshmq_node.statemachine.rules import commands as rule_commands
+from meshmq_node.statemachine.rules.problems import kept_for_rule
+from meshmq_node.statemachine.settings import CONSUMERS_PER_QUEUE_MAX, QueueChanges
+from meshmq_node.statemachine.state import Boot, State
+from meshmq_node.statemachine.tenant import Tenant
 
 # The node that holds the consumer knows its queue's name, and words the refusal for the client.
 STALE = Problem("stale-consumer-epoch", "The consumer is no longer active in that epoch.")
@@ -38,7 +40,7 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
         queue.lease.ends_ms = NEVER
         for old in list(queue.consumers):  # The owner's last connection may not have timed out yet.
             state.tell(old, Evicted(old.number, problems.taken_over(queue.name)))
-            flow.interrupt(state, old)
+            lifecycle.interrupt(state, old)
             leave(state, old)
     # An endpoint that is made with a selector stores only what matches.
     selector = "" if command.create and queue.is_endpoint else command.selector
@@ -50,7 +52,7 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
     if selector:
         queue.selective.append(consumer)
     if command.replay is not None:
-        replaying.begin(state, queue, command.replay, is_awaited=True)
+        replay_commands.begin(state, queue, command.replay, is_awaited=True)
     state.stirred[queue] = None
     return None
 
@@ -59,7 +61,7 @@ def _claim(state: State, queue: Queue, lease: Lease, node: str, command: Bind) -
     """An earlier connection of the owner may use the queue only while no other does."""
     if (claim := command.claim) is None:
         return None
-    if lateness.is_superseded_claim(lease, node, claim):
+    if late_commands.is_superseded_claim(lease, node, claim):
         return problems.taken_over(queue.name) if queue.consumers else None
     if lease.holder is None or (lease.holder.node, lease.holder.claim) != (node, claim):
         lease.holder = LeaseHolder(node, claim, state.history.index)
@@ -83,7 +85,9 @@ def _refusal(tenant: Tenant, queue: Queue | None, command: Bind, now_ms: int) ->
         return problems.too_many("consumers on a queue", CONSUMERS_PER_QUEUE_MAX)
     elif command.replay is not None and (queue.consumers or not queue.is_exclusive):
         return problems.replay_would_disturb(name)
-    return replaying.refusal(tenant, queue, command.replay, now_ms) if command.replay else None
+    return (
+        replay_commands.refusal(tenant, queue, command.replay, now_ms) if command.replay else None
+    )
 
 
 def _create(state: State, tenant: Tenant, queue: Queue | None, command: Bind) -> Problem | None:
@@ -93,7 +97,7 @@ def _create(state: State, tenant: Tenant, queue: Queue | None, command: Bind) ->
     if name.startswith(TEMPORARY_PREFIX):
         changes = QueueChanges(subscriptions=subscriptions)
         lease = Lease(command.owner, blueprint.grace_ms)
-        return None if queue else definitions.define(state, tenant, name, changes, lease=lease)
+        return None if queue else queue_commands.define(state, tenant, name, changes, lease=lease)
     selector = command.selector or None
     if queue is not None:
         if (queue.settings.subscriptions, queue.settings.selector) == (subscriptions, selector):
@@ -102,7 +106,7 @@ def _create(state: State, tenant: Tenant, queue: Queue | None, command: Bind) ->
             return problems.queue_in_use(name, "its subscription")
     changes = QueueChanges(UNSET, subscriptions, selector=selector)
     return (
-        definitions.define(state, tenant, name, changes)
+        queue_commands.define(state, tenant, name, changes)
         if name.startswith(ENDPOINT_PREFIX)
         else None
     )
@@ -113,15 +117,15 @@ def unbind(state: State, boot: Boot, command: Unbind) -> None:
         return
     queue = consumer.queue
     if command.is_final and queue.lease is not None:
-        definitions.delete(state, queue)
+        queue_commands.delete(state, queue)
         return
     if consumer.epoch and len(queue.consumers) > 1 and not (consumer.ticket or queue.is_held_up):
-        flow.end_back_off(state, queue)
+        lifecycle.end_back_off(state, queue)
     for named in command.seen if command.epoch == consumer.epoch else ():
         for seen in queue.take_back(consumer, *named):
-            flow.give_back(state, queue, *seen, is_failure=True, has_left=True)
+            lifecycle.give_back(state, queue, *seen, is_failure=True, has_left=True)
     if command.is_interrupted:
-        flow.interrupt(state, consumer)
+        lifecycle.interrupt(state, consumer)
     leave(state, consumer)
     if queue.lease is not None:
         queue.lease.ends_ms = min(state.now_ms + queue.lease.grace_ms, NEVER)
@@ -134,7 +138,7 @@ def leave(state: State, consumer: Consumer) -> None:
     if consumer.selector:
         queue.selective.remove(consumer)
     consumer.epoch = 0  # Its node needs no word of that.
-    flow.depose(state, consumer)
+    lifecycle.depose(state, consumer)
     state.stirred[queue] = None
 
 
@@ -149,11 +153,11 @@ def settle(state: State, boot: Boot, command: Settle) -> Problem | None:
                 queue.counters.acknowledged += end - start
                 if end > queue.acknowledged_end and state.version > 1:
                     queue.acknowledged_end = end
-                flow.remove(state, queue, start, end, Event.ACKNOWLEDGED)
+                lifecycle.remove(state, queue, start, end, Event.ACKNOWLEDGED)
             elif verdict is Verdict.REJECT:
-                flow.dead_letter(state, queue, start, end, "rejected")
+                lifecycle.dead_letter(state, queue, start, end, "rejected")
             else:
-                flow.give_back(state, queue, start, end, is_failure=verdict is Verdict.NACK)
+                lifecycle.give_back(state, queue, start, end, is_failure=verdict is Verdict.NACK)
     return None
 
 
@@ -172,7 +176,7 @@ def retire(state: State, command: Retire) -> Problem | None:
         return problems.queue_not_found(command.name)
     if queue.consumers:
         return problems.endpoint_in_use(command.name)
-    definitions.delete(state, queue)
+    queue_commands.delete(state, queue)
     return None
 
 

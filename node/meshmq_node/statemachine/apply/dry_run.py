@@ -11,16 +11,17 @@ from functools import partial
 from typing import Any
 
 from meshmq.errors import Problem
-from node.broker import commands, definitions, losses
-from node.broker.commands import Command
-from node.broker.effects import Declined, Result
-from node.broker.queue import Queue
-from node.broker.replay import ReplayLog
-from node.broker.rules import applying as rules
-from node.broker.rules.commands import PutPart
-from node.broker.semp_notes import SempNotes
-from node.broker.state import State
-from node.broker.tenant import Tenant
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.apply import losses, queue_commands
+from meshmq_node.statemachine.commands import Command
+from meshmq_node.statemachine.effects import Declined, Result
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.queues.replay import ReplayLog
+from meshmq_node.statemachine.rules import apply_commands as rules
+from meshmq_node.statemachine.rules.commands import PutPart
+from meshmq_node.statemachine.semp_notes import SempNotes
+from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import Tenant
 
 
 class _Copies(UserDict[str, Any]):
@@ -64,7 +65,7 @@ def _busy(state: State, change: Command) -> Problem | None:
     if isinstance(change, commands.PutQueue):
         queue = state.find_queue(change.tenant, change.name)
         if queue is not None:
-            return definitions.busy(queue, losses.settings_after(queue, change))
+            return queue_commands.busy(queue, losses.settings_after(queue, change))
     return None
 
 

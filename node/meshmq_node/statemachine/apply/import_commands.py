@@ -6,14 +6,16 @@ from msgspec.structs import replace
 
 from meshmq.layout import by_topic, count_topics
 from meshmq.wire import DeadLetter
-from node.broker import decisions, flow, publishing
-from node.broker.backlog import ORDINAL_BITS, Run
-from node.broker.commands import Import
-from node.broker.effects import ImportGap
-from node.broker.history import Event
-from node.broker.mqtt import retaining
-from node.broker.state import State
-from node.broker.tenant import Route, Tenant
+from meshmq_node.statemachine.apply import publish_commands
+from meshmq_node.statemachine.commands import Import
+from meshmq_node.statemachine.effects import ImportGap
+from meshmq_node.statemachine.history import exclusions
+from meshmq_node.statemachine.history.message_history import Event
+from meshmq_node.statemachine.mqtt import retained_commands
+from meshmq_node.statemachine.queues import lifecycle
+from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, Run
+from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import Route, Tenant
 
 _MISSED_MAX = 2**62  # Another site supplies the numbers, and a snapshot must be able to hold them.
 _UNWANTED = DeadLetter("unwanted", "")
@@ -34,7 +36,7 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
         copies = len(route.queues) + is_dead
         # An origin whose clock is ahead must not be able to stretch a delay.
         counted_from = replace(stamp, time_ms=min(stamp.time_ms, state.now_ms))
-        wishes = publishing.traits_for(route, command.envelopes[first:end], counted_from)
+        wishes = publish_commands.traits_for(route, command.envelopes[first:end], counted_from)
         whole = tenant.has_import_room(sum(arrival.sizes[first:end]) * copies)
         for start, stop in [(first, end)] if whole else ((n, n + 1) for n in range(first, end)):
             run = arrival.cut(start, stop)
@@ -47,15 +49,15 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
             tenant.rulebook.note(seen.items(), state.now_ms)
             span = origin_position + start, origin_position + stop
             state.history.record(Event.IMPORTED, origin, *span, run.position)
-            decisions.record_unselected(state, tenant.name, route, run)
-            publishing.put(state, tenant, route, run, wishes.cut(start - first, stop - first))
+            exclusions.record_unselected(state, tenant.name, route, run)
+            publish_commands.put(state, tenant, route, run, wishes.cut(start - first, stop - first))
             if is_dead:
-                flow.enqueue(state, tenant.dead_queue, run, dead_letter=_UNWANTED)
+                lifecycle.enqueue(state, tenant.dead_queue, run, dead_letter=_UNWANTED)
             elif is_untaken and state.version > 1:
                 site.unselected += stop - start
             if note.is_retained:
                 kept = command.envelopes[start:stop]
-                retaining.keep(state, tenant, stamp.skip(start), kept, run, note)
+                retained_commands.keep(state, tenant, stamp.skip(start), kept, run, note)
             site.imported[command.tenant, command.stream] = command.number + stop
 
 
@@ -63,7 +65,7 @@ def keep_as_dead(state: State, command: Import, arrival: Run) -> None:
     """For an import that cannot be applied. Its origin has accepted the messages."""
     if (repeats := _count_repeats(state, command)) is not None:
         count, dead_queue = len(command.envelopes), state.tenants[command.tenant].dead_queue
-        flow.enqueue(state, dead_queue, arrival.cut(repeats, count), dead_letter=_UNWANTED)
+        lifecycle.enqueue(state, dead_queue, arrival.cut(repeats, count), dead_letter=_UNWANTED)
         state.sites[command.site].imported[command.tenant, command.stream] = command.number + count
 
 
@@ -110,7 +112,9 @@ def _runs(
 ) -> Iterator[tuple[Route, int, int]]:
     """The origin accepted these, so one that is no longer wanted or allowed is kept as dead."""
     policy, envelopes = state.border.policy, command.envelopes
-    for route, first, end in publishing.routed_runs(state, tenant, envelopes, command.stamp, start):
+    for route, first, end in publish_commands.routed_runs(
+        state, tenant, envelopes, command.stamp, start
+    ):
         queues = tuple(each for each in route.queues if each.name not in command.note.passed_over)
         local = (
             Route() if command.note.is_copy else route._replace(queues=queues, sites=(), notes=())

@@ -11,17 +11,18 @@ from msgspec.structs import replace
 
 from meshmq.envelope import topic_of
 from meshmq.errors import Problem
-from node.broker import commands, losses, preconditions, problems
-from node.broker.backlog import ORDINAL_BITS
-from node.broker.commands import Command, Guard
-from node.broker.lease import Lease, LeaseClaim
-from node.broker.mqtt.commands import Open
-from node.broker.rules.commands import DeletePart, PutPart, Sighted
-from node.broker.settings import QueueSettings
-from node.broker.state import ObjectName, State
-from node.broker.tenant import Route, Tenant
-from node.broker.traits import Traits
-from node.broker.value_writer import ValueWriter
+from meshmq_node.statemachine import commands, problems
+from meshmq_node.statemachine.apply import losses, preconditions
+from meshmq_node.statemachine.commands import Command, Guard
+from meshmq_node.statemachine.mqtt.commands import Open
+from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
+from meshmq_node.statemachine.queues.delivery_attributes import Traits
+from meshmq_node.statemachine.queues.lease import Lease, LeaseClaim
+from meshmq_node.statemachine.rules.commands import DeletePart, PutPart, Sighted
+from meshmq_node.statemachine.settings import QueueSettings
+from meshmq_node.statemachine.state import ObjectName, State
+from meshmq_node.statemachine.tenant import Route, Tenant
+from meshmq_node.statemachine.value_writer import ValueWriter
 
 LATE_MS = 3000  # An election takes less.
 

@@ -2,27 +2,28 @@
 
 from meshmq.errors import Problem
 from meshmq.topics import MQTT_PREFIXES, RULE_PREFIX
-from node.broker import commands, removing
-from node.broker.backlog import Backlog
-from node.broker.commands import Command
-from node.broker.mqtt import sessions
-from node.broker.queue import Queue
-from node.broker.ranges import NO_END
-from node.broker.replay import ReplayLog
-from node.broker.rules.commands import DeletePart
-from node.broker.settings import QueueSettings, ReplayLogSettings
-from node.broker.state import State
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.apply import tenant_deletion
+from meshmq_node.statemachine.commands import Command
+from meshmq_node.statemachine.mqtt import session_lifecycle
+from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.queues.ranges import NO_END
+from meshmq_node.statemachine.queues.replay import ReplayLog
+from meshmq_node.statemachine.rules.commands import DeletePart
+from meshmq_node.statemachine.settings import QueueSettings, ReplayLogSettings
+from meshmq_node.statemachine.state import State
 
 
 def refusal(state: State, command: Command, discard_max: int) -> Problem | None:
     count = count_of(state, command)
-    return removing.would_lose("This", count, discard_max) if count > discard_max else None
+    return tenant_deletion.would_lose("This", count, discard_max) if count > discard_max else None
 
 
 def count_of(state: State, command: Command) -> int:
     match command:
         case commands.DeleteTenant() if command.name in state.tenants:
-            return sum(removing.messages_of(state, state.tenants[command.name]).values())
+            return sum(tenant_deletion.messages_of(state, state.tenants[command.name]).values())
         case commands.PutReplayLog() if log := _log_of(state, command.tenant):
             return _trimmed(log, command.settings, state.now_ms)
         case commands.TrimReplayLog() if log := _log_of(state, command.tenant):
@@ -32,7 +33,7 @@ def count_of(state: State, command: Command) -> int:
             return _dropped(queue, settings_after(queue, command))
         case commands.DeleteQueue() if command.name.startswith(MQTT_PREFIXES):
             tenant = state.tenants.get(command.tenant)
-            return sessions.ending_with(tenant, command.name) if tenant else 0
+            return session_lifecycle.ending_with(tenant, command.name) if tenant else 0
         case commands.DeleteQueue():
             return _depth(state, command.tenant, command.name)
         case commands.Purge():

@@ -4,23 +4,25 @@ from collections.abc import Iterator
 
 from meshmq.errors import Problem, quoted
 from meshmq.topics import OUTBOX_PREFIX, SESSION_PREFIX
-from node.broker import flow, outboxes, problems, replaying
-from node.broker.backlog import Run
-from node.broker.commands import Move, Purge, Remove
-from node.broker.effects import Moved
-from node.broker.history import Event
-from node.broker.queue import Queue
-from node.broker.state import State
-from node.broker.tenant import Route
-from node.broker.traits import NO_TRAITS, Traits
+from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.apply import outbox_commands, replay_commands
+from meshmq_node.statemachine.commands import Move, Purge, Remove
+from meshmq_node.statemachine.effects import Moved
+from meshmq_node.statemachine.history.message_history import Event
+from meshmq_node.statemachine.queues import lifecycle
+from meshmq_node.statemachine.queues.backlog import Run
+from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS, Traits
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import Route
 
 
 def purge(state: State, command: Purge) -> Problem | int:
     """Returns how many messages went."""
     if (queue := state.find_queue(command.tenant, command.queue)) is None:
         return problems.queue_not_found(command.queue)
-    replaying.fail(state, queue, replaying.PURGED)
-    return flow.purge(state, queue)
+    replay_commands.fail(state, queue, replay_commands.PURGED)
+    return lifecycle.purge(state, queue)
 
 
 def remove(state: State, command: Remove) -> int:
@@ -32,7 +34,7 @@ def remove(state: State, command: Remove) -> int:
     if command.sequence in queue.scheduled and tenant.replay_log and state.version > 1:
         position = queue.backlog.position(command.sequence)
         tenant.replay_log.cancel(position, queue.id, tenant.last_queue_id)
-    flow.seize(state, queue, command.sequence, command.sequence + 1, Event.REMOVED)
+    lifecycle.seize(state, queue, command.sequence, command.sequence + 1, Event.REMOVED)
     return 1
 
 
@@ -40,7 +42,7 @@ def move(state: State, command: Move) -> Moved:
     """It stops at the first message that is refused, so those that go keep their order."""
     source = state.find_queue(command.tenant, command.queue, command.queue_id)
     if source is not None and command.target.startswith(OUTBOX_PREFIX) and state.version > 1:
-        return outboxes.take_back(state, source, command)
+        return outbox_commands.take_back(state, source, command)
     target = state.find_queue(command.tenant, command.target)
     if source is None or target is None:
         return Moved(0, problems.queue_not_found(command.target if source else command.queue))
@@ -55,8 +57,8 @@ def move(state: State, command: Move) -> Moved:
             if problem := _refusal(state, target, run, own_traits, adds_bytes):
                 return Moved(count, problem)
             if not command.is_copy:
-                flow.seize(state, source, first, stop, Event.MOVED)
-            flow.enqueue(state, target, run, own_traits)
+                lifecycle.seize(state, source, first, stop, Event.MOVED)
+            lifecycle.enqueue(state, target, run, own_traits)
             count += stop - first
     return Moved(count, None)
 

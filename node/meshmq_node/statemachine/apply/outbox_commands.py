@@ -7,16 +7,17 @@ from collections.abc import Iterator
 
 from meshmq.topics import OUTBOX_PREFIX
 from meshmq.wire import DeadLetter
-from node.broker import flow, problems, work
-from node.broker.backlog import Run
-from node.broker.commands import Move, Reclaim, Release, Withhold
-from node.broker.effects import Moved
-from node.broker.history import Event
-from node.broker.notes import NO_NOTE
-from node.broker.queue import Queue
-from node.broker.sites import Outbox, Review
-from node.broker.state import State
-from node.broker.tenant import Route
+from meshmq_node.statemachine import problems, work
+from meshmq_node.statemachine.commands import Move, Reclaim, Release, Withhold
+from meshmq_node.statemachine.effects import Moved
+from meshmq_node.statemachine.history.message_history import Event
+from meshmq_node.statemachine.queues import lifecycle
+from meshmq_node.statemachine.queues.backlog import Run
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.sites.forwarding_flags import NO_NOTE
+from meshmq_node.statemachine.sites.remote_sites import Outbox, Review
+from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import Route
 
 
 def release(state: State, command: Release) -> None:
@@ -38,7 +39,7 @@ def reclaim(state: State, command: Reclaim) -> None:
     _let_go(state, outbox, command, Event.DEAD_LETTERED)
     state.sites[command.site].discarded += outbox.lowest - start
     for run in runs:
-        flow.enqueue(state, state.tenants[command.tenant].dead_queue, run, dead_letter=letter)
+        lifecycle.enqueue(state, state.tenants[command.tenant].dead_queue, run, dead_letter=letter)
 
 
 def withhold(state: State, command: Withhold) -> None:
@@ -54,7 +55,7 @@ def withhold(state: State, command: Withhold) -> None:
         state.history.record(Event.DEAD_LETTERED, outbox.place, *span)
         tenant.outbox_bytes -= outbox.withhold(*span)
         for run in runs:
-            flow.enqueue(state, tenant.dead_queue, run, dead_letter=letter)
+            lifecycle.enqueue(state, tenant.dead_queue, run, dead_letter=letter)
 
 
 def take_back(state: State, source: Queue, command: Move) -> Moved:
@@ -71,7 +72,7 @@ def take_back(state: State, source: Queue, command: Move) -> Moved:
             if refusal is not None and refusal.code != problems.TENANT_FULL:
                 problem = problems.left_in_place(refusal)
                 break
-            flow.seize(state, source, sequence, sequence + 1, Event.MOVED)
+            lifecycle.seize(state, source, sequence, sequence + 1, Event.MOVED)
             state.export(tenant, name, run, NO_NOTE)
             count += 1
     if count and state.border.policy.export_list(name) is not None:

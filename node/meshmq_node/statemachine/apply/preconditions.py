@@ -5,9 +5,9 @@ says nothing of the settings, which may hold secrets.
 """
 
 from meshmq.errors import Problem
-from node.broker.commands import Precondition
-from node.broker.rules.parts import SHAPES
-from node.broker.state import ObjectName, State
+from meshmq_node.statemachine.commands import Precondition
+from meshmq_node.statemachine.rules.parts import SHAPES
+from meshmq_node.statemachine.state import ObjectName, State
 
 ANY = "*"
 

@@ -3,12 +3,13 @@
 Each queue and outbox with room takes them, and each of the others counts what it missed.
 """
 
-from node.broker import flow, work
-from node.broker.backlog import Run
-from node.broker.queue import Queue
-from node.broker.state import State
-from node.broker.tenant import Route, Tenant
-from node.broker.traits import NO_TRAITS, Traits
+from meshmq_node.statemachine import work
+from meshmq_node.statemachine.queues import lifecycle
+from meshmq_node.statemachine.queues.backlog import Run
+from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS, Traits
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import Route, Tenant
 
 
 def put_where_room(state: State, tenant: Tenant, route: Route, run: Run, wishes: Traits) -> None:
@@ -51,7 +52,7 @@ def _offer(state: State, tenant: Tenant, place: Route, run: Run, wishes: Traits)
         own = wishes.cut(at, stop)
         if tenant.refusal(place, sizes[at:stop], own, state.now_ms) is None:
             if place.queues:
-                flow.enqueue(state, place.queues[0], run.cut(at, stop), own)
+                lifecycle.enqueue(state, place.queues[0], run.cut(at, stop), own)
             else:
                 state.export(tenant, place.sites[0], run.cut(at, stop), place.notes[0])
             at, count = stop, count * 2

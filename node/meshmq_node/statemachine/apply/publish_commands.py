@@ -7,17 +7,20 @@ from meshmq.envelope import Stamp, message_id, topic_of
 from meshmq.errors import Problem
 from meshmq.layout import by_topic
 from meshmq.wire import Outcome
-from node.broker import decisions, flow, idempotency, lateness, problems, promoting, traits, work
-from node.broker.backlog import ORDINAL_BITS, ORDINAL_MASK, Run
-from node.broker.commands import Once, Publish
-from node.broker.effects import Published
-from node.broker.mqtt import retaining
-from node.broker.queue import Queue
-from node.broker.ranges import alike
-from node.broker.state import State
-from node.broker.tenant import Route, Tenant
-from node.broker.traits import NO_TRAITS, Traits
-from node.selectors.fields import Candidate
+from meshmq_node.base.selectors.fields import Candidate
+from meshmq_node.statemachine import idempotency, problems, work
+from meshmq_node.statemachine.apply import late_commands, promotion
+from meshmq_node.statemachine.commands import Once, Publish
+from meshmq_node.statemachine.effects import Published
+from meshmq_node.statemachine.history import exclusions
+from meshmq_node.statemachine.mqtt import retained_commands
+from meshmq_node.statemachine.queues import delivery_attributes, lifecycle
+from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, ORDINAL_MASK, Run
+from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS, Traits
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.queues.ranges import alike
+from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import Route, Tenant
 
 
 def publish(state: State, command: Publish, arrival: Run) -> Published | Problem:
@@ -80,20 +83,22 @@ def _store(
             state.history.count(end - first if route.is_durable else 0)
             run = arrival.cut(first, end)
             if route.barred or route.unselected:
-                decisions.record_published(state, tenant.name, route, run)
+                exclusions.record_published(state, tenant.name, route, run)
             if is_unanswered and tenant.refusal(route, run.sizes, wishes, state.now_ms):
-                promoting.put_where_room(state, tenant, route, run, wishes)
+                promotion.put_where_room(state, tenant, route, run, wishes)
                 _log(state, tenant, route, run)
             else:
                 put(state, tenant, route, run, wishes)
             if command.is_retained:
                 kept, own = command.envelopes[first:end], stamp.skip(first)
-                retaining.keep(state, tenant, own, kept, run, None, is_checked=not is_unanswered)
+                retained_commands.keep(
+                    state, tenant, own, kept, run, None, is_checked=not is_unanswered
+                )
             outcome.incarnation, outcome.index = stamp.incarnation, index
             outcome.ordinal = ordinal + first
             outcome.queues, outcome.sites = len(route.queues), len(route.sites)
         elif is_unanswered:
-            promoting.miss_all(tenant, route, end - first)
+            promotion.miss_all(tenant, route, end - first)
         elif command.source is not None or (command.sender is not None and command.sender.halts):
             return [*outcomes, Outcome(sequence + first, count - first, problem)]
         if outcomes and _verdict(outcomes[-1]) == _verdict(outcome):
@@ -114,7 +119,7 @@ def _verdict(outcome: Outcome) -> tuple[Problem | None, int, int]:
 
 def put(state: State, tenant: Tenant, route: Route, run: Run, wishes: Traits) -> None:
     for queue in route.queues:
-        flow.enqueue(state, queue, run, wishes)
+        lifecycle.enqueue(state, queue, run, wishes)
     for site, note in zip(route.sites, route.notes, strict=True):
         state.export(tenant, site, run, note)
     _log(state, tenant, route, run)
@@ -142,13 +147,13 @@ def _judge(
 
     def refusal(route: Route, first: int, end: int, wishes: Traits) -> Problem | None:
         is_value = command.is_retained or route.has_last_values
-        if is_value and (delay := lateness.note_value(state, tenant, stamp.index)) is not None:
+        if is_value and (delay := late_commands.note_value(state, tenant, stamp.index)) is not None:
             for at in range(first, end) if may_be_overtaken else ():
                 own = wishes.cut(at - first, at - first + 1)
-                if lateness.would_replace_newer_value(
+                if late_commands.would_replace_newer_value(
                     delay, tenant, route, envelopes[at], own, command.is_retained
                 ):
-                    return lateness.VALUE_OVERTAKEN
+                    return late_commands.VALUE_OVERTAKEN
         if is_unanswered:
             return route.problem
         problem = tenant.refusal(route, sizes[first:end], wishes, stamp.time_ms)
@@ -179,7 +184,7 @@ def traits_for(route: Route, envelopes: list[bytes], stamp: Stamp) -> Traits:
     if not route.queues:
         return NO_TRAITS
     is_keyed = route.is_keyed and any(queue.settings.is_keyed for queue in route.queues)
-    return traits.read(envelopes, stamp.time_ms, keys=is_keyed)
+    return delivery_attributes.read(envelopes, stamp.time_ms, keys=is_keyed)
 
 
 def routed_runs(

@@ -5,12 +5,12 @@ settle its messages through any node.
 """
 
 from meshmq.errors import Problem
-from node.broker import consuming
-from node.broker.commands import Redeem, Settle
-from node.broker.effects import Evicted, Withdrawn
-from node.broker.queue import Queue
-from node.broker.ranges import NO_END
-from node.broker.state import State
+from meshmq_node.statemachine.apply import consumer_commands
+from meshmq_node.statemachine.commands import Redeem, Settle
+from meshmq_node.statemachine.effects import Evicted, Withdrawn
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.queues.ranges import NO_END
+from meshmq_node.statemachine.state import State
 
 SPENT = Problem("pull-ended", "All that the pull was given has been settled or taken back.")
 _STALE = Problem(
@@ -30,7 +30,9 @@ def redeem(state: State, command: Redeem) -> Problem | int:
         return _STALE
     span = (0, NO_END) if command.sequence is None else (command.sequence, command.sequence + 1)
     held = consumer.in_flight.count
-    consuming.settle(state, boot, Settle(consumer.number, consumer.epoch, command.verdict, [span]))
+    consumer_commands.settle(
+        state, boot, Settle(consumer.number, consumer.epoch, command.verdict, [span])
+    )
     state.tell(consumer, Withdrawn(consumer.number, *span))  # Its node may not have read them yet.
     return held - consumer.in_flight.count or _STALE
 
@@ -40,7 +42,7 @@ def dismiss_spent(state: State, queue: Queue) -> None:
     while spent := [each for each in queue.candidates if each.is_served and not each.in_flight]:
         for consumer in spent:
             state.tell(consumer, Evicted(consumer.number, SPENT))
-            consuming.leave(state, consumer)
+            consumer_commands.leave(state, consumer)
 
 
 def mark_served(queue: Queue) -> None:

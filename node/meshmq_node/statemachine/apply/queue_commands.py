@@ -6,16 +6,18 @@ from msgspec import structs
 
 from meshmq.errors import Problem
 from meshmq.topics import ENDPOINT_PREFIX, MQTT_PREFIXES, RULE_PREFIX, SESSION_PREFIX, level_count
-from node.broker import flow, problems, replaying, settings, work
-from node.broker.commands import DeleteQueue, PutQueue, PutTenant
-from node.broker.effects import Evicted
-from node.broker.lease import Lease
-from node.broker.queue import Queue
-from node.broker.rules import problems as rule_problems
-from node.broker.settings import QueueChanges, QueueSettings
-from node.broker.state import State, exported, lacking
-from node.broker.tenant import Tenant
-from node.broker.timetable import NEVER
+from meshmq_node.statemachine import problems, settings, work
+from meshmq_node.statemachine.apply import replay_commands
+from meshmq_node.statemachine.commands import DeleteQueue, PutQueue, PutTenant
+from meshmq_node.statemachine.effects import Evicted
+from meshmq_node.statemachine.queues import lifecycle
+from meshmq_node.statemachine.queues.lease import Lease
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.queues.timetable import NEVER
+from meshmq_node.statemachine.rules import problems as rule_problems
+from meshmq_node.statemachine.settings import QueueChanges, QueueSettings
+from meshmq_node.statemachine.state import State, exported, lacking
+from meshmq_node.statemachine.tenant import Tenant
 
 
 def put_tenant(state: State, command: PutTenant) -> Problem | None:
@@ -188,8 +190,8 @@ def delete(state: State, queue: Queue) -> int:
         del state.boots[consumer.node].consumers[consumer.number]
         state.tell(consumer, Evicted(consumer.number, problems.queue_deleted(queue.name)))
     queue.consumers, queue.selective = [], []
-    replaying.fail(state, queue, replaying.PURGED)
-    count = flow.purge(state, queue)
+    replay_commands.fail(state, queue, replay_commands.PURGED)
+    count = lifecycle.purge(state, queue)
     del tenant.queues[queue.name], state.stirred[queue]
     tenant.semp_notes.forget("queue", queue.name)
     for kind in ("queue", "replay"):

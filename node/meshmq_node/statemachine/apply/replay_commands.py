@@ -2,8 +2,9 @@
 
 from meshmq.errors import Problem
 from meshmq.units import format_time
-from node.broker import displacing, flow, problems
-from node.broker.commands import (
+from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.access.users import AuditEntry
+from meshmq_node.statemachine.commands import (
     Bind,
     CancelReplay,
     Command,
@@ -13,13 +14,13 @@ from node.broker.commands import (
     StartReplay,
     TrimReplayLog,
 )
-from node.broker.queue import Queue
-from node.broker.ranges import NO_END
-from node.broker.replay import Replay, ReplayLog, ReplayPlan
-from node.broker.state import State
-from node.broker.tenant import Tenant
-from node.broker.timetable import NEVER
-from node.broker.users import AuditEntry
+from meshmq_node.statemachine.queues import displacement, lifecycle
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.queues.ranges import NO_END
+from meshmq_node.statemachine.queues.replay import Replay, ReplayLog, ReplayPlan
+from meshmq_node.statemachine.queues.timetable import NEVER
+from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import Tenant
 
 _LEEWAY_BYTES_MIN = 16 * 2**20
 
@@ -189,8 +190,8 @@ def begin(state: State, queue: Queue, plan: ReplayPlan, *, is_awaited: bool = Fa
     if (log := tenant.replay_log) is None:
         return 0
     if queue.replay is not None:
-        displacing.audit(state, queue, queue.replay)
-    empty = displacing.displace if state.version > 1 else flow.purge
+        displacement.audit(state, queue, queue.replay)
+    empty = displacement.displace if state.version > 1 else lifecycle.purge
     deleted = 0 if plan.keep_existing else empty(state, queue)
     first, end = first_of(log, plan), log.backlog.end
     sequence = queue.backlog.reserve(end - first)
@@ -216,7 +217,7 @@ def sift(state: State, command: Sifted) -> None:
     if queue is None or (replay := queue.replay) is None:
         return
     if (replay.start, replay.sift_next) == (command.replay, command.start):
-        displacing.sift(state, queue, replay, command)
+        displacement.sift(state, queue, replay, command)
         _review(state, queue)
 
 
@@ -235,9 +236,11 @@ def feed(state: State, command: Replayed) -> None:
             done, copy = first - start, replay.next
             for run in log.backlog.runs(first, end):
                 state.history.count(count := len(run.sizes))
-                flow.enqueue(state, queue, run, traits.cut(done, done + count), is_replayed=True)
+                lifecycle.enqueue(
+                    state, queue, run, traits.cut(done, done + count), is_replayed=True
+                )
                 done += count
-            displacing.release(state, queue, first, end, copy)
+            displacement.release(state, queue, first, end, copy)
     replay.log_next = command.end
     _review(state, queue)
 
@@ -257,7 +260,7 @@ def fail(state: State, queue: Queue, reason: str) -> None:
         queue.replay.failure = reason
         _review(state, queue)
         if queue.replay.is_counted:  # The queue may be about to go, and would then not be tended.
-            displacing.audit(state, queue, queue.replay)
+            displacement.audit(state, queue, queue.replay)
 
 
 def _review(state: State, queue: Queue) -> None:
@@ -267,7 +270,7 @@ def _review(state: State, queue: Queue) -> None:
     else:
         tenant.replaying.pop(queue.id, None)
         if queue.replay is not None:
-            displacing.give_up(state, queue, queue.replay)
+            displacement.give_up(state, queue, queue.replay)
     if tenant.replay_log is not None:
         state.stirred_logs[tenant.replay_log] = None
     state.stirred[queue] = None

@@ -1,8 +1,8 @@
 """Commands about other sites: their interest, the links to them, and this site's rules."""
 
 from meshmq.errors import Problem
-from node.broker import problems, settings, work
-from node.broker.commands import (
+from meshmq_node.statemachine import problems, settings, work
+from meshmq_node.statemachine.commands import (
     ForgetSite,
     Interest,
     InterestHeld,
@@ -10,9 +10,9 @@ from node.broker.commands import (
     PutPolicy,
     SiteInterest,
 )
-from node.broker.history import Event
-from node.broker.mqtt import retained
-from node.broker.state import State
+from meshmq_node.statemachine.history.message_history import Event
+from meshmq_node.statemachine.mqtt import retained
+from meshmq_node.statemachine.state import State
 
 _POLICY_CHANGED = Problem(
     "overtaken", "The policy was changed meanwhile. Nothing else was changed.", "Try again."

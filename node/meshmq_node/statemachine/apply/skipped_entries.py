@@ -9,14 +9,15 @@ from msgspec.structs import replace
 from meshmq.envelope import topic_of
 from meshmq.errors import Problem, quoted
 from meshmq.wire import Outcome
-from node.broker import commands, importing, postponing, problems, replaying
-from node.broker.backlog import Run
-from node.broker.commands import Batch, Command
-from node.broker.mqtt.commands import SendCopies
-from node.broker.rules.commands import Claim, Report
-from node.broker.state import Boot, State
-from node.broker.users import AuditEntry
-from node.context import Halt
+from meshmq_node.base.context import Halt
+from meshmq_node.statemachine import commands, problems
+from meshmq_node.statemachine.access.users import AuditEntry
+from meshmq_node.statemachine.apply import import_commands, replay_commands, timer_postponement
+from meshmq_node.statemachine.commands import Batch, Command
+from meshmq_node.statemachine.mqtt.commands import SendCopies
+from meshmq_node.statemachine.queues.backlog import Run
+from meshmq_node.statemachine.rules.commands import Claim, Report
+from meshmq_node.statemachine.state import Boot, State
 
 Skips = dict[tuple[int, int], frozenset[int]]  # Commands' slots, by their entry's index and term.
 
@@ -71,7 +72,7 @@ def skip(state: State, boot: Boot, command: Command, arrival: Run | None, index:
     _record(state, index, describe(command))
     match command:
         case commands.Import() if arrival is not None:
-            importing.keep_as_dead(state, command, arrival)
+            import_commands.keep_as_dead(state, command, arrival)
         case commands.Publish() if command.source is not None:
             _disable_rule(state, boot, command.source.claim)
         case commands.Publish():
@@ -80,7 +81,7 @@ def skip(state: State, boot: Boot, command: Command, arrival: Run | None, index:
             _disable_rule(state, boot, command.claim)
         case commands.Replayed() | commands.Sifted():
             if queue := state.find_queue(command.tenant, command.queue, command.queue_id):
-                replaying.fail(state, queue, "The site could not apply it, and skipped it.")
+                replay_commands.fail(state, queue, "The site could not apply it, and skipped it.")
         case commands.Withhold() | commands.Reclaim() if command.site in state.sites:
             if (outbox := state.sites[command.site].outboxes.get(command.tenant)) is not None:
                 outbox.review, outbox.forgotten_end = None, 0
@@ -90,7 +91,7 @@ def skip(state: State, boot: Boot, command: Command, arrival: Run | None, index:
 
 
 def skip_timers(state: State, index: int) -> None:
-    names = postponing.postpone_timers(state)
+    names = timer_postponement.postpone_timers(state)
     listed = ", ".join(names[:_NAMED_MAX]) + ", ..." * (len(names) > _NAMED_MAX)
     _record(state, index, f"timers, which are put off for a day ({listed})")
 

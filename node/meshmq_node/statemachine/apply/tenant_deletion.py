@@ -2,14 +2,15 @@
 
 from meshmq.errors import Problem, quoted
 from meshmq.topics import DEFAULT_TENANT
-from node.broker import definitions, problems, replaying
-from node.broker.commands import DeleteTenant, PutReplayLog
-from node.broker.history import Event
-from node.broker.mqtt import sessions
-from node.broker.notes import Routing
-from node.broker.state import State
-from node.broker.tenant import Tenant
-from node.broker.timetable import NEVER
+from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.apply import queue_commands, replay_commands
+from meshmq_node.statemachine.commands import DeleteTenant, PutReplayLog
+from meshmq_node.statemachine.history.message_history import Event
+from meshmq_node.statemachine.mqtt import session_lifecycle
+from meshmq_node.statemachine.queues.timetable import NEVER
+from meshmq_node.statemachine.sites.forwarding_flags import Routing
+from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import Tenant
 
 _DELETIONS_KEPT = 100_000
 
@@ -60,12 +61,12 @@ def delete_tenant(state: State, command: DeleteTenant) -> Problem | int:
     count = sum(messages_of(state, tenant).values())
     if command.discard_max is not None and count > command.discard_max:
         return would_lose(f"Deleting tenant {quoted(tenant.name)}", count, command.discard_max)
-    sessions.end_all(state, tenant)
+    session_lifecycle.end_all(state, tenant)
     for topic in tenant.mqtt.retained.records:
         state.retained_timers.set((tenant.name, topic), NEVER)
-    replaying.put_log(state, PutReplayLog(tenant.name, None))
+    replay_commands.put_log(state, PutReplayLog(tenant.name, None))
     for queue in reversed(list(tenant.queues.values())):
-        definitions.delete(state, queue)
+        queue_commands.delete(state, queue)
     for backlog in tenant.dead_queue.departing:  # A request may still be reading one.
         backlog.clear()
     _empty_outboxes(state, tenant.name)

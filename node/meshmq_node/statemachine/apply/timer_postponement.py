@@ -6,10 +6,10 @@ Nothing is removed, so the operator has a day in which to move the messages, or 
 from msgspec.structs import replace
 
 from meshmq.errors import quoted
-from node.broker.mqtt import sessions
-from node.broker.queue import Queue
-from node.broker.ranges import NO_END
-from node.broker.state import State
+from meshmq_node.statemachine.mqtt import session_lifecycle
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.queues.ranges import NO_END
+from meshmq_node.statemachine.state import State
 
 _POSTPONEMENT_MS = 86_400_000
 
@@ -25,7 +25,7 @@ def postpone_timers(state: State) -> list[str]:
     for tenant, client_id in state.session_timers.take_due(now_ms, NO_END):
         session = state.tenants[tenant].mqtt.sessions[client_id]
         session.left_ms += _POSTPONEMENT_MS
-        sessions.set_timer(state, session)
+        session_lifecycle.set_timer(state, session)
         names.append(f"session {quoted(client_id)} of tenant {quoted(tenant)}")
     for tenant, topic in state.retained_timers.take_due(now_ms, NO_END):
         records = state.tenants[tenant].mqtt.retained.records

@@ -3,10 +3,11 @@
 from msgspec.structs import replace
 
 from meshmq.errors import Problem, quoted
-from node.broker import problems, users
-from node.broker.commands import PutProfile, PutUser
-from node.broker.state import State
-from node.security.login import ANONYMOUS
+from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.access import users
+from meshmq_node.statemachine.access.users import ANONYMOUS
+from meshmq_node.statemachine.commands import PutProfile, PutUser
+from meshmq_node.statemachine.state import State
 
 
 def user_not_found(name: str) -> Problem:

@@ -3,14 +3,14 @@
 Version 1 cannot read these records, so a site at that version writes none.
 """
 
-from node.broker import work
-from node.broker.backlog import Run
-from node.broker.history import NAME_SEPARATOR, Event
-from node.broker.queue import Queue
-from node.broker.ranges import alike
-from node.broker.rules.commands import EVENT_FILTERED, PAYLOAD_FILTERED
-from node.broker.state import State
-from node.broker.tenant import Route
+from meshmq_node.statemachine import work
+from meshmq_node.statemachine.history.message_history import NAME_SEPARATOR, Event
+from meshmq_node.statemachine.queues.backlog import Run
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.queues.ranges import alike
+from meshmq_node.statemachine.rules.commands import EVENT_FILTERED, PAYLOAD_FILTERED
+from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import Route
 
 _NAMES_MAX = 16
 

@@ -10,7 +10,7 @@ from enum import IntEnum
 
 import msgspec
 
-from node.broker.history_page import FIELDS, Page, Place, Summary
+from meshmq_node.statemachine.history.history_page import FIELDS, Page, Place, Summary
 
 MESSAGES_MIN = 1_000_000
 PAGE_RECORDS = 2048

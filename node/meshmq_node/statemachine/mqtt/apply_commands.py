@@ -1,14 +1,19 @@
 """Applies MQTT's commands, and checks that each comes from the connection that has the session."""
 
 from meshmq.errors import Problem
-from node.broker import publishing
-from node.broker.backlog import Run
-from node.broker.commands import Publish
-from node.broker.effects import Published, Result
-from node.broker.mqtt import commands, retaining, sessions, subscribing
-from node.broker.mqtt.book import MqttSession
-from node.broker.mqtt.commands import MqttCommand, Sender
-from node.broker.state import Boot, State
+from meshmq_node.statemachine.apply import publish_commands
+from meshmq_node.statemachine.commands import Publish
+from meshmq_node.statemachine.effects import Published, Result
+from meshmq_node.statemachine.mqtt import (
+    commands,
+    retained_commands,
+    session_lifecycle,
+    subscription_commands,
+)
+from meshmq_node.statemachine.mqtt.commands import MqttCommand, Sender
+from meshmq_node.statemachine.mqtt.session_table import MqttSession
+from meshmq_node.statemachine.queues.backlog import Run
+from meshmq_node.statemachine.state import Boot, State
 
 _ALREADY_PUBLISHED = Problem("will-published", "Another node has published this will.")
 _HALTED = Problem("halted", "An earlier message was refused, so this one was stored nowhere.")
@@ -16,23 +21,23 @@ _HALTED = Problem("halted", "An earlier message was refused, so this one was sto
 
 def run(state: State, node: str, command: MqttCommand) -> Result:
     if isinstance(command, commands.Open):
-        return sessions.open_session(state, node, command)
+        return session_lifecycle.open_session(state, node, command)
     if isinstance(command, commands.SendCopies):
-        retaining.send_copies(state, command)
+        retained_commands.send_copies(state, command)
         return None
     if (session := state.boots[node].clients.get(command.client)) is None:
-        return sessions.TAKEN_OVER
+        return session_lifecycle.TAKEN_OVER
     match command:
         case commands.Close():
-            sessions.close(state, session, command)
+            session_lifecycle.close(state, session, command)
         case commands.Subscribe():
-            return subscribing.subscribe(state, session, command.subscriptions)
+            return subscription_commands.subscribe(state, session, command.subscriptions)
         case commands.Unsubscribe():
-            subscribing.unsubscribe(state, session, command.filters)
+            subscription_commands.unsubscribe(state, session, command.filters)
         case commands.Exchanges():
             _note_exchanges(session, command)
         case commands.Recall():
-            retaining.recall(state, session, command)
+            retained_commands.recall(state, session, command)
     return None
 
 
@@ -48,12 +53,12 @@ def publish(state: State, boot: Boot, command: Publish, sender: Sender, arrival:
     if sender.will:
         return _publish_will(state, command, sender, arrival)
     if not sender.client:
-        return publishing.publish(state, command, arrival)
+        return publish_commands.publish(state, command, arrival)
     if (session := boot.clients.get(sender.client)) is None:
-        return sessions.TAKEN_OVER
+        return session_lifecycle.TAKEN_OVER
     if session.is_halted:
         return _HALTED
-    result = publishing.publish(state, command, arrival)
+    result = publish_commands.publish(state, command, arrival)
     for outcome in result.outcomes if isinstance(result, Published) else ():
         if outcome.problem is not None:
             session.is_halted = sender.halts
@@ -71,7 +76,7 @@ def _publish_will(state: State, command: Publish, sender: Sender, arrival: Run) 
         return _ALREADY_PUBLISHED
     del state.due_wills[key]
     result, counters = (
-        publishing.publish(state, command, arrival),
+        publish_commands.publish(state, command, arrival),
         state.tenants[key[0]].mqtt.counters,
     )
     if isinstance(result, Published) and result.outcomes[0].problem is None:
@@ -82,5 +87,5 @@ def _publish_will(state: State, command: Publish, sender: Sender, arrival: Run) 
 
 
 def tend(state: State) -> None:
-    sessions.tend(state)
-    retaining.tend(state)
+    session_lifecycle.tend(state)
+    retained_commands.tend(state)

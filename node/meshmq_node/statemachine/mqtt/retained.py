@@ -8,9 +8,9 @@ from msgspec import Struct
 from meshmq.envelope import body_start, topic_of
 from meshmq.errors import Problem
 from meshmq.topics import SubscriptionTree
-from node.broker import problems
-from node.broker.backlog import Run
-from node.broker.settings import TenantSettings
+from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.queues.backlog import Run
+from meshmq_node.statemachine.settings import TenantSettings
 
 # In a site's interest, this stands where a queue's name would: it wants retained messages.
 INTEREST = "#RETAINED"

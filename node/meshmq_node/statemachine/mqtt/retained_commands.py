@@ -2,16 +2,17 @@
 
 from meshmq import envelope
 from meshmq.envelope import Stamp
-from node.broker import flow, work
-from node.broker.backlog import Run
-from node.broker.effects import CopiesArrived
-from node.broker.mqtt.book import MqttSession
-from node.broker.mqtt.commands import Recall, SendCopies
-from node.broker.mqtt.retained import Record
-from node.broker.notes import Note
-from node.broker.state import State
-from node.broker.tenant import Tenant
-from node.broker.timetable import NEVER
+from meshmq_node.statemachine import work
+from meshmq_node.statemachine.effects import CopiesArrived
+from meshmq_node.statemachine.mqtt.commands import Recall, SendCopies
+from meshmq_node.statemachine.mqtt.retained import Record
+from meshmq_node.statemachine.mqtt.session_table import MqttSession
+from meshmq_node.statemachine.queues import lifecycle
+from meshmq_node.statemachine.queues.backlog import Run
+from meshmq_node.statemachine.queues.timetable import NEVER
+from meshmq_node.statemachine.sites.forwarding_flags import Note
+from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import Tenant
 
 _CLEARED_MS = 30 * 86_400_000
 _EXPIRIES_MAX = 256  # For each entry, like the next.
@@ -88,7 +89,7 @@ def recall(state: State, session: MqttSession, command: Recall) -> None:
         record = tenant.mqtt.retained.current(topic, state.now_ms)
         if record is not None and record.serial <= command.serial:
             session.recalled[queue.backlog.end] = command.filter
-            flow.enqueue(state, queue, record.run)
+            lifecycle.enqueue(state, queue, record.run)
 
 
 def send_copies(state: State, command: SendCopies) -> None:

@@ -2,16 +2,23 @@
 
 from meshmq import topics
 from meshmq.errors import Problem, quoted
-from node.broker import consuming, dead_lettering, problems, work
-from node.broker.commands import DeleteQueue, Unbind
-from node.broker.effects import Displaced, Evicted, SessionEnded
-from node.broker.mqtt import subscribing
-from node.broker.mqtt.book import SESSIONS_MAX, WILL_BYTES_MAX, DueWill, MqttSession
-from node.broker.mqtt.commands import Close, Open, Will
-from node.broker.state import Boot, State
-from node.broker.tenant import Tenant
-from node.broker.timetable import NEVER
-from node.security.login import ADMIN
+from meshmq_node.statemachine import problems, work
+from meshmq_node.statemachine.access.users import ADMIN
+from meshmq_node.statemachine.apply import consumer_commands
+from meshmq_node.statemachine.commands import DeleteQueue, Unbind
+from meshmq_node.statemachine.effects import Displaced, Evicted, SessionEnded
+from meshmq_node.statemachine.mqtt import subscription_commands
+from meshmq_node.statemachine.mqtt.commands import Close, Open, Will
+from meshmq_node.statemachine.mqtt.session_table import (
+    SESSIONS_MAX,
+    WILL_BYTES_MAX,
+    DueWill,
+    MqttSession,
+)
+from meshmq_node.statemachine.queues import bulk_dead_letters
+from meshmq_node.statemachine.queues.timetable import NEVER
+from meshmq_node.statemachine.state import Boot, State
+from meshmq_node.statemachine.tenant import Tenant
 
 OPEN_MS_MAX = 3000
 _ENDINGS_MAX = 64  # For each entry. Ticks bring on the rest.
@@ -110,7 +117,7 @@ def displace(state: State, session: MqttSession, problem: Problem) -> None:
     queue = state.find_queue(session.tenant, session.queue)
     for consumer in list(queue.consumers) if queue else ():
         state.tell(consumer, Evicted(consumer.number, problem))
-        consuming.unbind(state, state.boots[consumer.node], Unbind(consumer.number))
+        consumer_commands.unbind(state, state.boots[consumer.node], Unbind(consumer.number))
     _review(state, session)
 
 
@@ -194,7 +201,7 @@ def _will_ms(session: MqttSession) -> int:
 def _review(state: State, session: MqttSession) -> None:
     set_timer(state, session)
     for name in (session.queue, *session.groups()):
-        subscribing.review(state, state.tenants[session.tenant], name)
+        subscription_commands.review(state, state.tenants[session.tenant], name)
 
 
 def _keep_time(state: State, session: MqttSession) -> None:
@@ -218,7 +225,7 @@ def _end(state: State, session: MqttSession, cause: str = "") -> None:
     book = state.tenants[session.tenant].mqtt
     _release_will(state, session)
     rescued = _rescue(state, session) if cause == "over_quota" and state.version > 1 else 0
-    count = subscribing.dissolve(state, session)
+    count = subscription_commands.dissolve(state, session)
     del book.sessions[session.client_id]
     state.session_timers.set((session.tenant, session.client_id), NEVER)
     if cause:
@@ -232,7 +239,7 @@ def _rescue(state: State, session: MqttSession) -> int:
     tenant, count = state.tenants[session.tenant], 0
     for name in (session.queue, *session.groups()):
         if len(tenant.mqtt.members.get(name, {})) == 1:
-            count += dead_lettering.rescue_session(state, tenant.queues[name])
+            count += bulk_dead_letters.rescue_session(state, tenant.queues[name])
     return count
 
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from node.broker.mqtt import filters
-from node.broker.mqtt.commands import Subscription, Will
-from node.broker.mqtt.retained import RetainedMessages
-from node.broker.ranges import Ranges
+from meshmq_node.statemachine.mqtt import filters
+from meshmq_node.statemachine.mqtt.commands import Subscription, Will
+from meshmq_node.statemachine.mqtt.retained import RetainedMessages
+from meshmq_node.statemachine.queues.ranges import Ranges
 
 SESSIONS_MAX = 100_000
 WILL_BYTES_MAX = 128 * 2**20

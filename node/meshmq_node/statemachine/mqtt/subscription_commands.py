@@ -5,15 +5,20 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from meshmq.errors import Problem
-from node.broker import definitions, problems, settings, work
-from node.broker.commands import Interest
-from node.broker.effects import Subscribed
-from node.broker.mqtt import filters, retained
-from node.broker.mqtt.book import MqttSession, filters_per_session_max, group_of
-from node.broker.mqtt.commands import Subscription
-from node.broker.settings import QueueChanges
-from node.broker.state import State
-from node.broker.tenant import Tenant
+from meshmq_node.statemachine import problems, settings, work
+from meshmq_node.statemachine.apply import queue_commands
+from meshmq_node.statemachine.commands import Interest
+from meshmq_node.statemachine.effects import Subscribed
+from meshmq_node.statemachine.mqtt import filters, retained
+from meshmq_node.statemachine.mqtt.commands import Subscription
+from meshmq_node.statemachine.mqtt.session_table import (
+    MqttSession,
+    filters_per_session_max,
+    group_of,
+)
+from meshmq_node.statemachine.settings import QueueChanges
+from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import Tenant
 
 
 def subscribe(state: State, session: MqttSession, wanted: list[Subscription]) -> Subscribed:
@@ -33,7 +38,7 @@ def subscribe(state: State, session: MqttSession, wanted: list[Subscription]) ->
     if drops_queued or state.version < 2 or (queue is None and added):
         problem = _update_queue(state, tenant, session)
     elif queue is not None and added:
-        problem = definitions.add_subscriptions(state, queue, added)
+        problem = queue_commands.add_subscriptions(state, queue, added)
     if problem is not None:
         for at, each in enumerate(wanted):
             if not refusals[at] and not filters.parse(each.filter).queue:
@@ -84,7 +89,7 @@ def _join(
     if len(members) >= settings.CONSUMERS_PER_QUEUE_MAX and session.client_id not in members:
         return problems.too_many("sessions in a group", settings.CONSUMERS_PER_QUEUE_MAX)
     changes = QueueChanges("non-exclusive", filters.parse(wanted.filter).patterns)
-    if not members and (problem := definitions.define(state, tenant, name, changes)):
+    if not members and (problem := queue_commands.define(state, tenant, name, changes)):
         return problem
     _enrol(state, tenant, session, name)
     return None
@@ -101,7 +106,7 @@ def _update_queue(state: State, tenant: Tenant, session: MqttSession) -> Problem
     if not patterns and name not in tenant.queues:
         return None
     changes = QueueChanges(subscriptions=patterns, dead_letter_queue=None)
-    if problem := definitions.define(state, tenant, name, changes):
+    if problem := queue_commands.define(state, tenant, name, changes):
         return problem
     _enrol(state, tenant, session, name)
     return None
@@ -143,7 +148,7 @@ def _quit(state: State, tenant: Tenant, session: MqttSession, name: str) -> int:
         return 0
     del book.members[name]
     book.weigh(name, None)
-    return definitions.delete(state, tenant.queues[name])
+    return queue_commands.delete(state, tenant.queues[name])
 
 
 def review(state: State, tenant: Tenant, name: str) -> None:

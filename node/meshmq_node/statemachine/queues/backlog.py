@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from meshmq.wire import DeadLetter
-from node.broker.ranges import Ranges, alike
+from meshmq_node.statemachine.queues.ranges import Ranges, alike
 
 CHUNK_BITS = 10
 CHUNK_MESSAGES = 1 << CHUNK_BITS

@@ -1,6 +1,6 @@
 """How long a message waits after a failed attempt."""
 
-from node.broker.settings import QueueSettings
+from meshmq_node.statemachine.settings import QueueSettings
 
 FAILING_FROM = 5  # A message that has failed so often is counted as failing.
 

@@ -1,13 +1,14 @@
 """Dead-letters a whole backlog, however deep, in steps that each fit an entry."""
 
-from node.broker import flow, work
-from node.broker.backlog import Backlog, Column, Run
-from node.broker.departing import SESSION_OVER_QUOTA, PendingLetters
-from node.broker.history import Event
-from node.broker.queue import Queue
-from node.broker.state import State
-from node.broker.tenant import Tenant
-from node.broker.traits import NO_TRAITS, Traits
+from meshmq_node.statemachine import work
+from meshmq_node.statemachine.history.message_history import Event
+from meshmq_node.statemachine.queues import lifecycle
+from meshmq_node.statemachine.queues.backlog import Backlog, Column, Run
+from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS, Traits
+from meshmq_node.statemachine.queues.departures import SESSION_OVER_QUOTA, PendingLetters
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import Tenant
 
 _STEP_MESSAGES = 512
 _RUN_EFFORT = 16  # In messages.
@@ -66,7 +67,7 @@ def move(state: State, letters: PendingLetters, start: int, end: int) -> int:
     done = 0
     for run in runs if letters.target is not None else []:
         own = wishes.cut(done, done + len(run.sizes))
-        flow.enqueue(state, target, run, own, dead_letter=letters.letter)
+        lifecycle.enqueue(state, target, run, own, dead_letter=letters.letter)
         done += len(run.sizes)
     return effort
 
@@ -90,7 +91,7 @@ def _keep_once(
             continue
         book.counters.dead_lettered_messages += end - first
         own = run.cut(first - run.position, end - run.position)
-        flow.enqueue(state, tenant.dead_queue, own, dead_letter=letters.letter)
+        lifecycle.enqueue(state, tenant.dead_queue, own, dead_letter=letters.letter)
         before = book.dead_positions.count
         book.dead_positions.add(first, end)
         if before >> _PRUNE_BITS != book.dead_positions.count >> _PRUNE_BITS:

@@ -6,9 +6,9 @@ They are still on disk, and a snapshot holds them.
 from dataclasses import dataclass, field
 
 from meshmq.wire import DeadLetter
-from node.broker.backlog import Backlog
-from node.broker.history_page import Place
-from node.broker.timetable import Timetable
+from meshmq_node.statemachine.history.history_page import Place
+from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.timetable import Timetable
 
 NOT_REPLAYED = "not-replayed"
 SESSION_OVER_QUOTA = "session-over-quota"

@@ -5,25 +5,22 @@ It happens once for each entry, so that a batch's messages and credit meet in as
 
 from itertools import islice
 
-from node.broker import (
-    consuming,
-    dead_lettering,
-    definitions,
-    displacing,
-    flow,
-    problems,
-    replaying,
-    tickets,
-    work,
+from meshmq_node.statemachine import problems, work
+from meshmq_node.statemachine.apply import (
+    consumer_commands,
+    pull_tickets,
+    queue_commands,
+    replay_commands,
 )
-from node.broker.backlog import Backlog, Column
-from node.broker.commands import Unbind
-from node.broker.effects import Activated, CheckedOut, Evicted, Past, Unexamined
-from node.broker.history import Event
-from node.broker.queue import Consumer, Queue
-from node.broker.ranges import alike
-from node.broker.state import State
-from node.broker.timetable import NEVER
+from meshmq_node.statemachine.commands import Unbind
+from meshmq_node.statemachine.effects import Activated, CheckedOut, Evicted, Past, Unexamined
+from meshmq_node.statemachine.history.message_history import Event
+from meshmq_node.statemachine.queues import bulk_dead_letters, displacement, lifecycle
+from meshmq_node.statemachine.queues.backlog import Backlog, Column
+from meshmq_node.statemachine.queues.queue import Consumer, Queue
+from meshmq_node.statemachine.queues.ranges import alike
+from meshmq_node.statemachine.queues.timetable import NEVER
+from meshmq_node.statemachine.state import State
 
 # However much falls due at once, an entry does about 10 ms of it, and ticks bring on the rest.
 _EFFORT_MAX = 8192  # In messages.
@@ -40,13 +37,13 @@ def tend(state: State) -> None:
     effort = _EFFORT_MAX
     while state.stirred or state.stirred_logs:
         while state.stirred_logs:
-            replaying.retain(state, state.stirred_logs.popitem()[0])
+            replay_commands.retain(state, state.stirred_logs.popitem()[0])
         for queue in list(state.stirred):  # Dead-lettering may stir more.
             state.work.add(work.TEND_NS)
             if _chore_ms(queue) <= state.now_ms:
                 effort = _do_chores(state, queue, effort)
             if queue.lease is not None and queue.lease.ends_ms <= state.now_ms:
-                definitions.delete(state, queue)
+                queue_commands.delete(state, queue)
                 continue
             _move_on(state, queue)
             set_timer(state, queue)
@@ -58,13 +55,13 @@ def _move_on(state: State, queue: Queue) -> None:
     """Consumers come before dropping. That and pruning may then remove what had held them up."""
     _report_failed_replay(state, queue)
     if (replay := queue.replay) and replay.is_counted:
-        displacing.audit(state, queue, replay)
+        displacement.audit(state, queue, replay)
     if queue.is_held_up and not queue.resting.count:
         queue.is_held_up = False
     before = queue.counters.dropped, queue.expiry_times.next_ms
     queue.has_leftovers = _hand_out(state, queue)
     if queue.settings.overflow == "drop-oldest" and not queue.has_leftovers:
-        queue.has_leftovers = flow.drop_overflow(state, queue, _EFFORT_MAX)
+        queue.has_leftovers = lifecycle.drop_overflow(state, queue, _EFFORT_MAX)
     _prune(queue)
     if queue.ready.count and before != (queue.counters.dropped, queue.expiry_times.next_ms):
         queue.has_leftovers |= _hand_out(state, queue)
@@ -75,7 +72,7 @@ def _report_failed_replay(state: State, queue: Queue) -> None:
     if (replay := queue.replay) and replay.is_awaited and replay.failure and queue.consumers:
         replay.is_awaited, first = False, queue.consumers[0]
         state.tell(first, Evicted(first.number, problems.replay_failed(queue.name, replay.failure)))
-        consuming.unbind(state, state.boots[first.node], Unbind(first.number))
+        consumer_commands.unbind(state, state.boots[first.node], Unbind(first.number))
 
 
 def set_timer(state: State, queue: Queue) -> None:
@@ -123,18 +120,18 @@ def _do_one_run(state: State, queue: Queue, count_max: int) -> int | None:
         start, end = queue.first_waiting(replay.start, replay.next) or (0, 0)
         end, replay.is_withdrawing = min(end, start + count_max), start < end
         if start < end:
-            displacing.withdraw(state, queue, replay, start, end)
+            displacement.withdraw(state, queue, replay, start, end)
     elif queue.expiry_times.next_ms <= state.now_ms:
         start, end = queue.expiry_times.take(count_max)
         for held in queue.in_flight.within(start, end):
             queue.expired.add(*held)
         while waiting := queue.first_waiting(start, end):
-            flow.expire(state, queue, *waiting)
+            lifecycle.expire(state, queue, *waiting)
     elif queue.parked.count and not queue.is_replaying:
         start, end = queue.parked.first()
         end = min(end, start + count_max)
         queue.parked.remove(start, end)
-        flow.admit(state, queue, start, end)
+        lifecycle.admit(state, queue, start, end)
     elif queue.rest_times.next_ms <= state.now_ms:
         start, end = queue.rest_times.take(count_max)
         for rested in queue.resting.remove(start, end):
@@ -142,9 +139,9 @@ def _do_one_run(state: State, queue: Queue, count_max: int) -> int | None:
     elif queue.due_times.next_ms <= state.now_ms:
         start, end = queue.due_times.take(count_max)
         for due in queue.scheduled.remove(start, end):
-            flow.admit_live(state, queue, *due)
+            lifecycle.admit_live(state, queue, *due)
     elif queue.pending:
-        return dead_lettering.step(state, queue)
+        return bulk_dead_letters.step(state, queue)
     else:
         return None
     return end - start
@@ -158,9 +155,9 @@ def _time_out(state: State, queue: Queue) -> None:
         if late is not None and consumer.timed_since_ms + (timeout_ms or 0) <= state.now_ms:
             queue.counters.timed_out += 1
             queue.take_back(consumer, late, late + 1)
-            flow.give_back(state, queue, late, late + 1, is_failure=True, is_late=True)
-            flow.interrupt(state, consumer)
-            flow.depose(state, consumer)
+            lifecycle.give_back(state, queue, late, late + 1, is_failure=True, is_late=True)
+            lifecycle.interrupt(state, consumer)
+            lifecycle.depose(state, consumer)
             queue.consumers.remove(consumer)
             queue.consumers.append(consumer)  # It stays in line, so some consumer is always active.
 
@@ -170,7 +167,7 @@ def _hand_out(state: State, queue: Queue) -> bool:
     if not queue.consumers:
         return False
     runs = 0
-    tickets.dismiss_spent(state, queue)
+    pull_tickets.dismiss_spent(state, queue)
     for consumer in queue.activate():
         state.tell(consumer, Activated(consumer.number, consumer.epoch))
     if queue.expiry_times.next_ms > state.now_ms and not _is_withdrawing(queue):
@@ -179,7 +176,7 @@ def _hand_out(state: State, queue: Queue) -> bool:
             state.history.record(Event.DELIVERED, queue.place, *span)
             for past, start, end in _pasts(queue.backlog, *span):
                 _deliver(state, consumer, past, start, end)
-        tickets.mark_served(queue)
+        pull_tickets.mark_served(queue)
     for consumer in queue.consumers if queue.selective else ():
         if consumer.selector and consumer.epoch:
             state.tell(consumer, Unexamined(consumer.number))

@@ -6,16 +6,17 @@ once the leader has found that they will not come back, or else when the replay 
 
 from msgspec.structs import replace
 
-from node.broker import dead_lettering, flow, work
-from node.broker.commands import Sifted
-from node.broker.departing import NOT_REPLAYED, Displaced, PendingLetters
-from node.broker.history import Event
-from node.broker.queue import Queue
-from node.broker.ranges import NO_END, Ranges
-from node.broker.replay import Replay
-from node.broker.state import State
-from node.broker.timetable import Timetable
-from node.broker.users import AuditEntry
+from meshmq_node.statemachine import work
+from meshmq_node.statemachine.access.users import AuditEntry
+from meshmq_node.statemachine.commands import Sifted
+from meshmq_node.statemachine.history.message_history import Event
+from meshmq_node.statemachine.queues import bulk_dead_letters, lifecycle
+from meshmq_node.statemachine.queues.departures import NOT_REPLAYED, Displaced, PendingLetters
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.queues.ranges import NO_END, Ranges
+from meshmq_node.statemachine.queues.replay import Replay
+from meshmq_node.statemachine.queues.timetable import Timetable
+from meshmq_node.statemachine.state import State
 
 
 def displace(state: State, queue: Queue) -> int:
@@ -25,7 +26,7 @@ def displace(state: State, queue: Queue) -> int:
         displaced = queue.displaced = queue.displaced or Displaced()
         displaced.backlog.absorb(queue.backlog)
         displaced.returning = Timetable()
-    flow.purge(state, queue)
+    lifecycle.purge(state, queue)
     return count
 
 
@@ -40,7 +41,7 @@ def sift(state: State, queue: Queue, replay: Replay, command: Sifted) -> None:
         displaced.returning.add(logged, start, end, held)
     letters = _letters(queue, displaced)
     for start, end in left_out:
-        dead_lettering.move(state, letters, start, end)
+        bulk_dead_letters.move(state, letters, start, end)
     _count(queue, replay, left_out.count)
     replay.sift_next = command.end if any(held.within(command.end, NO_END)) else None
 
@@ -71,7 +72,7 @@ def give_up(state: State, queue: Queue, replay: Replay) -> None:
     """The replay will bring nothing more."""
     if (displaced := queue.displaced) is not None:
         _count(queue, replay, displaced.backlog.count)
-        dead_lettering.schedule(state, _letters(queue, displaced))
+        bulk_dead_letters.schedule(state, _letters(queue, displaced))
     queue.displaced, replay.sift_next = None, None
 
 
@@ -80,9 +81,9 @@ def withdraw(state: State, queue: Queue, replay: Replay, start: int, end: int) -
     others = list(queue.restored.outside(start, end))
     for first, stop in list(queue.restored.within(start, end)):
         _count_in_replay(queue, replay, stop - first)
-        flow.dead_letter(state, queue, first, stop, NOT_REPLAYED)
+        lifecycle.dead_letter(state, queue, first, stop, NOT_REPLAYED)
     for first, stop in others:
-        flow.seize(state, queue, first, stop, Event.REMOVED)
+        lifecycle.seize(state, queue, first, stop, Event.REMOVED)
 
 
 def audit(state: State, queue: Queue, replay: Replay) -> None:

@@ -1,7 +1,7 @@
 """Which messages of a queue share a key: each is chained to the one before and the one after."""
 
-from node.broker.backlog import Backlog, Column
-from node.broker.ranges import Range, joined
+from meshmq_node.statemachine.queues.backlog import Backlog, Column
+from meshmq_node.statemachine.queues.ranges import Range, joined
 
 
 class Keys:

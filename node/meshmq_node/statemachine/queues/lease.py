@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from node.broker.timetable import NEVER
+from meshmq_node.statemachine.queues.timetable import NEVER
 
 
 class LeaseClaim(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):

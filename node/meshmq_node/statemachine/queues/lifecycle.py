@@ -1,16 +1,17 @@
 """How messages enter a queue, come back to it and leave it, with every count kept in step."""
 
 from meshmq.wire import DeadLetter
-from node.broker import backoff, work
-from node.broker.backlog import Column, Run
-from node.broker.departing import SESSION_OVER_QUOTA
-from node.broker.effects import Activated, Withdrawn
-from node.broker.history import Event
-from node.broker.queue import Consumer, Queue
-from node.broker.ranges import NO_END, Ranges, alike
-from node.broker.settings import REDELIVERIES_MAX
-from node.broker.state import State
-from node.broker.traits import NO_TRAITS, Traits
+from meshmq_node.statemachine import work
+from meshmq_node.statemachine.effects import Activated, Withdrawn
+from meshmq_node.statemachine.history.message_history import Event
+from meshmq_node.statemachine.queues import backoff
+from meshmq_node.statemachine.queues.backlog import Column, Run
+from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS, Traits
+from meshmq_node.statemachine.queues.departures import SESSION_OVER_QUOTA
+from meshmq_node.statemachine.queues.queue import Consumer, Queue
+from meshmq_node.statemachine.queues.ranges import NO_END, Ranges, alike
+from meshmq_node.statemachine.settings import REDELIVERIES_MAX
+from meshmq_node.statemachine.state import State
 
 
 def enqueue(

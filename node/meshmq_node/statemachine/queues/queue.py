@@ -5,21 +5,21 @@ from dataclasses import dataclass, field
 from itertools import repeat
 
 from meshmq import topics
-from node.broker.backlog import Backlog, Column, Run
-from node.broker.counters import Counters
-from node.broker.departing import SESSION_OVER_QUOTA, Displaced, PendingLetters
-from node.broker.history_page import Place
-from node.broker.keys import Keys
-from node.broker.lanes import Lanes
-from node.broker.lease import Lease
-from node.broker.ranges import NO_END, Range, Ranges, alike
-from node.broker.rates import Meter
-from node.broker.replay import Replay
-from node.broker.settings import QueueSettings
-from node.broker.timetable import NEVER, Timetable
-from node.broker.traits import Traits
-from node.selectors import Selector, compile_selector
-from node.selectors.fields import Candidate
+from meshmq_node.base.selectors import Selector, compile_selector
+from meshmq_node.base.selectors.fields import Candidate
+from meshmq_node.statemachine.history.history_page import Place
+from meshmq_node.statemachine.queues.backlog import Backlog, Column, Run
+from meshmq_node.statemachine.queues.counters import Counters
+from meshmq_node.statemachine.queues.delivery_attributes import Traits
+from meshmq_node.statemachine.queues.departures import SESSION_OVER_QUOTA, Displaced, PendingLetters
+from meshmq_node.statemachine.queues.keys import Keys
+from meshmq_node.statemachine.queues.lease import Lease
+from meshmq_node.statemachine.queues.ranges import NO_END, Range, Ranges, alike
+from meshmq_node.statemachine.queues.rates import Meter
+from meshmq_node.statemachine.queues.ready_set import Lanes
+from meshmq_node.statemachine.queues.replay import Replay
+from meshmq_node.statemachine.queues.timetable import NEVER, Timetable
+from meshmq_node.statemachine.settings import QueueSettings
 
 # Credit counts messages. This bounds their bytes too, and with that a client's memory.
 IN_FLIGHT_BYTES_MAX = 64 * 2**20

@@ -1,6 +1,6 @@
 """How fast a queue goes now."""
 
-from node.broker.counters import Counters
+from meshmq_node.statemachine.queues.counters import Counters
 
 RATE_WINDOW_S = 5
 

@@ -1,6 +1,6 @@
 """The messages that may be handed out now, by priority."""
 
-from node.broker.ranges import Range, Ranges
+from meshmq_node.statemachine.queues.ranges import Range, Ranges
 
 
 class Lanes:

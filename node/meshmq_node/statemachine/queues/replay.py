@@ -4,11 +4,11 @@ from bisect import bisect_left
 
 from msgspec import Struct
 
-from mesh.policy import TopicList
-from node.broker.backlog import Backlog
-from node.broker.ranges import Range, Ranges
-from node.broker.settings import ReplayLogSettings
-from node.broker.users import AuditEntry
+from meshmq_mesh.policy import TopicList
+from meshmq_node.statemachine.access.users import AuditEntry
+from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.ranges import Range, Ranges
+from meshmq_node.statemachine.settings import ReplayLogSettings
 
 # The id of the tenant's newest queue at the time, and those of the queues that it was cancelled in.
 Cancellation = tuple[int, tuple[int, ...]]

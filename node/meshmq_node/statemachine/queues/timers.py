@@ -2,7 +2,7 @@
 
 import heapq
 
-from node.broker.timetable import NEVER
+from meshmq_node.statemachine.queues.timetable import NEVER
 
 Owner = tuple[str, str]  # A tenant, and a queue's name, or "" for the replay log.
 

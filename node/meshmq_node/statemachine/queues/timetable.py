@@ -3,7 +3,7 @@
 from array import array
 from bisect import bisect_right
 
-from node.broker.ranges import NO_END, Range, Ranges
+from meshmq_node.statemachine.queues.ranges import NO_END, Range, Ranges
 
 NEVER = NO_END
 BLOCK_RUNS = 256

@@ -2,21 +2,29 @@
 
 from meshmq.errors import Problem
 from meshmq.topics import RULE_PREFIX
-from node.broker import consuming, decisions, definitions, flow, publishing
-from node.broker import problems as common
-from node.broker.backlog import Run
-from node.broker.commands import Publish
-from node.broker.effects import Published, Result
-from node.broker.history import Event
-from node.broker.queue import Consumer, Queue
-from node.broker.rules import commands, problems
-from node.broker.rules.book import Progress, behaviour_of
-from node.broker.rules.commands import EVENT_FILTERED, PAYLOAD_FILTERED, SENT, Claim, Source
-from node.broker.rules.parts import PARTS_MAX, Rule
-from node.broker.semp_notes import OVERTAKEN
-from node.broker.settings import QueueChanges
-from node.broker.state import Boot, State
-from node.broker.tenant import Tenant
+from meshmq_node.statemachine import problems as common
+from meshmq_node.statemachine.apply import consumer_commands, publish_commands, queue_commands
+from meshmq_node.statemachine.commands import Publish
+from meshmq_node.statemachine.effects import Published, Result
+from meshmq_node.statemachine.history import exclusions
+from meshmq_node.statemachine.history.message_history import Event
+from meshmq_node.statemachine.queues import lifecycle
+from meshmq_node.statemachine.queues.backlog import Run
+from meshmq_node.statemachine.queues.queue import Consumer, Queue
+from meshmq_node.statemachine.rules import commands, problems
+from meshmq_node.statemachine.rules.commands import (
+    EVENT_FILTERED,
+    PAYLOAD_FILTERED,
+    SENT,
+    Claim,
+    Source,
+)
+from meshmq_node.statemachine.rules.parts import PARTS_MAX, Rule
+from meshmq_node.statemachine.rules.rule_table import Progress, behaviour_of
+from meshmq_node.statemachine.semp_notes import OVERTAKEN
+from meshmq_node.statemachine.settings import QueueChanges
+from meshmq_node.statemachine.state import Boot, State
+from meshmq_node.statemachine.tenant import Tenant
 
 SET_ASIDE_MS = 3_600_000
 
@@ -80,9 +88,9 @@ def _missing(tenant: Tenant, rule: Rule) -> Problem | None:
 def _provide_queue(state: State, tenant: Tenant, name: str, rule: Rule) -> Problem | None:
     if rule.queue is None:
         changes = QueueChanges(subscriptions=rule.subscriptions)
-        return definitions.define(state, tenant, RULE_PREFIX + name, changes)
+        return queue_commands.define(state, tenant, RULE_PREFIX + name, changes)
     if (own := tenant.queues.get(RULE_PREFIX + name)) is not None:
-        definitions.delete(state, own)
+        queue_commands.delete(state, own)
     return None
 
 
@@ -99,12 +107,12 @@ def _delete(state: State, tenant: Tenant, command: commands.DeletePart) -> Probl
         return 0
     del book.progress[name]
     own = tenant.queues.get(RULE_PREFIX + name)
-    return definitions.delete(state, own) if own else 0
+    return queue_commands.delete(state, own) if own else 0
 
 
 def _claimant(state: State, boot: Boot, claim: Claim) -> tuple[Consumer, Progress] | None:
     consumer = boot.consumers.get(claim.consumer)
-    if consumer is None or not consuming.is_current(consumer, claim.epoch):
+    if consumer is None or not consumer_commands.is_current(consumer, claim.epoch):
         return None
     progress = state.tenants[consumer.queue.tenant].rulebook.progress.get(claim.rule)
     return None if progress is None else (consumer, progress)
@@ -118,11 +126,11 @@ def republish(
     Any hitch ends the epoch. That voids the commands behind this one, and so keeps the order.
     """
     if (found := _claimant(state, boot, source.claim)) is None:
-        return consuming.STALE
+        return consumer_commands.STALE
     (consumer, progress), start, fates = found, source.start, source.fates
     if any(consumer.in_flight.outside(start, start + len(fates))):  # An operator has taken some.
         _start_over(state, consumer)
-        return consuming.STALE
+        return consumer_commands.STALE
     if isinstance(published := _store(state, consumer, command, arrival), Problem):
         return published
     outcomes = published.outcomes
@@ -141,13 +149,13 @@ def _store(state: State, consumer: Consumer, command: Publish, arrival: Run) -> 
     """The rule's own backlog is left out of the tenant's limit, or a full one could never drain."""
     tenant, backlog_bytes = state.tenants[consumer.queue.tenant], consumer.queue.backlog.bytes
     tenant.queued_bytes -= backlog_bytes
-    published = publishing.publish(state, command, arrival)
+    published = publish_commands.publish(state, command, arrival)
     tenant.queued_bytes += backlog_bytes
     return published
 
 
 def _start_over(state: State, consumer: Consumer) -> None:
-    flow.depose(state, consumer)
+    lifecycle.depose(state, consumer)
     state.stirred[consumer.queue] = None
 
 
@@ -157,8 +165,8 @@ def _finish(state: State, consumer: Consumer, progress: Progress, start: int, fa
     for first, end in queue.take_back(consumer, start, start + len(fates)) if fates else ():
         queue.counters.acknowledged += end - first
         taken = fates[first - start : end - start]
-        decisions.record_filtered(state, queue, first, taken)
-        flow.remove(state, queue, first, end, Event.ACKNOWLEDGED)
+        exclusions.record_filtered(state, queue, first, taken)
+        lifecycle.remove(state, queue, first, end, Event.ACKNOWLEDGED)
         progress.event_filtered += taken.count(EVENT_FILTERED)
         progress.payload_filtered += taken.count(PAYLOAD_FILTERED)
         sent += taken.count(SENT)
@@ -172,7 +180,7 @@ def _finish(state: State, consumer: Consumer, progress: Progress, start: int, fa
 
 def _report(state: State, boot: Boot, command: commands.Report) -> Problem | None:
     if (found := _claimant(state, boot, command.claim)) is None:
-        return consuming.STALE
+        return consumer_commands.STALE
     consumer, progress = found
     queue = consumer.queue
     progress.requests += command.requests
@@ -181,14 +189,14 @@ def _report(state: State, boot: Boot, command: commands.Report) -> Problem | Non
         progress.posted += _finish(state, consumer, progress, start, fates)
     for sequence in command.released:
         for span in queue.take_back(consumer, sequence, sequence + 1):
-            flow.give_back(state, queue, *span, is_failure=False)
+            lifecycle.give_back(state, queue, *span, is_failure=False)
     for sequence, reason in command.dead:
         for span in queue.take_back(consumer, sequence, sequence + 1):
             if _is_last(state, consumer):
                 _set_aside(state, queue, sequence)
             else:
                 progress.dead_lettered += 1
-                flow.dead_letter(state, queue, *span, reason)
+                lifecycle.dead_letter(state, queue, *span, reason)
     if command.problem:
         _note(state, progress, command.problem, command.receiver)
     if command.problem or command.is_held_up:
@@ -207,7 +215,7 @@ def _set_aside(state: State, queue: Queue, sequence: int) -> None:
     """It has nowhere further to go. Left with the worker, it would use up its credit."""
     span, time_ms = (sequence, sequence + 1), state.now_ms + SET_ASIDE_MS
     if sequence in queue.expired:
-        flow.give_back(state, queue, *span, is_failure=False)
+        lifecycle.give_back(state, queue, *span, is_failure=False)
         return
     state.history.record(Event.RETURNED, queue.place, *span)
     state.stirred[queue] = None

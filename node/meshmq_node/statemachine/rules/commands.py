@@ -1,8 +1,8 @@
-"""The commands of rules. These are stored: see node/broker/commands.py."""
+"""The commands of rules. These are stored: see statemachine/commands.py."""
 
 from msgspec import Struct
 
-from node.broker.rules.parts import Kind, Part
+from meshmq_node.statemachine.rules.parts import Kind, Part
 
 BINDING_OWNER = b"rule"  # Of a length that no client's id has.
 

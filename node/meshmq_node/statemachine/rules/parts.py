@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from meshmq.templates.levels import Level
 from meshmq.topics import RULE_PREFIX
-from node.broker.settings import Duration
+from meshmq_node.statemachine.settings import Duration
 
 PARTS_MAX = 1000  # Of each kind, in a tenant.
 BUNDLE_SIZE_MAX = 1000

@@ -7,7 +7,7 @@ from typing import cast
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from node.broker.rules.parts import SHAPES, Kind, Part, Rule
+from meshmq_node.statemachine.rules.parts import SHAPES, Kind, Part, Rule
 
 SEEN_TOPICS_MAX = 2000
 

@@ -8,7 +8,7 @@ from zlib import crc32
 from msgspec import Meta, Struct
 
 from meshmq.topics import GROUP_PREFIX, SESSION_PREFIX
-from node.broker.ranges import NO_END
+from meshmq_node.statemachine.queues.ranges import NO_END
 
 
 class Note(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):

@@ -5,14 +5,14 @@ from operator import itemgetter
 
 from msgspec import Struct
 
-from mesh.policy import Policy, TopicList
 from meshmq.topics import OUTBOX_PREFIX
-from node.broker.backlog import Backlog
-from node.broker.commands import Interest, SiteInterest
-from node.broker.history_page import Place
-from node.broker.mqtt import retained
-from node.broker.notes import Notes, Routing
-from node.broker.ranges import NO_END
+from meshmq_mesh.policy import Policy, TopicList
+from meshmq_node.statemachine.commands import Interest, SiteInterest
+from meshmq_node.statemachine.history.history_page import Place
+from meshmq_node.statemachine.mqtt import retained
+from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.ranges import NO_END
+from meshmq_node.statemachine.sites.forwarding_flags import Notes, Routing
 
 _HAS_IMPORT_LIST: Interest = "", "is-set", ">"  # An empty list is not the same as none.
 

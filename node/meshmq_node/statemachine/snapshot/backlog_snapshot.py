@@ -8,10 +8,16 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from consensus.disk import Bytes
 from meshmq.wire import DeadLetter
-from node.broker.backlog import CHUNK_BITS, ORDINAL_BITS, TYPECODES, Backlog, Chunk
-from node.broker.ranges import Ranges
+from meshmq_consensus.disk import Bytes
+from meshmq_node.statemachine.queues.backlog import (
+    CHUNK_BITS,
+    ORDINAL_BITS,
+    TYPECODES,
+    Backlog,
+    Chunk,
+)
+from meshmq_node.statemachine.queues.ranges import Ranges
 
 _SEEN_MAX = 512
 

@@ -2,16 +2,16 @@
 
 from msgspec.structs import replace
 
-from node.broker.backlog import ORDINAL_BITS
-from node.broker.backlog_image import Capture, Image
-from node.broker.mqtt import sessions
-from node.broker.mqtt.book import Book, MqttSession, SessionCounters
-from node.broker.mqtt.commands import Subscription, Will
-from node.broker.mqtt.retained import Record
-from node.broker.ranges import Ranges
-from node.broker.state import State
-from node.broker.tenant import Tenant
-from node.broker.timetable import NEVER
+from meshmq_node.statemachine.mqtt import session_lifecycle
+from meshmq_node.statemachine.mqtt.commands import Subscription, Will
+from meshmq_node.statemachine.mqtt.retained import Record
+from meshmq_node.statemachine.mqtt.session_table import Book, MqttSession, SessionCounters
+from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
+from meshmq_node.statemachine.queues.ranges import Ranges
+from meshmq_node.statemachine.queues.timetable import NEVER
+from meshmq_node.statemachine.snapshot.backlog_snapshot import Capture, Image
+from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import Tenant
 
 
 class MqttSessionImage(Image):
@@ -83,7 +83,7 @@ def restore_book(state: State, tenant: Tenant, image: BookImage) -> None:
         for name in (session.queue, *session.groups()):
             if name in tenant.queues:
                 book.members.setdefault(name, {})[session.client_id] = session
-        sessions.set_timer(state, session)
+        session_lifecycle.set_timer(state, session)
     for name, members in book.members.items():
         if not any(each.node for each in members.values()):
             book.weigh(name, tenant.queues[name].backlog.bytes)

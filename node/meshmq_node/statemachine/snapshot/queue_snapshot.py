@@ -6,20 +6,25 @@ from copy import copy
 
 from msgspec.structs import replace
 
-from consensus.disk import Bytes
-from node.broker.backlog import Backlog
-from node.broker.backlog_image import BacklogImage, Capture, Image, restore_backlog
-from node.broker.counters import Counters
-from node.broker.departing import Displaced, PendingLetters
-from node.broker.history_page import Place
-from node.broker.lanes import Lanes
-from node.broker.lease import Lease
-from node.broker.queue import Consumer, Queue
-from node.broker.ranges import Ranges
-from node.broker.rates import Meter
-from node.broker.replay import Replay
-from node.broker.settings import QueueSettings
-from node.broker.timetable import Timetable
+from meshmq_consensus.disk import Bytes
+from meshmq_node.statemachine.history.history_page import Place
+from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.counters import Counters
+from meshmq_node.statemachine.queues.departures import Displaced, PendingLetters
+from meshmq_node.statemachine.queues.lease import Lease
+from meshmq_node.statemachine.queues.queue import Consumer, Queue
+from meshmq_node.statemachine.queues.ranges import Ranges
+from meshmq_node.statemachine.queues.rates import Meter
+from meshmq_node.statemachine.queues.ready_set import Lanes
+from meshmq_node.statemachine.queues.replay import Replay
+from meshmq_node.statemachine.queues.timetable import Timetable
+from meshmq_node.statemachine.settings import QueueSettings
+from meshmq_node.statemachine.snapshot.backlog_snapshot import (
+    BacklogImage,
+    Capture,
+    Image,
+    restore_backlog,
+)
 
 LanesImage = list[tuple[int, bytes]]
 TimetableImage = tuple[int, list[tuple[bytes, bytes]]]

@@ -9,32 +9,46 @@ from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
-from consensus.disk import Bytes
-from consensus.records import NewerFormat
-from mesh.policy import Policy
-from mesh.versions import NEWEST
 from meshmq.topics import level_count
 from meshmq.wire import Outcome
-from node.broker import formats, replaying, tending, work
-from node.broker.backlog_image import BacklogImage, Capture, Image, restore_backlog
-from node.broker.commands import Interest, SiteInterest
-from node.broker.history_page import Page, Summary
-from node.broker.idempotency import AcceptedKeys
-from node.broker.mqtt.book import Book, DueWill
-from node.broker.mqtt.image import BookImage, capture_book, restore_book
-from node.broker.notes import Notes, NotesImage, Routing
-from node.broker.producers import Producer
-from node.broker.queue import Queue
-from node.broker.queue_image import QueueImage, capture_queue, restore_queue
-from node.broker.replay import Cancellation, ReplayLog
-from node.broker.rules.book import Rulebook
-from node.broker.semp_notes import SempNotes
-from node.broker.settings import LinkSettings, ReplayLogSettings, TenantSettings
-from node.broker.sites import Outbox, RemoteSite, Review
-from node.broker.state import Boot, ObjectName, State
-from node.broker.users import AuditEntry, Profile, User
-from node.broker.value_writer import ValueWriter
-from node.broker.withdrawn import WithdrawnImage, WithdrawnSubscriptions
+from meshmq_consensus.disk import Bytes
+from meshmq_consensus.records import NewerFormat
+from meshmq_mesh.policy import Policy
+from meshmq_mesh.versions import NEWEST
+from meshmq_node.statemachine import formats, work
+from meshmq_node.statemachine.access.users import AuditEntry, Profile, User
+from meshmq_node.statemachine.apply import replay_commands
+from meshmq_node.statemachine.commands import Interest, SiteInterest
+from meshmq_node.statemachine.history.history_page import Page, Summary
+from meshmq_node.statemachine.idempotency import AcceptedKeys
+from meshmq_node.statemachine.mqtt.session_table import Book, DueWill
+from meshmq_node.statemachine.producers import Producer
+from meshmq_node.statemachine.queues import dispatch
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.queues.replay import Cancellation, ReplayLog
+from meshmq_node.statemachine.rules.rule_table import Rulebook
+from meshmq_node.statemachine.semp_notes import SempNotes
+from meshmq_node.statemachine.settings import LinkSettings, ReplayLogSettings, TenantSettings
+from meshmq_node.statemachine.sites.forwarding_flags import Notes, NotesImage, Routing
+from meshmq_node.statemachine.sites.remote_sites import Outbox, RemoteSite, Review
+from meshmq_node.statemachine.sites.withdrawn_subscriptions import (
+    WithdrawnImage,
+    WithdrawnSubscriptions,
+)
+from meshmq_node.statemachine.snapshot.backlog_snapshot import (
+    BacklogImage,
+    Capture,
+    Image,
+    restore_backlog,
+)
+from meshmq_node.statemachine.snapshot.mqtt_snapshot import BookImage, capture_book, restore_book
+from meshmq_node.statemachine.snapshot.queue_snapshot import (
+    QueueImage,
+    capture_queue,
+    restore_queue,
+)
+from meshmq_node.statemachine.state import Boot, ObjectName, State
+from meshmq_node.statemachine.value_writer import ValueWriter
 
 
 class ReplayLogImage(Image):
@@ -315,7 +329,7 @@ def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -
             state.boots[consumer.node].consumers[consumer.number] = consumer
         if queue.is_replaying:
             tenant.replaying[queue.id] = queue
-        tending.set_timer(state, queue)
+        dispatch.set_timer(state, queue)
     tenant.users, tenant.profiles, tenant.is_guarded = image.directory
     tenant.semp_notes, tenant.rulebook = image.semp_notes, image.rulebook
     restore_book(state, tenant, image.mqtt)
@@ -327,4 +341,4 @@ def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -
         restore_backlog(log.backlog, image.replay_log.backlog, arrays)
         for sequence, cancellation in image.replay_log.cancellations.items():
             log.note_cancellation(sequence, cancellation)
-        replaying.set_timer(state, log)
+        replay_commands.set_timer(state, log)

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import meshmq
 from meshmq.errors import MeshMQError, NotFound, Problem, Refused
-from node.bench.flow import Flow, Stream
-from node.bench.latencies import Latencies
+from meshmq_node.tools.bench.flow import Flow, Stream
+from meshmq_node.tools.bench.latencies import Latencies
 
 # No wildcard at the first level matches it, so even a queue of every topic gets none of this.
 TOPIC_PREFIX = "#P2P/BENCH/"

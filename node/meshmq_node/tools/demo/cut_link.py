@@ -5,9 +5,9 @@ import contextlib
 from dataclasses import dataclass
 
 import meshmq
-from node.demo import load, queues
-from node.demo.load import Account, Reader, Tally
-from node.local import LocalSite, wait_for
+from meshmq_node.tools.demo import load, queues
+from meshmq_node.tools.demo.load import Account, Reader, Tally
+from meshmq_node.tools.local import LocalSite, wait_for
 
 _QUEUE = "shipments"
 _TOPIC = "shipments/load"

@@ -6,9 +6,9 @@ import time
 from dataclasses import dataclass
 
 import meshmq
-from node.demo import load, queues
-from node.demo.load import Account, Tally
-from node.local import LocalSite
+from meshmq_node.tools.demo import load, queues
+from meshmq_node.tools.demo.load import Account, Tally
+from meshmq_node.tools.local import LocalSite
 
 _QUEUE = "orders"
 _TOPIC = "orders/load"

@@ -7,7 +7,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 import meshmq
-from node.local import LaunchError, LocalNode, wait_for
+from meshmq_node.tools.local import LaunchError, LocalNode, wait_for
 
 _BODY_BYTES = 100
 _IN_FLIGHT = 1000

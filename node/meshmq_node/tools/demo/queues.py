@@ -1,6 +1,6 @@
 """Makes the demo's queues."""
 
-from node.local import LocalSite, wait_for
+from meshmq_node.tools.local import LocalSite, wait_for
 
 
 async def create(site: LocalSite, name: str, *subscriptions: str) -> None:

@@ -5,8 +5,8 @@ import contextlib
 from dataclasses import dataclass
 
 import meshmq
-from node.demo import queues
-from node.local import LocalSite, wait_for
+from meshmq_node.tools.demo import queues
+from meshmq_node.tools.local import LocalSite, wait_for
 
 PREFIX = "BusinessSuite/Sales/SalesOrder/"
 TOPICS = (

@@ -10,11 +10,12 @@ from dataclasses import asdict, astuple, fields
 from pathlib import Path
 
 from meshmq.errors import MeshMQError, Problem
-from node.cli import output, trace
-from node.cli.api import Document
-from node.demo import cut_link, failover, sales_orders, traffic
-from node.demo.load import Account
-from node.local import LocalMesh, LocalSite, wait_for
+from meshmq_node.tools import output
+from meshmq_node.tools.api_client import Document
+from meshmq_node.tools.demo import cut_link, failover, sales_orders, traffic
+from meshmq_node.tools.demo.load import Account
+from meshmq_node.tools.local import LocalMesh, LocalSite, wait_for
+from meshmq_node.tools.trace_table import place_rows
 
 
 class Tour:
@@ -93,7 +94,7 @@ class Tour:
         self._say("", f"3. Site {site.name} is asked what became of message {message_id}.", "")
         path = f"/api/v1/messages/{message_id}"
         fate: Document = await wait_for(lambda: site.nodes[0].probe(path), "a message's trace")
-        self._table(*trace.place_rows(fate))
+        self._table(*place_rows(fate))
         return fate
 
     async def _show_failover(self, *sites: LocalSite) -> failover.Outcome:

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import count
 
 import meshmq
-from node.local import LocalSite, wait_for
+from meshmq_node.tools.local import LocalSite, wait_for
 
 _TICK_S = 0.2
 _COUNTRIES = "uk", "de", "br", "us", "jp"

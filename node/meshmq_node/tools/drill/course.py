@@ -6,10 +6,10 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from meshmq.errors import ConnectionFailed, MeshMQError, OutcomeUnknown, Problem, Refused
-from node.cli.api import path_of
-from node.drill.load import Load, Station
-from node.drill.report import Event, Report
-from node.drill.sites import Site
+from meshmq_node.tools.api_client import path_of
+from meshmq_node.tools.drill.load import Load, Station
+from meshmq_node.tools.drill.report import Event, Report
+from meshmq_node.tools.drill.sites import Site
 
 _POLL_S = 0.1
 _PROGRESS_S = 5.0

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from node.drill.numbers import Numbers
+from meshmq_node.tools.drill.numbers import Numbers
 
 Outcome = Literal["accepted", "refused", "unknown"]
 

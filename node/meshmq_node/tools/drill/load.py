@@ -8,8 +8,8 @@ from functools import partial
 from typing import NamedTuple, Self
 
 import meshmq
-from node.drill.ledger import Delivery, Ledger
-from node.drill.stopwatch import Stopwatch
+from meshmq_node.tools.drill.ledger import Delivery, Ledger
+from meshmq_node.tools.drill.stopwatch import Stopwatch
 
 RATE = 4000  # Messages a second in all: enough that every fault strikes some in flight.
 

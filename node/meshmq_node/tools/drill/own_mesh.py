@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
-from node.cli.api import path_of
-from node.drill import schedule
-from node.drill.course import Course, failure
-from node.drill.load import Load
-from node.drill.report import Event, Report
-from node.drill.schedule import Action, Fault, Target
-from node.drill.sites import Site, create_queues, find_site
-from node.local import LocalMesh, LocalNode, LocalSite, wait_for
+from meshmq_node.tools.api_client import path_of
+from meshmq_node.tools.drill import schedule
+from meshmq_node.tools.drill.course import Course, failure
+from meshmq_node.tools.drill.load import Load
+from meshmq_node.tools.drill.report import Event, Report
+from meshmq_node.tools.drill.schedule import Action, Fault, Target
+from meshmq_node.tools.drill.sites import Site, create_queues, find_site
+from meshmq_node.tools.local import LocalMesh, LocalNode, LocalSite, wait_for
 
 _CALM_S = 0.7  # Between faults, so that a late effect of one is not put down to the next.
 _OUTBOX_FILL_S = 0.3

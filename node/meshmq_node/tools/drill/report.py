@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from node.drill.ledger import Counts
-from node.drill.stopwatch import Pauses
+from meshmq_node.tools.drill.ledger import Counts
+from meshmq_node.tools.drill.stopwatch import Pauses
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from meshmq import wire
 from meshmq.addresses import Address, Url, parse_address, parse_url
 from meshmq.errors import MeshMQError, NotFound, Problem, invalid
-from node.cli import target
-from node.cli.api import PASSING_CODES, Api, Document, path_of
-from node.drill.load import Station
+from meshmq_node.tools import target
+from meshmq_node.tools.api_client import PASSING_CODES, Api, Document, path_of
+from meshmq_node.tools.drill.load import Station
 
 _ANSWER_S_MAX = 5.0
 _PATIENCE_S = 20.0

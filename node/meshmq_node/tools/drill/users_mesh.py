@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
-from node.drill.course import Course
-from node.drill.load import Load
-from node.drill.report import Event, Report
-from node.drill.sites import Site, own_queues
+from meshmq_node.tools.drill.course import Course
+from meshmq_node.tools.drill.load import Load
+from meshmq_node.tools.drill.report import Event, Report
+from meshmq_node.tools.drill.sites import Site, own_queues
 
 _POLL_S = 0.1
 _NOTABLE_S = 0.25  # A shorter pause, with no takeover, is the ordinary noise of a busy machine.

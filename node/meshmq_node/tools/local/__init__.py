@@ -7,10 +7,10 @@ async with LocalMesh(folder) as mesh:
     await (await eu.leader()).kill()
 """
 
-from node.local.launcher import LocalMesh, LocalSite
-from node.local.polling import LaunchError, wait_for
-from node.local.ports import Ports
-from node.local.process import LocalNode
-from node.local.relay import Relay
+from meshmq_node.tools.local.launcher import LocalMesh, LocalSite
+from meshmq_node.tools.local.polling import LaunchError, wait_for
+from meshmq_node.tools.local.ports import Ports
+from meshmq_node.tools.local.process import LocalNode
+from meshmq_node.tools.local.relay import Relay
 
 __all__ = ["LaunchError", "LocalMesh", "LocalNode", "LocalSite", "Ports", "Relay", "wait_for"]

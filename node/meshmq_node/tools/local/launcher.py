@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from meshmq.addresses import Address
-from node.local.polling import WAIT_S_MAX, wait_for
-from node.local.ports import Ports
-from node.local.process import LocalNode, url_of
-from node.local.relay import Relay
-from node.settings import Settings
+from meshmq_node.base.settings import Settings
+from meshmq_node.tools.local.polling import WAIT_S_MAX, wait_for
+from meshmq_node.tools.local.ports import Ports
+from meshmq_node.tools.local.process import LocalNode, url_of
+from meshmq_node.tools.local.relay import Relay
 
 if TYPE_CHECKING:
-    from node.tls.authority import Authority
+    from meshmq_node.transport.tls.authority import Authority
 
 
 class LocalSite:
@@ -149,7 +149,7 @@ class LocalMesh:
     @cached_property
     def authority(self) -> "Authority":
         """That of the sites with `tls`. Its client certificates are trusted too."""
-        from node.tls.authority import Authority  # It is slow to load.
+        from meshmq_node.transport.tls.authority import Authority  # It is slow to load.
 
         folder = self.folder / "certs"
         return Authority(folder) if Authority.is_in(folder) else Authority.create(folder)

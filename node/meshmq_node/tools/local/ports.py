@@ -5,7 +5,7 @@ import random
 import socket
 from pathlib import Path
 
-from node.local.polling import LaunchError
+from meshmq_node.tools.local.polling import LaunchError
 
 _LOWEST = 10_000
 _ATTEMPTS_MAX = 1000

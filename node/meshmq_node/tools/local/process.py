@@ -20,7 +20,7 @@ from yarl import URL
 
 from meshmq import tls
 from meshmq.addresses import Address, Url
-from node.local.polling import WAIT_S_MAX, LaunchError, wait_for
+from meshmq_node.tools.local.polling import WAIT_S_MAX, LaunchError, wait_for
 
 _PR_SET_PDEATHSIG = 1
 _LOG_TAIL_BYTES = 4096
@@ -45,7 +45,9 @@ class LocalNode:
     links: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict, repr=False)
-    command: list[str] = field(default_factory=lambda: [sys.executable, "-P", "-m", "node.cli"])
+    command: list[str] = field(
+        default_factory=lambda: [sys.executable, "-P", "-m", "meshmq_node.cli"]
+    )
     certificates: Path | None = None  # For TLS: a folder of `meshmq certs`, with this node's.
     is_frozen: bool = field(default=False, init=False)
     _process: subprocess.Popen[bytes] | None = field(default=None, init=False, repr=False)

@@ -6,7 +6,7 @@ from collections import deque
 from typing import Literal
 
 from meshmq.addresses import Address
-from node.local.ports import family_of
+from meshmq_node.tools.local.ports import family_of
 
 Direction = Literal["to_target", "from_target"]
 

@@ -11,14 +11,15 @@ from aiohttp import web
 from aiohttp.typedefs import Middleware
 
 from meshmq.errors import MeshMQError, Problem
-from node import http_limits, tls, waiting
-from node.gateway import Gateway
-from node.protocols import websockets
-from node.security import origins, permissions
-from node.security.bearer import token_in
-from node.security.cookies import TOKEN_PREFIX, Cookies
-from node.security.login import ADMIN, METRICS_TOKEN, Credentials, Login
-from node.web import (
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.gateway.security import permissions
+from meshmq_node.gateway.security.bearer import token_in
+from meshmq_node.gateway.security.login import METRICS_TOKEN, Credentials, Login
+from meshmq_node.statemachine.access.users import ADMIN
+from meshmq_node.transport import tls, waiting, websockets
+from meshmq_node.transport.http import limits, origins
+from meshmq_node.transport.http.cookies import TOKEN_PREFIX, Cookies
+from meshmq_node.transport.http.web import (
     ACCESS_TOKEN,
     CHECK_AGAIN,
     LOGIN,
@@ -68,14 +69,14 @@ def logins(gateway: Gateway, cookies: Cookies) -> Middleware:
         if request.path in OPEN_PATHS or request.rel_url.raw_path.startswith(OPEN_FOLDER):
             return await handler(request)
         if _is_anonymous_handshake(request):
-            await http_limits.take_turn(request)
+            await limits.take_turn(request)
             return await handler(request)
         login = request[LOGIN] = await log_in(gateway, cookies, request)
         if login.method == METRICS_TOKEN:  # Only a scrape gets one, and it has no user to watch.
             return await handler(request)
         if login.tenant in gateway.core.state.tenants:
-            http_limits.throttle_for(request).belong_to(login.tenant)
-        await http_limits.take_turn(request)
+            limits.throttle_for(request).belong_to(login.tenant)
+        await limits.take_turn(request)
         levels = [
             unquote(each, errors="surrogateescape") for each in request.rel_url.raw_path.split("/")
         ]

@@ -7,7 +7,7 @@ from aiohttp import StreamReader, web
 from aiohttp.http_exceptions import BadHttpMessage, HttpProcessingError, LineTooLong
 
 from meshmq.errors import Problem
-from node.web import error_response
+from meshmq_node.transport.http.web import error_response
 
 # A directory that lists a user's groups issues tokens of tens of kilobytes.
 _LINE_BYTES_MAX = 2**16

@@ -11,9 +11,10 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from meshmq.errors import Problem
-from node.core import Core
-from node.security.login import ADMIN, NOT_CAUGHT_UP, OLD_ADMIN_PROOF, Login
-from node.settings import Settings
+from meshmq_node.base.settings import Settings
+from meshmq_node.core.node import Core
+from meshmq_node.gateway.security.login import NOT_CAUGHT_UP, OLD_ADMIN_PROOF, Login
+from meshmq_node.statemachine.access.users import ADMIN
 
 LIFE_MS = 12 * 3_600_000
 TOKEN_PREFIX = "token:"  # An OAuth token is its own proof, so its cookie only carries it.

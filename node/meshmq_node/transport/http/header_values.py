@@ -7,7 +7,7 @@ from urllib.parse import unquote_to_bytes
 
 from meshmq.envelope import PropertyValue
 from meshmq.errors import InvalidInput, invalid, quoted
-from node.protocols.mapping import escape, value_text
+from meshmq_node.base.mapping import escape, value_text
 
 _UNSAFE_IN_VALUE = re.compile(r"[^ -$&-~]+|\A | \Z")
 _UNSAFE_IN_ATTRIBUTE = re.compile(r"[^ !#$&-~]+|\A | \Z")

@@ -6,9 +6,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from meshmq.errors import MeshMQError, Problem, invalid
-from node.memory import NO_MEMORY
-from node.throttle import Throttle, throttle_of
-from node.throttles import NO_FILES
+from meshmq_node.base.memory import NO_MEMORY
+from meshmq_node.transport.throttle import Throttle, throttle_of
+from meshmq_node.transport.throttles import NO_FILES
 
 READ_COST_S = 0.00015  # Of starting a request's handler, which happens after the read.
 

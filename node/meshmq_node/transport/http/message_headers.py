@@ -8,9 +8,9 @@ from meshmq import envelope, topics, units, wire
 from meshmq.envelope import Header, PropertyValue, Stamp
 from meshmq.errors import InvalidInput, Problem, nearest, quoted
 from meshmq.properties import typed_text_marks
-from node.protocols import mapping
-from node.protocols.rest import values
-from node.protocols.rest.values import refusal
+from meshmq_node.base import mapping
+from meshmq_node.transport.http import header_values
+from meshmq_node.transport.http.header_values import refusal
 
 REPLY_WAIT_MS_MAX = 86_400_000
 IDEMPOTENCY_KEY_CHARACTERS_MAX = 255
@@ -65,11 +65,13 @@ class Order:
 
 class _Fields(dict[str, str]):
     def text(self, name: str) -> str | None:
-        return values.read_text(name, self[name]) if name in self else None
+        return header_values.read_text(name, self[name]) if name in self else None
 
     def verbatim(self, name: str) -> str | None:
         """For the headers whose syntax is HTTP's own, and so has no escapes."""
-        return values.read_text(name, self[name].replace("%", "%25")) if name in self else None
+        return (
+            header_values.read_text(name, self[name].replace("%", "%25")) if name in self else None
+        )
 
     def number(self, name: str, most: int = envelope.TIME_MS_MAX) -> int | None:
         return mapping.whole_number(name, self.get(name), most)
@@ -82,7 +84,7 @@ def read(lines: Iterable[tuple[str, str]]) -> Order:
         if one in fields and other in fields:
             raise refusal(one, f"cannot go with {other}", "Leave one out.")
     if "Solace-DMQ-Eligible" in fields:
-        values.read_boolean("Solace-DMQ-Eligible", fields["Solace-DMQ-Eligible"])
+        header_values.read_boolean("Solace-DMQ-Eligible", fields["Solace-DMQ-Eligible"])
     header = Header(
         tuple(properties),
         key=_key(fields, properties),
@@ -120,13 +122,13 @@ def _sort(
             elif fields.setdefault(known, written) != written:
                 raise refusal(known, "is given twice, with different values", "Leave one out.")
         elif lower.startswith(_PROPERTY_PREFIX.lower()):
-            own_name = values.read_text(name, name[len(_PROPERTY_PREFIX) :])
-            value = values.read_property(name, written)
+            own_name = header_values.read_text(name, name[len(_PROPERTY_PREFIX) :])
+            value = header_values.read_property(name, written)
             properties.append((own_name, value))
-            is_typed_text.append(isinstance(value, str) and values.is_typed(written))
+            is_typed_text.append(isinstance(value, str) and header_values.is_typed(written))
         elif lower.startswith(_ATTRIBUTE_PREFIX):
-            attribute = values.read_text(name, lower.removeprefix(_ATTRIBUTE_PREFIX))
-            value = values.read_attribute(name, written)
+            attribute = header_values.read_text(name, lower.removeprefix(_ATTRIBUTE_PREFIX))
+            value = header_values.read_attribute(name, written)
             properties.append((mapping.ATTRIBUTE_PREFIX + attribute, value))
             is_typed_text.append(False)
         elif lower in _TRACE_CONTEXT and written:
@@ -258,15 +260,22 @@ def write(topic: str, header: Header, stamp: Stamp, now_ms: int) -> list[tuple[s
     lines = [("MeshMQ-Destination", path_of(topic))]
     lines += [(name, mapping.ascii_text(text).strip()) for name, text in verbatim.items() if text]
     lines += [
-        (name, values.write_text(str(value))) for name, value in plain.items() if value is not None
+        (name, header_values.write_text(str(value)))
+        for name, value in plain.items()
+        if value is not None
     ]
     if header.reply_to is not None:
         lines.append(("Solace-Reply-To-Destination", path_of(header.reply_to)))
     for name, value in header.properties:
         if attribute := mapping.attribute_of(name):
-            lines.append((_ATTRIBUTE_PREFIX + attribute, values.write_attribute(value)))
+            lines.append((_ATTRIBUTE_PREFIX + attribute, header_values.write_attribute(value)))
         else:
-            lines.append((_PROPERTY_PREFIX + values.write_name(name), values.write_property(value)))
+            lines.append(
+                (
+                    _PROPERTY_PREFIX + header_values.write_name(name),
+                    header_values.write_property(value),
+                )
+            )
     context = {name: value for name, value in header.properties if name in _TRACE_CONTEXT}
     return lines + [
         (name, value)

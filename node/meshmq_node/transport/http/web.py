@@ -13,9 +13,9 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Middleware
 
 from meshmq.errors import MeshMQError, Problem, invalid, nearest, quoted
-from node import http_limits
-from node.gateway import Login
-from node.security.origins import is_webhook_sender
+from meshmq_node.gateway.gateway import Login
+from meshmq_node.transport.http import limits
+from meshmq_node.transport.http.origins import is_webhook_sender
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -74,9 +74,7 @@ _STATUS_BY_CODE = {
 
 
 def application(logins: Middleware) -> web.Application:
-    app = web.Application(
-        middlewares=[_errors_as_json, http_limits.limits, logins, _known_parameters]
-    )
+    app = web.Application(middlewares=[_errors_as_json, limits.limits, logins, _known_parameters])
     app[_OWN_PARAMETERS] = {}
     logging.getLogger("aiohttp.server").addFilter(_hide_malformed_request)
     return app
@@ -185,9 +183,7 @@ async def read_body(
     if (request.content_length or 0) > bytes_max:
         raise MeshMQError(too_large(request.content_length or 0))
     if declared := request.content_length:
-        await http_limits.reserve_body(
-            request, min(request.content.total_bytes, declared), declared
-        )
+        await limits.reserve_body(request, min(request.content.total_bytes, declared), declared)
     if request.headers.get("Expect", "").lower() == "100-continue":
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         request.writer.output_size = 0  # Else aiohttp takes the response for begun.
@@ -198,7 +194,7 @@ async def read_body(
             async with asyncio.timeout(_BODY_SILENCE_S_MAX):
                 piece = await request.content.readany()
             if not piece:
-                await http_limits.reserve_body(request, size, size)
+                await limits.reserve_body(request, size, size)
                 if CHECK_AGAIN in request:
                     request[CHECK_AGAIN]()
                 return b"".join(pieces)
@@ -206,7 +202,7 @@ async def read_body(
             size += len(piece)
             if size > bytes_max:
                 raise MeshMQError(too_large(size))
-            await http_limits.reserve_body(request, size, declared or 1 << size.bit_length())
+            await limits.reserve_body(request, size, declared or 1 << size.bit_length())
     except TimeoutError:
         message = f"The body stopped coming for {_BODY_SILENCE_S_MAX:g} s. Nothing was stored."
         raise MeshMQError(Problem("request-timeout", message, "Send it again.")) from None

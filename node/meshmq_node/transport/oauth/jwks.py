@@ -16,8 +16,8 @@ from yarl import URL
 
 from meshmq import tls
 from meshmq.addresses import Address
-from node.broker.settings import OAuthSettings
-from node.security.proxies import is_direct, read_proxy, split_login
+from meshmq_node.base.proxies import is_direct, read_proxy, split_login
+from meshmq_node.statemachine.settings import OAuthSettings
 
 log = structlog.get_logger()
 

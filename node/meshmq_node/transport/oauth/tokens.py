@@ -11,12 +11,12 @@ from yarl import URL
 
 from meshmq import tls
 from meshmq.errors import invalid
-from node.broker.settings import OAuthSettings
-from node.broker.state import State
-from node.broker.users import NAME_CHARACTERS_MAX
-from node.security.bearer import Bearer, Verdict
-from node.security.jwks import Egress, Keys, KeySource, keys_in
-from node.security.origins import is_loopback
+from meshmq_node.gateway.security.bearer import Bearer, Verdict
+from meshmq_node.statemachine.access.users import NAME_CHARACTERS_MAX
+from meshmq_node.statemachine.settings import OAuthSettings
+from meshmq_node.statemachine.state import State
+from meshmq_node.transport.http.origins import is_loopback
+from meshmq_node.transport.oauth.jwks import Egress, Keys, KeySource, keys_in
 
 # No HMAC: its key would be a secret in the tenant's settings, or a public key misread as one.
 _ALGORITHMS = (

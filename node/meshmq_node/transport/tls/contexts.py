@@ -4,9 +4,9 @@ import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
-from mesh.tls_stream import Cipher
 from meshmq import tls
-from node.settings import Settings
+from meshmq_mesh.tls_stream import Cipher
+from meshmq_node.base.settings import Settings
 
 
 @dataclass(frozen=True, slots=True)

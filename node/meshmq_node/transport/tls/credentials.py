@@ -10,17 +10,17 @@ from typing import Any
 
 import structlog
 
-from mesh import handshake
-from mesh.keyring import KEYS_MAX, Keyring, Keys, keys_of
-from mesh.switchboard import Switchboard
-from mesh.tls_door import Accept, Door
 from meshmq import wire
 from meshmq.addresses import Address
 from meshmq.errors import Problem
 from meshmq.framing import frame
-from node import secret_files
-from node.settings import Settings
-from node.tls import contexts
+from meshmq_mesh import handshake
+from meshmq_mesh.connection_manager import Switchboard
+from meshmq_mesh.keyring import KEYS_MAX, Keyring, Keys, keys_of
+from meshmq_mesh.tls_acceptor import Accept, Door
+from meshmq_node.base import secret_files
+from meshmq_node.base.settings import Settings
+from meshmq_node.transport.tls import contexts
 
 log = structlog.get_logger()
 

@@ -1,0 +1,1 @@
+"""The management operations that the API, SEMP and files of definitions share."""

@@ -1,0 +1,1 @@
+"""The node as a process: its event loop, threads and wiring. Start at server.py."""

@@ -1,0 +1,1 @@
+"""Users, profiles, and the rights that follow from them."""

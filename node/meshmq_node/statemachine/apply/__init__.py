@@ -1,0 +1,1 @@
+"""The functions that apply each command of the log to the state."""

@@ -1,0 +1,1 @@
+"""The record of what happened to recent messages, which a trace searches."""

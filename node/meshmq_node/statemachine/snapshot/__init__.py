@@ -1,0 +1,1 @@
+"""The state as a snapshot stores it, and the code that captures and restores it."""

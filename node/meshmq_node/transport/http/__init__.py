@@ -1,0 +1,1 @@
+"""What every HTTP route shares: limits, logins, errors, and messages as headers."""

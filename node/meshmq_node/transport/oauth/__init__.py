@@ -1,0 +1,1 @@
+"""Checks clients' OAuth tokens against the keys that their issuer publishes."""
