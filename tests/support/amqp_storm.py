@@ -18,7 +18,7 @@ from meshmq_node.core.node import Core
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.protocols.amqp import frames, message_mapping, sections, values
 from meshmq_node.protocols.amqp import performatives as amqp
-from meshmq_node.protocols.amqp.handler import Conversation
+from meshmq_node.protocols.amqp.handler import AmqpHandler
 from meshmq_node.statemachine.commands import PutQueue
 from meshmq_node.statemachine.effects import Past
 from meshmq_node.statemachine.settings import QueueChanges
@@ -67,7 +67,7 @@ class MemoryWire(RoomyWire):
     """It parses what the node writes, so every test also checks that."""
 
     def __init__(self, node, *, greeted=True, frame_bytes=512, window=1000):
-        self.conversation = Conversation(node.gateway, self, 10.0)
+        self.conversation = AmqpHandler(node.gateway, self, 10.0)
         self.is_closed, self.frames, self.headers = False, [], []
         self._reader = frames.Reader()
         if greeted:

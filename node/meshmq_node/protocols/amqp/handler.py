@@ -44,7 +44,7 @@ def _silence(how_long: str) -> Problem:
     return Problem("heartbeat-timeout", f"The client was silent for {how_long}.", remedy)
 
 
-class Conversation:
+class AmqpHandler:
     def __init__(self, gateway: Gateway, socket: Wire, heartbeat_timeout_s: float) -> None:
         self.is_over = False
         self.client: Source = SITE
