@@ -6,7 +6,7 @@ from itertools import count
 from meshmq import envelope, wire
 from meshmq.client.producer import Producer
 from meshmq.errors import OutcomeUnknown
-from meshmq_node.protocols.native.handler import Conversation
+from meshmq_node.protocols.native.handler import NativeHandler
 from tests.simulator.checks import body_of, name_in
 from tests.simulator.events import Violation
 from tests.support.wires import RoomyWire
@@ -23,7 +23,7 @@ class Socket(RoomyWire):
         self.is_welcomed = False
         self._client = client
         self._reader = wire.reader(2**26)
-        self._conversation = Conversation(host.gateway, self, 10.0, None)
+        self._conversation = NativeHandler(host.gateway, self, 10.0, None)
         self._send_bytes(self._reader.preamble)
 
     def send(self, *frames):

@@ -38,7 +38,7 @@ Manage = Callable[[Login, wire.Manage, Callable[[wire.Done], None]], None]
 class _Stream:
     """Where the gateway sends one subscription's or one consumer's messages."""
 
-    def __init__(self, conversation: "Conversation", number: int) -> None:
+    def __init__(self, conversation: "NativeHandler", number: int) -> None:
         self._conversation = conversation
         self._number = number
 
@@ -80,7 +80,7 @@ class _Stream:
         self._conversation.send(wire.Done(self._number, problem))
 
 
-class Conversation:
+class NativeHandler:
     def __init__(
         self, gateway: Gateway, socket: Wire, heartbeat_timeout_s: float, manage: Manage
     ) -> None:
