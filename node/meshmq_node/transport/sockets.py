@@ -1,6 +1,6 @@
 """Sockets for every protocol whose clients stay connected.
 
-A protocol supplies a `Conversation`, which does no I/O, and sees its socket as a `Wire`.
+A protocol supplies a `ProtocolHandler`, which does no I/O, and sees its socket as a `Wire`.
 """
 
 import asyncio
@@ -83,7 +83,7 @@ class Wire(Protocol):
         """Write what is left, within a bound, and hang up. Set `is_over` first."""
 
 
-class Conversation(Protocol):
+class ProtocolHandler(Protocol):
     """One client's protocol, as its socket sees it."""
 
     @property
@@ -113,7 +113,7 @@ class Conversation(Protocol):
         """The client has gone: set `is_over`. This may come twice, and comes after `end` too."""
 
 
-Start = Callable[[Wire], Conversation]
+Start = Callable[[Wire], ProtocolHandler]
 
 
 class Sockets:
@@ -167,7 +167,7 @@ class Sockets:
 class Connection(asyncio.Protocol):
     """A `Wire` over TCP."""
 
-    conversation: Conversation
+    conversation: ProtocolHandler
     _transport: asyncio.Transport
 
     def __init__(self, sockets: Sockets, start: Start) -> None:
