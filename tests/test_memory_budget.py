@@ -14,7 +14,7 @@ import pytest
 
 import meshmq
 from meshmq_node.base.memory import SMALL_BYTES, Account, InputPool, OutputPool, Pool, Reservation
-from meshmq_node.protocols.mqtt.handler import Conversation
+from meshmq_node.protocols.mqtt.handler import MqttHandler
 from meshmq_node.server import garbage_collection
 from meshmq_node.transport import throttles
 from meshmq_node.transport.sockets import Sockets
@@ -96,7 +96,7 @@ class SmallNode(MemoryNode):
             pool.limit, pool.reserve = limit, limit // 8
         self.throttles = Throttles(self.gateway)
         self._sockets = Sockets(self.gateway, self.throttles)
-        accept = self._sockets.acceptor(lambda wire: Conversation(self.gateway, wire))
+        accept = self._sockets.acceptor(lambda wire: MqttHandler(self.gateway, wire))
         listener = socket.create_server(("127.0.0.1", 0))
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SMALL_BYTES)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from meshmq_node.protocols.mqtt.handler import Conversation
+from meshmq_node.protocols.mqtt.handler import MqttHandler
 from meshmq_node.statemachine.access.users import User
 from meshmq_node.statemachine.commands import PutUser
 from tests.support import mqtt_packets as packets
@@ -29,7 +29,7 @@ class Unhurried(MemoryClient):
     def __init__(self, node):
         self.node, self.version, self.received = node, 4, []
         self._parser = packets.Parser(4)
-        self.conversation = Conversation(node.gateway, self)
+        self.conversation = MqttHandler(node.gateway, self)
         self.conversation.receive(HELLO)
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from itertools import count, islice
 
 from meshmq import envelope
-from meshmq_node.protocols.mqtt.handler import Conversation
+from meshmq_node.protocols.mqtt.handler import MqttHandler
 from meshmq_node.transport.sockets import BEAT_S
 from tests.simulator.clients import LATENCY_S
 from tests.simulator.events import Violation
@@ -106,7 +106,7 @@ class Socket(RoomyWire):
         self.host, self.life, self.is_welcomed = host, host.life, False
         self.has_lost_quorum = False
         self.batcher, self.boot = host.core.batcher, host.core.batcher.boot
-        self.conversation = Conversation(host.gateway, self)
+        self.conversation = MqttHandler(host.gateway, self)
         self._device, self._parser = device, packets.Parser(device.version)
 
     def to_node(self, action, *arguments):

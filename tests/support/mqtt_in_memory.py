@@ -1,6 +1,6 @@
 """An MQTT client of a node that runs in memory, whose time a test can move on at will."""
 
-from meshmq_node.protocols.mqtt.handler import Conversation
+from meshmq_node.protocols.mqtt.handler import MqttHandler
 from meshmq_node.transport.sockets import BEAT_S
 from tests.support import mqtt_packets as packets
 from tests.support.wires import RoomyWire
@@ -10,7 +10,7 @@ class MemoryClient(RoomyWire):
     def __init__(self, node, client_id, version=5, hello=b"", **options):
         self.node, self.version, self.received = node, version, []
         self._parser = packets.Parser(version)
-        self.conversation = Conversation(node.gateway, self)
+        self.conversation = MqttHandler(node.gateway, self)
         self.send(hello or packets.connect(version, client_id, **options))
         self.connack = self.received.pop(0)
 

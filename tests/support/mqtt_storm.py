@@ -5,7 +5,7 @@ The property tests and the fuzzer share it. Each `check_` function raises if a p
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq_node.protocols.mqtt.decoding import Reader
-from meshmq_node.protocols.mqtt.handler import Conversation
+from meshmq_node.protocols.mqtt.handler import MqttHandler
 from meshmq_node.protocols.mqtt.packets import Acks, Publishes, Violation
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.settings import TenantSettings
@@ -71,7 +71,7 @@ class Peer(RoomyWire):
         self.open_ids = set()
         self.is_closed = False
         self._parser = packets.Parser(version)
-        self.conversation = Conversation(node.gateway, self)
+        self.conversation = MqttHandler(node.gateway, self)
 
     def send(self, data):
         if not self.conversation.is_over:

@@ -7,7 +7,7 @@ from meshmq.errors import Problem
 from meshmq.topics import ENDPOINT_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import Blueprint
 from meshmq_node.gateway.security.login import Credentials
-from meshmq_node.protocols.mqtt.handler import Conversation
+from meshmq_node.protocols.mqtt.handler import MqttHandler
 from meshmq_node.statemachine.access.users import ANONYMOUS
 from meshmq_node.statemachine.commands import Numbering
 from meshmq_node.statemachine.mqtt.commands import Sender
@@ -114,7 +114,7 @@ class Visitors:
 
     def use_mqtt(self, host, login):
         """It is sent retained messages, publishes at QoS 2, and goes without a goodbye."""
-        client, conversation = login.client_id, Conversation(host.gateway, _Unheard())
+        client, conversation = login.client_id, MqttHandler(host.gateway, _Unheard())
         self._checks.data.update([(client, 0), (client, 1)])
         self._checks.wills.add((client, 0))
         will = packets.will(5, "data/a", body_of((client, 0), 5))

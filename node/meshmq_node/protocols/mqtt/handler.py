@@ -60,7 +60,7 @@ class _Parts:
         self.stalled_s = self.statistics_age_s = 0.0
 
 
-class Conversation:
+class MqttHandler:
     def __init__(self, gateway: Gateway, socket: Wire) -> None:
         self.is_over = False
         self.client: Source = SITE
