@@ -1,17 +1,17 @@
 """Other people's AMQP clients. Each runs a tour of its own, from tests/clients/amqp."""
 
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support.admin import depth, put_queue
 from tests.support.pairing import run
+from tests.support.paths import ROOT
 from tests.test_documented_examples import run_first_example
 
 pytestmark = [pytest.mark.system, pytest.mark.asyncio(loop_scope="module")]
 
-TOURS = Path(__file__).parent / "clients" / "amqp"
+TOURS = ROOT / "tests" / "clients" / "amqp"
 
 
 @pytest.mark.parametrize(

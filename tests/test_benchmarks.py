@@ -15,6 +15,7 @@ from benchmarks.__main__ import BENCHMARKS
 from benchmarks.overload import LOADS
 from benchmarks.results import Figure
 from benchmarks.table import ROWS
+from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.pure
 
@@ -35,7 +36,7 @@ NAMES = [
 def benchmarks(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
         [sys.executable, "-m", "benchmarks", *arguments],
-        cwd=Path(__file__).parent.parent,
+        cwd=ROOT,
         env=os.environ | {"TMPDIR": str(folder), "RABBITMQ_PREFIX": ""},
         capture_output=True,
         text=True,

@@ -9,6 +9,7 @@ from meshmq import InvalidInput
 from meshmq.addresses import Address
 from meshmq_node.base.settings import Settings
 from meshmq_node.cli.configuration import OPTIONS, load
+from tests.support.paths import ROOT
 
 # For each key: what is written, and the setting that it must give.
 SAMPLES = {
@@ -192,5 +193,5 @@ def test_no_error_repeats_a_secret(content, from_file):
 
 
 def test_the_page_on_configuration_lists_every_setting():
-    page = (Path(__file__).parent.parent / "docs" / "configuration.md").read_text("utf-8")
+    page = (ROOT / "docs" / "configuration.md").read_text("utf-8")
     assert [option.key for option in OPTIONS if f"{option.key}`" not in page] == []

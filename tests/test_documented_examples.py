@@ -3,12 +3,12 @@
 import asyncio
 import re
 import sys
-from pathlib import Path
 
 from tests.support.admin import put_queue, queue_reaches, start_site
 from tests.support.load import drain
+from tests.support.paths import ROOT
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = ROOT / "docs"
 
 
 async def run_first_example(page: str, usual: str, ours: str) -> asyncio.subprocess.Process:

@@ -1,14 +1,14 @@
 """The programs in examples/ run, twice over, and print what they should."""
 
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support.admin import call
 from tests.support.command_line import run
+from tests.support.paths import ROOT
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = ROOT / "examples"
 OUTPUTS = {
     "dead_letters.py": [
         *(f"attempt {number} fails" for number in (1, 2, 3)),

@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 import msgspec
 import pytest
@@ -19,6 +18,7 @@ from meshmq_node.statemachine.entries import make_entry, open_entry
 from meshmq_node.statemachine.queues.lease import LeaseClaim
 from meshmq_node.statemachine.rules.parts import Receiver
 from meshmq_node.statemachine.snapshot.state_snapshot import StateImage
+from tests.support.paths import ROOT
 from tests.support.stored_types import describe
 from tests.test_state_machine import TENANT, Site, bind, put
 
@@ -47,7 +47,7 @@ def test_the_newest_version_lists_exactly_the_fields_that_the_code_has():
 
 
 def test_a_released_field_keeps_its_place_its_type_and_its_default():
-    released = json.loads((Path(__file__).parent / "data" / "format-1.json").read_text())
+    released = json.loads((ROOT / "tests" / "data" / "format-1.json").read_text())
     later = "|".join(describe().keys() - released.keys())
     for name, fields in released.items():
         today = list(describe()[name].items())[: len(fields)]

@@ -2,9 +2,9 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
+from tests.support.paths import ROOT
+
 PACKAGES = {"meshmq", "meshmq_consensus", "meshmq_mesh", "meshmq_node"}
 
 

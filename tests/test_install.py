@@ -18,8 +18,8 @@ import pytest
 
 import meshmq
 from tests.support.command_line import run
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parent.parent
 FOLDERS = ("meshmq", "consensus", "mesh", "node")
 PACKAGES = ("meshmq", "meshmq_consensus", "meshmq_mesh", "meshmq_node")
 

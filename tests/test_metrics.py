@@ -3,7 +3,6 @@
 import json
 import re
 from collections import Counter
-from pathlib import Path
 
 import pytest
 import yaml
@@ -17,11 +16,11 @@ from tests.support.admin import call, put_queue
 from tests.support.load import take
 from tests.support.meshes import connect
 from tests.support.metrics import parse, scrape, value
+from tests.support.paths import ROOT
 from tests.support.rest import post
 from tests.support.users import ADMIN_PASSWORD, TurnedAway, basic, put_user, try_login, visit
 from tests.support.waiting import eventually
 
-ROOT = Path(__file__).parent.parent
 MONITORING = ROOT / "deploy" / "monitoring"
 METRIC = re.compile(r"\b(?:meshmq|process)_\w+")
 shared = pytest.mark.asyncio(loop_scope="module")

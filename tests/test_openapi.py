@@ -3,14 +3,13 @@
 import asyncio
 import re
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support.admin import call, start_site
 from tests.support.command_line import started
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parent.parent
 PASSWORD = "password"
 # Not those that want every value of the right type to be accepted: names and topics have rules.
 CHECKS = (

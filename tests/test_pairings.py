@@ -5,7 +5,6 @@ import contextlib
 import json
 import re
 import uuid
-from pathlib import Path
 
 import pytest
 
@@ -23,6 +22,7 @@ from tests.support.pairing import (
     Letter,
     run,
 )
+from tests.support.paths import ROOT
 from tests.support.waiting import DEADLINE_S, eventually
 
 pytestmark = [pytest.mark.system, pytest.mark.asyncio(loop_scope="module")]
@@ -188,7 +188,7 @@ async def test_every_protocol_answers_the_requests_of_every_other(eu, name, resp
 
 async def test_the_first_example_of_the_rest_page_runs_as_printed(us, tmp_path):
     (node,) = us.nodes
-    page = (Path(__file__).parent.parent / "docs" / "rest.md").read_text("utf-8")
+    page = (ROOT / "docs" / "rest.md").read_text("utf-8")
     script = re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].replace(
         "localhost:8080", node.http_url
     )

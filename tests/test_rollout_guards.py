@@ -3,15 +3,15 @@
 import asyncio
 import importlib.util
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from tests.support.admin import start_site
 from tests.support.command_line import ended, run, started
+from tests.support.paths import ROOT
 
-SCRIPT = Path(__file__).parent.parent / "deploy/helm/meshmq/files/rollout.py"
+SCRIPT = ROOT / "deploy/helm/meshmq/files/rollout.py"
 PROGRAM = sys.executable, "-c", SCRIPT.read_text()
 
 

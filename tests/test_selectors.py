@@ -3,7 +3,6 @@
 import re
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -12,6 +11,7 @@ from hypothesis import strategies as st
 from meshmq import InvalidInput
 from meshmq.envelope import Header, Stamp, encode_header, pack
 from meshmq_node.base.selectors import compile_selector
+from tests.support.paths import ROOT
 
 STAMP = Stamp("life", 7, 10, 1_000_000, "ann", "till-1")
 PROPERTIES = {
@@ -254,6 +254,6 @@ def test_sqlite_agrees_on_patterns(pattern, text):
 
 
 def test_the_documented_selectors_compile():
-    page = (Path(__file__).parent.parent / "docs" / "selectors.md").read_text("utf-8")
+    page = (ROOT / "docs" / "selectors.md").read_text("utf-8")
     lines = re.search(r"```sql\n(.*?)```", page, re.DOTALL)[1].splitlines()
     assert [compile_selector(line).text for line in lines] == lines != []

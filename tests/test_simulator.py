@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
@@ -16,6 +15,7 @@ from tests.simulator.plants import (
 )
 from tests.simulator.running import counts_of_sound_run, has_operators, run_seed
 from tests.simulator.workshop_log import WorkshopLog
+from tests.support.paths import ROOT
 
 SEEDS_IN_A_TEST = 25
 
@@ -70,7 +70,7 @@ def test_a_seed_gives_the_same_run_in_another_process():
         return subprocess.run(
             [sys.executable, "-m", "tests.simulator", "--seed", "289"],
             env=os.environ | {"PYTHONHASHSEED": hash_seed},
-            cwd=Path(__file__).parents[1],
+            cwd=ROOT,
             capture_output=True,
             check=True,
             text=True,

@@ -4,16 +4,16 @@ import re
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import meshmq
 from meshmq.testing import running_site
+from tests.support.paths import ROOT
 
 
 def test_the_documented_test_passes_with_either_fixture(tmp_path, monkeypatch):
-    page = (Path(__file__).parent.parent / "docs" / "testing.md").read_text("utf-8")
+    page = (ROOT / "docs" / "testing.md").read_text("utf-8")
     program = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     (tmp_path / "test_node.py").write_text(program)
     (tmp_path / "test_site.py").write_text(program.replace("meshmq_node", "meshmq_site"))

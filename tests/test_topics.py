@@ -1,7 +1,6 @@
 """The syntax of topics and names, and matching."""
 
 import json
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -12,8 +11,9 @@ from meshmq.topics import SubscriptionTree
 from meshmq_node.statemachine.settings import TenantSettings
 from meshmq_node.statemachine.sites.remote_sites import Border, RemoteSite
 from meshmq_node.statemachine.tenant import Tenant
+from tests.support.paths import ROOT
 
-CASES = json.loads((Path(__file__).parent / "data" / "wildcards.json").read_text("utf-8"))
+CASES = json.loads((ROOT / "tests" / "data" / "wildcards.json").read_text("utf-8"))
 
 
 @pytest.mark.parametrize(("subscription", "topic", "taken"), CASES["documented"] + CASES["chosen"])
