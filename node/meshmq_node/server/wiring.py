@@ -82,8 +82,8 @@ def _starts(gateway: Gateway, tunnel: Tunnel, timeout_s: float) -> dict[str, Sta
     """By the flag that names each one's port."""
     return {
         "--port": partial(
-            native.Conversation, gateway, heartbeat_timeout_s=timeout_s, manage=tunnel
+            native.NativeHandler, gateway, heartbeat_timeout_s=timeout_s, manage=tunnel
         ),
-        "--mqtt-port": partial(mqtt.Conversation, gateway),
-        "--amqp-port": partial(amqp.Conversation, gateway, heartbeat_timeout_s=timeout_s),
+        "--mqtt-port": partial(mqtt.MqttHandler, gateway),
+        "--amqp-port": partial(amqp.AmqpHandler, gateway, heartbeat_timeout_s=timeout_s),
     }
