@@ -2,7 +2,7 @@
 
     python -m tests.support.recording 0.1.0
 
-This writes tests/data/releases/0.1.0.tar.xz, which tests/test_released_data.py reads. To record
+This writes tests/data/releases/0.1.0.tar.xz, which tests/integration/upgrades/test_released_data.py reads. To record
 another release, add its commit to releases.py, and its new features to scenario.py. Never record a
 release again to make a test pass: its users' files stay as they are.
 

@@ -1,0 +1,249 @@
+"""What nodes do with the frames of a later release, and what they spare an earlier one."""
+
+import contextlib
+
+import pytest
+from msgspec import Raw
+from msgspec.msgpack import decode, encode
+
+from meshmq import envelope
+from meshmq.errors import InvalidInput
+from meshmq_mesh.frames import HOPS_MAX, Advert, Direct, Interest, Letter, Origin, Subject
+from meshmq_mesh.keyring import Keyring, keys_of
+from meshmq_mesh.network import Plane
+from meshmq_mesh.policy import Policy
+from tests.integration.mesh.test_connection_manager import End
+from tests.support.admin import call, start_site
+from tests.support.stations import STAMP, Net
+from tests.support.waiting import eventually
+
+ORIGIN = Origin("a", "a-life", None)
+ADVERT, INTEREST, DIRECT, LETTER, GREETING, NEW_KIND = 1, 2, 4, 5, 6, 99
+NEW_SUBJECT = 77
+LATER = [{"trace": b"\x01"}, "more"]
+LONG_ZERO = Raw(b"\xcd\x00\x00")  # Decoding it and encoding it again would shorten it.
+
+
+def longer(frame, later=LATER) -> bytes:
+    return encode([*decode(encode(frame)), *later])
+
+
+def letter(tag=LETTER, subject=NEW_SUBJECT, *, hops=0, site="c", later=()) -> bytes:
+    return encode([tag, ORIGIN, site, "", subject, False, b"body", hops, *later])
+
+
+def new_kind(hops=0, site="c") -> bytes:
+    return encode([NEW_KIND, ORIGIN, site, "", {"x": LONG_ZERO}, False, [1], hops, LONG_ZERO])
+
+
+UNREADABLE = pytest.mark.parametrize("make", [letter, new_kind])
+
+
+def arrive(net, payload, tag=None):
+    """Hand it from a1 to b1. Returns the frames with its tag that then cross each connection."""
+    for station in net.values():
+        station.sent.clear()
+    net["b1"].gate.receive("a1", memoryview(payload))
+    net.settle()
+    return crossed(net, tag or decode(payload)[0])
+
+
+def crossed(net, tag):
+    return {
+        f"{name}-{peer}": payload
+        for name, station in net.items()
+        for peer, payload in station.sent
+        if decode(payload)[0] == tag
+    }
+
+
+def unreadable(net):
+    counts = {name: each.router.counters["unreadable_frames"] for name, each in net.items()}
+    return {name: count for name, count in counts.items() if count}
+
+
+def greeted(*versions):
+    """b1 is linked to c1, which greeted it with this range, or with none."""
+    net = Net("a1-b1")
+    net.join("b1", "c1")
+    net.wires.pop()
+    net["b1"].gate.receive("c1", encode([GREETING, {"c": "c-life"}, *versions]))
+    net.settle()
+    return net
+
+
+@UNREADABLE
+def test_an_unreadable_frame_is_relayed_as_it_came_and_counted_where_it_ends(make):
+    net = Net("a1-b1 b1-c2 c2-c1")
+    net["c2"].atlas.set_version("c1", 2)
+    assert arrive(net, make()) == {"b1-c2": make(hops=1), "c2-c1": make(hops=2)}
+    assert (unreadable(net), net["c1"].letters) == ({"c1": 1}, [])
+
+
+@UNREADABLE
+def test_an_unreadable_frame_goes_no_further_than_the_hop_limit(make):
+    assert arrive(Net("a1-b1 b1-c1"), make(hops=HOPS_MAX)) == {}
+
+
+def test_an_unreadable_frame_that_left_out_its_hop_count_is_given_one():
+    short = encode(decode(letter())[:-1])
+    assert arrive(Net("a1-b1 b1-c1"), short) == {"b1-c1": letter(hops=1)}
+
+
+@UNREADABLE
+def test_a_link_at_version_1_is_sent_only_what_that_version_reads(make):
+    net = greeted()
+    assert (arrive(net, make()), unreadable(net)) == ({}, {"b1": 1})
+    arrive(net, letter(subject=Subject.TRACING))
+    assert net["c1"].letters == [b"body"]
+
+
+def test_a_peer_is_taken_for_version_1_until_it_says_otherwise_on_this_connection():
+    net = Net("a1-b1 b1-b2 b2-c1")
+    assert arrive(net, letter()) == {}
+    net["b1"].atlas.set_version("b2", 2)
+    assert arrive(net, letter()).keys() == {"b1-b2", "b2-c1"}
+    net.cut("b1", "b2")
+    net.join("b1", "b2")
+    net.settle()
+    assert (arrive(net, letter()), unreadable(net)) == ({}, {"b1": 2, "c1": 1})
+
+
+@pytest.mark.parametrize(("theirs", "agreed"), [((1, 1), 1), ((1, 2), 2), ((2, 9), 2)])
+def test_a_link_runs_at_the_highest_version_that_both_ends_can(theirs, agreed):
+    net = greeted(theirs)
+    assert (net["b1"].atlas.version_of("c1"), net["b1"].refusals) == (agreed, {})
+    assert "c" in net["b1"].atlas.routes.sites
+
+
+@pytest.mark.parametrize("theirs", [(3, 4), (0, 0), (2, 1)])
+def test_a_link_with_no_common_version_carries_nothing(theirs):
+    net = greeted(theirs)
+    assert net["b1"].refusals["c1"].code == "unsupported-version"
+    assert "c" not in net["b1"].atlas.routes.sites
+
+
+@pytest.mark.parametrize(
+    "fields", [[NEW_KIND], ["name", 1], [2**40, ORIGIN, "c"], [NEW_KIND, ORIGIN, *"abcdef"]]
+)
+def test_an_unknown_kind_with_no_destination_is_counted_and_dropped(fields):
+    net = Net("a1-b1 b1-c1")
+    assert (arrive(net, encode(fields)), unreadable(net)) == ({}, {"b1": 1})
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        b"",
+        encode([]),
+        encode({"tag": NEW_KIND}),
+        encode([ADVERT, "a1"]),
+        encode([DIRECT, *decode(letter())[1:]]),
+        encode([LETTER, ORIGIN, "c", "", NEW_SUBJECT, False, ["not bytes"], 0]),
+        encode([GREETING, {}, "1-2"]),
+        letter(subject="name"),
+        letter(hops=-1),
+        letter()[:-3],
+    ],
+)
+def test_a_malformed_frame_of_a_known_kind_is_still_refused(payload):
+    net = Net("a1-b1 b1-c1")
+    with pytest.raises(InvalidInput):
+        net["b1"].gate.receive("a1", payload)
+    assert (list(net.wires), unreadable(net)) == ([], {})
+
+
+@pytest.mark.parametrize("count", [1, 7, 8, 2**16])
+def test_fields_appended_to_a_letter_are_relayed_and_the_letter_is_delivered(count):
+    net, later = Net("a1-b1 b1-c1"), [LONG_ZERO] * count
+    sent, relayed = (letter(subject=Subject.TRACING, hops=hops, later=later) for hops in (0, 1))
+    assert arrive(net, sent) == {"b1-c1": relayed}
+    assert net["c1"].letters == [b"body"]
+
+
+def test_fields_appended_to_direct_messages_follow_every_part_of_them():
+    net = Net("a1-b1 b1-b2 b1-c1 b1-d1")
+    net["b1"].router.set_policy(Policy(imports=("t",)))
+    for node in ("b2", "c1", "d1"):
+        net.want(node, ">")
+    net.settle()
+    envelopes = [envelope.pack(topic, b"", b"") for topic in (b"t", b"u")]
+    seen = arrive(net, longer(Direct(ORIGIN, "default", STAMP, envelopes, ("b", "c", "d"))))
+    assert {way: decode(each)[-2:] for way, each in seen.items()} == dict.fromkeys(
+        ("b1-b2", "b1-c1", "b1-d1"), LATER
+    )
+    assert [net[node].topics for node in ("b2", "c1")] == [["t"], ["t", "u"]]
+
+
+def test_fields_appended_to_an_advert_or_to_interest_are_flooded_and_kept_for_newcomers():
+    net = Net("a1-b1 b1-c1")
+    advert = Advert("a1", (9, 9), "a1", "a", "a-life", ("b1",))
+    arrive(net, encode(advert))  # As a relay at version 1 would pass it on.
+    assert arrive(net, longer(advert)) == {"b1-c1": longer(advert)}
+    change = longer(Interest("a1", (1, 0), (1, 1), [("default", "t")], []))
+    assert arrive(net, change) == {"b1-c1": change}
+    net.join("c1", "d1")
+    net.settle()
+    whole = longer(Interest("a1", None, (1, 1), [("default", "t")], []))
+    assert {("d1", longer(advert)), ("d1", whole)} <= set(net["c1"].sent)
+
+
+class Site(End):
+    """One node of another release, which says just enough to be given a route."""
+
+    def __init__(self, site: str, *versions) -> None:
+        super().__init__(f"{site}1", site)
+        self.board.rekey(Keyring(keys_of(""), keys_of("")))
+        self._site, self._versions, self._peer = site, versions, ""
+
+    def peer_up(self, peer):
+        site, node, life, self._peer = self._site, f"{self._site}1", f"{self._site}-life", peer.id
+        self.send(encode([GREETING, {site: life}, *self._versions]))
+        self.send(encode(Advert(node, (1, 1), node, site, life, (peer.id,), leads=1)))
+
+    def peer_quiet(self, peer, is_quiet):
+        pass
+
+    def send(self, payload: bytes) -> None:
+        self.board.send(self._peer, Plane.MESH, payload)
+        self.board.flush()
+
+
+async def test_a_real_node_relays_between_later_sites_and_keeps_its_links(mesh):
+    (relay,) = (await start_site(mesh, 1)).nodes
+    a, c, old, distant = Site("a", (1, 3)), Site("c", (2, 3)), Site("old"), Site("x", (3, 4))
+
+    async def links():
+        return {link["site"]: link for link in (await call(relay, "GET", "mesh"))["links"]}
+
+    async def has_routes():
+        found = (await call(relay, "GET", "mesh"))["sites"]
+        return {each["name"] for each in found} == {"a", "c", "old"}
+
+    async def refusal():
+        link = (await links()).get("x")
+        return link and link["state"] == "refused" and link
+
+    with contextlib.ExitStack() as stack:
+        for site in (a, c, old, distant):
+            stack.callback(site.board.close)
+        for site in (a, c, old):
+            site.board.dial({relay.peer_address}, is_link=True)
+        await eventually(has_routes)
+        last = Letter(ORIGIN, "old", "", Subject.TRACING, False, b"last")
+        for site in ("eu", "old", "c"):
+            a.send(letter(site=site))
+            a.send(new_kind(site=site))
+        a.send(encode([NEW_KIND]))
+        a.send(longer(last))
+        await eventually(lambda: a.downs or any(b"last" in each for each in old.heard))
+        assert a.downs == 0
+        await eventually(lambda: {letter(hops=1), new_kind(hops=1)} <= set(c.heard))
+        (passed,) = (each for each in map(decode, old.heard) if each[1] == decode(encode(ORIGIN)))
+        assert passed[6:] == [b"last", 1, *LATER]
+        versions = {site: link["version"] for site, link in (await links()).items()}
+        assert (versions, c.downs, old.downs) == ({"a": 2, "c": 2, "old": 1}, 0, 0)
+        distant.board.dial({relay.peer_address}, is_link=True)
+        refused = await eventually(refusal)
+        assert "runs versions 3 to 4, and this one 1 to 2" in refused["problem"]
+        assert refused["version"] is None
