@@ -23,7 +23,7 @@ class Socket(RoomyWire):
         self.is_welcomed = False
         self._client = client
         self._reader = wire.reader(2**26)
-        self._conversation = NativeHandler(host.gateway, self, 10.0, None)
+        self._handler = NativeHandler(host.gateway, self, 10.0, None)
         self._send_bytes(self._reader.preamble)
 
     def send(self, *frames):
@@ -31,7 +31,7 @@ class Socket(RoomyWire):
             self._send_bytes(b"".join(map(wire.encode, frames)))
 
     def hang_up(self):
-        self._to_node(self._conversation.disconnected)
+        self._to_node(self._handler.disconnected)
 
     def write(self, data):
         self.host.events.after(LATENCY_S, self._arrive, data)
@@ -40,7 +40,7 @@ class Socket(RoomyWire):
         self.host.events.after(LATENCY_S, self._client.leave, self)
 
     def _send_bytes(self, data):
-        self._to_node(self._conversation.receive, data)
+        self._to_node(self._handler.receive, data)
 
     def _to_node(self, *call):
         self.host.events.after(LATENCY_S, self.host.now, self.life, self.host.feed, *call)

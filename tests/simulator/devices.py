@@ -106,12 +106,12 @@ class Socket(RoomyWire):
         self.host, self.life, self.is_welcomed = host, host.life, False
         self.has_lost_quorum = False
         self.batcher, self.boot = host.core.batcher, host.core.batcher.boot
-        self.conversation = MqttHandler(host.gateway, self)
+        self.handler = MqttHandler(host.gateway, self)
         self._device, self._parser = device, packets.Parser(device.version)
 
     def to_node(self, action, *arguments):
         def act():
-            if not self.conversation.is_over:
+            if not self.handler.is_over:
                 action(*arguments)
 
         self.host.events.after(LATENCY_S, self.host.now, self.life, self.host.feed, act)
@@ -140,7 +140,7 @@ class Device:
 
     def send(self, data):
         if self.socket is not None and self.socket.is_welcomed:
-            self.socket.to_node(self.socket.conversation.receive, data)
+            self.socket.to_node(self.socket.handler.receive, data)
 
     def want(self, text, qos):
         self.wanted.append((text, qos))
@@ -149,7 +149,7 @@ class Device:
     def leave(self, socket=None):
         if self.socket is not None and socket in (None, self.socket):
             if self.is_leaving or self._random.random() < 0.5:  # Else the node is never told.
-                self.socket.to_node(self.socket.conversation.disconnected)
+                self.socket.to_node(self.socket.handler.disconnected)
             self.socket = None
 
     def receive(self, packet):
@@ -181,7 +181,7 @@ class Device:
             return
         self._events.after(BEAT_S, self._watch)
         if (socket := self.socket) is not None:
-            socket.to_node(lambda: socket.conversation.beat(is_reading=True))
+            socket.to_node(lambda: socket.handler.beat(is_reading=True))
             chance = 0.03 if socket.host.is_up else 0.3
             if socket.host.life != socket.life or self._random.random() < chance:
                 self.leave()
@@ -190,7 +190,7 @@ class Device:
             asked = {"session_expiry": 2**31 * (not self.is_leaving), "receive_maximum": 5}
             asked["will"] = packets.will(self.version, WILL, self.name)
             hello = packets.connect(self.version, self.name, self.is_leaving, **asked)
-            socket.to_node(socket.conversation.receive, hello)
+            socket.to_node(socket.handler.receive, hello)
 
 
 class Sender(Device):

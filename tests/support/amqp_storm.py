@@ -67,11 +67,11 @@ class MemoryWire(RoomyWire):
     """It parses what the node writes, so every test also checks that."""
 
     def __init__(self, node, *, greeted=True, frame_bytes=512, window=1000):
-        self.conversation = AmqpHandler(node.gateway, self, 10.0)
+        self.handler = AmqpHandler(node.gateway, self, 10.0)
         self.is_closed, self.frames, self.headers = False, [], []
         self._reader = frames.Reader()
         if greeted:
-            self.conversation.receive(frames.AMQP_HEADER)
+            self.handler.receive(frames.AMQP_HEADER)
             self.send(amqp.Open("client", max_frame_size=frame_bytes))
             self.send(begin(window))
 
@@ -79,8 +79,8 @@ class MemoryWire(RoomyWire):
         self.receive(frames.encode(body, channel, payload=payload))
 
     def receive(self, data):
-        if not self.conversation.is_over:
-            self.conversation.receive(data)
+        if not self.handler.is_over:
+            self.handler.receive(data)
 
     def write(self, data):
         assert not self.is_closed
@@ -203,7 +203,7 @@ class Storm:
             self.node.step()
         elif kind == 8:
             self.node.settle()
-            wire.conversation.is_over or wire.conversation.beat(is_reading=True)
+            wire.handler.is_over or wire.handler.beat(is_reading=True)
         elif kind == 9 and x < 16:  # As when the node has lost its quorum for a while.
             self.node.core.consumers.stand_down(everyone=True)
         elif kind == 9 and x > 240:
@@ -248,13 +248,13 @@ def check_conversation(data):
         assert waiting <= binding.meter.allowance, "a link holds more than it has credit for"
         assert waiting or binding.meter.drained is None, "a drain has no answer"
     for wire in (*(each.wire for each in storms), stranger):
-        wire.conversation.disconnected()
+        wire.handler.disconnected()
     node.settle()
     assert not node.core.consumers.bindings and not node.core.subscribers.count
     for queue in node.core.state.tenants["default"].queues.values():
         assert queue.lease is None and not queue.consumers and not queue.in_flight.count
     for wire in (each.wire for each in storms):
-        kept = wire.conversation._connection
+        kept = wire.handler._connection
         counts = kept.links, kept.consumers, kept.partial_bytes, kept.blocked_bytes
         assert (*counts, kept.direct_bytes, wire.held_bytes) == (0, 0, 0, 0, 0, 0)
     assert not any(pool.used for pool in node.core.memory.pools.values())

@@ -10,16 +10,16 @@ class MemoryClient(RoomyWire):
     def __init__(self, node, client_id, version=5, hello=b"", **options):
         self.node, self.version, self.received = node, version, []
         self._parser = packets.Parser(version)
-        self.conversation = MqttHandler(node.gateway, self)
+        self.handler = MqttHandler(node.gateway, self)
         self.send(hello or packets.connect(version, client_id, **options))
         self.connack = self.received.pop(0)
 
     @property
     def is_closed(self):
-        return self.conversation.is_over
+        return self.handler.is_over
 
     def send(self, *data):
-        self.conversation.receive(b"".join(data))
+        self.handler.receive(b"".join(data))
         self.node.settle()
 
     def subscribe(self, *filters, qos=1):
@@ -34,7 +34,7 @@ class MemoryClient(RoomyWire):
     def stay_silent(self, seconds):
         for _ in range(int(seconds / BEAT_S)):
             if not self.is_closed:
-                self.conversation.beat(is_reading=True)
+                self.handler.beat(is_reading=True)
         self.node.settle()
 
     def write(self, data):

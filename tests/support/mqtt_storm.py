@@ -71,11 +71,11 @@ class Peer(RoomyWire):
         self.open_ids = set()
         self.is_closed = False
         self._parser = packets.Parser(version)
-        self.conversation = MqttHandler(node.gateway, self)
+        self.handler = MqttHandler(node.gateway, self)
 
     def send(self, data):
-        if not self.conversation.is_over:
-            self.conversation.receive(data)
+        if not self.handler.is_over:
+            self.handler.receive(data)
 
     def write(self, data):
         for packet in () if self.is_closed else self._parser.feed(data):
@@ -132,14 +132,14 @@ def check_moves(data):
     for move, who, first, second in zip(*(data[at::4] for at in range(4)), strict=False):
         peer, kind = peers[who % 3], move % 16
         if kind == 0 or (peer.is_closed and kind < 12):
-            peer.conversation.disconnected()
+            peer.handler.disconnected()
             peers[who % 3] = _connect(node, who // 3, first, second)
         elif kind < 12:
             _act(peer, kind, who // 3, first, second)
         elif kind == 12:
             _pass_time(node, first / 64)
-            for each in (each for each in peers if not each.conversation.is_over):
-                each.conversation.beat(is_reading=True)
+            for each in (each for each in peers if not each.handler.is_over):
+                each.handler.beat(is_reading=True)
         elif kind == 13:
             names = sorted(node.core.state.tenants["default"].queues)
             command = commands.Purge if second % 2 else commands.DeleteQueue
@@ -215,7 +215,7 @@ def _derived(state):
 def _check_end(node, peers):
     """Once every client has been away for long enough, nothing of any is left."""
     for peer in peers:
-        peer.conversation.disconnected()
+        peer.handler.disconnected()
     node.settle()
     core, tenant = node.core, node.core.state.tenants["default"]
     _check_snapshot(core.state)

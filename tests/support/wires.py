@@ -2,7 +2,7 @@
 
 
 class RoomyWire:
-    """It never backs up, never runs out of memory, and never makes its conversation wait."""
+    """It never backs up, never runs out of memory, and never makes its handler wait."""
 
     peer, source, certificate_name = "memory", "memory", ""
     unwritten_bytes, has_memory, held_bytes = 0, True, 0
@@ -15,7 +15,7 @@ class RoomyWire:
         pass
 
     def defer(self):
-        self.conversation.resume()
+        self.handler.resume()
 
     def pause(self):
         pass

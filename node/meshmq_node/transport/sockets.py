@@ -39,7 +39,7 @@ TOO_MANY = Problem("limit-reached", f"The node has {CONNECTIONS_MAX:,} connectio
 
 
 class Wire(Protocol):
-    """The socket, as a conversation sees it."""
+    """The socket, as a handler sees it."""
 
     @property
     def peer(self) -> str:
@@ -55,7 +55,7 @@ class Wire(Protocol):
 
     @property
     def unwritten_bytes(self) -> int:
-        """It is for the conversation to keep this within a bound."""
+        """It is for the handler to keep this within a bound."""
 
     @property
     def has_memory(self) -> bool:
@@ -65,19 +65,19 @@ class Wire(Protocol):
         """One step's writes leave together. Bytes that other wires are given too are held once."""
 
     def hold_output(self, size: int) -> None:
-        """Count bytes that the conversation keeps for its client or, if negative, has let go of."""
+        """Count bytes that the handler keeps for its client or, if negative, has let go of."""
 
     def acknowledge_input(self) -> None:
         """Have TCP acknowledge at once, since Nagle's algorithm holds the client's next bytes."""
 
     def defer(self) -> None:
-        """Have the conversation resumed in its turn, and not in the midst of a step."""
+        """Have the handler resumed in its turn, and not in the midst of a step."""
 
     def pause(self) -> None:
-        """Stop reading until the log has room for this client. The conversation is then resumed."""
+        """Stop reading until the log has room for this client. The handler is then resumed."""
 
     def hold(self, is_held: bool) -> None:
-        """Stop reading for a reason of the conversation's own, or go on."""
+        """Stop reading for a reason of the handler's own, or go on."""
 
     def close(self) -> None:
         """Write what is left, within a bound, and hang up. Set `is_over` first."""
@@ -149,8 +149,8 @@ class Sockets:
         self.is_closed = True
         self._heart.cancel()
         for connection in list(self.connections):
-            if not connection.conversation.is_over:
-                connection.conversation.end(STOPPING, retry=True)
+            if not connection.handler.is_over:
+                connection.handler.end(STOPPING, retry=True)
 
     async def _beat(self) -> None:
         timer = self.throttles.reads.timer
@@ -167,7 +167,7 @@ class Sockets:
 class Connection(asyncio.Protocol):
     """A `Wire` over TCP."""
 
-    conversation: ProtocolHandler
+    handler: ProtocolHandler
     _transport: asyncio.Transport
 
     def __init__(self, sockets: Sockets, start: Start) -> None:
@@ -242,11 +242,11 @@ class Connection(asyncio.Protocol):
         return not self._is_resuming and self._reason_to_wait() is None
 
     def beat(self) -> None:
-        if self.conversation.is_over:
+        if self.handler.is_over:
             return
         try:
             is_slowed = self in self._sockets.paused or self._throttle.is_slowed
-            self.conversation.beat(is_reading=not is_slowed)
+            self.handler.beat(is_reading=not is_slowed)
             if self._throttle.input.account.held:
                 self._count_input()  # It may have gone on by itself, after an answer from the log.
         except Exception:
@@ -274,7 +274,7 @@ class Connection(asyncio.Protocol):
             asyncio.get_running_loop().call_later(_CLOSING_S_MAX, self._transport.abort)
 
     def fail(self) -> None:
-        """A fault in one conversation must not stop the beats or the writes of the others."""
+        """A fault in one handler must not stop the beats or the writes of the others."""
         log.exception("dropped a connection after an internal error", client=self.peer)
         self._sockets.paused.pop(self, None)
         self._transport.abort()
@@ -285,24 +285,24 @@ class Connection(asyncio.Protocol):
         self._transport.set_write_buffer_limits(0)  # Output waits here, where it can be shared.
         self._throttle = throttle_of(transport)
         self._throttle.on_shed = self._shed
-        self.conversation = self._start(self)
+        self.handler = self._start(self)
         sockets.connections[self] = None
         if sockets.is_closed or self._throttle.is_spare:
-            self.conversation.end(STOPPING if sockets.is_closed else NO_FILES, retry=True)
+            self.handler.end(STOPPING if sockets.is_closed else NO_FILES, retry=True)
         elif len(sockets.connections) > CONNECTIONS_MAX:
             self._gateway.shed["connections"] += 1
-            self.conversation.end(TOO_MANY, retry=True)
+            self.handler.end(TOO_MANY, retry=True)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._is_closed = True
         self._drop_output()
         del self._sockets.connections[self]
         self._sockets.paused.pop(self, None)
-        self.conversation.disconnected()
+        self.handler.disconnected()
 
     def data_received(self, data: bytes) -> None:
-        if not self.conversation.is_over:
-            self.conversation.receive(data)
+        if not self.handler.is_over:
+            self.handler.receive(data)
             self._after_input()
 
     def eof_received(self) -> bool:
@@ -338,12 +338,12 @@ class Connection(asyncio.Protocol):
 
     def _resume(self) -> None:
         self._is_resuming = False
-        if self.conversation.is_over or (self in self._sockets.paused and not self.may_resume()):
+        if self.handler.is_over or (self in self._sockets.paused and not self.may_resume()):
             return  # It keeps its place among those that are paused.
         self._awaits_log = False
         self._sockets.paused.pop(self, None)
         try:
-            self.conversation.resume()
+            self.handler.resume()
             self._after_input()
         except Exception:
             self.fail()
@@ -358,19 +358,19 @@ class Connection(asyncio.Protocol):
                 self._wait(reason)
 
     def _count_input(self) -> None:
-        held, wanted = self.conversation.input_bytes
+        held, wanted = self.handler.input_bytes
         if wanted or self._throttle.input.account.held:
             self._throttle.reserve(held, wanted)
 
     def _notice_login(self) -> None:
-        if (client := self.conversation.client) != self._client:
+        if (client := self.handler.client) != self._client:
             self._client, output = client, self._throttle.output
             for piece in self._pieces or ():
                 self._gateway.memory.output.count_piece(output, piece, -1)
             self._throttle.belong_to(client[0])
             for piece in self._pieces or ():
                 self._gateway.memory.output.count_piece(output, piece, 1)
-            self._throttle.reserve(*self.conversation.input_bytes)
+            self._throttle.reserve(*self.handler.input_bytes)
 
     def _flush_soon(self) -> None:
         if not self._is_flush_due:
@@ -419,8 +419,8 @@ class Connection(asyncio.Protocol):
         self._pieces, self._sent_bytes = None, 0
 
     def _shed(self, problem: Problem) -> None:
-        if not self.conversation.is_over:
-            self.conversation.end(problem, retry=True)
+        if not self.handler.is_over:
+            self.handler.end(problem, retry=True)
         self._drop_output()
 
     def _send(self, pieces: list[Piece]) -> None:

@@ -126,7 +126,7 @@ class _WebSocket(Connection):
             super().data_received(b"".join(pieces))
         if closing is not None and self._closing is None:
             self._closing = closing
-            self.conversation.disconnected()
+            self.handler.disconnected()
             self.close()
 
     def _may_pong(self) -> bool:

@@ -114,12 +114,12 @@ class Visitors:
 
     def use_mqtt(self, host, login):
         """It is sent retained messages, publishes at QoS 2, and goes without a goodbye."""
-        client, conversation = login.client_id, MqttHandler(host.gateway, _Unheard())
+        client, handler = login.client_id, MqttHandler(host.gateway, _Unheard())
         self._checks.data.update([(client, 0), (client, 1)])
         self._checks.wills.add((client, 0))
         will = packets.will(5, "data/a", body_of((client, 0), 5))
         user = [f"@{login.tenant}"]
-        conversation.receive(packets.connect(5, client, False, 0, will, user, session_expiry=1))
+        handler.receive(packets.connect(5, client, False, 0, will, user, session_expiry=1))
         script = [
             packets.subscribe(5, 1, [("value/+", 1)]),
             packets.publish(5, "data/a", body_of((client, 1), 5), 2, 2),
@@ -128,12 +128,12 @@ class Visitors:
         ]
 
         def act(action, *arguments):
-            if not conversation.is_over:
+            if not handler.is_over:
                 host.feed(action, *arguments)
 
         for step, packet in enumerate(script, 1):
-            host.later(0.15 * step, act, conversation.receive, packet)
-        host.later(self._random.choice([0.8, 2.5]), act, conversation.disconnected)
+            host.later(0.15 * step, act, handler.receive, packet)
+        host.later(self._random.choice([0.8, 2.5]), act, handler.disconnected)
 
 
 def _pack(topic, name, size=5):

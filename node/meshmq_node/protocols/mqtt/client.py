@@ -1,4 +1,4 @@
-"""What the parts of a conversation share, once its client has logged in."""
+"""What the parts of a handler share, once its client has logged in."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

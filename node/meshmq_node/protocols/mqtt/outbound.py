@@ -86,7 +86,7 @@ class Outflow:
     def __init__(self, client: Client, writer: Writer, receive_maximum: int) -> None:
         self.window = min(receive_maximum, WINDOW_MAX)
         self.writer = writer
-        self.has_answered = False  # It is for the conversation to reset.
+        self.has_answered = False  # It is for the handler to reset.
         self._client = client
         self._runs: list[Run] = []  # Few, as no queue sends another while one waits.
         self._held_bytes = 0  # In those.

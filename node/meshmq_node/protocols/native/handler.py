@@ -38,27 +38,27 @@ Manage = Callable[[Login, wire.Manage, Callable[[wire.Done], None]], None]
 class _Stream:
     """Where the gateway sends one subscription's or one consumer's messages."""
 
-    def __init__(self, conversation: "NativeHandler", number: int) -> None:
-        self._conversation = conversation
+    def __init__(self, handler: "NativeHandler", number: int) -> None:
+        self._handler = handler
         self._number = number
 
     @property
     def has_room(self) -> bool:
-        socket = self._conversation.socket
+        socket = self._handler.socket
         return socket.unwritten_bytes < _CONSUMER_BYTES_MAX and socket.has_memory
 
     def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
-        socket = self._conversation.socket
+        socket = self._handler.socket
         if socket.unwritten_bytes > _DIRECT_BYTES_MAX or not socket.has_memory:
             return False
-        self._conversation.deliver(wire.Deliver(self._number, stamp, envelopes))
+        self._handler.deliver(wire.Deliver(self._number, stamp, envelopes))
         return True
 
     def started(self) -> None:
-        self._conversation.send(wire.Done(self._number))
+        self._handler.send(wire.Done(self._number))
 
     def activity(self, epoch: int) -> None:
-        self._conversation.send(wire.Activity(self._number, epoch))
+        self._handler.send(wire.Activity(self._number, epoch))
 
     def deliver(
         self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
@@ -73,11 +73,11 @@ class _Stream:
             past.failures,
             past.dead_letter,
         )
-        self._conversation.deliver(frame)
+        self._handler.deliver(frame)
 
     def ended(self, problem: Problem) -> None:
-        self._conversation.streams.pop(self._number, None)
-        self._conversation.send(wire.Done(self._number, problem))
+        self._handler.streams.pop(self._number, None)
+        self._handler.send(wire.Done(self._number, problem))
 
 
 class NativeHandler:
