@@ -1,5 +1,5 @@
 """Connections between nodes and sites, the spread of subscriptions, and routes.
 
-`atlas`, `router`, `topology` and `interest` are cores with no I/O. `switchboard`, `dialling` and
+`link_state`, `router`, `topology` and `interest` are cores with no I/O. `connection_manager`, `dialling` and
 `channel` are their asyncio shell.
 """

@@ -42,7 +42,7 @@ class _LongDirect(Direct):
     appended: Appended = Appended()
 
 
-class _LongLetter(Letter):
+class _LongSiteToSite(Letter):
     appended: Appended = Appended()
 
 
@@ -90,7 +90,7 @@ _LONG: dict[type[Struct], Any] = {
     Advert: _LongAdvert,
     Interest: _LongInterest,
     Direct: _LongDirect,
-    Letter: _LongLetter,
+    Letter: _LongSiteToSite,
 }
 _LONG_KINDS = frozenset(_LONG.values())
 _TAGS = frozenset(kind.__struct_config__.tag for kind in get_args(Frame))

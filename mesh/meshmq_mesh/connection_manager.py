@@ -18,7 +18,7 @@ from meshmq_mesh.channel import Channel
 from meshmq_mesh.dialling import CONNECT_S, Dial, Dialler
 from meshmq_mesh.handshake import Handshake, Hello
 from meshmq_mesh.keyring import Keyring
-from meshmq_mesh.link_status import Link, LinkBook, is_fault
+from meshmq_mesh.link_status import Link, LinkTable, is_fault
 from meshmq_mesh.network import Peer, Plane
 from meshmq_mesh.tls_acceptor import Door
 
@@ -61,14 +61,14 @@ class _Neighbour:
     urgent: list[Channel] = field(default_factory=list)
 
 
-class Switchboard:
+class ConnectionManager:
     def __init__(self, own: Hello, host: str, keyring: Keyring) -> None:
         self.door = Door("node")  # Given a TLS context, it dials with that.
         self.allows_plain = False  # Beyond loopback.
         self.takes_links = True
         self.compress = False  # What is sent across links.
         self.waiting_bytes_max = 2**62  # For all connections together.
-        self.links = LinkBook()
+        self.links = LinkTable()
         self.own = own
         self._dialler = Dialler(self, host)
         self._keyring = keyring

@@ -11,7 +11,7 @@ from meshmq.addresses import Address, why_unusable
 from meshmq.errors import MeshMQError, Problem
 from meshmq_mesh.channel import Channel
 from meshmq_mesh.handshake import Hello
-from meshmq_mesh.link_status import LinkBook, is_fault
+from meshmq_mesh.link_status import LinkTable, is_fault
 from meshmq_mesh.tls_acceptor import Door
 
 log = structlog.get_logger()
@@ -39,7 +39,7 @@ class Board(Protocol):
 
     own: Hello
     door: Door
-    links: LinkBook
+    links: LinkTable
 
     @property
     def is_suspended(self) -> bool: ...

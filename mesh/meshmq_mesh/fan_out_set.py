@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 from meshmq.topics import INBOX_PREFIX, NO_EXPORT_PREFIX, QUEUE_PREFIX, share_of
 from meshmq_mesh.frames import Origin, Pick
-from meshmq_mesh.link_state import Atlas
+from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_mesh.policy import Policy
 
 
-class Audience(NamedTuple):
+class FanOutSet(NamedTuple):
     sites: tuple[str, ...] = ()  # Others.
     nodes: tuple[str, ...] = ()  # Others of this site.
     choices: tuple[tuple[Pick, ...], ...] = ()  # Of each, exactly one gets the message.
     origin: Origin | None = None  # If the export lists bar some sites from relaying it.
 
 
-_NOBODY = Audience()
+_NOBODY = FanOutSet()
 
 
 class Listener(NamedTuple):
@@ -27,49 +27,53 @@ class Listener(NamedTuple):
     barrier: str | None  # Why a message from this node would not reach it.
 
 
-def listeners(atlas: Atlas, policy: Policy, tenant: str, topic: str) -> Iterator[Listener]:
+def listeners(
+    link_state: LinkStateDatabase, policy: Policy, tenant: str, topic: str
+) -> Iterator[Listener]:
     """Yield every living node's subscriptions that match."""
-    routes, own = atlas.routes, atlas.own
+    routes, own = link_state.routes, link_state.own
     if topic.startswith(QUEUE_PREFIX):
         return
     barriers: dict[str, str | None] = {}
-    for node, subscription in atlas.interest.match(tenant, topic):
+    for node, subscription in link_state.interest.match(tenant, topic):
         if node != own.node and node not in routes.living:
             continue
-        site = atlas.adverts[node].site
+        site = link_state.adverts[node].site
         if site == own.site:
             is_near = node == own.node or node in routes.nodes
             yield Listener(site, node, subscription, 0, None if is_near else "no-route")
             continue
         if site not in barriers:
-            barriers[site] = _barrier(atlas, policy, topic, site)
+            barriers[site] = _barrier(link_state, policy, topic, site)
         barrier = "noexport" if subscription.startswith(NO_EXPORT_PREFIX) else barriers[site]
         hops = routes.sites[site].hops if site in routes.sites else 0
         yield Listener(site, node, subscription, hops, barrier)
 
 
-def _barrier(atlas: Atlas, policy: Policy, topic: str, site: str) -> str | None:
+def _barrier(link_state: LinkStateDatabase, policy: Policy, topic: str, site: str) -> str | None:
     if not policy.may_export(topic, site):
         return "export-list"
-    if not atlas.routes.imports_of(site).allows(topic):
+    if not link_state.routes.imports_of(site).allows(topic):
         return "import-list"
-    if site not in atlas.routes.sites:
+    if site not in link_state.routes.sites:
         return "no-route"
     if policy.limits_exports:
-        origin = atlas.routes.origin_of(topic, policy)
-        return None if atlas.routes.towards(site, origin) else "no-relay"
+        origin = link_state.routes.origin_of(topic, policy)
+        return None if link_state.routes.towards(site, origin) else "no-relay"
     return None
 
 
-def audience_of(atlas: Atlas, policy: Policy, tenant: str, topic: str) -> Audience:
-    own = atlas.own
+def fan_out_set_of(
+    link_state: LinkStateDatabase, policy: Policy, tenant: str, topic: str
+) -> FanOutSet:
+    own = link_state.own
     if topic.startswith(INBOX_PREFIX):
         # A reply address names its site and its node, so it waits for no subscription to spread.
         site, node, *_ = [*topic.removeprefix(INBOX_PREFIX).split("/"), ""]
-        return _NOBODY if node == own.node else Audience(choices=(((site, node, ""),),))
+        return _NOBODY if node == own.node else FanOutSet(choices=(((site, node, ""),),))
     sites, nodes = set(), set()
     groups: dict[str, set[tuple[int, Pick]]] = {}
-    for site, node, subscription, hops, barrier in listeners(atlas, policy, tenant, topic):
+    for site, node, subscription, hops, barrier in listeners(link_state, policy, tenant, topic):
         if barrier is not None:
             continue
         if share := share_of(subscription):
@@ -84,5 +88,5 @@ def audience_of(atlas: Atlas, policy: Policy, tenant: str, topic: str) -> Audien
         choices.append(tuple(pick for hops, pick in members if hops == members[0][0]))
     if not (sites or nodes or choices):
         return _NOBODY
-    origin = atlas.routes.origin_of(topic, policy) if policy.limits_exports else None
-    return Audience(tuple(sorted(sites)), tuple(sorted(nodes)), tuple(choices), origin)
+    origin = link_state.routes.origin_of(topic, policy) if policy.limits_exports else None
+    return FanOutSet(tuple(sorted(sites)), tuple(sorted(nodes)), tuple(choices), origin)

@@ -4,7 +4,7 @@ from meshmq.errors import Problem
 from meshmq_mesh import codec, remote_checks, versions
 from meshmq_mesh.codec import Opaque
 from meshmq_mesh.frames import Direct, Greeting, Letter
-from meshmq_mesh.link_state import Atlas
+from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_mesh.network import DescribesLinks, Network
 from meshmq_mesh.router import Router
 
@@ -16,8 +16,8 @@ _ISOLATED = Problem(
 
 
 class Gate:
-    def __init__(self, atlas: Atlas, router: Router, network: Network) -> None:
-        self._atlas = atlas
+    def __init__(self, link_state: LinkStateDatabase, router: Router, network: Network) -> None:
+        self._link_state = link_state
         self._router = router
         self._network = network
         # Connected nodes of other sites, each with its greeting until that has been judged.
@@ -27,24 +27,24 @@ class Gate:
 
     def open(self, incarnation: str, is_isolated: bool | None) -> None:
         """Links wait until this node has its site's id, and knows whether the site is isolated."""
-        if incarnation != self._atlas.own.incarnation:
-            self._atlas.advertise(incarnation=incarnation)
+        if incarnation != self._link_state.own.incarnation:
+            self._link_state.advertise(incarnation=incarnation)
             self._is_open = False
         self._is_isolated = bool(is_isolated)
         if incarnation and is_isolated is not None and not self._is_open:
             self._is_open = True
             for peer in self._links:
-                self._atlas.greet(peer, is_isolated=is_isolated)
+                self._link_state.greet(peer, is_isolated=is_isolated)
                 self._judge(peer)
 
     def link_up(self, peer: str) -> None:
         self._links[peer] = None
         if self._is_open:
-            self._atlas.greet(peer, is_isolated=self._is_isolated)
+            self._link_state.greet(peer, is_isolated=self._is_isolated)
 
     def peer_down(self, peer: str) -> None:
         self._links.pop(peer, None)
-        self._atlas.neighbour_down(peer)
+        self._link_state.neighbour_down(peer)
 
     def receive(self, peer: str, payload: bytes | memoryview) -> None:
         """Raises InvalidInput, having changed nothing."""
@@ -53,7 +53,7 @@ class Gate:
             if peer in self._links:
                 self._links[peer] = frame
                 self._judge(peer)
-        elif peer in self._atlas.own.neighbours:
+        elif peer in self._link_state.own.neighbours:
             if frame is None or isinstance(frame, Opaque):
                 self._router.receive_unreadable(frame)
                 return
@@ -62,7 +62,7 @@ class Gate:
             if isinstance(frame, Direct | Letter):
                 self._router.receive(frame)
             else:
-                self._atlas.receive(peer, frame)
+                self._link_state.receive(peer, frame)
 
     def _judge(self, peer: str) -> None:
         if (greeting := self._links[peer]) is not None and self._is_open:
@@ -71,13 +71,13 @@ class Gate:
                 self._network.refuse(peer, _ISOLATED)
             elif (version := versions.highest_common(*greeting.versions)) is None:
                 self._network.refuse(peer, _no_common_version(*greeting.versions))
-            elif (problem := self._atlas.judge(greeting)) is not None:
+            elif (problem := self._link_state.judge(greeting)) is not None:
                 self._network.refuse(peer, problem)
             else:
-                self._atlas.set_version(peer, version)
+                self._link_state.set_version(peer, version)
                 if isinstance(self._network, DescribesLinks):
                     self._network.show_version(peer, version)
-                self._atlas.neighbour_up(peer)
+                self._link_state.neighbour_up(peer)
 
 
 def _no_common_version(oldest: int, newest: int) -> Problem:

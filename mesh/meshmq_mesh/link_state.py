@@ -14,7 +14,7 @@ _DIGEST_INTERVAL_S = 5.0
 _FORGET_AFTER_S = 600.0
 
 
-class Atlas:
+class LinkStateDatabase:
     def __init__(self, own: Advert, network: Network) -> None:
         self.own = own
         self.adverts = {own.node: own}

@@ -51,7 +51,7 @@ class Link:
         }
 
 
-class LinkBook(dict[str, Link]):
+class LinkTable(dict[str, Link]):
     """By the id of the node at the other end, the most recently connected last."""
 
     def connected(self, peer: Peer) -> Link:

@@ -12,7 +12,7 @@ from meshmq.envelope import Stamp
 from meshmq.layout import by_topic
 from meshmq.topics import INBOX_PREFIX
 from meshmq_mesh.codec import Opaque
-from meshmq_mesh.fan_out_set import Audience, audience_of
+from meshmq_mesh.fan_out_set import FanOutSet, fan_out_set_of
 from meshmq_mesh.frames import (
     HOPS_MAX,
     SUBJECTS_OF_VERSION_1,
@@ -22,7 +22,7 @@ from meshmq_mesh.frames import (
     Pick,
     Subject,
 )
-from meshmq_mesh.link_state import Atlas
+from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_mesh.network import Network
 from meshmq_mesh.policy import CLOSED, Policy
 
@@ -33,19 +33,19 @@ class Host(Protocol):
     def deliver_direct(self, tenant: str, stamp: Stamp, envelopes: list[bytes], share: str) -> None:
         """To one member of a shared subscription or, with "", to every ordinary subscriber."""
 
-    def deliver_letter(self, letter: Letter) -> None: ...
+    def deliver_site_to_site(self, letter: Letter) -> None: ...
 
 
 class Router:
-    def __init__(self, atlas: Atlas, network: Network, host: Host) -> None:
-        self.atlas = atlas
+    def __init__(self, link_state: LinkStateDatabase, network: Network, host: Host) -> None:
+        self.link_state = link_state
         self.policy = CLOSED
         self.frames_to_peers = 0  # Of direct messages, within the site.
         self.counters: Counter[str] = Counter()
         self._network = network
         self._host = host
         self._edition = -1
-        self._audiences: dict[str, TopicCache[Audience]] = {}  # By tenant.
+        self._fan_out_sets: dict[str, TopicCache[FanOutSet]] = {}  # By tenant.
         self._importable = TopicCache(self._may_import)
         self._turns: Counter[tuple[Pick, ...]] = Counter()
 
@@ -53,11 +53,11 @@ class Router:
         if policy is not self.policy:
             self.policy, self._edition = policy, -1
             self._importable.clear()
-            self.atlas.advertise(imports=policy.imports, relays=policy.relays)
+            self.link_state.advertise(imports=policy.imports, relays=policy.relays)
 
     def publish(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
         """Send messages to all who want them, apart from this node's ordinary subscribers."""
-        usual = self.atlas.routes.origin
+        usual = self.link_state.routes.origin
         for (sites, nodes, choices, narrowed), start, end in self._runs(tenant, envelopes):
             origin, run = usual if narrowed is None else narrowed, envelopes[start:end]
             if not choices:
@@ -84,18 +84,18 @@ class Router:
 
         One that holds messages needs the `origin` that their topics allow.
         """
-        origin = origin or self.atlas.routes.origin
-        self._carry_letter(Letter(origin, site, node, subject, urgent, payload))
+        origin = origin or self.link_state.routes.origin
+        self._route_site_to_site(Letter(origin, site, node, subject, urgent, payload))
 
     def is_jammed(self, site: str, origin: Origin | None = None) -> bool:
-        route = self.atlas.routes.towards(site, origin or self.atlas.routes.origin)
+        route = self.link_state.routes.towards(site, origin or self.link_state.routes.origin)
         return route is None or self._network.is_jammed(route.next_node)
 
     def receive(self, frame: Direct | Letter) -> None:
         if isinstance(frame, Letter):
-            self._carry_letter(frame)
+            self._route_site_to_site(frame)
             return
-        own = self.atlas.own
+        own = self.link_state.own
         if own.site in frame.sites:
             # One copy crossed the link. The node that it came in at serves the rest of the site.
             for admitted in self._admitted(frame):
@@ -112,17 +112,17 @@ class Router:
         if frame is None:
             self.counters["unreadable_frames"] += 1
         else:
-            self._carry_letter(frame)
+            self._route_site_to_site(frame)
 
-    def _runs(self, tenant: str, envelopes: list[bytes]) -> list[tuple[Audience, int, int]]:
-        if self._edition != self.atlas.edition:
-            self._edition, self._audiences = self.atlas.edition, {}
-        if tenant not in self._audiences:
-            if len(self._audiences) >= TOPICS_MAX:
-                self._audiences.clear()
-            find = partial(audience_of, self.atlas, self.policy, tenant)
-            self._audiences[tenant] = TopicCache(find)
-        return by_topic(envelopes, self._audiences[tenant].__getitem__)
+    def _runs(self, tenant: str, envelopes: list[bytes]) -> list[tuple[FanOutSet, int, int]]:
+        if self._edition != self.link_state.edition:
+            self._edition, self._fan_out_sets = self.link_state.edition, {}
+        if tenant not in self._fan_out_sets:
+            if len(self._fan_out_sets) >= TOPICS_MAX:
+                self._fan_out_sets.clear()
+            find = partial(fan_out_set_of, self.link_state, self.policy, tenant)
+            self._fan_out_sets[tenant] = TopicCache(find)
+        return by_topic(envelopes, self._fan_out_sets[tenant].__getitem__)
 
     def _choose(self, members: tuple[Pick, ...]) -> Pick:
         if len(self._turns) > TOPICS_MAX:
@@ -135,7 +135,7 @@ class Router:
 
     def _admitted(self, frame: Direct) -> Iterator[Direct]:
         """Yield the parts that may enter. The origin checks too, but may have an old list."""
-        if self.policy.imports is None or frame.origin.site == self.atlas.own.site:
+        if self.policy.imports is None or frame.origin.site == self.link_state.own.site:
             yield frame
             return
         for is_allowed, start, end in by_topic(frame.envelopes, self._importable.__getitem__):
@@ -154,13 +154,13 @@ class Router:
                 )
 
     def _next_node(self, origin: Origin, site: str, node: str) -> str | None:
-        if site == self.atlas.own.site:
-            return self.atlas.routes.nodes.get(node)
-        route = self.atlas.routes.towards(site, origin)
+        if site == self.link_state.own.site:
+            return self.link_state.routes.nodes.get(node)
+        route = self.link_state.routes.towards(site, origin)
         return route.next_node if route else None
 
     def _carry(self, frame: Direct) -> None:
-        own, origin = self.atlas.own, frame.origin
+        own, origin = self.link_state.own, frame.origin
         ways: dict[str | None, tuple[list[str], list[str], list[Pick]]] = {}
         for site in frame.sites:
             ways.setdefault(self._next_node(origin, site, ""), ([], [], []))[0].append(site)
@@ -177,27 +177,27 @@ class Router:
             if peer is None or frame.hops >= HOPS_MAX or self._network.is_congested(peer):
                 self._count("direct_dropped", peer, len(frame.envelopes))
                 continue
-            if self.atlas.adverts[peer].site != own.site:
+            if self.link_state.adverts[peer].site != own.site:
                 self._count("direct_sent", peer, len(frame.envelopes))
             else:
                 self.frames_to_peers += 1
             sites, nodes, picks = tuple(way[0]), tuple(way[1]), tuple(way[2])
             onward = replace(frame, sites=sites, nodes=nodes, picks=picks, hops=frame.hops + 1)
-            self.atlas.send(peer, onward)
+            self.link_state.send(peer, onward)
 
     def _count(self, what: str, peer: str | None, messages: int) -> None:
         self.counters[what] += messages
         if peer is not None:
             self._network.count(peer, what, messages)
 
-    def _carry_letter(self, letter: Letter | Opaque) -> None:
-        own, node = self.atlas.own, letter.node
+    def _route_site_to_site(self, letter: Letter | Opaque) -> None:
+        own, node = self.link_state.own, letter.node
         if letter.site == own.site:
-            head = self.atlas.routes.heads[own.site]
+            head = self.link_state.routes.heads[own.site]
             node = node or (head.node if head.leads else own.node)
             if node == own.node:
                 if isinstance(letter, Letter):
-                    self._host.deliver_letter(letter)
+                    self._host.deliver_site_to_site(letter)
                 else:
                     self.counters["unreadable_frames"] += 1
                 return
@@ -205,7 +205,7 @@ class Router:
         if peer is None or letter.hops >= HOPS_MAX:
             return
         is_of_version_1 = isinstance(letter, Letter) and letter.subject in SUBJECTS_OF_VERSION_1
-        if not is_of_version_1 and self.atlas.version_of(peer) == 1:
+        if not is_of_version_1 and self.link_state.version_of(peer) == 1:
             self.counters["unreadable_frames"] += 1
         elif letter.urgent or not self._network.is_jammed(peer):
-            self.atlas.send(peer, replace(letter, hops=letter.hops + 1), urgent=letter.urgent)
+            self.link_state.send(peer, replace(letter, hops=letter.hops + 1), urgent=letter.urgent)

@@ -69,15 +69,18 @@ def stale_table(sites):
         for site in sites
     }
     for host in hosts:
-        atlas, others = host.core.atlas, [site for site in sites if site is not host.site]
-        if {atlas.own.node, *atlas.routes.living} != direct.keys():
+        link_state, others = host.core.link_state, [site for site in sites if site is not host.site]
+        if {link_state.own.node, *link_state.routes.living} != direct.keys():
             return f"{host} has the wrong nodes for living"
-        held = {node: set(each.subscriptions) for node, each in atlas.interest.sets.items()}
+        held = {node: set(each.subscriptions) for node, each in link_state.interest.sets.items()}
         if any(held.get(node, set()) != wanted for node, wanted in direct.items()):
             return f"{host} has the wrong direct subscriptions"
         for site in others:
             hops, next_hops = routes[host.site, site]
-            route, known = atlas.routes.sites.get(site.name), host.core.state.sites.get(site.name)
+            route, known = (
+                link_state.routes.sites.get(site.name),
+                host.core.state.sites.get(site.name),
+            )
             if route is None or route.hops != hops or route.path[0] not in next_hops:
                 return f"{host} has {route} to {site.name}, which is {hops} hops away"
             if known is None or set(known.interest) != durable[site]:

@@ -7,7 +7,7 @@ from meshmq.envelope import Stamp
 from meshmq_mesh import codec, frames
 from meshmq_mesh.frames import Advert, Direct
 from meshmq_mesh.ingress import Gate
-from meshmq_mesh.link_state import Atlas
+from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_mesh.policy import Policy
 from meshmq_mesh.router import Router
 
@@ -28,11 +28,11 @@ class Station:
         self.refusals = {}
         self.congested = False
         self._wires = wires
-        self.atlas = Atlas(advert(name, leads=int(name[1:] == "1")), self)
-        self.router = Router(self.atlas, self, self)
+        self.link_state = LinkStateDatabase(advert(name, leads=int(name[1:] == "1")), self)
+        self.router = Router(self.link_state, self, self)
         self.router.set_policy(Policy())
-        self.gate = Gate(self.atlas, self.router, self)
-        self.gate.open(self.atlas.own.incarnation, is_isolated=False)
+        self.gate = Gate(self.link_state, self.router, self)
+        self.gate.open(self.link_state.own.incarnation, is_isolated=False)
 
     def send(self, peer, plane, payload, *, urgent=False):
         self.sent.append((peer, payload))
@@ -53,7 +53,7 @@ class Station:
     def deliver_direct(self, tenant, stamp, envelopes, share):
         self.topics += [envelope.topic_of(each).decode() for each in envelopes]
 
-    def deliver_letter(self, letter):
+    def deliver_site_to_site(self, letter):
         self.letters.append(letter.payload)
 
 
@@ -70,7 +70,9 @@ class Net(dict):
 
     def join(self, one, other):
         for near, far in (one, other), (other, one):
-            (self[near].atlas.neighbour_up if one[0] == other[0] else self[near].gate.link_up)(far)
+            (self[near].link_state.neighbour_up if one[0] == other[0] else self[near].gate.link_up)(
+                far
+            )
 
     def cut(self, one, other):
         self[one].gate.peer_down(other)
@@ -85,13 +87,13 @@ class Net(dict):
         while self.wires and (steps := steps - 1) >= 0:
             sender, receiver, frame = each = self.wires.popleft()
             self[receiver].gate.receive(sender, codec.encode(frame))
-            self[receiver].atlas.step(-1.0)  # No time passes, so no periodic digest can help.
+            self[receiver].link_state.step(-1.0)  # No time passes, so no periodic digest can help.
             carried += [each] * isinstance(frame, kind)
         return carried
 
     def want(self, node, subscription, wanted=True):
-        self[node].atlas.want(("default", subscription), wanted)
-        self[node].atlas.step(-1.0)
+        self[node].link_state.want(("default", subscription), wanted)
+        self[node].link_state.step(-1.0)
 
     def publish(self, node, topic, tenant="default"):
         """Returns the connections that the message crossed."""

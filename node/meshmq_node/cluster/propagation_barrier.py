@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from meshmq_consensus.replica import Replica
-from meshmq_mesh.link_state import Atlas
+from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_mesh.network import Network
 from meshmq_node.base.context import Clock
 from meshmq_node.cluster import site_frames
@@ -37,7 +37,7 @@ class Spreading:
     def __init__(
         self,
         replica: Replica,
-        atlas: Atlas,
+        link_state: LinkStateDatabase,
         roster: Roster,
         network: Network,
         clock: Clock,
@@ -45,7 +45,7 @@ class Spreading:
         has_quorum: Callable[[], bool],
     ) -> None:
         self._replica = replica
-        self._atlas = atlas
+        self._link_state = link_state
         self._roster = roster
         self._network = network
         self._clock = clock
@@ -92,7 +92,7 @@ class Spreading:
     def step(self) -> None:
         """Call after the atlas has announced its changes."""
         if self._callbacks:
-            question = CatchUp(next(self._tokens), self._index, self._atlas.interest_version)
+            question = CatchUp(next(self._tokens), self._index, self._link_state.interest_version)
             peers, deadline = self._roster.admitted, self._clock.now + _PATIENCE_S
             self._rounds[question.token] = _Round(set(peers), deadline, self._callbacks)
             self._index, self._callbacks = 0, []
@@ -105,7 +105,7 @@ class Spreading:
                     done()
         for _ in range(len(self._questions)):
             peer, question = self._questions.popleft()
-            knows_interest = self._atlas.interest.version(peer) >= question.interest
+            knows_interest = self._link_state.interest.version(peer) >= question.interest
             if knows_interest and self._replica.applied_index >= question.index:
                 site_frames.send(self._network, peer, CaughtUp(question.token))
             elif peer in self._roster.admitted:
@@ -116,7 +116,7 @@ class Spreading:
 
     def _sites_hold(self, version: int) -> bool:
         """Without a quorum, no site's answer could be committed, so none is waited for."""
-        sites = map(self._state().sites.get, self._atlas.routes.sites)
+        sites = map(self._state().sites.get, self._link_state.routes.sites)
         return not self._has_quorum() or all(
             each and each.holds_version >= version for each in sites
         )

@@ -24,7 +24,7 @@ from meshmq_consensus.snapshot import Snapshot
 from meshmq_consensus.store import Store
 from meshmq_mesh import frames
 from meshmq_mesh.ingress import Gate
-from meshmq_mesh.link_state import Atlas
+from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_mesh.network import Network, Peer, Plane
 from meshmq_mesh.router import Router
 from meshmq_mesh.versions import NEWEST
@@ -109,22 +109,22 @@ class Core:
         self.batcher = Batcher(me.id, self.machine.boot, self.view, self.memory.log)
         self.replica = Replica(me.id, store, self._install, random, clock.now)
         advert = frames.Advert(me.id, (me.starts, 0), me.name, me.site, me.incarnation, ())
-        self.atlas = Atlas(advert, network)
-        self.router = Router(self.atlas, network, self)
+        self.link_state = LinkStateDatabase(advert, network)
+        self.router = Router(self.link_state, network, self)
         self.bodies = Bodies(self.replica.read, lambda index: self.state.incarnation_at(index))
         self.tracer = Tracer(lambda: self.state, self.router, self.bodies, searcher)
         self.roster = Roster(me, place, self.replica, network, clock, self)
         self.upgrade = upgrades.Upgrade(self.roster, self.replica, lambda: self.state)
         self.spreading = Spreading(
             self.replica,
-            self.atlas,
+            self.link_state,
             self.roster,
             network,
             clock,
             lambda: self.state,
             lambda: self.has_quorum,
         )
-        self.subscribers = Subscribers(self.atlas)
+        self.subscribers = Subscribers(self.link_state)
         self.fan_out = FanOut(self.subscribers, self.memory.direct)
         self.pacing = Pacing(
             self.batcher.admission,
@@ -144,12 +144,12 @@ class Core:
         self.jobs = Jobs(self.bodies)
         self.sessions = Sessions(self)
         self._network = network
-        self._gate = Gate(self.atlas, self.router, network)
+        self._gate = Gate(self.link_state, self.router, network)
         self._has_rules = False
         self._duties = Duties(self)
         self.chores: list[Callable[[], None]] = []  # What is built on the core, and steps with it.
         self.on_clients_frame: Callable[[str, AskClients | Clients], None] = lambda *_: None
-        self.on_traffic_letter: Callable[[frames.Letter], None] = lambda _: None
+        self.on_traffic_frame: Callable[[frames.Letter], None] = lambda _: None
         self.step_rules: Callable[[], float] = lambda: inf  # It returns when it is next due.
         self.on_applied: Callable[[int, bytes], None] | None = None  # To compare replicas.
         self.flush_peers: Callable[[], None] = lambda: None  # Writes frames out in mid-step.
@@ -237,7 +237,7 @@ class Core:
 
     def known_sites(self) -> list[str]:
         committed = {name for name, site in self.state.sites.items() if site.is_known}
-        return sorted({*committed, *self.atlas.routes.heads} - {self.me.site})
+        return sorted({*committed, *self.link_state.routes.heads} - {self.me.site})
 
     def identify(self, position: int) -> tuple[str | None, int]:
         """Return the id and the time of a message that a queue or an outbox holds."""
@@ -250,12 +250,12 @@ class Core:
         else:
             self.fan_out.deliver(tenant, stamp, envelopes)
 
-    def deliver_letter(self, letter: frames.Letter) -> None:
+    def deliver_site_to_site(self, letter: frames.Letter) -> None:
         if letter.subject is frames.Subject.TRACING:
             with contextlib.suppress(InvalidInput):  # The neighbour only relayed it.
                 self.tracer.receive(letter)
         elif letter.subject is frames.Subject.TRAFFIC:
-            self.on_traffic_letter(letter)
+            self.on_traffic_frame(letter)
         elif self._duties.forwarder is not None:
             self._duties.forwarder.receive(letter, has_disk_room=self.roster.full_disk is None)
 
@@ -376,9 +376,9 @@ class Core:
             self._has_rules = True
             self.router.set_policy(self.state.border.policy)
         leads = self.replica.leading.term if self.replica.leading else 0
-        if leads != self.atlas.own.leads:
-            self.atlas.advertise(leads=leads)
-        self.atlas.step(self.clock.now)
+        if leads != self.link_state.own.leads:
+            self.link_state.advertise(leads=leads)
+        self.link_state.step(self.clock.now)
 
     def skipped_entries(self) -> tuple[int, ...]:
         return tuple(self.state.skipped)
@@ -390,8 +390,8 @@ class Core:
         self._gate.open(self.me.incarnation, self.is_isolated)
         self._duties.down_since.pop(peer, None)
         self.replica.connected(peer)
-        self.atlas.set_version(peer, min(presence.versions[1], NEWEST))
-        self.atlas.neighbour_up(peer)
+        self.link_state.set_version(peer, min(presence.versions[1], NEWEST))
+        self.link_state.neighbour_up(peer)
         self.batcher.rewind()
         site_frames.send(self._network, peer, WallClock(self.clock.wall_ms))
 

@@ -15,7 +15,7 @@ from meshmq.topics import (
     pattern_of,
     share_of,
 )
-from meshmq_mesh.link_state import Atlas
+from meshmq_mesh.link_state import LinkStateDatabase
 
 SUBSCRIPTIONS_MAX = 250_000
 
@@ -71,11 +71,11 @@ class TenantSubscribers:
 
 
 class Subscribers:
-    def __init__(self, atlas: Atlas) -> None:
+    def __init__(self, link_state: LinkStateDatabase) -> None:
         self.count = 0  # Of subscriptions.
         self.levels = 0
         self.tenants: dict[str, TenantSubscribers] = {}
-        self._atlas = atlas
+        self._link_state = link_state
 
     def counts_of(self, tenant: str) -> Sequence[int]:
         return self.tenants[tenant].totals if tenant in self.tenants else [0, 0]
@@ -120,4 +120,4 @@ class Subscribers:
 
     def _announce(self, tenant: str, subscription: str, wanted: bool) -> None:
         if not subscription.startswith(INBOX_PREFIX):
-            self._atlas.want((tenant, subscription), wanted)
+            self._link_state.want((tenant, subscription), wanted)

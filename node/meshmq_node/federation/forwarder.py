@@ -107,7 +107,7 @@ class Forwarder:
     def step(self) -> bool:
         """Returns whether more could be sent at once."""
         self._sweeper.step()
-        routes, has_more = self._router.atlas.routes.sites, False
+        routes, has_more = self._router.link_state.routes.sites, False
         self._links = {name: link for name, link in self._links.items() if name in routes}
         for name, route in routes.items():
             link = self._links.get(name)
@@ -205,7 +205,7 @@ class Forwarder:
 
     def _send_outboxes(self, link: _Link, site: RemoteSite) -> bool:
         has_more, now = False, self._clock.now
-        policy, routes = self._state.border.policy, self._router.atlas.routes
+        policy, routes = self._state.border.policy, self._router.link_state.routes
         for tenant, outbox in site.outboxes.items():
             if (exporter := link.exporters.get(tenant)) is None:
                 exporter = link.exporters[tenant] = Exporter(site.name, tenant)

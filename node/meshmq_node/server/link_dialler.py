@@ -3,7 +3,7 @@
 from math import inf
 
 from meshmq.addresses import Address
-from meshmq_mesh.connection_manager import Switchboard
+from meshmq_mesh.connection_manager import ConnectionManager
 from meshmq_mesh.frames import DIALS_MAX
 from meshmq_mesh.link_status import is_fault
 from meshmq_mesh.network import Peer
@@ -13,23 +13,23 @@ _PARTING_S = 0.3  # For the news of a link's removal to cross that link.
 
 
 class LinkKeeper:
-    def __init__(self, gateway: Gateway, switchboard: Switchboard) -> None:
+    def __init__(self, gateway: Gateway, connection_manager: ConnectionManager) -> None:
         self._gateway = gateway
         self._core = gateway.core
-        self._switchboard = switchboard
+        self._connection_manager = connection_manager
         self._hang_up_at = -inf
 
     def keep(self, addresses: set[Address]) -> None:
         """Call often, with the addresses of every link."""
-        atlas, board = self._core.atlas, self._switchboard
+        link_state, board = self._core.link_state, self._connection_manager
         dials = {each.address: each for each in board.dials.values() if each.is_link}
         links = (board.links.get(dials[each].node or "") for each in addresses & dials.keys())
         sites = tuple(sorted({each.peer.site for each in links if each and each.peer})[:DIALS_MAX])
-        if sites != atlas.own.dials:
+        if sites != link_state.own.dials:
             self._gateway.wake()
-            if set(atlas.own.dials or ()) - set(sites):
+            if set(link_state.own.dials or ()) - set(sites):
                 self._hang_up_at = self._core.clock.now + _PARTING_S
-            atlas.advertise(dials=sites)
+            link_state.advertise(dials=sites)
         is_parting = self._core.clock.now < self._hang_up_at
         board.dial(addresses | dials.keys() if is_parting else addresses, is_link=True)
         for link in board.links.values():
@@ -40,6 +40,6 @@ class LinkKeeper:
         core = self._core
         if caller.site not in core.known_sites():
             return False
-        if (advert := core.atlas.adverts.get(caller.id)) is None:  # It has been gone for long.
-            return caller.site not in core.atlas.routes.heads
+        if (advert := core.link_state.adverts.get(caller.id)) is None:  # It has been gone for long.
+            return caller.site not in core.link_state.routes.heads
         return advert.dials is None or core.me.site in advert.dials

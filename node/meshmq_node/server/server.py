@@ -26,7 +26,7 @@ from meshmq_consensus.recovery import open_store
 from meshmq_consensus.snapshot import Snapshot
 from meshmq_consensus.store import Store
 from meshmq_mesh import handshake
-from meshmq_mesh.connection_manager import Switchboard
+from meshmq_mesh.connection_manager import ConnectionManager
 from meshmq_node.admin.metrics import route as metrics
 from meshmq_node.base.context import Halt
 from meshmq_node.base.memory import MemoryBudget
@@ -136,12 +136,12 @@ class _Server:
         address = str(settings.address)
         hello = handshake.Hello(False, False, me.site, me.id, me.name, address, me.starts, b"")
         credentials = self._credentials = Credentials(settings)
-        self._switchboard = Switchboard(hello, settings.host, credentials.keyring)
+        self._connection_manager = ConnectionManager(hello, settings.host, credentials.keyring)
         memory = MemoryBudget(settings.memory_budget)
-        self._switchboard.waiting_bytes_max = memory.peers.limit
-        self._switchboard.takes_links = False
-        self._switchboard.door = credentials.dials
-        self._switchboard.allows_plain = settings.allow_plain_links
+        self._connection_manager.waiting_bytes_max = memory.peers.limit
+        self._connection_manager.takes_links = False
+        self._connection_manager.door = credentials.dials
+        self._connection_manager.allows_plain = settings.allow_plain_links
         clients = str(Address(settings.address.host, settings.port))
         place = Place(address, clients, tuple(map(str, settings.peers)))
         shell.set_clock()
@@ -150,14 +150,14 @@ class _Server:
             place,
             store,
             loaded,
-            self._switchboard,
+            self._connection_manager,
             shell.clock,
             random.Random(),
             self._workers[2],
             memory,
         )
-        self._core.flush_peers = self._switchboard.pulse
-        self._core.is_site_backed_up = self._switchboard.is_site_backed_up
+        self._core.flush_peers = self._connection_manager.pulse
+        self._core.is_site_backed_up = self._connection_manager.is_site_backed_up
         if loaded is not None:
             stored = StoredLog(store, loaded, me.incarnation, _progress_log())
             self._core.machine.skips = failing_commands.find(stored, settings.skip_entries)
@@ -174,20 +174,22 @@ class _Server:
             receiver_networks=settings.receiver_networks,
         )
         self._update_logins()
-        self._link_keeper = LinkKeeper(self._gateway, self._switchboard)
+        self._link_keeper = LinkKeeper(self._gateway, self._connection_manager)
         throttles = self._throttles = Throttles(self._gateway)
         self._core.fan_out.is_writing = throttles.writes.line.has
         self._watcher = asyncio.create_task(throttles.watch())
         self._sockets = Sockets(self._gateway, throttles)
         # Clients first: a peer that is woken may take the processor, and they would wait for it.
-        shell.after_step += self._sockets.flush, self._switchboard.flush
+        shell.after_step += self._sockets.flush, self._connection_manager.flush
         shell.after_step += self._sockets.resume, throttles.serve
         self._courier = Courier(shell.wake, settings.receiver_networks)
         self._rules = Supervisor(self._gateway, self._courier.dial)
-        faces = Faces(self._sockets, self._switchboard, lambda: credentials.settings)
+        faces = Faces(self._sockets, self._connection_manager, lambda: credentials.settings)
         self._starts = faces.starts
         durations = self._syncer.durations
-        metrics.install(faces.app, self._gateway, self._switchboard, throttles, disk, durations)
+        metrics.install(
+            faces.app, self._gateway, self._connection_manager, throttles, disk, durations
+        )
         self._http = aiohttp_web.AppRunner(faces.app, shutdown_timeout=_HANDOVER_S_MAX / 2)
         self._listeners: dict[str, asyncio.Server] = {}
         self._collector = Collector(self._weigh)
@@ -206,11 +208,11 @@ class _Server:
 
     async def open(self, sockets: dict[str, socket.socket]) -> None:
         loop, settings = asyncio.get_running_loop(), self._settings
-        self._switchboard.start(self._shell)
+        self._connection_manager.start(self._shell)
         self._shell.wake()
         accepts = {flag: self._sockets.acceptor(start) for flag, start in self._starts.items()}
         await self._http.setup()
-        accepts["--peer-port"] = self._switchboard.accept
+        accepts["--peer-port"] = self._connection_manager.accept
         accepts["--http-port"] = partial(
             HttpConnection, cast(aiohttp_web.Server, self._http.server)
         )
@@ -247,7 +249,7 @@ class _Server:
             self._dial()
             self._update_logins()
             self._watch_disk()
-            self._core.memory.peers.used = self._switchboard.count_waiting()
+            self._core.memory.peers.used = self._connection_manager.count_waiting()
             if time.monotonic() - reviewed_at > _GARBAGE_REVIEW_S:
                 reviewed_at = time.monotonic()
                 self._collector.review()
@@ -279,7 +281,7 @@ class _Server:
 
     def _dial(self) -> None:
         addresses = {parse_address(each, handshake.PORT) for each in self._core.roster.addresses()}
-        self._switchboard.dial(addresses, is_link=False)
+        self._connection_manager.dial(addresses, is_link=False)
         state = self._core.state
         added = {
             parse_address(each, handshake.PORT): name
@@ -287,12 +289,12 @@ class _Server:
             for each in link.addresses
         }
         site_at = {address: name for address, name in added.items() if name in state.link_keys}
-        self._credentials.equip(self._switchboard, state.link_keys, site_at)
+        self._credentials.equip(self._connection_manager, state.link_keys, site_at)
         # Until it has read its log, it could miss a link's own secret and go by the shared one.
-        self._switchboard.takes_links |= self._core.batcher.is_open
-        may_link = self._switchboard.takes_links and not self._core.is_isolated
+        self._connection_manager.takes_links |= self._core.batcher.is_open
+        may_link = self._connection_manager.takes_links and not self._core.is_isolated
         self._link_keeper.keep({*self._settings.links, *added} if may_link else set())
-        self._switchboard.compress = state.border.policy.compress
+        self._connection_manager.compress = state.border.policy.compress
 
     def _watch_disk(self) -> None:
         """A node whose disk hangs, or is wholly full, looks alive, and would keep the lead."""
@@ -303,7 +305,7 @@ class _Server:
         if is_stalled != self._is_stalled:
             self._is_stalled = is_stalled
             problem = Problem("disk-stalled", f"A sync has taken over {_DISK_STALL_S:g} s.")
-            self._switchboard.suspend(problem if is_stalled else None)
+            self._connection_manager.suspend(problem if is_stalled else None)
             log.warning("the disk has stalled" if is_stalled else "the disk has recovered")
 
     async def hand_over(self) -> None:
@@ -340,7 +342,7 @@ class _Server:
         self._rules.stop()
         self._tokens.close()
         await self._courier.close()
-        self._switchboard.close()
+        self._connection_manager.close()
         self._credentials.close()
         for listener in self._listeners.values():
             listener.close()

@@ -5,7 +5,7 @@ from functools import partial
 
 from aiohttp.web import Application
 
-from meshmq_mesh.connection_manager import Switchboard
+from meshmq_mesh.connection_manager import ConnectionManager
 from meshmq_node.admin import semp
 from meshmq_node.admin.api import (
     client_routes,
@@ -38,7 +38,10 @@ from meshmq_node.transport.sockets import Sockets, Start
 
 class Faces:
     def __init__(
-        self, sockets: Sockets, switchboard: Switchboard, settings: Callable[[], Settings]
+        self,
+        sockets: Sockets,
+        connection_manager: ConnectionManager,
+        settings: Callable[[], Settings],
     ) -> None:
         """`settings` gives the present ones, since secrets are replaced while a node runs."""
         gateway = sockets.gateway
@@ -60,7 +63,7 @@ class Faces:
         ]
         self.app.middlewares.insert(0, websockets.upgrades(sockets, offers))
         self.app.middlewares.insert(0, auth.against_pages(gateway, settings().host))
-        mesh_management = MeshManagement(management, gateway, switchboard)
+        mesh_management = MeshManagement(management, gateway, connection_manager)
         routes = [
             *tunnelled,
             *definition_routes.routes(management, gateway),
@@ -68,7 +71,7 @@ class Faces:
             *of_users,
             *dependents.routes(management),
             *overview.routes(management, gateway.core),
-            *traffic.routes(gateway, switchboard),
+            *traffic.routes(gateway, connection_manager),
             *site_routes.routes(management, mesh_management, gateway),
         ]
         http_routes.install(self.app, routes, gateway.core)

@@ -6,7 +6,7 @@ import contextlib
 import pytest
 
 from meshmq.addresses import Address
-from meshmq_mesh.connection_manager import Switchboard
+from meshmq_mesh.connection_manager import ConnectionManager
 from meshmq_mesh.handshake import Hello
 from meshmq_mesh.keyring import Keyring, keys_of
 from meshmq_mesh.network import Plane
@@ -18,7 +18,9 @@ class End:
 
     def __init__(self, name: str, site: str) -> None:
         hello = Hello(False, False, site, name, name, "127.0.0.1:1", 1, b"")
-        self.board = Switchboard(hello, "127.0.0.1", Keyring(keys_of("secret"), keys_of("secret")))
+        self.board = ConnectionManager(
+            hello, "127.0.0.1", Keyring(keys_of("secret"), keys_of("secret"))
+        )
         self.board.start(self)
         self.plane = Plane.SITE
         self.heard, self.accepted, self.downs = [], [], 0

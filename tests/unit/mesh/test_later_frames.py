@@ -75,7 +75,7 @@ def greeted(*versions):
 @UNREADABLE
 def test_an_unreadable_frame_is_relayed_as_it_came_and_counted_where_it_ends(make):
     net = Net("a1-b1 b1-c2 c2-c1")
-    net["c2"].atlas.set_version("c1", 2)
+    net["c2"].link_state.set_version("c1", 2)
     assert arrive(net, make()) == {"b1-c2": make(hops=1), "c2-c1": make(hops=2)}
     assert (unreadable(net), net["c1"].letters) == ({"c1": 1}, [])
 
@@ -101,7 +101,7 @@ def test_a_link_at_version_1_is_sent_only_what_that_version_reads(make):
 def test_a_peer_is_taken_for_version_1_until_it_says_otherwise_on_this_connection():
     net = Net("a1-b1 b1-b2 b2-c1")
     assert arrive(net, letter()) == {}
-    net["b1"].atlas.set_version("b2", 2)
+    net["b1"].link_state.set_version("b2", 2)
     assert arrive(net, letter()).keys() == {"b1-b2", "b2-c1"}
     net.cut("b1", "b2")
     net.join("b1", "b2")
@@ -112,15 +112,15 @@ def test_a_peer_is_taken_for_version_1_until_it_says_otherwise_on_this_connectio
 @pytest.mark.parametrize(("theirs", "agreed"), [((1, 1), 1), ((1, 2), 2), ((2, 9), 2)])
 def test_a_link_runs_at_the_highest_version_that_both_ends_can(theirs, agreed):
     net = greeted(theirs)
-    assert (net["b1"].atlas.version_of("c1"), net["b1"].refusals) == (agreed, {})
-    assert "c" in net["b1"].atlas.routes.sites
+    assert (net["b1"].link_state.version_of("c1"), net["b1"].refusals) == (agreed, {})
+    assert "c" in net["b1"].link_state.routes.sites
 
 
 @pytest.mark.parametrize("theirs", [(3, 4), (0, 0), (2, 1)])
 def test_a_link_with_no_common_version_carries_nothing(theirs):
     net = greeted(theirs)
     assert net["b1"].refusals["c1"].code == "unsupported-version"
-    assert "c" not in net["b1"].atlas.routes.sites
+    assert "c" not in net["b1"].link_state.routes.sites
 
 
 @pytest.mark.parametrize(

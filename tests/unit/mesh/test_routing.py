@@ -94,9 +94,9 @@ def test_after_cuts_and_changes_every_node_knows_every_subscription(random):
         net.join(*pair)
     net.settle()
     for station in net.values():
-        assert len(station.atlas.routes.sites) == len(net) - 1
+        assert len(station.link_state.routes.sites) == len(net) - 1
         for topic in "tuv":
-            found = {node for node, _ in station.atlas.interest.match("default", topic)}
+            found = {node for node, _ in station.link_state.interest.match("default", topic)}
             assert found == {node for node in net if topic in wanted[node]}
 
 
@@ -156,7 +156,7 @@ def direct(stamp=STAMP, envelopes=(PACKED, PACKED), **fields):
 )
 def test_a_bad_frame_from_another_site_is_refused_and_changes_nothing(frame):
     net = Net("a1-b1 b1-b2")
-    edition = net["b1"].atlas.edition
+    edition = net["b1"].link_state.edition
     with pytest.raises(InvalidInput):
         net["b1"].gate.receive("a1", msgspec.msgpack.encode(frame))
-    assert (net["b1"].topics, list(net.wires), net["b1"].atlas.edition) == ([], [], edition)
+    assert (net["b1"].topics, list(net.wires), net["b1"].link_state.edition) == ([], [], edition)

@@ -5,7 +5,7 @@ from typing import Any
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq_mesh.frames import Advert
-from meshmq_mesh.link_state import Atlas
+from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_node.admin.api import schemas
 from meshmq_node.admin.api.calls import Call, Route
 from meshmq_node.admin.services.service import Document, Management
@@ -42,7 +42,7 @@ def routes(management: Management, core: Core) -> list[Route]:
         }
 
     async def whole_map(call: Call) -> Document:
-        return _map(core.atlas)
+        return _map(core.link_state)
 
     return [
         Route("GET", "overview", overview, "Sum up the tenant's queues", returns=_Overview),
@@ -58,12 +58,12 @@ def rates_of(queues: Iterable[Queue], now_ms: int) -> dict[str, float]:
     }
 
 
-def _map(atlas: Atlas) -> Document:
-    living = {atlas.own.node, *atlas.routes.living}
-    leaders = {head.node for head in atlas.routes.heads.values() if head.leads}
+def _map(link_state: LinkStateDatabase) -> Document:
+    living = {link_state.own.node, *link_state.routes.living}
+    leaders = {head.node for head in link_state.routes.heads.values() if head.leads}
     nodes: dict[tuple[str, str], dict[str, Any]] = {}
     # The living come last, so that a wiped node takes the place of its old self.
-    for advert in sorted(atlas.adverts.values(), key=lambda each: each.node in living):
+    for advert in sorted(link_state.adverts.values(), key=lambda each: each.node in living):
         nodes[advert.site, advert.name] = {
             "site": advert.site,
             "name": advert.name,
@@ -71,12 +71,12 @@ def _map(atlas: Atlas) -> Document:
             "leader": advert.node in leaders,
         }
     links: dict[tuple[str, str], set[str]] = {}
-    for near in atlas.adverts.values():
-        for far in filter(None, map(atlas.adverts.get, near.neighbours)):
+    for near in link_state.adverts.values():
+        for far in filter(None, map(link_state.adverts.get, near.neighbours)):
             if near.site != far.site and (state := _state(near, far, living)):
                 links.setdefault(_pair(near.site, far.site), set()).add(state)
         for site in near.dials or ():
-            is_known = near.node in living or site in atlas.routes.heads
+            is_known = near.node in living or site in link_state.routes.heads
             links.setdefault(_pair(near.site, site), set()).add("down" if is_known else "unknown")
     return {
         "nodes": [nodes[key] for key in sorted(nodes)],

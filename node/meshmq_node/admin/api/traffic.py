@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from meshmq import wire
 from meshmq.errors import InvalidInput
-from meshmq_mesh.connection_manager import Switchboard
+from meshmq_mesh.connection_manager import ConnectionManager
 from meshmq_mesh.frames import Letter, Name, Subject
 from meshmq_node.admin.api import schemas
 from meshmq_node.admin.api.calls import Call, Route
@@ -52,28 +52,28 @@ _decoder: msgspec.msgpack.Decoder[Question | Answer] = msgspec.msgpack.Decoder(Q
 _Traffic = schemas.shape("MeshTraffic", sites=dict[str, SiteTraffic], unanswered_sites=list[str])
 
 
-def routes(gateway: Gateway, switchboard: Switchboard) -> list[Route]:
-    survey = _Survey(gateway, switchboard)
+def routes(gateway: Gateway, connection_manager: ConnectionManager) -> list[Route]:
+    survey = _Survey(gateway, connection_manager)
     summary = "Show the tenant's traffic at every site"
     return [Route("GET", "mesh/traffic", survey.take, summary, returns=_Traffic)]
 
 
 class _Survey:
-    def __init__(self, gateway: Gateway, switchboard: Switchboard) -> None:
+    def __init__(self, gateway: Gateway, connection_manager: ConnectionManager) -> None:
         self._gateway = gateway
-        self._switchboard = switchboard
+        self._connection_manager = connection_manager
         self._core = gateway.core
         self._numbers = count(1)
         self._asked: dict[tuple[int, int], dict[str, SiteTraffic | None]] = {}
         self._reports: dict[str | None, SiteTraffic] = {}  # By tenant, or None for an unknown one.
         self._reports_end_at = -inf
-        self._core.on_traffic_letter = self._receive
+        self._core.on_traffic_frame = self._receive
 
     async def take(self, call: Call) -> Document:
-        core, own = self._core, self._core.atlas.own
+        core, own = self._core, self._core.link_state.own
         token = own.version[0], next(self._numbers)  # With the boot, as an answer may come late.
         question = msgspec.msgpack.encode(Question(token, own.node, call.tenant))
-        found = self._asked[token] = dict.fromkeys(core.atlas.routes.sites)
+        found = self._asked[token] = dict.fromkeys(core.link_state.routes.sites)
         try:
             self._gateway.wake()
             for site in found:
@@ -113,7 +113,7 @@ class _Survey:
         return self._reports[key]
 
     def _measure(self, name: str) -> SiteTraffic:
-        state, ways = self._core.state, self._core.atlas.routes.sites
+        state, ways = self._core.state, self._core.link_state.routes.sites
         queues = tenant.queues.values() if (tenant := state.tenants.get(name)) else ()
         outboxes = [
             OutboxTraffic(
@@ -123,7 +123,7 @@ class _Survey:
             if (box := remote.outboxes.get(name)) is not None
         ]
         trips: dict[str, float] = {}
-        for link in self._switchboard.describe_links():
+        for link in self._connection_manager.describe_links():
             if (trip := link["round_trip_ms"]) is not None:
                 trips[link["site"]] = min(trip, trips.get(link["site"], inf))
         depth = sum(queue.backlog.count for queue in queues)

@@ -97,7 +97,7 @@ def add_disk(sheet: Sheet, core: Core, disk: FileDisk) -> None:
 
 
 def add_mesh(sheet: Sheet, core: Core, links: list[dict[str, Any]]) -> None:
-    routes = core.atlas.routes
+    routes = core.link_state.routes
     reached = {name: name in routes.sites and routes.is_led(name) for name in core.known_sites()}
     sheet.gauge("site_reachable", "Whether it has a route and a leader.", _by("to_site", reached))
     unreadable = core.router.counters["unreadable_frames"]

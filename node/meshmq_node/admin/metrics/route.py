@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import web
 
 from meshmq_consensus.disk import FileDisk
-from meshmq_mesh.connection_manager import Switchboard
+from meshmq_mesh.connection_manager import ConnectionManager
 from meshmq_node.base.counters import Durations
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.gateway.security import permissions
@@ -19,7 +19,7 @@ _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 def install(
     app: web.Application,
     gateway: Gateway,
-    switchboard: Switchboard,
+    connection_manager: ConnectionManager,
     throttles: Throttles,
     disk: FileDisk,
     syncs: Durations,
@@ -48,7 +48,7 @@ def install(
                 node_metrics.add_load(sheet, gateway, throttles)
                 node_metrics.add_site(sheet, core)
                 node_metrics.add_disk(sheet, core, disk)
-                node_metrics.add_mesh(sheet, core, switchboard.describe_links())
+                node_metrics.add_mesh(sheet, core, connection_manager.describe_links())
                 sheet.histogram("sync_seconds", "Writing and syncing the log.", syncs)
                 sheet.add_process()
             text = await asyncio.to_thread(sheet.text)

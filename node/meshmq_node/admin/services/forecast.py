@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from meshmq.topics import QUEUE_PREFIX, RULE_PREFIX, share_of
-from meshmq_mesh.fan_out_set import audience_of, listeners
+from meshmq_mesh.fan_out_set import fan_out_set_of, listeners
 from meshmq_mesh.topology import SiteRoute
 from meshmq_node.core.node import Core
 from meshmq_node.federation.tracing import conditions
@@ -73,7 +73,7 @@ def _queues(core: Core, tenant: Tenant, topic: str, route: Route) -> list[Row]:
             _row(core, "", topic, None, why, queue=each.name, conditions=[])
             for each in route.queues
         ]
-    rows, routes = [], core.atlas.routes
+    rows, routes = [], core.link_state.routes
     notes = dict(zip(route.sites, route.notes, strict=True))
     for (site, queue), (subscriptions, exceptions) in sorted(tenant.matches(topic).items()):
         barrier = "exception" if exceptions else tenant.barrier(site, topic)
@@ -127,20 +127,20 @@ def _refusal(tenant: Tenant, route: Route, rows: dict[str, Row], is_by_name: boo
 
 
 def _subscribers(core: Core, tenant: Tenant, topic: str) -> list[Row]:
-    facts, rows = (core.atlas, core.router.policy, tenant.name, topic), []
-    nearest = {pick for choice in audience_of(*facts).choices for pick in choice}
+    facts, rows = (core.link_state, core.router.policy, tenant.name, topic), []
+    nearest = {pick for choice in fan_out_set_of(*facts).choices for pick in choice}
     for site, node, subscription, _, barrier in sorted(listeners(*facts)):
         why = f"It subscribes to {subscription}."
         if share := share_of(subscription):
             why += " One of the nearest members gets each message."
             barrier = barrier or (None if (site, node, share) in nearest else "nearer-member")
-        name = core.atlas.adverts[node].name
+        name = core.link_state.adverts[node].name
         rows.append(_row(core, site, topic, barrier, why, node=name, subscriptions=[subscription]))
     return rows
 
 
 def _route_to(core: Core, site: str, topic: str) -> SiteRoute | None:
-    routes = core.atlas.routes
+    routes = core.link_state.routes
     return routes.towards(site, routes.origin_of(topic, core.state.border.policy))
 
 

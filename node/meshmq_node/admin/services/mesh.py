@@ -5,7 +5,7 @@ import msgspec
 from meshmq import topics
 from meshmq.errors import MeshMQError, invalid
 from meshmq.units import format_time
-from meshmq_mesh.connection_manager import Switchboard
+from meshmq_mesh.connection_manager import ConnectionManager
 from meshmq_mesh.policy import Policy
 from meshmq_node.admin.services import checks, consent, forecast, new_patterns, trace_report
 from meshmq_node.admin.services.link_secrets import LinkRequest
@@ -27,11 +27,13 @@ _MOVING_S_MAX = 5.0
 
 
 class MeshManagement:
-    def __init__(self, management: Management, gateway: Gateway, switchboard: Switchboard) -> None:
+    def __init__(
+        self, management: Management, gateway: Gateway, connection_manager: ConnectionManager
+    ) -> None:
         self._management = management
         self._gateway = gateway
         self._core = gateway.core
-        self._switchboard = switchboard
+        self._connection_manager = connection_manager
 
     async def mesh(self, tenant: str | None = None) -> Document:
         """The links and the counters are this node's own, since it started.
@@ -49,7 +51,7 @@ class MeshManagement:
         if tenant is not None:
             return shown | {"links": [], "counters": {}}
         return shown | {
-            "links": self._switchboard.describe_links(),
+            "links": self._connection_manager.describe_links(),
             "counters": {
                 "direct_sent_to_sites": core.router.counters["direct_sent"],
                 "direct_dropped_between_nodes": core.router.counters["direct_dropped"],
@@ -164,7 +166,7 @@ class MeshManagement:
     def _describe_link(self, name: str) -> Document:
         if (settings := self._core.state.links.get(name)) is None:
             raise MeshMQError(problems.link_not_found(name))
-        dialled = self._switchboard.describe_links()
+        dialled = self._connection_manager.describe_links()
         connections = [each for each in dialled if each["address"] in settings.addresses]
         return {
             "name": name,
@@ -176,7 +178,7 @@ class MeshManagement:
         }
 
     def _describe_site(self, name: str, tenant: str | None) -> Document:
-        core, routes = self._core, self._core.atlas.routes
+        core, routes = self._core, self._core.link_state.routes
         site, route = core.state.sites.get(name) or RemoteSite(name), routes.sites.get(name)
         if route is not None and route.incarnation != site.incarnation:
             route = None  # Whoever waits for `reachable` may then rely on its subscriptions.
@@ -224,7 +226,7 @@ class MeshManagement:
         }
 
     def _why_unreachable(self, name: str) -> str:
-        routes = self._core.atlas.routes
+        routes = self._core.link_state.routes
         if claimed := routes.contested & {name, self._core.me.site}:
             return f"Two running sites are named {min(claimed)!r}. Stop one of them."
         if name in routes.sites and not routes.is_led(name):

@@ -113,7 +113,7 @@ def _use(
     }
     queues = sorted(name for site, name in wanted if not site)
     rules = [name.removeprefix(RULE_PREFIX) for name in queues if name.startswith(RULE_PREFIX)]
-    facts = gateway.core.atlas, gateway.core.router.policy, tenant.name
+    facts = gateway.core.link_state, gateway.core.router.policy, tenant.name
     direct = {
         each.subscription
         for topic in samples

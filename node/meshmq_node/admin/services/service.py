@@ -126,6 +126,6 @@ class Management:
         return self._core.state.tenants[name]
 
     def _pending_sites(self, version: int, *, reachable: bool = False) -> list[str]:
-        names = self._core.atlas.routes.sites if reachable else self._core.known_sites()
+        names = self._core.link_state.routes.sites if reachable else self._core.known_sites()
         held = {name: site.holds_version for name, site in self._core.state.sites.items()}
         return [name for name in names if held.get(name, 0) < version]

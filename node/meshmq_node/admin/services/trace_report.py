@@ -51,7 +51,9 @@ def describe(core: Core, found: dict[str, Findings], may_see: Callable[[str], bo
         "history_since": {site: _time(found[site].since_ms) for site in sorted(found)},
         "unanswered_sites": sorted({core.me.site, *core.known_sites()} - found.keys()),
         # Whichever node answered for such a site may lack the end of its log.
-        "leaderless_sites": sorted(each for each in found if not core.atlas.routes.is_led(each)),
+        "leaderless_sites": sorted(
+            each for each in found if not core.link_state.routes.is_led(each)
+        ),
     }
 
 

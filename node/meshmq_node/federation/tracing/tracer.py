@@ -84,23 +84,23 @@ class Tracer:
     def _open(
         self, tenant: str, wanted: MessageId, queues: list[str], sites: Collection[str] | None
     ) -> Inquiry:
-        own = self._router.atlas.own
+        own = self._router.link_state.own
         token = own.version[0], next(self._numbers)  # With the boot, as an answer may come late.
         self._inquiries[token] = Inquiry(Question(token, own.node, tenant, *wanted, queues), sites)
         return self._inquiries[token]
 
     def awaited(self, inquiry: Inquiry) -> list[str]:
         """The sites that can be reached, and have yet to answer."""
-        atlas, wanted = self._router.atlas, inquiry.sites
+        link_state, wanted = self._router.link_state, inquiry.sites
         return [
             site
-            for site in (atlas.own.site, *atlas.routes.sites)
+            for site in (link_state.own.site, *link_state.routes.sites)
             if site not in inquiry.findings and (wanted is None or site in wanted)
         ]
 
     def ask(self, inquiry: Inquiry) -> None:
         """Put the question to the sites that have not answered. Letters may be lost."""
-        own, payload = self._router.atlas.own.site, msgspec.msgpack.encode(inquiry.question)
+        own, payload = self._router.link_state.own.site, msgspec.msgpack.encode(inquiry.question)
         for site in self.awaited(inquiry):
             if site == own:
                 self._search(inquiry.question, lambda found: inquiry.findings.update({own: found}))
@@ -155,7 +155,7 @@ class Tracer:
         self._worker.submit(find, found)
 
     def _held_up(self, tenant: str, fates: list[Fate]) -> Iterator[tuple[str, str]]:
-        border, routes = self._state().border, self._router.atlas.routes
+        border, routes = self._state().border, self._router.link_state.routes
         waiting = {fate.queue for fate in fates if fate.state == "waiting"}
         for name, site in border.sites.items():
             if OUTBOX_PREFIX + name in waiting and tenant in site.outboxes:

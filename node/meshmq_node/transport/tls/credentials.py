@@ -15,7 +15,7 @@ from meshmq.addresses import Address
 from meshmq.errors import Problem
 from meshmq.framing import frame
 from meshmq_mesh import handshake
-from meshmq_mesh.connection_manager import Switchboard
+from meshmq_mesh.connection_manager import ConnectionManager
 from meshmq_mesh.keyring import KEYS_MAX, Keyring, Keys, keys_of
 from meshmq_mesh.tls_acceptor import Accept, Door
 from meshmq_node.base import secret_files
@@ -76,13 +76,16 @@ class Credentials:
         return self._clients.guard(accept, problem, _answer_without_tls(flag))
 
     def equip(
-        self, switchboard: Switchboard, stored: Mapping[str, Keys], site_at: Mapping[Address, str]
+        self,
+        connection_manager: ConnectionManager,
+        stored: Mapping[str, Keys],
+        site_at: Mapping[Address, str],
     ) -> None:
         """Give it the secrets of the settings, and those of the links in the site's log."""
         by_site = dict(self.keyring.by_site)
         for site, keys in stored.items():
             by_site[site] = (*keys, *by_site.get(site, ()))[:KEYS_MAX]
-        switchboard.rekey(replace(self.keyring, by_site=by_site, site_at=site_at))
+        connection_manager.rekey(replace(self.keyring, by_site=by_site, site_at=site_at))
 
     def _take(self, loaded: contexts.Contexts) -> None:
         self._clients.context = loaded.clients
