@@ -20,7 +20,7 @@ with atheris.instrument_imports(
 ):
     from meshmq_node.protocols.amqp import frames, performatives
     from tests.support.amqp import begin, flow, message, selector
-    from tests.support.amqp_storm import CODEC_CHECKS, check_conversation
+    from tests.support.amqp_storm import CODEC_CHECKS, check_connection
 
 
 def check_codec(data: bytes) -> None:
@@ -62,5 +62,5 @@ if __name__ == "__main__":
     corpus = Path(tempfile.mkdtemp(prefix="amqp-corpus-"))
     for number, seed in enumerate(seeds()[part]):
         (corpus / f"seed-{number}").write_bytes(seed)
-    atheris.Setup([*sys.argv, str(corpus)], check_codec if part == "codecs" else check_conversation)
+    atheris.Setup([*sys.argv, str(corpus)], check_codec if part == "codecs" else check_connection)
     atheris.Fuzz()

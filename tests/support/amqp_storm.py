@@ -232,7 +232,7 @@ class Storm:
         return count
 
 
-def check_conversation(data):
+def check_connection(data):
     """However a client behaves and leaves, the node keeps nothing of it but its messages."""
     node = MemoryNode()
     moves, _, raw = data.partition(b"\xff\xff")

@@ -127,7 +127,7 @@ async def test_a_client_converses_and_is_told_why_it_ends(echo, path, asked, cap
     assert not [each for each in caplog.records if each.levelname == "ERROR"]
 
 
-async def test_text_ends_the_conversation(echo):
+async def test_text_ends_the_connection(echo):
     session, sockets, _ = echo
     async with session.ws_connect("/echo") as client:
         (connection,) = sockets.connections

@@ -23,7 +23,7 @@ from meshmq_node.protocols.amqp.unsettled import Unsettled
 from meshmq_node.protocols.amqp.values import Array, Described, Map, Opaque, Symbol
 from meshmq_node.statemachine.effects import Past
 from tests.support.amqp import message
-from tests.support.amqp_storm import CODEC_CHECKS, STAMP, check_conversation, check_message
+from tests.support.amqp_storm import CODEC_CHECKS, STAMP, check_connection, check_message
 
 
 def whole(kind, bits, signed=False):
@@ -308,4 +308,4 @@ def test_no_input_breaks_a_codec(noise, at, damage):
 @settings(max_examples=60)
 @given(st.randoms(use_true_random=True))
 def test_no_client_leaves_anything_behind(random):
-    check_conversation(random.randbytes(900))
+    check_connection(random.randbytes(900))
