@@ -38,7 +38,7 @@ Envelopes = Annotated[list[bytes], Meta(min_length=1, max_length=MESSAGES_PER_FR
 Spans = Annotated[list[tuple[Number, Number]], Meta(max_length=RANGES_PER_FRAME_MAX)]
 
 
-class Verdict(IntEnum):
+class MessageDisposition(IntEnum):
     ACK = 0
     NACK = 1
     REJECT = 2
@@ -115,7 +115,7 @@ class Settle(Frame, tag=7):
     request: Number  # 0 if no answer is wanted.
     stream: Number
     epoch: Number
-    verdict: Verdict
+    verdict: MessageDisposition
     ranges: Spans
 
 

@@ -167,7 +167,7 @@ class Consumer(Stream):
             notice.add_done_callback(self._notices.discard)
 
     def _settle(
-        self, epoch: int, verdict: wire.Verdict, start: int, end: int, confirm: bool
+        self, epoch: int, verdict: wire.MessageDisposition, start: int, end: int, confirm: bool
     ) -> "asyncio.Future[Any] | None":
         """Queue a verdict on the sequences from start to end. With `confirm`, return its answer."""
         session = self._session

@@ -9,7 +9,7 @@ from meshmq import envelope, units
 from meshmq.client.composing import Body
 from meshmq.envelope import Properties, PropertyValue
 from meshmq.errors import invalid, quoted
-from meshmq.wire import DeadLetter, Deliver, Verdict
+from meshmq.wire import DeadLetter, Deliver, MessageDisposition
 
 if TYPE_CHECKING:
     from meshmq.client.streams import Stream
@@ -170,7 +170,7 @@ class Message(Received):
         self._envelope = delivery.envelopes[offset]
         self._offset = offset
         self._stream = stream
-        self._settled: Verdict | None = None
+        self._settled: MessageDisposition | None = None
 
     async def ack(self, *, confirm: bool = False) -> None:
         """Remove the message from its queue. Does nothing for a direct subscription.
@@ -178,22 +178,22 @@ class Message(Received):
         Returns once the acknowledgement is queued. With `confirm`, waits until it is committed,
         and raises StaleEpoch if this consumer was replaced, or OutcomeUnknown with no answer.
         """
-        if answer := self._send(Verdict.ACK, confirm):
+        if answer := self._send(MessageDisposition.ACK, confirm):
             await answer
 
     async def nack(self, *, confirm: bool = False) -> None:
         """Return the message to its queue, as a failed attempt."""
-        if answer := self._send(Verdict.NACK, confirm):
+        if answer := self._send(MessageDisposition.NACK, confirm):
             await answer
 
     async def release(self, *, confirm: bool = False) -> None:
         """Return the message to its queue untried: it earns no delay, and no failure counts."""
-        if answer := self._send(Verdict.RELEASE, confirm):
+        if answer := self._send(MessageDisposition.RELEASE, confirm):
             await answer
 
     async def reject(self, *, confirm: bool = False) -> None:
         """Move the message to its queue's dead-letter queue."""
-        if answer := self._send(Verdict.REJECT, confirm):
+        if answer := self._send(MessageDisposition.REJECT, confirm):
             await answer
 
     async def reply(
@@ -217,7 +217,7 @@ class Message(Received):
             content_type=content_type,
         )
 
-    def _send(self, verdict: Verdict, confirm: bool) -> "asyncio.Future[Any] | None":
+    def _send(self, verdict: MessageDisposition, confirm: bool) -> "asyncio.Future[Any] | None":
         # Only the first verdict is sent. After a nack, a second one would hit the redelivery.
         start = self._delivery.sequence + self._offset
         end = start if self._settled is not None else start + 1

@@ -132,7 +132,7 @@ class Stream(ABC):
             self._changed.set()
 
     def _settle(
-        self, epoch: int, verdict: wire.Verdict, start: int, end: int, confirm: bool
+        self, epoch: int, verdict: wire.MessageDisposition, start: int, end: int, confirm: bool
     ) -> "asyncio.Future[Any] | None":
         """Only a queue's messages have anything to settle."""
         return None

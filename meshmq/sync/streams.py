@@ -6,7 +6,7 @@ from typing import Self, TypeVar
 from meshmq.client import consumer, message, streams
 from meshmq.errors import ClientClosed
 from meshmq.sync.runner import Runner, Wrapper, blocking
-from meshmq.wire import Verdict
+from meshmq.wire import MessageDisposition
 
 Inner = TypeVar("Inner", bound=streams.Stream)
 
@@ -23,23 +23,23 @@ class Message(message.Received):
 
     def ack(self, *, confirm: bool = False) -> None:
         """Remove the message from its queue. Does nothing for a direct subscription."""
-        self._settle(Verdict.ACK, confirm)
+        self._settle(MessageDisposition.ACK, confirm)
 
     def nack(self, *, confirm: bool = False) -> None:
         """Return the message to its queue, as a failed attempt."""
-        self._settle(Verdict.NACK, confirm)
+        self._settle(MessageDisposition.NACK, confirm)
 
     def release(self, *, confirm: bool = False) -> None:
         """Return the message to its queue untried: it earns no delay, and no failure counts."""
-        self._settle(Verdict.RELEASE, confirm)
+        self._settle(MessageDisposition.RELEASE, confirm)
 
     def reject(self, *, confirm: bool = False) -> None:
         """Move the message to its queue's dead-letter queue."""
-        self._settle(Verdict.REJECT, confirm)
+        self._settle(MessageDisposition.REJECT, confirm)
 
     reply = blocking(message.Message.reply)
 
-    def _settle(self, verdict: Verdict, confirm: bool) -> None:
+    def _settle(self, verdict: MessageDisposition, confirm: bool) -> None:
         async def confirmed() -> None:
             if answer := self._inner._send(verdict, True):
                 await answer

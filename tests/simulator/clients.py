@@ -222,13 +222,17 @@ class Consumer(Client):
             return
         start, end = frame.sequence, frame.sequence + len(frame.envelopes)
         if self._random.random() < 0.05:
-            socket.send(wire.Settle(0, 1, frame.epoch, wire.Verdict.NACK, [(start, start + 1)]))
+            socket.send(
+                wire.Settle(0, 1, frame.epoch, wire.MessageDisposition.NACK, [(start, start + 1)])
+            )
             start += 1
         request = next(self._requests)
         names = [name_in(packed) for packed in frame.envelopes[start - frame.sequence :]]
         newest_epoch = self._checks.acknowledging(self.queue, names)
         self._asked[request] = frame.epoch, newest_epoch, frame.epoch != self._epoch, names
-        socket.send(wire.Settle(request, 1, frame.epoch, wire.Verdict.ACK, [(start, end)]))
+        socket.send(
+            wire.Settle(request, 1, frame.epoch, wire.MessageDisposition.ACK, [(start, end)])
+        )
 
 
 class Subscriber(Client):

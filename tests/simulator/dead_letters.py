@@ -4,7 +4,7 @@ from collections import defaultdict
 from itertools import count
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE, SESSION_PREFIX
-from meshmq.wire import Verdict
+from meshmq.wire import MessageDisposition
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.mqtt import commands as mqtt
 from meshmq_node.statemachine.queues.departures import NOT_REPLAYED, SESSION_OVER_QUOTA
@@ -70,7 +70,10 @@ class DeadLetters:
         for queue, names in stored.items():
             verdicts = self._workshop.verdicts[queue]
             for name in names:
-                if Verdict.ACK not in verdicts[name] and name not in self._unreplayed[queue]:
+                if (
+                    MessageDisposition.ACK not in verdicts[name]
+                    and name not in self._unreplayed[queue]
+                ):
                     raise Violation(f"loss: a replay took {name} from {queue}, for good")
         if lost := self._owed - self._rescued.keys():
             raise Violation(f"loss: sessions over their quota ended with {sorted(lost)}")

@@ -6,7 +6,7 @@ from math import inf
 from meshmq import envelope, wire
 from meshmq.envelope import Header
 from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX, SESSION_PREFIX, TEMPORARY_PREFIX
-from meshmq.wire import Verdict
+from meshmq.wire import MessageDisposition
 from meshmq_node.delivery.scanning import browsing
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.apply import replay_commands
@@ -129,7 +129,10 @@ class Workshop:
         # A delayed job takes its turn when it is due, which only the log can tell.
         for other, before in self.headers.items() if not header.delay_ms else ():
             is_ahead = other < name and before.key == header.key and not before.delay_ms
-            if is_ahead and not self.verdicts["jobs"][other] & {Verdict.ACK, Verdict.REJECT}:
+            if is_ahead and not self.verdicts["jobs"][other] & {
+                MessageDisposition.ACK,
+                MessageDisposition.REJECT,
+            }:
                 self.overtaken.add(other)
 
     def _submit(self, *listed):
@@ -256,7 +259,7 @@ class Workshop:
         self._submit(commands.PutReplayLog(TENANT, None))
 
     def _unacknowledged(self, queue, names):
-        return [name for name in names if Verdict.ACK not in self.verdicts[queue][name]]
+        return [name for name in names if MessageDisposition.ACK not in self.verdicts[queue][name]]
 
     def _check_temporary(self):
         """It loses only what it held when its grace period ran out."""
@@ -273,13 +276,13 @@ class Workshop:
     def _check_jobs(self, accepted):
         for name in accepted:
             verdicts, reasons = self.verdicts["jobs"][name], self.reasons[name]
-            if Verdict.ACK not in verdicts and not self.verdicts["failed"][name]:
+            if MessageDisposition.ACK not in verdicts and not self.verdicts["failed"][name]:
                 raise Violation(f"loss: {name} was neither acknowledged nor dead-lettered")
             # The successor of a dead letter rightly goes on. The log has checked that it waited.
             if name in self.overtaken and not reasons:
                 raise Violation(f"order: the next message with the key of {name} overtook it")
             is_early = "expired" in reasons and not self.headers[name].ttl_ms
-            if is_early or ("rejected" in reasons and Verdict.REJECT not in verdicts):
+            if is_early or ("rejected" in reasons and MessageDisposition.REJECT not in verdicts):
                 raise Violation(f"dead letter: {name} was given the reasons {reasons}")
 
     def _check_history(self, replay, values):
@@ -368,8 +371,8 @@ class Worker(Client):
 
     def _settle(self, socket, frame, offset, name):
         if socket is self.socket:
-            verdict, at = Verdict.ACK, frame.sequence + offset
+            verdict, at = MessageDisposition.ACK, frame.sequence + offset
             if self.queue == "jobs" and not self.is_careful:
-                (verdict,) = self._random.choices(list(Verdict), VERDICT_WEIGHTS)
+                (verdict,) = self._random.choices(list(MessageDisposition), VERDICT_WEIGHTS)
             self._workshop.verdicts[self.queue][name].add(verdict)
             socket.send(wire.Settle(0, 1, frame.epoch, verdict, [(at, at + 1)]))

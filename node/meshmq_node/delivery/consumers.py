@@ -9,7 +9,7 @@ from typing import Protocol
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem, stale_epoch
 from meshmq.topics import ENDPOINT_PREFIX, GROUP_PREFIX, TEMPORARY_PREFIX
-from meshmq.wire import Blueprint, Verdict
+from meshmq.wire import Blueprint, MessageDisposition
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.cluster.admission import Source
 from meshmq_node.cluster.batching import Batcher
@@ -198,7 +198,7 @@ class Consumers:
         self,
         binding: Binding,
         epoch: int,
-        verdict: Verdict,
+        verdict: MessageDisposition,
         ranges: list[Range],
         done: Finished | None,
     ) -> None:
@@ -210,7 +210,7 @@ class Consumers:
             if done is not None:
                 done(stale_epoch(binding.queue, epoch) if result == STALE else _problem(result))
 
-        lingers = done is None and verdict is Verdict.ACK and self._has_slack(binding)
+        lingers = done is None and verdict is MessageDisposition.ACK and self._has_slack(binding)
         self._batcher.submit(
             Settle(binding.number, epoch, verdict, ranges),
             settled,
@@ -348,7 +348,7 @@ class Consumers:
             return
         # These may be other users' too, so what this one may not read is kept as dead.
         is_shared = binding.queue.startswith((ENDPOINT_PREFIX, GROUP_PREFIX))
-        verdict = Verdict.REJECT if is_shared else Verdict.ACK
+        verdict = MessageDisposition.REJECT if is_shared else MessageDisposition.ACK
         self.settle(binding, binding.epoch, verdict, [(sequence, sequence + len(envelopes))], None)
         self.meters.recount(binding)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
-from meshmq.wire import Verdict
+from meshmq.wire import MessageDisposition
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.statemachine.commands import Grant, Settle
 
@@ -120,6 +120,7 @@ class Meters:
             elif sent:
                 binding.offset = 0
         self._batcher.submit(
-            Settle(binding.number, binding.epoch, Verdict.RELEASE, ranges), source=binding.source
+            Settle(binding.number, binding.epoch, MessageDisposition.RELEASE, ranges),
+            source=binding.source,
         )
         self.recount(binding)

@@ -10,7 +10,7 @@ from typing import Any
 
 from meshmq import topics
 from meshmq.errors import Problem, Refused
-from meshmq.wire import Blueprint, ReplayRequest, Verdict
+from meshmq.wire import Blueprint, MessageDisposition, ReplayRequest
 from meshmq_consensus.disk import Worker
 from meshmq_node.base.address_guard import Network
 from meshmq_node.base.context import InlineWorker
@@ -392,7 +392,7 @@ class Gateway:
         self,
         binding: Binding,
         epoch: int,
-        verdict: Verdict,
+        verdict: MessageDisposition,
         ranges: list[Range],
         done: Finished | None = None,
     ) -> None:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
-from meshmq.wire import Blueprint, Verdict
+from meshmq.wire import Blueprint, MessageDisposition
 from meshmq_mesh.policy import Policy
 from meshmq_node.statemachine.access.users import AuditEntry, Profile, User
 from meshmq_node.statemachine.mqtt.commands import MqttCommand, Sender
@@ -108,7 +108,7 @@ class Unbind(Base, tag=4):
 class Settle(Base, tag=5):
     consumer: int
     epoch: int
-    verdict: Verdict
+    verdict: MessageDisposition
     ranges: list[tuple[int, int]]
 
 
@@ -357,7 +357,7 @@ class Redeem(Base, tag=70):
     consumer: int
     ticket: bytes
     sequence: int | None  # None: all that it holds.
-    verdict: Verdict
+    verdict: MessageDisposition
 
 
 class Sifted(Base, tag=75):

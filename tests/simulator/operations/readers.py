@@ -1,7 +1,7 @@
 """Consumers of every sort. They call a node's gateway, as a protocol does."""
 
 from meshmq.errors import Problem, Refused
-from meshmq.wire import Verdict
+from meshmq.wire import MessageDisposition
 from meshmq_node.gateway.security.login import Credentials
 from meshmq_node.statemachine.commands import Redeem
 from tests.simulator.checks import name_in
@@ -126,7 +126,7 @@ class _Reading(Connection):
             self.host.later(0.5, self._settle, epoch, start, names)
             return
         is_rejected = reader.queue in WORK_QUEUES and random.random() < 0.05
-        verdict = Verdict.REJECT if is_rejected else Verdict.ACK
+        verdict = MessageDisposition.REJECT if is_rejected else MessageDisposition.ACK
         for place in () if is_rejected else enumerate(names, start):
             self._world.checks.acknowledged.add((reader.site, reader.tenant, reader.queue, *place))
         if "ticket" not in self._terms:

@@ -139,7 +139,7 @@ def test_another_protocol_or_version_is_refused_at_once(start, code):
             [5, 1, "q", 9, "s", [2, "i", 3, False], [["a"], 4]],
         ),
         (wire.Cancel(2, 1, [(0, 4)]), [6, 2, 1, [[0, 4]]]),
-        (wire.Settle(2, 1, 7, wire.Verdict.REJECT, [(0, 4)]), [7, 2, 1, 7, 2, [[0, 4]]]),
+        (wire.Settle(2, 1, 7, wire.MessageDisposition.REJECT, [(0, 4)]), [7, 2, 1, 7, 2, [[0, 4]]]),
         (wire.Flush(1), [8, 1]),
         (wire.Manage(1, "PUT", "queues/q", b"{}"), [9, 1, "PUT", "queues/q", b"{}"]),
         (wire.Welcome("s", "n", 10, 20, "p"), [16, "s", "n", 10, 20, "p"]),

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from meshmq import envelope
-from meshmq.wire import Verdict
+from meshmq.wire import MessageDisposition
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine.commands import PutQueue
 from meshmq_node.statemachine.settings import QueueChanges
@@ -18,7 +18,7 @@ def ignore(*arguments):
     pass
 
 
-def settled(*, credit=100, count=1, verdict=Verdict.ACK, done=None, **settings):
+def settled(*, credit=100, count=1, verdict=MessageDisposition.ACK, done=None, **settings):
     """Return a node whose consumer has just settled its first message, and that queue."""
     node = MemoryNode()
     changes = QueueChanges(subscriptions=("t",), **settings)
@@ -57,7 +57,7 @@ def test_it_goes_ahead_of_whatever_follows_it():
     [
         {"credit": 1},
         {"count": 51},
-        {"verdict": Verdict.REJECT},
+        {"verdict": MessageDisposition.REJECT},
         {"done": ignore},
         {"order_by_key": True},
         {"ack_timeout_ms": 60_000},

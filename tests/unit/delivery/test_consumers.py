@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from meshmq.wire import Verdict
+from meshmq.wire import MessageDisposition
 from meshmq_node.base.context import Clock
 from meshmq_node.cluster.log_view import LogView
 from meshmq_node.delivery.consumers import Binding, Consumers
@@ -24,5 +24,5 @@ def test_a_message_that_was_not_sent_cannot_be_settled_even_by_guessing(is_told_
     batcher.submit.call_args.args[1](None)
     if is_told_active:
         consumers.perform(Activated(binding.number, 1))
-    consumers.settle(binding, 1, Verdict.ACK, [(0, 10)], None)
+    consumers.settle(binding, 1, MessageDisposition.ACK, [(0, 10)], None)
     assert batcher.submit.call_args.args[0].ranges == []

@@ -3,7 +3,7 @@
 import pytest
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
-from meshmq.wire import Verdict
+from meshmq.wire import MessageDisposition
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.commands import Settle, Unbind
 from meshmq_node.statemachine.history import message_history, search
@@ -34,10 +34,10 @@ def states(site, message: str, life: str = "life", tenant: str = TENANT):
 def test_each_message_of_a_batch_has_its_own_fate_across_pages_and_a_snapshot(site):
     ids = site.publish(5)
     site.run(bind(1, credit=4))
-    site.run(Settle(1, 1, Verdict.NACK, [(2, 3)]))
+    site.run(Settle(1, 1, MessageDisposition.NACK, [(2, 3)]))
     site.restore()
-    site.run(Settle(1, 1, Verdict.REJECT, [(1, 2)]))
-    site.run(Settle(1, 1, Verdict.ACK, [(0, 1)]))
+    site.run(Settle(1, 1, MessageDisposition.REJECT, [(1, 2)]))
+    site.run(Settle(1, 1, MessageDisposition.ACK, [(0, 1)]))
     assert states(site, ids[3]) == [("q", "delivered", 1)]
     site.run(Unbind(1))
     site.restore()

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from meshmq.wire import Verdict
+from meshmq.wire import MessageDisposition
 from meshmq_node.statemachine import effects, idempotency, problems
 from meshmq_node.statemachine.commands import (
     Barrier,
@@ -84,6 +84,8 @@ def test_a_ticket_is_served_once_and_redeemed_from_another_node_after_a_snapshot
     assert snapshot_of(site.state) == before
     site.publish(1)
     assert site.handed() == []
-    site.apply(Batch("other", 1, 0, [Redeem(TENANT, "node", 1, b"ticket", None, Verdict.ACK)]))
+    site.apply(
+        Batch("other", 1, 0, [Redeem(TENANT, "node", 1, b"ticket", None, MessageDisposition.ACK)])
+    )
     assert [each.consumer for each in site.made(effects.Evicted)] == [1]
     assert (site.handed(), site.depth("q")) == ([(2, 2, False)], 1)

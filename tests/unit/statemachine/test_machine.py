@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from meshmq import envelope
 from meshmq.envelope import Stamp
 from meshmq.topics import DEAD_MESSAGE_QUEUE
-from meshmq.wire import Verdict
+from meshmq.wire import MessageDisposition
 from meshmq_consensus.records import NewerFormat
 from meshmq_mesh.versions import NEWEST
 from meshmq_node.statemachine import commands, effects, producers
@@ -169,12 +169,15 @@ def test_the_next_in_line_takes_over_in_a_new_epoch_and_the_old_one_is_refused(s
     assert site.handed() == [(1, 0, False), (1, 1, False)]
     site.run(bind(2))
     site.run(bind(3))
-    assert site.run(Settle(2, 0, Verdict.ACK, [(0, 3)])).code == "stale-consumer-epoch"
+    assert site.run(Settle(2, 0, MessageDisposition.ACK, [(0, 3)])).code == "stale-consumer-epoch"
     site.run(Unbind(1))
     assert site.made(effects.Activated) == [effects.Activated(2, 2)]
     assert site.handed() == [(2, 0, True), (2, 1, True), (2, 2, False)]
     for consumer in (1, 2):
-        assert site.run(Settle(consumer, 1, Verdict.ACK, [(0, 3)])).code == "stale-consumer-epoch"
+        assert (
+            site.run(Settle(consumer, 1, MessageDisposition.ACK, [(0, 3)])).code
+            == "stale-consumer-epoch"
+        )
     assert site.depth("q") == 3
 
 
@@ -192,7 +195,7 @@ def test_a_consumer_cannot_settle_what_another_holds(site):
     site.run(bind(2))
     site.publish(4)
     assert [consumer for consumer, _, _ in site.handed()] == [1, 1, 2, 2]
-    site.run(Settle(1, 1, Verdict.ACK, [(0, 2**62)]))
+    site.run(Settle(1, 1, MessageDisposition.ACK, [(0, 2**62)]))
     assert site.depth("q") == 2
 
 
@@ -237,7 +240,7 @@ def test_a_large_message_is_unseen_until_its_last_entry_and_keeps_all_its_entrie
     site.restore()
     site.publish(large=True)
     assert site.made(effects.CheckedOut)[0].parts == {0: (3, 4)}
-    site.run(Settle(1, 1, Verdict.REJECT, [(0, 1)]))
+    site.run(Settle(1, 1, MessageDisposition.REJECT, [(0, 1)]))
     assert site.state.tenants[TENANT].dead_queue.backlog.bytes == 150 + BYTES
     assert list(state_snapshot.capture(site.state)()[0]) == [3, 4, 5]
 
@@ -279,7 +282,7 @@ def test_a_snapshot_is_not_changed_by_what_is_applied_while_it_is_written(site):
     site.run(bind(1))
     before, finish = snapshot_of(site.state), state_snapshot.capture(site.state)
     site.publish(3, numbering=numbered(3))
-    site.run(Settle(1, 1, Verdict.ACK, [(0, 2)]))
+    site.run(Settle(1, 1, MessageDisposition.ACK, [(0, 2)]))
     assert [bytes(part) for part in finish()[1]] == before
 
 
@@ -312,7 +315,7 @@ def some_command(site: Site, random):
     ]
     for consumer in bound[:3]:
         start = next(iter(consumer.in_flight), (0, 0))[0] + small
-        verdict = random.choice(list(Verdict))
+        verdict = random.choice(list(MessageDisposition))
         choices.append(Settle(consumer.number, consumer.epoch, verdict, [(start, start + count)]))
     return random.choice(choices + [Unbind(each.number) for each in bound[-1:]])
 

@@ -7,7 +7,7 @@ import pytest
 
 from meshmq import envelope
 from meshmq.topics import DEAD_MESSAGE_QUEUE
-from meshmq.wire import Verdict
+from meshmq.wire import MessageDisposition
 from meshmq_mesh.policy import Policy
 from meshmq_node.cluster.message_reader import Bodies
 from meshmq_node.delivery.scanning.replays import Feeder
@@ -56,7 +56,9 @@ class RestoredSite(Site):
 
     def nack(self, consumer, sequence):
         epoch = self.state.boots["node"].consumers[consumer].epoch
-        self.run(commands.Settle(consumer, epoch, Verdict.NACK, [(sequence, sequence + 1)]))
+        self.run(
+            commands.Settle(consumer, epoch, MessageDisposition.NACK, [(sequence, sequence + 1)])
+        )
 
     def crash(self, consumer):
         epoch = self.state.boots["node"].consumers[consumer].epoch
@@ -152,7 +154,9 @@ def test_a_replay_goes_on_in_a_tenant_that_its_queue_had_filled(site):
     site.run(bind(1, credit=100))
     while site.tenant.queued_bytes:
         assert site.lead()
-        site.run(commands.Settle(1, site.tenant.queues["q"].epoch, Verdict.ACK, [(0, 10_000)]))
+        site.run(
+            commands.Settle(1, site.tenant.queues["q"].epoch, MessageDisposition.ACK, [(0, 10_000)])
+        )
     assert site.tenant.queues["q"].counters.acknowledged == 20
 
 
@@ -182,8 +186,8 @@ def test_deep_sessions_are_dead_lettered_in_steps_and_outside_the_tenants_limit(
     overfill(site, 1, 2, 3, count=20_000)
     assert (site.depth(DEAD_MESSAGE_QUEUE), site.tenant.queued_bytes) == (20_000, 0)
     site.run(bind(1, DEAD_MESSAGE_QUEUE))
-    site.run(commands.Settle(1, 1, Verdict.ACK, [(0, 4)]))
-    site.run(commands.Settle(1, 1, Verdict.REJECT, [(4, 8)]))
+    site.run(commands.Settle(1, 1, MessageDisposition.ACK, [(0, 4)]))
+    site.run(commands.Settle(1, 1, MessageDisposition.REJECT, [(4, 8)]))
     assert (site.tenant.dead_queue.exempt_bytes, site.tenant.queued_bytes) == (19_996 * BYTES, 0)
     site.run(commands.Purge(TENANT, DEAD_MESSAGE_QUEUE))
     assert (site.tenant.dead_queue.exempt_bytes, site.tenant.queued_bytes) == (0, 0)
@@ -231,7 +235,7 @@ def test_new_messages_pass_a_back_off_only_if_the_consumer_has(site, has_gone_pa
     site.put("q")
     site.publish(1 + has_gone_past)
     site.run(bind(1, credit=10))
-    site.run(commands.Settle(1, site.tenant.queues["q"].epoch, Verdict.ACK, [(1, 2)]))
+    site.run(commands.Settle(1, site.tenant.queues["q"].epoch, MessageDisposition.ACK, [(1, 2)]))
     for _ in range(3):
         site.nack(1, 0)
     site.publish()

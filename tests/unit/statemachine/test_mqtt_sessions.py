@@ -6,7 +6,7 @@ import pytest
 
 from meshmq import envelope
 from meshmq.envelope import Header, Stamp
-from meshmq.wire import Verdict
+from meshmq.wire import MessageDisposition
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.commands import Batch, Bind, Once, Publish, Settle
 from meshmq_node.statemachine.mqtt import commands as mqtt
@@ -155,7 +155,7 @@ def some_command(state, random, node, number):
         random.choice([commands.NodeLost(node, 1), commands.Release("far", name, "life", number)]),
     ]
     for each in queue.consumers[:1]:
-        verdict = random.choice(list(Verdict))
+        verdict = random.choice(list(MessageDisposition))
         choices.append(Settle(each.number, each.epoch, verdict, [(0, number)]))
         choices.append(commands.Redeem(name, each.node, each.number, each.ticket, None, verdict))
     return random.choice(choices)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from meshmq import envelope, nesting
 from meshmq.envelope import HEADER_LEVELS_MAX, Header
 from meshmq.topics import DEAD_MESSAGE_QUEUE, TEMPORARY_PREFIX
-from meshmq.wire import Blueprint, Verdict
+from meshmq.wire import Blueprint, MessageDisposition
 from meshmq_node.statemachine import commands, effects
 from meshmq_node.statemachine.apply import replay_commands
 from meshmq_node.statemachine.commands import Barrier, Settle
@@ -77,7 +77,7 @@ def test_dropping_a_resting_message_lets_the_rest_go(site):
     site.put("q", overflow="drop-oldest", max_messages=2, redelivery_delay_ms=60_000)
     site.run(bind(1))
     site.publish()
-    site.run(Settle(1, 1, Verdict.NACK, [(0, 1)]))
+    site.run(Settle(1, 1, MessageDisposition.NACK, [(0, 1)]))
     site.publish(2)
     assert site.handed() == [(1, 1, False), (1, 2, False)]
 
@@ -138,7 +138,7 @@ def test_an_old_value_that_is_sent_back_does_not_replace_a_newer_one(site):
     site.put("q", last_value="one")
     site.publish()
     site.run(bind(1))
-    site.run(Settle(1, 1, Verdict.REJECT, [(0, 1)]))
+    site.run(Settle(1, 1, MessageDisposition.REJECT, [(0, 1)]))
     site.publish()
     moved = site.run(commands.Move(TENANT, DEAD_MESSAGE_QUEUE, 0, "q", False, [(0, 1, NO_TRAITS)]))
     assert (moved.count, list(queue(site).backlog.held)) == (0, [(1, 2)])

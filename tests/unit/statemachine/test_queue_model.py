@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from meshmq import envelope
 from meshmq.envelope import Header
 from meshmq.topics import DEAD_MESSAGE_QUEUE
-from meshmq.wire import Verdict
+from meshmq.wire import MessageDisposition
 from meshmq_mesh.versions import NEWEST
 from meshmq_node.cluster.message_reader import Bodies
 from meshmq_node.delivery.scanning.replays import Feeder
@@ -193,7 +193,11 @@ class Queues(RuleBasedStateMachine):
         self._run(commands.Unbind(number, self._consumer(number).epoch, seen))
 
     @precondition(lambda self: any(each.holder for each in self.model.messages))
-    @rule(pick=picks, length=st.integers(1, 3), verdict=st.sampled_from([*Verdict, Verdict.NACK]))
+    @rule(
+        pick=picks,
+        length=st.integers(1, 3),
+        verdict=st.sampled_from([*MessageDisposition, MessageDisposition.NACK]),
+    )
     def settle(self, pick, length, verdict):
         model = self.model
         first = _one_of([each for each in model.messages if each.holder], pick)
@@ -201,12 +205,12 @@ class Queues(RuleBasedStateMachine):
         for message in [
             each for each in model.held_by(number) if 0 <= self._sequence(each) - start < length
         ]:
-            if verdict is Verdict.ACK:
+            if verdict is MessageDisposition.ACK:
                 model.last_acknowledged = max(model.last_acknowledged, message.place)
-            if verdict in (Verdict.ACK, Verdict.REJECT):
-                model.remove(message, "rejected" if verdict is Verdict.REJECT else None)
+            if verdict in (MessageDisposition.ACK, MessageDisposition.REJECT):
+                model.remove(message, "rejected" if verdict is MessageDisposition.REJECT else None)
             else:
-                model.give_back(message, is_failure=verdict is Verdict.NACK, how="nack")
+                model.give_back(message, is_failure=verdict is MessageDisposition.NACK, how="nack")
         command = commands.Settle(
             number, self._consumer(number).epoch, verdict, [(start, start + length)]
         )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from meshmq import wire
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem, Refused
-from meshmq.wire import Blueprint, Verdict
+from meshmq.wire import Blueprint, MessageDisposition
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.delivery.consumers import Finished
 from meshmq_node.delivery.scanning.browsing import Page, Query
@@ -48,7 +48,9 @@ class Feed:
     def beat(self) -> None:
         """The link may have room again."""
 
-    def settle(self, epoch: int, verdict: Verdict, span: Range, done: Finished | None) -> None:
+    def settle(
+        self, epoch: int, verdict: MessageDisposition, span: Range, done: Finished | None
+    ) -> None:
         if done is not None:
             done(None)
 
@@ -128,7 +130,9 @@ class QueueFeed(Feed):
     def ask(self, credit: int, drained: Drained | None) -> None:
         self._gateway.allow(self._binding, credit, drained)
 
-    def settle(self, epoch: int, verdict: Verdict, span: Range, done: Finished | None) -> None:
+    def settle(
+        self, epoch: int, verdict: MessageDisposition, span: Range, done: Finished | None
+    ) -> None:
         awaited = done and self._connection.awaiting(done)
         self._gateway.settle(self._binding, epoch, verdict, [span], awaited)
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
-from meshmq.wire import Verdict
+from meshmq.wire import MessageDisposition
 from meshmq_node.delivery.consumers import Finished
 from meshmq_node.protocols.amqp import message_mapping, sources
 from meshmq_node.protocols.amqp.conditions import no_transactions
@@ -119,7 +119,9 @@ class Outgoing(Link):
         encoded = [message_mapping.from_envelope(*each, now_ms) for each in messages]
         self.connection.gateway.spend(len(encoded) * _MESSAGE_NS)
         if 0 < self._message_bytes_max < (size := max(map(len, encoded))):
-            self.feed.settle(epoch, Verdict.RELEASE, (sequence, sequence + len(encoded)), None)
+            self.feed.settle(
+                epoch, MessageDisposition.RELEASE, (sequence, sequence + len(encoded)), None
+            )
             text = f"A message of {size:,} bytes is over the link's max-message-size."
             self.fail(Problem("body-too-large", text, "Raise it. A queue keeps its message."))
             return
@@ -130,7 +132,7 @@ class Outgoing(Link):
     def sent(self, epoch: int, start: int, end: int) -> None:
         """The session has written the whole of these messages."""
         if self.is_settled and start < end:
-            self.feed.settle(epoch, Verdict.ACK, (start, end), None)
+            self.feed.settle(epoch, MessageDisposition.ACK, (start, end), None)
         self._pay_flow()
 
     @staticmethod
@@ -158,17 +160,17 @@ class Outgoing(Link):
     def _release(self, done: Finished | None, *, is_closed: bool) -> None:
         if (parcel := self.session.parcel) is not None and parcel.link is self:
             unsent = parcel.sequence, parcel.sequence + len(parcel.messages)
-            self.feed.settle(parcel.epoch, Verdict.RELEASE, unsent, None)
+            self.feed.settle(parcel.epoch, MessageDisposition.RELEASE, unsent, None)
             self.session.drop_parcel()
         self.feed.close(done, is_closed=is_closed, blames=not isinstance(self._default, Released))
 
 
-def _verdict(outcome: Outcome) -> Verdict:
+def _verdict(outcome: Outcome) -> MessageDisposition:
     match outcome:
         case Accepted():
-            return Verdict.ACK
+            return MessageDisposition.ACK
         case Rejected() | Modified(undeliverable_here=True):
-            return Verdict.REJECT
+            return MessageDisposition.REJECT
         case Modified(delivery_failed=True):
-            return Verdict.NACK
-    return Verdict.RELEASE
+            return MessageDisposition.NACK
+    return MessageDisposition.RELEASE

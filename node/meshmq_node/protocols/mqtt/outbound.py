@@ -14,7 +14,7 @@ from meshmq import envelope
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
 from meshmq.layout import alike
-from meshmq.wire import Verdict
+from meshmq.wire import MessageDisposition
 from meshmq_node.delivery.consumers import Binding
 from meshmq_node.protocols.mqtt import encoding
 from meshmq_node.protocols.mqtt.client import Client
@@ -178,7 +178,7 @@ class Outflow:
             self._send_releases(ids)
 
     def _settle(self, ids: list[int], reason: int, *, then_release: bool = False) -> None:
-        verdict = Verdict.REJECT if reason >= Reason.FAILED else Verdict.ACK
+        verdict = MessageDisposition.REJECT if reason >= Reason.FAILED else MessageDisposition.ACK
         pop, done = self._in_flight.pop, partial(self._settled, ids) if then_release else None
         flights = [flight for each in ids if (flight := pop(each, None))]
         for (source, epoch), group in groupby(flights, itemgetter(0)):
@@ -222,7 +222,9 @@ class Outflow:
                 pass
             if run.passed:
                 ranges, run.passed = joined(run.passed), []
-                self._client.gateway.settle(run.source.binding, run.epoch, Verdict.ACK, ranges)
+                self._client.gateway.settle(
+                    run.source.binding, run.epoch, MessageDisposition.ACK, ranges
+                )
             if run.sent < len(run.envelopes):
                 break
             del self._runs[0]
@@ -247,11 +249,13 @@ class Outflow:
         if resumed_id:
             terms, qos = terms or _ONLY_TO_FINISH, 2
         elif terms is None:
-            return self._pass(run, count, Verdict.ACK)
+            return self._pass(run, count, MessageDisposition.ACK)
         else:
             qos = min(terms.qos, spelled.qos) if terms.queue_filter is None else terms.qos
             if self._is_stale(run, spelled, terms):
-                return self._pass(run, count, Verdict.REJECT if spelled.qos else Verdict.ACK)
+                return self._pass(
+                    run, count, MessageDisposition.REJECT if spelled.qos else MessageDisposition.ACK
+                )
         if qos < 2 and self._unreleased and run.stamp.client_id in self._unreleased.values():
             return False
         ids = [resumed_id] if resumed_id else self._choose_ids(run, qos, count)
@@ -266,9 +270,9 @@ class Outflow:
             spelled = self.writer.spell(head, terms.queue_filter)
         if not self.writer.add(run.stamp, spelled, terms, some, len(head), qos, ids, dup):
             self._send_releases(ids if resumed_id else [])
-            return self._pass(run, count, Verdict.REJECT)
+            return self._pass(run, count, MessageDisposition.REJECT)
         if not qos:
-            return self._pass(run, count, Verdict.ACK)
+            return self._pass(run, count, MessageDisposition.ACK)
         origin = run.source, run.epoch
         self._in_flight.update({each: (origin, at) for at, each in enumerate(ids, run.sequence)})
         if qos == 2:
@@ -291,9 +295,9 @@ class Outflow:
             max(envelope.expiry_ms(spelled.timing, stamp_ms), stamp_ms + LIFETIME_MS_MIN) <= now_ms
         )
 
-    def _pass(self, run: Run, count: int, verdict: Verdict) -> bool:
+    def _pass(self, run: Run, count: int, verdict: MessageDisposition) -> bool:
         span = run.sequence, run.sequence + count
-        if verdict is Verdict.ACK:
+        if verdict is MessageDisposition.ACK:
             run.passed += range(*span)
         else:
             self._client.gateway.settle(run.source.binding, run.epoch, verdict, [span])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from meshmq.envelope import Stamp
 from meshmq.errors import MeshMQError, Problem, invalid, quoted
-from meshmq.wire import Verdict
+from meshmq.wire import MessageDisposition
 from meshmq_node.delivery.consumers import Binding
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.rest.waits import Wait
@@ -45,7 +45,7 @@ class Pulled(NamedTuple):
     past: Past
 
 
-def read_receipt(receipt: str, tenant: str, verdict: Verdict) -> Redeem:
+def read_receipt(receipt: str, tenant: str, verdict: MessageDisposition) -> Redeem:
     """Raises InvalidInput."""
     if not (found := RECEIPT.fullmatch(receipt)):
         message = f"{quoted(receipt)} is not a receipt. Nothing was settled."

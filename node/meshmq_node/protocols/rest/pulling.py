@@ -7,7 +7,7 @@ from aiohttp import web
 
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem
-from meshmq.wire import Verdict
+from meshmq.wire import MessageDisposition
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.rest import answers, parameters
 from meshmq_node.protocols.rest.pull import Pull, Pulled, Terms, read_receipt
@@ -79,7 +79,7 @@ class Pulling:
                     pull.abandon()
 
     async def settle(self, request: web.Request) -> web.Response:
-        verdict = Verdict[request.match_info["verb"].upper()]
+        verdict = MessageDisposition[request.match_info["verb"].upper()]
         login = login_of(request)
         command = read_receipt(path_after(request, 1), login.tenant, verdict)
         await waiting.room_in_log(self._gateway, login.client)

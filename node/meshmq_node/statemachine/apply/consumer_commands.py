@@ -4,7 +4,7 @@ from msgspec import UNSET
 
 from meshmq.errors import Problem
 from meshmq.topics import ENDPOINT_PREFIX, MQTT_PREFIXES, RULE_PREFIX, TEMPORARY_PREFIX
-from meshmq.wire import Verdict
+from meshmq.wire import MessageDisposition
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.apply import late_commands, queue_commands, replay_commands
 from meshmq_node.statemachine.commands import Bind, Grant, Matched, Retire, Settle, Unbind
@@ -149,15 +149,17 @@ def settle(state: State, boot: Boot, command: Settle) -> Problem | None:
     queue, verdict = consumer.queue, command.verdict
     for named in command.ranges:
         for start, end in queue.take_back(consumer, *named):
-            if verdict is Verdict.ACK:
+            if verdict is MessageDisposition.ACK:
                 queue.counters.acknowledged += end - start
                 if end > queue.acknowledged_end and state.version > 1:
                     queue.acknowledged_end = end
                 lifecycle.remove(state, queue, start, end, Event.ACKNOWLEDGED)
-            elif verdict is Verdict.REJECT:
+            elif verdict is MessageDisposition.REJECT:
                 lifecycle.dead_letter(state, queue, start, end, "rejected")
             else:
-                lifecycle.give_back(state, queue, start, end, is_failure=verdict is Verdict.NACK)
+                lifecycle.give_back(
+                    state, queue, start, end, is_failure=verdict is MessageDisposition.NACK
+                )
     return None
 
 
