@@ -38,6 +38,7 @@ HOT_MODULES = [
     "node/meshmq_node/cluster/log_view.py",
     "node/meshmq_node/cluster/membership.py",
     "node/meshmq_node/cluster/message_reader.py",
+    "node/meshmq_node/cluster/node_status.py",
     "node/meshmq_node/cluster/pacing.py",
     "node/meshmq_node/cluster/propagation_barrier.py",
     "node/meshmq_node/core/leader_tasks.py",

@@ -37,6 +37,7 @@ from meshmq_node.cluster.identity import Identity
 from meshmq_node.cluster.log_view import LogView
 from meshmq_node.cluster.membership import Place, Roster
 from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.cluster.pacing import Pacing
 from meshmq_node.cluster.propagation_barrier import Spreading
 from meshmq_node.cluster.site_frames import (
@@ -70,7 +71,6 @@ log = structlog.get_logger()
 
 _TICK_S = 0.1
 _CLOCK_INTERVAL_S = 1.0
-_QUORUM_GRACE_S = 1.5  # An election takes less, and should disturb no consumer.
 _STALL_S = 0.2  # Between two steps. Beyond this, the node was not listening.
 _APPLY_NS = 10_000_000  # In one step.
 _BEHIND_FACTOR = 5  # A node that is behind applies so much more, and so reads less from clients.
@@ -78,9 +78,6 @@ _REPLAY_NS_MAX = 400_000_000  # What a restart may have to apply again, if a sna
 _SNAPSHOT_BYTE_NS = 4
 _MANY_QUEUES = 2000
 _BOOTS_PER_START = 2**24
-
-_NOT_CAUGHT_UP = "The node has not caught up with a quorum of its site."
-_LEARNER = "The node is a learner, and does not vote yet."
 
 
 class Core:
@@ -114,6 +111,9 @@ class Core:
         self.bodies = Bodies(self.replica.read, lambda index: self.state.incarnation_at(index))
         self.tracer = Tracer(lambda: self.state, self.router, self.bodies, searcher)
         self.roster = Roster(me, place, self.replica, network, clock, self)
+        self.status = NodeStatus(
+            me, clock, self.machine, self.replica, self.view, self.roster, self.link_state
+        )
         self.upgrade = upgrades.Upgrade(self.roster, self.replica, lambda: self.state)
         self.spreading = Spreading(
             self.replica,
@@ -122,7 +122,7 @@ class Core:
             network,
             clock,
             lambda: self.state,
-            lambda: self.has_quorum,
+            lambda: self.status.has_quorum,
         )
         self.subscribers = Subscribers(self.link_state)
         self.fan_out = FanOut(self.subscribers, self.memory.direct)
@@ -155,9 +155,7 @@ class Core:
         self.flush_peers: Callable[[], None] = lambda: None  # Writes frames out in mid-step.
         self.is_site_backed_up: Callable[[], bool] = lambda: False
         self.flooders: set[Source] = set()  # They sent direct messages to other nodes while it was.
-        self._stepped_at = clock.now
         self._snapshot_due_ns = _REPLAY_NS_MAX
-        self._led_at = -inf  # When this node last knew of a leader.
         self._led_by: str | None = None
         self._clock_at = clock.now
         self._has_news = False  # A frame has come that is not for the log alone.
@@ -175,32 +173,22 @@ class Core:
 
     @property
     def has_quorum(self) -> bool:
-        """It goes by the last step, so that a stall of the node's own does not count."""
-        return self._stepped_at - self._led_at < _QUORUM_GRACE_S
+        return self.status.has_quorum
 
     @property
     def can_commit(self) -> bool:
-        """If not, clients that need the log are better off at another node."""
-        return self.has_quorum and self.batcher.is_open and not self.replica.is_catching_up
+        return self.status.can_commit
 
     @property
     def is_ready(self) -> bool:
-        """Whether the node has caught up with a site that has a quorum."""
-        return self.can_commit and self.leader is not None
+        return self.status.is_ready
 
     @property
     def is_isolated(self) -> bool | None:
-        """None until the node has its site's state, as when it joins or repairs itself."""
-        return self.state.is_isolated if self.state.incarnations else None
+        return self.status.is_isolated
 
     def why_not_ready(self) -> str | None:
-        """None once the site can count on this node's vote, so that another may be stopped."""
-        stored = self.replica.log
-        if self.replica.store.damage is not None or stored.last < stored.floor:
-            return "The node is repairing damage, and has yet to fetch all that it had."
-        if not self.is_ready:
-            return self.roster.waiting_for or _NOT_CAUGHT_UP
-        return None if self.roster.is_voter else self.roster.waiting_for or _LEARNER
+        return self.status.why_not_ready()
 
     def peer_up(self, peer: Peer) -> None:
         if peer.is_link:
@@ -236,8 +224,7 @@ class Core:
         site_frames.send(self._network, peer, frame)
 
     def known_sites(self) -> list[str]:
-        committed = {name for name, site in self.state.sites.items() if site.is_known}
-        return sorted({*committed, *self.link_state.routes.heads} - {self.me.site})
+        return self.status.known_sites()
 
     def identify(self, position: int) -> tuple[str | None, int]:
         """Return the id and the time of a message that a queue or an outbox holds."""
@@ -268,14 +255,14 @@ class Core:
         replica.now = now
         if self.damage is not None:
             raise self.damage
-        if (stall_s := now - self._stepped_at - _STALL_S) > 0:
+        if (stall_s := now - self.status.stepped_at - _STALL_S) > 0:
             replica.excuse(stall_s)
-        self._stepped_at = now
+        self.status.stepped_at = now
         self.work.begin()
         is_quiet = not (is_stirred or self._has_news) and now < self.due_at
         if not is_quiet:
             self.roster.step()
-            self._gate.open(self.me.incarnation, self.is_isolated)
+            self._gate.open(self.me.incarnation, self.status.is_isolated)
         replica.advance()
         standing = replica.leader, replica.log.term, replica.is_catching_up
         if is_quiet and standing == self._standing and not replica.has_unapplied:
@@ -387,7 +374,7 @@ class Core:
         return upgrades.why_refused(self.state, self.replica.applied_index, name, presence)
 
     def peer_admitted(self, peer: str, presence: Presence) -> None:
-        self._gate.open(self.me.incarnation, self.is_isolated)
+        self._gate.open(self.me.incarnation, self.status.is_isolated)
         self._duties.down_since.pop(peer, None)
         self.replica.connected(peer)
         self.link_state.set_version(peer, min(presence.versions[1], NEWEST))
@@ -458,8 +445,8 @@ class Core:
             event = "new leader" if leader else "no leader"
             log.info(event, leader=member.name if member else leader, term=self.replica.log.term)
         if leader is not None:
-            self._led_at = self.clock.now
-        elif not self.has_quorum:
+            self.status.leader_seen_at = self.clock.now
+        elif not self.status.has_quorum:
             self.consumers.stand_down(everyone=False)
 
     def _propose(self) -> float:

@@ -1,0 +1,98 @@
+"""The facts that many parts of a node read: its identity, its site's state, and its readiness."""
+
+from math import inf
+
+from meshmq_consensus.replica import Replica
+from meshmq_mesh.link_state import LinkStateDatabase
+from meshmq_node.base.context import Clock
+from meshmq_node.cluster.identity import Identity
+from meshmq_node.cluster.log_view import LogView
+from meshmq_node.cluster.membership import Roster
+from meshmq_node.statemachine.machine import Machine
+from meshmq_node.statemachine.state import State
+
+_QUORUM_GRACE_S = 1.5  # An election takes less, and should disturb no consumer.
+
+_NOT_CAUGHT_UP = "The node has not caught up with a quorum of its site."
+_LEARNER = "The node is a learner, and does not vote yet."
+
+
+class NodeStatus:
+    """A read-only view of the node. Only the core sets `stepped_at` and `leader_seen_at`."""
+
+    def __init__(
+        self,
+        me: Identity,
+        clock: Clock,
+        machine: Machine,
+        replica: Replica,
+        view: LogView,
+        roster: Roster,
+        link_state: LinkStateDatabase,
+    ) -> None:
+        self.me = me
+        self.clock = clock
+        self.stepped_at = clock.now  # When the node's last step began.
+        self.leader_seen_at = -inf  # When the node last knew of a leader.
+        self._machine = machine
+        self._replica = replica
+        self._view = view
+        self._roster = roster
+        self._link_state = link_state
+
+    @property
+    def state(self) -> State:
+        """The replicated state. A snapshot replaces the object, so do not keep it across steps."""
+        return self._machine.state
+
+    @property
+    def applied_index(self) -> int:
+        return self._replica.applied_index
+
+    @property
+    def leader(self) -> str | None:
+        return self._replica.leader
+
+    @property
+    def has_quorum(self) -> bool:
+        """This is judged as of the last step, so that the node's own stall does not count."""
+        return self.stepped_at - self.leader_seen_at < _QUORUM_GRACE_S
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the site has applied this boot's first batch, so that the state is current."""
+        return self._view.is_open
+
+    @property
+    def can_commit(self) -> bool:
+        """While this is false, clients that need the log are better off at another node."""
+        return self.has_quorum and self.is_open and not self._replica.is_catching_up
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether the node has caught up with a site that has a quorum."""
+        return self.can_commit and self.leader is not None
+
+    @property
+    def is_isolated(self) -> bool | None:
+        """None until the node has its site's state, as when it joins or repairs itself."""
+        return self.state.is_isolated if self.state.incarnations else None
+
+    @property
+    def full_disk(self) -> str | None:
+        """The name of a node of the site whose disk is full, if there is one."""
+        return self._roster.full_disk
+
+    def why_not_ready(self) -> str | None:
+        """None once the site can count on this node's vote, so that another may be stopped."""
+        stored, roster = self._replica.log, self._roster
+        if self._replica.store.damage is not None or stored.last < stored.floor:
+            return "The node is repairing damage, and has yet to fetch all that it had."
+        if not self.is_ready:
+            return roster.waiting_for or _NOT_CAUGHT_UP
+        return None if roster.is_voter else roster.waiting_for or _LEARNER
+
+    def known_sites(self) -> list[str]:
+        """The other sites that the log has recorded, or that the mesh can reach now."""
+        committed = {name for name, site in self.state.sites.items() if site.is_known}
+        return sorted({*committed, *self._link_state.routes.heads} - {self.me.site})
