@@ -88,7 +88,7 @@ class ReplayRequest(Struct, frozen=True, array_like=True):
     keep_existing: bool = False
 
 
-class Blueprint(Struct, frozen=True, array_like=True):
+class QueueDeclaration(Struct, frozen=True, array_like=True):
     """Makes the temporary queue or the topic endpoint that a consumer names."""
 
     subscriptions: Annotated[tuple[str, ...], Meta(max_length=PATTERNS_PER_FRAME_MAX)] = ()
@@ -101,7 +101,7 @@ class Consume(Frame, tag=5):
     credit: Annotated[int, Meta(ge=1, le=CREDIT_MAX)]
     selector: str = ""
     replay: ReplayRequest | None = None
-    create: Blueprint | None = None
+    create: QueueDeclaration | None = None
 
 
 class Cancel(Frame, tag=6):

@@ -265,7 +265,9 @@ class Client:
         if type(grace_ms) is not int or not 0 <= grace_ms <= wire.GRACE_MS_MAX:
             message = f"The grace_ms must be a whole number from 0 to {wire.GRACE_MS_MAX:,}."
             raise invalid("setting", message)
-        create = wire.Blueprint(tuple(_checked(list(subscriptions), on_queue=True)), grace_ms)
+        create = wire.QueueDeclaration(
+            tuple(_checked(list(subscriptions), on_queue=True)), grace_ms
+        )
         queue = topics.TEMPORARY_PREFIX + os.urandom(12).hex()
         return Consumer(self, queue, create, credit, selector, False, on_activity)
 
@@ -286,7 +288,7 @@ class Client:
         topics.check_queue_name(name)
         create = None
         if subscription is not None:
-            create = wire.Blueprint(tuple(_checked([subscription], on_queue=True)))
+            create = wire.QueueDeclaration(tuple(_checked([subscription], on_queue=True)))
         queue = topics.ENDPOINT_PREFIX + name
         return Consumer(self, queue, create, credit, selector, replay, on_activity)
 

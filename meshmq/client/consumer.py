@@ -59,7 +59,7 @@ class Consumer(Stream):
         self,
         client: "Client",
         queue: str,
-        create: wire.Blueprint | None,
+        create: wire.QueueDeclaration | None,
         credit: int,
         selector: str | None,
         replay: Replay | bool,

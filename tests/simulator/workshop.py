@@ -342,7 +342,9 @@ class Worker(Client):
 
     def welcomed(self):
         workshop = self._workshop
-        create = wire.Blueprint((VALUE,), workshop.grace_ms) if self.queue == TEMPORARY else None
+        create = (
+            wire.QueueDeclaration((VALUE,), workshop.grace_ms) if self.queue == TEMPORARY else None
+        )
         self._lapses = workshop.log.lapses
         if not (create and (self._is_retired or self.is_careful)):
             credit = self._random.choice([2, 50])

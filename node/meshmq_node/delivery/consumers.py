@@ -9,7 +9,7 @@ from typing import Protocol
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem, stale_epoch
 from meshmq.topics import ENDPOINT_PREFIX, GROUP_PREFIX, TEMPORARY_PREFIX
-from meshmq.wire import Blueprint, MessageDisposition
+from meshmq.wire import MessageDisposition, QueueDeclaration
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.cluster.admission import Source
 from meshmq_node.cluster.batching import Batcher
@@ -73,7 +73,7 @@ class Binding:
     sink: ConsumerSink
     selector: str = ""
     owner: bytes = b""
-    create: Blueprint | None = None  # These two are asked for only until it has started.
+    create: QueueDeclaration | None = None  # These two are asked for only until it has started.
     replay: ReplayPlan | None = None
     ticket: bytes = b""
     meter: Meter | None = None
@@ -131,7 +131,7 @@ class Consumers:
         view, sent_at = self._batcher.view, self._batcher.view.clock.now
         viewpoint = binding.viewpoint = binding.viewpoint or Viewpoint(view)
         is_temporary = binding.queue.startswith(TEMPORARY_PREFIX)
-        # A replay may empty the queue, and an endpoint's blueprint replaces its subscription.
+        # A replay may empty the queue, and an endpoint's declaration replaces its subscription.
         is_change = binding.replay or (binding.create and binding.queue.startswith(ENDPOINT_PREFIX))
         if (is_temporary or is_change) and not view.is_open:
             self._deferred[binding] = None  # It knows neither the site's version nor its time.

@@ -10,7 +10,7 @@ from typing import Any
 
 from meshmq import topics
 from meshmq.errors import Problem, Refused
-from meshmq.wire import Blueprint, MessageDisposition, ReplayRequest
+from meshmq.wire import MessageDisposition, QueueDeclaration, ReplayRequest
 from meshmq_consensus.disk import Worker
 from meshmq_node.base.address_guard import Network
 from meshmq_node.base.context import InlineWorker
@@ -234,7 +234,7 @@ class Gateway:
         *,
         selector: str = "",
         owner: bytes = b"",
-        create: Blueprint | None = None,
+        create: QueueDeclaration | None = None,
         replay: ReplayRequest | None = None,
         ticket: bytes = b"",
         is_metered: bool = False,

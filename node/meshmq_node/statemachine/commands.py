@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
-from meshmq.wire import Blueprint, MessageDisposition
+from meshmq.wire import MessageDisposition, QueueDeclaration
 from meshmq_mesh.policy import Policy
 from meshmq_node.statemachine.access.users import AuditEntry, Profile, User
 from meshmq_node.statemachine.mqtt.commands import MqttCommand, Sender
@@ -90,7 +90,7 @@ class Bind(Base, tag=3):
     client_id: str
     selector: str = ""
     owner: bytes = b""  # It proves the client to a temporary queue.
-    create: Blueprint | None = None
+    create: QueueDeclaration | None = None
     replay: ReplayPlan | None = None
     ticket: bytes = b""  # See tickets.py.
     is_metered: bool = False  # It gets only as many messages as it is granted.

@@ -109,7 +109,7 @@ async def test_a_replay_brings_only_what_may_be_read(node, name, ann):
     hello = wire.Hello("raw", bytes(16), "", ann, PASSWORD, 600_000)
     async with raw.dialled(node, node.port, raw.PREAMBLE + wire.encode(hello)) as peer:
         await peer.expect(wire.Welcome)
-        asked = {"create": wire.Blueprint(("in/>",)), "replay": wire.ReplayRequest()}
+        asked = {"create": wire.QueueDeclaration(("in/>",)), "replay": wire.ReplayRequest()}
         peer.writer.write(wire.encode(wire.Consume(1, "#P2P/QTMP/x", 10, **asked)))
         bodies = []
         while b"end" not in bodies:

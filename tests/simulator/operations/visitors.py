@@ -5,7 +5,7 @@ from functools import partial
 from meshmq import envelope
 from meshmq.errors import Problem
 from meshmq.topics import ENDPOINT_PREFIX, TEMPORARY_PREFIX
-from meshmq.wire import Blueprint
+from meshmq.wire import QueueDeclaration
 from meshmq_node.gateway.security.login import Credentials
 from meshmq_node.protocols.mqtt.handler import MqttHandler
 from meshmq_node.statemachine.access.users import ANONYMOUS
@@ -90,13 +90,17 @@ class Visitors:
         host.gateway.publishers.publish_direct(login, run)
 
     def use_endpoint(self, host, login):
-        self._stay(host, login, _ENDPOINT, Blueprint((f"quiet/{self._random.randrange(2)}",)))
+        self._stay(
+            host, login, _ENDPOINT, QueueDeclaration((f"quiet/{self._random.randrange(2)}",))
+        )
 
     def use_temporary_queue(self, host, login):
-        self._stay(host, login, TEMPORARY_PREFIX + login.client_id, Blueprint(("quiet/0",), 200))
+        self._stay(
+            host, login, TEMPORARY_PREFIX + login.client_id, QueueDeclaration(("quiet/0",), 200)
+        )
 
-    def _stay(self, host, login, queue, blueprint):
-        connection = Connection(host, login, queue, owner=bytes(16), create=blueprint)
+    def _stay(self, host, login, queue, declaration):
+        connection = Connection(host, login, queue, owner=bytes(16), create=declaration)
         self._events.after(self._random.choice([0.1, 1]), connection.close)
 
     def retire_endpoint(self, host, login):

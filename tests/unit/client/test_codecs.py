@@ -135,7 +135,9 @@ def test_another_protocol_or_version_is_refused_at_once(start, code):
         (wire.Subscribe(1, ["a"]), [4, 1, ["a"]]),
         (wire.Consume(1, "q", 9), [5, 1, "q", 9, "", None, None]),
         (
-            wire.Consume(1, "q", 9, "s", wire.ReplayRequest(2, "i", 3), wire.Blueprint(("a",), 4)),
+            wire.Consume(
+                1, "q", 9, "s", wire.ReplayRequest(2, "i", 3), wire.QueueDeclaration(("a",), 4)
+            ),
             [5, 1, "q", 9, "s", [2, "i", 3, False], [["a"], 4]],
         ),
         (wire.Cancel(2, 1, [(0, 4)]), [6, 2, 1, [[0, 4]]]),

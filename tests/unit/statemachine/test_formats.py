@@ -29,7 +29,7 @@ STORED = {
     if each.cls is not commands.Unreadable
 }
 # The native protocol promises that readers ignore further fields of these.
-SHARED_WITH_CLIENTS = Problem, Stamp, wire.Blueprint, wire.DeadLetter, wire.Outcome
+SHARED_WITH_CLIENTS = Problem, Stamp, wire.QueueDeclaration, wire.DeadLetter, wire.Outcome
 
 
 class TenantSettings(settings.TenantSettings, frozen=True):

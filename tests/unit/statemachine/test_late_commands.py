@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from meshmq import envelope
 from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX, TEMPORARY_PREFIX
-from meshmq.wire import Blueprint
+from meshmq.wire import QueueDeclaration
 from meshmq_mesh.policy import Policy
 from meshmq_node.base.context import Clock
 from meshmq_node.base.memory import Pool
@@ -78,7 +78,7 @@ CASES = [
     ((REPLAY, commands.Barrier()), commands.CancelReplay(TENANT, "q")),
     *((QUEUE, command) for command in (QUEUE[1], REPLAY, commands.Purge(TENANT, "q"))),
     (QUEUE, put("q", max_messages=1, overflow="drop-oldest")),
-    (ENDPOINTS, Bind(1, TENANT, ENDPOINT, 1, "", create=Blueprint(("other",)))),
+    (ENDPOINTS, Bind(1, TENANT, ENDPOINT, 1, "", create=QueueDeclaration(("other",)))),
     (QUEUE, commands.Move(TENANT, DEAD_MESSAGE_QUEUE, 0, "q", False, [])),
     (QUEUE, Bind(1, TENANT, "q", 1, "", replay=ReplayPlan())),
     (QUEUE, commands.Apply([commands.PutPolicy(Policy()), QUEUE[1]], 100)),
@@ -105,7 +105,7 @@ def test_a_command_acts_only_on_the_object_that_its_caller_saw(life, late):
 
 @pytest.mark.parametrize(
     "declare",
-    [QUEUE[0], TENANT_T[0], LOG, Bind(1, TENANT, ENDPOINT, 1, "", create=Blueprint(("t",)))],
+    [QUEUE[0], TENANT_T[0], LOG, Bind(1, TENANT, ENDPOINT, 1, "", create=QueueDeclaration(("t",)))],
 )
 def test_two_callers_can_declare_the_same_object_at_once(declare):
     site = Site()
@@ -191,7 +191,9 @@ def test_the_later_connection_keeps_a_temporary_queue_whichever_is_applied_first
 
     def bind(node, number):
         claim = LeaseClaim(1, 0, {"old": 10, "new": 20}[node])
-        command = Bind(number, TENANT, name, 1, node, "", b"me", Blueprint((), 1000), claim=claim)
+        command = Bind(
+            number, TENANT, name, 1, node, "", b"me", QueueDeclaration((), 1000), claim=claim
+        )
         return site.run_at(node, command)
 
     for node in order:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from meshmq import envelope, nesting
 from meshmq.envelope import HEADER_LEVELS_MAX, Header
 from meshmq.topics import DEAD_MESSAGE_QUEUE, TEMPORARY_PREFIX
-from meshmq.wire import Blueprint, MessageDisposition
+from meshmq.wire import MessageDisposition, QueueDeclaration
 from meshmq_node.statemachine import commands, effects
 from meshmq_node.statemachine.apply import replay_commands
 from meshmq_node.statemachine.commands import Barrier, Settle
@@ -146,7 +146,7 @@ def test_an_old_value_that_is_sent_back_does_not_replace_a_newer_one(site):
 
 def test_a_temporary_queue_takes_no_dead_letters_and_is_not_replaced(site):
     name = TEMPORARY_PREFIX + "mine"
-    site.run(commands.Bind(1, TENANT, name, 1, "", create=Blueprint(("t",))))
+    site.run(commands.Bind(1, TENANT, name, 1, "", create=QueueDeclaration(("t",))))
     assert site.put("q", dead_letter_queue=name).code == "invalid-setting"
     assert site.put(name, subscriptions=()).code == "queue-protected"
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from meshmq import topics
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
-from meshmq.wire import Blueprint
+from meshmq.wire import QueueDeclaration
 from meshmq_node.delivery.consumers import Binding
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.protocols.amqp.conditions import unsupported
@@ -55,7 +55,7 @@ class HeldQueue:
         self._connection = connection = link.connection
         self._name = name
         self._ready: Callable[[], None] | None = ready
-        self._binding = self._bind(Blueprint((name,)))
+        self._binding = self._bind(QueueDeclaration((name,)))
         connection.held_queues[name] = self
         connection.has_logged = True
         connection.consumers += 1
@@ -78,7 +78,7 @@ class HeldQueue:
             self._binding = self._bind(None)
         connection.gateway.unbind(self._binding, is_final=True)
 
-    def _bind(self, create: Blueprint | None) -> Binding:
+    def _bind(self, create: QueueDeclaration | None) -> Binding:
         connection = self._connection
         return connection.gateway.bind(
             connection.login,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from meshmq import wire
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem, Refused
-from meshmq.wire import Blueprint, MessageDisposition
+from meshmq.wire import MessageDisposition, QueueDeclaration
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.delivery.consumers import Finished
 from meshmq_node.delivery.scanning.browsing import Page, Query
@@ -74,7 +74,7 @@ class QueueFeed(Feed):
         source: Source,
         queue: str,
         selector: str = "",
-        create: Blueprint | None = None,
+        create: QueueDeclaration | None = None,
         *,
         is_subscription: bool = False,
     ) -> None:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from meshmq import topics
 from meshmq.errors import Problem, Refused, invalid, quoted
-from meshmq.wire import Blueprint
+from meshmq.wire import QueueDeclaration
 from meshmq_node.base import mapping
 from meshmq_node.protocols.amqp import addresses, dynamic
 from meshmq_node.protocols.amqp.conditions import unsupported
@@ -42,7 +42,7 @@ def _choose(link: "Outgoing", asked: Source, settle_mode: int) -> Feed:
         dynamic.check(asked.dynamic_node_properties)
         name = dynamic.new_name(link.connection.login)
         own.address, own.dynamic = mapping.to_amqp_address(name), True
-        return QueueFeed(link, own, name, selector, Blueprint((name,)))
+        return QueueFeed(link, own, name, selector, QueueDeclaration((name,)))
     if not asked.address:
         raise invalid("address", "The link's source has no address.", "Name a queue or a topic.")
     topic = addresses.topic_of(asked.address, is_topic)
@@ -64,7 +64,9 @@ def _subscribe(
     if asked.expiry_policy == "never":
         own.durable, own.expiry_policy = asked.durable, "never"
         name = addresses.endpoint_name(link.connection.login.client_id, link.name)
-        return QueueFeed(link, own, name, selector, Blueprint((topic,)), is_subscription=True)
+        return QueueFeed(
+            link, own, name, selector, QueueDeclaration((topic,)), is_subscription=True
+        )
     if asked.timeout:
         message = "A subscription cannot outlast its link by a timeout."
         raise unsupported("timeout", message, "Use none, or the expiry-policy never.")
@@ -72,7 +74,7 @@ def _subscribe(
     if is_direct and not selector:
         return DirectFeed(link, own, topic)
     return QueueFeed(
-        link, own, dynamic.new_name(link.connection.login), selector, Blueprint((topic,))
+        link, own, dynamic.new_name(link.connection.login), selector, QueueDeclaration((topic,))
     )
 
 

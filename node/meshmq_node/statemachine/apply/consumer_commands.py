@@ -91,12 +91,12 @@ def _refusal(tenant: Tenant, queue: Queue | None, command: Bind, now_ms: int) ->
 
 
 def _create(state: State, tenant: Tenant, queue: Queue | None, command: Bind) -> Problem | None:
-    if (blueprint := command.create) is None:
+    if (declaration := command.create) is None:
         return None
-    name, subscriptions = command.queue, blueprint.subscriptions
+    name, subscriptions = command.queue, declaration.subscriptions
     if name.startswith(TEMPORARY_PREFIX):
         changes = QueueChanges(subscriptions=subscriptions)
-        lease = Lease(command.owner, blueprint.grace_ms)
+        lease = Lease(command.owner, declaration.grace_ms)
         return None if queue else queue_commands.define(state, tenant, name, changes, lease=lease)
     selector = command.selector or None
     if queue is not None:

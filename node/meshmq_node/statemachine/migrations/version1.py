@@ -13,7 +13,7 @@ FIELDS = {
     "Batch": "node boot number commands cost_ns",
     "Bearer": "token",
     "Bind": "consumer tenant queue credit client_id selector owner create replay ticket is_metered",
-    "Blueprint": "subscriptions grace_ms",
+    "QueueDeclaration": "subscriptions grace_ms",
     "BookImage": "generation counters sessions retained serial",
     "BootImage": "node number next_batch parts part_bytes",
     "CancelReplay": "tenant queue",
