@@ -2,11 +2,11 @@
 
 A later release may rely on these rules, which every relay from version 2 on follows:
 
-- Fields appended to a Letter, Direct, Advert or Interest are passed on as they came. They must stay
+- Fields appended to a SiteToSite, Direct, Advert or Interest are passed on as they came. They must stay
   true when a Direct is split, and when an Interest is merged into its node's whole set.
-- A Letter is passed on whatever its subject.
+- A SiteToSite is passed on whatever its subject.
 - A new kind of frame is passed on if it has `origin`, `site`, `node`, `urgent` and `hops` where a
-  Letter has them.
+  SiteToSite has them.
 """
 
 import struct
@@ -19,7 +19,7 @@ from msgspec.structs import asdict, astuple
 from meshmq import wire
 from meshmq.errors import InvalidInput
 from meshmq_mesh import frames
-from meshmq_mesh.frames import Advert, Direct, Frame, Hops, Interest, Letter, Origin
+from meshmq_mesh.frames import Advert, Direct, Frame, Hops, Interest, Origin, SiteToSite
 
 
 class Appended(Struct, frozen=True):
@@ -42,7 +42,7 @@ class _LongDirect(Direct):
     appended: Appended = Appended()
 
 
-class _LongSiteToSite(Letter):
+class _LongSiteToSite(SiteToSite):
     appended: Appended = Appended()
 
 
@@ -74,7 +74,7 @@ class _Tagged(Struct, array_like=True):
 
 
 class _AnySubject(Struct, array_like=True):
-    """A Letter that is well formed, though its subject may be unknown."""
+    """A SiteToSite that is well formed, though its subject may be unknown."""
 
     tag: int
     origin: Origin
@@ -90,7 +90,7 @@ _LONG: dict[type[Struct], Any] = {
     Advert: _LongAdvert,
     Interest: _LongInterest,
     Direct: _LongDirect,
-    Letter: _LongSiteToSite,
+    SiteToSite: _LongSiteToSite,
 }
 _LONG_KINDS = frozenset(_LONG.values())
 _TAGS = frozenset(kind.__struct_config__.tag for kind in get_args(Frame))
@@ -115,7 +115,7 @@ def decode(payload: bytes | memoryview) -> Frame | Opaque | None:
         frame = wire.decode(frames.decoder, payload)
     except InvalidInput:
         tag = wire.decode(_tag_decoder, payload).tag
-        if tag == Letter.__struct_config__.tag:
+        if tag == SiteToSite.__struct_config__.tag:
             return _opaque(wire.decode(_any_subject_decoder, payload), payload)
         if tag in _TAGS:
             raise

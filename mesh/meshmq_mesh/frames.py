@@ -89,7 +89,7 @@ class Subject(IntEnum):
 SUBJECTS_OF_VERSION_1 = frozenset({Subject.FORWARDING, Subject.TRACING, Subject.TRAFFIC})
 
 
-class Letter(Base, tag=5):
+class SiteToSite(Base, tag=5):
     """From a node of one site to a node of another. Sites in between store nothing."""
 
     origin: Origin
@@ -109,6 +109,6 @@ class Greeting(Base, tag=6):
     is_isolated: bool = False  # Its site was restored, and takes no link yet.
 
 
-Frame = Advert | Interest | Digest | Direct | Letter | Greeting
+Frame = Advert | Interest | Digest | Direct | SiteToSite | Greeting
 
 decoder: msgspec.msgpack.Decoder[Frame] = msgspec.msgpack.Decoder(Frame)

@@ -3,7 +3,7 @@
 from meshmq.errors import Problem
 from meshmq_mesh import codec, remote_checks, versions
 from meshmq_mesh.codec import Opaque
-from meshmq_mesh.frames import Direct, Greeting, Letter
+from meshmq_mesh.frames import Direct, Greeting, SiteToSite
 from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_mesh.network import DescribesLinks, Network
 from meshmq_mesh.router import Router
@@ -59,7 +59,7 @@ class Gate:
                 return
             if peer in self._links:
                 remote_checks.check_frame(frame)
-            if isinstance(frame, Direct | Letter):
+            if isinstance(frame, Direct | SiteToSite):
                 self._router.receive(frame)
             else:
                 self._link_state.receive(peer, frame)

@@ -17,9 +17,9 @@ from meshmq_mesh.frames import (
     HOPS_MAX,
     SUBJECTS_OF_VERSION_1,
     Direct,
-    Letter,
     Origin,
     Pick,
+    SiteToSite,
     Subject,
 )
 from meshmq_mesh.link_state import LinkStateDatabase
@@ -33,7 +33,7 @@ class Host(Protocol):
     def deliver_direct(self, tenant: str, stamp: Stamp, envelopes: list[bytes], share: str) -> None:
         """To one member of a shared subscription or, with "", to every ordinary subscriber."""
 
-    def deliver_site_to_site(self, letter: Letter) -> None: ...
+    def deliver_site_to_site(self, letter: SiteToSite) -> None: ...
 
 
 class Router:
@@ -85,14 +85,14 @@ class Router:
         One that holds messages needs the `origin` that their topics allow.
         """
         origin = origin or self.link_state.routes.origin
-        self._route_site_to_site(Letter(origin, site, node, subject, urgent, payload))
+        self._route_site_to_site(SiteToSite(origin, site, node, subject, urgent, payload))
 
     def is_jammed(self, site: str, origin: Origin | None = None) -> bool:
         route = self.link_state.routes.towards(site, origin or self.link_state.routes.origin)
         return route is None or self._network.is_jammed(route.next_node)
 
-    def receive(self, frame: Direct | Letter) -> None:
-        if isinstance(frame, Letter):
+    def receive(self, frame: Direct | SiteToSite) -> None:
+        if isinstance(frame, SiteToSite):
             self._route_site_to_site(frame)
             return
         own = self.link_state.own
@@ -190,13 +190,13 @@ class Router:
         if peer is not None:
             self._network.count(peer, what, messages)
 
-    def _route_site_to_site(self, letter: Letter | Opaque) -> None:
+    def _route_site_to_site(self, letter: SiteToSite | Opaque) -> None:
         own, node = self.link_state.own, letter.node
         if letter.site == own.site:
             head = self.link_state.routes.heads[own.site]
             node = node or (head.node if head.leads else own.node)
             if node == own.node:
-                if isinstance(letter, Letter):
+                if isinstance(letter, SiteToSite):
                     self._host.deliver_site_to_site(letter)
                 else:
                     self.counters["unreadable_frames"] += 1
@@ -204,7 +204,7 @@ class Router:
         peer = self._next_node(letter.origin, letter.site, node)
         if peer is None or letter.hops >= HOPS_MAX:
             return
-        is_of_version_1 = isinstance(letter, Letter) and letter.subject in SUBJECTS_OF_VERSION_1
+        is_of_version_1 = isinstance(letter, SiteToSite) and letter.subject in SUBJECTS_OF_VERSION_1
         if not is_of_version_1 and self.link_state.version_of(peer) == 1:
             self.counters["unreadable_frames"] += 1
         elif letter.urgent or not self._network.is_jammed(peer):

@@ -91,7 +91,7 @@ def stale_table(sites):
 def check_crossing(sites, target, payload):
     """Raise if a frame on its way into a site is one that the site may not relay."""
     frame = wire.decode(frames.decoder, payload)
-    if isinstance(frame, frames.Letter):
+    if isinstance(frame, frames.SiteToSite):
         ends = {frame.site}
     elif isinstance(frame, frames.Direct):
         ends = {*frame.sites, *(site for site, _, _ in frame.picks)}

@@ -149,7 +149,7 @@ class Core:
         self._duties = Duties(self)
         self.chores: list[Callable[[], None]] = []  # What is built on the core, and steps with it.
         self.on_clients_frame: Callable[[str, AskClients | Clients], None] = lambda *_: None
-        self.on_traffic_frame: Callable[[frames.Letter], None] = lambda _: None
+        self.on_traffic_frame: Callable[[frames.SiteToSite], None] = lambda _: None
         self.step_rules: Callable[[], float] = lambda: inf  # It returns when it is next due.
         self.on_applied: Callable[[int, bytes], None] | None = None  # To compare replicas.
         self.flush_peers: Callable[[], None] = lambda: None  # Writes frames out in mid-step.
@@ -237,7 +237,7 @@ class Core:
         else:
             self.fan_out.deliver(tenant, stamp, envelopes)
 
-    def deliver_site_to_site(self, letter: frames.Letter) -> None:
+    def deliver_site_to_site(self, letter: frames.SiteToSite) -> None:
         if letter.subject is frames.Subject.TRACING:
             with contextlib.suppress(InvalidInput):  # The neighbour only relayed it.
                 self.tracer.receive(letter)

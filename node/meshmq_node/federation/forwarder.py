@@ -12,7 +12,7 @@ from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput, invalid
 from meshmq.topics import OUTBOX_PREFIX
 from meshmq_mesh import remote_checks
-from meshmq_mesh.frames import Letter, Origin, Subject
+from meshmq_mesh.frames import Origin, SiteToSite, Subject
 from meshmq_mesh.router import Router
 from meshmq_mesh.topology import SiteRoute
 from meshmq_node.base.context import Clock
@@ -89,7 +89,7 @@ class Forwarder:
         self._links: dict[str, _Link] = {}
         self._sweeper = Sweeper(state, batcher, bodies)
 
-    def receive(self, letter: Letter, *, has_disk_room: bool) -> None:
+    def receive(self, letter: SiteToSite, *, has_disk_room: bool) -> None:
         link = self._links.get(letter.origin.site)
         if link is None or link.incarnation != letter.origin.incarnation:
             return
@@ -185,7 +185,7 @@ class Forwarder:
             for piece in link.interest.take(self._history, state, held, heard.staged, now):
                 self._post(site.name, piece)
 
-    def _take_interest(self, letter: Letter, piece: InterestPiece) -> None:
+    def _take_interest(self, letter: SiteToSite, piece: InterestPiece) -> None:
         site = self._state.sites.get(letter.origin.site)
         if (
             site

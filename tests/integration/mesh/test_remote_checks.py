@@ -6,7 +6,7 @@ import msgspec
 
 from meshmq import envelope
 from meshmq.envelope import Stamp
-from meshmq_mesh.frames import Advert, Greeting, Letter, Origin, Subject
+from meshmq_mesh.frames import Advert, Greeting, Origin, SiteToSite, Subject
 from meshmq_mesh.keyring import Keyring, keys_of
 from meshmq_mesh.network import Plane
 from meshmq_node.federation.forwarding_frames import Export, InterestPiece, Status
@@ -40,7 +40,7 @@ class Far(End):
 
     def post(self) -> None:
         for subject, payload in self._payloads:
-            self._send(Letter(Origin("far", LIFE, None), "eu", "", subject, False, payload))
+            self._send(SiteToSite(Origin("far", LIFE, None), "eu", "", subject, False, payload))
 
     def _send(self, frame) -> None:
         self.board.send(self._peer, Plane.MESH, msgspec.msgpack.encode(frame))

@@ -8,7 +8,7 @@ from msgspec.msgpack import decode, encode
 
 from meshmq import envelope
 from meshmq.errors import InvalidInput
-from meshmq_mesh.frames import HOPS_MAX, Advert, Direct, Interest, Letter, Origin, Subject
+from meshmq_mesh.frames import HOPS_MAX, Advert, Direct, Interest, Origin, SiteToSite, Subject
 from meshmq_mesh.keyring import Keyring, keys_of
 from meshmq_mesh.network import Plane
 from meshmq_mesh.policy import Policy
@@ -230,7 +230,7 @@ async def test_a_real_node_relays_between_later_sites_and_keeps_its_links(mesh):
         for site in (a, c, old):
             site.board.dial({relay.peer_address}, is_link=True)
         await eventually(has_routes)
-        last = Letter(ORIGIN, "old", "", Subject.TRACING, False, b"last")
+        last = SiteToSite(ORIGIN, "old", "", Subject.TRACING, False, b"last")
         for site in ("eu", "old", "c"):
             a.send(letter(site=site))
             a.send(new_kind(site=site))

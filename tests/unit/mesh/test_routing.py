@@ -8,7 +8,16 @@ from hypothesis import strategies as st
 from meshmq import envelope
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput
-from meshmq_mesh.frames import HOPS_MAX, Advert, Digest, Direct, Interest, Letter, Origin, Subject
+from meshmq_mesh.frames import (
+    HOPS_MAX,
+    Advert,
+    Digest,
+    Direct,
+    Interest,
+    Origin,
+    SiteToSite,
+    Subject,
+)
 from meshmq_mesh.policy import Policy
 from tests.support.stations import STAMP, Net
 
@@ -123,7 +132,7 @@ def test_a_site_applies_its_import_list_although_the_sender_has_not_heard_of_it(
 def test_a_frame_goes_no_further_than_the_hop_limit(hops, arrivals):
     net = Net("a1-b1 b1-c1")
     direct = Direct(ORIGIN, "default", STAMP, [PACKED], ("c",), hops=hops)
-    letter = Letter(ORIGIN, "c", "", Subject.FORWARDING, False, b"", hops)
+    letter = SiteToSite(ORIGIN, "c", "", Subject.FORWARDING, False, b"", hops)
     net.wires += ("a1", "b1", direct), ("a1", "b1", letter)
     net.settle()
     assert len(net["c1"].topics) == len(net["c1"].letters) == arrivals

@@ -10,7 +10,7 @@ from msgspec import Struct
 from meshmq import wire
 from meshmq.errors import InvalidInput
 from meshmq_mesh.connection_manager import ConnectionManager
-from meshmq_mesh.frames import Letter, Name, Subject
+from meshmq_mesh.frames import Name, SiteToSite, Subject
 from meshmq_node.admin.api import schemas
 from meshmq_node.admin.api.calls import Call, Route
 from meshmq_node.admin.api.overview import rates_of
@@ -88,7 +88,7 @@ class _Survey:
             "unanswered_sites": sorted({own.site, *core.known_sites()} - sites.keys()),
         }
 
-    def _receive(self, letter: Letter) -> None:
+    def _receive(self, letter: SiteToSite) -> None:
         with contextlib.suppress(InvalidInput):  # The neighbour only relayed it.
             site, content = letter.origin.site, wire.decode(_decoder, letter.payload)
             if isinstance(content, Answer):

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from meshmq import wire
 from meshmq.topics import OUTBOX_PREFIX
 from meshmq_consensus.disk import Worker
-from meshmq_mesh.frames import Letter, Subject
+from meshmq_mesh.frames import SiteToSite, Subject
 from meshmq_mesh.router import Router
 from meshmq_node.cluster.message_reader import Bodies
 from meshmq_node.federation.paths import why_held_up
@@ -110,7 +110,7 @@ class Tracer:
     def close(self, inquiry: Inquiry) -> None:
         del self._inquiries[inquiry.question.token]
 
-    def receive(self, letter: Letter) -> None:
+    def receive(self, letter: SiteToSite) -> None:
         """Raises InvalidInput."""
         site, content = letter.origin.site, wire.decode(_decoder, letter.payload)
         if isinstance(content, Answer):
