@@ -1,5 +1,5 @@
 """A replicated log of opaque bytes: Raft, segments, snapshots and membership.
 
 Nothing here awaits or reads a clock. Files are reached through `Disk`, and slow work through
-`Worker`, so that a simulator can stand in for both.
+`BackgroundWorker`, so that a simulator can stand in for both.
 """

@@ -28,7 +28,7 @@ class DiskFull(OSError):
     """A write found no room. Unlike a failed sync it leaves no doubt, so it may be tried again."""
 
 
-class Worker(Protocol):
+class BackgroundWorker(Protocol):
     def submit(self, work: Callable[[], Result], done: Callable[[Result], None]) -> None:
         """Run `work` apart from the core, in order, then `done` within it. A failure is fatal."""
 

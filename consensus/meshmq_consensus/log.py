@@ -13,7 +13,7 @@ from operator import itemgetter
 import msgspec
 
 from meshmq_consensus import hard_state
-from meshmq_consensus.disk import Disk, DiskFull, Worker
+from meshmq_consensus.disk import BackgroundWorker, Disk, DiskFull
 from meshmq_consensus.hard_state import Mark
 from meshmq_consensus.membership import Membership
 from meshmq_consensus.segment import MEMBERSHIP, Entry, Segment
@@ -50,7 +50,12 @@ class Sizes:
 
 class Log:
     def __init__(
-        self, disk: Disk, worker: Worker, sizes: Sizes, stored: Mark, new_serial: Callable[[], int]
+        self,
+        disk: Disk,
+        worker: BackgroundWorker,
+        sizes: Sizes,
+        stored: Mark,
+        new_serial: Callable[[], int],
     ) -> None:
         self.term = stored.term
         self.vote = stored.vote

@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 
 from meshmq_consensus import hard_state, snapshot
-from meshmq_consensus.disk import TEMPORARY_SUFFIX, Disk, Worker
+from meshmq_consensus.disk import TEMPORARY_SUFFIX, BackgroundWorker, Disk
 from meshmq_consensus.log import Sizes
 from meshmq_consensus.records import Damaged
 from meshmq_consensus.segment import Entry, Segment, name_of, serial_of
@@ -17,8 +17,8 @@ Progress = Callable[[int, int], None]  # Files checked, and how many there are.
 
 def open_store(
     disk: Disk,
-    log_worker: Worker,
-    file_worker: Worker,
+    log_worker: BackgroundWorker,
+    file_worker: BackgroundWorker,
     sizes: Sizes,
     progress: Progress = lambda done, total: None,
 ) -> tuple[Store, Snapshot | None]:

@@ -15,11 +15,11 @@ from msgspec.structs import replace
 from meshmq_consensus import snapshot
 from meshmq_consensus.disk import (
     TEMPORARY_SUFFIX,
+    BackgroundWorker,
     Bytes,
     Disk,
     DiskFull,
     Result,
-    Worker,
     replace_file,
 )
 from meshmq_consensus.hard_state import Mark
@@ -44,7 +44,12 @@ class Tail(NamedTuple):
 
 class Store:
     def __init__(
-        self, disk: Disk, log_worker: Worker, file_worker: Worker, sizes: Sizes, stored: Mark
+        self,
+        disk: Disk,
+        log_worker: BackgroundWorker,
+        file_worker: BackgroundWorker,
+        sizes: Sizes,
+        stored: Mark,
     ) -> None:
         self.disk = disk
         self.sizes = sizes

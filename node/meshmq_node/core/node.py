@@ -17,7 +17,7 @@ from meshmq import envelope, wire
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput
 from meshmq_consensus import messages
-from meshmq_consensus.disk import Worker
+from meshmq_consensus.disk import BackgroundWorker
 from meshmq_consensus.records import Damaged
 from meshmq_consensus.replica import Replica
 from meshmq_consensus.snapshot import Snapshot
@@ -90,7 +90,7 @@ class Core:
         network: Network,
         clock: Clock,
         random: Random,
-        searcher: Worker,
+        searcher: BackgroundWorker,
         memory: MemoryBudget | None = None,
     ) -> None:
         self.me = me

@@ -11,7 +11,7 @@ from typing import Any
 from meshmq import topics
 from meshmq.errors import Problem, Refused
 from meshmq.wire import MessageDisposition, QueueDeclaration, ReplayRequest
-from meshmq_consensus.disk import Worker
+from meshmq_consensus.disk import BackgroundWorker
 from meshmq_node.base.address_guard import Network
 from meshmq_node.base.context import InlineWorker
 from meshmq_node.base.listeners import Listeners
@@ -58,7 +58,7 @@ class Gateway:
         admin_password: str,
         body_bytes_max: int,
         *,
-        hasher: Worker | None = None,
+        hasher: BackgroundWorker | None = None,
         check_token: CheckToken = lambda tenant, settings, token, done: done(None),
         key: bytes = b"",
         listeners: Listeners | None = None,

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from meshmq_consensus.disk import Result, Worker
+from meshmq_consensus.disk import BackgroundWorker, Result
 from meshmq_node.base.counters import Durations
 
 
@@ -46,7 +46,7 @@ class ThreadWorker:
 class TimedWorker:
     """Times each job on the worker's own thread, so that a busy loop is not blamed on the disk."""
 
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: BackgroundWorker) -> None:
         self.durations = Durations()
         self._worker = worker
 

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from meshmq import wire
 from meshmq.topics import OUTBOX_PREFIX
-from meshmq_consensus.disk import Worker
+from meshmq_consensus.disk import BackgroundWorker
 from meshmq_mesh.frames import SiteToSite, Subject
 from meshmq_mesh.router import Router
 from meshmq_node.cluster.message_reader import Bodies
@@ -62,7 +62,7 @@ class Inquiry:
 
 class Tracer:
     def __init__(
-        self, state: Callable[[], State], router: Router, bodies: Bodies, worker: Worker
+        self, state: Callable[[], State], router: Router, bodies: Bodies, worker: BackgroundWorker
     ) -> None:
         self._state = state
         self._bodies = bodies

@@ -15,7 +15,7 @@ from itertools import count
 from math import inf
 from typing import Literal, NamedTuple, TypeVar
 
-from meshmq_consensus.disk import Worker
+from meshmq_consensus.disk import BackgroundWorker
 from meshmq_node.base.context import Clock
 from meshmq_node.gateway.security import hashing
 
@@ -73,7 +73,7 @@ class _Allowance:
 
 
 class Passwords:
-    def __init__(self, worker: Worker, clock: Clock, key: bytes) -> None:
+    def __init__(self, worker: BackgroundWorker, clock: Clock, key: bytes) -> None:
         """`key` must be random. It keeps what is remembered here useless anywhere else."""
         self._worker = worker
         self._clock = clock
