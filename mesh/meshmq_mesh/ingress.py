@@ -15,7 +15,7 @@ _ISOLATED = Problem(
 )
 
 
-class Gate:
+class Ingress:
     def __init__(self, link_state: LinkStateDatabase, router: Router, network: Network) -> None:
         self._link_state = link_state
         self._router = router

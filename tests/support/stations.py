@@ -6,7 +6,7 @@ from meshmq import envelope
 from meshmq.envelope import Stamp
 from meshmq_mesh import codec, frames
 from meshmq_mesh.frames import Advert, Direct
-from meshmq_mesh.ingress import Gate
+from meshmq_mesh.ingress import Ingress
 from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_mesh.policy import Policy
 from meshmq_mesh.router import Router
@@ -31,8 +31,8 @@ class Station:
         self.link_state = LinkStateDatabase(advert(name, leads=int(name[1:] == "1")), self)
         self.router = Router(self.link_state, self, self)
         self.router.set_policy(Policy())
-        self.gate = Gate(self.link_state, self.router, self)
-        self.gate.open(self.link_state.own.incarnation, is_isolated=False)
+        self.ingress = Ingress(self.link_state, self.router, self)
+        self.ingress.open(self.link_state.own.incarnation, is_isolated=False)
 
     def send(self, peer, plane, payload, *, urgent=False):
         self.sent.append((peer, payload))
@@ -70,13 +70,15 @@ class Net(dict):
 
     def join(self, one, other):
         for near, far in (one, other), (other, one):
-            (self[near].link_state.neighbour_up if one[0] == other[0] else self[near].gate.link_up)(
-                far
-            )
+            (
+                self[near].link_state.neighbour_up
+                if one[0] == other[0]
+                else self[near].ingress.link_up
+            )(far)
 
     def cut(self, one, other):
-        self[one].gate.peer_down(other)
-        self[other].gate.peer_down(one)
+        self[one].ingress.peer_down(other)
+        self[other].ingress.peer_down(one)
         kept = [each for each in self.wires if {*each[:2]} != {one, other}]
         self.wires.clear()
         self.wires += kept
@@ -86,7 +88,7 @@ class Net(dict):
         carried = []
         while self.wires and (steps := steps - 1) >= 0:
             sender, receiver, frame = each = self.wires.popleft()
-            self[receiver].gate.receive(sender, codec.encode(frame))
+            self[receiver].ingress.receive(sender, codec.encode(frame))
             self[receiver].link_state.step(-1.0)  # No time passes, so no periodic digest can help.
             carried += [each] * isinstance(frame, kind)
         return carried

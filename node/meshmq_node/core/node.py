@@ -23,7 +23,7 @@ from meshmq_consensus.replica import Replica
 from meshmq_consensus.snapshot import Snapshot
 from meshmq_consensus.store import Store
 from meshmq_mesh import frames
-from meshmq_mesh.ingress import Gate
+from meshmq_mesh.ingress import Ingress
 from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_mesh.network import Network, Peer, Plane
 from meshmq_mesh.router import Router
@@ -144,7 +144,7 @@ class Core:
         self.jobs = Jobs(self.bodies)
         self.sessions = Sessions(self)
         self._network = network
-        self._gate = Gate(self.link_state, self.router, network)
+        self._ingress = Ingress(self.link_state, self.router, network)
         self._has_rules = False
         self._duties = Duties(self)
         self.chores: list[Callable[[], None]] = []  # What is built on the core, and steps with it.
@@ -192,7 +192,7 @@ class Core:
 
     def peer_up(self, peer: Peer) -> None:
         if peer.is_link:
-            self._gate.link_up(peer.id)
+            self._ingress.link_up(peer.id)
         else:
             self.roster.peer_up(peer)
 
@@ -205,7 +205,7 @@ class Core:
         if peer in self.roster.admitted:
             self._duties.down_since[peer] = self.clock.now
         self.replica.disconnected(peer)
-        self._gate.peer_down(peer)
+        self._ingress.peer_down(peer)
         self.spreading.peer_down(peer)
         self._duties.stamper.forget(peer)
 
@@ -218,7 +218,7 @@ class Core:
             self.replica.receive(peer, wire.decode(messages.decoder, payload))
         elif plane is Plane.MESH:
             self._has_news = True
-            self._gate.receive(peer, payload)
+            self._ingress.receive(peer, payload)
 
     def tell_peer(self, peer: str, frame: SiteFrame) -> None:
         site_frames.send(self._network, peer, frame)
@@ -262,7 +262,7 @@ class Core:
         is_quiet = not (is_stirred or self._has_news) and now < self.due_at
         if not is_quiet:
             self.roster.step()
-            self._gate.open(self.me.incarnation, self.status.is_isolated)
+            self._ingress.open(self.me.incarnation, self.status.is_isolated)
         replica.advance()
         standing = replica.leader, replica.log.term, replica.is_catching_up
         if is_quiet and standing == self._standing and not replica.has_unapplied:
@@ -374,7 +374,7 @@ class Core:
         return upgrades.why_refused(self.state, self.replica.applied_index, name, presence)
 
     def peer_admitted(self, peer: str, presence: Presence) -> None:
-        self._gate.open(self.me.incarnation, self.status.is_isolated)
+        self._ingress.open(self.me.incarnation, self.status.is_isolated)
         self._duties.down_since.pop(peer, None)
         self.replica.connected(peer)
         self.link_state.set_version(peer, min(presence.versions[1], NEWEST))

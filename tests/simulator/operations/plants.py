@@ -4,7 +4,7 @@ Each also bends the world towards the story that shows its bug, so that a few se
 and returns how the violation must begin.
 """
 
-from meshmq_mesh.ingress import Gate
+from meshmq_mesh.ingress import Ingress
 from meshmq_node.federation.exports import Exporter
 from meshmq_node.statemachine.apply import import_commands, late_commands, outbox_commands
 from meshmq_node.statemachine.state import State
@@ -98,8 +98,10 @@ def destroying_what_an_outbox_may_not_send(patch):
 
 def linking_a_restored_site_at_once(patch):
     _tell_only(patch, "restore_twice")
-    opened = Gate.open
-    patch.setattr(Gate, "open", lambda gate, incarnation, _: opened(gate, incarnation, False))
+    opened = Ingress.open
+    patch.setattr(
+        Ingress, "open", lambda ingress, incarnation, _: opened(ingress, incarnation, False)
+    )
     return "isolation:"
 
 

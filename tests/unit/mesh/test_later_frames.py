@@ -43,7 +43,7 @@ def arrive(net, payload, tag=None):
     """Hand it from a1 to b1. Returns the frames with its tag that then cross each connection."""
     for station in net.values():
         station.sent.clear()
-    net["b1"].gate.receive("a1", memoryview(payload))
+    net["b1"].ingress.receive("a1", memoryview(payload))
     net.settle()
     return crossed(net, tag or decode(payload)[0])
 
@@ -67,7 +67,7 @@ def greeted(*versions):
     net = Net("a1-b1")
     net.join("b1", "c1")
     net.wires.pop()
-    net["b1"].gate.receive("c1", encode([GREETING, {"c": "c-life"}, *versions]))
+    net["b1"].ingress.receive("c1", encode([GREETING, {"c": "c-life"}, *versions]))
     net.settle()
     return net
 
@@ -149,7 +149,7 @@ def test_an_unknown_kind_with_no_destination_is_counted_and_dropped(fields):
 def test_a_malformed_frame_of_a_known_kind_is_still_refused(payload):
     net = Net("a1-b1 b1-c1")
     with pytest.raises(InvalidInput):
-        net["b1"].gate.receive("a1", payload)
+        net["b1"].ingress.receive("a1", payload)
     assert (list(net.wires), unreadable(net)) == ([], {})
 
 
