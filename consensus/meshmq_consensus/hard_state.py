@@ -20,7 +20,7 @@ _PAGE_BYTES = 4096
 _COPY_BYTES = 512
 
 
-class Mark(Struct, frozen=True, array_like=True):
+class HardState(Struct, frozen=True, array_like=True):
     generation: int = 0
     term: int = 0
     vote: str | None = None
@@ -31,20 +31,20 @@ class Mark(Struct, frozen=True, array_like=True):
     floor: tuple[int, int] = (0, 0)  # `last` as it was before damage took entries away.
 
 
-def _page(mark: Mark) -> bytes:
+def _page(mark: HardState) -> bytes:
     copy = records.preamble(_KIND) + records.record(msgspec.msgpack.encode(mark))
     return copy.ljust(_COPY_BYTES, b"\0") * 2
 
 
-def create(disk: Disk, mark: Mark) -> None:
+def create(disk: Disk, mark: HardState) -> None:
     replace_file(disk, NAME, [_page(mark).ljust(_PAGE_BYTES, b"\0")] * 2)
 
 
-def write(disk: Disk, mark: Mark) -> None:
+def write(disk: Disk, mark: HardState) -> None:
     disk.write(NAME, mark.generation % 2 * _PAGE_BYTES, _page(mark))
 
 
-def read(disk: Disk) -> Mark:
+def read(disk: Disk) -> HardState:
     """Return the newest intact copy. Raises Damaged or NewerFormat."""
     path = disk.path(NAME)
     if NAME not in disk.names():
@@ -57,7 +57,7 @@ def read(disk: Disk) -> Mark:
     return max(marks, key=lambda mark: mark.generation)
 
 
-def _read_page(disk: Disk, start: int) -> list[Mark]:
+def _read_page(disk: Disk, start: int) -> list[HardState]:
     """Return the intact copies. Raises Damaged if there is none, and one could not be read.
 
     Such a page may have been the newer, and whole. To go by the other could take back a vote, and
@@ -74,7 +74,7 @@ def _read_page(disk: Disk, start: int) -> list[Mark]:
         with contextlib.suppress(Damaged):
             records.check_preamble(copy, _KIND, path)
             payload = records.open_record(copy[records.PREAMBLE_BYTES :], path, offset)
-            marks.append(msgspec.msgpack.decode(payload, type=Mark))
+            marks.append(msgspec.msgpack.decode(payload, type=HardState))
     if unreadable is not None and not marks:
         raise unreadable
     return marks

@@ -14,7 +14,7 @@ import msgspec
 
 from meshmq_consensus import hard_state
 from meshmq_consensus.disk import BackgroundWorker, Disk, DiskFull
-from meshmq_consensus.hard_state import Mark
+from meshmq_consensus.hard_state import HardState
 from meshmq_consensus.membership import Membership
 from meshmq_consensus.segment import MEMBERSHIP, Entry, Segment
 
@@ -54,7 +54,7 @@ class Log:
         disk: Disk,
         worker: BackgroundWorker,
         sizes: Sizes,
-        stored: Mark,
+        stored: HardState,
         new_serial: Callable[[], int],
     ) -> None:
         self.term = stored.term
@@ -221,7 +221,7 @@ class Log:
         if self.last >= self.floor:
             self.floor = (0, 0)
         commit_index = min(self.commit_hint, self.last_index)
-        new = Mark(
+        new = HardState(
             old.generation + 1,
             self.term,
             self.vote,
@@ -258,7 +258,7 @@ class Log:
         if retry is not None:
             retry()
 
-    def _synced(self, new: Mark, version: int) -> None:
+    def _synced(self, new: HardState, version: int) -> None:
         self.mark, self.durable_version = new, version
         self.synced_index = max(self.synced_index, self._syncing_index or 0)
         self._syncing_index = None

@@ -22,7 +22,7 @@ from meshmq_consensus.disk import (
     Result,
     replace_file,
 )
-from meshmq_consensus.hard_state import Mark
+from meshmq_consensus.hard_state import HardState
 from meshmq_consensus.log import Log, Sizes
 from meshmq_consensus.membership import Membership
 from meshmq_consensus.records import Damaged
@@ -49,7 +49,7 @@ class Store:
         log_worker: BackgroundWorker,
         file_worker: BackgroundWorker,
         sizes: Sizes,
-        stored: Mark,
+        stored: HardState,
     ) -> None:
         self.disk = disk
         self.sizes = sizes

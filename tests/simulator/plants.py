@@ -79,7 +79,7 @@ def voting_with_a_wiped_disk(patch):
     def wipe_all_but_identity(host):
         me = identity.read(host.disk)
         wipe(host)
-        hard_state.create(host.disk, hard_state.Mark())
+        hard_state.create(host.disk, hard_state.HardState())
         identity.save(host.disk, me)
 
     patch.setattr(Host, "wipe", wipe_all_but_identity)

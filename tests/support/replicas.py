@@ -38,7 +38,7 @@ class Node:
         self.disk = SimulatedDisk(name, Events(0))
         self.is_disk_held = False
         self._sizes = sizes
-        hard_state.create(self.disk, hard_state.Mark())
+        hard_state.create(self.disk, hard_state.HardState())
 
     def start(self, now):
         self.workers = HeldWorker(), HeldWorker()

@@ -44,7 +44,7 @@ def start(disk: Disk, site: str | None, name: str | None, new_id: str) -> Identi
         identity = read(disk)
     else:
         identity = Identity(new_id, "", DEFAULT_SITE)
-        hard_state.create(disk, hard_state.Mark())
+        hard_state.create(disk, hard_state.HardState())
     if not identity.name:  # A new or restored folder, which its first start names.
         identity.name, identity.site = name or f"node-{identity.id[:6]}", site or identity.site
     if site is not None and site != identity.site:

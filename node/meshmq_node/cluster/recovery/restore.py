@@ -55,7 +55,9 @@ def _write(
     membership = Membership((Member(node_id, "", ""),))
     header = SnapshotHeader(source.index, source.term, membership, len(parts), serial)
     replace_file(disk, snapshot.NAME, snapshot.encode(Snapshot(header, needs, parts)))
-    hard_state.create(disk, hard_state.Mark(term=source.term, last=(source.term, source.index)))
+    hard_state.create(
+        disk, hard_state.HardState(term=source.term, last=(source.term, source.index))
+    )
     # Written last: a node refuses a folder that has data and no identity.
     me = Identity(node_id, "", source.site, incarnation=incarnation, version=state.version)
     identity.save(disk, me)

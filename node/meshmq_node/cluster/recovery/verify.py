@@ -44,7 +44,7 @@ def verify_folder(disk: Disk, progress: Progress) -> Report:
     with report.noting():
         me = identity.read(disk)
         report.site, report.node, incarnation = me.site, me.name or None, me.incarnation
-    stored = hard_state.Mark()
+    stored = hard_state.HardState()
     with report.noting():
         stored = hard_state.read(disk)
         try:
@@ -58,7 +58,7 @@ def verify_folder(disk: Disk, progress: Progress) -> Report:
 
 
 def _check_whole(
-    disk: Disk, stored: hard_state.Mark, incarnation: str, report: Report, progress: Progress
+    disk: Disk, stored: hard_state.HardState, incarnation: str, report: Report, progress: Progress
 ) -> None:
     store = Store(disk, InlineWorker(), InlineWorker(), Sizes(), stored)
     loaded, unsynced = recovery.load(store, partial(progress, "Checking"))
@@ -73,7 +73,7 @@ def _check_whole(
 
 
 def _check_each_file(
-    disk: Disk, stored: hard_state.Mark, report: Report, progress: Progress
+    disk: Disk, stored: hard_state.HardState, report: Report, progress: Progress
 ) -> None:
     names, log_serial = disk.names(), 0
     if snapshot.NAME in names:
