@@ -20,7 +20,7 @@ from meshmq_mesh.handshake import Handshake, Hello
 from meshmq_mesh.keyring import Keyring
 from meshmq_mesh.link_status import Link, LinkTable, is_fault
 from meshmq_mesh.network import Peer, Plane
-from meshmq_mesh.tls_acceptor import Door
+from meshmq_mesh.tls_acceptor import TlsAcceptor
 
 log = structlog.get_logger()
 
@@ -63,7 +63,7 @@ class _Neighbour:
 
 class ConnectionManager:
     def __init__(self, own: Hello, host: str, keyring: Keyring) -> None:
-        self.door = Door("node")  # Given a TLS context, it dials with that.
+        self.acceptor = TlsAcceptor("node")  # Given a TLS context, it dials with that.
         self.allows_plain = False  # Beyond loopback.
         self.takes_links = True
         self.compress = False  # What is sent across links.

@@ -12,7 +12,7 @@ from meshmq.errors import MeshMQError, Problem
 from meshmq_mesh.channel import Channel
 from meshmq_mesh.handshake import Hello
 from meshmq_mesh.link_status import LinkTable, is_fault
-from meshmq_mesh.tls_acceptor import Door
+from meshmq_mesh.tls_acceptor import TlsAcceptor
 
 log = structlog.get_logger()
 
@@ -38,7 +38,7 @@ class Board(Protocol):
     """What owns the connections, whichever end dialled them."""
 
     own: Hello
-    door: Door
+    acceptor: TlsAcceptor
     links: LinkTable
 
     @property
@@ -105,7 +105,9 @@ class Dialler:
         is_local = all(host.startswith("127.") for host in (self._host, dial.address.host))
         try:
             async with asyncio.timeout(CONNECT_S):
-                await board.door.dial(channel, dial.address, (self._host, 0) if is_local else None)
+                await board.acceptor.dial(
+                    channel, dial.address, (self._host, 0) if is_local else None
+                )
             await self._follow(dial, channel, urgent)
         except MeshMQError as error:
             channel.close(error.problem)

@@ -37,7 +37,7 @@ def failure(error: ssl.SSLError) -> Problem:
     return Problem("tls-failed", f"TLS failed: {tls.explain(error)}.", remedy)
 
 
-class Door:
+class TlsAcceptor:
     """Each has a thread and a limit of its own, so a crowd at one does not hold up another."""
 
     def __init__(self, caller: str) -> None:
@@ -108,7 +108,7 @@ class _Opening(asyncio.Protocol):
 
     def __init__(
         self,
-        door: Door,
+        acceptor: TlsAcceptor,
         accept: Accept,
         no_plain: Problem | None = None,
         answer: bytes = b"",
@@ -117,8 +117,8 @@ class _Opening(asyncio.Protocol):
         self.source = ""
         self.settled = asyncio.Event()
         self.problem: Problem | None = None
-        self._door = door
-        self._context = cast(ssl.SSLContext, door.context)
+        self._acceptor = acceptor
+        self._context = cast(ssl.SSLContext, acceptor.context)
         self._accept = accept
         self._no_plain = no_plain
         self._answer = answer
@@ -132,7 +132,7 @@ class _Opening(asyncio.Protocol):
         self.source = (transport.get_extra_info("peername") or ("unknown",))[0]
         loop = asyncio.get_running_loop()
         self._deadline = loop.call_later(HANDSHAKE_S_MAX, self.fail, _TOO_SLOW)
-        self._door._enter(self)
+        self._acceptor._enter(self)
         if self._server_name and not self.settled.is_set():
             self._shake(b"")
 
@@ -160,7 +160,7 @@ class _Opening(asyncio.Protocol):
         self.problem, self._cipher = problem, None
         self._settle()
         if problem is not _CLOSED and not self._server_name:  # A dialler has its own report.
-            self._door._report(self.source, problem)
+            self._acceptor._report(self.source, problem)
         if not last_words:
             self._socket.abort()
             return
@@ -173,7 +173,7 @@ class _Opening(asyncio.Protocol):
     def _settle(self) -> None:
         self.settled.set()
         self._deadline.cancel()
-        self._door._leave(self)
+        self._acceptor._leave(self)
         if self._step is not None:
             self._step.cancel()
 
@@ -184,7 +184,9 @@ class _Opening(asyncio.Protocol):
         self._bytes += len(data)
         cipher.incoming.write(data[:room])
         self._socket.pause_reading()  # The cipher is the thread's until the step is done.
-        self._step = asyncio.get_running_loop().run_in_executor(self._door._thread, cipher.shake)
+        self._step = asyncio.get_running_loop().run_in_executor(
+            self._acceptor._thread, cipher.shake
+        )
         self._step.add_done_callback(lambda step: self._stepped(step, cipher, data[room:]))
 
     def _stepped(

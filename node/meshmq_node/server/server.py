@@ -140,7 +140,7 @@ class _Server:
         memory = MemoryBudget(settings.memory_budget)
         self._connection_manager.waiting_bytes_max = memory.peers.limit
         self._connection_manager.takes_links = False
-        self._connection_manager.door = credentials.dials
+        self._connection_manager.acceptor = credentials.dials
         self._connection_manager.allows_plain = settings.allow_plain_links
         clients = str(Address(settings.address.host, settings.port))
         place = Place(address, clients, tuple(map(str, settings.peers)))

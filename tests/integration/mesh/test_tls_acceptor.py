@@ -11,7 +11,7 @@ from structlog.testing import capture_logs
 
 from meshmq import tls
 from meshmq_mesh import tls_acceptor
-from meshmq_mesh.tls_acceptor import Door
+from meshmq_mesh.tls_acceptor import TlsAcceptor
 from meshmq_mesh.tls_stream import Cipher
 from meshmq_node.base.settings import Settings
 from meshmq_node.transport.tls import contexts
@@ -34,8 +34,8 @@ class Echo(asyncio.Protocol):
 
 
 class Port:
-    def __init__(self, door, address, context):
-        self.door, self.address, self.context, self.writers = door, address, context, []
+    def __init__(self, acceptor, address, context):
+        self.acceptor, self.address, self.context, self.writers = acceptor, address, context, []
 
     async def dial(self, source="127.0.0.1", **options):
         streams = await asyncio.open_connection(*self.address, local_addr=(source, 0), **options)
@@ -50,18 +50,18 @@ class Port:
 
 @pytest.fixture
 async def port(tmp_path):
-    authority, door = Authority.create(tmp_path), Door("client")
+    authority, acceptor = Authority.create(tmp_path), TlsAcceptor("client")
     certificate, key, _ = authority.issue("node", ["127.0.0.1"])
-    door.context = contexts.load(Settings(tls_cert=certificate, tls_key=key)).clients
+    acceptor.context = contexts.load(Settings(tls_cert=certificate, tls_key=key)).clients
     loop = asyncio.get_running_loop()
-    server = await loop.create_server(door.guard(Echo, None), "127.0.0.1", 0)
+    server = await loop.create_server(acceptor.guard(Echo, None), "127.0.0.1", 0)
     context = tls.client_context(tls.Files(str(authority.path)))
-    port = Port(door, server.sockets[0].getsockname(), context)
+    port = Port(acceptor, server.sockets[0].getsockname(), context)
     yield port
     for writer in port.writers:
         writer.transport.abort()
     server.close()
-    door.close()
+    acceptor.close()
 
 
 async def is_hung_up(reader) -> bool:
@@ -106,7 +106,7 @@ async def test_a_slow_handshake_holds_up_no_open_connection(port):
         may_go_on.wait(DEADLINE_S)
         entered.clear()
 
-    port.door.context.sni_callback = stall
+    port.acceptor.context.sni_callback = stall
     stalled = asyncio.create_task(port.echoes())
     await eventually(entered.is_set)
     writer.write(b"alive")
@@ -123,7 +123,7 @@ async def test_an_unfinished_handshake_is_ended(port, monkeypatch, start):
         writer.write(start)
         await is_hung_up(reader)
     assert "in time" in logged[0]["reason"]
-    assert not port.door._openings
+    assert not port.acceptor._openings
 
 
 async def test_a_huge_handshake_is_ended(port):

@@ -11,7 +11,7 @@ from meshmq.addresses import Address
 from meshmq_mesh import channel, handshake
 from meshmq_mesh.keyring import Keyring, keys_of
 from meshmq_mesh.network import Plane
-from meshmq_mesh.tls_acceptor import Door
+from meshmq_mesh.tls_acceptor import TlsAcceptor
 from meshmq_node.base.settings import Settings
 from meshmq_node.transport.tls import contexts
 from meshmq_node.transport.tls.authority import Authority
@@ -24,10 +24,10 @@ SECRET = "a secret that must not cross"
 class Site(End):
     def __init__(self, site, loaded=None, secret=SECRET):
         super().__init__(f"{site}1", site)
-        self.plane, self.door = Plane.MESH, Door("node")
+        self.plane, self.acceptor = Plane.MESH, TlsAcceptor("node")
         self.holds(secret)
         if loaded:
-            self.door.context, self.board.door.context = loaded.listening, loaded.dialling
+            self.acceptor.context, self.board.acceptor.context = loaded.listening, loaded.dialling
 
     def holds(self, *secrets, **by_site):
         own = {site: keys_of(secret) for site, secret in by_site.items()}
@@ -64,7 +64,7 @@ def identity(tmp_path):
 
 async def listen(stack, end) -> Address:
     loop = asyncio.get_running_loop()
-    server = await loop.create_server(end.door.guard(end.accept, None), "127.0.0.1", 0)
+    server = await loop.create_server(end.acceptor.guard(end.accept, None), "127.0.0.1", 0)
     stack.callback(server.close)
     stack.callback(end.board.close)
     return Address(*server.sockets[0].getsockname())
@@ -177,7 +177,7 @@ async def test_a_dialler_is_refused_and_both_ends_say_why(
     eu = Site("eu", identity("eu", **options.get(fault, {})))
     us = Site("us", identity("us"), "another" if fault == "secret" else SECRET)
     if fault == "none":
-        eu.board.door.context = ssl.create_default_context(cafile=tmp_path / "ours" / "ca.crt")
+        eu.board.acceptor.context = ssl.create_default_context(cafile=tmp_path / "ours" / "ca.crt")
     with capture_logs() as logged:
         dial(stack, eu, await listen(stack, us))
         await eu.is_refused(shown)
@@ -195,7 +195,7 @@ async def test_a_listener_is_refused(stack, identity, tmp_path, fault):
     }
     eu, us = Site("eu", identity("eu")), Site("us")
     if fault in options:
-        us.door.context = (loaded := identity("us", **options[fault])).listening
+        us.acceptor.context = (loaded := identity("us", **options[fault])).listening
         assert fault in contexts.own_fault(loaded, "127.0.0.1")
     dial(stack, eu, await listen(stack, us))
     await eu.is_refused(fault)

@@ -17,7 +17,7 @@ from meshmq.framing import frame
 from meshmq_mesh import handshake
 from meshmq_mesh.connection_manager import ConnectionManager
 from meshmq_mesh.keyring import KEYS_MAX, Keyring, Keys, keys_of
-from meshmq_mesh.tls_acceptor import Accept, Door
+from meshmq_mesh.tls_acceptor import Accept, TlsAcceptor
 from meshmq_node.base import secret_files
 from meshmq_node.base.settings import Settings
 from meshmq_node.transport.tls import contexts
@@ -45,8 +45,8 @@ class Credentials:
         with contextlib.suppress(ValueError, OSError):
             settings = _with_present_secrets(settings)
         self.settings = settings  # With the secrets as they are now.
-        self.dials = Door("node")
-        self._clients, self._nodes = Door("client"), Door("node")
+        self.dials = TlsAcceptor("node")
+        self._clients, self._nodes = TlsAcceptor("client"), TlsAcceptor("node")
         self._watcher: asyncio.Task[None] | None = None
         self.keyring = keyring_of(settings)
         self._fault: str | None = None
@@ -63,8 +63,8 @@ class Credentials:
     def close(self) -> None:
         if self._watcher is not None:
             self._watcher.cancel()
-        for door in (self._clients, self._nodes, self.dials):
-            door.close()
+        for acceptor in (self._clients, self._nodes, self.dials):
+            acceptor.close()
 
     def guard(self, flag: str, accept: Accept) -> Accept:
         """Put TLS before the protocol of the port that this flag sets."""
