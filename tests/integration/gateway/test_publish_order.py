@@ -108,13 +108,11 @@ def test_a_direct_message_waits_only_for_its_own_publisher():
     node = MemoryNode()
     watcher, lamp, other = (MemoryClient(node, each) for each in "abc")
     watcher.subscribe("t", qos=0)
-    lamp.conversation.receive(
-        packets.publish(5, "t", b"on", 1, 1) + packets.publish(5, "t", b"off")
-    )
-    other.conversation.receive(packets.publish(5, "t", b"other"))
+    lamp.handler.receive(packets.publish(5, "t", b"on", 1, 1) + packets.publish(5, "t", b"off"))
+    other.handler.receive(packets.publish(5, "t", b"other"))
     assert payloads(watcher.take()) == [b"other"]
     node.settle()
-    lamp.conversation.receive(packets.publish(5, "t", b"at once"))
+    lamp.handler.receive(packets.publish(5, "t", b"at once"))
     assert payloads(watcher.take()) == [b"on", b"off", b"at once"]
     assert node.core.memory.log.used == 0
 
@@ -126,8 +124,8 @@ def test_a_will_leaves_from_its_client_s_node_without_the_leader_s_help(monkeypa
     watcher = MemoryClient(node, "watcher")
     watcher.subscribe("t", qos=0)
     lamp = MemoryClient(node, "lamp", will=packets.will(5, "t", b"gone"))
-    lamp.conversation.receive(packets.publish(5, "t", b"on", 1, 1))
-    lamp.conversation.disconnected()
+    lamp.handler.receive(packets.publish(5, "t", b"on", 1, 1))
+    lamp.handler.disconnected()
     node.settle()
     assert payloads(watcher.take()) == [b"on", b"gone"]
 
@@ -141,7 +139,7 @@ def test_the_leader_publishes_a_will_once_the_other_nodes_have_had_their_time(
     watcher = MemoryClient(node, "watcher")
     watcher.subscribe("t", qos=0)
     will = packets.will(5, "t", b"gone", will_delay=1)
-    MemoryClient(node, "lamp", will=will, session_expiry=60).conversation.disconnected()
+    MemoryClient(node, "lamp", will=will, session_expiry=60).handler.disconnected()
     node.settle()
     monkeypatch.setattr(
         "meshmq_node.cluster.site_frames.send", lambda _network, _peer, frame: sent.append(frame)

@@ -260,10 +260,10 @@ async def test_heartbeats_come_when_they_are_asked_for(node):
 
 
 def seconds_until_closed(wire, each_beat=b""):
-    """The clock of a conversation is its beats, so no test has to wait for it."""
+    """The clock of a handler is its beats, so no test has to wait for it."""
     for beats in range(1, 1000):
         wire.receive(each_beat) if each_beat else None
-        wire.conversation.beat(is_reading=True)
+        wire.handler.beat(is_reading=True)
         if wire.is_closed:
             return beats * BEAT_S
     return None
@@ -314,7 +314,7 @@ async def test_a_consumer_that_has_long_been_silent_is_replaced_once_a_standby_c
     memory = MemoryNode()
     silent = consume(memory, "a")
     for _ in range(int(30 / BEAT_S)):
-        silent.conversation.beat(is_reading=True)
+        silent.handler.beat(is_reading=True)
     assert not silent.is_closed
     consume(memory, "a")
     assert seconds_until_closed(silent) == BEAT_S

@@ -168,7 +168,7 @@ def test_a_pause_that_meets_a_returning_session_takes_none_of_its_subscriptions(
     peer.send(packets.connect(5, "device", clean=False, session_expiry=60))
     peer.send(packets.subscribe(5, 1, [("$share/g/t", 1)]))
     node.settle()
-    peer.conversation.disconnected()
+    peer.handler.disconnected()
     node.settle()
     Peer(node, 5).send(packets.connect(5, "device", clean=False, session_expiry=60))
     tenant = node.core.state.tenants["default"]

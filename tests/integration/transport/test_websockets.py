@@ -1,4 +1,4 @@
-"""WebSocket framing, and the handshake, with a conversation that echoes."""
+"""WebSocket framing, and the handshake, with a handler that echoes."""
 
 import asyncio
 
@@ -133,7 +133,7 @@ async def test_text_ends_the_connection(echo):
         (connection,) = sockets.connections
         await client.send_str("text")
         assert (await client.receive())[:2] == (aiohttp.WSMsgType.CLOSE, 1003)
-        assert connection.conversation.is_over
+        assert connection.handler.is_over
 
 
 async def test_other_requests_are_refused_or_passed_on(echo):

@@ -209,7 +209,7 @@ def test_sessions_that_end_together_enter_the_log_a_few_at_a_time():
     closes = []
     node.core.on_applied = lambda index, entry: closes.append(len(open_entry(entry)[1].commands))
     for peer in peers:
-        peer.conversation.disconnected()
+        peer.handler.disconnected()
     node.settle()
     assert max(closes) <= 2
 
@@ -226,7 +226,7 @@ def test_what_waits_when_a_client_hangs_up_still_counts(cause):
     peer.send(packets.publish(5, "a/2", bytes(1000), 1, 1) + packets.disconnect(5))
     node.settle()
     assert depth(node, "q0") == 0
-    peer.conversation.disconnected()
+    peer.handler.disconnected()
     node.core.memory.log.add("default", -(2**40) * (cause == "log"))
     node.settle()
     assert (depth(node, "q0"), depth(node, "one")) == (1, 0)

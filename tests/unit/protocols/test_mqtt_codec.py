@@ -311,5 +311,5 @@ def test_a_client_that_takes_nothing_from_a_filling_queue_is_closed(count, is_an
         if is_answering and beat == 60:
             peer.answer(0, 0)
         if not peer.is_closed:
-            peer.conversation.beat(is_reading=True)
+            peer.handler.beat(is_reading=True)
     assert peer.is_closed == is_closed

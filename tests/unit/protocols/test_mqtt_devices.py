@@ -52,7 +52,7 @@ def test_stray_flags_of_old_firmware_are_ignored(node, version):
 def test_a_will_may_be_as_large_as_mqtt_allows(node):
     watcher = MemoryClient(node, "watcher")
     watcher.subscribe("t")
-    MemoryClient(node, "c", will=packets.will(5, "t", bytes(65_535))).conversation.disconnected()
+    MemoryClient(node, "c", will=packets.will(5, "t", bytes(65_535))).handler.disconnected()
     node.settle()
     assert payloads(watcher.take()) == [bytes(65_535)]
 

@@ -29,8 +29,8 @@ class Unhurried(MemoryClient):
     def __init__(self, node):
         self.node, self.version, self.received = node, 4, []
         self._parser = packets.Parser(4)
-        self.conversation = MqttHandler(node.gateway, self)
-        self.conversation.receive(HELLO)
+        self.handler = MqttHandler(node.gateway, self)
+        self.handler.receive(HELLO)
 
 
 def step_until(node, condition, after_each=lambda: None):
@@ -50,7 +50,7 @@ def largest_change(counts):
 
 def test_a_long_subscribe_is_taken_in_slices_and_answered_whole(node):
     home, texts = MemoryClient(node, "home", 4), [*TOPICS, "bad#", "last"]
-    home.conversation.receive(packets.subscribe(4, 7, [(each, 0) for each in texts]))
+    home.handler.receive(packets.subscribe(4, 7, [(each, 0) for each in texts]))
     assert largest_change(step_until(node, lambda: home.received)) == SLICE
     assert [(each.id, each.codes) for each in home.take(SUBACK)] == [
         (7, bytes(len(TOPICS)) + b"\x80\0")
@@ -62,11 +62,11 @@ def test_a_takeover_goes_in_slices_and_nothing_comes_before_the_connack(node):
     old.subscribe(*TOPICS, qos=0)
     old.subscribe("kept")
     new = Unhurried(node)
-    other.conversation.receive(packets.publish(5, "kept", b"queued", 1, 1))
+    other.handler.receive(packets.publish(5, "kept", b"queued", 1, 1))
 
     def publish():
         for topic in () if new.received else (TOPICS[0], TOPICS[-1]):
-            other.conversation.receive(packets.publish(5, topic, b"early"))
+            other.handler.receive(packets.publish(5, topic, b"early"))
 
     counts = [len(TOPICS), *step_until(node, lambda: new.received, publish)]
     assert (largest_change(counts), counts[-1]) == (SLICE, len(TOPICS))
@@ -82,7 +82,7 @@ def test_a_client_that_leaves_before_its_connack_leaves_no_subscription(node):
     assert node.core.subscribers.count == 0
     brief = Unhurried(node)
     step_until(node, lambda: node.core.subscribers.count > SLICE)
-    brief.conversation.disconnected()
+    brief.handler.disconnected()
     node.settle()
     assert (node.core.subscribers.count, brief.received) == (0, [])
     assert MemoryClient(node, "home", 4, HELLO).connack.is_present
