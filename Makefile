@@ -18,11 +18,12 @@ SOURCES := setup.py pyproject.toml $(shell find meshmq consensus mesh node -name
 PYTEST_COMPILED := $(COMPILED)/bin/python -P -m pytest -n 3 --import-mode=append -o pythonpath= \
 	--compiled
 
-.PHONY: help demo test test-compiled test-all test-containers test-k8s lint-deploy lint bench simulate clean
+.PHONY: help demo test-fast test test-compiled test-all test-containers test-k8s lint-deploy lint bench simulate clean
 .NOTPARALLEL:
 
 help:
 	@echo "make demo      run three regions, cut a link and kill a node under load, then serve"
+	@echo "make test-fast run the unit tests, in under a minute"
 	@echo "make test      run the tests that need only Python"
 	@echo "make test-compiled  run them on the compiled form"
 	@echo "make test-all  run both, and the tests that need a system package"
@@ -35,6 +36,9 @@ help:
 demo: $(VENV)/has-meshmq
 	@$(COMPILE)
 	@exec $(BIN)/meshmq demo $(ARGS)
+
+test-fast: $(VENV)/has-test
+	$(PYTEST) --dist worksteal tests/unit $(ARGS)
 
 test: $(VENV)/has-test
 	@$(COMPILE)

@@ -1,0 +1,1 @@
+"""The tests are in unit/, simulation/ and integration/. CONTRIBUTING.md says what goes where."""

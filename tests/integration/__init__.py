@@ -1,0 +1,1 @@
+"""Tests with real processes, sockets, disks and clients, in a folder for each part of the code."""

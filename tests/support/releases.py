@@ -2,15 +2,17 @@
 
 import compileall
 import io
+import os
 import subprocess
 import tarfile
 from pathlib import Path
 
 from meshmq_node.tools.local import LocalNode
+from tests.support.command_line import PROGRAM
+from tests.support.paths import ROOT
 
 COMMITS = {"0.1.0": "368080c"}
 
-_CLONE = Path(__file__).parents[2]
 _PACKAGES = "meshmq", "consensus", "mesh", "node"
 
 
@@ -20,13 +22,23 @@ def unpack(archive: tarfile.TarFile, folder: Path) -> None:
     archive.extractall(folder)
 
 
+def _expose_packages(folder: Path) -> None:
+    """Make `-m meshmq_node.cli` run this release. Otherwise it would run the code under test."""
+    for package in list(folder.glob("*/meshmq_*")):
+        package.rename(folder / package.name)
+    if not (folder / "meshmq_node").exists():  # Release 0.1.0 calls that package `node`.
+        (folder / "meshmq_node").mkdir()
+        (folder / "meshmq_node/__init__.py").touch()
+        (folder / "meshmq_node/cli.py").write_text("from node.cli import main\nmain()\n")
+
+
 class Release:
     """It is plain Python, and borrows the dependencies of the interpreter that runs the tests."""
 
     def __init__(self, name: str, folder: Path) -> None:
         commit = COMMITS[name]
         exported = subprocess.run(
-            ["git", "-C", _CLONE, "archive", commit, *_PACKAGES], capture_output=True
+            ["git", "-C", ROOT, "archive", commit, *_PACKAGES], capture_output=True
         )
         if exported.returncode:
             raise AssertionError(
@@ -35,13 +47,14 @@ class Release:
             )
         with tarfile.open(fileobj=io.BytesIO(exported.stdout)) as archive:
             unpack(archive, folder)
-        # Tests start every node as `-m meshmq_node.cli`, and this release calls that `node.cli`.
-        (folder / "meshmq_node").mkdir()
-        (folder / "meshmq_node/__init__.py").touch()
-        (folder / "meshmq_node/cli.py").write_text("from node.cli import main\nmain()\n")
+        _expose_packages(folder)
         compileall.compile_dir(folder, quiet=1)
         self.name = name
         self.environment = {"PYTHONPATH": str(folder)}  # It comes before any installation.
+        said = subprocess.check_output(
+            [*PROGRAM, "--version"], env=os.environ | self.environment, text=True
+        )
+        assert name in said.split(), f"Release {name} was asked for, and {said.strip()} runs."
 
     def install(self, node: LocalNode) -> None:
         """The node runs this release from its next start."""

@@ -1,4 +1,4 @@
-"""python-qpid-proton's tour, as tests/integration/protocols/test_amqp_clients.py drives it: PART URL QUEUE."""
+"""python-qpid-proton's tour, as test_amqp_clients.py drives it: PART URL QUEUE."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-// rhea's tour, as tests/integration/protocols/test_amqp_clients.py drives it: URL QUEUE. It fails by throwing.
+// rhea's tour, as test_amqp_clients.py drives it: URL QUEUE. It fails by throwing.
 const assert = require("node:assert/strict");
 const { on, once } = require("node:events");
 const rhea = require("rhea");

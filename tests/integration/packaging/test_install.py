@@ -52,12 +52,13 @@ def source(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def elsewhere(tmp_path):
-    """A user's folder, whose modules have the names of the broker's packages."""
+def elsewhere(tmp_path, monkeypatch):
+    """A user's folder, whose modules have the names of this repository's top folders."""
     folder = tmp_path / "elsewhere"
     folder.mkdir()
     for name in ("node", "mesh", "consensus"):
         (folder / f"{name}.py").write_text(f"raise SystemExit('the wrong {name}.py')")
+    monkeypatch.setenv("PYTHONPATH", str(folder))  # As an IDE or a container often has it.
     return folder
 
 
@@ -85,6 +86,12 @@ async def check_both_ways_to_start(programs, folder):
         assert "demo" in (await run("--help", program=program, cwd=folder)).text
 
 
+async def check_demo(program, folder):
+    demo = await run("demo", "--exit", program=program, cwd=folder)
+    assert re.search(r"took over in \d+\.\d\d s", demo.text)
+    assert demo.text.endswith("nothing was lost.\n")
+
+
 async def test_a_wheel_runs_the_demo_in_a_folder_with_its_own_node_py(source, elsewhere, tmp_path):
     call(sys.executable, "-m", "build", "-nx", "--outdir", tmp_path, source)
     (wheel,) = tmp_path.glob("*.whl")
@@ -97,9 +104,7 @@ async def test_a_wheel_runs_the_demo_in_a_folder_with_its_own_node_py(source, el
     assert Path(location).is_relative_to(programs.parent)
     assert not {*PACKAGES[1:], "aiohttp", "click"} & set(modules)
 
-    demo = await run("demo", "--exit", program=[programs / "meshmq"], cwd=elsewhere)
-    assert re.search(r"took over in \d+\.\d\d s", demo.text)
-    assert demo.text.endswith("nothing was lost.\n")
+    await check_demo([programs / "meshmq"], elsewhere)
 
 
 def test_a_build_that_must_be_compiled_fails_without_a_compiler(source, monkeypatch):
@@ -116,6 +121,7 @@ async def test_pip_installs_from_git(source, elsewhere, tmp_path):
         call(*git, *words, cwd=source)
     programs = install(f"git+{source.as_uri()}", tmp_path / "environment")
     await check_both_ways_to_start(programs, elsewhere)
+    await check_demo([programs / "python", "-m", "meshmq"], elsewhere)
 
 
 def test_every_import_is_a_declared_and_pinned_dependency():

@@ -1,10 +1,11 @@
 """Records a data folder and a backup of a release, with what that release found in them.
 
-    python -m tests.support.recording 0.1.0
+    python -m tests.support.recording VERSION
 
-This writes tests/data/releases/0.1.0.tar.xz, which tests/integration/upgrades/test_released_data.py reads. To record
-another release, add its commit to releases.py, and its new features to scenario.py. Never record a
-release again to make a test pass: its users' files stay as they are.
+This writes tests/data/releases/VERSION.tar.xz, which test_released_data.py reads. Record a release
+when it is made, since reading.py uses its internal names: add its commit to releases.py, and its
+new features to scenario.py. Never record a release again to make a test pass: its users' files stay
+as they are.
 
 | In the archive  | Is                                                                      |
 |-----------------|-------------------------------------------------------------------------|

@@ -1,7 +1,7 @@
 """Applies the log of a stopped node, and describes the state along the way.
 
-The recorded release runs this as a script, and the test calls it with the code under test. So it
-imports nothing from the tests, and only what every release has.
+The release that is being recorded runs this as a script, so it imports nothing from the tests. The
+test then calls it with the code under test, and compares the two descriptions.
 """
 
 import contextlib
@@ -20,14 +20,9 @@ from meshmq_consensus.store import Store
 from meshmq_node.base.context import InlineWorker
 from meshmq_node.cluster import identity
 from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.entries import open_entry
 from meshmq_node.statemachine.machine import Machine
 from meshmq_node.statemachine.snapshot import state_snapshot
-
-IS_FIRST_RELEASE = not hasattr(commands, "Guard")
-if IS_FIRST_RELEASE:
-    from meshmq_node.statemachine.commands import open_entry
-else:
-    from meshmq_node.statemachine.entries import open_entry
 
 
 class Folder:
@@ -48,10 +43,7 @@ class Folder:
         if data[:1] != COMMAND:
             return []
         time_ms, batch = open_entry(data[1:])
-        if IS_FIRST_RELEASE:  # It has no use for the term.
-            self._machine.apply(self.index, time_ms, batch)
-        else:
-            self._machine.apply(self.index, time_ms, batch, term)
+        self._machine.apply(self.index, time_ms, batch, term)
         return [type(command).__name__ for command in batch.commands]
 
     def describe(self) -> dict[str, Any]:
