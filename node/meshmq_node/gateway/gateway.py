@@ -30,6 +30,7 @@ from meshmq_node.delivery.scanning.browsing import Page, Query
 from meshmq_node.delivery.scanning.jobs import Job, Value
 from meshmq_node.delivery.subscribers import SUBSCRIPTIONS_MAX, Subscriber, SubscriberSink
 from meshmq_node.gateway.publishers import Publishers
+from meshmq_node.gateway.queries import Queries
 from meshmq_node.gateway.security import endpoints, read_rights
 from meshmq_node.gateway.security.access import Access
 from meshmq_node.gateway.security.login import Credentials
@@ -73,6 +74,10 @@ class Gateway:
         self.memory = core.memory
         self.slowed: Counter[str] = Counter()  # How often a client was made to wait, by the cause.
         self.shed: Counter[str] = Counter()  # Connections that were closed for want of something.
+        self.site_name = core.me.site
+        self.node_name = core.me.name
+        self.node_id = core.me.id
+        self.queries = Queries(lambda: core.state, core.me.id, core.sessions.connected_count)
         self.access = Access(core, is_open=not admin_password)
         self.publishers = Publishers(core, self.access, wake, body_bytes_max)
         self._members = read_rights.Members(self.access, core.subscribers)
@@ -94,6 +99,66 @@ class Gateway:
     def _may_publish_will(self, tenant: str, user: str, topic: str) -> bool:
         login = self.access.login_as(tenant, user, "")
         return self.access.pause(login) is None and self.access.rights(login).may_publish(topic)
+
+    @property
+    def wall_ms(self) -> int:
+        """This node's wall clock, as of the last `wake` or step."""
+        return self.core.clock.wall_ms
+
+    @property
+    def log_time_ms(self) -> int:
+        """The time of the latest entry that this node has applied."""
+        return self.core.state.now_ms
+
+    @property
+    def uptime_s(self) -> int:
+        return self.core.sessions.uptime_s
+
+    @property
+    def has_quorum(self) -> bool:
+        """Whether this node knew of a leader lately. A short election does not make it false."""
+        return self.core.has_quorum
+
+    @property
+    def has_caught_up(self) -> bool:
+        """Whether this node has caught up with its site since it last started or fell behind."""
+        return self.core.batcher.is_open
+
+    @property
+    def can_commit(self) -> bool:
+        """If this is false, clients that need the log are better off at another node."""
+        return self.core.can_commit
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether this node can commit, and knows the leader right now."""
+        return self.core.is_ready
+
+    @property
+    def has_peers(self) -> bool:
+        """Whether another node of this site is connected."""
+        return bool(self.core.roster.admitted)
+
+    @property
+    def node_with_full_disk(self) -> str | None:
+        return self.core.roster.full_disk
+
+    @property
+    def site_version(self) -> int:
+        """The version of the state machine that every node of the site has agreed to run."""
+        return self.core.state.version
+
+    def upgrade_unfinished(self, feature: str) -> Problem:
+        """Explain that a feature must wait until the site runs a newer `site_version`."""
+        return self.core.upgrade.unfinished(feature)
+
+    def count_work(self, cost_ns: int) -> None:
+        """Count work done in a long loop, so that the node sends its heartbeats meanwhile."""
+        self.core.work.add(cost_ns)
+
+    def is_examining(self, binding: Binding) -> bool:
+        """Whether messages in the queue have yet to be tried against the binding's selector."""
+        return self.core.consumers.is_examining(binding)
 
     def is_full(self, client: Source = SITE) -> bool:
         """While it is, protocols stop reading what this client would add to the log."""
@@ -130,9 +195,6 @@ class Gateway:
         """MQTT's sessions."""
         self.wake()
         return self.core.sessions
-
-    def has_queue(self, login: Login, name: str) -> bool:
-        return self.core.state.find_queue(login.tenant, name) is not None
 
     def log_in(self, credentials: Credentials, done: Callable[[Login | Problem], None]) -> None:
         """Check the credentials and the tenant. A connection then calls `access.enter`."""

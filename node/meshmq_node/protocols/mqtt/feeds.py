@@ -145,7 +145,7 @@ class GroupFeed(_DirectSink):
 
     def judge(self, parts: list[_Messages], is_own: bool) -> tuple[Terms | None, ...]:
         parsed = self._filter
-        if self._client.gateway.has_queue(self._client.login, parsed.queue):
+        if self._client.gateway.queries.queue_settings(self._client.login.tenant, parsed.queue):
             return (None,)  # The group gets it from there.
         return tuple(
             [self._terms if parsed.matches(each.spelled.topic) else None for each in parts]
@@ -204,12 +204,9 @@ class SharedFeed(_QueueFeed):
 
     def is_keeping_others_waiting(self, *, only_standbys: bool) -> bool:
         """Whether the client holds messages that another consumer would take over."""
-        binding = self.binding
-        queue = self._client.gateway.core.state.find_queue(binding.tenant, binding.queue)
-        if queue is None or not binding.unsettled or (only_standbys and not queue.is_exclusive):
-            return False
-        own = self._client.gateway.core.me.id, binding.client_id
-        return any((each.node, each.client_id) != own for each in queue.consumers)
+        return bool(self.binding.unsettled) and self._client.gateway.queries.has_other_consumers(
+            self.binding, only_standbys=only_standbys
+        )
 
     def ended(self, problem: Problem) -> None:
         client = self._client
@@ -233,7 +230,7 @@ class SessionFeed(_QueueFeed):
 
     def activity(self, epoch: int) -> None:
         if not epoch:  # Its exchanges can be taken up only from the log, as a new connection does.
-            self._client.end(_PURGED if self._client.gateway.core.has_quorum else CUT_OFF)
+            self._client.end(_PURGED if self._client.gateway.has_quorum else CUT_OFF)
 
     def judge(self, run: Run, spelled: Spelling) -> Terms | None:
         client, selection = self._client, self._selection

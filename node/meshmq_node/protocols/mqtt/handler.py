@@ -130,7 +130,7 @@ class MqttHandler:
             self.end(_SILENT, retry=True)
         elif self._holding_s > _HOLDING_S_MAX:
             self.end(_REPLACED, retry=True)
-        elif not self._gateway.core.has_quorum and (
+        elif not self._gateway.has_quorum and (
             client.is_persistent or client.awaited or self._next or parts.subscriptions.queues
         ):
             self.end(CUT_OFF, retry=True)
@@ -160,7 +160,7 @@ class MqttHandler:
     def disconnected(self) -> None:
         """Packets that wait their turn still count, and the last may be the DISCONNECT."""
         self._has_hung_up = True
-        if (self._next or self._reader.unread) and self._gateway.core.has_quorum:
+        if (self._next or self._reader.unread) and self._gateway.has_quorum:
             self.resume()
         else:
             self._finish()
@@ -207,7 +207,7 @@ class MqttHandler:
         if isinstance(packet, packets.Publishes):
             return packet.qos > 0 or self._gateway.may_need_log(len(packet.payloads[0]))
         if isinstance(packet, packets.Subscribe | packets.Unsubscribe):
-            return self._gateway.core.has_quorum
+            return self._gateway.has_quorum
         return isinstance(packet, packets.Acks)
 
     def _handle(self, parts: _Parts, packet: Packet) -> None:
@@ -235,9 +235,7 @@ class MqttHandler:
             raise MeshMQError(self._refusal)
         gateway, self._dialect.version = self._gateway, self._reader.version
         credentials = handshake.credentials(gateway, self._dialect, packet, self._socket)
-        if not gateway.core.has_quorum and gateway.is_full(
-            (credentials.tenant or DEFAULT_TENANT, "")
-        ):
+        if not gateway.has_quorum and gateway.is_full((credentials.tenant or DEFAULT_TENANT, "")):
             raise MeshMQError(_OVERLOADED)
         self._is_logging_in = True
         gateway.log_in(credentials, partial(self._logged_in, packet))
@@ -265,7 +263,7 @@ class MqttHandler:
     def _open(self, asked: Greeting) -> None:
         """Without a quorum, only a client that wants nothing from an earlier session can go on."""
         gateway, login = self._gateway, asked.login
-        is_fleeting, has_quorum = asked.clean_start and not asked.expiry_ms, gateway.core.has_quorum
+        is_fleeting, has_quorum = asked.clean_start and not asked.expiry_ms, gateway.has_quorum
         if self._client is None and (has_quorum or is_fleeting):
             sessions, self._waited_s = gateway.sessions, 0.0
             attachment = sessions.attach(login.tenant, login.user, login.client_id, self.end)
@@ -336,13 +334,12 @@ class MqttHandler:
 
     def _watch_progress(self, client: Client, parts: _Parts) -> None:
         """A client that stays connected, and takes nothing, must not block publishers for long."""
-        outflow, tenant = parts.outflow, self._gateway.core.state.tenants[client.login.tenant]
+        outflow = parts.outflow
         parts.stalled_s = 0.0 if outflow.has_answered else parts.stalled_s + BEAT_S
         outflow.has_answered = False
         if self._socket.unwritten_bytes > _OUTPUT_BYTES_MAX:
             self.end(_DEAF)
         elif parts.stalled_s > _STALLED_S_MAX:
-            names = (name for name in parts.subscriptions.queues if name in tenant.mqtt.members)
-            size = max((tenant.queues[name].backlog.bytes for name in names), default=0)
-            if size > tenant.settings.mqtt_session_max_bytes // 2:
+            queues = parts.subscriptions.queues
+            if self._gateway.queries.is_mqtt_queue_half_full(client.login.tenant, queues):
                 self.end(_STALLED)

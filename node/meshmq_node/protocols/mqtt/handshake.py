@@ -17,7 +17,6 @@ from meshmq_node.protocols.mqtt.inbound import ALIAS_MAXIMUM, RECEIVE_MAXIMUM
 from meshmq_node.protocols.mqtt.packets import V5, Connect, Properties, Property, Reason, Violation
 from meshmq_node.statemachine.access.rights import RESPONSE_PREFIX
 from meshmq_node.statemachine.mqtt.commands import Will
-from meshmq_node.statemachine.mqtt.session_lifecycle import refuse_stranger
 from meshmq_node.statemachine.mqtt.session_table import MqttSession
 from meshmq_node.transport.sockets import Wire
 
@@ -68,14 +67,14 @@ def credentials(gateway: Gateway, dialect: Dialect, connect: Connect, socket: Wi
 def greet(gateway: Gateway, dialect: Dialect, connect: Connect, login: Login) -> Greeting:
     """Raises MeshMQError."""
     asked, is_v5, client_id = connect.properties, dialect.version == V5, login.client_id
-    will, tenant = _will(connect), gateway.core.state.tenants[login.tenant]
+    will = _will(connect)
     if problem := will and gateway.access.rights(login).refuse_message(will.envelope):
         gateway.access.refuse(login, problem)
         topic = connect.will.topic if connect.will else ""
         if not bridges.is_forbidden_notification(gateway, login, topic):
             raise Refused(problem)
         will = None
-    if problem := refuse_stranger(tenant, client_id, login.user):
+    if problem := gateway.queries.refuse_mqtt_session(login):
         raise Refused(gateway.access.refuse(login, problem))
     granted: Properties = {
         Property.RECEIVE_MAXIMUM: RECEIVE_MAXIMUM,
@@ -87,7 +86,7 @@ def greet(gateway: Gateway, dialect: Dialect, connect: Connect, login: Login) ->
     if not connect.client_id:
         granted[Property.ASSIGNED_CLIENT_ID] = client_id
     if asked.get(Property.REQUEST_RESPONSE_INFORMATION):
-        session = None if connect.clean_start else tenant.mqtt.sessions.get(client_id)
+        session = None if connect.clean_start else gateway.queries.mqtt_session(login)
         granted[Property.RESPONSE_INFORMATION] = _reply_address(login, session)
     return Greeting(
         login,
@@ -122,7 +121,7 @@ def _reply_address(login: Login, session: MqttSession | None) -> str:
 def _user(gateway: Gateway, given: str) -> str:
     """An open node takes any user name, so there the domain of an e-mail address is no tenant."""
     name, _, domain = given.rpartition("@")
-    is_address = bool(name) and "." in domain and domain not in gateway.core.state.tenants
+    is_address = bool(name) and "." in domain and not gateway.queries.has_tenant(domain)
     return f"{given}@{DEFAULT_TENANT}" if is_address and gateway.logins.is_open else given
 
 

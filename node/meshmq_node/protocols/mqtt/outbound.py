@@ -290,7 +290,7 @@ class Outflow:
         has_waited = run.sequence < self._resumed_end or terms.retain is Retain.ALWAYS
         if spelled.is_immediate and has_waited:
             return True
-        stamp_ms, now_ms = run.stamp.time_ms, self._client.gateway.core.clock.wall_ms
+        stamp_ms, now_ms = run.stamp.time_ms, self._client.gateway.wall_ms
         return (
             max(envelope.expiry_ms(spelled.timing, stamp_ms), stamp_ms + LIFETIME_MS_MIN) <= now_ms
         )

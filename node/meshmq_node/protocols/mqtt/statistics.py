@@ -21,7 +21,7 @@ def send(client: Client, writer: Writer, selection: Selection, new_filter: str =
     if writer.unwritten_bytes > _UNWRITTEN_BYTES_MAX or client.gateway.access.pause(client.login):
         return
     rights = client.gateway.access.rights(client.login)
-    stamp = Stamp("", 0, 0, client.gateway.core.clock.wall_ms, "", "")
+    stamp = Stamp("", 0, 0, client.gateway.wall_ms, "", "")
     for name, value in _values(client).items():
         topic = f"{PREFIX}broker/{name}"
         matched = [each for each in selection.matching(topic) if new_filter in ("", each.filter)]
@@ -36,14 +36,13 @@ def send(client: Client, writer: Writer, selection: Selection, new_filter: str =
 
 def _values(client: Client) -> dict[str, str]:
     """The counts are of the client's tenant, in the whole site."""
-    core = client.gateway.core
-    if (tenant := core.state.tenants.get(client.login.tenant)) is None:
+    if (counts := client.gateway.queries.mqtt_counts(client.login.tenant)) is None:
         return {}
     return {
         "version": f"meshmq version {__version__}",
-        "uptime": f"{core.sessions.uptime_s} seconds",
-        "clients/total": str(len(tenant.mqtt.sessions)),
-        "clients/connected": str(core.sessions.connected_count(tenant)),
-        "subscriptions/count": str(tenant.mqtt.filter_count),
-        "retained messages/count": str(tenant.mqtt.retained.count),
+        "uptime": f"{client.gateway.uptime_s} seconds",
+        "clients/total": str(counts.sessions),
+        "clients/connected": str(counts.connected),
+        "subscriptions/count": str(counts.filters),
+        "retained messages/count": str(counts.retained),
     }

@@ -82,7 +82,7 @@ class Subscriptions:
 
     @property
     def _filters_max(self) -> int:
-        return filters_per_session_max(self._client.gateway.core.state.version)
+        return filters_per_session_max(self._client.gateway.site_version)
 
     def send_statistics(self, new_filter: str = "") -> None:
         statistics.send(self._client, self._outflow.writer, self._selection, new_filter)
@@ -112,13 +112,11 @@ class Subscriptions:
     def resume(self, session: MqttSession) -> None:
         """Consume the session's queues again, after `restore` and the CONNACK. Raises Refused."""
         client = self._client
-        queue = client.gateway.core.state.find_queue(session.tenant, session.queue)
-        held = {
-            id_: at for id_, at in session.outgoing.items() if queue and at in queue.backlog.held
-        }
+        in_queue = client.gateway.queries.unacknowledged(session)
+        held, end = in_queue or ({}, 0)
         received = [each for each in session.outgoing if each not in held]
-        self._outflow.resume(held, received, 0 if queue is None else queue.backlog.end)
-        if queue is not None:
+        self._outflow.resume(held, received, end)
+        if in_queue is not None:
             self._session_feed = SessionFeed(client, self._outflow, self._selection)
         stored = session.subscriptions.values()
         self._take_up([each for each in stored if each.filter.startswith(filters.QUEUE_PREFIXES)])
@@ -175,7 +173,7 @@ class Subscriptions:
         if (pause := client.gateway.access.pause(client.login)) is not None:
             raise Refused(pause)  # It must not pass for the loss of each subscription's right.
         for subscription in stored:
-            client.gateway.core.work.add(work.RESUME_NS)
+            client.gateway.count_work(work.RESUME_NS)
             try:
                 self._check(filters.parse(subscription.filter), subscription.qos)
             except Refused:  # It was allowed when it was made, and must not keep the client out.
@@ -192,7 +190,7 @@ class Subscriptions:
     def _let_go_of_slice(self) -> bool:
         """Returns whether more filters are left."""
         for text in list(islice(self._selection.held, _SLICE_FILTERS)):
-            self._client.gateway.core.work.add(work.SUBSCRIPTION_NS)
+            self._client.gateway.count_work(work.SUBSCRIPTION_NS)
             self._let_go(text)
         return bool(self._selection.held)
 
@@ -222,16 +220,16 @@ class Subscriptions:
 
     def _can_wait(self, needs_log: bool) -> bool:
         """Without a quorum, direct subscriptions in a session that will not last go on."""
-        return needs_log or self._client.is_persistent or self._client.gateway.core.has_quorum
+        return needs_log or self._client.is_persistent or self._client.gateway.has_quorum
 
     def _log_later(self, command: commands.MqttCommand) -> None:
         gateway = self._client.gateway
-        if gateway.core.has_quorum or not gateway.is_full(self._client.login.client):
+        if gateway.has_quorum or not gateway.is_full(self._client.login.client):
             gateway.sessions.submit(self._client.attachment, command)
 
     def _judge(self, request: packets.Request, identifier: int, at: int) -> Subscription | Problem:
         # The count lets the node send its heartbeats in the midst of a long packet.
-        self._client.gateway.core.work.add(work.RESUME_NS)
+        self._client.gateway.count_work(work.RESUME_NS)
         if at >= self._filters_max:
             return too_many("filters in a session", self._filters_max)
         try:
@@ -263,8 +261,8 @@ class Subscriptions:
         if not qos:
             message = f"At QoS 0, {quoted(parsed.text)} would remove messages that may not arrive."
             problem = invalid("option", message, "Subscribe with QoS 1.").problem
-        elif parsed.appends_topic and gateway.core.state.version < 2:
-            problem = gateway.core.upgrade.unfinished("$queue/<name>/#")
+        elif parsed.appends_topic and gateway.site_version < 2:
+            problem = gateway.upgrade_unfinished("$queue/<name>/#")
         else:
             return
         if not self._has_logged_refusal:
@@ -320,9 +318,9 @@ class Subscriptions:
     def _catch_up(self, answer: "partial[None]", recalls: list[Recall]) -> None:
         """What another node retained before it knew of a direct subscription must be found here."""
         client = self._client
-        core = client.gateway.core
-        if core.roster.admitted and core.has_quorum and any(each.sink for each in recalls):
-            client.gateway.flush(client.login, lambda _: answer())
+        gateway = client.gateway
+        if gateway.has_peers and gateway.has_quorum and any(each.sink for each in recalls):
+            gateway.flush(client.login, lambda _: answer())
         else:
             answer()
 

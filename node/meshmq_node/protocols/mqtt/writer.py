@@ -75,7 +75,7 @@ class Writer:
             if spelled.is_immediate:
                 properties += _EXPIRES_AT_ONCE
             elif spelled.timing is not None:
-                now_ms = self._client.gateway.core.clock.wall_ms
+                now_ms = self._client.gateway.wall_ms
                 properties += message_mapping.expiry_property(spelled.timing, stamp.time_ms, now_ms)
             if (alias := self._aliases.get(name)) is not None:
                 name, properties = _NO_NAME, properties + alias

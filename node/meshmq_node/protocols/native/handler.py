@@ -172,7 +172,7 @@ class NativeHandler:
                 Problem("client-too-slow", "The client does not read its answers."), retry=True
             )
         else:
-            self.send(wire.Heartbeat(self._gateway.core.can_commit))
+            self.send(wire.Heartbeat(self._gateway.can_commit))
 
     def end(self, problem: Problem, *, retry: bool) -> None:
         self.send(wire.Goodbye(problem, retry))
@@ -196,7 +196,7 @@ class NativeHandler:
                 return
             if isinstance(login, Problem):
                 is_final = login.code == "login-failed" or (
-                    gateway.core.is_ready and login.code not in wire.PASSING_LOGIN_CODES
+                    gateway.is_ready and login.code not in wire.PASSING_LOGIN_CODES
                 )
                 self.end(login, retry=not is_final)
                 return
@@ -206,9 +206,9 @@ class NativeHandler:
                 return
             self._login, self.client = login, login.client
             self._reader.frame_bytes_max = gateway.body_bytes_max + wire.FRAME_OVERHEAD_BYTES
-            me, timeout_ms = gateway.core.me, int(self._timeout_s * 1000)
+            names, timeout_ms = (gateway.site_name, gateway.node_name), int(self._timeout_s * 1000)
             limits = gateway.body_bytes_max, timeout_ms
-            self.send(wire.Welcome(me.site, me.name, *limits, gateway.inbox_prefix(login)))
+            self.send(wire.Welcome(*names, *limits, gateway.inbox_prefix(login)))
 
         given = hello.user, hello.password, hello.tenant, hello.client_id
         peer = self.socket.source, self.socket.certificate_name
@@ -254,7 +254,7 @@ class NativeHandler:
     def _flush(self, login: Login, request: int) -> None:
         if not self._has_logged:
             self.send(wire.Done(request))
-        elif self._gateway.core.has_quorum:
+        elif self._gateway.has_quorum:
             self._gateway.flush(login, self._answerer(request))
         else:
             self.send(wire.Done(request, outcome_unknown("The node has no quorum")))
@@ -266,9 +266,8 @@ class NativeHandler:
                 f"A sequence must be from its floor to {wire.UNANSWERED_MAX:,} above it.",
                 "Wait for receipts before publishing more.",
             )
-        core = self._gateway.core
         self._gateway.wake()
-        since_ms = max(core.clock.wall_ms, core.state.now_ms) - frame.age_ms
+        since_ms = max(self._gateway.wall_ms, self._gateway.log_time_ms) - frame.age_ms
         producer = self._hello.producer if self._hello else b""
         numbering = Numbering(producer, frame.sequence, frame.floor, since_ms)
         self._gateway.publishers.publish(

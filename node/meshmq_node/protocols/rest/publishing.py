@@ -93,7 +93,7 @@ class Publishing:
             return {"id": None, "queues": 0, "sites": 0}
         with self._counting_refusal():
             # With a key, only the log knows whether the message was stored before the disk filled.
-            if once is None and (node := gateway.core.roster.full_disk) is not None:
+            if once is None and (node := gateway.node_with_full_disk) is not None:
                 raise MeshMQError(disk_full(node))
             await waiting.room_in_log(gateway, login.client)
         answer: list[Outcome] | Problem = await waiting.callback(
@@ -110,9 +110,9 @@ class Publishing:
         return {"id": message_id, "queues": outcome.queues, "sites": outcome.sites}
 
     async def _send_direct(self, login: Login, packed: bytes) -> None:
-        gateway, core = self._gateway, self._gateway.core
+        gateway = self._gateway
         with self._counting_refusal():
-            if gateway.is_full(login.client) and core.has_quorum:
+            if gateway.is_full(login.client) and gateway.has_quorum:
                 await waiting.room_in_log(gateway, login.client)
             if gateway.is_behind(login.client):
                 gateway.slowed["fan-out"] += 1
@@ -122,7 +122,7 @@ class Publishing:
                     raise MeshMQError(_FANNING_OUT)
             await check_tenant(gateway, login)
         topic, refusals = envelope.topic_of(packed), dict[int, Problem]()
-        problem = core.state.tenants[login.tenant].routes[topic].problem
+        problem = gateway.queries.route_problem(login.tenant, topic)
         if problem is None or not gateway.access.rights(login).may_publish(topic.decode()):
             gateway.publishers.publish_direct(login, [packed], refusals=refusals)
         else:
@@ -142,7 +142,7 @@ class Publishing:
 
 async def check_tenant(gateway: Gateway, login: Login) -> None:
     """It needs no quorum for a tenant that this node knows. Raises MeshMQError."""
-    if login.tenant not in gateway.core.state.tenants:
+    if not gateway.queries.has_tenant(login.tenant):
         await waiting.room_in_log(gateway)
         problem: Problem | None = await waiting.callback(partial(gateway.check_tenant, login))
         if problem is not None:

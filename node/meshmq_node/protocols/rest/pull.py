@@ -89,7 +89,7 @@ class Pull:
 
     def receipt(self, message: Pulled | None = None) -> str:
         """For one message, or all. It says where the consumer is, so any node can act on it."""
-        whole = f"{self._gateway.core.me.id}-{self._binding.number}-{self._binding.ticket.hex()}"
+        whole = f"{self._gateway.node_id}-{self._binding.number}-{self._binding.ticket.hex()}"
         return whole if message is None else f"{whole}-{message.sequence}"
 
     async def start(self) -> None:
@@ -113,10 +113,10 @@ class Pull:
 
     async def _finish_looking(self) -> None:
         """However short the wait, a message that was there all along must be found."""
-        binding, consumers = self._binding, self._gateway.core.consumers
+        binding, gateway = self._binding, self._gateway
         if binding.selector and binding.epoch:
-            await waiting.until(lambda: not consumers.is_examining(binding), waiting.ANSWER_S_MAX)
-            await waiting.callback(partial(self._gateway.flush, self._login))
+            await waiting.until(lambda: not gateway.is_examining(binding), waiting.ANSWER_S_MAX)
+            await waiting.callback(partial(gateway.flush, self._login))
         await self._wait.until(lambda: not self._binding.unsent, waiting.ANSWER_S_MAX)
 
     def _has_started(self) -> bool:

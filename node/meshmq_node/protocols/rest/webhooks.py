@@ -20,8 +20,8 @@ async def validate(gateway: Gateway, request: web.Request) -> web.Response:
     if (login := request.get(LOGIN)) is not None:
         if not gateway.access.rights(login).may_publish(topic):
             raise MeshMQError(gateway.access.refuse(login, may_not_publish(topic)))
-        tenant = gateway.core.state.tenants.get(login.tenant)
-        if tenant is not None and (per_second := tenant.settings.max_publish_rate) is not None:
+        settings = gateway.queries.tenant_settings(login.tenant)
+        if settings is not None and (per_second := settings.max_publish_rate) is not None:
             rate = str(per_second * 60)
     headers = {"Allow": "OPTIONS, POST"}
     if (sender := request.headers.get("WebHook-Request-Origin")) is not None:
