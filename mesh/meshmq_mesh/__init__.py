@@ -1,5 +1,6 @@
 """Connections between nodes and sites, the spread of subscriptions, and routes.
 
-`link_state`, `router`, `topology` and `interest` are cores with no I/O. `connection_manager`, `dialling` and
-`channel` are their asyncio shell.
+Start with `router`, which forwards frames along the routes that `topology` computes from the
+`link_state` database. `ingress` is where received frames enter them. None of those does any I/O.
+`connection_manager`, `dialling` and `channel` run the connections with asyncio.
 """

@@ -2,11 +2,13 @@
 
 A later release may rely on these rules, which every relay from version 2 on follows:
 
-- Fields appended to a SiteToSite, Direct, Advert or Interest are passed on as they came. They must stay
-  true when a Direct is split, and when an Interest is merged into its node's whole set.
-- A SiteToSite is passed on whatever its subject.
-- A new kind of frame is passed on if it has `origin`, `site`, `node`, `urgent` and `hops` where a
-  SiteToSite has them.
+- Fields appended to a SiteToSite, Direct, Advert or Interest frame are passed on as they came. They
+  must stay true when a Direct is split, and when an Interest is merged into its node's whole set.
+- A SiteToSite frame is passed on whatever its subject.
+- A new kind of frame is passed on if it has `origin`, `site`, `node`, `urgent` and `hops` in the
+  same positions as a SiteToSite frame.
+
+msgspec drops the fields that it does not know, so this module finds and copies their bytes itself.
 """
 
 import struct
