@@ -1,7 +1,5 @@
 """How a leader lets nodes into its site: as learners, which vote once they have caught up."""
 
-from typing import TYPE_CHECKING
-
 from msgspec.structs import replace
 
 from meshmq.errors import quoted
@@ -9,10 +7,8 @@ from meshmq_consensus.membership import Member, Membership
 from meshmq_consensus.replica import Replica
 from meshmq_mesh.network import Network, Peer
 from meshmq_node.cluster import site_frames
+from meshmq_node.cluster.identity import Identity
 from meshmq_node.cluster.site_frames import Declined
-
-if TYPE_CHECKING:
-    from meshmq_node.cluster.membership import Roster
 
 NODES_MAX = 5
 
@@ -20,27 +16,38 @@ NODES_MAX = 5
 class Joiners:
     """It makes one change a round. A node asks again until it finds itself listed."""
 
-    def __init__(self, roster: "Roster", address: str, replica: Replica, network: Network) -> None:
+    def __init__(
+        self,
+        me: Identity,
+        address: str,
+        connected: dict[str, Peer],
+        admitted: dict[str, None],
+        replica: Replica,
+        network: Network,
+    ) -> None:
+        """`connected` and `admitted` are the roster's own tables, which it keeps up to date."""
         self.asking: dict[str, None] = {}
-        self._roster = roster
+        self._me = me
         self._address = address
+        self._connected = connected
+        self._admitted = admitted
         self._replica = replica
         self._network = network
         self._caught_up_index = 0  # What was committed one round ago.
 
     def review(self) -> None:
         """Call once a round, while this node leads."""
-        replica, roster = self._replica, self._roster
+        replica, me = self._replica, self._me
         membership, caught_up_index = replica.log.membership, self._caught_up_index
         self._caught_up_index = replica.commit_index
         joiners, self.asking = self.asking, {}
-        own = Peer(roster.me.id, roster.me.name, roster.me.site, self._address, False)
-        for peer in [own, *map(roster.connected.__getitem__, joiners)]:
+        own = Peer(me.id, me.name, me.site, self._address, False)
+        for peer in [own, *map(self._connected.__getitem__, joiners)]:
             if new := self._with_joiner(membership, peer):
                 replica.change_membership(new)
                 return
         for member in membership.members:
-            if member.voter or member.id not in roster.admitted or replica.leading is None:
+            if member.voter or member.id not in self._admitted or replica.leading is None:
                 continue
             if replica.leading.followers[member.id].match_index >= caught_up_index > 0:
                 # Its old self goes first: with both voting, the site would bear one loss fewer.
@@ -73,7 +80,7 @@ class Joiners:
     ) -> Member | None:
         """Return the absent member, a learner first, whose name or address a node now has."""
         for member in sorted(membership.members, key=lambda each: each.voter):
-            is_absent = member.id not in (node, self._roster.me.id, *self._roster.admitted)
+            is_absent = member.id not in (node, self._me.id, *self._admitted)
             if is_absent and (member.name == name or member.address == address):
                 return member
         return None

@@ -82,7 +82,7 @@ class Roster:
         self._reached: dict[str, str] = {}  # The node at each seed address.
         self._presences: dict[str, Presence] = {}
         self._announced: Presence | None = None
-        self._joiners = Joiners(self, place.address, replica, network)
+        self._joiners = Joiners(me, place.address, self.connected, self.admitted, replica, network)
         self._ask_at = 0.0
         self._alone_at = clock.now + _LISTEN_S
 

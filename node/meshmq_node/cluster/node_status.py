@@ -2,8 +2,10 @@
 
 from math import inf
 
+from meshmq_consensus.membership import Membership
 from meshmq_consensus.replica import Replica
 from meshmq_mesh.link_state import LinkStateDatabase
+from meshmq_mesh.topology import Routes
 from meshmq_node.base.context import Clock
 from meshmq_node.cluster.identity import Identity
 from meshmq_node.cluster.log_view import LogView
@@ -48,6 +50,16 @@ class NodeStatus:
     @property
     def applied_index(self) -> int:
         return self._replica.applied_index
+
+    @property
+    def membership(self) -> Membership:
+        """The site's nodes as the log lists them, even by an entry that is not yet committed."""
+        return self._replica.log.membership
+
+    @property
+    def routes(self) -> Routes:
+        """This node's routes to the other sites."""
+        return self._link_state.routes
 
     @property
     def leader(self) -> str | None:
@@ -95,4 +107,4 @@ class NodeStatus:
     def known_sites(self) -> list[str]:
         """The other sites that the log has recorded, or that the mesh can reach now."""
         committed = {name for name, site in self.state.sites.items() if site.is_known}
-        return sorted({*committed, *self._link_state.routes.heads} - {self.me.site})
+        return sorted({*committed, *self.routes.heads} - {self.me.site})

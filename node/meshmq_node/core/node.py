@@ -142,11 +142,29 @@ class Core:
             lambda done: self.spreading.wait(self.replica.applied_index, done),
         )
         self.jobs = Jobs(self.bodies)
-        self.sessions = Sessions(self)
+        self.sessions = Sessions(
+            self.status,
+            self.batcher,
+            self.bodies,
+            self.roster,
+            self.spreading,
+            self.fan_out,
+            self.router,
+        )
         self._network = network
         self._ingress = Ingress(self.link_state, self.router, network)
         self._has_rules = False
-        self._duties = Duties(self)
+        self._duties = Duties(
+            self.status,
+            self.replica,
+            self.roster,
+            self.upgrade,
+            self.batcher,
+            self.bodies,
+            self.spreading,
+            self.router,
+            self.sessions,
+        )
         self.chores: list[Callable[[], None]] = []  # What is built on the core, and steps with it.
         self.on_clients_frame: Callable[[str, AskClients | Clients], None] = lambda *_: None
         self.on_traffic_frame: Callable[[frames.SiteToSite], None] = lambda _: None

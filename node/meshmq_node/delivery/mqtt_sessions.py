@@ -5,14 +5,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, islice
-from typing import TYPE_CHECKING
 
 import structlog
 
 from meshmq.envelope import Stamp, topic_of
 from meshmq.errors import Problem
+from meshmq_mesh.router import Router
 from meshmq_node.cluster import costs
 from meshmq_node.cluster.admission import Source
+from meshmq_node.cluster.batching import Batcher
+from meshmq_node.cluster.membership import Roster
+from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.cluster.node_status import NodeStatus
+from meshmq_node.cluster.propagation_barrier import Spreading
+from meshmq_node.delivery.fan_out import FanOut
 from meshmq_node.delivery.retained_delivery import Recalls
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.access.rights import may_not_publish
@@ -27,9 +33,6 @@ from meshmq_node.statemachine.effects import (
 from meshmq_node.statemachine.mqtt import commands, session_lifecycle
 from meshmq_node.statemachine.mqtt.session_table import DueWill, MqttSession
 from meshmq_node.statemachine.tenant import Tenant
-
-if TYPE_CHECKING:
-    from meshmq_node.core.node import Core
 
 log = structlog.get_logger()
 
@@ -53,10 +56,24 @@ class Attachment:
 
 
 class Sessions:
-    def __init__(self, core: "Core") -> None:
-        self.recalls = Recalls(core.batcher, core.bodies, lambda: core.state, self.find)
+    def __init__(
+        self,
+        status: NodeStatus,
+        batcher: Batcher,
+        bodies: Bodies,
+        roster: Roster,
+        spreading: Spreading,
+        fan_out: FanOut,
+        router: Router,
+    ) -> None:
+        self.recalls = Recalls(batcher, bodies, lambda: status.state, self.find)
         self.may_publish: Callable[[str, str, str], bool] = lambda tenant, user, topic: True
-        self._core = core
+        self._status = status
+        self._batcher = batcher
+        self._roster = roster
+        self._spreading = spreading
+        self._fan_out = fan_out
+        self._router = router
         self._numbers = count(1)
         self._attachments: dict[int, Attachment] = {}
         self._by_client_id: dict[tuple[str, str], Attachment] = {}
@@ -66,13 +83,13 @@ class Sessions:
         self._unclaimed_wills: dict[tuple[str, str], int] = {}
         self._is_polling_nodes = False
         self._sliced: deque[Callable[[], bool]] = deque()
-        self._started_at = core.clock.now
+        self._started_at = status.clock.now
         self._connected_counts: dict[str, int] = {}  # By tenant.
         self._counted_at_s = 0
 
     @property
     def uptime_s(self) -> int:
-        return int(self._core.clock.now - self._started_at)
+        return int(self._status.clock.now - self._started_at)
 
     def connected_count(self, tenant: Tenant) -> int:
         """The count may be a second old, since it takes a look at every session."""
@@ -84,7 +101,7 @@ class Sessions:
         return self._connected_counts[tenant.name]
 
     def new_client_id(self) -> str:
-        return f"{self._core.me.id}-{self._core.me.starts}-{next(self._numbers)}"
+        return f"{self._status.me.id}-{self._status.me.starts}-{next(self._numbers)}"
 
     def attach(
         self, tenant: str, user: str, client_id: str, ended: Callable[[Problem], None]
@@ -116,19 +133,19 @@ class Sessions:
                 self.open(attachment, clean_start, expiry_ms, will, done)
             elif isinstance(result, Problem):
                 attachment.ended(result)
-            elif (due := self._core.state.due_wills.get(key)) is not None:
+            elif (due := self._status.state.due_wills.get(key)) is not None:
                 # Left to the leader, the old "offline" could follow this connection's "online".
                 self._publish_will(key, due, lambda: finish(bool(result)))
             else:
                 finish(bool(result))
 
-        state = self._core.state
+        state = self._status.state
         tenant = state.tenants.get(attachment.tenant)  # If it has gone, the log will say so.
         held = tenant.mqtt.sessions.get(attachment.client_id) if tenant else None
-        seen = max(self._core.clock.wall_ms, state.now_ms), held.generation if held else 0
+        seen = max(self._status.clock.wall_ms, state.now_ms), held.generation if held else 0
         who = attachment.client, attachment.tenant, attachment.user, attachment.client_id
         command = commands.Open(*who, *seen, clean_start, expiry_ms, will)
-        self._core.batcher.submit(
+        self._batcher.submit(
             command,
             lambda result: opened(result) if who[0] in self._attachments else None,
             _ending_ns(held) if clean_start else _resuming_ns(held),
@@ -144,11 +161,11 @@ class Sessions:
             cost_ns = _ending_ns(session) if is_ending else work.QUEUE_NS
             generation = session.generation if session and not drops_will else 0
             closed = partial(self._publish_own_will, attachment.source, generation)
-            self._core.batcher.submit(command, closed, cost_ns, source=attachment.source)
+            self._batcher.submit(command, closed, cost_ns, source=attachment.source)
 
     def _publish_own_will(self, key: tuple[str, str], generation: int, _: Result) -> None:
         """From the client's own node, a will takes the same path as its earlier messages."""
-        due = self._core.state.due_wills.get(key)
+        due = self._status.state.due_wills.get(key)
         if due is not None and due.generation == generation and key not in self._wills:
             self._publish_will(key, due, lambda: None)
 
@@ -169,12 +186,12 @@ class Sessions:
                 done(result)
 
         cost_ns = _cost_ns(self.find(attachment.client), command)
-        self._core.batcher.submit(command, applied, cost_ns, source=attachment.source)
+        self._batcher.submit(command, applied, cost_ns, source=attachment.source)
 
     def find(self, client: int) -> MqttSession | None:
         """The session that a connection has, as far as this node has applied the log."""
-        boot = self._core.state.boots.get(self._core.me.id)
-        return boot.clients.get(client) if boot and boot.number == self._core.batcher.boot else None
+        boot = self._status.state.boots.get(self._status.me.id)
+        return boot.clients.get(client) if boot and boot.number == self._batcher.boot else None
 
     def perform(self, effect: SessionEffect) -> None:
         if isinstance(effect, Displaced):
@@ -182,7 +199,7 @@ class Sessions:
                 attachment.ended(effect.problem)
         elif not isinstance(effect, SessionEnded):
             self.recalls.copies_arrived(effect.tenant, effect.topics)
-        elif self._core.batcher.is_open:  # Else the node is reading its log again.
+        elif self._batcher.is_open:  # Else the node is reading its log again.
             facts = {"tenant": effect.tenant, "client_id": effect.client_id, "cause": effect.cause}
             write = log.warning if effect.count or effect.dead_lettered else log.info
             counts = {"discarded_messages": effect.count, "dead_lettered": effect.dead_lettered}
@@ -208,13 +225,13 @@ class Sessions:
 
     def lead(self) -> None:
         """It works from the current state, so a new leader takes up whatever was left."""
-        state = self._core.state
-        if self._core.batcher.is_full():
+        state = self._status.state
+        if self._batcher.is_full():
             return
         for key, due in islice(state.due_wills.items(), _WILLS_IN_FLIGHT_MAX):
-            if key in self._wills or self._core.batcher.is_full(key):
+            if key in self._wills or self._batcher.is_full(key):
                 continue
-            if self._unclaimed_wills.get(key) == due.generation or not self._core.roster.admitted:
+            if self._unclaimed_wills.get(key) == due.generation or not self._roster.admitted:
                 self._publish_will(key, due, lambda: None)
             else:
                 self._poll_nodes()
@@ -234,23 +251,21 @@ class Sessions:
         """
         if self._is_polling_nodes:
             return
-        core, self._is_polling_nodes = self._core, True
-        generations = {key: due.generation for key, due in core.state.due_wills.items()}
+        self._is_polling_nodes = True
+        generations = {key: due.generation for key, due in self._status.state.due_wills.items()}
 
         def caught_up() -> None:
             self._unclaimed_wills, self._is_polling_nodes = generations, False
 
-        core.spreading.wait(core.replica.applied_index, caught_up)
+        self._spreading.wait(self._status.applied_index, caught_up)
 
     def _send_copies(self, site: str, tenant: str) -> None:
         self._copying.add((site, tenant))
         command = commands.SendCopies(site, tenant)
-        self._core.batcher.submit_as_leader(
-            command, lambda _: self._copying.discard((site, tenant))
-        )
+        self._batcher.submit_as_leader(command, lambda _: self._copying.discard((site, tenant)))
 
     def _publish_will(self, key: tuple[str, str], due: DueWill, done: Callable[[], None]) -> None:
-        core, (tenant, client_id), envelopes = self._core, key, [due.will.envelope]
+        (tenant, client_id), envelopes = key, [due.will.envelope]
 
         topic = topic_of(due.will.envelope).decode()
         refusal = None if self.may_publish(tenant, due.user, topic) else may_not_publish(topic)
@@ -263,16 +278,16 @@ class Sessions:
                     log.warning("stored no will", client_id=client_id, reason=str(outcome.problem))
                 where = outcome.incarnation, outcome.index, outcome.ordinal
                 stamp = Stamp(*where, result.time_ms, due.user, client_id)
-                core.fan_out.deliver(tenant, stamp, envelopes)
-                core.router.publish(tenant, stamp, envelopes)
+                self._fan_out.deliver(tenant, stamp, envelopes)
+                self._router.publish(tenant, stamp, envelopes)
             done()
 
         self._wills.add(key)
         sender = commands.Sender(retain=due.will.retain, will=due.generation)
-        core.batcher.submit(
+        self._batcher.submit(
             Publish(tenant, due.user, client_id, envelopes, refusal=refusal, sender=sender),
             published,
-            costs.split(core.state.tenants.get(tenant), envelopes)[0][1],
+            costs.split(self._status.state.tenants.get(tenant), envelopes)[0][1],
             source=key,
         )
 
