@@ -40,6 +40,7 @@ from meshmq_node.gateway.security.passwords import Passwords
 from meshmq_node.gateway.security.read_rights import GuardedSink
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.access.rights import may_not_use
+from meshmq_node.statemachine.access.users import AuditEntry
 from meshmq_node.statemachine.commands import Barrier, Redeem, Retire
 from meshmq_node.statemachine.effects import Result
 from meshmq_node.statemachine.queues.backlog import Backlog
@@ -436,6 +437,10 @@ class Gateway:
             Retire(login.tenant, endpoint),
             lambda result: finish(result if isinstance(result, Problem) else None),
         )
+
+    def change_request(self, audit: AuditEntry | None = None) -> ChangeRequest:
+        """Start a management request that may change the site."""
+        return ChangeRequest(self.core, audit)
 
     def _open_change(self, login: Login, action: str) -> ChangeRequest:
         return self.access.auditor.open_change(login.tenant, login.user, login.source, action)
