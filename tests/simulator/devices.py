@@ -6,7 +6,7 @@ from itertools import count, islice
 
 from meshmq import envelope
 from meshmq_node.protocols.mqtt.handler import MqttHandler
-from meshmq_node.transport.sockets import BEAT_S
+from meshmq_node.transport.sockets import TICK_S
 from tests.simulator.clients import LATENCY_S
 from tests.simulator.events import Violation
 from tests.support import mqtt_packets as packets
@@ -179,9 +179,9 @@ class Device:
     def _watch(self):
         if self.is_gone:
             return
-        self._events.after(BEAT_S, self._watch)
+        self._events.after(TICK_S, self._watch)
         if (socket := self.socket) is not None:
-            socket.to_node(lambda: socket.handler.beat(is_reading=True))
+            socket.to_node(lambda: socket.handler.tick(is_reading=True))
             chance = 0.03 if socket.host.is_up else 0.3
             if socket.host.life != socket.life or self._random.random() < chance:
                 self.leave()

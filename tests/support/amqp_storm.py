@@ -203,7 +203,7 @@ class Storm:
             self.node.step()
         elif kind == 8:
             self.node.settle()
-            wire.handler.is_over or wire.handler.beat(is_reading=True)
+            wire.handler.is_over or wire.handler.tick(is_reading=True)
         elif kind == 9 and x < 16:  # As when the node has lost its quorum for a while.
             self.node.core.consumers.stand_down(everyone=True)
         elif kind == 9 and x > 240:

@@ -1,7 +1,7 @@
 """An MQTT client of a node that runs in memory, whose time a test can move on at will."""
 
 from meshmq_node.protocols.mqtt.handler import MqttHandler
-from meshmq_node.transport.sockets import BEAT_S
+from meshmq_node.transport.sockets import TICK_S
 from tests.support import mqtt_packets as packets
 from tests.support.wires import RoomyWire
 
@@ -32,9 +32,9 @@ class MemoryClient(RoomyWire):
         return taken
 
     def stay_silent(self, seconds):
-        for _ in range(int(seconds / BEAT_S)):
+        for _ in range(int(seconds / TICK_S)):
             if not self.is_closed:
-                self.handler.beat(is_reading=True)
+                self.handler.tick(is_reading=True)
         self.node.settle()
 
     def write(self, data):

@@ -139,7 +139,7 @@ def check_moves(data):
         elif kind == 12:
             _pass_time(node, first / 64)
             for each in (each for each in peers if not each.handler.is_over):
-                each.handler.beat(is_reading=True)
+                each.handler.tick(is_reading=True)
         elif kind == 13:
             names = sorted(node.core.state.tenants["default"].queues)
             command = commands.Purge if second % 2 else commands.DeleteQueue

@@ -1,6 +1,6 @@
 """Sockets for every protocol whose clients stay connected.
 
-A protocol supplies a `ProtocolHandler`, which does no I/O, and sees its socket as a `Wire`.
+A protocol supplies a `ProtocolHandler`, which does no I/O, and sees its socket as a `ClientSocket`.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ from meshmq_node.transport.turns import TURN_S
 
 log = structlog.get_logger()
 
-BEAT_S = wire.HEARTBEAT_INTERVAL_S
+TICK_S = wire.HEARTBEAT_INTERVAL_S
 LOGIN_S_MAX = 10.0
 LOGIN_BYTES_MAX = 64 * 2**10
 _CLOSING_S_MAX = 2.0
@@ -38,7 +38,7 @@ STOPPING = Problem("node-stopping", "The node is stopping.", "Connect to another
 TOO_MANY = Problem("limit-reached", f"The node has {CONNECTIONS_MAX:,} connections already.")
 
 
-class Wire(Protocol):
+class ClientSocket(Protocol):
     """The socket, as a handler sees it."""
 
     @property
@@ -88,7 +88,7 @@ class ProtocolHandler(Protocol):
 
     @property
     def is_over(self) -> bool:
-        """Once it is, it gets neither input nor beats."""
+        """Once it is, it gets neither input nor ticks."""
 
     @property
     def client(self) -> Source:
@@ -103,8 +103,8 @@ class ProtocolHandler(Protocol):
     def resume(self) -> None:
         """Go on with the input that was left at the pause."""
 
-    def beat(self, *, is_reading: bool) -> None:
-        """Called every `BEAT_S`. A paused client is not to blame for its silence."""
+    def tick(self, *, is_reading: bool) -> None:
+        """Called every `TICK_S`. A paused client is not to blame for its silence."""
 
     def end(self, problem: Problem, *, retry: bool) -> None:
         """Tell the client why, as far as the protocol can, and close the wire."""
@@ -113,7 +113,7 @@ class ProtocolHandler(Protocol):
         """The client has gone: set `is_over`. This may come twice, and comes after `end` too."""
 
 
-Start = Callable[[Wire], ProtocolHandler]
+Start = Callable[[ClientSocket], ProtocolHandler]
 
 
 class Sockets:
@@ -155,17 +155,17 @@ class Sockets:
     async def _beat(self) -> None:
         timer = self.throttles.reads.timer
         while True:
-            await asyncio.sleep(BEAT_S)
+            await asyncio.sleep(TICK_S)
             started_at = timer()
             for connection in list(self.connections):
-                connection.beat()
+                connection.tick()
                 if timer() - started_at > TURN_S:
                     await asyncio.sleep(0)
                     started_at = timer()
 
 
 class Connection(asyncio.Protocol):
-    """A `Wire` over TCP."""
+    """A `ClientSocket` over TCP."""
 
     handler: ProtocolHandler
     _transport: asyncio.Transport
@@ -241,12 +241,12 @@ class Connection(asyncio.Protocol):
     def may_resume(self) -> bool:
         return not self._is_resuming and self._reason_to_wait() is None
 
-    def beat(self) -> None:
+    def tick(self) -> None:
         if self.handler.is_over:
             return
         try:
             is_slowed = self in self._sockets.paused or self._throttle.is_slowed
-            self.handler.beat(is_reading=not is_slowed)
+            self.handler.tick(is_reading=not is_slowed)
             if self._throttle.input.account.held:
                 self._count_input()  # It may have gone on by itself, after an answer from the log.
         except Exception:
@@ -274,7 +274,7 @@ class Connection(asyncio.Protocol):
             asyncio.get_running_loop().call_later(_CLOSING_S_MAX, self._transport.abort)
 
     def fail(self) -> None:
-        """A fault in one handler must not stop the beats or the writes of the others."""
+        """A fault in one handler must not stop the ticks or the writes of the others."""
         log.exception("dropped a connection after an internal error", client=self.peer)
         self._sockets.paused.pop(self, None)
         self._transport.abort()

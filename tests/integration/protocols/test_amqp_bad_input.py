@@ -10,7 +10,7 @@ from meshmq_node.protocols.amqp import performatives as amqp
 from meshmq_node.protocols.amqp.values import Described, Map, Symbol, ULong
 from meshmq_node.statemachine.snapshot import state_snapshot
 from meshmq_node.tools.local import LocalMesh
-from meshmq_node.transport.sockets import BEAT_S
+from meshmq_node.transport.sockets import TICK_S
 from tests.support.admin import call, depth, put_queue, queue_reaches, start_site
 from tests.support.amqp import (
     begin,
@@ -260,19 +260,19 @@ async def test_heartbeats_come_when_they_are_asked_for(node):
 
 
 def seconds_until_closed(wire, each_beat=b""):
-    """The clock of a handler is its beats, so no test has to wait for it."""
-    for beats in range(1, 1000):
+    """The clock of a handler is its ticks, so no test has to wait for it."""
+    for ticks in range(1, 1000):
         wire.receive(each_beat) if each_beat else None
-        wire.handler.beat(is_reading=True)
+        wire.handler.tick(is_reading=True)
         if wire.is_closed:
-            return beats * BEAT_S
+            return ticks * TICK_S
     return None
 
 
 async def test_a_login_has_ten_seconds():
     wire = MemoryWire(MemoryNode(), greeted=False)
     wire.receive(frames.AMQP_HEADER)
-    assert seconds_until_closed(wire, frames.HEARTBEAT) == 10 + BEAT_S
+    assert seconds_until_closed(wire, frames.HEARTBEAT) == 10 + TICK_S
     assert cause(*wire.bodies(amqp.Close))[1] == "login-timeout"
 
 
@@ -289,7 +289,7 @@ async def test_a_silent_consumer_is_replaced_sooner_than_a_silent_publisher_is_d
     consumer, _, publisher = consume(memory, "a"), consume(memory, "a"), MemoryWire(memory)
     assert consumer.bodies(amqp.Open)[0].idle_time_out == 5000
     assert seconds_until_closed(consumer, frames.HEARTBEAT) is None
-    assert (seconds_until_closed(consumer), seconds_until_closed(publisher)) == (10, 120 + BEAT_S)
+    assert (seconds_until_closed(consumer), seconds_until_closed(publisher)) == (10, 120 + TICK_S)
     assert cause(*consumer.bodies(amqp.Close))[1] == "heartbeat-timeout"
     memory.settle()
     (standby,) = memory.core.state.find_queue("default", "a").consumers
@@ -301,23 +301,23 @@ async def test_a_silent_consumer_that_keeps_nobody_waiting_has_the_long_time_out
     sharing, _ = consume(memory, "b"), consume(memory, "b")
     its_own_standby = consume(memory, "a", consume(memory, "a"), 1)
     for wire in sharing, its_own_standby:
-        assert seconds_until_closed(wire) == 120 + BEAT_S
+        assert seconds_until_closed(wire) == 120 + TICK_S
     memory.settle()
     alone, standby = consume(memory, "a"), consume(memory, "a")
-    assert seconds_until_closed(standby) == 120 + BEAT_S
+    assert seconds_until_closed(standby) == 120 + TICK_S
     memory.settle()
-    assert seconds_until_closed(alone) == 120 + BEAT_S
+    assert seconds_until_closed(alone) == 120 + TICK_S
     assert cause(*alone.bodies(amqp.Close))[1] == "heartbeat-timeout"
 
 
 async def test_a_consumer_that_has_long_been_silent_is_replaced_once_a_standby_comes():
     memory = MemoryNode()
     silent = consume(memory, "a")
-    for _ in range(int(30 / BEAT_S)):
-        silent.handler.beat(is_reading=True)
+    for _ in range(int(30 / TICK_S)):
+        silent.handler.tick(is_reading=True)
     assert not silent.is_closed
     consume(memory, "a")
-    assert seconds_until_closed(silent) == BEAT_S
+    assert seconds_until_closed(silent) == TICK_S
 
 
 async def test_a_snapshot_keeps_what_a_link_has_left_of_its_credit():

@@ -73,7 +73,7 @@ class Echo:
     def receive(self, data):
         self.socket.write(data)
 
-    def beat(self, *, is_reading):
+    def tick(self, *, is_reading):
         pass
 
     def end(self, problem, *, retry):

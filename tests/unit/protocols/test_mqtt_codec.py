@@ -307,9 +307,9 @@ def test_a_client_that_takes_nothing_from_a_filling_queue_is_closed(count, is_an
     peer.send(packets.connect(4, "c") + packets.subscribe(4, 1, [("t", 1)]))
     peer.send(b"".join(packets.publish(4, "t", bytes(300), 1, 1 + at) for at in range(count)))
     node.settle()
-    for beat in range(130):
-        if is_answering and beat == 60:
+    for tick in range(130):
+        if is_answering and tick == 60:
             peer.answer(0, 0)
         if not peer.is_closed:
-            peer.handler.beat(is_reading=True)
+            peer.handler.tick(is_reading=True)
     assert peer.is_closed == is_closed

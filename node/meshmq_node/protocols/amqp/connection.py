@@ -10,7 +10,7 @@ from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.amqp import conditions, frames
 from meshmq_node.protocols.amqp.composites import Composite, name_of
 from meshmq_node.protocols.amqp.performatives import Error
-from meshmq_node.transport.sockets import Wire
+from meshmq_node.transport.sockets import ClientSocket
 
 if TYPE_CHECKING:
     from meshmq_node.protocols.amqp.dynamic import HeldQueue
@@ -24,7 +24,7 @@ class Connection:
     def __init__(
         self,
         gateway: Gateway,
-        socket: Wire,
+        socket: ClientSocket,
         login: Login,
         frame_bytes_max: int,
         fail: Callable[[Problem], None],
@@ -38,7 +38,7 @@ class Connection:
         self.held_queues: dict[str, HeldQueue] = {}
         self.is_over = False
         self.has_logged = False  # Until it has, closing needs no quorum.
-        self.has_written = False  # Since the last beat.
+        self.has_written = False  # Since the last tick.
         self.links = 0
         self.consumers = 0
         self.bindings: set[Binding] = set()  # Of its links that consume from queues.

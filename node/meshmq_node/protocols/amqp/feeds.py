@@ -43,9 +43,9 @@ class Feed:
     def ask(self, credit: int, drained: Drained | None) -> None:
         """The link's credit is now this. Call `drained` once there is nothing more to send."""
         self._drained = drained
-        self.beat()
+        self.tick()
 
-    def beat(self) -> None:
+    def tick(self) -> None:
         """The link may have room again."""
 
     def settle(
@@ -169,7 +169,7 @@ class BrowsingFeed(Feed):
         self._is_reading = False
         self._read(0)  # An empty page shows whether the queue can be browsed.
 
-    def beat(self) -> None:
+    def tick(self) -> None:
         if self._link.has_room and not self._is_reading:
             end = self._end()
             if self._drained is not None or end is None or end > self._cursor:
@@ -204,7 +204,7 @@ class BrowsingFeed(Feed):
                 )
                 if page.next_cursor is None and drained is self._drained:
                     self._finish_drain()
-            link.beat()
+            link.tick()
 
 
 class DirectFeed(Feed):
@@ -226,10 +226,10 @@ class DirectFeed(Feed):
         self._waiting += ((each, stamp.skip(at), Past()) for at, each in enumerate(envelopes))
         self._connection.count_direct(sum(map(_cost, envelopes)))
         self._gateway.spend(len(envelopes) * _WAITING_NS)
-        self._link.beat()
+        self._link.tick()
         return True
 
-    def beat(self) -> None:
+    def tick(self) -> None:
         link, waiting = self._link, self._waiting
         while waiting and link.has_room:
             run = [

@@ -16,13 +16,13 @@ from meshmq_node.protocols.amqp.performatives import Begin, Close, End, Open, Tr
 from meshmq_node.protocols.amqp.publisher import Publisher
 from meshmq_node.protocols.amqp.session import Session
 from meshmq_node.protocols.amqp.values import Map, Symbol
-from meshmq_node.transport.sockets import BEAT_S, LOGIN_BYTES_MAX, LOGIN_S_MAX, Wire
+from meshmq_node.transport.sockets import LOGIN_BYTES_MAX, LOGIN_S_MAX, TICK_S, ClientSocket
 
 log = structlog.get_logger()
 
 SUBPROTOCOLS = "amqp", "AMQPWSB10"
 CHANNEL_MAX = 1023
-_IDLE_MS_MIN = 500  # Heartbeats go out on beats, and two must fit.
+_IDLE_MS_MIN = 500  # Heartbeats go out on ticks, and two must fit.
 _SILENCE_S_MAX = 120.0  # While no consumer stands by to replace the client.
 _NO_QUORUM_S_MAX = 5.0
 _OUTPUT_BYTES_MAX = 96 * 2**20  # Beyond this, the client is not even reading its answers.
@@ -45,7 +45,7 @@ def _silence(how_long: str) -> Problem:
 
 
 class AmqpHandler:
-    def __init__(self, gateway: Gateway, socket: Wire, heartbeat_timeout_s: float) -> None:
+    def __init__(self, gateway: Gateway, socket: ClientSocket, heartbeat_timeout_s: float) -> None:
         self.is_over = False
         self.client: Source = SITE
         self._gateway = gateway
@@ -60,7 +60,7 @@ class AmqpHandler:
         self._is_closing = False
         self._is_reading_frames = False
         self._login_bytes = 0
-        # Counted in beats, so that a node that was frozen blames no client.
+        # Counted in ticks, so that a node that was frozen blames no client.
         self._age_s = self._silent_s = self._quiet_s = self._stranded_s = 0.0
 
     @property
@@ -111,9 +111,9 @@ class AmqpHandler:
             return False
         return True
 
-    def beat(self, *, is_reading: bool) -> None:
-        self._age_s += BEAT_S
-        self._silent_s += BEAT_S if is_reading else 0
+    def tick(self, *, is_reading: bool) -> None:
+        self._age_s += TICK_S
+        self._silent_s += TICK_S if is_reading else 0
         if (connection := self._connection) is None:
             if self._age_s > LOGIN_S_MAX:
                 message = f"The login did not finish within {LOGIN_S_MAX:g} s."
@@ -122,8 +122,8 @@ class AmqpHandler:
             self.end(problem, retry=True)
         else:
             for session in list(self._sessions.values()):
-                session.beat()
-            self._quiet_s = BEAT_S + (0 if connection.has_written else self._quiet_s)
+                session.tick()
+            self._quiet_s = TICK_S + (0 if connection.has_written else self._quiet_s)
             if self._open and 0 < self._open.idle_time_out / 2000 <= self._quiet_s:
                 connection.write(frames.HEARTBEAT)
                 self._quiet_s = 0.0
@@ -140,7 +140,7 @@ class AmqpHandler:
             return Problem("client-too-slow", "The client does not read its answers.")
         needs_log = connection.awaited or connection.consumers or not is_reading
         is_stranded = needs_log and not self._gateway.core.can_commit
-        self._stranded_s = self._stranded_s + BEAT_S if is_stranded else 0.0
+        self._stranded_s = self._stranded_s + TICK_S if is_stranded else 0.0
         return _NO_QUORUM if self._stranded_s > _NO_QUORUM_S_MAX else None
 
     def end(self, problem: Problem, *, retry: bool) -> None:

@@ -17,7 +17,7 @@ from meshmq_node.protocols.amqp.performatives import (
     SaslOutcome,
     SaslResponse,
 )
-from meshmq_node.transport.sockets import Wire
+from meshmq_node.transport.sockets import ClientSocket
 
 _OK, _WRONG_CREDENTIALS, _PERMANENT_FAULT, _PASSING_FAULT = 0, 1, 3, 4
 _TENANT_PREFIX = "vhost:"
@@ -35,7 +35,7 @@ def tenant_in(hostname: str) -> str:
 
 class Greeting:
     def __init__(
-        self, gateway: Gateway, socket: Wire, go_on: Callable[[Problem | None], None]
+        self, gateway: Gateway, socket: ClientSocket, go_on: Callable[[Problem | None], None]
     ) -> None:
         """`go_on` hears when a password has been checked."""
         self._user = self._password = self._tenant = ""

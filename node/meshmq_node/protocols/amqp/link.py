@@ -37,7 +37,7 @@ class Link(ABC):
     def _release(self, done: Finished | None, *, is_closed: bool) -> None:
         """Let go of what it holds, and call back once what its client did has taken effect."""
 
-    def beat(self) -> None:
+    def tick(self) -> None:
         return
 
     def attach(self, answer: Attach) -> None:

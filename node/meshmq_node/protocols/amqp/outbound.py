@@ -107,9 +107,9 @@ class Outgoing(Link):
             self._owes_flow = False
             self.session.send_flow(self.handle, self._count, self.credit, drain=self._is_draining)
 
-    def beat(self) -> None:
+    def tick(self) -> None:
         if self.is_attached and not self.is_stopped:
-            self.feed.beat()
+            self.feed.tick()
 
     def send(
         self, messages: Iterable[tuple[bytes, Stamp, Past]], epoch: int = 0, sequence: int = 0

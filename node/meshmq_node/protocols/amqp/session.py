@@ -131,9 +131,9 @@ class Session:
             link.connection.gateway.publishers.counts.refused[error.code] += 1
             link.fail(error.problem)
 
-    def beat(self) -> None:
+    def tick(self) -> None:
         for link in list(self._links.values()):
-            link.beat()
+            link.tick()
 
     def end(self) -> None:
         self.is_ending = True
@@ -199,7 +199,7 @@ class Session:
         if was_shut and self._window > 0:
             self._send_parcel()
             self.connection.gateway.wake()
-            self.beat()
+            self.tick()
 
     def _settle(self, disposition: Disposition) -> None:
         if disposition.role != RECEIVER or not Outgoing.is_decided(disposition):

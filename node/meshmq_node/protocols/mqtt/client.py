@@ -10,13 +10,13 @@ from meshmq_node.protocols.mqtt.encoding import Dialect
 from meshmq_node.statemachine.commands import Barrier
 from meshmq_node.statemachine.effects import Result
 from meshmq_node.statemachine.mqtt.commands import MqttCommand
-from meshmq_node.transport.sockets import Wire
+from meshmq_node.transport.sockets import ClientSocket
 
 
 @dataclass(slots=True)
 class Client:
     gateway: Gateway
-    socket: Wire
+    socket: ClientSocket
     dialect: Dialect
     login: Login
     attachment: Attachment

@@ -20,11 +20,11 @@ from meshmq_node.protocols.mqtt.subscriptions import Subscriptions
 from meshmq_node.protocols.mqtt.writer import Writer
 from meshmq_node.statemachine.mqtt.session_lifecycle import CUT_OFF, OPEN_MS_MAX, TAKEN_OVER
 from meshmq_node.statemachine.mqtt.session_table import MqttSession
-from meshmq_node.transport.sockets import BEAT_S, LOGIN_S_MAX, Wire
+from meshmq_node.transport.sockets import LOGIN_S_MAX, TICK_S, ClientSocket
 
 log = structlog.get_logger()
 
-_QUORUM_S_MAX = OPEN_MS_MAX / 1000 + 2 * BEAT_S  # By then the site would refuse the Open too.
+_QUORUM_S_MAX = OPEN_MS_MAX / 1000 + 2 * TICK_S  # By then the site would refuse the Open too.
 _CONNECT_BYTES_MAX = 128 * 2**10  # Any one field, such as the will, may have the 64 KiB of MQTT.
 _AT_ONCE_BYTES_MAX = 512
 _STALLED_S_MAX = 30.0
@@ -61,7 +61,7 @@ class _Parts:
 
 
 class MqttHandler:
-    def __init__(self, gateway: Gateway, socket: Wire) -> None:
+    def __init__(self, gateway: Gateway, socket: ClientSocket) -> None:
         self.is_over = False
         self.client: Source = SITE
         self._gateway = gateway
@@ -75,7 +75,7 @@ class MqttHandler:
         self._next: Packet | None = None  # Until the node has room for it.
         self._refusal: Problem | None = None
         self._is_logging_in = self._is_reading = self._has_hung_up = False
-        # Counted in beats, so that a node that was frozen blames no client.
+        # Counted in ticks, so that a node that was frozen blames no client.
         self._silent_s = self._waited_s = self._age_s = 0.0
         self._silent_s_max = 0.0
         self._holding_s = 0.0  # How long its silence has kept other consumers waiting.
@@ -113,20 +113,20 @@ class MqttHandler:
         elif not self.is_over:
             self._socket.hold(self._is_held and self._reader.unread > SMALL_BYTES)
 
-    def beat(self, *, is_reading: bool) -> None:
+    def tick(self, *, is_reading: bool) -> None:
         if (parts := self._parts) is None or (client := self._client) is None:
             self._await_login()
             return
         if is_reading and not client.holds:
-            self._silent_s += BEAT_S
+            self._silent_s += TICK_S
             is_holding = parts.outflow.is_waiting and self._is_keeping_others_waiting(parts)
-            self._holding_s = self._holding_s + BEAT_S if is_holding else 0.0
+            self._holding_s = self._holding_s + TICK_S if is_holding else 0.0
         if parts.subscriptions.wants_statistics:
-            parts.statistics_age_s += BEAT_S
+            parts.statistics_age_s += TICK_S
             if parts.statistics_age_s >= statistics.INTERVAL_S:
                 parts.statistics_age_s = 0.0
                 parts.subscriptions.send_statistics()
-        if 0 < self._silent_s_max < self._silent_s - BEAT_S:
+        if 0 < self._silent_s_max < self._silent_s - TICK_S:
             self.end(_SILENT, retry=True)
         elif self._holding_s > _HOLDING_S_MAX:
             self.end(_REPLACED, retry=True)
@@ -135,7 +135,7 @@ class MqttHandler:
         ):
             self.end(CUT_OFF, retry=True)
         elif parts.outflow.is_waiting:
-            parts.outflow.beat()
+            parts.outflow.tick()
             self._watch_progress(client, parts)
 
     def end(self, problem: Problem, *, retry: bool = True) -> None:
@@ -276,8 +276,8 @@ class MqttHandler:
             self.end(CUT_OFF)
 
     def _await_login(self) -> None:
-        self._age_s += BEAT_S
-        self._waited_s += BEAT_S
+        self._age_s += TICK_S
+        self._waited_s += TICK_S
         if self._age_s > LOGIN_S_MAX:
             self.end(CUT_OFF if self._greeting else _LOGIN_TIMEOUT)
         elif self._greeting is not None:
@@ -335,7 +335,7 @@ class MqttHandler:
     def _watch_progress(self, client: Client, parts: _Parts) -> None:
         """A client that stays connected, and takes nothing, must not block publishers for long."""
         outflow = parts.outflow
-        parts.stalled_s = 0.0 if outflow.has_answered else parts.stalled_s + BEAT_S
+        parts.stalled_s = 0.0 if outflow.has_answered else parts.stalled_s + TICK_S
         outflow.has_answered = False
         if self._socket.unwritten_bytes > _OUTPUT_BYTES_MAX:
             self.end(_DEAF)

@@ -18,7 +18,7 @@ from meshmq_node.protocols.mqtt.packets import V5, Connect, Properties, Property
 from meshmq_node.statemachine.access.rights import RESPONSE_PREFIX
 from meshmq_node.statemachine.mqtt.commands import Will
 from meshmq_node.statemachine.mqtt.session_table import MqttSession
-from meshmq_node.transport.sockets import Wire
+from meshmq_node.transport.sockets import ClientSocket
 
 # MQTT 5 lets a server name a keep-alive. Some clients ignore it, so a node only suggests this one,
 # and holds every client to its own. One that asks for 5 minutes or more is saving power or data.
@@ -48,7 +48,9 @@ def packet_bytes_max(gateway: Gateway) -> int:
     return gateway.body_bytes_max + wire.FRAME_OVERHEAD_BYTES
 
 
-def credentials(gateway: Gateway, dialect: Dialect, connect: Connect, socket: Wire) -> Credentials:
+def credentials(
+    gateway: Gateway, dialect: Dialect, connect: Connect, socket: ClientSocket
+) -> Credentials:
     """It also tells the dialect what the client takes. Raises MeshMQError."""
     asked, is_v5 = connect.properties, dialect.version == V5
     dialect.packet_bytes_max = asked.get(Property.PACKET_SIZE_MAXIMUM, PACKET_BYTES_MAX)

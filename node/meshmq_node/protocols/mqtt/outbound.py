@@ -24,7 +24,7 @@ from meshmq_node.protocols.mqtt.packets import Acks, Kind, Reason, forbidden
 from meshmq_node.protocols.mqtt.writer import Writer
 from meshmq_node.statemachine.mqtt.commands import Exchanges
 from meshmq_node.statemachine.queues.ranges import joined
-from meshmq_node.transport.sockets import BEAT_S
+from meshmq_node.transport.sockets import TICK_S
 
 WINDOW_MAX = 2048
 _RECEIPT_S_MAX = 1.0  # How long a silent client's PUBREC holds up messages of a lower QoS.
@@ -121,10 +121,10 @@ class Outflow:
         self._runs.append(run)
         self._pump()
 
-    def beat(self) -> None:
+    def tick(self) -> None:
         """A client may withhold its PUBREC until it has more messages, so that wait is bounded."""
         is_awaited = self._runs and self._unreleased and not self.writer.unwritten_bytes
-        self._receipt_wait_s = self._receipt_wait_s + BEAT_S if is_awaited else 0.0
+        self._receipt_wait_s = self._receipt_wait_s + TICK_S if is_awaited else 0.0
         if self._receipt_wait_s > _RECEIPT_S_MAX:
             self._receipt_wait_s = 0.0
             self._stop_waiting_for([each for each in self._unreleased if each in self._in_flight])

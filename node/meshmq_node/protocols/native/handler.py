@@ -23,7 +23,7 @@ from meshmq_node.protocols.native import deliveries
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.commands import Numbering
 from meshmq_node.statemachine.effects import Past
-from meshmq_node.transport.sockets import LOGIN_S_MAX, Wire
+from meshmq_node.transport.sockets import LOGIN_S_MAX, ClientSocket
 
 STREAMS_MAX = 100_000
 _MANAGING_MAX = 64
@@ -82,7 +82,7 @@ class _Stream:
 
 class NativeHandler:
     def __init__(
-        self, gateway: Gateway, socket: Wire, heartbeat_timeout_s: float, manage: Manage
+        self, gateway: Gateway, socket: ClientSocket, heartbeat_timeout_s: float, manage: Manage
     ) -> None:
         self.socket = socket
         self.streams: dict[int, Subscriber | Binding] = {}
@@ -96,7 +96,7 @@ class NativeHandler:
         self._hello: wire.Hello | None = None
         self._login: Login | None = None
         self._held: wire.ClientFrame | None = None  # Until the node has room for it.
-        self._silent_s = 0.0  # Counted in beats, so that a node that was frozen blames no client.
+        self._silent_s = 0.0  # Counted in ticks, so that a node that was frozen blames no client.
         self._age_s = self._warn_at_s = 0.0
         self._has_logged = False  # Until it has, a flush needs no quorum.
         socket.write(self._reader.preamble)
@@ -153,7 +153,7 @@ class NativeHandler:
             return held
         return wire.decode(wire.client_frames, payload)
 
-    def beat(self, *, is_reading: bool) -> None:
+    def tick(self, *, is_reading: bool) -> None:
         """Call once each heartbeat interval."""
         self._age_s += wire.HEARTBEAT_INTERVAL_S
         self._silent_s += wire.HEARTBEAT_INTERVAL_S if is_reading else 0
