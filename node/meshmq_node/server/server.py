@@ -49,7 +49,7 @@ from meshmq_node.transport import ports, waiting
 from meshmq_node.transport.http import limits
 from meshmq_node.transport.http.connection import HttpConnection
 from meshmq_node.transport.oauth.jwks import Egress
-from meshmq_node.transport.oauth.tokens import Tokens
+from meshmq_node.transport.oauth.tokens import TokenVerifier
 from meshmq_node.transport.sockets import CONNECTIONS_MAX, Sockets
 from meshmq_node.transport.throttles import Throttles
 from meshmq_node.transport.tls.credentials import Credentials
@@ -161,7 +161,7 @@ class _Server:
         if loaded is not None:
             stored = StoredLog(store, loaded, me.incarnation, _progress_log())
             self._core.machine.skips = failing_commands.find(stored, settings.skip_entries)
-        self._tokens = Tokens(Egress(settings.jwks_ca, settings.jwks_proxy))
+        self._tokens = TokenVerifier(Egress(settings.jwks_ca, settings.jwks_proxy))
         self._gateway = Gateway(
             self._core,
             shell.wake,
@@ -289,7 +289,7 @@ class _Server:
             for each in link.addresses
         }
         site_at = {address: name for address, name in added.items() if name in state.link_keys}
-        self._credentials.equip(self._connection_manager, state.link_keys, site_at)
+        self._credentials.install_keys(self._connection_manager, state.link_keys, site_at)
         # Until it has read its log, it could miss a link's own secret and go by the shared one.
         self._connection_manager.takes_links |= self._core.batcher.is_open
         may_link = self._connection_manager.takes_links and not self._core.is_isolated

@@ -33,7 +33,7 @@ from meshmq_node.protocols.native import handler as native
 from meshmq_node.transport import websockets
 from meshmq_node.transport.http import auth, web
 from meshmq_node.transport.http.cookies import Cookies
-from meshmq_node.transport.sockets import Sockets, Start
+from meshmq_node.transport.sockets import HandlerFactory, Sockets
 
 
 class Faces:
@@ -58,11 +58,11 @@ class Faces:
         cookies = Cookies(gateway.core, settings)
         self.app: Application = web.application(auth.logins(gateway, cookies))
         offers = [
-            websockets.Offer("/mqtt", ("mqtt", "mqttv3.1"), self.starts["--mqtt-port"]),
-            websockets.Offer("/amqp", amqp.SUBPROTOCOLS, self.starts["--amqp-port"]),
+            websockets.WebSocketRoute("/mqtt", ("mqtt", "mqttv3.1"), self.starts["--mqtt-port"]),
+            websockets.WebSocketRoute("/amqp", amqp.SUBPROTOCOLS, self.starts["--amqp-port"]),
         ]
         self.app.middlewares.insert(0, websockets.upgrades(sockets, offers))
-        self.app.middlewares.insert(0, auth.against_pages(gateway, settings().host))
+        self.app.middlewares.insert(0, auth.origin_check(gateway, settings().host))
         mesh_management = MeshManagement(management, gateway, connection_manager)
         routes = [
             *tunnelled,
@@ -81,7 +81,7 @@ class Faces:
         semp.install(self.app, management, users, gateway)
 
 
-def _starts(gateway: Gateway, tunnel: Tunnel, timeout_s: float) -> dict[str, Start]:
+def _starts(gateway: Gateway, tunnel: Tunnel, timeout_s: float) -> dict[str, HandlerFactory]:
     """By the flag that names each one's port."""
     return {
         "--port": partial(

@@ -21,7 +21,7 @@ from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.transport import tls
 from meshmq_node.transport.throttle import throttle_of
 from meshmq_node.transport.throttles import NO_FILES, Throttles
-from meshmq_node.transport.turns import TURN_S
+from meshmq_node.transport.turns import LOOP_BUDGET_S
 
 log = structlog.get_logger()
 
@@ -113,7 +113,7 @@ class ProtocolHandler(Protocol):
         """The client has gone: set `is_over`. This may come twice, and comes after `end` too."""
 
 
-Start = Callable[[ClientSocket], ProtocolHandler]
+HandlerFactory = Callable[[ClientSocket], ProtocolHandler]
 
 
 class Sockets:
@@ -128,7 +128,7 @@ class Sockets:
         self.is_closed = False
         self._heart = asyncio.create_task(self._beat())
 
-    def acceptor(self, start: Start) -> Callable[[], asyncio.Protocol]:
+    def acceptor(self, start: HandlerFactory) -> Callable[[], asyncio.Protocol]:
         """To go above a throttle."""
         return lambda: Connection(self, start)
 
@@ -138,7 +138,7 @@ class Sockets:
         while self.unflushed:
             unflushed, self.unflushed = self.unflushed, []
             for connection in unflushed:
-                connection.flush_in_turn()
+                connection.schedule_flush()
 
     def resume(self) -> None:
         """Call after each step too."""
@@ -159,7 +159,7 @@ class Sockets:
             started_at = timer()
             for connection in list(self.connections):
                 connection.tick()
-                if timer() - started_at > TURN_S:
+                if timer() - started_at > LOOP_BUDGET_S:
                     await asyncio.sleep(0)
                     started_at = timer()
 
@@ -170,7 +170,7 @@ class Connection(asyncio.Protocol):
     handler: ProtocolHandler
     _transport: asyncio.Transport
 
-    def __init__(self, sockets: Sockets, start: Start) -> None:
+    def __init__(self, sockets: Sockets, start: HandlerFactory) -> None:
         self._sockets = sockets
         self._gateway = sockets.gateway
         self._start = start
@@ -220,7 +220,7 @@ class Connection(asyncio.Protocol):
             with contextlib.suppress(OSError):  # The client may have gone.
                 raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
-    def flush_in_turn(self) -> None:
+    def schedule_flush(self) -> None:
         cost_s = _WRITE_COST_S + min(self.unwritten_bytes, _WRITE_BYTES_MAX) * _WRITE_BYTE_S
         self._sockets.throttles.writes.run(self._throttle.tenant, self._flush, cost_s)
 
@@ -367,7 +367,7 @@ class Connection(asyncio.Protocol):
             self._client, output = client, self._throttle.output
             for piece in self._pieces or ():
                 self._gateway.memory.output.count_piece(output, piece, -1)
-            self._throttle.belong_to(client[0])
+            self._throttle.set_tenant(client[0])
             for piece in self._pieces or ():
                 self._gateway.memory.output.count_piece(output, piece, 1)
             self._throttle.reserve(*self.handler.input_bytes)

@@ -67,7 +67,7 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
         output = self.output
         return output.room > (output.pool.reserve if output.held else 0)
 
-    def belong_to(self, tenant: str) -> None:
+    def set_tenant(self, tenant: str) -> None:
         if tenant != self.tenant:
             self.throttles.memory.input.add(self.tenant, -len(self._unfed))
             self.throttles.memory.input.add(tenant, len(self._unfed))

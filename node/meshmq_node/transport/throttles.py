@@ -11,7 +11,7 @@ from meshmq_node.base.counters import Durations
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.transport import ports
 from meshmq_node.transport.throttle import READ_BYTES_MAX, Throttle
-from meshmq_node.transport.turns import Turns
+from meshmq_node.transport.turns import FairScheduler
 
 log = structlog.get_logger()
 
@@ -46,8 +46,8 @@ class Throttles:
         self.memory = gateway.memory
         self.slowed = gateway.slowed
         self.wake = gateway.wake
-        self.reads = Turns(gateway.wake, timer)
-        self.writes = Turns(gateway.wake, timer)
+        self.reads = FairScheduler(gateway.wake, timer)
+        self.writes = FairScheduler(gateway.wake, timer)
         self.lags = Durations()  # Of the event loop.
         self.paused = 0  # Sockets that are not being read.
         self.buffer = memoryview(bytearray(READ_BYTES_MAX))  # Each read is copied out at once.

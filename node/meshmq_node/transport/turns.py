@@ -9,12 +9,12 @@ from collections.abc import Callable
 
 from meshmq_node.base.fair_queue import TenantQueue
 
-TURN_S = 0.01
+LOOP_BUDGET_S = 0.01
 
 Job = Callable[[], None]
 
 
-class Turns:
+class FairScheduler:
     def __init__(
         self, wake: Callable[[], None], timer: Callable[[], float] = time.perf_counter
     ) -> None:
@@ -26,7 +26,7 @@ class Turns:
 
     @property
     def has_time(self) -> bool:
-        return self._spent_s < TURN_S and not len(self.line)
+        return self._spent_s < LOOP_BUDGET_S and not len(self.line)
 
     def run(self, tenant: str, job: Job, cost_s: float) -> None:
         """Now if there is time, or else in its turn. `cost_s` is a guess, which sets its place."""
@@ -43,7 +43,7 @@ class Turns:
     def serve(self) -> None:
         """Start a new turn."""
         self._spent_s = 0.0
-        while len(self.line) and self._spent_s < TURN_S:
+        while len(self.line) and self._spent_s < LOOP_BUDGET_S:
             self._do(self.line.pop())
         if len(self.line):
             self._wake()

@@ -16,7 +16,7 @@ from meshmq.errors import Problem
 from meshmq_node.base.memory import Piece
 from meshmq_node.transport import websocket_frames as frames
 from meshmq_node.transport.http.web import error_response
-from meshmq_node.transport.sockets import Connection, Sockets, Start
+from meshmq_node.transport.sockets import Connection, HandlerFactory, Sockets
 
 _ACCEPT_SUFFIX = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _FRAME_BYTES_MAX = 65_535  # Clients hang up on a message past a limit of their own, from this up.
@@ -24,15 +24,15 @@ _PONG_BACKLOG_BYTES_MAX = 2**19
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class WebSocketRoute:
     """A protocol at its own path, and at any other for a client that names its subprotocol."""
 
     path: str
     subprotocols: tuple[str, ...]
-    start: Start
+    start: HandlerFactory
 
 
-def upgrades(sockets: Sockets, offers: Sequence[Offer]) -> Middleware:
+def upgrades(sockets: Sockets, offers: Sequence[WebSocketRoute]) -> Middleware:
     """Put this before the HTTP login: these clients log in by their own protocols."""
     by_path = {offer.path: [offer] for offer in offers}
 
@@ -101,7 +101,7 @@ def _take_over(request: web.Request, subprotocol: str | None, connection: Connec
 
 
 class _WebSocket(Connection):
-    def __init__(self, sockets: Sockets, start: Start) -> None:
+    def __init__(self, sockets: Sockets, start: HandlerFactory) -> None:
         super().__init__(sockets, start)
         self._reader = frames.Reader()
         self._closing: bytes | None = None  # The close frame, once it is chosen.

@@ -30,7 +30,7 @@ class Checker:
     def __init__(self, oauth, egress):
         self.settings, self.tokens, self.site = (
             OAuthSettings(**oauth),
-            tokens.Tokens(egress),
+            tokens.TokenVerifier(egress),
             Site(),
         )
         self.set_oauth(self.settings)

@@ -12,7 +12,7 @@ from meshmq_node.cluster.admission import SITE
 from meshmq_node.transport import websocket_frames as frames
 from meshmq_node.transport.sockets import Sockets
 from meshmq_node.transport.throttles import Throttles
-from meshmq_node.transport.websockets import Offer, upgrades
+from meshmq_node.transport.websockets import WebSocketRoute, upgrades
 from tests.support.amqp_storm import MemoryNode
 
 
@@ -91,7 +91,7 @@ async def echo():
     gateway = MemoryNode().gateway
     gateway.wake = lambda: loop.call_soon(lambda: (sockets.flush(), throttles.serve()))
     sockets = Sockets(gateway, throttles := Throttles(gateway))
-    offers = [Offer("/echo", ("echo",), Echo)]
+    offers = [WebSocketRoute("/echo", ("echo",), Echo)]
     runner = web.AppRunner(web.Application(middlewares=[upgrades(sockets, offers)]))
     await runner.setup()
     server = await loop.create_server(throttles.acceptor(runner.server), "127.0.0.1", 0)

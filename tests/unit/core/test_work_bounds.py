@@ -24,7 +24,7 @@ from meshmq_node.statemachine.mqtt import filters
 from meshmq_node.statemachine.mqtt.commands import Sender, Subscription
 from meshmq_node.statemachine.mqtt.retained import RetainedMessages
 from meshmq_node.statemachine.settings import QueueChanges
-from meshmq_node.transport.turns import TURN_S, Turns
+from meshmq_node.transport.turns import LOOP_BUDGET_S, FairScheduler
 from tests.support import mqtt_packets as packets
 from tests.support.amqp_storm import STAMP, MemoryNode
 from tests.support.mqtt_storm import Peer
@@ -234,14 +234,14 @@ def test_what_waits_when_a_client_hangs_up_still_counts(cause):
 
 def test_a_turn_ends_in_time_and_another_tenant_is_served_in_the_next():
     clock, done = SimpleNamespace(now=0.0), []
-    turns = Turns(lambda: None, lambda: clock.now)
+    turns = FairScheduler(lambda: None, lambda: clock.now)
 
     def job(tenant):
-        clock.now += TURN_S / 4
+        clock.now += LOOP_BUDGET_S / 4
         done.append(tenant)
 
     for tenant in (*["busy"] * 1000, "other"):
-        turns.run(tenant, lambda tenant=tenant: job(tenant), TURN_S / 4)
+        turns.run(tenant, lambda tenant=tenant: job(tenant), LOOP_BUDGET_S / 4)
     counts = [len(done)]
     while len(turns.line):
         turns.serve()

@@ -63,7 +63,7 @@ def install(app: web.Application, gateway: Gateway, cookies: Cookies) -> None:
         if logout_cookie in request.cookies:
             response.del_cookie(logout_cookie)
         if login.method == "password":
-            value = cookies.seal(login)
+            value = cookies.sign(login)
         elif login.method == "token":
             token = token_in(auth.credentials(request).password) or ""
             value = f"{TOKEN_PREFIX}{login.tenant}:{quote(token)}"

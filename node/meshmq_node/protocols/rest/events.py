@@ -101,7 +101,7 @@ class Events:
                 async with _streaming(wait) as response:
                     while True:
                         await wait.until(lambda: backlog.items, _SILENCE_S_MAX)
-                        await wait.take_turn(min(len(backlog.items), _BURST_MESSAGES))
+                        await wait.wait_for_scheduler(min(len(backlog.items), _BURST_MESSAGES))
                         await wait.send(response, backlog.take_burst() or _COMMENT)
                 return response
             finally:

@@ -82,7 +82,7 @@ class Publishing:
     async def _send(
         self,
         login: Login,
-        order: message_headers.Order,
+        order: message_headers.PublishOptions,
         packed: bytes,
         mandatory: bool,
         once: Once | None,

@@ -103,7 +103,7 @@ class Pull:
             await self._finish_looking()
             if not await self._wait.until(self._is_filled, 0):
                 return []
-        await self._wait.take_turn(len(self._messages))
+        await self._wait.wait_for_scheduler(len(self._messages))
         if not await self._wait.until(self._is_filled, 0):
             return []
         messages = self._messages

@@ -35,8 +35,8 @@ class Wait:
     def stir(self) -> None:
         self._stirred.set()
 
-    async def take_turn(self, messages: int) -> None:
-        await limits.take_turn(self._request, _PIECE_COST_S + messages * _MESSAGE_COST_S)
+    async def wait_for_scheduler(self, messages: int) -> None:
+        await limits.wait_for_scheduler(self._request, _PIECE_COST_S + messages * _MESSAGE_COST_S)
 
     async def until(self, condition: Callable[[], object], seconds: float) -> bool:
         """Return whether it came true in time. Raises MeshMQError if the client or node leaves."""
@@ -66,7 +66,7 @@ class Wait:
             for start in range(0, len(view), _PIECE_BYTES):
                 async with asyncio.timeout(_STALL_S_MAX):
                     await response.write(view[start : start + _PIECE_BYTES])
-                await self.take_turn(0)
+                await self.wait_for_scheduler(0)
         except TimeoutError:
             if (transport := self._request.transport) is not None:
                 transport.abort()

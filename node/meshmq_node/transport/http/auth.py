@@ -35,7 +35,7 @@ OPEN_FOLDER = "/console/"
 _LOGIN_S_MAX = 15.0
 
 
-def against_pages(gateway: Gateway, own_host: str) -> Middleware:
+def origin_check(gateway: Gateway, own_host: str) -> Middleware:
     """It goes before all else, WebSockets included."""
 
     @web.middleware
@@ -69,14 +69,14 @@ def logins(gateway: Gateway, cookies: Cookies) -> Middleware:
         if request.path in OPEN_PATHS or request.rel_url.raw_path.startswith(OPEN_FOLDER):
             return await handler(request)
         if _is_anonymous_handshake(request):
-            await limits.take_turn(request)
+            await limits.wait_for_scheduler(request)
             return await handler(request)
         login = request[LOGIN] = await log_in(gateway, cookies, request)
         if login.method == METRICS_TOKEN:  # Only a scrape gets one, and it has no user to watch.
             return await handler(request)
         if login.tenant in gateway.core.state.tenants:
-            limits.throttle_for(request).belong_to(login.tenant)
-        await limits.take_turn(request)
+            limits.throttle_for(request).set_tenant(login.tenant)
+        await limits.wait_for_scheduler(request)
         levels = [
             unquote(each, errors="surrogateescape") for each in request.rel_url.raw_path.split("/")
         ]

@@ -46,7 +46,7 @@ class Cookies:
     def joined(self, sent: Mapping[str, str]) -> str:
         return "".join(sent.get(name, "") for name in self.part_names)
 
-    def seal(self, login: Login) -> str:
+    def sign(self, login: Login) -> str:
         """For a login by password."""
         claim = login.tenant, login.user, self._core.clock.wall_ms + LIFE_MS
         text = urlsafe_b64encode(msgspec.json.encode(claim)).decode().rstrip("=")

@@ -47,7 +47,7 @@ def throttle_for(request: web.Request) -> Throttle:
     return request[_THROTTLE]
 
 
-async def take_turn(request: web.Request, cost_s: float = _REQUEST_COST_S) -> None:
+async def wait_for_scheduler(request: web.Request, cost_s: float = _REQUEST_COST_S) -> None:
     """Wait until the request's tenant may have so much of the event loop."""
     throttle = throttle_for(request)
     reads, turn = throttle.throttles.reads, asyncio.Event()

@@ -53,7 +53,7 @@ _EXCLUSIVE = (
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class PublishOptions:
     """What the headers of a POST ask for."""
 
     header: Header
@@ -77,7 +77,7 @@ class _Fields(dict[str, str]):
         return mapping.whole_number(name, self.get(name), most)
 
 
-def read(lines: Iterable[tuple[str, str]]) -> Order:
+def read(lines: Iterable[tuple[str, str]]) -> PublishOptions:
     """Raises InvalidInput."""
     fields, properties, marks = _sort(lines)
     for one, other in _EXCLUSIVE:
@@ -103,7 +103,7 @@ def read(lines: Iterable[tuple[str, str]]) -> Order:
     )
     is_persistent = _is_persistent(fields)
     key = _idempotency_key(fields, is_persistent)
-    return Order(header, is_persistent, _reply_wait_ms(fields), key, _client_id(fields))
+    return PublishOptions(header, is_persistent, _reply_wait_ms(fields), key, _client_id(fields))
 
 
 def _sort(

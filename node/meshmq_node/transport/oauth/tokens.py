@@ -43,7 +43,7 @@ _WRONG_SIGNATURE = "the token's signature is wrong"
 _EXPIRED = "the token has expired"
 
 
-class Tokens:
+class TokenVerifier:
     def __init__(self, egress: Egress) -> None:
         self._egress = egress
         self._sources: dict[str, KeySource] = {}  # By tenant.

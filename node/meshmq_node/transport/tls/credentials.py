@@ -75,7 +75,7 @@ class Credentials:
         problem = None if self.settings.allow_plain_clients else _CLIENT_NEEDS_TLS
         return self._clients.guard(accept, problem, _answer_without_tls(flag))
 
-    def equip(
+    def install_keys(
         self,
         connection_manager: ConnectionManager,
         stored: Mapping[str, Keys],
