@@ -52,7 +52,7 @@ from meshmq_node.transport.oauth.jwks import Egress
 from meshmq_node.transport.oauth.tokens import TokenVerifier
 from meshmq_node.transport.sockets import CONNECTIONS_MAX, Sockets
 from meshmq_node.transport.throttles import Throttles
-from meshmq_node.transport.tls.credentials import Credentials
+from meshmq_node.transport.tls.credentials import NodeSecrets
 
 log = structlog.get_logger()
 
@@ -135,7 +135,7 @@ class _Server:
         store, loaded = self._open_store(disk, me)
         address = str(settings.address)
         hello = handshake.Hello(False, False, me.site, me.id, me.name, address, me.starts, b"")
-        credentials = self._credentials = Credentials(settings)
+        credentials = self._credentials = NodeSecrets(settings)
         self._connection_manager = ConnectionManager(hello, settings.host, credentials.keyring)
         memory = MemoryBudget(settings.memory_budget)
         self._connection_manager.waiting_bytes_max = memory.peers.limit

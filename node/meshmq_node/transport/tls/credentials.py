@@ -37,7 +37,7 @@ _NODE_NEEDS_TLS = Problem(
 )
 
 
-class Credentials:
+class NodeSecrets:
     def __init__(self, settings: Settings) -> None:
         secrets = *settings.secret_files.values(), *(path for _, path in settings.link_secret_files)
         self._paths = [*contexts.files_of(settings), *secrets]
