@@ -52,13 +52,13 @@ Size = Annotated[int, _unsigned(ULong, 64)]
 Time = Annotated[int, _Form("timestamp", lambda value: isinstance(value, int), values.Timestamp)]
 Text = Annotated[str, _Form("string", lambda value: isinstance(value, str), str, str)]
 Binary = Annotated[bytes, _Form("binary", lambda value: type(value) is bytes)]
-Word = Annotated[str, _Form("symbol", _is_symbol, Symbol)]
-Words = Annotated[
+SymbolText = Annotated[str, _Form("symbol", _is_symbol, Symbol)]
+SymbolList = Annotated[
     tuple[str, ...],
     _Form(
         "array of symbols",
         lambda value: all(map(_is_symbol, _as_tuple(value))),
-        lambda words: Array(map(Symbol, words)),
+        lambda symbols: Array(map(Symbol, symbols)),
         _as_tuple,
     ),
 ]

@@ -13,7 +13,7 @@ from meshmq_node.protocols.amqp.performatives import Error
 from meshmq_node.transport.sockets import ClientSocket
 
 if TYPE_CHECKING:
-    from meshmq_node.protocols.amqp.dynamic import HeldQueue
+    from meshmq_node.protocols.amqp.dynamic import ReplyQueue
 
 _UNWRITTEN_BYTES_MAX = 2**20  # Beyond this, a queue's messages wait on disk.
 _BLOCKED_BYTES_MAX = 32 * 2**20
@@ -35,14 +35,14 @@ class Connection:
         self.frame_bytes_max = frame_bytes_max  # Of what is sent.
         self.fail = fail
         self.owner = secrets.token_bytes(16)  # Of its temporary queues.
-        self.held_queues: dict[str, HeldQueue] = {}
+        self.reply_queues: dict[str, ReplyQueue] = {}
         self.is_over = False
-        self.has_logged = False  # Until it has, closing needs no quorum.
+        self.has_used_log = False  # Until it has, closing needs no quorum.
         self.has_written = False  # Since the last tick.
         self.links = 0
         self.consumers = 0
         self.bindings: set[Binding] = set()  # Of its links that consume from queues.
-        self.awaited = 0  # Answers that the log owes it.
+        self.pending_answers = 0  # Answers that the log owes it.
         self.partial_bytes = 0  # Of messages whose last transfer has not come.
         self.blocked_bytes = 0  # Of messages that wait for a session's window.
         self.direct_bytes = 0  # Of direct messages that wait for credit.
@@ -95,17 +95,17 @@ class Connection:
 
     def awaiting(self, done: Finished) -> Finished:
         """Wrap a callback that the log will answer, so that the wait is known of."""
-        self.awaited += 1
+        self.pending_answers += 1
 
         def answered(problem: Problem | None) -> None:
-            self.awaited -= 1
+            self.pending_answers -= 1
             done(problem)
 
         return answered
 
     def after_commit(self, done: Finished) -> None:
         """Call back once all that the client has sent so far has taken effect."""
-        if self.has_logged:
+        if self.has_used_log:
             self.gateway.flush(self.login, self.awaiting(done))
         else:
             done(None)

@@ -40,7 +40,7 @@ def check(node_properties: Map) -> None:
         raise unsupported("lifetime-policy", message, "Use delete-on-close.")
 
 
-class HeldQueue:
+class ReplyQueue:
     """A reply queue that a sending link has made, as JMS clients do, for another link to consume.
 
     A temporary queue lasts only while its owner is bound. So between consumers this is bound in
@@ -56,8 +56,8 @@ class HeldQueue:
         self._name = name
         self._ready: Callable[[], None] | None = ready
         self._binding = self._bind(QueueDeclaration((name,)))
-        connection.held_queues[name] = self
-        connection.has_logged = True
+        connection.reply_queues[name] = self
+        connection.has_used_log = True
         connection.consumers += 1
 
     def lend(self, borrower: Link) -> None:
@@ -71,7 +71,7 @@ class HeldQueue:
 
     def delete(self) -> None:
         connection = self._connection
-        del connection.held_queues[self._name]
+        del connection.reply_queues[self._name]
         connection.consumers -= 1
         if self.borrower is not None:
             self.borrower.fail(Problem("queue-not-found", "The temporary queue was deleted."))

@@ -18,7 +18,7 @@ from meshmq_node.statemachine.effects import Past
 from meshmq_node.statemachine.queues.ranges import Range
 
 if TYPE_CHECKING:
-    from meshmq_node.protocols.amqp.outbound import Outgoing
+    from meshmq_node.protocols.amqp.outbound import OutboundLink
 
 Drained = Callable[[], None]
 
@@ -40,7 +40,7 @@ class Feed:
         self._gateway = link.connection.gateway
         self._drained: Drained | None = None
 
-    def ask(self, credit: int, drained: Drained | None) -> None:
+    def set_credit(self, credit: int, drained: Drained | None) -> None:
         """The link's credit is now this. Call `drained` once there is nothing more to send."""
         self._drained = drained
         self.tick()
@@ -49,13 +49,13 @@ class Feed:
         """The link may have room again."""
 
     def settle(
-        self, epoch: int, verdict: MessageDisposition, span: Range, done: Finished | None
+        self, epoch: int, disposition: MessageDisposition, span: Range, done: Finished | None
     ) -> None:
         if done is not None:
             done(None)
 
-    def close(self, done: Finished | None, *, is_closed: bool, blames: bool) -> None:
-        """With `is_closed` the link will never be resumed. If it `blames`, what it held failed."""
+    def close(self, done: Finished | None, *, is_closed: bool, counts_as_failure: bool) -> None:
+        """With `is_closed` the link will never be resumed. If it `counts_as_failure`, what it held failed."""
         if done is not None:
             done(None)
 
@@ -84,13 +84,13 @@ class QueueFeed(Feed):
         self._accept = partial(link.accept, source)
         self._is_subscription = is_subscription
         self._subscribes = create is not None
-        self._held = connection.held_queues.get(queue)
+        self._reply_queue = connection.reply_queues.get(queue)
         if selector:
             compile_selector(selector)  # Before a held queue is let go of.
-        if self._held is not None:
-            if self._held.borrower is not None:
+        if self._reply_queue is not None:
+            if self._reply_queue.borrower is not None:
                 raise Refused(problems.queue_in_use(queue, "its one consumer"))
-            self._held.lend(link)
+            self._reply_queue.lend(link)
         self._binding = self._gateway.bind(
             connection.login,
             queue,
@@ -101,7 +101,7 @@ class QueueFeed(Feed):
             create=create,
             is_metered=True,
         )
-        connection.has_logged = True
+        connection.has_used_log = True
         connection.consumers += 1
         connection.bindings.add(self._binding)
 
@@ -127,33 +127,33 @@ class QueueFeed(Feed):
     def ended(self, problem: Problem) -> None:
         self._link.fail(problem)
 
-    def ask(self, credit: int, drained: Drained | None) -> None:
+    def set_credit(self, credit: int, drained: Drained | None) -> None:
         self._gateway.allow(self._binding, credit, drained)
 
     def settle(
-        self, epoch: int, verdict: MessageDisposition, span: Range, done: Finished | None
+        self, epoch: int, disposition: MessageDisposition, span: Range, done: Finished | None
     ) -> None:
-        awaited = done and self._connection.awaiting(done)
-        self._gateway.settle(self._binding, epoch, verdict, [span], awaited)
+        pending_answers = done and self._connection.awaiting(done)
+        self._gateway.settle(self._binding, epoch, disposition, [span], pending_answers)
 
-    def close(self, done: Finished | None, *, is_closed: bool, blames: bool) -> None:
+    def close(self, done: Finished | None, *, is_closed: bool, counts_as_failure: bool) -> None:
         connection, binding = self._connection, self._binding
         connection.consumers -= 1
         connection.bindings.discard(binding)
-        seen: list[Range] | None = None if blames else []
-        awaited = done and connection.awaiting(done)
-        is_orderly = self._link.is_given_up or self._link.session.is_ending
+        seen: list[Range] | None = None if counts_as_failure else []
+        pending_answers = done and connection.awaiting(done)
+        is_orderly = self._link.has_client_detached or self._link.session.is_ending
         # A link that was never in effect must not end a subscription, which may be another's.
         if is_closed and self._is_subscription and self._link.is_attached:
             self._gateway.unbind(binding, seen=seen)
-            self._gateway.retire(connection.login, binding.queue, awaited)
+            self._gateway.retire(connection.login, binding.queue, pending_answers)
         else:
-            is_final = self._held is None
+            is_final = self._reply_queue is None
             self._gateway.unbind(
-                binding, awaited, seen=seen, is_final=is_final, is_orderly=is_orderly
+                binding, pending_answers, seen=seen, is_final=is_final, is_orderly=is_orderly
             )
-        if self._held is not None:
-            self._held.take_back()
+        if self._reply_queue is not None:
+            self._reply_queue.take_back()
 
 
 class BrowsingFeed(Feed):
@@ -184,11 +184,11 @@ class BrowsingFeed(Feed):
         done = partial(self._send, self._end() or 0, self._drained)
         self._gateway.browse(self._connection.login, self._queue, query, done)
         self._is_reading = True
-        self._connection.awaited += 1
+        self._connection.pending_answers += 1
 
     def _send(self, end: int, drained: Drained | None, page: Page | Problem) -> None:
         link, self._is_reading = self._link, False
-        self._connection.awaited -= 1
+        self._connection.pending_answers -= 1
         if isinstance(page, Problem):
             link.fail(page)
         elif not link.is_attached:
@@ -240,11 +240,11 @@ class DirectFeed(Feed):
         if not waiting:
             self._finish_drain()
 
-    def close(self, done: Finished | None, *, is_closed: bool, blames: bool) -> None:
+    def close(self, done: Finished | None, *, is_closed: bool, counts_as_failure: bool) -> None:
         self._gateway.unsubscribe(self._subscriber)
         self._connection.count_direct(-sum(_cost(envelope) for envelope, _, _ in self._waiting))
         self._waiting.clear()
-        super().close(done, is_closed=is_closed, blames=blames)
+        super().close(done, is_closed=is_closed, counts_as_failure=counts_as_failure)
 
 
 def _cost(envelope: bytes) -> int:

@@ -11,7 +11,7 @@ from meshmq_node.protocols.amqp import conditions, frames
 from meshmq_node.protocols.amqp.composites import Composite, name_of
 from meshmq_node.protocols.amqp.conditions import unsupported, violation
 from meshmq_node.protocols.amqp.connection import Connection
-from meshmq_node.protocols.amqp.handshake import Greeting, tenant_in
+from meshmq_node.protocols.amqp.handshake import Handshake, tenant_in
 from meshmq_node.protocols.amqp.performatives import Begin, Close, End, Open, Transfer
 from meshmq_node.protocols.amqp.publisher import Publisher
 from meshmq_node.protocols.amqp.session import Session
@@ -52,7 +52,7 @@ class AmqpHandler:
         self._socket = socket
         self._timeout_s = heartbeat_timeout_s
         self._reader = frames.Reader()
-        self._greeting = Greeting(gateway, socket, self._go_on)
+        self._handshake = Handshake(gateway, socket, self._on_checked)
         self._open: Open | None = None
         self._connection: Connection | None = None  # Once it has logged in.
         self._publisher = Publisher()
@@ -61,7 +61,7 @@ class AmqpHandler:
         self._is_reading_frames = False
         self._login_bytes = 0
         # Counted in ticks, so that a node that was frozen blames no client.
-        self._age_s = self._silent_s = self._quiet_s = self._stranded_s = 0.0
+        self._age_s = self._silent_s = self._quiet_s = self._no_quorum_s = 0.0
 
     @property
     def input_bytes(self) -> tuple[int, int]:
@@ -89,7 +89,7 @@ class AmqpHandler:
             return  # The login was answered at once, inside the loop below.
         self._is_reading_frames = True
         try:
-            self._greeting.advance(self._reader)
+            self._handshake.advance(self._reader)
             while self._may_read() and (frame := self._reader.take()) is not None:
                 self._handle(frame)
             self._publisher.submit()
@@ -100,12 +100,12 @@ class AmqpHandler:
             self._is_reading_frames = False
 
     def _may_read(self) -> bool:
-        if self.is_over or self._is_closing or not self._greeting.is_done:
+        if self.is_over or self._is_closing or not self._handshake.is_done:
             return False
         if self._connection is None:
             return self._open is None
         connection, gateway = self._connection, self._gateway
-        needs_log = connection.has_logged or gateway.may_need_log(connection.partial_bytes)
+        needs_log = connection.has_used_log or gateway.may_need_log(connection.partial_bytes)
         if needs_log and gateway.is_full(self.client):
             self._socket.pause()
             return False
@@ -138,10 +138,10 @@ class AmqpHandler:
                 return _silence(f"over {self._timeout_s:g} s, and another consumer stands by")
         if self._socket.unwritten_bytes > _OUTPUT_BYTES_MAX:
             return Problem("client-too-slow", "The client does not read its answers.")
-        needs_log = connection.awaited or connection.consumers or not is_reading
-        is_stranded = needs_log and not self._gateway.core.can_commit
-        self._stranded_s = self._stranded_s + TICK_S if is_stranded else 0.0
-        return _NO_QUORUM if self._stranded_s > _NO_QUORUM_S_MAX else None
+        needs_log = connection.pending_answers or connection.consumers or not is_reading
+        lacks_quorum = needs_log and not self._gateway.core.can_commit
+        self._no_quorum_s = self._no_quorum_s + TICK_S if lacks_quorum else 0.0
+        return _NO_QUORUM if self._no_quorum_s > _NO_QUORUM_S_MAX else None
 
     def end(self, problem: Problem, *, retry: bool) -> None:
         if self.is_over:
@@ -151,7 +151,7 @@ class AmqpHandler:
             log.warning("closed an AMQP connection", **facts)
         if self._connection is not None:
             self._connection.send(Close(self._connection.error(problem)))
-        elif self._greeting.is_done:
+        elif self._handshake.is_done:
             # The property tells a JMS client that the close which follows belongs to this open.
             failed = Map([(Symbol("amqp:connection-establishment-failed"), True)])
             # Proton connects again only once a write has failed, so it must be sending heartbeats.
@@ -160,7 +160,7 @@ class AmqpHandler:
             error = conditions.refusal_of_open(problem, frames.FRAME_BYTES_MIN * 2 // 3)
             self._socket.write(frames.encode(Close(error)))
         else:
-            self._greeting.refuse(problem, retry=retry)
+            self._handshake.refuse(problem, retry=retry)
         self.disconnected()
         self._socket.close()
 
@@ -182,7 +182,7 @@ class AmqpHandler:
         if connection is None:
             if not isinstance(body, Open):
                 raise violation("illegal-state", f"The first frame is {name_of(body)}, not open.")
-            self._greet(body)
+            self._receive_open(body)
         elif type(body) is Transfer:
             self._session_at(frame.channel, body).transfer(body, frame.payload)
         else:
@@ -196,7 +196,7 @@ class AmqpHandler:
             else:
                 self._session_at(frame.channel, body).handle(body)
 
-    def _greet(self, opened: Open) -> None:
+    def _receive_open(self, opened: Open) -> None:
         self._open, gateway, host = opened, self._gateway, opened.hostname
         if opened.max_frame_size < frames.FRAME_BYTES_MIN:
             raise invalid("field", f"A max-frame-size must be at least {frames.FRAME_BYTES_MIN}.")
@@ -224,11 +224,11 @@ class AmqpHandler:
                 self._connection.send(self._own_open())
                 self.resume()
 
-        if self._greeting.put_off is not None:
-            raise MeshMQError(self._greeting.put_off)
-        gateway.log_in(self._greeting.credentials(tenant_in(host), opened.container_id), checked)
+        if self._handshake.deferred_problem is not None:
+            raise MeshMQError(self._handshake.deferred_problem)
+        gateway.log_in(self._handshake.credentials(tenant_in(host), opened.container_id), checked)
 
-    def _go_on(self, problem: Problem | None) -> None:
+    def _on_checked(self, problem: Problem | None) -> None:
         if problem is not None:
             self.end(problem, retry=False)
         elif not self.is_over:

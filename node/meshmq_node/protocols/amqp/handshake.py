@@ -19,7 +19,7 @@ from meshmq_node.protocols.amqp.performatives import (
 )
 from meshmq_node.transport.sockets import ClientSocket
 
-_OK, _WRONG_CREDENTIALS, _PERMANENT_FAULT, _PASSING_FAULT = 0, 1, 3, 4
+_OK, _WRONG_CREDENTIALS, _PERMANENT_FAULT, _TEMPORARY_FAULT = 0, 1, 3, 4
 _TENANT_PREFIX = "vhost:"
 _OLDER_VERSIONS = {
     b"AMQP\x00\x00\x09\x01": "0-9-1",
@@ -33,16 +33,18 @@ def tenant_in(hostname: str) -> str:
     return hostname.removeprefix(_TENANT_PREFIX) if hostname.startswith(_TENANT_PREFIX) else ""
 
 
-class Greeting:
+class Handshake:
     def __init__(
-        self, gateway: Gateway, socket: ClientSocket, go_on: Callable[[Problem | None], None]
+        self, gateway: Gateway, socket: ClientSocket, on_checked: Callable[[Problem | None], None]
     ) -> None:
-        """`go_on` hears when a password has been checked."""
+        """`on_checked` hears when a password has been checked."""
         self._user = self._password = self._tenant = ""
-        self._go_on = go_on
+        self._on_checked = on_checked
         self._is_waiting = False
         self.is_done = False  # Both ends have sent AMQP's own header.
-        self.put_off: Problem | None = None  # Why the password could not be judged in SASL.
+        self.deferred_problem: Problem | None = (
+            None  # Why the password could not be judged in SASL.
+        )
         self._gateway = gateway
         self._socket = socket
         self._expected: type[Composite] | None = None  # None while a header is.
@@ -67,7 +69,7 @@ class Greeting:
     def refuse(self, problem: Problem, *, retry: bool) -> None:
         """Before the open there is no way to give a reason: only a code, or the header to use."""
         if self._expected is not None:
-            fault = _PASSING_FAULT if retry else _PERMANENT_FAULT
+            fault = _TEMPORARY_FAULT if retry else _PERMANENT_FAULT
             is_login = problem.code == LOGIN_FAILED.code
             self._send(SaslOutcome(_WRONG_CREDENTIALS if is_login else fault))
         else:
@@ -127,13 +129,13 @@ class Greeting:
         # Any other fault waits for the open, whose answer can explain it.
         # Proton also takes every outcome of SASL but success as final, even a passing fault.
         if isinstance(login, Problem) and login.code == LOGIN_FAILED.code:
-            self._go_on(login)
+            self._on_checked(login)
         else:
             if isinstance(login, Problem) and login.code in PASSING_LOGIN_CODES:
-                self.put_off = login
+                self.deferred_problem = login
             self._is_waiting = False
             self._pass()
-            self._go_on(None)
+            self._on_checked(None)
 
     def _pass(self) -> None:
         self._send(SaslOutcome(_OK))

@@ -10,7 +10,7 @@ from meshmq_node.base import mapping
 from meshmq_node.delivery.consumers import Finished
 from meshmq_node.protocols.amqp import addresses, dynamic, message_mapping
 from meshmq_node.protocols.amqp.conditions import no_transactions, unsupported, violation
-from meshmq_node.protocols.amqp.dynamic import HeldQueue
+from meshmq_node.protocols.amqp.dynamic import ReplyQueue
 from meshmq_node.protocols.amqp.link import Link
 from meshmq_node.protocols.amqp.performatives import (
     RECEIVER,
@@ -27,7 +27,7 @@ from meshmq_node.protocols.amqp.performatives import (
     Transfer,
     ahead,
 )
-from meshmq_node.protocols.amqp.publisher import Arrival
+from meshmq_node.protocols.amqp.publisher import InboundDelivery
 from meshmq_node.statemachine.access.rights import may_not_publish
 
 if TYPE_CHECKING:
@@ -37,11 +37,11 @@ CREDIT = 4096  # With the messages that await their outcomes.
 _PARTIAL_BYTES_MAX = 64 * 2**20  # For a connection. Two of the largest messages fit.
 
 
-class Incoming(Link):
+class InboundLink(Link):
     def __init__(self, session: "Session", asked: Attach) -> None:
         super().__init__(session, asked)
         self._topic: str | None = None  # With none, each message has its own address.
-        self._held: HeldQueue | None = None
+        self._reply_queue: ReplyQueue | None = None
         self._count = asked.initial_delivery_count or 0
         self._credit = 0
         self._unanswered = 0
@@ -68,16 +68,16 @@ class Incoming(Link):
         elif target.address:
             self._topic = addresses.topic_of(target.address, is_topic)
         if self._topic and target.dynamic and not is_topic:
-            self._held = HeldQueue(self, self._topic, lambda: self._accept(answer))
-        elif target.dynamic or self._obstacle() is None:
+            self._reply_queue = ReplyQueue(self, self._topic, lambda: self._accept(answer))
+        elif target.dynamic or self._refusal() is None:
             self._accept(answer)
         else:  # The queue may just have been made through another node.
             self.connection.gateway.flush(
                 self.connection.login,
-                self.connection.awaiting(lambda _: self._accept(answer, self._obstacle())),
+                self.connection.awaiting(lambda _: self._accept(answer, self._refusal())),
             )
 
-    def _obstacle(self) -> Problem | None:
+    def _refusal(self) -> Problem | None:
         if self._topic and not self._may_publish():
             return may_not_publish(self._topic)
         tenant = self.connection.gateway.core.state.tenants.get(self.connection.login.tenant)
@@ -171,21 +171,21 @@ class Incoming(Link):
             envelope, is_durable = message_mapping.to_envelope(message, self._topic, body_bytes_max)
         except Refused as error:
             self.connection.gateway.publishers.counts.refused[error.code] += 1
-            self.conclude(delivery_id, 1, error.problem)
+            self.send_outcome(delivery_id, 1, error.problem)
             return
         is_persistent = is_durable or not first.settled
         self.session.publisher.add(
-            Arrival(self, delivery_id), envelope, is_persistent=is_persistent
+            InboundDelivery(self, delivery_id), envelope, is_persistent=is_persistent
         )
 
-    def conclude(self, first_id: int | None, count: int, problem: Problem | None) -> None:
+    def send_outcome(self, first_id: int | None, count: int, problem: Problem | None) -> None:
         """Tell the client what became of some messages. If it has settled them, only a refusal."""
         self._unanswered -= count
         if first_id is not None:
             state = Accepted() if problem is None else Rejected(self.connection.error(problem))
             last = first_id + count - 1 if count > 1 else None
             self.session.send(Disposition(RECEIVER, first_id, last, True, state))
-        elif problem is not None and self.is_given_up:
+        elif problem is not None and self.has_client_detached:
             self.answer_detach(problem)
         elif problem is not None:
             self.fail(problem)
@@ -193,7 +193,7 @@ class Incoming(Link):
 
     def _release(self, done: Finished | None, *, is_closed: bool) -> None:
         self._take_partial()
-        if self._held is not None:
-            self._held.delete()
+        if self._reply_queue is not None:
+            self._reply_queue.delete()
         if done is not None:
             self.connection.after_commit(done)

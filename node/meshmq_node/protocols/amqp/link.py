@@ -22,7 +22,7 @@ class Link(ABC):
         self.role = not asked.role
         self.is_attached = False  # Whether the client has had our attach.
         self.is_stopped = False
-        self.is_given_up = False  # Whether the client has sent its detach.
+        self.has_client_detached = False  # Whether the client has sent its detach.
         self._has_detached = False
         self._is_closed = True
 
@@ -58,7 +58,7 @@ class Link(ABC):
             self.answer_detach(problem)
 
     def detach(self, detach: Detach) -> None:
-        self.is_given_up, self._is_closed = True, detach.closed
+        self.has_client_detached, self._is_closed = True, detach.closed
         # A client that closes because of an error of its own does not mean to unsubscribe.
         self.stop(self.answer_detach, is_closed=detach.closed and detach.error is None)
 
@@ -69,5 +69,5 @@ class Link(ABC):
                 count = 0 if self.role == SENDER else None
                 self.attach(Attach(self.name, self.handle, self.role, initial_delivery_count=count))
             self.session.send(Detach(self.handle, self._is_closed, self.connection.error(problem)))
-        if self.is_given_up:
+        if self.has_client_detached:
             self.session.forget(self)

@@ -54,14 +54,14 @@ def to_envelope(message: bytes, topic: str | None, body_bytes_max: int) -> tuple
 
 
 def _header_of(found: Sections, layout: bytes) -> envelope.Header:
-    header, fields, notes = found.header, found.properties, found.annotations
+    header, fields, annotations = found.header, found.properties, found.annotations
     reply_to = None
     if fields.reply_to:
         with contextlib.suppress(InvalidInput):  # It may mean something to an AMQP consumer.
-            reply_to = topic_of(fields.reply_to, notes.get(_REPLY_KIND) in _TOPIC_KINDS)
+            reply_to = topic_of(fields.reply_to, annotations.get(_REPLY_KIND) in _TOPIC_KINDS)
     expiry = None if header.ttl else fields.absolute_expiry_time
     properties = [_property(str(name), value) for name, value in found.application_properties]
-    if isinstance(fields.subject, str) and notes.get("x-opt-jms-msg-type") is not None:
+    if isinstance(fields.subject, str) and annotations.get("x-opt-jms-msg-type") is not None:
         properties.append(("JMSType", str(fields.subject)))  # Where a selector looks for it.
     return envelope.Header(
         tuple(properties),
@@ -73,9 +73,9 @@ def _header_of(found: Sections, layout: bytes) -> envelope.Header:
         ),
         priority=None if header.priority is None else min(int(header.priority), PRIORITY_MAX),
         expires_at_ms=max(_time(expiry) or 0, 1) if expiry else None,
-        due_at_ms=_time(notes.get("x-opt-delivery-time")),
+        due_at_ms=_time(annotations.get("x-opt-delivery-time")),
         source_protocol="amqp",
-        delay_ms=_time(notes.get("x-opt-delivery-delay")),
+        delay_ms=_time(annotations.get("x-opt-delivery-delay")),
         ttl_ms=_time(header.ttl),
         application_id=_identifier_text(fields.message_id),
         created_at_ms=_time(fields.creation_time),
@@ -147,18 +147,18 @@ def from_envelope(packed: bytes, stamp: Stamp, past: Past, now_ms: int) -> bytes
     first = sections.Header(
         found.header.durable, found.header.priority, ttl, not past.redelivered, count
     )
-    notes = [
+    annotations = [
         (name, value)
         for name, value in found.annotations
         if not (isinstance(name, str) and name.startswith(_OWN_PREFIX))
     ]
     for name, address in ((_TO_KIND, topic), (_REPLY_KIND, header.reply_to)):
-        if address and all(name != each for each, _ in notes):
-            notes.append((name, Byte(not address.startswith(topics.QUEUE_PREFIX))))
-    notes += [(_TOPIC, topic), (_ID, message_id)] if message_id else [(_TOPIC, topic)]
-    if letter := past.dead_letter:
-        notes += (_DEAD_REASON, letter.reason), (_DEAD_QUEUE, letter.queue)
-    annotations = sections.encode(sections.ANNOTATIONS, Map(notes))
+        if address and all(name != each for each, _ in annotations):
+            annotations.append((name, Byte(not address.startswith(topics.QUEUE_PREFIX))))
+    annotations += [(_TOPIC, topic), (_ID, message_id)] if message_id else [(_TOPIC, topic)]
+    if dead_letter := past.dead_letter:
+        annotations += (_DEAD_REASON, dead_letter.reason), (_DEAD_QUEUE, dead_letter.queue)
+    annotations = sections.encode(sections.ANNOTATIONS, Map(annotations))
     return b"".join((composites.encode(first), annotations, bare))
 
 

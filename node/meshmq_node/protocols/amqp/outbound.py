@@ -41,7 +41,7 @@ _CREDIT_MAX = 2**31 - 1
 _MESSAGE_NS = 15_000  # To translate one, and frame it.
 
 
-class Outgoing(Link):
+class OutboundLink(Link):
     def __init__(self, session: "Session", asked: Attach) -> None:
         super().__init__(session, asked)
         self.credit = 0
@@ -74,7 +74,7 @@ class Outgoing(Link):
         answer = Attach(self.name, self.handle, SENDER, *self._mode, source, self._target)
         answer.initial_delivery_count = 0
         self.attach(answer)
-        self._ask_feed()
+        self._update_feed()
 
     def flow(self, flow: Flow) -> None:
         if flow.link_credit is not None:
@@ -83,9 +83,9 @@ class Outgoing(Link):
         self._is_draining = flow.drain
         self._owes_flow |= flow.echo
         if self.is_attached:
-            self._ask_feed()
+            self._update_feed()
 
-    def _ask_feed(self) -> None:
+    def _update_feed(self) -> None:
         self._drains += 1
         drain = self._drains
 
@@ -93,16 +93,16 @@ class Outgoing(Link):
             if drain == self._drains and self._is_draining and self.credit:
                 self._count, self.credit = (self._count + self.credit) % SERIAL, 0
                 self._owes_flow = True
-                self.feed.ask(0, None)
-                self._pay_flow()
+                self.feed.set_credit(0, None)
+                self._send_owed_flow()
 
         self._owes_flow |= self._is_draining and not self.credit
-        self.feed.ask(self.credit, drained if self._is_draining and self.credit else None)
-        self._pay_flow()
+        self.feed.set_credit(self.credit, drained if self._is_draining and self.credit else None)
+        self._send_owed_flow()
 
-    def _pay_flow(self) -> None:
+    def _send_owed_flow(self) -> None:
         """A flow counts the messages that wait for the session's window, so it follows them."""
-        is_behind = self.session.parcel is not None and self.session.parcel.link is self
+        is_behind = self.session.pending is not None and self.session.pending.link is self
         if self._owes_flow and not is_behind and not self.is_stopped:
             self._owes_flow = False
             self.session.send_flow(self.handle, self._count, self.credit, drain=self._is_draining)
@@ -133,7 +133,7 @@ class Outgoing(Link):
         """The session has written the whole of these messages."""
         if self.is_settled and start < end:
             self.feed.settle(epoch, MessageDisposition.ACK, (start, end), None)
-        self._pay_flow()
+        self._send_owed_flow()
 
     @staticmethod
     def is_decided(disposition: Disposition) -> bool:
@@ -155,17 +155,19 @@ class Outgoing(Link):
             self.session.send(Disposition(SENDER, *ids, True, state))
 
         done = None if disposition.settled else confirm
-        self.feed.settle(run.epoch, _verdict(outcome), run.sequences, done)
+        self.feed.settle(run.epoch, _disposition_of(outcome), run.sequences, done)
 
     def _release(self, done: Finished | None, *, is_closed: bool) -> None:
-        if (parcel := self.session.parcel) is not None and parcel.link is self:
-            unsent = parcel.sequence, parcel.sequence + len(parcel.messages)
-            self.feed.settle(parcel.epoch, MessageDisposition.RELEASE, unsent, None)
-            self.session.drop_parcel()
-        self.feed.close(done, is_closed=is_closed, blames=not isinstance(self._default, Released))
+        if (pending := self.session.pending) is not None and pending.link is self:
+            unsent = pending.sequence, pending.sequence + len(pending.messages)
+            self.feed.settle(pending.epoch, MessageDisposition.RELEASE, unsent, None)
+            self.session.drop_pending()
+        self.feed.close(
+            done, is_closed=is_closed, counts_as_failure=not isinstance(self._default, Released)
+        )
 
 
-def _verdict(outcome: Outcome) -> MessageDisposition:
+def _disposition_of(outcome: Outcome) -> MessageDisposition:
     match outcome:
         case Accepted():
             return MessageDisposition.ACK

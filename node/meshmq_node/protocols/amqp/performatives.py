@@ -8,12 +8,12 @@ from meshmq_node.protocols.amqp.composites import (
     Fields,
     Nested,
     Size,
+    SymbolList,
+    SymbolText,
     Text,
     UByte,
     UInt,
     UShort,
-    Word,
-    Words,
     composite,
 )
 from meshmq_node.protocols.amqp.values import Map
@@ -35,10 +35,10 @@ class Open(Composite):
     max_frame_size: UInt = SERIAL - 1
     channel_max: UShort = 65_535
     idle_time_out: UInt = 0
-    outgoing_locales: Words = ()
-    incoming_locales: Words = ()
-    offered_capabilities: Words = ()
-    desired_capabilities: Words = ()
+    outgoing_locales: SymbolList = ()
+    incoming_locales: SymbolList = ()
+    offered_capabilities: SymbolList = ()
+    desired_capabilities: SymbolList = ()
     properties: Fields = Map()
 
 
@@ -64,8 +64,8 @@ class Attach(Composite):
     incomplete_unsettled: Boolean = False
     initial_delivery_count: UInt | None = None
     max_message_size: Size = 0
-    offered_capabilities: Words = ()
-    desired_capabilities: Words = ()
+    offered_capabilities: SymbolList = ()
+    desired_capabilities: SymbolList = ()
     properties: Fields = Map()
 
 
@@ -125,7 +125,7 @@ class Close(Composite):
 
 @composite(0x1D, "error")
 class Error(Composite):
-    condition: Word
+    condition: SymbolText
     description: Text = ""
     info: Fields = Map()
 
@@ -155,31 +155,31 @@ class Modified(Composite):
 class Source(Composite):
     address: Text | None = None
     durable: UInt = 0
-    expiry_policy: Word = "session-end"
+    expiry_policy: SymbolText = "session-end"
     timeout: UInt = 0
     dynamic: Boolean = False
     dynamic_node_properties: Fields = Map()
-    distribution_mode: Word | None = None
+    distribution_mode: SymbolText | None = None
     filter: Fields = Map()
     default_outcome: Nested = None
-    outcomes: Words = ()
-    capabilities: Words = ()
+    outcomes: SymbolList = ()
+    capabilities: SymbolList = ()
 
 
 @composite(0x29, "target")
 class Target(Composite):
     address: Text | None = None
     durable: UInt = 0
-    expiry_policy: Word = "session-end"
+    expiry_policy: SymbolText = "session-end"
     timeout: UInt = 0
     dynamic: Boolean = False
     dynamic_node_properties: Fields = Map()
-    capabilities: Words = ()
+    capabilities: SymbolList = ()
 
 
 @composite(0x30, "coordinator")
 class Coordinator(Composite):
-    capabilities: Words = ()
+    capabilities: SymbolList = ()
 
 
 @composite(0x34, "transactional-state")
@@ -189,12 +189,12 @@ class TransactionalState(Composite):
 
 @composite(0x40, "sasl-mechanisms")
 class SaslMechanisms(Composite):
-    mechanisms: Words
+    mechanisms: SymbolList
 
 
 @composite(0x41, "sasl-init")
 class SaslInit(Composite):
-    mechanism: Word
+    mechanism: SymbolText
     initial_response: Binary = b""
     hostname: Text = ""
 

@@ -10,10 +10,10 @@ from meshmq_node.protocols.amqp.connection import Connection
 from meshmq_node.statemachine.queues.ranges import alike
 
 if TYPE_CHECKING:
-    from meshmq_node.protocols.amqp.inbound import Incoming
+    from meshmq_node.protocols.amqp.inbound import InboundLink
 
 
-class Arrival(NamedTuple):
+class InboundDelivery(NamedTuple):
     link: "Incoming"
     delivery_id: int | None  # None if the client has settled it, and waits for no outcome.
 
@@ -21,55 +21,55 @@ class Arrival(NamedTuple):
 class Publisher:
     def __init__(self) -> None:
         self._envelopes: list[bytes] = []
-        self._arrivals: list[Arrival] = []
+        self._deliveries: list[InboundDelivery] = []
         self._is_persistent = False
 
-    def add(self, arrival: Arrival, envelope: bytes, *, is_persistent: bool) -> None:
+    def add(self, delivery: InboundDelivery, envelope: bytes, *, is_persistent: bool) -> None:
         if is_persistent != self._is_persistent:
             self.submit()
             self._is_persistent = is_persistent
         self._envelopes.append(envelope)
-        self._arrivals.append(arrival)
+        self._deliveries.append(delivery)
 
     def submit(self) -> None:
         if not self._envelopes:
             return
         envelopes, self._envelopes = self._envelopes, []
-        arrivals, self._arrivals = self._arrivals, []
-        connection = arrivals[0].link.connection
+        deliveries, self._deliveries = self._deliveries, []
+        connection = deliveries[0].link.connection
         gateway, login = connection.gateway, connection.login
         if self._is_persistent:
-            connection.has_logged = True
-            connection.awaited += len(envelopes)
+            connection.has_used_log = True
+            connection.pending_answers += len(envelopes)
             gateway.publishers.publish(
-                login, envelopes, partial(_answer, connection, deque(arrivals))
+                login, envelopes, partial(_answer, connection, deque(deliveries))
             )
         else:
             refusals: dict[int, Problem] = {}
-            connection.has_logged |= gateway.publishers.publish_direct(
+            connection.has_used_log |= gateway.publishers.publish_direct(
                 login, envelopes, refusals=refusals
             )
-            for problem, start, end in alike(map(refusals.get, range(len(arrivals))), 0):
-                _conclude(arrivals[start:end], problem)
+            for problem, start, end in alike(map(refusals.get, range(len(deliveries))), 0):
+                _send_outcomes(deliveries[start:end], problem)
 
 
 def _answer(
-    connection: Connection, arrivals: deque[Arrival], outcomes: list[Outcome] | Problem
+    connection: Connection, deliveries: deque[InboundDelivery], outcomes: list[Outcome] | Problem
 ) -> None:
     if isinstance(outcomes, Problem):
         # No outcome of AMQP's says "unknown". A delivery that is never settled does.
         connection.fail(outcomes)
     elif not connection.is_over:
         for outcome in outcomes:
-            connection.awaited -= outcome.count
-            _conclude([arrivals.popleft() for _ in range(outcome.count)], outcome.problem)
+            connection.pending_answers -= outcome.count
+            _send_outcomes([deliveries.popleft() for _ in range(outcome.count)], outcome.problem)
 
 
-def _conclude(arrivals: list[Arrival], problem: Problem | None) -> None:
+def _send_outcomes(deliveries: list[InboundDelivery], problem: Problem | None) -> None:
     """One disposition serves for as many as follow each other on a link."""
     start = 0
-    for end, (link, last) in enumerate(arrivals, 1):
-        following = Arrival(link, None if last is None else last + 1)
-        if end == len(arrivals) or arrivals[end] != following:
-            link.conclude(arrivals[start].delivery_id, end - start, problem)
+    for end, (link, last) in enumerate(deliveries, 1):
+        following = InboundDelivery(link, None if last is None else last + 1)
+        if end == len(deliveries) or deliveries[end] != following:
+            link.send_outcome(deliveries[start].delivery_id, end - start, problem)
             start = end

@@ -52,8 +52,8 @@ class Properties(Composite):
     subject: Anything = None
     reply_to: Text | None = None
     correlation_id: Anything = None
-    content_type: composites.Word | None = None
-    content_encoding: composites.Word | None = None
+    content_type: composites.SymbolText | None = None
+    content_encoding: composites.SymbolText | None = None
     absolute_expiry_time: Time | None = None
     creation_time: Time | None = None
     group_id: Text | None = None

@@ -9,9 +9,9 @@ from meshmq_node.protocols.amqp import frames
 from meshmq_node.protocols.amqp.composites import Composite, name_of
 from meshmq_node.protocols.amqp.conditions import violation
 from meshmq_node.protocols.amqp.connection import Connection
-from meshmq_node.protocols.amqp.inbound import Incoming
+from meshmq_node.protocols.amqp.inbound import InboundLink
 from meshmq_node.protocols.amqp.link import Link
-from meshmq_node.protocols.amqp.outbound import Outgoing
+from meshmq_node.protocols.amqp.outbound import OutboundLink
 from meshmq_node.protocols.amqp.performatives import (
     MIXED,
     RECEIVER,
@@ -39,10 +39,10 @@ _WINDOW = 2**31 - 1
 
 
 @dataclass(slots=True)
-class Parcel:
+class PendingTransfers:
     """Messages that have used their link's credit, and may have to wait for the window."""
 
-    link: Outgoing
+    link: OutboundLink
     messages: deque[bytes]
     epoch: int
     sequence: int  # Of the first message.
@@ -60,14 +60,14 @@ class Session:
     ) -> None:
         self.connection = connection
         self.publisher = publisher
-        self._unsettled: Unsettled[Outgoing] = Unsettled()
-        self.parcel: Parcel | None = None
+        self._unsettled: Unsettled[OutboundLink] = Unsettled()
+        self.pending: PendingTransfers | None = None
         self.is_ending = False
         self._has_ended = False
         self._channel = channel
         self._forget = forget
         self._links: dict[int, Link] = {}
-        self._leaving: dict[tuple[str, bool], Link] = {}  # Those whose detach awaits its answer.
+        self._detaching: dict[tuple[str, bool], Link] = {}  # Those whose detach awaits its answer.
         self._next_incoming_id = begin.next_outgoing_id
         self._next_outgoing_id = 0
         self._deliveries = 0  # How many have been begun. An id is this, wrapped around.
@@ -79,7 +79,7 @@ class Session:
 
     @property
     def has_room(self) -> bool:
-        return self._window > 0 and self.parcel is None and self.connection.has_room
+        return self._window > 0 and self.pending is None and self.connection.has_room
 
     def send(self, body: Composite) -> None:
         if not self._has_ended:
@@ -115,14 +115,14 @@ class Session:
                 self._attach(body)
             case Detach():
                 link = self._link_at(body.handle, body)
-                self._leaving[link.name, link.role] = link
+                self._detaching[link.name, link.role] = link
                 link.detach(body)
             case _:
                 raise violation("illegal-state", f"A session has no use for {name_of(body)}.")
 
     def transfer(self, transfer: Transfer, payload: bytes) -> None:
         self._next_incoming_id = (self._next_incoming_id + 1) % SERIAL
-        if not isinstance(link := self._link_at(transfer.handle, transfer), Incoming):
+        if not isinstance(link := self._link_at(transfer.handle, transfer), InboundLink):
             raise violation("illegal-state", "A transfer came on a link on which the node sends.")
         try:
             if not link.is_stopped:
@@ -155,11 +155,11 @@ class Session:
         if self._links.get(link.handle) is link:
             del self._links[link.handle]
             self.connection.links -= 1
-        if self._leaving.get((link.name, link.role)) is link:
-            del self._leaving[link.name, link.role]
+        if self._detaching.get((link.name, link.role)) is link:
+            del self._detaching[link.name, link.role]
 
     def _link_at(self, handle: int, body: Composite) -> Link:
-        if (link := self._links.get(handle)) is None or link.is_given_up:
+        if (link := self._links.get(handle)) is None or link.has_client_detached:
             message = f"A {name_of(body)} names the handle {handle}, which has no link."
             raise violation("unattached-handle", message)
         return link
@@ -172,15 +172,18 @@ class Session:
         if asked.snd_settle_mode > MIXED or asked.rcv_settle_mode > 1:
             raise invalid("field", "A link's snd-settle-mode or rcv-settle-mode is unknown.")
         # A client need not wait for the answer to its detach, but that must come before this one's.
-        for old in (self._links.get(asked.handle), self._leaving.get((asked.name, not asked.role))):
-            if old is not None and not old.is_given_up:
+        for old in (
+            self._links.get(asked.handle),
+            self._detaching.get((asked.name, not asked.role)),
+        ):
+            if old is not None and not old.has_client_detached:
                 raise violation("handle-in-use", f"Handle {asked.handle} has a link already.")
             if old is not None:
                 old.answer_detach(None)
         # Even a refused link lasts until its client lets go.
         if self.connection.links >= LINKS_MAX:
             raise Refused(problems.too_many("links on a connection", LINKS_MAX))
-        link = Outgoing(self, asked) if asked.role == RECEIVER else Incoming(self, asked)
+        link = OutboundLink(self, asked) if asked.role == RECEIVER else InboundLink(self, asked)
         self._links[asked.handle] = link
         self.connection.links += 1
         try:
@@ -197,12 +200,12 @@ class Session:
         elif not (link := self._link_at(flow.handle, flow)).is_stopped:
             link.flow(flow)
         if was_shut and self._window > 0:
-            self._send_parcel()
+            self._send_pending()
             self.connection.gateway.wake()
             self.tick()
 
     def _settle(self, disposition: Disposition) -> None:
-        if disposition.role != RECEIVER or not Outgoing.is_decided(disposition):
+        if disposition.role != RECEIVER or not OutboundLink.is_decided(disposition):
             return  # Whatever the client sends, the node has settled first.
         first = disposition.first
         start = self._deliveries + ahead(first, self._deliveries % SERIAL)
@@ -211,48 +214,50 @@ class Session:
             if not run.owner.is_stopped:
                 run.owner.settle(run, disposition)
 
-    def dispatch(self, link: Outgoing, messages: list[bytes], epoch: int, sequence: int) -> None:
+    def dispatch(
+        self, link: OutboundLink, messages: list[bytes], epoch: int, sequence: int
+    ) -> None:
         """Call only while it has room."""
         self.connection.count_blocked(sum(map(len, messages)))
-        self.parcel = Parcel(link, deque(messages), epoch, sequence)
-        self._send_parcel()
+        self.pending = PendingTransfers(link, deque(messages), epoch, sequence)
+        self._send_pending()
 
-    def drop_parcel(self) -> None:
-        if self.parcel is not None:
-            self.connection.count_blocked(-sum(map(len, self.parcel.messages)))
-            self.parcel = None
+    def drop_pending(self) -> None:
+        if self.pending is not None:
+            self.connection.count_blocked(-sum(map(len, self.pending.messages)))
+            self.pending = None
 
-    def _send_parcel(self) -> None:
-        if (parcel := self.parcel) is None:
+    def _send_pending(self) -> None:
+        if (pending := self.pending) is None:
             return
-        start = parcel.sequence
-        self.connection.write(b"".join(self._frames_of(parcel)))
-        self.parcel = parcel if parcel.messages else None
-        parcel.link.sent(parcel.epoch, start, parcel.sequence)
+        start = pending.sequence
+        self.connection.write(b"".join(self._frames_of(pending)))
+        self.pending = pending if pending.messages else None
+        pending.link.sent(pending.epoch, start, pending.sequence)
         self._unsettled.prune(lambda link: not link.is_stopped)
         if len(self._unsettled) > _UNSETTLED_RUNS_MAX:
             message = f"A session has left over {_UNSETTLED_RUNS_MAX:,} deliveries unsettled."
             self.connection.fail(Problem("limit-reached", message, "Settle each delivery."))
 
-    def _frames_of(self, parcel: Parcel) -> list[bytes]:
+    def _frames_of(self, pending: PendingTransfers) -> list[bytes]:
         """As many as the window has room for."""
-        link, pieces, sent_bytes = parcel.link, [], 0
+        link, pieces, sent_bytes = pending.link, [], 0
         room = self.connection.frame_bytes_max - frames.TRANSFER_OVERHEAD_BYTES
-        while parcel.messages and self._window > 0:
-            if not parcel.offset:
+        while pending.messages and self._window > 0:
+            if not pending.offset:
                 if not link.is_settled:
-                    self._unsettled.add(self._deliveries, link, parcel.epoch, parcel.sequence)
+                    self._unsettled.add(self._deliveries, link, pending.epoch, pending.sequence)
                 self._deliveries += 1
-            message = parcel.messages[0]
-            payload = message[parcel.offset : parcel.offset + room]
-            parcel.offset += len(payload)
-            more = parcel.offset < len(message)
+            message = pending.messages[0]
+            payload = message[pending.offset : pending.offset + room]
+            pending.offset += len(payload)
+            more = pending.offset < len(message)
             delivery = self._channel, link.handle, (self._deliveries - 1) % SERIAL, link.is_settled
             pieces += [frames.transfer_head(*delivery, more, len(payload)), payload]
             self._next_outgoing_id = (self._next_outgoing_id + 1) % SERIAL
             self._window -= 1
             if not more:
-                sent_bytes += len(parcel.messages.popleft())
-                parcel.sequence, parcel.offset = parcel.sequence + 1, 0
+                sent_bytes += len(pending.messages.popleft())
+                pending.sequence, pending.offset = pending.sequence + 1, 0
         self.connection.count_blocked(-sent_bytes)
         return pieces

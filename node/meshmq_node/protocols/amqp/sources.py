@@ -14,7 +14,7 @@ from meshmq_node.protocols.amqp.values import Described, Map, Symbol, ULong
 from meshmq_node.statemachine import problems
 
 if TYPE_CHECKING:
-    from meshmq_node.protocols.amqp.outbound import Outgoing
+    from meshmq_node.protocols.amqp.outbound import OutboundLink
 
 _SELECTOR = ULong(0x468C_0000_0004), "apache.org:selector-filter:string"
 _DURABLE = 2
@@ -53,7 +53,7 @@ def _choose(link: "Outgoing", asked: Source, settle_mode: int) -> Feed:
     if asked.distribution_mode == "copy":
         own.distribution_mode = "copy"
         return BrowsingFeed(link, own, queue, selector)
-    if queue.startswith(topics.TEMPORARY_PREFIX) and queue not in link.connection.held_queues:
+    if queue.startswith(topics.TEMPORARY_PREFIX) and queue not in link.connection.reply_queues:
         raise Refused(problems.not_the_owner(queue))
     return QueueFeed(link, own, queue, selector)
 
