@@ -71,7 +71,7 @@ def attribute_of(name: str) -> str | None:
     return found[1] if found else None
 
 
-def respell_attributes(properties: Iterable[tuple[str, PropertyValue]], prefix: str) -> Pairs:
+def prefix_attributes(properties: Iterable[tuple[str, PropertyValue]], prefix: str) -> Pairs:
     """Give every CloudEvents attribute this prefix, and leave other properties alone."""
     return tuple(
         (prefix + attribute if (attribute := attribute_of(name)) else name, value)
@@ -200,7 +200,7 @@ def to_user_properties(header: Header) -> list[tuple[str, str]]:
     else:
         is_event = any(attribute_of(name) == "specversion" for name, _ in properties)
     if is_event:
-        properties = respell_attributes(properties, "")
+        properties = prefix_attributes(properties, "")
     return [(mqtt_string(name), mqtt_string(value_text(value))) for name, value in properties]
 
 

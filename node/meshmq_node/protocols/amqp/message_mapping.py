@@ -196,7 +196,7 @@ def _bare_message(
     )
     pieces = [composites.encode(fields)]
     if header.properties:
-        last = dict(mapping.respell_attributes(header.properties, mapping.AMQP_ATTRIBUTE_PREFIX))
+        last = dict(mapping.prefix_attributes(header.properties, mapping.AMQP_ATTRIBUTE_PREFIX))
         pairs = Map(
             (name, ULong(value) if type(value) is int and value >= 2**63 else value)
             for name, value in last.items()
