@@ -18,7 +18,7 @@ class Durations:
 
 
 @dataclass(slots=True)
-class Publishes:
+class PublishCounts:
     persistent: int = 0
     direct: int = 0
     refused: Counter[str] = field(default_factory=Counter)  # By code, of which there are few.

@@ -10,7 +10,7 @@ from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput, Problem
 from meshmq.layout import by_topic
 from meshmq.wire import Outcome
-from meshmq_node.base.counters import Publishes
+from meshmq_node.base.counters import PublishCounts
 from meshmq_node.cluster import costs
 from meshmq_node.cluster.admission import Source as ClientKey
 from meshmq_node.core.node import Core
@@ -35,7 +35,7 @@ class Publishers:
     def __init__(
         self, core: Core, access: Access, wake: Callable[[], None], body_bytes_max: int
     ) -> None:
-        self.counts = Publishes()
+        self.counts = PublishCounts()
         self.promotions_shed = 0
         self.sightings = Sightings()
         self._crowding = Crowding()
