@@ -18,7 +18,7 @@ _KEPT_FOR_SPARES = 2 * SPARES_MAX  # Some are on their way in, or out.
 _OWN_DESCRIPTORS = 24
 
 
-class _ClientSocket(socket.socket):
+class _ClientListener(socket.socket):
     """Turns callers away before they use up the descriptors that the log and the peers need."""
 
     kept = _KEPT_FOR_FILES + _KEPT_FOR_PEERS
@@ -37,7 +37,7 @@ class _ClientSocket(socket.socket):
         return connection, address
 
 
-class _PeerSocket(_ClientSocket):
+class _PeerListener(_ClientListener):
     kept = _KEPT_FOR_FILES
 
 
@@ -49,7 +49,7 @@ def _open_files_max() -> int:
 
 
 def first_spare_descriptor() -> int:
-    return _open_files_max() - _ClientSocket.kept - _KEPT_FOR_SPARES
+    return _open_files_max() - _ClientListener.kept - _KEPT_FOR_SPARES
 
 
 def clients_allowed() -> int:
@@ -79,4 +79,4 @@ def listen(host: str, flag: str, port: int) -> socket.socket:
             ) from None
         failure = f"Cannot listen on {Address(host, port)}: {why_unusable(error)}."
         raise Halt(f"{failure} Check --host and {flag}.") from None
-    return (_PeerSocket if flag == "--peer-port" else _ClientSocket)(fileno=plain.detach())
+    return (_PeerListener if flag == "--peer-port" else _ClientListener)(fileno=plain.detach())
