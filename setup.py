@@ -87,7 +87,7 @@ HOT_MODULES = [
     "node/meshmq_node/statemachine/state.py",
     "node/meshmq_node/statemachine/tenant.py",
     "node/meshmq_node/statemachine/work.py",
-    "node/meshmq_node/transport/turns.py",
+    "node/meshmq_node/transport/scheduler.py",
 ]
 WANTED = os.environ.get("MESHMQ_COMPILE", "")
 

@@ -9,7 +9,7 @@ from meshmq import wire
 from meshmq.addresses import Address
 from meshmq.envelope import BODY_BYTES_DEFAULT_MAX
 from meshmq_mesh import handshake
-from meshmq_node.base.address_guard import Network
+from meshmq_node.base.address_filter import Network
 from meshmq_node.base.listeners import Listeners
 from meshmq_node.base.memory import BUDGET_BYTES_DEFAULT
 

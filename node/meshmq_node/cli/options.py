@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from meshmq_node.base.address_guard import read_network
+from meshmq_node.base.address_filter import read_network
 from meshmq_node.base.proxies import read_proxy
 from meshmq_node.cli import values
 

@@ -12,7 +12,7 @@ from meshmq import topics
 from meshmq.errors import Problem, Refused
 from meshmq.wire import MessageDisposition, QueueDeclaration, ReplayRequest
 from meshmq_consensus.disk import BackgroundWorker
-from meshmq_node.base.address_guard import Network
+from meshmq_node.base.address_filter import Network
 from meshmq_node.base.context import InlineWorker
 from meshmq_node.base.listeners import Listeners
 from meshmq_node.base.memory import Account

@@ -15,7 +15,7 @@ from yarl import URL
 from meshmq import tls
 from meshmq.addresses import why_unusable
 from meshmq.version import __version__
-from meshmq_node.base import address_guard
+from meshmq_node.base import address_filter
 from meshmq_node.rules import oauth, requests, responses
 from meshmq_node.rules.requests import HEAD_BYTES_MAX, RECORD_BYTES_MAX, Reply, Request
 from meshmq_node.statemachine.rules.parts import Basic, Bearer, OAuth, Receiver
@@ -26,7 +26,9 @@ _REPEATABLE = "solace-user-property-"
 
 
 class Courier:
-    def __init__(self, wake: Callable[[], None], networks: Sequence[address_guard.Network]) -> None:
+    def __init__(
+        self, wake: Callable[[], None], networks: Sequence[address_filter.Network]
+    ) -> None:
         self.wake = wake
         self.networks = networks
         self.closing: set[asyncio.Task[None]] = set()
@@ -141,7 +143,7 @@ class _Line:
         """Each address comes here just before it is dialled, so DNS cannot change it meanwhile."""
         family, kind, protocol, _, (address, *_) = found
         networks, allow_private = self._courier.networks, bool(self._receiver.allow_private)
-        if refusal := address_guard.refusal(address, networks, allow_private=allow_private):
+        if refusal := address_filter.refusal(address, networks, allow_private=allow_private):
             self._refusal = f"the address {address} is refused, as {refusal}"
             raise PermissionError(self._refusal)
         return socket.socket(family, kind, protocol)

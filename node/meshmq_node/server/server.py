@@ -52,7 +52,7 @@ from meshmq_node.transport.oauth.jwks import Egress
 from meshmq_node.transport.oauth.tokens import TokenVerifier
 from meshmq_node.transport.sockets import CONNECTIONS_MAX, Sockets
 from meshmq_node.transport.throttles import Throttles
-from meshmq_node.transport.tls.credentials import NodeSecrets
+from meshmq_node.transport.tls.node_secrets import NodeSecrets
 
 log = structlog.get_logger()
 

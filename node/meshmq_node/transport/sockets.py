@@ -19,9 +19,9 @@ from meshmq_node.base.memory import SMALL_BYTES, Piece
 from meshmq_node.cluster.admission import SITE, Source
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.transport import tls
+from meshmq_node.transport.scheduler import LOOP_BUDGET_S
 from meshmq_node.transport.throttle import throttle_of
 from meshmq_node.transport.throttles import NO_FILES, Throttles
-from meshmq_node.transport.turns import LOOP_BUDGET_S
 
 log = structlog.get_logger()
 

@@ -10,8 +10,8 @@ from meshmq.errors import Problem
 from meshmq_node.base.counters import Durations
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.transport import ports
+from meshmq_node.transport.scheduler import FairScheduler
 from meshmq_node.transport.throttle import READ_BYTES_MAX, Throttle
-from meshmq_node.transport.turns import FairScheduler
 
 log = structlog.get_logger()
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from meshmq_node.base import address_guard
+from meshmq_node.base import address_filter
 from tests.support.admin import call, start_site
 from tests.support.receivers import rule_reaches, serving
 from tests.support.semp import ENVIRONMENT, ON, Semp, guarded, guarded_node  # noqa: F401
@@ -31,20 +31,20 @@ RULE = {"subscriptions": ["t/>"], "receiver": "hook"}
     ],
 )
 def test_a_private_address_in_any_form_must_be_listed(networks, allowed):
-    listed = list(map(address_guard.read_network, networks.split()))
+    listed = list(map(address_filter.read_network, networks.split()))
     every = *PRIVATE, *PUBLIC
     assert [
-        x for x in every if not address_guard.refusal(x, listed, allow_private=False)
+        x for x in every if not address_filter.refusal(x, listed, allow_private=False)
     ] == allowed
-    assert not any(address_guard.refusal(each, allow_private=True) for each in every)
+    assert not any(address_filter.refusal(each, allow_private=True) for each in every)
 
 
 def test_a_network_that_could_be_a_host_is_not_guessed_at():
     with pytest.raises(
         ValueError, match=r"10\.1\.0\.0/16 for the whole .* 10\.1\.2\.3 for that one"
     ):
-        address_guard.read_network("10.1.2.3/16")
-    assert address_guard.read_network("! 10.0.0.0/8") == address_guard.read_network("!10.0.0.0/8")
+        address_filter.read_network("10.1.2.3/16")
+    assert address_filter.read_network("! 10.0.0.0/8") == address_filter.read_network("!10.0.0.0/8")
 
 
 def oauth(token_url):

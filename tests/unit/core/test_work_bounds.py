@@ -24,7 +24,7 @@ from meshmq_node.statemachine.mqtt import filters
 from meshmq_node.statemachine.mqtt.commands import Sender, Subscription
 from meshmq_node.statemachine.mqtt.retained import RetainedMessages
 from meshmq_node.statemachine.settings import QueueChanges
-from meshmq_node.transport.turns import LOOP_BUDGET_S, FairScheduler
+from meshmq_node.transport.scheduler import LOOP_BUDGET_S, FairScheduler
 from tests.support import mqtt_packets as packets
 from tests.support.amqp_storm import STAMP, MemoryNode
 from tests.support.mqtt_storm import Peer

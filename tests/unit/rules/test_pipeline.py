@@ -16,7 +16,7 @@ from meshmq.templates.events import Event
 from meshmq.templates.expressions import Effort
 from meshmq.templates.levels import Level
 from meshmq_node.admin.services import rule_secrets
-from meshmq_node.base import address_guard
+from meshmq_node.base import address_filter
 from meshmq_node.gateway.topic_statistics import Sightings
 from meshmq_node.rules import requests, targets
 from meshmq_node.rules.pipeline import Pipeline, context_for
@@ -65,9 +65,9 @@ def pipeline_of(**rule):
     ],
 )
 def test_the_guard_refuses_link_local_addresses_in_every_form(address):
-    everything = [address_guard.read_network("0.0.0.0/0"), address_guard.read_network("::/0")]
+    everything = [address_filter.read_network("0.0.0.0/0"), address_filter.read_network("::/0")]
     assert all(
-        address_guard.refusal(address, each, allow_private=True) for each in ([], everything)
+        address_filter.refusal(address, each, allow_private=True) for each in ([], everything)
     )
 
 
@@ -81,9 +81,9 @@ def test_the_guard_refuses_link_local_addresses_in_every_form(address):
     ],
 )
 def test_the_operator_can_restrict_the_rest(networks, allowed):
-    listed = list(map(address_guard.read_network, networks.split()))
+    listed = list(map(address_filter.read_network, networks.split()))
     every = "10.0.0.1", "10.1.0.1", "::ffff:10.1.0.1", "127.0.0.1", "::1", "192.0.2.1"
-    found = [each for each in every if not address_guard.refusal(each, listed, allow_private=True)]
+    found = [each for each in every if not address_filter.refusal(each, listed, allow_private=True)]
     assert found == allowed.split()
 
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from yarl import URL
 
 from meshmq.errors import Problem, Refused
-from meshmq_node.base import address_guard
+from meshmq_node.base import address_filter
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.rules import targets
 from meshmq_node.statemachine.rules.parts import Part, Receiver
@@ -36,8 +36,8 @@ def granted(gateway: Gateway, login: Login, receiver: Receiver) -> bool | None:
 
 def _check_public(gateway: Gateway, host: str) -> None:
     """This only fails early. The guard judges each connection, by the address that it has."""
-    if address_guard.is_address(host) and (
-        refusal := address_guard.refusal(host, gateway.receiver_networks, allow_private=False)
+    if address_filter.is_address(host) and (
+        refusal := address_filter.refusal(host, gateway.receiver_networks, allow_private=False)
     ):
         message = f"The address {host} is refused, as {refusal}. Nothing was changed."
         raise Refused(Problem("not-authorized", message, "Use a public one, or ask the operator."))

@@ -11,7 +11,7 @@ from meshmq import tls, topics
 from meshmq.errors import InvalidInput, invalid, quoted
 from meshmq.templates.levels import Context, Template
 from meshmq_node.admin.services.documents import BadSetting
-from meshmq_node.base import address_guard
+from meshmq_node.base import address_filter
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.rules import outputs, requests, targets
 from meshmq_node.statemachine.rules.parts import (
@@ -116,8 +116,8 @@ def _check_receiver(receiver: Receiver, context: Context) -> None:
 def _check_origin(origin: str) -> None:
     """This only fails early. The guard judges each connection, by the address that it has."""
     host = URL(origin).raw_host or ""
-    if address_guard.is_address(host) and (
-        refusal := address_guard.refusal(host, allow_private=True)
+    if address_filter.is_address(host) and (
+        refusal := address_filter.refusal(host, allow_private=True)
     ):
         raise invalid("url", f"The address {host} is refused, as {refusal}.")
 
