@@ -17,8 +17,8 @@ from meshmq_node.core.node import Core
 from meshmq_node.gateway.publish_order import PublishOrder
 from meshmq_node.gateway.security.access import Access
 from meshmq_node.gateway.security.login import Login
-from meshmq_node.gateway.storage_usage import Crowding
-from meshmq_node.gateway.topic_statistics import Sightings
+from meshmq_node.gateway.storage_usage import StorageUsage
+from meshmq_node.gateway.topic_statistics import TopicStatistics
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.access.rights import Rights
 from meshmq_node.statemachine.commands import Numbering, Once, Publish
@@ -37,8 +37,8 @@ class Publishers:
     ) -> None:
         self.counts = PublishCounts()
         self.promotions_shed = 0
-        self.sightings = Sightings()
-        self._crowding = Crowding()
+        self.topic_statistics = TopicStatistics()
+        self._storage_usage = StorageUsage()
         self._core = core
         self._access = access
         self._wake = wake
@@ -142,7 +142,7 @@ class Publishers:
     def explain(self, problem: Problem, tenant: str, rights: Rights) -> Problem:
         """If the tenant is full, add which queues hold the most."""
         core = self._core
-        return self._crowding.explain(problem, core.state, tenant, rights, core.clock.now)
+        return self._storage_usage.explain(problem, core.state, tenant, rights, core.clock.now)
 
     def publish_direct(
         self,
@@ -203,6 +203,6 @@ class Publishers:
             core.flooders.add(client)
 
     def _fan_out(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
-        self.sightings.note(tenant, envelopes)
+        self.topic_statistics.note(tenant, envelopes)
         self._core.fan_out.deliver(tenant, stamp, envelopes)
         self._core.router.publish(tenant, stamp, envelopes)

@@ -14,7 +14,7 @@ _FRESH_S = 1.0  # A tenant may have very many queues, and refuse very many messa
 Holder = tuple[int, str]  # Bytes, and a name.
 
 
-class Crowding:
+class StorageUsage:
     """The node adds the names, since only it knows who is asking."""
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ _TOLD_MAX = 500  # Of a tenant's topics in one interval. The busiest are chosen.
 _COUNTED_MAX = 5000
 
 
-class Sightings:
+class TopicStatistics:
     def __init__(self) -> None:
         self._counts: dict[str, Counter[bytes]] = {}
         self._due_at = 0.0

@@ -41,10 +41,10 @@ class Supervisor:
             self._version = version
             self._reconcile()
             lasting = {each for each in state.tenants if state.has_tenant_since(each, self._index)}
-            self._gateway.publishers.sightings.keep_only(lasting)
+            self._gateway.publishers.topic_statistics.keep_only(lasting)
         self._index = core.view.index()
         if core.can_commit and core.roster.full_disk is None and not core.batcher.is_full():
-            for tenant, counts in self._gateway.publishers.sightings.take(now):
+            for tenant, counts in self._gateway.publishers.topic_statistics.take(now):
                 core.batcher.submit(Sighted(tenant, counts))
         for worker in [each for each, due_at in self._due.items() if due_at <= now][:_STEPS_MAX]:
             del self._due[worker]

@@ -17,7 +17,7 @@ from meshmq.templates.expressions import Effort
 from meshmq.templates.levels import Level
 from meshmq_node.admin.services import rule_secrets
 from meshmq_node.base import address_filter
-from meshmq_node.gateway.topic_statistics import Sightings
+from meshmq_node.gateway.topic_statistics import TopicStatistics
 from meshmq_node.rules import requests, targets
 from meshmq_node.rules.pipeline import Pipeline, context_for
 from meshmq_node.rules.plans import Plan
@@ -193,13 +193,13 @@ def test_a_republished_message_is_not_delayed_again_and_expires_with_its_source(
 
 
 def test_the_topics_seen_are_bounded_and_the_busy_ones_stay():
-    book, sightings = Rulebook(), Sightings()
+    book, topic_statistics = Rulebook(), TopicStatistics()
     for second in range(0, 20, 2):
         for start in range(0, 6000, 1000):
             topics = [b"busy", b"busy", b"#P2P/INBOX/x", b"#P2P/INBOX/x"]
             topics += (b"%d/%d" % (second, start + n) for n in range(1000))
-            sightings.note("default", [envelope.pack(each, b"", b"") for each in topics])
-        ((_, counts),) = sightings.take(second)
+            topic_statistics.note("default", [envelope.pack(each, b"", b"") for each in topics])
+        ((_, counts),) = topic_statistics.take(second)
         book.note(counts, second)
         assert len(book.seen) <= SEEN_TOPICS_MAX
     assert book.seen[b"busy"] == (120, 18) and b"#P2P/INBOX/x" not in book.seen

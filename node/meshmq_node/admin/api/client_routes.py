@@ -12,7 +12,7 @@ from meshmq_node.admin.services.paging import Page
 from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.cluster.site_frames import AskClients, ClientRow, Clients
 from meshmq_node.gateway.gateway import Gateway
-from meshmq_node.gateway.security.access import Guest
+from meshmq_node.gateway.security.access import AdmittedClient
 from meshmq_node.transport import waiting
 
 _ANSWER_S_MAX = 3.0
@@ -127,7 +127,7 @@ class ClientManagement:
         )
 
 
-def _row(name: str, node: str, guest: Guest) -> ClientRow:
+def _row(name: str, node: str, guest: AdmittedClient) -> ClientRow:
     who = guest.login.client_id, guest.login.user
     return ClientRow(name, node, *who, guest.protocol, guest.address, guest.since_ms)
 

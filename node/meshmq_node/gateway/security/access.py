@@ -35,7 +35,7 @@ _WITHDRAWN = Problem(
 )
 
 
-class Guest(NamedTuple):
+class AdmittedClient(NamedTuple):
     login: Login
     end: Callable[[Problem], None]
     is_connection: bool
@@ -53,7 +53,7 @@ class Access:
         self.direct_refused = 0
         self._core = core
         self._is_open = is_open
-        self._guests: dict[object, Guest] = {}
+        self._guests: dict[object, AdmittedClient] = {}
         self._entered = 0
         self._rights: dict[tuple[str, str, str], Rights] = {}
         self._cached_for: tuple[State | None, int] = None, 0
@@ -161,12 +161,14 @@ class Access:
             return problem
         self._entered += is_connection
         facts = protocol, address, self._entered, self._core.clock.wall_ms
-        self._guests[key] = Guest(login, end, is_connection, *facts, self._core.view.index())
+        self._guests[key] = AdmittedClient(
+            login, end, is_connection, *facts, self._core.view.index()
+        )
         self.limits.connections[login.tenant] += is_connection
         self._expiry_ms = min(self._expiry_ms, login.expires_ms or inf)
         return None
 
-    def connections(self, tenant: str) -> list[tuple[object, Guest]]:
+    def connections(self, tenant: str) -> list[tuple[object, AdmittedClient]]:
         lasting = (each for each in self._guests.items() if each[1].is_connection)
         return [(key, guest) for key, guest in lasting if guest.login.tenant == tenant]
 

@@ -29,7 +29,7 @@ def topic_of(request: web.Request) -> str:
     return message_headers.topic_at(verb or "topic", path_after(request, 1 if verb else 0))
 
 
-class Lookalikes:
+class MistypedCalls:
     """Tells a path that was meant as a call, and is misspelt, from a topic."""
 
     def __init__(self, routes: Iterable[tuple[str, str]]) -> None:
@@ -107,13 +107,15 @@ class BareTopics(web.DynamicResource):
         paths = (
             (each.method, each.resource.canonical) for each in router.routes() if each.resource
         )
-        self._lookalikes = Lookalikes(each for each in paths if each[1].startswith("/api/v1/"))
+        self._mistyped_calls = MistypedCalls(
+            each for each in paths if each[1].startswith("/api/v1/")
+        )
 
     async def resolve(
         self, request: web.Request
     ) -> tuple[web.UrlMappingMatchInfo | None, set[str]]:
         has_body = request.body_exists or request.method == "OPTIONS"
-        if request.method not in ("POST", "OPTIONS") or self._lookalikes.is_call(
+        if request.method not in ("POST", "OPTIONS") or self._mistyped_calls.is_call(
             request.rel_url.raw_path, has_body=has_body
         ):
             return None, set()
