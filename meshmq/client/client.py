@@ -121,7 +121,7 @@ class Client:
 
         Raises OutcomeUnknown if the connection is lost meanwhile.
         """
-        session = self._open_session()
+        session = self._get_session()
         while session.producer:
             await session.progressed()
         if session.is_connected:
@@ -149,7 +149,7 @@ class Client:
 
         Raises Refused if the message is stored nowhere, and OutcomeUnknown after the time-out.
         """
-        session = self._open_session()
+        session = self._get_session()
         while session.producer.is_full:
             await session.progressed()
         return await self.publish_nowait(
@@ -169,7 +169,7 @@ class Client:
 
         Raises InvalidInput, or WindowFull when too many earlier messages are unanswered.
         """
-        session = self._open_session()
+        session = self._get_session()
         header = b""
         if options or not isinstance(body, bytes):
             header, body = compose(body, options)
@@ -209,7 +209,7 @@ class Client:
         if not timeout > 0:
             raise invalid("setting", "The timeout must be above zero.")
         if self._inbox is None or self._inbox._ended:
-            self._inbox = Inbox(self)
+            self._inbox = Inbox(self._get_session, self.publish)
         inbox = self._inbox
         try:
             async with asyncio.timeout(timeout):
@@ -229,7 +229,8 @@ class Client:
 
         Entering it returns once every node of the site knows of the subscription.
         """
-        return Subscription(self, _checked([subscription, *more], on_queue=False))
+        subscriptions = _checked([subscription, *more], on_queue=False)
+        return Subscription(self._get_session, self.publish, subscriptions)
 
     def consume(
         self,
@@ -248,7 +249,9 @@ class Client:
 
         Entering it returns once the consumer is bound, active or not, and raises NotFound.
         """
-        return Consumer(self, queue, None, credit, selector, replay, on_activity)
+        return Consumer(
+            self._get_session, self.publish, queue, None, credit, selector, replay, on_activity
+        )
 
     def consume_temporary(
         self,
@@ -269,7 +272,9 @@ class Client:
             tuple(_checked(list(subscriptions), on_queue=True)), grace_ms
         )
         queue = topics.TEMPORARY_PREFIX + os.urandom(12).hex()
-        return Consumer(self, queue, create, credit, selector, False, on_activity)
+        return Consumer(
+            self._get_session, self.publish, queue, create, credit, selector, False, on_activity
+        )
 
     def consume_endpoint(
         self,
@@ -290,21 +295,23 @@ class Client:
         if subscription is not None:
             create = wire.QueueDeclaration(tuple(_checked([subscription], on_queue=True)))
         queue = topics.ENDPOINT_PREFIX + name
-        return Consumer(self, queue, create, credit, selector, replay, on_activity)
+        return Consumer(
+            self._get_session, self.publish, queue, create, credit, selector, replay, on_activity
+        )
 
     def queue(self, name: str) -> Queue:
         """Return a handle with which to make, change, browse or replay a queue."""
-        return Queue(self, name)
+        return Queue(self._get_session, name)
 
     def topic_endpoint(self, name: str) -> TopicEndpoint:
-        return TopicEndpoint(self, name)
+        return TopicEndpoint(self._get_session, name)
 
     def replay_log(self) -> ReplayLog:
-        return ReplayLog(self)
+        return ReplayLog(self._get_session)
 
     async def topic_template(self, name: str) -> TopicTemplate:
         """Fetch one of the site's templates, to publish with. Raises NotFound."""
-        session, path = self._open_session(), quote(utf8(name, "topic-template-name"), safe="")
+        session, path = self._get_session(), quote(utf8(name, "topic-template-name"), safe="")
         document = await session.manage("GET", f"topic-templates/{path}")
         user = (await session.manage("GET", "whoami"))["user"] or ""
         site = session.welcome.site if session.welcome else ""
@@ -312,13 +319,13 @@ class Client:
 
     async def queues(self) -> list[Document]:
         """Describe each of the tenant's queues, the broker's own included."""
-        return list((await self._open_session().manage("GET", "queues"))["queues"])
+        return list((await self._get_session().manage("GET", "queues"))["queues"])
 
     async def topic_endpoints(self) -> list[Document]:
-        answer = await self._open_session().manage("GET", "topic-endpoints")
+        answer = await self._get_session().manage("GET", "topic-endpoints")
         return list(answer["topic_endpoints"])
 
-    def _open_session(self) -> Session:
+    def _get_session(self) -> Session:
         if self._session is None:
             raise ClientClosed(CLOSED)
         self._session.check_open()

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from meshmq import envelope, topics, units
+from meshmq import envelope, topics, units, wire
 from meshmq.envelope import Header, Properties
 from meshmq.errors import invalid, quoted
 
@@ -125,6 +125,19 @@ def utf8(text: str, subject: str) -> bytes:
     except UnicodeEncodeError as error:
         message = f"The {subject} is not valid Unicode at position {error.start + 1}."
         raise invalid(subject, message) from None
+
+
+def check_id(message_id: str) -> None:
+    if not utf8(message_id, "id").strip(b".") or len(message_id) > wire.NAME_CHARACTERS_MAX:
+        raise invalid("id", "That is not a message's id.", "Take one from a receipt or a message.")
+
+
+def check_selector(selector: str) -> None:
+    """Check only that the selector can be sent. The node checks its syntax."""
+    if (size := len(utf8(selector, "selector"))) > wire.SELECTOR_BYTES_MAX:
+        limit = f"{wire.SELECTOR_BYTES_MAX:,} bytes"
+        message = f"The selector has {size:,} bytes, and the limit is {limit}."
+        raise invalid("selector", message, "Shorten it.")
 
 
 def time_ms(time: Time | None, name: str) -> int | None:

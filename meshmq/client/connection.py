@@ -5,7 +5,7 @@ import ssl
 from collections.abc import Callable
 from typing import cast
 
-from meshmq import tls, wire
+from meshmq import futures, tls, wire
 from meshmq.addresses import Address
 from meshmq.errors import InvalidInput, Problem
 
@@ -77,8 +77,7 @@ class Connection(asyncio.Protocol):
         self._close(wire.Goodbye(Problem("connection-failed", reason), retry=True))
 
     def _close(self, goodbye: wire.Goodbye) -> None:
-        if not self.closed.done():
-            self.closed.set_result(goodbye)
+        futures.resolve(self.closed, goodbye)
         if self._transport is not None:
             self._transport.abort()
 

@@ -1,20 +1,16 @@
-"""A consumer: the stream of a queue's messages, its verdicts, and its turns at being active."""
+"""A queue consumer: it receives and settles messages, and tracks whether it is the active one."""
 
 import asyncio
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from meshmq import topics, wire
-from meshmq.client.composing import Time, time_ms, utf8
-from meshmq.client.message import Message
-from meshmq.client.session import CLOSED
+from meshmq.client.composing import Time, check_id, check_selector, time_ms
+from meshmq.client.message import Message, Publish
+from meshmq.client.session import CLOSED, GetSession
 from meshmq.client.streams import Stream
 from meshmq.errors import StaleEpoch, error_for, invalid, stale_epoch
-
-if TYPE_CHECKING:
-    from meshmq.client.client import Client
 
 OnActivity = Callable[[bool], object]
 
@@ -37,19 +33,6 @@ class Replay:
         return wire.ReplayRequest(start, self.after_id, end, bool(self.keep_existing))
 
 
-def check_id(message_id: str) -> None:
-    if not utf8(message_id, "id").strip(b".") or len(message_id) > wire.NAME_CHARACTERS_MAX:
-        raise invalid("id", "That is not a message's id.", "Take one from a receipt or a message.")
-
-
-def check_selector(selector: str) -> None:
-    """Only what could not travel. The node checks the rest."""
-    if (size := len(utf8(selector, "selector"))) > wire.SELECTOR_BYTES_MAX:
-        limit = f"{wire.SELECTOR_BYTES_MAX:,} bytes"
-        message = f"The selector has {size:,} bytes, and the limit is {limit}."
-        raise invalid("selector", message, "Shorten it.")
-
-
 class Consumer(Stream):
     """A queue's messages. Each stays in the queue until it is acknowledged."""
 
@@ -57,7 +40,8 @@ class Consumer(Stream):
 
     def __init__(
         self,
-        client: "Client",
+        get_session: GetSession,
+        publish: Publish,
         queue: str,
         create: wire.QueueDeclaration | None,
         credit: int,
@@ -75,7 +59,7 @@ class Consumer(Stream):
             raise invalid("setting", "on_activity must be a function that takes a boolean.")
         selector = "" if selector is None else selector
         check_selector(selector)
-        super().__init__(client)
+        super().__init__(get_session, publish)
         self.queue = queue
         self.epoch = 0
         """The epoch that this consumer is active in, or 0 while it stands by."""
@@ -84,7 +68,6 @@ class Consumer(Stream):
             self._number, queue, int(credit), selector, replaying, create
         )
         self._on_activity = on_activity
-        self._notices: set[asyncio.Future[Any]] = set()
         self._seen: set[int] = set()  # The sequences that the application took and still holds.
 
     @property
@@ -155,21 +138,19 @@ class Consumer(Stream):
         before, self.epoch = self.epoch, epoch
         self._changed.set()
         if self._on_activity is not None and epoch != before:
-            # In turns of their own, so that an error in one is logged, and spares the connection.
             if before:
-                self._session.loop.call_soon(self._notify, self._on_activity, False)
+                self._session.notify(self._on_activity, False)
             if epoch:
-                self._session.loop.call_soon(self._notify, self._on_activity, True)
-
-    def _notify(self, on_activity: OnActivity, active: bool) -> None:
-        if inspect.isawaitable(result := on_activity(active)):
-            self._notices.add(notice := asyncio.ensure_future(result))
-            notice.add_done_callback(self._notices.discard)
+                self._session.notify(self._on_activity, True)
 
     def _settle(
-        self, epoch: int, verdict: wire.MessageDisposition, start: int, end: int, confirm: bool
+        self, epoch: int, disposition: wire.MessageDisposition, start: int, end: int, confirm: bool
     ) -> "asyncio.Future[Any] | None":
-        """Queue a verdict on the sequences from start to end. With `confirm`, return its answer."""
+        """Queue a disposition for the sequences from `start` to `end`.
+
+        With `confirm`, return a future for the node's answer. Without it, extend the last unsent
+        Settle frame where possible, so that many acknowledgements share one frame.
+        """
         session = self._session
         if epoch != self.epoch:
             if confirm:
@@ -179,18 +160,18 @@ class Consumer(Stream):
             self._seen.discard(start)
         if confirm:
             request = session.next_number()
-            session.send(wire.Settle(request, self._number, epoch, verdict, [(start, end)]))
+            session.send(wire.Settle(request, self._number, epoch, disposition, [(start, end)]))
             return session.expect(request)
         last = session.last_queued()
         if (
             isinstance(last, wire.Settle)
             and (last.request, last.stream, last.epoch) == (0, self._number, epoch)
-            and last.verdict is verdict
+            and last.verdict is disposition
             and len(last.ranges) < wire.RANGES_PER_FRAME_MAX
         ):
             if last.ranges[-1][1] == start:
                 start = last.ranges.pop()[0]
             last.ranges.append((start, end))
         else:
-            session.send(wire.Settle(0, self._number, epoch, verdict, [(start, end)]))
+            session.send(wire.Settle(0, self._number, epoch, disposition, [(start, end)]))
         return None

@@ -5,21 +5,17 @@ import contextlib
 import itertools
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from meshmq import wire
-from meshmq.client.message import Message
-from meshmq.client.session import CLOSED
+from meshmq import futures, wire
+from meshmq.client.message import Message, Publish
+from meshmq.client.session import CLOSED, GetSession
 from meshmq.client.streams import Stream
 from meshmq.errors import Problem, error_for
 
-if TYPE_CHECKING:
-    from meshmq.client.client import Client
-
 
 class Inbox(Stream):
-    def __init__(self, client: "Client") -> None:
-        super().__init__(client)
+    def __init__(self, get_session: GetSession, publish: Publish) -> None:
+        super().__init__(get_session, publish)
         self._token = os.urandom(12).hex()
         self._requests = itertools.count(1)
         self._waiting: dict[str, asyncio.Future[Message]] = {}
@@ -58,8 +54,8 @@ class Inbox(Stream):
         for offset in range(len(frame.envelopes)):
             message = Message(frame, offset, self)
             reply = self._waiting.get(message.topic.rpartition("/")[2])
-            if reply is not None and not reply.done():  # Of several replies, the first counts.
-                reply.set_result(message)
+            if reply is not None:
+                futures.resolve(reply, message)  # Of several replies, the first counts.
 
     def _on_disconnect(self) -> None:
         self._started = False
@@ -67,5 +63,4 @@ class Inbox(Stream):
     def _end(self, problem: Problem | None) -> None:
         super()._end(problem)
         for reply in self._waiting.values():
-            if not reply.done():
-                reply.set_exception(error_for(problem or CLOSED))
+            futures.fail(reply, error_for(problem or CLOSED))

@@ -1,19 +1,15 @@
 """Handles for queues, topic endpoints and the replay log: /api/v1, over the client's connection."""
 
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 from urllib.parse import quote, urlencode
 
 from meshmq import topics, units
-from meshmq.client.composing import Time, as_json, time_ms, utf8
-from meshmq.client.consumer import check_id, check_selector
-from meshmq.client.session import Document
+from meshmq.client.composing import Time, as_json, check_id, check_selector, time_ms, utf8
+from meshmq.client.session import Document, GetSession
 from meshmq.client.stored import StoredMessage
 from meshmq.envelope import BODY_BYTES_CEILING
 from meshmq.errors import invalid
-
-if TYPE_CHECKING:
-    from meshmq.client.client import Client
 
 End = Literal["delivery", "publishing"]
 State = Literal["ready", "in-flight", "scheduled", "retrying", "blocked"]
@@ -22,8 +18,8 @@ State = Literal["ready", "in-flight", "scheduled", "retrying", "blocked"]
 class Handle:
     """Names a thing that need not exist. Each call may raise Refused or OutcomeUnknown."""
 
-    def __init__(self, client: "Client", path: str) -> None:
-        self._client = client
+    def __init__(self, get_session: GetSession, path: str) -> None:
+        self._get_session = get_session
         self._path = path
 
     async def create(self, /, **settings: Any) -> Document:
@@ -40,7 +36,7 @@ class Handle:
 
     async def _call(self, method: str, path: str = "", body: Document | None = None) -> Document:
         encoded = b"" if body is None else as_json(body, "setting")
-        return await self._client._open_session().manage(method, self._path + path, encoded)
+        return await self._get_session().manage(method, self._path + path, encoded)
 
     async def _browse(
         self, selector: str | None, body_bytes: int | None, state: str | None = None
@@ -63,8 +59,8 @@ class Handle:
 class Consumable(Handle):
     """What queues and topic endpoints have in common."""
 
-    def __init__(self, client: "Client", collection: str, name: str) -> None:
-        super().__init__(client, f"{collection}/{quote(name, safe='')}")
+    def __init__(self, get_session: GetSession, collection: str, name: str) -> None:
+        super().__init__(get_session, f"{collection}/{quote(name, safe='')}")
         self.name = name
 
     async def update(self, /, **settings: Any) -> Document:
@@ -117,15 +113,15 @@ class Consumable(Handle):
 class TopicEndpoint(Consumable):
     """A queue with one `subscription`, which its consumer may choose."""
 
-    def __init__(self, client: "Client", name: str) -> None:
+    def __init__(self, get_session: GetSession, name: str) -> None:
         topics.check_queue_name(name)
-        super().__init__(client, "topic-endpoints", name)
+        super().__init__(get_session, "topic-endpoints", name)
 
 
 class Queue(Consumable):
-    def __init__(self, client: "Client", name: str) -> None:
+    def __init__(self, get_session: GetSession, name: str) -> None:
         topics.check_queue_name(name)
-        super().__init__(client, "queues", name)
+        super().__init__(get_session, "queues", name)
 
     def browse(
         self,
@@ -171,8 +167,8 @@ class Queue(Consumable):
 class ReplayLog(Handle):
     """The tenant's log of past messages."""
 
-    def __init__(self, client: "Client") -> None:
-        super().__init__(client, "replay-log")
+    def __init__(self, get_session: GetSession) -> None:
+        super().__init__(get_session, "replay-log")
 
     def browse(
         self, *, selector: str | None = None, body_bytes: int | None = None

@@ -2,8 +2,9 @@
 
 import asyncio
 import json
+from collections.abc import Awaitable
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from meshmq import envelope, units
 from meshmq.client.composing import Body
@@ -11,8 +12,30 @@ from meshmq.envelope import Properties, PropertyValue
 from meshmq.errors import invalid, quoted
 from meshmq.wire import DeadLetter, Deliver, MessageDisposition
 
-if TYPE_CHECKING:
-    from meshmq.client.streams import Stream
+
+class Publish(Protocol):
+    """The part of `Client.publish` that a reply needs."""
+
+    def __call__(
+        self,
+        topic: str,
+        body: Body,
+        *,
+        persistent: bool,
+        properties: Properties | None,
+        correlation_id: str | None,
+        content_type: str | None,
+    ) -> Awaitable[object]: ...
+
+
+class MessageSource(Protocol):
+    """What a message needs from the stream that delivered it, to be settled and replied to."""
+
+    _publish: Publish
+
+    def _settle(
+        self, epoch: int, disposition: MessageDisposition, start: int, end: int, confirm: bool
+    ) -> "asyncio.Future[Any] | None": ...
 
 
 def text_of(body: bytes, topic: str) -> str:
@@ -165,7 +188,7 @@ class Message(Received):
 
     __slots__ = ("_settled", "_stream")
 
-    def __init__(self, delivery: Deliver, offset: int, stream: "Stream") -> None:
+    def __init__(self, delivery: Deliver, offset: int, stream: MessageSource) -> None:
         self._delivery = delivery
         self._envelope = delivery.envelopes[offset]
         self._offset = offset
@@ -208,7 +231,7 @@ class Message(Received):
         if header.reply_to is None:
             message = f"The message on {quoted(self.topic)} has no reply_to. Nothing was sent."
             raise invalid("reply", message, "Send requests with client.request().")
-        await self._stream._client.publish(
+        await self._stream._publish(
             header.reply_to,
             body,
             persistent=False,
@@ -217,9 +240,9 @@ class Message(Received):
             content_type=content_type,
         )
 
-    def _send(self, verdict: MessageDisposition, confirm: bool) -> "asyncio.Future[Any] | None":
-        # Only the first verdict is sent. After a nack, a second one would hit the redelivery.
+    def _send(self, disposition: MessageDisposition, confirm: bool) -> "asyncio.Future[Any] | None":
+        # Only the first disposition is sent. After a nack, a second one would hit the redelivery.
         start = self._delivery.sequence + self._offset
         end = start if self._settled is not None else start + 1
-        self._settled = verdict
-        return self._stream._settle(self._delivery.epoch, verdict, start, end, confirm)
+        self._settled = disposition
+        return self._stream._settle(self._delivery.epoch, disposition, start, end, confirm)

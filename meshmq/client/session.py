@@ -5,9 +5,10 @@ import inspect
 import itertools
 import logging
 import random
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
 
-from meshmq import wire
+from meshmq import futures, wire
 from meshmq.client.connection import Connection
 from meshmq.client.credentials import FUNCTION_FAILED_CODES, OnRefused
 from meshmq.client.dialler import PATIENCE_S, Dialler
@@ -22,10 +23,8 @@ from meshmq.errors import (
     outcome_unknown,
 )
 
-if TYPE_CHECKING:
-    from meshmq.client.streams import Stream
-
 Document = dict[str, Any]
+Value = TypeVar("Value")
 
 log = logging.getLogger("meshmq")
 
@@ -40,6 +39,27 @@ _QUORUM_PATIENCE_S = 2.0
 _TARGET_CHARACTERS_MAX = 16_000
 
 
+class OpenStream(Protocol):
+    """What a session needs from each subscription, consumer or reply inbox that is open on it."""
+
+    _needs_quorum: bool  # Whether the stream stalls on a node that has no quorum.
+
+    async def close(self) -> None: ...
+
+    def _opening_frame(self) -> wire.Frame:
+        """Return the frame that opens the stream. It is sent on every new connection."""
+
+    def _on_frame(self, frame: wire.Deliver | wire.Activity) -> None: ...
+
+    def _on_done(self, problem: Problem | None) -> None:
+        """The node has opened the stream or, with a problem, has refused or ended it."""
+
+    def _on_disconnect(self) -> None: ...
+
+    def _end(self, problem: Problem | None) -> None:
+        """End the stream for good. `problem` is None if the application closed it."""
+
+
 class Session:
     def __init__(
         self,
@@ -52,7 +72,7 @@ class Session:
         self.loop = asyncio.get_running_loop()
         self.producer = producer
         self.timeout = timeout
-        self.streams: dict[int, Stream] = {}
+        self.streams: dict[int, OpenStream] = {}
         self.welcome: wire.Welcome | None = None
         self.failure: Problem | None = None
         self.refusal: Problem | None = None  # Why the last attempt to log in again failed.
@@ -60,7 +80,7 @@ class Session:
         self._dialler = dialler
         self._on_refused = on_refused
         self._retry_refused = retry_refused
-        self._notices: set[asyncio.Future[object]] = set()
+        self._callback_tasks: set[asyncio.Future[object]] = set()
         self._connection: Connection | None = None
         self._frames: list[wire.Frame] = []
         self._requests: dict[int, tuple[asyncio.Future[Document], float]] = {}
@@ -189,12 +209,10 @@ class Session:
 
     def _answer(self, request: int, answer: Problem | Document) -> None:
         future, _ = self._requests.pop(request)
-        if future.done():
-            return
         if isinstance(answer, Problem):
-            future.set_exception(error_for(answer))
+            futures.fail(future, error_for(answer))
         else:
-            future.set_result(answer)
+            futures.resolve(future, answer)
 
     def _new_connection(self) -> Connection:
         return Connection(self._receive, self.send_soon)
@@ -259,12 +277,19 @@ class Session:
                     told = error.problem
                     log.warning("Could not log in again (%s); still trying.", told.message)
                 if self._on_refused is not None:
-                    self.loop.call_soon(self._notify, self._on_refused, error)
+                    self.notify(self._on_refused, error)
 
-    def _notify(self, on_refused: OnRefused, error: MeshMQError) -> None:
-        if inspect.isawaitable(result := on_refused(error)):
-            self._notices.add(notice := asyncio.ensure_future(result))
-            notice.add_done_callback(self._notices.discard)
+    def notify(self, callback: Callable[[Value], object], value: Value) -> None:
+        """Schedule one of the application's callbacks, which may be plain or async.
+
+        It runs in a loop turn of its own, so an error in it is logged and spares the connection.
+        """
+        self.loop.call_soon(self._run_callback, callback, value)
+
+    def _run_callback(self, callback: Callable[[Value], object], value: Value) -> None:
+        if inspect.isawaitable(result := callback(value)):
+            self._callback_tasks.add(task := asyncio.ensure_future(result))
+            task.add_done_callback(self._callback_tasks.discard)
 
     def _why_unanswered(self) -> str:
         if self.refusal is not None:
@@ -307,3 +332,7 @@ class Session:
             stream._end(None if problem is CLOSED else problem)
         for task in self._tasks:
             task.cancel()
+
+
+# Returns the client's present session, or raises if the client is not open.
+GetSession = Callable[[], Session]

@@ -4,15 +4,12 @@ import asyncio
 import contextlib
 from abc import ABC, abstractmethod
 from collections import deque
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from meshmq import wire
-from meshmq.client.message import Message
-from meshmq.client.session import CLOSED
+from meshmq.client.message import Message, Publish
+from meshmq.client.session import CLOSED, GetSession
 from meshmq.errors import OutcomeUnknown, Problem, Refused, error_for
-
-if TYPE_CHECKING:
-    from meshmq.client.client import Client
 
 _TURN_S = 0.01
 _SUBSCRIPTION_MESSAGES_MAX = 250_000
@@ -24,9 +21,9 @@ class Stream(ABC):
 
     _needs_quorum = False
 
-    def __init__(self, client: "Client") -> None:
-        self._client = client
-        self._session = session = client._open_session()
+    def __init__(self, get_session: GetSession, publish: Publish) -> None:
+        self._publish = publish
+        self._session = session = get_session()
         self._number = session.next_number()
         self._messages: deque[Message] = deque()
         self._changed = asyncio.Event()
@@ -132,7 +129,7 @@ class Stream(ABC):
             self._changed.set()
 
     def _settle(
-        self, epoch: int, verdict: wire.MessageDisposition, start: int, end: int, confirm: bool
+        self, epoch: int, disposition: wire.MessageDisposition, start: int, end: int, confirm: bool
     ) -> "asyncio.Future[Any] | None":
         """Only a queue's messages have anything to settle."""
         return None
@@ -150,8 +147,8 @@ class Stream(ABC):
 class Subscription(Stream):
     """Direct messages: at most once, and only while the client is connected."""
 
-    def __init__(self, client: "Client", subscriptions: list[str]) -> None:
-        super().__init__(client)
+    def __init__(self, get_session: GetSession, publish: Publish, subscriptions: list[str]) -> None:
+        super().__init__(get_session, publish)
         self.subscriptions = subscriptions
         self.dropped = 0
         """How many messages were dropped here, because they came faster than they were read."""

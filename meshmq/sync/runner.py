@@ -5,12 +5,14 @@ import concurrent.futures
 import contextlib
 import functools
 import inspect
+import logging
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from meshmq.client.session import log
 from meshmq.errors import ClientClosed, Problem
+
+log = logging.getLogger("meshmq")
 
 Arguments = ParamSpec("Arguments")
 Inner = TypeVar("Inner")
@@ -30,7 +32,7 @@ class Runner:
         self._stopping = asyncio.Event()
         self._is_stopped = False
         self._lock = threading.RLock()  # No call may slip in behind the one that stops the loop.
-        self._notices = concurrent.futures.ThreadPoolExecutor(1, "meshmq-callbacks")
+        self._callbacks = concurrent.futures.ThreadPoolExecutor(1, "meshmq-callbacks")
         self._thread = threading.Thread(target=self._serve, name="meshmq", daemon=True)
         self._thread.start()
 
@@ -88,7 +90,7 @@ class Runner:
 
         def submit(value: Value) -> None:
             with contextlib.suppress(RuntimeError):  # The program is ending.
-                self._notices.submit(call, value)
+                self._callbacks.submit(call, value)
 
         return submit
 
@@ -98,7 +100,7 @@ class Runner:
             self._is_stopped = True
         if threading.current_thread() is not self._thread:
             self._thread.join()
-        self._notices.shutdown(wait=False)
+        self._callbacks.shutdown(wait=False)
 
 
 class Wrapper(Generic[Inner]):

@@ -12,7 +12,12 @@ Inner = TypeVar("Inner", bound=streams.Stream)
 
 
 class Message(message.Received):
-    """A message from a queue or a subscription. With `confirm`, a verdict waits for its commit."""
+    """A message from a queue or a subscription.
+
+    `ack`, `nack`, `release` and `reject` settle the message, and only the first such call counts.
+    Each returns at once. With `confirm=True` it waits until the site has committed it, and raises
+    StaleEpoch if this consumer was replaced, or OutcomeUnknown if no answer comes.
+    """
 
     __slots__ = ("_inner", "_runner")
 
@@ -39,15 +44,15 @@ class Message(message.Received):
 
     reply = blocking(message.Message.reply)
 
-    def _settle(self, verdict: MessageDisposition, confirm: bool) -> None:
+    def _settle(self, disposition: MessageDisposition, confirm: bool) -> None:
         async def confirmed() -> None:
-            if answer := self._inner._send(verdict, True):
+            if answer := self._inner._send(disposition, True):
                 await answer
 
         if confirm:
             self._runner.run(confirmed)
         else:
-            self._runner.post(lambda: self._inner._send(verdict, False))
+            self._runner.post(lambda: self._inner._send(disposition, False))
 
 
 class _Stream(Wrapper[Inner]):

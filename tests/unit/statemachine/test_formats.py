@@ -30,6 +30,8 @@ STORED = {
 }
 # The native protocol promises that readers ignore further fields of these.
 SHARED_WITH_CLIENTS = Problem, Stamp, wire.QueueDeclaration, wire.DeadLetter, wire.Outcome
+# Python classes that had another name in the release. No class's name is itself stored.
+RENAMED = {"Blueprint": "QueueDeclaration"}
 
 
 class TenantSettings(settings.TenantSettings, frozen=True):
@@ -47,7 +49,8 @@ def test_the_newest_version_lists_exactly_the_fields_that_the_code_has():
 
 
 def test_a_released_field_keeps_its_place_its_type_and_its_default():
-    released = json.loads((ROOT / "tests" / "data" / "format-1.json").read_text())
+    text = (ROOT / "tests" / "data" / "format-1.json").read_text()
+    released = json.loads(re.sub(r"\w+", lambda word: RENAMED.get(word[0], word[0]), text))
     later = "|".join(describe().keys() - released.keys())
     for name, fields in released.items():
         today = list(describe()[name].items())[: len(fields)]
