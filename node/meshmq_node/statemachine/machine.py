@@ -1,7 +1,6 @@
 """Applies the log's entries to the state, each batch once and in its node's order."""
 
 from meshmq.errors import Problem
-from meshmq.topics import MQTT_PREFIXES
 from meshmq_consensus.records import NewerFormat
 from meshmq_mesh.versions import NEWEST
 from meshmq_node.statemachine import commands, semp_notes, work
@@ -27,6 +26,7 @@ from meshmq_node.statemachine.mqtt import apply_commands, session_lifecycle
 from meshmq_node.statemachine.mqtt import commands as mqtt_commands
 from meshmq_node.statemachine.queues import dispatch
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, Run
+from meshmq_node.statemachine.queues.kinds import kind_of
 from meshmq_node.statemachine.rules import apply_commands as rules
 from meshmq_node.statemachine.rules import commands as rule_commands
 from meshmq_node.statemachine.state import Boot, State
@@ -210,7 +210,7 @@ class Machine:
                     self._lose(command.node, lost)
             case commands.PutQueue():
                 return queue_commands.put_queue(state, command)
-            case commands.DeleteQueue() if command.name.startswith(MQTT_PREFIXES):
+            case commands.DeleteQueue() if kind_of(command.name).is_mqtt:
                 return session_lifecycle.delete(state, command)
             case commands.DeleteQueue():
                 return queue_commands.delete_queue(state, command)

@@ -1,20 +1,21 @@
 """Why the state machine refuses. The wording is remembered with producers, so keep it short."""
 
 from meshmq.errors import Problem, quoted
-from meshmq.topics import ENDPOINT_PREFIX, OUTBOX_PREFIX, TEMPORARY_PREFIX
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 
 NOWHERE = "The message was stored nowhere."
 TENANT_FULL = "tenant-full"
 
 
 def queue_not_found(name: str) -> Problem:
-    if name.startswith(ENDPOINT_PREFIX):
+    kind = kind_of(name)
+    if kind is QueueKind.TOPIC_ENDPOINT:
         return Problem(
             "queue-not-found",
-            f"This site has no topic endpoint named {quoted(name.removeprefix(ENDPOINT_PREFIX))}.",
+            f"This site has no topic endpoint named {quoted(kind.short_name(name))}.",
             "Nothing was done. Check the name and the tenant, or give a subscription to make it.",
         )
-    if name.startswith(TEMPORARY_PREFIX):
+    if kind is QueueKind.TEMPORARY:
         message = f"The temporary queue {quoted(name)} has ended, or never existed."
         return Problem(
             "queue-not-found", message, "It lasts only a grace period without its client."
@@ -191,10 +192,8 @@ def not_logged(message_id: str) -> Problem:
 
 
 def origin_gone(name: str) -> Problem:
-    if name.startswith(OUTBOX_PREFIX):
-        message = (
-            f"Some were for site {quoted(name.removeprefix(OUTBOX_PREFIX))}, which is forgotten."
-        )
+    if (kind := kind_of(name)) is QueueKind.OUTBOX:
+        message = f"Some were for site {quoted(kind.short_name(name))}, which is forgotten."
         return Problem("site-not-found", message, "Link it again, or move them to a queue.")
     message = f"Some came from queue {quoted(name)}, which no longer exists."
     return Problem("queue-not-found", message, "Create it again, or move them to another.")

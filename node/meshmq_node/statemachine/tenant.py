@@ -10,10 +10,7 @@ from meshmq.cache import MATCHES_MAX, TopicCache
 from meshmq.errors import Problem
 from meshmq.topics import (
     DEAD_MESSAGE_QUEUE,
-    GROUP_PREFIX,
-    MQTT_PREFIXES,
     QUEUE_PREFIX,
-    RULE_PREFIX,
     SubscriptionTree,
     pattern_of,
 )
@@ -22,6 +19,7 @@ from meshmq_node.statemachine.access.users import Profile, User
 from meshmq_node.statemachine.mqtt import retained
 from meshmq_node.statemachine.mqtt.session_table import Book
 from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS, Traits
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.replay import ReplayLog
 from meshmq_node.statemachine.rules.problems import kept_for_rule
@@ -170,7 +168,7 @@ class Tenant:
         notes = dict(zip(route.sites, route.notes, strict=True))
         if others := [site for site in keepers if site not in notes]:
             # These sites are not on the route, so their groups get the message at some other.
-            groups = sorted(each for each in self.matches(text) if each[1].startswith(GROUP_PREFIX))
+            groups = sorted(each for each in self.matches(text) if _is_group(each[1]))
             for site in others:
                 notes[site] = Note(tuple(name for at, name in groups if at == site), True)
         marked = tuple(replace(note, is_retained=True) for note in notes.values())
@@ -182,13 +180,9 @@ class Tenant:
             name = topic.removeprefix(QUEUE_PREFIX)
             if name not in self.queues:
                 return Route(problem=problems.queue_not_found(name))
-            if name.startswith(MQTT_PREFIXES):
-                return Route(problem=problems.kept_for_mqtt(name))
-            if name.startswith(RULE_PREFIX):
-                return Route(problem=kept_for_rule(name))
-            if self.queues[name].is_endpoint:
-                return Route(problem=problems.not_for_endpoints("published to by name"))
             queue = self.queues[name]
+            if not queue.kind.is_addressable:
+                return Route(problem=_not_addressable(queue))
             return Route((queue,), is_logged=is_logged, is_keyed=_takes_singly(queue))
         return self._shared_route(topic, is_logged)
 
@@ -201,7 +195,7 @@ class Tenant:
             self.forget_routes()
         if (alike := self._alike.get(patterns)) is None:
             far = [subscriber for subscriber, _ in self._tree.targets(patterns) if subscriber[0]]
-            has_groups = any(name.startswith(GROUP_PREFIX) for _, name in far)
+            has_groups = any(_is_group(name) for _, name in far)
             alike = self._alike[patterns] = _Alike(
                 sorted({site for site, _ in far}), has_groups, {}
             )
@@ -270,6 +264,18 @@ class Tenant:
         """Outboxes are left out, or two full sites would each wait for the other for ever."""
         limit = self.settings.max_bytes
         return limit is None or self.queued_bytes + size <= limit
+
+
+def _is_group(name: str) -> bool:
+    return kind_of(name) is QueueKind.MQTT_GROUP
+
+
+def _not_addressable(queue: Queue) -> Problem:
+    if queue.kind.is_mqtt:
+        return problems.kept_for_mqtt(queue.name)
+    if queue.kind is QueueKind.RULE:
+        return kept_for_rule(queue.name)
+    return problems.not_for_endpoints("published to by name")
 
 
 def _takes_singly(queue: Queue) -> bool:

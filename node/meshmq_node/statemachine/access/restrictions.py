@@ -10,6 +10,7 @@ from urllib.parse import quote, unquote
 from meshmq import topics
 from meshmq.errors import Problem, quoted
 from meshmq_node.statemachine.access.patterns import Patterns
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.semp_notes import Attributes, SempNotes
 
 DENIED = "_denied"  # Of a client profile: a list of the abilities below.
@@ -71,18 +72,18 @@ class Restrictions:
 
     def refuse_binding(self, name: str, *, is_new: bool) -> Problem | None:
         """MQTT's own queues hold only what the user may subscribe to, so that needs no switch."""
-        if name.startswith(topics.GROUP_PREFIX):
+        kind = kind_of(name)
+        if kind is QueueKind.MQTT_GROUP:
             # The queue's name starts with the share's, unless that is so long that it was cut.
-            share, slash, _ = name.removeprefix(topics.GROUP_PREFIX).partition("%2F")
+            share, slash, _ = kind.short_name(name).partition("%2F")
             return (
                 self._refuse_share_name(quote(unquote(share), safe=""))
                 if slash
                 else self.refuse(SHARE)
             )
-        if name.startswith(topics.MQTT_PREFIXES):
+        if kind.is_mqtt:
             return None
-        is_endpoint = name.startswith(topics.ENDPOINT_PREFIX)
-        creation = CREATE_DURABLE if is_endpoint else CREATE_TEMPORARY
+        creation = CREATE_DURABLE if kind is QueueKind.TOPIC_ENDPOINT else CREATE_TEMPORARY
         return self.refuse(RECEIVE) or (self.refuse(creation) if is_new else None)
 
 

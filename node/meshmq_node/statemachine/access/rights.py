@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 
 from meshmq import envelope, topics
 from meshmq.errors import Problem, quoted
-from meshmq.topics import ENDPOINT_PREFIX, INBOX_PREFIX, QUEUE_PREFIX, TEMPORARY_PREFIX
+from meshmq.topics import INBOX_PREFIX, QUEUE_PREFIX, TEMPORARY_PREFIX
 from meshmq_node.statemachine.access.patterns import Patterns
 from meshmq_node.statemachine.access.restrictions import NONE, RECEIVE, Restrictions
 from meshmq_node.statemachine.access.users import Role
+from meshmq_node.statemachine.queues.kinds import QueueKind
 
 TEMPORARY_TOPIC_PREFIX = "#P2P/TTMP/"
 RESPONSE_PREFIX = "$reply/"
@@ -101,11 +102,11 @@ class Rights:
         return self.lists(queue) or (self._is_invited(queue) and not self._bars(queue))
 
     def lists(self, queue: str) -> bool:
-        names = {queue, queue.removeprefix(ENDPOINT_PREFIX)}
+        names = {queue, QueueKind.TOPIC_ENDPOINT.short_name(queue)}
         return any(map(self._queues.allows, names)) and not self._bars(queue)
 
     def _bars(self, queue: str) -> bool:
-        return any(map(self._queues.forbids, {queue, queue.removeprefix(ENDPOINT_PREFIX)}))
+        return any(map(self._queues.forbids, {queue, QueueKind.TOPIC_ENDPOINT.short_name(queue)}))
 
     def _is_own(self, address: str) -> bool:
         for prefix, depth in _MARKED.items():

@@ -3,7 +3,6 @@
 from msgspec import UNSET
 
 from meshmq.errors import Problem
-from meshmq.topics import ENDPOINT_PREFIX, MQTT_PREFIXES, RULE_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import MessageDisposition
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.apply import late_commands, queue_commands, replay_commands
@@ -12,6 +11,7 @@ from meshmq_node.statemachine.effects import Evicted
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.mqtt.commands import BINDING_OWNER
 from meshmq_node.statemachine.queues import lifecycle
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.lease import Lease, LeaseHolder
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.queues.timetable import NEVER
@@ -43,7 +43,8 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
             lifecycle.interrupt(state, old)
             leave(state, old)
     # An endpoint that is made with a selector stores only what matches.
-    selector = "" if command.create and queue.is_endpoint else command.selector
+    is_endpoint = queue.kind is QueueKind.TOPIC_ENDPOINT
+    selector = "" if command.create and is_endpoint else command.selector
     consumer = Consumer(node, command.consumer, queue, command.credit, command.client_id, selector)
     consumer.ticket = command.ticket
     consumer.limit = 0 if command.is_metered else None
@@ -70,13 +71,13 @@ def _claim(state: State, queue: Queue, lease: Lease, node: str, command: Bind) -
 
 def _refusal(tenant: Tenant, queue: Queue | None, command: Bind, now_ms: int) -> Problem | None:
     """All that can go wrong is found before anything changes."""
-    name = command.queue
-    if name.startswith(MQTT_PREFIXES) and command.owner != BINDING_OWNER:
+    name, kind = command.queue, kind_of(command.queue)
+    if kind.is_mqtt and command.owner != BINDING_OWNER:
         return problems.kept_for_mqtt(name)
-    if name.startswith(RULE_PREFIX) and command.owner != rule_commands.BINDING_OWNER:
+    if kind is QueueKind.RULE and command.owner != rule_commands.BINDING_OWNER:
         return kept_for_rule(name)
     if queue is None:
-        if command.create is None or not name.startswith((TEMPORARY_PREFIX, ENDPOINT_PREFIX)):
+        if command.create is None or not kind.is_created_by_binding:
             return problems.queue_not_found(name)
     elif queue.lease is not None:
         if queue.lease.owner != command.owner:
@@ -94,7 +95,8 @@ def _create(state: State, tenant: Tenant, queue: Queue | None, command: Bind) ->
     if (declaration := command.create) is None:
         return None
     name, subscriptions = command.queue, declaration.subscriptions
-    if name.startswith(TEMPORARY_PREFIX):
+    kind = kind_of(name)
+    if kind is QueueKind.TEMPORARY:
         changes = QueueChanges(subscriptions=subscriptions)
         lease = Lease(command.owner, declaration.grace_ms)
         return None if queue else queue_commands.define(state, tenant, name, changes, lease=lease)
@@ -104,12 +106,10 @@ def _create(state: State, tenant: Tenant, queue: Queue | None, command: Bind) ->
             return None
         if queue.consumers:
             return problems.queue_in_use(name, "its subscription")
+    if not kind.is_created_by_binding:
+        return None
     changes = QueueChanges(UNSET, subscriptions, selector=selector)
-    return (
-        queue_commands.define(state, tenant, name, changes)
-        if name.startswith(ENDPOINT_PREFIX)
-        else None
-    )
+    return queue_commands.define(state, tenant, name, changes)
 
 
 def unbind(state: State, boot: Boot, command: Unbind) -> None:
@@ -174,7 +174,8 @@ def grant(state: State, boot: Boot, command: Grant) -> None:
 
 
 def retire(state: State, command: Retire) -> Problem | None:
-    if (queue := state.find_queue(command.tenant, command.name)) is None or not queue.is_endpoint:
+    queue = state.find_queue(command.tenant, command.name)
+    if queue is None or queue.kind is not QueueKind.TOPIC_ENDPOINT:
         return problems.queue_not_found(command.name)
     if queue.consumers:
         return problems.endpoint_in_use(command.name)

@@ -1,12 +1,12 @@
 """How many messages a management command would destroy, counted before it is applied."""
 
 from meshmq.errors import Problem
-from meshmq.topics import MQTT_PREFIXES, RULE_PREFIX
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.apply import tenant_deletion
 from meshmq_node.statemachine.commands import Command
 from meshmq_node.statemachine.mqtt import session_lifecycle
 from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import NO_END
 from meshmq_node.statemachine.queues.replay import ReplayLog
@@ -31,7 +31,7 @@ def count_of(state: State, command: Command) -> int:
             return log.first_from(before_ms) - log.backlog.lowest
         case commands.PutQueue() if queue := state.find_queue(command.tenant, command.name):
             return _dropped(queue, settings_after(queue, command))
-        case commands.DeleteQueue() if command.name.startswith(MQTT_PREFIXES):
+        case commands.DeleteQueue() if kind_of(command.name).is_mqtt:
             tenant = state.tenants.get(command.tenant)
             return session_lifecycle.ending_with(tenant, command.name) if tenant else 0
         case commands.DeleteQueue():
@@ -41,7 +41,7 @@ def count_of(state: State, command: Command) -> int:
         case commands.StartReplay() if not command.plan.keep_existing:
             return _depth(state, command.tenant, command.queue)
         case DeletePart(kind="rule"):
-            return _depth(state, command.tenant, RULE_PREFIX + command.name)
+            return _depth(state, command.tenant, QueueKind.RULE.queue_name(command.name))
     return 0
 
 

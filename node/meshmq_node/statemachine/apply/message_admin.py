@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from meshmq.errors import Problem, quoted
-from meshmq.topics import OUTBOX_PREFIX, SESSION_PREFIX
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.apply import outbox_commands, replay_commands
 from meshmq_node.statemachine.commands import Move, Purge, Remove
@@ -12,6 +11,7 @@ from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.queues import lifecycle
 from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS, Traits
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Route
@@ -41,12 +41,12 @@ def remove(state: State, command: Remove) -> int:
 def move(state: State, command: Move) -> Moved:
     """It stops at the first message that is refused, so those that go keep their order."""
     source = state.find_queue(command.tenant, command.queue, command.queue_id)
-    if source is not None and command.target.startswith(OUTBOX_PREFIX) and state.version > 1:
+    if source is not None and kind_of(command.target) is QueueKind.OUTBOX and state.version > 1:
         return outbox_commands.take_back(state, source, command)
     target = state.find_queue(command.tenant, command.target)
     if source is None or target is None:
         return Moved(0, problems.queue_not_found(command.target if source else command.queue))
-    if target.name.startswith(SESSION_PREFIX):
+    if target.kind is QueueKind.MQTT_SESSION:
         return Moved(0, problems.kept_for_mqtt(target.name))
     count = 0
     for start, end, traits in command.messages:

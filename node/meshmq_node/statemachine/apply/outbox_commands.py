@@ -5,7 +5,6 @@ No limit refuses such a dead letter, since the tenant holds no more than before.
 
 from collections.abc import Iterator
 
-from meshmq.topics import OUTBOX_PREFIX
 from meshmq.wire import DeadLetter
 from meshmq_node.statemachine import problems, work
 from meshmq_node.statemachine.commands import Move, Reclaim, Release, Withhold
@@ -13,6 +12,7 @@ from meshmq_node.statemachine.effects import Moved
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.queues import lifecycle
 from meshmq_node.statemachine.queues.backlog import Run
+from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.sites.forwarding_flags import NO_NOTE
 from meshmq_node.statemachine.sites.remote_sites import Outbox, Review
@@ -60,7 +60,7 @@ def withhold(state: State, command: Withhold) -> None:
 
 def take_back(state: State, source: Queue, command: Move) -> Moved:
     """The leader reviews them, so those that the export list still keeps in are withheld again."""
-    tenant, name = state.tenants[source.tenant], command.target.removeprefix(OUTBOX_PREFIX)
+    tenant, name = state.tenants[source.tenant], QueueKind.OUTBOX.short_name(command.target)
     if name not in state.sites or not state.sites[name].is_known:
         return Moved(0, problems.origin_gone(command.target))
     outbox, count, problem = state.outbox(name, tenant.name), 0, None

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from meshmq.errors import Problem
-from meshmq.topics import ENDPOINT_PREFIX, MQTT_PREFIXES, RULE_PREFIX, SESSION_PREFIX, level_count
+from meshmq.topics import level_count
 from meshmq_node.statemachine import problems, settings, work
 from meshmq_node.statemachine.apply import replay_commands
 from meshmq_node.statemachine.commands import DeleteQueue, PutQueue, PutTenant
 from meshmq_node.statemachine.effects import Evicted
 from meshmq_node.statemachine.queues import lifecycle
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.lease import Lease
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.timetable import NEVER
@@ -52,16 +53,17 @@ def put_queue(state: State, command: PutQueue) -> Problem | None:
     tenant, name = state.tenants.get(command.tenant), command.name
     if tenant is None:
         return problems.tenant_not_found(command.tenant)
-    if name.startswith(MQTT_PREFIXES):
+    kind = kind_of(name)
+    if kind.is_mqtt:
         return problems.kept_for_mqtt(name)
     if name not in tenant.queues:
         if not command.replace:
             return problems.queue_not_found(name)
-        if name.startswith("#") and not name.startswith(ENDPOINT_PREFIX):
+        if not kind.is_created_by_admin:
             return problems.queue_protected(name, "made by hand")
     elif command.replace and tenant.queues[name].lease is not None:
         return problems.queue_protected(name, "replaced while its client has it")
-    if name.startswith(RULE_PREFIX):
+    if kind is QueueKind.RULE:
         old = tenant.queues[name].settings
         new = command.changes.applied_to(QueueSettings() if command.replace else old)
         if (new.subscriptions, new.access) != (old.subscriptions, old.access):
@@ -127,19 +129,17 @@ def _conflict(tenant: Tenant, queue: Queue, new: QueueSettings) -> Problem | Non
     old = queue.settings
     if queue is tenant.dead_queue and (new.subscriptions or new.last_value != "none"):
         return problems.queue_protected(queue.name, "subscribed, or made to keep last values")
-    if queue.is_endpoint and len(new.subscriptions) != 1:
+    if queue.kind is QueueKind.TOPIC_ENDPOINT and len(new.subscriptions) != 1:
         return problems.bad_settings("A topic endpoint has exactly one subscription")
     if new.order_by_key and new.last_value != "none":
         return problems.bad_settings("A queue cannot have both order_by_key and last_value")
     if new.dead_letter_queue != old.dead_letter_queue and new.dead_letter_queue is not None:
         if new.dead_letter_queue == queue.name:
             return problems.bad_settings("A queue cannot be its own dead_letter_queue")
-        if new.dead_letter_queue.startswith(MQTT_PREFIXES):
+        target_kind = kind_of(new.dead_letter_queue)
+        if target_kind.is_mqtt:
             return problems.kept_for_mqtt(new.dead_letter_queue)
-        if (
-            new.dead_letter_queue.startswith("#")
-            and new.dead_letter_queue != tenant.dead_queue.name
-        ):
+        if not target_kind.is_dead_letter_target:
             return problems.bad_settings("The dead_letter_queue must be an ordinary queue")
         if new.dead_letter_queue not in tenant.queues:
             return problems.dead_letter_queue_missing(new.dead_letter_queue)
@@ -176,7 +176,7 @@ def _excess(tenant: Tenant, new: Sequence[str], old: Sequence[str] = ()) -> Prob
 def delete_queue(state: State, command: DeleteQueue) -> Problem | int:
     if (queue := state.find_queue(command.tenant, command.name)) is None:
         return problems.queue_not_found(command.name)
-    if queue is state.tenants[queue.tenant].dead_queue:
+    if not queue.kind.is_deletable:
         return problems.queue_protected(queue.name, "deleted")
     if rules := state.tenants[queue.tenant].rulebook.drainers_of(queue.name):
         return rule_problems.in_use("queue", queue.name, rules)
@@ -222,7 +222,7 @@ def _resettle(state: State, tenant: Tenant, queue: Queue, new: QueueSettings) ->
     tenant.forget_routes()
     state.change_interest(old_interest, new_interest := exported(queue))
     # What was sent for a session alone is never a dead letter, so its subscriptions need no record.
-    if state.version > 1 and state.sites and not queue.name.startswith(SESSION_PREFIX):
+    if state.version > 1 and state.sites and not queue.kind.is_optional_destination:
         for _, _, subscription in lacking(old_interest, new_interest):
             if not subscription.startswith("!"):
                 tenant.withdrawn.add(subscription, state.interest_version, state.now_ms)

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from meshmq import topics
 from meshmq.errors import InvalidInput, invalid, quoted
+from meshmq_node.statemachine.queues.kinds import QueueKind
 
 SHARE_PREFIX = "$share/"
 _QUEUE = "$queue/"
@@ -55,7 +56,7 @@ class Filter(NamedTuple):
 
 
 def session_queue(client_id: str) -> str:
-    return topics.SESSION_PREFIX + _name_for(client_id)
+    return QueueKind.MQTT_SESSION.queue_name(_name_for(client_id))
 
 
 def _name_for(text: str) -> str:
@@ -87,7 +88,7 @@ def _parse(text: str) -> Filter:
     levels = tuple(plain.split("/"))
     if ("+" in plain or "#" in plain) and _MISPLACED_WILDCARD.search(plain):
         raise _invalid(text, "has a + that is not a whole level, or a # that is not the last")
-    queue = topics.GROUP_PREFIX + _name_for(f"{group}/{plain}") if group else ""
+    queue = QueueKind.MQTT_GROUP.queue_name(_name_for(f"{group}/{plain}")) if group else ""
     is_loose = plain.startswith("!") or "*/" in plain + "/" or ">/" in plain + "/"
     native = _loosened(levels) if is_loose else plain.replace("+", "*")
     parsed = Filter(text, levels, _patterns(native), is_loose, group, queue)

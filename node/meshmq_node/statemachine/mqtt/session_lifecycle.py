@@ -1,6 +1,5 @@
 """The life of a session: its connections, its will, and its end."""
 
-from meshmq import topics
 from meshmq.errors import Problem, quoted
 from meshmq_node.statemachine import problems, work
 from meshmq_node.statemachine.access.users import ADMIN
@@ -159,7 +158,7 @@ def tend(state: State) -> None:
             filters += len(session.subscriptions)
             _keep_time(state, session)
     grown: dict[Tenant, None] = {}
-    for queue in [each for each in state.stirred if each.name.startswith(topics.MQTT_PREFIXES)]:
+    for queue in [each for each in state.stirred if each.kind.is_mqtt]:
         tenant = state.tenants[queue.tenant]
         if queue.name in tenant.mqtt.abandoned and queue in state.stirred:
             tenant.mqtt.weigh(queue.name, queue.backlog.bytes)

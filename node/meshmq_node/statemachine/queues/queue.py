@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import repeat
 
-from meshmq import topics
 from meshmq_node.base.selectors import Selector, compile_selector
 from meshmq_node.base.selectors.fields import Candidate
 from meshmq_node.statemachine.history.history_page import Place
@@ -13,6 +12,7 @@ from meshmq_node.statemachine.queues.counters import Counters
 from meshmq_node.statemachine.queues.delivery_attributes import Traits
 from meshmq_node.statemachine.queues.departures import SESSION_OVER_QUOTA, Displaced, PendingLetters
 from meshmq_node.statemachine.queues.keys import Keys
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.lease import Lease
 from meshmq_node.statemachine.queues.ranges import NO_END, Range, Ranges, alike
 from meshmq_node.statemachine.queues.rates import Meter
@@ -77,6 +77,7 @@ class Queue:
     def __init__(self, tenant: str, name: str, queue_id: int, epoch: int = 0) -> None:
         self.tenant = tenant
         self.name = name
+        self.kind = kind_of(name)
         self.id = queue_id  # Never reused, unlike the name.
         self.place: Place = tenant, name, queue_id
         self.settings = QueueSettings()
@@ -134,7 +135,7 @@ class Queue:
 
     @property
     def is_endpoint(self) -> bool:
-        return self.name.startswith(topics.ENDPOINT_PREFIX)
+        return self.kind is QueueKind.TOPIC_ENDPOINT
 
     @property
     def is_replaying(self) -> bool:

@@ -1,7 +1,6 @@
 """Applies the commands of rules."""
 
 from meshmq.errors import Problem
-from meshmq.topics import RULE_PREFIX
 from meshmq_node.statemachine import problems as common
 from meshmq_node.statemachine.apply import consumer_commands, publish_commands, queue_commands
 from meshmq_node.statemachine.commands import Publish
@@ -10,6 +9,7 @@ from meshmq_node.statemachine.history import exclusions
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.queues import lifecycle
 from meshmq_node.statemachine.queues.backlog import Run
+from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.rules import commands, problems
 from meshmq_node.statemachine.rules.commands import (
@@ -71,7 +71,7 @@ def _put(state: State, tenant: Tenant, command: commands.PutPart) -> Problem | N
 
 def busy(state: State, command: commands.PutPart) -> Problem | None:
     """A rule that turns to another queue loses its own, which must therefore be empty."""
-    own = state.find_queue(command.tenant, RULE_PREFIX + command.name)
+    own = state.find_queue(command.tenant, QueueKind.RULE.queue_name(command.name))
     is_moving = isinstance(command.part, Rule) and command.part.queue is not None
     return problems.not_drained(command.name) if is_moving and own and own.backlog.count else None
 
@@ -88,8 +88,8 @@ def _missing(tenant: Tenant, rule: Rule) -> Problem | None:
 def _provide_queue(state: State, tenant: Tenant, name: str, rule: Rule) -> Problem | None:
     if rule.queue is None:
         changes = QueueChanges(subscriptions=rule.subscriptions)
-        return queue_commands.define(state, tenant, RULE_PREFIX + name, changes)
-    if (own := tenant.queues.get(RULE_PREFIX + name)) is not None:
+        return queue_commands.define(state, tenant, QueueKind.RULE.queue_name(name), changes)
+    if (own := tenant.queues.get(QueueKind.RULE.queue_name(name))) is not None:
         queue_commands.delete(state, own)
     return None
 
@@ -106,7 +106,7 @@ def _delete(state: State, tenant: Tenant, command: commands.DeletePart) -> Probl
     if kind != "rule":
         return 0
     del book.progress[name]
-    own = tenant.queues.get(RULE_PREFIX + name)
+    own = tenant.queues.get(QueueKind.RULE.queue_name(name))
     return queue_commands.delete(state, own) if own else 0
 
 

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from meshmq.templates.levels import Level
-from meshmq.topics import RULE_PREFIX
+from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.settings import Duration
 
 PARTS_MAX = 1000  # Of each kind, in a tenant.
@@ -117,7 +117,7 @@ class Rule(_Part, frozen=True, tag="rule"):
     owner: str | None = None  # None asks for whoever saves it.
 
     def queue_name(self, own_name: str) -> str:
-        return self.queue or RULE_PREFIX + own_name
+        return self.queue or QueueKind.RULE.queue_name(own_name)
 
     def references(self) -> list[tuple[Kind, str]]:
         named: list[tuple[Kind, str | None]] = [

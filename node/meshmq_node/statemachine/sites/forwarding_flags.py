@@ -7,7 +7,7 @@ from zlib import crc32
 
 from msgspec import Meta, Struct
 
-from meshmq.topics import GROUP_PREFIX, SESSION_PREFIX
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.ranges import NO_END
 
 
@@ -37,7 +37,7 @@ def notes_for(topic: str, wanted: list[tuple[str, str]]) -> dict[str, Note]:
     groups: dict[str, list[str]] = {}
     for site, name in wanted:
         queues.setdefault(site, []).append(name)
-        if name.startswith(GROUP_PREFIX):
+        if kind_of(name) is QueueKind.MQTT_GROUP:
             groups.setdefault(name, []).append(site)
     picks = {
         name: "" if "" in sites else sites[crc32(topic.encode()) % len(sites)]
@@ -47,7 +47,7 @@ def notes_for(topic: str, wanted: list[tuple[str, str]]) -> dict[str, Note]:
     for site, names in queues.items():
         if site and (taking := [name for name in names if picks.get(name, site) == site]):
             passed_over = tuple(name for name in names if picks.get(name, site) != site)
-            is_optional = all(name.startswith(SESSION_PREFIX) for name in taking)
+            is_optional = all(kind_of(name).is_optional_destination for name in taking)
             notes[site] = Note(passed_over, is_optional)
     return notes
 

@@ -5,12 +5,12 @@ from operator import itemgetter
 
 from msgspec import Struct
 
-from meshmq.topics import OUTBOX_PREFIX
 from meshmq_mesh.policy import Policy, TopicList
 from meshmq_node.statemachine.commands import Interest, SiteInterest
 from meshmq_node.statemachine.history.history_page import Place
 from meshmq_node.statemachine.mqtt import retained
 from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.ranges import NO_END
 from meshmq_node.statemachine.sites.forwarding_flags import Notes, Routing
 
@@ -33,7 +33,7 @@ class Outbox:
     """
 
     def __init__(self, site: str, tenant: str) -> None:
-        self.place: Place = tenant, OUTBOX_PREFIX + site, 0
+        self.place: Place = tenant, QueueKind.OUTBOX.queue_name(site), 0
         self.backlog = Backlog()
         self.notes = Notes()
         # The first number of each incarnation of this site. A restored site may have lost numbers
