@@ -81,7 +81,7 @@ class Gateway:
         self.queries = Queries(lambda: core.state, core.me.id, core.sessions.connected_count)
         self.access = Access(core, is_open=not admin_password)
         self.publishers = Publishers(core, self.access, wake, body_bytes_max)
-        self._members = read_rights.Members(self.access, core.subscribers)
+        self._shared_subscribers = read_rights.SharedSubscribers(self.access, core.subscribers)
         self._passwords = Passwords(hasher or InlineWorker(), core.clock, key)
         self.logins = Logins(
             core, self.access.auditor, admin_password, self._passwords, check_token
@@ -95,7 +95,7 @@ class Gateway:
         self._passwords.step()
         if self.access.step():
             self.core.consumers.review()
-            self._members.review()
+            self._shared_subscribers.review()
 
     def _may_publish_will(self, tenant: str, user: str, topic: str) -> bool:
         login = self.access.login_as(tenant, user, "")
@@ -266,7 +266,7 @@ class Gateway:
         held = self.core.subscribers
         if problem := tenant and self.access.limits.refuse_subscriber(tenant, subscriber, held):
             raise Refused(problem)
-        self._members.add(subscriber, login)
+        self._shared_subscribers.add(subscriber, login)
         return subscriber
 
     def check_subscriptions(
@@ -286,7 +286,7 @@ class Gateway:
 
     def unsubscribe(self, subscriber: Subscriber) -> None:
         self.wake()
-        self._members.remove(subscriber)
+        self._shared_subscribers.remove(subscriber)
 
     def bind(
         self,

@@ -9,7 +9,7 @@ from meshmq_node.statemachine.problems import TENANT_FULL
 from meshmq_node.statemachine.state import State
 
 _NAMED_MAX = 3
-_FRESH_S = 1.0  # A tenant may have very many queues, and refuse very many messages.
+_CACHE_S = 1.0  # A tenant may have very many queues, and refuse very many messages.
 
 Holder = tuple[int, str]  # Bytes, and a name.
 
@@ -26,14 +26,14 @@ class StorageUsage:
     ) -> Problem:
         if problem.code != TENANT_FULL or tenant not in state.tenants:
             return problem
-        if not 0 <= now - self._since < _FRESH_S:
+        if not 0 <= now - self._since < _CACHE_S:
             self._largest, self._since = {}, now
         if tenant not in self._largest:
             self._largest[tenant] = _largest(state, tenant)
         if not (holders := self._largest[tenant]):
             return problem
         named = [
-            f"{quoted(name)} ({size:,} bytes)" for size, name in holders if _sees(rights, name)
+            f"{quoted(name)} ({size:,} bytes)" for size, name in holders if _may_see(rights, name)
         ]
         if len(named) < len(holders):
             named.append("queues that this user may not see")
@@ -52,6 +52,6 @@ def _largest(state: State, name: str) -> list[Holder]:
     return [each for each in nlargest(_NAMED_MAX, holders) if each[0]]
 
 
-def _sees(rights: Rights, queue: str) -> bool:
+def _may_see(rights: Rights, queue: str) -> bool:
     """A name may hold a client's id, or the token of a temporary queue. Any role can list them."""
     return rights.role != "none" or queue == DEAD_MESSAGE_QUEUE or rights.may_use(queue)

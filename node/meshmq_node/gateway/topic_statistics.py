@@ -7,7 +7,7 @@ from meshmq.layout import count_topics
 from meshmq_node.statemachine.rules.rule_table import is_listed
 
 _INTERVAL_S = 2.0
-_TOLD_MAX = 500  # Of a tenant's topics in one interval. The busiest are chosen.
+_REPORTED_MAX = 500  # Of a tenant's topics in one interval. The busiest are chosen.
 _COUNTED_MAX = 5000
 
 
@@ -21,7 +21,7 @@ class TopicStatistics:
             counts = self._counts[tenant] = Counter()
         count_topics(envelopes, counts)
         if len(counts) > _COUNTED_MAX:
-            self._counts[tenant] = Counter(dict(counts.most_common(_TOLD_MAX)))
+            self._counts[tenant] = Counter(dict(counts.most_common(_REPORTED_MAX)))
 
     def keep_only(self, tenants: Container[str]) -> None:
         """Or a deleted tenant's last topics could enter the catalogue of a new namesake."""
@@ -34,9 +34,9 @@ class TopicStatistics:
         if now < self._due_at:
             return []
         taken, self._counts, self._due_at = self._counts, {}, now + _INTERVAL_S
-        told = {
-            tenant: [each for each in counts.most_common() if is_listed(each[0])][:_TOLD_MAX]
+        reported = {
+            tenant: [each for each in counts.most_common() if is_listed(each[0])][:_REPORTED_MAX]
             for tenant, counts in taken.items()
         }
         # The busiest go last, as the site forgets from the front.
-        return [(tenant, counts[::-1]) for tenant, counts in told.items() if counts]
+        return [(tenant, counts[::-1]) for tenant, counts in reported.items() if counts]

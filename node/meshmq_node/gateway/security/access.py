@@ -27,8 +27,8 @@ _PAUSED = Problem(
     "The tenant's clients are paused.",
     "The operator can clear its clients_paused.",
 )
-_SHUT_OUT = Problem("login-failed", _PAUSED.message, _PAUSED.remedy)
-_WITHDRAWN = Problem(
+_PAUSED_LOGIN = Problem("login-failed", _PAUSED.message, _PAUSED.remedy)
+_REVOKED = Problem(
     "login-failed",
     "The user was deleted or disabled, or its credentials have changed.",
     "Log in again with the present ones.",
@@ -53,8 +53,8 @@ class Access:
         self.direct_refused = 0
         self._core = core
         self._is_open = is_open
-        self._guests: dict[object, AdmittedClient] = {}
-        self._entered = 0
+        self._admitted: dict[object, AdmittedClient] = {}
+        self._connection_count = 0
         self._rights: dict[tuple[str, str, str], Rights] = {}
         self._cached_for: tuple[State | None, int] = None, 0
         self._swept_for: tuple[State | None, int] = None, 0
@@ -83,7 +83,7 @@ class Access:
         if tenant is None or user is None:
             return EVERYTHING if login.is_operator else NOTHING
         # Expiry is left to `step`, so that a client is told to log in again, not refused.
-        if not user.enabled or self._withdrawal(login) is not None:
+        if not user.enabled or self._revocation(login) is not None:
             return NOTHING
         if self._cached_for != (state, state.users_version) or len(self._rights) > _RIGHTS_MAX:
             self._cached_for, self._rights = (state, state.users_version), {}
@@ -106,12 +106,12 @@ class Access:
     def lapse(self, login: Login) -> Problem | None:
         """Why the login no longer holds, if it does not."""
         is_expired = 0 < login.expires_ms <= self._core.clock.wall_ms
-        if problem := _EXPIRED if is_expired else self._withdrawal(login):
+        if problem := _EXPIRED if is_expired else self._revocation(login):
             return problem
         if problem := self.rights(login).restrictions.refuse_address(login.source):
             return problem
         may_manage = login.is_operator or not self.pause(login) or self.rights(login).role != "none"
-        return None if may_manage else _SHUT_OUT
+        return None if may_manage else _PAUSED_LOGIN
 
     def pause(self, login: Login) -> Problem | None:
         """Why nobody in its tenant may send or receive, if so.
@@ -121,25 +121,27 @@ class Access:
         tenant = self._core.state.tenants.get(login.tenant)
         return _PAUSED if tenant is not None and tenant.settings.clients_paused else None
 
-    def _dismissal(self, login: Login, protocol: str, is_connection: bool) -> Problem | None:
+    def _reason_to_disconnect(
+        self, login: Login, protocol: str, is_connection: bool
+    ) -> Problem | None:
         """A native connection outlasts a pause, because it can also manage."""
         is_for_messages = is_connection and protocol != "native"
         return self.lapse(login) or (self.pause(login) if is_for_messages else None)
 
-    def _withdrawal(self, login: Login) -> Problem | None:
+    def _revocation(self, login: Login) -> Problem | None:
         tenant = self._core.state.tenants.get(login.tenant)
         if login.is_operator:
             needs_proof = login.method == "unchecked" and tenant and tenant.is_guarded
-            return _WITHDRAWN if needs_proof else None
+            return _REVOKED if needs_proof else None
         user = tenant.users.get(login.account) if tenant else None
         if tenant is None or user is None or not user.enabled:
-            return _WITHDRAWN
+            return _REVOKED
         if login.method == "token" and login.account != login.user and login.user in tenant.users:
-            return _WITHDRAWN  # It has been given rights of its own, perhaps to shut it out.
+            return _REVOKED  # It has been given rights of its own, perhaps to shut it out.
         if login.method == "password":
-            return None if login.proof in user.password_hashes else _WITHDRAWN
+            return None if login.proof in user.password_hashes else _REVOKED
         proof = tenant.settings.oauth if login.method == "token" else None
-        return None if login.proof == proof else _WITHDRAWN
+        return None if login.proof == proof else _REVOKED
 
     def enter(
         self,
@@ -155,13 +157,13 @@ class Access:
         if not (login.is_operator or self.knows_users):
             return NOT_CAUGHT_UP
         tenant = self._core.state.tenants.get(login.tenant)
-        if problem := self._dismissal(login, protocol, is_connection) or (
+        if problem := self._reason_to_disconnect(login, protocol, is_connection) or (
             tenant and is_connection and self.limits.refuse_connection(tenant)
         ):
             return problem
-        self._entered += is_connection
-        facts = protocol, address, self._entered, self._core.clock.wall_ms
-        self._guests[key] = AdmittedClient(
+        self._connection_count += is_connection
+        facts = protocol, address, self._connection_count, self._core.clock.wall_ms
+        self._admitted[key] = AdmittedClient(
             login, end, is_connection, *facts, self._core.view.index()
         )
         self.limits.connections[login.tenant] += is_connection
@@ -169,17 +171,19 @@ class Access:
         return None
 
     def connections(self, tenant: str) -> list[tuple[object, AdmittedClient]]:
-        lasting = (each for each in self._guests.items() if each[1].is_connection)
-        return [(key, guest) for key, guest in lasting if guest.login.tenant == tenant]
+        lasting = (each for each in self._admitted.items() if each[1].is_connection)
+        return [(key, admitted) for key, admitted in lasting if admitted.login.tenant == tenant]
 
     def count_by_protocol(self) -> Counter[str]:
-        return Counter(guest.protocol for guest in self._guests.values() if guest.is_connection)
+        return Counter(
+            admitted.protocol for admitted in self._admitted.values() if admitted.is_connection
+        )
 
     def leave(self, key: object) -> None:
-        if (guest := self._guests.pop(key, None)) is not None:
-            self.limits.connections[guest.login.tenant] -= guest.is_connection
-            if not self.limits.connections[guest.login.tenant]:
-                del self.limits.connections[guest.login.tenant]
+        if (admitted := self._admitted.pop(key, None)) is not None:
+            self.limits.connections[admitted.login.tenant] -= admitted.is_connection
+            if not self.limits.connections[admitted.login.tenant]:
+                del self.limits.connections[admitted.login.tenant]
 
     def step(self) -> bool:
         """Returns whether any user's rights may have changed."""
@@ -192,16 +196,20 @@ class Access:
         ):
             return False
         self._swept_for, self._expiry_ms = (state, state.users_version), inf
-        for key, guest in list(self._guests.items()):
-            tenant = guest.login.tenant
-            is_gone = guest.is_connection and not state.has_tenant_since(tenant, guest.since_index)
-            dismissal = self._dismissal(guest.login, guest.protocol, guest.is_connection)
-            problem = problems.tenant_not_found(tenant) if is_gone else dismissal
+        for key, admitted in list(self._admitted.items()):
+            tenant = admitted.login.tenant
+            is_gone = admitted.is_connection and not state.has_tenant_since(
+                tenant, admitted.since_index
+            )
+            reason = self._reason_to_disconnect(
+                admitted.login, admitted.protocol, admitted.is_connection
+            )
+            problem = problems.tenant_not_found(tenant) if is_gone else reason
             if problem is not None:
                 self.leave(key)
-                guest.end(problem)
+                admitted.end(problem)
             else:
-                self._expiry_ms = min(self._expiry_ms, guest.login.expires_ms or inf)
+                self._expiry_ms = min(self._expiry_ms, admitted.login.expires_ms or inf)
         return True
 
     def screen(self, login: Login, envelopes: list[bytes], faults: dict[int, Problem]) -> None:

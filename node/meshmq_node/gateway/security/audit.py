@@ -29,8 +29,10 @@ class Auditor:
         # Each has the index that was applied when it was written, if its tenant existed then.
         self._unsent: dict[str, deque[tuple[AuditEntry, int | None]]] = {}
         self._second = 0
-        self._owed: dict[str, int] = {}  # By kind: those written, less what time has allowed.
-        self._left_out = 0
+        self._recent_counts: dict[
+            str, int
+        ] = {}  # By kind: those written, less what time has allowed.
+        self._omitted = 0
 
     def open_change(self, tenant: str, user: str, source: str, action: str) -> ChangeRequest:
         """With no tenant, only the operator sees it."""
@@ -47,11 +49,11 @@ class Auditor:
         self, kind: str, tenant: str, user: str, source: str, action: str, reason: str
     ) -> None:
         self._start_second()
-        if (owed := self._owed.get(kind, 0)) < _REFUSALS_AT_ONCE_MAX:
-            self._owed[kind] = owed + 1
+        if (recent := self._recent_counts.get(kind, 0)) < _REFUSALS_AT_ONCE_MAX:
+            self._recent_counts[kind] = recent + 1
             self._write(self._entry(kind, tenant, user, source, action, reason))
         else:
-            self._left_out += 1
+            self._omitted += 1
 
     def step(self) -> None:
         self._start_second()
@@ -67,10 +69,12 @@ class Auditor:
     def _start_second(self) -> None:
         if (second := int(self._core.clock.now)) != self._second:
             allowed = max(second - self._second, 0) * _REFUSALS_PER_S_MAX
-            self._owed = {kind: max(owed - allowed, 0) for kind, owed in self._owed.items()}
-            self._second, left_out, self._left_out = second, self._left_out, 0
-            if left_out:
-                self._write(self._entry("omitted", "", "", "", f"{left_out:,} more refusals", ""))
+            self._recent_counts = {
+                kind: max(recent - allowed, 0) for kind, recent in self._recent_counts.items()
+            }
+            self._second, omitted, self._omitted = second, self._omitted, 0
+            if omitted:
+                self._write(self._entry("omitted", "", "", "", f"{omitted:,} more refusals", ""))
 
     def _entry(self, kind: str, *texts: str) -> AuditEntry:
         # Text from a URL may hold lone surrogates, which nothing could encode.

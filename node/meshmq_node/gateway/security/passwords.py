@@ -25,10 +25,10 @@ _GUESSES_AT_ONCE = 5
 _FAILURE_S_MIN = 0.2  # Longer than a hash takes, so the wait does not tell whether a name exists.
 _WAITING_PER_SOURCE_MAX = 1024
 _WAITING_MAX = 16_384
-_PATIENCE_S = 8.0
+_WAIT_S_MAX = 8.0
 _SUSPECT_GAP_S = 0.2
 
-_Standing = Literal["known client", "known address", "stranger"]
+_Familiarity = Literal["known client", "known address", "stranger"]
 _Key = TypeVar("_Key", bound=Hashable)
 _Value = TypeVar("_Value")
 
@@ -65,7 +65,9 @@ class _Allowance:
 
     spent_until: float = -inf
     is_busy: bool = False  # It waits for a hash, or for time to pass.
-    lanes: dict[int, deque[_Attempt]] = field(default_factory=dict)  # By address. They take turns.
+    waiting_by_address: dict[int, deque[_Attempt]] = field(
+        default_factory=dict
+    )  # By address. They take turns.
 
     @property
     def open_at(self) -> float:
@@ -81,7 +83,7 @@ class Passwords:
         self._known: OrderedDict[str, bytes] = OrderedDict()  # A digest of the password, by hash.
         self._clients: OrderedDict[int, None] = OrderedDict()  # These two have logged in before.
         self._addresses: OrderedDict[int, None] = OrderedDict()
-        self._refuted: OrderedDict[int, None] = OrderedDict()
+        self._known_wrong: OrderedDict[int, None] = OrderedDict()
         self._allowances: OrderedDict[int, _Allowance] = OrderedDict()
         self._waiting: Counter[str] = Counter()
         self._waiting_count = 0
@@ -109,16 +111,16 @@ class Passwords:
         """`done` gets None if the attempt was not judged, because too many came."""
         now = self._clock.now
         attempt = _Attempt(claimant, hashes, password, self._digest(password), done, now)
-        standing = self._take_standing(claimant)
-        key = hash((claimant.tenant, claimant.user, standing))
+        familiarity = self._take_familiarity(claimant)
+        key = hash((claimant.tenant, claimant.user, familiarity))
         allowance = self._allowances.get(key) or _Allowance()
         is_open = not allowance.is_busy and allowance.open_at <= now
-        if is_open and self._recall(attempt):
+        if is_open and self._cached_result(attempt):
             self._recognise(claimant)
             done(True)
             return
         _remember(self._allowances, key, allowance)
-        source_max = _WAITING_MAX if standing == "known client" else _WAITING_PER_SOURCE_MAX
+        source_max = _WAITING_MAX if familiarity == "known client" else _WAITING_PER_SOURCE_MAX
         if self._waiting[claimant.source] >= source_max or self._waiting_count >= _WAITING_MAX:
             if is_open:  # The right password might have passed, so this was a guess.
                 self._spend(allowance)
@@ -127,11 +129,11 @@ class Passwords:
         self._waiting[claimant.source] += 1
         self._waiting_count += 1
         if (
-            self._guess_key(attempt) in self._refuted
+            self._guess_key(attempt) in self._known_wrong
         ):  # A client with an old password guesses nothing.
             self._conclude(attempt, False)
             return
-        allowance.lanes.setdefault(claimant.address_key, deque()).append(attempt)
+        allowance.waiting_by_address.setdefault(claimant.address_key, deque()).append(attempt)
         if not allowance.is_busy:
             self._serve(allowance)
 
@@ -141,8 +143,8 @@ class Passwords:
             heapq.heappop(self._later)[2]()
         for line in (self._trusted, self._suspect):
             while line and (
-                (known := self._recall(line[0][1])) is not None
-                or now - line[0][1].since > _PATIENCE_S
+                (known := self._cached_result(line[0][1])) is not None
+                or now - line[0][1].since > _WAIT_S_MAX
             ):
                 self._resume(*line.popleft(), known)
         if self._is_hashing or not (self._trusted or (self._suspect and now >= self._suspect_at)):
@@ -152,7 +154,7 @@ class Passwords:
         work = partial(hashing.matching, unknown, attempt.password)
         self._worker.submit(work, partial(self._hashed, allowance, attempt))
 
-    def _take_standing(self, claimant: Claimant) -> _Standing:
+    def _take_familiarity(self, claimant: Claimant) -> _Familiarity:
         """A client is known again only once it succeeds, so to borrow its id earns one guess."""
         if claimant.client_key in self._clients:
             del self._clients[claimant.client_key]
@@ -166,22 +168,22 @@ class Passwords:
     def _serve(self, allowance: _Allowance) -> None:
         """Judge those that wait, for as long as the allowance lasts."""
         now, allowance.is_busy = self._clock.now, True
-        while allowance.lanes and allowance.open_at <= now:
-            address, lane = next(iter(allowance.lanes.items()))
-            attempt = lane.popleft()
-            if not lane:
-                del allowance.lanes[address]
-            if (known := self._recall(attempt)) is None:
+        while allowance.waiting_by_address and allowance.open_at <= now:
+            address, attempts = next(iter(allowance.waiting_by_address.items()))
+            attempt = attempts.popleft()
+            if not attempts:
+                del allowance.waiting_by_address[address]
+            if (known := self._cached_result(attempt)) is None:
                 line = self._suspect if allowance.spent_until > now else self._trusted
                 line.append((allowance, attempt))
                 return
-            self._judge(allowance, attempt, known)
-        for address, lane in list(allowance.lanes.items()):
-            while lane and now - lane[0].since > _PATIENCE_S:
-                self._conclude(lane.popleft(), None)
-            if not lane:
-                del allowance.lanes[address]
-        if allowance.lanes:
+            self._record_result(allowance, attempt, known)
+        for address, attempts in list(allowance.waiting_by_address.items()):
+            while attempts and now - attempts[0].since > _WAIT_S_MAX:
+                self._conclude(attempts.popleft(), None)
+            if not attempts:
+                del allowance.waiting_by_address[address]
+        if allowance.waiting_by_address:
             self._after(allowance.open_at, partial(self._serve, allowance))
         else:
             allowance.is_busy = False
@@ -195,15 +197,22 @@ class Passwords:
         self._resume(allowance, attempt, matched is not None)
 
     def _resume(self, allowance: _Allowance, attempt: _Attempt, is_right: bool | None) -> None:
-        self._judge(allowance, attempt, is_right)
+        self._record_result(allowance, attempt, is_right)
         self._serve(allowance)
 
-    def _judge(self, allowance: _Allowance, attempt: _Attempt, is_right: bool | None) -> None:
-        if is_right is False and self._guess_key(attempt) not in self._refuted:
-            _remember(self._refuted, self._guess_key(attempt), None)
+    def _record_result(
+        self, allowance: _Allowance, attempt: _Attempt, is_right: bool | None
+    ) -> None:
+        if is_right is False and self._guess_key(attempt) not in self._known_wrong:
+            _remember(self._known_wrong, self._guess_key(attempt), None)
             self._spend(allowance)
-        if not is_right and (address := attempt.claimant.address_key) in allowance.lanes:
-            allowance.lanes[address] = allowance.lanes.pop(address)  # Its turn is over.
+        if (
+            not is_right
+            and (address := attempt.claimant.address_key) in allowance.waiting_by_address
+        ):
+            allowance.waiting_by_address[address] = allowance.waiting_by_address.pop(
+                address
+            )  # Its turn is over.
         self._conclude(attempt, is_right)
 
     def _spend(self, allowance: _Allowance) -> None:
@@ -225,12 +234,12 @@ class Passwords:
         else:
             self._after(attempt.since + _FAILURE_S_MIN, finish)
 
-    def _recall(self, attempt: _Attempt) -> bool | None:
+    def _cached_result(self, attempt: _Attempt) -> bool | None:
         """A hash has one password, so once that is known no other needs hashing."""
         if self._known_match(attempt.hashes, attempt.digest) is not None:
             return True
         is_each_known = all(each in self._known for each in attempt.hashes)
-        return False if is_each_known or self._guess_key(attempt) in self._refuted else None
+        return False if is_each_known or self._guess_key(attempt) in self._known_wrong else None
 
     def _known_match(self, hashes: tuple[str, ...], digest: bytes) -> str | None:
         for each in hashes:

@@ -41,7 +41,7 @@ class GuardedSink:
         return any(taken)  # If it took none, another member of a shared subscription may.
 
 
-class Members:
+class SharedSubscribers:
     """Keeps out of a shared subscription those who have lost the right to it, until it returns.
 
     Else other nodes would go on sending them their share, which nobody would get.
@@ -51,7 +51,7 @@ class Members:
         self._access = access
         self._subscribers = subscribers
         self._logins: dict[Subscriber, Login] = {}
-        self._left_out: set[Subscriber] = set()
+        self._omitted: set[Subscriber] = set()
 
     def add(self, subscriber: Subscriber, login: Login) -> None:
         self._subscribers.add(subscriber)
@@ -60,8 +60,8 @@ class Members:
 
     def remove(self, subscriber: Subscriber) -> None:
         self._logins.pop(subscriber, None)
-        if subscriber in self._left_out:
-            self._left_out.remove(subscriber)
+        if subscriber in self._omitted:
+            self._omitted.remove(subscriber)
         else:
             self._subscribers.remove(subscriber)
 
@@ -70,11 +70,11 @@ class Members:
             shares = list(filter(topics.share_of, subscriber.subscriptions))
             rights = self._access.rights(login)
             may = not (self._access.pause(login) or rights.refuse_subscriptions(shares))
-            if may and subscriber in self._left_out:
-                self._left_out.remove(subscriber)
+            if may and subscriber in self._omitted:
+                self._omitted.remove(subscriber)
                 self._subscribers.add(subscriber)
-            elif not may and subscriber not in self._left_out:
-                self._left_out.add(subscriber)
+            elif not may and subscriber not in self._omitted:
+                self._omitted.add(subscriber)
                 self._subscribers.remove(subscriber)
 
 
