@@ -9,12 +9,14 @@ _SHAPE = re.compile(
 )
 
 
-class Bearer(NamedTuple):
+class TokenHolder(NamedTuple):
     user: str
     expires_ms: int
 
 
-Verdict = Bearer | str | None  # Who it is; or why it was refused; or None, if that is not known.
+TokenResult = (
+    TokenHolder | str | None
+)  # Who it is; or why it was refused; or None, if that is not known.
 
 
 def token_in(password: str) -> str | None:

@@ -11,7 +11,7 @@ from meshmq.wire import TOKEN_CHARACTERS_MAX
 from meshmq_node.core.node import Core
 from meshmq_node.gateway.security import basic
 from meshmq_node.gateway.security.audit import Auditor
-from meshmq_node.gateway.security.bearer import Bearer, Verdict, token_in
+from meshmq_node.gateway.security.bearer import TokenHolder, TokenResult, token_in
 from meshmq_node.gateway.security.login import (
     ADMIN_PROOF,
     LOGIN_BUSY,
@@ -28,7 +28,7 @@ from meshmq_node.statemachine.access.users import ADMIN, ANONYMOUS, User
 from meshmq_node.statemachine.settings import OAuthSettings
 
 Done = Callable[[Login | Problem], None]
-CheckToken = Callable[[str, OAuthSettings, str, Callable[[Verdict], None]], None]
+CheckToken = Callable[[str, OAuthSettings, str, Callable[[TokenResult], None]], None]
 
 
 class Logins:
@@ -197,23 +197,23 @@ class Logins:
         fail: Callable[[str], None],
         done: Done,
     ) -> None:
-        def checked(verdict: Verdict) -> None:
-            if verdict is None:
+        def checked(result: TokenResult) -> None:
+            if result is None:
                 done(LOGIN_BUSY)
                 return
-            if not isinstance(verdict, Bearer):
-                fail(verdict)
+            if not isinstance(result, TokenHolder):
+                fail(result)
                 return
-            if subject not in (None, verdict.user):  # A misspelt tenant must not mean this one.
+            if subject not in (None, result.user):  # A misspelt tenant must not mean this one.
                 fail("the login names an unknown tenant")
                 return
             found = self._core.state.tenants.get(login.tenant)
-            account = verdict.user if found and verdict.user in found.users else oauth.default_user
-            if verdict.user == ADMIN or not account or not self._account(login.tenant, account):
-                fail(f"the token names no user or default_user: {quoted(verdict.user)}")
+            account = result.user if found and result.user in found.users else oauth.default_user
+            if result.user == ADMIN or not account or not self._account(login.tenant, account):
+                fail(f"the token names no user or default_user: {quoted(result.user)}")
                 return
-            named = replace(login, user=verdict.user, account=account)
-            done(replace(named, method="token", proof=oauth, expires_ms=verdict.expires_ms))
+            named = replace(login, user=result.user, account=account)
+            done(replace(named, method="token", proof=oauth, expires_ms=result.expires_ms))
 
         self._check_token(login.tenant, oauth, token, checked)
 

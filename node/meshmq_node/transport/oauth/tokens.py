@@ -11,7 +11,7 @@ from yarl import URL
 
 from meshmq import tls
 from meshmq.errors import invalid
-from meshmq_node.gateway.security.bearer import Bearer, Verdict
+from meshmq_node.gateway.security.bearer import TokenHolder, TokenResult
 from meshmq_node.statemachine.access.users import NAME_CHARACTERS_MAX
 from meshmq_node.statemachine.settings import OAuthSettings
 from meshmq_node.statemachine.state import State
@@ -48,7 +48,7 @@ class TokenVerifier:
         self._egress = egress
         self._sources: dict[str, KeySource] = {}  # By tenant.
         self._followed: tuple[State | None, int] = None, 0
-        self._known: OrderedDict[bytes, tuple[Keys | None, Bearer]] = OrderedDict()
+        self._known: OrderedDict[bytes, tuple[Keys | None, TokenHolder]] = OrderedDict()
         self._tasks: set[asyncio.Task[None]] = set()
         self._checking_characters = 0
         self._one_at_a_time = asyncio.Lock()
@@ -72,7 +72,7 @@ class TokenVerifier:
             task.cancel()
 
     def __call__(
-        self, tenant: str, settings: OAuthSettings, token: str, done: Callable[[Verdict], None]
+        self, tenant: str, settings: OAuthSettings, token: str, done: Callable[[TokenResult], None]
     ) -> None:
         source = self._source_for(tenant, settings)
         digest = sha256(f"{tenant} {token}".encode()).digest()
@@ -99,34 +99,34 @@ class TokenVerifier:
         return source
 
     async def _check(
-        self, source: KeySource, token: str, digest: bytes, done: Callable[[Verdict], None]
+        self, source: KeySource, token: str, digest: bytes, done: Callable[[TokenResult], None]
     ) -> None:
         try:
-            keys, verdict = await self._judge(source, token)
+            keys, result = await self._judge(source, token)
         finally:
             self._checking_characters -= len(token)
-        if isinstance(verdict, Bearer):
-            self._known[digest] = keys, verdict
+        if isinstance(result, TokenHolder):
+            self._known[digest] = keys, result
             if len(self._known) > _REMEMBERED_MAX:
                 self._known.popitem(last=False)
-        done(verdict)
+        done(result)
 
-    async def _judge(self, source: KeySource, token: str) -> tuple[Keys | None, Verdict]:
+    async def _judge(self, source: KeySource, token: str) -> tuple[Keys | None, TokenResult]:
         """Only a token that no key at hand can verify waits for the issuer."""
         asked_at = time.monotonic()
         while True:
-            verdict = await self._verify(keys := source.keys, source.settings, token)
+            result = await self._verify(keys := source.keys, source.settings, token)
             # Some issuers give a new key the id of the old one, so a wrong signature counts too.
-            if verdict not in (None, _UNKNOWN_KEY, _WRONG_SIGNATURE):
-                return keys, verdict
+            if result not in (None, _UNKNOWN_KEY, _WRONG_SIGNATURE):
+                return keys, result
             await source.wait_for_change(keys, asked_at, asked_at + _KEYS_WAIT_S_MAX)
             if source.keys is keys:
                 break
         # Without the issuer's word, an unknown key may be one that it has just added.
-        is_certain = source.is_fetched_since(asked_at) or verdict == _WRONG_SIGNATURE
-        return keys, verdict if is_certain else None
+        is_certain = source.is_fetched_since(asked_at) or result == _WRONG_SIGNATURE
+        return keys, result if is_certain else None
 
-    async def _verify(self, keys: Keys | None, settings: OAuthSettings, token: str) -> Verdict:
+    async def _verify(self, keys: Keys | None, settings: OAuthSettings, token: str) -> TokenResult:
         if keys is None:
             return None
         async with self._one_at_a_time:
@@ -169,7 +169,7 @@ def _check_ca(pem: str, url: URL) -> None:
         raise ValueError("its ca must be the text of a certificate in PEM, not a path") from None
 
 
-def verify(token: str, keys: Keys, settings: OAuthSettings) -> Bearer | str:
+def verify(token: str, keys: Keys, settings: OAuthSettings) -> TokenHolder | str:
     """The reasons are our own words, since the library's may quote the token."""
     import jwt
 
@@ -224,7 +224,7 @@ def _may_have_signed(key: dict[str, Any], header: dict[str, Any]) -> bool:
     return is_named and key.get("use") in (None, "sig") and key.get("alg") in (None, header["alg"])
 
 
-def _bearer_of(claims: dict[str, Any], username_claim: str) -> Bearer | str:
+def _bearer_of(claims: dict[str, Any], username_claim: str) -> TokenHolder | str:
     expires_ms = min(int(float(claims["exp"]) * 1000), 2**62)
     if expires_ms <= time.time() * 1000:  # The library has applied the leeway to `exp` too.
         return _EXPIRED
@@ -234,4 +234,4 @@ def _bearer_of(claims: dict[str, Any], username_claim: str) -> Bearer | str:
         return "the token's user name is not short, printable text"
     if user.startswith("#"):
         return "the token's user name starts with #, which is kept for the broker"
-    return Bearer(user, expires_ms)
+    return TokenHolder(user, expires_ms)
