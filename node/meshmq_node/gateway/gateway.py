@@ -189,7 +189,7 @@ class Gateway:
 
     def inbox_prefix(self, login: Login) -> str:
         """Topics that start so reach this node from anywhere, and only this user may have them."""
-        return f"{topics.INBOX_PREFIX}{self.core.me.site}/{self.core.me.id}/{login.mark}/"
+        return f"{topics.INBOX_PREFIX}{self.core.me.site}/{self.core.me.id}/{login.user_hash}/"
 
     @property
     def sessions(self) -> Sessions:

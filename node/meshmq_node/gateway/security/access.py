@@ -95,7 +95,9 @@ class Access:
             barred = restrictions.of_user(
                 tenant.semp_notes, login.account, user.profile, login.user
             )
-            found = self._rights[key] = Rights(login.user, login.mark, *granted, is_invited, barred)
+            found = self._rights[key] = Rights(
+                login.user, login.user_hash, *granted, is_invited, barred
+            )
         return found
 
     def _is_invited(self, login: Login, name: str) -> bool:

@@ -68,6 +68,6 @@ class Login:
         return self.tenant, self.client_id
 
     @property
-    def mark(self) -> str:
+    def user_hash(self) -> str:
         """A level of its reply addresses, so that no other user can listen on them."""
         return blake2b(self.user.encode(), digest_size=8).hexdigest()

@@ -23,11 +23,11 @@ _LIFETIMES = 0x2B, "amqp:delete-on-close:list", 0x2C, "amqp:delete-on-no-links:l
 
 
 def new_name(login: Login) -> str:
-    return f"{topics.TEMPORARY_PREFIX}{login.mark}/{secrets.token_hex(12)}"
+    return f"{topics.TEMPORARY_PREFIX}{login.user_hash}/{secrets.token_hex(12)}"
 
 
 def new_topic(login: Login) -> str:
-    return f"{TEMPORARY_TOPIC_PREFIX}{login.mark}/{secrets.token_hex(12)}"
+    return f"{TEMPORARY_TOPIC_PREFIX}{login.user_hash}/{secrets.token_hex(12)}"
 
 
 def check(node_properties: Map) -> None:

@@ -113,7 +113,7 @@ def _expiry_ms(connect: Connect, is_v5: bool) -> int:
 
 def _reply_address(login: Login, session: MqttSession | None) -> str:
     """Whoever knows it may publish to it, so it is random. A session keeps the one that it uses."""
-    own = f"{RESPONSE_PREFIX}{login.mark}/"
+    own = f"{RESPONSE_PREFIX}{login.user_hash}/"
     for text in session.subscriptions if session else ():
         if found := re.match(re.escape(own) + "[0-9a-f]{24}", text):
             return found[0]
