@@ -203,6 +203,6 @@ class Publishers:
             core.flooders.add(client)
 
     def _fan_out(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
-        self.topic_statistics.note(tenant, envelopes)
+        self.topic_statistics.record(tenant, envelopes)
         self._core.fan_out.deliver(tenant, stamp, envelopes)
         self._core.router.publish(tenant, stamp, envelopes)

@@ -16,7 +16,7 @@ class TopicStatistics:
         self._counts: dict[str, Counter[bytes]] = {}
         self._due_at = 0.0
 
-    def note(self, tenant: str, envelopes: list[bytes]) -> None:
+    def record(self, tenant: str, envelopes: list[bytes]) -> None:
         if (counts := self._counts.get(tenant)) is None:
             counts = self._counts[tenant] = Counter()
         count_topics(envelopes, counts)
@@ -27,7 +27,7 @@ class TopicStatistics:
         """Or a deleted tenant's last topics could enter the catalogue of a new namesake."""
         self._counts = {name: each for name, each in self._counts.items() if name in tenants}
 
-    def hurry(self) -> None:
+    def report_soon(self) -> None:
         self._due_at = 0.0
 
     def take(self, now: float) -> list[tuple[str, list[tuple[bytes, int]]]]:

@@ -198,9 +198,9 @@ def test_the_topics_seen_are_bounded_and_the_busy_ones_stay():
         for start in range(0, 6000, 1000):
             topics = [b"busy", b"busy", b"#P2P/INBOX/x", b"#P2P/INBOX/x"]
             topics += (b"%d/%d" % (second, start + n) for n in range(1000))
-            topic_statistics.note("default", [envelope.pack(each, b"", b"") for each in topics])
+            topic_statistics.record("default", [envelope.pack(each, b"", b"") for each in topics])
         ((_, counts),) = topic_statistics.take(second)
-        book.note(counts, second)
+        book.record(counts, second)
         assert len(book.seen) <= SEEN_TOPICS_MAX
     assert book.seen[b"busy"] == (120, 18) and b"#P2P/INBOX/x" not in book.seen
 

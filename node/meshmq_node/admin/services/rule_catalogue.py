@@ -30,7 +30,7 @@ async def catalogue(
     matching: str | None = None,
 ) -> Document:
     """An entry is found if each word is somewhere in it."""
-    gateway.publishers.topic_statistics.hurry()
+    gateway.publishers.topic_statistics.report_soon()
     await management.catch_up()
     await management.catch_up()  # The first may have gone out ahead of this node's sightings.
     holder, words = management.find_tenant(tenant), _folded(search).split()[:_WORDS_MAX]
