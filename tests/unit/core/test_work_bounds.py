@@ -16,7 +16,7 @@ from meshmq_node.cluster.admission import HEAVY_NS, Admission, Waiting
 from meshmq_node.delivery import fan_out
 from meshmq_node.delivery.subscribers import Subscriber
 from meshmq_node.gateway.security.login import Login
-from meshmq_node.protocols.mqtt.delivery_options import Selection
+from meshmq_node.protocols.mqtt.delivery_options import FilterTable
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.commands import PutQueue
 from meshmq_node.statemachine.entries import open_entry
@@ -322,21 +322,19 @@ def random_topic(random, near):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_indexes_of_filters_and_of_retained_topics_miss_nothing(seed):
-    random, selection, store = Random(seed), Selection(), RetainedMessages()
+    random, table, store = Random(seed), FilterTable(), RetainedMessages()
     parsed = [filters.parse(each) for each in sorted({random_filter(random) for _ in range(150)})]
     topics = sorted({random_topic(random, each.text) for each in parsed})
     for each in parsed:
-        selection.add(Subscription(each.text, 0), each)
+        table.add(Subscription(each.text, 0), each)
     for topic in topics:
         store.put(topic, SimpleNamespace(is_cleared=False, size=1))
     for _ in range(30):
-        selection.remove(parsed.pop(random.randrange(len(parsed))))
+        table.remove(parsed.pop(random.randrange(len(parsed))))
         store.remove(topics.pop(random.randrange(len(topics))))
     matches = {(each.text, topic) for each in parsed for topic in topics if each.matches(topic)}
     assert len(matches) > 50
-    assert {
-        (each.filter, topic) for topic in topics for each in selection.matching(topic)
-    } == matches
+    assert {(each.filter, topic) for topic in topics for each in table.matching(topic)} == matches
     for each in parsed:
         plain = store.scan(each.patterns, "", 10**6, is_indexed=False)[0]
         assert store.scan(each.patterns, "", 10**6)[0] == plain

@@ -106,12 +106,12 @@ def test_any_bytes_are_read_alike_wherever_they_are_cut(data):
 def test_a_message_comes_out_as_it_went_in(topic, extras):
     encoded = packets.properties(5, **extras)[1:] if len(str(extras)) < 100 else b""
     head = message_mapping.read_head(topic.encode(), encoded, 2, True)
-    spelled = message_mapping.spell(head.packed, with_properties=True)
-    counted = fields.varying_number(len(spelled.properties)) + spelled.properties
-    sent = encoding.publish_head(1, True, True, spelled.name, len(counted)) + b"\0\7" + counted
+    mapped = message_mapping.map_head(head.packed, with_properties=True)
+    counted = fields.varying_number(len(mapped.properties)) + mapped.properties
+    sent = encoding.publish_head(1, True, True, mapped.name, len(counted)) + b"\0\7" + counted
     (message,) = packets.Parser(5).feed(sent)
     assert (message.topic, message.id, message.dup, message.retain) == (topic, 7, True, True)
-    assert (message.properties, spelled.qos, spelled.retain) == (extras if encoded else {}, 2, True)
+    assert (message.properties, mapped.qos, mapped.retain) == (extras if encoded else {}, 2, True)
 
 
 @given(ids, st.integers(8, 80))

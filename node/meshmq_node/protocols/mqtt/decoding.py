@@ -170,7 +170,7 @@ class Reader:
             case Kind.PINGREQ:
                 packet = packets.Ping()
             case Kind.DISCONNECT:
-                reason, properties = self._ending(cursor, _DISCONNECT_PROPERTIES)
+                reason, properties = self._reason_and_properties(cursor, _DISCONNECT_PROPERTIES)
                 packet = packets.Disconnect(reason, properties.get(Property.SESSION_EXPIRY))
             case _:
                 packet = self._acks(kind, first, cursor)
@@ -207,7 +207,7 @@ class Reader:
 
     def _acks(self, kind: Kind, first: int, cursor: Cursor) -> packets.Acks:
         ids = [cursor.packet_id()]
-        reason, _ = self._ending(cursor, _ACK_PROPERTIES)
+        reason, _ = self._reason_and_properties(cursor, _ACK_PROPERTIES)
         data, at = self._data, cursor.end
         last = at if reason else min(len(data) - 3, at + 4 * (RUN_PACKETS_MAX - 1))
         while at < last and data[at] == first and data[at + 1] == 2:
@@ -218,7 +218,9 @@ class Reader:
         self._at = at
         return packets.Acks(kind, ids, reason)
 
-    def _ending(self, cursor: Cursor, allowed: set[Property]) -> tuple[int, Properties]:
+    def _reason_and_properties(
+        self, cursor: Cursor, allowed: set[Property]
+    ) -> tuple[int, Properties]:
         """In MQTT 5, a packet may stop before its reason code, or before its properties."""
         reason = cursor.number(1) if self.version == V5 and cursor.has_more else 0
         return reason, self._properties(cursor, allowed) if cursor.has_more else {}

@@ -21,7 +21,7 @@ class Retain(Enum):
     ALWAYS = auto()
 
 
-class Terms(NamedTuple):
+class DeliveryOptions(NamedTuple):
     qos: int
     retain: Retain
     identifiers: bytes  # As properties.
@@ -29,11 +29,11 @@ class Terms(NamedTuple):
     queue_filter: Filter | None = None
 
 
-def terms_of(*subscriptions: Subscription) -> Terms:
+def options_of(*subscriptions: Subscription) -> DeliveryOptions:
     if len(subscriptions) == 1:
         only = subscriptions[0]
-        return _terms(only.qos, only.retain_as_published, (only.identifier,))
-    return _terms(
+        return _options(only.qos, only.retain_as_published, (only.identifier,))
+    return _options(
         max(each.qos for each in subscriptions),
         any(each.retain_as_published for each in subscriptions),
         tuple({each.identifier for each in subscriptions}),
@@ -41,16 +41,16 @@ def terms_of(*subscriptions: Subscription) -> Terms:
 
 
 @lru_cache(maxsize=1024)
-def _terms(qos: int, is_as_published: bool, identifiers: tuple[int, ...]) -> Terms:
+def _options(qos: int, is_as_published: bool, identifiers: tuple[int, ...]) -> DeliveryOptions:
     given = sorted(filter(None, identifiers))
-    return Terms(
+    return DeliveryOptions(
         qos,
         Retain.AS_PUBLISHED if is_as_published else Retain.NEVER,
         encode_properties({Property.SUBSCRIPTION_ID: given}) if given else b"",
     )
 
 
-class Selection:
+class FilterTable:
     """A session's subscriptions that are not shared. However many match, one copy is sent.
 
     Its filters have few shapes, and of each shape only one can match a topic. So that one is looked
@@ -80,10 +80,10 @@ class Selection:
         del self.held[parsed.text]
         self._count(parsed, -1)
 
-    def sole_terms(self) -> Terms | None:
+    def sole_options(self) -> DeliveryOptions | None:
         """If it has only one filter, whose patterns take no more than it does, its terms."""
         is_sole = len(self.held) == 1 and not self.loose_count
-        return terms_of(next(iter(self.held.values()))) if is_sole else None
+        return options_of(next(iter(self.held.values()))) if is_sole else None
 
     def matching(self, topic: str) -> list[Subscription]:
         names, found = topic.split("/"), {}
@@ -96,9 +96,9 @@ class Selection:
                     found[text] = subscription
         return list(found.values())
 
-    def terms(self, topic: str, is_own: bool) -> Terms | None:
+    def options(self, topic: str, is_own: bool) -> DeliveryOptions | None:
         matched = [each for each in self.matching(topic) if not (is_own and each.no_local)]
-        return terms_of(*matched) if matched else None
+        return options_of(*matched) if matched else None
 
     def _count(self, parsed: Filter, by: int) -> None:
         self.loose_count += by * parsed.is_loose

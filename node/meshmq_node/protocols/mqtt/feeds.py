@@ -6,9 +6,14 @@ from meshmq.layout import alike
 from meshmq_node.delivery.retained_delivery import Recall
 from meshmq_node.delivery.subscribers import Subscriber
 from meshmq_node.protocols.mqtt.client import Client
-from meshmq_node.protocols.mqtt.delivery_options import Retain, Selection, Terms, terms_of
-from meshmq_node.protocols.mqtt.message_mapping import Spelling
-from meshmq_node.protocols.mqtt.outbound import Outflow, Run
+from meshmq_node.protocols.mqtt.delivery_options import (
+    DeliveryOptions,
+    FilterTable,
+    Retain,
+    options_of,
+)
+from meshmq_node.protocols.mqtt.message_mapping import MappedHead
+from meshmq_node.protocols.mqtt.outbound import Outbound, Run
 from meshmq_node.protocols.mqtt.writer import Writer
 from meshmq_node.statemachine.effects import Past
 from meshmq_node.statemachine.mqtt import commands, filters
@@ -27,8 +32,8 @@ _PURGED = Problem("session-purged", "The session's queue was purged.", "Connect 
 class _Messages:
     """Those of a run that have the same head and size."""
 
-    def __init__(self, spelled: Spelling, start: int, end: int, body_at: int) -> None:
-        self.spelled = spelled
+    def __init__(self, mapped: MappedHead, start: int, end: int, body_at: int) -> None:
+        self.mapped = mapped
         self.start = start
         self.end = end
         self.body_at = body_at
@@ -49,14 +54,14 @@ class _DirectSink:
             return False
         shared = client.gateway.encodings(envelopes)
         if (parts := shared.get(key := ("mqtt", client.dialect.version))) is None:
-            parts = shared[key] = self._take_apart(envelopes)
-        verdicts = self.judge(parts, stamp.client_id == client.login.client_id)
-        packet_key = key, client.dialect.packet_bytes_max, verdicts
+            parts = shared[key] = self._split_by_head(envelopes)
+        all_options = self.options_for(parts, stamp.client_id == client.login.client_id)
+        packet_key = key, client.dialect.packet_bytes_max, all_options
         if writer.has_aliases or (pieces := shared.get(packet_key)) is None:
             for at, part in enumerate(parts):
-                if (terms := verdicts[at if len(verdicts) > 1 else 0]) is not None:
+                if (options := all_options[at if len(all_options) > 1 else 0]) is not None:
                     writer.add(
-                        stamp, part.spelled, terms, envelopes[part.start : part.end], part.body_at
+                        stamp, part.mapped, options, envelopes[part.start : part.end], part.body_at
                     )
             pieces = writer.take()
             if not writer.has_aliases:
@@ -64,15 +69,17 @@ class _DirectSink:
         writer.send(pieces)
         return True
 
-    def judge(self, parts: list[_Messages], is_own: bool) -> tuple[Terms | None, ...]:
+    def options_for(
+        self, parts: list[_Messages], is_own: bool
+    ) -> tuple[DeliveryOptions | None, ...]:
         """The terms of each part, or one for all. None if the client is not to get it this way."""
         raise NotImplementedError
 
-    def _take_apart(self, envelopes: list[bytes]) -> list[_Messages]:
+    def _split_by_head(self, envelopes: list[bytes]) -> list[_Messages]:
         parts, start = [], 0
         while start < len(envelopes):
             head, end = alike(envelopes, start, len(envelopes))
-            parts.append(_Messages(self._writer.spell(head), start, end, len(head)))
+            parts.append(_Messages(self._writer.map_head(head), start, end, len(head)))
             start = end
         return parts
 
@@ -81,10 +88,10 @@ class DirectFeed(_DirectSink):
     """All of a client's subscriptions of QoS 0 that are not shared."""
 
     def __init__(
-        self, client: Client, writer: Writer, selection: Selection, recalls: dict[str, Recall]
+        self, client: Client, writer: Writer, table: FilterTable, recalls: dict[str, Recall]
     ) -> None:
         super().__init__(client, writer)
-        self._selection = selection
+        self._table = table
         self._recalls = recalls
         self._sink = client.gateway.guard(client.login, self)
 
@@ -100,29 +107,31 @@ class DirectFeed(_DirectSink):
         client = self._client
         client.gateway.unsubscribe(Subscriber(client.login.tenant, parsed.patterns, self._sink))
 
-    def judge(self, parts: list[_Messages], is_own: bool) -> tuple[Terms | None, ...]:
+    def options_for(
+        self, parts: list[_Messages], is_own: bool
+    ) -> tuple[DeliveryOptions | None, ...]:
         """What a queue gets too is left to that queue."""
-        selection = self._selection
-        if not (is_own or self._recalls) and (sole := selection.sole_terms()) is not None:
+        table = self._table
+        if not (is_own or self._recalls) and (sole := table.sole_options()) is not None:
             return (sole,)
-        verdicts: list[Terms | None] = []
+        all_options: list[DeliveryOptions | None] = []
         for part in parts:
-            spelled = part.spelled
-            terms = selection.terms(spelled.topic, is_own and spelled.is_mqtt)
-            verdicts.append(None if terms is None or terms.qos else terms)
-            for each in selection.matching(spelled.topic) if spelled.retain else ():
+            mapped = part.mapped
+            options = table.options(mapped.topic, is_own and mapped.is_mqtt)
+            all_options.append(None if options is None or options.qos else options)
+            for each in table.matching(mapped.topic) if mapped.retain else ():
                 if not each.qos and (recall := self._recalls.get(each.filter)) is not None:
-                    recall.hear(spelled.topic)
-        self._client.gateway.spend(len(parts) * selection.cost_ns)
-        return tuple(verdicts)
+                    recall.hear(mapped.topic)
+        self._client.gateway.spend(len(parts) * table.cost_ns)
+        return tuple(all_options)
 
     def recalled(self, parsed: Filter, stamp: Stamp, envelope: bytes) -> None:
         client, writer = self._client, self._writer
         if client.gateway.access.rights(client.login).may_read(topic_of(envelope).decode()):
             head, _ = alike([envelope], 0, 1)
-            terms = terms_of(self._selection.held[parsed.text])._replace(retain=Retain.ALWAYS)
-            if not (spelled := writer.spell(head)).is_immediate:
-                writer.add(stamp, spelled, terms, [envelope], len(head))
+            options = options_of(self._table.held[parsed.text])._replace(retain=Retain.ALWAYS)
+            if not (mapped := writer.map_head(head)).is_immediate:
+                writer.add(stamp, mapped, options, [envelope], len(head))
                 writer.send(writer.take())
 
 
@@ -135,7 +144,7 @@ class GroupFeed(_DirectSink):
         """Raises Refused."""
         super().__init__(client, writer)
         self._filter = parsed
-        self._terms = terms_of(subscription)
+        self._options = options_of(subscription)
         self._subscriber = client.gateway.subscribe(
             client.login, parsed.direct_subscriptions, self, lambda: None
         )
@@ -143,48 +152,50 @@ class GroupFeed(_DirectSink):
     def close(self) -> None:
         self._client.gateway.unsubscribe(self._subscriber)
 
-    def judge(self, parts: list[_Messages], is_own: bool) -> tuple[Terms | None, ...]:
+    def options_for(
+        self, parts: list[_Messages], is_own: bool
+    ) -> tuple[DeliveryOptions | None, ...]:
         parsed = self._filter
         if self._client.gateway.queries.queue_settings(self._client.login.tenant, parsed.queue):
             return (None,)  # The group gets it from there.
         return tuple(
-            [self._terms if parsed.matches(each.spelled.topic) else None for each in parts]
+            [self._options if parsed.matches(each.mapped.topic) else None for each in parts]
         )
 
 
 class _QueueFeed:
     is_session = False
 
-    def __init__(self, client: Client, outflow: Outflow, queue: str, credit: int) -> None:
+    def __init__(self, client: Client, outbound: Outbound, queue: str, credit: int) -> None:
         self._client = client
-        self._outflow = outflow
+        self._outbound = outbound
         owner = commands.BINDING_OWNER
         self.binding = client.gateway.bind(client.login, queue, credit, self, owner=owner)
 
     @property
     def has_room(self) -> bool:
-        return self._outflow.has_room
+        return self._outbound.has_room
 
     def close(self) -> None:
-        seen = joined(self._outflow.forget(self))
+        seen = joined(self._outbound.forget(self))
         self._client.gateway.unbind(self.binding, seen=seen, is_orderly=not self._client.is_lost)
 
     def started(self) -> None:
         pass
 
     def activity(self, epoch: int) -> None:
-        self._outflow.forget(self)
+        self._outbound.forget(self)
 
     def deliver(
         self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
     ) -> None:
         size = sum(map(len, envelopes))
-        self._outflow.send(Run(self, stamp, envelopes, epoch, sequence, past.redelivered, size))
+        self._outbound.send(Run(self, stamp, envelopes, epoch, sequence, past.redelivered, size))
 
     def ended(self, problem: Problem) -> None:
         self._client.end(problem)
 
-    def judge(self, run: Run, spelled: Spelling) -> Terms | None:
+    def options_for(self, run: Run, mapped: MappedHead) -> DeliveryOptions | None:
         raise NotImplementedError
 
 
@@ -192,15 +203,19 @@ class SharedFeed(_QueueFeed):
     """A group's queue, or one that `$queue/` names."""
 
     def __init__(
-        self, client: Client, outflow: Outflow, subscription: commands.Subscription, parsed: Filter
+        self,
+        client: Client,
+        outbound: Outbound,
+        subscription: commands.Subscription,
+        parsed: Filter,
     ) -> None:
-        super().__init__(client, outflow, parsed.queue, min(outflow.window, _SHARED_CREDIT_MAX))
+        super().__init__(client, outbound, parsed.queue, min(outbound.window, _SHARED_CREDIT_MAX))
         self._filter = parsed
         self.change(subscription)
 
     def change(self, subscription: commands.Subscription) -> None:
         queue_filter = self._filter if self._filter.names_queue else None
-        self._terms = terms_of(subscription)._replace(queue_filter=queue_filter)
+        self._options = options_of(subscription)._replace(queue_filter=queue_filter)
 
     def is_keeping_others_waiting(self, *, only_standbys: bool) -> bool:
         """Whether the client holds messages that another consumer would take over."""
@@ -215,33 +230,33 @@ class SharedFeed(_QueueFeed):
             client.gateway.sessions.submit(client.attachment, command)
         client.end(problem)
 
-    def judge(self, run: Run, spelled: Spelling) -> Terms | None:
-        is_extra = self._filter.is_loose and not self._filter.matches(spelled.topic)
-        return None if is_extra else self._terms
+    def options_for(self, run: Run, mapped: MappedHead) -> DeliveryOptions | None:
+        is_extra = self._filter.is_loose and not self._filter.matches(mapped.topic)
+        return None if is_extra else self._options
 
 
 class SessionFeed(_QueueFeed):
     is_session = True
 
-    def __init__(self, client: Client, outflow: Outflow, selection: Selection) -> None:
+    def __init__(self, client: Client, outbound: Outbound, table: FilterTable) -> None:
         queue = filters.session_queue(client.login.client_id)
-        super().__init__(client, outflow, queue, _SESSION_CREDIT)
-        self._selection = selection
+        super().__init__(client, outbound, queue, _SESSION_CREDIT)
+        self._table = table
 
     def activity(self, epoch: int) -> None:
         if not epoch:  # Its exchanges can be taken up only from the log, as a new connection does.
             self._client.end(_PURGED if self._client.gateway.has_quorum else CUT_OFF)
 
-    def judge(self, run: Run, spelled: Spelling) -> Terms | None:
-        client, selection = self._client, self._selection
+    def options_for(self, run: Run, mapped: MappedHead) -> DeliveryOptions | None:
+        client, table = self._client, self._table
         session = client.gateway.sessions.find(client.attachment.client)
         if session and (text := session.recalled.get(run.sequence)) in session.subscriptions:
-            return terms_of(session.subscriptions[text or ""])._replace(retain=Retain.ALWAYS)
-        is_own = spelled.is_mqtt and run.stamp.client_id == client.login.client_id
-        terms = selection.terms(spelled.topic, is_own)
-        if terms is not None and terms.qos:
-            return terms
-        if is_own or selection.loose_count:
+            return options_of(session.subscriptions[text or ""])._replace(retain=Retain.ALWAYS)
+        is_own = mapped.is_mqtt and run.stamp.client_id == client.login.client_id
+        options = table.options(mapped.topic, is_own)
+        if options is not None and options.qos:
+            return options
+        if is_own or table.loose_count:
             return None  # The queue takes more than its filters do.
         # Its filter has been replaced or removed since. What was begun must still be finished.
-        return terms or (Terms(1, Retain.NEVER, b"") if run.redelivered else None)
+        return options or (DeliveryOptions(1, Retain.NEVER, b"") if run.redelivered else None)

@@ -12,9 +12,9 @@ from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.mqtt import encoding, handshake, packets, statistics
 from meshmq_node.protocols.mqtt.client import Client
 from meshmq_node.protocols.mqtt.decoding import Reader
-from meshmq_node.protocols.mqtt.handshake import Greeting
-from meshmq_node.protocols.mqtt.inbound import Intake
-from meshmq_node.protocols.mqtt.outbound import Outflow
+from meshmq_node.protocols.mqtt.handshake import Handshake
+from meshmq_node.protocols.mqtt.inbound import Inbound
+from meshmq_node.protocols.mqtt.outbound import Outbound
 from meshmq_node.protocols.mqtt.packets import Kind, Packet, forbidden
 from meshmq_node.protocols.mqtt.subscriptions import Subscriptions
 from meshmq_node.protocols.mqtt.writer import Writer
@@ -40,7 +40,7 @@ _REPLACED = Problem(
     "and another consumer was waiting for them.",
     "Use a keep-alive of 60 s or less.",
 )
-_DEAF = Problem("client-too-slow", "The client does not read what it is sent.")
+_NOT_READING = Problem("client-too-slow", "The client does not read what it is sent.")
 _STALLED = Problem(
     "client-too-slow",
     f"The client acknowledged nothing for {_STALLED_S_MAX:g} s, and its queue is nearly full.",
@@ -48,15 +48,15 @@ _STALLED = Problem(
 )
 
 
-class _Parts:
+class _OpenSession:
     """What exists once the session is open."""
 
     __slots__ = ("intake", "outflow", "stalled_s", "statistics_age_s", "subscriptions")
 
-    def __init__(self, client: Client, asked: Greeting, unreleased: list[int]) -> None:
-        self.intake = Intake(client, unreleased)
-        self.outflow = Outflow(client, Writer(client, asked.alias_maximum), asked.receive_maximum)
-        self.subscriptions = Subscriptions(client, self.outflow)
+    def __init__(self, client: Client, asked: Handshake, unreleased: list[int]) -> None:
+        self.inbound = Inbound(client, unreleased)
+        self.outbound = Outbound(client, Writer(client, asked.alias_maximum), asked.receive_maximum)
+        self.subscriptions = Subscriptions(client, self.outbound)
         self.stalled_s = self.statistics_age_s = 0.0
 
 
@@ -68,10 +68,12 @@ class MqttHandler:
         self._socket = socket
         self._reader = Reader(_CONNECT_BYTES_MAX)
         self._dialect = encoding.Dialect()
-        self._greeting: Greeting | None = None  # From the CONNECT until the CONNACK.
+        self._handshake: Handshake | None = None  # From the CONNECT until the CONNACK.
         self._client: Client | None = None
-        self._parts: _Parts | None = None
-        self._restoring: _Parts | None = None  # They wait here while the filters are taken up.
+        self._parts: _OpenSession | None = None
+        self._restoring: _OpenSession | None = (
+            None  # They wait here while the filters are taken up.
+        )
         self._next: Packet | None = None  # Until the node has room for it.
         self._refusal: Problem | None = None
         self._is_logging_in = self._is_reading = self._has_hung_up = False
@@ -101,7 +103,7 @@ class MqttHandler:
                 self._read()
             finally:
                 if self._parts is not None and not self.is_over:
-                    self._parts.intake.flush()
+                    self._parts.inbound.flush()
         except MeshMQError as error:
             if error.code == "packet-too-large" and self._parts is not None:
                 self._gateway.publishers.counts.refused["body-too-large"] += 1
@@ -115,11 +117,11 @@ class MqttHandler:
 
     def tick(self, *, is_reading: bool) -> None:
         if (parts := self._parts) is None or (client := self._client) is None:
-            self._await_login()
+            self._time_login()
             return
         if is_reading and not client.holds:
             self._silent_s += TICK_S
-            is_holding = parts.outflow.is_waiting and self._is_keeping_others_waiting(parts)
+            is_holding = parts.outbound.is_waiting and self._is_keeping_others_waiting(parts)
             self._holding_s = self._holding_s + TICK_S if is_holding else 0.0
         if parts.subscriptions.wants_statistics:
             parts.statistics_age_s += TICK_S
@@ -134,8 +136,8 @@ class MqttHandler:
             client.is_persistent or client.awaited or self._next or parts.subscriptions.queues
         ):
             self.end(CUT_OFF, retry=True)
-        elif parts.outflow.is_waiting:
-            parts.outflow.tick()
+        elif parts.outbound.is_waiting:
+            parts.outbound.tick()
             self._watch_progress(client, parts)
 
     def end(self, problem: Problem, *, retry: bool = True) -> None:
@@ -150,7 +152,7 @@ class MqttHandler:
             self._dialect.version = self._reader.version
             self._socket.write(self._dialect.refusal(problem))
         if problem.code != "node-stopping":
-            who = self._greeting or self._client
+            who = self._handshake or self._client
             # MQTT 3.1.1 cannot tell the client why, so the log is the only place to find out.
             write = log.info if self._reader.version or problem is TAKEN_OVER else log.debug
             facts = {"client": self._socket.peer, "client_id": who.login.client_id if who else None}
@@ -167,8 +169,8 @@ class MqttHandler:
 
     @property
     def _is_held(self) -> bool:
-        is_greeting = self._is_logging_in or self._greeting is not None
-        return is_greeting or (self._client is not None and self._client.holds > 0)
+        is_in_handshake = self._is_logging_in or self._handshake is not None
+        return is_in_handshake or (self._client is not None and self._client.holds > 0)
 
     def _finish(self, expiry_ms: int | None = None, *, drops_will: bool = False) -> None:
         if self.is_over:
@@ -190,15 +192,15 @@ class MqttHandler:
             if packet is None:
                 return
             if self._parts is None:
-                self._greet(packet)
+                self._start_handshake(packet)
             elif self._needs_room(packet) and self._gateway.is_full(self.client):
                 self._next = packet
                 self._socket.pause()
                 return
             elif isinstance(packet, packets.Publishes):
-                self._parts.intake.take(packet)
+                self._parts.inbound.take(packet)
             else:
-                self._parts.intake.flush()
+                self._parts.inbound.flush()
                 self._handle(self._parts, packet)
 
     def _needs_room(self, packet: Packet) -> bool:
@@ -210,12 +212,12 @@ class MqttHandler:
             return self._gateway.has_quorum
         return isinstance(packet, packets.Acks)
 
-    def _handle(self, parts: _Parts, packet: Packet) -> None:
+    def _handle(self, parts: _OpenSession, packet: Packet) -> None:
         match packet:
             case packets.Acks(kind=Kind.PUBREL):
-                parts.intake.release(packet.ids)
+                parts.inbound.release(packet.ids)
             case packets.Acks():
-                parts.outflow.take(packet)
+                parts.outbound.take(packet)
             case packets.Subscribe():
                 parts.subscriptions.subscribe(packet)
             case packets.Unsubscribe():
@@ -228,7 +230,7 @@ class MqttHandler:
                 expiry_ms = None if expiry_s is None else expiry_s * 1000
                 self._finish(expiry_ms, drops_will=not packet.reason)
 
-    def _greet(self, packet: Packet) -> None:
+    def _start_handshake(self, packet: Packet) -> None:
         if not isinstance(packet, packets.Connect):
             raise forbidden("anything before CONNECT")
         if self._refusal is not None:
@@ -248,47 +250,49 @@ class MqttHandler:
             if isinstance(login, Problem):
                 raise MeshMQError(login)
             self.client = login.client
-            self._greeting = handshake.greet(self._gateway, self._dialect, packet, login)
+            self._handshake = handshake.negotiate(self._gateway, self._dialect, packet, login)
             peer = self._socket.peer
-            if problem := self._gateway.access.enter(self, login, self._lapse, "mqtt", peer):
+            if problem := self._gateway.access.enter(self, login, self._login_lapsed, "mqtt", peer):
                 raise MeshMQError(problem)
         except MeshMQError as error:
             self.end(error.problem)
         else:
-            self._open(self._greeting)
+            self._open(self._handshake)
 
-    def _lapse(self, problem: Problem) -> None:
+    def _login_lapsed(self, problem: Problem) -> None:
         self.end(Problem("not-authorized", problem.message, problem.remedy))
 
-    def _open(self, asked: Greeting) -> None:
+    def _open(self, asked: Handshake) -> None:
         """Without a quorum, only a client that wants nothing from an earlier session can go on."""
         gateway, login = self._gateway, asked.login
-        is_fleeting, has_quorum = asked.clean_start and not asked.expiry_ms, gateway.has_quorum
-        if self._client is None and (has_quorum or is_fleeting):
+        is_transient, has_quorum = asked.clean_start and not asked.expiry_ms, gateway.has_quorum
+        if self._client is None and (has_quorum or is_transient):
             sessions, self._waited_s = gateway.sessions, 0.0
             attachment = sessions.attach(login.tenant, login.user, login.client_id, self.end)
             facts = gateway, self._socket, self._dialect, login, attachment
-            self._client = Client(*facts, asked.expiry_ms > 0, self._go_on)
-            sessions.open(attachment, asked.clean_start, asked.expiry_ms, asked.will, self._welcome)
-        if not has_quorum and is_fleeting:
-            self._welcome(None, False)
+            self._client = Client(*facts, asked.expiry_ms > 0, self._resume_or_defer)
+            sessions.open(
+                attachment, asked.clean_start, asked.expiry_ms, asked.will, self._session_opened
+            )
+        if not has_quorum and is_transient:
+            self._session_opened(None, False)
         elif not has_quorum and self._waited_s >= _QUORUM_S_MAX:
             self.end(CUT_OFF)
 
-    def _await_login(self) -> None:
+    def _time_login(self) -> None:
         self._age_s += TICK_S
         self._waited_s += TICK_S
         if self._age_s > LOGIN_S_MAX:
-            self.end(CUT_OFF if self._greeting else _LOGIN_TIMEOUT)
-        elif self._greeting is not None:
-            self._open(self._greeting)
+            self.end(CUT_OFF if self._handshake else _LOGIN_TIMEOUT)
+        elif self._handshake is not None:
+            self._open(self._handshake)
 
-    def _welcome(self, session: MqttSession | None, is_present: bool) -> None:
-        if (asked := self._greeting) is None or (client := self._client) is None:
+    def _session_opened(self, session: MqttSession | None, is_present: bool) -> None:
+        if (asked := self._handshake) is None or (client := self._client) is None:
             return
         client.attachment.may_ask_again = False
         unreleased = [each for span in session.incoming for each in range(*span)] if session else []
-        self._restoring = _Parts(client, asked, unreleased)
+        self._restoring = _OpenSession(client, asked, unreleased)
         expiry_ms = session.expiry_ms if session else 0
         connack = asked.connack(self._dialect, is_present, expiry_ms)
         self._silent_s_max = 1.5 * asked.keep_alive_s
@@ -301,7 +305,7 @@ class MqttHandler:
     def _accept(
         self, client: Client, connack: bytes, resumed: MqttSession | None, problem: Problem | None
     ) -> None:
-        self._greeting, self._parts, self._restoring = None, self._restoring, None
+        self._handshake, self._parts, self._restoring = None, self._restoring, None
         self._reader.packet_bytes_max = handshake.packet_bytes_max(self._gateway)
         self._socket.write(connack)
         client.is_connected = True
@@ -312,16 +316,16 @@ class MqttHandler:
                 self._parts.subscriptions.resume(resumed)
         except MeshMQError as error:
             self.end(error.problem)
-        self._go_on()
+        self._resume_or_defer()
 
-    def _go_on(self) -> None:
+    def _resume_or_defer(self) -> None:
         """After an answer from the log. One step brings many, so much input must wait its turn."""
         if self._reader.unread > _AT_ONCE_BYTES_MAX and not self._is_reading:
             self._socket.defer()
         else:
             self.resume()
 
-    def _is_keeping_others_waiting(self, parts: _Parts) -> bool:
+    def _is_keeping_others_waiting(self, parts: _OpenSession) -> bool:
         """A long keep-alive must not stop a standby from taking over from a dead consumer.
 
         A queue that is shared goes on without the client, so there its own keep-alive is enough.
@@ -332,13 +336,13 @@ class MqttHandler:
                 return True
         return False
 
-    def _watch_progress(self, client: Client, parts: _Parts) -> None:
+    def _watch_progress(self, client: Client, parts: _OpenSession) -> None:
         """A client that stays connected, and takes nothing, must not block publishers for long."""
-        outflow = parts.outflow
-        parts.stalled_s = 0.0 if outflow.has_answered else parts.stalled_s + TICK_S
-        outflow.has_answered = False
+        outbound = parts.outbound
+        parts.stalled_s = 0.0 if outbound.has_answered else parts.stalled_s + TICK_S
+        outbound.has_answered = False
         if self._socket.unwritten_bytes > _OUTPUT_BYTES_MAX:
-            self.end(_DEAF)
+            self.end(_NOT_READING)
         elif parts.stalled_s > _STALLED_S_MAX:
             queues = parts.subscriptions.queues
             if self._gateway.queries.is_mqtt_queue_half_full(client.login.tenant, queues):

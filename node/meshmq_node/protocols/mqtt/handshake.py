@@ -27,7 +27,7 @@ _SPARING_KEEP_ALIVE_S_MIN = 300
 
 
 @dataclass(slots=True)
-class Greeting:
+class Handshake:
     login: Login
     clean_start: bool
     expiry_ms: int
@@ -66,7 +66,7 @@ def credentials(
     )
 
 
-def greet(gateway: Gateway, dialect: Dialect, connect: Connect, login: Login) -> Greeting:
+def negotiate(gateway: Gateway, dialect: Dialect, connect: Connect, login: Login) -> Handshake:
     """Raises MeshMQError."""
     asked, is_v5, client_id = connect.properties, dialect.version == V5, login.client_id
     will = _will(connect)
@@ -90,7 +90,7 @@ def greet(gateway: Gateway, dialect: Dialect, connect: Connect, login: Login) ->
     if asked.get(Property.REQUEST_RESPONSE_INFORMATION):
         session = None if connect.clean_start else gateway.queries.mqtt_session(login)
         granted[Property.RESPONSE_INFORMATION] = _reply_address(login, session)
-    return Greeting(
+    return Handshake(
         login,
         connect.clean_start,
         _expiry_ms(connect, is_v5),

@@ -21,13 +21,16 @@ _ALIASED_BYTES_MAX = 1024  # A longer name is refused anyway.
 _ANSWERS = {1: Kind.PUBACK, 2: Kind.PUBREC}
 
 
-class Intake:
+class Inbound:
     __slots__ = ("_aliases", "_client", "_envelopes", "_ids", "_manner", "_room", "_unreleased")
 
     def __init__(self, client: Client, unreleased: Iterable[int]) -> None:
         self._client = client
         self._aliases: dict[int, bytes] = {}
-        self._manner = 0, False  # The QoS and the retain flag of the batch that is being gathered.
+        self._batch_flags = (
+            0,
+            False,
+        )  # The QoS and the retain flag of the batch that is being gathered.
         self._envelopes: list[bytes] = []
         self._ids: list[int] = []
         # QoS 2 ids that await their PUBREL, and whether each takes up room on this connection.
@@ -48,9 +51,9 @@ class Intake:
             return
         if qos == 1 and packet.topic.startswith(b"$SYS/") and self._drop_notification(packet):
             return
-        if (qos, packet.retain) != self._manner or len(self._envelopes) >= _BATCH_MESSAGES:
+        if (qos, packet.retain) != self._batch_flags or len(self._envelopes) >= _BATCH_MESSAGES:
             self.flush()
-            self._manner = qos, packet.retain
+            self._batch_flags = qos, packet.retain
         packed = head.packed
         if qos == 2:
             for packet_id, payload in zip(ids, payloads, strict=True):
@@ -62,7 +65,7 @@ class Intake:
     def flush(self) -> None:
         if not self._envelopes:
             return
-        client, (qos, retain) = self._client, self._manner
+        client, (qos, retain) = self._client, self._batch_flags
         envelopes, ids, self._envelopes, self._ids = self._envelopes, self._ids, [], []
         if not qos:
             is_logged = client.gateway.publishers.publish_direct(
@@ -103,7 +106,9 @@ class Intake:
             return False
         problem = gateway.access.refuse(client.login, may_not_publish(topic))
         gateway.publishers.counts.refused[problem.code] += len(packet.ids)
-        self._in_turn(partial(client.socket.write, encoding.acks(Kind.PUBACK, packet.ids)))
+        self._after_earlier_answers(
+            partial(client.socket.write, encoding.acks(Kind.PUBACK, packet.ids))
+        )
         return True
 
     def _follow_alias(self, alias: int, packet: Publishes) -> message_mapping.Head:
@@ -122,7 +127,7 @@ class Intake:
 
     def _take_once(self, packet_id: int, envelope: bytes) -> None:
         if packet_id in self._unreleased:
-            self._in_turn(partial(self._answer_repeat, packet_id))
+            self._after_earlier_answers(partial(self._answer_repeat, packet_id))
             return
         self._use_room(1)
         self._unreleased[packet_id] = True
@@ -137,7 +142,7 @@ class Intake:
                 Reason.RECEIVE_MAXIMUM_EXCEEDED, message, "Keep to the CONNACK's limit."
             )
 
-    def _in_turn(self, act: Callable[[], None]) -> None:
+    def _after_earlier_answers(self, act: Callable[[], None]) -> None:
         """Act after all earlier messages have had their answers."""
         self.flush()
         self._client.commit(Barrier(), lambda _: act())
@@ -148,12 +153,14 @@ class Intake:
         if packet.qos and client.dialect.version == V5:
             if packet.qos == 2:
                 self._use_room(len(packet.ids))
-            self._in_turn(partial(self._answer_refused, _ANSWERS[packet.qos], packet.ids, problem))
+            self._after_earlier_answers(
+                partial(self._answer_refused, _ANSWERS[packet.qos], packet.ids, problem)
+            )
             return
         client.hold()
         self.flush()
         if client.awaited:
-            self._in_turn(partial(client.end, problem))
+            self._after_earlier_answers(partial(client.end, problem))
         else:
             client.end(problem)
 

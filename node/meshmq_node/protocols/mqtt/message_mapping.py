@@ -97,7 +97,7 @@ def _read(topic: bytes, encoded: bytes, qos: int, retain: bool) -> Head:
 _read_cached = lru_cache(TOPICS_MAX)(_read)
 
 
-class Spelling(NamedTuple):
+class MappedHead(NamedTuple):
     topic: str
     name: bytes  # As a PUBLISH holds it.
     properties: bytes  # Those that are the same for every delivery.
@@ -108,12 +108,12 @@ class Spelling(NamedTuple):
     is_immediate: bool  # Its expiry interval is 0, so it is not for a client that comes later.
 
 
-def spell(head: bytes, with_properties: bool, queue_filter: Filter | None = None) -> Spelling:
+def map_head(head: bytes, with_properties: bool, queue_filter: Filter | None = None) -> MappedHead:
     is_small = len(head) <= _CACHED_BYTES_MAX
-    return (_spell_cached if is_small else _spell)(head, with_properties, queue_filter)
+    return (_map_head_cached if is_small else _map_head)(head, with_properties, queue_filter)
 
 
-def _spell(head: bytes, with_properties: bool, queue_filter: Filter | None) -> Spelling:
+def _map_head(head: bytes, with_properties: bool, queue_filter: Filter | None) -> MappedHead:
     topic, header = envelope.topic_of(head).decode(), envelope.header_of(head)
     is_mqtt = header.source_protocol == "mqtt"
     name, properties = mapping.to_mqtt_topic(topic), _properties(header) if with_properties else {}
@@ -122,7 +122,7 @@ def _spell(head: bytes, with_properties: bool, queue_filter: Filter | None) -> S
         pairs = [each for each in properties.get(Property.USER, ()) if each[0] != _TOPIC_PROPERTY]
         properties[Property.USER] = [*pairs, (_TOPIC_PROPERTY, name)]
         name = _name_under(queue_filter, topic)
-    return Spelling(
+    return MappedHead(
         topic,
         fields.text(name),
         fields.encode_properties(properties) if with_properties else b"",
@@ -134,7 +134,7 @@ def _spell(head: bytes, with_properties: bool, queue_filter: Filter | None) -> S
     )
 
 
-_spell_cached = lru_cache(TOPICS_MAX)(_spell)
+_map_head_cached = lru_cache(TOPICS_MAX)(_map_head)
 
 
 def _name_under(queue_filter: Filter, topic: str) -> str:

@@ -18,8 +18,8 @@ from meshmq.wire import MessageDisposition
 from meshmq_node.delivery.consumers import Binding
 from meshmq_node.protocols.mqtt import encoding
 from meshmq_node.protocols.mqtt.client import Client
-from meshmq_node.protocols.mqtt.delivery_options import Retain, Terms
-from meshmq_node.protocols.mqtt.message_mapping import LIFETIME_MS_MIN, Spelling
+from meshmq_node.protocols.mqtt.delivery_options import DeliveryOptions, Retain
+from meshmq_node.protocols.mqtt.message_mapping import LIFETIME_MS_MIN, MappedHead
 from meshmq_node.protocols.mqtt.packets import Acks, Kind, Reason, forbidden
 from meshmq_node.protocols.mqtt.writer import Writer
 from meshmq_node.statemachine.mqtt.commands import Exchanges
@@ -27,13 +27,13 @@ from meshmq_node.statemachine.queues.ranges import joined
 from meshmq_node.transport.sockets import TICK_S
 
 WINDOW_MAX = 2048
-_RECEIPT_S_MAX = 1.0  # How long a silent client's PUBREC holds up messages of a lower QoS.
+_PUBREC_WAIT_S_MAX = 1.0  # How long a silent client's PUBREC holds up messages of a lower QoS.
 _UNWRITTEN_BYTES_MAX = 2**20  # Beyond this, messages wait on disk.
 
 _SESSION_IDS = range(1, 32_769)
 _EXCHANGE_IDS = range(32_769, 49_153)
 _SHARED_IDS = range(49_153, 65_536)  # For groups and named queues.
-_ONLY_TO_FINISH = Terms(2, Retain.NEVER, b"")
+_ONLY_TO_FINISH = DeliveryOptions(2, Retain.NEVER, b"")
 
 
 class Source(Protocol):
@@ -42,7 +42,7 @@ class Source(Protocol):
     binding: Binding
     is_session: bool
 
-    def judge(self, run: "Run", spelled: Spelling) -> Terms | None:
+    def options_for(self, run: "Run", mapped: MappedHead) -> DeliveryOptions | None:
         """The terms for the run's next message, or None if the client does not want it."""
 
 
@@ -56,7 +56,7 @@ class Run:
     redelivered: bool
     size: int
     sent: int = 0
-    passed: list[int] = field(default_factory=list)  # Sequences that need no answer.
+    skipped: list[int] = field(default_factory=list)  # Sequences that need no answer.
 
     @property
     def sequence(self) -> int:
@@ -64,10 +64,10 @@ class Run:
 
 
 Origin = tuple[Source, int]  # With the epoch.
-_Flight = tuple[Origin, int]  # With the sequence.
+_InFlight = tuple[Origin, int]  # With the sequence.
 
 
-class Outflow:
+class Outbound:
     __slots__ = (
         "_client",
         "_completing",
@@ -90,14 +90,14 @@ class Outflow:
         self._client = client
         self._runs: list[Run] = []  # Few, as no queue sends another while one waits.
         self._held_bytes = 0  # In those.
-        self._in_flight: dict[int, _Flight] = {}
+        self._in_flight: dict[int, _InFlight] = {}
         self._completing: dict[int, bool] = {}  # Ids past PUBREC, and whether PUBREL has gone.
         self._resumed: dict[int, int] = {}  # Ids from an earlier connection, by sequence.
         self._resumed_end = 0  # The session's messages below this came before this connection.
         # Most clients pass a QoS 2 message to the application only at its PUBREL, so until then
         # its publisher's later messages of a lower QoS wait. This has the publisher of each id.
         self._unreleased: dict[int, str] = {}
-        self._receipt_wait_s = 0.0
+        self._pubrec_wait_s = 0.0
 
     @property
     def has_room(self) -> bool:
@@ -124,9 +124,9 @@ class Outflow:
     def tick(self) -> None:
         """A client may withhold its PUBREC until it has more messages, so that wait is bounded."""
         is_awaited = self._runs and self._unreleased and not self.writer.unwritten_bytes
-        self._receipt_wait_s = self._receipt_wait_s + TICK_S if is_awaited else 0.0
-        if self._receipt_wait_s > _RECEIPT_S_MAX:
-            self._receipt_wait_s = 0.0
+        self._pubrec_wait_s = self._pubrec_wait_s + TICK_S if is_awaited else 0.0
+        if self._pubrec_wait_s > _PUBREC_WAIT_S_MAX:
+            self._pubrec_wait_s = 0.0
             self._stop_waiting_for([each for each in self._unreleased if each in self._in_flight])
             self._pump()
 
@@ -139,11 +139,11 @@ class Outflow:
 
     def take(self, packet: Acks) -> None:
         """Raises Violation."""
-        self.has_answered, self._receipt_wait_s = True, 0.0
+        self.has_answered, self._pubrec_wait_s = True, 0.0
         if packet.kind is Kind.PUBCOMP:
             self._complete(packet.ids)
         elif packet.kind is Kind.PUBREC:
-            self._take_receipts(packet)
+            self._take_pubrecs(packet)
         else:
             if any(each in _EXCHANGE_IDS and each in self._in_flight for each in packet.ids):
                 raise forbidden("a PUBACK for a message of QoS 2")
@@ -153,7 +153,7 @@ class Outflow:
             # Nothing may be sent until a PUBREC comes, and TCP's delayed ACK would hold that up.
             self._client.socket.acknowledge_input()
 
-    def _take_receipts(self, packet: Acks) -> None:
+    def _take_pubrecs(self, packet: Acks) -> None:
         client, in_flight = self._client, self._in_flight
         ids = [each for each in dict.fromkeys(packet.ids) if each in in_flight]
         if any(each not in _EXCHANGE_IDS for each in ids):
@@ -220,8 +220,8 @@ class Outflow:
             run = self._runs[0]
             while run.sent < len(run.envelopes) and self._send_some(run, begun):
                 pass
-            if run.passed:
-                ranges, run.passed = joined(run.passed), []
+            if run.skipped:
+                ranges, run.skipped = joined(run.skipped), []
                 self._client.gateway.settle(
                     run.source.binding, run.epoch, MessageDisposition.ACK, ranges
                 )
@@ -243,18 +243,18 @@ class Outflow:
         # One that was sent before may have an id of its own, so each is looked at alone.
         most = 1 if self._resumed or room < 1 else room
         head, end = alike(run.envelopes, run.sent, min(len(run.envelopes), run.sent + most))
-        spelled, count = self.writer.spell(head), end - run.sent
-        terms = run.source.judge(run, spelled)
+        mapped, count = self.writer.map_head(head), end - run.sent
+        options = run.source.options_for(run, mapped)
         resumed_id = self._resumed.get(run.sequence) if run.source.is_session else None
         if resumed_id:
-            terms, qos = terms or _ONLY_TO_FINISH, 2
-        elif terms is None:
-            return self._pass(run, count, MessageDisposition.ACK)
+            options, qos = options or _ONLY_TO_FINISH, 2
+        elif options is None:
+            return self._skip(run, count, MessageDisposition.ACK)
         else:
-            qos = min(terms.qos, spelled.qos) if terms.queue_filter is None else terms.qos
-            if self._is_stale(run, spelled, terms):
-                return self._pass(
-                    run, count, MessageDisposition.REJECT if spelled.qos else MessageDisposition.ACK
+            qos = min(options.qos, mapped.qos) if options.queue_filter is None else options.qos
+            if self._is_stale(run, mapped, options):
+                return self._skip(
+                    run, count, MessageDisposition.REJECT if mapped.qos else MessageDisposition.ACK
                 )
         if qos < 2 and self._unreleased and run.stamp.client_id in self._unreleased.values():
             return False
@@ -266,13 +266,13 @@ class Outflow:
         dup = bool(resumed_id) or (run.redelivered and qos == 1)
         if resumed_id:
             del self._resumed[run.sequence]
-        if terms.queue_filter is not None:
-            spelled = self.writer.spell(head, terms.queue_filter)
-        if not self.writer.add(run.stamp, spelled, terms, some, len(head), qos, ids, dup):
+        if options.queue_filter is not None:
+            mapped = self.writer.map_head(head, options.queue_filter)
+        if not self.writer.add(run.stamp, mapped, options, some, len(head), qos, ids, dup):
             self._send_releases(ids if resumed_id else [])
-            return self._pass(run, count, MessageDisposition.REJECT)
+            return self._skip(run, count, MessageDisposition.REJECT)
         if not qos:
-            return self._pass(run, count, MessageDisposition.ACK)
+            return self._skip(run, count, MessageDisposition.ACK)
         origin = run.source, run.epoch
         self._in_flight.update({each: (origin, at) for at, each in enumerate(ids, run.sequence)})
         if qos == 2:
@@ -282,23 +282,23 @@ class Outflow:
         run.sent += count
         return True
 
-    def _is_stale(self, run: Run, spelled: Spelling, terms: Terms) -> bool:
-        if run.redelivered and not spelled.qos and terms.queue_filter is None:
+    def _is_stale(self, run: Run, mapped: MappedHead, options: DeliveryOptions) -> bool:
+        if run.redelivered and not mapped.qos and options.queue_filter is None:
             return True  # The client may have had it, and QoS 0 is at most once.
-        if spelled.timing is None or not run.source.is_session:
+        if mapped.timing is None or not run.source.is_session:
             return False
-        has_waited = run.sequence < self._resumed_end or terms.retain is Retain.ALWAYS
-        if spelled.is_immediate and has_waited:
+        has_waited = run.sequence < self._resumed_end or options.retain is Retain.ALWAYS
+        if mapped.is_immediate and has_waited:
             return True
         stamp_ms, now_ms = run.stamp.time_ms, self._client.gateway.wall_ms
         return (
-            max(envelope.expiry_ms(spelled.timing, stamp_ms), stamp_ms + LIFETIME_MS_MIN) <= now_ms
+            max(envelope.expiry_ms(mapped.timing, stamp_ms), stamp_ms + LIFETIME_MS_MIN) <= now_ms
         )
 
-    def _pass(self, run: Run, count: int, verdict: MessageDisposition) -> bool:
+    def _skip(self, run: Run, count: int, verdict: MessageDisposition) -> bool:
         span = run.sequence, run.sequence + count
         if verdict is MessageDisposition.ACK:
-            run.passed += range(*span)
+            run.skipped += range(*span)
         else:
             self._client.gateway.settle(run.source.binding, run.epoch, verdict, [span])
         run.sent += count

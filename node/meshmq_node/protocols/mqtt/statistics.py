@@ -7,7 +7,7 @@ from meshmq import envelope
 from meshmq.envelope import Stamp
 from meshmq.version import __version__
 from meshmq_node.protocols.mqtt.client import Client
-from meshmq_node.protocols.mqtt.delivery_options import Retain, Selection, terms_of
+from meshmq_node.protocols.mqtt.delivery_options import FilterTable, Retain, options_of
 from meshmq_node.protocols.mqtt.writer import Writer
 
 PREFIX = "$SYS/"
@@ -16,7 +16,7 @@ INTERVAL_S = 10.0
 _UNWRITTEN_BYTES_MAX = 2**20
 
 
-def send(client: Client, writer: Writer, selection: Selection, new_filter: str = "") -> None:
+def send(client: Client, writer: Writer, table: FilterTable, new_filter: str = "") -> None:
     """Send the values that any filter matches or, as retained messages, those of `new_filter`."""
     if writer.unwritten_bytes > _UNWRITTEN_BYTES_MAX or client.gateway.access.pause(client.login):
         return
@@ -24,13 +24,13 @@ def send(client: Client, writer: Writer, selection: Selection, new_filter: str =
     stamp = Stamp("", 0, 0, client.gateway.wall_ms, "", "")
     for name, value in _values(client).items():
         topic = f"{PREFIX}broker/{name}"
-        matched = [each for each in selection.matching(topic) if new_filter in ("", each.filter)]
+        matched = [each for each in table.matching(topic) if new_filter in ("", each.filter)]
         if matched and rights.may_read(topic):
-            terms = terms_of(*matched)._replace(
+            options = options_of(*matched)._replace(
                 retain=Retain.ALWAYS if new_filter else Retain.NEVER
             )
             head = envelope.pack(topic.encode(), b"", b"")
-            writer.add(stamp, writer.spell(head), terms, [head + value.encode()], len(head))
+            writer.add(stamp, writer.map_head(head), options, [head + value.encode()], len(head))
     writer.send(writer.take())
 
 

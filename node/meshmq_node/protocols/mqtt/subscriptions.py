@@ -11,9 +11,9 @@ from meshmq.errors import Problem, Refused, invalid, quoted
 from meshmq_node.delivery.retained_delivery import Recall
 from meshmq_node.protocols.mqtt import packets, statistics
 from meshmq_node.protocols.mqtt.client import Client
-from meshmq_node.protocols.mqtt.delivery_options import SHAPES_MAX, Selection
+from meshmq_node.protocols.mqtt.delivery_options import SHAPES_MAX, FilterTable
 from meshmq_node.protocols.mqtt.feeds import DirectFeed, GroupFeed, SessionFeed, SharedFeed
-from meshmq_node.protocols.mqtt.outbound import Outflow
+from meshmq_node.protocols.mqtt.outbound import Outbound
 from meshmq_node.protocols.mqtt.packets import forbidden
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.effects import Result, Subscribed
@@ -58,10 +58,10 @@ class Subscriptions:
         "wants_statistics",
     )
 
-    def __init__(self, client: Client, outflow: Outflow) -> None:
+    def __init__(self, client: Client, outbound: Outbound) -> None:
         self._client = client
-        self._outflow = outflow
-        self._selection = Selection()
+        self._outbound = outbound
+        self._table = FilterTable()
         self._shared: dict[str, GroupFeed | SharedFeed] = {}  # Groups, and queues by name.
         self._recalls: dict[str, Recall] = {}  # These two are by filter.
         self._direct_feed: DirectFeed | None = None
@@ -85,7 +85,7 @@ class Subscriptions:
         return filters_per_session_max(self._client.gateway.site_version)
 
     def send_statistics(self, new_filter: str = "") -> None:
-        statistics.send(self._client, self._outflow.writer, self._selection, new_filter)
+        statistics.send(self._client, self._outbound.writer, self._table, new_filter)
 
     def restore(self, session: MqttSession, done: Callable[[Problem | None], None]) -> None:
         """Take up the session's ordinary filters, which get no message before the CONNACK."""
@@ -96,7 +96,7 @@ class Subscriptions:
             if self._is_closed:
                 return False
             try:
-                self._take_up([left.pop() for _ in range(min(len(left), _SLICE_FILTERS))])
+                self._restore_filters([left.pop() for _ in range(min(len(left), _SLICE_FILTERS))])
             except Refused as error:
                 done(error.problem)
                 return False
@@ -115,11 +115,13 @@ class Subscriptions:
         in_queue = client.gateway.queries.unacknowledged(session)
         held, end = in_queue or ({}, 0)
         received = [each for each in session.outgoing if each not in held]
-        self._outflow.resume(held, received, end)
+        self._outbound.resume(held, received, end)
         if in_queue is not None:
-            self._session_feed = SessionFeed(client, self._outflow, self._selection)
+            self._session_feed = SessionFeed(client, self._outbound, self._table)
         stored = session.subscriptions.values()
-        self._take_up([each for each in stored if each.filter.startswith(filters.QUEUE_PREFIXES)])
+        self._restore_filters(
+            [each for each in stored if each.filter.startswith(filters.QUEUE_PREFIXES)]
+        )
 
     def subscribe(self, packet: packets.Subscribe) -> None:
         """The client's next packet waits for the log, so it may publish to what it has just asked.
@@ -162,12 +164,12 @@ class Subscriptions:
     def copy_arrived(self, topic: str) -> None:
         if not self._client.is_connected:
             return
-        for each in self._selection.matching(topic):
+        for each in self._table.matching(topic):
             if each.wants_retained:
                 recall = self._recalls.get(each.filter) or self._recall(each, None, 0)
                 self._client.gateway.sessions.recalls.add(recall, topic)
 
-    def _take_up(self, stored: list[Subscription]) -> None:
+    def _restore_filters(self, stored: list[Subscription]) -> None:
         """Raises Refused."""
         client, forbidden_now = self._client, []
         if (pause := client.gateway.access.pause(client.login)) is not None:
@@ -189,16 +191,16 @@ class Subscriptions:
 
     def _let_go_of_slice(self) -> bool:
         """Returns whether more filters are left."""
-        for text in list(islice(self._selection.held, _SLICE_FILTERS)):
+        for text in list(islice(self._table.held, _SLICE_FILTERS)):
             self._client.gateway.count_work(work.SUBSCRIPTION_NS)
             self._let_go(text)
-        return bool(self._selection.held)
+        return bool(self._table.held)
 
     def _subscribe_slice(self, progress: _Subscribing) -> None:
         client, packet, start = self._client, progress.packet, len(progress.results)
         requests = enumerate(packet.requests[start : start + _SLICE_FILTERS], start)
-        judged = [self._judge(each, packet.identifier, at) for at, each in requests]
-        wanted = [each for each in judged if isinstance(each, Subscription)]
+        validated = [self._validate(each, packet.identifier, at) for at, each in requests]
+        wanted = [each for each in validated if isinstance(each, Subscription)]
         for each in wanted:
             is_queued = isinstance(self._shared.get(each.filter), SharedFeed)
             if not each.qos and is_queued and filters.parse(each.filter).group:
@@ -206,16 +208,16 @@ class Subscriptions:
         command = commands.Subscribe(client.attachment.client, wanted)
         needs_log = any(each.qos for each in wanted)
         if self._can_wait(needs_log):
-            client.commit(command, partial(self._subscribed, progress, judged))
+            client.commit(command, partial(self._subscribed, progress, validated))
         else:
             self._log_later(command)
-            self._subscribed(progress, judged, Subscribed([None] * len(wanted), 0))
+            self._subscribed(progress, validated, Subscribed([None] * len(wanted), 0))
 
     def _has(self, text: str) -> bool:
-        return text in self._selection.held or text in self._shared
+        return text in self._table.held or text in self._shared
 
     def _is_queued(self, text: str) -> bool:
-        held = self._selection.held.get(text)
+        held = self._table.held.get(text)
         return isinstance(self._shared[text], SharedFeed) if held is None else held.qos > 0
 
     def _can_wait(self, needs_log: bool) -> bool:
@@ -227,7 +229,9 @@ class Subscriptions:
         if gateway.has_quorum or not gateway.is_full(self._client.login.client):
             gateway.sessions.submit(self._client.attachment, command)
 
-    def _judge(self, request: packets.Request, identifier: int, at: int) -> Subscription | Problem:
+    def _validate(
+        self, request: packets.Request, identifier: int, at: int
+    ) -> Subscription | Problem:
         # The count lets the node send its heartbeats in the midst of a long packet.
         self._client.gateway.count_work(work.RESUME_NS)
         if at >= self._filters_max:
@@ -274,21 +278,21 @@ class Subscriptions:
 
     def _check_room(self, parsed: Filter) -> None:
         """Raises Refused."""
-        if not (parsed.queue or self._selection.has_room_for(parsed)):
+        if not (parsed.queue or self._table.has_room_for(parsed)):
             raise Refused(_TOO_MANY_SHAPES)
         if parsed.queue and len(self._shared) >= _SHARED_MAX and parsed.text not in self._shared:
             raise Refused(_TOO_MANY_SHARED)
 
     def _subscribed(
-        self, progress: _Subscribing, judged: list[Subscription | Problem], result: Result
+        self, progress: _Subscribing, validated: list[Subscription | Problem], result: Result
     ) -> None:
         if not isinstance(result, Subscribed):
             return
         packet, results, recalls = progress.packet, progress.results, progress.recalls
         refusals, refused_here = iter(result.refusals), []
         session = self._client.gateway.sessions.find(self._client.attachment.client)
-        requests = packet.requests[len(results) : len(results) + len(judged)]
-        for request, each in zip(requests, judged, strict=True):
+        requests = packet.requests[len(results) : len(results) + len(validated)]
+        for request, each in zip(requests, validated, strict=True):
             if isinstance(each, Problem):
                 results.append(each)
             elif refusal := next(refusals):
@@ -353,7 +357,7 @@ class Subscriptions:
     def _hold(self, subscription: Subscription) -> None:
         """It replaces a subscription with the same filter, with no gap. Raises Refused."""
         client, parsed = self._client, filters.parse(subscription.filter)
-        count = len(self._selection.held) + len(self._shared)
+        count = len(self._table.held) + len(self._shared)
         if count >= self._filters_max and not self._has(parsed.text):
             raise Refused(too_many("filters in a session", self._filters_max))
         self._check_room(parsed)
@@ -363,36 +367,36 @@ class Subscriptions:
         self.wants_statistics |= parsed.text.startswith(statistics.PREFIX)
         if not subscription.qos:
             self._direct_feed = self._direct_feed or DirectFeed(
-                client, self._outflow.writer, self._selection, self._recalls
+                client, self._outbound.writer, self._table, self._recalls
             )
             self._direct_feed.add(parsed)
         elif self._session_feed is None and client.is_connected:
-            self._session_feed = SessionFeed(client, self._outflow, self._selection)
+            self._session_feed = SessionFeed(client, self._outbound, self._table)
         self._let_go(parsed.text)
-        self._selection.add(subscription, parsed)
+        self._table.add(subscription, parsed)
         if subscription.wants_retained:
             client.gateway.sessions.recalls.listen(client.login.tenant, parsed, self)
 
     def _hold_shared(self, subscription: Subscription, parsed: Filter) -> None:
-        client, outflow, old = self._client, self._outflow, self._shared.get(parsed.text)
+        client, outbound, old = self._client, self._outbound, self._shared.get(parsed.text)
         feed: GroupFeed | SharedFeed
         if not subscription.qos:
-            feed = GroupFeed(client, outflow.writer, subscription, parsed)
+            feed = GroupFeed(client, outbound.writer, subscription, parsed)
         elif isinstance(old, SharedFeed):
             old.change(subscription)  # It keeps its place among the queue's consumers.
             return
         else:
-            feed = SharedFeed(client, outflow, subscription, parsed)
+            feed = SharedFeed(client, outbound, subscription, parsed)
         self._let_go(parsed.text)
         self._shared[parsed.text] = feed
 
     def _let_go(self, text: str) -> None:
         if (feed := self._shared.pop(text, None)) is not None:
             feed.close()
-        if (subscription := self._selection.held.get(text)) is None:
+        if (subscription := self._table.held.get(text)) is None:
             return
         client, parsed = self._client, filters.parse(text)
-        self._selection.remove(parsed)
+        self._table.remove(parsed)
         if self._direct_feed is not None and not subscription.qos:
             self._direct_feed.remove(parsed)
         if subscription.wants_retained:

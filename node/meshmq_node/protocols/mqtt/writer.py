@@ -7,10 +7,10 @@ from meshmq.envelope import Stamp
 from meshmq_node.base.memory import Piece
 from meshmq_node.protocols.mqtt import message_mapping
 from meshmq_node.protocols.mqtt.client import Client
-from meshmq_node.protocols.mqtt.delivery_options import Retain, Terms
+from meshmq_node.protocols.mqtt.delivery_options import DeliveryOptions, Retain
 from meshmq_node.protocols.mqtt.encoding import publish_head
 from meshmq_node.protocols.mqtt.fields import encode_properties, varying_number
-from meshmq_node.protocols.mqtt.message_mapping import Spelling
+from meshmq_node.protocols.mqtt.message_mapping import MappedHead
 from meshmq_node.protocols.mqtt.packets import V5, Property
 from meshmq_node.statemachine.mqtt.commands import Exchanges
 from meshmq_node.statemachine.mqtt.filters import Filter
@@ -51,14 +51,14 @@ class Writer:
     def has_aliases(self) -> bool:
         return self._alias_maximum > 0
 
-    def spell(self, head: bytes, queue_filter: Filter | None = None) -> Spelling:
-        return message_mapping.spell(head, self._client.dialect.version == V5, queue_filter)
+    def map_head(self, head: bytes, queue_filter: Filter | None = None) -> MappedHead:
+        return message_mapping.map_head(head, self._client.dialect.version == V5, queue_filter)
 
     def add(
         self,
         stamp: Stamp,
-        spelled: Spelling,
-        terms: Terms,
+        mapped: MappedHead,
+        options: DeliveryOptions,
         envelopes: list[bytes],
         body_at: int,
         qos: int = 0,
@@ -66,24 +66,24 @@ class Writer:
         dup: bool = False,
     ) -> bool:
         """The messages are of one size. Returns False if that is more than the client takes."""
-        retain = terms.retain is Retain.ALWAYS or (
-            spelled.retain and terms.retain is Retain.AS_PUBLISHED
+        retain = options.retain is Retain.ALWAYS or (
+            mapped.retain and options.retain is Retain.AS_PUBLISHED
         )
-        name, properties, size = spelled.name, b"", len(envelopes[0]) - body_at
+        name, properties, size = mapped.name, b"", len(envelopes[0]) - body_at
         if self._client.dialect.version == V5:
-            properties = spelled.properties + terms.identifiers
-            if spelled.is_immediate:
+            properties = mapped.properties + options.identifiers
+            if mapped.is_immediate:
                 properties += _EXPIRES_AT_ONCE
-            elif spelled.timing is not None:
+            elif mapped.timing is not None:
                 now_ms = self._client.gateway.wall_ms
-                properties += message_mapping.expiry_property(spelled.timing, stamp.time_ms, now_ms)
+                properties += message_mapping.expiry_property(mapped.timing, stamp.time_ms, now_ms)
             if (alias := self._aliases.get(name)) is not None:
                 name, properties = _NO_NAME, properties + alias
             elif len(self._aliases) < self._alias_maximum:
                 alias = encode_properties({Property.ALIAS: len(self._aliases) + 1})
-                if self._fits(qos, name, _counted(properties + alias), size):
+                if self._fits(qos, name, _with_length(properties + alias), size):
                     self._aliases[name], properties = alias, properties + alias
-            properties = _counted(properties)
+            properties = _with_length(properties)
             if not self._fits(qos, name, properties, size):
                 return False
         head = publish_head(qos, retain, dup, name, len(properties) + size)
@@ -135,5 +135,5 @@ class Writer:
         return size + 5 <= bytes_max or size + 1 + len(varying_number(size)) <= bytes_max
 
 
-def _counted(properties: bytes) -> bytes:
+def _with_length(properties: bytes) -> bytes:
     return varying_number(len(properties)) + properties if properties else b"\0"
