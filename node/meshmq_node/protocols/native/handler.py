@@ -131,7 +131,7 @@ class NativeHandler:
                 if self._login is not None:
                     self._handle(self._login, frame)
                 elif isinstance(frame, wire.Hello) and self._hello is None:
-                    self._greet(frame)
+                    self._start_handshake(frame)
                 elif not isinstance(frame, wire.Heartbeat):
                     raise invalid("frame", "Send one Hello first, and wait for the Welcome.")
         except FrameTooLarge as error:
@@ -186,7 +186,7 @@ class NativeHandler:
         for number in list(self.streams):
             self._cancel(number, None, None)
 
-    def _greet(self, hello: wire.Hello) -> None:
+    def _start_handshake(self, hello: wire.Hello) -> None:
         gateway, self._hello = self._gateway, hello
         if hello.heartbeat_timeout_ms:
             self._timeout_s = max(hello.heartbeat_timeout_ms / 1000, 1.0)

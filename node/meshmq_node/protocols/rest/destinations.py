@@ -89,10 +89,10 @@ def _fits(levels: Sequence[str], shape: Sequence[str]) -> bool:
 
 def _is_near(word: str, known: Iterable[str]) -> bool:
     """Whether one slip of the fingers, or none, makes one of the known words into this one."""
-    return any(_is_one_slip(word, each) for each in known if abs(len(word) - len(each)) <= 1)
+    return any(_is_one_typo(word, each) for each in known if abs(len(word) - len(each)) <= 1)
 
 
-def _is_one_slip(one: str, other: str) -> bool:
+def _is_one_typo(one: str, other: str) -> bool:
     while one and other and one[0] == other[0]:
         one, other = one[1:], other[1:]
     is_swap = one[:2] == other[1::-1] and one[2:] == other[2:]

@@ -49,11 +49,11 @@ class _Backlog:
 
     def started(self) -> None:
         self.is_started = True
-        self._wait.stir()
+        self._wait.notify()
 
     def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
         if self._bytes > _BACKLOG_BYTES_MAX or not self._wait.throttle.has_memory:
-            self._wait.stir()
+            self._wait.notify()
             if self.items and isinstance(missed := self.items[-1], int):
                 self.items[-1] = missed + len(envelopes)
             else:
@@ -62,7 +62,7 @@ class _Backlog:
         self.items += ((stamp.skip(offset), packed) for offset, packed in enumerate(envelopes))
         self.count(sum(map(len, envelopes)) + len(envelopes) * _MESSAGE_OVERHEAD_BYTES)
         self._spend(len(envelopes) * _MESSAGE_NS)
-        self._wait.stir()
+        self._wait.notify()
         return True
 
     def count(self, size: int) -> None:
@@ -110,14 +110,14 @@ class Events:
 
     async def of_queue(self, request: web.Request) -> web.StreamResponse:
         """One pull after another."""
-        login, terms = login_of(request), pulling.terms_of(request, path_after(request, 2))
+        login, options = login_of(request), pulling.options_of(request, path_after(request, 2))
         with self._waits.open(request) as wait:
-            pull = await self._pulls.open(login, terms, wait)
+            pull = await self._pulls.open(login, options, wait)
             try:
                 async with _streaming(wait) as response:
                     while True:
                         await _relay(pull, wait, response)
-                        pull = await self._pulls.open(login, terms, wait)
+                        pull = await self._pulls.open(login, options, wait)
                 return response
             finally:
                 pull.abandon()

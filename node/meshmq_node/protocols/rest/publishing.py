@@ -57,7 +57,10 @@ class Publishing:
             return json_response(await self._send(login, order, packed, is_mandatory, once))
         with self._counting_refusal():
             await check_tenant(self._gateway, login)
-        with self._waits.open(request) as wait, self._replies.expecting(login, wait.stir) as inbox:
+        with (
+            self._waits.open(request) as wait,
+            self._replies.expecting(login, wait.notify) as inbox,
+        ):
             # Responders written for JMS or MQTT expect a correlation id to echo.
             given, token = order.header.correlation_id, inbox.address.rpartition("/")[2]
             asking = msgspec.structs.replace(

@@ -29,7 +29,7 @@ _NO_ANSWER = Problem(
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class PullOptions:
     queue: str
     count: int
     selector: str
@@ -57,11 +57,11 @@ def read_receipt(receipt: str, tenant: str, verdict: MessageDisposition) -> Rede
 
 class Pull:
     def __init__(
-        self, gateway: Gateway, login: Login, terms: Terms, wait: Wait, pulls: "set[Pull]"
+        self, gateway: Gateway, login: Login, options: PullOptions, wait: Wait, pulls: "set[Pull]"
     ) -> None:
         """It is in `pulls` until it is over. Raises Refused."""
         self.is_over = False
-        self._gateway, self._login, self._terms, self._pulls = gateway, login, terms, pulls
+        self._gateway, self._login, self._options, self._pulls = gateway, login, options, pulls
         self._wait: Wait = wait
         self._messages: list[Pulled] = []
         self._held_bytes = 0
@@ -82,9 +82,14 @@ class Pull:
         return self._binding.epoch != 0
 
     def _bind(self) -> Binding:
-        terms, ticket = self._terms, os.urandom(12)
+        options, ticket = self._options, os.urandom(12)
         return self._gateway.bind(
-            self._login, terms.queue, terms.count, self, selector=terms.selector, ticket=ticket
+            self._login,
+            options.queue,
+            options.count,
+            self,
+            selector=options.selector,
+            ticket=ticket,
         )
 
     def receipt(self, message: Pulled | None = None) -> str:
@@ -100,18 +105,18 @@ class Pull:
     async def take(self, seconds: float) -> list[Pulled]:
         """Wait for its messages. From then on the hold runs. Raises MeshMQError."""
         if not await self._wait.until(self._is_filled, seconds):
-            await self._finish_looking()
+            await self._finish_selecting()
             if not await self._wait.until(self._is_filled, 0):
                 return []
         await self._wait.wait_for_scheduler(len(self._messages))
         if not await self._wait.until(self._is_filled, 0):
             return []
         messages = self._messages
-        self._let_go()
-        self._expiry = asyncio.get_running_loop().call_later(self._terms.hold_s, self.abandon)
+        self._release_messages()
+        self._expiry = asyncio.get_running_loop().call_later(self._options.hold_s, self.abandon)
         return messages
 
-    async def _finish_looking(self) -> None:
+    async def _finish_selecting(self) -> None:
         """However short the wait, a message that was there all along must be found."""
         binding, gateway = self._binding, self._gateway
         if binding.selector and binding.epoch:
@@ -130,7 +135,7 @@ class Pull:
     def abandon(self) -> None:
         """The client's doing: whatever it was given, and has not settled, has failed once more."""
         if self._end():
-            has_failed = self._expiry is not None and not self._terms.releases
+            has_failed = self._expiry is not None and not self._options.releases
             self._gateway.unbind(self._binding, seen=None if has_failed else [])
 
     def withdraw(self) -> None:
@@ -141,22 +146,22 @@ class Pull:
     def _end(self) -> bool:
         was_open, self.is_over = not self.is_over, True
         self._pulls.discard(self)
-        self._let_go()
-        self._wait.stir()
+        self._release_messages()
+        self._wait.notify()
         if self._expiry is not None:
             self._expiry.cancel()
         return was_open
 
-    def _let_go(self) -> None:
+    def _release_messages(self) -> None:
         self._wait.throttle.output.add(-self._held_bytes)
         self._messages, self._held_bytes = [], 0
 
     def started(self) -> None:
         self._is_started = True
-        self._wait.stir()
+        self._wait.notify()
 
     def activity(self, epoch: int) -> None:
-        self._let_go()
+        self._release_messages()
         if self._expiry is not None:  # Its receipts are void. The core is in mid-step, so not now.
             asyncio.get_running_loop().call_soon(self.withdraw)
 
@@ -172,10 +177,10 @@ class Pull:
             Pulled(stamp.skip(offset), packed, epoch, sequence + offset, past)
             for offset, packed in enumerate(envelopes)
         )
-        self._wait.stir()
+        self._wait.notify()
 
     def ended(self, problem: Problem) -> None:
-        self._let_go()
+        self._release_messages()
         if problem != SPENT:
             self._problem = problem
         elif self._expiry is None:  # Its messages were deleted before the client saw them.

@@ -10,7 +10,7 @@ from meshmq.errors import MeshMQError, Problem
 from meshmq.wire import MessageDisposition
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.rest import answers, parameters
-from meshmq_node.protocols.rest.pull import Pull, Pulled, Terms, read_receipt
+from meshmq_node.protocols.rest.pull import Pull, Pulled, PullOptions, read_receipt
 from meshmq_node.protocols.rest.waits import Wait, Waits
 from meshmq_node.transport import waiting
 from meshmq_node.transport.http import header_values
@@ -27,13 +27,13 @@ _TOO_MANY = Problem(
 )
 
 
-def terms_of(request: web.Request, queue: str) -> Terms:
+def options_of(request: web.Request, queue: str) -> PullOptions:
     """Raises InvalidInput."""
     topics.check_queue_name(queue)
     count = parameters.count(request, "max", BATCH_MESSAGES_MAX) or 1
     hold_s = parameters.seconds(request, "hold", "30s", least="1ms", most="12h")
     releases = parameters.flag(request, "release")
-    return Terms(queue, count, request.query.get("selector", ""), hold_s, releases)
+    return PullOptions(queue, count, request.query.get("selector", ""), hold_s, releases)
 
 
 def document_of(pull: Pull, message: Pulled) -> dict[str, object]:
@@ -47,12 +47,12 @@ class Pulling:
         self._waits = waits
         self._pulls: set[Pull] = set()
 
-    async def open(self, login: Login, terms: Terms, wait: Wait) -> Pull:
+    async def open(self, login: Login, options: PullOptions, wait: Wait) -> Pull:
         """Return a pull that is bound, and is the caller's to abandon. Raises MeshMQError."""
         await waiting.room_in_log(self._gateway, login.client)
         if len(self._pulls) >= PULLS_MAX:
             raise MeshMQError(_TOO_MANY)
-        pull = Pull(self._gateway, login, terms, wait, self._pulls)
+        pull = Pull(self._gateway, login, options, wait, self._pulls)
         try:
             await pull.start()
         except BaseException:
@@ -61,10 +61,10 @@ class Pulling:
         return pull
 
     async def pull(self, request: web.Request) -> web.StreamResponse:
-        terms = terms_of(request, path_after(request, 1))
+        options = options_of(request, path_after(request, 1))
         wait_s = parameters.seconds(request, "wait", "20s", least="0", most="1h")
         with self._waits.open(request) as wait:
-            pull, is_sent = await self.open(login_of(request), terms, wait), False
+            pull, is_sent = await self.open(login_of(request), options, wait), False
             try:
                 if not (messages := await pull.take(wait_s)):
                     headers = {"MeshMQ-Active": str(pull.is_active).lower()}

@@ -12,7 +12,7 @@ from meshmq_node.statemachine.access.users import ADMIN
 
 
 @dataclass(slots=True)
-class Expected:
+class PendingReply:
     address: str  # The request's own, so that a responder need echo nothing.
     arrived: Callable[[], None]
     reply: tuple[Stamp, bytes] | None = None
@@ -21,14 +21,14 @@ class Expected:
 class _Inbox:
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
-        self.expected: dict[bytes, Expected] = {}
+        self.pending: dict[bytes, PendingReply] = {}
 
     def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
         for offset, packed in enumerate(envelopes):
-            expected = self.expected.pop(topic_of(packed), None)  # Of several, the first counts.
-            if expected is not None:
-                expected.reply = stamp.skip(offset), packed
-                expected.arrived()
+            pending = self.pending.pop(topic_of(packed), None)  # Of several, the first counts.
+            if pending is not None:
+                pending.reply = stamp.skip(offset), packed
+                pending.arrived()
         return True
 
 
@@ -40,7 +40,7 @@ class Replies:
         self._inboxes: dict[str, _Inbox] = {}
 
     @contextlib.contextmanager
-    def expecting(self, login: Login, arrived: Callable[[], None]) -> Iterator[Expected]:
+    def expecting(self, login: Login, arrived: Callable[[], None]) -> Iterator[PendingReply]:
         """The tenant must exist. Raises Refused."""
         if (inbox := self._inboxes.get(login.tenant)) is None:
             # It serves all of the tenant's users, so it is the node's, with a mark that none has.
@@ -48,9 +48,9 @@ class Replies:
             inbox = _Inbox(self._gateway.inbox_prefix(own))
             self._gateway.subscribe(own, [f"{inbox.prefix}*"], inbox, lambda: None)
             self._inboxes[login.tenant] = inbox
-        expected = Expected(inbox.prefix + os.urandom(12).hex(), arrived)
-        inbox.expected[expected.address.encode()] = expected
+        pending = PendingReply(inbox.prefix + os.urandom(12).hex(), arrived)
+        inbox.pending[pending.address.encode()] = pending
         try:
-            yield expected
+            yield pending
         finally:
-            inbox.expected.pop(expected.address.encode(), None)
+            inbox.pending.pop(pending.address.encode(), None)

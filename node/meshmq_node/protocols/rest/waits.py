@@ -10,7 +10,7 @@ from meshmq.errors import MeshMQError, Problem
 from meshmq_node.transport.http import limits
 
 WAITS_MAX = 10_000
-_LOOK_S = 0.5  # aiohttp does not tell a handler that its client has gone.
+_POLL_S = 0.5  # aiohttp does not tell a handler that its client has gone.
 _STALL_S_MAX = 30.0
 _PIECE_BYTES = 2**16
 _MESSAGE_COST_S = 0.00003  # To show one as JSON.
@@ -30,10 +30,10 @@ class Wait:
         self.is_stopping = False
         self.throttle = limits.throttle_for(request)
         self._request = request
-        self._stirred = asyncio.Event()
+        self._notified = asyncio.Event()
 
-    def stir(self) -> None:
-        self._stirred.set()
+    def notify(self) -> None:
+        self._notified.set()
 
     async def wait_for_scheduler(self, messages: int) -> None:
         await limits.wait_for_scheduler(self._request, _PIECE_COST_S + messages * _MESSAGE_COST_S)
@@ -52,9 +52,9 @@ class Wait:
                 return True
             if (left_s := deadline - loop.time()) <= 0:
                 return False
-            self._stirred.clear()
-            timer = loop.call_later(min(left_s, _LOOK_S), self.stir)
-            await self._stirred.wait()
+            self._notified.clear()
+            timer = loop.call_later(min(left_s, _POLL_S), self.notify)
+            await self._notified.wait()
             timer.cancel()
 
     async def send(self, response: web.StreamResponse, data: bytes) -> None:
@@ -95,4 +95,4 @@ class Waits:
         self._is_stopping = True
         for wait in self._open:
             wait.is_stopping = True
-            wait.stir()
+            wait.notify()
