@@ -10,7 +10,7 @@ from aiohttp import web
 from meshmq.envelope import Stamp
 from meshmq.errors import MeshMQError
 from meshmq_node.gateway.gateway import Gateway
-from meshmq_node.protocols.rest import answers, pulling
+from meshmq_node.protocols.rest import pulling, responses
 from meshmq_node.protocols.rest.publishing import check_tenant
 from meshmq_node.protocols.rest.pull import Pull
 from meshmq_node.protocols.rest.pulling import Pulling
@@ -79,7 +79,7 @@ class _Backlog:
                 burst += _event({"messages": item}, "dropped")
             else:
                 self.count(-len(item[1]) - _MESSAGE_OVERHEAD_BYTES)
-                burst += _event(answers.document_for(*item))
+                burst += _event(responses.document_for(*item))
         return bytes(burst)
 
 

@@ -13,7 +13,7 @@ from meshmq import envelope
 from meshmq.errors import MeshMQError, Problem, body_too_large, invalid, quoted
 from meshmq.wire import Outcome
 from meshmq_node.gateway.gateway import Gateway, Login
-from meshmq_node.protocols.rest import answers, parameters
+from meshmq_node.protocols.rest import parameters, responses
 from meshmq_node.protocols.rest.destinations import topic_of
 from meshmq_node.protocols.rest.replies import Replies
 from meshmq_node.protocols.rest.waits import Waits
@@ -78,8 +78,8 @@ class Publishing:
                 raise _no_reply(topic, "in time. " + error.problem.message) from None
             if inbox.reply is None:
                 raise _no_reply(topic, f"within {order.reply_wait_ms:,} ms.")
-            response, body = answers.response_for(*inbox.reply)
-            await answers.send(wait, response, body)
+            response, body = responses.response_for(*inbox.reply)
+            await responses.send(wait, response, body)
             return response
 
     async def _send(

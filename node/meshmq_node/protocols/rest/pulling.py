@@ -9,7 +9,7 @@ from meshmq import topics
 from meshmq.errors import MeshMQError, Problem
 from meshmq.wire import MessageDisposition
 from meshmq_node.gateway.gateway import Gateway, Login
-from meshmq_node.protocols.rest import answers, parameters
+from meshmq_node.protocols.rest import parameters, responses
 from meshmq_node.protocols.rest.pull import Pull, Pulled, PullOptions, read_receipt
 from meshmq_node.protocols.rest.waits import Wait, Waits
 from meshmq_node.transport import waiting
@@ -37,7 +37,7 @@ def options_of(request: web.Request, queue: str) -> PullOptions:
 
 
 def document_of(pull: Pull, message: Pulled) -> dict[str, object]:
-    document = answers.document_for(message.stamp, message.envelope, message.past)
+    document = responses.document_for(message.stamp, message.envelope, message.past)
     return document | {"epoch": message.epoch, "receipt": pull.receipt(message)}
 
 
@@ -72,7 +72,7 @@ class Pulling:
                 is_batch = "max" in request.query
                 response, body = _batch(pull, messages) if is_batch else _single(pull, messages[0])
                 del messages  # A slow reader is to cost only one copy.
-                is_sent = await answers.send(wait, response, body)
+                is_sent = await responses.send(wait, response, body)
                 return response
             finally:
                 if not is_sent:
@@ -94,7 +94,7 @@ class Pulling:
 
 
 def _single(pull: Pull, message: Pulled) -> tuple[web.StreamResponse, bytes]:
-    response, body = answers.response_for(message.stamp, message.envelope)
+    response, body = responses.response_for(message.stamp, message.envelope)
     response.headers["MeshMQ-Receipt"] = pull.receipt(message)
     response.headers["MeshMQ-Epoch"] = str(message.epoch)
     response.headers["MeshMQ-Redelivered"] = str(message.past.redelivered).lower()
