@@ -38,7 +38,7 @@ class _Received:
         return bytes(self.data[offset : offset + count])
 
 
-class Download:
+class SnapshotDownload:
     def __init__(self, store: Store, leader: str, offer: Offer, applied_index: int) -> None:
         self.leader = leader
         self.offer = offer

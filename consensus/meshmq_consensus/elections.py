@@ -33,7 +33,7 @@ class Timing:
     transfer_silence: float = 15.0
     listening: float = 0.5  # After a stall of its own, the most that a node gives others anew.
 
-    def excused(self, heard_at: float, silence: float, stall_s: float, now: float) -> float:
+    def discounted(self, heard_at: float, silence: float, stall_s: float, now: float) -> float:
         """When a peer counts as last heard, once this node's own stall is allowed for."""
         return max(heard_at, min(heard_at + stall_s, now - silence + self.listening))
 
@@ -54,7 +54,7 @@ class Elections:
         self._pre_vote_term = -1
         self._votes: set[tuple[int, str]] = set()
         self._campaigns = 0  # These two are since a leader was last heard.
-        self._has_given_way = False
+        self._has_deferred = False
 
     def leader(self, now: float) -> str | None:
         if self._engine.is_leader or now - self._heard_at < self._timing.leader_silence:
@@ -63,12 +63,12 @@ class Elections:
 
     def heard_leader(self, now: float) -> None:
         self._heard_at, self._campaigns, self._pre_vote_term = now, 0, -1
-        self._has_given_way = False
+        self._has_deferred = False
         self.due_at = now + self._timing.leader_silence + self._delay()
 
-    def excuse(self, stall_s: float, now: float) -> None:
+    def discount_stall(self, stall_s: float, now: float) -> None:
         timing, heard_at = self._timing, self._heard_at
-        self._heard_at = timing.excused(heard_at, timing.leader_silence, stall_s, now)
+        self._heard_at = timing.discounted(heard_at, timing.leader_silence, stall_s, now)
         if self._heard_at > heard_at:
             self.due_at += self._heard_at - heard_at
 
@@ -85,14 +85,14 @@ class Elections:
         if now < self.due_at:
             return
         self.due_at = now + self._timing.retry * self._random.uniform(1, 2)
-        if not self._engine.is_leader and self._may_stand():
-            self._sound_out(now)
+        if not self._engine.is_leader and self._may_campaign():
+            self._start_pre_vote(now)
 
-    def _may_stand(self) -> bool:
+    def _may_campaign(self) -> bool:
         """A learner would elect itself, and a damaged node would lead without its lost entries."""
         return self._id in self._log.membership.voters and self._log.last >= self._log.floor
 
-    def _sound_out(self, now: float) -> None:
+    def _start_pre_vote(self, now: float) -> None:
         """Ask first, so that a node which was cut off does not depose a healthy leader."""
         if self._pre_vote_term != self._log.term:
             self._pre_vote_term, self._pre_votes = self._log.term, set()
@@ -122,34 +122,34 @@ class Elections:
         """Handle a message of the present term or, for a pre-vote, of a later one."""
         log = self._log
         match message:
-            case PreVote() if self.leader(now) is None and self._is_worthy(message.last):
+            case PreVote() if self.leader(now) is None and self._is_up_to_date(message.last):
                 self._send(peer, PreVoteGranted(message.term))
-                self._give_way(peer, message.last, now)
+                self._defer_to_rival(peer, message.last, now)
             case PreVoteGranted() if message.term == self._pre_vote_term == log.term:
                 self._count_pre_vote(peer, now)
-            case VoteRequest() if self._is_worthy(message.last):
+            case VoteRequest() if self._is_up_to_date(message.last):
                 for candidate, vote in self._engine.receive_vote_request(peer, message):
                     self._wait_for_votes(now)
                     self._send(candidate, vote)
-            case Vote() if self._counts(peer, message):
+            case Vote() if self._record_vote(peer, message):
                 self._engine.receive_vote(peer, message)
-            case TimeoutNow() if peer == self._engine.leader and self._may_stand():
+            case TimeoutNow() if peer == self._engine.leader and self._may_campaign():
                 self._campaign(now)
 
-    def _give_way(self, peer: str, last: tuple[int, int], now: float) -> None:
+    def _defer_to_rival(self, peer: str, last: tuple[int, int], now: float) -> None:
         """Far apart, two followers ask at once despite the stagger, and would split the vote."""
         voters = self._log.membership.voters
         is_first = peer in voters and self._id in voters[voters.index(peer) :]
         # Only once, as the other may be unable to win.
-        if (last > self._log.last or is_first) and not self._has_given_way:
-            self._has_given_way, self._pre_vote_term = True, -1
+        if (last > self._log.last or is_first) and not self._has_deferred:
+            self._has_deferred, self._pre_vote_term = True, -1
             self.due_at = max(self.due_at, now + 3 * self._timing.retry)
 
-    def _is_worthy(self, last: tuple[int, int]) -> bool:
+    def _is_up_to_date(self, last: tuple[int, int]) -> bool:
         """A node that lost entries still votes as though it had them."""
         return last >= max(self._log.last, self._log.floor)
 
-    def _counts(self, peer: str, vote: Vote) -> bool:
+    def _record_vote(self, peer: str, vote: Vote) -> bool:
         """The engine counts votes without noting who cast them."""
         if peer not in self._log.membership.voters or (vote.term, peer) in self._votes:
             return False

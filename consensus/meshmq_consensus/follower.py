@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from meshmq_consensus.download import Download
+from meshmq_consensus.download import SnapshotDownload
 from meshmq_consensus.elections import Send
 from meshmq_consensus.engine import Engine
 from meshmq_consensus.messages import (
@@ -31,7 +31,7 @@ class Follower:
     def __init__(
         self, store: Store, engine: Engine, send: Send, installed: Callable[[Snapshot], None]
     ) -> None:
-        self.download: Download | None = None
+        self.download: SnapshotDownload | None = None
         self.installing = False
         self._store = store
         self._log = store.log
@@ -48,7 +48,7 @@ class Follower:
             case Append() if not self.installing:
                 self._send(leader, self._append(leader, message))
             case Offer() if not self.installing:
-                self._consider(leader, message, applied_index)
+                self._handle_offer(leader, message, applied_index)
             case SnapshotChunk() | Bodies() if self.download is not None:
                 try:
                     self.download.receive(message)
@@ -88,19 +88,21 @@ class Follower:
             previous, held = (term, index), held + 1
         return None
 
-    def _holds(self, last: tuple[int, int]) -> bool:
+    def _log_covers(self, last: tuple[int, int]) -> bool:
         """Installing a snapshot empties the log, so one that the log covers must be declined."""
         term, index = last
         return index <= self._engine.commit_index or self._log.term_at(index) == term
 
-    def _consider(self, leader: str, offer: Offer, applied_index: int) -> None:
-        if self._holds(offer.last):
+    def _handle_offer(self, leader: str, offer: Offer, applied_index: int) -> None:
+        if self._log_covers(offer.last):
             self.download = None
             self._send(leader, Appended(offer.term, offer.last[1]))
         elif self.download is None or self.download.offer != offer:
             # With a job still running, the last one's files are not all known. Offers repeat.
             is_idle = not self._store.jobs
-            self.download = Download(self._store, leader, offer, applied_index) if is_idle else None
+            self.download = (
+                SnapshotDownload(self._store, leader, offer, applied_index) if is_idle else None
+            )
         elif self.download.waiting and not self.download.moved:
             self.download.waiting = False  # Offers repeat, and so serve as the time-out.
         else:
@@ -121,7 +123,7 @@ class Follower:
             done = partial(self._done, download, result)
             self._store.install(result, download.first_serial, done)
 
-    def _done(self, download: Download, installed: Snapshot, found_room: bool) -> None:
+    def _done(self, download: SnapshotDownload, installed: Snapshot, found_room: bool) -> None:
         self.installing = False
         if not found_room:
             return

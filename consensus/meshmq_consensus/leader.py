@@ -55,7 +55,7 @@ class Leader:
         self.first_index = store.log.last_index  # The no-op that opens the term.
         self.followers: dict[str, Progress] = {}
         self.heartbeat_at = now
-        self.doubts_snapshot = False  # Writing a new one from memory mends it.
+        self.suspects_snapshot_damage = False  # Writing a new one from memory mends it.
         self._has_met_unreadable_snapshot = False
         self._id = node_id
         self._store = store
@@ -63,8 +63,8 @@ class Leader:
         self._engine = engine
         self._send = send
         self._timing = timing
-        self._heir: str | None = None
-        self._hand_over_until = -inf
+        self._transferee: str | None = None
+        self._transfer_until = -inf
 
     def track_members(self, now: float) -> None:
         ids = [member.id for member in self._log.membership.members if member.id != self._id]
@@ -84,10 +84,10 @@ class Leader:
         heard = sum(voter == self._id or self.followers[voter].heard_at > since for voter in voters)
         return heard * 2 > len(voters)
 
-    def excuse(self, stall_s: float, now: float) -> None:
+    def discount_stall(self, stall_s: float, now: float) -> None:
         timing = self._timing
         for each in self.followers.values():
-            each.heard_at = timing.excused(each.heard_at, timing.quorum_silence, stall_s, now)
+            each.heard_at = timing.discounted(each.heard_at, timing.quorum_silence, stall_s, now)
 
     def is_serving_snapshot(self, now: float) -> bool:
         since = now - self._timing.transfer_silence
@@ -99,12 +99,12 @@ class Leader:
         listening = [each for each in self.followers.values() if each.heard_at > since]
         return min((each.match_index + 1 for each in listening), default=self._log.last_index + 1)
 
-    def hand_over(self, heir: str, now: float) -> None:
-        self._heir, self._hand_over_until = heir, now + self._timing.resend
+    def transfer_leadership(self, transferee: str, now: float) -> None:
+        self._transferee, self._transfer_until = transferee, now + self._timing.resend
 
-    def is_handing_over(self, now: float) -> bool:
-        """Proposals pause meanwhile, or the heir's log would never be complete."""
-        return now < self._hand_over_until
+    def is_transferring_leadership(self, now: float) -> bool:
+        """Proposals pause meanwhile, or the transferee's log would never be complete."""
+        return now < self._transfer_until
 
     def receive(self, peer: str, message: Message, now: float) -> None:
         progress = self.followers.get(peer)
@@ -114,7 +114,7 @@ class Leader:
         match message:
             case Appended():
                 self._appended(progress, message.index, now)
-            case Rejected() if self._is_news(progress, message):
+            case Rejected() if self._is_fresh_rejection(progress, message):
                 progress.next_index = min(message.hint + 1, message.previous_index)
                 progress.match_index = min(progress.match_index, progress.next_index - 1)
                 progress.probing, progress.asked_at = True, -inf
@@ -132,7 +132,7 @@ class Leader:
             progress.in_flight_bytes -= progress.in_flight.popleft()[1]
         progress.next_index = max(progress.next_index, index + 1)
 
-    def _is_news(self, progress: Progress, rejection: Rejected) -> bool:
+    def _is_fresh_rejection(self, progress: Progress, rejection: Rejected) -> bool:
         """Every append in flight is rejected in turn. Only the first may set the back-off."""
         if progress.probing:
             return rejection.previous_index == progress.next_index - 1
@@ -149,7 +149,7 @@ class Leader:
         if isinstance(request, FetchSnapshot):
             if request.offset == 0 and progress.sent_snapshot == request.index:
                 # It was sent all of it and starts again, so the file may fail its checksums.
-                progress.sent_snapshot, self.doubts_snapshot = 0, True
+                progress.sent_snapshot, self.suspects_snapshot_damage = 0, True
                 return
             if (data := self._read_snapshot(request.offset)) is None:
                 return
@@ -171,7 +171,7 @@ class Leader:
 
         The follower may have no copy, so a leader that gave up its own could leave too few.
         """
-        if self.doubts_snapshot:
+        if self.suspects_snapshot_damage:
             return None
         try:
             return read_bytes(self._store.disk, snapshot.NAME, offset, 4 * MESSAGE_BYTES)
@@ -179,7 +179,7 @@ class Leader:
             if self._has_met_unreadable_snapshot:
                 raise
             _logger.error("found damage; writing a new snapshot: %s", damage)
-            self._has_met_unreadable_snapshot = self.doubts_snapshot = True
+            self._has_met_unreadable_snapshot = self.suspects_snapshot_damage = True
             return None
 
     def commit(self) -> None:
@@ -202,22 +202,24 @@ class Leader:
             if beat:
                 self._send(peer, Heartbeat(self.term, commit_index))
             self._announce_commit(peer, progress, commit_index)
-            if peer == self._heir and progress.match_index == self._log.last_index:
-                self._heir = None
-                if self.is_handing_over(now):
+            if peer == self._transferee and progress.match_index == self._log.last_index:
+                self._transferee = None
+                if self.is_transferring_leadership(now):
                     self._send(peer, TimeoutNow(self.term))
 
-    def signs_of_life(self, connected: set[str]) -> list[tuple[str, Message]]:
+    def keep_alive_messages(self, connected: set[str]) -> list[tuple[str, Message]]:
         """They carry the commit too, so that followers do the same long work at the same time."""
-        signs: list[tuple[str, Message]] = []
+        messages: list[tuple[str, Message]] = []
         commit_index = self._engine.commit_index
         for peer, progress in self.followers.items():
             if peer in connected:
-                signs.append((peer, Heartbeat(self.term, min(commit_index, progress.match_index))))
+                messages.append(
+                    (peer, Heartbeat(self.term, min(commit_index, progress.match_index)))
+                )
                 is_sent = progress.match_index < commit_index < progress.next_index
                 if is_sent and not progress.probing:  # Its answer may be waiting in the socket.
-                    signs.append((peer, self._append(progress, [])))
-        return signs
+                    messages.append((peer, self._append(progress, [])))
+        return messages
 
     def _announce_commit(self, peer: str, progress: Progress, commit_index: int) -> None:
         """Else a follower's clients would wait for the next heartbeat."""

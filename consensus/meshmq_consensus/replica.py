@@ -28,7 +28,7 @@ from meshmq_consensus.messages import (
 )
 from meshmq_consensus.segment import COMMAND, MEMBERSHIP
 from meshmq_consensus.snapshot import Snapshot
-from meshmq_consensus.space import Space
+from meshmq_consensus.space import DiskSpace
 from meshmq_consensus.store import Capture, Store, Tail
 
 SLICE_BYTES = 2**18  # About 10 ms of applying.
@@ -56,7 +56,7 @@ class Replica:
         self.now = now
         self.applied_index = store.header.index if store.header else 0
         self.leading: Leader | None = None
-        self.space = Space(store)
+        self.space = DiskSpace(store)
         # Backups under way. No snapshot may sweep away what they have yet to read.
         self.readers = 0
         self.is_snapshot_urgent = False  # The application sets it, to have one taken soon.
@@ -74,7 +74,7 @@ class Replica:
         self._held: deque[tuple[int, str, Message]] = deque(maxlen=_HELD_MESSAGES_MAX)
         self._work_since_snapshot = 0
         self._snapshot_at = self._retry_at = now
-        self._settle_roles()
+        self._update_role()
 
     @property
     def leader(self) -> str | None:
@@ -124,7 +124,7 @@ class Replica:
             return
         if message.term > self.log.term and not isinstance(message, PreVote | PreVoteGranted):
             self._engine.step_down(message.term)
-            self._settle_roles()
+            self._update_role()
         if isinstance(message, Election):
             if not self._follower.installing:
                 self._elections.receive(peer, message, self.now)
@@ -133,7 +133,7 @@ class Replica:
         elif isinstance(message, FromLeader):
             self._follower.receive(peer, message, self.applied_index)
             self._elections.heard_leader(self.now)
-        self._settle_roles()
+        self._update_role()
 
     def _is_stale(self, message: Message) -> bool:
         """The engine's own replies carry no term, so it would count one from an earlier reign."""
@@ -141,7 +141,7 @@ class Replica:
 
     @property
     def may_propose(self) -> bool:
-        return self.leading is not None and not self.leading.is_handing_over(self.now)
+        return self.leading is not None and not self.leading.is_transferring_leadership(self.now)
 
     def propose(self, data: bytes) -> bool:
         """Append a command if this node leads. Only seeing it applied proves that it counts."""
@@ -155,7 +155,7 @@ class Replica:
         if not self.may_propose or not self._is_safe_change(new):
             return False
         self._engine.append(MEMBERSHIP + msgspec.msgpack.encode(new))
-        self._settle_roles()
+        self._update_role()
         return True
 
     def _is_safe_change(self, new: Membership) -> bool:
@@ -166,18 +166,18 @@ class Replica:
         settled = self.commit_index >= max(self.leading.first_index, self.log.membership_index)
         return settled and len(changed) <= 1 and self.id in new.voters
 
-    def hand_over(self) -> bool:
+    def transfer_leadership(self) -> bool:
         """Ask the best-placed voter to take the lead. Returns False if there is none."""
         if self.leading is None:
             return False
         followers = self.leading.followers
-        heirs = [voter for voter in self.log.membership.voters if voter in self._connected]
-        if heirs and not self.leading.is_handing_over(self.now):
-            heir = max(
-                heirs, key=lambda peer: (followers[peer].match_index, followers[peer].heard_at)
+        candidates = [voter for voter in self.log.membership.voters if voter in self._connected]
+        if candidates and not self.leading.is_transferring_leadership(self.now):
+            transferee = max(
+                candidates, key=lambda peer: (followers[peer].match_index, followers[peer].heard_at)
             )
-            self.leading.hand_over(heir, self.now)
-        return bool(heirs)
+            self.leading.transfer_leadership(transferee, self.now)
+        return bool(candidates)
 
     def take_committed(self, slices: int = 1) -> Iterator[tuple[int, bytes]]:
         """Yield the next slice of commands. The caller must apply each, and may then stop."""
@@ -201,7 +201,7 @@ class Replica:
         store, work = self.store, self._work_since_snapshot
         if store.jobs or self.readers or self.is_catching_up:
             return False
-        if self.is_snapshot_urgent or (self.leading and self.leading.doubts_snapshot):
+        if self.is_snapshot_urgent or (self.leading and self.leading.suspects_snapshot_damage):
             return True
         if self.leading and self.leading.is_serving_snapshot(self.now):
             return False  # A new one would restart the transfer, and sweep away its bodies.
@@ -223,7 +223,7 @@ class Replica:
         from_index = index + 1
         if self.leading:
             from_index = self.leading.oldest_needed_index(self.now)
-            self.leading.doubts_snapshot = False
+            self.leading.suspects_snapshot_damage = False
         keep = Tail(0 if self.space.is_full else sizes.tail_bytes, from_index)
         self._work_since_snapshot, self._snapshot_at = 0, self.now
         self.is_snapshot_urgent = self.is_snapshot_due = False
@@ -231,23 +231,23 @@ class Replica:
         if self.space.is_full and log.segments and log.segments[-1].size > sizes.segment_bytes / 16:
             log.roll()  # So that the next snapshot can free what is in this segment too.
 
-    def excuse(self, stall_s: float) -> None:
+    def discount_stall(self, stall_s: float) -> None:
         """This node was not listening for so long, which is no sign that the others were silent.
 
         What they sent meanwhile is still in the sockets, so they get a moment to be heard.
         """
         if self.leading:
-            self.leading.excuse(stall_s, self.now)
+            self.leading.discount_stall(stall_s, self.now)
         else:
-            self._elections.excuse(stall_s, self.now)
+            self._elections.discount_stall(stall_s, self.now)
 
-    def signs_of_life(self) -> list[tuple[str, Message]]:
+    def keep_alive_messages(self) -> list[tuple[str, Message]]:
         """Messages that may be sent in the midst of long work. They change nothing here."""
         term, leader = self.log.term, self._engine.leader
         if self.log.vote_version > self.log.durable_version:
             return []
         if self.leading:
-            return self.leading.signs_of_life(self._connected)
+            return self.leading.keep_alive_messages(self._connected)
         return [(leader, Alive(term))] if leader is not None and leader in self._connected else []
 
     def advance(self) -> None:
@@ -260,7 +260,7 @@ class Replica:
             self._elections.tick(self.now)
         if self.leading and not self.leading.has_quorum(self.now):
             self._engine.step_down(self.log.term)
-        self._settle_roles()
+        self._update_role()
         if self.leading:
             self.leading.commit()
 
@@ -280,18 +280,18 @@ class Replica:
     def _send(self, peer: str, message: Message) -> None:
         if peer not in self._connected:
             return
-        version = self._version_behind(message)
+        version = self._version_to_sync(message)
         if version <= self.log.durable_version and not isinstance(message, Appended | Rejected):
             self._ready.append((peer, message))
         else:
             self._held.append((version, peer, message))
 
-    def _version_behind(self, message: Message) -> int:
+    def _version_to_sync(self, message: Message) -> int:
         """What must be synced first. Not a leader's entries: it counts only synced ones."""
-        vouches_for_log = isinstance(message, Appended | VoteRequest | Vote)
-        return self.log.version if vouches_for_log else self.log.vote_version
+        depends_on_log = isinstance(message, Appended | VoteRequest | Vote)
+        return self.log.version if depends_on_log else self.log.vote_version
 
-    def _settle_roles(self) -> None:
+    def _update_role(self) -> None:
         """Follow the engine's role, and the newest membership in the log."""
         membership = self.log.membership
         changed = membership is not self._membership
@@ -311,5 +311,5 @@ class Replica:
 
     def _installed(self, snapshot: Snapshot) -> None:
         self.applied_index, self._work_since_snapshot = snapshot.header.index, 0
-        self._settle_roles()
+        self._update_role()
         self._on_installed(snapshot)

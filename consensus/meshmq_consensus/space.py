@@ -7,7 +7,7 @@ from meshmq_consensus.store import Store
 _CHECK_INTERVAL_S = 0.05
 
 
-class Space:
+class DiskSpace:
     """The disk counts as full well before it is, and a reserve is held against other programs."""
 
     def __init__(self, store: Store) -> None:

@@ -195,7 +195,7 @@ class Store:
         def planned(plan: list[tuple[Segment, "array[int]"]]) -> None:
             for segment, slots in plan:
                 if slots:
-                    self._thin(segment, slots)
+                    self._compact(segment, slots)
                 else:
                     self._delete(segment)
 
@@ -206,7 +206,7 @@ class Store:
         self.retired.remove(segment)
         self._run(lambda: self.disk.delete(segment.name), lambda _: None)
 
-    def _thin(self, old: Segment, slots: Iterable[int]) -> None:
+    def _compact(self, old: Segment, slots: Iterable[int]) -> None:
         new = Segment(old.serial, None)
         temporary = new.name + TEMPORARY_SUFFIX
         entries = (old.read(self.disk, slot) for slot in slots)

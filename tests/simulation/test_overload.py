@@ -85,5 +85,5 @@ def test_an_entry_that_cannot_be_cut_causes_no_election(monkeypatch):
     run = overload(queues=300, messages=3, slowness=2000)
     assert run.step_s > 4 and run.elections == 0, run
     monkeypatch.setattr(work, "_PULSE_NS", inf)
-    monkeypatch.setattr("meshmq_consensus.replica.Replica.excuse", lambda *_: None)
+    monkeypatch.setattr("meshmq_consensus.replica.Replica.discount_stall", lambda *_: None)
     assert overload(queues=300, messages=3, slowness=2000).elections > 0

@@ -274,7 +274,7 @@ class Core:
         if self.damage is not None:
             raise self.damage
         if (stall_s := now - self.status.stepped_at - _STALL_S) > 0:
-            replica.excuse(stall_s)
+            replica.discount_stall(stall_s)
         self.status.stepped_at = now
         self.work.begin()
         is_quiet = not (is_stirred or self._has_news) and now < self.due_at
@@ -299,7 +299,7 @@ class Core:
 
     def _pulse(self) -> None:
         """Some work cannot be cut, and heartbeats must not wait for it."""
-        self._send(self.replica.signs_of_life())
+        self._send(self.replica.keep_alive_messages())
         if self.batcher.is_open:
             self.pacing.say_behind(is_stalled=True)
         self.flush_peers()

@@ -90,7 +90,7 @@ def a_restart_between_snapshot_and_trim_keeps_the_log():
     assert site.applied("B") == [b"a", b"b"]
 
 
-@without(Follower, "_holds", lambda self, last: False)
+@without(Follower, "_log_covers", lambda self, last: False)
 def a_snapshot_never_replaces_a_longer_matching_log():
     site = led_by_a()
     site.propose("A", b"a")
@@ -153,11 +153,11 @@ def membership_waits_for_a_commit_in_the_leaders_term():
 def a_leader_hands_over_before_it_is_removed():
     site = led_by_a()
     assert not site["A"].change_membership(without_member(site, "A", "A"))
-    assert site["A"].hand_over()
+    assert site["A"].transfer_leadership()
     site.exchange("ABC")  # No time passes, so the followers still count on A.
-    (heir,) = (name for name in "BC" if site[name].leading)
-    assert site[heir].change_membership(without_member(site, heir, "A"))
-    site.propose(heir, b"after")
+    (transferee,) = (name for name in "BC" if site[name].leading)
+    assert site[transferee].change_membership(without_member(site, transferee, "A"))
+    site.propose(transferee, b"after")
     site.exchange("BC")
     assert site.applied("B") == site.applied("C") == [b"after"]
 
@@ -196,7 +196,7 @@ def a_long_divergent_tail_is_mended_in_a_few_round_trips():
     assert site.applied("A") == [b"fresh"] * 50
 
 
-@without(Leader, "_is_news", lambda self, progress, rejection: True)
+@without(Leader, "_is_fresh_rejection", lambda self, progress, rejection: True)
 def late_rejections_do_not_overwrite_the_back_off():
     site = led_by_a(sizes=Sizes())
     site.propose("A", b"a", b"b", b"c")
@@ -227,7 +227,7 @@ def a_reply_from_an_earlier_term_commits_nothing():
     assert site.applied("A") == []  # Only A and D hold it.
 
 
-@without(Elections, "_counts", lambda self, peer, vote: True)
+@without(Elections, "_record_vote", lambda self, peer, vote: True)
 def a_repeated_vote_counts_once():
     site = Replicas("ABCDE")
     site.now = 1
@@ -286,7 +286,7 @@ def a_snapshot_that_fails_to_load_stops_the_node():
     assert site["A"].leading.followers["C"].match_index < site["A"].store.header.index
 
 
-@without(Replica, "_version_behind", lambda self, message: 0)
+@without(Replica, "_version_to_sync", lambda self, message: 0)
 def no_reply_runs_ahead_of_its_sync():
     site = led_by_a()
     site.nodes["B"].is_disk_held = True
@@ -298,7 +298,7 @@ def no_reply_runs_ahead_of_its_sync():
     assert site.applied("A") == [b"x"]
 
 
-@without(Replica, "_version_behind", lambda self, message: 0)
+@without(Replica, "_version_to_sync", lambda self, message: 0)
 def no_vote_runs_ahead_of_its_sync():
     site = Replicas()
     site.now = 1
@@ -331,7 +331,7 @@ def a_leader_counts_its_own_copy_only_once_it_is_synced():
     assert site.applied("B") == [b"synced"]
 
 
-@without(Elections, "_may_stand", lambda self: True)
+@without(Elections, "_may_campaign", lambda self: True)
 def a_learner_never_stands_and_is_not_counted():
     site = led_by_a("A", others="L")
     learner = Member("L", "L", "L", voter=False)
@@ -364,7 +364,7 @@ def a_reply_from_a_removed_node_is_dropped():
     assert site.applied("A") == []
 
 
-@without(Elections, "_sound_out", Elections._campaign)
+@without(Elections, "_start_pre_vote", Elections._campaign)
 def a_node_that_was_cut_off_does_not_depose_the_leader():
     site = led_by_a()
     term = site["A"].log.term
@@ -375,7 +375,7 @@ def a_node_that_was_cut_off_does_not_depose_the_leader():
     assert site["A"].leading and site["A"].log.term == site["C"].log.term == term
 
 
-@without(Elections, "_give_way", lambda *arguments: None)
+@without(Elections, "_defer_to_rival", lambda *arguments: None)
 def two_followers_that_ask_at_once_do_not_split_the_vote():
     site = led_by_a()
     site.mail.clear()
