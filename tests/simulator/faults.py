@@ -308,7 +308,7 @@ class Faults:
             return False
         leader = site.leader
         life, replica = leader.life, leader.core.replica
-        return self._mid_burst(lambda: leader.now(life, leader.feed, replica.hand_over))
+        return self._mid_burst(lambda: leader.now(life, leader.feed, replica.transfer_leadership))
 
     def node_added(self, site, host):
         if len(site.hosts) >= 5 or not site.is_sound:

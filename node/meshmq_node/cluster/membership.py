@@ -176,7 +176,7 @@ class Roster:
             if replica.leader is not None:
                 site_frames.send(self._network, replica.leader, Remove(node))
         elif node == self.me.id:
-            replica.hand_over()
+            replica.transfer_leadership()
         elif replica.log.membership.find(node) and self.survives_without(node):
             replica.change_membership(replica.log.membership.without(node))
 

@@ -104,7 +104,7 @@ async def _run(settings: Settings, disk: FileDisk, sockets: dict[str, socket.soc
         try:
             await server.open({flag: each.dup() for flag, each in sockets.items()})
             await server.run_until(stopping)
-            await server.hand_over()
+            await server.transfer_leadership()
         except Damaged as damage:
             # Opening the files again finds it too, and then repairs it or stops.
             if str(damage) == last_damage:
@@ -308,7 +308,7 @@ class _Server:
             self._connection_manager.suspend(problem if is_stalled else None)
             log.warning("the disk has stalled" if is_stalled else "the disk has recovered")
 
-    async def hand_over(self) -> None:
+    async def transfer_leadership(self) -> None:
         """Let go of clients and of the lead, so that nobody has to wait for a time-out."""
         log.info("stopping")
         core = self._core
@@ -329,7 +329,7 @@ class _Server:
         def has_handed_over() -> bool:
             self._shell.wake()
             if core.replica.leading:
-                return not core.replica.hand_over()
+                return not core.replica.transfer_leadership()
             return core.leader is not None or not core.has_quorum
 
         await waiting.until(has_handed_over, _HANDOVER_S_MAX)
