@@ -47,7 +47,7 @@ def open_store(
 
 def drop_unsynced(store: Store, names: list[str]) -> None:
     """Nothing past the mark was ever answered for, so all of it may go. The mark must be synced."""
-    disk, offset = store.disk, store.log.mark.offset
+    disk, offset = store.disk, store.log.hard_state.offset
     for name in names:
         disk.delete(name)
     if store.header is not None:
@@ -59,7 +59,7 @@ def drop_unsynced(store: Store, names: list[str]) -> None:
 
 def load(store: Store, progress: Progress) -> tuple[Snapshot | None, list[str]]:
     """Fill a new store from its files, changing none. Also returns the files never synced."""
-    disk, log, stored = store.disk, store.log, store.log.mark
+    disk, log, stored = store.disk, store.log, store.log.hard_state
     names = disk.names()
     unsynced = [name for name in names if name.endswith(TEMPORARY_SUFFIX)]
     if snapshot.NAME not in names:

@@ -121,7 +121,11 @@ class Store:
         chosen = self.header.log_serial if self.header else 1
         for segment in reversed(log.segments):
             # A segment past the mark would not survive a crash, so the log cannot start there.
-            if not segment.after or segment.after[1] > index or segment.serial > log.mark.segment:
+            if (
+                not segment.after
+                or segment.after[1] > index
+                or segment.serial > log.hard_state.segment
+            ):
                 continue
             chosen = segment.serial
             tail_bytes += segment.size
