@@ -122,8 +122,8 @@ class Channel(LargeReads):
         self._transport = cast(asyncio.Transport, transport)
         self.remote = (transport.get_extra_info("peername") or ("",))[0]
         refusal = self._judge(self._transport)
-        opening = [handshake.refusal(refusal)] if refusal else self.greeting.start()
-        self._transport.write(self._reader.preamble + b"".join(map(frame, opening)))
+        pending = [handshake.refusal(refusal)] if refusal else self.greeting.start()
+        self._transport.write(self._reader.preamble + b"".join(map(frame, pending)))
         if problem := self.problem or refusal:
             self.close(problem)
 
@@ -154,7 +154,7 @@ class Channel(LargeReads):
         try:
             while self.problem is None and (payload := self._reader.take()) is not None:
                 if not self.greeting.is_done:
-                    self._shake(payload)
+                    self._advance_handshake(payload)
                 elif payload:
                     self._receive(payload[0], memoryview(payload)[1:])
         except MeshMQError as error:
@@ -179,7 +179,7 @@ class Channel(LargeReads):
             self.greeting.hear(bytes(payload))
             self._prove_again()
 
-    def _shake(self, payload: bytes) -> None:
+    def _advance_handshake(self, payload: bytes) -> None:
         replies = self.greeting.receive(payload)
         if self._transport is not None:
             self._transport.write(b"".join(map(frame, replies)))

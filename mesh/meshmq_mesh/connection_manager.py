@@ -193,7 +193,7 @@ class ConnectionManager:
         for channel in unflushed:
             channel.flush()
 
-    def pulse(self) -> None:
+    def send_keep_alives(self) -> None:
         """Show every other node that this one lives, in the midst of long work."""
         self.flush()
         for neighbour in self._neighbours.values():
@@ -315,9 +315,9 @@ class ConnectionManager:
                     if channel.unproven_s > _UNPROVEN_S:
                         channel.close(channel.greeting.wrong_secret())
             for neighbour in list(self._neighbours.values()):
-                self._listen_to(neighbour)
+                self._check_silence(neighbour)
 
-    def _listen_to(self, neighbour: _Neighbour) -> None:
+    def _check_silence(self, neighbour: _Neighbour) -> None:
         peer, channels = neighbour.peer, neighbour.data + neighbour.urgent
         silent_s = min(channel.silent_s for channel in channels)
         limit = _LINK_SILENCE_S if peer.is_link else _PEER_SILENCE_S

@@ -34,7 +34,7 @@ class Dial:
     tasks: list["asyncio.Task[None]"] = field(default_factory=list)
 
 
-class Board(Protocol):
+class ConnectionOwner(Protocol):
     """What owns the connections, whichever end dialled them."""
 
     own: Hello
@@ -52,9 +52,9 @@ class Board(Protocol):
 
 
 class Dialler:
-    def __init__(self, board: Board, host: str) -> None:
+    def __init__(self, owner: ConnectionOwner, host: str) -> None:
         self.dials: dict[tuple[Address, bool], Dial] = {}  # By address, and whether it is a link.
-        self._board = board
+        self._owner = owner
         self._host = host
 
     def close(self) -> None:
@@ -81,13 +81,13 @@ class Dialler:
         pause = _BACK_OFF_MIN_S
         while True:
             channel = await self._connect(dial, urgent)
-            if channel.peer_id == self._board.own.node:
+            if channel.peer_id == self._owner.own.node:
                 return
-            link = self._board.links.get(channel.peer_id or "")
+            link = self._owner.links.get(channel.peer_id or "")
             problem = link.problem if link and link.problem else channel.problem
             is_refusal = problem is not None and is_fault(problem)
             if not urgent and problem is not None:
-                if problem != dial.problem and not self._board.is_suspended:
+                if problem != dial.problem and not self._owner.is_suspended:
                     event = "link is down" if dial.is_link else "peer is down"
                     report = log.warning if is_refusal or dial.is_up else log.info
                     report(event, address=str(dial.address), reason=str(problem))
@@ -99,13 +99,13 @@ class Dialler:
 
     async def _connect(self, dial: Dial, urgent: bool) -> Channel:
         """Return the connection once it has closed. The name is resolved anew each time."""
-        board = self._board
-        channel = board.open_dialled(dial, urgent)
+        owner = self._owner
+        channel = owner.open_dialled(dial, urgent)
         # Nodes that share a machine then show under their own loopback addresses.
         is_local = all(host.startswith("127.") for host in (self._host, dial.address.host))
         try:
             async with asyncio.timeout(CONNECT_S):
-                await board.acceptor.dial(
+                await owner.acceptor.dial(
                     channel, dial.address, (self._host, 0) if is_local else None
                 )
             await self._follow(dial, channel, urgent)
@@ -115,7 +115,7 @@ class Dialler:
             channel.close(Problem("unreachable", f"It cannot be reached: {why_unusable(error)}."))
         finally:
             channel.close(Problem("stopping", "This node no longer dials it."))
-            board.forget(channel)
+            owner.forget(channel)
         return channel
 
     async def _follow(self, dial: Dial, channel: Channel, urgent: bool) -> None:
@@ -124,5 +124,5 @@ class Dialler:
         if channel.peer_id is not None and other is not None and not urgent:
             dial.node, dial.problem, dial.is_up = other.node, None, True
             if not dial.is_link:
-                self._board.address_reached(str(dial.address), other.node)
+                self._owner.address_reached(str(dial.address), other.node)
         await channel.closed.wait()

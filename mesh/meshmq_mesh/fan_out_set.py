@@ -36,7 +36,7 @@ def listeners(
         return
     barriers: dict[str, str | None] = {}
     for node, subscription in link_state.interest.match(tenant, topic):
-        if node != own.node and node not in routes.living:
+        if node != own.node and node not in routes.reachable:
             continue
         site = link_state.adverts[node].site
         if site == own.site:

@@ -20,7 +20,7 @@ class LinkStateDatabase:
         self.adverts = {own.node: own}
         self.interest = InterestTable()  # This node's own included.
         self.interest.apply(Interest(own.node, None, own.version, [], []))
-        self.edition = 0  # Rises with every change, so that what was worked out from it is redone.
+        self.revision = 0  # Rises with every change, so that what was worked out from it is redone.
         self._network = network
         self._routes: Routes | None = None
         self._changes: dict[Subscription, bool] = {}  # Not yet announced: wanted, or no longer.
@@ -45,16 +45,16 @@ class LinkStateDatabase:
         if (changed := replace(self.own, **changes)) != self.own:
             boot, count = self.own.version
             self.own = replace(changed, version=(boot, count + 1))
-            self._learn(self.own, None)
+            self._store_advert(self.own, None)
 
     def greet(self, peer: str, *, is_isolated: bool = False) -> None:
         """Open a link. It carries nothing until the other end's greeting has been judged."""
-        sites = {} if is_isolated else self._living_sites()
+        sites = {} if is_isolated else self._reachable_sites()
         self.send(peer, Greeting(sites, (versions.OLDEST, versions.NEWEST), is_isolated))
 
     def judge(self, greeting: Greeting) -> Problem | None:
         """Refusing the newcomer's link leaves the site that had the name first undisturbed."""
-        for site, incarnation in self._living_sites().items():
+        for site, incarnation in self._reachable_sites().items():
             if greeting.sites.get(site, incarnation) != incarnation:
                 message = f"The link would join two different running sites, both named {site!r}."
                 remedy = "Stop one of them, or start it afresh with another --site name."
@@ -80,26 +80,26 @@ class LinkStateDatabase:
             suspects=tuple(other for other in self.own.suspects if other != peer),
         )
 
-    def doubt(self, peer: str, is_quiet: bool) -> None:
+    def set_suspect(self, peer: str, is_quiet: bool) -> None:
         if peer in self.own.neighbours:
             others = set(self.own.suspects) - {peer}
             self.advertise(suspects=tuple(sorted(others | {peer} if is_quiet else others)))
 
-    def want(self, subscription: Subscription, wanted: bool) -> None:
+    def set_interest(self, subscription: Subscription, wanted: bool) -> None:
         self._changes[subscription] = wanted
 
     def step(self, now: float) -> None:
         self._announce()
         if (routes := self.routes) is not self._last_routes:
             # The answers to digests left out those who were taken for dead at the time.
-            known = self._last_routes.living if self._last_routes else {}
-            returned = [node for node in routes.living if node not in known]
+            known = self._last_routes.reachable if self._last_routes else {}
+            returned = [node for node in routes.reachable if node not in known]
             self._last_routes = routes
             for peer, digest in self._last_digests.items():
                 self._send_newer(peer, digest, returned)
         if now >= self._digest_at:
             self._digest_at = now + _DIGEST_INTERVAL_S
-            self._forget_the_dead(now)
+            self._expire_unreachable(now)
             # A node may return after some have forgotten it and others have not. This mends that.
             self._flood(self._digest())
 
@@ -107,20 +107,20 @@ class LinkStateDatabase:
         if isinstance(frame, Digest):
             self._last_digests[peer] = frame
             # If it is congested, the last answer may be on its way. The next digest will tell.
-            if not (self._network.is_congested(peer) and peer in self.routes.living):
-                self._send_newer(peer, frame, [self.own.node, *self.routes.living])
+            if not (self._network.is_congested(peer) and peer in self.routes.reachable):
+                self._send_newer(peer, frame, [self.own.node, *self.routes.reachable])
         elif frame.node == self.own.node:
             return
         elif isinstance(frame, Interest):
             self._receive_interest(peer, frame)
         elif frame.node not in self.adverts or _rank(frame) > _rank(self.adverts[frame.node]):
-            self._learn(frame, peer)
+            self._store_advert(frame, peer)
 
     def send(self, peer: str, frame: Frame | Opaque, *, urgent: bool = False) -> None:
         self._network.send(peer, Plane.MESH, codec.encode(frame), urgent=urgent)
 
-    def _living_sites(self) -> dict[str, str]:
-        sites = {site: head.incarnation for site, head in self.routes.heads.items()}
+    def _reachable_sites(self) -> dict[str, str]:
+        sites = {site: head.incarnation for site, head in self.routes.representatives.items()}
         return sites | {self.own.site: self.own.incarnation}
 
     def _announce(self) -> None:
@@ -132,19 +132,19 @@ class LinkStateDatabase:
             change = Interest(self.own.node, base, (base[0], base[1] + 1), added, removed)
             self._take_interest(change, None)
 
-    def _forget_the_dead(self, now: float) -> None:
-        living = {self.own.node, *self.routes.living}
-        absent = [node for node in [*self.adverts, *self.interest.sets] if node not in living]
+    def _expire_unreachable(self, now: float) -> None:
+        reachable = {self.own.node, *self.routes.reachable}
+        absent = [node for node in [*self.adverts, *self.interest.sets] if node not in reachable]
         self._unreachable_since = {node: self._unreachable_since.get(node, now) for node in absent}
         for node, since in self._unreachable_since.items():
             if now - since > _FORGET_AFTER_S:
                 self.adverts.pop(node, None)
                 self.interest.forget(node)
 
-    def _learn(self, advert: Advert, source: str | None) -> None:
+    def _store_advert(self, advert: Advert, source: str | None) -> None:
         self.adverts[advert.node] = advert
         self._routes = None
-        self.edition += 1
+        self.revision += 1
         # News of a broken link must not wait behind the data that is piling up because of it.
         self._flood(advert, source, urgent=bool(advert.suspects))
 
@@ -159,13 +159,13 @@ class LinkStateDatabase:
 
     def _take_interest(self, change: Interest, source: str | None) -> None:
         self.interest.apply(change)
-        self.edition += 1
+        self.revision += 1
         payload = codec.encode(change)
         for peer in self.own.neighbours:
-            if peer != source and not self._hears_at_home(peer, change.node):
+            if peer != source and not self._is_told_within_its_site(peer, change.node):
                 self._network.send(peer, Plane.MESH, payload)
 
-    def _hears_at_home(self, peer: str, owner: str) -> bool:
+    def _is_told_within_its_site(self, peer: str, owner: str) -> bool:
         """A change need not cross a link back to its own site. Digests mend a wrong guess."""
         if peer == owner:
             return True

@@ -23,8 +23,8 @@ class TopicList:
         )
 
     def allows(self, topic: str) -> bool:
-        verdicts = self._tree.match(topic)
-        return all(verdicts) if verdicts else self._allows_the_rest
+        allowed = self._tree.match(topic)
+        return all(allowed) if allowed else self._allows_the_rest
 
     def attracts(self, topic: str) -> bool:
         """As a queue reads the list: a pattern must match, so exceptions alone take nothing."""
@@ -67,11 +67,11 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         if not self.limits_exports:
             return self.relays
         export, by_site, _ = self._lists
-        verdicts = {site: each.allows(topic) for site, each in by_site.items()}
-        if (is_allowed := export.allows(topic)) and all(verdicts.values()):
+        allowed = {site: each.allows(topic) for site, each in by_site.items()}
+        if (is_allowed := export.allows(topic)) and all(allowed.values()):
             return self.relays
         candidates = {own, *sites} if self.relays is None else set(self.relays)
-        return tuple(sorted(s for s in candidates if s == own or verdicts.get(s, is_allowed)))
+        return tuple(sorted(s for s in candidates if s == own or allowed.get(s, is_allowed)))
 
     def may_import(self, topic: str) -> bool:
         return self._lists[2].allows(topic)

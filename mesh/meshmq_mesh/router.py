@@ -44,15 +44,15 @@ class Router:
         self.counters: Counter[str] = Counter()
         self._network = network
         self._host = host
-        self._edition = -1
+        self._revision = -1
         self._fan_out_sets: dict[str, TopicCache[FanOutSet]] = {}  # By tenant.
-        self._importable = TopicCache(self._may_import)
+        self._may_import_cache = TopicCache(self._may_import)
         self._turns: Counter[tuple[Pick, ...]] = Counter()
 
     def set_policy(self, policy: Policy) -> None:
         if policy is not self.policy:
-            self.policy, self._edition = policy, -1
-            self._importable.clear()
+            self.policy, self._revision = policy, -1
+            self._may_import_cache.clear()
             self.link_state.advertise(imports=policy.imports, relays=policy.relays)
 
     def publish(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
@@ -62,15 +62,15 @@ class Router:
             origin, run = usual if narrowed is None else narrowed, envelopes[start:end]
             if not choices:
                 if sites or nodes:
-                    self._carry(Direct(origin, tenant, stamp.skip(start), run, sites, nodes))
+                    self._forward(Direct(origin, tenant, stamp.skip(start), run, sites, nodes))
                 continue
             for place, packed in enumerate(run, start):  # Members take turns, message by message.
                 picks = tuple(map(self._choose, choices))
-                self._carry(
+                self._forward(
                     Direct(origin, tenant, stamp.skip(place), [packed], sites, nodes, picks)
                 )
 
-    def post(
+    def send_to_site(
         self,
         site: str,
         subject: Subject,
@@ -105,7 +105,7 @@ class Router:
         sites = tuple(site for site in frame.sites if site != own.site)
         nodes = tuple(node for node in frame.nodes if node != own.node)
         if sites or nodes or frame.picks:
-            self._carry(replace(frame, sites=sites, nodes=nodes))
+            self._forward(replace(frame, sites=sites, nodes=nodes))
 
     def receive_unreadable(self, frame: Opaque | None) -> None:
         """Take a later release's frame, or None for one that does not say where it is going."""
@@ -115,8 +115,8 @@ class Router:
             self._route_site_to_site(frame)
 
     def _runs(self, tenant: str, envelopes: list[bytes]) -> list[tuple[FanOutSet, int, int]]:
-        if self._edition != self.link_state.edition:
-            self._edition, self._fan_out_sets = self.link_state.edition, {}
+        if self._revision != self.link_state.revision:
+            self._revision, self._fan_out_sets = self.link_state.revision, {}
         if tenant not in self._fan_out_sets:
             if len(self._fan_out_sets) >= TOPICS_MAX:
                 self._fan_out_sets.clear()
@@ -138,7 +138,7 @@ class Router:
         if self.policy.imports is None or frame.origin.site == self.link_state.own.site:
             yield frame
             return
-        for is_allowed, start, end in by_topic(frame.envelopes, self._importable.__getitem__):
+        for is_allowed, start, end in by_topic(frame.envelopes, self._may_import_cache.__getitem__):
             if is_allowed:
                 yield replace(
                     frame, stamp=frame.stamp.skip(start), envelopes=frame.envelopes[start:end]
@@ -149,7 +149,7 @@ class Router:
         for audience, start, end in self._runs(frame.tenant, frame.envelopes):
             if nodes := audience.nodes:
                 stamp, run = frame.stamp.skip(start), frame.envelopes[start:end]
-                self._carry(
+                self._forward(
                     replace(frame, stamp=stamp, envelopes=run, sites=(), nodes=nodes, picks=())
                 )
 
@@ -159,7 +159,7 @@ class Router:
         route = self.link_state.routes.towards(site, origin)
         return route.next_node if route else None
 
-    def _carry(self, frame: Direct) -> None:
+    def _forward(self, frame: Direct) -> None:
         own, origin = self.link_state.own, frame.origin
         ways: dict[str | None, tuple[list[str], list[str], list[Pick]]] = {}
         for site in frame.sites:
@@ -193,7 +193,7 @@ class Router:
     def _route_site_to_site(self, letter: SiteToSite | Opaque) -> None:
         own, node = self.link_state.own, letter.node
         if letter.site == own.site:
-            head = self.link_state.routes.heads[own.site]
+            head = self.link_state.routes.representatives[own.site]
             node = node or (head.node if head.leads else own.node)
             if node == own.node:
                 if isinstance(letter, SiteToSite):

@@ -13,7 +13,7 @@ import structlog
 from meshmq import tls
 from meshmq.addresses import Address
 from meshmq.errors import MeshMQError, Problem
-from meshmq_mesh.tls_stream import Cipher, TlsStream
+from meshmq_mesh.tls_stream import TlsState, TlsStream
 
 log = structlog.get_logger()
 
@@ -26,7 +26,7 @@ _HANDSHAKE_RECORD = 0x16  # None of the plain protocols starts with this byte.
 _LINGER_S = 1.0
 _REPORTS_MAX, _REPORTS_S = 32, 10.0
 
-_CROWDED = Problem("limit-reached", f"{HANDSHAKES_MAX:,} connections are in their TLS handshake.")
+_TOO_MANY = Problem("limit-reached", f"{HANDSHAKES_MAX:,} connections are in their TLS handshake.")
 _TOO_SLOW = Problem("closed", "It did not finish the TLS handshake in time.")
 _TOO_LARGE = Problem("invalid-handshake", "Its TLS handshake is over 64 KiB.")
 _CLOSED = Problem("closed", "The connection closed during the TLS handshake.")
@@ -44,14 +44,16 @@ class TlsAcceptor:
         self.context: ssl.SSLContext | None = None  # A new one holds from the next handshake.
         self._caller = caller
         self._thread = ThreadPoolExecutor(1, "tls")
-        self._openings: dict[str, dict[_Opening, None]] = {}  # By source, the oldest first.
+        self._pending: dict[str, dict[_PendingHandshake, None]] = {}  # By source, the oldest first.
         self._count = 0
         self._reported: set[tuple[str, Problem]] = set()
         self._reported_since = 0.0
 
     def guard(self, accept: Accept, no_plain: Problem | None, answer: bytes = b"") -> Accept:
         """Put TLS before a protocol. If `no_plain`, a caller without it gets only the answer."""
-        return lambda: _Opening(self, accept, no_plain, answer) if self.context else accept()
+        return lambda: (
+            _PendingHandshake(self, accept, no_plain, answer) if self.context else accept()
+        )
 
     async def dial(
         self, protocol: asyncio.Protocol, address: Address, source: tuple[str, int] | None
@@ -61,36 +63,36 @@ class TlsAcceptor:
         if self.context is None:
             await connect(lambda: protocol, *address, local_addr=source)
             return
-        opening = _Opening(self, lambda: protocol, server_name=address.host.rstrip("."))
-        await connect(lambda: opening, *address, local_addr=source)
+        pending = _PendingHandshake(self, lambda: protocol, server_name=address.host.rstrip("."))
+        await connect(lambda: pending, *address, local_addr=source)
         try:
-            await opening.settled.wait()
+            await pending.settled.wait()
         except asyncio.CancelledError:
-            opening.fail(_CLOSED)
+            pending.fail(_CLOSED)
             raise
-        if opening.problem is not None:
-            raise MeshMQError(opening.problem)
+        if pending.problem is not None:
+            raise MeshMQError(pending.problem)
 
     def close(self) -> None:
-        for opening in [each for held in self._openings.values() for each in held]:
-            opening.fail(_CLOSED)
+        for pending in [each for held in self._pending.values() for each in held]:
+            pending.fail(_CLOSED)
 
-    def _enter(self, opening: "_Opening") -> None:
-        own = self._openings.setdefault(opening.source, {})
-        own[opening] = None
+    def _enter(self, pending: "_Opening") -> None:
+        own = self._pending.setdefault(pending.source, {})
+        own[pending] = None
         self._count += 1
         if self._count > HANDSHAKES_MAX:
             # Whoever holds the most gives way, so one address cannot keep the others out. If that
             # is the newcomer's own, those under way go on, or in a rush none would ever finish.
-            most = max(self._openings.values(), key=len)
-            (opening if len(own) == len(most) else next(iter(most))).fail(_CROWDED)
+            most = max(self._pending.values(), key=len)
+            (pending if len(own) == len(most) else next(iter(most))).fail(_TOO_MANY)
 
-    def _leave(self, opening: "_Opening") -> None:
-        held = self._openings[opening.source]
-        del held[opening]
+    def _leave(self, pending: "_Opening") -> None:
+        held = self._pending[pending.source]
+        del held[pending]
         self._count -= 1
         if not held:
-            del self._openings[opening.source]
+            del self._pending[pending.source]
 
     def _report(self, source: str, problem: Problem) -> None:
         if time.monotonic() - self._reported_since > _REPORTS_S:
@@ -100,7 +102,7 @@ class TlsAcceptor:
             log.warning(f"refused a {self._caller}", address=source, reason=str(problem))
 
 
-class _Opening(asyncio.Protocol):
+class _PendingHandshake(asyncio.Protocol):
     """A socket's protocol until its handshake is over."""
 
     _socket: asyncio.Transport
@@ -123,7 +125,7 @@ class _Opening(asyncio.Protocol):
         self._no_plain = no_plain
         self._answer = answer
         self._server_name = server_name
-        self._cipher: Cipher | None = None
+        self._state: TlsState | None = None
         self._step: asyncio.Future[bool | ssl.SSLError] | None = None
         self._bytes = 0
 
@@ -134,7 +136,7 @@ class _Opening(asyncio.Protocol):
         self._deadline = loop.call_later(HANDSHAKE_S_MAX, self.fail, _TOO_SLOW)
         self._acceptor._enter(self)
         if self._server_name and not self.settled.is_set():
-            self._shake(b"")
+            self._advance_handshake(b"")
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.fail(_CLOSED)
@@ -143,8 +145,8 @@ class _Opening(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self.settled.is_set():
             return
-        if self._cipher is not None or data[0] == _HANDSHAKE_RECORD:
-            self._shake(data)
+        if self._state is not None or data[0] == _HANDSHAKE_RECORD:
+            self._advance_handshake(data)
         elif self._no_plain is not None:
             self.fail(self._no_plain, self._answer)
         else:
@@ -154,18 +156,18 @@ class _Opening(asyncio.Protocol):
             protocol.connection_made(self._socket)
             protocol.data_received(data)
 
-    def fail(self, problem: Problem, last_words: bytes = b"") -> None:
+    def fail(self, problem: Problem, reply: bytes = b"") -> None:
         if self.settled.is_set():
             return
-        self.problem, self._cipher = problem, None
+        self.problem, self._state = problem, None
         self._settle()
         if problem is not _CLOSED and not self._server_name:  # A dialler has its own report.
             self._acceptor._report(self.source, problem)
-        if not last_words:
+        if not reply:
             self._socket.abort()
             return
         # Closing with input unread would reset the connection, and lose the reason on its way.
-        self._socket.write(last_words)
+        self._socket.write(reply)
         with contextlib.suppress(OSError):
             self._socket.write_eof()
         self._deadline = asyncio.get_running_loop().call_later(_LINGER_S, self._socket.abort)
@@ -177,35 +179,35 @@ class _Opening(asyncio.Protocol):
         if self._step is not None:
             self._step.cancel()
 
-    def _shake(self, data: bytes) -> None:
-        cipher = self._cipher = self._cipher or Cipher(self._context, self._server_name)
+    def _advance_handshake(self, data: bytes) -> None:
+        state = self._state = self._state or TlsState(self._context, self._server_name)
         # What comes with the end of a handshake may be much, and is no part of it.
         room = HANDSHAKE_BYTES_MAX - self._bytes
         self._bytes += len(data)
-        cipher.incoming.write(data[:room])
+        state.incoming.write(data[:room])
         self._socket.pause_reading()  # The cipher is the thread's until the step is done.
         self._step = asyncio.get_running_loop().run_in_executor(
-            self._acceptor._thread, cipher.shake
+            self._acceptor._thread, state.advance_handshake
         )
-        self._step.add_done_callback(lambda step: self._stepped(step, cipher, data[room:]))
+        self._step.add_done_callback(lambda step: self._step_done(step, state, data[room:]))
 
-    def _stepped(
-        self, step: "asyncio.Future[bool | ssl.SSLError]", cipher: Cipher, rest: bytes
+    def _step_done(
+        self, step: "asyncio.Future[bool | ssl.SSLError]", state: TlsState, rest: bytes
     ) -> None:
         self._step = None
         if self.settled.is_set() or self._socket.is_closing():
             return None
         self._socket.resume_reading()
         if isinstance(outcome := step.result(), ssl.SSLError):
-            return self.fail(failure(outcome), cipher.outgoing.read())
-        self._socket.write(cipher.outgoing.read())
+            return self.fail(failure(outcome), state.outgoing.read())
+        self._socket.write(state.outgoing.read())
         if not outcome:
             if self._bytes >= HANDSHAKE_BYTES_MAX:
                 self.fail(_TOO_LARGE)
             return None
         self._settle()
         protocol = self._accept()
-        stream = TlsStream(self._socket, cipher, protocol)
+        stream = TlsStream(self._socket, state, protocol)
         self._socket.set_protocol(stream)
         try:
             protocol.connection_made(stream)

@@ -15,7 +15,7 @@ from meshmq_mesh.large_reads import LargeReads
 _RECORD_BYTES = 2**14
 
 
-class Cipher:
+class TlsState:
     """The state of one TLS connection. No I/O."""
 
     def __init__(self, context: ssl.SSLContext, server_name: str | None) -> None:
@@ -24,7 +24,7 @@ class Cipher:
         self.tls = context.wrap_bio(self.incoming, self.outgoing, not server_name, server_name)
         self.certificate: dict[str, Any] | None = None  # The other end's, if it was verified.
 
-    def shake(self) -> bool | ssl.SSLError:
+    def advance_handshake(self) -> bool | ssl.SSLError:
         """Take the handshake as far as the input allows, and say whether it is done."""
         try:
             self.tls.do_handshake()
@@ -41,10 +41,10 @@ class Cipher:
 class TlsStream(asyncio.Transport, LargeReads):
     """The protocol of the socket below, and the transport of the protocol above."""
 
-    def __init__(self, socket: asyncio.Transport, cipher: Cipher, above: asyncio.Protocol) -> None:
+    def __init__(self, socket: asyncio.Transport, state: TlsState, above: asyncio.Protocol) -> None:
         super().__init__()
         self._socket = socket
-        self._cipher = cipher
+        self._state = state
         self._above = above
         self._has_ended = False
         self._error: ssl.SSLError | None = None
@@ -52,7 +52,7 @@ class TlsStream(asyncio.Transport, LargeReads):
     def data_received(self, data: bytes) -> None:
         if self._has_ended:
             return
-        incoming, read, view = self._cipher.incoming, self._cipher.tls.read, memoryview(data)
+        incoming, read, view = self._state.incoming, self._state.tls.read, memoryview(data)
         pieces: list[bytes] = []
         is_over = False
         for start in range(0, len(data) or 1, _RECORD_BYTES):
@@ -91,11 +91,11 @@ class TlsStream(asyncio.Transport, LargeReads):
     def write(self, data: "bytes | bytearray | memoryview[Any]") -> None:
         if self._has_ended or not data:
             return
-        cipher, view, records = self._cipher, memoryview(data).cast("B"), []
+        state, view, records = self._state, memoryview(data).cast("B"), []
         try:
             for start in range(0, len(view), _RECORD_BYTES):
-                cipher.tls.write(view[start : start + _RECORD_BYTES])
-                records.append(cipher.outgoing.read())
+                state.tls.write(view[start : start + _RECORD_BYTES])
+                records.append(state.outgoing.read())
         except ssl.SSLError as error:
             self._error = self._error or error
             self.abort()
@@ -107,32 +107,32 @@ class TlsStream(asyncio.Transport, LargeReads):
 
     def write_eof(self) -> None:
         """Later input is thrown away."""
-        self._say_goodbye()
+        self._send_close_notify()
         self._socket.write_eof()
 
     def close(self) -> None:
-        self._say_goodbye()
+        self._send_close_notify()
         self._socket.close()
 
     def abort(self) -> None:
         self._has_ended = True
         self._socket.abort()
 
-    def _say_goodbye(self) -> None:
+    def _send_close_notify(self) -> None:
         if not self._has_ended and not self._socket.is_closing():
             with contextlib.suppress(ssl.SSLError):  # It would wait for the other's goodbye.
-                self._cipher.tls.unwrap()
-            self._socket.write(self._cipher.outgoing.read())
+                self._state.tls.unwrap()
+            self._socket.write(self._state.outgoing.read())
         self._has_ended = True
 
     def get_extra_info(self, name: str, default: Any = None) -> Any:
         match name:
             case "peercert":
-                return self._cipher.certificate
+                return self._state.certificate
             case "ssl_object":
-                return self._cipher.tls
+                return self._state.tls
             case "sslcontext":
-                return self._cipher.tls.context
+                return self._state.tls.context
         return self._socket.get_extra_info(name, default)
 
     def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:

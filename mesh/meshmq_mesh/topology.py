@@ -109,30 +109,35 @@ class Routes:
         self._graphs = [whole]
         if any(adverts[node].suspects for node in whole.island_of):
             self._graphs.insert(0, _Graph(adverts, own, trusting=False))
-        self.living = dict.fromkeys(node for node in whole.island_of if node != own)
+        self.reachable = dict.fromkeys(node for node in whole.island_of if node != own)
         # The neighbour towards each other node of this site. Such a path never leaves the site.
         self.nodes = {node: first for node, first in whole.walk_island(own).items() if node != own}
-        self.heads: dict[str, Advert] = {}  # Of each living site: its leader, if it has one.
+        self.representatives: dict[
+            str, Advert
+        ] = {}  # Of each living site: its leader, if it has one.
         self.contested: set[str] = set()  # Names that two living sites claim.
         for node, island in whole.island_of.items():
-            advert, head = adverts[node], self.heads.setdefault(adverts[node].site, adverts[node])
+            advert, head = (
+                adverts[node],
+                self.representatives.setdefault(adverts[node].site, adverts[node]),
+            )
             if head.incarnation != advert.incarnation:
                 self.contested.add(advert.site)
             sizes = len(whole.members[island]), len(whole.members[whole.island_of[head.node]])
             if (advert.leads, sizes[0], advert.node) > (head.leads, sizes[1], head.node):
-                self.heads[advert.site] = advert
+                self.representatives[advert.site] = advert
         self._imports: dict[str, TopicList] = {}
         self.origin = Origin(me.site, me.incarnation, me.relays)
         self._found: dict[tuple[str, Origin], SiteRoute | None] = {}
-        routes = {site: self.towards(site, self.origin) for site in sorted(self.heads)}
+        routes = {site: self.towards(site, self.origin) for site in sorted(self.representatives)}
         self.sites = {site: route for site, route in routes.items() if route is not None}
 
     def is_led(self, site: str) -> bool:
-        return site in self.heads and self.heads[site].leads != 0
+        return site in self.representatives and self.representatives[site].leads != 0
 
     def imports_of(self, site: str) -> TopicList:
         if site not in self._imports:
-            self._imports[site] = TopicList(self.heads[site].imports)
+            self._imports[site] = TopicList(self.representatives[site].imports)
         return self._imports[site]
 
     def towards(self, site: str, origin: Origin) -> SiteRoute | None:
@@ -145,11 +150,11 @@ class Routes:
 
     def origin_of(self, topic: str, policy: Policy) -> Origin:
         """What a message from this site carries, so that no relay takes it where it may not go."""
-        relays = policy.relays_for(topic, self._own.site, self.heads)
+        relays = policy.relays_for(topic, self._own.site, self.representatives)
         return self.origin if relays == self.origin.relays else replace(self.origin, relays=relays)
 
     def _find(self, site: str, origin: Origin) -> SiteRoute | None:
-        head = self.heads.get(site)
+        head = self.representatives.get(site)
         # Sending to either of two sites with one name would mix up their numbering.
         if head is None or site == self._own.site or self.contested & {site, origin.site}:
             return None

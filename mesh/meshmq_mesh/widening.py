@@ -13,15 +13,15 @@ from meshmq_mesh.policy import TopicList
 
 Patterns = tuple[str, ...] | None
 
-_UNSPELT = "\0"  # No pattern may hold it.
+_UNMATCHED = "\0"  # No pattern may hold it.
 _EVERYTHING = ">", "$*", "$*/>"  # A bare wildcard skips the topics that start with "$".
 
 
-class TooIntricate(Exception):
+class TooComplex(Exception):
     """The lists have too many new patterns and lost exceptions to compare."""
 
 
-class Comparer:
+class ExportListComparer:
     def __init__(self, effort: int) -> None:
         self._effort = effort  # Patterns read, and levels of sample topics, over all comparisons.
 
@@ -49,7 +49,7 @@ class Comparer:
     def _spend(self, effort: int) -> None:
         self._effort -= effort
         if self._effort < 0:
-            raise TooIntricate
+            raise TooComplex
 
 
 def _parts(patterns: Patterns) -> tuple[set[str], set[str]]:
@@ -61,12 +61,12 @@ def _parts(patterns: Patterns) -> tuple[set[str], set[str]]:
 
 def _samples(pattern: str, depth: int) -> Iterator[str]:
     """Beyond the deepest pattern, a topic's length makes no difference."""
-    levels = [each[:-1] + _UNSPELT if each.endswith("*") else each for each in pattern.split("/")]
+    levels = [each[:-1] + _UNMATCHED if each.endswith("*") else each for each in pattern.split("/")]
     if levels[-1] != ">":
         yield "/".join(levels)
         return
     for length in range(len(levels), depth + 2):
-        yield "/".join(levels[:-1] + [_UNSPELT] * (length - len(levels) + 1))
+        yield "/".join(levels[:-1] + [_UNMATCHED] * (length - len(levels) + 1))
 
 
 def _overlap(one: str, other: str) -> str | None:
