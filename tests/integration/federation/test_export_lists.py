@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq_mesh.policy import Policy, TopicList
-from meshmq_mesh.widening import Comparer, TooIntricate
+from meshmq_mesh.widening import ExportListComparer, TooComplex
 from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, far_site, far_site_reaches, put_queue, queue_reaches
 from tests.support.command_line import ended, run, started
@@ -43,13 +43,17 @@ _TOPICS = [
 def test_a_list_is_found_wider_exactly_if_it_lets_another_topic_out(old, new):
     before, after = TopicList(old), TopicList(new)
     is_wider = any(after.allows(topic) and not before.allows(topic) for topic in _TOPICS)
-    assert any(Comparer(10**6).widenings(old, new)) == is_wider
+    assert any(ExportListComparer(10**6).widenings(old, new)) == is_wider
 
 
 def test_comparing_lists_has_a_bound():
     old = tuple(f"!a/{number}" for number in range(1000))
-    with pytest.raises(TooIntricate):
-        list(Comparer(50_000).widenings(old, tuple(f"b/{number}" for number in range(1000))))
+    with pytest.raises(TooComplex):
+        list(
+            ExportListComparer(50_000).widenings(
+                old, tuple(f"b/{number}" for number in range(1000))
+            )
+        )
 
 
 def test_a_direct_message_goes_round_a_site_that_it_may_not_enter():

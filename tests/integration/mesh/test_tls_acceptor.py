@@ -12,7 +12,7 @@ from structlog.testing import capture_logs
 from meshmq import tls
 from meshmq_mesh import tls_acceptor
 from meshmq_mesh.tls_acceptor import TlsAcceptor
-from meshmq_mesh.tls_stream import Cipher
+from meshmq_mesh.tls_stream import TlsState
 from meshmq_node.base.settings import Settings
 from meshmq_node.transport.tls import contexts
 from meshmq_node.transport.tls.authority import Authority
@@ -77,7 +77,7 @@ async def test_much_passes_whole_under_flow_control(port):
 @pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
 async def test_records_may_come_in_any_pieces_and_a_changed_one_ends_it(port, version):
     port.context.maximum_version = version
-    (reader, writer), cipher = await port.dial(), Cipher(port.context, "127.0.0.1")
+    (reader, writer), cipher = await port.dial(), TlsState(port.context, "127.0.0.1")
 
     async def exchange():
         data = cipher.outgoing.read()
@@ -86,7 +86,7 @@ async def test_records_may_come_in_any_pieces_and_a_changed_one_ends_it(port, ve
             await asyncio.sleep(0)
         cipher.incoming.write(await reader.read(2**16))
 
-    while cipher.shake() is not True:
+    while cipher.advance_handshake() is not True:
         await exchange()
     cipher.tls.write(b"with the end of the handshake")
     await exchange()
@@ -123,7 +123,7 @@ async def test_an_unfinished_handshake_is_ended(port, monkeypatch, start):
         writer.write(start)
         await is_hung_up(reader)
     assert "in time" in logged[0]["reason"]
-    assert not port.acceptor._openings
+    assert not port.acceptor._pending
 
 
 async def test_a_huge_handshake_is_ended(port):

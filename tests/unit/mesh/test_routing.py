@@ -165,7 +165,7 @@ def direct(stamp=STAMP, envelopes=(PACKED, PACKED), **fields):
 )
 def test_a_bad_frame_from_another_site_is_refused_and_changes_nothing(frame):
     net = Net("a1-b1 b1-b2")
-    edition = net["b1"].link_state.edition
+    revision = net["b1"].link_state.revision
     with pytest.raises(InvalidInput):
         net["b1"].ingress.receive("a1", msgspec.msgpack.encode(frame))
-    assert (net["b1"].topics, list(net.wires), net["b1"].link_state.edition) == ([], [], edition)
+    assert (net["b1"].topics, list(net.wires), net["b1"].link_state.revision) == ([], [], revision)

@@ -8,7 +8,7 @@ import msgspec
 
 from meshmq.errors import MeshMQError, Problem, quoted
 from meshmq_mesh.policy import Policy
-from meshmq_mesh.widening import Comparer, TooIntricate
+from meshmq_mesh.widening import ExportListComparer, TooComplex
 from meshmq_node.admin.api.parameters import Parameter
 from meshmq_node.core.node import Core
 from meshmq_node.statemachine.commands import PutPolicy
@@ -32,7 +32,7 @@ def concerns(core: Core, new: Policy, new_links: Collection[str] = ()) -> list[s
         found.append(f"This site knows no other site named {_listed(unknown)}. {others}")
     try:
         found += islice(_widenings(old, new), _NAMED_MAX + 1)
-    except TooIntricate:
+    except TooComplex:
         found.append("The export lists change too much to compare, and may let more out.")
     if len(found) > _NAMED_MAX:
         found[_NAMED_MAX:] = ["Other sites' lists may widen too."]
@@ -56,7 +56,7 @@ def command_for(core: Core, new: Policy) -> PutPolicy:
 
 
 def _widenings(old: Policy, new: Policy) -> Iterator[str]:
-    comparer, named = Comparer(_EFFORT), sorted({*old.export_to, *new.export_to})
+    comparer, named = ExportListComparer(_EFFORT), sorted({*old.export_to, *new.export_to})
     anyone = "sites that have no list of their own" if named else "any site"
     pairs = [(anyone, old.export, new.export)]
     pairs += [(f"site {quoted(s)}", old.export_list(s), new.export_list(s)) for s in named]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from meshmq import tls
-from meshmq_mesh.tls_stream import Cipher
+from meshmq_mesh.tls_stream import TlsState
 from meshmq_node.base.settings import Settings
 
 
@@ -70,9 +70,12 @@ def own_fault(contexts: Contexts, host: str) -> str | None:
     """Why a peer with the same settings would refuse this node: found by a handshake in memory."""
     if contexts.dialling is None or contexts.listening is None:
         return None
-    speaker, hearer = Cipher(contexts.dialling, host.rstrip(".")), Cipher(contexts.listening, None)
+    speaker, hearer = (
+        TlsState(contexts.dialling, host.rstrip(".")),
+        TlsState(contexts.listening, None),
+    )
     for _ in range(4):
-        if isinstance(outcome := speaker.shake(), ssl.SSLError):
+        if isinstance(outcome := speaker.advance_handshake(), ssl.SSLError):
             return tls.explain(outcome)
         hearer.incoming.write(speaker.outgoing.read())
         speaker, hearer = hearer, speaker
