@@ -70,7 +70,7 @@ def stale_table(sites):
     }
     for host in hosts:
         link_state, others = host.core.link_state, [site for site in sites if site is not host.site]
-        if {link_state.own.node, *link_state.routes.living} != direct.keys():
+        if {link_state.own.node, *link_state.routes.reachable} != direct.keys():
             return f"{host} has the wrong nodes for living"
         held = {node: set(each.subscriptions) for node, each in link_state.interest.sets.items()}
         if any(held.get(node, set()) != wanted for node, wanted in direct.items()):

@@ -41,5 +41,5 @@ class LinkKeeper:
         if caller.site not in core.known_sites():
             return False
         if (advert := core.link_state.adverts.get(caller.id)) is None:  # It has been gone for long.
-            return caller.site not in core.link_state.routes.heads
+            return caller.site not in core.link_state.routes.representatives
         return advert.dials is None or core.me.site in advert.dials

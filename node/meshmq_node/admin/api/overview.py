@@ -59,24 +59,24 @@ def rates_of(queues: Iterable[Queue], now_ms: int) -> dict[str, float]:
 
 
 def _map(link_state: LinkStateDatabase) -> Document:
-    living = {link_state.own.node, *link_state.routes.living}
-    leaders = {head.node for head in link_state.routes.heads.values() if head.leads}
+    reachable = {link_state.own.node, *link_state.routes.reachable}
+    leaders = {head.node for head in link_state.routes.representatives.values() if head.leads}
     nodes: dict[tuple[str, str], dict[str, Any]] = {}
     # The living come last, so that a wiped node takes the place of its old self.
-    for advert in sorted(link_state.adverts.values(), key=lambda each: each.node in living):
+    for advert in sorted(link_state.adverts.values(), key=lambda each: each.node in reachable):
         nodes[advert.site, advert.name] = {
             "site": advert.site,
             "name": advert.name,
-            "reachable": advert.node in living,
+            "reachable": advert.node in reachable,
             "leader": advert.node in leaders,
         }
     links: dict[tuple[str, str], set[str]] = {}
     for near in link_state.adverts.values():
         for far in filter(None, map(link_state.adverts.get, near.neighbours)):
-            if near.site != far.site and (state := _state(near, far, living)):
+            if near.site != far.site and (state := _state(near, far, reachable)):
                 links.setdefault(_pair(near.site, far.site), set()).add(state)
         for site in near.dials or ():
-            is_known = near.node in living or site in link_state.routes.heads
+            is_known = near.node in reachable or site in link_state.routes.representatives
             links.setdefault(_pair(near.site, site), set()).add("down" if is_known else "unknown")
     return {
         "nodes": [nodes[key] for key in sorted(nodes)],
@@ -91,9 +91,9 @@ def _pair(one: str, other: str) -> tuple[str, str]:
     return min(one, other), max(one, other)
 
 
-def _state(near: Advert, far: Advert, living: set[str]) -> str | None:
+def _state(near: Advert, far: Advert, reachable: set[str]) -> str | None:
     """None for a connection that has ended, if both ends say whether they still dial."""
-    if near.node not in living and far.node not in living:
+    if near.node not in reachable and far.node not in reachable:
         return "unknown"
     if near.node not in far.neighbours:
         return "down" if near.dials is None or far.dials is None else None

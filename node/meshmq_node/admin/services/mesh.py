@@ -186,12 +186,12 @@ class MeshManagement:
         outboxes = [box for owner, box in site.outboxes.items() if tenant in (None, owner)]
         policy = core.state.border.policy
         reasons = (why_held_up(name, box, policy, routes, core.bodies) for box in outboxes)
-        heads = [
+        representatives = [
             box.backlog.positions(box.backlog.lowest, box.backlog.lowest + 1)
             for box in outboxes
             if box.backlog.count
         ]
-        oldest = min((head[0] for head in heads), default=None)
+        oldest = min((head[0] for head in representatives), default=None)
         oldest_id, oldest_ms = core.identify(oldest) if oldest is not None else (None, None)
         return {
             "name": name,
@@ -233,7 +233,7 @@ class MeshManagement:
             return "It has no leader, so it stores nothing. Only direct messages reach it."
         if name in routes.sites:
             return "It has just been found, and its subscriptions are not yet committed here."
-        if name in routes.heads:
+        if name in routes.representatives:
             return "Every path to it leads through a site that is not allowed to relay."
         return "No chain of links reaches it."
 
