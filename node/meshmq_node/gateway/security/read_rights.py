@@ -51,7 +51,7 @@ class SharedSubscribers:
         self._access = access
         self._subscribers = subscribers
         self._logins: dict[Subscriber, Login] = {}
-        self._omitted: set[Subscriber] = set()
+        self._suspended: set[Subscriber] = set()
 
     def add(self, subscriber: Subscriber, login: Login) -> None:
         self._subscribers.add(subscriber)
@@ -60,8 +60,8 @@ class SharedSubscribers:
 
     def remove(self, subscriber: Subscriber) -> None:
         self._logins.pop(subscriber, None)
-        if subscriber in self._omitted:
-            self._omitted.remove(subscriber)
+        if subscriber in self._suspended:
+            self._suspended.remove(subscriber)
         else:
             self._subscribers.remove(subscriber)
 
@@ -70,11 +70,11 @@ class SharedSubscribers:
             shares = list(filter(topics.share_of, subscriber.subscriptions))
             rights = self._access.rights(login)
             may = not (self._access.pause(login) or rights.refuse_subscriptions(shares))
-            if may and subscriber in self._omitted:
-                self._omitted.remove(subscriber)
+            if may and subscriber in self._suspended:
+                self._suspended.remove(subscriber)
                 self._subscribers.add(subscriber)
-            elif not may and subscriber not in self._omitted:
-                self._omitted.add(subscriber)
+            elif not may and subscriber not in self._suspended:
+                self._suspended.add(subscriber)
                 self._subscribers.remove(subscriber)
 
 

@@ -51,7 +51,7 @@ _STALLED = Problem(
 class _OpenSession:
     """What exists once the session is open."""
 
-    __slots__ = ("intake", "outflow", "stalled_s", "statistics_age_s", "subscriptions")
+    __slots__ = ("inbound", "outbound", "stalled_s", "statistics_age_s", "subscriptions")
 
     def __init__(self, client: Client, asked: Handshake, unreleased: list[int]) -> None:
         self.inbound = Inbound(client, unreleased)

@@ -22,7 +22,15 @@ _ANSWERS = {1: Kind.PUBACK, 2: Kind.PUBREC}
 
 
 class Inbound:
-    __slots__ = ("_aliases", "_client", "_envelopes", "_ids", "_manner", "_room", "_unreleased")
+    __slots__ = (
+        "_aliases",
+        "_batch_flags",
+        "_client",
+        "_envelopes",
+        "_ids",
+        "_room",
+        "_unreleased",
+    )
 
     def __init__(self, client: Client, unreleased: Iterable[int]) -> None:
         self._client = client

@@ -73,7 +73,7 @@ class Outbound:
         "_completing",
         "_held_bytes",
         "_in_flight",
-        "_receipt_wait_s",
+        "_pubrec_wait_s",
         "_resumed",
         "_resumed_end",
         "_runs",

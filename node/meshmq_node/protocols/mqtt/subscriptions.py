@@ -49,11 +49,11 @@ class Subscriptions:
         "_direct_feed",
         "_has_logged_refusal",
         "_is_closed",
-        "_outflow",
+        "_outbound",
         "_recalls",
-        "_selection",
         "_session_feed",
         "_shared",
+        "_table",
         "_unanswered",
         "wants_statistics",
     )
