@@ -125,7 +125,7 @@ class Forwarder:
 
     def _post(self, site: str, content: Content, origin: Origin | None = None) -> None:
         payload, urgent = msgspec.msgpack.encode(content), isinstance(content, Status)
-        self._router.post(site, Subject.FORWARDING, payload, urgent=urgent, origin=origin)
+        self._router.send_to_site(site, Subject.FORWARDING, payload, urgent=urgent, origin=origin)
 
     @staticmethod
     def _rewind(link: _Link) -> None:

@@ -81,7 +81,7 @@ def test_direct_messages_for_a_congested_peer_are_dropped_and_counted():
 
 def test_a_letter_is_relayed_to_the_leader_of_its_site():
     net = Net("a1-b1 b1-c2 c2-c1")
-    net["a1"].router.post("c", Subject.FORWARDING, b"hello", urgent=False)
+    net["a1"].router.send_to_site("c", Subject.FORWARDING, b"hello", urgent=False)
     net.settle()
     assert {name: each.letters for name, each in net.items() if each.letters} == {"c1": [b"hello"]}
 

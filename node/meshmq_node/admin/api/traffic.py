@@ -77,7 +77,7 @@ class _Survey:
         try:
             self._gateway.wake()
             for site in found:
-                core.router.post(site, Subject.TRAFFIC, question, urgent=True)
+                core.router.send_to_site(site, Subject.TRAFFIC, question, urgent=True)
             await waiting.until(lambda: None not in found.values(), _ANSWER_S_MAX)
         finally:
             del self._asked[token]
@@ -96,7 +96,7 @@ class _Survey:
                     found[site] = content.traffic
             elif (report := self._report(content.tenant)) is not None:
                 answer = msgspec.msgpack.encode(Answer(content.token, report))
-                self._core.router.post(
+                self._core.router.send_to_site(
                     site, Subject.TRAFFIC, answer, urgent=True, node=content.node
                 )
 

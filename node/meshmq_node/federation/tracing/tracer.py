@@ -105,7 +105,7 @@ class Tracer:
             if site == own:
                 self._search(inquiry.question, lambda found: inquiry.findings.update({own: found}))
             else:
-                self._router.post(site, Subject.TRACING, payload, urgent=True)
+                self._router.send_to_site(site, Subject.TRACING, payload, urgent=True)
 
     def close(self, inquiry: Inquiry) -> None:
         del self._inquiries[inquiry.question.token]
@@ -120,7 +120,9 @@ class Tracer:
 
         def answer(findings: Findings) -> None:
             payload = msgspec.msgpack.encode(Answer(content.token, findings))
-            self._router.post(site, Subject.TRACING, payload, urgent=True, node=content.node)
+            self._router.send_to_site(
+                site, Subject.TRACING, payload, urgent=True, node=content.node
+            )
 
         if not content.queues:
             self._search(content, answer)
