@@ -138,7 +138,7 @@ class Network:
         is_quiet = now - end.heard_at > QUIET_S
         if end.is_open and end.host.is_up and source.site is not end.host.site:
             if is_quiet != end.is_quiet:
-                end.host.feed(end.host.core.link_state.doubt, end.other.node, is_quiet)
+                end.host.feed(end.host.core.link_state.set_suspect, end.other.node, is_quiet)
             end.is_quiet = is_quiet
 
     def _can_meet(self, one, other):

@@ -93,8 +93,8 @@ class Net(dict):
             carried += [each] * isinstance(frame, kind)
         return carried
 
-    def want(self, node, subscription, wanted=True):
-        self[node].link_state.want(("default", subscription), wanted)
+    def set_interest(self, node, subscription, wanted=True):
+        self[node].link_state.set_interest(("default", subscription), wanted)
         self[node].link_state.step(-1.0)
 
     def publish(self, node, topic, tenant="default"):

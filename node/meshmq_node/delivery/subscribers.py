@@ -120,4 +120,4 @@ class Subscribers:
 
     def _announce(self, tenant: str, subscription: str, wanted: bool) -> None:
         if not subscription.startswith(INBOX_PREFIX):
-            self._link_state.want((tenant, subscription), wanted)
+            self._link_state.set_interest((tenant, subscription), wanted)

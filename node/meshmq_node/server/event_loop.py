@@ -65,7 +65,7 @@ class Shell:
         self.run(lambda: self.core.peer_down(peer))
 
     def peer_quiet(self, peer: str, is_quiet: bool) -> None:
-        self.run(lambda: self.core.link_state.doubt(peer, is_quiet))
+        self.run(lambda: self.core.link_state.set_suspect(peer, is_quiet))
 
     def peer_frame(self, peer: str, plane: Plane, payload: memoryview) -> None:
         self.run_quietly(lambda: self.core.peer_frame(peer, plane, payload))

@@ -59,7 +59,7 @@ def test_comparing_lists_has_a_bound():
 def test_a_direct_message_goes_round_a_site_that_it_may_not_enter():
     net = Net("e1-u1 u1-p1 e1-x1 x1-y1 y1-p1")
     net["e1"].router.set_policy(Policy(export_to={"u": ("!private",)}))
-    net.want("p1", ">")
+    net.set_interest("p1", ">")
     assert net.publish("e1", "public") == ["e1-u1", "u1-p1"]
     assert net.publish("e1", "private") == ["e1-x1", "x1-y1", "y1-p1"]
     net.cut("x1", "y1")

@@ -288,7 +288,7 @@ def test_only_those_who_add_to_a_peers_backlog_wait_for_it(topic):
     node, is_backed_up = MemoryNode(), [True]
     node.core.is_site_backed_up = lambda: is_backed_up[0]
     stations = Net("a1-a2")
-    stations.want("a2", "wanted")
+    stations.set_interest("a2", "wanted")
     stations.settle()
     node.core.router = stations["a1"].router
     node.gateway.publishers.publish_direct(LOGIN, [message(topic)])

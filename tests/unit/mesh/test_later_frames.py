@@ -165,7 +165,7 @@ def test_fields_appended_to_direct_messages_follow_every_part_of_them():
     net = Net("a1-b1 b1-b2 b1-c1 b1-d1")
     net["b1"].router.set_policy(Policy(imports=("t",)))
     for node in ("b2", "c1", "d1"):
-        net.want(node, ">")
+        net.set_interest(node, ">")
     net.settle()
     envelopes = [envelope.pack(topic, b"", b"") for topic in (b"t", b"u")]
     seen = arrive(net, longer(Direct(ORIGIN, "default", STAMP, envelopes, ("b", "c", "d"))))

@@ -84,7 +84,7 @@ def test_one_copy_enters_each_site_and_reaches_each_node(seed):
     random = Random(seed)
     net = Net(" ".join(map("-".join, random_mesh(random, connected=True))))
     for node in net:
-        net.want(node, "*")
+        net.set_interest(node, "*")
     for start in net:
         crossed = [each.split("-") for each in net.publish(start, start)]
         entered = Counter(b[0] for a, b in crossed if a[0] != b[0])

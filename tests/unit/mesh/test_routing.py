@@ -27,20 +27,20 @@ PACKED = envelope.pack(b"t", b"", b"")
 
 def test_one_copy_crosses_a_link_and_only_while_it_is_wanted():
     net = Net("a1-b1 b1-b2 b1-b3 b2-b3")
-    net.want("b2", "t/>")
-    net.want("b3", "t/*")
+    net.set_interest("b2", "t/>")
+    net.set_interest("b3", "t/*")
     assert net.publish("a1", "t/1") == ["a1-b1", "b1-b2", "b1-b3"]
     assert net["b2"].topics == net["b3"].topics == ["t/1"]
     assert net.publish("a1", "other") == net.publish("a1", "t/1", tenant="other") == []
-    net.want("b2", "t/>", False)
-    net.want("b3", "t/*", False)
+    net.set_interest("b2", "t/>", False)
+    net.set_interest("b3", "t/*", False)
     assert net.publish("a1", "t/1") == []
 
 
 def test_a_diamond_delivers_once_and_goes_round_a_cut():
     net = Net("a1-b1 a1-c1 b1-d1 c1-d1")
     for node in net:
-        net.want(node, ">")
+        net.set_interest(node, ">")
     assert net.publish("a1", "t") == ["a1-b1", "a1-c1", "b1-d1"]
     net.cut("a1", "b1")
     assert net.publish("a1", "u") == ["a1-c1", "c1-d1", "d1-b1"]
@@ -49,23 +49,23 @@ def test_a_diamond_delivers_once_and_goes_round_a_cut():
 
 def test_a_subscription_that_is_not_exported_stays_in_its_site():
     net = Net("a1-b1 b1-b2")
-    net.want("b2", "#noexport/t")
+    net.set_interest("b2", "#noexport/t")
     assert (net.publish("a1", "t"), net.publish("b1", "t")) == ([], ["b1-b2"])
 
 
 @pytest.mark.parametrize(("more_lost", "is_whole"), [(0, False), (100, True)])
 def test_a_change_travels_as_a_delta_and_a_long_gap_brings_the_whole_set(more_lost, is_whole):
     net = Net("a1-b1")
-    net.want("b1", "one")
+    net.set_interest("b1", "one")
     net.settle()
-    net.want("b1", "two")
+    net.set_interest("b1", "two")
     ((_, _, delta),) = net.settle(Interest)
     assert delta.added == [("default", "two")]
-    net.want("b1", "one", False)
+    net.set_interest("b1", "one", False)
     for number in range(more_lost):
-        net.want("b1", f"lost/{number}")
+        net.set_interest("b1", f"lost/{number}")
     net.wires.clear()
-    net.want("b1", "three")
+    net.set_interest("b1", "three")
     assert (net.settle(Interest)[-1][2].base is None) == is_whole
     crossed = [topic for topic in ("one", "two", "three") if net.publish("a1", topic)]
     assert crossed == ["two", "three"]
@@ -73,7 +73,7 @@ def test_a_change_travels_as_a_delta_and_a_long_gap_brings_the_whole_set(more_lo
 
 def test_direct_messages_for_a_congested_peer_are_dropped_and_counted():
     net = Net("a1-b1")
-    net.want("b1", "t")
+    net.set_interest("b1", "t")
     net.settle()
     net["a1"].congested = True
     assert (net.publish("a1", "t"), net["a1"].router.counters["direct_dropped"]) == ([], 1)
@@ -97,7 +97,7 @@ def test_after_cuts_and_changes_every_node_knows_every_subscription(random):
         (down.remove if pair in down else down.append)(pair)
         topic = random.choice("tuv")
         wanted[node] ^= {topic}
-        net.want(node, topic, topic in wanted[node])
+        net.set_interest(node, topic, topic in wanted[node])
         net.settle(steps=random.randrange(20))
     for pair in down:
         net.join(*pair)
@@ -112,7 +112,7 @@ def test_after_cuts_and_changes_every_node_knows_every_subscription(random):
 def test_a_shared_message_goes_to_the_nearest_members_in_turn():
     net = Net("a1-b1 a1-c1 c1-d1")
     for node in ("b1", "c1", "d1"):
-        net.want(node, "#share/g/t")
+        net.set_interest(node, "#share/g/t")
     for _ in range(4):
         net.publish("a1", "t")
     assert [len(net[node].topics) for node in ("b1", "c1", "d1")] == [2, 2, 0]
@@ -120,7 +120,7 @@ def test_a_shared_message_goes_to_the_nearest_members_in_turn():
 
 def test_a_site_applies_its_import_list_although_the_sender_has_not_heard_of_it():
     net = Net("a1-b1")
-    net.want("b1", "*")
+    net.set_interest("b1", "*")
     net.settle()
     net["b1"].router.set_policy(Policy(imports=("u",)))
     net.wires.clear()
