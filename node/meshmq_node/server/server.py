@@ -156,7 +156,7 @@ class _Server:
             self._workers[2],
             memory,
         )
-        self._core.flush_peers = self._connection_manager.pulse
+        self._core.flush_peers = self._connection_manager.send_keep_alives
         self._core.is_site_backed_up = self._connection_manager.is_site_backed_up
         if loaded is not None:
             stored = StoredLog(store, loaded, me.incarnation, _progress_log())
