@@ -77,7 +77,7 @@ class TlsAcceptor:
         for pending in [each for held in self._pending.values() for each in held]:
             pending.fail(_CLOSED)
 
-    def _enter(self, pending: "_Opening") -> None:
+    def _enter(self, pending: "_PendingHandshake") -> None:
         own = self._pending.setdefault(pending.source, {})
         own[pending] = None
         self._count += 1
@@ -87,7 +87,7 @@ class TlsAcceptor:
             most = max(self._pending.values(), key=len)
             (pending if len(own) == len(most) else next(iter(most))).fail(_TOO_MANY)
 
-    def _leave(self, pending: "_Opening") -> None:
+    def _leave(self, pending: "_PendingHandshake") -> None:
         held = self._pending[pending.source]
         del held[pending]
         self._count -= 1
