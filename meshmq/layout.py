@@ -27,7 +27,7 @@ def end_of_head(envelopes: list[bytes], start: int, head: bytes, size_max: int) 
     return len(envelopes)
 
 
-def alike(envelopes: list[bytes], start: int, end: int) -> tuple[bytes, int]:
+def uniform_run(envelopes: list[bytes], start: int, end: int) -> tuple[bytes, int]:
     """Return an envelope's head, and the end of those after it with that head and that size."""
     first = envelopes[start]
     head, size = first[: body_start(first)], len(first)

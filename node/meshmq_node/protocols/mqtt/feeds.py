@@ -2,7 +2,7 @@
 
 from meshmq.envelope import Stamp, topic_of
 from meshmq.errors import Problem
-from meshmq.layout import alike
+from meshmq.layout import uniform_run
 from meshmq_node.delivery.retained_delivery import Recall
 from meshmq_node.delivery.subscribers import Subscriber
 from meshmq_node.protocols.mqtt.client import Client
@@ -78,7 +78,7 @@ class _DirectSink:
     def _split_by_head(self, envelopes: list[bytes]) -> list[_Messages]:
         parts, start = [], 0
         while start < len(envelopes):
-            head, end = alike(envelopes, start, len(envelopes))
+            head, end = uniform_run(envelopes, start, len(envelopes))
             parts.append(_Messages(self._writer.map_head(head), start, end, len(head)))
             start = end
         return parts
@@ -128,7 +128,7 @@ class DirectFeed(_DirectSink):
     def recalled(self, parsed: Filter, stamp: Stamp, envelope: bytes) -> None:
         client, writer = self._client, self._writer
         if client.gateway.access.rights(client.login).may_read(topic_of(envelope).decode()):
-            head, _ = alike([envelope], 0, 1)
+            head, _ = uniform_run([envelope], 0, 1)
             options = options_of(self._table.held[parsed.text])._replace(retain=Retain.ALWAYS)
             if not (mapped := writer.map_head(head)).is_immediate:
                 writer.add(stamp, mapped, options, [envelope], len(head))

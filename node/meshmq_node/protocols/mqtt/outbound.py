@@ -13,7 +13,7 @@ from typing import Protocol
 from meshmq import envelope
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
-from meshmq.layout import alike
+from meshmq.layout import uniform_run
 from meshmq.wire import MessageDisposition
 from meshmq_node.delivery.consumers import Binding
 from meshmq_node.protocols.mqtt import encoding
@@ -242,7 +242,7 @@ class Outbound:
         room = self.window - len(self._in_flight) - len(self._completing)
         # One that was sent before may have an id of its own, so each is looked at alone.
         most = 1 if self._resumed or room < 1 else room
-        head, end = alike(run.envelopes, run.sent, min(len(run.envelopes), run.sent + most))
+        head, end = uniform_run(run.envelopes, run.sent, min(len(run.envelopes), run.sent + most))
         mapped, count = self.writer.map_head(head), end - run.sent
         options = run.source.options_for(run, mapped)
         resumed_id = self._resumed.get(run.sequence) if run.source.is_session else None
