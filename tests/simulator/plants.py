@@ -128,13 +128,13 @@ def emptying_a_queue_for_a_replay(patch):
 
 def deleting_all_that_a_cancelled_replay_brought(patch):
     def withdraw(state, queue, replay, start, end):
-        lifecycle.seize(state, queue, start, end, Event.REMOVED)
+        lifecycle.force_remove(state, queue, start, end, Event.REMOVED)
 
     patch.setattr(displacement, "withdraw", withdraw)
 
 
 def ending_a_session_with_its_messages(patch):
-    patch.setattr(bulk_dead_letters, "rescue_session", lambda state, queue: 0)
+    patch.setattr(bulk_dead_letters, "schedule_session_queue", lambda state, queue: 0)
 
 
 def dead_lettering_once_for_each_session(patch):
@@ -149,7 +149,7 @@ def dead_lettering_once_for_each_session(patch):
 
 def keeping_exchanges_out_of_the_log(patch):
     """As in a broker whose nodes each know only their own clients' packet ids."""
-    patch.setattr(apply_commands, "_note_exchanges", lambda session, command: None)
+    patch.setattr(apply_commands, "_record_exchanges", lambda session, command: None)
 
 
 def republishing_in_two_steps(patch):

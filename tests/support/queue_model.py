@@ -113,7 +113,7 @@ class Model:
         if consumer and consumer.timed is message:
             consumer.timed = None
 
-    def give_back(self, message, *, is_failure, how=None, tended_ms=inf):
+    def requeue(self, message, *, is_failure, how=None, tended_ms=inf):
         """`how` a failure came about is "nack", "late" or "left"."""
         settings = self.settings
         self._let_go(message)
@@ -201,10 +201,10 @@ class Model:
         now_ms, timeout_ms = self.now_ms, self.settings.ack_timeout_ms
         for number, consumer in list(self.consumers.items()):
             if consumer.timed and consumer.timed_since_ms + timeout_ms <= now_ms:
-                self.give_back(consumer.timed, is_failure=True, how="late", tended_ms=before_ms)
+                self.requeue(consumer.timed, is_failure=True, how="late", tended_ms=before_ms)
                 for message in self.held_by(number):
                     message.interruptions += 1
-                    self.give_back(message, is_failure=False, tended_ms=before_ms)
+                    self.requeue(message, is_failure=False, tended_ms=before_ms)
                 self.consumers[number] = self.consumers.pop(number)
         for message in self.messages[:]:
             if message.expiry_ms <= now_ms and message.holder is None:

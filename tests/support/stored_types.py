@@ -9,7 +9,7 @@ import msgspec
 from msgspec import NODEFAULT, inspect
 
 from meshmq_node.statemachine.commands import Batch
-from meshmq_node.statemachine.snapshot.state_snapshot import StateImage
+from meshmq_node.statemachine.snapshot.state_snapshot import StateSnapshot
 
 
 def describe():
@@ -41,7 +41,7 @@ def describe():
         default = each.default if each.default_factory is NODEFAULT else each.default_factory()
         return text(each.type) + ("" if default is NODEFAULT else f" = {default!r}")
 
-    for shape in inspect.multi_type_info([Batch, StateImage]):
+    for shape in inspect.multi_type_info([Batch, StateSnapshot]):
         text(shape)
     return found
 

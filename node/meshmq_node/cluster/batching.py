@@ -116,7 +116,7 @@ class Batcher:
         items, byte_ns = 1, _DEFINITION_BYTE_NS
         if isinstance(command, Settle):
             byte_ns = 0
-            cost_ns += len(command.ranges) * work.RUN_NS + work.TEND_NS
+            cost_ns += len(command.ranges) * work.RUN_NS + work.DISPATCH_NS
         elif isinstance(command, SiteInterest):
             byte_ns = 0
         elif isinstance(command, Publish | Import):

@@ -47,7 +47,7 @@ def screen(tenant: Tenant | None, envelopes: list[bytes], faults: dict[int, Prob
 
 def run_ns(route: Route) -> int:
     """What a run costs, however short it is."""
-    return (len(route.queues) + len(route.sites)) * (work.RUN_NS + work.TEND_NS)
+    return (len(route.queues) + len(route.sites)) * (work.RUN_NS + work.DISPATCH_NS)
 
 
 def entry_ns_max(first_ns: int) -> int:

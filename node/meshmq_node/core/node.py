@@ -413,7 +413,7 @@ class Core:
     def _install(self, snapshot: Snapshot) -> None:
         """The effects of the entries that it skips are lost, so the node starts a new boot."""
         self.batcher.start_next_boot()
-        self.state.disown()
+        self.state.clear_backlogs()
         self._load(snapshot)
         self.sessions.abandon()
         self.consumers.stand_down(everyone=True)

@@ -12,7 +12,7 @@ from meshmq_node.cluster.message_reader import Bodies
 from meshmq_node.federation.forwarding_frames import Export
 from meshmq_node.federation.outbox_reader import runs_of
 from meshmq_node.federation.paths import PathChoice
-from meshmq_node.statemachine.sites.forwarding_flags import NO_NOTE, Note
+from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS, Note
 from meshmq_node.statemachine.sites.remote_sites import Outbox
 
 _LETTER_BYTES = 2**17
@@ -96,7 +96,7 @@ class Exporter:
             is_free = note is _PLACEHOLDER_NOTE or not policy.limits_exports
             count = len(run) if is_free else self._count_admitted(run, policy, routes)
             if count:
-                if note != NO_NOTE:
+                if note != NO_FLAGS:
                     notes[len(runs)] = note
                 runs.append((stamp, run[:count]))
                 self._next += count

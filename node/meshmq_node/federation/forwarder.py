@@ -27,7 +27,7 @@ from meshmq_node.federation.forwarding_frames import Content, Export, InterestPi
 from meshmq_node.federation.interest import InterestHistory, InterestSender
 from meshmq_node.federation.outbox_sweeper import Sweeper
 from meshmq_node.statemachine import commands
-from meshmq_node.statemachine.sites.forwarding_flags import NO_NOTE
+from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS
 from meshmq_node.statemachine.sites.remote_sites import Outbox, RemoteSite
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.work import SUBSCRIPTION_NS
@@ -265,7 +265,7 @@ class Forwarder:
             remote_checks.check_run(stamp, envelopes)
             if not stamp.index:
                 raise invalid("frame", "An export holds a message that has no id.")
-            note = export.notes.get(place, NO_NOTE)
+            note = export.notes.get(place, NO_FLAGS)
             for run, cost_ns in costs.split(tenant, envelopes, is_retained=note.is_retained):
                 if number + len(run) > expected:
                     source = export.tenant, origin, export.stream, number, export.held

@@ -21,7 +21,7 @@ from meshmq_node.gateway.storage_usage import StorageUsage
 from meshmq_node.gateway.topic_statistics import TopicStatistics
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.access.rights import Rights
-from meshmq_node.statemachine.commands import Numbering, Once, Publish
+from meshmq_node.statemachine.commands import Once, ProducerSequence, Publish
 from meshmq_node.statemachine.effects import Published, Result
 from meshmq_node.statemachine.mqtt.commands import Sender
 from meshmq_node.statemachine.queues.ranges import alike
@@ -56,7 +56,7 @@ class Publishers:
         envelopes: list[bytes],
         answer: Answer,
         *,
-        numbering: Numbering | None = None,
+        numbering: ProducerSequence | None = None,
         mandatory: bool = False,
         once: Once | None = None,
         sender: Sender | None = None,

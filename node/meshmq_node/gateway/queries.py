@@ -10,7 +10,7 @@ from typing import NamedTuple
 from meshmq.errors import Problem
 from meshmq_node.delivery.consumers import Binding
 from meshmq_node.gateway.security.login import Login
-from meshmq_node.statemachine.mqtt.session_lifecycle import refuse_stranger
+from meshmq_node.statemachine.mqtt.session_lifecycle import refuse_other_user
 from meshmq_node.statemachine.mqtt.session_table import MqttSession
 from meshmq_node.statemachine.settings import QueueSettings, TenantSettings
 from meshmq_node.statemachine.state import State
@@ -88,7 +88,7 @@ class Queries:
 
     def refuse_mqtt_session(self, login: Login) -> Problem | None:
         """Refuse a client id whose stored session belongs to another user."""
-        return refuse_stranger(self._state().tenants[login.tenant], login.client_id, login.user)
+        return refuse_other_user(self._state().tenants[login.tenant], login.client_id, login.user)
 
     def unacknowledged(self, session: MqttSession) -> tuple[dict[int, int], int] | None:
         """Return what a session's queue has sent and still holds, or None if it has no queue.

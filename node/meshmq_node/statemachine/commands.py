@@ -13,7 +13,7 @@ from meshmq.wire import MessageDisposition, QueueDeclaration
 from meshmq_mesh.policy import Policy
 from meshmq_node.statemachine.access.users import AuditEntry, Profile, User
 from meshmq_node.statemachine.mqtt.commands import MqttCommand, Sender
-from meshmq_node.statemachine.queues.delivery_attributes import Traits
+from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
 from meshmq_node.statemachine.queues.lease import LeaseClaim
 from meshmq_node.statemachine.queues.replay import ReplayPlan
 from meshmq_node.statemachine.rules.commands import RuleCommand, Source
@@ -24,7 +24,7 @@ from meshmq_node.statemachine.settings import (
     ReplayLogSettings,
     TenantSettings,
 )
-from meshmq_node.statemachine.sites.forwarding_flags import NO_NOTE, Note, Routing
+from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS, Note, Routing
 
 UNNUMBERED = -1  # In place of a batch's number: a leader appended it itself, and never resends it.
 
@@ -43,7 +43,7 @@ class Barrier(Base, tag=0):
     """
 
 
-class Numbering(Struct, array_like=True, forbid_unknown_fields=True):
+class ProducerSequence(Struct, array_like=True, forbid_unknown_fields=True):
     """A native client's numbers, by which a resend is recognised."""
 
     producer: bytes
@@ -64,7 +64,7 @@ class Publish(Base, tag=1):
     user: str
     client_id: str
     envelopes: list[bytes]
-    numbering: Numbering | None = None
+    numbering: ProducerSequence | None = None
     mandatory: bool = False
     refusal: Problem | None = None  # The node's own, logged so that a resend gets it too.
     large: bool = False  # The one envelope goes on in the Part commands just before.
@@ -165,7 +165,7 @@ class Import(Base, tag=12):
     stamp: Stamp
     envelopes: list[bytes]
     large: bool = False
-    note: Note = NO_NOTE
+    note: Note = NO_FLAGS
     routing: Routing | None = None  # An origin at version 1 does not say.
 
 
@@ -219,7 +219,9 @@ class Move(Base, tag=20):
     queue_id: int
     target: str
     is_copy: bool
-    messages: list[tuple[int, int, Traits]]  # Ranges of sequences, with what their headers say.
+    messages: list[
+        tuple[int, int, DeliveryAttributes]
+    ]  # Ranges of sequences, with what their headers say.
 
 
 class PutReplayLog(Base, tag=21):
@@ -247,7 +249,7 @@ class Replayed(Base, tag=24):
     replay: int  # Its first sequence in the queue, which tells it from any other.
     start: int
     end: int
-    matches: list[tuple[int, int, Traits]]
+    matches: list[tuple[int, int, DeliveryAttributes]]
 
 
 class CancelReplay(Base, tag=25):

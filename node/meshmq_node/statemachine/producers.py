@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from meshmq.errors import outcome_unknown
 from meshmq.wire import Outcome
-from meshmq_node.statemachine.commands import Numbering
+from meshmq_node.statemachine.commands import ProducerSequence
 
 PRODUCERS_MAX = 50_000
 IDLE_MS_MAX = 15 * 60 * 1000
@@ -60,7 +60,7 @@ class Producers:
         self.clock_ms = 0
         self.forgotten_ms = 0  # No forgotten producer was active after this.
 
-    def admit(self, tenant: str, numbering: Numbering, count: int, now_ms: int) -> Producer:
+    def admit(self, tenant: str, numbering: ProducerSequence, count: int, now_ms: int) -> Producer:
         key = tenant, numbering.producer
         if (producer := self.by_id.get(key)) is None:
             doubt_ms = self.forgotten_ms and self.forgotten_ms + _TRANSIT_MS_MAX

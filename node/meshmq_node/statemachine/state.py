@@ -19,7 +19,7 @@ from meshmq_node.statemachine.queues.replay import ReplayLog
 from meshmq_node.statemachine.queues.timers import Timers
 from meshmq_node.statemachine.settings import LinkSettings, TenantSettings
 from meshmq_node.statemachine.sites.forwarding_flags import Note, Routing
-from meshmq_node.statemachine.sites.remote_sites import Border, Outbox, RemoteSite
+from meshmq_node.statemachine.sites.remote_sites import Outbox, RemoteSite, RemoteSites
 from meshmq_node.statemachine.tenant import Tenant
 from meshmq_node.statemachine.work import RUN_NS, Work
 
@@ -52,7 +52,7 @@ class State:
         self.incarnations: list[tuple[int, str]] = []  # The first log index of each, and its id.
         self.boots: dict[str, Boot] = {}  # The latest of each node.
         self.tenants: MutableMapping[str, Tenant] = {}  # In a rehearsal it is no dict.
-        self.border = Border()
+        self.border = RemoteSites()
         self.sites = self.border.sites
         self.links: dict[str, LinkSettings] = {}
         self.link_keys: dict[str, tuple[bytes, ...]] = {}  # Apart, so that nothing exports them.
@@ -80,7 +80,7 @@ class State:
         self.stirred: dict[Queue, None] = {}  # Queues that may now have something to hand out.
         self.users_version = 0  # It rises when anyone's rights may have changed.
         self.rule_changes = 0  # Likewise, when a rule or a part of one may have.
-        self.stirred_logs: dict[ReplayLog, None] = {}
+        self.dirty_logs: dict[ReplayLog, None] = {}
         self.local_node: str | None = None  # The node whose consumers' effects are wanted.
         self.add_tenant(DEFAULT_TENANT, TenantSettings())
 
@@ -96,7 +96,7 @@ class State:
         """Start a life: at the founding, from a backup, or without a lost majority."""
         self.incarnations.append((first_index, incarnation))
 
-    def outrun_epochs(self, wall_ms: int) -> None:
+    def advance_epochs(self, wall_ms: int) -> None:
         """Go past every epoch that another life may have given out, which this state never saw.
 
         Only the time can tell apart two lives that start from one backup.
@@ -120,7 +120,7 @@ class State:
         for site in self.sites.values():
             for outbox in site.outboxes.values():
                 if not outbox.routings:  # Its messages were routed by no later version than this.
-                    outbox.note_routing(outbox.lowest, site.routing)
+                    outbox.record_routing(outbox.lowest, site.routing)
             self.review_outboxes(site)  # Version 1 did not, when an export list changed.
 
     def review_outboxes(self, site: RemoteSite) -> None:
@@ -131,16 +131,16 @@ class State:
             if is_limited:
                 outbox.start_review(self.history.index)
 
-    def note_created(self, tenant: str, kind: str, name: str) -> None:
+    def record_created(self, tenant: str, kind: str, name: str) -> None:
         if self.version > 1:
             self.created[tenant, kind, name] = self.history.index
 
-    def note_changed(self, tenant: str, kind: str, name: str) -> None:
+    def record_changed(self, tenant: str, kind: str, name: str) -> None:
         """Call whenever an object gets other settings, so that its entity tag changes."""
         if self.version > 1:
             self.changed[tenant, kind, name] = self.history.index
 
-    def note_deleted(self, tenant: str, kind: str, name: str) -> None:
+    def record_deleted(self, tenant: str, kind: str, name: str) -> None:
         self.created.pop((tenant, kind, name), None)
         self.changed.pop((tenant, kind, name), None)
 
@@ -196,7 +196,7 @@ class State:
         outbox.backlog.append(run, self.now_ms)
         outbox.notes.add(number, outbox.backlog.end, note)
         if self.version > 1:
-            outbox.note_routing(number, self.sites[site].routing)
+            outbox.record_routing(number, self.sites[site].routing)
         self.history.record(Event.ARRIVED, outbox.place, number, outbox.backlog.end, run.position)
         tenant.outbox_bytes += sum(run.sizes)
 
@@ -209,7 +209,7 @@ class State:
         if (queue := self.find_queue(tenant, name)) is not None:
             self.stirred[queue] = None
         elif not name and (log := self.tenants[tenant].replay_log) is not None:
-            self.stirred_logs[log] = None
+            self.dirty_logs[log] = None
 
     def tell(self, consumer: Consumer, effect: ConsumerEffect) -> None:
         if consumer.node == self.local_node:
@@ -232,7 +232,7 @@ class State:
             self.interest_version += 1
             self.effects.append(InterestChanged(self.interest_version, added, removed))
 
-    def disown(self) -> None:
+    def clear_backlogs(self) -> None:
         """Call before replacing it. A request that still reads it must find no body to ask for."""
         for tenant in self.tenants.values():
             for queue in tenant.queues.values():

@@ -18,16 +18,16 @@ from meshmq_node.statemachine import problems, work
 from meshmq_node.statemachine.access.users import Profile, User
 from meshmq_node.statemachine.mqtt import retained
 from meshmq_node.statemachine.mqtt.session_table import Book
-from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS, Traits
+from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.replay import ReplayLog
 from meshmq_node.statemachine.rules.problems import kept_for_rule
-from meshmq_node.statemachine.rules.rule_table import Rulebook
+from meshmq_node.statemachine.rules.rule_table import RuleTable
 from meshmq_node.statemachine.semp_notes import SempNotes
 from meshmq_node.statemachine.settings import DEAD_QUEUE_SETTINGS, TenantSettings
-from meshmq_node.statemachine.sites.forwarding_flags import Note, notes_for
-from meshmq_node.statemachine.sites.remote_sites import Border
+from meshmq_node.statemachine.sites.forwarding_flags import Note, flags_for
+from meshmq_node.statemachine.sites.remote_sites import RemoteSites
 from meshmq_node.statemachine.sites.withdrawn_subscriptions import WithdrawnSubscriptions
 from meshmq_node.statemachine.value_writer import ValueWriter
 
@@ -85,7 +85,7 @@ class _Alike(NamedTuple):
 
 
 class Tenant:
-    def __init__(self, name: str, settings: TenantSettings, border: Border) -> None:
+    def __init__(self, name: str, settings: TenantSettings, border: RemoteSites) -> None:
         self.name = name
         self.settings = settings
         self.first_index = 0  # Of the entry that made it. It tells it from earlier namesakes.
@@ -112,7 +112,7 @@ class Tenant:
         self.outboxes_missed: dict[str, int] = {}  # By site.
         self.withdrawn = WithdrawnSubscriptions()
         self.mqtt = Book()
-        self.rulebook = Rulebook()
+        self.rulebook = RuleTable()
         self.semp_notes = SempNotes()
         self.routes = TopicCache(self._route, lambda route: len(route.queues))
         self._alike: dict[tuple[str, ...], _Alike] = {}
@@ -202,7 +202,7 @@ class Tenant:
             self._alike_size += len(patterns)
         barred = {site: barrier for site in alike.sites if (barrier := self.barrier(site, topic))}
         counts = range(2, len(alike.sites) + 1) if alike.has_far_groups else range(0)
-        picks = tuple(crc32(topic.encode()) % count for count in counts)  # As in `notes_for`.
+        picks = tuple(crc32(topic.encode()) % count for count in counts)  # As in `flags_for`.
         key = is_logged, tuple(barred.items()), picks, visits.bit_length()
         if (route := alike.routes.get(key)) is None:
             route = self._work_out_route(topic, is_logged, barred)
@@ -214,7 +214,7 @@ class Tenant:
         # Sorted, because a tree rebuilt from a snapshot has another order than one that grew.
         wanted = sorted(each for each, (_, against) in self.matches(topic).items() if not against)
         queues = tuple(self.queues[name] for site, name in wanted if not site)
-        notes = notes_for(topic, [each for each in wanted if each[0] not in barred])
+        notes = flags_for(topic, [each for each in wanted if each[0] not in barred])
         selectors = [selector for queue in queues if (selector := queue.selector) is not None]
         return Route(
             queues,
@@ -229,7 +229,11 @@ class Tenant:
         )
 
     def refusal(
-        self, route: Route, sizes: list[int], traits: Traits = NO_TRAITS, now_ms: int = 0
+        self,
+        route: Route,
+        sizes: list[int],
+        traits: DeliveryAttributes = NO_ATTRIBUTES,
+        now_ms: int = 0,
     ) -> Problem | None:
         """Say why messages of these sizes cannot go to every place on their route."""
         count, size, largest = len(sizes), sum(sizes), max(sizes)
@@ -283,7 +287,7 @@ def _takes_singly(queue: Queue) -> bool:
 
 
 def _queue_refusal(
-    queue: Queue, more: int, more_bytes: int, largest: int, traits: Traits, now_ms: int
+    queue: Queue, more: int, more_bytes: int, largest: int, traits: DeliveryAttributes, now_ms: int
 ) -> Problem | None:
     settings, backlog = queue.settings, queue.backlog
     if settings.publishing_paused:

@@ -4,7 +4,7 @@ from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq_mesh.policy import Policy
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.access.users import Profile, User
-from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS
+from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES
 from meshmq_node.statemachine.queues.replay import ReplayPlan
 from meshmq_node.statemachine.rules.commands import DeletePart, PutPart
 from meshmq_node.statemachine.rules.parts import DeclaredEvent, Receiver, Rule
@@ -107,7 +107,7 @@ def _handling(random, state, tenant):
     for queue in (each for each in queues if each and each.backlog.count):
         first, place = queue.backlog.lowest, (tenant, queue.name, queue.id)
         target = random.choice([each for each in WORK_QUEUES if each != queue.name])
-        spans = [(first, first + 1, NO_TRAITS)]
+        spans = [(first, first + 1, NO_ATTRIBUTES)]
         weighted.append((5, commands.Remove(*place, first)))
         weighted.append((5, commands.Move(*place, target, random.random() < 0.3, spans)))
     return _choose(random, weighted)

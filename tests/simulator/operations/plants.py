@@ -72,8 +72,8 @@ def auditing_only_while_the_caller_waits(patch):
 def repeating_epochs_after_a_second_restore(patch):
     """Epochs leap, but by a rule that gives the same result each time."""
     _tell_only(patch, "restore_twice")
-    outrun = State.outrun_epochs
-    patch.setattr(State, "outrun_epochs", lambda state, wall_ms: outrun(state, 0))
+    outrun = State.advance_epochs
+    patch.setattr(State, "advance_epochs", lambda state, wall_ms: outrun(state, 0))
     return "epochs:"
 
 

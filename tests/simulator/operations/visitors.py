@@ -9,7 +9,7 @@ from meshmq.wire import QueueDeclaration
 from meshmq_node.gateway.security.login import Credentials
 from meshmq_node.protocols.mqtt.handler import MqttHandler
 from meshmq_node.statemachine.access.users import ANONYMOUS
-from meshmq_node.statemachine.commands import Numbering
+from meshmq_node.statemachine.commands import ProducerSequence
 from meshmq_node.statemachine.mqtt.commands import Sender
 from tests.simulator.checks import body_of
 from tests.simulator.events import Violation
@@ -62,7 +62,7 @@ class Visitors:
         names = [(login.client_id, number) for number in range(count)]
         self._checks.data.update(names)
         run = [_pack(f"data/{queue}", name, size) for name in names]
-        numbering = Numbering(random.randbytes(16), 0, 0, self._checks.log_ms(host.site))
+        numbering = ProducerSequence(random.randbytes(16), 0, 0, self._checks.log_ms(host.site))
         unanswered = iter(names)
 
         def answer(outcomes):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from meshmq import InvalidInput, cache, matches, queue_topic, topics
 from meshmq.topics import SubscriptionTree
 from meshmq_node.statemachine.settings import TenantSettings
-from meshmq_node.statemachine.sites.remote_sites import Border, RemoteSite
+from meshmq_node.statemachine.sites.remote_sites import RemoteSite, RemoteSites
 from meshmq_node.statemachine.tenant import Tenant
 from tests.support.paths import ROOT
 
@@ -23,7 +23,7 @@ def test_matching(subscription, topic, taken):
 
 @pytest.mark.parametrize(("subscriptions", "topic", "taken"), CASES["on_queues"])
 def test_an_exception_keeps_a_message_off_its_own_queue_only(subscriptions, topic, taken):
-    border = Border()
+    border = RemoteSites()
     border.sites |= {name: RemoteSite(name) for name in ("excepting", "other")}
     tenant = Tenant("default", TenantSettings(), border)
     for subscription in subscriptions:

@@ -26,7 +26,7 @@ from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.machine import Machine
 from meshmq_node.statemachine.rules.commands import BINDING_OWNER, Claim, PutPart, Report, Source
 from meshmq_node.statemachine.rules.parts import Receiver, Rule, TopicTemplate
-from meshmq_node.statemachine.rules.rule_table import SEEN_TOPICS_MAX, Rulebook
+from meshmq_node.statemachine.rules.rule_table import SEEN_TOPICS_MAX, RuleTable
 from meshmq_node.statemachine.settings import QueueChanges, TenantSettings
 from meshmq_node.statemachine.snapshot import state_snapshot
 from meshmq_node.statemachine.state import State
@@ -193,7 +193,7 @@ def test_a_republished_message_is_not_delayed_again_and_expires_with_its_source(
 
 
 def test_the_topics_seen_are_bounded_and_the_busy_ones_stay():
-    book, topic_statistics = Rulebook(), TopicStatistics()
+    book, topic_statistics = RuleTable(), TopicStatistics()
     for second in range(0, 20, 2):
         for start in range(0, 6000, 1000):
             topics = [b"busy", b"busy", b"#P2P/INBOX/x", b"#P2P/INBOX/x"]

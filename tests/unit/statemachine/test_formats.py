@@ -17,14 +17,14 @@ from meshmq_node.statemachine.commands import Batch
 from meshmq_node.statemachine.entries import make_entry, open_entry
 from meshmq_node.statemachine.queues.lease import LeaseClaim
 from meshmq_node.statemachine.rules.parts import Receiver
-from meshmq_node.statemachine.snapshot.state_snapshot import StateImage
+from meshmq_node.statemachine.snapshot.state_snapshot import StateSnapshot
 from tests.support.paths import ROOT
 from tests.support.stored_types import describe
 from tests.unit.statemachine.test_machine import TENANT, Site, bind, put
 
 STORED = {
     each.cls.__name__: each
-    for shape in inspect.multi_type_info([Batch, StateImage])
+    for shape in inspect.multi_type_info([Batch, StateSnapshot])
     for each in formats.structures_in(shape)
     if each.cls is not commands.Unreadable
 }
@@ -60,7 +60,7 @@ def test_a_released_field_keeps_its_place_its_type_and_its_default():
             if name.endswith("Image") and " = " not in new:
                 # A snapshot has every field, so none needs a default, and these are never null.
                 old = old.partition(" = ")[0]
-                if name == "TenantImage" and key != "replay_log":
+                if name == "TenantSnapshot" and key != "replay_log":
                     old = re.sub(r"^Union\[(.*), None\]$", r"\1", old)
             if (name, key) == ("Receiver", "dead_letter_statuses"):
                 # The default is only the API's. A stored receiver has the field: see the next test.

@@ -270,9 +270,9 @@ def test_epochs_of_a_new_life_pass_all_earlier_ones_even_by_a_clock_that_is_behi
     backup, epochs = snapshot_of(site.state), []
     for wall_ms in (4_000_000_000_000, 4_000_000_000_001):
         state = test_machine.image.restore(backup)
-        state.outrun_epochs(wall_ms)
+        state.advance_epochs(wall_ms)
         epochs.append(state.find_queue(TENANT, "q").epoch)
-    state.outrun_epochs(0)
+    state.advance_epochs(0)
     epochs.append(state.add_tenant("t", TenantSettings()).dead_queue.epoch)
     assert 0 < epochs[0] < epochs[1] < epochs[2] < 2**53
 

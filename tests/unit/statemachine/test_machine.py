@@ -14,7 +14,7 @@ from meshmq.wire import MessageDisposition
 from meshmq_consensus.records import NewerFormat
 from meshmq_mesh.versions import NEWEST
 from meshmq_node.statemachine import commands, effects, producers
-from meshmq_node.statemachine.commands import Batch, Bind, Numbering, Settle, Unbind
+from meshmq_node.statemachine.commands import Batch, Bind, ProducerSequence, Settle, Unbind
 from meshmq_node.statemachine.machine import Machine
 from meshmq_node.statemachine.queues import queue
 from meshmq_node.statemachine.settings import QueueChanges, TenantSettings
@@ -102,7 +102,7 @@ def bind(consumer, name="q", credit=10):
 
 
 def numbered(sequence, floor=0, since_ms=1_000_000):
-    return Numbering(bytes(16), sequence, floor, since_ms)
+    return ProducerSequence(bytes(16), sequence, floor, since_ms)
 
 
 def far_interest(version, *subscriptions, base=0):

@@ -15,7 +15,7 @@ from meshmq_node.statemachine import commands, effects
 from meshmq_node.statemachine.entries import make_entry
 from meshmq_node.statemachine.mqtt import commands as mqtt
 from meshmq_node.statemachine.queues import bulk_dead_letters
-from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS
+from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES
 from meshmq_node.statemachine.queues.replay import ReplayPlan
 from meshmq_node.statemachine.settings import ReplayLogSettings, TenantSettings
 from tests.unit.statemachine.test_machine import BYTES, TENANT, Site, bind, envelopes, far_interest
@@ -198,7 +198,9 @@ def test_moving_the_dead_letters_of_sessions_cannot_overdraw_the_tenant(site):
     for client in range(1, 5):
         overfill(site, client, count=4)
     site.put("q")
-    moved = site.run(commands.Move(TENANT, DEAD_MESSAGE_QUEUE, 0, "q", False, [(0, 16, NO_TRAITS)]))
+    moved = site.run(
+        commands.Move(TENANT, DEAD_MESSAGE_QUEUE, 0, "q", False, [(0, 16, NO_ATTRIBUTES)])
+    )
     assert (moved.count, moved.problem.code) == (10, "tenant-full")
 
 

@@ -11,7 +11,7 @@ from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.commands import Batch, Bind, Once, Publish, Settle
 from meshmq_node.statemachine.mqtt import commands as mqtt
 from meshmq_node.statemachine.mqtt import filters, retained
-from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS
+from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES
 from meshmq_node.statemachine.queues.replay import ReplayPlan
 from meshmq_node.statemachine.settings import QueueChanges, ReplayLogSettings, TenantSettings
 from meshmq_node.statemachine.sites.forwarding_flags import Note
@@ -124,7 +124,7 @@ def operator_commands(random, name, queue, other):
         commands.Purge(name, queue.name),
         commands.Remove(name, queue.name, queue.id, start),
         commands.Move(
-            name, queue.name, queue.id, other.name, False, [(start, start + 2, NO_TRAITS)]
+            name, queue.name, queue.id, other.name, False, [(start, start + 2, NO_ATTRIBUTES)]
         ),
         commands.PutReplayLog(name, ReplayLogSettings()),
         commands.StartReplay(name, queue.name, ReplayPlan()),

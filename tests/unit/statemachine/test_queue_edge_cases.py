@@ -13,7 +13,7 @@ from meshmq_node.statemachine import commands, effects
 from meshmq_node.statemachine.apply import replay_commands
 from meshmq_node.statemachine.commands import Barrier, Settle
 from meshmq_node.statemachine.queues import dispatch
-from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS
+from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES
 from meshmq_node.statemachine.queues.replay import ReplayPlan
 from meshmq_node.statemachine.settings import ReplayLogSettings, TenantSettings
 from tests.unit.statemachine.test_machine import BYTES, TENANT, Site, bind
@@ -140,7 +140,9 @@ def test_an_old_value_that_is_sent_back_does_not_replace_a_newer_one(site):
     site.run(bind(1))
     site.run(Settle(1, 1, MessageDisposition.REJECT, [(0, 1)]))
     site.publish()
-    moved = site.run(commands.Move(TENANT, DEAD_MESSAGE_QUEUE, 0, "q", False, [(0, 1, NO_TRAITS)]))
+    moved = site.run(
+        commands.Move(TENANT, DEAD_MESSAGE_QUEUE, 0, "q", False, [(0, 1, NO_ATTRIBUTES)])
+    )
     assert (moved.count, list(queue(site).backlog.held)) == (0, [(1, 2)])
 
 

@@ -188,7 +188,7 @@ class Queues(RuleBasedStateMachine):
         seen = [(at, at + 1) for at in map(self._sequence, held[:seen_count])]
         self.model.hand_over(number)
         for at, message in enumerate(held):
-            self.model.give_back(message, is_failure=at < seen_count, how="left")
+            self.model.requeue(message, is_failure=at < seen_count, how="left")
         del self.model.consumers[number]
         self._run(commands.Unbind(number, self._consumer(number).epoch, seen))
 
@@ -210,7 +210,7 @@ class Queues(RuleBasedStateMachine):
             if verdict in (MessageDisposition.ACK, MessageDisposition.REJECT):
                 model.remove(message, "rejected" if verdict is MessageDisposition.REJECT else None)
             else:
-                model.give_back(message, is_failure=verdict is MessageDisposition.NACK, how="nack")
+                model.requeue(message, is_failure=verdict is MessageDisposition.NACK, how="nack")
         command = commands.Settle(
             number, self._consumer(number).epoch, verdict, [(start, start + length)]
         )

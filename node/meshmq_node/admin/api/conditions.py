@@ -1,7 +1,7 @@
 """What a request may make its change depend on: an object's entity tag, and a count of messages.
 
 The state machine checks both in the step that makes the change. To give an object an ETag, add its
-path to `_SUBJECTS`, and call `State.note_changed` where its settings are stored.
+path to `_SUBJECTS`, and call `State.record_changed` where its settings are stored.
 """
 
 import re

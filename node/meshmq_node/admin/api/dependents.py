@@ -76,7 +76,7 @@ def _of_queue(tenant: Tenant, name: str) -> Iterator[_Group]:
     if name not in tenant.queues:
         raise MeshMQError(problems.queue_not_found(name))
     book, topic = tenant.rulebook, topics.QUEUE_PREFIX + name
-    yield _Group("rule", book.drainers_of(name), _IN_THE_WAY)
+    yield _Group("rule", book.rules_consuming(name), _IN_THE_WAY)
     yield _Group(
         "rule",
         (each for each, rule in book.rules.items() if _fixed_topic(tenant, rule) == topic),

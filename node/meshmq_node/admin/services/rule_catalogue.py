@@ -14,7 +14,7 @@ from meshmq_mesh.fan_out_set import listeners
 from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.statemachine.rules.parts import DeclaredEvent
-from meshmq_node.statemachine.rules.rule_table import Rulebook
+from meshmq_node.statemachine.rules.rule_table import RuleTable
 from meshmq_node.statemachine.tenant import Tenant
 
 _NAMED_MAX = 50  # Of one entry's queues, rules and topics.
@@ -78,7 +78,7 @@ async def catalogue(
 
 
 async def _seen_topics(
-    book: Rulebook, declared: dict[str, DeclaredEvent]
+    book: RuleTable, declared: dict[str, DeclaredEvent]
 ) -> AsyncIterator[tuple[bytes, list[str]]]:
     """The busiest first, each with the names of the declared events that match it."""
     tree: SubscriptionTree[str] = SubscriptionTree()
@@ -103,7 +103,7 @@ def _has_all(words: list[str], *texts: str) -> bool:
 
 
 def _use(
-    gateway: Gateway, tenant: Tenant, book: Rulebook, seen: list[bytes], samples: list[str]
+    gateway: Gateway, tenant: Tenant, book: RuleTable, seen: list[bytes], samples: list[str]
 ) -> Document:
     wanted = {
         subscriber

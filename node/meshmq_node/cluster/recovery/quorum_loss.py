@@ -62,7 +62,7 @@ def revive(survivor: Survivor, incarnation: str, now_ms: int) -> None:
     recovery.drop_unsynced(store, survivor.unsynced)
     index, listed = store.log.last_index, store.log.membership.find(me.id)
     state.begin(incarnation, index + 1)
-    state.outrun_epochs(now_ms)
+    state.advance_epochs(now_ms)
     # The lost majority may have replaced the log's last entries, and sent other messages under
     # their outbox numbers. Other sites would drop ours as repeats, so none may pass for accepted.
     committed_index = max(store.log.commit_hint, store.header.index if store.header else 0)

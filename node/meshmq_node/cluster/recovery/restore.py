@@ -41,7 +41,7 @@ def _write(
     source = backup.header
     state = state_snapshot.restore(backup.state)
     state.begin(incarnation, source.index + 1)
-    state.outrun_epochs(now_ms)
+    state.advance_epochs(now_ms)
     # It may be a copy for a test. Version 1 has no place for the mark.
     state.raise_version(2)
     state.is_isolated = True

@@ -20,7 +20,7 @@ from meshmq_node.statemachine.queues.backlog import (
     Backlog,
     Column,
 )
-from meshmq_node.statemachine.queues.delivery_attributes import Traits
+from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
 from meshmq_node.statemachine.queues.dispatch import past_of
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import NO_END, alike
@@ -34,7 +34,7 @@ _CHUNK_WORK = 16 * CHUNK_MESSAGES
 _SENT_BACK_AT_ONCE = 4000
 _RUN_COST = 16  # Moving a run takes as long as this many more messages in one.
 
-Moving = tuple[int, int, Traits]
+Moving = tuple[int, int, DeliveryAttributes]
 
 
 class Query(NamedTuple):
@@ -163,7 +163,7 @@ def _offset_in(found: Found, wanted: MessageId) -> int | None:
     return offset if is_among else None
 
 
-def _traits(found: Found) -> Traits:
+def _traits(found: Found) -> DeliveryAttributes:
     return delivery_attributes.read(found.envelopes, found.stamp.time_ms, keys=True, expiry=False)
 
 

@@ -18,7 +18,7 @@ from meshmq_node.statemachine.commands import Replayed, Sifted
 from meshmq_node.statemachine.history.search import parse_id
 from meshmq_node.statemachine.queues import delivery_attributes
 from meshmq_node.statemachine.queues.backlog import Backlog
-from meshmq_node.statemachine.queues.delivery_attributes import Traits
+from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import NO_END, Range, alike, joined
 from meshmq_node.statemachine.queues.replay import Replay, ReplayLog, ReplayPlan
@@ -211,7 +211,7 @@ class Feeder:
         work_max: int,
     ) -> Replayed | None:
         room, room_bytes = replay_commands.room(tenant, queue, replay)
-        matches: list[tuple[int, int, Traits]] = []
+        matches: list[tuple[int, int, DeliveryAttributes]] = []
         end, cost, is_full = replay.log_next, 0, False
         for found in walk(
             self._bodies, log.backlog, end, replay.log_end if min(room, room_bytes) > 0 else end

@@ -21,7 +21,7 @@ from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.gateway.security.login import Credentials
 from meshmq_node.protocols.native import deliveries
 from meshmq_node.statemachine import problems
-from meshmq_node.statemachine.commands import Numbering
+from meshmq_node.statemachine.commands import ProducerSequence
 from meshmq_node.statemachine.effects import Past
 from meshmq_node.transport.sockets import LOGIN_S_MAX, ClientSocket
 
@@ -269,7 +269,7 @@ class NativeHandler:
         self._gateway.wake()
         since_ms = max(self._gateway.wall_ms, self._gateway.log_time_ms) - frame.age_ms
         producer = self._hello.producer if self._hello else b""
-        numbering = Numbering(producer, frame.sequence, frame.floor, since_ms)
+        numbering = ProducerSequence(producer, frame.sequence, frame.floor, since_ms)
         self._gateway.publishers.publish(
             login, frame.envelopes, self._answer, numbering=numbering, mandatory=frame.mandatory
         )

@@ -123,7 +123,7 @@ def unbind(state: State, boot: Boot, command: Unbind) -> None:
         lifecycle.end_back_off(state, queue)
     for named in command.seen if command.epoch == consumer.epoch else ():
         for seen in queue.take_back(consumer, *named):
-            lifecycle.give_back(state, queue, *seen, is_failure=True, has_left=True)
+            lifecycle.requeue(state, queue, *seen, is_failure=True, has_left=True)
     if command.is_interrupted:
         lifecycle.interrupt(state, consumer)
     leave(state, consumer)
@@ -157,7 +157,7 @@ def settle(state: State, boot: Boot, command: Settle) -> Problem | None:
             elif verdict is MessageDisposition.REJECT:
                 lifecycle.dead_letter(state, queue, start, end, "rejected")
             else:
-                lifecycle.give_back(
+                lifecycle.requeue(
                     state, queue, start, end, is_failure=verdict is MessageDisposition.NACK
                 )
     return None

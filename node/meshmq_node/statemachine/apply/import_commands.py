@@ -36,7 +36,7 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
         copies = len(route.queues) + is_dead
         # An origin whose clock is ahead must not be able to stretch a delay.
         counted_from = replace(stamp, time_ms=min(stamp.time_ms, state.now_ms))
-        wishes = publish_commands.traits_for(route, command.envelopes[first:end], counted_from)
+        wishes = publish_commands.attributes_for(route, command.envelopes[first:end], counted_from)
         whole = tenant.has_import_room(sum(arrival.sizes[first:end]) * copies)
         for start, stop in [(first, end)] if whole else ((n, n + 1) for n in range(first, end)):
             run = arrival.cut(start, stop)

@@ -16,7 +16,7 @@ from meshmq_node.statemachine.apply import losses, preconditions
 from meshmq_node.statemachine.commands import Command, Guard
 from meshmq_node.statemachine.mqtt.commands import Open
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
-from meshmq_node.statemachine.queues.delivery_attributes import Traits
+from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
 from meshmq_node.statemachine.queues.lease import Lease, LeaseClaim
 from meshmq_node.statemachine.rules.commands import DeletePart, PutPart, Sighted
 from meshmq_node.statemachine.settings import QueueSettings
@@ -192,7 +192,7 @@ class Delay(NamedTuple):
     missed_indexes: range  # Entries in which its own node wrote none of the tenant's values.
 
 
-def note_value(state: State, tenant: Tenant, index: int) -> Delay | None:
+def record_value_write(state: State, tenant: Tenant, index: int) -> Delay | None:
     """Call before a retained or last value is written. Returns None unless it is late.
 
     A node sends a tenant's values in the order that it took them, so none of its own is newer.
@@ -209,7 +209,12 @@ def note_value(state: State, tenant: Tenant, index: int) -> Delay | None:
 
 
 def would_replace_newer_value(
-    delay: Delay, tenant: Tenant, route: Route, envelope: bytes, traits: Traits, is_retained: bool
+    delay: Delay,
+    tenant: Tenant,
+    route: Route,
+    envelope: bytes,
+    traits: DeliveryAttributes,
+    is_retained: bool,
 ) -> bool:
     """A value is newer if it came through another node after this message was published."""
     values = []

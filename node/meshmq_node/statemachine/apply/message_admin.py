@@ -10,7 +10,7 @@ from meshmq_node.statemachine.effects import Moved
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.queues import lifecycle
 from meshmq_node.statemachine.queues.backlog import Run
-from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS, Traits
+from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.state import State
@@ -34,7 +34,7 @@ def remove(state: State, command: Remove) -> int:
     if command.sequence in queue.scheduled and tenant.replay_log and state.version > 1:
         position = queue.backlog.position(command.sequence)
         tenant.replay_log.cancel(position, queue.id, tenant.last_queue_id)
-    lifecycle.seize(state, queue, command.sequence, command.sequence + 1, Event.REMOVED)
+    lifecycle.force_remove(state, queue, command.sequence, command.sequence + 1, Event.REMOVED)
     return 1
 
 
@@ -57,7 +57,7 @@ def move(state: State, command: Move) -> Moved:
             if problem := _refusal(state, target, run, own_traits, adds_bytes):
                 return Moved(count, problem)
             if not command.is_copy:
-                lifecycle.seize(state, source, first, stop, Event.MOVED)
+                lifecycle.force_remove(state, source, first, stop, Event.MOVED)
             lifecycle.enqueue(state, target, run, own_traits)
             count += stop - first
     return Moved(count, None)
@@ -72,7 +72,7 @@ def _runs(
         is_held = not any(backlog.held.outside(start, end))
         whole = Run(0, backlog.sizes(start, end).tolist() if is_held else [])
         adds_bytes = _adds_bytes(command, source, start, end)
-        if whole.sizes and not _refusal(state, target, whole, NO_TRAITS, adds_bytes):
+        if whole.sizes and not _refusal(state, target, whole, NO_ATTRIBUTES, adds_bytes):
             for run in backlog.runs(start, end):
                 yield start, run
                 start += len(run.sizes)
@@ -87,7 +87,7 @@ def _adds_bytes(command: Move, source: Queue, start: int, end: int) -> bool:
 
 
 def _refusal(
-    state: State, target: Queue, run: Run, traits: Traits, adds_bytes: bool
+    state: State, target: Queue, run: Run, traits: DeliveryAttributes, adds_bytes: bool
 ) -> Problem | None:
     tenant = state.tenants[target.tenant]
     if target.replaced_by(traits, state.now_ms) is not None:

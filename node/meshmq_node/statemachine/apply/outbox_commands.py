@@ -14,7 +14,7 @@ from meshmq_node.statemachine.queues import lifecycle
 from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Queue
-from meshmq_node.statemachine.sites.forwarding_flags import NO_NOTE
+from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS
 from meshmq_node.statemachine.sites.remote_sites import Outbox, Review
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Route
@@ -72,8 +72,8 @@ def take_back(state: State, source: Queue, command: Move) -> Moved:
             if refusal is not None and refusal.code != problems.TENANT_FULL:
                 problem = problems.left_in_place(refusal)
                 break
-            lifecycle.seize(state, source, sequence, sequence + 1, Event.MOVED)
-            state.export(tenant, name, run, NO_NOTE)
+            lifecycle.force_remove(state, source, sequence, sequence + 1, Event.MOVED)
+            state.export(tenant, name, run, NO_FLAGS)
             count += 1
     if count and state.border.policy.export_list(name) is not None:
         review = outbox.review or Review(state.history.index, first, first)

@@ -6,18 +6,20 @@ Each queue and outbox with room takes them, and each of the others counts what i
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.queues import lifecycle
 from meshmq_node.statemachine.queues.backlog import Run
-from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS, Traits
+from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Route, Tenant
 
 
-def put_where_room(state: State, tenant: Tenant, route: Route, run: Run, wishes: Traits) -> None:
+def put_where_room(
+    state: State, tenant: Tenant, route: Route, run: Run, wishes: DeliveryAttributes
+) -> None:
     for queue in route.queues:
         _miss(tenant, queue, _offer(state, tenant, Route((queue,)), run, wishes))
     for site, note in zip(route.sites, route.notes, strict=True):
         outbox = Route(sites=(site,), notes=(note,))
-        if count := _offer(state, tenant, outbox, run, NO_TRAITS):
+        if count := _offer(state, tenant, outbox, run, NO_ATTRIBUTES):
             _miss_outbox(tenant, site, count)
 
 
@@ -38,7 +40,7 @@ def _miss_outbox(tenant: Tenant, site: str, count: int) -> None:
     tenant.missed += count
 
 
-def _offer(state: State, tenant: Tenant, place: Route, run: Run, wishes: Traits) -> int:
+def _offer(state: State, tenant: Tenant, place: Route, run: Run, wishes: DeliveryAttributes) -> int:
     """Store what fits in one queue or outbox. Returns how many messages did not."""
     sizes, total = run.sizes, len(run.sizes)
     # A value may fit only because it replaces another, so each is tried by itself.

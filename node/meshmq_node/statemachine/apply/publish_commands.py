@@ -16,7 +16,7 @@ from meshmq_node.statemachine.history import exclusions
 from meshmq_node.statemachine.mqtt import retained_commands
 from meshmq_node.statemachine.queues import delivery_attributes, lifecycle
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, ORDINAL_MASK, Run
-from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS, Traits
+from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import alike
 from meshmq_node.statemachine.state import State
@@ -117,7 +117,7 @@ def _verdict(outcome: Outcome) -> tuple[Problem | None, int, int]:
     return outcome.problem, outcome.queues, outcome.sites
 
 
-def put(state: State, tenant: Tenant, route: Route, run: Run, wishes: Traits) -> None:
+def put(state: State, tenant: Tenant, route: Route, run: Run, wishes: DeliveryAttributes) -> None:
     for queue in route.queues:
         lifecycle.enqueue(state, queue, run, wishes)
     for site, note in zip(route.sites, route.notes, strict=True):
@@ -128,7 +128,7 @@ def put(state: State, tenant: Tenant, route: Route, run: Run, wishes: Traits) ->
 def _log(state: State, tenant: Tenant, route: Route, run: Run) -> None:
     if route.is_logged and (log := tenant.replay_log) is not None:
         log.backlog.append(run, state.now_ms)
-        state.stirred_logs[log] = None
+        state.dirty_logs[log] = None
 
 
 def _judge(
@@ -138,16 +138,19 @@ def _judge(
     stamp: Stamp,
     sizes: list[int],
     start: int,
-) -> Iterator[tuple[Route, int, int, Traits, Problem | None]]:
+) -> Iterator[tuple[Route, int, int, DeliveryAttributes, Problem | None]]:
     """Yield runs of messages that share a fate. Each is stored before the next is judged."""
     envelopes, store = command.envelopes, tenant.mqtt.retained
     # A numbered message is resent through another node, and a rule's is void once its epoch ends.
     may_be_overtaken = command.numbering is None and command.source is None
     is_unanswered = _is_unanswered(state, command)
 
-    def refusal(route: Route, first: int, end: int, wishes: Traits) -> Problem | None:
+    def refusal(route: Route, first: int, end: int, wishes: DeliveryAttributes) -> Problem | None:
         is_value = command.is_retained or route.has_last_values
-        if is_value and (delay := late_commands.note_value(state, tenant, stamp.index)) is not None:
+        if (
+            is_value
+            and (delay := late_commands.record_value_write(state, tenant, stamp.index)) is not None
+        ):
             for at in range(first, end) if may_be_overtaken else ():
                 own = wishes.cut(at - first, at - first + 1)
                 if late_commands.would_replace_newer_value(
@@ -163,7 +166,7 @@ def _judge(
 
     is_retained = command.is_retained
     for route, first, end in routed_runs(state, tenant, envelopes, stamp, start, is_retained):
-        wishes = traits_for(route, envelopes[first:end], stamp)
+        wishes = attributes_for(route, envelopes[first:end], stamp)
         is_unwanted = command.mandatory and not (route.is_durable or route.problem)
         at, count = first, end - first
         while at < end:
@@ -180,9 +183,9 @@ def _judge(
             at, count = stop, count * 2 if problem is None and state.version > 1 else count
 
 
-def traits_for(route: Route, envelopes: list[bytes], stamp: Stamp) -> Traits:
+def attributes_for(route: Route, envelopes: list[bytes], stamp: Stamp) -> DeliveryAttributes:
     if not route.queues:
-        return NO_TRAITS
+        return NO_ATTRIBUTES
     is_keyed = route.is_keyed and any(queue.settings.is_keyed for queue in route.queues)
     return delivery_attributes.read(envelopes, stamp.time_ms, keys=is_keyed)
 

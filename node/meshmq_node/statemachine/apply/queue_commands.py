@@ -30,7 +30,7 @@ def put_tenant(state: State, command: PutTenant) -> Problem | None:
         if new.mqtt_session_max_bytes != tenant.settings.mqtt_session_max_bytes:
             _set_session_quota(tenant, new.mqtt_session_max_bytes)
         if new != tenant.settings:
-            state.note_changed(tenant.name, "tenant", "")
+            state.record_changed(tenant.name, "tenant", "")
         tenant.settings = new
         state.users_version += 1
     elif command.only is not None:
@@ -94,9 +94,9 @@ def define(
     ):
         return problem
     if name not in tenant.queues:
-        state.note_created(tenant.name, "queue", name)
+        state.record_created(tenant.name, "queue", name)
     elif new != queue.settings:
-        state.note_changed(tenant.name, "queue", name)
+        state.record_changed(tenant.name, "queue", name)
     tenant.queues[name] = queue
     tenant.last_queue_id = max(tenant.last_queue_id, queue.id)
     if new.ack_timeout_ms != queue.settings.ack_timeout_ms:
@@ -115,7 +115,7 @@ def add_subscriptions(state: State, queue: Queue, subscriptions: list[str]) -> P
     if problem := _excess(tenant, added):
         return problem
     if added:
-        state.note_changed(tenant.name, "queue", queue.name)
+        state.record_changed(tenant.name, "queue", queue.name)
     queue.settings = structs.replace(queue.settings, subscriptions=(*old, *added))
     for subscription in added:
         tenant.subscribe(("", queue.name), subscription)
@@ -178,7 +178,7 @@ def delete_queue(state: State, command: DeleteQueue) -> Problem | int:
         return problems.queue_not_found(command.name)
     if not queue.kind.is_deletable:
         return problems.queue_protected(queue.name, "deleted")
-    if rules := state.tenants[queue.tenant].rulebook.drainers_of(queue.name):
+    if rules := state.tenants[queue.tenant].rulebook.rules_consuming(queue.name):
         return rule_problems.in_use("queue", queue.name, rules)
     return delete(state, queue)
 
@@ -195,7 +195,7 @@ def delete(state: State, queue: Queue) -> int:
     del tenant.queues[queue.name], state.stirred[queue]
     tenant.semp_notes.forget("queue", queue.name)
     for kind in ("queue", "replay"):
-        state.note_deleted(tenant.name, kind, queue.name)
+        state.record_deleted(tenant.name, kind, queue.name)
     state.timers.set((tenant.name, queue.name), NEVER)
     tenant.retired_epoch = max(tenant.retired_epoch, queue.epoch)
     _resettle(state, tenant, queue, QueueSettings())

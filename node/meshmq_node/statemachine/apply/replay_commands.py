@@ -41,21 +41,21 @@ def put_log(state: State, command: PutReplayLog) -> Problem | int:
         if limit is not None and command.settings.max_bytes > limit:
             return problems.too_many("bytes in a log, by this tenant's replay_max_bytes", limit)
         if log is None:
-            state.note_created(tenant.name, "replay-log", "")
+            state.record_created(tenant.name, "replay-log", "")
         elif log.settings != command.settings:
-            state.note_changed(tenant.name, "replay-log", "")
+            state.record_changed(tenant.name, "replay-log", "")
         log = tenant.replay_log = log or ReplayLog(tenant.name, command.settings, state.now_ms)
         log.configure(command.settings)
-        state.stirred_logs[log] = None
+        state.dirty_logs[log] = None
         return 0
     if log is None:
         return problems.replay_log_not_found(tenant.name)
     for _, queue in sorted(tenant.replaying.items()):
         fail(state, queue, _LOG_DELETED)
     tenant.replay_log = None
-    state.note_deleted(tenant.name, "replay-log", "")
+    state.record_deleted(tenant.name, "replay-log", "")
     tenant.semp_notes.forget("replay-log", "")
-    state.stirred_logs.pop(log, None)
+    state.dirty_logs.pop(log, None)
     state.timers.set((tenant.name, ""), NEVER)
     return log.trim(log.backlog.end)
 
@@ -64,7 +64,7 @@ def trim_log(state: State, command: TrimReplayLog) -> Problem | int:
     tenant = state.tenants.get(command.tenant)
     if tenant is None or (log := tenant.replay_log) is None:
         return problems.replay_log_not_found(command.tenant)
-    state.stirred_logs[log] = None
+    state.dirty_logs[log] = None
     return log.trim(log.first_from(NO_END if command.before_ms is None else command.before_ms))
 
 
@@ -198,7 +198,7 @@ def begin(state: State, queue: Queue, plan: ReplayPlan, *, is_awaited: bool = Fa
     facts = plan, settings.subscriptions, settings.selector, state.now_ms
     queue.replay = Replay(*facts, first, first, end, sequence, sequence, is_awaited=is_awaited)
     queue.replay.sift_next = None if queue.displaced is None else 0
-    state.note_created(tenant.name, "replay", queue.name)
+    state.record_created(tenant.name, "replay", queue.name)
     _review(state, queue)
     return deleted
 
@@ -272,5 +272,5 @@ def _review(state: State, queue: Queue) -> None:
         if queue.replay is not None:
             displacement.give_up(state, queue, queue.replay)
     if tenant.replay_log is not None:
-        state.stirred_logs[tenant.replay_log] = None
+        state.dirty_logs[tenant.replay_log] = None
     state.stirred[queue] = None

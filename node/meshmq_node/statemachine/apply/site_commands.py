@@ -24,7 +24,7 @@ def record_interest(state: State, command: SiteInterest, index: int) -> None:
     incarnation = site.incarnation
     _reroute(state, site.name, *site.receive(command, index))
     if site.incarnation != incarnation:
-        state.note_created("", "site", site.name)
+        state.record_created("", "site", site.name)
 
 
 def _reroute(state: State, site: str, added: list[Interest], removed: list[Interest]) -> None:
@@ -56,7 +56,7 @@ def put_policy(state: State, command: PutPolicy) -> Problem | None:
     if (seen := command.replaces) is not None and seen != before:
         return _POLICY_CHANGED
     if before != command.policy:
-        state.note_changed("", "policy", "")
+        state.record_changed("", "policy", "")
     state.border.policy = command.policy
     state.change_interest(old, state.border.import_interest())
     state.forget_routes()
@@ -75,7 +75,7 @@ def resume(state: State) -> bool:
 
 def put_link(state: State, command: PutLink) -> Problem | None:
     if command.settings is None:
-        state.note_deleted("", "link", command.name)
+        state.record_deleted("", "link", command.name)
         state.link_keys.pop(command.name, None)
         return (
             None if state.links.pop(command.name, None) else problems.link_not_found(command.name)
@@ -83,9 +83,9 @@ def put_link(state: State, command: PutLink) -> Problem | None:
     if command.name not in state.links:
         if len(state.links) >= settings.LINKS_MAX:
             return problems.too_many("links", settings.LINKS_MAX)
-        state.note_created("", "link", command.name)
+        state.record_created("", "link", command.name)
     elif state.links[command.name] != command.settings or command.keys is not None:
-        state.note_changed("", "link", command.name)
+        state.record_changed("", "link", command.name)
     state.links[command.name] = command.settings
     if command.keys:
         state.link_keys[command.name] = command.keys

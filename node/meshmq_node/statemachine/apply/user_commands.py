@@ -37,15 +37,15 @@ def put_user(state: State, command: PutUser) -> Problem | None:
         new = replace(new, password_hash=old.password_hash, old_password_hash=old.old_password_hash)
     if new is None:
         del tenant.users[name]
-        state.note_deleted(tenant.name, "user", name)
+        state.record_deleted(tenant.name, "user", name)
         tenant.semp_notes.forget("user", name)
     elif new.profile is not None and new.profile not in tenant.profiles:
         return profile_not_found(new.profile)
     else:
         if old is None:
-            state.note_created(tenant.name, "user", name)
+            state.record_created(tenant.name, "user", name)
         elif new != old:
-            state.note_changed(tenant.name, "user", name)
+            state.record_changed(tenant.name, "user", name)
         tenant.users[name] = new
         tenant.is_guarded |= name != ANONYMOUS
     state.users_version += 1
@@ -64,9 +64,9 @@ def put_profile(state: State, command: PutProfile) -> Problem | None:
         new = replace(old, **{field: getattr(new, field) for field in command.only})
     if new is not None:
         if old is None:
-            state.note_created(tenant.name, "profile", name)
+            state.record_created(tenant.name, "profile", name)
         elif new != old:
-            state.note_changed(tenant.name, "profile", name)
+            state.record_changed(tenant.name, "profile", name)
         tenant.profiles[name] = new
     elif holder := next(
         (each for each, user in tenant.users.items() if user.profile == name), None
@@ -75,7 +75,7 @@ def put_profile(state: State, command: PutProfile) -> Problem | None:
         return Problem("profile-in-use", message, "Give its users another first.")
     else:
         del tenant.profiles[name]
-        state.note_deleted(tenant.name, "profile", name)
+        state.record_deleted(tenant.name, "profile", name)
         tenant.semp_notes.forget("profile", name)
     state.users_version += 1
     return None

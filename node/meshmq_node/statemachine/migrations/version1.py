@@ -7,20 +7,20 @@ FIELDS = {
     "Apply": "changes discard_max",
     "Audit": "entries",
     "AuditEntry": "time_ms node kind tenant user source action outcome",
-    "BacklogImage": "end size held chunks parts",
+    "BacklogSnapshot": "end size held chunks parts",
     "Barrier": "",
     "Basic": "username password",
     "Batch": "node boot number commands cost_ns",
     "Bearer": "token",
     "Bind": "consumer tenant queue credit client_id selector owner create replay ticket is_metered",
     "QueueDeclaration": "subscriptions grace_ms",
-    "BookImage": "generation counters sessions retained serial",
-    "BootImage": "node number next_batch parts part_bytes",
+    "SessionTableSnapshot": "generation counters sessions retained serial",
+    "BootSnapshot": "node number next_batch parts part_bytes",
     "CancelReplay": "tenant queue",
-    "ChunkImage": "first end held offsets columns dead_letters",
+    "ChunkSnapshot": "first end held offsets columns dead_letters",
     "Claim": "rule consumer epoch",
     "Close": "client expiry_ms drops_will",
-    "ConsumerImage": "node number credit client_id selector epoch in_flight in_flight_bytes "
+    "ConsumerSnapshot": "node number credit client_id selector epoch in_flight in_flight_bytes "
     "timed timed_since_ms selected ready ticket is_served handed limit",
     "Counters": "received delivered redelivered acknowledged timed_out expired dropped "
     "superseded dead_lettered discarded removed",
@@ -41,13 +41,13 @@ FIELDS = {
     "Lookup": "receiver path select",
     "Matched": "consumer ranges",
     "Move": "tenant queue queue_id target is_copy messages",
-    "MqttSessionImage": "client_id user generation expiry_ms node client left_ms will is_halted "
+    "MqttSessionSnapshot": "client_id user generation expiry_ms node client left_ms will is_halted "
     "subscriptions incoming outgoing recalled",
     "NodeLost": "node boot",
     "Note": "passed_over is_optional is_retained is_copy",
     "Noted": "tenant revision changes notes",
-    "NotesImage": "starts kinds notes copies_end",
-    "Numbering": "producer sequence floor since_ms",
+    "OutboxFlagsSnapshot": "starts kinds notes copies_end",
+    "ProducerSequence": "producer sequence floor since_ms",
     "OAuth": "token_url client_id client_secret scope audience credentials_in",
     "OAuthSettings": "audience issuer jwks_url jwks username_claim default_user",
     "Once": "key fingerprint",
@@ -74,7 +74,7 @@ FIELDS = {
     "remove_subscriptions selector overflow order_by_key last_value publishing_paused "
     "delivery_paused ttl_ms max_redeliveries redelivery_delay_ms redelivery_delay_max_ms "
     "ack_timeout_ms dead_letter_queue owner open_to_all local",
-    "QueueImage": "name id settings epoch counters lease replay consumers backlog stages "
+    "QueueSnapshot": "name id settings epoch counters lease replay consumers backlog stages "
     "has_leftovers",
     "QueueSettings": "access subscriptions max_bytes max_messages selector overflow order_by_key "
     "last_value publishing_paused delivery_paused ttl_ms max_redeliveries redelivery_delay_ms "
@@ -88,7 +88,7 @@ FIELDS = {
     "Remove": "tenant queue queue_id sequence",
     "Replay": "plan subscriptions selector started_ms log_start log_next log_end start next held "
     "held_bytes failure is_withdrawing is_awaited",
-    "ReplayLogImage": "settings trimmed trimmed_ms backlog created_ms",
+    "ReplayLogSnapshot": "settings trimmed trimmed_ms backlog created_ms",
     "ReplayLogSettings": "max_bytes max_age_ms subscriptions paused local",
     "ReplayPlan": "from_ms after until_ms keep_existing",
     "Replayed": "tenant queue queue_id replay start end matches",
@@ -97,7 +97,7 @@ FIELDS = {
     "Rule": "description local subscriptions queue event_filter lookup payload_filter output "
     "keys before after fields topic_template receiver path headers secret_headers bundle_size "
     "bundle_wait_ms enabled owner",
-    "Rulebook": "parts progress seen",
+    "RuleTable": "parts progress seen",
     "SempNotes": "revision kinds",
     "SendCopies": "site tenant",
     "Sender": "client retain ids halts will",
@@ -105,26 +105,26 @@ FIELDS = {
     "wills_refused retained_refused",
     "Settle": "consumer epoch verdict ranges",
     "Sighted": "tenant counts",
-    "SiteImage": "name incarnation interest interest_version interest_index pieces holds_version "
+    "SiteSnapshot": "name incarnation interest interest_version interest_index pieces holds_version "
     "imported missed discarded outboxes notes owed",
     "SiteInterest": "site incarnation base version added removed piece pieces",
     "Source": "claim start fates",
-    "StagesImage": "ready ranges timetables keys newest",
+    "StagesSnapshot": "ready ranges timetables keys newest",
     "Stamp": "incarnation index ordinal time_ms user client_id",
     "StartReplay": "tenant queue plan",
-    "StateImage": "version now_ms incarnations interest_version boots sites tenants producers "
+    "StateSnapshot": "version now_ms incarnations interest_version boots sites tenants producers "
     "producer_clock_ms forgotten_ms policy links history accepted_keys due_wills audit retired "
     "link_keys",
     "Subscribe": "client subscriptions",
     "Subscription": "filter qos no_local retain_as_published wants_retained identifier",
     "Summary": "since_ms last_index messages imports lowest_position",
-    "TenantImage": "name settings last_queue_id retired_epoch queues replay_log mqtt directory "
+    "TenantSnapshot": "name settings last_queue_id retired_epoch queues replay_log mqtt directory "
     "rulebook semp_notes first_index",
     "TenantSettings": "max_bytes mqtt_session_expiry_ms mqtt_session_max_bytes "
     "retained_max_messages retained_max_bytes replay_max_bytes max_connections max_publish_rate "
     "max_subscriptions oauth clients_paused local",
     "TopicTemplate": "description local levels",
-    "Traits": "keys priorities due_ms expiry_ms",
+    "DeliveryAttributes": "keys priorities due_ms expiry_ms",
     "TrimReplayLog": "tenant before_ms",
     "Unbind": "consumer epoch seen is_final",
     "Unsubscribe": "client filters",

@@ -35,13 +35,13 @@ def run(state: State, node: str, command: MqttCommand) -> Result:
         case commands.Unsubscribe():
             subscription_commands.unsubscribe(state, session, command.filters)
         case commands.Exchanges():
-            _note_exchanges(session, command)
+            _record_exchanges(session, command)
         case commands.Recall():
             retained_commands.recall(state, session, command)
     return None
 
 
-def _note_exchanges(session: MqttSession, command: commands.Exchanges) -> None:
+def _record_exchanges(session: MqttSession, command: commands.Exchanges) -> None:
     for packet_id in command.released:
         session.incoming.remove(packet_id, packet_id + 1)
     for packet_id in command.completed:

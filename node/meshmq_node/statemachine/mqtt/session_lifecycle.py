@@ -63,7 +63,7 @@ def open_session(state: State, node: str, command: Open) -> Problem | int:
 def _refusal(
     state: State, tenant: Tenant, session: MqttSession | None, command: Open
 ) -> Problem | None:
-    if problem := refuse_stranger(tenant, command.client_id, command.user):
+    if problem := refuse_other_user(tenant, command.client_id, command.user):
         return problem
     is_late = state.now_ms - command.asked_ms > OPEN_MS_MAX
     if session is not None and _ends_ms(session) > state.now_ms:
@@ -79,7 +79,7 @@ def _refusal(
     return None
 
 
-def refuse_stranger(tenant: Tenant, client_id: str, user: str) -> Problem | None:
+def refuse_other_user(tenant: Tenant, client_id: str, user: str) -> Problem | None:
     """A session is its user's for as long as that user can log in."""
     session, oauth = tenant.mqtt.sessions.get(client_id), tenant.settings.oauth
     if session is None or session.user in ("", user):
@@ -238,7 +238,7 @@ def _rescue(state: State, session: MqttSession) -> int:
     tenant, count = state.tenants[session.tenant], 0
     for name in (session.queue, *session.groups()):
         if len(tenant.mqtt.members.get(name, {})) == 1:
-            count += bulk_dead_letters.rescue_session(state, tenant.queues[name])
+            count += bulk_dead_letters.schedule_session_queue(state, tenant.queues[name])
     return count
 
 

@@ -4,8 +4,8 @@ from meshmq_node.statemachine import work
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.queues import lifecycle
 from meshmq_node.statemachine.queues.backlog import Backlog, Column, Run
-from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS, Traits
-from meshmq_node.statemachine.queues.departures import SESSION_OVER_QUOTA, PendingLetters
+from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
+from meshmq_node.statemachine.queues.departures import SESSION_OVER_QUOTA, PendingDeadLetters
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Tenant
@@ -17,7 +17,7 @@ _REMEMBERED_MAX = 2**24
 _PRUNE_BITS = 16
 
 
-def schedule(state: State, letters: PendingLetters) -> None:
+def schedule(state: State, letters: PendingDeadLetters) -> None:
     """The tenant's last dead-letter queue does the work, since nothing can delete it."""
     if letters.backlog.count:
         dead_queue = state.tenants[letters.origin[0]].dead_queue
@@ -25,10 +25,10 @@ def schedule(state: State, letters: PendingLetters) -> None:
         state.stirred[dead_queue] = None
 
 
-def rescue_session(state: State, queue: Queue) -> int:
+def schedule_session_queue(state: State, queue: Queue) -> int:
     """Take the messages of an MQTT queue that is about to end. Returns how many there were."""
     tenant = state.tenants[queue.tenant]
-    letters = PendingLetters(Backlog(), queue.place, SESSION_OVER_QUOTA, tenant.dead_queue.name)
+    letters = PendingDeadLetters(Backlog(), queue.place, SESSION_OVER_QUOTA, tenant.dead_queue.name)
     letters.backlog.absorb(queue.backlog)
     queue.forget_all()
     tenant.queued_bytes -= letters.backlog.bytes
@@ -46,7 +46,7 @@ def step(state: State, dead_queue: Queue) -> int:
     return effort
 
 
-def move(state: State, letters: PendingLetters, start: int, end: int) -> int:
+def move(state: State, letters: PendingDeadLetters, start: int, end: int) -> int:
     """As with any dead letter, no queue's limit applies. Returns the effort, in messages."""
     tenant, backlog = state.tenants[letters.origin[0]], letters.backlog
     runs = backlog.runs(start, end)
@@ -60,7 +60,11 @@ def move(state: State, letters: PendingLetters, start: int, end: int) -> int:
         return effort
     target = tenant.queues.get(letters.target or "", tenant.dead_queue)
     has_keys = letters.is_keyed and target.settings.order_by_key
-    wishes = Traits(backlog.values(Column.KEY, start, end).tolist()) if has_keys else NO_TRAITS
+    wishes = (
+        DeliveryAttributes(backlog.values(Column.KEY, start, end).tolist())
+        if has_keys
+        else NO_ATTRIBUTES
+    )
     tenant.queued_bytes -= backlog.release(start, end)
     event = Event.DROPPED if letters.target is None else Event.DEAD_LETTERED
     state.history.record(event, letters.origin, start, end)
@@ -73,7 +77,7 @@ def move(state: State, letters: PendingLetters, start: int, end: int) -> int:
 
 
 def _keep_once(
-    state: State, tenant: Tenant, letters: PendingLetters, sequence: int, run: Run
+    state: State, tenant: Tenant, letters: PendingDeadLetters, sequence: int, run: Run
 ) -> None:
     """Many sessions may have held a message, and they may end at different times.
 

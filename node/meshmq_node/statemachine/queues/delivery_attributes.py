@@ -10,7 +10,7 @@ from meshmq.envelope import PRIORITY_DEFAULT
 from meshmq.layout import headers
 
 
-class Traits(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+class DeliveryAttributes(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     """Each list has one number for each message, or is empty if all would be 0."""
 
     keys: list[int] = []
@@ -18,11 +18,11 @@ class Traits(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     due_ms: list[int] = []
     expiry_ms: list[int] = []
 
-    def cut(self, start: int, end: int) -> "Traits":
-        if self == NO_TRAITS:
+    def cut(self, start: int, end: int) -> "DeliveryAttributes":
+        if self == NO_ATTRIBUTES:
             return self
         part = slice(start, end)
-        return Traits(
+        return DeliveryAttributes(
             self.keys[part], self.priorities[part], self.due_ms[part], self.expiry_ms[part]
         )
 
@@ -38,16 +38,18 @@ class _Wishes(Struct, gc=False):
     ttl_ms: int | None = field(default=None, name="l")
 
 
-NO_TRAITS = Traits()
+NO_ATTRIBUTES = DeliveryAttributes()
 _NO_WISHES = _Wishes()
 _decode = msgspec.msgpack.Decoder(_Wishes).decode
 
 
-def read(envelopes: list[bytes], stamp_ms: int, *, keys: bool, expiry: bool = True) -> Traits:
+def read(
+    envelopes: list[bytes], stamp_ms: int, *, keys: bool, expiry: bool = True
+) -> DeliveryAttributes:
     """A message that an operator brings back has no `expiry`: it would only expire again."""
     runs = [(_decode(each) if each else _NO_WISHES, count) for each, count in headers(envelopes)]
     if all(each == _NO_WISHES for each, _ in runs):
-        return NO_TRAITS
+        return NO_ATTRIBUTES
     wishes = [each for each, count in runs for _ in range(count)]
     digests = [0 if each.key is None else _digest(each.key) for each in wishes] if keys else []
     priorities = [
@@ -56,10 +58,10 @@ def read(envelopes: list[bytes], stamp_ms: int, *, keys: bool, expiry: bool = Tr
     if not any(
         each.delay_ms or each.due_at_ms or each.ttl_ms or each.expires_at_ms for each in wishes
     ):
-        return Traits(_unless_zero(digests), _unless_zero(priorities))
+        return DeliveryAttributes(_unless_zero(digests), _unless_zero(priorities))
     due = [envelope.due_ms(each, stamp_ms) for each in wishes]
     ends = [envelope.expiry_ms(each, stamp_ms) for each in wishes] if expiry else []
-    return Traits(*map(_unless_zero, (digests, priorities, due, ends)))
+    return DeliveryAttributes(*map(_unless_zero, (digests, priorities, due, ends)))
 
 
 def _digest(key: str) -> int:

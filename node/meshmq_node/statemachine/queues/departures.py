@@ -24,7 +24,7 @@ class Displaced:
 
 
 @dataclass(slots=True, eq=False)
-class PendingLetters:
+class PendingDeadLetters:
     """Messages on their way to a dead-letter queue. Their own queue may be gone."""
 
     backlog: Backlog

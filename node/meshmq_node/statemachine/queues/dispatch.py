@@ -35,11 +35,11 @@ def tend(state: State) -> None:
     for tenant, name in state.timers.take_due(state.now_ms, _TIMERS_MAX):
         state.stir(tenant, name)
     effort = _EFFORT_MAX
-    while state.stirred or state.stirred_logs:
-        while state.stirred_logs:
-            replay_commands.retain(state, state.stirred_logs.popitem()[0])
+    while state.stirred or state.dirty_logs:
+        while state.dirty_logs:
+            replay_commands.retain(state, state.dirty_logs.popitem()[0])
         for queue in list(state.stirred):  # Dead-lettering may stir more.
-            state.work.add(work.TEND_NS)
+            state.work.add(work.DISPATCH_NS)
             if _chore_ms(queue) <= state.now_ms:
                 effort = _do_chores(state, queue, effort)
             if queue.lease is not None and queue.lease.ends_ms <= state.now_ms:
@@ -87,7 +87,7 @@ def _chore_ms(queue: Queue) -> int:
     if queue.pending:
         return 0
     time_ms = min(
-        min(queue.due_times.next_ms, queue.rest_times.next_ms), queue.expiry_times.next_ms
+        min(queue.due_times.next_ms, queue.backoff_times.next_ms), queue.expiry_times.next_ms
     )
     if timeout_ms := queue.settings.ack_timeout_ms:
         for consumer in queue.consumers:
@@ -101,9 +101,9 @@ def _is_withdrawing(queue: Queue) -> bool:
 
 
 def _prune(queue: Queue) -> None:
-    if queue.due_times.blocks or queue.rest_times.blocks or queue.expiry_times.blocks:
+    if queue.due_times.blocks or queue.backoff_times.blocks or queue.expiry_times.blocks:
         queue.due_times.prune(queue.scheduled)
-        queue.rest_times.prune(queue.resting)
+        queue.backoff_times.prune(queue.resting)
         queue.expiry_times.prune(queue.backlog.held)
 
 
@@ -132,8 +132,8 @@ def _do_one_run(state: State, queue: Queue, count_max: int) -> int | None:
         end = min(end, start + count_max)
         queue.parked.remove(start, end)
         lifecycle.admit(state, queue, start, end)
-    elif queue.rest_times.next_ms <= state.now_ms:
-        start, end = queue.rest_times.take(count_max)
+    elif queue.backoff_times.next_ms <= state.now_ms:
+        start, end = queue.backoff_times.take(count_max)
         for rested in queue.resting.remove(start, end):
             queue.offer(*rested)
     elif queue.due_times.next_ms <= state.now_ms:
@@ -155,7 +155,7 @@ def _time_out(state: State, queue: Queue) -> None:
         if late is not None and consumer.timed_since_ms + (timeout_ms or 0) <= state.now_ms:
             queue.counters.timed_out += 1
             queue.take_back(consumer, late, late + 1)
-            lifecycle.give_back(state, queue, late, late + 1, is_failure=True, is_late=True)
+            lifecycle.requeue(state, queue, late, late + 1, is_failure=True, is_late=True)
             lifecycle.interrupt(state, consumer)
             lifecycle.depose(state, consumer)
             queue.consumers.remove(consumer)

@@ -11,7 +11,7 @@ from meshmq_node.statemachine.access.users import AuditEntry
 from meshmq_node.statemachine.commands import Sifted
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.queues import bulk_dead_letters, lifecycle
-from meshmq_node.statemachine.queues.departures import NOT_REPLAYED, Displaced, PendingLetters
+from meshmq_node.statemachine.queues.departures import NOT_REPLAYED, Displaced, PendingDeadLetters
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import NO_END, Ranges
 from meshmq_node.statemachine.queues.replay import Replay
@@ -83,7 +83,7 @@ def withdraw(state: State, queue: Queue, replay: Replay, start: int, end: int) -
         _count_in_replay(queue, replay, stop - first)
         lifecycle.dead_letter(state, queue, first, stop, NOT_REPLAYED)
     for first, stop in others:
-        lifecycle.seize(state, queue, first, stop, Event.REMOVED)
+        lifecycle.force_remove(state, queue, first, stop, Event.REMOVED)
 
 
 def audit(state: State, queue: Queue, replay: Replay) -> None:
@@ -98,9 +98,9 @@ def audit(state: State, queue: Queue, replay: Replay) -> None:
     state.record_audit([replace(entry, time_ms=state.now_ms, outcome=outcome)])
 
 
-def _letters(queue: Queue, displaced: Displaced) -> PendingLetters:
+def _letters(queue: Queue, displaced: Displaced) -> PendingDeadLetters:
     settings = queue.settings
-    return PendingLetters(
+    return PendingDeadLetters(
         displaced.backlog, queue.place, NOT_REPLAYED, settings.dead_letter_queue, settings.is_keyed
     )
 

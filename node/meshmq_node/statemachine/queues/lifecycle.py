@@ -6,7 +6,7 @@ from meshmq_node.statemachine.effects import Activated, Withdrawn
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.queues import backoff
 from meshmq_node.statemachine.queues.backlog import Column, Run
-from meshmq_node.statemachine.queues.delivery_attributes import NO_TRAITS, Traits
+from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.departures import SESSION_OVER_QUOTA
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.queues.ranges import NO_END, Ranges, alike
@@ -18,7 +18,7 @@ def enqueue(
     state: State,
     queue: Queue,
     run: Run,
-    traits: Traits = NO_TRAITS,
+    traits: DeliveryAttributes = NO_ATTRIBUTES,
     *,
     dead_letter: DeadLetter | None = None,
     is_replayed: bool = False,
@@ -69,7 +69,7 @@ def remove(state: State, queue: Queue, start: int, end: int, event: Event) -> No
     state.stirred[queue] = None
 
 
-def seize(state: State, queue: Queue, start: int, end: int, event: Event) -> None:
+def force_remove(state: State, queue: Queue, start: int, end: int, event: Event) -> None:
     """Remove messages for an operator, even from a consumer's hands."""
     for consumer in queue.consumers if any(queue.in_flight.within(start, end)) else ():
         if queue.take_back(consumer, start, end):
@@ -95,7 +95,7 @@ def purge(state: State, queue: Queue) -> int:
 def depose(state: State, consumer: Consumer) -> None:
     """End a consumer's epoch. What it holds comes back, and that is no message's fault."""
     for held in consumer.queue.take_back(consumer, 0, NO_END):
-        give_back(state, consumer.queue, *held, is_failure=False)
+        requeue(state, consumer.queue, *held, is_failure=False)
     if consumer.epoch:
         consumer.epoch = 0
         state.tell(consumer, Activated(consumer.number, 0))
@@ -132,11 +132,11 @@ def dead_letter(state: State, queue: Queue, start: int, end: int, reason: str) -
         done += len(run.sizes)
 
 
-def _kept_traits(queue: Queue, target: Queue, start: int, end: int) -> Traits:
+def _kept_traits(queue: Queue, target: Queue, start: int, end: int) -> DeliveryAttributes:
     """A queue knows its messages' keys only if it uses them itself."""
     if not (target.settings.order_by_key and queue.settings.is_keyed):
-        return NO_TRAITS
-    return Traits(queue.backlog.values(Column.KEY, start, end).tolist())
+        return NO_ATTRIBUTES
+    return DeliveryAttributes(queue.backlog.values(Column.KEY, start, end).tolist())
 
 
 def _to_own_end(state: State, queue: Queue, start: int, end: int) -> None:
@@ -155,7 +155,7 @@ def expire(state: State, queue: Queue, start: int, end: int) -> None:
     dead_letter(state, queue, start, end, "expired")
 
 
-def give_back(
+def requeue(
     state: State,
     queue: Queue,
     start: int,
@@ -201,7 +201,7 @@ def _retry(state: State, queue: Queue, start: int, end: int, delay_ms: int) -> N
         queue.offer(start, end)
         return
     queue.resting.add(start, end)
-    queue.rest_times.add(state.now_ms + delay_ms, start, end, queue.resting)
+    queue.backoff_times.add(state.now_ms + delay_ms, start, end, queue.resting)
 
 
 def end_back_off(state: State, queue: Queue) -> None:

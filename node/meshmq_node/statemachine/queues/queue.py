@@ -9,14 +9,18 @@ from meshmq_node.base.selectors.fields import Candidate
 from meshmq_node.statemachine.history.history_page import Place
 from meshmq_node.statemachine.queues.backlog import Backlog, Column, Run
 from meshmq_node.statemachine.queues.counters import Counters
-from meshmq_node.statemachine.queues.delivery_attributes import Traits
-from meshmq_node.statemachine.queues.departures import SESSION_OVER_QUOTA, Displaced, PendingLetters
+from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
+from meshmq_node.statemachine.queues.departures import (
+    SESSION_OVER_QUOTA,
+    Displaced,
+    PendingDeadLetters,
+)
 from meshmq_node.statemachine.queues.keys import Keys
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.lease import Lease
 from meshmq_node.statemachine.queues.ranges import NO_END, Range, Ranges, alike
 from meshmq_node.statemachine.queues.rates import Meter
-from meshmq_node.statemachine.queues.ready_set import Lanes
+from meshmq_node.statemachine.queues.ready_set import ReadySet
 from meshmq_node.statemachine.queues.replay import Replay
 from meshmq_node.statemachine.queues.timetable import NEVER, Timetable
 from meshmq_node.statemachine.settings import QueueSettings
@@ -43,7 +47,7 @@ class Consumer:
     timed: int | None = None
     timed_since_ms: int = 0
     selected: Ranges = field(default_factory=Ranges)  # What its node has found to match.
-    ready: Lanes = field(default_factory=Lanes)  # Those of them that may be handed out.
+    ready: ReadySet = field(default_factory=ReadySet)  # Those of them that may be handed out.
     ticket: bytes = b""  # See tickets.py.
     is_served: bool = False
     handed: int = 0  # Ever, in any epoch.
@@ -67,7 +71,7 @@ class Consumer:
         return min((first := min(each), start + each.index(first)) for each, start in turns)[1]
 
     @property
-    def offered(self) -> Lanes:
+    def offered(self) -> ReadySet:
         return self.ready if self.selector else self.queue.ready
 
 
@@ -92,7 +96,7 @@ class Queue:
         self._selector: Selector | None = None
         self.backlog = Backlog()
         self.keys = Keys(self.backlog)
-        self.ready = Lanes()
+        self.ready = ReadySet()
         self.in_flight = Ranges()
         self.scheduled = Ranges()
         self.parked = Ranges()  # Live messages that wait for a replay to end.
@@ -101,7 +105,7 @@ class Queue:
         self.expired = Ranges()
         self.outdated = Ranges()
         self.due_times = Timetable()
-        self.rest_times = Timetable()
+        self.backoff_times = Timetable()
         self.expiry_times = Timetable()
         self.failing = Ranges()  # They have failed again and again.
         self.is_held_up = False  # What rests came back with all that its consumer held.
@@ -109,7 +113,7 @@ class Queue:
         self.displaced: Displaced | None = None
         self.restored = Ranges()  # Replayed messages that took the place of displaced ones.
         # Only a tenant's last dead-letter queue has these three.
-        self.pending: list[PendingLetters] = []
+        self.pending: list[PendingDeadLetters] = []
         self.exempt = Ranges()  # From the tenant's limit: the dead letters of MQTT sessions.
         self.exempt_bytes = 0
 
@@ -160,7 +164,7 @@ class Queue:
         return selector is None or selector.accepts(candidate)
 
     def stage_of(self, sequence: int) -> str:
-        stages: dict[str, Ranges | Lanes] = {
+        stages: dict[str, Ranges | ReadySet] = {
             "ready": self.ready,
             "in-flight": self.in_flight,
             "scheduled": self.scheduled,
@@ -173,7 +177,7 @@ class Queue:
         spans = self.backlog.held.within(start, end)
         return next((each for span in spans for each in self.in_flight.outside(*span)), None)
 
-    def add(self, start: int, run: Run, traits: Traits, now_ms: int) -> list[Range]:
+    def add(self, start: int, run: Run, traits: DeliveryAttributes, now_ms: int) -> list[Range]:
         """Note what new messages in the backlog ask for. Returns those that are due now."""
         backlog, settings, count = self.backlog, self.settings, len(run.sizes)
         if traits.priorities:
@@ -200,7 +204,7 @@ class Queue:
                 due_now.append((first, end))
         return due_now
 
-    def replaced_by(self, traits: Traits, now_ms: int) -> int | None:
+    def replaced_by(self, traits: DeliveryAttributes, now_ms: int) -> int | None:
         """The message whose place this one would take, and so need no room of its own."""
         mode = self.settings.last_value
         if (
@@ -278,12 +282,12 @@ class Queue:
     def forget_all(self) -> None:
         """Like `forget`, but quick however deep the queue is."""
         self.backlog.clear()
-        self.keys.newest, self.ready = {}, Lanes()
+        self.keys.newest, self.ready = {}, ReadySet()
         for stage in (self.in_flight, self.exempt, *self._marks()):
             stage.clear()
         self.exempt_bytes, self.is_held_up = 0, False
         for consumer in self.consumers:
-            consumer.in_flight, consumer.selected, consumer.ready = Ranges(), Ranges(), Lanes()
+            consumer.in_flight, consumer.selected, consumer.ready = Ranges(), Ranges(), ReadySet()
             consumer.in_flight_bytes, consumer.timed = 0, None
         if self.replay:
             self.replay.held = self.replay.held_bytes = 0

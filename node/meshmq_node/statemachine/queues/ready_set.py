@@ -3,7 +3,7 @@
 from meshmq_node.statemachine.queues.ranges import Range, Ranges
 
 
-class Lanes:
+class ReadySet:
     __slots__ = ("by_priority", "count")
 
     def __init__(self) -> None:

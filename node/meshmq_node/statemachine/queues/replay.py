@@ -50,9 +50,9 @@ class ReplayLog:
         sequence = self.first_at(position)
         if sequence < self.backlog.end and self.backlog.position(sequence) == position:
             newest, ids = self.cancellations.get(sequence, (last_queue_id, ()))
-            self.note_cancellation(sequence, (newest, tuple(sorted({*ids, queue_id}))))
+            self.record_cancellation(sequence, (newest, tuple(sorted({*ids, queue_id}))))
 
-    def note_cancellation(self, sequence: int, cancellation: Cancellation) -> None:
+    def record_cancellation(self, sequence: int, cancellation: Cancellation) -> None:
         if sequence not in self.cancellations:
             self._cancelled.add(sequence, sequence + 1)
         self.cancellations[sequence] = cancellation

@@ -62,9 +62,9 @@ def _put(state: State, tenant: Tenant, command: commands.PutPart) -> Problem | N
         elif behaviour_of(part) != behaviour_of(parts.get(name)):
             progress.end_outage()
     if name not in parts:
-        state.note_created(tenant.name, part.KIND, name)
+        state.record_created(tenant.name, part.KIND, name)
     elif part != parts[name]:
-        state.note_changed(tenant.name, part.KIND, name)
+        state.record_changed(tenant.name, part.KIND, name)
     parts[name] = part
     return None
 
@@ -102,7 +102,7 @@ def _delete(state: State, tenant: Tenant, command: commands.DeletePart) -> Probl
     if users := book.users_of(kind, name):
         return problems.in_use(kind, name, users)
     del book.parts[kind][name]
-    state.note_deleted(tenant.name, kind, name)
+    state.record_deleted(tenant.name, kind, name)
     if kind != "rule":
         return 0
     del book.progress[name]
@@ -189,7 +189,7 @@ def _report(state: State, boot: Boot, command: commands.Report) -> Problem | Non
         progress.posted += _finish(state, consumer, progress, start, fates)
     for sequence in command.released:
         for span in queue.take_back(consumer, sequence, sequence + 1):
-            lifecycle.give_back(state, queue, *span, is_failure=False)
+            lifecycle.requeue(state, queue, *span, is_failure=False)
     for sequence, reason in command.dead:
         for span in queue.take_back(consumer, sequence, sequence + 1):
             if _is_last(state, consumer):
@@ -215,14 +215,14 @@ def _set_aside(state: State, queue: Queue, sequence: int) -> None:
     """It has nowhere further to go. Left with the worker, it would use up its credit."""
     span, time_ms = (sequence, sequence + 1), state.now_ms + SET_ASIDE_MS
     if sequence in queue.expired:
-        lifecycle.give_back(state, queue, *span, is_failure=False)
+        lifecycle.requeue(state, queue, *span, is_failure=False)
         return
     state.history.record(Event.RETURNED, queue.place, *span)
     state.stirred[queue] = None
     # One that rests keeps its place in its key's order, but without keys it holds up all the rest.
     if queue.settings.order_by_key:
         queue.resting.add(*span)
-        queue.rest_times.add(time_ms, *span, queue.resting)
+        queue.backoff_times.add(time_ms, *span, queue.resting)
     else:
         queue.scheduled.add(*span)
         queue.due_times.add(time_ms, *span, queue.scheduled)

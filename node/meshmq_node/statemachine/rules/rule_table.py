@@ -41,7 +41,7 @@ class Progress(Struct, forbid_unknown_fields=True):
         self.problem, self.problem_ms, self.is_held_up, self.receiver = "", 0, False, ""
 
 
-class Rulebook(Struct, forbid_unknown_fields=True):
+class RuleTable(Struct, forbid_unknown_fields=True):
     """It is its own image in a snapshot."""
 
     parts: dict[Kind, dict[str, Part]] = field(
@@ -60,7 +60,7 @@ class Rulebook(Struct, forbid_unknown_fields=True):
             user for user, rule in self.rules.items() if (kind, name) in rule.references()
         )
 
-    def drainers_of(self, queue: str) -> list[str]:
+    def rules_consuming(self, queue: str) -> list[str]:
         return sorted(name for name, rule in self.rules.items() if rule.queue_name(name) == queue)
 
     def note(self, counts: Iterable[tuple[bytes, int]], now_ms: int) -> None:
@@ -72,8 +72,8 @@ class Rulebook(Struct, forbid_unknown_fields=True):
             # A tenth at a time, so that a stream of new topics does not copy it for each.
             self.seen = dict(list(seen.items())[-SEEN_TOPICS_MAX * 9 // 10 :])
 
-    def capture(self) -> "Rulebook":
-        return Rulebook(
+    def capture(self) -> "RuleTable":
+        return RuleTable(
             {kind: dict(parts) for kind, parts in self.parts.items()},
             {name: copy(progress) for name, progress in self.progress.items()},
             dict(self.seen),

@@ -18,7 +18,7 @@ class Note(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     is_copy: bool = False  # It was retained before the site wanted it, so no queue gets it.
 
 
-NO_NOTE = Note()
+NO_FLAGS = Note()
 
 
 class Routing(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
@@ -28,7 +28,7 @@ class Routing(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     version: int
 
 
-def notes_for(topic: str, wanted: list[tuple[str, str]]) -> dict[str, Note]:
+def flags_for(topic: str, wanted: list[tuple[str, str]]) -> dict[str, Note]:
     """Return the sites that a message goes to, given each (site, queue) that matches it.
 
     A group gets it at one site: this one, whose name is "", if it can.
@@ -52,7 +52,7 @@ def notes_for(topic: str, wanted: list[tuple[str, str]]) -> dict[str, Note]:
     return notes
 
 
-class NotesImage(Struct, array_like=True, forbid_unknown_fields=True):
+class OutboxFlagsSnapshot(Struct, array_like=True, forbid_unknown_fields=True):
     starts: bytes = b""
     kinds: bytes = b""
     notes: list[Note] = []
@@ -62,29 +62,29 @@ class NotesImage(Struct, array_like=True, forbid_unknown_fields=True):
 class Notes:
     """The notes of an outbox's messages, at twelve bytes for each place where they change."""
 
-    def __init__(self, image: NotesImage | None = None) -> None:
-        image = image or NotesImage()
+    def __init__(self, image: OutboxFlagsSnapshot | None = None) -> None:
+        image = image or OutboxFlagsSnapshot()
         self.copies_end = image.copies_end  # The number after the last copy's.
         self._starts = array("Q", image.starts)
         self._kinds = array("I", image.kinds)
         self._notes = list(image.notes)
         self._kind_of = {note: kind for kind, note in enumerate(self._notes)}
 
-    def capture(self) -> NotesImage:
+    def capture(self) -> OutboxFlagsSnapshot:
         packed = self._starts.tobytes(), self._kinds.tobytes()
-        return NotesImage(*packed, self._notes[:], self.copies_end)
+        return OutboxFlagsSnapshot(*packed, self._notes[:], self.copies_end)
 
     def add(self, start: int, end: int, note: Note) -> None:
         if note.is_copy:
             self.copies_end = end
-        if note != (self._notes[self._kinds[-1]] if self._kinds else NO_NOTE):
+        if note != (self._notes[self._kinds[-1]] if self._kinds else NO_FLAGS):
             self._mark(start, note)
 
     def at(self, number: int) -> tuple[Note, int]:
         """Return a message's note, and the first number that may have another."""
         slot = bisect_right(self._starts, number)
         end = self._starts[slot] if slot < len(self._starts) else NO_END
-        return self._notes[self._kinds[slot - 1]] if slot else NO_NOTE, end
+        return self._notes[self._kinds[slot - 1]] if slot else NO_FLAGS, end
 
     def trim(self, lowest: int) -> None:
         """Forget what lies before a number, once that is at least half of all."""

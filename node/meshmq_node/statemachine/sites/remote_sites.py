@@ -70,7 +70,7 @@ class Outbox:
         end = self.streams[1][1] if len(self.streams) > 1 else self.backlog.end
         return self.streams[0][0], end
 
-    def note_routing(self, number: int, routing: Routing) -> None:
+    def record_routing(self, number: int, routing: Routing) -> None:
         if not self.routings or self.routings[-1][1] != routing:
             self.routings.append((number, routing))
 
@@ -202,7 +202,7 @@ def _change_of(piece: SiteInterest) -> tuple[str, int, int]:
     return piece.incarnation, piece.base, piece.version
 
 
-class Border:
+class RemoteSites:
     """The other sites, and this one's rules for them."""
 
     def __init__(self) -> None:

@@ -8,13 +8,13 @@ _PATTERNS_MAX = 1000
 _CLOCK_SKEW_MS = 600_000  # Between two sites.
 
 
-class WithdrawnImage(Struct, array_like=True, forbid_unknown_fields=True):
+class WithdrawnSnapshot(Struct, array_like=True, forbid_unknown_fields=True):
     ends: dict[str, tuple[int, int]]
     forgotten: int
 
 
 class WithdrawnSubscriptions:
-    def __init__(self, image: WithdrawnImage | None = None) -> None:
+    def __init__(self, image: WithdrawnSnapshot | None = None) -> None:
         # By pattern, oldest first: the first version of our interest that lacked it, and the time.
         self._ends = image.ends if image else {}
         self._forgotten = image.forgotten if image else 0  # The last version that was evicted.
@@ -22,8 +22,8 @@ class WithdrawnSubscriptions:
         for pattern in self._ends:
             self._tree.add(pattern, pattern)
 
-    def capture(self) -> WithdrawnImage | None:
-        return WithdrawnImage(dict(self._ends), self._forgotten) if self._ends else None
+    def capture(self) -> WithdrawnSnapshot | None:
+        return WithdrawnSnapshot(dict(self._ends), self._forgotten) if self._ends else None
 
     def add(self, subscription: str, version: int, now_ms: int) -> None:
         if self._ends.pop(pattern := pattern_of(subscription), None) is None:

@@ -26,7 +26,7 @@ class Image(Struct, array_like=True, forbid_unknown_fields=True):
     """The order of fields is stored. New fields go last, with defaults, and in formats.py."""
 
 
-class ChunkImage(Image):
+class ChunkSnapshot(Image):
     first: int
     end: int
     held: int
@@ -35,11 +35,11 @@ class ChunkImage(Image):
     dead_letters: list[DeadLetter]
 
 
-class BacklogImage(Image):
+class BacklogSnapshot(Image):
     end: int
     size: int
     held: bytes
-    chunks: list[ChunkImage]
+    chunks: list[ChunkSnapshot]
     parts: dict[int, tuple[int, ...]]
 
 
@@ -51,7 +51,7 @@ class Capture:
         self.indexes: list[int] = []  # Log entries that are needed for any other reason.
         self._backlogs: list[tuple[bytes, dict[int, Chunk]]] = []
 
-    def backlog(self, backlog: Backlog) -> BacklogImage:
+    def backlog(self, backlog: Backlog) -> BacklogSnapshot:
         chunks, held = {}, backlog.held.pack()
         images = []
         for number, chunk in backlog.chunks.items():
@@ -60,12 +60,12 @@ class Capture:
             columns = {int(column): values.tobytes() for column, values in chunk.columns.items()}
             offsets, dead_letters = chunk.offsets.tobytes(), chunk.dead_letters[:]
             images.append(
-                ChunkImage(chunk.first, chunk.end, chunk.held, offsets, columns, dead_letters)
+                ChunkSnapshot(chunk.first, chunk.end, chunk.held, offsets, columns, dead_letters)
             )
         if chunks:
             self._backlogs.append((held, chunks))
             self.indexes += (index for parts in backlog.parts.values() for index in parts)
-        return BacklogImage(backlog.end, backlog.bytes, held, images, dict(backlog.parts))
+        return BacklogSnapshot(backlog.end, backlog.bytes, held, images, dict(backlog.parts))
 
     def needs(self) -> "array[int]":
         """The log entries that hold a message of any backlog, each once and in order."""
@@ -99,7 +99,7 @@ def _entries_of(positions: list[int]) -> list[int]:
     return indexes
 
 
-def restore_backlog(backlog: Backlog, image: BacklogImage, arrays: Iterator[Bytes]) -> None:
+def restore_backlog(backlog: Backlog, image: BacklogSnapshot, arrays: Iterator[Bytes]) -> None:
     backlog.held = Ranges.unpack(image.held)
     backlog.end, backlog.count, backlog.bytes = image.end, backlog.held.count, image.size
     backlog.parts = image.parts

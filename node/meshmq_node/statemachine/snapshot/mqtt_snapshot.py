@@ -14,7 +14,7 @@ from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Tenant
 
 
-class MqttSessionImage(Image):
+class MqttSessionSnapshot(Image):
     client_id: str
     user: str
     generation: int
@@ -30,18 +30,18 @@ class MqttSessionImage(Image):
     recalled: dict[int, str]
 
 
-class BookImage(Image):
+class SessionTableSnapshot(Image):
     generation: int
     counters: SessionCounters
-    sessions: list[MqttSessionImage]
+    sessions: list[MqttSessionSnapshot]
     retained: dict[str, Record]
     serial: int
     dead_positions: bytes = b""
 
 
-def capture_book(book: Book, taken: Capture) -> BookImage:
+def capture_book(book: Book, taken: Capture) -> SessionTableSnapshot:
     images = [
-        MqttSessionImage(
+        MqttSessionSnapshot(
             each.client_id,
             each.user,
             each.generation,
@@ -62,10 +62,12 @@ def capture_book(book: Book, taken: Capture) -> BookImage:
     taken.indexes += [record.position >> ORDINAL_BITS for record in records.values()]
     taken.indexes += [index for record in records.values() for index in record.parts]
     serial, dead = book.retained.serial, book.dead_positions.pack()
-    return BookImage(book.generation, replace(book.counters), images, records, serial, dead)
+    return SessionTableSnapshot(
+        book.generation, replace(book.counters), images, records, serial, dead
+    )
 
 
-def restore_book(state: State, tenant: Tenant, image: BookImage) -> None:
+def restore_book(state: State, tenant: Tenant, image: SessionTableSnapshot) -> None:
     """Call once the tenant has its queues."""
     book = tenant.mqtt
     book.generation, book.counters = image.generation, image.counters
@@ -89,7 +91,7 @@ def restore_book(state: State, tenant: Tenant, image: BookImage) -> None:
             book.weigh(name, tenant.queues[name].backlog.bytes)
 
 
-def _session(tenant: str, stored: MqttSessionImage) -> MqttSession:
+def _session(tenant: str, stored: MqttSessionSnapshot) -> MqttSession:
     return MqttSession(
         tenant,
         stored.client_id,

@@ -10,29 +10,29 @@ from meshmq_consensus.disk import Bytes
 from meshmq_node.statemachine.history.history_page import Place
 from meshmq_node.statemachine.queues.backlog import Backlog
 from meshmq_node.statemachine.queues.counters import Counters
-from meshmq_node.statemachine.queues.departures import Displaced, PendingLetters
+from meshmq_node.statemachine.queues.departures import Displaced, PendingDeadLetters
 from meshmq_node.statemachine.queues.lease import Lease
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.queues.ranges import Ranges
 from meshmq_node.statemachine.queues.rates import Meter
-from meshmq_node.statemachine.queues.ready_set import Lanes
+from meshmq_node.statemachine.queues.ready_set import ReadySet
 from meshmq_node.statemachine.queues.replay import Replay
 from meshmq_node.statemachine.queues.timetable import Timetable
 from meshmq_node.statemachine.settings import QueueSettings
 from meshmq_node.statemachine.snapshot.backlog_snapshot import (
-    BacklogImage,
+    BacklogSnapshot,
     Capture,
     Image,
     restore_backlog,
 )
 
-LanesImage = list[tuple[int, bytes]]
-TimetableImage = tuple[int, list[tuple[bytes, bytes]]]
+ReadySetSnapshot = list[tuple[int, bytes]]
+TimetableSnapshot = tuple[int, list[tuple[bytes, bytes]]]
 
-_NO_TIMES: TimetableImage = 0, []
+_NO_TIMES: TimetableSnapshot = 0, []
 
 
-class ConsumerImage(Image):
+class ConsumerSnapshot(Image):
     node: str
     number: int
     credit: int
@@ -44,35 +44,35 @@ class ConsumerImage(Image):
     timed: int | None
     timed_since_ms: int
     selected: bytes
-    ready: LanesImage
+    ready: ReadySetSnapshot
     ticket: bytes
     is_served: bool
     handed: int
     limit: int | None
 
 
-class StagesImage(Image):
-    ready: LanesImage
+class StagesSnapshot(Image):
+    ready: ReadySetSnapshot
     ranges: list[bytes]  # In flight, scheduled, parked, resting, expired, outdated.
-    timetables: list[TimetableImage]  # Due, rest, expiry.
+    timetables: list[TimetableSnapshot]  # Due, rest, expiry.
     keys: bytes  # These two are the digests, and the newest sequence of each.
     newest: bytes
 
 
-class DisplacedImage(Image):
-    backlog: BacklogImage
-    returning: TimetableImage
+class DisplacedSnapshot(Image):
+    backlog: BacklogSnapshot
+    returning: TimetableSnapshot
 
 
-class PendingLettersImage(Image):
-    backlog: BacklogImage
+class PendingDeadLettersSnapshot(Image):
+    backlog: BacklogSnapshot
     origin: Place
     reason: str
     target: str | None
     is_keyed: bool
 
 
-class QueueImage(Image):
+class QueueSnapshot(Image):
     name: str
     id: int
     settings: QueueSettings
@@ -80,12 +80,12 @@ class QueueImage(Image):
     counters: Counters
     lease: Lease | None
     replay: Replay | None
-    consumers: list[ConsumerImage]
-    backlog: BacklogImage
-    stages: StagesImage | None  # None if it is empty, as most of very many queues are.
+    consumers: list[ConsumerSnapshot]
+    backlog: BacklogSnapshot
+    stages: StagesSnapshot | None  # None if it is empty, as most of very many queues are.
     has_leftovers: bool
-    displaced: DisplacedImage | None = None
-    pending: tuple[PendingLettersImage, ...] = ()
+    displaced: DisplacedSnapshot | None = None
+    pending: tuple[PendingDeadLettersSnapshot, ...] = ()
     restored: bytes = b""
     failing: bytes = b""
     exempt: bytes = b""
@@ -94,8 +94,8 @@ class QueueImage(Image):
     acknowledged_end: int = 0
 
 
-def capture_queue(queue: Queue, taken: Capture) -> QueueImage:
-    return QueueImage(
+def capture_queue(queue: Queue, taken: Capture) -> QueueSnapshot:
+    return QueueSnapshot(
         queue.name,
         queue.id,
         queue.settings,
@@ -118,17 +118,19 @@ def capture_queue(queue: Queue, taken: Capture) -> QueueImage:
     )
 
 
-def _capture_displaced(displaced: Displaced, taken: Capture) -> DisplacedImage:
-    return DisplacedImage(taken.backlog(displaced.backlog), _capture_timetable(displaced.returning))
+def _capture_displaced(displaced: Displaced, taken: Capture) -> DisplacedSnapshot:
+    return DisplacedSnapshot(
+        taken.backlog(displaced.backlog), _capture_timetable(displaced.returning)
+    )
 
 
-def _capture_letters(letters: PendingLetters, taken: Capture) -> PendingLettersImage:
+def _capture_letters(letters: PendingDeadLetters, taken: Capture) -> PendingDeadLettersSnapshot:
     facts = letters.origin, letters.reason, letters.target, letters.is_keyed
-    return PendingLettersImage(taken.backlog(letters.backlog), *facts)
+    return PendingDeadLettersSnapshot(taken.backlog(letters.backlog), *facts)
 
 
-def _capture_consumer(consumer: Consumer) -> ConsumerImage:
-    return ConsumerImage(
+def _capture_consumer(consumer: Consumer) -> ConsumerSnapshot:
+    return ConsumerSnapshot(
         consumer.node,
         consumer.number,
         consumer.credit,
@@ -148,7 +150,7 @@ def _capture_consumer(consumer: Consumer) -> ConsumerImage:
     )
 
 
-def _capture_stages(queue: Queue) -> StagesImage:
+def _capture_stages(queue: Queue) -> StagesSnapshot:
     ranges = (
         queue.in_flight,
         queue.scheduled,
@@ -158,7 +160,7 @@ def _capture_stages(queue: Queue) -> StagesImage:
         queue.outdated,
     )
     newest = queue.keys.newest
-    return StagesImage(
+    return StagesSnapshot(
         _capture_lanes(queue.ready),
         [each.pack() if each.count else b"" for each in ranges],
         [_capture_timetable(each) for each in _timetables(queue)],
@@ -167,21 +169,21 @@ def _capture_stages(queue: Queue) -> StagesImage:
     )
 
 
-def _capture_timetable(table: Timetable) -> TimetableImage:
+def _capture_timetable(table: Timetable) -> TimetableSnapshot:
     if not (table.blocks or table.swept):
         return _NO_TIMES
     return table.swept, [(times.tobytes(), runs.tobytes()) for times, runs in table.blocks]
 
 
-def _capture_lanes(lanes: Lanes) -> LanesImage:
+def _capture_lanes(lanes: ReadySet) -> ReadySetSnapshot:
     return sorted([(priority, lane.pack()) for priority, lane in lanes.by_priority.items()])
 
 
 def _timetables(queue: Queue) -> tuple[Timetable, ...]:
-    return queue.due_times, queue.rest_times, queue.expiry_times
+    return queue.due_times, queue.backoff_times, queue.expiry_times
 
 
-def restore_queue(queue: Queue, image: QueueImage, arrays: Iterator[Bytes]) -> None:
+def restore_queue(queue: Queue, image: QueueSnapshot, arrays: Iterator[Bytes]) -> None:
     queue.settings, queue.epoch = image.settings, image.epoch
     queue.counters, queue.meter = image.counters, Meter(image.counters)
     queue.lease, queue.replay, queue.has_leftovers = image.lease, image.replay, image.has_leftovers
@@ -204,23 +206,25 @@ def restore_queue(queue: Queue, image: QueueImage, arrays: Iterator[Bytes]) -> N
     queue.keys.newest = dict(zip(array("Q", stages.keys), array("Q", stages.newest), strict=True))
 
 
-def _restore_departing(queue: Queue, image: QueueImage, arrays: Iterator[Bytes]) -> None:
+def _restore_departing(queue: Queue, image: QueueSnapshot, arrays: Iterator[Bytes]) -> None:
     if image.displaced is not None:
         queue.displaced = Displaced()
         restore_backlog(queue.displaced.backlog, image.displaced.backlog, arrays)
         _restore_timetable(queue.displaced.returning, image.displaced.returning)
     for each in image.pending:
-        letters = PendingLetters(Backlog(), each.origin, each.reason, each.target, each.is_keyed)
+        letters = PendingDeadLetters(
+            Backlog(), each.origin, each.reason, each.target, each.is_keyed
+        )
         restore_backlog(letters.backlog, each.backlog, arrays)
         queue.pending.append(letters)
 
 
-def _restore_timetable(table: Timetable, image: TimetableImage) -> None:
+def _restore_timetable(table: Timetable, image: TimetableSnapshot) -> None:
     table.swept, blocks = image
     table.blocks = [(array("Q", times), array("Q", runs)) for times, runs in blocks]
 
 
-def _restore_consumer(queue: Queue, image: ConsumerImage) -> Consumer:
+def _restore_consumer(queue: Queue, image: ConsumerSnapshot) -> Consumer:
     return Consumer(
         image.node,
         image.number,
@@ -242,8 +246,8 @@ def _restore_consumer(queue: Queue, image: ConsumerImage) -> Consumer:
     )
 
 
-def _restore_lanes(image: LanesImage) -> Lanes:
-    lanes = Lanes()
+def _restore_lanes(image: ReadySetSnapshot) -> ReadySet:
+    lanes = ReadySet()
     lanes.by_priority = {priority: Ranges.unpack(packed) for priority, packed in image}
     lanes.count = sum(lane.count for lane in lanes.by_priority.values())
     return lanes

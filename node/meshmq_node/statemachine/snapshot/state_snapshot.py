@@ -26,24 +26,28 @@ from meshmq_node.statemachine.producers import Producer
 from meshmq_node.statemachine.queues import dispatch
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.replay import Cancellation, ReplayLog
-from meshmq_node.statemachine.rules.rule_table import Rulebook
+from meshmq_node.statemachine.rules.rule_table import RuleTable
 from meshmq_node.statemachine.semp_notes import SempNotes
 from meshmq_node.statemachine.settings import LinkSettings, ReplayLogSettings, TenantSettings
-from meshmq_node.statemachine.sites.forwarding_flags import Notes, NotesImage, Routing
+from meshmq_node.statemachine.sites.forwarding_flags import Notes, OutboxFlagsSnapshot, Routing
 from meshmq_node.statemachine.sites.remote_sites import Outbox, RemoteSite, Review
 from meshmq_node.statemachine.sites.withdrawn_subscriptions import (
-    WithdrawnImage,
+    WithdrawnSnapshot,
     WithdrawnSubscriptions,
 )
 from meshmq_node.statemachine.snapshot.backlog_snapshot import (
-    BacklogImage,
+    BacklogSnapshot,
     Capture,
     Image,
     restore_backlog,
 )
-from meshmq_node.statemachine.snapshot.mqtt_snapshot import BookImage, capture_book, restore_book
+from meshmq_node.statemachine.snapshot.mqtt_snapshot import (
+    SessionTableSnapshot,
+    capture_book,
+    restore_book,
+)
 from meshmq_node.statemachine.snapshot.queue_snapshot import (
-    QueueImage,
+    QueueSnapshot,
     capture_queue,
     restore_queue,
 )
@@ -51,34 +55,34 @@ from meshmq_node.statemachine.state import Boot, ObjectName, State
 from meshmq_node.statemachine.value_writer import ValueWriter
 
 
-class ReplayLogImage(Image):
+class ReplayLogSnapshot(Image):
     settings: ReplayLogSettings
     trimmed: int
     trimmed_ms: int
-    backlog: BacklogImage
+    backlog: BacklogSnapshot
     created_ms: int
     cancellations: dict[int, Cancellation] = msgspec.field(default_factory=dict)
 
 
-class TenantImage(Image):
+class TenantSnapshot(Image):
     name: str
     settings: TenantSettings
     last_queue_id: int
     retired_epoch: int
-    queues: list[QueueImage]
-    replay_log: ReplayLogImage | None
-    mqtt: BookImage
+    queues: list[QueueSnapshot]
+    replay_log: ReplayLogSnapshot | None
+    mqtt: SessionTableSnapshot
     directory: tuple[dict[str, User], dict[str, Profile], bool]  # The last is `is_guarded`.
-    rulebook: Rulebook
+    rulebook: RuleTable
     semp_notes: SempNotes
     first_index: int
-    withdrawn: WithdrawnImage | None = None
+    withdrawn: WithdrawnSnapshot | None = None
     value_writers: dict[str, ValueWriter] = msgspec.field(default_factory=dict)
     missed: int = 0
     outboxes_missed: dict[str, int] = msgspec.field(default_factory=dict)
 
 
-class SiteImage(Image):
+class SiteSnapshot(Image):
     name: str
     incarnation: str
     interest: list[Interest]
@@ -89,8 +93,8 @@ class SiteImage(Image):
     imported: list[tuple[tuple[str, str], int]]
     missed: int
     discarded: int
-    outboxes: list[tuple[str, list[tuple[str, int]], BacklogImage]]  # tenant, streams
-    notes: dict[str, NotesImage]  # By tenant, like the next.
+    outboxes: list[tuple[str, list[tuple[str, int]], BacklogSnapshot]]  # tenant, streams
+    notes: dict[str, OutboxFlagsSnapshot]  # By tenant, like the next.
     owed: dict[str, dict[str, str]]
     refused: dict[tuple[str, str], int] = msgspec.field(default_factory=dict)
     unselected: int = 0
@@ -99,7 +103,7 @@ class SiteImage(Image):
     removals: dict[str, tuple[int, int, Review | None]] = msgspec.field(default_factory=dict)
 
 
-class BootImage(Image):
+class BootSnapshot(Image):
     node: str
     number: int
     next_batch: int
@@ -108,19 +112,19 @@ class BootImage(Image):
 
 
 class Versioned(msgspec.Struct, array_like=True):
-    """The start of a StateImage of any version."""
+    """The start of a StateSnapshot of any version."""
 
     version: int
 
 
-class StateImage(Image):
+class StateSnapshot(Image):
     version: int
     now_ms: int
     incarnations: list[tuple[int, str]]
     interest_version: int
-    boots: list[BootImage]
-    sites: list[SiteImage]
-    tenants: list[TenantImage]
+    boots: list[BootSnapshot]
+    sites: list[SiteSnapshot]
+    tenants: list[TenantSnapshot]
     producers: list[tuple[tuple[str, bytes], int, int, int, list[Outcome]]]
     producer_clock_ms: int
     forgotten_ms: int
@@ -139,30 +143,30 @@ class StateImage(Image):
     is_isolated: bool = False
 
 
-def _capture_log(log: ReplayLog, taken: Capture) -> ReplayLogImage:
+def _capture_log(log: ReplayLog, taken: Capture) -> ReplayLogSnapshot:
     facts = log.settings, log.trimmed, log.trimmed_ms
-    return ReplayLogImage(
+    return ReplayLogSnapshot(
         *facts, taken.backlog(log.backlog), log.created_ms, dict(log.cancellations)
     )
 
 
-def _capture_queue(state: State, queue: Queue, taken: Capture) -> QueueImage:
+def _capture_queue(state: State, queue: Queue, taken: Capture) -> QueueSnapshot:
     state.work.add(work.QUEUE_NS + queue.backlog.count * work.SAVED_MESSAGE_NS)
     return capture_queue(queue, taken)
 
 
-def _capture_book(state: State, book: Book, taken: Capture) -> BookImage:
+def _capture_book(state: State, book: Book, taken: Capture) -> SessionTableSnapshot:
     image = capture_book(book, taken)
     state.work.add(len(book.sessions) * work.COMMAND_NS)
     return image
 
 
-def _capture_site(site: RemoteSite, taken: Capture) -> SiteImage:
+def _capture_site(site: RemoteSite, taken: Capture) -> SiteSnapshot:
     outboxes = [
         (tenant, box.streams[:], taken.backlog(box.backlog))
         for tenant, box in site.outboxes.items()
     ]
-    return SiteImage(
+    return SiteSnapshot(
         site.name,
         site.incarnation,
         list(site.interest),
@@ -192,11 +196,11 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
     boots = []
     for node, each in state.boots.items():
         progress = each.next_batch, each.parts[:], each.part_bytes
-        boots.append(BootImage(node, each.number, *progress))
+        boots.append(BootSnapshot(node, each.number, *progress))
         taken.indexes += each.parts
     sites = [_capture_site(site, taken) for site in state.sites.values()]
     tenants = [
-        TenantImage(
+        TenantSnapshot(
             tenant.name,
             tenant.settings,
             tenant.last_queue_id,
@@ -220,7 +224,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
         for key, each in state.producers.by_id.items()
     ]
     pages, open_page = state.history.capture()
-    image = StateImage(
+    image = StateSnapshot(
         state.version,
         state.now_ms,
         state.incarnations[:],
@@ -261,7 +265,7 @@ def restore(parts: Sequence[Bytes]) -> State:
         return state
     if (version := msgspec.msgpack.decode(parts[0], type=Versioned).version) > NEWEST:
         raise NewerFormat("The state in the snapshot", version, NEWEST)
-    image = msgspec.msgpack.decode(parts[0], type=StateImage)
+    image = msgspec.msgpack.decode(parts[0], type=StateSnapshot)
     arrays = iter(parts[1:])
     state.now_ms, state.incarnations = image.now_ms, image.incarnations
     state.version, state.interest_version = image.version, image.interest_version
@@ -289,7 +293,7 @@ def restore(parts: Sequence[Bytes]) -> State:
     return state
 
 
-def _restore_site(site: RemoteSite, image: SiteImage, arrays: Iterator[Bytes]) -> None:
+def _restore_site(site: RemoteSite, image: SiteSnapshot, arrays: Iterator[Bytes]) -> None:
     site.incarnation, site.interest = image.incarnation, dict.fromkeys(image.interest)
     site.interest_version, site.interest_index = image.interest_version, image.interest_index
     site.pieces, site.holds_version = image.pieces, image.holds_version
@@ -306,7 +310,7 @@ def _restore_site(site: RemoteSite, image: SiteImage, arrays: Iterator[Bytes]) -
         restore_backlog(outbox.backlog, backlog, arrays)
 
 
-def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -> None:
+def _restore_tenant(state: State, image: TenantSnapshot, arrays: Iterator[Bytes]) -> None:
     tenant = state.add_tenant(image.name, image.settings, image.first_index)
     tenant.withdrawn = WithdrawnSubscriptions(image.withdrawn)
     tenant.value_writers = image.value_writers
@@ -340,5 +344,5 @@ def _restore_tenant(state: State, image: TenantImage, arrays: Iterator[Bytes]) -
         log.trimmed, log.trimmed_ms = image.replay_log.trimmed, image.replay_log.trimmed_ms
         restore_backlog(log.backlog, image.replay_log.backlog, arrays)
         for sequence, cancellation in image.replay_log.cancellations.items():
-            log.note_cancellation(sequence, cancellation)
+            log.record_cancellation(sequence, cancellation)
         replay_commands.set_timer(state, log)
