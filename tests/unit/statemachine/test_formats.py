@@ -57,7 +57,7 @@ def test_a_released_field_keeps_its_place_its_type_and_its_default():
         assert len(formats.fields_at(name, 1)) == len(fields) - 1
         for (key, old), (new_key, new) in zip(fields.items(), today, strict=True):
             new = re.sub(rf", (?:{later})\b", "", new)  # A union may gain later structures.
-            if name.endswith("Image") and " = " not in new:
+            if name.endswith("Snapshot") and " = " not in new:
                 # A snapshot has every field, so none needs a default, and these are never null.
                 old = old.partition(" = ")[0]
                 if name == "TenantSnapshot" and key != "replay_log":

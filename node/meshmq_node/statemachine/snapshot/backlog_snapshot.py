@@ -22,11 +22,11 @@ from meshmq_node.statemachine.queues.ranges import Ranges
 _SEEN_MAX = 512
 
 
-class Image(Struct, array_like=True, forbid_unknown_fields=True):
+class Snapshot(Struct, array_like=True, forbid_unknown_fields=True):
     """The order of fields is stored. New fields go last, with defaults, and in formats.py."""
 
 
-class ChunkSnapshot(Image):
+class ChunkSnapshot(Snapshot):
     first: int
     end: int
     held: int
@@ -35,7 +35,7 @@ class ChunkSnapshot(Image):
     dead_letters: list[DeadLetter]
 
 
-class BacklogSnapshot(Image):
+class BacklogSnapshot(Snapshot):
     end: int
     size: int
     held: bytes

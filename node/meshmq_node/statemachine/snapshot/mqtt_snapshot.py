@@ -9,12 +9,12 @@ from meshmq_node.statemachine.mqtt.session_table import Book, MqttSession, Sessi
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
 from meshmq_node.statemachine.queues.ranges import Ranges
 from meshmq_node.statemachine.queues.timetable import NEVER
-from meshmq_node.statemachine.snapshot.backlog_snapshot import Capture, Image
+from meshmq_node.statemachine.snapshot.backlog_snapshot import Capture, Snapshot
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Tenant
 
 
-class MqttSessionSnapshot(Image):
+class MqttSessionSnapshot(Snapshot):
     client_id: str
     user: str
     generation: int
@@ -30,7 +30,7 @@ class MqttSessionSnapshot(Image):
     recalled: dict[int, str]
 
 
-class SessionTableSnapshot(Image):
+class SessionTableSnapshot(Snapshot):
     generation: int
     counters: SessionCounters
     sessions: list[MqttSessionSnapshot]

@@ -22,7 +22,7 @@ from meshmq_node.statemachine.settings import QueueSettings
 from meshmq_node.statemachine.snapshot.backlog_snapshot import (
     BacklogSnapshot,
     Capture,
-    Image,
+    Snapshot,
     restore_backlog,
 )
 
@@ -32,7 +32,7 @@ TimetableSnapshot = tuple[int, list[tuple[bytes, bytes]]]
 _NO_TIMES: TimetableSnapshot = 0, []
 
 
-class ConsumerSnapshot(Image):
+class ConsumerSnapshot(Snapshot):
     node: str
     number: int
     credit: int
@@ -51,7 +51,7 @@ class ConsumerSnapshot(Image):
     limit: int | None
 
 
-class StagesSnapshot(Image):
+class StagesSnapshot(Snapshot):
     ready: ReadySetSnapshot
     ranges: list[bytes]  # In flight, scheduled, parked, resting, expired, outdated.
     timetables: list[TimetableSnapshot]  # Due, rest, expiry.
@@ -59,12 +59,12 @@ class StagesSnapshot(Image):
     newest: bytes
 
 
-class DisplacedSnapshot(Image):
+class DisplacedSnapshot(Snapshot):
     backlog: BacklogSnapshot
     returning: TimetableSnapshot
 
 
-class PendingDeadLettersSnapshot(Image):
+class PendingDeadLettersSnapshot(Snapshot):
     backlog: BacklogSnapshot
     origin: Place
     reason: str
@@ -72,7 +72,7 @@ class PendingDeadLettersSnapshot(Image):
     is_keyed: bool
 
 
-class QueueSnapshot(Image):
+class QueueSnapshot(Snapshot):
     name: str
     id: int
     settings: QueueSettings

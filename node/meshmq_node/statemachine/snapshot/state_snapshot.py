@@ -38,7 +38,7 @@ from meshmq_node.statemachine.sites.withdrawn_subscriptions import (
 from meshmq_node.statemachine.snapshot.backlog_snapshot import (
     BacklogSnapshot,
     Capture,
-    Image,
+    Snapshot,
     restore_backlog,
 )
 from meshmq_node.statemachine.snapshot.mqtt_snapshot import (
@@ -55,7 +55,7 @@ from meshmq_node.statemachine.state import Boot, ObjectName, State
 from meshmq_node.statemachine.value_writer import ValueWriter
 
 
-class ReplayLogSnapshot(Image):
+class ReplayLogSnapshot(Snapshot):
     settings: ReplayLogSettings
     trimmed: int
     trimmed_ms: int
@@ -64,7 +64,7 @@ class ReplayLogSnapshot(Image):
     cancellations: dict[int, Cancellation] = msgspec.field(default_factory=dict)
 
 
-class TenantSnapshot(Image):
+class TenantSnapshot(Snapshot):
     name: str
     settings: TenantSettings
     last_queue_id: int
@@ -82,7 +82,7 @@ class TenantSnapshot(Image):
     outboxes_missed: dict[str, int] = msgspec.field(default_factory=dict)
 
 
-class SiteSnapshot(Image):
+class SiteSnapshot(Snapshot):
     name: str
     incarnation: str
     interest: list[Interest]
@@ -103,7 +103,7 @@ class SiteSnapshot(Image):
     removals: dict[str, tuple[int, int, Review | None]] = msgspec.field(default_factory=dict)
 
 
-class BootSnapshot(Image):
+class BootSnapshot(Snapshot):
     node: str
     number: int
     next_batch: int
@@ -117,7 +117,7 @@ class Versioned(msgspec.Struct, array_like=True):
     version: int
 
 
-class StateSnapshot(Image):
+class StateSnapshot(Snapshot):
     version: int
     now_ms: int
     incarnations: list[tuple[int, str]]
