@@ -26,7 +26,9 @@ class Rules:
         self._queue = Queue(self.site, "shaped", "shaped/>", max_messages=random.choice(DEPTHS_MAX))
 
     def install(self, host):
-        Supervisor(host.gateway, lambda receiver: Line(self, host))
+        core = host.core
+        parts = host.gateway, core.status, core.batcher, core.consumers
+        core.step_rules = Supervisor(*parts, lambda receiver: Line(self, host)).step
 
     def definitions(self):
         usual = {"subscriptions": ("orders/>",), "event_filter": f"@topic = '{USUAL}'"}

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from meshmq.envelope import Stamp
+from meshmq.envelope import Stamp, message_id
 from meshmq_node.statemachine.commands import Batch, Import, Part, Publish
 from meshmq_node.statemachine.entries import open_entry
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, ORDINAL_MASK
@@ -82,6 +82,11 @@ class Bodies:
         incarnation = self._incarnation_at(index)
         stamp = Stamp(incarnation, index, ordinal, opened.time_ms, command.user, command.client_id)
         return stamp, envelopes
+
+    def identify(self, position: int) -> tuple[str | None, int]:
+        """Return the id and the time of a message that a queue or an outbox holds."""
+        stamp, _ = self.run_at(array("Q", [position]), 0, None)
+        return message_id(stamp.incarnation, stamp.index, stamp.ordinal), stamp.time_ms
 
     def whole(self, start: bytes, parts: tuple[int, ...] | None) -> bytes:
         """Add the rest of a large message to the start of its envelope."""

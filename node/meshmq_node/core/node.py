@@ -5,7 +5,6 @@ input, and again at `due_at`.
 """
 
 import contextlib
-from array import array
 from collections.abc import Callable
 from math import inf
 from random import Random
@@ -13,7 +12,7 @@ from random import Random
 import msgspec
 import structlog
 
-from meshmq import envelope, wire
+from meshmq import wire
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput
 from meshmq_consensus import messages
@@ -238,16 +237,9 @@ class Core:
             self._has_news = True
             self._ingress.receive(peer, payload)
 
-    def tell_peer(self, peer: str, frame: SiteFrame) -> None:
-        site_frames.send(self._network, peer, frame)
-
-    def known_sites(self) -> list[str]:
-        return self.status.known_sites()
-
-    def identify(self, position: int) -> tuple[str | None, int]:
-        """Return the id and the time of a message that a queue or an outbox holds."""
-        stamp, _ = self.bodies.run_at(array("Q", [position]), 0, None)
-        return envelope.message_id(stamp.incarnation, stamp.index, stamp.ordinal), stamp.time_ms
+    def report_damage(self, damage: Damaged) -> None:
+        """Record damage that a read outside a step has met, so that the next step raises it."""
+        self.damage = damage
 
     def deliver_direct(self, tenant: str, stamp: Stamp, envelopes: list[bytes], share: str) -> None:
         if share:

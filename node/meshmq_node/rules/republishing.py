@@ -12,6 +12,7 @@ from meshmq.topics import QUEUE_PREFIX
 from meshmq.wire import Outcome
 from meshmq_node.cluster import costs
 from meshmq_node.cluster.costs import ENTRY_BYTES
+from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.rules.outcomes import Ledger
 from meshmq_node.rules.pipeline import Pipeline
@@ -29,6 +30,7 @@ class Republisher:
     def __init__(
         self,
         gateway: Gateway,
+        status: NodeStatus,
         login: Login,
         pipeline: Pipeline,
         ledger: Ledger,
@@ -36,12 +38,13 @@ class Republisher:
     ) -> None:
         """`answered` is told whether the site stored the messages."""
         self._gateway = gateway
+        self._status = status
         self._login = login
         self._pipeline = pipeline
         self._ledger = ledger
         self._answered = answered
         self._rights = gateway.access.rights(login)
-        self._tenant = gateway.core.state.tenants[login.tenant]
+        self._tenant = status.state.tenants[login.tenant]
         self._start = self._bytes = self._cost_ns = self._unanswered = 0
         self._route: Route | None = None  # Of the last message that was gathered.
         self._fates = bytearray()
@@ -51,7 +54,7 @@ class Republisher:
 
     @property
     def room(self) -> int:
-        if self._gateway.core.roster.full_disk is not None:
+        if self._status.full_disk is not None:
             return 0
         return max(self._window - self._unanswered - len(self._envelopes), 0)
 

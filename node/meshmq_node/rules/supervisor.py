@@ -3,6 +3,9 @@
 from math import inf
 from typing import TYPE_CHECKING
 
+from meshmq_node.cluster.batching import Batcher
+from meshmq_node.cluster.node_status import NodeStatus
+from meshmq_node.delivery.consumers import Consumers
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.rules.budgets import Budgets
 from meshmq_node.rules.plans import Plan
@@ -17,9 +20,18 @@ _STEPS_MAX = 4  # Workers in one step of the node, each of which may take 10 ms.
 
 
 class Supervisor:
-    def __init__(self, gateway: Gateway, dial: Dial) -> None:
+    def __init__(
+        self,
+        gateway: Gateway,
+        status: NodeStatus,
+        batcher: Batcher,
+        consumers: Consumers,
+        dial: Dial,
+    ) -> None:
         self._gateway = gateway
-        self._core = gateway.core
+        self._status = status
+        self._batcher = batcher
+        self._consumers = consumers
         self._dial = dial
         self._budgets = Budgets(gateway.memory.rules)
         self._workers: dict[tuple[str, str], Worker] = {}
@@ -28,24 +40,23 @@ class Supervisor:
         self._version: object = None
         self._index = 0  # What the node had applied at the last step.
         self._is_stopped = False
-        gateway.core.step_rules = self.step
 
     def step(self) -> float:
-        """Returns when it next has something to do."""
-        core = self._core
+        """Call this in each step of the node. Returns when it next has something to do."""
+        status = self._status
         # Until then the state may be an old one, from the log's beginning.
-        if self._is_stopped or not core.batcher.is_open:
+        if self._is_stopped or not status.is_open:
             return inf
-        state, now = core.state, core.clock.now
+        state, now = status.state, status.clock.now
         if (version := (state, state.rule_changes, state.users_version)) != self._version:
             self._version = version
             self._reconcile()
             lasting = {each for each in state.tenants if state.has_tenant_since(each, self._index)}
             self._gateway.publishers.topic_statistics.keep_only(lasting)
-        self._index = core.view.index()
-        if core.can_commit and core.roster.full_disk is None and not core.batcher.is_full():
+        self._index = status.applied_index
+        if status.can_commit and status.full_disk is None and not self._batcher.is_full():
             for tenant, counts in self._gateway.publishers.topic_statistics.take(now):
-                core.batcher.submit(Sighted(tenant, counts))
+                self._batcher.submit(Sighted(tenant, counts))
         for worker in [each for each, due_at in self._due.items() if due_at <= now][:_STEPS_MAX]:
             del self._due[worker]
             if (due_at := worker.step()) < inf:
@@ -61,10 +72,10 @@ class Supervisor:
     def _reconcile(self) -> None:
         plans = {
             (tenant.name, name): plan
-            for tenant in self._core.state.tenants.values()
+            for tenant in self._status.state.tenants.values()
             for name, rule in tenant.rulebook.rules.items()
             if rule.enabled and not (plan := Plan.of(tenant, name)).lacking_right(self._gateway)
-            if not (self._core.state.is_isolated and plan.calls_out)
+            if not (self._status.state.is_isolated and plan.calls_out)
         }
         for key, worker in list(self._workers.items()):
             if not _is_alike(plans.get(key), worker.plan) or self._rights[key] != self._rights_of(
@@ -77,14 +88,21 @@ class Supervisor:
                 from meshmq_node.rules.worker import Worker
 
                 self._workers[key] = Worker(
-                    self._gateway, plan, self._dial, self._budgets, self._stir
+                    self._gateway,
+                    self._status,
+                    self._batcher,
+                    self._consumers,
+                    plan,
+                    self._dial,
+                    self._budgets,
+                    self._stir,
                 )
                 self._rights[key] = self._rights_of(plan)
                 self._stir(self._workers[key])
 
     def _rights_of(self, plan: Plan) -> object:
         """What they are made from, so that a change to another user disturbs no request."""
-        tenant = self._core.state.tenants[plan.tenant]
+        tenant = self._status.state.tenants[plan.tenant]
         user = tenant.users.get(plan.login(self._gateway).account)
         return user, user and tenant.profiles.get(user.profile or "")
 

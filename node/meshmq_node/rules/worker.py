@@ -8,7 +8,9 @@ import structlog
 
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput, Problem
-from meshmq_node.delivery.consumers import Binding
+from meshmq_node.cluster.batching import Batcher
+from meshmq_node.cluster.node_status import NodeStatus
+from meshmq_node.delivery.consumers import Binding, Consumers
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.rules.budgets import Budgets
 from meshmq_node.rules.outcomes import Ledger
@@ -31,6 +33,9 @@ class Worker:
     def __init__(
         self,
         gateway: Gateway,
+        status: NodeStatus,
+        batcher: Batcher,
+        consumers: Consumers,
         plan: Plan,
         dial: Dial,
         budgets: Budgets,
@@ -38,7 +43,9 @@ class Worker:
     ) -> None:
         self.plan = plan
         self._gateway = gateway
-        self._core = gateway.core
+        self._status = status
+        self._batcher = batcher
+        self._consumers = consumers
         self._dial = dial
         self._budgets = budgets
         self._stir = partial(stir, self)
@@ -58,13 +65,14 @@ class Worker:
     def activity(self, epoch: int) -> None:
         self._end_shift()
         plan, binding = self.plan, self._binding
-        queue = self._core.state.find_queue(plan.tenant, plan.queue)
+        queue = self._status.state.find_queue(plan.tenant, plan.queue)
         if not (epoch and binding and queue):
             return
         ledger = Ledger(Claim(plan.name, binding.number, epoch), queue, self._submit)
         try:
             self._shift = Shift(
                 self._gateway,
+                self._status,
                 plan,
                 self._login,
                 ledger,
@@ -94,7 +102,7 @@ class Worker:
 
     def step(self) -> float:
         """Returns when it next has something to do, unless it is stirred before."""
-        if self._core.clock.now < self._rests_until:
+        if self._status.clock.now < self._rests_until:
             return self._rests_until
         if self._binding is None:
             self._bind()
@@ -114,7 +122,7 @@ class Worker:
         )
         self._binding = Binding(plan.tenant, plan.queue, credit, self._login.client_id, self)
         self._binding.owner = BINDING_OWNER
-        self._core.consumers.bind(self._binding)
+        self._consumers.bind(self._binding)
 
     def _end_shift(self) -> None:
         if self._shift is not None:
@@ -123,18 +131,18 @@ class Worker:
 
     def _answered(self, is_good: bool) -> None:
         self._rest_s = 0 if is_good else min(max(self._rest_s * 2, _REST_S_MIN), _REST_S_MAX)
-        self._rests_until = self._core.clock.now + self._rest_s
+        self._rests_until = self._status.clock.now + self._rest_s
         self._stir()
 
     def _submit(self, report: Report) -> None:
-        if self._core.state.version == 1:  # It has no place for these.
+        if self._status.state.version == 1:  # It has no place for these.
             report.receiver, report.recovered = "", []
-        self._core.batcher.submit(report, source=self._login.client)
+        self._batcher.submit(report, source=self._login.client)
         if report.problem:
             self._log(report.problem)
 
     def _log(self, problem: str) -> None:
-        if self._core.clock.now - self._logged_at >= _LOG_INTERVAL_S:
-            self._logged_at = self._core.clock.now
+        if self._status.clock.now - self._logged_at >= _LOG_INTERVAL_S:
+            self._logged_at = self._status.clock.now
             plan = self.plan
             log.warning("a rule has a problem", tenant=plan.tenant, rule=plan.name, problem=problem)

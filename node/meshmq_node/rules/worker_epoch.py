@@ -15,6 +15,7 @@ from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput, quoted
 from meshmq.templates.bodies import unusable
 from meshmq.templates.events import Event
+from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.rules.budgets import Budgets, Share
 from meshmq_node.rules.odata_pages import Pages
@@ -53,6 +54,7 @@ class Shift:
     def __init__(
         self,
         gateway: Gateway,
+        status: NodeStatus,
         plan: Plan,
         login: Login,
         ledger: Ledger,
@@ -62,10 +64,11 @@ class Shift:
         answered: Callable[[bool], None],
     ) -> None:
         """Raises InvalidInput."""
-        clock, rule = gateway.core.clock, plan.rule
-        pipeline = Pipeline(plan, gateway.core.me.site, gateway.body_bytes_max)
+        clock, rule = status.clock, plan.rule
+        pipeline = Pipeline(plan, status.me.site, gateway.body_bytes_max)
         rights = gateway.access.rights(login)
         self._gateway = gateway
+        self._clock = clock
         self._client = login.client
         self._pipeline = pipeline
         self._ledger = ledger
@@ -91,7 +94,7 @@ class Shift:
             self._shares.append(share := Share(budgets.posts, login.tenant, HELD_BYTES_MAX))
             self._outlet = Poster(plan, pipeline, posts, ledger, clock, share)
         else:
-            self._outlet = Republisher(gateway, login, pipeline, ledger, answered)
+            self._outlet = Republisher(gateway, status, login, pipeline, ledger, answered)
 
     @property
     def has_room(self) -> bool:
@@ -109,7 +112,7 @@ class Shift:
 
     def step(self) -> float:
         """Returns when it next has something to do, unless it is stirred before."""
-        now, effort, had_room = self._gateway.core.clock.now, self._pipeline.effort, self.has_room
+        now, effort, had_room = self._clock.now, self._pipeline.effort, self.has_room
         for errands in self._errands:
             errands.collect()
         effort.steps = 0

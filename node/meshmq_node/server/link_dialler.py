@@ -1,45 +1,54 @@
 """Dials a node's links, and tells the mesh which they are, so that a removed one is not "down"."""
 
+from collections.abc import Callable
 from math import inf
 
 from meshmq.addresses import Address
 from meshmq_mesh.connection_manager import ConnectionManager
 from meshmq_mesh.frames import DIALS_MAX
+from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_mesh.link_status import is_fault
 from meshmq_mesh.network import Peer
-from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.cluster.node_status import NodeStatus
 
 _PARTING_S = 0.3  # For the news of a link's removal to cross that link.
 
 
 class LinkKeeper:
-    def __init__(self, gateway: Gateway, connection_manager: ConnectionManager) -> None:
-        self._gateway = gateway
-        self._core = gateway.core
+    def __init__(
+        self,
+        status: NodeStatus,
+        link_state: LinkStateDatabase,
+        connection_manager: ConnectionManager,
+        wake: Callable[[], None],
+    ) -> None:
+        self._status = status
+        self._link_state = link_state
+        self._wake = wake
         self._connection_manager = connection_manager
         self._hang_up_at = -inf
 
     def keep(self, addresses: set[Address]) -> None:
         """Call often, with the addresses of every link."""
-        link_state, board = self._core.link_state, self._connection_manager
+        link_state, board = self._link_state, self._connection_manager
         dials = {each.address: each for each in board.dials.values() if each.is_link}
         links = (board.links.get(dials[each].node or "") for each in addresses & dials.keys())
         sites = tuple(sorted({each.peer.site for each in links if each and each.peer})[:DIALS_MAX])
         if sites != link_state.own.dials:
-            self._gateway.wake()
+            self._wake()
             if set(link_state.own.dials or ()) - set(sites):
-                self._hang_up_at = self._core.clock.now + _PARTING_S
+                self._hang_up_at = self._status.clock.now + _PARTING_S
             link_state.advertise(dials=sites)
-        is_parting = self._core.clock.now < self._hang_up_at
+        is_parting = self._status.clock.now < self._hang_up_at
         board.dial(addresses | dials.keys() if is_parting else addresses, is_link=True)
         for link in board.links.values():
             if link.has_called and link.peer and link.problem and not is_fault(link.problem):
                 link.has_called = self._may_call_again(link.peer)
 
     def _may_call_again(self, caller: Peer) -> bool:
-        core = self._core
-        if caller.site not in core.known_sites():
+        if caller.site not in self._status.known_sites():
             return False
-        if (advert := core.link_state.adverts.get(caller.id)) is None:  # It has been gone for long.
-            return caller.site not in core.link_state.routes.representatives
-        return advert.dials is None or core.me.site in advert.dials
+        advert = self._link_state.adverts.get(caller.id)
+        if advert is None:  # It has been gone for long.
+            return caller.site not in self._status.routes.representatives
+        return advert.dials is None or self._status.me.site in advert.dials

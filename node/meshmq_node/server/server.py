@@ -27,7 +27,6 @@ from meshmq_consensus.snapshot import Snapshot
 from meshmq_consensus.store import Store
 from meshmq_mesh import handshake
 from meshmq_mesh.connection_manager import ConnectionManager
-from meshmq_node.admin.metrics import route as metrics
 from meshmq_node.base.context import Halt
 from meshmq_node.base.memory import MemoryBudget
 from meshmq_node.base.settings import Settings
@@ -42,7 +41,7 @@ from meshmq_node.rules.webhook_client import Courier
 from meshmq_node.server.event_loop import Shell
 from meshmq_node.server.garbage_collection import Collector
 from meshmq_node.server.link_dialler import LinkKeeper
-from meshmq_node.server.wiring import Faces
+from meshmq_node.server.wiring import Faces, install_metrics
 from meshmq_node.server.workers import ThreadWorker, TimedWorker
 from meshmq_node.statemachine.apply.skipped_entries import EntryFailed
 from meshmq_node.transport import ports, waiting
@@ -145,7 +144,7 @@ class _Server:
         clients = str(Address(settings.address.host, settings.port))
         place = Place(address, clients, tuple(map(str, settings.peers)))
         shell.set_clock()
-        self._core = shell.core = Core(
+        core = self._core = shell.core = Core(
             me,
             place,
             store,
@@ -174,7 +173,9 @@ class _Server:
             receiver_networks=settings.receiver_networks,
         )
         self._update_logins()
-        self._link_keeper = LinkKeeper(self._gateway, self._connection_manager)
+        self._link_keeper = LinkKeeper(
+            core.status, core.link_state, self._connection_manager, shell.wake
+        )
         throttles = self._throttles = Throttles(self._gateway)
         self._core.fan_out.is_writing = throttles.writes.line.has
         self._watcher = asyncio.create_task(throttles.watch())
@@ -183,12 +184,15 @@ class _Server:
         shell.after_step += self._sockets.flush, self._connection_manager.flush
         shell.after_step += self._sockets.resume, throttles.serve
         self._courier = Courier(shell.wake, settings.receiver_networks)
-        self._rules = Supervisor(self._gateway, self._courier.dial)
-        faces = Faces(self._sockets, self._connection_manager, lambda: credentials.settings)
+        self._rules = Supervisor(
+            self._gateway, core.status, core.batcher, core.consumers, self._courier.dial
+        )
+        core.step_rules = self._rules.step
+        faces = Faces(core, self._sockets, self._connection_manager, lambda: credentials.settings)
         self._starts = faces.starts
         durations = self._syncer.durations
-        metrics.install(
-            faces.app, self._gateway, self._connection_manager, throttles, disk, durations
+        install_metrics(
+            faces.app, core, self._gateway, self._connection_manager, throttles, disk, durations
         )
         self._http = aiohttp_web.AppRunner(faces.app, shutdown_timeout=_HANDOVER_S_MAX / 2)
         self._listeners: dict[str, asyncio.Server] = {}

@@ -1,13 +1,19 @@
-"""Puts together all that a node shows its clients: the protocols, and the HTTP routes."""
+"""Puts together all that a node shows its clients: the protocols, and the HTTP routes.
+
+The management services never see the core. Each is handed here the few parts of it that it uses.
+"""
 
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from aiohttp.web import Application
 
+from meshmq_consensus.disk import FileDisk
 from meshmq_mesh.connection_manager import ConnectionManager
 from meshmq_node.admin import semp
 from meshmq_node.admin.api import (
+    backup,
     client_routes,
     definition_routes,
     dependents,
@@ -19,12 +25,18 @@ from meshmq_node.admin.api import (
     traffic,
     user_routes,
 )
-from meshmq_node.admin.api.calls import Tunnel
+from meshmq_node.admin.api.calls import Download, Route, Tunnel
 from meshmq_node.admin.console import files, session
+from meshmq_node.admin.metrics import route as metrics
 from meshmq_node.admin.services.mesh import MeshManagement
+from meshmq_node.admin.services.nodes import NodeManagement
 from meshmq_node.admin.services.service import Management
+from meshmq_node.admin.services.tenants import TenantManagement
+from meshmq_node.admin.services.tracing import TraceManagement
 from meshmq_node.admin.services.users import UserManagement
+from meshmq_node.base.counters import Durations
 from meshmq_node.base.settings import Settings
+from meshmq_node.core.node import Core
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.protocols import rest
 from meshmq_node.protocols.amqp import handler as amqp
@@ -34,28 +46,33 @@ from meshmq_node.transport import websockets
 from meshmq_node.transport.http import auth, web
 from meshmq_node.transport.http.cookies import Cookies
 from meshmq_node.transport.sockets import HandlerFactory, Sockets
+from meshmq_node.transport.throttles import Throttles
+
+if TYPE_CHECKING:
+    from meshmq_node.admin.metrics.scrape import Sheet
 
 
 class Faces:
     def __init__(
         self,
+        core: Core,
         sockets: Sockets,
         connection_manager: ConnectionManager,
         settings: Callable[[], Settings],
     ) -> None:
         """`settings` gives the present ones, since secrets are replaced while a node runs."""
         gateway = sockets.gateway
-        management = Management(gateway)
+        management = Management(gateway, core.status, core.spreading, core.jobs, core.bodies)
         users = UserManagement(management, gateway)
         # The native client reaches these through its own connection as well.
         tunnelled = queue_routes.routes(management, gateway)
-        tunnelled += rule_routes.routes(management, gateway)
+        tunnelled += rule_routes.routes(management, gateway, core.router)
         of_users = user_routes.routes(users)
         whoami = [each for each in of_users if each.path == "whoami"]
         tunnel = Tunnel(tunnelled + whoami, gateway.access)
         self.starts = _starts(gateway, tunnel, settings().heartbeat_timeout)
 
-        cookies = Cookies(gateway.core, settings)
+        cookies = Cookies(core, settings)
         self.app: Application = web.application(auth.logins(gateway, cookies))
         offers = [
             websockets.WebSocketRoute("/mqtt", ("mqtt", "mqttv3.1"), self.starts["--mqtt-port"]),
@@ -63,22 +80,63 @@ class Faces:
         ]
         self.app.middlewares.insert(0, websockets.upgrades(sockets, offers))
         self.app.middlewares.insert(0, auth.origin_check(gateway, settings().host))
-        mesh_management = MeshManagement(management, gateway, connection_manager)
+        clients = client_routes.ClientManagement(
+            management, gateway, core.roster, connection_manager
+        )
+        survey = traffic.TrafficSurvey(gateway, core.status, core.router, connection_manager)
+        core.on_clients_frame, core.on_traffic_frame = clients.receive, survey.receive
         routes = [
             *tunnelled,
-            *definition_routes.routes(management, gateway),
-            *client_routes.routes(management, gateway),
+            *definition_routes.routes(management, gateway, core.machine),
+            *client_routes.routes(clients),
             *of_users,
             *dependents.routes(management),
-            *overview.routes(management, gateway.core),
-            *traffic.routes(gateway, connection_manager),
-            *site_routes.routes(management, mesh_management, gateway),
+            *overview.routes(management, core.link_state),
+            *traffic.routes(survey),
+            *_site_routes(core, gateway, management, connection_manager),
         ]
-        http_routes.install(self.app, routes, gateway.core)
+        http_routes.install(self.app, routes, core.status)
         rest.install(self.app, gateway)
         files.install(self.app)
         session.install(self.app, gateway, cookies)
         semp.install(self.app, management, users, gateway)
+
+
+def install_metrics(
+    app: Application,
+    core: Core,
+    gateway: Gateway,
+    connection_manager: ConnectionManager,
+    throttles: Throttles,
+    disk: FileDisk,
+    syncs: Durations,
+) -> None:
+    def add_node_metrics(sheet: "Sheet") -> None:
+        # This loads the Prometheus library, which a node that is never scraped does without.
+        from meshmq_node.admin.metrics import node_metrics
+
+        node_metrics.add_traffic(sheet, gateway, core.fan_out, core.router, core.subscribers)
+        node_metrics.add_load(sheet, gateway, throttles)
+        node_metrics.add_site(sheet, core.status, core.replica, core.roster, core.upgrade)
+        node_metrics.add_commits(sheet, core.batcher.waits)
+        node_metrics.add_disk(sheet, core.replica, disk)
+        node_metrics.add_mesh(sheet, core.status, core.router, connection_manager.describe_links())
+        node_metrics.add_syncs(sheet, syncs)
+        sheet.add_process()
+
+    metrics.install(app, gateway, core.status, add_node_metrics)
+
+
+def _site_routes(
+    core: Core, gateway: Gateway, management: Management, connection_manager: ConnectionManager
+) -> list[Route]:
+    return site_routes.routes(
+        TenantManagement(management),
+        NodeManagement(management, gateway, core.replica, core.roster, core.upgrade),
+        MeshManagement(management, gateway, connection_manager, core.router, core.fan_out),
+        TraceManagement(management, gateway, core.tracer, core.router),
+        Download(partial(backup.send, management, core.replica, core.report_damage)),
+    )
 
 
 def _starts(gateway: Gateway, tunnel: Tunnel, timeout_s: float) -> dict[str, HandlerFactory]:

@@ -181,7 +181,9 @@ class _Receivers:
     """Runs rules on each node. Whatever they post is taken."""
 
     def install(self, host):
-        Supervisor(host.gateway, lambda receiver: _Line(host))
+        core = host.core
+        parts = host.gateway, core.status, core.batcher, core.consumers
+        core.step_rules = Supervisor(*parts, lambda receiver: _Line(host)).step
 
 
 class _Line:

@@ -29,17 +29,16 @@ STAMP = Stamp("life", 7, 0, 1000, "ana", "client")
 LOGIN = Login("default", "", "")
 
 
+def node_status():
+    clock = SimpleNamespace(now=0, wall_ms=0)
+    me = SimpleNamespace(site="eu")
+    return SimpleNamespace(clock=clock, me=me, state=State(), full_disk=None)
+
+
 def gateway_with(republish):
-    core = SimpleNamespace(
-        clock=SimpleNamespace(now=0, wall_ms=0),
-        me=SimpleNamespace(site="eu"),
-        state=State(),
-        roster=SimpleNamespace(full_disk=None),
-    )
     access = SimpleNamespace(rights=lambda login: EVERYTHING)
     publishers = SimpleNamespace(republish=republish)
     return SimpleNamespace(
-        core=core,
         access=access,
         body_bytes_max=10**6,
         is_full=lambda client: False,
@@ -59,7 +58,15 @@ def work_through(documents, value="'out'", **rule):
     plan = Plan("default", "r", Rule(**rule), TopicTemplate(levels=(Level(value=value),)))
     ledger = Ledger(Claim("r", 1, 1), None, reports.append)
     shift = Shift(
-        gateway, plan, LOGIN, ledger, None, Budgets(Pool(2**26)), None, lambda is_stored: None
+        gateway,
+        node_status(),
+        plan,
+        LOGIN,
+        ledger,
+        None,
+        Budgets(Pool(2**26)),
+        None,
+        lambda is_stored: None,
     )
     envelopes = [envelope.pack(b"in", b"", json.dumps(each).encode()) for each in documents]
     shift.take(STAMP, envelopes, 0)
@@ -101,7 +108,17 @@ def posting_shift(shared, requests, **rule):
     queue.settings = SimpleNamespace(max_redeliveries=None)
     ledger = Ledger(Claim("r", 1, 1), queue, lambda report: None)
     line = SimpleNamespace(send=lambda *request: requests.append(request), close=lambda: None)
-    return Shift(gateway_with(None), plan, LOGIN, ledger, lambda _: line, shared, lambda: 0, None)
+    return Shift(
+        gateway_with(None),
+        node_status(),
+        plan,
+        LOGIN,
+        ledger,
+        lambda _: line,
+        shared,
+        lambda: 0,
+        None,
+    )
 
 
 @pytest.mark.parametrize("rule", [{}, {"bundle_size": 1000}, {"lookup": Lookup("to")}])

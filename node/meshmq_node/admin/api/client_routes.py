@@ -5,11 +5,14 @@ from itertools import count
 
 from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
 from meshmq.units import format_time
+from meshmq_mesh.network import Network
 from meshmq_node.admin.api import schemas
 from meshmq_node.admin.api.calls import Call, Route
 from meshmq_node.admin.services import paging
 from meshmq_node.admin.services.paging import Page
 from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.cluster import site_frames
+from meshmq_node.cluster.membership import Roster
 from meshmq_node.cluster.site_frames import AskClients, ClientRow, Clients
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.gateway.security.access import AdmittedClient
@@ -22,39 +25,23 @@ _DISCONNECTED = Problem(
 )
 
 
-def routes(management: Management, gateway: Gateway) -> list[Route]:
-    clients = ClientManagement(management, gateway)
-
-    async def listed(call: Call) -> Document:
-        return await clients.clients(call.tenant, Page.of(call.query))
-
-    async def show(call: Call) -> Document:
-        return await clients.client(call.tenant, call.names[0])
-
-    async def disconnect(call: Call) -> Document:
-        return await clients.client(call.tenant, call.names[0], disconnect=True)
-
-    every = schemas.listing("clients", schemas.Client, unanswered_nodes=list[str])
-    return [
-        Route("GET", "clients", listed, "List connected clients", None, paging.PARAMETERS, every),
-        Route("GET", "clients/*", show, "Show a connected client", returns=schemas.Client),
-        Route("DELETE", "clients/*", disconnect, "Disconnect a client", returns=schemas.Client),
-    ]
-
-
 class ClientManagement:
     """It needs no quorum. Methods raise MeshMQError."""
 
-    def __init__(self, management: Management, gateway: Gateway) -> None:
+    def __init__(
+        self, management: Management, gateway: Gateway, roster: Roster, network: Network
+    ) -> None:
+        """The wiring passes the other nodes' questions and answers to `receive`."""
         self._management = management
         self._gateway = gateway
-        self._core = gateway.core
-        self._tokens = count(self._core.me.starts << 32)  # An answer may outlive a restart.
+        self._status = management.status
+        self._roster = roster
+        self._network = network
+        self._tokens = count(self._status.me.starts << 32)  # An answer may outlive a restart.
         self._answers: dict[int, dict[str, list[ClientRow]]] = {}  # By token, and then by node.
-        self._core.on_clients_frame = self._receive
 
     async def clients(self, tenant: str, page: Page) -> Document:
-        if tenant not in self._core.state.tenants:
+        if tenant not in self._status.state.tenants:
             await self._management.freshen()
             self._management.find_tenant(tenant)
         found: dict[str, ClientRow] = {}
@@ -84,29 +71,28 @@ class ClientManagement:
 
     async def _ask(self, question: AskClients, silent: set[str]) -> list[ClientRow]:
         """Returns rows in order of id. Nodes that give no answer join `silent`."""
-        core = self._core
-        asked = core.roster.admitted.keys() - silent
+        asked = self._roster.admitted.keys() - silent
         self._gateway.wake()
-        answers = self._answers[question.token] = {core.me.id: self._own(question)}
+        answers = self._answers[question.token] = {self._status.me.id: self._own(question)}
         try:
             for peer in asked:
-                core.tell_peer(peer, question)
+                site_frames.send(self._network, peer, question)
             await waiting.until(
-                lambda: answers.keys() >= asked & core.roster.admitted.keys(), _ANSWER_S_MAX
+                lambda: answers.keys() >= asked & self._roster.admitted.keys(), _ANSWER_S_MAX
             )
         finally:
             del self._answers[question.token]
-        silent |= {member.id for member in core.roster.membership.members} - answers.keys()
+        silent |= {member.id for member in self._roster.membership.members} - answers.keys()
         return sorted((row for rows in answers.values() for row in rows), key=lambda row: row.id)
 
-    def _receive(self, peer: str, frame: AskClients | Clients) -> None:
+    def receive(self, peer: str, frame: AskClients | Clients) -> None:
         if isinstance(frame, AskClients):
-            self._core.tell_peer(peer, Clients(frame.token, self._own(frame)))
+            site_frames.send(self._network, peer, Clients(frame.token, self._own(frame)))
         elif frame.token in self._answers:
             self._answers[frame.token][peer] = frame.rows
 
     def _own(self, question: AskClients) -> list[ClientRow]:
-        me, access = self._core.me, self._gateway.access
+        me, access = self._status.me, self._gateway.access
         guests = {
             f"{me.name}-{me.starts}-{guest.number:08}": (key, guest)
             for key, guest in access.connections(question.tenant)
@@ -122,9 +108,25 @@ class ClientManagement:
         return rows
 
     def _names_of(self, nodes: set[str]) -> list[str]:
-        return sorted(
-            each.name for each in self._core.roster.membership.members if each.id in nodes
-        )
+        return sorted(each.name for each in self._roster.membership.members if each.id in nodes)
+
+
+def routes(clients: ClientManagement) -> list[Route]:
+    async def listed(call: Call) -> Document:
+        return await clients.clients(call.tenant, Page.of(call.query))
+
+    async def show(call: Call) -> Document:
+        return await clients.client(call.tenant, call.names[0])
+
+    async def disconnect(call: Call) -> Document:
+        return await clients.client(call.tenant, call.names[0], disconnect=True)
+
+    every = schemas.listing("clients", schemas.Client, unanswered_nodes=list[str])
+    return [
+        Route("GET", "clients", listed, "List connected clients", None, paging.PARAMETERS, every),
+        Route("GET", "clients/*", show, "Show a connected client", returns=schemas.Client),
+        Route("DELETE", "clients/*", disconnect, "Disconnect a client", returns=schemas.Client),
+    ]
 
 
 def _row(name: str, node: str, guest: AdmittedClient) -> ClientRow:

@@ -24,6 +24,7 @@ from meshmq_node.gateway.security import permissions
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.effects import Declined
+from meshmq_node.statemachine.machine import Machine
 
 _FORMAT = Parameter("format", "The syntax of the file.", choices=files.FORMATS)
 _PRUNE = Parameter("prune", "Also delete what the file does not name, unless it is local.", bool)
@@ -33,8 +34,8 @@ _BUSY = Problem(
 )
 
 
-def routes(management: Management, gateway: Gateway) -> list[Route]:
-    definitions = _Definitions(management, gateway)
+def routes(management: Management, gateway: Gateway, machine: Machine) -> list[Route]:
+    definitions = _Definitions(management, gateway, machine)
     return [
         Route(
             "GET",
@@ -57,10 +58,11 @@ def routes(management: Management, gateway: Gateway) -> list[Route]:
 
 
 class _Definitions:
-    def __init__(self, management: Management, gateway: Gateway) -> None:
+    def __init__(self, management: Management, gateway: Gateway, machine: Machine) -> None:
         self._management = management
         self._gateway = gateway
-        self._core = gateway.core
+        self._status = management.status
+        self._machine = machine
         self._turn = asyncio.Lock()  # A file that has been read takes many times its size.
         self._waiting = 0
 
@@ -68,7 +70,7 @@ class _Definitions:
         form, login = _FORMAT.text(call.query), call.login
         await self._management.catch_up()
         self._management.find_tenant(login.tenant)
-        state = self._core.state
+        state = self._status.state
         is_whole = login.is_operator and login.tenant == DEFAULT_TENANT
         is_whole = is_whole and not call.query.get("tenant")
         names = [name for name in sorted(state.tenants) if not state.tenants[name].settings.local]
@@ -125,13 +127,14 @@ class _Definitions:
         plan = await self._plan(call.login, document, _PRUNE.flag(call.query))
         steps, pending = plan.steps, []
         changes = [step.command for step in steps]
-        warnings, basis = list[str](), consent.basis_of(self._core)
+        state = self._status.state
+        warnings, basis = list[str](), consent.basis_of(state)
         for at, change in enumerate(changes):
             if isinstance(change, commands.PutPolicy):
                 links = [e.name for e in changes if isinstance(e, commands.PutLink) and e.settings]
-                warnings = consent.concerns(self._core, change.policy, links)
-                changes[at] = consent.command_for(self._core, change.policy)
-        losses = outcome = self._core.machine.rehearse(changes)
+                warnings = consent.concerns(state, self._status.known_sites(), change.policy, links)
+                changes[at] = consent.command_for(state, change.policy)
+        losses = outcome = self._machine.rehearse(changes)
         deleted = 0 if isinstance(losses, Declined) else sum(losses)
         if changes and not dry_run and not isinstance(losses, Declined):
             is_current = consent.BASIS.text(call.query) in (None, basis)
@@ -141,7 +144,9 @@ class _Definitions:
                 outcome = result
             elif isinstance(result, int):
                 deleted = result
-                pending = await self._management.spread_to_sites(self._core.state.interest_version)
+                pending = await self._management.spread_to_sites(
+                    self._status.state.interest_version
+                )
         if isinstance(outcome, Declined):
             raise places.at(steps[outcome.at].key, outcome.problem)
         return {
@@ -173,9 +178,9 @@ class _Definitions:
             except MeshMQError as error:
                 raise places.at(part.key or (*part.sections,)[:1], error.problem) from None
         await self._management.catch_up()
-        state = self._core.state
+        state = self._status.state
         is_whole = TENANTS in document and login.is_operator
-        plan = Plan(self._gateway, login, check_right)
+        plan = Plan(self._gateway, state, login, check_right)
         for tenant, part in parts.items():
             is_local = tenant in state.tenants and state.tenants[tenant].settings.local
             pruned = [

@@ -6,7 +6,7 @@ from meshmq.errors import Problem
 from meshmq_node.admin.api import conditions, openapi
 from meshmq_node.admin.api.calls import Call, Download, Route
 from meshmq_node.admin.services import documents
-from meshmq_node.core.node import Core
+from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.gateway.security import permissions
 from meshmq_node.statemachine.apply.preconditions import entity_tag
 from meshmq_node.transport.http.web import (
@@ -23,12 +23,12 @@ from meshmq_node.transport.http.web import (
 _PATTERNS = {"*": "[^/]+", "**": r"[\s\S]*"}
 
 
-def install(app: web.Application, routes: list[Route], core: Core) -> None:
+def install(app: web.Application, routes: list[Route], status: NodeStatus) -> None:
     async def alive(request: web.Request) -> web.Response:
         return json_response({"status": "alive"})
 
     async def ready(request: web.Request) -> web.Response:
-        if (message := core.why_not_ready()) is None:
+        if (message := status.why_not_ready()) is None:
             return json_response({"status": "ready"})
         return error_response(Problem("not-ready", message, "Use another node meanwhile."))
 
@@ -40,13 +40,13 @@ def install(app: web.Application, routes: list[Route], core: Core) -> None:
         )
         path = f"/api/v1/{'/'.join(levels)}"
         if each.method == "GET":
-            app.add_routes([route("GET", path, _handler(each, core))])
+            app.add_routes([route("GET", path, _handler(each, status))])
         else:
             known = ("tenant", *(parameter.name for parameter in each.parameters))
-            add_strict_route(app, each.method, path, _handler(each, core), known)
+            add_strict_route(app, each.method, path, _handler(each, status), known)
 
 
-def _handler(served: Route, core: Core) -> Handler:
+def _handler(served: Route, status: NodeStatus) -> Handler:
     async def handle(request: web.Request) -> web.StreamResponse:
         names = served.names_in(request.rel_url.raw_path.split("/", 3)[3])
         if names is None:
@@ -63,7 +63,7 @@ def _handler(served: Route, core: Core) -> Handler:
         response = json_response(answer)
         # Nothing has been awaited since the answer was made, so both are of the same state.
         if subject is not None and served.method != "DELETE":
-            response.etag = entity_tag(core.state, subject)
+            response.etag = entity_tag(status.state, subject)
             response.headers["Cache-Control"] = "no-store"  # The tag leaves out the figures.
         return response
 

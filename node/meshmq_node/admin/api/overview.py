@@ -9,7 +9,6 @@ from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_node.admin.api import schemas
 from meshmq_node.admin.api.calls import Call, Route
 from meshmq_node.admin.services.service import Document, Management
-from meshmq_node.core.node import Core
 from meshmq_node.statemachine.queues.queue import Queue
 
 _BEST_FIRST = "up", "quiet", "down", "unknown"
@@ -23,10 +22,12 @@ _Overview = schemas.shape(
 _Map = schemas.shape("MeshMap", nodes=list[schemas.Facts], links=list[schemas.Facts])
 
 
-def routes(management: Management, core: Core) -> list[Route]:
+def routes(management: Management, link_state: LinkStateDatabase) -> list[Route]:
+    status = management.status
+
     async def overview(call: Call) -> Document:
         is_stale = not await management.freshen()
-        if is_stale and call.tenant not in core.state.tenants:  # It may only be unknown as yet.
+        if is_stale and call.tenant not in status.state.tenants:  # It may only be unknown as yet.
             await management.catch_up()
         tenant = management.find_tenant(call.tenant)
         queues = tenant.queues.values()
@@ -36,13 +37,13 @@ def routes(management: Management, core: Core) -> list[Route]:
             "bytes": tenant.queued_bytes,
             "consumers": sum(len(queue.consumers) for queue in queues),
             "dead_letters": tenant.queues[DEAD_MESSAGE_QUEUE].backlog.count,
-            "rates": rates_of(queues, core.state.now_ms),
+            "rates": rates_of(queues, status.state.now_ms),
             "has_replay_log": tenant.replay_log is not None,
             "stale": is_stale,
         }
 
     async def whole_map(call: Call) -> Document:
-        return _map(core.link_state)
+        return _map(link_state)
 
     return [
         Route("GET", "overview", overview, "Sum up the tenant's queues", returns=_Overview),

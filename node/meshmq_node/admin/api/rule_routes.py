@@ -1,6 +1,7 @@
 """The part of /api/v1 that is about rules, their parts, and the catalogue."""
 
 from meshmq import topics
+from meshmq_mesh.router import Router
 from meshmq_node.admin.api import rule_schemas, schemas
 from meshmq_node.admin.api.calls import Call, Route
 from meshmq_node.admin.api.parameters import DISCARD_LIMIT, Parameter
@@ -18,7 +19,7 @@ _SEARCH = Parameter("search", "Words, each of which an entry must hold.")
 _MATCHING = Parameter("matching", "Of the topics, only those that this subscription matches.")
 
 
-def routes(management: Management, gateway: Gateway) -> list[Route]:
+def routes(management: Management, gateway: Gateway, router: Router) -> list[Route]:
     rules = RuleManagement(management, gateway)
 
     async def search(call: Call) -> Document:
@@ -26,7 +27,7 @@ def routes(management: Management, gateway: Gateway) -> list[Route]:
         words = _SEARCH.text(call.query) or ""
         if matching := _MATCHING.text(call.query):
             topics.check_subscription(matching)
-        return await catalogue(management, gateway, call.tenant, words, limit, matching)
+        return await catalogue(management, gateway, router, call.tenant, words, limit, matching)
 
     async def test(call: Call) -> Document:
         rule_checks.check_name("rule", name := call.names[0])
@@ -38,7 +39,7 @@ def routes(management: Management, gateway: Gateway) -> list[Route]:
         else:
             rules.find(call.tenant, "rule", name)
             plan = Plan.of(management.find_tenant(call.tenant), name)
-        return try_out(gateway, plan, sample, call.login.user)
+        return try_out(gateway, management.status.state, plan, sample, call.login.user)
 
     return [
         *(route for kind in SHAPES for route in _part_routes(rules, kind)),

@@ -1,9 +1,7 @@
 """The part of /api/v1 that is about tenants, the site, and the mesh."""
 
-from functools import partial
-
 from meshmq_mesh.policy import Policy
-from meshmq_node.admin.api import backup, schemas
+from meshmq_node.admin.api import schemas
 from meshmq_node.admin.api.calls import Call, Download, Route
 from meshmq_node.admin.api.parameters import DISCARD, DRY_RUN
 from meshmq_node.admin.services import documents, paging
@@ -12,9 +10,9 @@ from meshmq_node.admin.services.link_secrets import LinkRequest
 from meshmq_node.admin.services.mesh import MeshManagement
 from meshmq_node.admin.services.nodes import NodeManagement
 from meshmq_node.admin.services.paging import Page
-from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.admin.services.service import Document
 from meshmq_node.admin.services.tenants import TenantManagement
-from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.admin.services.tracing import TraceManagement
 from meshmq_node.statemachine.settings import TenantSettings
 
 _TENANT_FACTS = frozenset(("name", "bytes", "queues", "mqtt"))
@@ -22,11 +20,17 @@ _LINK_FACTS = frozenset(("name", "connections", "has_secret", "has_old_secret"))
 _POLICY_FACTS = frozenset(("pending_sites", "warnings"))
 
 
-def routes(management: Management, mesh: MeshManagement, gateway: Gateway) -> list[Route]:
+def routes(
+    tenants: TenantManagement,
+    nodes: NodeManagement,
+    mesh: MeshManagement,
+    tracing: TraceManagement,
+    backup: Download,
+) -> list[Route]:
     return [
-        *_tenant_routes(TenantManagement(management, gateway)),
-        *_node_routes(management, gateway),
-        *_mesh_routes(mesh),
+        *_tenant_routes(tenants),
+        *_node_routes(nodes, backup),
+        *_mesh_routes(mesh, tracing),
         *_link_routes(mesh),
     ]
 
@@ -66,14 +70,12 @@ def _tenant_routes(management: TenantManagement) -> list[Route]:
     ]
 
 
-def _node_routes(management: Management, gateway: Gateway) -> list[Route]:
-    nodes = NodeManagement(management, gateway)
-
+def _node_routes(nodes: NodeManagement, backup: Download) -> list[Route]:
     async def remove(call: Call) -> Document:
         return await nodes.remove_node(call.names[0])
 
     async def back_up(call: Call) -> Download:
-        return Download(partial(backup.send, management, gateway.core))
+        return backup
 
     return [
         Route(
@@ -94,7 +96,7 @@ def _node_routes(management: Management, gateway: Gateway) -> list[Route]:
     ]
 
 
-def _mesh_routes(mesh: MeshManagement) -> list[Route]:
+def _mesh_routes(mesh: MeshManagement, tracing: TraceManagement) -> list[Route]:
     async def put_policy(call: Call) -> Document:
         policy = documents.parse(call.body, Policy, _POLICY_FACTS)
         return await mesh.put_policy(policy, is_confirmed=CONFIRM.flag(call.query))
@@ -103,10 +105,10 @@ def _mesh_routes(mesh: MeshManagement) -> list[Route]:
         return await mesh.forget(call.names[0])
 
     async def trace(call: Call) -> Document:
-        return await mesh.trace(call.login, call.names[0])
+        return await tracing.trace(call.login, call.names[0])
 
     async def forecast(call: Call) -> Document:
-        return await mesh.forecast(call.tenant, call.names[0])
+        return await tracing.forecast(call.tenant, call.names[0])
 
     return [
         Route(

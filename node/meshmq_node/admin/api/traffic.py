@@ -11,10 +11,12 @@ from meshmq import wire
 from meshmq.errors import InvalidInput
 from meshmq_mesh.connection_manager import ConnectionManager
 from meshmq_mesh.frames import Name, SiteToSite, Subject
+from meshmq_mesh.router import Router
 from meshmq_node.admin.api import schemas
 from meshmq_node.admin.api.calls import Call, Route
 from meshmq_node.admin.api.overview import rates_of
 from meshmq_node.admin.services.service import Document
+from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.transport import waiting
 
@@ -52,32 +54,34 @@ _decoder: msgspec.msgpack.Decoder[Question | Answer] = msgspec.msgpack.Decoder(Q
 _Traffic = schemas.shape("MeshTraffic", sites=dict[str, SiteTraffic], unanswered_sites=list[str])
 
 
-def routes(gateway: Gateway, connection_manager: ConnectionManager) -> list[Route]:
-    survey = _Survey(gateway, connection_manager)
-    summary = "Show the tenant's traffic at every site"
-    return [Route("GET", "mesh/traffic", survey.take, summary, returns=_Traffic)]
+class TrafficSurvey:
+    """The wiring passes the traffic frames that arrive from other sites to `receive`."""
 
-
-class _Survey:
-    def __init__(self, gateway: Gateway, connection_manager: ConnectionManager) -> None:
+    def __init__(
+        self,
+        gateway: Gateway,
+        status: NodeStatus,
+        router: Router,
+        connection_manager: ConnectionManager,
+    ) -> None:
         self._gateway = gateway
         self._connection_manager = connection_manager
-        self._core = gateway.core
+        self._status = status
+        self._router = router
         self._numbers = count(1)
         self._asked: dict[tuple[int, int], dict[str, SiteTraffic | None]] = {}
         self._reports: dict[str | None, SiteTraffic] = {}  # By tenant, or None for an unknown one.
         self._reports_end_at = -inf
-        self._core.on_traffic_frame = self._receive
 
     async def take(self, call: Call) -> Document:
-        core, own = self._core, self._core.link_state.own
+        own = self._router.link_state.own
         token = own.version[0], next(self._numbers)  # With the boot, as an answer may come late.
         question = msgspec.msgpack.encode(Question(token, own.node, call.tenant))
-        found = self._asked[token] = dict.fromkeys(core.link_state.routes.sites)
+        found = self._asked[token] = dict.fromkeys(self._status.routes.sites)
         try:
             self._gateway.wake()
             for site in found:
-                core.router.send_to_site(site, Subject.TRAFFIC, question, urgent=True)
+                self._router.send_to_site(site, Subject.TRAFFIC, question, urgent=True)
             await waiting.until(lambda: None not in found.values(), _ANSWER_S_MAX)
         finally:
             del self._asked[token]
@@ -85,10 +89,10 @@ class _Survey:
         sites = {site: found[site] for site in sorted(found) if found[site] is not None}
         return {
             "sites": msgspec.to_builtins(sites),
-            "unanswered_sites": sorted({own.site, *core.known_sites()} - sites.keys()),
+            "unanswered_sites": sorted({own.site, *self._status.known_sites()} - sites.keys()),
         }
 
-    def _receive(self, letter: SiteToSite) -> None:
+    def receive(self, letter: SiteToSite) -> None:
         with contextlib.suppress(InvalidInput):  # The neighbour only relayed it.
             site, content = letter.origin.site, wire.decode(_decoder, letter.payload)
             if isinstance(content, Answer):
@@ -96,24 +100,23 @@ class _Survey:
                     found[site] = content.traffic
             elif (report := self._report(content.tenant)) is not None:
                 answer = msgspec.msgpack.encode(Answer(content.token, report))
-                self._core.router.send_to_site(
+                self._router.send_to_site(
                     site, Subject.TRAFFIC, answer, urgent=True, node=content.node
                 )
 
     def _report(self, tenant: str) -> SiteTraffic | None:
         """None without a quorum, since old figures would pass for live ones."""
-        core = self._core
-        if not core.is_ready:
+        if not self._status.is_ready:
             return None
-        if core.clock.now >= self._reports_end_at:
-            self._reports, self._reports_end_at = {}, core.clock.now + _REUSE_S
-        key = tenant if tenant in core.state.tenants else None
+        if self._status.clock.now >= self._reports_end_at:
+            self._reports, self._reports_end_at = {}, self._status.clock.now + _REUSE_S
+        key = tenant if tenant in self._status.state.tenants else None
         if key not in self._reports:
             self._reports[key] = self._measure(tenant)
         return self._reports[key]
 
     def _measure(self, name: str) -> SiteTraffic:
-        state, ways = self._core.state, self._core.link_state.routes.sites
+        state, ways = self._status.state, self._status.routes.sites
         queues = tenant.queues.values() if (tenant := state.tenants.get(name)) else ()
         outboxes = [
             OutboxTraffic(
@@ -128,5 +131,10 @@ class _Survey:
                 trips[link["site"]] = min(trip, trips.get(link["site"], inf))
         depth = sum(queue.backlog.count for queue in queues)
         # The log's time stands still at an idle site, and its last rates would stay with it.
-        now_ms = max(state.now_ms, self._core.clock.wall_ms)
+        now_ms = max(state.now_ms, self._status.clock.wall_ms)
         return SiteTraffic(now_ms, depth, rates_of(queues, now_ms), outboxes, trips)
+
+
+def routes(survey: TrafficSurvey) -> list[Route]:
+    summary = "Show the tenant's traffic at every site"
+    return [Route("GET", "mesh/traffic", survey.take, summary, returns=_Traffic)]

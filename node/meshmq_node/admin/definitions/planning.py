@@ -44,11 +44,13 @@ class Step(NamedTuple):
 class Plan:
     """Methods raise MeshMQError. They let the node work between one object and the next."""
 
-    def __init__(self, gateway: Gateway, login: Login, check_right: Callable[[Kind], None]) -> None:
+    def __init__(
+        self, gateway: Gateway, state: State, login: Login, check_right: Callable[[Kind], None]
+    ) -> None:
         self._gateway = gateway
         self._login = login
         self.unchanged = 0
-        self._state = gateway.core.state
+        self._state = state
         self._check_right = check_right
         self._puts: list[Step] = []
         self._deletions: list[Step] = []
@@ -126,7 +128,7 @@ class Plan:
     def _check_version(self, key: Key) -> None:
         """A node of version 1 would ignore a restriction, and cannot rehearse a change to one."""
         if self._state.version < 2:
-            unfinished = self._gateway.core.upgrade.unfinished("SEMP restrictions in a file")
+            unfinished = self._gateway.upgrade_unfinished("SEMP restrictions in a file")
             raise places.at(key, unfinished)
 
     def _new_limits(self, entry: Entry, given: dict[str, Any], notes: Notes) -> Limits | None:

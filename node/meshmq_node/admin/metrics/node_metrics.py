@@ -5,8 +5,15 @@ from typing import Any
 
 from meshmq.version import __version__
 from meshmq_consensus.disk import FileDisk
+from meshmq_consensus.replica import Replica
+from meshmq_mesh.router import Router
 from meshmq_node.admin.metrics.scrape import Rows, Sheet
-from meshmq_node.core.node import Core
+from meshmq_node.base.counters import Durations
+from meshmq_node.cluster.membership import Roster
+from meshmq_node.cluster.node_status import NodeStatus
+from meshmq_node.cluster.upgrades import Upgrade
+from meshmq_node.delivery.fan_out import FanOut
+from meshmq_node.delivery.subscribers import Subscribers
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.transport import ports
 from meshmq_node.transport.sockets import CONNECTIONS_MAX
@@ -24,23 +31,25 @@ _SHEDDINGS = "not-reading", "not-sending", "open-files", "connections"
 _LINK_STATES = "up", "quiet", "down", "refused"
 
 
-def add_traffic(sheet: Sheet, gateway: Gateway) -> None:
-    core, publishes = gateway.core, gateway.publishers.counts
+def add_traffic(
+    sheet: Sheet, gateway: Gateway, fan_out: FanOut, router: Router, subscribers: Subscribers
+) -> None:
+    publishes = gateway.publishers.counts
     by_mode = {"persistent": publishes.persistent, "direct": publishes.direct}
     sheet.counter("published", "Messages accepted through this node.", _by("mode", by_mode))
     refused = dict.fromkeys(_REFUSALS, 0) | publishes.refused
     sheet.counter("refused", "Messages turned away with an error.", _by("reason", refused))
     drops = {
-        "slow-subscriber": core.fan_out.dropped,
-        "overloaded": core.fan_out.shed,
-        "between-nodes": core.router.counters["direct_dropped"],
+        "slow-subscriber": fan_out.dropped,
+        "overloaded": fan_out.shed,
+        "between-nodes": router.counters["direct_dropped"],
         "not-allowed": gateway.access.direct_refused,
         "not-queued": gateway.publishers.promotions_shed,
     }
     sheet.counter("direct_dropped", "Direct messages dropped.", _by("reason", drops))
     connections = dict.fromkeys(_PROTOCOLS, 0) | gateway.access.count_by_protocol()
     sheet.gauge("connections", "Clients that are logged in.", _by("protocol", connections))
-    sheet.gauge("subscriptions", "Direct subscriptions on this node.", core.subscribers.count)
+    sheet.gauge("subscriptions", "Direct subscriptions on this node.", subscribers.count)
 
 
 def add_load(sheet: Sheet, gateway: Gateway, throttles: Throttles) -> None:
@@ -62,8 +71,9 @@ def add_load(sheet: Sheet, gateway: Gateway, throttles: Throttles) -> None:
     sheet.gauge("sockets_limit", "How many it may have.", allowed)
 
 
-def add_site(sheet: Sheet, core: Core) -> None:
-    replica = core.replica
+def add_site(
+    sheet: Sheet, status: NodeStatus, replica: Replica, roster: Roster, upgrade: Upgrade
+) -> None:
     members = replica.log.membership.members
     voters = [member.id for member in members if member.voter]
     followers = replica.leading.followers if replica.leading else {}
@@ -73,36 +83,39 @@ def add_site(sheet: Sheet, core: Core) -> None:
         if member.id in followers
     }
     sheet.gauge("build_info", "Always 1.", [({"version": __version__}, 1)])
-    sheet.gauge("site_version", "What the site's nodes store and send.", core.state.version)
-    sheet.gauge("site_isolated", "1 from a restore until it is resumed.", core.state.is_isolated)
-    waiting = len(core.upgrade.waits_for())
+    sheet.gauge("site_version", "What the site's nodes store and send.", status.state.version)
+    sheet.gauge("site_isolated", "1 from a restore until it is resumed.", status.state.is_isolated)
+    waiting = len(upgrade.waits_for())
     sheet.gauge("upgrade_waiting_nodes", "Nodes that keep that below this release's.", waiting)
-    sheet.gauge("skipped_entries", "Log entries with a skipped command.", len(core.state.skipped))
-    sheet.gauge("ready", "Whether /readyz answers 200.", core.why_not_ready() is None)
+    sheet.gauge("skipped_entries", "Log entries with a skipped command.", len(status.state.skipped))
+    sheet.gauge("ready", "Whether /readyz answers 200.", status.why_not_ready() is None)
     sheet.gauge("leader", "Whether this node leads.", replica.leading is not None)
     sheet.counter("elections", "The term, which rises with each election.", replica.log.term)
     sheet.gauge("voters", "Nodes that vote.", len(voters))
-    reachable = sum(map(core.roster.is_reachable, voters))
+    reachable = sum(map(roster.is_reachable, voters))
     sheet.gauge("voters_reachable", "Those that this node reaches, itself included.", reachable)
     unapplied = max(replica.commit_index - replica.applied_index, 0)
     sheet.gauge("apply_lag_entries", "Committed entries not yet applied here.", unapplied)
     sheet.gauge("follower_lag_entries", "Entries that a follower lacks.", _by("follower", lags))
-    sheet.histogram("commit_seconds", "From a batch's proposal to its answer.", core.batcher.waits)
 
 
-def add_disk(sheet: Sheet, core: Core, disk: FileDisk) -> None:
+def add_commits(sheet: Sheet, waits: Durations) -> None:
+    sheet.histogram("commit_seconds", "From a batch's proposal to its answer.", waits)
+
+
+def add_disk(sheet: Sheet, replica: Replica, disk: FileDisk) -> None:
     sheet.gauge("disk_free_bytes", "Room on the data folder's disk.", disk.free_bytes())
     sheet.gauge("disk_capacity_bytes", "That disk's size.", disk.capacity_bytes())
-    sheet.gauge("disk_full", "Whether it refuses publishers.", core.replica.space.is_full)
+    sheet.gauge("disk_full", "Whether it refuses publishers.", replica.space.is_full)
 
 
-def add_mesh(sheet: Sheet, core: Core, links: list[dict[str, Any]]) -> None:
-    routes = core.link_state.routes
-    reached = {name: name in routes.sites and routes.is_led(name) for name in core.known_sites()}
+def add_mesh(sheet: Sheet, status: NodeStatus, router: Router, links: list[dict[str, Any]]) -> None:
+    routes = status.routes
+    reached = {name: name in routes.sites and routes.is_led(name) for name in status.known_sites()}
     sheet.gauge("site_reachable", "Whether it has a route and a leader.", _by("to_site", reached))
-    unreadable = core.router.counters["unreadable_frames"]
+    unreadable = router.counters["unreadable_frames"]
     sheet.counter("unreadable_frames", "Of a later release, that were dropped.", unreadable)
-    sites = core.state.sites.values()
+    sites = status.state.sites.values()
     missed = _by("from_site", {site.name: site.missed for site in sites})
     sheet.counter("site_missed_messages", "That it let go of, and this site lacks.", missed)
     unselected = _by("from_site", {site.name: site.unselected for site in sites})
@@ -121,6 +134,10 @@ def add_mesh(sheet: Sheet, core: Core, links: list[dict[str, Any]]) -> None:
     for way in ("sent", "received"):
         counts = [(labels, link["counters"][f"bytes_{way}"]) for labels, link in labelled]
         sheet.counter(f"link_{way}_bytes", f"Bytes {way}, as compressed.", counts)
+
+
+def add_syncs(sheet: Sheet, syncs: Durations) -> None:
+    sheet.histogram("sync_seconds", "Writing and syncing the log.", syncs)
 
 
 def _by(label: str, values: dict[str, Any]) -> Rows:

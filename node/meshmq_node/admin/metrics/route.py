@@ -1,17 +1,19 @@
 """`GET /metrics`. It needs no quorum, since it is wanted most when there is none."""
 
 import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from meshmq_consensus.disk import FileDisk
-from meshmq_mesh.connection_manager import ConnectionManager
-from meshmq_node.base.counters import Durations
+from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.gateway.security import permissions
 from meshmq_node.gateway.security.login import METRICS_TOKEN
 from meshmq_node.transport.http.web import login_of, route
-from meshmq_node.transport.throttles import Throttles
+
+if TYPE_CHECKING:
+    from meshmq_node.admin.metrics.scrape import Sheet
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -19,12 +21,11 @@ _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 def install(
     app: web.Application,
     gateway: Gateway,
-    connection_manager: ConnectionManager,
-    throttles: Throttles,
-    disk: FileDisk,
-    syncs: Durations,
+    status: NodeStatus,
+    add_node_metrics: Callable[["Sheet"], None],
 ) -> None:
-    core, turn = gateway.core, asyncio.Lock()
+    """`add_node_metrics` adds the figures that cover all tenants, for a caller who may see them."""
+    turn = asyncio.Lock()
 
     async def scrape(request: web.Request) -> web.Response:
         login = login_of(request)
@@ -32,25 +33,19 @@ def install(
         if not is_whole:
             permissions.check(gateway.access, login, "GET", ["metrics"])
         # A node that is never scraped does without the library's memory and its time to load.
-        from meshmq_node.admin.metrics import node_metrics, tenant_metrics
+        from meshmq_node.admin.metrics import tenant_metrics
         from meshmq_node.admin.metrics.scrape import Sheet
 
         async with turn:  # One at a time, so that many scrapers hold the samples only once.
             gateway.wake()
-            state, sheet = core.state, Sheet(site=core.me.site, node=core.me.name)
+            state, sheet = status.state, Sheet(site=status.me.site, node=status.me.name)
             tenants = [
                 each for each in state.tenants.values() if is_whole or each.name == login.tenant
             ]
-            sheet.gauge("stale", "Whether the site's figures may be old.", not core.is_ready)
-            tenant_metrics.add(sheet, state, tenants, max(core.clock.wall_ms, state.now_ms))
+            sheet.gauge("stale", "Whether the site's figures may be old.", not status.is_ready)
+            tenant_metrics.add(sheet, state, tenants, max(status.clock.wall_ms, state.now_ms))
             if is_whole:
-                node_metrics.add_traffic(sheet, gateway)
-                node_metrics.add_load(sheet, gateway, throttles)
-                node_metrics.add_site(sheet, core)
-                node_metrics.add_disk(sheet, core, disk)
-                node_metrics.add_mesh(sheet, core, connection_manager.describe_links())
-                sheet.histogram("sync_seconds", "Writing and syncing the log.", syncs)
-                sheet.add_process()
+                add_node_metrics(sheet)
             text = await asyncio.to_thread(sheet.text)
         return web.Response(body=text, headers={"Content-Type": _CONTENT_TYPE})
 

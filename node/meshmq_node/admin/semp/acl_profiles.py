@@ -1,16 +1,15 @@
 """ACL profiles, which are profiles: each default action and its exceptions make one list."""
 
 from collections.abc import Collection
-from ipaddress import ip_network
 from typing import NamedTuple
 
-from meshmq.errors import quoted
+from meshmq.errors import InvalidInput, quoted
 from meshmq.topics import QUEUE_PREFIX
 from meshmq_node.admin.semp import errors
 from meshmq_node.admin.semp.attributes import Translation, Values, check_label, one_of
 from meshmq_node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, Place, shifted
 from meshmq_node.admin.services import users
-from meshmq_node.admin.services.restrictions import OfProfile, patterns_of
+from meshmq_node.admin.services.restrictions import OfProfile, check_network, patterns_of
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.access.users import PATTERNS_MAX, Profile
 from meshmq_node.statemachine.mqtt import filters
@@ -110,8 +109,8 @@ class _AddressExceptions(_Exceptions):
 
     async def write(self, place: Place, old: Values | None, new: Values) -> Change:
         try:
-            ip_network(place.name, strict=False)
-        except ValueError:
+            check_network(place.name)
+        except InvalidInput:
             raise errors.bad_value(self.keys[0], "Give a network, as in 192.0.2.0/24.") from None
         check_label(self.keys[0], place.name)
         return await super().write(place, old, new)

@@ -17,6 +17,7 @@ from meshmq_node.admin.services.users import UserManagement
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.statemachine.commands import Command
 from meshmq_node.statemachine.semp_notes import Entry
+from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Tenant
 
 VPN_NAME = "msgVpnName"
@@ -57,14 +58,18 @@ class Place(NamedTuple):
         return (self.above.identity if self.above else {}) | dict(own)
 
     @property
+    def state(self) -> State:
+        return self.services.management.status.state
+
+    @property
     def tenant(self) -> Tenant:
         return self.services.management.find_tenant(self.identity[VPN_NAME])
 
     def check_can_enforce(self, subject: str) -> None:
         """A node of version 1 would ignore a restriction that is a note. Raises MeshMQError."""
-        core = self.services.gateway.core
-        if core.state.version < 2:
-            raise MeshMQError(core.upgrade.unfinished(f"way to enforce this {subject}"))
+        gateway = self.services.gateway
+        if gateway.site_version < 2:
+            raise MeshMQError(gateway.upgrade_unfinished(f"way to enforce this {subject}"))
 
     async def values(self) -> Values:
         """Raises MeshMQError."""

@@ -138,20 +138,20 @@ class Face:
 
         Each is worked out from the state, so one that another has overtaken is worked out again.
         """
-        management, core = self._services.management, self._services.gateway.core
+        management = self._services.management
         name = place.identity[VPN_NAME]
 
         async def noted() -> commands.Noted:
-            tenant = core.state.tenants.get(name)
+            tenant = place.state.tenants.get(name)
             revision = tenant.semp_notes.revision if tenant else 0
             changes, notes = await plan()
             return commands.Noted(name, revision, [*changes], [*notes])
 
         async with self._writing.setdefault(name, asyncio.Lock()):
             await management.catch_up()
-            version = core.state.interest_version
+            version = place.state.interest_version
             await management.commit_planned(noted)
-        reached = core.state.interest_version
+        reached = place.state.interest_version
         await management.spread_to_sites(reached if reached != version else 0)
 
 

@@ -67,7 +67,7 @@ _TRANSLATION = Translation(_ATTRIBUTES, _to_settings, _from_settings)
 
 
 def visible_tenants(place: Place) -> list[str]:
-    login, tenants = place.login, place.services.gateway.core.state.tenants
+    login, tenants = place.login, place.state.tenants
     return [name for name in tenants if login.is_operator or name == login.tenant]
 
 
@@ -92,16 +92,15 @@ class Vpns(Kind):
         return visible_tenants(parent)
 
     async def read(self, place: Place) -> Values | None:
-        if (tenant := place.services.gateway.core.state.tenants.get(place.name)) is None:
+        if (tenant := place.state.tenants.get(place.name)) is None:
             return None
         return _TRANSLATION.read(asdict(tenant.settings), tenant.semp_notes.of("tenant").get(""))
 
     def in_force(self, place: Place) -> Mapping[str, InForce]:
-        gateway = place.services.gateway
-        listeners, tenant = gateway.listeners, gateway.core.state.tenants.get(place.name)
+        state = place.state
+        listeners, tenant = place.services.gateway.listeners, state.tenants.get(place.name)
         of_ports = "Every VPN is served at the node's ports, which use TLS if it has a --tls-cert."
         of_mesh = "The site has links. To keep messages in, use its export list."
-        state = gateway.core.state
         is_linked = bool(state.links) or any(each.is_known for each in state.sites.values())
         has_oauth = tenant is not None and tenant.settings.oauth is not None
         return {
@@ -138,8 +137,7 @@ class Vpns(Kind):
     async def remove(self, place: Place, old: Values) -> Change:
         """SEMP has no way to agree to the loss of messages, so it is refused if there are any."""
         permissions.check_operator(place.login)
-        state = place.services.gateway.core.state
-        if count := sum(tenant_deletion.messages_of(state, place.tenant).values()):
+        if count := sum(tenant_deletion.messages_of(place.state, place.tenant).values()):
             remedy = "Empty it first, or delete the tenant through /api/v1 and agree to the loss."
             raise errors.not_allowed(f"The VPN still holds messages: {count:,}.", remedy)
         return Change([commands.DeleteTenant(place.name, 0)])

@@ -10,8 +10,8 @@ from meshmq.errors import MeshMQError, Problem, quoted
 from meshmq_mesh.policy import Policy
 from meshmq_mesh.widening import ExportListComparer, TooComplex
 from meshmq_node.admin.api.parameters import Parameter
-from meshmq_node.core.node import Core
 from meshmq_node.statemachine.commands import PutPolicy
+from meshmq_node.statemachine.state import State
 
 CONFIRM = Parameter("confirm", "Agree to a wider export list, or one for an unknown site.", bool)
 BASIS = Parameter("basis", "A dry run's `basis`. With it, `confirm` lapses if the policy changes.")
@@ -20,13 +20,16 @@ _EFFORT = 50_000  # About 50 ms.
 _NAMED_MAX = 5
 
 
-def concerns(core: Core, new: Policy, new_links: Collection[str] = ()) -> list[str]:
+def concerns(
+    state: State, known: Sequence[str], new: Policy, new_links: Collection[str] = ()
+) -> list[str]:
     """Sentences that say what the operator would be agreeing to.
 
-    A name that a link has too is no misspelling, though that site may not have been reached yet.
+    `known` names the other sites. A name that a link has too is no misspelling, though that site
+    may not have been reached yet.
     """
-    old, known, found = core.state.border.policy, core.known_sites(), []
-    named = {*old.export_to, *known, *core.state.links, *new_links}
+    old, found = state.border.policy, []
+    named = {*old.export_to, *known, *state.links, *new_links}
     if unknown := sorted(new.export_to.keys() - named):
         others = f"It knows {_listed(known)}." if known else "It knows none."
         found.append(f"This site knows no other site named {_listed(unknown)}. {others}")
@@ -46,13 +49,13 @@ def require(found: Sequence[str], *, is_confirmed: bool) -> None:
         raise MeshMQError(Problem("consent-needed", message, "To agree, add confirm=true."))
 
 
-def basis_of(core: Core) -> str:
-    return sha256(msgspec.msgpack.encode(core.state.border.policy)).hexdigest()[:16]
+def basis_of(state: State) -> str:
+    return sha256(msgspec.msgpack.encode(state.border.policy)).hexdigest()[:16]
 
 
-def command_for(core: Core, new: Policy) -> PutPolicy:
+def command_for(state: State, new: Policy) -> PutPolicy:
     """Make it in the same turn as `concerns`, so that it is void if their basis changes."""
-    return PutPolicy(new, core.state.border.policy if core.state.version > 1 else None)
+    return PutPolicy(new, state.border.policy if state.version > 1 else None)
 
 
 def _widenings(old: Policy, new: Policy) -> Iterator[str]:

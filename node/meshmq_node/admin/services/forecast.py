@@ -6,8 +6,9 @@ import msgspec
 
 from meshmq.topics import QUEUE_PREFIX, RULE_PREFIX, share_of
 from meshmq_mesh.fan_out_set import fan_out_set_of, listeners
+from meshmq_mesh.router import Router
 from meshmq_mesh.topology import SiteRoute
-from meshmq_node.core.node import Core
+from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.federation.tracing import conditions
 from meshmq_node.federation.tracing.conditions import QUEUES_MAX, Condition, Judge
 from meshmq_node.federation.tracing.tracer import Findings
@@ -40,18 +41,23 @@ def far_queues(tenant: Tenant, topic: str) -> list[tuple[str, str]]:
     return [(site, queue) for site, queue in matches[:QUEUES_MAX] if site in sites]
 
 
-def forecast(core: Core, tenant: Tenant, topic: str, far: dict[str, Findings]) -> dict[str, Any]:
+def forecast(
+    status: NodeStatus, router: Router, tenant: Tenant, topic: str, far: dict[str, Findings]
+) -> dict[str, Any]:
     route = tenant.routes[topic.encode()]
-    queues, subscribers = _queues(core, tenant, topic, route), _subscribers(core, tenant, topic)
+    queues, subscribers = (
+        _queues(status, tenant, topic, route),
+        _subscribers(status, router, tenant, topic),
+    )
     listed = queues[:QUEUES_MAX]
-    names = [row["queue"] for row in listed if row["site"] == core.me.site]
+    names = [row["queue"] for row in listed if row["site"] == status.me.site]
     known = {site: findings.conditions for site, findings in far.items()}
-    known[core.me.site] = dict(conditions.of_queues(tenant, names))
+    known[status.me.site] = dict(conditions.of_queues(tenant, names))
     judge, is_by_name = Judge(topic), topic.startswith(QUEUE_PREFIX)
     for row in listed:
         if row["barrier"] is None:
             _weigh(row, known.get(row["site"], {}).get(row["queue"]), judge, is_by_name)
-    here = {row["queue"]: row for row in listed if row["site"] == core.me.site}
+    here = {row["queue"]: row for row in listed if row["site"] == status.me.site}
     refusal = _refusal(tenant, route, here, is_by_name)
     for name, row in here.items():
         problem = tenant.refusal(Route((tenant.queues[name],)), [1])
@@ -66,14 +72,14 @@ def forecast(core: Core, tenant: Tenant, topic: str, far: dict[str, Findings]) -
     }
 
 
-def _queues(core: Core, tenant: Tenant, topic: str, route: Route) -> list[Row]:
+def _queues(status: NodeStatus, tenant: Tenant, topic: str, route: Route) -> list[Row]:
     if topic.startswith(QUEUE_PREFIX):
         why = "The topic names it."
         return [
-            _row(core, "", topic, None, why, queue=each.name, conditions=[])
+            _row(status, "", topic, None, why, queue=each.name, conditions=[])
             for each in route.queues
         ]
-    rows, routes = [], core.link_state.routes
+    rows, routes = [], status.routes
     notes = dict(zip(route.sites, route.notes, strict=True))
     for (site, queue), (subscriptions, exceptions) in sorted(tenant.matches(topic).items()):
         barrier = "exception" if exceptions else tenant.barrier(site, topic)
@@ -82,10 +88,10 @@ def _queues(core: Core, tenant: Tenant, topic: str, route: Route) -> list[Row]:
         why = f"It subscribes to {', '.join(subscriptions)}."
         if site and not (site in routes.sites and routes.is_led(site)):
             why += _WOULD_WAIT
-        elif site and _route_to(core, site, topic) is None:
+        elif site and _route_to(status, site, topic) is None:
             why += f" {_NO_RELAY}, so the message would wait in the outbox."
         facts = {"queue": queue, "subscriptions": subscriptions + exceptions, "conditions": []}
-        rows.append(_row(core, site, topic, barrier, why, **facts))
+        rows.append(_row(status, site, topic, barrier, why, **facts))
     return rows
 
 
@@ -126,29 +132,33 @@ def _refusal(tenant: Tenant, route: Route, rows: dict[str, Row], is_by_name: boo
     return None
 
 
-def _subscribers(core: Core, tenant: Tenant, topic: str) -> list[Row]:
-    facts, rows = (core.link_state, core.router.policy, tenant.name, topic), []
+def _subscribers(status: NodeStatus, router: Router, tenant: Tenant, topic: str) -> list[Row]:
+    facts, rows = (router.link_state, router.policy, tenant.name, topic), []
     nearest = {pick for choice in fan_out_set_of(*facts).choices for pick in choice}
     for site, node, subscription, _, barrier in sorted(listeners(*facts)):
         why = f"It subscribes to {subscription}."
         if share := share_of(subscription):
             why += " One of the nearest members gets each message."
             barrier = barrier or (None if (site, node, share) in nearest else "nearer-member")
-        name = core.link_state.adverts[node].name
-        rows.append(_row(core, site, topic, barrier, why, node=name, subscriptions=[subscription]))
+        name = router.link_state.adverts[node].name
+        rows.append(
+            _row(status, site, topic, barrier, why, node=name, subscriptions=[subscription])
+        )
     return rows
 
 
-def _route_to(core: Core, site: str, topic: str) -> SiteRoute | None:
-    routes = core.link_state.routes
-    return routes.towards(site, routes.origin_of(topic, core.state.border.policy))
+def _route_to(status: NodeStatus, site: str, topic: str) -> SiteRoute | None:
+    routes = status.routes
+    return routes.towards(site, routes.origin_of(topic, status.state.border.policy))
 
 
-def _row(core: Core, site: str, topic: str, barrier: str | None, why: str, **facts: object) -> Row:
-    route = _route_to(core, site, topic)
-    is_here = site in ("", core.me.site)
+def _row(
+    status: NodeStatus, site: str, topic: str, barrier: str | None, why: str, **facts: object
+) -> Row:
+    route = _route_to(status, site, topic)
+    is_here = site in ("", status.me.site)
     return {
-        "site": site or core.me.site,
+        "site": site or status.me.site,
         "subscriptions": [],
         **facts,
         "path": [] if is_here else list(route.path) if route else None,

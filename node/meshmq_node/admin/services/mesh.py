@@ -1,4 +1,4 @@
-"""Management of the mesh: other sites, links, rules, and tracing. Methods raise MeshMQError."""
+"""Management of the mesh: other sites, links, and the policy. Methods raise MeshMQError."""
 
 import msgspec
 
@@ -7,32 +7,37 @@ from meshmq.errors import MeshMQError, invalid
 from meshmq.units import format_time
 from meshmq_mesh.connection_manager import ConnectionManager
 from meshmq_mesh.policy import Policy
-from meshmq_node.admin.services import checks, consent, forecast, new_patterns, trace_report
+from meshmq_mesh.router import Router
+from meshmq_node.admin.services import checks, consent, new_patterns
 from meshmq_node.admin.services.link_secrets import LinkRequest
 from meshmq_node.admin.services.paging import WHOLE, Page
 from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.delivery.fan_out import FanOut
 from meshmq_node.federation.paths import why_held_up
-from meshmq_node.federation.tracing.tracer import Findings, Inquiry
-from meshmq_node.gateway.gateway import Gateway, Login
-from meshmq_node.gateway.security import permissions
+from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.statemachine import commands, problems
-from meshmq_node.statemachine.history import search
 from meshmq_node.statemachine.settings import LinkSettings
 from meshmq_node.statemachine.sites.remote_sites import RemoteSite
 from meshmq_node.transport import waiting
 
-_ASKS = 3
-_ASK_INTERVAL_S = 1.0
 _MOVING_S_MAX = 5.0
 
 
 class MeshManagement:
     def __init__(
-        self, management: Management, gateway: Gateway, connection_manager: ConnectionManager
+        self,
+        management: Management,
+        gateway: Gateway,
+        connection_manager: ConnectionManager,
+        router: Router,
+        fan_out: FanOut,
     ) -> None:
         self._management = management
         self._gateway = gateway
-        self._core = gateway.core
+        self._status = management.status
+        self._bodies = management.bodies
+        self._router = router
+        self._fan_out = fan_out
         self._connection_manager = connection_manager
 
     async def mesh(self, tenant: str | None = None) -> Document:
@@ -41,40 +46,40 @@ class MeshManagement:
         They cover all tenants, so one tenant is shown neither, and only its own outboxes.
         """
         is_stale = not await self._management.freshen()
-        core = self._core
+        status, counters = self._status, self._router.counters
         shown = {
-            "site": core.me.site,
-            "node": core.me.name,
+            "site": status.me.site,
+            "node": status.me.name,
             "stale": is_stale,
-            "sites": [self._describe_site(name, tenant) for name in core.known_sites()],
+            "sites": [self._describe_site(name, tenant) for name in status.known_sites()],
         }
         if tenant is not None:
             return shown | {"links": [], "counters": {}}
         return shown | {
             "links": self._connection_manager.describe_links(),
             "counters": {
-                "direct_sent_to_sites": core.router.counters["direct_sent"],
-                "direct_dropped_between_nodes": core.router.counters["direct_dropped"],
-                "direct_dropped_for_subscribers": core.fan_out.dropped,
+                "direct_sent_to_sites": counters["direct_sent"],
+                "direct_dropped_between_nodes": counters["direct_dropped"],
+                "direct_dropped_for_subscribers": self._fan_out.dropped,
                 "direct_refused": self._gateway.access.direct_refused,
                 "promotions_shed": self._gateway.publishers.promotions_shed,
-                "unreadable_frames": core.router.counters["unreadable_frames"],
+                "unreadable_frames": counters["unreadable_frames"],
             },
         }
 
     async def forget(self, site: str) -> Document:
         topics.check_name(site, "site")
         await self._management.catch_up()
-        if site not in self._core.state.sites:
+        if site not in self._status.state.sites:
             raise MeshMQError(problems.site_not_found(site))
-        if self._core.state.version == 1:
+        if self._status.state.version == 1:
             raise MeshMQError(
-                self._core.upgrade.unfinished("way to keep a forgotten site's messages")
+                self._gateway.upgrade_unfinished("way to keep a forgotten site's messages")
             )
         count = await self._management.commit(commands.ForgetSite(site, keeps_messages=True))
 
         def remaining() -> int:
-            outboxes = self._core.state.sites[site].outboxes.values()
+            outboxes = self._status.state.sites[site].outboxes.values()
             spans = (s for box in outboxes for s in box.backlog.held.within(0, box.forgotten_end))
             return sum(end - start for start, end in spans)
 
@@ -88,7 +93,7 @@ class MeshManagement:
 
     async def resume(self) -> Document:
         was_isolated = await self._management.commit(commands.Resume())
-        return {"name": self._core.me.site, "was_isolated": was_isolated}
+        return {"name": self._status.me.site, "was_isolated": was_isolated}
 
     async def policy(self) -> Document:
         await self._management.catch_up()
@@ -97,17 +102,17 @@ class MeshManagement:
     async def put_policy(self, policy: Policy, *, is_confirmed: bool) -> Document:
         checks.policy(policy)
         await self._management.catch_up()
-        new_patterns.check(policy, self._core.state.border.policy)  # Before it asks for consent.
-        warnings = consent.concerns(self._core, policy)
+        new_patterns.check(policy, self._status.state.border.policy)  # Before it asks for consent.
+        warnings = consent.concerns(self._status.state, self._status.known_sites(), policy)
         consent.require(warnings, is_confirmed=is_confirmed)
-        await self._management.commit(consent.command_for(self._core, policy))
+        await self._management.commit(consent.command_for(self._status.state, policy))
         # Even if nothing changed, so that asking again shows who still lacks the import list.
-        pending = await self._management.spread_to_sites(self._core.state.interest_version)
+        pending = await self._management.spread_to_sites(self._status.state.interest_version)
         return self._describe_policy() | {"pending_sites": pending, "warnings": warnings}
 
     async def links(self, page: Page = WHOLE) -> Document:
         await self._management.catch_up()
-        return page.cut("links", self._core.state.links, self._describe_link)
+        return page.cut("links", self._status.state.links, self._describe_link)
 
     async def link(self, name: str) -> Document:
         topics.check_name(name, "link")
@@ -118,7 +123,7 @@ class MeshManagement:
         settings, keys = checks.link(name, request.settings), request.keys()
         if not settings.addresses:
             await self._management.catch_up()
-            if not (self._core.state.link_keys.get(name) if keys is None else keys):
+            if not (self._status.state.link_keys.get(name) if keys is None else keys):
                 message = f"A link takes from 1 to {LinkSettings.ADDRESSES_MAX} addresses."
                 remedy = 'List its nodes, as in {"addresses": ["us1", "us2"]}, or give it a secret.'
                 raise invalid("setting", message, remedy)
@@ -130,41 +135,12 @@ class MeshManagement:
         await self._management.commit(commands.PutLink(name, None))
         return {"name": name}
 
-    async def trace(self, login: Login, message_id: str) -> Document:
-        wanted, core, tenant = search.parse_id(message_id), self._core, login.tenant
-        visible = permissions.visible(self._gateway.access, login)
-        is_stale = not await self._management.freshen()
-        self._management.find_tenant(tenant)
-        found = await self._inquire(core.tracer.open(tenant, wanted))
-        told = trace_report.describe(core, found, visible.may_use)
-        return {"id": message_id.strip().lower(), "stale": is_stale, **told}
-
-    async def forecast(self, tenant: str, topic: str) -> Document:
-        topics.encode_topic(topic)
-        core, find_tenant = self._core, self._management.find_tenant
-        is_stale = not await self._management.freshen()
-        far_queues = forecast.far_queues(find_tenant(tenant), topic)
-        found = await self._inquire(core.tracer.open_about_queues(tenant, far_queues))
-        return forecast.forecast(core, find_tenant(tenant), topic, found) | {"stale": is_stale}
-
-    async def _inquire(self, inquiry: Inquiry) -> dict[str, Findings]:
-        tracer = self._core.tracer
-        try:
-            for _ in range(_ASKS):
-                self._gateway.wake()
-                tracer.ask(inquiry)
-                if await waiting.until(lambda: not tracer.awaited(inquiry), _ASK_INTERVAL_S):
-                    break
-        finally:
-            tracer.close(inquiry)
-        return inquiry.findings
-
     def _describe_policy(self) -> Document:
-        document: Document = msgspec.to_builtins(self._core.state.border.policy)
+        document: Document = msgspec.to_builtins(self._status.state.border.policy)
         return document
 
     def _describe_link(self, name: str) -> Document:
-        if (settings := self._core.state.links.get(name)) is None:
+        if (settings := self._status.state.links.get(name)) is None:
             raise MeshMQError(problems.link_not_found(name))
         dialled = self._connection_manager.describe_links()
         connections = [each for each in dialled if each["address"] in settings.addresses]
@@ -172,27 +148,27 @@ class MeshManagement:
             "name": name,
             "addresses": list(settings.addresses),
             "local": settings.local,
-            "has_secret": name in self._core.state.link_keys,
-            "has_old_secret": len(self._core.state.link_keys.get(name, ())) > 1,
+            "has_secret": name in self._status.state.link_keys,
+            "has_old_secret": len(self._status.state.link_keys.get(name, ())) > 1,
             "connections": connections,
         }
 
     def _describe_site(self, name: str, tenant: str | None) -> Document:
-        core, routes = self._core, self._core.link_state.routes
-        site, route = core.state.sites.get(name) or RemoteSite(name), routes.sites.get(name)
+        status, routes = self._status, self._status.routes
+        site, route = status.state.sites.get(name) or RemoteSite(name), routes.sites.get(name)
         if route is not None and route.incarnation != site.incarnation:
             route = None  # Whoever waits for `reachable` may then rely on its subscriptions.
         is_up = route is not None and routes.is_led(name)
         outboxes = [box for owner, box in site.outboxes.items() if tenant in (None, owner)]
-        policy = core.state.border.policy
-        reasons = (why_held_up(name, box, policy, routes, core.bodies) for box in outboxes)
+        policy = status.state.border.policy
+        reasons = (why_held_up(name, box, policy, routes, self._bodies) for box in outboxes)
         representatives = [
             box.backlog.positions(box.backlog.lowest, box.backlog.lowest + 1)
             for box in outboxes
             if box.backlog.count
         ]
         oldest = min((head[0] for head in representatives), default=None)
-        oldest_id, oldest_ms = core.identify(oldest) if oldest is not None else (None, None)
+        oldest_id, oldest_ms = self._bodies.identify(oldest) if oldest is not None else (None, None)
         return {
             "name": name,
             "reachable": is_up,
@@ -207,7 +183,7 @@ class MeshManagement:
                     "tenant": owner,
                     "depth": box.backlog.count,
                     "oldest_age_ms": max(
-                        core.clock.wall_ms - box.backlog.arrival_ms(box.backlog.lowest), 0
+                        status.clock.wall_ms - box.backlog.arrival_ms(box.backlog.lowest), 0
                     ),
                 }
                 for owner, box in sorted(site.outboxes.items())
@@ -217,7 +193,7 @@ class MeshManagement:
             and {
                 "id": oldest_id,
                 "time": _time(oldest_ms),
-                "age_ms": max(core.clock.wall_ms - oldest_ms, 0),
+                "age_ms": max(status.clock.wall_ms - oldest_ms, 0),
             },
             "forwarded": sum(box.lowest for box in outboxes) - (0 if tenant else site.discarded),
             "subscriptions": site.count_subscriptions(tenant),
@@ -226,8 +202,8 @@ class MeshManagement:
         }
 
     def _why_unreachable(self, name: str) -> str:
-        routes = self._core.link_state.routes
-        if claimed := routes.contested & {name, self._core.me.site}:
+        routes = self._status.routes
+        if claimed := routes.contested & {name, self._status.me.site}:
             return f"Two running sites are named {min(claimed)!r}. Stop one of them."
         if name in routes.sites and not routes.is_led(name):
             return "It has no leader, so it stores nothing. Only direct messages reach it."

@@ -35,7 +35,8 @@ class MessageManagement:
         self._management = management
         self._queues = queues
         self._gateway = gateway
-        self._core = gateway.core
+        self._status = management.status
+        self._bodies = management.bodies
 
     async def browse(
         self, tenant: str, name: str, query: Query, body_bytes: int | None
@@ -90,11 +91,11 @@ class MessageManagement:
             if target.startswith(topics.ENDPOINT_PREFIX):
                 raise MeshMQError(problems.not_for_endpoints("published to by name"))
         queue = await self._changeable(tenant, name)
-        if is_copy and (node := self._core.roster.full_disk) is not None:
+        if is_copy and (node := self._status.full_disk) is not None:
             raise MeshMQError(problems.left_in_place(problems.disk_full(node)))
         locate = self._locate if is_copy else self._locate_one
         sequence = await locate(queue.backlog, name, message_id)
-        job = browsing.to_move(self._core.bodies, queue.backlog, sequence)
+        job = browsing.to_move(self._bodies, queue.backlog, sequence)
         if (found := await self._management.read(job)) is None:
             raise MeshMQError(problems.message_not_found(name, message_id))
         moving, origin = found
@@ -111,8 +112,8 @@ class MessageManagement:
         self, tenant: str, name: str, origin: str | None, dry_run: bool
     ) -> Document:
         """Those that fail again meanwhile are left, and so is all of an origin that refuses one."""
-        queue, bodies = await self._changeable(tenant, name), self._core.bodies
-        sites = (each.name for each in self._core.state.sites.values() if each.is_known)
+        queue, bodies = await self._changeable(tenant, name), self._bodies
+        sites = (each.name for each in self._status.state.sites.values() if each.is_known)
         outboxes = dict.fromkeys(topics.OUTBOX_PREFIX + each for each in sites)
         queues = ChainMap[str, Any](self._management.find_tenant(tenant).queues, outboxes)
         refusals: dict[str, Problem] = {}
@@ -161,9 +162,9 @@ class MessageManagement:
 
     async def _locate(self, backlog: Backlog, name: str, id_or_ref: str) -> int:
         message_id, named = message_json.split_ref(id_or_ref)
-        bodies, wanted = self._core.bodies, parse_id(message_id)
+        bodies, wanted = self._bodies, parse_id(message_id)
         if named is None:
-            job = browsing.find(bodies, self._core.state, backlog, wanted)
+            job = browsing.find(bodies, self._status.state, backlog, wanted)
         else:
             job = browsing.find_at(bodies, backlog, wanted, named)
         if (sequence := await self._management.read(job)) < 0:
@@ -175,7 +176,7 @@ class MessageManagement:
         sequence = await self._locate(backlog, name, id_or_ref)
         if message_json.split_ref(id_or_ref)[1] is not None:
             return sequence
-        job = browsing.dead_copies(self._core.bodies, backlog, sequence)
+        job = browsing.dead_copies(self._bodies, backlog, sequence)
         if len(copies := await self._management.read(job)) > 1:
             listed = [
                 f"{message_json.ref(id_or_ref, at)} ({_history_of(letter)})"

@@ -4,7 +4,10 @@ from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
 from meshmq.version import __version__
 from meshmq_consensus.membership import Member
+from meshmq_consensus.replica import Replica
 from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.cluster.membership import Roster
+from meshmq_node.cluster.upgrades import Upgrade
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.transport import waiting
 
@@ -16,34 +19,44 @@ _BUSY = Problem(
 
 
 class NodeManagement:
-    def __init__(self, management: Management, gateway: Gateway) -> None:
+    def __init__(
+        self,
+        management: Management,
+        gateway: Gateway,
+        replica: Replica,
+        roster: Roster,
+        upgrade: Upgrade,
+    ) -> None:
         self._management = management
         self._gateway = gateway
-        self._core = gateway.core
+        self._status = management.status
+        self._replica = replica
+        self._roster = roster
+        self._upgrade = upgrade
         self._is_removing = False
 
     async def site(self) -> Document:
         is_stale = not await self._management.freshen()
-        core = self._core
-        membership = core.replica.log.membership
-        leader = membership.find(core.leader)
+        status, replica, memory = self._status, self._replica, self._gateway.memory
+        membership = replica.log.membership
+        leader = membership.find(status.leader)
         return {
-            "name": core.me.site,
-            "incarnation": core.me.incarnation or None,
-            "node": core.me.name,
+            "name": status.me.site,
+            "incarnation": status.me.incarnation or None,
+            "node": status.me.name,
             "version": __version__,
-            "site_version": core.state.version,
-            "upgrade_waits_for": core.upgrade.waits_for(),
-            "skipped_entries": core.state.skipped[:],
-            "isolated": core.state.is_isolated,
+            "site_version": status.state.version,
+            "upgrade_waits_for": self._upgrade.waits_for(),
+            "skipped_entries": status.state.skipped[:],
+            "isolated": status.state.is_isolated,
             "leader": self._name_of(leader) if leader else None,
-            "term": core.replica.log.term,
-            "commit_index": core.replica.commit_index,
-            "applied_index": core.replica.applied_index,
-            "memory_budget_bytes": core.memory.total,
-            "buffer_bytes": sum(pool.used for pool in core.memory.pools.values()),
+            "term": replica.log.term,
+            "commit_index": replica.commit_index,
+            "applied_index": replica.applied_index,
+            "memory_budget_bytes": memory.total,
+            "buffer_bytes": sum(pool.used for pool in memory.pools.values()),
             "stale": is_stale,
-            "waiting_for": core.roster.waiting_for or None,
+            "waiting_for": self._roster.waiting_for or None,
             "nodes": [self._describe_node(member) for member in membership.members],
         }
 
@@ -59,12 +72,12 @@ class NodeManagement:
             await self._remove(nodes)
         finally:
             self._is_removing = False
-        left = [each.name for each in self._core.roster.membership.members if each.name != name]
+        left = [each.name for each in self._roster.membership.members if each.name != name]
         return {"removed": name, "nodes": left}
 
     def _choose_removal(self, name: str) -> list[str]:
         """A wiped node and its old self share a name for a moment, so there may be two."""
-        replica, roster = self._core.replica, self._core.roster
+        replica, roster = self._replica, self._roster
         members = replica.log.membership.members
         if not (named := [member.id for member in members if member.name == name]):
             message = f"The site has no node named {quoted(name)}."
@@ -79,7 +92,7 @@ class NodeManagement:
         return named
 
     async def _remove(self, nodes: list[str]) -> None:
-        roster = self._core.roster
+        roster = self._roster
 
         def is_done() -> bool:
             listed = [node for node in nodes if roster.membership.find(node)]
@@ -93,21 +106,20 @@ class NodeManagement:
             raise MeshMQError(outcome_unknown("The site did not confirm the removal in time"))
 
     def _describe_node(self, member: Member) -> Document:
-        core = self._core
-        presence = core.roster.presence_of(member.id)
+        presence = self._roster.presence_of(member.id)
         return {
             "name": self._name_of(member),
             "id": member.id,
             "address": member.address,
             "clients": presence.clients if presence else None,
             "voter": member.voter,
-            "leader": member.id == core.leader,
-            "reachable": core.roster.is_reachable(member.id),
+            "leader": member.id == self._status.leader,
+            "reachable": self._roster.is_reachable(member.id),
             "disk_full": presence.is_disk_full if presence else None,
             "release": presence.release if presence else None,
-            "problem": core.roster.refused.get(member.id),
+            "problem": self._roster.refused.get(member.id),
         }
 
     def _name_of(self, member: Member) -> str:
         """A restored node is listed without its name until it has told the site."""
-        return self._core.me.name if member.id == self._core.me.id else member.name
+        return self._status.me.name if member.id == self._status.me.id else member.name

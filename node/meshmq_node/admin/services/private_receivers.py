@@ -31,7 +31,7 @@ def granted(gateway: Gateway, login: Login, receiver: Receiver) -> bool | None:
     """The `allow_private` of a receiver whose URLs this login has given. Raises Refused."""
     for url in () if login.is_operator else receiver.destinations:
         _check_public(gateway, URL(targets.split_url(url)[0]).raw_host or "")
-    return login.is_operator if gateway.core.state.version > 1 else None
+    return login.is_operator if gateway.site_version > 1 else None
 
 
 def _check_public(gateway: Gateway, host: str) -> None:

@@ -19,11 +19,11 @@ from meshmq_node.statemachine.state import exported
 class QueueManagement:
     def __init__(self, management: Management, gateway: Gateway) -> None:
         self._management = management
-        self._core = gateway.core
+        self._status = management.status
 
     async def queues(self, tenant: str, page: Page = WHOLE) -> Document:
         await self._management.catch_up()
-        queues, sites = self._management.find_tenant(tenant).queues, self._core.state.sites
+        queues, sites = self._management.find_tenant(tenant).queues, self._status.state.sites
         names = [name for name, queue in queues.items() if not queue.is_endpoint]
         names += (
             OUTBOX_PREFIX + name
@@ -59,7 +59,7 @@ class QueueManagement:
         checks.queue(changes)
         await self._management.commit(commands.PutQueue(tenant, name, changes, replace))
         queue = self.find(tenant, name)
-        version = self._core.state.interest_version if exported(queue) else 0
+        version = self._status.state.interest_version if exported(queue) else 0
         pending = await self._management.spread_to_sites(version)
         return self.describe(queue) | {"pending_sites": pending}
 
@@ -79,17 +79,17 @@ class QueueManagement:
         return queue
 
     def find_outbox(self, tenant: str, name: str) -> Outbox | None:
-        site = self._core.state.sites.get(name.removeprefix(OUTBOX_PREFIX))
+        site = self._status.state.sites.get(name.removeprefix(OUTBOX_PREFIX))
         return site.outboxes.get(tenant) if site and name.startswith(OUTBOX_PREFIX) else None
 
     def describe(self, queue: Queue) -> Document:
-        state = self._core.state
-        document = views.queue(queue, self._core.replica.log.membership, state.now_ms)
+        state = self._status.state
+        document = views.queue(queue, self._status.membership, state.now_ms)
         notes = self._management.find_tenant(queue.tenant).semp_notes
         return document | {"restrictions": restrictions.describe_queue(notes, queue)}
 
     def _describe_outbox(self, outbox: Outbox) -> Document:
-        state = self._core.state
+        state = self._status.state
         policy = state.border.policy
         limits, (tenant, name, _) = (
             (policy.outbox_max_bytes, policy.outbox_max_messages),

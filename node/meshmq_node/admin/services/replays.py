@@ -31,7 +31,8 @@ class ReplayManagement:
         self._management = management
         self._queues = queues
         self._messages = messages
-        self._core = gateway.core
+        self._status = management.status
+        self._bodies = management.bodies
         self._access = gateway.access
 
     async def log(self, tenant: str) -> Document:
@@ -71,18 +72,20 @@ class ReplayManagement:
         replays.check_request(request)
         await self._management.catch_up()
         self._queues.find(tenant, name)
-        core = self._core
-        plan = await self._management.read(replays.plan(core.bodies, core.state, tenant, request))
+        status = self._status
+        plan = await self._management.read(
+            replays.plan(self._bodies, status.state, tenant, request)
+        )
         if not dry_run:
             deleted = await self._management.commit(commands.StartReplay(tenant, name, plan))
             return await self._counted(tenant, name) | {"deleted_messages": deleted}
         holder, queue = self._management.find_tenant(tenant), self._queues.find(tenant, name)
-        if problem := replay_commands.refusal(holder, queue, plan, core.state.now_ms):
+        if problem := replay_commands.refusal(holder, queue, plan, status.state.now_ms):
             raise MeshMQError(problem)
-        read, facts = self._management.read, (core.bodies, self._find_log(tenant), queue, plan)
+        read, facts = self._management.read, (self._bodies, self._find_log(tenant), queue, plan)
         count = await read(replays.count(*facts))
         left_out = 0 if plan.keep_existing else await read(replays.count_left_out(*facts))
-        is_kept = queue.settings.dead_letter_queue is not None and core.state.version > 1
+        is_kept = queue.settings.dead_letter_queue is not None and status.state.version > 1
         return {
             "dry_run": True,
             "messages": count,
@@ -102,13 +105,13 @@ class ReplayManagement:
         def is_counted(queue: Queue | None) -> bool:
             return queue is None or queue.replay is None or queue.replay.is_counted
 
-        core = self._core
+        status = self._status
         await waiting.until(
-            lambda: is_counted(core.state.find_queue(tenant, name)) or core.roster.full_disk,
+            lambda: is_counted(status.state.find_queue(tenant, name)) or status.full_disk,
             _COUNTING_S_MAX,
         )
         queue = self._queues.find(tenant, name)
-        replay = queue.replay if is_counted(queue) and core.state.version > 1 else None
+        replay = queue.replay if is_counted(queue) and status.state.version > 1 else None
         return self._queues.describe(queue) | {
             "dead_lettered_messages": replay and replay.dead_lettered,
             "discarded_messages": replay and replay.discarded,

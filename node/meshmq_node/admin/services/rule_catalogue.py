@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 from meshmq.topics import RULE_PREFIX, SubscriptionTree, pattern_of
 from meshmq.units import format_time
 from meshmq_mesh.fan_out_set import listeners
+from meshmq_mesh.router import Router
 from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.statemachine.rules.parts import DeclaredEvent
@@ -24,6 +25,7 @@ _WORDS_MAX = 20
 async def catalogue(
     management: Management,
     gateway: Gateway,
+    router: Router,
     tenant: str,
     search: str,
     limit: int,
@@ -61,10 +63,10 @@ async def catalogue(
         # For a pattern, those who take the topics seen, or any topic that would match it.
         samples = [pattern_of(event.topic), *(each.decode() for each in seen[:_NAMED_MAX])]
         facts = {"name": name, **asdict(event)}
-        entries["events"].append(facts | _use(gateway, holder, book, seen, samples))
+        entries["events"].append(facts | _use(router, holder, book, seen, samples))
         await asyncio.sleep(0)
     for topic, names in topics[:limit]:
-        use = _use(gateway, holder, book, [topic], [topic.decode()])
+        use = _use(router, holder, book, [topic], [topic.decode()])
         entries["topics"].append({"topic": topic.decode(), "events": names} | use)
         await asyncio.sleep(0)
     entries["parts"] = parts = [
@@ -103,7 +105,7 @@ def _has_all(words: list[str], *texts: str) -> bool:
 
 
 def _use(
-    gateway: Gateway, tenant: Tenant, book: RuleTable, seen: list[bytes], samples: list[str]
+    router: Router, tenant: Tenant, book: RuleTable, seen: list[bytes], samples: list[str]
 ) -> Document:
     wanted = {
         subscriber
@@ -113,7 +115,7 @@ def _use(
     }
     queues = sorted(name for site, name in wanted if not site)
     rules = [name.removeprefix(RULE_PREFIX) for name in queues if name.startswith(RULE_PREFIX)]
-    facts = gateway.core.link_state, gateway.core.router.policy, tenant.name
+    facts = router.link_state, router.policy, tenant.name
     direct = {
         each.subscription
         for topic in samples

@@ -19,6 +19,7 @@ from meshmq_node.admin.services.service import Document
 from meshmq_node.cluster import costs
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.rules.plans import Plan
+from meshmq_node.statemachine.state import State
 
 if TYPE_CHECKING:
     from meshmq_node.rules.pipeline import Pipeline
@@ -37,10 +38,10 @@ class Sample(Struct, frozen=True):
     receiver: dict[str, Any] | None = None  # Or a receiver.
 
 
-def try_out(gateway: Gateway, plan: Plan, sample: Sample, user: str) -> Document:
+def try_out(gateway: Gateway, state: State, plan: Plan, sample: Sample, user: str) -> Document:
     """The steps are shown even of a rule that cannot run, so that they can be got right first."""
     lacking = plan.lacking_right(gateway)
-    result = _steps(gateway, _without_secrets(plan), sample, user, can_run=lacking is None)
+    result = _steps(gateway, state, _without_secrets(plan), sample, user, can_run=lacking is None)
     # Whoever tries a template or a receiver needs its own fault more than that of the rule.
     is_of_part = sample.levels is not None or sample.receiver is not None
     if lacking is None or (is_of_part and result["outcome"] == "dead-lettered"):
@@ -48,10 +49,12 @@ def try_out(gateway: Gateway, plan: Plan, sample: Sample, user: str) -> Document
     return {"outcome": "not-authorized", "message": lacking, "steps": result["steps"]}
 
 
-def _steps(gateway: Gateway, plan: Plan, sample: Sample, user: str, *, can_run: bool) -> Document:
+def _steps(
+    gateway: Gateway, state: State, plan: Plan, sample: Sample, user: str, *, can_run: bool
+) -> Document:
     from meshmq_node.rules import dry_run
 
-    state, rights = gateway.core.state, gateway.access.rights(plan.login(gateway))
+    rights = gateway.access.rights(plan.login(gateway))
     queue = state.find_queue(plan.tenant, plan.queue)
     subscriptions = plan.rule.subscriptions or (queue.settings.subscriptions if queue else ())
     wanted = [each for each in subscriptions if each[0] != "!"]
@@ -62,9 +65,9 @@ def _steps(gateway: Gateway, plan: Plan, sample: Sample, user: str, *, can_run: 
     )
     event = Event(Stamp("sample", 1, 0, state.now_ms, user, "rule-test"), 0, packed)
     first = {"step": "subscriptions", "topic": topic, "passed": True}
-    if sample.topic and not _subscribes(gateway, plan, topic):
+    if sample.topic and not _subscribes(state, plan, topic):
         return {"outcome": "dropped", "steps": [first | {"passed": False}]}
-    if not _selects(gateway, plan, event):
+    if not _selects(state, plan, event):
         return {"outcome": "dropped", "steps": [first, {"step": "selector", "passed": False}]}
     # With no topic given, a pattern stands in for one, and proves nothing about rights to topics.
     if can_run and sample.topic and not (plan.rule.queue or rights.may_read(topic)):
@@ -72,24 +75,24 @@ def _steps(gateway: Gateway, plan: Plan, sample: Sample, user: str, *, can_run: 
         fate = {"outcome": "dead-lettered", "reason": "not-authorized", "message": message}
         return fate | {"steps": [first]}
     record = None if sample.record is UNSET else msgspec.json.encode(sample.record)
-    check = partial(_check_output, gateway, plan, event.stamp, record)
+    check = partial(_check_output, gateway, state, plan, event.stamp, record)
     result = dry_run.run(plan, _pipeline(gateway, plan), rights, event, record, check)
     return result | {"steps": [first, *result["steps"]]}
 
 
 def _check_output(
-    gateway: Gateway, plan: Plan, stamp: Stamp, record: bytes | None, packed: bytes
+    gateway: Gateway, state: State, plan: Plan, stamp: Stamp, record: bytes | None, packed: bytes
 ) -> None:
     """Raises InvalidInput if a republished message would end as a dead letter."""
     from meshmq_node.rules import cycles
     from meshmq_node.rules.pipeline import HOPS_MAX
 
-    route = gateway.core.state.tenants[plan.tenant].routes[envelope.topic_of(packed)]
+    route = state.tenants[plan.tenant].routes[envelope.topic_of(packed)]
     if route.problem is not None:
         raise unusable("bad-topic", route.problem.message)
     if problem := costs.refusal(route, packed):
         raise unusable("too-large", problem.message)
-    takers = partial(_takers, gateway, plan)
+    takers = partial(_takers, gateway, state, plan)
     if (names := cycles.find(plan.name, Event(stamp, 0, packed), takers, record)) is not None:
         others = ", ".join(quoted(each) for each in names[1:])
         cause = f"Its output goes round through {others}" if others else "The rule feeds itself"
@@ -98,34 +101,36 @@ def _check_output(
         )
 
 
-def _takers(gateway: Gateway, tried: Plan, event: Event) -> Iterator[tuple[Plan, "Pipeline"]]:
+def _takers(
+    gateway: Gateway, state: State, tried: Plan, event: Event
+) -> Iterator[tuple[Plan, "Pipeline"]]:
     """The rules that would get a message. The one that is tried stands in for its saved self."""
-    tenant, topic = gateway.core.state.tenants[tried.tenant], event.topic()
+    tenant, topic = state.tenants[tried.tenant], event.topic()
     queues = {queue.name for queue in tenant.routes[topic.encode()].queues}
-    plans = [tried] if _subscribes(gateway, tried, topic) else []
+    plans = [tried] if _subscribes(state, tried, topic) else []
     plans += (
         Plan.of(tenant, name)
         for name, rule in tenant.rulebook.rules.items()
         if name != tried.name and rule.enabled and rule.queue_name(name) in queues
     )
     for plan in plans:
-        if _selects(gateway, plan, event):
+        if _selects(state, plan, event):
             try:
                 yield plan, _pipeline(gateway, plan)
             except InvalidInput:  # No worker can run it either.
                 continue
 
 
-def _subscribes(gateway: Gateway, plan: Plan, topic: str) -> bool:
+def _subscribes(state: State, plan: Plan, topic: str) -> bool:
     if plan.rule.subscriptions:
         return TopicList(plan.rule.subscriptions).attracts(topic)
-    route = gateway.core.state.tenants[plan.tenant].routes[topic.encode()]
+    route = state.tenants[plan.tenant].routes[topic.encode()]
     return any(queue.name == plan.queue for queue in route.queues)
 
 
-def _selects(gateway: Gateway, plan: Plan, event: Event) -> bool:
+def _selects(state: State, plan: Plan, event: Event) -> bool:
     """A queue's selector is not asked about what is sent to the queue by name."""
-    queue = gateway.core.state.find_queue(plan.tenant, plan.queue)
+    queue = state.find_queue(plan.tenant, plan.queue)
     if queue is None or queue.selector is None or event.topic().startswith(topics.QUEUE_PREFIX):
         return True
     return queue.selector.matches(event.stamp, event.offset, event.packed)
@@ -135,7 +140,7 @@ def _pipeline(gateway: Gateway, plan: Plan) -> "Pipeline":
     # JMESPath is loaded only by a node that needs it.
     from meshmq_node.rules.pipeline import Pipeline
 
-    return Pipeline(plan, gateway.core.me.site, gateway.body_bytes_max)
+    return Pipeline(plan, gateway.site_name, gateway.body_bytes_max)
 
 
 def _without_secrets(plan: Plan) -> Plan:

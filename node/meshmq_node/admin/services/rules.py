@@ -80,7 +80,7 @@ class RuleManagement:
     def __init__(self, management: Management, gateway: Gateway) -> None:
         self._management = management
         self._gateway = gateway
-        self._core = gateway.core
+        self._status = management.status
         self._writing: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     async def parts(self, tenant: str, kind: Kind, page: Page = WHOLE) -> Document:
@@ -128,7 +128,7 @@ class RuleManagement:
 
     async def _once_spread(self, login: Login, name: str, part: Part) -> Document:
         """Answers once every node that is up works by the change."""
-        state = self._core.state
+        state = self._status.state
         queue = isinstance(part, Rule) and state.find_queue(login.tenant, part.queue_name(name))
         version = state.interest_version if queue and exported(queue) else 0
         pending = await self._management.spread_to_sites(version)
@@ -155,19 +155,19 @@ class RuleManagement:
         part, holder = self.find(tenant, kind, name), self._management.find_tenant(tenant)
         document = {"name": name, "tenant": tenant} | rule_secrets.hide(rule_secrets.plain(part))
         if kind == "rule":
-            return document | self._status(holder, name)
+            return document | self._rule_status(holder, name)
         if kind == "event":
             return document
         document["used_by"] = rules = holder.rulebook.users_of(kind, name)
         return document | _receiver_status(holder, name, rules) if kind == "receiver" else document
 
-    def _status(self, tenant: Tenant, name: str) -> Document:
+    def _rule_status(self, tenant: Tenant, name: str) -> Document:
         plan, progress = Plan.of(tenant, name), tenant.rulebook.progress[name]
         queue, counters = tenant.queues.get(plan.queue), asdict(progress)
         problem, time_ms, is_held_up = map(counters.pop, ("problem", "problem_ms", "is_held_up"))
         receiver = counters.pop("receiver")
         workers = (
-            self._core.replica.log.membership.find(each.node)
+            self._status.membership.find(each.node)
             for each in (queue.consumers if queue else ())
             if each.epoch and each.client_id == CLIENT_PREFIX + name
         )
@@ -179,9 +179,9 @@ class RuleManagement:
         if not plan.rule.enabled:
             state = "disabled"
         elif (lacking := plan.lacking_right(self._gateway)) is not None:
-            state, problem, time_ms = "not-authorized", lacking, self._core.state.now_ms
-        elif self._core.state.is_isolated and plan.calls_out:
-            state, problem, time_ms = "waiting", _ISOLATED, self._core.state.now_ms
+            state, problem, time_ms = "not-authorized", lacking, self._status.state.now_ms
+        elif self._status.state.is_isolated and plan.calls_out:
+            state, problem, time_ms = "waiting", _ISOLATED, self._status.state.now_ms
         return {
             "state": state,
             "node": node,

@@ -13,7 +13,10 @@ from meshmq_node.admin.services import new_patterns
 from meshmq_node.admin.services.views import Document as Document
 from meshmq_node.cluster.admission import Done
 from meshmq_node.cluster.change_requests import NO_QUORUM, ChangeRequest
-from meshmq_node.delivery.scanning.jobs import Job, Value
+from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.cluster.node_status import NodeStatus
+from meshmq_node.cluster.propagation_barrier import Spreading
+from meshmq_node.delivery.scanning.jobs import Job, Jobs, Value
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.gateway.security import permissions
 from meshmq_node.statemachine import commands, problems
@@ -34,9 +37,14 @@ Planned = TypeVar("Planned", bound=commands.Command)
 class Management:
     """Methods raise MeshMQError."""
 
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(
+        self, gateway: Gateway, status: NodeStatus, spreading: Spreading, jobs: Jobs, bodies: Bodies
+    ) -> None:
+        self.status = status
+        self.bodies = bodies  # For making the jobs that `read` runs.
         self._gateway = gateway
-        self._core = gateway.core
+        self._spreading = spreading
+        self._jobs = jobs
 
     async def catch_up(self) -> None:
         """Return once this node has applied every change that the site has answered."""
@@ -46,7 +54,7 @@ class Management:
         # Settings that were worked out, and not decoded, have met no check of their ranges.
         if (fault := fault_in(command)) is not None:
             raise invalid("setting", f"A setting is out of range. {fault}. Nothing was changed.")
-        new_patterns.check_command(self._core.state, command)
+        new_patterns.check_command(self.status.state, command)
         request = self._request()
         return await self._ask(partial(request.commit, command), request.timed_out)
 
@@ -54,10 +62,12 @@ class Management:
         """For a change that is no command, and so cannot be recorded in the entry that makes it."""
         if (entry := self._request().audit) is not None:
             begun = commands.Audit([replace(entry, outcome="begun")])
-            await self._ask(partial(ChangeRequest(self._core).commit, begun), lambda: NO_QUORUM)
+            await self._ask(
+                partial(self._gateway.change_request().commit, begun), lambda: NO_QUORUM
+            )
 
     def _request(self) -> ChangeRequest:
-        return permissions.REQUEST.get() or ChangeRequest(self._core)
+        return permissions.REQUEST.get() or self._gateway.change_request()
 
     async def _ask(self, start: Callable[[Done], None], timed_out: Callable[[], Problem]) -> Result:
         await waiting.room_in_log(self._gateway)
@@ -83,9 +93,7 @@ class Management:
         """Run a job that reads from disk. It must have been made from the present state."""
         future: asyncio.Future[Value | Problem] = asyncio.get_running_loop().create_future()
         self._gateway.wake()
-        self._core.jobs.start(
-            job, lambda value: None if future.done() else future.set_result(value)
-        )
+        self._jobs.start(job, lambda value: None if future.done() else future.set_result(value))
         try:
             result = await asyncio.wait_for(future, _READING_S_MAX)
         except TimeoutError:
@@ -99,7 +107,7 @@ class Management:
 
     async def freshen(self) -> bool:
         """Catch up with the site if it can be done at once. Returns whether it was."""
-        if self._core.leader is not None:
+        if self.status.leader is not None:
             with contextlib.suppress(TimeoutError, MeshMQError):
                 async with asyncio.timeout(_FRESH_S_MAX):
                     await self.catch_up()
@@ -114,18 +122,17 @@ class Management:
 
     async def spread_to_nodes(self) -> None:
         """Any node may promote a direct message, so all must know of a change first."""
-        core = self._core
         self._gateway.wake()
         spread = asyncio.Event()
-        core.spreading.wait(core.replica.applied_index, spread.set)
+        self._spreading.wait(self.status.applied_index, spread.set)
         await spread.wait()  # The core gives up on slow nodes within seconds.
 
     def find_tenant(self, name: str) -> Tenant:
-        if name not in self._core.state.tenants:
+        if name not in self.status.state.tenants:
             raise MeshMQError(problems.tenant_not_found(name))
-        return self._core.state.tenants[name]
+        return self.status.state.tenants[name]
 
     def _pending_sites(self, version: int, *, reachable: bool = False) -> list[str]:
-        names = self._core.link_state.routes.sites if reachable else self._core.known_sites()
-        held = {name: site.holds_version for name, site in self._core.state.sites.items()}
+        names = self.status.routes.sites if reachable else self.status.known_sites()
+        held = {name: site.holds_version for name, site in self.status.state.sites.items()}
         return [name for name in names if held.get(name, 0) < version]

@@ -6,7 +6,6 @@ from meshmq import topics
 from meshmq.errors import MeshMQError
 from meshmq_node.admin.services.paging import WHOLE, Page
 from meshmq_node.admin.services.service import Document, Management
-from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.apply import tenant_deletion
 from meshmq_node.statemachine.settings import TenantSettings
@@ -15,13 +14,13 @@ from meshmq_node.transport.oauth import tokens
 
 
 class TenantManagement:
-    def __init__(self, management: Management, gateway: Gateway) -> None:
+    def __init__(self, management: Management) -> None:
         self._management = management
-        self._core = gateway.core
+        self._status = management.status
 
     async def tenants(self, page: Page = WHOLE, only: str | None = None) -> Document:
         await self._management.catch_up()
-        tenants = self._core.state.tenants
+        tenants = self._status.state.tenants
         return page.cut(
             "tenants",
             [each for each in tenants if only in (None, each)],
@@ -51,7 +50,7 @@ class TenantManagement:
         tenant = self._management.find_tenant(name)
         if name == topics.DEFAULT_TENANT:
             raise MeshMQError(tenant_deletion.PROTECTED)
-        messages = tenant_deletion.messages_of(self._core.state, tenant)
+        messages = tenant_deletion.messages_of(self._status.state, tenant)
         document = {
             "name": name,
             "dry_run": dry_run,

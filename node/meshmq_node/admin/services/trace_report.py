@@ -5,7 +5,7 @@ from typing import Any
 
 from meshmq.topics import OUTBOX_PREFIX
 from meshmq.units import format_time
-from meshmq_node.core.node import Core
+from meshmq_mesh.topology import Routes
 from meshmq_node.federation.tracing.tracer import Findings
 from meshmq_node.statemachine.history.search import Exclusion, Fate
 
@@ -32,8 +32,10 @@ _WHY_KEPT = {
 }
 
 
-def describe(core: Core, found: dict[str, Findings], may_see: Callable[[str], bool]) -> Document:
-    """`may_see` takes the name of a queue or an outbox."""
+def describe(
+    found: dict[str, Findings], sites: set[str], routes: Routes, may_see: Callable[[str], bool]
+) -> Document:
+    """`sites` are all that should answer. `may_see` takes the name of a queue or an outbox."""
     fates = [(site, fate) for site, findings in found.items() for fate in findings.fates]
     fates.sort(key=lambda each: (each[1].arrived_ms, each[0]))
     places = [_place(site, fate, found[site]) for site, fate in fates if may_see(fate.queue)]
@@ -49,11 +51,9 @@ def describe(core: Core, found: dict[str, Findings], may_see: Callable[[str], bo
         "kept_from": kept_from,
         "hidden": len(fates) - len(places) + len(exclusions) - len(kept_from),
         "history_since": {site: _time(found[site].since_ms) for site in sorted(found)},
-        "unanswered_sites": sorted({core.me.site, *core.known_sites()} - found.keys()),
+        "unanswered_sites": sorted(sites - found.keys()),
         # Whichever node answered for such a site may lack the end of its log.
-        "leaderless_sites": sorted(
-            each for each in found if not core.link_state.routes.is_led(each)
-        ),
+        "leaderless_sites": sorted(each for each in found if not routes.is_led(each)),
     }
 
 

@@ -70,6 +70,7 @@ class UserManagement:
     def __init__(self, management: Management, gateway: Gateway) -> None:
         self._management = management
         self._gateway = gateway
+        self._status = management.status
         self._hashing = asyncio.Lock()  # Each hash takes a core and 19 MB.
 
     async def users(self, tenant: str, page: Page = WHOLE) -> Document:
@@ -98,7 +99,7 @@ class UserManagement:
             await self._management.catch_up()
         if changes.password is not UNSET or changes.old_password is not UNSET:
             async with self._hashing:
-                found = self._gateway.core.state.tenants.get(tenant)
+                found = self._status.state.tenants.get(tenant)
                 user = (found.users.get(name) if found else None) or User()
                 hashes = await changes.hashes_for(user)
             if changes.password is not UNSET or hashes.old_password_hash != user.old_password_hash:
@@ -147,9 +148,7 @@ class UserManagement:
         self._gateway.access.auditor.step()
         await self._management.catch_up()
         scopes = (login.tenant, "") if login.is_operator else (login.tenant,)
-        entries = [
-            each for each in self._gateway.core.state.audit.entries() if each.tenant in scopes
-        ]
+        entries = [each for each in self._status.state.audit.entries() if each.tenant in scopes]
         # A page goes by name, so each gets one that falls as time rises, and that later ones keep.
         named, seen = {}, Counter[int]()
         for each in entries:

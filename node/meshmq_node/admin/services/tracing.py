@@ -1,0 +1,56 @@
+"""Asks the mesh where a message went, or where one would go. Methods raise MeshMQError."""
+
+from meshmq import topics
+from meshmq_mesh.router import Router
+from meshmq_node.admin.services import forecast, trace_report
+from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.federation.tracing.tracer import Findings, Inquiry, Tracer
+from meshmq_node.gateway.gateway import Gateway, Login
+from meshmq_node.gateway.security import permissions
+from meshmq_node.statemachine.history import search
+from meshmq_node.transport import waiting
+
+_ASKS = 3
+_ASK_INTERVAL_S = 1.0
+
+
+class TraceManagement:
+    def __init__(
+        self, management: Management, gateway: Gateway, tracer: Tracer, router: Router
+    ) -> None:
+        self._management = management
+        self._gateway = gateway
+        self._status = management.status
+        self._tracer = tracer
+        self._router = router
+
+    async def trace(self, login: Login, message_id: str) -> Document:
+        wanted, status, tenant = search.parse_id(message_id), self._status, login.tenant
+        visible = permissions.visible(self._gateway.access, login)
+        is_stale = not await self._management.freshen()
+        self._management.find_tenant(tenant)
+        found = await self._inquire(self._tracer.open(tenant, wanted))
+        sites = {status.me.site, *status.known_sites()}
+        told = trace_report.describe(found, sites, status.routes, visible.may_use)
+        return {"id": message_id.strip().lower(), "stale": is_stale, **told}
+
+    async def forecast(self, tenant: str, topic: str) -> Document:
+        topics.encode_topic(topic)
+        find_tenant = self._management.find_tenant
+        is_stale = not await self._management.freshen()
+        far_queues = forecast.far_queues(find_tenant(tenant), topic)
+        found = await self._inquire(self._tracer.open_about_queues(tenant, far_queues))
+        told = forecast.forecast(self._status, self._router, find_tenant(tenant), topic, found)
+        return told | {"stale": is_stale}
+
+    async def _inquire(self, inquiry: Inquiry) -> dict[str, Findings]:
+        tracer = self._tracer
+        try:
+            for _ in range(_ASKS):
+                self._gateway.wake()
+                tracer.ask(inquiry)
+                if await waiting.until(lambda: not tracer.awaited(inquiry), _ASK_INTERVAL_S):
+                    break
+        finally:
+            tracer.close(inquiry)
+        return inquiry.findings
