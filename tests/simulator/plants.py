@@ -215,7 +215,7 @@ def freeing_the_key_of_a_message_that_will_expire(patch):
         runs = [run for _, block in queue.expiry_times.blocks for run in block]
         expiring = {at for run in runs for at in range(*timetable._span(run))}
         for at in range(start, end):
-            if at in expiring and at in queue.resting:
+            if at in expiring and at in queue.backing_off:
                 for first in queue.keys.unchain(at, at + 1):
                     queue.offer(*first)
                 queue.backlog.set_value(Column.AFTER, at, 0)

@@ -12,7 +12,7 @@ def members(ranges) -> list[int]:
 def unaccounted(queue) -> Counter:
     """The messages that are at no stage or at several, or are at one and not held."""
     held = members(queue.backlog.held)
-    stages = [queue.scheduled, queue.parked, queue.resting, *queue.ready.by_priority.values()]
+    stages = [queue.scheduled, queue.parked, queue.backing_off, *queue.ready.by_priority.values()]
     stages += [consumer.in_flight for consumer in queue.consumers]
     found = Counter(sequence for stage in stages for sequence in members(stage))
     if queue.keys.newest:

@@ -141,7 +141,7 @@ class Model:
     def has_one_order(self):
         return self.settings.access == "exclusive" and not self.settings.order_by_key
 
-    def resting(self):
+    def backing_off(self):
         return [each for each in self.messages if each.rest_ms > self.now_ms]
 
     def hand_over(self, number):
@@ -216,19 +216,19 @@ class Model:
         for message in sorted(scheduled, key=lambda each: (each.due_ms, each.place[2])):
             if message.due_ms <= now_ms:
                 self._admit(message, may_park=True)
-        self.is_held_up &= bool(self.resting())
+        self.is_held_up &= bool(self.backing_off())
 
     def next_for(self, number):
         """The message that this consumer must be given next, if any."""
         settings, consumer = self.settings, self.consumers[number]
         is_exclusive = settings.access == "exclusive"
-        kept = len(self.resting()) if self.has_one_order else 0
+        kept = len(self.backing_off()) if self.has_one_order else 0
         if (
             settings.delivery_paused
             or len(self.held_by(number)) + kept >= consumer.credit
             or (is_exclusive and number != next(iter(self.consumers)))
             or (kept and (settings.redelivery_delay_ms or self.is_held_up))
-            or (kept and self.last_acknowledged < self.resting()[0].place)
+            or (kept and self.last_acknowledged < self.backing_off()[0].place)
         ):
             return None
         ready = [each for each in self.messages if self._is_ready(each)]

@@ -371,7 +371,7 @@ class Core:
         # The rules may have changed while it was away, so nothing crosses until it has caught up.
         if self._has_rules or self.batcher.is_open:
             self._has_rules = True
-            self.router.set_policy(self.state.border.policy)
+            self.router.set_policy(self.state.remote_sites.policy)
         leads = self.replica.leading.term if self.replica.leading else 0
         if leads != self.link_state.own.leads:
             self.link_state.advertise(leads=leads)

@@ -12,7 +12,7 @@ from meshmq_node.cluster.message_reader import Bodies
 from meshmq_node.federation.forwarding_frames import Export
 from meshmq_node.federation.outbox_reader import runs_of
 from meshmq_node.federation.paths import PathChoice
-from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS, Note
+from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS, ForwardingFlags
 from meshmq_node.statemachine.sites.remote_sites import Outbox
 
 _LETTER_BYTES = 2**17
@@ -25,7 +25,7 @@ _SLOWEST_BYTES_PER_S = 2**18  # So that a large message on a slow link is not ta
 
 # It takes a withheld message's number. By its note, a destination of any version stores nothing.
 _PLACEHOLDER = envelope.pack(b"#P2P/WITHHELD", b"", b"")
-_PLACEHOLDER_NOTE = Note(is_optional=True, is_copy=True)
+_PLACEHOLDER_NOTE = ForwardingFlags(is_optional=True, is_copy=True)
 
 
 class Exporter:
@@ -130,7 +130,7 @@ class Exporter:
 
 def _contents(
     outbox: Outbox, bodies: Bodies, stream: str, start: int, end: int
-) -> Iterator[tuple[Stamp, list[bytes], Note]]:
+) -> Iterator[tuple[Stamp, list[bytes], ForwardingFlags]]:
     """Yield what one letter has room for, with a placeholder for each withheld message."""
     number, room = start, _LETTER_BYTES
     for first, stop in [*outbox.backlog.held.within(start, end), (end, end)]:

@@ -205,7 +205,7 @@ class Forwarder:
 
     def _send_outboxes(self, link: _Link, site: RemoteSite) -> bool:
         has_more, now = False, self._clock.now
-        policy, routes = self._state.border.policy, self._router.link_state.routes
+        policy, routes = self._state.remote_sites.policy, self._router.link_state.routes
         for tenant, outbox in site.outboxes.items():
             if (exporter := link.exporters.get(tenant)) is None:
                 exporter = link.exporters[tenant] = Exporter(site.name, tenant)

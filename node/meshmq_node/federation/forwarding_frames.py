@@ -9,7 +9,7 @@ from meshmq.envelope import Stamp
 from meshmq.topics import TOPIC_BYTES_MAX
 from meshmq.wire import Number
 from meshmq_mesh.frames import Name
-from meshmq_node.statemachine.sites.forwarding_flags import Note, Routing
+from meshmq_node.statemachine.sites.forwarding_flags import ForwardingFlags, Routing
 
 PIECE_ITEMS = 500
 
@@ -48,7 +48,7 @@ class Export(Base, tag=3):
     number: Number
     held: tuple[Number, Number]  # The stream's first number, and the lowest still held.
     runs: list[tuple[Stamp, list[bytes]]]  # With none, it only reports what is held.
-    notes: dict[int, Note] = {}  # By the place of a run. Most have none.
+    notes: dict[int, ForwardingFlags] = {}  # By the place of a run. Most have none.
     routing: Routing | None = None
 
 

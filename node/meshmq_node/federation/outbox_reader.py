@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from meshmq import envelope
 from meshmq.envelope import Stamp
 from meshmq_node.cluster.message_reader import Bodies
-from meshmq_node.statemachine.sites.forwarding_flags import Note
+from meshmq_node.statemachine.sites.forwarding_flags import ForwardingFlags
 from meshmq_node.statemachine.sites.remote_sites import Outbox
 
 
 def runs_of(
     outbox: Outbox, bodies: Bodies, start: int, end: int, *, is_whole: bool
-) -> Iterator[tuple[Stamp, list[bytes], Note]]:
+) -> Iterator[tuple[Stamp, list[bytes], ForwardingFlags]]:
     """All of the range must be held. Unless `is_whole`, a large message is only its start."""
     backlog, number = outbox.backlog, start
     positions = backlog.positions(start, end)

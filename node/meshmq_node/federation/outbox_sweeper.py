@@ -51,7 +51,7 @@ class Sweeper:
 
     def _read(self, site: str, outbox: Outbox, review: Review) -> tuple[int, list[int]]:
         """Returns how far it came, and the numbers of the messages that may not go."""
-        policy, work_max = self._state.border.policy, self._bodies.work + WORK_PER_STEP
+        policy, work_max = self._state.remote_sites.policy, self._bodies.work + WORK_PER_STEP
         start = max(review.start, outbox.backlog.lowest)
         end = min(review.end, start + _READ_MESSAGES_MAX)
         barred: list[int] = []

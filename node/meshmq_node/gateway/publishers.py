@@ -21,7 +21,7 @@ from meshmq_node.gateway.storage_usage import StorageUsage
 from meshmq_node.gateway.topic_statistics import TopicStatistics
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.access.rights import Rights
-from meshmq_node.statemachine.commands import Once, ProducerSequence, Publish
+from meshmq_node.statemachine.commands import IdempotencyKey, ProducerSequence, Publish
 from meshmq_node.statemachine.effects import Published, Result
 from meshmq_node.statemachine.mqtt.commands import Sender
 from meshmq_node.statemachine.queues.ranges import alike
@@ -58,7 +58,7 @@ class Publishers:
         *,
         numbering: ProducerSequence | None = None,
         mandatory: bool = False,
-        once: Once | None = None,
+        once: IdempotencyKey | None = None,
         sender: Sender | None = None,
     ) -> None:
         """Publish persistently. `answer` is called one or more times, until all are covered.

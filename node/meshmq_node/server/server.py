@@ -298,7 +298,7 @@ class _Server:
         self._connection_manager.takes_links |= self._core.batcher.is_open
         may_link = self._connection_manager.takes_links and not self._core.is_isolated
         self._link_keeper.keep({*self._settings.links, *added} if may_link else set())
-        self._connection_manager.compress = state.border.policy.compress
+        self._connection_manager.compress = state.remote_sites.policy.compress
 
     def _watch_disk(self) -> None:
         """A node whose disk hangs, or is wholly full, looks alive, and would keep the lead."""

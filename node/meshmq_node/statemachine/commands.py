@@ -24,7 +24,7 @@ from meshmq_node.statemachine.settings import (
     ReplayLogSettings,
     TenantSettings,
 )
-from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS, Note, Routing
+from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS, ForwardingFlags, Routing
 
 UNNUMBERED = -1  # In place of a batch's number: a leader appended it itself, and never resends it.
 
@@ -52,7 +52,7 @@ class ProducerSequence(Struct, array_like=True, forbid_unknown_fields=True):
     since_ms: int  # When the client first sent the first of these messages.
 
 
-class Once(Struct, array_like=True, forbid_unknown_fields=True):
+class IdempotencyKey(Struct, array_like=True, forbid_unknown_fields=True):
     """Digests by which the retry of a single message is recognised, whoever sends it."""
 
     key: bytes  # 16 bytes, which cover the tenant too.
@@ -68,7 +68,7 @@ class Publish(Base, tag=1):
     mandatory: bool = False
     refusal: Problem | None = None  # The node's own, logged so that a resend gets it too.
     large: bool = False  # The one envelope goes on in the Part commands just before.
-    once: Once | None = None
+    once: IdempotencyKey | None = None
     sender: Sender | None = None
     source: Source | None = None
     is_direct: bool = False  # Its publisher gets no answer, so it is stored wherever it fits.
@@ -165,7 +165,7 @@ class Import(Base, tag=12):
     stamp: Stamp
     envelopes: list[bytes]
     large: bool = False
-    note: Note = NO_FLAGS
+    note: ForwardingFlags = NO_FLAGS
     routing: Routing | None = None  # An origin at version 1 does not say.
 
 

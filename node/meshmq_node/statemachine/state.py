@@ -18,7 +18,7 @@ from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.queues.replay import ReplayLog
 from meshmq_node.statemachine.queues.timers import Timers
 from meshmq_node.statemachine.settings import LinkSettings, TenantSettings
-from meshmq_node.statemachine.sites.forwarding_flags import Note, Routing
+from meshmq_node.statemachine.sites.forwarding_flags import ForwardingFlags, Routing
 from meshmq_node.statemachine.sites.remote_sites import Outbox, RemoteSite, RemoteSites
 from meshmq_node.statemachine.tenant import Tenant
 from meshmq_node.statemachine.work import RUN_NS, Work
@@ -52,8 +52,8 @@ class State:
         self.incarnations: list[tuple[int, str]] = []  # The first log index of each, and its id.
         self.boots: dict[str, Boot] = {}  # The latest of each node.
         self.tenants: MutableMapping[str, Tenant] = {}  # In a rehearsal it is no dict.
-        self.border = RemoteSites()
-        self.sites = self.border.sites
+        self.remote_sites = RemoteSites()
+        self.sites = self.remote_sites.sites
         self.links: dict[str, LinkSettings] = {}
         self.link_keys: dict[str, tuple[bytes, ...]] = {}  # Apart, so that nothing exports them.
         self.history = History()
@@ -125,7 +125,9 @@ class State:
 
     def review_outboxes(self, site: RemoteSite) -> None:
         """Have the leader look for messages that the export list no longer lets go there."""
-        is_limited = self.version > 1 and self.border.policy.export_list(site.name) is not None
+        is_limited = (
+            self.version > 1 and self.remote_sites.policy.export_list(site.name) is not None
+        )
         for outbox in site.outboxes.values():
             outbox.review = None
             if is_limited:
@@ -152,7 +154,7 @@ class State:
         return [name for first, name in self.incarnations if first <= index][-1:] == [incarnation]
 
     def add_tenant(self, name: str, settings: TenantSettings, first_index: int = 0) -> Tenant:
-        tenant = self.tenants[name] = Tenant(name, settings, self.border)
+        tenant = self.tenants[name] = Tenant(name, settings, self.remote_sites)
         tenant.first_index = first_index
         self.newest_tenant_index = max(self.newest_tenant_index, first_index)
         tenant.retired_epoch, tenant.last_queue_id = self.retired_epoch, self.retired_queue_id
@@ -189,7 +191,7 @@ class State:
         outboxes[tenant].open_stream(self.incarnation)
         return outboxes[tenant]
 
-    def export(self, tenant: Tenant, site: str, run: Run, note: Note) -> None:
+    def export(self, tenant: Tenant, site: str, run: Run, note: ForwardingFlags) -> None:
         self.work.add(RUN_NS)
         outbox = self.outbox(site, tenant.name)
         number = outbox.backlog.end
@@ -225,7 +227,7 @@ class State:
             subscriptions += (
                 (name, retained.INTEREST, each) for each in tenant.mqtt.retained_interest
             )
-        return self.border.import_interest() + subscriptions
+        return self.remote_sites.import_interest() + subscriptions
 
     def change_interest(self, old: list[Interest], new: list[Interest]) -> None:
         if (added := lacking(new, old)) + (removed := lacking(old, new)):

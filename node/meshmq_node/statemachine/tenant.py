@@ -26,7 +26,7 @@ from meshmq_node.statemachine.rules.problems import kept_for_rule
 from meshmq_node.statemachine.rules.rule_table import RuleTable
 from meshmq_node.statemachine.semp_notes import SempNotes
 from meshmq_node.statemachine.settings import DEAD_QUEUE_SETTINGS, TenantSettings
-from meshmq_node.statemachine.sites.forwarding_flags import Note, flags_for
+from meshmq_node.statemachine.sites.forwarding_flags import ForwardingFlags, flags_for
 from meshmq_node.statemachine.sites.remote_sites import RemoteSites
 from meshmq_node.statemachine.sites.withdrawn_subscriptions import WithdrawnSubscriptions
 from meshmq_node.statemachine.value_writer import ValueWriter
@@ -57,7 +57,7 @@ class Route(NamedTuple):
     problem: Problem | None = None
     is_logged: bool = False
     is_selective: bool = False  # Some of the queues take only what their selectors match.
-    notes: tuple[Note, ...] = ()  # One for each site.
+    notes: tuple[ForwardingFlags, ...] = ()  # One for each site.
     is_keyed: bool = False  # Some of the queues deal with each message by itself.
     # The rest is for reckoning a message's cost: see cluster/costs.py.
     selector_ns: int = 0
@@ -85,7 +85,7 @@ class _Alike(NamedTuple):
 
 
 class Tenant:
-    def __init__(self, name: str, settings: TenantSettings, border: RemoteSites) -> None:
+    def __init__(self, name: str, settings: TenantSettings, remote_sites: RemoteSites) -> None:
         self.name = name
         self.settings = settings
         self.first_index = 0  # Of the entry that made it. It tells it from earlier namesakes.
@@ -118,7 +118,7 @@ class Tenant:
         self._alike: dict[tuple[str, ...], _Alike] = {}
         self._alike_size = 0
         self._keepers: SubscriptionTree[str] = SubscriptionTree()  # Sites, for retained messages.
-        self._border = border
+        self._remote_sites = remote_sites
         self._tree: SubscriptionTree[Match] = SubscriptionTree()
 
     def subscribe(self, subscriber: Subscriber, subscription: str) -> None:
@@ -153,9 +153,9 @@ class Tenant:
         """Name the list that keeps a topic from a site, if one does."""
         if not site:
             return None
-        if not self._border.policy.may_export(topic, site):
+        if not self._remote_sites.policy.may_export(topic, site):
             return "export-list"
-        return None if self._border.sites[site].imports.allows(topic) else "import-list"
+        return None if self._remote_sites.sites[site].imports.allows(topic) else "import-list"
 
     def retained_route(self, topic: bytes) -> Route:
         """A retained message also goes to the sites that only keep it."""
@@ -170,7 +170,9 @@ class Tenant:
             # These sites are not on the route, so their groups get the message at some other.
             groups = sorted(each for each in self.matches(text) if _is_group(each[1]))
             for site in others:
-                notes[site] = Note(tuple(name for at, name in groups if at == site), True)
+                notes[site] = ForwardingFlags(
+                    tuple(name for at, name in groups if at == site), True
+                )
         marked = tuple(replace(note, is_retained=True) for note in notes.values())
         return route._replace(sites=tuple(notes), notes=marked)
 
@@ -240,9 +242,9 @@ class Tenant:
         for queue in route.queues:
             if problem := _queue_refusal(queue, count, size, largest, traits, now_ms):
                 return problem
-        policy = self._border.policy
+        policy = self._remote_sites.policy
         for site in route.sites:
-            outbox = self._border.sites[site].outboxes.get(self.name)
+            outbox = self._remote_sites.sites[site].outboxes.get(self.name)
             depth, held = (outbox.backlog.count, outbox.backlog.bytes) if outbox else (0, 0)
             if (
                 policy.outbox_max_messages is not None

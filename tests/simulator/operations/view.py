@@ -73,7 +73,7 @@ def take(state, names, before, now):
 
 
 def _objects(state):
-    yield ("policy",), (None, state.border.policy)
+    yield ("policy",), (None, state.remote_sites.policy)
     for name, link in state.links.items():
         yield ("link", name), (None, link)
     for name, tenant in state.tenants.items():

@@ -23,9 +23,9 @@ def test_matching(subscription, topic, taken):
 
 @pytest.mark.parametrize(("subscriptions", "topic", "taken"), CASES["on_queues"])
 def test_an_exception_keeps_a_message_off_its_own_queue_only(subscriptions, topic, taken):
-    border = RemoteSites()
-    border.sites |= {name: RemoteSite(name) for name in ("excepting", "other")}
-    tenant = Tenant("default", TenantSettings(), border)
+    remote_sites = RemoteSites()
+    remote_sites.sites |= {name: RemoteSite(name) for name in ("excepting", "other")}
+    tenant = Tenant("default", TenantSettings(), remote_sites)
     for subscription in subscriptions:
         tenant.subscribe(("excepting", "q"), subscription)
     tenant.subscribe(("other", "q"), ">")

@@ -16,7 +16,12 @@ from meshmq_node.statemachine.commands import PutTenant
 from meshmq_node.statemachine.mqtt import filters
 from meshmq_node.statemachine.mqtt.retained import Record, RetainedMessages
 from meshmq_node.statemachine.settings import TenantSettings
-from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS, Note, Notes, flags_for
+from meshmq_node.statemachine.sites.forwarding_flags import (
+    NO_FLAGS,
+    ForwardingFlags,
+    Notes,
+    flags_for,
+)
 from tests.support import mqtt_packets as packets
 from tests.support.amqp_storm import MemoryNode
 from tests.support.mqtt_storm import Peer, check_bytes, check_moves, check_splitting, read_all
@@ -265,7 +270,10 @@ def test_each_client_id_has_a_queue_name_of_its_own(client_ids):
 def test_a_group_gets_a_message_at_one_site_and_at_home_if_it_can():
     wanted = [("a", "#SHARE/g"), ("a", "plain"), ("b", "#MQTT/c"), ("b", "#SHARE/g")]
     at_home = flags_for("t", [("", "#SHARE/g"), *wanted, ("c", "#SHARE/g")])
-    assert at_home == {"a": Note(("#SHARE/g",)), "b": Note(("#SHARE/g",), is_optional=True)}
+    assert at_home == {
+        "a": ForwardingFlags(("#SHARE/g",)),
+        "b": ForwardingFlags(("#SHARE/g",), is_optional=True),
+    }
     picks = [
         [site for site, note in flags_for(f"t{n}", wanted).items() if not note.passed_over]
         for n in range(9)
@@ -274,7 +282,10 @@ def test_a_group_gets_a_message_at_one_site_and_at_home_if_it_can():
 
 
 @given(
-    st.lists(st.sampled_from([NO_FLAGS, Note(("g",)), Note(is_copy=True)]), max_size=30),
+    st.lists(
+        st.sampled_from([NO_FLAGS, ForwardingFlags(("g",)), ForwardingFlags(is_copy=True)]),
+        max_size=30,
+    ),
     st.integers(0, 30),
 )
 def test_an_outbox_keeps_each_message_s_note(sent, released):

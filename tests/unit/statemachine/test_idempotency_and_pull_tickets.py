@@ -9,7 +9,7 @@ from meshmq_node.statemachine.commands import (
     Batch,
     Bind,
     DeleteTenant,
-    Once,
+    IdempotencyKey,
     PutTenant,
     Redeem,
 )
@@ -17,8 +17,8 @@ from meshmq_node.statemachine.settings import TenantSettings
 from tests.unit.statemachine.test_machine import TENANT, Site, publish, snapshot_of
 
 
-def once(number: int) -> Once:
-    return Once(number.to_bytes(16), bytes(8))
+def once(number: int) -> IdempotencyKey:
+    return IdempotencyKey(number.to_bytes(16), bytes(8))
 
 
 def pass_time(site: Site, seconds: int) -> None:

@@ -280,7 +280,7 @@ def test_epochs_of_a_new_life_pass_all_earlier_ones_even_by_a_clock_that_is_behi
 def test_after_a_recovery_no_export_that_may_be_uncommitted_passes_for_accepted():
     site = Site()
     site.run(far_interest(1, "t"))
-    keys = [{"once": commands.Once(bytes([each]) * 16, bytes(8))} for each in (1, 2)]
+    keys = [{"once": commands.IdempotencyKey(bytes([each]) * 16, bytes(8))} for each in (1, 2)]
     numbers = [{"numbering": test_machine.numbered(each)} for each in (0, 1)]
     sure = site.publish(**keys[0]) + site.publish(**numbers[0])
     committed_index = site.index

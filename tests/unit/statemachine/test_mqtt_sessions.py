@@ -8,13 +8,13 @@ from meshmq import envelope
 from meshmq.envelope import Header, Stamp
 from meshmq.wire import MessageDisposition
 from meshmq_node.statemachine import commands
-from meshmq_node.statemachine.commands import Batch, Bind, Once, Publish, Settle
+from meshmq_node.statemachine.commands import Batch, Bind, IdempotencyKey, Publish, Settle
 from meshmq_node.statemachine.mqtt import commands as mqtt
 from meshmq_node.statemachine.mqtt import filters, retained
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES
 from meshmq_node.statemachine.queues.replay import ReplayPlan
 from meshmq_node.statemachine.settings import QueueChanges, ReplayLogSettings, TenantSettings
-from meshmq_node.statemachine.sites.forwarding_flags import Note
+from meshmq_node.statemachine.sites.forwarding_flags import ForwardingFlags
 from meshmq_node.statemachine.sites.remote_sites import RemoteSite
 from meshmq_node.statemachine.snapshot import state_snapshot
 from tests.support.books import unaccounted
@@ -43,7 +43,9 @@ def test_a_retained_message_reaches_a_group_at_one_site_though_another_keeps_it(
     assert (origin.depth(GROUP), keeper.depth(GROUP)) == (1, 0)
 
 
-@pytest.mark.parametrize("note", [Note(is_retained=True), Note(is_retained=True, is_copy=True)])
+@pytest.mark.parametrize(
+    "note", [ForwardingFlags(is_retained=True), ForwardingFlags(is_retained=True, is_copy=True)]
+)
 def test_retained_messages_of_another_site_keep_to_the_limits(note):
     site, limits = Site(), TenantSettings(retained_max_messages=2, retained_max_bytes=3 * BYTES)
     site.run(commands.PutTenant(TENANT, limits))
@@ -138,11 +140,11 @@ def some_command(state, random, node, number):
         return commands.PutTenant(name, TenantSettings())
     queue, other = random.choices(list(state.tenants[name].queues.values()), k=2)
     sent, site = some_messages(random), state.sites.get("far")
-    once = Once(random.choice([b"a", b"b"]) * 16, random.choice([b"a", b"b"]) * 8)
+    once = IdempotencyKey(random.choice([b"a", b"b"]) * 16, random.choice([b"a", b"b"]) * 8)
     interest = random.sample([(name, each, "t/>") for each in (GROUP, retained.INTEREST, "q")], 2)
     arrived = site.imported.get((name, "far-life"), 0) if site else 0
     stamp = Stamp("far-life", number, 0, state.now_ms, "", "")
-    note = Note((), True, True, random.random() < 0.5)
+    note = ForwardingFlags((), True, True, random.random() < 0.5)
     ticket = random.choice([b"", b"ticket"])
     choices = [
         *session_commands(state, random, node, name, number),

@@ -137,7 +137,7 @@ POLICY = Kind(
     "policy",
     "policy",
     Policy,
-    lambda state: {ONLY: state.border.policy},
+    lambda state: {ONLY: state.remote_sites.policy},
     lambda _, __, policy: commands.PutPolicy(policy),
     lambda _, policy: checks.policy(policy),
     is_single=True,

@@ -104,7 +104,10 @@ def _add_outboxes(sheet: Sheet, state: State, tenants: set[str], now_ms: int) ->
         for tenant, outbox in site.outboxes.items()
         if tenant in tenants and site.is_known
     )
-    shown, policy = nlargest(SHOWN_MAX, found, key=lambda each: each[1].count), state.border.policy
+    shown, policy = (
+        nlargest(SHOWN_MAX, found, key=lambda each: each[1].count),
+        state.remote_sites.policy,
+    )
 
     def rows(read: Callable[[Backlog], float]) -> Rows:
         return [(labels, read(backlog)) for labels, backlog in shown]

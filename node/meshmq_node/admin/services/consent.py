@@ -28,7 +28,7 @@ def concerns(
     `known` names the other sites. A name that a link has too is no misspelling, though that site
     may not have been reached yet.
     """
-    old, found = state.border.policy, []
+    old, found = state.remote_sites.policy, []
     named = {*old.export_to, *known, *state.links, *new_links}
     if unknown := sorted(new.export_to.keys() - named):
         others = f"It knows {_listed(known)}." if known else "It knows none."
@@ -50,12 +50,12 @@ def require(found: Sequence[str], *, is_confirmed: bool) -> None:
 
 
 def basis_of(state: State) -> str:
-    return sha256(msgspec.msgpack.encode(state.border.policy)).hexdigest()[:16]
+    return sha256(msgspec.msgpack.encode(state.remote_sites.policy)).hexdigest()[:16]
 
 
 def command_for(state: State, new: Policy) -> PutPolicy:
     """Make it in the same turn as `concerns`, so that it is void if their basis changes."""
-    return PutPolicy(new, state.border.policy if state.version > 1 else None)
+    return PutPolicy(new, state.remote_sites.policy if state.version > 1 else None)
 
 
 def _widenings(old: Policy, new: Policy) -> Iterator[str]:

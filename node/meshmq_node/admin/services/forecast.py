@@ -149,7 +149,7 @@ def _subscribers(status: NodeStatus, router: Router, tenant: Tenant, topic: str)
 
 def _route_to(status: NodeStatus, site: str, topic: str) -> SiteRoute | None:
     routes = status.routes
-    return routes.towards(site, routes.origin_of(topic, status.state.border.policy))
+    return routes.towards(site, routes.origin_of(topic, status.state.remote_sites.policy))
 
 
 def _row(

@@ -102,7 +102,9 @@ class MeshManagement:
     async def put_policy(self, policy: Policy, *, is_confirmed: bool) -> Document:
         checks.policy(policy)
         await self._management.catch_up()
-        new_patterns.check(policy, self._status.state.border.policy)  # Before it asks for consent.
+        new_patterns.check(
+            policy, self._status.state.remote_sites.policy
+        )  # Before it asks for consent.
         warnings = consent.concerns(self._status.state, self._status.known_sites(), policy)
         consent.require(warnings, is_confirmed=is_confirmed)
         await self._management.commit(consent.command_for(self._status.state, policy))
@@ -136,7 +138,7 @@ class MeshManagement:
         return {"name": name}
 
     def _describe_policy(self) -> Document:
-        document: Document = msgspec.to_builtins(self._status.state.border.policy)
+        document: Document = msgspec.to_builtins(self._status.state.remote_sites.policy)
         return document
 
     def _describe_link(self, name: str) -> Document:
@@ -160,7 +162,7 @@ class MeshManagement:
             route = None  # Whoever waits for `reachable` may then rely on its subscriptions.
         is_up = route is not None and routes.is_led(name)
         outboxes = [box for owner, box in site.outboxes.items() if tenant in (None, owner)]
-        policy = status.state.border.policy
+        policy = status.state.remote_sites.policy
         reasons = (why_held_up(name, box, policy, routes, self._bodies) for box in outboxes)
         representatives = [
             box.backlog.positions(box.backlog.lowest, box.backlog.lowest + 1)

@@ -20,7 +20,7 @@ def check_command(state: State, command: commands.Command) -> None:
             for change in command.changes:
                 check_command(state, change)
         case commands.PutPolicy():
-            check(command.policy, state.border.policy)
+            check(command.policy, state.remote_sites.policy)
         case commands.PutQueue():
             queue = state.find_queue(command.tenant, command.name)
             check(command.changes, queue and queue.settings)

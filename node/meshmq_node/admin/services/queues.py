@@ -90,7 +90,7 @@ class QueueManagement:
 
     def _describe_outbox(self, outbox: Outbox) -> Document:
         state = self._status.state
-        policy = state.border.policy
+        policy = state.remote_sites.policy
         limits, (tenant, name, _) = (
             (policy.outbox_max_bytes, policy.outbox_max_messages),
             outbox.place,

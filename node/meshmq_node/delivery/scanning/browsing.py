@@ -77,7 +77,7 @@ def _page(
         listed = {
             "in-flight": queue.in_flight,
             "scheduled": queue.scheduled,
-            "retrying": queue.resting,
+            "retrying": queue.backing_off,
         }
         among = listed.get(query.stage or "")
     messages: list[Seen] = []

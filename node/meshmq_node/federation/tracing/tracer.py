@@ -157,9 +157,11 @@ class Tracer:
         self._worker.submit(find, found)
 
     def _held_up(self, tenant: str, fates: list[Fate]) -> Iterator[tuple[str, str]]:
-        border, routes = self._state().border, self._router.link_state.routes
+        remote_sites, routes = self._state().remote_sites, self._router.link_state.routes
         waiting = {fate.queue for fate in fates if fate.state == "waiting"}
-        for name, site in border.sites.items():
+        for name, site in remote_sites.sites.items():
             if OUTBOX_PREFIX + name in waiting and tenant in site.outboxes:
-                why = why_held_up(name, site.outboxes[tenant], border.policy, routes, self._bodies)
+                why = why_held_up(
+                    name, site.outboxes[tenant], remote_sites.policy, routes, self._bodies
+                )
                 yield from [(OUTBOX_PREFIX + name, why)] if why else ()

@@ -17,7 +17,7 @@ from meshmq_node.protocols.rest import parameters, responses
 from meshmq_node.protocols.rest.destinations import topic_of
 from meshmq_node.protocols.rest.replies import Replies
 from meshmq_node.protocols.rest.waits import Waits
-from meshmq_node.statemachine.commands import Once
+from meshmq_node.statemachine.commands import IdempotencyKey
 from meshmq_node.statemachine.problems import disk_full
 from meshmq_node.transport import waiting
 from meshmq_node.transport.http import limits, message_headers
@@ -88,7 +88,7 @@ class Publishing:
         order: message_headers.PublishOptions,
         packed: bytes,
         mandatory: bool,
-        once: Once | None,
+        once: IdempotencyKey | None,
     ) -> dict[str, object]:
         gateway = self._gateway
         if not order.is_persistent:
@@ -152,14 +152,14 @@ async def check_tenant(gateway: Gateway, login: Login) -> None:
             raise MeshMQError(problem)
 
 
-def _once(login: Login, key: str | None, topic: str, body: bytes) -> Once | None:
+def _once(login: Login, key: str | None, topic: str, body: bytes) -> IdempotencyKey | None:
     """Headers are left out of the fingerprint, since a retry may well have a new time stamp."""
     if key is None:
         return None
     fingerprint = sha256(topic.encode() + b"\0")
     fingerprint.update(body)
     scoped = sha256(msgspec.msgpack.encode((login.tenant, login.user, key)))
-    return Once(scoped.digest()[:16], fingerprint.digest()[:8])
+    return IdempotencyKey(scoped.digest()[:16], fingerprint.digest()[:8])
 
 
 def _no_reply(topic: str, when: str) -> MeshMQError:

@@ -49,7 +49,7 @@ def rehearse(
     stand_in, counts = State(), []
     gone: list[Queue] = []
     stand_in.now_ms, stand_in.work = state.now_ms, state.work
-    stand_in.links, stand_in.border.policy = dict(state.links), state.border.policy
+    stand_in.links, stand_in.remote_sites.policy = dict(state.links), state.remote_sites.policy
     stand_in.tenants = _Copies(state.tenants, partial(_tenant, stand_in, gone))
     for at, change in enumerate(changes):
         if isinstance(result := _busy(state, change) or run(stand_in, change), Problem):
@@ -76,7 +76,7 @@ def _loss(state: State, change: Command, gone: list[Queue]) -> int:
 
 
 def _tenant(stand_in: State, gone: list[Queue], real: Tenant) -> Tenant:
-    tenant = Tenant(real.name, real.settings, stand_in.border)
+    tenant = Tenant(real.name, real.settings, stand_in.remote_sites)
     tenant.users, tenant.profiles = _Copies(real.users, copy), _Copies(real.profiles, copy)
     tenant.last_queue_id = real.last_queue_id
     tenant.rulebook = real.rulebook.capture()

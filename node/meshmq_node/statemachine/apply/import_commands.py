@@ -111,7 +111,7 @@ def _runs(
     state: State, tenant: Tenant, command: Import, start: int
 ) -> Iterator[tuple[Route, int, int]]:
     """The origin accepted these, so one that is no longer wanted or allowed is kept as dead."""
-    policy, envelopes = state.border.policy, command.envelopes
+    policy, envelopes = state.remote_sites.policy, command.envelopes
     for route, first, end in publish_commands.routed_runs(
         state, tenant, envelopes, command.stamp, start
     ):

@@ -75,7 +75,7 @@ def take_back(state: State, source: Queue, command: Move) -> Moved:
             lifecycle.force_remove(state, source, sequence, sequence + 1, Event.MOVED)
             state.export(tenant, name, run, NO_FLAGS)
             count += 1
-    if count and state.border.policy.export_list(name) is not None:
+    if count and state.remote_sites.policy.export_list(name) is not None:
         review = outbox.review or Review(state.history.index, first, first)
         outbox.review = Review(review.index, review.start, outbox.backlog.end)
     return Moved(count, problem)

@@ -10,7 +10,7 @@ from meshmq.wire import Outcome
 from meshmq_node.base.selectors.fields import Candidate
 from meshmq_node.statemachine import idempotency, problems, work
 from meshmq_node.statemachine.apply import late_commands, promotion
-from meshmq_node.statemachine.commands import Once, Publish
+from meshmq_node.statemachine.commands import IdempotencyKey, Publish
 from meshmq_node.statemachine.effects import Published
 from meshmq_node.statemachine.history import exclusions
 from meshmq_node.statemachine.mqtt import retained_commands
@@ -40,7 +40,9 @@ def publish(state: State, command: Publish, arrival: Run) -> Published | Problem
     return Published(recalled + outcomes, repeats, state.now_ms)
 
 
-def _publish_once(state: State, command: Publish, once: Once, arrival: Run) -> Published | Problem:
+def _publish_once(
+    state: State, command: Publish, once: IdempotencyKey, arrival: Run
+) -> Published | Problem:
     """A refusal is not remembered, so a retry may succeed."""
     keys, clock_ms = state.accepted_keys, state.producers.clock_ms
     key = idempotency.scoped(once.key, state.tenants[command.tenant].first_index)

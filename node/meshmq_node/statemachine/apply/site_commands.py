@@ -52,13 +52,13 @@ def record_held(state: State, command: InterestHeld) -> None:
 
 
 def put_policy(state: State, command: PutPolicy) -> Problem | None:
-    before, old = state.border.policy, state.border.import_interest()
+    before, old = state.remote_sites.policy, state.remote_sites.import_interest()
     if (seen := command.replaces) is not None and seen != before:
         return _POLICY_CHANGED
     if before != command.policy:
         state.record_changed("", "policy", "")
-    state.border.policy = command.policy
-    state.change_interest(old, state.border.import_interest())
+    state.remote_sites.policy = command.policy
+    state.change_interest(old, state.remote_sites.import_interest())
     state.forget_routes()
     for site in state.sites.values():
         if before.export_list(site.name) != command.policy.export_list(site.name):

@@ -40,7 +40,7 @@ def _postpone_queue(queue: Queue, now_ms: int) -> None:
     for table, live in (
         (queue.expiry_times, queue.backlog.held),
         (queue.due_times, queue.scheduled),
-        (queue.backoff_times, queue.resting),
+        (queue.backoff_times, queue.backing_off),
     ):
         while table.next_ms <= now_ms:
             table.add(later_ms, *table.take(NO_END), live)

@@ -10,7 +10,7 @@ from meshmq_node.statemachine.mqtt.session_table import MqttSession
 from meshmq_node.statemachine.queues import lifecycle
 from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.timetable import NEVER
-from meshmq_node.statemachine.sites.forwarding_flags import Note
+from meshmq_node.statemachine.sites.forwarding_flags import ForwardingFlags
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Tenant
 
@@ -18,7 +18,7 @@ _CLEARED_MS = 30 * 86_400_000
 _EXPIRIES_MAX = 256  # For each entry, like the next.
 _SEARCH_EFFORT_MAX = 1000  # In topics.
 _PATTERN_EFFORT = 4
-_COPY = Note(is_retained=True, is_copy=True, is_optional=True)
+_COPY = ForwardingFlags(is_retained=True, is_copy=True, is_optional=True)
 
 
 def keep(
@@ -27,7 +27,7 @@ def keep(
     stamp: Stamp,
     envelopes: list[bytes],
     run: Run,
-    note: Note | None,
+    note: ForwardingFlags | None,
     *,
     is_checked: bool = False,
 ) -> None:
@@ -43,7 +43,7 @@ def keep(
         order = stamp.time_ms, stamp.incarnation, stamp.index, stamp.ordinal + at
         if (old := store.records.get(topic)) is not None and old.order >= order:
             continue
-        if note is not None and not state.border.policy.may_import(topic):
+        if note is not None and not state.remote_sites.policy.may_import(topic):
             continue
         is_cleared = size == envelope.body_start(packed)
         if is_cleared and not state.sites:

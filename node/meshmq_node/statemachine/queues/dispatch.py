@@ -56,7 +56,7 @@ def _move_on(state: State, queue: Queue) -> None:
     _report_failed_replay(state, queue)
     if (replay := queue.replay) and replay.is_counted:
         displacement.audit(state, queue, replay)
-    if queue.is_held_up and not queue.resting.count:
+    if queue.is_held_up and not queue.backing_off.count:
         queue.is_held_up = False
     before = queue.counters.dropped, queue.expiry_times.next_ms
     queue.has_leftovers = _hand_out(state, queue)
@@ -103,7 +103,7 @@ def _is_withdrawing(queue: Queue) -> bool:
 def _prune(queue: Queue) -> None:
     if queue.due_times.blocks or queue.backoff_times.blocks or queue.expiry_times.blocks:
         queue.due_times.prune(queue.scheduled)
-        queue.backoff_times.prune(queue.resting)
+        queue.backoff_times.prune(queue.backing_off)
         queue.expiry_times.prune(queue.backlog.held)
 
 
@@ -134,7 +134,7 @@ def _do_one_run(state: State, queue: Queue, count_max: int) -> int | None:
         lifecycle.admit(state, queue, start, end)
     elif queue.backoff_times.next_ms <= state.now_ms:
         start, end = queue.backoff_times.take(count_max)
-        for rested in queue.resting.remove(start, end):
+        for rested in queue.backing_off.remove(start, end):
             queue.offer(*rested)
     elif queue.due_times.next_ms <= state.now_ms:
         start, end = queue.due_times.take(count_max)

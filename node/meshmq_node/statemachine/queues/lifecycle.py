@@ -200,14 +200,14 @@ def _retry(state: State, queue: Queue, start: int, end: int, delay_ms: int) -> N
     if not delay_ms:
         queue.offer(start, end)
         return
-    queue.resting.add(start, end)
-    queue.backoff_times.add(state.now_ms + delay_ms, start, end, queue.resting)
+    queue.backing_off.add(start, end)
+    queue.backoff_times.add(state.now_ms + delay_ms, start, end, queue.backing_off)
 
 
 def end_back_off(state: State, queue: Queue) -> None:
     """So that a consumer which takes over starts at once, with the oldest message."""
     if state.version > 1 and queue.has_one_order and not queue.settings.redelivery_delay_ms:
-        for start, end in queue.resting.remove(0, NO_END):
+        for start, end in queue.backing_off.remove(0, NO_END):
             state.work.add(work.RUN_NS)
             queue.offer(start, end)
 

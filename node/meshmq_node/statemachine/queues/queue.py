@@ -100,7 +100,7 @@ class Queue:
         self.in_flight = Ranges()
         self.scheduled = Ranges()
         self.parked = Ranges()  # Live messages that wait for a replay to end.
-        self.resting = Ranges()  # In their redelivery delay.
+        self.backing_off = Ranges()  # In their redelivery delay.
         # A consumer keeps what it holds. These go only if they come back.
         self.expired = Ranges()
         self.outdated = Ranges()
@@ -168,7 +168,7 @@ class Queue:
             "ready": self.ready,
             "in-flight": self.in_flight,
             "scheduled": self.scheduled,
-            "retrying": self.resting,
+            "retrying": self.backing_off,
         }
         return next((name for name, each in stages.items() if sequence in each), "blocked")
 
@@ -272,7 +272,7 @@ class Queue:
         return (
             self.scheduled,
             self.parked,
-            self.resting,
+            self.backing_off,
             self.expired,
             self.outdated,
             self.failing,
@@ -326,10 +326,10 @@ class Queue:
         it. Then it only keeps its share of the credit, as it would if it came again at once.
         """
         settings = self.settings
-        kept = self.resting.count if self.resting.count and self.has_one_order else 0
+        kept = self.backing_off.count if self.backing_off.count and self.has_one_order else 0
         is_strict = settings.redelivery_delay_ms or self.is_held_up or version == 1
         if settings.delivery_paused or (
-            kept and (is_strict or self.acknowledged_end <= self.resting.first()[0])
+            kept and (is_strict or self.acknowledged_end <= self.backing_off.first()[0])
         ):
             return
         while self.ready.count:

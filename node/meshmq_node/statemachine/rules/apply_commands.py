@@ -221,8 +221,8 @@ def _set_aside(state: State, queue: Queue, sequence: int) -> None:
     state.stirred[queue] = None
     # One that rests keeps its place in its key's order, but without keys it holds up all the rest.
     if queue.settings.order_by_key:
-        queue.resting.add(*span)
-        queue.backoff_times.add(time_ms, *span, queue.resting)
+        queue.backing_off.add(*span)
+        queue.backoff_times.add(time_ms, *span, queue.backing_off)
     else:
         queue.scheduled.add(*span)
         queue.due_times.add(time_ms, *span, queue.scheduled)

@@ -11,14 +11,14 @@ from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.ranges import NO_END
 
 
-class Note(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+class ForwardingFlags(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     passed_over: tuple[str, ...] = ()  # Groups that get this message at some other site.
     is_optional: bool = False  # No lasting queue asked for it, so it is never a dead letter.
     is_retained: bool = False
     is_copy: bool = False  # It was retained before the site wanted it, so no queue gets it.
 
 
-NO_FLAGS = Note()
+NO_FLAGS = ForwardingFlags()
 
 
 class Routing(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
@@ -28,7 +28,7 @@ class Routing(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     version: int
 
 
-def flags_for(topic: str, wanted: list[tuple[str, str]]) -> dict[str, Note]:
+def flags_for(topic: str, wanted: list[tuple[str, str]]) -> dict[str, ForwardingFlags]:
     """Return the sites that a message goes to, given each (site, queue) that matches it.
 
     A group gets it at one site: this one, whose name is "", if it can.
@@ -48,14 +48,14 @@ def flags_for(topic: str, wanted: list[tuple[str, str]]) -> dict[str, Note]:
         if site and (taking := [name for name in names if picks.get(name, site) == site]):
             passed_over = tuple(name for name in names if picks.get(name, site) != site)
             is_optional = all(kind_of(name).is_optional_destination for name in taking)
-            notes[site] = Note(passed_over, is_optional)
+            notes[site] = ForwardingFlags(passed_over, is_optional)
     return notes
 
 
 class OutboxFlagsSnapshot(Struct, array_like=True, forbid_unknown_fields=True):
     starts: bytes = b""
     kinds: bytes = b""
-    notes: list[Note] = []
+    notes: list[ForwardingFlags] = []
     copies_end: int = 0
 
 
@@ -74,13 +74,13 @@ class Notes:
         packed = self._starts.tobytes(), self._kinds.tobytes()
         return OutboxFlagsSnapshot(*packed, self._notes[:], self.copies_end)
 
-    def add(self, start: int, end: int, note: Note) -> None:
+    def add(self, start: int, end: int, note: ForwardingFlags) -> None:
         if note.is_copy:
             self.copies_end = end
         if note != (self._notes[self._kinds[-1]] if self._kinds else NO_FLAGS):
             self._mark(start, note)
 
-    def at(self, number: int) -> tuple[Note, int]:
+    def at(self, number: int) -> tuple[ForwardingFlags, int]:
         """Return a message's note, and the first number that may have another."""
         slot = bisect_right(self._starts, number)
         end = self._starts[slot] if slot < len(self._starts) else NO_END
@@ -95,7 +95,7 @@ class Notes:
             for start, kind in zip(starts, kinds, strict=True):
                 self._mark(start, notes[kind])
 
-    def _mark(self, start: int, note: Note) -> None:
+    def _mark(self, start: int, note: ForwardingFlags) -> None:
         if note not in self._kind_of:
             self._kind_of[note] = len(self._notes)
             self._notes.append(note)

@@ -155,7 +155,7 @@ def _capture_stages(queue: Queue) -> StagesSnapshot:
         queue.in_flight,
         queue.scheduled,
         queue.parked,
-        queue.resting,
+        queue.backing_off,
         queue.expired,
         queue.outdated,
     )
@@ -198,9 +198,14 @@ def restore_queue(queue: Queue, image: QueueSnapshot, arrays: Iterator[Bytes]) -
     queue.restored, queue.failing, queue.exempt = map(Ranges.unpack, marks)
     queue.exempt_bytes = image.exempt_bytes
     queue.ready = _restore_lanes(stages.ready)
-    queue.in_flight, queue.scheduled, queue.parked, queue.resting, queue.expired, queue.outdated = (
-        map(Ranges.unpack, stages.ranges)
-    )
+    (
+        queue.in_flight,
+        queue.scheduled,
+        queue.parked,
+        queue.backing_off,
+        queue.expired,
+        queue.outdated,
+    ) = map(Ranges.unpack, stages.ranges)
     for table, stored in zip(_timetables(queue), stages.timetables, strict=True):
         _restore_timetable(table, stored)
     queue.keys.newest = dict(zip(array("Q", stages.keys), array("Q", stages.newest), strict=True))

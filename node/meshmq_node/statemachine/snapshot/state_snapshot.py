@@ -235,7 +235,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
         producers,
         state.producers.clock_ms,
         state.producers.forgotten_ms,
-        state.border.policy,
+        state.remote_sites.policy,
         dict(state.links),
         [*(page.summary for page in pages), open_page[0]],
         state.accepted_keys.capture(),
@@ -278,7 +278,7 @@ def restore(parts: Sequence[Bytes]) -> State:
         _restore_tenant(state, tenant, arrays)
     for key, next_sequence, doubt_ms, active_ms, unseen in image.producers:
         state.producers.by_id[key] = Producer(next_sequence, doubt_ms, active_ms, unseen)
-    state.border.policy, state.links = image.policy, image.links
+    state.remote_sites.policy, state.links = image.policy, image.links
     pages = zip(image.history, arrays, strict=True)
     state.history.restore([Page(summary, bytes(packed)) for summary, packed in pages])
     state.producers.clock_ms = image.producer_clock_ms
