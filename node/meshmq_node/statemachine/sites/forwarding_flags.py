@@ -59,7 +59,7 @@ class OutboxFlagsSnapshot(Struct, array_like=True, forbid_unknown_fields=True):
     copies_end: int = 0
 
 
-class Notes:
+class OutboxFlags:
     """The notes of an outbox's messages, at twelve bytes for each place where they change."""
 
     def __init__(self, image: OutboxFlagsSnapshot | None = None) -> None:

@@ -12,7 +12,7 @@ from meshmq_node.statemachine.mqtt import retained
 from meshmq_node.statemachine.queues.backlog import Backlog
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.ranges import NO_END
-from meshmq_node.statemachine.sites.forwarding_flags import Notes, Routing
+from meshmq_node.statemachine.sites.forwarding_flags import OutboxFlags, Routing
 
 _HAS_IMPORT_LIST: Interest = "", "is-set", ">"  # An empty list is not the same as none.
 
@@ -35,7 +35,7 @@ class Outbox:
     def __init__(self, site: str, tenant: str) -> None:
         self.place: Place = tenant, QueueKind.OUTBOX.queue_name(site), 0
         self.backlog = Backlog()
-        self.notes = Notes()
+        self.notes = OutboxFlags()
         # The first number of each incarnation of this site. A restored site may have lost numbers
         # that the destination has seen, so what it adds afterwards is counted apart.
         self.streams: list[tuple[str, int]] = []

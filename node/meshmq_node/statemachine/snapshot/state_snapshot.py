@@ -29,7 +29,11 @@ from meshmq_node.statemachine.queues.replay import Cancellation, ReplayLog
 from meshmq_node.statemachine.rules.rule_table import RuleTable
 from meshmq_node.statemachine.semp_notes import SempNotes
 from meshmq_node.statemachine.settings import LinkSettings, ReplayLogSettings, TenantSettings
-from meshmq_node.statemachine.sites.forwarding_flags import Notes, OutboxFlagsSnapshot, Routing
+from meshmq_node.statemachine.sites.forwarding_flags import (
+    OutboxFlags,
+    OutboxFlagsSnapshot,
+    Routing,
+)
 from meshmq_node.statemachine.sites.remote_sites import Outbox, RemoteSite, Review
 from meshmq_node.statemachine.sites.withdrawn_subscriptions import (
     WithdrawnSnapshot,
@@ -303,7 +307,7 @@ def _restore_site(site: RemoteSite, image: SiteSnapshot, arrays: Iterator[Bytes]
     site.read_import_list()
     for tenant, streams, backlog in image.outboxes:
         outbox = site.outboxes[tenant] = Outbox(site.name, tenant)
-        outbox.streams, outbox.notes = streams, Notes(image.notes[tenant])
+        outbox.streams, outbox.notes = streams, OutboxFlags(image.notes[tenant])
         outbox.routings = image.routings.get(tenant, [])
         removals = image.removals.get(tenant, (0, 0, None))
         outbox.withheld, outbox.forgotten_end, outbox.review = removals
