@@ -4,7 +4,7 @@ from typing import get_args
 
 from meshmq.errors import Problem
 from meshmq_node.statemachine import commands
-from meshmq_node.statemachine.effects import Answered, Declined, Moved, Published
+from meshmq_node.statemachine.effects import Answered, Moved, Published, RefusedChange
 from meshmq_node.statemachine.entries import open_entry
 
 # Unreadable only stands in for what cannot be decoded, and is never written.
@@ -24,7 +24,7 @@ def is_refusal(command, result):
         return all(outcome.problem for outcome in result.outcomes)
     if isinstance(result, Moved):
         return not result.count
-    return isinstance(result, Problem | Declined) or (
+    return isinstance(result, Problem | RefusedChange) or (
         isinstance(command, commands.Remove) and not result
     )
 

@@ -31,13 +31,13 @@ class Subscribed:
 
 
 @dataclass(frozen=True, slots=True)
-class Declined:
+class RefusedChange:
     at: int  # The change that was refused. None of them was made.
     problem: Problem
 
 
 # For most commands a problem, None, or a number that the command explains.
-Result = Published | Moved | Subscribed | Declined | Problem | int | None
+Result = Published | Moved | Subscribed | RefusedChange | Problem | int | None
 
 
 def is_change(command: Command, result: Result) -> bool:
@@ -45,7 +45,7 @@ def is_change(command: Command, result: Result) -> bool:
     if isinstance(result, Moved):
         return result.count > 0
     is_gone = isinstance(command, Remove) and not result
-    return not (is_gone or isinstance(result, Problem | Declined))
+    return not (is_gone or isinstance(result, Problem | RefusedChange))
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,7 +21,14 @@ from meshmq_node.statemachine.apply import (
     user_commands,
 )
 from meshmq_node.statemachine.commands import Batch, Command
-from meshmq_node.statemachine.effects import Answered, Declined, Effect, Evicted, Result, is_change
+from meshmq_node.statemachine.effects import (
+    Answered,
+    Effect,
+    Evicted,
+    RefusedChange,
+    Result,
+    is_change,
+)
 from meshmq_node.statemachine.mqtt import apply_commands, session_lifecycle
 from meshmq_node.statemachine.mqtt import commands as mqtt_commands
 from meshmq_node.statemachine.queues import dispatch
@@ -148,7 +155,7 @@ class Machine:
             return apply_commands.publish(self.state, boot, command, command.sender, run)
         return publish_commands.publish(self.state, command, run)
 
-    def rehearse(self, changes: list[Command]) -> Declined | list[int]:
+    def rehearse(self, changes: list[Command]) -> RefusedChange | list[int]:
         """Returns the first refusal, or else how many messages each change would destroy."""
 
         def run(stand_in: State, change: Command) -> Result:
@@ -158,7 +165,7 @@ class Machine:
 
     def _change_all(self, node: str, boot: Boot, command: commands.Apply, index: int) -> Result:
         """Returns how many messages were destroyed."""
-        if isinstance(losses := self.rehearse(command.changes), Declined):
+        if isinstance(losses := self.rehearse(command.changes), RefusedChange):
             return losses
         if sum(losses) > command.discard_max:
             return tenant_deletion.would_lose("These changes", sum(losses), command.discard_max)
@@ -173,7 +180,9 @@ class Machine:
         if command.revision != (tenant.semp_notes.revision if tenant else 0):
             return semp_notes.OVERTAKEN
         could_stop_midway = self.state.version > 1 and len(command.changes) > 1
-        if could_stop_midway and isinstance(outcome := self.rehearse(command.changes), Declined):
+        if could_stop_midway and isinstance(
+            outcome := self.rehearse(command.changes), RefusedChange
+        ):
             return outcome.problem
         for change in command.changes:
             if isinstance(result := self._run(node, boot, change, index), Problem):

@@ -8,7 +8,7 @@ from msgspec import msgpack
 import meshmq
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.commands import Apply, Batch, PutQueue, PutTenant
-from meshmq_node.statemachine.effects import Answered, Declined
+from meshmq_node.statemachine.effects import Answered, RefusedChange
 from meshmq_node.statemachine.machine import Machine
 from meshmq_node.statemachine.settings import QueueChanges, TenantSettings
 from meshmq_node.statemachine.snapshot import state_snapshot
@@ -180,7 +180,7 @@ async def test_the_state_machine_itself_makes_all_of_the_changes_or_none():
     sound = [PutTenant("acme", TenantSettings()), put("new"), put("old", subscriptions=("b",))]
     for last in (put("q", dead_letter_queue="none"), put("old", access="non-exclusive")):
         result = run(Apply([*sound, last], 0))
-        assert isinstance(result, Declined) and result.at == 3
+        assert isinstance(result, RefusedChange) and result.at == 3
         assert snapshot() == before
         assert machine.state.tenants["default"].routes[b"a/1"].queues
     assert run(Apply(sound, 0)) == 0

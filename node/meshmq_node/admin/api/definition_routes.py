@@ -23,7 +23,7 @@ from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.gateway.security import permissions
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine import commands
-from meshmq_node.statemachine.effects import Declined
+from meshmq_node.statemachine.effects import RefusedChange
 from meshmq_node.statemachine.machine import Machine
 
 _FORMAT = Parameter("format", "The syntax of the file.", choices=files.FORMATS)
@@ -135,19 +135,19 @@ class _Definitions:
                 warnings = consent.concerns(state, self._status.known_sites(), change.policy, links)
                 changes[at] = consent.command_for(state, change.policy)
         losses = outcome = self._machine.rehearse(changes)
-        deleted = 0 if isinstance(losses, Declined) else sum(losses)
-        if changes and not dry_run and not isinstance(losses, Declined):
+        deleted = 0 if isinstance(losses, RefusedChange) else sum(losses)
+        if changes and not dry_run and not isinstance(losses, RefusedChange):
             is_current = consent.BASIS.text(call.query) in (None, basis)
             consent.require(warnings, is_confirmed=consent.CONFIRM.flag(call.query) and is_current)
             result = await self._management.commit(commands.Apply(changes, discard_max))
-            if isinstance(result, Declined):
+            if isinstance(result, RefusedChange):
                 outcome = result
             elif isinstance(result, int):
                 deleted = result
                 pending = await self._management.spread_to_sites(
                     self._status.state.interest_version
                 )
-        if isinstance(outcome, Declined):
+        if isinstance(outcome, RefusedChange):
             raise places.at(steps[outcome.at].key, outcome.problem)
         return {
             "dry_run": dry_run,

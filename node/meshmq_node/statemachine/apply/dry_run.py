@@ -14,7 +14,7 @@ from meshmq.errors import Problem
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.apply import losses, queue_commands
 from meshmq_node.statemachine.commands import Command
-from meshmq_node.statemachine.effects import Declined, Result
+from meshmq_node.statemachine.effects import RefusedChange, Result
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.replay import ReplayLog
 from meshmq_node.statemachine.rules import apply_commands as rules
@@ -44,7 +44,7 @@ class _Copies(UserDict[str, Any]):
 
 def rehearse(
     state: State, changes: list[Command], run: Callable[[State, Command], Result]
-) -> Declined | list[int]:
+) -> RefusedChange | list[int]:
     """Returns the first refusal, or else how many messages each change would destroy."""
     stand_in, counts = State(), []
     gone: list[Queue] = []
@@ -53,7 +53,7 @@ def rehearse(
     stand_in.tenants = _Copies(state.tenants, partial(_tenant, stand_in, gone))
     for at, change in enumerate(changes):
         if isinstance(result := _busy(state, change) or run(stand_in, change), Problem):
-            return Declined(at, result)
+            return RefusedChange(at, result)
         counts.append(_loss(state, change, gone))
         gone.clear()
     return counts
