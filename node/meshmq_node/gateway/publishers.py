@@ -24,7 +24,7 @@ from meshmq_node.statemachine.access.rights import Rights
 from meshmq_node.statemachine.commands import IdempotencyKey, ProducerSequence, Publish
 from meshmq_node.statemachine.effects import Published, Result
 from meshmq_node.statemachine.mqtt.commands import Sender
-from meshmq_node.statemachine.queues.ranges import alike
+from meshmq_node.statemachine.queues.ranges import equal_runs
 from meshmq_node.statemachine.rules.commands import Source
 
 # Outcomes for some of the messages; or a problem, if the node cannot say what became of them.
@@ -106,7 +106,7 @@ class Publishers:
         tenant = self._core.state.tenants.get(login.tenant)
         costs.screen(tenant, envelopes, faults)
         runs = (
-            alike(map(faults.get, range(len(envelopes))), 0)
+            equal_runs(map(faults.get, range(len(envelopes))), 0)
             if faults
             else [(None, 0, len(envelopes))]
         )

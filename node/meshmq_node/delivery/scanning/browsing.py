@@ -23,7 +23,7 @@ from meshmq_node.statemachine.queues.backlog import (
 from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
 from meshmq_node.statemachine.queues.dispatch import past_of
 from meshmq_node.statemachine.queues.queue import Queue
-from meshmq_node.statemachine.queues.ranges import NO_END, alike
+from meshmq_node.statemachine.queues.ranges import NO_END, equal_runs
 from meshmq_node.statemachine.state import State
 
 STAGES = ("ready", "in-flight", "scheduled", "retrying", "blocked")
@@ -223,6 +223,6 @@ def _origins(
     return [
         (wanted[mark], first, stop)
         for span in backlog.held.within(chunk.first, chunk.end)
-        for mark, first, stop in alike(backlog.values(Column.DEAD_LETTER, *span), span[0])
+        for mark, first, stop in equal_runs(backlog.values(Column.DEAD_LETTER, *span), span[0])
         if mark in wanted
     ]

@@ -20,7 +20,7 @@ from meshmq_node.statemachine.queues import delivery_attributes
 from meshmq_node.statemachine.queues.backlog import Backlog
 from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
 from meshmq_node.statemachine.queues.queue import Queue
-from meshmq_node.statemachine.queues.ranges import NO_END, Range, alike, joined
+from meshmq_node.statemachine.queues.ranges import NO_END, Range, equal_runs, joined
 from meshmq_node.statemachine.queues.replay import Replay, ReplayLog, ReplayPlan
 from meshmq_node.statemachine.semp_notes import REPLAY_LOG_SHUT
 from meshmq_node.statemachine.state import State
@@ -116,7 +116,7 @@ def returning(
             shifts = [
                 each - at for at, each in enumerate(log.backlog.positions(first, stop), first)
             ]
-            for shift, logged, logged_end in alike(shifts, first):
+            for shift, logged, logged_end in equal_runs(shifts, first):
                 sequence = start + logged + shift - position
                 if sequence < end:
                     found.append((sequence, min(sequence + logged_end - logged, end), logged))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from meshmq.errors import Problem
 from meshmq.wire import Outcome
 from meshmq_node.protocols.amqp.connection import Connection
-from meshmq_node.statemachine.queues.ranges import alike
+from meshmq_node.statemachine.queues.ranges import equal_runs
 
 if TYPE_CHECKING:
     from meshmq_node.protocols.amqp.inbound import InboundLink
@@ -49,7 +49,7 @@ class Publisher:
             connection.has_used_log |= gateway.publishers.publish_direct(
                 login, envelopes, refusals=refusals
             )
-            for problem, start, end in alike(map(refusals.get, range(len(deliveries))), 0):
+            for problem, start, end in equal_runs(map(refusals.get, range(len(deliveries))), 0):
                 _send_outcomes(deliveries[start:end], problem)
 
 

@@ -18,7 +18,7 @@ from meshmq_node.statemachine.queues import delivery_attributes, lifecycle
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, ORDINAL_MASK, Run
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.queue import Queue
-from meshmq_node.statemachine.queues.ranges import alike
+from meshmq_node.statemachine.queues.ranges import equal_runs
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Route, Tenant
 
@@ -211,7 +211,7 @@ def routed_runs(
                 _narrow(route, Candidate(stamp, at, envelopes[at], is_strict))
                 for at in range(first, end)
             ]
-            yield from alike(narrowed, first)
+            yield from equal_runs(narrowed, first)
         else:
             yield route, first, end
 

@@ -7,7 +7,7 @@ from meshmq_node.statemachine import work
 from meshmq_node.statemachine.history.message_history import NAME_SEPARATOR, Event
 from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.queue import Queue
-from meshmq_node.statemachine.queues.ranges import alike
+from meshmq_node.statemachine.queues.ranges import equal_runs
 from meshmq_node.statemachine.rules.commands import EVENT_FILTERED, PAYLOAD_FILTERED
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Route
@@ -37,7 +37,7 @@ def record_unselected(state: State, tenant: str, route: Route, run: Run) -> None
 def record_filtered(state: State, queue: Queue, start: int, fates: bytes) -> None:
     """Call before a rule's messages are acknowledged, as a trace reads only the first ending."""
     if state.version > 1 and any(fate in fates for fate in _BY_FATE):
-        for fate, first, end in alike(fates, start):
+        for fate, first, end in equal_runs(fates, start):
             if fate in _BY_FATE:
                 state.work.add(work.COPY_NS)
                 state.history.record(_BY_FATE[fate], queue.place, first, end)

@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from meshmq.wire import DeadLetter
-from meshmq_node.statemachine.queues.ranges import Ranges, alike
+from meshmq_node.statemachine.queues.ranges import Ranges, equal_runs
 
 CHUNK_BITS = 10
 CHUNK_MESSAGES = 1 << CHUNK_BITS
@@ -180,7 +180,7 @@ class Backlog:
         positions, sizes = self.positions(start, end), self.sizes(start, end).tolist()
         shifts = [position - at for at, position in enumerate(positions)]
         found = []
-        for _, first, stop in alike(shifts, 0):
+        for _, first, stop in equal_runs(shifts, 0):
             is_large = bool(self.parts_in(start + first, start + stop))
             for at in range(first, stop) if is_large else (first,):
                 parts = self.parts.get(start + at, ())

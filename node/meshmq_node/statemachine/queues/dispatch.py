@@ -18,7 +18,7 @@ from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.queues import bulk_dead_letters, displacement, lifecycle
 from meshmq_node.statemachine.queues.backlog import Backlog, Column
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
-from meshmq_node.statemachine.queues.ranges import alike
+from meshmq_node.statemachine.queues.ranges import equal_runs
 from meshmq_node.statemachine.queues.timetable import NEVER
 from meshmq_node.statemachine.state import State
 
@@ -201,7 +201,7 @@ def _pasts(backlog: Backlog, start: int, end: int) -> list[tuple[Past, int, int]
         backlog.has(Column.ATTEMPTS, start, end) or backlog.has(Column.DEAD_LETTER, start, end)
     ):
         return [(_FIRST_TIME, start, end)]
-    return list(alike((past_of(backlog, sequence) for sequence in range(start, end)), start))
+    return list(equal_runs((past_of(backlog, sequence) for sequence in range(start, end)), start))
 
 
 def past_of(backlog: Backlog, sequence: int) -> Past:

@@ -9,7 +9,7 @@ from meshmq_node.statemachine.queues.backlog import Column, Run
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.departures import SESSION_OVER_QUOTA
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
-from meshmq_node.statemachine.queues.ranges import NO_END, Ranges, alike
+from meshmq_node.statemachine.queues.ranges import NO_END, Ranges, equal_runs
 from meshmq_node.statemachine.settings import REDELIVERIES_MAX
 from meshmq_node.statemachine.state import State
 
@@ -142,7 +142,7 @@ def _kept_traits(queue: Queue, target: Queue, start: int, end: int) -> DeliveryA
 def _to_own_end(state: State, queue: Queue, start: int, end: int) -> None:
     """The last dead-letter queue keeps what is rejected there, with its first reason and origin."""
     for letter, first, stop in list(
-        alike(map(queue.backlog.dead_letter, range(start, end)), start)
+        equal_runs(map(queue.backlog.dead_letter, range(start, end)), start)
     ):
         runs = queue.backlog.runs(first, stop)
         remove(state, queue, first, stop, Event.DEAD_LETTERED)
@@ -178,7 +178,9 @@ def requeue(
             left.remove(*doomed)
             dispose(state, queue, *doomed)
     for span in left:
-        for attempts, first, stop in alike(queue.backlog.values(Column.ATTEMPTS, *span), span[0]):
+        for attempts, first, stop in equal_runs(
+            queue.backlog.values(Column.ATTEMPTS, *span), span[0]
+        ):
             failures = min(max(attempts - 1, 0) + is_failure, REDELIVERIES_MAX + 1)
             limit = queue.settings.max_redeliveries
             if is_failure and limit is not None and failures > limit:

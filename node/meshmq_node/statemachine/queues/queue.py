@@ -18,7 +18,7 @@ from meshmq_node.statemachine.queues.departures import (
 from meshmq_node.statemachine.queues.keys import Keys
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.lease import Lease
-from meshmq_node.statemachine.queues.ranges import NO_END, Range, Ranges, alike
+from meshmq_node.statemachine.queues.ranges import NO_END, Range, Ranges, equal_runs
 from meshmq_node.statemachine.queues.rates import Meter
 from meshmq_node.statemachine.queues.ready_set import ReadySet
 from meshmq_node.statemachine.queues.replay import Replay
@@ -192,7 +192,7 @@ class Queue:
         times = zip(
             traits.due_ms or repeat(0, count), traits.expiry_ms or repeat(0, count), strict=True
         )
-        for (due_ms, expiry_ms), first, end in alike(times, start):
+        for (due_ms, expiry_ms), first, end in equal_runs(times, start):
             if settings.ttl_ms:
                 expiry_ms = min(expiry_ms or NEVER, max(due_ms, now_ms) + settings.ttl_ms)
             if expiry_ms:
@@ -229,7 +229,7 @@ class Queue:
     def offer(self, start: int, end: int) -> None:
         runs = [(0, start, end)]
         if self.backlog.has(Column.PRIORITY, start, end):
-            runs = list(alike(self.backlog.values(Column.PRIORITY, start, end), start))
+            runs = list(equal_runs(self.backlog.values(Column.PRIORITY, start, end), start))
         for priority, first, stop in runs:
             self.ready.add(priority, first, stop)
             for consumer in self.selective:

@@ -139,7 +139,7 @@ def joined(numbers: Iterable[int]) -> list[Range]:
     return [*found, (start, end)] if start < end else found
 
 
-def alike(values: Iterable[Value], start: int) -> Iterator[tuple[Value, int, int]]:
+def equal_runs(values: Iterable[Value], start: int) -> Iterator[tuple[Value, int, int]]:
     """Yield each run of equal values with its range, the first value having the number `start`."""
     for value, run in groupby(values):
         end = start + len(list(run))
