@@ -429,7 +429,7 @@ class Core:
                     self.batcher.answer(effect.results, self.clock.now)
                 case effects.InterestChanged():
                     self._duties.history.record(effect)
-                case effects.Displaced() | effects.SessionEnded() | effects.CopiesArrived():
+                case effects.SessionLost() | effects.SessionEnded() | effects.CopiesArrived():
                     self.sessions.perform(effect)
                 case effects.ImportGap():
                     log.warning(

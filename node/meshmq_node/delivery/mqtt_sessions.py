@@ -24,11 +24,11 @@ from meshmq_node.statemachine import work
 from meshmq_node.statemachine.access.rights import may_not_publish
 from meshmq_node.statemachine.commands import Barrier, Publish
 from meshmq_node.statemachine.effects import (
-    Displaced,
     Published,
     Result,
     SessionEffect,
     SessionEnded,
+    SessionLost,
 )
 from meshmq_node.statemachine.mqtt import commands, session_lifecycle
 from meshmq_node.statemachine.mqtt.session_table import DueWill, MqttSession
@@ -194,7 +194,7 @@ class Sessions:
         return boot.clients.get(client) if boot and boot.number == self._batcher.boot else None
 
     def perform(self, effect: SessionEffect) -> None:
-        if isinstance(effect, Displaced):
+        if isinstance(effect, SessionLost):
             if (attachment := self._attachments.get(effect.client)) is not None:
                 attachment.ended(effect.problem)
         elif not isinstance(effect, SessionEnded):

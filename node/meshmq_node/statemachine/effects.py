@@ -133,7 +133,7 @@ class ImportGap:
 
 
 @dataclass(frozen=True, slots=True)
-class Displaced:
+class SessionLost:
     """An MQTT connection has lost its session."""
 
     client: int
@@ -159,6 +159,6 @@ class CopiesArrived:
     topics: list[str]
 
 
-SessionEffect = Displaced | SessionEnded | CopiesArrived
+SessionEffect = SessionLost | SessionEnded | CopiesArrived
 ConsumerEffect = Activated | CheckedOut | Withdrawn | Unexamined | Evicted
 Effect = Answered | ConsumerEffect | SessionEffect | InterestChanged | ImportGap

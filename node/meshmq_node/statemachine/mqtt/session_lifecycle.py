@@ -5,7 +5,7 @@ from meshmq_node.statemachine import problems, work
 from meshmq_node.statemachine.access.users import ADMIN
 from meshmq_node.statemachine.apply import consumer_commands
 from meshmq_node.statemachine.commands import DeleteQueue, Unbind
-from meshmq_node.statemachine.effects import Displaced, Evicted, SessionEnded
+from meshmq_node.statemachine.effects import Evicted, SessionEnded, SessionLost
 from meshmq_node.statemachine.mqtt import subscription_commands
 from meshmq_node.statemachine.mqtt.commands import Close, Open, Will
 from meshmq_node.statemachine.mqtt.session_table import (
@@ -110,7 +110,7 @@ def displace(state: State, session: MqttSession, problem: Problem) -> None:
         return
     state.work.add(work.COMMAND_NS)
     if session.node == state.local_node:
-        state.effects.append(Displaced(session.client, problem))
+        state.effects.append(SessionLost(session.client, problem))
     del state.boots[session.node].clients[session.client]
     session.node, session.client, session.left_ms, session.is_halted = "", 0, state.now_ms, False
     queue = state.find_queue(session.tenant, session.queue)
