@@ -155,17 +155,17 @@ class Machine:
             return apply_commands.publish(self.state, boot, command, command.sender, run)
         return publish_commands.publish(self.state, command, run)
 
-    def rehearse(self, changes: list[Command]) -> RefusedChange | list[int]:
+    def try_changes(self, changes: list[Command]) -> RefusedChange | list[int]:
         """Returns the first refusal, or else how many messages each change would destroy."""
 
         def run(stand_in: State, change: Command) -> Result:
             return Machine(stand_in, self.node, self.boot)._run("", Boot(0), change, 0)
 
-        return dry_run.rehearse(self.state, changes, run)
+        return dry_run.try_changes(self.state, changes, run)
 
     def _change_all(self, node: str, boot: Boot, command: commands.Apply, index: int) -> Result:
         """Returns how many messages were destroyed."""
-        if isinstance(losses := self.rehearse(command.changes), RefusedChange):
+        if isinstance(losses := self.try_changes(command.changes), RefusedChange):
             return losses
         if sum(losses) > command.discard_max:
             return tenant_deletion.would_lose("These changes", sum(losses), command.discard_max)
@@ -181,7 +181,7 @@ class Machine:
             return semp_notes.OVERTAKEN
         could_stop_midway = self.state.version > 1 and len(command.changes) > 1
         if could_stop_midway and isinstance(
-            outcome := self.rehearse(command.changes), RefusedChange
+            outcome := self.try_changes(command.changes), RefusedChange
         ):
             return outcome.problem
         for change in command.changes:

@@ -134,7 +134,7 @@ class _Definitions:
                 links = [e.name for e in changes if isinstance(e, commands.PutLink) and e.settings]
                 warnings = consent.concerns(state, self._status.known_sites(), change.policy, links)
                 changes[at] = consent.command_for(state, change.policy)
-        losses = outcome = self._machine.rehearse(changes)
+        losses = outcome = self._machine.try_changes(changes)
         deleted = 0 if isinstance(losses, RefusedChange) else sum(losses)
         if changes and not dry_run and not isinstance(losses, RefusedChange):
             is_current = consent.BASIS.text(call.query) in (None, basis)

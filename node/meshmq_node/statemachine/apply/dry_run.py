@@ -42,7 +42,7 @@ class _Copies(UserDict[str, Any]):
             self.gone.append(self._originals[name])
 
 
-def rehearse(
+def try_changes(
     state: State, changes: list[Command], run: Callable[[State, Command], Result]
 ) -> RefusedChange | list[int]:
     """Returns the first refusal, or else how many messages each change would destroy."""
