@@ -8,7 +8,7 @@ def poisoned():
     from meshmq_node.statemachine.apply import publish_commands, queue_commands
     from meshmq_node.statemachine.queues import dispatch, lifecycle
 
-    store, tend = publish_commands._store, dispatch.tend
+    store, run = publish_commands._store, dispatch.run
 
     def failing_store(state, command, *rest):
         outcomes = store(state, command, *rest)  # So that the state is left half changed.
@@ -19,10 +19,10 @@ def poisoned():
     def failing_tend(state):
         if state.find_queue("default", "poison"):
             queue_commands.delete(state, None)
-        tend(state)
+        run(state)
 
     lifecycle.expire = None
-    publish_commands._store, dispatch.tend = failing_store, failing_tend
+    publish_commands._store, dispatch.run = failing_store, failing_tend
 
 
 def with_one_more_tenant_setting():

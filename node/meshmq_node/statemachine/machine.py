@@ -78,8 +78,8 @@ class Machine:
                 state.effects.append(Answered(results))
         if self.skips and skipped_entries.TIMERS in self.skips.get((index, term), ()):
             skipped_entries.skip_timers(state, index)
-        apply_commands.tend(state)
-        dispatch.tend(state)
+        apply_commands.run(state)
+        dispatch.run(state)
         effects, state.effects = state.effects, []
         return effects
 

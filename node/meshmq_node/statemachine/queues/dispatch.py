@@ -31,7 +31,7 @@ _RUNS_MAX = 2048
 _FIRST_TIME = Past()
 
 
-def tend(state: State) -> None:
+def run(state: State) -> None:
     for tenant, name in state.timers.take_due(state.now_ms, _TIMERS_MAX):
         state.stir(tenant, name)
     effort = _EFFORT_MAX
