@@ -164,12 +164,12 @@ class MeshManagement:
         outboxes = [box for owner, box in site.outboxes.items() if tenant in (None, owner)]
         policy = status.state.remote_sites.policy
         reasons = (why_held_up(name, box, policy, routes, self._bodies) for box in outboxes)
-        representatives = [
+        heads = [
             box.backlog.positions(box.backlog.lowest, box.backlog.lowest + 1)
             for box in outboxes
             if box.backlog.count
         ]
-        oldest = min((head[0] for head in representatives), default=None)
+        oldest = min((head[0] for head in heads), default=None)
         oldest_id, oldest_ms = self._bodies.identify(oldest) if oldest is not None else (None, None)
         return {
             "name": name,
