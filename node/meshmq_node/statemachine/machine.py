@@ -78,7 +78,7 @@ class Machine:
                 state.effects.append(Answered(results))
         if self.skips and skipped_entries.TIMERS in self.skips.get((index, term), ()):
             skipped_entries.skip_timers(state, index)
-        apply_commands.run(state)
+        apply_commands.run_timers(state)
         dispatch.run(state)
         effects, state.effects = state.effects, []
         return effects

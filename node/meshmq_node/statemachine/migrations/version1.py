@@ -105,8 +105,8 @@ FIELDS = {
     "wills_refused retained_refused",
     "Settle": "consumer epoch verdict ranges",
     "Sighted": "tenant counts",
-    "SiteSnapshot": "name incarnation interest interest_version interest_index pieces holds_version "
-    "imported missed discarded outboxes notes owed",
+    "SiteSnapshot": "name incarnation interest interest_version interest_index pieces "
+    "holds_version imported missed discarded outboxes notes owed",
     "SiteInterest": "site incarnation base version added removed piece pieces",
     "Source": "claim start fates",
     "StagesSnapshot": "ready ranges timetables keys newest",
@@ -118,8 +118,8 @@ FIELDS = {
     "Subscribe": "client subscriptions",
     "Subscription": "filter qos no_local retain_as_published wants_retained identifier",
     "Summary": "since_ms last_index messages imports lowest_position",
-    "TenantSnapshot": "name settings last_queue_id retired_epoch queues replay_log mqtt directory "
-    "rulebook semp_notes first_index",
+    "TenantSnapshot": "name settings last_queue_id retired_epoch queues replay_log mqtt "
+    "directory rulebook semp_notes first_index",
     "TenantSettings": "max_bytes mqtt_session_expiry_ms mqtt_session_max_bytes "
     "retained_max_messages retained_max_bytes replay_max_bytes max_connections max_publish_rate "
     "max_subscriptions oauth clients_paused local",

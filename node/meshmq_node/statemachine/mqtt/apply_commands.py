@@ -86,6 +86,6 @@ def _publish_will(state: State, command: Publish, sender: Sender, arrival: Run) 
     return result
 
 
-def tend(state: State) -> None:
-    session_lifecycle.tend(state)
-    retained_commands.tend(state)
+def run_timers(state: State) -> None:
+    session_lifecycle.run_timers(state)
+    retained_commands.run_timers(state)

@@ -68,7 +68,7 @@ def keep(
         state.effects.append(CopiesArrived(tenant.name, copied))
 
 
-def tend(state: State) -> None:
+def run_timers(state: State) -> None:
     for name, topic in state.retained_timers.take_due(state.now_ms, _EXPIRIES_MAX):
         state.tenants[name].mqtt.retained.remove(topic)
 

@@ -147,7 +147,7 @@ def end_all(state: State, tenant: Tenant) -> None:
         del state.due_wills[key]
 
 
-def tend(state: State) -> None:
+def run_timers(state: State) -> None:
     """Call after an entry's commands, before its messages are handed out."""
     filters = 0
     for name, client_id in state.session_timers.take_due(state.now_ms, _ENDINGS_MAX):
