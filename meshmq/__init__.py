@@ -15,9 +15,9 @@ from meshmq.client.consumer import Consumer, Replay
 from meshmq.client.management import Queue, ReplayLog, TopicEndpoint
 from meshmq.client.message import Message
 from meshmq.client.producer import Receipt
-from meshmq.client.stored import StoredMessage
+from meshmq.client.stored_message import StoredMessage
 from meshmq.client.streams import Subscription
-from meshmq.client.templates import TopicTemplate
+from meshmq.client.topic_template import TopicTemplate
 from meshmq.errors import (
     ClientClosed,
     ConnectionFailed,

@@ -14,13 +14,13 @@ from typing import Any, Protocol
 import msgspec
 from msgspec import Struct, field
 
-from meshmq import nesting
+from meshmq import msgpack_depth
 from meshmq.cache import TOPICS_MAX
+from meshmq.envelope_bytes import body_start as body_start
+from meshmq.envelope_bytes import end_of_head
+from meshmq.envelope_bytes import split_by_size as split_by_size
+from meshmq.envelope_bytes import topic_of as topic_of
 from meshmq.errors import InvalidInput, Problem, body_too_large, invalid, quoted
-from meshmq.layout import body_start as body_start
-from meshmq.layout import end_of_head
-from meshmq.layout import split_by_size as split_by_size
-from meshmq.layout import topic_of as topic_of
 from meshmq.topics import encode_topic
 
 PropertyValue = str | int | float | bool | bytes | None
@@ -179,7 +179,7 @@ def faults(envelopes: list[bytes], body_bytes_max: int) -> dict[int, Problem]:
 def _check_head(head: bytes) -> None:
     encode_topic(topic_of(head).decode(errors="surrogateescape"))
     header = head[3 + head[0] :]
-    if len(header) > HEADER_LEVELS_MAX and nesting.exceeds(header, HEADER_LEVELS_MAX):
+    if len(header) > HEADER_LEVELS_MAX and msgpack_depth.exceeds(header, HEADER_LEVELS_MAX):
         raise invalid("header", f"The message's header nests over {HEADER_LEVELS_MAX} levels deep.")
     try:
         if header:

@@ -5,9 +5,9 @@ __version__ = "0.2.0"
 
 def is_compiled() -> bool:
     """Whether this installation has its hot modules as machine code."""
-    from meshmq import layout
+    from meshmq import envelope_bytes
 
-    return not layout.__file__.endswith(".py")
+    return not envelope_bytes.__file__.endswith(".py")
 
 
 def form() -> str:

@@ -5,7 +5,6 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from meshmq_consensus.download import SnapshotDownload
 from meshmq_consensus.elections import Send
 from meshmq_consensus.engine import Engine
 from meshmq_consensus.messages import (
@@ -22,6 +21,7 @@ from meshmq_consensus.messages import (
 )
 from meshmq_consensus.records import Damaged
 from meshmq_consensus.snapshot import Snapshot
+from meshmq_consensus.snapshot_download import SnapshotDownload
 from meshmq_consensus.store import Store
 
 FromLeader = Heartbeat | Committed | Append | Offer | SnapshotChunk | Bodies

@@ -10,6 +10,7 @@ from random import Random
 
 import msgspec
 
+from meshmq_consensus.disk_space import DiskSpace
 from meshmq_consensus.elections import Elections, Timing
 from meshmq_consensus.engine import Engine
 from meshmq_consensus.follower import Follower, FromLeader
@@ -28,7 +29,6 @@ from meshmq_consensus.messages import (
 )
 from meshmq_consensus.segment import COMMAND, MEMBERSHIP
 from meshmq_consensus.snapshot import Snapshot
-from meshmq_consensus.space import DiskSpace
 from meshmq_consensus.store import Capture, Store, Tail
 
 SLICE_BYTES = 2**18  # About 10 ms of applying.

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from meshmq.addresses import Address
 from meshmq.errors import Problem, invalid
 from meshmq_mesh.channel import Channel
-from meshmq_mesh.dialling import CONNECT_S, Dial, Dialler
+from meshmq_mesh.dialler import CONNECT_S, Dial, Dialler
 from meshmq_mesh.handshake import Handshake, Hello
 from meshmq_mesh.keyring import Keyring
 from meshmq_mesh.link_status import Link, LinkTable, is_fault

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from meshmq.cache import TOPICS_MAX, TopicCache
 from meshmq.envelope import Stamp
-from meshmq.layout import by_topic
+from meshmq.envelope_bytes import by_topic
 from meshmq.topics import INBOX_PREFIX
 from meshmq_mesh.codec import Opaque
 from meshmq_mesh.fan_out_set import FanOutSet, fan_out_set_of

@@ -9,9 +9,9 @@ from typing import Any, Self, Unpack
 from urllib.parse import quote
 
 from meshmq import envelope, topics, wire
-from meshmq.client.composing import Body, PublishOptions, RequestOptions, bare_head, compose, utf8
 from meshmq.client.consumer import Consumer, OnActivity, Replay
 from meshmq.client.credentials import OnRefused, Secret
+from meshmq.client.encoding import Body, PublishOptions, RequestOptions, bare_head, compose, utf8
 from meshmq.client.inbox import Inbox
 from meshmq.client.management import Queue, ReplayLog, TopicEndpoint
 from meshmq.client.message import Message
@@ -19,7 +19,7 @@ from meshmq.client.producer import Receipt
 from meshmq.client.session import CLOSED, Document, Session
 from meshmq.client.settings import Settings
 from meshmq.client.streams import Subscription
-from meshmq.client.templates import TopicTemplate
+from meshmq.client.topic_template import TopicTemplate
 from meshmq.errors import (
     ClientClosed,
     InvalidInput,

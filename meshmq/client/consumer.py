@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from meshmq import topics, wire
-from meshmq.client.composing import Time, check_id, check_selector, time_ms
+from meshmq.client.encoding import Time, check_id, check_selector, time_ms
 from meshmq.client.message import Message, Publish
 from meshmq.client.session import CLOSED, GetSession
 from meshmq.client.streams import Stream

@@ -5,9 +5,9 @@ from typing import Any, Literal
 from urllib.parse import quote, urlencode
 
 from meshmq import topics, units
-from meshmq.client.composing import Time, as_json, check_id, check_selector, time_ms, utf8
+from meshmq.client.encoding import Time, as_json, check_id, check_selector, time_ms, utf8
 from meshmq.client.session import Document, GetSession
-from meshmq.client.stored import StoredMessage
+from meshmq.client.stored_message import StoredMessage
 from meshmq.envelope import BODY_BYTES_CEILING
 from meshmq.errors import invalid
 

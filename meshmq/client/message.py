@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, Protocol
 
 from meshmq import envelope, units
-from meshmq.client.composing import Body
+from meshmq.client.encoding import Body
 from meshmq.envelope import Properties, PropertyValue
 from meshmq.errors import invalid, quoted
 from meshmq.wire import DeadLetter, Deliver, MessageDisposition

@@ -10,11 +10,11 @@ from concurrent.futures import Future
 from typing import Any, Concatenate, Self, Unpack
 
 from meshmq.client import client, consumer
-from meshmq.client.composing import Body, PublishOptions, RequestOptions
 from meshmq.client.credentials import OnRefused, Secret
+from meshmq.client.encoding import Body, PublishOptions, RequestOptions
 from meshmq.client.producer import Receipt
 from meshmq.client.settings import Settings
-from meshmq.client.templates import TopicTemplate
+from meshmq.client.topic_template import TopicTemplate
 from meshmq.errors import ClientClosed
 from meshmq.sync.management import Queue, ReplayLog, TopicEndpoint
 from meshmq.sync.runner import Arguments, Runner, Wrapper, blocking

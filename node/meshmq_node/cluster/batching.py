@@ -7,8 +7,8 @@ from math import inf
 import msgspec
 from msgspec.structs import replace
 
+from meshmq.envelope_bytes import by_topic
 from meshmq.errors import outcome_unknown
-from meshmq.layout import by_topic
 from meshmq_mesh.versions import OLDEST
 from meshmq_node.base.counters import Durations
 from meshmq_node.base.memory import Pool

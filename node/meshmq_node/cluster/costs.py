@@ -4,8 +4,8 @@ An entry is applied in one go, on every node, so all of a site's clients wait fo
 """
 
 from meshmq.envelope import body_start, split_by_size, topic_of
+from meshmq.envelope_bytes import by_topic
 from meshmq.errors import Problem
-from meshmq.layout import by_topic
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.problems import NOWHERE
 from meshmq_node.statemachine.tenant import Route, Tenant

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from meshmq.envelope import Stamp
-from meshmq.layout import topic_of
+from meshmq.envelope_bytes import topic_of
 from meshmq_node.base.fair_queue import FairQueue
 from meshmq_node.base.memory import Pool
 from meshmq_node.cluster.admission import Source

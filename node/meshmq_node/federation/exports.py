@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from meshmq import envelope
 from meshmq.envelope import Stamp
-from meshmq.layout import by_topic
+from meshmq.envelope_bytes import by_topic
 from meshmq_mesh.policy import Policy
 from meshmq_mesh.topology import Routes
 from meshmq_node.cluster.message_reader import Bodies

@@ -1,6 +1,6 @@
 """Has the messages that an outbox may no longer send made dead letters, some in each entry."""
 
-from meshmq.layout import by_topic
+from meshmq.envelope_bytes import by_topic
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.message_reader import WORK_PER_STEP, Bodies
 from meshmq_node.federation.outbox_reader import runs_of

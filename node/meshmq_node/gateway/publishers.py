@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from meshmq import envelope
 from meshmq.envelope import Stamp
+from meshmq.envelope_bytes import by_topic
 from meshmq.errors import InvalidInput, Problem
-from meshmq.layout import by_topic
 from meshmq.wire import Outcome
 from meshmq_node.base.counters import PublishCounts
 from meshmq_node.cluster import costs

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Container
 
-from meshmq.layout import count_topics
+from meshmq.envelope_bytes import count_topics
 from meshmq_node.statemachine.rules.rule_table import is_listed
 
 _INTERVAL_S = 2.0

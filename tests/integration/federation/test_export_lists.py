@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
+from meshmq_mesh.export_widening import ExportListComparer, TooComplex
 from meshmq_mesh.policy import Policy, TopicList
-from meshmq_mesh.widening import ExportListComparer, TooComplex
 from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, far_site, far_site_reaches, put_queue, queue_reaches
 from tests.support.command_line import ended, run, started

@@ -10,7 +10,7 @@ import pytest
 from meshmq import wire
 from meshmq.addresses import Address
 from meshmq.framing import LENGTH, frame
-from meshmq_mesh import dialling, frames, handshake
+from meshmq_mesh import dialler, frames, handshake
 from meshmq_mesh.channel import FRAME_BYTES_MAX
 from meshmq_mesh.keyring import Keyring, keys_of
 from meshmq_mesh.network import Plane
@@ -59,7 +59,7 @@ async def shows_and_backs_off(bad: Address, state: str, words: str, monkeypatch)
 
     async with listening(good.accept) as address:
         near.board.dial({address, bad}, is_link=True)
-        monkeypatch.setattr(dialling, "asyncio", Watched())
+        monkeypatch.setattr(dialler, "asyncio", Watched())
 
         def is_shown() -> bool:
             links = {link["address"]: link for link in near.board.describe_links()}

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from meshmq import envelope
-from meshmq.client import templates
+from meshmq.client import topic_template
 from meshmq.envelope import Stamp
 from meshmq.templates.events import Event
 from meshmq.templates.expressions import STEPS_MAX
@@ -97,7 +97,7 @@ def test_a_trial_and_a_client_have_the_same_limit_as_a_worker():
     event = Event(STAMP, 0, envelope.pack(b"in", b"", body))
     tried = dry_run.run(plan, Pipeline(plan, "eu", 10**6), EVERYTHING, event, None)
     assert tried["outcome"] == "published"
-    own = templates.TopicTemplate({"name": "t", "tenant": "", "levels": levels}, "eu", "", "")
+    own = topic_template.TopicTemplate({"name": "t", "tenant": "", "levels": levels}, "eu", "", "")
     assert [own._render(b"", body) for _ in range(2)] == [b"1", b"1"]
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshmq import envelope, nesting
+from meshmq import envelope, msgpack_depth
 from meshmq.envelope import HEADER_LEVELS_MAX, Header
 from meshmq.topics import DEAD_MESSAGE_QUEUE, TEMPORARY_PREFIX
 from meshmq.wire import MessageDisposition, QueueDeclaration
@@ -61,8 +61,8 @@ values = st.recursive(
 @given(values)
 def test_nesting_is_measured_exactly(value):
     packed, depth = msgspec.msgpack.encode(value), depth_of(value)
-    assert not nesting.exceeds(packed, depth)
-    assert depth == 0 or nesting.exceeds(packed, depth - 1)
+    assert not msgpack_depth.exceeds(packed, depth)
+    assert depth == 0 or msgpack_depth.exceeds(packed, depth - 1)
 
 
 def test_the_time_out_blames_the_message_that_was_delivered_first(site):

@@ -7,8 +7,8 @@ from itertools import islice
 import msgspec
 
 from meshmq.errors import MeshMQError, Problem, quoted
+from meshmq_mesh.export_widening import ExportListComparer, TooComplex
 from meshmq_mesh.policy import Policy
-from meshmq_mesh.widening import ExportListComparer, TooComplex
 from meshmq_node.admin.api.parameters import Parameter
 from meshmq_node.statemachine.commands import PutPolicy
 from meshmq_node.statemachine.state import State

@@ -2,8 +2,8 @@
 
 from meshmq import topics
 from meshmq.envelope import Stamp
+from meshmq.envelope_bytes import by_topic
 from meshmq.errors import Problem
-from meshmq.layout import by_topic
 from meshmq.topics import ENDPOINT_PREFIX, QUEUE_PREFIX, TEMPORARY_PREFIX
 from meshmq_node.delivery.consumers import Binding
 from meshmq_node.delivery.subscribers import Subscriber, Subscribers, SubscriberSink

@@ -1,8 +1,8 @@
 """Where a client's messages come from: direct subscriptions, and queues."""
 
 from meshmq.envelope import Stamp, topic_of
+from meshmq.envelope_bytes import uniform_run
 from meshmq.errors import Problem
-from meshmq.layout import uniform_run
 from meshmq_node.delivery.retained_delivery import Recall
 from meshmq_node.delivery.subscribers import Subscriber
 from meshmq_node.protocols.mqtt.client import Client

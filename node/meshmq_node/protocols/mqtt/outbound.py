@@ -12,8 +12,8 @@ from typing import Protocol
 
 from meshmq import envelope
 from meshmq.envelope import Stamp
+from meshmq.envelope_bytes import uniform_run
 from meshmq.errors import Problem
-from meshmq.layout import uniform_run
 from meshmq.wire import MessageDisposition
 from meshmq_node.delivery.consumers import Binding
 from meshmq_node.protocols.mqtt import encoding

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from meshmq.layout import by_topic, count_topics
+from meshmq.envelope_bytes import by_topic, count_topics
 from meshmq.wire import DeadLetter
 from meshmq_node.statemachine.apply import publish_commands
 from meshmq_node.statemachine.commands import Import

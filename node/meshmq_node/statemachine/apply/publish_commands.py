@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from meshmq.envelope import Stamp, message_id, topic_of
+from meshmq.envelope_bytes import by_topic
 from meshmq.errors import Problem
-from meshmq.layout import by_topic
 from meshmq.wire import Outcome
 from meshmq_node.base.selectors.fields import Candidate
 from meshmq_node.statemachine import idempotency, problems, work

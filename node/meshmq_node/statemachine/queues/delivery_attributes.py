@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from meshmq import envelope
 from meshmq.envelope import PRIORITY_DEFAULT
-from meshmq.layout import headers
+from meshmq.envelope_bytes import headers
 
 
 class DeliveryAttributes(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):

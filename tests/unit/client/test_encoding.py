@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshmq import InvalidInput
-from meshmq.client.composing import compose
+from meshmq.client.encoding import compose
 from meshmq.envelope import Header, encode_header, header_of, pack
 
 JSON = "application/json"

@@ -6,7 +6,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshmq import envelope, layout
+from meshmq import envelope, envelope_bytes
 from meshmq.envelope import Header
 
 # Few and alike, so that there are runs, and one topic with its header can look like another.
@@ -21,7 +21,7 @@ def packed(parts):
 
 @given(PARTS, st.integers(0, 3))
 def test_runs_by_topic_cover_each_message_and_are_as_long_as_can_be(parts, start):
-    runs = layout.by_topic(packed(parts), len, start)
+    runs = envelope_bytes.by_topic(packed(parts), len, start)
     spread = [(at, value) for value, first, end in runs for at in range(first, end)]
     assert spread == [(at, len(topic)) for at, (topic, _, _) in enumerate(parts)][start:]
     assert all(one[0] != other[0] for one, other in pairwise(runs))
@@ -30,9 +30,11 @@ def test_runs_by_topic_cover_each_message_and_are_as_long_as_can_be(parts, start
 @given(PARTS)
 def test_topics_are_counted_and_headers_listed(parts):
     counts = {}
-    layout.count_topics(packed(parts), counts)
+    envelope_bytes.count_topics(packed(parts), counts)
     assert counts == Counter(topic for topic, _, _ in parts)
-    headers = [header for header, count in layout.headers(packed(parts)) for _ in range(count)]
+    headers = [
+        header for header, count in envelope_bytes.headers(packed(parts)) for _ in range(count)
+    ]
     assert headers == [header for _, header, _ in parts]
 
 
