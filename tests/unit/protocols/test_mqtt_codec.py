@@ -19,7 +19,7 @@ from meshmq_node.statemachine.settings import TenantSettings
 from meshmq_node.statemachine.sites.forwarding_flags import (
     NO_FLAGS,
     ForwardingFlags,
-    Notes,
+    OutboxFlags,
     flags_for,
 )
 from tests.support import mqtt_packets as packets
@@ -289,11 +289,11 @@ def test_a_group_gets_a_message_at_one_site_and_at_home_if_it_can():
     st.integers(0, 30),
 )
 def test_an_outbox_keeps_each_message_s_note(sent, released):
-    notes = Notes()
+    notes = OutboxFlags()
     for number, note in enumerate(sent):
         notes.add(number, number + 1, note)
     notes.trim(released)
-    notes = Notes(notes.capture())
+    notes = OutboxFlags(notes.capture())
     for number in range(released, len(sent)):
         note, end = notes.at(number)
         assert set(sent[number:end]) == {note}
