@@ -164,7 +164,7 @@ def test_every_command_has_json_and_examples(command):
 
 
 async def test_the_version_and_a_mistyped_command():
-    form = "pure" if Path(meshmq.layout.__file__).suffix == ".py" else "compiled"
+    form = "pure" if Path(meshmq.envelope_bytes.__file__).suffix == ".py" else "compiled"
     assert (await run("--version")).text == f"meshmq {meshmq.__version__} ({form})\n"
     assert "No such command 'publsh'" in (await run("publsh")).error
 
