@@ -158,8 +158,8 @@ class Machine:
     def try_changes(self, changes: list[Command]) -> RefusedChange | list[int]:
         """Returns the first refusal, or else how many messages each change would destroy."""
 
-        def run(stand_in: State, change: Command) -> Result:
-            return Machine(stand_in, self.node, self.boot)._run("", Boot(0), change, 0)
+        def run(scratch: State, change: Command) -> Result:
+            return Machine(scratch, self.node, self.boot)._run("", Boot(0), change, 0)
 
         return dry_run.try_changes(self.state, changes, run)
 

@@ -77,7 +77,7 @@ class State:
         self.asked: tuple[str, int] | None = None  # The node of the batch, and its `asked_ms`.
         self.newest_tenant_index = 0  # No tenant was made by a later entry.
         self.effects: list[Effect] = []
-        self.stirred: dict[Queue, None] = {}  # Queues that may now have something to hand out.
+        self.dirty_queues: dict[Queue, None] = {}  # Queues that may now have something to hand out.
         self.users_version = 0  # It rises when anyone's rights may have changed.
         self.rule_changes = 0  # Likewise, when a rule or a part of one may have.
         self.dirty_logs: dict[ReplayLog, None] = {}
@@ -206,14 +206,14 @@ class State:
         queue = self.tenants[tenant].queues.get(name) if tenant in self.tenants else None
         return queue if queue is not None and queue_id in (None, queue.id) else None
 
-    def stir(self, tenant: str, name: str) -> None:
+    def mark_dirty(self, tenant: str, name: str) -> None:
         """Have a queue tended or, with no name, the replay log."""
         if (queue := self.find_queue(tenant, name)) is not None:
-            self.stirred[queue] = None
+            self.dirty_queues[queue] = None
         elif not name and (log := self.tenants[tenant].replay_log) is not None:
             self.dirty_logs[log] = None
 
-    def tell(self, consumer: Consumer, effect: ConsumerEffect) -> None:
+    def notify(self, consumer: Consumer, effect: ConsumerEffect) -> None:
         if consumer.node == self.local_node:
             self.effects.append(effect)
 

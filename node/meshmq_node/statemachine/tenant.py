@@ -17,7 +17,7 @@ from meshmq.topics import (
 from meshmq_node.statemachine import problems, work
 from meshmq_node.statemachine.access.users import Profile, User
 from meshmq_node.statemachine.mqtt import retained
-from meshmq_node.statemachine.mqtt.session_table import Book
+from meshmq_node.statemachine.mqtt.session_table import SessionTable
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.queue import Queue
@@ -76,7 +76,7 @@ class Route(NamedTuple):
         return self.is_keyed and any(each.settings.last_value != "none" for each in self.queues)
 
 
-class _Alike(NamedTuple):
+class _MatchGroup(NamedTuple):
     """The topics that match the same patterns. Only other sites can tell them apart."""
 
     sites: list[str]
@@ -111,34 +111,36 @@ class Tenant:
         self.missed = 0  # By all its queues and outboxes, including those that have gone.
         self.outboxes_missed: dict[str, int] = {}  # By site.
         self.withdrawn = WithdrawnSubscriptions()
-        self.mqtt = Book()
+        self.mqtt = SessionTable()
         self.rulebook = RuleTable()
         self.semp_notes = SempNotes()
         self.routes = TopicCache(self._route, lambda route: len(route.queues))
-        self._alike: dict[tuple[str, ...], _Alike] = {}
-        self._alike_size = 0
-        self._keepers: SubscriptionTree[str] = SubscriptionTree()  # Sites, for retained messages.
+        self._match_groups: dict[tuple[str, ...], _MatchGroup] = {}
+        self._match_groups_size = 0
+        self._retained_interest: SubscriptionTree[str] = (
+            SubscriptionTree()
+        )  # Sites, for retained messages.
         self._remote_sites = remote_sites
         self._tree: SubscriptionTree[Match] = SubscriptionTree()
 
     def subscribe(self, subscriber: Subscriber, subscription: str) -> None:
         if subscriber[1] == retained.INTEREST:
-            self._keepers.add(subscription, subscriber[0])
+            self._retained_interest.add(subscription, subscriber[0])
             return
         self._tree.add(pattern_of(subscription.removeprefix("!")), (subscriber, subscription))
         self.forget_routes()
 
     def unsubscribe(self, subscriber: Subscriber, subscription: str) -> None:
         if subscriber[1] == retained.INTEREST:
-            self._keepers.remove(subscription, subscriber[0])
+            self._retained_interest.remove(subscription, subscriber[0])
             return
         self._tree.remove(pattern_of(subscription.removeprefix("!")), (subscriber, subscription))
         self.forget_routes()
 
     def forget_routes(self) -> None:
         self.routes.clear()
-        self._alike.clear()
-        self._alike_size = 0
+        self._match_groups.clear()
+        self._match_groups_size = 0
 
     def matches(self, topic: str) -> dict[Subscriber, tuple[list[str], list[str]]]:
         """Return each queue that subscribes to a topic, with what matched: for it, and against."""
@@ -160,13 +162,15 @@ class Tenant:
     def retained_route(self, topic: bytes) -> Route:
         """A retained message also goes to the sites that only keep it."""
         route, text = self.routes[topic], topic.decode()
-        if not (route.sites or self._keepers):
+        if not (route.sites or self._retained_interest):
             return route
-        keepers = (
-            site for site in sorted(self._keepers.match(text)) if not self.barrier(site, text)
+        retaining_sites = (
+            site
+            for site in sorted(self._retained_interest.match(text))
+            if not self.barrier(site, text)
         )
         notes = dict(zip(route.sites, route.notes, strict=True))
-        if others := [site for site in keepers if site not in notes]:
+        if others := [site for site in retaining_sites if site not in notes]:
             # These sites are not on the route, so their groups get the message at some other.
             groups = sorted(each for each in self.matches(text) if _is_group(each[1]))
             for site in others:
@@ -193,23 +197,23 @@ class Tenant:
         visits = self._tree.visits
         patterns = self._tree.patterns(topic)
         visits = max(self._tree.visits - visits - _VISITS_FREE, 0)
-        if self._alike_size >= MATCHES_MAX:
+        if self._match_groups_size >= MATCHES_MAX:
             self.forget_routes()
-        if (alike := self._alike.get(patterns)) is None:
+        if (group := self._match_groups.get(patterns)) is None:
             far = [subscriber for subscriber, _ in self._tree.targets(patterns) if subscriber[0]]
             has_groups = any(_is_group(name) for _, name in far)
-            alike = self._alike[patterns] = _Alike(
+            group = self._match_groups[patterns] = _MatchGroup(
                 sorted({site for site, _ in far}), has_groups, {}
             )
-            self._alike_size += len(patterns)
-        barred = {site: barrier for site in alike.sites if (barrier := self.barrier(site, topic))}
-        counts = range(2, len(alike.sites) + 1) if alike.has_far_groups else range(0)
+            self._match_groups_size += len(patterns)
+        barred = {site: barrier for site in group.sites if (barrier := self.barrier(site, topic))}
+        counts = range(2, len(group.sites) + 1) if group.has_far_groups else range(0)
         picks = tuple(crc32(topic.encode()) % count for count in counts)  # As in `flags_for`.
         key = is_logged, tuple(barred.items()), picks, visits.bit_length()
-        if (route := alike.routes.get(key)) is None:
+        if (route := group.routes.get(key)) is None:
             route = self._work_out_route(topic, is_logged, barred)
-            route = alike.routes[key] = route._replace(match_cost=MatchCost(visits * work.VISIT_NS))
-            self._alike_size += len(route.queues) + _ROUTE_OVERHEAD
+            route = group.routes[key] = route._replace(match_cost=MatchCost(visits * work.VISIT_NS))
+            self._match_groups_size += len(route.queues) + _ROUTE_OVERHEAD
         return route
 
     def _work_out_route(self, topic: str, is_logged: bool, barred: dict[str, str]) -> Route:
@@ -234,13 +238,13 @@ class Tenant:
         self,
         route: Route,
         sizes: list[int],
-        traits: DeliveryAttributes = NO_ATTRIBUTES,
+        attributes: DeliveryAttributes = NO_ATTRIBUTES,
         now_ms: int = 0,
     ) -> Problem | None:
         """Say why messages of these sizes cannot go to every place on their route."""
         count, size, largest = len(sizes), sum(sizes), max(sizes)
         for queue in route.queues:
-            if problem := _queue_refusal(queue, count, size, largest, traits, now_ms):
+            if problem := _queue_refusal(queue, count, size, largest, attributes, now_ms):
                 return problem
         policy = self._remote_sites.policy
         for site in route.sites:
@@ -289,7 +293,12 @@ def _takes_singly(queue: Queue) -> bool:
 
 
 def _queue_refusal(
-    queue: Queue, more: int, more_bytes: int, largest: int, traits: DeliveryAttributes, now_ms: int
+    queue: Queue,
+    more: int,
+    more_bytes: int,
+    largest: int,
+    attributes: DeliveryAttributes,
+    now_ms: int,
 ) -> Problem | None:
     settings, backlog = queue.settings, queue.backlog
     if settings.publishing_paused:
@@ -297,7 +306,7 @@ def _queue_refusal(
     count, size = backlog.count + more, backlog.bytes + more_bytes
     if settings.overflow == "drop-oldest":
         count, size = 1, largest
-    elif more == 1 and (replaced := queue.replaced_by(traits, now_ms)) is not None:
+    elif more == 1 and (replaced := queue.replaced_by(attributes, now_ms)) is not None:
         count, size = count - 1, size - backlog.sizes(replaced, replaced + 1)[0]
     if settings.max_messages is not None and count > settings.max_messages:
         return problems.queue_full(queue.name, "max_messages", settings.max_messages)

@@ -39,7 +39,7 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
             return problem
         queue.lease.ends_ms = NEVER
         for old in list(queue.consumers):  # The owner's last connection may not have timed out yet.
-            state.tell(old, Evicted(old.number, problems.taken_over(queue.name)))
+            state.notify(old, Evicted(old.number, problems.taken_over(queue.name)))
             lifecycle.interrupt(state, old)
             leave(state, old)
     # An endpoint that is made with a selector stores only what matches.
@@ -54,7 +54,7 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
         queue.selective.append(consumer)
     if command.replay is not None:
         replay_commands.begin(state, queue, command.replay, is_awaited=True)
-    state.stirred[queue] = None
+    state.dirty_queues[queue] = None
     return None
 
 
@@ -138,8 +138,8 @@ def leave(state: State, consumer: Consumer) -> None:
     if consumer.selector:
         queue.selective.remove(consumer)
     consumer.epoch = 0  # Its node needs no word of that.
-    lifecycle.depose(state, consumer)
-    state.stirred[queue] = None
+    lifecycle.deactivate(state, consumer)
+    state.dirty_queues[queue] = None
 
 
 def settle(state: State, boot: Boot, command: Settle) -> Problem | None:
@@ -170,7 +170,7 @@ def is_current(consumer: Consumer, epoch: int) -> bool:
 def grant(state: State, boot: Boot, command: Grant) -> None:
     if (consumer := boot.consumers.get(command.consumer)) is not None:
         consumer.limit = command.limit
-        state.stirred[consumer.queue] = None
+        state.dirty_queues[consumer.queue] = None
 
 
 def retire(state: State, command: Retire) -> Problem | None:
@@ -188,4 +188,4 @@ def record_matches(state: State, boot: Boot, command: Matched) -> None:
     if consumer is not None and consumer.selector:
         for matched in command.ranges:
             consumer.queue.select(consumer, *matched)
-        state.stirred[consumer.queue] = None
+        state.dirty_queues[consumer.queue] = None

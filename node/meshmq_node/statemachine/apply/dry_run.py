@@ -46,13 +46,13 @@ def try_changes(
     state: State, changes: list[Command], run: Callable[[State, Command], Result]
 ) -> RefusedChange | list[int]:
     """Returns the first refusal, or else how many messages each change would destroy."""
-    stand_in, counts = State(), []
+    scratch, counts = State(), []
     gone: list[Queue] = []
-    stand_in.now_ms, stand_in.work = state.now_ms, state.work
-    stand_in.links, stand_in.remote_sites.policy = dict(state.links), state.remote_sites.policy
-    stand_in.tenants = _Copies(state.tenants, partial(_tenant, stand_in, gone))
+    scratch.now_ms, scratch.work = state.now_ms, state.work
+    scratch.links, scratch.remote_sites.policy = dict(state.links), state.remote_sites.policy
+    scratch.tenants = _Copies(state.tenants, partial(_tenant, scratch, gone))
     for at, change in enumerate(changes):
-        if isinstance(result := _busy(state, change) or run(stand_in, change), Problem):
+        if isinstance(result := _busy(state, change) or run(scratch, change), Problem):
             return RefusedChange(at, result)
         counts.append(_loss(state, change, gone))
         gone.clear()
@@ -75,8 +75,8 @@ def _loss(state: State, change: Command, gone: list[Queue]) -> int:
     return sum(queue.backlog.count for queue in gone)
 
 
-def _tenant(stand_in: State, gone: list[Queue], real: Tenant) -> Tenant:
-    tenant = Tenant(real.name, real.settings, stand_in.remote_sites)
+def _tenant(scratch: State, gone: list[Queue], real: Tenant) -> Tenant:
+    tenant = Tenant(real.name, real.settings, scratch.remote_sites)
     tenant.users, tenant.profiles = _Copies(real.users, copy), _Copies(real.profiles, copy)
     tenant.last_queue_id = real.last_queue_id
     tenant.rulebook = real.rulebook.capture()

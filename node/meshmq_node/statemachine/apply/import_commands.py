@@ -36,7 +36,9 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
         copies = len(route.queues) + is_dead
         # An origin whose clock is ahead must not be able to stretch a delay.
         counted_from = replace(stamp, time_ms=min(stamp.time_ms, state.now_ms))
-        wishes = publish_commands.attributes_for(route, command.envelopes[first:end], counted_from)
+        attributes = publish_commands.attributes_for(
+            route, command.envelopes[first:end], counted_from
+        )
         whole = tenant.has_import_room(sum(arrival.sizes[first:end]) * copies)
         for start, stop in [(first, end)] if whole else ((n, n + 1) for n in range(first, end)):
             run = arrival.cut(start, stop)
@@ -50,7 +52,9 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
             span = origin_position + start, origin_position + stop
             state.history.record(Event.IMPORTED, origin, *span, run.position)
             exclusions.record_unselected(state, tenant.name, route, run)
-            publish_commands.put(state, tenant, route, run, wishes.cut(start - first, stop - first))
+            publish_commands.put(
+                state, tenant, route, run, attributes.cut(start - first, stop - first)
+            )
             if is_dead:
                 lifecycle.enqueue(state, tenant.dead_queue, run, dead_letter=_UNWANTED)
             elif is_untaken and state.version > 1:

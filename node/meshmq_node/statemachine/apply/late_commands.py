@@ -213,7 +213,7 @@ def would_replace_newer_value(
     tenant: Tenant,
     route: Route,
     envelope: bytes,
-    traits: DeliveryAttributes,
+    attributes: DeliveryAttributes,
     is_retained: bool,
 ) -> bool:
     """A value is newer if it came through another node after this message was published."""
@@ -221,7 +221,7 @@ def would_replace_newer_value(
     if is_retained and (record := tenant.mqtt.retained.records.get(topic_of(envelope).decode())):
         values.append((record.order[0], record.position))
     for queue in route.queues:
-        if (sequence := queue.replaced_by(traits, delay.asked_ms)) is not None:
+        if (sequence := queue.replaced_by(attributes, delay.asked_ms)) is not None:
             position = queue.backlog.positions(sequence, sequence + 1)[0]
             values.append((queue.backlog.arrival_ms(sequence), position))
     return any(

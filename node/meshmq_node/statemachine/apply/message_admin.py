@@ -49,16 +49,16 @@ def move(state: State, command: Move) -> Moved:
     if target.kind is QueueKind.MQTT_SESSION:
         return Moved(0, problems.kept_for_mqtt(target.name))
     count = 0
-    for start, end, traits in command.messages:
+    for start, end, attributes in command.messages:
         for first, run in _runs(state, command, source, target, start, end):
             stop = first + len(run.sizes)
-            own_traits = traits.cut(first - start, stop - start)
+            own_attributes = attributes.cut(first - start, stop - start)
             adds_bytes = _adds_bytes(command, source, first, stop)
-            if problem := _refusal(state, target, run, own_traits, adds_bytes):
+            if problem := _refusal(state, target, run, own_attributes, adds_bytes):
                 return Moved(count, problem)
             if not command.is_copy:
                 lifecycle.force_remove(state, source, first, stop, Event.MOVED)
-            lifecycle.enqueue(state, target, run, own_traits)
+            lifecycle.enqueue(state, target, run, own_attributes)
             count += stop - first
     return Moved(count, None)
 
@@ -87,13 +87,13 @@ def _adds_bytes(command: Move, source: Queue, start: int, end: int) -> bool:
 
 
 def _refusal(
-    state: State, target: Queue, run: Run, traits: DeliveryAttributes, adds_bytes: bool
+    state: State, target: Queue, run: Run, attributes: DeliveryAttributes, adds_bytes: bool
 ) -> Problem | None:
     tenant = state.tenants[target.tenant]
-    if target.replaced_by(traits, state.now_ms) is not None:
+    if target.replaced_by(attributes, state.now_ms) is not None:
         message = f"Queue {quoted(target.name)} holds a last value that this one would replace."
         return Problem("queue-in-use", message, "The message stays. Delete that value first.")
-    problem = tenant.refusal(Route((target,)), run.sizes, traits, state.now_ms)
+    problem = tenant.refusal(Route((target,)), run.sizes, attributes, state.now_ms)
     if problem is None or (problem.code == problems.TENANT_FULL and not adds_bytes):
         return None
     return problems.left_in_place(problem)

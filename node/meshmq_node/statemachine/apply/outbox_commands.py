@@ -23,7 +23,7 @@ from meshmq_node.statemachine.tenant import Route
 def release(state: State, command: Release) -> None:
     if (outbox := _find(state, command)) is not None:
         withheld = outbox.withheld
-        _let_go(state, outbox, command, Event.ACKNOWLEDGED)
+        _release_prefix(state, outbox, command, Event.ACKNOWLEDGED)
         state.sites[command.site].discarded += withheld - outbox.withheld
 
 
@@ -36,7 +36,7 @@ def reclaim(state: State, command: Reclaim) -> None:
     else:
         letter = DeadLetter("unwanted", "")
     runs = list(_worth_keeping(outbox, start, end, keeps_optional=command.is_forgotten))
-    _let_go(state, outbox, command, Event.DEAD_LETTERED)
+    _release_prefix(state, outbox, command, Event.DEAD_LETTERED)
     state.sites[command.site].discarded += outbox.lowest - start
     for run in runs:
         lifecycle.enqueue(state, state.tenants[command.tenant].dead_queue, run, dead_letter=letter)
@@ -96,7 +96,7 @@ def _find(state: State, command: Release | Reclaim | Withhold) -> Outbox | None:
     return site.outboxes.get(command.tenant) if site else None
 
 
-def _let_go(state: State, outbox: Outbox, command: Release | Reclaim, event: Event) -> None:
+def _release_prefix(state: State, outbox: Outbox, command: Release | Reclaim, event: Event) -> None:
     end = outbox.releasable_end(command.stream, command.end)
     for span in outbox.backlog.held.within(outbox.lowest, end):
         state.history.record(event, outbox.place, *span)

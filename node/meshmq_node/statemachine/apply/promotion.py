@@ -13,10 +13,10 @@ from meshmq_node.statemachine.tenant import Route, Tenant
 
 
 def put_where_room(
-    state: State, tenant: Tenant, route: Route, run: Run, wishes: DeliveryAttributes
+    state: State, tenant: Tenant, route: Route, run: Run, attributes: DeliveryAttributes
 ) -> None:
     for queue in route.queues:
-        _miss(tenant, queue, _offer(state, tenant, Route((queue,)), run, wishes))
+        _miss(tenant, queue, _offer(state, tenant, Route((queue,)), run, attributes))
     for site, note in zip(route.sites, route.notes, strict=True):
         outbox = Route(sites=(site,), notes=(note,))
         if count := _offer(state, tenant, outbox, run, NO_ATTRIBUTES):
@@ -40,7 +40,9 @@ def _miss_outbox(tenant: Tenant, site: str, count: int) -> None:
     tenant.missed += count
 
 
-def _offer(state: State, tenant: Tenant, place: Route, run: Run, wishes: DeliveryAttributes) -> int:
+def _offer(
+    state: State, tenant: Tenant, place: Route, run: Run, attributes: DeliveryAttributes
+) -> int:
     """Store what fits in one queue or outbox. Returns how many messages did not."""
     sizes, total = run.sizes, len(run.sizes)
     # A value may fit only because it replaces another, so each is tried by itself.
@@ -51,7 +53,7 @@ def _offer(state: State, tenant: Tenant, place: Route, run: Run, wishes: Deliver
     while at < total:
         state.work.add(work.RUN_NS)
         stop = min(at + count, total)
-        own = wishes.cut(at, stop)
+        own = attributes.cut(at, stop)
         if tenant.refusal(place, sizes[at:stop], own, state.now_ms) is None:
             if place.queues:
                 lifecycle.enqueue(state, place.queues[0], run.cut(at, stop), own)

@@ -77,20 +77,20 @@ def _store(
     outcomes: list[Outcome] = []
     index, ordinal = arrival.position >> ORDINAL_BITS, arrival.position & ORDINAL_MASK
     stamp = Stamp(state.incarnation, index, ordinal, state.now_ms, command.user, command.client_id)
-    runs = _judge(state, tenant, command, stamp, arrival.sizes, start)
+    runs = _checked_runs(state, tenant, command, stamp, arrival.sizes, start)
     is_unanswered = _is_unanswered(state, command)
-    for route, first, end, wishes, problem in runs:
+    for route, first, end, attributes, problem in runs:
         outcome = Outcome(sequence + first, end - first, problem)
         if problem is None:
             state.history.count(end - first if route.is_durable else 0)
             run = arrival.cut(first, end)
             if route.barred or route.unselected:
                 exclusions.record_published(state, tenant.name, route, run)
-            if is_unanswered and tenant.refusal(route, run.sizes, wishes, state.now_ms):
-                promotion.put_where_room(state, tenant, route, run, wishes)
+            if is_unanswered and tenant.refusal(route, run.sizes, attributes, state.now_ms):
+                promotion.put_where_room(state, tenant, route, run, attributes)
                 _log(state, tenant, route, run)
             else:
-                put(state, tenant, route, run, wishes)
+                put(state, tenant, route, run, attributes)
             if command.is_retained:
                 kept, own = command.envelopes[first:end], stamp.skip(first)
                 retained_commands.keep(
@@ -103,7 +103,7 @@ def _store(
             promotion.miss_all(tenant, route, end - first)
         elif command.source is not None or (command.sender is not None and command.sender.halts):
             return [*outcomes, Outcome(sequence + first, count - first, problem)]
-        if outcomes and _verdict(outcomes[-1]) == _verdict(outcome):
+        if outcomes and _outcome_key(outcomes[-1]) == _outcome_key(outcome):
             outcomes[-1].count += outcome.count
         else:
             outcomes.append(outcome)
@@ -115,13 +115,15 @@ def _is_unanswered(state: State, command: Publish) -> bool:
     return command.is_direct or (is_will and state.version > 1)
 
 
-def _verdict(outcome: Outcome) -> tuple[Problem | None, int, int]:
+def _outcome_key(outcome: Outcome) -> tuple[Problem | None, int, int]:
     return outcome.problem, outcome.queues, outcome.sites
 
 
-def put(state: State, tenant: Tenant, route: Route, run: Run, wishes: DeliveryAttributes) -> None:
+def put(
+    state: State, tenant: Tenant, route: Route, run: Run, attributes: DeliveryAttributes
+) -> None:
     for queue in route.queues:
-        lifecycle.enqueue(state, queue, run, wishes)
+        lifecycle.enqueue(state, queue, run, attributes)
     for site, note in zip(route.sites, route.notes, strict=True):
         state.export(tenant, site, run, note)
     _log(state, tenant, route, run)
@@ -133,7 +135,7 @@ def _log(state: State, tenant: Tenant, route: Route, run: Run) -> None:
         state.dirty_logs[log] = None
 
 
-def _judge(
+def _checked_runs(
     state: State,
     tenant: Tenant,
     command: Publish,
@@ -147,33 +149,35 @@ def _judge(
     may_be_overtaken = command.numbering is None and command.source is None
     is_unanswered = _is_unanswered(state, command)
 
-    def refusal(route: Route, first: int, end: int, wishes: DeliveryAttributes) -> Problem | None:
+    def refusal(
+        route: Route, first: int, end: int, attributes: DeliveryAttributes
+    ) -> Problem | None:
         is_value = command.is_retained or route.has_last_values
         if (
             is_value
             and (delay := late_commands.record_value_write(state, tenant, stamp.index)) is not None
         ):
             for at in range(first, end) if may_be_overtaken else ():
-                own = wishes.cut(at - first, at - first + 1)
+                own = attributes.cut(at - first, at - first + 1)
                 if late_commands.would_replace_newer_value(
                     delay, tenant, route, envelopes[at], own, command.is_retained
                 ):
                     return late_commands.VALUE_OVERTAKEN
         if is_unanswered:
             return route.problem
-        problem = tenant.refusal(route, sizes[first:end], wishes, stamp.time_ms)
+        problem = tenant.refusal(route, sizes[first:end], attributes, stamp.time_ms)
         if problem is None and command.is_retained:
             return store.refusal(tenant.settings, envelopes[first:end], sizes[first:end])
         return problem
 
     is_retained = command.is_retained
     for route, first, end in routed_runs(state, tenant, envelopes, stamp, start, is_retained):
-        wishes = attributes_for(route, envelopes[first:end], stamp)
+        attributes = attributes_for(route, envelopes[first:end], stamp)
         is_unwanted = command.mandatory and not (route.is_durable or route.problem)
         at, count = first, end - first
         while at < end:
             stop = min(at + count, end)
-            own = wishes.cut(at - first, stop - first)
+            own = attributes.cut(at - first, stop - first)
             problem = refusal(route, at, stop, own)
             if stop - at > 1 and (is_unwanted or problem is not None):
                 # Halving finds what still fits in a few runs, where each may go to many queues.

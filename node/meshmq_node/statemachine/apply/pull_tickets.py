@@ -33,7 +33,9 @@ def redeem(state: State, command: Redeem) -> Problem | int:
     consumer_commands.settle(
         state, boot, Settle(consumer.number, consumer.epoch, command.verdict, [span])
     )
-    state.tell(consumer, Withdrawn(consumer.number, *span))  # Its node may not have read them yet.
+    state.notify(
+        consumer, Withdrawn(consumer.number, *span)
+    )  # Its node may not have read them yet.
     return held - consumer.in_flight.count or _STALE
 
 
@@ -41,7 +43,7 @@ def dismiss_spent(state: State, queue: Queue) -> None:
     """Before consumers are activated, so that an exclusive queue moves on in the same entry."""
     while spent := [each for each in queue.candidates if each.is_served and not each.in_flight]:
         for consumer in spent:
-            state.tell(consumer, Evicted(consumer.number, SPENT))
+            state.notify(consumer, Evicted(consumer.number, SPENT))
             consumer_commands.leave(state, consumer)
 
 

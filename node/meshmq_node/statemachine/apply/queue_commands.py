@@ -103,7 +103,7 @@ def define(
         for consumer in queue.consumers:
             consumer.timed = None
     _resettle(state, tenant, queue, new)
-    state.stirred[queue] = None
+    state.dirty_queues[queue] = None
     return None
 
 
@@ -188,11 +188,11 @@ def delete(state: State, queue: Queue) -> int:
     tenant = state.tenants[queue.tenant]
     for consumer in queue.consumers:
         del state.boots[consumer.node].consumers[consumer.number]
-        state.tell(consumer, Evicted(consumer.number, problems.queue_deleted(queue.name)))
+        state.notify(consumer, Evicted(consumer.number, problems.queue_deleted(queue.name)))
     queue.consumers, queue.selective = [], []
     replay_commands.fail(state, queue, replay_commands.PURGED)
     count = lifecycle.purge(state, queue)
-    del tenant.queues[queue.name], state.stirred[queue]
+    del tenant.queues[queue.name], state.dirty_queues[queue]
     tenant.semp_notes.forget("queue", queue.name)
     for kind in ("queue", "replay"):
         state.record_deleted(tenant.name, kind, queue.name)

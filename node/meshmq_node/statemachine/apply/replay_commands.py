@@ -231,13 +231,13 @@ def feed(state: State, command: Replayed) -> None:
         return
     if command.start < log.backlog.lowest:
         return  # It was trimmed earlier in this entry, and `retain` will say so.
-    for start, stop, traits in command.matches:
+    for start, stop, attributes in command.matches:
         for first, end in log.uncancelled(queue.id, start, stop):
             done, copy = first - start, replay.next
             for run in log.backlog.runs(first, end):
                 state.history.count(count := len(run.sizes))
                 lifecycle.enqueue(
-                    state, queue, run, traits.cut(done, done + count), is_replayed=True
+                    state, queue, run, attributes.cut(done, done + count), is_replayed=True
                 )
                 done += count
             displacement.release(state, queue, first, end, copy)
@@ -273,4 +273,4 @@ def _review(state: State, queue: Queue) -> None:
             displacement.give_up(state, queue, queue.replay)
     if tenant.replay_log is not None:
         state.dirty_logs[tenant.replay_log] = None
-    state.stirred[queue] = None
+    state.dirty_queues[queue] = None

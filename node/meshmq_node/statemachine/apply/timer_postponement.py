@@ -18,7 +18,7 @@ def postpone_timers(state: State) -> list[str]:
     """Returns what had one, by name."""
     now_ms, names = state.now_ms, []
     for tenant, name in state.timers.take_due(now_ms, NO_END):
-        state.stir(tenant, name)  # Its timer is then set again.
+        state.mark_dirty(tenant, name)  # Its timer is then set again.
         if (queue := state.find_queue(tenant, name)) is not None:
             _postpone_queue(queue, now_ms)
             names.append(f"queue {quoted(name)} of tenant {quoted(tenant)}")

@@ -44,7 +44,7 @@ def open_session(state: State, node: str, command: Open) -> Problem | int:
         return problem
     if session is not None:
         displace(state, session, TAKEN_OVER)
-        _keep_time(state, session)
+        _run_due_timers(state, session)
         if command.clean_start and command.client_id in book.sessions:
             _end(state, session)
     is_present = command.client_id in book.sessions
@@ -115,7 +115,7 @@ def displace(state: State, session: MqttSession, problem: Problem) -> None:
     session.node, session.client, session.left_ms, session.is_halted = "", 0, state.now_ms, False
     queue = state.find_queue(session.tenant, session.queue)
     for consumer in list(queue.consumers) if queue else ():
-        state.tell(consumer, Evicted(consumer.number, problem))
+        state.notify(consumer, Evicted(consumer.number, problem))
         consumer_commands.unbind(state, state.boots[consumer.node], Unbind(consumer.number))
     _review(state, session)
 
@@ -156,12 +156,12 @@ def run_timers(state: State) -> None:
             set_timer(state, session)
         else:
             filters += len(session.subscriptions)
-            _keep_time(state, session)
+            _run_due_timers(state, session)
     grown: dict[Tenant, None] = {}
-    for queue in [each for each in state.stirred if each.kind.is_mqtt]:
+    for queue in [each for each in state.dirty_queues if each.kind.is_mqtt]:
         tenant = state.tenants[queue.tenant]
-        if queue.name in tenant.mqtt.abandoned and queue in state.stirred:
-            tenant.mqtt.weigh(queue.name, queue.backlog.bytes)
+        if queue.name in tenant.mqtt.abandoned and queue in state.dirty_queues:
+            tenant.mqtt.set_abandoned_size(queue.name, queue.backlog.bytes)
             grown[tenant] = None
             if queue.backlog.bytes > tenant.settings.mqtt_session_max_bytes:
                 _end_members(state, tenant, queue.name, "over_quota")
@@ -175,7 +175,7 @@ def _leave_room(state: State, tenant: Tenant) -> None:
     if limit is None or book.abandoned_bytes <= limit // 2:
         return
     for name in list(book.abandoned):  # Messages may have expired since each was weighed.
-        book.weigh(name, tenant.queues[name].backlog.bytes)
+        book.set_abandoned_size(name, tenant.queues[name].backlog.bytes)
     if book.abandoned_bytes <= limit // 2:
         return
     for name in sorted(book.abandoned, key=lambda name: (-book.abandoned[name], name)):
@@ -203,7 +203,7 @@ def _review(state: State, session: MqttSession) -> None:
         subscription_commands.review(state, state.tenants[session.tenant], name)
 
 
-def _keep_time(state: State, session: MqttSession) -> None:
+def _run_due_timers(state: State, session: MqttSession) -> None:
     if _ends_ms(session) <= state.now_ms:
         _end(state, session, "expired" if session.expiry_ms else "")
         return
@@ -223,17 +223,21 @@ def _end(state: State, session: MqttSession, cause: str = "") -> None:
     """`cause` names a counter. It is empty if the client asked for the end."""
     book = state.tenants[session.tenant].mqtt
     _release_will(state, session)
-    rescued = _rescue(state, session) if cause == "over_quota" and state.version > 1 else 0
-    count = subscription_commands.dissolve(state, session)
+    dead_lettered = (
+        _dead_letter_queues(state, session) if cause == "over_quota" and state.version > 1 else 0
+    )
+    count = subscription_commands.unsubscribe_all(state, session)
     del book.sessions[session.client_id]
     state.session_timers.set((session.tenant, session.client_id), NEVER)
     if cause:
         setattr(book.counters, cause, getattr(book.counters, cause) + 1)
         book.counters.discarded_messages += count
-        state.effects.append(SessionEnded(session.tenant, session.client_id, cause, count, rescued))
+        state.effects.append(
+            SessionEnded(session.tenant, session.client_id, cause, count, dead_lettered)
+        )
 
 
-def _rescue(state: State, session: MqttSession) -> int:
+def _dead_letter_queues(state: State, session: MqttSession) -> int:
     """Dead-letter what would end with a session: its own queue, and groups that have no other."""
     tenant, count = state.tenants[session.tenant], 0
     for name in (session.queue, *session.groups()):

@@ -72,7 +72,7 @@ class MqttSession:
         return [group for each in self.subscriptions.values() if (group := group_of(each))]
 
 
-class Book:
+class SessionTable:
     def __init__(self) -> None:
         self.sessions: dict[str, MqttSession] = {}
         self.generation = 0
@@ -103,7 +103,7 @@ class Book:
                 del self.retained_interest[pattern]
         return changed
 
-    def weigh(self, queue: str, size: int | None) -> None:
+    def set_abandoned_size(self, queue: str, size: int | None) -> None:
         """Note the size of an abandoned queue or, with None, that it is not one."""
         self.abandoned_bytes += (size or 0) - self.abandoned.pop(queue, 0)
         if size is not None:

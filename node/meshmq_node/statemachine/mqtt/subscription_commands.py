@@ -55,13 +55,13 @@ def unsubscribe(state: State, session: MqttSession, texts: list[str]) -> None:
         _update_queue(state, tenant, session)
 
 
-def dissolve(state: State, session: MqttSession) -> int:
+def unsubscribe_all(state: State, session: MqttSession) -> int:
     """Undo all of a session's subscriptions. Returns how many messages went with them."""
     tenant = state.tenants[session.tenant]
     count = sum(
         _replace(state, tenant, session, text, None) for text in list(session.subscriptions)
     )
-    return count + _quit(state, tenant, session, session.queue)
+    return count + _remove_member(state, tenant, session, session.queue)
 
 
 def _refusal(state: State, session: MqttSession, wanted: Subscription) -> Problem | None:
@@ -91,7 +91,7 @@ def _join(
     changes = QueueChanges("non-exclusive", filters.parse(wanted.filter).patterns)
     if not members and (problem := queue_commands.define(state, tenant, name, changes)):
         return problem
-    _enrol(state, tenant, session, name)
+    _add_member(state, tenant, session, name)
     return None
 
 
@@ -108,7 +108,7 @@ def _update_queue(state: State, tenant: Tenant, session: MqttSession) -> Problem
     changes = QueueChanges(subscriptions=patterns, dead_letter_queue=None)
     if problem := queue_commands.define(state, tenant, name, changes):
         return problem
-    _enrol(state, tenant, session, name)
+    _add_member(state, tenant, session, name)
     return None
 
 
@@ -125,7 +125,7 @@ def _replace(
     if added or removed:
         state.change_interest(_interest(tenant, removed), _interest(tenant, added))
     if old and (group := group_of(old)) and not (new and new.qos):
-        return _quit(state, tenant, session, group)
+        return _remove_member(state, tenant, session, group)
     return 0
 
 
@@ -133,12 +133,12 @@ def _interest(tenant: Tenant, patterns: list[str]) -> list[Interest]:
     return [(tenant.name, retained.INTEREST, pattern) for pattern in patterns]
 
 
-def _enrol(state: State, tenant: Tenant, session: MqttSession, name: str) -> None:
+def _add_member(state: State, tenant: Tenant, session: MqttSession, name: str) -> None:
     tenant.mqtt.members.setdefault(name, {})[session.client_id] = session
     review(state, tenant, name)
 
 
-def _quit(state: State, tenant: Tenant, session: MqttSession, name: str) -> int:
+def _remove_member(state: State, tenant: Tenant, session: MqttSession, name: str) -> int:
     book = tenant.mqtt
     if name not in book.members:
         return 0
@@ -147,7 +147,7 @@ def _quit(state: State, tenant: Tenant, session: MqttSession, name: str) -> int:
         review(state, tenant, name)
         return 0
     del book.members[name]
-    book.weigh(name, None)
+    book.set_abandoned_size(name, None)
     return queue_commands.delete(state, tenant.queues[name])
 
 
@@ -158,5 +158,5 @@ def review(state: State, tenant: Tenant, name: str) -> None:
     queue, is_attended = tenant.queues[name], any(each.node for each in members.values())
     quota = tenant.settings.mqtt_session_max_bytes if is_attended else None
     queue.settings = replace(queue.settings, max_bytes=quota)
-    tenant.mqtt.weigh(name, None if is_attended else queue.backlog.bytes)
-    state.stirred[queue] = None
+    tenant.mqtt.set_abandoned_size(name, None if is_attended else queue.backlog.bytes)
+    state.dirty_queues[queue] = None

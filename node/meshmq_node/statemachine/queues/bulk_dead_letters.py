@@ -17,67 +17,67 @@ _REMEMBERED_MAX = 2**24
 _PRUNE_BITS = 16
 
 
-def schedule(state: State, letters: PendingDeadLetters) -> None:
+def schedule(state: State, pending: PendingDeadLetters) -> None:
     """The tenant's last dead-letter queue does the work, since nothing can delete it."""
-    if letters.backlog.count:
-        dead_queue = state.tenants[letters.origin[0]].dead_queue
-        dead_queue.pending.append(letters)
-        state.stirred[dead_queue] = None
+    if pending.backlog.count:
+        dead_queue = state.tenants[pending.origin[0]].dead_queue
+        dead_queue.pending.append(pending)
+        state.dirty_queues[dead_queue] = None
 
 
 def schedule_session_queue(state: State, queue: Queue) -> int:
     """Take the messages of an MQTT queue that is about to end. Returns how many there were."""
     tenant = state.tenants[queue.tenant]
-    letters = PendingDeadLetters(Backlog(), queue.place, SESSION_OVER_QUOTA, tenant.dead_queue.name)
-    letters.backlog.absorb(queue.backlog)
+    pending = PendingDeadLetters(Backlog(), queue.place, SESSION_OVER_QUOTA, tenant.dead_queue.name)
+    pending.backlog.absorb(queue.backlog)
     queue.forget_all()
-    tenant.queued_bytes -= letters.backlog.bytes
-    schedule(state, letters)
-    return letters.backlog.count
+    tenant.queued_bytes -= pending.backlog.bytes
+    schedule(state, pending)
+    return pending.backlog.count
 
 
 def step(state: State, dead_queue: Queue) -> int:
     """Move some of what is pending. Returns the effort, in messages."""
-    letters = dead_queue.pending[0]
-    start, end = letters.backlog.held.first()
-    effort = move(state, letters, start, min(end, start + _STEP_MESSAGES))
-    if not letters.backlog.count:
+    pending = dead_queue.pending[0]
+    start, end = pending.backlog.held.first()
+    effort = move(state, pending, start, min(end, start + _STEP_MESSAGES))
+    if not pending.backlog.count:
         del dead_queue.pending[0]
     return effort
 
 
-def move(state: State, letters: PendingDeadLetters, start: int, end: int) -> int:
+def move(state: State, pending: PendingDeadLetters, start: int, end: int) -> int:
     """As with any dead letter, no queue's limit applies. Returns the effort, in messages."""
-    tenant, backlog = state.tenants[letters.origin[0]], letters.backlog
+    tenant, backlog = state.tenants[pending.origin[0]], pending.backlog
     runs = backlog.runs(start, end)
     effort = end - start + len(runs) * _RUN_EFFORT
     state.work.add(len(runs) * work.RUN_NS + (end - start) * work.COPY_NS)
-    if letters.reason == SESSION_OVER_QUOTA:
+    if pending.reason == SESSION_OVER_QUOTA:
         backlog.release(start, end)
         for run in runs:
-            _keep_once(state, tenant, letters, start, run)
+            _keep_once(state, tenant, pending, start, run)
             start += len(run.sizes)
         return effort
-    target = tenant.queues.get(letters.target or "", tenant.dead_queue)
-    has_keys = letters.is_keyed and target.settings.order_by_key
-    wishes = (
+    target = tenant.queues.get(pending.target or "", tenant.dead_queue)
+    has_keys = pending.is_keyed and target.settings.order_by_key
+    attributes = (
         DeliveryAttributes(backlog.values(Column.KEY, start, end).tolist())
         if has_keys
         else NO_ATTRIBUTES
     )
     tenant.queued_bytes -= backlog.release(start, end)
-    event = Event.DROPPED if letters.target is None else Event.DEAD_LETTERED
-    state.history.record(event, letters.origin, start, end)
+    event = Event.DROPPED if pending.target is None else Event.DEAD_LETTERED
+    state.history.record(event, pending.origin, start, end)
     done = 0
-    for run in runs if letters.target is not None else []:
-        own = wishes.cut(done, done + len(run.sizes))
-        lifecycle.enqueue(state, target, run, own, dead_letter=letters.letter)
+    for run in runs if pending.target is not None else []:
+        own = attributes.cut(done, done + len(run.sizes))
+        lifecycle.enqueue(state, target, run, own, dead_letter=pending.letter)
         done += len(run.sizes)
     return effort
 
 
 def _keep_once(
-    state: State, tenant: Tenant, letters: PendingDeadLetters, sequence: int, run: Run
+    state: State, tenant: Tenant, pending: PendingDeadLetters, sequence: int, run: Run
 ) -> None:
     """Many sessions may have held a message, and they may end at different times.
 
@@ -88,14 +88,14 @@ def _keep_once(
     new = list(book.dead_positions.outside(run.position, run.position + count))
     is_full = limit is not None and tenant.dead_queue.exempt_bytes >= max(limit, _EXEMPT_BYTES_MIN)
     event = Event.DROPPED if new and is_full else Event.DEAD_LETTERED
-    state.history.record(event, letters.origin, sequence, sequence + count)
+    state.history.record(event, pending.origin, sequence, sequence + count)
     for first, end in new:
         if is_full:
             book.counters.discarded_messages += end - first
             continue
         book.counters.dead_lettered_messages += end - first
         own = run.cut(first - run.position, end - run.position)
-        lifecycle.enqueue(state, tenant.dead_queue, own, dead_letter=letters.letter)
+        lifecycle.enqueue(state, tenant.dead_queue, own, dead_letter=pending.letter)
         before = book.dead_positions.count
         book.dead_positions.add(first, end)
         if before >> _PRUNE_BITS != book.dead_positions.count >> _PRUNE_BITS:

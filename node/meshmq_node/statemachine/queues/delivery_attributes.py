@@ -27,7 +27,7 @@ class DeliveryAttributes(Struct, frozen=True, array_like=True, forbid_unknown_fi
         )
 
 
-class _Wishes(Struct, gc=False):
+class _HeaderFields(Struct, gc=False):
     """The part of a Header that matters here. Decoding it skips the properties."""
 
     key: str | None = field(default=None, name="k")
@@ -39,28 +39,28 @@ class _Wishes(Struct, gc=False):
 
 
 NO_ATTRIBUTES = DeliveryAttributes()
-_NO_WISHES = _Wishes()
-_decode = msgspec.msgpack.Decoder(_Wishes).decode
+_NO_FIELDS = _HeaderFields()
+_decode = msgspec.msgpack.Decoder(_HeaderFields).decode
 
 
 def read(
     envelopes: list[bytes], stamp_ms: int, *, keys: bool, expiry: bool = True
 ) -> DeliveryAttributes:
     """A message that an operator brings back has no `expiry`: it would only expire again."""
-    runs = [(_decode(each) if each else _NO_WISHES, count) for each, count in headers(envelopes)]
-    if all(each == _NO_WISHES for each, _ in runs):
+    runs = [(_decode(each) if each else _NO_FIELDS, count) for each, count in headers(envelopes)]
+    if all(each == _NO_FIELDS for each, _ in runs):
         return NO_ATTRIBUTES
-    wishes = [each for each, count in runs for _ in range(count)]
-    digests = [0 if each.key is None else _digest(each.key) for each in wishes] if keys else []
+    attributes = [each for each, count in runs for _ in range(count)]
+    digests = [0 if each.key is None else _digest(each.key) for each in attributes] if keys else []
     priorities = [
-        0 if each.priority is None else each.priority - PRIORITY_DEFAULT for each in wishes
+        0 if each.priority is None else each.priority - PRIORITY_DEFAULT for each in attributes
     ]
     if not any(
-        each.delay_ms or each.due_at_ms or each.ttl_ms or each.expires_at_ms for each in wishes
+        each.delay_ms or each.due_at_ms or each.ttl_ms or each.expires_at_ms for each in attributes
     ):
         return DeliveryAttributes(_unless_zero(digests), _unless_zero(priorities))
-    due = [envelope.due_ms(each, stamp_ms) for each in wishes]
-    ends = [envelope.expiry_ms(each, stamp_ms) for each in wishes] if expiry else []
+    due = [envelope.due_ms(each, stamp_ms) for each in attributes]
+    ends = [envelope.expiry_ms(each, stamp_ms) for each in attributes] if expiry else []
     return DeliveryAttributes(*map(_unless_zero, (digests, priorities, due, ends)))
 
 

@@ -15,7 +15,7 @@ SESSION_OVER_QUOTA = "session-over-quota"
 
 
 @dataclass(slots=True, eq=False)
-class Displaced:
+class DisplacedMessages:
     """What a queue held when a replay emptied it. Each is kept until its copy has arrived."""
 
     backlog: Backlog = field(default_factory=Backlog)

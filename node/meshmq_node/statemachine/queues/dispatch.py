@@ -33,25 +33,25 @@ _FIRST_TIME = Past()
 
 def run(state: State) -> None:
     for tenant, name in state.timers.take_due(state.now_ms, _TIMERS_MAX):
-        state.stir(tenant, name)
+        state.mark_dirty(tenant, name)
     effort = _EFFORT_MAX
-    while state.stirred or state.dirty_logs:
+    while state.dirty_queues or state.dirty_logs:
         while state.dirty_logs:
             replay_commands.retain(state, state.dirty_logs.popitem()[0])
-        for queue in list(state.stirred):  # Dead-lettering may stir more.
+        for queue in list(state.dirty_queues):  # Dead-lettering may stir more.
             state.work.add(work.DISPATCH_NS)
-            if _chore_ms(queue) <= state.now_ms:
-                effort = _do_chores(state, queue, effort)
+            if _next_work_ms(queue) <= state.now_ms:
+                effort = _do_due_work(state, queue, effort)
             if queue.lease is not None and queue.lease.ends_ms <= state.now_ms:
                 queue_commands.delete(state, queue)
                 continue
-            _move_on(state, queue)
+            _dispatch_queue(state, queue)
             set_timer(state, queue)
             queue.meter.sample(state.now_ms, queue.counters)
-            del state.stirred[queue]
+            del state.dirty_queues[queue]
 
 
-def _move_on(state: State, queue: Queue) -> None:
+def _dispatch_queue(state: State, queue: Queue) -> None:
     """Consumers come before dropping. That and pruning may then remove what had held them up."""
     _report_failed_replay(state, queue)
     if (replay := queue.replay) and replay.is_counted:
@@ -71,17 +71,19 @@ def _report_failed_replay(state: State, queue: Queue) -> None:
     """A consumer that asked for the past must not take what follows a gap for all of it."""
     if (replay := queue.replay) and replay.is_awaited and replay.failure and queue.consumers:
         replay.is_awaited, first = False, queue.consumers[0]
-        state.tell(first, Evicted(first.number, problems.replay_failed(queue.name, replay.failure)))
+        state.notify(
+            first, Evicted(first.number, problems.replay_failed(queue.name, replay.failure))
+        )
         consumer_commands.unbind(state, state.boots[first.node], Unbind(first.number))
 
 
 def set_timer(state: State, queue: Queue) -> None:
-    time_ms = min(_chore_ms(queue), queue.lease.ends_ms if queue.lease else NEVER)
+    time_ms = min(_next_work_ms(queue), queue.lease.ends_ms if queue.lease else NEVER)
     time_ms = 0 if queue.has_leftovers else time_ms
     state.timers.set((queue.tenant, queue.name), time_ms)
 
 
-def _chore_ms(queue: Queue) -> int:
+def _next_work_ms(queue: Queue) -> int:
     if (queue.parked.count and not queue.is_replaying) or _is_withdrawing(queue):
         return 0
     if queue.pending:
@@ -107,7 +109,7 @@ def _prune(queue: Queue) -> None:
         queue.expiry_times.prune(queue.backlog.held)
 
 
-def _do_chores(state: State, queue: Queue, effort: int) -> int:
+def _do_due_work(state: State, queue: Queue, effort: int) -> int:
     _time_out(state, queue)
     while effort > 0 and (count := _do_one_run(state, queue, effort)) is not None:
         effort -= count + _RUN_EFFORT
@@ -157,7 +159,7 @@ def _time_out(state: State, queue: Queue) -> None:
             queue.take_back(consumer, late, late + 1)
             lifecycle.requeue(state, queue, late, late + 1, is_failure=True, is_late=True)
             lifecycle.interrupt(state, consumer)
-            lifecycle.depose(state, consumer)
+            lifecycle.deactivate(state, consumer)
             queue.consumers.remove(consumer)
             queue.consumers.append(consumer)  # It stays in line, so some consumer is always active.
 
@@ -169,7 +171,7 @@ def _hand_out(state: State, queue: Queue) -> bool:
     runs = 0
     pull_tickets.dismiss_spent(state, queue)
     for consumer in queue.activate():
-        state.tell(consumer, Activated(consumer.number, consumer.epoch))
+        state.notify(consumer, Activated(consumer.number, consumer.epoch))
     if queue.expiry_times.next_ms > state.now_ms and not _is_withdrawing(queue):
         for consumer, span in islice(queue.check_out(state.version), _RUNS_MAX):
             runs += 1
@@ -179,7 +181,7 @@ def _hand_out(state: State, queue: Queue) -> bool:
         pull_tickets.mark_served(queue)
     for consumer in queue.consumers if queue.selective else ():
         if consumer.selector and consumer.epoch:
-            state.tell(consumer, Unexamined(consumer.number))
+            state.notify(consumer, Unexamined(consumer.number))
     for consumer in queue.consumers if queue.settings.ack_timeout_ms else ():
         if consumer.timed is None and consumer.in_flight:
             consumer.timed, consumer.timed_since_ms = consumer.first_handed(), state.now_ms

@@ -11,7 +11,11 @@ from meshmq_node.statemachine.access.users import AuditEntry
 from meshmq_node.statemachine.commands import Sifted
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.queues import bulk_dead_letters, lifecycle
-from meshmq_node.statemachine.queues.departures import NOT_REPLAYED, Displaced, PendingDeadLetters
+from meshmq_node.statemachine.queues.departures import (
+    NOT_REPLAYED,
+    DisplacedMessages,
+    PendingDeadLetters,
+)
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import NO_END, Ranges
 from meshmq_node.statemachine.queues.replay import Replay
@@ -23,7 +27,7 @@ def displace(state: State, queue: Queue) -> int:
     """Returns how many messages left the queue. An unfinished replay's are sifted afresh."""
     count = queue.backlog.count
     if count or queue.displaced is not None:
-        displaced = queue.displaced = queue.displaced or Displaced()
+        displaced = queue.displaced = queue.displaced or DisplacedMessages()
         displaced.backlog.absorb(queue.backlog)
         displaced.returning = Timetable()
     lifecycle.purge(state, queue)
@@ -39,9 +43,9 @@ def sift(state: State, queue: Queue, replay: Replay, command: Sifted) -> None:
         state.work.add(work.RUN_NS)
         left_out.remove(start, end)
         displaced.returning.add(logged, start, end, held)
-    letters = _letters(queue, displaced)
+    pending = _as_pending(queue, displaced)
     for start, end in left_out:
-        bulk_dead_letters.move(state, letters, start, end)
+        bulk_dead_letters.move(state, pending, start, end)
     _count(queue, replay, left_out.count)
     replay.sift_next = command.end if any(held.within(command.end, NO_END)) else None
 
@@ -72,7 +76,7 @@ def give_up(state: State, queue: Queue, replay: Replay) -> None:
     """The replay will bring nothing more."""
     if (displaced := queue.displaced) is not None:
         _count(queue, replay, displaced.backlog.count)
-        bulk_dead_letters.schedule(state, _letters(queue, displaced))
+        bulk_dead_letters.schedule(state, _as_pending(queue, displaced))
     queue.displaced, replay.sift_next = None, None
 
 
@@ -98,7 +102,7 @@ def audit(state: State, queue: Queue, replay: Replay) -> None:
     state.record_audit([replace(entry, time_ms=state.now_ms, outcome=outcome)])
 
 
-def _letters(queue: Queue, displaced: Displaced) -> PendingDeadLetters:
+def _as_pending(queue: Queue, displaced: DisplacedMessages) -> PendingDeadLetters:
     settings = queue.settings
     return PendingDeadLetters(
         displaced.backlog, queue.place, NOT_REPLAYED, settings.dead_letter_queue, settings.is_keyed

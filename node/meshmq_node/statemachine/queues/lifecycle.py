@@ -18,7 +18,7 @@ def enqueue(
     state: State,
     queue: Queue,
     run: Run,
-    traits: DeliveryAttributes = NO_ATTRIBUTES,
+    attributes: DeliveryAttributes = NO_ATTRIBUTES,
     *,
     dead_letter: DeadLetter | None = None,
     is_replayed: bool = False,
@@ -41,9 +41,9 @@ def enqueue(
     state.history.record(Event.ARRIVED, queue.place, start, start + count, run.position)
     state.tenants[queue.tenant].queued_bytes += size
     queue.counters.received += count
-    for due in queue.add(start, run, traits, state.now_ms):
+    for due in queue.add(start, run, attributes, state.now_ms):
         (admit if is_replayed else admit_live)(state, queue, *due)
-    state.stirred[queue] = None
+    state.dirty_queues[queue] = None
 
 
 def admit_live(state: State, queue: Queue, start: int, end: int) -> None:
@@ -66,14 +66,14 @@ def remove(state: State, queue: Queue, start: int, end: int, event: Event) -> No
     state.work.add(work.RUN_NS)
     state.history.record(event, queue.place, start, end)
     state.tenants[queue.tenant].queued_bytes -= queue.forget(start, end)
-    state.stirred[queue] = None
+    state.dirty_queues[queue] = None
 
 
 def force_remove(state: State, queue: Queue, start: int, end: int, event: Event) -> None:
     """Remove messages for an operator, even from a consumer's hands."""
     for consumer in queue.consumers if any(queue.in_flight.within(start, end)) else ():
         if queue.take_back(consumer, start, end):
-            state.tell(consumer, Withdrawn(consumer.number, start, end))
+            state.notify(consumer, Withdrawn(consumer.number, start, end))
     queue.counters.removed += end - start
     remove(state, queue, start, end, event)
 
@@ -87,18 +87,18 @@ def purge(state: State, queue: Queue) -> int:
     queue.counters.removed += count
     queue.forget_all()
     for consumer in queue.consumers:
-        depose(state, consumer)
-    state.stirred[queue] = None
+        deactivate(state, consumer)
+    state.dirty_queues[queue] = None
     return count
 
 
-def depose(state: State, consumer: Consumer) -> None:
+def deactivate(state: State, consumer: Consumer) -> None:
     """End a consumer's epoch. What it holds comes back, and that is no message's fault."""
     for held in consumer.queue.take_back(consumer, 0, NO_END):
         requeue(state, consumer.queue, *held, is_failure=False)
     if consumer.epoch:
         consumer.epoch = 0
-        state.tell(consumer, Activated(consumer.number, 0))
+        state.notify(consumer, Activated(consumer.number, 0))
 
 
 def interrupt(state: State, consumer: Consumer) -> None:
@@ -119,7 +119,7 @@ def dead_letter(state: State, queue: Queue, start: int, end: int, reason: str) -
         return
     if target is queue:
         name = None  # The operator gave the last queue a rule, and there is nowhere further.
-    runs, wishes = queue.backlog.runs(start, end), _kept_traits(queue, target, start, end)
+    runs, attributes = queue.backlog.runs(start, end), _kept_attributes(queue, target, start, end)
     event = Event.DROPPED if name is None else Event.DEAD_LETTERED
     remove(state, queue, start, end, Event.EXPIRED if reason == "expired" else event)
     if name is None:
@@ -128,11 +128,11 @@ def dead_letter(state: State, queue: Queue, start: int, end: int, reason: str) -
     queue.counters.dead_lettered += end - start
     letter, done = DeadLetter(reason, queue.name), 0
     for run in runs:
-        enqueue(state, target, run, wishes.cut(done, done + len(run.sizes)), dead_letter=letter)
+        enqueue(state, target, run, attributes.cut(done, done + len(run.sizes)), dead_letter=letter)
         done += len(run.sizes)
 
 
-def _kept_traits(queue: Queue, target: Queue, start: int, end: int) -> DeliveryAttributes:
+def _kept_attributes(queue: Queue, target: Queue, start: int, end: int) -> DeliveryAttributes:
     """A queue knows its messages' keys only if it uses them itself."""
     if not (target.settings.order_by_key and queue.settings.is_keyed):
         return NO_ATTRIBUTES
@@ -171,12 +171,12 @@ def requeue(
     """
     state.work.add(work.RUN_NS)
     state.history.record(Event.RETURNED, queue.place, start, end)
-    state.stirred[queue] = None
+    state.dirty_queues[queue] = None
     left = Ranges([(start, end)])
     for marked, dispose in ((queue.outdated, _supersede), (queue.expired, expire)):
-        for doomed in marked.remove(start, end):
-            left.remove(*doomed)
-            dispose(state, queue, *doomed)
+        for marked_span in marked.remove(start, end):
+            left.remove(*marked_span)
+            dispose(state, queue, *marked_span)
     for span in left:
         for attempts, first, stop in equal_runs(
             queue.backlog.values(Column.ATTEMPTS, *span), span[0]

@@ -12,14 +12,14 @@ from meshmq_node.statemachine.queues.counters import Counters
 from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
 from meshmq_node.statemachine.queues.departures import (
     SESSION_OVER_QUOTA,
-    Displaced,
+    DisplacedMessages,
     PendingDeadLetters,
 )
 from meshmq_node.statemachine.queues.keys import Keys
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.lease import Lease
 from meshmq_node.statemachine.queues.ranges import NO_END, Range, Ranges, equal_runs
-from meshmq_node.statemachine.queues.rates import Meter
+from meshmq_node.statemachine.queues.rates import RateMeter
 from meshmq_node.statemachine.queues.ready_set import ReadySet
 from meshmq_node.statemachine.queues.replay import Replay
 from meshmq_node.statemachine.queues.timetable import NEVER, Timetable
@@ -91,7 +91,7 @@ class Queue:
         self.consumers: list[Consumer] = []  # In bind order, or, if shared, in order of turn.
         self.selective: list[Consumer] = []  # Those that have a selector.
         self.counters = Counters()
-        self.meter = Meter(self.counters)
+        self.meter = RateMeter(self.counters)
         self.has_leftovers = False  # One entry could not hand out or drop all that is due.
         self._selector: Selector | None = None
         self.backlog = Backlog()
@@ -110,7 +110,7 @@ class Queue:
         self.failing = Ranges()  # They have failed again and again.
         self.is_held_up = False  # What rests came back with all that its consumer held.
         self.acknowledged_end = 0  # Past the highest sequence that was acknowledged, at version 2.
-        self.displaced: Displaced | None = None
+        self.displaced: DisplacedMessages | None = None
         self.restored = Ranges()  # Replayed messages that took the place of displaced ones.
         # Only a tenant's last dead-letter queue has these three.
         self.pending: list[PendingDeadLetters] = []
@@ -123,8 +123,8 @@ class Queue:
         size = self.backlog.bytes - self.exempt_bytes
         if self.displaced is not None:
             size += self.displaced.backlog.bytes
-        for letters in self.pending:
-            size += 0 if letters.reason == SESSION_OVER_QUOTA else letters.backlog.bytes
+        for pending in self.pending:
+            size += 0 if pending.reason == SESSION_OVER_QUOTA else pending.backlog.bytes
         return size
 
     @property
@@ -177,20 +177,22 @@ class Queue:
         spans = self.backlog.held.within(start, end)
         return next((each for span in spans for each in self.in_flight.outside(*span)), None)
 
-    def add(self, start: int, run: Run, traits: DeliveryAttributes, now_ms: int) -> list[Range]:
+    def add(self, start: int, run: Run, attributes: DeliveryAttributes, now_ms: int) -> list[Range]:
         """Note what new messages in the backlog ask for. Returns those that are due now."""
         backlog, settings, count = self.backlog, self.settings, len(run.sizes)
-        if traits.priorities:
-            backlog.set_values(Column.PRIORITY, start, traits.priorities)
+        if attributes.priorities:
+            backlog.set_values(Column.PRIORITY, start, attributes.priorities)
         if settings.last_value == "one":
             backlog.set_values(Column.KEY, start, [_THE_ONE_KEY] * count)
-        elif traits.keys and settings.is_keyed:
-            backlog.set_values(Column.KEY, start, traits.keys)
-        if not (traits.due_ms or traits.expiry_ms or settings.ttl_ms):
+        elif attributes.keys and settings.is_keyed:
+            backlog.set_values(Column.KEY, start, attributes.keys)
+        if not (attributes.due_ms or attributes.expiry_ms or settings.ttl_ms):
             return [(start, start + count)]
         due_now = []
         times = zip(
-            traits.due_ms or repeat(0, count), traits.expiry_ms or repeat(0, count), strict=True
+            attributes.due_ms or repeat(0, count),
+            attributes.expiry_ms or repeat(0, count),
+            strict=True,
         )
         for (due_ms, expiry_ms), first, end in equal_runs(times, start):
             if settings.ttl_ms:
@@ -204,17 +206,17 @@ class Queue:
                 due_now.append((first, end))
         return due_now
 
-    def replaced_by(self, traits: DeliveryAttributes, now_ms: int) -> int | None:
+    def replaced_by(self, attributes: DeliveryAttributes, now_ms: int) -> int | None:
         """The message whose place this one would take, and so need no room of its own."""
         mode = self.settings.last_value
         if (
             mode == "none"
             or self.is_replaying
             or self.parked
-            or max(traits.due_ms, default=0) > now_ms
+            or max(attributes.due_ms, default=0) > now_ms
         ):
             return None
-        key = _THE_ONE_KEY if mode == "one" else traits.keys[0] if traits.keys else 0
+        key = _THE_ONE_KEY if mode == "one" else attributes.keys[0] if attributes.keys else 0
         return self.keys.newest.get(key)
 
     def admit(self, start: int, end: int) -> list[Range]:
@@ -240,8 +242,8 @@ class Queue:
         for held in self.backlog.held.within(start, end):
             for new in list(consumer.selected.outside(*held)):
                 consumer.selected.add(*new)
-                for priority, lane in self.ready.by_priority.items():
-                    for ready in lane.within(*new):
+                for priority, ranges in self.ready.by_priority.items():
+                    for ready in ranges.within(*new):
                         consumer.ready.add(priority, *ready)
 
     def forget(self, start: int, end: int) -> int:

@@ -5,7 +5,7 @@ from meshmq_node.statemachine.queues.counters import Counters
 RATE_WINDOW_S = 5
 
 
-class Meter:
+class RateMeter:
     """It decides nothing, so snapshots leave it out."""
 
     __slots__ = ("_seconds", "_totals")

@@ -11,7 +11,7 @@ class ReadySet:
         self.count = 0
 
     def __contains__(self, sequence: int) -> bool:
-        return any(sequence in lane for lane in self.by_priority.values())
+        return any(sequence in ranges for ranges in self.by_priority.values())
 
     def first(self) -> Range:
         """The oldest messages of the highest priority."""
@@ -24,9 +24,9 @@ class ReadySet:
         self.count += end - start
 
     def remove(self, start: int, end: int) -> None:
-        for priority, lane in list(self.by_priority.items()):
-            self.count -= lane.count
-            lane.remove(start, end)
-            self.count += lane.count
-            if not lane.count:
+        for priority, ranges in list(self.by_priority.items()):
+            self.count -= ranges.count
+            ranges.remove(start, end)
+            self.count += ranges.count
+            if not ranges.count:
                 del self.by_priority[priority]

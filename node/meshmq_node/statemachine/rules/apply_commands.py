@@ -129,7 +129,7 @@ def republish(
         return consumer_commands.STALE
     (consumer, progress), start, fates = found, source.start, source.fates
     if any(consumer.in_flight.outside(start, start + len(fates))):  # An operator has taken some.
-        _start_over(state, consumer)
+        _restart_epoch(state, consumer)
         return consumer_commands.STALE
     if isinstance(published := _store(state, consumer, command, arrival), Problem):
         return published
@@ -139,9 +139,9 @@ def republish(
         fates = fates[: places[-outcomes[-1].count]]
     progress.published += _finish(state, consumer, progress, start, fates)
     if problem is not None:
-        _note(state, progress, problem.message.removesuffix(f" {common.NOWHERE}"))
+        _record_problem(state, progress, problem.message.removesuffix(f" {common.NOWHERE}"))
         progress.is_held_up = True
-        _start_over(state, consumer)
+        _restart_epoch(state, consumer)
     return published
 
 
@@ -154,9 +154,9 @@ def _store(state: State, consumer: Consumer, command: Publish, arrival: Run) -> 
     return published
 
 
-def _start_over(state: State, consumer: Consumer) -> None:
-    lifecycle.depose(state, consumer)
-    state.stirred[consumer.queue] = None
+def _restart_epoch(state: State, consumer: Consumer) -> None:
+    lifecycle.deactivate(state, consumer)
+    state.dirty_queues[consumer.queue] = None
 
 
 def _finish(state: State, consumer: Consumer, progress: Progress, start: int, fates: bytes) -> int:
@@ -198,7 +198,7 @@ def _report(state: State, boot: Boot, command: commands.Report) -> Problem | Non
                 progress.dead_lettered += 1
                 lifecycle.dead_letter(state, queue, *span, reason)
     if command.problem:
-        _note(state, progress, command.problem, command.receiver)
+        _record_problem(state, progress, command.problem, command.receiver)
     if command.problem or command.is_held_up:
         progress.is_held_up = command.is_held_up
     if progress.receiver in command.recovered:
@@ -218,7 +218,7 @@ def _set_aside(state: State, queue: Queue, sequence: int) -> None:
         lifecycle.requeue(state, queue, *span, is_failure=False)
         return
     state.history.record(Event.RETURNED, queue.place, *span)
-    state.stirred[queue] = None
+    state.dirty_queues[queue] = None
     # One that rests keeps its place in its key's order, but without keys it holds up all the rest.
     if queue.settings.order_by_key:
         queue.backing_off.add(*span)
@@ -228,5 +228,5 @@ def _set_aside(state: State, queue: Queue, sequence: int) -> None:
         queue.due_times.add(time_ms, *span, queue.scheduled)
 
 
-def _note(state: State, progress: Progress, problem: str, receiver: str = "") -> None:
+def _record_problem(state: State, progress: Progress, problem: str, receiver: str = "") -> None:
     progress.problem, progress.problem_ms, progress.receiver = problem, state.now_ms, receiver

@@ -62,12 +62,12 @@ class OutboxFlagsSnapshot(Struct, array_like=True, forbid_unknown_fields=True):
 class OutboxFlags:
     """The notes of an outbox's messages, at twelve bytes for each place where they change."""
 
-    def __init__(self, image: OutboxFlagsSnapshot | None = None) -> None:
-        image = image or OutboxFlagsSnapshot()
-        self.copies_end = image.copies_end  # The number after the last copy's.
-        self._starts = array("Q", image.starts)
-        self._kinds = array("I", image.kinds)
-        self._notes = list(image.notes)
+    def __init__(self, snapshot: OutboxFlagsSnapshot | None = None) -> None:
+        snapshot = snapshot or OutboxFlagsSnapshot()
+        self.copies_end = snapshot.copies_end  # The number after the last copy's.
+        self._starts = array("Q", snapshot.starts)
+        self._kinds = array("I", snapshot.kinds)
+        self._notes = list(snapshot.notes)
         self._kind_of = {note: kind for kind, note in enumerate(self._notes)}
 
     def capture(self) -> OutboxFlagsSnapshot:

@@ -14,10 +14,12 @@ class WithdrawnSnapshot(Struct, array_like=True, forbid_unknown_fields=True):
 
 
 class WithdrawnSubscriptions:
-    def __init__(self, image: WithdrawnSnapshot | None = None) -> None:
+    def __init__(self, snapshot: WithdrawnSnapshot | None = None) -> None:
         # By pattern, oldest first: the first version of our interest that lacked it, and the time.
-        self._ends = image.ends if image else {}
-        self._forgotten = image.forgotten if image else 0  # The last version that was evicted.
+        self._ends = snapshot.ends if snapshot else {}
+        self._forgotten = (
+            snapshot.forgotten if snapshot else 0
+        )  # The last version that was evicted.
         self._tree: SubscriptionTree[str] = SubscriptionTree()
         for pattern in self._ends:
             self._tree.add(pattern, pattern)

@@ -43,7 +43,7 @@ class BacklogSnapshot(Snapshot):
     parts: dict[int, tuple[int, ...]]
 
 
-class Capture:
+class BacklogCollector:
     """Collects backlogs quickly. What is slow is left for `needs`, which may run on a thread."""
 
     def __init__(self) -> None:
@@ -53,19 +53,19 @@ class Capture:
 
     def backlog(self, backlog: Backlog) -> BacklogSnapshot:
         chunks, held = {}, backlog.held.pack()
-        images = []
+        snapshots = []
         for number, chunk in backlog.chunks.items():
             shared = chunks[number] = chunk.shared()
             self.arrays += shared.positions, shared.sizes, shared.times
             columns = {int(column): values.tobytes() for column, values in chunk.columns.items()}
             offsets, dead_letters = chunk.offsets.tobytes(), chunk.dead_letters[:]
-            images.append(
+            snapshots.append(
                 ChunkSnapshot(chunk.first, chunk.end, chunk.held, offsets, columns, dead_letters)
             )
         if chunks:
             self._backlogs.append((held, chunks))
             self.indexes += (index for parts in backlog.parts.values() for index in parts)
-        return BacklogSnapshot(backlog.end, backlog.bytes, held, images, dict(backlog.parts))
+        return BacklogSnapshot(backlog.end, backlog.bytes, held, snapshots, dict(backlog.parts))
 
     def needs(self) -> "array[int]":
         """The log entries that hold a message of any backlog, each once and in order."""
@@ -99,11 +99,11 @@ def _entries_of(positions: list[int]) -> list[int]:
     return indexes
 
 
-def restore_backlog(backlog: Backlog, image: BacklogSnapshot, arrays: Iterator[Bytes]) -> None:
-    backlog.held = Ranges.unpack(image.held)
-    backlog.end, backlog.count, backlog.bytes = image.end, backlog.held.count, image.size
-    backlog.parts = image.parts
-    for stored in image.chunks:
+def restore_backlog(backlog: Backlog, snapshot: BacklogSnapshot, arrays: Iterator[Bytes]) -> None:
+    backlog.held = Ranges.unpack(snapshot.held)
+    backlog.end, backlog.count, backlog.bytes = snapshot.end, backlog.held.count, snapshot.size
+    backlog.parts = snapshot.parts
+    for stored in snapshot.chunks:
         chunk = backlog.chunks[stored.first >> CHUNK_BITS] = Chunk(stored.first)
         chunk.end, chunk.held, chunk.dead_letters = stored.end, stored.held, stored.dead_letters
         chunk.offsets.frombytes(stored.offsets)

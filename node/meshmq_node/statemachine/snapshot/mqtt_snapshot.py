@@ -5,11 +5,11 @@ from msgspec.structs import replace
 from meshmq_node.statemachine.mqtt import session_lifecycle
 from meshmq_node.statemachine.mqtt.commands import Subscription, Will
 from meshmq_node.statemachine.mqtt.retained import Record
-from meshmq_node.statemachine.mqtt.session_table import Book, MqttSession, SessionCounters
+from meshmq_node.statemachine.mqtt.session_table import MqttSession, SessionCounters, SessionTable
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
 from meshmq_node.statemachine.queues.ranges import Ranges
 from meshmq_node.statemachine.queues.timetable import NEVER
-from meshmq_node.statemachine.snapshot.backlog_snapshot import Capture, Snapshot
+from meshmq_node.statemachine.snapshot.backlog_snapshot import BacklogCollector, Snapshot
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Tenant
 
@@ -39,8 +39,8 @@ class SessionTableSnapshot(Snapshot):
     dead_positions: bytes = b""
 
 
-def capture_book(book: Book, taken: Capture) -> SessionTableSnapshot:
-    images = [
+def capture_sessions(book: SessionTable, taken: BacklogCollector) -> SessionTableSnapshot:
+    snapshots = [
         MqttSessionSnapshot(
             each.client_id,
             each.user,
@@ -63,19 +63,19 @@ def capture_book(book: Book, taken: Capture) -> SessionTableSnapshot:
     taken.indexes += [index for record in records.values() for index in record.parts]
     serial, dead = book.retained.serial, book.dead_positions.pack()
     return SessionTableSnapshot(
-        book.generation, replace(book.counters), images, records, serial, dead
+        book.generation, replace(book.counters), snapshots, records, serial, dead
     )
 
 
-def restore_book(state: State, tenant: Tenant, image: SessionTableSnapshot) -> None:
+def restore_sessions(state: State, tenant: Tenant, snapshot: SessionTableSnapshot) -> None:
     """Call once the tenant has its queues."""
     book = tenant.mqtt
-    book.generation, book.counters = image.generation, image.counters
-    book.dead_positions = Ranges.unpack(image.dead_positions)
-    book.retained.restore(image.retained, image.serial)
-    for topic, record in image.retained.items():
+    book.generation, book.counters = snapshot.generation, snapshot.counters
+    book.dead_positions = Ranges.unpack(snapshot.dead_positions)
+    book.retained.restore(snapshot.retained, snapshot.serial)
+    for topic, record in snapshot.retained.items():
         state.retained_timers.set((tenant.name, topic), record.expiry_ms or NEVER)
-    for stored in image.sessions:
+    for stored in snapshot.sessions:
         session = book.sessions[stored.client_id] = _session(tenant.name, stored)
         if session.node:
             state.boots[session.node].clients[session.client] = session
@@ -88,7 +88,7 @@ def restore_book(state: State, tenant: Tenant, image: SessionTableSnapshot) -> N
         session_lifecycle.set_timer(state, session)
     for name, members in book.members.items():
         if not any(each.node for each in members.values()):
-            book.weigh(name, tenant.queues[name].backlog.bytes)
+            book.set_abandoned_size(name, tenant.queues[name].backlog.bytes)
 
 
 def _session(tenant: str, stored: MqttSessionSnapshot) -> MqttSession:

@@ -10,18 +10,18 @@ from meshmq_consensus.disk import Bytes
 from meshmq_node.statemachine.history.history_page import Place
 from meshmq_node.statemachine.queues.backlog import Backlog
 from meshmq_node.statemachine.queues.counters import Counters
-from meshmq_node.statemachine.queues.departures import Displaced, PendingDeadLetters
+from meshmq_node.statemachine.queues.departures import DisplacedMessages, PendingDeadLetters
 from meshmq_node.statemachine.queues.lease import Lease
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.queues.ranges import Ranges
-from meshmq_node.statemachine.queues.rates import Meter
+from meshmq_node.statemachine.queues.rates import RateMeter
 from meshmq_node.statemachine.queues.ready_set import ReadySet
 from meshmq_node.statemachine.queues.replay import Replay
 from meshmq_node.statemachine.queues.timetable import Timetable
 from meshmq_node.statemachine.settings import QueueSettings
 from meshmq_node.statemachine.snapshot.backlog_snapshot import (
+    BacklogCollector,
     BacklogSnapshot,
-    Capture,
     Snapshot,
     restore_backlog,
 )
@@ -94,7 +94,7 @@ class QueueSnapshot(Snapshot):
     acknowledged_end: int = 0
 
 
-def capture_queue(queue: Queue, taken: Capture) -> QueueSnapshot:
+def capture_queue(queue: Queue, taken: BacklogCollector) -> QueueSnapshot:
     return QueueSnapshot(
         queue.name,
         queue.id,
@@ -108,7 +108,7 @@ def capture_queue(queue: Queue, taken: Capture) -> QueueSnapshot:
         _capture_stages(queue) if queue.backlog.count else None,
         queue.has_leftovers,
         _capture_displaced(queue.displaced, taken) if queue.displaced else None,
-        tuple(_capture_letters(each, taken) for each in queue.pending) if queue.pending else (),
+        tuple(_capture_pending(each, taken) for each in queue.pending) if queue.pending else (),
         queue.restored.pack(),
         queue.failing.pack(),
         queue.exempt.pack(),
@@ -118,15 +118,17 @@ def capture_queue(queue: Queue, taken: Capture) -> QueueSnapshot:
     )
 
 
-def _capture_displaced(displaced: Displaced, taken: Capture) -> DisplacedSnapshot:
+def _capture_displaced(displaced: DisplacedMessages, taken: BacklogCollector) -> DisplacedSnapshot:
     return DisplacedSnapshot(
         taken.backlog(displaced.backlog), _capture_timetable(displaced.returning)
     )
 
 
-def _capture_letters(letters: PendingDeadLetters, taken: Capture) -> PendingDeadLettersSnapshot:
-    facts = letters.origin, letters.reason, letters.target, letters.is_keyed
-    return PendingDeadLettersSnapshot(taken.backlog(letters.backlog), *facts)
+def _capture_pending(
+    pending: PendingDeadLetters, taken: BacklogCollector
+) -> PendingDeadLettersSnapshot:
+    facts = pending.origin, pending.reason, pending.target, pending.is_keyed
+    return PendingDeadLettersSnapshot(taken.backlog(pending.backlog), *facts)
 
 
 def _capture_consumer(consumer: Consumer) -> ConsumerSnapshot:
@@ -142,7 +144,7 @@ def _capture_consumer(consumer: Consumer) -> ConsumerSnapshot:
         consumer.timed,
         consumer.timed_since_ms,
         consumer.selected.pack(),
-        _capture_lanes(consumer.ready),
+        _capture_ready_set(consumer.ready),
         consumer.ticket,
         consumer.is_served,
         consumer.handed,
@@ -161,7 +163,7 @@ def _capture_stages(queue: Queue) -> StagesSnapshot:
     )
     newest = queue.keys.newest
     return StagesSnapshot(
-        _capture_lanes(queue.ready),
+        _capture_ready_set(queue.ready),
         [each.pack() if each.count else b"" for each in ranges],
         [_capture_timetable(each) for each in _timetables(queue)],
         array("Q", list(newest)).tobytes() if newest else b"",
@@ -175,29 +177,33 @@ def _capture_timetable(table: Timetable) -> TimetableSnapshot:
     return table.swept, [(times.tobytes(), runs.tobytes()) for times, runs in table.blocks]
 
 
-def _capture_lanes(lanes: ReadySet) -> ReadySetSnapshot:
-    return sorted([(priority, lane.pack()) for priority, lane in lanes.by_priority.items()])
+def _capture_ready_set(ready_set: ReadySet) -> ReadySetSnapshot:
+    return sorted([(priority, ranges.pack()) for priority, ranges in ready_set.by_priority.items()])
 
 
 def _timetables(queue: Queue) -> tuple[Timetable, ...]:
     return queue.due_times, queue.backoff_times, queue.expiry_times
 
 
-def restore_queue(queue: Queue, image: QueueSnapshot, arrays: Iterator[Bytes]) -> None:
-    queue.settings, queue.epoch = image.settings, image.epoch
-    queue.counters, queue.meter = image.counters, Meter(image.counters)
-    queue.lease, queue.replay, queue.has_leftovers = image.lease, image.replay, image.has_leftovers
-    queue.consumers = [_restore_consumer(queue, each) for each in image.consumers]
+def restore_queue(queue: Queue, snapshot: QueueSnapshot, arrays: Iterator[Bytes]) -> None:
+    queue.settings, queue.epoch = snapshot.settings, snapshot.epoch
+    queue.counters, queue.meter = snapshot.counters, RateMeter(snapshot.counters)
+    queue.lease, queue.replay, queue.has_leftovers = (
+        snapshot.lease,
+        snapshot.replay,
+        snapshot.has_leftovers,
+    )
+    queue.consumers = [_restore_consumer(queue, each) for each in snapshot.consumers]
     queue.selective = [each for each in queue.consumers if each.selector]
-    restore_backlog(queue.backlog, image.backlog, arrays)
-    _restore_departing(queue, image, arrays)
-    queue.is_held_up, queue.acknowledged_end = image.is_held_up, image.acknowledged_end
-    if (stages := image.stages) is None:
+    restore_backlog(queue.backlog, snapshot.backlog, arrays)
+    _restore_departing(queue, snapshot, arrays)
+    queue.is_held_up, queue.acknowledged_end = snapshot.is_held_up, snapshot.acknowledged_end
+    if (stages := snapshot.stages) is None:
         return
-    marks = image.restored, image.failing, image.exempt
+    marks = snapshot.restored, snapshot.failing, snapshot.exempt
     queue.restored, queue.failing, queue.exempt = map(Ranges.unpack, marks)
-    queue.exempt_bytes = image.exempt_bytes
-    queue.ready = _restore_lanes(stages.ready)
+    queue.exempt_bytes = snapshot.exempt_bytes
+    queue.ready = _restore_ready_set(stages.ready)
     (
         queue.in_flight,
         queue.scheduled,
@@ -211,48 +217,48 @@ def restore_queue(queue: Queue, image: QueueSnapshot, arrays: Iterator[Bytes]) -
     queue.keys.newest = dict(zip(array("Q", stages.keys), array("Q", stages.newest), strict=True))
 
 
-def _restore_departing(queue: Queue, image: QueueSnapshot, arrays: Iterator[Bytes]) -> None:
-    if image.displaced is not None:
-        queue.displaced = Displaced()
-        restore_backlog(queue.displaced.backlog, image.displaced.backlog, arrays)
-        _restore_timetable(queue.displaced.returning, image.displaced.returning)
-    for each in image.pending:
-        letters = PendingDeadLetters(
+def _restore_departing(queue: Queue, snapshot: QueueSnapshot, arrays: Iterator[Bytes]) -> None:
+    if snapshot.displaced is not None:
+        queue.displaced = DisplacedMessages()
+        restore_backlog(queue.displaced.backlog, snapshot.displaced.backlog, arrays)
+        _restore_timetable(queue.displaced.returning, snapshot.displaced.returning)
+    for each in snapshot.pending:
+        pending = PendingDeadLetters(
             Backlog(), each.origin, each.reason, each.target, each.is_keyed
         )
-        restore_backlog(letters.backlog, each.backlog, arrays)
-        queue.pending.append(letters)
+        restore_backlog(pending.backlog, each.backlog, arrays)
+        queue.pending.append(pending)
 
 
-def _restore_timetable(table: Timetable, image: TimetableSnapshot) -> None:
-    table.swept, blocks = image
+def _restore_timetable(table: Timetable, snapshot: TimetableSnapshot) -> None:
+    table.swept, blocks = snapshot
     table.blocks = [(array("Q", times), array("Q", runs)) for times, runs in blocks]
 
 
-def _restore_consumer(queue: Queue, image: ConsumerSnapshot) -> Consumer:
+def _restore_consumer(queue: Queue, snapshot: ConsumerSnapshot) -> Consumer:
     return Consumer(
-        image.node,
-        image.number,
+        snapshot.node,
+        snapshot.number,
         queue,
-        image.credit,
-        image.client_id,
-        image.selector,
-        image.epoch,
-        Ranges.unpack(image.in_flight),
-        image.in_flight_bytes,
-        image.timed,
-        image.timed_since_ms,
-        Ranges.unpack(image.selected),
-        _restore_lanes(image.ready),
-        image.ticket,
-        image.is_served,
-        image.handed,
-        image.limit,
+        snapshot.credit,
+        snapshot.client_id,
+        snapshot.selector,
+        snapshot.epoch,
+        Ranges.unpack(snapshot.in_flight),
+        snapshot.in_flight_bytes,
+        snapshot.timed,
+        snapshot.timed_since_ms,
+        Ranges.unpack(snapshot.selected),
+        _restore_ready_set(snapshot.ready),
+        snapshot.ticket,
+        snapshot.is_served,
+        snapshot.handed,
+        snapshot.limit,
     )
 
 
-def _restore_lanes(image: ReadySetSnapshot) -> ReadySet:
-    lanes = ReadySet()
-    lanes.by_priority = {priority: Ranges.unpack(packed) for priority, packed in image}
-    lanes.count = sum(lane.count for lane in lanes.by_priority.values())
-    return lanes
+def _restore_ready_set(snapshot: ReadySetSnapshot) -> ReadySet:
+    ready_set = ReadySet()
+    ready_set.by_priority = {priority: Ranges.unpack(packed) for priority, packed in snapshot}
+    ready_set.count = sum(ranges.count for ranges in ready_set.by_priority.values())
+    return ready_set

@@ -21,7 +21,7 @@ from meshmq_node.statemachine.apply import replay_commands
 from meshmq_node.statemachine.commands import Interest, SiteInterest
 from meshmq_node.statemachine.history.history_page import Page, Summary
 from meshmq_node.statemachine.idempotency import AcceptedKeys
-from meshmq_node.statemachine.mqtt.session_table import Book, DueWill
+from meshmq_node.statemachine.mqtt.session_table import DueWill, SessionTable
 from meshmq_node.statemachine.producers import Producer
 from meshmq_node.statemachine.queues import dispatch
 from meshmq_node.statemachine.queues.queue import Queue
@@ -40,15 +40,15 @@ from meshmq_node.statemachine.sites.withdrawn_subscriptions import (
     WithdrawnSubscriptions,
 )
 from meshmq_node.statemachine.snapshot.backlog_snapshot import (
+    BacklogCollector,
     BacklogSnapshot,
-    Capture,
     Snapshot,
     restore_backlog,
 )
 from meshmq_node.statemachine.snapshot.mqtt_snapshot import (
     SessionTableSnapshot,
-    capture_book,
-    restore_book,
+    capture_sessions,
+    restore_sessions,
 )
 from meshmq_node.statemachine.snapshot.queue_snapshot import (
     QueueSnapshot,
@@ -147,25 +147,27 @@ class StateSnapshot(Snapshot):
     is_isolated: bool = False
 
 
-def _capture_log(log: ReplayLog, taken: Capture) -> ReplayLogSnapshot:
+def _capture_log(log: ReplayLog, taken: BacklogCollector) -> ReplayLogSnapshot:
     facts = log.settings, log.trimmed, log.trimmed_ms
     return ReplayLogSnapshot(
         *facts, taken.backlog(log.backlog), log.created_ms, dict(log.cancellations)
     )
 
 
-def _capture_queue(state: State, queue: Queue, taken: Capture) -> QueueSnapshot:
+def _capture_queue(state: State, queue: Queue, taken: BacklogCollector) -> QueueSnapshot:
     state.work.add(work.QUEUE_NS + queue.backlog.count * work.SAVED_MESSAGE_NS)
     return capture_queue(queue, taken)
 
 
-def _capture_book(state: State, book: Book, taken: Capture) -> SessionTableSnapshot:
-    image = capture_book(book, taken)
+def _capture_sessions(
+    state: State, book: SessionTable, taken: BacklogCollector
+) -> SessionTableSnapshot:
+    snapshot = capture_sessions(book, taken)
     state.work.add(len(book.sessions) * work.COMMAND_NS)
-    return image
+    return snapshot
 
 
-def _capture_site(site: RemoteSite, taken: Capture) -> SiteSnapshot:
+def _capture_site(site: RemoteSite, taken: BacklogCollector) -> SiteSnapshot:
     outboxes = [
         (tenant, box.streams[:], taken.backlog(box.backlog))
         for tenant, box in site.outboxes.items()
@@ -196,7 +198,7 @@ def _capture_site(site: RemoteSite, taken: Capture) -> SiteSnapshot:
 
 
 def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
-    taken = Capture()
+    taken = BacklogCollector()
     boots = []
     for node, each in state.boots.items():
         progress = each.next_batch, each.parts[:], each.part_bytes
@@ -211,7 +213,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
             tenant.retired_epoch,
             [_capture_queue(state, queue, taken) for queue in tenant.queues.values()],
             _capture_log(tenant.replay_log, taken) if tenant.replay_log else None,
-            _capture_book(state, tenant.mqtt, taken),
+            _capture_sessions(state, tenant.mqtt, taken),
             (dict(tenant.users), dict(tenant.profiles), tenant.is_guarded),
             tenant.rulebook.capture(),
             tenant.semp_notes.capture(),
@@ -228,7 +230,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
         for key, each in state.producers.by_id.items()
     ]
     pages, open_page = state.history.capture()
-    image = StateSnapshot(
+    snapshot = StateSnapshot(
         state.version,
         state.now_ms,
         state.incarnations[:],
@@ -257,7 +259,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
     def finish() -> tuple["array[int]", Sequence[Bytes]]:
         arrays = [memoryview(each).cast("B") for each in taken.arrays]
         history = [page.packed for page in [*pages, Page.pack(*open_page)]]
-        return taken.needs(), [formats.encode(image, image.version), *arrays, *history]
+        return taken.needs(), [formats.encode(snapshot, snapshot.version), *arrays, *history]
 
     return finish
 
@@ -269,61 +271,65 @@ def restore(parts: Sequence[Bytes]) -> State:
         return state
     if (version := msgspec.msgpack.decode(parts[0], type=Versioned).version) > NEWEST:
         raise NewerFormat("The state in the snapshot", version, NEWEST)
-    image = msgspec.msgpack.decode(parts[0], type=StateSnapshot)
+    snapshot = msgspec.msgpack.decode(parts[0], type=StateSnapshot)
     arrays = iter(parts[1:])
-    state.now_ms, state.incarnations = image.now_ms, image.incarnations
-    state.version, state.interest_version = image.version, image.interest_version
-    for each in image.boots:
+    state.now_ms, state.incarnations = snapshot.now_ms, snapshot.incarnations
+    state.version, state.interest_version = snapshot.version, snapshot.interest_version
+    for each in snapshot.boots:
         boot = state.boots[each.node] = Boot(each.number, each.next_batch)
         boot.parts, boot.part_bytes = each.parts, each.part_bytes
-    for site in image.sites:
+    for site in snapshot.sites:
         _restore_site(state.site(site.name), site, arrays)
-    for tenant in image.tenants:
+    for tenant in snapshot.tenants:
         _restore_tenant(state, tenant, arrays)
-    for key, next_sequence, doubt_ms, active_ms, unseen in image.producers:
+    for key, next_sequence, doubt_ms, active_ms, unseen in snapshot.producers:
         state.producers.by_id[key] = Producer(next_sequence, doubt_ms, active_ms, unseen)
-    state.remote_sites.policy, state.links = image.policy, image.links
-    pages = zip(image.history, arrays, strict=True)
+    state.remote_sites.policy, state.links = snapshot.policy, snapshot.links
+    pages = zip(snapshot.history, arrays, strict=True)
     state.history.restore([Page(summary, bytes(packed)) for summary, packed in pages])
-    state.producers.clock_ms = image.producer_clock_ms
-    state.producers.forgotten_ms = image.forgotten_ms
-    state.link_keys, state.created, state.changed = image.link_keys, image.created, image.changed
-    state.deleted_tenants, state.skipped = image.deleted_tenants, image.skipped
-    state.is_isolated = image.is_isolated
-    state.due_wills = dict(image.due_wills)
-    state.audit.extend(image.audit)
-    state.retired_epoch, state.retired_queue_id = image.retired
-    state.accepted_keys = AcceptedKeys(image.accepted_keys)
+    state.producers.clock_ms = snapshot.producer_clock_ms
+    state.producers.forgotten_ms = snapshot.forgotten_ms
+    state.link_keys, state.created, state.changed = (
+        snapshot.link_keys,
+        snapshot.created,
+        snapshot.changed,
+    )
+    state.deleted_tenants, state.skipped = snapshot.deleted_tenants, snapshot.skipped
+    state.is_isolated = snapshot.is_isolated
+    state.due_wills = dict(snapshot.due_wills)
+    state.audit.extend(snapshot.audit)
+    state.retired_epoch, state.retired_queue_id = snapshot.retired
+    state.accepted_keys = AcceptedKeys(snapshot.accepted_keys)
     return state
 
 
-def _restore_site(site: RemoteSite, image: SiteSnapshot, arrays: Iterator[Bytes]) -> None:
-    site.incarnation, site.interest = image.incarnation, dict.fromkeys(image.interest)
-    site.interest_version, site.interest_index = image.interest_version, image.interest_index
-    site.pieces, site.holds_version = image.pieces, image.holds_version
-    site.imported, site.missed = dict(image.imported), image.missed
-    site.discarded, site.owed = image.discarded, image.owed
-    site.refused, site.unselected = image.refused, image.unselected
+def _restore_site(site: RemoteSite, snapshot: SiteSnapshot, arrays: Iterator[Bytes]) -> None:
+    site.incarnation, site.interest = snapshot.incarnation, dict.fromkeys(snapshot.interest)
+    site.interest_version, site.interest_index = snapshot.interest_version, snapshot.interest_index
+    site.pieces, site.holds_version = snapshot.pieces, snapshot.holds_version
+    site.imported, site.missed = dict(snapshot.imported), snapshot.missed
+    site.discarded, site.owed = snapshot.discarded, snapshot.owed
+    site.refused, site.unselected = snapshot.refused, snapshot.unselected
     site.read_import_list()
-    for tenant, streams, backlog in image.outboxes:
+    for tenant, streams, backlog in snapshot.outboxes:
         outbox = site.outboxes[tenant] = Outbox(site.name, tenant)
-        outbox.streams, outbox.notes = streams, OutboxFlags(image.notes[tenant])
-        outbox.routings = image.routings.get(tenant, [])
-        removals = image.removals.get(tenant, (0, 0, None))
+        outbox.streams, outbox.notes = streams, OutboxFlags(snapshot.notes[tenant])
+        outbox.routings = snapshot.routings.get(tenant, [])
+        removals = snapshot.removals.get(tenant, (0, 0, None))
         outbox.withheld, outbox.forgotten_end, outbox.review = removals
         restore_backlog(outbox.backlog, backlog, arrays)
 
 
-def _restore_tenant(state: State, image: TenantSnapshot, arrays: Iterator[Bytes]) -> None:
-    tenant = state.add_tenant(image.name, image.settings, image.first_index)
-    tenant.withdrawn = WithdrawnSubscriptions(image.withdrawn)
-    tenant.value_writers = image.value_writers
-    tenant.missed, tenant.outboxes_missed = image.missed, image.outboxes_missed
-    tenant.last_queue_id, tenant.retired_epoch = image.last_queue_id, image.retired_epoch
+def _restore_tenant(state: State, snapshot: TenantSnapshot, arrays: Iterator[Bytes]) -> None:
+    tenant = state.add_tenant(snapshot.name, snapshot.settings, snapshot.first_index)
+    tenant.withdrawn = WithdrawnSubscriptions(snapshot.withdrawn)
+    tenant.value_writers = snapshot.value_writers
+    tenant.missed, tenant.outboxes_missed = snapshot.missed, snapshot.outboxes_missed
+    tenant.last_queue_id, tenant.retired_epoch = snapshot.last_queue_id, snapshot.retired_epoch
     for site in state.sites.values():
         if outbox := site.outboxes.get(tenant.name):
             tenant.outbox_bytes += outbox.backlog.bytes
-    for stored in image.queues:
+    for stored in snapshot.queues:
         queue = tenant.queues.setdefault(stored.name, Queue(tenant.name, stored.name, stored.id))
         restore_queue(queue, stored, arrays)
         tenant.queued_bytes += queue.counted_bytes
@@ -338,15 +344,15 @@ def _restore_tenant(state: State, image: TenantSnapshot, arrays: Iterator[Bytes]
         if queue.is_replaying:
             tenant.replaying[queue.id] = queue
         dispatch.set_timer(state, queue)
-    tenant.users, tenant.profiles, tenant.is_guarded = image.directory
-    tenant.semp_notes, tenant.rulebook = image.semp_notes, image.rulebook
-    restore_book(state, tenant, image.mqtt)
-    if image.replay_log is not None:
+    tenant.users, tenant.profiles, tenant.is_guarded = snapshot.directory
+    tenant.semp_notes, tenant.rulebook = snapshot.semp_notes, snapshot.rulebook
+    restore_sessions(state, tenant, snapshot.mqtt)
+    if snapshot.replay_log is not None:
         log = tenant.replay_log = ReplayLog(
-            tenant.name, image.replay_log.settings, image.replay_log.created_ms
+            tenant.name, snapshot.replay_log.settings, snapshot.replay_log.created_ms
         )
-        log.trimmed, log.trimmed_ms = image.replay_log.trimmed, image.replay_log.trimmed_ms
-        restore_backlog(log.backlog, image.replay_log.backlog, arrays)
-        for sequence, cancellation in image.replay_log.cancellations.items():
+        log.trimmed, log.trimmed_ms = snapshot.replay_log.trimmed, snapshot.replay_log.trimmed_ms
+        restore_backlog(log.backlog, snapshot.replay_log.backlog, arrays)
+        for sequence, cancellation in snapshot.replay_log.cancellations.items():
             log.record_cancellation(sequence, cancellation)
         replay_commands.set_timer(state, log)
