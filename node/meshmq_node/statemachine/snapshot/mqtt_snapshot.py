@@ -39,7 +39,7 @@ class SessionTableSnapshot(Snapshot):
     dead_positions: bytes = b""
 
 
-def capture_sessions(book: SessionTable, taken: BacklogCollector) -> SessionTableSnapshot:
+def capture_sessions(book: SessionTable, collector: BacklogCollector) -> SessionTableSnapshot:
     snapshots = [
         MqttSessionSnapshot(
             each.client_id,
@@ -59,8 +59,8 @@ def capture_sessions(book: SessionTable, taken: BacklogCollector) -> SessionTabl
         for each in book.sessions.values()
     ]
     records = dict(book.retained.records)
-    taken.indexes += [record.position >> ORDINAL_BITS for record in records.values()]
-    taken.indexes += [index for record in records.values() for index in record.parts]
+    collector.indexes += [record.position >> ORDINAL_BITS for record in records.values()]
+    collector.indexes += [index for record in records.values() for index in record.parts]
     serial, dead = book.retained.serial, book.dead_positions.pack()
     return SessionTableSnapshot(
         book.generation, replace(book.counters), snapshots, records, serial, dead

@@ -94,7 +94,7 @@ class QueueSnapshot(Snapshot):
     acknowledged_end: int = 0
 
 
-def capture_queue(queue: Queue, taken: BacklogCollector) -> QueueSnapshot:
+def capture_queue(queue: Queue, collector: BacklogCollector) -> QueueSnapshot:
     return QueueSnapshot(
         queue.name,
         queue.id,
@@ -104,11 +104,11 @@ def capture_queue(queue: Queue, taken: BacklogCollector) -> QueueSnapshot:
         queue.lease and copy(queue.lease),
         queue.replay and copy(queue.replay),
         [_capture_consumer(each) for each in queue.consumers],
-        taken.backlog(queue.backlog),
+        collector.backlog(queue.backlog),
         _capture_stages(queue) if queue.backlog.count else None,
         queue.has_leftovers,
-        _capture_displaced(queue.displaced, taken) if queue.displaced else None,
-        tuple(_capture_pending(each, taken) for each in queue.pending) if queue.pending else (),
+        _capture_displaced(queue.displaced, collector) if queue.displaced else None,
+        tuple(_capture_pending(each, collector) for each in queue.pending) if queue.pending else (),
         queue.restored.pack(),
         queue.failing.pack(),
         queue.exempt.pack(),
@@ -118,17 +118,19 @@ def capture_queue(queue: Queue, taken: BacklogCollector) -> QueueSnapshot:
     )
 
 
-def _capture_displaced(displaced: DisplacedMessages, taken: BacklogCollector) -> DisplacedSnapshot:
+def _capture_displaced(
+    displaced: DisplacedMessages, collector: BacklogCollector
+) -> DisplacedSnapshot:
     return DisplacedSnapshot(
-        taken.backlog(displaced.backlog), _capture_timetable(displaced.returning)
+        collector.backlog(displaced.backlog), _capture_timetable(displaced.returning)
     )
 
 
 def _capture_pending(
-    pending: PendingDeadLetters, taken: BacklogCollector
+    pending: PendingDeadLetters, collector: BacklogCollector
 ) -> PendingDeadLettersSnapshot:
     facts = pending.origin, pending.reason, pending.target, pending.is_keyed
-    return PendingDeadLettersSnapshot(taken.backlog(pending.backlog), *facts)
+    return PendingDeadLettersSnapshot(collector.backlog(pending.backlog), *facts)
 
 
 def _capture_consumer(consumer: Consumer) -> ConsumerSnapshot:

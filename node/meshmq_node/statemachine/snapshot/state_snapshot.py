@@ -147,29 +147,29 @@ class StateSnapshot(Snapshot):
     is_isolated: bool = False
 
 
-def _capture_log(log: ReplayLog, taken: BacklogCollector) -> ReplayLogSnapshot:
+def _capture_log(log: ReplayLog, collector: BacklogCollector) -> ReplayLogSnapshot:
     facts = log.settings, log.trimmed, log.trimmed_ms
     return ReplayLogSnapshot(
-        *facts, taken.backlog(log.backlog), log.created_ms, dict(log.cancellations)
+        *facts, collector.backlog(log.backlog), log.created_ms, dict(log.cancellations)
     )
 
 
-def _capture_queue(state: State, queue: Queue, taken: BacklogCollector) -> QueueSnapshot:
+def _capture_queue(state: State, queue: Queue, collector: BacklogCollector) -> QueueSnapshot:
     state.work.add(work.QUEUE_NS + queue.backlog.count * work.SAVED_MESSAGE_NS)
-    return capture_queue(queue, taken)
+    return capture_queue(queue, collector)
 
 
 def _capture_sessions(
-    state: State, book: SessionTable, taken: BacklogCollector
+    state: State, book: SessionTable, collector: BacklogCollector
 ) -> SessionTableSnapshot:
-    snapshot = capture_sessions(book, taken)
+    snapshot = capture_sessions(book, collector)
     state.work.add(len(book.sessions) * work.COMMAND_NS)
     return snapshot
 
 
-def _capture_site(site: RemoteSite, taken: BacklogCollector) -> SiteSnapshot:
+def _capture_site(site: RemoteSite, collector: BacklogCollector) -> SiteSnapshot:
     outboxes = [
-        (tenant, box.streams[:], taken.backlog(box.backlog))
+        (tenant, box.streams[:], collector.backlog(box.backlog))
         for tenant, box in site.outboxes.items()
     ]
     return SiteSnapshot(
@@ -198,22 +198,22 @@ def _capture_site(site: RemoteSite, taken: BacklogCollector) -> SiteSnapshot:
 
 
 def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
-    taken = BacklogCollector()
+    collector = BacklogCollector()
     boots = []
     for node, each in state.boots.items():
         progress = each.next_batch, each.parts[:], each.part_bytes
         boots.append(BootSnapshot(node, each.number, *progress))
-        taken.indexes += each.parts
-    sites = [_capture_site(site, taken) for site in state.sites.values()]
+        collector.indexes += each.parts
+    sites = [_capture_site(site, collector) for site in state.sites.values()]
     tenants = [
         TenantSnapshot(
             tenant.name,
             tenant.settings,
             tenant.last_queue_id,
             tenant.retired_epoch,
-            [_capture_queue(state, queue, taken) for queue in tenant.queues.values()],
-            _capture_log(tenant.replay_log, taken) if tenant.replay_log else None,
-            _capture_sessions(state, tenant.mqtt, taken),
+            [_capture_queue(state, queue, collector) for queue in tenant.queues.values()],
+            _capture_log(tenant.replay_log, collector) if tenant.replay_log else None,
+            _capture_sessions(state, tenant.mqtt, collector),
             (dict(tenant.users), dict(tenant.profiles), tenant.is_guarded),
             tenant.rulebook.capture(),
             tenant.semp_notes.capture(),
@@ -257,9 +257,9 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
     )
 
     def finish() -> tuple["array[int]", Sequence[Bytes]]:
-        arrays = [memoryview(each).cast("B") for each in taken.arrays]
+        arrays = [memoryview(each).cast("B") for each in collector.arrays]
         history = [page.packed for page in [*pages, Page.pack(*open_page)]]
-        return taken.needs(), [formats.encode(snapshot, snapshot.version), *arrays, *history]
+        return collector.needs(), [formats.encode(snapshot, snapshot.version), *arrays, *history]
 
     return finish
 
