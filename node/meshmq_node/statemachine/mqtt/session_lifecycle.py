@@ -43,7 +43,7 @@ def open_session(state: State, node: str, command: Open) -> Problem | int:
     if problem := _refusal(state, tenant, session, command):
         return problem
     if session is not None:
-        displace(state, session, TAKEN_OVER)
+        disconnect(state, session, TAKEN_OVER)
         _run_due_timers(state, session)
         if command.clean_start and command.client_id in book.sessions:
             _end(state, session)
@@ -96,15 +96,15 @@ def close(state: State, session: MqttSession, command: Close) -> None:
         session.expiry_ms = min(command.expiry_ms, tenant.settings.mqtt_session_expiry_ms)
     if command.drops_will:
         _set_will(tenant, session, None)
-    displace(state, session, TAKEN_OVER)
+    disconnect(state, session, TAKEN_OVER)
 
 
 def lose(state: State, lost: Boot) -> None:
     for client in sorted(lost.clients):
-        displace(state, lost.clients[client], CUT_OFF)
+        disconnect(state, lost.clients[client], CUT_OFF)
 
 
-def displace(state: State, session: MqttSession, problem: Problem) -> None:
+def disconnect(state: State, session: MqttSession, problem: Problem) -> None:
     """Part a session from its connection. What follows from that is left to its timer."""
     if not session.node:
         return
@@ -141,7 +141,7 @@ def ending_with(tenant: Tenant, name: str) -> int:
 def end_all(state: State, tenant: Tenant) -> None:
     """For a tenant that is going, and so has nobody left to hear a will."""
     for _, session in sorted(tenant.mqtt.sessions.items()):
-        displace(state, session, problems.tenant_not_found(tenant.name))
+        disconnect(state, session, problems.tenant_not_found(tenant.name))
         _end(state, session)
     for key in [key for key in state.due_wills if key[0] == tenant.name]:
         del state.due_wills[key]
@@ -215,7 +215,7 @@ def _run_due_timers(state: State, session: MqttSession) -> None:
 def _end_members(state: State, tenant: Tenant, name: str, cause: str) -> None:
     problem = Problem("session-deleted", f"Queue {quoted(name)} was deleted, with its sessions.")
     for _, session in sorted(tenant.mqtt.members.get(name, {}).items()):
-        displace(state, session, problem)
+        disconnect(state, session, problem)
         _end(state, session, cause)
 
 
