@@ -38,20 +38,22 @@ def open_session(state: State, node: str, command: Open) -> Problem | int:
     """Returns whether the session was there already."""
     if (tenant := state.tenants.get(command.tenant)) is None:
         return problems.tenant_not_found(command.tenant)
-    book = tenant.mqtt
-    session = book.sessions.get(command.client_id)
+    session_table = tenant.mqtt
+    session = session_table.sessions.get(command.client_id)
     if problem := _refusal(state, tenant, session, command):
         return problem
     if session is not None:
         disconnect(state, session, TAKEN_OVER)
         _run_due_timers(state, session)
-        if command.clean_start and command.client_id in book.sessions:
+        if command.clean_start and command.client_id in session_table.sessions:
             _end(state, session)
-    is_present = command.client_id in book.sessions
+    is_present = command.client_id in session_table.sessions
     if not (session and is_present):
-        session = book.sessions[command.client_id] = MqttSession(tenant.name, command.client_id)
-    book.generation += 1
-    session.generation, session.user = book.generation, command.user
+        session = session_table.sessions[command.client_id] = MqttSession(
+            tenant.name, command.client_id
+        )
+    session_table.generation += 1
+    session.generation, session.user = session_table.generation, command.user
     session.node, session.client = node, command.client
     session.expiry_ms = min(command.expiry_ms, tenant.settings.mqtt_session_expiry_ms)
     _set_will(tenant, session, command.will)
@@ -171,15 +173,19 @@ def run_timers(state: State) -> None:
 
 def _leave_room(state: State, tenant: Tenant) -> None:
     """Together, abandoned sessions may have half of their tenant's room. The largest go first."""
-    book, limit = tenant.mqtt, tenant.settings.max_bytes
-    if limit is None or book.abandoned_bytes <= limit // 2:
+    session_table, limit = tenant.mqtt, tenant.settings.max_bytes
+    if limit is None or session_table.abandoned_bytes <= limit // 2:
         return
-    for name in list(book.abandoned):  # Messages may have expired since each was weighed.
-        book.set_abandoned_size(name, tenant.queues[name].backlog.bytes)
-    if book.abandoned_bytes <= limit // 2:
+    for name in list(session_table.abandoned):  # Messages may have expired since each was weighed.
+        session_table.set_abandoned_size(name, tenant.queues[name].backlog.bytes)
+    if session_table.abandoned_bytes <= limit // 2:
         return
-    for name in sorted(book.abandoned, key=lambda name: (-book.abandoned[name], name)):
-        if book.abandoned_bytes <= limit * 9 // 20:  # With room to spare, so that this is rare.
+    for name in sorted(
+        session_table.abandoned, key=lambda name: (-session_table.abandoned[name], name)
+    ):
+        if (
+            session_table.abandoned_bytes <= limit * 9 // 20
+        ):  # With room to spare, so that this is rare.
             return
         _end_members(state, tenant, name, "over_quota")
 
@@ -221,17 +227,17 @@ def _end_members(state: State, tenant: Tenant, name: str, cause: str) -> None:
 
 def _end(state: State, session: MqttSession, cause: str = "") -> None:
     """`cause` names a counter. It is empty if the client asked for the end."""
-    book = state.tenants[session.tenant].mqtt
+    session_table = state.tenants[session.tenant].mqtt
     _release_will(state, session)
     dead_lettered = (
         _dead_letter_queues(state, session) if cause == "over_quota" and state.version > 1 else 0
     )
     count = subscription_commands.unsubscribe_all(state, session)
-    del book.sessions[session.client_id]
+    del session_table.sessions[session.client_id]
     state.session_timers.set((session.tenant, session.client_id), NEVER)
     if cause:
-        setattr(book.counters, cause, getattr(book.counters, cause) + 1)
-        book.counters.discarded_messages += count
+        setattr(session_table.counters, cause, getattr(session_table.counters, cause) + 1)
+        session_table.counters.discarded_messages += count
         state.effects.append(
             SessionEnded(session.tenant, session.client_id, cause, count, dead_lettered)
         )

@@ -66,16 +66,16 @@ def unsubscribe_all(state: State, session: MqttSession) -> int:
 
 def _refusal(state: State, session: MqttSession, wanted: Subscription) -> Problem | None:
     tenant = state.tenants[session.tenant]
-    book, parsed = tenant.mqtt, filters.parse(wanted.filter)
+    session_table, parsed = tenant.mqtt, filters.parse(wanted.filter)
     if parsed.names_queue and parsed.queue not in tenant.queues:
         return problems.queue_not_found(parsed.queue)
     if wanted.filter in session.subscriptions:
         return None
     if len(session.subscriptions) >= (most := filters_per_session_max(state.version)):
         return problems.too_many("filters in a session", most)
-    if book.filter_count >= settings.SUBSCRIPTIONS_PER_TENANT_MAX:
+    if session_table.filter_count >= settings.SUBSCRIPTIONS_PER_TENANT_MAX:
         return problems.too_many("filters in a tenant", settings.SUBSCRIPTIONS_PER_TENANT_MAX)
-    if book.filter_levels >= settings.SUBSCRIPTION_LEVELS_MAX:
+    if session_table.filter_levels >= settings.SUBSCRIPTION_LEVELS_MAX:
         return problems.too_many("levels in a tenant's filters", settings.SUBSCRIPTION_LEVELS_MAX)
     return None
 
@@ -139,15 +139,15 @@ def _add_member(state: State, tenant: Tenant, session: MqttSession, name: str) -
 
 
 def _remove_member(state: State, tenant: Tenant, session: MqttSession, name: str) -> int:
-    book = tenant.mqtt
-    if name not in book.members:
+    session_table = tenant.mqtt
+    if name not in session_table.members:
         return 0
-    del book.members[name][session.client_id]
-    if book.members[name]:
+    del session_table.members[name][session.client_id]
+    if session_table.members[name]:
         review(state, tenant, name)
         return 0
-    del book.members[name]
-    book.set_abandoned_size(name, None)
+    del session_table.members[name]
+    session_table.set_abandoned_size(name, None)
     return queue_commands.delete(state, tenant.queues[name])
 
 

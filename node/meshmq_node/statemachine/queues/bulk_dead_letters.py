@@ -84,21 +84,21 @@ def _keep_once(
     These dead letters are outside the tenant's limit, or an absent client could block publishers
     after all. So that they cannot fill the disk either, they have as much room again.
     """
-    book, count, limit = tenant.mqtt, len(run.sizes), tenant.settings.max_bytes
-    new = list(book.dead_positions.outside(run.position, run.position + count))
+    session_table, count, limit = tenant.mqtt, len(run.sizes), tenant.settings.max_bytes
+    new = list(session_table.dead_positions.outside(run.position, run.position + count))
     is_full = limit is not None and tenant.dead_queue.exempt_bytes >= max(limit, _EXEMPT_BYTES_MIN)
     event = Event.DROPPED if new and is_full else Event.DEAD_LETTERED
     state.history.record(event, pending.origin, sequence, sequence + count)
     for first, end in new:
         if is_full:
-            book.counters.discarded_messages += end - first
+            session_table.counters.discarded_messages += end - first
             continue
-        book.counters.dead_lettered_messages += end - first
+        session_table.counters.dead_lettered_messages += end - first
         own = run.cut(first - run.position, end - run.position)
         lifecycle.enqueue(state, tenant.dead_queue, own, dead_letter=pending.letter)
-        before = book.dead_positions.count
-        book.dead_positions.add(first, end)
-        if before >> _PRUNE_BITS != book.dead_positions.count >> _PRUNE_BITS:
+        before = session_table.dead_positions.count
+        session_table.dead_positions.add(first, end)
+        if before >> _PRUNE_BITS != session_table.dead_positions.count >> _PRUNE_BITS:
             _prune(state, tenant, run.position)
 
 

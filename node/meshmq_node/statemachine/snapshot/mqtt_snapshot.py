@@ -39,7 +39,9 @@ class SessionTableSnapshot(Snapshot):
     dead_positions: bytes = b""
 
 
-def capture_sessions(book: SessionTable, collector: BacklogCollector) -> SessionTableSnapshot:
+def capture_sessions(
+    session_table: SessionTable, collector: BacklogCollector
+) -> SessionTableSnapshot:
     snapshots = [
         MqttSessionSnapshot(
             each.client_id,
@@ -56,39 +58,39 @@ def capture_sessions(book: SessionTable, collector: BacklogCollector) -> Session
             dict(each.outgoing),
             dict(each.recalled),
         )
-        for each in book.sessions.values()
+        for each in session_table.sessions.values()
     ]
-    records = dict(book.retained.records)
+    records = dict(session_table.retained.records)
     collector.indexes += [record.position >> ORDINAL_BITS for record in records.values()]
     collector.indexes += [index for record in records.values() for index in record.parts]
-    serial, dead = book.retained.serial, book.dead_positions.pack()
+    serial, dead = session_table.retained.serial, session_table.dead_positions.pack()
     return SessionTableSnapshot(
-        book.generation, replace(book.counters), snapshots, records, serial, dead
+        session_table.generation, replace(session_table.counters), snapshots, records, serial, dead
     )
 
 
 def restore_sessions(state: State, tenant: Tenant, snapshot: SessionTableSnapshot) -> None:
     """Call once the tenant has its queues."""
-    book = tenant.mqtt
-    book.generation, book.counters = snapshot.generation, snapshot.counters
-    book.dead_positions = Ranges.unpack(snapshot.dead_positions)
-    book.retained.restore(snapshot.retained, snapshot.serial)
+    session_table = tenant.mqtt
+    session_table.generation, session_table.counters = snapshot.generation, snapshot.counters
+    session_table.dead_positions = Ranges.unpack(snapshot.dead_positions)
+    session_table.retained.restore(snapshot.retained, snapshot.serial)
     for topic, record in snapshot.retained.items():
         state.retained_timers.set((tenant.name, topic), record.expiry_ms or NEVER)
     for stored in snapshot.sessions:
-        session = book.sessions[stored.client_id] = _session(tenant.name, stored)
+        session = session_table.sessions[stored.client_id] = _session(tenant.name, stored)
         if session.node:
             state.boots[session.node].clients[session.client] = session
-        book.will_bytes += len(session.will.envelope) if session.will else 0
+        session_table.will_bytes += len(session.will.envelope) if session.will else 0
         for subscription in stored.subscriptions:
-            book.count(subscription, 1)
+            session_table.count(subscription, 1)
         for name in (session.queue, *session.groups()):
             if name in tenant.queues:
-                book.members.setdefault(name, {})[session.client_id] = session
+                session_table.members.setdefault(name, {})[session.client_id] = session
         session_lifecycle.set_timer(state, session)
-    for name, members in book.members.items():
+    for name, members in session_table.members.items():
         if not any(each.node for each in members.values()):
-            book.set_abandoned_size(name, tenant.queues[name].backlog.bytes)
+            session_table.set_abandoned_size(name, tenant.queues[name].backlog.bytes)
 
 
 def _session(tenant: str, stored: MqttSessionSnapshot) -> MqttSession:

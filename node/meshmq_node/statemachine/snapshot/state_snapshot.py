@@ -160,10 +160,10 @@ def _capture_queue(state: State, queue: Queue, collector: BacklogCollector) -> Q
 
 
 def _capture_sessions(
-    state: State, book: SessionTable, collector: BacklogCollector
+    state: State, session_table: SessionTable, collector: BacklogCollector
 ) -> SessionTableSnapshot:
-    snapshot = capture_sessions(book, collector)
-    state.work.add(len(book.sessions) * work.COMMAND_NS)
+    snapshot = capture_sessions(session_table, collector)
+    state.work.add(len(session_table.sessions) * work.COMMAND_NS)
     return snapshot
 
 
