@@ -114,7 +114,7 @@ class Consumers:
         """`spread` calls back once the site's other nodes have applied what this one has."""
         self.bindings: dict[int, Binding] = {}
         self.is_stopping = False
-        self.meters = Meters(batcher, self._unexamined_end)
+        self.meters: Meters[Binding] = Meters(batcher, self._unexamined_end)
         self._batcher = batcher
         self._bodies = bodies
         self._state = state

@@ -4,17 +4,17 @@ The site is told a limit on all that it has ever handed such a consumer. So one 
 holds nothing back from the others, and a grant cannot cross with messages that are on their way.
 """
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import TYPE_CHECKING
+from typing import Generic, Protocol, TypeVar
 
 from meshmq.wire import MessageDisposition
+from meshmq_node.cluster.admission import Source
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.statemachine.commands import Grant, Settle
-
-if TYPE_CHECKING:
-    from meshmq_node.delivery.consumers import Binding
+from meshmq_node.statemachine.effects import CheckedOut
 
 
 class _Drain(Enum):
@@ -39,32 +39,50 @@ class Meter:
     examine_to: int = 0
 
 
-class Meters:
-    def __init__(self, batcher: Batcher, unexamined_end: Callable[["Binding"], int]) -> None:
+class MeteredConsumer(Protocol):
+    """What link credit needs of a `Binding`. It is read for each grant, not for each message."""
+
+    number: int
+    epoch: int
+    meter: Meter | None
+    selector: str
+    examined: int
+    unsent: deque[CheckedOut]
+    offset: int
+
+    @property
+    def source(self) -> Source: ...
+
+
+Metered = TypeVar("Metered", bound=MeteredConsumer)
+
+
+class Meters(Generic[Metered]):
+    def __init__(self, batcher: Batcher, unexamined_end: Callable[[Metered], int]) -> None:
         """`unexamined_end` is where a consumer's selector has yet to get to, or else 0."""
         self._batcher = batcher
         self._unexamined_end = unexamined_end
-        self._stirred: dict[Binding, None] = {}
-        self._draining: dict[Binding, None] = {}
+        self._stirred: dict[Metered, None] = {}
+        self._draining: dict[Metered, None] = {}
 
-    def allow(self, binding: "Binding", count: int, drained: Callable[[], None] | None) -> None:
+    def allow(self, binding: Metered, count: int, drained: Callable[[], None] | None) -> None:
         if (meter := binding.meter) is not None:
             meter.allowance, meter.drained, meter.drain = count, drained, _Drain.ASKED
             self._stirred[binding] = None
 
-    def restart(self, binding: "Binding") -> None:
+    def restart(self, binding: Metered) -> None:
         if (meter := binding.meter) is not None:
             binding.meter = Meter(meter.allowance, meter.drained)
             self._stirred[binding] = None
 
-    def recount(self, binding: "Binding") -> None:
+    def recount(self, binding: Metered) -> None:
         """Call when messages that waited have gone without being sent."""
         if (meter := binding.meter) is not None:
             waiting = sum(len(each.positions) for each in binding.unsent) - binding.offset
             meter.spent = meter.received - waiting
             self._stirred[binding] = None
 
-    def step(self, bindings: dict[int, "Binding"]) -> bool:
+    def step(self, bindings: dict[int, Metered]) -> bool:
         """Call after sending. Returns whether there is more to do at once."""
         due, self._stirred, self._draining = self._stirred | self._draining, {}, {}
         for binding in due:
@@ -72,7 +90,7 @@ class Meters:
                 self._regulate(binding, meter)
         return bool(self._stirred)
 
-    def _regulate(self, binding: "Binding", meter: Meter) -> None:
+    def _regulate(self, binding: Metered, meter: Meter) -> None:
         is_asked = meter.drained is not None and meter.drain is _Drain.ASKED
         if is_asked or meter.limit != meter.spent + meter.allowance:
             self._grant(binding, meter)
@@ -85,7 +103,7 @@ class Meters:
             if not meter.unanswered:
                 self._drain(binding, meter, meter.drained)
 
-    def _drain(self, binding: "Binding", meter: Meter, drained: Callable[[], None]) -> None:
+    def _drain(self, binding: Metered, meter: Meter, drained: Callable[[], None]) -> None:
         if meter.drain is _Drain.GRANTED:
             meter.examine_to = self._unexamined_end(binding)
             meter.drain = _Drain.EXAMINING if binding.selector else _Drain.SENDING
@@ -97,7 +115,7 @@ class Meters:
             meter.drained = None
             drained()
 
-    def _grant(self, binding: "Binding", meter: Meter) -> None:
+    def _grant(self, binding: Metered, meter: Meter) -> None:
         def answered(_: object) -> None:
             meter.unanswered -= 1
             self._stirred[binding] = None
@@ -106,7 +124,7 @@ class Meters:
         meter.unanswered += 1
         self._batcher.submit(Grant(binding.number, meter.limit), answered, source=binding.source)
 
-    def _give_back(self, binding: "Binding", count: int) -> None:
+    def _give_back(self, binding: Metered, count: int) -> None:
         """The client has taken back credit for messages that had been handed out already."""
         ranges = []
         while count:
