@@ -96,16 +96,16 @@ def _provide_queue(state: State, tenant: Tenant, name: str, rule: Rule) -> Probl
 
 def _delete(state: State, tenant: Tenant, command: commands.DeletePart) -> Problem | int:
     """Returns how many messages went with it."""
-    book, kind, name = tenant.rulebook, command.kind, command.name
-    if name not in book.parts[kind]:
+    rule_table, kind, name = tenant.rulebook, command.kind, command.name
+    if name not in rule_table.parts[kind]:
         return problems.not_found(kind, name)
-    if users := book.users_of(kind, name):
+    if users := rule_table.users_of(kind, name):
         return problems.in_use(kind, name, users)
-    del book.parts[kind][name]
+    del rule_table.parts[kind][name]
     state.record_deleted(tenant.name, kind, name)
     if kind != "rule":
         return 0
-    del book.progress[name]
+    del rule_table.progress[name]
     own = tenant.queues.get(QueueKind.RULE.queue_name(name))
     return queue_commands.delete(state, own) if own else 0
 
