@@ -1,4 +1,4 @@
-"""The `meshmq` program: finds the command, and turns its failure into one line and a status."""
+"""The `meshmq` program: runs a command, and turns a failure into one line and an exit status."""
 
 import gc
 import io
@@ -13,55 +13,84 @@ from meshmq.errors import MeshMQError, Problem
 from meshmq.version import __version__, form
 from meshmq_node.tools import output
 
-# Each is imported only when it is asked for, so that no command pays for another's imports.
-COMMANDS = {
-    "serve": "meshmq_node.cli.serve:serve",
-    "publish": "meshmq_node.cli.publish:publish",
-    "subscribe": "meshmq_node.cli.receive:subscribe",
-    "consume": "meshmq_node.cli.consume:consume",
-    "request": "meshmq_node.cli.request:request",
-    "queue": "meshmq_node.cli.queue:queue",
-    "endpoint": "meshmq_node.cli.endpoint:endpoint",
-    "replay": "meshmq_node.cli.replay:replay",
-    "replay-log": "meshmq_node.cli.replay_log:replay_log",
-    "rule": "meshmq_node.cli.rule:rule",
-    "receiver": "meshmq_node.cli.rule:receiver",
-    "topic-template": "meshmq_node.cli.rule:topic_template",
-    "event": "meshmq_node.cli.rule:event",
-    "catalogue": "meshmq_node.cli.rule:catalogue",
-    "status": "meshmq_node.cli.status:status",
-    "mesh": "meshmq_node.cli.mesh:mesh",
-    "link": "meshmq_node.cli.link:link",
-    "certs": "meshmq_node.cli.certs:certs",
-    "trace": "meshmq_node.cli.trace:trace",
-    "site": "meshmq_node.cli.site:site",
-    "tenant": "meshmq_node.cli.tenant:tenant",
-    "user": "meshmq_node.cli.user:user",
-    "profile": "meshmq_node.cli.user:profile",
-    "client": "meshmq_node.cli.client:client",
-    "audit": "meshmq_node.cli.audit:audit",
-    "export": "meshmq_node.cli.definitions:export",
-    "apply": "meshmq_node.cli.definitions:apply",
-    "backup": "meshmq_node.cli.backup:backup",
-    "restore": "meshmq_node.cli.backup:restore",
-    "verify": "meshmq_node.cli.verify:verify",
-    "demo": "meshmq_node.cli.demo:demo",
-    "drill": "meshmq_node.cli.drill:drill",
-    "bench": "meshmq_node.cli.bench:bench",
+# The subjects of `meshmq --help` and of docs/commands.md, each with its commands. A command is
+# named as "module:attribute" and imported only when it is needed, so that it starts without
+# waiting for the other commands' imports.
+COMMAND_GROUPS = {
+    "Running a node": {
+        "serve": "meshmq_node.cli.serve:serve",
+        "status": "meshmq_node.cli.status:status",
+    },
+    "Messages": {
+        "publish": "meshmq_node.cli.publish:publish",
+        "subscribe": "meshmq_node.cli.receive:subscribe",
+        "consume": "meshmq_node.cli.consume:consume",
+        "request": "meshmq_node.cli.request:request",
+        "trace": "meshmq_node.cli.trace:trace",
+    },
+    "Queues and replay": {
+        "queue": "meshmq_node.cli.queue:queue",
+        "endpoint": "meshmq_node.cli.endpoint:endpoint",
+        "replay": "meshmq_node.cli.replay:replay",
+        "replay-log": "meshmq_node.cli.replay_log:replay_log",
+    },
+    "Rules and webhooks": {
+        "rule": "meshmq_node.cli.rule:rule",
+        "receiver": "meshmq_node.cli.rule:receiver",
+        "topic-template": "meshmq_node.cli.rule:topic_template",
+        "event": "meshmq_node.cli.rule:event",
+        "catalogue": "meshmq_node.cli.rule:catalogue",
+    },
+    "Links between sites": {
+        "mesh": "meshmq_node.cli.mesh:mesh",
+        "link": "meshmq_node.cli.link:link",
+    },
+    "Users and security": {
+        "tenant": "meshmq_node.cli.tenant:tenant",
+        "user": "meshmq_node.cli.user:user",
+        "profile": "meshmq_node.cli.user:profile",
+        "client": "meshmq_node.cli.client:client",
+        "audit": "meshmq_node.cli.audit:audit",
+        "certs": "meshmq_node.cli.certs:certs",
+    },
+    "Maintenance": {
+        "site": "meshmq_node.cli.site:site",
+        "export": "meshmq_node.cli.definitions:export",
+        "apply": "meshmq_node.cli.definitions:apply",
+        "backup": "meshmq_node.cli.backup:backup",
+        "restore": "meshmq_node.cli.backup:restore",
+        "verify": "meshmq_node.cli.verify:verify",
+    },
+    "Trying and measuring": {
+        "demo": "meshmq_node.cli.demo:demo",
+        "drill": "meshmq_node.cli.drill:drill",
+        "bench": "meshmq_node.cli.bench:bench",
+    },
 }
+COMMANDS = {name: path for group in COMMAND_GROUPS.values() for name, path in group.items()}
 _BROKEN_PIPE_STATUS = 141  # As a shell reports SIGPIPE, which Windows does not have.
 
 
 class _LazyGroup(click.Group):
+    """The top-level command, which imports subcommands on demand and reports their errors."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        module, _, name = COMMANDS[cmd_name].partition(":")
-        command: click.Command = getattr(import_module(module), name)
-        return command
+        return _load(cmd_name) if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the commands by subject, with their summaries in one column across all subjects."""
+        name_width = max(map(len, COMMANDS))
+        summary_width = formatter.width - name_width - 6  # The same margin as in click's own lists.
+        for subject, names in COMMAND_GROUPS.items():
+            rows = [
+                (name.ljust(name_width), _load(name).get_short_help_str(summary_width))
+                for name in names
+            ]
+            with formatter.section(subject):
+                formatter.write_dl(rows)
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -77,9 +106,15 @@ class _LazyGroup(click.Group):
         except KeyboardInterrupt:
             ctx.exit(128 + signal.SIGINT)
         except BrokenPipeError:
-            # Python would try the pipe again as it exits, and complain.
+            # Python flushes standard output as it exits, and would report the closed pipe again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(_BROKEN_PIPE_STATUS)
+
+
+def _load(name: str) -> click.Command:
+    module, _, attribute = COMMANDS[name].partition(":")
+    command: click.Command = getattr(import_module(module), attribute)
+    return command
 
 
 def _usage_problem(error: click.UsageError) -> Problem:
@@ -118,4 +153,5 @@ def main() -> None:
     except click.Abort:
         sys.exit(128 + signal.SIGINT)
     finally:
-        gc.freeze()  # Python's last collection would be a sixth of a short command's time.
+        # This skips the garbage collection at exit, which takes a sixth of a short command's time.
+        gc.freeze()
