@@ -108,7 +108,7 @@ class Machine:
                 result = self._run(batch.node, boot, command, index)
             if guard is not None and is_change(command, result):
                 late_commands.audit(state, guard)
-                replay_commands.attribute(state, command, guard.audit)
+                replay_commands.set_audit_entry(state, command, guard.audit)
             guard = command if isinstance(command, commands.Guard) else None
             results.append(result)
         self._slot = None

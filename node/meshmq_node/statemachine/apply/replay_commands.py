@@ -203,7 +203,7 @@ def begin(state: State, queue: Queue, plan: ReplayPlan, *, is_awaited: bool = Fa
     return deleted
 
 
-def attribute(state: State, command: Command, entry: AuditEntry | None) -> None:
+def set_audit_entry(state: State, command: Command, entry: AuditEntry | None) -> None:
     """Call after a command that was audited, so that a replay's count is put down to its user."""
     if isinstance(command, StartReplay | CancelReplay | Bind):
         queue = state.find_queue(command.tenant, command.queue)
