@@ -42,7 +42,7 @@ def move(state: State, command: Move) -> Moved:
     """It stops at the first message that is refused, so those that go keep their order."""
     source = state.find_queue(command.tenant, command.queue, command.queue_id)
     if source is not None and kind_of(command.target) is QueueKind.OUTBOX and state.version > 1:
-        return outbox_commands.take_back(state, source, command)
+        return outbox_commands.move_to_outbox(state, source, command)
     target = state.find_queue(command.tenant, command.target)
     if source is None or target is None:
         return Moved(0, problems.queue_not_found(command.target if source else command.queue))

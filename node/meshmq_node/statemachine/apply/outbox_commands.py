@@ -58,7 +58,7 @@ def withhold(state: State, command: Withhold) -> None:
             lifecycle.enqueue(state, tenant.dead_queue, run, dead_letter=letter)
 
 
-def take_back(state: State, source: Queue, command: Move) -> Moved:
+def move_to_outbox(state: State, source: Queue, command: Move) -> Moved:
     """The leader reviews them, so those that the export list still keeps in are withheld again."""
     tenant, name = state.tenants[source.tenant], QueueKind.OUTBOX.short_name(command.target)
     if name not in state.sites or not state.sites[name].is_known:
