@@ -58,7 +58,7 @@ class Channel(LargeReads):
         self._owner = owner
         self._allows_plain = allows_plain
         self._proof = b""  # The last that the other end was told since the handshake.
-        self._reader = handshake.reader()
+        self._reader = handshake.new_reader()
         self._transport: asyncio.Transport | None = None
         self._pieces: list[bytes] = []
         self._piece_bytes = 0
@@ -122,7 +122,7 @@ class Channel(LargeReads):
         self._transport = cast(asyncio.Transport, transport)
         self.remote = (transport.get_extra_info("peername") or ("",))[0]
         refusal = self._judge(self._transport)
-        pending = [handshake.refusal(refusal)] if refusal else self.greeting.start()
+        pending = [handshake.refusal_frame(refusal)] if refusal else self.greeting.start()
         self._transport.write(self._reader.preamble + b"".join(map(frame, pending)))
         if problem := self.problem or refusal:
             self.close(problem)
@@ -159,7 +159,7 @@ class Channel(LargeReads):
                     self._receive(payload[0], memoryview(payload)[1:])
         except MeshMQError as error:
             if self._transport is not None and not self.greeting.is_done:
-                self._transport.write(frame(handshake.refusal(error.problem)))
+                self._transport.write(frame(handshake.refusal_frame(error.problem)))
             self.close(error.problem)
 
     def _receive(self, plane: int, payload: memoryview) -> None:

@@ -53,11 +53,11 @@ class HandshakeFailed(MeshMQError):
     pass
 
 
-def reader() -> FrameReader:
+def new_reader() -> FrameReader:
     return FrameReader(b"MMQ-PEER", VERSION, _HANDSHAKE_FRAME_BYTES_MAX)
 
 
-def refusal(problem: Problem) -> bytes:
+def refusal_frame(problem: Problem) -> bytes:
     return msgspec.msgpack.encode(Refusal(problem))
 
 

@@ -144,7 +144,7 @@ async def test_a_relay_with_a_valid_certificate_cannot_pass_the_proof_on(stack, 
     tapped, records = await tap(stack, await listen(stack, us), ending)
     dial(stack, eu, tapped)
     await eu.is_refused("must pass TLS through")
-    assert records[0][0].startswith(handshake.reader().preamble)  # It did see through TLS.
+    assert records[0][0].startswith(handshake.new_reader().preamble)  # It did see through TLS.
     assert not (eu.heard or us.heard or us.downs)
 
 

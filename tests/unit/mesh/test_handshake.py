@@ -69,7 +69,7 @@ def test_a_recorded_proof_does_not_work_again():
 
 
 def test_a_newer_version_is_refused():
-    reader = handshake.reader()
+    reader = handshake.new_reader()
     reader.feed(b"MMQ-PEER" + (handshake.VERSION + 1).to_bytes(2, "big"))
     with pytest.raises(InvalidInput, match="Upgrade the older one"):
         reader.take()

@@ -69,7 +69,9 @@ class NodeSecrets:
     def guard(self, flag: str, accept: Accept) -> Accept:
         """Put TLS before the protocol of the port that this flag sets."""
         if flag == "--peer-port":
-            answer = handshake.reader().preamble + frame(handshake.refusal(_NODE_NEEDS_TLS))
+            answer = handshake.new_reader().preamble + frame(
+                handshake.refusal_frame(_NODE_NEEDS_TLS)
+            )
             problem = None if self.settings.allow_plain_links else _NODE_NEEDS_TLS
             return self._nodes.guard(accept, problem, answer)
         problem = None if self.settings.allow_plain_clients else _CLIENT_NEEDS_TLS
