@@ -220,10 +220,10 @@ class Feeder:
             for first, stop in joined(sieve.sift(found)):
                 last, size = log.backlog.fit(first, min(stop, first + room), room_bytes)
                 envelopes = found.envelopes[first - found.sequence : last - found.sequence]
-                wishes = delivery_attributes.read(
+                attributes = delivery_attributes.read(
                     envelopes, found.stamp.time_ms, keys=queue.settings.is_keyed, expiry=False
                 )
-                matches.append((first, last, wishes))
+                matches.append((first, last, attributes))
                 room, room_bytes = room - len(envelopes), room_bytes - size
                 cost += len(envelopes) + _RUN_COST
                 if is_full := min(room, room_bytes) <= 0 or cost >= _MESSAGES_PER_ENTRY:
