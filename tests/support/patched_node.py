@@ -16,13 +16,13 @@ def poisoned():
             raise KeyError("a planted fault")
         return outcomes
 
-    def failing_tend(state):
+    def failing_run(state):
         if state.find_queue("default", "poison"):
             queue_commands.delete(state, None)
         run(state)
 
     lifecycle.expire = None
-    publish_commands._store, dispatch.run = failing_store, failing_tend
+    publish_commands._store, dispatch.run = failing_store, failing_run
 
 
 def with_one_more_tenant_setting():
