@@ -66,11 +66,11 @@ async def test_both_ends_start_afresh_when_one_notices_a_broken_connection_first
         )
         await eventually(lambda: all(end.heard for end in ends))
         first, second = ends[closer], ends[1 - closer]
-        (channel,) = (each for each in first.accepted if not each.greeting.own.urgent)
+        (channel,) = (each for each in first.accepted if not each.handshake.own.urgent)
         late = next(
             each
             for each in second.board._channels
-            if each.greeting.is_dialler and not each.greeting.own.urgent
+            if each.handshake.is_dialler and not each.handshake.own.urgent
         )
         late._transport.pause_reading()
         heard_before = len(second.heard)

@@ -199,7 +199,7 @@ async def test_a_listener_is_refused(stack, identity, tmp_path, fault):
         assert fault in contexts.own_fault(loaded, "127.0.0.1")
     dial(stack, eu, await listen(stack, us))
     await eu.is_refused(fault)
-    assert not any(each.greeting.other for each in us.accepted)
+    assert not any(each.handshake.other for each in us.accepted)
 
 
 @pytest.mark.parametrize("allowing", ["", "eu", "us", "eu us", "neither, but with TLS"])
@@ -227,7 +227,7 @@ async def test_a_rotation_breaks_no_connection_and_a_withdrawn_secret_does(stack
 
     def all_share(count):
         channels = [each for end in ends for each in end.board._channels]
-        return [len(each.greeting.shared_keys()) for each in channels] == [count] * 4
+        return [len(each.handshake.shared_keys()) for each in channels] == [count] * 4
 
     for end, secrets, count in (
         (first, ("new", SECRET), 1),
