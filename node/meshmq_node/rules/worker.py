@@ -111,7 +111,7 @@ class Worker:
     def stop(self) -> None:
         self._end_shift()
         if self._binding is not None:
-            self._gateway.unbind(self._binding, seen=[])
+            self._gateway.queues.unbind(self._binding, seen=[])
             self._binding = None
 
     def _bind(self) -> None:

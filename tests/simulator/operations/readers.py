@@ -39,7 +39,7 @@ class Connection:
             self.is_open = False
             return
         try:
-            self._binding = self._gateway.bind(login, queue, 50, self, **terms)
+            self._binding = self._gateway.queues.bind(login, queue, 50, self, **terms)
         except Refused as error:
             self.ended(error.problem)
 
@@ -60,7 +60,7 @@ class Connection:
             self.is_open = False
             self._gateway.access.leave(self)
             if self._binding is not None:
-                self._gateway.unbind(self._binding)
+                self._gateway.queues.unbind(self._binding)
 
 
 class Reader:
@@ -112,7 +112,7 @@ class _Reading(Connection):
 
     def started(self):
         if "is_metered" in self._terms:
-            self._gateway.allow(self._binding, 50, None)
+            self._gateway.queues.allow(self._binding, 50, None)
 
     def deliver(self, stamp, envelopes, epoch, sequence, past):
         delay = self._world.events.random.choice([0.01, 0.01, 0.4])
@@ -131,11 +131,11 @@ class _Reading(Connection):
             self._world.checks.acknowledged.add((reader.site, reader.tenant, reader.queue, *place))
         if "ticket" not in self._terms:
             spans = [(start, start + len(names))]
-            self.host.feed(self._gateway.settle, self._binding, epoch, verdict, spans)
+            self.host.feed(self._gateway.queues.settle, self._binding, epoch, verdict, spans)
             self.started()
             return
         host = random.choice([each for each in reader.site.hosts if each.is_up])
         receipt = reader.tenant, self.host.core.me.id, self._binding.number, self._terms["ticket"]
         for sequence in range(start, start + len(names)):
             command = Redeem(*receipt, sequence, verdict)
-            host.feed(host.gateway.redeem, self.login, command, lambda result: None)
+            host.feed(host.gateway.queues.settle_pull, self.login, command, lambda result: None)

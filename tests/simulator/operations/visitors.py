@@ -110,7 +110,7 @@ class Visitors:
             if problem is None and core.state.now_ms > latest_ms(asked.log_ms):
                 raise Violation(f"deadline: {login.client_id} retired an endpoint too late")
 
-        host.gateway.retire(login, _ENDPOINT, done)
+        host.gateway.queues.delete_endpoint(login, _ENDPOINT, done)
 
     def fail_to_log_in(self, host, login):
         given = Credentials(ANONYMOUS, "", login.tenant, login.client_id, login.client_id)

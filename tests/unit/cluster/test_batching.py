@@ -25,10 +25,10 @@ def settled(*, credit=100, count=1, verdict=MessageDisposition.ACK, done=None, *
     node.core.batcher.submit(PutQueue("default", "q", changes, True))
     node.settle()
     sink = SimpleNamespace(has_room=True, started=ignore, activity=ignore, deliver=ignore)
-    binding = node.gateway.bind(LOGIN, "q", credit, sink)
+    binding = node.gateway.queues.bind(LOGIN, "q", credit, sink)
     node.gateway.publishers.publish(LOGIN, [envelope.pack(b"t", b"", b"")] * count, ignore)
     node.settle()
-    node.gateway.settle(binding, binding.epoch, verdict, [(0, 1)], done)
+    node.gateway.queues.settle(binding, binding.epoch, verdict, [(0, 1)], done)
     for _ in range(3):
         node.step()
     return node, node.core.state.find_queue("default", "q")

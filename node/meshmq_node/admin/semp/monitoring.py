@@ -106,7 +106,7 @@ class QueueMessages(Messages):
         queue, gateway = queue_at(parent), parent.services.gateway
         if not permissions.visible(gateway.access, parent.login).may_use(queue.name):
             raise MeshMQError(gateway.access.refuse(parent.login, may_not_use(queue.name)))
-        return gateway.page(parent.tenant.name, queue.backlog, queue, query)
+        return gateway.queues.page(parent.tenant.name, queue.backlog, queue, query)
 
 
 class LoggedMessages(Messages):
@@ -123,7 +123,7 @@ class LoggedMessages(Messages):
         if not permissions.visible(gateway.access, parent.login).is_unlimited:
             problem = denied("list the replay log's messages through SEMP", "role")
             raise MeshMQError(gateway.access.refuse(parent.login, problem))
-        return gateway.page(parent.tenant.name, self.backlog(parent), None, query)
+        return gateway.queues.page(parent.tenant.name, self.backlog(parent), None, query)
 
 
 class Flows(Kind):

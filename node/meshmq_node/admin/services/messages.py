@@ -52,7 +52,7 @@ class MessageManagement:
         query: Query,
         body_bytes: int | None,
     ) -> Document:
-        page = await self._management.read(self._gateway.page(tenant, backlog, queue, query))
+        page = await self._management.read(self._gateway.queues.page(tenant, backlog, queue, query))
         return {
             "messages": [message_json.message(each, body_bytes) for each in page.messages],
             "next_cursor": None if page.next_cursor is None else str(page.next_cursor),
@@ -62,7 +62,7 @@ class MessageManagement:
         await self._management.catch_up()
         backlog, queue = self._readable(tenant, name)
         sequence = await self._locate(backlog, name, message_id)
-        job = self._gateway.page(tenant, backlog, queue, Query(sequence, 1))
+        job = self._gateway.queues.page(tenant, backlog, queue, Query(sequence, 1))
         for seen in (await self._management.read(job)).messages:
             if seen.sequence == sequence:
                 return message_json.message(seen, None)

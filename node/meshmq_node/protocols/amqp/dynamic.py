@@ -62,7 +62,7 @@ class ReplyQueue:
 
     def lend(self, borrower: Link) -> None:
         self.borrower = borrower
-        self._connection.gateway.unbind(self._binding)
+        self._connection.gateway.queues.unbind(self._binding)
 
     def take_back(self) -> None:
         self.borrower = None
@@ -76,11 +76,11 @@ class ReplyQueue:
         if self.borrower is not None:
             self.borrower.fail(Problem("queue-not-found", "The temporary queue was deleted."))
             self._binding = self._bind(None)
-        connection.gateway.unbind(self._binding, is_final=True)
+        connection.gateway.queues.unbind(self._binding, is_final=True)
 
     def _bind(self, create: QueueDeclaration | None) -> Binding:
         connection = self._connection
-        return connection.gateway.bind(
+        return connection.gateway.queues.bind(
             connection.login,
             self._name,
             1,

@@ -91,7 +91,7 @@ class QueueFeed(Feed):
             if self._reply_queue.borrower is not None:
                 raise Refused(problems.queue_in_use(queue, "its one consumer"))
             self._reply_queue.lend(link)
-        self._binding = self._gateway.bind(
+        self._binding = self._gateway.queues.bind(
             connection.login,
             queue,
             wire.CREDIT_MAX,
@@ -128,13 +128,13 @@ class QueueFeed(Feed):
         self._link.fail(problem)
 
     def set_credit(self, credit: int, drained: Drained | None) -> None:
-        self._gateway.allow(self._binding, credit, drained)
+        self._gateway.queues.allow(self._binding, credit, drained)
 
     def settle(
         self, epoch: int, disposition: MessageDisposition, span: Range, done: Finished | None
     ) -> None:
         pending_answers = done and self._connection.awaiting(done)
-        self._gateway.settle(self._binding, epoch, disposition, [span], pending_answers)
+        self._gateway.queues.settle(self._binding, epoch, disposition, [span], pending_answers)
 
     def close(self, done: Finished | None, *, is_closed: bool, counts_as_failure: bool) -> None:
         connection, binding = self._connection, self._binding
@@ -145,11 +145,11 @@ class QueueFeed(Feed):
         is_orderly = self._link.has_client_detached or self._link.session.is_ending
         # A link that was never in effect must not end a subscription, which may be another's.
         if is_closed and self._is_subscription and self._link.is_attached:
-            self._gateway.unbind(binding, seen=seen)
-            self._gateway.retire(connection.login, binding.queue, pending_answers)
+            self._gateway.queues.unbind(binding, seen=seen)
+            self._gateway.queues.delete_endpoint(connection.login, binding.queue, pending_answers)
         else:
             is_final = self._reply_queue is None
-            self._gateway.unbind(
+            self._gateway.queues.unbind(
                 binding, pending_answers, seen=seen, is_final=is_final, is_orderly=is_orderly
             )
         if self._reply_queue is not None:
@@ -182,7 +182,7 @@ class BrowsingFeed(Feed):
     def _read(self, limit: int) -> None:
         query = Query(self._cursor, limit, selector=self._selector if limit else None)
         done = partial(self._send, self._end() or 0, self._drained)
-        self._gateway.browse(self._connection.login, self._queue, query, done)
+        self._gateway.queues.browse(self._connection.login, self._queue, query, done)
         self._is_reading = True
         self._connection.pending_answers += 1
 
@@ -225,7 +225,7 @@ class DirectFeed(Feed):
             return False
         self._waiting += ((each, stamp.skip(at), Past()) for at, each in enumerate(envelopes))
         self._connection.count_direct(sum(map(_cost, envelopes)))
-        self._gateway.spend(len(envelopes) * _WAITING_NS)
+        self._gateway.count_delivery(len(envelopes) * _WAITING_NS)
         self._link.tick()
         return True
 

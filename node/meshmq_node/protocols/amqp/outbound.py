@@ -117,7 +117,7 @@ class OutboundLink(Link):
         """Call only while it has room, with no more messages than it has credit."""
         now_ms = self.connection.gateway.core.clock.wall_ms
         encoded = [message_mapping.from_envelope(*each, now_ms) for each in messages]
-        self.connection.gateway.spend(len(encoded) * _MESSAGE_NS)
+        self.connection.gateway.count_delivery(len(encoded) * _MESSAGE_NS)
         if 0 < self._message_bytes_max < (size := max(map(len, encoded))):
             self.feed.settle(
                 epoch, MessageDisposition.RELEASE, (sequence, sequence + len(encoded)), None

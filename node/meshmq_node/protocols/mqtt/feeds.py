@@ -122,7 +122,7 @@ class DirectFeed(_DirectSink):
             for each in table.matching(mapped.topic) if mapped.retain else ():
                 if not each.qos and (recall := self._recalls.get(each.filter)) is not None:
                     recall.hear(mapped.topic)
-        self._client.gateway.spend(len(parts) * table.cost_ns)
+        self._client.gateway.count_delivery(len(parts) * table.cost_ns)
         return tuple(all_options)
 
     def recalled(self, parsed: Filter, stamp: Stamp, envelope: bytes) -> None:
@@ -170,7 +170,7 @@ class _QueueFeed:
         self._client = client
         self._outbound = outbound
         owner = commands.BINDING_OWNER
-        self.binding = client.gateway.bind(client.login, queue, credit, self, owner=owner)
+        self.binding = client.gateway.queues.bind(client.login, queue, credit, self, owner=owner)
 
     @property
     def has_room(self) -> bool:
@@ -178,7 +178,9 @@ class _QueueFeed:
 
     def close(self) -> None:
         seen = joined(self._outbound.forget(self))
-        self._client.gateway.unbind(self.binding, seen=seen, is_orderly=not self._client.is_lost)
+        self._client.gateway.queues.unbind(
+            self.binding, seen=seen, is_orderly=not self._client.is_lost
+        )
 
     def started(self) -> None:
         pass

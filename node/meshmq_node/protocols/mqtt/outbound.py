@@ -183,7 +183,7 @@ class Outbound:
         flights = [flight for each in ids if (flight := pop(each, None))]
         for (source, epoch), group in groupby(flights, itemgetter(0)):
             ranges = joined(sorted(map(itemgetter(1), group)))
-            self._client.gateway.settle(source.binding, epoch, verdict, ranges, done)
+            self._client.gateway.queues.settle(source.binding, epoch, verdict, ranges, done)
 
     def _settled(self, ids: list[int], problem: Problem | None) -> None:
         if problem is None:
@@ -222,7 +222,7 @@ class Outbound:
                 pass
             if run.skipped:
                 ranges, run.skipped = joined(run.skipped), []
-                self._client.gateway.settle(
+                self._client.gateway.queues.settle(
                     run.source.binding, run.epoch, MessageDisposition.ACK, ranges
                 )
             if run.sent < len(run.envelopes):
@@ -300,7 +300,7 @@ class Outbound:
         if verdict is MessageDisposition.ACK:
             run.skipped += range(*span)
         else:
-            self._client.gateway.settle(run.source.binding, run.epoch, verdict, [span])
+            self._client.gateway.queues.settle(run.source.binding, run.epoch, verdict, [span])
         run.sent += count
         return True
 

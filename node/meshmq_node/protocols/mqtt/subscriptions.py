@@ -261,7 +261,7 @@ class Subscriptions:
         if not parsed.names_queue:
             gateway.check_subscriptions(login, parsed.direct_subscriptions)
             return
-        gateway.check_queue(login, parsed.queue)
+        gateway.queues.check_queue(login, parsed.queue)
         if not qos:
             message = f"At QoS 0, {quoted(parsed.text)} would remove messages that may not arrive."
             problem = invalid("option", message, "Subscribe with QoS 1.").problem

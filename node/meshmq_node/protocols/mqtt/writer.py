@@ -104,7 +104,7 @@ class Writer:
         """Return the packets that have been added."""
         pieces, self._pieces = self._pieces, []
         if self._small:
-            self._client.gateway.spend(len(self._small) * _PIECE_NS)
+            self._client.gateway.count_delivery(len(self._small) * _PIECE_NS)
             pieces.append(b"".join(self._small))
             self._small = []
         return pieces

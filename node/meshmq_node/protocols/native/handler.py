@@ -283,7 +283,7 @@ class NativeHandler:
     def _settle(self, frame: wire.Settle) -> None:
         done = self._answerer(frame.request) if frame.request else None
         if isinstance(binding := self.streams.get(frame.stream), Binding):
-            self._gateway.settle(binding, frame.epoch, frame.verdict, frame.ranges, done)
+            self._gateway.queues.settle(binding, frame.epoch, frame.verdict, frame.ranges, done)
         elif done is not None:
             message = f"Stream {frame.stream} is not an open consumer, so nothing was settled."
             done(Problem("stale-consumer-epoch", message, "Stop working on its messages."))
@@ -298,7 +298,7 @@ class NativeHandler:
             self.streams[frame.request] = (
                 self._gateway.subscribe(login, frame.subscriptions, stream, stream.started)
                 if isinstance(frame, wire.Subscribe)
-                else self._gateway.bind(
+                else self._gateway.queues.bind(
                     login,
                     frame.queue,
                     frame.credit,
@@ -332,7 +332,7 @@ class NativeHandler:
     ) -> None:
         stream = self.streams.pop(number, None)
         if isinstance(stream, Binding):
-            self._gateway.unbind(stream, done, seen=seen, is_final=done is not None)
+            self._gateway.queues.unbind(stream, done, seen=seen, is_final=done is not None)
             return
         if stream is not None:
             self._gateway.unsubscribe(stream)

@@ -94,7 +94,7 @@ class Events:
         subscriptions = [path_after(request, 2), *request.query.getall("subscription", ())]
         await check_tenant(gateway, login)
         with self._waits.open(request) as wait:
-            backlog = _Backlog(wait, gateway.spend)
+            backlog = _Backlog(wait, gateway.count_delivery)
             subscriber = gateway.subscribe(login, subscriptions, backlog, backlog.started)
             try:
                 await wait.until(lambda: backlog.is_started, waiting.ANSWER_S_MAX)

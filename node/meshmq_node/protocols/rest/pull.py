@@ -83,7 +83,7 @@ class Pull:
 
     def _bind(self) -> Binding:
         options, ticket = self._options, os.urandom(12)
-        return self._gateway.bind(
+        return self._gateway.queues.bind(
             self._login,
             options.queue,
             options.count,
@@ -120,7 +120,9 @@ class Pull:
         """However short the wait, a message that was there all along must be found."""
         binding, gateway = self._binding, self._gateway
         if binding.selector and binding.epoch:
-            await waiting.until(lambda: not gateway.is_examining(binding), waiting.ANSWER_S_MAX)
+            await waiting.until(
+                lambda: not gateway.queues.is_examining(binding), waiting.ANSWER_S_MAX
+            )
             await waiting.callback(partial(gateway.flush, self._login))
         await self._wait.until(lambda: not self._binding.unsent, waiting.ANSWER_S_MAX)
 
@@ -136,12 +138,12 @@ class Pull:
         """The client's doing: whatever it was given, and has not settled, has failed once more."""
         if self._end():
             has_failed = self._expiry is not None and not self._options.releases
-            self._gateway.unbind(self._binding, seen=None if has_failed else [])
+            self._gateway.queues.unbind(self._binding, seen=None if has_failed else [])
 
     def withdraw(self) -> None:
         """The node's doing, which is no message's fault."""
         if self._end():
-            self._gateway.unbind(self._binding, seen=[])
+            self._gateway.queues.unbind(self._binding, seen=[])
 
     def _end(self) -> bool:
         was_open, self.is_over = not self.is_over, True

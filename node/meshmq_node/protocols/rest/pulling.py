@@ -83,7 +83,9 @@ class Pulling:
         login = login_of(request)
         command = read_receipt(path_after(request, 1), login.tenant, verdict)
         await waiting.room_in_log(self._gateway, login.client)
-        result: object = await waiting.callback(partial(self._gateway.redeem, login, command))
+        result: object = await waiting.callback(
+            partial(self._gateway.queues.settle_pull, login, command)
+        )
         if isinstance(result, Problem):
             raise MeshMQError(result)
         return json_response({"settled": result})
