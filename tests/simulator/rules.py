@@ -64,7 +64,7 @@ class Rules:
         checks.check_order("the rule's queue", sorted(owed, key=stored.get))
         # Only an event's first posting counts, as one whose answer was lost must be posted again.
         checks.check_order("the receiver", sorted(owed, key=lambda name: self.posted[owed[name]]))
-        progress = self.site.leader.core.state.tenants[TENANT].rulebook.progress
+        progress = self.site.leader.core.state.tenants[TENANT].rule_table.progress
         counted = tuple(each.published + each.posted for each in progress.values())
         if counted != (len(stored), len(self.posted)):
             raise Violation(f"counts: {counted}, for {len(stored)} and {len(self.posted)}")

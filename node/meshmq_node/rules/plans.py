@@ -20,7 +20,7 @@ class Plan(NamedTuple):
 
     @classmethod
     def of(cls, tenant: Tenant, name: str) -> Self:
-        book = tenant.rulebook
+        book = tenant.rule_table
         rule, templates = book.rules[name], book.parts["topic-template"]
         receivers = cast(dict[str, Receiver], book.parts["receiver"])
         return cls(

@@ -73,7 +73,7 @@ class Supervisor:
         plans = {
             (tenant.name, name): plan
             for tenant in self._status.state.tenants.values()
-            for name, rule in tenant.rulebook.rules.items()
+            for name, rule in tenant.rule_table.rules.items()
             if rule.enabled and not (plan := Plan.of(tenant, name)).lacking_right(self._gateway)
             if not (self._status.state.is_isolated and plan.calls_out)
         }

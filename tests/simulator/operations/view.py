@@ -84,7 +84,7 @@ def _objects(state):
                 yield ("queue", name, queue.name), ((life, queue.id), queue.settings)
         if (log := tenant.replay_log) is not None:
             yield ("log", name), ((life, log.created_ms), log.settings)
-        tables = {"user": tenant.users, "profile": tenant.profiles, **tenant.rulebook.parts}
+        tables = {"user": tenant.users, "profile": tenant.profiles, **tenant.rule_table.parts}
         for kind, table in tables.items():
             for each, settings in table.items():
                 yield (kind, name, each), (life, settings)
@@ -103,7 +103,7 @@ def _add_tenant(view, name, tenant, names):
     for topic, record in tenant.mqtt.retained.records.items():
         view.values[name, topic] = names[record.position]
     view.traces.update((name, client) for client in tenant.mqtt.sessions)
-    topics = map(bytes.decode, tenant.rulebook.seen)
+    topics = map(bytes.decode, tenant.rule_table.seen)
     view.traces.update((name, each.removeprefix(SEEN)) for each in topics if each.startswith(SEEN))
 
 

@@ -247,9 +247,9 @@ def test_a_stale_or_repeated_republish_stores_nothing():
     restored = (
         state_snapshot.restore(state_snapshot.capture(site.machine.state)()[1])
         .tenants["default"]
-        .rulebook
+        .rule_table
     )
-    assert restored == site.tenant.rulebook
+    assert restored == site.tenant.rule_table
     assert (restored.progress["r"].published, restored.progress["r"].event_filtered) == (1, 1)
 
 
@@ -268,7 +268,7 @@ def test_a_rule_on_the_last_dead_letter_queue_discards_nothing_and_goes_on(order
     site.run(PutPart("default", "last", Rule(queue=dead, topic_template="t")))
     site.run(commands.Bind(2, "default", dead, 1, ""))
     site.run(Report(Claim("last", 2, 1), dead=[(0, "status-400")], problem="It answered 400."))
-    assert site.tenant.rulebook.progress["last"].problem == "It answered 400."
+    assert site.tenant.rule_table.progress["last"].problem == "It answered 400."
     site.machine = Machine(
         state_snapshot.restore(state_snapshot.capture(site.machine.state)()[1]), "n", 1
     )

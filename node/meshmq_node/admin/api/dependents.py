@@ -75,7 +75,7 @@ def _describe(group: _Group) -> Document:
 def _of_queue(tenant: Tenant, name: str) -> Iterator[_Group]:
     if name not in tenant.queues:
         raise MeshMQError(problems.queue_not_found(name))
-    book, topic = tenant.rulebook, topics.QUEUE_PREFIX + name
+    book, topic = tenant.rule_table, topics.QUEUE_PREFIX + name
     yield _Group("rule", book.rules_consuming(name), _IN_THE_WAY)
     yield _Group(
         "rule",
@@ -95,7 +95,7 @@ def _of_queue(tenant: Tenant, name: str) -> Iterator[_Group]:
 
 def _fixed_topic(tenant: Tenant, rule: Rule) -> str | None:
     """The topic that a rule republishes on, if it is the same for every event."""
-    template = tenant.rulebook.parts["topic-template"].get(rule.topic_template or "")
+    template = tenant.rule_table.parts["topic-template"].get(rule.topic_template or "")
     if rule.receiver is not None or not isinstance(template, TopicTemplate):
         return None
     texts = [level.text for level in template.levels if level.text is not None]
@@ -107,7 +107,7 @@ def _of_user(tenant: Tenant, name: str) -> Iterator[_Group]:
         raise MeshMQError(user_commands.user_not_found(name))
     yield _Group(
         "rule",
-        (each for each, rule in tenant.rulebook.rules.items() if rule.owner == name),
+        (each for each, rule in tenant.rule_table.rules.items() if rule.owner == name),
         "will stop for want of an owner, and events will wait",
     )
     yield _Group(
@@ -132,15 +132,15 @@ def _of_profile(tenant: Tenant, name: str) -> Iterator[_Group]:
 
 
 def _of_part(kind: Kind, tenant: Tenant, name: str) -> Iterator[_Group]:
-    if name not in tenant.rulebook.parts[kind]:
+    if name not in tenant.rule_table.parts[kind]:
         raise MeshMQError(rule_problems.not_found(kind, name))
-    yield _Group("rule", tenant.rulebook.users_of(kind, name), _IN_THE_WAY)
+    yield _Group("rule", tenant.rule_table.users_of(kind, name), _IN_THE_WAY)
 
 
 def _of_tenant(tenant: Tenant, name: str) -> Iterator[_Group]:
     held: dict[str, Iterable[str]] = {
-        "rule": tenant.rulebook.rules,
-        "receiver": tenant.rulebook.parts["receiver"],
+        "rule": tenant.rule_table.rules,
+        "receiver": tenant.rule_table.parts["receiver"],
         "queue": (each for each in tenant.queues if not each.startswith("#")),
         "endpoint": (
             each.name.removeprefix(topics.ENDPOINT_PREFIX)

@@ -27,7 +27,7 @@ def row(kind: Kind) -> dict[str, Any]:
         "key": f"{kind.replace('-', '_')}s",
         "noun": kind.replace("-", " "),
         "shape": SHAPES[kind],
-        "read": lambda tenant: tenant.rulebook.parts[kind],
+        "read": lambda tenant: tenant.rule_table.parts[kind],
         "put": put,
         "check": rule_checks.check,
         "secrets": _SECRETS.get(kind, ()),

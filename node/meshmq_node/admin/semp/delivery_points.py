@@ -69,7 +69,7 @@ def _fault(place: Place, queue: str) -> str:
         return "No REST consumer is enabled and has a remoteHost."
     if queue not in tenant.queues:
         return "Its queue does not exist."
-    if name not in tenant.rulebook.rules:
+    if name not in tenant.rule_table.rules:
         return "It has no rule. Save the delivery point again."
     rule = place.services.rules.describe(tenant.name, "rule", name)
     if rule["state"] == "running":
@@ -236,7 +236,7 @@ class DeliveryPoints(Kind):
 
 def _with_present_reach(place: Place, point: Values) -> Values:
     """The operator may have changed the receiver itself, and that must outlast its disabling."""
-    present = place.tenant.rulebook.parts["receiver"].get(part_name(place.name))
+    present = place.tenant.rule_table.parts["receiver"].get(part_name(place.name))
     if not isinstance(present, Receiver):
         return point
     consumers = {
@@ -254,7 +254,7 @@ def _parts(place: Place, point: Values) -> dict[str, Part]:
     if not (serving := _serving(point)):
         return {}
     tenant, name = place.tenant, part_name(place.name)
-    present = tenant.rulebook.parts["receiver"].get(name)
+    present = tenant.rule_table.parts["receiver"].get(name)
     consumer = point[_CONSUMERS][serving]
     receiver = delivery_parts.receiver(consumer, present)
     if not isinstance(present, Receiver) or present.destinations != receiver.destinations:
@@ -263,7 +263,7 @@ def _parts(place: Place, point: Values) -> dict[str, Part]:
     for queue, binding in point.get(_BINDINGS, {}).items():
         if queue not in tenant.queues:
             continue
-        present = tenant.rulebook.rules.get(name := part_name(place.name, queue))
+        present = tenant.rule_table.rules.get(name := part_name(place.name, queue))
         rule = delivery_parts.rule(place.name, queue, binding, point["enabled"], present)
         parts[name] = rules.adopted(rule, present, place.login)
     return parts
@@ -278,8 +278,8 @@ def rules_for_new_queue(place: Place, queue: str) -> list[Command]:
     """A queue may be bound before it is made."""
     tenant, found = place.tenant, list[Command]()
     for name, point in _binders(place, queue).items():
-        if _serving(point) and part_name(name) in tenant.rulebook.parts["receiver"]:
-            present = tenant.rulebook.rules.get(part := part_name(name, queue))
+        if _serving(point) and part_name(name) in tenant.rule_table.parts["receiver"]:
+            present = tenant.rule_table.rules.get(part := part_name(name, queue))
             binding = point[_BINDINGS][queue]
             rule = delivery_parts.rule(name, queue, binding, point["enabled"], present)
             adopted = rules.adopted(rule, present, place.login)
@@ -291,14 +291,14 @@ def unbindings(place: Place, queue: str) -> list[Command]:
     """Delete the rules of a queue that is about to be deleted. Its bindings stay."""
     tenant, names = place.tenant, (part_name(each, queue) for each in _binders(place, queue))
     return [
-        DeletePart(tenant.name, "rule", each) for each in names if each in tenant.rulebook.rules
+        DeletePart(tenant.name, "rule", each) for each in names if each in tenant.rule_table.rules
     ]
 
 
 def _commands(place: Place, old: Values, new: Values) -> list[Command]:
     """All that could refuse one of them is found first, so that none is made without the rest."""
     tenant, parts, receiver = place.tenant, _parts(place, new), part_name(place.name)
-    book, own = tenant.rulebook, {part_name(place.name, each) for each in old.get(_BINDINGS, ())}
+    book, own = tenant.rule_table, {part_name(place.name, each) for each in old.get(_BINDINGS, ())}
     gone = sorted(name for name in own if name in book.rules and name not in parts)
     found: list[Command] = [DeletePart(tenant.name, "rule", name) for name in gone]
     is_needed = parts or not own.issuperset(book.users_of("receiver", receiver))

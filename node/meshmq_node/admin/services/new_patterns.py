@@ -32,7 +32,8 @@ def check_command(state: State, command: commands.Command) -> None:
             check(command.profile, tenant and tenant.profiles.get(command.name))
         case PutPart():
             check(
-                command.part, tenant and tenant.rulebook.parts[command.part.KIND].get(command.name)
+                command.part,
+                tenant and tenant.rule_table.parts[command.part.KIND].get(command.name),
             )
 
 

@@ -36,7 +36,7 @@ async def catalogue(
     await management.catch_up()
     await management.catch_up()  # The first may have gone out ahead of this node's sightings.
     holder, words = management.find_tenant(tenant), _folded(search).split()[:_WORDS_MAX]
-    book = holder.rulebook.capture()
+    book = holder.rule_table.capture()
     declared = {
         name: part
         for name, part in sorted(book.parts["event"].items())

@@ -37,11 +37,11 @@ def draft_plan(
         receiver = saved("receiver", rule.receiver)
     else:
         rule_checks.check(name, receiver := documents.convert(receiver_settings, Receiver))
-        stored = tenant.rulebook.parts["receiver"].get(rule.receiver or name)
+        stored = tenant.rule_table.parts["receiver"].get(rule.receiver or name)
         private_receivers.settled(gateway, login, receiver, stored)
         rule = replace(rule, receiver=name)
     rule_checks.check(name, rule)
-    new_patterns.check(rule, tenant.rulebook.rules.get(name))
+    new_patterns.check(rule, tenant.rule_table.rules.get(name))
     rule = owned(rule, tenant, name, login)
     if rule.queue is not None and rule.queue not in tenant.queues:
         raise MeshMQError(problems.missing("queue", rule.queue))

@@ -110,7 +110,7 @@ def _takers(
     plans = [tried] if _subscribes(state, tried, topic) else []
     plans += (
         Plan.of(tenant, name)
-        for name, rule in tenant.rulebook.rules.items()
+        for name, rule in tenant.rule_table.rules.items()
         if name != tried.name and rule.enabled and rule.queue_name(name) in queues
     )
     for plan in plans:

@@ -41,7 +41,7 @@ def adopted(new: Part, old: Part | None, login: Login) -> Part:
 
 def owned(new: Rule, tenant: Tenant, name: str, login: Login) -> Rule:
     """Give a rule its owner. One that exists gets another only if the request names one."""
-    old = tenant.rulebook.rules.get(name)
+    old = tenant.rule_table.rules.get(name)
     # A rule whose owner has been deleted can still be changed, if only to disable it.
     if new.owner and new.owner not in (ADMIN, old and old.owner, *tenant.users):
         raise MeshMQError(problems.missing("user", new.owner))
@@ -85,7 +85,7 @@ class RuleManagement:
 
     async def parts(self, tenant: str, kind: Kind, page: Page = WHOLE) -> Document:
         await self._management.catch_up()
-        names = self._management.find_tenant(tenant).rulebook.parts[kind]
+        names = self._management.find_tenant(tenant).rule_table.parts[kind]
         key = f"{kind.replace('-', '_')}s"
         return page.cut(key, names, lambda name: self.describe(tenant, kind, name))
 
@@ -120,7 +120,7 @@ class RuleManagement:
             given = {key: value for key, value in before.items() if key != "owner"} | given
         rule_checks.check(name, part := documents.convert(given, SHAPES[kind]))
         tenant = self._management.find_tenant(login.tenant)
-        old = tenant.rulebook.parts[kind].get(name)
+        old = tenant.rule_table.parts[kind].get(name)
         part = rule_secrets.restore(part, old)
         if isinstance(part, Rule):
             part = owned(part, tenant, name, login)
@@ -146,7 +146,7 @@ class RuleManagement:
 
     def find(self, tenant: str, kind: Kind, name: str) -> Part:
         """It has its secrets, so it must reach no answer as it is."""
-        part = self._management.find_tenant(tenant).rulebook.parts[kind].get(name)
+        part = self._management.find_tenant(tenant).rule_table.parts[kind].get(name)
         if part is None:
             raise MeshMQError(problems.not_found(kind, name))
         return part
@@ -158,11 +158,11 @@ class RuleManagement:
             return document | self._rule_status(holder, name)
         if kind == "event":
             return document
-        document["used_by"] = rules = holder.rulebook.users_of(kind, name)
+        document["used_by"] = rules = holder.rule_table.users_of(kind, name)
         return document | _receiver_status(holder, name, rules) if kind == "receiver" else document
 
     def _rule_status(self, tenant: Tenant, name: str) -> Document:
-        plan, progress = Plan.of(tenant, name), tenant.rulebook.progress[name]
+        plan, progress = Plan.of(tenant, name), tenant.rule_table.progress[name]
         queue, counters = tenant.queues.get(plan.queue), asdict(progress)
         problem, time_ms, is_held_up = map(counters.pop, ("problem", "problem_ms", "is_held_up"))
         receiver = counters.pop("receiver")
@@ -194,7 +194,7 @@ class RuleManagement:
 
 def _receiver_status(tenant: Tenant, name: str, rules: list[str]) -> Document:
     """What the rules that use it have found."""
-    book = tenant.rulebook
+    book = tenant.rule_table
     failing = [each for each in map(book.progress.__getitem__, rules) if each.receiver == name]
     latest = max(failing, key=lambda each: each.problem_ms, default=None)
     queues = map(tenant.queues.get, {book.rules[each].queue_name(each) for each in rules})

@@ -25,7 +25,7 @@ class Condition(Struct, frozen=True):
 def of_queues(tenant: Tenant, names: Iterable[str]) -> Iterator[tuple[str, list[Condition]]]:
     """Yield each of these queues that exists, with its selector and the filters of its rules."""
     filters: dict[str, list[Condition]] = {}
-    for name, rule in sorted(tenant.rulebook.rules.items()):
+    for name, rule in sorted(tenant.rule_table.rules.items()):
         for kind, text in (
             ("event-filter", rule.event_filter),
             ("payload-filter", rule.payload_filter),
