@@ -16,7 +16,7 @@ def runs_of(
     backlog, number = outbox.backlog, start
     positions = backlog.positions(start, end)
     while number < end:
-        note, note_end = outbox.notes.at(number)
+        note, note_end = outbox.flags.at(number)
         parts = backlog.parts.get(number) if is_whole else None
         stamp, run = bodies.run_at(positions, number - start, parts)
         run = run[: note_end - number]

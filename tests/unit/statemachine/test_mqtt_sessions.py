@@ -36,7 +36,7 @@ def test_a_retained_message_reaches_a_group_at_one_site_though_another_keeps_it(
     interest = [(TENANT, GROUP, "t/>"), (TENANT, retained.INTEREST, "t/>")]
     origin.run(commands.SiteInterest("far", "far-life", 0, 1, interest, []))
     origin.publish(topic="t/a", sender=mqtt.Sender(retain=True))
-    note, _ = origin.state.sites["far"].outboxes[TENANT].notes.at(0)
+    note, _ = origin.state.sites["far"].outboxes[TENANT].flags.at(0)
     stamp, sent = Stamp("near-life", 1, 0, 0, "", ""), envelopes(1, "t/a")
     keeper.run(commands.Import(TENANT, "near", "near-life", 0, (0, 0), stamp, sent, note=note))
     assert keeper.state.tenants[TENANT].mqtt.retained.count == 1

@@ -80,10 +80,10 @@ def _queues(status: NodeStatus, tenant: Tenant, topic: str, route: Route) -> lis
             for each in route.queues
         ]
     rows, routes = [], status.routes
-    notes = dict(zip(route.sites, route.notes, strict=True))
+    flags = dict(zip(route.sites, route.flags, strict=True))
     for (site, queue), (subscriptions, exceptions) in sorted(tenant.matches(topic).items()):
         barrier = "exception" if exceptions else tenant.barrier(site, topic)
-        if site and not barrier and (site not in notes or queue in notes[site].passed_over):
+        if site and not barrier and (site not in flags or queue in flags[site].passed_over):
             barrier = "other-member"
         why = f"It subscribes to {', '.join(subscriptions)}."
         if site and not (site in routes.sites and routes.is_led(site)):
