@@ -18,6 +18,7 @@ from meshmq_node.statemachine.apply import (
     site_commands,
     skipped_entries,
     tenant_deletion,
+    unbinding,
     user_commands,
 )
 from meshmq_node.statemachine.commands import Batch, Command
@@ -139,7 +140,7 @@ class Machine:
     def _lose(self, node: str, boot: Boot) -> None:
         session_lifecycle.lose(self.state, boot)
         for number in sorted(boot.consumers):
-            consumer_commands.unbind(self.state, boot, commands.Unbind(number, is_interrupted=True))
+            unbinding.unbind(self.state, boot, commands.Unbind(number, is_interrupted=True))
             if node == self._local_node:
                 self.state.effects.append(Evicted(number, None))
 
@@ -212,7 +213,7 @@ class Machine:
             case commands.Bind():
                 return consumer_commands.bind(state, node, command)
             case commands.Unbind():
-                consumer_commands.unbind(state, boot, command)
+                unbinding.unbind(state, boot, command)
             case commands.NodeLost():
                 lost = state.boots.get(command.node)
                 if lost is not None and lost.number == command.boot:

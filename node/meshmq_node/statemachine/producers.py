@@ -60,17 +60,17 @@ class Producers:
         self.clock_ms = 0
         self.forgotten_ms = 0  # No forgotten producer was active after this.
 
-    def admit(self, tenant: str, numbering: ProducerSequence, count: int, now_ms: int) -> Producer:
-        key = tenant, numbering.producer
+    def admit(self, tenant: str, numbers: ProducerSequence, count: int, now_ms: int) -> Producer:
+        key = tenant, numbers.producer
         if (producer := self.by_id.get(key)) is None:
             doubt_ms = self.forgotten_ms and self.forgotten_ms + _TRANSIT_MS_MAX
-            producer = self.by_id[key] = Producer(numbering.floor, doubt_ms)
+            producer = self.by_id[key] = Producer(numbers.floor, doubt_ms)
         self.by_id.move_to_end(key)
         producer.active_ms = self.clock_ms
-        producer.forget_below(numbering.floor)
-        start, end = producer.next_sequence, numbering.sequence + count
-        first_sent_ms = max(self.clock_ms - (now_ms - numbering.since_ms), 0)
-        if first_sent_ms < producer.doubt_ms and numbering.sequence <= start < end:
+        producer.forget_below(numbers.floor)
+        start, end = producer.next_sequence, numbers.sequence + count
+        first_sent_ms = max(self.clock_ms - (now_ms - numbers.since_ms), 0)
+        if first_sent_ms < producer.doubt_ms and numbers.sequence <= start < end:
             producer.record([Outcome(start, end - start, _FORGOTTEN)])
         return producer
 

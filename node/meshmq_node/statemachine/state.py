@@ -191,12 +191,12 @@ class State:
         outboxes[tenant].open_stream(self.incarnation)
         return outboxes[tenant]
 
-    def export(self, tenant: Tenant, site: str, run: Run, note: ForwardingFlags) -> None:
+    def export(self, tenant: Tenant, site: str, run: Run, flags: ForwardingFlags) -> None:
         self.work.add(RUN_NS)
         outbox = self.outbox(site, tenant.name)
         number = outbox.backlog.end
         outbox.backlog.append(run, self.now_ms)
-        outbox.notes.add(number, outbox.backlog.end, note)
+        outbox.flags.add(number, outbox.backlog.end, flags)
         if self.version > 1:
             outbox.record_routing(number, self.sites[site].routing)
         self.history.record(Event.ARRIVED, outbox.place, number, outbox.backlog.end, run.position)

@@ -57,7 +57,7 @@ class Route(NamedTuple):
     problem: Problem | None = None
     is_logged: bool = False
     is_selective: bool = False  # Some of the queues take only what their selectors match.
-    notes: tuple[ForwardingFlags, ...] = ()  # One for each site.
+    flags: tuple[ForwardingFlags, ...] = ()  # One for each site.
     is_keyed: bool = False  # Some of the queues deal with each message by itself.
     # The rest is for reckoning a message's cost: see cluster/costs.py.
     selector_ns: int = 0
@@ -112,7 +112,7 @@ class Tenant:
         self.outboxes_missed: dict[str, int] = {}  # By site.
         self.withdrawn = WithdrawnSubscriptions()
         self.mqtt = SessionTable()
-        self.rulebook = RuleTable()
+        self.rule_table = RuleTable()
         self.semp_notes = SempNotes()
         self.routes = TopicCache(self._route, lambda route: len(route.queues))
         self._match_groups: dict[tuple[str, ...], _MatchGroup] = {}
@@ -169,16 +169,16 @@ class Tenant:
             for site in sorted(self._retained_interest.match(text))
             if not self.barrier(site, text)
         )
-        notes = dict(zip(route.sites, route.notes, strict=True))
-        if others := [site for site in retaining_sites if site not in notes]:
+        flags = dict(zip(route.sites, route.flags, strict=True))
+        if others := [site for site in retaining_sites if site not in flags]:
             # These sites are not on the route, so their groups get the message at some other.
             groups = sorted(each for each in self.matches(text) if _is_group(each[1]))
             for site in others:
-                notes[site] = ForwardingFlags(
+                flags[site] = ForwardingFlags(
                     tuple(name for at, name in groups if at == site), True
                 )
-        marked = tuple(replace(note, is_retained=True) for note in notes.values())
-        return route._replace(sites=tuple(notes), notes=marked)
+        marked = tuple(replace(each, is_retained=True) for each in flags.values())
+        return route._replace(sites=tuple(flags), flags=marked)
 
     def _route(self, topic: str) -> Route:
         is_logged = self.replay_log is not None and self.replay_log.takes(topic)
@@ -220,12 +220,12 @@ class Tenant:
         # Sorted, because a tree rebuilt from a snapshot has another order than one that grew.
         wanted = sorted(each for each, (_, against) in self.matches(topic).items() if not against)
         queues = tuple(self.queues[name] for site, name in wanted if not site)
-        notes = flags_for(topic, [each for each in wanted if each[0] not in barred])
+        flags = flags_for(topic, [each for each in wanted if each[0] not in barred])
         selectors = [selector for queue in queues if (selector := queue.selector) is not None]
         return Route(
             queues,
-            tuple(notes),
-            notes=tuple(notes.values()),
+            tuple(flags),
+            flags=tuple(flags.values()),
             is_logged=is_logged,
             is_selective=bool(selectors),
             selector_ns=sum(each.cost_ns for each in selectors),

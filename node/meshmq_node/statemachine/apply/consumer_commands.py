@@ -5,8 +5,8 @@ from msgspec import UNSET
 from meshmq.errors import Problem
 from meshmq.wire import MessageDisposition
 from meshmq_node.statemachine import problems
-from meshmq_node.statemachine.apply import late_commands, queue_commands, replay_commands
-from meshmq_node.statemachine.commands import Bind, Grant, Matched, Retire, Settle, Unbind
+from meshmq_node.statemachine.apply import late_commands, queue_commands, replay_commands, unbinding
+from meshmq_node.statemachine.commands import Bind, Grant, Matched, Retire, Settle
 from meshmq_node.statemachine.effects import Evicted
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.mqtt.commands import BINDING_OWNER
@@ -41,7 +41,7 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
         for old in list(queue.consumers):  # The owner's last connection may not have timed out yet.
             state.notify(old, Evicted(old.number, problems.taken_over(queue.name)))
             lifecycle.interrupt(state, old)
-            leave(state, old)
+            unbinding.leave(state, old)
     # An endpoint that is made with a selector stores only what matches.
     is_endpoint = queue.kind is QueueKind.TOPIC_ENDPOINT
     selector = "" if command.create and is_endpoint else command.selector
@@ -110,36 +110,6 @@ def _create(state: State, tenant: Tenant, queue: Queue | None, command: Bind) ->
         return None
     changes = QueueChanges(UNSET, subscriptions, selector=selector)
     return queue_commands.define(state, tenant, name, changes)
-
-
-def unbind(state: State, boot: Boot, command: Unbind) -> None:
-    if (consumer := boot.consumers.get(command.consumer)) is None:
-        return
-    queue = consumer.queue
-    if command.is_final and queue.lease is not None:
-        queue_commands.delete(state, queue)
-        return
-    if consumer.epoch and len(queue.consumers) > 1 and not (consumer.ticket or queue.is_held_up):
-        lifecycle.end_back_off(state, queue)
-    for named in command.seen if command.epoch == consumer.epoch else ():
-        for seen in queue.take_back(consumer, *named):
-            lifecycle.requeue(state, queue, *seen, is_failure=True, has_left=True)
-    if command.is_interrupted:
-        lifecycle.interrupt(state, consumer)
-    leave(state, consumer)
-    if queue.lease is not None:
-        queue.lease.ends_ms = min(state.now_ms + queue.lease.grace_ms, NEVER)
-
-
-def leave(state: State, consumer: Consumer) -> None:
-    queue = consumer.queue
-    del state.boots[consumer.node].consumers[consumer.number]
-    queue.consumers.remove(consumer)
-    if consumer.selector:
-        queue.selective.remove(consumer)
-    consumer.epoch = 0  # Its node needs no word of that.
-    lifecycle.deactivate(state, consumer)
-    state.dirty_queues[queue] = None
 
 
 def settle(state: State, boot: Boot, command: Settle) -> Problem | None:

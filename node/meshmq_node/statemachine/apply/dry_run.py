@@ -79,7 +79,7 @@ def _tenant(scratch: State, gone: list[Queue], real: Tenant) -> Tenant:
     tenant = Tenant(real.name, real.settings, scratch.remote_sites)
     tenant.users, tenant.profiles = _Copies(real.users, copy), _Copies(real.profiles, copy)
     tenant.last_queue_id = real.last_queue_id
-    tenant.rulebook = real.rulebook.capture()
+    tenant.rule_table = real.rule_table.capture()
     tenant.semp_notes = SempNotes(real.semp_notes.revision)
     tenant.subscription_count = real.subscription_count
     tenant.subscription_levels = real.subscription_levels

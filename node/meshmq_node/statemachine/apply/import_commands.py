@@ -26,11 +26,11 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
     if (repeats := _count_repeats(state, command)) is None:
         return
     tenant = state.tenants[command.tenant]
-    site, stamp, note = state.sites[command.site], command.stamp, command.note
+    site, stamp, flags = state.sites[command.site], command.stamp, command.note
     origin = tenant.name, stamp.incarnation, 0
     origin_position = stamp.index << ORDINAL_BITS | stamp.ordinal
     for route, first, end in _runs(state, tenant, command, repeats):
-        is_untaken = not (route.queues or note.is_optional)
+        is_untaken = not (route.queues or flags.is_optional)
         # One that a selector turned down was not wanted in vain, and is no dead letter.
         is_dead = is_untaken and not route.is_selective
         copies = len(route.queues) + is_dead
@@ -48,7 +48,7 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
             state.history.count(stop - start)
             seen: dict[bytes, int] = {}
             count_topics(command.envelopes[start:stop], seen)
-            tenant.rulebook.note(seen.items(), state.now_ms)
+            tenant.rule_table.record_topics(seen.items(), state.now_ms)
             span = origin_position + start, origin_position + stop
             state.history.record(Event.IMPORTED, origin, *span, run.position)
             exclusions.record_unselected(state, tenant.name, route, run)
@@ -59,9 +59,9 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
                 lifecycle.enqueue(state, tenant.dead_queue, run, dead_letter=_UNWANTED)
             elif is_untaken and state.version > 1:
                 site.unselected += stop - start
-            if note.is_retained:
+            if flags.is_retained:
                 kept = command.envelopes[start:stop]
-                retained_commands.keep(state, tenant, stamp.skip(start), kept, run, note)
+                retained_commands.keep(state, tenant, stamp.skip(start), kept, run, flags)
             site.imported[command.tenant, command.stream] = command.number + stop
 
 
@@ -121,7 +121,7 @@ def _runs(
     ):
         queues = tuple(each for each in route.queues if each.name not in command.note.passed_over)
         local = (
-            Route() if command.note.is_copy else route._replace(queues=queues, sites=(), notes=())
+            Route() if command.note.is_copy else route._replace(queues=queues, sites=(), flags=())
         )
         is_turned_down = local.is_selective and not queues and state.version > 1
         if policy.imports is None and not is_turned_down:

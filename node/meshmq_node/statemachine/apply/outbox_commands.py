@@ -32,14 +32,16 @@ def reclaim(state: State, command: Reclaim) -> None:
         return
     start, end = outbox.lowest, outbox.releasable_end(command.stream, command.end)
     if command.is_forgotten:
-        letter = DeadLetter("site-forgotten", outbox.place[1])
+        dead_letter = DeadLetter("site-forgotten", outbox.place[1])
     else:
-        letter = DeadLetter("unwanted", "")
+        dead_letter = DeadLetter("unwanted", "")
     runs = list(_worth_keeping(outbox, start, end, keeps_optional=command.is_forgotten))
     _release_prefix(state, outbox, command, Event.DEAD_LETTERED)
     state.sites[command.site].discarded += outbox.lowest - start
     for run in runs:
-        lifecycle.enqueue(state, state.tenants[command.tenant].dead_queue, run, dead_letter=letter)
+        lifecycle.enqueue(
+            state, state.tenants[command.tenant].dead_queue, run, dead_letter=dead_letter
+        )
 
 
 def withhold(state: State, command: Withhold) -> None:
@@ -48,14 +50,14 @@ def withhold(state: State, command: Withhold) -> None:
         return  # The list has changed again, and the review has started over.
     start = max(review.start, command.end)
     outbox.review = Review(review.index, start, review.end) if start < review.end else None
-    tenant, letter = state.tenants[command.tenant], DeadLetter("not-exported", outbox.place[1])
+    tenant, dead_letter = state.tenants[command.tenant], DeadLetter("not-exported", outbox.place[1])
     for span in [each for barred in command.ranges for each in outbox.backlog.held.within(*barred)]:
         state.work.add(work.RUN_NS)
         runs = list(_worth_keeping(outbox, *span, keeps_optional=True))
         state.history.record(Event.DEAD_LETTERED, outbox.place, *span)
         tenant.outbox_bytes -= outbox.withhold(*span)
         for run in runs:
-            lifecycle.enqueue(state, tenant.dead_queue, run, dead_letter=letter)
+            lifecycle.enqueue(state, tenant.dead_queue, run, dead_letter=dead_letter)
 
 
 def move_to_outbox(state: State, source: Queue, command: Move) -> Moved:
@@ -85,10 +87,10 @@ def _worth_keeping(outbox: Outbox, start: int, end: int, *, keeps_optional: bool
     """A copy of a retained message never is, since this site retains it still."""
     for number, stop in outbox.backlog.held.within(start, end):
         while number < stop:
-            note, note_end = outbox.notes.at(number)
-            if not note.is_copy and (keeps_optional or not note.is_optional):
-                yield from outbox.backlog.runs(number, min(note_end, stop))
-            number = note_end
+            flags, flags_end = outbox.flags.at(number)
+            if not flags.is_copy and (keeps_optional or not flags.is_optional):
+                yield from outbox.backlog.runs(number, min(flags_end, stop))
+            number = flags_end
 
 
 def _find(state: State, command: Release | Reclaim | Withhold) -> Outbox | None:

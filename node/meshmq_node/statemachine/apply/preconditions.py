@@ -60,5 +60,5 @@ def _exists(state: State, subject: ObjectName) -> bool:
         case "replay-log":
             return tenant.replay_log is not None
         case _ if kind in SHAPES:
-            return name in tenant.rulebook.parts[kind]
+            return name in tenant.rule_table.parts[kind]
     return kind == "tenant"

@@ -17,8 +17,8 @@ def put_where_room(
 ) -> None:
     for queue in route.queues:
         _miss(tenant, queue, _offer(state, tenant, Route((queue,)), run, attributes))
-    for site, note in zip(route.sites, route.notes, strict=True):
-        outbox = Route(sites=(site,), notes=(note,))
+    for site, flags in zip(route.sites, route.flags, strict=True):
+        outbox = Route(sites=(site,), flags=(flags,))
         if count := _offer(state, tenant, outbox, run, NO_ATTRIBUTES):
             _miss_outbox(tenant, site, count)
 
@@ -58,7 +58,7 @@ def _offer(
             if place.queues:
                 lifecycle.enqueue(state, place.queues[0], run.cut(at, stop), own)
             else:
-                state.export(tenant, place.sites[0], run.cut(at, stop), place.notes[0])
+                state.export(tenant, place.sites[0], run.cut(at, stop), place.flags[0])
             at, count = stop, count * 2
         elif not has_values and tenant.refusal(place, smallest) is not None:
             return missed + total - at

@@ -24,13 +24,13 @@ from meshmq_node.statemachine.tenant import Route, Tenant
 
 
 def publish(state: State, command: Publish, arrival: Run) -> Published | Problem:
-    count, numbering = len(command.envelopes), command.numbering
+    count, numbers = len(command.envelopes), command.numbering
     if command.once is not None and command.tenant in state.tenants:
-        return _publish_once(state, command, command.once, arrival)
-    if numbering is None:
+        return _publish_idempotent(state, command, command.once, arrival)
+    if numbers is None:
         return Published(_store(state, command, arrival, 0, 0), 0, state.now_ms)
-    producer = state.producers.admit(command.tenant, numbering, count, state.now_ms)
-    sequence = numbering.sequence
+    producer = state.producers.admit(command.tenant, numbers, count, state.now_ms)
+    sequence = numbers.sequence
     if sequence > producer.next_sequence:
         return problems.OUT_OF_SEQUENCE
     repeats = min(producer.next_sequence - sequence, count)
@@ -40,15 +40,15 @@ def publish(state: State, command: Publish, arrival: Run) -> Published | Problem
     return Published(recalled + outcomes, repeats, state.now_ms)
 
 
-def _publish_once(
-    state: State, command: Publish, once: IdempotencyKey, arrival: Run
+def _publish_idempotent(
+    state: State, command: Publish, given: IdempotencyKey, arrival: Run
 ) -> Published | Problem:
     """A refusal is not remembered, so a retry may succeed."""
     keys, clock_ms = state.accepted_keys, state.producers.clock_ms
-    key = idempotency.scoped(once.key, state.tenants[command.tenant].first_index)
+    key = idempotency.scoped(given.key, state.tenants[command.tenant].first_index)
     if (first := keys.find(key, clock_ms)) is not None:
         where = state.incarnation_at(first.entry), first.entry, first.ordinal
-        if first.fingerprint != once.fingerprint:
+        if first.fingerprint != given.fingerprint:
             return idempotency.reused(message_id(*where))
         return Published([Outcome(0, 1, None, *where, first.queues, first.sites)], 1, state.now_ms)
     if not keys.has_room(clock_ms):
@@ -56,7 +56,7 @@ def _publish_once(
     (outcome,) = _store(state, command, arrival, 0, 0)
     if outcome.problem is None:
         facts = outcome.index, outcome.ordinal, outcome.queues, outcome.sites
-        keys.add(idempotency.Accepted(key, once.fingerprint, clock_ms, *facts))
+        keys.add(idempotency.Accepted(key, given.fingerprint, clock_ms, *facts))
     return Published([outcome], 0, state.now_ms)
 
 
@@ -124,8 +124,8 @@ def put(
 ) -> None:
     for queue in route.queues:
         lifecycle.enqueue(state, queue, run, attributes)
-    for site, note in zip(route.sites, route.notes, strict=True):
-        state.export(tenant, site, run, note)
+    for site, flags in zip(route.sites, route.flags, strict=True):
+        state.export(tenant, site, run, flags)
     _log(state, tenant, route, run)
 
 

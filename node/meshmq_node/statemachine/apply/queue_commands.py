@@ -178,7 +178,7 @@ def delete_queue(state: State, command: DeleteQueue) -> Problem | int:
         return problems.queue_not_found(command.name)
     if not queue.kind.is_deletable:
         return problems.queue_protected(queue.name, "deleted")
-    if rules := state.tenants[queue.tenant].rulebook.rules_consuming(queue.name):
+    if rules := state.tenants[queue.tenant].rule_table.rules_consuming(queue.name):
         return rule_problems.in_use("queue", queue.name, rules)
     return delete(state, queue)
 

@@ -113,7 +113,7 @@ def descriptions(state: State, indexes: Iterable[int]) -> list[str]:
 
 def _disable_rule(state: State, boot: Boot, claim: Claim) -> None:
     if (consumer := boot.consumers.get(claim.consumer)) is not None:
-        rules = state.tenants[consumer.queue.tenant].rulebook.rules
+        rules = state.tenants[consumer.queue.tenant].rule_table.rules
         if claim.rule in rules:
             rules[claim.rule] = replace(rules[claim.rule], enabled=False)
             state.rule_changes += 1
@@ -124,9 +124,9 @@ def _refuse_publish(state: State, command: commands.Publish) -> None:
         key = command.tenant, command.client_id
         if key in state.due_wills and state.due_wills[key].generation == command.sender.will:
             del state.due_wills[key]
-    elif (numbering := command.numbering) is not None:
+    elif (numbers := command.numbering) is not None:
         count = len(command.envelopes)
-        producer = state.producers.admit(command.tenant, numbering, count, state.now_ms)
-        start, end = producer.next_sequence, numbering.sequence + count
-        if numbering.sequence <= start < end:
+        producer = state.producers.admit(command.tenant, numbers, count, state.now_ms)
+        start, end = producer.next_sequence, numbers.sequence + count
+        if numbers.sequence <= start < end:
             producer.record([Outcome(start, end - start, SKIPPED)])

@@ -6,9 +6,9 @@ from array import array
 import msgspec
 from msgspec import Struct
 
-FIELDS = 6  # event, place, start, count, time, position
+from meshmq_node.statemachine.queues.backlog import Place
 
-Place = tuple[str, str, int]  # tenant, queue, its id. For an import: tenant, incarnation, 0.
+FIELDS = 6  # event, place, start, count, time, position
 
 
 class Summary(Struct, array_like=True, forbid_unknown_fields=True):

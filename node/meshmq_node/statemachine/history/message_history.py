@@ -10,7 +10,8 @@ from enum import IntEnum
 
 import msgspec
 
-from meshmq_node.statemachine.history.history_page import FIELDS, Page, Place, Summary
+from meshmq_node.statemachine.history.history_page import FIELDS, Page, Summary
+from meshmq_node.statemachine.queues.backlog import Place
 
 MESSAGES_MIN = 1_000_000
 PAGE_RECORDS = 2048

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from meshmq.errors import invalid, quoted
-from meshmq_node.statemachine.history.history_page import FIELDS, Page, Place
+from meshmq_node.statemachine.history.history_page import FIELDS, Page
 from meshmq_node.statemachine.history.message_history import NAME_SEPARATOR, Event
-from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, ORDINAL_MASK
+from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, ORDINAL_MASK, Place
 
 _ID = re.compile(r"([0-9a-f]{16})-(\d{1,14})-(\d{1,5})(?:\.\d{1,18})?", re.ASCII)
 _FATES_MAX = 100_000  # Two queues may pass one message back and forth for ever.

@@ -27,23 +27,23 @@ def keep(
     stamp: Stamp,
     envelopes: list[bytes],
     run: Run,
-    note: ForwardingFlags | None,
+    flags: ForwardingFlags | None,
     *,
     is_checked: bool = False,
 ) -> None:
-    """The latest stamp wins, wherever it was given. Only an imported run has a note.
+    """The latest stamp wins, wherever it was given. Only an imported run has forwarding flags.
 
     A run that `is_checked` has been found to fit.
     """
     store, copied = tenant.mqtt.retained, []
-    is_copy = note is not None and note.is_copy
+    is_copy = flags is not None and flags.is_copy
     for at, (packed, size) in enumerate(zip(envelopes, run.sizes, strict=True)):
         state.work.add(work.RETAIN_NS)
         topic = envelope.topic_of(packed).decode()
         order = stamp.time_ms, stamp.incarnation, stamp.index, stamp.ordinal + at
         if (old := store.records.get(topic)) is not None and old.order >= order:
             continue
-        if note is not None and not state.remote_sites.policy.may_import(topic):
+        if flags is not None and not state.remote_sites.policy.may_import(topic):
             continue
         is_cleared = size == envelope.body_start(packed)
         if is_cleared and not state.sites:
@@ -59,7 +59,7 @@ def keep(
         expiry_ms = min(state.now_ms + _CLEARED_MS if is_cleared else expiry_ms, NEVER)
         store.serial += 1
         place, serial = (run.position + at, size, run.parts), 0 if is_copy else store.serial
-        store.put(topic, Record(order, *place, expiry_ms, is_cleared, note is not None, serial))
+        store.put(topic, Record(order, *place, expiry_ms, is_cleared, flags is not None, serial))
         state.retained_timers.set((tenant.name, topic), expiry_ms or NEVER)
         copied += [topic] if is_copy and not is_cleared else []
         if (surplus := store.surplus) is not None:

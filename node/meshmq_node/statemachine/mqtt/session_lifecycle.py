@@ -3,7 +3,7 @@
 from meshmq.errors import Problem, quoted
 from meshmq_node.statemachine import problems, work
 from meshmq_node.statemachine.access.users import ADMIN
-from meshmq_node.statemachine.apply import consumer_commands
+from meshmq_node.statemachine.apply import unbinding
 from meshmq_node.statemachine.commands import DeleteQueue, Unbind
 from meshmq_node.statemachine.effects import Evicted, SessionEnded, SessionLost
 from meshmq_node.statemachine.mqtt import subscription_commands
@@ -118,7 +118,7 @@ def disconnect(state: State, session: MqttSession, problem: Problem) -> None:
     queue = state.find_queue(session.tenant, session.queue)
     for consumer in list(queue.consumers) if queue else ():
         state.notify(consumer, Evicted(consumer.number, problem))
-        consumer_commands.unbind(state, state.boots[consumer.node], Unbind(consumer.number))
+        unbinding.unbind(state, state.boots[consumer.node], Unbind(consumer.number))
     _review(state, session)
 
 

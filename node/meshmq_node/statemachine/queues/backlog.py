@@ -15,6 +15,10 @@ ORDINAL_BITS = 16  # A position is (log index << ORDINAL_BITS | ordinal).
 ORDINAL_MASK = 2**ORDINAL_BITS - 1
 _SPARSE = 16  # A chunk that holds less than one in so many of its messages is packed anew.
 
+# Names a backlog in the history: a tenant, a queue's name and its id. The source of an import is
+# named by a tenant, the origin's incarnation and 0.
+Place = tuple[str, str, int]
+
 
 class Column(IntEnum):
     """Facts that only some messages have. They are 0, and cost nothing, until one is set."""

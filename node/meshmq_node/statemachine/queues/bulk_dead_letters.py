@@ -71,7 +71,7 @@ def move(state: State, pending: PendingDeadLetters, start: int, end: int) -> int
     done = 0
     for run in runs if pending.target is not None else []:
         own = attributes.cut(done, done + len(run.sizes))
-        lifecycle.enqueue(state, target, run, own, dead_letter=pending.letter)
+        lifecycle.enqueue(state, target, run, own, dead_letter=pending.dead_letter)
         done += len(run.sizes)
     return effort
 
@@ -95,7 +95,7 @@ def _keep_once(
             continue
         session_table.counters.dead_lettered_messages += end - first
         own = run.cut(first - run.position, end - run.position)
-        lifecycle.enqueue(state, tenant.dead_queue, own, dead_letter=pending.letter)
+        lifecycle.enqueue(state, tenant.dead_queue, own, dead_letter=pending.dead_letter)
         before = session_table.dead_positions.count
         session_table.dead_positions.add(first, end)
         if before >> _PRUNE_BITS != session_table.dead_positions.count >> _PRUNE_BITS:

@@ -6,8 +6,7 @@ They are still on disk, and a snapshot holds them.
 from dataclasses import dataclass, field
 
 from meshmq.wire import DeadLetter
-from meshmq_node.statemachine.history.history_page import Place
-from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.backlog import Backlog, Place
 from meshmq_node.statemachine.queues.timetable import Timetable
 
 NOT_REPLAYED = "not-replayed"
@@ -34,5 +33,5 @@ class PendingDeadLetters:
     is_keyed: bool = False  # Their own queue knew their keys.
 
     @property
-    def letter(self) -> DeadLetter:
+    def dead_letter(self) -> DeadLetter:
         return DeadLetter(self.reason, self.origin[1])

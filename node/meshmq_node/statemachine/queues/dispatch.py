@@ -7,10 +7,10 @@ from itertools import islice
 
 from meshmq_node.statemachine import problems, work
 from meshmq_node.statemachine.apply import (
-    consumer_commands,
     pull_tickets,
     queue_commands,
     replay_commands,
+    unbinding,
 )
 from meshmq_node.statemachine.commands import Unbind
 from meshmq_node.statemachine.effects import Activated, CheckedOut, Evicted, Past, Unexamined
@@ -74,7 +74,7 @@ def _report_failed_replay(state: State, queue: Queue) -> None:
         state.notify(
             first, Evicted(first.number, problems.replay_failed(queue.name, replay.failure))
         )
-        consumer_commands.unbind(state, state.boots[first.node], Unbind(first.number))
+        unbinding.unbind(state, state.boots[first.node], Unbind(first.number))
 
 
 def set_timer(state: State, queue: Queue) -> None:

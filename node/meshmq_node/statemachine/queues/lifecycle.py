@@ -126,9 +126,9 @@ def dead_letter(state: State, queue: Queue, start: int, end: int, reason: str) -
         queue.counters.discarded += end - start
         return
     queue.counters.dead_lettered += end - start
-    letter, done = DeadLetter(reason, queue.name), 0
+    mark, done = DeadLetter(reason, queue.name), 0
     for run in runs:
-        enqueue(state, target, run, attributes.cut(done, done + len(run.sizes)), dead_letter=letter)
+        enqueue(state, target, run, attributes.cut(done, done + len(run.sizes)), dead_letter=mark)
         done += len(run.sizes)
 
 
@@ -141,13 +141,13 @@ def _kept_attributes(queue: Queue, target: Queue, start: int, end: int) -> Deliv
 
 def _to_own_end(state: State, queue: Queue, start: int, end: int) -> None:
     """The last dead-letter queue keeps what is rejected there, with its first reason and origin."""
-    for letter, first, stop in list(
+    for mark, first, stop in list(
         equal_runs(map(queue.backlog.dead_letter, range(start, end)), start)
     ):
         runs = queue.backlog.runs(first, stop)
         remove(state, queue, first, stop, Event.DEAD_LETTERED)
         for run in runs:
-            enqueue(state, queue, run, dead_letter=letter or DeadLetter("rejected", queue.name))
+            enqueue(state, queue, run, dead_letter=mark or DeadLetter("rejected", queue.name))
 
 
 def expire(state: State, queue: Queue, start: int, end: int) -> None:

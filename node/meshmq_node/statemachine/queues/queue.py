@@ -6,8 +6,7 @@ from itertools import repeat
 
 from meshmq_node.base.selectors import Selector, compile_selector
 from meshmq_node.base.selectors.fields import Candidate
-from meshmq_node.statemachine.history.history_page import Place
-from meshmq_node.statemachine.queues.backlog import Backlog, Column, Run
+from meshmq_node.statemachine.queues.backlog import Backlog, Column, Place, Run
 from meshmq_node.statemachine.queues.counters import Counters
 from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
 from meshmq_node.statemachine.queues.departures import (

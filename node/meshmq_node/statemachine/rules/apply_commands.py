@@ -34,7 +34,7 @@ def run(state: State, boot: Boot, command: commands.Base) -> Result:
         case commands.Report():
             return _report(state, boot, command)
         case commands.Sighted() if tenant := state.tenants.get(command.tenant):
-            tenant.rulebook.note(command.counts, state.now_ms)
+            tenant.rule_table.record_topics(command.counts, state.now_ms)
         case commands.PutPart() | commands.DeletePart():
             if (tenant := state.tenants.get(command.tenant)) is None:
                 return common.tenant_not_found(command.tenant)
@@ -47,7 +47,7 @@ def run(state: State, boot: Boot, command: commands.Base) -> Result:
 
 def _put(state: State, tenant: Tenant, command: commands.PutPart) -> Problem | None:
     name, part = command.name, command.part
-    parts = tenant.rulebook.parts[part.KIND]
+    parts = tenant.rule_table.parts[part.KIND]
     if command.based_on not in (None, parts.get(name)):
         return OVERTAKEN
     if name not in parts and len(parts) >= PARTS_MAX:
@@ -56,7 +56,7 @@ def _put(state: State, tenant: Tenant, command: commands.PutPart) -> Problem | N
         problem = _missing(tenant, part) or busy(state, command)
         if problem := problem or _provide_queue(state, tenant, name, part):
             return problem
-        progress = tenant.rulebook.progress.setdefault(name, Progress())
+        progress = tenant.rule_table.progress.setdefault(name, Progress())
         if state.version == 1:
             progress.is_held_up = False
         elif behaviour_of(part) != behaviour_of(parts.get(name)):
@@ -78,7 +78,7 @@ def busy(state: State, command: commands.PutPart) -> Problem | None:
 
 def _missing(tenant: Tenant, rule: Rule) -> Problem | None:
     for kind, name in rule.references():
-        if name not in tenant.rulebook.parts[kind]:
+        if name not in tenant.rule_table.parts[kind]:
             return problems.missing(kind, name)
     if rule.queue is not None and rule.queue not in tenant.queues:
         return problems.missing("queue", rule.queue)
@@ -96,7 +96,7 @@ def _provide_queue(state: State, tenant: Tenant, name: str, rule: Rule) -> Probl
 
 def _delete(state: State, tenant: Tenant, command: commands.DeletePart) -> Problem | int:
     """Returns how many messages went with it."""
-    rule_table, kind, name = tenant.rulebook, command.kind, command.name
+    rule_table, kind, name = tenant.rule_table, command.kind, command.name
     if name not in rule_table.parts[kind]:
         return problems.not_found(kind, name)
     if users := rule_table.users_of(kind, name):
@@ -114,7 +114,7 @@ def _claimant(state: State, boot: Boot, claim: Claim) -> tuple[Consumer, Progres
     consumer = boot.consumers.get(claim.consumer)
     if consumer is None or not consumer_commands.is_current(consumer, claim.epoch):
         return None
-    progress = state.tenants[consumer.queue.tenant].rulebook.progress.get(claim.rule)
+    progress = state.tenants[consumer.queue.tenant].rule_table.progress.get(claim.rule)
     return None if progress is None else (consumer, progress)
 
 

@@ -63,7 +63,7 @@ class RuleTable(Struct, forbid_unknown_fields=True):
     def rules_consuming(self, queue: str) -> list[str]:
         return sorted(name for name, rule in self.rules.items() if rule.queue_name(name) == queue)
 
-    def note(self, counts: Iterable[tuple[bytes, int]], now_ms: int) -> None:
+    def record_topics(self, counts: Iterable[tuple[bytes, int]], now_ms: int) -> None:
         seen = self.seen
         for topic, count in counts:
             if is_listed(topic):

@@ -43,13 +43,13 @@ def flags_for(topic: str, wanted: list[tuple[str, str]]) -> dict[str, Forwarding
         name: "" if "" in sites else sites[crc32(topic.encode()) % len(sites)]
         for name, sites in groups.items()
     }
-    notes = {}
+    by_site = {}
     for site, names in queues.items():
         if site and (taking := [name for name in names if picks.get(name, site) == site]):
             passed_over = tuple(name for name in names if picks.get(name, site) != site)
             is_optional = all(kind_of(name).is_optional_destination for name in taking)
-            notes[site] = ForwardingFlags(passed_over, is_optional)
-    return notes
+            by_site[site] = ForwardingFlags(passed_over, is_optional)
+    return by_site
 
 
 class OutboxFlagsSnapshot(Struct, array_like=True, forbid_unknown_fields=True):
@@ -67,37 +67,42 @@ class OutboxFlags:
         self.copies_end = snapshot.copies_end  # The number after the last copy's.
         self._starts = array("Q", snapshot.starts)
         self._kinds = array("I", snapshot.kinds)
-        self._notes = list(snapshot.notes)
-        self._kind_of = {note: kind for kind, note in enumerate(self._notes)}
+        self._distinct = list(snapshot.notes)
+        self._kind_of = {flags: kind for kind, flags in enumerate(self._distinct)}
 
     def capture(self) -> OutboxFlagsSnapshot:
         packed = self._starts.tobytes(), self._kinds.tobytes()
-        return OutboxFlagsSnapshot(*packed, self._notes[:], self.copies_end)
+        return OutboxFlagsSnapshot(*packed, self._distinct[:], self.copies_end)
 
-    def add(self, start: int, end: int, note: ForwardingFlags) -> None:
-        if note.is_copy:
+    def add(self, start: int, end: int, flags: ForwardingFlags) -> None:
+        if flags.is_copy:
             self.copies_end = end
-        if note != (self._notes[self._kinds[-1]] if self._kinds else NO_FLAGS):
-            self._mark(start, note)
+        if flags != (self._distinct[self._kinds[-1]] if self._kinds else NO_FLAGS):
+            self._mark(start, flags)
 
     def at(self, number: int) -> tuple[ForwardingFlags, int]:
-        """Return a message's note, and the first number that may have another."""
+        """Return a message's flags, and the first number that may have another."""
         slot = bisect_right(self._starts, number)
         end = self._starts[slot] if slot < len(self._starts) else NO_END
-        return self._notes[self._kinds[slot - 1]] if slot else NO_FLAGS, end
+        return self._distinct[self._kinds[slot - 1]] if slot else NO_FLAGS, end
 
     def trim(self, lowest: int) -> None:
         """Forget what lies before a number, once that is at least half of all."""
         slot = bisect_right(self._starts, lowest) - 1
         if slot > 0 and 2 * slot >= len(self._starts):
-            starts, kinds, notes = self._starts[slot:], self._kinds[slot:], self._notes
-            self._starts, self._kinds, self._notes, self._kind_of = array("Q"), array("I"), [], {}
+            starts, kinds, distinct = self._starts[slot:], self._kinds[slot:], self._distinct
+            self._starts, self._kinds, self._distinct, self._kind_of = (
+                array("Q"),
+                array("I"),
+                [],
+                {},
+            )
             for start, kind in zip(starts, kinds, strict=True):
-                self._mark(start, notes[kind])
+                self._mark(start, distinct[kind])
 
-    def _mark(self, start: int, note: ForwardingFlags) -> None:
-        if note not in self._kind_of:
-            self._kind_of[note] = len(self._notes)
-            self._notes.append(note)
+    def _mark(self, start: int, flags: ForwardingFlags) -> None:
+        if flags not in self._kind_of:
+            self._kind_of[flags] = len(self._distinct)
+            self._distinct.append(flags)
         self._starts.append(start)
-        self._kinds.append(self._kind_of[note])
+        self._kinds.append(self._kind_of[flags])

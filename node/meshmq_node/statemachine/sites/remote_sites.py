@@ -7,9 +7,8 @@ from msgspec import Struct
 
 from meshmq_mesh.policy import Policy, TopicList
 from meshmq_node.statemachine.commands import Interest, SiteInterest
-from meshmq_node.statemachine.history.history_page import Place
 from meshmq_node.statemachine.mqtt import retained
-from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.backlog import Backlog, Place
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.ranges import NO_END
 from meshmq_node.statemachine.sites.forwarding_flags import OutboxFlags, Routing
@@ -35,7 +34,7 @@ class Outbox:
     def __init__(self, site: str, tenant: str) -> None:
         self.place: Place = tenant, QueueKind.OUTBOX.queue_name(site), 0
         self.backlog = Backlog()
-        self.notes = OutboxFlags()
+        self.flags = OutboxFlags()
         # The first number of each incarnation of this site. A restored site may have lost numbers
         # that the destination has seen, so what it adds afterwards is counted apart.
         self.streams: list[tuple[str, int]] = []
@@ -58,7 +57,7 @@ class Outbox:
 
     @property
     def has_copies(self) -> bool:
-        return self.notes.copies_end > self.lowest
+        return self.flags.copies_end > self.lowest
 
     def open_stream(self, incarnation: str) -> None:
         if not self.streams or self.streams[-1][0] != incarnation:
@@ -110,7 +109,7 @@ class Outbox:
         return size
 
     def _close_streams(self) -> None:
-        self.notes.trim(self.lowest)
+        self.flags.trim(self.lowest)
         del self.routings[: max(bisect_right(self.routings, self.lowest, key=itemgetter(0)) - 1, 0)]
         while len(self.streams) > 1 and self.streams[1][1] <= self.lowest:
             del self.streams[0]

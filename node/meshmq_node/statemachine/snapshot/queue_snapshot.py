@@ -7,8 +7,7 @@ from copy import copy
 from msgspec.structs import replace
 
 from meshmq_consensus.disk import Bytes
-from meshmq_node.statemachine.history.history_page import Place
-from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.backlog import Backlog, Place
 from meshmq_node.statemachine.queues.counters import Counters
 from meshmq_node.statemachine.queues.departures import DisplacedMessages, PendingDeadLetters
 from meshmq_node.statemachine.queues.lease import Lease

@@ -184,7 +184,7 @@ def _capture_site(site: RemoteSite, collector: BacklogCollector) -> SiteSnapshot
         site.missed,
         site.discarded,
         outboxes,
-        {tenant: box.notes.capture() for tenant, box in site.outboxes.items()},
+        {tenant: box.flags.capture() for tenant, box in site.outboxes.items()},
         {tenant: dict(patterns) for tenant, patterns in site.owed.items()},
         dict(site.refused),
         site.unselected,
@@ -215,7 +215,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
             _capture_log(tenant.replay_log, collector) if tenant.replay_log else None,
             _capture_sessions(state, tenant.mqtt, collector),
             (dict(tenant.users), dict(tenant.profiles), tenant.is_guarded),
-            tenant.rulebook.capture(),
+            tenant.rule_table.capture(),
             tenant.semp_notes.capture(),
             tenant.first_index,
             tenant.withdrawn.capture(),
@@ -313,7 +313,7 @@ def _restore_site(site: RemoteSite, snapshot: SiteSnapshot, arrays: Iterator[Byt
     site.read_import_list()
     for tenant, streams, backlog in snapshot.outboxes:
         outbox = site.outboxes[tenant] = Outbox(site.name, tenant)
-        outbox.streams, outbox.notes = streams, OutboxFlags(snapshot.notes[tenant])
+        outbox.streams, outbox.flags = streams, OutboxFlags(snapshot.notes[tenant])
         outbox.routings = snapshot.routings.get(tenant, [])
         removals = snapshot.removals.get(tenant, (0, 0, None))
         outbox.withheld, outbox.forgotten_end, outbox.review = removals
@@ -345,7 +345,7 @@ def _restore_tenant(state: State, snapshot: TenantSnapshot, arrays: Iterator[Byt
             tenant.replaying[queue.id] = queue
         dispatch.set_timer(state, queue)
     tenant.users, tenant.profiles, tenant.is_guarded = snapshot.directory
-    tenant.semp_notes, tenant.rulebook = snapshot.semp_notes, snapshot.rulebook
+    tenant.semp_notes, tenant.rule_table = snapshot.semp_notes, snapshot.rulebook
     restore_sessions(state, tenant, snapshot.mqtt)
     if snapshot.replay_log is not None:
         log = tenant.replay_log = ReplayLog(
