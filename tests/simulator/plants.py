@@ -23,11 +23,18 @@ from meshmq_node.gateway.publishers import Publishers
 from meshmq_node.rules.requests import Reply
 from meshmq_node.rules.retries import Errands
 from meshmq_node.statemachine import commands
-from meshmq_node.statemachine.apply import consumer_commands, late_commands, replay_commands
+from meshmq_node.statemachine.apply import (
+    bulk_dead_letters,
+    consumer_commands,
+    displacement,
+    late_commands,
+    message_lifecycle,
+    replay_commands,
+)
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.mqtt import apply_commands
 from meshmq_node.statemachine.producers import Producer, Producers
-from meshmq_node.statemachine.queues import bulk_dead_letters, displacement, lifecycle, timetable
+from meshmq_node.statemachine.queues import timetable
 from meshmq_node.statemachine.queues.backlog import Column
 from meshmq_node.statemachine.queues.keys import Keys
 from meshmq_node.statemachine.queues.ranges import Ranges
@@ -114,21 +121,21 @@ def replaying_one_message_too_few(patch):
 
 def dropping_dead_letters(patch):
     patch.setattr(
-        lifecycle,
+        message_lifecycle,
         "dead_letter",
-        lambda state, queue, start, end, _: lifecycle.remove(
+        lambda state, queue, start, end, _: message_lifecycle.remove(
             state, queue, start, end, Event.DROPPED
         ),
     )
 
 
 def emptying_a_queue_for_a_replay(patch):
-    patch.setattr(displacement, "displace", lifecycle.purge)
+    patch.setattr(displacement, "displace", message_lifecycle.purge)
 
 
 def deleting_all_that_a_cancelled_replay_brought(patch):
     def withdraw(state, queue, replay, start, end):
-        lifecycle.force_remove(state, queue, start, end, Event.REMOVED)
+        message_lifecycle.force_remove(state, queue, start, end, Event.REMOVED)
 
     patch.setattr(displacement, "withdraw", withdraw)
 
@@ -170,13 +177,13 @@ def acknowledging_a_post_that_failed(patch):
 
 
 def storing_nothing_in_a_temporary_queue(patch):
-    enqueue = lifecycle.enqueue
+    enqueue = message_lifecycle.enqueue
 
     def enqueue_unless_temporary(state, queue, *rest, **options):
         if queue.lease is None:
             enqueue(state, queue, *rest, **options)
 
-    patch.setattr(lifecycle, "enqueue", enqueue_unless_temporary)
+    patch.setattr(message_lifecycle, "enqueue", enqueue_unless_temporary)
 
 
 def emptying_a_temporary_queue_when_its_client_returns(patch):
@@ -184,7 +191,7 @@ def emptying_a_temporary_queue_when_its_client_returns(patch):
 
     def empty_and_bind(state, node, command, *rest):
         if (queue := state.find_queue(command.tenant, command.queue)) and queue.lease:
-            lifecycle.purge(state, queue)
+            message_lifecycle.purge(state, queue)
         return bind(state, node, command, *rest)
 
     patch.setattr(consumer_commands, "bind", empty_and_bind)
@@ -208,7 +215,7 @@ def delivering_no_direct_message_from_another_node(patch):
 
 def freeing_the_key_of_a_message_that_will_expire(patch):
     """It rests for longer than it has to live, so it is sure to end as a dead letter."""
-    retry = lifecycle._retry
+    retry = message_lifecycle._retry
 
     def retry_and_free(state, queue, start, end, failures):
         retry(state, queue, start, end, failures)
@@ -220,7 +227,7 @@ def freeing_the_key_of_a_message_that_will_expire(patch):
                     queue.offer(*first)
                 queue.backlog.set_value(Column.AFTER, at, 0)
 
-    patch.setattr(lifecycle, "_retry", retry_and_free)
+    patch.setattr(message_lifecycle, "_retry", retry_and_free)
 
 
 def letting_a_late_bind_evict_the_consumer(patch):

@@ -5,8 +5,12 @@ import sys
 
 def poisoned():
     """Applying a message on the topic `poison`, making a queue so named, or an expiry raises."""
-    from meshmq_node.statemachine.apply import publish_commands, queue_commands
-    from meshmq_node.statemachine.queues import dispatch, lifecycle
+    from meshmq_node.statemachine.apply import (
+        dispatch,
+        message_lifecycle,
+        publish_commands,
+        queue_commands,
+    )
 
     store, run = publish_commands._store, dispatch.run
 
@@ -21,7 +25,7 @@ def poisoned():
             queue_commands.delete(state, None)
         run(state)
 
-    lifecycle.expire = None
+    message_lifecycle.expire = None
     publish_commands._store, dispatch.run = failing_store, failing_run
 
 

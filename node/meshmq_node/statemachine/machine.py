@@ -6,6 +6,7 @@ from meshmq_mesh.versions import NEWEST
 from meshmq_node.statemachine import commands, semp_notes, work
 from meshmq_node.statemachine.apply import (
     consumer_commands,
+    dispatch,
     dry_run,
     import_commands,
     late_commands,
@@ -32,7 +33,6 @@ from meshmq_node.statemachine.effects import (
 )
 from meshmq_node.statemachine.mqtt import apply_commands, session_lifecycle
 from meshmq_node.statemachine.mqtt import commands as mqtt_commands
-from meshmq_node.statemachine.queues import dispatch
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, Run
 from meshmq_node.statemachine.queues.kinds import kind_of
 from meshmq_node.statemachine.rules import apply_commands as rules

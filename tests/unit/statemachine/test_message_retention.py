@@ -12,9 +12,9 @@ from meshmq_mesh.policy import Policy
 from meshmq_node.cluster.message_reader import Bodies
 from meshmq_node.delivery.scanning.replays import Feeder
 from meshmq_node.statemachine import commands, effects
+from meshmq_node.statemachine.apply import bulk_dead_letters
 from meshmq_node.statemachine.entries import make_entry
 from meshmq_node.statemachine.mqtt import commands as mqtt
-from meshmq_node.statemachine.queues import bulk_dead_letters
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES
 from meshmq_node.statemachine.queues.replay import ReplayPlan
 from meshmq_node.statemachine.settings import ReplayLogSettings, TenantSettings

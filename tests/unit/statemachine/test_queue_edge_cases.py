@@ -10,9 +10,8 @@ from meshmq.envelope import HEADER_LEVELS_MAX, Header
 from meshmq.topics import DEAD_MESSAGE_QUEUE, TEMPORARY_PREFIX
 from meshmq.wire import MessageDisposition, QueueDeclaration
 from meshmq_node.statemachine import commands, effects
-from meshmq_node.statemachine.apply import replay_commands
+from meshmq_node.statemachine.apply import dispatch, replay_commands
 from meshmq_node.statemachine.commands import Barrier, Settle
-from meshmq_node.statemachine.queues import dispatch
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES
 from meshmq_node.statemachine.queues.replay import ReplayPlan
 from meshmq_node.statemachine.settings import ReplayLogSettings, TenantSettings

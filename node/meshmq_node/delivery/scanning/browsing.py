@@ -10,6 +10,7 @@ from meshmq_node.base.selectors import Selector
 from meshmq_node.cluster.message_reader import Bodies
 from meshmq_node.delivery.scanning.jobs import Job
 from meshmq_node.delivery.scanning.walk import Found, selected, walk
+from meshmq_node.statemachine.apply.dispatch import past_of
 from meshmq_node.statemachine.effects import Past
 from meshmq_node.statemachine.history.search import MessageId
 from meshmq_node.statemachine.queues import delivery_attributes
@@ -21,7 +22,6 @@ from meshmq_node.statemachine.queues.backlog import (
     Column,
 )
 from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
-from meshmq_node.statemachine.queues.dispatch import past_of
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import NO_END, equal_runs
 from meshmq_node.statemachine.state import State

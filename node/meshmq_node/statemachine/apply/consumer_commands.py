@@ -5,12 +5,17 @@ from msgspec import UNSET
 from meshmq.errors import Problem
 from meshmq.wire import MessageDisposition
 from meshmq_node.statemachine import problems
-from meshmq_node.statemachine.apply import late_commands, queue_commands, replay_commands, unbinding
+from meshmq_node.statemachine.apply import (
+    late_commands,
+    message_lifecycle,
+    queue_commands,
+    replay_commands,
+    unbinding,
+)
 from meshmq_node.statemachine.commands import Bind, Grant, Matched, Retire, Settle
 from meshmq_node.statemachine.effects import Evicted
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.mqtt.commands import BINDING_OWNER
-from meshmq_node.statemachine.queues import lifecycle
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.lease import Lease, LeaseHolder
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
@@ -40,7 +45,7 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
         queue.lease.ends_ms = NEVER
         for old in list(queue.consumers):  # The owner's last connection may not have timed out yet.
             state.notify(old, Evicted(old.number, problems.taken_over(queue.name)))
-            lifecycle.interrupt(state, old)
+            message_lifecycle.interrupt(state, old)
             unbinding.leave(state, old)
     # An endpoint that is made with a selector stores only what matches.
     is_endpoint = queue.kind is QueueKind.TOPIC_ENDPOINT
@@ -123,11 +128,11 @@ def settle(state: State, boot: Boot, command: Settle) -> Problem | None:
                 queue.counters.acknowledged += end - start
                 if end > queue.acknowledged_end and state.version > 1:
                     queue.acknowledged_end = end
-                lifecycle.remove(state, queue, start, end, Event.ACKNOWLEDGED)
+                message_lifecycle.remove(state, queue, start, end, Event.ACKNOWLEDGED)
             elif verdict is MessageDisposition.REJECT:
-                lifecycle.dead_letter(state, queue, start, end, "rejected")
+                message_lifecycle.dead_letter(state, queue, start, end, "rejected")
             else:
-                lifecycle.requeue(
+                message_lifecycle.requeue(
                     state, queue, start, end, is_failure=verdict is MessageDisposition.NACK
                 )
     return None

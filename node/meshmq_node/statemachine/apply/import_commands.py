@@ -6,13 +6,11 @@ from msgspec.structs import replace
 
 from meshmq.envelope_bytes import by_topic, count_topics
 from meshmq.wire import DeadLetter
-from meshmq_node.statemachine.apply import publish_commands
+from meshmq_node.statemachine.apply import exclusions, message_lifecycle, publish_commands
 from meshmq_node.statemachine.commands import Import
 from meshmq_node.statemachine.effects import ImportGap
-from meshmq_node.statemachine.history import exclusions
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.mqtt import retained_commands
-from meshmq_node.statemachine.queues import lifecycle
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, Run
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Route, Tenant
@@ -56,7 +54,7 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
                 state, tenant, route, run, attributes.cut(start - first, stop - first)
             )
             if is_dead:
-                lifecycle.enqueue(state, tenant.dead_queue, run, dead_letter=_UNWANTED)
+                message_lifecycle.enqueue(state, tenant.dead_queue, run, dead_letter=_UNWANTED)
             elif is_untaken and state.version > 1:
                 site.unselected += stop - start
             if flags.is_retained:
@@ -69,7 +67,9 @@ def keep_as_dead(state: State, command: Import, arrival: Run) -> None:
     """For an import that cannot be applied. Its origin has accepted the messages."""
     if (repeats := _count_repeats(state, command)) is not None:
         count, dead_queue = len(command.envelopes), state.tenants[command.tenant].dead_queue
-        lifecycle.enqueue(state, dead_queue, arrival.cut(repeats, count), dead_letter=_UNWANTED)
+        message_lifecycle.enqueue(
+            state, dead_queue, arrival.cut(repeats, count), dead_letter=_UNWANTED
+        )
         state.sites[command.site].imported[command.tenant, command.stream] = command.number + count
 
 

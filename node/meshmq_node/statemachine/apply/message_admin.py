@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from meshmq.errors import Problem, quoted
 from meshmq_node.statemachine import problems
-from meshmq_node.statemachine.apply import outbox_commands, replay_commands
+from meshmq_node.statemachine.apply import message_lifecycle, outbox_commands, replay_commands
 from meshmq_node.statemachine.commands import Move, Purge, Remove
 from meshmq_node.statemachine.effects import Moved
 from meshmq_node.statemachine.history.message_history import Event
-from meshmq_node.statemachine.queues import lifecycle
 from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
@@ -22,7 +21,7 @@ def purge(state: State, command: Purge) -> Problem | int:
     if (queue := state.find_queue(command.tenant, command.queue)) is None:
         return problems.queue_not_found(command.queue)
     replay_commands.fail(state, queue, replay_commands.PURGED)
-    return lifecycle.purge(state, queue)
+    return message_lifecycle.purge(state, queue)
 
 
 def remove(state: State, command: Remove) -> int:
@@ -34,7 +33,9 @@ def remove(state: State, command: Remove) -> int:
     if command.sequence in queue.scheduled and tenant.replay_log and state.version > 1:
         position = queue.backlog.position(command.sequence)
         tenant.replay_log.cancel(position, queue.id, tenant.last_queue_id)
-    lifecycle.force_remove(state, queue, command.sequence, command.sequence + 1, Event.REMOVED)
+    message_lifecycle.force_remove(
+        state, queue, command.sequence, command.sequence + 1, Event.REMOVED
+    )
     return 1
 
 
@@ -57,8 +58,8 @@ def move(state: State, command: Move) -> Moved:
             if problem := _refusal(state, target, run, own_attributes, adds_bytes):
                 return Moved(count, problem)
             if not command.is_copy:
-                lifecycle.force_remove(state, source, first, stop, Event.MOVED)
-            lifecycle.enqueue(state, target, run, own_attributes)
+                message_lifecycle.force_remove(state, source, first, stop, Event.MOVED)
+            message_lifecycle.enqueue(state, target, run, own_attributes)
             count += stop - first
     return Moved(count, None)
 

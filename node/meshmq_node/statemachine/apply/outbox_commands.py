@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from meshmq.wire import DeadLetter
 from meshmq_node.statemachine import problems, work
+from meshmq_node.statemachine.apply import message_lifecycle
 from meshmq_node.statemachine.commands import Move, Reclaim, Release, Withhold
 from meshmq_node.statemachine.effects import Moved
 from meshmq_node.statemachine.history.message_history import Event
-from meshmq_node.statemachine.queues import lifecycle
 from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Queue
@@ -39,7 +39,7 @@ def reclaim(state: State, command: Reclaim) -> None:
     _release_prefix(state, outbox, command, Event.DEAD_LETTERED)
     state.sites[command.site].discarded += outbox.lowest - start
     for run in runs:
-        lifecycle.enqueue(
+        message_lifecycle.enqueue(
             state, state.tenants[command.tenant].dead_queue, run, dead_letter=dead_letter
         )
 
@@ -57,7 +57,7 @@ def withhold(state: State, command: Withhold) -> None:
         state.history.record(Event.DEAD_LETTERED, outbox.place, *span)
         tenant.outbox_bytes -= outbox.withhold(*span)
         for run in runs:
-            lifecycle.enqueue(state, tenant.dead_queue, run, dead_letter=dead_letter)
+            message_lifecycle.enqueue(state, tenant.dead_queue, run, dead_letter=dead_letter)
 
 
 def move_to_outbox(state: State, source: Queue, command: Move) -> Moved:
@@ -74,7 +74,7 @@ def move_to_outbox(state: State, source: Queue, command: Move) -> Moved:
             if refusal is not None and refusal.code != problems.TENANT_FULL:
                 problem = problems.left_in_place(refusal)
                 break
-            lifecycle.force_remove(state, source, sequence, sequence + 1, Event.MOVED)
+            message_lifecycle.force_remove(state, source, sequence, sequence + 1, Event.MOVED)
             state.export(tenant, name, run, NO_FLAGS)
             count += 1
     if count and state.remote_sites.policy.export_list(name) is not None:

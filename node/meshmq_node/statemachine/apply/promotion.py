@@ -4,7 +4,7 @@ Each queue and outbox with room takes them, and each of the others counts what i
 """
 
 from meshmq_node.statemachine import work
-from meshmq_node.statemachine.queues import lifecycle
+from meshmq_node.statemachine.apply import message_lifecycle
 from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.queue import Queue
@@ -56,7 +56,7 @@ def _offer(
         own = attributes.cut(at, stop)
         if tenant.refusal(place, sizes[at:stop], own, state.now_ms) is None:
             if place.queues:
-                lifecycle.enqueue(state, place.queues[0], run.cut(at, stop), own)
+                message_lifecycle.enqueue(state, place.queues[0], run.cut(at, stop), own)
             else:
                 state.export(tenant, place.sites[0], run.cut(at, stop), place.flags[0])
             at, count = stop, count * 2

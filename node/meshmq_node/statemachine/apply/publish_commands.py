@@ -9,12 +9,11 @@ from meshmq.errors import Problem
 from meshmq.wire import Outcome
 from meshmq_node.base.selectors.fields import Candidate
 from meshmq_node.statemachine import idempotency, problems, work
-from meshmq_node.statemachine.apply import late_commands, promotion
+from meshmq_node.statemachine.apply import exclusions, late_commands, message_lifecycle, promotion
 from meshmq_node.statemachine.commands import IdempotencyKey, Publish
 from meshmq_node.statemachine.effects import Published
-from meshmq_node.statemachine.history import exclusions
 from meshmq_node.statemachine.mqtt import retained_commands
-from meshmq_node.statemachine.queues import delivery_attributes, lifecycle
+from meshmq_node.statemachine.queues import delivery_attributes
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, ORDINAL_MASK, Run
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.queue import Queue
@@ -123,7 +122,7 @@ def put(
     state: State, tenant: Tenant, route: Route, run: Run, attributes: DeliveryAttributes
 ) -> None:
     for queue in route.queues:
-        lifecycle.enqueue(state, queue, run, attributes)
+        message_lifecycle.enqueue(state, queue, run, attributes)
     for site, flags in zip(route.sites, route.flags, strict=True):
         state.export(tenant, site, run, flags)
     _log(state, tenant, route, run)

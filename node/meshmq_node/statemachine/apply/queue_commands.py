@@ -7,10 +7,9 @@ from msgspec import structs
 from meshmq.errors import Problem
 from meshmq.topics import level_count
 from meshmq_node.statemachine import problems, settings, work
-from meshmq_node.statemachine.apply import replay_commands
+from meshmq_node.statemachine.apply import message_lifecycle, replay_commands
 from meshmq_node.statemachine.commands import DeleteQueue, PutQueue, PutTenant
 from meshmq_node.statemachine.effects import Evicted
-from meshmq_node.statemachine.queues import lifecycle
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.lease import Lease
 from meshmq_node.statemachine.queues.queue import Queue
@@ -191,7 +190,7 @@ def delete(state: State, queue: Queue) -> int:
         state.notify(consumer, Evicted(consumer.number, problems.queue_deleted(queue.name)))
     queue.consumers, queue.selective = [], []
     replay_commands.fail(state, queue, replay_commands.PURGED)
-    count = lifecycle.purge(state, queue)
+    count = message_lifecycle.purge(state, queue)
     del tenant.queues[queue.name], state.dirty_queues[queue]
     tenant.semp_notes.forget("queue", queue.name)
     for kind in ("queue", "replay"):

@@ -4,6 +4,7 @@ from meshmq.errors import Problem
 from meshmq.units import format_time
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.access.users import AuditEntry
+from meshmq_node.statemachine.apply import displacement, message_lifecycle
 from meshmq_node.statemachine.commands import (
     Bind,
     CancelReplay,
@@ -14,7 +15,6 @@ from meshmq_node.statemachine.commands import (
     StartReplay,
     TrimReplayLog,
 )
-from meshmq_node.statemachine.queues import displacement, lifecycle
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import NO_END
 from meshmq_node.statemachine.queues.replay import Replay, ReplayLog, ReplayPlan
@@ -191,7 +191,7 @@ def begin(state: State, queue: Queue, plan: ReplayPlan, *, is_awaited: bool = Fa
         return 0
     if queue.replay is not None:
         displacement.audit(state, queue, queue.replay)
-    empty = displacement.displace if state.version > 1 else lifecycle.purge
+    empty = displacement.displace if state.version > 1 else message_lifecycle.purge
     deleted = 0 if plan.keep_existing else empty(state, queue)
     first, end = first_of(log, plan), log.backlog.end
     sequence = queue.backlog.reserve(end - first)
@@ -236,7 +236,7 @@ def feed(state: State, command: Replayed) -> None:
             done, copy = first - start, replay.next
             for run in log.backlog.runs(first, end):
                 state.history.count(count := len(run.sizes))
-                lifecycle.enqueue(
+                message_lifecycle.enqueue(
                     state, queue, run, attributes.cut(done, done + count), is_replayed=True
                 )
                 done += count

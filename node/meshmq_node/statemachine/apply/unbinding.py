@@ -1,8 +1,7 @@
 """Takes a consumer off its queue, for an Unbind command or because the broker has ended it."""
 
-from meshmq_node.statemachine.apply import queue_commands
+from meshmq_node.statemachine.apply import message_lifecycle, queue_commands
 from meshmq_node.statemachine.commands import Unbind
-from meshmq_node.statemachine.queues import lifecycle
 from meshmq_node.statemachine.queues.queue import Consumer
 from meshmq_node.statemachine.queues.timetable import NEVER
 from meshmq_node.statemachine.state import Boot, State
@@ -16,12 +15,12 @@ def unbind(state: State, boot: Boot, command: Unbind) -> None:
         queue_commands.delete(state, queue)
         return
     if consumer.epoch and len(queue.consumers) > 1 and not (consumer.ticket or queue.is_held_up):
-        lifecycle.end_back_off(state, queue)
+        message_lifecycle.end_back_off(state, queue)
     for named in command.seen if command.epoch == consumer.epoch else ():
         for seen in queue.take_back(consumer, *named):
-            lifecycle.requeue(state, queue, *seen, is_failure=True, has_left=True)
+            message_lifecycle.requeue(state, queue, *seen, is_failure=True, has_left=True)
     if command.is_interrupted:
-        lifecycle.interrupt(state, consumer)
+        message_lifecycle.interrupt(state, consumer)
     leave(state, consumer)
     if queue.lease is not None:
         queue.lease.ends_ms = min(state.now_ms + queue.lease.grace_ms, NEVER)
@@ -34,5 +33,5 @@ def leave(state: State, consumer: Consumer) -> None:
     if consumer.selector:
         queue.selective.remove(consumer)
     consumer.epoch = 0  # Its node needs no word of that.
-    lifecycle.deactivate(state, consumer)
+    message_lifecycle.deactivate(state, consumer)
     state.dirty_queues[queue] = None

@@ -3,11 +3,11 @@
 from meshmq import envelope
 from meshmq.envelope import Stamp
 from meshmq_node.statemachine import work
+from meshmq_node.statemachine.apply import message_lifecycle
 from meshmq_node.statemachine.effects import CopiesArrived
 from meshmq_node.statemachine.mqtt.commands import Recall, SendCopies
 from meshmq_node.statemachine.mqtt.retained import Record
 from meshmq_node.statemachine.mqtt.session_table import MqttSession
-from meshmq_node.statemachine.queues import lifecycle
 from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.timetable import NEVER
 from meshmq_node.statemachine.sites.forwarding_flags import ForwardingFlags
@@ -89,7 +89,7 @@ def recall(state: State, session: MqttSession, command: Recall) -> None:
         record = tenant.mqtt.retained.current(topic, state.now_ms)
         if record is not None and record.serial <= command.serial:
             session.recalled[queue.backlog.end] = command.filter
-            lifecycle.enqueue(state, queue, record.run)
+            message_lifecycle.enqueue(state, queue, record.run)
 
 
 def send_copies(state: State, command: SendCopies) -> None:

@@ -3,7 +3,7 @@
 from meshmq.errors import Problem, quoted
 from meshmq_node.statemachine import problems, work
 from meshmq_node.statemachine.access.users import ADMIN
-from meshmq_node.statemachine.apply import unbinding
+from meshmq_node.statemachine.apply import bulk_dead_letters, unbinding
 from meshmq_node.statemachine.commands import DeleteQueue, Unbind
 from meshmq_node.statemachine.effects import Evicted, SessionEnded, SessionLost
 from meshmq_node.statemachine.mqtt import subscription_commands
@@ -14,7 +14,6 @@ from meshmq_node.statemachine.mqtt.session_table import (
     DueWill,
     MqttSession,
 )
-from meshmq_node.statemachine.queues import bulk_dead_letters
 from meshmq_node.statemachine.queues.timetable import NEVER
 from meshmq_node.statemachine.state import Boot, State
 from meshmq_node.statemachine.tenant import Tenant

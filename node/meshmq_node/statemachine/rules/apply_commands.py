@@ -2,12 +2,16 @@
 
 from meshmq.errors import Problem
 from meshmq_node.statemachine import problems as common
-from meshmq_node.statemachine.apply import consumer_commands, publish_commands, queue_commands
+from meshmq_node.statemachine.apply import (
+    consumer_commands,
+    exclusions,
+    message_lifecycle,
+    publish_commands,
+    queue_commands,
+)
 from meshmq_node.statemachine.commands import Publish
 from meshmq_node.statemachine.effects import Published, Result
-from meshmq_node.statemachine.history import exclusions
 from meshmq_node.statemachine.history.message_history import Event
-from meshmq_node.statemachine.queues import lifecycle
 from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
@@ -155,7 +159,7 @@ def _store(state: State, consumer: Consumer, command: Publish, arrival: Run) -> 
 
 
 def _restart_epoch(state: State, consumer: Consumer) -> None:
-    lifecycle.deactivate(state, consumer)
+    message_lifecycle.deactivate(state, consumer)
     state.dirty_queues[consumer.queue] = None
 
 
@@ -166,7 +170,7 @@ def _finish(state: State, consumer: Consumer, progress: Progress, start: int, fa
         queue.counters.acknowledged += end - first
         taken = fates[first - start : end - start]
         exclusions.record_filtered(state, queue, first, taken)
-        lifecycle.remove(state, queue, first, end, Event.ACKNOWLEDGED)
+        message_lifecycle.remove(state, queue, first, end, Event.ACKNOWLEDGED)
         progress.event_filtered += taken.count(EVENT_FILTERED)
         progress.payload_filtered += taken.count(PAYLOAD_FILTERED)
         sent += taken.count(SENT)
@@ -189,14 +193,14 @@ def _report(state: State, boot: Boot, command: commands.Report) -> Problem | Non
         progress.posted += _finish(state, consumer, progress, start, fates)
     for sequence in command.released:
         for span in queue.take_back(consumer, sequence, sequence + 1):
-            lifecycle.requeue(state, queue, *span, is_failure=False)
+            message_lifecycle.requeue(state, queue, *span, is_failure=False)
     for sequence, reason in command.dead:
         for span in queue.take_back(consumer, sequence, sequence + 1):
             if _is_last(state, consumer):
                 _set_aside(state, queue, sequence)
             else:
                 progress.dead_lettered += 1
-                lifecycle.dead_letter(state, queue, *span, reason)
+                message_lifecycle.dead_letter(state, queue, *span, reason)
     if command.problem:
         _record_problem(state, progress, command.problem, command.receiver)
     if command.problem or command.is_held_up:
@@ -215,7 +219,7 @@ def _set_aside(state: State, queue: Queue, sequence: int) -> None:
     """It has nowhere further to go. Left with the worker, it would use up its credit."""
     span, time_ms = (sequence, sequence + 1), state.now_ms + SET_ASIDE_MS
     if sequence in queue.expired:
-        lifecycle.requeue(state, queue, *span, is_failure=False)
+        message_lifecycle.requeue(state, queue, *span, is_failure=False)
         return
     state.history.record(Event.RETURNED, queue.place, *span)
     state.dirty_queues[queue] = None

@@ -17,13 +17,12 @@ from meshmq_mesh.policy import Policy
 from meshmq_mesh.versions import NEWEST
 from meshmq_node.statemachine import formats, work
 from meshmq_node.statemachine.access.users import AuditEntry, Profile, User
-from meshmq_node.statemachine.apply import replay_commands
+from meshmq_node.statemachine.apply import dispatch, replay_commands
 from meshmq_node.statemachine.commands import Interest, SiteInterest
 from meshmq_node.statemachine.history.history_page import Page, Summary
 from meshmq_node.statemachine.idempotency import AcceptedKeys
 from meshmq_node.statemachine.mqtt.session_table import DueWill, SessionTable
 from meshmq_node.statemachine.producers import Producer
-from meshmq_node.statemachine.queues import dispatch
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.replay import Cancellation, ReplayLog
 from meshmq_node.statemachine.rules.rule_table import RuleTable

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.access.users import AuditEntry
+from meshmq_node.statemachine.apply import bulk_dead_letters, message_lifecycle
 from meshmq_node.statemachine.commands import Sifted
 from meshmq_node.statemachine.history.message_history import Event
-from meshmq_node.statemachine.queues import bulk_dead_letters, lifecycle
 from meshmq_node.statemachine.queues.departures import (
     NOT_REPLAYED,
     DisplacedMessages,
@@ -30,7 +30,7 @@ def displace(state: State, queue: Queue) -> int:
         displaced = queue.displaced = queue.displaced or DisplacedMessages()
         displaced.backlog.absorb(queue.backlog)
         displaced.returning = Timetable()
-    lifecycle.purge(state, queue)
+    message_lifecycle.purge(state, queue)
     return count
 
 
@@ -85,9 +85,9 @@ def withdraw(state: State, queue: Queue, replay: Replay, start: int, end: int) -
     others = list(queue.restored.outside(start, end))
     for first, stop in list(queue.restored.within(start, end)):
         _count_in_replay(queue, replay, stop - first)
-        lifecycle.dead_letter(state, queue, first, stop, NOT_REPLAYED)
+        message_lifecycle.dead_letter(state, queue, first, stop, NOT_REPLAYED)
     for first, stop in others:
-        lifecycle.force_remove(state, queue, first, stop, Event.REMOVED)
+        message_lifecycle.force_remove(state, queue, first, stop, Event.REMOVED)
 
 
 def audit(state: State, queue: Queue, replay: Replay) -> None:

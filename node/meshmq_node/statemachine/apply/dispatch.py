@@ -7,6 +7,9 @@ from itertools import islice
 
 from meshmq_node.statemachine import problems, work
 from meshmq_node.statemachine.apply import (
+    bulk_dead_letters,
+    displacement,
+    message_lifecycle,
     pull_tickets,
     queue_commands,
     replay_commands,
@@ -15,7 +18,6 @@ from meshmq_node.statemachine.apply import (
 from meshmq_node.statemachine.commands import Unbind
 from meshmq_node.statemachine.effects import Activated, CheckedOut, Evicted, Past, Unexamined
 from meshmq_node.statemachine.history.message_history import Event
-from meshmq_node.statemachine.queues import bulk_dead_letters, displacement, lifecycle
 from meshmq_node.statemachine.queues.backlog import Backlog, Column
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.queues.ranges import equal_runs
@@ -61,7 +63,7 @@ def _dispatch_queue(state: State, queue: Queue) -> None:
     before = queue.counters.dropped, queue.expiry_times.next_ms
     queue.has_leftovers = _hand_out(state, queue)
     if queue.settings.overflow == "drop-oldest" and not queue.has_leftovers:
-        queue.has_leftovers = lifecycle.drop_overflow(state, queue, _EFFORT_MAX)
+        queue.has_leftovers = message_lifecycle.drop_overflow(state, queue, _EFFORT_MAX)
     _prune(queue)
     if queue.ready.count and before != (queue.counters.dropped, queue.expiry_times.next_ms):
         queue.has_leftovers |= _hand_out(state, queue)
@@ -128,12 +130,12 @@ def _do_one_run(state: State, queue: Queue, count_max: int) -> int | None:
         for held in queue.in_flight.within(start, end):
             queue.expired.add(*held)
         while waiting := queue.first_waiting(start, end):
-            lifecycle.expire(state, queue, *waiting)
+            message_lifecycle.expire(state, queue, *waiting)
     elif queue.parked.count and not queue.is_replaying:
         start, end = queue.parked.first()
         end = min(end, start + count_max)
         queue.parked.remove(start, end)
-        lifecycle.admit(state, queue, start, end)
+        message_lifecycle.admit(state, queue, start, end)
     elif queue.backoff_times.next_ms <= state.now_ms:
         start, end = queue.backoff_times.take(count_max)
         for rested in queue.backing_off.remove(start, end):
@@ -141,7 +143,7 @@ def _do_one_run(state: State, queue: Queue, count_max: int) -> int | None:
     elif queue.due_times.next_ms <= state.now_ms:
         start, end = queue.due_times.take(count_max)
         for due in queue.scheduled.remove(start, end):
-            lifecycle.admit_live(state, queue, *due)
+            message_lifecycle.admit_live(state, queue, *due)
     elif queue.pending:
         return bulk_dead_letters.step(state, queue)
     else:
@@ -157,9 +159,9 @@ def _time_out(state: State, queue: Queue) -> None:
         if late is not None and consumer.timed_since_ms + (timeout_ms or 0) <= state.now_ms:
             queue.counters.timed_out += 1
             queue.take_back(consumer, late, late + 1)
-            lifecycle.requeue(state, queue, late, late + 1, is_failure=True, is_late=True)
-            lifecycle.interrupt(state, consumer)
-            lifecycle.deactivate(state, consumer)
+            message_lifecycle.requeue(state, queue, late, late + 1, is_failure=True, is_late=True)
+            message_lifecycle.interrupt(state, consumer)
+            message_lifecycle.deactivate(state, consumer)
             queue.consumers.remove(consumer)
             queue.consumers.append(consumer)  # It stays in line, so some consumer is always active.
 

@@ -1,8 +1,8 @@
 """Dead-letters a whole backlog, however deep, in steps that each fit an entry."""
 
 from meshmq_node.statemachine import work
+from meshmq_node.statemachine.apply import message_lifecycle
 from meshmq_node.statemachine.history.message_history import Event
-from meshmq_node.statemachine.queues import lifecycle
 from meshmq_node.statemachine.queues.backlog import Backlog, Column, Run
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.departures import SESSION_OVER_QUOTA, PendingDeadLetters
@@ -71,7 +71,7 @@ def move(state: State, pending: PendingDeadLetters, start: int, end: int) -> int
     done = 0
     for run in runs if pending.target is not None else []:
         own = attributes.cut(done, done + len(run.sizes))
-        lifecycle.enqueue(state, target, run, own, dead_letter=pending.dead_letter)
+        message_lifecycle.enqueue(state, target, run, own, dead_letter=pending.dead_letter)
         done += len(run.sizes)
     return effort
 
@@ -95,7 +95,7 @@ def _keep_once(
             continue
         session_table.counters.dead_lettered_messages += end - first
         own = run.cut(first - run.position, end - run.position)
-        lifecycle.enqueue(state, tenant.dead_queue, own, dead_letter=pending.dead_letter)
+        message_lifecycle.enqueue(state, tenant.dead_queue, own, dead_letter=pending.dead_letter)
         before = session_table.dead_positions.count
         session_table.dead_positions.add(first, end)
         if before >> _PRUNE_BITS != session_table.dead_positions.count >> _PRUNE_BITS:
