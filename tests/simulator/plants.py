@@ -164,7 +164,7 @@ def republishing_in_two_steps(patch):
 
     def republish(publishers, login, run, source, answer, cost_ns):
         def acknowledge(outcomes):
-            publishers._core.batcher.submit(Report(source.claim, [(source.start, source.fates)]))
+            publishers._batcher.submit(Report(source.claim, [(source.start, source.fates)]))
             answer(outcomes)
 
         publishers.publish(login, run, acknowledge)

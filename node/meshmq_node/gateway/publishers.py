@@ -10,10 +10,14 @@ from meshmq.envelope import Stamp
 from meshmq.envelope_bytes import by_topic
 from meshmq.errors import InvalidInput, Problem
 from meshmq.wire import Outcome
+from meshmq_mesh.router import Router
 from meshmq_node.base.counters import PublishCounts
+from meshmq_node.base.memory import Pool
 from meshmq_node.cluster import costs
 from meshmq_node.cluster.admission import Source as ClientKey
-from meshmq_node.core.node import Core
+from meshmq_node.cluster.batching import Batcher
+from meshmq_node.cluster.node_status import NodeStatus
+from meshmq_node.delivery.fan_out import FanOut
 from meshmq_node.gateway.publish_order import PublishOrder
 from meshmq_node.gateway.security.access import Access
 from meshmq_node.gateway.security.login import Login
@@ -33,21 +37,35 @@ Answer = Callable[[list[Outcome] | Problem], None]
 
 class Publishers:
     def __init__(
-        self, core: Core, access: Access, wake: Callable[[], None], body_bytes_max: int
+        self,
+        status: NodeStatus,
+        batcher: Batcher,
+        fan_out: FanOut,
+        router: Router,
+        access: Access,
+        *,
+        log_memory: Pool,
+        body_bytes_max: int,
+        wake: Callable[[], None],
+        sent_to_peers: Callable[[ClientKey], None],
     ) -> None:
+        """`sent_to_peers` is called when a client's direct messages have gone to other nodes."""
         self.counts = PublishCounts()
         self.promotions_shed = 0
         self.topic_statistics = TopicStatistics()
         self._storage_usage = StorageUsage()
-        self._core = core
+        self._status = status
+        self._batcher = batcher
+        self._fan_out = fan_out
+        self._router = router
+        self._sent_to_peers = sent_to_peers
         self._access = access
         self._wake = wake
         self._body_bytes_max = body_bytes_max
-        self._order = PublishOrder(core.memory.log, self._send_direct)
-        core.chores.append(self._step)
+        self._order = PublishOrder(log_memory, self._send_direct)
 
-    def _step(self) -> None:
-        if not self._core.has_quorum:
+    def step(self) -> None:
+        if not self._status.has_quorum:
             self._order.release_all()
 
     def publish(
@@ -75,7 +93,7 @@ class Publishers:
             )
             command.once = once
             command.sender = sender and replace(sender, ids=sender.ids[start : start + len(run)])
-            self._core.batcher.submit(
+            self._batcher.submit(
                 command, partial(self._answered, login, run, answer), cost_ns, source=login.client
             )
             self._order.submitted(login.client)
@@ -89,7 +107,7 @@ class Publishers:
     ) -> None:
         """Publish a rule's output, which its worker has checked and cut to fit an entry."""
         command = Publish(login.tenant, login.user, login.client_id, run, source=source)
-        self._core.batcher.submit(
+        self._batcher.submit(
             command, partial(self._published, login, run, answer), cost_ns, source=login.client
         )
 
@@ -97,13 +115,13 @@ class Publishers:
         self, login: Login, envelopes: list[bytes], is_retained: bool
     ) -> Iterator[tuple[int, list[bytes], Problem | None, int]]:
         """Cut a list into what fits an entry. A bad message leaves only its refusal."""
-        if (node := self._core.roster.full_disk) is not None:
+        if (node := self._status.full_disk) is not None:
             yield 0, [b""] * len(envelopes), problems.disk_full(node), 0
             return
         faults = envelope.faults(envelopes, self._body_bytes_max)
         self._access.screen_persistent(login, len(envelopes), faults)
         self._access.screen(login, envelopes, faults)
-        tenant = self._core.state.tenants.get(login.tenant)
+        tenant = self._status.state.tenants.get(login.tenant)
         costs.screen(tenant, envelopes, faults)
         runs = (
             equal_runs(map(faults.get, range(len(envelopes))), 0)
@@ -128,7 +146,7 @@ class Publishers:
             if outcome.problem is None and start >= result.repeats:
                 where = outcome.incarnation, outcome.index, outcome.ordinal
                 stamp = Stamp(*where, result.time_ms, login.user, login.client_id)
-                self._fan_out(login.tenant, stamp, run[start : start + outcome.count])
+                self._distribute(login.tenant, stamp, run[start : start + outcome.count])
                 self.counts.persistent += outcome.count
             elif outcome.problem is not None:
                 self.counts.refused[outcome.problem.code] += outcome.count
@@ -141,8 +159,8 @@ class Publishers:
 
     def explain(self, problem: Problem, tenant: str, rights: Rights) -> Problem:
         """If the tenant is full, add which queues hold the most."""
-        core = self._core
-        return self._storage_usage.explain(problem, core.state, tenant, rights, core.clock.now)
+        status = self._status
+        return self._storage_usage.explain(problem, status.state, tenant, rights, status.clock.now)
 
     def publish_direct(
         self,
@@ -157,25 +175,25 @@ class Publishers:
         Those that rights or limits stop are dropped, and put in `refusals` by their places.
         """
         self._wake()
-        core = self._core
+        status = self._status
         for problem in envelope.faults(envelopes, self._body_bytes_max).values():
             self.counts.refused[problem.code] += len(envelopes)
             raise InvalidInput(problem)
         refusals = {} if refusals is None else refusals
         self._access.screen(login, envelopes, refusals)
-        costs.screen(core.state.tenants.get(login.tenant), envelopes, refusals)
+        costs.screen(status.state.tenants.get(login.tenant), envelopes, refusals)
         if refusals:
             self._access.direct_refused += len(refusals)
             if not (envelopes := [each for at, each in enumerate(envelopes) if at not in refusals]):
                 return False
-        stamp = Stamp("", 0, 0, core.clock.wall_ms, login.user, login.client_id)
-        is_held = self._order.must_wait(login.client) and core.has_quorum
+        stamp = Stamp("", 0, 0, status.clock.wall_ms, login.user, login.client_id)
+        is_held = self._order.must_wait(login.client) and status.has_quorum
         if not is_held:
             self._send_direct(login.client, stamp, envelopes)
         elif not self._order.hold(login.client, stamp, envelopes):
-            core.fan_out.shed += len(envelopes)
+            self._fan_out.shed += len(envelopes)
         self.counts.direct += len(envelopes)
-        if (tenant := core.state.tenants.get(login.tenant)) is None:
+        if (tenant := status.state.tenants.get(login.tenant)) is None:
             return False
         durable = [
             each
@@ -184,25 +202,24 @@ class Publishers:
             for each in envelopes[start:end]
         ]
         if durable and (
-            core.roster.full_disk or (not core.has_quorum and core.batcher.is_full(login.client))
+            status.full_disk or (not status.has_quorum and self._batcher.is_full(login.client))
         ):
             self.promotions_shed += len(durable)  # Waiting would stop direct messages altogether.
         elif durable:
             sender = Sender(retain=True) if retain else None
             for run, cost_ns in costs.split(tenant, durable, is_retained=retain):
                 command = Publish(login.tenant, login.user, login.client_id, run, sender=sender)
-                command.is_direct = core.state.version > 1
-                core.batcher.submit(command, None, cost_ns, source=login.client)
-        return is_held or (bool(durable) and core.has_quorum)
+                command.is_direct = status.state.version > 1
+                self._batcher.submit(command, None, cost_ns, source=login.client)
+        return is_held or (bool(durable) and status.has_quorum)
 
     def _send_direct(self, client: ClientKey, stamp: Stamp, envelopes: list[bytes]) -> None:
-        core = self._core
-        sent = core.router.frames_to_peers
-        self._fan_out(client[0], stamp, envelopes)
-        if core.router.frames_to_peers > sent and core.is_site_backed_up():
-            core.flooders.add(client)
+        sent = self._router.frames_to_peers
+        self._distribute(client[0], stamp, envelopes)
+        if self._router.frames_to_peers > sent:
+            self._sent_to_peers(client)
 
-    def _fan_out(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
+    def _distribute(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
         self.topic_statistics.record(tenant, envelopes)
-        self._core.fan_out.deliver(tenant, stamp, envelopes)
-        self._core.router.publish(tenant, stamp, envelopes)
+        self._fan_out.deliver(tenant, stamp, envelopes)
+        self._router.publish(tenant, stamp, envelopes)

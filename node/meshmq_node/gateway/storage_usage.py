@@ -3,9 +3,9 @@
 from heapq import nlargest
 
 from meshmq.errors import Problem, quoted
-from meshmq.topics import DEAD_MESSAGE_QUEUE, OUTBOX_PREFIX
 from meshmq_node.statemachine.access.rights import Rights
 from meshmq_node.statemachine.problems import TENANT_FULL
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.state import State
 
 _NAMED_MAX = 3
@@ -45,7 +45,7 @@ class StorageUsage:
 def _largest(state: State, name: str) -> list[Holder]:
     holders = [(each.counted_bytes, each.name) for each in state.tenants[name].queues.values()]
     holders += [
-        (site.outboxes[name].backlog.bytes, OUTBOX_PREFIX + site.name)
+        (site.outboxes[name].backlog.bytes, QueueKind.OUTBOX.queue_name(site.name))
         for site in state.sites.values()
         if name in site.outboxes
     ]
@@ -54,4 +54,4 @@ def _largest(state: State, name: str) -> list[Holder]:
 
 def _may_see(rights: Rights, queue: str) -> bool:
     """A name may hold a client's id, or the token of a temporary queue. Any role can list them."""
-    return rights.role != "none" or queue == DEAD_MESSAGE_QUEUE or rights.may_use(queue)
+    return rights.role != "none" or kind_of(queue) is QueueKind.DEAD_LETTER or rights.may_use(queue)

@@ -3,7 +3,6 @@
 from itertools import count
 
 from meshmq.errors import Problem
-from meshmq_node.cluster.change_requests import ChangeRequest
 from meshmq_node.statemachine.access.users import AuditEntry
 from meshmq_node.statemachine.commands import CancelReplay, Resume, StartReplay
 from tests.simulator.coverage import is_refusal
@@ -55,7 +54,7 @@ class Operator:
     def _arrive(self, host, command, then):
         core, checks, name = host.core, self._world.checks, f"request{next(self._numbers)}"
         audit = AuditEntry(core.clock.wall_ms, host.name, "change", "", "admin", "", name, "ok")
-        change = ChangeRequest(core, audit)
+        change = host.gateway.change_request(audit)
         now, reads_first = self._events.now, self._random.random() < 0.2
         leeway_ms = PROMPT_MS * (1 + reads_first) + STARTING_MS * (not core.batcher.is_open)
         request = Request(name, command, now, change, seen_by=now + leeway_ms / 1000)

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import pytest
 
 from meshmq_node.base.context import Clock
-from meshmq_node.cluster.log_view import LogView
 from meshmq_node.gateway.security import hashing
 from meshmq_node.gateway.security.audit import Auditor
 from meshmq_node.gateway.security.limits import Limits
@@ -83,15 +82,16 @@ def test_audit_entries_wait_for_a_quorum_and_those_left_out_are_counted():
     batcher = SimpleNamespace(
         is_full=lambda: False, submit=lambda command: sent.extend(command.entries)
     )
-    core = SimpleNamespace(clock=Clock(), me=SimpleNamespace(name="eu1"), batcher=batcher)
-    core.state, core.view = State(), LogView(core.clock, State, int)
-    auditor, core.has_quorum = Auditor(core), False
+    status = SimpleNamespace(
+        clock=Clock(), me=SimpleNamespace(name="eu1"), state=State(), has_quorum=False
+    )
+    auditor = Auditor(status, batcher, lambda audit: SimpleNamespace(audit=audit, is_audited=False))
     auditor.close_change(auditor.open_change("t", "ann", "here", "PUT \udcff"), "done")
     for kind in ("denial",) * 205 + ("login",):
         auditor.refusal(kind, "t", "ann", "here", "an action", "a reason")
     auditor.step()
     assert sent == []
-    core.has_quorum, core.clock.now = True, core.clock.now + 1
+    status.has_quorum, status.clock.now = True, status.clock.now + 1
     auditor.step()
     assert [each.kind for each in sent] == ["change", *["denial"] * 200, "login", "omitted"]
     assert (sent[0].action, sent[-1].action) == ("PUT \\udcff", "5 more refusals")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from meshmq.envelope import body_start
 from meshmq.errors import Problem
-from meshmq_node.core.node import Core
+from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.gateway.security import limits
 from meshmq_node.gateway.security.audit import Auditor
 from meshmq_node.gateway.security.limits import Limits
@@ -47,11 +47,11 @@ class AdmittedClient(NamedTuple):
 
 
 class Access:
-    def __init__(self, core: Core, *, is_open: bool) -> None:
-        self.auditor = Auditor(core)
+    def __init__(self, status: NodeStatus, auditor: Auditor, *, is_open: bool) -> None:
+        self.auditor = auditor
         self.limits = Limits()
         self.direct_refused = 0
-        self._core = core
+        self._status = status
         self._is_open = is_open
         self._admitted: dict[object, AdmittedClient] = {}
         self._connection_count = 0
@@ -64,11 +64,11 @@ class Access:
     @property
     def knows_users(self) -> bool:
         """Whether the node has caught up with its site at any time since it started."""
-        return self._has_caught_up or self._core.batcher.is_open
+        return self._has_caught_up or self._status.is_open
 
     def login_as(self, tenant: str, user: str, client_id: str) -> Login:
         """For what is done in a user's name after it has gone, such as a will."""
-        found = self._core.state.tenants.get(tenant)
+        found = self._status.state.tenants.get(tenant)
         if user == ADMIN or not user:
             return Login(tenant, user, client_id, user or ANONYMOUS, bool(user) or self._is_open)
         oauth = found.settings.oauth if found and user not in found.users else None
@@ -77,7 +77,7 @@ class Access:
     def rights(self, login: Login) -> Rights:
         if login.account == ADMIN and login.is_operator:
             return EVERYTHING
-        state = self._core.state
+        state = self._status.state
         tenant = state.tenants.get(login.tenant)
         user = tenant.users.get(login.account) if tenant else None
         if tenant is None or user is None:
@@ -101,13 +101,13 @@ class Access:
         return found
 
     def _is_invited(self, login: Login, name: str) -> bool:
-        if (queue := self._core.state.find_queue(login.tenant, name)) is None:
+        if (queue := self._status.state.find_queue(login.tenant, name)) is None:
             return False
         return queue.settings.open_to_all or queue.settings.owner in (login.user, login.account)
 
     def lapse(self, login: Login) -> Problem | None:
         """Why the login no longer holds, if it does not."""
-        is_expired = 0 < login.expires_ms <= self._core.clock.wall_ms
+        is_expired = 0 < login.expires_ms <= self._status.clock.wall_ms
         if problem := _EXPIRED if is_expired else self._revocation(login):
             return problem
         if problem := self.rights(login).restrictions.refuse_address(login.source):
@@ -120,7 +120,7 @@ class Access:
 
         It takes no right away, since a message that its reader has no right to is discarded.
         """
-        tenant = self._core.state.tenants.get(login.tenant)
+        tenant = self._status.state.tenants.get(login.tenant)
         return _PAUSED if tenant is not None and tenant.settings.clients_paused else None
 
     def _reason_to_disconnect(
@@ -131,7 +131,7 @@ class Access:
         return self.lapse(login) or (self.pause(login) if is_for_messages else None)
 
     def _revocation(self, login: Login) -> Problem | None:
-        tenant = self._core.state.tenants.get(login.tenant)
+        tenant = self._status.state.tenants.get(login.tenant)
         if login.is_operator:
             needs_proof = login.method == "unchecked" and tenant and tenant.is_guarded
             return _REVOKED if needs_proof else None
@@ -158,15 +158,15 @@ class Access:
         """Until `leave`, `end` is called if the login lapses. An HTTP request is no connection."""
         if not (login.is_operator or self.knows_users):
             return NOT_CAUGHT_UP
-        tenant = self._core.state.tenants.get(login.tenant)
+        tenant = self._status.state.tenants.get(login.tenant)
         if problem := self._reason_to_disconnect(login, protocol, is_connection) or (
             tenant and is_connection and self.limits.refuse_connection(tenant)
         ):
             return problem
         self._connection_count += is_connection
-        facts = protocol, address, self._connection_count, self._core.clock.wall_ms
+        facts = protocol, address, self._connection_count, self._status.clock.wall_ms
         self._admitted[key] = AdmittedClient(
-            login, end, is_connection, *facts, self._core.view.index()
+            login, end, is_connection, *facts, self._status.applied_index
         )
         self.limits.connections[login.tenant] += is_connection
         self._expiry_ms = min(self._expiry_ms, login.expires_ms or inf)
@@ -191,10 +191,10 @@ class Access:
         """Returns whether any user's rights may have changed."""
         self.auditor.step()
         self._has_caught_up = self.knows_users
-        state = self._core.state
+        state = self._status.state
         if (
             self._swept_for == (state, state.users_version)
-            and self._core.clock.wall_ms < self._expiry_ms
+            and self._status.clock.wall_ms < self._expiry_ms
         ):
             return False
         self._swept_for, self._expiry_ms = (state, state.users_version), inf
@@ -216,7 +216,7 @@ class Access:
 
     def screen(self, login: Login, envelopes: list[bytes], faults: dict[int, Problem]) -> None:
         """Add to `faults` the messages that the user may not publish, or not so fast."""
-        allowed, tenant = self.rights(login), self._core.state.tenants.get(login.tenant)
+        allowed, tenant = self.rights(login), self._status.state.tenants.get(login.tenant)
         if tenant is not None and tenant.settings.clients_paused:
             faults |= dict.fromkeys(range(len(envelopes)), _PAUSED)
             return
@@ -235,7 +235,7 @@ class Access:
                     faults[at] = problem
         if tenant is not None and tenant.settings.max_publish_rate is not None:
             sound = [at for at in range(len(envelopes)) if at not in faults]
-            count = self.limits.allowance(tenant, len(sound), self._core.clock.now)
+            count = self.limits.allowance(tenant, len(sound), self._status.clock.now)
             faults |= dict.fromkeys(sound[count:], limits.too_fast(tenant))
 
     def needs_match(self, login: Login) -> bool:

@@ -1,12 +1,14 @@
 """Writes down management changes and refusals: in the node's log, and in the site's own record."""
 
 from collections import deque
+from collections.abc import Callable
 
 import structlog
 from msgspec.structs import replace
 
+from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.change_requests import ChangeRequest
-from meshmq_node.core.node import Core
+from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.statemachine.access.users import AuditEntry
 from meshmq_node.statemachine.commands import Audit
 
@@ -23,8 +25,15 @@ DONE = "done"
 
 
 class Auditor:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(
+        self,
+        status: NodeStatus,
+        batcher: Batcher,
+        new_request: Callable[[AuditEntry], ChangeRequest],
+    ) -> None:
+        self._status = status
+        self._batcher = batcher
+        self._new_request = new_request
         # Without a quorum they wait. The kinds are apart, so that a flood of one hides no other.
         # Each has the index that was applied when it was written, if its tenant existed then.
         self._unsent: dict[str, deque[tuple[AuditEntry, int | None]]] = {}
@@ -36,13 +45,13 @@ class Auditor:
 
     def open_change(self, tenant: str, user: str, source: str, action: str) -> ChangeRequest:
         """With no tenant, only the operator sees it."""
-        return ChangeRequest(self._core, self._entry("change", tenant, user, source, action, DONE))
+        return self._new_request(self._entry("change", tenant, user, source, action, DONE))
 
     def close_change(self, request: ChangeRequest, outcome: str) -> None:
         """A change that was made is in the site's record already."""
         request.is_answered = True
         if request.audit is not None:
-            entry = replace(request.audit, time_ms=self._core.clock.wall_ms, outcome=outcome)
+            entry = replace(request.audit, time_ms=self._status.clock.wall_ms, outcome=outcome)
             self._write(entry, is_recorded=request.is_audited and outcome == DONE)
 
     def refusal(
@@ -57,17 +66,19 @@ class Auditor:
 
     def step(self) -> None:
         self._start_second()
-        while self._unsent and self._core.has_quorum and not self._core.batcher.is_full():
+        while self._unsent and self._status.has_quorum and not self._batcher.is_full():
             unsent = self._unsent.pop(next(iter(self._unsent)))
-            self._core.batcher.submit(Audit([self._scoped(*each) for each in unsent]))
+            self._batcher.submit(Audit([self._scoped(*each) for each in unsent]))
 
     def _scoped(self, entry: AuditEntry, index: int | None) -> AuditEntry:
         """A deleted tenant's entries are the operator's, so that no later namesake reads them."""
-        is_orphan = index is not None and not self._core.state.has_tenant_since(entry.tenant, index)
+        is_orphan = index is not None and not self._status.state.has_tenant_since(
+            entry.tenant, index
+        )
         return entry.for_operator() if is_orphan else entry
 
     def _start_second(self) -> None:
-        if (second := int(self._core.clock.now)) != self._second:
+        if (second := int(self._status.clock.now)) != self._second:
             allowed = max(second - self._second, 0) * _REFUSALS_PER_S_MAX
             self._recent_counts = {
                 kind: max(recent - allowed, 0) for kind, recent in self._recent_counts.items()
@@ -79,11 +90,13 @@ class Auditor:
     def _entry(self, kind: str, *texts: str) -> AuditEntry:
         # Text from a URL may hold lone surrogates, which nothing could encode.
         safe = [each[:_TEXT_MAX].encode(errors="backslashreplace").decode() for each in texts]
-        return AuditEntry(self._core.clock.wall_ms, self._core.me.name, kind, *safe)
+        return AuditEntry(self._status.clock.wall_ms, self._status.me.name, kind, *safe)
 
     def _write(self, entry: AuditEntry, *, is_recorded: bool = False) -> None:
         if not is_recorded:
-            index = self._core.view.index() if entry.tenant in self._core.state.tenants else None
+            index = (
+                self._status.applied_index if entry.tenant in self._status.state.tenants else None
+            )
             self._unsent.setdefault(entry.kind, deque(maxlen=_UNSENT_MAX)).append((entry, index))
         facts = {name: getattr(entry, name) for name in _LOGGED}
         (log.info if entry.kind == "change" else log.warning)("audit", **facts)

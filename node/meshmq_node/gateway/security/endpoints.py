@@ -4,6 +4,7 @@ from meshmq.errors import Problem, quoted
 from meshmq_node.delivery.consumers import Binding
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine.access.rights import Rights
+from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.semp_notes import NO_TOPIC, Attributes
 from meshmq_node.statemachine.state import State
@@ -33,12 +34,13 @@ def refuse_deletion(rights: Rights, state: State, login: Login, endpoint: str) -
     return None
 
 
-def _note(state: State, queue: Queue) -> Attributes:
+def _semp_attributes(state: State, queue: Queue) -> Attributes:
     return state.tenants[queue.tenant].semp_notes.of("queue").get(queue.name, {})
 
 
 def _may_only_consume(rights: Rights, state: State, login: Login, queue: Queue) -> bool:
-    if not queue.is_endpoint or _note(state, queue).get("permission") != "consume":
+    is_endpoint = queue.kind is QueueKind.TOPIC_ENDPOINT
+    if not is_endpoint or _semp_attributes(state, queue).get("permission") != "consume":
         return False
     is_owner = queue.settings.owner in (login.user, login.account)
     return not (is_owner or rights.is_unlimited or rights.lists(queue.name))
@@ -54,7 +56,7 @@ def _needs_permission(action: str, queue: Queue) -> Problem:
 
 def _refuse_consumer(state: State, queue: Queue, client_id: str) -> Problem | None:
     """A client that is bound is never refused, so it can return before its loss is noticed."""
-    limit = _note(state, queue).get("maxBindCount")
+    limit = _semp_attributes(state, queue).get("maxBindCount")
     if limit is None or len(queue.consumers) < limit:
         return None
     if any(each.client_id == client_id for each in queue.consumers):

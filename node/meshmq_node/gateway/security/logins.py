@@ -8,7 +8,7 @@ from functools import partial
 from meshmq import topics
 from meshmq.errors import InvalidInput, Problem, invalid, quoted
 from meshmq.wire import TOKEN_CHARACTERS_MAX
-from meshmq_node.core.node import Core
+from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.gateway.security import basic
 from meshmq_node.gateway.security.audit import Auditor
 from meshmq_node.gateway.security.bearer import TokenHolder, TokenResult, token_in
@@ -34,14 +34,14 @@ CheckToken = Callable[[str, OAuthSettings, str, Callable[[TokenResult], None]], 
 class Logins:
     def __init__(
         self,
-        core: Core,
+        status: NodeStatus,
         auditor: Auditor,
         admin_password: str,
         passwords: Passwords,
         check_token: CheckToken,
     ) -> None:
         self.is_open = not admin_password
-        self._core = core
+        self._status = status
         self._auditor = auditor
         self._passwords = passwords
         self._check_token = check_token
@@ -51,7 +51,7 @@ class Logins:
     @property
     def admits_anonymous(self) -> bool:
         return self.is_open or any(
-            ANONYMOUS in each.users for each in self._core.state.tenants.values()
+            ANONYMOUS in each.users for each in self._status.state.tenants.values()
         )
 
     def check(self, given: Credentials, done: Done) -> None:
@@ -72,7 +72,7 @@ class Logins:
         except InvalidInput as error:
             done(error.problem)
             return
-        found = self._core.state.tenants.get(tenant)
+        found = self._status.state.tenants.get(tenant)
         login = Login(tenant, name, given.client_id, name, source=given.source)
         fail = partial(self._fail, login, given, done)
         token = token_in(given.password) if found and found.settings.oauth else None
@@ -103,7 +103,7 @@ class Logins:
 
         A tenant's name comes first, or a user `bob@acme` here would shut out acme's bob.
         """
-        tenants = self._core.state.tenants
+        tenants = self._status.state.tenants
         found = tenants.get(tenant or topics.DEFAULT_TENANT)
         names_tenant = not tenant and name.rpartition("@")[2] in tenants
         if "@" in name and (names_tenant or not (found and name in found.users)):
@@ -118,14 +118,14 @@ class Logins:
     def _may_be_subject(self, given: Credentials) -> bool:
         """Whether a token's client may have given its subject, whose `@` then names no tenant."""
         name, _, suffix = given.user.rpartition("@")
-        if not name or suffix in self._core.state.tenants or not token_in(given.password):
+        if not name or suffix in self._status.state.tenants or not token_in(given.password):
             return False
         is_user = self._names_user(given.tenant, given.user)
         return not is_user and self._takes_tokens(given.tenant, "")
 
     def _takes_tokens(self, tenant: str, text: str) -> bool:
         named = text.rpartition("@")[2] if "@" in text else ""
-        found = self._core.state.tenants.get(tenant or named or topics.DEFAULT_TENANT)
+        found = self._status.state.tenants.get(tenant or named or topics.DEFAULT_TENANT)
         return found is not None and found.settings.oauth is not None
 
     def _names_user(self, tenant: str, text: str) -> bool:
@@ -133,11 +133,11 @@ class Logins:
             name, tenant = self._split(text, tenant)
         except InvalidInput:
             return False
-        found = self._core.state.tenants.get(tenant)
+        found = self._status.state.tenants.get(tenant)
         return name == ADMIN or (found is not None and name in found.users)
 
     def _account(self, tenant: str, name: str) -> User | None:
-        found = self._core.state.tenants.get(tenant)
+        found = self._status.state.tenants.get(tenant)
         user = found.users.get(name) if found else None
         return user if user and user.enabled else None
 
@@ -207,7 +207,7 @@ class Logins:
             if subject not in (None, result.user):  # A misspelt tenant must not mean this one.
                 fail("the login names an unknown tenant")
                 return
-            found = self._core.state.tenants.get(login.tenant)
+            found = self._status.state.tenants.get(login.tenant)
             account = result.user if found and result.user in found.users else oauth.default_user
             if result.user == ADMIN or not account or not self._account(login.tenant, account):
                 fail(f"the token names no user or default_user: {quoted(result.user)}")
@@ -225,11 +225,11 @@ class Logins:
         reason: str,
         problem: Problem = LOGIN_FAILED,
     ) -> None:
-        tenant = self._core.state.tenants.get(login.tenant)
+        tenant = self._status.state.tenants.get(login.tenant)
         # What is typed as a name is sometimes a password, so only a real name is written down.
         is_real = login.user == ADMIN or (tenant is not None and login.user in tenant.users)
         needs_state = login.user != ADMIN or token_in(given.password) is not None
-        if needs_state and not self._core.batcher.is_open:
+        if needs_state and not self._status.is_open:
             done(NOT_CAUGHT_UP)  # A client gives up for good if it is told that it is wrong.
             return
         scope = tenant.name if tenant and login.user != ADMIN else ""

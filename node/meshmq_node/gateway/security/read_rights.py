@@ -4,13 +4,14 @@ from meshmq import topics
 from meshmq.envelope import Stamp
 from meshmq.envelope_bytes import by_topic
 from meshmq.errors import Problem
-from meshmq.topics import ENDPOINT_PREFIX, QUEUE_PREFIX, TEMPORARY_PREFIX
+from meshmq.topics import QUEUE_PREFIX
 from meshmq_node.delivery.consumers import Binding
 from meshmq_node.delivery.subscribers import Subscriber, Subscribers, SubscriberSink
 from meshmq_node.gateway.security.access import Access
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine.access.rights import Rights, may_not_use
 from meshmq_node.statemachine.mqtt.commands import BINDING_OWNER
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.state import State
 
 
@@ -82,11 +83,11 @@ def refuse_binding(rights: Rights, state: State, binding: Binding) -> Problem | 
     name = binding.queue
     if rights.is_unlimited:
         return None
-    is_mqtt = name.startswith(topics.MQTT_PREFIXES) and binding.owner == BINDING_OWNER
-    is_own = is_mqtt or name.startswith(TEMPORARY_PREFIX)
+    kind = kind_of(name)
+    is_own = kind is QueueKind.TEMPORARY or (kind.is_mqtt and binding.owner == BINDING_OWNER)
     if not (is_own or rights.may_use(name)):
         return may_not_use(name)
-    is_shared = name.startswith((ENDPOINT_PREFIX, topics.GROUP_PREFIX))
+    is_shared = kind.is_shared_by_users
     if binding.create is not None:
         subscriptions = binding.create.subscriptions
     elif is_shared and (queue := state.find_queue(binding.tenant, name)):
@@ -95,11 +96,6 @@ def refuse_binding(rights: Rights, state: State, binding: Binding) -> Problem | 
         return None
     wanted = [each for each in subscriptions if not each.startswith("!")]
     return rights.refuse_subscriptions(wanted, is_shared=is_shared)
-
-
-def is_filled_by_client(queue: str) -> bool:
-    """An administrator chose what any other queue takes, and a right to it covers all of that."""
-    return queue.startswith((TEMPORARY_PREFIX, ENDPOINT_PREFIX, *topics.MQTT_PREFIXES))
 
 
 def readable_run(

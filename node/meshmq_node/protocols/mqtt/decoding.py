@@ -16,6 +16,7 @@ from meshmq_node.protocols.mqtt.packets import (
     forbidden,
     malformed,
 )
+from meshmq_node.statemachine.mqtt.filters import QUEUE_PREFIXES
 
 CONTROL_BYTES_MAX = 256 * 2**10  # Of any packet but a PUBLISH.
 RUN_PACKETS_MAX = 1024
@@ -277,7 +278,7 @@ class Reader:
                 raise malformed(f"the options of {quoted(text)} are {options:#04x}")
             no_local, retain_as_published = bool(options & 4), bool(options & 8)
             if self._is_bridge:  # No Local cannot apply to messages that other consumers share.
-                no_local, retain_as_published = not text.startswith(("$share/", "$queue/")), True
+                no_local, retain_as_published = not text.startswith(QUEUE_PREFIXES), True
             request = packets.Request(text, qos, no_local, retain_as_published, handling)
             packet.requests.append(request)
         if not packet.requests:

@@ -10,6 +10,7 @@ from meshmq_node.base.memory import SMALL_BYTES
 from meshmq_node.cluster.admission import SITE, Source
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.mqtt import encoding, handshake, packets, statistics
+from meshmq_node.protocols.mqtt.active_subscriptions import ActiveSubscriptions
 from meshmq_node.protocols.mqtt.client import Client
 from meshmq_node.protocols.mqtt.decoding import Reader
 from meshmq_node.protocols.mqtt.handshake import Handshake
@@ -51,12 +52,13 @@ _STALLED = Problem(
 class _OpenSession:
     """What exists once the session is open."""
 
-    __slots__ = ("inbound", "outbound", "stalled_s", "statistics_age_s", "subscriptions")
+    __slots__ = ("active", "inbound", "outbound", "stalled_s", "statistics_age_s", "subscriptions")
 
     def __init__(self, client: Client, asked: Handshake, unreleased: list[int]) -> None:
         self.inbound = Inbound(client, unreleased)
         self.outbound = Outbound(client, Writer(client, asked.alias_maximum), asked.receive_maximum)
-        self.subscriptions = Subscriptions(client, self.outbound)
+        self.active = ActiveSubscriptions(client, self.outbound)
+        self.subscriptions = Subscriptions(client, self.active)
         self.stalled_s = self.statistics_age_s = 0.0
 
 
@@ -123,17 +125,17 @@ class MqttHandler:
             self._silent_s += TICK_S
             is_holding = parts.outbound.is_waiting and self._is_keeping_others_waiting(parts)
             self._holding_s = self._holding_s + TICK_S if is_holding else 0.0
-        if parts.subscriptions.wants_statistics:
+        if parts.active.wants_statistics:
             parts.statistics_age_s += TICK_S
             if parts.statistics_age_s >= statistics.INTERVAL_S:
                 parts.statistics_age_s = 0.0
-                parts.subscriptions.send_statistics()
+                parts.active.send_statistics()
         if 0 < self._silent_s_max < self._silent_s - TICK_S:
             self.end(_SILENT, retry=True)
         elif self._holding_s > _HOLDING_S_MAX:
             self.end(_REPLACED, retry=True)
         elif not self._gateway.has_quorum and (
-            client.is_persistent or client.awaited or self._next or parts.subscriptions.queues
+            client.is_persistent or client.awaited or self._next or parts.active.queues
         ):
             self.end(CUT_OFF, retry=True)
         elif parts.outbound.is_waiting:
@@ -180,7 +182,7 @@ class MqttHandler:
         self._gateway.access.leave(self)
         if (parts := self._parts or self._restoring) is not None and self._client is not None:
             self._client.is_connected, self._client.is_lost = False, not drops_will
-            parts.subscriptions.close()
+            parts.active.close()
         if self._client is not None:
             drops_will |= self._parts is None
             self._gateway.sessions.close(self._client.attachment, expiry_ms, drops_will=drops_will)
@@ -331,7 +333,7 @@ class MqttHandler:
         A queue that is shared goes on without the client, so there its own keep-alive is enough.
         """
         has_keep_alive = self._silent_s_max > 0
-        for feed in parts.subscriptions.shared_feeds:
+        for feed in parts.active.shared_feeds:
             if feed.is_keeping_others_waiting(only_standbys=has_keep_alive):
                 return True
         return False
@@ -344,6 +346,6 @@ class MqttHandler:
         if self._socket.unwritten_bytes > _OUTPUT_BYTES_MAX:
             self.end(_NOT_READING)
         elif parts.stalled_s > _STALLED_S_MAX:
-            queues = parts.subscriptions.queues
+            queues = parts.active.queues
             if self._gateway.queries.is_mqtt_queue_half_full(client.login.tenant, queues):
                 self.end(_STALLED)

@@ -3,33 +3,26 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 
 import structlog
 
 from meshmq.errors import Problem, Refused, invalid, quoted
 from meshmq_node.delivery.retained_delivery import Recall
-from meshmq_node.protocols.mqtt import packets, statistics
+from meshmq_node.protocols.mqtt import packets
+from meshmq_node.protocols.mqtt.active_subscriptions import SLICE_FILTERS, ActiveSubscriptions
 from meshmq_node.protocols.mqtt.client import Client
-from meshmq_node.protocols.mqtt.delivery_options import SHAPES_MAX, FilterTable
-from meshmq_node.protocols.mqtt.feeds import DirectFeed, GroupFeed, SessionFeed, SharedFeed
-from meshmq_node.protocols.mqtt.outbound import Outbound
 from meshmq_node.protocols.mqtt.packets import forbidden
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.effects import Result, Subscribed
 from meshmq_node.statemachine.mqtt import commands, filters
 from meshmq_node.statemachine.mqtt.commands import Subscription
 from meshmq_node.statemachine.mqtt.filters import Filter
-from meshmq_node.statemachine.mqtt.session_table import MqttSession, filters_per_session_max
+from meshmq_node.statemachine.mqtt.session_table import MqttSession
 from meshmq_node.statemachine.problems import too_many
 
 log = structlog.get_logger()
 
 _UNANSWERED_MAX = 64
-_SLICE_FILTERS = 1000  # A node deals with so many at once, and then serves its other clients.
-_SHARED_MAX = _SLICE_FILTERS  # Each has a consumer, so a connection takes them all up at once.
-_TOO_MANY_SHAPES = too_many("arrangements of wildcards in a session's filters", SHAPES_MAX)
-_TOO_MANY_SHARED = too_many("groups and named queues in a session", _SHARED_MAX)
 
 
 @dataclass(slots=True)
@@ -42,50 +35,13 @@ class _Subscribing:
 
 
 class Subscriptions:
-    """A client may have thousands of filters, so an ordinary one has no object of its own here."""
+    __slots__ = ("_active", "_client", "_has_logged_refusal", "_unanswered")
 
-    __slots__ = (
-        "_client",
-        "_direct_feed",
-        "_has_logged_refusal",
-        "_is_closed",
-        "_outbound",
-        "_recalls",
-        "_session_feed",
-        "_shared",
-        "_table",
-        "_unanswered",
-        "wants_statistics",
-    )
-
-    def __init__(self, client: Client, outbound: Outbound) -> None:
+    def __init__(self, client: Client, active: ActiveSubscriptions) -> None:
         self._client = client
-        self._outbound = outbound
-        self._table = FilterTable()
-        self._shared: dict[str, GroupFeed | SharedFeed] = {}  # Groups, and queues by name.
-        self._recalls: dict[str, Recall] = {}  # These two are by filter.
-        self._direct_feed: DirectFeed | None = None
-        self._session_feed: SessionFeed | None = None
-        self._unanswered = 0
-        self._is_closed = False
-        self.wants_statistics = False  # Whether it has ever had a filter under `$SYS/`.
-        self._has_logged_refusal = False  # Once for a connection, so that none can flood the log.
-
-    @property
-    def queues(self) -> list[str]:
-        feeds = self._session_feed, *self._shared.values()
-        return [each.binding.queue for each in feeds if isinstance(each, SessionFeed | SharedFeed)]
-
-    @property
-    def shared_feeds(self) -> list[SharedFeed]:
-        return [each for each in self._shared.values() if isinstance(each, SharedFeed)]
-
-    @property
-    def _filters_max(self) -> int:
-        return filters_per_session_max(self._client.gateway.site_version)
-
-    def send_statistics(self, new_filter: str = "") -> None:
-        statistics.send(self._client, self._outbound.writer, self._table, new_filter)
+        self._active = active
+        self._unanswered = 0  # SUBSCRIBE packets that wait for other sites before their SUBACK.
+        self._has_logged_refusal = False  # Only the first is logged, so no client floods the log.
 
     def restore(self, session: MqttSession, done: Callable[[Problem | None], None]) -> None:
         """Take up the session's ordinary filters, which get no message before the CONNACK."""
@@ -93,10 +49,10 @@ class Subscriptions:
         left = [each for each in stored if not each.filter.startswith(filters.QUEUE_PREFIXES)]
 
         def restore_slice() -> bool:
-            if self._is_closed:
+            if self._active.is_closed:
                 return False
             try:
-                self._restore_filters([left.pop() for _ in range(min(len(left), _SLICE_FILTERS))])
+                self._restore_filters([left.pop() for _ in range(min(len(left), SLICE_FILTERS))])
             except Refused as error:
                 done(error.problem)
                 return False
@@ -104,20 +60,14 @@ class Subscriptions:
                 done(None)
             return bool(left)
 
-        if len(left) > _SLICE_FILTERS:
+        if len(left) > SLICE_FILTERS:
             self._client.gateway.sessions.run_in_slices(restore_slice)
         else:
             restore_slice()
 
     def resume(self, session: MqttSession) -> None:
         """Consume the session's queues again, after `restore` and the CONNACK. Raises Refused."""
-        client = self._client
-        in_queue = client.gateway.queries.unacknowledged(session)
-        held, end = in_queue or ({}, 0)
-        received = [each for each in session.outgoing if each not in held]
-        self._outbound.resume(held, received, end)
-        if in_queue is not None:
-            self._session_feed = SessionFeed(client, self._outbound, self._table)
+        self._active.resume_session_queue(session)
         stored = session.subscriptions.values()
         self._restore_filters(
             [each for each in stored if each.filter.startswith(filters.QUEUE_PREFIXES)]
@@ -136,11 +86,11 @@ class Subscriptions:
 
     def unsubscribe(self, packet: packets.Unsubscribe) -> None:
         client, existed = self._client, []
-        texts = [text for text in dict.fromkeys(packet.filters) if self._has(text)]
-        needs_log = any(map(self._is_queued, texts))
+        texts = [text for text in dict.fromkeys(packet.filters) if self._active.has(text)]
+        needs_log = any(map(self._active.is_queued, texts))
         for text in packet.filters:
-            existed.append(self._has(text))
-            self._let_go(text)
+            existed.append(self._active.has(text))
+            self._active.remove(text)
         answer = client.dialect.unsuback(packet.id, existed)
         command = commands.Unsubscribe(client.attachment.client, texts)
         if self._can_wait(needs_log):
@@ -148,26 +98,6 @@ class Subscriptions:
         else:
             self._log_later(command)
             client.socket.write(answer)
-
-    def close(self) -> None:
-        self._is_closed, sessions = True, self._client.gateway.sessions
-        for text in list(self._shared):
-            self._let_go(text)
-        if self._session_feed is not None:
-            self._session_feed.close()
-        for recall in self._recalls.values():
-            sessions.recalls.stop(recall)
-        self._recalls.clear()
-        if self._let_go_of_slice():
-            sessions.run_in_slices(self._let_go_of_slice)
-
-    def copy_arrived(self, topic: str) -> None:
-        if not self._client.is_connected:
-            return
-        for each in self._table.matching(topic):
-            if each.wants_retained:
-                recall = self._recalls.get(each.filter) or self._recall(each, None, 0)
-                self._client.gateway.sessions.recalls.add(recall, topic)
 
     def _restore_filters(self, stored: list[Subscription]) -> None:
         """Raises Refused."""
@@ -181,7 +111,7 @@ class Subscriptions:
             except Refused:  # It was allowed when it was made, and must not keep the client out.
                 forbidden_now.append(subscription.filter)
             else:
-                self._hold(subscription)
+                self._active.add(subscription)
         self._withdraw(forbidden_now)
 
     def _withdraw(self, texts: list[str]) -> None:
@@ -189,22 +119,15 @@ class Subscriptions:
         if texts:
             self._log_later(commands.Unsubscribe(self._client.attachment.client, texts))
 
-    def _let_go_of_slice(self) -> bool:
-        """Returns whether more filters are left."""
-        for text in list(islice(self._table.held, _SLICE_FILTERS)):
-            self._client.gateway.count_work(work.SUBSCRIPTION_NS)
-            self._let_go(text)
-        return bool(self._table.held)
-
     def _subscribe_slice(self, progress: _Subscribing) -> None:
         client, packet, start = self._client, progress.packet, len(progress.results)
-        requests = enumerate(packet.requests[start : start + _SLICE_FILTERS], start)
+        requests = enumerate(packet.requests[start : start + SLICE_FILTERS], start)
         validated = [self._validate(each, packet.identifier, at) for at, each in requests]
         wanted = [each for each in validated if isinstance(each, Subscription)]
         for each in wanted:
-            is_queued = isinstance(self._shared.get(each.filter), SharedFeed)
+            is_queued = self._active.has_shared_queue(each.filter)
             if not each.qos and is_queued and filters.parse(each.filter).group:
-                self._let_go(each.filter)  # The group's queue may end with this.
+                self._active.remove(each.filter)  # The group's queue may end with this.
         command = commands.Subscribe(client.attachment.client, wanted)
         needs_log = any(each.qos for each in wanted)
         if self._can_wait(needs_log):
@@ -212,13 +135,6 @@ class Subscriptions:
         else:
             self._log_later(command)
             self._subscribed(progress, validated, Subscribed([None] * len(wanted), 0))
-
-    def _has(self, text: str) -> bool:
-        return text in self._table.held or text in self._shared
-
-    def _is_queued(self, text: str) -> bool:
-        held = self._table.held.get(text)
-        return isinstance(self._shared[text], SharedFeed) if held is None else held.qos > 0
 
     def _can_wait(self, needs_log: bool) -> bool:
         """Without a quorum, direct subscriptions in a session that will not last go on."""
@@ -234,8 +150,8 @@ class Subscriptions:
     ) -> Subscription | Problem:
         # The count lets the node send its heartbeats in the midst of a long packet.
         self._client.gateway.count_work(work.RESUME_NS)
-        if at >= self._filters_max:
-            return too_many("filters in a session", self._filters_max)
+        if at >= self._active.filters_max:
+            return too_many("filters in a session", self._active.filters_max)
         try:
             parsed = filters.parse(request.filter)
             self._check(parsed, request.qos)
@@ -257,7 +173,7 @@ class Subscriptions:
     def _check(self, parsed: Filter, qos: int) -> None:
         """Raises Refused."""
         gateway, login = self._client.gateway, self._client.login
-        self._check_room(parsed)
+        self._active.check_room(parsed)
         if not parsed.names_queue:
             gateway.check_subscriptions(login, parsed.direct_subscriptions)
             return
@@ -276,13 +192,6 @@ class Subscriptions:
             log.warning("refused an MQTT subscription", **facts, reason=str(problem))
         raise Refused(problem)
 
-    def _check_room(self, parsed: Filter) -> None:
-        """Raises Refused."""
-        if not (parsed.queue or self._table.has_room_for(parsed)):
-            raise Refused(_TOO_MANY_SHAPES)
-        if parsed.queue and len(self._shared) >= _SHARED_MAX and parsed.text not in self._shared:
-            raise Refused(_TOO_MANY_SHARED)
-
     def _subscribed(
         self, progress: _Subscribing, validated: list[Subscription | Problem], result: Result
     ) -> None:
@@ -298,18 +207,20 @@ class Subscriptions:
             elif refusal := next(refusals):
                 results.append(refusal)
             else:
-                search = request.retain_handling == 0 or not self._has(each.filter)
+                search = request.retain_handling == 0 or not self._active.has(each.filter)
                 stored = session.subscriptions.get(each.filter) if session else None
                 try:
-                    self._hold(stored if stored and stored == each else each)  # One copy will do.
+                    self._active.add(
+                        stored if stored and stored == each else each
+                    )  # One copy will do.
                     if search and each.wants_retained:
-                        recalls.append(self._recall(each, "", result.serial))
+                        recalls.append(self._active.new_recall(each, "", result.serial))
                     results.append(each.qos)
                 except Refused as error:
                     results.append(error.problem)
-                    self._let_go(each.filter)
+                    self._active.remove(each.filter)
                     refused_here.append(each.filter)
-        self._withdraw([text for text in refused_here if not self._has(text)])
+        self._withdraw([text for text in refused_here if not self._active.has(text)])
         if len(results) < len(packet.requests):
             self._subscribe_slice(progress)
             return
@@ -332,74 +243,7 @@ class Subscriptions:
         client = self._client
         client.socket.write(suback)
         for recall in recalls:
-            if self._recalls.get(recall.filter.text) is recall:
-                if recall.filter.text.startswith(statistics.PREFIX):
-                    self.send_statistics(recall.filter.text)
-                client.gateway.sessions.recalls.start(recall)
+            self._active.start_recall(recall)
         self._unanswered -= 1
         if self._unanswered == _UNANSWERED_MAX - 1:
             client.release()
-
-    def _recall(self, subscription: Subscription, after: str | None, serial: int) -> Recall:
-        client, parsed = self._client, filters.parse(subscription.filter)
-        sink = None if subscription.qos else self._direct_feed
-        who = client.login.client, client.attachment.client
-        recall = self._recalls[parsed.text] = Recall(
-            *who, parsed, sink, after, self._recalled, serial
-        )
-        return recall
-
-    def _recalled(self, recall: Recall) -> None:
-        self._recalls.pop(recall.filter.text, None)
-        if not self._recalls:
-            self._recalls.clear()  # Only this makes a dictionary give its memory back.
-
-    def _hold(self, subscription: Subscription) -> None:
-        """It replaces a subscription with the same filter, with no gap. Raises Refused."""
-        client, parsed = self._client, filters.parse(subscription.filter)
-        count = len(self._table.held) + len(self._shared)
-        if count >= self._filters_max and not self._has(parsed.text):
-            raise Refused(too_many("filters in a session", self._filters_max))
-        self._check_room(parsed)
-        if parsed.queue:
-            self._hold_shared(subscription, parsed)
-            return
-        self.wants_statistics |= parsed.text.startswith(statistics.PREFIX)
-        if not subscription.qos:
-            self._direct_feed = self._direct_feed or DirectFeed(
-                client, self._outbound.writer, self._table, self._recalls
-            )
-            self._direct_feed.add(parsed)
-        elif self._session_feed is None and client.is_connected:
-            self._session_feed = SessionFeed(client, self._outbound, self._table)
-        self._let_go(parsed.text)
-        self._table.add(subscription, parsed)
-        if subscription.wants_retained:
-            client.gateway.sessions.recalls.listen(client.login.tenant, parsed, self)
-
-    def _hold_shared(self, subscription: Subscription, parsed: Filter) -> None:
-        client, outbound, old = self._client, self._outbound, self._shared.get(parsed.text)
-        feed: GroupFeed | SharedFeed
-        if not subscription.qos:
-            feed = GroupFeed(client, outbound.writer, subscription, parsed)
-        elif isinstance(old, SharedFeed):
-            old.change(subscription)  # It keeps its place among the queue's consumers.
-            return
-        else:
-            feed = SharedFeed(client, outbound, subscription, parsed)
-        self._let_go(parsed.text)
-        self._shared[parsed.text] = feed
-
-    def _let_go(self, text: str) -> None:
-        if (feed := self._shared.pop(text, None)) is not None:
-            feed.close()
-        if (subscription := self._table.held.get(text)) is None:
-            return
-        client, parsed = self._client, filters.parse(text)
-        self._table.remove(parsed)
-        if self._direct_feed is not None and not subscription.qos:
-            self._direct_feed.remove(parsed)
-        if subscription.wants_retained:
-            client.gateway.sessions.recalls.stop_listening(client.login.tenant, parsed, self)
-        if (recall := self._recalls.pop(text, None)) is not None:
-            client.gateway.sessions.recalls.stop(recall)

@@ -1,0 +1,239 @@
+"""What a client may do with a queue: consume, settle and browse. This is `Gateway.queues`."""
+
+from collections.abc import Callable
+from functools import partial
+
+from meshmq import topics
+from meshmq.errors import Problem, Refused
+from meshmq.wire import MessageDisposition, QueueDeclaration, ReplayRequest
+from meshmq_node.base.memory import Account, Pool
+from meshmq_node.base.selectors import compile_selector
+from meshmq_node.cluster.batching import Batcher
+from meshmq_node.cluster.change_requests import ChangeRequest
+from meshmq_node.cluster.log_view import LogView, Viewpoint
+from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.cluster.node_status import NodeStatus
+from meshmq_node.delivery.consumers import Binding, Consumers, ConsumerSink, Finished
+from meshmq_node.delivery.link_credit import Meter
+from meshmq_node.delivery.scanning import browsing, replays
+from meshmq_node.delivery.scanning.browsing import Page, Query
+from meshmq_node.delivery.scanning.jobs import Job, Jobs, Value
+from meshmq_node.gateway.security import endpoints, read_rights
+from meshmq_node.gateway.security.access import Access
+from meshmq_node.gateway.security.login import Login
+from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.access.rights import may_not_use
+from meshmq_node.statemachine.commands import Redeem, Retire
+from meshmq_node.statemachine.effects import Result
+from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.kinds import kind_of
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.queues.ranges import Range
+from meshmq_node.statemachine.queues.replay import ReplayPlan
+
+
+class Queues:
+    def __init__(
+        self,
+        status: NodeStatus,
+        view: LogView,
+        batcher: Batcher,
+        consumers: Consumers,
+        bodies: Bodies,
+        jobs: Jobs,
+        access: Access,
+        *,
+        output_memory: Pool,
+        wake: Callable[[], None],
+        flush: Callable[[Login, Finished], None],
+    ) -> None:
+        self._status = status
+        self._view = view
+        self._batcher = batcher
+        self._consumers = consumers
+        self._bodies = bodies
+        self._jobs = jobs
+        self._access = access
+        self._output_memory = output_memory
+        self._wake = wake
+        self._flush = flush
+
+    def check_queue(self, login: Login, queue: str) -> None:
+        """Raises Refused."""
+        if not self._access.rights(login).may_use(queue):
+            raise Refused(self._access.refuse(login, may_not_use(queue)))
+
+    def bind(
+        self,
+        login: Login,
+        queue: str,
+        credit: int,
+        sink: ConsumerSink,
+        *,
+        selector: str = "",
+        owner: bytes = b"",
+        create: QueueDeclaration | None = None,
+        replay: ReplayRequest | None = None,
+        ticket: bytes = b"",
+        is_metered: bool = False,
+    ) -> Binding:
+        """Start consuming a queue. The sink is told of success or failure. Raises Refused.
+
+        `create` declares a topic endpoint, or a temporary queue that only the same `owner` may bind
+        to again. A consumer with a `ticket` gets one batch, which `settle_pull` settles. A consumer
+        that `is_metered` gets only as many messages as `allow` grants.
+        """
+        self._wake()
+        topics.check_queue_name(queue)
+        if (kind := kind_of(queue)).is_read_only:
+            raise Refused(problems.queue_protected(queue, "changed or consumed"))
+        if selector:
+            compile_selector(selector)
+        if create is not None:
+            for subscription in create.subscriptions:
+                topics.check_subscription(subscription, on_queue=True)
+            present = self._status.state.find_queue(login.tenant, queue)
+            stored = present.settings.subscriptions if present else ()
+            topics.check_new_patterns(create.subscriptions, stored)
+        binding = Binding(
+            login.tenant, queue, credit, login.client_id, sink, selector, owner, create
+        )
+        binding.ticket, binding.meter = ticket, Meter() if is_metered else None
+        binding.viewpoint = Viewpoint(self._view)
+        binding.refusal = lambda: (
+            self._access.pause(login)
+            or endpoints.refuse_kind(self._access.rights(login), self._status.state, binding)
+            or read_rights.refuse_binding(self._access.rights(login), self._status.state, binding)
+            or endpoints.refuse_binding(
+                self._access.rights(login), self._status.state, login, binding
+            )
+        )
+        if problem := binding.refusal():
+            raise Refused(self._access.refuse(login, problem))
+        if kind.is_filled_by_client:
+            binding.readable = partial(read_rights.readable_run, self._access, login, queue)
+        if replay is None:
+            self._consumers.bind(binding)
+        else:
+            replays.check_request(replay)
+            binding.audit = self._open_change(login, f"replay into {queue}").audit
+            self._bind_with_replay(login, binding, replay)
+        return binding
+
+    def _bind_with_replay(self, login: Login, binding: Binding, request: ReplayRequest) -> None:
+        def planned(plan: ReplayPlan | Problem) -> None:
+            if binding.is_closed:
+                return
+            if isinstance(plan, Problem):
+                binding.sink.ended(plan)
+            else:
+                binding.replay = plan
+                self._consumers.bind(binding)
+
+        self._read(
+            login,
+            lambda: replays.plan(self._bodies, self._status.state, binding.tenant, request),
+            planned,
+        )
+
+    def allow(self, binding: Binding, count: int, drained: Callable[[], None] | None) -> None:
+        """A metered consumer may be sent `count` more messages, whatever it was allowed before.
+
+        `drained` is called once it has had all that the site holds for it now, up to that count.
+        """
+        self._wake()
+        self._consumers.meters.allow(binding, count, drained)
+
+    def is_examining(self, binding: Binding) -> bool:
+        """Whether messages in the queue have yet to be tried against the binding's selector."""
+        return self._consumers.is_examining(binding)
+
+    def settle(
+        self,
+        binding: Binding,
+        epoch: int,
+        verdict: MessageDisposition,
+        ranges: list[Range],
+        done: Finished | None = None,
+    ) -> None:
+        self._wake()
+        self._consumers.settle(binding, epoch, verdict, ranges, done)
+
+    def settle_pull(self, login: Login, command: Redeem, done: Callable[[Result], None]) -> None:
+        """`done` gets a problem, or how many messages were settled."""
+        self._wake()
+        self._batcher.submit(command, done, source=login.client)
+
+    def unbind(
+        self,
+        binding: Binding,
+        done: Finished | None = None,
+        *,
+        seen: list[Range] | None = None,
+        is_final: bool = False,
+        is_orderly: bool = False,
+    ) -> None:
+        """The unsettled messages that the client has `seen`, by default all, count as failed.
+
+        With `is_final`, a temporary queue ends at once, and not after its grace period.
+        A client that `is_orderly` meant to go, and cannot say which it had only fetched ahead.
+        """
+        self._wake()
+        binding.is_closed = True
+        held = list(binding.unsettled) if seen is None else seen
+        if is_spared := is_orderly and bool(held):
+            seen = [(held[0][0], held[0][0] + 1)]
+        self._consumers.unbind(
+            binding, done, seen=seen, is_final=is_final, is_interrupted=is_spared
+        )
+
+    def delete_endpoint(self, login: Login, endpoint: str, done: Finished | None) -> None:
+        """Delete a topic endpoint, unless it has a consumer."""
+        self._wake()
+        finish = done or (lambda problem: None)
+        if not self._access.rights(login).may_use(endpoint):
+            finish(self._access.refuse(login, may_not_use(endpoint)))
+            return
+        rights = self._access.rights(login)
+        if problem := endpoints.refuse_deletion(rights, self._status.state, login, endpoint):
+            finish(self._access.refuse(login, problem))
+            return
+        request = self._open_change(login, f"delete {endpoint}")
+        request.source = login.client  # It must follow the client's Unbind.
+        request.commit(
+            Retire(login.tenant, endpoint),
+            lambda result: finish(result if isinstance(result, Problem) else None),
+        )
+
+    def browse(
+        self, login: Login, queue: str, query: Query, done: Callable[[Page | Problem], None]
+    ) -> None:
+        """Read a page of a queue's messages, and consume none. Raises InvalidInput."""
+        topics.check_queue_name(queue)
+
+        def job() -> Job[Page]:
+            if not self._access.rights(login).may_use(queue):
+                return self._access.refuse(login, may_not_use(queue))
+            if (found := self._status.state.find_queue(login.tenant, queue)) is None:
+                return problems.queue_not_found(queue)
+            if not found.kind.is_browsable:
+                return problems.not_for_endpoints("browsed")
+            return (yield from self.page(login.tenant, found.backlog, found, query))
+
+        self._read(login, job, done)
+
+    def page(self, tenant: str, backlog: Backlog, queue: Queue | None, query: Query) -> Job[Page]:
+        """It checks no rights."""
+        memory = Account(self._output_memory, tenant)
+        return browsing.page(self._bodies, backlog, queue, query, memory)
+
+    def _read(
+        self, login: Login, job: Callable[[], Job[Value]], done: Callable[[Value | Problem], None]
+    ) -> None:
+        """Start a job once this node has applied all that the site had answered."""
+        self._flush(
+            login, lambda problem: done(problem) if problem else self._jobs.start(job(), done)
+        )
+
+    def _open_change(self, login: Login, action: str) -> ChangeRequest:
+        return self._access.auditor.open_change(login.tenant, login.user, login.source, action)
