@@ -1,21 +1,19 @@
 """How one management request changes the site: with a deadline, a record, and what it had seen."""
 
-from typing import TYPE_CHECKING
-
 import structlog
 from msgspec.structs import asdict, replace
 
 from meshmq.errors import Problem
 from meshmq.units import format_time
 from meshmq_node.cluster.admission import Done, Source
-from meshmq_node.cluster.log_view import DEADLINE_S, Viewpoint
+from meshmq_node.cluster.batching import Batcher
+from meshmq_node.cluster.log_view import DEADLINE_S, LogView, Viewpoint
+from meshmq_node.cluster.node_status import NodeStatus
+from meshmq_node.cluster.upgrades import Upgrade
 from meshmq_node.statemachine import commands, formats
 from meshmq_node.statemachine.access.users import AuditEntry
 from meshmq_node.statemachine.apply import late_commands
 from meshmq_node.statemachine.effects import Result, is_change
-
-if TYPE_CHECKING:
-    from meshmq_node.core.node import Core
 
 log = structlog.get_logger()
 
@@ -29,40 +27,51 @@ NO_QUORUM = Problem(
 class ChangeRequest:
     """Make it when the request arrives. `audit` is recorded once, with its first change."""
 
-    def __init__(self, core: "Core", audit: AuditEntry | None = None) -> None:
+    def __init__(
+        self,
+        status: NodeStatus,
+        view: LogView,
+        batcher: Batcher,
+        upgrade: Upgrade,
+        audit: AuditEntry | None = None,
+    ) -> None:
         self.deadline_ms: int | None = None  # Of the last command. Version 1 has no deadlines.
         self.is_audited = False
         self.is_answered = False
         # The caller's conditions. They hold for the first change, which would itself undo them.
         self.precondition: commands.Precondition | None = None
         self.discard_max: int | None = None
-        self._core = core
+        self._status = status
+        self._batcher = batcher
+        self._upgrade = upgrade
         self.audit = audit
         self.source: Source = "", audit.tenant if audit else ""  # Apart from any tenant's clients.
-        self._viewpoint = Viewpoint(core.view)
+        self._viewpoint = Viewpoint(view)
 
     def catch_up(self, done: Done) -> None:
         """Call back once this node has applied every change that the site has answered."""
-        sent_at = self._core.clock.now
+        sent_at = self._status.clock.now
 
         def answered(result: Result) -> None:
             self._viewpoint.answered(sent_at)
             done(result)
 
-        self._core.batcher.submit(commands.Barrier(), answered, source=self.source)
+        self._batcher.submit(commands.Barrier(), answered, source=self.source)
 
     def commit(self, command: commands.Command, done: Done) -> None:
-        core = self._core
-        if not core.batcher.is_open:  # It knows neither the site's version nor its time.
+        if not self._status.is_open:  # It knows neither the site's version nor its time.
             done(NO_QUORUM)
-        elif core.state.version > 1 or (self.precondition, self.discard_max) == (None, None):
+        elif self._status.state.version > 1 or (self.precondition, self.discard_max) == (
+            None,
+            None,
+        ):
             self._submit(command, done)
         else:
             self.catch_up(lambda _: self._check_and_submit(command, done))
 
     def _check_and_submit(self, command: commands.Command, done: Done) -> None:
         """Version 1 stores no guard, so the node checks the conditions as late as it can."""
-        if problem := late_commands.unmet_condition(self._core.state, self._guard(), command):
+        if problem := late_commands.unmet_condition(self._status.state, self._guard(), command):
             done(problem)
         elif self.is_answered:  # The caller has given up, and the change has no deadline.
             done(late_commands.DEADLINE_PASSED)
@@ -74,8 +83,8 @@ class ChangeRequest:
         return replace(guard, precondition=self.precondition, discard_max=self.discard_max)
 
     def _submit(self, command: commands.Command, done: Done) -> None:
-        core, sent_at, guard = self._core, self._core.clock.now, self._guard()
-        is_guarded = core.state.version > 1
+        sent_at, guard = self._status.clock.now, self._guard()
+        is_guarded = self._status.state.version > 1
 
         def answered(result: Result) -> None:
             self._viewpoint.answered(sent_at)
@@ -90,9 +99,9 @@ class ChangeRequest:
             done(result)
 
         try:
-            core.batcher.submit(command, answered, source=self.source, guard=guard)
+            self._batcher.submit(command, answered, source=self.source, guard=guard)
         except formats.NotStorable as feature:
-            done(core.upgrade.unfinished(str(feature)))
+            done(self._upgrade.unfinished(str(feature)))
         else:
             self.deadline_ms = guard.deadline_ms if is_guarded else None
 
@@ -113,7 +122,7 @@ class ChangeRequest:
     def _note_change(self, entry: AuditEntry, *, is_recorded: bool) -> None:
         self.is_audited = True
         if not is_recorded:
-            now_ms = self._core.clock.wall_ms
-            self._core.batcher.submit(commands.Audit([replace(entry, time_ms=now_ms)]))
+            now_ms = self._status.clock.wall_ms
+            self._batcher.submit(commands.Audit([replace(entry, time_ms=now_ms)]))
         if self.is_answered:
             log.info("applied a change after its caller's time-out", **asdict(entry))

@@ -296,7 +296,8 @@ class Gateway:
 
     def change_request(self, audit: AuditEntry | None = None) -> ChangeRequest:
         """Start a management request that may change the site."""
-        return ChangeRequest(self.core, audit)
+        core = self.core
+        return ChangeRequest(self._status, core.view, core.batcher, core.upgrade, audit)
 
     def reach_sites(self, done: Callable[[], None]) -> None:
         """Call back once other sites route by our queues' subscriptions, or have had their time."""
