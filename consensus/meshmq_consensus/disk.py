@@ -1,4 +1,4 @@
-"""The one folder that a node stores everything in, and the threads that wait for it."""
+"""Access to a node's data folder, and the interface of the threads that do its slow work."""
 
 import contextlib
 import errno
@@ -13,10 +13,10 @@ from typing import IO, Protocol, TypeVar
 Result = TypeVar("Result")
 Bytes = bytes | memoryview
 
-# Deleted at start, so unlike any name that a user's file may have.
+# Files with this suffix are deleted at start-up, so it is one that a user's file would not have.
 TEMPORARY_SUFFIX = ".unfinished"
 
-# What a bad sector gives, and a file system whose own checksum fails or whose structure is broken.
+# The errors from a bad sector, or from a file system that finds its own data corrupt.
 UNREADABLE = frozenset(
     getattr(errno, name) for name in ("EIO", "EBADMSG", "EUCLEAN") if hasattr(errno, name)
 )
@@ -25,17 +25,20 @@ _log = logging.getLogger(__name__)
 
 
 class DiskFull(OSError):
-    """A write found no room. Unlike a failed sync it leaves no doubt, so it may be tried again."""
+    """A write failed for lack of space. Unlike a failed sync, it is safe to try again."""
 
 
 class BackgroundWorker(Protocol):
     def submit(self, work: Callable[[], Result], done: Callable[[Result], None]) -> None:
-        """Run `work` apart from the core, in order, then `done` within it. A failure is fatal."""
+        """Run `work` off the core's thread, in order, and then `done` on the core's thread.
+
+        An exception from `work` is fatal to the node.
+        """
 
 
 class Files(Protocol):
     def path(self, name: str) -> str:
-        """How to name a file to an operator."""
+        """Return the path to show to an operator."""
 
     def size(self, name: str) -> int: ...
 
@@ -44,7 +47,7 @@ class Files(Protocol):
 
 
 class Disk(Files, Protocol):
-    """A flat folder. Whatever a method writes is durable when it returns, unless it says not."""
+    """A flat folder. A method's writes are durable when it returns, unless it says otherwise."""
 
     def names(self) -> list[str]: ...
 
@@ -66,7 +69,7 @@ class Disk(Files, Protocol):
     def create(self, name: str, parts: Iterable[Bytes]) -> None:
         """Write a whole file. Its contents are durable, and its name after `sync_names`.
 
-        After DiskFull, nothing of it is left.
+        After DiskFull, no part of the file is left.
         """
 
     def rename(self, name: str, new_name: str) -> None:
@@ -88,7 +91,7 @@ def replace_file(disk: Disk, name: str, parts: Iterable[Bytes]) -> None:
 def _sync(descriptor: int) -> None:
     if hasattr(os, "fdatasync"):
         os.fdatasync(descriptor)
-    elif sys.platform == "darwin":  # There a plain fsync leaves the data in the drive's cache.
+    elif sys.platform == "darwin":  # On macOS, fsync leaves the data in the drive's cache.
         import fcntl
 
         fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
@@ -109,7 +112,7 @@ def _noticing_full_disk() -> Iterator[None]:
 class FileDisk:
     """A `Disk` in a real folder."""
 
-    _OPEN_FILES_MAX = 2  # The segment being appended to, and the mark.
+    _OPEN_FILES_MAX = 2  # The segment being appended to, and the hard state.
 
     def __init__(self, folder: Path) -> None:
         self._folder = str(folder)
@@ -136,7 +139,8 @@ class FileDisk:
 
     def hold_reserve(self, size: int) -> bool:
         try:
-            # It has no name, so a crash frees it, and it ends up in nobody's copy of the folder.
+            # The reserve file has no name, so a crash frees it and no copy of the folder includes
+            # it.
             self._reserve = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
             if hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(self._reserve.fileno(), 0, size)
@@ -144,7 +148,8 @@ class FileDisk:
                 self._reserve.write(bytes(size))
         except OSError as error:
             self.release_reserve()
-            # Where no reserve can be had at all, asking again would not help.
+            # Report success if the file system cannot reserve space at all, since a retry would not
+            # help.
             return error.errno not in (errno.ENOSPC, errno.EDQUOT)
         return True
 
@@ -154,9 +159,10 @@ class FileDisk:
             self._reserve = None
 
     def read(self, name: str, offset: int, count: int) -> bytes:
-        """A read that fails is tried once more. If that fails too, it fails from then on.
+        """Read bytes, with one retry. If both attempts fail, that range fails from then on.
 
-        Otherwise a weak sector could pass the check that its failure sets off, and stay in use.
+        A failed read sets off a check of the file. If the failure were not remembered, a weak
+        sector could pass that check and stay in use.
         """
         for start, end, number in self._failed_reads.get(name, ()):
             if offset <= start and end <= offset + count:
@@ -179,7 +185,7 @@ class FileDisk:
         return data
 
     def _read(self, name: str, offset: int, count: int) -> bytes:
-        if sys.platform == "win32":  # No node runs there, but a backup is checked.
+        if sys.platform == "win32":  # No node runs on Windows, but a backup can be checked there.
             with open(self.path(name), "rb") as file:
                 file.seek(offset)
                 return file.read(count)
@@ -242,7 +248,7 @@ class FileDisk:
         self._failed_reads.pop(name, None)
 
     def sync_names(self) -> None:
-        if sys.platform == "win32":  # It cannot open a folder.
+        if sys.platform == "win32":  # Windows cannot open a folder.
             return
         descriptor = os.open(self._folder, os.O_RDONLY)
         try:

@@ -8,7 +8,7 @@ _CHECK_INTERVAL_S = 0.05
 
 
 class DiskSpace:
-    """The disk counts as full well before it is, and a reserve is held against other programs."""
+    """Counts the disk as full well before it is, and holds a reserve against other programs."""
 
     def __init__(self, store: Store) -> None:
         self.is_full = False
@@ -28,7 +28,7 @@ class DiskSpace:
         # A new snapshot is written before the old one goes.
         needed = store.sizes.free_bytes_min + store.snapshot_bytes
         if self.is_full:
-            needed += needed // 4  # So that publishers are not let in and shut out by turns.
+            needed += needed // 4  # Hysteresis keeps the state from flapping.
         if not self._has_reserve:
             needed += store.sizes.reserve_bytes
         self.is_full = disk.free_bytes() < needed

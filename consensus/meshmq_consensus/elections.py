@@ -22,19 +22,22 @@ Send = Callable[[str, Message], None]
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    """In seconds. A killed leader is noticed by its closed connections, long before these."""
+    """Raft's time-outs, in seconds.
+
+    A killed leader is noticed through its closed connections, long before any of them ends.
+    """
 
     heartbeat: float = 0.1
     leader_silence: float = 1.5  # Followers give a silent leader this long.
     quorum_silence: float = 2.5  # A leader that hears from no majority steps down.
-    stagger: float = 0.04  # Between followers that saw the leader go, so that votes do not split.
+    stagger: float = 0.04  # Spaces out the followers' campaigns, so that votes do not split.
     retry: float = 0.15
     resend: float = 1.0
     transfer_silence: float = 15.0
-    listening: float = 0.5  # After a stall of its own, the most that a node gives others anew.
+    listening: float = 0.5  # The most extra time that a node gives its peers after its own stall.
 
     def discounted(self, heard_at: float, silence: float, stall_s: float, now: float) -> float:
-        """When a peer counts as last heard, once this node's own stall is allowed for."""
+        """Return when a peer counts as last heard, once this node's own stall is allowed for."""
         return max(heard_at, min(heard_at + stall_s, now - silence + self.listening))
 
 
@@ -53,7 +56,7 @@ class Elections:
         self._pre_votes: set[str] = set()
         self._pre_vote_term = -1
         self._votes: set[tuple[int, str]] = set()
-        self._campaigns = 0  # These two are since a leader was last heard.
+        self._campaigns = 0  # This and the next field are reset whenever a leader is heard.
         self._has_deferred = False
 
     def leader(self, now: float) -> str | None:
@@ -89,11 +92,14 @@ class Elections:
             self._start_pre_vote(now)
 
     def _may_campaign(self) -> bool:
-        """A learner would elect itself, and a damaged node would lead without its lost entries."""
+        """Whether this node is a voter whose log has lost nothing.
+
+        A learner would elect itself, and a damaged node would lead without its lost entries.
+        """
         return self._id in self._log.membership.voters and self._log.last >= self._log.floor
 
     def _start_pre_vote(self, now: float) -> None:
-        """Ask first, so that a node which was cut off does not depose a healthy leader."""
+        """Ask for pre-votes, so that a node that was cut off does not unseat a healthy leader."""
         if self._pre_vote_term != self._log.term:
             self._pre_vote_term, self._pre_votes = self._log.term, set()
         for voter in self._log.membership.voters:
@@ -137,20 +143,24 @@ class Elections:
                 self._campaign(now)
 
     def _defer_to_rival(self, peer: str, last: tuple[int, int], now: float) -> None:
-        """Far apart, two followers ask at once despite the stagger, and would split the vote."""
+        """Put off this node's campaign if the rival has a longer log or comes first in order.
+
+        Followers that are far apart ask at the same time despite the stagger, and would otherwise
+        split the vote.
+        """
         voters = self._log.membership.voters
         is_first = peer in voters and self._id in voters[voters.index(peer) :]
-        # Only once, as the other may be unable to win.
+        # Defer only once, because the rival may be unable to win.
         if (last > self._log.last or is_first) and not self._has_deferred:
             self._has_deferred, self._pre_vote_term = True, -1
             self.due_at = max(self.due_at, now + 3 * self._timing.retry)
 
     def _is_up_to_date(self, last: tuple[int, int]) -> bool:
-        """A node that lost entries still votes as though it had them."""
+        """Whether a candidate's log is as new as ours, counting entries that we lost to damage."""
         return last >= max(self._log.last, self._log.floor)
 
     def _record_vote(self, peer: str, vote: Vote) -> bool:
-        """The engine counts votes without noting who cast them."""
+        """Return whether a vote is new and from a voter. The engine checks neither."""
         if peer not in self._log.membership.voters or (vote.term, peer) in self._votes:
             return False
         self._votes.add((vote.term, peer))

@@ -20,7 +20,7 @@ from meshmq_consensus.messages import Append, Appended, Message, Rejected, Vote,
 
 
 class _Peer(str):
-    """The engine wants nodes with an `id`. As strings, they hash and compare as our ids do."""
+    """A node's id with the `id` attribute that the engine expects. It hashes as the string does."""
 
     @property
     def id(self) -> str:
@@ -62,7 +62,7 @@ class _Journal:
 
 
 class _Stripped(SyncObj):  # type: ignore[misc]
-    """The stock engine, less the parts whose work has no bound. The adapter does those jobs."""
+    """The stock engine without the parts whose work is unbounded. This package does those jobs."""
 
     log: Log
 
@@ -84,7 +84,7 @@ class _Stripped(SyncObj):  # type: ignore[misc]
         # A leader counts its own copy of any entry that it finds, so it finds only synced ones.
         if self._isLeader() and index > self.log.synced_index:
             return []
-        # Stock copies the log's whole tail, only to learn whether more than one entry is there.
+        # The stock method copies the log's whole tail, only to learn if it has more than one entry.
         terms = ((at, self.log.term_at(at)) for at in range(index, index + count))
         found = [(b"", at, term) for at, term in terms if term is not None]
         return found if found and found[0][1] == index else []
@@ -125,7 +125,8 @@ class Engine:
     def campaign(self) -> list[tuple[str, Message]]:
         self._core._SyncObj__raftElectionDeadline = -inf
         self._core.doTick()
-        return sorted(self._take_sent(), key=lambda sent: sent[0])  # It iterates over a set.
+        # The engine iterates over a set, so sort its output to keep runs deterministic.
+        return sorted(self._take_sent(), key=lambda sent: sent[0])
 
     def step_down(self, term: int) -> None:
         if term > self._log.term:

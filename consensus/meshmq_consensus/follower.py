@@ -53,10 +53,14 @@ class Follower:
                 try:
                     self.download.receive(message)
                 except Damaged:
-                    self.download = None  # Nothing here has changed, so the next offer can do.
+                    # Nothing has changed yet, so the next offer can start again.
+                    self.download = None
 
     def _verified_commit_index(self, message: FromLeader) -> int:
-        """The engine commits whatever it holds, even entries that the leader never confirmed."""
+        """Return a commit index only if the leader has capped it at what this log matches.
+
+        The engine would commit whatever it holds, even entries that the leader never confirmed.
+        """
         return message.commit_index if isinstance(message, Heartbeat | Committed) else 0
 
     def _append(self, leader: str, append: Append) -> Message:
@@ -78,7 +82,10 @@ class Follower:
         return reply
 
     def _without_held_entries(self, append: Append) -> Append | None:
-        """The engine cuts off all that follows `previous`, even entries that it acknowledged."""
+        """Strip the entries that the log already has, or return None if it has them all.
+
+        The engine cuts off all that follows `previous`, even entries that it has acknowledged.
+        """
         previous, held = append.previous, 0
         if self._log.term_at(previous[1]) != previous[0]:
             return append
@@ -89,7 +96,7 @@ class Follower:
         return None
 
     def _log_covers(self, last: tuple[int, int]) -> bool:
-        """Installing a snapshot empties the log, so one that the log covers must be declined."""
+        """Whether the log has a snapshot's last entry. Installing it would then lose entries."""
         term, index = last
         return index <= self._engine.commit_index or self._log.term_at(index) == term
 
@@ -98,13 +105,14 @@ class Follower:
             self.download = None
             self._send(leader, Appended(offer.term, offer.last[1]))
         elif self.download is None or self.download.offer != offer:
-            # With a job still running, the last one's files are not all known. Offers repeat.
+            # While a job runs, the files of the previous download are not all known. The leader
+            # repeats its offer, so this one can be skipped.
             is_idle = not self._store.jobs
             self.download = (
                 SnapshotDownload(self._store, leader, offer, applied_index) if is_idle else None
             )
         elif self.download.waiting and not self.download.moved:
-            self.download.waiting = False  # Offers repeat, and so serve as the time-out.
+            self.download.waiting = False  # The repeated offer serves as the request's time-out.
         else:
             self.download.moved = False
 

@@ -1,8 +1,10 @@
-"""The mark: a node's term and vote, and how far its log was synced.
+"""Raft's hard state: a node's term and vote, and how far its log was synced.
 
-A torn tail looks just like a damaged one, so only this file can say which bytes may be cut off.
-Writes alternate between two pages, so a torn write leaves the one before. Each page holds two
-copies, so a flipped bit does not pass for a torn write and take back a vote.
+It is kept in the file named `mark`. The torn tail that a crash leaves in the log looks just like
+damage, so only this file can say which bytes may be cut off.
+
+Writes alternate between two pages, so a torn write leaves the previous state intact. Each page
+holds two copies, so a flipped bit is not mistaken for a torn write, which would undo a vote.
 """
 
 import contextlib
@@ -31,17 +33,17 @@ class HardState(Struct, frozen=True, array_like=True):
     floor: tuple[int, int] = (0, 0)  # `last` as it was before damage took entries away.
 
 
-def _page(mark: HardState) -> bytes:
-    copy = records.preamble(_KIND) + records.record(msgspec.msgpack.encode(mark))
+def _page(state: HardState) -> bytes:
+    copy = records.preamble(_KIND) + records.record(msgspec.msgpack.encode(state))
     return copy.ljust(_COPY_BYTES, b"\0") * 2
 
 
-def create(disk: Disk, mark: HardState) -> None:
-    replace_file(disk, NAME, [_page(mark).ljust(_PAGE_BYTES, b"\0")] * 2)
+def create(disk: Disk, state: HardState) -> None:
+    replace_file(disk, NAME, [_page(state).ljust(_PAGE_BYTES, b"\0")] * 2)
 
 
-def write(disk: Disk, mark: HardState) -> None:
-    disk.write(NAME, mark.generation % 2 * _PAGE_BYTES, _page(mark))
+def write(disk: Disk, state: HardState) -> None:
+    disk.write(NAME, state.generation % 2 * _PAGE_BYTES, _page(state))
 
 
 def read(disk: Disk) -> HardState:
@@ -51,19 +53,19 @@ def read(disk: Disk) -> HardState:
         raise Damaged(path, 0, "the file is missing")
     if (size := records.size_of(disk, NAME)) < 2 * _PAGE_BYTES:
         raise Damaged(path, size, "the file ends too soon")
-    marks = _read_page(disk, 0) + _read_page(disk, _PAGE_BYTES)
-    if not marks:
+    copies = _read_page(disk, 0) + _read_page(disk, _PAGE_BYTES)
+    if not copies:
         raise Damaged(path, 0, "no copy matches its checksum")
-    return max(marks, key=lambda mark: mark.generation)
+    return max(copies, key=lambda state: state.generation)
 
 
 def _read_page(disk: Disk, start: int) -> list[HardState]:
     """Return the intact copies. Raises Damaged if there is none, and one could not be read.
 
-    Such a page may have been the newer, and whole. To go by the other could take back a vote, and
-    cut off synced entries as a torn tail.
+    The unreadable page may hold the newer state. Falling back to the other page could undo a vote,
+    and cut off synced entries as if they were a torn tail.
     """
-    path, marks = disk.path(NAME), []
+    path, copies = disk.path(NAME), []
     unreadable: Damaged | None = None
     for offset in (start, start + _COPY_BYTES):
         try:
@@ -74,7 +76,7 @@ def _read_page(disk: Disk, start: int) -> list[HardState]:
         with contextlib.suppress(Damaged):
             records.check_preamble(copy, _KIND, path)
             payload = records.open_record(copy[records.PREAMBLE_BYTES :], path, offset)
-            marks.append(msgspec.msgpack.decode(payload, type=HardState))
-    if unreadable is not None and not marks:
+            copies.append(msgspec.msgpack.decode(payload, type=HardState))
+    if unreadable is not None and not copies:
         raise unreadable
-    return marks
+    return copies

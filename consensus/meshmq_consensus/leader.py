@@ -1,4 +1,4 @@
-"""A leader's work for one term: feeding each follower within a bound, and committing."""
+"""A leader's work for one term: replicating to each follower within a limit, and committing."""
 
 import logging
 from collections import deque
@@ -35,16 +35,19 @@ _logger = logging.getLogger(__name__)
 
 @dataclass(slots=True)
 class Progress:
+    """What the leader knows of one follower."""
+
     next_index: int
     heard_at: float
     match_index: int = 0  # The follower has synced the leader's log up to here.
     probing: bool = True  # Until the logs are known to match, one empty append at a time.
-    asked_at: float = -inf  # When it was last sent something while it owed nothing, or answered.
+    # When the resend timer started: at a send with nothing in flight, or at the last progress.
+    asked_at: float = -inf
     in_flight: deque[tuple[int, int]] = field(default_factory=deque)  # last index, bytes
     in_flight_bytes: int = 0
     told_commit_index: int = 0
-    fetched_at: float = -inf  # When it last fetched part of the snapshot.
-    sent_snapshot: int = 0  # The index of the last one that it was sent whole.
+    fetched_at: float = -inf  # When the follower last fetched part of the snapshot.
+    sent_snapshot: int = 0  # The index of the last snapshot that was sent to it in full.
 
 
 class Leader:
@@ -55,7 +58,7 @@ class Leader:
         self.first_index = store.log.last_index  # The no-op that opens the term.
         self.followers: dict[str, Progress] = {}
         self.heartbeat_at = now
-        self.suspects_snapshot_damage = False  # Writing a new one from memory mends it.
+        self.suspects_snapshot_damage = False  # Writing a new snapshot from memory repairs it.
         self._has_met_unreadable_snapshot = False
         self._id = node_id
         self._store = store
@@ -74,7 +77,7 @@ class Leader:
         }
 
     def reconnected(self, peer: str) -> None:
-        """What was in flight may be lost, and the follower may have restarted with less."""
+        """Probe the follower again: appends may be lost, and it may have restarted with less."""
         if (old := self.followers.get(peer)) is not None:
             self.followers[peer] = Progress(self._log.last_index + 1, old.heard_at)
 
@@ -103,7 +106,7 @@ class Leader:
         self._transferee, self._transfer_until = transferee, now + self._timing.resend
 
     def is_transferring_leadership(self, now: float) -> bool:
-        """Proposals pause meanwhile, or the transferee's log would never be complete."""
+        """While this is true, proposals pause, or the transferee's log would never catch up."""
         return now < self._transfer_until
 
     def receive(self, peer: str, message: Message, now: float) -> None:
@@ -133,7 +136,7 @@ class Leader:
         progress.next_index = max(progress.next_index, index + 1)
 
     def _is_fresh_rejection(self, progress: Progress, rejection: Rejected) -> bool:
-        """Every append in flight is rejected in turn. Only the first may set the back-off."""
+        """Whether a rejection is the first of its run. The other appends in flight fail too."""
         if progress.probing:
             return rejection.previous_index == progress.next_index - 1
         return rejection.previous_index >= progress.match_index
@@ -148,7 +151,8 @@ class Leader:
         progress.fetched_at = now
         if isinstance(request, FetchSnapshot):
             if request.offset == 0 and progress.sent_snapshot == request.index:
-                # It was sent all of it and starts again, so the file may fail its checksums.
+                # The follower was sent the whole file and has started again, so the file may be
+                # failing its checksums.
                 progress.sent_snapshot, self.suspects_snapshot_damage = 0, True
                 return
             if (data := self._read_snapshot(request.offset)) is None:
@@ -167,9 +171,11 @@ class Leader:
         self._send(peer, Bodies(self.term, request.index, entries))
 
     def _read_snapshot(self, offset: int) -> bytes | None:
-        """Return None while the file is due to be replaced. Raises Damaged if that did not help.
+        """Read a chunk, or return None until a damaged file has been rewritten.
 
-        The follower may have no copy, so a leader that gave up its own could leave too few.
+        The leader rewrites its snapshot, rather than discarding its data for a repair, because the
+        follower may have no copy, and too few copies would then be left. Raises Damaged if a
+        snapshot is unreadable a second time.
         """
         if self.suspects_snapshot_damage:
             return None
@@ -187,10 +193,11 @@ class Leader:
             return
         matches = {peer: progress.match_index for peer, progress in self.followers.items()}
         is_alone = len(self._log.membership.voters) == 1
-        if is_alone or max(matches.values()) > commit_index:  # Asking the engine is dear.
+        if is_alone or max(matches.values()) > commit_index:  # Asking the engine is slow.
             self._engine.advance_commit(matches)
 
     def feed(self, connected: set[str], now: float) -> None:
+        """Send each connected follower the entries, heartbeat and commit index that are due."""
         beat = now >= self.heartbeat_at
         if beat:
             self.heartbeat_at = now + self._timing.heartbeat
@@ -208,7 +215,10 @@ class Leader:
                     self._send(peer, TimeoutNow(self.term))
 
     def keep_alive_messages(self, connected: set[str]) -> list[tuple[str, Message]]:
-        """They carry the commit too, so that followers do the same long work at the same time."""
+        """Return heartbeats to send in the midst of long work.
+
+        They carry the commit index too, so that followers do the same long work at the same time.
+        """
         messages: list[tuple[str, Message]] = []
         commit_index = self._engine.commit_index
         for peer, progress in self.followers.items():
@@ -217,12 +227,12 @@ class Leader:
                     (peer, Heartbeat(self.term, min(commit_index, progress.match_index)))
                 )
                 is_sent = progress.match_index < commit_index < progress.next_index
-                if is_sent and not progress.probing:  # Its answer may be waiting in the socket.
+                if is_sent and not progress.probing:  # The follower's answer may be in the socket.
                     messages.append((peer, self._append(progress, [])))
         return messages
 
     def _announce_commit(self, peer: str, progress: Progress, commit_index: int) -> None:
-        """Else a follower's clients would wait for the next heartbeat."""
+        """Tell a follower of a commit at once, so that its clients do not wait for a heartbeat."""
         if commit_index > progress.told_commit_index:
             progress.told_commit_index = commit_index
             self._send(peer, Committed(self.term, commit_index))

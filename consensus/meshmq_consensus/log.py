@@ -1,7 +1,7 @@
 """The Raft log, as a chain of append-only segments, with the node's term and vote.
 
-Changes show at once and become durable later: each raises `version`, and `durable_version`
-follows when the sync that covers it returns.
+A change is visible at once and becomes durable later: each one raises `version`, and
+`durable_version` follows when the sync that covers it returns.
 """
 
 from bisect import bisect_right
@@ -24,17 +24,21 @@ _first = itemgetter(0)
 
 @dataclass(frozen=True, slots=True)
 class Sizes:
+    """The size limits of the log, its cache and its use of the disk."""
+
     segment_bytes: int = 16 * 2**20
     cache_bytes: int = 2 * 2**20  # Newest entries, which are sent and applied without a read.
-    tail_bytes: int = 16 * 2**20  # Kept behind a snapshot, so a brief absence needs no transfer.
+    # Log kept behind a snapshot, so that a follower that was briefly away needs no snapshot
+    # transfer.
+    tail_bytes: int = 16 * 2**20
     follower_tail_bytes: int = 1024 * 2**20  # Kept for a follower that is catching up.
     snapshot_after_bytes: int = 32 * 2**20
     free_bytes_min: int = 128 * 2**20  # With less, the disk counts as full.
-    reserve_bytes: int = 32 * 2**20  # Held, and given up only when a write finds no room.
+    reserve_bytes: int = 32 * 2**20  # Set aside, and released only when a write finds no room.
 
     @classmethod
     def for_disk(cls, capacity_bytes: int) -> "Sizes":
-        """The usual sizes would leave nothing of a small volume."""
+        """Return the default sizes, scaled down so that they do not fill a small volume."""
         usual = cls()
         shrink = max(1, 2**30 // capacity_bytes) if capacity_bytes else 1
         return cls(
@@ -60,7 +64,7 @@ class Log:
         self.term = stored.term
         self.vote = stored.vote
         self.commit_hint = stored.commit_index
-        self.floor = stored.floor
+        self.floor = stored.floor  # What `last` was before damage took entries away.
         self.base_index = 0  # The entry before the first one that the log holds.
         self.last_index = 0
         self.synced_index = 0
@@ -68,8 +72,9 @@ class Log:
         self.durable_version = 0
         self.vote_version = 0  # The version at which the term or the vote last changed.
         self.segments: list[Segment] = []
-        self.cancelled: list[Segment] = []  # Wholly cut off; the store deletes them in time.
-        self.mark = stored  # As last synced.
+        # Segments that were cut off whole. The store deletes them later.
+        self.cancelled: list[Segment] = []
+        self.hard_state = stored  # As last synced.
         self.hit_full_disk = False
         self._retry: Callable[[], None] | None = None
         self._disk = disk
@@ -82,7 +87,7 @@ class Log:
         self._cache_bytes = 0
         self._appending: Segment | None = None
         self._unwritten: list[tuple[Segment, int, list[bytes]]] = []
-        self._syncing_index: int | None = None  # What the running sync covers.
+        self._syncing_index: int | None = None  # The last index that the running sync covers.
 
     @property
     def last_term(self) -> int:
@@ -90,7 +95,7 @@ class Log:
 
     @property
     def last(self) -> tuple[int, int]:
-        """Ordered as Raft compares logs."""
+        """The last entry's term and index, in the order in which Raft compares logs."""
         return self.last_term, self.last_index
 
     @property
@@ -177,7 +182,7 @@ class Log:
         return segments
 
     def retire_before(self, serial: int) -> list[Segment]:
-        """Give up the oldest segments, which a durable snapshot covers."""
+        """Remove and return the oldest segments, which a durable snapshot covers."""
         retired = [segment for segment in self.segments if segment.serial < serial]
         if retired:
             del self.segments[: len(retired)]
@@ -186,7 +191,7 @@ class Log:
         return retired
 
     def note(self, entry: Entry) -> None:
-        """Account for an entry that is in the last segment."""
+        """Update the last index, the terms and the memberships for an entry in the last segment."""
         index, term, data = entry
         self.last_index = index
         if term != self._terms[-1][1]:
@@ -195,7 +200,7 @@ class Log:
             self._memberships.append((index, msgspec.msgpack.decode(data[1:], type=Membership)))
 
     def forget_from(self, index: int) -> None:
-        """Undo `note`."""
+        """Undo `note` for this index and all after it."""
         self.last_index = index - 1
         while len(self._terms) > 1 and self._terms[-1][0] >= index:
             self._terms.pop()
@@ -205,7 +210,7 @@ class Log:
             self.cancelled.append(self.segments.pop())
 
     def rebase_membership(self, index: int, membership: Membership) -> None:
-        """Let a snapshot's membership stand for all up to its index."""
+        """Replace the membership changes up to a snapshot's index with the snapshot's own."""
         later = [change for change in self._memberships if change[0] > index]
         self._memberships = [(index, membership), *later]
 
@@ -214,7 +219,7 @@ class Log:
         if self.is_syncing or self.version == self.durable_version:
             return
         unwritten, self._unwritten = self._unwritten, []
-        old, version, disk = self.mark, self.version, self._disk
+        old, version, disk = self.hard_state, self.version, self._disk
         segment, offset = old.segment, old.offset
         if unwritten:
             segment, offset = unwritten[-1][0].serial, unwritten[-1][0].size
@@ -259,7 +264,7 @@ class Log:
             retry()
 
     def _synced(self, new: HardState, version: int) -> None:
-        self.mark, self.durable_version = new, version
+        self.hard_state, self.durable_version = new, version
         self.synced_index = max(self.synced_index, self._syncing_index or 0)
         self._syncing_index = None
         while self._cache_bytes > self._sizes.cache_bytes:

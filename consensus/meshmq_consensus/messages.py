@@ -11,13 +11,13 @@ class Base(Struct, array_like=True):
 
 
 class PreVote(Base, tag=1):
-    """Would you vote for me in the next term? It changes nobody's term."""
+    """Asks whether the receiver would vote for the sender in the next term. No term changes."""
 
     last: tuple[int, int]
 
 
 class PreVoteGranted(Base, tag=2):
-    """Its term is the one that was asked from."""
+    """Grants a pre-vote. Its term is that of the PreVote, and not the sender's own."""
 
 
 class VoteRequest(Base, tag=3):
@@ -37,7 +37,7 @@ class Alive(Base, tag=6):
 
 
 class TimeoutNow(Base, tag=7):
-    """The leader hands over: stand for election at once."""
+    """Transfers the leadership: the receiver must stand for election at once."""
 
 
 class Append(Base, tag=8):
@@ -60,7 +60,7 @@ class Committed(Base, tag=11):
 
 
 class Offer(Base, tag=12):
-    """The entries that you lack are compacted. Fetch my snapshot instead."""
+    """Tells a follower to fetch the leader's snapshot, as the entries it lacks are compacted."""
 
     last: tuple[int, int]
     size: int
@@ -107,5 +107,5 @@ decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Message)
 
 
 def is_urgent(message: Message) -> bool:
-    """Whether it belongs on the connection that never waits behind data."""
+    """Whether a message belongs on the connection that never waits behind data."""
     return isinstance(message, Election | Heartbeat | Alive)

@@ -9,7 +9,9 @@ import msgspec
 
 from meshmq_consensus.disk import UNREADABLE, Bytes, Files
 
-FORMAT_VERSION = 2  # The newest that can be read. A file carries the oldest that can read it.
+# The newest format that this release reads. Each file is stamped with the oldest format that can
+# hold it.
+FORMAT_VERSION = 2
 
 _PREAMBLE = struct.Struct("<8sII")  # kind of file, format version, checksum of both
 _RECORD = struct.Struct("<II")  # checksum of the length and the payload, length
@@ -41,7 +43,7 @@ class Damaged(StorageError):
 
 
 def read_bytes(disk: Files, name: str, offset: int, count: int) -> bytes:
-    """Every stored byte is read through this. Raises Damaged if the disk cannot give them."""
+    """Read stored bytes; every read goes through here. Raises Damaged if the disk fails."""
     try:
         return disk.read(name, offset, count)
     except OSError as error:
@@ -57,7 +59,7 @@ def size_of(disk: Files, name: str) -> int:
 
 
 def _as_damage(error: OSError, path: str, offset: int) -> Exception:
-    """Other errors, such as a lack of permission, are not ones that a sound copy would cure."""
+    """Turn a media error into Damaged. A peer's copy would not cure others, such as EACCES."""
     if error.errno in UNREADABLE:
         return Damaged(path, offset, f"it cannot be read ({error.strerror})")
     return error
@@ -96,15 +98,16 @@ def open_record(data: bytes, path: str, offset: int) -> bytes:
 
 
 class _ReadAhead:
-    """Reads a file front to back in large pieces, but blames a failure only on what was asked."""
+    """Reads a file in large pieces, but reports a failure only for the bytes asked for."""
 
     def __init__(self, disk: Files, name: str, end: int) -> None:
         self._disk = disk
         self._name = name
-        self._end = end  # What lies past it was never synced, so a bad sector there is no damage.
+        # Bytes past the end were never synced, so a bad sector there is not damage.
+        self._end = end
         self._buffer = b""
         self._start = 0
-        self._failed_until = 0  # A read that fails can take seconds, so it is not made again.
+        self._failed_until = 0  # A failing read can take seconds, so it is not repeated.
 
     def read(self, offset: int, count: int) -> bytes:
         at = offset - self._start

@@ -25,10 +25,12 @@ def open_store(
     """Check every file, and return the store with the snapshot to start from.
 
     After damage the store is empty, `store.damage` says why, and no file has been changed.
-    Raises NewerFormat, or Damaged if the mark is lost: a node that forgot its vote cannot go on.
+    Raises NewerFormat, or Damaged if the hard state is lost, since a node that has forgotten its
+    vote could vote twice in one term.
     """
     stored = hard_state.read(disk)
-    # A killed process leaves its last writes readable but not durable, and we will vouch for them.
+    # A killed process leaves its last writes readable but not durable. Sync them now, because this
+    # node is about to tell its peers that it holds them.
     disk.sync(hard_state.NAME)
     disk.sync_names()
     store = Store(disk, log_worker, file_worker, sizes, stored)
@@ -46,13 +48,18 @@ def open_store(
 
 
 def drop_unsynced(store: Store, names: list[str]) -> None:
-    """Nothing past the mark was ever answered for, so all of it may go. The mark must be synced."""
+    """Delete all that lies past the hard state's position, since none of it was acknowledged.
+
+    The hard state itself must have been synced first.
+    """
     disk, offset = store.disk, store.log.hard_state.offset
     for name in names:
         disk.delete(name)
     if store.header is not None:
         delete_leftovers(disk, store.header.first_serial)
-    disk.sync_names()  # Else a deleted file could come back, and lie before a later mark.
+    # Otherwise a deleted file could return after a crash, and pass for synced once the hard state
+    # has moved beyond it.
+    disk.sync_names()
     if store.log.segments and disk.size(last := store.log.segments[-1].name) > offset:
         disk.truncate(last, offset)
 

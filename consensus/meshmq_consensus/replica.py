@@ -57,10 +57,11 @@ class Replica:
         self.applied_index = store.header.index if store.header else 0
         self.leading: Leader | None = None
         self.space = DiskSpace(store)
-        # Backups under way. No snapshot may sweep away what they have yet to read.
+        # How many backups are running. No snapshot may delete entries that they have yet to read.
         self.readers = 0
-        self.is_snapshot_urgent = False  # The application sets it, to have one taken soon.
-        self.is_snapshot_due = False  # Or this, if its entries cost more than their size shows.
+        self.is_snapshot_urgent = False  # The application sets this to have a snapshot taken soon.
+        # The application sets this if its entries cost more to apply than their size suggests.
+        self.is_snapshot_due = False
         self._timing = timing
         self._on_installed = installed
         commit_index = max(self.applied_index, min(log.commit_hint, log.last_index))
@@ -103,6 +104,7 @@ class Replica:
         return self.leading.heartbeat_at if self.leading else self._elections.due_at
 
     def found(self, membership: Membership) -> None:
+        """Bootstrap a new site with its first membership."""
         self._installed(self.store.found(membership))
         self._engine.commit_snapshot(self.applied_index)
         self._elections.lost_leader(self.now)
@@ -136,7 +138,10 @@ class Replica:
         self._update_role()
 
     def _is_stale(self, message: Message) -> bool:
-        """The engine's own replies carry no term, so it would count one from an earlier reign."""
+        """Whether a message is from an earlier term.
+
+        The engine's own replies carry no term, so the engine would count such a reply.
+        """
         return message.term < self.log.term
 
     @property
@@ -159,7 +164,11 @@ class Replica:
         return True
 
     def _is_safe_change(self, new: Membership) -> bool:
-        """Two changes at once, or one from an earlier term, can leave two separate majorities."""
+        """Whether at most one voter changes, and all earlier changes are known to be committed.
+
+        Two changes at once, or one left over from an earlier term, can make two separate
+        majorities.
+        """
         if self.leading is None:
             return False
         changed = set(new.voters) ^ set(self.log.membership.voters)
@@ -204,8 +213,9 @@ class Replica:
         if self.is_snapshot_urgent or (self.leading and self.leading.suspects_snapshot_damage):
             return True
         if self.leading and self.leading.is_serving_snapshot(self.now):
-            return False  # A new one would restart the transfer, and sweep away its bodies.
-        # Waiting for as much work as the last one took keeps a deep backlog's cost linear.
+            return False  # A new snapshot would restart the transfer, and delete its bodies.
+        # Wait for as many bytes of entries as the last snapshot had, so that the total cost of
+        # snapshots stays linear under a deep backlog.
         if self.is_snapshot_due or work >= max(
             store.sizes.snapshot_after_bytes, store.snapshot_bytes
         ):
@@ -232,7 +242,7 @@ class Replica:
             log.roll()  # So that the next snapshot can free what is in this segment too.
 
     def discount_stall(self, stall_s: float) -> None:
-        """This node was not listening for so long, which is no sign that the others were silent.
+        """Allow for this node having been stalled, which is no sign that its peers were silent.
 
         What they sent meanwhile is still in the sockets, so they get a moment to be heard.
         """
@@ -242,7 +252,7 @@ class Replica:
             self._elections.discount_stall(stall_s, self.now)
 
     def keep_alive_messages(self) -> list[tuple[str, Message]]:
-        """Messages that may be sent in the midst of long work. They change nothing here."""
+        """Return messages to send in the midst of long work. This changes no state."""
         term, leader = self.log.term, self._engine.leader
         if self.log.vote_version > self.log.durable_version:
             return []
@@ -287,7 +297,10 @@ class Replica:
             self._held.append((version, peer, message))
 
     def _version_to_sync(self, message: Message) -> int:
-        """What must be synced first. Not a leader's entries: it counts only synced ones."""
+        """Return the log version that must be durable before this message is sent.
+
+        A leader's appends need not wait for its own sync, because it counts only synced entries.
+        """
         depends_on_log = isinstance(message, Appended | VoteRequest | Vote)
         return self.log.version if depends_on_log else self.log.vote_version
 

@@ -23,9 +23,11 @@ Entry = tuple[int, int, bytes]  # index, term, data
 
 
 class SegmentHeader(Struct, frozen=True, array_like=True):
-    """A log segment continues the log after an entry, and cancels whatever followed that before.
+    """Says whether a segment is part of the log, and if so where it continues it.
 
-    A segment of bodies (`after` is None) holds scattered committed entries that are still needed.
+    A log segment continues the log after the entry `after`, and cancels any older entries that
+    followed that one. A segment of bodies (`after` is None) holds scattered committed entries that
+    are still needed.
     """
 
     after: tuple[int, int] | None = None  # term, index

@@ -1,6 +1,7 @@
-"""A follower's side of a snapshot transfer. It pulls, so it is never sent more than it can store.
+"""A follower's side of a snapshot transfer.
 
-The snapshot and every body that it needs are checked and synced before the log is touched.
+The follower pulls each piece, so it is never sent more than it can store. The snapshot, and every
+entry whose message bodies it refers to, are checked and synced before the log is touched.
 """
 
 from array import array
@@ -23,7 +24,7 @@ _INDEXES_PER_FETCH = 4096
 
 
 class _Received:
-    """A snapshot file in memory, shaped so that the reader of real files can check it."""
+    """A snapshot file in memory. It implements `Files`, so `snapshot.read` can check it."""
 
     def __init__(self) -> None:
         self.data = bytearray()
@@ -43,8 +44,8 @@ class SnapshotDownload:
         self.leader = leader
         self.offer = offer
         self.first_serial = store.begin_transfer()
-        self.waiting = False  # For the answer to a request.
-        self.moved = True  # Since the last offer.
+        self.waiting = False  # Whether a request is still unanswered.
+        self.moved = True  # Whether anything has arrived since the last offer.
         self.has_failed = False  # Some bodies found no room on the disk.
         self._store = store
         self._applied_index = applied_index
@@ -85,7 +86,8 @@ class SnapshotDownload:
             if not message.data or len(self._file.data) >= self.offer.size:
                 self._snapshot = snapshot.read(self._file)
                 self._file.data.clear()
-                # What the snapshot needs was needed ever since, so what we applied, we still hold.
+                # An entry that the snapshot needs has been needed ever since it was applied, so
+                # this node still holds those that it applied itself.
                 needs = self._snapshot.needs
                 self._missing = needs[bisect_right(needs, self._applied_index) :]
 

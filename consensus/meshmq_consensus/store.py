@@ -31,7 +31,8 @@ from meshmq_consensus.snapshot import Snapshot, SnapshotHeader
 
 DAMAGED_SUFFIX = ".damaged"
 
-# Called off the event loop, so it may only read what no longer changes.
+# Returns the indexes of the entries that the state still needs, and the encoded state. It is called
+# off the event loop, so it may read only data that no longer changes.
 Capture = Callable[[], tuple["array[int]", Sequence[Bytes]]]
 
 
@@ -56,9 +57,10 @@ class Store:
         self.log = Log(disk, log_worker, sizes, stored, self._new_serial)
         self.header: SnapshotHeader | None = None  # None until the node founds or joins a site.
         self.snapshot_bytes = 0
-        self.retired: list[Segment] = []  # By serial. They are read only for bodies.
+        # Segments that have left the log, by serial. They are kept for the message bodies in them.
+        self.retired: list[Segment] = []
         self.damage: Damaged | None = None  # Set until a peer's snapshot replaces this node's data.
-        self.jobs = 0  # Running on the file worker.
+        self.jobs = 0  # How many jobs the file worker has yet to finish.
         self.hit_full_disk = False
         self._file_worker = file_worker
         serials = [serial_of(name) or 0 for name in disk.names()]
@@ -78,7 +80,7 @@ class Store:
         return None
 
     def found(self, membership: Membership) -> Snapshot:
-        """Begin a site's log. Every founder writes the same, so it counts as committed."""
+        """Start a new site's log. Every founder writes the same, so it counts as committed."""
         header = SnapshotHeader(1, 0, membership, 0, self._serial + 1)
         first = Snapshot(header, array("Q"), ())
         replace_file(self.disk, snapshot.NAME, snapshot.encode(first))
@@ -120,7 +122,8 @@ class Store:
         log, tail_bytes = self.log, 0
         chosen = self.header.log_serial if self.header else 1
         for segment in reversed(log.segments):
-            # A segment past the mark would not survive a crash, so the log cannot start there.
+            # A segment past the hard state's position would not survive a crash, so the log cannot
+            # start there.
             if (
                 not segment.after
                 or segment.after[1] > index
@@ -135,7 +138,7 @@ class Store:
         return chosen
 
     def add_bodies(self, entries: list[Entry], failed: Callable[[], None]) -> None:
-        """Store committed entries that a snapshot on its way here needs."""
+        """Store committed entries that the snapshot being downloaded needs."""
         segment = Segment(self._new_serial(), None)
         self._run(
             lambda: replace_file(self.disk, segment.name, segment.fill(entries)),
@@ -165,14 +168,18 @@ class Store:
         self._run(write, written, lambda: done(False))
 
     def begin_transfer(self) -> int:
-        """Drop the bodies of any that was given up. Returns the first serial that is trusted."""
+        """Delete the bodies left by an abandoned download. Returns the first trusted serial."""
         log_serial = self.header.log_serial if self.header else 0
         for segment in [each for each in self.retired if each.serial >= log_serial]:
             self._delete(segment)
         return self.header.first_serial if self.header else self._serial + 1
 
     def make_room(self, first_serial: int) -> None:
-        """A repair keeps the old files while it can. The leader has just offered all they held."""
+        """During a repair, delete one old segment if the disk is too full for the download.
+
+        The old files are kept for as long as there is room. Deleting one is safe, because the
+        leader has just offered all that they held.
+        """
         sizes = self.sizes
         wanted = sizes.free_bytes_min + sizes.reserve_bytes + sizes.segment_bytes
         if self.damage is None or self.disk.free_bytes() >= wanted:
@@ -192,7 +199,7 @@ class Store:
         self.retired = sorted(self.retired + segments, key=lambda segment: segment.serial)
 
     def sweep(self, needs: "array[int]") -> None:
-        """Delete the retired segments that the durable snapshot does not need; thin sparse ones."""
+        """Delete the retired segments that the durable snapshot does not need, or compact them."""
         log_serial = self.header.log_serial if self.header else 0
         segments = [segment for segment in self.retired if segment.serial < log_serial]
 
@@ -203,7 +210,7 @@ class Store:
                 else:
                     self._delete(segment)
 
-        if segments:  # Deleting comes first, as it makes room for thinning.
+        if segments:  # Deletions come first, because they make room for the compactions.
             self._run(lambda: sorted(_sparse(segments, needs), key=lambda p: len(p[1])), planned)
 
     def _delete(self, segment: Segment) -> None:
@@ -216,8 +223,8 @@ class Store:
         entries = (old.read(self.disk, slot) for slot in slots)
 
         def written(_: None) -> None:
-            # Renamed here, where reads happen, so that no read sees one file's offsets in the
-            # other. Either file will do after a crash, so the rename needs no sync.
+            # The rename runs on the core's thread, as reads do, so that no read applies one file's
+            # offsets to the other. Either file is valid after a crash, so it needs no sync.
             self.disk.rename(temporary, new.name)
             self.retired[self.retired.index(old)] = new
 
@@ -229,7 +236,10 @@ class Store:
         done: Callable[[Result], None],
         failed: Callable[[], None] = lambda: None,
     ) -> None:
-        """Work that finds no room is given up. It replaced nothing, and will be due again."""
+        """Run a job on the file worker, or call `failed` if it finds the disk full.
+
+        Such a job is abandoned. It has replaced nothing, and its trigger will start it again.
+        """
 
         def attempt() -> Result | DiskFull:
             try:
@@ -250,7 +260,7 @@ class Store:
 
 
 def _sparse(segments: list[Segment], needs: "array[int]") -> Iterator[tuple[Segment, "array[int]"]]:
-    """Yield each segment that is less than half needed, with the slots that are."""
+    """Yield each segment of which less than half is needed, with the slots that are needed."""
     for segment in segments:
         slots = array("I")
         if indexes := segment.indexes:

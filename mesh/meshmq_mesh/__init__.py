@@ -2,5 +2,5 @@
 
 Start with `router`, which forwards frames along the routes that `topology` computes from the
 `link_state` database. `ingress` is where received frames enter them. None of those does any I/O.
-`connection_manager`, `dialling` and `channel` run the connections with asyncio.
+`connection_manager`, `dialler` and `channel` run the connections with asyncio.
 """

@@ -11,8 +11,8 @@ from typing import Protocol, cast
 from meshmq.addresses import is_loopback
 from meshmq.errors import MeshMQError, Problem, invalid
 from meshmq.framing import LENGTH, frame
-from meshmq_mesh import handshake, tls_acceptor
-from meshmq_mesh.handshake import Handshake, Hello
+from meshmq_mesh import tls_acceptor
+from meshmq_mesh.handshake import DIGEST_BYTES, Handshake, Hello, new_reader, refusal_frame
 from meshmq_mesh.keyring import Keyring
 from meshmq_mesh.large_reads import LargeReads
 from meshmq_mesh.network import Plane
@@ -20,7 +20,7 @@ from meshmq_mesh.network import Plane
 FRAME_BYTES_MAX = 128 * 2**20
 _WAITING_BYTES_MAX = 256 * 2**20
 _COMPRESSED = 0x80  # Added to the plane.
-_COMPRESSED_BYTES = range(200, 2**20)  # Less gains nothing, and more would hold up the loop.
+_COMPRESSED_BYTES = range(200, 2**20)  # Smaller gains nothing, and larger stalls the loop.
 _PING = struct.Struct("!?d")  # Whether it is the answer, and the asker's time.
 
 _NOT_ENCRYPTED = Problem(
@@ -35,7 +35,7 @@ _NOT_A_NODE = Problem(
 )
 
 
-class Owner(Protocol):
+class ChannelOwner(Protocol):
     def channel_ready(self, channel: "Channel", other: Hello) -> None: ...
 
     def channel_frame(self, channel: "Channel", plane: int, payload: memoryview) -> None: ...
@@ -44,12 +44,15 @@ class Owner(Protocol):
 
 
 class Channel(LargeReads):
-    def __init__(self, owner: Owner, greeting: Handshake, *, allows_plain: bool = False) -> None:
-        self.greeting = greeting
-        self.problem: Problem | None = None  # Why it closed.
+    def __init__(
+        self, owner: ChannelOwner, handshake: Handshake, *, allows_plain: bool = False
+    ) -> None:
+        self.handshake = handshake
+        self.problem: Problem | None = None  # Why the channel closed.
         self.settled = asyncio.Event()  # The handshake is over, one way or the other.
         self.closed = asyncio.Event()
-        self.silent_s = 0.0  # Counted in ticks, so that a node that was frozen blames nobody.
+        # Counted in ticks, so that a node's own freeze is not its peer's silence.
+        self.silent_s = 0.0
         self.age_s = 0.0
         self.unproven_s: float | None = None  # Since the two ends last had a secret in common.
         self.remote = ""
@@ -57,16 +60,16 @@ class Channel(LargeReads):
         self.counters: Counter[str] = Counter()  # The owner may put a longer-lived one here.
         self._owner = owner
         self._allows_plain = allows_plain
-        self._proof = b""  # The last that the other end was told since the handshake.
-        self._reader = handshake.new_reader()
+        self._proof = b""  # The last proof sent since the handshake.
+        self._reader = new_reader()
         self._transport: asyncio.Transport | None = None
         self._pieces: list[bytes] = []
         self._piece_bytes = 0
 
     @property
     def peer_id(self) -> str | None:
-        other = self.greeting.other
-        return other.node if other is not None and self.greeting.is_done else None
+        other = self.handshake.other
+        return other.node if other is not None and self.handshake.is_done else None
 
     @property
     def waiting_bytes(self) -> int:
@@ -84,24 +87,24 @@ class Channel(LargeReads):
             self.counters["bytes_sent"] += len(payload)
 
     def keep_alive(self) -> None:
-        """On a link's urgent connection, it also measures the round trip."""
-        own = self.greeting.own
+        """Send a keep-alive. On a link's urgent connection, it also measures the round trip."""
+        own = self.handshake.own
         is_timed = own.is_link and own.urgent
         self.send(Plane.KEEP_ALIVE, _PING.pack(False, time.monotonic()) if is_timed else b"")
         self.flush()
 
     def rekey(self, keyring: Keyring) -> None:
-        """Secrets are proved again in place, so that replacing one breaks no connection."""
-        self.greeting.keyring = keyring
-        if self.greeting.is_done:
+        """Prove the new secrets on the open connection, so that rotating one breaks nothing."""
+        self.handshake.keyring = keyring
+        if self.handshake.is_done:
             self._prove_again()
 
     def _prove_again(self) -> None:
-        if (proof := self.greeting.proof()) and proof != self._proof:
+        if (proof := self.handshake.proof()) and proof != self._proof:
             self._proof = proof
             self.send(Plane.KEEP_ALIVE, proof)
             self.flush()
-        self.unproven_s = None if self.greeting.shared_keys() else self.unproven_s or 0.0
+        self.unproven_s = None if self.handshake.shared_keys() else self.unproven_s or 0.0
 
     def flush(self) -> None:
         if not self._pieces or self._transport is None:
@@ -113,7 +116,7 @@ class Channel(LargeReads):
             self._transport.write(b"".join(pieces))
 
     def close(self, problem: Problem) -> None:
-        """The owner hears of it in a later turn, so this is safe to call from anywhere."""
+        """Abort the connection. The owner is told in a later turn, so any code may call this."""
         self.problem = self.problem or problem
         if self._transport is not None:
             self._transport.abort()
@@ -121,23 +124,23 @@ class Channel(LargeReads):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self.remote = (transport.get_extra_info("peername") or ("",))[0]
-        refusal = self._judge(self._transport)
-        pending = [handshake.refusal_frame(refusal)] if refusal else self.greeting.start()
-        self._transport.write(self._reader.preamble + b"".join(map(frame, pending)))
+        refusal = self._check_transport(self._transport)
+        first_frames = [refusal_frame(refusal)] if refusal else self.handshake.start()
+        self._transport.write(self._reader.preamble + b"".join(map(frame, first_frames)))
         if problem := self.problem or refusal:
             self.close(problem)
 
-    def _judge(self, transport: asyncio.Transport) -> Problem | None:
+    def _check_transport(self, transport: asyncio.Transport) -> Problem | None:
         tls: ssl.SSLObject | None = transport.get_extra_info("ssl_object")
         if tls is None:
             return None if self._allows_plain or is_loopback(self.remote) else _NOT_ENCRYPTED
         # The dialler's Finished message. In TLS 1.3 it covers both key shares and certificates.
-        self.greeting.binding = tls.get_channel_binding("tls-unique") or b""
-        if not self.greeting.binding:
+        self.handshake.binding = tls.get_channel_binding("tls-unique") or b""
+        if not self.handshake.binding:
             return tls_acceptor.failure(ssl.SSLError())
         names = transport.get_extra_info("peercert").get("subjectAltName", ())
         is_node = any(kind in ("DNS", "IP Address") for kind, _ in names)
-        return None if is_node or self.greeting.is_dialler else _NOT_A_NODE
+        return None if is_node or self.handshake.is_dialler else _NOT_A_NODE
 
     def connection_lost(self, exc: Exception | None) -> None:
         if isinstance(exc, ssl.SSLError):
@@ -153,13 +156,13 @@ class Channel(LargeReads):
         self._reader.feed(data)
         try:
             while self.problem is None and (payload := self._reader.take()) is not None:
-                if not self.greeting.is_done:
+                if not self.handshake.is_done:
                     self._advance_handshake(payload)
                 elif payload:
                     self._receive(payload[0], memoryview(payload)[1:])
         except MeshMQError as error:
-            if self._transport is not None and not self.greeting.is_done:
-                self._transport.write(frame(handshake.refusal_frame(error.problem)))
+            if self._transport is not None and not self.handshake.is_done:
+                self._transport.write(frame(refusal_frame(error.problem)))
             self.close(error.problem)
 
     def _receive(self, plane: int, payload: memoryview) -> None:
@@ -175,19 +178,19 @@ class Channel(LargeReads):
                 self.flush()
             elif 0 <= (seconds := time.monotonic() - asked_at) < 3600:
                 self.round_trip_s = seconds
-        elif payload and len(payload) % handshake.DIGEST_BYTES == 0:
-            self.greeting.hear(bytes(payload))
+        elif payload and len(payload) % DIGEST_BYTES == 0:
+            self.handshake.hear(bytes(payload))
             self._prove_again()
 
     def _advance_handshake(self, payload: bytes) -> None:
-        replies = self.greeting.receive(payload)
+        replies = self.handshake.receive(payload)
         if self._transport is not None:
             self._transport.write(b"".join(map(frame, replies)))
-        if self.greeting.is_done and self.greeting.other is not None:
+        if self.handshake.is_done and self.handshake.other is not None:
             self._reader.frame_bytes_max = FRAME_BYTES_MAX
             self.settled.set()
             self._prove_again()  # The keyring may have changed during the handshake.
-            self._owner.channel_ready(self, self.greeting.other)
+            self._owner.channel_ready(self, self.handshake.other)
 
 
 def _decompress(packed: memoryview) -> bytes:

@@ -49,7 +49,7 @@ class _LongSiteToSite(SiteToSite):
 
 
 class Opaque(Struct):
-    """A frame of which this release can read only where it is going."""
+    """A frame from a later release, of which this one can read only the destination."""
 
     origin: Origin
     site: str

@@ -1,7 +1,7 @@
-"""A node's connections to other nodes: who is at the other end, and noticing who has gone.
+"""A node's connections to other nodes: who is at the other end, and detecting who has gone.
 
-Each pair has a connection for data, and one for urgent frames that must not wait behind it. If both
-ends dial there are two of each; either will do, as every connection carries frames both ways.
+Each pair has a connection for data, and one for urgent frames that must not wait behind data. If
+both ends dial there are two of each. Either will do, as every connection carries frames both ways.
 """
 
 import asyncio
@@ -31,14 +31,14 @@ _LINK_QUIET_S = 1.0  # Routes then avoid the link if they can, though it is not 
 _CHANNEL_SILENCE_S = 15.0  # For one connection, while the peer's others still work.
 _HANDSHAKE_S = 2 * CONNECT_S
 _HANDSHAKES_MAX = 256
-_UNPROVEN_S = 3.0  # For the other end to learn of the same change of secrets.
+_UNPROVEN_S = 3.0  # Time for the other end to learn of the same change of secrets.
 _BACKED_UP_BYTES = 2**20
 _FROZEN_S = 0.75
 _CONGESTED_BYTES = 16 * 2**20
 _JAMMED_BYTES = 32 * 2**20
 
 
-class Listener(Protocol):
+class PeerListener(Protocol):
     def peer_up(self, peer: Peer) -> None: ...
 
     def peer_down(self, peer: str) -> None: ...
@@ -49,35 +49,35 @@ class Listener(Protocol):
         """May raise InvalidInput, which closes the connection."""
 
     def address_reached(self, address: str, node: str) -> None:
-        """Says which node, perhaps this one, answers at the address of a peer."""
+        """Report which node, perhaps this one, answers at the address of a peer."""
 
 
 @dataclass(slots=True)
 class _Neighbour:
     peer: Peer
     boot: int
-    refusal: Problem | None = None  # It is hung up on at the next tick.
+    refusal: Problem | None = None  # If set, the neighbour is disconnected at the next tick.
     data: list[Channel] = field(default_factory=list)
     urgent: list[Channel] = field(default_factory=list)
 
 
 class ConnectionManager:
     def __init__(self, own: Hello, host: str, keyring: Keyring) -> None:
-        self.acceptor = TlsAcceptor("node")  # Given a TLS context, it dials with that.
-        self.allows_plain = False  # Beyond loopback.
+        self.acceptor = TlsAcceptor("node")  # Also dials, with TLS if it has a context.
+        self.allows_plain = False  # Whether a connection beyond loopback may go without TLS.
         self.takes_links = True
-        self.compress = False  # What is sent across links.
+        self.compress = False  # Whether to compress what is sent across links.
         self.waiting_bytes_max = 2**62  # For all connections together.
         self.links = LinkTable()
         self.own = own
         self._dialler = Dialler(self, host)
         self._keyring = keyring
-        self._listener: Listener
+        self._listener: PeerListener
         self._suspended: Problem | None = None
         self._channels: dict[Channel, None] = {}
         self._neighbours: dict[str, _Neighbour] = {}
         self._unflushed: dict[Channel, None] = {}
-        self._waiting_bytes = 0  # At the last count, and all that was sent since.
+        self._waiting_bytes = 0  # The last count, plus all that was sent since.
         self._last_refusal: tuple[str, Problem] | None = None
         self._watcher: asyncio.Task[None] | None = None
 
@@ -89,7 +89,7 @@ class ConnectionManager:
     def is_suspended(self) -> bool:
         return self._suspended is not None
 
-    def start(self, listener: Listener) -> None:
+    def start(self, listener: PeerListener) -> None:
         self._listener = listener
         self._watcher = asyncio.create_task(self._watch())
 
@@ -100,7 +100,7 @@ class ConnectionManager:
             self._watcher.cancel()
 
     def suspend(self, problem: Problem | None) -> None:
-        """Fall silent, so that the others carry on without this node. None resumes."""
+        """Close all connections, so that the others carry on without this node. None resumes."""
         self._suspended = problem
         if problem is not None:
             for channel in self._channels:
@@ -135,7 +135,7 @@ class ConnectionManager:
         return self._has_waiting(peer, _JAMMED_BYTES)
 
     def is_site_backed_up(self) -> bool:
-        """Whether the log's frames would wait long for a peer. Nobody waits for a frozen one."""
+        """Whether the log's frames would wait long for a peer. Frozen peers do not count."""
         return self._waiting_bytes > _BACKED_UP_BYTES and any(
             data.waiting_bytes > _BACKED_UP_BYTES and data.silent_s < _FROZEN_S
             for each in self._neighbours.values()
@@ -149,7 +149,8 @@ class ConnectionManager:
             return True
         if (waiting := neighbour.data[0].waiting_bytes) > size:
             return True
-        # Each may hold twice what is free, so that no few slow ones leave nothing for the rest.
+        # A connection may hold up to twice what is still free of the total limit, so that a few
+        # slow peers cannot use it all up.
         limit = self.waiting_bytes_max
         return waiting > 2 * (limit - self._waiting_bytes) and waiting > max(
             2 * (limit - self.count_waiting()), 0
@@ -164,7 +165,7 @@ class ConnectionManager:
             self.links[peer].counters[what] += amount
 
     def refuse(self, peer: str, problem: Problem) -> None:
-        # Not at once: the other end needs our greeting to come to the same verdict.
+        # Do not close yet: the other end needs our greeting to find the same problem.
         if peer in self._neighbours:
             self._neighbours[peer].refusal = self.links[peer].problem = problem
 
@@ -194,7 +195,7 @@ class ConnectionManager:
             channel.flush()
 
     def send_keep_alives(self) -> None:
-        """Show every other node that this one lives, in the midst of long work."""
+        """Show every other node that this one is alive, in the midst of long work."""
         self.flush()
         for neighbour in self._neighbours.values():
             for channel in neighbour.urgent[:1]:
@@ -202,13 +203,13 @@ class ConnectionManager:
                 channel.flush()
 
     def _open_channel(self, own: Hello, *, is_dialler: bool) -> Channel:
-        greeting = Handshake(replace(own, nonce=os.urandom(16)), is_dialler, self._keyring)
-        greeting.takes_links = self.takes_links
-        channel = Channel(self, greeting, allows_plain=self.allows_plain)
-        strangers = sum(not other.greeting.is_done for other in self._channels)
+        handshake = Handshake(replace(own, nonce=os.urandom(16)), is_dialler, self._keyring)
+        handshake.takes_links = self.takes_links
+        channel = Channel(self, handshake, allows_plain=self.allows_plain)
+        in_handshake = sum(not other.handshake.is_done for other in self._channels)
         if self._suspended is not None:
             channel.close(self._suspended)
-        elif strangers >= _HANDSHAKES_MAX and not is_dialler:
+        elif in_handshake >= _HANDSHAKES_MAX and not is_dialler:
             channel.close(Problem("closed", "Too many connections are in their handshake."))
         self._channels[channel] = None
         return channel
@@ -217,7 +218,7 @@ class ConnectionManager:
         own = replace(self.own, is_link=dial.is_link, urgent=urgent)
         channel = self._open_channel(own, is_dialler=True)
         if dial.is_link:
-            channel.greeting.expected_site = self._keyring.site_at.get(dial.address)
+            channel.handshake.expected_site = self._keyring.site_at.get(dial.address)
         return channel
 
     def forget(self, channel: Channel) -> None:
@@ -230,13 +231,14 @@ class ConnectionManager:
         if other.node == self.own.node:
             channel.close(Problem("closed", "The node dialled itself."))
             return
-        own = channel.greeting.own
+        own = channel.handshake.own
         peer = Peer(other.node, other.name, other.site, other.address, own.is_link)
         neighbour = self._neighbours.get(peer.id)
         if neighbour is not None and peer.is_link and not neighbour.peer.is_link:
             channel.close(Problem("closed", "A node cannot be both a peer and a link."))
             return
-        # One that proved only the link secret may have taken the id of a peer that was down.
+        # Start afresh if the node has restarted. Do so too if a node that proved only the link
+        # secret took the id of this peer while it was down.
         if neighbour is not None and (neighbour.boot, neighbour.peer.is_link) != (
             other.boot,
             peer.is_link,
@@ -246,7 +248,7 @@ class ConnectionManager:
         (neighbour.urgent if own.urgent else neighbour.data).append(channel)
         if peer.is_link and not own.urgent and neighbour.refusal is None:
             link = self.links.connected(peer)
-            link.has_called |= not channel.greeting.is_dialler
+            link.has_called |= not channel.handshake.is_dialler
             channel.counters = link.counters
         if neighbour.data == [channel]:
             log.info(
@@ -257,7 +259,7 @@ class ConnectionManager:
     def channel_frame(self, channel: Channel, plane: int, payload: memoryview) -> None:
         neighbour = self._neighbours.get(channel.peer_id or "")
         if neighbour is None or not neighbour.data or neighbour.refusal:
-            return  # An urgent frame that outran the data connection. All such are sent again.
+            return  # An urgent frame can outrun the data connection. Its sender repeats it.
         if plane > Plane.MESH or (neighbour.peer.is_link and plane != Plane.MESH):
             raise invalid("frame", f"This connection may not carry frames of plane {plane}.")
         self._listener.peer_frame(neighbour.peer.id, Plane(plane), payload)
@@ -281,7 +283,7 @@ class ConnectionManager:
 
     def _report_refusal(self, channel: Channel) -> None:
         problem = channel.problem
-        if problem is None or channel.greeting.is_dialler:
+        if problem is None or channel.handshake.is_dialler:
             return  # A dialler reports through its Dial.
         if is_fault(problem) and self._last_refusal != (channel.remote, problem):
             self._last_refusal = channel.remote, problem
@@ -303,7 +305,7 @@ class ConnectionManager:
             for channel in list(self._channels):
                 channel.silent_s += _TICK_S
                 channel.age_s += _TICK_S
-                if not channel.greeting.is_done:
+                if not channel.handshake.is_done:
                     if channel.age_s > _HANDSHAKE_S:
                         channel.close(Problem("closed", "It did not finish the handshake."))
                 elif channel.silent_s > _CHANNEL_SILENCE_S:
@@ -313,7 +315,7 @@ class ConnectionManager:
                 if channel.unproven_s is not None:
                     channel.unproven_s += _TICK_S
                     if channel.unproven_s > _UNPROVEN_S:
-                        channel.close(channel.greeting.wrong_secret())
+                        channel.close(channel.handshake.wrong_secret())
             for neighbour in list(self._neighbours.values()):
                 self._check_silence(neighbour)
 

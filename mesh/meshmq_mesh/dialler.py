@@ -29,13 +29,13 @@ class Dial:
     address: Address
     is_link: bool
     problem: Problem | None = None
-    node: str | None = None  # Once it has answered.
+    node: str | None = None  # The node's id, once it has answered.
     is_up: bool = False
     tasks: list["asyncio.Task[None]"] = field(default_factory=list)
 
 
 class ConnectionOwner(Protocol):
-    """What owns the connections, whichever end dialled them."""
+    """What the dialler needs from the connection manager."""
 
     own: Hello
     acceptor: TlsAcceptor
@@ -62,7 +62,7 @@ class Dialler:
             self._stop_dialling(key)
 
     def keep(self, addresses: set[Address], *, is_link: bool) -> None:
-        """These replace the addresses of their kind."""
+        """Dial exactly these peers, or these links, and stop dialling the others of that kind."""
         for address, link in list(self.dials):
             if link == is_link and address not in addresses:
                 self._stop_dialling((address, link))
@@ -120,7 +120,7 @@ class Dialler:
 
     async def _follow(self, dial: Dial, channel: Channel, urgent: bool) -> None:
         await channel.settled.wait()
-        other = channel.greeting.other
+        other = channel.handshake.other
         if channel.peer_id is not None and other is not None and not urgent:
             dial.node, dial.problem, dial.is_up = other.node, None, True
             if not dial.is_link:

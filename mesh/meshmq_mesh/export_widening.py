@@ -1,8 +1,8 @@
-"""Finds what a new export list would let out that the old one kept in.
+"""Finds the topics that a new export list would let out and the old one kept in.
 
-A pattern's most general topic has, in each open level, text that no pattern spells. A list that
-allows or excepts that topic does the same to all of its length that the pattern matches. So a few
-sample topics decide the question.
+In a pattern's most general topic, each wildcard level holds text that no pattern names. A list that
+allows or excepts that topic does the same to every topic of that length that the pattern matches.
+So a few sample topics decide the question.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from meshmq_mesh.policy import TopicList
 
 Patterns = tuple[str, ...] | None
 
-_UNMATCHED = "\0"  # No pattern may hold it.
+_UNMATCHED = "\0"  # No pattern may hold this character.
 _EVERYTHING = ">", "$*", "$*/>"  # A bare wildcard skips the topics that start with "$".
 
 
@@ -23,10 +23,13 @@ class TooComplex(Exception):
 
 class ExportListComparer:
     def __init__(self, effort: int) -> None:
-        self._effort = effort  # Patterns read, and levels of sample topics, over all comparisons.
+        self._effort = effort  # The budget for all comparisons, in patterns and topic levels.
 
     def widenings(self, old: Patterns, new: Patterns) -> Iterator[str]:
-        """Yield patterns of which `new` allows some topic that `old` did not, or raise."""
+        """Yield the patterns under which `new` allows a topic that `old` did not.
+
+        Raises TooComplex once the budget is spent.
+        """
         if old == new or old is None:
             return
         (old_allowed, old_excepted), (allowed, excepted) = _parts(old), _parts(new)
@@ -60,7 +63,7 @@ def _parts(patterns: Patterns) -> tuple[set[str], set[str]]:
 
 
 def _samples(pattern: str, depth: int) -> Iterator[str]:
-    """Beyond the deepest pattern, a topic's length makes no difference."""
+    """Yield a pattern's most general topics, up to one level past the deepest pattern."""
     levels = [each[:-1] + _UNMATCHED if each.endswith("*") else each for each in pattern.split("/")]
     if levels[-1] != ">":
         yield "/".join(levels)

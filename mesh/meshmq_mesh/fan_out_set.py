@@ -1,4 +1,4 @@
-"""Who gets a direct message on a topic: which sites, which nodes, and which shared groups."""
+"""The fan-out set of a topic: the sites, nodes and shared groups that get its direct messages."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,16 +10,18 @@ from meshmq_mesh.policy import Policy
 
 
 class FanOutSet(NamedTuple):
-    sites: tuple[str, ...] = ()  # Others.
-    nodes: tuple[str, ...] = ()  # Others of this site.
-    choices: tuple[tuple[Pick, ...], ...] = ()  # Of each, exactly one gets the message.
-    origin: Origin | None = None  # If the export lists bar some sites from relaying it.
+    sites: tuple[str, ...] = ()  # Other sites.
+    nodes: tuple[str, ...] = ()  # Other nodes of this site.
+    choices: tuple[tuple[Pick, ...], ...] = ()  # One member of each group gets the message.
+    origin: Origin | None = None  # Set if the export lists may bar some sites from relaying.
 
 
 _NOBODY = FanOutSet()
 
 
 class Listener(NamedTuple):
+    """A subscription, on some node, that matches a topic."""
+
     site: str
     node: str
     subscription: str
@@ -30,7 +32,7 @@ class Listener(NamedTuple):
 def listeners(
     link_state: LinkStateDatabase, policy: Policy, tenant: str, topic: str
 ) -> Iterator[Listener]:
-    """Yield every living node's subscriptions that match."""
+    """Yield the matching subscriptions of this node and of every reachable one."""
     routes, own = link_state.routes, link_state.own
     if topic.startswith(QUEUE_PREFIX):
         return

@@ -1,4 +1,4 @@
-"""What nodes say on the mesh plane, within a site and across links."""
+"""The frames that nodes exchange on the mesh plane, within a site and across links."""
 
 from enum import IntEnum
 from typing import Annotated
@@ -10,12 +10,13 @@ from meshmq.envelope import Stamp
 from meshmq.wire import Number
 from meshmq_mesh.policy import Patterns
 
-HOPS_MAX = 64  # Nodes on the way. A frame that has passed so many is going round in a loop.
+HOPS_MAX = 64  # A frame that has passed this many nodes is in a routing loop, and is dropped.
 DIALS_MAX = 1000
 
 Version = tuple[Number, Number]  # The owner's boot, and a count of its changes since.
 Subscription = tuple[str, str]  # tenant, subscription
-Pick = tuple[str, str, str]  # site, node, and a shared subscription there or, for a reply, ""
+# One chosen receiver: its site, its node, and its shared subscription ("" for a reply).
+Pick = tuple[str, str, str]
 Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.-]{1,63}\Z")]
 Hops = Annotated[int, Meta(ge=0)]
 
@@ -25,7 +26,7 @@ class Base(Struct, array_like=True):
 
 
 class Advert(Base, tag=1):
-    """A node's own account of where it is. Flooded to every node of the mesh."""
+    """A link-state advertisement: a node's site and neighbours. It is flooded to every node."""
 
     node: Name
     version: Version
@@ -33,11 +34,12 @@ class Advert(Base, tag=1):
     site: Name
     incarnation: Name
     neighbours: tuple[str, ...]
-    suspects: tuple[str, ...] = ()  # Neighbours gone quiet. Routes avoid them if they can.
-    leads: int = 0  # The term in which it leads its site.
+    suspects: tuple[str, ...] = ()  # Silent neighbours, which routes avoid if they can.
+    leads: int = 0  # The term in which the node leads its site, or 0 if it does not.
     imports: Patterns | None = None
     relays: Patterns | None = None
-    # The sites that it dials, up or down, once they have answered. Version 1 does not say.
+    # The sites that the node dials, up or down, once they have answered. A node at version 1 sends
+    # None.
     dials: Annotated[tuple[Name, ...], Meta(max_length=DIALS_MAX)] | None = None
 
 
@@ -59,7 +61,10 @@ class Digest(Base, tag=3):
 
 
 class Origin(Struct, frozen=True, array_like=True):
-    """Where a frame began. It carries its own rule, so no relay's stale map can break it."""
+    """The site where a frame began, and the sites that may relay it (None for any).
+
+    The frame carries this list itself, so a relay with an outdated view cannot break the rule.
+    """
 
     site: str
     incarnation: str
@@ -74,7 +79,7 @@ class Direct(Base, tag=4):
     stamp: Stamp
     envelopes: list[bytes]
     sites: tuple[str, ...] = ()
-    nodes: tuple[str, ...] = ()  # Of the site that the frame is in.
+    nodes: tuple[str, ...] = ()  # Nodes of the site that the frame is now in.
     picks: tuple[Pick, ...] = ()
     hops: Hops = 0
 
@@ -85,7 +90,8 @@ class Subject(IntEnum):
     TRAFFIC = 2
 
 
-# A node at version 1 closes the connection on any other, even if it would only relay the letter.
+# A node at version 1 closes the connection on any other subject, even if it would only relay the
+# frame.
 SUBJECTS_OF_VERSION_1 = frozenset({Subject.FORWARDING, Subject.TRACING, Subject.TRAFFIC})
 
 
@@ -94,7 +100,7 @@ class SiteToSite(Base, tag=5):
 
     origin: Origin
     site: str
-    node: str  # "" for whichever leads.
+    node: str  # "" means the site's leader.
     subject: Subject
     urgent: bool
     payload: bytes
@@ -102,11 +108,14 @@ class SiteToSite(Base, tag=5):
 
 
 class Greeting(Base, tag=6):
-    """First on a link: the incarnation of each site that the sender can reach, its own included."""
+    """The first frame on a link: the incarnation of every site that the sender can reach.
+
+    The sender's own site is included.
+    """
 
     sites: dict[Name, Name]
     versions: tuple[Number, Number] = (1, 1)  # The oldest and the newest that the sender can run.
-    is_isolated: bool = False  # Its site was restored, and takes no link yet.
+    is_isolated: bool = False  # The sender's site was restored, and takes no link yet.
 
 
 Frame = Advert | Interest | Digest | Direct | SiteToSite | Greeting

@@ -1,8 +1,8 @@
-"""How two nodes meet, and prove a secret to each other without sending it. No I/O.
+"""The handshake in which two nodes prove a secret to each other without sending it. No I/O.
 
 Both send a Hello with a fresh nonce. The dialler then sends a keyed hash of the two, and the
-listener answers with its own only if that was right, so a stranger who dials learns nothing.
-Over TLS the hash covers that connection too, so nobody in between can pass a proof on.
+listener answers with its own only if that was right, so a stranger who dials learns nothing. Over
+TLS the hash covers that connection too, so nobody in between can pass a proof on.
 """
 
 import hmac
@@ -26,7 +26,7 @@ class Base(Struct, array_like=True):
 
 
 class Hello(Base, tag=1):
-    is_link: bool  # These two are the dialler's choice, and the listener repeats them.
+    is_link: bool  # The dialler chooses this and `urgent`, and the listener repeats them.
     urgent: bool
     site: Name
     node: Name
@@ -62,7 +62,7 @@ def refusal_frame(problem: Problem) -> bytes:
 
 
 class Handshake:
-    """The keyring may be replaced later. Each end then tells the other its new `proof`."""
+    """One end of a handshake. If the keyring changes later, each end sends its new `proof`."""
 
     def __init__(self, own: Hello, is_dialler: bool, keyring: Keyring) -> None:
         self.own = own
@@ -70,7 +70,7 @@ class Handshake:
         self.is_done = False
         self.is_dialler = is_dialler
         self.keyring = keyring
-        self.binding = b""  # What only the two ends of this TLS connection share.
+        self.binding = b""  # The TLS channel binding, which only the two ends know.
         self.expected_site: str | None = None
         self.takes_links = True
         self._transcript = b""
@@ -100,7 +100,7 @@ class Handshake:
         self._heard = [proof[start : start + DIGEST_BYTES] for start in starts]
 
     def shared_keys(self) -> list[bytes]:
-        """Those of this node's keys that the other has proved."""
+        """Return those of this node's keys that the other end has proved that it holds."""
         theirs = {key: self._digest(key, not self.is_dialler) for key in self._keys()}
         return [
             key

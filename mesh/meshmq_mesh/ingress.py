@@ -1,4 +1,4 @@
-"""Where mesh frames come in: it opens links, checks what they bring, and hands it on."""
+"""The entry point for mesh frames: it opens links, checks their frames, and passes them on."""
 
 from meshmq.errors import Problem
 from meshmq_mesh import codec, remote_checks, versions
@@ -20,13 +20,13 @@ class Ingress:
         self._link_state = link_state
         self._router = router
         self._network = network
-        # Connected nodes of other sites, each with its greeting until that has been judged.
+        # Connected nodes of other sites, each with its greeting until that has been checked.
         self._links: dict[str, Greeting | None] = {}
         self._is_open = False
         self._is_isolated = False
 
     def open(self, incarnation: str, is_isolated: bool | None) -> None:
-        """Links wait until this node has its site's id, and knows whether the site is isolated."""
+        """Let links open, once this node knows its site's id and whether the site is isolated."""
         if incarnation != self._link_state.own.incarnation:
             self._link_state.advertise(incarnation=incarnation)
             self._is_open = False
@@ -35,7 +35,7 @@ class Ingress:
             self._is_open = True
             for peer in self._links:
                 self._link_state.greet(peer, is_isolated=is_isolated)
-                self._judge(peer)
+                self._check_greeting(peer)
 
     def link_up(self, peer: str) -> None:
         self._links[peer] = None
@@ -47,12 +47,12 @@ class Ingress:
         self._link_state.neighbour_down(peer)
 
     def receive(self, peer: str, payload: bytes | memoryview) -> None:
-        """Raises InvalidInput, having changed nothing."""
+        """Handle a frame from a neighbour. Raises InvalidInput, having changed nothing."""
         frame = codec.decode(payload)
         if isinstance(frame, Greeting):
             if peer in self._links:
                 self._links[peer] = frame
-                self._judge(peer)
+                self._check_greeting(peer)
         elif peer in self._link_state.own.neighbours:
             if frame is None or isinstance(frame, Opaque):
                 self._router.receive_unreadable(frame)
@@ -64,14 +64,14 @@ class Ingress:
             else:
                 self._link_state.receive(peer, frame)
 
-    def _judge(self, peer: str) -> None:
+    def _check_greeting(self, peer: str) -> None:
         if (greeting := self._links[peer]) is not None and self._is_open:
             self._links[peer] = None
             if self._is_isolated or greeting.is_isolated:
                 self._network.refuse(peer, _ISOLATED)
             elif (version := versions.highest_common(*greeting.versions)) is None:
                 self._network.refuse(peer, _no_common_version(*greeting.versions))
-            elif (problem := self._link_state.judge(greeting)) is not None:
+            elif (problem := self._link_state.check_greeting(greeting)) is not None:
                 self._network.refuse(peer, problem)
             else:
                 self._link_state.set_version(peer, version)

@@ -1,4 +1,4 @@
-"""Nodes' direct subscriptions, each set versioned by its owner."""
+"""The direct subscriptions of every node. Each node versions its own set."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from meshmq_mesh.frames import Interest, Subscription, Version
 _RECENT_CHANGES_MAX = 64
 _RECENT_ITEMS_MAX = 5000
 
-# A node, with the subscription unless that is just the pattern, as nearly all are.
+# A node's id, or the id and the subscription if that differs from its pattern, which is rare.
 _Target = str | tuple[str, str]
 
 
@@ -21,7 +21,8 @@ class InterestSet:
     # An unbroken run of changes that ends at `version`.
     recent: deque[Interest] = field(default_factory=deque)
     recent_items: int = 0
-    appended: Appended = field(default_factory=Appended)  # To the change that made `version`.
+    # A later release's extra fields, from the change that made `version`.
+    appended: Appended = field(default_factory=Appended)
 
     @property
     def subscriptions(self) -> list[Subscription]:
@@ -39,7 +40,10 @@ class InterestSet:
             self.recent_items -= len(oldest.added) + len(oldest.removed)
 
     def since(self, node: str, version: Version) -> list[Interest]:
-        """A digest often crosses a change on its way, and that must not cost the whole set."""
+        """Return the changes after a version, or the whole set if they are no longer kept.
+
+        A digest often crosses a change on its way, and that must not cost a copy of the whole set.
+        """
         for at, change in enumerate(self.recent):
             if change.base == version:
                 return list(self.recent)[at:]

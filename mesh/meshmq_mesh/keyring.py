@@ -12,7 +12,7 @@ KEYS_MAX = 4
 
 
 def keys_of(*secrets: str) -> Keys:
-    """A key does for its secret, but a site that stores one gives away no reused password."""
+    """Hash secrets into keys, so that a site that stores a key reveals no reused password."""
     encoded = (secret.encode(errors="surrogateescape") for secret in dict.fromkeys(secrets))
     return tuple(hashlib.sha256(b"MeshMQ key " + each).digest() for each in encoded)
 
@@ -20,9 +20,10 @@ def keys_of(*secrets: str) -> Keys:
 @dataclass(frozen=True, slots=True, repr=False)
 class Keyring:
     peers: Keys
-    links: Keys  # For each site that has none of its own.
+    links: Keys  # For links to sites that have no entry in `by_site`.
     by_site: Mapping[str, Keys] = field(default_factory=dict)
-    site_at: Mapping[Address, str] = field(default_factory=dict)  # Where a dial expects one.
+    # The site that must answer at each address.
+    site_at: Mapping[Address, str] = field(default_factory=dict)
 
     def keys_for(self, site: str, *, is_link: bool) -> Keys:
         return self.by_site.get(site, self.links) if is_link else self.peers

@@ -1,13 +1,14 @@
-"""A protocol that takes all that another node has sent, in each turn of the event loop.
+"""An asyncio protocol that reads all that another node has sent, in each turn of the event loop.
 
-asyncio reads 256 KiB at most. A busy node's turns are too few to keep up at that rate, and the
-log's entries would wait for seconds behind a flood of direct messages.
+By itself asyncio reads at most 256 KiB in a turn. A busy node has too few turns to keep up at that
+rate, and the log's entries would wait for seconds behind a flood of direct messages.
 """
 
 import asyncio
 import mmap
 
-# Every connection reads into it, and copies out at once. Only what is touched takes memory.
+# Every connection reads into this buffer, and copies its data out at once. Only the pages that are
+# touched take memory.
 _BUFFER = memoryview(mmap.mmap(-1, 4 * 2**20, mmap.MAP_PRIVATE))
 
 

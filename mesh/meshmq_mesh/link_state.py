@@ -1,4 +1,4 @@
-"""What one node knows of the whole mesh, kept alike on all of them by flooding."""
+"""The link-state database: every node's neighbours and subscriptions, kept in step by flooding."""
 
 from msgspec.structs import replace
 
@@ -18,12 +18,13 @@ class LinkStateDatabase:
     def __init__(self, own: Advert, network: Network) -> None:
         self.own = own
         self.adverts = {own.node: own}
-        self.interest = InterestTable()  # This node's own included.
+        self.interest = InterestTable()  # Includes this node's own subscriptions.
         self.interest.apply(Interest(own.node, None, own.version, [], []))
-        self.revision = 0  # Rises with every change, so that what was worked out from it is redone.
+        self.revision = 0  # Rises with every change, so that caches know when they are stale.
         self._network = network
         self._routes: Routes | None = None
-        self._changes: dict[Subscription, bool] = {}  # Not yet announced: wanted, or no longer.
+        # Subscription changes not yet announced: True if added, False if removed.
+        self._changes: dict[Subscription, bool] = {}
         self._unreachable_since: dict[str, float] = {}
         self._digest_at = 0.0
         self._last_digests: dict[str, Digest] = {}  # By neighbour.
@@ -48,12 +49,15 @@ class LinkStateDatabase:
             self._store_advert(self.own, None)
 
     def greet(self, peer: str, *, is_isolated: bool = False) -> None:
-        """Open a link. It carries nothing until the other end's greeting has been judged."""
+        """Open a link. It carries nothing until the other end's greeting has been checked."""
         sites = {} if is_isolated else self._reachable_sites()
         self.send(peer, Greeting(sites, (versions.OLDEST, versions.NEWEST), is_isolated))
 
-    def judge(self, greeting: Greeting) -> Problem | None:
-        """Refusing the newcomer's link leaves the site that had the name first undisturbed."""
+    def check_greeting(self, greeting: Greeting) -> Problem | None:
+        """Return a problem if the link would join two running sites of one name.
+
+        Refusing the new link leaves the site that had the name first undisturbed.
+        """
         for site, incarnation in self._reachable_sites().items():
             if greeting.sites.get(site, incarnation) != incarnation:
                 message = f"The link would join two different running sites, both named {site!r}."
@@ -62,7 +66,7 @@ class LinkStateDatabase:
         return None
 
     def set_version(self, peer: str, version: int) -> None:
-        """Say which version's frames a neighbour can be sent. It holds until that goes down."""
+        """Record which version's frames a neighbour can be sent, until it goes down."""
         self._versions[peer] = version
 
     def version_of(self, peer: str) -> int:
@@ -91,7 +95,8 @@ class LinkStateDatabase:
     def step(self, now: float) -> None:
         self._announce()
         if (routes := self.routes) is not self._last_routes:
-            # The answers to digests left out those who were taken for dead at the time.
+            # Earlier answers to digests left out the nodes that were unreachable then, so send
+            # those that have returned.
             known = self._last_routes.reachable if self._last_routes else {}
             returned = [node for node in routes.reachable if node not in known]
             self._last_routes = routes
@@ -100,13 +105,15 @@ class LinkStateDatabase:
         if now >= self._digest_at:
             self._digest_at = now + _DIGEST_INTERVAL_S
             self._expire_unreachable(now)
-            # A node may return after some have forgotten it and others have not. This mends that.
+            # A node may return after some nodes have expired it and others have not. The periodic
+            # digest repairs that.
             self._flood(self._digest())
 
     def receive(self, peer: str, frame: Advert | Interest | Digest) -> None:
         if isinstance(frame, Digest):
             self._last_digests[peer] = frame
-            # If it is congested, the last answer may be on its way. The next digest will tell.
+            # If the peer is congested, our last answer may still be on its way, so wait for its
+            # next digest.
             if not (self._network.is_congested(peer) and peer in self.routes.reachable):
                 self._send_newer(peer, frame, [self.own.node, *self.routes.reachable])
         elif frame.node == self.own.node:
@@ -155,7 +162,7 @@ class LinkStateDatabase:
         if change.base in (None, held):
             self._take_interest(change, peer)
         else:
-            self.send(peer, self._digest())  # A gap: this brings what is missing.
+            self.send(peer, self._digest())  # A change was missed. The digest asks for it.
 
     def _take_interest(self, change: Interest, source: str | None) -> None:
         self.interest.apply(change)
@@ -166,7 +173,10 @@ class LinkStateDatabase:
                 self._network.send(peer, Plane.MESH, payload)
 
     def _is_told_within_its_site(self, peer: str, owner: str) -> bool:
-        """A change need not cross a link back to its own site. Digests mend a wrong guess."""
+        """Whether a neighbour at another site gets `owner`'s changes directly from `owner`.
+
+        A change then need not cross a link back to its own site. Digests repair a wrong guess.
+        """
         if peer == owner:
             return True
         advert, other = self.adverts.get(owner), self.adverts.get(peer)
@@ -179,7 +189,7 @@ class LinkStateDatabase:
         return Digest({node: advert.version for node, advert in self.adverts.items()}, interests)
 
     def _send_newer(self, peer: str, digest: Digest, nodes: list[str]) -> None:
-        """Only the living are passed on, so that the dead can be forgotten."""
+        """Send what the digest lacks. Callers pass only reachable nodes, so the rest can expire."""
         for node in nodes:
             if self.adverts[node].version > digest.adverts.get(node, (0, 0)):
                 self.send(peer, self.adverts[node])
@@ -195,5 +205,8 @@ class LinkStateDatabase:
 
 
 def _rank(advert: Advert) -> tuple[Version, bool, int]:
-    """A relay at version 1 strips appended fields, and its copy may be the first to arrive."""
+    """Order two adverts of one node. Of equal versions, the one with more fields wins.
+
+    A relay at version 1 strips appended fields, and its copy may be the first to arrive.
+    """
     return advert.version, advert.dials is not None, codec.appended_to(advert).count

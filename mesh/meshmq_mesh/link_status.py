@@ -12,15 +12,15 @@ _COUNTERS = "bytes_sent", "bytes_received", "direct_sent", "direct_dropped"
 
 
 def is_fault(problem: Problem) -> bool:
-    """Whether dialling again can help only once somebody has put something right."""
+    """Whether the problem needs an operator, so that merely dialling again cannot help."""
     return bool(problem.remedy) or problem.code.startswith("invalid-")
 
 
 @dataclass(slots=True)
 class Link:
     peer: Peer | None = None  # None until an address has answered.
-    problem: Problem | None = None  # Why it is down.
-    has_called: bool = False
+    problem: Problem | None = None  # Why the link is down.
+    has_called: bool = False  # Whether the other node has dialled this one.
     is_quiet: bool = False
     round_trip_s: float | None = None
     version: int | None = None  # None until the two ends have agreed on one.
@@ -52,7 +52,7 @@ class Link:
 
 
 class LinkTable(dict[str, Link]):
-    """By the id of the node at the other end, the most recently connected last."""
+    """Links by the id of the node at the other end, with the most recently connected last."""
 
     def connected(self, peer: Peer) -> Link:
         link = self[peer.id] = self.pop(peer.id, Link())

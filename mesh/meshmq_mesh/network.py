@@ -1,4 +1,4 @@
-"""What a node's cores ask of the connections to other nodes."""
+"""The interface through which code with no I/O uses the connections to other nodes."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -21,25 +21,32 @@ class Peer:
     id: str
     name: str
     site: str
-    address: str  # Where it says that it can be reached.
-    is_link: bool  # It proved only the link secret, so it may never act as one of this site.
+    address: str  # The address that the peer advertises.
+    # True if the peer proved only the link secret. It may then never act as a node of this site.
+    is_link: bool
 
 
 class Network(Protocol):
     def send(self, peer: str, plane: Plane, payload: bytes, *, urgent: bool = False) -> None:
-        """Frames keep their order, but urgent ones overtake. Any are lost when a peer goes down."""
+        """Queue a frame. Frames keep their order, except that urgent ones overtake the rest.
+
+        Any frame may be lost when the peer goes down.
+        """
 
     def is_congested(self, peer: str) -> bool:
         """Whether so much is waiting for this peer that direct messages should be dropped."""
 
     def is_jammed(self, peer: str) -> bool:
-        """Whether even more is, so that letters, which are sent again, should be dropped too."""
+        """Whether so much more is waiting that site-to-site frames should be dropped too.
+
+        Their senders repeat them, so nothing is lost.
+        """
 
     def count(self, peer: str, what: str, amount: int) -> None:
         """Add to a counter of the connection to a peer."""
 
     def refuse(self, peer: str, problem: Problem) -> None:
-        """Hang up shortly, and show the reason in the link's state."""
+        """Close the connection shortly, and show the reason in the link's state."""
 
 
 @runtime_checkable

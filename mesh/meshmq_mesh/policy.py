@@ -1,4 +1,4 @@
-"""What may leave a site, what may enter it, and who may carry it."""
+"""A site's policy: which topics may leave or enter it, and which sites may relay them."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -12,7 +12,11 @@ Patterns = Annotated[tuple[str, ...], Meta(max_length=1000)]
 
 
 class TopicList:
-    """None allows every topic, and an empty list none. One of only exceptions allows the rest."""
+    """An export or import list, in which a pattern that starts with "!" is an exception.
+
+    None allows every topic, and an empty list allows none. A list of only exceptions allows all
+    other topics.
+    """
 
     def __init__(self, patterns: tuple[str, ...] | None) -> None:
         self._tree: SubscriptionTree[bool] = SubscriptionTree()
@@ -27,7 +31,7 @@ class TopicList:
         return all(allowed) if allowed else self._allows_the_rest
 
     def attracts(self, topic: str) -> bool:
-        """As a queue reads the list: a pattern must match, so exceptions alone take nothing."""
+        """Match as a queue's subscriptions do, where a list of only exceptions takes nothing."""
         return self._tree.match(topic) == [True]
 
 
@@ -35,13 +39,14 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     """A site's rules for its dealings with others. They hold for all its tenants."""
 
     export: Patterns | None = None
-    export_to: Annotated[dict[str, Patterns | None], Meta(max_length=1000)] = {}  # Replaces it.
+    # By site, a list that replaces `export` for that site.
+    export_to: Annotated[dict[str, Patterns | None], Meta(max_length=1000)] = {}
     imports: Patterns | None = field(default=None, name="import")
     relays: Patterns | None = None  # The only sites that may carry traffic to or from this one.
     compress: bool = False
     outbox_max_bytes: Annotated[int, Meta(ge=1, le=2**62)] | None = 5_000_000_000
     outbox_max_messages: Annotated[int, Meta(ge=1, le=2**62)] | None = None
-    local: bool = False  # It is not exported with the site's definitions.
+    local: bool = False  # If true, the policy is left out of exported definitions.
 
     @cached_property
     def _lists(self) -> tuple[TopicList, dict[str, TopicList], TopicList]:

@@ -9,14 +9,14 @@ from meshmq.errors import InvalidInput, invalid
 from meshmq_mesh.frames import Advert, Direct, Frame, Interest
 
 _ORDINALS = 2**16
-_NUMBER_LIMIT = 2**47  # An index above it fits no position, and a time no calendar.
+_NUMBER_LIMIT = 2**47  # A larger index would not fit a stored position, nor a larger time a date.
 _STAMP_CHARACTERS_MAX = 4096
 _RUN_BYTES_MAX = envelope.BODY_BYTES_CEILING + wire.FRAME_OVERHEAD_BYTES
 
 
 def check_frame(frame: Frame) -> None:
     if isinstance(frame, Direct):
-        if frame.nodes:  # It would pass the import list unseen.
+        if frame.nodes:  # Such a frame would bypass the import list.
             raise invalid("frame", "Another site addressed messages to single nodes of this one.")
         check_run(frame.stamp, frame.envelopes)
     elif isinstance(frame, Interest):
@@ -28,7 +28,7 @@ def check_frame(frame: Frame) -> None:
 
 
 def check_run(stamp: Stamp, envelopes: list[bytes]) -> None:
-    """Messages that share a stamp must be fit to log, to pass on, and to hand to a client."""
+    """Check that messages which share a stamp can be logged, relayed and sent to a client."""
     if not 0 < len(envelopes) <= wire.MESSAGES_PER_FRAME_MAX:
         raise invalid("frame", f"A frame holds a run of {len(envelopes):,} messages.")
     if (size := sum(map(len, envelopes))) > _RUN_BYTES_MAX:

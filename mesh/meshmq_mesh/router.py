@@ -1,4 +1,4 @@
-"""Passes direct messages and letters towards their sites, by the routes of an atlas."""
+"""Forwards direct messages and site-to-site frames, by the routes of the link-state database."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -31,16 +31,16 @@ class Host(Protocol):
     """The node that a router belongs to."""
 
     def deliver_direct(self, tenant: str, stamp: Stamp, envelopes: list[bytes], share: str) -> None:
-        """To one member of a shared subscription or, with "", to every ordinary subscriber."""
+        """Deliver to one member of a shared subscription or, with "", to ordinary subscribers."""
 
-    def deliver_site_to_site(self, letter: SiteToSite) -> None: ...
+    def deliver_site_to_site(self, frame: SiteToSite) -> None: ...
 
 
 class Router:
     def __init__(self, link_state: LinkStateDatabase, network: Network, host: Host) -> None:
         self.link_state = link_state
         self.policy = CLOSED
-        self.frames_to_peers = 0  # Of direct messages, within the site.
+        self.frames_to_peers = 0  # Frames of direct messages sent within the site.
         self.counters: Counter[str] = Counter()
         self._network = network
         self._host = host
@@ -80,9 +80,9 @@ class Router:
         node: str = "",
         origin: Origin | None = None,
     ) -> None:
-        """Send a letter to a node of another site, by default its leader. It may be lost.
+        """Send a frame to a node of another site, by default its leader. The frame may be lost.
 
-        One that holds messages needs the `origin` that their topics allow.
+        If the payload holds messages, pass the `origin` whose relays their topics allow.
         """
         origin = origin or self.link_state.routes.origin
         self._route_site_to_site(SiteToSite(origin, site, node, subject, urgent, payload))
@@ -97,9 +97,10 @@ class Router:
             return
         own = self.link_state.own
         if own.site in frame.sites:
-            # One copy crossed the link. The node that it came in at serves the rest of the site.
+            # Only one copy crosses a link, so the node that receives it serves the rest of its
+            # site.
             for admitted in self._admitted(frame):
-                self._enter(admitted)
+                self._fan_out_in_site(admitted)
         if own.node in frame.nodes:
             self._host.deliver_direct(frame.tenant, frame.stamp, frame.envelopes, "")
         sites = tuple(site for site in frame.sites if site != own.site)
@@ -134,7 +135,10 @@ class Router:
         return topic.startswith(INBOX_PREFIX) or self.policy.may_import(topic)
 
     def _admitted(self, frame: Direct) -> Iterator[Direct]:
-        """Yield the parts that may enter. The origin checks too, but may have an old list."""
+        """Yield the parts of a frame that this site's import list allows.
+
+        The origin checks the list too, but may hold an old one.
+        """
         if self.policy.imports is None or frame.origin.site == self.link_state.own.site:
             yield frame
             return
@@ -144,10 +148,10 @@ class Router:
                     frame, stamp=frame.stamp.skip(start), envelopes=frame.envelopes[start:end]
                 )
 
-    def _enter(self, frame: Direct) -> None:
+    def _fan_out_in_site(self, frame: Direct) -> None:
         self._host.deliver_direct(frame.tenant, frame.stamp, frame.envelopes, "")
-        for audience, start, end in self._runs(frame.tenant, frame.envelopes):
-            if nodes := audience.nodes:
+        for fan_out, start, end in self._runs(frame.tenant, frame.envelopes):
+            if nodes := fan_out.nodes:
                 stamp, run = frame.stamp.skip(start), frame.envelopes[start:end]
                 self._forward(
                     replace(frame, stamp=stamp, envelopes=run, sites=(), nodes=nodes, picks=())
@@ -161,19 +165,23 @@ class Router:
 
     def _forward(self, frame: Direct) -> None:
         own, origin = self.link_state.own, frame.origin
-        ways: dict[str | None, tuple[list[str], list[str], list[Pick]]] = {}
+        by_next_node: dict[str | None, tuple[list[str], list[str], list[Pick]]] = {}
         for site in frame.sites:
-            ways.setdefault(self._next_node(origin, site, ""), ([], [], []))[0].append(site)
+            by_next_node.setdefault(self._next_node(origin, site, ""), ([], [], []))[0].append(site)
         for node in frame.nodes:
-            ways.setdefault(self._next_node(origin, own.site, node), ([], [], []))[1].append(node)
+            by_next_node.setdefault(self._next_node(origin, own.site, node), ([], [], []))[
+                1
+            ].append(node)
         for pick in frame.picks:
             site, node, share = pick
             if node != own.node:
-                ways.setdefault(self._next_node(origin, site, node), ([], [], []))[2].append(pick)
+                by_next_node.setdefault(self._next_node(origin, site, node), ([], [], []))[
+                    2
+                ].append(pick)
                 continue
             for admitted in self._admitted(frame):
                 self._host.deliver_direct(frame.tenant, admitted.stamp, admitted.envelopes, share)
-        for peer, way in ways.items():
+        for peer, targets in by_next_node.items():
             if peer is None or frame.hops >= HOPS_MAX or self._network.is_congested(peer):
                 self._count("direct_dropped", peer, len(frame.envelopes))
                 continue
@@ -181,7 +189,7 @@ class Router:
                 self._count("direct_sent", peer, len(frame.envelopes))
             else:
                 self.frames_to_peers += 1
-            sites, nodes, picks = tuple(way[0]), tuple(way[1]), tuple(way[2])
+            sites, nodes, picks = tuple(targets[0]), tuple(targets[1]), tuple(targets[2])
             onward = replace(frame, sites=sites, nodes=nodes, picks=picks, hops=frame.hops + 1)
             self.link_state.send(peer, onward)
 
@@ -190,22 +198,22 @@ class Router:
         if peer is not None:
             self._network.count(peer, what, messages)
 
-    def _route_site_to_site(self, letter: SiteToSite | Opaque) -> None:
-        own, node = self.link_state.own, letter.node
-        if letter.site == own.site:
+    def _route_site_to_site(self, frame: SiteToSite | Opaque) -> None:
+        own, node = self.link_state.own, frame.node
+        if frame.site == own.site:
             head = self.link_state.routes.representatives[own.site]
             node = node or (head.node if head.leads else own.node)
             if node == own.node:
-                if isinstance(letter, SiteToSite):
-                    self._host.deliver_site_to_site(letter)
+                if isinstance(frame, SiteToSite):
+                    self._host.deliver_site_to_site(frame)
                 else:
                     self.counters["unreadable_frames"] += 1
                 return
-        peer = self._next_node(letter.origin, letter.site, node)
-        if peer is None or letter.hops >= HOPS_MAX:
+        peer = self._next_node(frame.origin, frame.site, node)
+        if peer is None or frame.hops >= HOPS_MAX:
             return
-        is_of_version_1 = isinstance(letter, SiteToSite) and letter.subject in SUBJECTS_OF_VERSION_1
+        is_of_version_1 = isinstance(frame, SiteToSite) and frame.subject in SUBJECTS_OF_VERSION_1
         if not is_of_version_1 and self.link_state.version_of(peer) == 1:
             self.counters["unreadable_frames"] += 1
-        elif letter.urgent or not self._network.is_jammed(peer):
-            self.link_state.send(peer, replace(letter, hops=letter.hops + 1), urgent=letter.urgent)
+        elif frame.urgent or not self._network.is_jammed(peer):
+            self.link_state.send(peer, replace(frame, hops=frame.hops + 1), urgent=frame.urgent)

@@ -1,4 +1,8 @@
-"""TLS handshakes, bounded in number, size and time, and computed off the event loop."""
+"""Accepts and dials TLS connections, with handshakes limited in number, size and time.
+
+asyncio's own TLS does not serve here. It computes handshakes on the event loop, does not limit
+their number or size, and cannot take both TLS and plain connections on one port.
+"""
 
 import asyncio
 import contextlib
@@ -38,10 +42,10 @@ def failure(error: ssl.SSLError) -> Problem:
 
 
 class TlsAcceptor:
-    """Each has a thread and a limit of its own, so a crowd at one does not hold up another."""
+    """Runs TLS handshakes. Each acceptor has its own thread and limit, so none delays another."""
 
     def __init__(self, caller: str) -> None:
-        self.context: ssl.SSLContext | None = None  # A new one holds from the next handshake.
+        self.context: ssl.SSLContext | None = None  # A new context applies from the next handshake.
         self._caller = caller
         self._thread = ThreadPoolExecutor(1, "tls")
         self._pending: dict[str, dict[_PendingHandshake, None]] = {}  # By source, the oldest first.
@@ -50,7 +54,11 @@ class TlsAcceptor:
         self._reported_since = 0.0
 
     def guard(self, accept: Accept, no_plain: Problem | None, answer: bytes = b"") -> Accept:
-        """Put TLS before a protocol. If `no_plain`, a caller without it gets only the answer."""
+        """Wrap a protocol factory so that each connection first goes through TLS.
+
+        A caller without TLS is let through, unless `no_plain` is set. It is then sent `answer` and
+        refused with that problem.
+        """
         return lambda: (
             _PendingHandshake(self, accept, no_plain, answer) if self.context else accept()
         )
@@ -58,7 +66,10 @@ class TlsAcceptor:
     async def dial(
         self, protocol: asyncio.Protocol, address: Address, source: tuple[str, int] | None
     ) -> None:
-        """Raises OSError or MeshMQError."""
+        """Connect `protocol` to an address, with TLS if there is a context.
+
+        Raises OSError or MeshMQError.
+        """
         connect = asyncio.get_running_loop().create_connection
         if self.context is None:
             await connect(lambda: protocol, *address, local_addr=source)
@@ -82,8 +93,9 @@ class TlsAcceptor:
         own[pending] = None
         self._count += 1
         if self._count > HANDSHAKES_MAX:
-            # Whoever holds the most gives way, so one address cannot keep the others out. If that
-            # is the newcomer's own, those under way go on, or in a rush none would ever finish.
+            # Drop a handshake of the address that has the most, so that one address cannot keep the
+            # others out. If that is the newcomer's address, drop the newcomer, or else in a rush no
+            # handshake would ever finish.
             most = max(self._pending.values(), key=len)
             (pending if len(own) == len(most) else next(iter(most))).fail(_TOO_MANY)
 
@@ -181,11 +193,11 @@ class _PendingHandshake(asyncio.Protocol):
 
     def _advance_handshake(self, data: bytes) -> None:
         state = self._state = self._state or TlsState(self._context, self._server_name)
-        # What comes with the end of a handshake may be much, and is no part of it.
+        # Much data may arrive with the handshake's end, and must not count towards its limit.
         room = HANDSHAKE_BYTES_MAX - self._bytes
         self._bytes += len(data)
         state.incoming.write(data[:room])
-        self._socket.pause_reading()  # The cipher is the thread's until the step is done.
+        self._socket.pause_reading()  # The thread owns the TLS state until the step is done.
         self._step = asyncio.get_running_loop().run_in_executor(
             self._acceptor._thread, state.advance_handshake
         )

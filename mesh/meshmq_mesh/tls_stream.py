@@ -1,7 +1,8 @@
 """A TLS connection after its handshake.
 
-asyncio's own keeps a buffer of 256 KiB for each connection, and cannot close only one direction.
-This one holds no bytes: it passes them straight on, and leaves flow control to the socket.
+asyncio's own TLS transport keeps a buffer of 256 KiB for each connection, and cannot close only one
+direction. This one holds no bytes: it passes them straight on, and leaves flow control to the
+socket.
 """
 
 import asyncio
@@ -19,7 +20,7 @@ class TlsState:
     """The state of one TLS connection. No I/O."""
 
     def __init__(self, context: ssl.SSLContext, server_name: str | None) -> None:
-        """With a server's name, it is the client."""
+        """With a `server_name` this is the client's end, and otherwise the server's."""
         self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self.tls = context.wrap_bio(self.incoming, self.outgoing, not server_name, server_name)
         self.certificate: dict[str, Any] | None = None  # The other end's, if it was verified.
@@ -106,7 +107,7 @@ class TlsStream(asyncio.Transport, LargeReads):
         return True
 
     def write_eof(self) -> None:
-        """Later input is thrown away."""
+        """Close the sending direction. Later input is thrown away."""
         self._send_close_notify()
         self._socket.write_eof()
 
@@ -120,7 +121,7 @@ class TlsStream(asyncio.Transport, LargeReads):
 
     def _send_close_notify(self) -> None:
         if not self._has_ended and not self._socket.is_closing():
-            with contextlib.suppress(ssl.SSLError):  # It would wait for the other's goodbye.
+            with contextlib.suppress(ssl.SSLError):  # The peer's close_notify is not awaited.
                 self._state.tls.unwrap()
             self._socket.write(self._state.outgoing.read())
         self._has_ended = True

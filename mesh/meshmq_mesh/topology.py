@@ -27,7 +27,7 @@ class SiteRoute:
 
 
 class _Graph:
-    """What one node can reach, by every connection or by only those that are not in doubt."""
+    """The nodes that one node can reach. Unless `trusting`, suspect connections are left out."""
 
     def __init__(self, adverts: dict[str, Advert], own: str, *, trusting: bool) -> None:
         self._adverts = adverts
@@ -98,7 +98,7 @@ class _Graph:
 
 
 class Routes:
-    """Computed afresh whenever an advert changes."""
+    """One node's routes to the other nodes and sites. They are rebuilt when an advert changes."""
 
     _ROUTES_MAX = 4096
 
@@ -114,8 +114,8 @@ class Routes:
         self.nodes = {node: first for node, first in whole.walk_island(own).items() if node != own}
         self.representatives: dict[
             str, Advert
-        ] = {}  # Of each living site: its leader, if it has one.
-        self.contested: set[str] = set()  # Names that two living sites claim.
+        ] = {}  # By reachable site: its leader, or else another node.
+        self.contested: set[str] = set()  # Names that two reachable sites claim.
         for node, island in whole.island_of.items():
             advert, head = (
                 adverts[node],
@@ -149,7 +149,7 @@ class Routes:
         return self._found[site, origin]
 
     def origin_of(self, topic: str, policy: Policy) -> Origin:
-        """What a message from this site carries, so that no relay takes it where it may not go."""
+        """Return the origin for a topic's messages, naming only the sites that may relay them."""
         relays = policy.relays_for(topic, self._own.site, self.representatives)
         return self.origin if relays == self.origin.relays else replace(self.origin, relays=relays)
 
