@@ -6,7 +6,9 @@ async with meshmq.connect("meshmq://localhost") as client:
         async for message in consumer:
             await message.ack()
 
-`meshmq.sync` has the same client for code that does not use asyncio.
+`meshmq.sync` has the same client for code that does not use asyncio, and `meshmq.testing` starts
+brokers for tests. To read the source, start with `meshmq.client.client`. The modules beside this
+one, such as `wire` and `envelope`, are internal formats and helpers that the broker shares.
 """
 
 from meshmq import sync

@@ -6,9 +6,11 @@ import subprocess
 import sys
 
 if __name__ == "__main__":
-    # -P keeps the current folder off the import path, where a node.py would hide the broker.
+    # -P keeps the current folder off the import path, so that a user's file there cannot take the
+    # place of a module that the broker imports.
     command = [sys.executable, "-P", "-m", "meshmq_node.cli", *sys.argv[1:]]
-    if sys.platform == "win32":  # There execv returns to the shell at once, and loses the status.
+    # On Windows, execv returns to the shell at once, and loses the exit status.
+    if sys.platform == "win32":
         signal.signal(signal.SIGINT, lambda *_: None)  # The command gets Ctrl-C too, and ends.
         sys.exit(subprocess.call(command))
     os.execv(sys.executable, command)

@@ -28,7 +28,7 @@ class Address(NamedTuple):
 
 
 def why_unusable(error: OSError) -> str:
-    """The system's words for a failure to dial or to listen, without what asyncio adds to them."""
+    """Return the system's reason for a failure to dial or listen, without asyncio's additions."""
     # A failed look-up has a negative code. Several addresses that failed differently have none.
     code = error.errno or 0
     return os.strerror(code) if code > 0 else error.strerror or "no answer"
@@ -50,7 +50,7 @@ def parse_address(text: str, default_port: int) -> Address:
 
 
 def _can_be_looked_up(found: re.Match[str]) -> bool:
-    """The resolver meets some malformed hosts with an error that is not a failure to connect."""
+    """Reject the malformed hosts for which the resolver raises something other than OSError."""
     if found["host"]:
         return len(found["host"]) <= _HOST_CHARACTERS_MAX
     try:
@@ -73,10 +73,10 @@ class Url:
     tenant: str = ""
     user: str = ""
     password: str = field(default="", repr=False)
-    tls_files: tls.Files | None = None  # None: without TLS.
+    tls_files: tls.Files | None = None  # None means no TLS.
 
     def text(self, scheme: str = "meshmq") -> str:
-        """With the password, and with an "s" after the scheme for TLS."""
+        """Return the URL, including its password. With TLS, the scheme gains an "s"."""
         user, password, tenant = (
             quote(part, safe="", errors="replace")
             for part in (self.user, self.password, self.tenant)
@@ -89,7 +89,11 @@ class Url:
 
 
 def parse_url(url: str) -> Url:
-    """Read a client's URL. Raises InvalidInput, which never repeats the password."""
+    """Read a client's URL. Raises InvalidInput, whose text never includes the password.
+
+    `urllib.parse.urlsplit` cannot do this, because a URL here may list several hosts, and its
+    password may hold an unescaped "/" or "?".
+    """
     if any("\ud800" <= character <= "\udfff" for character in url):
         raise invalid("url", "The URL is not valid Unicode.", _URL_EXAMPLE)
     scheme, separator, rest = url.strip().partition("://")

@@ -2,7 +2,7 @@
 
     topic length (1 byte) | header length (2 bytes) | topic | header | body
 
-What the broker adds (id, time, user and client id) is alike for messages that were published
+What the broker adds (id, time, user and client id) is shared by messages that were published
 together, so it travels once beside them, as a Stamp. A publisher therefore cannot forge it.
 """
 
@@ -32,7 +32,7 @@ HEADER_BYTES_MAX = 65_535
 HEADER_LEVELS_MAX = 64
 PRIORITY_DEFAULT = 4
 PRIORITY_MAX = 9
-TIME_MS_MAX = 2**45  # About 1,100 years. Three of them still add up to a date that can be shown.
+TIME_MS_MAX = 2**45  # About 1,100 years. A sum of three such values is still a valid date.
 
 _LENGTHS = struct.Struct("!BH")
 _PROPERTY_TYPES = (str, int, float, bytes, type(None))
@@ -54,16 +54,18 @@ class Header(Struct, frozen=True, omit_defaults=True):
     source_flags: int = field(default=0, name="f")
     # These two count from the broker's stamp, so they hold even if the publisher's clock is wrong.
     delay_ms: int | None = field(default=None, name="w")
-    ttl_ms: int | None = field(default=None, name="l")  # It starts when the message is due.
+    ttl_ms: int | None = field(default=None, name="l")  # Counted from when the message is due.
     # What the publisher said of its message. The broker only passes these on: see docs/mapping.md.
     application_id: str | None = field(default=None, name="i")
     created_at_ms: int | None = field(default=None, name="m")
     content_encoding: str | None = field(default=None, name="e")
-    is_text: bool = field(default=False, name="u")  # A claim, which nothing has checked.
-    had_bare_attributes: bool = field(default=False, name="b")  # A CloudEvent, as MQTT spells it.
-    # What only consumers of the source protocol need. Any publisher can set it, so check it.
+    is_text: bool = field(default=False, name="u")  # The publisher's claim, which is not checked.
+    # A CloudEvent whose attributes came with no prefix, as they do over MQTT.
+    had_bare_attributes: bool = field(default=False, name="b")
+    # Data that only consumers of the source protocol need. Any publisher can set it, so readers
+    # must check it.
     source_data: bytes = field(default=b"", name="o")
-    hops: int = field(default=0, name="h")  # How many times rules have republished it.
+    hops: int = field(default=0, name="h")  # How many times rules have republished the message.
 
 
 class Stamp(Struct, frozen=True, array_like=True):
@@ -132,7 +134,7 @@ def header_of(envelope: bytes) -> Header:
 
 
 class Timing(Protocol):
-    """The part of a header that says when."""
+    """The fields of a header that say when a message is due and when it expires."""
 
     @property
     def expires_at_ms(self) -> int | None: ...
@@ -156,7 +158,7 @@ def expiry_ms(header: Timing, stamp_ms: int) -> int:
 
 
 def faults(envelopes: list[bytes], body_bytes_max: int) -> dict[int, Problem]:
-    """Return what is wrong with each bad envelope, by its place in the list."""
+    """Return what is wrong with each invalid envelope, by its index in the list."""
     found, place = {}, 0
     while place < len(envelopes):
         envelope = envelopes[place]

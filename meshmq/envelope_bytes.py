@@ -1,7 +1,7 @@
-"""Finding one's way in envelopes' bytes, with no decoding. Every message passes through here.
+"""Reads envelopes' bytes without decoding them. Every message passes through here.
 
-An envelope's head is all but its body. Neighbours mostly share a topic, and often a whole head, so
-the work on a list is done once for each such run.
+An envelope's head is everything before its body. Consecutive envelopes mostly share a topic, and
+often a whole head, so the work on a list is done once for each such run.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ def body_start(envelope: bytes) -> int:
 
 
 def end_of_head(envelopes: list[bytes], start: int, head: bytes, size_max: int) -> int:
-    """Return the first place from `start` on whose envelope has another head, or is larger."""
+    """Return the first index from `start` whose envelope has another head, or is too large."""
     for at in range(start, len(envelopes)):
         other = envelopes[at]
         if len(other) > size_max or not other.startswith(head):
@@ -28,7 +28,7 @@ def end_of_head(envelopes: list[bytes], start: int, head: bytes, size_max: int) 
 
 
 def uniform_run(envelopes: list[bytes], start: int, end: int) -> tuple[bytes, int]:
-    """Return an envelope's head, and the end of those after it with that head and that size."""
+    """Return the head at `start`, and where the run with that same head and size ends."""
     first = envelopes[start]
     head, size = first[: body_start(first)], len(first)
     for at in range(start + 1, end):

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 
 class Problem(Struct, frozen=True, array_like=True):
-    """An error as data, so that it can cross the wire and be remembered in the log."""
+    """An error as data, so that it can be sent over the wire and stored in the log."""
 
     code: str
     message: str
@@ -18,7 +18,10 @@ class Problem(Struct, frozen=True, array_like=True):
 
 
 class MeshMQError(Exception):
-    """The base of every error that MeshMQ raises."""
+    """The base of every error that MeshMQ raises.
+
+    `code` is a stable name for the cause. `problem` has that code, a `message` and a `remedy`.
+    """
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)

@@ -1,4 +1,8 @@
-"""Length-prefixed frames, for the native protocol and for connections between nodes. No I/O."""
+"""Length-prefixed frames, for the native protocol and for connections between nodes. No I/O.
+
+asyncio's `StreamReader` could cut frames too, but it needs an event loop, and the simulator runs
+this same code without one.
+"""
 
 import struct
 
@@ -35,7 +39,7 @@ class FrameReader:
 
     @property
     def wanted(self) -> int:
-        """What `unread` will be at least when the next frame is whole."""
+        """The least that `unread` will be once the next frame is complete."""
         has_length = self._opened and len(self._buffer) >= LENGTH.size
         size = LENGTH.unpack_from(self._buffer)[0] if has_length else 0
         return max(len(self._buffer), min(LENGTH.size + size, self.frame_bytes_max) if size else 0)

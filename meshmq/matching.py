@@ -1,14 +1,14 @@
 """The tree that finds which patterns match a topic.
 
-A node may hold hundreds of thousands, so a pattern gets no branch that it does not need. One with
-no wildcard is only a key in a dictionary. Any other lies whole in a small bucket, at the level
-where it parts from the rest.
+A node may hold hundreds of thousands of patterns, so the tree makes as few branches as it can. A
+pattern with no wildcard is only a key in a dictionary. Any other is kept whole in a small bucket,
+at the level where it first differs from the rest.
 """
 
 import sys
 from typing import Any, Generic, TypeVar
 
-Target = TypeVar("Target")  # It must be hashable.
+Target = TypeVar("Target")  # A target must be hashable.
 
 _BUCKET_PATTERNS_MAX = 4
 
@@ -23,7 +23,7 @@ class _Branch:
         # By length first, so that a level costs one look-up for each length, not each prefix.
         self.prefixes: dict[int, dict[str, _Branch | tuple[str, ...] | str]] = {}
         self.here = ""  # The pattern that ends with this level.
-        self.below = ""  # The one that ends in ">" after it.
+        self.below = ""  # The pattern that ends in ">" after this level.
 
     def add(self, pattern: str, levels: list[str], depth: int) -> None:
         if depth == len(levels):
@@ -47,7 +47,7 @@ class _Branch:
                 branch.add(each, each.split("/"), depth + 1)
 
     def remove(self, pattern: str, levels: list[str], depth: int) -> bool:
-        """Returns whether that has left it empty."""
+        """Remove a pattern, and return whether this branch is now empty."""
         if pattern == self.here:
             self.here = ""
         elif pattern == self.below:
@@ -72,7 +72,7 @@ class SubscriptionTree(Generic[Target]):
     """Finds the targets whose patterns match a topic."""
 
     def __init__(self) -> None:
-        self.visits = 0  # Branches and patterns that it has ever looked at: the cost of matching.
+        self.visits = 0  # Counts the branches and patterns examined, to measure the cost.
         self._root = _Branch()
         # By pattern: its only target, or a dictionary of how often each was added.
         self._targets: dict[str, Any] = {}
@@ -123,7 +123,7 @@ class SubscriptionTree(Generic[Target]):
         return list(found)
 
     def patterns(self, topic: str) -> tuple[str, ...]:
-        """Those that match. What follows from them can be shared by all the topics that do too."""
+        """Return the matching patterns. Topics with the same result can share a cached route."""
         found = [topic] if topic in self._targets and not _has_wildcard(topic) else []
         branches, levels = [self._root], topic.split("/")
         # At the first level, a bare wildcard skips "$" topics and every wildcard skips "#P2P".

@@ -1,11 +1,13 @@
-"""How deeply MessagePack nests, found without recursion.
+"""Checks how deeply MessagePack data nests, without recursion.
 
-A decoder recurses, so whether it gets through deep input depends on where it is called from. What
-one node takes, every node must be able to open.
+msgspec has no depth limit of its own. It recurses until the interpreter's limit, so whether it
+decodes deep input depends on the depth of its caller. A fixed limit makes sure that every node can
+decode a message that one node has accepted.
 """
 
 _OPENERS = bytes([*range(0x80, 0xA0), *range(0xDC, 0xE0)])
-# By first byte: how many bytes give a length, and how many more come besides those that it counts.
+# By an item's first byte: the width of its length field, and how many more bytes it has besides
+# those that the length counts.
 _SIZES = {
     0xC4: (1, 0),
     0xC5: (2, 0),
@@ -25,6 +27,7 @@ _SIZES = {
 
 
 def exceeds(packed: bytes, levels_max: int) -> bool:
+    """Whether the data has containers nested more than `levels_max` deep."""
     if len(packed) - len(packed.translate(None, _OPENERS)) <= levels_max:
         return False
     at, awaited = 0, [1]  # How many more items each open container has.

@@ -1,4 +1,4 @@
-"""A message's properties: finding one by name, whatever MQTT or HTTP did to it, and showing one."""
+"""Looks up a message's properties by name, and converts their values for JSON."""
 
 from base64 import b64encode
 from collections.abc import Iterable
@@ -8,15 +8,16 @@ from meshmq.envelope import Header, PropertyValue
 
 
 def typed_text_marks(flags: Iterable[bool]) -> bytes:
-    """The `source_data` of a message from HTTP: a byte for each property, 1 if it is typed text.
+    """Return the `source_data` of an HTTP message: a byte for each property, 1 for typed text.
 
-    It is empty unless one is, so the usual message takes no more room.
+    Trailing zeros are dropped, so the usual message, which has no such property, takes no more
+    room.
     """
     return bytes(flags).rstrip(b"\0")
 
 
 class PropertyIndex:
-    """Of a repeated property, the last value counts."""
+    """Finds a header's properties by name. If a name is repeated, its last value counts."""
 
     __slots__ = ("_folded_places", "_header", "_places")
 
@@ -30,7 +31,7 @@ class PropertyIndex:
         return None if place is None else self._header.properties[place][1]
 
     def is_untyped(self, name: str) -> bool:
-        """Whether it is text only because its publisher gave it no type."""
+        """Whether a property is text only because its publisher gave it no type."""
         header, place = self._header, self._find(name)
         if place is None or type(header.properties[place][1]) is not str:
             return False
@@ -39,7 +40,7 @@ class PropertyIndex:
         return header.source_protocol == "mqtt"
 
     def _find(self, name: str) -> int | None:
-        """Proxies change the case of HTTP headers, so such a name matches in any case."""
+        """Names from HTTP match in any letter case, because proxies change the case of headers."""
         place = self._places.get(name)
         if place is not None or self._header.source_protocol != "rest":
             return place
@@ -50,7 +51,7 @@ class PropertyIndex:
 
 
 def _folded(name: str) -> bytes:
-    """Only ASCII: HTTP escapes other letters, and their cases vary with Python's version."""
+    """Lower only ASCII. HTTP escapes other letters, whose cases vary with Python's version."""
     return name.encode(errors="surrogatepass").lower()
 
 

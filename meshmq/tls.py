@@ -1,4 +1,4 @@
-"""What clients and nodes share of TLS: reading certificate files, and explaining failures."""
+"""TLS helpers for both clients and nodes: reading certificate files, and explaining failures."""
 
 import functools
 import os
@@ -33,7 +33,7 @@ class Files(NamedTuple):
 
 
 def client_context(files: Files) -> ssl.SSLContext:
-    """Files that have changed since the last call are read again. Raises InvalidInput."""
+    """Return a cached context, reading again any file that has changed. Raises InvalidInput."""
     return _client_context(files, tuple(map(_stamp, files)))
 
 

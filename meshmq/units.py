@@ -1,4 +1,8 @@
-"""Sizes, durations and times as text. Each reader raises ValueError, saying what to write."""
+"""Reads and writes sizes, durations and times. Each ValueError says what to write instead.
+
+The standard library reads no sizes or durations. `datetime.fromisoformat` refuses RFC 3339's leap
+seconds and a lower-case "z", and its errors do not say what to write.
+"""
 
 import re
 from datetime import UTC, datetime, timedelta, timezone
@@ -32,7 +36,7 @@ _TIME_OUT_OF_RANGE = "Use a time from 1970 to 3083."
 
 
 def _tidied(text: str) -> str:
-    """Documents put a no-break space between a number and its unit."""
+    """Lower the case and normalize spaces, as text pasted from a document has no-break ones."""
     return " ".join(text.lower().split())
 
 
@@ -55,7 +59,7 @@ def parse_duration_ms(text: str) -> int:
     if not text or not (found := _DURATION.fullmatch(text)):
         raise ValueError("Use a duration such as 500ms, 30s, 5m, 1.5h, 2d or 1h30m.")
     total = sum(Fraction(found[unit] or 0) * each_ms for unit, each_ms in _MS_BY_UNIT.items())
-    if 0 < total < 1:  # It would round to 0, which often means "never".
+    if 0 < total < 1:  # This would round to 0, which often means "never".
         raise ValueError("Use a duration of at least 1ms, or 0.")
     if total > TIME_MS_MAX:
         raise ValueError(f"Use a duration of at most {TIME_MS_MAX // _MS_BY_UNIT['d']}d.")

@@ -1,4 +1,7 @@
-"""The release and its form. The build reads the number here, so this imports nothing at first."""
+"""The release number, and whether this installation is compiled.
+
+The build reads the number from this module, so it imports nothing at its top level.
+"""
 
 __version__ = "0.2.0"
 

@@ -29,7 +29,7 @@ ANSWER_BYTES_MAX = 48_000_000  # Enough to show the largest body in Base64.
 NAME_CHARACTERS_MAX = 256
 SELECTOR_BYTES_MAX = 2000
 HEARTBEAT_INTERVAL_S = 0.25
-# A login that ends with one of these was not judged, so its client should try again.
+# A login that fails with one of these codes was never checked, so the client should retry it.
 PASSING_LOGIN_CODES = "overloaded", "no-quorum", "outcome-unknown", "login-timeout"
 
 Number = Annotated[int, Meta(ge=0, le=2**62)]
@@ -39,10 +39,12 @@ Spans = Annotated[list[tuple[Number, Number]], Meta(max_length=RANGES_PER_FRAME_
 
 
 class MessageDisposition(IntEnum):
+    """How a consumer settles a message. On the wire, this is a Settle frame's `verdict`."""
+
     ACK = 0
     NACK = 1
     REJECT = 2
-    RELEASE = 3  # Like a nack, but it is no failed attempt, and so earns no delay.
+    RELEASE = 3  # Like a nack, but it counts no failure and causes no delay.
 
 
 class Frame(Struct, array_like=True):
@@ -50,7 +52,7 @@ class Frame(Struct, array_like=True):
 
 
 class Heartbeat(Frame, tag=0):
-    has_quorum: bool = True  # Only a node's heartbeats mean anything by it.
+    has_quorum: bool = True  # Meaningful only in a node's heartbeats.
 
 
 class Hello(Frame, tag=1):
@@ -89,7 +91,7 @@ class ReplayRequest(Struct, frozen=True, array_like=True):
 
 
 class QueueDeclaration(Struct, frozen=True, array_like=True):
-    """Makes the temporary queue or the topic endpoint that a consumer names."""
+    """Declares the temporary queue or the topic endpoint that a consumer binds to."""
 
     subscriptions: Annotated[tuple[str, ...], Meta(max_length=PATTERNS_PER_FRAME_MAX)] = ()
     grace_ms: Annotated[int, Meta(ge=0, le=GRACE_MS_MAX)] = 60_000
@@ -120,7 +122,7 @@ class Settle(Frame, tag=7):
 
 
 class Flush(Frame, tag=8):
-    """Answered once all that was sent before it has taken effect."""
+    """A request that is answered once all that was sent before it has taken effect."""
 
     request: Number
 

@@ -1,4 +1,4 @@
-"""The client's public face."""
+"""`connect` and `Client`: the public interface of the asyncio client."""
 
 import asyncio
 import contextlib
@@ -65,7 +65,8 @@ def connect(
             to log in again: the node refuses it, or its function fails. It may be async.
         retry_refused: Whether the client keeps trying after such a refusal. Otherwise it ends.
 
-    Entering raises ConnectionFailed if no node answers, LoginFailed, or NotFound for a tenant.
+    Entering the client raises ConnectionFailed if no node answers, LoginFailed if the login is
+    refused, or NotFound if the tenant does not exist.
     """
     login = token, password, on_refused, retry_refused
     return Client(Settings(url, client_id, timeout, heartbeat_timeout, window, ssl_context, *login))
@@ -117,7 +118,7 @@ class Client:
             await session.close()
 
     async def flush(self) -> None:
-        """Wait until every message so far has its outcome, and the node has dealt with the rest.
+        """Wait until every publish so far has its outcome, and all acknowledgements are committed.
 
         Raises OutcomeUnknown if the connection is lost meanwhile.
         """
@@ -144,8 +145,13 @@ class Client:
         message that matches no queue, here or at another site, is refused. To send straight to a
         queue, publish to `meshmq.queue_topic(name)`. The topic may be a `topic_template`.
 
-        The body is bytes, text, or a value to send as JSON. The options are properties, key,
-        reply_to, correlation_id, content_type, priority, ttl_ms, and delay_ms or deliver_at.
+        The body is bytes, text, or a value to send as JSON. The options are:
+
+        - `properties`: a mapping, or pairs, of names and values, for selectors and consumers.
+        - `key`, `reply_to`, `correlation_id`, `content_type`: text that travels with the message.
+        - `priority`: 0 to 9, and 4 by default. Queues deliver the highest first.
+        - `ttl_ms`: how long the message may wait in a queue, from when it is due.
+        - `delay_ms` or `deliver_at`: queues hold the message for this long, or until this time.
 
         Raises Refused if the message is stored nowhere, and OutcomeUnknown after the time-out.
         """
@@ -204,7 +210,11 @@ class Client:
     ) -> Message:
         """Publish a message with a reply address, and return the first reply, from any site.
 
-        The responder calls `message.reply`. Raises NoReply after `timeout` seconds.
+        The responder calls `message.reply`. The body and the options are those of `publish`, except
+        `reply_to`. The request is direct unless `persistent`, and is not repeated if no reply
+        comes.
+
+        Raises NoReply after `timeout` seconds.
         """
         if not timeout > 0:
             raise invalid("setting", "The timeout must be above zero.")
@@ -225,9 +235,11 @@ class Client:
             raise NoReply(Problem("no-reply", message, remedy)) from None
 
     def subscribe(self, subscription: str, *more: str) -> Subscription:
-        """Return a stream of the direct messages that match. A message that matches two comes once.
+        """Return a stream of the messages whose topics match any of the subscriptions.
 
-        Entering it returns once every node of the site knows of the subscription.
+        Each message comes at most once, even if it matches several, and only while the client is
+        connected. Enter the stream with `async with`, which returns once every node of the site
+        knows of the subscription.
         """
         subscriptions = _checked([subscription, *more], on_queue=False)
         return Subscription(self._get_session, self.publish, subscriptions)
@@ -241,13 +253,16 @@ class Client:
         replay: Replay | bool = False,
         on_activity: OnActivity | None = None,
     ) -> Consumer:
-        """Return a stream of a queue's messages, of which `credit` may be unacknowledged at once.
+        """Return a stream of a queue's messages. Enter it with `async with`.
 
-        It gets only those that match `selector`. With `replay`, the queue is first emptied and
-        filled from the replay log. `on_activity` is called with True when the consumer becomes
-        active, and with False when it ceases to be.
+        At most `credit` messages are unacknowledged at once. With a `selector`, the consumer gets
+        only the messages that match, and the rest stay in the queue. With `replay`, which is True
+        or a `Replay`, the queue is first emptied and filled from the replay log. `on_activity`,
+        which may be async, is called with True when the consumer becomes active, and with False
+        when it ceases to be.
 
-        Entering it returns once the consumer is bound, active or not, and raises NotFound.
+        Entering returns once the consumer is bound, whether it is active or stands by. It raises
+        NotFound if the queue does not exist.
         """
         return Consumer(
             self._get_session, self.publish, queue, None, credit, selector, replay, on_activity
@@ -261,9 +276,11 @@ class Client:
         selector: str | None = None,
         on_activity: OnActivity | None = None,
     ) -> Consumer:
-        """Like `consume`, on a new queue that goes when the consumer is closed.
+        """Like `consume`, on a new queue that is deleted when the consumer is closed.
 
-        The queue outlives a dropped connection by `grace_ms`. After that, reading raises NotFound.
+        The queue takes the messages that match `subscriptions`, and those sent to the consumer's
+        `address`. It outlives a dropped connection by `grace_ms`. After that, reading raises
+        NotFound.
         """
         if type(grace_ms) is not int or not 0 <= grace_ms <= wire.GRACE_MS_MAX:
             message = f"The grace_ms must be a whole number from 0 to {wire.GRACE_MS_MAX:,}."
@@ -286,9 +303,10 @@ class Client:
         replay: Replay | bool = False,
         on_activity: OnActivity | None = None,
     ) -> Consumer:
-        """Like `consume`, on a topic endpoint.
+        """Like `consume`, on a topic endpoint: a queue whose consumer may choose its subscription.
 
-        With a subscription, this makes the endpoint, or sets its subscription and its selector.
+        With a `subscription`, this creates the endpoint, or replaces its subscription and its
+        selector. Without one, the endpoint must exist.
         """
         topics.check_queue_name(name)
         create = None
@@ -304,13 +322,15 @@ class Client:
         return Queue(self._get_session, name)
 
     def topic_endpoint(self, name: str) -> TopicEndpoint:
+        """Return a handle with which to make, change or replay a topic endpoint."""
         return TopicEndpoint(self._get_session, name)
 
     def replay_log(self) -> ReplayLog:
+        """Return a handle with which to make, browse or trim the tenant's replay log."""
         return ReplayLog(self._get_session)
 
     async def topic_template(self, name: str) -> TopicTemplate:
-        """Fetch one of the site's templates, to publish with. Raises NotFound."""
+        """Fetch a topic template, to give to `publish` in place of a topic. Raises NotFound."""
         session, path = self._get_session(), quote(utf8(name, "topic-template-name"), safe="")
         document = await session.manage("GET", f"topic-templates/{path}")
         user = (await session.manage("GET", "whoami"))["user"] or ""
@@ -322,6 +342,7 @@ class Client:
         return list((await self._get_session().manage("GET", "queues"))["queues"])
 
     async def topic_endpoints(self) -> list[Document]:
+        """Describe each of the tenant's topic endpoints."""
         answer = await self._get_session().manage("GET", "topic-endpoints")
         return list(answer["topic_endpoints"])
 

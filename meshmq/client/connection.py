@@ -11,7 +11,7 @@ from meshmq.errors import InvalidInput, Problem
 
 
 class Connection(asyncio.Protocol):
-    """Frames in and out. `closed` ends with the reason, and whether trying again can help."""
+    """Sends and receives frames. `closed` resolves to the reason, and whether to retry."""
 
     def __init__(self, on_frame: Callable[[wire.NodeFrame], None], on_room: Callable[[], None]):
         loop = asyncio.get_running_loop()
@@ -48,7 +48,7 @@ class Connection(asyncio.Protocol):
                 outcomes = [self.welcomed, self.closed]
                 await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
         except TimeoutError:
-            # A node that has sent its preamble is alive, and only slow to judge the login.
+            # A node that has sent its preamble is alive, and only slow to check the login.
             code = "login-timeout" if self._has_heard else "connection-failed"
             self._close(wire.Goodbye(Problem(code, f"no answer within {timeout:g} s"), retry=True))
         except ConnectionRefusedError:
@@ -67,7 +67,10 @@ class Connection(asyncio.Protocol):
             self._transport.write(data)
 
     def beat(self) -> None:
-        """Call once a heartbeat. Counting beats, a client that was frozen blames no node."""
+        """Send a heartbeat and count the node's silence. Call this once in each interval.
+
+        Silence is counted in beats, not by the clock, so a client that was frozen blames no node.
+        """
         self.silent_s += wire.HEARTBEAT_INTERVAL_S
         self.quorumless_s = 0 if self._has_quorum else self.quorumless_s + wire.HEARTBEAT_INTERVAL_S
         if self.has_room:

@@ -17,12 +17,17 @@ OnActivity = Callable[[bool], object]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Replay:
-    """The logged messages that a consumer asks for as it binds. By default, all of them."""
+    """Which logged messages to replay when a consumer binds. By default, all of them.
+
+    The replay starts at `from_time` or after the message `after_id`, and ends at `until_time`. A
+    time is a datetime with a zone, or RFC 3339 text. The queue is emptied first, unless
+    `keep_existing`.
+    """
 
     from_time: Time | None = None
     after_id: str | None = None
     until_time: Time | None = None
-    keep_existing: bool = False  # Otherwise the queue is emptied first.
+    keep_existing: bool = False
 
     def _request(self) -> wire.ReplayRequest:
         if self.after_id is not None:
@@ -34,7 +39,10 @@ class Replay:
 
 
 class Consumer(Stream):
-    """A queue's messages. Each stays in the queue until it is acknowledged."""
+    """A stream of a queue's messages. Each stays in the queue until it is acknowledged.
+
+    Get one from `Client.consume`. Enter it with `async with`, and read it with `async for`.
+    """
 
     _needs_quorum = True
 
@@ -72,6 +80,7 @@ class Consumer(Stream):
 
     @property
     def active(self) -> bool:
+        """Whether the queue delivers to this consumer now. If not, it stands by."""
         return self.epoch != 0
 
     @property
@@ -80,7 +89,10 @@ class Consumer(Stream):
         return topics.queue_topic(self.queue)
 
     async def wait_active(self, timeout: float | None = None) -> int:
-        """Return the epoch, once active. Raises TimeoutError, or ClientClosed if it has ended."""
+        """Wait until this consumer is active, and return its epoch.
+
+        Raises TimeoutError after `timeout` seconds, or ClientClosed if the consumer has ended.
+        """
         async with asyncio.timeout(timeout):
             while not self.epoch:
                 if self._ended:
@@ -90,7 +102,10 @@ class Consumer(Stream):
         return self.epoch
 
     async def wait_inactive(self, timeout: float | None = None) -> None:
-        """Return once the present epoch is over, even if a new one began. Raises TimeoutError."""
+        """Wait until the present epoch is over, even if a new one has begun since.
+
+        Returns at once if the consumer stands by. Raises TimeoutError after `timeout` seconds.
+        """
         epoch = self.epoch
         async with asyncio.timeout(timeout):
             while epoch and self.epoch == epoch:
@@ -108,7 +123,8 @@ class Consumer(Stream):
     def _closing_frame(self, request: int) -> wire.Frame:
         spans: list[tuple[int, int]] = []
         for sequence in sorted(self._seen):
-            # Past the limit, the last span grows over the gaps, which are mostly settled ones.
+            # Past the limit on spans, the last one grows to cover the gaps, which are mostly
+            # messages that are settled already.
             if spans and (spans[-1][1] == sequence or len(spans) == wire.RANGES_PER_FRAME_MAX):
                 spans[-1] = spans[-1][0], sequence + 1
             else:
@@ -132,7 +148,7 @@ class Consumer(Stream):
         self._enter_epoch(0)
 
     def _enter_epoch(self, epoch: int) -> None:
-        # The queue takes these back, and another consumer may be given them at any moment.
+        # The queue takes back the buffered messages, and may give them to another consumer at once.
         self._messages.clear()
         self._seen.clear()
         before, self.epoch = self.epoch, epoch

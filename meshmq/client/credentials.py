@@ -20,18 +20,22 @@ FUNCTION_FAILED_CODES = "no-token", "no-password"
 
 @dataclass(frozen=True, slots=True)
 class Credential:
-    """What a client sends as its password. Only a URL's may be empty, which means none."""
+    """What a client sends as its password. Only a URL's may be empty, meaning no password."""
 
     kind: Literal["password", "token", "URL's password"]
     source: Secret = field(repr=False)
 
     async def fetch(self, timeout: float) -> str:
-        """Raises ConnectionFailed if a function fails, as that may pass; or InvalidInput."""
+        """Return the password or token, calling the application's function if there is one.
+
+        Raises ConnectionFailed if that function fails, since a later call may work, or InvalidInput
+        if the value is unusable.
+        """
         found: object = self.source
         if callable(self.source):
             try:
                 async with asyncio.timeout(timeout):
-                    found = await asyncio.to_thread(self.source)  # It may block on its issuer.
+                    found = await asyncio.to_thread(self.source)  # The function may block.
                     found = await found if inspect.isawaitable(found) else found
             except Exception as error:
                 # The error's own text may quote the application's secret.
@@ -60,7 +64,7 @@ class Credential:
         return found
 
     def has_expired(self) -> bool:
-        """Whether it is a fixed token whose time is over, so that no later login can succeed."""
+        """Whether this is a fixed token that has expired, so that no later login can succeed."""
         if not isinstance(self.source, str):
             return False
         try:

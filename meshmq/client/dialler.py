@@ -1,4 +1,4 @@
-"""Finding a node of the site that welcomes the client."""
+"""Tries a site's addresses in turn until a node accepts the client's login."""
 
 import asyncio
 import itertools
@@ -20,11 +20,11 @@ log = logging.getLogger("meshmq")
 # With other nodes to turn to, there is no reason to wait out the whole heartbeat time-out.
 PATIENCE_S = 3.0
 _DIAL_TIMEOUT_S = 5.0
-_PUT_OFF_PAUSE_S_MAX = 2.0
+_DEFERRED_PAUSE_S_MAX = 2.0
 
 
-class _PutOff(ConnectionFailed):
-    """A node is there, and cannot judge the login just now."""
+class _LoginDeferred(ConnectionFailed):
+    """A node answered, but cannot check the login just now."""
 
 
 class Dialler:
@@ -45,20 +45,22 @@ class Dialler:
         self._timeout = timeout
 
     async def dial_first(self, new_connection: Callable[[], Connection]) -> Connection:
-        """Like `dial_each`, but it waits out a passing fault of the login, up to the time-out."""
+        """Like `dial_each`, but retry a temporary failure of the login, up to the time-out."""
         loop, pause = asyncio.get_running_loop(), 0.05
-        deadline, told = loop.time() + self._timeout, ""
+        deadline, logged = loop.time() + self._timeout, ""
         while True:
             try:
                 return await self.dial_each(new_connection)
             except ConnectionFailed as error:
-                is_passing = isinstance(error, _PutOff) or error.code in FUNCTION_FAILED_CODES
-                if not is_passing or loop.time() + pause >= deadline:
+                is_temporary = (
+                    isinstance(error, _LoginDeferred) or error.code in FUNCTION_FAILED_CODES
+                )
+                if not is_temporary or loop.time() + pause >= deadline:
                     raise ConnectionFailed(error.problem) from error.__cause__
-                if error.problem.message != told:
-                    log.warning("%s Trying again.", told := error.problem.message)
+                if error.problem.message != logged:
+                    log.warning("%s Trying again.", logged := error.problem.message)
             await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(pause * 2, _PUT_OFF_PAUSE_S_MAX)
+            pause = min(pause * 2, _DEFERRED_PAUSE_S_MAX)
 
     async def dial_each(self, new_connection: Callable[[], Connection]) -> Connection:
         """Try every address once. Raises ConnectionFailed, or the node's reason for refusing."""
@@ -83,15 +85,16 @@ class Dialler:
             if goodbye.problem.code == "tls-failed":
                 remedy = "Check the URL's scheme and host, and its ?ca=FILE&cert=FILE&key=FILE."
             elif goodbye.problem.code in wire.PASSING_LOGIN_CODES:
-                failure, remedy = _PutOff, "Try again later. The node's log may say more."
+                failure, remedy = _LoginDeferred, "Try again later. The node's log may say more."
         message = f"Could not connect to {', '.join(reasons)}."
         raise failure(Problem("connection-failed", message, remedy))
 
     async def _read_tls_files(self) -> None:
-        """For each dial, so that a client outlives its certificate if the files are renewed."""
+        """Read the files for each dial, so that a running client picks up a renewed certificate."""
         if isinstance(self._trust, tls.Files):
             try:
                 self._context = await asyncio.to_thread(tls.client_context, self._trust)
             except InvalidInput:
-                if self._context is None:  # Otherwise they may be half way through a renewal.
+                # Otherwise keep the old context: a renewal may be half done.
+                if self._context is None:
                     raise

@@ -1,4 +1,4 @@
-"""Turns the arguments of a publish into a header and a body."""
+"""Checks the arguments of the client's calls, and encodes them as headers, bodies and times."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -26,10 +26,10 @@ class RequestOptions(TypedDict, total=False):
     key: str | None
     correlation_id: str | None
     content_type: str | None
-    priority: int | None  # 0 to 9, and 4 if not given. Queues hand out the highest first.
-    ttl_ms: int | None  # How long it may wait in a queue, from when it is due. 0 is for ever.
-    delay_ms: int | None  # Queues hold it back for this long,
-    deliver_at: Time | None  # or until this time, which needs a zone.
+    priority: int | None  # 0 to 9, and 4 if not given. Queues deliver the highest first.
+    ttl_ms: int | None  # How long the message may wait in a queue once due. 0 is for ever.
+    delay_ms: int | None  # Queues hold the message back for this long.
+    deliver_at: Time | None  # Queues hold it back until this time, which needs a zone.
 
 
 class PublishOptions(RequestOptions, total=False):
@@ -38,14 +38,14 @@ class PublishOptions(RequestOptions, total=False):
 
 @lru_cache(1024)
 def bare_head(topic: str) -> bytes:
-    """What goes before the body of a message with no header. Raises InvalidInput."""
+    """Return the bytes before the body of a message with no header. Raises InvalidInput."""
     return envelope.pack(topics.encode_topic(topic), b"", b"")
 
 
 def compose(body: Body, options: PublishOptions) -> tuple[bytes, bytes]:
     """Return the header and the body. Raises InvalidInput."""
     if len(options) == 1 and type(body) is bytes:
-        # Queues that order by key want one on every message, and little about it can be wrong.
+        # A fast path for a lone key, which a queue that orders by key needs on every message.
         key = options.get("key")
         if type(key) is str and len(key) < _KEY_CHARACTERS_FITTING and key.isprintable():
             return _encode_header(Header((), key)), body
@@ -101,7 +101,7 @@ def _as_plain(value: object) -> object:
     raise TypeError(f"JSON has no {type(value).__name__}")
 
 
-# Not msgspec's, which would quietly turn NaN into null, and bytes into text.
+# msgspec's encoder would silently turn NaN into null, and bytes into text.
 _encode_json = json.JSONEncoder(
     ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_plain
 ).encode
@@ -141,7 +141,7 @@ def check_selector(selector: str) -> None:
 
 
 def time_ms(time: Time | None, name: str) -> int | None:
-    """Read the argument of this name. Raises InvalidInput."""
+    """Convert a time to milliseconds since 1970. `name` is for errors. Raises InvalidInput."""
     if time is None:
         return None
     if not isinstance(time, datetime | str):

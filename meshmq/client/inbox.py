@@ -1,4 +1,4 @@
-"""Where the replies to a client's requests come in."""
+"""The hidden subscription that receives the replies to a client's requests."""
 
 import asyncio
 import contextlib
@@ -31,14 +31,14 @@ class Inbox(Stream):
 
     @contextlib.contextmanager
     def _expecting(self) -> Iterator[tuple[str, "asyncio.Future[Message]"]]:
-        """Yield an address of its own for one request, so that a responder need echo nothing."""
+        """Yield a unique reply address and its future, so a responder need not echo any id."""
         number = str(next(self._requests))
         self._waiting[number] = self._session.loop.create_future()
         try:
             yield f"{self._prefix}/{number}", self._waiting[number]
         finally:
             if (reply := self._waiting.pop(number)).done() and not reply.cancelled():
-                reply.exception()  # Else asyncio reports one that the caller never got to await.
+                reply.exception()  # Otherwise asyncio logs an exception that was never awaited.
 
     @property
     def _prefix(self) -> str:

@@ -16,18 +16,25 @@ State = Literal["ready", "in-flight", "scheduled", "retrying", "blocked"]
 
 
 class Handle:
-    """Names a thing that need not exist. Each call may raise Refused or OutcomeUnknown."""
+    """A reference to something that need not exist yet.
+
+    Each call may raise Refused, or OutcomeUnknown if the connection is lost during a change.
+    """
 
     def __init__(self, get_session: GetSession, path: str) -> None:
         self._get_session = get_session
         self._path = path
 
     async def create(self, /, **settings: Any) -> Document:
-        """Make it, or else replace its settings: those left out return to their defaults."""
+        """Create it, or replace its settings: those left out return to their defaults.
+
+        The settings are the fields of the management API, such as `max_bytes="400MB"`. Returns the
+        same document as `describe`.
+        """
         return await self._call("PUT", "", settings)
 
     async def describe(self) -> Document:
-        """Return its settings and its state. Raises NotFound."""
+        """Return its settings and its state, as the management API shows them. Raises NotFound."""
         return await self._call("GET")
 
     async def delete(self) -> int:
@@ -64,7 +71,7 @@ class Consumable(Handle):
         self.name = name
 
     async def update(self, /, **settings: Any) -> Document:
-        """Change these settings, and keep the others."""
+        """Change these settings, keep the others, and return the same document as `describe`."""
         return await self._call("PATCH", "", settings)
 
     async def pause(self, end: End = "delivery") -> None:
@@ -72,6 +79,7 @@ class Consumable(Handle):
         await self.update(**{_pause_setting(end): True})
 
     async def resume(self, end: End = "delivery") -> None:
+        """Undo `pause` for "delivery" or for "publishing"."""
         await self.update(**{_pause_setting(end): False})
 
     async def purge(self) -> int:
@@ -87,10 +95,14 @@ class Consumable(Handle):
         keep_existing: bool = False,
         dry_run: bool = False,
     ) -> Document:
-        """Empty it, unless `keep_existing`, and start to fill it from the replay log.
+        """Empty the queue, unless `keep_existing`, and start to fill it from the replay log.
 
-        What the log will not bring back is dead-lettered, and counted as `dead_lettered_messages`.
-        A dry run changes nothing, and also counts the `messages` that it would replay.
+        The replay starts at `from_time`, after the message `after_id`, or by default at the oldest
+        logged message. `until_time` sets its end. `describe` shows its progress.
+
+        Messages in the queue that the log will not bring back are dead-lettered, and counted as
+        `dead_lettered_messages`. A dry run changes nothing, and also counts the `messages` that it
+        would replay.
         """
         body = {
             "from_time": _time(from_time, "from_time"),
@@ -119,6 +131,8 @@ class TopicEndpoint(Consumable):
 
 
 class Queue(Consumable):
+    """A handle for managing one queue. Get one from `Client.queue`."""
+
     def __init__(self, get_session: GetSession, name: str) -> None:
         topics.check_queue_name(name)
         super().__init__(get_session, "queues", name)
@@ -130,11 +144,18 @@ class Queue(Consumable):
         state: State | None = None,
         body_bytes: int | None = None,
     ) -> AsyncIterator[StoredMessage]:
-        """Go through the messages, and consume none. `body_bytes` cuts their bodies short."""
+        """Iterate over the queue's messages without consuming them.
+
+        `selector` and `state` filter the messages. `body_bytes` cuts their bodies short.
+        """
         return self._browse(selector, body_bytes, state)
 
     async def get_message(self, message_id: str) -> StoredMessage:
-        """Like the calls below, it takes an id or a browsed message's `ref`. Raises NotFound."""
+        """Return one message without consuming it. Raises NotFound.
+
+        Here and in the other calls on one message, `message_id` may also be a browsed message's
+        `ref`.
+        """
         path = f"{_message(message_id)}?body_bytes={BODY_BYTES_CEILING}"
         return StoredMessage._from(await self._call("GET", path))
 
@@ -143,9 +164,11 @@ class Queue(Consumable):
         await self._call("DELETE", _message(message_id))
 
     async def copy_message(self, message_id: str, to: str) -> None:
+        """Put a copy of one message in the queue named `to`. Raises NotFound."""
         await self._call("POST", f"{_message(message_id)}/copy", {"to": to})
 
     async def move_message(self, message_id: str, to: str) -> None:
+        """Move one message to the queue named `to`. Raises NotFound."""
         await self._call("POST", f"{_message(message_id)}/move", {"to": to})
 
     async def send_back(self, message_id: str) -> str:
@@ -153,7 +176,11 @@ class Queue(Consumable):
         return str((await self._call("POST", f"{_message(message_id)}/send-back", {}))["to"])
 
     async def send_back_all(self, *, origin: str | None = None, dry_run: bool = False) -> Document:
-        """Send back all dead letters, or one queue's. Returns `sent_back`, `left` and `problem`."""
+        """Move every dead letter, or those from the queue `origin`, back to where it came from.
+
+        Returns a dict with the numbers `sent_back` and `left`, and any `problem` that kept some
+        from going. A dry run changes nothing.
+        """
         body = {"origin": origin, "dry_run": dry_run}
         answer = await self._call("POST", "/send-back", body)
         sent_back, at_first = answer["sent_back"], answer["sent_back"] + answer["left"]
@@ -177,13 +204,16 @@ class ReplayLog(Handle):
         return self._browse(selector, body_bytes)
 
     async def trim(self, before_time: Time | None, *, dry_run: bool = False) -> int:
-        """Delete the messages from before a time or, with None, all. Returns how many."""
+        """Delete the messages from before a time or, with None, all, and return how many.
+
+        A dry run only counts them.
+        """
         body = {"before_time": _time(before_time, "before_time"), "dry_run": dry_run}
         return int((await self._call("POST", "/trim", body))["deleted_messages"])
 
 
 def _message(message_id: str) -> str:
-    check_id(message_id)  # An empty one would name all of the messages.
+    check_id(message_id)  # An empty id would make the path name all of the messages.
     return f"/messages/{quote(message_id, safe='')}"
 
 

@@ -1,4 +1,4 @@
-"""A received message."""
+"""A received message: its fields, and the calls that settle it or reply to it."""
 
 import asyncio
 import json
@@ -65,16 +65,18 @@ class Received:
 
     @property
     def id(self) -> str | None:
-        """The id from the publisher's receipt, alike at every site. None if it was never stored."""
+        """The id from the publisher's receipt, the same at every site. None if never stored."""
         stamp = self._delivery.stamp
         return envelope.message_id(stamp.incarnation, stamp.index, stamp.ordinal + self._offset)
 
     @property
     def topic(self) -> str:
+        """The topic that the message was published to."""
         return envelope.topic_of(self._envelope).decode()
 
     @property
     def body(self) -> bytes:
+        """The body, as bytes."""
         return self._envelope[envelope.body_start(self._envelope) :]
 
     @property
@@ -88,7 +90,7 @@ class Received:
 
     @property
     def properties(self) -> dict[str, PropertyValue]:
-        """The properties by name. Of a repeated name, the last value."""
+        """The properties by name. A repeated name has its last value."""
         return dict(self.property_list)
 
     @property
@@ -98,49 +100,55 @@ class Received:
 
     @property
     def key(self) -> str | None:
+        """The publisher's key, by which a queue can keep related messages in order."""
         return envelope.header_of(self._envelope).key
 
     @property
     def reply_to(self) -> str | None:
+        """The topic on which the publisher wants a reply, if any."""
         return envelope.header_of(self._envelope).reply_to
 
     @property
     def correlation_id(self) -> str | None:
+        """The publisher's text for matching a reply to its request, if any."""
         return envelope.header_of(self._envelope).correlation_id
 
     @property
     def content_type(self) -> str | None:
+        """The body's media type, such as `application/json`, if it has one."""
         return envelope.header_of(self._envelope).content_type
 
     @property
     def content_encoding(self) -> str | None:
+        """The body's encoding, such as `gzip`, if an AMQP or HTTP publisher gave one."""
         return envelope.header_of(self._envelope).content_encoding
 
     @property
     def application_id(self) -> str | None:
-        """The id that an AMQP or HTTP publisher gave it."""
+        """The id that an AMQP or HTTP publisher gave the message, if any."""
         return envelope.header_of(self._envelope).application_id
 
     @property
     def created_at(self) -> datetime | None:
-        """The time that an AMQP or HTTP publisher gave it."""
+        """The creation time that an AMQP or HTTP publisher gave the message, if any."""
         time_ms = envelope.header_of(self._envelope).created_at_ms
         return None if time_ms is None else units.to_datetime(time_ms)
 
     @property
     def priority(self) -> int:
+        """The priority, from 0 to 9. It is 4 if the publisher gave none."""
         priority = envelope.header_of(self._envelope).priority
         return envelope.PRIORITY_DEFAULT if priority is None else priority
 
     @property
     def deliver_at(self) -> datetime | None:
-        """When it became due, if it was scheduled."""
+        """When the message became due, if it was scheduled."""
         due_ms = envelope.due_ms(envelope.header_of(self._envelope), self._delivery.stamp.time_ms)
         return units.to_datetime(due_ms) if due_ms else None
 
     @property
     def expires_at(self) -> datetime | None:
-        """When the time to live that its publisher gave it ends. A queue's own is not counted."""
+        """When the publisher's time to live ends, if any. A queue's own limit is not counted."""
         header = envelope.header_of(self._envelope)
         expiry_ms = envelope.expiry_ms(header, self._delivery.stamp.time_ms)
         return units.to_datetime(expiry_ms) if expiry_ms else None
@@ -157,6 +165,7 @@ class Received:
 
     @property
     def client_id(self) -> str:
+        """The client id of the publisher."""
         return self._delivery.stamp.client_id
 
     @property
@@ -176,7 +185,10 @@ class Received:
 
     @property
     def epoch(self) -> int:
-        """Rises whenever a consumer becomes active. Fence your own writes with it."""
+        """The consumer's epoch at delivery, which rises whenever a consumer becomes active.
+
+        Store it with your own writes and refuse lower ones, to shut out a replaced consumer.
+        """
         return self._delivery.epoch
 
     def __repr__(self) -> str:
@@ -184,7 +196,11 @@ class Received:
 
 
 class Message(Received):
-    """A message from a queue or a subscription."""
+    """A message from a queue or a subscription.
+
+    `ack`, `nack`, `release` and `reject` settle the message, and only the first such call counts.
+    Each takes `confirm`, as `ack` describes.
+    """
 
     __slots__ = ("_settled", "_stream")
 
@@ -210,7 +226,7 @@ class Message(Received):
             await answer
 
     async def release(self, *, confirm: bool = False) -> None:
-        """Return the message to its queue untried: it earns no delay, and no failure counts."""
+        """Return the message to its queue, with no redelivery delay and no failure counted."""
         if answer := self._send(MessageDisposition.RELEASE, confirm):
             await answer
 

@@ -9,15 +9,19 @@ from typing import NamedTuple
 from meshmq import envelope, wire
 from meshmq.errors import Problem, body_too_large, error_for, outcome_unknown
 
-# What may be on the wire unanswered. The rest of the window waits its turn in the client.
+# The limits on what is sent and unanswered. The rest of the window waits in the client.
 _SENT_MESSAGES_MAX = wire.UNANSWERED_MAX
 _SENT_BYTES_MAX = 8 * 2**20
-# With the length that goes before each envelope, this fits a node with any limit on bodies.
+# This leaves room for each envelope's length, so a frame fits whatever the node's limit on bodies.
 _FRAME_BYTES_MAX = wire.FRAME_OVERHEAD_BYTES - 8 * wire.MESSAGES_PER_FRAME_MAX
 
 
 class Receipt(NamedTuple):
-    """Proof that a message was accepted, and what it matched. A direct message has no id."""
+    """Proof that a message was accepted.
+
+    `id` is the message's id. `queues` is how many queues of this site it matched, and `sites` how
+    many other sites. For a direct message they are None, 0 and 0.
+    """
 
     id: str | None
     queues: int
@@ -95,13 +99,15 @@ class Producer:
             envelopes = [pending.envelope for pending in run]
             persistent, mandatory = mode
             if size > body_bytes_max:
-                # This node takes less than the one before it. An empty envelope keeps the number,
-                # and gets the first answer if there was one and a refusal if there was not.
+                # This node has a lower limit on bodies than the previous one. Send an empty
+                # envelope in place of each that is too large. It keeps the sequence number, and
+                # gets the original answer if the message was stored, or else a refusal.
                 envelopes = [b"" if _body_bytes(e) > body_bytes_max else e for e in envelopes]
             if persistent:
                 yield self._number(run, envelopes, mandatory, now)
             else:
-                if not self._sent:  # It says nothing about those that wait for a quorum.
+                # A direct send is no progress for unanswered persistent messages.
+                if not self._sent:
                     self._progress_at = now
                 for pending, packed in zip(run, envelopes, strict=True):
                     size = _body_bytes(pending.envelope)
@@ -129,7 +135,7 @@ class Producer:
             return
         self._progress_at = now
         prefix = f"{outcome.incarnation}-{outcome.index}-"
-        start = self._floor - outcome.sequence  # Those before it have timed out.
+        start = self._floor - outcome.sequence  # Earlier messages have timed out.
         for offset in range(start, min(outcome.count, start + len(self._sent))):
             pending = self._sent.popleft()
             self._floor += 1
@@ -141,7 +147,7 @@ class Producer:
             )
 
     def expire(self, now: float, timeout: float, cause: str = "") -> None:
-        """Give up on messages that have waited so long with nothing ahead of them answered."""
+        """Fail the messages older than the time-out, unless some answer came within it."""
         if now - self._progress_at < timeout:
             return
         while self and now - (self._sent or self._unsent)[0].since >= timeout:

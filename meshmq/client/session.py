@@ -1,4 +1,4 @@
-"""What outlives a connection: the client's messages, requests and streams, and the reconnecting."""
+"""A client's session: the publishes, requests and streams that outlive one connection."""
 
 import asyncio
 import inspect
@@ -61,6 +61,8 @@ class OpenStream(Protocol):
 
 
 class Session:
+    """Keeps the client connected, and resends or reopens its work on each new connection."""
+
     def __init__(
         self,
         dialler: Dialler,
@@ -98,7 +100,7 @@ class Session:
         self._attach(connection)
         self._tasks = [
             asyncio.create_task(self._stay_connected(connection)),
-            asyncio.create_task(self._keep_time()),
+            asyncio.create_task(self._run_timers()),
         ]
 
     async def close(self) -> None:
@@ -119,7 +121,7 @@ class Session:
         return future
 
     async def manage(self, method: str, target: str, body: bytes = b"") -> Document:
-        """Ask /api/v1. Only a read is asked again when its connection is lost."""
+        """Call /api/v1. Only a GET is repeated if its connection is lost."""
         deadline = self.loop.time() + self.timeout
         self._managing += 1
         try:
@@ -160,7 +162,7 @@ class Session:
         await self.progress.wait()
 
     def send(self, frame: wire.Frame) -> None:
-        """Queue a frame for this connection. With none, it is dropped."""
+        """Queue a frame for the present connection, or drop it if there is none."""
         if self._connection is not None:
             self._frames.append(frame)
             self.send_soon()
@@ -243,7 +245,7 @@ class Session:
                 return self._fail(goodbye.problem, "The node ended the connection")
             log.warning("Lost the connection (%s); reconnecting.", goodbye.problem.message)
             self._detach("The connection was lost before the node answered")
-            # Only a connection that lasted earns an immediate retry.
+            # Retry at once only if the connection had lasted a while.
             pause = 0.0 if self.loop.time() - connected_at > _BACK_OFF_MAX_S else 0.02
             try:
                 connection = await self._reconnect(pause)
@@ -258,8 +260,8 @@ class Session:
         return self._retry_refused or callable(credential.source)
 
     async def _reconnect(self, pause: float) -> Connection:
-        """Raises MeshMQError only for what no later attempt can mend."""
-        told: Problem | None = None
+        """Dial until a node accepts. Raises MeshMQError only if no later attempt could work."""
+        logged: Problem | None = None
         while True:
             await asyncio.sleep(pause * random.uniform(0.5, 1))
             try:
@@ -269,13 +271,16 @@ class Session:
                     self.refusal, pause = None, min(pause * 2 + 0.02, _BACK_OFF_MAX_S)
                     continue
                 # A function that returns nothing usable may be reading a file as it is rewritten.
-                is_own = error.code in (*FUNCTION_FAILED_CODES, "invalid-setting")
-                if not (is_own or (self._retry_refused and self._may_log_in_again(error.problem))):
+                is_local_fault = error.code in (*FUNCTION_FAILED_CODES, "invalid-setting")
+                if not (
+                    is_local_fault
+                    or (self._retry_refused and self._may_log_in_again(error.problem))
+                ):
                     raise
                 self.refusal, pause = error.problem, min(pause * 2 + 0.05, _REFUSED_PAUSE_S_MAX)
-                if error.problem != told:
-                    told = error.problem
-                    log.warning("Could not log in again (%s); still trying.", told.message)
+                if error.problem != logged:
+                    logged = error.problem
+                    log.warning("Could not log in again (%s); still trying.", logged.message)
                 if self._on_refused is not None:
                     self.notify(self._on_refused, error)
 
@@ -296,7 +301,7 @@ class Session:
             return f"The client could not log in again ({self.refusal.message.rstrip('.')})"
         return f"No node answered within {self.timeout:g} s"
 
-    async def _keep_time(self) -> None:
+    async def _run_timers(self) -> None:
         while True:
             await asyncio.sleep(wire.HEARTBEAT_INTERVAL_S)
             now = self.loop.time()
@@ -307,9 +312,9 @@ class Session:
                     cause = f"The node did not answer within {self.timeout:g} s"
                     self._answer(request, outcome_unknown(cause))
             if self._connection is not None and self.welcome is not None:
-                self._watch(self._connection, self.welcome.heartbeat_timeout_ms / 1000)
+                self._check_connection(self._connection, self.welcome.heartbeat_timeout_ms / 1000)
 
-    def _watch(self, connection: Connection, patience_s: float) -> None:
+    def _check_connection(self, connection: Connection, patience_s: float) -> None:
         connection.beat()
         has_choice = self._dialler.address_count > 1
         if connection.silent_s > (min(patience_s, PATIENCE_S) if has_choice else patience_s):

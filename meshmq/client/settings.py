@@ -1,4 +1,4 @@
-"""The arguments of `connect`, checked, and the session that they describe."""
+"""Checks the arguments of `connect`, and builds a session from them."""
 
 import os
 import ssl
@@ -49,7 +49,7 @@ class Settings:
             self._credential = Credential("token", token)
         elif password is not None:
             self._credential = Credential("password", password)
-        self._tenant_and_user = _fitted(self._url.tenant, self._url.user)
+        self._tenant_and_user = _split_long_login(self._url.tenant, self._url.user)
         self.on_refused = on_refused
         self._retry_refused = retry_refused
         self._trust = ssl_context or self._url.tls_files
@@ -58,7 +58,7 @@ class Settings:
         self._window = int(min(window, sys.maxsize))  # The compiled producer takes no float.
 
     def new_session(self) -> Session:
-        """It is not yet open, and has a producer of its own."""
+        """Return a session that is not yet open, with a producer of its own."""
         url, producer = self._url, Producer(self._window, _WINDOW_BYTES_MAX)
         login = *self._tenant_and_user, ""
         hello = wire.Hello(self.client_id, producer.id, *login, self._heartbeat_timeout_ms)
@@ -66,8 +66,8 @@ class Settings:
         return Session(dialler, producer, self._timeout, self.on_refused, self._retry_refused)
 
 
-def _fitted(tenant: str, user: str) -> tuple[str, str]:
-    """A login that is too long for its field as `user@tenant` is sent as its two parts."""
+def _split_long_login(tenant: str, user: str) -> tuple[str, str]:
+    """Return the tenant and the user, splitting a `user@tenant` too long for the user field."""
     if len(user) <= wire.NAME_CHARACTERS_MAX:
         return tenant, user
     name, _, named = user.rpartition("@")

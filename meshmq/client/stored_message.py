@@ -1,4 +1,4 @@
-"""A message as it lies in a queue or in the replay log."""
+"""A message as browsing a queue or the replay log shows it."""
 
 from base64 import b64decode
 from dataclasses import dataclass, field
@@ -12,12 +12,18 @@ from meshmq.wire import DeadLetter
 
 @dataclass(frozen=True, slots=True)
 class StoredMessage:
-    """What browsing shows. It has not been delivered, so there is nothing to acknowledge."""
+    """A browsed message. It has not been delivered, so there is nothing to acknowledge.
+
+    Its fields mean the same as those of `Message`. `state` is "ready", "in-flight", "scheduled",
+    "retrying" or "blocked", and None in the replay log. `body_bytes` is the size of the whole body,
+    even if `body` was cut short. `ref` can be given in place of the id, and names this very copy
+    where a queue holds several with one id.
+    """
 
     id: str
     topic: str
     body: bytes = field(repr=False)
-    body_bytes: int  # Of the whole body, even if `body` is only its start.
+    body_bytes: int
     properties: dict[str, PropertyValue]
     key: str | None
     priority: int
@@ -32,14 +38,15 @@ class StoredMessage:
     time: datetime
     deliver_at: datetime | None
     expires_at: datetime | None
-    state: str | None  # ready, in-flight, scheduled, retrying or blocked. None in the replay log.
+    state: str | None
     redelivered: bool
     failures: int
     dead_letter: DeadLetter | None
-    ref: str = ""  # In place of the id, it names this very copy, where a queue holds several.
+    ref: str = ""
 
     @property
     def truncated(self) -> bool:
+        """Whether `body` is only the start of the message's body."""
         return len(self.body) < self.body_bytes
 
     @property
@@ -54,9 +61,9 @@ class StoredMessage:
     @classmethod
     def _from(cls, document: dict[str, Any]) -> Self:
         body, dead = document["body"], document.get("dead_letter")
-        alike = "id topic body_bytes key priority reply_to correlation_id content_type"
+        unchanged = "id topic body_bytes key priority reply_to correlation_id content_type"
         return cls(
-            **{name: document[name] for name in alike.split()},
+            **{name: document[name] for name in unchanged.split()},
             body=b64decode(body) if document["body_encoding"] == "base64" else body.encode(),
             properties={name: _value(each) for name, each in document["properties"].items()},
             content_encoding=document["content_encoding"],

@@ -1,4 +1,4 @@
-"""The streams of messages that a client reads, and the simplest of them: a subscription."""
+"""The base class of the client's message streams, and the direct subscription."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,10 @@ _SUBSCRIPTION_BYTES_MAX = 64 * 2**20
 
 
 class Stream(ABC):
-    """Enter it with `async with`, and read it with `async for`. It survives reconnections."""
+    """A stream of messages that survives reconnections.
+
+    Enter it with `async with`, and read it with `async for` or `receive`.
+    """
 
     _needs_quorum = False
 
@@ -71,8 +74,9 @@ class Stream(ABC):
 
     async def __anext__(self) -> Message:
         if self._session.loop.time() >= self._yield_at:
-            # With messages waiting, a reader would never suspend. Heartbeats and its own
-            # acknowledgements could not leave, and it would be replaced while it was working.
+            # While messages are waiting, a reader would never yield to the event loop. Heartbeats
+            # and acknowledgements could not be sent, and the node would replace the consumer while
+            # it was working.
             await asyncio.sleep(0)
             self._yield_at = self._session.loop.time() + _TURN_S
         while not self._messages:
@@ -85,7 +89,10 @@ class Stream(ABC):
         return self._take()
 
     async def receive(self, timeout: float | None = None) -> Message:
-        """Return the next message. Raises TimeoutError, or ClientClosed once the stream ends."""
+        """Return the next message.
+
+        Raises TimeoutError after `timeout` seconds, or ClientClosed once the stream has ended.
+        """
         try:
             async with asyncio.timeout(timeout):
                 return await anext(self)
@@ -104,7 +111,7 @@ class Stream(ABC):
         await self._changed.wait()
 
     def _cancel(self) -> int:
-        """Tell the node to stop. Returns the request's number, or 0 if it had stopped already."""
+        """Tell the node to stop. Returns the request's number, or 0 if the stream is not open."""
         if self._number not in self._session.streams:
             return 0
         request = self._session.next_number()
@@ -145,7 +152,10 @@ class Stream(ABC):
 
 
 class Subscription(Stream):
-    """Direct messages: at most once, and only while the client is connected."""
+    """A stream of direct messages: at most once, and only while the client is connected.
+
+    Get one from `Client.subscribe`. Enter it with `async with`, and read it with `async for`.
+    """
 
     def __init__(self, get_session: GetSession, publish: Publish, subscriptions: list[str]) -> None:
         super().__init__(get_session, publish)
@@ -177,4 +187,4 @@ class Subscription(Stream):
         return message
 
     def _on_disconnect(self) -> None:
-        """What has arrived stays readable: nobody else will be given it."""
+        """Keep the buffered messages readable, since no other client will be sent them."""

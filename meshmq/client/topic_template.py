@@ -1,4 +1,4 @@
-"""A topic template of the site's, with which a publisher builds its own topics."""
+"""A topic template fetched from the site, with which a publisher builds its own topics."""
 
 import time
 from functools import partial
@@ -11,7 +11,10 @@ from meshmq.envelope import Stamp
 
 
 class TopicTemplate:
-    """Pass it to `publish` in place of a topic. It is as it was when it was fetched."""
+    """A template to pass to `publish` in place of a topic.
+
+    Get one from `Client.topic_template`. Later changes at the site do not affect this copy.
+    """
 
     def __init__(self, document: dict[str, Any], site: str, user: str, client_id: str) -> None:
         # Only a program that uses templates pays for loading JMESPath.

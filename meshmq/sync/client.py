@@ -36,7 +36,10 @@ def connect(
 ) -> "Client":
     """Connect, as `meshmq.connect` does, and return a client that any thread may use.
 
-    Raises ConnectionFailed if no node answers, LoginFailed, or NotFound for a tenant.
+    The arguments are those of `meshmq.connect`. Close the client with `with` or `close`.
+
+    Raises ConnectionFailed if no node answers, LoginFailed if the login is refused, or NotFound if
+    the tenant does not exist.
     """
     login = token, password, on_refused, retry_refused
     settings = Settings(url, client_id, timeout, heartbeat_timeout, window, ssl_context, *login)
@@ -116,7 +119,11 @@ class Client(Wrapper[client.Client]):
         mandatory: bool = False,
         **options: Unpack[PublishOptions],
     ) -> Future[Receipt]:
-        """Like `publish`, but return a future at once. Messages keep the order of the calls."""
+        """Like `publish`, but return a future at once. Messages keep the order of the calls.
+
+        The future's callbacks must not block. Raises InvalidInput, or WindowFull when too many
+        earlier messages are unanswered.
+        """
         receipt: Future[Receipt] = Future()
         receipt.set_running_or_notify_cancel()  # A message cannot be withdrawn.
 
@@ -148,7 +155,10 @@ class Client(Wrapper[client.Client]):
         return Message(self._runner, self._runner.run(lambda: ask(topic, body, **options)))
 
     def subscribe(self, subscription: str, *more: str) -> Subscription:
-        """Return a stream of the direct messages that match, once it is in effect."""
+        """Subscribe, and return a stream of the messages whose topics match.
+
+        Each message comes at most once, and only while the client is connected.
+        """
         inner = self._runner.run(lambda: self._inner.subscribe(subscription, *more).__aenter__())
         return Subscription(self._runner, inner)
 
@@ -157,7 +167,9 @@ class Client(Wrapper[client.Client]):
         return Queue(self._runner, self._inner.queue(name))
 
     def topic_endpoint(self, name: str) -> TopicEndpoint:
+        """Return a handle with which to make, change or replay a topic endpoint."""
         return TopicEndpoint(self._runner, self._inner.topic_endpoint(name))
 
     def replay_log(self) -> ReplayLog:
+        """Return a handle with which to make, browse or trim the tenant's replay log."""
         return ReplayLog(self._runner, self._inner.replay_log())

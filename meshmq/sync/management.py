@@ -25,6 +25,8 @@ class TopicEndpoint(_Consumable):
 
 
 class Queue(_Consumable):
+    """A handle for managing one queue. Get one from `Client.queue`."""
+
     browse = iterating(management.Queue.browse)
     get_message = blocking(management.Queue.get_message)
     delete_message = blocking(management.Queue.delete_message)

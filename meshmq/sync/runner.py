@@ -31,7 +31,7 @@ class Runner:
         self._loop = asyncio.new_event_loop()
         self._stopping = asyncio.Event()
         self._is_stopped = False
-        self._lock = threading.RLock()  # No call may slip in behind the one that stops the loop.
+        self._lock = threading.RLock()  # Keeps calls from being queued after the loop's stop.
         self._callbacks = concurrent.futures.ThreadPoolExecutor(1, "meshmq-callbacks")
         self._thread = threading.Thread(target=self._serve, name="meshmq", daemon=True)
         self._thread.start()
@@ -45,7 +45,7 @@ class Runner:
         return not self._is_stopped and self._thread.is_alive()
 
     def run(self, start: Callable[[], Awaitable[Result]]) -> Result:
-        """Await something on the loop. Ctrl-C cancels it."""
+        """Run a coroutine on the loop, and block for its result. Ctrl-C cancels it."""
         if threading.current_thread() is self._thread:
             raise RuntimeError("A future's callback cannot make a blocking call to its own client.")
 
@@ -59,7 +59,7 @@ class Runner:
             try:
                 future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
             except KeyboardInterrupt:
-                # If it reached the loop, it will have started two turns from now.
+                # If the coroutine reached the loop, it will have started within two turns.
                 self._loop.call_soon_threadsafe(self._loop.call_soon, _close_unstarted, coroutine)
                 raise
         try:
@@ -104,7 +104,7 @@ class Runner:
 
 
 class Wrapper(Generic[Inner]):
-    """The blocking face of an object of the asyncio client."""
+    """The blocking wrapper of an object of the asyncio client."""
 
     def __init__(self, runner: Runner, inner: Inner) -> None:
         self._runner = runner
@@ -140,6 +140,6 @@ def iterating(
 
 
 def _close_unstarted(coroutine: Coroutine[Any, Any, object]) -> None:
-    """Python would otherwise warn that it was never awaited."""
+    """Close a coroutine that never started, or Python would warn that it was not awaited."""
     if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:
         coroutine.close()

@@ -35,7 +35,7 @@ class Message(message.Received):
         self._settle(MessageDisposition.NACK, confirm)
 
     def release(self, *, confirm: bool = False) -> None:
-        """Return the message to its queue untried: it earns no delay, and no failure counts."""
+        """Return the message to its queue, with no redelivery delay and no failure counted."""
         self._settle(MessageDisposition.RELEASE, confirm)
 
     def reject(self, *, confirm: bool = False) -> None:
@@ -56,7 +56,7 @@ class Message(message.Received):
 
 
 class _Stream(Wrapper[Inner]):
-    """In effect from the start. Read it with `for`, and close it with `with`."""
+    """A stream that is already open. Read it with `for`, and close it with `with`."""
 
     def __enter__(self) -> Self:
         return self
@@ -113,6 +113,7 @@ class Consumer(_Stream[consumer.Consumer]):
 
     @property
     def active(self) -> bool:
+        """Whether the queue delivers to this consumer now. If not, it stands by."""
         return self._inner.active
 
     @property

@@ -1,1 +1,4 @@
-"""Reading values out of events, and building topics from them. Nodes and clients share it."""
+"""Reads values out of events, and builds topics from them. Nodes and clients share this package.
+
+Start with `levels.Template`, which renders an `events.Event`.
+"""

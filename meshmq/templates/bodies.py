@@ -1,4 +1,4 @@
-"""Reads a body as JSON, in whatever encoding it marks or declares."""
+"""Reads a body as JSON, in the encoding that its byte-order mark or its content type gives."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from meshmq.errors import InvalidInput, Problem, quoted
 
 DEPTH_MAX = 64
 
-# Python remembers every name that it is asked for, so it is asked only for these.
+# Python caches every codec name that it is asked for, so only these known names are looked up.
 _ENCODINGS = frozenset(aliases.values())
 _CHARSET = re.compile(r';\s*charset\s*=\s*"?([^\s";]*)', re.IGNORECASE)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
@@ -22,12 +22,12 @@ _decode = msgspec.json.Decoder().decode
 
 
 def unusable(reason: str, message: str) -> InvalidInput:
-    """An event that can never be handled. Its dead letter gets the code, less `invalid-`."""
+    """Return the error for an event that can never be handled. `reason` goes in its dead letter."""
     return InvalidInput(Problem(f"invalid-{reason}", message))
 
 
 def as_utf8(body: bytes, content_type: str | None) -> bytes:
-    """A byte-order mark beats a declared charset. Raises InvalidInput."""
+    """Convert a body to UTF-8. A byte-order mark overrides a charset. Raises InvalidInput."""
     encoding: str = json.detect_encoding(body)
     if encoding == "utf-8" and (encoding := _charset_of(content_type)) == "utf_8":
         return body
@@ -57,7 +57,7 @@ def read_json(text: bytes) -> Any:
 
 
 def _depth(text: bytes) -> int:
-    """Measured before parsing, and with no loop in Python, since a body may have megabytes."""
+    """Return how deeply JSON nests, with no loop in Python, since a body may have megabytes."""
     structure = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
     brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
     return max(accumulate(array("b", brackets.translate(_STEPS))), default=0)

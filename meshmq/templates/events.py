@@ -14,11 +14,11 @@ class Event:
     __slots__ = ("_document", "_header", "_properties", "offset", "packed", "record", "stamp")
 
     def __init__(self, stamp: Stamp, offset: int, packed: bytes) -> None:
-        """It is the message `offset` places after the stamp's."""
+        """`offset` is the message's place in the run of messages that share the stamp."""
         self.stamp = stamp
         self.offset = offset
         self.packed = packed
-        self.record = _UNREAD  # What a lookup fetched.
+        self.record = _UNREAD  # The record that a rule's lookup fetched, if any.
         self._header: Header | None = None
         self._properties: PropertyIndex | None = None
         self._document = _UNREAD

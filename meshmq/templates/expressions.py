@@ -1,7 +1,7 @@
-"""JMESPath, checked when it is written, and bounded when it runs.
+"""JMESPath expressions, checked when they are written and limited in work when they run.
 
-The library parses, and interprets all but paths and plain conditions. Those are most of what rules
-ask for, and run several times as fast as closures.
+The jmespath library parses every expression, and interprets most kinds. Paths and plain conditions,
+which are most of what rules use, are compiled to closures here, and run several times as fast.
 """
 
 import json
@@ -17,13 +17,13 @@ from meshmq.errors import InvalidInput, invalid, nearest, quoted
 from meshmq.templates.bodies import unusable
 
 CHARACTERS_MAX = 2000
-STEPS_MAX = 200_000  # For all that is worked out for one event: about a fifth of a second.
+STEPS_MAX = 200_000  # For all the expressions of one event: about a fifth of a second.
 
 _DEPTH_MAX = 48
 _CHARACTERS_PER_STEP = 64
 _FUNCTIONS: dict[str, Any] = cast(Any, Functions).FUNCTION_TABLE
 _COMPARATORS: dict[str, Callable[[Any, Any], Any]] = cast(Any, TreeInterpreter).COMPARATOR_FUNC
-# Only these can give back more than they were given.
+# Only these kinds of node can return more data than they were given.
 _AMPLIFIERS = ("multi_select_list", "multi_select_dict", "literal")
 _ORDERED = (int, float, str)
 _SIZED = (list, dict, str)
@@ -35,13 +35,13 @@ Search = Callable[[Any], Any]
 
 
 class Effort:
-    """Steps taken, ever. Whoever evaluates in a loop watches it, as it may read no clock."""
+    """Counts evaluation steps, so that a caller that may not read a clock can limit its work."""
 
     steps = 0
-    left = STEPS_MAX  # Of the present event's steps.
+    left = STEPS_MAX  # The steps that the present event may still take.
 
     def renew(self) -> None:
-        """Call it before each event."""
+        """Reset the allowance. Call this before each event."""
         self.left = STEPS_MAX
 
 
@@ -80,7 +80,7 @@ def _parse(text: str) -> Node:
 
 
 def _check(node: Node, text: str, depth: int, *, is_argument: bool = False) -> None:
-    """The library would find these only when a message came."""
+    """Refuse now the mistakes that the library would report only when it evaluates a message."""
     if depth > _DEPTH_MAX:
         raise _refusal(text, "it nests too deeply")
     if node["type"] == "expref" and not is_argument:
@@ -167,7 +167,7 @@ def _failure(text: str, fault: str) -> InvalidInput:
 
 
 class _Interpreter(TreeInterpreter):
-    """A short expression can double its input again and again, so every step is paid for."""
+    """An interpreter that counts every step, as a short expression can double its input often."""
 
     def __init__(self, tree: Node, text: str, effort: Effort) -> None:
         super().__init__()
@@ -183,7 +183,7 @@ class _Interpreter(TreeInterpreter):
             return self.visit(self._tree, value)
         except InvalidInput:
             raise
-        except JMESPathTypeError as error:  # Its own words quote the value, however long.
+        except JMESPathTypeError as error:  # The library's message quotes the whole value.
             raise self._failure(f"gave {error.function_name}() a value of the wrong type") from None
         except (ValueError, TypeError, ArithmeticError, AttributeError, RecursionError):
             raise self._failure("cannot be worked out for this body") from None

@@ -25,13 +25,14 @@ _SLICE_OF_TIME = {
     "month": slice(5, 7),
     "day": slice(8, 10),
 }
-# MQTT's wildcards too, and the signs that start the broker's own topics and an exception.
+# The separator, our wildcards and MQTT's, control characters, and the signs that start a broker's
+# own topic ($) or an exception (!).
 _UNSAFE_IN_LEVEL = re.compile(r"[/*>+#\x00-\x1f\x7f]|\A[$!]")
 _UNSAFE_IN_VALUE = re.compile(f"%|{_UNSAFE_IN_LEVEL.pattern}")
 
 
 class Level(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """It has exactly one of the first five."""
+    """One level of a template. Exactly one of the first five fields is set."""
 
     text: str | None = None
     system: SystemField | None = None
@@ -48,7 +49,7 @@ class Context(NamedTuple):
 
 
 def reader(level: Level, context: Context) -> Read:
-    """Return what finds a level's value, not yet escaped. Raises InvalidInput."""
+    """Return a function that reads a level's value, not yet escaped. Raises InvalidInput."""
     if sum(getattr(level, source) is not None for source in _SOURCES) != 1:
         message = f"A level needs exactly one of {', '.join(_SOURCES)}."
         raise invalid("template", message, 'Write {"text": "orders"} or {"value": "data.id"}.')
@@ -91,7 +92,7 @@ def _level_reader(number: int) -> Read:
 
 
 def _as_text(value: object) -> str | None:
-    """An array or an object is no value. Raises InvalidInput."""
+    """Return a value as text, or None for null, an array or an object. Raises InvalidInput."""
     if type(value) is str:
         return value
     if type(value) is bool:
@@ -118,7 +119,7 @@ class Template:
             read = reader(level, context)
             fixed = level.default if level.text is None else level.text
             _check_fixed(fixed or "")
-            # A level of a topic may have been escaped once already.
+            # A level of the source topic may be escaped already, so its "%" is left alone.
             unsafe = _UNSAFE_IN_VALUE if level.level is None else _UNSAFE_IN_LEVEL
             self._levels.append((read if level.text is None else None, unsafe, fixed))
         if text := "/".join(level.text for level in levels if level.text is not None):

@@ -18,7 +18,7 @@ _POLL_S = 0.05
 
 @dataclass(frozen=True)
 class Broker:
-    """`http`, `mqtt` and `amqp` are the first node's."""
+    """A running site. `nodes` has every node's native address; the rest are the first node's."""
 
     nodes: tuple[Address, ...]
     http: Address
@@ -28,18 +28,20 @@ class Broker:
 
     @property
     def url(self) -> str:
-        """For `meshmq.connect`."""
+        """The URL to give to `meshmq.connect`."""
         return Url(self.nodes, "", "admin" if self.password else "", self.password).text()
 
     def create_queue(self, name: str, *subscriptions: str, **settings: object) -> None:
+        """Create a queue, or replace its subscriptions and settings. Raises MeshMQError."""
         document = {"subscriptions": subscriptions, **settings}
         self.request("PUT", f"queues/{quote(name, safe='')}", document)
 
     def depth(self, queue: str) -> int:
+        """Return how many messages a queue holds. Raises MeshMQError."""
         return int(self.request("GET", f"queues/{quote(queue, safe='')}")["depth"])
 
     def request(self, method: str, path: str, document: object = None) -> Any:
-        """Call a route under /api/v1. Raises MeshMQError."""
+        """Call a route under /api/v1, and return its JSON answer. Raises MeshMQError."""
         login = b64encode(f"admin:{self.password}".encode()).decode()
         headers = {"Authorization": f"Basic {login}"} if self.password else {}
         body = None if document is None else json.dumps(document)
@@ -50,11 +52,14 @@ class Broker:
 
 
 def wait_until_ready(http: Address, failure: Callable[[], str | None]) -> None:
-    """`failure` gives a node's last words, if it has ended. Raises MeshMQError."""
+    """Wait until a node is ready. Raises MeshMQError if it ends first, or takes too long.
+
+    `failure` returns the end of a node's log if that node has ended, and otherwise None.
+    """
     deadline, reason = time.monotonic() + START_S_MAX, ""
     while time.monotonic() < deadline:
-        if (last_words := failure()) is not None:
-            raise MeshMQError(Problem("start-failed", f"A node ended: {last_words}"))
+        if (log_tail := failure()) is not None:
+            raise MeshMQError(Problem("start-failed", f"A node ended: {log_tail}"))
         try:
             status, answer = _exchange(http, "GET", "/readyz", None, {})
             if status == 200:

@@ -1,4 +1,4 @@
-"""A site of child processes. It runs the command line, as this package imports no server code."""
+"""Runs a site as child processes, through the command line, so as to import no server code."""
 
 import contextlib
 import os
@@ -19,7 +19,11 @@ _PORTS = "port", "peer-port", "http-port", "mqtt-port", "amqp-port"
 
 @contextlib.contextmanager
 def running_site(nodes: int = 1, flags: Sequence[str] = ()) -> Iterator[Broker]:
-    """Start a site on free ports, and remove it and its data afterwards. Raises MeshMQError."""
+    """Start a site on free ports, and remove it and its data afterwards.
+
+    `nodes` is 1, 3 or 5. `flags` are added to each node's `meshmq serve` command. Raises
+    MeshMQError if a node does not start.
+    """
     if nodes not in (1, 3, 5):
         raise invalid("setting", f"A site cannot have {nodes!r} nodes.", "Ask for 1, 3 or 5.")
     if sys.platform == "win32":
@@ -48,7 +52,10 @@ def running_site(nodes: int = 1, flags: Sequence[str] = ()) -> Iterator[Broker]:
 
 
 def _reserve(stack: contextlib.ExitStack) -> Address:
-    """On Linux a node can listen on a port that is bound so, and nobody else is given it."""
+    """Bind a free port without listening. On Linux the node can still listen on it.
+
+    Meanwhile the system hands the port to nobody else.
+    """
     claim = stack.enter_context(socket.socket())
     claim.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     claim.bind((_HOST, 0))
@@ -59,7 +66,7 @@ def _reserve(stack: contextlib.ExitStack) -> Address:
 
 
 def _start(stack: contextlib.ExitStack, words: list[str], log: Path) -> subprocess.Popen[bytes]:
-    # The developer's own settings could point it at a real site.
+    # The developer's own settings could point the node at a real site.
     environment = {key: text for key, text in os.environ.items() if not key.startswith("MESHMQ_")}
     with log.open("wb") as file:
         process = subprocess.Popen(
