@@ -1,6 +1,15 @@
 """Runs the command line as another build would. The first argument names what differs."""
 
+import ast
+import importlib.util
 import sys
+
+NEW_QUEUE_SETTING = """
+max_priority: Annotated[
+    int | None,
+    Setting("Highest priority", "Lower each priority to this.", _LIMITS, minimum=0, maximum=9),
+] = 7
+"""
 
 
 def poisoned():
@@ -55,6 +64,29 @@ def with_version_3():
 
     records.FORMAT_VERSION = 3
     formats.ADDED_FIELDS[3] = {"TenantSettings": "colour"}
+
+
+def with_one_more_queue_setting(version=3):
+    """The node's source has one more declaration, and formats.py lists it for version 3."""
+    from meshmq_mesh import versions
+
+    versions.NEWEST = version
+    spec = importlib.util.find_spec(name := "meshmq_node.statemachine.settings")
+    tree = ast.parse(spec.loader.get_source(name))
+    (struct,) = (each for each in tree.body if getattr(each, "name", "") == "QueueSettings")
+    struct.body += ast.parse(NEW_QUEUE_SETTING).body
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    exec(compile(tree, spec.origin, "exec"), vars(module))
+
+    from meshmq_consensus import records
+    from meshmq_node.statemachine import formats
+
+    records.FORMAT_VERSION = version
+    formats.ADDED_FIELDS[3] = {"QueueChanges": "max_priority", "QueueSettings": "max_priority"}
+
+
+def with_a_queue_setting_that_the_site_cannot_store_yet():
+    with_one_more_queue_setting(version=2)
 
 
 def command(patch):

@@ -14,6 +14,7 @@ from meshmq_node.cli import asking, limits, printing, receive, replay, running
 from meshmq_node.cli.decorators import subscribe_option
 from meshmq_node.cli.managing import ENDPOINT, QUEUE
 from meshmq_node.cli.printer import open_printer
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.tools import output, target
 
 _CREDIT = 256
@@ -198,7 +199,7 @@ async def _consume(
 
 
 def _label(queue: str) -> str:
-    if queue.startswith(topics.ENDPOINT_PREFIX):
-        return ENDPOINT.label(queue.removeprefix(topics.ENDPOINT_PREFIX))
-    is_temporary = queue.startswith(topics.TEMPORARY_PREFIX)
+    if (kind := kind_of(queue)) is QueueKind.TOPIC_ENDPOINT:
+        return ENDPOINT.label(kind.short_name(queue))
+    is_temporary = kind is QueueKind.TEMPORARY
     return f"temporary queue {quoted(queue)}" if is_temporary else QUEUE.label(queue)

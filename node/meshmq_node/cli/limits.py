@@ -31,14 +31,14 @@ class _Quantity(click.ParamType[int | str]):
             self.fail(f"{quoted(text)} cannot be read. {error}{other}", param, ctx)
 
 
-def _whole_number(least: int) -> Callable[[str], int]:
+def count_from(minimum: int, *, may_be_none: bool = True) -> click.ParamType[int | str]:
     def read(text: str) -> int:
         digits = text.replace("_", "")
-        if not (digits.isdecimal() and len(digits) < 20 and int(digits) >= least):
-            raise ValueError(f"Use a whole number, {least} or more.")
+        if not (digits.isdecimal() and len(digits) < 20 and int(digits) >= minimum):
+            raise ValueError(f"Use a whole number, {minimum} or more.")
         return int(digits)
 
-    return read
+    return _Quantity("n", read, may_be_none=may_be_none)
 
 
 def _time_ms(text: str) -> int:
@@ -52,8 +52,7 @@ def _time_ms(text: str) -> int:
 
 
 SIZE = _Quantity("size", units.parse_size)
-COUNT = _Quantity("n", _whole_number(1))
-COUNT_FROM_ZERO = _Quantity("n", _whole_number(0))
+COUNT = count_from(1)
 DURATION = _Quantity("duration", units.parse_duration_ms)
 FINITE_SIZE = _Quantity("size", units.parse_size, may_be_none=False)
 FINITE_DURATION = _Quantity("duration", units.parse_duration_ms, may_be_none=False)
@@ -70,8 +69,16 @@ def shown(limit: int | None) -> str:
     return UNLIMITED if limit is None else f"{limit:,}"
 
 
+def shown_size(size: int) -> str:
+    """Return the size as it may be typed, such as `5GB`, with no rounding."""
+    for unit, each in ("TB", 10**12), ("GB", 10**9), ("MB", 10**6), ("kB", 1000):
+        if size and size % each == 0:
+            return f"{size // each}{unit}"
+    return f"{size}B"
+
+
 def shown_duration(duration_ms: int | None) -> str:
-    """Return it as it may be typed, such as `1h30m`."""
+    """Return the duration as it may be typed, such as `1h30m`."""
     if duration_ms is None:
         return UNLIMITED
     parts = []

@@ -1,91 +1,90 @@
-"""The options that set up a queue or a topic endpoint."""
+"""The options and the display of queue settings, derived from their declarations."""
 
 from typing import Any
 
 import click
 
 from meshmq_node.cli import limits
-from meshmq_node.cli.decorators import local_option, stacked
+from meshmq_node.cli.decorators import Decorator, stacked
+from meshmq_node.statemachine.declarations import Declaration
+from meshmq_node.statemachine.settings import QUEUE_SETTINGS
 from meshmq_node.tools.api_client import Document
 
-options = stacked(
-    click.option(
-        "--access",
-        type=click.Choice(["exclusive", "non-exclusive"]),
-        help="One active consumer, as a new queue has, or consumers that take turns.",
-    ),
-    click.option(
-        "--selector",
-        metavar="SELECTOR",
-        help="Take only the messages that match, such as \"country = 'uk'\", or 'none'.",
-    ),
-    click.option(
-        "--max-bytes",
-        type=limits.SIZE,
-        help="It is full at this size, or 'none'. A new queue has 5GB.",
-    ),
-    click.option(
-        "--max-messages",
-        type=limits.COUNT,
-        help="It is full at this depth, or 'none', as a new queue has.",
-    ),
-    click.option(
-        "--overflow",
-        type=click.Choice(["refuse", "drop-oldest"]),
-        help="When it is full, refuse publishers, as a new queue does, or drop the oldest.",
-    ),
-    click.option(
-        "--order-by-key/--no-order-by-key",
-        default=None,
-        help="Hand out one message of a key at a time, in order.",
-    ),
-    click.option(
-        "--last-value",
-        type=click.Choice(["none", "one", "per-key"]),
-        help="Keep only the newest message, or the newest of each key.",
-    ),
-    click.option(
-        "--ttl",
-        "ttl_ms",
-        type=limits.DURATION,
-        help="Dead-letter a message after this long, such as 30s or 2d, or 'none'.",
-    ),
-    click.option(
-        "--max-redeliveries",
-        type=limits.COUNT_FROM_ZERO,
-        help="Dead-letter a message that still fails after this many, or 'none'.",
-    ),
-    click.option(
-        "--redelivery-delay",
-        "redelivery_delay_ms",
-        type=limits.DURATION,
-        help="Wait this long after a failed attempt, and twice as long each time. With 'none', as "
-        "a new queue has, the wait starts at 100ms, after the third.",
-    ),
-    click.option(
-        "--redelivery-delay-max",
-        "redelivery_delay_max_ms",
-        type=limits.FINITE_DURATION,
-        help="The longest such wait. A new queue has 64s.",
-    ),
-    click.option(
-        "--ack-timeout",
-        "ack_timeout_ms",
-        type=limits.DURATION,
-        help="Take messages back from a consumer that holds one this long, or 'none'.",
-    ),
-    click.option(
-        "--dead-letter-queue",
-        metavar="NAME",
-        help="Where failed messages go, or 'none' to discard them. A new queue has "
-        "#DEAD_MSG_QUEUE.",
-    ),
-    local_option,
-)
+# Subscriptions and pauses have commands of their own, and their own rows in `show`.
+_PLAIN = {
+    each.name: each
+    for each in QUEUE_SETTINGS
+    if each.name != "subscriptions" and not each.setting.is_pause
+}
+
+
+def _option(declared: Declaration) -> Decorator:
+    name = declared.name
+    flag = name.removesuffix("_ms").replace("_", "-")
+    details: dict[str, Any] = {"help": _help(declared), "default": None}
+    match declared.kind:
+        case "flag":
+            return click.option(f"--{flag}/--no-{flag}", name, **details)
+        case "choice":
+            none = (limits.UNLIMITED,) if declared.is_nullable else ()
+            details["type"] = click.Choice([*declared.choices, *none])
+        case "count":
+            minimum, _ = declared.number_range
+            details["type"] = limits.count_from(minimum, may_be_none=declared.is_nullable)
+        case "size":
+            details["type"] = limits.SIZE if declared.is_nullable else limits.FINITE_SIZE
+        case "duration":
+            details["type"] = limits.DURATION if declared.is_nullable else limits.FINITE_DURATION
+        case "text":
+            details["metavar"] = declared.setting.metavar
+        case "list":
+            raise TypeError(f"The setting {name} is a list, which needs commands of its own.")
+    return click.option(f"--{flag}", name, **details)
+
+
+def _help(declared: Declaration) -> str:
+    setting = declared.setting
+    sentences = [declared.description(f"'{limits.UNLIMITED}'")]
+    if setting.example:
+        sentences.append(f"For example: {setting.example}.")
+    if declared.is_nullable and not setting.if_none:
+        sentences.append(f"'{limits.UNLIMITED}' clears it.")
+    if declared.kind == "size" and declared.default is not None:
+        default = limits.shown_size(declared.default)
+    else:
+        default = _shown(declared, declared.default)
+    sentences.append(f"[new queue: {default}]")
+    return " ".join(sentences)
+
+
+def _shown(declared: Declaration, value: Any) -> str:
+    if declared.kind == "flag":
+        return "yes" if value else "no"
+    if declared.kind == "duration":
+        return limits.shown_duration(value)
+    return limits.shown(value) if declared.value_type is int else value or limits.UNLIMITED
+
+
+options = stacked(*map(_option, _PLAIN.values()))
 
 
 def given(flags: dict[str, Any]) -> Document:
-    """Return the settings that were given, as the API takes them."""
-    settings = limits.settings(flags)
-    literal = "last_value", "subscription"  # To these, "none" is a value like any other.
-    return settings | {key: flags[key] for key in literal if key in settings}
+    """Return the settings that were given, as the API takes them.
+
+    The word "none" means null only to a setting that may be null. To `--last-value` or to an
+    endpoint's `--subscribe`, it is a value like any other.
+    """
+    return {
+        name: value if name in _PLAIN and _PLAIN[name].is_nullable else flags[name]
+        for name, value in limits.settings(flags).items()
+    }
+
+
+def rows(queue: Document) -> list[tuple[str, str]]:
+    """Return a name and a value for each setting that `show` prints."""
+    return [
+        (name.removesuffix("_ms"), _shown(declared, queue[name]))
+        for name, declared in _PLAIN.items()
+        if name in queue  # A node of an earlier release does not know the later settings.
+        and not (declared.setting.is_hidden_at_default and queue[name] == declared.default)
+    ]

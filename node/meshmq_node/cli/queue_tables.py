@@ -1,10 +1,8 @@
 """Shows queues and topic endpoints as text."""
 
-from meshmq_node.cli import limits
+from meshmq_node.cli import limits, queue_settings
 from meshmq_node.tools import output
 from meshmq_node.tools.api_client import Document
-
-_DURATIONS = "ttl_ms", "redelivery_delay_ms", "redelivery_delay_max_ms", "ack_timeout_ms"
 
 
 def subscriptions_of(queue: Document) -> list[str]:
@@ -52,15 +50,8 @@ def print_queue(queue: Document) -> None:
 
 def _settings(queue: Document) -> list[tuple[str, object]]:
     return [
-        *((key, queue[key]) for key in ("access", "overflow", "last_value")),
-        ("order_by_key", "yes" if queue["order_by_key"] else "no"),
+        *queue_settings.rows(queue),
         ("paused", " and ".join(paused_ends(queue)) or "no"),
-        *((key, limits.shown(queue[key])) for key in ("max_messages", "max_bytes")),
-        *((key.removesuffix("_ms"), limits.shown_duration(queue[key])) for key in _DURATIONS),
-        ("max_redeliveries", limits.shown(queue["max_redeliveries"])),
-        *((key, queue[key] or limits.UNLIMITED) for key in ("dead_letter_queue", "selector")),
-        *([("owner", queue["owner"])] if queue["owner"] else []),
-        *([("open_to_all", "yes")] if queue["open_to_all"] else []),
         *(("restriction", each) for each in queue.get("restrictions", ())),
         *(("subscription", each) for each in subscriptions_of(queue)),
     ]

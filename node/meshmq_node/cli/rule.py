@@ -8,7 +8,6 @@ from urllib.parse import urlencode
 import click
 
 from meshmq.errors import InvalidInput, invalid
-from meshmq.templates.bodies import as_utf8, read_json
 from meshmq_node.cli import asking, composing, rule_options
 from meshmq_node.cli.decorators import Decorator, content_type_option, property_option
 from meshmq_node.cli.named import Family
@@ -133,11 +132,7 @@ def try_out(
     sample["body_base64"] = b64encode(_read(file)).decode()
     sample["properties"] = dict(map(composing.property_of, pairs))
     if record is not None:
-        content = _read(record)
-        try:
-            sample["record"] = read_json(as_utf8(content, None))
-        except InvalidInput as error:
-            raise invalid("json", str(error).replace("The body", "The record", 1)) from None
+        sample["record"] = _read_record(record)
     result = Api(url).request("POST", f"{_RULE.path(name)}/test", sample)
     if as_json:
         output.say_json(result)
@@ -150,6 +145,17 @@ def _read(file: BinaryIO) -> bytes:
     if len(content := composing.read_body(file)) > _SAMPLE_BYTES_MAX:
         raise invalid("body", f"A sample may have {_SAMPLE_BYTES_MAX:,} bytes at most.")
     return content
+
+
+def _read_record(file: BinaryIO) -> Any:
+    """Read a file as a rule reads the answer to its lookup."""
+    from meshmq_node.rules import odata_pages  # The other commands should not wait for this import.
+
+    content = _read(file)
+    try:
+        return odata_pages.read(content, None)
+    except InvalidInput as error:
+        raise invalid("json", str(error)) from None
 
 
 def _rows(step: Document) -> list[tuple[str, str]]:

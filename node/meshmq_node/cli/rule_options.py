@@ -10,6 +10,7 @@ import click
 from meshmq.errors import quoted
 from meshmq_node.cli import limits
 from meshmq_node.cli.decorators import Decorator, local_option, stacked
+from meshmq_node.statemachine.rules.parts import DEAD_LETTER_STATUSES
 from meshmq_node.tools import output, target
 from meshmq_node.tools.api_client import Document
 
@@ -85,7 +86,8 @@ RECEIVER = (
         "--dead-letter-status",
         "dead_letter_statuses",
         "STATUS",
-        "Do not retry after it. '' retries all. [default: 400 410 413 414 415 422 431]",
+        "Do not retry after it. '' retries all. "
+        f"[default: {' '.join(map(str, DEAD_LETTER_STATUSES))}]",
     ),
 )
 POSTING = (

@@ -20,7 +20,7 @@ from meshmq_node.admin.services.users import UserChanges
 from meshmq_node.base.settings import Settings
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine.rules import parts
-from meshmq_node.statemachine.settings import QueueSettings, ReplayLogSettings, TenantSettings
+from meshmq_node.statemachine.settings import ReplayLogSettings, TenantSettings
 from meshmq_node.transport.http.cookies import Cookies
 from tests.support.admin import call, put_queue
 from tests.support.users import ADMIN_PASSWORD, audit, basic, guarded, put_user
@@ -82,7 +82,6 @@ async def test_the_files_need_no_login_and_come_under_a_strict_policy(eu):
 @pytest.mark.parametrize(
     ("shape", "script"),
     [
-        (QueueSettings, "queue-settings"),
         (ReplayLogSettings, "replay"),
         (TenantSettings, "tenants"),
         (UserChanges, "users"),

@@ -353,6 +353,18 @@ async def test_errors_speak_of_the_form(tab, eu, name):
     await tab.refuses("Most attempts", "^Most attempts cannot be 0.*a whole number above 0")
 
 
+async def test_the_owner_and_open_to_all_are_set_and_cleared(tab, eu, name):
+    await put_queue(eu, "q", tenant=name)
+    await tab.visit("queues/q")
+    for owner, is_open in (("ann", True), ("", False)):
+        await tab.press("Edit")
+        await tab.dialog.unfold("Order, pauses and rights")
+        await tab.field("Any user may consume it").set_checked(is_open)
+        await tab.submit("Save", {"Owner": owner})
+        queue = await get_queue(eu, "q", name)
+        assert (queue["owner"], queue["open_to_all"]) == (owner or None, is_open)
+
+
 async def test_names_and_patterns_are_trimmed(tab, eu, name):
     await tab.visit("queues")
     await tab.press("New queue")

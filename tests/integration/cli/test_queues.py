@@ -92,6 +92,20 @@ async def test_every_setting_is_typed_as_people_do_and_can_be_cleared(node, mana
     assert (wanted | {"last_value": "none"}).items() <= cleared.document.items()
 
 
+@pytest.mark.parametrize("group", ["queue", "endpoint"])
+async def test_the_owner_and_open_to_all_are_set_shown_and_cleared(manage, name, group):
+    rights = "--owner=ann", "--open-to-all"
+    made = (await manage(group, "create", name, "--subscribe=none", *rights, "--json")).document
+    assert (made["owner"], made["open_to_all"]) == ("ann", True)
+    shown = set(rows(await manage(group, "show", name)))
+    assert {"owner ann", "open to all yes", "subscription none"} <= shown
+    assert "1 to 200 characters" in (await manage(group, "update", name, "--owner=")).error
+    kept = (await manage(group, "update", name, "--no-open-to-all", "--json")).document
+    assert (kept["owner"], kept["open_to_all"]) == ("ann", False)
+    assert (await manage(group, "update", name, "--owner=none", "--json")).document["owner"] is None
+    assert not [row for row in rows(await manage(group, "show", name)) if row.startswith("owner")]
+
+
 @pytest.mark.parametrize("duration_ms", [0, 1, 999, 64_000, 90_061_001])
 async def test_a_duration_is_shown_as_it_may_be_typed(duration_ms):
     assert units.parse_duration_ms(limits.shown_duration(duration_ms)) == duration_ms

@@ -1,18 +1,22 @@
 """The OpenAPI document of /api/v1, made from its routes and from the types that they use."""
 
+import json
 import re
 from functools import cache
 from typing import Any
 
 import msgspec
+from msgspec import inspect
 
 from meshmq.version import __version__
 from meshmq_node.admin.api import conditions
 from meshmq_node.admin.api.calls import Call, Route
 from meshmq_node.admin.api.parameters import Parameter
-from meshmq_node.admin.api.schemas import Error
+from meshmq_node.admin.api.schemas import Endpoint, Error, Queue
 from meshmq_node.admin.services import documents
 from meshmq_node.admin.services.service import Document
+from meshmq_node.statemachine.formats import structures_in
+from meshmq_node.statemachine.settings import QUEUE_SETTINGS, QueueChanges
 
 _TENANT = Parameter("tenant", "The tenant to act in, if it is not the login's.")
 _TYPES = {str: "string", int: "integer", bool: "boolean"}
@@ -31,7 +35,7 @@ _DESCRIPTION = (
 
 
 def described(routes: list[Route]) -> list[Route]:
-    """These routes, and one more that describes them all."""
+    """Return these routes, and one more that serves the document for them all."""
 
     async def answer(call: Call) -> Document:
         return made()
@@ -44,9 +48,14 @@ def described(routes: list[Route]) -> list[Route]:
 def document(routes: list[Route]) -> Document:
     bodies = [route.body for route in routes if route.body is not None]
     types = list(dict.fromkeys([Error, *bodies, *(route.returns for route in routes)]))
+    with_queue_settings = _structs_with_queue_settings(types)
+    types = list(dict.fromkeys([*types, *with_queue_settings]))
     made, components = msgspec.json.schema_components(types, ref_template=_SCHEMAS + "{name}")
     schemas = dict(zip(types, made, strict=True))
     _allow_units([schemas[body] for body in bodies], components, set())
+    for struct in with_queue_settings:
+        component = components[schemas[struct]["$ref"].removeprefix(_SCHEMAS)]
+        _describe_queue_settings(component["properties"], is_answer=struct in (Queue, Endpoint))
     paths: dict[str, Document] = {}
     for route in routes:
         path, names = _template(route.path)
@@ -67,8 +76,31 @@ def document(routes: list[Route]) -> Document:
     }
 
 
+def _structs_with_queue_settings(types: list[Any]) -> list[type]:
+    found = (each.cls for shape in inspect.multi_type_info(types) for each in structures_in(shape))
+    return [
+        struct
+        for struct in dict.fromkeys(found)
+        if struct in (Queue, Endpoint) or issubclass(struct, QueueChanges)
+    ]
+
+
+def _describe_queue_settings(properties: Document, *, is_answer: bool) -> None:
+    """Add each setting's help and default to the properties of a schema.
+
+    A request's schema gives the default only in words. A generated client would send a `default`
+    with every PATCH, and so would reset the settings that its caller left out.
+    """
+    for declared in QUEUE_SETTINGS:
+        if declared.name in properties:  # A topic endpoint's answer has no `subscriptions`.
+            default = json.dumps(declared.default)
+            description = f"{declared.description('null')} A new queue has {default}."
+            added = {"default": json.loads(default)} if is_answer else {}
+            properties[declared.name] |= {"description": description, **added}
+
+
 def _template(path: str) -> tuple[str, list[str]]:
-    """Each parameter is named after the level before it."""
+    """Return the OpenAPI path and its parameters, each named after the level before it."""
     levels, names = path.split("/"), []
     for at, level in enumerate(levels):
         if level in ("*", "**"):
@@ -139,7 +171,7 @@ def _parameter(parameter: Parameter) -> Document:
 
 
 def _allow_units(schema: object, components: Document, seen: set[str]) -> None:
-    """The types have numbers, where a request may also have text with a unit, or a time."""
+    """Widen the schemas of requests, which may give a size, a duration or a time as text."""
     if isinstance(schema, list):
         for each in schema:
             _allow_units(each, components, seen)

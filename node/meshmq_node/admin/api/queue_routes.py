@@ -22,6 +22,7 @@ from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.delivery.scanning.browsing import STAGES, Query
 from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.settings import QueueChanges, ReplayLogSettings
 
 _QUEUE_FACTS = frozenset(schemas.QUEUE_FACTS)
@@ -57,16 +58,18 @@ class SendBack(Struct):
 
 
 class _Family(NamedTuple):
+    """Queues or topic endpoints, which have the same routes under different paths."""
+
     path: str
     noun: str
-    prefix: str  # Of its queues' names.
+    kind: QueueKind
     body: object
     shown: object
 
 
-_QUEUES = _Family("queues", "queue", "", QueueChanges, schemas.Queue)
+_QUEUES = _Family("queues", "queue", QueueKind.ORDINARY, QueueChanges, schemas.Queue)
 _ENDPOINTS = _Family(
-    "topic-endpoints", "topic endpoint", topics.ENDPOINT_PREFIX, EndpointChanges, schemas.Endpoint
+    "topic-endpoints", "topic endpoint", QueueKind.TOPIC_ENDPOINT, EndpointChanges, schemas.Endpoint
 )
 
 
@@ -90,7 +93,7 @@ def _shared_routes(
     replays: ReplayManagement,
 ) -> list[Route]:
     def name_of(call: Call) -> str:
-        topics.check_queue_name(name := family.prefix + call.names[0])
+        topics.check_queue_name(name := family.kind.queue_name(call.names[0]))
         return name
 
     async def page(call: Call) -> Document:
@@ -216,7 +219,7 @@ def _queue_name(call: Call) -> str:
 
 
 def _changes(name: str, body: bytes) -> QueueChanges:
-    if name.startswith(topics.ENDPOINT_PREFIX):
+    if kind_of(name) is QueueKind.TOPIC_ENDPOINT:
         return documents.parse(body, EndpointChanges, _QUEUE_FACTS).for_queue()
     return documents.parse(body, QueueChanges, _QUEUE_FACTS)
 

@@ -1,4 +1,4 @@
-"""What the API answers with, for its OpenAPI document. A test holds the answers to these."""
+"""The types of the API's answers, for its OpenAPI document. A test checks real answers by them."""
 
 from functools import cache
 from typing import Annotated, Any, Literal
@@ -17,20 +17,20 @@ Facts = dict[str, Any]
 
 
 def shape(name: str, base: type[Struct] | None = None, /, **facts: Any) -> Any:
-    """An answer that has every setting of `base`, but those given as None, and these facts."""
+    """Return a type with the fields of `base` and of `facts`. A fact of None removes a field."""
     fields = msgspec.structs.fields(base) if base else ()
     every = {field.encode_name: field.type for field in fields} | facts
     return _struct(name, {key: kind for key, kind in every.items() if kind is not None})
 
 
 def listing(key: str, item: Any, **facts: Any) -> Any:
-    """A list, which has a next_cursor if a page was asked for."""
+    """Return the type of a list, which has a `next_cursor` if a page was asked for."""
     name = f"{key.title().replace('_', '')}Page"
     return _struct(name, {key: list[item], "next_cursor": str | None | UnsetType, **facts})
 
 
 def _struct(name: str, fields: dict[str, Any]) -> Any:
-    """A key such as `import` is no name for a field, so each has a number."""
+    """The fields are numbered and then renamed, because a key such as `import` is a keyword."""
     listed = [
         (f"field{at}", kind, UNSET)
         if UnsetType in getattr(kind, "__args__", ())
@@ -53,7 +53,7 @@ def definitions() -> Any:
 
 @cache
 def untagged(stored: type[Struct]) -> Any:
-    """The tag by which the log tells settings apart is no part of the API."""
+    """Return the struct without the tag that the log needs, which the API does not show."""
     if stored.__struct_config__.tag is None:
         return stored
     fields = [
@@ -65,6 +65,7 @@ def untagged(stored: type[Struct]) -> Any:
     return msgspec.defstruct(f"{stored.__name__}Settings", fields, forbid_unknown_fields=True)
 
 
+@cache  # Two equal structs would both be listed, each under a name with the module's path.
 def _section(kind: Kind) -> Any:
     one: Any = untagged(kind.shape)
     if restricted := restrictions.RESTRICTED.get(kind.key):

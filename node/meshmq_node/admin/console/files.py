@@ -8,11 +8,12 @@ from pathlib import Path
 
 from aiohttp import web
 
+from meshmq_node.admin.console import generated
 from meshmq_node.transport.http.web import route
 
 FOLDER = Path(__file__).with_name("static")
 
-# Not the system's table, which on some machines gives scripts a type that browsers refuse.
+# The system's table is not used: on some machines it gives scripts a type that browsers refuse.
 _TYPES = {
     ".html": "text/html",
     ".js": "text/javascript",
@@ -26,18 +27,19 @@ def install(app: web.Application) -> None:
 
 
 async def _serve(request: web.Request) -> web.StreamResponse:
-    if (path := _files().get(request.match_info.get("name", "index.html"))) is None:
+    name = request.match_info.get("name", "index.html")
+    if name != generated.NAME and name not in _files():
         raise web.HTTPNotFound
     headers = {
-        "Content-Type": f"{_TYPES[path.suffix]}; charset=utf-8",
+        "Content-Type": f"{_TYPES[Path(name).suffix]}; charset=utf-8",
         "Content-Security-Policy": _policy(),
         "Cache-Control": "no-cache",  # Checked each time, so an upgrade shows at once.
         "Cross-Origin-Opener-Policy": "same-origin",
         "Referrer-Policy": "same-origin",
         "X-Content-Type-Options": "nosniff",
     }
-    # Not a FileResponse, whose sendfile works only on a bare socket.
-    body, tag = _content(path)
+    # A FileResponse would use sendfile, which works only on a bare socket.
+    body, tag = _content(name)
     is_cached = any(each.value == tag for each in request.if_none_match or ())
     response = (
         web.Response(status=304, headers=headers)
@@ -49,8 +51,9 @@ async def _serve(request: web.Request) -> web.StreamResponse:
 
 
 @cache
-def _content(path: Path) -> tuple[bytes, str]:
-    body = path.read_bytes()
+def _content(name: str) -> tuple[bytes, str]:
+    """Return the body and its ETag."""
+    body = generated.script().encode() if name == generated.NAME else _files()[name].read_bytes()
     return body, hashlib.sha256(body).hexdigest()[:32]
 
 
@@ -63,7 +66,7 @@ def _files() -> dict[str, Path]:
 
 @cache
 def _policy() -> str:
-    """An import map must be inline, so it is allowed by its hash."""
+    """Return the Content-Security-Policy. An import map must be inline, so its hash is listed."""
     page = (FOLDER / "index.html").read_text("utf-8")
     (imports,) = re.findall(r'<script type="importmap">(.*?)</script>', page, re.DOTALL)
     digest = base64.b64encode(hashlib.sha256(imports.encode()).digest()).decode()

@@ -34,7 +34,7 @@ def portable(state: State, tenant: str, kind: Kind) -> Mapping[str, Any]:
 
 
 def unexported_dead_letter_queue(state: State, tenant: str, stored: object) -> str | None:
-    """The one that these settings name, if it has been deleted or is local."""
+    """Return the dead-letter queue that these settings name, if it is deleted or is local."""
     name = stored.dead_letter_queue if isinstance(stored, QueueSettings) else None
     if name is None or name == DEAD_MESSAGE_QUEUE:
         return None

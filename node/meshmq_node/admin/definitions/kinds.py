@@ -4,8 +4,8 @@
 
 Objects are made in the order of the rows, and pruned in the reverse order, so a kind goes below
 those that it refers to. Its objects are frozen structs with a `local` field, kept in a mapping that
-`_tenant` in statemachine/apply/dry_run.py copies. Its command is run on that stand-in first, so it
-needs no second set of checks, and must return its `Problem`.
+`_tenant` in statemachine/apply/dry_run.py copies. Its command is first run on that copy, as a dry
+run, so it needs no second set of checks, and must return its `Problem`.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
@@ -16,16 +16,19 @@ from msgspec.structs import asdict
 
 from meshmq import topics
 from meshmq.errors import MeshMQError
-from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX
+from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq_mesh.policy import Policy
+from meshmq_mesh.versions import OLDEST
 from meshmq_node.admin.definitions import logins, restrictions, rules
 from meshmq_node.admin.services import checks, users
 from meshmq_node.admin.services.link_secrets import LinkRequest
 from meshmq_node.admin.services.restrictions import OfClientProfile
 from meshmq_node.gateway.security.login import Login
-from meshmq_node.statemachine import commands, problems
+from meshmq_node.statemachine import commands, formats, problems
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.settings import (
     DEAD_QUEUE_SETTINGS,
+    QUEUE_SETTINGS,
     QueueChanges,
     QueueSettings,
     ReplayLogSettings,
@@ -36,29 +39,31 @@ from meshmq_node.transport.oauth import tokens
 
 ONLY = ""  # The name of an object of which there is just one.
 
-_PAUSES = "publishing_paused", "delivery_paused"
+_PAUSES = tuple(each.name for each in QUEUE_SETTINGS if each.setting.is_pause)
 
 
 class Kind(NamedTuple):
-    key: str  # In a file.
+    key: str  # The name of its section in a file.
     noun: str
-    shape: type[Struct]  # Of one object in a file. Every field has a default.
-    read: Callable[[Any], Mapping[str, Any]]  # What a Tenant has, by name; or the State has.
-    put: Callable[[str, str, Any], commands.Command]  # Of a tenant, a name, and None to delete.
-    # Takes a name and a `shape`, and raises MeshMQError. If it returns something, that is kept.
+    shape: type[Struct]  # The type of one object in a file. Every field has a default.
+    # Returns the present objects by name, from a Tenant or, if `is_of_site`, from the State.
+    read: Callable[[Any], Mapping[str, Any]]
+    # Takes a tenant, a name and the object, or None to delete it, and returns the command.
+    put: Callable[[str, str, Any], commands.Command]
+    # Takes a name and a `shape`, and raises MeshMQError. A result replaces the given object.
     check: Callable[[str, Any], object] | None = None
-    # For slow work, such as hashing: takes that and the present object or None, and returns what
-    # is kept. It returns an equal object if nothing has changed.
+    # Does slow work, such as hashing. Takes the checked object and the present one or None, and
+    # returns the object to store, which equals the present one if nothing has changed.
     prepare: Callable[[Any, Any], Awaitable[Any]] | None = None
     # Keys, or dotted paths, that are never shown. One that a file leaves out stays as it is.
     secrets: tuple[str, ...] = ()
-    # Settings that pause it or switch it off. One that a file leaves out stays as it is, too.
+    # Settings that pause or disable the object. These too stay as they are if a file omits them.
     switches: tuple[str, ...] = ()
-    is_single: bool = False  # Its name is ONLY.
+    is_single: bool = False  # There is at most one such object, and its name is ONLY.
     is_of_site: bool = False
     is_for_operator: bool = False
-    # For a kind whose secrets may be anywhere: it marks them in a document, in place of leaving
-    # them out. `adopt` takes the new object, the present one and the caller, and puts them back.
+    # For a kind whose secrets may be in any key, `hide` replaces them with a placeholder. `adopt`
+    # takes the new object, the present one and the caller, and puts the secrets back.
     hide: Callable[[dict[str, Any]], dict[str, Any]] | None = None
     adopt: Callable[[Any, Any, Login], Any] | None = None
 
@@ -74,26 +79,29 @@ class EndpointChanges(QueueChanges, frozen=True):
 
 
 def _queues(tenant: Tenant) -> dict[str, QueueSettings]:
-    """Those whose names start with '#' belong to clients, or to the site."""
-    found = {name: each.settings for name, each in tenant.queues.items() if name[0] != "#"}
+    """Queues of other kinds are made by clients or by the site, so a file does not list them."""
+    queues = (each for each in tenant.queues.values() if each.kind is QueueKind.ORDINARY)
+    found = {each.name: each.settings for each in queues}
     return found | {DEAD_MESSAGE_QUEUE: tenant.dead_queue.settings}
 
 
 def _endpoints(tenant: Tenant) -> dict[str, QueueSettings]:
-    queues = (each for each in tenant.queues.values() if each.is_endpoint)
-    return {each.name.removeprefix(ENDPOINT_PREFIX): each.settings for each in queues}
+    queues = (each for each in tenant.queues.values() if each.kind is QueueKind.TOPIC_ENDPOINT)
+    return {each.kind.short_name(each.name): each.settings for each in queues}
 
 
 def _check_queue(name: str, changes: QueueChanges) -> QueueSettings:
     topics.check_queue_name(name)
-    if name.startswith("#") and name != DEAD_MESSAGE_QUEUE:
+    if (kind := kind_of(name)) not in (QueueKind.ORDINARY, QueueKind.DEAD_LETTER):
         raise MeshMQError(problems.queue_protected(name, "made by hand"))
     checks.queue(changes)
-    return changes.applied_to(DEAD_QUEUE_SETTINGS if name[0] == "#" else QueueSettings())
+    return changes.applied_to(
+        DEAD_QUEUE_SETTINGS if kind is QueueKind.DEAD_LETTER else QueueSettings()
+    )
 
 
 def _check_endpoint(name: str, changes: EndpointChanges) -> QueueSettings:
-    topics.check_queue_name(ENDPOINT_PREFIX + name)
+    topics.check_queue_name(QueueKind.TOPIC_ENDPOINT.queue_name(name))
     checks.queue(changes.for_queue())
     return changes.for_queue().applied_to(QueueSettings())
 
@@ -101,7 +109,13 @@ def _check_endpoint(name: str, changes: EndpointChanges) -> QueueSettings:
 def _put_queue(tenant: str, name: str, settings: QueueSettings | None) -> commands.Command:
     if settings is None:
         return commands.DeleteQueue(tenant, name)
-    return commands.PutQueue(tenant, name, QueueChanges(**asdict(settings)), True)
+    # A site in the middle of an upgrade refuses a command that names a newer setting, so such a
+    # setting is left out while it has its default. The command replaces all settings anyway.
+    given, stored_by_all = asdict(settings), formats.fields_at("QueueChanges", OLDEST) or ()
+    for declared in QUEUE_SETTINGS:
+        if declared.name not in stored_by_all and given[declared.name] == declared.default:
+            del given[declared.name]
+    return commands.PutQueue(tenant, name, QueueChanges(**given), True)
 
 
 TENANT = Kind(
@@ -121,7 +135,9 @@ ENDPOINT = Kind(
     "topic endpoint",
     EndpointChanges,
     _endpoints,
-    lambda tenant, name, settings: _put_queue(tenant, ENDPOINT_PREFIX + name, settings),
+    lambda tenant, name, settings: _put_queue(
+        tenant, QueueKind.TOPIC_ENDPOINT.queue_name(name), settings
+    ),
     _check_endpoint,
     switches=_PAUSES,
 )

@@ -1,4 +1,7 @@
-"""What settings must pass before they reach the log, by any road. All raise MeshMQError."""
+"""Checks of settings that their types cannot express. Each function raises MeshMQError.
+
+The API, SEMP and definitions all run these before a change reaches the log.
+"""
 
 from msgspec.structs import replace
 

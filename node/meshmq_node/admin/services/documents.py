@@ -11,7 +11,9 @@ from msgspec import Struct, inspect
 from meshmq import units
 from meshmq.errors import InvalidInput, Problem, invalid, nearest, quoted
 from meshmq_node.base import pasted_text
+from meshmq_node.statemachine.declarations import NUMBER_MAX, Declaration
 from meshmq_node.statemachine.formats import structures_in
+from meshmq_node.statemachine.settings import QUEUE_SETTINGS, QueueChanges
 
 BYTES_MAX = 4 * 2**20
 LEVELS_MAX = 32
@@ -35,15 +37,10 @@ _EXPECTED = {
     "max_connections": "a whole number above 0, or null",
     "max_publish_rate": "a whole number above 0, or null",
     "max_subscriptions": "a whole number above 0, or null",
-    "access": '"exclusive" or "non-exclusive"',
     "max_bytes": "a whole number above 0, or null",
-    "max_messages": "a whole number above 0, or null",
     "outbox_max_bytes": "a whole number above 0, or null",
     "outbox_max_messages": "a whole number above 0, or null",
-    "max_redeliveries": "a whole number from 0 to 65,000, or null",
     "role": '"none", "viewer" or "admin"',
-    "overflow": '"refuse" or "drop-oldest"',
-    "last_value": '"none", "one" or "per-key"',
     "export": "a list of at most 1,000 patterns, or null",
     "export_to": "an object that gives sites, by name, a list of at most 1,000 patterns or null",
     "import": "a list of at most 1,000 patterns, or null",
@@ -108,11 +105,11 @@ def convert(document: dict[str, Any], shape: type[Settings]) -> Settings:
             raise BadSetting(key, f"There is no setting {quoted(key)}.", remedy)
         try:
             given[key] = _in_numbers(key, value)
-            msgspec.convert(given[key], types[key])  # Alone, so that a fault is surely this key's.
-            if not key.endswith("subscriptions"):  # Their own check names the one at fault.
-                msgspec.msgpack.encode(given[key])  # As the log will.
+            msgspec.convert(given[key], types[key])  # One at a time, to name the key at fault.
+            if not key.endswith("subscriptions"):  # checks.py names a bad subscription.
+                msgspec.msgpack.encode(given[key])  # The log must be able to encode it too.
         except msgspec.ValidationError as error:
-            remedy = _about_quotes(value, types[key]) or _expected(key, types[key], error)
+            remedy = _about_quotes(value, types[key]) or _expected(shape, key, error)
             raise _refusal(key, value, remedy) from None
         except UnicodeError:
             raise _refusal(key, value, "It must be text that UTF-8 can hold.") from None
@@ -133,7 +130,7 @@ def _types_of(shape: type[Struct]) -> dict[str, Any]:
 
 
 def _refusal(key: str, value: object, remedy: str) -> BadSetting:
-    """What may be a secret, or may hold one, is not repeated."""
+    """The error quotes the value, unless that may be a secret or may hold one."""
     text = json.dumps(value)
     if value == {}:
         text = "empty"
@@ -146,7 +143,7 @@ def _refusal(key: str, value: object, remedy: str) -> BadSetting:
 
 
 def _about_quotes(value: object, kind: object) -> str:
-    """The remedy, if quotes or their lack are all that is wrong."""
+    """Return a remedy if the only fault is extra or missing quotes, and otherwise nothing."""
     if (
         _fits(value, kind, strict=False)
         and not _fits(value, kind, strict=True)
@@ -167,7 +164,7 @@ def _fits(value: object, kind: object, *, strict: bool) -> bool:
 
 
 def _in_numbers(key: str, value: object) -> object:
-    """The end of a setting's name gives its unit. Raises ValueError."""
+    """Turn a size, a duration or a time into a number, by the key's suffix. Raises ValueError."""
     if key.endswith("_time") and value is not None:
         return units.parse_time_ms(value if isinstance(value, str) else "", local=False)
     if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
@@ -179,15 +176,35 @@ def _in_numbers(key: str, value: object) -> object:
     return value
 
 
-def _expected(key: str, kind: object, error: msgspec.ValidationError) -> str:
+def _expected(struct: type[Struct], key: str, error: msgspec.ValidationError) -> str:
+    """Return a sentence that says which values a setting takes."""
+    for declared in QUEUE_SETTINGS if issubclass(struct, QueueChanges) else ():
+        if declared.name == key and (values := _declared_values(declared)):
+            return f"It must be {values}{', or null' if declared.is_nullable else ''}."
     if key in _EXPECTED:
         return f"It must be {_EXPECTED[key]}."
     if key.endswith("_ms"):
         return 'It must be a whole number of milliseconds above 0, or a duration such as "30s".'
-    shape = inspect.type_info(kind)
+    shape = inspect.type_info(_types_of(struct)[key])
     if any(structures_in(shape)):  # The fault may be in any of its fields.
         return _fault_inside(key, str(error))
     return f"It must be {_in_words(shape)}."
+
+
+def _declared_values(declared: Declaration) -> str | None:
+    """Return None if the general wording for the setting's type says all that there is to say."""
+    if declared.choices:
+        *others, last = map(json.dumps, declared.choices)
+        return f"{', '.join(others)} or {last}"
+    if declared.value_type is not int:
+        return None
+    minimum, maximum = declared.number_range
+    if declared.kind == "duration":
+        is_usual = declared.setting.minimum is None and declared.setting.maximum is None
+        return None if is_usual else f"a duration from {minimum:,} to {maximum:,} milliseconds"
+    if (minimum, maximum) == (1, NUMBER_MAX):
+        return "a whole number above 0"
+    return f"a whole number from {minimum:,} to {maximum:,}"
 
 
 def _fault_inside(key: str, text: str) -> str:

@@ -4,10 +4,10 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX, MQTT_PREFIXES, RULE_PREFIX
 from meshmq.units import format_time
 from meshmq_consensus.membership import Membership
 from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.replay import Replay, ReplayLog
 from meshmq_node.statemachine.sites.remote_sites import Outbox
@@ -20,7 +20,7 @@ def queue(queue: Queue, membership: Membership, now_ms: int) -> Document:
     document = {
         "name": queue.name,
         "tenant": queue.tenant,
-        "kind": _kind(queue),
+        "kind": queue.kind.label,
         **asdict(queue.settings),
         **_depth(queue.backlog, now_ms),
         "in_flight": queue.in_flight.count,
@@ -46,9 +46,9 @@ def queue(queue: Queue, membership: Membership, now_ms: int) -> Document:
             for consumer in queue.consumers
         ],
     }
-    if queue.is_endpoint:
+    if queue.kind is QueueKind.TOPIC_ENDPOINT:
         del document["subscriptions"]
-        document["name"] = queue.name.removeprefix(ENDPOINT_PREFIX)
+        document["name"] = queue.kind.short_name(queue.name)
         document["subscription"] = next(iter(queue.settings.subscriptions), None)
     return document
 
@@ -56,29 +56,17 @@ def queue(queue: Queue, membership: Membership, now_ms: int) -> Document:
 def outbox(
     outbox: Outbox, max_bytes: int | None, max_messages: int | None, now_ms: int
 ) -> Document:
-    """It has every key that a queue has, so that a list of queues is all alike."""
+    """Show an outbox with every key that a queue has, so that the rows of a list are all alike."""
     stand_in = Queue(*outbox.place)
     stand_in.settings = replace(
         stand_in.settings, max_bytes=max_bytes, max_messages=max_messages, dead_letter_queue=None
     )
     stand_in.backlog, stand_in.counters.received = outbox.backlog, outbox.backlog.end
     return queue(stand_in, Membership(), now_ms) | {
-        "kind": "outbox",
+        "kind": QueueKind.OUTBOX.label,
         "rates": None,
         "counters": None,
     }
-
-
-def _kind(queue: Queue) -> str:
-    if queue.lease is not None:
-        return "temporary"
-    if queue.is_endpoint:
-        return "topic-endpoint"
-    if queue.name.startswith(RULE_PREFIX):
-        return "rule"
-    if queue.name.startswith(MQTT_PREFIXES):
-        return "mqtt-session" if queue.is_exclusive else "mqtt-group"
-    return "dead-letter" if queue.name == DEAD_MESSAGE_QUEUE else "queue"
 
 
 def _depth(backlog: Backlog, now_ms: int) -> Document:

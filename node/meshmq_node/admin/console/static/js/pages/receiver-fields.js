@@ -1,5 +1,6 @@
 // The fields of a receiver.
 
+import { DEAD_LETTER_STATUSES } from "../../generated/settings.js";
 import { isOperator } from "../api.js";
 import { DESCRIPTION, LOCAL, SECRET } from "../parts/common-fields.js";
 
@@ -107,7 +108,7 @@ export const RECEIVER_FIELDS = [
     key: "dead_letter_statuses",
     label: "Statuses that dead-letter",
     kind: "numbers",
-    initial: [400, 410, 413, 414, 415, 422, 431],
+    initial: DEAD_LETTER_STATUSES,
     placeholder: "None: all are retried",
     group: RETRIES,
   },

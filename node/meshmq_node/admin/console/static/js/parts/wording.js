@@ -1,4 +1,6 @@
-// The node words its errors for programs and the command line. This words them for a page.
+// Rewords the node's errors for a page, since the node writes them for programs and the command line.
+
+import { QUEUE_FIELDS } from "../../generated/settings.js";
 
 const REMEDIES = {
   "queue-not-found": "Check the name, or create it on the Queues page.",
@@ -8,13 +10,14 @@ const REMEDIES = {
   "message-not-found": "The Trace page shows what became of it.",
 };
 const ABOUT_OTHER_TOOLS = /`meshmq |\/api\/v1|\b(PUT|PATCH)\b|discard=|"\w+": /;
-// Settings of another form than the one that the error is about.
+const queueLabel = (key) => QUEUE_FIELDS.find((field) => field.key === key).label;
+// The labels of settings that an error may name, though they belong to another form.
 const LABELS = {
   max_subscriptions: "Subscription limit",
   replay_max_bytes: "Replay log limit",
   clients_paused: "Clients paused",
-  max_messages: "Message limit",
-  max_bytes: "Size limit",
+  max_messages: queueLabel("max_messages"),
+  max_bytes: queueLabel("max_bytes"),
 };
 // What is in quotes was typed by someone, and stays as it is.
 const KEY_OR_QUOTED = /(?<!\w)'[^']*'|"[^"]*"|\b([a-z]+(?:[_.][a-z]+)+|ca)\b/g;
