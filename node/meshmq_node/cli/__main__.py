@@ -1,3 +1,5 @@
+"""Runs the command line as `python -m meshmq_node.cli`."""
+
 from meshmq_node.cli import main
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Asks before messages are destroyed, or let out."""
+"""Asks for confirmation before a change destroys messages or lets them reach more sites."""
 
 import os
 
@@ -13,7 +13,7 @@ yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
 
 def confirm(stake: str, question: str) -> None:
-    """Raise MeshMQError unless the person agrees. `stake` gives the count, with no full stop."""
+    """Raise MeshMQError unless the user agrees. `stake` says what is lost, with no full stop."""
     if not os.isatty(0):
         message = f"{stake}, and there is no terminal to ask on. Nothing was deleted."
         raise MeshMQError(Problem("not-confirmed", message, "Pass --yes to go ahead."))
@@ -24,7 +24,10 @@ def confirm(stake: str, question: str) -> None:
 def destroy(
     api: Api, method: str, path: str, agreed: int | None, document: Document | None = None
 ) -> Document:
-    """Send a change that may destroy `agreed` messages, or with None any. Ask again about more."""
+    """Send a change that may destroy up to `agreed` messages, or any number if that is None.
+
+    If the node finds that more would be lost, ask the user about the new count and send it again.
+    """
     while True:
         query = "" if agreed is None else f"?discard={agreed}"
         try:
@@ -36,7 +39,7 @@ def destroy(
 
 
 def dependents_of(api: Api, path: str) -> str:
-    """Sentences on what deleting an object would affect, each with a space after it."""
+    """Return sentences on what deleting an object would affect, each followed by a space."""
     found = api.find(f"{path}/dependents", "not-found")  # Release 0.1.0 has no such route.
     return "".join(f"{each['message']} " for each in (found["dependents"] if found else ()))
 

@@ -1,4 +1,4 @@
-"""`meshmq audit`."""
+"""`meshmq audit`, which prints the audit log."""
 
 from itertools import islice
 

@@ -1,4 +1,4 @@
-"""`meshmq backup` and `meshmq restore`."""
+"""`meshmq backup` and `meshmq restore`, which copy a site to a file and back."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""`meshmq bench`."""
+"""`meshmq bench`, which measures a running mesh. The benchmark itself is in tools/bench/."""
 
 from typing import Any
 
@@ -10,7 +10,8 @@ from meshmq_node.tools import output, target
 from meshmq_node.tools.bench import flow, trial
 
 _PUBLISHERS_MAX = 250  # Each takes two connections, and a shell often allows only 1,024 files.
-_USUAL_BYTES = 8_000_000  # In flight. A node drops direct messages for a reader 16 MiB behind.
+# The default for bytes in flight. A node drops direct messages for a reader that is 16 MiB behind.
+_USUAL_BYTES = 8_000_000
 _BYTES_MAX = 64 * 2**20
 
 

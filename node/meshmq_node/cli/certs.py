@@ -1,4 +1,7 @@
-"""`meshmq certs`. The library behind it is slow to load, so `meshmq --help` does without it."""
+"""`meshmq certs`, which makes a private authority and TLS certificates.
+
+The cryptography library is slow to load, so each command imports it only when it runs.
+"""
 
 import contextlib
 from collections.abc import Sequence
@@ -111,7 +114,7 @@ def _issue(
 ) -> None:
     from meshmq_node.transport.tls.authority import Authority, file_stem
 
-    file_stem(name)  # Before anything is made.
+    file_stem(name)  # Refuse a bad name before any file is made.
     if not Authority.is_in(folder):
         output.note(f"Made a new authority, {Authority.create(folder).path}. Keep its key safe.")
     issuer = Authority(folder)

@@ -1,4 +1,4 @@
-"""`meshmq client`."""
+"""`meshmq client`, which lists and disconnects clients."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""Reads the parts of a message to send."""
+"""Reads the body and the properties of a message from the command line or standard input."""
 
 import os
 from typing import BinaryIO

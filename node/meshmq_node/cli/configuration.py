@@ -1,4 +1,4 @@
-"""Merges a node's flags, variables and file, in that order of rank, into checked settings."""
+"""Merges and checks a node's settings. A flag overrides a variable, which overrides the file."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -28,12 +28,12 @@ _INJECTED = re.compile(r"MESHMQ_(\w*PORT=(tcp|udp|sctp)://.*|NAME=/.+/.+)")
 class Configuration:
     settings: Settings
     log_level: str
-    misspelt: dict[str, str]  # Variables that mean nothing, each with the one that it resembles.
+    misspelt: dict[str, str]  # Unknown variables, each with the known one that it resembles.
 
 
 @dataclass(frozen=True, slots=True)
 class _Given:
-    source: str  # As the operator wrote it, to start a sentence about it.
+    source: str  # The flag, variable or key, worded as the start of an error's sentence.
     texts: Sequence[str]
     folder: Path = Path()  # What a relative path is relative to.
 
@@ -72,7 +72,7 @@ def load(flags: Mapping[str, Sequence[str]], environment: Mapping[str, str]) -> 
 
 
 def _merged(*ranks: dict[Option, _Given]) -> dict[Option, _Given]:
-    """A secret and its file are one setting, so either beats both of a lower rank."""
+    """Later sources override earlier ones. A secret and its file count as a single setting."""
     merged: dict[Option, _Given] = {}
     for rank in ranks:
         for secret, file in FILE_BY_SECRET.items():
@@ -194,7 +194,7 @@ def _check_tls(settings: Settings) -> None:
         if is_set and not has_it:
             remedy = "Set that too. `meshmq certs` makes the files."
             raise invalid("setting", f"{flag} has no effect without {needed}.", remedy)
-    # This only fails early. Each connection is judged too, by the address that it really has.
+    # This check only reports the fault early. Each connection's real address is checked as well.
     others = [each for each in (*settings.peers, *settings.links) if each != settings.address]
     far = [each for each in others if not is_loopback(each.host)]
     is_settled = settings.tls_ca or settings.allow_plain_links or is_loopback(settings.host)

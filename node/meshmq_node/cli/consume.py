@@ -1,4 +1,4 @@
-"""`meshmq consume`."""
+"""`meshmq consume`, which prints and acknowledges a queue's messages."""
 
 import time
 from collections import deque
@@ -127,7 +127,7 @@ def _confirm_replay(client: meshmq.Client, name: str, endpoint: bool) -> None:
 
 
 class _Notices:
-    """Tells of changes of activity, but not of the usual start or of the end."""
+    """Says when the consumer stands by or takes over, but not when it starts active or closes."""
 
     def __init__(self) -> None:
         self.consumer: meshmq.Consumer | None = None
@@ -152,7 +152,9 @@ async def _consume(
     printer, notices, received = open_printer(), _Notices(), 0
     printed: deque[meshmq.Message] = deque()
     untried: list[meshmq.Message] = []
-    patience_s = _PAUSE_S  # In all, or a trickle would hold a message past its ack time-out.
+    # How much longer acknowledgements may be held back. It is a total over all waits, because a
+    # slow trickle of messages could otherwise hold one past its acknowledgement time-out.
+    patience_s = _PAUSE_S
 
     async def acknowledge_printed() -> None:
         nonlocal patience_s
@@ -175,7 +177,7 @@ async def _consume(
 
     async with client, bind(credit=credit, on_activity=notices) as consumer:
         output.note(f"Bound to {_label(consumer.queue)}.")
-        await client.flush()  # Word that it is active comes just after word that it is bound.
+        await client.flush()  # The notice that it is active follows the reply to the bind.
         notices.consumer = consumer
         notices()
         try:

@@ -9,7 +9,7 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 def stacked(*options: Decorator) -> Decorator:
-    """As if they were written above the command, in this order."""
+    """Return one decorator that acts as if these were written above a command, in this order."""
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         for option in reversed(options):

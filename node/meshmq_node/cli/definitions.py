@@ -1,4 +1,4 @@
-"""`meshmq export` and `meshmq apply`."""
+"""`meshmq export` and `meshmq apply`, which move a site's definitions to and from a file."""
 
 import json
 import os
@@ -61,7 +61,7 @@ def export(file: str, form: str | None, url: str, as_json: bool) -> None:
 
 
 def _write(file: str, content: bytes) -> None:
-    """A failure must not leave half a file, which `apply --prune` would take at its word."""
+    """Replace a file atomically, since `apply --prune` would delete what a partial file lacks."""
     path = Path(os.path.realpath(file))
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
@@ -127,7 +127,7 @@ def apply(
                 warnings = plan.get("warnings", [])
             else:
                 _ask(plan)
-                # The count goes with the request, so that it asks again about what comes meanwhile.
+                # The node refuses to destroy more than this, so later arrivals cause a new prompt.
                 discard = plan["deleted_messages"]
         if not basis:
             warnings = answer.get("warnings", [])
@@ -161,7 +161,7 @@ def _form_of(file: str) -> str | None:
 
 
 def _resolve_secrets(source: files.Source, folder: Path) -> None:
-    """Here, and never on a node, whose own files are not the caller's to read."""
+    """Read the secrets that a file refers to. A node never does, as that would expose its files."""
     if source.guessed_line:
         layout.refuse_guessed_secrets(source.document)
     for holder, last, key in layout.secrets_in(source.document):

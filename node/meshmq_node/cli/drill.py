@@ -1,4 +1,4 @@
-"""`meshmq drill`."""
+"""`meshmq drill`, which checks deliveries while nodes fail. The drill is in tools/drill/."""
 
 import logging
 import secrets

@@ -1,4 +1,4 @@
-"""`meshmq endpoint`."""
+"""`meshmq endpoint`, which manages topic endpoints."""
 
 from typing import Any
 

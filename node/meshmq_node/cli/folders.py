@@ -1,4 +1,4 @@
-"""What the commands that work on files, with no node running, share."""
+"""Helpers for the commands that work on a data folder or a backup while no node is running."""
 
 import contextlib
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ data_option = click.option(
 
 @contextlib.contextmanager
 def explained(remedy_for_damage: str) -> Iterator[None]:
-    """Turn what files can raise into the errors that commands print."""
+    """Turn errors of storage and of the file system into the errors that commands print."""
     try:
         yield
     except Damaged as damage:
@@ -45,7 +45,7 @@ def explained(remedy_for_damage: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def stopped_node(data: Path) -> Iterator[FileDisk]:
-    """Hold the folder of a node that is not running. Raises Halt."""
+    """Lock the folder of a node that is not running. Raises Halt."""
     require_posix("Working on a node's files")
     if not data.is_dir() or not identity.is_used(FileDisk(data)):
         raise Halt(f"There is no node's data in {data.absolute()}. Name its folder with --data.")

@@ -1,4 +1,4 @@
-"""Options that take a size, a count, a duration or a time, or a word for having none."""
+"""Reads and prints sizes, counts, durations and times. The word "none" stands for no limit."""
 
 from collections.abc import Callable
 from typing import Any

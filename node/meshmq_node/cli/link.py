@@ -1,4 +1,4 @@
-"""`meshmq link`."""
+"""`meshmq link`, which manages links to other sites."""
 
 import re
 import time
@@ -135,14 +135,14 @@ def remove(name: str, url: str, as_json: bool) -> None:
 
 
 def _change(api: Api, path: str, settings: Document) -> Document:
-    """A PUT alone would reset the settings that are not given."""
+    """Send the present settings along with the new, because a PUT resets whatever it leaves out."""
     return api.request("PUT", path, (api.find(path, "link-not-found") or {}) | settings)
 
 
 def _name_and_addresses(words: tuple[str, ...]) -> tuple[str, list[Address]]:
     is_named = len(words) > 1 and not re.search("[:,]", words[0])
     if is_named and re.fullmatch(r"\d+(\.\d+){3}", words[0]):
-        is_named = False  # It would do as a name, but a node would then go undialled unnoticed.
+        is_named = False  # An IP address is a valid name, but as a name it would not be dialled.
     addresses = []
     for text in ",".join(words[1:] if is_named else words).split(","):
         try:
@@ -165,7 +165,8 @@ def _await_verdict(api: Api, path: str, timeout: float) -> Document:
         document = api.get(path)
         connections = document["connections"]
         states = {each["state"] for each in connections}
-        # A connection is up before its greeting is judged, and only the round trip comes after.
+        # A connection shows as up before the other end accepts its handshake. A measured round
+        # trip proves that the handshake was accepted.
         is_proven = any(each["round_trip_ms"] is not None for each in connections)
         is_settled = all(each["up"] or each["problem"] for each in connections)
         if states == {"refused"} or (is_proven and is_settled) or time.monotonic() >= deadline:

@@ -13,7 +13,7 @@ from meshmq_node.tools.api_client import Api, Document, WouldLose, path_of
 
 @dataclass(frozen=True, slots=True)
 class Kind:
-    """Queues or topic endpoints. A group passes its own to these commands."""
+    """Queues or topic endpoints. Each command group passes its own as click's context object."""
 
     command: str
     noun: str

@@ -1,4 +1,4 @@
-"""`meshmq mesh`."""
+"""`meshmq mesh`, which shows the other sites and forgets one that is gone."""
 
 import click
 

@@ -52,11 +52,11 @@ def describe_outbox(site: Document) -> str:
 
 
 def _print_outboxes(sites: Sequence[Document]) -> None:
-    """The table of sites adds up the tenants, so this says whose messages they are."""
+    """Print each tenant's outbox, because the table of sites shows only the sum over tenants."""
     rows = [
         (site["name"], each["tenant"], f"{each['depth']:,}", _span(each["oldest_age_ms"]))
         for site in sites
-        for each in site.get("outboxes", ())  # A node of release 0.1.0 does not say.
+        for each in site.get("outboxes", ())  # A node of release 0.1.0 does not list them.
     ]
     if any(tenant != DEFAULT_TENANT for _, tenant, *_ in rows):
         output.say_section(("WAITING FOR", "TENANT", "MESSAGES", "OLDEST"), rows)

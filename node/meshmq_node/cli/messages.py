@@ -114,7 +114,7 @@ def cancel(name: str, ids: tuple[str, ...], yes: bool, url: str, as_json: bool) 
 
 
 def _states(api: Api, name: str, ids: tuple[str, ...]) -> dict[str, str]:
-    """Look all up first, so that one mistyped id leaves nothing half done."""
+    """Look up every message before acting, so that one mistyped id leaves nothing half done."""
     return {each: api.get(f"{_path(name, each)}?body_bytes=0")["state"] for each in ids}
 
 
@@ -204,7 +204,7 @@ def _send_all_back(api: Api, path: str, request: Document) -> Document:
 
 
 def _path(name: str, message_id: str) -> str:
-    if not message_id.strip("."):  # It would leave the path naming every message, or the queue.
+    if not message_id.strip("."):  # The path would then name every message, or the queue.
         raise click.UsageError(f"{quoted(message_id)} is not a message's id.")
     return f"{QUEUE.path(name)}/messages/{quote(message_id, safe='', errors='surrogateescape')}"
 

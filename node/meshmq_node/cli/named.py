@@ -1,4 +1,4 @@
-"""What the commands for users, profiles, tenants and clients share."""
+"""Builds the create, update, list, show and delete commands of users, tenants, rules and so on."""
 
 import json
 import os
@@ -17,9 +17,11 @@ _PAGE_MAX = 1000
 
 
 class Family(NamedTuple):
+    """A kind of named object in the API, such as users."""
+
     noun: str
-    example: str  # Of a name.
-    columns: Sequence[str]  # Keys of its documents.
+    example: str  # A name for the examples in `--help`.
+    columns: Sequence[str]  # The keys that `list` prints.
 
     def path(self, name: str) -> str:
         if not name:
@@ -30,7 +32,7 @@ class Family(NamedTuple):
         return f"{self.noun} {quoted(name)}"
 
     def create(self, name: str, settings: Document, api: Api, as_json: bool) -> None:
-        """A PUT alone would replace one that exists."""
+        """Look for the object first, because a PUT would replace one that exists."""
         if api.find(self.path(name), f"{self.noun}-not-found") is None:
             document = api.request("PUT", self.path(name), settings)
             output.say_change(document, f"Created {self.label(name)}.", as_json)
@@ -46,7 +48,7 @@ class Family(NamedTuple):
         output.say_change(document, f"Updated {self.label(name)}.", as_json)
 
     def commands(self) -> list[click.Command]:
-        """`list` and `show`."""
+        """Return the `list` and `show` commands."""
 
         def list_all(url: str, as_json: bool) -> None:
             key = f"{self.noun}s"
@@ -74,7 +76,7 @@ class Family(NamedTuple):
         @asking.yes_option
         def delete(name: str, yes: bool, url: str, as_json: bool) -> None:
             api, path = Api(url), self.path(name)
-            # Anything but a user is refused while it is in use.
+            # Only a user can be deleted while in use, so only then is there anything to warn of.
             others = asking.dependents_of(api, path).rstrip() if self.noun == "user" else ""
             is_asked = not yes and os.isatty(0)  # No message is lost, so a script may go on.
             if others and is_asked:

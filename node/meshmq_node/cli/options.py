@@ -15,8 +15,8 @@ class Option:
     metavar: str = ""
     help: str = ""
     is_list: bool = False
-    is_secret: bool = False  # It has no flag, since any user can read a command line.
-    fills: str = ""  # The field of the settings, unless it is named after the key.
+    is_secret: bool = False  # A secret has no flag, since any user can read a command line.
+    fills: str = ""  # The field of `Settings` that it sets, if that is not named after the key.
 
     @property
     def field(self) -> str:

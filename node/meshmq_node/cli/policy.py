@@ -1,4 +1,4 @@
-"""`meshmq mesh policy`."""
+"""`meshmq mesh policy`, which shows and changes what this site exports, imports and relays."""
 
 import shlex
 from collections.abc import Sequence

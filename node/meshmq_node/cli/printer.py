@@ -23,20 +23,21 @@ _NOTHING_LOST = "A queue keeps every message that was not printed."
 
 
 class Printer(Protocol):
-    """It buffers nothing. Its methods raise BrokenPipeError or MeshMQError."""
+    """Unbuffered standard output. Its methods raise BrokenPipeError or MeshMQError."""
 
     async def write(self, data: bytes) -> None: ...
 
     async def taken(self, *, is_counted: bool) -> None:
         """Wait until the reader of a pipe has taken what was written.
 
-        A write succeeds although `head -1` will never read it, and the message would be lost. A
-        reader that asked for a count may look only once this program has ended, so it may lag.
+        A write succeeds even if the reader, such as `head -1`, will never read it. Acknowledging
+        that message would lose it. With `--count` (`is_counted`) the wait is limited, because such
+        a reader may read only after this program has ended.
         """
 
 
 def open_printer() -> Printer:
-    if sys.stdout is None:  # Its number may by now be that of a socket.
+    if sys.stdout is None:  # File descriptor 1 may by now belong to a socket.
         raise unwritable("it is closed", _NOTHING_LOST)
     is_pipe = stat.S_ISFIFO(os.fstat(STDOUT).st_mode)
     try:
@@ -114,7 +115,7 @@ class _ThreadPrinter:
             raise unwritable(error.strerror, _NOTHING_LOST) from None
 
     async def taken(self, *, is_counted: bool) -> None:
-        """Syncing a pipe waits for its reader. That cannot be given up, so a count skips it."""
+        """Syncing a pipe waits for its reader and cannot time out, so `--count` skips it."""
         if self._is_pipe and not is_counted:
             try:
                 await _in_thread(lambda: os.fsync(STDOUT))
@@ -132,7 +133,7 @@ def _write_all(data: bytes) -> None:
 
 
 async def _in_thread(work: Callable[[], None]) -> None:
-    """Python waits for an executor's threads as it exits, so Ctrl-C would wait for the reader."""
+    """Use a daemon thread: Python joins an executor's threads at exit, which would block Ctrl-C."""
     outcome: concurrent.futures.Future[None] = concurrent.futures.Future()
 
     def run() -> None:

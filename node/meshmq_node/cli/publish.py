@@ -1,4 +1,4 @@
-"""`meshmq publish`."""
+"""`meshmq publish`, which sends messages."""
 
 import asyncio
 import os
@@ -130,7 +130,7 @@ async def _publish(
         send = partial(client.publish_nowait, where, body, **options)
         window = max(1, min(_IN_FLIGHT_MAX, _IN_FLIGHT_BYTES_MAX // (len(body) + 1)))
         receipt = await _send_all(send, count, window)
-        await client.flush()  # For direct messages, the only sign that the node has them.
+        await client.flush()  # Direct messages have no receipt, so this proves their arrival.
         return receipt
 
 

@@ -1,4 +1,4 @@
-"""`meshmq queue`."""
+"""`meshmq queue`, which manages queues and their subscriptions."""
 
 from typing import Any
 
@@ -83,7 +83,7 @@ def unsubscribe(name: str, subscriptions: tuple[str, ...], url: str, as_json: bo
     """Remove subscriptions from a queue. Its messages stay."""
     api, path = Api(url), QUEUE.path(name)
     present = api.get(path)["subscriptions"]
-    # One that was stored with its space can still be removed.
+    # An exact match is not trimmed, so that a subscription stored with a space can be removed.
     removed = [each if each in present else each.strip() for each in subscriptions]
     for subscription in removed:
         if subscription not in present:

@@ -1,4 +1,4 @@
-"""`meshmq replay`."""
+"""`meshmq replay`, which starts, shows and cancels a queue's replay."""
 
 import time
 
@@ -116,7 +116,7 @@ def _forecast(counts: Document, label: str) -> str:
 
 
 def _left_out(answer: Document) -> str:
-    """A sentence about the messages that the replay does not bring back, if there are any."""
+    """Return a sentence about the messages that the replay does not bring back, if any."""
     if count := answer.get("dead_lettered_messages"):
         return f" The dead-letter queue gets {output.counted(count, 'message')}."
     if count := answer.get("discarded_messages"):
@@ -165,7 +165,7 @@ def _is_under_way(queue: Document) -> bool:
 
 
 def _waited(api: Api, path: str, queue: Document) -> Document:
-    """Return the queue once its replay has ended. A replay outlives an election, so this does."""
+    """Return the queue once its replay has ended. Like the replay, the wait survives elections."""
     answered_at, note_at, noted = time.monotonic(), 0.0, ""
     while _is_under_way(queue):
         absence = "" if queue["consumers"] else " There is no consumer."

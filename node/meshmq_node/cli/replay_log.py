@@ -1,4 +1,4 @@
-"""`meshmq replay-log`."""
+"""`meshmq replay-log`, which manages the log that replays read from."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`meshmq request`."""
+"""`meshmq request`, which sends a request and prints the reply."""
 
 import os
 from collections.abc import Callable

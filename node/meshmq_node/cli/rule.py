@@ -1,4 +1,4 @@
-"""`meshmq rule`, `receiver`, `topic-template`, `event` and `catalogue`."""
+"""The commands for rules: `meshmq rule`, `receiver`, `topic-template`, `event` and `catalogue`."""
 
 import json
 from base64 import b64encode

@@ -130,7 +130,7 @@ def with_options(options: tuple[Decorator, ...]) -> Decorator:
 
 
 def settings(flags: dict[str, Any]) -> Document:
-    """Return those that were given, as the API takes them. '' removes a setting."""
+    """Return the settings that were given, as the API takes them. '' removes a setting."""
     given: Document = {
         key: [*filter(None, value)] if isinstance(value, tuple) else value
         for key, value in flags.items()

@@ -43,7 +43,7 @@ def _ending_signals() -> list[int]:
 
 
 def run(coroutine: Coroutine[Any, Any, Result]) -> Result:
-    """Ctrl-C, SIGTERM or a lost terminal cancels it, and the program ends as a shell expects."""
+    """Ctrl-C, SIGTERM or SIGHUP cancels the coroutine. The exit status is then 128 + the signal."""
     received: list[int] = []
 
     async def main() -> Result:

@@ -1,4 +1,4 @@
-"""The folder of a mesh that a command starts for itself."""
+"""The temporary folder of a mesh that the demo or the drill starts for itself."""
 
 import shutil
 import tempfile
@@ -9,7 +9,7 @@ from meshmq.errors import MeshMQError, Problem
 
 
 class Scratch:
-    """It is removed on leaving, unless it is kept. An error keeps it, and says where it is."""
+    """A folder that is removed on exit, unless `is_kept` is set or a MeshMQError points to it."""
 
     def __init__(self, command: str) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix=f"meshmq-{command}-"))

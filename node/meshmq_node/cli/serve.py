@@ -1,4 +1,4 @@
-"""`meshmq serve`."""
+"""`meshmq serve`, which runs a node."""
 
 import contextlib
 import os
@@ -23,7 +23,10 @@ _FLAGS = [
 
 @contextlib.contextmanager
 def _hidden(*packages: str) -> Iterator[None]:
-    """PySyncObj and structlog load these if they can, at 10 MB, for what a node never uses."""
+    """Make these packages fail to import, which saves 10 MB.
+
+    PySyncObj and structlog load them if they can, for features that a node never uses.
+    """
     absent = [name for name in packages if name not in sys.modules]
     sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
     try:
@@ -35,7 +38,10 @@ def _hidden(*packages: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _without_system_authorities() -> Iterator[None]:
-    """aiohttp reads them twice as it loads, at 2 MB, for TLS contexts that a node never uses."""
+    """Hide the system's certificate authorities, which saves 2 MB.
+
+    aiohttp reads them twice as it is imported, for TLS contexts that a node never uses.
+    """
     given = os.environ.get("SSL_CERT_FILE")
     os.environ["SSL_CERT_FILE"] = os.devnull
     try:

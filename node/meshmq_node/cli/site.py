@@ -1,4 +1,4 @@
-"""`meshmq site`: changing which nodes make up a site, and bringing it back."""
+"""`meshmq site`, which removes a node, recovers a site from one node, or resumes a restored one."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""`meshmq status`."""
+"""`meshmq status`, which shows the site's nodes and its links."""
 
 import click
 

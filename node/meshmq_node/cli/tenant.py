@@ -1,4 +1,4 @@
-"""`meshmq tenant`."""
+"""`meshmq tenant`, which manages tenants and their limits."""
 
 from typing import Any
 

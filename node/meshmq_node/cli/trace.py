@@ -1,4 +1,4 @@
-"""`meshmq trace`."""
+"""`meshmq trace`, which shows what became of a message, or who would get one on a topic."""
 
 import click
 
@@ -57,7 +57,7 @@ def _print_fate(document: Document) -> None:
 
 
 def _gaps(document: Document) -> list[str]:
-    """Say what the answer may lack."""
+    """Return warnings about what may be missing from the trace."""
     gaps = []
     if hidden := document.get("hidden"):
         records = output.counted(hidden, "record")

@@ -1,4 +1,4 @@
-"""`meshmq user` and `meshmq profile`."""
+"""`meshmq user` and `meshmq profile`, which manage logins and their rights."""
 
 import os
 from typing import Any

@@ -1,4 +1,4 @@
-"""Reads the value of one setting. Each reader raises ValueError, saying what to write instead."""
+"""Parses the values of a node's settings. Each parser raises ValueError, saying what to write."""
 
 import ipaddress
 import re

@@ -1,4 +1,4 @@
-"""`meshmq verify`."""
+"""`meshmq verify`, which checks the files of a stopped node."""
 
 from dataclasses import asdict
 from pathlib import Path

@@ -12,7 +12,7 @@ const ending = new AbortController();
 /**
  * `login` is the answer of /whoami. `lostAt` is when the node stopped answering, if it has.
  * `elsewhere` is the browser's session, if that is of another tenant than the page. `markName` is
- * that of the cookie which says that the user has logged out.
+ * the name of the cookie which says that the user has logged out.
  */
 export const session = new Store({
   login: null,
@@ -33,15 +33,15 @@ export class Problem extends Error {
   }
 }
 
-/** Ends this page's requests, and refuses any more, for when it cannot be loaded afresh. */
+/** Aborts this page's requests and refuses new ones, for a logout that cannot reload the page. */
 export function endRequests() {
   ending.abort(new Problem({ code: "login-failed", message: "You have logged out." }, 401));
 }
 
-/** Whether asking the same again would get the same answer. */
+/** Whether the error is a 4xx, so that repeating the request would not help. */
 export const isRefusal = (error) => error.status >= 400 && error.status < 500;
 
-/** A template tag that keeps each value to one level of the path. */
+/** A template tag that percent-encodes each value, so that it stays one level of the path. */
 export function path(texts, ...names) {
   const levels = names.map((name) => encodeURIComponent(name.toWellFormed()));
   return String.raw({ raw: texts }, ...levels);
@@ -119,7 +119,7 @@ export async function change(method, target, base, document, query) {
   }
 }
 
-/** A plain PUT would replace what is there, which whoever asks for a new one does not expect. */
+/** Creates an object only if none has its name. A plain PUT would replace an existing one. */
 export const putNew = (target, settings) =>
   api("PUT", target, settings, { headers: { "If-None-Match": "*" } });
 

@@ -5,9 +5,9 @@ const BOXED = /\{\s*"\\u0000number":\s*"(-?\d[\d.eE+-]*)"\s*\}/g;
 
 const isKept = (token) => token[0] === '"' || String(Number(token)) === token;
 
-/** A number that would not survive is boxed in an object, which `stringify` takes apart. */
+/** A number that would be rounded is wrapped in an object, which `stringify` unwraps. */
 export function parse(text) {
-  JSON.parse(text); // So that an error points into the text as it was written.
+  JSON.parse(text); // Parse the original first, so that an error gives a position in it.
   return JSON.parse(text.replace(TOKEN, (each) => (isKept(each) ? each : `{"\\u0000number":"${each}"}`)));
 }
 

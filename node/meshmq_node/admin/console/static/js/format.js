@@ -1,4 +1,4 @@
-// Numbers, sizes and times, for reading.
+// Formats numbers, sizes and times for display.
 
 export const NONE = "–";
 
@@ -26,7 +26,7 @@ function scaled(value, units) {
   return `${rough.format(value / size)} ${unit === "m" ? "min" : unit}`;
 }
 
-/** With no rounding, so that a form can send it back unchanged. */
+/** Formats a value with no rounding, so that a form can send it back unchanged. */
 function exact(value, units) {
   const [unit, size] =
     units.find(([, each]) => value >= each && value % each === 0) ?? units.at(-1);

@@ -1,4 +1,4 @@
-// Starts the console, and keeps watch on its login and its node.
+// Starts the console, and keeps checking that the login is valid and that the node answers.
 
 import { get, isRefusal, send, session } from "./api.js";
 import { isLoggedOut, Login, showLoggedOut } from "./parts/login.js";
@@ -28,13 +28,13 @@ async function look() {
 async function watch() {
   while (!session.state.needsLogin) {
     if (isLoggedOut()) {
-      showLoggedOut(); // In another tab.
+      showLoggedOut(); // The user logged out in another tab.
       break;
     }
     try {
       await look();
     } catch (error) {
-      // Starting afresh leaves nothing of the last user's on the page, and ends its streams.
+      // A reload clears the last user's data from the page, and ends its streams.
       if (error.status === 401 && session.state.login) return location.reload();
       if (isRefusal(error)) session.set({ needsLogin: true });
       else session.set({ lostAt: session.state.lostAt ?? Date.now() });
@@ -42,7 +42,8 @@ async function watch() {
     await sleep(HEARTBEAT_MS);
   }
   while (isLoggedOut()) {
-    // Not a DELETE, which could cross a new login. This ends the session only if it has the mark.
+    // A DELETE could race with a new login and end it. This GET ends the session only if the
+    // logout cookie is still set.
     await send("GET", "/session", PATIENCE).catch(() => {});
     await sleep(HEARTBEAT_MS);
   }

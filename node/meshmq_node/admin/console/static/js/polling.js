@@ -1,4 +1,4 @@
-// Keeps what a page shows up to date, and knows when it is not.
+// Polls the API for what a page shows, and marks the data as stale when polling fails.
 
 import { get, isRefusal } from "./api.js";
 import { Store, useEffect, useState } from "./ui.js";
@@ -7,12 +7,12 @@ const OVERDUE_MS = 4000;
 const TYPING_MS = 250;
 const changes = new Store({ count: 0 });
 
-/** Call after a change, so that every view asks again at once. */
+/** Call after a change, so that every view polls again at once. */
 export const refresh = () => changes.set({ count: changes.state.count + 1 });
 
 /**
- * Asks now and every `everyMs`, or only now if that is 0. A null target asks nothing.
- * The last answer stays, with `isStale`, while asking fails or is overdue.
+ * Fetches the target now and every `everyMs`, or only now if that is 0. A null target is skipped.
+ * While requests fail or are overdue, the last answer stays and `isStale` is set.
  */
 export function usePoll(target, query = {}, everyMs = 2000) {
   const [state, setState] = useState({});
@@ -33,7 +33,7 @@ export function usePoll(target, query = {}, everyMs = 2000) {
         update({ data, asked, at: Date.now(), error: null, isStale: Boolean(data.stale) });
       } catch (error) {
         update({ error, isStale: true, ...(isRefusal(error) && { data: null }) });
-        if (error.status === 400) return; // Only another question could be answered.
+        if (error.status === 400) return; // The same request would be refused again.
       } finally {
         isAsking = false;
         clearTimeout(overdue);
@@ -73,13 +73,13 @@ export function usePages(target, query = {}, everyMs = 2000, limit = 50) {
   };
 }
 
-/** Of several polls that one view needs, the one that it must own up to. */
+/** Of a view's polls, the one whose state to show: one with no data, or else a stale one. */
 export const worstOf = (polls) =>
   polls.find((each) => !each.data) ?? polls.find((each) => each.isStale) ?? polls[0];
 
 /**
- * Calls `ask(signal)` once `question`, a text, has stopped changing. It gives the last `answer` or
- * `error`, and whether that `isCurrent`. A null question asks nothing.
+ * Debounces a request: calls `ask(signal)` once the text `question` has stopped changing. Returns
+ * the last `answer` or `error`, and whether that `isCurrent`. A null question is skipped.
  */
 export function useAnswer(question, ask) {
   const [last, setLast] = useState({});

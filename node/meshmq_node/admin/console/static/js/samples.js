@@ -4,7 +4,7 @@ const SERIES_MAX = 400;
 const SAMPLES_MAX = 600;
 const GAP_MS = 10_000;
 
-const series = new Map(); // The one that was last added to comes last.
+const series = new Map(); // In order of last use, so that the stalest series is dropped first.
 
 /** Adds a sample, unless it has one for that time, and returns them all. A gap is a null sample. */
 export function record(key, at, values) {

@@ -1,12 +1,12 @@
 // Keeps the map's labels apart: names that are cut still differ, and no label covers another.
 
-// How far along its line a label may sit, the best first.
+// The positions that a label may take, as fractions of its line's length, the best first.
 const SHARES = [0.5, ...[...Array(10).keys()].flatMap((at) => [0.46 - at * 0.04, 0.54 + at * 0.04])];
 const GAP = 3;
 // A label is first given this much room, so that it stays put while its figures change.
 const STEADY_WIDTH = 130;
 
-/** Maps each name to a label of about `most` characters, cut wherever that leaves them unlike. */
+/** Maps each name to a label of about `most` characters, cut so that the labels still differ. */
 export function shortNames(names, most) {
   const distinct = [...new Set(names)];
   const cutAfter = (head) => (name) =>
@@ -22,7 +22,7 @@ export function shortNames(names, most) {
   return new Map(distinct.map((name) => [name, cut ? cut(name) : name]));
 }
 
-/** A box is its middle and its size. */
+/** A box has the `x` and `y` of its centre, a `width` and a `height`. */
 const overlap = (one, other) =>
   Math.abs(one.x - other.x) < (one.width + other.width) / 2 + GAP &&
   Math.abs(one.y - other.y) < (one.height + other.height) / 2 + GAP;
@@ -39,12 +39,12 @@ function crosses({ from, to }, box) {
 
 /**
  * Each link has `from`, `to` and the size of its label. Returns for each a spot on its line, and
- * whether the label `fits` there. A spot on no other line is best, as it is plain whose it is.
+ * whether the label `fits` there. A spot that no other line crosses is preferred, as it is unambiguous.
  */
 export function placeLabels(links, sites) {
   const taken = [...sites];
   return links.map((link) => {
-    // The same end first whichever way the traffic runs.
+    // The ends are sorted, so that a label stays put when the traffic changes direction.
     const [from, to] = [link.from, link.to].sort((one, other) => one.x - other.x || one.y - other.y);
     const freeBoxes = (width, height) =>
       SHARES.map((share) => ({

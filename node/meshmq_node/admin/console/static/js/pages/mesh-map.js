@@ -1,7 +1,7 @@
 // Draws sites on a ring, with their nodes, and the links between them.
 
 import * as format from "../format.js";
-import { useWidth } from "../parts/width.js";
+import { useWidth } from "../parts/use-width.js";
 import { classes, html } from "../ui.js";
 import { placeLabels, shortNames } from "./mesh-labels.js";
 
@@ -9,12 +9,12 @@ const SITE_HEIGHT = 134;
 const NODE_WIDTH_MIN = 52;
 const NODE_NAME_MAX = 14;
 const SITE_NAME_MAX = 22;
-const LETTER_WIDTH = 6.9; // Roughly, as are the next two.
+const LETTER_WIDTH = 6.9; // This and the next two widths are estimates.
 const HEADING_LETTER_WIDTH = 9.6;
 const TAG_WIDTH = 112;
 const MARGIN = 20;
 const SCALE_MIN = 0.55;
-const BACKLOG_MIN = 100; // Fewer, in the outboxes of other sites, may just be on their way.
+const BACKLOG_MIN = 100; // Fewer messages in another site's outbox may just be in transit.
 const MARKS = {
   leader: "M-5 3.5-5.5-3-2.5 0 0-4.5 2.5 0 5.5-3 5 3.5z",
   follower: "M-1.5 0a1.5 1.5 0 1 0 3 0a1.5 1.5 0 1 0-3 0",
@@ -122,7 +122,7 @@ function Line({ link: { state, rate, from, to } }) {
   </g>`;
 }
 
-/** Where there is no room, it is a dot, whose figures show under the pointer. */
+/** A link's label. Where there is no room it is a dot, whose figures show on hover. */
 function Label({ link: { name, state, label, width, height }, spot: { x, y, fits } }) {
   return html`<g class="link ${state}" transform="translate(${x} ${y})" role="img"
     aria-label="Link ${name}: ${state}">
@@ -141,7 +141,7 @@ export function MeshMap(props) {
   const sites = measure(props.sites);
   const { width, height, places } = layOut(sites, room);
   const scale = Math.max(Math.min(room / width, 1.1), SCALE_MIN);
-  // Those in trouble choose first.
+  // Links that are not up get the first choice of a place for their label.
   const rank = ({ state, name }) => `${Number(state === "up")} ${name}`;
   const links = props.links
     .map((each) => stretch(each, places))

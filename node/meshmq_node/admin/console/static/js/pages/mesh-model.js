@@ -17,14 +17,14 @@ function flowsOf(reports) {
   );
 }
 
-/** The operator is told of every tenant's outbox, and the rest of the page is about one tenant. */
+/** Separates this tenant's outbox from those of other tenants, which the operator also sees. */
 function waitingFor({ outboxes = [] }) {
   const own = outboxes.find((each) => each.tenant === session.state.login.tenant);
   const waiting = own?.depth ?? 0;
   return { waiting, oldestMs: own?.oldest_age_ms, ofOthers: sumOf(outboxes, "depth") - waiting };
 }
 
-/** In the order of their routes, so that sites which are linked tend to be drawn side by side. */
+/** Lists the sites in the order of their routes, so that linked sites tend to be neighbours. */
 function sitesOf({ site, mesh, map }, reports, flows) {
   const own = { name: site.name, isOwn: true, reachable: Boolean(site.leader), nodes: site.nodes };
   const routeOf = (each) => (each.path ?? [each.name]).join(" ");
@@ -62,7 +62,7 @@ function linksOf({ mesh, map }, sites, flows) {
       const link = links.get(keyOf(...ends));
       if (!link) return;
       link.rate += rate;
-      if (rate > link.busiest) Object.assign(link, { ends, busiest: rate }); // The way it is drawn.
+      if (rate > link.busiest) Object.assign(link, { ends, busiest: rate }); // It is drawn the busier way.
     });
   }
   return [...links.values()];

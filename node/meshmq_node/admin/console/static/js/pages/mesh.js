@@ -124,7 +124,7 @@ function aboutOf(site) {
 export function Mesh() {
   const polls = ["site", "mesh", "mesh/map", "overview"].map((each) => usePoll(each, {}, EVERY_MS));
   const [site, mesh, map, overview] = polls.map((each) => each.data);
-  // It waits on other sites, so the page does not wait on it. Old figures are left out.
+  // This request waits for other sites, so the page is drawn without it. Stale figures are left out.
   const traffic = usePoll("mesh/traffic", {}, EVERY_MS);
   const reports = (!traffic.isStale && traffic.data?.sites) || {};
   const about = site && aboutOf(site);

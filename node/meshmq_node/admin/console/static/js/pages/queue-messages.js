@@ -55,7 +55,7 @@ function sendAllBack(queue) {
     submit: "Send all back",
     async onSubmit() {
       let [sent, answer] = [0, { more: true }];
-      // Those that fail again come back here, and must not keep this going for ever.
+      // Messages that fail again return to this queue, so its first depth bounds the loop.
       while (answer.more && sent < queue.depth) {
         answer = await api("POST", path`queues/${queue.name}/send-back`, {});
         sent += answer.sent_back;

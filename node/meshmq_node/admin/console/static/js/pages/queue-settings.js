@@ -44,8 +44,8 @@ export function editQueue({ place, isEndpoint }, queue) {
 
 export function deleteQueue({ place, noun }, { name }) {
   const text = (count) => `It holds ${format.plural(count, "message")}, which will be deleted with it.`;
-  const weigh = ({ depth }) => ({ count: depth, text });
-  openDelete(place, name, { noun, weigh, onDeleted: () => go([place]) });
+  const countLoss = ({ depth }) => ({ count: depth, text });
+  openDelete(place, name, { noun, countLoss, onDeleted: () => go([place]) });
 }
 
 export function purgeQueue({ place }, { name }) {

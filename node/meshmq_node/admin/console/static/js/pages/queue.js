@@ -27,7 +27,7 @@ import { ReplayProgress, startReplay } from "./replay-start.js";
 
 const isOrdinary = (queue) => ["queue", "topic-endpoint"].includes(queue.kind);
 
-export function Traits({ queue }) {
+export function QueueBadges({ queue }) {
   const kind = format.words(isOrdinary(queue) ? queue.access : queue.kind);
   const names = {
     "Non exclusive": "Non-exclusive",
@@ -166,7 +166,7 @@ export function Queue({ family, name, tab, query }) {
   `;
   return html`<${Page} title=${name} isStale=${poll.isStale}
     parent=${{ label: `All ${family.noun}s`, href: link([family.place]) }}
-    badges=${queue && html`<${Traits} queue=${queue} />`}
+    badges=${queue && html`<${QueueBadges} queue=${queue} />`}
     actions=${queue && queue.kind !== "outbox" && mayChange() && html`<${Actions} family=${family}
       queue=${queue} />`}>
     <${Loaded} poll=${poll}>${draw}<//>

@@ -9,7 +9,7 @@ import { usePages } from "../polling.js";
 import { link } from "../router.js";
 import { recordQueue } from "../samples.js";
 import { html } from "../ui.js";
-import { Queue, Traits } from "./queue.js";
+import { Queue, QueueBadges } from "./queue.js";
 import { createQueue, FAMILIES } from "./queue-settings.js";
 
 function List({ family, search }) {
@@ -17,7 +17,7 @@ function List({ family, search }) {
   const { noun, place } = family;
   const columns = [
     ["Name", (each) => html`<a href=${link([family.place, each.name])}>${each.name}</a>`, "name"],
-    ["Kind", (each) => html`<span class="chips"><${Traits} queue=${each} /></span>`],
+    ["Kind", (each) => html`<span class="chips"><${QueueBadges} queue=${each} /></span>`],
     ["Depth", (each) => format.count(each.depth), "number"],
     ["Trend", (each) => html`<${Trend} samples=${recordQueue(each, pages.at)} of="depth" />`],
     ["In", (each) => format.rate(each.rates?.received), "number"],

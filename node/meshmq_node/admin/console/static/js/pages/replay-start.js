@@ -3,7 +3,7 @@
 import { api, mayChange, targetOf } from "../api.js";
 import * as format from "../format.js";
 import { Badge, Button, Card } from "../parts/basics.js";
-import { CountedForm } from "../parts/counted-form.js";
+import { DryRunForm } from "../parts/dry-run-form.js";
 import { confirm, openDialog } from "../parts/dialogs.js";
 import { html } from "../ui.js";
 
@@ -54,7 +54,7 @@ export function startReplay(family, queue) {
       The queue is emptied, unless you say otherwise. It then gets the logged messages that match
       its subscriptions. Live messages follow. What it held and does not get back is dead-lettered.
     </p>
-    <${CountedForm} fields=${FIELDS} target="${targetOf(family.place, queue.name)}/replay"
+    <${DryRunForm} fields=${FIELDS} target="${targetOf(family.place, queue.name)}/replay"
       submit="Start replay"
       requestOf=${({ start, ...options }) => options} describe=${describe}
         summarise=${(answer) => `The replay has started.${leftOutOf(answer)}`} />

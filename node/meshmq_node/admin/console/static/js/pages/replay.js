@@ -4,7 +4,7 @@ import { change, get, mayChange, Problem, putNew } from "../api.js";
 import * as format from "../format.js";
 import { Badge, Button, Card, Empty, Loaded, Page, Patterns, Stats } from "../parts/basics.js";
 import { LOCAL, SUBSCRIPTION_CODES } from "../parts/common-fields.js";
-import { CountedForm } from "../parts/counted-form.js";
+import { DryRunForm } from "../parts/dry-run-form.js";
 import { openDialog, openForm, withLatest } from "../parts/dialogs.js";
 import { Browser } from "../parts/messages.js";
 import { usePoll } from "../polling.js";
@@ -83,7 +83,7 @@ function trim() {
   const deleted = (answer) => format.plural(answer.deleted_messages, "message");
   openDialog(
     "Trim the replay log",
-    html`<${CountedForm} fields=${fields} target="replay-log/trim" submit="Trim"
+    html`<${DryRunForm} fields=${fields} target="replay-log/trim" submit="Trim"
     requestOf=${({ before = null }) => ({ before_time: before })}
     describe=${(answer) => `${deleted(answer)} will be deleted from the log. No queue will change.`}
     summarise=${(answer) => `Trimmed ${deleted(answer)}.`} />`,

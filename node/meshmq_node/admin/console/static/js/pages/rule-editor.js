@@ -13,7 +13,7 @@ import { go, link, queueLink } from "../router.js";
 import { html, useState } from "../ui.js";
 import { Preview } from "./rule-preview.js";
 
-export const NEW = "~new"; // No name may start so.
+export const NEW = "~new"; // No real name may start with a tilde.
 const TONES = {
   running: "good",
   waiting: "warn",
@@ -23,18 +23,18 @@ const TONES = {
   failing: "bad",
 };
 
-/** Of a rule or a receiver. */
+/** A badge with the state of a rule or a receiver. */
 export const State = ({ of: { state } }) =>
   html`<${Badge} tone=${TONES[state]}>${state === "ok" ? "OK" : format.words(state)}<//>`;
 
-/** A form has no inner objects, so its keys are such as `auth.token`. */
+/** Flattens inner objects into keys such as `auth.token`, because a form's fields are flat. */
 function flattened(part) {
   const inner = (key) =>
     Object.entries(part[key] ?? {}).map(([name, value]) => [`${key}.${name}`, value]);
   return { ...part, ...Object.fromEntries([...inner("auth"), ...inner("lookup")]) };
 }
 
-/** An inner object whose first field is empty is null. */
+/** Undoes `flattened`. An inner object whose first field is empty becomes null. */
 function nested(settings) {
   const whole = {};
   for (const [key, value] of Object.entries(settings)) {
@@ -46,7 +46,7 @@ function nested(settings) {
   return whole;
 }
 
-/** With the settings of `base` that the form never showed, so that saving resets none of them. */
+/** Adds the settings of `base` that the form never showed, so that saving resets none of them. */
 function whole(fields, flat, base) {
   if (!base) return nested(flat);
   const shown = applying(fields, draftOf(fields, flattened(base)));
@@ -118,13 +118,13 @@ function Editor({ place, kind, part, choices }) {
 }
 
 /** A rule that drains a queue leaves its messages there. */
-function weigh({ depth, queue }) {
+function countLoss({ depth, queue }) {
   const text = (count) => (count ? `${format.plural(count, "waiting message")} will be deleted with it.` : "");
   return { count: queue ? 0 : depth, text };
 }
 
 function remove(place, noun, { name }) {
-  openDelete(place, name, { noun, weigh: place === "rules" ? weigh : null, onDeleted: () => go([place]) });
+  openDelete(place, name, { noun, countLoss: place === "rules" ? countLoss : null, onDeleted: () => go([place]) });
 }
 
 export function Part({ place, kind, name }) {

@@ -81,7 +81,7 @@ export function Preview({ draft, fields, only, name = UNSAVED }) {
   );
   const { answer, error } = draft.advice ? {} : trial;
   const steps = answer?.steps.filter((each) => !only || each.step === only);
-  // What stops the stand-in rule after that step is no fault of the part that is shown.
+  // A template or a receiver is previewed inside a dummy rule, whose later errors are hidden.
   const message = !(only && steps?.length) && answer?.message;
   const outcome =
     answer &&

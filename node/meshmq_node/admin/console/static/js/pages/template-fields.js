@@ -32,7 +32,7 @@ export const levelsText = (levels) =>
     .map((each) => each.text ?? `{${each.level ? "level " : ""}${each[sourceOf(each)]}}`)
     .join("/");
 
-/** A default is data, like the value that it stands in for, so it stays as it was typed. */
+/** A level's default is not trimmed, because it is data, like the value that it replaces. */
 function trimmed(level) {
   const source = sourceOf(level);
   return typeof level[source] === "string" ? { ...level, [source]: level[source].trim() } : level;

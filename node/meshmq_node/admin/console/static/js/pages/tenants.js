@@ -86,14 +86,14 @@ function otherLimits(tenant) {
   return limits.filter(Boolean).join(" · ") || format.NONE;
 }
 
-async function weigh({ name }) {
+async function countLoss({ name }) {
   const query = { dry_run: true };
   const { queues, users, deleted_messages: count } = await api("DELETE", path`tenants/${name}`, undefined, { query });
   const others = `${format.plural(queues, "queue")}, ${format.plural(users, "user")}`;
   return { count, text: (now) => `${others} and ${format.plural(now, "message")} will be deleted with it.` };
 }
 
-const remove = ({ name }) => openDelete("tenants", name, { noun: "tenant", weigh });
+const remove = ({ name }) => openDelete("tenants", name, { noun: "tenant", countLoss });
 
 export function Tenants() {
   const pages = usePages("tenants", {}, 5000);

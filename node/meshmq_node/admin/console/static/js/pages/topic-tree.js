@@ -5,7 +5,7 @@ import { Button, Empty, Notice } from "../parts/basics.js";
 import { link } from "../router.js";
 import { classes, html, useMemo, useState } from "../ui.js";
 
-const LINES_AT_FIRST = 40; // About so many are open to begin with.
+const LINES_AT_FIRST = 40; // Branches start open until about this many lines show.
 
 function treeOf(topics, chosen) {
   const branch = () => ({ children: new Map(), count: 0, topics: 0, entry: null });
@@ -31,7 +31,7 @@ function Branch({ name, branch, query, room }) {
     [name, branch] = [`${name}/${level}`, only];
   }
   const [choice, setChoice] = useState(null);
-  // Decided once, so that nothing closes by itself while it is being read.
+  // This is decided once, so that a growing branch does not close while it is being read.
   const [fits] = useState(branch.children.size <= room);
   const isOpen = choice ?? Boolean(fits || branch.hasChosen);
   const { entry, children } = branch;

@@ -49,7 +49,7 @@ export function Topics({ query }) {
   const entry = poll.data?.topics.find((each) => each.topic === query.topic);
   const beside = useRef();
   useEffect(() => {
-    // In a narrow window it is below the tree, where a click would seem to have done nothing.
+    // In a narrow window the details are below the tree, so a click would seem to do nothing.
     if (query.topic) beside.current.firstElementChild.scrollIntoView({ block: "nearest" });
   }, [query.topic]);
   const actions =

@@ -59,7 +59,7 @@ function KeptFrom({ exclusion: { queue, barrier, why }, isHere }) {
   </li>`;
 }
 
-/** What the answer may lack. */
+/** Warnings about what may be missing from the trace. */
 function gapsOf({ hidden, unanswered_sites: silent, leaderless_sites: leaderless }) {
   return [
     hidden > 0 &&

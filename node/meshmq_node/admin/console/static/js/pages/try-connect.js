@@ -6,7 +6,7 @@ import { Form } from "../parts/forms.js";
 import { CREDENTIALS } from "../parts/login.js";
 import { html, Store } from "../ui.js";
 
-// The last that worked, which the other half offers too. They are kept in memory only.
+// The last credentials that worked, which the other half offers too. They are kept in memory only.
 const credentials = new Store({ user: "", password: "" });
 
 export function Connect({ store }) {

@@ -15,8 +15,8 @@ import {
   unpin,
 } from "./try-inbox.js";
 
-// A pull that was cut off could leave messages held with no receipt to free them. So none is, and
-// each waits so briefly that stopping need not.
+// A pull is never aborted, since that could leave messages held with no receipt to release them.
+// Each pull waits only briefly instead, so that stopping is still quick.
 const WAIT = "1s";
 const HOLD_S = { auto: 30, hand: 120 };
 const BATCH = { auto: 1000, hand: 20 };
@@ -25,9 +25,9 @@ const FATES = { ACK: "acknowledged", NACK: "failed", REJECT: "rejected", RELEASE
 let current = null;
 
 class Consumer {
-  #headers = subscriber.state.login.headers; // It may have to release after a disconnection.
+  #headers = subscriber.state.login.headers; // Copied, to release messages after a disconnection.
   #binding;
-  #held = null; // By hand: { receipt, messages, end }.
+  #held = null; // The batch that awaits the user's acknowledgements: { receipt, messages, end }.
   #isStopping = false;
 
   constructor(binding) {
@@ -51,7 +51,7 @@ class Consumer {
     return response.status === 204 ? null : response.json();
   }
 
-  /** A message is given the verb's fate only once the site has confirmed it. */
+  /** Messages show as acknowledged, rejected and so on only once the site has confirmed it. */
   async #settle(verb, receipt, messages, options) {
     const mark = (fate) => {
       for (const message of messages) message.fate = fate;
@@ -83,7 +83,7 @@ class Consumer {
     if (!held.messages.some(isUnsettled)) held.end();
   }
 
-  /** If this fails, the hold's end does the same. */
+  /** Releases the messages that are still held. If that fails, the node does so when the hold ends. */
   #release({ receipt, messages }) {
     const left = messages.filter((each) => each.fate === "held");
     if (left.length) return this.#settle("RELEASE", receipt, left, { keepalive: true }).catch(() => {});

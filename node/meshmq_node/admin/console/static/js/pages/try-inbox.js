@@ -1,5 +1,5 @@
-// What Try Me's subscriber has received, and how it stands.
-// It lives outside the page, so that it goes on while other pages are open.
+// The state of Try Me's subscriber, and the messages that it has received. It is kept outside the
+// page's components, so that receiving continues while other pages are open.
 
 import { Problem } from "../api.js";
 import { Store } from "../ui.js";
@@ -16,7 +16,7 @@ export const subscriber = new Store({
   binding: null, // { queue, name, mode, state }
   troubles: {}, // By stream: why it is being opened again, or has ended.
   counts: { received: 0, acknowledged: 0, dropped: 0 },
-  pinned: [], // The batch that is held by hand. Nothing may push it out of sight.
+  pinned: [], // The batch that awaits the user's acknowledgements. It always stays in view.
   shown: [],
   isPaused: false,
 });

@@ -79,7 +79,7 @@ const percent = (character) =>
     (byte) => `%${byte.toString(16).padStart(2, "0")}`,
   ).join("");
 const headerValue = (value) => String(value).replace(/[^ -$&-~]|^ | $/gu, percent);
-// Capitals too, as a browser may change the case of a header's name.
+// Capitals are escaped too, as a browser may change the case of a header's name.
 const headerName = (name) => name.replace(/[^a-z0-9_.-]/gu, percent);
 
 async function publish({ kind, mode, topic, queue, body, properties, ...others }) {
@@ -94,7 +94,7 @@ async function publish({ kind, mode, topic, queue, body, properties, ...others }
     headers[`Solace-User-Property-${headerName(name)}`] = headerValue(value);
   }
   try {
-    // As bytes, or the browser would add a content type of its own.
+    // The body is sent as bytes, since for text the browser would add its own content type.
     const options = { headers, body: new TextEncoder().encode(body) };
     const last = await (await send("POST", path`/${kind}/${topic ?? queue}`, options)).json();
     publisher.set({ last, [mode]: publisher.state[mode] + 1 });

@@ -20,7 +20,7 @@ function takeEvent(text) {
   }
 }
 
-/** Never returns: it throws when the stream ends. EventSource could not send credentials. */
+/** Reads events until the stream ends, and then throws. EventSource cannot send credentials. */
 async function readEvents(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let pieces = [];

@@ -13,7 +13,7 @@ import { consume, settle, stopConsuming } from "./try-consumer.js";
 import { clear, isUnsettled, pause, subscriber } from "./try-inbox.js";
 import { subscribe, unsubscribe } from "./try-streams.js";
 
-// Each is a tone, a label, and perhaps what that means.
+// For each state of a message: its badge's tone, its label, and perhaps an explanation.
 const FATES = {
   held: ["warn", "Held"],
   settling: ["warn", "Held"],

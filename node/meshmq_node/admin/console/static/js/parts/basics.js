@@ -5,9 +5,9 @@ import * as format from "../format.js";
 import { route, setQuery } from "../router.js";
 import { classes, html, useEffect, useState } from "../ui.js";
 import { Icon } from "./icons.js";
-import { wordingOf } from "./wording.js";
+import { errorText } from "./error-text.js";
 
-/** `isStale` greys the whole page, for one that shows figures outside its `Loaded`. */
+/** `isStale` greys the whole page. It is for pages that show figures outside their `Loaded`. */
 export function Page({ title, about, parent, badges, actions, isStale, children }) {
   useEffect(() => {
     document.title = `${title} · MeshMQ`;
@@ -53,7 +53,7 @@ export function Notice({ tone = "info", children }) {
 }
 
 export const Failure = ({ error, fields }) =>
-  error && html`<${Notice} tone="bad">${wordingOf(error, fields)}<//>`;
+  error && html`<${Notice} tone="bad">${errorText(error, fields)}<//>`;
 
 export function Empty({ icon, title, children, action }) {
   return html`<div class="empty">
@@ -64,7 +64,7 @@ export function Empty({ icon, title, children, action }) {
   </div>`;
 }
 
-/** Draws `children(data)` once there is some, and says so whenever it may be out of date. */
+/** Draws `children(data)` once the poll has data, with a warning while that may be out of date. */
 export function Loaded({ poll, children }) {
   const { data, error, isStale, at } = poll;
   if (!data) {

@@ -29,7 +29,7 @@ function hexLines(bytes) {
   return lines.join("\n");
 }
 
-/** Only the spacing changes. To parse it and print it again would round large numbers. */
+/** Indents JSON by changing only its spacing. Parsing and printing it would round large numbers. */
 export function laidOut(text) {
   try {
     JSON.parse(text);

@@ -29,7 +29,7 @@ export const nounsOf = (kinds) =>
 export const Described = ({ name, description }) =>
   html`${name}<span class="muted">${description}</span>`;
 
-/** A table's last column, for whoever may change its rows. */
+/** A table's column of Edit and Delete buttons, if the user may make changes. */
 export const editColumn = (edit, remove) =>
   mayChange() && [
     "",
@@ -79,17 +79,17 @@ function Dependents({ groups }) {
 }
 
 /**
- * `text` says what else happens. For what holds messages, `weigh(object)` resolves to their `count`,
- * and a `text(count)` in place of that.
+ * `text` says what else happens. For an object that holds messages, `countLoss(object)` resolves to
+ * their `count`, and to a function `text(count)` that is used instead of `text`.
  */
-export function openDelete(place, name, { noun, text = "", weigh, onDeleted }) {
+export function openDelete(place, name, { noun, text = "", countLoss, onDeleted }) {
   const [title, target] = [`Delete ${name}?`, targetOf(place, name)];
   async function load() {
     const [object, { dependents }] = await Promise.all([
       get(target),
       NEEDED_BY_NOTHING.includes(place) ? { dependents: [] } : get(`${target}/dependents`),
     ]);
-    return { object, dependents, loss: (await weigh?.(object)) ?? { text: () => text } };
+    return { object, dependents, loss: (await countLoss?.(object)) ?? { text: () => text } };
   }
   async function onSubmit(_, __, { base, discard }) {
     await change("DELETE", target, base, undefined, HOLDERS.includes(place) ? { discard } : {});

@@ -9,6 +9,6 @@ export const LOCAL = {
   hint: "An export leaves it out.",
 };
 
-/** For a field that holds subscriptions, and one that holds a secret. */
+/** The error codes of a field that holds subscriptions, and the hint of one that holds a secret. */
 export const SUBSCRIPTION_CODES = ["invalid-subscription", "unsupported-subscription"];
 export const SECRET = "A saved secret shows as (secret), and stays if you leave that.";

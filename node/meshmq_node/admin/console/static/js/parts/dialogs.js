@@ -17,7 +17,7 @@ export function openDialog(title, content, { wide } = {}) {
 export const closeDialog = () => overlays.set({ dialog: null });
 addEventListener("hashchange", closeDialog);
 
-/** Closes the dialog, says what was done, and has every view ask again. */
+/** Closes the dialog, says what was done, and makes every view poll again. */
 export function done(text) {
   const note = { text };
   overlays.set({ dialog: null, note });
@@ -35,7 +35,7 @@ export function openForm(title, { text, onSubmit, wide, fields = [], ...rest }) 
   openDialog(title, content, { wide });
 }
 
-/** For a dialog that must start from what is so now. It says why if `load` fails. */
+/** Opens a dialog on freshly loaded data. If `load` fails, a dialog shows the error instead. */
 export async function withLatest(title, load, open) {
   const before = location.hash;
   const { answer, error } = await load().then(

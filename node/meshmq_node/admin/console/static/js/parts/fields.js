@@ -2,8 +2,8 @@
 //
 // A field is { key, label, kind, hint, placeholder, options, initial, required, wide, wraps, group,
 // when, blank, read, codes, says }. `when(draft)` says whether it applies. `blank` is what an empty
-// one stands for, null by default. `read` takes the place of its kind's. An error belongs beside it
-// if it has one of the `codes`, or if its message matches `says`.
+// one stands for, null by default. `read` replaces the parser of its kind. An error is shown beside
+// the field if the error has one of the `codes`, or if its message matches `says`.
 //
 // What is typed is trimmed, except in the kinds `password`, `area` and `verbatim`.
 
@@ -73,7 +73,7 @@ const KINDS = {
 const kindOf = (field) => KINDS[field.kind] ?? KINDS.text;
 export const applying = (fields, draft) => fields.filter((field) => field.when?.(draft) ?? true);
 
-/** What the inputs hold for these settings. */
+/** Returns a draft: the text or state of each input for these settings. */
 export function draftOf(fields, settings = {}) {
   const entries = fields.map((field) => {
     const value = field.key in settings ? settings[field.key] : field.initial;
@@ -83,8 +83,8 @@ export function draftOf(fields, settings = {}) {
   return Object.fromEntries(entries);
 }
 
-/** A field with an editor of its own may hold a list. */
-export const isAlike = (one, other) => JSON.stringify(one) === JSON.stringify(other);
+/** Compares by value, because a field with an editor of its own may hold a list. */
+export const isEqual = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 
 /**
  * The settings that the inputs stand for. Those of `stored` that were not edited stay exactly as
@@ -94,7 +94,7 @@ export function settingsOf(fields, draft, stored = {}) {
   const untouched = draftOf(fields, stored);
   const entries = applying(fields, draft).map((field) => {
     const typed = draft[field.key];
-    if ((stored[field.key] ?? "") !== "" && isAlike(typed, untouched[field.key])) {
+    if ((stored[field.key] ?? "") !== "" && isEqual(typed, untouched[field.key])) {
       return [field.key, stored[field.key]];
     }
     const isTrimmed = typeof typed === "string" && !UNTRIMMED.includes(field.kind);
@@ -110,7 +110,7 @@ export function settingsOf(fields, draft, stored = {}) {
   return Object.fromEntries(entries);
 }
 
-/** The field that an error is about: the API quotes its key or a line of it, or the code tells. */
+/** Finds the field that an error is about, by the key or line that it quotes, or by its code. */
 export function fieldFor(error, fields, draft) {
   const hasLine = (text) =>
     error.code.endsWith("-subscription") &&

@@ -2,16 +2,17 @@
 
 import { classes, html, useEffect, useId, useRef, useState } from "../ui.js";
 import { Button, Failure } from "./basics.js";
-import { applying, draftOf, fieldFor, HIDDEN, isAlike, settingsOf, UNFINISHED, UNFINISHED_TEXT } from "./fields.js";
-import { Conflict, Growth } from "./second-thoughts.js";
-import { wordingOf } from "./wording.js";
+import { applying, draftOf, fieldFor, HIDDEN, isEqual, settingsOf, UNFINISHED, UNFINISHED_TEXT } from "./fields.js";
+import { ConflictNotice, LossNotice } from "./reconfirm-notices.js";
+import { errorText } from "./error-text.js";
 
 const AREAS = ["lines", "pairs", "json", "area"];
 const INPUT_TYPES = { password: "password", check: "checkbox" };
-// After a form has asked again, so that the second half of a double click agrees to nothing.
+// How long the submit button is disabled after a form asks for confirmation again, so that the
+// second half of a double click confirms nothing.
 const READING_MS = 1000;
 
-/** A saved secret is never in the input, where typing would add to its stand-in. */
+/** A saved secret's input starts empty, since typing would otherwise append to its placeholder. */
 function Secret({ value, isRequired, onChange, ...rest }) {
   const isKept = value === HIDDEN;
   return html`<div class="row">
@@ -34,7 +35,7 @@ function LongLine({ onChange, ...rest }) {
     onInput=${({ target }) => onChange(target.value.replaceAll("\n", ""))} />`;
 }
 
-/** `fields` are all those of its form, by whose labels an error goes. */
+/** `fields` lists the whole form, so that an error can name other settings by their labels. */
 export function Field({ field, fields, value, isSaved, onChange, error }) {
   const id = useId();
   const { kind, label, hint, options, placeholder, rows = 3 } = field;
@@ -73,7 +74,7 @@ export function Field({ field, fields, value, isSaved, onChange, error }) {
     ${input}
     ${
       error
-        ? html`<p id="${id}-note" class="error" role="alert">${wordingOf(error, fields, field)}</p>`
+        ? html`<p id="${id}-note" class="error" role="alert">${errorText(error, fields, field)}</p>`
         : hint && html`<p id="${id}-note" class="hint">${hint}</p>`
     }
   </div>`;
@@ -81,8 +82,8 @@ export function Field({ field, fields, value, isSaved, onChange, error }) {
 
 /**
  * `onSubmit(settings, changed, { base, discard })` gets every setting, those that were edited, the
- * answer that the edits rest on, and how many messages the user has agreed to lose. What it throws
- * is shown beside its field. With `stays`, it resolves to the answer that the form goes on from.
+ * API answer that was edited, and how many messages the user has agreed to lose. What it throws
+ * is shown beside its field. With `stays`, the form stays open and shows the answer it resolves to.
  *
  * `discard` is the count that the user is first shown, and `stake(count)` words it.
  * `flatten(answer)` gives an answer's settings by key. `children(draft)` may draw more.
@@ -113,14 +114,14 @@ export function Form(props) {
 
   function edit(key, value) {
     if (value === draft[key]) return;
-    setGrowth(null); // It was the count of other settings.
+    setGrowth(null); // The count was for the settings as they were before this edit.
     setDraft((old) => ({ ...old, [key]: value }));
   }
 
-  /** Goes on from a newer answer, and keeps whatever differs from `since`. */
+  /** Loads a newer answer into the form, but keeps the edits, which are what differs from `since`. */
   function rebase(answer, since) {
     const fresh = draftOf(fields, flatten(answer));
-    const edits = (now) => Object.entries(now).filter(([key, each]) => !isAlike(each, since[key]));
+    const edits = (now) => Object.entries(now).filter(([key, each]) => !isEqual(each, since[key]));
     setBase(answer);
     setFirst(fresh);
     setDraft((now) => ({ ...fresh, ...Object.fromEntries(edits(now)) }));
@@ -135,9 +136,9 @@ export function Form(props) {
       return;
     }
     const fresh = rebase(latest, first);
-    const theirs = fields.filter(({ key }) => !isAlike(fresh[key], first[key]));
+    const theirs = fields.filter(({ key }) => !isEqual(fresh[key], first[key]));
     const clashes = theirs
-      .filter(({ key }) => ![first, fresh].some((each) => isAlike(draft[key], each[key])))
+      .filter(({ key }) => ![first, fresh].some((each) => isEqual(draft[key], each[key])))
       .map((field) => [field, (typeof fresh[field.key] === "string" && fresh[field.key]) || null]);
     setConflict({ theirs, clashes });
   }
@@ -181,8 +182,8 @@ export function Form(props) {
       ${group(name)}</details>`)}
     ${props.children?.(draft)}
     ${!faulty && html`<${Failure} error=${error} fields=${fields} />`}
-    ${conflict && html`<${Conflict} ...${conflict} />`}
-    ${growth && html`<${Growth} ...${growth}
+    ${conflict && html`<${ConflictNotice} ...${conflict} />`}
+    ${growth && html`<${LossNotice} ...${growth}
       onTakeAll=${(takesAll) => setGrowth({ ...growth, takesAll })} />`}
     ${
       submit &&

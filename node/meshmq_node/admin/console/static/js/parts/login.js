@@ -49,14 +49,14 @@ export async function logOut() {
       return location.reload();
     }
   } catch {
-    // The mark does the same, only later.
+    // The logout cookie ends the session anyway, once a node answers.
   }
   showLoggedOut();
 }
 
 export const isLoggedOut = () => document.cookie.split("; ").includes(`${session.state.markName}=1`);
 
-/** For when the node may not be there to serve a new page. */
+/** Shows the login form without a reload, since the node may be down and unable to serve one. */
 export function showLoggedOut() {
   endRequests();
   session.set({ login: null, needsLogin: true });

@@ -54,7 +54,7 @@ function State({ message: { dead_letter: letter, state } }) {
 export function Browser({ target, query, hasStates, tools, actionsFor, fetchWhole, empty }) {
   const filter = { selector: query.selector, state: query.state };
   const isFiltered = Boolean(filter.selector || filter.state);
-  // A selector may have to read the whole queue, so it is not asked again and again.
+  // A selector may have to read the whole queue, so a list with a selector is not polled.
   const pages = usePages(
     target,
     { ...filter, body_bytes: SHOWN_BYTES },

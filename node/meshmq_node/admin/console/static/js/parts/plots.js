@@ -1,14 +1,14 @@
-// Pictures of the samples that samples.js gathers.
+// Charts of the samples that samples.js gathers.
 
 import uPlot from "../../vendor/uplot/uPlot.esm.js";
 import * as format from "../format.js";
 import { html, useEffect, useRef } from "../ui.js";
-import { useWidth } from "./width.js";
+import { useWidth } from "./use-width.js";
 
 const TREND_SAMPLES = 30;
 const HEIGHT = 200;
 const SECONDS_MIN = 60;
-// A canvas cannot follow the theme, so these read well in both.
+// A canvas cannot follow the theme, so these colours suit both the light and the dark one.
 const COLOURS = ["#6c70f0", "#12a48a"];
 const INK = "#7c8498";
 const FONT = "11px Inter, system-ui, sans-serif";
@@ -70,7 +70,7 @@ function optionsFor(lines, width) {
       ...lines.map(([, label], at) => ({
         label,
         stroke: COLOURS[at],
-        // The two often coincide, so the second must let the first show through.
+        // The two lines often coincide, so the second is dashed to let the first show through.
         ...(at ? { dash: [5, 5] } : { fill: `${COLOURS[at]}24` }),
         width: 2,
         points: { show: false },

@@ -17,10 +17,10 @@ import { classes, html, useEffect, useErrorBoundary, useRef, useState } from "..
 import { Button, Empty, Failure, Page } from "./basics.js";
 import { Overlays } from "./dialogs.js";
 import { Icon } from "./icons.js";
-import { Isolation } from "./isolation.js";
+import { IsolationBanner } from "./isolation-banner.js";
 import { logOut } from "./login.js";
 
-// Each page is at the first of its `places`, and also answers to the others.
+// A page's link goes to the first of its `places`. The other places show the same page.
 const PAGES = [
   { label: "Mesh", icon: "mesh", View: Mesh, places: ["mesh"] },
   { label: "Try Me", icon: "send", View: TryMe, places: ["try-me"], needsNoRole: true },
@@ -123,7 +123,7 @@ export function Shell() {
         Connection lost at ${format.clock(lostAt)}. Nothing here is live. Trying again…
       </div>`
       }
-      ${login.role !== "none" && !lostAt && html`<${Isolation} />`}
+      ${login.role !== "none" && !lostAt && html`<${IsolationBanner} />`}
       <div class=${classes("page stack", lostAt && "stale")}>
         <${Guarded} key=${place}><${page?.View ?? NotFound} levels=${levels} query=${query} /><//>
       </div>

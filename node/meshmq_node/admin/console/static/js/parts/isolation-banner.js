@@ -18,7 +18,7 @@ function resume(name) {
   });
 }
 
-export function Isolation() {
+export function IsolationBanner() {
   const site = usePoll("site", {}, EVERY_MS).data;
   if (!site?.isolated) return null;
   return html`<div class="lost" role="status">

@@ -19,11 +19,11 @@ const LABELS = {
   max_messages: queueLabel("max_messages"),
   max_bytes: queueLabel("max_bytes"),
 };
-// What is in quotes was typed by someone, and stays as it is.
+// Quoted text is a user's own value, so a setting's key inside it is not replaced.
 const KEY_OR_QUOTED = /(?<!\w)'[^']*'|"[^"]*"|\b([a-z]+(?:[_.][a-z]+)+|ca)\b/g;
 
-/** The text of an error. A setting goes by the label of its field, which is `beside` or in `fields`. */
-export function wordingOf({ code, message, remedy = "" }, fields = [], beside = null) {
+/** Returns an error's text, with each setting's key replaced by its label in `beside` or `fields`. */
+export function errorText({ code, message, remedy = "" }, fields = [], beside = null) {
   const labelOf = (key) =>
     (fields.find((each) => each.key === key) ?? fields.find((each) => each.key.startsWith(`${key}.`)))
       ?.label ?? LABELS[key];

@@ -1,6 +1,8 @@
+// A hook that measures an element.
+
 import { useLayoutEffect, useRef, useState } from "../ui.js";
 
-/** A ref, and the width of the element that is given it. */
+/** Returns a ref, and the current width of the element that the ref is attached to. */
 export function useWidth() {
   const holder = useRef();
   const [width, setWidth] = useState(0);

@@ -11,7 +11,7 @@ import { Form } from "./forms.js";
 const COUNT_MS_MAX = 300_000;
 
 /** `describe(answer)` says what would happen, and `summarise(answer)` what did. */
-export function CountedForm({ fields, target, requestOf, describe, summarise, submit }) {
+export function DryRunForm({ fields, target, requestOf, describe, summarise, submit }) {
   const [draft, setDraft] = useState(null);
   const forecast = useAnswer(draft && JSON.stringify(draft), async (signal) => {
     const request = { ...requestOf(settingsOf(fields, draft)), dry_run: true };

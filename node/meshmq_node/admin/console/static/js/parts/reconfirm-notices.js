@@ -1,11 +1,12 @@
-// What a form says when things are no longer as they were when it was opened.
+// The notices with which a form asks for confirmation again: when more messages would be deleted
+// than the user agreed to, and when someone else has edited the same object.
 
 import * as format from "../format.js";
 import { html } from "../ui.js";
 import { Notice } from "./basics.js";
 
-/** Under steady traffic the count always grows, so there must be a way to agree to that too. */
-export function Growth({ count, wasAsked, takesAll, onTakeAll }) {
+/** Under steady traffic the count always grows, so a check box agrees to later arrivals too. */
+export function LossNotice({ count, wasAsked, takesAll, onTakeAll }) {
   const messages = format.plural(count, "message");
   return html`
     <${Notice} tone="bad">
@@ -24,7 +25,7 @@ export function Growth({ count, wasAsked, takesAll, onTakeAll }) {
 }
 
 /** `theirs` are the fields that someone else changed. `clashes` has those that were edited here too. */
-export function Conflict({ theirs, clashes }) {
+export function ConflictNotice({ theirs, clashes }) {
   const labels = theirs.map(({ label }) => label).join(", ");
   return html`<${Notice} tone="bad">
     <p>

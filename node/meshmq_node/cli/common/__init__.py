@@ -1,0 +1,1 @@
+"""What commands of several subjects share: options, prompts, parsers and the event loop."""

@@ -1,0 +1,1 @@
+"""Commands for definitions, backups and a site's recovery. Start at definitions.py."""

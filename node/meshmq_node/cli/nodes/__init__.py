@@ -1,0 +1,1 @@
+"""Commands that run a node and show its site. Start at serve.py."""

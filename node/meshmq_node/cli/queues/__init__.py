@@ -1,0 +1,1 @@
+"""Commands for queues, topic endpoints and replay. Start at queue.py."""

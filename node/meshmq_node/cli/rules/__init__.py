@@ -1,0 +1,1 @@
+"""Commands for rules, receivers, topic templates and the catalogue. Start at rule.py."""

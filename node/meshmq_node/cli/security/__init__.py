@@ -1,0 +1,1 @@
+"""Commands for tenants, users, clients, the audit log and certificates. Start at user.py."""
