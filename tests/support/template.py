@@ -6,7 +6,8 @@ import os
 import sys
 from importlib import import_module
 
-from meshmq_node.cli import main, serve
+from meshmq_node.cli import main
+from meshmq_node.cli.nodes import serve
 
 
 def answer_until_forked():

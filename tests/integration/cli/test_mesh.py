@@ -6,7 +6,7 @@ import pty
 import pytest
 
 import meshmq
-from meshmq_node.cli import link
+from meshmq_node.cli.links import link
 from tests.support.admin import call, far_site_reaches, put_queue
 from tests.support.command_line import ended, line_with, run, started
 from tests.support.waiting import eventually

@@ -8,7 +8,7 @@ import pytest
 import pytest_asyncio
 
 from meshmq import units
-from meshmq_node.cli import limits
+from meshmq_node.cli.common import quantities
 from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, depth, get_queue, put_queue, queue_reaches, start_site
 from tests.support.command_line import ended, line_with, run, started
@@ -108,7 +108,7 @@ async def test_the_owner_and_open_to_all_are_set_shown_and_cleared(manage, name,
 
 @pytest.mark.parametrize("duration_ms", [0, 1, 999, 64_000, 90_061_001])
 async def test_a_duration_is_shown_as_it_may_be_typed(duration_ms):
-    assert units.parse_duration_ms(limits.shown_duration(duration_ms)) == duration_ms
+    assert units.parse_duration_ms(quantities.shown_duration(duration_ms)) == duration_ms
 
 
 async def test_either_end_is_paused_and_show_tells_of_consumers(node, client, manage, name):

@@ -11,7 +11,7 @@ from yarl import URL
 
 from meshmq import InvalidInput
 from meshmq_node.base.proxies import read_proxy
-from meshmq_node.cli import configuration
+from meshmq_node.cli.nodes import configuration
 from meshmq_node.statemachine.commands import PutTenant
 from meshmq_node.statemachine.settings import OAuthSettings, TenantSettings
 from meshmq_node.transport.oauth import jwks, tokens

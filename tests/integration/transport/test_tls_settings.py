@@ -10,8 +10,8 @@ from cryptography.hazmat.primitives import serialization
 
 from meshmq import InvalidInput, tls
 from meshmq_node.base.settings import Settings
-from meshmq_node.cli.configuration import load
-from meshmq_node.cli.options import FILE_BY_SECRET
+from meshmq_node.cli.nodes.configuration import load
+from meshmq_node.cli.nodes.node_options import FILE_BY_SECRET
 from meshmq_node.cli.program import program
 from meshmq_node.transport.tls import contexts
 from meshmq_node.transport.tls.authority import Authority

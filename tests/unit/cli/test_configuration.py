@@ -8,7 +8,7 @@ import pytest
 from meshmq import InvalidInput
 from meshmq.addresses import Address
 from meshmq_node.base.settings import Settings
-from meshmq_node.cli.configuration import OPTIONS, load
+from meshmq_node.cli.nodes.configuration import OPTIONS, load
 from tests.support.paths import ROOT
 
 # For each key: what is written, and the setting that it must give.

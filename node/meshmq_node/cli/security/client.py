@@ -1,0 +1,30 @@
+"""`meshmq client`, which lists and disconnects clients."""
+
+import click
+
+from meshmq.errors import quoted
+from meshmq_node.cli.common.resources import Family
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api
+
+_COLUMNS = "id", "client_id", "user", "protocol", "address", "connected_at"
+_CLIENT = Family("client", "eu1-1-00000042", _COLUMNS)
+
+
+@click.group(commands=_CLIENT.commands(), epilog=output.examples("meshmq client list"))
+def client() -> None:
+    """List and disconnect a tenant's clients, on any node of the site."""
+
+
+@client.command(epilog=output.examples(f"meshmq client disconnect {_CLIENT.example}"))
+@click.argument("connection", metavar="ID")
+@target.http_url_option
+@output.json_option
+def disconnect(connection: str, url: str, as_json: bool) -> None:
+    """End a connection, by the ID in `meshmq client list`.
+
+    What it has not acknowledged is delivered again. To keep it out, disable its user.
+    """
+    document = Api(url).request("DELETE", _CLIENT.path(connection))
+    summary = f"Disconnected {quoted(document['client_id'])} from node {document['node']}."
+    output.say_change(document, summary, as_json)
