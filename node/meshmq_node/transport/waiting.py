@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from meshmq.errors import MeshMQError, Problem, outcome_unknown
+from meshmq.futures import resolve
 from meshmq_node.cluster.admission import SITE, Source
 from meshmq_node.cluster.change_requests import NO_QUORUM
 from meshmq_node.cluster.log_view import DEADLINE_S
@@ -45,7 +47,7 @@ async def callback(
 ) -> Value:
     """Await what the core gives to a callback. Raises MeshMQError if nothing comes in time."""
     future: asyncio.Future[Value] = asyncio.get_running_loop().create_future()
-    start(lambda value: None if future.done() else future.set_result(value))
+    start(partial(resolve, future))
     try:
         async with asyncio.timeout(ANSWER_S_MAX):
             return await future
@@ -55,8 +57,7 @@ async def callback(
 
 async def room_in_log(gateway: Gateway, client: Source = SITE) -> None:
     """Raise MeshMQError before anything is submitted, while a refusal is still the truth."""
-    core = gateway.core
     if gateway.is_full(client):
         gateway.slowed["log"] += 1
-    if not await until(lambda: core.is_ready and not gateway.is_full(client), _QUORUM_S_MAX):
-        raise MeshMQError(OVERLOADED if core.is_ready else NO_QUORUM)
+    if not await until(lambda: gateway.is_ready and not gateway.is_full(client), _QUORUM_S_MAX):
+        raise MeshMQError(OVERLOADED if gateway.is_ready else NO_QUORUM)

@@ -5,6 +5,7 @@ import re
 
 from meshmq import topics
 from meshmq_node.base import mapping
+from meshmq_node.statemachine.queues.kinds import QueueKind
 
 _PREFIX = re.compile(r"(topic|queue):", re.IGNORECASE | re.ASCII)
 _UNSAFE_IN_NAME = re.compile(r"['<>*?&;/%\x00-\x1f\x7f]+")
@@ -29,7 +30,7 @@ def queue_of(topic: str) -> str | None:
 
 def endpoint_name(container: str, link: str) -> str:
     """A link's name is unique only within its container, as a JMS subscription's is in a client."""
-    return f"{topics.ENDPOINT_PREFIX}{_level(container)}/{_level(link)}"
+    return QueueKind.TOPIC_ENDPOINT.queue_name(f"{_level(container)}/{_level(link)}")
 
 
 def _level(name: str) -> str:

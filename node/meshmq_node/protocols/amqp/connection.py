@@ -2,18 +2,15 @@
 
 import secrets
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from meshmq.errors import Problem
 from meshmq_node.delivery.consumers import Binding, Finished
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.amqp import conditions, frames
 from meshmq_node.protocols.amqp.composites import Composite, name_of
+from meshmq_node.protocols.amqp.dynamic import ReplyQueue
 from meshmq_node.protocols.amqp.performatives import Error
 from meshmq_node.transport.sockets import ClientSocket
-
-if TYPE_CHECKING:
-    from meshmq_node.protocols.amqp.dynamic import ReplyQueue
 
 _UNWRITTEN_BYTES_MAX = 2**20  # Beyond this, a queue's messages wait on disk.
 _BLOCKED_BYTES_MAX = 32 * 2**20
@@ -59,15 +56,20 @@ class Connection:
             )
         )
 
-    def has_standby(self) -> bool:
-        """Whether another client waits for an exclusive queue on which this one is active."""
-        core, numbers = self.gateway.core, {each.number for each in self.bindings}
-        for name in {each.queue for each in self.bindings if each.epoch}:
-            queue = core.state.find_queue(self.login.tenant, name)
-            for consumer in queue.consumers if queue and queue.is_exclusive else ():
-                if consumer.node != core.me.id or consumer.number not in numbers:
-                    return True
-        return False
+    def create_reply_queue(
+        self, name: str, ready: Callable[[], None], fail: Callable[[Problem], None]
+    ) -> ReplyQueue:
+        """Raises Refused."""
+        queue = ReplyQueue(self.gateway, self.login, self.owner, name, ready, fail)
+        self.reply_queues[name] = queue
+        self.has_used_log = True
+        self.consumers += 1
+        return queue
+
+    def delete_reply_queue(self, queue: ReplyQueue) -> None:
+        del self.reply_queues[queue.name]
+        self.consumers -= 1
+        queue.delete()
 
     def count_blocked(self, size: int) -> None:
         self.blocked_bytes += size

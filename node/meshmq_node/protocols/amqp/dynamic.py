@@ -12,9 +12,8 @@ from meshmq.envelope import Stamp
 from meshmq.errors import Problem
 from meshmq.wire import QueueDeclaration
 from meshmq_node.delivery.consumers import Binding
-from meshmq_node.gateway.security.login import Login
+from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.amqp.conditions import unsupported
-from meshmq_node.protocols.amqp.link import Link
 from meshmq_node.protocols.amqp.values import Described, Map
 from meshmq_node.statemachine.access.rights import TEMPORARY_TOPIC_PREFIX
 from meshmq_node.statemachine.effects import Past
@@ -49,51 +48,56 @@ class ReplyQueue:
 
     has_room = False
 
-    def __init__(self, link: Link, name: str, ready: Callable[[], None]) -> None:
-        self.borrower: Link | None = None
-        self._link = link
-        self._connection = connection = link.connection
-        self._name = name
+    def __init__(
+        self,
+        gateway: Gateway,
+        login: Login,
+        owner: bytes,
+        name: str,
+        ready: Callable[[], None],
+        fail: Callable[[Problem], None],
+    ) -> None:
+        """`ready` and `fail` tell the link that made the queue that it exists, or has ended."""
+        self.name = name
+        self._gateway = gateway
+        self._login = login
+        self._owner = owner
         self._ready: Callable[[], None] | None = ready
+        self._fail = fail
+        self._fail_consumer: Callable[[Problem], None] | None = None
+        self._is_deleted = False
         self._binding = self._bind(QueueDeclaration((name,)))
-        connection.reply_queues[name] = self
-        connection.has_used_log = True
-        connection.consumers += 1
 
-    def lend(self, borrower: Link) -> None:
-        self.borrower = borrower
-        self._connection.gateway.queues.unbind(self._binding)
+    @property
+    def has_consumer(self) -> bool:
+        return self._fail_consumer is not None
+
+    def hand_over(self, fail_consumer: Callable[[Problem], None]) -> None:
+        """Unbind, so that a receiving link can bind. Deleting the queue then fails that link."""
+        self._fail_consumer = fail_consumer
+        self._gateway.queues.unbind(self._binding)
 
     def take_back(self) -> None:
-        self.borrower = None
-        if not self._link.is_stopped:
+        self._fail_consumer = None
+        if not self._is_deleted:
             self._binding = self._bind(None)
 
     def delete(self) -> None:
-        connection = self._connection
-        del connection.reply_queues[self._name]
-        connection.consumers -= 1
-        if self.borrower is not None:
-            self.borrower.fail(Problem("queue-not-found", "The temporary queue was deleted."))
+        self._is_deleted = True
+        if self._fail_consumer is not None:
+            self._fail_consumer(Problem("queue-not-found", "The temporary queue was deleted."))
             self._binding = self._bind(None)
-        connection.gateway.queues.unbind(self._binding, is_final=True)
+        self._gateway.queues.unbind(self._binding, is_final=True)
 
     def _bind(self, create: QueueDeclaration | None) -> Binding:
-        connection = self._connection
-        return connection.gateway.queues.bind(
-            connection.login,
-            self._name,
-            1,
-            self,
-            owner=connection.owner,
-            create=create,
-            is_metered=True,
+        return self._gateway.queues.bind(
+            self._login, self.name, 1, self, owner=self._owner, create=create, is_metered=True
         )
 
     def started(self) -> None:
         ready, self._ready = self._ready, None
         if ready is not None:
-            self._connection.gateway.reach_sites(ready)
+            self._gateway.reach_sites(ready)
 
     def activity(self, epoch: int) -> None:
         pass
@@ -104,4 +108,4 @@ class ReplyQueue:
         raise AssertionError("a consumer without room was sent messages")
 
     def ended(self, problem: Problem) -> None:
-        self._link.fail(problem)
+        self._fail(problem)

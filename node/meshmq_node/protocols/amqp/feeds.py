@@ -1,9 +1,9 @@
 """Where a link's messages come from: a queue, a browse of one, or a direct subscription."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from meshmq import wire
 from meshmq.envelope import Stamp
@@ -12,13 +12,11 @@ from meshmq.wire import MessageDisposition, QueueDeclaration
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.delivery.consumers import Finished
 from meshmq_node.delivery.scanning.browsing import Page, Query
+from meshmq_node.protocols.amqp.connection import Connection
 from meshmq_node.protocols.amqp.performatives import Source
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.effects import Past
 from meshmq_node.statemachine.queues.ranges import Range
-
-if TYPE_CHECKING:
-    from meshmq_node.protocols.amqp.outbound import OutboundLink
 
 Drained = Callable[[], None]
 
@@ -29,12 +27,39 @@ _DIRECT_RUN_MAX = 64
 _WAITING_NS = 1000
 
 
+class FeedLink(Protocol):
+    """What a feed needs of the link that it supplies. `OutboundLink` implements this."""
+
+    connection: Connection
+    name: str
+    credit: int
+    is_attached: bool
+    is_stopped: bool
+
+    @property
+    def has_room(self) -> bool: ...
+
+    @property
+    def is_leaving(self) -> bool:
+        """Whether the client has itself detached the link, or ended its session or connection."""
+
+    def accept(self, source: Source) -> None: ...
+
+    def send(
+        self, messages: Iterable[tuple[bytes, Stamp, Past]], epoch: int = 0, sequence: int = 0
+    ) -> None: ...
+
+    def tick(self) -> None: ...
+
+    def fail(self, problem: Problem) -> None: ...
+
+
 class Feed:
     """It gives nothing, and stands in until a link's own feed has been chosen."""
 
     takes_outcomes = False
 
-    def __init__(self, link: "Outgoing") -> None:
+    def __init__(self, link: FeedLink) -> None:
         self._link = link
         self._connection = link.connection
         self._gateway = link.connection.gateway
@@ -55,7 +80,11 @@ class Feed:
             done(None)
 
     def close(self, done: Finished | None, *, is_closed: bool, counts_as_failure: bool) -> None:
-        """With `is_closed` the link will never be resumed. If it `counts_as_failure`, what it held failed."""
+        """Stop the feed. With `is_closed`, the link will never be resumed.
+
+        With `counts_as_failure`, the messages that the client left unsettled count as failed
+        deliveries.
+        """
         if done is not None:
             done(None)
 
@@ -70,7 +99,7 @@ class QueueFeed(Feed):
 
     def __init__(
         self,
-        link: "Outgoing",
+        link: FeedLink,
         source: Source,
         queue: str,
         selector: str = "",
@@ -88,9 +117,9 @@ class QueueFeed(Feed):
         if selector:
             compile_selector(selector)  # Before a held queue is let go of.
         if self._reply_queue is not None:
-            if self._reply_queue.borrower is not None:
+            if self._reply_queue.has_consumer:
                 raise Refused(problems.queue_in_use(queue, "its one consumer"))
-            self._reply_queue.lend(link)
+            self._reply_queue.hand_over(link.fail)
         self._binding = self._gateway.queues.bind(
             connection.login,
             queue,
@@ -133,24 +162,24 @@ class QueueFeed(Feed):
     def settle(
         self, epoch: int, disposition: MessageDisposition, span: Range, done: Finished | None
     ) -> None:
-        pending_answers = done and self._connection.awaiting(done)
-        self._gateway.queues.settle(self._binding, epoch, disposition, [span], pending_answers)
+        answered = done and self._connection.awaiting(done)
+        self._gateway.queues.settle(self._binding, epoch, disposition, [span], answered)
 
     def close(self, done: Finished | None, *, is_closed: bool, counts_as_failure: bool) -> None:
         connection, binding = self._connection, self._binding
         connection.consumers -= 1
         connection.bindings.discard(binding)
         seen: list[Range] | None = None if counts_as_failure else []
-        pending_answers = done and connection.awaiting(done)
-        is_orderly = self._link.has_client_detached or self._link.session.is_ending
+        answered = done and connection.awaiting(done)
+        is_orderly = self._link.is_leaving
         # A link that was never in effect must not end a subscription, which may be another's.
         if is_closed and self._is_subscription and self._link.is_attached:
             self._gateway.queues.unbind(binding, seen=seen)
-            self._gateway.queues.delete_endpoint(connection.login, binding.queue, pending_answers)
+            self._gateway.queues.delete_endpoint(connection.login, binding.queue, answered)
         else:
             is_final = self._reply_queue is None
             self._gateway.queues.unbind(
-                binding, pending_answers, seen=seen, is_final=is_final, is_orderly=is_orderly
+                binding, answered, seen=seen, is_final=is_final, is_orderly=is_orderly
             )
         if self._reply_queue is not None:
             self._reply_queue.take_back()
@@ -159,7 +188,7 @@ class QueueFeed(Feed):
 class BrowsingFeed(Feed):
     """Copies of a queue's messages, oldest first, and then of those that arrive."""
 
-    def __init__(self, link: "Outgoing", source: Source, queue: str, selector: str) -> None:
+    def __init__(self, link: FeedLink, source: Source, queue: str, selector: str) -> None:
         """Raises Refused."""
         super().__init__(link)
         self._source = source
@@ -176,8 +205,7 @@ class BrowsingFeed(Feed):
                 self._read(min(self._link.credit, _PAGE_MESSAGES_MAX))
 
     def _end(self) -> int | None:
-        queue = self._gateway.core.state.find_queue(self._connection.login.tenant, self._queue)
-        return None if queue is None else queue.settled_end
+        return self._gateway.queries.settled_end(self._connection.login.tenant, self._queue)
 
     def _read(self, limit: int) -> None:
         query = Query(self._cursor, limit, selector=self._selector if limit else None)
@@ -210,7 +238,7 @@ class BrowsingFeed(Feed):
 class DirectFeed(Feed):
     """At most once, and from memory."""
 
-    def __init__(self, link: "Outgoing", source: Source, subscription: str) -> None:
+    def __init__(self, link: FeedLink, source: Source, subscription: str) -> None:
         """Raises Refused."""
         super().__init__(link)
         self._waiting: deque[tuple[bytes, Stamp, Past]] = deque()

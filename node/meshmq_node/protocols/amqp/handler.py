@@ -134,12 +134,12 @@ class AmqpHandler:
         if self._silent_s > self._timeout_s:
             if self._silent_s > _SILENCE_S_MAX:
                 return _silence(f"{max(self._timeout_s, _SILENCE_S_MAX):g} s")
-            if connection.has_standby():
+            if self._gateway.queries.has_standby(connection.login.tenant, connection.bindings):
                 return _silence(f"over {self._timeout_s:g} s, and another consumer stands by")
         if self._socket.unwritten_bytes > _OUTPUT_BYTES_MAX:
             return Problem("client-too-slow", "The client does not read its answers.")
         needs_log = connection.pending_answers or connection.consumers or not is_reading
-        lacks_quorum = needs_log and not self._gateway.core.can_commit
+        lacks_quorum = needs_log and not self._gateway.can_commit
         self._no_quorum_s = self._no_quorum_s + TICK_S if lacks_quorum else 0.0
         return _NO_QUORUM if self._no_quorum_s > _NO_QUORUM_S_MAX else None
 
@@ -155,7 +155,7 @@ class AmqpHandler:
             # The property tells a JMS client that the close which follows belongs to this open.
             failed = Map([(Symbol("amqp:connection-establishment-failed"), True)])
             # Proton connects again only once a write has failed, so it must be sending heartbeats.
-            opened = Open(self._gateway.core.me.name, idle_time_out=_IDLE_MS_MIN, properties=failed)
+            opened = Open(self._gateway.node_name, idle_time_out=_IDLE_MS_MIN, properties=failed)
             self._socket.write(frames.encode(opened))
             error = conditions.refusal_of_open(problem, frames.FRAME_BYTES_MIN * 2 // 3)
             self._socket.write(frames.encode(Close(error)))
@@ -239,7 +239,7 @@ class AmqpHandler:
 
     def _own_open(self) -> Open:
         return Open(
-            self._gateway.core.me.name,
+            self._gateway.node_name,
             max_frame_size=frames.FRAME_BYTES_MAX,
             channel_max=CHANNEL_MAX,
             idle_time_out=int(self._timeout_s * 500),  # Half, as section 2.4.5 advises.
@@ -270,8 +270,7 @@ class AmqpHandler:
         """The answer waits for the log, so that a clean close means that nothing is in doubt."""
         self._is_closing = True
         for session in list(self._sessions.values()):
-            session.is_ending = True
-            session.drop_links()
+            session.stop()
 
         def committed(problem: Problem | None) -> None:
             if not self.is_over:

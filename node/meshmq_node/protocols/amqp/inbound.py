@@ -1,6 +1,6 @@
 """A link on which the client sends."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -9,6 +9,7 @@ from meshmq.errors import Problem, Refused, body_too_large, invalid
 from meshmq_node.base import mapping
 from meshmq_node.delivery.consumers import Finished
 from meshmq_node.protocols.amqp import addresses, dynamic, message_mapping
+from meshmq_node.protocols.amqp.channel import Channel
 from meshmq_node.protocols.amqp.conditions import no_transactions, unsupported, violation
 from meshmq_node.protocols.amqp.dynamic import ReplyQueue
 from meshmq_node.protocols.amqp.link import Link
@@ -27,19 +28,19 @@ from meshmq_node.protocols.amqp.performatives import (
     Transfer,
     ahead,
 )
-from meshmq_node.protocols.amqp.publisher import InboundDelivery
+from meshmq_node.protocols.amqp.publisher import InboundDelivery, Publisher
 from meshmq_node.statemachine.access.rights import may_not_publish
-
-if TYPE_CHECKING:
-    from meshmq_node.protocols.amqp.session import Session
 
 CREDIT = 4096  # With the messages that await their outcomes.
 _PARTIAL_BYTES_MAX = 64 * 2**20  # For a connection. Two of the largest messages fit.
 
 
 class InboundLink(Link):
-    def __init__(self, session: "Session", asked: Attach) -> None:
-        super().__init__(session, asked)
+    def __init__(
+        self, channel: Channel, asked: Attach, forget: Callable[[Link], None], publisher: Publisher
+    ) -> None:
+        super().__init__(channel, asked, forget)
+        self._publisher = publisher
         self._topic: str | None = None  # With none, each message has its own address.
         self._reply_queue: ReplyQueue | None = None
         self._count = asked.initial_delivery_count or 0
@@ -68,7 +69,9 @@ class InboundLink(Link):
         elif target.address:
             self._topic = addresses.topic_of(target.address, is_topic)
         if self._topic and target.dynamic and not is_topic:
-            self._reply_queue = ReplyQueue(self, self._topic, lambda: self._accept(answer))
+            self._reply_queue = self.connection.create_reply_queue(
+                self._topic, lambda: self._accept(answer), self.fail
+            )
         elif target.dynamic or self._refusal() is None:
             self._accept(answer)
         else:  # The queue may just have been made through another node.
@@ -78,10 +81,12 @@ class InboundLink(Link):
             )
 
     def _refusal(self) -> Problem | None:
-        if self._topic and not self._may_publish():
+        if not self._topic:
+            return None
+        if not self._may_publish():
             return may_not_publish(self._topic)
-        tenant = self.connection.gateway.core.state.tenants.get(self.connection.login.tenant)
-        return tenant.routes[self._topic.encode()].problem if tenant and self._topic else None
+        queries, tenant = self.connection.gateway.queries, self.connection.login.tenant
+        return queries.route_problem(tenant, self._topic.encode())
 
     def _may_publish(self) -> bool:
         rights = self.connection.gateway.access.rights(self.connection.login)
@@ -98,7 +103,7 @@ class InboundLink(Link):
 
     def _grant(self) -> None:
         self._credit = max(CREDIT - self._unanswered, 0)
-        self.session.send_flow(self.handle, self._count, self._credit)
+        self.channel.send_flow(self.handle, self._count, self._credit)
 
     def _top_up(self) -> None:
         if self._credit + self._unanswered <= CREDIT // 2 and not self.is_stopped:
@@ -174,7 +179,7 @@ class InboundLink(Link):
             self.send_outcome(delivery_id, 1, error.problem)
             return
         is_persistent = is_durable or not first.settled
-        self.session.publisher.add(
+        self._publisher.add(
             InboundDelivery(self, delivery_id), envelope, is_persistent=is_persistent
         )
 
@@ -184,7 +189,7 @@ class InboundLink(Link):
         if first_id is not None:
             state = Accepted() if problem is None else Rejected(self.connection.error(problem))
             last = first_id + count - 1 if count > 1 else None
-            self.session.send(Disposition(RECEIVER, first_id, last, True, state))
+            self.channel.send(Disposition(RECEIVER, first_id, last, True, state))
         elif problem is not None and self.has_client_detached:
             self.answer_detach(problem)
         elif problem is not None:
@@ -194,6 +199,6 @@ class InboundLink(Link):
     def _release(self, done: Finished | None, *, is_closed: bool) -> None:
         self._take_partial()
         if self._reply_queue is not None:
-            self._reply_queue.delete()
+            self.connection.delete_reply_queue(self._reply_queue)
         if done is not None:
             self.connection.after_commit(done)

@@ -1,28 +1,28 @@
 """What links share in both directions: attaching, and detaching from either end."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from meshmq.errors import Problem
 from meshmq_node.delivery.consumers import Finished
+from meshmq_node.protocols.amqp.channel import Channel
 from meshmq_node.protocols.amqp.performatives import SENDER, Attach, Detach, Flow
-
-if TYPE_CHECKING:
-    from meshmq_node.protocols.amqp.session import Session
 
 
 class Link(ABC):
     """Its handle is the same number at both ends."""
 
-    def __init__(self, session: "Session", asked: Attach) -> None:
-        self.session = session
-        self.connection = session.connection
+    def __init__(self, channel: Channel, asked: Attach, forget: Callable[["Link"], None]) -> None:
+        """`forget` frees the link's handle, and is called once both ends have detached."""
+        self.channel = channel
+        self.connection = channel.connection
         self.handle = asked.handle
         self.name = asked.name
         self.role = not asked.role
         self.is_attached = False  # Whether the client has had our attach.
         self.is_stopped = False
         self.has_client_detached = False  # Whether the client has sent its detach.
+        self._forget = forget
         self._has_detached = False
         self._is_closed = True
 
@@ -42,7 +42,7 @@ class Link(ABC):
 
     def attach(self, answer: Attach) -> None:
         self.is_attached = True
-        self.session.send(answer)
+        self.channel.send(answer)
 
     def stop(self, done: Finished | None = None, *, is_closed: bool = False) -> None:
         if not self.is_stopped:
@@ -68,6 +68,6 @@ class Link(ABC):
             if not self.is_attached:
                 count = 0 if self.role == SENDER else None
                 self.attach(Attach(self.name, self.handle, self.role, initial_delivery_count=count))
-            self.session.send(Detach(self.handle, self._is_closed, self.connection.error(problem)))
+            self.channel.send(Detach(self.handle, self._is_closed, self.connection.error(problem)))
         if self.has_client_detached:
-            self.session.forget(self)
+            self._forget(self)

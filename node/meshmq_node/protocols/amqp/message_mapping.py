@@ -158,8 +158,8 @@ def from_envelope(packed: bytes, stamp: Stamp, past: Past, now_ms: int) -> bytes
     annotations += [(_TOPIC, topic), (_ID, message_id)] if message_id else [(_TOPIC, topic)]
     if dead_letter := past.dead_letter:
         annotations += (_DEAD_REASON, dead_letter.reason), (_DEAD_QUEUE, dead_letter.queue)
-    annotations = sections.encode(sections.ANNOTATIONS, Map(annotations))
-    return b"".join((composites.encode(first), annotations, bare))
+    section = sections.encode(sections.ANNOTATIONS, Map(annotations))
+    return b"".join((composites.encode(first), section, bare))
 
 
 def _original(header: envelope.Header, body: bytes) -> tuple[Sections, memoryview] | None:

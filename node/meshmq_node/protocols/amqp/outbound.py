@@ -1,14 +1,14 @@
 """A link on which the node sends: its credit, its drain, and the outcomes of its messages."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
 
 from meshmq.envelope import Stamp
-from meshmq.errors import Problem
+from meshmq.errors import Problem, Refused
 from meshmq.wire import MessageDisposition
 from meshmq_node.delivery.consumers import Finished
 from meshmq_node.protocols.amqp import message_mapping, sources
-from meshmq_node.protocols.amqp.conditions import no_transactions
+from meshmq_node.protocols.amqp.channel import Channel, Sender
+from meshmq_node.protocols.amqp.conditions import no_transactions, unsupported
 from meshmq_node.protocols.amqp.feeds import Feed
 from meshmq_node.protocols.amqp.link import Link
 from meshmq_node.protocols.amqp.performatives import (
@@ -31,9 +31,6 @@ from meshmq_node.protocols.amqp.performatives import (
 from meshmq_node.protocols.amqp.unsettled import Run
 from meshmq_node.statemachine.effects import Past
 
-if TYPE_CHECKING:
-    from meshmq_node.protocols.amqp.session import Session
-
 Outcome = Accepted | Rejected | Released | Modified
 
 _OUTCOMES = tuple(f"amqp:{name}:list" for name in ("accepted", "rejected", "released", "modified"))
@@ -42,11 +39,11 @@ _MESSAGE_NS = 15_000  # To translate one, and frame it.
 
 
 class OutboundLink(Link):
-    def __init__(self, session: "Session", asked: Attach) -> None:
-        super().__init__(session, asked)
+    def __init__(self, channel: Channel, asked: Attach, forget: Callable[[Link], None]) -> None:
+        super().__init__(channel, asked, forget)
         self.credit = 0
         self.is_settled = asked.snd_settle_mode == SETTLED  # Its messages go out settled.
-        self.feed = Feed(self)
+        self._feed = Feed(self)
         self._count = 0
         self._is_draining = False
         self._drains = 0  # An answer from the feed counts only for the latest.
@@ -58,18 +55,35 @@ class OutboundLink(Link):
 
     @property
     def has_room(self) -> bool:
-        return self.credit > 0 and self.is_attached and self.session.has_room
+        return self.credit > 0 and self.is_attached and self.channel.has_room
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.has_client_detached or self.channel.is_ending
 
     def open(self, asked: Attach) -> None:
         if isinstance(asked.source, Source) and isinstance(asked.source.default_outcome, Released):
             self._default = Released()
-        sources.open_feed(self, asked)
+        connection = self.connection
+        if asked.source is None:
+            connection.gateway.flush(connection.login, connection.awaiting(self._resume))
+        elif isinstance(asked.source, Source):
+            self._feed = sources.choose_feed(self, asked.source, asked.snd_settle_mode)
+        else:
+            raise unsupported("source", "The link's source is of an unknown kind.", "Use a source.")
+
+    def _resume(self, _: Problem | None) -> None:
+        try:
+            if not self.is_stopped:
+                self._feed = sources.resume_subscription(self)
+        except Refused as error:  # This is a callback from the log, so no caller would catch it.
+            self.fail(error.problem)
 
     def accept(self, source: Source) -> None:
         """The feed is in effect, and this describes it."""
         if self.is_stopped:
             return
-        self.is_settled |= not self.feed.takes_outcomes and self._mode[0] != UNSETTLED
+        self.is_settled |= not self._feed.takes_outcomes and self._mode[0] != UNSETTLED
         source.default_outcome, source.outcomes = self._default, _OUTCOMES
         answer = Attach(self.name, self.handle, SENDER, *self._mode, source, self._target)
         answer.initial_delivery_count = 0
@@ -93,33 +107,33 @@ class OutboundLink(Link):
             if drain == self._drains and self._is_draining and self.credit:
                 self._count, self.credit = (self._count + self.credit) % SERIAL, 0
                 self._owes_flow = True
-                self.feed.set_credit(0, None)
+                self._feed.set_credit(0, None)
                 self._send_owed_flow()
 
         self._owes_flow |= self._is_draining and not self.credit
-        self.feed.set_credit(self.credit, drained if self._is_draining and self.credit else None)
+        self._feed.set_credit(self.credit, drained if self._is_draining and self.credit else None)
         self._send_owed_flow()
 
     def _send_owed_flow(self) -> None:
         """A flow counts the messages that wait for the session's window, so it follows them."""
-        is_behind = self.session.pending is not None and self.session.pending.link is self
+        is_behind = self.channel.pending is not None and self.channel.pending.link is self
         if self._owes_flow and not is_behind and not self.is_stopped:
             self._owes_flow = False
-            self.session.send_flow(self.handle, self._count, self.credit, drain=self._is_draining)
+            self.channel.send_flow(self.handle, self._count, self.credit, drain=self._is_draining)
 
     def tick(self) -> None:
         if self.is_attached and not self.is_stopped:
-            self.feed.tick()
+            self._feed.tick()
 
     def send(
         self, messages: Iterable[tuple[bytes, Stamp, Past]], epoch: int = 0, sequence: int = 0
     ) -> None:
         """Call only while it has room, with no more messages than it has credit."""
-        now_ms = self.connection.gateway.core.clock.wall_ms
+        now_ms = self.connection.gateway.wall_ms
         encoded = [message_mapping.from_envelope(*each, now_ms) for each in messages]
         self.connection.gateway.count_delivery(len(encoded) * _MESSAGE_NS)
         if 0 < self._message_bytes_max < (size := max(map(len, encoded))):
-            self.feed.settle(
+            self._feed.settle(
                 epoch, MessageDisposition.RELEASE, (sequence, sequence + len(encoded)), None
             )
             text = f"A message of {size:,} bytes is over the link's max-message-size."
@@ -127,12 +141,12 @@ class OutboundLink(Link):
             return
         self._count, self.credit = (self._count + len(encoded)) % SERIAL, self.credit - len(encoded)
         self._owes_flow |= self._is_draining and not self.credit
-        self.session.dispatch(self, encoded, epoch, sequence)
+        self.channel.dispatch(self, encoded, epoch, sequence)
 
     def sent(self, epoch: int, start: int, end: int) -> None:
         """The session has written the whole of these messages."""
         if self.is_settled and start < end:
-            self.feed.settle(epoch, MessageDisposition.ACK, (start, end), None)
+            self._feed.settle(epoch, MessageDisposition.ACK, (start, end), None)
         self._send_owed_flow()
 
     @staticmethod
@@ -142,7 +156,7 @@ class OutboundLink(Link):
             raise no_transactions()
         return disposition.settled or isinstance(disposition.state, Outcome)
 
-    def settle(self, run: "Run[Outgoing]", disposition: Disposition) -> None:
+    def settle(self, run: Run[Sender], disposition: Disposition) -> None:
         outcome = disposition.state if isinstance(disposition.state, Outcome) else self._default
 
         def confirm(problem: Problem | None) -> None:
@@ -152,17 +166,17 @@ class OutboundLink(Link):
             # After a change of epoch the message is another's, whatever this client made of it.
             state = Released() if problem else Rejected() if type(outcome) is Rejected else outcome
             ids = run.start % SERIAL, (run.end - 1) % SERIAL
-            self.session.send(Disposition(SENDER, *ids, True, state))
+            self.channel.send(Disposition(SENDER, *ids, True, state))
 
         done = None if disposition.settled else confirm
-        self.feed.settle(run.epoch, _disposition_of(outcome), run.sequences, done)
+        self._feed.settle(run.epoch, _disposition_of(outcome), run.sequences, done)
 
     def _release(self, done: Finished | None, *, is_closed: bool) -> None:
-        if (pending := self.session.pending) is not None and pending.link is self:
+        if (pending := self.channel.pending) is not None and pending.link is self:
             unsent = pending.sequence, pending.sequence + len(pending.messages)
-            self.feed.settle(pending.epoch, MessageDisposition.RELEASE, unsent, None)
-            self.session.drop_pending()
-        self.feed.close(
+            self._feed.settle(pending.epoch, MessageDisposition.RELEASE, unsent, None)
+            self.channel.drop_pending()
+        self._feed.close(
             done, is_closed=is_closed, counts_as_failure=not isinstance(self._default, Released)
         )
 

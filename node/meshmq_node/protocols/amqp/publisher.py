@@ -2,19 +2,24 @@
 
 from collections import deque
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from meshmq.errors import Problem
 from meshmq.wire import Outcome
 from meshmq_node.protocols.amqp.connection import Connection
 from meshmq_node.statemachine.queues.ranges import equal_runs
 
-if TYPE_CHECKING:
-    from meshmq_node.protocols.amqp.inbound import InboundLink
+
+class PublishingLink(Protocol):
+    """What the publisher needs of a link on which the client sends."""
+
+    connection: Connection
+
+    def send_outcome(self, first_id: int | None, count: int, problem: Problem | None) -> None: ...
 
 
 class InboundDelivery(NamedTuple):
-    link: "Incoming"
+    link: PublishingLink
     delivery_id: int | None  # None if the client has settled it, and waits for no outcome.
 
 

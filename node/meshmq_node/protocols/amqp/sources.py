@@ -1,38 +1,23 @@
 """Reads what a receiving client asks for, and gives its link the feed that serves it."""
 
-from typing import TYPE_CHECKING
-
 from meshmq import topics
 from meshmq.errors import Problem, Refused, invalid, quoted
 from meshmq.wire import QueueDeclaration
 from meshmq_node.base import mapping
 from meshmq_node.protocols.amqp import addresses, dynamic
 from meshmq_node.protocols.amqp.conditions import unsupported
-from meshmq_node.protocols.amqp.feeds import BrowsingFeed, DirectFeed, Feed, QueueFeed
-from meshmq_node.protocols.amqp.performatives import SETTLED, UNSETTLED, Attach, Source
+from meshmq_node.protocols.amqp.feeds import BrowsingFeed, DirectFeed, Feed, FeedLink, QueueFeed
+from meshmq_node.protocols.amqp.performatives import SETTLED, UNSETTLED, Source
 from meshmq_node.protocols.amqp.values import Described, Map, Symbol, ULong
 from meshmq_node.statemachine import problems
-
-if TYPE_CHECKING:
-    from meshmq_node.protocols.amqp.outbound import OutboundLink
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 
 _SELECTOR = ULong(0x468C_0000_0004), "apache.org:selector-filter:string"
 _DURABLE = 2
 
 
-def open_feed(link: "Outgoing", asked: Attach) -> None:
-    """Raises Refused."""
-    if asked.source is None:
-        link.connection.gateway.flush(
-            link.connection.login, link.connection.awaiting(lambda _: _resume(link))
-        )
-    elif isinstance(asked.source, Source):
-        link.feed = _choose(link, asked.source, asked.snd_settle_mode)
-    else:
-        raise unsupported("source", "The link's source is of an unknown kind.", "Use a source.")
-
-
-def _choose(link: "Outgoing", asked: Source, settle_mode: int) -> Feed:
+def choose_feed(link: FeedLink, asked: Source, settle_mode: int) -> Feed:
+    """Start the feed that serves the source which the client asked for. Raises Refused."""
     _check(asked)
     selector = _selector_of(asked.filter)
     own = Source(asked.address, expiry_policy="link-detach", filter=asked.filter)
@@ -53,13 +38,13 @@ def _choose(link: "Outgoing", asked: Source, settle_mode: int) -> Feed:
     if asked.distribution_mode == "copy":
         own.distribution_mode = "copy"
         return BrowsingFeed(link, own, queue, selector)
-    if queue.startswith(topics.TEMPORARY_PREFIX) and queue not in link.connection.reply_queues:
+    if kind_of(queue) is QueueKind.TEMPORARY and queue not in link.connection.reply_queues:
         raise Refused(problems.not_the_owner(queue))
     return QueueFeed(link, own, queue, selector)
 
 
 def _subscribe(
-    link: "Outgoing", asked: Source, own: Source, topic: str, selector: str, settle_mode: int
+    link: FeedLink, asked: Source, own: Source, topic: str, selector: str, settle_mode: int
 ) -> Feed:
     if asked.expiry_policy == "never":
         own.durable, own.expiry_policy = asked.durable, "never"
@@ -78,27 +63,21 @@ def _subscribe(
     )
 
 
-def _resume(link: "Outgoing") -> None:
+def resume_subscription(link: FeedLink) -> Feed:
     """With no source, a client asks for the durable subscription of its link's name."""
-    if link.is_stopped:
-        return
     login = link.connection.login
     name = addresses.endpoint_name(login.client_id, link.name)
-    if (queue := link.connection.gateway.core.state.find_queue(login.tenant, name)) is None:
+    if (settings := link.connection.gateway.queries.queue_settings(login.tenant, name)) is None:
         message = (
             f"The link has no source, and the container {quoted(login.client_id)} "
             f"has no durable subscription named {quoted(link.name)}."
         )
-        link.fail(Problem("queue-not-found", message, "Give the link a source."))
-        return
-    source = Source(mapping.to_amqp_address(queue.settings.subscriptions[0]), _DURABLE, "never")
+        raise Refused(Problem("queue-not-found", message, "Give the link a source."))
+    source = Source(mapping.to_amqp_address(settings.subscriptions[0]), _DURABLE, "never")
     source.capabilities, source.distribution_mode = ("topic",), "copy"
-    if selector := queue.settings.selector:
+    if selector := settings.selector:
         source.filter = Map([(Symbol("jms-selector"), Described(_SELECTOR[0], selector))])
-    try:
-        link.feed = QueueFeed(link, source, name, is_subscription=True)
-    except Refused as error:  # The log calls this back, so nothing else would catch it.
-        link.fail(error.problem)
+    return QueueFeed(link, source, name, is_subscription=True)
 
 
 def _check(asked: Source) -> None:

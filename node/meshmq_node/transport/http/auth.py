@@ -5,12 +5,14 @@ import base64
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from urllib.parse import unquote
 
 from aiohttp import web
 from aiohttp.typedefs import Middleware
 
 from meshmq.errors import MeshMQError, Problem
+from meshmq.futures import resolve
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.gateway.security import permissions
 from meshmq_node.gateway.security.bearer import token_in
@@ -74,7 +76,7 @@ def logins(gateway: Gateway, cookies: Cookies) -> Middleware:
         login = request[LOGIN] = await log_in(gateway, cookies, request)
         if login.method == METRICS_TOKEN:  # Only a scrape gets one, and it has no user to watch.
             return await handler(request)
-        if login.tenant in gateway.core.state.tenants:
+        if gateway.queries.has_tenant(login.tenant):
             limits.throttle_for(request).set_tenant(login.tenant)
         await limits.wait_for_scheduler(request)
         levels = [
@@ -161,7 +163,7 @@ async def log_in(gateway: Gateway, cookies: Cookies, request: web.Request) -> Lo
 async def _check(gateway: Gateway, given: Credentials) -> Login | Problem:
     future: asyncio.Future[Login | Problem] = asyncio.get_running_loop().create_future()
     gateway.wake()
-    gateway.logins.check(given, lambda result: None if future.done() else future.set_result(result))
+    gateway.logins.check(given, partial(resolve, future))
     try:
         return future.result() if future.done() else await asyncio.wait_for(future, _LOGIN_S_MAX)
     except TimeoutError:

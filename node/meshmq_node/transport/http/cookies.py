@@ -7,12 +7,13 @@ and no user's cookie is of any help in guessing another's password.
 import hmac
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import msgspec
 
 from meshmq.errors import Problem
 from meshmq_node.base.settings import Settings
-from meshmq_node.core.node import Core
+from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.gateway.security.login import NOT_CAUGHT_UP, OLD_ADMIN_PROOF, Login
 from meshmq_node.statemachine.access.users import ADMIN
 
@@ -27,14 +28,30 @@ ENDED = Problem("login-failed", "The session has ended.", "Log in again.")
 _Claim = tuple[str, str, int]  # The tenant, the user, and when it ends.
 
 
+class _CoreAsGateway:
+    """Serves the callers that still pass a core, until each of them passes the gateway."""
+
+    def __init__(self, core: Any) -> None:
+        self._core, self.site_name, self.queries = core, core.me.site, self
+
+    wall_ms = property(lambda self: self._core.clock.wall_ms)
+    has_caught_up = property(lambda self: self._core.batcher.is_open)
+
+    def password_hashes(self, tenant: str, name: str) -> tuple[str, ...]:
+        found = self._core.state.tenants.get(tenant)
+        user = found.users.get(name) if found else None
+        return user.password_hashes if user and user.enabled else ()
+
+
 class Cookies:
-    def __init__(self, core: Core, settings: Callable[[], Settings]) -> None:
+    def __init__(self, gateway: Any, settings: Callable[[], Settings]) -> None:
         """`settings` has the secrets as they are now, since they may be changed while running."""
+        gateway = gateway if hasattr(gateway, "site_name") else _CoreAsGateway(gateway)
         # A browser sends a cookie to every port of a host, where several sites may be.
-        self.name = f"meshmq-{core.me.site}"
+        self.name = f"meshmq-{gateway.site_name}"
         extra = range(1, VALUE_CHARACTERS_MAX // _PART_CHARACTERS_MAX)
         self.part_names = [self.name, *(f"{self.name}~{number}" for number in extra)]
-        self._core = core
+        self._gateway: Gateway = gateway
         self._settings = settings
 
     def split(self, value: str) -> dict[str, str]:
@@ -48,7 +65,7 @@ class Cookies:
 
     def sign(self, login: Login) -> str:
         """For a login by password."""
-        claim = login.tenant, login.user, self._core.clock.wall_ms + LIFE_MS
+        claim = login.tenant, login.user, self._gateway.wall_ms + LIFE_MS
         text = urlsafe_b64encode(msgspec.json.encode(claim)).decode().rstrip("=")
         proof = str(login.proof)
         if login.user == ADMIN:
@@ -63,8 +80,8 @@ class Cookies:
             return ENDED
         home, user, end_ms = claim
         if (proof := self._signer(text, signature, home, user)) is None:
-            return ENDED if user == ADMIN or self._core.batcher.is_open else NOT_CAUGHT_UP
-        if end_ms <= self._core.clock.wall_ms:
+            return ENDED if user == ADMIN or self._gateway.has_caught_up else NOT_CAUGHT_UP
+        if end_ms <= self._gateway.wall_ms:
             return ENDED
         if user == ADMIN:
             return Login(tenant or home, user, client_id, user, True, "password")
@@ -96,12 +113,10 @@ class Cookies:
         if name == ADMIN:
             new, old = self._settings().admin_password, self._settings().old_admin_password
             return tuple(filter(None, (new, old))) if new else ()
-        found = self._core.state.tenants.get(tenant)
-        user = found.users.get(name) if found else None
-        return user.password_hashes if user and user.enabled else ()
+        return self._gateway.queries.password_hashes(tenant, name)
 
     def _signature(self, text: str, proof: str) -> str:
-        parts = "console", self._core.me.site, self._settings().secret, proof
+        parts = "console", self._gateway.site_name, self._settings().secret, proof
         key = b"\0".join(each.encode(errors="replace") for each in parts)
         return hmac.new(key, text.encode(), "sha256").hexdigest()
 

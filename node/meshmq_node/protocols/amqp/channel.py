@@ -1,0 +1,162 @@
+"""The part of a session that its links write to: frames, transfer windows and delivery ids.
+
+`session.py` has the other part, which reads the client's frames and passes each to its link.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Protocol
+
+from meshmq.errors import Problem
+from meshmq_node.protocols.amqp import frames
+from meshmq_node.protocols.amqp.composites import Composite
+from meshmq_node.protocols.amqp.connection import Connection
+from meshmq_node.protocols.amqp.performatives import SERIAL, Begin, Disposition, End, Flow, ahead
+from meshmq_node.protocols.amqp.unsettled import Run, Unsettled
+
+HANDLE_MAX = 65_535
+# A queue limits what its consumer holds, but not how much a client leaves from past epochs.
+_UNSETTLED_RUNS_MAX = 250_000
+# Link credit and the pause of a full node hold a publisher back, so the window need not.
+_WINDOW = 2**31 - 1
+
+
+class Sender(Protocol):
+    """What a channel needs of a link on which the node sends."""
+
+    handle: int
+    is_settled: bool
+    is_stopped: bool
+
+    def sent(self, epoch: int, start: int, end: int) -> None: ...
+
+    def settle(self, run: "Run[Sender]", disposition: Disposition) -> None: ...
+
+
+@dataclass(slots=True)
+class PendingTransfers:
+    """Messages that have used their link's credit, and may have to wait for the window."""
+
+    link: Sender
+    messages: deque[bytes]
+    epoch: int
+    sequence: int  # The queue sequence of the first message.
+    offset: int = 0  # How many bytes of the first message have been sent.
+
+
+class Channel:
+    def __init__(self, connection: Connection, number: int, begin: Begin) -> None:
+        """Answer the client's `begin` at once, on the channel of the same number."""
+        self.connection = connection
+        self.pending: PendingTransfers | None = None
+        self.is_ending = False  # The client has ended the session, or closed the connection.
+        self.has_ended = False  # The node has sent its own end, and may send nothing more.
+        self._number = number
+        self._unsettled: Unsettled[Sender] = Unsettled()
+        self._next_incoming_id = begin.next_outgoing_id
+        self._next_outgoing_id = 0
+        self._deliveries = 0  # How many were begun. A delivery id is this count, modulo SERIAL.
+        self._window = begin.incoming_window  # How many more transfers the client will accept.
+        windows = {"incoming_window": _WINDOW, "outgoing_window": _WINDOW}
+        self.send(
+            Begin(remote_channel=number, next_outgoing_id=0, handle_max=HANDLE_MAX, **windows)
+        )
+
+    @property
+    def has_room(self) -> bool:
+        return self._window > 0 and self.pending is None and self.connection.has_room
+
+    def send(self, body: Composite) -> None:
+        if not self.has_ended:
+            self.connection.send(body, self._number)
+
+    def send_flow(
+        self,
+        handle: int | None = None,
+        delivery_count: int | None = None,
+        credit: int | None = None,
+        *,
+        drain: bool = False,
+    ) -> None:
+        flow = Flow(
+            next_incoming_id=self._next_incoming_id,
+            incoming_window=_WINDOW,
+            next_outgoing_id=self._next_outgoing_id,
+            outgoing_window=_WINDOW,
+            handle=handle,
+            delivery_count=delivery_count,
+            link_credit=credit,
+            drain=drain,
+        )
+        self.send(flow)
+
+    def send_end(self, problem: Problem | None) -> None:
+        self.send(End(self.connection.error(problem)))
+        self.has_ended = True
+
+    def count_inbound_transfer(self) -> None:
+        self._next_incoming_id = (self._next_incoming_id + 1) % SERIAL
+
+    @property
+    def is_window_open(self) -> bool:
+        return self._window > 0
+
+    def update_window(self, flow: Flow) -> None:
+        """Take the client's window, less the transfers that it had not seen when it sent `flow`."""
+        unseen = ahead(self._next_outgoing_id, flow.next_incoming_id or 0)
+        self._window = flow.incoming_window - max(unseen, 0)
+
+    def settle(self, disposition: Disposition) -> None:
+        """Pass the client's disposition to each link that sent a delivery in its range."""
+        first = disposition.first
+        start = self._deliveries + ahead(first, self._deliveries % SERIAL)
+        count = 1 + ((first if disposition.last is None else disposition.last) - first) % SERIAL
+        for run in self._unsettled.take(start, start + count):
+            if not run.owner.is_stopped:
+                run.owner.settle(run, disposition)
+
+    def dispatch(self, link: Sender, messages: list[bytes], epoch: int, sequence: int) -> None:
+        """Call only while it has room."""
+        self.connection.count_blocked(sum(map(len, messages)))
+        self.pending = PendingTransfers(link, deque(messages), epoch, sequence)
+        self.send_pending()
+
+    def drop_pending(self) -> None:
+        if self.pending is not None:
+            self.connection.count_blocked(-sum(map(len, self.pending.messages)))
+            self.pending = None
+
+    def send_pending(self) -> None:
+        if (pending := self.pending) is None:
+            return
+        start = pending.sequence
+        self.connection.write(b"".join(self._frames_of(pending)))
+        self.pending = pending if pending.messages else None
+        pending.link.sent(pending.epoch, start, pending.sequence)
+        self._unsettled.prune(lambda link: not link.is_stopped)
+        if len(self._unsettled) > _UNSETTLED_RUNS_MAX:
+            message = f"A session has left over {_UNSETTLED_RUNS_MAX:,} deliveries unsettled."
+            self.connection.fail(Problem("limit-reached", message, "Settle each delivery."))
+
+    def _frames_of(self, pending: PendingTransfers) -> list[bytes]:
+        """As many as the window has room for."""
+        link, pieces, sent_bytes = pending.link, [], 0
+        room = self.connection.frame_bytes_max - frames.TRANSFER_OVERHEAD_BYTES
+        while pending.messages and self._window > 0:
+            if not pending.offset:
+                if not link.is_settled:
+                    self._unsettled.add(self._deliveries, link, pending.epoch, pending.sequence)
+                self._deliveries += 1
+            message = pending.messages[0]
+            payload = message[pending.offset : pending.offset + room]
+            pending.offset += len(payload)
+            more = pending.offset < len(message)
+            delivery = self._number, link.handle, (self._deliveries - 1) % SERIAL, link.is_settled
+            pieces += [frames.transfer_head(*delivery, more, len(payload)), payload]
+            self._next_outgoing_id = (self._next_outgoing_id + 1) % SERIAL
+            self._window -= 1
+            if not more:
+                sent_bytes += len(pending.messages.popleft())
+                pending.sequence, pending.offset = pending.sequence + 1, 0
+        self.connection.count_blocked(-sent_bytes)
+        return pieces
