@@ -29,7 +29,7 @@ class Seconds(click.ParamType[float]):
         return seconds
 
 
-class _Notes(logging.Handler):
+class _NoteHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         output.note(record.getMessage())
 
@@ -60,7 +60,7 @@ def run(coroutine: Coroutine[Any, Any, Result]) -> Result:
                 signal.signal(number, lambda got, _: loop.call_soon_threadsafe(interrupt, got))
         return await task
 
-    logging.getLogger("meshmq").handlers = [_Notes()]
+    logging.getLogger("meshmq").handlers = [_NoteHandler()]
     try:
         return asyncio.run(main())
     except asyncio.CancelledError:

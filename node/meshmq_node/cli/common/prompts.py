@@ -12,16 +12,16 @@ from meshmq_node.tools.api_client import Api, Document, WouldLose
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
 
-def confirm(stake: str, question: str) -> None:
-    """Raise MeshMQError unless the user agrees. `stake` says what is lost, with no full stop."""
+def confirm(consequence: str, question: str) -> None:
+    """Raise MeshMQError unless the user agrees. `consequence` says what is lost, with no full stop."""
     if not os.isatty(0):
-        message = f"{stake}, and there is no terminal to ask on. Nothing was deleted."
+        message = f"{consequence}, and there is no terminal to ask on. Nothing was deleted."
         raise MeshMQError(Problem("not-confirmed", message, "Pass --yes to go ahead."))
-    if not click.confirm(printable(f"{stake}. {question}"), err=True):
+    if not click.confirm(printable(f"{consequence}. {question}"), err=True):
         raise MeshMQError(Problem("not-confirmed", "Nothing was deleted."))
 
 
-def destroy(
+def send_destructive(
     api: Api, method: str, path: str, agreed: int | None, document: Document | None = None
 ) -> Document:
     """Send a change that may destroy up to `agreed` messages, or any number if that is None.
@@ -33,8 +33,8 @@ def destroy(
         try:
             return api.request(method, path + query, document)
         except WouldLose as refusal:
-            stake = f"This would now destroy {output.counted(refusal.count, 'message')}"
-            confirm(stake, "To allow for all that arrive, pass --yes. Go ahead with these?")
+            consequence = f"This would now destroy {output.counted(refusal.count, 'message')}"
+            confirm(consequence, "To allow for all that arrive, pass --yes. Go ahead with these?")
             agreed = refusal.count
 
 
@@ -44,7 +44,7 @@ def dependents_of(api: Api, path: str) -> str:
     return "".join(f"{each['message']} " for each in (found["dependents"] if found else ()))
 
 
-def consent(concerns: str) -> None:
+def confirm_warnings(concerns: str) -> None:
     """Raise MeshMQError unless the person agrees to what these sentences say."""
     if not os.isatty(0):
         message = f"{concerns} There is no terminal to ask on, so nothing was changed."

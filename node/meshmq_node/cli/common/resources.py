@@ -16,7 +16,7 @@ from meshmq_node.tools.api_client import Api, Document, path_of
 _PAGE_MAX = 1000
 
 
-class Family(NamedTuple):
+class Resource(NamedTuple):
     """A kind of named object in the API, such as users."""
 
     noun: str

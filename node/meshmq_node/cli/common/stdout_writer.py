@@ -27,7 +27,7 @@ class Printer(Protocol):
 
     async def write(self, data: bytes) -> None: ...
 
-    async def taken(self, *, is_counted: bool) -> None:
+    async def wait_until_read(self, *, is_counted: bool) -> None:
         """Wait until the reader of a pipe has taken what was written.
 
         A write succeeds even if the reader, such as `head -1`, will never read it. Acknowledging
@@ -76,7 +76,7 @@ class _PollingPrinter:
             except OSError as error:
                 raise unwritable(error.strerror, _NOTHING_LOST) from None
 
-    async def taken(self, *, is_counted: bool) -> None:
+    async def wait_until_read(self, *, is_counted: bool) -> None:
         started = time.monotonic()
         while self._is_pipe and self._unread_bytes():
             if self._reader_is_gone() and self._unread_bytes():
@@ -114,7 +114,7 @@ class _ThreadPrinter:
                 raise BrokenPipeError from None
             raise unwritable(error.strerror, _NOTHING_LOST) from None
 
-    async def taken(self, *, is_counted: bool) -> None:
+    async def wait_until_read(self, *, is_counted: bool) -> None:
         """Syncing a pipe waits for its reader and cannot time out, so `--count` skips it."""
         if self._is_pipe and not is_counted:
             try:

@@ -57,7 +57,7 @@ def add(
     api, path = Api(url), _path(name)
     secrets = {"secret": target.secret_in(secret_file, "--secret-file")} if secret_file else {}
     _change(api, path, {"addresses": list(map(str, addresses))} | secrets)
-    document = _await_verdict(api, path, timeout)
+    document = _wait_until_up_or_refused(api, path, timeout)
     connections = document["connections"]
     sites = sorted({each["site"] for each in connections if each["up"]})
     if as_json:
@@ -159,7 +159,7 @@ def _name_after(address: Address) -> str:
     return host[: _NAME_CHARACTERS_MAX - len(port)] + port
 
 
-def _await_verdict(api: Api, path: str, timeout: float) -> Document:
+def _wait_until_up_or_refused(api: Api, path: str, timeout: float) -> Document:
     """Return the link once it carries traffic or has been refused, or else at the time-out."""
     deadline = time.monotonic() + timeout
     while True:

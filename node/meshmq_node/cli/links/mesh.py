@@ -69,12 +69,12 @@ def forget(site: str, yes: bool, url: str, as_json: bool) -> None:
     if yes:
         output.note(f"{holding}.")
     else:
-        prompts.consent(f"{holding}. They would become dead letters.")
+        prompts.confirm_warnings(f"{holding}. They would become dead letters.")
     document = api.request("DELETE", path_of("mesh/sites", site))
-    output.say_change(document, f"Forgot site {site}, and {_fate(document)}.", as_json)
+    output.say_change(document, f"Forgot site {site}, and {_outbox_outcome(document)}.", as_json)
 
 
-def _fate(answer: Document) -> str:
+def _outbox_outcome(answer: Document) -> str:
     if discarded := answer["discarded_messages"]:  # A node of release 0.1.0 has answered.
         return f"discarded {output.counted(discarded, 'message')}"
     messages = output.counted(answer.get("dead_lettered_messages", 0), "message")

@@ -104,7 +104,7 @@ def _put(api: Api, document: Document, yes: bool) -> Document:
     if yes:
         output.note(f"Warning: {concerns}")
     else:
-        prompts.consent(concerns)
+        prompts.confirm_warnings(concerns)
     return api.request("PUT", f"{_PATH}?confirm=true", document)
 
 

@@ -38,10 +38,10 @@ def backup(file: Path, url: str, as_json: bool) -> None:
     """
     file, progress = file.absolute(), Progress()
     disk, temporary = FileDisk(file.parent), f"{file.name}.{os.getpid()}{TEMPORARY_SUFFIX}"
-    with offline.explained("No backup was made. Run the command again."):
+    with offline.file_errors_as_problems("No backup was made. Run the command again."):
         try:
             with Api(url).open("GET", "/api/v1/backup") as response:
-                disk.create(temporary, _pieces(response, progress))
+                disk.create(temporary, _chunks(response, progress))
             copy = backup_file.read(disk, temporary)
             for done, _ in enumerate(copy.entries):
                 progress("Checking", done, copy.header.entries)
@@ -56,7 +56,7 @@ def backup(file: Path, url: str, as_json: bool) -> None:
         output.say(f"Copied {_describe(copy.header)} to {file} ({size:,} bytes).")
 
 
-def _pieces(response: HTTPResponse, progress: Progress) -> Iterator[bytes]:
+def _chunks(response: HTTPResponse, progress: Progress) -> Iterator[bytes]:
     size = 0
     try:
         while piece := response.read(_READ_BYTES):
@@ -83,7 +83,9 @@ def restore(file: Path, data: Path, as_json: bool) -> None:
     """
     require_posix("Restoring makes a node's files, so it")
     file, incarnation = file.absolute(), os.urandom(8).hex()
-    with offline.explained("Nothing was restored. Check that it is a backup, or use another."):
+    with offline.file_errors_as_problems(
+        "Nothing was restored. Check that it is a backup, or use another."
+    ):
         copy = backup_file.read(FileDisk(file.parent), file.name)
         with data_folder.hold(data) as disk:
             now_ms = int(datetime.now(UTC).timestamp() * 1000)

@@ -192,7 +192,7 @@ def _ask(plan: Document) -> None:
     for line in _diff(plan) if os.isatty(0) else ():
         output.note(line)
     if warnings := plan.get("warnings"):
-        prompts.consent(" ".join(warnings))
+        prompts.confirm_warnings(" ".join(warnings))
     if count := plan["deleted_messages"]:
         prompts.confirm(f"This would destroy {output.counted(count, 'message')}", "Go ahead?")
 

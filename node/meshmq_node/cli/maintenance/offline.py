@@ -27,7 +27,7 @@ data_option = click.option(
 
 
 @contextlib.contextmanager
-def explained(remedy_for_damage: str) -> Iterator[None]:
+def file_errors_as_problems(remedy_for_damage: str) -> Iterator[None]:
     """Turn errors of storage and of the file system into the errors that commands print."""
     try:
         yield

@@ -73,7 +73,9 @@ def recover(data: Path, skip_entries: tuple[int, ...], yes: bool, as_json: bool)
     It says what may be lost, and asks. The survivor then becomes a site of one node.
     """
     with (
-        offline.explained("Nothing was changed. Use another survivor, or `meshmq restore`."),
+        offline.file_errors_as_problems(
+            "Nothing was changed. Use another survivor, or `meshmq restore`."
+        ),
         offline.stopped_node(data) as disk,
     ):
         survivor = quorum_loss.examine(disk, Progress(), skip_entries)

@@ -17,7 +17,7 @@ from meshmq_node.tools.progress import Progress
 @output.json_option
 def verify(data: Path, as_json: bool) -> None:
     """Check every file of a stopped node, and change none. It fails if any is damaged."""
-    with offline.explained(""), offline.stopped_node(data) as disk:
+    with offline.file_errors_as_problems(""), offline.stopped_node(data) as disk:
         report = verify_folder(disk, Progress())
     if as_json:
         output.say_json({"ok": not report.problems, **asdict(report)})
@@ -25,7 +25,7 @@ def verify(data: Path, as_json: bool) -> None:
         for problem in report.problems:
             output.say(problem)
     else:
-        _print_sound(report)
+        _print_undamaged(report)
     if report.failed_entry is not None:
         message = f"Entry {report.failed_entry} cannot be applied. Nothing was changed."
         raise MeshMQError(Problem("entry-failed", message, "The files themselves are sound."))
@@ -38,7 +38,7 @@ def verify(data: Path, as_json: bool) -> None:
         raise MeshMQError(Problem("damaged", message, remedy))
 
 
-def _print_sound(report: Report) -> None:
+def _print_undamaged(report: Report) -> None:
     output.say(f"Node {report.node or '(not yet named)'} of site {report.site} is sound.")
     output.say(
         f"{output.counted(report.segments, 'segment')}, up to entry {report.last_index:,} of term "

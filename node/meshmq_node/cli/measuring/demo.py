@@ -7,7 +7,7 @@ import click
 from meshmq.addresses import is_loopback
 from meshmq_node.cli.common import event_loop
 from meshmq_node.cli.common.platforms import require_posix
-from meshmq_node.cli.measuring.temporary_folder import Scratch
+from meshmq_node.cli.measuring.temporary_folder import TemporaryFolder
 from meshmq_node.tools import output
 
 
@@ -32,6 +32,6 @@ def demo(then_exit: bool, host: str, as_json: bool) -> None:
     from meshmq_node.tools.local import LocalMesh
 
     logging.getLogger("meshmq").setLevel(logging.ERROR)  # Connections are lost on purpose.
-    with Scratch("demo") as scratch:
-        tour = Tour(LocalMesh(scratch.folder, host), keep_serving=not then_exit, as_json=as_json)
+    with TemporaryFolder("demo") as temporary:
+        tour = Tour(LocalMesh(temporary.folder, host), keep_serving=not then_exit, as_json=as_json)
         event_loop.run(tour.run())

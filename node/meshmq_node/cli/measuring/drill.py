@@ -8,7 +8,7 @@ import click
 
 from meshmq_node.cli.common import event_loop
 from meshmq_node.cli.common.platforms import require_posix
-from meshmq_node.cli.measuring.temporary_folder import Scratch
+from meshmq_node.cli.measuring.temporary_folder import TemporaryFolder
 from meshmq_node.tools import output, target
 from meshmq_node.tools.drill.report import Report
 
@@ -86,10 +86,10 @@ def _on_own_mesh(seed: int, seconds: float) -> Report:
     require_posix("Without --url the drill runs nodes, so it")
     from meshmq_node.tools.drill import own_mesh  # `meshmq --help` should not wait for aiohttp.
 
-    with Scratch("drill") as scratch:
-        report = event_loop.run(own_mesh.run(scratch.folder, seconds, seed, output.note))
-        scratch.is_kept = not report.passed
-        report.logs = str(scratch.folder) if scratch.is_kept else None
+    with TemporaryFolder("drill") as temporary:
+        report = event_loop.run(own_mesh.run(temporary.folder, seconds, seed, output.note))
+        temporary.is_kept = not report.passed
+        report.logs = str(temporary.folder) if temporary.is_kept else None
         return report
 
 

@@ -8,7 +8,7 @@ from typing import Self
 from meshmq.errors import MeshMQError, Problem
 
 
-class Scratch:
+class TemporaryFolder:
     """A folder that is removed on exit, unless `is_kept` is set or a MeshMQError points to it."""
 
     def __init__(self, command: str) -> None:

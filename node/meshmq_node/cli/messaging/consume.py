@@ -86,7 +86,7 @@ def consume(
         raise click.UsageError("--subscribe goes with --temporary, or once with --endpoint.")
     if no_ack and (count or 0) > wire.CREDIT_MAX:
         raise click.UsageError(f"With --no-ack, --count can be at most {wire.CREDIT_MAX:,}.")
-    request = subscribe.Request(count, timeout, message_formats.renderer(raw, as_json))
+    request = subscribe.ReceiveOptions(count, timeout, message_formats.renderer(raw, as_json))
     client = target.connect(url)
     if name is not None:
         topics.check_queue_name(name)
@@ -124,11 +124,11 @@ def _confirm_replay(client: meshmq.Client, name: str, endpoint: bool) -> None:
         messages = output.counted(event_loop.run(read_depth()), "message")
     except meshmq.NotFound:
         return  # There is nothing to lose. Binding makes it, or says what is missing.
-    stake = f"{(ENDPOINT if endpoint else QUEUE).title(name)} holds {messages}"
-    prompts.confirm(stake, "Empty it and replay, dead-lettering what does not come back?")
+    consequence = f"{(ENDPOINT if endpoint else QUEUE).title(name)} holds {messages}"
+    prompts.confirm(consequence, "Empty it and replay, dead-lettering what does not come back?")
 
 
-class _Notices:
+class _ActivityReporter:
     """Says when the consumer stands by or takes over, but not when it starts active or closes."""
 
     def __init__(self) -> None:
@@ -145,32 +145,32 @@ class _Notices:
 async def _consume(
     client: meshmq.Client,
     bind: Callable[..., meshmq.Consumer],
-    request: subscribe.Request,
+    request: subscribe.ReceiveOptions,
     *,
     acknowledge: bool,
 ) -> int:
     count = request.count if acknowledge else request.count or _PEEK_COUNT
     credit = min(count or _CREDIT, _CREDIT if acknowledge else wire.CREDIT_MAX)
-    printer, notices, received = open_printer(), _Notices(), 0
+    printer, notices, received = open_printer(), _ActivityReporter(), 0
     printed: deque[meshmq.Message] = deque()
-    untried: list[meshmq.Message] = []
+    unacknowledged: list[meshmq.Message] = []
     # How much longer acknowledgements may be held back. It is a total over all waits, because a
     # slow trickle of messages could otherwise hold one past its acknowledgement time-out.
-    patience_s = _PAUSE_S
+    ack_delay_left_s = _PAUSE_S
 
     async def acknowledge_printed() -> None:
-        nonlocal patience_s
-        patience_s = _PAUSE_S
+        nonlocal ack_delay_left_s
+        ack_delay_left_s = _PAUSE_S
         while printed:
             await printed.popleft().ack()
 
     async def next_message() -> meshmq.Message | None:
-        nonlocal patience_s
+        nonlocal ack_delay_left_s
         timeout, started = request.timeout, time.monotonic()
-        if printed and (timeout is None or timeout > patience_s):
-            message = await subscribe.next_within(consumer, max(patience_s, 0))
+        if printed and (timeout is None or timeout > ack_delay_left_s):
+            message = await subscribe.next_within(consumer, max(ack_delay_left_s, 0))
             waited_s = time.monotonic() - started
-            patience_s -= waited_s
+            ack_delay_left_s -= waited_s
             if message:
                 return message
             await acknowledge_printed()
@@ -184,12 +184,12 @@ async def _consume(
         notices()
         try:
             while received != count and (message := await next_message()):
-                untried.append(message)
+                unacknowledged.append(message)
                 await printer.write(request.render(message))
                 received += 1
                 if acknowledge:
-                    await printer.taken(is_counted=count is not None)
-                    printed.append(untried.pop())
+                    await printer.wait_until_read(is_counted=count is not None)
+                    printed.append(unacknowledged.pop())
                 # Each acknowledgement fetches one more message, and one beyond --count would go
                 # back marked as redelivered. So the last ones wait for the end, or for a pause.
                 if count is None or received + credit <= count:
@@ -197,7 +197,9 @@ async def _consume(
         finally:
             notices.consumer = None
             await acknowledge_printed()
-            for message in untried:  # Leaving with them would count towards max_redeliveries.
+            for (
+                message
+            ) in unacknowledged:  # Leaving with them would count towards max_redeliveries.
                 await message.release()
     return received
 

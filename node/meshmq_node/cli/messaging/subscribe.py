@@ -27,7 +27,7 @@ raw_option = click.option(
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class ReceiveOptions:
     count: int | None
     timeout: float | None
     render: Callable[[meshmq.Message], bytes]
@@ -69,13 +69,16 @@ def subscribe(
     """
     for subscription in subscriptions:
         topics.check_subscription(subscription)
-    request = Request(count, timeout, message_formats.renderer(raw, as_json))
+    request = ReceiveOptions(count, timeout, message_formats.renderer(raw, as_json))
     client = target.connect(url)
     request.check_reached(event_loop.run(_subscribe(client, subscriptions, request, reply)))
 
 
 async def _subscribe(
-    client: meshmq.Client, subscriptions: tuple[str, ...], request: Request, reply: str | None
+    client: meshmq.Client,
+    subscriptions: tuple[str, ...],
+    request: ReceiveOptions,
+    reply: str | None,
 ) -> int:
     printer, received = open_printer(), 0
     async with client, client.subscribe(*subscriptions) as stream:

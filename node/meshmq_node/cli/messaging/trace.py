@@ -29,7 +29,7 @@ def trace(message_id: str | None, topic: str | None, url: str, as_json: bool) ->
         topics.encode_topic(topic)
         document, show = Api(url).get(path_of("routes", topic)), _print_forecast
     elif message_id and topic is None:
-        document, show = Api(url).get(path_of("messages", message_id)), _print_fate
+        document, show = Api(url).get(path_of("messages", message_id)), _print_trace
     else:
         raise click.UsageError("Give either a message's ID, or --topic TOPIC.")
     (output.say_json if as_json else show)(document)
@@ -39,7 +39,7 @@ def trace(message_id: str | None, topic: str | None, url: str, as_json: bool) ->
         raise MeshMQError(_not_found(document))
 
 
-def _print_fate(document: Document) -> None:
+def _print_trace(document: Document) -> None:
     # During an upgrade, a node of release 0.1.0 may be the one to answer.
     kept_from, hidden = document.get("kept_from", []), document.get("hidden")
     if document["places"]:

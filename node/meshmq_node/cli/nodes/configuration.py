@@ -67,7 +67,7 @@ def load(flags: Mapping[str, Sequence[str]], environment: Mapping[str, str]) -> 
     _read_secret_files(fields, given)
     log_level = fields.pop("log_level", "info")
     settings = Settings(**fields)
-    _check_lock(settings)
+    _check_credentials(settings)
     _check_tls(settings)
     if settings.jwks_ca is not None:
         tls.client_context(tls.Files(str(settings.jwks_ca)))
@@ -174,7 +174,7 @@ def _check_ports(fields: Mapping[str, Any], sources: Mapping[str, str]) -> None:
         users[port] = source
 
 
-def _check_lock(settings: Settings) -> None:
+def _check_credentials(settings: Settings) -> None:
     needed = {"MESHMQ_SECRET": settings.secret, "MESHMQ_ADMIN_PASSWORD": settings.admin_password}
     missing = [name for name, value in needed.items() if not value.strip()]
     if missing and not is_loopback(settings.host):

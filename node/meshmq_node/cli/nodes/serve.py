@@ -22,7 +22,7 @@ _FLAGS = [
 
 
 @contextlib.contextmanager
-def _hidden(*packages: str) -> Iterator[None]:
+def _without_packages(*packages: str) -> Iterator[None]:
     """Make these packages fail to import, which saves 10 MB.
 
     PySyncObj and structlog load them if they can, for features that a node never uses.
@@ -83,7 +83,7 @@ def serve(as_json: bool, **flags: tuple[str, ...] | bool) -> None:
     loaded = configuration.load(by_key, os.environ)
 
     # `meshmq --help` imports this module, and should not wait for the whole broker.
-    with _hidden("cryptography", "rich", "greenlet"), _without_system_authorities():
+    with _without_packages("cryptography", "rich", "greenlet"), _without_system_authorities():
         import structlog
 
         from meshmq_node.base import logs

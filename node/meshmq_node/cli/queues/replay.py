@@ -8,7 +8,7 @@ from meshmq import units
 from meshmq.errors import MeshMQError, Problem
 from meshmq_node.cli.common import prompts, quantities
 from meshmq_node.cli.queues import queue_tables
-from meshmq_node.cli.queues.shared_commands import ENDPOINT, QUEUE, Kind
+from meshmq_node.cli.queues.shared_commands import ENDPOINT, QUEUE, Collection
 from meshmq_node.tools import output, target
 from meshmq_node.tools.api_client import PASSING_CODES, Api, Document
 
@@ -68,7 +68,7 @@ def start(
     keep_existing: bool,
     dry_run: bool,
     wait: bool,
-    kind: Kind,
+    kind: Collection,
     yes: bool,
     url: str,
     as_json: bool,
@@ -91,16 +91,16 @@ def start(
     agreed = None
     if not (yes or keep_existing):
         counts = api.request("POST", f"{path}/replay", request | {"dry_run": True})
-        stake = f"{_forecast(counts, kind.label(name))}.{_left_out(counts)}"
-        prompts.confirm(stake.removesuffix("."), "Go ahead?")
+        consequence = f"{_forecast(counts, kind.label(name))}.{_left_out(counts)}"
+        prompts.confirm(consequence.removesuffix("."), "Go ahead?")
         agreed = counts["deleted_messages"]
-    queue = prompts.destroy(api, "POST", f"{path}/replay", agreed, request)
+    queue = prompts.send_destructive(api, "POST", f"{path}/replay", agreed, request)
     deleted = output.counted(queue["deleted_messages"], "message")
     summary = f"Started a replay into {kind.label(name)}, and deleted {deleted} from it."
     summary += _left_out(queue)
     if wait:
         output.note(summary)
-        _print_status(queue | _waited(api, path, queue), kind.label(name), as_json)
+        _print_status(queue | _wait_for_end(api, path, queue), kind.label(name), as_json)
     else:
         output.say_change(queue, summary, as_json)
 
@@ -137,11 +137,11 @@ def _left_out(answer: Document) -> str:
 @_kind_option
 @target.http_url_option
 @output.json_option
-def status(name: str, wait: bool, kind: Kind, url: str, as_json: bool) -> None:
+def status(name: str, wait: bool, kind: Collection, url: str, as_json: bool) -> None:
     """Show how far a queue's replay is. The status is 1 if it failed."""
     api, path = Api(url), kind.path(name)
     queue = api.get(path)
-    _print_status(_waited(api, path, queue) if wait else queue, kind.label(name), as_json)
+    _print_status(_wait_for_end(api, path, queue) if wait else queue, kind.label(name), as_json)
 
 
 @replay.command(epilog=output.examples("meshmq replay cancel orders"))
@@ -150,7 +150,7 @@ def status(name: str, wait: bool, kind: Kind, url: str, as_json: bool) -> None:
 @prompts.yes_option
 @target.http_url_option
 @output.json_option
-def cancel(name: str, kind: Kind, yes: bool, url: str, as_json: bool) -> None:
+def cancel(name: str, kind: Collection, yes: bool, url: str, as_json: bool) -> None:
     """Stop a replay, after asking, and delete what it has not yet delivered.
 
     What the queue held before the replay, and nobody has consumed, is dead-lettered.
@@ -158,8 +158,8 @@ def cancel(name: str, kind: Kind, yes: bool, url: str, as_json: bool) -> None:
     api, path = Api(url), kind.path(name)
     if not yes and _is_under_way(queue := api.get(path)):
         remaining = output.counted(queue["replay"]["remaining"], "replayed message")
-        stake = f"{kind.title(name)} holds {remaining}"
-        prompts.confirm(stake, "Stop the replay, and delete those not yet delivered?")
+        consequence = f"{kind.title(name)} holds {remaining}"
+        prompts.confirm(consequence, "Stop the replay, and delete those not yet delivered?")
     document = api.request("DELETE", f"{path}/replay")
     summary = f"Cancelled the replay into {kind.label(name)}.{_left_out(document)}"
     output.say_change(document, summary, as_json)
@@ -169,7 +169,7 @@ def _is_under_way(queue: Document) -> bool:
     return queue["replay_state"] in ("active", "pending")
 
 
-def _waited(api: Api, path: str, queue: Document) -> Document:
+def _wait_for_end(api: Api, path: str, queue: Document) -> Document:
     """Return the queue once its replay has ended. Like the replay, the wait survives elections."""
     answered_at, note_at, noted = time.monotonic(), 0.0, ""
     while _is_under_way(queue):

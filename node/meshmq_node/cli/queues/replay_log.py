@@ -64,9 +64,11 @@ def set_log(
     try:
         document = api.request("PUT", _PATH if yes else f"{_PATH}?discard=0", log | settings)
     except WouldLose as refusal:
-        stake = f"{_holding(log)}, and would drop the {refusal.count:,} from before its new limits"
-        prompts.confirm(stake, "Go ahead?")
-        document = prompts.destroy(api, "PUT", _PATH, refusal.count, log | settings)
+        consequence = (
+            f"{_holding(log)}, and would drop the {refusal.count:,} from before its new limits"
+        )
+        prompts.confirm(consequence, "Go ahead?")
+        document = prompts.send_destructive(api, "PUT", _PATH, refusal.count, log | settings)
     output.say_change(document, "Updated the replay log.", as_json)
 
 
@@ -140,14 +142,14 @@ def delete(yes: bool, url: str, as_json: bool) -> None:
     if not yes:
         prompts.confirm(_holding(log := api.get(_PATH)), "Delete it for good?")
         agreed = log["depth"]
-    document = prompts.destroy(api, "DELETE", _PATH, agreed)
+    document = prompts.send_destructive(api, "DELETE", _PATH, agreed)
     count = output.counted(document["deleted_messages"], "message")
     output.say_change(document, f"Deleted the replay log and {count}.", as_json)
 
 
 def _trim(api: Api, before: str | None, agreed: int | None = None, *, dry_run: bool) -> Document:
     request = {"before_time": before, "dry_run": dry_run}
-    return prompts.destroy(api, "POST", f"{_PATH}/trim", agreed, request)
+    return prompts.send_destructive(api, "POST", f"{_PATH}/trim", agreed, request)
 
 
 def _holding(log: Document) -> str:

@@ -13,7 +13,7 @@ from meshmq_node.tools.api_client import Api, Document, WouldLose, path_of
 
 
 @dataclass(frozen=True, slots=True)
-class Kind:
+class Collection:
     """Queues or topic endpoints. Each command group passes its own as click's context object."""
 
     command: str
@@ -31,11 +31,11 @@ class Kind:
         return f"{self.noun.capitalize()} {quoted(name)}"
 
 
-QUEUE = Kind("queue", "queue", "queues")
-ENDPOINT = Kind("endpoint", "topic endpoint", "topic-endpoints")
+QUEUE = Collection("queue", "queue", "queues")
+ENDPOINT = Collection("endpoint", "topic endpoint", "topic-endpoints")
 
 
-def create(kind: Kind, name: str, settings: Document, api: Api, as_json: bool) -> None:
+def create(kind: Collection, name: str, settings: Document, api: Api, as_json: bool) -> None:
     path = kind.path(name)
     if (existing := api.find(path, "queue-not-found")) is None:
         try:
@@ -60,7 +60,9 @@ def create(kind: Kind, name: str, settings: Document, api: Api, as_json: bool) -
     output.say_change(existing, f"{kind.title(name)} exists already, and is unchanged.", as_json)
 
 
-def update(kind: Kind, name: str, settings: Document, api: Api, yes: bool, as_json: bool) -> None:
+def update(
+    kind: Collection, name: str, settings: Document, api: Api, yes: bool, as_json: bool
+) -> None:
     if not settings:
         raise click.UsageError("Give a setting to change, such as --max-bytes.")
     may_drop = not yes and settings.keys() & {"overflow", "max_messages", "max_bytes"}
@@ -68,9 +70,11 @@ def update(kind: Kind, name: str, settings: Document, api: Api, yes: bool, as_js
         document = api.request("PATCH", kind.path(name) + "?discard=0" * bool(may_drop), settings)
     except WouldLose as refusal:
         depth = api.get(kind.path(name))["depth"]
-        stake = f"would drop the oldest {refusal.count:,} of its {output.counted(depth, 'message')}"
-        prompts.confirm(f"{kind.title(name)} {stake}", "Go ahead?")
-        document = prompts.destroy(api, "PATCH", kind.path(name), refusal.count, settings)
+        consequence = (
+            f"would drop the oldest {refusal.count:,} of its {output.counted(depth, 'message')}"
+        )
+        prompts.confirm(f"{kind.title(name)} {consequence}", "Go ahead?")
+        document = prompts.send_destructive(api, "PATCH", kind.path(name), refusal.count, settings)
     output.say_change(document, f"Updated {kind.label(name)}.", as_json)
 
 
@@ -78,7 +82,7 @@ def update(kind: Kind, name: str, settings: Document, api: Api, yes: bool, as_js
 @target.http_url_option
 @output.json_option
 @click.pass_obj
-def list_all(kind: Kind, url: str, as_json: bool) -> None:
+def list_all(kind: Collection, url: str, as_json: bool) -> None:
     """List them, with their depths."""
     document = Api(url).get(f"/api/v1/{kind.collection}")
     if as_json:
@@ -92,7 +96,7 @@ def list_all(kind: Kind, url: str, as_json: bool) -> None:
 @target.http_url_option
 @output.json_option
 @click.pass_obj
-def show(kind: Kind, name: str, url: str, as_json: bool) -> None:
+def show(kind: Collection, name: str, url: str, as_json: bool) -> None:
     """Show the depth, rates, consumers, replay and settings."""
     document = Api(url).get(kind.path(name))
     if as_json:
@@ -110,7 +114,7 @@ def show(kind: Kind, name: str, url: str, as_json: bool) -> None:
 @target.http_url_option
 @output.json_option
 @click.pass_obj
-def pause(kind: Kind, /, name: str, url: str, as_json: bool, **ends: bool) -> None:
+def pause(kind: Collection, /, name: str, url: str, as_json: bool, **ends: bool) -> None:
     """Pause delivery, publishing or both."""
     changes = {f"{end}_paused": True for end, is_chosen in ends.items() if is_chosen}
     _change_pauses(kind, name, changes or {"delivery_paused": True}, Api(url), as_json)
@@ -125,13 +129,13 @@ def pause(kind: Kind, /, name: str, url: str, as_json: bool, **ends: bool) -> No
 @target.http_url_option
 @output.json_option
 @click.pass_obj
-def resume(kind: Kind, /, name: str, url: str, as_json: bool, **ends: bool) -> None:
+def resume(kind: Collection, /, name: str, url: str, as_json: bool, **ends: bool) -> None:
     """Resume delivery and publishing, or one of them."""
     chosen = [end for end, is_chosen in ends.items() if is_chosen] or list(ends)
     _change_pauses(kind, name, {f"{end}_paused": False for end in chosen}, Api(url), as_json)
 
 
-def _change_pauses(kind: Kind, name: str, changes: Document, api: Api, as_json: bool) -> None:
+def _change_pauses(kind: Collection, name: str, changes: Document, api: Api, as_json: bool) -> None:
     document = api.request("PATCH", kind.path(name), changes)
     paused = " and ".join(queue_tables.paused_ends(document)) or "nothing"
     output.say_change(document, f"{kind.title(name)} has {paused} paused.", as_json)
@@ -145,11 +149,11 @@ def _change_pauses(kind: Kind, name: str, changes: Document, api: Api, as_json: 
 @target.http_url_option
 @output.json_option
 @click.pass_obj
-def purge(kind: Kind, name: str, yes: bool, url: str, as_json: bool) -> None:
+def purge(kind: Collection, name: str, yes: bool, url: str, as_json: bool) -> None:
     """Delete all its messages, after asking."""
     api, path = Api(url), kind.path(name)
     agreed = None if yes else _agreed_depth(kind, name, api, "Empty it for good?")
-    document = prompts.destroy(api, "DELETE", f"{path}/messages", agreed)
+    document = prompts.send_destructive(api, "DELETE", f"{path}/messages", agreed)
     messages = output.counted(document["deleted_messages"], "message")
     output.say_change(document, f"Deleted {messages} from {kind.label(name)}.", as_json)
 
@@ -162,12 +166,12 @@ def purge(kind: Kind, name: str, yes: bool, url: str, as_json: bool) -> None:
 @target.http_url_option
 @output.json_option
 @click.pass_obj
-def delete(kind: Kind, name: str, yes: bool, url: str, as_json: bool) -> None:
+def delete(kind: Collection, name: str, yes: bool, url: str, as_json: bool) -> None:
     """Delete it and its messages, after asking."""
     api, path = Api(url), kind.path(name)
     others = prompts.dependents_of(api, path)
     agreed = None if yes else _agreed_depth(kind, name, api, "Delete it for good?", others)
-    document = prompts.destroy(api, "DELETE", path, agreed)
+    document = prompts.send_destructive(api, "DELETE", path, agreed)
     if yes and others:
         output.note(others.rstrip())
     messages = output.counted(document["deleted_messages"], "message")
@@ -177,7 +181,7 @@ def delete(kind: Kind, name: str, yes: bool, url: str, as_json: bool) -> None:
 COMMANDS = list_all, show, pause, resume, purge, delete
 
 
-def _agreed_depth(kind: Kind, name: str, api: Api, question: str, others: str = "") -> int:
+def _agreed_depth(kind: Collection, name: str, api: Api, question: str, others: str = "") -> int:
     depth: int = api.get(kind.path(name))["depth"]
     prompts.confirm(
         f"{others}{kind.title(name)} holds {output.counted(depth, 'message')}", question

@@ -9,17 +9,17 @@ import click
 
 from meshmq.errors import InvalidInput, invalid
 from meshmq_node.cli.common import message_input, prompts
-from meshmq_node.cli.common.resources import Family
+from meshmq_node.cli.common.resources import Resource
 from meshmq_node.cli.common.shared_options import Decorator, content_type_option, property_option
 from meshmq_node.cli.rules import rule_options
 from meshmq_node.cli.rules.rule_options import settings, with_options
 from meshmq_node.tools import output, target
 from meshmq_node.tools.api_client import Api, Document
 
-_RULE = Family("rule", "partners", ("name", "state", "node", "depth", "receiver", "description"))
-_RECEIVER = Family("receiver", "erp", ("name", "state", "depth", "url", "used_by", "description"))
-_TEMPLATE = Family("topic-template", "by-country", ("name", "used_by", "description"))
-_EVENT = Family("event", "order-created", ("name", "topic", "description"))
+_RULE = Resource("rule", "partners", ("name", "state", "node", "depth", "receiver", "description"))
+_RECEIVER = Resource("receiver", "erp", ("name", "state", "depth", "url", "used_by", "description"))
+_TEMPLATE = Resource("topic-template", "by-country", ("name", "used_by", "description"))
+_EVENT = Resource("event", "order-created", ("name", "topic", "description"))
 
 _SAMPLE_BYTES_MAX = 1_000_000
 _OUTCOMES = {
@@ -32,26 +32,28 @@ _OUTCOMES = {
 }
 
 
-def _group(family: Family, text: str, options: tuple[Decorator, ...], example: str) -> click.Group:
-    command = f"meshmq {family.noun}"
-    example = f"{command} create {family.example} {example}"
+def _group(
+    resource: Resource, text: str, options: tuple[Decorator, ...], example: str
+) -> click.Group:
+    command = f"meshmq {resource.noun}"
+    example = f"{command} create {resource.example} {example}"
 
-    @click.command(help=f"Create the {family.noun}.", epilog=output.examples(example))
+    @click.command(help=f"Create the {resource.noun}.", epilog=output.examples(example))
     @click.argument("name")
     @with_options(options)
     def create(name: str, url: str, as_json: bool, **flags: Any) -> None:
-        family.create(name, settings(flags), Api(url), as_json)
+        resource.create(name, settings(flags), Api(url), as_json)
 
-    @click.command(epilog=output.examples(f"{command} update {family.example} --local"))
+    @click.command(epilog=output.examples(f"{command} update {resource.example} --local"))
     @click.argument("name")
     @with_options(options)
     def update(name: str, url: str, as_json: bool, **flags: Any) -> None:
         """Change the settings that are given. '' removes one."""
-        family.update(name, settings(flags), Api(url), as_json)
+        resource.update(name, settings(flags), Api(url), as_json)
 
-    commands = [create, update, *family.commands(), family.deletion()]
+    commands = [create, update, *resource.commands(), resource.deletion()]
     epilog = output.examples(example, f"{command} list")
-    return click.Group(family.noun, commands, help=text, epilog=epilog)
+    return click.Group(resource.noun, commands, help=text, epilog=epilog)
 
 
 rule = _group(
@@ -100,9 +102,9 @@ def delete(name: str, yes: bool, url: str, as_json: bool) -> None:
     api, path, agreed = Api(url), _RULE.path(name), None if yes else 0
     if not yes and (found := api.get(path))["depth"] and not found["queue"]:
         agreed = found["depth"]
-        stake = f"The {_RULE.label(name)} holds {output.counted(found['depth'], 'message')}"
-        prompts.confirm(stake, "Delete it for good?")
-    document = prompts.destroy(api, "DELETE", path, agreed)
+        consequence = f"The {_RULE.label(name)} holds {output.counted(found['depth'], 'message')}"
+        prompts.confirm(consequence, "Delete it for good?")
+    document = prompts.send_destructive(api, "DELETE", path, agreed)
     messages = output.counted(document["deleted_messages"], "message")
     output.say_change(document, f"Deleted {_RULE.label(name)} and {messages}.", as_json)
 
@@ -120,7 +122,7 @@ def delete(name: str, yes: bool, url: str, as_json: bool) -> None:
 @click.option("--record", type=click.File("rb"), help="JSON that stands for the lookup's answer.")
 @target.http_url_option
 @output.json_option
-def try_out(
+def dry_run_rule(
     name: str,
     file: BinaryIO,
     pairs: tuple[str, ...],
@@ -198,7 +200,7 @@ def catalogue(words: tuple[str, ...], limit: int, url: str, as_json: bool) -> No
 
 
 def _use(entry: Document) -> tuple[str, ...]:
-    takers = [
+    subscribers = [
         f"{kind.removesuffix('s')} {name}"
         for kind, names in entry["subscribers"].items()
         for name in names
@@ -207,5 +209,5 @@ def _use(entry: Document) -> tuple[str, ...]:
         entry["topic"],
         f"{entry['count']:,}",
         entry["last_time"] or "-",
-        ", ".join(takers) or "-",
+        ", ".join(subscribers) or "-",
     )

@@ -3,12 +3,12 @@
 import click
 
 from meshmq.errors import quoted
-from meshmq_node.cli.common.resources import Family
+from meshmq_node.cli.common.resources import Resource
 from meshmq_node.tools import output, target
 from meshmq_node.tools.api_client import Api
 
 _COLUMNS = "id", "client_id", "user", "protocol", "address", "connected_at"
-_CLIENT = Family("client", "eu1-1-00000042", _COLUMNS)
+_CLIENT = Resource("client", "eu1-1-00000042", _COLUMNS)
 
 
 @click.group(commands=_CLIENT.commands(), epilog=output.examples("meshmq client list"))

@@ -5,12 +5,12 @@ from typing import Any
 import click
 
 from meshmq_node.cli.common import prompts, quantities
-from meshmq_node.cli.common.resources import Family
+from meshmq_node.cli.common.resources import Resource
 from meshmq_node.cli.common.shared_options import local_option, stacked
 from meshmq_node.tools import output, target
 from meshmq_node.tools.api_client import Api
 
-_TENANT = Family("tenant", "acme", ("name", "queues", "bytes", "max_bytes"))
+_TENANT = Resource("tenant", "acme", ("name", "queues", "bytes", "max_bytes"))
 _options = stacked(
     click.argument("name"),
     click.option(
@@ -63,9 +63,9 @@ def delete(name: str, yes: bool, url: str, as_json: bool) -> None:
         held = api.request("DELETE", f"{path}?dry_run=true")
         discard = held["deleted_messages"]
         queues, users = (output.counted(held[f"{each}s"], each) for each in ("queue", "user"))
-        stake = f"has {queues}, {users} and {output.counted(discard, 'message')}"
+        consequence = f"has {queues}, {users} and {output.counted(discard, 'message')}"
         others = prompts.dependents_of(api, path)
-        prompts.confirm(f"{others}The {_TENANT.label(name)} {stake}", "Delete it for good?")
-    document = prompts.destroy(api, "DELETE", path, discard)
+        prompts.confirm(f"{others}The {_TENANT.label(name)} {consequence}", "Delete it for good?")
+    document = prompts.send_destructive(api, "DELETE", path, discard)
     messages = output.counted(document["deleted_messages"], "message")
     output.say_change(document, f"Deleted {_TENANT.label(name)} and {messages}.", as_json)

@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
-from meshmq_node.cli.common.resources import Family
+from meshmq_node.cli.common.resources import Resource
 from meshmq_node.cli.common.shared_options import Decorator, local_option, stacked
 from meshmq_node.tools import output, target
 from meshmq_node.tools.api_client import Api, Document
 
-_USER = Family("user", "alice", ("name", "role", "enabled", "has_password", "profile", "queues"))
-_PROFILE = Family("profile", "sensors", ("name", "publish", "subscribe"))
+_USER = Resource("user", "alice", ("name", "role", "enabled", "has_password", "profile", "queues"))
+_PROFILE = Resource("profile", "sensors", ("name", "publish", "subscribe"))
 
 
 def _patterns(flag: str, name: str, what: str) -> Decorator:
