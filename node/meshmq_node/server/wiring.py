@@ -72,7 +72,7 @@ class Faces:
         tunnel = Tunnel(tunnelled + whoami, gateway.access)
         self.starts = _starts(gateway, tunnel, settings().heartbeat_timeout)
 
-        cookies = Cookies(core, settings)
+        cookies = Cookies(gateway, settings)
         self.app: Application = web.application(auth.logins(gateway, cookies))
         offers = [
             websockets.WebSocketRoute("/mqtt", ("mqtt", "mqttv3.1"), self.starts["--mqtt-port"]),
