@@ -1,4 +1,8 @@
-"""How one management request changes the site: with a deadline, a record, and what it had seen."""
+"""Submits the commands of one management request, with a deadline and an audit entry.
+
+Each command also says how much of the log the request had seen, so that the state machine can
+refuse a command that arrives late.
+"""
 
 import structlog
 from msgspec.structs import asdict, replace
@@ -25,7 +29,7 @@ NO_QUORUM = Problem(
 
 
 class ChangeRequest:
-    """Make it when the request arrives. `audit` is recorded once, with its first change."""
+    """Create this when the request arrives. `audit` is recorded once, with the first change."""
 
     def __init__(
         self,
@@ -35,17 +39,20 @@ class ChangeRequest:
         upgrade: Upgrade,
         audit: AuditEntry | None = None,
     ) -> None:
-        self.deadline_ms: int | None = None  # Of the last command. Version 1 has no deadlines.
+        # The last command's deadline. Site version 1 has no deadlines.
+        self.deadline_ms: int | None = None
         self.is_audited = False
         self.is_answered = False
-        # The caller's conditions. They hold for the first change, which would itself undo them.
+        # The caller's conditions apply only to the first change, because that change would itself
+        # make them false.
         self.precondition: commands.Precondition | None = None
         self.discard_max: int | None = None
         self._status = status
         self._batcher = batcher
         self._upgrade = upgrade
         self.audit = audit
-        self.source: Source = "", audit.tenant if audit else ""  # Apart from any tenant's clients.
+        # Management requests queue for the log separately from every tenant's clients.
+        self.source: Source = "", audit.tenant if audit else ""
         self._viewpoint = Viewpoint(view)
 
     def catch_up(self, done: Done) -> None:
@@ -59,7 +66,7 @@ class ChangeRequest:
         self._batcher.submit(commands.Barrier(), answered, source=self.source)
 
     def commit(self, command: commands.Command, done: Done) -> None:
-        if not self._status.is_open:  # It knows neither the site's version nor its time.
+        if not self._status.is_open:  # The node does not yet know the site's version or time.
             done(NO_QUORUM)
         elif self._status.state.version > 1 or (self.precondition, self.discard_max) == (
             None,
@@ -70,7 +77,7 @@ class ChangeRequest:
             self.catch_up(lambda _: self._check_and_submit(command, done))
 
     def _check_and_submit(self, command: commands.Command, done: Done) -> None:
-        """Version 1 stores no guard, so the node checks the conditions as late as it can."""
+        """Site version 1 cannot store conditions, so the node checks them as late as it can."""
         if problem := late_commands.unmet_condition(self._status.state, self._guard(), command):
             done(problem)
         elif self.is_answered:  # The caller has given up, and the change has no deadline.
@@ -106,7 +113,7 @@ class ChangeRequest:
             self.deadline_ms = guard.deadline_ms if is_guarded else None
 
     def timed_out(self) -> Problem:
-        """What to tell a caller who has waited for `DEADLINE_S`."""
+        """Return the problem for a caller that has waited `DEADLINE_S` with no answer."""
         message = (
             f"The site did not answer within {DEADLINE_S:g} s, "
             "so the change may or may not have been made."

@@ -1,6 +1,8 @@
-"""The one interface through which every protocol's clients reach the node. No I/O.
+"""The one interface through which every protocol's clients reach the node. It does no I/O.
 
-Answers come as callbacks, in the order of the requests that they answer.
+`Gateway` itself logs clients in, manages direct subscriptions, and reports the node's condition.
+Its attributes do the rest: `publishers`, `queues`, `queries`, `access` and `logins`. Answers come
+as callbacks, in the order of the requests that they answer.
 """
 
 from collections import Counter
@@ -53,15 +55,18 @@ class Gateway:
         listeners: Listeners | None = None,
         receiver_networks: Sequence[Network] = (),
     ) -> None:
-        """`wake` sets the core's clock, and has it stepped soon. `key` is random."""
+        """`wake` must set the core's clock and schedule a step of the core.
+
+        `key` must be random, because it keys the digests of the passwords that the node caches.
+        """
         self.core = core
         self.wake = wake
         self.body_bytes_max = body_bytes_max
         self.listeners = listeners or Listeners()
         self.receiver_networks = receiver_networks
         self.memory = core.memory
-        self.slowed: Counter[str] = Counter()  # How often a client was made to wait, by the cause.
-        self.shed: Counter[str] = Counter()  # Connections that were closed for want of something.
+        self.slowed: Counter[str] = Counter()  # How often clients were made to wait, by cause.
+        self.shed: Counter[str] = Counter()  # Connections closed to protect the node, by cause.
         self.site_name = core.me.site
         self.node_name = core.me.name
         self.node_id = core.me.id
@@ -173,13 +178,14 @@ class Gateway:
         self.core.work.add(cost_ns)
 
     def is_full(self, client: Source = SITE) -> bool:
-        """While it is, protocols stop reading what this client would add to the log."""
+        """Whether too much waits for the log. If so, protocols stop reading from this client."""
         return self.core.batcher.is_full(client)
 
     def may_need_log(self, size: int) -> bool:
-        """Whether a direct message of this size must wait for room, in case a queue wants it.
+        """Whether a direct message of this size must wait for room in the log before it is read.
 
-        A smaller one is taken first, and its client paused only if it was in fact promoted.
+        A direct message that matches a queue is promoted, which means that it is also stored. A
+        small message is published first, and its client is paused only if it was in fact promoted.
         """
         return size > _UNCHECKED_BYTES_MAX and self._status.has_quorum
 
@@ -188,28 +194,28 @@ class Gateway:
         return self.core.fan_out.is_behind(client) or client in self.core.flooders
 
     def count_delivery(self, cost_ns: int) -> None:
-        """A sink says what a delivery has cost it, so that the step ends in time."""
+        """Count the time that a sink spent on a delivery, so that the core's step ends on time."""
         self.core.fan_out.spent_ns += cost_ns
         self.core.bodies.work += cost_ns // NS_PER_WORK
 
     def encodings(self, envelopes: list[bytes]) -> dict[object, Any]:
-        """Where the sinks that are offered this very list leave what they made of it, to share."""
+        """Return a cache in which the sinks that get this same list object share its encodings."""
         if self._encoded[0] is not envelopes:
             self._encoded = envelopes, {}
         return self._encoded[1]
 
     def inbox_prefix(self, login: Login) -> str:
-        """Topics that start so reach this node from anywhere, and only this user may have them."""
+        """Return the prefix of reply topics that reach this node, and that only this user reads."""
         return f"{topics.INBOX_PREFIX}{self.site_name}/{self.node_id}/{login.user_hash}/"
 
     @property
     def sessions(self) -> Sessions:
-        """MQTT's sessions."""
+        """The MQTT sessions of this node's clients. Reading this property also calls `wake`."""
         self.wake()
         return self.core.sessions
 
     def log_in(self, credentials: Credentials, done: Callable[[Login | Problem], None]) -> None:
-        """Check the credentials and the tenant. A connection then calls `access.enter`."""
+        """Check the credentials and the tenant. A connection must then call `access.enter`."""
 
         def checked(login: Login | Problem) -> None:
             if isinstance(login, Problem):
@@ -221,7 +227,11 @@ class Gateway:
         self.logins.check(credentials, checked)
 
     def check_tenant(self, login: Login, done: Finished) -> None:
-        """It may just have been made on another node, so a miss is checked with the site."""
+        """Check that the login's tenant exists.
+
+        The tenant may just have been created through another node, so this node catches up with the
+        site before it reports that the tenant is missing.
+        """
 
         def look(_: object) -> None:
             is_known = login.tenant in self._status.state.tenants
@@ -233,7 +243,10 @@ class Gateway:
             self.flush(login, look)
 
     def flush(self, login: Login, done: Finished) -> None:
-        """Call back once this node has applied what the site had answered, and this client sent."""
+        """Call back once this node has applied every command that came before.
+
+        That covers all that the site has answered, and all that this client has sent.
+        """
         self.wake()
         self.core.batcher.submit(
             Barrier(),
@@ -244,7 +257,10 @@ class Gateway:
     def subscribe(
         self, login: Login, subscriptions: list[str], sink: SubscriberSink, done: Callable[[], None]
     ) -> Subscriber:
-        """`done` is called once it is in effect in the whole site. Raises Refused."""
+        """Add direct subscriptions, and call `done` once the whole site has them.
+
+        Raises Refused.
+        """
         for subscription in subscriptions:
             topics.check_subscription(subscription)
         subscriber = self.add_subscriptions(login, subscriptions, self.guard(login, sink))
@@ -260,7 +276,10 @@ class Gateway:
     def add_subscriptions(
         self, login: Login, subscriptions: Sequence[str], sink: GuardedSink
     ) -> Subscriber:
-        """They must be well formed. Nothing waits for them to spread. Raises Refused."""
+        """Add direct subscriptions without waiting for other nodes to learn of them.
+
+        The caller must have checked their syntax. Raises Refused.
+        """
         self.wake()
         if self.core.subscribers.count + len(subscriptions) > SUBSCRIPTIONS_MAX:
             raise Refused(problems.too_many("direct subscriptions on a node", SUBSCRIPTIONS_MAX))
@@ -283,7 +302,7 @@ class Gateway:
     def check_subscriptions(
         self, login: Login, subscriptions: Sequence[str], *, is_shared: bool = False
     ) -> None:
-        """Raises Refused."""
+        """Raise Refused unless the user may make these subscriptions now."""
         rights = self.access.rights(login)
         if problem := self.access.pause(login) or rights.refuse_subscriptions(
             subscriptions, is_shared=is_shared
@@ -300,6 +319,6 @@ class Gateway:
         return ChangeRequest(self._status, core.view, core.batcher, core.upgrade, audit)
 
     def reach_sites(self, done: Callable[[], None]) -> None:
-        """Call back once other sites route by our queues' subscriptions, or have had their time."""
+        """Call back once other sites know our queues' subscriptions, or after a bounded wait."""
         self.wake()
         self.core.spreading.reach_sites(done)

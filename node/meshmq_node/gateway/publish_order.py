@@ -32,10 +32,11 @@ class _Publisher:
 
 class PublishOrder:
     def __init__(self, memory: Pool, send: Callable[[Source, Stamp, list[bytes]], None]) -> None:
-        """Held messages count against `memory`, so their clients are paused when it is full."""
+        """Held messages count against `memory`, so that their clients pause when it is full."""
         self._memory = memory
         self._send = send
-        self._publishers: dict[Source, _Publisher] = {}  # Those that await an answer from the log.
+        # Only clients that await an answer from the log are here.
+        self._publishers: dict[Source, _Publisher] = {}
         self._held: dict[Source, deque[_HeldRun]] = {}
 
     def submitted(self, source: Source) -> None:
@@ -56,7 +57,11 @@ class PublishOrder:
         return source in self._publishers
 
     def hold(self, source: Source, stamp: Stamp, envelopes: list[bytes]) -> bool:
-        """Returns False, and keeps nothing, if pausing clients has failed to bound the memory."""
+        """Hold direct messages until the client's earlier commands have been answered.
+
+        Returns False, and drops the messages, if memory has reached twice its limit although
+        clients were paused.
+        """
         if self._memory.used >= 2 * self._memory.limit:
             return False
         run = _HeldRun(self._publishers[source].submitted, stamp, envelopes)
@@ -65,7 +70,7 @@ class PublishOrder:
         return True
 
     def release_all(self) -> None:
-        """Direct messages must go on without a quorum, when no answer can be expected."""
+        """Send all held messages, since direct delivery must go on when there is no quorum."""
         for source in list(self._held):
             self._release(source, self._publishers[source].submitted)
 

@@ -1,4 +1,4 @@
-"""Takes clients' messages in: it checks them, and passes them to the log and to subscribers."""
+"""Checks the messages that clients publish, and passes them to the log and to subscribers."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -31,7 +31,8 @@ from meshmq_node.statemachine.mqtt.commands import Sender
 from meshmq_node.statemachine.queues.ranges import equal_runs
 from meshmq_node.statemachine.rules.commands import Source
 
-# Outcomes for some of the messages; or a problem, if the node cannot say what became of them.
+# An answer gets the outcomes of the next messages in order, or a problem if the node cannot say
+# what became of them.
 Answer = Callable[[list[Outcome] | Problem], None]
 
 
@@ -79,9 +80,9 @@ class Publishers:
         once: IdempotencyKey | None = None,
         sender: Sender | None = None,
     ) -> None:
-        """Publish persistently. `answer` is called one or more times, until all are covered.
+        """Publish persistently. `answer` is called until every message has had its outcome.
 
-        `once` is for a single message, with no numbering.
+        An idempotency key can be given only for a single message that has no producer sequence.
         """
         self._wake()
         is_retained = sender is not None and sender.retain
@@ -114,7 +115,11 @@ class Publishers:
     def _runs(
         self, login: Login, envelopes: list[bytes], is_retained: bool
     ) -> Iterator[tuple[int, list[bytes], Problem | None, int]]:
-        """Cut a list into what fits an entry. A bad message leaves only its refusal."""
+        """Split messages into runs that each fit one log entry.
+
+        Yields each run's offset, envelopes, refusal and cost. A refused message is replaced by an
+        empty envelope, so that only its refusal goes through the log.
+        """
         if (node := self._status.full_disk) is not None:
             yield 0, [b""] * len(envelopes), problems.disk_full(node), 0
             return
@@ -142,7 +147,8 @@ class Publishers:
             return
         start, outcomes = 0, result.outcomes[:]
         for at, outcome in enumerate(result.outcomes):
-            # Subscribers may have had a repeat from its first sending, and must not get it twice.
+            # A resent message may have reached direct subscribers the first time, and they must not
+            # get it twice.
             if outcome.problem is None and start >= result.repeats:
                 where = outcome.incarnation, outcome.index, outcome.ordinal
                 stamp = Stamp(*where, result.time_ms, login.user, login.client_id)
@@ -150,7 +156,8 @@ class Publishers:
                 self.counts.persistent += outcome.count
             elif outcome.problem is not None:
                 self.counts.refused[outcome.problem.code] += outcome.count
-                if outcome.problem.code == problems.TENANT_FULL:  # The state keeps the original.
+                # The state machine keeps the original outcome, so only a copy is changed.
+                if outcome.problem.code == problems.TENANT_FULL:
                     rights = self._access.rights(login)
                     explained = self.explain(outcome.problem, login.tenant, rights)
                     outcomes[at] = replace(outcome, problem=explained)
@@ -158,7 +165,7 @@ class Publishers:
         answer(outcomes)
 
     def explain(self, problem: Problem, tenant: str, rights: Rights) -> Problem:
-        """If the tenant is full, add which queues hold the most."""
+        """If the problem is a full tenant, add the names of the queues that hold the most."""
         status = self._status
         return self._storage_usage.explain(problem, status.state, tenant, rights, status.clock.now)
 
@@ -170,9 +177,10 @@ class Publishers:
         retain: bool = False,
         refusals: dict[int, Problem] | None = None,
     ) -> bool:
-        """Returns whether any now waits for the log. Raises InvalidInput, and sends none.
+        """Publish direct messages, and return whether any of them now waits for the log.
 
-        Those that rights or limits stop are dropped, and put in `refusals` by their places.
+        A malformed message raises InvalidInput, and then none is sent. A message that rights or
+        limits forbid is dropped, and its problem is put in `refusals` under its index.
         """
         self._wake()
         status = self._status
@@ -204,7 +212,8 @@ class Publishers:
         if durable and (
             status.full_disk or (not status.has_quorum and self._batcher.is_full(login.client))
         ):
-            self.promotions_shed += len(durable)  # Waiting would stop direct messages altogether.
+            # Waiting for the log now would stop direct messages too, so the queues miss these.
+            self.promotions_shed += len(durable)
         elif durable:
             sender = Sender(retain=True) if retain else None
             for run, cost_ns in costs.split(tenant, durable, is_retained=retain):

@@ -59,7 +59,7 @@ class Queues:
         self._flush = flush
 
     def check_queue(self, login: Login, queue: str) -> None:
-        """Raises Refused."""
+        """Raise Refused unless the user may use the queue."""
         if not self._access.rights(login).may_use(queue):
             raise Refused(self._access.refuse(login, may_not_use(queue)))
 
@@ -137,9 +137,10 @@ class Queues:
         )
 
     def allow(self, binding: Binding, count: int, drained: Callable[[], None] | None) -> None:
-        """A metered consumer may be sent `count` more messages, whatever it was allowed before.
+        """Let a metered consumer have `count` more messages, replacing any earlier allowance.
 
-        `drained` is called once it has had all that the site holds for it now, up to that count.
+        `drained` is called once the consumer has had all that the site holds for it now, up to that
+        count.
         """
         self._wake()
         self._consumers.meters.allow(binding, count, drained)
@@ -152,15 +153,15 @@ class Queues:
         self,
         binding: Binding,
         epoch: int,
-        verdict: MessageDisposition,
+        disposition: MessageDisposition,
         ranges: list[Range],
         done: Finished | None = None,
     ) -> None:
         self._wake()
-        self._consumers.settle(binding, epoch, verdict, ranges, done)
+        self._consumers.settle(binding, epoch, disposition, ranges, done)
 
     def settle_pull(self, login: Login, command: Redeem, done: Callable[[Result], None]) -> None:
-        """`done` gets a problem, or how many messages were settled."""
+        """Settle messages by a pull's receipt. `done` gets a problem, or the number settled."""
         self._wake()
         self._batcher.submit(command, done, source=login.client)
 
@@ -173,10 +174,11 @@ class Queues:
         is_final: bool = False,
         is_orderly: bool = False,
     ) -> None:
-        """The unsettled messages that the client has `seen`, by default all, count as failed.
+        """End a consumer. Each unsettled message in `seen` (by default all) counts one failure.
 
-        With `is_final`, a temporary queue ends at once, and not after its grace period.
-        A client that `is_orderly` meant to go, and cannot say which it had only fetched ahead.
+        With `is_final`, a temporary queue is deleted at once, and not after its grace period.
+        `is_orderly` means that the client left on purpose but cannot say which messages it had only
+        prefetched, so only the first of them is passed on as seen.
         """
         self._wake()
         binding.is_closed = True
@@ -199,7 +201,7 @@ class Queues:
             finish(self._access.refuse(login, problem))
             return
         request = self._open_change(login, f"delete {endpoint}")
-        request.source = login.client  # It must follow the client's Unbind.
+        request.source = login.client  # The deletion must reach the log after the client's Unbind.
         request.commit(
             Retire(login.tenant, endpoint),
             lambda result: finish(result if isinstance(result, Problem) else None),
@@ -223,14 +225,14 @@ class Queues:
         self._read(login, job, done)
 
     def page(self, tenant: str, backlog: Backlog, queue: Queue | None, query: Query) -> Job[Page]:
-        """It checks no rights."""
+        """Return a job that reads a page of messages. The caller must check the user's rights."""
         memory = Account(self._output_memory, tenant)
         return browsing.page(self._bodies, backlog, queue, query, memory)
 
     def _read(
         self, login: Login, job: Callable[[], Job[Value]], done: Callable[[Value | Problem], None]
     ) -> None:
-        """Start a job once this node has applied all that the site had answered."""
+        """Start a job once this node has applied every change that the site has answered."""
         self._flush(
             login, lambda problem: done(problem) if problem else self._jobs.start(job(), done)
         )

@@ -1,4 +1,4 @@
-"""Tells whoever is refused with `tenant-full` which queues hold the most."""
+"""Adds the names of the largest queues to a `tenant-full` refusal."""
 
 from heapq import nlargest
 
@@ -9,13 +9,14 @@ from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.state import State
 
 _NAMED_MAX = 3
-_CACHE_S = 1.0  # A tenant may have very many queues, and refuse very many messages.
+# The ranking is cached, because a tenant may have many queues and refuse many messages.
+_CACHE_S = 1.0
 
-Holder = tuple[int, str]  # Bytes, and a name.
+Holder = tuple[int, str]  # The size in bytes, and the name, of a queue or an outbox.
 
 
 class StorageUsage:
-    """The node adds the names, since only it knows who is asking."""
+    """The gateway adds the names, because the state machine does not know the asker's rights."""
 
     def __init__(self) -> None:
         self._largest: dict[str, list[Holder]] = {}  # By tenant.
@@ -53,5 +54,8 @@ def _largest(state: State, name: str) -> list[Holder]:
 
 
 def _may_see(rights: Rights, queue: str) -> bool:
-    """A name may hold a client's id, or the token of a temporary queue. Any role can list them."""
+    """Whether the user may see a queue's name, which can hold a client id or a secret token.
+
+    A user with any management role can list all queues anyway.
+    """
     return rights.role != "none" or kind_of(queue) is QueueKind.DEAD_LETTER or rights.may_use(queue)

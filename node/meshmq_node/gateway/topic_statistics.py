@@ -1,4 +1,4 @@
-"""Counts the topics that this node's clients publish on, until the site is told of them."""
+"""Counts messages by topic on this node, between its reports to the site's topic catalogue."""
 
 from collections import Counter
 from collections.abc import Container
@@ -7,7 +7,7 @@ from meshmq.envelope_bytes import count_topics
 from meshmq_node.statemachine.rules.rule_table import is_listed
 
 _INTERVAL_S = 2.0
-_REPORTED_MAX = 500  # Of a tenant's topics in one interval. The busiest are chosen.
+_REPORTED_MAX = 500  # Topics per tenant in one report. The busiest are chosen.
 _COUNTED_MAX = 5000
 
 
@@ -24,7 +24,7 @@ class TopicStatistics:
             self._counts[tenant] = Counter(dict(counts.most_common(_REPORTED_MAX)))
 
     def keep_only(self, tenants: Container[str]) -> None:
-        """Or a deleted tenant's last topics could enter the catalogue of a new namesake."""
+        """Drop deleted tenants' counts, or a new tenant of the same name would inherit them."""
         self._counts = {name: each for name, each in self._counts.items() if name in tenants}
 
     def report_soon(self) -> None:
@@ -38,5 +38,5 @@ class TopicStatistics:
             tenant: [each for each in counts.most_common() if is_listed(each[0])][:_REPORTED_MAX]
             for tenant, counts in taken.items()
         }
-        # The busiest go last, as the site forgets from the front.
+        # The busiest topics go last, because the catalogue evicts the earliest first.
         return [(tenant, counts[::-1]) for tenant, counts in reported.items() if counts]

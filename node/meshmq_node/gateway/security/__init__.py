@@ -1,1 +1,4 @@
-"""Who a client is, and what it may do."""
+"""Authentication and authorization: who a client is, and what it may do.
+
+Start at logins.py, which checks credentials, and access.py, which applies a login's rights.
+"""

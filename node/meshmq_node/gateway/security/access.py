@@ -1,4 +1,4 @@
-"""Applies each login's present rights, and ends the connections whose logins have lapsed."""
+"""Applies each login's current rights, and ends connections whose logins are no longer valid."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -67,7 +67,7 @@ class Access:
         return self._has_caught_up or self._status.is_open
 
     def login_as(self, tenant: str, user: str, client_id: str) -> Login:
-        """For what is done in a user's name after it has gone, such as a will."""
+        """Make a login for acting in the name of a user who has left, as in publishing a will."""
         found = self._status.state.tenants.get(tenant)
         if user == ADMIN or not user:
             return Login(tenant, user, client_id, user or ANONYMOUS, bool(user) or self._is_open)
@@ -82,7 +82,8 @@ class Access:
         user = tenant.users.get(login.account) if tenant else None
         if tenant is None or user is None:
             return EVERYTHING if login.is_operator else NOTHING
-        # Expiry is left to `step`, so that a client is told to log in again, not refused.
+        # `step` deals with expired tokens, so that the client is told to log in again instead of
+        # being refused an operation.
         if not user.enabled or self._revocation(login) is not None:
             return NOTHING
         if self._cached_for != (state, state.users_version) or len(self._rights) > _RIGHTS_MAX:
@@ -106,7 +107,7 @@ class Access:
         return queue.settings.open_to_all or queue.settings.owner in (login.user, login.account)
 
     def lapse(self, login: Login) -> Problem | None:
-        """Why the login no longer holds, if it does not."""
+        """Return the reason why the login is no longer valid, or None if it is valid."""
         is_expired = 0 < login.expires_ms <= self._status.clock.wall_ms
         if problem := _EXPIRED if is_expired else self._revocation(login):
             return problem
@@ -116,9 +117,10 @@ class Access:
         return None if may_manage else _PAUSED_LOGIN
 
     def pause(self, login: Login) -> Problem | None:
-        """Why nobody in its tenant may send or receive, if so.
+        """Return a problem if the tenant's clients are paused, and so may not send or receive.
 
-        It takes no right away, since a message that its reader has no right to is discarded.
+        A pause is kept separate from rights, because a message is discarded if its reader has no
+        right to it.
         """
         tenant = self._status.state.tenants.get(login.tenant)
         return _PAUSED if tenant is not None and tenant.settings.clients_paused else None
@@ -126,7 +128,7 @@ class Access:
     def _reason_to_disconnect(
         self, login: Login, protocol: str, is_connection: bool
     ) -> Problem | None:
-        """A native connection outlasts a pause, because it can also manage."""
+        """A pause does not end a native connection, because that also carries management."""
         is_for_messages = is_connection and protocol != "native"
         return self.lapse(login) or (self.pause(login) if is_for_messages else None)
 
@@ -139,7 +141,8 @@ class Access:
         if tenant is None or user is None or not user.enabled:
             return _REVOKED
         if login.method == "token" and login.account != login.user and login.user in tenant.users:
-            return _REVOKED  # It has been given rights of its own, perhaps to shut it out.
+            # The token's subject now has its own user entry, which may be meant to lock it out.
+            return _REVOKED
         if login.method == "password":
             return None if login.proof in user.password_hashes else _REVOKED
         proof = tenant.settings.oauth if login.method == "token" else None
@@ -155,7 +158,10 @@ class Access:
         *,
         is_connection: bool = True,
     ) -> Problem | None:
-        """Until `leave`, `end` is called if the login lapses. An HTTP request is no connection."""
+        """Admit a client, or return why not. `end` is called if its login lapses before `leave`.
+
+        For a short HTTP request, `is_connection` is false, so it does not count as a connection.
+        """
         if not (login.is_operator or self.knows_users):
             return NOT_CAUGHT_UP
         tenant = self._status.state.tenants.get(login.tenant)
@@ -173,8 +179,8 @@ class Access:
         return None
 
     def connections(self, tenant: str) -> list[tuple[object, AdmittedClient]]:
-        lasting = (each for each in self._admitted.items() if each[1].is_connection)
-        return [(key, admitted) for key, admitted in lasting if admitted.login.tenant == tenant]
+        connected = (each for each in self._admitted.items() if each[1].is_connection)
+        return [(key, admitted) for key, admitted in connected if admitted.login.tenant == tenant]
 
     def count_by_protocol(self) -> Counter[str]:
         return Counter(
@@ -188,7 +194,7 @@ class Access:
                 del self.limits.connections[admitted.login.tenant]
 
     def step(self) -> bool:
-        """Returns whether any user's rights may have changed."""
+        """End the clients whose logins have lapsed. Returns whether any rights may have changed."""
         self.auditor.step()
         self._has_caught_up = self.knows_users
         state = self._status.state
@@ -215,28 +221,28 @@ class Access:
         return True
 
     def screen(self, login: Login, envelopes: list[bytes], faults: dict[int, Problem]) -> None:
-        """Add to `faults` the messages that the user may not publish, or not so fast."""
+        """Add to `faults` each message that the user's rights or the tenant's rate limit forbid."""
         allowed, tenant = self.rights(login), self._status.state.tenants.get(login.tenant)
         if tenant is not None and tenant.settings.clients_paused:
             faults |= dict.fromkeys(range(len(envelopes)), _PAUSED)
             return
         if not allowed.is_unlimited:
-            verdicts: dict[bytes, Problem | None] = {}  # By topic and header.
+            refusals: dict[bytes, Problem | None] = {}  # By topic and header.
             head, problem = b"", None
             for at, each in enumerate(envelopes):
                 if at in faults:
                     continue
                 if not (head and each.startswith(head)):
-                    if (head := each[: body_start(each)]) not in verdicts:
+                    if (head := each[: body_start(each)]) not in refusals:
                         problem = allowed.refuse_message(head)
-                        verdicts[head] = problem and self.refuse(login, problem)
-                    problem = verdicts[head]
+                        refusals[head] = problem and self.refuse(login, problem)
+                    problem = refusals[head]
                 if problem is not None:
                     faults[at] = problem
         if tenant is not None and tenant.settings.max_publish_rate is not None:
-            sound = [at for at in range(len(envelopes)) if at not in faults]
-            count = self.limits.allowance(tenant, len(sound), self._status.clock.now)
-            faults |= dict.fromkeys(sound[count:], limits.too_fast(tenant))
+            valid = [at for at in range(len(envelopes)) if at not in faults]
+            count = self.limits.allowance(tenant, len(valid), self._status.clock.now)
+            faults |= dict.fromkeys(valid[count:], limits.too_fast(tenant))
 
     def needs_match(self, login: Login) -> bool:
         """Whether each of the user's persistent messages is mandatory."""
@@ -248,7 +254,7 @@ class Access:
             faults |= dict.fromkeys(range(count), self.refuse(login, problem))
 
     def refuse(self, login: Login, problem: Problem, action: str = "") -> Problem:
-        """Write it down, by default in the problem's own words."""
+        """Audit a refusal, and return its problem. By default, `action` comes from the problem."""
         said = problem.message.removeprefix("This user may not ").rsplit(". Nothing", 1)[0]
         who = login.tenant, login.user, login.source
         self.auditor.refusal("denial", *who, action or said, problem.code)

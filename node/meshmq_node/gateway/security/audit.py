@@ -1,4 +1,4 @@
-"""Writes down management changes and refusals: in the node's log, and in the site's own record."""
+"""Records management changes and refusals, in the node's log and in the site's audit trail."""
 
 from collections import deque
 from collections.abc import Callable
@@ -14,7 +14,8 @@ from meshmq_node.statemachine.commands import Audit
 
 log = structlog.get_logger()
 
-# Of each kind. Anyone can cause them, so they must not be able to fill a disk.
+# These limits apply to each kind of refusal. Anyone can cause refusals, so they must not be able to
+# fill a disk.
 _REFUSALS_PER_S_MAX = 20
 _REFUSALS_AT_ONCE_MAX = 200
 _TEXT_MAX = 300
@@ -34,21 +35,20 @@ class Auditor:
         self._status = status
         self._batcher = batcher
         self._new_request = new_request
-        # Without a quorum they wait. The kinds are apart, so that a flood of one hides no other.
-        # Each has the index that was applied when it was written, if its tenant existed then.
+        # Entries wait here while there is no quorum. Each kind has its own queue, so that a flood
+        # of one kind cannot push out another. With each entry is the log index that had been
+        # applied when it was written, or None if its tenant did not exist then.
         self._unsent: dict[str, deque[tuple[AuditEntry, int | None]]] = {}
         self._second = 0
-        self._recent_counts: dict[
-            str, int
-        ] = {}  # By kind: those written, less what time has allowed.
+        self._recent_counts: dict[str, int] = {}  # A leaky bucket for each kind of refusal.
         self._omitted = 0
 
     def open_change(self, tenant: str, user: str, source: str, action: str) -> ChangeRequest:
-        """With no tenant, only the operator sees it."""
+        """Start an audited change. If `tenant` is empty, only the operator sees the entry."""
         return self._new_request(self._entry("change", tenant, user, source, action, DONE))
 
     def close_change(self, request: ChangeRequest, outcome: str) -> None:
-        """A change that was made is in the site's record already."""
+        """Log how a request ended. A successful change is already in the site's audit trail."""
         request.is_answered = True
         if request.audit is not None:
             entry = replace(request.audit, time_ms=self._status.clock.wall_ms, outcome=outcome)
@@ -71,7 +71,7 @@ class Auditor:
             self._batcher.submit(Audit([self._scoped(*each) for each in unsent]))
 
     def _scoped(self, entry: AuditEntry, index: int | None) -> AuditEntry:
-        """A deleted tenant's entries are the operator's, so that no later namesake reads them."""
+        """Give a deleted tenant's entry to the operator, so no new tenant of that name reads it."""
         is_orphan = index is not None and not self._status.state.has_tenant_since(
             entry.tenant, index
         )

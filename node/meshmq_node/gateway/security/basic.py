@@ -1,4 +1,4 @@
-"""Names with a colon in HTTP Basic, which ends the name at the first one (RFC 7617)."""
+"""Finds user names that contain a colon, which HTTP Basic takes as the name's end (RFC 7617)."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -13,17 +13,20 @@ _COLONS_MAX = 16
 def resolved(
     given: Credentials, names_user: Callable[[str], bool], takes_tokens: Callable[[str], bool]
 ) -> Credentials:
-    """Return the first reading that names a user: as sent, percent-decoded, or to a later colon.
+    """Return the first reading of the credentials that names a user.
 
-    Only one reading is ever checked, so a request earns no more than one guess.
+    The name is tried as sent, then percent-decoded, then extended to each later colon. Only the
+    chosen reading is checked against a password, so one request is never more than one guess.
     """
     longer = list(_longer_names(given))
-    # A token comes first, or the answer would tell its holder which shorter names are users'.
+    # Readings with a token are tried first. Otherwise the answer would tell the token's holder
+    # which shorter names belong to users.
     for each in longer:
         if token_in(each.password) and takes_tokens(each.user):
             return each
     decoded = replace(given, user=unquote(given.user))
-    otherwise = decoded if token_in(given.password) else given  # A subject need not be a user.
+    # A token's subject need not be a user.
+    otherwise = decoded if token_in(given.password) else given
     return next((each for each in (given, decoded, *longer) if names_user(each.user)), otherwise)
 
 

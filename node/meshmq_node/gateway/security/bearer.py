@@ -1,4 +1,4 @@
-"""What a login needs to know of OAuth tokens. Checking one takes I/O, and is in tokens.py."""
+"""Recognises OAuth tokens. Verifying one needs I/O, and is done in transport/oauth/tokens.py."""
 
 import re
 from typing import NamedTuple
@@ -14,9 +14,8 @@ class TokenHolder(NamedTuple):
     expires_ms: int
 
 
-TokenResult = (
-    TokenHolder | str | None
-)  # Who it is; or why it was refused; or None, if that is not known.
+# The holder, or the reason why the token was refused, or None if it could not be checked.
+TokenResult = TokenHolder | str | None
 
 
 def token_in(password: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Enforces what only SEMP can set on binding to a queue or a topic endpoint."""
+"""Enforces the restrictions on queues and topic endpoints that only SEMP can set."""
 
 from meshmq.errors import Problem, quoted
 from meshmq_node.delivery.consumers import Binding
@@ -11,7 +11,7 @@ from meshmq_node.statemachine.state import State
 
 
 def refuse_kind(rights: Rights, state: State, binding: Binding) -> Problem | None:
-    """Why the user's client profile allows no binding of this kind, if it does not."""
+    """Return a problem if the user's client profile forbids this kind of binding."""
     is_new = binding.create is not None and state.find_queue(binding.tenant, binding.queue) is None
     return rights.restrictions.refuse_binding(binding.queue, is_new=is_new)
 
@@ -55,7 +55,11 @@ def _needs_permission(action: str, queue: Queue) -> Problem:
 
 
 def _refuse_consumer(state: State, queue: Queue, client_id: str) -> Problem | None:
-    """A client that is bound is never refused, so it can return before its loss is noticed."""
+    """Enforce maxBindCount.
+
+    A client id that is already bound is never refused, so that a client can reconnect before the
+    node has noticed that its old connection is lost.
+    """
     limit = _semp_attributes(state, queue).get("maxBindCount")
     if limit is None or len(queue.consumers) < limit:
         return None

@@ -27,7 +27,7 @@ def matching(hashes: Sequence[str], password: str) -> str | None:
 
 
 def hash_unless_same(password: str, stored: Sequence[str]) -> str:
-    """Hashes are salted, and a new one ends the user's connections, so one that fits is kept."""
+    """Reuse a stored hash that matches, because a new hash would end the user's connections."""
     return matching(stored, password) or hash_password(password)
 
 

@@ -1,4 +1,4 @@
-"""A tenant's limits on connections, subscriptions and its rate, as one node keeps them."""
+"""Enforces a tenant's limits on connections, subscriptions and publish rate, on one node."""
 
 from collections import Counter
 
@@ -11,7 +11,8 @@ from meshmq_node.statemachine.tenant import Tenant
 class Limits:
     def __init__(self) -> None:
         self.connections: Counter[str] = Counter()
-        self._buckets: dict[str, tuple[float, float]] = {}  # Messages left, and when.
+        # Each tenant's token bucket: how many messages it had left, and at what time.
+        self._buckets: dict[str, tuple[float, float]] = {}
 
     def refuse_connection(self, tenant: Tenant) -> Problem | None:
         limit = tenant.settings.max_connections
@@ -22,7 +23,11 @@ class Limits:
     def refuse_subscriber(
         self, tenant: Tenant, subscriber: Subscriber, held: Subscribers
     ) -> Problem | None:
-        """Clients listen for replies unasked, so one such subscription each is free."""
+        """Enforce max_subscriptions.
+
+        Client libraries subscribe to a reply inbox without being asked, so each connection may have
+        one inbox subscription that does not count.
+        """
         if (limit := tenant.settings.max_subscriptions) is None:
             return None
         ordinary, inboxes = held.counts_of(tenant.name)
@@ -34,7 +39,7 @@ class Limits:
         return over(tenant, "max_subscriptions", limit) if is_over else None
 
     def allowance(self, tenant: Tenant, count: int, now: float) -> int:
-        """How many of these messages may be published now. A second's worth may come at once."""
+        """Return how many of `count` messages the rate allows now. A burst is a second's worth."""
         if (rate := tenant.settings.max_publish_rate) is None:
             return count
         left, at = self._buckets.get(tenant.name, (rate, now))

@@ -45,7 +45,8 @@ class Logins:
         self._auditor = auditor
         self._passwords = passwords
         self._check_token = check_token
-        self.admin_passwords = admin_password, ""  # The second is the old one, in a rotation.
+        # The second is the old password, during a rotation.
+        self.admin_passwords = admin_password, ""
         self.metrics_token = ""
 
     @property
@@ -55,7 +56,7 @@ class Logins:
         )
 
     def check(self, given: Credentials, done: Done) -> None:
-        """`done` may be called at once."""
+        """Give `done` a login or a problem. It may be called before this method returns."""
         if given.protocol == "http" and given.user:
             names_user = partial(self._names_user, given.tenant)
             given = basic.resolved(given, names_user, partial(self._takes_tokens, given.tenant))
@@ -65,7 +66,8 @@ class Logins:
             if subject is not None:
                 name, tenant = subject, given.tenant or topics.DEFAULT_TENANT
             elif by_certificate:
-                # A certificate names its tenant too. Else alice of one tenant could be that of any.
+                # The tenant must come from the certificate too. Otherwise one tenant's alice could
+                # log in as alice of any other tenant.
                 name, tenant = self._split(given.certificate, "")
             else:
                 name, tenant = self._split(given.user, given.tenant)
@@ -99,9 +101,10 @@ class Logins:
             self._by_password(login, given, fail, done)
 
     def _split(self, name: str, tenant: str) -> tuple[str, str]:
-        """A user's own name may hold an `@`, as an e-mail address does.
+        """Split `user@tenant`, allowing for a user name that contains `@`, as an e-mail does.
 
-        A tenant's name comes first, or a user `bob@acme` here would shut out acme's bob.
+        A suffix that names a tenant wins. Otherwise a user called `bob@acme` in the default tenant
+        would lock out the user bob of the tenant acme.
         """
         tenants = self._status.state.tenants
         found = tenants.get(tenant or topics.DEFAULT_TENANT)
@@ -116,7 +119,7 @@ class Logins:
         return name, tenant
 
     def _may_be_subject(self, given: Credentials) -> bool:
-        """Whether a token's client may have given its subject, whose `@` then names no tenant."""
+        """Whether the user name may be a token's subject, in which an `@` names no tenant."""
         name, _, suffix = given.user.rpartition("@")
         if not name or suffix in self._status.state.tenants or not token_in(given.password):
             return False
@@ -167,14 +170,18 @@ class Logins:
                     else "no such user, or it is disabled or has no password"
                 )
 
-        # The operator is one for all tenants, so naming another must not earn fresh guesses.
+        # All tenants share one operator, so naming another tenant must not give a guesser more
+        # attempts.
         claimant = _claimant(given, "" if is_operator else login.tenant, login.user[:256])
         self._passwords.check(claimant, hashes, given.password, checked)
 
     def _by_metrics_token(
         self, given: Credentials, fail: Callable[[str], None], done: Done
     ) -> None:
-        """It is the node's own, as a user could not log in just when it matters: with no quorum."""
+        """Check the token from the node's settings, which works even when there is no quorum.
+
+        An ordinary user could not log in then, which is when metrics matter most.
+        """
 
         def checked(is_right: bool | None) -> None:
             if is_right:
@@ -204,7 +211,8 @@ class Logins:
             if not isinstance(result, TokenHolder):
                 fail(result)
                 return
-            if subject not in (None, result.user):  # A misspelt tenant must not mean this one.
+            # A misspelt tenant name must not log the client in to this tenant.
+            if subject not in (None, result.user):
                 fail("the login names an unknown tenant")
                 return
             found = self._status.state.tenants.get(login.tenant)
@@ -226,11 +234,12 @@ class Logins:
         problem: Problem = LOGIN_FAILED,
     ) -> None:
         tenant = self._status.state.tenants.get(login.tenant)
-        # What is typed as a name is sometimes a password, so only a real name is written down.
+        # People sometimes type a password as the name, so only a real user's name is audited.
         is_real = login.user == ADMIN or (tenant is not None and login.user in tenant.users)
         needs_state = login.user != ADMIN or token_in(given.password) is not None
         if needs_state and not self._status.is_open:
-            done(NOT_CAUGHT_UP)  # A client gives up for good if it is told that it is wrong.
+            # A client that is told that its credentials are wrong does not retry.
+            done(NOT_CAUGHT_UP)
             return
         scope = tenant.name if tenant and login.user != ADMIN else ""
         self._auditor.refusal(
@@ -244,7 +253,7 @@ def _claimant(given: Credentials, tenant: str, user: str) -> Claimant:
 
 
 def _unchecked(login: Login) -> Login:
-    """On an open node. Nothing proves the name, so it must not reach consumers as a fact."""
+    """Make a login for an open node. The name is unproven, so consumers must not be shown it."""
     operator = replace(login, user="", is_operator=True)
     if login.user == ADMIN:
         return operator

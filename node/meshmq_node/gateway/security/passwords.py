@@ -1,8 +1,9 @@
 """Checks passwords so that guessing is slow, and a flood of guesses costs the node little.
 
-Each user has an allowance of wrong passwords. While it is spent no attempt is judged, right or
-wrong, since a quick answer to the right one would tell a guesser all that it needs. Those who have
-logged in before have allowances apart from strangers', so a guesser cannot use theirs up.
+Each user has an allowance of wrong passwords, which refills over time. While the allowance is used
+up, no attempt is checked, because a quick answer to the right password would tell a guesser all
+that it needs. Clients and addresses that have logged in before have separate allowances from
+strangers, so a guesser cannot use theirs up.
 """
 
 import heapq
@@ -22,7 +23,8 @@ from meshmq_node.gateway.security import hashing
 _REMEMBERED_MAX = 100_000
 _GUESS_GAP_S = 0.5
 _GUESSES_AT_ONCE = 5
-_FAILURE_S_MIN = 0.2  # Longer than a hash takes, so the wait does not tell whether a name exists.
+# A failure takes longer than a hash does, so its timing does not show whether a user exists.
+_FAILURE_S_MIN = 0.2
 _WAITING_PER_SOURCE_MAX = 1024
 _WAITING_MAX = 16_384
 _WAIT_S_MAX = 8.0
@@ -38,7 +40,7 @@ class Claimant(NamedTuple):
     user: str
     source: str
     protocol: str = ""
-    client: str = ""  # Its client id, or else its connection.
+    client: str = ""  # The client id or, if there is none, the connection.
 
     @property
     def address_key(self) -> int:
@@ -52,7 +54,7 @@ class Claimant(NamedTuple):
 @dataclass(slots=True)
 class _Attempt:
     claimant: Claimant
-    hashes: tuple[str, ...]  # To match any one of them is enough.
+    hashes: tuple[str, ...]  # The password must match any one of these.
     password: str
     digest: bytes
     done: Callable[[bool | None], None]
@@ -61,13 +63,13 @@ class _Attempt:
 
 @dataclass(slots=True)
 class _Allowance:
-    """Of one user, for claimants of one standing."""
+    """One user's allowance of wrong passwords, shared by claimants of one familiarity."""
 
     spent_until: float = -inf
-    is_busy: bool = False  # It waits for a hash, or for time to pass.
+    is_busy: bool = False  # True while an attempt waits for a hash, or for the allowance to refill.
     waiting_by_address: dict[int, deque[_Attempt]] = field(
         default_factory=dict
-    )  # By address. They take turns.
+    )  # Addresses take turns, so that a guesser's attempts cannot crowd out another's.
 
     @property
     def open_at(self) -> float:
@@ -76,12 +78,14 @@ class _Allowance:
 
 class Passwords:
     def __init__(self, worker: BackgroundWorker, clock: Clock, key: bytes) -> None:
-        """`key` must be random. It keeps what is remembered here useless anywhere else."""
+        """`key` must be random, so that the cached digests are useless outside this process."""
         self._worker = worker
         self._clock = clock
         self._key = key
-        self._known: OrderedDict[str, bytes] = OrderedDict()  # A digest of the password, by hash.
-        self._clients: OrderedDict[int, None] = OrderedDict()  # These two have logged in before.
+        # A digest of each verified password, by its stored hash.
+        self._known: OrderedDict[str, bytes] = OrderedDict()
+        # These two hold the clients and the addresses that have logged in before.
+        self._clients: OrderedDict[int, None] = OrderedDict()
         self._addresses: OrderedDict[int, None] = OrderedDict()
         self._known_wrong: OrderedDict[int, None] = OrderedDict()
         self._allowances: OrderedDict[int, _Allowance] = OrderedDict()
@@ -89,7 +93,8 @@ class Passwords:
         self._waiting_count = 0
         self._later: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
-        self._trusted: deque[tuple[_Allowance, _Attempt]] = deque()  # These wait to be hashed.
+        # Attempts that wait to be hashed. They are suspect after a recent wrong guess at that user.
+        self._trusted: deque[tuple[_Allowance, _Attempt]] = deque()
         self._suspect: deque[tuple[_Allowance, _Attempt]] = deque()
         self._is_hashing = False
         self._suspect_at = 0.0
@@ -98,7 +103,7 @@ class Passwords:
         _remember(self._known, stored, self._digest(password))
 
     def hash_of(self, password: str, hashes: tuple[str, ...]) -> str | None:
-        """Which of them a password matched, when `check` has just said that it is right."""
+        """Return the hash that a password matched. Call it just after `check` has accepted it."""
         return self._known_match(hashes, self._digest(password))
 
     def check(
@@ -108,7 +113,7 @@ class Passwords:
         password: str,
         done: Callable[[bool | None], None],
     ) -> None:
-        """`done` gets None if the attempt was not judged, because too many came."""
+        """Tell `done` whether the password is right, or None if too many attempts were waiting."""
         now = self._clock.now
         attempt = _Attempt(claimant, hashes, password, self._digest(password), done, now)
         familiarity = self._take_familiarity(claimant)
@@ -122,7 +127,8 @@ class Passwords:
         _remember(self._allowances, key, allowance)
         source_max = _WAITING_MAX if familiarity == "known client" else _WAITING_PER_SOURCE_MAX
         if self._waiting[claimant.source] >= source_max or self._waiting_count >= _WAITING_MAX:
-            if is_open:  # The right password might have passed, so this was a guess.
+            # The right password would have been accepted above, so this attempt counts as a guess.
+            if is_open:
                 self._spend(allowance)
             done(None)
             return
@@ -130,7 +136,7 @@ class Passwords:
         self._waiting_count += 1
         if (
             self._guess_key(attempt) in self._known_wrong
-        ):  # A client with an old password guesses nothing.
+        ):  # A client that repeats an old password is not guessing.
             self._conclude(attempt, False)
             return
         allowance.waiting_by_address.setdefault(claimant.address_key, deque()).append(attempt)
@@ -155,7 +161,10 @@ class Passwords:
         self._worker.submit(work, partial(self._hashed, allowance, attempt))
 
     def _take_familiarity(self, claimant: Claimant) -> _Familiarity:
-        """A client is known again only once it succeeds, so to borrow its id earns one guess."""
+        """Classify a claimant, and forget its client id until it logs in successfully again.
+
+        A guesser who borrows a known client id therefore gains only one guess.
+        """
         if claimant.client_key in self._clients:
             del self._clients[claimant.client_key]
             return "known client"
@@ -166,7 +175,7 @@ class Passwords:
         _remember(self._addresses, claimant.address_key, None)
 
     def _serve(self, allowance: _Allowance) -> None:
-        """Judge those that wait, for as long as the allowance lasts."""
+        """Check the waiting attempts, for as long as the allowance lasts."""
         now, allowance.is_busy = self._clock.now, True
         while allowance.waiting_by_address and allowance.open_at <= now:
             address, attempts = next(iter(allowance.waiting_by_address.items()))
@@ -212,7 +221,7 @@ class Passwords:
         ):
             allowance.waiting_by_address[address] = allowance.waiting_by_address.pop(
                 address
-            )  # Its turn is over.
+            )  # Move the address to the back of the line.
         self._conclude(attempt, is_right)
 
     def _spend(self, allowance: _Allowance) -> None:
@@ -235,7 +244,10 @@ class Passwords:
             self._after(attempt.since + _FAILURE_S_MIN, finish)
 
     def _cached_result(self, attempt: _Attempt) -> bool | None:
-        """A hash has one password, so once that is known no other needs hashing."""
+        """Decide without hashing if possible, or return None.
+
+        A hash matches only one password, so once that is known, any other is known to be wrong.
+        """
         if self._known_match(attempt.hashes, attempt.digest) is not None:
             return True
         is_each_known = all(each in self._known for each in attempt.hashes)
@@ -248,7 +260,7 @@ class Passwords:
         return None
 
     def _guess_key(self, attempt: _Attempt) -> int:
-        """It changes with the right password, since what was wrong may then be right."""
+        """The key includes the right password, since a change can make a wrong guess right."""
         claimant, right = attempt.claimant, tuple(map(self._known.get, attempt.hashes))
         return hash((claimant.tenant, claimant.user, attempt.hashes, right, attempt.digest))
 

@@ -1,4 +1,4 @@
-"""Which management requests a login may make. What is not listed needs the stricter role."""
+"""Decides which management requests a login may make. An unlisted one needs the stricter role."""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,11 +11,12 @@ from meshmq_node.gateway.security.access import Access
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine.access.rights import EVERYTHING, Rights, denied, may_not_use
 
-# The request that the running task serves, so that each command that it leads to is tied to it.
+# The request that the running task serves, so that every command that the task submits shares that
+# request's deadline and audit entry.
 REQUEST: ContextVar[ChangeRequest | None] = ContextVar("request", default=None)
 
 _READS = ("GET", "HEAD")
-# These are about the whole site, and so about every tenant.
+# These paths concern the whole site, and so every tenant.
 _OPERATORS_TO_READ = (["backup"], ["links"], ["mesh", "policy"])
 _OPERATORS_TO_CHANGE = ("backup", "links", "mesh", "site", "tenants")
 _FOR_ANY_LOGIN = (["whoami"],)
@@ -44,13 +45,16 @@ def is_about_site(levels: Sequence[str]) -> bool:
 
 
 def _is_read(method: str, levels: Sequence[str]) -> bool:
-    """Trying a rule changes nothing. It is a POST only to carry the sample."""
+    """Testing a rule is a read. It uses POST only to carry the sample message."""
     is_trial = method == "POST" and len(levels) == 3 and (levels[0], levels[2]) == ("rules", "test")
     return method in _READS or is_trial
 
 
 def visible(access: Access, login: Login) -> Rights:
-    """An administrator could grant itself any right, so it is shown every message."""
+    """Return the rights that limit which messages a login is shown by the management API.
+
+    An administrator could grant itself any right, so it is shown every message.
+    """
     rights = access.rights(login)
     return EVERYTHING if login.is_operator or rights.role == "admin" else rights
 
@@ -93,7 +97,7 @@ class Outcome:
 
 
 def outcome_of(answer: Mapping[str, object]) -> str:
-    """A dry run has the method and the path of the change itself, and must not pass for it."""
+    """A dry run has the same method and path as the real change, so the audit must mark it."""
     return "dry run" if answer.get("dry_run") is True else "done"
 
 
@@ -101,13 +105,17 @@ def outcome_of(answer: Mapping[str, object]) -> str:
 def audited(
     access: Access, login: Login, method: str, levels: list[str], source: str, path: str
 ) -> Iterator[Outcome]:
-    """Check a request, and write down how it ends if it may change anything. Never its body."""
+    """Authorize a request, and audit its outcome if it can change anything or takes a backup.
+
+    The request's body is never recorded.
+    """
     check(access, login, method, levels)
     outcome = Outcome()
     if _is_read(method, levels) and levels != ["backup"]:
         yield outcome
         return
-    # These may name any tenant, so the operator's are for its eyes alone.
+    # These requests may name any tenant, so only the operator may see the audit entries of those
+    # that the operator makes.
     is_wide = is_about_site(levels) or levels[:1] in (["SEMP"], ["definitions"])
     scope = "" if login.is_operator and is_wide else login.tenant
     request = access.auditor.open_change(scope, login.user, source, f"{method} {path}")

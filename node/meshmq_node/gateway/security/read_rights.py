@@ -1,4 +1,4 @@
-"""Who may bind to which queue, and keeping from each reader the messages that it may not see."""
+"""Decides who may bind to a queue, and hides from each reader the messages it may not read."""
 
 from meshmq import topics
 from meshmq.envelope import Stamp
@@ -16,7 +16,7 @@ from meshmq_node.statemachine.state import State
 
 
 class GuardedSink:
-    """It asks at each delivery, so a change of rights needs no new subscription."""
+    """Checks rights at each delivery, so that a change of rights needs no new subscription."""
 
     __slots__ = ("_access", "_login", "_sink")
 
@@ -32,20 +32,21 @@ class GuardedSink:
         if rights.is_unlimited:
             return self._sink.offer(stamp, envelopes)
         runs = by_topic(envelopes, lambda name: rights.may_read(name.decode()))
-        if len(runs) == 1:  # The same list, whose encoding the sink can share with others.
+        if len(runs) == 1:  # Pass on the same list object, so that sinks can share its encoding.
             return runs[0][0] and self._sink.offer(stamp, envelopes)
         taken = [
             self._sink.offer(stamp.skip(start), envelopes[start:end])
             for may, start, end in runs
             if may
         ]
-        return any(taken)  # If it took none, another member of a shared subscription may.
+        # If none was taken, another member of a shared subscription may take them.
+        return any(taken)
 
 
 class SharedSubscribers:
-    """Keeps out of a shared subscription those who have lost the right to it, until it returns.
+    """Suspends members of a shared subscription while they have no right to it.
 
-    Else other nodes would go on sending them their share, which nobody would get.
+    Otherwise other nodes would go on sending them their share of messages, which nobody would get.
     """
 
     def __init__(self, access: Access, subscribers: Subscribers) -> None:
@@ -101,7 +102,7 @@ def refuse_binding(rights: Rights, state: State, binding: Binding) -> Problem | 
 def readable_run(
     access: Access, login: Login, queue: str, envelopes: list[bytes]
 ) -> tuple[bool, int]:
-    """Say whether the first message may be read, and how many from there on share its verdict."""
+    """Return whether the first message may be read, and how many in a row have that answer."""
     rights = access.rights(login)
     if rights.is_unlimited:
         return True, len(envelopes)

@@ -80,7 +80,7 @@ class ActiveSubscriptions:
             raise Refused(_TOO_MANY_SHARED)
 
     def add(self, subscription: Subscription) -> None:
-        """It replaces a subscription with the same filter, with no gap. Raises Refused."""
+        """Add a subscription, or replace one with the same filter with no gap. Raises Refused."""
         client, parsed = self._client, filters.parse(subscription.filter)
         count = len(self._table.held) + len(self._shared)
         if count >= self.filters_max and not self.has(parsed.text):
@@ -108,7 +108,7 @@ class ActiveSubscriptions:
         if not subscription.qos:
             feed = GroupFeed(client, outbound.writer, subscription, parsed)
         elif isinstance(old, SharedFeed):
-            old.change(subscription)  # It keeps its place among the queue's consumers.
+            old.change(subscription)  # The consumer keeps its place in the queue's order.
             return
         else:
             feed = SharedFeed(client, outbound, subscription, parsed)

@@ -23,10 +23,10 @@ def _notification_topic(client_id: str) -> str:
 
 
 def is_forbidden_notification(gateway: Gateway, login: Login, topic: str) -> bool:
-    """Whether this is a bridge's report of its own state, which its user may not publish.
+    """Whether this is a bridge's report of its own state, on a topic forbidden to its user.
 
-    A bridge sends that unasked, as its will and as its first message. The report is dropped, since
-    a refusal would keep the bridge out for ever.
+    A bridge sends this report by default, as its will and as its first message. The node drops the
+    report, because a refusal would disconnect the bridge every time that it connected.
     """
     return (
         topic == _notification_topic(login.client_id)

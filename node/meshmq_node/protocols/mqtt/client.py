@@ -1,4 +1,4 @@
-"""What the parts of a handler share, once its client has logged in."""
+"""The state that the parts of one MQTT connection share, once its client has logged in."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,9 +22,9 @@ class Client:
     attachment: Attachment
     is_persistent: bool  # Whether the session outlasts the connection.
     resume: Callable[[], None]
-    holds: int = 0  # Reasons why the client's next packet must wait.
-    awaited: int = 0  # Answers that it is owed from the log.
-    is_connected: bool = False  # From the CONNACK until the connection ends.
+    holds: int = 0  # While this is above zero, the client's next packet must wait.
+    awaited: int = 0  # How many answers from the log the client is waiting for.
+    is_connected: bool = False  # True from the CONNACK until the connection ends.
     is_lost: bool = False  # The connection has ended with no normal DISCONNECT.
 
     def end(self, problem: Problem) -> None:
@@ -38,7 +38,10 @@ class Client:
         self.resume()
 
     def commit(self, command: MqttCommand | Barrier, done: Callable[[Result], None]) -> None:
-        """Callbacks come in the order of committing and publishing. A failure ends the client."""
+        """Submit a command, and call `done` with its result. A failure ends the connection.
+
+        Callbacks come in the order in which the client's commands and messages were submitted.
+        """
 
         def committed(result: Result) -> None:
             self.awaited -= 1

@@ -18,7 +18,7 @@ from meshmq_node.protocols.mqtt.packets import (
 )
 from meshmq_node.statemachine.mqtt.filters import QUEUE_PREFIXES
 
-CONTROL_BYTES_MAX = 256 * 2**10  # Of any packet but a PUBLISH.
+CONTROL_BYTES_MAX = 256 * 2**10  # The size limit for every packet except PUBLISH.
 RUN_PACKETS_MAX = 1024
 
 _MESSAGE_PROPERTIES = {
@@ -47,7 +47,7 @@ _CONNECT_PROPERTIES = {
 _ACK_PROPERTIES = {Property.REASON_STRING, Property.USER}
 _DISCONNECT_PROPERTIES = _ACK_PROPERTIES | {Property.SESSION_EXPIRY, Property.SERVER_REFERENCE}
 
-# The first byte of each packet that a client may send after its CONNECT, but for PUBLISH.
+# The first byte of each packet, other than PUBLISH, that a client may send after its CONNECT.
 _KINDS = {
     0x40: Kind.PUBACK,
     0x50: Kind.PUBREC,
@@ -87,7 +87,8 @@ class Reader:
         self.unread = 0
         self._data = b""
         self._at = 0
-        # Joined only when a packet is whole, so that a large one is copied once.
+        # New input is joined to `_data` only when a packet is complete, so that a large packet is
+        # copied once.
         self._pieces: bytearray | None = None
         self._missing = 0
         self._kinds = _KINDS
@@ -95,7 +96,7 @@ class Reader:
 
     @property
     def missing(self) -> int:
-        """How much more the packet that has begun will bring."""
+        """How many bytes of the current packet have yet to arrive."""
         return max(self._missing, 0)
 
     def feed(self, data: bytes) -> None:
@@ -127,7 +128,7 @@ class Reader:
         return packet
 
     def _frame(self, data: bytes, start: int) -> Cursor | None:
-        """Kind and length are checked before any of the rest is awaited."""
+        """Find one packet's bounds. Its type and length are checked before its body is awaited."""
         first = data[start]
         if not (first in _PUBLISH_BYTES or first in self._kinds if self.version else first == 0x10):
             raise self._unexpected(first)
@@ -179,7 +180,10 @@ class Reader:
         return packet
 
     def _publishes(self, first: int, cursor: Cursor, start: int) -> packets.Publishes:
-        """Packets that follow with the same length, topic and properties need no more checks."""
+        """Decode a PUBLISH, with all that follow it with the same length, topic and properties.
+
+        The later packets differ only in id and payload, so they need no checks of their own.
+        """
         data, qos = self._data, first >> 1 & 3
         topic = cursor.binary()
         id_at = cursor.at
@@ -232,7 +236,7 @@ class Reader:
     def _connect(self, cursor: Cursor) -> packets.Connect:
         self._read_protocol(cursor)
         level, flags = self.version, cursor.number(1)
-        if level == V31:  # It lets the flags that are not in use have any value.
+        if level == V31:  # MQTT 3.1 lets unused flags have any value.
             flags &= 0xFE if flags & 0x04 else 0xC2
         has_user, has_password, has_will = flags & 0x80, flags & 0x40, flags & 0x04
         will_qos = flags >> 3 & 3
@@ -260,12 +264,13 @@ class Reader:
             raise malformed(f"it names the protocol {quoted(name)}")
         level = announced & ~_BRIDGE_FLAG
         if level not in _LEVELS[name]:
-            self.version = V311  # Clients of every version can read this one's refusal.
+            self.version = V311  # Clients of every version can read a refusal in 3.1.1.
             message = f"Level {announced} of the protocol {name} is not supported."
             raise Violation(Reason.UNSUPPORTED_VERSION, message, "Use MQTT 3.1, 3.1.1 or 5.")
         self.version = level
         self._kinds = _KINDS_BY_LEVEL[level]
-        self._is_bridge = announced != level and level != V5  # MQTT 5 has options for it.
+        # In MQTT 5, a bridge uses subscription options instead.
+        self._is_bridge = announced != level and level != V5
 
     def _subscribe(self, cursor: Cursor) -> packets.Subscribe:
         packet = packets.Subscribe(cursor.packet_id(), [])

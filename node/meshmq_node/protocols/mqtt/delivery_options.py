@@ -1,4 +1,4 @@
-"""How a message reaches a client, given the subscriptions that it matches."""
+"""Works out a message's QoS, retain flag and identifiers from the subscriptions it matches."""
 
 from enum import Enum, auto
 from functools import lru_cache
@@ -9,10 +9,11 @@ from meshmq_node.protocols.mqtt.packets import Property
 from meshmq_node.statemachine.mqtt.commands import Subscription
 from meshmq_node.statemachine.mqtt.filters import Filter
 
-SHAPES_MAX = 1000  # Each one adds to the cost of matching a topic.
+SHAPES_MAX = 1000  # Each shape adds to the cost of matching a topic.
 _SHAPE_NS = 500
 
-_Shape = tuple[str, ...]  # A filter's levels, with "" for each that is no wildcard.
+# A filter's shape is its levels, with "" for each level that is not a wildcard.
+_Shape = tuple[str, ...]
 
 
 class Retain(Enum):
@@ -24,8 +25,9 @@ class Retain(Enum):
 class DeliveryOptions(NamedTuple):
     qos: int
     retain: Retain
-    identifiers: bytes  # As properties.
-    # If it comes by `$queue/`. The QoS then holds even for a message that was published with less.
+    identifiers: bytes  # The subscription identifiers, encoded as properties.
+    # Set if the message comes through a `$queue/` filter. The subscription's QoS then applies even
+    # to a message that was published with a lower one.
     queue_filter: Filter | None = None
 
 
@@ -53,8 +55,9 @@ def _options(qos: int, is_as_published: bool, identifiers: tuple[int, ...]) -> D
 class FilterTable:
     """A session's subscriptions that are not shared. However many match, one copy is sent.
 
-    Its filters have few shapes, and of each shape only one can match a topic. So that one is looked
-    up by its text, and a filter costs no more memory than its place in a dictionary.
+    The filters of a session have few shapes, and only one filter of each shape can match a topic.
+    Matching builds that filter's text and looks it up, so a filter needs no memory beyond its entry
+    in a dictionary.
     """
 
     __slots__ = ("_shapes", "held", "loose_count")
@@ -66,7 +69,7 @@ class FilterTable:
 
     @property
     def cost_ns(self) -> int:
-        """Of matching one topic."""
+        """The estimated cost of matching one topic."""
         return (2 + len(self._shapes)) * _SHAPE_NS
 
     def has_room_for(self, parsed: Filter) -> bool:
@@ -81,7 +84,10 @@ class FilterTable:
         self._count(parsed, -1)
 
     def sole_options(self) -> DeliveryOptions | None:
-        """If it has only one filter, whose patterns take no more than it does, its terms."""
+        """Return the options for all messages if there is just one filter, and else None.
+
+        A loose filter does not qualify, because its native patterns match more topics than it does.
+        """
         is_sole = len(self.held) == 1 and not self.loose_count
         return options_of(next(iter(self.held.values()))) if is_sole else None
 

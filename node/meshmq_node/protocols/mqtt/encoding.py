@@ -1,4 +1,4 @@
-"""The packets that a node sends, and the reason code for each of its problems."""
+"""Encodes the packets that a node sends, and maps each problem to a reason code."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -31,7 +31,8 @@ _REASONS = {
     "client-too-slow": Reason.QUOTA_EXCEEDED,
     **{reason.name.lower().replace("_", "-"): reason for reason in Reason},
 }
-# The CONNACK codes of MQTT 3.1.1. For anything else, it closes the connection without a word.
+# The CONNACK codes of MQTT 3.1.1. For any other reason, the node closes the connection with no
+# CONNACK.
 _RETURN_CODES = {
     Reason.SUCCESS: 0,
     Reason.UNSUPPORTED_VERSION: 1,
@@ -64,18 +65,19 @@ def acks(kind: Kind, ids: Iterable[int]) -> bytes:
 
 
 def publish_head(qos: int, retain: bool, dup: bool, topic_field: bytes, rest_bytes: int) -> bytes:
-    """A PUBLISH up to its packet id. `rest_bytes` counts properties and payload."""
+    """Encode a PUBLISH up to its packet id. `rest_bytes` counts properties and payload."""
     size = len(topic_field) + (2 if qos else 0) + rest_bytes
     return (0x30 | dup << 3 | qos << 1 | retain).to_bytes() + varying_number(size) + topic_field
 
 
 @dataclass(slots=True)
 class Dialect:
-    """What one client can be sent."""
+    """Encodes packets in one client's protocol version, and within its size limit."""
 
     version: int = V311
     packet_bytes_max: int = PACKET_BYTES_MAX
-    wants_explanations: bool = True  # In packets other than CONNACK and DISCONNECT.
+    # Whether packets other than CONNACK and DISCONNECT may carry a reason string.
+    wants_explanations: bool = True
 
     def connack(self, is_present: bool, properties: Properties) -> bytes:
         is_present = is_present and self.version != V31  # MQTT 3.1 has no such flag.
@@ -98,7 +100,7 @@ class Dialect:
         return self._build(Kind.DISCONNECT, reason.to_bytes(), {}, b"", problem)
 
     def failure(self, kind: Kind, packet_id: int, reason: Reason, problem: Problem | None) -> bytes:
-        """An acknowledgement with a reason code. MQTT 3.1.1 gets it without."""
+        """Encode an acknowledgement with a reason code. MQTT 3.1.1 has no place for the code."""
         if self.version != V5:
             return acks(kind, [packet_id])
         head = packet_id.to_bytes(2) + reason.to_bytes()
@@ -121,7 +123,8 @@ class Dialect:
 
     def _code(self, problem: Problem) -> int:
         reason = reason_for(problem)
-        # For a forbidden filter MQTT 5 also allows 0x87, and a reason. Paho's suite does not.
+        # For a forbidden filter, MQTT 5 also allows 0x87 and a reason string, but Paho's
+        # conformance suite does not.
         return reason if self.version == V5 and reason != Reason.NOT_AUTHORIZED else Reason.FAILED
 
     def _build(

@@ -1,4 +1,4 @@
-"""Where a client's messages come from: direct subscriptions, and queues."""
+"""The sinks through which a client gets messages from direct subscriptions and from queues."""
 
 from meshmq.envelope import Stamp, topic_of
 from meshmq.envelope_bytes import uniform_run
@@ -21,16 +21,16 @@ from meshmq_node.statemachine.mqtt.filters import Filter
 from meshmq_node.statemachine.mqtt.session_lifecycle import CUT_OFF
 from meshmq_node.statemachine.queues.ranges import joined
 
-_DIRECT_BYTES_MAX = 8 * 2**20  # Of unwritten output, beyond which direct messages are dropped.
+_DIRECT_BYTES_MAX = 8 * 2**20  # Direct messages are dropped when this much output is unwritten.
 _RECALL_BYTES_MAX = 2**20
 _SESSION_CREDIT = 4096
-_SHARED_CREDIT_MAX = 256  # What one member holds, no other can work on.
+_SHARED_CREDIT_MAX = 256  # Kept low, since no other member can get what one has prefetched.
 
 _PURGED = Problem("session-purged", "The session's queue was purged.", "Connect again.")
 
 
 class _Messages:
-    """Those of a run that have the same head and size."""
+    """Consecutive messages that have the same topic, header and size."""
 
     def __init__(self, mapped: MappedHead, start: int, end: int, body_at: int) -> None:
         self.mapped = mapped
@@ -40,7 +40,7 @@ class _Messages:
 
 
 class _DirectSink:
-    """Subscribers whose terms are the same get the very same bytes."""
+    """Encodes direct messages once for all subscribers that have the same delivery options."""
 
     def __init__(self, client: Client, writer: Writer) -> None:
         self._client = client
@@ -48,7 +48,8 @@ class _DirectSink:
 
     def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
         writer, client = self._writer, self._client
-        if not client.is_connected:  # Its filters are being taken up, or let go, in slices.
+        # The client's filters are still being restored or removed, a slice at a time.
+        if not client.is_connected:
             return True
         if writer.unwritten_bytes > _DIRECT_BYTES_MAX or not client.socket.has_memory:
             return False
@@ -72,7 +73,10 @@ class _DirectSink:
     def options_for(
         self, parts: list[_Messages], is_own: bool
     ) -> tuple[DeliveryOptions | None, ...]:
-        """The terms of each part, or one for all. None if the client is not to get it this way."""
+        """Return the delivery options for each part, or a single value for all parts.
+
+        None means that the client must not get that part through this sink.
+        """
         raise NotImplementedError
 
     def _split_by_head(self, envelopes: list[bytes]) -> list[_Messages]:
@@ -110,7 +114,7 @@ class DirectFeed(_DirectSink):
     def options_for(
         self, parts: list[_Messages], is_own: bool
     ) -> tuple[DeliveryOptions | None, ...]:
-        """What a queue gets too is left to that queue."""
+        """Skip a message that also matches a filter of QoS 1 or 2, since the queue delivers it."""
         table = self._table
         if not (is_own or self._recalls) and (sole := table.sole_options()) is not None:
             return (sole,)
@@ -157,7 +161,7 @@ class GroupFeed(_DirectSink):
     ) -> tuple[DeliveryOptions | None, ...]:
         parsed = self._filter
         if self._client.gateway.queries.queue_settings(self._client.login.tenant, parsed.queue):
-            return (None,)  # The group gets it from there.
+            return (None,)  # The group has a queue, and gets its messages from that.
         return tuple(
             [self._options if parsed.matches(each.mapped.topic) else None for each in parts]
         )
@@ -202,7 +206,7 @@ class _QueueFeed:
 
 
 class SharedFeed(_QueueFeed):
-    """A group's queue, or one that `$queue/` names."""
+    """Consumes the queue of a shared subscription, or a queue that a `$queue/` filter names."""
 
     def __init__(
         self,
@@ -227,7 +231,8 @@ class SharedFeed(_QueueFeed):
 
     def ended(self, problem: Problem) -> None:
         client = self._client
-        if problem.code == "queue-not-found":  # The filter would end every later connection too.
+        # Unless it is removed, the filter would end every later connection too.
+        if problem.code == "queue-not-found":
             command = commands.Unsubscribe(client.attachment.client, [self._filter.text])
             client.gateway.sessions.submit(client.attachment, command)
         client.end(problem)
@@ -246,7 +251,9 @@ class SessionFeed(_QueueFeed):
         self._table = table
 
     def activity(self, epoch: int) -> None:
-        if not epoch:  # Its exchanges can be taken up only from the log, as a new connection does.
+        # The consumer was deactivated. Unfinished QoS 2 exchanges can be resumed only from the log,
+        # which a new connection does.
+        if not epoch:
             self._client.end(_PURGED if self._client.gateway.has_quorum else CUT_OFF)
 
     def options_for(self, run: Run, mapped: MappedHead) -> DeliveryOptions | None:
@@ -259,6 +266,7 @@ class SessionFeed(_QueueFeed):
         if options is not None and options.qos:
             return options
         if is_own or table.loose_count:
-            return None  # The queue takes more than its filters do.
-        # Its filter has been replaced or removed since. What was begun must still be finished.
+            return None  # The queue's subscriptions match more messages than the filters do.
+        # The message's filter was replaced or removed after it was queued. A delivery that has
+        # begun must still be finished.
         return options or (DeliveryOptions(1, Retain.NEVER, b"") if run.redelivered else None)

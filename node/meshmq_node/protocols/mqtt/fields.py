@@ -1,4 +1,4 @@
-"""MQTT's data types, and the properties that are made of them."""
+"""Encodes and decodes MQTT's data types, and the properties that are made of them."""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -82,7 +82,7 @@ class Cursor:
         raise malformed("a length takes more than four bytes")
 
     def binary(self) -> bytes:
-        data, start = self._data, self.at + 2  # Every PUBLISH comes here, so it calls nothing.
+        data, start = self._data, self.at + 2  # Inlined, because this runs for every PUBLISH.
         if (
             start <= self.end
             and (end := start + (data[start - 2] << 8 | data[start - 1])) <= self.end
@@ -150,7 +150,8 @@ def _encode_number(value: int) -> bytes:
     return bytes(encoded)
 
 
-_SHORT_NUMBERS = [_encode_number(each) for each in range(2048)]  # Every packet's length is one.
+# Computed in advance, because every packet's length is encoded in this way.
+_SHORT_NUMBERS = [_encode_number(each) for each in range(2048)]
 
 
 def binary(value: bytes) -> bytes:
@@ -162,7 +163,10 @@ def text(value: str) -> bytes:
 
 
 def encode_properties(properties: Properties) -> bytes:
-    """Without their length, so that two lots can be joined. A list repeats its property."""
+    """Encode properties without their length prefix, so that two sets can be concatenated.
+
+    A value that is a list repeats its property.
+    """
     pieces: list[bytes] = []
     for key, value in properties.items():
         encode = _encoder(key)

@@ -1,4 +1,4 @@
-"""The node's side of one MQTT connection: bytes in, bytes out."""
+"""Serves one MQTT connection: it decodes packets, dispatches them, and enforces timeouts."""
 
 from functools import partial
 
@@ -25,12 +25,14 @@ from meshmq_node.transport.sockets import LOGIN_S_MAX, TICK_S, ClientSocket
 
 log = structlog.get_logger()
 
-_QUORUM_S_MAX = OPEN_MS_MAX / 1000 + 2 * TICK_S  # By then the site would refuse the Open too.
-_CONNECT_BYTES_MAX = 128 * 2**10  # Any one field, such as the will, may have the 64 KiB of MQTT.
+# After this long, the site would refuse the Open command anyway.
+_QUORUM_S_MAX = OPEN_MS_MAX / 1000 + 2 * TICK_S
+# Enough for any one field, such as the will, to have MQTT's maximum of 64 KiB.
+_CONNECT_BYTES_MAX = 128 * 2**10
 _AT_ONCE_BYTES_MAX = 512
 _STALLED_S_MAX = 30.0
 _HOLDING_S_MAX = 90.0  # A client with the usual keep-alive of 60 s is never silent for so long.
-_OUTPUT_BYTES_MAX = 64 * 2**20  # Beyond this, the client is not even reading its answers.
+_OUTPUT_BYTES_MAX = 64 * 2**20  # With this much unwritten, the client has stopped reading.
 
 _LOGIN_TIMEOUT = Problem("login-timeout", f"The login did not finish within {LOGIN_S_MAX:g} s.")
 _OVERLOADED = Problem("overloaded", "This node has too much waiting for its log.", "Try another.")
@@ -50,7 +52,7 @@ _STALLED = Problem(
 
 
 class _OpenSession:
-    """What exists once the session is open."""
+    """The parts of a connection that exist only once its session is open."""
 
     __slots__ = ("active", "inbound", "outbound", "stalled_s", "statistics_age_s", "subscriptions")
 
@@ -70,19 +72,20 @@ class MqttHandler:
         self._socket = socket
         self._reader = Reader(_CONNECT_BYTES_MAX)
         self._dialect = encoding.Dialect()
-        self._handshake: Handshake | None = None  # From the CONNECT until the CONNACK.
+        self._handshake: Handshake | None = None  # Set from the CONNECT until the CONNACK.
         self._client: Client | None = None
         self._parts: _OpenSession | None = None
         self._restoring: _OpenSession | None = (
-            None  # They wait here while the filters are taken up.
+            None  # Holds the parts while the session's filters are restored.
         )
-        self._next: Packet | None = None  # Until the node has room for it.
+        self._next: Packet | None = None  # A packet that waits for room in the log.
         self._refusal: Problem | None = None
         self._is_logging_in = self._is_reading = self._has_hung_up = False
-        # Counted in ticks, so that a node that was frozen blames no client.
+        # These times are counted in ticks, not read from a clock, so that a node that was frozen
+        # does not blame its clients for the silence.
         self._silent_s = self._waited_s = self._age_s = 0.0
         self._silent_s_max = 0.0
-        self._holding_s = 0.0  # How long its silence has kept other consumers waiting.
+        self._holding_s = 0.0  # How long the client's silence has kept other consumers waiting.
 
     @property
     def input_bytes(self) -> tuple[int, int]:
@@ -146,7 +149,7 @@ class MqttHandler:
         if self.is_over:
             return
         if problem.code == "limit-reached" and not self._reader.version:
-            self._refusal = problem  # Only its CONNECT shows in which version to tell it.
+            self._refusal = problem  # Wait for the CONNECT, which shows the version to refuse in.
             return
         if self._parts is not None:
             self._socket.write(self._dialect.disconnect(problem))
@@ -162,7 +165,7 @@ class MqttHandler:
         self._finish()
 
     def disconnected(self) -> None:
-        """Packets that wait their turn still count, and the last may be the DISCONNECT."""
+        """Handle the packets that are still buffered, since the last may be a DISCONNECT."""
         self._has_hung_up = True
         if (self._next or self._reader.unread) and self._gateway.has_quorum:
             self.resume()
@@ -178,7 +181,7 @@ class MqttHandler:
         if self.is_over:
             return
         self.is_over, self._next = True, None
-        self._reader = Reader(0)  # It may hold a large packet, and we may live on in callbacks.
+        self._reader = Reader(0)  # Free the buffer, because callbacks may keep this handler alive.
         self._gateway.access.leave(self)
         if (parts := self._parts or self._restoring) is not None and self._client is not None:
             self._client.is_connected, self._client.is_lost = False, not drops_will
@@ -206,7 +209,7 @@ class MqttHandler:
                 self._handle(self._parts, packet)
 
     def _needs_room(self, packet: Packet) -> bool:
-        if self._has_hung_up:  # No more can come, and there is no socket left to pause.
+        if self._has_hung_up:  # No more input can come, and there is no socket to pause.
             return False
         if isinstance(packet, packets.Publishes):
             return packet.qos > 0 or self._gateway.may_need_log(len(packet.payloads[0]))
@@ -265,7 +268,7 @@ class MqttHandler:
         self.end(Problem("not-authorized", problem.message, problem.remedy))
 
     def _open(self, asked: Handshake) -> None:
-        """Without a quorum, only a client that wants nothing from an earlier session can go on."""
+        """Open the session. Without a quorum, only a clean session with no expiry can open."""
         gateway, login = self._gateway, asked.login
         is_transient, has_quorum = asked.clean_start and not asked.expiry_ms, gateway.has_quorum
         if self._client is None and (has_quorum or is_transient):
@@ -321,16 +324,20 @@ class MqttHandler:
         self._resume_or_defer()
 
     def _resume_or_defer(self) -> None:
-        """After an answer from the log. One step brings many, so much input must wait its turn."""
+        """Resume reading after an answer from the log.
+
+        One step can bring answers for many clients, so a client with much input waits for its turn.
+        """
         if self._reader.unread > _AT_ONCE_BYTES_MAX and not self._is_reading:
             self._socket.defer()
         else:
             self.resume()
 
     def _is_keeping_others_waiting(self, parts: _OpenSession) -> bool:
-        """A long keep-alive must not stop a standby from taking over from a dead consumer.
+        """Whether the client holds messages that another consumer is waiting to take over.
 
-        A queue that is shared goes on without the client, so there its own keep-alive is enough.
+        A long keep-alive must not stop a standby from replacing a dead consumer. A non-exclusive
+        queue makes progress without this client, so there the client's own keep-alive is enough.
         """
         has_keep_alive = self._silent_s_max > 0
         for feed in parts.active.shared_feeds:
@@ -339,7 +346,7 @@ class MqttHandler:
         return False
 
     def _watch_progress(self, client: Client, parts: _OpenSession) -> None:
-        """A client that stays connected, and takes nothing, must not block publishers for long."""
+        """Disconnect a client that acknowledges nothing, before its queue blocks publishers."""
         outbound = parts.outbound
         parts.stalled_s = 0.0 if outbound.has_answered else parts.stalled_s + TICK_S
         outbound.has_answered = False

@@ -1,4 +1,4 @@
-"""What a CONNECT asks for, and what the CONNACK grants."""
+"""Reads what a CONNECT asks for, and decides what the CONNACK grants."""
 
 import re
 import secrets
@@ -20,8 +20,9 @@ from meshmq_node.statemachine.mqtt.commands import Will
 from meshmq_node.statemachine.mqtt.session_table import MqttSession
 from meshmq_node.transport.sockets import ClientSocket
 
-# MQTT 5 lets a server name a keep-alive. Some clients ignore it, so a node only suggests this one,
-# and holds every client to its own. One that asks for 5 minutes or more is saving power or data.
+# MQTT 5 lets a server set the keep-alive. Some clients ignore that, so a node only suggests this
+# value, and enforces the one that the client asked for. A client that asks for 5 minutes or more is
+# saving power or data, and gets no suggestion.
 _SUGGESTED_KEEP_ALIVE_S = 60
 _SPARING_KEEP_ALIVE_S_MIN = 300
 
@@ -51,7 +52,7 @@ def packet_bytes_max(gateway: Gateway) -> int:
 def credentials(
     gateway: Gateway, dialect: Dialect, connect: Connect, socket: ClientSocket
 ) -> Credentials:
-    """It also tells the dialect what the client takes. Raises MeshMQError."""
+    """Read a CONNECT's credentials, and put its limits in `dialect`. Raises MeshMQError."""
     asked, is_v5 = connect.properties, dialect.version == V5
     dialect.packet_bytes_max = asked.get(Property.PACKET_SIZE_MAXIMUM, PACKET_BYTES_MAX)
     dialect.wants_explanations = bool(asked.get(Property.REQUEST_PROBLEM_INFORMATION, 1))
@@ -103,7 +104,10 @@ def negotiate(gateway: Gateway, dialect: Dialect, connect: Connect, login: Login
 
 
 def _expiry_ms(connect: Connect, is_v5: bool) -> int:
-    """Mosquitto 2.0 asks for no expiry over MQTT 5, even for a bridge whose session is to last."""
+    """Return how long the session lasts after its connection ends.
+
+    Over MQTT 5, Mosquitto 2.0 sends no expiry even for a bridge that wants a persistent session.
+    """
     asked_s: int | None = connect.properties.get(Property.SESSION_EXPIRY)
     if asked_s is not None:
         return asked_s * 1000
@@ -112,7 +116,10 @@ def _expiry_ms(connect: Connect, is_v5: bool) -> int:
 
 
 def _reply_address(login: Login, session: MqttSession | None) -> str:
-    """Whoever knows it may publish to it, so it is random. A session keeps the one that it uses."""
+    """Return the client's response topic. A resumed session keeps the one it subscribes to.
+
+    The topic is random, because anyone who knows it may publish to it.
+    """
     own = f"{RESPONSE_PREFIX}{login.user_hash}/"
     for text in session.subscriptions if session else ():
         if found := re.match(re.escape(own) + "[0-9a-f]{24}", text):
@@ -121,7 +128,7 @@ def _reply_address(login: Login, session: MqttSession | None) -> str:
 
 
 def _user(gateway: Gateway, given: str) -> str:
-    """An open node takes any user name, so there the domain of an e-mail address is no tenant."""
+    """An open node accepts any user name, so it does not take an e-mail domain for a tenant."""
     name, _, domain = given.rpartition("@")
     is_address = bool(name) and "." in domain and not gateway.queries.has_tenant(domain)
     return f"{given}@{DEFAULT_TENANT}" if is_address and gateway.logins.is_open else given
@@ -129,7 +136,8 @@ def _user(gateway: Gateway, given: str) -> str:
 
 def _client_id(gateway: Gateway, connect: Connect, is_v5: bool) -> str:
     if len(connect.client_id) > wire.NAME_CHARACTERS_MAX:
-        # An id is stored with every message, so a long one is known by its start and its hash.
+        # The client id is stored with every message, so a long one is shortened to a prefix and a
+        # hash.
         digest = blake2b(connect.client_id.encode(), digest_size=16).hexdigest()
         return f"{connect.client_id[: wire.NAME_CHARACTERS_MAX - len(digest) - 1]}={digest}"
     if not (connect.client_id or connect.clean_start or is_v5):

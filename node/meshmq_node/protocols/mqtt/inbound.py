@@ -1,4 +1,4 @@
-"""The messages that a client publishes, and their acknowledgements."""
+"""Takes in the messages that a client publishes, and acknowledges them."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -12,8 +12,8 @@ from meshmq_node.statemachine.access.rights import may_not_publish
 from meshmq_node.statemachine.commands import Barrier
 from meshmq_node.statemachine.mqtt.commands import Exchanges, Sender
 
-# It is enforced only for QoS 2 in MQTT 5. Paho ignores it, and a node need not turn a burst of
-# QoS 1 away: reading pauses while the log is behind.
+# The Receive Maximum is enforced only for QoS 2 in MQTT 5. Paho ignores it, and a node need not
+# refuse a burst of QoS 1, because it stops reading while the log is behind.
 RECEIVE_MAXIMUM = 1024
 ALIAS_MAXIMUM = 128
 _BATCH_MESSAGES = 1024
@@ -38,10 +38,11 @@ class Inbound:
         self._batch_flags = (
             0,
             False,
-        )  # The QoS and the retain flag of the batch that is being gathered.
+        )  # The QoS and retain flag of the current batch.
         self._envelopes: list[bytes] = []
         self._ids: list[int] = []
-        # QoS 2 ids that await their PUBREL, and whether each takes up room on this connection.
+        # QoS 2 ids that await their PUBREL, and whether each counts against this connection's
+        # Receive Maximum.
         self._unreleased = dict.fromkeys(unreleased, False)
         self._room = RECEIVE_MAXIMUM
 
@@ -89,7 +90,7 @@ class Inbound:
         client.gateway.publishers.publish(client.login, envelopes, answer, sender=sender)
 
     def release(self, ids: list[int]) -> None:
-        """PUBCOMP lets the client use an id again, so every node must first have forgotten it."""
+        """Answer PUBREL. PUBCOMP lets the client reuse an id, so the log must first forget it."""
         client, answers = self._client, []
         for packet_id in ids:
             if packet_id in self._unreleased:
@@ -105,7 +106,10 @@ class Inbound:
             client.socket.write(b"".join(answers))
 
     def _drop_notification(self, packet: Publishes) -> bool:
-        """Returns whether it was dropped. MQTT 5 can be told of a refusal, and so is."""
+        """Drop a bridge's forbidden report of its state, and return whether this was one.
+
+        An MQTT 5 client can be refused without being disconnected, so it gets the usual refusal.
+        """
         client, topic = self._client, packet.topic.decode()
         gateway = client.gateway
         if client.dialect.version == V5:
@@ -173,7 +177,7 @@ class Inbound:
             client.end(problem)
 
     def _answer(self, kind: Kind, ids: list[int], outcomes: list[Outcome] | Problem) -> None:
-        """Each call covers the first of the ids that are left."""
+        """Answer as many of `ids` as the outcomes cover, and remove those from the list."""
         client = self._client
         if isinstance(outcomes, Problem):
             client.end(outcomes)
@@ -200,6 +204,6 @@ class Inbound:
         )
 
     def _answer_repeat(self, packet_id: int) -> None:
-        """If the first sending was refused or released meanwhile, the client has its answer."""
+        """Acknowledge a resent message, unless the original has been refused or released since."""
         if packet_id in self._unreleased:
             self._client.socket.write(encoding.acks(Kind.PUBREC, [packet_id]))

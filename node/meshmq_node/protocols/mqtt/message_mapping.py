@@ -1,6 +1,7 @@
-"""An MQTT message as an envelope, and an envelope as an MQTT message: see docs/mapping.md.
+"""Converts between MQTT messages and envelopes, as docs/mapping.md describes.
 
-All but the body is called the head. Traffic has few different ones, so they are cached.
+The topic and the header together are called the head. Traffic has few distinct heads, so their
+conversions are cached.
 """
 
 from functools import lru_cache
@@ -76,7 +77,7 @@ class Head(NamedTuple):
 
 
 def read_head(topic: bytes, properties: bytes, qos: int, retain: bool) -> Head:
-    """With no topic, only the alias is of use. Raises Violation."""
+    """Convert a PUBLISH's head. With no topic, only the alias is returned. Raises Violation."""
     is_small = len(topic) + len(properties) <= _CACHED_BYTES_MAX
     return (_read_cached if is_small else _read)(topic, properties, qos, retain)
 
@@ -99,13 +100,13 @@ _read_cached = lru_cache(TOPICS_MAX)(_read)
 
 class MappedHead(NamedTuple):
     topic: str
-    name: bytes  # As a PUBLISH holds it.
-    properties: bytes  # Those that are the same for every delivery.
+    name: bytes  # The topic name, encoded for a PUBLISH.
+    properties: bytes  # The properties that are the same for every delivery.
     is_mqtt: bool
-    qos: int  # The most that it may be delivered with.
+    qos: int  # The highest QoS that the message may be delivered with.
     retain: bool
-    timing: Header | None  # Only if the message expires.
-    is_immediate: bool  # Its expiry interval is 0, so it is not for a client that comes later.
+    timing: Header | None  # Set only if the message expires.
+    is_immediate: bool  # The expiry interval is 0, so only clients connected now get it.
 
 
 def map_head(head: bytes, with_properties: bool, queue_filter: Filter | None = None) -> MappedHead:
@@ -118,7 +119,7 @@ def _map_head(head: bytes, with_properties: bool, queue_filter: Filter | None) -
     is_mqtt = header.source_protocol == "mqtt"
     name, properties = mapping.to_mqtt_topic(topic), _properties(header) if with_properties else {}
     if queue_filter is not None:
-        # A publisher's own property of this name must not pass for the broker's.
+        # Remove a publisher's property of this name, which could be mistaken for the broker's.
         pairs = [each for each in properties.get(Property.USER, ()) if each[0] != _TOPIC_PROPERTY]
         properties[Property.USER] = [*pairs, (_TOPIC_PROPERTY, name)]
         name = _name_under(queue_filter, topic)
@@ -138,7 +139,10 @@ _map_head_cached = lru_cache(TOPICS_MAX)(_map_head)
 
 
 def _name_under(queue_filter: Filter, topic: str) -> str:
-    """It must match the filter: clients that dispatch by filter acknowledge and drop the rest."""
+    """Return a topic name that matches the `$queue/` filter.
+
+    Clients that dispatch by filter would acknowledge and drop a message with any other name.
+    """
     name = mapping.MQTT_QUEUE_PREFIX + queue_filter.queue
     if queue_filter.appends_topic and topic != topics.QUEUE_PREFIX + queue_filter.queue:
         return f"{name}/{mapping.to_mqtt_topic(topic)}"

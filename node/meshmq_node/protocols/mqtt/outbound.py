@@ -1,7 +1,8 @@
-"""Sends a client its queues' messages within its window, and settles them as it answers.
+"""Sends queued messages to a client within its window, and settles them as it acknowledges.
 
-Packet ids come from sequences, so a message has the same one whichever node sends it. Those of
-QoS 2 are also put in the log, since a clash there would cost a message.
+Packet ids are derived from the queue's sequences, so a message has the same id whichever node sends
+it. The ids of QoS 2 messages are also stored in the log, because reusing one too early would lose a
+message.
 """
 
 from dataclasses import dataclass, field
@@ -43,7 +44,7 @@ class Source(Protocol):
     is_session: bool
 
     def options_for(self, run: "Run", mapped: MappedHead) -> DeliveryOptions | None:
-        """The terms for the run's next message, or None if the client does not want it."""
+        """Return the options for the run's next message, or None if the client must not get it."""
 
 
 @dataclass(slots=True)
@@ -56,15 +57,16 @@ class Run:
     redelivered: bool
     size: int
     sent: int = 0
-    skipped: list[int] = field(default_factory=list)  # Sequences that need no answer.
+    # Sequences to acknowledge without the client's answer.
+    skipped: list[int] = field(default_factory=list)
 
     @property
     def sequence(self) -> int:
         return self.first + self.sent
 
 
-Origin = tuple[Source, int]  # With the epoch.
-_InFlight = tuple[Origin, int]  # With the sequence.
+Origin = tuple[Source, int]  # A queue, and the consumer's epoch.
+_InFlight = tuple[Origin, int]  # Where a message came from, and its sequence.
 
 
 class Outbound:
@@ -86,16 +88,19 @@ class Outbound:
     def __init__(self, client: Client, writer: Writer, receive_maximum: int) -> None:
         self.window = min(receive_maximum, WINDOW_MAX)
         self.writer = writer
-        self.has_answered = False  # It is for the handler to reset.
+        self.has_answered = False  # The handler resets this at each tick.
         self._client = client
-        self._runs: list[Run] = []  # Few, as no queue sends another while one waits.
-        self._held_bytes = 0  # In those.
+        self._runs: list[Run] = []  # This stays short, because no queue delivers while a run waits.
+        self._held_bytes = 0  # The total size of `_runs`.
         self._in_flight: dict[int, _InFlight] = {}
-        self._completing: dict[int, bool] = {}  # Ids past PUBREC, and whether PUBREL has gone.
+        # Ids that have had their PUBREC, and whether PUBREL has been sent.
+        self._completing: dict[int, bool] = {}
         self._resumed: dict[int, int] = {}  # Ids from an earlier connection, by sequence.
-        self._resumed_end = 0  # The session's messages below this came before this connection.
-        # Most clients pass a QoS 2 message to the application only at its PUBREL, so until then
-        # its publisher's later messages of a lower QoS wait. This has the publisher of each id.
+        # Session messages below this sequence were queued before this connection.
+        self._resumed_end = 0
+        # Most clients pass a QoS 2 message to the application only at its PUBREL. To keep order,
+        # the same publisher's later messages of a lower QoS wait until then. This maps each such
+        # packet id to its publisher's client id.
         self._unreleased: dict[int, str] = {}
         self._pubrec_wait_s = 0.0
 
@@ -112,7 +117,10 @@ class Outbound:
         return bool(self._in_flight or self._completing or self._is_backed_up)
 
     def resume(self, held: dict[int, int], received: list[int], end: int) -> None:
-        """Go on with QoS 2: `held` ids' messages will come again, and the rest need only PUBREL."""
+        """Resume QoS 2 exchanges.
+
+        The messages of `held` are resent; `received` need only PUBREL.
+        """
         self._resumed = {sequence: packet_id for packet_id, sequence in held.items()}
         self._resumed_end = end
         self._send_releases(received)
@@ -122,7 +130,7 @@ class Outbound:
         self._pump()
 
     def tick(self) -> None:
-        """A client may withhold its PUBREC until it has more messages, so that wait is bounded."""
+        """Stop waiting for a PUBREC, which a client may withhold until it gets more messages."""
         is_awaited = self._runs and self._unreleased and not self.writer.unwritten_bytes
         self._pubrec_wait_s = self._pubrec_wait_s + TICK_S if is_awaited else 0.0
         if self._pubrec_wait_s > _PUBREC_WAIT_S_MAX:
@@ -131,7 +139,7 @@ class Outbound:
             self._pump()
 
     def forget(self, source: Source) -> list[int]:
-        """Drop what waits of a queue. Returns the sequences that the client was sent."""
+        """Drop a queue's unsent messages. Returns the sequences that the client has been sent."""
         self._runs = [run for run in self._runs if run.source is not source]
         self._count_held()
         flights = self._in_flight.values()
@@ -170,7 +178,8 @@ class Outbound:
                 reason = Reason.PACKET_ID_NOT_FOUND
                 client.socket.write(client.dialect.failure(Kind.PUBREL, each, reason, None))
         if ids and client.is_persistent:
-            # After PUBREL the client takes the id for a new message, so this one must be gone.
+            # After PUBREL, the client treats this id as a new message. So the log must settle this
+            # message first, or a resend would be a duplicate.
             self._completing.update(dict.fromkeys(ids, False))
             self._settle(ids, 0, then_release=True)
         elif ids:
@@ -178,12 +187,14 @@ class Outbound:
             self._send_releases(ids)
 
     def _settle(self, ids: list[int], reason: int, *, then_release: bool = False) -> None:
-        verdict = MessageDisposition.REJECT if reason >= Reason.FAILED else MessageDisposition.ACK
+        disposition = (
+            MessageDisposition.REJECT if reason >= Reason.FAILED else MessageDisposition.ACK
+        )
         pop, done = self._in_flight.pop, partial(self._settled, ids) if then_release else None
         flights = [flight for each in ids if (flight := pop(each, None))]
         for (source, epoch), group in groupby(flights, itemgetter(0)):
             ranges = joined(sorted(map(itemgetter(1), group)))
-            self._client.gateway.queues.settle(source.binding, epoch, verdict, ranges, done)
+            self._client.gateway.queues.settle(source.binding, epoch, disposition, ranges, done)
 
     def _settled(self, ids: list[int], problem: Problem | None) -> None:
         if problem is None:
@@ -238,9 +249,9 @@ class Outbound:
             self._held_bytes = size
 
     def _send_some(self, run: Run, begun: list[tuple[int, int]]) -> bool:
-        """Deal with the run's next messages that are alike. Returns False if they must wait."""
+        """Send or skip the run's next messages with one head. Returns False if they must wait."""
         room = self.window - len(self._in_flight) - len(self._completing)
-        # One that was sent before may have an id of its own, so each is looked at alone.
+        # A resumed message may have its own packet id, so then messages go one at a time.
         most = 1 if self._resumed or room < 1 else room
         head, end = uniform_run(run.envelopes, run.sent, min(len(run.envelopes), run.sent + most))
         mapped, count = self.writer.map_head(head), end - run.sent
@@ -295,12 +306,12 @@ class Outbound:
             max(envelope.expiry_ms(mapped.timing, stamp_ms), stamp_ms + LIFETIME_MS_MIN) <= now_ms
         )
 
-    def _skip(self, run: Run, count: int, verdict: MessageDisposition) -> bool:
+    def _skip(self, run: Run, count: int, disposition: MessageDisposition) -> bool:
         span = run.sequence, run.sequence + count
-        if verdict is MessageDisposition.ACK:
+        if disposition is MessageDisposition.ACK:
             run.skipped += range(*span)
         else:
-            self._client.gateway.queues.settle(run.source.binding, run.epoch, verdict, [span])
+            self._client.gateway.queues.settle(run.source.binding, run.epoch, disposition, [span])
         run.sent += count
         return True
 

@@ -1,4 +1,4 @@
-"""The packets that a client sends, and the protocol's numbers."""
+"""The decoded forms of the packets that a client sends, and the protocol's constants."""
 
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -124,9 +124,9 @@ class Connect:
 
 @dataclass(slots=True)
 class Publishes:
-    """Neighbouring PUBLISH packets that differ only in id and payload.
+    """Consecutive PUBLISH packets that differ only in id and payload.
 
-    Topic and properties stay as they came, so that what is made of them can be cached.
+    The topic and the properties stay encoded, so that the result of decoding them can be cached.
     """
 
     qos: int
@@ -139,7 +139,7 @@ class Publishes:
 
 @dataclass(slots=True)
 class Acks:
-    """Neighbouring packets of one kind: PUBACK, PUBREC, PUBREL or PUBCOMP."""
+    """Consecutive packets of one kind: PUBACK, PUBREC, PUBREL or PUBCOMP."""
 
     kind: Kind
     ids: list[int]

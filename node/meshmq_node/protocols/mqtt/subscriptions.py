@@ -1,4 +1,7 @@
-"""One client's subscriptions: making them, answering for them, and taking them up again."""
+"""Handles SUBSCRIBE and UNSUBSCRIBE, and restores the subscriptions of a resumed session.
+
+Each filter is validated and stored in the log here. active_subscriptions.py puts it into effect.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -44,7 +47,7 @@ class Subscriptions:
         self._has_logged_refusal = False  # Only the first is logged, so no client floods the log.
 
     def restore(self, session: MqttSession, done: Callable[[Problem | None], None]) -> None:
-        """Take up the session's ordinary filters, which get no message before the CONNACK."""
+        """Restore the session's ordinary filters. They get no messages before the CONNACK."""
         stored = reversed(session.subscriptions.values())
         left = [each for each in stored if not each.filter.startswith(filters.QUEUE_PREFIXES)]
 
@@ -74,9 +77,10 @@ class Subscriptions:
         )
 
     def subscribe(self, packet: packets.Subscribe) -> None:
-        """The client's next packet waits for the log, so it may publish to what it has just asked.
+        """Handle a SUBSCRIBE. Raises Violation.
 
-        Raises Violation.
+        The client's next packet waits until the log has the subscriptions, so that the client can
+        publish to them at once.
         """
         for each in packet.requests:
             if each.no_local and each.filter.startswith(filters.SHARE_PREFIX):
@@ -103,19 +107,20 @@ class Subscriptions:
         """Raises Refused."""
         client, forbidden_now = self._client, []
         if (pause := client.gateway.access.pause(client.login)) is not None:
-            raise Refused(pause)  # It must not pass for the loss of each subscription's right.
+            # Otherwise a pause would look like lost rights, and remove every subscription.
+            raise Refused(pause)
         for subscription in stored:
             client.gateway.count_work(work.RESUME_NS)
             try:
                 self._check(filters.parse(subscription.filter), subscription.qos)
-            except Refused:  # It was allowed when it was made, and must not keep the client out.
+            except Refused:  # The filter was allowed when it was made, so it is dropped, not fatal.
                 forbidden_now.append(subscription.filter)
             else:
                 self._active.add(subscription)
-        self._withdraw(forbidden_now)
+        self._remove_from_log(forbidden_now)
 
-    def _withdraw(self, texts: list[str]) -> None:
-        """One command takes them all, since each command may make the session's queue afresh."""
+    def _remove_from_log(self, texts: list[str]) -> None:
+        """Remove filters in one command, since each command may rebuild the session's queue."""
         if texts:
             self._log_later(commands.Unsubscribe(self._client.attachment.client, texts))
 
@@ -137,7 +142,11 @@ class Subscriptions:
             self._subscribed(progress, validated, Subscribed([None] * len(wanted), 0))
 
     def _can_wait(self, needs_log: bool) -> bool:
-        """Without a quorum, direct subscriptions in a session that will not last go on."""
+        """Whether to wait for the log before answering.
+
+        Without a quorum, direct subscriptions in a session that is not persistent take effect at
+        once.
+        """
         return needs_log or self._client.is_persistent or self._client.gateway.has_quorum
 
     def _log_later(self, command: commands.MqttCommand) -> None:
@@ -148,7 +157,7 @@ class Subscriptions:
     def _validate(
         self, request: packets.Request, identifier: int, at: int
     ) -> Subscription | Problem:
-        # The count lets the node send its heartbeats in the midst of a long packet.
+        # Counting the work lets the node send its heartbeats during a long packet.
         self._client.gateway.count_work(work.RESUME_NS)
         if at >= self._active.filters_max:
             return too_many("filters in a session", self._active.filters_max)
@@ -212,7 +221,7 @@ class Subscriptions:
                 try:
                     self._active.add(
                         stored if stored and stored == each else each
-                    )  # One copy will do.
+                    )  # Reuse the stored object, to save memory.
                     if search and each.wants_retained:
                         recalls.append(self._active.new_recall(each, "", result.serial))
                     results.append(each.qos)
@@ -220,7 +229,7 @@ class Subscriptions:
                     results.append(error.problem)
                     self._active.remove(each.filter)
                     refused_here.append(each.filter)
-        self._withdraw([text for text in refused_here if not self._active.has(text)])
+        self._remove_from_log([text for text in refused_here if not self._active.has(text)])
         if len(results) < len(packet.requests):
             self._subscribe_slice(progress)
             return
@@ -231,7 +240,10 @@ class Subscriptions:
             self._client.release()
 
     def _catch_up(self, answer: "partial[None]", recalls: list[Recall]) -> None:
-        """What another node retained before it knew of a direct subscription must be found here."""
+        """Catch up with the log before searching for a direct subscription's retained messages.
+
+        Another node may have retained a message before it knew of the subscription.
+        """
         client = self._client
         gateway = client.gateway
         if gateway.has_peers and gateway.has_quorum and any(each.sink for each in recalls):

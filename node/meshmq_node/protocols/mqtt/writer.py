@@ -27,8 +27,8 @@ class Writer:
         "_alias_maximum",
         "_aliases",
         "_client",
-        "_gated_bytes",
-        "_gates",
+        "_held_back",
+        "_held_back_bytes",
         "_pieces",
         "_small",
     )
@@ -36,16 +36,17 @@ class Writer:
     def __init__(self, client: Client, alias_maximum: int) -> None:
         self._client = client
         self._alias_maximum = min(alias_maximum, _ALIASES_MAX)
-        self._aliases: dict[bytes, bytes] = {}  # By name, as properties.
+        self._aliases: dict[bytes, bytes] = {}  # Each topic's alias, encoded as a property.
         self._pieces: list[Piece] = []
-        self._small: list[bytes] = []  # They will be joined, and follow those.
-        # A QoS 2 message waits until its id is in the log, and all after it waits with it.
-        self._gates: list[list[Piece]] = []
-        self._gated_bytes = 0
+        self._small: list[bytes] = []  # Small pieces, to be joined and put after `_pieces`.
+        # Output that is held back. A QoS 2 message waits until its id is in the log, and all later
+        # output waits behind it.
+        self._held_back: list[list[Piece]] = []
+        self._held_back_bytes = 0
 
     @property
     def unwritten_bytes(self) -> int:
-        return self._gated_bytes + self._client.socket.unwritten_bytes
+        return self._held_back_bytes + self._client.socket.unwritten_bytes
 
     @property
     def has_aliases(self) -> bool:
@@ -65,7 +66,7 @@ class Writer:
         ids: Iterable[int] = (),
         dup: bool = False,
     ) -> bool:
-        """The messages are of one size. Returns False if that is more than the client takes."""
+        """Encode messages of one size. Returns False if they are over the client's size limit."""
         retain = options.retain is Retain.ALWAYS or (
             mapped.retain and options.retain is Retain.AS_PUBLISHED
         )
@@ -113,19 +114,19 @@ class Writer:
         """`begun` has the id and the sequence of each new QoS 2 message."""
         client = self._client
         if begun and client.is_persistent:
-            self._gates.append([])
-            client.commit(Exchanges(client.attachment.client, begun=begun), self._open_gate)
+            self._held_back.append([])
+            client.commit(Exchanges(client.attachment.client, begun=begun), self._release_held_back)
         for piece in pieces:
-            if self._gates:
-                self._gates[-1].append(piece)
-                self._gated_bytes += len(piece)
+            if self._held_back:
+                self._held_back[-1].append(piece)
+                self._held_back_bytes += len(piece)
                 client.socket.hold_output(len(piece))
             else:
                 client.socket.write(piece)
 
-    def _open_gate(self, _: object) -> None:
-        for piece in self._gates.pop(0):
-            self._gated_bytes -= len(piece)
+    def _release_held_back(self, _: object) -> None:
+        for piece in self._held_back.pop(0):
+            self._held_back_bytes -= len(piece)
             self._client.socket.hold_output(-len(piece))
             self._client.socket.write(piece)
 

@@ -1,1 +1,1 @@
-"""The native protocol. Its codec is `meshmq.wire`, which the client shares."""
+"""The native protocol. Start at handler.py. The codec is `meshmq.wire`, shared with clients."""

@@ -1,4 +1,4 @@
-"""The node's side of one native connection: bytes in, bytes out. No I/O."""
+"""Serves one native connection: it decodes frames and passes them to the gateway. No I/O."""
 
 from collections.abc import Callable
 from functools import partial
@@ -27,9 +27,9 @@ from meshmq_node.transport.sockets import LOGIN_S_MAX, ClientSocket
 
 STREAMS_MAX = 100_000
 _MANAGING_MAX = 64
-_CONSUMER_BYTES_MAX = 2**20  # Of unwritten output, beyond which a queue's messages wait on disk.
-_DIRECT_BYTES_MAX = 16 * 2**20  # Beyond this, direct messages are dropped.
-_OUTPUT_BYTES_MAX = 96 * 2**20  # Beyond this, the client is not even reading its answers.
+_CONSUMER_BYTES_MAX = 2**20  # With this much unwritten, a queue's messages wait on disk.
+_DIRECT_BYTES_MAX = 16 * 2**20  # With this much unwritten, direct messages are dropped.
+_OUTPUT_BYTES_MAX = 96 * 2**20  # With this much unwritten, the client has stopped reading.
 
 _Publishing = wire.Publish | wire.PublishDirect
 Manage = Callable[[Login, wire.Manage, Callable[[wire.Done], None]], None]
@@ -95,10 +95,11 @@ class NativeHandler:
         self._timeout_s = heartbeat_timeout_s
         self._hello: wire.Hello | None = None
         self._login: Login | None = None
-        self._held: wire.ClientFrame | None = None  # Until the node has room for it.
-        self._silent_s = 0.0  # Counted in ticks, so that a node that was frozen blames no client.
+        self._held: wire.ClientFrame | None = None  # A frame that waits for room in the log.
+        # Silence is counted in ticks, so that a node that was frozen does not blame its clients.
+        self._silent_s = 0.0
         self._age_s = self._warn_at_s = 0.0
-        self._has_logged = False  # Until it has, a flush needs no quorum.
+        self._has_used_log = False  # Until this is true, a flush needs no quorum.
         socket.write(self._reader.preamble)
 
     def send(self, frame: wire.Frame) -> None:
@@ -124,7 +125,8 @@ class NativeHandler:
         try:
             while not self.is_over and (frame := self._next_frame()) is not None:
                 if self._login and self._must_wait(frame):
-                    # Held here, it goes with the connection if the client turns to another node.
+                    # The frame is held here and not in the batcher, so that it is dropped with the
+                    # connection if the client moves to another node.
                     self._held = frame
                     self.socket.pause()
                     return
@@ -181,7 +183,8 @@ class NativeHandler:
 
     def disconnected(self) -> None:
         self.is_over, self._held = True, None
-        self._reader = wire.reader()  # It may hold a large frame, and we may live on in callbacks.
+        # Free the buffer, because callbacks may keep this handler alive.
+        self._reader = wire.reader()
         self._gateway.access.leave(self)
         for number in list(self.streams):
             self._cancel(number, None, None)
@@ -236,26 +239,26 @@ class NativeHandler:
                 adds_to_log = isinstance(frame, wire.Consume)
             case wire.Cancel():
                 adds_to_log = isinstance(self.streams.get(frame.stream), Binding)
-                self._cancel(frame.stream, self._answerer(frame.request), frame.seen)
+                self._cancel(frame.stream, self._done_callback(frame.request), frame.seen)
             case wire.Manage():
                 self._start_managing(login, frame)
             case wire.Flush():
-                adds_to_log = self._has_logged
+                adds_to_log = self._has_used_log
                 self._flush(login, frame.request)
             case wire.Hello():
                 raise invalid("frame", "A connection takes only one Hello.")
-        self._has_logged |= adds_to_log
+        self._has_used_log |= adds_to_log
         if adds_to_log and gateway.is_full(self.client):
             self.socket.pause()
 
-    def _answerer(self, request: int) -> Callable[[Problem | None], None]:
+    def _done_callback(self, request: int) -> Callable[[Problem | None], None]:
         return lambda problem: self.send(wire.Done(request, problem))
 
     def _flush(self, login: Login, request: int) -> None:
-        if not self._has_logged:
+        if not self._has_used_log:
             self.send(wire.Done(request))
         elif self._gateway.has_quorum:
-            self._gateway.flush(login, self._answerer(request))
+            self._gateway.flush(login, self._done_callback(request))
         else:
             self.send(wire.Done(request, outcome_unknown("The node has no quorum")))
 
@@ -276,12 +279,12 @@ class NativeHandler:
 
     def _answer(self, outcomes: list[wire.Outcome] | Problem) -> None:
         if isinstance(outcomes, Problem):
-            self.end(outcomes, retry=True)  # The resend that follows will find out.
+            self.end(outcomes, retry=True)  # The client learns the outcome when it resends.
         else:
             self.send(wire.Receipts(outcomes))
 
     def _settle(self, frame: wire.Settle) -> None:
-        done = self._answerer(frame.request) if frame.request else None
+        done = self._done_callback(frame.request) if frame.request else None
         if isinstance(binding := self.streams.get(frame.stream), Binding):
             self._gateway.queues.settle(binding, frame.epoch, frame.verdict, frame.ranges, done)
         elif done is not None:

@@ -1,4 +1,4 @@
-"""Messaging over HTTP, as docs/rest.md describes it."""
+"""Messaging over HTTP, as docs/rest.md describes it. `install` lists the routes and handlers."""
 
 from functools import partial
 
@@ -17,7 +17,7 @@ _PUBLISH_PARAMETERS = "tenant", "mandatory", ACCESS_TOKEN
 
 
 def install(app: web.Application, gateway: Gateway) -> None:
-    """Call it after the API is installed, whose routes must not be taken for topics."""
+    """Add the routes. Install the management API first, so its paths are not taken for topics."""
     waits = Waits()
     publishing, pulling = Publishing(gateway, waits), Pulling(gateway, waits)
     events = Events(gateway, waits, pulling)

@@ -1,7 +1,7 @@
-"""Which topic a path stands for.
+"""Decides which topic a request's path names, if it names one.
 
-Solace takes any path as a topic. Its port serves nothing else, but ours also serves the API, where
-a misspelt call that became a message would be answered 200 and change nothing.
+Solace takes any path as a topic, because its port serves nothing else. Our port also serves the
+management API, where a misspelt call that became a message would get a 200 and change nothing.
 """
 
 import re
@@ -30,7 +30,7 @@ def topic_of(request: web.Request) -> str:
 
 
 class MistypedCalls:
-    """Tells a path that was meant as a call, and is misspelt, from a topic."""
+    """Tells a misspelt API call from a topic."""
 
     def __init__(self, routes: Iterable[tuple[str, str]]) -> None:
         """`routes` are the API's methods and paths, with `{…}` for each name in a path."""
@@ -57,7 +57,7 @@ class MistypedCalls:
         return self._is_management(levels)
 
     def _is_management(self, levels: list[str]) -> bool:
-        """The call may have lost its prefix, gained a proxy's, or have a slip in it."""
+        """Detect a management call that lacks its prefix, has a proxy's prefix, or has a typo."""
         for at in range(min(len(levels), 5)):
             before, call = levels[:at], levels[at:]
             has_version = bool(before) and bool(_VERSION.fullmatch(before[-1]))
@@ -88,7 +88,7 @@ def _fits(levels: Sequence[str], shape: Sequence[str]) -> bool:
 
 
 def _is_near(word: str, known: Iterable[str]) -> bool:
-    """Whether one slip of the fingers, or none, makes one of the known words into this one."""
+    """Whether the word is one of the known words, or is one typing mistake away from one."""
     return any(_is_one_typo(word, each) for each in known if abs(len(word) - len(each)) <= 1)
 
 
@@ -100,7 +100,10 @@ def _is_one_typo(one: str, other: str) -> bool:
 
 
 class BareTopics(web.DynamicResource):
-    """Takes what no other route does. What it declines gets the 404 or 405 that it would have."""
+    """Takes as a topic any path that no other route matches.
+
+    A misspelt call gets its 404 or 405.
+    """
 
     def __init__(self, router: web.UrlDispatcher) -> None:
         super().__init__(r"/{rest:[\s\S]*}")

@@ -22,7 +22,7 @@ _BACKLOG_BYTES_MAX = 4 * 2**20
 _MESSAGE_OVERHEAD_BYTES = 250
 _MESSAGE_NS = 1000
 _BURST_BYTES = 2**16
-_BURST_MESSAGES = 200  # About as many as that holds, at most.
+_BURST_MESSAGES = 200  # Roughly the most messages that fit in `_BURST_BYTES`.
 _SILENCE_S_MAX = 15.0  # Proxies end a stream that is quiet for long.
 _COMMENT = b": alive\n\n"
 _HEADERS = {
@@ -109,7 +109,7 @@ class Events:
                 backlog.close()
 
     async def of_queue(self, request: web.Request) -> web.StreamResponse:
-        """One pull after another."""
+        """Stream a queue by making one pull after another."""
         login, options = login_of(request), pulling.options_of(request, path_after(request, 2))
         with self._waits.open(request) as wait:
             pull = await self._pulls.open(login, options, wait)
@@ -136,7 +136,7 @@ async def _relay(pull: Pull, wait: Wait, response: web.StreamResponse) -> None:
 
 @contextlib.asynccontextmanager
 async def _streaming(wait: Wait) -> AsyncIterator[web.StreamResponse]:
-    """The status has been sent by then, so a problem becomes the last event."""
+    """Stream a response. Its status is sent first, so a later problem becomes the last event."""
     response = web.StreamResponse(headers=_HEADERS)
     response.force_close()
     with contextlib.suppress(ConnectionError):

@@ -1,4 +1,4 @@
-"""The parameters in a request's URL."""
+"""Parses and checks the query parameters of a request."""
 
 from aiohttp import web
 

@@ -42,19 +42,19 @@ class Publishing:
         with self._counting_refusal():
             topic = topic_of(request)
             is_mandatory = parameters.flag(request, "mandatory")
-            order, login = message_headers.read(request.headers.items()), login_of(request)
-            if order.client_id:
-                login = replace(login, client_id=order.client_id)
-            if is_mandatory and not order.is_persistent:
+            options, login = message_headers.read(request.headers.items()), login_of(request)
+            if options.client_id:
+                login = replace(login, client_id=options.client_id)
+            if is_mandatory and not options.is_persistent:
                 message = "A direct message gets no answer, so it cannot be mandatory."
                 raise invalid("setting", message)
-            header, limit = envelope.encode_header(order.header), self._gateway.body_bytes_max
+            header, limit = envelope.encode_header(options.header), self._gateway.body_bytes_max
             body = await read_body(request, limit, lambda size: body_too_large(size, limit))
-        if order.reply_wait_ms is None:
+        if options.reply_wait_ms is None:
             packed = envelope.pack(topic.encode(), header, body)
-            once = _once(login, order.idempotency_key, topic, body)
-            del body  # Else every waiting publisher would hold its message twice.
-            return json_response(await self._send(login, order, packed, is_mandatory, once))
+            once = _once(login, options.idempotency_key, topic, body)
+            del body  # Otherwise every waiting publisher would hold its message twice.
+            return json_response(await self._send(login, options, packed, is_mandatory, once))
         with self._counting_refusal():
             await check_tenant(self._gateway, login)
         with (
@@ -62,22 +62,22 @@ class Publishing:
             self._replies.expecting(login, wait.notify) as inbox,
         ):
             # Responders written for JMS or MQTT expect a correlation id to echo.
-            given, token = order.header.correlation_id, inbox.address.rpartition("/")[2]
+            given, token = options.header.correlation_id, inbox.address.rpartition("/")[2]
             asking = msgspec.structs.replace(
-                order.header,
+                options.header,
                 reply_to=inbox.address,
                 correlation_id=token if given is None else given,
             )
             packed = envelope.pack(topic.encode(), envelope.encode_header(asking), body)
-            await self._send(login, order, packed, is_mandatory, None)
+            await self._send(login, options, packed, is_mandatory, None)
             del body, packed
             limits.release_body(request)
             try:
-                await wait.until(lambda: inbox.reply, order.reply_wait_ms / 1000)
+                await wait.until(lambda: inbox.reply, options.reply_wait_ms / 1000)
             except MeshMQError as error:
                 raise _no_reply(topic, "in time. " + error.problem.message) from None
             if inbox.reply is None:
-                raise _no_reply(topic, f"within {order.reply_wait_ms:,} ms.")
+                raise _no_reply(topic, f"within {options.reply_wait_ms:,} ms.")
             response, body = responses.response_for(*inbox.reply)
             await responses.send(wait, response, body)
             return response
@@ -85,17 +85,18 @@ class Publishing:
     async def _send(
         self,
         login: Login,
-        order: message_headers.PublishOptions,
+        options: message_headers.PublishOptions,
         packed: bytes,
         mandatory: bool,
         once: IdempotencyKey | None,
     ) -> dict[str, object]:
         gateway = self._gateway
-        if not order.is_persistent:
+        if not options.is_persistent:
             await self._send_direct(login, packed)
             return {"id": None, "queues": 0, "sites": 0}
         with self._counting_refusal():
-            # With a key, only the log knows whether the message was stored before the disk filled.
+            # With an idempotency key, only the log knows whether the message was stored before the
+            # disk filled.
             if once is None and (node := gateway.node_with_full_disk) is not None:
                 raise MeshMQError(disk_full(node))
             await waiting.room_in_log(gateway, login.client)
@@ -135,7 +136,7 @@ class Publishing:
 
     @contextlib.contextmanager
     def _counting_refusal(self) -> Iterator[None]:
-        """For what precedes the gateway, which counts its own."""
+        """Count a refusal that happens before the gateway is called. The gateway counts its own."""
         try:
             yield
         except MeshMQError as error:
@@ -144,7 +145,7 @@ class Publishing:
 
 
 async def check_tenant(gateway: Gateway, login: Login) -> None:
-    """It needs no quorum for a tenant that this node knows. Raises MeshMQError."""
+    """Raise MeshMQError if the tenant does not exist. A known tenant needs no quorum."""
     if not gateway.queries.has_tenant(login.tenant):
         await waiting.room_in_log(gateway)
         problem: Problem | None = await waiting.callback(partial(gateway.check_tenant, login))
@@ -153,7 +154,10 @@ async def check_tenant(gateway: Gateway, login: Login) -> None:
 
 
 def _once(login: Login, key: str | None, topic: str, body: bytes) -> IdempotencyKey | None:
-    """Headers are left out of the fingerprint, since a retry may well have a new time stamp."""
+    """Hash the idempotency key, and make a fingerprint of the message.
+
+    The fingerprint leaves out the headers, because a retry may have a new time stamp.
+    """
     if key is None:
         return None
     fingerprint = sha256(topic.encode() + b"\0")

@@ -1,4 +1,4 @@
-"""One pull: a consumer that is served once, and lasts until what it was given is settled."""
+"""One pull: a consumer that gets one batch of messages, and lasts until they are settled."""
 
 import asyncio
 import os
@@ -34,7 +34,7 @@ class PullOptions:
     count: int
     selector: str
     hold_s: float
-    releases: bool = False  # What is left unsettled has not failed.
+    releases: bool = False  # If true, a message left unsettled does not count as a failure.
 
 
 class Pulled(NamedTuple):
@@ -45,21 +45,21 @@ class Pulled(NamedTuple):
     past: Past
 
 
-def read_receipt(receipt: str, tenant: str, verdict: MessageDisposition) -> Redeem:
+def read_receipt(receipt: str, tenant: str, disposition: MessageDisposition) -> Redeem:
     """Raises InvalidInput."""
     if not (found := RECEIPT.fullmatch(receipt)):
         message = f"{quoted(receipt)} is not a receipt. Nothing was settled."
         raise invalid("receipt", message, "Use the MeshMQ-Receipt of a pull, not the message's id.")
     node, number, ticket, sequence = found.groups()
     which = None if sequence is None else int(sequence)
-    return Redeem(tenant, node, int(number), bytes.fromhex(ticket), which, verdict)
+    return Redeem(tenant, node, int(number), bytes.fromhex(ticket), which, disposition)
 
 
 class Pull:
     def __init__(
         self, gateway: Gateway, login: Login, options: PullOptions, wait: Wait, pulls: "set[Pull]"
     ) -> None:
-        """It is in `pulls` until it is over. Raises Refused."""
+        """Bind to the queue. The pull stays in `pulls` until it is over. Raises Refused."""
         self.is_over = False
         self._gateway, self._login, self._options, self._pulls = gateway, login, options, pulls
         self._wait: Wait = wait
@@ -73,12 +73,12 @@ class Pull:
 
     @property
     def has_room(self) -> bool:
-        """The site gives a pull little, so one that has begun reads all of it."""
+        """A pull's batch is small, so once it has begun it is read whatever memory is left."""
         return bool(self._messages) or self._wait.throttle.has_memory
 
     @property
     def is_active(self) -> bool:
-        """If not, it stands by while another consumer has the exclusive queue."""
+        """False while the pull stands by, because another consumer has the exclusive queue."""
         return self._binding.epoch != 0
 
     def _bind(self) -> Binding:
@@ -93,17 +93,20 @@ class Pull:
         )
 
     def receipt(self, message: Pulled | None = None) -> str:
-        """For one message, or all. It says where the consumer is, so any node can act on it."""
+        """Return the receipt for one message, or for the whole pull.
+
+        A receipt names the consumer and its node, so that any node can settle it.
+        """
         whole = f"{self._gateway.node_id}-{self._binding.number}-{self._binding.ticket.hex()}"
         return whole if message is None else f"{whole}-{message.sequence}"
 
     async def start(self) -> None:
-        """Wait until it is bound. Raises MeshMQError."""
+        """Wait until the consumer is bound. Raises MeshMQError."""
         if not await self._wait.until(self._has_started, waiting.ANSWER_S_MAX):
             raise MeshMQError(_NO_ANSWER)
 
     async def take(self, seconds: float) -> list[Pulled]:
-        """Wait for its messages. From then on the hold runs. Raises MeshMQError."""
+        """Wait for the pull's messages, and start the hold timer. Raises MeshMQError."""
         if not await self._wait.until(self._is_filled, seconds):
             await self._finish_selecting()
             if not await self._wait.until(self._is_filled, 0):
@@ -117,7 +120,7 @@ class Pull:
         return messages
 
     async def _finish_selecting(self) -> None:
-        """However short the wait, a message that was there all along must be found."""
+        """Finish applying the selector, so that even a short wait finds a queued message."""
         binding, gateway = self._binding, self._gateway
         if binding.selector and binding.epoch:
             await waiting.until(
@@ -135,13 +138,13 @@ class Pull:
         return self._has_started() and bool(self._messages) and not self._binding.unsent
 
     def abandon(self) -> None:
-        """The client's doing: whatever it was given, and has not settled, has failed once more."""
+        """End the pull because of its client. Messages that it took and left count one failure."""
         if self._end():
             has_failed = self._expiry is not None and not self._options.releases
             self._gateway.queues.unbind(self._binding, seen=None if has_failed else [])
 
     def withdraw(self) -> None:
-        """The node's doing, which is no message's fault."""
+        """End the pull for the node's own reasons, so that no message counts a failure."""
         if self._end():
             self._gateway.queues.unbind(self._binding, seen=[])
 
@@ -164,7 +167,8 @@ class Pull:
 
     def activity(self, epoch: int) -> None:
         self._release_messages()
-        if self._expiry is not None:  # Its receipts are void. The core is in mid-step, so not now.
+        # The receipts are now void. The core is in the middle of a step, so unbind afterwards.
+        if self._expiry is not None:
             asyncio.get_running_loop().call_soon(self.withdraw)
 
     def deliver(
@@ -172,7 +176,8 @@ class Pull:
     ) -> None:
         size = sum(map(len, envelopes)) + len(envelopes) * _MESSAGE_OVERHEAD_BYTES
         if not self._messages and self._binding.unsent:
-            size += _PULL_BYTES  # For the rest, which it will take whatever room is left.
+            # Reserve memory for the rest of the batch, which is always accepted.
+            size += _PULL_BYTES
         self._wait.throttle.output.add(size)
         self._held_bytes += size
         self._messages += (
@@ -185,7 +190,7 @@ class Pull:
         self._release_messages()
         if problem != SPENT:
             self._problem = problem
-        elif self._expiry is None:  # Its messages were deleted before the client saw them.
+        elif self._expiry is None:  # The messages were deleted before the client saw them.
             self._binding = self._bind()
             return
         self._end()

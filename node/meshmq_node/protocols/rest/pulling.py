@@ -1,4 +1,4 @@
-"""POST /PULL/<queue>, and POST /ACK/<receipt> with its like."""
+"""POST /PULL/<queue>, and POST /ACK, /NACK, /REJECT and /RELEASE with a receipt."""
 
 from functools import partial
 
@@ -48,7 +48,7 @@ class Pulling:
         self._pulls: set[Pull] = set()
 
     async def open(self, login: Login, options: PullOptions, wait: Wait) -> Pull:
-        """Return a pull that is bound, and is the caller's to abandon. Raises MeshMQError."""
+        """Return a bound pull, which the caller must abandon if it fails. Raises MeshMQError."""
         await waiting.room_in_log(self._gateway, login.client)
         if len(self._pulls) >= PULLS_MAX:
             raise MeshMQError(_TOO_MANY)
@@ -71,7 +71,7 @@ class Pulling:
                     return web.Response(status=204, headers=headers)
                 is_batch = "max" in request.query
                 response, body = _batch(pull, messages) if is_batch else _single(pull, messages[0])
-                del messages  # A slow reader is to cost only one copy.
+                del messages  # A slow reader should cost only one copy of the messages.
                 is_sent = await responses.send(wait, response, body)
                 return response
             finally:
@@ -79,9 +79,9 @@ class Pulling:
                     pull.abandon()
 
     async def settle(self, request: web.Request) -> web.Response:
-        verdict = MessageDisposition[request.match_info["verb"].upper()]
+        disposition = MessageDisposition[request.match_info["verb"].upper()]
         login = login_of(request)
-        command = read_receipt(path_after(request, 1), login.tenant, verdict)
+        command = read_receipt(path_after(request, 1), login.tenant, disposition)
         await waiting.room_in_log(self._gateway, login.client)
         result: object = await waiting.callback(
             partial(self._gateway.queues.settle_pull, login, command)

@@ -1,4 +1,4 @@
-"""Where the replies to this node's HTTP requests come in."""
+"""Receives the replies for HTTP requests that wait for one."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from meshmq_node.statemachine.access.users import ADMIN
 
 @dataclass(slots=True)
 class PendingReply:
-    address: str  # The request's own, so that a responder need echo nothing.
+    address: str  # Unique to the request, so that a responder need not echo an id.
     arrived: Callable[[], None]
     reply: tuple[Stamp, bytes] | None = None
 
@@ -25,7 +25,7 @@ class _Inbox:
 
     def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
         for offset, packed in enumerate(envelopes):
-            pending = self.pending.pop(topic_of(packed), None)  # Of several, the first counts.
+            pending = self.pending.pop(topic_of(packed), None)  # Only the first reply counts.
             if pending is not None:
                 pending.reply = stamp.skip(offset), packed
                 pending.arrived()
@@ -33,7 +33,7 @@ class _Inbox:
 
 
 class Replies:
-    """A tenant keeps one subscription, since each new one empties its cache of matches."""
+    """Keeps one subscription per tenant, because each new one would empty the cache of matches."""
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
@@ -43,7 +43,8 @@ class Replies:
     def expecting(self, login: Login, arrived: Callable[[], None]) -> Iterator[PendingReply]:
         """The tenant must exist. Raises Refused."""
         if (inbox := self._inboxes.get(login.tenant)) is None:
-            # It serves all of the tenant's users, so it is the node's, with a mark that none has.
+            # The inbox serves all of the tenant's users, so it belongs to the node, under a user
+            # name that no real user can have.
             own = Login(login.tenant, "#rest", "", ADMIN, is_operator=True)
             inbox = _Inbox(self._gateway.inbox_prefix(own))
             self._gateway.subscribe(own, [f"{inbox.prefix}*"], inbox, lambda: None)

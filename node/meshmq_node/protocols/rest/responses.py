@@ -1,4 +1,4 @@
-"""A message as the answer to an HTTP request."""
+"""Presents a message as an HTTP response, or as a JSON document."""
 
 import contextlib
 import time
@@ -31,7 +31,7 @@ def response_for(stamp: Stamp, packed: bytes) -> tuple[web.StreamResponse, bytes
 
 
 def document_for(stamp: Stamp, packed: bytes, past: Past = _NO_PAST) -> dict[str, object]:
-    """As the API shows a stored message, less what only a queue can say of it."""
+    """Return a message as the management API shows it, without the fields about its queue."""
     document = message_json.message(Seen(0, stamp, packed, None, past, 0), None)
     del document["state"], document["truncated"]
     if past.dead_letter is not None:
@@ -40,7 +40,7 @@ def document_for(stamp: Stamp, packed: bytes, past: Past = _NO_PAST) -> dict[str
 
 
 async def send(wait: Wait, response: web.StreamResponse, body: bytes) -> bool:
-    """Return whether the client's socket took all of it."""
+    """Send a response, and return whether the client's socket took all of it."""
     response.content_length = len(body)
     with contextlib.suppress(ConnectionError):
         await wait.send(response, body)

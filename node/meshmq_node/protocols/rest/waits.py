@@ -1,4 +1,4 @@
-"""Requests that are held open: how many, for how long, and what if the client stops reading."""
+"""Holds HTTP requests open, within limits on their number and on how slowly a client reads."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ WAITS_MAX = 10_000
 _POLL_S = 0.5  # aiohttp does not tell a handler that its client has gone.
 _STALL_S_MAX = 30.0
 _PIECE_BYTES = 2**16
-_MESSAGE_COST_S = 0.00003  # To show one as JSON.
+_MESSAGE_COST_S = 0.00003  # The cost of encoding one message as JSON.
 _PIECE_COST_S = 0.0001
 
 _TOO_MANY = Problem(
@@ -39,7 +39,10 @@ class Wait:
         await limits.wait_for_scheduler(self._request, _PIECE_COST_S + messages * _MESSAGE_COST_S)
 
     async def until(self, condition: Callable[[], object], seconds: float) -> bool:
-        """Return whether it came true in time. Raises MeshMQError if the client or node leaves."""
+        """Return whether the condition came true in time.
+
+        Raises MeshMQError if the client disconnects or the node stops.
+        """
         loop = asyncio.get_running_loop()
         deadline = loop.time() + seconds
         while True:
@@ -58,7 +61,7 @@ class Wait:
             timer.cancel()
 
     async def send(self, response: web.StreamResponse, data: bytes) -> None:
-        """Raises ConnectionError, having hung up, if the client goes or stops reading."""
+        """Send data. If the client leaves or stops reading, close it and raise ConnectionError."""
         await response.prepare(self._request)
         view = memoryview(data)
         self.throttle.output.add(len(data))

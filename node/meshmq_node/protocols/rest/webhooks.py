@@ -1,4 +1,4 @@
-"""The validation handshake of CloudEvents' webhook specification, in which a target consents."""
+"""Answers the validation handshake of the CloudEvents webhook specification."""
 
 import re
 
@@ -14,7 +14,7 @@ _SENDER = re.compile(r"[!-~]{1,255}")
 
 
 async def validate(gateway: Gateway, request: web.Request) -> web.Response:
-    """Consent is given in the answer, so the sender's callback is never called."""
+    """Consent to deliveries in the response itself, so the sender's callback is never called."""
     topic, rate = topic_of(request), "*"
     # Senders may leave their credentials out of the handshake. Each delivery still needs them.
     if (login := request.get(LOGIN)) is not None:
