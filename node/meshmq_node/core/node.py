@@ -247,14 +247,14 @@ class Core:
         else:
             self.fan_out.deliver(tenant, stamp, envelopes)
 
-    def deliver_site_to_site(self, letter: frames.SiteToSite) -> None:
-        if letter.subject is frames.Subject.TRACING:
+    def deliver_site_to_site(self, frame: frames.SiteToSite) -> None:
+        if frame.subject is frames.Subject.TRACING:
             with contextlib.suppress(InvalidInput):  # The neighbour only relayed it.
-                self.tracer.receive(letter)
-        elif letter.subject is frames.Subject.TRAFFIC:
-            self.on_traffic_frame(letter)
+                self.tracer.receive(frame)
+        elif frame.subject is frames.Subject.TRAFFIC:
+            self.on_traffic_frame(frame)
         elif self._duties.forwarder is not None:
-            self._duties.forwarder.receive(letter, has_disk_room=self.roster.full_disk is None)
+            self._duties.forwarder.receive(frame, has_disk_room=self.roster.full_disk is None)
 
     def step(self, *, is_stirred: bool = True) -> None:
         """It is not stirred if the only input since the last step was peers' frames, and syncs.

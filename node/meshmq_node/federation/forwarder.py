@@ -89,20 +89,20 @@ class Forwarder:
         self._links: dict[str, _Link] = {}
         self._sweeper = Sweeper(state, batcher, bodies)
 
-    def receive(self, letter: SiteToSite, *, has_disk_room: bool) -> None:
-        link = self._links.get(letter.origin.site)
-        if link is None or link.incarnation != letter.origin.incarnation:
+    def receive(self, frame: SiteToSite, *, has_disk_room: bool) -> None:
+        link = self._links.get(frame.origin.site)
+        if link is None or link.incarnation != frame.origin.incarnation:
             return
         try:
-            match content := wire.decode(forwarding_frames.decoder, letter.payload):
+            match content := wire.decode(forwarding_frames.decoder, frame.payload):
                 case Status():
                     self._take_status(link, content)
                 case InterestPiece() if not self._batcher.has_no_memory(SITE[0]):
-                    self._take_interest(letter, content)
+                    self._take_interest(frame, content)
                 case Export() if has_disk_room:
-                    self._take_export(link, letter.origin.site, content)
+                    self._take_export(link, frame.origin.site, content)
         except InvalidInput as error:
-            log.warning("ignored a site's letter", peer_site=letter.origin.site, reason=str(error))
+            log.warning("ignored a site's letter", peer_site=frame.origin.site, reason=str(error))
 
     def step(self) -> bool:
         """Returns whether more could be sent at once."""
@@ -185,18 +185,18 @@ class Forwarder:
             for piece in link.interest.take(self._history, state, held, heard.staged, now):
                 self._post(site.name, piece)
 
-    def _take_interest(self, letter: SiteToSite, piece: InterestPiece) -> None:
-        site = self._state.sites.get(letter.origin.site)
+    def _take_interest(self, frame: SiteToSite, piece: InterestPiece) -> None:
+        site = self._state.sites.get(frame.origin.site)
         if (
             site
-            and site.incarnation == letter.origin.incarnation
+            and site.incarnation == frame.origin.incarnation
             and piece.version <= site.interest_version
         ):
             return
         # A bad one would otherwise be in the log, where every node would meet it at every start.
         for _, _, subscription in piece.added:
             topics.check_subscription(subscription, on_queue=True)
-        origin = letter.origin.site, letter.origin.incarnation
+        origin = frame.origin.site, frame.origin.incarnation
         command = commands.SiteInterest(*origin, *msgspec.structs.astuple(piece))
         # The pieces before the last are only put by, and take effect with it.
         items = piece.piece * forwarding_frames.PIECE_ITEMS + len(piece.added) + len(piece.removed)

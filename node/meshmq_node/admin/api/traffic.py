@@ -92,9 +92,9 @@ class TrafficSurvey:
             "unanswered_sites": sorted({own.site, *self._status.known_sites()} - sites.keys()),
         }
 
-    def receive(self, letter: SiteToSite) -> None:
+    def receive(self, frame: SiteToSite) -> None:
         with contextlib.suppress(InvalidInput):  # The neighbour only relayed it.
-            site, content = letter.origin.site, wire.decode(_decoder, letter.payload)
+            site, content = frame.origin.site, wire.decode(_decoder, frame.payload)
             if isinstance(content, Answer):
                 if site in (found := self._asked.get(content.token, {})):
                     found[site] = content.traffic

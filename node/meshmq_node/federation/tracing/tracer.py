@@ -110,9 +110,9 @@ class Tracer:
     def close(self, inquiry: Inquiry) -> None:
         del self._inquiries[inquiry.question.token]
 
-    def receive(self, letter: SiteToSite) -> None:
+    def receive(self, frame: SiteToSite) -> None:
         """Raises InvalidInput."""
-        site, content = letter.origin.site, wire.decode(_decoder, letter.payload)
+        site, content = frame.origin.site, wire.decode(_decoder, frame.payload)
         if isinstance(content, Answer):
             if (inquiry := self._inquiries.get(content.token)) is not None:
                 inquiry.findings[site] = content.findings
