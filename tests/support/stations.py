@@ -23,7 +23,7 @@ class Station:
 
     def __init__(self, name: str, wires: deque) -> None:
         self.name = name
-        self.topics, self.letters = [], []
+        self.topics, self.site_payloads = [], []
         self.sent = []  # To whom, and the very bytes.
         self.refusals = {}
         self.congested = False
@@ -53,8 +53,8 @@ class Station:
     def deliver_direct(self, tenant, stamp, envelopes, share):
         self.topics += [envelope.topic_of(each).decode() for each in envelopes]
 
-    def deliver_site_to_site(self, letter):
-        self.letters.append(letter.payload)
+    def deliver_site_to_site(self, site_to_site):
+        self.site_payloads.append(site_to_site.payload)
 
 
 class Net(dict):

@@ -56,7 +56,7 @@ def piece(*items, version=1):
     return InterestPiece(0, version, list(items), [], 0, 1)
 
 
-async def test_no_letter_can_stop_a_node_or_leave_an_entry_that_it_cannot_apply(mesh):
+async def test_no_frame_can_stop_a_node_or_leave_an_entry_that_it_cannot_apply(mesh):
     eu = await start_site(mesh, 1)
     await put_queue(eu, "q", "t")
     forwarding = [

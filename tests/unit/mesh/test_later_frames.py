@@ -18,7 +18,7 @@ from tests.support.stations import STAMP, Net
 from tests.support.waiting import eventually
 
 ORIGIN = Origin("a", "a-life", None)
-ADVERT, INTEREST, DIRECT, LETTER, GREETING, NEW_KIND = 1, 2, 4, 5, 6, 99
+ADVERT, INTEREST, DIRECT, SITE_TO_SITE, GREETING, NEW_KIND = 1, 2, 4, 5, 6, 99
 NEW_SUBJECT = 77
 LATER = [{"trace": b"\x01"}, "more"]
 LONG_ZERO = Raw(b"\xcd\x00\x00")  # Decoding it and encoding it again would shorten it.
@@ -28,7 +28,7 @@ def longer(frame, later=LATER) -> bytes:
     return encode([*decode(encode(frame)), *later])
 
 
-def letter(tag=LETTER, subject=NEW_SUBJECT, *, hops=0, site="c", later=()) -> bytes:
+def site_to_site(tag=SITE_TO_SITE, subject=NEW_SUBJECT, *, hops=0, site="c", later=()) -> bytes:
     return encode([tag, ORIGIN, site, "", subject, False, b"body", hops, *later])
 
 
@@ -36,7 +36,7 @@ def new_kind(hops=0, site="c") -> bytes:
     return encode([NEW_KIND, ORIGIN, site, "", {"x": LONG_ZERO}, False, [1], hops, LONG_ZERO])
 
 
-UNREADABLE = pytest.mark.parametrize("make", [letter, new_kind])
+UNREADABLE = pytest.mark.parametrize("make", [site_to_site, new_kind])
 
 
 def arrive(net, payload, tag=None):
@@ -77,7 +77,7 @@ def test_an_unreadable_frame_is_relayed_as_it_came_and_counted_where_it_ends(mak
     net = Net("a1-b1 b1-c2 c2-c1")
     net["c2"].link_state.set_version("c1", 2)
     assert arrive(net, make()) == {"b1-c2": make(hops=1), "c2-c1": make(hops=2)}
-    assert (unreadable(net), net["c1"].letters) == ({"c1": 1}, [])
+    assert (unreadable(net), net["c1"].site_payloads) == ({"c1": 1}, [])
 
 
 @UNREADABLE
@@ -86,27 +86,27 @@ def test_an_unreadable_frame_goes_no_further_than_the_hop_limit(make):
 
 
 def test_an_unreadable_frame_that_left_out_its_hop_count_is_given_one():
-    short = encode(decode(letter())[:-1])
-    assert arrive(Net("a1-b1 b1-c1"), short) == {"b1-c1": letter(hops=1)}
+    short = encode(decode(site_to_site())[:-1])
+    assert arrive(Net("a1-b1 b1-c1"), short) == {"b1-c1": site_to_site(hops=1)}
 
 
 @UNREADABLE
 def test_a_link_at_version_1_is_sent_only_what_that_version_reads(make):
     net = greeted()
     assert (arrive(net, make()), unreadable(net)) == ({}, {"b1": 1})
-    arrive(net, letter(subject=Subject.TRACING))
-    assert net["c1"].letters == [b"body"]
+    arrive(net, site_to_site(subject=Subject.TRACING))
+    assert net["c1"].site_payloads == [b"body"]
 
 
 def test_a_peer_is_taken_for_version_1_until_it_says_otherwise_on_this_connection():
     net = Net("a1-b1 b1-b2 b2-c1")
-    assert arrive(net, letter()) == {}
+    assert arrive(net, site_to_site()) == {}
     net["b1"].link_state.set_version("b2", 2)
-    assert arrive(net, letter()).keys() == {"b1-b2", "b2-c1"}
+    assert arrive(net, site_to_site()).keys() == {"b1-b2", "b2-c1"}
     net.cut("b1", "b2")
     net.join("b1", "b2")
     net.settle()
-    assert (arrive(net, letter()), unreadable(net)) == ({}, {"b1": 2, "c1": 1})
+    assert (arrive(net, site_to_site()), unreadable(net)) == ({}, {"b1": 2, "c1": 1})
 
 
 @pytest.mark.parametrize(("theirs", "agreed"), [((1, 1), 1), ((1, 2), 2), ((2, 9), 2)])
@@ -138,12 +138,12 @@ def test_an_unknown_kind_with_no_destination_is_counted_and_dropped(fields):
         encode([]),
         encode({"tag": NEW_KIND}),
         encode([ADVERT, "a1"]),
-        encode([DIRECT, *decode(letter())[1:]]),
-        encode([LETTER, ORIGIN, "c", "", NEW_SUBJECT, False, ["not bytes"], 0]),
+        encode([DIRECT, *decode(site_to_site())[1:]]),
+        encode([SITE_TO_SITE, ORIGIN, "c", "", NEW_SUBJECT, False, ["not bytes"], 0]),
         encode([GREETING, {}, "1-2"]),
-        letter(subject="name"),
-        letter(hops=-1),
-        letter()[:-3],
+        site_to_site(subject="name"),
+        site_to_site(hops=-1),
+        site_to_site()[:-3],
     ],
 )
 def test_a_malformed_frame_of_a_known_kind_is_still_refused(payload):
@@ -154,11 +154,13 @@ def test_a_malformed_frame_of_a_known_kind_is_still_refused(payload):
 
 
 @pytest.mark.parametrize("count", [1, 7, 8, 2**16])
-def test_fields_appended_to_a_letter_are_relayed_and_the_letter_is_delivered(count):
+def test_fields_appended_to_a_site_to_site_frame_are_relayed_and_it_is_delivered(count):
     net, later = Net("a1-b1 b1-c1"), [LONG_ZERO] * count
-    sent, relayed = (letter(subject=Subject.TRACING, hops=hops, later=later) for hops in (0, 1))
+    sent, relayed = (
+        site_to_site(subject=Subject.TRACING, hops=hops, later=later) for hops in (0, 1)
+    )
     assert arrive(net, sent) == {"b1-c1": relayed}
-    assert net["c1"].letters == [b"body"]
+    assert net["c1"].site_payloads == [b"body"]
 
 
 def test_fields_appended_to_direct_messages_follow_every_part_of_them():
@@ -232,13 +234,13 @@ async def test_a_real_node_relays_between_later_sites_and_keeps_its_links(mesh):
         await eventually(has_routes)
         last = SiteToSite(ORIGIN, "old", "", Subject.TRACING, False, b"last")
         for site in ("eu", "old", "c"):
-            a.send(letter(site=site))
+            a.send(site_to_site(site=site))
             a.send(new_kind(site=site))
         a.send(encode([NEW_KIND]))
         a.send(longer(last))
         await eventually(lambda: a.downs or any(b"last" in each for each in old.heard))
         assert a.downs == 0
-        await eventually(lambda: {letter(hops=1), new_kind(hops=1)} <= set(c.heard))
+        await eventually(lambda: {site_to_site(hops=1), new_kind(hops=1)} <= set(c.heard))
         (passed,) = (each for each in map(decode, old.heard) if each[1] == decode(encode(ORIGIN)))
         assert passed[6:] == [b"last", 1, *LATER]
         versions = {site: link["version"] for site, link in (await links()).items()}

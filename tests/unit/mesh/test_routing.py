@@ -79,11 +79,13 @@ def test_direct_messages_for_a_congested_peer_are_dropped_and_counted():
     assert (net.publish("a1", "t"), net["a1"].router.counters["direct_dropped"]) == ([], 1)
 
 
-def test_a_letter_is_relayed_to_the_leader_of_its_site():
+def test_a_site_to_site_frame_is_relayed_to_the_leader_of_its_site():
     net = Net("a1-b1 b1-c2 c2-c1")
     net["a1"].router.send_to_site("c", Subject.FORWARDING, b"hello", urgent=False)
     net.settle()
-    assert {name: each.letters for name, each in net.items() if each.letters} == {"c1": [b"hello"]}
+    assert {name: each.site_payloads for name, each in net.items() if each.site_payloads} == {
+        "c1": [b"hello"]
+    }
 
 
 @given(st.randoms(use_true_random=True))
@@ -132,10 +134,10 @@ def test_a_site_applies_its_import_list_although_the_sender_has_not_heard_of_it(
 def test_a_frame_goes_no_further_than_the_hop_limit(hops, arrivals):
     net = Net("a1-b1 b1-c1")
     direct = Direct(ORIGIN, "default", STAMP, [PACKED], ("c",), hops=hops)
-    letter = SiteToSite(ORIGIN, "c", "", Subject.FORWARDING, False, b"", hops)
-    net.wires += ("a1", "b1", direct), ("a1", "b1", letter)
+    site_to_site = SiteToSite(ORIGIN, "c", "", Subject.FORWARDING, False, b"", hops)
+    net.wires += ("a1", "b1", direct), ("a1", "b1", site_to_site)
     net.settle()
-    assert len(net["c1"].topics) == len(net["c1"].letters) == arrivals
+    assert len(net["c1"].topics) == len(net["c1"].site_payloads) == arrivals
     assert net["b1"].router.counters["direct_dropped"] == 1 - arrivals
 
 
