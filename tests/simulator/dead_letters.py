@@ -68,10 +68,10 @@ class DeadLetters:
     def finish(self, stored):
         """`stored` has the messages of each queue that is replayed into."""
         for queue, names in stored.items():
-            verdicts = self._workshop.verdicts[queue]
+            dispositions = self._workshop.dispositions[queue]
             for name in names:
                 if (
-                    MessageDisposition.ACK not in verdicts[name]
+                    MessageDisposition.ACK not in dispositions[name]
                     and name not in self._unreplayed[queue]
                 ):
                     raise Violation(f"loss: a replay took {name} from {queue}, for good")

@@ -301,7 +301,7 @@ def favour(plant, patch):
         patch.setattr(workshop, "GRACES_MS", [max(workshop.GRACES_MS)])
     if plant is freeing_the_key_of_a_message_that_will_expire:
         patch.setattr(workshop, "TTLS_MS", [None, 35])
-        patch.setattr(workshop, "VERDICT_WEIGHTS", [45, 45, 5, 5])
+        patch.setattr(workshop, "DISPOSITION_WEIGHTS", [45, 45, 5, 5])
     if plant is obeying_a_deposed_leader:
         # A node that catches up from a snapshot drops the batches that it had sent.
         patch.setattr("tests.simulator.world.SNAPSHOTS_AFTER_BYTES", [2**20])

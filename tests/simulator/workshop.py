@@ -25,7 +25,7 @@ RED, NOT_RED = "colour = 'red'", "colour <> 'red'"
 COLOURED = "colour IS NOT NULL"
 GRACES_MS = [400, 3000]
 TTLS_MS = [None] * 5 + [20]
-VERDICT_WEIGHTS = [70, 20, 5, 5]
+DISPOSITION_WEIGHTS = [70, 20, 5, 5]
 _LOG_AGE_MS = 3_600_000
 
 QUEUES = {
@@ -55,7 +55,7 @@ class Workshop:
         self.site = site
         self.headers = {}  # By the message's name, as are the rest.
         self.fates = {}
-        self.verdicts = defaultdict(lambda: defaultdict(set))  # By queue first.
+        self.dispositions = defaultdict(lambda: defaultdict(set))  # By queue first.
         self.reasons = defaultdict(set)
         self.overtaken = set()  # Jobs whose successor came while they were unsettled.
         self.connections = {}
@@ -129,7 +129,7 @@ class Workshop:
         # A delayed job takes its turn when it is due, which only the log can tell.
         for other, before in self.headers.items() if not header.delay_ms else ():
             is_ahead = other < name and before.key == header.key and not before.delay_ms
-            if is_ahead and not self.verdicts["jobs"][other] & {
+            if is_ahead and not self.dispositions["jobs"][other] & {
                 MessageDisposition.ACK,
                 MessageDisposition.REJECT,
             }:
@@ -259,7 +259,9 @@ class Workshop:
         self._submit(commands.PutReplayLog(TENANT, None))
 
     def _unacknowledged(self, queue, names):
-        return [name for name in names if MessageDisposition.ACK not in self.verdicts[queue][name]]
+        return [
+            name for name in names if MessageDisposition.ACK not in self.dispositions[queue][name]
+        ]
 
     def _check_temporary(self):
         """It loses only what it held when its grace period ran out."""
@@ -275,14 +277,16 @@ class Workshop:
 
     def _check_jobs(self, accepted):
         for name in accepted:
-            verdicts, reasons = self.verdicts["jobs"][name], self.reasons[name]
-            if MessageDisposition.ACK not in verdicts and not self.verdicts["failed"][name]:
+            dispositions, reasons = self.dispositions["jobs"][name], self.reasons[name]
+            if MessageDisposition.ACK not in dispositions and not self.dispositions["failed"][name]:
                 raise Violation(f"loss: {name} was neither acknowledged nor dead-lettered")
             # The successor of a dead letter rightly goes on. The log has checked that it waited.
             if name in self.overtaken and not reasons:
                 raise Violation(f"order: the next message with the key of {name} overtook it")
             is_early = "expired" in reasons and not self.headers[name].ttl_ms
-            if is_early or ("rejected" in reasons and MessageDisposition.REJECT not in verdicts):
+            if is_early or (
+                "rejected" in reasons and MessageDisposition.REJECT not in dispositions
+            ):
                 raise Violation(f"dead letter: {name} was given the reasons {reasons}")
 
     def _check_history(self, replay, values):
@@ -373,8 +377,8 @@ class Worker(Client):
 
     def _settle(self, socket, frame, offset, name):
         if socket is self.socket:
-            verdict, at = MessageDisposition.ACK, frame.sequence + offset
+            disposition, at = MessageDisposition.ACK, frame.sequence + offset
             if self.queue == "jobs" and not self.is_careful:
-                (verdict,) = self._random.choices(list(MessageDisposition), VERDICT_WEIGHTS)
-            self._workshop.verdicts[self.queue][name].add(verdict)
-            socket.send(wire.Settle(0, 1, frame.epoch, verdict, [(at, at + 1)]))
+                (disposition,) = self._random.choices(list(MessageDisposition), DISPOSITION_WEIGHTS)
+            self._workshop.dispositions[self.queue][name].add(disposition)
+            socket.send(wire.Settle(0, 1, frame.epoch, disposition, [(at, at + 1)]))

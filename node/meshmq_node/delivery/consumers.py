@@ -198,7 +198,7 @@ class Consumers:
         self,
         binding: Binding,
         epoch: int,
-        verdict: MessageDisposition,
+        disposition: MessageDisposition,
         ranges: list[Range],
         done: Finished | None,
     ) -> None:
@@ -210,9 +210,11 @@ class Consumers:
             if done is not None:
                 done(stale_epoch(binding.queue, epoch) if result == STALE else _problem(result))
 
-        lingers = done is None and verdict is MessageDisposition.ACK and self._has_slack(binding)
+        lingers = (
+            done is None and disposition is MessageDisposition.ACK and self._has_slack(binding)
+        )
         self._batcher.submit(
-            Settle(binding.number, epoch, verdict, ranges),
+            Settle(binding.number, epoch, disposition, ranges),
             settled,
             source=binding.source,
             lingers=lingers,
@@ -348,8 +350,10 @@ class Consumers:
             return
         # These may be other users' too, so what this one may not read is kept as dead.
         is_shared = binding.queue.startswith((ENDPOINT_PREFIX, GROUP_PREFIX))
-        verdict = MessageDisposition.REJECT if is_shared else MessageDisposition.ACK
-        self.settle(binding, binding.epoch, verdict, [(sequence, sequence + len(envelopes))], None)
+        disposition = MessageDisposition.REJECT if is_shared else MessageDisposition.ACK
+        self.settle(
+            binding, binding.epoch, disposition, [(sequence, sequence + len(envelopes))], None
+        )
         self.meters.recount(binding)
 
     def review(self) -> None:

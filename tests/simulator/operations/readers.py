@@ -126,16 +126,16 @@ class _Reading(Connection):
             self.host.later(0.5, self._settle, epoch, start, names)
             return
         is_rejected = reader.queue in WORK_QUEUES and random.random() < 0.05
-        verdict = MessageDisposition.REJECT if is_rejected else MessageDisposition.ACK
+        disposition = MessageDisposition.REJECT if is_rejected else MessageDisposition.ACK
         for place in () if is_rejected else enumerate(names, start):
             self._world.checks.acknowledged.add((reader.site, reader.tenant, reader.queue, *place))
         if "ticket" not in self._terms:
             spans = [(start, start + len(names))]
-            self.host.feed(self._gateway.queues.settle, self._binding, epoch, verdict, spans)
+            self.host.feed(self._gateway.queues.settle, self._binding, epoch, disposition, spans)
             self.started()
             return
         host = random.choice([each for each in reader.site.hosts if each.is_up])
         receipt = reader.tenant, self.host.core.me.id, self._binding.number, self._terms["ticket"]
         for sequence in range(start, start + len(names)):
-            command = Redeem(*receipt, sequence, verdict)
+            command = Redeem(*receipt, sequence, disposition)
             host.feed(host.gateway.queues.settle_pull, self.login, command, lambda result: None)

@@ -18,7 +18,7 @@ def ignore(*arguments):
     pass
 
 
-def settled(*, credit=100, count=1, verdict=MessageDisposition.ACK, done=None, **settings):
+def settled(*, credit=100, count=1, disposition=MessageDisposition.ACK, done=None, **settings):
     """Return a node whose consumer has just settled its first message, and that queue."""
     node = MemoryNode()
     changes = QueueChanges(subscriptions=("t",), **settings)
@@ -28,7 +28,7 @@ def settled(*, credit=100, count=1, verdict=MessageDisposition.ACK, done=None, *
     binding = node.gateway.queues.bind(LOGIN, "q", credit, sink)
     node.gateway.publishers.publish(LOGIN, [envelope.pack(b"t", b"", b"")] * count, ignore)
     node.settle()
-    node.gateway.queues.settle(binding, binding.epoch, verdict, [(0, 1)], done)
+    node.gateway.queues.settle(binding, binding.epoch, disposition, [(0, 1)], done)
     for _ in range(3):
         node.step()
     return node, node.core.state.find_queue("default", "q")
@@ -57,7 +57,7 @@ def test_it_goes_ahead_of_whatever_follows_it():
     [
         {"credit": 1},
         {"count": 51},
-        {"verdict": MessageDisposition.REJECT},
+        {"disposition": MessageDisposition.REJECT},
         {"done": ignore},
         {"order_by_key": True},
         {"ack_timeout_ms": 60_000},

@@ -315,8 +315,10 @@ def some_command(site: Site, random):
     ]
     for consumer in bound[:3]:
         start = next(iter(consumer.in_flight), (0, 0))[0] + small
-        verdict = random.choice(list(MessageDisposition))
-        choices.append(Settle(consumer.number, consumer.epoch, verdict, [(start, start + count)]))
+        disposition = random.choice(list(MessageDisposition))
+        choices.append(
+            Settle(consumer.number, consumer.epoch, disposition, [(start, start + count)])
+        )
     return random.choice(choices + [Unbind(each.number) for each in bound[-1:]])
 
 

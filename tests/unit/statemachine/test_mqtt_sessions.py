@@ -157,9 +157,11 @@ def some_command(state, random, node, number):
         random.choice([commands.NodeLost(node, 1), commands.Release("far", name, "life", number)]),
     ]
     for each in queue.consumers[:1]:
-        verdict = random.choice(list(MessageDisposition))
-        choices.append(Settle(each.number, each.epoch, verdict, [(0, number)]))
-        choices.append(commands.Redeem(name, each.node, each.number, each.ticket, None, verdict))
+        disposition = random.choice(list(MessageDisposition))
+        choices.append(Settle(each.number, each.epoch, disposition, [(0, number)]))
+        choices.append(
+            commands.Redeem(name, each.node, each.number, each.ticket, None, disposition)
+        )
     return random.choice(choices)
 
 

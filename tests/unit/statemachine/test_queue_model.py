@@ -196,23 +196,27 @@ class Queues(RuleBasedStateMachine):
     @rule(
         pick=picks,
         length=st.integers(1, 3),
-        verdict=st.sampled_from([*MessageDisposition, MessageDisposition.NACK]),
+        disposition=st.sampled_from([*MessageDisposition, MessageDisposition.NACK]),
     )
-    def settle(self, pick, length, verdict):
+    def settle(self, pick, length, disposition):
         model = self.model
         first = _one_of([each for each in model.messages if each.holder], pick)
         number, start = first.holder, self._sequence(first)
         for message in [
             each for each in model.held_by(number) if 0 <= self._sequence(each) - start < length
         ]:
-            if verdict is MessageDisposition.ACK:
+            if disposition is MessageDisposition.ACK:
                 model.last_acknowledged = max(model.last_acknowledged, message.place)
-            if verdict in (MessageDisposition.ACK, MessageDisposition.REJECT):
-                model.remove(message, "rejected" if verdict is MessageDisposition.REJECT else None)
+            if disposition in (MessageDisposition.ACK, MessageDisposition.REJECT):
+                model.remove(
+                    message, "rejected" if disposition is MessageDisposition.REJECT else None
+                )
             else:
-                model.requeue(message, is_failure=verdict is MessageDisposition.NACK, how="nack")
+                model.requeue(
+                    message, is_failure=disposition is MessageDisposition.NACK, how="nack"
+                )
         command = commands.Settle(
-            number, self._consumer(number).epoch, verdict, [(start, start + length)]
+            number, self._consumer(number).epoch, disposition, [(start, start + length)]
         )
         assert self._run(command) is None
 

@@ -121,19 +121,19 @@ def settle(state: State, boot: Boot, command: Settle) -> Problem | None:
     consumer = boot.consumers.get(command.consumer)
     if consumer is None or not is_current(consumer, command.epoch):
         return STALE  # A replaced consumer may still be running, but its messages have a new owner.
-    queue, verdict = consumer.queue, command.verdict
+    queue, disposition = consumer.queue, command.verdict
     for named in command.ranges:
         for start, end in queue.take_back(consumer, *named):
-            if verdict is MessageDisposition.ACK:
+            if disposition is MessageDisposition.ACK:
                 queue.counters.acknowledged += end - start
                 if end > queue.acknowledged_end and state.version > 1:
                     queue.acknowledged_end = end
                 message_lifecycle.remove(state, queue, start, end, Event.ACKNOWLEDGED)
-            elif verdict is MessageDisposition.REJECT:
+            elif disposition is MessageDisposition.REJECT:
                 message_lifecycle.dead_letter(state, queue, start, end, "rejected")
             else:
                 message_lifecycle.requeue(
-                    state, queue, start, end, is_failure=verdict is MessageDisposition.NACK
+                    state, queue, start, end, is_failure=disposition is MessageDisposition.NACK
                 )
     return None
 
