@@ -13,7 +13,7 @@ yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
 
 def confirm(consequence: str, question: str) -> None:
-    """Raise MeshMQError unless the user agrees. `consequence` says what is lost, with no full stop."""
+    """Raise MeshMQError unless the user agrees. `consequence` is a sentence with no full stop."""
     if not os.isatty(0):
         message = f"{consequence}, and there is no terminal to ask on. Nothing was deleted."
         raise MeshMQError(Problem("not-confirmed", message, "Pass --yes to go ahead."))
