@@ -200,7 +200,7 @@ def test_the_topics_seen_are_bounded_and_the_busy_ones_stay():
             topics += (b"%d/%d" % (second, start + n) for n in range(1000))
             topic_statistics.record("default", [envelope.pack(each, b"", b"") for each in topics])
         ((_, counts),) = topic_statistics.take(second)
-        book.note(counts, second)
+        book.record_topics(counts, second)
         assert len(book.seen) <= SEEN_TOPICS_MAX
     assert book.seen[b"busy"] == (120, 18) and b"#P2P/INBOX/x" not in book.seen
 

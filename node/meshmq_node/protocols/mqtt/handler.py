@@ -75,9 +75,7 @@ class MqttHandler:
         self._handshake: Handshake | None = None  # Set from the CONNECT until the CONNACK.
         self._client: Client | None = None
         self._parts: _OpenSession | None = None
-        self._restoring: _OpenSession | None = (
-            None  # Holds the parts while the session's filters are restored.
-        )
+        self._restoring: _OpenSession | None = None  # Holds the parts while filters are restored.
         self._next: Packet | None = None  # A packet that waits for room in the log.
         self._refusal: Problem | None = None
         self._is_logging_in = self._is_reading = self._has_hung_up = False
