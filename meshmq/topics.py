@@ -10,12 +10,13 @@ TOPIC_BYTES_MAX = 250
 TOPIC_LEVELS_MAX = 128
 QUEUE_NAME_CHARACTERS_MAX = 200
 
-QUEUE_PREFIX = "#P2P/QUE/"  # A topic that starts so names a queue, and matches no subscription.
-INBOX_PREFIX = "#P2P/INBOX/"  # A reply address: then the site, the node's id, and a token.
+QUEUE_PREFIX = "#P2P/QUE/"  # A topic with this prefix names a queue, and matches no subscription.
+INBOX_PREFIX = "#P2P/INBOX/"  # Starts a reply address. The site, the node's id and a token follow.
 NO_EXPORT_PREFIX = "#noexport/"
 SHARE_PREFIX = "#share/"
 DEAD_MESSAGE_QUEUE = "#DEAD_MSG_QUEUE"
-TEMPORARY_PREFIX = "#P2P/QTMP/"  # These six start the names of queues.
+# These six prefixes start the names of the broker's own kinds of queue.
+TEMPORARY_PREFIX = "#P2P/QTMP/"
 ENDPOINT_PREFIX = "#ENDPOINT/"
 OUTBOX_PREFIX = "#OUTBOX/"
 SESSION_PREFIX = "#MQTT/"
@@ -78,7 +79,10 @@ def check_subscription(subscription: str, *, on_queue: bool = False) -> None:
 
 
 def check_new_patterns(patterns: Iterable[str], stored: Iterable[str] = ()) -> None:
-    """Raise InvalidInput for one that would not match what it seems to, unless it is `stored`."""
+    """Raise InvalidInput for a pattern that would not match what it seems to.
+
+    Patterns that are already `stored` are let through.
+    """
     if not (doubtful := [each for each in patterns if each != _as_meant(each)]):
         return
     known = set(stored)
@@ -94,7 +98,7 @@ def check_new_patterns(patterns: Iterable[str], stored: Iterable[str] = ()) -> N
 
 
 def _split_prefixes(pattern: str) -> tuple[str, str]:
-    """Return `!` and `#noexport/`, where it has them, and the rest. Neither has space round it."""
+    """Split a pattern into its `!` and `#noexport/` prefixes, and the rest. Both are stripped."""
     prefixes, rest = "", pattern.strip()
     for prefix in ("!", NO_EXPORT_PREFIX):
         if rest.startswith(prefix):
@@ -103,6 +107,7 @@ def _split_prefixes(pattern: str) -> tuple[str, str]:
 
 
 def _as_meant(pattern: str) -> str:
+    """Return the pattern that was probably meant: trimmed, and with native wildcards for MQTT's."""
     prefixes, rest = _split_prefixes(pattern)
     if "#" not in rest and "+" not in rest:
         return prefixes + rest
@@ -114,12 +119,12 @@ def _as_meant(pattern: str) -> str:
 
 
 def level_count(subscriptions: Iterable[str]) -> int:
-    """A level costs a few hundred bytes in a tree, so limits count these as well."""
+    """Count levels, which limits cover too, since each costs a few hundred bytes in a tree."""
     return sum([subscription.count("/") + 1 for subscription in subscriptions])
 
 
 def share_of(subscription: str) -> str:
-    """Return what the members of a shared subscription have in common, or "" for another."""
+    """Return what the members of a shared subscription have in common, or "" if not shared."""
     if not subscription.startswith("#"):
         return ""
     plain = subscription.removeprefix(NO_EXPORT_PREFIX)

@@ -1,8 +1,8 @@
-"""What the log holds: batches of commands.
+"""The commands that the log holds, and the batch that carries them.
 
-These are stored, so tags and the order of fields are fixed. New fields go last, with defaults,
-and formats.py lists them. Commands are in the order of their tags. MQTT and rules have theirs in
-mqtt/ and rules/.
+Commands are stored, so their tags and the order of their fields are fixed, and the audit log shows
+their class names. New fields go last, with defaults, and formats.py lists them. The classes are in
+the order of their tags. The commands of MQTT and of rules are in mqtt/ and rules/.
 """
 
 from msgspec import Struct
@@ -26,9 +26,10 @@ from meshmq_node.statemachine.settings import (
 )
 from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS, ForwardingFlags, Routing
 
-UNNUMBERED = -1  # In place of a batch's number: a leader appended it itself, and never resends it.
+UNNUMBERED = -1  # The number of a batch that a leader appended itself, and so never resends.
 
-# tenant, queue, one of its subscriptions. With no tenant, it is part of the site's import list.
+# A tenant, a queue, and one of the queue's subscriptions. An item with no tenant is part of the
+# site's import list.
 Interest = tuple[str, str, str]
 
 
@@ -37,14 +38,14 @@ class Base(Struct, array_like=True, forbid_unknown_fields=True):
 
 
 class Barrier(Base, tag=0):
-    """A node that has applied it has applied all that was answered before it.
+    """Changes nothing. A node that has applied it has applied all that was answered before it.
 
-    Like any entry it moves the time on, so it is also the tick that makes timers fire.
+    Like any entry, a barrier advances the log's time, so it is also the tick that fires timers.
     """
 
 
 class ProducerSequence(Struct, array_like=True, forbid_unknown_fields=True):
-    """A native client's numbers, by which a resend is recognised."""
+    """A native client's sequence numbers, by which a resend is recognised."""
 
     producer: bytes
     sequence: int
@@ -66,12 +67,14 @@ class Publish(Base, tag=1):
     envelopes: list[bytes]
     numbering: ProducerSequence | None = None
     mandatory: bool = False
-    refusal: Problem | None = None  # The node's own, logged so that a resend gets it too.
-    large: bool = False  # The one envelope goes on in the Part commands just before.
+    # The node's own refusal, which is logged so that a resend gets the same answer.
+    refusal: Problem | None = None
+    large: bool = False  # The single envelope continues in the Part commands just before this one.
     once: IdempotencyKey | None = None
     sender: Sender | None = None
     source: Source | None = None
-    is_direct: bool = False  # Its publisher gets no answer, so it is stored wherever it fits.
+    # The publisher gets no answer, so the message is stored wherever it fits.
+    is_direct: bool = False
 
     @property
     def is_retained(self) -> bool:
@@ -79,6 +82,8 @@ class Publish(Base, tag=1):
 
 
 class Part(Base, tag=2):
+    """A piece of a large message, which the next Publish or Import marked `large` completes."""
+
     data: bytes
 
 
@@ -89,20 +94,21 @@ class Bind(Base, tag=3):
     credit: int
     client_id: str
     selector: str = ""
-    owner: bytes = b""  # It proves the client to a temporary queue.
+    owner: bytes = b""  # Proves that the client owns a temporary queue.
     create: QueueDeclaration | None = None
     replay: ReplayPlan | None = None
-    ticket: bytes = b""  # See tickets.py.
-    is_metered: bool = False  # It gets only as many messages as it is granted.
+    ticket: bytes = b""  # See apply/pull_tickets.py.
+    is_metered: bool = False  # The consumer gets only as many messages as Grant allows.
     claim: LeaseClaim | None = None  # For a temporary queue.
 
 
 class Unbind(Base, tag=4):
     consumer: int
     epoch: int = 0
-    seen: list[tuple[int, int]] = []  # Of that epoch's messages, those that count as failed.
+    seen: list[tuple[int, int]] = []  # The messages of that epoch that count as failed.
     is_final: bool = False  # The client meant to go, and its temporary queue goes too.
-    is_interrupted: bool = False  # Its node ended it, and its client may be working on the rest.
+    # The node ended the consumer, whose client may still be working on the other messages.
+    is_interrupted: bool = False
 
 
 class Settle(Base, tag=5):
@@ -121,7 +127,8 @@ class PutQueue(Base, tag=7):
     tenant: str
     name: str
     changes: QueueChanges
-    replace: bool  # Create it, or start from the defaults. Otherwise it must exist.
+    # If true, create the queue or start from the defaults. If false, the queue must exist.
+    replace: bool
 
 
 class DeleteQueue(Base, tag=8):
@@ -180,18 +187,20 @@ class Release(Base, tag=13):
 
 class PutPolicy(Base, tag=14):
     policy: Policy
-    replaces: Policy | None = None  # It is void unless this is still the policy.
+    replaces: Policy | None = None  # The command is refused unless this is still the policy.
 
 
 class PutLink(Base, tag=15):
     name: str
     settings: LinkSettings | None  # None removes it.
-    keys: tuple[bytes, ...] | None = None  # Of its own secrets. None keeps what it has.
+    # The keys of the link's own secrets. None keeps the present ones.
+    keys: tuple[bytes, ...] | None = None
 
 
 class ForgetSite(Base, tag=16):
     site: str
-    keeps_messages: bool = False  # As dead letters. Version 1 discarded them.
+    # If true, its outboxes' messages become dead letters. Version 1 discarded them.
+    keeps_messages: bool = False
 
 
 class Matched(Base, tag=17):
@@ -246,7 +255,7 @@ class Replayed(Base, tag=24):
     tenant: str
     queue: str
     queue_id: int
-    replay: int  # Its first sequence in the queue, which tells it from any other.
+    replay: int  # The replay's first sequence in the queue, which tells it from any other replay.
     start: int
     end: int
     matches: list[tuple[int, int, DeliveryAttributes]]
@@ -262,8 +271,9 @@ class PutUser(Base, tag=26):
     name: str
     user: User | None  # None deletes it.
     only: list[str] | None = None  # The fields to change in one that exists. None replaces it.
-    keeps_password: bool = False  # The old one too.
-    # The hashes from which the new ones were worked out. With others by now, it is refused.
+    keeps_password: bool = False  # Keep the present password, and the old one too.
+    # The hashes from which the new ones were worked out. If the user has others by now, the command
+    # is refused.
     expected_password_hashes: tuple[str, ...] | None = None
 
 
@@ -291,13 +301,14 @@ class DeleteTenant(Base, tag=31):
 
 
 class Reclaim(Base, tag=32):
-    """An outbox's messages before `end` become dead letters."""
+    """Turns an outbox's messages before `end` into dead letters."""
 
     site: str
     tenant: str
     stream: str
     end: int
-    is_forgotten: bool = False  # The other site. If not, it has refused them.
+    # True if the other site was forgotten, and false if it refused the messages.
+    is_forgotten: bool = False
 
 
 class RaiseVersion(Base, tag=33):
@@ -315,20 +326,21 @@ class Precondition(Struct, frozen=True, array_like=True, forbid_unknown_fields=T
 class Guard(Base, tag=34):
     """Conditions on the next command of the batch, which is void unless all of them hold."""
 
-    term: int | None = None  # The entry is of this term.
-    deadline_ms: int | None = None  # The log's time has not passed this.
-    seen_index: int | None = None  # No later entry made an object that the command names.
-    audit: AuditEntry | None = None  # It is recorded if the command changes anything.
+    term: int | None = None  # The entry must be of this term.
+    deadline_ms: int | None = None  # The log's time must not have passed this.
+    # No later entry may have created an object that the command names.
+    seen_index: int | None = None
+    audit: AuditEntry | None = None  # Recorded if the command changes anything.
     precondition: Precondition | None = None
-    discard_max: int | None = None  # The command destroys no more messages than this.
+    discard_max: int | None = None  # The command may destroy no more messages than this.
 
 
 class Withhold(Base, tag=38):
-    """The leader has read an outbox up to `end`, and the export list keeps these in."""
+    """The leader has read an outbox up to `end`, and the export list forbids these ranges."""
 
     site: str
     tenant: str
-    review: int  # Its index: see `Review`.
+    review: int  # The `index` of the outbox's `Review`.
     end: int
     ranges: list[tuple[int, int]]
 
@@ -352,18 +364,21 @@ class Retire(Base, tag=61):
 
 
 class Redeem(Base, tag=70):
-    """Settles for a consumer that has a ticket, on whichever node it is."""
+    """Settles messages for a consumer that has a pull ticket, whichever node the consumer is on."""
 
     tenant: str
     node: str
     consumer: int
     ticket: bytes
-    sequence: int | None  # None: all that it holds.
+    sequence: int | None  # None settles all that the consumer holds.
     verdict: MessageDisposition
 
 
 class Sifted(Base, tag=75):
-    """The leader has read what a replay took out of its queue, from `start` to `end`."""
+    """Says which of the messages that a replay took out of its queue will be replayed.
+
+    The leader has read those from `start` to `end`. Any that is not `returning` is dead-lettered.
+    """
 
     tenant: str
     queue: str
@@ -371,20 +386,24 @@ class Sifted(Base, tag=75):
     replay: int
     start: int
     end: int
-    returning: list[tuple[int, int, int]]  # What it will bring back, and from where in the log.
+    # Ranges that the replay will bring back, each with its first sequence in the replay log.
+    returning: list[tuple[int, int, int]]
 
 
 class Noted(Base, tag=90):
-    """Changes from SEMP, with its notes. At version 1, those before a refused one are made."""
+    """Changes from SEMP, with the attributes that no setting holds: see semp_notes.py.
+
+    At version 1, the changes before a refused one are still made.
+    """
 
     tenant: str
-    revision: int  # Of the notes that it was worked out from.
+    revision: int  # The revision of the notes from which the changes were worked out.
     changes: "list[Command]"
     notes: list[Entry]
 
 
 class Unreadable(Base, tag=127):
-    """Never written. It stands for a command that cannot be decoded, and applying it raises."""
+    """Stands for a command that cannot be decoded. It is never written, and applying it raises."""
 
     reason: str
 
@@ -444,7 +463,7 @@ class Batch(Struct, array_like=True, forbid_unknown_fields=True):
     boot: int
     number: int
     commands: list[Command]
-    cost_ns: int = 0  # Its node's estimate, which only sets the pace: see cluster/costs.py.
-    # What its node knew when the commands were submitted: see lateness.py.
-    tenant_index: int | None = None  # Of the entry that had made the newest tenant.
+    cost_ns: int = 0  # The node's estimate, which only sets the pace: see cluster/costs.py.
+    # What the node knew when the commands were submitted: see apply/late_commands.py.
+    tenant_index: int | None = None  # The entry that had created the newest tenant.
     asked_ms: int | None = None  # The log's time.

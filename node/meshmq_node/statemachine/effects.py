@@ -27,16 +27,16 @@ class Moved:
 @dataclass(frozen=True, slots=True)
 class Subscribed:
     refusals: list[Problem | None]  # One for each subscription.
-    serial: int  # Of the last message that was retained before them.
+    serial: int  # The serial of the last message that was retained before these subscriptions.
 
 
 @dataclass(frozen=True, slots=True)
 class RefusedChange:
-    at: int  # The change that was refused. None of them was made.
+    at: int  # The place of the change that was refused. None of the changes was made.
     problem: Problem
 
 
-# For most commands a problem, None, or a number that the command explains.
+# Most commands give a problem, None, or a number that the function applying them explains.
 Result = Published | Moved | Subscribed | RefusedChange | Problem | int | None
 
 
@@ -58,7 +58,7 @@ class Answered:
 @dataclass(frozen=True, slots=True)
 class Activated:
     consumer: int
-    epoch: int  # With 0 it stands by, and holds nothing.
+    epoch: int  # 0 means that the consumer stands by, and holds nothing.
 
 
 class Past(NamedTuple):
@@ -72,6 +72,8 @@ class Past(NamedTuple):
 
 @dataclass(slots=True)
 class CheckedOut:
+    """Consecutive messages, from `sequence` on, have been handed to a consumer."""
+
     consumer: int
     sequence: int
     past: Past
@@ -79,11 +81,15 @@ class CheckedOut:
     parts: dict[int, tuple[int, ...]]
 
     def absorb(self, following: "CheckedOut") -> bool:
-        """Take on the next messages if they are alike, so that each waits at eight bytes."""
+        """Append the next effect if it continues this one with the same past, and say if it did.
+
+        A message that waits to be sent then costs only eight bytes.
+        """
         count = len(self.positions)
         if (following.sequence, following.past) != (self.sequence + count, self.past):
             return False
-        if count >= _ABSORBED_MAX:  # What has been sent of it stays until all has.
+        # An effect is freed only once all of it has been sent, so it must not grow for ever.
+        if count >= _ABSORBED_MAX:
             return False
         self.positions.extend(following.positions)
         self.parts.update(following.parts)
@@ -92,7 +98,7 @@ class CheckedOut:
 
 @dataclass(frozen=True, slots=True)
 class Withdrawn:
-    """These were deleted, so their bodies may leave the disk before they have been sent."""
+    """These messages were deleted, so their bodies may leave the disk before they are sent."""
 
     consumer: int
     start: int
@@ -108,7 +114,10 @@ class Unexamined:
 
 @dataclass(frozen=True, slots=True)
 class Evicted:
-    """With no problem, the node was taken for lost, and may bind the consumer again."""
+    """A consumer was unbound by the broker.
+
+    If there is no problem, its node was presumed dead, and may bind the consumer again.
+    """
 
     consumer: int
     problem: Problem | None
@@ -116,7 +125,10 @@ class Evicted:
 
 @dataclass(frozen=True, slots=True)
 class InterestChanged:
-    """Every node is told, so that whichever leads next can send other sites a delta."""
+    """This site's durable subscriptions have changed.
+
+    Every node is told, so that whichever node leads next can send other sites a delta.
+    """
 
     version: int
     added: list[Interest]
@@ -142,13 +154,13 @@ class SessionLost:
 
 @dataclass(frozen=True, slots=True)
 class SessionEnded:
-    """An MQTT session has ended without its client's asking, and this many messages with it."""
+    """An MQTT session has ended although its client did not ask, and `count` messages are gone."""
 
     tenant: str
     client_id: str
     cause: str
     count: int
-    dead_lettered: int = 0  # Those that it left to the dead-letter queue instead.
+    dead_lettered: int = 0  # Messages that went to the dead-letter queue instead.
 
 
 @dataclass(frozen=True, slots=True)

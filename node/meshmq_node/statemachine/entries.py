@@ -1,4 +1,4 @@
-"""An entry of the log is an 8-byte time stamp, then a Batch in MessagePack."""
+"""Encodes and decodes a log entry: an 8-byte time stamp, then a Batch in MessagePack."""
 
 import re
 import struct
@@ -23,7 +23,10 @@ _command_decoder: msgspec.msgpack.Decoder[Command] = msgspec.msgpack.Decoder(Com
 
 
 def fault_in(command: Command) -> str | None:
-    """Why it could not be read back, if so. In the log, it would stop every node for good."""
+    """Return why a command could not be decoded again, or None if it could.
+
+    In the log, such a command would stop every node for good.
+    """
     try:
         _batch_decoder.decode(msgspec.msgpack.encode(Batch("", 0, 0, [command])))
     except msgspec.ValidationError as error:

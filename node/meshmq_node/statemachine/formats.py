@@ -123,7 +123,7 @@ def _cut(value: Struct, layout: _Layout, version: int) -> object:
         for name, key, is_nested in layout.kept
         if name not in layout.omitted or getattr(value, name) != layout.omitted[name]
     }
-    if fields.get("only"):  # It names settings to change, which an older node would look up.
+    if fields.get("only"):  # `only` names settings to change, which an older node would look up.
         fields["only"] = [name for name in fields["only"] if name not in layout.unknown_names]
     config = value.__struct_config__
     if config.tag_field is not None:
@@ -135,7 +135,7 @@ def _cut(value: Struct, layout: _Layout, version: int) -> object:
 
 @cache
 def _layout(cls: type[Struct], version: int) -> _Layout | None:
-    """None if the version stores it just as the class has it, which is the quick and usual case."""
+    """Return None in the quick and usual case that the version stores all of the class's fields."""
     if (known := fields_at(cls.__name__, version)) is None:
         raise NotStorable(cls.__name__)
     shape = next(structures_in(inspect.type_info(cls)))

@@ -14,7 +14,8 @@ KEPT_MS_MIN = 60_000  # Rather than forget a younger key, the site refuses a new
 
 _KEY_BYTES = 16
 _RECORD = struct.Struct(f"!{_KEY_BYTES}s8sQQIII")
-_FORGOTTEN_PER_KEY = 2  # More than one, so that the old ones drain, and yet no entry is slow.
+# More than one, so that old keys drain away, but few, so that no entry is slow.
+_FORGOTTEN_PER_KEY = 2
 
 TOO_MANY = Problem(
     "overloaded",
@@ -35,7 +36,10 @@ class Accepted(NamedTuple):
 
 
 def scoped(key: bytes, first_index: int) -> bytes:
-    """The key as the tenant that this entry made has it. A deleted namesake's only age."""
+    """Tie a key to the tenant that the entry `first_index` created.
+
+    The keys of a deleted tenant with the same name then never match, and expire by age.
+    """
     return blake2b(key, digest_size=_KEY_BYTES, salt=first_index.to_bytes(8)).digest()
 
 
@@ -49,7 +53,7 @@ def reused(message_id: str | None) -> Problem:
 
 
 class AcceptedKeys:
-    """Its times are on the producers' clock, which cannot leap ahead."""
+    """The keys of accepted messages. Times are on the producers' clock, which cannot leap ahead."""
 
     def __init__(self, records: Iterable[bytes] = ()) -> None:
         self._records = OrderedDict((each[:_KEY_BYTES], each) for each in records)  # Oldest first.
@@ -77,7 +81,7 @@ class AcceptedKeys:
                 self._records.popitem(last=False)
 
     def forget_exports_after(self, index: int) -> None:
-        """A retry of a message for another site, from a later entry, is stored again."""
+        """Forget the keys of messages for other sites from later entries, so a retry is stored."""
         for key, record in list(self._records.items()):
             accepted = Accepted(*_RECORD.unpack(record))
             if accepted.sites and accepted.entry > index:

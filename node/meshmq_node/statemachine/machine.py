@@ -42,21 +42,24 @@ from meshmq_node.statemachine.state import Boot, State
 
 class Machine:
     def __init__(self, state: State, node: str, boot: int) -> None:
-        """The node and its boot select which effects are made. They never touch the state."""
+        """`node` and `boot` select which effects are made. They never affect the state."""
         self.state = state
         self.node = node
         self.boot = boot
         self.skips: skipped_entries.Skips = {}
-        self._slot: int | None = None  # Of the command that is being applied.
+        self._slot: int | None = None  # The place in its batch of the command being applied.
 
     @property
     def _local_node(self) -> str | None:
-        """None while the log is still telling of this node's earlier boots."""
+        """This node's id, or None while the entries being applied belong to its earlier boots."""
         boot = self.state.boots.get(self.node)
         return self.node if boot is not None and boot.number == self.boot else None
 
     def apply(self, index: int, time_ms: int, batch: Batch, term: int = 0) -> list[Effect]:
-        """Raises EntryFailed or NewerFormat, after which the state is of no use."""
+        """Apply one entry, and return its effects on this node.
+
+        Raises EntryFailed or NewerFormat, after which the state must not be used.
+        """
         try:
             return self._apply(index, time_ms, batch, term)
         except NewerFormat:
@@ -126,7 +129,10 @@ class Machine:
         return None
 
     def _admit(self, batch: Batch) -> Boot | None:
-        """Batches are resent across elections, so repeats are normal."""
+        """Return the batch's boot if this is the batch that it must send next, or else None.
+
+        Batches are resent across elections, so repeats are normal.
+        """
         boot = self.state.boots.get(batch.node)
         if batch.number == 0 and (boot is None or batch.boot > boot.number):
             if boot is not None:
@@ -138,6 +144,7 @@ class Machine:
         return boot
 
     def _lose(self, node: str, boot: Boot) -> None:
+        """End the MQTT connections and consumers of a boot that has ended or is presumed dead."""
         session_lifecycle.lose(self.state, boot)
         for number in sorted(boot.consumers):
             unbinding.unbind(self.state, boot, commands.Unbind(number, is_interrupted=True))
@@ -157,7 +164,7 @@ class Machine:
         return publish_commands.publish(self.state, command, run)
 
     def try_changes(self, changes: list[Command]) -> RefusedChange | list[int]:
-        """Returns the first refusal, or else how many messages each change would destroy."""
+        """Do a dry run. Returns the first refusal, or how many messages each change destroys."""
 
         def run(scratch: State, change: Command) -> Result:
             return Machine(scratch, self.node, self.boot)._run("", Boot(0), change, 0)
@@ -165,7 +172,7 @@ class Machine:
         return dry_run.try_changes(self.state, changes, run)
 
     def _change_all(self, node: str, boot: Boot, command: commands.Apply, index: int) -> Result:
-        """Returns how many messages were destroyed."""
+        """Make all of the changes or none. Returns how many messages were destroyed."""
         if isinstance(losses := self.try_changes(command.changes), RefusedChange):
             return losses
         if sum(losses) > command.discard_max:
@@ -177,6 +184,7 @@ class Machine:
     def _change_and_note(
         self, node: str, boot: Boot, command: commands.Noted, index: int
     ) -> Result:
+        """Make a SEMP request's changes, and then store the attributes that no setting holds."""
         tenant = self.state.tenants.get(command.tenant)
         if command.revision != (tenant.semp_notes.revision if tenant else 0):
             return semp_notes.OVERTAKEN
@@ -286,7 +294,10 @@ class Machine:
 
 
 def _arrival(boot: Boot, command: commands.Publish | commands.Import, position: int) -> Run:
-    """Where a command's messages are. It uses up a large one's parts, even if it is refused."""
+    """Return where in the log a command's messages are.
+
+    This uses up the parts of a large message, even if the message is then refused.
+    """
     sizes = list(map(len, command.envelopes))
     parts: tuple[int, ...] = ()
     if command.large:

@@ -1,4 +1,4 @@
-"""Why the state machine refuses. The wording is remembered with producers, so keep it short."""
+"""The state machine's refusals. Producers' remembered outcomes hold the text, so keep it short."""
 
 from meshmq.errors import Problem, quoted
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of

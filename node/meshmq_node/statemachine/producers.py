@@ -20,9 +20,11 @@ _FORGOTTEN = outcome_unknown("The site no longer remembers this message's first 
 @dataclass(slots=True)
 class Producer:
     next_sequence: int
-    doubt_ms: int  # What it first sent up to this time may have been stored, and then forgotten.
+    # A message that was first sent up to this time may have been stored, and then forgotten.
+    doubt_ms: int
     active_ms: int = 0
-    unseen: list[Outcome] = field(default_factory=list)  # Consecutive, up to next_sequence.
+    # Outcomes that the client may not have seen yet. They are consecutive, up to next_sequence.
+    unseen: list[Outcome] = field(default_factory=list)
 
     def record(self, outcomes: list[Outcome]) -> None:
         if outcomes:
@@ -55,8 +57,8 @@ class Producer:
 class Producers:
     def __init__(self) -> None:
         self.by_id: OrderedDict[tuple[str, bytes], Producer] = OrderedDict()  # Least recent first.
-        # Producers' times are on this clock. It follows the log's, but only a little for each
-        # entry, so that a lone node's clock cannot leap ahead and have them all forgotten.
+        # Producers' times are on this clock. It follows the log's clock, but advances only a little
+        # with each entry, so that a lone node whose clock leaps ahead cannot expire every producer.
         self.clock_ms = 0
         self.forgotten_ms = 0  # No forgotten producer was active after this.
 
@@ -75,7 +77,7 @@ class Producers:
         return producer
 
     def doubt_exports_after(self, index: int) -> None:
-        """A resend of a message for another site, from a later entry, is told "unknown"."""
+        """Answer "outcome unknown" to resends of messages for other sites from later entries."""
         for producer in self.by_id.values():
             producer.unseen = [
                 Outcome(each.sequence, each.count, _FORGOTTEN)

@@ -1,4 +1,4 @@
-"""What SEMP's clients have written that no setting holds, kept so that they can read it back."""
+"""SEMP attributes that no setting holds, kept so that SEMP's clients can read them back."""
 
 from typing import Any
 
@@ -7,7 +7,8 @@ from msgspec import Struct
 from meshmq.errors import Problem
 
 Attributes = dict[str, Any]
-Entry = tuple[str, str, Attributes | None]  # A kind, a name, and None to forget it.
+# A kind, a name, and the attributes, or None to delete them.
+Entry = tuple[str, str, Attributes | None]
 
 # An endpoint always has one subscription. Until a consumer brings its own, this matches nothing.
 NO_TOPIC = "!>"
@@ -25,7 +26,10 @@ REPLAY_LOG_SHUT = Problem(
 
 
 class SempNotes(Struct, forbid_unknown_fields=True):
-    """The state machine acts on none of it. It is its own image in a snapshot."""
+    """A tenant's stored attributes. Applying a command never depends on their values.
+
+    A snapshot stores this structure as it is.
+    """
 
     revision: int = 0
     kinds: dict[str, dict[str, Attributes]] = {}

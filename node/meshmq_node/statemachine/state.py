@@ -27,20 +27,21 @@ Item = TypeVar("Item")
 
 ObjectName = tuple[str, str, str]  # A tenant, a kind such as "queue", and a name.
 
-# Epochs in a new life start from the time, at this many for each millisecond. No queue changes
-# hands so fast, and they stay below 2**53, which JavaScript can hold, until the year 2109.
+# Epochs in a new incarnation start from the wall time, at this many for each millisecond. No queue
+# changes its active consumer so often, and the epochs stay below 2**53, which JavaScript can hold,
+# until the year 2109.
 _EPOCHS_PER_MS = 2048
 _EPOCH_LEAP = 2**32
 
 
 @dataclass(slots=True)
 class Boot:
-    """One boot of one node. Its consumers and connections end with it."""
+    """One run of one node's process. The node's consumers and connections end with it."""
 
     number: int
     next_batch: int = 0
     consumers: dict[int, Consumer] = field(default_factory=dict)
-    parts: list[int] = field(default_factory=list)  # Entries of the large message on its way.
+    parts: list[int] = field(default_factory=list)  # The entries of an unfinished large message.
     part_bytes: int = 0
     clients: dict[int, MqttSession] = field(default_factory=dict)  # By connection.
 
@@ -50,36 +51,42 @@ class State:
         self.version = 1  # What may be stored and sent: see formats.py.
         self.now_ms = 0
         self.incarnations: list[tuple[int, str]] = []  # The first log index of each, and its id.
-        self.boots: dict[str, Boot] = {}  # The latest of each node.
-        self.tenants: MutableMapping[str, Tenant] = {}  # In a rehearsal it is no dict.
+        self.boots: dict[str, Boot] = {}  # The latest boot of each node.
+        self.tenants: MutableMapping[str, Tenant] = {}  # A dry run substitutes its own mapping.
         self.remote_sites = RemoteSites()
         self.sites = self.remote_sites.sites
         self.links: dict[str, LinkSettings] = {}
-        self.link_keys: dict[str, tuple[bytes, ...]] = {}  # Apart, so that nothing exports them.
+        # Kept apart from `links`, so that no export of definitions includes a secret.
+        self.link_keys: dict[str, tuple[bytes, ...]] = {}
         self.history = History()
         self.producers = Producers()
         self.accepted_keys = AcceptedKeys()
         self.interest_version = 1  # Above 0, so that even an empty set introduces this site.
-        # The highest of any deleted tenant, so that one which is made again repeats neither.
+        # The highest epoch and queue id of any deleted tenant, so that a new tenant of the same
+        # name repeats neither.
         self.retired_epoch = self.retired_queue_id = 0
         self.audit = AuditTrail()
         self.timers = Timers()
         self.session_timers = Timers()  # By client id.
         self.retained_timers = Timers()  # By topic.
         self.due_wills: dict[tuple[str, str], DueWill] = {}  # By tenant and client id.
-        self.created: dict[ObjectName, int] = {}  # The entry that made each, since version 2.
-        self.changed: dict[ObjectName, int] = {}  # The last that changed its settings, likewise.
-        self.deleted_tenants: dict[str, Routing] = {}  # The first interest that lacked each.
+        # The entry that created each object, recorded since version 2.
+        self.created: dict[ObjectName, int] = {}
+        # The entry that last changed each object's settings, recorded since version 2.
+        self.changed: dict[ObjectName, int] = {}
+        # For each deleted tenant, the first version of this site's interest that lacked it.
+        self.deleted_tenants: dict[str, Routing] = {}
         self.skipped: list[int] = []  # Entries with a command that the operator had skipped.
-        self.is_isolated = False  # Since a restore: it links to nothing, and posts nothing.
-        # Not replicated: what the entry being applied asks for.
+        # A restored site links to no other site and posts no webhook until it is resumed.
+        self.is_isolated = False
+        # The remaining fields are not replicated. Most describe the entry that is being applied.
         self.work = Work()
         self.asked: tuple[str, int] | None = None  # The node of the batch, and its `asked_ms`.
         self.newest_tenant_index = 0  # No tenant was made by a later entry.
         self.effects: list[Effect] = []
         self.dirty_queues: dict[Queue, None] = {}  # Queues that may now have something to hand out.
-        self.users_version = 0  # It rises when anyone's rights may have changed.
-        self.rule_changes = 0  # Likewise, when a rule or a part of one may have.
+        self.users_version = 0  # Rises whenever any user's rights may have changed.
+        self.rule_changes = 0  # Rises whenever a rule or one of its parts may have changed.
         self.dirty_logs: dict[ReplayLog, None] = {}
         self.local_node: str | None = None  # The node whose consumers' effects are wanted.
         self.add_tenant(DEFAULT_TENANT, TenantSettings())
@@ -93,13 +100,13 @@ class State:
         return min(self.timers.next_ms, self.session_timers.next_ms, self.retained_timers.next_ms)
 
     def begin(self, incarnation: str, first_index: int) -> None:
-        """Start a life: at the founding, from a backup, or without a lost majority."""
+        """Start an incarnation: at the founding, from a backup, or after the loss of a majority."""
         self.incarnations.append((first_index, incarnation))
 
     def advance_epochs(self, wall_ms: int) -> None:
-        """Go past every epoch that another life may have given out, which this state never saw.
+        """Move past every epoch that another incarnation, unknown to this state, may have used.
 
-        Only the time can tell apart two lives that start from one backup.
+        Only the wall time can tell apart two incarnations that start from the same backup.
         """
         highest = max(
             self.retired_epoch,
@@ -119,9 +126,10 @@ class State:
         self.version = version
         for site in self.sites.values():
             for outbox in site.outboxes.values():
-                if not outbox.routings:  # Its messages were routed by no later version than this.
+                # Version 1 recorded no routing, but no message was routed by a later interest.
+                if not outbox.routings:
                     outbox.record_routing(outbox.lowest, site.routing)
-            self.review_outboxes(site)  # Version 1 did not, when an export list changed.
+            self.review_outboxes(site)  # Version 1 did no review when an export list changed.
 
     def review_outboxes(self, site: RemoteSite) -> None:
         """Have the leader look for messages that the export list no longer lets go there."""
@@ -150,7 +158,7 @@ class State:
         return next(name for first, name in reversed(self.incarnations) if first <= index)
 
     def gave_id(self, incarnation: str, index: int) -> bool:
-        """Whether an id with these parts is this site's own."""
+        """Return whether this site issued the message id that has this incarnation and index."""
         return [name for first, name in self.incarnations if first <= index][-1:] == [incarnation]
 
     def add_tenant(self, name: str, settings: TenantSettings, first_index: int = 0) -> Tenant:
@@ -160,18 +168,23 @@ class State:
         tenant.retired_epoch, tenant.last_queue_id = self.retired_epoch, self.retired_queue_id
         if self.version > 1:
             tenant.dead_queue.epoch = self.retired_epoch
-        for site in self.sites.values():  # Other sites may have had this tenant for long.
+        # Other sites may already subscribe in a tenant of this name.
+        for site in self.sites.values():
             for tenant_name, queue, subscription in site.interest:
                 if tenant_name == name:
                     tenant.subscribe((site.name, queue), subscription)
         return tenant
 
     def has_tenant_since(self, name: str, index: int) -> bool:
-        """Whether the tenant that was there at this entry still is, and not a later namesake."""
+        """Return whether the tenant has existed since this entry, and was not created again."""
         return name in self.tenants and self.tenants[name].first_index <= index
 
     def record_audit(self, entries: list[AuditEntry]) -> None:
-        """A missing tenant's entries are the operator's, so that no later namesake reads them."""
+        """Add audit entries.
+
+        Those of a tenant that does not exist go to the operator, so that a later tenant of the same
+        name cannot read them.
+        """
         if self.version > 1:
             entries = [
                 each.for_operator() if each.tenant and each.tenant not in self.tenants else each
@@ -192,6 +205,7 @@ class State:
         return outboxes[tenant]
 
     def export(self, tenant: Tenant, site: str, run: Run, flags: ForwardingFlags) -> None:
+        """Add messages to a tenant's outbox for another site."""
         self.work.add(RUN_NS)
         outbox = self.outbox(site, tenant.name)
         number = outbox.backlog.end
@@ -207,13 +221,14 @@ class State:
         return queue if queue is not None and queue_id in (None, queue.id) else None
 
     def mark_dirty(self, tenant: str, name: str) -> None:
-        """Have a queue tended or, with no name, the replay log."""
+        """Have dispatch visit a queue in this entry or, if the name is empty, the replay log."""
         if (queue := self.find_queue(tenant, name)) is not None:
             self.dirty_queues[queue] = None
         elif not name and (log := self.tenants[tenant].replay_log) is not None:
             self.dirty_logs[log] = None
 
     def notify(self, consumer: Consumer, effect: ConsumerEffect) -> None:
+        """Pass an effect to a consumer, if the consumer is on this node."""
         if consumer.node == self.local_node:
             self.effects.append(effect)
 
@@ -221,7 +236,7 @@ class State:
         return [queue for tenant in self.tenants.values() for queue in tenant.queues.values()]
 
     def interest(self) -> list[Interest]:
-        """All that this site asks of others."""
+        """Return all that this site asks other sites to send: subscriptions and its import list."""
         subscriptions = [item for queue in self.queues() for item in exported(queue)]
         for name, tenant in self.tenants.items():
             subscriptions += (
@@ -235,7 +250,10 @@ class State:
             self.effects.append(InterestChanged(self.interest_version, added, removed))
 
     def clear_backlogs(self) -> None:
-        """Call before replacing it. A request that still reads it must find no body to ask for."""
+        """Empty every backlog, before this state is replaced by a snapshot's.
+
+        A request that still reads the old state must not ask for a body that has left the log.
+        """
         for tenant in self.tenants.values():
             for queue in tenant.queues.values():
                 queue.forget_all()
@@ -253,6 +271,7 @@ class State:
 
 
 def exported(queue: Queue, only: list[str] | None = None) -> list[Interest]:
+    """Return the subscriptions of a queue that other sites are told of."""
     return [
         (queue.tenant, queue.name, subscription)
         for subscription in (queue.settings.subscriptions if only is None else only)
@@ -261,6 +280,7 @@ def exported(queue: Queue, only: list[str] | None = None) -> list[Interest]:
 
 
 def lacking(items: Sequence[Item], others: Sequence[Item]) -> list[Item]:
+    """Return the items that are not among the others, in their order."""
     if not (items and others):
         return list(items)
     present = set(others)

@@ -32,14 +32,19 @@ from meshmq_node.statemachine.sites.withdrawn_subscriptions import WithdrawnSubs
 from meshmq_node.statemachine.value_writer import ValueWriter
 
 Subscriber = tuple[str, str]  # A queue's site ("" for this one), and its name.
-Match = tuple[Subscriber, str]  # With the subscription.
+Match = tuple[Subscriber, str]  # A subscriber, and its subscription that matched.
 
-_ROUTE_OVERHEAD = 256  # In matches, whose number bounds the memory of the routes that are kept.
+# What a cached route counts as, in matches. A limit on matches bounds the cache's memory.
+_ROUTE_OVERHEAD = 256
 _VISITS_FREE = 50  # An ordinary match is part of what any message costs.
 
 
 class MatchCost:
-    """It depends on how a node's tree grew. Runs end where routes differ, so all are equal."""
+    """The cost of matching a topic, which depends on how this node's tree grew.
+
+    All costs compare as equal. A run of messages ends where their routes differ, and every node
+    must end its runs at the same places.
+    """
 
     def __init__(self, ns: int = 0) -> None:
         self.ns = ns
@@ -52,6 +57,8 @@ class MatchCost:
 
 
 class Route(NamedTuple):
+    """The queues and sites that a topic's messages go to, or the reason why they are refused."""
+
     queues: tuple[Queue, ...] = ()
     sites: tuple[str, ...] = ()
     problem: Problem | None = None
@@ -59,13 +66,14 @@ class Route(NamedTuple):
     is_selective: bool = False  # Some of the queues take only what their selectors match.
     flags: tuple[ForwardingFlags, ...] = ()  # One for each site.
     is_keyed: bool = False  # Some of the queues deal with each message by itself.
-    # The rest is for reckoning a message's cost: see cluster/costs.py.
+    # The next three estimate a message's cost: see cluster/costs.py.
     selector_ns: int = 0
     search_ns: int = 0  # For each byte of its topic and header.
     match_cost: MatchCost = MatchCost()
-    # These two are for the history: see decisions.py.
-    barred: tuple[tuple[str, str], ...] = ()  # Sites that want it, each with the list that says no.
-    unselected: tuple[Queue, ...] = ()  # Those whose selectors have turned one message down.
+    # These two are for the history: see apply/exclusions.py.
+    # Sites that subscribe to the topic, each with the list that forbids sending it there.
+    barred: tuple[tuple[str, str], ...] = ()
+    unselected: tuple[Queue, ...] = ()  # Queues whose selectors rejected this particular message.
 
     @property
     def is_durable(self) -> bool:
@@ -77,7 +85,10 @@ class Route(NamedTuple):
 
 
 class _MatchGroup(NamedTuple):
-    """The topics that match the same patterns. Only other sites can tell them apart."""
+    """The routes of all topics that match the same patterns.
+
+    Such topics reach the same local queues. Their routes differ mainly in the remote sites.
+    """
 
     sites: list[str]
     has_far_groups: bool
@@ -88,18 +99,23 @@ class Tenant:
     def __init__(self, name: str, settings: TenantSettings, remote_sites: RemoteSites) -> None:
         self.name = name
         self.settings = settings
-        self.first_index = 0  # Of the entry that made it. It tells it from earlier namesakes.
+        # The entry that created the tenant, which tells it from earlier tenants of the same name.
+        self.first_index = 0
         self.dead_queue = Queue(name, DEAD_MESSAGE_QUEUE, 0)
         self.dead_queue.settings = DEAD_QUEUE_SETTINGS
-        # In a rehearsal, the queues, the users and the profiles are in no dicts.
+        # A dry run substitutes its own mappings for the queues, the users and the profiles.
         self.queues: MutableMapping[str, Queue] = {DEAD_MESSAGE_QUEUE: self.dead_queue}
         self.replay_log: ReplayLog | None = None
-        self.replaying: dict[int, Queue] = {}  # By id. A restore changes the order.
+        # By queue id. Sort before iterating, because a restore changes the order.
+        self.replaying: dict[int, Queue] = {}
         self.users: MutableMapping[str, User] = {}
         self.profiles: MutableMapping[str, Profile] = {}
-        self.is_guarded = False  # Once it has had a user, even an open node checks names.
+        # Once the tenant has had a user, even an open node checks users' names.
+        self.is_guarded = False
         self.last_queue_id = 0
-        self.retired_epoch = 0  # So that a queue which is made again never repeats an epoch.
+        # The highest epoch of any deleted queue, so that a queue which is created again never
+        # repeats one.
+        self.retired_epoch = 0
         # These two are not replicated: they only spare a node some look-ups.
         self.has_had_selectors = self.has_had_last_values = False
         self.value_writers: dict[str, ValueWriter] = {}  # By node.
@@ -108,7 +124,7 @@ class Tenant:
         # A message counts once for each queue and outbox that holds it.
         self.queued_bytes = 0
         self.outbox_bytes = 0
-        self.missed = 0  # By all its queues and outboxes, including those that have gone.
+        self.missed = 0  # Messages missed by all its queues and outboxes, including deleted ones.
         self.outboxes_missed: dict[str, int] = {}  # By site.
         self.withdrawn = WithdrawnSubscriptions()
         self.mqtt = SessionTable()
@@ -119,7 +135,7 @@ class Tenant:
         self._match_groups_size = 0
         self._retained_interest: SubscriptionTree[str] = (
             SubscriptionTree()
-        )  # Sites, for retained messages.
+        )  # The remote sites that want retained messages, by pattern.
         self._remote_sites = remote_sites
         self._tree: SubscriptionTree[Match] = SubscriptionTree()
 
@@ -143,7 +159,7 @@ class Tenant:
         self._match_groups_size = 0
 
     def matches(self, topic: str) -> dict[Subscriber, tuple[list[str], list[str]]]:
-        """Return each queue that subscribes to a topic, with what matched: for it, and against."""
+        """Return each queue that subscribes to a topic, with the patterns for it and against."""
         found: dict[Subscriber, tuple[list[str], list[str]]] = {}
         for subscriber, subscription in self._tree.match(topic):
             found.setdefault(subscriber, ([], []))[subscription.startswith("!")].append(
@@ -160,7 +176,7 @@ class Tenant:
         return None if self._remote_sites.sites[site].imports.allows(topic) else "import-list"
 
     def retained_route(self, topic: bytes) -> Route:
-        """A retained message also goes to the sites that only keep it."""
+        """Return a retained message's route, which includes sites that want only to retain it."""
         route, text = self.routes[topic], topic.decode()
         if not (route.sites or self._retained_interest):
             return route
@@ -171,7 +187,8 @@ class Tenant:
         )
         flags = dict(zip(route.sites, route.flags, strict=True))
         if others := [site for site in retaining_sites if site not in flags]:
-            # These sites are not on the route, so their groups get the message at some other.
+            # These sites are not on the route, so their MQTT groups get the message at another
+            # site.
             groups = sorted(each for each in self.matches(text) if _is_group(each[1]))
             for site in others:
                 flags[site] = ForwardingFlags(
@@ -193,7 +210,10 @@ class Tenant:
         return self._shared_route(topic, is_logged)
 
     def _shared_route(self, topic: str, is_logged: bool) -> Route:
-        """Topics that match alike share a route, so a new one costs little however far it leads."""
+        """Return a topic's route, which topics that match the same patterns share.
+
+        A new topic therefore costs little, however many queues it reaches.
+        """
         visits = self._tree.visits
         patterns = self._tree.patterns(topic)
         visits = max(self._tree.visits - visits - _VISITS_FREE, 0)
@@ -266,12 +286,18 @@ class Tenant:
         return route.problem
 
     def _abandoned_bytes(self, route: Route, size: int) -> int:
-        """What a route's abandoned sessions would hold. Past half the limit, they end at once."""
+        """Return how many bytes the route's abandoned MQTT sessions would hold with the messages.
+
+        Past half of the tenant's limit, those sessions end at once, which frees their room.
+        """
         abandoned = self.mqtt.abandoned
         return sum(each.backlog.bytes + size for each in route.queues if each.name in abandoned)
 
     def has_import_room(self, size: int) -> bool:
-        """Outboxes are left out, or two full sites would each wait for the other for ever."""
+        """Return whether messages from another site fit.
+
+        Outboxes are not counted, or two full sites would each wait for the other for ever.
+        """
         limit = self.settings.max_bytes
         return limit is None or self.queued_bytes + size <= limit
 

@@ -1,9 +1,10 @@
-"""What a tenant remembers of the retained and last values that one node wrote: see lateness.py."""
+"""Which retained and last values one node last wrote for a tenant: see apply/late_commands.py."""
 
 from msgspec import Struct
 
 
 class ValueWriter(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
-    index: int = 0  # Of its latest.
+    index: int = 0  # The entry of the node's latest write.
     time_ms: int = 0
-    missed: tuple[int, int] | None = None  # If that was late, the entries that it had not seen.
+    # If that write was late, the range of entries that the node had not seen.
+    missed: tuple[int, int] | None = None

@@ -1,6 +1,6 @@
-"""What applying the log costs, by a count and never by a clock, so that every node agrees.
+"""Estimates of what applying the log costs. They are counted, not timed, so every node agrees.
 
-The unit is a nanosecond of the compiled form on one ordinary core, roughly. Costs decide where
+The unit is roughly a nanosecond of the compiled form on one ordinary core. Costs decide where
 entries are cut and when they are sent, and never what a command does.
 """
 
@@ -16,7 +16,7 @@ COPY_NS = 400  # For each message of a run, in each queue that it reaches.
 RETAIN_NS = 25_000
 SUBSCRIPTION_NS = 10_000
 RESUME_NS = 20_000  # For a connection to take up one filter of its session.
-QUEUE_NS = 40_000  # To make one, to delete it, or to write it into a snapshot.
+QUEUE_NS = 40_000  # To create a queue, to delete it, or to write it into a snapshot.
 SAVED_MESSAGE_NS = 10  # For each message that a snapshot lists.
 VISIT_NS = 150  # For each branch or pattern that matching a topic looks at.
 
@@ -24,9 +24,11 @@ _PULSE_NS = 40_000_000
 
 
 class Work:
+    """Adds up estimated costs, and lets the node send heartbeats during a long entry."""
+
     def __init__(self) -> None:
         self.done_ns = 0
-        # Called in the midst of long work, when the state is not whole. It may only send frames.
+        # Called during long work, while the state is inconsistent, so it may only send frames.
         self.pulse: Callable[[], None] = lambda: None
         self._pulse_at_ns = _PULSE_NS
 

@@ -31,7 +31,27 @@ STORED = {
 # The native protocol promises that readers ignore further fields of these.
 SHARED_WITH_CLIENTS = Problem, Stamp, wire.QueueDeclaration, wire.DeadLetter, wire.Outcome
 # Python classes that had another name in the release. No class's name is itself stored.
-RENAMED = {"Blueprint": "QueueDeclaration"}
+RENAMED = {
+    "BacklogImage": "BacklogSnapshot",
+    "Blueprint": "QueueDeclaration",
+    "BookImage": "SessionTableSnapshot",
+    "BootImage": "BootSnapshot",
+    "ChunkImage": "ChunkSnapshot",
+    "ConsumerImage": "ConsumerSnapshot",
+    "MqttSessionImage": "MqttSessionSnapshot",
+    "Note": "ForwardingFlags",
+    "NotesImage": "OutboxFlagsSnapshot",
+    "Numbering": "ProducerSequence",
+    "Once": "IdempotencyKey",
+    "QueueImage": "QueueSnapshot",
+    "ReplayLogImage": "ReplayLogSnapshot",
+    "Rulebook": "RuleTable",
+    "SiteImage": "SiteSnapshot",
+    "StagesImage": "StagesSnapshot",
+    "StateImage": "StateSnapshot",
+    "TenantImage": "TenantSnapshot",
+    "Traits": "DeliveryAttributes",
+}
 
 
 class TenantSettings(settings.TenantSettings, frozen=True):

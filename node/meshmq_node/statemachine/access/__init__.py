@@ -1,1 +1,1 @@
-"""Users, profiles, and the rights that follow from them."""
+"""Users, profiles, and the rights that follow from them. Start with `rights.py`."""

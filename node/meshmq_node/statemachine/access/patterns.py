@@ -19,7 +19,7 @@ class Patterns:
         self._tree: SubscriptionTree[bool] = SubscriptionTree()
         self._grants: list[list[str]] = []
         self._exceptions: list[list[str]] = []
-        # A name may hold anything, and must not be able to widen a pattern.
+        # A user's name may hold any character, and must not be able to widen a pattern.
         is_plain = bool(user) and not any(each in user for each in "/*>") and user[0] not in "!#"
         for each in patterns:
             is_grant, pattern = not each.startswith("!"), each.removeprefix("!")
@@ -40,7 +40,7 @@ class Patterns:
         (self._grants if is_grant else self._exceptions).append(rooted.split("/"))
 
     def _rooted(self, text: str) -> str:
-        """A first level of our own, so that `>` takes topics that start with `$` as well."""
+        """Add a first level, so that `>` also matches topics that start with `$`."""
         return f"private/{text}" if text.startswith(self._private) else f"public/{text}"
 
     def allows(self, topic: str) -> bool:
@@ -50,7 +50,7 @@ class Patterns:
         return False in _verdicts(self, topic)
 
     def covers(self, pattern: str) -> bool:
-        """Whether one grant takes all that this does, and no exception takes all of it away."""
+        """Return whether one grant matches all that a pattern does, and no exception does too."""
         levels = self._rooted(pattern).split("/")
         is_granted = any(_contains(each, levels) for each in self._grants)
         return is_granted and not any(_contains(each, levels) for each in self._exceptions)
@@ -60,7 +60,8 @@ class Patterns:
         return any(_overlaps(each, levels) for each in self._exceptions)
 
 
-@lru_cache(maxsize=32_768)  # One for all users, so that its size does not follow their number.
+# One cache for all users, so that its size does not grow with their number.
+@lru_cache(maxsize=32_768)
 def _verdicts(patterns: Patterns, topic: str) -> tuple[bool, ...]:
     return tuple(patterns._tree.match(patterns._rooted(topic)))
 

@@ -13,9 +13,9 @@ from meshmq_node.statemachine.access.patterns import Patterns
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.semp_notes import Attributes, SempNotes
 
-DENIED = "_denied"  # Of a client profile: a list of the abilities below.
-ADDRESSES = "_addresses"  # Of an ACL profile: whether it allows by default, and its exceptions.
-SHARE_NAMES = "_shareNames"  # Of an ACL profile: patterns, as in its other lists.
+DENIED = "_denied"  # In a client profile: a list of the abilities below.
+ADDRESSES = "_addresses"  # In an ACL profile: whether it allows by default, and its exceptions.
+SHARE_NAMES = "_shareNames"  # In an ACL profile: patterns, as in its other lists.
 
 SEND = "publish persistent messages"
 RECEIVE = "consume from queues"
@@ -26,7 +26,7 @@ SHARE = "use shared subscriptions"
 
 
 class Restrictions:
-    """Those of one user."""
+    """The restrictions on one user."""
 
     def __init__(self, client_profile: Attributes, acl_profile: Attributes, user: str) -> None:
         self._denied = frozenset(client_profile.get(DENIED, ()))
@@ -41,7 +41,7 @@ class Restrictions:
         return _denied(ability, "An administrator can allow it in its SEMP client profile.")
 
     def refuse_address(self, source: str) -> Problem | None:
-        """What the node does in a user's name, such as running a rule, has no source."""
+        """Check a client's address. Work done in a user's name, such as a rule, has no address."""
         if not source or (self._allows_other_addresses and not self._networks):
             return None
         if self._admits(source):
@@ -71,7 +71,10 @@ class Restrictions:
         return self.refuse(SHARE)
 
     def refuse_binding(self, name: str, *, is_new: bool) -> Problem | None:
-        """MQTT's own queues hold only what the user may subscribe to, so that needs no switch."""
+        """Check whether the user may bind to a queue.
+
+        MQTT's own queues hold only what the user may subscribe to, so they do not need RECEIVE.
+        """
         kind = kind_of(name)
         if kind is QueueKind.MQTT_GROUP:
             # The queue's name starts with the share's, unless that is so long that it was cut.

@@ -13,9 +13,14 @@ from meshmq_node.statemachine.queues.kinds import QueueKind
 TEMPORARY_TOPIC_PREFIX = "#P2P/TTMP/"
 RESPONSE_PREFIX = "$reply/"
 
-# How many levels of each kind of reply address come before its owner's mark.
-_MARKED = {INBOX_PREFIX: 4, TEMPORARY_TOPIC_PREFIX: 2, TEMPORARY_PREFIX: 2, RESPONSE_PREFIX: 1}
-_REPLY_PREFIXES = (*_MARKED, QUEUE_PREFIX + TEMPORARY_PREFIX)
+# For each kind of reply address: how many levels come before its owner's hash.
+_OWNER_LEVELS = {
+    INBOX_PREFIX: 4,
+    TEMPORARY_TOPIC_PREFIX: 2,
+    TEMPORARY_PREFIX: 2,
+    RESPONSE_PREFIX: 1,
+}
+_REPLY_PREFIXES = (*_OWNER_LEVELS, QUEUE_PREFIX + TEMPORARY_PREFIX)
 
 
 class Rights:
@@ -24,7 +29,7 @@ class Rights:
     def __init__(
         self,
         user: str = "",
-        mark: str = "",
+        user_hash: str = "",
         publish: tuple[str, ...] = (),
         subscribe: tuple[str, ...] = (),
         queues: tuple[str, ...] = (),
@@ -32,10 +37,10 @@ class Rights:
         is_invited: Callable[[str], bool] = lambda queue: False,
         restrictions: Restrictions = NONE,
     ) -> None:
-        """With no mark, it has not even a reply address."""
+        """`user_hash` identifies the user's own reply addresses. If empty, the user has none."""
         self.role = role
         self.restrictions = restrictions
-        self._mark = mark
+        self._user_hash = user_hash
         self._is_invited = is_invited
         self._publish = Patterns(publish, user)
         self._subscribe = Patterns(subscribe, user)
@@ -44,13 +49,18 @@ class Rights:
 
     def may_publish(self, topic: str) -> bool:
         if self._can_be_asked and topic.startswith(_REPLY_PREFIXES):
-            return not self._publish.forbids(topic)  # It cannot be guessed, so it was told.
+            # A reply address cannot be guessed, so the user must have been given it.
+            return not self._publish.forbids(topic)
         if topic.startswith(QUEUE_PREFIX) and self.lists(topic.removeprefix(QUEUE_PREFIX)):
             return not self._publish.forbids(topic)
         return self._publish.allows(topic)
 
     def refuse_message(self, packed: bytes) -> Problem | None:
-        """A responder publishes with its own rights, so it must not be aimed at just anything."""
+        """Check a message's topic, and its reply address too.
+
+        A responder publishes with its own rights, so a requester must not be able to direct the
+        reply to a topic that the requester has no right to.
+        """
         if not self.may_publish(topic := envelope.topic_of(packed).decode()):
             return may_not_publish(topic)
         address = envelope.header_of(packed).reply_to
@@ -68,9 +78,10 @@ class Rights:
         return self._subscribe.allows(topic)
 
     def may_subscribe(self, subscription: str, *, is_shared: bool = False) -> bool:
-        """What an exception takes out is withheld at delivery.
+        """Return whether the user may subscribe. Topics under an exception are withheld later.
 
-        That would take it from others too if the subscription is shared, so then it is refused.
+        On a shared subscription that would keep those messages from other users too, so a shared
+        one that overlaps an exception is refused.
         """
         pattern = topics.pattern_of(subscription)
         if pattern.startswith(_REPLY_PREFIXES):
@@ -109,9 +120,11 @@ class Rights:
         return any(map(self._queues.forbids, {queue, QueueKind.TOPIC_ENDPOINT.short_name(queue)}))
 
     def _is_own(self, address: str) -> bool:
-        for prefix, depth in _MARKED.items():
+        for prefix, depth in _OWNER_LEVELS.items():
             if address.startswith(prefix):
-                return bool(self._mark) and address.split("/")[depth : depth + 1] == [self._mark]
+                return bool(self._user_hash) and address.split("/")[depth : depth + 1] == [
+                    self._user_hash
+                ]
         return False
 
 

@@ -1,4 +1,4 @@
-"""A tenant's users and the profiles that they share, and the site's record of what was done."""
+"""A tenant's users and the profiles that they share, and the site's audit log."""
 
 from collections import deque
 from typing import Literal
@@ -16,14 +16,15 @@ USERS_PER_TENANT_MAX = 100_000
 PROFILES_PER_TENANT_MAX = 10_000
 PATTERNS_MAX = 1000
 CHANGES_KEPT = 10_000
-REFUSALS_KEPT = 2000  # Of each kind, so that a flood of one hides no other, and no change.
+# For each kind of refusal, so that a flood of one kind hides no other, and no change.
+REFUSALS_KEPT = 2000
 
 
 class Profile(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     publish: tuple[str, ...] = ()
     subscribe: tuple[str, ...] = ()
     description: str = ""
-    local: bool = False  # It stays out of exports.
+    local: bool = False  # If true, an export of definitions leaves it out.
 
 
 class User(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -33,10 +34,10 @@ class User(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     queues: tuple[str, ...] = ()
     role: Role = "none"
     enabled: bool = True
-    profile: str | None = None  # Its patterns then apply in place of the user's own.
+    profile: str | None = None  # The profile's patterns then apply in place of the user's own.
     description: str = ""
     local: bool = False
-    old_password_hash: str | None = None  # It logs in too, until it is retired.
+    old_password_hash: str | None = None  # The old password also logs in, until it is retired.
 
     @property
     def password_hashes(self) -> tuple[str, ...]:
@@ -69,7 +70,7 @@ class AuditTrail:
             by_kind.get(entry.kind, self._others).append(entry)
 
     def hand_to_operator(self, tenant: str) -> None:
-        """A deleted tenant's entries become the site's, so that no later namesake reads them."""
+        """Give a deleted tenant's entries to the operator, so no later tenant reads them."""
         for entries in (self._changes, self._logins, self._others):
             kept = [each.for_operator() if each.tenant == tenant else each for each in entries]
             entries.clear()

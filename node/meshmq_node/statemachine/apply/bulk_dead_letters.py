@@ -11,14 +11,14 @@ from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Tenant
 
 _STEP_MESSAGES = 512
-_RUN_EFFORT = 16  # In messages.
+_RUN_EFFORT = 16  # A run costs as much as this many messages.
 _EXEMPT_BYTES_MIN = 16 * 2**20
 _REMEMBERED_MAX = 2**24
 _PRUNE_BITS = 16
 
 
 def schedule(state: State, pending: PendingDeadLetters) -> None:
-    """The tenant's last dead-letter queue does the work, since nothing can delete it."""
+    """Give the work to the tenant's built-in dead-letter queue, which cannot be deleted."""
     if pending.backlog.count:
         dead_queue = state.tenants[pending.origin[0]].dead_queue
         dead_queue.pending.append(pending)
@@ -26,7 +26,7 @@ def schedule(state: State, pending: PendingDeadLetters) -> None:
 
 
 def schedule_session_queue(state: State, queue: Queue) -> int:
-    """Take the messages of an MQTT queue that is about to end. Returns how many there were."""
+    """Dead-letter the messages of an MQTT queue that is about to end. Returns their number."""
     tenant = state.tenants[queue.tenant]
     pending = PendingDeadLetters(Backlog(), queue.place, SESSION_OVER_QUOTA, tenant.dead_queue.name)
     pending.backlog.absorb(queue.backlog)
@@ -47,7 +47,7 @@ def step(state: State, dead_queue: Queue) -> int:
 
 
 def move(state: State, pending: PendingDeadLetters, start: int, end: int) -> int:
-    """As with any dead letter, no queue's limit applies. Returns the effort, in messages."""
+    """Dead-letter a range, ignoring the target's limits. Returns the effort, in messages."""
     tenant, backlog = state.tenants[pending.origin[0]], pending.backlog
     runs = backlog.runs(start, end)
     effort = end - start + len(runs) * _RUN_EFFORT
@@ -79,10 +79,11 @@ def move(state: State, pending: PendingDeadLetters, start: int, end: int) -> int
 def _keep_once(
     state: State, tenant: Tenant, pending: PendingDeadLetters, sequence: int, run: Run
 ) -> None:
-    """Many sessions may have held a message, and they may end at different times.
+    """Dead-letter an MQTT session's messages, except those that another session already has.
 
-    These dead letters are outside the tenant's limit, or an absent client could block publishers
-    after all. So that they cannot fill the disk either, they have as much room again.
+    Many sessions may have held a message, and they may end at different times. These dead letters
+    are outside the tenant's limit, or an absent client could still block publishers. So that they
+    cannot fill the disk either, they have a separate allowance, at least as large as that limit.
     """
     session_table, count, limit = tenant.mqtt, len(run.sizes), tenant.settings.max_bytes
     new = list(session_table.dead_positions.outside(run.position, run.position + count))

@@ -64,7 +64,10 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
 
 
 def _claim(state: State, queue: Queue, lease: Lease, node: str, command: Bind) -> Problem | None:
-    """An earlier connection of the owner may use the queue only while no other does."""
+    """Give a temporary queue's lease to the binding connection, if it is the owner's latest.
+
+    An earlier connection of the owner may use the queue only while no other does.
+    """
     if (claim := command.claim) is None:
         return None
     if late_commands.is_superseded_claim(lease, node, claim):
@@ -75,7 +78,7 @@ def _claim(state: State, queue: Queue, lease: Lease, node: str, command: Bind) -
 
 
 def _refusal(tenant: Tenant, queue: Queue | None, command: Bind, now_ms: int) -> Problem | None:
-    """All that can go wrong is found before anything changes."""
+    """Find every reason to refuse a binding, before anything is changed."""
     name, kind = command.queue, kind_of(command.queue)
     if kind.is_mqtt and command.owner != BINDING_OWNER:
         return problems.kept_for_mqtt(name)

@@ -1,6 +1,7 @@
-"""What follows each entry's commands: timers that are due, and then handing messages out.
+"""Dispatch: after each entry's commands, runs the timers that are due and hands out messages.
 
-It happens once for each entry, so that a batch's messages and credit meet in as few runs as can be.
+Dispatch runs once for each entry, so that a batch's messages and credit meet in as few runs as
+possible.
 """
 
 from itertools import islice
@@ -24,7 +25,7 @@ from meshmq_node.statemachine.queues.ranges import equal_runs
 from meshmq_node.statemachine.queues.timetable import NEVER
 from meshmq_node.statemachine.state import State
 
-# However much falls due at once, an entry does about 10 ms of it, and ticks bring on the rest.
+# However much is due at once, one entry does about 10 ms of the work. Later ticks do the rest.
 _EFFORT_MAX = 8192  # In messages.
 _RUN_EFFORT = 16
 _TIMERS_MAX = 256
@@ -34,13 +35,14 @@ _FIRST_TIME = Past()
 
 
 def run(state: State) -> None:
+    """Visit every queue and replay log that this entry marked dirty, or whose timer is due."""
     for tenant, name in state.timers.take_due(state.now_ms, _TIMERS_MAX):
         state.mark_dirty(tenant, name)
     effort = _EFFORT_MAX
     while state.dirty_queues or state.dirty_logs:
         while state.dirty_logs:
             replay_commands.retain(state, state.dirty_logs.popitem()[0])
-        for queue in list(state.dirty_queues):  # Dead-lettering may stir more.
+        for queue in list(state.dirty_queues):  # Dead-lettering may mark more queues dirty.
             state.work.add(work.DISPATCH_NS)
             if _next_work_ms(queue) <= state.now_ms:
                 effort = _do_due_work(state, queue, effort)
@@ -54,7 +56,10 @@ def run(state: State) -> None:
 
 
 def _dispatch_queue(state: State, queue: Queue) -> None:
-    """Consumers come before dropping. That and pruning may then remove what had held them up."""
+    """Hand out a queue's messages, and only then drop its overflow.
+
+    Dropping and pruning may remove what blocked other messages, so it may then hand out again.
+    """
     _report_failed_replay(state, queue)
     if (replay := queue.replay) and replay.is_counted:
         displacement.audit(state, queue, replay)
@@ -70,7 +75,7 @@ def _dispatch_queue(state: State, queue: Queue) -> None:
 
 
 def _report_failed_replay(state: State, queue: Queue) -> None:
-    """A consumer that asked for the past must not take what follows a gap for all of it."""
+    """Unbind a consumer whose replay failed, so it does not take a partial replay for a whole."""
     if (replay := queue.replay) and replay.is_awaited and replay.failure and queue.consumers:
         replay.is_awaited, first = False, queue.consumers[0]
         state.notify(
@@ -86,6 +91,7 @@ def set_timer(state: State, queue: Queue) -> None:
 
 
 def _next_work_ms(queue: Queue) -> int:
+    """Return when the queue next has timed work: 0 for at once, or NEVER."""
     if (queue.parked.count and not queue.is_replaying) or _is_withdrawing(queue):
         return 0
     if queue.pending:
@@ -138,8 +144,8 @@ def _do_one_run(state: State, queue: Queue, count_max: int) -> int | None:
         message_lifecycle.admit(state, queue, start, end)
     elif queue.backoff_times.next_ms <= state.now_ms:
         start, end = queue.backoff_times.take(count_max)
-        for rested in queue.backing_off.remove(start, end):
-            queue.offer(*rested)
+        for waited in queue.backing_off.remove(start, end):
+            queue.offer(*waited)
     elif queue.due_times.next_ms <= state.now_ms:
         start, end = queue.due_times.take(count_max)
         for due in queue.scheduled.remove(start, end):
@@ -152,7 +158,10 @@ def _do_one_run(state: State, queue: Queue, count_max: int) -> int | None:
 
 
 def _time_out(state: State, queue: Queue) -> None:
-    """The consumer loses its epoch, so that its late answer cannot settle another's message."""
+    """Fail each message whose acknowledgement is overdue.
+
+    The consumer loses its epoch, so that its late answer cannot settle another consumer's message.
+    """
     timeout_ms = queue.settings.ack_timeout_ms
     for consumer in list(queue.consumers) if timeout_ms else ():
         late = consumer.timed
@@ -163,11 +172,12 @@ def _time_out(state: State, queue: Queue) -> None:
             message_lifecycle.interrupt(state, consumer)
             message_lifecycle.deactivate(state, consumer)
             queue.consumers.remove(consumer)
-            queue.consumers.append(consumer)  # It stays in line, so some consumer is always active.
+            # The consumer stays bound, so that some consumer is always active.
+            queue.consumers.append(consumer)
 
 
 def _hand_out(state: State, queue: Queue) -> bool:
-    """Returns whether it stopped only to keep the entry short."""
+    """Give ready messages to consumers. Returns whether it stopped to keep the entry short."""
     if not queue.consumers:
         return False
     runs = 0

@@ -1,7 +1,7 @@
 """What becomes of the messages that a queue held when a replay emptied it.
 
-One is let go only as its copy from the replay log enters the queue. All others become dead letters:
-once the leader has found that they will not come back, or else when the replay ends.
+Such a message is removed only when its copy from the replay log enters the queue. All others become
+dead letters: once the leader has found that they will not come back, or else when the replay ends.
 """
 
 from msgspec.structs import replace
@@ -24,7 +24,10 @@ from meshmq_node.statemachine.state import State
 
 
 def displace(state: State, queue: Queue) -> int:
-    """Returns how many messages left the queue. An unfinished replay's are sifted afresh."""
+    """Set a queue's messages aside for a replay, and return how many left the queue.
+
+    Messages that an unfinished replay had set aside are examined again for the new one.
+    """
     count = queue.backlog.count
     if count or queue.displaced is not None:
         displaced = queue.displaced = queue.displaced or DisplacedMessages()
@@ -35,6 +38,7 @@ def displace(state: State, queue: Queue) -> int:
 
 
 def sift(state: State, queue: Queue, replay: Replay, command: Sifted) -> None:
+    """Record which displaced messages the replay will bring back, and dead-letter the others."""
     if (displaced := queue.displaced) is None:
         return
     held = displaced.backlog.held
@@ -51,7 +55,10 @@ def sift(state: State, queue: Queue, replay: Replay, command: Sifted) -> None:
 
 
 def release(state: State, queue: Queue, first: int, end: int, copy: int) -> None:
-    """These sequences of the log have just entered the queue, from its sequence `copy` on."""
+    """Remove the displaced messages whose copies have arrived.
+
+    The replay log's sequences from `first` to `end` have just entered the queue, at `copy`.
+    """
     if (displaced := queue.displaced) is None:
         return
     backlog, returning = displaced.backlog, displaced.returning
@@ -62,7 +69,7 @@ def release(state: State, queue: Queue, first: int, end: int, copy: int) -> None
             returning.add(end, cut, stop, backlog.held)
         low, high = start + max(first - logged, 0), min(stop, cut)
         if low >= high:
-            continue  # The replay passed over them after all, so they stay until it ends.
+            continue  # The replay skipped these after all, so they stay until it ends.
         state.history.record(Event.REMOVED, queue.place, low, high)
         state.tenants[queue.tenant].queued_bytes -= backlog.release(low, high)
         queue.counters.removed += high - low
@@ -73,7 +80,7 @@ def release(state: State, queue: Queue, first: int, end: int, copy: int) -> None
 
 
 def give_up(state: State, queue: Queue, replay: Replay) -> None:
-    """The replay will bring nothing more."""
+    """Dead-letter all remaining displaced messages, since the replay will bring nothing more."""
     if (displaced := queue.displaced) is not None:
         _count(queue, replay, displaced.backlog.count)
         bulk_dead_letters.schedule(state, _as_pending(queue, displaced))
@@ -81,7 +88,10 @@ def give_up(state: State, queue: Queue, replay: Replay) -> None:
 
 
 def withdraw(state: State, queue: Queue, replay: Replay, start: int, end: int) -> None:
-    """Take out what a cancelled replay brought. Some of it had never been consumed."""
+    """Remove what a cancelled replay brought.
+
+    A copy that replaced a displaced message was never consumed, so it becomes a dead letter.
+    """
     others = list(queue.restored.outside(start, end))
     for first, stop in list(queue.restored.within(start, end)):
         _count_in_replay(queue, replay, stop - first)
@@ -91,7 +101,10 @@ def withdraw(state: State, queue: Queue, replay: Replay, start: int, end: int) -
 
 
 def audit(state: State, queue: Queue, replay: Replay) -> None:
-    """Add the count to the request's own entry, which was written before it could be known."""
+    """Audit how many messages were not replayed, in the name of the request.
+
+    The request's own audit entry was written before the count could be known.
+    """
     if not replay.unaudited:
         return
     action = f"replay into {queue.name}"

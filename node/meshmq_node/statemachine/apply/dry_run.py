@@ -1,7 +1,7 @@
-"""Tries changes to definitions on a stand-in for the state, so that all are made or none is.
+"""Tries changes to definitions on a scratch copy of the state, so that all are made or none is.
 
-The stand-in has definitions, and neither messages nor clients. Each part is copied when it is first
-touched, so a rehearsal costs little more than its changes.
+The copy has definitions, but neither messages nor clients. Each part is copied when it is first
+touched, so a dry run costs little more than its changes.
 """
 
 from collections import UserDict
@@ -25,6 +25,8 @@ from meshmq_node.statemachine.tenant import Tenant
 
 
 class _Copies(UserDict[str, Any]):
+    """A mapping that copies each value from the originals when it is first read."""
+
     def __init__(self, originals: Mapping[str, Any], make: Callable[[Any], Any]) -> None:
         self.data = dict(originals)
         self.gone: list[Any] = []  # The originals that have been deleted.
@@ -60,6 +62,7 @@ def try_changes(
 
 
 def _busy(state: State, change: Command) -> Problem | None:
+    """Check the real state for consumers or messages that forbid a change, as the copy has none."""
     if isinstance(change, PutPart):
         return rules.busy(state, change)
     if isinstance(change, commands.PutQueue):

@@ -1,4 +1,4 @@
-"""Notes in the history that a selector, a filter or a list kept messages from a place.
+"""Records in the history that a selector, a filter or a list kept messages from a place.
 
 Version 1 cannot read these records, so a site at that version writes none.
 """
@@ -21,7 +21,8 @@ _BY_FATE = {EVENT_FILTERED: Event.EVENT_FILTERED, PAYLOAD_FILTERED: Event.PAYLOA
 def record_published(state: State, tenant: str, route: Route, run: Run) -> None:
     if state.version == 1:
         return
-    if not route.is_durable:  # Nothing else has counted them, and the count bounds the history.
+    # Nothing else has counted these messages, and the count bounds the history's size.
+    if not route.is_durable:
         state.history.count(len(run.sizes))
     record_unselected(state, tenant, route, run)
     for barrier, event in _BY_BARRIER.items():
@@ -44,7 +45,7 @@ def record_filtered(state: State, queue: Queue, start: int, fates: bytes) -> Non
 
 
 def _record(state: State, event: Event, tenant: str, names: list[str], run: Run) -> None:
-    """One record covers them all, or hundreds of selectors would soon use the history up."""
+    """Write one record for all the names, or hundreds of selectors would soon fill the history."""
     state.work.add(work.RUN_NS)
     place = tenant, NAME_SEPARATOR.join(names[:_NAMES_MAX]), len(names)
     state.history.record(event, place, 0, len(run.sizes), run.position)

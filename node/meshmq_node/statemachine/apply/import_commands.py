@@ -29,7 +29,7 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
     origin_position = stamp.index << ORDINAL_BITS | stamp.ordinal
     for route, first, end in _runs(state, tenant, command, repeats):
         is_untaken = not (route.queues or flags.is_optional)
-        # One that a selector turned down was not wanted in vain, and is no dead letter.
+        # A message that a selector rejected still had a subscriber, so it is no dead letter.
         is_dead = is_untaken and not route.is_selective
         copies = len(route.queues) + is_dead
         # An origin whose clock is ahead must not be able to stretch a delay.
@@ -40,7 +40,7 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
         whole = tenant.has_import_room(sum(arrival.sizes[first:end]) * copies)
         for start, stop in [(first, end)] if whole else ((n, n + 1) for n in range(first, end)):
             run = arrival.cut(start, stop)
-            # Into empty queues one message always fits, or a large one would wait for ever.
+            # One message always fits into empty queues, or a large one would wait for ever.
             if tenant.queued_bytes and not tenant.has_import_room(sum(run.sizes) * copies):
                 return
             state.history.count(stop - start)
@@ -64,7 +64,7 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
 
 
 def keep_as_dead(state: State, command: Import, arrival: Run) -> None:
-    """For an import that cannot be applied. Its origin has accepted the messages."""
+    """Dead-letter an import that cannot be applied, since its origin has accepted the messages."""
     if (repeats := _count_repeats(state, command)) is not None:
         count, dead_queue = len(command.envelopes), state.tenants[command.tenant].dead_queue
         message_lifecycle.enqueue(
@@ -74,12 +74,12 @@ def keep_as_dead(state: State, command: Import, arrival: Run) -> None:
 
 
 def _count_repeats(state: State, command: Import) -> int | None:
-    """Note any gap in the stream, and return how many of the messages have been here before.
+    """Record any gap in the stream, and return how many of the messages were imported before.
 
-    Returns None if none of them is to be stored.
+    Returns None if none of the messages is to be stored.
     """
     if command.tenant not in state.tenants:
-        return None  # They wait at their origin until a tenant of this name exists here.
+        return None  # The messages wait at their origin until a tenant of this name exists here.
     site, key = state.site(command.site), (command.tenant, command.stream)
     first_number, lowest = command.held
     expected = site.imported.get(key, first_number)
@@ -104,17 +104,22 @@ def is_for_deleted_tenant(state: State, command: Import) -> bool:
         return False
     if routing.incarnation == deletion.incarnation:
         return routing.version < deletion.version
-    lives = [name for _, name in state.incarnations]
-    if routing.incarnation not in lives:
-        # It was lost in a restore, and may never have seen the deletion. The origin keeps them.
+    known = [name for _, name in state.incarnations]
+    if routing.incarnation not in known:
+        # That incarnation was lost in a restore, and may never have seen the deletion. The origin
+        # keeps the messages.
         return True
-    return lives.index(routing.incarnation) < lives.index(deletion.incarnation)
+    return known.index(routing.incarnation) < known.index(deletion.incarnation)
 
 
 def _runs(
     state: State, tenant: Tenant, command: Import, start: int
 ) -> Iterator[tuple[Route, int, int]]:
-    """The origin accepted these, so one that is no longer wanted or allowed is kept as dead."""
+    """Yield runs of imported messages with their local routes.
+
+    The origin accepted them, so one that is no longer wanted or allowed gets an empty route, and
+    becomes a dead letter.
+    """
     policy, envelopes = state.remote_sites.policy, command.envelopes
     for route, first, end in publish_commands.routed_runs(
         state, tenant, envelopes, command.stamp, start

@@ -1,4 +1,4 @@
-"""What makes a command harmless when it is late.
+"""The checks that make a command harmless when it is committed late.
 
 A node that is cut off keeps its batches, and they are committed when it returns, whatever has
 changed meanwhile. docs/architecture.md lists what protects each kind of command.
@@ -24,7 +24,7 @@ from meshmq_node.statemachine.state import ObjectName, State
 from meshmq_node.statemachine.tenant import Route, Tenant
 from meshmq_node.statemachine.value_writer import ValueWriter
 
-LATE_MS = 3000  # An election takes less.
+LATE_MS = 3000  # Longer than an election takes.
 
 OTHER_TERM = Problem("term-ended", "The leader that decided this has been replaced.")
 DEADLINE_PASSED = Problem(
@@ -57,7 +57,7 @@ def refusal(state: State, guard: Guard, command: Command, term: int) -> Problem 
 
 
 def unmet_condition(state: State, guard: Guard, command: Command) -> Problem | None:
-    """Of those that the caller set, so that the change meets what the caller had seen."""
+    """Check the conditions that the caller set, so that the change meets the state that it saw."""
     if guard.precondition and (problem := preconditions.refusal(state, guard.precondition)):
         return problem
     return None if guard.discard_max is None else losses.refusal(state, command, guard.discard_max)
@@ -86,7 +86,10 @@ def names_replaced_object(state: State, guard: Guard, command: Command) -> bool:
 
 
 def _is_already_so(state: State, command: Command, seen_index: int) -> bool:
-    """Several copies of an application may declare one object at once, and none must fail."""
+    """Return whether the command declares what already exists, which is then no conflict.
+
+    Several copies of an application may declare one object at once, and none of them must fail.
+    """
     if isinstance(command, commands.PutTenant):
         return command.only is None and state.tenants[command.name].settings == command.settings
     if not isinstance(command, commands.PutQueue | commands.Bind | commands.PutReplayLog):
@@ -111,7 +114,7 @@ def _is_already_so(state: State, command: Command, seen_index: int) -> bool:
 
 
 def _objects(command: Command) -> Iterator[ObjectName]:
-    """What a command changes, or takes messages from. The site's own objects have no tenant."""
+    """Yield what a command changes or takes messages from. A site's own objects have no tenant."""
     match command:
         case commands.PutTenant() | commands.DeleteTenant():
             yield command.name, "tenant", ""
@@ -170,15 +173,15 @@ def tenant_refusal(state: State, command: Command, tenant_index: int) -> Problem
 
 
 def audit(state: State, guard: Guard) -> None:
-    """In the same entry as the change, so that no failure can leave one without the other."""
+    """Audit a change in its own entry, so that no failure can leave one without the other."""
     if guard.audit is not None:
         state.record_audit([replace(guard.audit, time_ms=state.now_ms)])
 
 
 def is_superseded_claim(lease: Lease, node: str, claim: LeaseClaim) -> bool:
-    """Whether a later connection of the owner has had the queue.
+    """Return whether a later connection of the owner has held the temporary queue.
 
-    A claim whose node had seen the holder's is the later one. Otherwise the times decide.
+    A claim is the later one if its node had seen the holder's claim. Otherwise the times decide.
     """
     if (holder := lease.holder) is None or (node, claim) == (holder.node, holder.claim):
         return False
@@ -186,14 +189,15 @@ def is_superseded_claim(lease: Lease, node: str, claim: LeaseClaim) -> bool:
 
 
 class Delay(NamedTuple):
-    """Of a value that is late."""
+    """Describes a late write of a retained or last value."""
 
     asked_ms: int
-    missed_indexes: range  # Entries in which its own node wrote none of the tenant's values.
+    # Entries in which the late value's own node wrote none of the tenant's values.
+    missed_indexes: range
 
 
 def record_value_write(state: State, tenant: Tenant, index: int) -> Delay | None:
-    """Call before a retained or last value is written. Returns None unless it is late.
+    """Record that a retained or last value is about to be written. Returns None unless it is late.
 
     A node sends a tenant's values in the order that it took them, so none of its own is newer.
     """
@@ -216,7 +220,10 @@ def would_replace_newer_value(
     attributes: DeliveryAttributes,
     is_retained: bool,
 ) -> bool:
-    """A value is newer if it came through another node after this message was published."""
+    """Return whether a late message would replace a newer retained or last value.
+
+    A value is newer if it came through another node after this message was published.
+    """
     values = []
     if is_retained and (record := tenant.mqtt.retained.records.get(topic_of(envelope).decode())):
         values.append((record.order[0], record.position))

@@ -59,7 +59,7 @@ def _depth(state: State, tenant: str, name: str) -> int:
 
 
 def _trimmed(log: ReplayLog, new: ReplayLogSettings | None, now_ms: int) -> int:
-    """Only a tighter limit counts, since a log trims itself all the time."""
+    """Count what new settings would trim. Only a tighter limit counts, as a log always trims."""
     if new is None:
         return log.backlog.count
     count = _over(log.backlog, new.max_bytes) if new.max_bytes < log.settings.max_bytes else 0
@@ -69,7 +69,7 @@ def _trimmed(log: ReplayLog, new: ReplayLogSettings | None, now_ms: int) -> int:
 
 
 def _dropped(queue: Queue, new: QueueSettings) -> int:
-    """At most. What consumers hold is in fact spared."""
+    """Return the most that new limits could drop. Messages that consumers hold are in fact kept."""
     old = queue.settings
     limits = (old.max_messages, new.max_messages), (old.max_bytes, new.max_bytes)
     is_tighter = any((after or NO_END) < (before or NO_END) for before, after in limits)

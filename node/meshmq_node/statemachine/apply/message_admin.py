@@ -25,7 +25,7 @@ def purge(state: State, command: Purge) -> Problem | int:
 
 
 def remove(state: State, command: Remove) -> int:
-    """Returns how many messages went. A consumer may have been quicker."""
+    """Delete one message. Returns 1, or 0 if a consumer was quicker."""
     queue = state.find_queue(command.tenant, command.queue, command.queue_id)
     if queue is None or command.sequence not in queue.backlog.held:
         return 0
@@ -40,7 +40,7 @@ def remove(state: State, command: Remove) -> int:
 
 
 def move(state: State, command: Move) -> Moved:
-    """It stops at the first message that is refused, so those that go keep their order."""
+    """Move or copy messages, stopping at the first refusal so that they keep their order."""
     source = state.find_queue(command.tenant, command.queue, command.queue_id)
     if source is not None and kind_of(command.target) is QueueKind.OUTBOX and state.version > 1:
         return outbox_commands.move_to_outbox(state, source, command)
@@ -67,7 +67,10 @@ def move(state: State, command: Move) -> Moved:
 def _runs(
     state: State, command: Move, source: Queue, target: Queue, start: int, end: int
 ) -> Iterator[tuple[int, Run]]:
-    """Yield what is still held, with its first sequence: together if all may go, or else singly."""
+    """Yield the runs that are still held, each with its first sequence.
+
+    The messages come together if all of them fit in the target, and otherwise one by one.
+    """
     backlog = source.backlog
     if state.version > 1 and source is not target and target.settings.last_value == "none":
         is_held = not any(backlog.held.outside(start, end))

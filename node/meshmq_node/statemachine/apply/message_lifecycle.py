@@ -23,6 +23,7 @@ def enqueue(
     dead_letter: DeadLetter | None = None,
     is_replayed: bool = False,
 ) -> None:
+    """Store a run of messages in a queue. The caller has already checked the limits."""
     backlog, count, size = queue.backlog, len(run.sizes), sum(run.sizes)
     state.work.add(work.RUN_NS + count * work.COPY_NS)
     if is_replayed and (replay := queue.replay):
@@ -62,7 +63,7 @@ def admit(state: State, queue: Queue, start: int, end: int) -> None:
 
 
 def remove(state: State, queue: Queue, start: int, end: int, event: Event) -> None:
-    """Let go of messages that no consumer holds."""
+    """Remove messages that no consumer holds."""
     state.work.add(work.RUN_NS)
     state.history.record(event, queue.place, start, end)
     state.tenants[queue.tenant].queued_bytes -= queue.forget(start, end)
@@ -70,7 +71,7 @@ def remove(state: State, queue: Queue, start: int, end: int, event: Event) -> No
 
 
 def force_remove(state: State, queue: Queue, start: int, end: int, event: Event) -> None:
-    """Remove messages for an operator, even from a consumer's hands."""
+    """Remove messages for an operator, even if a consumer holds them."""
     for consumer in queue.consumers if any(queue.in_flight.within(start, end)) else ():
         if queue.take_back(consumer, start, end):
             state.notify(consumer, Withdrawn(consumer.number, start, end))
@@ -79,7 +80,10 @@ def force_remove(state: State, queue: Queue, start: int, end: int, event: Event)
 
 
 def purge(state: State, queue: Queue) -> int:
-    """New epochs make clients drop what they had fetched. Returns how many messages went."""
+    """Empty a queue, and return how many messages went.
+
+    Its consumers get new epochs, which makes their clients drop what they had fetched.
+    """
     count = queue.backlog.count
     if count:
         state.history.record(Event.REMOVED, queue.place, 0, queue.backlog.end)
@@ -93,7 +97,7 @@ def purge(state: State, queue: Queue) -> int:
 
 
 def deactivate(state: State, consumer: Consumer) -> None:
-    """End a consumer's epoch. What it holds comes back, and that is no message's fault."""
+    """End a consumer's epoch. Its messages are requeued, and none counts as failed."""
     for held in consumer.queue.take_back(consumer, 0, NO_END):
         requeue(state, consumer.queue, *held, is_failure=False)
     if consumer.epoch:
@@ -102,7 +106,10 @@ def deactivate(state: State, consumer: Consumer) -> None:
 
 
 def interrupt(state: State, consumer: Consumer) -> None:
-    """Call before the broker deposes a consumer that may be working on what it holds."""
+    """Count an interruption for each message that a consumer holds.
+
+    Call this before the broker deactivates a consumer that may be working on its messages.
+    """
     backlog = consumer.queue.backlog
     for start, end in consumer.in_flight if state.version > 1 else Ranges():
         counts = backlog.values(Column.INTERRUPTIONS, start, end)
@@ -111,14 +118,18 @@ def interrupt(state: State, consumer: Consumer) -> None:
 
 
 def dead_letter(state: State, queue: Queue, start: int, end: int, reason: str) -> None:
-    """No limit applies: the tenant holds no more than before, and refusing would lose them."""
+    """Move messages to the queue's dead-letter queue.
+
+    No limit applies: the tenant holds no more than before, and a refusal would lose them.
+    """
     tenant, name = state.tenants[queue.tenant], queue.settings.dead_letter_queue
     target = tenant.queues.get(name or "", tenant.dead_queue)
     if name is not None and target is queue and reason == "rejected":
         _to_own_end(state, queue, start, end)
         return
     if target is queue:
-        name = None  # The operator gave the last queue a rule, and there is nowhere further.
+        # The built-in dead-letter queue has a setting, such as a TTL, and has no queue beyond it.
+        name = None
     runs, attributes = queue.backlog.runs(start, end), _kept_attributes(queue, target, start, end)
     event = Event.DROPPED if name is None else Event.DEAD_LETTERED
     remove(state, queue, start, end, Event.EXPIRED if reason == "expired" else event)
@@ -133,14 +144,17 @@ def dead_letter(state: State, queue: Queue, start: int, end: int, reason: str) -
 
 
 def _kept_attributes(queue: Queue, target: Queue, start: int, end: int) -> DeliveryAttributes:
-    """A queue knows its messages' keys only if it uses them itself."""
+    """Return the keys that dead letters keep. A queue knows keys only if it uses them itself."""
     if not (target.settings.order_by_key and queue.settings.is_keyed):
         return NO_ATTRIBUTES
     return DeliveryAttributes(queue.backlog.values(Column.KEY, start, end).tolist())
 
 
 def _to_own_end(state: State, queue: Queue, start: int, end: int) -> None:
-    """The last dead-letter queue keeps what is rejected there, with its first reason and origin."""
+    """Move messages that were rejected in the built-in dead-letter queue to its end.
+
+    They keep their first reason and origin.
+    """
     for mark, first, stop in list(
         equal_runs(map(queue.backlog.dead_letter, range(start, end)), start)
     ):
@@ -165,7 +179,7 @@ def requeue(
     has_left: bool = False,
     is_late: bool = False,
 ) -> None:
-    """Deal with messages that have been taken back from a consumer.
+    """Retry or dead-letter messages that have been taken back from a consumer.
 
     A failure is a nack, unless the consumer `has_left`, or `is_late` with its answer.
     """
@@ -207,7 +221,7 @@ def _retry(state: State, queue: Queue, start: int, end: int, delay_ms: int) -> N
 
 
 def end_back_off(state: State, queue: Queue) -> None:
-    """So that a consumer which takes over starts at once, with the oldest message."""
+    """End the default back-off, so a consumer that takes over starts with the oldest message."""
     if state.version > 1 and queue.has_one_order and not queue.settings.redelivery_delay_ms:
         for start, end in queue.backing_off.remove(0, NO_END):
             state.work.add(work.RUN_NS)
@@ -220,9 +234,10 @@ def _supersede(state: State, queue: Queue, start: int, end: int) -> None:
 
 
 def drop_overflow(state: State, queue: Queue, count_max: int) -> bool:
-    """The newest message stays, and so does all that consumers hold.
+    """Drop the oldest messages over the limits. Returns whether it stopped at `count_max`.
 
-    Replayed messages have room of their own. Returns whether it stopped at `count_max`.
+    The newest message stays, and so do all that consumers hold. Replayed messages do not count
+    against the limits here.
     """
     settings, backlog, replay = queue.settings, queue.backlog, queue.replay
     apart = (replay.held, replay.held_bytes) if replay else (0, 0)

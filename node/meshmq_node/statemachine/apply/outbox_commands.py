@@ -47,7 +47,7 @@ def reclaim(state: State, command: Reclaim) -> None:
 def withhold(state: State, command: Withhold) -> None:
     outbox = _find(state, command)
     if outbox is None or (review := outbox.review) is None or review.index != command.review:
-        return  # The list has changed again, and the review has started over.
+        return  # The export list has changed again, and the review has started over.
     start = max(review.start, command.end)
     outbox.review = Review(review.index, start, review.end) if start < review.end else None
     tenant, dead_letter = state.tenants[command.tenant], DeadLetter("not-exported", outbox.place[1])
@@ -61,7 +61,10 @@ def withhold(state: State, command: Withhold) -> None:
 
 
 def move_to_outbox(state: State, source: Queue, command: Move) -> Moved:
-    """The leader reviews them, so those that the export list still keeps in are withheld again."""
+    """Move dead letters back into an outbox.
+
+    The leader reviews them, so any that the export list still forbids are withheld again.
+    """
     tenant, name = state.tenants[source.tenant], QueueKind.OUTBOX.short_name(command.target)
     if name not in state.sites or not state.sites[name].is_known:
         return Moved(0, problems.origin_gone(command.target))
@@ -84,7 +87,10 @@ def move_to_outbox(state: State, source: Queue, command: Move) -> Moved:
 
 
 def _worth_keeping(outbox: Outbox, start: int, end: int, *, keeps_optional: bool) -> Iterator[Run]:
-    """A copy of a retained message never is, since this site retains it still."""
+    """Yield the outbox's messages that should become dead letters.
+
+    A copy of a retained message never should, since this site still retains the original.
+    """
     for number, stop in outbox.backlog.held.within(start, end):
         while number < stop:
             flags, flags_end = outbox.flags.at(number)

@@ -13,12 +13,15 @@ ANY = "*"
 
 
 def entity_tag(state: State, subject: ObjectName) -> str | None:
-    """None if there is no such object, or if the site is at version 1, which notes no changes."""
+    """Return an object's tag, or None if it does not exist or the site is at version 1.
+
+    Version 1 does not record changes.
+    """
     if state.version == 1 or not _exists(state, subject):
         return None
     tenant_index = state.tenants[subject[0]].first_index if subject[0] else 0
     index = max(tenant_index, state.created.get(subject, 0), state.changed.get(subject, 0))
-    # A restored site writes its indexes anew, so they alone could stand for other settings.
+    # A restored site reuses log indexes, so an index alone could stand for other settings.
     return f"{state.incarnation}-{index}"
 
 

@@ -43,7 +43,7 @@ def _miss_outbox(tenant: Tenant, site: str, count: int) -> None:
 def _offer(
     state: State, tenant: Tenant, place: Route, run: Run, attributes: DeliveryAttributes
 ) -> int:
-    """Store what fits in one queue or outbox. Returns how many messages did not."""
+    """Store what fits in one queue or outbox. Returns how many messages did not fit."""
     sizes, total = run.sizes, len(run.sizes)
     # A value may fit only because it replaces another, so each is tried by itself.
     has_values = bool(place.queues) and place.queues[0].settings.last_value != "none"

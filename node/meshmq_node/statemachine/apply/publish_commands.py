@@ -1,4 +1,4 @@
-"""The command that brings clients' messages in, and how they reach queues and outboxes."""
+"""Applies Publish: routes clients' messages, checks limits, and stores them where they belong."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -42,7 +42,10 @@ def publish(state: State, command: Publish, arrival: Run) -> Published | Problem
 def _publish_idempotent(
     state: State, command: Publish, given: IdempotencyKey, arrival: Run
 ) -> Published | Problem:
-    """A refusal is not remembered, so a retry may succeed."""
+    """Publish a message that has an idempotency key.
+
+    A refusal is not remembered, so a retry may succeed.
+    """
     keys, clock_ms = state.accepted_keys, state.producers.clock_ms
     key = idempotency.scoped(given.key, state.tenants[command.tenant].first_index)
     if (first := keys.find(key, clock_ms)) is not None:
@@ -142,9 +145,13 @@ def _checked_runs(
     sizes: list[int],
     start: int,
 ) -> Iterator[tuple[Route, int, int, DeliveryAttributes, Problem | None]]:
-    """Yield runs of messages that share a fate. Each is stored before the next is judged."""
+    """Yield runs of messages that have the same route and the same refusal, if any.
+
+    The caller stores each run before the next is checked against the limits.
+    """
     envelopes, store = command.envelopes, tenant.mqtt.retained
-    # A numbered message is resent through another node, and a rule's is void once its epoch ends.
+    # Two kinds of message cannot be overtaken. One with a producer sequence is resent through
+    # another node, and a rule's is void once its epoch ends.
     may_be_overtaken = command.numbering is None and command.source is None
     is_unanswered = _is_unanswered(state, command)
 
@@ -179,7 +186,8 @@ def _checked_runs(
             own = attributes.cut(at - first, stop - first)
             problem = refusal(route, at, stop, own)
             if stop - at > 1 and (is_unwanted or problem is not None):
-                # Halving finds what still fits in a few runs, where each may go to many queues.
+                # Halving finds what still fits in few runs. That matters because each run may go to
+                # many queues.
                 count = (stop - at) // 2 if state.version > 1 else 1
                 continue
             if is_unwanted:

@@ -1,7 +1,7 @@
 """Consumers with no connection of their own, such as a pull over HTTP.
 
-One that has a ticket is served once, and leaves when it holds nothing. Whoever shows the ticket can
-settle its messages through any node.
+Such a consumer has a ticket. It is served once, and leaves when it holds no more messages. Whoever
+shows the ticket can settle its messages through any node.
 """
 
 from meshmq.errors import Problem
@@ -35,12 +35,15 @@ def redeem(state: State, command: Redeem) -> Problem | int:
     )
     state.notify(
         consumer, Withdrawn(consumer.number, *span)
-    )  # Its node may not have read them yet.
+    )  # The consumer's node may not have read the messages' bodies yet.
     return held - consumer.in_flight.count or _STALE
 
 
 def dismiss_spent(state: State, queue: Queue) -> None:
-    """Before consumers are activated, so that an exclusive queue moves on in the same entry."""
+    """Unbind the pulls that have been served and hold nothing.
+
+    This runs before consumers are activated, so that an exclusive queue moves on in the same entry.
+    """
     while spent := [each for each in queue.candidates if each.is_served and not each.in_flight]:
         for consumer in spent:
             state.notify(consumer, Evicted(consumer.number, SPENT))

@@ -42,7 +42,7 @@ def put_tenant(state: State, command: PutTenant) -> Problem | None:
 
 
 def _set_session_quota(tenant: Tenant, quota: int) -> None:
-    """Only a queue that has a client carries the quota as its own limit."""
+    """Apply a new quota. Only an MQTT queue with a connected client has it as its own limit."""
     for name in tenant.mqtt.members.keys() - tenant.mqtt.abandoned.keys():
         queue = tenant.queues[name]
         queue.settings = structs.replace(queue.settings, max_bytes=quota)
@@ -79,7 +79,7 @@ def define(
     replace: bool = False,
     lease: Lease | None = None,
 ) -> Problem | None:
-    """Change a queue, or make it."""
+    """Change a queue's settings, or create the queue."""
     queue = tenant.queues.get(name)
     if queue is None:
         if len(tenant.queues) > settings.QUEUES_PER_TENANT_MAX:
@@ -146,7 +146,7 @@ def _conflict(tenant: Tenant, queue: Queue, new: QueueSettings) -> Problem | Non
 
 
 def busy(queue: Queue, new: QueueSettings) -> Problem | None:
-    """Say why its consumers or its messages stand in the way of these settings."""
+    """Return why a queue's consumers or messages forbid these settings, if they do."""
     old = queue.settings
     if new.access != old.access and queue.consumers:
         return problems.queue_in_use(queue.name, "its access")
@@ -183,7 +183,7 @@ def delete_queue(state: State, command: DeleteQueue) -> Problem | int:
 
 
 def delete(state: State, queue: Queue) -> int:
-    """Returns how many messages went with it."""
+    """Delete a queue, and return how many messages it held."""
     tenant = state.tenants[queue.tenant]
     for consumer in queue.consumers:
         del state.boots[consumer.node].consumers[consumer.number]
@@ -220,7 +220,8 @@ def _resettle(state: State, tenant: Tenant, queue: Queue, new: QueueSettings) ->
     tenant.subscription_levels += level_count(new.subscriptions) - level_count(old.subscriptions)
     tenant.forget_routes()
     state.change_interest(old_interest, new_interest := exported(queue))
-    # What was sent for a session alone is never a dead letter, so its subscriptions need no record.
+    # A message that was sent only for MQTT sessions never becomes a dead letter, so their removed
+    # subscriptions need no record.
     if state.version > 1 and state.sites and not queue.kind.is_optional_destination:
         for _, _, subscription in lacking(old_interest, new_interest):
             if not subscription.startswith("!"):

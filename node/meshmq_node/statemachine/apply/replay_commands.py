@@ -69,10 +69,10 @@ def trim_log(state: State, command: TrimReplayLog) -> Problem | int:
 
 
 def retain(state: State, log: ReplayLog) -> None:
-    """Keep the log within its size and age.
+    """Keep the replay log within its size and age.
 
-    A log is usually full, so trimming would overtake at once any replay from its start. It waits
-    for a replay, until the log has grown to twice its size.
+    A log is usually full, so trimming would at once overtake any replay from its start. Trimming
+    therefore waits for a replay, until the log has grown to twice its size.
     """
     tenant, backlog, settings = state.tenants[log.tenant], log.backlog, log.settings
     end = _within(log, settings.max_bytes)
@@ -155,9 +155,9 @@ def _needless_loss(log: ReplayLog, queue: Queue, plan: ReplayPlan, now_ms: int) 
 
 
 def room(tenant: Tenant, queue: Queue, replay: Replay) -> tuple[int, int]:
-    """How many more messages, and bytes, a replay may bring now.
+    """Return how many more messages, and bytes, a replay may bring now.
 
-    It fills half of a limit at a time, which leaves the rest to live publishers.
+    A replay fills half of a limit at a time, which leaves the rest to live publishers.
     """
     scheduled = sum(end - start for start, end in queue.scheduled.within(replay.start, replay.next))
     count = max((queue.settings.max_messages or NO_END) // 2, 1) - replay.held + scheduled
@@ -166,7 +166,8 @@ def room(tenant: Tenant, queue: Queue, replay: Replay) -> tuple[int, int]:
         (queue.settings.max_bytes or NO_END) // 2 - replay.held_bytes,
         limit // 2 - tenant.queued_bytes + (displaced.backlog.bytes if displaced else 0),
     )
-    if displaced is not None:  # They may fill most of the tenant, and go only as it gets to them.
+    # Displaced messages may fill most of the tenant, and go only as the replay reaches them.
+    if displaced is not None:
         size = min(size, (limit - tenant.queued_bytes - replay.held_bytes) // 2)
     # Live messages wait for the replay, so it must be able to go on even if they fill the tenant.
     return count, size if replay.held > scheduled else max(size, 1)
@@ -204,7 +205,7 @@ def begin(state: State, queue: Queue, plan: ReplayPlan, *, is_awaited: bool = Fa
 
 
 def set_audit_entry(state: State, command: Command, entry: AuditEntry | None) -> None:
-    """Call after a command that was audited, so that a replay's count is put down to its user."""
+    """Call after an audited command, so that a replay's count is audited under the same user."""
     if isinstance(command, StartReplay | CancelReplay | Bind):
         queue = state.find_queue(command.tenant, command.queue)
         is_plain_bind = isinstance(command, Bind) and command.replay is None
@@ -213,6 +214,7 @@ def set_audit_entry(state: State, command: Command, entry: AuditEntry | None) ->
 
 
 def sift(state: State, command: Sifted) -> None:
+    """Apply Sifted, unless it is late or a repeat."""
     queue = state.find_queue(command.tenant, command.queue, command.queue_id)
     if queue is None or (replay := queue.replay) is None:
         return
@@ -222,7 +224,7 @@ def sift(state: State, command: Sifted) -> None:
 
 
 def feed(state: State, command: Replayed) -> None:
-    """A deposed leader's findings may come late, or twice."""
+    """Apply Replayed, unless it is late or a repeat, as a former leader's command may be."""
     queue = state.find_queue(command.tenant, command.queue, command.queue_id)
     if queue is None or (replay := queue.replay) is None or not replay.is_active:
         return
@@ -230,7 +232,7 @@ def feed(state: State, command: Replayed) -> None:
     if log is None or (replay.start, replay.log_next) != (command.replay, command.start):
         return
     if command.start < log.backlog.lowest:
-        return  # It was trimmed earlier in this entry, and `retain` will say so.
+        return  # The log was trimmed earlier in this entry, and `retain` will fail the replay.
     for start, stop, attributes in command.matches:
         for first, end in log.uncancelled(queue.id, start, stop):
             done, copy = first - start, replay.next
@@ -259,11 +261,13 @@ def fail(state: State, queue: Queue, reason: str) -> None:
     if queue.replay is not None and queue.replay.state in ("active", "pending"):
         queue.replay.failure = reason
         _review(state, queue)
-        if queue.replay.is_counted:  # The queue may be about to go, and would then not be tended.
+        # The queue may be about to be deleted, and dispatch would then not visit it.
+        if queue.replay.is_counted:
             displacement.audit(state, queue, queue.replay)
 
 
 def _review(state: State, queue: Queue) -> None:
+    """Bring the tenant's list of active replays up to date, and clean up if this one has ended."""
     tenant = state.tenants[queue.tenant]
     if queue.is_replaying:
         tenant.replaying[queue.id] = queue

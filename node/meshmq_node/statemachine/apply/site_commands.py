@@ -1,4 +1,4 @@
-"""Commands about other sites: their interest, the links to them, and this site's rules."""
+"""Commands about other sites: their interest, the links to them, and this site's policy."""
 
 from meshmq.errors import Problem
 from meshmq_node.statemachine import problems, settings, work
@@ -106,7 +106,8 @@ def forget_site(state: State, command: ForgetSite, index: int) -> Problem | int:
     _reroute(state, site.name, [], removed)
     count = sum(outbox.backlog.count for outbox in site.outboxes.values())
     if command.keeps_messages:
-        for outbox in site.outboxes.values():  # The leader moves them, some in each entry.
+        # The leader dead-letters the messages, some in each entry.
+        for outbox in site.outboxes.values():
             outbox.forgotten_end = outbox.backlog.end
         return count
     site.discarded += count

@@ -1,4 +1,4 @@
-"""An entry whose applying raises: naming it, and what takes the place of a skipped command."""
+"""Handles an entry that raises when applied: describes it, and skips its commands on request."""
 
 import traceback
 from collections.abc import Iterable
@@ -55,7 +55,7 @@ class EntryFailed(Halt):
 
 
 def describe(command: Command) -> str:
-    """It names no body and no secret, and is the same on every node."""
+    """Describe a command, with no body and no secret, in the same words on every node."""
     facts = [
         f"{name} {quoted(value)}"
         for name in _NAMING_FIELDS
@@ -97,7 +97,7 @@ def skip_timers(state: State, index: int) -> None:
 
 
 def _record(state: State, index: int, skipped: str) -> None:
-    state.raise_version(2)  # Version 1 has no place for it.
+    state.raise_version(2)  # Version 1 cannot store the list of skipped entries.
     if index not in state.skipped:
         state.skipped.append(index)
     action = _ACTION.format(index) + skipped

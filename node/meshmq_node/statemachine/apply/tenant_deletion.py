@@ -22,7 +22,7 @@ PROTECTED = Problem(
 
 
 class WouldLose(Problem, frozen=True):
-    """The count goes with the answer, so that a caller can ask its user about that many."""
+    """A refusal that carries the count, so that a caller can ask its user to agree to the loss."""
 
     messages: int = 0
 
@@ -81,7 +81,10 @@ def delete_tenant(state: State, command: DeleteTenant) -> Problem | int:
 
 
 def _remember_deletion(state: State, tenant: str) -> None:
-    """Other sites may still hold messages for it, which no later tenant of its name may get."""
+    """Record the deletion, since other sites may still hold messages for the tenant.
+
+    No later tenant of the same name may get those messages.
+    """
     state.created = {name: index for name, index in state.created.items() if name[0] != tenant}
     state.changed = {name: index for name, index in state.changed.items() if name[0] != tenant}
     if state.version > 1:
@@ -93,8 +96,10 @@ def _remember_deletion(state: State, tenant: str) -> None:
 
 
 def _empty_outboxes(state: State, tenant: str) -> None:
-    """They keep their numbers, or a new tenant of this name would have its messages taken for
-    repeats."""
+    """Empty the tenant's outboxes, but keep their numbering.
+
+    Otherwise other sites would take the messages of a new tenant of this name for repeats.
+    """
     for site in state.sites.values():
         site.owed.pop(tenant, None)
         if (outbox := site.outboxes.get(tenant)) is not None:

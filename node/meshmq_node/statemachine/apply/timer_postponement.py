@@ -1,4 +1,4 @@
-"""Puts off the timers that are due, for an entry that cannot be applied because one of them raises.
+"""Postpones the timers that are due, for an entry that cannot be applied because one raises.
 
 Nothing is removed, so the operator has a day in which to move the messages, or to mend the bug.
 """
@@ -15,10 +15,10 @@ _POSTPONEMENT_MS = 86_400_000
 
 
 def postpone_timers(state: State) -> list[str]:
-    """Returns what had one, by name."""
+    """Returns the names of the queues, sessions and retained topics whose timers were due."""
     now_ms, names = state.now_ms, []
     for tenant, name in state.timers.take_due(now_ms, NO_END):
-        state.mark_dirty(tenant, name)  # Its timer is then set again.
+        state.mark_dirty(tenant, name)  # Dispatch then sets the timer again.
         if (queue := state.find_queue(tenant, name)) is not None:
             _postpone_queue(queue, now_ms)
             names.append(f"queue {quoted(name)} of tenant {quoted(tenant)}")

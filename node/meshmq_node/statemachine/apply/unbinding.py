@@ -32,6 +32,6 @@ def leave(state: State, consumer: Consumer) -> None:
     queue.consumers.remove(consumer)
     if consumer.selector:
         queue.selective.remove(consumer)
-    consumer.epoch = 0  # Its node needs no word of that.
+    consumer.epoch = 0  # Cleared first, so that `deactivate` does not notify the node.
     message_lifecycle.deactivate(state, consumer)
     state.dirty_queues[queue] = None

@@ -13,10 +13,11 @@ FIELDS = 6  # event, place, start, count, time, position
 
 class Summary(Struct, array_like=True, forbid_unknown_fields=True):
     since_ms: int = 0
-    last_index: int = 0  # Of the log entry that wrote its last record.
+    last_index: int = 0  # The log entry that wrote the page's last record.
     messages: int = 0
     imports: dict[str, tuple[int, int]] = {}  # The span of origin positions, by incarnation.
-    lowest_position: int = 2**63  # Of those that arrived. An old message may arrive again.
+    # The lowest position of a message that arrived. An old message may arrive again.
+    lowest_position: int = 2**63
 
 
 class Page(Struct, frozen=True):
@@ -25,7 +26,8 @@ class Page(Struct, frozen=True):
 
     @classmethod
     def pack(cls, summary: Summary, places: list[Place], records: "array[int]") -> "Page":
-        # Like bytes of neighbouring records are nearly equal, and compress far better side by side.
+        # The bytes at one offset in neighbouring records are nearly equal, so they compress far
+        # better side by side.
         raw, width = records.tobytes(), FIELDS * records.itemsize
         columns = [raw[offset::width] for offset in range(width)]
         return cls(summary, zlib.compress(msgspec.msgpack.encode((places, columns)), 1))

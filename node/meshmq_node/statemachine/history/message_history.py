@@ -28,12 +28,12 @@ class Event(IntEnum):
     DEAD_LETTERED = 5
     REMOVED = 6
     EXPIRED = 7
-    DROPPED = 8  # By a rule of the queue.
+    DROPPED = 8  # By a setting of the queue, such as its overflow policy.
     MOVED = 9
     EVENT_FILTERED = 10
     PAYLOAD_FILTERED = 11
-    # These are of queues or sites that the messages did not reach. The place is the tenant, the
-    # first few names, and how many there were.
+    # These three record queues or sites that the messages did not reach. Their place is the tenant,
+    # the first few names, and how many names there were.
     UNSELECTED = 12
     NOT_EXPORTED = 13
     NOT_IMPORTED = 14
@@ -41,7 +41,7 @@ class Event(IntEnum):
 
 class History:
     def __init__(self) -> None:
-        self.index = 0  # These two are of the entry that is being applied.
+        self.index = 0  # The index and the time of the entry that is being applied.
         self.now_ms = 0
         self.pages: deque[Page] = deque()
         self._paged_messages = 0
@@ -50,9 +50,9 @@ class History:
         self._records: array[int] = array("Q")
 
     def count(self, messages: int) -> None:
-        """Call once for messages that came in, however many places they went to.
+        """Count new messages once, however many places they go to.
 
-        Not after their first record, whose page could then be dropped while they still count.
+        Call this before their first record, or its page could be dropped while they still count.
         """
         self._summary.messages += messages
 

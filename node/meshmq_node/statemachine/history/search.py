@@ -1,4 +1,4 @@
-"""Finds one message's places in a site's history. It reads only what never changes."""
+"""Finds where one message went, in a site's history. It reads only pages that never change."""
 
 import re
 from collections.abc import Iterator
@@ -45,9 +45,9 @@ class Fate(Struct):
     arrived_ms: int
     state: str = "waiting"
     deliveries: int = 0
-    delivered_ms: int | None = None  # The last time.
+    delivered_ms: int | None = None  # The time of the last delivery.
     ended_ms: int | None = None
-    reason: str | None = None  # The filter, if a rule's dropped it.
+    reason: str | None = None  # Which of a rule's filters dropped the message, if one did.
 
 
 class Exclusion(Struct):
@@ -60,7 +60,7 @@ class Exclusion(Struct):
 
 
 def parse_id(text: str) -> MessageId:
-    """It takes a message's ref too. Raises InvalidInput."""
+    """Parse a message's id or its ref. Raises InvalidInput."""
     found = _ID.fullmatch(text.strip().lower())
     if not found or int(found[3]) > ORDINAL_MASK:
         remedy = "Use the id from a receipt or a delivery, such as 3fa9c01b77d2e845-1042-0."
@@ -71,7 +71,10 @@ def parse_id(text: str) -> MessageId:
 def find(
     pages: list[Page], tenant: str, wanted: MessageId, *, is_native: bool, first_index: int = 0
 ) -> tuple[list[Fate], list[Exclusion]]:
-    """What was logged before `first_index` belonged to an earlier tenant of this name."""
+    """Return a message's fate in each place that it reached, and the places it was kept from.
+
+    What was logged before `first_index` belonged to an earlier tenant of this name.
+    """
     position = wanted.position if is_native else _imported_at(pages, tenant, wanted)
     if position is None or position >> ORDINAL_BITS < first_index:
         return [], []

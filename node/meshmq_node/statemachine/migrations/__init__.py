@@ -1,1 +1,1 @@
-"""What is needed only for the data and the nodes of earlier versions."""
+"""What is needed only for the data and the nodes of earlier versions: one module for each."""

@@ -1,6 +1,9 @@
-"""Version 1, as release 0.1.0 stores it. It is released, so nothing here may change."""
+"""Version 1, as release 0.1.0 stores it. It is released, so no field here may change.
 
-RELEASE = "0.1.0"  # Its nodes do not say which release they are.
+The keys are today's class names, which are not stored.
+"""
+
+RELEASE = "0.1.0"  # Nodes of that release do not report their release.
 
 # Each structure that the log or a snapshot may hold, with its fields in their order.
 FIELDS = {

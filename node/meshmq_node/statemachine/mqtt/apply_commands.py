@@ -63,7 +63,8 @@ def publish(state: State, boot: Boot, command: Publish, sender: Sender, arrival:
         if outcome.problem is not None:
             session.is_halted = sender.halts
             continue
-        # In the same entry as the message, so that no failure can leave one without the other.
+        # The packet id is stored in the same entry as the message, so that no failure can leave one
+        # without the other.
         for packet_id in sender.ids[outcome.sequence : outcome.sequence + outcome.count]:
             if packet_id not in session.incoming:
                 session.incoming.add(packet_id, packet_id + 1)

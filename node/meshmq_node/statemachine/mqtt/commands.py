@@ -1,7 +1,7 @@
-"""What MQTT's connections put in the log. Tags and the order of fields are fixed.
+"""The commands that MQTT's connections put in the log. Tags and the order of fields are fixed.
 
-A `client` is a connection's number, which its node gives. Once another connection has the session,
-the number means nothing, and so all that the loser still sends is refused.
+A `client` is a connection's number, which its node gives. Once another connection has taken the
+session, that number names no session, so all that the old connection still sends is refused.
 """
 
 from msgspec import Struct
@@ -29,7 +29,7 @@ class Subscription(Base, frozen=True, gc=False):
 
 
 class Sender(Base, frozen=True):
-    """What a Publish needs besides, when it comes by MQTT."""
+    """The extra facts that a Publish needs when it comes by MQTT."""
 
     client: int = 0  # 0 at QoS 0, and for a will.
     retain: bool = False
@@ -43,8 +43,8 @@ class Open(Base, tag=40, frozen=True):
     tenant: str
     user: str
     client_id: str
-    # An Open that waited out a partition must not take the session from a connection that has it
-    # rightly. So it says when it was asked, and which generation the node saw then.
+    # An Open that was held up by a partition must not take the session from a newer connection. So
+    # it says when it was asked for, and which generation the node saw then.
     asked_ms: int
     generation: int
     clean_start: bool
@@ -69,11 +69,12 @@ class Unsubscribe(Base, tag=43, frozen=True):
 
 
 class Exchanges(Base, tag=44, frozen=True):
-    """Steps of QoS 2, by packet id."""
+    """Records steps of QoS 2 exchanges, by packet id."""
 
     client: int
-    released: list[int] = []  # By the client, which may then use the id for another message.
-    begun: list[tuple[int, int]] = []  # Towards the client, each with its message's sequence.
+    # Released by the client, which may then use the id for another message.
+    released: list[int] = []
+    begun: list[tuple[int, int]] = []  # Begun towards the client, each with its message's sequence.
     completed: list[int] = []
 
 
@@ -83,7 +84,8 @@ class Recall(Base, tag=45, frozen=True):
     client: int
     filter: str
     topics: list[str]
-    serial: int  # Any that was retained later reached the subscription as it was published.
+    # A message retained after this serial reached the subscription when it was published.
+    serial: int
 
 
 class SendCopies(Base, tag=46, frozen=True):

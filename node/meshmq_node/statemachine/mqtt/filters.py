@@ -1,4 +1,4 @@
-"""MQTT's topic filters, as the native patterns that stand for them."""
+"""Parses MQTT's topic filters, and translates them into native patterns."""
 
 import re
 from functools import lru_cache
@@ -22,8 +22,8 @@ _MISPLACED_WILDCARD = re.compile(r"[+#](?<=[^/].)|\+[^/]|#.", re.DOTALL)
 class Filter(NamedTuple):
     text: str
     levels: tuple[str, ...] = ()
-    # Native patterns have no escape. So where a filter has a plain `*`, `>` or `!`, its patterns
-    # take more than it does, and `matches` has the last word.
+    # Native patterns have no escape. So where a filter has a literal `*`, `>` or `!`, its patterns
+    # match more than the filter does, and `matches` must be asked too.
     patterns: tuple[str, ...] = ()
     is_loose: bool = False
     group: str = ""
@@ -69,7 +69,7 @@ def _name_for(text: str) -> str:
 
 def parse(text: str) -> Filter:
     """Raises InvalidInput."""
-    if len(text) > topics.TOPIC_BYTES_MAX:  # Before the cache, which would keep it.
+    if len(text) > topics.TOPIC_BYTES_MAX:  # Checked before the cache, which would keep the text.
         raise _invalid(text, f"is longer than {topics.TOPIC_BYTES_MAX} bytes")
     return _parse(text)
 
@@ -95,7 +95,7 @@ def _parse(text: str) -> Filter:
     if not plain:
         raise _invalid(text, "is empty")
     patterns = parsed.direct_subscriptions if group else parsed.patterns
-    topics.check_subscription(patterns[-1])  # Any other is a part of it.
+    topics.check_subscription(patterns[-1])  # Any other pattern is a prefix of the last.
     return parsed
 
 

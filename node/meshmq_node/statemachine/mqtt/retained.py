@@ -12,19 +12,20 @@ from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.settings import TenantSettings
 
-# In a site's interest, this stands where a queue's name would: it wants retained messages.
+# In a site's interest, this takes the place of a queue's name to ask for retained messages.
 INTEREST = "#RETAINED"
 _CLEARED_MAX = 100_000
 _INDEXED_LEVELS = 8
 
 
 class Record(Struct, frozen=True, array_like=True, gc=False, forbid_unknown_fields=True):
-    order: tuple[int, str, int, int]  # Of its stamp: time, incarnation, index, ordinal.
+    order: tuple[int, str, int, int]  # From the message's stamp: time, incarnation, index, ordinal.
     position: int
     size: int
     parts: tuple[int, ...]
     expiry_ms: int  # 0 for never.
-    is_cleared: bool  # It is kept to tell other sites, and to outrank their older values.
+    # A cleared topic's record is kept to tell other sites, and to outrank their older values.
+    is_cleared: bool
     is_foreign: bool
     serial: int  # 0 for a copy, which reached no subscriber as it was published.
 
@@ -40,7 +41,7 @@ class RetainedMessages:
         self.bytes = 0
         self._cleared: dict[str, None] = {}
         self._topics: list[str] = []  # Sorted, so that a search can stop and go on.
-        # Likewise, those that have a text at a level, or ("/") that have so many levels.
+        # Sorted topics by (level, the text at that level), and by (number of levels, "/").
         self._index: dict[tuple[int, str], list[str]] = {}
 
     @property
@@ -101,7 +102,10 @@ class RetainedMessages:
     def refusal(
         self, settings: TenantSettings, envelopes: list[bytes], sizes: list[int]
     ) -> Problem | None:
-        """It is exact for one message, and errs towards refusing for more."""
+        """Check the limits.
+
+        The check is exact for one message, and errs towards refusing for more.
+        """
         count = size = 0
         for envelope, new_size in zip(envelopes, sizes, strict=True):
             if new_size > body_start(envelope):
@@ -117,10 +121,10 @@ class RetainedMessages:
     def scan(
         self, patterns: Sequence[str], after: str, count: int, *, is_indexed: bool = True
     ) -> tuple[list[str], str | None, int]:
-        """Look at `count` topics, from the first if `after` is empty, for one filter's patterns.
+        """Examine up to `count` topics after `after`, or from the first, for one filter's patterns.
 
-        Returns those that match, the next `after`, which is None at the end, and how many it looked
-        at. It looks only at the shortest list of topics that must hold all the matches.
+        Returns the topics that match, the next `after`, which is None at the end, and how many were
+        examined. Only the shortest list of topics that must hold all the matches is searched.
         """
         exact = [each for each in patterns if _literal_start(each) == each]
         found = [] if after else [each for each in exact if each in self.records]
@@ -147,7 +151,7 @@ def _keys(topic: str) -> list[tuple[int, str]]:
 
 
 def _literal_keys(pattern: str) -> list[tuple[int, str]]:
-    """Keys that every topic has which matches the pattern, or the pattern less a last ">"."""
+    """Return the index keys of every topic that matches the pattern, with or without a last ">"."""
     keys = _keys(pattern.removesuffix("/>"))
     if pattern == ">" or pattern.endswith("/>"):
         keys.pop()

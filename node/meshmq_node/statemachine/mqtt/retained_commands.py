@@ -15,7 +15,7 @@ from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Tenant
 
 _CLEARED_MS = 30 * 86_400_000
-_EXPIRIES_MAX = 256  # For each entry, like the next.
+_EXPIRIES_MAX = 256  # This limit and the next are for each entry.
 _SEARCH_EFFORT_MAX = 1000  # In topics.
 _PATTERN_EFFORT = 4
 _COPY = ForwardingFlags(is_retained=True, is_copy=True, is_optional=True)
@@ -31,9 +31,9 @@ def keep(
     *,
     is_checked: bool = False,
 ) -> None:
-    """The latest stamp wins, wherever it was given. Only an imported run has forwarding flags.
+    """Retain messages. The latest stamp wins, whichever site gave it.
 
-    A run that `is_checked` has been found to fit.
+    Only an imported run has `flags`. A run that `is_checked` has already been found to fit.
     """
     store, copied = tenant.mqtt.retained, []
     is_copy = flags is not None and flags.is_copy
@@ -50,7 +50,8 @@ def keep(
             _forget(state, tenant, topic)
             continue
         if not is_checked and store.refusal(tenant.settings, [packed], [size]):
-            # Nobody can be told, and queues have it. The older value must not pass for it.
+            # Nobody can be told of the refusal, and queues already have the message. The older
+            # value is removed, so that it is not taken for the latest.
             tenant.mqtt.counters.retained_refused += 1
             if old is not None and not old.is_cleared:
                 _forget(state, tenant, topic)
@@ -79,7 +80,10 @@ def _forget(state: State, tenant: Tenant, topic: str) -> None:
 
 
 def recall(state: State, session: MqttSession, command: Recall) -> None:
-    """It takes each topic's value as of now, so an old one never follows a newer."""
+    """Put retained messages in a session's queue.
+
+    Each topic's value is read now, so that an old value never follows a newer one.
+    """
     tenant = state.tenants[session.tenant]
     if (queue := tenant.queues.get(session.queue)) is None:
         return
@@ -93,7 +97,10 @@ def recall(state: State, session: MqttSession, command: Recall) -> None:
 
 
 def send_copies(state: State, command: SendCopies) -> None:
-    """Only what was published here: as with any message, an import is never exported again."""
+    """Put retained messages that another site is owed in its outbox.
+
+    Only those published here are sent: as with any message, an import is never exported again.
+    """
     site = state.sites.get(command.site)
     if site is None or (owed := site.owed.get(command.tenant)) is None:
         return

@@ -19,8 +19,8 @@ from meshmq_node.statemachine.state import Boot, State
 from meshmq_node.statemachine.tenant import Tenant
 
 OPEN_MS_MAX = 3000
-_ENDINGS_MAX = 64  # For each entry. Ticks bring on the rest.
-_ENDING_FILTERS_MAX = 1000  # Likewise, in those sessions together. Version 1 had no such limit.
+_ENDINGS_MAX = 64  # Sessions that may end in one entry. Later ticks end the rest.
+_ENDING_FILTERS_MAX = 1000  # The filters of those sessions together. Version 1 had no such limit.
 
 TAKEN_OVER = Problem(
     "session-taken-over",
@@ -71,7 +71,7 @@ def _refusal(
         if is_late or session.generation != command.generation:
             return OVERTAKEN
     elif is_late and command.expiry_ms:
-        return OVERTAKEN  # Its client was turned away, and must not find a session next time.
+        return OVERTAKEN  # The client was turned away, and must not find a session next time.
     elif session is None and len(tenant.mqtt.sessions) >= SESSIONS_MAX:
         return problems.too_many("MQTT sessions in a tenant", SESSIONS_MAX)
     growth = _size(command.will) - _size(session.will if session else None)
@@ -81,7 +81,7 @@ def _refusal(
 
 
 def refuse_other_user(tenant: Tenant, client_id: str, user: str) -> Problem | None:
-    """A session is its user's for as long as that user can log in."""
+    """Refuse a client id whose session belongs to another user, who can still log in."""
     session, oauth = tenant.mqtt.sessions.get(client_id), tenant.settings.oauth
     if session is None or session.user in ("", user):
         return None
@@ -106,7 +106,7 @@ def lose(state: State, lost: Boot) -> None:
 
 
 def disconnect(state: State, session: MqttSession, problem: Problem) -> None:
-    """Part a session from its connection. What follows from that is left to its timer."""
+    """Detach a session from its connection. Its timer then sees to its will and its expiry."""
     if not session.node:
         return
     state.work.add(work.COMMAND_NS)
@@ -122,7 +122,7 @@ def disconnect(state: State, session: MqttSession, problem: Problem) -> None:
 
 
 def delete(state: State, command: DeleteQueue) -> Problem | int:
-    """Deleting a session's queue ends the session, and deleting a group's ends all of its."""
+    """Delete an MQTT queue by ending its session or, for a group's queue, all its sessions."""
     if (queue := state.find_queue(command.tenant, command.name)) is None:
         return problems.queue_not_found(command.name)
     count = ending_with(state.tenants[queue.tenant], queue.name)
@@ -140,7 +140,7 @@ def ending_with(tenant: Tenant, name: str) -> int:
 
 
 def end_all(state: State, tenant: Tenant) -> None:
-    """For a tenant that is going, and so has nobody left to hear a will."""
+    """End the sessions of a tenant that is being deleted. Wills are dropped, as nobody is left."""
     for _, session in sorted(tenant.mqtt.sessions.items()):
         disconnect(state, session, problems.tenant_not_found(tenant.name))
         _end(state, session)
@@ -149,7 +149,10 @@ def end_all(state: State, tenant: Tenant) -> None:
 
 
 def run_timers(state: State) -> None:
-    """Call after an entry's commands, before its messages are handed out."""
+    """Release due wills, and end sessions that have expired or are over their quota.
+
+    Call this after an entry's commands, before its messages are handed out.
+    """
     filters = 0
     for name, client_id in state.session_timers.take_due(state.now_ms, _ENDINGS_MAX):
         session = state.tenants[name].mqtt.sessions[client_id]
@@ -175,7 +178,8 @@ def _leave_room(state: State, tenant: Tenant) -> None:
     session_table, limit = tenant.mqtt, tenant.settings.max_bytes
     if limit is None or session_table.abandoned_bytes <= limit // 2:
         return
-    for name in list(session_table.abandoned):  # Messages may have expired since each was weighed.
+    # Messages may have expired since each size was recorded.
+    for name in list(session_table.abandoned):
         session_table.set_abandoned_size(name, tenant.queues[name].backlog.bytes)
     if session_table.abandoned_bytes <= limit // 2:
         return
@@ -184,7 +188,7 @@ def _leave_room(state: State, tenant: Tenant) -> None:
     ):
         if (
             session_table.abandoned_bytes <= limit * 9 // 20
-        ):  # With room to spare, so that this is rare.
+        ):  # Leave room to spare, so that this is rarely needed.
             return
         _end_members(state, tenant, name, "over_quota")
 
@@ -243,7 +247,7 @@ def _end(state: State, session: MqttSession, cause: str = "") -> None:
 
 
 def _dead_letter_queues(state: State, session: MqttSession) -> int:
-    """Dead-letter what would end with a session: its own queue, and groups that have no other."""
+    """Dead-letter the session's own queue, and the groups of which it is the only member."""
     tenant, count = state.tenants[session.tenant], 0
     for name in (session.queue, *session.groups()):
         if len(tenant.mqtt.members.get(name, {})) == 1:

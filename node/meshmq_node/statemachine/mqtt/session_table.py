@@ -14,15 +14,15 @@ WILL_BYTES_MAX = 128 * 2**20
 
 
 def filters_per_session_max(version: int) -> int:
-    """Home Assistant has a filter or more for each entity, all in one session.
+    """Return the limit, which is high because Home Assistant has a filter or more for each entity.
 
-    Ending a session undoes them all in one entry, which must take well under a second.
+    Ending a session removes all its filters in one entry, which must take well under a second.
     """
     return 10_000 if version > 1 else 1000
 
 
 class DueWill(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
-    """It stays in the state until a node has published it."""
+    """A will that is to be published. It stays in the state until a node has published it."""
 
     generation: int
     user: str
@@ -35,10 +35,12 @@ class SessionCounters(Struct, array_like=True, forbid_unknown_fields=True):
     expired: int = 0
     over_quota: int = 0
     deleted: int = 0
-    discarded_messages: int = 0  # What those three held, unless it was dead-lettered.
+    # What the sessions counted above held, unless it was dead-lettered.
+    discarded_messages: int = 0
     wills_published: int = 0
     wills_refused: int = 0
-    retained_refused: int = 0  # For want of room: from other sites, at QoS 0, or wills.
+    # Retained messages that did not fit: from other sites, at QoS 0, or wills.
+    retained_refused: int = 0
     dead_lettered_messages: int = 0  # From sessions that were over their quota.
 
 
@@ -47,7 +49,7 @@ class MqttSession:
     tenant: str
     client_id: str
     user: str = ""
-    generation: int = 0  # It changes with each connection, and is never used again.
+    generation: int = 0  # Changes with each connection, and is never used again.
     expiry_ms: int = 0
     node: str = ""  # Empty while the client is away.
     client: int = 0
@@ -57,11 +59,12 @@ class MqttSession:
     subscriptions: dict[str, Subscription] = field(default_factory=dict)
     incoming: Ranges = field(default_factory=Ranges)  # QoS 2 ids that await their PUBREL.
     outgoing: dict[int, int] = field(default_factory=dict)  # QoS 2 ids, and their sequences.
-    recalled: dict[int, str] = field(default_factory=dict)  # Retained messages' filters, likewise.
+    # The filter that asked for each queued retained message, by sequence.
+    recalled: dict[int, str] = field(default_factory=dict)
 
     @property
     def queue(self) -> str:
-        """It is made with the first subscription that needs it."""
+        """The name of the session's queue, which the first subscription that needs it creates."""
         return filters.session_queue(self.client_id)
 
     def queues_any(self, texts: list[str]) -> bool:
@@ -78,9 +81,10 @@ class SessionTable:
         self.generation = 0
         self.counters = SessionCounters()
         self.retained = RetainedMessages()
-        self.dead_positions = Ranges()  # In the log, of those that sessions have dead-lettered.
-        # The rest follows from the sessions and their queues.
-        self.members: dict[str, dict[str, MqttSession]] = {}  # Of each queue, by client id.
+        # The log positions of messages that sessions have dead-lettered.
+        self.dead_positions = Ranges()
+        # The rest is derived from the sessions and their queues.
+        self.members: dict[str, dict[str, MqttSession]] = {}  # Each queue's sessions, by client id.
         self.retained_interest: dict[str, int] = {}  # By pattern.
         self.filter_count = 0
         self.filter_levels = 0
@@ -90,7 +94,7 @@ class SessionTable:
         self.abandoned_bytes = 0
 
     def count(self, subscription: Subscription, by: int) -> list[str]:
-        """Note one more or one fewer. Returns the patterns that enter or leave the interest."""
+        """Count a subscription in or out. Returns the patterns that enter or leave the interest."""
         parsed = filters.parse(subscription.filter)
         self.filter_count += by
         self.filter_levels += by * len(parsed.levels) * len(parsed.patterns)
@@ -104,7 +108,7 @@ class SessionTable:
         return changed
 
     def set_abandoned_size(self, queue: str, size: int | None) -> None:
-        """Note the size of an abandoned queue or, with None, that it is not one."""
+        """Record the size of an abandoned queue or, with None, that the queue is not abandoned."""
         self.abandoned_bytes += (size or 0) - self.abandoned.pop(queue, 0)
         if size is not None:
             self.abandoned[queue] = size

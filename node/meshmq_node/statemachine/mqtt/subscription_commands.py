@@ -152,7 +152,10 @@ def _remove_member(state: State, tenant: Tenant, session: MqttSession, name: str
 
 
 def review(state: State, tenant: Tenant, name: str) -> None:
-    """A full queue refuses publishers only while it has a client. Otherwise its sessions end."""
+    """Update an MQTT queue's limit after its sessions have connected or left.
+
+    A full queue refuses publishers only while it has a client. Otherwise its sessions end.
+    """
     if (members := tenant.mqtt.members.get(name)) is None:
         return
     queue, is_attended = tenant.queues[name], any(each.node for each in members.values())

@@ -1,1 +1,5 @@
-"""One queue: its backlog, its consumers, and the lifecycle and dispatch of its messages."""
+"""The data structures of one queue: its backlog, its consumers and its timers.
+
+Start with `queue.py`. `kinds.py` says how the kinds of queue differ. The functions that move
+messages into and out of queues are in `apply/`.
+"""

@@ -13,7 +13,7 @@ CHUNK_BITS = 10
 CHUNK_MESSAGES = 1 << CHUNK_BITS
 ORDINAL_BITS = 16  # A position is (log index << ORDINAL_BITS | ordinal).
 ORDINAL_MASK = 2**ORDINAL_BITS - 1
-_SPARSE = 16  # A chunk that holds less than one in so many of its messages is packed anew.
+_SPARSE = 16  # A chunk is compacted when it holds less than one in this many of its messages.
 
 # Names a backlog in the history: a tenant, a queue's name and its id. The source of an import is
 # named by a tenant, the origin's incarnation and 0.
@@ -21,34 +21,40 @@ Place = tuple[str, str, int]
 
 
 class Column(IntEnum):
-    """Facts that only some messages have. They are 0, and cost nothing, until one is set."""
+    """Values that only some messages have. A column is 0, and takes no memory, until it is set."""
 
-    PRIORITY = 0  # Less the default.
-    ATTEMPTS = 1  # Once it has come back from a consumer: its failures, plus one.
+    PRIORITY = 0  # The priority minus the default priority.
+    ATTEMPTS = 1  # Once the message has come back from a consumer: its failures, plus one.
     DEAD_LETTER = 2  # Its place in the chunk's `dead_letters`, plus one.
     KEY = 3
-    BEFORE = 4  # These two are the sequences, plus one, of its neighbours with the same key.
+    BEFORE = 4  # BEFORE and AFTER are the sequences, plus one, of the neighbours with the same key.
     AFTER = 5
-    TURN = 6  # With an acknowledgement time-out: how many its consumer had been handed before it.
-    INTERRUPTIONS = 7  # Deliveries that the broker cut short, which are no failures.
+    # With an acknowledgement time-out: how many messages its consumer had been handed before this
+    # one.
+    TURN = 6
+    INTERRUPTIONS = 7  # Deliveries that the broker cut short. They do not count as failures.
 
 
 TYPECODES = "bHHQQQQH"
 
 
 class Run(NamedTuple):
-    """Messages that lie side by side in one entry."""
+    """Messages that are next to each other in one log entry."""
 
-    position: int  # Of the first.
+    position: int  # The position of the first message.
     sizes: list[int]
-    parts: tuple[int, ...] = ()  # The further entries of a large message, which is then alone.
+    # The further entries of a large message, which is then the run's only message.
+    parts: tuple[int, ...] = ()
 
     def cut(self, start: int, end: int) -> "Run":
         return Run(self.position + start, self.sizes[start:end], self.parts)
 
 
 class Chunk:
-    """Consecutive messages. Once it is full, snapshots share all but its columns."""
+    """Consecutive messages.
+
+    Once a chunk is full, snapshots share all its arrays but the columns.
+    """
 
     __slots__ = (
         "columns",
@@ -67,8 +73,10 @@ class Chunk:
         self.held = 0
         self.positions = array("Q")
         self.sizes = array("I")
-        self.times = array("Q")  # Wherever it changes: (time of arrival << CHUNK_BITS | offset).
-        self.offsets = array("H")  # If it was packed anew: each message's distance from `first`.
+        # One item wherever the time of arrival changes: (time << CHUNK_BITS | offset).
+        self.times = array("Q")
+        # Only in a compacted chunk: each message's distance from `first`.
+        self.offsets = array("H")
         self.columns: dict[int, array[int]] = {}
         self.dead_letters: list[DeadLetter] = []
 
@@ -86,7 +94,7 @@ class Chunk:
         return self.times[at - 1] >> CHUNK_BITS
 
     def shared(self) -> "Chunk":
-        """A chunk with the same messages, less their columns, that will never change."""
+        """Return an unchanging chunk with the same messages, without their columns."""
         copy = Chunk(self.first)
         copy.end, copy.offsets = self.end, self.offsets
         copy.positions, copy.sizes, copy.times = self.positions, self.sizes, self.times
@@ -95,7 +103,7 @@ class Chunk:
         return copy
 
     def keep_only(self, sequences: list[int]) -> None:
-        """So that one message that stays behind does not cost as much as a thousand."""
+        """Compact the chunk, so that one remaining message does not cost as much as a thousand."""
         slots = [self.slot(each) for each in sequences]
 
         def pick(values: "array[int]") -> "array[int]":
@@ -158,7 +166,10 @@ class Backlog:
             chunk.end = sequence = sequence + len(taken)
 
     def slices(self, start: int, end: int) -> Iterator[tuple[Chunk, slice]]:
-        """This and the rest take only messages that are held."""
+        """Yield each chunk that a range covers, with the range's slice of it.
+
+        This method and those below accept only sequences that are held.
+        """
         while start < end:
             chunk = self.chunks[start >> CHUNK_BITS]
             slot, count = chunk.slot(start), min(end, chunk.end) - start
@@ -195,7 +206,7 @@ class Backlog:
         return self.chunks[sequence >> CHUNK_BITS].arrival_ms(sequence)
 
     def has(self, column: Column, start: int, end: int) -> bool:
-        """Whether any of these may have a value, so that the usual message skips the question."""
+        """Return whether any of these messages may have a value. It is a quick test for callers."""
         for number in range(start >> CHUNK_BITS, (end - 1 >> CHUNK_BITS) + 1):
             if column in self.chunks[number].columns:
                 return True
@@ -270,7 +281,7 @@ class Backlog:
         return size
 
     def absorb(self, other: "Backlog") -> None:
-        """Take all of another's messages, which must lie in later chunks. It copies none."""
+        """Take all of another backlog's messages, which must be in later chunks. None is copied."""
         if self.count:
             for start, end in other.held:
                 self.held.add(start, end)

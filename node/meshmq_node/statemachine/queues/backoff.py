@@ -1,18 +1,19 @@
-"""How long a message waits after a failed attempt."""
+"""The redelivery back-off: how long a message waits after a failed attempt."""
 
 from meshmq_node.statemachine.settings import QueueSettings
 
 FAILING_FROM = 5  # A message that has failed so often is counted as failing.
 
 _FIRST_DELAY_MS = 100
-_PROMPT_FAILURES = 2  # So many earn no delay, unless the queue sets one.
-# A consumer that leaves fails all that it held, and the next one must take over at once.
+_PROMPT_FAILURES = 2  # This many failures cause no delay, unless the queue sets one.
+# More are allowed when a consumer leaves: that fails all the messages that it held, and the next
+# consumer must take over at once.
 _PROMPT_DEPARTURES = 5
 _DOUBLINGS_MAX = 45
 
 
 def delay_ms(settings: QueueSettings, failures: int, *, has_left: bool, version: int) -> int:
-    """`has_left` says that the attempt ended because its consumer did."""
+    """Return the delay. `has_left` means that the attempt failed because its consumer left."""
     most_ms = settings.redelivery_delay_max_ms
     if (first_ms := settings.redelivery_delay_ms) and not has_left:
         return _doubled(first_ms, failures, max(most_ms, first_ms))

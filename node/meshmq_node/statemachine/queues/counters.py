@@ -1,4 +1,4 @@
-"""What a queue has done since it was made."""
+"""A queue's counts of messages since it was created."""
 
 from msgspec import Struct
 
@@ -12,9 +12,9 @@ class Counters(Struct, array_like=True, forbid_unknown_fields=True):
     acknowledged: int = 0
     timed_out: int = 0
     expired: int = 0
-    dropped: int = 0  # To make room.
-    superseded: int = 0  # By a later value.
+    dropped: int = 0  # Dropped to make room.
+    superseded: int = 0  # Replaced by a later value.
     dead_lettered: int = 0
-    discarded: int = 0  # In place of that, as the queue has no dead-letter queue.
+    discarded: int = 0  # Not dead-lettered, because the queue has no dead-letter queue.
     removed: int = 0  # Deleted, moved or purged.
-    missed: int = 0  # Direct messages and wills that it could not take.
+    missed: int = 0  # Direct messages and wills that the queue could not take.

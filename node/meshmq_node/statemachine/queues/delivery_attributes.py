@@ -1,4 +1,4 @@
-"""What messages' headers ask of a queue, as plain numbers."""
+"""Reads what a queue needs from messages' headers: keys, priorities, due times and expiry."""
 
 from hashlib import blake2b
 
@@ -14,7 +14,7 @@ class DeliveryAttributes(Struct, frozen=True, array_like=True, forbid_unknown_fi
     """Each list has one number for each message, or is empty if all would be 0."""
 
     keys: list[int] = []
-    priorities: list[int] = []  # Less the default.
+    priorities: list[int] = []  # Each priority minus the default priority.
     due_ms: list[int] = []
     expiry_ms: list[int] = []
 
@@ -46,7 +46,10 @@ _decode = msgspec.msgpack.Decoder(_HeaderFields).decode
 def read(
     envelopes: list[bytes], stamp_ms: int, *, keys: bool, expiry: bool = True
 ) -> DeliveryAttributes:
-    """A message that an operator brings back has no `expiry`: it would only expire again."""
+    """Return the messages' attributes.
+
+    `expiry` is false for messages that an operator brings back, which would only expire again.
+    """
     runs = [(_decode(each) if each else _NO_FIELDS, count) for each, count in headers(envelopes)]
     if all(each == _NO_FIELDS for each, _ in runs):
         return NO_ATTRIBUTES
@@ -65,7 +68,10 @@ def read(
 
 
 def _digest(key: str) -> int:
-    """Keys may be long. Among a million, two share a digest about once in 18 million times."""
+    """Hash a key, as keys may be long.
+
+    Among a million keys, the chance that two share a digest is about one in 18 million.
+    """
     return int.from_bytes(blake2b(key.encode(), digest_size=8).digest(), "little") | 1
 
 

@@ -1,6 +1,6 @@
-"""Messages that have left a queue in one step, and are dealt with a few at a time.
+"""Messages that left a queue all at once, and are then dealt with a few at a time.
 
-They are still on disk, and a snapshot holds them.
+Such messages are still on disk, and a snapshot holds them.
 """
 
 from dataclasses import dataclass, field
@@ -15,10 +15,11 @@ SESSION_OVER_QUOTA = "session-over-quota"
 
 @dataclass(slots=True, eq=False)
 class DisplacedMessages:
-    """What a queue held when a replay emptied it. Each is kept until its copy has arrived."""
+    """What a queue held when a replay emptied it. Each is kept until its replayed copy arrives."""
 
     backlog: Backlog = field(default_factory=Backlog)
-    # Those that the replay will bring back. The time of a run is its sequence in the replay log.
+    # The messages that the replay will bring back. In place of a time, each run has its sequence in
+    # the replay log.
     returning: Timetable = field(default_factory=Timetable)
 
 
@@ -29,8 +30,8 @@ class PendingDeadLetters:
     backlog: Backlog
     origin: Place
     reason: str
-    target: str | None  # None discards them.
-    is_keyed: bool = False  # Their own queue knew their keys.
+    target: str | None  # The dead-letter queue. None discards the messages.
+    is_keyed: bool = False  # True if the queue that they left recorded their keys.
 
     @property
     def dead_letter(self) -> DeadLetter:

@@ -1,4 +1,4 @@
-"""Which messages of a queue share a key: each is chained to the one before and the one after."""
+"""Tracks which messages of a queue share a key, in a doubly linked list for each key."""
 
 from meshmq_node.statemachine.queues.backlog import Backlog, Column
 from meshmq_node.statemachine.queues.ranges import Range, joined
@@ -9,10 +9,10 @@ class Keys:
 
     def __init__(self, backlog: Backlog) -> None:
         self._backlog = backlog
-        self.newest: dict[int, int] = {}  # The sequence, by the key's digest.
+        self.newest: dict[int, int] = {}  # The newest sequence, by the key's digest.
 
     def chain(self, start: int, end: int) -> list[Range]:
-        """Put messages last in their keys' lines. Returns those that have none before them."""
+        """Append messages to their keys' lists. Returns those that are first in their lists."""
         backlog, newest, firsts = self._backlog, self.newest, []
         for sequence, key in enumerate(backlog.values(Column.KEY, start, end), start):
             if key in newest:
@@ -35,7 +35,7 @@ class Keys:
         return joined(sorted(outdated))
 
     def unchain(self, start: int, end: int) -> list[Range]:
-        """Take messages out of their lines. Returns the others that have thereby become first."""
+        """Remove messages from their keys' lists. Returns others that have thereby become first."""
         backlog, newest, firsts = self._backlog, self.newest, []
         keys = enumerate(backlog.values(Column.KEY, start, end), start)
         if not (backlog.has(Column.BEFORE, start, end) or backlog.has(Column.AFTER, start, end)):

@@ -1,4 +1,4 @@
-"""What makes a queue temporary, and which of its owner's connections has it."""
+"""The lease that makes a queue temporary, and says which of its owner's connections holds it."""
 
 from msgspec import Struct
 
@@ -6,9 +6,9 @@ from meshmq_node.statemachine.queues.timetable import NEVER
 
 
 class LeaseClaim(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
-    """When a connection asked for the queue. It stays the same if its node has to bind again."""
+    """Says when a connection asked for the queue. It is reused if the node has to bind again."""
 
-    serial: int  # With its node, it names the connection's consumer.
+    serial: int  # With the node's id, this identifies the connection's consumer.
     seen_index: int
     asked_ms: int
 
@@ -16,13 +16,13 @@ class LeaseClaim(Struct, frozen=True, array_like=True, forbid_unknown_fields=Tru
 class LeaseHolder(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     node: str
     claim: LeaseClaim
-    index: int  # Of the entry that granted the claim.
+    index: int  # The entry that granted the claim.
 
 
 class Lease(Struct, array_like=True, forbid_unknown_fields=True):
-    """It makes a queue one client's own, to end when that client has been away for too long."""
+    """Gives a queue to one client, and ends the queue when that client has been away too long."""
 
     owner: bytes
     grace_ms: int
-    ends_ms: int = NEVER  # Until the owner goes.
+    ends_ms: int = NEVER  # NEVER while the owner is connected.
     holder: LeaseHolder | None = None  # The owner's latest connection.

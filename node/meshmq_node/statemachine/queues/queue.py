@@ -1,4 +1,4 @@
-"""A queue and its consumers: where each message stands, and who may be given it."""
+"""A queue and its consumers: the stage of each message, and which consumer may be given it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -24,9 +24,9 @@ from meshmq_node.statemachine.queues.replay import Replay
 from meshmq_node.statemachine.queues.timetable import NEVER, Timetable
 from meshmq_node.statemachine.settings import QueueSettings
 
-# Credit counts messages. This bounds their bytes too, and with that a client's memory.
+# Credit counts messages. This limit bounds their bytes too, and so a client's memory.
 IN_FLIGHT_BYTES_MAX = 64 * 2**20
-_TICKET_BYTES_MAX = 2**20  # All of it is in its node's memory at once.
+_TICKET_BYTES_MAX = 2**20  # A pull's messages are all in its node's memory at once.
 _THE_ONE_KEY = 1
 
 
@@ -41,16 +41,18 @@ class Consumer:
     epoch: int = 0  # 0 while it stands by.
     in_flight: Ranges = field(default_factory=Ranges)
     in_flight_bytes: int = 0
-    # The acknowledgement time-out runs for one message at a time. Else it would blame those that
-    # only wait their turn in the client.
+    # The acknowledgement time-out runs for one message at a time. Otherwise it would fail messages
+    # that are only waiting their turn in the client.
     timed: int | None = None
     timed_since_ms: int = 0
-    selected: Ranges = field(default_factory=Ranges)  # What its node has found to match.
-    ready: ReadySet = field(default_factory=ReadySet)  # Those of them that may be handed out.
-    ticket: bytes = b""  # See tickets.py.
+    # The messages that its node has found to match its selector.
+    selected: Ranges = field(default_factory=Ranges)
+    # The selected messages that may be handed out now.
+    ready: ReadySet = field(default_factory=ReadySet)
+    ticket: bytes = b""  # See apply/pull_tickets.py.
     is_served: bool = False
-    handed: int = 0  # Ever, in any epoch.
-    limit: int | None = None  # Of those, if it is metered.
+    handed: int = 0  # How many messages it has been handed, in all its epochs.
+    limit: int | None = None  # For a metered consumer, the most that `handed` may reach.
 
     @property
     def room_bytes(self) -> int:
@@ -64,7 +66,7 @@ class Consumer:
         return room if self.limit is None else max(min(room, self.limit - self.handed), 0)
 
     def first_handed(self) -> int:
-        """Of what it holds, the message that it got first, and so is working on."""
+        """Return the held message that the consumer got first, and so must be working on."""
         backlog = self.queue.backlog
         turns = ((backlog.values(Column.TURN, *span), span[0]) for span in self.in_flight)
         return min((first := min(each), start + each.index(first)) for each, start in turns)[1]
@@ -75,7 +77,11 @@ class Consumer:
 
 
 class Queue:
-    """A message is scheduled, parked, behind another with its key, ready, in flight, or resting."""
+    """A queue's messages, each of which is in one stage.
+
+    A message is scheduled, parked until a replay ends, waiting behind another with its key, ready,
+    in flight, or in its redelivery back-off.
+    """
 
     def __init__(self, tenant: str, name: str, queue_id: int, epoch: int = 0) -> None:
         self.tenant = tenant
@@ -87,11 +93,13 @@ class Queue:
         self.epoch = epoch  # Rises whenever a consumer becomes active.
         self.lease: Lease | None = None
         self.replay: Replay | None = None
-        self.consumers: list[Consumer] = []  # In bind order, or, if shared, in order of turn.
-        self.selective: list[Consumer] = []  # Those that have a selector.
+        # In the order of binding or, on a non-exclusive queue, in the order of their turns.
+        self.consumers: list[Consumer] = []
+        self.selective: list[Consumer] = []  # The consumers that have a selector.
         self.counters = Counters()
         self.meter = RateMeter(self.counters)
-        self.has_leftovers = False  # One entry could not hand out or drop all that is due.
+        # True if the last entry could not hand out or drop all that was due.
+        self.has_leftovers = False
         self._selector: Selector | None = None
         self.backlog = Backlog()
         self.keys = Keys(self.backlog)
@@ -99,26 +107,31 @@ class Queue:
         self.in_flight = Ranges()
         self.scheduled = Ranges()
         self.parked = Ranges()  # Live messages that wait for a replay to end.
-        self.backing_off = Ranges()  # In their redelivery delay.
-        # A consumer keeps what it holds. These go only if they come back.
+        self.backing_off = Ranges()  # Messages in their redelivery back-off.
+        # In-flight messages that have expired or been replaced by a later value. Their consumer
+        # keeps them, and they are removed only if it gives them back.
         self.expired = Ranges()
         self.outdated = Ranges()
         self.due_times = Timetable()
         self.backoff_times = Timetable()
         self.expiry_times = Timetable()
-        self.failing = Ranges()  # They have failed again and again.
-        self.is_held_up = False  # What rests came back with all that its consumer held.
-        self.acknowledged_end = 0  # Past the highest sequence that was acknowledged, at version 2.
+        self.failing = Ranges()  # Messages that have failed again and again.
+        # True while a message backs off because its consumer left or timed out, so that it came
+        # back with all that the consumer held. Later messages must then not pass it.
+        self.is_held_up = False
+        # One past the highest sequence that was acknowledged. Version 1 does not keep it.
+        self.acknowledged_end = 0
         self.displaced: DisplacedMessages | None = None
         self.restored = Ranges()  # Replayed messages that took the place of displaced ones.
-        # Only a tenant's last dead-letter queue has these three.
+        # Only the tenant's built-in dead-letter queue uses these three.
         self.pending: list[PendingDeadLetters] = []
-        self.exempt = Ranges()  # From the tenant's limit: the dead letters of MQTT sessions.
+        # Dead letters of MQTT sessions, which are exempt from the tenant's limit.
+        self.exempt = Ranges()
         self.exempt_bytes = 0
 
     @property
     def counted_bytes(self) -> int:
-        """What counts towards the tenant's limit."""
+        """The bytes that count towards the tenant's limit."""
         size = self.backlog.bytes - self.exempt_bytes
         if self.displaced is not None:
             size += self.displaced.backlog.bytes
@@ -128,7 +141,7 @@ class Queue:
 
     @property
     def departing(self) -> list[Backlog]:
-        """Messages in its care that are not in its depth."""
+        """Backlogs that the queue still has to deal with, but that do not count in its depth."""
         backlogs = [each.backlog for each in self.pending]
         return backlogs if self.displaced is None else [self.displaced.backlog, *backlogs]
 
@@ -146,12 +159,12 @@ class Queue:
 
     @property
     def settled_end(self) -> int:
-        """No message will arrive with a lower sequence."""
+        """The sequence below which no new message will arrive."""
         return self.replay.next if self.replay and self.replay.is_active else self.backlog.end
 
     @property
     def selector(self) -> Selector | None:
-        """It keeps its own compiled selector, as a shared cache could be too small for all."""
+        """The compiled selector. Each queue keeps its own, as a shared cache could be too small."""
         if not (text := self.settings.selector):
             return None
         if self._selector is None or self._selector.text != text:
@@ -177,7 +190,7 @@ class Queue:
         return next((each for span in spans for each in self.in_flight.outside(*span)), None)
 
     def add(self, start: int, run: Run, attributes: DeliveryAttributes, now_ms: int) -> list[Range]:
-        """Note what new messages in the backlog ask for. Returns those that are due now."""
+        """Record the attributes of messages just added to the backlog. Returns those due now."""
         backlog, settings, count = self.backlog, self.settings, len(run.sizes)
         if attributes.priorities:
             backlog.set_values(Column.PRIORITY, start, attributes.priorities)
@@ -206,7 +219,7 @@ class Queue:
         return due_now
 
     def replaced_by(self, attributes: DeliveryAttributes, now_ms: int) -> int | None:
-        """The message whose place this one would take, and so need no room of its own."""
+        """Return the last value that a new message would replace, and whose room it could use."""
         mode = self.settings.last_value
         if (
             mode == "none"
@@ -219,7 +232,7 @@ class Queue:
         return self.keys.newest.get(key)
 
     def admit(self, start: int, end: int) -> list[Range]:
-        """Let messages take their turn. Returns the older values that they replace."""
+        """Make messages ready, or queue them behind their keys. Returns the values they replace."""
         if self.settings.order_by_key:
             for first in self.keys.chain(start, end):
                 self.offer(*first)
@@ -228,6 +241,7 @@ class Queue:
         return self.keys.replace(start, end) if self.settings.last_value != "none" else []
 
     def offer(self, start: int, end: int) -> None:
+        """Add messages to the ready set, and to that of each consumer that has selected them."""
         runs = [(0, start, end)]
         if self.backlog.has(Column.PRIORITY, start, end):
             runs = list(equal_runs(self.backlog.values(Column.PRIORITY, start, end), start))
@@ -246,7 +260,7 @@ class Queue:
                         consumer.ready.add(priority, *ready)
 
     def forget(self, start: int, end: int) -> int:
-        """Let go of messages that no consumer holds. Returns the room that their tenant gains."""
+        """Remove messages that no consumer holds. Returns the bytes that their tenant gains."""
         self._withhold(start, end)
         for stage in self._marks():
             if stage.count:
@@ -308,7 +322,7 @@ class Queue:
         return self.consumers[:1] if self.is_exclusive else self.consumers
 
     def activate(self) -> Iterator[Consumer]:
-        """Give an epoch to each consumer whose time has come."""
+        """Give an epoch to each consumer that should now be active, and yield it."""
         for consumer in self.candidates:
             if not consumer.epoch:
                 self.epoch += 1
@@ -317,14 +331,15 @@ class Queue:
 
     @property
     def has_one_order(self) -> bool:
-        """An exclusive queue promises that, unless it has been told that keys matter instead."""
+        """Whether all messages are delivered in one order: exclusive, and not ordered by key."""
         return self.is_exclusive and not self.settings.order_by_key
 
     def check_out(self, version: int) -> Iterator[tuple[Consumer, Range]]:
-        """Hand out the messages that are ready, and yield who gets which.
+        """Hand out the messages that are ready, and yield which consumer gets which.
 
-        Nothing passes a message in the default back-off, unless the consumer has itself gone past
-        it. Then it only keeps its share of the credit, as it would if it came again at once.
+        On a queue with one order, no message passes one that is in the default back-off, unless the
+        consumer has already acknowledged a later one. The waiting message then only reserves its
+        share of the credit, which it would use if it were redelivered at once.
         """
         settings = self.settings
         kept = self.backing_off.count if self.backing_off.count and self.has_one_order else 0

@@ -1,4 +1,4 @@
-"""A set of sequence numbers, kept as ranges, so that its cost follows its gaps and not its size."""
+"""A set of sequence numbers, kept as ranges, so that its cost depends on gaps and not on size."""
 
 from array import array
 from bisect import bisect_left, bisect_right
@@ -17,7 +17,8 @@ class Ranges:
     __slots__ = ("_blocks", "_ends", "count")
 
     def __init__(self, ranges: Iterable[Range] = ()) -> None:
-        # Start, end, start, end... strictly rising. In blocks, so that a change moves few of them.
+        # The bounds (start, end, start, end, and so on) rise strictly. They are kept in blocks, so
+        # that a change moves few of them.
         self._blocks: list[array[int]] = []
         self._ends: list[int] = []  # The last bound of each block.
         self.count = 0
@@ -79,7 +80,7 @@ class Ranges:
         if not self.count:
             return []
         first = self._blocks[0]
-        if first[0] == start < end <= first[1]:  # The oldest, which is nearly always so.
+        if first[0] == start < end <= first[1]:  # Nearly always, the oldest are removed.
             self.count -= end - start
             if end < first[1]:
                 first[0] = end
@@ -127,7 +128,7 @@ class Ranges:
 
 
 def joined(numbers: Iterable[int]) -> list[Range]:
-    """Turn rising numbers into as few ranges as can be."""
+    """Turn rising numbers into as few ranges as possible."""
     found: list[Range] = []
     start = end = -1
     for number in numbers:

@@ -1,4 +1,4 @@
-"""How fast a queue goes now."""
+"""Measures a queue's present rates of arrival and acknowledgement."""
 
 from meshmq_node.statemachine.queues.counters import Counters
 
@@ -6,7 +6,7 @@ RATE_WINDOW_S = 5
 
 
 class RateMeter:
-    """It decides nothing, so snapshots leave it out."""
+    """Samples a queue's counters. No command depends on it, so snapshots leave it out."""
 
     __slots__ = ("_seconds", "_totals")
 
@@ -21,7 +21,7 @@ class RateMeter:
         self._totals = counters.received, counters.acknowledged
 
     def rates(self, now_ms: int) -> tuple[float, float]:
-        """Messages received, and acknowledged, each second of the last few."""
+        """Return the messages received and acknowledged per second, over the last few seconds."""
         since = now_ms // 1000 - RATE_WINDOW_S
         elapsed_s = now_ms / 1000 - since
         for second, received, acknowledged in self._seconds:

@@ -10,12 +10,13 @@ from meshmq_node.statemachine.queues.backlog import Backlog
 from meshmq_node.statemachine.queues.ranges import Range, Ranges
 from meshmq_node.statemachine.settings import ReplayLogSettings
 
-# The id of the tenant's newest queue at the time, and those of the queues that it was cancelled in.
+# For a scheduled message that was cancelled: the id of the tenant's newest queue at that time, and
+# the ids of the queues in which it was cancelled.
 Cancellation = tuple[int, tuple[int, ...]]
 
 
 class ReplayLog:
-    """It holds positions, like a queue, so a message's bytes are on disk once."""
+    """Holds messages' positions in the log, as a queue does, so a body is on disk only once."""
 
     def __init__(self, tenant: str, settings: ReplayLogSettings, created_ms: int) -> None:
         self.tenant = tenant
@@ -23,7 +24,8 @@ class ReplayLog:
         self.backlog = Backlog()
         self.trimmed = 0
         self.trimmed_ms = 0  # When the last message to be trimmed had arrived.
-        self.cancellations: dict[int, Cancellation] = {}  # Of scheduled messages, by sequence.
+        # Cancelled scheduled messages, by sequence.
+        self.cancellations: dict[int, Cancellation] = {}
         self._cancelled = Ranges()  # The same sequences, in order.
         self.configure(settings)
 
@@ -58,7 +60,10 @@ class ReplayLog:
         self.cancellations[sequence] = cancellation
 
     def uncancelled(self, queue_id: int, start: int, end: int) -> list[Range]:
-        """A message stays cancelled for its queue, and for every queue that is made afterwards."""
+        """Return the parts of a range that may be replayed into a queue.
+
+        A message stays cancelled for its own queue, and for every queue that is created afterwards.
+        """
         left = Ranges([(start, end)])
         for span in self._cancelled.within(start, end):
             for sequence in range(*span):
@@ -80,7 +85,7 @@ class ReplayLog:
 
 
 class ReplayPlan(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
-    """A request, with the id that it starts after turned into a sequence of the replay log."""
+    """A request for a replay. `after` is the requested message id, as a replay log's sequence."""
 
     from_ms: int | None = None
     after: int | None = None
@@ -89,32 +94,39 @@ class ReplayPlan(Struct, frozen=True, array_like=True, forbid_unknown_fields=Tru
 
 
 class Replay(Struct, array_like=True, forbid_unknown_fields=True):
-    """Live messages go on arriving, behind sequences that are set aside for the replayed ones.
+    """The progress of a replay into one queue.
 
-    They are held back until the replay has read all that was logged before the first of them, so
-    the join has no gap and no repeat, even for topics that are not logged.
+    Live messages go on arriving, behind the sequences that are reserved for the replayed ones. Live
+    messages are held back until the replay has read all that was logged before the first of them,
+    so the join has no gap and no repeat, even for topics that are not logged.
     """
 
     plan: ReplayPlan
-    subscriptions: tuple[str, ...]  # These two are the queue's, as they were at the start.
+    # The queue's subscriptions and selector, as they were at the start.
+    subscriptions: tuple[str, ...]
     selector: str | None
     started_ms: int
     log_start: int  # These three are sequences of the replay log.
     log_next: int
     log_end: int
-    start: int  # These two are the queue's.
+    start: int  # `start` and `next` are sequences of the queue.
     next: int
     held: int = 0  # Replayed, and still in the queue.
     held_bytes: int = 0
     failure: str | None = None
-    is_withdrawing: bool = False  # It was cancelled, and what it brought is being removed.
-    is_awaited: bool = False  # A consumer asked for it, and has yet to be told if it failed.
-    # The rest is about what it took out of the queue: see displacing.py.
+    # The replay was cancelled, and the messages that it brought are being removed.
+    is_withdrawing: bool = False
+    # A consumer asked for the replay, and has yet to be told if it failed.
+    is_awaited: bool = False
+    # The rest is about the messages that the replay took out of the queue: see
+    # apply/displacement.py.
     sift_next: int | None = None  # From here on, the leader has yet to read those messages.
     dead_lettered: int = 0
-    discarded: int = 0  # In place of that, as the queue has no dead-letter queue.
-    unaudited: int = 0  # Of those two.
-    audit: AuditEntry | None = None  # Of the request that started it, or that cancelled it.
+    discarded: int = 0  # Not dead-lettered, because the queue has no dead-letter queue.
+    # How many of the dead-lettered or discarded messages the audit log still lacks.
+    unaudited: int = 0
+    # The audit entry of the request that started or cancelled the replay.
+    audit: AuditEntry | None = None
 
     @property
     def is_active(self) -> bool:
@@ -122,7 +134,7 @@ class Replay(Struct, array_like=True, forbid_unknown_fields=True):
 
     @property
     def is_counted(self) -> bool:
-        """Whether it has found all that it will not bring back, unless it is cut short later."""
+        """Whether all messages that will not come back are known, unless the replay fails later."""
         return self.sift_next is None and not self.is_withdrawing
 
     @property

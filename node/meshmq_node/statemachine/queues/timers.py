@@ -1,4 +1,4 @@
-"""When each queue and replay log next needs attention. It follows from the rest of the state."""
+"""When each queue and replay log next needs attention. It is derived from the rest of the state."""
 
 import heapq
 
@@ -10,7 +10,8 @@ Owner = tuple[str, str]  # A tenant, and a queue's name, or "" for the replay lo
 class Timers:
     def __init__(self) -> None:
         self._times: dict[Owner, int] = {}
-        self._heap: list[tuple[int, Owner]] = []  # It also holds times that have since changed.
+        # The heap also holds outdated times, which are skipped.
+        self._heap: list[tuple[int, Owner]] = []
 
     @property
     def next_ms(self) -> int:

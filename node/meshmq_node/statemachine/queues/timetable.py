@@ -15,7 +15,10 @@ Block = tuple["array[int]", "array[int]"]  # Times, and for each (start << _COUN
 
 
 class Timetable:
-    """A message that leaves early is not looked for. `live` tells which runs still matter."""
+    """Messages by time. One that leaves its queue early is not searched for and removed.
+
+    Instead, callers pass the set of messages that are still `live`, and other runs are swept away.
+    """
 
     __slots__ = ("blocks", "swept")
 
@@ -39,7 +42,7 @@ class Timetable:
             if len(times) >= 2 * BLOCK_RUNS:
                 halves = slice(BLOCK_RUNS), slice(BLOCK_RUNS, None)
                 self.blocks[at : at + 1] = [(times[half], runs[half]) for half in halves]
-                # Two for each that is added, so what no longer matters cannot outgrow what does.
+                # Sweep two blocks for each that is added, so dead runs cannot outgrow live ones.
                 self._sweep(live)
                 self._sweep(live)
 

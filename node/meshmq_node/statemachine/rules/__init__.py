@@ -1,1 +1,4 @@
-"""What the site agrees on about rules: their parts, their counts, and the topics seen."""
+"""The replicated state of rules: their definitions, their counters, and the topics seen.
+
+Start with `parts.py` for the definitions, and `apply_commands.py` for the changes to them.
+"""

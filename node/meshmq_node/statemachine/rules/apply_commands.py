@@ -74,7 +74,7 @@ def _put(state: State, tenant: Tenant, command: commands.PutPart) -> Problem | N
 
 
 def busy(state: State, command: commands.PutPart) -> Problem | None:
-    """A rule that turns to another queue loses its own, which must therefore be empty."""
+    """Refuse to move a rule to another queue while its own, which would go, holds messages."""
     own = state.find_queue(command.tenant, QueueKind.RULE.queue_name(command.name))
     is_moving = isinstance(command.part, Rule) and command.part.queue is not None
     return problems.not_drained(command.name) if is_moving and own and own.backlog.count else None
@@ -125,14 +125,16 @@ def _claimant(state: State, boot: Boot, claim: Claim) -> tuple[Consumer, Progres
 def republish(
     state: State, boot: Boot, command: Publish, source: Source, arrival: Run
 ) -> Published | Problem:
-    """Store and acknowledge in one step, so that each happens only if the other does.
+    """Store a rule's output and acknowledge its input in one step, so neither happens alone.
 
-    Any hitch ends the epoch. That voids the commands behind this one, and so keeps the order.
+    Any refusal ends the consumer's epoch. That voids the commands behind this one, and so keeps the
+    messages in order.
     """
     if (found := _claimant(state, boot, source.claim)) is None:
         return consumer_commands.STALE
     (consumer, progress), start, fates = found, source.start, source.fates
-    if any(consumer.in_flight.outside(start, start + len(fates))):  # An operator has taken some.
+    # An operator has removed some of the messages.
+    if any(consumer.in_flight.outside(start, start + len(fates))):
         _restart_epoch(state, consumer)
         return consumer_commands.STALE
     if isinstance(published := _store(state, consumer, command, arrival), Problem):
@@ -150,7 +152,7 @@ def republish(
 
 
 def _store(state: State, consumer: Consumer, command: Publish, arrival: Run) -> Published | Problem:
-    """The rule's own backlog is left out of the tenant's limit, or a full one could never drain."""
+    """Publish, leaving the rule's backlog out of the tenant's limit so a full tenant can drain."""
     tenant, backlog_bytes = state.tenants[consumer.queue.tenant], consumer.queue.backlog.bytes
     tenant.queued_bytes -= backlog_bytes
     published = publish_commands.publish(state, command, arrival)
@@ -174,7 +176,7 @@ def _finish(state: State, consumer: Consumer, progress: Progress, start: int, fa
         progress.event_filtered += taken.count(EVENT_FILTERED)
         progress.payload_filtered += taken.count(PAYLOAD_FILTERED)
         sent += taken.count(SENT)
-    # That one URL answers does not end the outage of a receiver, so its worker says when.
+    # An answer from one URL does not end a receiver's outage. The worker reports when it ends.
     if sent and progress.is_held_up and not progress.receiver:
         progress.is_held_up = False
         if state.version > 1:
@@ -211,19 +213,24 @@ def _report(state: State, boot: Boot, command: commands.Report) -> Problem | Non
 
 
 def _is_last(state: State, consumer: Consumer) -> bool:
+    """Return whether the consumer's queue is its own dead-letter queue."""
     tenant, name = state.tenants[consumer.queue.tenant], consumer.queue.settings.dead_letter_queue
     return name is not None and tenant.queues.get(name, tenant.dead_queue) is consumer.queue
 
 
 def _set_aside(state: State, queue: Queue, sequence: int) -> None:
-    """It has nowhere further to go. Left with the worker, it would use up its credit."""
+    """Delay a failed message that has no further dead-letter queue to go to.
+
+    If the worker kept the message, it would use up the worker's credit.
+    """
     span, time_ms = (sequence, sequence + 1), state.now_ms + SET_ASIDE_MS
     if sequence in queue.expired:
         message_lifecycle.requeue(state, queue, *span, is_failure=False)
         return
     state.history.record(Event.RETURNED, queue.place, *span)
     state.dirty_queues[queue] = None
-    # One that rests keeps its place in its key's order, but without keys it holds up all the rest.
+    # A message in back-off keeps its place in its key's order. Without keys it would hold up all
+    # the rest, so there it is scheduled instead.
     if queue.settings.order_by_key:
         queue.backing_off.add(*span)
         queue.backoff_times.add(time_ms, *span, queue.backing_off)

@@ -4,14 +4,14 @@ from msgspec import Struct
 
 from meshmq_node.statemachine.rules.parts import Kind, Part
 
-BINDING_OWNER = b"rule"  # Of a length that no client's id has.
+BINDING_OWNER = b"rule"  # No client can claim it, as no client's owner id has this length.
 
 # What became of a message, as one byte.
 SENT, EVENT_FILTERED, PAYLOAD_FILTERED = range(3)
 
 
 class Claim(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
-    """The consumer that a rule's worker holds messages as. A stale one changes nothing."""
+    """Names the consumer through which a rule's worker holds messages. A stale claim is refused."""
 
     rule: str
     consumer: int
@@ -34,7 +34,7 @@ class PutPart(Base, tag=80):
     tenant: str
     name: str
     part: Part
-    based_on: Part | None = None  # It is refused unless this is still the present one.
+    based_on: Part | None = None  # The command is refused unless this is still the present part.
 
 
 class DeletePart(Base, tag=81):
@@ -53,13 +53,13 @@ class Report(Base, tag=82):
     requests: int = 0
     failed_requests: int = 0
     problem: str = ""
-    is_held_up: bool = False  # By that problem.
-    receiver: str = ""  # The one that failed, if the problem is its outage.
+    is_held_up: bool = False  # True if that problem is holding the rule up.
+    receiver: str = ""  # The receiver that failed, if the problem is its outage.
     recovered: list[str] = []  # Receivers that have answered, and have no failure left to retry.
 
 
 class Sighted(Base, tag=83):
-    """How often a node's clients have published on these topics since it last said."""
+    """Topic statistics: how often a node's clients used each topic since its last report."""
 
     tenant: str
     counts: list[tuple[bytes, int]]

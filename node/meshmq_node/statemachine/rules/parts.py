@@ -14,8 +14,8 @@ from meshmq_node.statemachine.settings import Duration
 
 PARTS_MAX = 1000  # Of each kind, in a tenant.
 BUNDLE_SIZE_MAX = 1000
-# These say that the same request will never succeed. Others, such as 401, 403 and 404, often come
-# from a fault in the receiver's set-up, which would turn every event into a dead letter.
+# These statuses say that the same request will never succeed. Others, such as 401, 403 and 404,
+# often come from a fault in the receiver's set-up, which would turn every event into a dead letter.
 DEAD_LETTER_STATUSES = 400, 410, 413, 414, 415, 422, 431
 
 Kind = Literal["topic-template", "receiver", "rule", "event"]
@@ -30,7 +30,7 @@ class _Part(_Strict, frozen=True, tag_field="kind"):
     KIND: ClassVar[Kind]
 
     description: Annotated[str, Meta(max_length=2000)] = ""
-    local: bool = False  # It belongs to this site, and an export leaves it out.
+    local: bool = False  # If true, an export of definitions leaves the part out.
 
 
 class TopicTemplate(_Part, frozen=True, tag="topic-template"):
@@ -70,12 +70,13 @@ class Receiver(_Part, frozen=True, tag="receiver"):
     signing_secret: str | None = None
     ca: str | None = None  # PEM. It takes the place of the system's authorities.
     timeout_ms: Annotated[int, Meta(ge=1, le=600_000)] = 30_000
-    retry_delay_ms: Duration = 500  # It doubles with each failure.
+    retry_delay_ms: Duration = 500  # Doubles with each failure.
     retry_delay_max_ms: Duration = 60_000
     max_attempts: Annotated[int, Meta(ge=1, le=2**31)] | None = None
     dead_letter_statuses: tuple[Status, ...] = DEAD_LETTER_STATUSES
-    # Whether it may be on loopback or a private network, which only the operator can grant. In a
-    # request, None leaves that to who gave the URL. Version 1 did not record who that was.
+    # Whether the URL may be on loopback or a private network, which only the operator can grant. In
+    # a request, None lets the role of whoever gave the URL decide. Version 1 did not record who
+    # that was.
     allow_private: bool | None = None
 
     @property
@@ -83,7 +84,10 @@ class Receiver(_Part, frozen=True, tag="receiver"):
         return (self.url, self.auth.token_url) if isinstance(self.auth, OAuth) else (self.url,)
 
     def in_rule(self, *, of_operator: bool) -> "Receiver":
-        """One that version 1 stored is trusted as far as the owner of the rule that uses it."""
+        """Return the receiver as a rule uses it.
+
+        A receiver that version 1 stored is trusted as far as the owner of the rule.
+        """
         return replace(self, allow_private=of_operator) if self.allow_private is None else self
 
 
@@ -97,7 +101,7 @@ class Rule(_Part, frozen=True, tag="rule"):
     KIND = "rule"
 
     subscriptions: tuple[str, ...] = ()
-    queue: str | None = None  # It then drains this queue, and has none of its own.
+    queue: str | None = None  # If set, the rule consumes this queue, and has none of its own.
     event_filter: str | None = None
     lookup: Lookup | None = None
     payload_filter: str | None = None
@@ -114,7 +118,7 @@ class Rule(_Part, frozen=True, tag="rule"):
     bundle_size: Annotated[int, Meta(ge=1, le=BUNDLE_SIZE_MAX)] = 1
     bundle_wait_ms: Annotated[int, Meta(ge=0, le=3_600_000)] = 1000
     enabled: bool = True
-    owner: str | None = None  # None asks for whoever saves it.
+    owner: str | None = None  # In a request, None stands for the user who saves the rule.
 
     def queue_name(self, own_name: str) -> str:
         return self.queue or QueueKind.RULE.queue_name(own_name)
@@ -131,7 +135,7 @@ class Rule(_Part, frozen=True, tag="rule"):
 class DeclaredEvent(_Part, frozen=True, tag="event"):
     KIND = "event"
 
-    topic: str = ""  # It may have wildcards.
+    topic: str = ""  # May have wildcards.
     terms: tuple[str, ...] = ()  # More words to find it by.
     example: str | None = None
 

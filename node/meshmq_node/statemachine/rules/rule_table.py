@@ -13,7 +13,7 @@ SEEN_TOPICS_MAX = 2000
 
 
 def is_listed(topic: bytes) -> bool:
-    """A reply address is a secret, and a queue's name is no event."""
+    """Return whether a topic may be shown. A reply address is secret, and a queue is no event."""
     return not topic.startswith((b"#P2P/", b"$reply/"))
 
 
@@ -35,14 +35,15 @@ class Progress(Struct, forbid_unknown_fields=True):
     problem: str = ""
     problem_ms: int = 0
     is_held_up: bool = False
-    receiver: str = ""  # The one whose outage the problem is. It ends when that answers again.
+    # The receiver whose outage is the problem. The outage ends when it answers again.
+    receiver: str = ""
 
     def end_outage(self) -> None:
         self.problem, self.problem_ms, self.is_held_up, self.receiver = "", 0, False, ""
 
 
 class RuleTable(Struct, forbid_unknown_fields=True):
-    """It is its own image in a snapshot."""
+    """A tenant's rules and their parts. A snapshot stores this structure as it is."""
 
     parts: dict[Kind, dict[str, Part]] = field(
         default_factory=lambda: {kind: {} for kind in SHAPES}

@@ -1,1 +1,1 @@
-"""What this site stores about the other sites, including the outbox for each."""
+"""What this site stores about the other sites, including outboxes. Start with `remote_sites.py`."""

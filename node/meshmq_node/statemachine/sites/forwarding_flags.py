@@ -1,4 +1,4 @@
-"""What an origin tells another site about a message, beyond what its topic implies."""
+"""Forwarding flags: what a site tells another about a message, beyond what its topic implies."""
 
 from array import array
 from bisect import bisect_right
@@ -12,10 +12,13 @@ from meshmq_node.statemachine.queues.ranges import NO_END
 
 
 class ForwardingFlags(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
-    passed_over: tuple[str, ...] = ()  # Groups that get this message at some other site.
-    is_optional: bool = False  # No lasting queue asked for it, so it is never a dead letter.
+    passed_over: tuple[str, ...] = ()  # MQTT groups that get this message at some other site.
+    # Only MQTT sessions asked for the message, so it does not become a dead letter if they have
+    # gone.
+    is_optional: bool = False
     is_retained: bool = False
-    is_copy: bool = False  # It was retained before the site wanted it, so no queue gets it.
+    # The message was retained before the site wanted it, so no queue gets it.
+    is_copy: bool = False
 
 
 NO_FLAGS = ForwardingFlags()
@@ -29,9 +32,10 @@ class Routing(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
 
 
 def flags_for(topic: str, wanted: list[tuple[str, str]]) -> dict[str, ForwardingFlags]:
-    """Return the sites that a message goes to, given each (site, queue) that matches it.
+    """Return the flags for each remote site that gets a message, given the matching queues.
 
-    A group gets it at one site: this one, whose name is "", if it can.
+    `wanted` holds (site, queue) pairs. An MQTT group gets the message at one site only, which is
+    this one, named "", if the group exists here.
     """
     queues: dict[str, list[str]] = {}
     groups: dict[str, list[str]] = {}
@@ -60,7 +64,7 @@ class OutboxFlagsSnapshot(Struct, array_like=True, forbid_unknown_fields=True):
 
 
 class OutboxFlags:
-    """The notes of an outbox's messages, at twelve bytes for each place where they change."""
+    """The flags of an outbox's messages, at twelve bytes for each place where they change."""
 
     def __init__(self, snapshot: OutboxFlagsSnapshot | None = None) -> None:
         snapshot = snapshot or OutboxFlagsSnapshot()
@@ -81,13 +85,13 @@ class OutboxFlags:
             self._mark(start, flags)
 
     def at(self, number: int) -> tuple[ForwardingFlags, int]:
-        """Return a message's flags, and the first number that may have another."""
+        """Return a message's flags, and the first number that may have other flags."""
         slot = bisect_right(self._starts, number)
         end = self._starts[slot] if slot < len(self._starts) else NO_END
         return self._distinct[self._kinds[slot - 1]] if slot else NO_FLAGS, end
 
     def trim(self, lowest: int) -> None:
-        """Forget what lies before a number, once that is at least half of all."""
+        """Forget the flags before a number, once they are at least half of those kept."""
         slot = bisect_right(self._starts, lowest) - 1
         if slot > 0 and 2 * slot >= len(self._starts):
             starts, kinds, distinct = self._starts[slot:], self._kinds[slot:], self._distinct

@@ -17,9 +17,9 @@ _HAS_IMPORT_LIST: Interest = "", "is-set", ">"  # An empty list is not the same 
 
 
 class Review(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
-    """Messages that the leader has yet to hold against an export list that has changed."""
+    """Messages that the leader has yet to check against an export list that has changed."""
 
-    index: int  # Of the entry that changed it.
+    index: int  # The entry that changed the list.
     start: int
     end: int
 
@@ -27,21 +27,22 @@ class Review(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
 class Outbox:
     """A tenant's messages for another site. They are numbered without gaps, and leave in order.
 
-    One that is withheld leaves the backlog at once. Its number stays until the destination has
-    committed a placeholder for it, so that it is not taken for a loss there.
+    A message that the export list withholds leaves the backlog at once. Its number stays until the
+    destination has committed a placeholder for it, so that the gap is not taken for a loss there.
     """
 
     def __init__(self, site: str, tenant: str) -> None:
         self.place: Place = tenant, QueueKind.OUTBOX.queue_name(site), 0
         self.backlog = Backlog()
         self.flags = OutboxFlags()
-        # The first number of each incarnation of this site. A restored site may have lost numbers
-        # that the destination has seen, so what it adds afterwards is counted apart.
+        # The first number that each incarnation of this site used. A restored site may have lost
+        # numbers that the destination has seen, so its later messages form a separate stream.
         self.streams: list[tuple[str, int]] = []
         self.routings: list[tuple[int, Routing]] = []  # Each with the first number that it covers.
         self.withheld = 0  # Numbers from `lowest` on that have no message.
         self.review: Review | None = None
-        self.forgotten_end = 0  # What lies before this is on its way to the dead-letter queue.
+        # Messages before this number are on their way to the dead-letter queue.
+        self.forgotten_end = 0
 
     @property
     def lowest(self) -> int:
@@ -80,18 +81,24 @@ class Outbox:
         return self.routings[slot - 1][1] if slot else None, end
 
     def releasable_end(self, stream: str, end: int) -> int:
-        """How far the destination's word about a stream reaches. Only the oldest can shrink."""
+        """Return how far the destination's acknowledgement of a stream lets messages be released.
+
+        Only the oldest stream can be released from.
+        """
         if self.is_empty:
             return 0
         oldest, stream_end = self.oldest_stream()
         return min(end, stream_end) if stream == oldest else 0
 
     def release(self, stream: str, end: int) -> int:
-        """Let go of what the destination has committed. Returns its size."""
+        """Remove the messages that the destination has committed. Returns their size."""
         return self._release(self.releasable_end(stream, end))
 
     def discard(self) -> int:
-        """The numbering goes on, so a destination that does return can tell what it missed."""
+        """Remove all messages, and return their size.
+
+        The numbering goes on, so a destination that does return can tell what it missed.
+        """
         return self._release(self.backlog.end)
 
     def withhold(self, start: int, end: int) -> int:
@@ -119,18 +126,21 @@ class RemoteSite:
     def __init__(self, name: str) -> None:
         self.name = name
         self.incarnation = ""
-        self.interest: dict[Interest, None] = {}  # It never expires because the site is away.
+        # The site's durable subscriptions. They do not expire while the site is away.
+        self.interest: dict[Interest, None] = {}
         self.interest_version = 0
-        self.interest_index = 0  # Where in our log it last changed.
+        self.interest_index = 0  # The entry of our log in which its interest last changed.
         self.pieces: list[SiteInterest] = []
-        self.holds_version = 0  # Of our own interest.
+        self.holds_version = 0  # The version of our interest that the site has committed.
         self.outboxes: dict[str, Outbox] = {}  # By tenant.
         self.imported: dict[tuple[str, str], int] = {}  # The next number, by (tenant, stream).
-        # Likewise, the end of those that were not taken, and that it must keep as dead letters.
+        # By (tenant, stream): the end of the messages that we refused, which the site must keep as
+        # dead letters.
         self.refused: dict[tuple[str, str], int] = {}
-        # By tenant: the patterns whose retained messages it has yet to be sent, and from where on.
+        # By tenant: the patterns whose retained messages the site has yet to be sent, each with the
+        # topic after which to go on.
         self.owed: dict[str, dict[str, str]] = {}
-        self.missed = 0  # Messages that it had let go of, and that a restore took from us.
+        self.missed = 0  # Messages that the site no longer holds, and that we lost in a restore.
         self.unselected = 0  # Messages from it that every matching queue's selector turned down.
         self.discarded = 0  # Numbers that have left its outboxes with no message forwarded.
         self.import_items: list[Interest] = []  # The part of its interest that is its import list.
@@ -138,7 +148,7 @@ class RemoteSite:
 
     @property
     def is_known(self) -> bool:
-        """One that was forgotten keeps its numbers, so nothing repeats should it return."""
+        """False for a forgotten site, which keeps its numbers so none repeats if it returns."""
         return bool(self.incarnation)
 
     @property
@@ -150,7 +160,10 @@ class RemoteSite:
         return bool(self.owed) or any(outbox.has_copies for outbox in self.outboxes.values())
 
     def count_subscriptions(self, tenant: str | None) -> int:
-        """Those of its queues, in one tenant or all: not its import list, nor MQTT's filters."""
+        """Count its queues' subscriptions, in one tenant or all.
+
+        Its import list and its interest in retained messages are left out.
+        """
         return sum(
             bool(owner) and tenant in (None, owner) and queue != retained.INTEREST
             for owner, queue, _ in self.interest
@@ -202,14 +215,14 @@ def _change_of(piece: SiteInterest) -> tuple[str, int, int]:
 
 
 class RemoteSites:
-    """The other sites, and this one's rules for them."""
+    """The other sites, and this site's policy on what it exports to them and imports."""
 
     def __init__(self) -> None:
         self.policy = Policy()
         self.sites: dict[str, RemoteSite] = {}
 
     def import_interest(self) -> list[Interest]:
-        """Origins are told our import list, so that what it keeps out does not even cross."""
+        """Return our import list as interest, so that other sites do not send what it forbids."""
         if self.policy.imports is None:
             return []
         return [_HAS_IMPORT_LIST, *(("", "", each) for each in dict.fromkeys(self.policy.imports))]

@@ -1,4 +1,4 @@
-"""Subscriptions that a tenant's queues have given up, for which messages may be on their way."""
+"""Subscriptions that a tenant's queues have removed, for which messages may still be on the way."""
 
 from msgspec import Struct
 
@@ -37,12 +37,12 @@ class WithdrawnSubscriptions:
             self._tree.remove(oldest, oldest)
 
     def may_have_been_wanted(self, topic: str, version: int) -> bool:
-        """Whether one that has gone since this version of the interest matches, or may have."""
+        """Return whether a subscription removed since this version matches, or may have matched."""
         return version < self._forgotten or any(
             self._ends[each][0] > version for each in self._tree.match(topic)
         )
 
     def was_wanted_at(self, topic: str, time_ms: int) -> bool:
-        """For an origin at version 1, which does not say by which interest it routed a message."""
+        """Answer the same by time, for a site at version 1, which does not say how it routed."""
         since_ms = time_ms - _CLOCK_SKEW_MS
         return any(self._ends[each][1] >= since_ms for each in self._tree.match(topic))

@@ -1,4 +1,4 @@
-"""A backlog as a snapshot holds it: an image, and then each chunk's three arrays as parts."""
+"""A backlog in a snapshot: a structure, and then each chunk's three arrays as separate parts."""
 
 import heapq
 from array import array
@@ -23,7 +23,10 @@ _SEEN_MAX = 512
 
 
 class Snapshot(Struct, array_like=True, forbid_unknown_fields=True):
-    """The order of fields is stored. New fields go last, with defaults, and in formats.py."""
+    """The base of every structure in a snapshot.
+
+    The order of fields is stored. New fields go last, with defaults, and formats.py lists them.
+    """
 
 
 class ChunkSnapshot(Snapshot):
@@ -44,7 +47,7 @@ class BacklogSnapshot(Snapshot):
 
 
 class BacklogCollector:
-    """Collects backlogs quickly. What is slow is left for `needs`, which may run on a thread."""
+    """Captures backlogs quickly. The slow work is left for `needs`, which may run on a thread."""
 
     def __init__(self) -> None:
         self.arrays: list[array[int]] = []
@@ -89,7 +92,7 @@ class BacklogCollector:
 
 
 def _entries_of(positions: list[int]) -> list[int]:
-    """Where many messages share an entry, it is quicker to jump over them."""
+    """Return the log indexes of sorted positions, jumping ahead where many share an entry."""
     if ((positions[-1] - positions[0]) >> ORDINAL_BITS) * 8 > len(positions):
         return sorted({each >> ORDINAL_BITS for each in positions})
     indexes, at = [], 0

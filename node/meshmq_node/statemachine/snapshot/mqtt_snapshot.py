@@ -70,7 +70,7 @@ def capture_sessions(
 
 
 def restore_sessions(state: State, tenant: Tenant, snapshot: SessionTableSnapshot) -> None:
-    """Call once the tenant has its queues."""
+    """Restore a tenant's sessions and retained messages. Its queues must be restored first."""
     session_table = tenant.mqtt
     session_table.generation, session_table.counters = snapshot.generation, snapshot.counters
     session_table.dead_positions = Ranges.unpack(snapshot.dead_positions)

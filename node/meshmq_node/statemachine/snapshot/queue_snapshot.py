@@ -52,9 +52,9 @@ class ConsumerSnapshot(Snapshot):
 
 class StagesSnapshot(Snapshot):
     ready: ReadySetSnapshot
-    ranges: list[bytes]  # In flight, scheduled, parked, resting, expired, outdated.
-    timetables: list[TimetableSnapshot]  # Due, rest, expiry.
-    keys: bytes  # These two are the digests, and the newest sequence of each.
+    ranges: list[bytes]  # In flight, scheduled, parked, backing off, expired, outdated.
+    timetables: list[TimetableSnapshot]  # Due times, back-off times, expiry times.
+    keys: bytes  # The keys' digests. `newest` holds the newest sequence of each.
     newest: bytes
 
 
@@ -81,7 +81,8 @@ class QueueSnapshot(Snapshot):
     replay: Replay | None
     consumers: list[ConsumerSnapshot]
     backlog: BacklogSnapshot
-    stages: StagesSnapshot | None  # None if it is empty, as most of very many queues are.
+    # None if the queue is empty, as most are in a site with very many.
+    stages: StagesSnapshot | None
     has_leftovers: bool
     displaced: DisplacedSnapshot | None = None
     pending: tuple[PendingDeadLettersSnapshot, ...] = ()

@@ -1,6 +1,6 @@
-"""The state as a snapshot holds it: an image, each backlog chunk's arrays, then the history.
+"""The whole state in a snapshot: a structure, each backlog chunk's arrays, then the history.
 
-Capturing takes references and copies only what may still change, so it is quick. The function that
+`capture` takes references and copies only what may still change, so it is quick. The function that
 it returns does the rest, and may run on another thread.
 """
 
@@ -97,7 +97,7 @@ class SiteSnapshot(Snapshot):
     missed: int
     discarded: int
     outboxes: list[tuple[str, list[tuple[str, int]], BacklogSnapshot]]  # tenant, streams
-    notes: dict[str, OutboxFlagsSnapshot]  # By tenant, like the next.
+    notes: dict[str, OutboxFlagsSnapshot]  # Forwarding flags, by tenant. `owed` is by tenant too.
     owed: dict[str, dict[str, str]]
     refused: dict[tuple[str, str], int] = msgspec.field(default_factory=dict)
     unselected: int = 0
@@ -133,7 +133,7 @@ class StateSnapshot(Snapshot):
     forgotten_ms: int
     policy: Policy
     links: dict[str, LinkSettings]
-    history: list[Summary]  # Each has its page among the last parts.
+    history: list[Summary]  # The page of each summary is among the snapshot's last parts.
     accepted_keys: list[bytes]
     due_wills: list[tuple[tuple[str, str], DueWill]]
     audit: list[AuditEntry]
@@ -264,7 +264,10 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
 
 
 def restore(parts: Sequence[Bytes]) -> State:
-    """Raises NewerFormat. With no parts, returns the state of a site that has just been founded."""
+    """Rebuild the state. With no parts, returns that of a site that has just been founded.
+
+    Raises NewerFormat.
+    """
     state = State()
     if not parts:
         return state
