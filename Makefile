@@ -18,7 +18,8 @@ SOURCES := setup.py pyproject.toml $(shell find meshmq consensus mesh node -name
 PYTEST_COMPILED := $(COMPILED)/bin/python -P -m pytest -n 3 --import-mode=append -o pythonpath= \
 	--compiled
 
-.PHONY: help demo test-fast test test-compiled test-all test-containers test-k8s lint-deploy lint bench simulate clean
+.PHONY: help demo test-fast test test-compiled test-all test-containers test-k8s lint-deploy lint \
+	docs bench simulate clean
 .NOTPARALLEL:
 
 help:
@@ -29,6 +30,7 @@ help:
 	@echo "make test-all  run both, and the tests that need a system package"
 	@echo "make test-containers, test-k8s, lint-deploy  see docs/deploying.md"
 	@echo "make lint      check the style, the imports and the types"
+	@echo "make docs      renew docs/commands.md from the program"
 	@echo "make bench     compile, and compare with the other brokers that are installed"
 	@echo "make simulate  run the deterministic simulator"
 	@echo "make clean     remove $(VENV) and what the tools have left"
@@ -70,6 +72,9 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
+
+docs: $(VENV)/has-meshmq
+	$(BIN)/python docs/generate_commands.py
 
 bench: $(VENV)/has-meshmq $(COMPILED)/bin/meshmq
 	@$(COMPILE)
