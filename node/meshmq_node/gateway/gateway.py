@@ -59,7 +59,7 @@ class Gateway:
 
         `key` must be random, because it keys the digests of the passwords that the node caches.
         """
-        self.core = core
+        self._core = core
         self.wake = wake
         self.body_bytes_max = body_bytes_max
         self.listeners = listeners or Listeners()
@@ -109,13 +109,13 @@ class Gateway:
         self._encoded = [], {}
         self._passwords.step()
         if self.access.step():
-            self.core.consumers.review()
+            self._core.consumers.review()
             self._shared_subscribers.review()
 
     def _note_flooding(self, client: Source) -> None:
         """Slow down a client that sends direct messages to peers whose sockets are backed up."""
-        if self.core.is_site_backed_up():
-            self.core.flooders.add(client)
+        if self._core.is_site_backed_up():
+            self._core.flooders.add(client)
 
     def _may_publish_will(self, tenant: str, user: str, topic: str) -> bool:
         login = self.access.login_as(tenant, user, "")
@@ -133,7 +133,7 @@ class Gateway:
 
     @property
     def uptime_s(self) -> int:
-        return self.core.sessions.uptime_s
+        return self._core.sessions.uptime_s
 
     @property
     def has_quorum(self) -> bool:
@@ -158,7 +158,7 @@ class Gateway:
     @property
     def has_peers(self) -> bool:
         """Whether another node of this site is connected."""
-        return bool(self.core.roster.admitted)
+        return bool(self._core.roster.admitted)
 
     @property
     def node_with_full_disk(self) -> str | None:
@@ -171,15 +171,15 @@ class Gateway:
 
     def upgrade_unfinished(self, feature: str) -> Problem:
         """Explain that a feature must wait until the site runs a newer `site_version`."""
-        return self.core.upgrade.unfinished(feature)
+        return self._core.upgrade.unfinished(feature)
 
     def count_work(self, cost_ns: int) -> None:
         """Count work done in a long loop, so that the node sends its heartbeats meanwhile."""
-        self.core.work.add(cost_ns)
+        self._core.work.add(cost_ns)
 
     def is_full(self, client: Source = SITE) -> bool:
         """Whether too much waits for the log. If so, protocols stop reading from this client."""
-        return self.core.batcher.is_full(client)
+        return self._core.batcher.is_full(client)
 
     def may_need_log(self, size: int) -> bool:
         """Whether a direct message of this size must wait for room in the log before it is read.
@@ -191,12 +191,12 @@ class Gateway:
 
     def is_behind(self, client: Source) -> bool:
         """Whether some of the client's messages have yet to be offered to direct subscribers."""
-        return self.core.fan_out.is_behind(client) or client in self.core.flooders
+        return self._core.fan_out.is_behind(client) or client in self._core.flooders
 
     def count_delivery(self, cost_ns: int) -> None:
         """Count the time that a sink spent on a delivery, so that the core's step ends on time."""
-        self.core.fan_out.spent_ns += cost_ns
-        self.core.bodies.work += cost_ns // NS_PER_WORK
+        self._core.fan_out.spent_ns += cost_ns
+        self._core.bodies.work += cost_ns // NS_PER_WORK
 
     def encodings(self, envelopes: list[bytes]) -> dict[object, Any]:
         """Return a cache in which the sinks that get this same list object share its encodings."""
@@ -212,7 +212,7 @@ class Gateway:
     def sessions(self) -> Sessions:
         """The MQTT sessions of this node's clients. Reading this property also calls `wake`."""
         self.wake()
-        return self.core.sessions
+        return self._core.sessions
 
     def log_in(self, credentials: Credentials, done: Callable[[Login | Problem], None]) -> None:
         """Check the credentials and the tenant. A connection must then call `access.enter`."""
@@ -248,7 +248,7 @@ class Gateway:
         That covers all that the site has answered, and all that this client has sent.
         """
         self.wake()
-        self.core.batcher.submit(
+        self._core.batcher.submit(
             Barrier(),
             lambda result: done(result if isinstance(result, Problem) else None),
             source=login.client if login.tenant in self._status.state.tenants else SITE,
@@ -267,7 +267,7 @@ class Gateway:
         if subscriber.is_inbox:
             done()
         else:
-            self.core.spreading.wait(0, done)
+            self._core.spreading.wait(0, done)
         return subscriber
 
     def guard(self, login: Login, sink: SubscriberSink) -> GuardedSink:
@@ -281,10 +281,10 @@ class Gateway:
         The caller must have checked their syntax. Raises Refused.
         """
         self.wake()
-        if self.core.subscribers.count + len(subscriptions) > SUBSCRIPTIONS_MAX:
+        if self._core.subscribers.count + len(subscriptions) > SUBSCRIPTIONS_MAX:
             raise Refused(problems.too_many("direct subscriptions on a node", SUBSCRIPTIONS_MAX))
         if (
-            self.core.subscribers.levels + topics.level_count(subscriptions)
+            self._core.subscribers.levels + topics.level_count(subscriptions)
             > SUBSCRIPTION_LEVELS_MAX
         ):
             raise Refused(
@@ -293,7 +293,7 @@ class Gateway:
         self.check_subscriptions(login, subscriptions)
         subscriber = Subscriber(login.tenant, tuple(dict.fromkeys(subscriptions)), sink)
         tenant = self._status.state.tenants.get(login.tenant)
-        held = self.core.subscribers
+        held = self._core.subscribers
         if problem := tenant and self.access.limits.refuse_subscriber(tenant, subscriber, held):
             raise Refused(problem)
         self._shared_subscribers.add(subscriber, login)
@@ -315,10 +315,10 @@ class Gateway:
 
     def change_request(self, audit: AuditEntry | None = None) -> ChangeRequest:
         """Start a management request that may change the site."""
-        core = self.core
+        core = self._core
         return ChangeRequest(self._status, core.view, core.batcher, core.upgrade, audit)
 
     def reach_sites(self, done: Callable[[], None]) -> None:
         """Call back once other sites know our queues' subscriptions, or after a bounded wait."""
         self.wake()
-        self.core.spreading.reach_sites(done)
+        self._core.spreading.reach_sites(done)
