@@ -14,7 +14,7 @@ from ipaddress import (
 from typing import NamedTuple
 
 # Clouds hand out a machine's credentials at a link-local address, or at one of the next two.
-_BARRED = tuple(
+_FORBIDDEN = tuple(
     (ip_network(network), kind)
     for kind, networks in {
         "link-local": ("169.254.0.0/16", "fe80::/10"),
@@ -23,7 +23,7 @@ _BARRED = tuple(
     }.items()
     for network in networks
 )
-_HOLDERS_OF_IPV4 = IPv6Network("64:ff9b::/96"), IPv6Network("::/96")
+_EMBEDDING_IPV4 = IPv6Network("64:ff9b::/96"), IPv6Network("::/96")
 # Not every release of Python counts these as private.
 _ALSO_PRIVATE = tuple(map(ip_network, ("192.0.0.0/24", "64:ff9b:1::/48", "fec0::/10")))
 
@@ -59,8 +59,8 @@ def refusal(text: str, networks: Sequence[Network] = (), *, allow_private: bool)
         return "it is not an IP address"
     if isinstance(address, IPv6Address) and address.ipv4_mapped:
         address = address.ipv4_mapped
-    forms = [address, *_carried_by(address)]
-    for network, kind in _BARRED:
+    forms = [address, *_embedded_ipv4(address)]
+    for network, kind in _FORBIDDEN:
         if any(form in network for form in forms):
             return f"it is {kind}"
     found = [each for each in networks if any(form in each.addresses for form in forms)]
@@ -79,10 +79,10 @@ def _is_private(address: IPv4Address | IPv6Address) -> bool:
     return not address.is_global or any(address in network for network in _ALSO_PRIVATE)
 
 
-def _carried_by(address: IPv4Address | IPv6Address) -> list[IPv4Address]:
+def _embedded_ipv4(address: IPv4Address | IPv6Address) -> list[IPv4Address]:
     """A gateway may turn these into the IPv4 address that they hold."""
     if isinstance(address, IPv4Address) or address.is_loopback or address.is_unspecified:
         return []
-    if any(address in network for network in _HOLDERS_OF_IPV4):
+    if any(address in network for network in _EMBEDDING_IPV4):
         return [IPv4Address(int(address) & 0xFFFF_FFFF)]
     return [address.sixtofour] if address.sixtofour else []

@@ -122,7 +122,7 @@ class InputPool(Pool):
             if not line:
                 self.lines.pop(tenant, None)
 
-    def note(self, reservation: "Reservation", *, is_receiving: bool) -> None:
+    def set_receiving(self, reservation: "Reservation", *, is_receiving: bool) -> None:
         tenant = reservation.account.tenant
         if is_receiving:
             self.receiving.setdefault(tenant, set()).add(reservation)
@@ -157,7 +157,7 @@ class Reservation:
         self._held = held
         if self._wanted <= max(self.size, SMALL_BYTES):
             self._take()
-            self._leave_line()
+            self._stop_waiting()
             return True
         tenant = self.account.tenant
         is_overdrawn = pool.overdrawn is self
@@ -168,7 +168,7 @@ class Reservation:
         self.account.add(max(held, self.size) - self.account.held)
         if not self.is_waiting:
             self.is_waiting = True
-            pool.note(self, is_receiving=False)
+            pool.set_receiving(self, is_receiving=False)
             pool.lines.setdefault(tenant, deque()).append(self)
         return False
 
@@ -184,8 +184,8 @@ class Reservation:
 
     def move_to(self, tenant: str) -> None:
         """It gives up its place in the line. Call `resize` next."""
-        self._leave_line()
-        self._pool.note(self, is_receiving=False)
+        self._stop_waiting()
+        self._pool.set_receiving(self, is_receiving=False)
         self.account.move_to(tenant)
 
     def close(self) -> None:
@@ -194,10 +194,10 @@ class Reservation:
 
     def _take(self) -> None:
         self.size = self._wanted
-        self._pool.note(self, is_receiving=self.size > _OVERTAKING_BYTES_MAX)
+        self._pool.set_receiving(self, is_receiving=self.size > _OVERTAKING_BYTES_MAX)
         self.account.add(self.size - self.account.held)
 
-    def _leave_line(self) -> None:
+    def _stop_waiting(self) -> None:
         if self.is_waiting:
             self.is_waiting, lines = False, self._pool.lines
             lines[self.account.tenant].remove(self)

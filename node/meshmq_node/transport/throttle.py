@@ -5,16 +5,15 @@ memory budget. What is not read stays with the kernel, and TCP then slows the cl
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, Protocol, cast
 
 import structlog
 
 from meshmq.errors import Problem
-from meshmq_node.base.memory import SMALL_BYTES, Account, Reservation
-
-if TYPE_CHECKING:
-    from meshmq_node.transport.throttles import Throttles
+from meshmq_node.base.memory import SMALL_BYTES, Account, MemoryBudget, Reservation
+from meshmq_node.transport.scheduler import FairScheduler
 
 log = structlog.get_logger()
 
@@ -23,7 +22,22 @@ READ_BYTES_MAX = 2**18
 _FIRST_READ_BYTES = 2**14
 _SLICE_S = 0.004  # Reads are sized to take about this long.
 _FIRST_COST_S = 0.0002
-_CROWD_BYTES = 4 * 2**20  # What all who wait may have read between them in one round.
+_ALL_SLICES_BYTES = 4 * 2**20  # What all who wait may have read between them in one round.
+
+
+class ThrottleGroup(Protocol):
+    """What a throttle shares with all the others. `Throttles` implements this."""
+
+    memory: MemoryBudget
+    reads: FairScheduler
+    slowed: Counter[str]
+    wake: Callable[[], None]
+    paused: int
+    buffer: memoryview
+
+    def enter(self, throttle: "Throttle") -> None: ...
+
+    def leave(self, throttle: "Throttle") -> None: ...
 
 
 def throttle_of(transport: asyncio.BaseTransport) -> "Throttle":
@@ -35,7 +49,9 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
 
     _socket: asyncio.Transport
 
-    def __init__(self, throttles: "Throttles", above: asyncio.Protocol, read_cost_s: float) -> None:
+    def __init__(
+        self, throttles: ThrottleGroup, above: asyncio.Protocol, read_cost_s: float
+    ) -> None:
         """`read_cost_s` is what a read costs after the protocol has returned from it."""
         self.throttles = throttles
         self.tenant = ""
@@ -52,14 +68,14 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
         self._read_cost_s = read_cost_s
         self._slice_bytes = _FIRST_READ_BYTES
         self._missing_bytes = 0
-        self._unfed = b""
-        self._is_paused = self._is_socket_paused = self._is_in_line = False
+        self._unparsed = b""
+        self._is_paused = self._is_socket_paused = self._is_scheduled = False
         self._loss: tuple[Exception | None] | None = None
 
     @property
     def is_slowed(self) -> bool:
         """While it is, its client is not to blame for its silence."""
-        return self._is_in_line or self.input.is_waiting
+        return self._is_scheduled or self.input.is_waiting
 
     @property
     def has_memory(self) -> bool:
@@ -69,8 +85,8 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
 
     def set_tenant(self, tenant: str) -> None:
         if tenant != self.tenant:
-            self.throttles.memory.input.add(self.tenant, -len(self._unfed))
-            self.throttles.memory.input.add(tenant, len(self._unfed))
+            self.throttles.memory.input.add(self.tenant, -len(self._unparsed))
+            self.throttles.memory.input.add(tenant, len(self._unparsed))
             self.tenant = tenant
             self.input.move_to(tenant)
             self.output.move_to(tenant)
@@ -84,7 +100,7 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
         if not (is_granted or was_waiting):
             self.throttles.slowed["memory"] += 1
             self.throttles.wake()
-        self._regulate()
+        self._update_reading()
         return is_granted
 
     def shed(self, problem: Problem) -> None:
@@ -106,17 +122,17 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
 
     def get_buffer(self, sizehint: int) -> memoryview:
         throttles = self.throttles
-        share = min(_CROWD_BYTES // (1 + throttles.paused), self.input.account.room // 64)
+        share = min(_ALL_SLICES_BYTES // (1 + throttles.paused), self.input.account.room // 64)
         size = min(self._slice_bytes, max(share, self._missing_bytes, SMALL_BYTES))
         return throttles.buffer[:size]
 
     def buffer_updated(self, nbytes: int) -> None:
-        throttles, self._unfed = self.throttles, bytes(self.throttles.buffer[:nbytes])
+        throttles, self._unparsed = self.throttles, bytes(self.throttles.buffer[:nbytes])
         self.read_bytes += nbytes
         throttles.memory.input.add(self.tenant, nbytes)
         if not throttles.reads.has_time:
             throttles.slowed["turn"] += 1
-        self._line_up()
+        self._schedule_feed()
 
     def eof_received(self) -> bool | None:
         return self._above.eof_received()
@@ -128,7 +144,7 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
         self.output.close()
         self.throttles.leave(self)
         self._granted()
-        self._line_up()
+        self._schedule_feed()
 
     def pause_writing(self) -> None:
         self._above.pause_writing()
@@ -145,15 +161,15 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
 
     def pause_reading(self) -> None:
         self._is_paused = True
-        self._regulate()
+        self._update_reading()
 
     def resume_reading(self) -> None:
         self._is_paused = False
-        if self._unfed and not self._is_in_line:  # Not at once: the caller may be in mid-read.
-            self._is_in_line = True
+        if self._unparsed and not self._is_scheduled:  # Not at once: the caller may be in mid-read.
+            self._is_scheduled = True
             self.throttles.reads.line.push(self.tenant, self._feed, self.cost_s)
             self.throttles.wake()
-        self._regulate()
+        self._update_reading()
 
     def is_reading(self) -> bool:
         return not self._is_paused
@@ -192,22 +208,22 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
     def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
         self._socket.set_write_buffer_limits(high, low)
 
-    def _line_up(self) -> None:
-        if not self._is_in_line:
-            self._is_in_line = True
+    def _schedule_feed(self) -> None:
+        if not self._is_scheduled:
+            self._is_scheduled = True
             self.throttles.reads.run(self.tenant, self._feed, self.cost_s)
-            self._regulate()
+            self._update_reading()
 
     def _feed(self) -> None:
-        self._is_in_line = False
+        self._is_scheduled = False
         try:
-            if self._unfed and (self._loss is not None or not self._is_paused):
+            if self._unparsed and (self._loss is not None or not self._is_paused):
                 self._feed_slice()
         except Exception:
             log.exception("dropped a connection after an internal error")
             self.abort()
         if self._loss is None:
-            self._regulate()
+            self._update_reading()
             return
         above, self._above = self._above, asyncio.Protocol()  # So that no cycle keeps either.
         self.on_granted = self.on_shed = None
@@ -217,7 +233,7 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
             log.exception("failed to let go of a connection")
 
     def _feed_slice(self) -> None:
-        reads, data, self._unfed = self.throttles.reads, self._unfed, b""
+        reads, data, self._unparsed = self.throttles.reads, self._unparsed, b""
         self.throttles.memory.input.add(self.tenant, -len(data))
         started_at = reads.timer()
         self._above.data_received(data)
@@ -230,13 +246,13 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
 
     def _granted(self) -> None:
         self.is_expecting = self._missing_bytes > 0
-        self._regulate()
+        self._update_reading()
         if self.on_granted is not None:
             self.on_granted()
 
-    def _regulate(self) -> None:
+    def _update_reading(self) -> None:
         is_paused = self._loss is None and (
-            self._is_paused or bool(self._unfed) or self.input.is_waiting
+            self._is_paused or bool(self._unparsed) or self.input.is_waiting
         )
         if is_paused != self._is_socket_paused:
             self._is_socket_paused = is_paused

@@ -109,14 +109,14 @@ class Throttles:
         for each in sorted(stuck, key=lambda each: -each.output.held - each.output.shared):
             if each.output.room <= 0:
                 self._close(each, _NOT_READING, "not-reading")
-        read = {each: each.read_bytes for each in self._senders_in_the_way()}
+        read = {each: each.read_bytes for each in self._senders_holding_memory()}
         self._unread, stuck = _count_sweeps(
             self._unread, read, lambda each: each.input.size * _READ_SHARE_MIN
         )
         for each in stuck:
             self._close(each, _NOT_SENDING, "not-sending")
 
-    def _senders_in_the_way(self) -> list[Throttle]:
+    def _senders_holding_memory(self) -> list[Throttle]:
         """A tenant gives way only to its own clients, or to a tenant that holds less."""
         pool = self.memory.input
         if not pool.lines:
@@ -131,13 +131,13 @@ class Throttles:
 
 
 def _count_sweeps(
-    marks: dict[Throttle, tuple[int, int]],
+    progress: dict[Throttle, tuple[int, int]],
     totals: dict[Throttle, int],
     needed: Callable[[Throttle], float],
 ) -> tuple[dict[Throttle, tuple[int, int]], list[Throttle]]:
-    """Return the new marks, and the connections that have been stuck for too long."""
+    """Return the new progress, and the connections that have been stuck for too long."""
     new = {}
     for each, total in totals.items():
-        mark, sweeps = marks.get(each, (total, 0))
+        mark, sweeps = progress.get(each, (total, 0))
         new[each] = (total, 0) if total - mark >= needed(each) else (mark, sweeps + 1)
     return new, [each for each, (_, sweeps) in new.items() if sweeps > _STUCK_SWEEPS]

@@ -15,8 +15,9 @@ from aiohttp.typedefs import Handler, Middleware
 from meshmq.errors import Problem
 from meshmq_node.base.memory import Piece
 from meshmq_node.transport import websocket_frames as frames
+from meshmq_node.transport.connection import Connection
 from meshmq_node.transport.http.web import error_response
-from meshmq_node.transport.sockets import Connection, HandlerFactory, Sockets
+from meshmq_node.transport.sockets import HandlerFactory, Sockets
 
 _ACCEPT_SUFFIX = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _FRAME_BYTES_MAX = 65_535  # Clients hang up on a message past a limit of their own, from this up.
@@ -29,12 +30,12 @@ class WebSocketRoute:
 
     path: str
     subprotocols: tuple[str, ...]
-    start: HandlerFactory
+    create_handler: HandlerFactory
 
 
-def upgrades(sockets: Sockets, offers: Sequence[WebSocketRoute]) -> Middleware:
+def upgrades(sockets: Sockets, routes: Sequence[WebSocketRoute]) -> Middleware:
     """Put this before the HTTP login: these clients log in by their own protocols."""
-    by_path = {offer.path: [offer] for offer in offers}
+    by_path = {route.path: [route] for route in routes}
 
     @web.middleware
     async def upgrade(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -46,7 +47,7 @@ def upgrades(sockets: Sockets, offers: Sequence[WebSocketRoute]) -> Middleware:
             response = error_response(problem, 426)
             response.headers.update({"Upgrade": "websocket", "Sec-WebSocket-Version": "13"})
             return response
-        served = by_path.get(request.path, offers)
+        served = by_path.get(request.path, routes)
         known = {name: each for each in served for name in each.subprotocols}
         asked = _tokens(request, "Sec-WebSocket-Protocol")
         name = next((each for each in asked if each in known), None)
@@ -54,8 +55,8 @@ def upgrades(sockets: Sockets, offers: Sequence[WebSocketRoute]) -> Middleware:
             message = f"The client named no subprotocol that {request.path} serves."
             remedy = f"Ask for one of: {', '.join(known)}."
             return error_response(Problem("unsupported-subprotocol", message, remedy))
-        offer = known[name] if name else served[0]
-        _take_over(request, name, _WebSocket(sockets, offer.start))
+        route = known[name] if name else served[0]
+        _take_over(request, name, _WebSocket(sockets, route.create_handler))
         return web.Response()  # It goes nowhere, as aiohttp takes the client for gone.
 
     return upgrade
@@ -84,7 +85,7 @@ def _is_handshake(request: web.Request) -> bool:
 
 
 def _take_over(request: web.Request, subprotocol: str | None, connection: Connection) -> None:
-    transport, handler = request.transport, request.protocol
+    transport, http = request.transport, request.protocol
     if transport is None or transport.is_closing():
         return
     key = request.headers["Sec-WebSocket-Key"].encode() + _ACCEPT_SUFFIX
@@ -92,8 +93,8 @@ def _take_over(request: web.Request, subprotocol: str | None, connection: Connec
     lines = ["HTTP/1.1 101 Switching Protocols", "Upgrade: websocket", "Connection: Upgrade"]
     lines.append(f"Sec-WebSocket-Accept: {accept}")
     lines += [f"Sec-WebSocket-Protocol: {subprotocol}"] if subprotocol else []
-    handler.transport = None  # Else it would close the socket as it lets go.
-    handler.connection_lost(None)
+    http.transport = None  # Else it would close the socket as it lets go.
+    http.connection_lost(None)
     transport.set_protocol(connection)
     transport.resume_reading()
     transport.write("\r\n".join([*lines, "", ""]).encode())
@@ -101,8 +102,8 @@ def _take_over(request: web.Request, subprotocol: str | None, connection: Connec
 
 
 class _WebSocket(Connection):
-    def __init__(self, sockets: Sockets, start: HandlerFactory) -> None:
-        super().__init__(sockets, start)
+    def __init__(self, sockets: Sockets, create_handler: HandlerFactory) -> None:
+        super().__init__(sockets, create_handler)
         self._reader = frames.Reader()
         self._closing: bytes | None = None  # The close frame, once it is chosen.
 
@@ -141,7 +142,7 @@ class _WebSocket(Connection):
             framed += [frames.header(frames.BINARY, len(payload)), payload]
         super()._send(framed)
 
-    def _send_end(self) -> None:
+    def _send_eof(self) -> None:
         self._closing = self._closing or frames.closing(frames.NORMAL)
         self._transport.write(self._closing)
-        super()._send_end()
+        super()._send_eof()

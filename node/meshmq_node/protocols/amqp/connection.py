@@ -10,7 +10,7 @@ from meshmq_node.protocols.amqp import conditions, frames
 from meshmq_node.protocols.amqp.composites import Composite, name_of
 from meshmq_node.protocols.amqp.dynamic import ReplyQueue
 from meshmq_node.protocols.amqp.performatives import Error
-from meshmq_node.transport.sockets import ClientSocket
+from meshmq_node.transport.protocol_handler import ClientSocket
 
 _UNWRITTEN_BYTES_MAX = 2**20  # Beyond this, a queue's messages wait on disk.
 _BLOCKED_BYTES_MAX = 32 * 2**20

@@ -7,7 +7,6 @@ of a queue, it can be reached from every site.
 import secrets
 from collections.abc import Callable
 
-from meshmq import topics
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
 from meshmq.wire import QueueDeclaration
@@ -17,12 +16,13 @@ from meshmq_node.protocols.amqp.conditions import unsupported
 from meshmq_node.protocols.amqp.values import Described, Map
 from meshmq_node.statemachine.access.rights import TEMPORARY_TOPIC_PREFIX
 from meshmq_node.statemachine.effects import Past
+from meshmq_node.statemachine.queues.kinds import QueueKind
 
 _LIFETIMES = 0x2B, "amqp:delete-on-close:list", 0x2C, "amqp:delete-on-no-links:list"
 
 
 def new_name(login: Login) -> str:
-    return f"{topics.TEMPORARY_PREFIX}{login.user_hash}/{secrets.token_hex(12)}"
+    return QueueKind.TEMPORARY.queue_name(f"{login.user_hash}/{secrets.token_hex(12)}")
 
 
 def new_topic(login: Login) -> str:

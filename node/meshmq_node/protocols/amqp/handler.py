@@ -16,7 +16,12 @@ from meshmq_node.protocols.amqp.performatives import Begin, Close, End, Open, Tr
 from meshmq_node.protocols.amqp.publisher import Publisher
 from meshmq_node.protocols.amqp.session import Session
 from meshmq_node.protocols.amqp.values import Map, Symbol
-from meshmq_node.transport.sockets import LOGIN_BYTES_MAX, LOGIN_S_MAX, TICK_S, ClientSocket
+from meshmq_node.transport.protocol_handler import (
+    LOGIN_BYTES_MAX,
+    LOGIN_S_MAX,
+    TICK_S,
+    ClientSocket,
+)
 
 log = structlog.get_logger()
 

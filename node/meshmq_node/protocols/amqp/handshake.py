@@ -17,7 +17,7 @@ from meshmq_node.protocols.amqp.performatives import (
     SaslOutcome,
     SaslResponse,
 )
-from meshmq_node.transport.sockets import ClientSocket
+from meshmq_node.transport.protocol_handler import ClientSocket
 
 _OK, _WRONG_CREDENTIALS, _PERMANENT_FAULT, _TEMPORARY_FAULT = 0, 1, 3, 4
 _TENANT_PREFIX = "vhost:"

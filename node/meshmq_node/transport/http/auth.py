@@ -93,7 +93,7 @@ def logins(gateway: Gateway, cookies: Cookies) -> Middleware:
                 permissions.check(gateway.access, login, request.method, rest)
 
         request[CHECK_AGAIN] = check_again
-        with _watched(gateway, request, login):
+        with _registered(gateway, request, login):
             if not is_management:
                 response = await handler(request)
                 if ACCESS_TOKEN in request.query and not response.prepared:
@@ -119,18 +119,18 @@ def _is_anonymous_handshake(request: web.Request) -> bool:
 
 
 @contextlib.contextmanager
-def _watched(gateway: Gateway, request: web.Request, login: Login) -> Iterator[None]:
+def _registered(gateway: Gateway, request: web.Request, login: Login) -> Iterator[None]:
     """A stream or a long poll ends with its login, and counts as a connection."""
 
     def end(_: Problem) -> None:
-        if is_lasting and request.transport is not None:
+        if is_long_lived and request.transport is not None:
             request.transport.abort()
 
-    is_lasting = request.path.lower().startswith(("/events/", "/pull/")) and not is_publishing(
+    is_long_lived = request.path.lower().startswith(("/events/", "/pull/")) and not is_publishing(
         request
     )
     facts = "rest", request.remote or ""
-    if problem := gateway.access.enter(end, login, end, *facts, is_connection=is_lasting):
+    if problem := gateway.access.enter(end, login, end, *facts, is_connection=is_long_lived):
         raise MeshMQError(problem)
     try:
         yield
@@ -141,16 +141,16 @@ def _watched(gateway: Gateway, request: web.Request, login: Login) -> Iterator[N
 async def log_in(gateway: Gateway, cookies: Cookies, request: web.Request) -> Login:
     """Raises MeshMQError."""
     given = credentials(request)
-    counts = is_console(request) and "Authorization" not in request.headers
-    cookie = cookies.joined(request.cookies) if counts else ""
+    may_use_cookie = is_console(request) and "Authorization" not in request.headers
+    cookie = cookies.joined(request.cookies) if may_use_cookie else ""
     if cookie.startswith(TOKEN_PREFIX):
         tenant, _, token = cookie.removeprefix(TOKEN_PREFIX).partition(":")
         given = replace(given, password=unquote(token), tenant=given.tenant or tenant)
     elif cookie:
         if (password := cookies.password_behind(cookie)) is not None:
-            judged = await _check(gateway, replace(given, user=ADMIN, password=password))
-            if isinstance(judged, Problem) and judged.code != "login-failed":
-                raise MeshMQError(judged)
+            result = await _check(gateway, replace(given, user=ADMIN, password=password))
+            if isinstance(result, Problem) and result.code != "login-failed":
+                raise MeshMQError(result)
         gateway.wake()
         if isinstance(login := cookies.open(cookie, given.tenant, given.client_id), Problem):
             raise MeshMQError(login)

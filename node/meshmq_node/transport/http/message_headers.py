@@ -79,7 +79,7 @@ class _Fields(dict[str, str]):
 
 def read(lines: Iterable[tuple[str, str]]) -> PublishOptions:
     """Raises InvalidInput."""
-    fields, properties, marks = _sort(lines)
+    fields, properties, marks = _classify(lines)
     for one, other in _EXCLUSIVE:
         if one in fields and other in fields:
             raise refusal(one, f"cannot go with {other}", "Leave one out.")
@@ -106,7 +106,7 @@ def read(lines: Iterable[tuple[str, str]]) -> PublishOptions:
     return PublishOptions(header, is_persistent, _reply_wait_ms(fields), key, _client_id(fields))
 
 
-def _sort(
+def _classify(
     lines: Iterable[tuple[str, str]],
 ) -> tuple[_Fields, list[tuple[str, PropertyValue]], bytes]:
     """Also returns which of the properties are text by a type that the publisher gave."""

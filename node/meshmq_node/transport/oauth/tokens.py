@@ -34,7 +34,7 @@ _ALGORITHMS = (
 _CLOCK_LEEWAY_S = 60
 # A client with several nodes gives each 3 s, and should hear before then that it may try again.
 _KEYS_WAIT_S_MAX = 2.5
-_REMEMBERED_MAX = 50_000
+_CACHED_MAX = 50_000
 _CHECKING_MAX = 4096
 _CHECKING_CHARACTERS_MAX = 32 * 2**20
 
@@ -48,7 +48,7 @@ class TokenVerifier:
         self._egress = egress
         self._sources: dict[str, KeySource] = {}  # By tenant.
         self._followed: tuple[State | None, int] = None, 0
-        self._known: OrderedDict[bytes, tuple[Keys | None, TokenHolder]] = OrderedDict()
+        self._cache: OrderedDict[bytes, tuple[Keys | None, TokenHolder]] = OrderedDict()
         self._tasks: set[asyncio.Task[None]] = set()
         self._checking_characters = 0
         self._one_at_a_time = asyncio.Lock()
@@ -76,7 +76,7 @@ class TokenVerifier:
     ) -> None:
         source = self._source_for(tenant, settings)
         digest = sha256(f"{tenant} {token}".encode()).digest()
-        keys, bearer = self._known.get(digest, (None, None))
+        keys, bearer = self._cache.get(digest, (None, None))
         if bearer and keys is source.keys and time.time() * 1000 < bearer.expires_ms:
             done(bearer)
         elif (
@@ -102,16 +102,18 @@ class TokenVerifier:
         self, source: KeySource, token: str, digest: bytes, done: Callable[[TokenResult], None]
     ) -> None:
         try:
-            keys, result = await self._judge(source, token)
+            keys, result = await self._verify_or_refetch(source, token)
         finally:
             self._checking_characters -= len(token)
         if isinstance(result, TokenHolder):
-            self._known[digest] = keys, result
-            if len(self._known) > _REMEMBERED_MAX:
-                self._known.popitem(last=False)
+            self._cache[digest] = keys, result
+            if len(self._cache) > _CACHED_MAX:
+                self._cache.popitem(last=False)
         done(result)
 
-    async def _judge(self, source: KeySource, token: str) -> tuple[Keys | None, TokenResult]:
+    async def _verify_or_refetch(
+        self, source: KeySource, token: str
+    ) -> tuple[Keys | None, TokenResult]:
         """Only a token that no key at hand can verify waits for the issuer."""
         asked_at = time.monotonic()
         while True:

@@ -63,7 +63,7 @@ class Authority:
         key = ec.generate_private_key(ec.SECP256R1())
         name = _named(f"MeshMQ authority {os.urandom(4).hex()}")  # A node may trust several.
         certificate = (
-            _draft(name, key, datetime.now(UTC) + timedelta(days), is_authority=True)
+            _builder(name, key, datetime.now(UTC) + timedelta(days), is_authority=True)
             .issuer_name(name)
             .sign(key, hashes.SHA256())
         )
@@ -95,14 +95,16 @@ class Authority:
         expires = min(datetime.now(UTC) + timedelta(days), self.files.expires)
         uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
-        draft = _draft(_named(name), key, expires, is_authority=False)
-        draft = draft.issuer_name(self._certificate.subject).add_extension(issuer, critical=False)
+        builder = _builder(_named(name), key, expires, is_authority=False)
+        builder = builder.issuer_name(self._certificate.subject).add_extension(
+            issuer, critical=False
+        )
         if hosts:
             uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
             names = x509.SubjectAlternativeName(map(_host_name, dict.fromkeys(hosts)))
-            draft = draft.add_extension(names, critical=False)
-        draft = draft.add_extension(x509.ExtendedKeyUsage(uses), critical=False)
-        _save(self.folder, stem, draft.sign(self._key, hashes.SHA256()), key)
+            builder = builder.add_extension(names, critical=False)
+        builder = builder.add_extension(x509.ExtendedKeyUsage(uses), critical=False)
+        _save(self.folder, stem, builder.sign(self._key, hashes.SHA256()), key)
         return Issued(*_paths(self.folder, stem), expires)
 
 
@@ -131,7 +133,7 @@ def _host_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host.rstrip("."))
 
 
-def _draft(
+def _builder(
     subject: x509.Name, key: ec.EllipticCurvePrivateKey, expires: datetime, *, is_authority: bool
 ) -> x509.CertificateBuilder:
     usage = x509.KeyUsage(
@@ -174,13 +176,13 @@ def _save(
 
 def _write(path: Path, content: bytes, mode: int) -> None:
     """Whole or not at all, as a running node may be watching the file."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".")
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".")
     try:
         with open(descriptor, "wb") as file:
             file.write(content)
             file.flush()
             os.fsync(descriptor)
-        os.chmod(draft, mode)
-        os.replace(draft, path)
+        os.chmod(temporary, mode)
+        os.replace(temporary, path)
     finally:
-        Path(draft).unlink(missing_ok=True)
+        Path(temporary).unlink(missing_ok=True)

@@ -70,13 +70,13 @@ def own_fault(contexts: Contexts, host: str) -> str | None:
     """Why a peer with the same settings would refuse this node: found by a handshake in memory."""
     if contexts.dialling is None or contexts.listening is None:
         return None
-    speaker, hearer = (
+    sender, receiver = (
         TlsState(contexts.dialling, host.rstrip(".")),
         TlsState(contexts.listening, None),
     )
     for _ in range(4):
-        if isinstance(outcome := speaker.advance_handshake(), ssl.SSLError):
+        if isinstance(outcome := sender.advance_handshake(), ssl.SSLError):
             return tls.explain(outcome)
-        hearer.incoming.write(speaker.outgoing.read())
-        speaker, hearer = hearer, speaker
+        receiver.incoming.write(sender.outgoing.read())
+        sender, receiver = receiver, sender
     return None

@@ -41,7 +41,9 @@ class NodeSecrets:
     def __init__(self, settings: Settings) -> None:
         secrets = *settings.secret_files.values(), *(path for _, path in settings.link_secret_files)
         self._paths = [*contexts.files_of(settings), *secrets]
-        self._loaded = _stamps(self._paths)  # Before they are read, so that no change is missed.
+        self._loaded = _file_versions(
+            self._paths
+        )  # Before they are read, so that no change is missed.
         with contextlib.suppress(ValueError, OSError):
             settings = _with_present_secrets(settings)
         self.settings = settings  # With the secrets as they are now.
@@ -50,7 +52,7 @@ class NodeSecrets:
         self._watcher: asyncio.Task[None] | None = None
         self.keyring = keyring_of(settings)
         self._fault: str | None = None
-        self._take(contexts.load(settings))
+        self._install(contexts.load(settings))
 
     @property
     def admin_passwords(self) -> tuple[str, str]:
@@ -89,7 +91,7 @@ class NodeSecrets:
             by_site[site] = (*keys, *by_site.get(site, ()))[:KEYS_MAX]
         connection_manager.rekey(replace(self.keyring, by_site=by_site, site_at=site_at))
 
-    def _take(self, loaded: contexts.Contexts) -> None:
+    def _install(self, loaded: contexts.Contexts) -> None:
         self._clients.context = loaded.clients
         self._nodes.context, self.dials.context = loaded.listening, loaded.dialling
         before, self._fault = self._fault, contexts.own_fault(loaded, self.settings.address.host)
@@ -100,7 +102,7 @@ class NodeSecrets:
         seen = self._loaded
         while True:
             await asyncio.sleep(_POLL_S)
-            before, seen = seen, await asyncio.to_thread(_stamps, self._paths)
+            before, seen = seen, await asyncio.to_thread(_file_versions, self._paths)
             # Files that are still changing may be half written, or a key without its certificate.
             if seen == before and seen != self._loaded:
                 await self._reload()
@@ -115,7 +117,7 @@ class NodeSecrets:
         except (ValueError, OSError) as error:
             faults.append(str(error))
         try:
-            self._take(await asyncio.to_thread(contexts.load, self.settings))
+            self._install(await asyncio.to_thread(contexts.load, self.settings))
         except ValueError as error:
             faults.append(str(error))
         for fault in faults:
@@ -143,15 +145,15 @@ def _with_present_secrets(settings: Settings) -> Settings:
     return replace(settings, **changes)
 
 
-def _stamps(paths: list[Path]) -> list[tuple[int, int, int] | None]:
-    stamps: list[tuple[int, int, int] | None] = []
+def _file_versions(paths: list[Path]) -> list[tuple[int, int, int] | None]:
+    versions: list[tuple[int, int, int] | None] = []
     for path in paths:
         try:
             status = path.stat()
-            stamps.append((status.st_ctime_ns, status.st_ino, status.st_size))
+            versions.append((status.st_ctime_ns, status.st_ino, status.st_size))
         except OSError:
-            stamps.append(None)
-    return stamps
+            versions.append(None)
+    return versions
 
 
 def _answer_without_tls(flag: str) -> bytes:

@@ -1,0 +1,305 @@
+"""One client's TCP connection: it feeds a protocol handler, and buffers what the handler writes.
+
+Reading pauses while the node has no room for more from this client, and TCP then slows the client.
+"""
+
+import asyncio
+import contextlib
+import socket
+from collections import deque
+from collections.abc import Callable
+from typing import Protocol, cast
+
+import structlog
+
+from meshmq.addresses import Address
+from meshmq.errors import Problem
+from meshmq_node.base.memory import SMALL_BYTES, Piece
+from meshmq_node.cluster.admission import SITE
+from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.transport import tls
+from meshmq_node.transport.protocol_handler import ClientSocket, ProtocolHandler
+from meshmq_node.transport.throttle import throttle_of
+from meshmq_node.transport.throttles import Throttles
+
+log = structlog.get_logger()
+
+_CLOSING_S_MAX = 2.0
+_WRITE_BYTES_MAX = 2**18
+_WRITE_COST_S = 0.00002
+_WRITE_BYTE_S = 1e-9
+
+
+class ConnectionSet(Protocol):
+    """What a connection shares with all the others. `Sockets` implements this."""
+
+    gateway: Gateway
+    throttles: Throttles
+    connections: "dict[Connection, None]"
+    unflushed: "list[Connection]"
+    paused: "dict[Connection, None]"
+
+    def add(self, connection: "Connection", *, is_spare: bool) -> Problem | None: ...
+
+
+class Connection(asyncio.Protocol):
+    """A `ClientSocket` over TCP."""
+
+    handler: ProtocolHandler
+    _transport: asyncio.Transport
+
+    def __init__(
+        self, sockets: ConnectionSet, create_handler: Callable[[ClientSocket], ProtocolHandler]
+    ) -> None:
+        self._sockets = sockets
+        self._gateway = sockets.gateway
+        self._create_handler = create_handler
+        self._client = SITE
+        self._pieces: deque[Piece] | None = None  # An idle connection keeps none.
+        self._sent_bytes = 0  # Of the first piece.
+        self._is_closed = self._is_held = self._is_blocked = self._has_sent_eof = False
+        self._is_flush_due = self._is_resuming = self._awaits_log = self._has_received_eof = False
+
+    @property
+    def peer(self) -> str:
+        address = self._transport.get_extra_info("peername")
+        return str(Address(*address[:2])) if address else "unknown"
+
+    @property
+    def source(self) -> str:
+        address = self._transport.get_extra_info("peername")
+        return str(address[0]) if address else "unknown"
+
+    @property
+    def certificate_name(self) -> str:
+        return tls.certificate_name(self._transport)
+
+    @property
+    def unwritten_bytes(self) -> int:
+        return self._throttle.output.shared - self._sent_bytes + self._throttle.buffered_bytes
+
+    @property
+    def has_memory(self) -> bool:
+        return self._throttle.has_memory
+
+    def write(self, data: Piece) -> None:
+        if self._is_closed or not data:
+            return
+        if self._pieces is None:
+            self._pieces = deque()
+            self._flush_soon()
+        self._pieces.append(data)
+        self._gateway.memory.output.count_piece(self._throttle.output, data, 1)
+
+    def hold_output(self, size: int) -> None:
+        self._throttle.output.add(size)
+
+    def acknowledge_input(self) -> None:
+        raw = self._transport.get_extra_info("socket")
+        if raw is not None and hasattr(socket, "TCP_QUICKACK"):  # Only Linux has it.
+            with contextlib.suppress(OSError):  # The client may have gone.
+                raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+    def schedule_flush(self) -> None:
+        cost_s = _WRITE_COST_S + min(self.unwritten_bytes, _WRITE_BYTES_MAX) * _WRITE_BYTE_S
+        self._sockets.throttles.writes.run(self._throttle.tenant, self._flush, cost_s)
+
+    def pause(self) -> None:
+        self._awaits_log = True
+        self._wait("log")
+
+    def defer(self) -> None:
+        if self._is_resuming:
+            return
+        self._is_resuming, throttle = True, self._throttle
+        if not self._is_closed:
+            self._sockets.paused.setdefault(self)
+            self._transport.pause_reading()
+        throttle.throttles.reads.line.push(throttle.tenant, self._resume, throttle.cost_s)
+        self._gateway.wake()
+
+    def may_resume(self) -> bool:
+        return not self._is_resuming and self._reason_to_wait() is None
+
+    def tick(self) -> None:
+        if self.handler.is_over:
+            return
+        try:
+            is_slowed = self in self._sockets.paused or self._throttle.is_slowed
+            self.handler.tick(is_reading=not is_slowed)
+            if self._throttle.input.account.held:
+                self._count_input()  # It may have gone on by itself, after an answer from the log.
+        except Exception:
+            self.fail()
+
+    def hold(self, is_held: bool) -> None:
+        if is_held != self._is_held and not self._is_closed:
+            self._is_held = is_held
+            if is_held:
+                self._transport.pause_reading()
+            elif self not in self._sockets.paused:
+                self._transport.resume_reading()
+
+    def close(self) -> None:
+        # Closing with input unread would reset the connection, and the client might never see
+        # why. So the input is thrown away until the client hangs up, or its time is over.
+        if self._is_closed:
+            return
+        self._is_closed = True
+        self._sockets.paused.pop(self, None)
+        self._throttle.reserve(0, 0)
+        self._transport.resume_reading()
+        self._flush()
+        if not self._transport.is_closing():
+            asyncio.get_running_loop().call_later(_CLOSING_S_MAX, self._transport.abort)
+
+    def fail(self) -> None:
+        """A fault in one handler must not stop the ticks or the writes of the others."""
+        log.exception("dropped a connection after an internal error", client=self.peer)
+        self._sockets.paused.pop(self, None)
+        self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(0)  # Output waits here, where it can be shared.
+        self._throttle = throttle_of(transport)
+        self._throttle.on_shed = self._shed
+        self.handler = self._create_handler(self)
+        if (refusal := self._sockets.add(self, is_spare=self._throttle.is_spare)) is not None:
+            self.handler.end(refusal, retry=True)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._is_closed = True
+        self._drop_output()
+        del self._sockets.connections[self]
+        self._sockets.paused.pop(self, None)
+        self.handler.disconnected()
+
+    def data_received(self, data: bytes) -> None:
+        if not self.handler.is_over:
+            self.handler.receive(data)
+            self._after_input()
+
+    def eof_received(self) -> bool:
+        # The transport closes only once its output is read, which may be never.
+        has_output = self._pieces is not None
+        if not self._has_received_eof and (has_output or self._transport.get_write_buffer_size()):
+            asyncio.get_running_loop().call_later(_CLOSING_S_MAX, self._transport.abort)
+        self._has_received_eof = True
+        return has_output
+
+    def pause_writing(self) -> None:
+        self._is_blocked = True
+
+    def resume_writing(self) -> None:
+        self._is_blocked = False
+        self._gateway.wake()
+        if self._pieces is not None:
+            self._flush_soon()
+
+    def _reason_to_wait(self) -> str | None:
+        if self._awaits_log and self._gateway.is_full(self._client):
+            return "log"
+        if self._gateway.is_behind(self._client):
+            return "fan-out"
+        # Its answers would otherwise grow without bound, since it does not read them.
+        return "memory" if self._is_blocked and self._throttle.output.room <= 0 else None
+
+    def _wait(self, reason: str) -> None:
+        if not self._is_closed and self not in self._sockets.paused:
+            self._gateway.slowed[reason] += 1
+            self._sockets.paused[self] = None
+            self._transport.pause_reading()
+
+    def _resume(self) -> None:
+        self._is_resuming = False
+        if self.handler.is_over or (self in self._sockets.paused and not self.may_resume()):
+            return  # It keeps its place among those that are paused.
+        self._awaits_log = False
+        self._sockets.paused.pop(self, None)
+        try:
+            self.handler.resume()
+            self._after_input()
+        except Exception:
+            self.fail()
+        if not (self._is_held or self in self._sockets.paused):
+            self._transport.resume_reading()
+
+    def _after_input(self) -> None:
+        if not self._is_closed:
+            self._notice_login()
+            self._count_input()
+            if (reason := self._reason_to_wait()) is not None:
+                self._wait(reason)
+
+    def _count_input(self) -> None:
+        held, wanted = self.handler.input_bytes
+        if wanted or self._throttle.input.account.held:
+            self._throttle.reserve(held, wanted)
+
+    def _notice_login(self) -> None:
+        if (client := self.handler.client) != self._client:
+            self._client, output = client, self._throttle.output
+            for piece in self._pieces or ():
+                self._gateway.memory.output.count_piece(output, piece, -1)
+            self._throttle.set_tenant(client[0])
+            for piece in self._pieces or ():
+                self._gateway.memory.output.count_piece(output, piece, 1)
+            self._throttle.reserve(*self.handler.input_bytes)
+
+    def _flush_soon(self) -> None:
+        if not self._is_flush_due:
+            self._is_flush_due = True
+            self._sockets.unflushed.append(self)
+            self._gateway.wake()
+
+    def _flush(self) -> None:
+        self._is_flush_due = False
+        if self._transport.is_closing():
+            self._drop_output()
+            return
+        if not self._is_closed:
+            self._notice_login()
+        if self._pieces is not None and not self._is_blocked:
+            self._send(self._take_output(self._pieces))
+            if self._pieces is not None and not self._is_blocked:
+                self._flush_soon()
+        if self._is_closed and self._pieces is None and not self._has_sent_eof:
+            self._has_sent_eof = True
+            with contextlib.suppress(OSError):
+                self._send_eof()
+        if self._has_received_eof and self._pieces is None:
+            self._transport.close()
+
+    def _take_output(self, pieces: deque[Piece]) -> list[Piece]:
+        """What the socket will not take is a copy of its own, so a tight pool gives out little."""
+        pool, output, taken = self._gateway.memory.output, self._throttle.output, []
+        room = min(max(output.room // 128, SMALL_BYTES), _WRITE_BYTES_MAX)
+        while pieces and room > 0:
+            piece, start = pieces[0], self._sent_bytes
+            if start or len(piece) > room:
+                piece = memoryview(piece)[start : start + room]
+            taken.append(piece)
+            room, self._sent_bytes = room - len(piece), start + len(piece)
+            if self._sent_bytes == len(pieces[0]):
+                pool.count_piece(output, pieces.popleft(), -1)
+                self._sent_bytes = 0
+        if not pieces:
+            self._pieces = None
+        return taken
+
+    def _drop_output(self) -> None:
+        for piece in self._pieces or ():
+            self._gateway.memory.output.count_piece(self._throttle.output, piece, -1)
+        self._pieces, self._sent_bytes = None, 0
+
+    def _shed(self, problem: Problem) -> None:
+        if not self.handler.is_over:
+            self.handler.end(problem, retry=True)
+        self._drop_output()
+
+    def _send(self, pieces: list[Piece]) -> None:
+        self._transport.write(b"".join(pieces))
+
+    def _send_eof(self) -> None:
+        self._transport.write_eof()
