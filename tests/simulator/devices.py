@@ -6,7 +6,7 @@ from itertools import count, islice
 
 from meshmq import envelope
 from meshmq_node.protocols.mqtt.handler import MqttHandler
-from meshmq_node.transport.sockets import TICK_S
+from meshmq_node.transport.protocol_handler import TICK_S
 from tests.simulator.clients import LATENCY_S
 from tests.simulator.events import Violation
 from tests.support import mqtt_packets as packets

@@ -1,7 +1,7 @@
 """An MQTT client of a node that runs in memory, whose time a test can move on at will."""
 
 from meshmq_node.protocols.mqtt.handler import MqttHandler
-from meshmq_node.transport.sockets import TICK_S
+from meshmq_node.transport.protocol_handler import TICK_S
 from tests.support import mqtt_packets as packets
 from tests.support.wires import RoomyWire
 

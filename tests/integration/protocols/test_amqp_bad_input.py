@@ -10,7 +10,7 @@ from meshmq_node.protocols.amqp import performatives as amqp
 from meshmq_node.protocols.amqp.values import Described, Map, Symbol, ULong
 from meshmq_node.statemachine.snapshot import state_snapshot
 from meshmq_node.tools.local import LocalMesh
-from meshmq_node.transport.sockets import TICK_S
+from meshmq_node.transport.protocol_handler import TICK_S
 from tests.support.admin import call, depth, put_queue, queue_reaches, start_site
 from tests.support.amqp import (
     begin,

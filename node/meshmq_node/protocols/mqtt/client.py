@@ -10,7 +10,7 @@ from meshmq_node.protocols.mqtt.encoding import Dialect
 from meshmq_node.statemachine.commands import Barrier
 from meshmq_node.statemachine.effects import Result
 from meshmq_node.statemachine.mqtt.commands import MqttCommand
-from meshmq_node.transport.sockets import ClientSocket
+from meshmq_node.transport.protocol_handler import ClientSocket
 
 
 @dataclass(slots=True)

@@ -21,7 +21,7 @@ from meshmq_node.protocols.mqtt.subscriptions import Subscriptions
 from meshmq_node.protocols.mqtt.writer import Writer
 from meshmq_node.statemachine.mqtt.session_lifecycle import CUT_OFF, OPEN_MS_MAX, TAKEN_OVER
 from meshmq_node.statemachine.mqtt.session_table import MqttSession
-from meshmq_node.transport.sockets import LOGIN_S_MAX, TICK_S, ClientSocket
+from meshmq_node.transport.protocol_handler import LOGIN_S_MAX, TICK_S, ClientSocket
 
 log = structlog.get_logger()
 

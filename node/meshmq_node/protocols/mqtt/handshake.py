@@ -18,7 +18,7 @@ from meshmq_node.protocols.mqtt.packets import V5, Connect, Properties, Property
 from meshmq_node.statemachine.access.rights import RESPONSE_PREFIX
 from meshmq_node.statemachine.mqtt.commands import Will
 from meshmq_node.statemachine.mqtt.session_table import MqttSession
-from meshmq_node.transport.sockets import ClientSocket
+from meshmq_node.transport.protocol_handler import ClientSocket
 
 # MQTT 5 lets a server set the keep-alive. Some clients ignore that, so a node only suggests this
 # value, and enforces the one that the client asked for. A client that asks for 5 minutes or more is

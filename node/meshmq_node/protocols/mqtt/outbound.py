@@ -25,7 +25,7 @@ from meshmq_node.protocols.mqtt.packets import Acks, Kind, Reason, forbidden
 from meshmq_node.protocols.mqtt.writer import Writer
 from meshmq_node.statemachine.mqtt.commands import Exchanges
 from meshmq_node.statemachine.queues.ranges import joined
-from meshmq_node.transport.sockets import TICK_S
+from meshmq_node.transport.protocol_handler import TICK_S
 
 WINDOW_MAX = 2048
 _PUBREC_WAIT_S_MAX = 1.0  # How long a silent client's PUBREC holds up messages of a lower QoS.

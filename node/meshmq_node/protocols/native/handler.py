@@ -23,7 +23,7 @@ from meshmq_node.protocols.native import deliveries
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.commands import ProducerSequence
 from meshmq_node.statemachine.effects import Past
-from meshmq_node.transport.sockets import LOGIN_S_MAX, ClientSocket
+from meshmq_node.transport.protocol_handler import LOGIN_S_MAX, ClientSocket
 
 STREAMS_MAX = 100_000
 _MANAGING_MAX = 64
