@@ -161,7 +161,7 @@ class Reservation:
             return True
         tenant = self.account.tenant
         is_overdrawn = pool.overdrawn is self
-        is_first = tenant not in pool.lines or self._wanted <= _OVERTAKING_BYTES_MAX
+        is_first = tenant not in pool.waiting or self._wanted <= _OVERTAKING_BYTES_MAX
         may_try = not self.is_waiting and (is_overdrawn or is_first)
         if may_try and self.grant(may_overdraw=is_overdrawn):
             return True
@@ -169,7 +169,7 @@ class Reservation:
         if not self.is_waiting:
             self.is_waiting = True
             pool.set_receiving(self, is_receiving=False)
-            pool.lines.setdefault(tenant, deque()).append(self)
+            pool.waiting.setdefault(tenant, deque()).append(self)
         return False
 
     def grant(self, *, may_overdraw: bool) -> bool:

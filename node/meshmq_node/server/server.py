@@ -139,7 +139,7 @@ class _Server:
         memory = MemoryBudget(settings.memory_budget)
         self._connection_manager.waiting_bytes_max = memory.peers.limit
         self._connection_manager.takes_links = False
-        self._connection_manager.acceptor = credentials.dials
+        self._connection_manager.acceptor = credentials.outbound
         self._connection_manager.allows_plain = settings.allow_plain_links
         clients = str(Address(settings.address.host, settings.port))
         place = Place(address, clients, tuple(map(str, settings.peers)))
@@ -177,7 +177,7 @@ class _Server:
             core.status, core.link_state, self._connection_manager, shell.wake
         )
         throttles = self._throttles = Throttles(self._gateway)
-        self._core.fan_out.is_writing = throttles.writes.line.has
+        self._core.fan_out.is_writing = throttles.writes.queue.has
         self._watcher = asyncio.create_task(throttles.watch())
         self._sockets = Sockets(self._gateway, throttles)
         # Clients first: a peer that is woken may take the processor, and they would wait for it.
@@ -222,11 +222,11 @@ class _Server:
         )
         self._credentials.start()
         for flag, accept in accepts.items():
-            factory: Callable[[], asyncio.BaseProtocol] = self._credentials.guard(flag, accept)
+            factory: Callable[[], asyncio.BaseProtocol] = self._credentials.with_tls(flag, accept)
             if flag != "--peer-port":
                 read_cost_s = limits.READ_COST_S if flag == "--http-port" else 0.0
                 factory = self._throttles.acceptor(
-                    self._credentials.guard(flag, accept), read_cost_s
+                    self._credentials.with_tls(flag, accept), read_cost_s
                 )
             self._listeners[flag] = await loop.create_server(
                 factory, sock=sockets[flag], backlog=ports.BACKLOG

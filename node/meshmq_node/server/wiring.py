@@ -73,7 +73,7 @@ class Faces:
         self.starts = _starts(gateway, tunnel, settings().heartbeat_timeout)
 
         cookies = Cookies(gateway, settings)
-        self.app: Application = web.application(auth.logins(gateway, cookies))
+        self.app: Application = web.application(auth.login_check(gateway, cookies))
         offers = [
             websockets.WebSocketRoute("/mqtt", ("mqtt", "mqttv3.1"), self.starts["--mqtt-port"]),
             websockets.WebSocketRoute("/amqp", amqp.SUBPROTOCOLS, self.starts["--amqp-port"]),

@@ -115,7 +115,7 @@ class Connection(asyncio.Protocol):
         if not self._is_closed:
             self._sockets.paused.setdefault(self)
             self._transport.pause_reading()
-        throttle.throttles.reads.line.push(throttle.tenant, self._resume, throttle.cost_s)
+        throttle.throttles.reads.queue.push(throttle.tenant, self._resume, throttle.cost_s)
         self._gateway.wake()
 
     def may_resume(self) -> bool:

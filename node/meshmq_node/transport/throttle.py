@@ -167,7 +167,7 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
         self._is_paused = False
         if self._unparsed and not self._is_scheduled:  # Not at once: the caller may be in mid-read.
             self._is_scheduled = True
-            self.throttles.reads.line.push(self.tenant, self._feed, self.cost_s)
+            self.throttles.reads.queue.push(self.tenant, self._feed, self.cost_s)
             self.throttles.wake()
         self._update_reading()
 

@@ -85,7 +85,7 @@ class Throttles:
 
     def serve(self) -> None:
         """Call after each step of the core, and after its output has been written."""
-        if self.memory.input.lines:
+        if self.memory.input.waiting:
             self.memory.input.serve()
         self.reads.serve()
 
@@ -119,9 +119,9 @@ class Throttles:
     def _senders_holding_memory(self) -> list[Throttle]:
         """A tenant gives way only to its own clients, or to a tenant that holds less."""
         pool = self.memory.input
-        if not pool.lines:
+        if not pool.waiting:
             return []
-        least = min(map(pool.held_by, pool.lines))
+        least = min(map(pool.held_by, pool.waiting))
         senders = (each for each in self.all if each.is_expecting and each.is_reading())
         return [each for each in senders if pool.held_by(each.tenant) >= least]
 

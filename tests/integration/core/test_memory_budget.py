@@ -164,7 +164,7 @@ async def test_a_sender_that_stalls_in_mid_message_gives_way_to_those_that_wait(
             return node.memory.input.used > 3 * 90_000
 
         async def is_waiting():
-            return node.memory.input.lines
+            return node.memory.input.waiting
 
         await eventually(are_holding)
         node.pass_ten_seconds()

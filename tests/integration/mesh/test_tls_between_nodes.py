@@ -196,7 +196,7 @@ async def test_a_listener_is_refused(stack, identity, tmp_path, fault):
     eu, us = Site("eu", identity("eu")), Site("us")
     if fault in options:
         us.acceptor.context = (loaded := identity("us", **options[fault])).listening
-        assert fault in contexts.own_fault(loaded, "127.0.0.1")
+        assert fault in contexts.self_check(loaded, "127.0.0.1")
     dial(stack, eu, await listen(stack, us))
     await eu.is_refused(fault)
     assert not any(each.handshake.other for each in us.accepted)

@@ -65,7 +65,7 @@ def serving_as(leaf):
 
 
 def agree(dialling, listening, host="127.0.0.1"):
-    return contexts.own_fault(contexts.Contexts(None, listening, dialling), host) is None
+    return contexts.self_check(contexts.Contexts(None, listening, dialling), host) is None
 
 
 async def test_a_receivers_ca_may_be_the_root_or_the_intermediate(made):

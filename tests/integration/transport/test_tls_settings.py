@@ -108,7 +108,7 @@ def test_keys_and_authorities_are_read_as_people_keep_them(tmp_path):
     for content in (f"# Autorité\n{pem}".encode("utf-16"), ssl.PEM_cert_to_DER_cert(pem)):
         ca.write_bytes(content)
         loaded = contexts.load(Settings(tls_peer_cert=both, tls_ca=ca, tls_key_password="open"))
-        assert loaded.clients is None and loaded.dialling and not contexts.own_fault(loaded, "eu1")
+        assert loaded.clients is None and loaded.dialling and not contexts.self_check(loaded, "eu1")
     for settings, words in (
         (Settings(tls_cert=both), "password is missing or wrong"),
         (Settings(tls_cert=key, tls_key=certificate), "holds no certificate"),
@@ -129,8 +129,8 @@ def test_certs_makes_what_nodes_accept_and_overwrites_nothing_unasked(tmp_path):
     for context in (loaded.dialling, loaded.listening):
         context.verify_flags |= ssl.VERIFY_X509_STRICT  # As Python 3.13's clients do.
     for host in ("eu1", "a.example.com", "192.0.2.1", "localhost", "127.0.0.1", "::1"):
-        assert contexts.own_fault(loaded, host) is None
-    assert "mismatch" in contexts.own_fault(loaded, "192.0.2.2")
+        assert contexts.self_check(loaded, host) is None
+    assert "mismatch" in contexts.self_check(loaded, "192.0.2.2")
 
     def contents():
         return {path.name: path.read_bytes() for path in (tmp_path / "certs").iterdir()}
@@ -140,7 +140,7 @@ def test_certs_makes_what_nodes_accept_and_overwrites_nothing_unasked(tmp_path):
         assert certs(*words.split()).exit_code in (1, 2)
     assert contents() == before
     assert certs("node", "eu1", "--replace").exit_code == certs("client", "../é").exit_code == 0
-    assert contexts.own_fault(contexts.load(load(files, {}).settings), "192.0.2.1") is None
+    assert contexts.self_check(contexts.load(load(files, {}).settings), "192.0.2.1") is None
     after = contents()
     assert after["ca.key"] == before["ca.key"] and after["eu1.key"] != before["eu1.key"]
     assert [path.name for path in tmp_path.iterdir()] == ["certs"] and len(after) == 6

@@ -243,7 +243,7 @@ def test_a_turn_ends_in_time_and_another_tenant_is_served_in_the_next():
     for tenant in (*["busy"] * 1000, "other"):
         turns.run(tenant, lambda tenant=tenant: job(tenant), LOOP_BUDGET_S / 4)
     counts = [len(done)]
-    while len(turns.line):
+    while len(turns.queue):
         turns.serve()
         counts.append(len(done))
     assert len(done) == 1001 and done.index("other") < counts[1]

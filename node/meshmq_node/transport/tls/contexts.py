@@ -66,7 +66,7 @@ def _context(
     return context
 
 
-def own_fault(contexts: Contexts, host: str) -> str | None:
+def self_check(contexts: Contexts, host: str) -> str | None:
     """Why a peer with the same settings would refuse this node: found by a handshake in memory."""
     if contexts.dialling is None or contexts.listening is None:
         return None

@@ -94,7 +94,7 @@ class NodeSecrets:
     def _install(self, loaded: contexts.Contexts) -> None:
         self._clients.context = loaded.clients
         self._nodes.context, self.dials.context = loaded.listening, loaded.dialling
-        before, self._fault = self._fault, contexts.own_fault(loaded, self.settings.address.host)
+        before, self._fault = self._fault, contexts.self_check(loaded, self.settings.address.host)
         if self._fault not in (None, before):
             log.warning("other nodes may refuse this node", reason=self._fault)
 
