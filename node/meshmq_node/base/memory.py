@@ -107,7 +107,7 @@ class InputPool(Pool):
 
     def __init__(self, limit: int) -> None:
         super().__init__(limit)
-        self.lines: dict[str, deque[Reservation]] = {}  # By tenant, the last served last.
+        self.waiting: dict[str, deque[Reservation]] = {}  # By tenant, the last served last.
         # Messages whose size is not declared might fill the pool, and leave none room to finish.
         # So one at a time may go past the limit, if its tenant has no other that could finish.
         self.overdrawn: Reservation | None = None
@@ -115,12 +115,12 @@ class InputPool(Pool):
 
     def serve(self) -> None:
         """Call when memory may have been given back."""
-        for tenant, line in list(self.lines.items()):
+        for tenant, line in list(self.waiting.items()):
             while line and line[0].grant(may_overdraw=self._may_overdraw(tenant)):
-                self.lines[tenant] = self.lines.pop(tenant)
+                self.waiting[tenant] = self.waiting.pop(tenant)
                 line.popleft().granted()
             if not line:
-                self.lines.pop(tenant, None)
+                self.waiting.pop(tenant, None)
 
     def set_receiving(self, reservation: "Reservation", *, is_receiving: bool) -> None:
         tenant = reservation.account.tenant

@@ -20,20 +20,20 @@ class FairScheduler:
     ) -> None:
         """`wake` has `serve` called soon."""
         self.timer = timer
-        self.line: TenantQueue[Job] = TenantQueue()
+        self.queue: TenantQueue[Job] = TenantQueue()
         self._wake = wake
         self._spent_s = 0.0
 
     @property
     def has_time(self) -> bool:
-        return self._spent_s < LOOP_BUDGET_S and not len(self.line)
+        return self._spent_s < LOOP_BUDGET_S and not len(self.queue)
 
     def run(self, tenant: str, job: Job, cost_s: float) -> None:
         """Now if there is time, or else in its turn. `cost_s` is a guess, which sets its place."""
         if self.has_time:
             self._do(job)
         else:
-            self.line.push(tenant, job, cost_s)
+            self.queue.push(tenant, job, cost_s)
             self._wake()
 
     def charge(self, seconds: float) -> None:
@@ -43,9 +43,9 @@ class FairScheduler:
     def serve(self) -> None:
         """Start a new turn."""
         self._spent_s = 0.0
-        while len(self.line) and self._spent_s < LOOP_BUDGET_S:
-            self._do(self.line.pop())
-        if len(self.line):
+        while len(self.queue) and self._spent_s < LOOP_BUDGET_S:
+            self._do(self.queue.pop())
+        if len(self.queue):
             self._wake()
 
     def _do(self, job: Job) -> None:

@@ -6,10 +6,7 @@ from collections.abc import Callable
 from meshmq.errors import Problem
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.transport.connection import Connection
-from meshmq_node.transport.protocol_handler import LOGIN_S_MAX as LOGIN_S_MAX
-from meshmq_node.transport.protocol_handler import TICK_S as TICK_S
-from meshmq_node.transport.protocol_handler import ClientSocket as ClientSocket
-from meshmq_node.transport.protocol_handler import ProtocolHandler
+from meshmq_node.transport.protocol_handler import TICK_S, ClientSocket, ProtocolHandler
 from meshmq_node.transport.scheduler import LOOP_BUDGET_S
 from meshmq_node.transport.throttles import NO_FILES, Throttles
 

@@ -65,7 +65,7 @@ def origin_check(gateway: Gateway, own_host: str) -> Middleware:
     return check
 
 
-def logins(gateway: Gateway, cookies: Cookies) -> Middleware:
+def login_check(gateway: Gateway, cookies: Cookies) -> Middleware:
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.path in OPEN_PATHS or request.rel_url.raw_path.startswith(OPEN_FOLDER):

@@ -47,7 +47,7 @@ class NodeSecrets:
         with contextlib.suppress(ValueError, OSError):
             settings = _with_present_secrets(settings)
         self.settings = settings  # With the secrets as they are now.
-        self.dials = TlsAcceptor("node")
+        self.outbound = TlsAcceptor("node")
         self._clients, self._nodes = TlsAcceptor("client"), TlsAcceptor("node")
         self._watcher: asyncio.Task[None] | None = None
         self.keyring = keyring_of(settings)
@@ -65,10 +65,10 @@ class NodeSecrets:
     def close(self) -> None:
         if self._watcher is not None:
             self._watcher.cancel()
-        for acceptor in (self._clients, self._nodes, self.dials):
+        for acceptor in (self._clients, self._nodes, self.outbound):
             acceptor.close()
 
-    def guard(self, flag: str, accept: Accept) -> Accept:
+    def with_tls(self, flag: str, accept: Accept) -> Accept:
         """Put TLS before the protocol of the port that this flag sets."""
         if flag == "--peer-port":
             answer = handshake.new_reader().preamble + frame(
@@ -93,7 +93,7 @@ class NodeSecrets:
 
     def _install(self, loaded: contexts.Contexts) -> None:
         self._clients.context = loaded.clients
-        self._nodes.context, self.dials.context = loaded.listening, loaded.dialling
+        self._nodes.context, self.outbound.context = loaded.listening, loaded.dialling
         before, self._fault = self._fault, contexts.self_check(loaded, self.settings.address.host)
         if self._fault not in (None, before):
             log.warning("other nodes may refuse this node", reason=self._fault)
