@@ -1,10 +1,10 @@
-"""Fuzzes AMQP's values, messages and conversations, and WebSocket frames.
+"""Fuzzes AMQP's values, messages and connections, and WebSocket frames.
 
 pip install atheris
 python -m tests.fuzz.amqp codecs -max_total_time=600 -timeout=10
-python -m tests.fuzz.amqp conversations -max_total_time=600 -timeout=10
+python -m tests.fuzz.amqp connections -max_total_time=600 -timeout=10
 
-They run apart because a conversation needs a node, and takes a thousand times as long.
+They run apart because a connection needs a node, and takes a thousand times as long.
 """
 
 import logging
@@ -52,7 +52,7 @@ def seeds() -> dict[str, list[bytes]]:
     header = b"\x82\xa1p\x91\x92\xa1a\x01\xa1c\xa1b"
     return {
         "codecs": [b"\0" + sound, b"\1" + sound, b"\2" + header, b"\4" + session],
-        "conversations": [b"\xff\xff" + session, b"\xff\xff" + login + session, moves],
+        "connections": [b"\xff\xff" + session, b"\xff\xff" + login + session, moves],
     }
 
 

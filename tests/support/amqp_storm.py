@@ -66,11 +66,11 @@ class MemoryNode:
 class MemoryWire(RoomyWire):
     """It parses what the node writes, so every test also checks that."""
 
-    def __init__(self, node, *, greeted=True, frame_bytes=512, window=1000):
+    def __init__(self, node, *, opened=True, frame_bytes=512, window=1000):
         self.handler = AmqpHandler(node.gateway, self, 10.0)
         self.is_closed, self.frames, self.headers = False, [], []
         self._reader = frames.Reader()
-        if greeted:
+        if opened:
             self.handler.receive(frames.AMQP_HEADER)
             self.send(amqp.Open("client", max_frame_size=frame_bytes))
             self.send(begin(window))
@@ -239,7 +239,7 @@ def check_connection(data):
     storms = Storm(node), Storm(node)
     for at in range(0, len(moves) - 2, 3):
         storms[moves[at] // 200].move(moves[at] % 10, moves[at + 1], moves[at + 2])
-    stranger = MemoryWire(node, greeted=False)
+    stranger = MemoryWire(node, opened=False)
     for wire in (storms[0].wire, stranger):
         wire.receive(raw)
     node.settle()

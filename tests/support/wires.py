@@ -2,7 +2,7 @@
 
 
 class RoomyWire:
-    """It never backs up, never runs out of memory, and never makes its handler wait."""
+    """A socket that never backs up, never runs out of memory, and never makes its handler wait."""
 
     peer, source, certificate_name = "memory", "memory", ""
     unwritten_bytes, has_memory, held_bytes = 0, True, 0

@@ -1,1 +1,4 @@
-"""Small modules that every layer may use: settings, logs, memory, selectors and mappings."""
+"""Small modules that every layer may use: settings, logs, memory, selectors and mappings.
+
+Start with `settings.py`, which lists how a node can be set up.
+"""

@@ -1,4 +1,7 @@
-"""Which addresses a receiver may have. It judges those that are dialled, and never a name."""
+"""Decides which IP addresses a webhook receiver may have, to prevent request forgery (SSRF).
+
+Only the address that is dialled is checked, and never a host name, which could resolve to anything.
+"""
 
 import re
 from collections.abc import Sequence
@@ -52,7 +55,7 @@ def is_address(host: str) -> bool:
 
 
 def refusal(text: str, networks: Sequence[Network] = (), *, allow_private: bool) -> str | None:
-    """Once an allowed network is listed, no other is allowed."""
+    """Return why an address is refused, if it is. Listing any allowed network excludes the rest."""
     try:
         address = ip_address(text.partition("%")[0])
     except ValueError:
@@ -68,7 +71,7 @@ def refusal(text: str, networks: Sequence[Network] = (), *, allow_private: bool)
     is_open = not any(each.is_allowed for each in networks)
     if not ((is_listed or is_open) and all(each.is_allowed for each in found)):
         return "the node's --receiver-network does not allow it"
-    # 0.0.0.0/0 is how to list the internet, and must not open the node's own networks with it.
+    # 0.0.0.0/0 is how an operator allows the internet, so it must not allow private networks too.
     is_named = any(each.addresses.prefixlen and address in each.addresses for each in found)
     if allow_private or is_named or not any(map(_is_private, forms)):
         return None
@@ -80,7 +83,7 @@ def _is_private(address: IPv4Address | IPv6Address) -> bool:
 
 
 def _embedded_ipv4(address: IPv4Address | IPv6Address) -> list[IPv4Address]:
-    """A gateway may turn these into the IPv4 address that they hold."""
+    """Return the IPv4 address in an IPv6 one, which a NAT64 or 6to4 gateway may forward to."""
     if isinstance(address, IPv4Address) or address.is_loopback or address.is_unspecified:
         return []
     if any(address in network for network in _EMBEDDING_IPV4):

@@ -1,4 +1,4 @@
-"""What the parts of a node's core are given in place of the outside world."""
+"""What the core uses instead of I/O: a clock that is set for it, and an error that halts it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,14 +12,14 @@ class Halt(Exception):
 
 @dataclass(slots=True)
 class Clock:
-    """Set by the shell before each input, so that the core never reads a clock of its own."""
+    """The event loop sets this before each input, so that the core never reads a real clock."""
 
     now: float = 0.0  # Seconds that never run backwards.
     wall_ms: int = 0
 
 
 class InlineWorker:
-    """A worker with no thread, for where no client is kept waiting."""
+    """Runs work at once and without a thread, for uses in which no client is kept waiting."""
 
     def submit(self, work: Callable[[], Result], done: Callable[[Result], None]) -> None:
         done(work())

@@ -1,4 +1,4 @@
-"""The few figures that the state does not hold. They grow by the batch, never by the message."""
+"""Counters for metrics that the replicated state lacks. They grow per batch, not per message."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -8,6 +8,8 @@ BOUNDS_S = 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0,
 
 
 class Durations:
+    """A histogram with a bucket for each of `BOUNDS_S`, and one for anything longer."""
+
     def __init__(self) -> None:
         self.counts = [0] * (len(BOUNDS_S) + 1)
         self.total_s = 0.0
@@ -21,4 +23,4 @@ class Durations:
 class PublishCounts:
     persistent: int = 0
     direct: int = 0
-    refused: Counter[str] = field(default_factory=Counter)  # By code, of which there are few.
+    refused: Counter[str] = field(default_factory=Counter)  # By error code, of which there are few.

@@ -1,4 +1,7 @@
-"""Weighted fair queuing: those who wait get equal shares of the work, not equal turns."""
+"""Weighted fair queuing, in which each waiting party gets an equal share of the total cost.
+
+The standard library has only the heap that this is built on, and no fair queue.
+"""
 
 import heapq
 from typing import Generic, TypeVar
@@ -7,10 +10,10 @@ Item = TypeVar("Item")
 
 
 class FairQueue(Generic[Item]):
-    """Each item is one claimant's next piece of work. It is pushed again for the piece after.
+    """Holds each party's next piece of work. A party pushes again for the piece after that.
 
     Items leave in the order in which they would finish if all were worked on at once. So a cheap
-    one overtakes costly ones, and a costly one is still reached, since virtual time goes on.
+    one overtakes costly ones, and a costly one is still reached, since virtual time advances.
     """
 
     def __init__(self) -> None:
@@ -37,7 +40,7 @@ class FairQueue(Generic[Item]):
 
 
 class TenantQueue(Generic[Item]):
-    """Fair between tenants first, so that more connections buy a tenant no larger share."""
+    """Shares between tenants first, so that opening more connections gains a tenant nothing."""
 
     def __init__(self) -> None:
         self._tenants: FairQueue[str] = FairQueue()
@@ -63,7 +66,8 @@ class TenantQueue(Generic[Item]):
         cost, item = items.next_cost(), items.pop()
         self._count -= 1
         if items:
-            # By what it has just had, since a cheaper item may have led it here than the one taken.
+            # Charge the tenant for the item just taken, which may cost more than the one for which
+            # it was queued.
             self._tenants.push(tenant, cost)
         else:
             del self._items[tenant]

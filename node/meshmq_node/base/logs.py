@@ -35,7 +35,7 @@ def configure(level: str, *, as_json: bool = False) -> None:
     number = logging.getLevelNamesMapping()[level.upper()]
     logging.basicConfig(handlers=[handler], level=number, force=True)
     logging.captureWarnings(True)
-    logging.raiseExceptions = False  # A log that cannot be written must not be logged about.
+    logging.raiseExceptions = False  # A failure to write the log must not cause more logging.
     structlog.configure(
         processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
         wrapper_class=structlog.make_filtering_bound_logger(number),
@@ -50,7 +50,7 @@ def _as_json(logger: Any, method: str, event: EventDict) -> str:
 
 
 def _as_text(logger: Any, method: str, event: EventDict) -> str:
-    """structlog's own console renderer would print an event's text as it came."""
+    """Render an event for a terminal. structlog's own renderer would not escape control codes."""
     level, traceback = event.pop("level"), event.pop("exception", "")
     words = [
         _paint(event.pop("timestamp")[:19].replace("T", " ") + "Z", 2),

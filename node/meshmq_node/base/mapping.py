@@ -1,7 +1,7 @@
-"""The rules of docs/mapping.md that are about spelling, for every protocol to share. No I/O.
+"""How names, addresses and values are written in each protocol, by docs/mapping.md. No I/O.
 
-Nothing that turns a stored header into a protocol's form raises: a message that was accepted must
-reach its consumer.
+No function that turns a stored header into a protocol's form raises, because a message that was
+accepted must reach its consumer.
 """
 
 import base64
@@ -18,7 +18,7 @@ from meshmq.errors import invalid, quoted
 Pairs = tuple[tuple[str, PropertyValue], ...]
 Identifier = str | bytes | int | UUID
 
-ATTRIBUTE_PREFIX = "ce_"  # Unlike the HTTP spelling, a selector can name it.
+ATTRIBUTE_PREFIX = "ce_"  # Unlike HTTP's "ce-", this prefix can be written in a selector.
 AMQP_ATTRIBUTE_PREFIX = "cloudEvents_"
 AMQP_SECTIONS_TYPE = "application/x-amqp-sections"
 MQTT_QUEUE_PREFIX = "$queue/"
@@ -31,8 +31,9 @@ _TYPED_IDENTIFIER = re.compile(r"ID:AMQP_(BINARY|UUID|ULONG|STRING):(.*)", re.DO
 _AMQP_ADDRESS = re.compile(r"(topic|queue):(?://)?(.*)", re.DOTALL | re.IGNORECASE | re.ASCII)
 _NOT_ASCII = re.compile(r"[^ -~]+")
 
-# MQTT lets a receiver disconnect over any of these but the byte-order mark, and Mosquitto's clients
-# do. Paho's Python client does over the mark. The message would then come back for ever.
+# MQTT lets a receiver disconnect if a string holds any of these characters, other than the
+# byte-order mark, and Mosquitto's clients do. Paho's Python client disconnects on the mark. The
+# message would then be redelivered for ever.
 _PLANE_ENDS = "".join(chr(plane << 16 | end) for plane in range(17) for end in (0xFFFE, 0xFFFF))
 _MQTT_UNSAFE = rf"\x00-\x1f\x7f-\x9f\ufdd0-\ufdef\ufeff{_PLANE_ENDS}"
 _UNSAFE_IN_MQTT_STRING = re.compile(f"[{_MQTT_UNSAFE}]+")
@@ -46,7 +47,7 @@ def escape(text: str, unsafe: re.Pattern[str]) -> str:
 
 
 def ascii_text(text: str) -> str:
-    """For a content type or encoding, which is an HTTP header or an AMQP symbol."""
+    """Escape a content type or encoding, since HTTP headers and AMQP symbols are ASCII."""
     return escape(text, _NOT_ASCII)
 
 
@@ -60,13 +61,13 @@ def value_text(value: PropertyValue) -> str:
 
 
 def remaining_ms(header: Header, stamp_ms: int, now_ms: int) -> int | None:
-    """The time to live that a consumer is told. At least 1, since to some protocols 0 is never."""
+    """Return the time to live for a consumer: at least 1, since 0 means "never expires" to some."""
     expiry_ms = envelope.expiry_ms(header, stamp_ms)
     return max(expiry_ms - now_ms, 1) if expiry_ms else None
 
 
 def attribute_of(name: str) -> str | None:
-    """The CloudEvents attribute that a property stands for, in any spelling with a prefix."""
+    """Return the CloudEvents attribute that a property stands for, under any known prefix."""
     found = _ATTRIBUTE.fullmatch(name)
     return found[1] if found else None
 
@@ -193,7 +194,7 @@ def from_user_properties(pairs: Iterable[tuple[str, str]]) -> Header:
 
 
 def to_user_properties(header: Header) -> list[tuple[str, str]]:
-    """What an MQTT client published comes back as it was, but for what would jam a consumer."""
+    """Return a header's user properties: as published, but with unsafe characters escaped."""
     properties = header.properties
     if header.source_protocol == "mqtt":
         is_event = header.had_bare_attributes

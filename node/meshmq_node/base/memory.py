@@ -1,7 +1,7 @@
 """The node's memory budget, divided into a pool for each kind of buffer.
 
-Each kind has its own, so that a full one can always drain into the next. The pools take under
-three quarters of the budget. The rest is for the program, its caches, and brief copies.
+Each kind has its own pool, so that a full one can always drain into the next. The pools take under
+three quarters of the budget. The rest is for the program, its caches, and short-lived copies.
 """
 
 from collections import deque
@@ -12,7 +12,8 @@ from meshmq.errors import Problem
 BUDGET_BYTES_DEFAULT = 512_000_000
 BUDGET_BYTES_MIN = 128_000_000
 
-SMALL_BYTES = 4096  # So much a connection may always hold, or none could finish a short message.
+# A connection may always hold this much, so that short messages always get through.
+SMALL_BYTES = 4096
 
 Piece = bytes | memoryview
 
@@ -28,12 +29,16 @@ _PIECE_OVERHEAD_BYTES = 48
 
 
 class Pool:
-    """A tenant may hold twice what is free. So one alone gets two thirds, and none gets all."""
+    """Memory that tenants share. A tenant may hold at most twice as much as is still free.
+
+    So a tenant that is alone can take two thirds of the pool, and no tenant can take all of it.
+    """
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.used = 0
-        self.reserve = limit // 8  # Of a tenant's room, what its greediest must leave to the rest.
+        # The part of a tenant's room that its heaviest connections must leave for its others.
+        self.reserve = limit // 8
         self._held: dict[str, int] = {}
 
     def held_by(self, tenant: str) -> int:
@@ -52,14 +57,15 @@ class Pool:
 
 
 class OutputPool(Pool):
-    """A large piece counts once, however many connections wait to be sent it."""
+    """Memory for output. A large piece counts once, however many connections are to be sent it."""
 
     def __init__(self, limit: int) -> None:
         super().__init__(limit)
-        self._holders: dict[int, int] = {}  # By the id of the bytes, which its holders keep alive.
+        # How many connections hold each piece, by its `id`, which is unique while any holds it.
+        self._holders: dict[int, int] = {}
 
     def count_piece(self, account: "Account", piece: Piece, holders: int) -> None:
-        """`holders` is 1 when a connection takes the piece, and -1 when it lets go."""
+        """`holders` is 1 when a connection queues the piece, and -1 when it releases it."""
         whole = piece if isinstance(piece, bytes) else piece.obj
         size = len(whole)  # type: ignore[arg-type]
         if size >= SMALL_BYTES:
@@ -80,7 +86,8 @@ class Account:
         self.pool = pool
         self.tenant = tenant  # It is "" until the client has logged in.
         self.held = 0
-        self.shared = 0  # In pieces of output, which the pool counts apart.
+        # Bytes of queued output, which `OutputPool.count_piece` charges separately.
+        self.shared = 0
         self.is_closed = False
 
     @property
@@ -103,18 +110,21 @@ class Account:
 
 
 class InputPool(Pool):
-    """Room for a whole message is granted before the rest of it is read, to each in turn."""
+    """Memory for input. Room for a whole message is reserved before the rest of it is read."""
 
     def __init__(self, limit: int) -> None:
         super().__init__(limit)
-        self.waiting: dict[str, deque[Reservation]] = {}  # By tenant, the last served last.
-        # Messages whose size is not declared might fill the pool, and leave none room to finish.
-        # So one at a time may go past the limit, if its tenant has no other that could finish.
+        # The reservations that wait, by tenant. The tenant that was served most recently comes
+        # last.
+        self.waiting: dict[str, deque[Reservation]] = {}
+        # Messages of undeclared size might fill the pool, so that none of them has room to finish.
+        # So one at a time may exceed the limit, if its tenant has no other that could finish.
         self.overdrawn: Reservation | None = None
-        self.receiving: dict[str, set[Reservation]] = {}  # Large ones that have their room.
+        # The large reservations that have been granted, by tenant.
+        self.receiving: dict[str, set[Reservation]] = {}
 
     def serve(self) -> None:
-        """Call when memory may have been given back."""
+        """Grant the waiting reservations that now fit. Call this after memory is freed."""
         for tenant, line in list(self.waiting.items()):
             while line and line[0].grant(may_overdraw=self._may_overdraw(tenant)):
                 self.waiting[tenant] = self.waiting.pop(tenant)
@@ -136,7 +146,7 @@ class InputPool(Pool):
 
 
 class Reservation:
-    """One connection's unfinished input."""
+    """The memory that is reserved for one connection's unfinished input."""
 
     __slots__ = ("_held", "_pool", "_wanted", "account", "granted", "is_waiting", "size")
 
@@ -149,9 +159,13 @@ class Reservation:
         self._held = self._wanted = 0
 
     def resize(self, held: int, wanted: int) -> bool:
-        """Say what is here, and what will be. If False, read no more until `granted` is called."""
+        """Ask for `wanted` bytes, of which `held` have arrived.
+
+        If this returns False, read no more until `granted` is called.
+        """
         pool, self._wanted = self._pool, max(held, wanted)
-        if not self._wanted or 2 * held < self._held:  # A message has gone. The next must ask anew.
+        # A message was consumed, so the next one must reserve its own memory.
+        if not self._wanted or 2 * held < self._held:
             self.size = 0
             pool.overdrawn = None if pool.overdrawn is self else pool.overdrawn
         self._held = held
@@ -183,7 +197,7 @@ class Reservation:
         return True
 
     def move_to(self, tenant: str) -> None:
-        """It gives up its place in the line. Call `resize` next."""
+        """Charge another tenant, and lose any place among those waiting. Call `resize` next."""
         self._stop_waiting()
         self._pool.set_receiving(self, is_receiving=False)
         self.account.move_to(tenant)
@@ -212,7 +226,7 @@ class MemoryBudget:
         self.log = Pool(total // 8)  # What waits for the log.
         self.direct = Pool(total // 16)  # Direct messages that wait to be fanned out.
         self.output = OutputPool(total // 8)  # What waits to be written to clients.
-        self.peers = Pool(total * 3 // 32)  # And to other nodes.
+        self.peers = Pool(total * 3 // 32)  # What waits to be written to other nodes.
         self.rules = Pool(total * 3 // 16)
 
     @property

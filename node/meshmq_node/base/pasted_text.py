@@ -1,8 +1,8 @@
-"""Names what pasting from a page or a document leaves in a file, which parsers do not."""
+"""Explains parse errors that are caused by pasted text, such as curly quotes or odd spaces."""
 
 import re
 
-# Those of Unicode's spaces that no file format takes for one.
+# The Unicode spaces that file formats do not treat as white space.
 ODD_SPACE = "[\xa0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]"
 
 _FAULTS = (
@@ -18,12 +18,12 @@ _FAULTS = (
 
 
 def fault_in(line: str) -> tuple[str, str] | None:
-    """For a line that could not be parsed: what it has, and the remedy."""
+    """Return what pasting left in a line that could not be parsed, and the remedy."""
     return next(((has, remedy) for found, has, remedy in _FAULTS if re.search(found, line)), None)
 
 
 def remedy_for(text: str) -> str:
-    """For a value that was refused. It is empty if pasting is not to blame."""
+    """Return advice about a refused value, or "" if pasting is not the cause."""
     if "\t" in text:
         return "It has a tab. Remove it."
     return "It {}. {}".format(*found) if (found := fault_in(text)) else ""

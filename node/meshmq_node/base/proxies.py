@@ -1,4 +1,7 @@
-"""HTTP proxies: reading one's URL, and which hosts `NO_PROXY` keeps from it."""
+"""Reads an HTTP proxy's URL, and decides which hosts bypass the proxy by `NO_PROXY`.
+
+urllib's own check of `NO_PROXY` is not used because it does not understand networks.
+"""
 
 from base64 import b64encode
 from ipaddress import ip_address, ip_network
@@ -33,7 +36,7 @@ def split_login(url: str) -> tuple[str, dict[str, str]]:
 
 
 def is_direct(address: Address, no_proxy: str) -> bool:
-    """Whether to go round the proxy. Loopback always does, as a proxy would reach its own."""
+    """Whether to bypass the proxy. Loopback always does, as a proxy would reach its own machine."""
     host = address.host.lower().rstrip(".")
     entries = no_proxy.lower().replace(",", " ").split()
     return is_loopback(host) or any(_names(each, Address(host, address.port)) for each in entries)

@@ -1,4 +1,4 @@
-"""Reads a secret from a file. Its encoding is never guessed, as that could make it another."""
+"""Reads a secret from a file. The encoding is never guessed, as that could change the secret."""
 
 from collections.abc import Iterable
 from pathlib import Path

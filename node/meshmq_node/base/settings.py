@@ -34,7 +34,8 @@ class Settings:
     secret: str = field(default="", repr=False)
     link_secret: str = field(default="", repr=False)  # Empty: the same as `secret`.
     admin_password: str = field(default="", repr=False)
-    old_secret: str = field(default="", repr=False)  # These also hold, during a rotation.
+    # The `old_` values are accepted too, during a rotation.
+    old_secret: str = field(default="", repr=False)
     old_link_secret: str = field(default="", repr=False)
     old_admin_password: str = field(default="", repr=False)
     metrics_token: str = field(default="", repr=False)

@@ -1,4 +1,4 @@
-"""Makes other people's text safe to show: it can neither move the cursor nor forge a line."""
+"""Escapes untrusted text for a terminal, so that it cannot move the cursor or forge a line."""
 
 import re
 

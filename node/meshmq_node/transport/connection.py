@@ -43,7 +43,7 @@ class ConnectionSet(Protocol):
 
 
 class Connection(asyncio.Protocol):
-    """A `ClientSocket` over TCP."""
+    """Implements `ClientSocket` over TCP."""
 
     handler: ProtocolHandler
     _transport: asyncio.Transport
@@ -55,8 +55,8 @@ class Connection(asyncio.Protocol):
         self._gateway = sockets.gateway
         self._create_handler = create_handler
         self._client = SITE
-        self._pieces: deque[Piece] | None = None  # An idle connection keeps none.
-        self._sent_bytes = 0  # Of the first piece.
+        self._pieces: deque[Piece] | None = None  # The unsent output, or None if there is none.
+        self._sent_bytes = 0  # How much of the first piece has been sent.
         self._is_closed = self._is_held = self._is_blocked = self._has_sent_eof = False
         self._is_flush_due = self._is_resuming = self._awaits_log = self._has_received_eof = False
 
@@ -128,7 +128,9 @@ class Connection(asyncio.Protocol):
             is_slowed = self in self._sockets.paused or self._throttle.is_slowed
             self.handler.tick(is_reading=not is_slowed)
             if self._throttle.input.account.held:
-                self._count_input()  # It may have gone on by itself, after an answer from the log.
+                # The handler may have consumed input since the last read, after an answer from the
+                # log.
+                self._count_input()
         except Exception:
             self.fail()
 
@@ -141,8 +143,8 @@ class Connection(asyncio.Protocol):
                 self._transport.resume_reading()
 
     def close(self) -> None:
-        # Closing with input unread would reset the connection, and the client might never see
-        # why. So the input is thrown away until the client hangs up, or its time is over.
+        # Closing with unread input would reset the connection, and the client might never see the
+        # reason. So input is discarded until the client closes, or `_CLOSING_S_MAX` passes.
         if self._is_closed:
             return
         self._is_closed = True
@@ -154,14 +156,15 @@ class Connection(asyncio.Protocol):
             asyncio.get_running_loop().call_later(_CLOSING_S_MAX, self._transport.abort)
 
     def fail(self) -> None:
-        """A fault in one handler must not stop the ticks or the writes of the others."""
+        """Drop this connection after a bug in its handler, so that other clients are unaffected."""
         log.exception("dropped a connection after an internal error", client=self.peer)
         self._sockets.paused.pop(self, None)
         self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._transport.set_write_buffer_limits(0)  # Output waits here, where it can be shared.
+        # Keep output in `_pieces`, where connections can share it, and not in asyncio's buffer.
+        self._transport.set_write_buffer_limits(0)
         self._throttle = throttle_of(transport)
         self._throttle.on_shed = self._shed
         self.handler = self._create_handler(self)
@@ -181,7 +184,7 @@ class Connection(asyncio.Protocol):
             self._after_input()
 
     def eof_received(self) -> bool:
-        # The transport closes only once its output is read, which may be never.
+        # asyncio closes a transport only once the client has read its output, which may be never.
         has_output = self._pieces is not None
         if not self._has_received_eof and (has_output or self._transport.get_write_buffer_size()):
             asyncio.get_running_loop().call_later(_CLOSING_S_MAX, self._transport.abort)
@@ -202,7 +205,7 @@ class Connection(asyncio.Protocol):
             return "log"
         if self._gateway.is_behind(self._client):
             return "fan-out"
-        # Its answers would otherwise grow without bound, since it does not read them.
+        # Stop reading from a client that does not read, or its answers would grow without bound.
         return "memory" if self._is_blocked and self._throttle.output.room <= 0 else None
 
     def _wait(self, reason: str) -> None:
@@ -214,7 +217,7 @@ class Connection(asyncio.Protocol):
     def _resume(self) -> None:
         self._is_resuming = False
         if self.handler.is_over or (self in self._sockets.paused and not self.may_resume()):
-            return  # It keeps its place among those that are paused.
+            return  # A connection that must still wait keeps its place in `paused`.
         self._awaits_log = False
         self._sockets.paused.pop(self, None)
         try:
@@ -272,7 +275,7 @@ class Connection(asyncio.Protocol):
             self._transport.close()
 
     def _take_output(self, pieces: deque[Piece]) -> list[Piece]:
-        """What the socket will not take is a copy of its own, so a tight pool gives out little."""
+        """Take the next bytes to write: few if memory is low, as asyncio copies what is unsent."""
         pool, output, taken = self._gateway.memory.output, self._throttle.output, []
         room = min(max(output.room // 128, SMALL_BYTES), _WRITE_BYTES_MAX)
         while pieces and room > 0:

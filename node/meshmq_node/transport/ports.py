@@ -9,23 +9,24 @@ from meshmq.addresses import Address, why_unusable
 from meshmq_node.base.context import Halt
 
 BACKLOG = 1024
-SPARES_MAX = 24  # Connections past the limit: health checks, and clients to be told why not.
+SPARES_MAX = 24  # Connections allowed past the limit, for health checks and to explain a refusal.
 
 _OPEN_FILES_WANTED = 65_536
 _KEPT_FOR_FILES = 64
 _KEPT_FOR_PEERS = 192
-_KEPT_FOR_SPARES = 2 * SPARES_MAX  # Some are on their way in, or out.
+_KEPT_FOR_SPARES = 2 * SPARES_MAX  # Doubled, since some are being opened or closed.
 _OWN_DESCRIPTORS = 24
 
 
 class _ClientListener(socket.socket):
-    """Turns callers away before they use up the descriptors that the log and the peers need."""
+    """Refuses connections before they use up the file descriptors that the log and peers need."""
 
     kept = _KEPT_FOR_FILES + _KEPT_FOR_PEERS
     _has_taken_spare = False
 
     def accept(self) -> tuple[socket.socket, Any]:
-        if self._has_taken_spare:  # One for each turn of the loop, so that older ones can go first.
+        # Accept only one spare for each iteration of the loop, so that older ones can close first.
+        if self._has_taken_spare:
             self._has_taken_spare = False
             raise BlockingIOError
         connection, address = super().accept()
@@ -42,7 +43,8 @@ class _PeerListener(_ClientListener):
 
 
 def _open_files_max() -> int:
-    import resource  # Windows has none, and `meshmq apply` loads this module there too.
+    # Imported late, since Windows lacks it and `meshmq apply` loads this module there.
+    import resource
 
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return 2**31 if limit == resource.RLIM_INFINITY else limit
@@ -53,7 +55,7 @@ def first_spare_descriptor() -> int:
 
 
 def clients_allowed() -> int:
-    """About. The log's files and other nodes' connections take some of the same descriptors."""
+    """Estimate how many clients fit. The log's files and the peers use the same descriptors."""
     return max(first_spare_descriptor() - _OWN_DESCRIPTORS, 0)
 
 

@@ -17,7 +17,7 @@ LOGIN_BYTES_MAX = 64 * 2**10
 
 
 class ClientSocket(Protocol):
-    """The socket, as a handler sees it."""
+    """A client's connection, as its protocol handler sees it."""
 
     @property
     def peer(self) -> str:
@@ -25,7 +25,7 @@ class ClientSocket(Protocol):
 
     @property
     def source(self) -> str:
-        """The same without its port, by which failed logins are counted."""
+        """The client's address without its port. Failed logins are counted by this."""
 
     @property
     def certificate_name(self) -> str:
@@ -33,59 +33,59 @@ class ClientSocket(Protocol):
 
     @property
     def unwritten_bytes(self) -> int:
-        """It is for the handler to keep this within a bound."""
+        """How much output waits to be sent. The handler must keep this within a bound."""
 
     @property
     def has_memory(self) -> bool:
-        """Whether the node's budget lets it be sent more messages. Answers may always be sent."""
+        """Whether the memory budget allows more messages to this client. Answers may always go."""
 
     def write(self, data: Piece) -> None:
-        """One step's writes leave together. Bytes that other wires are given too are held once."""
+        """Queue output, to be sent after the step. Bytes shared by sockets are held only once."""
 
     def hold_output(self, size: int) -> None:
-        """Count bytes that the handler keeps for its client or, if negative, has let go of."""
+        """Charge the budget for output that the handler buffers. A negative size gives it back."""
 
     def acknowledge_input(self) -> None:
         """Have TCP acknowledge at once, since Nagle's algorithm holds the client's next bytes."""
 
     def defer(self) -> None:
-        """Have the handler resumed in its turn, and not in the midst of a step."""
+        """Have the scheduler call the handler's `resume` later, and not in the middle of a step."""
 
     def pause(self) -> None:
         """Stop reading until the log has room for this client. The handler is then resumed."""
 
     def hold(self, is_held: bool) -> None:
-        """Stop reading for a reason of the handler's own, or go on."""
+        """Stop reading for a reason of the handler's own, or start reading again."""
 
     def close(self) -> None:
-        """Write what is left, within a bound, and hang up. Set `is_over` first."""
+        """Send the remaining output, within a time limit, and close. Set `is_over` first."""
 
 
 class ProtocolHandler(Protocol):
-    """One client's protocol, as its socket sees it."""
+    """The protocol state of one client's connection, as its socket sees it."""
 
     @property
     def is_over(self) -> bool:
-        """Once it is, it gets neither input nor ticks."""
+        """Whether the connection has ended. The handler then gets neither input nor ticks."""
 
     @property
     def client(self) -> Source:
-        """Its tenant and its client id, once it has logged in."""
+        """The client's tenant and client id, once it has logged in."""
 
     @property
     def input_bytes(self) -> tuple[int, int]:
-        """How much input it holds, and how much it will when the present message is whole."""
+        """How many bytes of input are buffered now, and will be once the message is complete."""
 
     def receive(self, data: bytes) -> None: ...
 
     def resume(self) -> None:
-        """Go on with the input that was left at the pause."""
+        """Continue with the input that was left unprocessed when reading paused."""
 
     def tick(self, *, is_reading: bool) -> None:
-        """Called every `TICK_S`. A paused client is not to blame for its silence."""
+        """Called every `TICK_S`. Silence must not count against a client unless `is_reading`."""
 
     def end(self, problem: Problem, *, retry: bool) -> None:
-        """Tell the client why, as far as the protocol can, and close the wire."""
+        """Tell the client why, as far as the protocol can, and close the socket."""
 
     def disconnected(self) -> None:
-        """The client has gone: set `is_over`. This may come twice, and comes after `end` too."""
+        """Set `is_over`, as the client has gone. This may be called twice, and after `end` too."""

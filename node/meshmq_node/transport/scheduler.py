@@ -1,7 +1,8 @@
-"""A budget for each turn of the event loop, which tenants and their connections share fairly.
+"""Shares a time budget for each iteration of the event loop fairly between tenants and clients.
 
-Whatever does not fit waits for a later turn. So the core's step, and the frames of other nodes,
-come round every few hundredths of a second, however many clients have something to do.
+Work that does not fit waits for a later iteration. So the core's step and the frames of other nodes
+are handled every few hundredths of a second, however many clients are busy. asyncio alone would run
+every ready callback, in order of arrival and with no limit.
 """
 
 import time
@@ -18,7 +19,7 @@ class FairScheduler:
     def __init__(
         self, wake: Callable[[], None], timer: Callable[[], float] = time.perf_counter
     ) -> None:
-        """`wake` has `serve` called soon."""
+        """Calling `wake` must cause `serve` to be called soon."""
         self.timer = timer
         self.queue: TenantQueue[Job] = TenantQueue()
         self._wake = wake
@@ -29,7 +30,7 @@ class FairScheduler:
         return self._spent_s < LOOP_BUDGET_S and not len(self.queue)
 
     def run(self, tenant: str, job: Job, cost_s: float) -> None:
-        """Now if there is time, or else in its turn. `cost_s` is a guess, which sets its place."""
+        """Run a job now if there is time, or else queue it by its estimated cost."""
         if self.has_time:
             self._do(job)
         else:
@@ -37,11 +38,11 @@ class FairScheduler:
             self._wake()
 
     def charge(self, seconds: float) -> None:
-        """For work that a job has only set going."""
+        """Count time against the budget, such as for work that a job starts but does not finish."""
         self._spent_s += seconds
 
     def serve(self) -> None:
-        """Start a new turn."""
+        """Renew the budget, and run queued jobs until it is spent."""
         self._spent_s = 0.0
         while len(self.queue) and self._spent_s < LOOP_BUDGET_S:
             self._do(self.queue.pop())

@@ -32,7 +32,7 @@ class Sockets:
         self._ticker = asyncio.create_task(self._tick())
 
     def acceptor(self, create_handler: HandlerFactory) -> Callable[[], asyncio.Protocol]:
-        """To go above a throttle."""
+        """Return a factory of connections, to be wrapped by `Throttles.acceptor`."""
         return lambda: Connection(self, create_handler)
 
     def add(self, connection: Connection, *, is_spare: bool) -> Problem | None:
@@ -46,7 +46,7 @@ class Sockets:
         return None
 
     def flush(self) -> None:
-        """Call after each step of the core: all that it sent a client then shares one write."""
+        """Call this after each step of the core, so a client's output from it shares one write."""
         self.throttles.writes.serve()
         while self.unflushed:
             unflushed, self.unflushed = self.unflushed, []
@@ -54,7 +54,7 @@ class Sockets:
                 connection.schedule_flush()
 
     def resume(self) -> None:
-        """Call after each step too."""
+        """Call this after each step of the core, to restart paused clients that now have room."""
         for connection in [each for each in self.paused if each.may_resume()]:
             connection.defer()
 

@@ -1,7 +1,11 @@
-"""Sits between each client's socket and its protocol, TLS and HTTP included.
+"""Limits the time and memory that one client's socket may take, whatever protocol it speaks.
 
-It reads in small slices, each in its turn, and counts the connection's buffers against the node's
+A throttle sits between the socket and everything above it, TLS and HTTP included. It reads in small
+slices, each when the scheduler allows, and counts the connection's buffers against the node's
 memory budget. What is not read stays with the kernel, and TCP then slows the client.
+
+asyncio's own flow control is not enough: it limits each connection by itself, and shares neither
+time nor memory between tenants.
 """
 
 import asyncio
@@ -22,7 +26,8 @@ READ_BYTES_MAX = 2**18
 _FIRST_READ_BYTES = 2**14
 _SLICE_S = 0.004  # Reads are sized to take about this long.
 _FIRST_COST_S = 0.0002
-_ALL_SLICES_BYTES = 4 * 2**20  # What all who wait may have read between them in one round.
+# The most that the paused connections may have read in total, at one slice each.
+_ALL_SLICES_BYTES = 4 * 2**20
 
 
 class ThrottleGroup(Protocol):
@@ -45,23 +50,23 @@ def throttle_of(transport: asyncio.BaseTransport) -> "Throttle":
 
 
 class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
-    """The protocol of the socket below, and the transport of the protocol above."""
+    """Acts as the protocol of the socket below, and as the transport of the protocol above."""
 
     _socket: asyncio.Transport
 
     def __init__(
         self, throttles: ThrottleGroup, above: asyncio.Protocol, read_cost_s: float
     ) -> None:
-        """`read_cost_s` is what a read costs after the protocol has returned from it."""
+        """`read_cost_s` estimates the work that a read causes after `data_received` returns."""
         self.throttles = throttles
         self.tenant = ""
         self.input = Reservation(throttles.memory.input, self._granted)
         self.output = Account(throttles.memory.output)
-        self.is_spare = False  # It has one of the descriptors that are kept for health checks.
-        self.is_expecting = False  # It has been granted memory for input that has yet to come.
-        self.read_bytes = self.written_bytes = 0  # Ever.
+        self.is_spare = False  # Whether it uses a file descriptor kept for health checks.
+        self.is_expecting = False  # Whether it holds memory for input that has yet to come.
+        self.read_bytes = self.written_bytes = 0  # Totals since the connection was made.
         self.buffered_bytes = 0
-        self.cost_s = _FIRST_COST_S  # Of its last slice.
+        self.cost_s = _FIRST_COST_S  # How long its last slice took to process.
         self.on_granted: Callable[[], None] | None = None
         self.on_shed: Callable[[Problem], None] | None = None
         self._above = above
@@ -74,12 +79,12 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
 
     @property
     def is_slowed(self) -> bool:
-        """While it is, its client is not to blame for its silence."""
+        """Whether the node is delaying reads, so that silence is not the client's fault."""
         return self._is_scheduled or self.input.is_waiting
 
     @property
     def has_memory(self) -> bool:
-        """Whether it may be sent more. Those that are behind must leave some for the rest."""
+        """Whether more may be sent. A client with a backlog must leave a reserve for the others."""
         output = self.output
         return output.room > (output.pool.reserve if output.held else 0)
 
@@ -92,7 +97,10 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
             self.output.move_to(tenant)
 
     def reserve(self, held: int, wanted: int) -> bool:
-        """Say how much input the protocol holds, and will. Reading waits until there is room."""
+        """Reserve memory for `wanted` bytes of input, of which `held` have arrived.
+
+        If there is no room, this returns False, and reading pauses until there is.
+        """
         was_waiting = self.input.is_waiting
         is_granted = self.input.resize(held, wanted) if self._loss is None else True
         self._missing_bytes = wanted - held
@@ -106,7 +114,7 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
     def shed(self, problem: Problem) -> None:
         if self.on_shed is not None:
             self.on_shed(problem)
-        self.output.close()  # At once, so that no more are closed than must be.
+        self.output.close()  # Free the memory now, so that a sweep closes no more than it must.
         self.abort()
 
     def count_buffer(self) -> None:
@@ -138,7 +146,7 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
         return self._above.eof_received()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        """Letting go of a client can be much work, so that too waits for its turn."""
+        """Cleaning up after a client can be much work, so it is scheduled just as a read is."""
         self._loss = (exc,)
         self.input.close()
         self.output.close()
@@ -165,7 +173,9 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
 
     def resume_reading(self) -> None:
         self._is_paused = False
-        if self._unparsed and not self._is_scheduled:  # Not at once: the caller may be in mid-read.
+        # Schedule the data instead of feeding it now, since the caller may be in the middle of a
+        # read.
+        if self._unparsed and not self._is_scheduled:
             self._is_scheduled = True
             self.throttles.reads.queue.push(self.tenant, self._feed, self.cost_s)
             self.throttles.wake()
@@ -225,7 +235,8 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
         if self._loss is None:
             self._update_reading()
             return
-        above, self._above = self._above, asyncio.Protocol()  # So that no cycle keeps either.
+        # Break the reference cycle, so that both objects are freed at once.
+        above, self._above = self._above, asyncio.Protocol()
         self.on_granted = self.on_shed = None
         try:
             above.connection_lost(self._loss[0])

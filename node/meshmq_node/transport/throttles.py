@@ -1,4 +1,7 @@
-"""What all clients' sockets share: turns, memory and descriptors, and who must give way."""
+"""What all the throttles share: the schedulers, the memory budget and the file descriptors.
+
+A periodic sweep also closes the connections that are stuck while holding memory that others need.
+"""
 
 import asyncio
 import time
@@ -18,9 +21,9 @@ log = structlog.get_logger()
 SWEEP_S = 0.25
 
 _STUCK_SWEEPS = 40
-# Less than this in those ten seconds counts as no progress.
+# A client that moves less than these amounts in `_STUCK_SWEEPS` sweeps (ten seconds) is stuck.
 _WRITTEN_BYTES_MIN = 2**17
-_READ_SHARE_MIN = 1 / 16  # Of the message.
+_READ_SHARE_MIN = 1 / 16  # A fraction of the size of the message that it is sending.
 _SPARE_S_MAX = 2.0
 
 _NOT_READING = Problem(
@@ -48,21 +51,22 @@ class Throttles:
         self.wake = gateway.wake
         self.reads = FairScheduler(gateway.wake, timer)
         self.writes = FairScheduler(gateway.wake, timer)
-        self.lags = Durations()  # Of the event loop.
-        self.paused = 0  # Sockets that are not being read.
-        self.buffer = memoryview(bytearray(READ_BYTES_MAX))  # Each read is copied out at once.
+        self.lags = Durations()  # How late the event loop has run its timers.
+        self.paused = 0  # How many sockets are not being read.
+        # All sockets share this buffer, since each read is copied out of it at once.
+        self.buffer = memoryview(bytearray(READ_BYTES_MAX))
         self.first_spare = ports.first_spare_descriptor()
         self.all: dict[Throttle, None] = {}
         self._shed = gateway.shed
         self._spares: dict[Throttle, asyncio.TimerHandle] = {}
-        # By connection: its bytes when it last made progress, and the sweeps since.
+        # For each connection, its byte count when it last made progress, and the sweeps since then.
         self._unwritten: dict[Throttle, tuple[int, int]] = {}
         self._unread: dict[Throttle, tuple[int, int]] = {}
 
     def acceptor(
         self, accept: Callable[[], asyncio.Protocol], read_cost_s: float = 0.0
     ) -> Callable[[], Throttle]:
-        """For `loop.create_server`."""
+        """Return a factory for `loop.create_server` that puts a throttle under each protocol."""
         return lambda: Throttle(self, accept(), read_cost_s)
 
     def enter(self, throttle: Throttle) -> None:
@@ -74,7 +78,8 @@ class Throttles:
         self._shed["open-files"] += 1
         throttle.is_spare = True
         self._spares[throttle] = asyncio.get_running_loop().call_later(_SPARE_S_MAX, throttle.abort)
-        if len(self._spares) > ports.SPARES_MAX:  # The newcomer may be a health check.
+        # Drop the oldest, as the new one may be a health check.
+        if len(self._spares) > ports.SPARES_MAX:
             self._spares.pop(oldest := next(iter(self._spares))).cancel()
             oldest.abort()
 
@@ -98,7 +103,7 @@ class Throttles:
             self.sweep()
 
     def sweep(self) -> None:
-        """A connection is closed only if it makes no progress while others need what it holds."""
+        """Close each connection that makes no progress while others need its memory."""
         holders = [each for each in self.all if each.output.held] if self.memory.output.used else []
         for each in holders:
             each.count_buffer()
@@ -117,7 +122,11 @@ class Throttles:
             self._close(each, _NOT_SENDING, "not-sending")
 
     def _senders_holding_memory(self) -> list[Throttle]:
-        """A tenant gives way only to its own clients, or to a tenant that holds less."""
+        """Return the connections that hold memory for unfinished input while others wait for some.
+
+        A tenant's connections count only if its own clients wait, or those of a tenant that holds
+        no more than it does.
+        """
         pool = self.memory.input
         if not pool.waiting:
             return []
@@ -135,7 +144,7 @@ def _count_sweeps(
     totals: dict[Throttle, int],
     needed: Callable[[Throttle], float],
 ) -> tuple[dict[Throttle, tuple[int, int]], list[Throttle]]:
-    """Return the new progress, and the connections that have been stuck for too long."""
+    """Return the updated progress records, and the connections that have been stuck too long."""
     new = {}
     for each, total in totals.items():
         mark, sweeps = progress.get(each, (total, 0))

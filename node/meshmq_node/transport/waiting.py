@@ -56,7 +56,10 @@ async def callback(
 
 
 async def room_in_log(gateway: Gateway, client: Source = SITE) -> None:
-    """Raise MeshMQError before anything is submitted, while a refusal is still the truth."""
+    """Wait until the log can take a request from this client. Raises MeshMQError if it cannot.
+
+    Call this before submitting anything, so that the error can truthfully say that nothing changed.
+    """
     if gateway.is_full(client):
         gateway.slowed["log"] += 1
     if not await until(lambda: gateway.is_ready and not gateway.is_full(client), _QUORUM_S_MAX):

@@ -1,7 +1,7 @@
-"""Conversations over WebSocket, on the HTTP port.
+"""Serves the protocol handlers over WebSocket, on the HTTP port.
 
-After the handshake the socket is taken from aiohttp, whose task, parser and queue would stay with
-each idle client, and which would hold a whole message before the login.
+After the handshake the socket is taken away from aiohttp. Its own WebSockets would keep a task, a
+parser and a queue for each idle client, and would buffer a whole message before the login.
 """
 
 import base64
@@ -20,13 +20,14 @@ from meshmq_node.transport.http.web import error_response
 from meshmq_node.transport.sockets import HandlerFactory, Sockets
 
 _ACCEPT_SUFFIX = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
-_FRAME_BYTES_MAX = 65_535  # Clients hang up on a message past a limit of their own, from this up.
+# Clients close on a message that is over their own limit, and some limits are as low as this.
+_FRAME_BYTES_MAX = 65_535
 _PONG_BACKLOG_BYTES_MAX = 2**19
 
 
 @dataclass(frozen=True, slots=True)
 class WebSocketRoute:
-    """A protocol at its own path, and at any other for a client that names its subprotocol."""
+    """A protocol that is served at `path`, and at any path if the client names its subprotocol."""
 
     path: str
     subprotocols: tuple[str, ...]
@@ -34,7 +35,7 @@ class WebSocketRoute:
 
 
 def upgrades(sockets: Sockets, routes: Sequence[WebSocketRoute]) -> Middleware:
-    """Put this before the HTTP login: these clients log in by their own protocols."""
+    """Put this middleware before HTTP auth, since these clients log in through their protocol."""
     by_path = {route.path: [route] for route in routes}
 
     @web.middleware
@@ -57,13 +58,13 @@ def upgrades(sockets: Sockets, routes: Sequence[WebSocketRoute]) -> Middleware:
             return error_response(Problem("unsupported-subprotocol", message, remedy))
         route = known[name] if name else served[0]
         _take_over(request, name, _WebSocket(sockets, route.create_handler))
-        return web.Response()  # It goes nowhere, as aiohttp takes the client for gone.
+        return web.Response()  # This is never sent, since aiohttp thinks that the client left.
 
     return upgrade
 
 
 def is_upgrade(request: web.Request) -> bool:
-    """Such a request is answered here, whatever its path, and never reaches a route."""
+    """Whether a request asks for a WebSocket. `upgrades` answers those, so none reaches a route."""
     return "websocket" in (each.lower() for each in _tokens(request, "Upgrade"))
 
 
@@ -93,7 +94,7 @@ def _take_over(request: web.Request, subprotocol: str | None, connection: Connec
     lines = ["HTTP/1.1 101 Switching Protocols", "Upgrade: websocket", "Connection: Upgrade"]
     lines.append(f"Sec-WebSocket-Accept: {accept}")
     lines += [f"Sec-WebSocket-Protocol: {subprotocol}"] if subprotocol else []
-    http.transport = None  # Else it would close the socket as it lets go.
+    http.transport = None  # Otherwise aiohttp would close the socket in the next call.
     http.connection_lost(None)
     transport.set_protocol(connection)
     transport.resume_reading()

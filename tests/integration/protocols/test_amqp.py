@@ -306,7 +306,7 @@ async def test_a_client_that_does_not_wait_for_its_detach_or_end_is_answered_in_
 
 
 @pytest.mark.parametrize("path", ["/amqp", "/"])
-async def test_a_client_converses_over_websocket(eu, queue, path):
+async def test_a_client_sends_and_receives_over_websocket(eu, queue, path):
     async with dialled_over_websocket(eu.nodes[0], path) as client:
         assert await client.sasl("ANONYMOUS") == 0
         await client.open()

@@ -270,7 +270,7 @@ def seconds_until_closed(wire, each_beat=b""):
 
 
 async def test_a_login_has_ten_seconds():
-    wire = MemoryWire(MemoryNode(), greeted=False)
+    wire = MemoryWire(MemoryNode(), opened=False)
     wire.receive(frames.AMQP_HEADER)
     assert seconds_until_closed(wire, frames.HEARTBEAT) == 10 + TICK_S
     assert cause(*wire.bodies(amqp.Close))[1] == "login-timeout"

@@ -107,7 +107,7 @@ async def echo():
 @pytest.mark.parametrize(
     ("path", "asked"), [("/", ["x", "echo"]), ("/echo", []), ("/ws/", ["echo"])]
 )
-async def test_a_client_converses_and_is_told_why_it_ends(echo, path, asked, caplog):
+async def test_a_client_exchanges_data_and_is_told_why_it_is_closed(echo, path, asked, caplog):
     session, sockets, runner = echo
     async with session.ws_connect(
         path, protocols=asked, autoping=False, max_msg_size=2**16

@@ -54,7 +54,7 @@ class Candidate:
 
 
 def _literal(text: str) -> str | int | float | bool:
-    """Always decimal: a device that pads 8 to 008 does not mean octal, as a selector would."""
+    """Convert text to the number or boolean that it spells. "008" is decimal, and never octal."""
     if len(text) > _LITERAL_CHARACTERS_MAX:
         return text
     if _INTEGER.fullmatch(text) and -(2**63) <= (whole := int(text)) < 2**64:
@@ -79,11 +79,11 @@ class Term(NamedTuple):
 
     kind: Kind
     evaluate: Evaluate
-    coerce: Evaluate | None = None  # Only a property has it.
+    coerce: Evaluate | None = None  # Only a property can be coerced.
 
     @property
     def coerced(self) -> Evaluate:
-        """For a place that calls for a number or a condition."""
+        """The evaluator to use where a number or a condition is needed."""
         return self.coerce or self.evaluate
 
 
@@ -102,7 +102,7 @@ def _group(message: Candidate) -> Any:
     return message.property("JMSXGroupID") if key is None else key
 
 
-# No bare name can start with "@", so these hide no property.
+# A property's unquoted name cannot start with "@", so these names hide no property.
 OWN_HEADERS = {
     "@id": Term(Kind.TEXT, _id),
     "@topic": Term(Kind.TEXT, lambda message: envelope.topic_of(message.packed).decode()),

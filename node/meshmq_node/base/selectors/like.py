@@ -1,4 +1,7 @@
-"""LIKE patterns, matched in one pass from left to right."""
+"""LIKE patterns, matched in one pass from left to right.
+
+One regular expression for a whole pattern could backtrack for a very long time over its `%` signs.
+"""
 
 import re
 
@@ -7,7 +10,7 @@ _WILD_NS = 6
 
 
 class Pattern:
-    """The pieces between the `%` signs. Each has a fixed length, so its first fit is its best."""
+    """A pattern split at its `%` signs. A piece has a fixed length, so its first match is best."""
 
     def __init__(self, pattern: str, escape: str | None) -> None:
         """Raises ValueError if the escape character is misused."""
@@ -24,8 +27,8 @@ class Pattern:
                 pieces[-1].append("." if character == "_" else re.escape(character))
         self._pieces = [re.compile("".join(piece), re.DOTALL) for piece in pieces]
         self._last_length = len(pieces[-1])
-        # For each character of a text, at worst. The pieces at its ends need no search, and one
-        # with a `_` may be tried in full at every place.
+        # The worst cost for each character of a text. The first and last pieces need no search, and
+        # a piece with a `_` may be tried in full at every position.
         self.search_ns = max(
             (_WILD_NS + len(piece) if "." in piece else _PLAIN_NS for piece in pieces[1:-1]),
             default=0,

@@ -18,7 +18,7 @@ COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
 EQUALITIES = "=", "<>"
 
 _NUMBERS = int, float  # Tested with type(), because Python counts a boolean as an integer.
-_MISMATCH = object()  # Arithmetic on what is no number. Every comparison with it is false.
+_MISMATCH = object()  # The result of arithmetic on a non-number. Every comparison with it is false.
 
 
 def as_long(number: int) -> int:
@@ -31,7 +31,7 @@ def constant(value: object) -> Evaluate:
 
 
 def junction(parts: list[Evaluate], *, decisive: bool) -> Evaluate:
-    """OR if one true part decides it, and AND if one false part does."""
+    """Join conditions by OR if `decisive` is True, and by AND if it is False."""
 
     def evaluate(message: Candidate) -> bool | None:
         result: bool | None = not decisive
@@ -117,7 +117,7 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def arithmetic(first: Evaluate, steps: list[tuple[str, Evaluate]]) -> Evaluate:
-    """A whole chain in one loop, so that its length costs no depth."""
+    """Evaluate a whole chain of operators in one loop, so that a long one needs no recursion."""
 
     def evaluate(message: Candidate) -> object:
         total = first(message)

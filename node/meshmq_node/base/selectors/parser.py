@@ -1,4 +1,8 @@
-"""The grammar of selectors. Only parentheses recurse; every chain is read in a loop."""
+"""A recursive-descent parser of selectors. Only parentheses recurse; chains are read in a loop.
+
+It is written by hand because SQL parsers accept another grammar than JMS's, and because replicas
+must agree on every selector, which a library's upgrade could change.
+"""
 
 from collections.abc import Callable
 
@@ -28,7 +32,7 @@ class Parser:
         self._place = 0
         self._depth = 0
         self.token_count = len(self._tokens)
-        self.search_ns = 0  # Of all the patterns that it has read.
+        self.search_ns = 0  # The total cost per character of the LIKE patterns read so far.
 
     def parse(self) -> Evaluate:
         if self._take("end"):
@@ -205,7 +209,7 @@ class Parser:
 
 
 def _as(kind: Kind, start: Token, term: Term, remedy: str = "") -> Evaluate:
-    """Refuse a term that can never have the type that its place calls for."""
+    """Return a term's evaluator, or refuse a term that can never have the type needed."""
     if term.kind in (kind, Kind.ANY):
         return term.evaluate if kind is Kind.TEXT else term.coerced
     cause = f"it has {term.kind.value} where it needs {kind.value}"

@@ -17,8 +17,8 @@ _TOKEN_NS = 200
 class Selector:
     text: str
     _evaluate: Evaluate = field(compare=False, repr=False)
-    cost_ns: int  # For a message, roughly and at worst.
-    search_ns: int  # And this much more for each byte of its topic and header.
+    cost_ns: int  # The rough worst cost of testing one message.
+    search_ns: int  # The further cost for each byte of the message's topic and header.
 
     def matches(self, stamp: Stamp, offset: int, envelope: bytes) -> bool:
         """Test the message `offset` places after the stamp's. Its body may be left out."""
@@ -27,7 +27,7 @@ class Selector:
         return self.accepts(Candidate(stamp, offset, envelope))
 
     def accepts(self, candidate: Candidate) -> bool:
-        """Selectors that share a candidate decode its header once."""
+        """Test a candidate. Selectors that are given the same one decode its header only once."""
         try:
             return self._evaluate(candidate) is True
         except (msgspec.DecodeError, RecursionError, UnicodeError, TypeError):

@@ -1,1 +1,6 @@
-"""AMQP 1.0, as docs/amqp.md describes it. Nothing here does I/O."""
+"""AMQP 1.0, as docs/amqp.md describes it. Nothing here does I/O.
+
+Start with `handler.py`, which reads one connection's frames. It passes them to a `session`, and
+that to a link: `inbound` for messages that the client publishes, and `outbound` for those that it
+consumes. `values`, `composites`, `performatives`, `frames` and `sections` are the codec.
+"""

@@ -1,4 +1,4 @@
-"""What an address stands for, and the names of what a link makes."""
+"""Turns AMQP addresses into topics and queues, and names the queues of durable subscriptions."""
 
 import hashlib
 import re
@@ -13,7 +13,7 @@ _NAME_BYTES_MAX = 90  # Two of these fit in a queue's name.
 
 
 def topic_of(address: str, is_topic: bool) -> str:
-    """`is_topic` is the client's hint, which counts for a bare name. Raises InvalidInput."""
+    """`is_topic` is the client's hint, used if the address has no prefix. Raises InvalidInput."""
     has_prefix = _PREFIX.match(address)
     return mapping.from_amqp_address(
         f"topic://{address}" if is_topic and not has_prefix else address
@@ -29,7 +29,7 @@ def queue_of(topic: str) -> str | None:
 
 
 def endpoint_name(container: str, link: str) -> str:
-    """A link's name is unique only within its container, as a JMS subscription's is in a client."""
+    """Name a durable subscription's queue. A link's name is unique only within its container."""
     return QueueKind.TOPIC_ENDPOINT.queue_name(f"{_level(container)}/{_level(link)}")
 
 

@@ -15,9 +15,10 @@ from meshmq_node.protocols.amqp.performatives import SERIAL, Begin, Disposition,
 from meshmq_node.protocols.amqp.unsettled import Run, Unsettled
 
 HANDLE_MAX = 65_535
-# A queue limits what its consumer holds, but not how much a client leaves from past epochs.
+# A queue limits how many messages its consumer holds now. It does not limit the deliveries that a
+# client leaves unsettled from earlier epochs, so this does.
 _UNSETTLED_RUNS_MAX = 250_000
-# Link credit and the pause of a full node hold a publisher back, so the window need not.
+# The window is as large as possible, since link credit and paused reads already slow a publisher.
 _WINDOW = 2**31 - 1
 
 
@@ -116,7 +117,7 @@ class Channel:
                 run.owner.settle(run, disposition)
 
     def dispatch(self, link: Sender, messages: list[bytes], epoch: int, sequence: int) -> None:
-        """Call only while it has room."""
+        """Send messages, as far as the window allows. Call this only while `has_room` is true."""
         self.connection.count_blocked(sum(map(len, messages)))
         self.pending = PendingTransfers(link, deque(messages), epoch, sequence)
         self.send_pending()
@@ -139,7 +140,7 @@ class Channel:
             self.connection.fail(Problem("limit-reached", message, "Settle each delivery."))
 
     def _frames_of(self, pending: PendingTransfers) -> list[bytes]:
-        """As many as the window has room for."""
+        """Return as many transfer frames as the window allows, and advance `pending` past them."""
         link, pieces, sent_bytes = pending.link, [], 0
         room = self.connection.frame_bytes_max - frames.TRANSFER_OVERHEAD_BYTES
         while pending.messages and self._window > 0:

@@ -1,4 +1,4 @@
-"""Described lists with named fields. A class's annotations say how each field is written."""
+"""AMQP's composite types: lists with named fields, encoded according to a class's annotations."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class _Form:
 
 
 def _unsigned(kind: type, bits: int) -> _Form:
-    """Any type of integer is taken, if its value fits."""
+    """Return the form of an unsigned field, which accepts any type of integer whose value fits."""
     return _Form(
         kind.__name__.lower(),
         lambda value: isinstance(value, int) and type(value) is not bool and 0 <= value < 2**bits,
@@ -99,7 +99,8 @@ def composite(code: int, name: str) -> Callable[[Kind], Kind]:
 
 def _form_of(annotation: Any) -> _Form:
     first, second = get_args(annotation)
-    return second if isinstance(second, _Form) else _form_of(first)  # That is, `X | None`.
+    # The second case is the annotation `X | None`.
+    return second if isinstance(second, _Form) else _form_of(first)
 
 
 def build(value: Any) -> Any:

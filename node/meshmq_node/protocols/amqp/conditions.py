@@ -48,7 +48,7 @@ def error_of(problem: Problem, description_bytes_max: int) -> Error:
 
 
 def refusal_of_open(problem: Problem, description_bytes_max: int) -> Error:
-    """Clients connect again only after `connection:forced`, so a passing fault must be that."""
+    """Report a temporary fault as `connection:forced`, the only error after which clients retry."""
     error = error_of(problem, description_bytes_max)
     if problem.code in PASSING_LOGIN_CODES:
         return Error("amqp:connection:forced", error.description, error.info)
@@ -56,7 +56,7 @@ def refusal_of_open(problem: Problem, description_bytes_max: int) -> Error:
 
 
 def violation(code: str, message: str) -> MeshMQError:
-    """The client has broken the protocol, and its connection is to be closed."""
+    """Return the error for a protocol violation, which closes the client's connection."""
     return MeshMQError(Problem(code, message, "Report it to the makers of the client library."))
 
 

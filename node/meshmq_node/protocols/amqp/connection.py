@@ -1,4 +1,4 @@
-"""What the sessions and links of one open connection share."""
+"""The state that the sessions and links of one open AMQP connection share."""
 
 import secrets
 from collections.abc import Callable
@@ -29,20 +29,20 @@ class Connection:
         self.gateway = gateway
         self.socket = socket
         self.login = login
-        self.frame_bytes_max = frame_bytes_max  # Of what is sent.
+        self.frame_bytes_max = frame_bytes_max  # The largest frame that the node may send.
         self.fail = fail
-        self.owner = secrets.token_bytes(16)  # Of its temporary queues.
+        self.owner = secrets.token_bytes(16)  # Identifies it as its temporary queues' owner.
         self.reply_queues: dict[str, ReplyQueue] = {}
         self.is_over = False
-        self.has_used_log = False  # Until it has, closing needs no quorum.
-        self.has_written = False  # Since the last tick.
+        self.has_used_log = False  # While this is false, closing needs no quorum.
+        self.has_written = False  # Whether anything was written since the last tick.
         self.links = 0
         self.consumers = 0
-        self.bindings: set[Binding] = set()  # Of its links that consume from queues.
-        self.pending_answers = 0  # Answers that the log owes it.
-        self.partial_bytes = 0  # Of messages whose last transfer has not come.
-        self.blocked_bytes = 0  # Of messages that wait for a session's window.
-        self.direct_bytes = 0  # Of direct messages that wait for credit.
+        self.bindings: set[Binding] = set()  # One for each link that consumes from a queue.
+        self.pending_answers = 0  # How many requests still wait for an answer from the log.
+        self.partial_bytes = 0  # Bytes of messages whose last transfer has not come.
+        self.blocked_bytes = 0  # Bytes of messages that wait for a session's window.
+        self.direct_bytes = 0  # Bytes of direct messages that wait for link credit.
 
     @property
     def has_room(self) -> bool:
@@ -96,7 +96,7 @@ class Connection:
         return None if problem is None else conditions.error_of(problem, room)
 
     def awaiting(self, done: Finished) -> Finished:
-        """Wrap a callback that the log will answer, so that the wait is known of."""
+        """Wrap a callback that the log will answer, and count it in `pending_answers` meanwhile."""
         self.pending_answers += 1
 
         def answered(problem: Problem | None) -> None:

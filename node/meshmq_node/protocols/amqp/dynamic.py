@@ -1,7 +1,7 @@
-"""Nodes that the broker names for a client: reply queues, and temporary topics.
+"""AMQP's dynamic nodes, which the broker names for a client: reply queues and temporary topics.
 
-A reply queue subscribes to a topic of its own name, and that topic is its address. Unlike the name
-of a queue, it can be reached from every site.
+A reply queue subscribes to a topic of its own name, and that topic is its address. A topic can be
+reached from every site, while the name of a queue cannot.
 """
 
 import secrets
@@ -42,8 +42,8 @@ def check(node_properties: Map) -> None:
 class ReplyQueue:
     """A reply queue that a sending link has made, as JMS clients do, for another link to consume.
 
-    A temporary queue lasts only while its owner is bound. So between consumers this is bound in
-    their place, and never gives itself credit.
+    A temporary queue lasts only while its owner is bound to it. So whenever no link consumes the
+    queue, this object binds as a placeholder consumer that never takes a message.
     """
 
     has_room = False

@@ -21,7 +21,7 @@ from meshmq_node.statemachine.queues.ranges import Range
 Drained = Callable[[], None]
 
 _PAGE_MESSAGES_MAX = 1000
-_DIRECT_BYTES_MAX = 16 * 2**20  # For a connection. Beyond this, direct messages are dropped.
+_DIRECT_BYTES_MAX = 16 * 2**20  # For a whole connection. Beyond this, direct messages are dropped.
 _DIRECT_OVERHEAD_BYTES = 300
 _DIRECT_RUN_MAX = 64
 _WAITING_NS = 1000
@@ -55,7 +55,7 @@ class FeedLink(Protocol):
 
 
 class Feed:
-    """It gives nothing, and stands in until a link's own feed has been chosen."""
+    """The base class. It supplies no messages, and serves a link until its feed is chosen."""
 
     takes_outcomes = False
 
@@ -66,12 +66,12 @@ class Feed:
         self._drained: Drained | None = None
 
     def set_credit(self, credit: int, drained: Drained | None) -> None:
-        """The link's credit is now this. Call `drained` once there is nothing more to send."""
+        """Take the link's new credit, and call `drained` once there is nothing more to send."""
         self._drained = drained
         self.tick()
 
     def tick(self) -> None:
-        """The link may have room again."""
+        """Send what is waiting, since the link may have room again."""
 
     def settle(
         self, epoch: int, disposition: MessageDisposition, span: Range, done: Finished | None
@@ -95,6 +95,8 @@ class Feed:
 
 
 class QueueFeed(Feed):
+    """A consumer that is bound to a queue. The link's outcomes settle the queue's messages."""
+
     takes_outcomes = True
 
     def __init__(
@@ -107,7 +109,7 @@ class QueueFeed(Feed):
         *,
         is_subscription: bool = False,
     ) -> None:
-        """A durable subscription ends with a closing detach. Raises Refused."""
+        """With `is_subscription`, a closing detach deletes the queue. Raises Refused."""
         super().__init__(link)
         connection = self._connection
         self._accept = partial(link.accept, source)
@@ -115,7 +117,7 @@ class QueueFeed(Feed):
         self._subscribes = create is not None
         self._reply_queue = connection.reply_queues.get(queue)
         if selector:
-            compile_selector(selector)  # Before a held queue is let go of.
+            compile_selector(selector)  # Check it now, before a reply queue is handed over.
         if self._reply_queue is not None:
             if self._reply_queue.has_consumer:
                 raise Refused(problems.queue_in_use(queue, "its one consumer"))
@@ -145,7 +147,7 @@ class QueueFeed(Feed):
             self._accept()
 
     def activity(self, epoch: int) -> None:
-        """AMQP has no word for it. A consumer that stands by simply gets nothing."""
+        """Do nothing, as AMQP cannot report this. A standby consumer simply gets no messages."""
 
     def deliver(
         self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
@@ -172,7 +174,8 @@ class QueueFeed(Feed):
         seen: list[Range] | None = None if counts_as_failure else []
         answered = done and connection.awaiting(done)
         is_orderly = self._link.is_leaving
-        # A link that was never in effect must not end a subscription, which may be another's.
+        # A link that never attached must not delete the subscription, which may be another
+        # client's.
         if is_closed and self._is_subscription and self._link.is_attached:
             self._gateway.queues.unbind(binding, seen=seen)
             self._gateway.queues.delete_endpoint(connection.login, binding.queue, answered)
@@ -221,7 +224,8 @@ class BrowsingFeed(Feed):
             link.fail(page)
         elif not link.is_attached:
             link.accept(self._source)
-        elif link.has_room and not link.is_stopped:  # Else the page is read again, and not kept.
+        # Without room, the page is dropped and is read again later.
+        elif link.has_room and not link.is_stopped:
             fitting = page.messages[: link.credit]
             self._cursor = fitting[-1].sequence + 1 if fitting else self._cursor
             if due := [each for each in fitting if each.stage != "scheduled"]:
@@ -236,7 +240,7 @@ class BrowsingFeed(Feed):
 
 
 class DirectFeed(Feed):
-    """At most once, and from memory."""
+    """A direct subscription, whose messages wait in memory and are delivered at most once."""
 
     def __init__(self, link: FeedLink, source: Source, subscription: str) -> None:
         """Raises Refused."""

@@ -10,7 +10,7 @@ from meshmq_node.protocols.amqp.composites import Composite
 AMQP_HEADER = b"AMQP\x00\x01\x00\x00"
 SASL_HEADER = b"AMQP\x03\x01\x00\x00"
 AMQP, SASL = 0, 1  # The types of frame.
-FRAME_BYTES_MIN = 512  # Every peer must take this much.
+FRAME_BYTES_MIN = 512  # Every peer must accept frames of this size.
 FRAME_BYTES_MAX = 65_536
 
 _HEAD = struct.Struct("!IBBH")
@@ -37,7 +37,7 @@ def encode(body: Composite, channel: int = 0, type: int = AMQP, payload: bytes =
 def transfer_head(
     channel: int, handle: int, delivery_id: int, settled: bool, more: bool, payload_bytes: int
 ) -> bytes:
-    """There is one for every message, so it skips the general encoder. The tag is the id."""
+    """Encode a transfer without the general encoder, for speed. The tag is the delivery id."""
     return _TRANSFER.pack(
         *(_TRANSFER.size + payload_bytes, 2, AMQP, channel, b"\x00\x53\x14\xc0\x14\x06"),
         *(0x70, handle, 0x70, delivery_id, b"\xa0\x04", delivery_id),
@@ -58,7 +58,7 @@ class Reader:
 
     @property
     def wanted(self) -> int:
-        """What `unread` will be at least when the next frame is whole."""
+        """The least that `unread` will be once the next frame has arrived in full."""
         size = int.from_bytes(self._data[self._at : self._at + 4]) if self.unread >= 4 else 0
         return max(self.unread, min(size, FRAME_BYTES_MAX))
 
@@ -66,7 +66,7 @@ class Reader:
         self._data, self._at = self._data[self._at :] + data, 0
 
     def take_header(self) -> bytes | None:
-        """What cannot become a protocol header is returned at once, however short."""
+        """Return the protocol header, or at once any bytes that cannot be the start of one."""
         header = self._data[self._at : self._at + len(AMQP_HEADER)]
         if len(header) < len(AMQP_HEADER) and b"AMQP".startswith(header[:4]):
             return None
@@ -74,7 +74,7 @@ class Reader:
         return header
 
     def take(self) -> Frame | None:
-        """Raises InvalidInput, for a bad size as soon as it is declared."""
+        """Return the next whole frame. Raises InvalidInput, as soon as a bad size is declared."""
         data, at = self._data, self._at
         if len(data) - at >= 4:
             size = int.from_bytes(data[at : at + 4])
@@ -84,7 +84,7 @@ class Reader:
             if len(data) - at >= size:
                 self._at += size
                 return _decode(data[at : at + size])
-        self._data, self._at = data[at:], 0  # An idle connection keeps nothing.
+        self._data, self._at = data[at:], 0  # Drop the bytes that have been parsed.
         return None
 
 

@@ -1,4 +1,4 @@
-"""The node's side of one AMQP connection: bytes in, bytes out."""
+"""The protocol handler for one AMQP connection: its login, sessions, heartbeats and close."""
 
 import structlog
 
@@ -27,10 +27,10 @@ log = structlog.get_logger()
 
 SUBPROTOCOLS = "amqp", "AMQPWSB10"
 CHANNEL_MAX = 1023
-_IDLE_MS_MIN = 500  # Heartbeats go out on ticks, and two must fit.
-_SILENCE_S_MAX = 120.0  # While no consumer stands by to replace the client.
+_IDLE_MS_MIN = 500  # Heartbeats are sent on ticks, and two ticks must fit in this.
+_SILENCE_S_MAX = 120.0  # The limit when no other consumer waits to replace the client.
 _NO_QUORUM_S_MAX = 5.0
-_OUTPUT_BYTES_MAX = 96 * 2**20  # Beyond this, the client is not even reading its answers.
+_OUTPUT_BYTES_MAX = 96 * 2**20  # A client with this much unread output is disconnected.
 _CAPABILITIES = "ANONYMOUS-RELAY", "DELAYED_DELIVERY"
 # A JMS client puts the prefixes on its addresses, so other protocols can tell topic from queue.
 _PROPERTIES = {"product": "MeshMQ", "version": __version__}
@@ -59,18 +59,19 @@ class AmqpHandler:
         self._reader = frames.Reader()
         self._handshake = Handshake(gateway, socket, self._on_checked)
         self._open: Open | None = None
-        self._connection: Connection | None = None  # Once it has logged in.
+        self._connection: Connection | None = None  # None until the client has logged in.
         self._publisher = Publisher()
         self._sessions: dict[int, Session] = {}
         self._is_closing = False
         self._is_reading_frames = False
         self._login_bytes = 0
-        # Counted in ticks, so that a node that was frozen blames no client.
+        # These times are counted in ticks and not by a clock, so that a client is not timed out
+        # because the node itself was frozen.
         self._age_s = self._silent_s = self._quiet_s = self._no_quorum_s = 0.0
 
     @property
     def input_bytes(self) -> tuple[int, int]:
-        """AMQP does not declare a message's size, so room for it is asked for by doubling."""
+        """AMQP declares no message size, so the reservation doubles as a message grows."""
         partial = self._connection.partial_bytes if self._connection else 0
         expected = min(1 << partial.bit_length(), self._gateway.body_bytes_max) if partial else 0
         reader = self._reader
@@ -91,7 +92,7 @@ class AmqpHandler:
 
     def resume(self) -> None:
         if self._is_reading_frames:
-            return  # The login was answered at once, inside the loop below.
+            return  # A login that was answered at once has called back from inside the loop below.
         self._is_reading_frames = True
         try:
             self._handshake.advance(self._reader)
@@ -135,7 +136,8 @@ class AmqpHandler:
             connection.has_written = False
 
     def _reason_to_end(self, connection: Connection, is_reading: bool) -> Problem | None:
-        # A blocking client is silent while it works, so it is hurried only for another's sake.
+        # A blocking client sends no heartbeats while it works on a message. So the short timeout
+        # applies only if another consumer is waiting to take over its queue.
         if self._silent_s > self._timeout_s:
             if self._silent_s > _SILENCE_S_MAX:
                 return _silence(f"{max(self._timeout_s, _SILENCE_S_MAX):g} s")
@@ -157,9 +159,10 @@ class AmqpHandler:
         if self._connection is not None:
             self._connection.send(Close(self._connection.error(problem)))
         elif self._handshake.is_done:
-            # The property tells a JMS client that the close which follows belongs to this open.
+            # This property tells a JMS client that the open failed, and that a close will follow.
             failed = Map([(Symbol("amqp:connection-establishment-failed"), True)])
-            # Proton connects again only once a write has failed, so it must be sending heartbeats.
+            # Proton reconnects only after one of its writes fails. A short idle timeout makes it
+            # write heartbeats.
             opened = Open(self._gateway.node_name, idle_time_out=_IDLE_MS_MIN, properties=failed)
             self._socket.write(frames.encode(opened))
             error = conditions.refusal_of_open(problem, frames.FRAME_BYTES_MIN * 2 // 3)
@@ -172,7 +175,8 @@ class AmqpHandler:
     def disconnected(self) -> None:
         self.is_over = True
         self._gateway.access.leave(self)
-        self._reader = frames.Reader()  # We may live on in callbacks.
+        # Free the buffered input, since callbacks may keep us alive.
+        self._reader = frames.Reader()
         if self._connection is not None:
             self._connection.is_over = True
         while self._sessions:
@@ -191,7 +195,8 @@ class AmqpHandler:
         elif type(body) is Transfer:
             self._session_at(frame.channel, body).transfer(body, frame.payload)
         else:
-            self._publisher.submit()  # What the client sent keeps its order in the log.
+            # Earlier publishes must reach the log before this frame's effect.
+            self._publisher.submit()
             if isinstance(body, Close):
                 self._close(connection)
             elif isinstance(body, Begin):
@@ -247,7 +252,8 @@ class AmqpHandler:
             self._gateway.node_name,
             max_frame_size=frames.FRAME_BYTES_MAX,
             channel_max=CHANNEL_MAX,
-            idle_time_out=int(self._timeout_s * 500),  # Half, as section 2.4.5 advises.
+            # Advertise half of the real timeout, as section 2.4.5 advises.
+            idle_time_out=int(self._timeout_s * 500),
             offered_capabilities=_CAPABILITIES,
             properties=Map((Symbol(name), value) for name, value in _PROPERTIES.items()),
         )
@@ -266,13 +272,15 @@ class AmqpHandler:
         if begin.remote_channel is not None or (old is not None and not old.is_ending):
             raise violation("illegal-state", f"The begin on channel {channel} is out of turn.")
         if old is not None:
-            old.answer_end(None)  # Our channels mirror the client's, which has not waited.
+            # The node uses the client's channel numbers, and the client has reused this one without
+            # waiting for the node's end.
+            old.answer_end(None)
         self._sessions[channel] = Session(
             connection, self._publisher, channel, begin, lambda: self._sessions.pop(channel, None)
         )
 
     def _close(self, connection: Connection) -> None:
-        """The answer waits for the log, so that a clean close means that nothing is in doubt."""
+        """Answer only once the log has caught up, so a clean close leaves nothing in doubt."""
         self._is_closing = True
         for session in list(self._sessions.values()):
             session.stop()

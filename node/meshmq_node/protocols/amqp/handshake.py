@@ -1,4 +1,4 @@
-"""What comes before a connection's open: the protocol headers, and SASL (part 5)."""
+"""The handshake before an AMQP open: the protocol headers, and SASL (part 5 of the standard)."""
 
 from collections.abc import Callable
 
@@ -37,17 +37,19 @@ class Handshake:
     def __init__(
         self, gateway: Gateway, socket: ClientSocket, on_checked: Callable[[Problem | None], None]
     ) -> None:
-        """`on_checked` hears when a password has been checked."""
+        """`on_checked` is called after a password check, with the problem if it was wrong."""
         self._user = self._password = self._tenant = ""
         self._on_checked = on_checked
         self._is_waiting = False
         self.is_done = False  # Both ends have sent AMQP's own header.
         self.deferred_problem: Problem | None = (
-            None  # Why the password could not be judged in SASL.
+            # A temporary failure to check the password, which is reported in answer to the open.
+            None
         )
         self._gateway = gateway
         self._socket = socket
-        self._expected: type[Composite] | None = None  # None while a header is.
+        # The next SASL frame, or None while a protocol header is expected.
+        self._expected: type[Composite] | None = None
         self._has_passed_sasl = False
 
     def advance(self, reader: frames.Reader) -> None:
@@ -67,7 +69,7 @@ class Handshake:
                 self._check_plain(frame.body.response)
 
     def refuse(self, problem: Problem, *, retry: bool) -> None:
-        """Before the open there is no way to give a reason: only a code, or the header to use."""
+        """Refuse with a SASL code or the header to use, as no reason can precede the open."""
         if self._expected is not None:
             fault = _TEMPORARY_FAULT if retry else _PERMANENT_FAULT
             is_login = problem.code == LOGIN_FAILED.code
@@ -126,8 +128,8 @@ class Handshake:
         self._gateway.logins.check(self.credentials(self._tenant, ""), self._checked)
 
     def _checked(self, login: Login | Problem) -> None:
-        # Any other fault waits for the open, whose answer can explain it.
-        # Proton also takes every outcome of SASL but success as final, even a passing fault.
+        # Only wrong credentials fail SASL. Any other problem waits for the open, whose answer can
+        # explain it. Proton also treats every SASL failure as final, even one marked as temporary.
         if isinstance(login, Problem) and login.code == LOGIN_FAILED.code:
             self._on_checked(login)
         else:

@@ -1,4 +1,4 @@
-"""A link on which the client sends."""
+"""A link on which the client publishes: its credit, split messages, and their outcomes."""
 
 from collections.abc import Callable
 
@@ -31,8 +31,8 @@ from meshmq_node.protocols.amqp.performatives import (
 from meshmq_node.protocols.amqp.publisher import InboundDelivery, Publisher
 from meshmq_node.statemachine.access.rights import may_not_publish
 
-CREDIT = 4096  # With the messages that await their outcomes.
-_PARTIAL_BYTES_MAX = 64 * 2**20  # For a connection. Two of the largest messages fit.
+CREDIT = 4096  # The most that a link's credit and its unanswered messages add up to.
+_PARTIAL_BYTES_MAX = 64 * 2**20  # For a whole connection. Two of the largest messages fit.
 
 
 class InboundLink(Link):
@@ -41,12 +41,12 @@ class InboundLink(Link):
     ) -> None:
         super().__init__(channel, asked, forget)
         self._publisher = publisher
-        self._topic: str | None = None  # With none, each message has its own address.
+        self._topic: str | None = None  # If this is None, each message has its own address.
         self._reply_queue: ReplyQueue | None = None
         self._count = asked.initial_delivery_count or 0
         self._credit = 0
         self._unanswered = 0
-        self._first: Transfer | None = None  # Of the delivery that is coming in.
+        self._first: Transfer | None = None  # The first transfer of an unfinished delivery.
         self._partial = bytearray()
         self._bytes_max = self.connection.gateway.body_bytes_max + wire.FRAME_OVERHEAD_BYTES
 
@@ -184,7 +184,11 @@ class InboundLink(Link):
         )
 
     def send_outcome(self, first_id: int | None, count: int, problem: Problem | None) -> None:
-        """Tell the client what became of some messages. If it has settled them, only a refusal."""
+        """Send the outcome of `count` consecutive messages.
+
+        `first_id` is None if the client sent them settled. It then expects no outcome, so a refusal
+        is reported by detaching the link.
+        """
         self._unanswered -= count
         if first_id is not None:
             state = Accepted() if problem is None else Rejected(self.connection.error(problem))

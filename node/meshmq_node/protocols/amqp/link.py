@@ -10,7 +10,7 @@ from meshmq_node.protocols.amqp.performatives import SENDER, Attach, Detach, Flo
 
 
 class Link(ABC):
-    """Its handle is the same number at both ends."""
+    """One link. The node uses the same handle number for it as the client does."""
 
     def __init__(self, channel: Channel, asked: Attach, forget: Callable[["Link"], None]) -> None:
         """`forget` frees the link's handle, and is called once both ends have detached."""
@@ -19,7 +19,7 @@ class Link(ABC):
         self.handle = asked.handle
         self.name = asked.name
         self.role = not asked.role
-        self.is_attached = False  # Whether the client has had our attach.
+        self.is_attached = False  # Whether the node has sent its attach.
         self.is_stopped = False
         self.has_client_detached = False  # Whether the client has sent its detach.
         self._forget = forget
@@ -35,7 +35,7 @@ class Link(ABC):
 
     @abstractmethod
     def _release(self, done: Finished | None, *, is_closed: bool) -> None:
-        """Let go of what it holds, and call back once what its client did has taken effect."""
+        """Free the link's resources, and call `done` once the client's actions are committed."""
 
     def tick(self) -> None:
         return
@@ -52,7 +52,7 @@ class Link(ABC):
             done(None)
 
     def fail(self, problem: Problem) -> None:
-        """Refuse the link, or end it. Until the client answers, what it sends on it is ignored."""
+        """Refuse or end the link. Frames on it are ignored until the client detaches too."""
         if not self.is_stopped:
             self.stop()
             self.answer_detach(problem)

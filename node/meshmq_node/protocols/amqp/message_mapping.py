@@ -1,7 +1,7 @@
-"""Between AMQP messages and envelopes, by the table of docs/mapping.md.
+"""Maps AMQP messages to envelopes and back, by the table in docs/mapping.md.
 
-What a publisher sent is kept as a layout: its bytes, with a length in place of each piece of the
-body. So the bare message can be put together again, and the body is stored once.
+The envelope keeps what the publisher sent as a layout: its bytes, with a length in place of each
+piece of the body. So the bare message can be rebuilt exactly, and the body is stored only once.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ _OWN_PREFIX = "x-opt-meshmq-"
 _ID, _TOPIC, _DEAD_REASON, _DEAD_QUEUE = (
     Symbol(_OWN_PREFIX + each) for each in ("id", "topic", "dead-reason", "dead-queue")
 )
-# A JMS client says by these whether an address is a queue's (0, or 2 if temporary) or a topic's.
+# These annotations of a JMS client mark an address as a queue (0, or 2 if temporary) or a topic.
 _TO_KIND, _REPLY_KIND = Symbol("x-opt-jms-dest"), Symbol("x-opt-jms-reply-to")
 _TOPIC_KINDS = 1, 3
 _CHAR = 0x73
@@ -34,7 +34,10 @@ _layouts = msgspec.msgpack.Decoder(list[bytes | int])
 
 
 def to_envelope(message: bytes, topic: str | None, body_bytes_max: int) -> tuple[bytes, bool]:
-    """Also returns whether it is durable. With no topic, `to` says. Raises InvalidInput."""
+    """Return a message's envelope, and whether the message is durable. Raises InvalidInput.
+
+    If `topic` is None, the message's `to` property gives the topic.
+    """
     found = sections.split(message)
     if (body_bytes := sum(end - start for start, end in found.body)) > body_bytes_max:
         raise InvalidInput(body_too_large(body_bytes, body_bytes_max))
@@ -57,12 +60,14 @@ def _header_of(found: Sections, layout: bytes) -> envelope.Header:
     header, fields, annotations = found.header, found.properties, found.annotations
     reply_to = None
     if fields.reply_to:
-        with contextlib.suppress(InvalidInput):  # It may mean something to an AMQP consumer.
+        # An AMQP consumer still gets an invalid reply address, and may understand it.
+        with contextlib.suppress(InvalidInput):
             reply_to = topic_of(fields.reply_to, annotations.get(_REPLY_KIND) in _TOPIC_KINDS)
     expiry = None if header.ttl else fields.absolute_expiry_time
     properties = [_property(str(name), value) for name, value in found.application_properties]
     if isinstance(fields.subject, str) and annotations.get("x-opt-jms-msg-type") is not None:
-        properties.append(("JMSType", str(fields.subject)))  # Where a selector looks for it.
+        # Selectors look for it under this name.
+        properties.append(("JMSType", str(fields.subject)))
     return envelope.Header(
         tuple(properties),
         key=fields.group_id or None,
@@ -131,7 +136,7 @@ def _plain(value: Any) -> PropertyValue:
 
 
 def from_envelope(packed: bytes, stamp: Stamp, past: Past, now_ms: int) -> bytes:
-    """The message that a consumer gets. It never raises: what was accepted must be delivered."""
+    """Encode a message for a consumer. This never raises: what was accepted must be delivered."""
     header, body = envelope.header_of(packed), packed[envelope.body_start(packed) :]
     topic = envelope.topic_of(packed).decode()
     message_id = envelope.message_id(stamp.incarnation, stamp.index, stamp.ordinal)
@@ -163,7 +168,10 @@ def from_envelope(packed: bytes, stamp: Stamp, past: Past, now_ms: int) -> bytes
 
 
 def _original(header: envelope.Header, body: bytes) -> tuple[Sections, memoryview] | None:
-    """A native client can write any layout, so what comes of it is checked like any message."""
+    """Rebuild what an AMQP client published, or return None if the envelope has no valid layout.
+
+    A native client can write any layout, so the result is checked like any inbound message.
+    """
     if header.source_protocol != "amqp":
         return None
     try:

@@ -35,18 +35,18 @@ Outcome = Accepted | Rejected | Released | Modified
 
 _OUTCOMES = tuple(f"amqp:{name}:list" for name in ("accepted", "rejected", "released", "modified"))
 _CREDIT_MAX = 2**31 - 1
-_MESSAGE_NS = 15_000  # To translate one, and frame it.
+_MESSAGE_NS = 15_000  # The cost of mapping one message to AMQP and framing it.
 
 
 class OutboundLink(Link):
     def __init__(self, channel: Channel, asked: Attach, forget: Callable[[Link], None]) -> None:
         super().__init__(channel, asked, forget)
         self.credit = 0
-        self.is_settled = asked.snd_settle_mode == SETTLED  # Its messages go out settled.
+        self.is_settled = asked.snd_settle_mode == SETTLED  # Send messages pre-settled.
         self._feed = Feed(self)
         self._count = 0
         self._is_draining = False
-        self._drains = 0  # An answer from the feed counts only for the latest.
+        self._drains = 0  # Numbers the requests to the feed, so that a stale answer is ignored.
         self._owes_flow = False
         self._message_bytes_max = asked.max_message_size
         self._mode = asked.snd_settle_mode, asked.rcv_settle_mode
@@ -80,7 +80,7 @@ class OutboundLink(Link):
             self.fail(error.problem)
 
     def accept(self, source: Source) -> None:
-        """The feed is in effect, and this describes it."""
+        """Answer the client's attach, now that the feed that `source` describes has started."""
         if self.is_stopped:
             return
         self.is_settled |= not self._feed.takes_outcomes and self._mode[0] != UNSETTLED
@@ -115,7 +115,10 @@ class OutboundLink(Link):
         self._send_owed_flow()
 
     def _send_owed_flow(self) -> None:
-        """A flow counts the messages that wait for the session's window, so it follows them."""
+        """Send a flow that is owed, unless this link has messages waiting for the session's window.
+
+        The flow's delivery count includes those messages, so it must not overtake them.
+        """
         is_behind = self.channel.pending is not None and self.channel.pending.link is self
         if self._owes_flow and not is_behind and not self.is_stopped:
             self._owes_flow = False
@@ -128,7 +131,7 @@ class OutboundLink(Link):
     def send(
         self, messages: Iterable[tuple[bytes, Stamp, Past]], epoch: int = 0, sequence: int = 0
     ) -> None:
-        """Call only while it has room, with no more messages than it has credit."""
+        """Send messages. Call this only while `has_room`, and with no more than `credit`."""
         now_ms = self.connection.gateway.wall_ms
         encoded = [message_mapping.from_envelope(*each, now_ms) for each in messages]
         self.connection.gateway.count_delivery(len(encoded) * _MESSAGE_NS)
@@ -144,14 +147,14 @@ class OutboundLink(Link):
         self.channel.dispatch(self, encoded, epoch, sequence)
 
     def sent(self, epoch: int, start: int, end: int) -> None:
-        """The session has written the whole of these messages."""
+        """Note that the messages from sequence `start` up to `end` have been written in full."""
         if self.is_settled and start < end:
             self._feed.settle(epoch, MessageDisposition.ACK, (start, end), None)
         self._send_owed_flow()
 
     @staticmethod
     def is_decided(disposition: Disposition) -> bool:
-        """Raises Refused."""
+        """Whether a disposition settles its deliveries or gives an outcome. Raises Refused."""
         if isinstance(disposition.state, TransactionalState):
             raise no_transactions()
         return disposition.settled or isinstance(disposition.state, Outcome)
@@ -163,7 +166,8 @@ class OutboundLink(Link):
             if problem is not None and problem.code == "outcome-unknown":
                 self.connection.fail(problem)
                 return
-            # After a change of epoch the message is another's, whatever this client made of it.
+            # If the queue refused the settlement, as after a change of epoch, the message now
+            # belongs to another consumer. The answer is then `released`, whatever the client asked.
             state = Released() if problem else Rejected() if type(outcome) is Rejected else outcome
             ids = run.start % SERIAL, (run.end - 1) % SERIAL
             self.channel.send(Disposition(SENDER, *ids, True, state))

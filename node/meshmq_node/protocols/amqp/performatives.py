@@ -1,4 +1,7 @@
-"""What frames hold (parts 2 to 5 of the specification). Trailing fields of no use are left out."""
+"""The performatives that frames carry, and their fields' types (parts 2 to 5 of the standard).
+
+Trailing fields that the node never uses are left out.
+"""
 
 from meshmq_node.protocols.amqp.composites import (
     Anything,

@@ -62,7 +62,8 @@ def _answer(
     connection: Connection, deliveries: deque[InboundDelivery], outcomes: list[Outcome] | Problem
 ) -> None:
     if isinstance(outcomes, Problem):
-        # No outcome of AMQP's says "unknown". A delivery that is never settled does.
+        # AMQP has no outcome that means "unknown". Closing the connection with the deliveries still
+        # unsettled tells the client exactly that.
         connection.fail(outcomes)
     elif not connection.is_over:
         for outcome in outcomes:
@@ -71,7 +72,7 @@ def _answer(
 
 
 def _send_outcomes(deliveries: list[InboundDelivery], problem: Problem | None) -> None:
-    """One disposition serves for as many as follow each other on a link."""
+    """Send one disposition for each run of consecutive deliveries on the same link."""
     start = 0
     for end, (link, last) in enumerate(deliveries, 1):
         following = InboundDelivery(link, None if last is None else last + 1)

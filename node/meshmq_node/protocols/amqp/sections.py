@@ -23,7 +23,8 @@ HEADER, DELIVERY_ANNOTATIONS, ANNOTATIONS, PROPERTIES, APPLICATION_PROPERTIES = 
 DATA, SEQUENCE, VALUE, FOOTER = range(0x75, 0x79)
 
 SECTIONS_MAX = 1000
-# A body is opaque to the broker, and reading a large one value by value would stall the node.
+# Only messages up to this size have their body's encoding checked. The broker has no use for a
+# body's values, and decoding a large one would stall the node.
 _CHECKED_BYTES_MAX = 65_536
 _BINARY, _STRING, _LIST, _NULL = (0xA0, 0xB0), (0xA1, 0xB1), (0x45, 0xC0, 0xD0), 0x40
 _NAMES = (
@@ -66,7 +67,7 @@ class Sections:
     properties: Properties = field(default_factory=Properties)
     application_properties: Map = field(default_factory=Map)
     bare_start: int = 0  # The bare message and the footer run from here to the end.
-    body: list[tuple[int, int]] = field(default_factory=list)  # Where its bytes lie.
+    body: list[tuple[int, int]] = field(default_factory=list)  # Its spans in the message.
     is_text: bool = False
     is_encoded: bool = False  # The body is not bytes or text, so its spans are whole sections.
 

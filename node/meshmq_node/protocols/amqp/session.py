@@ -1,4 +1,4 @@
-"""A session: its links, its windows, and the deliveries that it has sent."""
+"""An AMQP session: it attaches links, and passes each of the client's frames to its link."""
 
 from collections.abc import Callable
 
@@ -23,7 +23,7 @@ from meshmq_node.protocols.amqp.performatives import (
 from meshmq_node.protocols.amqp.publisher import Publisher
 from meshmq_node.statemachine import problems
 
-LINKS_MAX = 10_000  # On a connection.
+LINKS_MAX = 10_000  # For a whole connection, and not for each session.
 _NAME_CHARACTERS_MAX = 1024
 
 
@@ -119,7 +119,8 @@ class Session:
             raise invalid("field", f"A link's name may have {_NAME_CHARACTERS_MAX:,} characters.")
         if asked.snd_settle_mode > MIXED or asked.rcv_settle_mode > 1:
             raise invalid("field", "A link's snd-settle-mode or rcv-settle-mode is unknown.")
-        # A client need not wait for the answer to its detach, but that must come before this one's.
+        # A client may attach again without waiting for the answer to its detach. That answer must
+        # still be sent before the answer to this attach.
         for old in (
             self._links.get(asked.handle),
             self._detaching.get((asked.name, not asked.role)),
@@ -128,7 +129,7 @@ class Session:
                 raise violation("handle-in-use", f"Handle {asked.handle} has a link already.")
             if old is not None:
                 old.answer_detach(None)
-        # Even a refused link lasts until its client lets go.
+        # A refused link counts too, because it holds its handle until the client detaches it.
         if self._connection.links >= LINKS_MAX:
             raise Refused(problems.too_many("links on a connection", LINKS_MAX))
         link: Link

@@ -64,7 +64,10 @@ def _subscribe(
 
 
 def resume_subscription(link: FeedLink) -> Feed:
-    """With no source, a client asks for the durable subscription of its link's name."""
+    """Resume the durable subscription that is named after the link. Raises Refused.
+
+    A client asks for this by attaching with no source.
+    """
     login = link.connection.login
     name = addresses.endpoint_name(login.client_id, link.name)
     if (settings := link.connection.gateway.queries.queue_settings(login.tenant, name)) is None:
@@ -81,7 +84,7 @@ def resume_subscription(link: FeedLink) -> Feed:
 
 
 def _check(asked: Source) -> None:
-    """A client that does not read the answer would rely on what does not happen."""
+    """Refuse unsupported options, since a client may not notice that they were ignored."""
     if asked.distribution_mode not in (None, "move", "copy"):
         message = f"The distribution-mode {quoted(str(asked.distribution_mode))} is unknown."
         raise unsupported("distribution-mode", message, "Use move, or copy to browse.")

@@ -13,7 +13,7 @@ Owner = TypeVar("Owner")
 class Run(Generic[Owner]):
     """Deliveries whose ids and whose sequences in a queue both count up by one."""
 
-    start: int  # A delivery id, before it wraps.
+    start: int  # The first delivery id, counted without wrapping around.
     end: int
     owner: Owner
     epoch: int
@@ -29,14 +29,14 @@ class Run(Generic[Owner]):
 
 
 class Unsettled(Generic[Owner]):
-    """In runs, so that settling costs by the runs that it meets, however wide its range."""
+    """Keeps deliveries as runs, so that settling a range costs by its runs and not by its width."""
 
     def __init__(self) -> None:
         self._runs: list[Run[Owner]] = []
         self._kept = 0
 
     def __len__(self) -> int:
-        """In runs."""
+        """Return the number of runs, and not of deliveries."""
         return len(self._runs)
 
     def add(self, delivery: int, owner: Owner, epoch: int, sequence: int) -> None:
@@ -58,7 +58,7 @@ class Unsettled(Generic[Owner]):
         return [each.part(start, end) for each in met]
 
     def prune(self, is_wanted: Callable[[Owner], bool]) -> None:
-        """It looks only once the runs have doubled, so that it is cheap to call often."""
+        """Drop the runs of unwanted owners. This scans only once the runs have doubled."""
         if len(self._runs) > 2 * self._kept:
             self._runs = [each for each in self._runs if is_wanted(each.owner)]
             self._kept = len(self._runs)

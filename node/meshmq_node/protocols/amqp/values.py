@@ -1,6 +1,9 @@
-"""The type system of AMQP 1.0 (part 1 of the specification).
+"""Encodes and decodes the type system of AMQP 1.0 (part 1 of the specification).
 
 None, bool, str, bytes and list stand for themselves, int for a long, and float for a double.
+
+The codec is written here and not taken from Qpid Proton, which is a C extension: a node must bound
+the nesting and the counts in untrusted input, and find where a body lies without decoding it.
 """
 
 import struct
@@ -46,7 +49,7 @@ class Symbol(str): ...
 
 
 class Map(tuple[tuple[Any, Any], ...]):
-    """Pairs, because a key may be of any type, and because nothing then hashes a client's keys."""
+    """A map, kept as pairs so that a key may be of any type, and is never hashed."""
 
     def get(self, key: object) -> Any:
         return next((value for each, value in self if each == key), None)
@@ -64,7 +67,7 @@ class Described:
 
 @dataclass(frozen=True, slots=True)
 class Opaque:
-    """A decimal, a char or a UUID, as it was written."""
+    """A decimal, a char or a UUID, kept as its type code and undecoded bytes."""
 
     code: int
     data: bytes
@@ -97,7 +100,7 @@ _WIDEST = {kind: code for code, (kind, _) in _NUMBERS.items()}
 _WIDEST |= {type(None): 0x40, bytes: 0xB0, str: 0xB1, Symbol: 0xB3}
 _WIDEST |= {list: 0xD0, Map: 0xD1, Array: 0xF0}
 _SIZED = {0xA0, 0xA1, 0xA3, 0xB0, 0xB1, 0xB3, 0xC0, 0xC1, 0xD0, 0xD1, 0xE0, 0xF0}
-_WIDE = 0x10  # In a code of those, this bit means that sizes and counts take four bytes, not one.
+_WIDE = 0x10  # In a `_SIZED` code, this bit means that sizes and counts take four bytes, not one.
 
 
 def malformed(fault: str) -> InvalidInput:
@@ -144,7 +147,8 @@ def _value(data: bytes, at: int, depth: int) -> tuple[Any, int]:
     if code := data[at]:
         return _content(data, at + 1, code, depth)
     descriptor, at = _value(data, at + 1, _deeper(depth))
-    # A described list is one level, as its sender sees it. A chain of descriptors is many.
+    # A described list counts as one level of nesting, as it does for its sender. In a chain of
+    # descriptors, each counts as a level.
     value, at = _value(data, at, depth if data[at] else depth + 1)
     return Described(descriptor, value), at
 
@@ -208,7 +212,7 @@ def _elements(data: bytes, at: int, count: int, depth: int) -> tuple[list[Any], 
 
 
 def encode(value: Any) -> bytes:
-    """In the shortest form, but for an array's elements."""
+    """Encode a value in its shortest form. The elements of an array take their widest form."""
     kind = type(value)
     if value is None:
         return b"\x40"

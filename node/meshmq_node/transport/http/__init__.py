@@ -1,1 +1,4 @@
-"""What every HTTP route shares: limits, logins, errors, and messages as headers."""
+"""What every HTTP route shares: limits, logins, errors, and messages as headers.
+
+Start with `web.py`, which builds the application, and then read `auth.py`.
+"""

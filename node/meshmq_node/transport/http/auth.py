@@ -1,4 +1,4 @@
-"""What every HTTP request passes before its route: its origin, its login, and its role."""
+"""HTTP auth: checks each request's origin, login and role before it reaches its route."""
 
 import asyncio
 import base64
@@ -38,12 +38,13 @@ _LOGIN_S_MAX = 15.0
 
 
 def origin_check(gateway: Gateway, own_host: str) -> Middleware:
-    """It goes before all else, WebSockets included."""
+    """Refuse requests from other sites' web pages. Put this first, even before WebSockets."""
 
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
         is_open, headers = gateway.logins.is_open, request.headers
-        # Its protocol has a login of its own, which no browser fills in unasked.
+        # A WebSocket protocol has its own login, which a browser never supplies automatically. A
+        # browser does supply a client certificate, so a request with one is not exempt.
         is_exempt = (
             not is_open
             and (request.path in ("/", "/mqtt", "/amqp") or websockets.is_upgrade(request))
@@ -74,7 +75,8 @@ def login_check(gateway: Gateway, cookies: Cookies) -> Middleware:
             await limits.wait_for_scheduler(request)
             return await handler(request)
         login = request[LOGIN] = await log_in(gateway, cookies, request)
-        if login.method == METRICS_TOKEN:  # Only a scrape gets one, and it has no user to watch.
+        # This token works only for /metrics, and has no user whose rights could change.
+        if login.method == METRICS_TOKEN:
             return await handler(request)
         if gateway.queries.has_tenant(login.tenant):
             limits.throttle_for(request).set_tenant(login.tenant)
@@ -120,7 +122,10 @@ def _is_anonymous_handshake(request: web.Request) -> bool:
 
 @contextlib.contextmanager
 def _registered(gateway: Gateway, request: web.Request, login: Login) -> Iterator[None]:
-    """A stream or a long poll ends with its login, and counts as a connection."""
+    """Register a running request. A stream or long poll counts as a connection.
+
+    Such a request is cut off if its login ends.
+    """
 
     def end(_: Problem) -> None:
         if is_long_lived and request.transport is not None:
@@ -183,7 +188,7 @@ def credentials(request: web.Request) -> Credentials:
 
 
 def _user_and_password(request: web.Request) -> tuple[str, str]:
-    """A token is a password with no user."""
+    """Return the user and the password of a request. A token is a password with no user."""
     scheme, _, rest = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "basic":
         return _basic(rest)
@@ -191,7 +196,8 @@ def _user_and_password(request: web.Request) -> tuple[str, str]:
     if not is_publishing(request):
         return "", token
     token = token or request.query.get(ACCESS_TOKEN, "")
-    # Many senders of webhooks can only be given a fixed token, so a login may stand for one.
+    # Many senders of webhooks can only be given a fixed token, so "user:password" is accepted as
+    # one.
     user, colon, password = token.partition(":")
     return (user, password) if colon and not token_in(token) else ("", token)
 
@@ -200,10 +206,11 @@ def _basic(encoded: str) -> tuple[str, str]:
     try:
         raw = base64.b64decode(encoded)
     except ValueError:
-        return "", encoded  # Not taken for no credentials at all, which might be let in.
+        # Empty credentials might be let in as anonymous, so return some that will fail.
+        return "", encoded
     try:
         text = raw.decode()
     except UnicodeError:
-        text = raw.decode("latin-1")  # What many HTTP libraries still send.
+        text = raw.decode("latin-1")  # Many HTTP libraries still send this encoding.
     user, _, password = text.partition(":")
     return user, password

@@ -9,7 +9,8 @@ from aiohttp.http_exceptions import BadHttpMessage, HttpProcessingError, LineToo
 from meshmq.errors import Problem
 from meshmq_node.transport.http.web import error_response
 
-# A directory that lists a user's groups issues tokens of tens of kilobytes.
+# This is large because an identity provider that lists a user's groups issues tokens of tens of
+# kilobytes.
 _LINE_BYTES_MAX = 2**16
 _HEADERS_MAX = 128
 _HEAD_BYTES_MAX = 2**20
@@ -30,18 +31,21 @@ class HttpConnection(web.RequestHandler):
         super().__init__(
             server,
             loop=asyncio.get_running_loop(),
-            access_log=None,  # type: ignore[arg-type]  # Documented, but not in the annotation.
+            access_log=None,  # type: ignore[arg-type]  # None is documented, but not annotated.
             auto_decompress=False,  # Bodies are opaque, so one that is compressed stays so.
             keepalive_timeout=_IDLE_S_MAX,
             max_line_size=_LINE_BYTES_MAX,
             max_field_size=_LINE_BYTES_MAX,
             max_headers=_HEADERS_MAX,
         )
-        self._body: StreamReader | None = None  # Of the latest request.
+        self._body: StreamReader | None = None  # The body of the latest request.
         self._head_bytes = 0
 
     def data_received(self, data: bytes) -> None:
-        """aiohttp limits each line but not their sum, so count the bytes that yield nothing."""
+        """Limit the size of a request's head, as aiohttp limits each line but not their sum.
+
+        Bytes count towards the head if they yield neither a new request nor more of a body.
+        """
         body = self._body
         body_bytes = 0 if body is None else body.total_bytes
         requests = self._request_count
@@ -55,7 +59,8 @@ class HttpConnection(web.RequestHandler):
         if self._head_bytes <= _HEAD_BYTES_MAX:
             return
         if body is None or body.is_eof():
-            # No head may hold a zero, so the parser fails, and the answer is sent in its turn.
+            # A zero byte is invalid in a head, so the parser fails, and aiohttp sends the error
+            # after its answers to earlier requests.
             super().data_received(b"\0")
         else:
             self.force_close()  # These are the trailers of a chunked body.

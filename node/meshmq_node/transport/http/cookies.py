@@ -1,7 +1,7 @@
-"""The console's login, as a signed cookie. No node stores it, so any node of the site takes it.
+"""The console's login, as a signed cookie. No node stores it, so any node of the site accepts it.
 
-The key holds what the password was checked against, so retiring that password ends the session,
-and no user's cookie is of any help in guessing another's password.
+The signing key includes the user's password hash, or the operator's password. So retiring that
+password ends the session, and one user's cookie is of no help in guessing another's password.
 """
 
 import hmac
@@ -18,14 +18,15 @@ from meshmq_node.gateway.security.login import NOT_CAUGHT_UP, OLD_ADMIN_PROOF, L
 from meshmq_node.statemachine.access.users import ADMIN
 
 LIFE_MS = 12 * 3_600_000
-TOKEN_PREFIX = "token:"  # An OAuth token is its own proof, so its cookie only carries it.
+# A cookie that holds an OAuth token is not signed, since the token is checked on each request.
+TOKEN_PREFIX = "token:"
 VALUE_CHARACTERS_MAX = 32_000
 
-_PART_CHARACTERS_MAX = 4000  # Browsers drop a longer cookie in silence.
+_PART_CHARACTERS_MAX = 4000  # Browsers silently drop a longer cookie.
 
 ENDED = Problem("login-failed", "The session has ended.", "Log in again.")
 
-_Claim = tuple[str, str, int]  # The tenant, the user, and when it ends.
+_Claim = tuple[str, str, int]  # The tenant, the user, and the expiry time in ms.
 
 
 class _CoreAsGateway:
@@ -45,9 +46,10 @@ class _CoreAsGateway:
 
 class Cookies:
     def __init__(self, gateway: Any, settings: Callable[[], Settings]) -> None:
-        """`settings` has the secrets as they are now, since they may be changed while running."""
+        """`settings` returns the current secrets, which may be changed while the node runs."""
         gateway = gateway if hasattr(gateway, "site_name") else _CoreAsGateway(gateway)
-        # A browser sends a cookie to every port of a host, where several sites may be.
+        # The name includes the site, since a browser sends a cookie to every port of a host, and
+        # one host may serve several sites.
         self.name = f"meshmq-{gateway.site_name}"
         extra = range(1, VALUE_CHARACTERS_MAX // _PART_CHARACTERS_MAX)
         self.part_names = [self.name, *(f"{self.name}~{number}" for number in extra)]
@@ -64,7 +66,7 @@ class Cookies:
         return "".join(sent.get(name, "") for name in self.part_names)
 
     def sign(self, login: Login) -> str:
-        """For a login by password."""
+        """Return the cookie for a login that was made with a password."""
         claim = login.tenant, login.user, self._gateway.wall_ms + LIFE_MS
         text = urlsafe_b64encode(msgspec.json.encode(claim)).decode().rstrip("=")
         proof = str(login.proof)
@@ -74,7 +76,7 @@ class Cookies:
         return f"{text}.{self._signature(text, proof)}"
 
     def open(self, cookie: str, tenant: str, client_id: str) -> Login | Problem:
-        """`tenant` is the one that the request names, if any."""
+        """Verify a cookie, and return its login. `tenant` is the one in the request, if any."""
         text, _, signature = cookie.partition(".")
         if (claim := _claim_in(text)) is None:
             return ENDED
@@ -90,9 +92,11 @@ class Cookies:
         return Login(home, user, client_id, user, False, "password", proof, end_ms)
 
     def password_behind(self, cookie: str) -> str | None:
-        """With no secret in the key, to forge the operator's cookie is to guess its password.
+        """Return the password attempt that an operator's cookie amounts to, if it is one.
 
-        Returns that password if such a cookie is sound, and else a wrong one. None is no guess.
+        If the node has no secret, the key depends only on the operator's password, so forging the
+        cookie is a way to guess it. The caller therefore passes the result through the usual limits
+        on guessing. A valid cookie gives the right password, and any other a wrong one.
         """
         settings, (text, _, signature) = self._settings(), cookie.partition(".")
         if settings.secret or not settings.admin_password:

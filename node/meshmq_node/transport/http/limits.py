@@ -1,4 +1,4 @@
-"""HTTP requests take their turns, and their share of memory, like any other client's work."""
+"""Makes HTTP requests share the event loop and the memory budget like any other client's work."""
 
 import asyncio
 
@@ -10,7 +10,7 @@ from meshmq_node.base.memory import NO_MEMORY
 from meshmq_node.transport.throttle import Throttle, throttle_of
 from meshmq_node.transport.throttles import NO_FILES
 
-READ_COST_S = 0.00015  # Of starting a request's handler, which happens after the read.
+READ_COST_S = 0.00015  # The cost of starting a request's handler, which follows the read.
 
 _THROTTLE = web.RequestKey("throttle", Throttle)
 _HEALTH_PATHS = "/healthz", "/readyz", "/metrics"
@@ -48,7 +48,7 @@ def throttle_for(request: web.Request) -> Throttle:
 
 
 async def wait_for_scheduler(request: web.Request, cost_s: float = _REQUEST_COST_S) -> None:
-    """Wait until the request's tenant may have so much of the event loop."""
+    """Wait until the request's tenant may use `cost_s` seconds of the event loop."""
     throttle = throttle_for(request)
     reads, turn = throttle.throttles.reads, asyncio.Event()
 
@@ -61,7 +61,7 @@ async def wait_for_scheduler(request: web.Request, cost_s: float = _REQUEST_COST
 
 
 async def reserve_body(request: web.Request, held: int, wanted: int) -> None:
-    """Wait for room for a body, which is the request's until it is answered. Raises MeshMQError."""
+    """Wait for memory for a body, held until the request is answered. Raises MeshMQError."""
     throttle = throttle_for(request)
     if throttle.reserve(held, wanted):
         return

@@ -1,4 +1,4 @@
-"""A message's header as HTTP headers, and back. No I/O."""
+"""Maps a message's header to HTTP headers, and back. No I/O."""
 
 import re
 from collections.abc import Iterable
@@ -68,7 +68,7 @@ class _Fields(dict[str, str]):
         return header_values.read_text(name, self[name]) if name in self else None
 
     def verbatim(self, name: str) -> str | None:
-        """For the headers whose syntax is HTTP's own, and so has no escapes."""
+        """Read a header whose syntax is HTTP's own, and which therefore has no %XX escapes."""
         return (
             header_values.read_text(name, self[name].replace("%", "%25")) if name in self else None
         )
@@ -109,7 +109,7 @@ def read(lines: Iterable[tuple[str, str]]) -> PublishOptions:
 def _classify(
     lines: Iterable[tuple[str, str]],
 ) -> tuple[_Fields, list[tuple[str, PropertyValue]], bytes]:
-    """Also returns which of the properties are text by a type that the publisher gave."""
+    """Split headers into known fields, properties, and marks for those explicitly typed as text."""
     fields = _Fields()
     properties: list[tuple[str, PropertyValue]] = []
     is_typed_text: list[bool] = []
@@ -118,7 +118,8 @@ def _classify(
         lower, written = name.lower(), written.strip(" \t")
         if known := _KNOWN.get(lower):
             if known == "Content-Encoding" and known in fields:
-                fields[known] += f", {written}"  # A list, which HTTP lets a sender split.
+                # HTTP lets a sender split a list over several lines.
+                fields[known] += f", {written}"
             elif fields.setdefault(known, written) != written:
                 raise refusal(known, "is given twice, with different values", "Leave one out.")
         elif lower.startswith(_PROPERTY_PREFIX.lower()):
@@ -144,7 +145,11 @@ def _classify(
 def _trace_context(
     context: dict[str, list[str]], properties: list[tuple[str, PropertyValue]]
 ) -> list[tuple[str, PropertyValue]]:
-    """A proxy may have added it, so it yields to the publisher's own, and refuses no message."""
+    """Return the W3C trace headers as properties.
+
+    A proxy may have added them. So the publisher's own properties take precedence, and a malformed
+    value is dropped instead of causing the message to be refused.
+    """
     if len(context.get("traceparent", ())) != 1 or any(
         name in _TRACE_CONTEXT for name, _ in properties
     ):
@@ -184,11 +189,11 @@ def topic_at(kind: str, name: str) -> str:
 
 
 def path_of(topic: str) -> str:
-    """Where to POST, to publish on a topic."""
+    """Return the path to which a client would POST to publish on a topic."""
     name = topic.removeprefix(topics.QUEUE_PREFIX)
     path = mapping.escape(name, _UNSAFE_IN_PATH)
     if {".", ".."} & set(name.split("/")):
-        path = path.replace("/", "%2F")  # Else clients would tidy those levels away.
+        path = path.replace("/", "%2F")  # Otherwise HTTP clients would normalize those levels away.
     return f"/TOPIC/{path}" if name == topic else f"/QUEUE/{path}"
 
 

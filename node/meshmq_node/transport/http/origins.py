@@ -1,4 +1,4 @@
-"""Keeps web pages from using a browser to reach the node."""
+"""Stops other sites' web pages from using a visitor's browser to reach the node."""
 
 import ipaddress
 import re
@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 from meshmq.errors import Problem, quoted
 
 _SAME = ("same-origin", "none")
-# A sender of CloudEvents 1.0.1 names itself so. A browser always writes a scheme, or else "null".
+# A CloudEvents 1.0.1 sender gives a bare DNS name as its Origin. A browser never does: it always
+# writes a scheme, or else "null".
 _DNS_NAME = re.compile(r"(?!null$)[\w*.-]+", re.IGNORECASE)
 
 
@@ -21,9 +22,10 @@ def is_webhook_sender(headers: Mapping[str, str]) -> bool:
 def refusal(
     headers: Mapping[str, str], own_host: str, *, is_open: bool, is_page: bool
 ) -> Problem | None:
-    """`is_page`: the request is for a page, to which another site may link.
+    """Return why a request is refused, if it is. `is_page` allows a link from another site.
 
-    A page can point its own name at 127.0.0.1, so a node that needs no login checks the name too.
+    A page can point its own DNS name at 127.0.0.1, so a node that needs no login (`is_open`) also
+    checks the Host header.
     """
     host, origin = headers.get("Host", ""), headers.get("Origin")
     if is_open and host and not is_loopback(name := _name_in(host)) and name != own_host.lower():

@@ -20,7 +20,8 @@ from meshmq_node.transport.http.origins import is_webhook_sender
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 LOGIN = web.RequestKey("login", Login)
-# A sender can take as long over a body as it likes, and may have lost its rights by the end.
+# Checks the login again after the body is read, since a slow sender may have lost its rights by
+# then.
 CHECK_AGAIN = web.RequestKey[Callable[[], None]]("check-again")
 OUTCOME = web.RequestKey("outcome", str)  # For the audit log, if there is more to say than "done".
 ACCESS_TOKEN = "access_token"  # The parameter in which a webhook's sender may put its token.
@@ -81,7 +82,10 @@ def application(logins: Middleware) -> web.Application:
 
 
 def _hide_malformed_request(record: logging.LogRecord) -> bool:
-    """aiohttp logs it as a fault of ours, and quotes the bad line, which may hold a password."""
+    """Make aiohttp's error about a malformed request a warning, without the line that it quotes.
+
+    That line may hold a password, and the fault is the client's and not the node's.
+    """
     error = record.exc_info[1] if record.exc_info else None
     if isinstance(error, HttpProcessingError | web.RequestPayloadError):
         record.msg, record.args, record.exc_info = "refused a malformed HTTP request", (), None
@@ -102,14 +106,14 @@ def error_response(problem: Problem, status: int | None = None) -> web.Response:
     if status == 401:
         response.headers["WWW-Authenticate"] = 'Basic realm="MeshMQ", charset="UTF-8"'
     elif status == 429 or problem.code == "overloaded":
-        response.headers["Retry-After"] = "1"  # Allowances are renewed within a second.
+        response.headers["Retry-After"] = "1"  # Rate limits are renewed within a second.
     return response
 
 
 @web.middleware
 async def _known_parameters(request: web.Request, handler: Handler) -> web.StreamResponse:
     if (unserved := request.match_info.http_exception) is not None:
-        raise unserved  # That is the cause, whatever the parameters.
+        raise unserved  # Report a wrong path or method before any wrong parameter.
     own = request.app[_OWN_PARAMETERS].get(request.match_info.handler)
     if own or request.method not in ("GET", "HEAD"):
         _check_parameters(request, own or _PARAMETERS)
@@ -140,7 +144,7 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
 
 
 def _check_parameters(request: web.Request, known: tuple[str, ...]) -> None:
-    """Were a mistyped `tenant` ignored, the request would act on the default one."""
+    """Refuse unknown parameters, or a misspelt `tenant` would act on the default tenant."""
     # The webhook specification of CloudEvents lets a sender add parameters of its own.
     is_webhook = ACCESS_TOKEN in known and (
         ACCESS_TOKEN in request.query or is_webhook_sender(request.headers)
@@ -157,12 +161,15 @@ def _is_misspelt(name: str, known: tuple[str, ...]) -> bool:
 
 
 def is_publishing(request: web.Request) -> bool:
-    """Whether its route publishes, or is the handshake that a webhook's sender makes first."""
+    """Whether a request publishes, or is the handshake that a webhook's sender makes first."""
     return ACCESS_TOKEN in request.app[_OWN_PARAMETERS].get(request.match_info.handler, ())
 
 
 def is_console(request: web.Request) -> bool:
-    """A cookie counts only with this header, which no other site's page can have a browser send."""
+    """Whether the console sent a request. Only then is a cookie accepted.
+
+    Another site's page cannot make a browser send this header.
+    """
     return request.headers.get("X-Requested-With") == "MeshMQ"
 
 
@@ -171,7 +178,7 @@ def login_of(request: web.Request) -> Login:
 
 
 def path_after(request: web.Request, levels: int) -> str:
-    """The rest of the path, decoded once. Bytes that are not UTF-8 are left for checks to name."""
+    """Return the rest of the path, decoded once. Invalid UTF-8 is kept for checks to report."""
     raw = request.rel_url.raw_path.split("/", levels + 1)[-1]
     return unquote(raw, errors="surrogateescape")
 
@@ -186,7 +193,7 @@ async def read_body(
         await limits.reserve_body(request, min(request.content.total_bytes, declared), declared)
     if request.headers.get("Expect", "").lower() == "100-continue":
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        request.writer.output_size = 0  # Else aiohttp takes the response for begun.
+        request.writer.output_size = 0  # Otherwise aiohttp thinks that the response has begun.
     pieces: list[bytes] = []
     size = 0
     try:
@@ -209,11 +216,13 @@ async def read_body(
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
         raise invalid("body", "The body was cut short or malformed. Nothing was stored.") from None
     finally:
-        pieces.clear()  # The stream keeps its error, and so this frame, until a collection.
+        # The stream's error refers to this frame, and would keep the pieces until a garbage
+        # collection.
+        pieces.clear()
 
 
 async def _leave_to_handler(request: web.Request) -> None:
-    """aiohttp would invite the body at once. `read_body` does, after the login and the length."""
+    """Stop aiohttp from sending 100 Continue. `read_body` does, after checking login and length."""
 
 
 def route(method: str, path: str, handler: Handler) -> web.RouteDef:
@@ -228,7 +237,7 @@ def add_strict_route(
     handler: Handler,
     parameters: tuple[str, ...],
 ) -> None:
-    """It takes only these parameters, and only this method: a GET answers no HEAD."""
+    """Add a route that accepts only these parameters and this method, so a GET serves no HEAD."""
     resource = app.router.add_resource(path) if isinstance(path, str) else path
     resource.add_route(method, handler, expect_handler=_leave_to_handler)
     app[_OWN_PARAMETERS][handler] = parameters

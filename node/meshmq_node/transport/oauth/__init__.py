@@ -1,1 +1,1 @@
-"""Checks clients' OAuth tokens against the keys that their issuer publishes."""
+"""Checks clients' OAuth tokens against their issuer's public keys. Start with `tokens.py`."""

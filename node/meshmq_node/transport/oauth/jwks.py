@@ -1,4 +1,7 @@
-"""An issuer's public keys (its JWKS): fetching them, and keeping them fresh in the background."""
+"""Fetches an issuer's public keys (its JWKS), and keeps them fresh in the background.
+
+PyJWT's own JWKS client is not used because it blocks, and fetches while a login waits for it.
+"""
 
 import asyncio
 import contextlib
@@ -28,10 +31,12 @@ _KEYS_MAX = 100
 _REDIRECTS = 301, 302, 303, 307, 308
 _REDIRECTS_MAX = 3
 _FETCH_S_MAX = 10.0
-_FETCH_GAP_S = 1.0  # Anyone can name an unknown key, and must not make us flood the issuer.
+# The least time between fetches. Anyone can send a token with an unknown key, and that must not
+# make the node flood the issuer.
+_FETCH_GAP_S = 1.0
 _RETRY_GAP_S_MAX = 60.0
 _REFRESH_S = 300.0
-# Whoever can block the way to the issuer must not keep a withdrawn key in use for ever.
+# Keys expire after this, so that blocking access to the issuer cannot keep a withdrawn key in use.
 _STALE_S_MAX = 86_400.0
 
 
@@ -71,9 +76,10 @@ class KeySource:
 
     @property
     def keys(self) -> Keys | None:
-        """None if there are none to go by. It stays the same list until the keys change."""
+        """The usable keys, or None. The same list object is returned until the keys change."""
         is_usable = time.monotonic() - self._fetched_at < _STALE_S_MAX
-        # An issuer that lists no key at all is more likely to be starting than to mean it.
+        # An empty list from an issuer counts as no answer, since the issuer is probably starting
+        # up.
         return self._keys if is_usable and (self._keys or self.settings.jwks) else None
 
     def is_fetched_since(self, moment: float) -> bool:
@@ -100,10 +106,10 @@ class KeySource:
             else:
                 pause_s, retry_gap_s = _REFRESH_S, _FETCH_GAP_S
                 self._fetched_at = started_at
-                if keys != self._keys:  # A new list voids the verdicts that are remembered.
+                if keys != self._keys:  # A new list object invalidates the cached tokens.
                     self._keys = keys
             self._tried_at = started_at
-            self._wanted.clear()  # Whoever needs a later fetch asks again.
+            self._wanted.clear()  # A login that needs a later fetch sets this again.
             self._tried.set()
             self._tried.clear()
             with contextlib.suppress(TimeoutError):

@@ -18,7 +18,8 @@ from meshmq_node.statemachine.state import State
 from meshmq_node.transport.http.origins import is_loopback
 from meshmq_node.transport.oauth.jwks import Egress, Keys, KeySource, keys_in
 
-# No HMAC: its key would be a secret in the tenant's settings, or a public key misread as one.
+# HMAC is left out, because its key would be either a secret in the tenant's settings or a public
+# key misused as a secret.
 _ALGORITHMS = (
     "RS256",
     "RS384",
@@ -32,7 +33,7 @@ _ALGORITHMS = (
     "EdDSA",
 )
 _CLOCK_LEEWAY_S = 60
-# A client with several nodes gives each 3 s, and should hear before then that it may try again.
+# A client that knows several nodes waits 3 s for each, and should be told to retry before then.
 _KEYS_WAIT_S_MAX = 2.5
 _CACHED_MAX = 50_000
 _CHECKING_MAX = 4096
@@ -114,7 +115,7 @@ class TokenVerifier:
     async def _verify_or_refetch(
         self, source: KeySource, token: str
     ) -> tuple[Keys | None, TokenResult]:
-        """Only a token that no key at hand can verify waits for the issuer."""
+        """Verify a token, and wait for fresh keys only if no current one can verify it."""
         asked_at = time.monotonic()
         while True:
             result = await self._verify(keys := source.keys, source.settings, token)
@@ -124,7 +125,7 @@ class TokenVerifier:
             await source.wait_for_change(keys, asked_at, asked_at + _KEYS_WAIT_S_MAX)
             if source.keys is keys:
                 break
-        # Without the issuer's word, an unknown key may be one that it has just added.
+        # Without a fresh fetch, an unknown key may be one that the issuer has just added.
         is_certain = source.is_fetched_since(asked_at) or result == _WRONG_SIGNATURE
         return keys, result if is_certain else None
 
@@ -172,7 +173,7 @@ def _check_ca(pem: str, url: URL) -> None:
 
 
 def verify(token: str, keys: Keys, settings: OAuthSettings) -> TokenHolder | str:
-    """The reasons are our own words, since the library's may quote the token."""
+    """Return a token's bearer, or why it is refused. PyJWT's own reasons may quote the token."""
     import jwt
 
     reasons: dict[type[Exception], str] = {
@@ -199,7 +200,8 @@ def verify(token: str, keys: Keys, settings: OAuthSettings) -> TokenHolder | str
                     token,
                     key,
                     [algorithm],
-                    # Only `nbf` says when a token starts to hold. Some issuers' ids are numbers.
+                    # `iat` is not checked, since only `nbf` says when a token becomes valid. `sub`
+                    # and `jti` are not checked, since some issuers use numbers for them.
                     {
                         "require": ["exp", settings.username_claim],
                         "verify_iat": False,

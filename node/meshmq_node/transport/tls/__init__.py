@@ -1,4 +1,4 @@
-"""TLS for a node's ports."""
+"""TLS for a node's ports. Start with `node_secrets.py`, which loads and reloads the files."""
 
 import asyncio
 
@@ -8,4 +8,5 @@ def certificate_name(transport: asyncio.BaseTransport | None) -> str:
     certificate = transport.get_extra_info("peercert") if transport is not None else None
     subject = (certificate or {}).get("subject", ())
     names = [value for part in subject for key, value in part if key == "commonName"]
-    return str(names[0]) if len(names) == 1 else ""  # Of several, none is surely the one meant.
+    # With several names, it is unclear which one is meant, so none is used.
+    return str(names[0]) if len(names) == 1 else ""

@@ -71,7 +71,7 @@ class Authority:
         return cls(folder)
 
     def hosts_of(self, name: str) -> list[str]:
-        """Those in the certificate that the folder has for this name, if it has a sound one."""
+        """Return the hosts in the folder's certificate for this name, if it has a readable one."""
         try:
             text = _paths(self.folder, file_stem(name))[0].read_bytes()
             extensions = x509.load_pem_x509_certificate(text).extensions
@@ -83,7 +83,7 @@ class Authority:
     def issue(
         self, name: str, hosts: Sequence[str] = (), *, days: int = 365, replace: bool = False
     ) -> Issued:
-        """With hosts, it is a node's, which both listens and dials. Without, it is a client's."""
+        """Issue a certificate: with hosts a node's, for both ends of TLS, or else a client's."""
         stem = file_stem(name)
         if not replace and any(map(os.path.lexists, _paths(self.folder, stem))):
             message = f"{self.folder} has files for {quoted(name)} already. Nothing was changed."
@@ -175,7 +175,7 @@ def _save(
 
 
 def _write(path: Path, content: bytes, mode: int) -> None:
-    """Whole or not at all, as a running node may be watching the file."""
+    """Replace a file atomically, since a running node may be watching it."""
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".")
     try:
         with open(descriptor, "wb") as file:

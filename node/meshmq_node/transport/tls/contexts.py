@@ -1,4 +1,4 @@
-"""A node's TLS settings, as OpenSSL takes them."""
+"""Builds a node's `ssl.SSLContext` objects from its settings."""
 
 import ssl
 from dataclasses import dataclass
@@ -11,10 +11,10 @@ from meshmq_node.base.settings import Settings
 
 @dataclass(frozen=True, slots=True)
 class Contexts:
-    """Each is None where there is no TLS."""
+    """A node's TLS contexts. Each is None if that kind of connection has no TLS."""
 
     clients: ssl.SSLContext | None
-    listening: ssl.SSLContext | None  # These two are for other nodes.
+    listening: ssl.SSLContext | None  # This and `dialling` are for connections between nodes.
     dialling: ssl.SSLContext | None
 
 
@@ -45,10 +45,11 @@ def load(settings: Settings) -> Contexts:
 
 
 def _trust(context: ssl.SSLContext, authorities: Path) -> None:
-    """An intermediate authority is trusted for what it has issued, and its root is not."""
+    """Trust the authorities in a file. Listing an intermediate one does not trust its root."""
     tls.load_authorities(context, str(authorities))
     counts = context.cert_store_stats()
-    # The flag would also let in any node or client whose own certificate has strayed into the file.
+    # Set the flag only if the file holds nothing but authorities. Otherwise it would also let in
+    # any node or client whose own certificate was put in the file by mistake.
     if counts["x509"] == counts["x509_ca"]:
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
 
@@ -67,7 +68,7 @@ def _context(
 
 
 def self_check(contexts: Contexts, host: str) -> str | None:
-    """Why a peer with the same settings would refuse this node: found by a handshake in memory."""
+    """Return why a peer with the same settings would refuse this node, by a handshake in memory."""
     if contexts.dialling is None or contexts.listening is None:
         return None
     sender, receiver = (

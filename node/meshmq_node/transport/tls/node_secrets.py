@@ -1,4 +1,4 @@
-"""A running node's certificates and secrets, which follow their files."""
+"""A running node's certificates and secrets, which are reloaded when their files change."""
 
 import asyncio
 import contextlib
@@ -43,10 +43,10 @@ class NodeSecrets:
         self._paths = [*contexts.files_of(settings), *secrets]
         self._loaded = _file_versions(
             self._paths
-        )  # Before they are read, so that no change is missed.
+        )  # Note the files' versions before reading them, so that no change is missed.
         with contextlib.suppress(ValueError, OSError):
             settings = _with_present_secrets(settings)
-        self.settings = settings  # With the secrets as they are now.
+        self.settings = settings  # These always hold the current secrets.
         self.outbound = TlsAcceptor("node")
         self._clients, self._nodes = TlsAcceptor("client"), TlsAcceptor("node")
         self._watcher: asyncio.Task[None] | None = None
@@ -85,7 +85,7 @@ class NodeSecrets:
         stored: Mapping[str, Keys],
         site_at: Mapping[Address, str],
     ) -> None:
-        """Give it the secrets of the settings, and those of the links in the site's log."""
+        """Give the manager the keys from the settings, and the link keys from the site's log."""
         by_site = dict(self.keyring.by_site)
         for site, keys in stored.items():
             by_site[site] = (*keys, *by_site.get(site, ()))[:KEYS_MAX]
@@ -109,7 +109,7 @@ class NodeSecrets:
                 self._loaded = seen
 
     async def _reload(self) -> None:
-        """A bad certificate file does not hold back a new secret, nor the other way round."""
+        """Reload secrets and certificates separately, so a fault in one cannot block the other."""
         faults = []
         try:
             self.settings = await asyncio.to_thread(_with_present_secrets, self.settings)
@@ -135,7 +135,7 @@ def keyring_of(settings: Settings) -> Keyring:
 
 
 def _with_present_secrets(settings: Settings) -> Settings:
-    """A pipe gave its secret once, and opening it again would wait for ever. Raises ValueError."""
+    """Read the secrets again, except from pipes, which would block for ever. Raises ValueError."""
     changes: dict[str, Any] = {
         name: secret_files.read(path, is_optional=name.startswith("old_"))
         for name, path in settings.secret_files.items()
@@ -157,7 +157,7 @@ def _file_versions(paths: list[Path]) -> list[tuple[int, int, int] | None]:
 
 
 def _answer_without_tls(flag: str) -> bytes:
-    """MQTT and AMQP have no way to say it."""
+    """Return the refusal for a client that omits TLS. MQTT and AMQP have no way to give one."""
     problem = _CLIENT_NEEDS_TLS
     if flag == "--port":
         return wire.reader(0).preamble + wire.encode(wire.Goodbye(problem, retry=False))
