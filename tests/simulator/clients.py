@@ -9,12 +9,12 @@ from meshmq.errors import OutcomeUnknown
 from meshmq_node.protocols.native.handler import NativeHandler
 from tests.simulator.checks import body_of, name_in
 from tests.simulator.events import Violation
-from tests.support.wires import RoomyWire
+from tests.support.wires import UnlimitedSocket
 
 LATENCY_S = 0.0005
 
 
-class Socket(RoomyWire):
+class Socket(UnlimitedSocket):
     """One connection. It ends with the client's or the node's patience, or the node's process."""
 
     def __init__(self, client, host):

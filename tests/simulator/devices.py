@@ -11,7 +11,7 @@ from tests.simulator.clients import LATENCY_S
 from tests.simulator.events import Violation
 from tests.support import mqtt_packets as packets
 from tests.support.mqtt_packets import CONNACK, PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, SUBACK
-from tests.support.wires import RoomyWire
+from tests.support.wires import UnlimitedSocket
 
 DATA, STATE, WILL = "things/data", "things/state/", "things/gone"
 LAMP = "things/lamp"
@@ -101,7 +101,7 @@ def _retained(host):
     return values
 
 
-class Socket(RoomyWire):
+class Socket(UnlimitedSocket):
     def __init__(self, device, host):
         self.host, self.life, self.is_welcomed = host, host.life, False
         self.has_lost_quorum = False

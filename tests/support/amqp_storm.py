@@ -26,7 +26,7 @@ from meshmq_node.transport import websocket_frames
 from tests.simulator.disk import SimulatedDisk
 from tests.simulator.events import Events
 from tests.support.amqp import begin, flow, message, selector
-from tests.support.wires import RoomyWire
+from tests.support.wires import UnlimitedSocket
 
 STAMP = envelope.Stamp("site", 1, 0, 1_800_000_000_000, "", "")
 
@@ -63,7 +63,7 @@ class MemoryNode:
         raise AssertionError("the node does not come to rest")
 
 
-class MemoryWire(RoomyWire):
+class MemorySocket(UnlimitedSocket):
     """It parses what the node writes, so every test also checks that."""
 
     def __init__(self, node, *, opened=True, frame_bytes=512, window=1000):
@@ -180,7 +180,7 @@ class Storm:
     """Three bytes make a move. It keeps to the protocol, but for the moves that send raw bytes."""
 
     def __init__(self, node):
-        self.node, self.wire = node, MemoryWire(node, window=4)
+        self.node, self.wire = node, MemorySocket(node, window=4)
         self.links, self.sent = {}, 0
 
     def move(self, kind, x, y):
@@ -239,7 +239,7 @@ def check_connection(data):
     storms = Storm(node), Storm(node)
     for at in range(0, len(moves) - 2, 3):
         storms[moves[at] // 200].move(moves[at] % 10, moves[at + 1], moves[at + 2])
-    stranger = MemoryWire(node, opened=False)
+    stranger = MemorySocket(node, opened=False)
     for wire in (storms[0].wire, stranger):
         wire.receive(raw)
     node.settle()

@@ -3,10 +3,10 @@
 from meshmq_node.protocols.mqtt.handler import MqttHandler
 from meshmq_node.transport.protocol_handler import TICK_S
 from tests.support import mqtt_packets as packets
-from tests.support.wires import RoomyWire
+from tests.support.wires import UnlimitedSocket
 
 
-class MemoryClient(RoomyWire):
+class MemoryClient(UnlimitedSocket):
     def __init__(self, node, client_id, version=5, hello=b"", **options):
         self.node, self.version, self.received = node, version, []
         self._parser = packets.Parser(version)

@@ -13,7 +13,7 @@ from meshmq_node.statemachine.snapshot import state_snapshot
 from tests.support import mqtt_packets as packets
 from tests.support.amqp_storm import MemoryNode
 from tests.support.mqtt_packets import PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL
-from tests.support.wires import RoomyWire
+from tests.support.wires import UnlimitedSocket
 
 TOPICS = "a", "a/b", "a/*", "/", "!a", "$x", "$queue/a", "$queue/b", "$queue/none", "x" * 300
 FILTERS = (
@@ -62,7 +62,7 @@ def check_splitting(data):
         assert read_all([opening + data]) == read_all([opening, *(bytes([each]) for each in data)])
 
 
-class Peer(RoomyWire):
+class Peer(UnlimitedSocket):
     """A socket and its client. It parses all that the node writes."""
 
     def __init__(self, node, version, receive_maximum=65_535, size_maximum=2**28):

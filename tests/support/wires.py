@@ -1,7 +1,7 @@
 """What every stand-in for a client's socket has in common."""
 
 
-class RoomyWire:
+class UnlimitedSocket:
     """A socket that never backs up, never runs out of memory, and never makes its handler wait."""
 
     peer, source, certificate_name = "memory", "memory", ""

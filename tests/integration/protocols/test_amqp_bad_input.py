@@ -23,7 +23,7 @@ from tests.support.amqp import (
     opened,
     selector,
 )
-from tests.support.amqp_storm import MemoryNode, MemoryWire
+from tests.support.amqp_storm import MemoryNode, MemorySocket
 from tests.support.load import publish_all
 from tests.support.logs import checked_logs, log_of
 from tests.support.memory import needs_proc, peak_megabytes
@@ -270,14 +270,14 @@ def seconds_until_closed(wire, each_beat=b""):
 
 
 async def test_a_login_has_ten_seconds():
-    wire = MemoryWire(MemoryNode(), opened=False)
+    wire = MemorySocket(MemoryNode(), opened=False)
     wire.receive(frames.AMQP_HEADER)
     assert seconds_until_closed(wire, frames.HEARTBEAT) == 10 + TICK_S
     assert cause(*wire.bodies(amqp.Close))[1] == "login-timeout"
 
 
 def consume(memory, queue, wire=None, handle=0):
-    wire = wire or MemoryWire(memory)
+    wire = wire or MemorySocket(memory)
     wire.send(amqp.Attach(f"link{handle}", handle, amqp.RECEIVER, source=amqp.Source(queue)))
     wire.send(flow(0, 9, handle, 0, 9))
     memory.settle()
@@ -286,7 +286,7 @@ def consume(memory, queue, wire=None, handle=0):
 
 async def test_a_silent_consumer_is_replaced_sooner_than_a_silent_publisher_is_dropped():
     memory = MemoryNode()
-    consumer, _, publisher = consume(memory, "a"), consume(memory, "a"), MemoryWire(memory)
+    consumer, _, publisher = consume(memory, "a"), consume(memory, "a"), MemorySocket(memory)
     assert consumer.bodies(amqp.Open)[0].idle_time_out == 5000
     assert seconds_until_closed(consumer, frames.HEARTBEAT) is None
     assert (seconds_until_closed(consumer), seconds_until_closed(publisher)) == (10, 120 + TICK_S)
@@ -322,7 +322,7 @@ async def test_a_consumer_that_has_long_been_silent_is_replaced_once_a_standby_c
 
 async def test_a_snapshot_keeps_what_a_link_has_left_of_its_credit():
     memory = MemoryNode()
-    wire = MemoryWire(memory)
+    wire = MemorySocket(memory)
     wire.send(amqp.Attach("in", 0, amqp.SENDER, target=amqp.Target("a")))
     wire.send(amqp.Transfer(0, 0, b""), message())
     wire.send(amqp.Attach("out", 1, amqp.RECEIVER, source=amqp.Source("a")))
@@ -337,7 +337,7 @@ async def test_a_snapshot_keeps_what_a_link_has_left_of_its_credit():
 
 async def test_credit_outlasts_a_consumer_being_bound_again():
     memory = MemoryNode()
-    wire = MemoryWire(memory)
+    wire = MemorySocket(memory)
     wire.send(amqp.Attach("in", 0, amqp.SENDER, target=amqp.Target("a")))
     wire.send(amqp.Attach("out", 1, amqp.RECEIVER, source=amqp.Source("a")))
     wire.send(flow(0, 9, 1, 0, 3))
@@ -352,7 +352,7 @@ async def test_credit_outlasts_a_consumer_being_bound_again():
 
 async def test_direct_messages_wait_for_credit_only_within_a_bound():
     memory = MemoryNode()
-    wire = MemoryWire(memory, frame_bytes=2**16)
+    wire = MemorySocket(memory, frame_bytes=2**16)
     wire.send(amqp.Attach("in", 0, amqp.SENDER, target=amqp.Target("topic:t")))
     wire.send(amqp.Attach("out", 1, amqp.RECEIVER, amqp.SETTLED, source=amqp.Source("topic:t")))
     memory.settle()
@@ -365,7 +365,7 @@ async def test_direct_messages_wait_for_credit_only_within_a_bound():
 
 async def test_a_message_beyond_the_credit_ends_its_link_and_ids_may_wrap():
     memory = MemoryNode()
-    wire = MemoryWire(memory)
+    wire = MemorySocket(memory)
     target, start = amqp.Target("a"), 2**32 - 10
     wire.send(amqp.Attach("a", 0, amqp.SENDER, target=target, initial_delivery_count=start))
     transfers = (amqp.Transfer(0, (start + each) % 2**32, b"") for each in range(4097))

@@ -19,7 +19,7 @@ from tests.simulator.operations.readers import Connection, log_in
 from tests.simulator.operations.requests import latest_ms
 from tests.simulator.operations.view import SEEN
 from tests.support import mqtt_packets as packets
-from tests.support.wires import RoomyWire
+from tests.support.wires import UnlimitedSocket
 
 _ENDPOINT = ENDPOINT_PREFIX + "quiet"
 _LARGE_BYTES = 270_000
@@ -144,7 +144,7 @@ def _pack(topic, name, size=5):
     return envelope.pack(topic.encode(), b"", body_of(name, size))
 
 
-class _Unheard(RoomyWire):
+class _Unheard(UnlimitedSocket):
     """The socket of a client that reads nothing."""
 
     def write(self, data):
