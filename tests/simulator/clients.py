@@ -9,7 +9,7 @@ from meshmq.errors import OutcomeUnknown
 from meshmq_node.protocols.native.handler import NativeHandler
 from tests.simulator.checks import body_of, name_in
 from tests.simulator.events import Violation
-from tests.support.wires import UnlimitedSocket
+from tests.support.sockets import UnlimitedSocket
 
 LATENCY_S = 0.0005
 

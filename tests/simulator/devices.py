@@ -11,7 +11,7 @@ from tests.simulator.clients import LATENCY_S
 from tests.simulator.events import Violation
 from tests.support import mqtt_packets as packets
 from tests.support.mqtt_packets import CONNACK, PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, SUBACK
-from tests.support.wires import UnlimitedSocket
+from tests.support.sockets import UnlimitedSocket
 
 DATA, STATE, WILL = "things/data", "things/state/", "things/gone"
 LAMP = "things/lamp"

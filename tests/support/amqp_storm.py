@@ -26,7 +26,7 @@ from meshmq_node.transport import websocket_frames
 from tests.simulator.disk import SimulatedDisk
 from tests.simulator.events import Events
 from tests.support.amqp import begin, flow, message, selector
-from tests.support.wires import UnlimitedSocket
+from tests.support.sockets import UnlimitedSocket
 
 STAMP = envelope.Stamp("site", 1, 0, 1_800_000_000_000, "", "")
 

@@ -3,7 +3,7 @@
 from meshmq_node.protocols.mqtt.handler import MqttHandler
 from meshmq_node.transport.protocol_handler import TICK_S
 from tests.support import mqtt_packets as packets
-from tests.support.wires import UnlimitedSocket
+from tests.support.sockets import UnlimitedSocket
 
 
 class MemoryClient(UnlimitedSocket):

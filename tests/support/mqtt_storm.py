@@ -13,7 +13,7 @@ from meshmq_node.statemachine.snapshot import state_snapshot
 from tests.support import mqtt_packets as packets
 from tests.support.amqp_storm import MemoryNode
 from tests.support.mqtt_packets import PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL
-from tests.support.wires import UnlimitedSocket
+from tests.support.sockets import UnlimitedSocket
 
 TOPICS = "a", "a/b", "a/*", "/", "!a", "$x", "$queue/a", "$queue/b", "$queue/none", "x" * 300
 FILTERS = (

@@ -19,7 +19,7 @@ from tests.simulator.operations.readers import Connection, log_in
 from tests.simulator.operations.requests import latest_ms
 from tests.simulator.operations.view import SEEN
 from tests.support import mqtt_packets as packets
-from tests.support.wires import UnlimitedSocket
+from tests.support.sockets import UnlimitedSocket
 
 _ENDPOINT = ENDPOINT_PREFIX + "quiet"
 _LARGE_BYTES = 270_000
