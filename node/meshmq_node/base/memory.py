@@ -213,10 +213,10 @@ class Reservation:
 
     def _stop_waiting(self) -> None:
         if self.is_waiting:
-            self.is_waiting, lines = False, self._pool.lines
-            lines[self.account.tenant].remove(self)
-            if not lines[self.account.tenant]:
-                del lines[self.account.tenant]
+            self.is_waiting, waiting = False, self._pool.waiting
+            waiting[self.account.tenant].remove(self)
+            if not waiting[self.account.tenant]:
+                del waiting[self.account.tenant]
 
 
 class MemoryBudget:
