@@ -144,7 +144,7 @@ async def test_the_operators_cookie_ends_with_time_and_with_either_secret():
     def holds(hours, **changes):
         core.clock.wall_ms = hours * 3_600_000
         return isinstance(
-            Cookies(core, lambda: replace(first, **changes)).open(cookie, "", ""), Login
+            Cookies(core, lambda: replace(first, **changes)).verify(cookie, "", ""), Login
         )
 
     assert holds(11) and not holds(12)

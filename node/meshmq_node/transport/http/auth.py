@@ -157,7 +157,7 @@ async def log_in(gateway: Gateway, cookies: Cookies, request: web.Request) -> Lo
             if isinstance(result, Problem) and result.code != "login-failed":
                 raise MeshMQError(result)
         gateway.wake()
-        if isinstance(login := cookies.open(cookie, given.tenant, given.client_id), Problem):
+        if isinstance(login := cookies.verify(cookie, given.tenant, given.client_id), Problem):
             raise MeshMQError(login)
         return replace(login, source=given.source)
     if isinstance(result := await _check(gateway, given), Problem):

@@ -75,7 +75,7 @@ class Cookies:
             proof = settings.old_admin_password if is_old else settings.admin_password
         return f"{text}.{self._signature(text, proof)}"
 
-    def open(self, cookie: str, tenant: str, client_id: str) -> Login | Problem:
+    def verify(self, cookie: str, tenant: str, client_id: str) -> Login | Problem:
         """Verify a cookie, and return its login. `tenant` is the one in the request, if any."""
         text, _, signature = cookie.partition(".")
         if (claim := _claim_in(text)) is None:
