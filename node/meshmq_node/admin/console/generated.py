@@ -47,7 +47,7 @@ def _field(declared: Declaration) -> dict[str, Any]:
     field = {
         "key": declared.name,
         "label": setting.label,
-        "hint": declared.description("none"),
+        "hint": declared.description("no value"),
         "kind": _FIELD_KINDS.get(declared.kind),
         "group": setting.group,
         "initial": declared.default,
