@@ -125,11 +125,11 @@ class InputPool(Pool):
 
     def serve(self) -> None:
         """Grant the waiting reservations that now fit. Call this after memory is freed."""
-        for tenant, line in list(self.waiting.items()):
-            while line and line[0].grant(may_overdraw=self._may_overdraw(tenant)):
+        for tenant, queue in list(self.waiting.items()):
+            while queue and queue[0].grant(may_overdraw=self._may_overdraw(tenant)):
                 self.waiting[tenant] = self.waiting.pop(tenant)
-                line.popleft().granted()
-            if not line:
+                queue.popleft().granted()
+            if not queue:
                 self.waiting.pop(tenant, None)
 
     def set_receiving(self, reservation: "Reservation", *, is_receiving: bool) -> None:
