@@ -24,6 +24,7 @@ from meshmq_node.statemachine.rules.parts import Receiver
 from meshmq_node.statemachine.settings import LinkSettings, ReplayLogSettings, TenantSettings
 from meshmq_node.statemachine.sites import withdrawn_subscriptions
 from meshmq_node.statemachine.sites.forwarding_flags import Routing
+from meshmq_node.statemachine.snapshot import state_snapshot
 from tests.unit.statemachine import test_machine
 from tests.unit.statemachine.test_machine import (
     TENANT,
@@ -264,12 +265,12 @@ def test_only_an_import_whose_own_queue_has_gone_is_a_dead_letter(monkeypatch):
     assert is_dead("t", before) and not is_dead("t", after)
 
 
-def test_epochs_of_a_new_life_pass_all_earlier_ones_even_by_a_clock_that_is_behind():
+def test_epochs_of_a_new_incarnation_pass_all_earlier_ones_even_by_a_clock_that_is_behind():
     site = Site()
     site.put("q")
     backup, epochs = snapshot_of(site.state), []
     for wall_ms in (4_000_000_000_000, 4_000_000_000_001):
-        state = test_machine.image.restore(backup)
+        state = state_snapshot.restore(backup)
         state.advance_epochs(wall_ms)
         epochs.append(state.find_queue(TENANT, "q").epoch)
     state.advance_epochs(0)
