@@ -1,4 +1,4 @@
-"""`python -m benchmarks`."""
+"""The command `python -m benchmarks`, which runs benchmarks by name and prints their figures."""
 
 import asyncio
 import logging
@@ -150,7 +150,9 @@ def main(
 async def _run_all(
     names: list[str], options: Options
 ) -> tuple[list[tuple[str, Figure]], dict[str, str]]:
-    if task := asyncio.current_task():  # RabbitMQ would outlive an end that skipped the cleaning.
+    # Turn SIGTERM into a cancellation, since RabbitMQ would keep running if the clean-up were
+    # skipped.
+    if task := asyncio.current_task():
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     figures: list[tuple[str, Figure]] = []
     errors = {}

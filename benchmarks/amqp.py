@@ -1,4 +1,4 @@
-"""Persistent messages over AMQP 1.0. A general client in Python would itself be the limit."""
+"""A minimal AMQP 1.0 load generator. A general client in Python would be the bottleneck."""
 
 import asyncio
 import contextlib
@@ -79,7 +79,7 @@ async def attached(node: LocalNode, attach: amqp.Attach) -> AsyncIterator[_Link]
 
 
 class _Flow:
-    """A message is in flight until it has been accepted and delivered."""
+    """Keeps a window of messages in flight, each until it has been both accepted and delivered."""
 
     def __init__(self, sender: _Link, receiver: _Link, credit: int, seconds: int) -> None:
         self.sent = self._accepted = self._delivered = 0
@@ -116,7 +116,7 @@ class _Flow:
             self.fill()
 
     async def take_deliveries(self) -> None:
-        """The node numbers deliveries from 0, so their frames need no decoding."""
+        """Check and accept deliveries. The node numbers them from 0, so they need no decoding."""
         while True:
             first = self._delivered
             for frame in await self._receiver.read():
@@ -134,7 +134,10 @@ class _Flow:
 
 
 async def rate(publish_on: LocalNode, consume_on: LocalNode, seconds: int) -> float:
-    """Through the queue of `site.three_nodes`, until the last outcome is committed."""
+    """Return the messages a second through the queue of `site.three_nodes`.
+
+    The time runs until the last outcome is committed.
+    """
     target, source = amqp.Target(f"topic://{site.TOPIC}"), amqp.Source(f"queue://{site.QUEUE}")
     sending = amqp.Attach("out", 0, amqp.SENDER, target=target, initial_delivery_count=0)
     async with (

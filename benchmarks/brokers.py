@@ -1,4 +1,4 @@
-"""What a comparison needs of a broker, and MeshMQ as one."""
+"""The interface through which brokers are compared, and its implementation for MeshMQ."""
 
 import asyncio
 import contextlib
@@ -16,14 +16,14 @@ class Broker(Protocol):
     name: str
 
     async def carry(self, work: Work, seconds: int) -> Result:
-        """With several nodes, the subscriber is on the leader and the publisher on a follower."""
+        """Run one round. In a cluster, the subscriber is on the leader and the publisher is not."""
 
     async def lose_leader(self, work: Work, seconds: int) -> Result:
-        """The clients are on the two followers. The leader is killed, and later started again."""
+        """Run one round that kills the leader and restarts it. The clients use the followers."""
 
 
 async def settle() -> None:
-    """The load before a fault. It varies, so that the fault falls anywhere between heartbeats."""
+    """Let the load run for a random time, so that a fault falls anywhere between heartbeats."""
     await asyncio.sleep(random.uniform(1.1, 1.6))
 
 
@@ -55,7 +55,7 @@ class MeshMQ:
 
 
 async def form() -> str:
-    """Of the program under test."""
+    """Return whether the program under test is "compiled" or "pure"."""
     return "compiled" if "compiled" in await site.version() else "pure"
 
 

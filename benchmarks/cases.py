@@ -1,4 +1,4 @@
-"""Work unlike the table's: other protocols, large bodies, many queues and many topics.
+"""Benchmarks of what `table` leaves out: other protocols, large bodies, many queues and topics.
 
 Sites have three nodes, with the publisher on a follower and the consumer on the leader.
 """
@@ -14,17 +14,18 @@ from benchmarks.programs import WAIT_S_MAX, output_of
 from benchmarks.results import Figure, Options, median_of, take_turns
 from meshmq_node.tools.local import LocalNode, LocalSite
 
-Round = Callable[[int], Awaitable[float]]  # From seconds, to messages a second.
+# Takes its length in seconds, and returns messages a second.
+Round = Callable[[int], Awaitable[float]]
 Generator = Callable[[LocalNode, LocalNode, int], Awaitable[float]]
 
 _ROUNDS_MAX = 3
-_CLIFF = 0.25  # A case has fallen off one if it keeps less than this of its plain case's rate.
+_CLIFF = 0.25  # A case misses its target if its rate is under this share of its baseline's.
 _KINDS = {"persistent": True, "direct": False}
 _SIZES = {"1 KB": 1000, "64 KB": 64_000, "1 MB": 1_000_000}
-# In flight. MQTT drops direct messages for a subscriber that is 8 MiB behind.
+# The most bytes in flight. MQTT drops direct messages for a subscriber that is 8 MiB behind.
 _PERSISTENT_BYTES, _DIRECT_BYTES = 16_000_000, 4_000_000
 _QUEUES = 100
-_TOPICS = 10_000, 100_000  # Within the caches of a node, and far beyond.
+_TOPICS = 10_000, 100_000  # The first count fits in a node's caches, and the second does not.
 
 
 async def protocols(options: Options) -> list[Figure]:
@@ -106,7 +107,7 @@ async def _mqtt(nodes: LocalSite, work: Work, seconds: int) -> float:
 
 
 async def _native(nodes: LocalSite, publishers: int, seconds: int) -> float:
-    """By the program under test, so that its client is compiled if its nodes are."""
+    """Use the tested program's `meshmq bench`, so that compiled nodes get a compiled client."""
     leader, _, follower = await site.leader_first(nodes)
     arguments = (
         f"bench --json --url {follower.url} --consume-url {leader.url} "

@@ -1,6 +1,6 @@
-"""The processor time that a message costs each node, from which to estimate a larger mesh.
+"""Measures the CPU time that a message costs each node, for sizing a larger mesh.
 
-It is measured over MQTT at full load, where batches are large. A trickle costs more a message.
+The load is MQTT at full speed, so batches are large. Under a light load, each message costs more.
 """
 
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from benchmarks.mqttload import Work
 from benchmarks.results import BenchmarkFailed, Figure, Options, median_of, take_turns
 from meshmq_node.tools.local import LocalNode, LocalSite
 
-Costs = dict[str, float]  # Microseconds a message, by the node's part in it.
+Costs = dict[str, float]  # Microseconds a message, by the node's role.
 
 
 async def run(options: Options) -> list[Figure]:

@@ -1,13 +1,13 @@
-"""Disk use while one old message stays unacknowledged, and a great many pass it."""
+"""Measures disk use while one old message stays unacknowledged and many later ones are consumed."""
 
 import meshmq
 from benchmarks import site, traffic
 from benchmarks.results import Figure, Options, progress
 
-_OLD = 2**63  # A number that no passing message has.
+_OLD = 2**63  # A number that none of the later messages has.
 _STRETCHES = 10
-# Use that never stopped growing would give 2. Level use gives 1, give or take where a sample falls
-# between two compactions.
+# Steady growth would give a ratio of 2. Level use gives about 1, depending on where the samples
+# fall between compactions.
 _GROWTH_MAX = 1.25
 
 

@@ -1,4 +1,4 @@
-"""Long links: throughput over one, a subscription's way over two, and the loss of one of three."""
+"""Measures high-latency links: throughput, the propagation of subscriptions, and rerouting."""
 
 import asyncio
 import time
@@ -64,7 +64,8 @@ async def _spreading(options: Options) -> list[Figure]:
         links.set_round_trip(mesh, links.ROUND_TRIP_S)
         await mesh.start()
         await links.wait_for_hops(near, far, _HOPS)
-        await _put_queue_everywhere(near, site.QUEUE, site.TOPIC)  # The sites have then met.
+        # This returns only once the sites are in contact.
+        await _put_queue_everywhere(near, site.QUEUE, site.TOPIC)
         async with meshmq.connect(near.url) as client, meshmq.connect(far.url) as publisher:
             for number in range(min(options.rounds, _ROUNDS_MAX) * _SUBSCRIPTIONS_PER_ROUND):
                 direct.append(await _time_direct(client, publisher, f"direct{number}") * 1000)
@@ -78,7 +79,7 @@ async def _spreading(options: Options) -> list[Figure]:
 
 
 async def _time_direct(client: meshmq.Client, publisher: meshmq.Client, topic: str) -> float:
-    """From the call to the first message, which includes that message's own journey."""
+    """Return the seconds from subscribing to the first message, including its time in transit."""
 
     async def probe() -> None:
         while True:
@@ -97,7 +98,10 @@ async def _time_direct(client: meshmq.Client, publisher: meshmq.Client, topic: s
 async def _time_queue(
     near: LocalSite, client: meshmq.Client, publisher: meshmq.Client, name: str
 ) -> float:
-    """Until the answer, which counts only if the very next message from afar is queued."""
+    """Return the seconds that creating a queue takes.
+
+    The time counts only if the next message published at the far site then reaches the queue.
+    """
     started_at = time.monotonic()
     await _put_queue_everywhere(near, name, name)
     seconds = time.monotonic() - started_at

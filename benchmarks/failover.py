@@ -1,4 +1,4 @@
-"""How long clients wait when the leader, with the publisher and the active consumer, is lost."""
+"""Measures how long clients wait when the leader, which also serves them, is lost."""
 
 import asyncio
 import random
@@ -10,8 +10,8 @@ from meshmq_node.tools.drill.load import Load, Station
 from meshmq_node.tools.local import LocalSite, wait_for
 from meshmq_node.tools.local.process import url_of
 
-# Varied, so that the fault falls anywhere between two heartbeats. A client also retries at once
-# only if its connection had lasted a second.
+# The time is random, so that the fault falls anywhere between two heartbeats. It is over a second,
+# because a client reconnects at once only if its connection had lasted that long.
 _LOAD_BEFORE_S = 1.1, 1.6
 
 
@@ -74,7 +74,7 @@ async def lose_leader(nodes: LocalSite, *, freeze: bool) -> tuple[float, float]:
 
 
 async def _verify(nodes: LocalSite, load: Load) -> None:
-    """A quick failover counts only if it lost nothing."""
+    """Fail the benchmark if the failover lost, duplicated or reordered a message."""
     load.stop_publishing()
     for node in nodes.nodes:
         await node.ready()

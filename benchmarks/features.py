@@ -1,4 +1,4 @@
-"""Throughput beside many scheduled messages, keys or idle queues, against the plain case."""
+"""Measures throughput with many scheduled messages, keys or idle queues, against a plain queue."""
 
 import asyncio
 import random
@@ -18,7 +18,7 @@ _QUEUES_AT_ONCE = 50
 
 
 async def run(options: Options) -> list[Figure]:
-    """Each case has a site of its own, and takes turns with a plain one."""
+    """Each case runs on a site of its own, in rounds that alternate with those of a plain site."""
     scheduled, keys, queues = options.backlog, options.backlog // 10, options.backlog // 100
     cases: dict[str, tuple[Callable[[LocalSite], Awaitable[None]], int]] = {
         f"{scheduled:,} scheduled": (lambda nodes: _schedule(nodes, scheduled), 0),
@@ -47,7 +47,7 @@ async def run(options: Options) -> list[Figure]:
 
 
 async def _schedule(nodes: LocalSite, count: int) -> None:
-    """In the measured queue itself, each for a time of its own, tomorrow."""
+    """Fill the measured queue with messages that are due at random times tomorrow."""
     chance = random.Random(0)
     async with meshmq.connect(nodes.url) as client:
         for start in range(0, count, 5000):
@@ -74,7 +74,7 @@ async def _add_queues(nodes: LocalSite, count: int) -> None:
 
 
 async def _rate(nodes: LocalSite, seconds: float, key_count: int) -> float:
-    """Keys take turns, so each message must be the next of its key."""
+    """Return the messages a second. Keys are used in rotation, and each key's order is checked."""
     lanes = key_count or 1
     keys: list[str | None] = [f"customer-{n}" for n in range(key_count)] if key_count else [None]
     expected = list(range(lanes))

@@ -1,4 +1,4 @@
-"""The links of a benchmark's mesh: their length, and the routes over them."""
+"""Sets the latency of a benchmark's links, and waits for the routes over them."""
 
 from meshmq_node.tools.local import LocalMesh, LocalSite, wait_for
 
@@ -13,7 +13,7 @@ def set_round_trip(mesh: LocalMesh, seconds: float) -> None:
 
 
 async def wait_for_hops(one: LocalSite, other: LocalSite, hops: int) -> None:
-    """Wait until every node of each site reaches the other site in so many hops."""
+    """Wait until every node of each site reaches the other site in `hops` hops."""
 
     async def all_agree() -> bool:
         for near, far in ((one, other), (other, one)):

@@ -1,4 +1,4 @@
-"""What a node holds in memory: idle, and with a backlog."""
+"""Measures a node's memory when idle, and with a backlog."""
 
 from benchmarks import site, traffic
 from benchmarks.results import Figure, Options, progress

@@ -1,4 +1,4 @@
-"""What idle MQTT clients cost a node."""
+"""Measures the memory that idle MQTT clients cost a node."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ _DIALLED_AT_ONCE = 250
 
 
 async def run(options: Options) -> list[Figure]:
-    """Each has a lasting session. Then each subscribes, which gives it a queue too."""
+    """Connect clients with persistent sessions. Then subscribe each, which gives it a queue too."""
     count = options.connections
     ports.allow_many_connections()
     if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < count + 1000:

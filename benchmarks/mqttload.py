@@ -16,14 +16,14 @@ from benchmarks import programs
 from benchmarks.results import BenchmarkFailed
 from benchmarks.traffic import BODY_BYTES, WINDOW
 
-_SPARE_S = 120  # For setting up, for the wait for a signal, and for the last deliveries.
+_SPARE_S = 120  # Extra time for setting up, waiting for a signal, and the last deliveries.
 
 Result = dict[str, float]  # The fields are described in mqttload.c.
 
 
 @dataclass(frozen=True, slots=True)
 class Work:
-    persistent: bool  # QoS 1 to a lasting session, or else QoS 0.
+    persistent: bool  # QoS 1 to a persistent session, or else QoS 0.
     size: int = BODY_BYTES
     window: int = WINDOW
     flags: str = ""
@@ -40,8 +40,9 @@ class Load:
         return result
 
     def begin(self) -> None:
-        """With `--await-signal`, its seconds and its longest pause count from now."""
-        with contextlib.suppress(ProcessLookupError):  # It has failed, and its result says why.
+        """Signal a generator that has `--await-signal` to start its timing from now."""
+        # The generator has failed, and `result` says why.
+        with contextlib.suppress(ProcessLookupError):
             self._running.process.send_signal(signal.SIGUSR1)
 
 
@@ -49,8 +50,9 @@ class Load:
 async def started(
     work: Work, publish_on: int, consume_on: int, seconds: int, flags: str = ""
 ) -> AsyncIterator[Load]:
-    """It is given two ports of this machine."""
-    count = 10**7 if "--latency" in work.flags else 10**9  # It keeps a time for each.
+    """Start the generator. `publish_on` and `consume_on` are ports on this machine."""
+    # With --latency the generator stores a sample for each message, so it gets fewer.
+    count = 10**7 if "--latency" in work.flags else 10**9
     arguments = (
         f"--pub 127.0.0.1:{publish_on} --sub 127.0.0.1:{consume_on} --size {work.size} "
         f"--window {work.window} --count {count} --duration {seconds} "
@@ -71,7 +73,7 @@ async def run(
 
 @functools.cache
 def _build() -> tempfile.TemporaryDirectory[str]:
-    """The folder removes itself when this process ends."""
+    """Compile the generator into a temporary folder, which is deleted when this process ends."""
     if shutil.which("cc") is None:
         raise BenchmarkFailed("The load generator needs a C compiler, `cc`. Install gcc.")
     folder, source = tempfile.TemporaryDirectory(prefix="meshmq-mqttload-"), Path(__file__)

@@ -1,4 +1,7 @@
-"""Other brokers, started by `peer-broker`, whose first lines give their ports."""
+"""Runs the brokers that MeshMQ is compared with, by the script `peer-broker`.
+
+The first lines of that script list their ports.
+"""
 
 import asyncio
 import contextlib
@@ -26,7 +29,7 @@ _PUBLISHER, _SUBSCRIBER, _THIRD = 1, 2, 3
 
 class Peer:
     title: ClassVar[str]
-    kind: ClassVar[str]  # As `peer-broker` calls it.
+    kind: ClassVar[str]  # The broker's name in `peer-broker`.
     version_command: ClassVar[tuple[str, ...]]
     remedy: ClassVar[str]
     first_port: ClassVar[int]
@@ -95,7 +98,7 @@ class Peer:
             )
 
     async def _kill(self, port: str) -> None:
-        """RabbitMQ's script does not become the Erlang machine, so the whole group must go."""
+        """Kill the whole process group, since RabbitMQ's script runs the Erlang VM as a child."""
         process = self._processes.pop(port)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -126,7 +129,7 @@ class Mosquitto(Peer):
 
 
 class Nats(Peer):
-    """Over MQTT."""
+    """NATS, over MQTT."""
 
     title, kind, first_port = "NATS", "nats", 22110
     version_command = "nats-server", "-v"
@@ -134,7 +137,7 @@ class Nats(Peer):
     _NATIVE_PORT = 22100
 
     async def _start(self) -> None:
-        """Its MQTT needs JetStream, which in a cluster is ready only after an election."""
+        """NATS needs JetStream for MQTT, and in a cluster JetStream must first elect a leader."""
         await super()._start()
 
         async def is_ready() -> bool:
@@ -165,7 +168,7 @@ class JetStream(Nats):
     _ATTEMPTS_MAX = 30
 
     async def carry(self, work: Work, seconds: int) -> Result:
-        """A stream's leader cannot be chosen, so a round begins again until it falls right."""
+        """A stream's leader cannot be chosen, so retry until it is on the subscriber's node."""
         ports = self._NATIVE_PORT + _PUBLISHER, self._NATIVE_PORT + _SUBSCRIBER
         for _ in range(self._ATTEMPTS_MAX):
             async with mqttload.started(work, *ports, seconds, self.flags) as load:
@@ -202,7 +205,7 @@ class RabbitMQ(Peer):
         return bool(prefix) and Path(f"{prefix}/lib/rabbitmq/sbin/rabbitmq-server").exists()
 
     async def lose_leader(self, work: Work, seconds: int) -> Result:
-        """RabbitMQ has no command that names the new leader, so this calls its function."""
+        """No RabbitMQ command moves a leader to a chosen node, so this calls an Erlang function."""
         victim, port = f"r{_THIRD}@localhost", self.first_port + _THIRD
         async with mqttload.started(work, *self._client_ports(), seconds, self.flags) as load:
             await self._expect(
@@ -234,7 +237,10 @@ class RabbitMQ(Peer):
         await self._check_queue()
 
     async def _check_queue(self) -> None:
-        """In a round of its own, because RabbitMQ's command line would slow a measured one."""
+        """Check the queue's type, leader and replicas.
+
+        This takes a separate round, because `rabbitmqctl` would slow a measured one.
+        """
         work = Work(persistent=True, window=1, flags="--await-signal")
         async with mqttload.started(work, *self._client_ports(), 1, self.flags) as load:
             await self._expect(
@@ -246,7 +252,7 @@ class RabbitMQ(Peer):
             await load.result()
 
     async def _expect(self, call: str, expected: str) -> None:
-        """Evaluate an Erlang expression, in which `Queue` is the load's, once it has a leader."""
+        """Check an Erlang expression. `Queue` is the load's queue, once that has a leader."""
         script = (
             "Await = fun Await(0) -> error(the_load_made_no_queue); Await(Tries) -> "
             "case [Each || Each <- rabbit_amqqueue:list(), is_tuple(amqqueue:get_pid(Each))] of "

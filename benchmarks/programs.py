@@ -1,4 +1,4 @@
-"""Other programs, run to their end."""
+"""Runs other programs as subprocesses, and collects their output."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ class Running:
         self.process = process
 
     async def output(self, timeout: float = WAIT_S_MAX) -> str:
-        """Wait for its end. Raises BenchmarkFailed, with what it said, unless it succeeds."""
+        """Wait for the program's output. Raises BenchmarkFailed if it fails or times out."""
         try:
             output, errors = await asyncio.wait_for(self.process.communicate(), timeout)
         except TimeoutError:
@@ -31,7 +31,7 @@ class Running:
 async def started(
     *command: str, environment: Mapping[str, str] | None = None
 ) -> AsyncIterator[Running]:
-    """Leaving the block kills it."""
+    """Start a program, which is killed on leaving the block."""
     process = await asyncio.create_subprocess_exec(
         *command,
         stdin=asyncio.subprocess.DEVNULL,

@@ -1,4 +1,4 @@
-"""One site whose nodes are far apart."""
+"""Starts one site whose nodes are far apart, as if in three regions."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ ROUND_TRIP_S = 0.08
 
 @contextlib.asynccontextmanager
 async def stretched_site(mesh: LocalMesh) -> AsyncIterator[LocalSite]:
-    """Three running nodes and a queue. Each node is known to the others only by a relay."""
+    """Start three nodes and a queue. The nodes reach each other only through delaying relays."""
     nodes = mesh.add_site("region", nodes=3)
     relays = [
         Relay(
@@ -31,7 +31,9 @@ async def stretched_site(mesh: LocalMesh) -> AsyncIterator[LocalSite]:
             node.flags += "--advertise", address
         await mesh.start()
         await site.put_queue(nodes)
-        for node in nodes.nodes:  # A node dials its peers and the members, and nothing else.
+        # A node dials only its --peer addresses and the members' addresses, so check that the
+        # latter are the relays too.
+        for node in nodes.nodes:
             members = {each["address"] for each in (await site.ask(node, "GET", "site"))["nodes"]}
             if members != set(addresses):
                 raise BenchmarkFailed(f"{node.name} dials {sorted(members)}, not only the relays.")

@@ -1,4 +1,4 @@
-"""Replaying a long log, against delivering the same messages live."""
+"""Measures the replay of a long log, against delivering the same messages live."""
 
 import asyncio
 import time

@@ -1,4 +1,4 @@
-"""How long deliveries stop when the link that carries them, one of a triangle's, breaks."""
+"""Measures how long deliveries stop when their link breaks, in a triangle of sites."""
 
 import asyncio
 import random
@@ -14,13 +14,13 @@ _DIRECT_TOPIC = "bench/direct"
 _FAULTS: dict[str, Callable[[Relay], None]] = {"reset": Relay.cut, "stalled": Relay.stall}
 _FAULTS_MAX = 3
 _INTERVAL_S = 0.005
-_CALM_S = 0.4, 0.65  # Varied, so that the fault falls anywhere between two heartbeats.
+_CALM_S = 0.4, 0.65  # Random, so that the fault falls anywhere between two heartbeats.
 _WATCH_S = 0.5
 _GAP_MS_MAX = 2000
 
 
 class _Trickle:
-    """Numbered messages at a steady pace, so that a gap between deliveries is the mesh's."""
+    """Sends numbered messages at a steady pace, so that any gap is caused by the mesh."""
 
     def __init__(
         self, publisher: meshmq.Client, stream: meshmq.Consumer | meshmq.Subscription
@@ -38,7 +38,7 @@ class _Trickle:
             task.cancel()
 
     async def catch_up(self) -> None:
-        """Wait for a message that is yet to be published."""
+        """Wait until a message that is published after this call has been delivered."""
         wanted = self.sent
 
         async def has_arrived() -> bool:
@@ -107,7 +107,8 @@ async def _break_repeatedly(
             for relay in near.relays[far]:
                 strike(relay)
             await _catch_up(trickles)
-            # The first is watched for longer: a silent link is given up well after it is avoided.
+            # The first fault is watched for longer, because a stalled link is closed well after
+            # traffic has been routed around it.
             await asyncio.sleep(_WATCH_S if number else options.round_seconds)
             await _catch_up(trickles)
             for kind, trickle in trickles.items():
@@ -115,7 +116,8 @@ async def _break_repeatedly(
                 gaps.setdefault(f"link {fault}: {kind}", []).append(gap_ms)
                 progress(f"link {fault}: {kind} deliveries stopped for {gap_ms:,.0f} ms")
             near.heal_link(far)
-    await _settle(near, far, trickles)  # What a healed link lets go must not be delivered again.
+    # Check that what a healed link releases is not delivered a second time.
+    await _settle(near, far, trickles)
     figures = [median_of(f"{name} gap", each, "ms") for name, each in gaps.items()]
     longest_ms = max(map(max, gaps.values()))
     return [*figures, Figure("longest gap of all", longest_ms, "ms", ("<", _GAP_MS_MAX))]

@@ -1,4 +1,4 @@
-"""Persistent messages over REST: many connections that post one at a time, and batched pulls."""
+"""A REST load generator: many connections post one message at a time, and one pulls batches."""
 
 import asyncio
 import base64
@@ -22,7 +22,10 @@ _POST = (
 
 
 async def rate(publish_on: LocalNode, consume_on: LocalNode, seconds: int) -> float:
-    """Through the queue of `site.three_nodes`, until the last message is acknowledged."""
+    """Return the messages a second through the queue of `site.three_nodes`.
+
+    The time runs until the last message is acknowledged.
+    """
     started_at = time.monotonic()
     posts = (_post(publish_on, lane, started_at + seconds) for lane in range(CONNECTIONS))
     posting = asyncio.gather(*posts)
@@ -43,7 +46,10 @@ async def rate(publish_on: LocalNode, consume_on: LocalNode, seconds: int) -> fl
 
 
 async def _post(node: LocalNode, lane: int, stop_at: float) -> int:
-    """Return how many were accepted. An HTTP library would cost as much as the node does."""
+    """Post until `stop_at`, and return how many messages were accepted.
+
+    This writes raw HTTP, because a library would use as much CPU as the node does.
+    """
     reader, writer = await asyncio.open_connection(node.host, node.http_port)
     with contextlib.closing(writer):
         count = 0

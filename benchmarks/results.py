@@ -1,4 +1,4 @@
-"""What a benchmark is given, and what it hands back."""
+"""The options that a benchmark takes, and the figures that it returns."""
 
 import operator
 import sys
@@ -17,7 +17,7 @@ _STARTED_AT = time.monotonic()
 
 
 class BenchmarkFailed(Exception):
-    """Nothing could be measured, or the broker gave a wrong answer. Says which, in one line."""
+    """Nothing could be measured, or the broker gave a wrong answer. The message is one line."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class Figure:
     value: float
     unit: str = ""
     target: tuple[Relation, float] | None = None
-    samples: tuple[float, ...] = ()  # What the value was drawn from.
+    samples: tuple[float, ...] = ()  # The samples from which the value was computed.
     against: str = ""  # For a ratio to another broker: its name. Above 1, MeshMQ is better.
 
     @property
@@ -64,7 +64,7 @@ async def take_turns(
     options: Options,
     describe: Callable[[Sample], str] = "{:,.0f} a second".format,
 ) -> dict[Key, list[Sample]]:
-    """Warm each up, then alternate, so that the machine's moods fall on all alike.
+    """Warm each case up, then alternate their rounds, so that background noise affects all equally.
 
     A round is given its length in seconds.
     """

@@ -1,4 +1,4 @@
-"""A rule that filters and republishes, against a plain queue; and bundles, against single posts."""
+"""Measures a republishing rule against a plain queue, and webhook bundles against single posts."""
 
 import asyncio
 import json
@@ -34,7 +34,7 @@ def _body(number: int) -> bytes:
 
 
 async def run(options: Options) -> list[Figure]:
-    """The cases take turns on one site. Every rate is of the messages that were published."""
+    """The cases alternate on one site. Rates count published messages, even those filtered out."""
     seconds, rounds = min(options.round_seconds, _SECONDS_MAX), min(options.rounds, _ROUNDS_MAX)
     hook = _Hook()
     server = web.ServerRunner(web.Server(hook.take, access_log=None))
@@ -87,7 +87,10 @@ async def _define(nodes: LocalSite, url: str) -> None:
 
 
 async def _queue_rate(nodes: LocalSite, seconds: float, *, is_ruled: bool) -> float:
-    """Both have the same bodies and window, and every delivery is checked."""
+    """Return the rate with or without the rule, for the same bodies and window.
+
+    Every delivery is checked.
+    """
     topic, queue = ("ruled", "out") if is_ruled else (site.TOPIC, site.QUEUE)
     async with meshmq.connect(nodes.url) as client, client.consume(queue, credit=_WINDOW) as taker:
         started_at, publish, sent, done = time.monotonic(), client.publish_nowait, _WINDOW, 0
@@ -100,7 +103,8 @@ async def _queue_rate(nodes: LocalSite, seconds: float, *, is_ruled: bool) -> fl
                     raise BenchmarkFailed(f"Expected message {done - 1:,}, but got {message!r}.")
                 for _ in range(count):
                     await receipts.popleft()
-                # Whole tens go out, so that the last one is never one that the filter drops.
+                # Publish ten at a time, so that the last message is never one that the filter
+                # drops.
                 if done % _DROPPED_ONE_IN == 0 and time.monotonic() - started_at < seconds:
                     numbers = range(sent, sent := sent + _DROPPED_ONE_IN)
                     receipts.extend(publish(topic, _body(number)) for number in numbers)
@@ -111,7 +115,7 @@ async def _queue_rate(nodes: LocalSite, seconds: float, *, is_ruled: bool) -> fl
 
 
 class _Hook:
-    """A receiver that answers at once, which is the hardest case for bundles to gain in."""
+    """A webhook receiver that answers at once, which is the case in which bundles gain least."""
 
     def __init__(self) -> None:
         self._count = 0

@@ -1,4 +1,4 @@
-"""Memory and restart time with a backlog, and with ten times that backlog."""
+"""Measures memory and restart time with a backlog, and with ten times that backlog."""
 
 import time
 from statistics import median

@@ -1,4 +1,4 @@
-"""Throughput with TLS and access rules against plain, and a site under a flood of bad logins."""
+"""Measures the cost of TLS and access rules, and a site under a flood of bad logins."""
 
 import asyncio
 import itertools
@@ -20,10 +20,11 @@ from meshmq_node.tools.local import LocalNode, LocalSite
 
 _ROUNDS_MAX = 5
 _FLOOD_S_MAX = 20
-_GUESSERS_PER_S = 10  # For each second of the flood, so that a short trial is a light one too.
+# Guessers for each second of the flood, so that a short run is a light one too.
+_GUESSERS_PER_S = 10
 _USER = "service"
 _RIGHTS = {
-    # What grants the measured topic comes last, after others and an exception.
+    # The pattern that allows the measured topic comes last, after 50 others and an exception.
     "publish": [*(f"team{number}/*/>" for number in range(50)), "!bench/private/>", "bench/>"],
     "subscribe": ["replies/$client-username/>"],
     "queues": [site.QUEUE],
@@ -85,9 +86,12 @@ async def _rate(nodes: LocalSite, password: str, seconds: int) -> float:
 
 
 async def _flood(nodes: LocalSite, password: str, seconds: int) -> list[Figure]:
-    """Each guess has a TLS handshake of its own. Half go to the leader, and messages flow too."""
+    """Send bad logins while messages flow.
+
+    Each login has its own TLS handshake, and half of them go to the leader.
+    """
     progress("flooding with bad logins")
-    term, outcomes = await _highest_term(nodes), Counter[str]()
+    term, outcomes = await site.highest_term(nodes), Counter[str]()
     ordered = await site.leader_first(nodes)
     targets = itertools.cycle([ordered[0], *ordered])
     guessers = [
@@ -106,7 +110,7 @@ async def _flood(nodes: LocalSite, password: str, seconds: int) -> list[Figure]:
         ends = await asyncio.gather(*guessers, return_exceptions=True)
     if failure := next((each for each in ends if isinstance(each, Exception)), None):
         raise failure
-    elections = await _highest_term(nodes) - term
+    elections = await site.highest_term(nodes) - term
     return [
         Figure(f"bad logins refused in {seconds} s", outcomes["refused"]),
         Figure("bad logins turned away unjudged", outcomes["turned away"]),
@@ -116,7 +120,8 @@ async def _flood(nodes: LocalSite, password: str, seconds: int) -> list[Figure]:
 
 
 async def _guess(node: LocalNode, number: int, outcomes: Counter[str]) -> None:
-    # Failures are slowed by address, so on Linux each HTTP guesser has a loopback one of its own.
+    # A node throttles failed logins by source address, so on Linux each HTTP guesser uses a
+    # loopback address of its own.
     source = f"127.0.1.{number % 250 + 1}" if sys.platform == "linux" else node.host
     context = tls.client_context(node.tls_files or tls.Files())
     connector = aiohttp.TCPConnector(ssl=context, force_close=True, local_addr=(source, 0))
@@ -130,7 +135,8 @@ async def _guess(node: LocalNode, number: int, outcomes: Counter[str]) -> None:
                     async with session.get(f"{node.http_url}/api/v1/site", headers=headers) as got:
                         outcome = {401: "refused", 503: "turned away"}.get(got.status)
                 else:
-                    # From the address of the real clients, so not in their names.
+                    # These come from the real clients' address, so they use other user names, or
+                    # the real clients would be throttled too.
                     async with meshmq.connect(_url(node, f"nobody{guess}", guess)):
                         outcome = None
             except meshmq.LoginFailed:
@@ -140,7 +146,3 @@ async def _guess(node: LocalNode, number: int, outcomes: Counter[str]) -> None:
             if outcome is None:
                 raise BenchmarkFailed(f"A wrong password for {user} was not refused.")
             outcomes[outcome] += 1
-
-
-async def _highest_term(nodes: LocalSite) -> int:
-    return max([int((await site.ask(node, "GET", "site"))["term"]) for node in nodes.nodes])

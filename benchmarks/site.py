@@ -1,4 +1,4 @@
-"""The nodes of one benchmark, and what can be read off their processes."""
+"""Starts a benchmark's nodes, and reads their memory, CPU and disk use."""
 
 import contextlib
 import os
@@ -16,7 +16,8 @@ from meshmq_node.tools.local import LocalMesh, LocalNode, LocalSite
 QUEUE = "bench"
 TOPIC = "bench/data"
 OWN_PROGRAM = sys.executable, "-P", "-m", "meshmq_node.cli"
-PROGRAM: ContextVar[Sequence[str]] = ContextVar("program", default=OWN_PROGRAM)  # Under test.
+# The command that runs the program under test.
+PROGRAM: ContextVar[Sequence[str]] = ContextVar("program", default=OWN_PROGRAM)
 
 
 class _Mesh(LocalMesh):
@@ -28,7 +29,7 @@ class _Mesh(LocalMesh):
 
 
 async def version() -> str:
-    """That of the program under test, which says whether it is compiled or pure."""
+    """Return the version of the program under test, which says whether it is compiled or pure."""
     return (await output_of(*PROGRAM.get(), "--version")).strip()
 
 
@@ -49,7 +50,7 @@ async def running(nodes: int) -> AsyncIterator[LocalSite]:
 
 @contextlib.asynccontextmanager
 async def three_nodes() -> AsyncIterator[LocalSite]:
-    """It has one exclusive queue, with no limits."""
+    """Run a site of three nodes that has one exclusive queue, with no limits."""
     async with running(3) as site:
         await put_queue(site)
         yield site
@@ -81,6 +82,11 @@ async def leader_first(site: LocalSite) -> list[LocalNode]:
     return sorted(site.nodes, key=lambda node: node is not leader)
 
 
+async def highest_term(site: LocalSite) -> int:
+    """The term rises with every election, and with every planned handover too."""
+    return max([int((await ask(node, "GET", "site"))["term"]) for node in site.nodes])
+
+
 async def crash(site: LocalSite) -> None:
     for node in site.nodes:
         await node.kill()
@@ -104,7 +110,7 @@ def memory_mb(site: LocalSite, *, peak: bool = False) -> tuple[float, ...]:
 
 
 def cpu_seconds(node: LocalNode) -> float:
-    """What all its threads have used, in user space and in the kernel."""
+    """Return the CPU time of all the node's threads, in user space and in the kernel."""
     fields = Path(f"/proc/{node.pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 

@@ -1,4 +1,4 @@
-"""Full load with no faults, which must cause no election, no handover and no growth."""
+"""Runs full load with no faults, which must cause no election, no handover and no growth."""
 
 import time
 from collections.abc import Sequence
@@ -9,8 +9,9 @@ from benchmarks.results import BenchmarkFailed, Figure, Options, progress
 from meshmq_node.tools.local import LocalSite
 
 _PROGRESS_S = 15
-_STRETCHES = 30  # The figures keep each one's peak, which is enough to draw.
-# Use that never stopped growing would give up to 3. Disk use rises and falls with compaction.
+# The run is divided into this many periods, and the figures keep the peak of each for plotting.
+_STRETCHES = 30
+# Steady growth would give a ratio of up to 3. Disk use also rises and falls with compaction.
 _MEMORY_GROWTH_MAX, _DISK_GROWTH_MAX = 1.1, 1.25
 
 
@@ -49,7 +50,7 @@ async def run(options: Options) -> list[Figure]:
 
 
 class _Use:
-    """Each node's peak in each stretch of the run, in MB. A stretch with no sample has 0."""
+    """Each node's peak use in each period of the run, in MB. A period with no sample has 0."""
 
     def __init__(self, nodes: LocalSite, seconds: int) -> None:
         self.memory = {node.name: [0.0] * _STRETCHES for node in nodes.nodes}
@@ -73,7 +74,7 @@ class _Use:
 
 
 def growth(peaks: Sequence[float]) -> float:
-    """The last third's peak against the first third's."""
+    """Return the peak of the run's last third, divided by that of its first third."""
     third = len(peaks) // 3
     return max(peaks[-third:]) / max(peaks[:third])
 
@@ -90,6 +91,6 @@ def _level(name: str, peaks: dict[str, list[float]], growth_max: float) -> list[
 
 
 async def _term_and_epoch(nodes: LocalSite) -> tuple[int, int]:
-    """Neither ever falls, so their ends tell of everything between."""
-    terms = [(await site.ask(node, "GET", "site"))["term"] for node in nodes.nodes]
-    return max(terms), (await site.ask(nodes.nodes[0], "GET", f"queues/{site.QUEUE}"))["epoch"]
+    """Both only rise, so comparing them before and after a run reveals any change in between."""
+    term = await site.highest_term(nodes)
+    return term, (await site.ask(nodes.nodes[0], "GET", f"queues/{site.QUEUE}"))["epoch"]

@@ -1,4 +1,4 @@
-"""One site over three regions: its speed, whether its leader holds, and the loss of a region."""
+"""Measures one site over three regions: its speed, its leader's stability, and losing a region."""
 
 import asyncio
 import time
@@ -11,7 +11,7 @@ from meshmq_node.tools.local import LocalSite
 _PROBES = "probes"  # A queue, and its topic.
 _IDLE_PROBES = 5
 _LOSSES_MAX = 3
-_PAUSE_MS_MAX = 5000  # As for a frozen leader whose peers are near.
+_PAUSE_MS_MAX = 5000  # The same target as for a frozen leader within one region.
 _PROGRESS_S = 10
 
 
@@ -47,7 +47,7 @@ async def _at_rest(nodes: LocalSite) -> list[Figure]:
 async def _under_load(nodes: LocalSite, seconds: int) -> list[Figure]:
     """As in `throughput`, the consumer is on the leader and the publisher on a follower."""
     leader, follower, _ = await site.leader_first(nodes)
-    term, latencies = await _highest_term(nodes), []
+    term, latencies = await site.highest_term(nodes), []
     async with (
         meshmq.connect(follower.url) as publisher,
         meshmq.connect(follower.url) as prober,
@@ -66,7 +66,7 @@ async def _under_load(nodes: LocalSite, seconds: int) -> list[Figure]:
             flowing.cancel()
     rate = flowing.result()
     await site.expect_depth(nodes, 0)
-    elections = await _highest_term(nodes) - term
+    elections = await site.highest_term(nodes) - term
     return [
         Figure(f"rate with a window of {traffic.WIDE_WINDOW:,}", rate, "msg/s"),
         median_of("publish latency under load, on a follower", latencies, "ms"),
@@ -74,12 +74,8 @@ async def _under_load(nodes: LocalSite, seconds: int) -> list[Figure]:
     ]
 
 
-async def _highest_term(nodes: LocalSite) -> int:
-    return max([int((await site.ask(node, "GET", "site"))["term"]) for node in nodes.nodes])
-
-
 async def _losing_regions(nodes: LocalSite, rounds: int) -> list[Figure]:
-    """A frozen node is silent to its peers and its clients alike, and closes nothing."""
+    """A frozen node stands for a region that goes silent: it answers nobody and closes nothing."""
     figures = []
     for fault in ("killed", "silent"):
         pauses, takeovers = [], []

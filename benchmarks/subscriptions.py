@@ -1,4 +1,4 @@
-"""What a site's many subscriptions cost: bytes on the link for one more, and publishing speed."""
+"""Measures what many subscriptions cost: link traffic for one more, and publishing speed."""
 
 import asyncio
 import contextlib
@@ -11,19 +11,18 @@ import meshmq
 from benchmarks import site, traffic
 from benchmarks.results import Figure, Options, median_of, progress
 from meshmq import cache, wire
+from meshmq_node.tools.bench.flow import Stream
 from meshmq_node.tools.local import LocalSite, wait_for
 
 _FEW = 10
 _ROUNDS_MAX = 3
-_WINDOW = 5000  # A round is never shorter, so each overflows the cache of matches.
+_WINDOW = 5000  # A round sends at least this many messages, so each overflows the match cache.
 _ADDITIONS_PER_ROUND = 5
 _ADDITION_S = 0.1  # Bytes are counted for this long after the subscription is made.
 _PER_STREAM = wire.PATTERNS_PER_FRAME_MAX
 _PER_QUEUE = 4000
 _SHAPES = "bench/{}/{}/{}", "bench/*/{1}/{2}", "bench/{}/{}/{}*", "bench/{}/{}/{}/>"
 _TOPICS = [f"bench/{number % 100}/{number}/made" for number in range(2 * cache.TOPICS_MAX)]
-
-_Stream = meshmq.Consumer | meshmq.Subscription
 
 
 @dataclass(slots=True)
@@ -36,14 +35,14 @@ class _Pair:
     publishers: dict[str, meshmq.Client]
     is_direct: bool
 
-    async def hold(self, name: str, subscriptions: Sequence[str]) -> _Stream:
-        """Return the stream of what the subscriptions attract. A queue's is not yet entered."""
+    async def hold(self, name: str, subscriptions: Sequence[str]) -> Stream:
+        """Add subscriptions, and return their stream. The caller must enter a queue's stream."""
         if self.is_direct:
             return await self.client.subscribe(*subscriptions).__aenter__()
         await site.put_queue(self.home, name, subscriptions)
         return self.client.consume(name, credit=_WINDOW)
 
-    async def prove(self, stream: _Stream, topic: str) -> None:
+    async def prove(self, stream: Stream, topic: str) -> None:
         """Wait until a message from the other site arrives by a subscription."""
         async with contextlib.AsyncExitStack() as stack:
             if not self.is_direct:
@@ -79,10 +78,10 @@ async def run(options: Options) -> list[Figure]:
 
 
 def _subscription(number: int) -> str:
-    """Each follows a topic to its last level, so that the tree is searched in depth.
+    """Return a pattern that matches a topic up to its last level, so the trie is searched in depth.
 
-    Only the first few, which share a queue or a stream, match there. A message is then delivered
-    once, however many subscriptions there are, and the rates differ only by the cost of matching.
+    Only the first few, which share a queue or a stream, match the last level too. A message is
+    therefore delivered once, and the rates differ only by the cost of matching.
     """
     if number == 0:
         return "bench/>"
@@ -93,7 +92,7 @@ def _subscription(number: int) -> str:
 @contextlib.asynccontextmanager
 async def _subscribed(
     count: int, is_direct: bool, options: Options
-) -> AsyncIterator[tuple[_Pair, _Stream]]:
+) -> AsyncIterator[tuple[_Pair, Stream]]:
     """Yield the sites, and the stream that takes every message."""
     async with site.empty_mesh() as mesh:
         home = mesh.add_site("home", options.site_nodes)
@@ -117,7 +116,7 @@ async def _subscribed(
 
 
 async def _additions(kind: str, pair: _Pair, options: Options) -> list[Figure]:
-    """Every byte on the link counts, both ways, with heartbeats. Nothing is subtracted."""
+    """Measure the link traffic of one more subscription, in both directions and with heartbeats."""
     added, idle = [], []
     for number in range(min(options.rounds, _ROUNDS_MAX) * _ADDITIONS_PER_ROUND):
         before = pair.link_bytes
@@ -137,7 +136,7 @@ async def _additions(kind: str, pair: _Pair, options: Options) -> list[Figure]:
 
 
 async def _compare(
-    name: str, flows: list[tuple[meshmq.Client, _Stream]], topics: list[str], options: Options
+    name: str, flows: list[tuple[meshmq.Client, Stream]], topics: list[str], options: Options
 ) -> list[Figure]:
     few: list[float] = []
     many: list[float] = []

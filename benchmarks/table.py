@@ -1,4 +1,4 @@
-"""MeshMQ beside the brokers that people would pick instead, with `mqttload` driving both."""
+"""Compares MeshMQ with other brokers, using `mqttload` as the load for all of them."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Mapping
@@ -17,7 +17,7 @@ _AFTER_KILL_S = 2
 
 
 class Reading(NamedTuple):
-    field: str  # Of a result.
+    field: str  # The key in mqttload's result.
     unit: str
     label: str = ""
     scale: float = 1
@@ -28,8 +28,8 @@ class Reading(NamedTuple):
 
 class Target(NamedTuple):
     peer: type[Peer]
-    ratio: float | None  # None to compare, and not to judge.
-    form: str | None = None  # Of MeshMQ, if the target is for only one.
+    ratio: float | None  # None reports the ratio without a target.
+    form: str | None = None  # "compiled" or "pure", if the target is for only that form of MeshMQ.
 
 
 _RATE = (Reading("msgs_per_s", "msg/s"),)
@@ -63,7 +63,7 @@ class Row:
         ]
 
     async def _pure_too(self, stack: contextlib.AsyncExitStack) -> list[MeshMQ]:
-        """This environment's own MeshMQ, unless it is compiled as well."""
+        """Start this environment's own MeshMQ as the pure form, unless it is compiled as well."""
         token = site.PROGRAM.set(site.OWN_PROGRAM)
         try:
             if await brokers.form() != "pure":
@@ -167,7 +167,7 @@ ROWS = {
 
 
 def missing_peers(names: list[str]) -> list[str]:
-    """Say, of each broker that these rows lack, how to install it."""
+    """Return installation advice for each broker that these rows need and that is missing."""
     peers = (target.peer for name in names if name in ROWS for target in ROWS[name].targets)
     return [
         f"{peer.title} is not installed, so MeshMQ is measured without it. {peer.remedy}"

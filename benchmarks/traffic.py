@@ -53,7 +53,7 @@ async def fill(url: str, numbers: range) -> None:
 
 
 async def until_first(*coroutines: Coroutine[Any, Any, object]) -> None:
-    """Run them until one ends, and raise its error."""
+    """Run the coroutines until one ends, cancel the others, and raise its error, if any."""
     tasks = list(map(asyncio.create_task, coroutines))
     try:
         for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:

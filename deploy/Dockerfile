@@ -4,7 +4,8 @@ ARG BASE_IMAGE=python:3.13-slim
 FROM ${BASE_IMAGE} AS build
 RUN command -v gcc || { apt-get update -qq \
     && apt-get install -y -qq --no-install-recommends gcc libc6-dev; }
-# With 1, a build that cannot compile fails, and makes no slower image unnoticed. 0 skips it.
+# With 1, the build fails if it cannot compile, so that nobody gets a slower image unawares. With 0,
+# nothing is compiled.
 ARG MESHMQ_COMPILE=1
 COPY . /source
 RUN python3 -m venv --without-pip /opt/meshmq \
@@ -12,7 +13,7 @@ RUN python3 -m venv --without-pip /opt/meshmq \
         --constraint /source/constraints.txt /source
 
 FROM ${BASE_IMAGE}
-# A new volume takes the owner of the folder that it covers.
+# A new volume gets the owner of the folder on which it is mounted.
 RUN useradd --uid 10001 --user-group --no-create-home meshmq \
     && install -d -o meshmq -g meshmq /var/lib/meshmq /etc/meshmq
 COPY --from=build /opt/meshmq /opt/meshmq

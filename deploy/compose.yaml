@@ -134,7 +134,7 @@ services:
       us1: {condition: service_healthy}
       ap1: {condition: service_healthy}
 
-  # It does nothing, but `up --detach` returns only once it has started.
+  # This service does nothing. It makes `up --detach` wait until the queues have been created.
   ready:
     <<: *locked-down
     pull_policy: never

@@ -1,4 +1,4 @@
-"""A message that keeps failing is set aside with its reason, and can be sent back.
+"""A message that keeps failing moves to a dead-letter queue, from which it can be sent back.
 
 Usage: python dead_letters.py [URL]
 """

@@ -1,4 +1,4 @@
-"""A queue that is made late gets earlier messages from the replay log, then live ones.
+"""A new queue gets earlier messages from the replay log, and then live ones.
 
 Usage: python replay.py [URL]
 """

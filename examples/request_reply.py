@@ -1,4 +1,4 @@
-"""Ask a question, and wait for the answer.
+"""Send a request, and wait for the reply.
 
 Usage: python request_reply.py [URL]
 """

@@ -1,4 +1,4 @@
-"""An exclusive queue has one active consumer. When it goes, the next takes over its work.
+"""An exclusive queue has one active consumer. When that one closes, a standby takes over.
 
 Usage: python standby.py [URL]
 """

@@ -1,6 +1,6 @@
-"""Loads that a site must bear with no election, no long wait for others, and no more memory.
+"""Loads that must cause no election, no long wait for other clients, and no excess memory use.
 
-Each runs on three fresh nodes, at its full size and at a tenth of it.
+Each runs on three fresh nodes, at its full size and at a tenth of it. Start at `LOADS` below.
 """
 
 import resource
@@ -25,7 +25,9 @@ class Load:
     bring: Callable[[Trial], Awaitable[None]]
     has_tls: bool = False
     memory_mb_max: int = _BUDGET_MB
-    growth_max: float | None = None  # Of its own figures, from a tenth of the size to the whole.
+    # The most by which the load's own figures may multiply between a tenth of the size and the
+    # whole.
+    growth_max: float | None = None
 
     async def run(self, options: Options) -> list[Figure]:
         scale = options.load_percent / 100
@@ -95,7 +97,8 @@ LOADS = {
     "flood-link-qos0": _flood(_QOS_0, is_linked=True),
     "restart": Load(fan_out.restart, growth_max=2),
     "retained": Load(holdings.retained, growth_max=2),
-    # Snapshots add up to a third at any large size, and none falls within the tenth.
+    # Snapshots add up to a third to the time at any large size, and the run at a tenth of the size
+    # is too short to take one.
     "dead-letters": Load(holdings.dead_letters, growth_max=14),
     "stalled": Load(
         partial(holdings.stalled, qos=0, messages=1000, size=10_000), memory_mb_max=200

@@ -1,6 +1,6 @@
-"""Another tenant's publisher on each node. It has a process of its own, so no load delays it.
+"""Publishes to each node as another tenant, from a separate process that the load cannot delay.
 
-It prints a line once it is connected, and its longest wait in seconds when its input ends.
+The process prints a line once it is connected, and its longest wait in seconds when its input ends.
 """
 
 import asyncio

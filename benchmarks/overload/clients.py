@@ -1,4 +1,4 @@
-"""Clients that cost so little that one process can be thousands of them."""
+"""Minimal clients, which are so cheap that one process can run thousands of them."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,8 @@ Value = TypeVar("Value")
 WAIT_S_MAX = 600
 
 _AT_ONCE = 200
-_SOCKET_BYTES = 2**16  # Else a thousand flooding sockets would take gigabytes of the kernel's.
+# Without this limit, a thousand flooding sockets would take gigabytes of kernel memory.
+_SOCKET_BYTES = 2**16
 _HANDSHAKE = (
     b"GET /mqtt HTTP/1.1\r\nHost: 127.0.0.1\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
     b"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n\r\n"
@@ -50,7 +51,7 @@ def publish(topic: str, body: bytes, qos: int = 0, number: int = 1, retain: bool
 
 
 class Mqtt:
-    """MQTT 3.1.1. It answers what it is sent, and counts each kind of packet."""
+    """An MQTT 3.1.1 client that acknowledges what it receives, and counts each kind of packet."""
 
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, is_websocket: bool
@@ -122,7 +123,7 @@ class Mqtt:
         return await self._reader.readexactly(size)
 
     def _take(self, data: bytearray) -> int:
-        """Returns how many bytes were whole packets."""
+        """Handle the complete packets in `data`, and return how many bytes they took."""
         start, answers = 0, []
         while (found := _span(data, start)) is not None:
             first, (at, start) = data[start], found
@@ -142,7 +143,7 @@ class Mqtt:
 
 
 def _span(data: bytearray, start: int) -> tuple[int, int] | None:
-    """Where the content of a packet starts and ends, if it is whole."""
+    """Return where a packet's content starts and ends, or None if the packet is incomplete."""
     size = 0
     for at in range(start + 1, len(data)):
         size |= (data[at] & 0x7F) << 7 * (at - start - 1)

@@ -1,4 +1,4 @@
-"""Few messages, each of which goes to very many places."""
+"""Loads of few messages, each of which goes to very many sessions or queues."""
 
 import asyncio
 import time
@@ -53,7 +53,7 @@ async def broadcast(trial: Trial, qos: int) -> None:
 
 
 async def _subscribed(trial: Trial, qos: int, number: int) -> Mqtt:
-    """All are on one follower, which is the hardest case for it."""
+    """Connect a subscriber. All use the same follower, which is the hardest case for that node."""
     client = await Mqtt.connect(trial.nodes[-1], f"device{number}", lasting=True)
     await client.subscribe(["news"], qos)
     return client
@@ -64,7 +64,7 @@ async def _has_no_client(trial: Trial) -> bool:
 
 
 async def alternating(trial: Trial, queues: int, messages: int, is_imported: bool = False) -> None:
-    """One more queue takes every other message, so no two neighbours have the same route."""
+    """One more queue takes every other message, so consecutive messages never share a route."""
     origin = trial.site
     if is_imported:
         origin = trial.mesh.add_site("far", 1, link_to=trial.site)
@@ -88,7 +88,7 @@ async def _put_queues(nodes: LocalSite, count: int, **settings: object) -> None:
 
 
 async def restart(trial: Trial) -> None:
-    """Here the size is the traffic. Each third of it ends with a follower's crash."""
+    """Time a follower's restart after each third of the traffic. The size scales the traffic."""
     node, times = trial.nodes[-1], []
     limits = {"overflow": "drop-oldest", "max_messages": 10}
     await _put_queues(trial.site, min(1000, trial.sized(10_000)), subscriptions=["a"], **limits)

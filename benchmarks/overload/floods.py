@@ -1,4 +1,4 @@
-"""Many connections that publish as fast as the node will read, into a queue and to subscribers."""
+"""Loads in which many connections publish as fast as the node will read."""
 
 import asyncio
 import contextlib
@@ -34,7 +34,7 @@ class Tally:
         await self.started.wait()
 
 
-# It sends so many bursts, each a list of bodies, and then waits for their answers.
+# A sender publishes the list of bodies the given number of times, and then waits for the answers.
 Sender = Callable[[LocalNode, Tally, list[bytes], int], Awaitable[None]]
 
 
@@ -57,7 +57,8 @@ async def mqtt(
             await client.writer.drain()
             await asyncio.sleep(0)
             client.check()
-            if qos == 2 or (qos and count == bursts):  # At QoS 2 an id must first be free again.
+            # At QoS 2, a packet id cannot be reused until its exchange is complete.
+            if qos == 2 or (qos and count == bursts):
                 await client.until(answer, count * len(bodies))
     finally:
         tally.accepted += client.counts[answer]
@@ -98,7 +99,7 @@ def _transfers(number: int, message: bytes) -> bytes:
 
 
 async def rest(node: LocalNode, tally: Tally, bodies: list[bytes], bursts: int) -> None:
-    """A burst is pipelined. A refusal as `overloaded` keeps the rule, and so is no failure."""
+    """Pipeline each burst. A refusal as `overloaded` is correct behaviour, and not a failure."""
     head = f"POST /TOPIC/{site.TOPIC} HTTP/1.1\r\nHost: {node.host}\r\nContent-Length: %d\r\n\r\n"
     burst = b"".join(head.encode() % len(body) + body for body in bodies)
     reader, writer = await clients.dial(node, node.http_port)
@@ -115,7 +116,7 @@ async def rest(node: LocalNode, tally: Tally, bodies: list[bytes], bursts: int) 
 
 
 async def flood(trial: Trial, sender: Sender, connections: int, is_linked: bool = False) -> None:
-    """The node is then hung up on, with whatever it has not read."""
+    """Flood the site for a time, and then disconnect, even if the nodes have input still unread."""
     listeners = trial.nodes
     if is_linked:
         listeners = trial.mesh.add_site("far", 1, link_to=trial.site).nodes
@@ -137,7 +138,7 @@ async def flood(trial: Trial, sender: Sender, connections: int, is_linked: bool 
 
 
 async def large(trial: Trial, sender: Sender) -> None:
-    """All go to one node, and each must be accepted."""
+    """Send many large messages to one node, which must accept them all."""
     await site.put_queue(trial.site)
     async with trial.watched():
         started_at = time.monotonic()

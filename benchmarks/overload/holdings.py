@@ -1,4 +1,4 @@
-"""Loads whose cost lies in what the node holds: output, filters, retained and dead messages."""
+"""Loads that make a node hold much state: unsent output, filters, retained and dead messages."""
 
 import asyncio
 import time
@@ -18,7 +18,7 @@ _BURST = 1000
 
 
 async def stalled(trial: Trial, qos: int, messages: int, size: int) -> None:
-    """One subscriber goes on reading, and must get every message."""
+    """All subscribers but one stop reading, and that one must still get every message."""
     node = trial.nodes[-1]
 
     async def subscribe(number: int) -> Mqtt:
@@ -66,7 +66,10 @@ async def filters(trial: Trial, qos: int) -> None:
 
 
 async def retained(trial: Trial) -> None:
-    """The filter's wildcard comes before all that tells the topics apart, and one matches."""
+    """Time a subscription that matches one of many retained topics.
+
+    The filter's wildcard comes before the level that singles that topic out.
+    """
     count, times = trial.sized(100_000), []
     topics = [*(f"devices/{number}/state" for number in range(count - 1)), "devices/last/alarm"]
     async with trial.watched():

@@ -1,4 +1,4 @@
-"""What is measured during every load: a bystander's waits, elections, and memory."""
+"""Measures what every load is judged by: a bystander's waits, elections, and memory."""
 
 import asyncio
 import contextlib
@@ -17,13 +17,13 @@ from meshmq_node.tools.local import LocalMesh, LocalNode, LocalSite
 
 @dataclass(slots=True)
 class Trial:
-    """One load at one size."""
+    """One run of one load at one size, with its measurements."""
 
     mesh: LocalMesh
     site: LocalSite
     nodes: list[LocalNode]  # The leader is first.
     scale: float
-    seconds: int  # Of a flood.
+    seconds: int  # How long a flood lasts.
     figures: list[Figure] = field(default_factory=list)
     worst_wait_s: float = 0.0
     elections: int = 0
@@ -37,12 +37,12 @@ class Trial:
 
     @contextlib.asynccontextmanager
     async def watched(self) -> AsyncIterator[None]:
-        """Making a load's queues and sessions is a load too, so that belongs inside."""
+        """Measure during the block. Create queues and sessions inside it, as that is load too."""
         first = self.nodes[0]
         await site.ask(first, "PUT", f"tenants/{bystander.TENANT}", {})
         settings = {"subscriptions": [bystander.TOPIC]}
         await site.ask(first, "PUT", f"queues/orders?tenant={bystander.TENANT}", settings)
-        term = await self._term()
+        term = await site.highest_term(self.site)
         urls = [
             str(URL(node.url).with_path(bystander.TENANT, keep_query=True)) for node in self.nodes
         ]
@@ -62,9 +62,5 @@ class Trial:
                 process.kill()
                 await process.wait()
         self.worst_wait_s = max(self.worst_wait_s, worst_s)
-        self.elections += await self._term() - term
+        self.elections += await site.highest_term(self.site) - term
         self.peak_mb = max(self.peak_mb, *site.memory_mb(self.site, peak=True))
-
-    async def _term(self) -> int:
-        """A handover starts a term too."""
-        return max([int((await site.ask(node, "GET", "site"))["term"]) for node in self.nodes])

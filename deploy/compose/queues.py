@@ -1,4 +1,4 @@
-"""Makes the sample queues through each node named, and waits until all the regions know of them."""
+"""Creates the sample queues through each given node, and waits until every region knows them."""
 
 import subprocess
 import sys
@@ -27,7 +27,8 @@ for node in nodes:
     if status := subprocess.call(["meshmq", "apply", definitions, "--url", node]):
         sys.exit(status)
 
-# A message that is published sooner would be kept only in the regions that its own has heard from.
+# A message published before then would be queued only in the regions whose subscriptions its own
+# region has received.
 deadline = time.monotonic() + PATIENCE_S
 while not all(map(reaches_every_region, nodes)):
     if time.monotonic() > deadline:

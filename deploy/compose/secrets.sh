@@ -9,7 +9,7 @@ done
 for node in eu1 eu2 eu3 us1 ap1; do
     meshmq certs node "$node" "$node.region" --folder . --days 3650 --replace
 done
-# Prometheus gets a volume with this alone, and runs as another user.
+# Prometheus runs as another user, so it gets a volume that holds only this token.
 install -m 644 metrics-token /var/lib/meshmq
 touch done
 rm ca.key

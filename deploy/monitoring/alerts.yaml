@@ -56,7 +56,8 @@ groups:
         annotations:
           summary: "Node {{ $labels.node }} is full, so site {{ $labels.site }} refuses publishers."
       - alert: MeshMQBufferFull
-        # One tenant is held back at two thirds, and its large messages sooner.
+        # The threshold is low because a tenant is throttled at two thirds of the limit, and its
+        # large messages sooner.
         expr: avg_over_time(meshmq_buffer_bytes[5m]) / meshmq_buffer_limit_bytes > 0.45
         for: 5m
         labels: {severity: warning}
@@ -130,7 +131,7 @@ groups:
         annotations:
           summary: "Queue {{ $labels.queue }} is full or paused, and misses direct messages."
       - alert: MeshMQTenantMissedDirect
-        # For outboxes, and for the queues that have no series of their own.
+        # This covers outboxes, and the queues that have no series of their own.
         expr: >-
           max by (site, tenant) (increase(meshmq_tenant_missed_total[15m])) > 0
           unless max by (site, tenant) (increase(meshmq_queue_missed_total[15m])) > 0
@@ -170,7 +171,8 @@ groups:
           summary: "Site {{ $labels.site }} was restored, and has not been resumed."
 
       - alert: MeshMQMissedMessages
-        # After a restore the count may be above 0 at its first scrape, which is no increase.
+        # After a restore the count may already be above 0 at its first scrape, which `increase`
+        # would miss.
         expr: >-
           max by (site, from_site) (meshmq_site_missed_messages_total) > 0
           unless max by (site, from_site) (meshmq_site_missed_messages_total)

@@ -9,7 +9,7 @@ CHART = ROOT / "deploy" / "helm" / "meshmq"
 
 
 def run(*words, given=None, check=True):
-    """Returns the output, or with `check` off, the errors too."""
+    """Run a command and return its output. With `check` off, allow failure and add its stderr."""
     result = subprocess.run(
         list(map(str, words)), input=given or "", capture_output=True, text=True, timeout=1800
     )
@@ -18,7 +18,7 @@ def run(*words, given=None, check=True):
 
 
 def until(condition, seconds=180):
-    """Repeat it until it returns something, and asserts nothing false."""
+    """Call `condition` until it returns a true value without failing an assertion."""
     deadline = time.monotonic() + seconds
     while True:
         try:

@@ -14,8 +14,8 @@ from meshmq.testing.containers import MeshMQContainer
 
 pytestmark = pytest.mark.timeout(2400)  # The first test waits for the image to compile.
 
-# It prints before it acknowledges, so a message may be printed twice but never not at all. After
-# `limit` messages it hangs, and keeps the rest of its credit's worth unacknowledged.
+# This consumer prints before it acknowledges, so a message may be printed twice but is never
+# missed. After `limit` messages it hangs, and leaves those that it still holds unacknowledged.
 CONSUMER = """
 import sys, time, meshmq.sync
 with meshmq.sync.connect(sys.argv[1]) as client, client.consume("orders") as consumer:
@@ -126,7 +126,7 @@ def test_the_compose_file_carries_a_message_across_three_regions(image, monkeypa
 
     try:
         run(*compose, "up", "--build", "--detach")
-        # As the manual has it, with no wait between the commands.
+        # These are the manual's commands, with no wait between them.
         inside("us1", "publish", "orders/uk/1", "from us")
         for service in ("eu2", "ap1"):
             assert "from us" in inside(service, "consume", "orders", "--count", 1)

@@ -123,7 +123,7 @@ def link(eu, us, folder):
 
 
 def start_drill(eu, us):
-    """In a pod like that of `helm test`, since only the cluster can reach its Services."""
+    """Run the drill in a pod like that of `helm test`, since the Services are internal."""
     hooks = us.helm("get", "hooks", us.name).split("\n---\n")
     (manifest,) = (each for each in hooks if "\nkind: Pod\n" in each)
     pod = json.loads(us.kubectl("create", "--dry-run=client", "-o=json", "-f-", given=manifest))

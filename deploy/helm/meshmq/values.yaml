@@ -1,6 +1,7 @@
-# The site's name, unique in the mesh. By default, the release's. It cannot change later.
+# The site's name, which must be unique in the mesh and cannot change later. By default, the
+# release's name.
 site: ""
-# 1, 3 or 5. Change it with `helm upgrade`, never with `kubectl scale`.
+# The number of nodes: 1, 3 or 5. Change it with `helm upgrade`, never with `kubectl scale`.
 replicas: 3
 
 image:
@@ -25,8 +26,8 @@ resources:
 existingSecret: ""
 
 tls:
-  # A Secret with `tls.crt`, `tls.key` and `ca.crt`. By default one is generated, and kept. Links
-  # need one whose authority the other sites trust.
+  # A Secret with `tls.crt`, `tls.key` and `ca.crt`. By default one is generated, and kept. For
+  # links, supply one whose certificate authority the other sites trust.
   existingSecret: ""
   # Whether clients must use TLS too. Nodes always use it with each other.
   clients: false
@@ -39,15 +40,16 @@ links:
   # A Service for each node, for other sites to dial.
   service: {enabled: false, type: LoadBalancer, annotations: {}}
 
-# For clients.
+# The Service through which clients connect.
 service: {type: ClusterIP, annotations: {}}
 
-# What `meshmq apply` takes. It is applied after each install and upgrade, and prunes nothing.
+# Definitions in the format of `meshmq apply`. They are applied after each install and upgrade, and
+# nothing is pruned.
 definitions: {}
 
 networkPolicy:
   enabled: false
-  clientsFrom: [{podSelector: {}}] # This namespace. Add Prometheus's.
+  clientsFrom: [{podSelector: {}}] # By default, this namespace. Add that of Prometheus.
   linksFrom: [] # The sites that dial this one: [{ipBlock: {cidr: 203.0.113.0/24}}]
 
 # For the Prometheus Operator.

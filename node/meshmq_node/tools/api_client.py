@@ -33,9 +33,10 @@ Document = dict[str, Any]
 
 _DIAL_S_MAX = 3.0
 _ANSWER_S_MAX = 30.0
-_PUT_OFF_PAUSE_S = 0.5  # After a login that no node could judge just then.
+_PUT_OFF_PAUSE_S = 0.5  # The pause before retrying a login that no node could check yet.
 _DOCUMENT_BYTES_MAX = 256 * 2**20
-_CODES_FOR_ANOTHER_NODE = ("connection-failed", "no-quorum", "overloaded")  # Nothing was changed.
+# These errors mean that nothing was changed, so the request is safe to send to another node.
+_CODES_FOR_ANOTHER_NODE = ("connection-failed", "no-quorum", "overloaded")
 PASSING_CODES = (*_CODES_FOR_ANOTHER_NODE, "outcome-unknown")  # A failover may cause any of these.
 
 
@@ -56,19 +57,23 @@ def _reason_of(error: Exception) -> str:
 
 
 class Api:
-    """Methods raise MeshMQError. They turn to the URL's next node only when that is safe."""
+    """A blocking client of the HTTP API, whose methods raise MeshMQError.
+
+    A failed request is sent to the URL's next node only if repeating it is safe.
+    """
 
     def __init__(self, url: str, timeout: float = _ANSWER_S_MAX) -> None:
         self._scheme, self._url = target.http_url(url)
         self._timeout = timeout
         self._addresses = list(self._url.addresses)
-        self._conditions: dict[str, dict[str, str]] = {}  # By path: headers for the next PUT.
+        # For each path, the precondition headers to send with the next PUT.
+        self._conditions: dict[str, dict[str, str]] = {}
 
     def get(self, path: str) -> Document:
         return self.request("GET", path)
 
     def find(self, path: str, missing: str) -> Document | None:
-        """Like `get`, but None in place of an error whose code is `missing`."""
+        """Like `get`, but return None in place of an error whose code is `missing`."""
         try:
             return self.get(path)
         except MeshMQError as error:
@@ -78,7 +83,11 @@ class Api:
             return None
 
     def request(self, method: str, path: str, document: Document | None = None) -> Document:
-        """A PUT of what this client has read, or found missing, undoes nobody else's change."""
+        """Send a request, and return the answer.
+
+        A PUT to a path that this client has read, or found missing, is conditional on what it saw
+        there. The PUT therefore cannot overwrite a change that someone else made in between.
+        """
         place = path.partition("?")[0]
         headers = self._conditions.get(place) if method == "PUT" else None
         with self.open(method, path, document, headers) as response:
@@ -114,7 +123,8 @@ class Api:
                     return
             is_put_off = any(each.problem in (LOGIN_BUSY, NOT_CAUGHT_UP) for each in failures)
             if not is_put_off or time.monotonic() + _PUT_OFF_PAUSE_S > deadline:
-                # A node that answered knows more than one that did not.
+                # Prefer the error of a node that answered, since it says more than a failure to
+                # connect.
                 raise min(failures, key=lambda error: isinstance(error, ConnectionFailed))
             time.sleep(_PUT_OFF_PAUSE_S)
 
@@ -143,7 +153,8 @@ class Api:
             )
         headers = headers | {"Content-Type": "application/json"}
         if url.user:
-            # HTTP Basic ends a name at its first colon, and a node undoes this encoding.
+            # HTTP Basic ends the user name at its first colon, so such a name is percent-encoded.
+            # The node decodes it.
             user = quote(url.user, safe="") if ":" in url.user else url.user
             login = f"{user}:{url.password}".encode(errors="replace")
             headers["Authorization"] = f"Basic {b64encode(login).decode()}"
@@ -202,7 +213,8 @@ class Api:
         )
 
     def _unanswered(self, error: Exception, method: str) -> MeshMQError:
-        # In TLS 1.3, a client hears that its certificate was refused only after it has asked.
+        # In TLS 1.3, a client learns that its certificate was refused only after it has sent the
+        # request. The node has not acted on the request in that case.
         if method == "GET" or re.search("ALERT.*(CERTIFICATE|CA$)", _reason_of(error)):
             return self._unreachable(error)
         return error_for(outcome_unknown(f"{self._address} gave no answer in HTTP"))

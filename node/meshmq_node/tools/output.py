@@ -1,4 +1,4 @@
-"""What every command prints with: results on standard output, and errors as one line."""
+"""Prints for every command: results on standard output, and notes and errors on stderr."""
 
 import json
 import os
@@ -15,7 +15,8 @@ _WANTS_JSON = "meshmq.wants_json"
 
 
 def _remember(context: click.Context, option: click.Parameter, wants_json: bool) -> bool:
-    wants_json = wants_json or bool(context.meta.get(_WANTS_JSON))  # The group may have had it.
+    # --json may have been given to the parent command.
+    wants_json = wants_json or bool(context.meta.get(_WANTS_JSON))
     context.meta[_WANTS_JSON] = wants_json
     return wants_json
 
@@ -43,7 +44,7 @@ def say(line: str = "") -> None:
     try:
         print(printable(line), flush=True)
     except OSError as error:
-        # Python would try to write it again as it exits, and complain.
+        # Python would try to flush the same output again as it exits, and print a second error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             raise
@@ -86,7 +87,7 @@ def say_change(document: Mapping[str, Any], summary: str, as_json: bool) -> None
 
 
 def note(line: str) -> None:
-    """Tell the person something that is no part of the result."""
+    """Print a remark that is not part of the result, on standard error."""
     context = click.get_current_context(silent=True)
     _to_stderr(json.dumps({"note": line}) if context and wants_json(context) else line)
 

@@ -1,4 +1,4 @@
-"""Says how long work is going, on standard error, and says nothing of work that is quick."""
+"""Reports the progress of slow work on standard error. Work under a second prints nothing."""
 
 import time
 
@@ -12,7 +12,7 @@ class Progress:
         self._due_at = time.monotonic() + _INTERVAL_S
 
     def __call__(self, doing: str, done: int, total: int) -> None:
-        """With a total of 0, `done` counts bytes."""
+        """Print at most one line a second. If `total` is 0, `done` is a number of bytes."""
         if time.monotonic() >= self._due_at:
             self._due_at = time.monotonic() + _INTERVAL_S
             output.note(

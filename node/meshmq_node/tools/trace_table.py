@@ -6,7 +6,7 @@ _TIMES = "arrived_at", "delivered_at", "ended_at"
 
 
 def place_rows(document: Document) -> list[tuple[str, ...]]:
-    """Return the table of a message's places, with its heading."""
+    """Return a heading, and a row for each queue that the message reached."""
     last = ("WHY",) if any(place.get("why") for place in document["places"]) else ()
     return [
         ("SITE", "QUEUE", "STATE", "DELIVERIES", "ARRIVED", "DELIVERED", "ENDED", *last),

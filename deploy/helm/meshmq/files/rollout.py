@@ -1,9 +1,9 @@
-"""Keeps a rollout from taking a ready pod while another is not ready.
+"""Keeps a rollout from stopping a ready pod while another pod is not ready.
 
 Kubernetes replaces pods from the highest number down, and waits for each. But in a Parallel
 StatefulSet it does not look at those with lower numbers.
 
-    check SECONDS POD...  before an upgrade or a rollback: fails if it would take such a pod
+    check SECONDS POD...  before an upgrade or a rollback: fails if it would stop such a pod
     hold SECONDS FILE     before this pod stops: waits for the others, which the file lists
 """
 
@@ -17,7 +17,7 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
 
 READY, UNREADY, ABSENT, UNKNOWN = "ready", "not ready", "absent", "not known"
-STEADY_S = 10.0  # An election makes sound nodes unready for less than this.
+STEADY_S = 10.0  # An election makes healthy nodes unready for less than this long.
 POLL_S = 0.5
 ANSWER_S = 2.0
 
@@ -26,7 +26,8 @@ def state_of(pod: str) -> str:
     """Tries both schemes, since the upgrade may be the one that turns TLS on or off."""
     host, _, port = pod.partition(":")
     address = host, int(port or 8080)
-    # Nothing secret is sent, and the upgrade may be the one that changes the authority.
+    # The certificate is not verified: nothing secret is sent, and the upgrade may be changing the
+    # certificate authority.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     for connection in (
@@ -54,8 +55,8 @@ def states_of(pods: list[str]) -> list[str]:
 def check(seconds: float, pods: list[str]) -> str | None:
     """Return why the rollout may not start. The pods are in order, from number 0.
 
-    It may start if those that are down have the highest numbers, as after a bad release, since
-    they are then replaced first, and each is waited for.
+    A rollout may start if the pods that are down have the highest numbers, as after a bad release,
+    since they are then replaced first, and each is waited for.
     """
     deadline, doubted_at = time.monotonic() + seconds, time.monotonic()
     while True:
@@ -78,7 +79,7 @@ def check(seconds: float, pods: list[str]) -> str | None:
 
 
 def hold(seconds: float, own: str, listing: Path) -> str | None:
-    """Return why it gave up waiting. The node goes on voting meanwhile."""
+    """Wait for the other pods, while this node goes on voting. On time-out, return the reason."""
     deadline, needed_at = time.monotonic() + seconds, time.monotonic()
     while True:
         others = [pod for pod in listing.read_text().strip().split(",") if pod != own]
@@ -89,7 +90,7 @@ def hold(seconds: float, own: str, listing: Path) -> str | None:
         if state == READY:
             needed_at = now
         elif now - needed_at >= STEADY_S:
-            return None  # It is down itself, and replacing it may be the cure.
+            return None  # This pod is down itself, and replacing it may fix that.
         if now >= deadline:
             return f"Stopping after {seconds:g} s, although another pod is still not ready."
         time.sleep(POLL_S)

@@ -1,4 +1,4 @@
-"""Takes out of the site, one at a time, the nodes whose pods an upgrade is about to delete."""
+"""Removes from the site, one at a time, the nodes whose pods an upgrade is about to delete."""
 
 import os
 import socket
@@ -38,7 +38,7 @@ while True:
             break
     except MeshMQError as error:
         print(error, flush=True)
-        if not is_needed:  # The upgrade may be the very cure for a site that is down.
+        if not is_needed:  # Do not block an upgrade that may be the fix for a site that is down.
             break
     if time.monotonic() > deadline:
         sys.exit("The site could not be shrunk, so no pod is deleted. Mend it, and upgrade again.")

@@ -1,5 +1,6 @@
-# A node that was removed from its site must not run again, but a site that grows back gets the same
-# volume. So the pod that saw the removal waits for its end, and a later one starts afresh.
+# A node that was removed from its site must not run again, but a site that is scaled up again
+# reuses the same volume. So the pod that saw the removal idles until it is deleted, and a later pod
+# starts with an empty data folder.
 cd /var/lib/meshmq
 if [ -e removed-in ] && [ "`cat removed-in`" != "$POD_UID" ]; then
     if [ -e data ]; then rm -rf removed-data && mv data removed-data || exit; fi
@@ -7,7 +8,8 @@ if [ -e removed-in ] && [ "`cat removed-in`" != "$POD_UID" ]; then
 fi
 if [ ! -e removed-in ]; then
     rm -f data/removed
-    # The other half is for what the budget leaves out, such as the index and sockets' buffers.
+    # The budget is half of the memory limit. The other half is for what the budget leaves out, such
+    # as the index and socket buffers.
     if [ -n "$MEMORY_LIMIT_MB" ]; then
         budget=`expr "$MEMORY_LIMIT_MB" / 2`
         [ "$budget" -ge 128 ] || budget=128
@@ -18,7 +20,7 @@ if [ ! -e removed-in ]; then
     trap 'is_stopping=true; kill -TERM $node' TERM INT
     wait $node
     status=$?
-    if $is_stopping; then # The signal cut that wait short.
+    if $is_stopping; then # The signal interrupted the first wait.
         wait $node
         status=$?
     fi

@@ -57,8 +57,8 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* The spec of a pod that runs one command as the operator. It takes a list: the root, the command. */}}
-{{- define "meshmq.errand" -}}
+{{/* The spec of a pod that runs one command as the admin. Pass a list of the root context and the command. */}}
+{{- define "meshmq.commandPod" -}}
 {{- $command := index . 1 }}
 {{- with index . 0 -}}
 {{ include "meshmq.pod" . }}
@@ -78,7 +78,7 @@ containers:
 volumes:
   - name: files
     projected:
-      sources: # Optional, as a hook may run before the upgrade that makes them.
+      sources: # Each is optional, since a hook may run before the upgrade that creates it.
         - secret:
             name: {{ include "meshmq.secret" . }}
             items: [{key: admin-password, path: admin-password}]

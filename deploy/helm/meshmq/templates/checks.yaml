@@ -1,4 +1,4 @@
-{{- /* What the schema cannot check, or cannot explain. This renders nothing. */}}
+{{- /* Checks of values that the schema cannot make, or cannot explain. This file renders nothing. */}}
 {{- if not (regexMatch "^[a-z][-a-z0-9]{0,39}$" .Release.Name) }}
   {{- fail "The release's name goes into host names. Use up to 40 of a-z, 0-9 and -, and start with a letter." }}
 {{- end }}
@@ -26,7 +26,7 @@
   {{- fail "The NetworkPolicy would shut out every other site. List them in networkPolicy.linksFrom." }}
 {{- end }}
 
-{{- /* `helm template` has no cluster, and finds nothing. */}}
+{{- /* Check Secrets only if there is a cluster. Under `helm template`, every lookup is empty. */}}
 {{- if or (lookup "v1" "ServiceAccount" .Release.Namespace "default") (lookup "v1" "Namespace" "" "default") }}
   {{- range list
     (list .Values.existingSecret "secret" "admin-password")

@@ -4,7 +4,7 @@ metadata:
   name: {{ .Release.Name }}-check
   annotations:
     helm.sh/hook: pre-upgrade,pre-rollback
-    helm.sh/hook-weight: "-1" # Before shrinking, so that a refusal leaves the site as it was.
+    helm.sh/hook-weight: "-1" # Runs before the shrink hook, so that a refusal changes nothing.
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
   backoffLimit: 0
@@ -13,7 +13,7 @@ spec:
       labels: {{- include "meshmq.selector" . | nindent 8 }}
     spec:
       {{- $check := list "python" "-c" (.Files.Get "files/rollout.py") "check" "60" }}
-      {{- include "meshmq.errand" (list . (concat $check (include "meshmq.peers" . | splitList ","))) | nindent 6 }}
+      {{- include "meshmq.commandPod" (list . (concat $check (include "meshmq.peers" . | splitList ","))) | nindent 6 }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -29,7 +29,7 @@ spec:
       labels: {{- include "meshmq.selector" . | nindent 8 }}
     spec:
       {{- $command := list "python" "-c" (.Files.Get "files/shrink.py") .Release.Name (include "meshmq.domain" .) (toString .Values.replicas) }}
-      {{- include "meshmq.errand" (list . $command) | nindent 6 }}
+      {{- include "meshmq.commandPod" (list . $command) | nindent 6 }}
 ---
 apiVersion: v1
 kind: Pod
@@ -40,7 +40,7 @@ metadata:
     helm.sh/hook: test
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
-  {{- include "meshmq.errand" (list . (list "meshmq" "drill" "--seconds" "1" "--url" "$(MESHMQ_URL)")) | nindent 2 }}
+  {{- include "meshmq.commandPod" (list . (list "meshmq" "drill" "--seconds" "1" "--url" "$(MESHMQ_URL)")) | nindent 2 }}
 {{- with .Values.definitions }}
 ---
 apiVersion: v1
@@ -66,5 +66,5 @@ spec:
       labels: {{- include "meshmq.selector" $ | nindent 8 }}
     spec:
       {{- $script := "until meshmq queue list >/dev/null; do sleep 2; done; meshmq apply /etc/meshmq/definitions.json" }}
-      {{- include "meshmq.errand" (list $ (list "sh" "-c" $script)) | nindent 6 }}
+      {{- include "meshmq.commandPod" (list $ (list "sh" "-c" $script)) | nindent 6 }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- /* Both outlast the release, as its volumes do. */}}
+{{- /* Both Secrets are kept after an uninstall, as the release's volumes are. */}}
 {{- if not .Values.existingSecret }}
 {{- $held := (lookup "v1" "Secret" .Release.Namespace (include "meshmq.secret" .)).data }}
 apiVersion: v1

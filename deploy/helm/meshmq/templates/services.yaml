@@ -28,7 +28,7 @@ spec:
 {{- if .Values.links.service.enabled }}
 {{- range until (int .Values.replicas) }}
 ---
-# One for each node, since both connections of a link must reach the same one.
+# Each node has a Service, since both connections of a link must reach the same node.
 apiVersion: v1
 kind: Service
 metadata:

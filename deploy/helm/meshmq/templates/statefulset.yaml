@@ -1,6 +1,6 @@
 {{- $scheme := ternary "HTTPS" "HTTP" .Values.tls.clients }}
 {{- $holdSeconds := 600 }}
-# Apart from the pods' template, so that scaling restarts no node.
+# The list of peers is kept out of the pod template, so that scaling restarts no node.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -40,7 +40,8 @@ spec:
         - name: meshmq
           {{- include "meshmq.container" . | nindent 10 }}
           command: [sh, -c, {{ .Files.Get "files/start.sh" | toJson }}]
-          # A pod may fail after the rollout has begun, and Kubernetes would still take this one.
+          # Kubernetes would stop this pod even if another has failed since the rollout began, so
+          # this hook waits for the others.
           lifecycle:
             preStop:
               exec:
@@ -85,7 +86,8 @@ spec:
             - {name: http, containerPort: 8080}
             - {name: mqtt, containerPort: 1883}
             - {name: amqp, containerPort: 5672}
-          # A start checks every record first. Only readiness depends on a quorum.
+          # A node verifies every record as it starts, which can be slow. Only the readiness probe
+          # depends on a quorum.
           startupProbe:
             httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
             periodSeconds: 2
@@ -108,7 +110,7 @@ spec:
             - {name: links, mountPath: /etc/meshmq/links, readOnly: true}
             {{- end }}
       volumes:
-        # Unlike the variable, the file follows when the site is scaled.
+        # This file is updated when the site is scaled, whereas the variable is not.
         - {name: peers, configMap: {name: {{ .Release.Name }}-peers}}
         - {name: site, secret: {secretName: {{ include "meshmq.secret" . }}, defaultMode: 288}}
         - {name: tls, secret: {secretName: {{ include "meshmq.tlsSecret" . }}, defaultMode: 288}}

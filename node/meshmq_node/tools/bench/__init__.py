@@ -1,1 +1,1 @@
-"""`meshmq bench`: traffic at full speed, with every delivery checked."""
+"""`meshmq bench`: traffic at full speed, with every delivery checked. Start at `runner.py`."""

@@ -1,4 +1,4 @@
-"""Numbered messages through the Python client, as fast as they go, with every delivery checked."""
+"""Sends numbered messages through the Python client at full speed, and checks every delivery."""
 
 import asyncio
 import math
@@ -18,7 +18,10 @@ Stream = meshmq.Consumer | meshmq.Subscription
 
 
 def filler(body_bytes: int) -> bytes:
-    """What follows a message's number. Its period is prime, so that a shifted piece shows."""
+    """Return the bytes that follow the number in a message's body.
+
+    The pattern repeats with a prime period, so a body with a displaced piece compares as different.
+    """
     return (bytes(range(251)) * (body_bytes // 251 + 1))[: body_bytes - NUMBER_BYTES]
 
 
@@ -45,7 +48,10 @@ def _failed(message: str) -> MeshMQError:
 
 
 class Flow:
-    """A message is in flight until it has its receipt and has been delivered."""
+    """One publisher and one consumer, which keep a fixed window of messages in flight.
+
+    A message is in flight until it has both got its receipt and been delivered.
+    """
 
     def __init__(
         self,
@@ -57,9 +63,9 @@ class Flow:
         body_bytes: int = BODY_BYTES,
         on_delivery: Callable[[float], None] | None = None,
     ) -> None:
-        """The topics take turns. Messages are direct if the consumer is a subscription.
+        """Messages go to each topic in turn, and are direct if `consumer` is a subscription.
 
-        `on_delivery` is told the seconds since the latest publish, so it needs a window of 1.
+        `on_delivery` is given the seconds since the latest publish, so it needs a window of 1.
         """
         self.delivered = 0
         self._publisher = publisher
@@ -100,13 +106,13 @@ class Flow:
         return self.delivered / (time.monotonic() - started_at)
 
     def _raise_refusal(self) -> None:
-        """A refusal explains a gap or a silence better than they do."""
+        """Raise the error of any failed publish, which explains a missing delivery best."""
         for receipt in self._receipts:
             if receipt.done():
                 receipt.result()
 
     async def _carry(self, stop_at: float, count: float) -> None:
-        """Each delivery lets one more message in, so the window stays full."""
+        """Publish one more message for each delivery, so that the window stays full."""
         publish, receipts, rest = self._publisher.publish_nowait, self._receipts, self._filler
         topics, persistent = self._topics, isinstance(self._consumer, meshmq.Consumer)
         clock, on_delivery = time.monotonic, self._on_delivery

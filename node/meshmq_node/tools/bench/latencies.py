@@ -1,10 +1,10 @@
-"""Percentiles of any number of times, in bounded memory."""
+"""Computes latency percentiles from any number of samples, in bounded memory."""
 
 from collections import Counter
 
 
 class Latencies:
-    """Each time is kept to three significant digits."""
+    """A histogram of latencies, each rounded to three significant digits."""
 
     def __init__(self) -> None:
         self._counts: Counter[float] = Counter()

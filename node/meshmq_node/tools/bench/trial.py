@@ -1,4 +1,4 @@
-"""One measurement of a running mesh, on topics and in queues that nobody else has."""
+"""Runs one benchmark on a running mesh, with topics and temporary queues of its own."""
 
 import asyncio
 import contextlib
@@ -13,10 +13,11 @@ from meshmq.errors import MeshMQError, NotFound, Problem, Refused
 from meshmq_node.tools.bench.flow import Flow, Stream
 from meshmq_node.tools.bench.latencies import Latencies
 
-# No wildcard at the first level matches it, so even a queue of every topic gets none of this.
+# A wildcard at the first level does not match this prefix, so even a queue that subscribes to every
+# topic gets none of the benchmark's messages.
 TOPIC_PREFIX = "#P2P/BENCH/"
 
-_GRACE_MS = 10_000  # After which the site deletes the queues of a run that was killed.
+_GRACE_MS = 10_000  # If a run is killed, the site deletes its temporary queues after this long.
 _ROUTE_S_MAX = 20.0
 _PROBE_S = 0.1
 _CLOSE_S_MAX = 5.0
@@ -29,7 +30,7 @@ class Plan:
     persistent: bool
     body_bytes: int
     publishers: int
-    window: int  # Of all publishers together.
+    window: int  # The messages in flight, for all publishers together.
     latency: bool
     may_fill_replay_log: bool
 
@@ -58,7 +59,7 @@ async def run(
             if plan.persistent
             else client.subscribe(topic)
         )
-        await stream.__aenter__()  # Closing its client closes it.
+        await stream.__aenter__()  # The stream is closed when its client is.
         await _await_route(publisher, stream, topic, plan.persistent)
         return Flow(
             publisher,
@@ -70,7 +71,8 @@ async def run(
         )
 
     try:
-        flows = [await open_flow(0)]  # Alone, so that a wrong password is tried only once.
+        # The first one connects alone, so that a wrong password is tried only once.
+        flows = [await open_flow(0)]
         flows += await _all_of(map(open_flow, range(1, plan.publishers)))
         elapsed = await _carry(flows, seconds, note)
     finally:
@@ -90,7 +92,7 @@ async def run(
 
 
 async def _carry(flows: list[Flow], seconds: float, note: Callable[[str], None]) -> float:
-    """Return how long it took."""
+    """Run the workloads, report the rate each second, and return the seconds that they took."""
     started_at = noted_at = time.monotonic()
     noted = 0
 
@@ -112,7 +114,11 @@ async def _carry(flows: list[Flow], seconds: float, note: Callable[[str], None])
 
 
 async def _spare_replay_log(client: meshmq.Client) -> None:
-    """A full log drops its oldest, so a few seconds of this load could erase a site's history."""
+    """Raise Refused if the tenant's replay log might store the benchmark's messages.
+
+    A full replay log drops its oldest messages, so a few seconds of this load could erase a site's
+    history.
+    """
     exception = f"!{TOPIC_PREFIX}>"
     remedy = "Nothing was sent. Pass --direct, or --fill-replay-log to go on all the same"
     try:
@@ -133,7 +139,10 @@ async def _spare_replay_log(client: meshmq.Client) -> None:
 async def _await_route(
     publisher: meshmq.Client, stream: Stream, topic: str, persistent: bool
 ) -> None:
-    """Another site hears of a subscription a moment later. This leaves no probe on its way."""
+    """Wait until the publisher's messages reach the stream, and consume every probe sent.
+
+    A subscription takes a moment to reach another site.
+    """
     try:
         async with asyncio.timeout(_ROUTE_S_MAX):
             message = None
@@ -156,7 +165,7 @@ async def _await_route(
 
 
 async def _all_of(coroutines: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
-    """The first failure ends the others, and is raised as it is."""
+    """Run the coroutines together. The first error cancels the others, and is raised unwrapped."""
     try:
         async with asyncio.TaskGroup() as group:
             tasks = list(map(group.create_task, coroutines))

@@ -1,1 +1,1 @@
-"""What `meshmq demo` shows, each part measured on real processes."""
+"""The scenarios of `meshmq demo`, each measured on real processes. Start at `runner.py`."""

@@ -16,7 +16,7 @@ _MESSAGES_PER_ROUTE = 5000
 
 @dataclass(frozen=True, slots=True)
 class Stage:
-    link: str  # What had last happened to it.
+    link: str  # The link's state: "whole", "cut" or "healed".
     route: list[str]
     pause_seconds: float  # The longest time without a delivery at the far site.
 
@@ -26,7 +26,7 @@ class Outcome:
     stages: list[Stage]
     accepted: int
     sites: dict[str, Account]
-    detoured_id: str | None  # Of a message that arrived while the link was cut.
+    detoured_id: str | None  # The id of a message that arrived while the link was cut.
 
 
 async def run(home: LocalSite, relay: LocalSite, far: LocalSite) -> Outcome:

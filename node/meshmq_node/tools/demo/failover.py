@@ -25,7 +25,7 @@ class Outcome:
 
 
 async def run(home: LocalSite, *far: LocalSite) -> Outcome:
-    """The victim also leads the site and serves the publisher, which is the hardest case."""
+    """The node that is killed also leads the site and serves the publisher: the hardest case."""
     for site in (home, *far):
         await queues.create(site, _QUEUE, "orders/>")
     victim = await home.leader()

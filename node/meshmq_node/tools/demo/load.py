@@ -1,4 +1,4 @@
-"""A stream of numbered messages, and the account of what came out of each queue."""
+"""Publishes numbered messages for the demo, and counts what each queue delivers."""
 
 import asyncio
 import contextlib
@@ -17,11 +17,11 @@ _ARRIVAL_S_MAX = 30.0
 
 @dataclass(slots=True)
 class Tally:
-    """What came out of one queue, whichever consumer got it."""
+    """Tracks what one queue has delivered, over all its consumers."""
 
     seen: set[int] = field(default_factory=set)
-    redelivered: int = 0  # Came again and said so, as unacknowledged messages must.
-    duplicated: int = 0  # Came again without saying so.
+    redelivered: int = 0  # Repeats that were marked as redelivered, which is correct.
+    duplicated: int = 0  # Repeats that had no such mark.
     reordered: int = 0
     _highest: int = -1
 
@@ -54,6 +54,8 @@ class Account:
 
 
 class Reader:
+    """Acknowledges one consumer's messages, and records their numbers and timing."""
+
     def __init__(self, consumer: meshmq.Consumer, tally: Tally) -> None:
         self.count = 0
         self.first_at = 0.0
@@ -90,6 +92,8 @@ async def start_reader(
 
 
 async def settle(tallies: dict[str, Tally], accepted: set[int]) -> dict[str, Account]:
+    """Wait for the accepted messages to arrive, and return each queue's final counts."""
+
     async def all_arrived() -> bool:
         return all(accepted <= tally.seen for tally in tallies.values())
 
@@ -99,7 +103,10 @@ async def settle(tallies: dict[str, Tally], accepted: set[int]) -> dict[str, Acc
 
 
 async def publish(client: meshmq.Client, topic: str, enough: asyncio.Event) -> set[int]:
-    """Return the numbers of the messages, all accepted. Raises MeshMQError if one was not."""
+    """Publish until `enough` is set, and return the numbers of the messages.
+
+    Raises MeshMQError unless every message was accepted.
+    """
     in_flight: deque[asyncio.Future[meshmq.Receipt]] = deque()
     sent = 0
     try:

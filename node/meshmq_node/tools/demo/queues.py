@@ -4,7 +4,7 @@ from meshmq_node.tools.local import LocalSite, wait_for
 
 
 async def create(site: LocalSite, name: str, *subscriptions: str) -> None:
-    """Return once every site routes to the queue."""
+    """Create a queue, and wait until every site routes messages to it."""
 
     async def is_in_effect() -> bool:
         settings = {"subscriptions": subscriptions}

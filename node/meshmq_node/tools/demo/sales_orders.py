@@ -1,4 +1,4 @@
-"""Six sales orders, filtered by three subscriptions, for subscribers and queues at every site."""
+"""Shows wildcards: six sales orders go through three subscriptions, at every site."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,8 @@ _FILTERS = (
     ("sales-br", f"{PREFIX}*/v1/BR01/10/01", 4),
     (ALL_ORDERS_QUEUE, f"{PREFIX}*/v1/>", 6),
 )
-# Every stream also takes this topic, published last, so a count is final without a guess at time.
+# Every stream also subscribes to this topic, which is published last. Its arrival shows that a
+# count is final, so no fixed wait is needed.
 _END = "demo/end"
 _PROBE = "demo/probe"
 _ARRIVAL_S_MAX = 20.0
@@ -30,7 +31,7 @@ _ARRIVAL_S_MAX = 20.0
 class Count:
     subscription: str
     expected: int
-    received: dict[str, int]  # By who received, such as "eu queue".
+    received: dict[str, int]  # Keyed by the receiver, such as "eu queue".
 
     @property
     def is_right(self) -> bool:
@@ -67,7 +68,10 @@ async def run(home: LocalSite, *far: LocalSite) -> list[Count]:
 
 
 async def _wait_until_heard(publisher: meshmq.Client, listener: meshmq.Client) -> None:
-    """A node's subscriptions spread in order, so once its newest works, all of them do."""
+    """Wait until the listener's subscriptions have reached the publisher's node.
+
+    A node's subscriptions propagate in order, so once its newest one works, all of them do.
+    """
     async with listener.subscribe(_PROBE) as probes:
 
         async def probe() -> meshmq.Message | None:

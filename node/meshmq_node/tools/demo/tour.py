@@ -1,4 +1,4 @@
-"""The demo from start to end, and what it prints."""
+"""Runs the demo's scenarios in order, and prints their results."""
 
 import asyncio
 import contextlib
@@ -160,6 +160,6 @@ def _commands(home: LocalSite, far: LocalSite, message_id: str) -> list[str]:
 
 
 def _program() -> list[str]:
-    """The full path, since another terminal may not have this environment on its PATH."""
+    """Return the command that runs `meshmq`, by its full path: another shell's PATH may lack it."""
     script = Path(sysconfig.get_path("scripts"), "meshmq")
     return [str(script)] if script.exists() else [sys.executable, "-m", "meshmq"]

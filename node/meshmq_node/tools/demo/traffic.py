@@ -1,4 +1,4 @@
-"""A small shop that trades while the demo serves, so that the console has something to show."""
+"""Simulates a small shop while the demo keeps serving, so that the console has traffic to show."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ _TICK_S = 0.2
 _COUNTRIES = "uk", "de", "br", "us", "jp"
 _EVENTS = "created", "created", "paid", "shipped"
 _REJECTED_SHARE = 0.002
-# Nobody need empty a queue, though the demo may be left running for days.
+# The demo may be left running for days, so each queue is bounded even if nobody consumes it.
 _BOUNDED = {"max_messages": 5000, "overflow": "drop-oldest"}
 _AT_HOME: dict[str, object] = {
     "replay-log": {"max_bytes": "20MB", "subscriptions": ["shop/orders/>"]},
@@ -46,7 +46,7 @@ _AT_HOME: dict[str, object] = {
 
 @contextlib.asynccontextmanager
 async def flowing(home: LocalSite, near: LocalSite, far: LocalSite) -> AsyncIterator[None]:
-    """Orders are published at `home`, and consumed at all three sites."""
+    """Run the shop. Orders are published at `home`, and consumed at all three sites."""
     for path, settings in _AT_HOME.items():
         await _put(home, path, settings)
     await _put(near, "queues/analytics", {"subscriptions": ["shop/orders/>"], **_BOUNDED})
@@ -81,7 +81,7 @@ async def _put(site: LocalSite, path: str, settings: object) -> None:
 async def _keep(
     site: LocalSite, client_id: str, job: Callable[[meshmq.Client], Awaitable[None]]
 ) -> None:
-    """Whoever tries the demo may kill a node or delete a queue, which must not end it."""
+    """Restart the job after any error, since the user may kill a node or delete a queue."""
     while True:
         with contextlib.suppress(meshmq.MeshMQError):
             async with meshmq.connect(site.url, client_id=client_id) as client:

@@ -1,1 +1,5 @@
-"""The drill: numbered load through faults, and the proof that nothing accepted was lost."""
+"""`meshmq drill`: sends numbered messages during faults, and checks that none is lost.
+
+Start at `runner.py`. `local_mesh.py` drills a mesh that it starts and breaks itself, and
+`existing_mesh.py` drills one that the user runs. `ledger.py` checks the deliveries.
+"""

@@ -1,4 +1,4 @@
-"""The course of any drill: load while faults happen, then a drain, then the verdict."""
+"""The steps that every drill shares: run the load during faults, drain the queues, and report."""
 
 import asyncio
 from collections import deque
@@ -22,6 +22,8 @@ def failure(message: str) -> MeshMQError:
 
 
 class Course:
+    """Collects one drill's timeline and problems, and prints its progress."""
+
     def __init__(
         self,
         load: Load,
@@ -51,7 +53,7 @@ class Course:
     async def follow(
         self, work: Coroutine[Any, Any, None], check: Callable[[], None] = lambda: None
     ) -> None:
-        """Show progress until the work ends. A failure of it, or of `check`, fails the drill."""
+        """Show progress until `work` ends. An error from `work` or `check` fails the drill."""
         task = asyncio.create_task(work)
         try:
             while not task.done():
@@ -67,13 +69,14 @@ class Course:
             await asyncio.gather(task, return_exceptions=True)
 
     def confirm(self, check: Callable[[], None]) -> None:
+        """Call `check` once. An error from it fails the drill."""
         try:
             check()
         except MeshMQError as error:
             self._fail(error)
 
     async def drain(self) -> None:
-        """Wait until nothing more can come, for as long as something still does."""
+        """Stop publishing, and wait for the queues to empty. Fails if they stop making progress."""
         self.load.stop_publishing()
         self.say("draining the queues")
         least, moved_at = None, self.clock()
@@ -96,12 +99,16 @@ class Course:
         return Report(seed, self.elapsed, counts, list(self._timeline), problems)
 
     async def _has_drained(self) -> bool:
-        """Empty queues, and not just a full ledger, so that a trailing duplicate is seen too."""
+        """Whether every queue is empty.
+
+        Having seen every message is not enough, because a duplicate may still follow the last one.
+        """
         is_complete = not self.load.ledger.counts().lost
         names = {site.name for site, _ in self._stations}
         try:
-            # Outboxes go first, as messages leave them for queues. They may carry other people's
-            # traffic and never be empty, so they count only while something is missing.
+            # Check the outboxes before the queues, because messages move from the one to the other.
+            # An outbox may carry other traffic and never be empty, so outboxes are checked only
+            # while a message is missing.
             for site, _ in [] if is_complete else self._stations:
                 mesh = await site.get("/api/v1/mesh")
                 owed = (each["outbox_depth"] for each in mesh["sites"] if each["name"] in names)
@@ -111,7 +118,8 @@ class Course:
                 if (await site.get(path_of("queues", station.queue)))["depth"]:
                     return False
         except ConnectionFailed:
-            # The only node whose HTTP port is known may be down for good, and its site be well.
+            # The site may be healthy even though the only node whose HTTP port is known is down for
+            # good.
             return is_complete and self.load.is_consuming
         except (OutcomeUnknown, Refused):
             return False

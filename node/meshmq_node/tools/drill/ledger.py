@@ -3,11 +3,13 @@
 Every message is meant for every queue, and every queue is exclusive. A consumer records each
 delivery here before it acknowledges it, acknowledges in order, and never returns a message.
 
-It follows that a sound broker shows each message for the first time in its publisher's order,
-whichever consumer shows it. An epoch starts at the oldest unacknowledged message, and all before
-that one are recorded. What a client drops on a disconnection is only the end of its epoch. So the
-order check needs no allowance for failovers. The duplicate check needs one: a replaced consumer
-may be handed a message's first, unmarked delivery after its successor has had the marked one.
+It follows that a correct broker makes the first delivery of each message in its publisher's order,
+whichever consumer gets it. An epoch (one consumer's time as the active one) starts at the oldest
+unacknowledged message, and all earlier messages are recorded. A client that disconnects drops only
+the last deliveries of its epoch. So the order check needs no allowance for failovers.
+
+The duplicate check needs one allowance: a replaced consumer may get a message's first delivery,
+which has no redelivered mark, after its successor has had the marked one.
 """
 
 from collections import OrderedDict, defaultdict
@@ -49,7 +51,7 @@ class Counts:
 
 
 class _Sent:
-    """What one publisher sent, and was told."""
+    """How many messages one publisher sent, and the outcome of each."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -67,7 +69,10 @@ class _Seen:
 
 
 class Ledger:
-    """Its memory grows with failovers and violations, but not with the number of messages."""
+    """Records publishes and deliveries, and finds violations of the guarantees.
+
+    Memory use grows with failovers and violations, but not with the number of messages.
+    """
 
     def __init__(self, publishers: int, queues: Iterable[str], credit: int) -> None:
         """`credit` is how many messages a consumer may hold unacknowledged."""
@@ -108,7 +113,8 @@ class Ledger:
             self._duplicated += 1
             self._accuse(delivery, reason)
         elif number < in_epoch.end and number not in in_epoch:
-            # Another consumer showed it first, which must not hide the disorder of this one.
+            # Another consumer received this message first, but this consumer still received it out
+            # of order.
             self._reordered += 1
             self._accuse(delivery, f"after number {in_epoch.end - 1}")
         in_epoch.add(number)
@@ -130,7 +136,7 @@ class Ledger:
         )
 
     def findings(self) -> list[str]:
-        """The first few violations, in words."""
+        """Describe the first few violations."""
         found = self._findings.copy()
         for queue, publishers in self._seen.items():
             for publisher, seen in enumerate(publishers):
@@ -172,7 +178,7 @@ class Ledger:
 
 
 def _why_duplicate(seen: _Seen, delivery: Delivery) -> str | None:
-    """Judge a delivery of a number that has been seen before."""
+    """Return why a repeated delivery is a duplicate, or None if it is a correct redelivery."""
     number = delivery.number
     if not delivery.redelivered:
         earlier = (numbers for epoch, numbers in seen.by_epoch.items() if epoch <= delivery.epoch)
@@ -181,8 +187,8 @@ def _why_duplicate(seen: _Seen, delivery: Delivery) -> str | None:
     if number in seen.recent_ids:
         first_id = seen.recent_ids[number]
         return None if first_id == delivery.id else f"as a second copy of {first_id}"
-    # A whole credit of later messages has been handed out, so this one had left the queue. Only a
-    # replaced consumer can still be holding it. That is why older ids need not be remembered.
+    # A full credit window of later messages has been delivered, so this message had left the queue,
+    # and only a replaced consumer can still hold it. That is why older ids need not be remembered.
     return "again, after it was acknowledged" if delivery.epoch == max(seen.by_epoch) else None
 
 

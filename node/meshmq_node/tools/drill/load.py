@@ -1,4 +1,4 @@
-"""Numbered messages from several publishers to a queue at each site, all entered in a ledger."""
+"""The drill's publishers and consumers, which record every message in the ledger."""
 
 import asyncio
 import os
@@ -11,7 +11,7 @@ import meshmq
 from meshmq_node.tools.drill.ledger import Delivery, Ledger
 from meshmq_node.tools.drill.stopwatch import Stopwatch
 
-RATE = 4000  # Messages a second in all: enough that every fault strikes some in flight.
+RATE = 4000  # Messages a second in all: enough that some are in flight at every fault.
 
 _CREDIT = 1000
 _UNANSWERED_MAX = 2000  # For each publisher.
@@ -23,18 +23,19 @@ _FILLER_BYTES = 100 - _STAMP.size
 
 
 class Station(NamedTuple):
-    """The load's clients at one site. Each URL is one client, which starts at its first node."""
+    """The load's clients at one site. Each URL is one client, which tries its nodes in order."""
 
     site: str
     queue: str
     topic: str
     publisher_urls: Sequence[str]
     consumer_urls: Sequence[str]  # The first is active, and the rest stand by.
-    refused_topic: str | None = None  # It matches every queue, and also one that is full.
+    # A topic that also matches a full queue, so that publishing to it is refused.
+    refused_topic: str | None = None
 
 
 class Load:
-    """It runs from entering its `async with` block."""
+    """Publishes at a steady rate to a queue at each site, within its `async with` block."""
 
     def __init__(self, stations: Sequence[Station], rate: int = RATE) -> None:
         self._stations = stations
@@ -63,7 +64,8 @@ class Load:
         except BaseException:
             await self.__aexit__()
             raise
-        self.stopwatch = self._new_stopwatch()  # Connecting was no pause.
+        # The time spent connecting must not count as a pause.
+        self.stopwatch = self._new_stopwatch()
         self._tasks += (asyncio.create_task(self._publish(*each)) for each in enumerate(clients))
         return self
 
@@ -85,7 +87,7 @@ class Load:
         return len(served) == len(self._stations)
 
     def check(self) -> None:
-        """Raise whatever ended one of the clients."""
+        """Raise the error, if any, that ended a publisher or a consumer."""
         for task in self._tasks:
             if task.done():
                 task.result()

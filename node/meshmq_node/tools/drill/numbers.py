@@ -1,11 +1,14 @@
-"""A set of message numbers. The broker has one too, but a checker should share none of its bugs."""
+"""A set of message numbers.
+
+The broker has a similar class, which is not used here so that the checker shares none of its bugs.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
 
 class Numbers:
-    """Held as runs, so it grows with the gaps between the numbers and not with their count."""
+    """Stores ranges, so that its size grows with the number of gaps, and not of members."""
 
     def __init__(self) -> None:
         self._edges: list[int] = []  # The start and the end of each run, ascending.

@@ -1,4 +1,4 @@
-"""A drill that starts a mesh of its own, and causes the faults."""
+"""A drill that starts its own mesh on this machine, and injects the faults itself."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -14,7 +14,7 @@ from meshmq_node.tools.drill.schedule import Action, Fault, Target
 from meshmq_node.tools.drill.sites import Site, create_queues, find_site
 from meshmq_node.tools.local import LocalMesh, LocalNode, LocalSite, wait_for
 
-_CALM_S = 0.7  # Between faults, so that a late effect of one is not put down to the next.
+_CALM_S = 0.7  # The pause between faults, so that a late effect of one is not blamed on the next.
 _OUTBOX_FILL_S = 0.3
 _VERBS = {
     Action.KILL: "kill -9",
@@ -40,7 +40,7 @@ async def run(folder: Path, seconds: float, seed: int, note: Callable[[str], Non
             await course.follow(faults.cause(seed, seconds), faults.check_nodes)
             await course.follow(faults.revive_all())
             await course.follow(course.drain())
-            course.confirm(faults.check_nodes)  # Only now, so that the counts are complete.
+            course.confirm(faults.check_nodes)  # This comes last, so that the counts are complete.
             return course.report(seed)
 
 
@@ -55,7 +55,11 @@ async def _consumer_of(site: Site, queue: str) -> str | None:
 
 
 class _Faults:
-    """Each starts from a whole mesh. So a wipe never takes a copy that the site still needs."""
+    """Injects the scheduled faults, and undoes them.
+
+    Each fault starts only once the mesh is healthy again, so a wipe never destroys a copy that the
+    site still needs.
+    """
 
     def __init__(
         self,
@@ -69,7 +73,7 @@ class _Faults:
         self._far = far
         self._consumer_node = consumer_node
         self._nodes = [*main.nodes, *far.nodes]
-        self._down: list[LocalNode] = []  # By the drill's own doing.
+        self._down: list[LocalNode] = []  # The nodes that the drill itself has stopped.
         self._wiped_id: str | None = None
 
     def check_nodes(self) -> None:
@@ -99,7 +103,7 @@ class _Faults:
                 course.record(Event(at_s, fault.action, description, course.load.stopwatch.lap()))
 
     async def revive_all(self) -> None:
-        """After a failure too, so that what is merely stuck is not counted as lost."""
+        """Undo every fault, even if the drill has failed, so that no delay is counted as a loss."""
         self._course.confirm(self.check_nodes)
         self._down = [node for node in self._nodes if node in self._down or not node.is_running]
         await self._undo()
@@ -167,7 +171,7 @@ class _Faults:
         await wait_for(is_flowing, "every publisher and every queue to move again")
 
     async def _voters(self, node: LocalNode) -> dict[str, str] | None:
-        """The ids by name, once all three nodes vote and a wiped one has replaced its old self."""
+        """Return the ids by name once all three nodes vote, and a wiped node has its new id."""
         site = await node.probe("/api/v1/site")
         if site is None or site["stale"]:
             return None

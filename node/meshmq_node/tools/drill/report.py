@@ -9,7 +9,7 @@ from meshmq_node.tools.drill.stopwatch import Pauses
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """A fault that the drill caused or, on someone else's mesh, a pause that it saw."""
+    """A fault that the drill caused or, on an existing mesh, a pause that it observed."""
 
     at_s: float
     fault: str

@@ -1,4 +1,4 @@
-"""Which faults a seed stands for. No I/O."""
+"""Derives the sequence of faults from a seed. No I/O."""
 
 import random
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ class Action(StrEnum):
 
 
 class Target(StrEnum):
-    """A role and not a name, since who holds it depends on timing that no seed controls."""
+    """The role that a fault hits. Which node has the role depends on timing, not on the seed."""
 
     LEADER = "the leader"
     FOLLOWER = "a follower"
@@ -29,9 +29,10 @@ class Target(StrEnum):
 class Fault(NamedTuple):
     action: Action
     target: Target
-    hold_s: float  # How long it lasts before the drill undoes it.
-    link_is_cut: bool  # The link is cut first, so that the fault strikes a filled outbox.
-    choice: int  # Picks the follower.
+    hold_s: float  # How long the fault lasts before the drill undoes it.
+    # Whether to cut the link first, so that the outbox holds messages at the fault.
+    link_is_cut: bool
+    choice: int  # Which of the two followers to use.
 
 
 _ONE_NODE = Target.LEADER, Target.FOLLOWER, Target.CONSUMER
@@ -59,7 +60,10 @@ _LINK_CUT_SHARE = 0.25
 
 
 def faults(seed: int) -> Iterator[Fault]:
-    """Yield without end. A shuffled deck, unlike a die, leaves no kind out of a long drill."""
+    """Yield faults without end.
+
+    Each round shuffles the list of all kinds of fault, so that a long drill leaves none out.
+    """
     chance = random.Random(seed)
     for action, target in chance.sample(_OPENING, len(_OPENING)):
         hold_s = chance.uniform(*(_OPENING_FREEZE_S if action is Action.FREEZE else _OUTAGE_S))

@@ -1,4 +1,4 @@
-"""The sites under test: where their nodes are, and the queues that a drill keeps in them."""
+"""Finds the nodes of the sites under test, and creates and deletes the drill's queues."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,9 @@ from meshmq_node.tools.drill.load import Station
 _ANSWER_S_MAX = 5.0
 _PATIENCE_S = 20.0
 _RETRY_S = 0.2
-_CLIENTS_MIN = 2  # Of each role at a site, so that even a lone node has a standby.
+# The fewest publishers, and consumers, at a site. With two, even a site of one node has a standby
+# consumer.
+_CLIENTS_MIN = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +28,7 @@ class Site:
     api: Api
 
     async def get(self, path: str) -> Document:
-        """One attempt at each node. Raises MeshMQError."""
+        """Try each node at most once. Raises MeshMQError."""
         return await asyncio.to_thread(self.api.get, path)
 
     async def insist(self, method: str, path: str, document: Document | None = None) -> Document:
@@ -35,7 +37,9 @@ class Site:
         deadline = clock() + _PATIENCE_S
         while True:
             try:
-                await self.get("/healthz")  # This, unlike a change, moves on from a frozen node.
+                # A read moves on from a frozen node to the next, which a change cannot safely do.
+                # So read first.
+                await self.get("/healthz")
                 return await asyncio.to_thread(self.api.request, method, path, document)
             except MeshMQError as error:
                 if error.code not in PASSING_CODES or clock() > deadline:
@@ -43,7 +47,7 @@ class Site:
             await asyncio.sleep(_RETRY_S)
 
     def client_urls(self) -> list[str]:
-        """Each names every node, and starts at a different one."""
+        """Return a URL for each client. Each lists every node, but starts at a different one."""
         nodes = self.clients.addresses
         turns = (turn % len(nodes) for turn in range(max(len(nodes), _CLIENTS_MIN)))
         return [
@@ -52,14 +56,14 @@ class Site:
 
 
 async def find_site(url: str, http_url: str | None, http_port: int) -> Site:
-    """Work out both ways into a site from either kind of URL. Raises MeshMQError."""
+    """Find a site's client and HTTP addresses from either kind of URL. Raises MeshMQError."""
     if url.strip().lower().startswith(("http://", "https://")):
         _, management = target.http_url(url)
         document = await asyncio.to_thread(Api(url, _ANSWER_S_MAX).get, "/api/v1/site")
         clients = replace(management, addresses=_client_addresses(document))
         hosts = [address.host for address in clients.addresses]
         first = management.addresses[0]
-        if first.host in hosts:  # The named node may be the very one that gets killed.
+        if first.host in hosts:  # Add the other nodes, since the named one may be killed.
             others = (Address(host, first.port) for host in hosts)
             management = replace(management, addresses=(*management.addresses, *others))
     else:
@@ -95,7 +99,7 @@ def _client_addresses(site: Document) -> tuple[Address, ...]:
 async def own_queues(
     sites: Sequence[Site], note: Callable[[str], None]
 ) -> AsyncIterator[list[Station]]:
-    """Create queues and topics under a name that nobody else has, and delete them afterwards."""
+    """Create the drill's queues under a unique name, and delete them afterwards."""
     name = f"drill-{os.urandom(6).hex()}"
     created: list[tuple[Site, str]] = []
     try:
@@ -119,7 +123,8 @@ async def create_queues(
     stations = []
     for site in sites:
         queue, topic, urls = f"{name}-{site.name}", f"{name}/{site.name}", site.client_urls()
-        creating((site, queue))  # First, because a request that fails may still take effect.
+        # Record the queue first, because a request that fails may still take effect.
+        creating((site, queue))
         await _create(site, queue, {"subscriptions": [f"{name}/>"]}, names - {site.name})
         refused_topic = f"{topic}/full" if with_refusals else None
         if refused_topic:
@@ -131,7 +136,10 @@ async def create_queues(
 
 
 async def _create(site: Site, queue: str, settings: Document, others: set[str]) -> None:
-    """Until the other sites have the subscription, they owe this queue nothing."""
+    """Create a queue, and wait until the other sites have its subscription.
+
+    What they accept before then is not forwarded to the queue, and would be counted as lost.
+    """
     clock = asyncio.get_running_loop().time
     deadline = clock() + _PATIENCE_S
     while True:

@@ -6,18 +6,21 @@ from dataclasses import dataclass, field
 
 @dataclass(slots=True)
 class Pauses:
-    """The longest of each kind, in seconds, by site."""
+    """The longest pause of each kind, in seconds, by site."""
 
     began_at: float = 0.0  # When the longest of all began.
     longest: float = 0.0
-    taken_over_at: float | None = None  # When a new consumer last had its first message.
+    taken_over_at: float | None = None  # When the latest new consumer got its first message.
     publish: dict[str, float] = field(default_factory=dict)
     delivery: dict[str, float] = field(default_factory=dict)
     takeover: dict[str, float] = field(default_factory=dict)
 
 
 class Stopwatch:
-    """The load never rests, so a silence between two receipts or deliveries is the mesh's."""
+    """Measures the gaps between receipts and between deliveries.
+
+    The load publishes continuously, so any gap is caused by the mesh.
+    """
 
     def __init__(self, publisher_sites: Iterable[str], sites: Iterable[str], now: float) -> None:
         self._publisher_sites = list(publisher_sites)
@@ -34,7 +37,7 @@ class Stopwatch:
     def delivered(self, site: str, epoch: int, now: float) -> None:
         newest = self._epochs.setdefault(site, epoch)
         if epoch < newest:
-            return  # What a replaced consumer still reads is no progress.
+            return  # A delivery to a replaced consumer does not count as progress.
         if epoch > newest:
             self._epochs[site], self.pauses.taken_over_at = epoch, now
             self._note(self.pauses.takeover, site, self._delivered_at[site], now)
@@ -46,7 +49,7 @@ class Stopwatch:
         return min(*self._accepted_at, *self._delivered_at.values()) > moment
 
     def lap(self) -> Pauses:
-        """Return the pauses that have ended since the last lap."""
+        """Return the pauses that have ended since the last call, and start a new record."""
         pauses, self.pauses = self.pauses, Pauses()
         return pauses
 

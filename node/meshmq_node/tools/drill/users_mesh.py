@@ -1,4 +1,4 @@
-"""A drill on a mesh that is already running. It starts nothing, and its user causes the faults."""
+"""A drill on a mesh that is already running. The user causes the faults."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ async def run(
     note: Callable[[str], None],
     show: Callable[[Report], None],
 ) -> Report:
-    """Cancelling it ends the load early, and it still shows a report, unless cancelled again."""
+    """Run the drill. If cancelled, stop early and still show a report, unless cancelled again."""
     async with own_queues(sites, note) as stations, Load(stations) as load:
         course = Course(load, list(zip(sites, stations, strict=True)), note)
         queues = ", ".join(station.queue for station in stations)
@@ -51,7 +51,9 @@ async def _watch(course: Course, seconds: float) -> None:
             _record(course)
             noticed_at = None
         elif not _is_notable(course):
-            stopwatch.lap()  # Else old noise would be put down to the next fault, and date it.
+            # Discard short pauses, or they would count towards the next fault and set its start
+            # time.
+            stopwatch.lap()
 
 
 def _is_notable(course: Course) -> bool:

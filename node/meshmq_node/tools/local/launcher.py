@@ -1,4 +1,4 @@
-"""Sites of local nodes, and the links between them."""
+"""Starts sites of local nodes, and links them through relays."""
 
 import asyncio
 import signal
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class LocalSite:
-    """Make one with `LocalMesh.add_site`."""
+    """A site whose nodes are child processes. Create one with `LocalMesh.add_site`."""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class LocalSite:
         return node
 
     def link_to(self, other: "LocalSite") -> None:
-        """Have this site's nodes, from their next start, dial the other's through relays."""
+        """Make this site's nodes dial the other site's through relays, from their next start."""
         relays = [
             Relay(Address(node.host, self._mesh.ports.claim(node.host)), node.peer_address)
             for node in other.nodes
@@ -112,7 +112,7 @@ class LocalSite:
         return await wait_for(look, f"a leader of site {self.name}", timeout)
 
     async def linked(self, timeout: float = WAIT_S_MAX) -> None:
-        """Wait until each running node can reach the sites to which a link is whole."""
+        """Wait until each running node can reach every running site whose link is not cut."""
         wanted = {
             other.name
             for other, relays in self.relays.items()
@@ -134,7 +134,10 @@ class LocalSite:
 
 
 class LocalMesh:
-    """Leaving its `async with` block kills its nodes. Their data and logs stay in the folder."""
+    """A set of local sites.
+
+    Leaving its `async with` block kills the nodes. Their data and logs stay in the folder.
+    """
 
     def __init__(self, folder: Path | str, host: str = "127.0.0.1") -> None:
         self.folder = Path(folder).absolute()
@@ -148,8 +151,8 @@ class LocalMesh:
 
     @cached_property
     def authority(self) -> "Authority":
-        """That of the sites with `tls`. Its client certificates are trusted too."""
-        from meshmq_node.transport.tls.authority import Authority  # It is slow to load.
+        """The certificate authority of the sites with `tls`, which also trust it for clients."""
+        from meshmq_node.transport.tls.authority import Authority  # Slow to import.
 
         folder = self.folder / "certs"
         return Authority(folder) if Authority.is_in(folder) else Authority.create(folder)
@@ -159,7 +162,8 @@ class LocalMesh:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        for node in self.nodes:  # Before any await, where a second cancellation could strike.
+        # Signal every node before the first await, which a second cancellation could interrupt.
+        for node in self.nodes:
             node.send_signal(signal.SIGKILL)
         try:
             relays = {
@@ -183,9 +187,9 @@ class LocalMesh:
         default_ports: bool = False,
         tls: bool = False,
     ) -> LocalSite:
-        """Plan a site, whose nodes are named after it: eu1, eu2, eu3.
+        """Add a site, not yet started, whose nodes are named after it: eu1, eu2, eu3.
 
-        With `default_ports`, the first node takes those of the usual ports that are free.
+        With `default_ports`, the first node uses each default port that is free.
         """
         site = LocalSite(self, name, host or self.host, flags, environment or {}, tls)
         for number in range(nodes):
@@ -202,7 +206,8 @@ class LocalMesh:
         stopped = [node for node in self.nodes if not node.is_running]
         for node in stopped:
             await node.start(wait=False)
-        # Together, so that a node that fails is named at once, not the one that waits for it.
+        # Wait for all at once, so that the error names the node that failed, and not another node
+        # that is waiting for it.
         waits = [asyncio.create_task(node.ready()) for node in stopped]
         try:
             await asyncio.gather(*waits)

@@ -1,4 +1,4 @@
-"""Waiting, within a bound, for other processes."""
+"""Polls for a condition in another process, with a time-out."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -13,7 +13,7 @@ Found = TypeVar("Found")
 
 
 class LaunchError(MeshMQError):
-    """A local node did not do what was waited for."""
+    """A local node failed to start, or did not reach the awaited state in time."""
 
     def __init__(self, message: str, remedy: str = "") -> None:
         super().__init__(Problem("launch-failed", message, remedy))
@@ -22,7 +22,7 @@ class LaunchError(MeshMQError):
 async def wait_for(
     look: Callable[[], Awaitable[Found | None]], what: str, timeout: float = WAIT_S_MAX
 ) -> Found:
-    """Return the first true value that `look` gives. Raises LaunchError after the time-out."""
+    """Call `look` until it gives a true value, and return that. Raises LaunchError on time-out."""
     try:
         async with asyncio.timeout(timeout):
             while not (found := await look()):

@@ -12,15 +12,16 @@ _ATTEMPTS_MAX = 1000
 
 
 class Ports:
-    """A port is claimed by binding the UDP port of the same number, through which nothing flows.
+    """Claims a TCP port by binding the UDP port of the same number, which carries no traffic.
 
-    Every launcher on the machine sees that claim, and it ends with its process, however that ends.
+    Every launcher on the machine sees the claim, and the kernel releases it when the process ends.
     """
 
     def __init__(self) -> None:
         self._claims: list[socket.socket] = []
         self._candidates = _outside_ephemeral_range()
-        self._random = random.SystemRandom()  # Parallel tests may all seed the global one alike.
+        # Parallel tests may all give the global generator the same seed.
+        self._random = random.SystemRandom()
 
     def claim(self, host: str = "127.0.0.1", preferred: int | None = None) -> int:
         if preferred is not None and self._try(host, preferred):
@@ -52,7 +53,10 @@ def family_of(host: str) -> socket.AddressFamily:
 
 
 def _outside_ephemeral_range() -> range:
-    """Inside it, the kernel may give a stopped node's port to any outgoing connection."""
+    """Return ports outside the ephemeral range.
+
+    Within that range, the kernel may give a stopped node's port to any outgoing connection.
+    """
     low, high = 32_768, 65_535
     with contextlib.suppress(OSError, ValueError):
         low, high = map(int, Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split())

@@ -1,4 +1,4 @@
-"""One node, as a child process."""
+"""Starts, stops and queries one node that runs as a child process."""
 
 import contextlib
 import ctypes
@@ -29,7 +29,7 @@ _PROBE_S_MAX = 3.0
 
 @dataclass(eq=False)
 class LocalNode:
-    """Changes to its fields take effect at the next `start`."""
+    """One node as a child process. Changes to its fields take effect at the next `start`."""
 
     site: str
     name: str
@@ -48,13 +48,14 @@ class LocalNode:
     command: list[str] = field(
         default_factory=lambda: [sys.executable, "-P", "-m", "meshmq_node.cli"]
     )
-    certificates: Path | None = None  # For TLS: a folder of `meshmq certs`, with this node's.
+    # For TLS: a folder made by `meshmq certs`, which holds this node's certificate.
+    certificates: Path | None = None
     is_frozen: bool = field(default=False, init=False)
     _process: subprocess.Popen[bytes] | None = field(default=None, init=False, repr=False)
 
     @property
     def url(self) -> str:
-        """For `meshmq.connect`. It logs in, if `environment` has the admin's password."""
+        """The URL for `meshmq.connect`, with the admin's password if `environment` has one."""
         return url_of([self])
 
     @property
@@ -63,7 +64,7 @@ class LocalNode:
 
     @property
     def tls_files(self) -> tls.Files | None:
-        """What a client needs to trust it."""
+        """The files that a client needs in order to trust this node."""
         return tls.Files(str(self.certificates / "ca.crt")) if self.certificates else None
 
     @property
@@ -132,8 +133,9 @@ class LocalNode:
         self.is_frozen = False
 
     def send_signal(self, number: int) -> None:
-        # The child leads a group of its own, so this reaches a node under a wrapping `command`.
-        # Its id cannot have been reused: only `poll` reaps it.
+        # The child leads its own process group, so the signal also reaches a node that `command`
+        # runs under a wrapper. The process id cannot have been reused, because only `poll` reaps
+        # the child.
         if self.is_running:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, number)
@@ -157,7 +159,7 @@ class LocalNode:
     ) -> tuple[int, Any]:
         """Return the status, and the answer: parsed if it is JSON, else as text.
 
-        It logs in as `url` does, unless `headers` has an Authorization. Raises aiohttp's errors.
+        The login is that of `url`, unless `headers` has an Authorization. Raises aiohttp's errors.
         """
         login = b64encode(f"admin:{self.password}".encode()).decode()
         sent = {"Authorization": f"Basic {login}"} if self.password else {}
@@ -234,20 +236,20 @@ def spawn(
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            start_new_session=True,  # Ctrl-C is for the launcher, which then ends its nodes.
+            start_new_session=True,  # Only the launcher gets Ctrl-C, and it then ends its nodes.
             preexec_fn=_dying_with_parent(),
         )
 
 
 def _dying_with_parent() -> Callable[[], None] | None:
-    """Return what a child runs so that the kernel kills it when the starting thread ends."""
+    """Return a `preexec_fn` that makes the kernel kill the child when the starting thread ends."""
     if sys.platform != "linux":
         return None
     prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
 
     def arrange() -> None:
         prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
-        if os.getppid() != parent:  # It died before the request was made.
+        if os.getppid() != parent:  # The parent died before `prctl` was called.
             os._exit(1)
 
     return arrange

@@ -1,4 +1,4 @@
-"""A TCP relay that stands for the network between two sites: long, slow, cut or silent."""
+"""A TCP proxy that simulates the network between two sites: delayed, slow, cut or stalled."""
 
 import asyncio
 import socket
@@ -13,14 +13,15 @@ Direction = Literal["to_target", "from_target"]
 _CHUNK_BYTES = 256 * 1024
 _CONNECTIONS_MAX = 256
 _DIAL_S_MAX = 5.0
-# For each direction of a connection. At a delay of 50 ms, this lets 160 MB through a second.
+# These limits are for each direction of a connection. At a delay of 50 ms, they allow 160 MB a
+# second.
 _IN_FLIGHT_BYTES_MAX = 8 * 2**20
 _IN_FLIGHT_CHUNKS_MAX = 16_384
-_SLICE_S = 0.01  # The longest for which one connection has a limited line to itself.
+_SLICE_S = 0.01  # When the bandwidth is limited, connections take turns of at most this long.
 
 
 class _Pipe:
-    """What is on its way in one direction of one connection. An empty chunk is the end."""
+    """The chunks in flight in one direction of one connection. An empty chunk marks the end."""
 
     def __init__(self) -> None:
         self._chunks: deque[tuple[float, bytes]] = deque()
@@ -51,7 +52,7 @@ class _Pipe:
 
 
 class Relay:
-    """Listens from the moment it is made, which must be inside a running event loop.
+    """A relay listens as soon as it is created, which must be inside a running event loop.
 
     `delay_s` and `bytes_per_s` hold for each direction, and may be changed at any time. The round
     trip is twice the delay, and the connections share the limit.
@@ -95,7 +96,7 @@ class Relay:
     def stall(self) -> None:
         """Pass nothing until `heal`, not even that one end has closed.
 
-        What was sent meanwhile then arrives, as it does when TCP sends it again.
+        After `heal`, what was sent meanwhile arrives, as it would once TCP had retransmitted it.
         """
         self._flowing.clear()
 
@@ -165,7 +166,8 @@ class Relay:
                 chunk = b""
             sent_at = clock()
             if rate := self.bytes_per_s:
-                # A sleep always overruns, so the line may make up for one slice of lost time.
+                # A sleep always lasts longer than asked, so up to one slice of lost time may be
+                # made up.
                 start = max(self._line_free_at[direction], sent_at - _SLICE_S)
                 self._line_free_at[direction] = start + len(chunk) / rate
                 sent_at = max(sent_at, self._line_free_at[direction])
