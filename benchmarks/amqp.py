@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 from typing import TypeVar
 
 from benchmarks import site, traffic
-from benchmarks.programs import WAIT_S_MAX
 from benchmarks.results import BenchmarkFailed
+from benchmarks.subprocesses import WAIT_S_MAX
 from meshmq_node.protocols.amqp import frames, sections
 from meshmq_node.protocols.amqp import performatives as amqp
 from meshmq_node.protocols.amqp.composites import Composite

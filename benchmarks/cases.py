@@ -10,8 +10,8 @@ from functools import partial
 
 from benchmarks import amqp, brokers, rest, site, traffic
 from benchmarks.mqttload import Work
-from benchmarks.programs import WAIT_S_MAX, output_of
 from benchmarks.results import Figure, Options, median_of, take_turns
+from benchmarks.subprocesses import WAIT_S_MAX, output_of
 from meshmq_node.tools.local import LocalNode, LocalSite
 
 # Takes its length in seconds, and returns messages a second.

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import programs
+from benchmarks import subprocesses
 from benchmarks.results import BenchmarkFailed
 from benchmarks.traffic import BODY_BYTES, WINDOW
 
@@ -30,12 +30,12 @@ class Work:
 
 
 class Load:
-    def __init__(self, running: programs.Running, seconds: int) -> None:
+    def __init__(self, running: subprocesses.Running, seconds: int) -> None:
         self._running = running
         self._seconds = seconds
 
     async def result(self) -> Result:
-        output = await self._running.output(self._seconds + _SPARE_S + programs.WAIT_S_MAX)
+        output = await self._running.output(self._seconds + _SPARE_S + subprocesses.WAIT_S_MAX)
         result: Result = json.loads(output)
         return result
 
@@ -60,7 +60,7 @@ async def started(
         f"{work.flags} {flags}"
     )
     folder = await asyncio.to_thread(_build)
-    async with programs.started(f"{folder.name}/mqttload", *arguments.split()) as running:
+    async with subprocesses.started(f"{folder.name}/mqttload", *arguments.split()) as running:
         yield Load(running, seconds)
 
 
@@ -78,7 +78,7 @@ def _build() -> tempfile.TemporaryDirectory[str]:
         raise BenchmarkFailed("The load generator needs a C compiler, `cc`. Install gcc.")
     folder, source = tempfile.TemporaryDirectory(prefix="meshmq-mqttload-"), Path(__file__)
     command = "cc", "-O2", "-o", f"{folder.name}/mqttload", str(source.with_suffix(".c"))
-    done = subprocess.run(command, capture_output=True, text=True, timeout=programs.WAIT_S_MAX)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=subprocesses.WAIT_S_MAX)
     if done.returncode:
         raise BenchmarkFailed(f"The load generator did not compile: {done.stderr}")
     return folder

@@ -8,9 +8,9 @@ import time
 import aiohttp
 
 from benchmarks import site, traffic
-from benchmarks.programs import WAIT_S_MAX
 from benchmarks.results import BenchmarkFailed
-from meshmq_node.tools.bench.flow import number_of
+from benchmarks.subprocesses import WAIT_S_MAX
+from meshmq_node.tools.bench.workload import number_of
 from meshmq_node.tools.local import LocalNode
 
 CONNECTIONS = 100

@@ -9,8 +9,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from benchmarks.programs import output_of
 from benchmarks.results import BenchmarkFailed
+from benchmarks.subprocesses import output_of
 from meshmq_node.tools.local import LocalMesh, LocalNode, LocalSite
 
 QUEUE = "bench"

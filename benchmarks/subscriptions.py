@@ -11,7 +11,7 @@ import meshmq
 from benchmarks import site, traffic
 from benchmarks.results import Figure, Options, median_of, progress
 from meshmq import cache, wire
-from meshmq_node.tools.bench.flow import Stream
+from meshmq_node.tools.bench.workload import Stream
 from meshmq_node.tools.local import LocalSite, wait_for
 
 _FEW = 10

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from benchmarks import brokers, site
 from benchmarks.brokers import Broker, MeshMQ
 from benchmarks.mqttload import Result, Work
-from benchmarks.peers import JetStream, Mosquitto, Nats, Peer, RabbitMQ
+from benchmarks.other_brokers import JetStream, Mosquitto, Nats, Peer, RabbitMQ
 from benchmarks.results import Figure, Options, median_of, progress, take_turns
 
 _AFTER_KILL_S = 2

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from benchmarks import site
-from benchmarks.overload import fan_out, floods, holdings
-from benchmarks.overload.watching import Trial
+from benchmarks.overload import fan_out, floods, held_state
+from benchmarks.overload.measurement import Trial
 from benchmarks.results import BenchmarkFailed, Figure, Options, Relation, progress
 from meshmq_node.transport import ports
 
@@ -96,19 +96,19 @@ LOADS = {
     "flood-link": _flood(floods.mqtt, is_linked=True),
     "flood-link-qos0": _flood(_QOS_0, is_linked=True),
     "restart": Load(fan_out.restart, growth_max=2),
-    "retained": Load(holdings.retained, growth_max=2),
+    "retained": Load(held_state.retained, growth_max=2),
     # Snapshots add up to a third to the time at any large size, and the run at a tenth of the size
     # is too short to take one.
-    "dead-letters": Load(holdings.dead_letters, growth_max=14),
+    "dead-letters": Load(held_state.dead_letters, growth_max=14),
     "stalled": Load(
-        partial(holdings.stalled, qos=0, messages=1000, size=10_000), memory_mb_max=200
+        partial(held_state.stalled, qos=0, messages=1000, size=10_000), memory_mb_max=200
     ),
-    "stalled-qos1": Load(partial(holdings.stalled, qos=1, messages=3, size=9_900_000)),
+    "stalled-qos1": Load(partial(held_state.stalled, qos=1, messages=3, size=9_900_000)),
     "large-mqtt": Load(partial(floods.large, sender=floods.mqtt)),
     "large-tls": Load(partial(floods.large, sender=floods.mqtt), has_tls=True),
     "large-amqp": Load(partial(floods.large, sender=floods.over_amqp)),
     "large-rest": Load(partial(floods.large, sender=floods.rest)),
     "large-native": Load(partial(floods.large, sender=floods.native)),
-    "filters": Load(partial(holdings.filters, qos=0)),
-    "filters-qos1": Load(partial(holdings.filters, qos=1)),
+    "filters": Load(partial(held_state.filters, qos=0)),
+    "filters-qos1": Load(partial(held_state.filters, qos=1)),
 }

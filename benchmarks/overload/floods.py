@@ -10,7 +10,7 @@ import meshmq
 from benchmarks import amqp, site
 from benchmarks.overload import clients
 from benchmarks.overload.clients import WAIT_S_MAX, Mqtt, each_of
-from benchmarks.overload.watching import Trial
+from benchmarks.overload.measurement import Trial
 from benchmarks.results import BenchmarkFailed, Figure
 from meshmq_node.protocols.amqp import frames, sections
 from meshmq_node.protocols.amqp import performatives as performative

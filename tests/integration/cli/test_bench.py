@@ -5,8 +5,8 @@ import signal
 import pytest
 
 import meshmq
-from meshmq_node.tools.bench.flow import Flow, filler
 from meshmq_node.tools.bench.latencies import Latencies
+from meshmq_node.tools.bench.workload import Flow, filler
 from tests.support.command_line import ended, line_with, run, started
 from tests.support.waiting import eventually
 

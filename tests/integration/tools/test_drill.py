@@ -14,8 +14,8 @@ from typing import Any
 import pytest
 
 from meshmq_node.tools.drill import schedule
+from meshmq_node.tools.drill.pause_timer import Stopwatch
 from meshmq_node.tools.drill.schedule import Action, Target
-from meshmq_node.tools.drill.stopwatch import Stopwatch
 from meshmq_node.tools.local import LocalMesh, LocalNode, wait_for
 
 Process = asyncio.subprocess.Process

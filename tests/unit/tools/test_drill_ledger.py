@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshmq_node.tools.drill.ledger import Delivery, Ledger, Outcome
-from meshmq_node.tools.drill.numbers import Numbers
+from meshmq_node.tools.drill.number_set import Numbers
 
 CREDIT = 5
 

@@ -7,7 +7,7 @@ import click
 from meshmq import wire
 from meshmq_node.cli.common import event_loop, value_parsers
 from meshmq_node.tools import output, target
-from meshmq_node.tools.bench import flow, trial
+from meshmq_node.tools.bench import runner, workload
 
 _PUBLISHERS_MAX = 250  # Each takes two connections, and a shell often allows only 1,024 files.
 # The default for bytes in flight. A node drops direct messages for a reader that is 16 MiB behind.
@@ -16,8 +16,10 @@ _BYTES_MAX = 64 * 2**20
 
 
 def _body_bytes(text: str) -> int:
-    if (count := value_parsers.body_size(text)) < flow.NUMBER_BYTES:
-        raise ValueError(f"Use at least {flow.NUMBER_BYTES} bytes, which hold a message's number.")
+    if (count := value_parsers.body_size(text)) < workload.NUMBER_BYTES:
+        raise ValueError(
+            f"Use at least {workload.NUMBER_BYTES} bytes, which hold a message's number."
+        )
     return count
 
 
@@ -33,7 +35,7 @@ def _body_bytes(text: str) -> int:
 @click.option(
     "--size",
     type=_body_bytes,
-    default=str(flow.BODY_BYTES),
+    default=str(workload.BODY_BYTES),
     show_default=True,
     metavar="SIZE",
     help="Of each body, such as 64KB.",
@@ -57,7 +59,7 @@ def _body_bytes(text: str) -> int:
     "--window",
     type=click.IntRange(1, wire.CREDIT_MAX),
     metavar="N",
-    help=f"Messages in flight, in all.  [default: {flow.WINDOW}, or fewer to stay within 8MB]",
+    help=f"Messages in flight, in all.  [default: {workload.WINDOW}, or fewer to stay within 8MB]",
 )
 @click.option("--latency", is_flag=True, help="Send one at a time, and time each to its delivery.")
 @click.option(
@@ -84,7 +86,7 @@ def bench(
     """
     if latency and window:
         raise click.UsageError("--latency sends one message at a time, so it takes no --window.")
-    usual = publishers if latency else max(publishers, min(flow.WINDOW, _USUAL_BYTES // size))
+    usual = publishers if latency else max(publishers, min(workload.WINDOW, _USUAL_BYTES // size))
     window = window or usual
     if window < publishers:
         raise click.UsageError(f"A --window of {window} is too small for {publishers} publishers.")
@@ -93,16 +95,16 @@ def bench(
             f"{window:,} messages of {size:,} bytes in flight are over the limit of 64 MiB. "
             "Lower --window, --publishers or --size."
         )
-    plan = trial.Plan(persistent, size, publishers, window, latency, fill_replay_log)
+    plan = runner.Plan(persistent, size, publishers, window, latency, fill_replay_log)
     urls = target.client_url(url), target.client_url(consume_url or url)
-    report = event_loop.run(trial.run(plan, *urls, seconds, output.note))
+    report = event_loop.run(runner.run(plan, *urls, seconds, output.note))
     if as_json:
         output.say_json(report)
     else:
         _show(plan, report)
 
 
-def _show(plan: trial.Plan, report: dict[str, Any]) -> None:
+def _show(plan: runner.Plan, report: dict[str, Any]) -> None:
     kind = "persistent message" if plan.persistent else "direct message"
     output.say(
         f"{output.counted(report['messages'], kind)} of {plan.body_bytes:,} bytes in "

@@ -28,7 +28,7 @@ def demo(then_exit: bool, host: str, as_json: bool) -> None:
         raise click.UsageError("The demo has no password, so --host must be a loopback address.")
 
     # `meshmq --help` imports this module, and should not wait for aiohttp.
-    from meshmq_node.tools.demo.tour import Tour
+    from meshmq_node.tools.demo.runner import Tour
     from meshmq_node.tools.local import LocalMesh
 
     logging.getLogger("meshmq").setLevel(logging.ERROR)  # Connections are lost on purpose.

@@ -84,10 +84,10 @@ def drill(
 
 def _on_own_mesh(seed: int, seconds: float) -> Report:
     require_posix("Without --url the drill runs nodes, so it")
-    from meshmq_node.tools.drill import own_mesh  # `meshmq --help` should not wait for aiohttp.
+    from meshmq_node.tools.drill import local_mesh  # `meshmq --help` should not wait for aiohttp.
 
     with TemporaryFolder("drill") as temporary:
-        report = event_loop.run(own_mesh.run(temporary.folder, seconds, seed, output.note))
+        report = event_loop.run(local_mesh.run(temporary.folder, seconds, seed, output.note))
         temporary.is_kept = not report.passed
         report.logs = str(temporary.folder) if temporary.is_kept else None
         return report
@@ -96,12 +96,14 @@ def _on_own_mesh(seed: int, seconds: float) -> Report:
 def _on_users_mesh(
     urls: list[tuple[str, str | None]], http_port: int, seconds: float, as_json: bool
 ) -> Report:
-    from meshmq_node.tools.drill import users_mesh
+    from meshmq_node.tools.drill import existing_mesh
     from meshmq_node.tools.drill.sites import find_site
 
     async def run() -> Report:
         sites = [await find_site(url, http_url, http_port) for url, http_url in urls]
-        return await users_mesh.run(sites, seconds, output.note, lambda each: _show(each, as_json))
+        return await existing_mesh.run(
+            sites, seconds, output.note, lambda each: _show(each, as_json)
+        )
 
     return event_loop.run(run())
 

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from meshmq_node.tools.drill.numbers import Numbers
+from meshmq_node.tools.drill.number_set import Numbers
 
 Outcome = Literal["accepted", "refused", "unknown"]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import meshmq
 from meshmq_node.tools.drill.ledger import Delivery, Ledger
-from meshmq_node.tools.drill.stopwatch import Stopwatch
+from meshmq_node.tools.drill.pause_timer import Stopwatch
 
 RATE = 4000  # Messages a second in all: enough that some are in flight at every fault.
 

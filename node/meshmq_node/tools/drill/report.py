@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from meshmq_node.tools.drill.ledger import Counts
-from meshmq_node.tools.drill.stopwatch import Pauses
+from meshmq_node.tools.drill.pause_timer import Pauses
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 from meshmq.errors import MeshMQError, Problem
 from meshmq_node.tools import output
 from meshmq_node.tools.api_client import Document
-from meshmq_node.tools.demo import cut_link, failover, sales_orders, traffic
+from meshmq_node.tools.demo import cut_link, failover, sales_orders, sample_shop
 from meshmq_node.tools.demo.load import Account
 from meshmq_node.tools.local import LocalMesh, LocalSite, wait_for
 from meshmq_node.tools.trace_table import place_rows
@@ -54,7 +54,7 @@ class Tour:
                 self._say("Every count is right, and nothing was lost.")
             if is_right and self._keep_serving:
                 await mesh.start()
-                await stack.enter_async_context(traffic.flowing(eu, us, ap))
+                await stack.enter_async_context(sample_shop.flowing(eu, us, ap))
                 report |= self._invite(_commands(eu, ap, fate["id"]), outcome.killed)
             if self._as_json:
                 output.say_json(report)

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import meshmq
 from meshmq.errors import MeshMQError, NotFound, Problem, Refused
-from meshmq_node.tools.bench.flow import Flow, Stream
 from meshmq_node.tools.bench.latencies import Latencies
+from meshmq_node.tools.bench.workload import Flow, Stream
 
 # A wildcard at the first level does not match this prefix, so even a queue that subscribes to every
 # topic gets none of the benchmark's messages.

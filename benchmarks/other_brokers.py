@@ -18,8 +18,8 @@ from typing import Any, ClassVar, Self
 
 from benchmarks import brokers, mqttload
 from benchmarks.mqttload import Result, Work
-from benchmarks.programs import WAIT_S_MAX, output_of
 from benchmarks.results import BenchmarkFailed, progress
+from benchmarks.subprocesses import WAIT_S_MAX, output_of
 from meshmq_node.tools.local import LaunchError, wait_for
 
 _START_S_MAX = 180.0

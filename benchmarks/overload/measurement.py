@@ -10,8 +10,8 @@ from yarl import URL
 
 from benchmarks import site
 from benchmarks.overload import bystander
-from benchmarks.programs import Running
 from benchmarks.results import BenchmarkFailed, Figure
+from benchmarks.subprocesses import Running
 from meshmq_node.tools.local import LocalMesh, LocalNode, LocalSite
 
 

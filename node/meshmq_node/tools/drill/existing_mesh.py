@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
-from meshmq_node.tools.drill.course import Course
 from meshmq_node.tools.drill.load import Load
 from meshmq_node.tools.drill.report import Event, Report
+from meshmq_node.tools.drill.runner import Course
 from meshmq_node.tools.drill.sites import Site, own_queues
 
 _POLL_S = 0.1

@@ -8,7 +8,7 @@ import meshmq
 from benchmarks import site, traffic
 from benchmarks.overload import clients
 from benchmarks.overload.clients import WAIT_S_MAX, Mqtt, each_of
-from benchmarks.overload.watching import Trial
+from benchmarks.overload.measurement import Trial
 from benchmarks.results import BenchmarkFailed, Figure
 from meshmq_node.protocols.mqtt.packets import Kind
 from meshmq_node.tools.local import wait_for

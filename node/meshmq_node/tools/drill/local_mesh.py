@@ -7,9 +7,9 @@ from pathlib import Path
 
 from meshmq_node.tools.api_client import path_of
 from meshmq_node.tools.drill import schedule
-from meshmq_node.tools.drill.course import Course, failure
 from meshmq_node.tools.drill.load import Load
 from meshmq_node.tools.drill.report import Event, Report
+from meshmq_node.tools.drill.runner import Course, failure
 from meshmq_node.tools.drill.schedule import Action, Fault, Target
 from meshmq_node.tools.drill.sites import Site, create_queues, find_site
 from meshmq_node.tools.local import LocalMesh, LocalNode, LocalSite, wait_for
