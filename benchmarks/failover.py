@@ -6,7 +6,7 @@ from statistics import median
 
 from benchmarks import site
 from benchmarks.results import BenchmarkFailed, Figure, Options, progress
-from meshmq_node.tools.drill.load import Load, Station
+from meshmq_node.tools.drill.load import Load, SiteClients
 from meshmq_node.tools.local import LocalSite, wait_for
 from meshmq_node.tools.local.process import url_of
 
@@ -44,12 +44,14 @@ async def lose_leader(nodes: LocalSite, *, freeze: bool) -> tuple[float, float]:
     """Return the publisher's pause, and the time from the fault to the standby's first message."""
     leader, *followers = await site.leader_first(nodes)
     on_leader, on_follower = url_of([leader, *followers]), url_of([*followers, leader])
-    station = Station(nodes.name, site.QUEUE, site.TOPIC, [on_leader], [on_leader, on_follower])
+    site_clients = SiteClients(
+        nodes.name, site.QUEUE, site.TOPIC, [on_leader], [on_leader, on_follower]
+    )
     clock = asyncio.get_running_loop().time
-    async with Load([station]) as load:
-        stopwatch = load.stopwatch
+    async with Load([site_clients]) as load:
+        pause_timer = load.pause_timer
         await asyncio.sleep(random.uniform(*_LOAD_BEFORE_S))
-        if await nodes.leader() is not leader or stopwatch.lap().takeover:
+        if await nodes.leader() is not leader or pause_timer.take_pauses().takeover:
             raise BenchmarkFailed("The leader or the consumer changed with no fault.")
         struck_at = clock()
         if freeze:
@@ -59,11 +61,11 @@ async def lose_leader(nodes: LocalSite, *, freeze: bool) -> tuple[float, float]:
 
         async def has_recovered() -> bool:
             load.check()
-            taken_over_at = stopwatch.pauses.taken_over_at
-            return taken_over_at is not None and stopwatch.all_moved_since(taken_over_at)
+            taken_over_at = pause_timer.pauses.taken_over_at
+            return taken_over_at is not None and pause_timer.all_moved_since(taken_over_at)
 
         await wait_for(has_recovered, "the standby to take over, and publishing to resume")
-        pauses = stopwatch.lap()
+        pauses = pause_timer.take_pauses()
         if freeze:
             leader.thaw()
         else:

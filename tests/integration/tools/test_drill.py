@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 
 from meshmq_node.tools.drill import schedule
-from meshmq_node.tools.drill.pause_timer import Stopwatch
+from meshmq_node.tools.drill.pause_timer import PauseTimer
 from meshmq_node.tools.drill.schedule import Action, Target
 from meshmq_node.tools.local import LocalMesh, LocalNode, wait_for
 
@@ -210,12 +210,12 @@ def test_a_seed_fixes_the_faults() -> None:
 
 
 def test_a_replaced_consumers_late_messages_do_not_shorten_a_pause() -> None:
-    stopwatch = Stopwatch(["eu"], ["eu"], now=0)
+    pause_timer = PauseTimer(["eu"], ["eu"], now=0)
     for epoch, now in ((1, 1), (2, 4), (1, 7), (2, 10)):
-        stopwatch.delivered("eu", epoch, now)
-    assert not stopwatch.all_moved_since(5)
-    stopwatch.accepted(0, 8)
-    assert stopwatch.all_moved_since(5)
-    pauses = stopwatch.lap()
+        pause_timer.delivered("eu", epoch, now)
+    assert not pause_timer.all_moved_since(5)
+    pause_timer.accepted(0, 8)
+    assert pause_timer.all_moved_since(5)
+    pauses = pause_timer.take_pauses()
     assert (pauses.takeover, pauses.delivery, pauses.publish) == ({"eu": 3}, {"eu": 6}, {"eu": 8})
-    assert not stopwatch.lap().takeover
+    assert not pause_timer.take_pauses().takeover

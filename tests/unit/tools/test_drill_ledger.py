@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshmq_node.tools.drill.ledger import Delivery, Ledger, Outcome
-from meshmq_node.tools.drill.number_set import Numbers
+from meshmq_node.tools.drill.ledger import Delivery, Ledger, PublishOutcome
+from meshmq_node.tools.drill.number_set import NumberSet
 
 CREDIT = 5
 
 
-def ledger_with(*outcomes: Outcome, queues: tuple[str, ...] = ("q",)) -> Ledger:
+def ledger_with(*outcomes: PublishOutcome, queues: tuple[str, ...] = ("q",)) -> Ledger:
     ledger = Ledger(1, queues, CREDIT)
     for outcome in outcomes:
         ledger.answered(0, ledger.next_number(0), outcome)
@@ -20,7 +20,7 @@ def ledger_with(*outcomes: Outcome, queues: tuple[str, ...] = ("q",)) -> Ledger:
 
 
 def accepted(count: int) -> Ledger:
-    outcomes: list[Outcome] = ["accepted"] * count
+    outcomes: list[PublishOutcome] = ["accepted"] * count
     return ledger_with(*outcomes)
 
 
@@ -72,7 +72,7 @@ def test_what_nobody_sent_is_invented() -> None:
     ledger = accepted(1)
     deliver(ledger, [0, 1])
     ledger.delivered(Delivery("q", 7, 0, "a", 1, False))
-    ledger.garbled("q")
+    ledger.delivered_unknown_body("q")
     assert violations(ledger) == {"invented": 3}
 
 
@@ -186,8 +186,8 @@ def test_memory_does_not_grow_with_the_messages() -> None:
 
 @given(st.lists(st.integers(0, 30)), st.lists(st.integers(0, 30)))
 def test_numbers_behave_as_a_set(left: list[int], right: list[int]) -> None:
-    def build(members: Iterable[int]) -> Numbers:
-        numbers = Numbers()
+    def build(members: Iterable[int]) -> NumberSet:
+        numbers = NumberSet()
         for member in members:
             numbers.add(member)
         return numbers

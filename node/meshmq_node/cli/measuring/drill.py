@@ -74,15 +74,15 @@ def drill(
     logging.getLogger("meshmq").setLevel(logging.ERROR)  # Connections are lost on purpose.
     if urls:
         pairs = list(zip_longest(urls, http_urls))
-        report = _on_users_mesh(pairs, http_port or target.HTTP_PORT, seconds, as_json)
+        report = _on_existing_mesh(pairs, http_port or target.HTTP_PORT, seconds, as_json)
     else:
-        report = _on_own_mesh(secrets.randbelow(10**6) if seed is None else seed, seconds)
+        report = _on_local_mesh(secrets.randbelow(10**6) if seed is None else seed, seconds)
         _show(report, as_json)
     if not report.passed:
         raise click.exceptions.Exit(1)
 
 
-def _on_own_mesh(seed: int, seconds: float) -> Report:
+def _on_local_mesh(seed: int, seconds: float) -> Report:
     require_posix("Without --url the drill runs nodes, so it")
     from meshmq_node.tools.drill import local_mesh  # `meshmq --help` should not wait for aiohttp.
 
@@ -93,7 +93,7 @@ def _on_own_mesh(seed: int, seconds: float) -> Report:
         return report
 
 
-def _on_users_mesh(
+def _on_existing_mesh(
     urls: list[tuple[str, str | None]], http_port: int, seconds: float, as_json: bool
 ) -> Report:
     from meshmq_node.tools.drill import existing_mesh

@@ -18,9 +18,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from meshmq_node.tools.drill.number_set import Numbers
+from meshmq_node.tools.drill.number_set import NumberSet
 
-Outcome = Literal["accepted", "refused", "unknown"]
+PublishOutcome = Literal["accepted", "refused", "unknown"]
 
 _FINDINGS_MAX = 20
 
@@ -55,16 +55,16 @@ class _Sent:
 
     def __init__(self) -> None:
         self.count = 0
-        self.outcomes: defaultdict[Outcome, Numbers] = defaultdict(Numbers)
+        self.outcomes: defaultdict[PublishOutcome, NumberSet] = defaultdict(NumberSet)
 
 
 class _Seen:
     """What one queue delivered of one publisher's messages."""
 
     def __init__(self) -> None:
-        self.numbers = Numbers()
-        self.unmarked = Numbers()
-        self.by_epoch: defaultdict[int, Numbers] = defaultdict(Numbers)
+        self.numbers = NumberSet()
+        self.unmarked = NumberSet()
+        self.by_epoch: defaultdict[int, NumberSet] = defaultdict(NumberSet)
         self.recent_ids: OrderedDict[int, str | None] = OrderedDict()
 
 
@@ -79,24 +79,24 @@ class Ledger:
         self._credit = credit
         self._sent = [_Sent() for _ in range(publishers)]
         self._seen = {queue: [_Seen() for _ in range(publishers)] for queue in queues}
-        self._duplicated = self._reordered = self._foreign = self._redelivered = 0
+        self._duplicated = self._reordered = self._unknown_bodies = self._redelivered = 0
         self._findings: list[str] = []
 
     def next_number(self, publisher: int) -> int:
         self._sent[publisher].count += 1
         return self._sent[publisher].count - 1
 
-    def answered(self, publisher: int, number: int, outcome: Outcome) -> None:
+    def answered(self, publisher: int, number: int, outcome: PublishOutcome) -> None:
         self._sent[publisher].outcomes[outcome].add(number)
 
-    def garbled(self, queue: str) -> None:
-        self._foreign += 1
-        self._find(f"{queue} delivered a body that nobody published.")
+    def delivered_unknown_body(self, queue: str) -> None:
+        self._unknown_bodies += 1
+        self._add_finding(f"{queue} delivered a body that nobody published.")
 
     def delivered(self, delivery: Delivery) -> None:
         queue, publisher, number, message_id, epoch, redelivered = delivery
         if publisher >= len(self._sent) or number >= self._sent[publisher].count:
-            self.garbled(queue)
+            self.delivered_unknown_body(queue)
             return
         seen = self._seen[queue][publisher]
         in_epoch = seen.by_epoch[epoch]
@@ -104,19 +104,19 @@ class Ledger:
         if number not in seen.numbers:
             if number < seen.numbers.end:
                 self._reordered += 1
-                self._accuse(delivery, f"after number {seen.numbers.end - 1}")
+                self._report_delivery(delivery, f"after number {seen.numbers.end - 1}")
             seen.numbers.add(number)
             seen.recent_ids[number] = message_id
             if len(seen.recent_ids) > self._credit:
                 seen.recent_ids.popitem(last=False)
         elif reason := _why_duplicate(seen, delivery):
             self._duplicated += 1
-            self._accuse(delivery, reason)
+            self._report_delivery(delivery, reason)
         elif number < in_epoch.end and number not in in_epoch:
             # Another consumer received this message first, but this consumer still received it out
             # of order.
             self._reordered += 1
-            self._accuse(delivery, f"after number {in_epoch.end - 1}")
+            self._report_delivery(delivery, f"after number {in_epoch.end - 1}")
         in_epoch.add(number)
         if not redelivered:
             seen.unmarked.add(number)
@@ -129,7 +129,8 @@ class Ledger:
             lost=sum(len(self._missing(publisher)) for publisher in publishers),
             duplicated=self._duplicated,
             reordered=self._reordered,
-            invented=self._foreign + sum(len(self._revived(each)) for each in publishers),
+            invented=self._unknown_bodies
+            + sum(len(self._refused_but_delivered(each)) for each in publishers),
             refused=self._total("refused"),
             unknown=self._total("unknown"),
             redelivered=self._redelivered,
@@ -151,28 +152,28 @@ class Ledger:
                     )
         return found[:_FINDINGS_MAX]
 
-    def _total(self, outcome: Outcome) -> int:
+    def _total(self, outcome: PublishOutcome) -> int:
         return sum(len(sent.outcomes[outcome]) for sent in self._sent)
 
-    def _missing(self, publisher: int) -> Numbers:
-        missing = Numbers()
+    def _missing(self, publisher: int) -> NumberSet:
+        missing = NumberSet()
         for seen in self._seen.values():
             missing |= self._sent[publisher].outcomes["accepted"] - seen[publisher].numbers
         return missing
 
-    def _revived(self, publisher: int) -> Numbers:
-        revived = Numbers()
+    def _refused_but_delivered(self, publisher: int) -> NumberSet:
+        delivered = NumberSet()
         for seen in self._seen.values():
-            revived |= self._sent[publisher].outcomes["refused"] & seen[publisher].numbers
-        return revived
+            delivered |= self._sent[publisher].outcomes["refused"] & seen[publisher].numbers
+        return delivered
 
-    def _accuse(self, delivery: Delivery, reason: str) -> None:
-        self._find(
+    def _report_delivery(self, delivery: Delivery, reason: str) -> None:
+        self._add_finding(
             f"{delivery.queue} delivered number {delivery.number} of publisher "
             f"{delivery.publisher} (id {delivery.id}, epoch {delivery.epoch}) {reason}."
         )
 
-    def _find(self, finding: str) -> None:
+    def _add_finding(self, finding: str) -> None:
         if len(self._findings) < _FINDINGS_MAX:
             self._findings.append(finding)
 

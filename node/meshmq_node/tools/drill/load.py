@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import meshmq
 from meshmq_node.tools.drill.ledger import Delivery, Ledger
-from meshmq_node.tools.drill.pause_timer import Stopwatch
+from meshmq_node.tools.drill.pause_timer import PauseTimer
 
 RATE = 4000  # Messages a second in all: enough that some are in flight at every fault.
 
@@ -22,7 +22,7 @@ _STAMP = struct.Struct("!HQ")
 _FILLER_BYTES = 100 - _STAMP.size
 
 
-class Station(NamedTuple):
+class SiteClients(NamedTuple):
     """The load's clients at one site. Each URL is one client, which tries its nodes in order."""
 
     site: str
@@ -37,9 +37,9 @@ class Station(NamedTuple):
 class Load:
     """Publishes at a steady rate to a queue at each site, within its `async with` block."""
 
-    def __init__(self, stations: Sequence[Station], rate: int = RATE) -> None:
-        self._stations = stations
-        self._publishers = [(each, url) for each in stations for url in each.publisher_urls]
+    def __init__(self, clients_by_site: Sequence[SiteClients], rate: int = RATE) -> None:
+        self._clients_by_site = clients_by_site
+        self._publishers = [(each, url) for each in clients_by_site for url in each.publisher_urls]
         self._rate = rate / len(self._publishers)
         self._loop = asyncio.get_running_loop()
         self._filler = os.urandom(_FILLER_BYTES)
@@ -49,23 +49,25 @@ class Load:
         self._clients: list[meshmq.Client] = []
         self._consumers: list[meshmq.Consumer] = []
         self._tasks: list[asyncio.Task[None]] = []
-        self.ledger = Ledger(len(self._publishers), [each.queue for each in stations], _CREDIT)
-        self.stopwatch = self._new_stopwatch()
+        self.ledger = Ledger(
+            len(self._publishers), [each.queue for each in clients_by_site], _CREDIT
+        )
+        self.pause_timer = self._new_pause_timer()
 
     async def __aenter__(self) -> Self:
         try:
-            for station in self._stations:
-                for url in station.consumer_urls:
+            for site_clients in self._clients_by_site:
+                for url in site_clients.consumer_urls:
                     client = await self._connect(url, "consumer")
-                    consumer = await client.consume(station.queue, credit=_CREDIT).__aenter__()
+                    consumer = await client.consume(site_clients.queue, credit=_CREDIT).__aenter__()
                     self._consumers.append(consumer)
-                    self._tasks.append(asyncio.create_task(self._consume(station, consumer)))
+                    self._tasks.append(asyncio.create_task(self._consume(site_clients, consumer)))
             clients = [await self._connect(url, "publisher") for _, url in self._publishers]
         except BaseException:
             await self.__aexit__()
             raise
         # The time spent connecting must not count as a pause.
-        self.stopwatch = self._new_stopwatch()
+        self.pause_timer = self._new_pause_timer()
         self._tasks += (asyncio.create_task(self._publish(*each)) for each in enumerate(clients))
         return self
 
@@ -84,7 +86,7 @@ class Load:
     def is_consuming(self) -> bool:
         """Whether every queue has an active consumer."""
         served = {consumer.queue for consumer in self._consumers if consumer.active}
-        return len(served) == len(self._stations)
+        return len(served) == len(self._clients_by_site)
 
     def check(self) -> None:
         """Raise the error, if any, that ended a publisher or a consumer."""
@@ -99,9 +101,9 @@ class Load:
     def stop_publishing(self) -> None:
         self._is_publishing = False
 
-    def _new_stopwatch(self) -> Stopwatch:
-        sites = [station.site for station in self._stations]
-        return Stopwatch([each.site for each, _ in self._publishers], sites, self._loop.time())
+    def _new_pause_timer(self) -> PauseTimer:
+        sites = [site_clients.site for site_clients in self._clients_by_site]
+        return PauseTimer([each.site for each, _ in self._publishers], sites, self._loop.time())
 
     async def _connect(self, url: str, role: str) -> meshmq.Client:
         client = await meshmq.connect(url, client_id=f"drill-{role}-{len(self._clients)}")
@@ -109,17 +111,17 @@ class Load:
         return client
 
     async def _publish(self, publisher: int, client: meshmq.Client) -> None:
-        station, _ = self._publishers[publisher]
+        site_clients, _ = self._publishers[publisher]
         due, ticked_at = 0.0, self._loop.time()
         while self._is_publishing:
             now = self._loop.time()
             due += min(now - ticked_at, _CATCH_UP_S_MAX) * self._rate
             count, due, ticked_at = int(due), due % 1, now
             for _ in range(min(count, _UNANSWERED_MAX - self._unanswered[publisher])):
-                topic = station.topic
+                topic = site_clients.topic
                 if publisher in self._refusals_due:
                     self._refusals_due.remove(publisher)
-                    topic = station.refused_topic or topic
+                    topic = site_clients.refused_topic or topic
                 number = self.ledger.next_number(publisher)
                 answer = client.publish_nowait(topic, _STAMP.pack(publisher, number) + self._filler)
                 answer.add_done_callback(partial(self._answered, publisher, number))
@@ -132,22 +134,27 @@ class Load:
         self._unanswered[publisher] -= 1
         if (error := answer.exception()) is None:
             self.ledger.answered(publisher, number, "accepted")
-            self.stopwatch.accepted(publisher, self._loop.time())
+            self.pause_timer.accepted(publisher, self._loop.time())
         else:
             is_refused = isinstance(error, meshmq.Refused)
             self.ledger.answered(publisher, number, "refused" if is_refused else "unknown")
 
-    async def _consume(self, station: Station, consumer: meshmq.Consumer) -> None:
+    async def _consume(self, site_clients: SiteClients, consumer: meshmq.Consumer) -> None:
         async for message in consumer:
             body, epoch = message.body, message.epoch
             if body[_STAMP.size :] == self._filler:
                 publisher, number = _STAMP.unpack_from(body)
                 self.ledger.delivered(
                     Delivery(
-                        station.queue, publisher, number, message.id, epoch, message.redelivered
+                        site_clients.queue,
+                        publisher,
+                        number,
+                        message.id,
+                        epoch,
+                        message.redelivered,
                     )
                 )
             else:
-                self.ledger.garbled(station.queue)
-            self.stopwatch.delivered(station.site, epoch, self._loop.time())
+                self.ledger.delivered_unknown_body(site_clients.queue)
+            self.pause_timer.delivered(site_clients.site, epoch, self._loop.time())
             await message.ack()

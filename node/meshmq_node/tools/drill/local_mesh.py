@@ -9,12 +9,12 @@ from meshmq_node.tools.api_client import path_of
 from meshmq_node.tools.drill import schedule
 from meshmq_node.tools.drill.load import Load
 from meshmq_node.tools.drill.report import Event, Report
-from meshmq_node.tools.drill.runner import Course, failure
+from meshmq_node.tools.drill.runner import DrillRunner, failure
 from meshmq_node.tools.drill.schedule import Action, Fault, Target
 from meshmq_node.tools.drill.sites import Site, create_queues, find_site
 from meshmq_node.tools.local import LocalMesh, LocalNode, LocalSite, wait_for
 
-_CALM_S = 0.7  # The pause between faults, so that a late effect of one is not blamed on the next.
+_QUIET_S = 0.7  # The pause between faults, so that a late effect of one is not blamed on the next.
 _OUTBOX_FILL_S = 0.3
 _VERBS = {
     Action.KILL: "kill -9",
@@ -33,15 +33,17 @@ async def run(folder: Path, seconds: float, seed: int, note: Callable[[str], Non
         far = mesh.add_site("far", nodes=1, link_to=main)
         await mesh.start()
         sites = [await _site_of(main), await _site_of(far)]
-        stations = await create_queues(sites, "drill", with_refusals=True)
-        async with Load(stations) as load:
-            course = Course(load, list(zip(sites, stations, strict=True)), note)
-            faults = _Faults(course, main, far, partial(_consumer_of, sites[0], stations[0].queue))
-            await course.follow(faults.cause(seed, seconds), faults.check_nodes)
-            await course.follow(faults.revive_all())
-            await course.follow(course.drain())
-            course.confirm(faults.check_nodes)  # This comes last, so that the counts are complete.
-            return course.report(seed)
+        clients_by_site = await create_queues(sites, "drill", with_refusals=True)
+        async with Load(clients_by_site) as load:
+            runner = DrillRunner(load, list(zip(sites, clients_by_site, strict=True)), note)
+            faults = _FaultInjector(
+                runner, main, far, partial(_consumer_of, sites[0], clients_by_site[0].queue)
+            )
+            await runner.supervise(faults.inject_all(seed, seconds), faults.check_nodes)
+            await runner.supervise(faults.restore_all())
+            await runner.supervise(runner.drain())
+            runner.confirm(faults.check_nodes)  # This comes last, so that the counts are complete.
+            return runner.report(seed)
 
 
 async def _site_of(site: LocalSite) -> Site:
@@ -50,11 +52,11 @@ async def _site_of(site: LocalSite) -> Site:
 
 
 async def _consumer_of(site: Site, queue: str) -> str | None:
-    consumers = (await site.insist("GET", path_of("queues", queue)))["consumers"]
+    consumers = (await site.request_with_retries("GET", path_of("queues", queue)))["consumers"]
     return next((consumer["node"] for consumer in consumers if consumer["active"]), None)
 
 
-class _Faults:
+class _FaultInjector:
     """Injects the scheduled faults, and undoes them.
 
     Each fault starts only once the mesh is healthy again, so a wipe never destroys a copy that the
@@ -63,12 +65,12 @@ class _Faults:
 
     def __init__(
         self,
-        course: Course,
+        runner: DrillRunner,
         main: LocalSite,
         far: LocalSite,
         consumer_node: Callable[[], Awaitable[str | None]],
     ) -> None:
-        self._course = course
+        self._course = runner
         self._main = main
         self._far = far
         self._consumer_node = consumer_node
@@ -81,28 +83,30 @@ class _Faults:
             if not node.is_running and node not in self._down:
                 raise failure(f"Node {node.name} ended by itself. See {node.log_path}.")
 
-    async def cause(self, seed: int, seconds: float) -> None:
-        course = self._course
-        await self._settle()
-        course.load.stopwatch.lap()
+    async def inject_all(self, seed: int, seconds: float) -> None:
+        runner = self._course
+        await self._wait_until_healthy()
+        runner.load.pause_timer.take_pauses()
         for count, fault in enumerate(schedule.faults(seed)):
-            if count >= schedule.OPENING_FAULTS and course.elapsed >= seconds:
+            if count >= schedule.OPENING_FAULTS and runner.elapsed >= seconds:
                 return
             victims = await self._victims(fault)
-            at_s, description = course.elapsed, _describe(fault, victims)
-            course.say(f"{description} ...")
+            at_s, description = runner.elapsed, _describe(fault, victims)
+            runner.say(f"{description} ...")
             try:
-                await self._strike(fault, victims)
+                await self._inject(fault, victims)
                 await asyncio.sleep(fault.hold_s)
                 await self._undo()
-                await self._settle()
+                await self._wait_until_healthy()
             except BaseException:
                 description += ", cut short"
                 raise
             finally:
-                course.record(Event(at_s, fault.action, description, course.load.stopwatch.lap()))
+                runner.record(
+                    Event(at_s, fault.action, description, runner.load.pause_timer.take_pauses())
+                )
 
-    async def revive_all(self) -> None:
+    async def restore_all(self) -> None:
         """Undo every fault, even if the drill has failed, so that no delay is counted as a loss."""
         self._course.confirm(self.check_nodes)
         self._down = [node for node in self._nodes if node in self._down or not node.is_running]
@@ -132,7 +136,7 @@ class _Faults:
             Target.LINK: [],
         }[fault.target]
 
-    async def _strike(self, fault: Fault, victims: list[LocalNode]) -> None:
+    async def _inject(self, fault: Fault, victims: list[LocalNode]) -> None:
         if fault.action is Action.WIPE:
             members = await wait_for(partial(self._voters, victims[0]), "three voters")
             self._wiped_id = members[victims[0].name]
@@ -155,18 +159,18 @@ class _Faults:
         if fault.action is Action.WIPE:
             await asyncio.to_thread(victims[0].wipe)
 
-    async def _settle(self) -> None:
+    async def _wait_until_healthy(self) -> None:
         for node in self._nodes:
             await node.ready()
         for node in self._main.nodes:
             await wait_for(partial(self._voters, node), f"node {node.name} to list three voters")
         await self._main.linked()
         await self._far.linked()
-        await asyncio.sleep(_CALM_S)
+        await asyncio.sleep(_QUIET_S)
         whole_at = self._course.clock()
 
         async def is_flowing() -> bool:
-            return self._course.load.stopwatch.all_moved_since(whole_at)
+            return self._course.load.pause_timer.all_moved_since(whole_at)
 
         await wait_for(is_flowing, "every publisher and every queue to move again")
 

@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
 
-class Numbers:
+class NumberSet:
     """Stores ranges, so that its size grows with the number of gaps, and not of members."""
 
     def __init__(self) -> None:
@@ -31,25 +31,25 @@ class Numbers:
         if self._edges and self._edges[-1] == number:
             self._edges[-1] += 1
         else:
-            self._paint(number, number + 1, inside=True)
+            self._set_range(number, number + 1, inside=True)
 
     def __or__(self, other: "Numbers") -> "Numbers":
-        return self._painted(other, inside=True)
+        return self._with_ranges(other, inside=True)
 
     def __sub__(self, other: "Numbers") -> "Numbers":
-        return self._painted(other, inside=False)
+        return self._with_ranges(other, inside=False)
 
     def __and__(self, other: "Numbers") -> "Numbers":
         return self - (self - other)
 
-    def _painted(self, other: "Numbers", *, inside: bool) -> "Numbers":
-        result = Numbers()
+    def _with_ranges(self, other: "Numbers", *, inside: bool) -> "Numbers":
+        result = NumberSet()
         result._edges = self._edges.copy()
         for start, end in other.runs():
-            result._paint(start, end, inside=inside)
+            result._set_range(start, end, inside=inside)
         return result
 
-    def _paint(self, start: int, end: int, *, inside: bool) -> None:
+    def _set_range(self, start: int, end: int, *, inside: bool) -> None:
         low, high = bisect_left(self._edges, start), bisect_right(self._edges, end)
         # An odd position is within a run. An edge is needed only where the state changes.
         self._edges[low:high] = [

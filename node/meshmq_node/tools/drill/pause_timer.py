@@ -16,7 +16,7 @@ class Pauses:
     takeover: dict[str, float] = field(default_factory=dict)
 
 
-class Stopwatch:
+class PauseTimer:
     """Measures the gaps between receipts and between deliveries.
 
     The load publishes continuously, so any gap is caused by the mesh.
@@ -48,7 +48,7 @@ class Stopwatch:
         """Whether every publisher has had a receipt since then, and every queue a delivery."""
         return min(*self._accepted_at, *self._delivered_at.values()) > moment
 
-    def lap(self) -> Pauses:
+    def take_pauses(self) -> Pauses:
         """Return the pauses that have ended since the last call, and start a new record."""
         pauses, self.pauses = self.pauses, Pauses()
         return pauses

@@ -7,7 +7,7 @@ from typing import Any
 
 from meshmq.errors import ConnectionFailed, MeshMQError, OutcomeUnknown, Problem, Refused
 from meshmq_node.tools.api_client import path_of
-from meshmq_node.tools.drill.load import Load, Station
+from meshmq_node.tools.drill.load import Load, SiteClients
 from meshmq_node.tools.drill.report import Event, Report
 from meshmq_node.tools.drill.sites import Site
 
@@ -21,20 +21,20 @@ def failure(message: str) -> MeshMQError:
     return MeshMQError(Problem("drill-failed", message))
 
 
-class Course:
+class DrillRunner:
     """Collects one drill's timeline and problems, and prints its progress."""
 
     def __init__(
         self,
         load: Load,
-        stations: Sequence[tuple[Site, Station]],
+        clients_by_site: Sequence[tuple[Site, SiteClients]],
         note: Callable[[str], None],
     ) -> None:
         self.load = load
         self.clock = asyncio.get_running_loop().time
         self.started_at = self.clock()
         self._problems: list[str] = []
-        self._stations = stations
+        self._clients_by_site = clients_by_site
         self._note = note
         self._timeline: deque[Event] = deque(maxlen=_EVENTS_MAX)
         self._progress_at = self.started_at
@@ -50,7 +50,7 @@ class Course:
         self._timeline.append(event)
         self.say(event.summary())
 
-    async def follow(
+    async def supervise(
         self, work: Coroutine[Any, Any, None], check: Callable[[], None] = lambda: None
     ) -> None:
         """Show progress until `work` ends. An error from `work` or `check` fails the drill."""
@@ -104,18 +104,18 @@ class Course:
         Having seen every message is not enough, because a duplicate may still follow the last one.
         """
         is_complete = not self.load.ledger.counts().lost
-        names = {site.name for site, _ in self._stations}
+        names = {site.name for site, _ in self._clients_by_site}
         try:
             # Check the outboxes before the queues, because messages move from the one to the other.
             # An outbox may carry other traffic and never be empty, so outboxes are checked only
             # while a message is missing.
-            for site, _ in [] if is_complete else self._stations:
+            for site, _ in [] if is_complete else self._clients_by_site:
                 mesh = await site.get("/api/v1/mesh")
                 owed = (each["outbox_depth"] for each in mesh["sites"] if each["name"] in names)
                 if mesh["stale"] or any(owed):
                     return False
-            for site, station in self._stations:
-                if (await site.get(path_of("queues", station.queue)))["depth"]:
+            for site, site_clients in self._clients_by_site:
+                if (await site.get(path_of("queues", site_clients.queue)))["depth"]:
                     return False
         except ConnectionFailed:
             # The site may be healthy even though the only node whose HTTP port is known is down for

@@ -37,7 +37,7 @@ class Fault(NamedTuple):
 
 _ONE_NODE = Target.LEADER, Target.FOLLOWER, Target.CONSUMER
 # The far site has one node, so wiping it would destroy the only copy of its messages.
-_DECK = [
+_FAULT_KINDS = [
     *((Action.KILL, target) for target in Target if target is not Target.LINK),
     *((action, target) for action in (Action.STOP, Action.FREEZE) for target in _ONE_NODE),
     *((Action.WIPE, target) for target in _ONE_NODE),
@@ -64,12 +64,12 @@ def faults(seed: int) -> Iterator[Fault]:
 
     Each round shuffles the list of all kinds of fault, so that a long drill leaves none out.
     """
-    chance = random.Random(seed)
-    for action, target in chance.sample(_OPENING, len(_OPENING)):
-        hold_s = chance.uniform(*(_OPENING_FREEZE_S if action is Action.FREEZE else _OUTAGE_S))
-        yield Fault(action, target, hold_s, False, chance.randrange(2))
+    generator = random.Random(seed)
+    for action, target in generator.sample(_OPENING, len(_OPENING)):
+        hold_s = generator.uniform(*(_OPENING_FREEZE_S if action is Action.FREEZE else _OUTAGE_S))
+        yield Fault(action, target, hold_s, False, generator.randrange(2))
     while True:
-        for action, target in chance.sample(_DECK, len(_DECK)):
-            hold_s = chance.uniform(*(_FREEZE_S if action is Action.FREEZE else _OUTAGE_S))
-            link_is_cut = chance.random() < _LINK_CUT_SHARE and action is not Action.CUT
-            yield Fault(action, target, hold_s, link_is_cut, chance.randrange(2))
+        for action, target in generator.sample(_FAULT_KINDS, len(_FAULT_KINDS)):
+            hold_s = generator.uniform(*(_FREEZE_S if action is Action.FREEZE else _OUTAGE_S))
+            link_is_cut = generator.random() < _LINK_CUT_SHARE and action is not Action.CUT
+            yield Fault(action, target, hold_s, link_is_cut, generator.randrange(2))

@@ -11,10 +11,10 @@ from meshmq.addresses import Address, Url, parse_address, parse_url
 from meshmq.errors import MeshMQError, NotFound, Problem, invalid
 from meshmq_node.tools import target
 from meshmq_node.tools.api_client import PASSING_CODES, Api, Document, path_of
-from meshmq_node.tools.drill.load import Station
+from meshmq_node.tools.drill.load import SiteClients
 
 _ANSWER_S_MAX = 5.0
-_PATIENCE_S = 20.0
+_RETRY_S_MAX = 20.0
 _RETRY_S = 0.2
 # The fewest publishers, and consumers, at a site. With two, even a site of one node has a standby
 # consumer.
@@ -31,10 +31,12 @@ class Site:
         """Try each node at most once. Raises MeshMQError."""
         return await asyncio.to_thread(self.api.get, path)
 
-    async def insist(self, method: str, path: str, document: Document | None = None) -> Document:
+    async def request_with_retries(
+        self, method: str, path: str, document: Document | None = None
+    ) -> Document:
         """Repeat a request that is safe to repeat, for as long as a failover may take."""
         clock = asyncio.get_running_loop().time
-        deadline = clock() + _PATIENCE_S
+        deadline = clock() + _RETRY_S_MAX
         while True:
             try:
                 # A read moves on from a frozen node to the next, which a change cannot safely do.
@@ -96,9 +98,9 @@ def _client_addresses(site: Document) -> tuple[Address, ...]:
 
 
 @contextlib.asynccontextmanager
-async def own_queues(
+async def temporary_queues(
     sites: Sequence[Site], note: Callable[[str], None]
-) -> AsyncIterator[list[Station]]:
+) -> AsyncIterator[list[SiteClients]]:
     """Create the drill's queues under a unique name, and delete them afterwards."""
     name = f"drill-{os.urandom(6).hex()}"
     created: list[tuple[Site, str]] = []
@@ -114,13 +116,13 @@ async def create_queues(
     creating: Callable[[tuple[Site, str]], None] = lambda queue: None,
     *,
     with_refusals: bool,
-) -> list[Station]:
+) -> list[SiteClients]:
     """Give each site an exclusive queue that takes what is published at any of them."""
     names = {site.name for site in sites}
     if len(names) < len(sites):
         message = "Two of the URLs lead to the same site."
         raise invalid("url", message, "Give one --url for each site, with commas between nodes.")
-    stations = []
+    clients_by_site = []
     for site in sites:
         queue, topic, urls = f"{name}-{site.name}", f"{name}/{site.name}", site.client_urls()
         # Record the queue first, because a request that fails may still take effect.
@@ -131,8 +133,8 @@ async def create_queues(
             creating((site, f"{queue}-full"))
             full = {"subscriptions": [refused_topic], "max_bytes": 1}
             await _create(site, f"{queue}-full", full, set())
-        stations.append(Station(site.name, queue, topic, urls, urls, refused_topic))
-    return stations
+        clients_by_site.append(SiteClients(site.name, queue, topic, urls, urls, refused_topic))
+    return clients_by_site
 
 
 async def _create(site: Site, queue: str, settings: Document, others: set[str]) -> None:
@@ -141,10 +143,10 @@ async def _create(site: Site, queue: str, settings: Document, others: set[str]) 
     What they accept before then is not forwarded to the queue, and would be counted as lost.
     """
     clock = asyncio.get_running_loop().time
-    deadline = clock() + _PATIENCE_S
+    deadline = clock() + _RETRY_S_MAX
     while True:
-        mesh = await site.insist("GET", "/api/v1/mesh")
-        answer = await site.insist("PUT", path_of("queues", queue), settings)
+        mesh = await site.request_with_retries("GET", "/api/v1/mesh")
+        answer = await site.request_with_retries("PUT", path_of("queues", queue), settings)
         reached = {each["name"] for each in mesh["sites"] if each["reachable"]}
         if not (unaware := (others - reached) | (others & set(answer["pending_sites"]))):
             return
@@ -157,7 +159,7 @@ async def _create(site: Site, queue: str, settings: Document, others: set[str]) 
 
 async def _delete(site: Site, queue: str, note: Callable[[str], None]) -> None:
     try:
-        await site.insist("DELETE", path_of("queues", queue))
+        await site.request_with_retries("DELETE", path_of("queues", queue))
     except NotFound:
         pass
     except MeshMQError as error:
