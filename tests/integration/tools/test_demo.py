@@ -11,7 +11,7 @@ import aiohttp
 import pytest
 
 from meshmq.addresses import parse_url
-from meshmq_node.tools.demo.load import Account, Tally
+from meshmq_node.tools.demo.load import DeliveryCounts, DeliveryTracker
 from meshmq_node.tools.local import LaunchError, Ports
 from tests.support.command_line import ended, line_with, own_host, run, started
 from tests.support.waiting import eventually
@@ -45,13 +45,13 @@ async def test_the_demo_measures_then_serves_commands_that_work_then_cleans_up(t
         ]
         failover = report["failover"]
         assert failover["accepted"] > 10_000 and failover["takeover_seconds"] > 0
-        for account in failover["sites"].values():
-            assert (account["received"], account["lost"]) == (failover["accepted"], 0)
+        for counts in failover["sites"].values():
+            assert (counts["received"], counts["lost"]) == (failover["accepted"], 0)
 
         cut = report["cut_link"]
         routes = [stage["route"] for stage in cut["stages"]]
         assert routes == [["eu", "ap"], ["eu", "us", "ap"], ["eu", "ap"]]
-        assert [account["received"] for account in cut["sites"].values()] == [cut["accepted"]] * 3
+        assert [counts["received"] for counts in cut["sites"].values()] == [cut["accepted"]] * 3
         assert {place["site"] for place in report["trace"]["places"]} == {"eu", "us", "ap"}
 
         assert report["nodes"][0]["url"] == f"meshmq://{host}:5550"
@@ -105,10 +105,10 @@ async def test_the_demo_fails_when_a_message_is_lost(tmp_path):
 
 
 def test_the_tally_tells_each_fault_from_a_redelivery():
-    tally = Tally()
+    tracker = DeliveryTracker()
     for number, redelivered in [(0, False), (2, False), (1, False), (2, True), (0, False)]:
-        tally.add(number, redelivered=redelivered)
-    assert tally.against({0, 1, 2, 3}) == Account(
+        tracker.add(number, redelivered=redelivered)
+    assert tracker.compare_with({0, 1, 2, 3}) == DeliveryCounts(
         received=3, lost=1, duplicated=1, reordered=1, redelivered=1
     )
 

@@ -28,10 +28,12 @@ def demo(then_exit: bool, host: str, as_json: bool) -> None:
         raise click.UsageError("The demo has no password, so --host must be a loopback address.")
 
     # `meshmq --help` imports this module, and should not wait for aiohttp.
-    from meshmq_node.tools.demo.runner import Tour
+    from meshmq_node.tools.demo.runner import DemoRunner
     from meshmq_node.tools.local import LocalMesh
 
     logging.getLogger("meshmq").setLevel(logging.ERROR)  # Connections are lost on purpose.
     with TemporaryFolder("demo") as temporary:
-        tour = Tour(LocalMesh(temporary.folder, host), keep_serving=not then_exit, as_json=as_json)
-        event_loop.run(tour.run())
+        runner = DemoRunner(
+            LocalMesh(temporary.folder, host), keep_serving=not then_exit, as_json=as_json
+        )
+        event_loop.run(runner.run())

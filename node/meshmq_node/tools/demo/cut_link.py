@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import meshmq
 from meshmq_node.tools.demo import load, queues
-from meshmq_node.tools.demo.load import Account, Reader, Tally
+from meshmq_node.tools.demo.load import DeliveryCounts, DeliveryTracker, Reader
 from meshmq_node.tools.local import LocalSite, wait_for
 
 _QUEUE = "shipments"
@@ -25,7 +25,7 @@ class Stage:
 class Outcome:
     stages: list[Stage]
     accepted: int
-    sites: dict[str, Account]
+    sites: dict[str, DeliveryCounts]
     detoured_id: str | None  # The id of a message that arrived while the link was cut.
 
 
@@ -34,10 +34,10 @@ async def run(home: LocalSite, relay: LocalSite, far: LocalSite) -> Outcome:
     sites = home, relay, far
     for site in sites:
         await queues.create(site, _QUEUE, "shipments/>")
-    tallies = {site.name: Tally() for site in sites}
+    trackers = {site.name: DeliveryTracker() for site in sites}
     async with contextlib.AsyncExitStack() as stack:
         *_, reader = [
-            await load.start_reader(stack, site.nodes[0], _QUEUE, tallies[site.name])
+            await load.start_reader(stack, site.nodes[0], _QUEUE, trackers[site.name])
             for site in sites
         ]
         publisher = await stack.enter_async_context(meshmq.connect(home.url))
@@ -53,8 +53,8 @@ async def run(home: LocalSite, relay: LocalSite, far: LocalSite) -> Outcome:
         stages.append(await _stage("healed", home, [far.name], reader))
         enough.set()
         accepted = await publishing
-        accounts = await load.settle(tallies, accepted)
-    return Outcome(stages, len(accepted), accounts, detoured_id)
+        site_counts = await load.final_counts(trackers, accepted)
+    return Outcome(stages, len(accepted), site_counts, detoured_id)
 
 
 async def _stage(link: str, home: LocalSite, path: list[str], reader: Reader) -> Stage:

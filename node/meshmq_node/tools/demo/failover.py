@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import meshmq
 from meshmq_node.tools.demo import load, queues
-from meshmq_node.tools.demo.load import Account, Tally
+from meshmq_node.tools.demo.load import DeliveryCounts, DeliveryTracker
 from meshmq_node.tools.local import LocalSite
 
 _QUEUE = "orders"
@@ -21,7 +21,7 @@ class Outcome:
     successor: str
     takeover_seconds: float  # From the kill to the first message for the consumer that stood by.
     accepted: int
-    sites: dict[str, Account]
+    sites: dict[str, DeliveryCounts]
 
 
 async def run(home: LocalSite, *far: LocalSite) -> Outcome:
@@ -30,12 +30,12 @@ async def run(home: LocalSite, *far: LocalSite) -> Outcome:
         await queues.create(site, _QUEUE, "orders/>")
     victim = await home.leader()
     others = [node for node in home.nodes if node is not victim]
-    tallies = {site.name: Tally() for site in (home, *far)}
+    trackers = {site.name: DeliveryTracker() for site in (home, *far)}
     async with contextlib.AsyncExitStack() as stack:
-        active = await load.start_reader(stack, victim, _QUEUE, tallies[home.name])
-        standby = await load.start_reader(stack, others[0], _QUEUE, tallies[home.name])
+        active = await load.start_reader(stack, victim, _QUEUE, trackers[home.name])
+        standby = await load.start_reader(stack, others[0], _QUEUE, trackers[home.name])
         for site in far:
-            await load.start_reader(stack, site.nodes[0], _QUEUE, tallies[site.name])
+            await load.start_reader(stack, site.nodes[0], _QUEUE, trackers[site.name])
         hosts = ",".join(node.url.removeprefix("meshmq://") for node in (victim, *others))
         publisher = await stack.enter_async_context(meshmq.connect(hosts))
         enough = asyncio.Event()
@@ -48,6 +48,6 @@ async def run(home: LocalSite, *far: LocalSite) -> Outcome:
         await standby.reaches(_MESSAGES_PER_CONSUMER, "the second consumer to take over")
         enough.set()
         accepted = await publishing
-        accounts = await load.settle(tallies, accepted)
+        site_counts = await load.final_counts(trackers, accepted)
     takeover_seconds = round(standby.first_at - killed_at, 3)
-    return Outcome(victim.name, others[0].name, takeover_seconds, len(accepted), accounts)
+    return Outcome(victim.name, others[0].name, takeover_seconds, len(accepted), site_counts)

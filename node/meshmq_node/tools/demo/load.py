@@ -16,7 +16,7 @@ _ARRIVAL_S_MAX = 30.0
 
 
 @dataclass(slots=True)
-class Tally:
+class DeliveryTracker:
     """Tracks what one queue has delivered, over all its consumers."""
 
     seen: set[int] = field(default_factory=set)
@@ -35,13 +35,15 @@ class Tally:
         else:
             self.duplicated += 1
 
-    def against(self, accepted: set[int]) -> "Account":
+    def compare_with(self, accepted: set[int]) -> "Account":
         lost = len(accepted - self.seen)
-        return Account(len(self.seen), lost, self.duplicated, self.reordered, self.redelivered)
+        return DeliveryCounts(
+            len(self.seen), lost, self.duplicated, self.reordered, self.redelivered
+        )
 
 
 @dataclass(frozen=True, slots=True)
-class Account:
+class DeliveryCounts:
     received: int
     lost: int
     duplicated: int
@@ -56,14 +58,14 @@ class Account:
 class Reader:
     """Acknowledges one consumer's messages, and records their numbers and timing."""
 
-    def __init__(self, consumer: meshmq.Consumer, tally: Tally) -> None:
+    def __init__(self, consumer: meshmq.Consumer, tracker: DeliveryTracker) -> None:
         self.count = 0
         self.first_at = 0.0
         self.longest_pause_s = 0.0
         self.last: meshmq.Message | None = None
         self._last_at = 0.0
         self._consumer = consumer
-        self._tally = tally
+        self._tracker = tracker
 
     async def read(self) -> None:
         async for message in self._consumer:
@@ -72,7 +74,7 @@ class Reader:
             self.longest_pause_s = max(self.longest_pause_s, now - (self._last_at or now))
             self.last, self._last_at = message, now
             self.count += 1
-            self._tally.add(int(message.body), redelivered=message.redelivered)
+            self._tracker.add(int(message.body), redelivered=message.redelivered)
             await message.ack()
 
     async def reaches(self, count: int, what: str) -> None:
@@ -83,23 +85,25 @@ class Reader:
 
 
 async def start_reader(
-    stack: contextlib.AsyncExitStack, node: LocalNode, queue: str, tally: Tally
+    stack: contextlib.AsyncExitStack, node: LocalNode, queue: str, tracker: DeliveryTracker
 ) -> Reader:
     client = await stack.enter_async_context(meshmq.connect(node.url))
-    reader = Reader(await stack.enter_async_context(client.consume(queue)), tally)
+    reader = Reader(await stack.enter_async_context(client.consume(queue)), tracker)
     stack.callback(asyncio.create_task(reader.read()).cancel)
     return reader
 
 
-async def settle(tallies: dict[str, Tally], accepted: set[int]) -> dict[str, Account]:
+async def final_counts(
+    trackers: dict[str, DeliveryTracker], accepted: set[int]
+) -> dict[str, DeliveryCounts]:
     """Wait for the accepted messages to arrive, and return each queue's final counts."""
 
     async def all_arrived() -> bool:
-        return all(accepted <= tally.seen for tally in tallies.values())
+        return all(accepted <= tracker.seen for tracker in trackers.values())
 
     with contextlib.suppress(LaunchError):  # What has not come by then is counted as lost.
         await wait_for(all_arrived, "every message", _ARRIVAL_S_MAX)
-    return {name: tally.against(accepted) for name, tally in tallies.items()}
+    return {name: tracker.compare_with(accepted) for name, tracker in trackers.items()}
 
 
 async def publish(client: meshmq.Client, topic: str, enough: asyncio.Event) -> set[int]:

@@ -13,12 +13,12 @@ from meshmq.errors import MeshMQError, Problem
 from meshmq_node.tools import output
 from meshmq_node.tools.api_client import Document
 from meshmq_node.tools.demo import cut_link, failover, sales_orders, sample_shop
-from meshmq_node.tools.demo.load import Account
+from meshmq_node.tools.demo.load import DeliveryCounts
 from meshmq_node.tools.local import LocalMesh, LocalSite, wait_for
 from meshmq_node.tools.trace_table import place_rows
 
 
-class Tour:
+class DemoRunner:
     def __init__(self, mesh: LocalMesh, *, keep_serving: bool, as_json: bool) -> None:
         self._mesh = mesh
         self._keep_serving = keep_serving
@@ -37,25 +37,25 @@ class Tour:
             await mesh.start()
             counts = await self._show_filtering(eu, us, ap)
             cut = await self._show_cut_link(eu, us, ap)
-            fate = await self._show_trace(us, cut.detoured_id)
+            trace = await self._show_trace(us, cut.detoured_id)
             outcome = await self._show_failover(eu, us, ap)
-            accounts = (*cut.sites.values(), *outcome.sites.values())
+            site_counts = (*cut.sites.values(), *outcome.sites.values())
             is_right = all(count.is_right for count in counts) and all(
-                account.is_right for account in accounts
+                counts.is_right for counts in site_counts
             )
             report: dict[str, object] = {
                 "ok": is_right,
                 "sales_orders": [asdict(count) for count in counts],
                 "cut_link": asdict(cut),
-                "trace": fate,
+                "trace": trace,
                 "failover": asdict(outcome),
             }
             if is_right:
                 self._say("Every count is right, and nothing was lost.")
             if is_right and self._keep_serving:
                 await mesh.start()
-                await stack.enter_async_context(sample_shop.flowing(eu, us, ap))
-                report |= self._invite(_commands(eu, ap, fate["id"]), outcome.killed)
+                await stack.enter_async_context(sample_shop.running(eu, us, ap))
+                report |= self._show_how_to_explore(_commands(eu, ap, trace["id"]), outcome.killed)
             if self._as_json:
                 output.say_json(report)
             if not is_right:
@@ -87,15 +87,15 @@ class Tour:
             for stage in outcome.stages
         ]
         self._table(("link", "route", "longest pause at ap"), *rows)
-        self._show_accounts(outcome.accepted, outcome.sites)
+        self._show_counts(outcome.accepted, outcome.sites)
         return outcome
 
     async def _show_trace(self, site: LocalSite, message_id: str | None) -> Document:
         self._say("", f"3. Site {site.name} is asked what became of message {message_id}.", "")
         path = f"/api/v1/messages/{message_id}"
-        fate: Document = await wait_for(lambda: site.nodes[0].probe(path), "a message's trace")
-        self._table(*place_rows(fate))
-        return fate
+        trace: Document = await wait_for(lambda: site.nodes[0].probe(path), "a message's trace")
+        self._table(*place_rows(trace))
+        return trace
 
     async def _show_failover(self, *sites: LocalSite) -> failover.Outcome:
         self._say("", "4. Under load, the active consumer's node is killed with SIGKILL.", "")
@@ -105,19 +105,21 @@ class Tour:
             f"   Killed {outcome.killed}, which also led the site and served the publisher.",
             f"   The consumer on {outcome.successor} took over in {takeover}.",
         )
-        self._show_accounts(outcome.accepted, outcome.sites)
+        self._show_counts(outcome.accepted, outcome.sites)
         self._say("", "   Redelivered: unacknowledged at the kill, so given again and marked.", "")
         return outcome
 
-    def _show_accounts(self, accepted: int, accounts: dict[str, Account]) -> None:
+    def _show_counts(self, accepted: int, site_counts: dict[str, DeliveryCounts]) -> None:
         rows = [
-            (site, *(f"{count:,}" for count in (accepted, *astuple(account))))
-            for site, account in accounts.items()
+            (site, *(f"{count:,}" for count in (accepted, *astuple(counts))))
+            for site, counts in site_counts.items()
         ]
         self._say("")
-        self._table(("queue at", "accepted", *(each.name for each in fields(Account))), *rows)
+        self._table(
+            ("queue at", "accepted", *(each.name for each in fields(DeliveryCounts))), *rows
+        )
 
-    def _invite(self, commands: list[str], restarted: str) -> dict[str, object]:
+    def _show_how_to_explore(self, commands: list[str], restarted: str) -> dict[str, object]:
         nodes = [
             {"name": node.name, "pid": node.pid, "url": node.url, "http_url": node.http_url}
             for node in self._mesh.nodes

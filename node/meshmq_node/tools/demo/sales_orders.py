@@ -54,7 +54,7 @@ async def run(home: LocalSite, *far: LocalSite) -> list[Count]:
                         f"{site.name} queue": await enter(client.consume(name)),
                     }
                 )
-            await _wait_until_heard(publisher, client)
+            await _wait_for_propagation(publisher, client)
         for topic in (*TOPICS, _END):
             await publisher.publish(topic, b'{"SalesOrder": "4711"}')
         return [
@@ -67,7 +67,7 @@ async def run(home: LocalSite, *far: LocalSite) -> list[Count]:
         ]
 
 
-async def _wait_until_heard(publisher: meshmq.Client, listener: meshmq.Client) -> None:
+async def _wait_for_propagation(publisher: meshmq.Client, listener: meshmq.Client) -> None:
     """Wait until the listener's subscriptions have reached the publisher's node.
 
     A node's subscriptions propagate in order, so once its newest one works, all of them do.

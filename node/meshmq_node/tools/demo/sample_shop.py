@@ -45,7 +45,7 @@ _AT_HOME: dict[str, object] = {
 
 
 @contextlib.asynccontextmanager
-async def flowing(home: LocalSite, near: LocalSite, far: LocalSite) -> AsyncIterator[None]:
+async def running(home: LocalSite, near: LocalSite, far: LocalSite) -> AsyncIterator[None]:
     """Run the shop. Orders are published at `home`, and consumed at all three sites."""
     for path, settings in _AT_HOME.items():
         await _put(home, path, settings)
@@ -56,12 +56,12 @@ async def flowing(home: LocalSite, near: LocalSite, far: LocalSite) -> AsyncIter
         (near, "analytics"),
         (far, "warehouse"),
     ]
-    jobs = [(home, "shop", _sell)]
+    jobs = [(home, "shop", _publish_orders)]
     jobs += [
-        (site, f"{queue}-{number}", partial(_work, queue))
+        (site, f"{queue}-{number}", partial(_consume_orders, queue))
         for number, (site, queue) in enumerate(consumers, 1)
     ]
-    tasks = [asyncio.create_task(_keep(*job)) for job in jobs]
+    tasks = [asyncio.create_task(_keep_running(*job)) for job in jobs]
     try:
         yield
     finally:
@@ -78,7 +78,7 @@ async def _put(site: LocalSite, path: str, settings: object) -> None:
     await wait_for(is_made, f"{path} at site {site.name}")
 
 
-async def _keep(
+async def _keep_running(
     site: LocalSite, client_id: str, job: Callable[[meshmq.Client], Awaitable[None]]
 ) -> None:
     """Restart the job after any error, since the user may kill a node or delete a queue."""
@@ -89,14 +89,18 @@ async def _keep(
         await asyncio.sleep(1)
 
 
-async def _sell(client: meshmq.Client) -> None:
-    chance, numbers = random.Random(), count(1000)
+async def _publish_orders(client: meshmq.Client) -> None:
+    generator, numbers = random.Random(), count(1000)
 
     def order() -> Awaitable[meshmq.Receipt]:
-        country = chance.choice(_COUNTRIES)
-        body = {"id": next(numbers), "country": country, "total": round(chance.uniform(5, 500), 2)}
+        country = generator.choice(_COUNTRIES)
+        body = {
+            "id": next(numbers),
+            "country": country,
+            "total": round(generator.uniform(5, 500), 2),
+        }
         return client.publish(
-            f"shop/orders/{country}/{chance.choice(_EVENTS)}",
+            f"shop/orders/{country}/{generator.choice(_EVENTS)}",
             json.dumps(body),
             content_type="application/json",
             properties={"region": country},
@@ -107,9 +111,9 @@ async def _sell(client: meshmq.Client) -> None:
         await asyncio.sleep(_TICK_S)
 
 
-async def _work(queue: str, client: meshmq.Client) -> None:
-    chance = random.Random()
+async def _consume_orders(queue: str, client: meshmq.Client) -> None:
+    generator = random.Random()
     async with client.consume(queue, credit=20) as consumer:
         async for message in consumer:
-            is_bad = queue == "billing" and chance.random() < _REJECTED_SHARE
+            is_bad = queue == "billing" and generator.random() < _REJECTED_SHARE
             await (message.reject() if is_bad else message.ack())
