@@ -22,14 +22,14 @@ class Stage:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class CutLinkResult:
     stages: list[Stage]
     accepted: int
     sites: dict[str, DeliveryCounts]
     detoured_id: str | None  # The id of a message that arrived while the link was cut.
 
 
-async def run(home: LocalSite, relay: LocalSite, far: LocalSite) -> Outcome:
+async def run(home: LocalSite, relay: LocalSite, far: LocalSite) -> CutLinkResult:
     """Each of the three sites must be linked to the other two."""
     sites = home, relay, far
     for site in sites:
@@ -54,7 +54,7 @@ async def run(home: LocalSite, relay: LocalSite, far: LocalSite) -> Outcome:
         enough.set()
         accepted = await publishing
         site_counts = await load.final_counts(trackers, accepted)
-    return Outcome(stages, len(accepted), site_counts, detoured_id)
+    return CutLinkResult(stages, len(accepted), site_counts, detoured_id)
 
 
 async def _stage(link: str, home: LocalSite, path: list[str], reader: Reader) -> Stage:
