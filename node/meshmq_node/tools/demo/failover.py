@@ -16,7 +16,7 @@ _MESSAGES_PER_CONSUMER = 10_000
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class FailoverResult:
     killed: str
     successor: str
     takeover_seconds: float  # From the kill to the first message for the consumer that stood by.
@@ -24,7 +24,7 @@ class Outcome:
     sites: dict[str, DeliveryCounts]
 
 
-async def run(home: LocalSite, *far: LocalSite) -> Outcome:
+async def run(home: LocalSite, *far: LocalSite) -> FailoverResult:
     """The node that is killed also leads the site and serves the publisher: the hardest case."""
     for site in (home, *far):
         await queues.create(site, _QUEUE, "orders/>")
@@ -50,4 +50,4 @@ async def run(home: LocalSite, *far: LocalSite) -> Outcome:
         accepted = await publishing
         site_counts = await load.final_counts(trackers, accepted)
     takeover_seconds = round(standby.first_at - killed_at, 3)
-    return Outcome(victim.name, others[0].name, takeover_seconds, len(accepted), site_counts)
+    return FailoverResult(victim.name, others[0].name, takeover_seconds, len(accepted), site_counts)
