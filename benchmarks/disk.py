@@ -20,17 +20,19 @@ async def run(options: Options) -> list[Figure]:
             client.consume(site.QUEUE, credit=traffic.WINDOW + 1) as consumer,
         ):
             old = await traffic.expect_next(consumer, _OLD)
-            flow = traffic.Flow(client, consumer)
+            workload = traffic.Workload(client, consumer)
 
             def sample() -> None:
-                stretch = min(flow.delivered * _STRETCHES // options.passing, _STRETCHES - 1)
+                stretch = min(workload.delivered * _STRETCHES // options.passing, _STRETCHES - 1)
                 used = max(map(site.disk_mb, nodes.nodes))
                 if not peaks[stretch]:
-                    progress(f"{flow.delivered:,} of {options.passing:,} passed: {used:,.0f} MB")
+                    progress(
+                        f"{workload.delivered:,} of {options.passing:,} passed: {used:,.0f} MB"
+                    )
                 peaks[stretch] = max(peaks[stretch], used)
 
             sample()
-            await flow.run(count=options.passing, each_second=sample)
+            await workload.run(count=options.passing, each_second=sample)
             sample()
         await site.crash(nodes)
         await site.restart(nodes)

@@ -28,11 +28,11 @@ async def _throughput(options: Options) -> list[Figure]:
         await mesh.start()
         await _put_queue_everywhere(far, site.QUEUE, site.TOPIC)
         progress("warming up")
-        await _carry(near, far, options.round_seconds / 5)
+        await _run_load(near, far, options.round_seconds / 5)
         for number in range(1, min(options.rounds, _ROUNDS_MAX) + 1):
             for round_trip_s, samples in rates.items():
                 links.set_round_trip(mesh, round_trip_s)
-                samples.append(await _carry(near, far, options.round_seconds))
+                samples.append(await _run_load(near, far, options.round_seconds))
                 progress(f"round {number}, {round_trip_s * 1000:g} ms: {samples[-1]:,.0f} a second")
     undelayed, delayed = rates.values()
     return [
@@ -43,14 +43,14 @@ async def _throughput(options: Options) -> list[Figure]:
     ]
 
 
-async def _carry(near: LocalSite, far: LocalSite, seconds: float) -> float:
+async def _run_load(near: LocalSite, far: LocalSite, seconds: float) -> float:
     async with (
         meshmq.connect((await near.leader()).url) as publisher,
         meshmq.connect((await far.leader()).url) as client,
         client.consume(site.QUEUE, credit=traffic.WIDE_WINDOW) as consumer,
     ):
-        flow = traffic.Flow(publisher, consumer, window=traffic.WIDE_WINDOW)
-        rate = await flow.run(seconds=seconds)
+        workload = traffic.Workload(publisher, consumer, window=traffic.WIDE_WINDOW)
+        rate = await workload.run(seconds=seconds)
     await site.expect_depth(far, 0)
     return rate
 

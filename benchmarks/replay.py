@@ -18,7 +18,7 @@ async def run(options: Options) -> list[Figure]:
         async with meshmq.connect(nodes.url) as client:
             progress(f"delivering {count:,} messages live")
             async with client.consume(site.QUEUE) as consumer:
-                live = await traffic.Flow(client, consumer).run(count=count)
+                live = await traffic.Workload(client, consumer).run(count=count)
             before = site.memory_mb(nodes)
             progress("replaying them")
             replaying, peak = asyncio.create_task(_replay(nodes, client, count)), before

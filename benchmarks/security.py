@@ -13,7 +13,7 @@ import aiohttp
 import meshmq
 from benchmarks import site
 from benchmarks.results import BenchmarkFailed, Figure, Options, median_of, progress
-from benchmarks.traffic import WINDOW, Flow
+from benchmarks.traffic import WINDOW, Workload
 from meshmq import tls
 from meshmq.addresses import parse_url
 from meshmq_node.tools.local import LocalNode, LocalSite
@@ -80,7 +80,7 @@ async def _rate(nodes: LocalSite, password: str, seconds: int) -> float:
         meshmq.connect(_url(leader, user, password)) as client,
         client.consume(site.QUEUE, credit=WINDOW) as consumer,
     ):
-        rate = await Flow(publisher, consumer).run(seconds=seconds)
+        rate = await Workload(publisher, consumer).run(seconds=seconds)
     await site.expect_depth(nodes, 0)
     return rate
 

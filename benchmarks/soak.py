@@ -26,15 +26,15 @@ async def run(options: Options) -> list[Figure]:
             standby.consume(site.QUEUE),
         ):
             term, epoch = await _term_and_epoch(nodes)
-            flow, use = traffic.Flow(publisher, consumer), _Use(nodes, options.soak_seconds)
+            workload, use = traffic.Workload(publisher, consumer), _Use(nodes, options.soak_seconds)
 
             def watch() -> None:
                 if consumer.epoch != epoch:
-                    raise BenchmarkFailed(f"The consumer was replaced at {flow.delivered:,}.")
+                    raise BenchmarkFailed(f"The consumer was replaced at {workload.delivered:,}.")
                 use.sample()
 
             use.sample()
-            rate = await flow.run(seconds=options.soak_seconds, each_second=watch)
+            rate = await workload.run(seconds=options.soak_seconds, each_second=watch)
             use.sample()
             last_term, last_epoch = await _term_and_epoch(nodes)
         await site.expect_depth(nodes, 0)

@@ -54,17 +54,17 @@ async def _under_load(nodes: LocalSite, seconds: int) -> list[Figure]:
         meshmq.connect(leader.url) as client,
         client.consume(site.QUEUE, credit=traffic.WIDE_WINDOW) as consumer,
     ):
-        flow = traffic.Flow(publisher, consumer, window=traffic.WIDE_WINDOW)
-        flowing, report_at = asyncio.create_task(flow.run(seconds=seconds)), 0.0
+        workload = traffic.Workload(publisher, consumer, window=traffic.WIDE_WINDOW)
+        load_task, report_at = asyncio.create_task(workload.run(seconds=seconds)), 0.0
         try:
-            while not flowing.done():
+            while not load_task.done():
                 latencies.append(await _latency_ms(prober))
                 if time.monotonic() >= report_at:
                     report_at = time.monotonic() + _PROGRESS_S
-                    progress(f"under full load: {flow.delivered:,} delivered")
+                    progress(f"under full load: {workload.delivered:,} delivered")
         finally:
-            flowing.cancel()
-    rate = flowing.result()
+            load_task.cancel()
+    rate = load_task.result()
     await site.expect_depth(nodes, 0)
     elections = await site.highest_term(nodes) - term
     return [

@@ -72,8 +72,8 @@ async def run(options: Options) -> list[Figure]:
             figures += await _additions(kind, many[0], options)
             for place, topics in itertools.product(("home", "away"), (_TOPICS[:1], _TOPICS)):
                 name = f"{kind}, from {place}, {len(topics):,} topic{'s' * (len(topics) > 1)}"
-                flows = [(pair.publishers[place], stream) for pair, stream in (few, many)]
-                figures += await _compare(name, flows, topics, options)
+                workloads = [(pair.publishers[place], stream) for pair, stream in (few, many)]
+                figures += await _compare(name, workloads, topics, options)
     return figures
 
 
@@ -136,14 +136,14 @@ async def _additions(kind: str, pair: _Pair, options: Options) -> list[Figure]:
 
 
 async def _compare(
-    name: str, flows: list[tuple[meshmq.Client, Stream]], topics: list[str], options: Options
+    name: str, workloads: list[tuple[meshmq.Client, Stream]], topics: list[str], options: Options
 ) -> list[Figure]:
     few: list[float] = []
     many: list[float] = []
     for _ in range(min(options.rounds, _ROUNDS_MAX)):
-        for (publisher, stream), rates in zip(flows, (few, many), strict=True):
-            flow = traffic.Flow(publisher, stream, window=_WINDOW, topics=topics)
-            rates.append(await flow.run(seconds=options.round_seconds / 10))
+        for (publisher, stream), rates in zip(workloads, (few, many), strict=True):
+            workload = traffic.Workload(publisher, stream, window=_WINDOW, topics=topics)
+            rates.append(await workload.run(seconds=options.round_seconds / 10))
     progress(f"{name}: {median(few):,.0f} a second with few, {median(many):,.0f} with many")
     return [
         median_of(f"{name}: with {_FEW}", few, "msg/s"),

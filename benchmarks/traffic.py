@@ -15,7 +15,7 @@ from meshmq_node.tools.bench import workload
 BODY_BYTES = workload.BODY_BYTES
 WINDOW = workload.WINDOW
 WIDE_WINDOW = 30_000  # At a round trip of 100 ms, it allows 300,000 messages a second.
-Flow = partial(workload.Flow, topics=[TOPIC])
+Workload = partial(workload.Workload, topics=[TOPIC])
 
 _FILLER = workload.filler(BODY_BYTES)
 _FILL_WINDOW = 5000

@@ -6,7 +6,7 @@ import pytest
 
 import meshmq
 from meshmq_node.tools.bench.latencies import Latencies
-from meshmq_node.tools.bench.workload import Flow, filler
+from meshmq_node.tools.bench.workload import Workload, filler
 from tests.support.command_line import ended, line_with, run, started
 from tests.support.waiting import eventually
 
@@ -68,7 +68,7 @@ async def test_a_wrong_delivery_fails_it(us, name, stray, fault):
     async with meshmq.connect(us.url) as client, client.consume_temporary(name) as consumer:
         await client.publish(name, stray)
         with pytest.raises(meshmq.MeshMQError, match=fault):
-            await Flow(client, consumer, [name]).run(count=3)
+            await Workload(client, consumer, [name]).run(count=3)
 
 
 async def test_a_percentile_is_one_of_the_samples():

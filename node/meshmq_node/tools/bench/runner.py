@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import meshmq
 from meshmq.errors import MeshMQError, NotFound, Problem, Refused
 from meshmq_node.tools.bench.latencies import Latencies
-from meshmq_node.tools.bench.workload import Flow, Stream
+from meshmq_node.tools.bench.workload import Stream, Workload
 
 # A wildcard at the first level does not match this prefix, so even a queue that subscribes to every
 # topic gets none of the benchmark's messages.
@@ -47,13 +47,13 @@ async def run(
         clients.append(client)
         return client
 
-    async def open_flow(number: int) -> Flow:
+    async def open_workload(number: int) -> Workload:
         topic = f"{TOPIC_PREFIX}{name}/{number}"
         window = len(range(number, plan.window, plan.publishers))
         publisher, client = await connect(publish_url), await connect(consume_url)
         if number == 0 and plan.persistent and not plan.may_fill_replay_log:
-            await _spare_replay_log(publisher)
-            await _spare_replay_log(client)
+            await _protect_replay_log(publisher)
+            await _protect_replay_log(client)
         stream: Stream = (
             client.consume_temporary(topic, grace_ms=_GRACE_MS, credit=window)
             if plan.persistent
@@ -61,7 +61,7 @@ async def run(
         )
         await stream.__aenter__()  # The stream is closed when its client is.
         await _await_route(publisher, stream, topic, plan.persistent)
-        return Flow(
+        return Workload(
             publisher,
             stream,
             [topic],
@@ -72,13 +72,13 @@ async def run(
 
     try:
         # The first one connects alone, so that a wrong password is tried only once.
-        flows = [await open_flow(0)]
-        flows += await _all_of(map(open_flow, range(1, plan.publishers)))
-        elapsed = await _carry(flows, seconds, note)
+        workloads = [await open_workload(0)]
+        workloads += await _all_of(map(open_workload, range(1, plan.publishers)))
+        elapsed = await _run_load(workloads, seconds, note)
     finally:
         closings = (asyncio.wait_for(client.close(), _CLOSE_S_MAX) for client in clients)
         await asyncio.gather(*closings, return_exceptions=True)
-    messages = sum(flow.delivered for flow in flows)
+    messages = sum(workload.delivered for workload in workloads)
     report = asdict(plan) | {
         "messages": messages,
         "seconds": round(elapsed, 3),
@@ -91,7 +91,9 @@ async def run(
     return report
 
 
-async def _carry(flows: list[Flow], seconds: float, note: Callable[[str], None]) -> float:
+async def _run_load(
+    workloads: list[Workload], seconds: float, note: Callable[[str], None]
+) -> float:
     """Run the workloads, report the rate each second, and return the seconds that they took."""
     started_at = noted_at = time.monotonic()
     noted = 0
@@ -100,20 +102,20 @@ async def _carry(flows: list[Flow], seconds: float, note: Callable[[str], None])
         nonlocal noted, noted_at
         while True:
             await asyncio.sleep(1)
-            now, delivered = time.monotonic(), sum(flow.delivered for flow in flows)
+            now, delivered = time.monotonic(), sum(workload.delivered for workload in workloads)
             rate = (delivered - noted) / (now - noted_at)
             note(f"{now - started_at:.0f} of {seconds:g} s: {rate:,.0f} messages a second")
             noted, noted_at = delivered, now
 
     reporting = asyncio.create_task(report())
     try:
-        await _all_of(flow.run(seconds=seconds) for flow in flows)
+        await _all_of(workload.run(seconds=seconds) for workload in workloads)
     finally:
         reporting.cancel()
     return time.monotonic() - started_at
 
 
-async def _spare_replay_log(client: meshmq.Client) -> None:
+async def _protect_replay_log(client: meshmq.Client) -> None:
     """Raise Refused if the tenant's replay log might store the benchmark's messages.
 
     A full replay log drops its oldest messages, so a few seconds of this load could erase a site's

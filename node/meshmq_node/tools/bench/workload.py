@@ -47,7 +47,7 @@ def _failed(message: str) -> MeshMQError:
     return MeshMQError(Problem("bench-failed", message, remedy))
 
 
-class Flow:
+class Workload:
     """One publisher and one consumer, which keep a fixed window of messages in flight.
 
     A message is in flight until it has both got its receipt and been delivered.
@@ -88,10 +88,10 @@ class Flow:
         Raises MeshMQError for a message that is refused, lost, repeated, changed or out of order.
         """
         started_at = time.monotonic()
-        carrying = asyncio.create_task(self._carry(started_at + seconds, count))
+        load_task = asyncio.create_task(self._run_load(started_at + seconds, count))
         try:
             delivered, moved_at = 0, started_at
-            while not (await asyncio.wait([carrying], timeout=1))[0]:
+            while not (await asyncio.wait([load_task], timeout=1))[0]:
                 if self.delivered > delivered:
                     delivered, moved_at = self.delivered, time.monotonic()
                 else:
@@ -99,9 +99,9 @@ class Flow:
                     if time.monotonic() - moved_at > SILENCE_S_MAX:
                         raise _failed(f"Message {delivered:,} was not delivered.")
                 each_second()
-            carrying.result()
+            load_task.result()
         finally:
-            carrying.cancel()
+            load_task.cancel()
             asyncio.gather(*self._receipts, return_exceptions=True)  # Nobody awaits them now.
         return self.delivered / (time.monotonic() - started_at)
 
@@ -111,7 +111,7 @@ class Flow:
             if receipt.done():
                 receipt.result()
 
-    async def _carry(self, stop_at: float, count: float) -> None:
+    async def _run_load(self, stop_at: float, count: float) -> None:
         """Publish one more message for each delivery, so that the window stays full."""
         publish, receipts, rest = self._publisher.publish_nowait, self._receipts, self._filler
         topics, persistent = self._topics, isinstance(self._consumer, meshmq.Consumer)
