@@ -14,7 +14,7 @@ from meshmq_node.protocols.amqp import performatives as amqp
 from meshmq_node.protocols.amqp.composites import Composite
 from meshmq_node.tools.local import LocalNode
 
-_WIDE = 2**31 - 1
+_WINDOW_MAX = 2**31 - 1
 _TRANSFER = b"\x00\x53\x14"
 _DATA = sections.encode(sections.DATA, traffic.body(0))[: -traffic.BODY_BYTES]
 
@@ -71,14 +71,16 @@ def _accepted_by(disposition: amqp.Disposition) -> int:
 async def attached(node: LocalNode, attach: amqp.Attach) -> AsyncIterator[_Link]:
     reader, writer = await asyncio.open_connection(node.host, node.amqp_port)
     with contextlib.closing(writer):
-        begin = amqp.Begin(next_outgoing_id=0, incoming_window=_WIDE, outgoing_window=_WIDE)
+        begin = amqp.Begin(
+            next_outgoing_id=0, incoming_window=_WINDOW_MAX, outgoing_window=_WINDOW_MAX
+        )
         writer.write(frames.AMQP_HEADER)
         writer.writelines(map(frames.encode, (amqp.Open(attach.name), begin, attach)))
         await reader.readexactly(len(frames.AMQP_HEADER))
         yield _Link(reader, writer)
 
 
-class _Flow:
+class _Workload:
     """Keeps a window of messages in flight, each until it has been both accepted and delivered."""
 
     def __init__(self, sender: _Link, receiver: _Link, credit: int, seconds: int) -> None:
@@ -147,10 +149,19 @@ async def rate(publish_on: LocalNode, consume_on: LocalNode, seconds: int) -> fl
     ):
         credit = (await sender.expect(amqp.Flow)).link_credit or 0
         await receiver.expect(amqp.Attach)
-        windows = {"incoming_window": _WIDE, "outgoing_window": _WIDE, "next_outgoing_id": 0}
-        grant = {"next_incoming_id": 0, "handle": 0, "delivery_count": 0, "link_credit": _WIDE}
+        windows = {
+            "incoming_window": _WINDOW_MAX,
+            "outgoing_window": _WINDOW_MAX,
+            "next_outgoing_id": 0,
+        }
+        grant = {
+            "next_incoming_id": 0,
+            "handle": 0,
+            "delivery_count": 0,
+            "link_credit": _WINDOW_MAX,
+        }
         receiver.write(frames.encode(amqp.Flow(drain=False, echo=False, **windows, **grant)))
-        started_at, flow = time.monotonic(), _Flow(sender, receiver, credit, seconds)
+        started_at, flow = time.monotonic(), _Workload(sender, receiver, credit, seconds)
         flow.fill()
         await traffic.until_first(flow.ended.wait(), flow.take_outcomes(), flow.take_deliveries())
         receiver.write(frames.encode(amqp.Close()))

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from typing import Protocol
 
 from benchmarks import mqttload, site
-from benchmarks.mqttload import Result, Work
+from benchmarks.mqttload import LoadSpec, Result
 from benchmarks.results import BenchmarkFailed
 from meshmq_node.tools.local import LocalSite
 
@@ -15,10 +15,10 @@ from meshmq_node.tools.local import LocalSite
 class Broker(Protocol):
     name: str
 
-    async def carry(self, work: Work, seconds: int) -> Result:
+    async def measure(self, spec: LoadSpec, seconds: int) -> Result:
         """Run one round. In a cluster, the subscriber is on the leader and the publisher is not."""
 
-    async def lose_leader(self, work: Work, seconds: int) -> Result:
+    async def lose_leader(self, spec: LoadSpec, seconds: int) -> Result:
         """Run one round that kills the leader and restarts it. The clients use the followers."""
 
 
@@ -27,9 +27,9 @@ async def settle() -> None:
     await asyncio.sleep(random.uniform(1.1, 1.6))
 
 
-async def carry(nodes: LocalSite, work: Work, seconds: int) -> Result:
+async def measure(nodes: LocalSite, spec: LoadSpec, seconds: int) -> Result:
     ordered = await site.leader_first(nodes)
-    return await mqttload.run(work, ordered[-1].mqtt_port, ordered[0].mqtt_port, seconds)
+    return await mqttload.run(spec, ordered[-1].mqtt_port, ordered[0].mqtt_port, seconds)
 
 
 class MeshMQ:
@@ -38,12 +38,12 @@ class MeshMQ:
         self.form = form
         self.nodes = nodes
 
-    async def carry(self, work: Work, seconds: int) -> Result:
-        return await carry(self.nodes, work, seconds)
+    async def measure(self, spec: LoadSpec, seconds: int) -> Result:
+        return await measure(self.nodes, spec, seconds)
 
-    async def lose_leader(self, work: Work, seconds: int) -> Result:
+    async def lose_leader(self, spec: LoadSpec, seconds: int) -> Result:
         leader, one, other = await site.leader_first(self.nodes)
-        async with mqttload.started(work, one.mqtt_port, other.mqtt_port, seconds) as load:
+        async with mqttload.started(spec, one.mqtt_port, other.mqtt_port, seconds) as load:
             await settle()
             if await self.nodes.leader() is not leader:
                 raise BenchmarkFailed("The leader changed with no fault.")

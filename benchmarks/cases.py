@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import partial
 
 from benchmarks import amqp, brokers, rest, site, traffic
-from benchmarks.mqttload import Work
-from benchmarks.results import Figure, Options, median_of, take_turns
+from benchmarks.mqttload import LoadSpec
+from benchmarks.results import Figure, Options, median_of, run_alternating
 from benchmarks.subprocesses import WAIT_S_MAX, output_of
 from meshmq_node.tools.local import LocalNode, LocalSite
 
@@ -19,7 +19,9 @@ Round = Callable[[int], Awaitable[float]]
 Generator = Callable[[LocalNode, LocalNode, int], Awaitable[float]]
 
 _ROUNDS_MAX = 3
-_CLIFF = 0.25  # A case misses its target if its rate is under this share of its baseline's.
+_BASELINE_SHARE_MIN = (
+    0.25  # A case misses its target if its rate is under this share of its baseline's.
+)
 _KINDS = {"persistent": True, "direct": False}
 _SIZES = {"1 KB": 1000, "64 KB": 64_000, "1 MB": 1_000_000}
 # The most bytes in flight. MQTT drops direct messages for a subscriber that is 8 MiB behind.
@@ -31,7 +33,7 @@ _TOPICS = 10_000, 100_000  # The first count fits in a node's caches, and the se
 async def protocols(options: Options) -> list[Figure]:
     async with site.three_nodes() as nodes:
         rounds = {
-            "MQTT": partial(_mqtt, nodes, Work(persistent=True)),
+            "MQTT": partial(_mqtt, nodes, LoadSpec(persistent=True)),
             "native client": partial(_native, nodes, 1),
             "AMQP": partial(_through_queue, nodes, amqp.rate),
             f"REST, {rest.CONNECTIONS} connections": partial(_through_queue, nodes, rest.rate),
@@ -47,7 +49,7 @@ async def sizes(options: Options) -> list[Figure]:
             in_flight = _PERSISTENT_BYTES if persistent else _DIRECT_BYTES
             rounds = {
                 f"{kind}, {name}": partial(
-                    _mqtt, nodes, Work(persistent, size, min(traffic.WINDOW, in_flight // size))
+                    _mqtt, nodes, LoadSpec(persistent, size, min(traffic.WINDOW, in_flight // size))
                 )
                 for name, size in _SIZES.items()
             }
@@ -75,11 +77,11 @@ async def topics(options: Options) -> list[Figure]:
     figures = []
     async with site.running(3) as nodes:
         for kind, persistent in _KINDS.items():
-            works = {f"{kind}, one topic, 100 bytes": Work(persistent)}
+            specs = {f"{kind}, one topic, 100 bytes": LoadSpec(persistent)}
             for count in _TOPICS:
-                varied = Work(persistent, size=20, flags=f"--size-max 180 --topics {count}")
-                works[f"{kind}, {count:,} topics, 20 to 180 bytes"] = varied
-            rounds = {name: partial(_mqtt, nodes, work) for name, work in works.items()}
+                varied = LoadSpec(persistent, size=20, flags=f"--size-max 180 --topics {count}")
+                specs[f"{kind}, {count:,} topics, 20 to 180 bytes"] = varied
+            rounds = {name: partial(_mqtt, nodes, spec) for name, spec in specs.items()}
             one, *others = await _rates(rounds, options)
             figures += [
                 one,
@@ -94,16 +96,16 @@ def fewer_rounds(options: Options) -> Options:
 
 
 async def _rates(rounds: Mapping[str, Round], options: Options) -> list[Figure]:
-    rates = await take_turns(rounds, fewer_rounds(options))
+    rates = await run_alternating(rounds, fewer_rounds(options))
     return [median_of(name, each, "msg/s") for name, each in rates.items()]
 
 
-def _ratio(name: str, case: Figure, plain: Figure, least: float = _CLIFF) -> Figure:
+def _ratio(name: str, case: Figure, plain: Figure, least: float = _BASELINE_SHARE_MIN) -> Figure:
     return Figure(name, case.value / plain.value, "x", (">=", least))
 
 
-async def _mqtt(nodes: LocalSite, work: Work, seconds: int) -> float:
-    return (await brokers.carry(nodes, work, seconds))["msgs_per_s"]
+async def _mqtt(nodes: LocalSite, spec: LoadSpec, seconds: int) -> float:
+    return (await brokers.measure(nodes, spec, seconds))["msgs_per_s"]
 
 
 async def _native(nodes: LocalSite, publishers: int, seconds: int) -> float:

@@ -8,8 +8,8 @@ from functools import partial
 
 from benchmarks import mqttload, site
 from benchmarks.cases import fewer_rounds
-from benchmarks.mqttload import Work
-from benchmarks.results import BenchmarkFailed, Figure, Options, median_of, take_turns
+from benchmarks.mqttload import LoadSpec
+from benchmarks.results import BenchmarkFailed, Figure, Options, median_of, run_alternating
 from meshmq_node.tools.local import LocalNode, LocalSite
 
 Costs = dict[str, float]  # Microseconds a message, by the node's role.
@@ -22,7 +22,7 @@ async def run(options: Options) -> list[Figure]:
             "persistent, clients on a follower": partial(_on_follower, nodes),
             "direct, clients on the leader": partial(_on_leader, nodes, False),
         }
-        results = await take_turns(rounds, fewer_rounds(options), _describe)
+        results = await run_alternating(rounds, fewer_rounds(options), _describe)
     async with site.empty_mesh() as mesh:
         near = mesh.add_site("near", nodes=3)
         far = mesh.add_site("far", nodes=3, link_to=near)
@@ -31,7 +31,7 @@ async def run(options: Options) -> list[Figure]:
             "persistent, to another site": partial(_forwarded, near, far, True),
             "direct, to another site": partial(_forwarded, near, far, False),
         }
-        results |= await take_turns(rounds, fewer_rounds(options), _describe)
+        results |= await run_alternating(rounds, fewer_rounds(options), _describe)
     return [
         median_of(f"{case}: {part}", [costs[part] for costs in samples], "µs")
         for case, samples in results.items()
@@ -78,6 +78,6 @@ async def _measure(
         return {part: sum(map(site.cpu_seconds, each)) / len(each) for part, each in parts.items()}
 
     before, ports = used(), (publish_on.mqtt_port, consume_on.mqtt_port)
-    if not (sent := (await mqttload.run(Work(persistent), *ports, seconds))["sent"]):
+    if not (sent := (await mqttload.run(LoadSpec(persistent), *ports, seconds))["sent"]):
         raise BenchmarkFailed("No message was sent.")
     return {part: (total - before[part]) * 1e6 / sent for part, total in used().items()}

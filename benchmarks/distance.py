@@ -17,7 +17,11 @@ _EFFECT_S_MAX = 30.0
 
 
 async def run(options: Options) -> list[Figure]:
-    return [*await _throughput(options), *await _spreading(options), *await rerouting.run(options)]
+    return [
+        *await _throughput(options),
+        *await _propagation(options),
+        *await rerouting.run(options),
+    ]
 
 
 async def _throughput(options: Options) -> list[Figure]:
@@ -55,7 +59,7 @@ async def _run_load(near: LocalSite, far: LocalSite, seconds: float) -> float:
     return rate
 
 
-async def _spreading(options: Options) -> list[Figure]:
+async def _propagation(options: Options) -> list[Figure]:
     direct, queued = [], []
     async with site.empty_mesh() as mesh:
         near = mesh.add_site("near", options.site_nodes)

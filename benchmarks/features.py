@@ -48,10 +48,12 @@ async def run(options: Options) -> list[Figure]:
 
 async def _schedule(nodes: LocalSite, count: int) -> None:
     """Fill the measured queue with messages that are due at random times tomorrow."""
-    chance = random.Random(0)
+    generator = random.Random(0)
     async with meshmq.connect(nodes.url) as client:
         for start in range(0, count, 5000):
-            delays = [_DAY_MS + chance.randrange(_DAY_MS) for _ in range(min(5000, count - start))]
+            delays = [
+                _DAY_MS + generator.randrange(_DAY_MS) for _ in range(min(5000, count - start))
+            ]
             body = traffic.body(0)
             await asyncio.gather(
                 *(client.publish_nowait(site.TOPIC, body, delay_ms=each) for each in delays)

@@ -22,7 +22,7 @@ Result = dict[str, float]  # The fields are described in mqttload.c.
 
 
 @dataclass(frozen=True, slots=True)
-class Work:
+class LoadSpec:
     persistent: bool  # QoS 1 to a persistent session, or else QoS 0.
     size: int = BODY_BYTES
     window: int = WINDOW
@@ -48,16 +48,16 @@ class Load:
 
 @contextlib.asynccontextmanager
 async def started(
-    work: Work, publish_on: int, consume_on: int, seconds: int, flags: str = ""
+    spec: LoadSpec, publish_on: int, consume_on: int, seconds: int, flags: str = ""
 ) -> AsyncIterator[Load]:
     """Start the generator. `publish_on` and `consume_on` are ports on this machine."""
     # With --latency the generator stores a sample for each message, so it gets fewer.
-    count = 10**7 if "--latency" in work.flags else 10**9
+    count = 10**7 if "--latency" in spec.flags else 10**9
     arguments = (
-        f"--pub 127.0.0.1:{publish_on} --sub 127.0.0.1:{consume_on} --size {work.size} "
-        f"--window {work.window} --count {count} --duration {seconds} "
-        f"--timeout {seconds + _SPARE_S} {'--qos 1 --persistent' * work.persistent} "
-        f"{work.flags} {flags}"
+        f"--pub 127.0.0.1:{publish_on} --sub 127.0.0.1:{consume_on} --size {spec.size} "
+        f"--window {spec.window} --count {count} --duration {seconds} "
+        f"--timeout {seconds + _SPARE_S} {'--qos 1 --persistent' * spec.persistent} "
+        f"{spec.flags} {flags}"
     )
     folder = await asyncio.to_thread(_build)
     async with subprocesses.started(f"{folder.name}/mqttload", *arguments.split()) as running:
@@ -65,9 +65,9 @@ async def started(
 
 
 async def run(
-    work: Work, publish_on: int, consume_on: int, seconds: int, flags: str = ""
+    spec: LoadSpec, publish_on: int, consume_on: int, seconds: int, flags: str = ""
 ) -> Result:
-    async with started(work, publish_on, consume_on, seconds, flags) as load:
+    async with started(spec, publish_on, consume_on, seconds, flags) as load:
         return await load.result()
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from benchmarks import brokers, mqttload
-from benchmarks.mqttload import Result, Work
+from benchmarks.mqttload import LoadSpec, Result
 from benchmarks.results import BenchmarkFailed, progress
 from benchmarks.subprocesses import WAIT_S_MAX, output_of
 from meshmq_node.tools.local import LaunchError, wait_for
@@ -27,7 +27,7 @@ _PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin"  # Debian puts servers
 _PUBLISHER, _SUBSCRIBER, _THIRD = 1, 2, 3
 
 
-class Peer:
+class OtherBroker:
     title: ClassVar[str]
     kind: ClassVar[str]  # The broker's name in `peer-broker`.
     version_command: ClassVar[tuple[str, ...]]
@@ -58,10 +58,10 @@ class Peer:
             finally:
                 await asyncio.gather(*map(peer._kill, list(peer._processes)))
 
-    async def carry(self, work: Work, seconds: int) -> Result:
-        return await mqttload.run(work, *self._client_ports(), seconds, self.flags)
+    async def measure(self, spec: LoadSpec, seconds: int) -> Result:
+        return await mqttload.run(spec, *self._client_ports(), seconds, self.flags)
 
-    async def lose_leader(self, work: Work, seconds: int) -> Result:
+    async def lose_leader(self, spec: LoadSpec, seconds: int) -> Result:
         raise BenchmarkFailed(f"There is no way here to find the leader of {self.title}.")
 
     def _client_ports(self) -> tuple[int, int]:
@@ -122,13 +122,13 @@ class Peer:
         return await output_of(*command, environment=self._environment)
 
 
-class Mosquitto(Peer):
+class Mosquitto(OtherBroker):
     title, kind, first_port = "Mosquitto", "mosquitto", 22010
     version_command = "mosquitto", "-h"
     remedy = "Install it with `apt install mosquitto`."
 
 
-class Nats(Peer):
+class Nats(OtherBroker):
     """NATS, over MQTT."""
 
     title, kind, first_port = "NATS", "nats", 22110
@@ -167,11 +167,11 @@ class JetStream(Nats):
     title, flags = "JetStream", "--nats --replicas 3"
     _ATTEMPTS_MAX = 30
 
-    async def carry(self, work: Work, seconds: int) -> Result:
+    async def measure(self, spec: LoadSpec, seconds: int) -> Result:
         """A stream's leader cannot be chosen, so retry until it is on the subscriber's node."""
         ports = self._NATIVE_PORT + _PUBLISHER, self._NATIVE_PORT + _SUBSCRIBER
         for _ in range(self._ATTEMPTS_MAX):
-            async with mqttload.started(work, *ports, seconds, self.flags) as load:
+            async with mqttload.started(spec, *ports, seconds, self.flags) as load:
                 stream = await wait_for(self._led_stream, "JetStream to make the load's stream")
                 if stream["cluster"]["leader"] == f"n{_SUBSCRIBER}":
                     return await load.result()
@@ -187,7 +187,7 @@ class JetStream(Nats):
         return None
 
 
-class RabbitMQ(Peer):
+class RabbitMQ(OtherBroker):
     """Quorum queues, over MQTT. A queue is first led by the node of the client that made it."""
 
     title, kind, first_port = "RabbitMQ", "rabbitmq", 22210
@@ -204,10 +204,10 @@ class RabbitMQ(Peer):
         prefix = os.environ.get("RABBITMQ_PREFIX")
         return bool(prefix) and Path(f"{prefix}/lib/rabbitmq/sbin/rabbitmq-server").exists()
 
-    async def lose_leader(self, work: Work, seconds: int) -> Result:
+    async def lose_leader(self, spec: LoadSpec, seconds: int) -> Result:
         """No RabbitMQ command moves a leader to a chosen node, so this calls an Erlang function."""
         victim, port = f"r{_THIRD}@localhost", self.first_port + _THIRD
-        async with mqttload.started(work, *self._client_ports(), seconds, self.flags) as load:
+        async with mqttload.started(spec, *self._client_ports(), seconds, self.flags) as load:
             await self._expect(
                 f"rabbit_quorum_queue:transfer_leadership(Queue, {victim})",
                 f"{{migrated,{victim}}}",
@@ -241,8 +241,8 @@ class RabbitMQ(Peer):
 
         This takes a separate round, because `rabbitmqctl` would slow a measured one.
         """
-        work = Work(persistent=True, window=1, flags="--await-signal")
-        async with mqttload.started(work, *self._client_ports(), 1, self.flags) as load:
+        spec = LoadSpec(persistent=True, window=1, flags="--await-signal")
+        async with mqttload.started(spec, *self._client_ports(), 1, self.flags) as load:
             await self._expect(
                 "{amqqueue:get_type(Queue), element(2, amqqueue:get_pid(Queue)), "
                 "length(rabbit_amqqueue:get_quorum_nodes(Queue))}",

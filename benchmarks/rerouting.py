@@ -14,12 +14,12 @@ _DIRECT_TOPIC = "bench/direct"
 _FAULTS: dict[str, Callable[[Relay], None]] = {"reset": Relay.cut, "stalled": Relay.stall}
 _FAULTS_MAX = 3
 _INTERVAL_S = 0.005
-_CALM_S = 0.4, 0.65  # Random, so that the fault falls anywhere between two heartbeats.
+_QUIET_S = 0.4, 0.65  # Random, so that the fault falls anywhere between two heartbeats.
 _WATCH_S = 0.5
 _GAP_MS_MAX = 2000
 
 
-class _Trickle:
+class _SteadyLoad:
     """Sends numbered messages at a steady pace, so that any gap is caused by the mesh."""
 
     def __init__(
@@ -86,52 +86,52 @@ async def run(options: Options) -> list[Figure]:
             client.consume(site.QUEUE) as consumer,
             client.subscribe(_DIRECT_TOPIC) as subscription,
         ):
-            trickles = {
-                "persistent": _Trickle(publisher, consumer),
-                "direct": _Trickle(publisher, subscription),
+            loads = {
+                "persistent": _SteadyLoad(publisher, consumer),
+                "direct": _SteadyLoad(publisher, subscription),
             }
             try:
-                return await _break_repeatedly(near, far, trickles, options)
+                return await _break_repeatedly(near, far, loads, options)
             finally:
-                for trickle in trickles.values():
-                    trickle.stop()
+                for load in loads.values():
+                    load.stop()
 
 
 async def _break_repeatedly(
-    near: LocalSite, far: LocalSite, trickles: dict[str, _Trickle], options: Options
+    near: LocalSite, far: LocalSite, loads: dict[str, _SteadyLoad], options: Options
 ) -> list[Figure]:
     gaps: dict[str, list[float]] = {}
-    for fault, strike in _FAULTS.items():
+    for fault, inject in _FAULTS.items():
         for number in range(min(options.failovers, _FAULTS_MAX)):
-            await _settle(near, far, trickles)
+            await _settle(near, far, loads)
             for relay in near.relays[far]:
-                strike(relay)
-            await _catch_up(trickles)
+                inject(relay)
+            await _catch_up(loads)
             # The first fault is watched for longer, because a stalled link is closed well after
             # traffic has been routed around it.
             await asyncio.sleep(_WATCH_S if number else options.round_seconds)
-            await _catch_up(trickles)
-            for kind, trickle in trickles.items():
-                gap_ms = trickle.longest_gap_s * 1000
+            await _catch_up(loads)
+            for kind, load in loads.items():
+                gap_ms = load.longest_gap_s * 1000
                 gaps.setdefault(f"link {fault}: {kind}", []).append(gap_ms)
                 progress(f"link {fault}: {kind} deliveries stopped for {gap_ms:,.0f} ms")
             near.heal_link(far)
     # Check that what a healed link releases is not delivered a second time.
-    await _settle(near, far, trickles)
+    await _settle(near, far, loads)
     figures = [median_of(f"{name} gap", each, "ms") for name, each in gaps.items()]
     longest_ms = max(map(max, gaps.values()))
     return [*figures, Figure("longest gap of all", longest_ms, "ms", ("<", _GAP_MS_MAX))]
 
 
-async def _settle(near: LocalSite, far: LocalSite, trickles: dict[str, _Trickle]) -> None:
+async def _settle(near: LocalSite, far: LocalSite, loads: dict[str, _SteadyLoad]) -> None:
     """Wait until the messages take the link that is to be broken."""
     await links.wait_for_hops(near, far, 1)
-    await asyncio.sleep(random.uniform(*_CALM_S))
-    await _catch_up(trickles)
-    for trickle in trickles.values():
-        trickle.longest_gap_s = 0.0
+    await asyncio.sleep(random.uniform(*_QUIET_S))
+    await _catch_up(loads)
+    for load in loads.values():
+        load.longest_gap_s = 0.0
 
 
-async def _catch_up(trickles: dict[str, _Trickle]) -> None:
-    for trickle in trickles.values():
-        await trickle.catch_up()
+async def _catch_up(loads: dict[str, _SteadyLoad]) -> None:
+    for load in loads.values():
+        await load.catch_up()

@@ -59,7 +59,7 @@ def median_of(
     return Figure(name, median(samples), unit, target, tuple(samples))
 
 
-async def take_turns(
+async def run_alternating(
     rounds: Mapping[Key, Callable[[int], Awaitable[Sample]]],
     options: Options,
     describe: Callable[[Sample], str] = "{:,.0f} a second".format,

@@ -36,8 +36,8 @@ def _body(number: int) -> bytes:
 async def run(options: Options) -> list[Figure]:
     """The cases alternate on one site. Rates count published messages, even those filtered out."""
     seconds, rounds = min(options.round_seconds, _SECONDS_MAX), min(options.rounds, _ROUNDS_MAX)
-    hook = _Hook()
-    server = web.ServerRunner(web.Server(hook.take, access_log=None))
+    receiver = _WebhookReceiver()
+    server = web.ServerRunner(web.Server(receiver.take, access_log=None))
     await server.setup()
     try:
         await web.TCPSite(server, "127.0.0.1", 0).start()
@@ -47,8 +47,8 @@ async def run(options: Options) -> list[Figure]:
             for _ in range(rounds):
                 plain.append(await _queue_rate(nodes, seconds, is_ruled=False))
                 ruled.append(await _queue_rate(nodes, seconds, is_ruled=True))
-                single.append(await hook.rate(nodes, "single", seconds))
-                bundled.append(await hook.rate(nodes, "bundled", seconds))
+                single.append(await receiver.rate(nodes, "single", seconds))
+                bundled.append(await receiver.rate(nodes, "bundled", seconds))
                 rates = ", ".join(f"{each[-1]:,.0f}" for each in (plain, ruled, single, bundled))
                 progress(f"plain, by a rule, single posts, bundles: {rates} a second")
     finally:
@@ -92,11 +92,14 @@ async def _queue_rate(nodes: LocalSite, seconds: float, *, is_ruled: bool) -> fl
     Every delivery is checked.
     """
     topic, queue = ("ruled", "out") if is_ruled else (site.TOPIC, site.QUEUE)
-    async with meshmq.connect(nodes.url) as client, client.consume(queue, credit=_WINDOW) as taker:
+    async with (
+        meshmq.connect(nodes.url) as client,
+        client.consume(queue, credit=_WINDOW) as consumer,
+    ):
         started_at, publish, sent, done = time.monotonic(), client.publish_nowait, _WINDOW, 0
         receipts = deque(publish(topic, _body(number)) for number in range(sent))
         async with asyncio.timeout(seconds + _SILENCE_S_MAX):
-            async for message in taker:
+            async for message in consumer:
                 count = 2 if is_ruled and done % _DROPPED_ONE_IN == 0 else 1
                 done += count
                 if message.body != _body(done - 1):
@@ -114,7 +117,7 @@ async def _queue_rate(nodes: LocalSite, seconds: float, *, is_ruled: bool) -> fl
         return sent / (time.monotonic() - started_at)
 
 
-class _Hook:
+class _WebhookReceiver:
     """A webhook receiver that answers at once, which is the case in which bundles gain least."""
 
     def __init__(self) -> None:

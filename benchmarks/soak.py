@@ -10,7 +10,7 @@ from meshmq_node.tools.local import LocalSite
 
 _PROGRESS_S = 15
 # The run is divided into this many periods, and the figures keep the peak of each for plotting.
-_STRETCHES = 30
+_PERIODS = 30
 # Steady growth would give a ratio of up to 3. Disk use also rises and falls with compaction.
 _MEMORY_GROWTH_MAX, _DISK_GROWTH_MAX = 1.1, 1.25
 
@@ -26,7 +26,10 @@ async def run(options: Options) -> list[Figure]:
             standby.consume(site.QUEUE),
         ):
             term, epoch = await _term_and_epoch(nodes)
-            workload, use = traffic.Workload(publisher, consumer), _Use(nodes, options.soak_seconds)
+            workload, use = (
+                traffic.Workload(publisher, consumer),
+                _ResourceUse(nodes, options.soak_seconds),
+            )
 
             def watch() -> None:
                 if consumer.epoch != epoch:
@@ -49,12 +52,12 @@ async def run(options: Options) -> list[Figure]:
     ]
 
 
-class _Use:
+class _ResourceUse:
     """Each node's peak use in each period of the run, in MB. A period with no sample has 0."""
 
     def __init__(self, nodes: LocalSite, seconds: int) -> None:
-        self.memory = {node.name: [0.0] * _STRETCHES for node in nodes.nodes}
-        self.disk = {node.name: [0.0] * _STRETCHES for node in nodes.nodes}
+        self.memory = {node.name: [0.0] * _PERIODS for node in nodes.nodes}
+        self.disk = {node.name: [0.0] * _PERIODS for node in nodes.nodes}
         self._nodes = nodes
         self._seconds = seconds
         self._started_at = time.monotonic()
@@ -62,11 +65,11 @@ class _Use:
 
     def sample(self) -> None:
         elapsed = time.monotonic() - self._started_at
-        stretch = min(int(elapsed / self._seconds * _STRETCHES), _STRETCHES - 1)
+        period = min(int(elapsed / self._seconds * _PERIODS), _PERIODS - 1)
         memory, disk = site.memory_mb(self._nodes), list(map(site.disk_mb, self._nodes.nodes))
         for table, values in ((self.memory, memory), (self.disk, disk)):
             for peaks, value in zip(table.values(), values, strict=True):
-                peaks[stretch] = max(peaks[stretch], value)
+                peaks[period] = max(peaks[period], value)
         if elapsed - self._reported_s >= _PROGRESS_S:
             self._reported_s = elapsed
             used = f"{max(memory):,.0f} MB of memory and {max(disk):,.0f} MB of disk"

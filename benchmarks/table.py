@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from benchmarks import brokers, site
 from benchmarks.brokers import Broker, MeshMQ
-from benchmarks.mqttload import Result, Work
-from benchmarks.other_brokers import JetStream, Mosquitto, Nats, Peer, RabbitMQ
-from benchmarks.results import Figure, Options, median_of, progress, take_turns
+from benchmarks.mqttload import LoadSpec, Result
+from benchmarks.other_brokers import JetStream, Mosquitto, Nats, OtherBroker, RabbitMQ
+from benchmarks.results import Figure, Options, median_of, progress, run_alternating
 
 _AFTER_KILL_S = 2
 
 
-class Reading(NamedTuple):
+class Metric(NamedTuple):
     field: str  # The key in mqttload's result.
     unit: str
     label: str = ""
@@ -27,21 +27,21 @@ class Reading(NamedTuple):
 
 
 class Target(NamedTuple):
-    peer: type[Peer]
+    peer: type[OtherBroker]
     ratio: float | None  # None reports the ratio without a target.
     form: str | None = None  # "compiled" or "pure", if the target is for only that form of MeshMQ.
 
 
-_RATE = (Reading("msgs_per_s", "msg/s"),)
+_RATE = (Metric("msgs_per_s", "msg/s"),)
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
     title: str
     nodes: int
-    work: Work
+    spec: LoadSpec
     targets: tuple[Target, ...]
-    readings: tuple[Reading, ...] = _RATE
+    metrics: tuple[Metric, ...] = _RATE
     kills_leader: bool = False
 
     async def run(self, options: Options) -> list[Figure]:
@@ -55,11 +55,11 @@ class Row:
                 if options.with_peer and each.peer.is_installed()
             }
             rounds = {each.name: self._round_of(each) for each in (*ours, *peers.values())}
-            results = await take_turns(rounds, options, self._describe)
+            results = await run_alternating(rounds, options, self._describe)
         return [
             figure
-            for reading in self.readings
-            for figure in self.figures(reading, results, ours, peers)
+            for metric in self.metrics
+            for figure in self.figures(metric, results, ours, peers)
         ]
 
     async def _pure_too(self, stack: contextlib.AsyncExitStack) -> list[MeshMQ]:
@@ -75,34 +75,34 @@ class Row:
 
     def _round_of(self, broker: Broker) -> Callable[[int], Awaitable[Result]]:
         if not self.kills_leader:
-            return partial(broker.carry, self.work)
+            return partial(broker.measure, self.spec)
         is_warm = False
 
         async def one_round(seconds: int) -> Result:
             nonlocal is_warm
             if is_warm:
-                return await broker.lose_leader(self.work, _AFTER_KILL_S)
+                return await broker.lose_leader(self.spec, _AFTER_KILL_S)
             is_warm = True  # Warming up needs no kill, which would cost a restart.
-            return await broker.carry(Work(persistent=True), seconds)
+            return await broker.measure(LoadSpec(persistent=True), seconds)
 
         return one_round
 
     def _describe(self, result: Result) -> str:
-        values = (f"{each.of(result):,.{2 * (each.unit == 'ms')}f}" for each in self.readings)
+        values = (f"{each.of(result):,.{2 * (each.unit == 'ms')}f}" for each in self.metrics)
         busy = f"the generator took {result['generator_cpu']:.0%} of a core"
-        return f"{' and '.join(values)} {self.readings[0].unit}; {busy}"
+        return f"{' and '.join(values)} {self.metrics[0].unit}; {busy}"
 
     def figures(
         self,
-        reading: Reading,
+        metric: Metric,
         results: Mapping[str, list[Result]],
         ours: list[MeshMQ],
         peers: Mapping[Target, Broker],
     ) -> list[Figure]:
-        title = f"{self.title}, {reading.label}" if reading.label else self.title
-        samples = {name: list(map(reading.of, each)) for name, each in results.items()}
+        title = f"{self.title}, {metric.label}" if metric.label else self.title
+        samples = {name: list(map(metric.of, each)) for name, each in results.items()}
         figures = [
-            median_of(f"{title}: {name}", each, reading.unit) for name, each in samples.items()
+            median_of(f"{title}: {name}", each, metric.unit) for name, each in samples.items()
         ]
         for target, peer in peers.items():
             broker = next((each for each in ours if each.form == target.form), ours[0])
@@ -110,7 +110,7 @@ class Row:
             figures.append(
                 Figure(
                     f"{title}, {broker.form}" if target.form else title,
-                    1 / ratio if reading.unit == "ms" else ratio,
+                    1 / ratio if metric.unit == "ms" else ratio,
                     "x",
                     (">=", target.ratio)
                     if target.ratio and target.form in (None, broker.form)
@@ -121,7 +121,7 @@ class Row:
         return figures
 
 
-_DIRECT, _PERSISTENT = Work(persistent=False), Work(persistent=True)
+_DIRECT, _PERSISTENT = LoadSpec(persistent=False), LoadSpec(persistent=True)
 ROWS = {
     "direct": Row(
         "Direct, one to one",
@@ -132,16 +132,16 @@ ROWS = {
     "fan-out": Row(
         "Direct, one to ten",
         1,
-        Work(persistent=False, flags="--subscribers 10"),
+        LoadSpec(persistent=False, flags="--subscribers 10"),
         (Target(Nats, 1),),
-        (Reading("deliveries_per_s", "deliveries/s"),),
+        (Metric("deliveries_per_s", "deliveries/s"),),
     ),
     # NATS takes MQTT clients in a cluster only if it has three nodes, so both have three.
     "two-nodes": Row("Direct, between two nodes", 3, _DIRECT, (Target(Nats, 1),)),
     "varied": Row(
         "Direct, 10,000 topics",
         1,
-        Work(persistent=False, size=20, flags="--size-max 180 --topics 10000"),
+        LoadSpec(persistent=False, size=20, flags="--size-max 180 --topics 10000"),
         (Target(Nats, None),),
     ),
     "one-node": Row("Persistent, one node", 1, _PERSISTENT, (Target(Mosquitto, 2),)),
@@ -150,17 +150,17 @@ ROWS = {
     "latency": Row(
         "One at a time",
         3,
-        Work(persistent=True, flags="--latency"),
+        LoadSpec(persistent=True, flags="--latency"),
         (Target(RabbitMQ, 1),),
-        (Reading("p50_us", "ms", "p50", 1e-3), Reading("p99_us", "ms", "p99", 1e-3)),
+        (Metric("p50_us", "ms", "p50", 1e-3), Metric("p99_us", "ms", "p99", 1e-3)),
     ),
     "pause": Row(
         "Pause after the leader is killed",
         3,
         # QoS 1 lets a broker deliver again what was unacknowledged when its leader died.
-        Work(persistent=True, flags="--await-signal --allow-duplicates"),
+        LoadSpec(persistent=True, flags="--await-signal --allow-duplicates"),
         (Target(RabbitMQ, 1),),
-        (Reading("max_ack_gap_ms", "ms"),),
+        (Metric("max_ack_gap_ms", "ms"),),
         kills_leader=True,
     ),
 }

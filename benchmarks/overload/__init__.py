@@ -11,7 +11,7 @@ from functools import partial
 
 from benchmarks import site
 from benchmarks.overload import fan_out, floods, held_state
-from benchmarks.overload.measurement import Trial
+from benchmarks.overload.measurement import LoadRun
 from benchmarks.results import BenchmarkFailed, Figure, Options, Relation, progress
 from meshmq_node.transport import ports
 
@@ -22,7 +22,7 @@ _OPEN_FILES = 11_000
 
 @dataclass(frozen=True, slots=True)
 class Load:
-    bring: Callable[[Trial], Awaitable[None]]
+    apply_load: Callable[[LoadRun], Awaitable[None]]
     has_tls: bool = False
     memory_mb_max: int = _BUDGET_MB
     # The most by which the load's own figures may multiply between a tenth of the size and the
@@ -34,7 +34,7 @@ class Load:
         ports.allow_many_connections()
         if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < _OPEN_FILES * scale:
             raise BenchmarkFailed(f"This needs {_OPEN_FILES:,} open files. Raise `ulimit -n`.")
-        tenth, whole = [await self._try(size, options) for size in (scale / 10, scale)]
+        tenth, whole = [await self._run_at_size(size, options) for size in (scale / 10, scale)]
         target: tuple[Relation, float] | None = ("<=", self.growth_max) if self.growth_max else None
         growths = [
             Figure(f"{small.name}, whole to tenth", large.value / small.value, "x", target)
@@ -44,34 +44,34 @@ class Load:
         tenths = [replace(each, name=f"a tenth: {each.name}") for each in self._figures(tenth)]
         return [*self._figures(whole), *tenths, *growths]
 
-    async def _try(self, scale: float, options: Options) -> Trial:
+    async def _run_at_size(self, scale: float, options: Options) -> LoadRun:
         async with site.empty_mesh() as mesh:
             nodes = mesh.add_site("bench", tls=self.has_tls)
             await mesh.start()
             seconds = min(options.load_seconds, 10)
-            trial = Trial(mesh, nodes, await site.leader_first(nodes), scale, seconds)
+            run = LoadRun(mesh, nodes, await site.leader_first(nodes), scale, seconds)
             started_at = time.monotonic()
-            await self.bring(trial)
+            await self.apply_load(run)
         progress(
-            f"at {scale:.1%}: waited {trial.worst_wait_s * 1000:,.0f} ms, {trial.elections} "
-            f"elections, {trial.peak_mb:,.0f} MB, in {time.monotonic() - started_at:.1f} s"
+            f"at {scale:.1%}: waited {run.worst_wait_s * 1000:,.0f} ms, {run.elections} "
+            f"elections, {run.peak_mb:,.0f} MB, in {time.monotonic() - started_at:.1f} s"
         )
-        return trial
+        return run
 
-    def _figures(self, trial: Trial) -> list[Figure]:
+    def _figures(self, run: LoadRun) -> list[Figure]:
         return [
-            Figure("bystander's worst wait", trial.worst_wait_s * 1000, "ms", ("<", _WAIT_MS_MAX)),
-            Figure("elections", trial.elections, "", ("==", 0)),
-            Figure("peak memory", trial.peak_mb, "MB", ("<", self.memory_mb_max)),
-            *trial.figures,
+            Figure("bystander's worst wait", run.worst_wait_s * 1000, "ms", ("<", _WAIT_MS_MAX)),
+            Figure("elections", run.elections, "", ("==", 0)),
+            Figure("peak memory", run.peak_mb, "MB", ("<", self.memory_mb_max)),
+            *run.figures,
         ]
 
 
 def _flood(
     sender: floods.Sender, connections: int = 1000, is_linked: bool = False, has_tls: bool = False
 ) -> Load:
-    bring = partial(floods.flood, sender=sender, connections=connections, is_linked=is_linked)
-    return Load(bring, has_tls)
+    apply_load = partial(floods.flood, sender=sender, connections=connections, is_linked=is_linked)
+    return Load(apply_load, has_tls)
 
 
 _QOS_0 = partial(floods.mqtt, qos=0)

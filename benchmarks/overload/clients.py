@@ -66,14 +66,16 @@ class Mqtt:
 
     @classmethod
     async def connect(
-        cls, node: LocalNode, name: str, *, lasting: bool = False, is_websocket: bool = False
+        cls, node: LocalNode, name: str, *, persistent: bool = False, is_websocket: bool = False
     ) -> Self:
         reader, writer = await dial(node, node.http_port if is_websocket else node.mqtt_port)
         if is_websocket:
             writer.write(_HANDSHAKE)
             await reader.readuntil(b"\r\n\r\n")
         client = cls(reader, writer, is_websocket)
-        client.send(packet(0x10, b"\0\4MQTT\4" + bytes([0 if lasting else 2, 0, 0]) + text(name)))
+        client.send(
+            packet(0x10, b"\0\4MQTT\4" + bytes([0 if persistent else 2, 0, 0]) + text(name))
+        )
         await client.until(Kind.CONNACK, 1)
         return client
 

@@ -10,7 +10,7 @@ import meshmq
 from benchmarks import amqp, site
 from benchmarks.overload import clients
 from benchmarks.overload.clients import WAIT_S_MAX, Mqtt, each_of
-from benchmarks.overload.measurement import Trial
+from benchmarks.overload.measurement import LoadRun
 from benchmarks.results import BenchmarkFailed, Figure
 from meshmq_node.protocols.amqp import frames, sections
 from meshmq_node.protocols.amqp import performatives as performative
@@ -23,7 +23,7 @@ _DIRECT_TOPIC = "direct/data"
 _AMQP_PIECE_BYTES = 60_000
 
 
-class Tally:
+class FloodCounts:
     def __init__(self) -> None:
         self.accepted = 0
         self.connected = 0
@@ -35,12 +35,12 @@ class Tally:
 
 
 # A sender publishes the list of bodies the given number of times, and then waits for the answers.
-Sender = Callable[[LocalNode, Tally, list[bytes], int], Awaitable[None]]
+Sender = Callable[[LocalNode, FloodCounts, list[bytes], int], Awaitable[None]]
 
 
 async def mqtt(
     node: LocalNode,
-    tally: Tally,
+    counts: FloodCounts,
     bodies: list[bytes],
     bursts: int,
     qos: int = 1,
@@ -51,7 +51,7 @@ async def mqtt(
     topic = site.TOPIC if qos else _DIRECT_TOPIC
     burst = b"".join(clients.publish(topic, body, qos, at) for at, body in enumerate(bodies, 1))
     try:
-        await tally.start()
+        await counts.start()
         for count in range(1, bursts + 1):
             client.send(burst)
             await client.writer.drain()
@@ -61,19 +61,19 @@ async def mqtt(
             if qos == 2 or (qos and count == bursts):
                 await client.until(answer, count * len(bodies))
     finally:
-        tally.accepted += client.counts[answer]
+        counts.accepted += client.counts[answer]
         client.close()
 
 
-async def native(node: LocalNode, tally: Tally, bodies: list[bytes], bursts: int) -> None:
+async def native(node: LocalNode, counts: FloodCounts, bodies: list[bytes], bursts: int) -> None:
     async with meshmq.connect(node.url, timeout=WAIT_S_MAX) as client:
-        await tally.start()
+        await counts.start()
         for _ in range(bursts):
             await asyncio.gather(*(client.publish(site.TOPIC, body) for body in bodies))
-            tally.accepted += len(bodies)
+            counts.accepted += len(bodies)
 
 
-async def over_amqp(node: LocalNode, tally: Tally, bodies: list[bytes], bursts: int) -> None:
+async def over_amqp(node: LocalNode, counts: FloodCounts, bodies: list[bytes], bursts: int) -> None:
     target = performative.Target(f"topic://{site.TOPIC}")
     attach = performative.Attach("out", 0, False, target=target, initial_delivery_count=0)
     async with amqp.attached(node, attach) as link:
@@ -82,11 +82,11 @@ async def over_amqp(node: LocalNode, tally: Tally, bodies: list[bytes], bursts: 
         for end in range(len(bodies), (bursts + 1) * len(bodies), len(bodies)):
             burst = b"".join(_transfers(at, message) for at in range(end - len(bodies), end))
             if not answered:
-                await tally.start()
+                await counts.start()
             link.write(burst)
             while answered < end:
                 count = sum(map(amqp.count_accepted, await link.read()))
-                answered, tally.accepted = answered + count, tally.accepted + count
+                answered, counts.accepted = answered + count, counts.accepted + count
 
 
 def _transfers(number: int, message: bytes) -> bytes:
@@ -98,77 +98,77 @@ def _transfers(number: int, message: bytes) -> bytes:
     return b"".join(framed)
 
 
-async def rest(node: LocalNode, tally: Tally, bodies: list[bytes], bursts: int) -> None:
+async def rest(node: LocalNode, counts: FloodCounts, bodies: list[bytes], bursts: int) -> None:
     """Pipeline each burst. A refusal as `overloaded` is correct behaviour, and not a failure."""
     head = f"POST /TOPIC/{site.TOPIC} HTTP/1.1\r\nHost: {node.host}\r\nContent-Length: %d\r\n\r\n"
     burst = b"".join(head.encode() % len(body) + body for body in bodies)
     reader, writer = await clients.dial(node, node.http_port)
     with contextlib.closing(writer):
-        await tally.start()
+        await counts.start()
         for _ in range(bursts):
             writer.write(burst)
             for _ in bodies:
                 answer = await reader.readuntil(b"}\n")
                 if answer.startswith(b"HTTP/1.1 200"):
-                    tally.accepted += 1
+                    counts.accepted += 1
                 elif b'"overloaded"' not in answer:
                     raise BenchmarkFailed(f"The node answered {answer!r}.")
 
 
-async def flood(trial: Trial, sender: Sender, connections: int, is_linked: bool = False) -> None:
+async def flood(run: LoadRun, sender: Sender, connections: int, is_linked: bool = False) -> None:
     """Flood the site for a time, and then disconnect, even if the nodes have input still unread."""
-    listeners = trial.nodes
+    listeners = run.nodes
     if is_linked:
-        listeners = trial.mesh.add_site("far", 1, link_to=trial.site).nodes
-        await trial.mesh.start()
-        await site.put_queue(trial.mesh.sites[-1])
-    await site.put_queue(trial.site)
+        listeners = run.mesh.add_site("far", 1, link_to=run.site).nodes
+        await run.mesh.start()
+        await site.put_queue(run.mesh.sites[-1])
+    await site.put_queue(run.site)
     subscribers = [await Mqtt.connect(node, "") for node in listeners]
     for subscriber in subscribers:
         await subscriber.subscribe([_DIRECT_TOPIC], 0)
-    async with trial.watched():
-        send = partial(_send, trial, sender, connections, [_BODY] * _BURST)
-        tally = await send(bursts=10**6, seconds=trial.seconds)
-        await _expect_stored(trial, tally.accepted)
-    carried = tally.accepted + sum(each.counts[Kind.PUBLISH] for each in subscribers)
+    async with run.measuring():
+        send = partial(_send, run, sender, connections, [_BODY] * _BURST)
+        counts = await send(bursts=10**6, seconds=run.seconds)
+        await _expect_stored(run, counts.accepted)
+    carried = counts.accepted + sum(each.counts[Kind.PUBLISH] for each in subscribers)
     for subscriber in subscribers:
         subscriber.close()
     if not carried:
         raise BenchmarkFailed("No message of the flood was carried.")
 
 
-async def large(trial: Trial, sender: Sender) -> None:
+async def large(run: LoadRun, sender: Sender) -> None:
     """Send many large messages to one node, which must accept them all."""
-    await site.put_queue(trial.site)
-    async with trial.watched():
+    await site.put_queue(run.site)
+    async with run.measuring():
         started_at = time.monotonic()
-        tally = await _send(trial, sender, 150, [bytes(9_900_000)], 1, None, trial.nodes[-1])
-        trial.figures.append(Figure("until all are stored", time.monotonic() - started_at, "s"))
-    await _expect_stored(trial, trial.sized(150))
-    if tally.accepted != trial.sized(150):
-        raise BenchmarkFailed(f"Only {tally.accepted} large messages were accepted.")
+        counts = await _send(run, sender, 150, [bytes(9_900_000)], 1, None, run.nodes[-1])
+        run.figures.append(Figure("until all are stored", time.monotonic() - started_at, "s"))
+    await _expect_stored(run, run.sized(150))
+    if counts.accepted != run.sized(150):
+        raise BenchmarkFailed(f"Only {counts.accepted} large messages were accepted.")
 
 
 async def _send(
-    trial: Trial,
+    run: LoadRun,
     sender: Sender,
     connections: int,
     bodies: list[bytes],
     bursts: int,
     seconds: float | None,
     node: LocalNode | None = None,
-) -> Tally:
-    tally, tasks = Tally(), []
+) -> FloodCounts:
+    counts, tasks = FloodCounts(), []
 
     async def connect(number: int) -> None:
-        work = sender(node or trial.node_for(number), tally, bodies, bursts)
-        tasks.append(task := asyncio.ensure_future(work))
-        while tally.connected <= number and not any(each.done() for each in (task, *tasks[-200:])):
+        spec = sender(node or run.node_for(number), counts, bodies, bursts)
+        tasks.append(task := asyncio.ensure_future(spec))
+        while counts.connected <= number and not any(each.done() for each in (task, *tasks[-200:])):
             await asyncio.sleep(0.05)
 
     try:
-        await each_of(trial.sized(connections), connect)
-        tally.started.set()
+        await each_of(run.sized(connections), connect)
+        counts.started.set()
         done, _ = await asyncio.wait(tasks, timeout=seconds or WAIT_S_MAX)
         for task in done:
             task.result()
@@ -176,11 +176,9 @@ async def _send(
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-    return tally
+    return counts
 
 
-async def _expect_stored(trial: Trial, accepted: int) -> None:
-    if (
-        depth := (await site.ask(trial.nodes[0], "GET", f"queues/{site.QUEUE}"))["depth"]
-    ) < accepted:
+async def _expect_stored(run: LoadRun, accepted: int) -> None:
+    if (depth := (await site.ask(run.nodes[0], "GET", f"queues/{site.QUEUE}"))["depth"]) < accepted:
         raise BenchmarkFailed(f"{accepted:,} messages were accepted, and {depth:,} are stored.")

@@ -16,7 +16,7 @@ from meshmq_node.tools.local import LocalMesh, LocalNode, LocalSite
 
 
 @dataclass(slots=True)
-class Trial:
+class LoadRun:
     """One run of one load at one size, with its measurements."""
 
     mesh: LocalMesh
@@ -36,7 +36,7 @@ class Trial:
         return self.nodes[number % len(self.nodes)]
 
     @contextlib.asynccontextmanager
-    async def watched(self) -> AsyncIterator[None]:
+    async def measuring(self) -> AsyncIterator[None]:
         """Measure during the block. Create queues and sessions inside it, as that is load too."""
         first = self.nodes[0]
         await site.ask(first, "PUT", f"tenants/{bystander.TENANT}", {})
