@@ -33,11 +33,14 @@ Document = dict[str, Any]
 
 _DIAL_S_MAX = 3.0
 _ANSWER_S_MAX = 30.0
-_PUT_OFF_PAUSE_S = 0.5  # The pause before retrying a login that no node could check yet.
+_LOGIN_RETRY_PAUSE_S = 0.5  # The pause before retrying a login that no node could check yet.
 _DOCUMENT_BYTES_MAX = 256 * 2**20
 # These errors mean that nothing was changed, so the request is safe to send to another node.
 _CODES_FOR_ANOTHER_NODE = ("connection-failed", "no-quorum", "overloaded")
-PASSING_CODES = (*_CODES_FOR_ANOTHER_NODE, "outcome-unknown")  # A failover may cause any of these.
+TRANSIENT_CODES = (
+    *_CODES_FOR_ANOTHER_NODE,
+    "outcome-unknown",
+)  # A failover may cause any of these.
 
 
 class WouldLose(Refused):
@@ -121,12 +124,14 @@ class Api:
                         continue
                     yield response
                     return
-            is_put_off = any(each.problem in (LOGIN_BUSY, NOT_CAUGHT_UP) for each in failures)
-            if not is_put_off or time.monotonic() + _PUT_OFF_PAUSE_S > deadline:
+            is_login_deferred = any(
+                each.problem in (LOGIN_BUSY, NOT_CAUGHT_UP) for each in failures
+            )
+            if not is_login_deferred or time.monotonic() + _LOGIN_RETRY_PAUSE_S > deadline:
                 # Prefer the error of a node that answered, since it says more than a failure to
                 # connect.
                 raise min(failures, key=lambda error: isinstance(error, ConnectionFailed))
-            time.sleep(_PUT_OFF_PAUSE_S)
+            time.sleep(_LOGIN_RETRY_PAUSE_S)
 
     @property
     def _address(self) -> Address:
@@ -181,13 +186,13 @@ class Api:
         except (ValueError, RecursionError):
             document = None
         if not isinstance(document, dict):
-            raise self._stranger(response.status)
+            raise self._not_a_node(response.status)
         return document
 
     def _refusal(self, status: int, document: Document) -> MeshMQError:
         code, message, remedy = (document.get(key, "") for key in ("code", "message", "remedy"))
         if not (code and message and isinstance(code, str)):
-            return self._stranger(status)
+            return self._not_a_node(status)
         if code == "login-failed" and message != TOKEN_TOO_LONG.message:
             remedy = "Set MESHMQ_ADMIN_PASSWORD, or pass --url http://admin:PASSWORD@HOST:PORT."
         if code == "precondition-failed":
@@ -219,6 +224,6 @@ class Api:
             return self._unreachable(error)
         return error_for(outcome_unknown(f"{self._address} gave no answer in HTTP"))
 
-    def _stranger(self, status: int) -> MeshMQError:
+    def _not_a_node(self, status: int) -> MeshMQError:
         message = f"{self._address} answered with status {status}, and not as a MeshMQ node does."
         return MeshMQError(Problem("not-a-node", message, "Check that --url has its HTTP port."))

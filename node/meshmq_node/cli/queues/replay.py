@@ -10,7 +10,7 @@ from meshmq_node.cli.common import prompts, quantities
 from meshmq_node.cli.queues import queue_tables
 from meshmq_node.cli.queues.shared_commands import ENDPOINT, QUEUE, Collection
 from meshmq_node.tools import output, target
-from meshmq_node.tools.api_client import PASSING_CODES, Api, Document
+from meshmq_node.tools.api_client import TRANSIENT_CODES, Api, Document
 
 _POLL_S = 0.2
 _NOTE_INTERVAL_S = 1.0
@@ -182,7 +182,7 @@ def _wait_for_end(api: Api, path: str, queue: Document) -> Document:
         try:
             queue, answered_at = api.get(path), time.monotonic()
         except MeshMQError as error:
-            if error.code not in PASSING_CODES or time.monotonic() > answered_at + _OUTAGE_S_MAX:
+            if error.code not in TRANSIENT_CODES or time.monotonic() > answered_at + _OUTAGE_S_MAX:
                 raise
     return queue
 

@@ -10,7 +10,7 @@ from meshmq import wire
 from meshmq.addresses import Address, Url, parse_address, parse_url
 from meshmq.errors import MeshMQError, NotFound, Problem, invalid
 from meshmq_node.tools import target
-from meshmq_node.tools.api_client import PASSING_CODES, Api, Document, path_of
+from meshmq_node.tools.api_client import TRANSIENT_CODES, Api, Document, path_of
 from meshmq_node.tools.drill.load import SiteClients
 
 _ANSWER_S_MAX = 5.0
@@ -44,7 +44,7 @@ class Site:
                 await self.get("/healthz")
                 return await asyncio.to_thread(self.api.request, method, path, document)
             except MeshMQError as error:
-                if error.code not in PASSING_CODES or clock() > deadline:
+                if error.code not in TRANSIENT_CODES or clock() > deadline:
                     raise
             await asyncio.sleep(_RETRY_S)
 
