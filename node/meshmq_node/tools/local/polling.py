@@ -20,12 +20,12 @@ class LaunchError(MeshMQError):
 
 
 async def wait_for(
-    look: Callable[[], Awaitable[Found | None]], what: str, timeout: float = WAIT_S_MAX
+    condition: Callable[[], Awaitable[Found | None]], what: str, timeout: float = WAIT_S_MAX
 ) -> Found:
-    """Call `look` until it gives a true value, and return that. Raises LaunchError on time-out."""
+    """Call `condition` until it gives a true value, and return that. Raises LaunchError on time-out."""
     try:
         async with asyncio.timeout(timeout):
-            while not (found := await look()):
+            while not (found := await condition()):
                 await asyncio.sleep(POLL_S)
             return found
     except TimeoutError:
