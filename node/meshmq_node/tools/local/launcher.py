@@ -102,14 +102,14 @@ class LocalSite:
     async def leader(self, timeout: float = WAIT_S_MAX) -> LocalNode:
         """Wait until a node leads and can commit, and return it."""
 
-        async def look() -> LocalNode | None:
+        async def find_leader() -> LocalNode | None:
             for node in self.answering:
                 site = await node.probe("/api/v1/site")
                 if site and not site["stale"] and site["leader"] == node.name:
                     return node
             return None
 
-        return await wait_for(look, f"a leader of site {self.name}", timeout)
+        return await wait_for(find_leader, f"a leader of site {self.name}", timeout)
 
     async def linked(self, timeout: float = WAIT_S_MAX) -> None:
         """Wait until each running node can reach every running site whose link is not cut."""
