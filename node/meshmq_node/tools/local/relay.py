@@ -113,12 +113,14 @@ class Relay:
         if self.is_cut or len(self._connections) >= _CONNECTIONS_MAX:
             writer.transport.abort()
             return
-        connection = asyncio.create_task(self._carry(reader, writer))
+        connection = asyncio.create_task(self._relay_connection(reader, writer))
         self._connections.add(connection)
         connection.add_done_callback(self._connections.discard)
         connection.add_done_callback(lambda _: writer.transport.abort())
 
-    async def _carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _relay_connection(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
         await self._flowing.wait()
         try:
             async with asyncio.timeout(_DIAL_S_MAX):
