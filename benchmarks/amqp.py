@@ -161,9 +161,11 @@ async def rate(publish_on: LocalNode, consume_on: LocalNode, seconds: int) -> fl
             "link_credit": _WINDOW_MAX,
         }
         receiver.write(frames.encode(amqp.Flow(drain=False, echo=False, **windows, **grant)))
-        started_at, flow = time.monotonic(), _Workload(sender, receiver, credit, seconds)
-        flow.fill()
-        await traffic.until_first(flow.ended.wait(), flow.take_outcomes(), flow.take_deliveries())
+        started_at, workload = time.monotonic(), _Workload(sender, receiver, credit, seconds)
+        workload.fill()
+        await traffic.until_first(
+            workload.ended.wait(), workload.take_outcomes(), workload.take_deliveries()
+        )
         receiver.write(frames.encode(amqp.Close()))
         await receiver.expect(amqp.Close)
-        return flow.sent / (time.monotonic() - started_at)
+        return workload.sent / (time.monotonic() - started_at)

@@ -77,22 +77,22 @@ async def _add_queues(nodes: LocalSite, count: int) -> None:
 
 async def _rate(nodes: LocalSite, seconds: float, key_count: int) -> float:
     """Return the messages a second. Keys are used in rotation, and each key's order is checked."""
-    lanes = key_count or 1
+    stride = key_count or 1
     keys: list[str | None] = [f"customer-{n}" for n in range(key_count)] if key_count else [None]
-    expected = list(range(lanes))
+    expected = list(range(stride))
     async with meshmq.connect(nodes.url) as client, client.consume(site.QUEUE) as consumer:
         started_at, publish, sent = time.monotonic(), client.publish_nowait, traffic.WINDOW
         receipts = deque(
-            publish(site.TOPIC, traffic.body(n), key=keys[n % lanes]) for n in range(sent)
+            publish(site.TOPIC, traffic.body(n), key=keys[n % stride]) for n in range(sent)
         )
         async for message in consumer:
             number = traffic.number_of(message)
-            if expected[number % lanes] != number:
+            if expected[number % stride] != number:
                 raise BenchmarkFailed(f"Message {number:,} came out of its key's order.")
-            expected[number % lanes] += lanes
+            expected[number % stride] += stride
             await receipts.popleft()
             if time.monotonic() - started_at < seconds:
-                receipts.append(publish(site.TOPIC, traffic.body(sent), key=keys[sent % lanes]))
+                receipts.append(publish(site.TOPIC, traffic.body(sent), key=keys[sent % stride]))
                 sent += 1
             await message.ack(confirm=not receipts)
             if not receipts:

@@ -27,7 +27,9 @@ async def rate(publish_on: LocalNode, consume_on: LocalNode, seconds: int) -> fl
     The time runs until the last message is acknowledged.
     """
     started_at = time.monotonic()
-    posts = (_post(publish_on, lane, started_at + seconds) for lane in range(CONNECTIONS))
+    posts = (
+        _post(publish_on, connection, started_at + seconds) for connection in range(CONNECTIONS)
+    )
     posting = asyncio.gather(*posts)
     expected = list(range(CONNECTIONS))  # Each connection's messages keep their order.
     try:
@@ -35,17 +37,19 @@ async def rate(publish_on: LocalNode, consume_on: LocalNode, seconds: int) -> fl
             delivered = 0
             while not (posting.done() and delivered >= sum(posting.result())):
                 for body in await _pull(session, consume_on):
-                    lane = number_of(body) % CONNECTIONS
-                    if body != traffic.body(expected[lane]):
-                        raise BenchmarkFailed(f"Message {expected[lane]:,} was due, not {body!r}.")
-                    expected[lane] += CONNECTIONS
+                    connection = number_of(body) % CONNECTIONS
+                    if body != traffic.body(expected[connection]):
+                        raise BenchmarkFailed(
+                            f"Message {expected[connection]:,} was due, not {body!r}."
+                        )
+                    expected[connection] += CONNECTIONS
                     delivered += 1
             return delivered / (time.monotonic() - started_at)
     finally:
         posting.cancel()
 
 
-async def _post(node: LocalNode, lane: int, stop_at: float) -> int:
+async def _post(node: LocalNode, connection: int, stop_at: float) -> int:
     """Post until `stop_at`, and return how many messages were accepted.
 
     This writes raw HTTP, because a library would use as much CPU as the node does.
@@ -54,7 +58,7 @@ async def _post(node: LocalNode, lane: int, stop_at: float) -> int:
     with contextlib.closing(writer):
         count = 0
         while time.monotonic() < stop_at:
-            writer.write(_POST + traffic.body(lane + count * CONNECTIONS))
+            writer.write(_POST + traffic.body(connection + count * CONNECTIONS))
             head = (await reader.readuntil(b"\r\n\r\n")).lower()
             length = int(head.partition(b"content-length:")[2].partition(b"\r")[0])
             answer = await reader.readexactly(length)

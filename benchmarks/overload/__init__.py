@@ -49,21 +49,23 @@ class Load:
             nodes = mesh.add_site("bench", tls=self.has_tls)
             await mesh.start()
             seconds = min(options.load_seconds, 10)
-            run = LoadRun(mesh, nodes, await site.leader_first(nodes), scale, seconds)
+            load_run = LoadRun(mesh, nodes, await site.leader_first(nodes), scale, seconds)
             started_at = time.monotonic()
-            await self.apply_load(run)
+            await self.apply_load(load_run)
         progress(
-            f"at {scale:.1%}: waited {run.worst_wait_s * 1000:,.0f} ms, {run.elections} "
-            f"elections, {run.peak_mb:,.0f} MB, in {time.monotonic() - started_at:.1f} s"
+            f"at {scale:.1%}: waited {load_run.worst_wait_s * 1000:,.0f} ms, {load_run.elections} "
+            f"elections, {load_run.peak_mb:,.0f} MB, in {time.monotonic() - started_at:.1f} s"
         )
-        return run
+        return load_run
 
-    def _figures(self, run: LoadRun) -> list[Figure]:
+    def _figures(self, load_run: LoadRun) -> list[Figure]:
         return [
-            Figure("bystander's worst wait", run.worst_wait_s * 1000, "ms", ("<", _WAIT_MS_MAX)),
-            Figure("elections", run.elections, "", ("==", 0)),
-            Figure("peak memory", run.peak_mb, "MB", ("<", self.memory_mb_max)),
-            *run.figures,
+            Figure(
+                "bystander's worst wait", load_run.worst_wait_s * 1000, "ms", ("<", _WAIT_MS_MAX)
+            ),
+            Figure("elections", load_run.elections, "", ("==", 0)),
+            Figure("peak memory", load_run.peak_mb, "MB", ("<", self.memory_mb_max)),
+            *load_run.figures,
         ]
 
 

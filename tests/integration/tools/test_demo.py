@@ -92,8 +92,8 @@ async def test_a_demo_that_is_ended_halfway_leaves_nothing(tmp_path):
 async def test_the_demo_fails_when_a_message_is_lost(tmp_path):
     code = (
         "from meshmq_node.cli import main; from meshmq_node.tools.demo import load; "
-        "add = load.Tally.add; "
-        "load.Tally.add = lambda self, n, **flags: n == 7 or add(self, n, **flags); "
+        "add = load.DeliveryTracker.add; "
+        "load.DeliveryTracker.add = lambda self, n, **flags: n == 7 or add(self, n, **flags); "
         "load._ARRIVAL_S_MAX = 0.1; main()"
     )
     words, temporary = ("-c", code, "demo", "--exit", "--json"), {"TMPDIR": str(tmp_path)}

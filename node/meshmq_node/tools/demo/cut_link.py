@@ -1,4 +1,4 @@
-"""Cuts a link under load and heals it, and accounts for every message."""
+"""Cuts a link under load and heals it, and checks that every message arrives."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""Kills the active consumer's node under load, and accounts for every message."""
+"""Kills the active consumer's node under load, and checks that every message arrives."""
 
 import asyncio
 import contextlib

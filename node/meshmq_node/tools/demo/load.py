@@ -35,7 +35,7 @@ class DeliveryTracker:
         else:
             self.duplicated += 1
 
-    def compare_with(self, accepted: set[int]) -> "Account":
+    def compare_with(self, accepted: set[int]) -> "DeliveryCounts":
         lost = len(accepted - self.seen)
         return DeliveryCounts(
             len(self.seen), lost, self.duplicated, self.reordered, self.redelivered

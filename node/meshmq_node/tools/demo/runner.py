@@ -38,24 +38,24 @@ class DemoRunner:
             counts = await self._show_filtering(eu, us, ap)
             cut = await self._show_cut_link(eu, us, ap)
             trace = await self._show_trace(us, cut.detoured_id)
-            outcome = await self._show_failover(eu, us, ap)
-            site_counts = (*cut.sites.values(), *outcome.sites.values())
+            result = await self._show_failover(eu, us, ap)
+            site_counts = (*cut.sites.values(), *result.sites.values())
             is_right = all(count.is_right for count in counts) and all(
-                counts.is_right for counts in site_counts
+                each.is_right for each in site_counts
             )
             report: dict[str, object] = {
                 "ok": is_right,
                 "sales_orders": [asdict(count) for count in counts],
                 "cut_link": asdict(cut),
                 "trace": trace,
-                "failover": asdict(outcome),
+                "failover": asdict(result),
             }
             if is_right:
                 self._say("Every count is right, and nothing was lost.")
             if is_right and self._keep_serving:
                 await mesh.start()
                 await stack.enter_async_context(sample_shop.running(eu, us, ap))
-                report |= self._show_how_to_explore(_commands(eu, ap, trace["id"]), outcome.killed)
+                report |= self._show_how_to_explore(_commands(eu, ap, trace["id"]), result.killed)
             if self._as_json:
                 output.say_json(report)
             if not is_right:
@@ -79,16 +79,18 @@ class DemoRunner:
         self._table(("subscription", "expected", *counts[0].received), *rows)
         return counts
 
-    async def _show_cut_link(self, eu: LocalSite, us: LocalSite, ap: LocalSite) -> cut_link.Outcome:
+    async def _show_cut_link(
+        self, eu: LocalSite, us: LocalSite, ap: LocalSite
+    ) -> cut_link.CutLinkResult:
         self._say("", "2. Under load, the link between eu and ap is cut, and then healed.", "")
-        outcome = await cut_link.run(eu, us, ap)
+        result = await cut_link.run(eu, us, ap)
         rows = [
             (stage.link, " > ".join(stage.route), f"{stage.pause_seconds:.2f} s")
-            for stage in outcome.stages
+            for stage in result.stages
         ]
         self._table(("link", "route", "longest pause at ap"), *rows)
-        self._show_counts(outcome.accepted, outcome.sites)
-        return outcome
+        self._show_counts(result.accepted, result.sites)
+        return result
 
     async def _show_trace(self, site: LocalSite, message_id: str | None) -> Document:
         self._say("", f"3. Site {site.name} is asked what became of message {message_id}.", "")
@@ -97,17 +99,17 @@ class DemoRunner:
         self._table(*place_rows(trace))
         return trace
 
-    async def _show_failover(self, *sites: LocalSite) -> failover.Outcome:
+    async def _show_failover(self, *sites: LocalSite) -> failover.FailoverResult:
         self._say("", "4. Under load, the active consumer's node is killed with SIGKILL.", "")
-        outcome = await failover.run(*sites)
-        takeover = f"{outcome.takeover_seconds:.2f} s"
+        result = await failover.run(*sites)
+        takeover = f"{result.takeover_seconds:.2f} s"
         self._say(
-            f"   Killed {outcome.killed}, which also led the site and served the publisher.",
-            f"   The consumer on {outcome.successor} took over in {takeover}.",
+            f"   Killed {result.killed}, which also led the site and served the publisher.",
+            f"   The consumer on {result.successor} took over in {takeover}.",
         )
-        self._show_counts(outcome.accepted, outcome.sites)
+        self._show_counts(result.accepted, result.sites)
         self._say("", "   Redelivered: unacknowledged at the kill, so given again and marked.", "")
-        return outcome
+        return result
 
     def _show_counts(self, accepted: int, site_counts: dict[str, DeliveryCounts]) -> None:
         rows = [

@@ -33,16 +33,16 @@ class NumberSet:
         else:
             self._set_range(number, number + 1, inside=True)
 
-    def __or__(self, other: "Numbers") -> "Numbers":
+    def __or__(self, other: "NumberSet") -> "NumberSet":
         return self._with_ranges(other, inside=True)
 
-    def __sub__(self, other: "Numbers") -> "Numbers":
+    def __sub__(self, other: "NumberSet") -> "NumberSet":
         return self._with_ranges(other, inside=False)
 
-    def __and__(self, other: "Numbers") -> "Numbers":
+    def __and__(self, other: "NumberSet") -> "NumberSet":
         return self - (self - other)
 
-    def _with_ranges(self, other: "Numbers", *, inside: bool) -> "Numbers":
+    def _with_ranges(self, other: "NumberSet", *, inside: bool) -> "NumberSet":
         result = NumberSet()
         result._edges = self._edges.copy()
         for start, end in other.runs():

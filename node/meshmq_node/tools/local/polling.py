@@ -22,7 +22,7 @@ class LaunchError(MeshMQError):
 async def wait_for(
     condition: Callable[[], Awaitable[Found | None]], what: str, timeout: float = WAIT_S_MAX
 ) -> Found:
-    """Call `condition` until it gives a true value, and return that. Raises LaunchError on time-out."""
+    """Poll `condition`, and return its first true value. Raises LaunchError on time-out."""
     try:
         async with asyncio.timeout(timeout):
             while not (found := await condition()):
