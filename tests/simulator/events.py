@@ -1,9 +1,13 @@
 """Simulated time."""
 
 import heapq
+import re
+import zlib
 from collections import Counter
 from itertools import count
 from random import Random
+
+from tests.support.stored_types import RENAMED
 
 
 class Violation(AssertionError):
@@ -28,6 +32,16 @@ class Events:
     def note(self, kind, *details):
         self.counts[kind] += 1
         self.trace.append(" ".join([f"{self.now:8.3f}", kind, *map(str, details)]))
+
+    def digest(self, fates):
+        """A checksum of the whole run, by which two versions of the code can be compared.
+
+        The trace prints commands. Their classes count under their released names, since renaming
+        one changes no behaviour.
+        """
+        released = {name: old for old, name in RENAMED.items()}
+        text = repr((self.trace, self.now, fates))
+        return zlib.crc32(re.sub(r"\w+(?=\()", lambda m: released.get(m[0], m[0]), text).encode())
 
     def run_for(self, seconds):
         heap, end = self._heap, self.now + seconds

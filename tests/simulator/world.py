@@ -1,6 +1,5 @@
 """One run: a mesh of sites, their clients, some faults, and then the reckoning."""
 
-import zlib
 from functools import partial
 
 from msgspec import msgpack
@@ -161,7 +160,7 @@ class World:
                 self.checks.compare_state(host, host.core.replica.applied_index)
         if random.random() < 0.02:
             self._check_disk_is_freed()
-        return zlib.crc32(repr((events.trace, events.now, self.checks.fates)).encode())
+        return events.digest(self.checks.fates)
 
     def _found_sites(self):
         random = self._random

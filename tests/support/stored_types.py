@@ -11,6 +11,29 @@ from msgspec import NODEFAULT, inspect
 from meshmq_node.statemachine.commands import Batch
 from meshmq_node.statemachine.snapshot.state_snapshot import StateSnapshot
 
+# Python classes that had another name in the release. No class's name is itself stored.
+RENAMED = {
+    "BacklogImage": "BacklogSnapshot",
+    "Blueprint": "QueueDeclaration",
+    "BookImage": "SessionTableSnapshot",
+    "BootImage": "BootSnapshot",
+    "ChunkImage": "ChunkSnapshot",
+    "ConsumerImage": "ConsumerSnapshot",
+    "MqttSessionImage": "MqttSessionSnapshot",
+    "Note": "ForwardingFlags",
+    "NotesImage": "OutboxFlagsSnapshot",
+    "Numbering": "ProducerSequence",
+    "Once": "IdempotencyKey",
+    "QueueImage": "QueueSnapshot",
+    "ReplayLogImage": "ReplayLogSnapshot",
+    "Rulebook": "RuleTable",
+    "SiteImage": "SiteSnapshot",
+    "StagesImage": "StagesSnapshot",
+    "StateImage": "StateSnapshot",
+    "TenantImage": "TenantSnapshot",
+    "Traits": "DeliveryAttributes",
+}
+
 
 def describe():
     """By the name of each structure: how it is laid out, and each field's type and default."""

@@ -42,13 +42,13 @@ if "drill" in sys.orig_argv:
 
 
 def planted(folder: Path, enqueue: str) -> dict[str, str]:
-    """Return an environment in which every node runs with another `lifecycle.enqueue`."""
+    """Return an environment in which every node runs with another `message_lifecycle.enqueue`."""
     (folder / "planted").mkdir()
     (folder / "planted/sitecustomize.py").write_text(
         f"import os, sys\n{enqueue}\n"
         "if 'serve' in sys.orig_argv:\n"
-        "    from meshmq_node.statemachine.queues import lifecycle\n"
-        "    sound, lifecycle.enqueue = lifecycle.enqueue, enqueue\n"
+        "    from meshmq_node.statemachine.apply import message_lifecycle\n"
+        "    sound, message_lifecycle.enqueue = message_lifecycle.enqueue, enqueue\n"
     )
     return {"PYTHONPATH": str(folder / "planted")}
 
@@ -125,7 +125,7 @@ async def test_a_node_that_ends_by_itself_fails_the_drill(tmp_path: Path) -> Non
     assert output.splitlines()[-1].startswith("FAILED")
 
 
-async def test_on_a_users_mesh_it_sees_a_takeover_and_cleans_up_on_ctrl_c(
+async def test_on_an_existing_mesh_it_sees_a_takeover_and_cleans_up_on_ctrl_c(
     mesh: LocalMesh, tmp_path: Path
 ) -> None:
     environment = {"MESHMQ_ADMIN_PASSWORD": "p@ss/word"}
@@ -159,7 +159,9 @@ async def test_it_finds_linked_sites_from_their_http_urls(mesh: LocalMesh, tmp_p
 
 
 @pytest.mark.pure
-async def test_on_a_users_mesh_it_catches_a_planted_loss(mesh: LocalMesh, tmp_path: Path) -> None:
+async def test_on_an_existing_mesh_it_catches_a_planted_loss(
+    mesh: LocalMesh, tmp_path: Path
+) -> None:
     (node,) = mesh.add_site("eu", nodes=1, environment=planted(tmp_path, LOSING)).nodes
     await mesh.start()
     arguments = "--url", node.url, "--http-port", str(node.http_port), "--seconds", "600", "--json"

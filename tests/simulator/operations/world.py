@@ -1,6 +1,5 @@
 """One run of two sites that operators change, back up, restore and recover, during faults."""
 
-import zlib
 from itertools import count, permutations
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE, MQTT_PREFIXES
@@ -80,7 +79,7 @@ class OperatedWorld:
             self.checks.compare_state(host, host.core.replica.applied_index)
         for site, origin in permutations(self.sites):
             events.counts["messages missed"] += site.leader.core.state.sites[origin.name].missed
-        return zlib.crc32(repr((events.trace, events.now, self.checks.fates)).encode())
+        return events.digest(self.checks.fates)
 
     def _open(self):
         for site, size in self.node_counts.items():

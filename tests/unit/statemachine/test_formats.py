@@ -19,7 +19,7 @@ from meshmq_node.statemachine.queues.lease import LeaseClaim
 from meshmq_node.statemachine.rules.parts import Receiver
 from meshmq_node.statemachine.snapshot.state_snapshot import StateSnapshot
 from tests.support.paths import ROOT
-from tests.support.stored_types import describe
+from tests.support.stored_types import RENAMED, describe
 from tests.unit.statemachine.test_machine import TENANT, Site, bind, put
 
 STORED = {
@@ -30,28 +30,6 @@ STORED = {
 }
 # The native protocol promises that readers ignore further fields of these.
 SHARED_WITH_CLIENTS = Problem, Stamp, wire.QueueDeclaration, wire.DeadLetter, wire.Outcome
-# Python classes that had another name in the release. No class's name is itself stored.
-RENAMED = {
-    "BacklogImage": "BacklogSnapshot",
-    "Blueprint": "QueueDeclaration",
-    "BookImage": "SessionTableSnapshot",
-    "BootImage": "BootSnapshot",
-    "ChunkImage": "ChunkSnapshot",
-    "ConsumerImage": "ConsumerSnapshot",
-    "MqttSessionImage": "MqttSessionSnapshot",
-    "Note": "ForwardingFlags",
-    "NotesImage": "OutboxFlagsSnapshot",
-    "Numbering": "ProducerSequence",
-    "Once": "IdempotencyKey",
-    "QueueImage": "QueueSnapshot",
-    "ReplayLogImage": "ReplayLogSnapshot",
-    "Rulebook": "RuleTable",
-    "SiteImage": "SiteSnapshot",
-    "StagesImage": "StagesSnapshot",
-    "StateImage": "StateSnapshot",
-    "TenantImage": "TenantSnapshot",
-    "Traits": "DeliveryAttributes",
-}
 
 
 class TenantSettings(settings.TenantSettings, frozen=True):
