@@ -72,6 +72,7 @@ HOT_MODULES = [
     "node/meshmq_node/statemachine/apply/consumer_commands.py",
     "node/meshmq_node/statemachine/apply/publish_commands.py",
     "node/meshmq_node/statemachine/apply/pull_tickets.py",
+    "node/meshmq_node/statemachine/apply/unbinding.py",
     "node/meshmq_node/statemachine/history/message_history.py",
     "node/meshmq_node/statemachine/machine.py",
     "node/meshmq_node/statemachine/mqtt/apply_commands.py",

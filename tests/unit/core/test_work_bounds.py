@@ -290,7 +290,7 @@ def test_only_those_who_add_to_a_peers_backlog_wait_for_it(topic):
     stations = Net("a1-a2")
     stations.set_interest("a2", "wanted")
     stations.settle()
-    node.core.router = stations["a1"].router
+    node.gateway.publishers._router = stations["a1"].router
     node.gateway.publishers.publish_direct(LOGIN, [message(topic)])
     node.step()
     assert node.gateway.is_behind(LOGIN.client) is (topic == "wanted")
