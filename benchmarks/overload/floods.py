@@ -161,8 +161,8 @@ async def _send(
     counts, tasks = FloodCounts(), []
 
     async def connect(number: int) -> None:
-        spec = sender(node or run.node_for(number), counts, bodies, bursts)
-        tasks.append(task := asyncio.ensure_future(spec))
+        sending = sender(node or run.node_for(number), counts, bodies, bursts)
+        tasks.append(task := asyncio.ensure_future(sending))
         while counts.connected <= number and not any(each.done() for each in (task, *tasks[-200:])):
             await asyncio.sleep(0.05)
 
