@@ -67,9 +67,9 @@ def ratios(row, values, *forms):
     """Give the row one result for each form of MeshMQ, and then for each of its peers."""
     ours = [SimpleNamespace(name=form, form=form) for form in forms]
     peers = {each: SimpleNamespace(name=each.peer.title) for each in row.targets}
-    reading, names = row.readings[0], [each.name for each in (*ours, *peers.values())]
-    results = {name: [{reading.field: value}] for name, value in zip(names, values, strict=True)}
-    figures = row.figures(reading, results, ours, peers)
+    metric, names = row.metrics[0], [each.name for each in (*ours, *peers.values())]
+    results = {name: [{metric.field: value}] for name, value in zip(names, values, strict=True)}
+    figures = row.figures(metric, results, ours, peers)
     return [(each.against, each.value, each.target) for each in figures if each.against]
 
 
