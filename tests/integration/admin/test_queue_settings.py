@@ -123,6 +123,4 @@ async def test_definitions_that_leave_it_out_apply_before_the_site_can_store_it(
 async def test_the_manual_has_a_row_for_every_setting():
     section = (ROOT / "docs/queues.md").read_text().partition("## Settings")[2].split("\n## ")[0]
     rows = set(re.findall(r"^\| `(\w+)` \|", section, re.M))
-    # Every kind of object has `local`, so the page on definitions describes it.
-    assert "local" in (ROOT / "docs/definitions.md").read_text()
-    assert rows | {"local"} == {each.name for each in QUEUE_SETTINGS}
+    assert rows == {each.name for each in QUEUE_SETTINGS}
