@@ -26,7 +26,7 @@ _INTRODUCTION = """\
 Every command of `meshmq`, with its arguments and options, as `--help` gives them.
 [The command line](command-line.md) explains URLs, output, exit statuses and how to write values.
 """
-_DEFAULT_IN_HELP = re.compile(r"\s*\[default:? (.*?)\]")
+_DEFAULT_IN_HELP = re.compile(r"\s*\[(?:default:?|new queue:) (.*?)\]")
 # Words that Markdown would take for emphasis, a link or HTML, and names that read better as code.
 _CODE_WORD = re.compile(
     r"""`[^`]*`

@@ -137,14 +137,14 @@ async def test_a_session_ends_with_its_login(eu, tenant, change):
 
 
 async def test_the_operators_cookie_ends_with_time_and_with_either_secret():
-    core = SimpleNamespace(me=SimpleNamespace(site="eu"), clock=SimpleNamespace(wall_ms=0))
+    gateway = SimpleNamespace(site_name="eu", wall_ms=0)
     first = Settings(secret="s", admin_password="p")
-    cookie = Cookies(core, lambda: first).sign(Login("default", "admin", ""))
+    cookie = Cookies(gateway, lambda: first).sign(Login("default", "admin", ""))
 
     def holds(hours, **changes):
-        core.clock.wall_ms = hours * 3_600_000
+        gateway.wall_ms = hours * 3_600_000
         return isinstance(
-            Cookies(core, lambda: replace(first, **changes)).verify(cookie, "", ""), Login
+            Cookies(gateway, lambda: replace(first, **changes)).verify(cookie, "", ""), Login
         )
 
     assert holds(11) and not holds(12)

@@ -67,7 +67,7 @@ class Resource(NamedTuple):
         return [
             self._command("list", f"List the {self.noun}s.", list_all, ""),
             self._command(
-                "show", f"Show a {self.noun}.", click.argument("name")(show), self.example
+                "show", f"Show one {self.noun}.", click.argument("name")(show), self.example
             ),
         ]
 
@@ -86,7 +86,7 @@ class Resource(NamedTuple):
                 output.note(others)
             output.say_change(document, f"Deleted {self.label(name)}.", as_json)
 
-        return self._command("delete", f"Delete a {self.noun}.", delete, self.example)
+        return self._command("delete", f"Delete one {self.noun}.", delete, self.example)
 
     def _command(self, verb: str, text: str, run: Callable[..., None], name: str) -> click.Command:
         epilog = output.examples(f"meshmq {self.noun} {verb} {name}".rstrip())

@@ -23,7 +23,11 @@ local_option = click.option(
     "--local/--no-local", default=None, help="Keep it out of exports and pruning."
 )
 property_option = click.option(
-    "--property", "pairs", metavar="NAME=VALUE", multiple=True, help="May be repeated."
+    "--property",
+    "pairs",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="A property of the message. May be repeated.",
 )
 content_type_option = click.option(
     "--content-type", metavar="TYPE", help="Such as application/json."

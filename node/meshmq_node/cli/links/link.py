@@ -33,7 +33,7 @@ def link() -> None:
 @click.option(
     "--secret-file",
     metavar="FILE",
-    help="Has a secret for this link alone. NAME must then be that of the other site.",
+    help="A file with a secret for this link alone. NAME must then be that of the other site.",
 )
 @click.option(
     "--timeout",
@@ -79,7 +79,9 @@ def add(
 )
 @click.argument("site")
 @click.argument("file")
-@click.option("--old", metavar="FILE", help="Has a secret that holds too, during a rotation.")
+@click.option(
+    "--old", metavar="FILE", help="A file with a secret that is accepted too, during a rotation."
+)
 @target.http_url_option
 @output.json_option
 def secret(site: str, file: str, old: str | None, url: str, as_json: bool) -> None:

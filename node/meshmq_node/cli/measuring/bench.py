@@ -31,7 +31,11 @@ def _body_bytes(text: str) -> int:
         "meshmq bench --url meshmq://eu1 --consume-url meshmq://us1 --window 30000",
     )
 )
-@click.option("--persistent/--direct", default=True, help="[default: persistent]")
+@click.option(
+    "--persistent/--direct",
+    default=True,
+    help="Which kind of message to publish. [default: persistent]",
+)
 @click.option(
     "--size",
     type=_body_bytes,

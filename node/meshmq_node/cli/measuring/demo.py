@@ -1,4 +1,4 @@
-"""`meshmq demo`, which runs three sites on this machine. The tour itself is in tools/demo/."""
+"""`meshmq demo`, which runs three sites on this machine. The demo itself is in tools/demo/."""
 
 import logging
 

@@ -165,7 +165,10 @@ _OPTIONS = (
 )
 FILE_BY_SECRET = {
     each: Option(
-        f"{each.key}-file", value_parsers.file, "FILE", f"Has MESHMQ_{each.field.upper()}."
+        f"{each.key}-file",
+        value_parsers.file,
+        "FILE",
+        f"A file that holds the value of MESHMQ_{each.field.upper()}.",
     )
     for each in _OPTIONS
     if each.is_secret

@@ -83,7 +83,7 @@ def update(
 @output.json_option
 @click.pass_obj
 def list_all(kind: Collection, url: str, as_json: bool) -> None:
-    """List them, with their depths."""
+    """List the queues or topic endpoints, with their depths."""
     document = Api(url).get(f"/api/v1/{kind.collection}")
     if as_json:
         output.say_json(document)
@@ -150,7 +150,7 @@ def _change_pauses(kind: Collection, name: str, changes: Document, api: Api, as_
 @output.json_option
 @click.pass_obj
 def purge(kind: Collection, name: str, yes: bool, url: str, as_json: bool) -> None:
-    """Delete all its messages, after asking."""
+    """Delete all the messages of a queue or topic endpoint, after asking."""
     api, path = Api(url), kind.path(name)
     agreed = None if yes else _agreed_depth(kind, name, api, "Empty it for good?")
     document = prompts.send_destructive(api, "DELETE", f"{path}/messages", agreed)
@@ -167,7 +167,7 @@ def purge(kind: Collection, name: str, yes: bool, url: str, as_json: bool) -> No
 @output.json_option
 @click.pass_obj
 def delete(kind: Collection, name: str, yes: bool, url: str, as_json: bool) -> None:
-    """Delete it and its messages, after asking."""
+    """Delete a queue or topic endpoint and its messages, after asking."""
     api, path = Api(url), kind.path(name)
     others = prompts.dependents_of(api, path)
     agreed = None if yes else _agreed_depth(kind, name, api, "Delete it for good?", others)

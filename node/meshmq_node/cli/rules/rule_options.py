@@ -100,9 +100,9 @@ RULE = (
     _list("--subscribe", "subscriptions", "PATTERN", "The events that it takes.", str.strip),
     _text("--queue", "NAME", "Take this queue's messages instead."),
     _text("--event-filter", "SELECTOR", "Over headers and properties."),
-    _text("--lookup", "RECEIVER", "First fetch the full record from this receiver,"),
-    _text("--lookup-path", "PATH", "at this path, such as \"/Partners('${value:id}')\","),
-    _text("--lookup-select", "JMESPATH", "and take this part of the answer."),
+    _text("--lookup", "RECEIVER", "First fetch the full record from this receiver."),
+    _text("--lookup-path", "PATH", "The lookup's path, such as \"/Partners('${value:id}')\"."),
+    _text("--lookup-select", "JMESPATH", "The part of the lookup's answer to take."),
     _text("--payload-filter", "JMESPATH", "Over the body, or the record."),
     click.option(
         "--output", type=click.Choice(["id", "metadata", "payload"]), help="What to send."
@@ -114,7 +114,12 @@ RULE = (
     _text("--topic-template", "NAME", "What makes the topic."),
     _text("--receiver", "NAME", "Post to this. With none, the rule republishes."),
     *POSTING,
-    click.option("--enable/--disable", "enabled", default=None, help="If not, its messages wait."),
+    click.option(
+        "--enable/--disable",
+        "enabled",
+        default=None,
+        help="Whether the rule runs. While it is disabled, its messages wait.",
+    ),
     _text("--owner", "USER", "Whose rights it has. [default: yours]"),
 )
 _SHARED = (

@@ -17,7 +17,11 @@ _options = stacked(
         "--max-bytes", type=quantities.SIZE, help="Its storage, or 'none'. At first, 20GB."
     ),
     click.option("--max-connections", type=quantities.COUNT, help="On each node, or 'none'."),
-    click.option("--max-subscriptions", type=quantities.COUNT, help="How many, or 'none'."),
+    click.option(
+        "--max-subscriptions",
+        type=quantities.COUNT,
+        help="The most subscriptions that it may have, or 'none'.",
+    ),
     click.option(
         "--max-publish-rate",
         type=quantities.COUNT,

@@ -7,7 +7,6 @@ password ends the session, and one user's cookie is of no help in guessing anoth
 import hmac
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import msgspec
 
@@ -29,31 +28,15 @@ ENDED = Problem("login-failed", "The session has ended.", "Log in again.")
 _Claim = tuple[str, str, int]  # The tenant, the user, and the expiry time in ms.
 
 
-class _CoreAsGateway:
-    """Serves the callers that still pass a core, until each of them passes the gateway."""
-
-    def __init__(self, core: Any) -> None:
-        self._core, self.site_name, self.queries = core, core.me.site, self
-
-    wall_ms = property(lambda self: self._core.clock.wall_ms)
-    has_caught_up = property(lambda self: self._core.batcher.is_open)
-
-    def password_hashes(self, tenant: str, name: str) -> tuple[str, ...]:
-        found = self._core.state.tenants.get(tenant)
-        user = found.users.get(name) if found else None
-        return user.password_hashes if user and user.enabled else ()
-
-
 class Cookies:
-    def __init__(self, gateway: Any, settings: Callable[[], Settings]) -> None:
+    def __init__(self, gateway: Gateway, settings: Callable[[], Settings]) -> None:
         """`settings` returns the current secrets, which may be changed while the node runs."""
-        gateway = gateway if hasattr(gateway, "site_name") else _CoreAsGateway(gateway)
         # The name includes the site, since a browser sends a cookie to every port of a host, and
         # one host may serve several sites.
         self.name = f"meshmq-{gateway.site_name}"
         extra = range(1, VALUE_CHARACTERS_MAX // _PART_CHARACTERS_MAX)
         self.part_names = [self.name, *(f"{self.name}~{number}" for number in extra)]
-        self._gateway: Gateway = gateway
+        self._gateway = gateway
         self._settings = settings
 
     def split(self, value: str) -> dict[str, str]:
