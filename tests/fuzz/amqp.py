@@ -20,7 +20,7 @@ with atheris.instrument_imports(
 ):
     from meshmq_node.protocols.amqp import frames, performatives
     from tests.support.amqp import begin, flow, message, selector
-    from tests.support.amqp_storm import CODEC_CHECKS, check_connection
+    from tests.support.amqp_fuzzing import CODEC_CHECKS, check_connection
 
 
 def check_codec(data: bytes) -> None:

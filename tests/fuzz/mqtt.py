@@ -21,7 +21,7 @@ with atheris.instrument_imports(
     ]
 ):
     from tests.support import mqtt_packets as packets
-    from tests.support.mqtt_storm import CHECKS
+    from tests.support.mqtt_fuzzing import CHECKS
 
 
 def test_one_input(data: bytes) -> None:

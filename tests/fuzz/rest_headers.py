@@ -9,7 +9,7 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["meshmq", "meshmq_node.protocols"]):
-    from tests.support.headers import NAMES, WORDS, check_lines
+    from tests.support.header_fuzzing import NAMES, WORDS, check_lines
 
 
 def test_one_input(data: bytes) -> None:

@@ -9,9 +9,9 @@ from meshmq_node.statemachine.apply import late_commands
 from tests.simulator.__main__ import SEEDS_FOR_EVERY_KIND, report
 from tests.simulator.coverage import COMMAND_KINDS, label, never_applied
 from tests.simulator.events import Violation
-from tests.simulator.operations.plants import PLANTS
+from tests.simulator.operations.mutants import PLANTS
 from tests.simulator.operations.world import OperatedWorld
-from tests.simulator.running import counts_of_sound_run, run_seed, world_for
+from tests.simulator.runner import counts_of_sound_run, run_seed, world_for
 
 SEEDS = range(2, 1000, 5)
 

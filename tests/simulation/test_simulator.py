@@ -7,14 +7,14 @@ from collections import Counter
 
 import pytest
 
-from tests.simulator.plants import (
+from tests.simulator.mutants import (
     PLANTS,
     favour,
     freeing_the_key_of_a_message_that_will_expire,
     hunt,
 )
-from tests.simulator.running import counts_of_sound_run, has_operators, run_seed
-from tests.simulator.workshop_log import WorkshopLog
+from tests.simulator.queue_workload_log import WorkshopLog
+from tests.simulator.runner import counts_of_sound_run, has_operators, run_seed
 from tests.support.paths import ROOT
 
 SEEDS_IN_A_TEST = 25

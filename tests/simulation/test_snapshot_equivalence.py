@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from meshmq_node.statemachine.history import message_history
 from meshmq_node.statemachine.snapshot import queue_snapshot
-from tests.simulator import running, twins
+from tests.simulator import runner, snapshot_equivalence
 from tests.simulator.events import Violation
 from tests.simulator.operations.world import OperatedWorld
 from tests.simulator.users import GuardedWorld
@@ -29,8 +29,8 @@ KINDS = {
 def recordings_of(kind):
     make, is_of_kind = KINDS[kind]
     world = next(each for each in map(make, range(1000)) if is_of_kind(each))
-    recordings = twins.record(world.checks)
-    with running._logging_to(world.events):
+    recordings = snapshot_equivalence.record(world.checks)
+    with runner._logging_to(world.events):
         world.run()
     return recordings
 
@@ -41,7 +41,7 @@ def test_a_twin_behaves_like_the_original(kind, monkeypatch):
     monkeypatch.setattr(
         message_history, "PAGE_RECORDS", 128
     )  # Pages then turn, and are quick to pack.
-    assert sum(twins.replay(each, FORKS) for each in recordings) > 200
+    assert sum(snapshot_equivalence.replay(each, FORKS) for each in recordings) > 200
 
 
 @pytest.mark.pure
@@ -56,4 +56,4 @@ def test_a_field_that_is_left_out_of_the_image_is_caught(capture, left_out, monk
     monkeypatch.setattr(queue_snapshot, capture, lambda part: replace(whole(part), **left_out))
     with pytest.raises(Violation, match="twin"):
         for recording in recordings:
-            twins.replay(recording, FORKS)
+            snapshot_equivalence.replay(recording, FORKS)

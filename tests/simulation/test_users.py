@@ -7,7 +7,7 @@ import pytest
 from meshmq_node.gateway.security.access import Access
 from meshmq_node.statemachine.access.users import REFUSALS_KEPT, AuditEntry, Profile, User
 from meshmq_node.statemachine.commands import Audit, PutProfile, PutUser
-from tests.simulator import running
+from tests.simulator import runner
 from tests.simulator.users import GuardedWorld
 from tests.unit.statemachine.test_machine import Site
 
@@ -16,8 +16,8 @@ SEEDS = range(1, 4)
 
 @pytest.fixture
 def run_seed(monkeypatch):
-    monkeypatch.setattr(running, "world_for", GuardedWorld)
-    return running.run_seed
+    monkeypatch.setattr(runner, "world_for", GuardedWorld)
+    return runner.run_seed
 
 
 def test_no_node_goes_back_to_a_right_or_a_password_that_was_taken_away(run_seed):

@@ -9,7 +9,7 @@ from multiprocessing import Pool
 
 from tests.simulator.coverage import COMMAND_KINDS, label, never_applied
 from tests.simulator.faults import KINDS
-from tests.simulator.running import run_seed
+from tests.simulator.runner import run_seed
 
 SEEDS_FOR_EVERY_KIND = 200  # Fewer may miss a rare kind of command by chance.
 

@@ -10,7 +10,7 @@ from meshmq_node.statemachine.snapshot import state_snapshot
 from tests.simulator.events import Violation
 from tests.simulator.host import EPOCH_MS
 from tests.simulator.node_loss import NodeLosses
-from tests.support.books import unaccounted
+from tests.support.invariants import unaccounted
 
 
 def body_of(name, size):

@@ -10,7 +10,7 @@ from meshmq_node.statemachine.mqtt import commands as mqtt
 from meshmq_node.statemachine.queues.departures import NOT_REPLAYED, SESSION_OVER_QUOTA
 from meshmq_node.statemachine.settings import TenantSettings
 from tests.simulator.events import Violation
-from tests.support.books import members
+from tests.support.invariants import members
 
 UNREPLAYED = "unreplayed"  # The dead-letter queue of those that are replayed into.
 _QUOTA_BYTES = 300

@@ -10,16 +10,16 @@ from meshmq_mesh.policy import Policy
 from meshmq_node.statemachine.commands import PutPolicy, PutQueue
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
 from meshmq_node.statemachine.settings import QueueChanges
-from tests.simulator import calm, mesh_checks
+from tests.simulator import fault_free_delivery, mesh_checks
 from tests.simulator.checks import Checks, Queue
 from tests.simulator.clients import Consumer, Publisher, Subscriber
-from tests.simulator.devices import Devices
 from tests.simulator.events import Events, Violation
 from tests.simulator.faults import Faults
 from tests.simulator.host import Host
+from tests.simulator.mqtt_workload import Devices
 from tests.simulator.network import Network
-from tests.simulator.rules import Rules
-from tests.simulator.workshop import Workshop
+from tests.simulator.queue_workload import Workshop
+from tests.simulator.rule_workload import Rules
 
 ACCEPTED_MIN = 200
 DEADLINE_S = 40
@@ -141,7 +141,7 @@ class World:
             )
         events.run_until(self._until_settled, DEADLINE_S)
         events.run_until(lambda: mesh_checks.stale_table(self.sites), DEADLINE_S)
-        calm.check_delivery(self)
+        fault_free_delivery.check_delivery(self)
         events.run_until(self._until_settled, DEADLINE_S)
         self.checks.finish(self.queues)
         self.checks.check_unpromised(self.queues)

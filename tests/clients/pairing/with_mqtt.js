@@ -1,4 +1,4 @@
-// MQTT.js over WebSocket, as tests/support/pairing.py drives it: ROLE HOST PORT ADDRESS.
+// MQTT.js over WebSocket, as tests/support/third_party_clients.py drives it: ROLE HOST PORT ADDRESS.
 const fs = require("node:fs");
 const mqtt = require("mqtt");
 

@@ -1,4 +1,4 @@
-"""paho-mqtt, as tests/support/pairing.py drives it: ROLE HOST PORT ADDRESS."""
+"""paho-mqtt, as tests/support/third_party_clients.py drives it: ROLE HOST PORT ADDRESS."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""python-qpid-proton, as tests/support/pairing.py drives it: ROLE HOST PORT ADDRESS."""
+"""python-qpid-proton, as tests/support/third_party_clients.py drives it: ROLE HOST PORT ADDRESS."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-// rhea, as tests/support/pairing.py drives it: ROLE HOST PORT ADDRESS.
+// rhea, as tests/support/third_party_clients.py drives it: ROLE HOST PORT ADDRESS.
 const fs = require("node:fs");
 const rhea = require("rhea");
 

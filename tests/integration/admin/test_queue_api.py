@@ -7,8 +7,8 @@ import pytest_asyncio
 
 import meshmq
 from tests.support.admin import call, depth, get_queue, put_queue, queue_reaches
+from tests.support.browsing import acknowledged, browse, ids_in, under
 from tests.support.command_line import run
-from tests.support.inside import acknowledged, browse, ids_in, under
 from tests.support.load import publish_all, take
 from tests.support.meshes import connect
 

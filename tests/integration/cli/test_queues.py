@@ -11,8 +11,8 @@ from meshmq import units
 from meshmq_node.cli.common import quantities
 from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, depth, get_queue, put_queue, queue_reaches, start_site
+from tests.support.browsing import browse, ids_in, under
 from tests.support.command_line import ended, line_with, run, started
-from tests.support.inside import browse, ids_in, under
 from tests.support.load import drain, publish_all, take
 from tests.support.logs import checked_logs
 from tests.support.meshes import connect

@@ -9,9 +9,9 @@ from meshmq_node.statemachine.sites.forwarding_flags import Routing
 from meshmq_node.statemachine.state import State
 from tests.support.admin import call, far_site_reaches, put_queue, start_site
 from tests.support.command_line import run
+from tests.support.in_memory_routers import STAMP
 from tests.support.load import drain, publish_all
 from tests.support.meshes import connect, start_mesh
-from tests.support.stations import STAMP
 from tests.support.waiting import DEADLINE_S
 
 EXACT_IN_JSON = 2**53  # Many readers of JSON hold every number as a double.

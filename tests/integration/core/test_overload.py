@@ -23,7 +23,7 @@ from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
 from meshmq_node.statemachine.settings import QueueChanges
 from meshmq_node.statemachine.state import State
 from tests.support.admin import call, far_site_reaches, start_site
-from tests.support.amqp_storm import MemoryNode
+from tests.support.amqp_fuzzing import MemoryNode
 from tests.support.memory import needs_proc, peak_megabytes
 
 

@@ -14,11 +14,11 @@ from meshmq_mesh.policy import Policy, TopicList
 from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, far_site, far_site_reaches, put_queue, queue_reaches
 from tests.support.command_line import ended, run, started
+from tests.support.in_memory_routers import Net
 from tests.support.load import drain, publish_all
 from tests.support.logs import checked_logs
 from tests.support.meshes import connect, link_total, mend, put_policy, start_mesh
 from tests.support.receivers import messages_in
-from tests.support.stations import Net
 
 in_module_loop = pytest.mark.asyncio(loop_scope="module")
 

@@ -19,9 +19,9 @@ from meshmq_node.tools.local import LocalMesh
 from tests.integration.upgrades.test_conditions_in_upgrade import start_old_site
 from tests.support import command_line
 from tests.support.admin import call, depth, put_queue
-from tests.support.issuers import token
 from tests.support.load import take
 from tests.support.logs import checked_logs
+from tests.support.oauth_issuer import token
 from tests.support.releases import Release
 from tests.support.users import (
     DENIED,

@@ -15,7 +15,7 @@ from meshmq_node.cluster.site_frames import CatchUp, CaughtUp
 from meshmq_node.gateway.publish_order import PublishOrder
 from tests.support import amqp
 from tests.support import mqtt_packets as packets
-from tests.support.amqp_storm import MemoryNode
+from tests.support.amqp_fuzzing import MemoryNode
 from tests.support.meshes import connect
 from tests.support.mqtt import connected, payloads, retained_at
 from tests.support.mqtt_in_memory import MemoryClient

@@ -8,8 +8,8 @@ import pytest_asyncio
 from meshmq_node.statemachine.access.patterns import Patterns
 from tests.support import command_line
 from tests.support.admin import call
-from tests.support.issuers import KEYS, OAUTH, public, token
 from tests.support.logs import checked_logs
+from tests.support.oauth_issuer import KEYS, OAUTH, public, token
 from tests.support.rest import post
 from tests.support.users import (
     DENIED,

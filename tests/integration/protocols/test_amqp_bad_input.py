@@ -23,7 +23,7 @@ from tests.support.amqp import (
     opened,
     selector,
 )
-from tests.support.amqp_storm import MemoryNode, MemorySocket
+from tests.support.amqp_fuzzing import MemoryNode, MemorySocket
 from tests.support.load import publish_all
 from tests.support.logs import checked_logs, log_of
 from tests.support.memory import needs_proc, peak_megabytes

@@ -6,8 +6,8 @@ import pytest
 
 from tests.integration.docs.test_documented_examples import run_first_example
 from tests.support.admin import depth, put_queue
-from tests.support.pairing import run
 from tests.support.paths import ROOT
+from tests.support.third_party_clients import run
 
 pytestmark = [pytest.mark.system, pytest.mark.asyncio(loop_scope="module")]
 

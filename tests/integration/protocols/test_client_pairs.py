@@ -10,7 +10,8 @@ import pytest
 
 from tests.support.admin import depth
 from tests.support.meshes import connect
-from tests.support.pairing import (
+from tests.support.paths import ROOT
+from tests.support.third_party_clients import (
     CURL,
     MOSQUITTO,
     MOSQUITTO_3,
@@ -22,7 +23,6 @@ from tests.support.pairing import (
     Letter,
     run,
 )
-from tests.support.paths import ROOT
 from tests.support.waiting import DEADLINE_S, eventually
 
 pytestmark = [pytest.mark.system, pytest.mark.asyncio(loop_scope="module")]

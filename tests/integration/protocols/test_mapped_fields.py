@@ -7,8 +7,8 @@ import pytest
 import pytest_asyncio
 
 from tests.support.admin import put_queue, queue_reaches
-from tests.support.pairing import MOSQUITTO, run
 from tests.support.rest import publish, pull, settle
+from tests.support.third_party_clients import MOSQUITTO, run
 from tests.support.waiting import DEADLINE_S
 
 pytestmark = [pytest.mark.system, pytest.mark.asyncio(loop_scope="module")]

@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from tests.support import mqtt_packets as packets
 from tests.support.admin import call, depth, get_queue, put_queue, queue_reaches
-from tests.support.amqp_storm import MemoryNode
+from tests.support.amqp_fuzzing import MemoryNode
 from tests.support.load import publish_all
 from tests.support.logs import log_of
 from tests.support.meshes import connect
 from tests.support.mqtt import LASTING, connected, payloads, retained_at
+from tests.support.mqtt_fuzzing import Peer
 from tests.support.mqtt_packets import PUBACK, PUBLISH
-from tests.support.mqtt_storm import Peer
 from tests.support.receivers import messages_in
 from tests.support.releases import Release
 from tests.support.waiting import eventually

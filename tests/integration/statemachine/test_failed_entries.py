@@ -15,8 +15,8 @@ from meshmq_node.statemachine.commands import Batch
 from meshmq_node.statemachine.entries import make_entry, open_entry
 from tests.support import patched_node
 from tests.support.admin import call, followers, put_queue
+from tests.support.browsing import ids_in
 from tests.support.command_line import run
-from tests.support.inside import ids_in
 from tests.support.load import PATIENT_S
 from tests.support.logs import log_of
 from tests.support.waiting import eventually

@@ -12,8 +12,8 @@ from tests.support.admin import (
     queue_reaches,
     start_site,
 )
+from tests.support.browsing import acknowledged, ids_in, under
 from tests.support.disks import used_bytes, with_faulty_disk
-from tests.support.inside import acknowledged, ids_in, under
 from tests.support.load import Load, drain, publish_all, take
 from tests.support.meshes import connect, kill
 from tests.support.waiting import eventually

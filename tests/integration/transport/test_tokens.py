@@ -19,9 +19,9 @@ from meshmq_node.statemachine.settings import OAuthSettings
 from meshmq_node.transport.oauth import tokens
 from tests.support import command_line, mqtt, mqtt_packets
 from tests.support.admin import call, depth, put_queue
-from tests.support.issuers import KEYS, OAUTH, issuing, public, token
 from tests.support.load import take
 from tests.support.logs import checked_logs, log_of
+from tests.support.oauth_issuer import KEYS, OAUTH, issuing, public, token
 from tests.support.users import (
     DENIED,
     LOGIN_FAILED,

@@ -13,7 +13,7 @@ from meshmq_node.transport import websocket_frames as frames
 from meshmq_node.transport.sockets import Sockets
 from meshmq_node.transport.throttles import Throttles
 from meshmq_node.transport.websockets import WebSocketRoute, upgrades
-from tests.support.amqp_storm import MemoryNode
+from tests.support.amqp_fuzzing import MemoryNode
 
 
 def frame(opcode, payload, mask=b"\x01\x02\x03\x04", final=True):

@@ -14,7 +14,7 @@ from meshmq_node.tools.local import LocalNode
 from tests.support import command_line, releases
 from tests.support.admin import call
 from tests.support.differences import differences
-from tests.support.recording import ARCHIVES, reading
+from tests.support.recording import ARCHIVES, state_dump
 from tests.support.recording.scenario import PASSWORD, ROUNDS
 from tests.support.recording.survey import deliveries, messages_in, survey
 from tests.support.semp import basic
@@ -50,7 +50,7 @@ def test_the_log_after_the_snapshot_has_every_kind_of_command(read_then):
 
 
 def test_the_log_applies_exactly_as_it_did(recorded, read_then):
-    now = reading.read(recorded / "data")
+    now = state_dump.read(recorded / "data")
     assert differences(read_then["loaded"], now["loaded"]) == []
     changed = [then for then in read_then["steps"] if then not in now["steps"]]
     assert changed[:1] == [], differences(read_then["final"], now["final"])

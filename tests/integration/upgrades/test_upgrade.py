@@ -12,13 +12,13 @@ from meshmq.version import __version__
 from meshmq_consensus import snapshot
 from meshmq_consensus.disk import FileDisk
 from meshmq_node.tools.local import LocalNode, LocalSite
-from tests.support import command_line, managing
+from tests.support import admin_changes, command_line
 from tests.support.admin import call, put_queue
 from tests.support.differences import differences
 from tests.support.load import take
 from tests.support.logs import log_of
 from tests.support.meshes import connect, forecast_reaches, subscribed
-from tests.support.recording.reading import Folder
+from tests.support.recording.state_dump import Folder
 from tests.support.recording.survey import survey_tenant
 from tests.support.releases import Release
 from tests.support.waiting import eventually
@@ -75,7 +75,7 @@ class Upgrade:
     async def _manage(self, site: LocalSite, node: LocalNode) -> None:
         name = f"by-{node.name}-{len(self._tenants[site])}"
         self._tenants[site][name] = None
-        await managing.change_everything(node, name)
+        await admin_changes.change_everything(node, name)
         nodes = sorted(site.nodes, key=self._new.__contains__)  # A new one may show more.
 
         async def agreed():
@@ -85,8 +85,10 @@ class Upgrade:
             return first
 
         found = self._tenants[site][name] = await eventually(agreed)
-        bodies = {key: [each["body"] for each in found["messages"][key]] for key in managing.LEFT}
-        assert bodies == managing.LEFT
+        bodies = {
+            key: [each["body"] for each in found["messages"][key]] for key in admin_changes.LEFT
+        }
+        assert bodies == admin_changes.LEFT
         audited = [each["action"].partition("?")[0] for each in found["audit"]]
         assert audited.count("DELETE /api/v1/queues/dropped") == 1
 

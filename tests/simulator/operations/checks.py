@@ -13,7 +13,7 @@ from tests.simulator.checks import Checks
 from tests.simulator.events import Violation
 from tests.simulator.host import EPOCH_MS
 from tests.simulator.operations import requests, view
-from tests.simulator.operations.ledger import Ledger
+from tests.simulator.operations.site_history import Ledger
 
 WORK_QUEUES = "a", "b"  # Each subscribes to data/ and its name.
 _LOSSLESS = {*WORK_QUEUES, DEAD_MESSAGE_QUEUE}

@@ -6,8 +6,8 @@ from meshmq.errors import Problem
 from meshmq_node.statemachine.access.users import AuditEntry
 from meshmq_node.statemachine.commands import CancelReplay, Resume, StartReplay
 from tests.simulator.coverage import is_refusal
-from tests.simulator.operations import catalogue
-from tests.simulator.operations.catalogue import TENANTS
+from tests.simulator.operations import random_commands
+from tests.simulator.operations.random_commands import TENANTS
 from tests.simulator.operations.requests import PROMPT_MS, STARTING_MS, TIME_OUT_MS, Request
 
 
@@ -31,7 +31,7 @@ class Operator:
     def ask_anything(self, host, tenant):
         if not host.is_up:
             return
-        command = catalogue.any_command(self._random, host.site, host.core.state, tenant)
+        command = random_commands.any_command(self._random, host.site, host.core.state, tenant)
         self.ask(host, command)
         if isinstance(command, StartReplay) and self._random.random() < 0.4:
             self.ask(host, CancelReplay(tenant, command.queue))  # Later, it would have finished.
@@ -39,15 +39,17 @@ class Operator:
     def restock(self, site, tenant):
         if (leader := site.leader) is None:
             return
-        if changes := catalogue.lacking(site, leader.core.state, tenant):
-            self.ask(leader, catalogue.bundle(changes))
+        if changes := random_commands.lacking(site, leader.core.state, tenant):
+            self.ask(leader, random_commands.bundle(changes))
 
     def until_stocked(self):
         for site in self._world.sites:
             if site.leader is not None and site.leader.core.is_isolated:
                 return f"{site.name} has not been resumed"
             for tenant in TENANTS:
-                if site.leader is None or catalogue.lacking(site, site.leader.core.state, tenant):
+                if site.leader is None or random_commands.lacking(
+                    site, site.leader.core.state, tenant
+                ):
                     return f"{site.name} lacks a part of {tenant}"
         return None
 

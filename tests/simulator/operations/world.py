@@ -10,14 +10,14 @@ from tests.simulator.events import Events
 from tests.simulator.faults import Faults
 from tests.simulator.host import Host
 from tests.simulator.network import Network
-from tests.simulator.operations.catalogue import HISTORY, TENANTS
 from tests.simulator.operations.checks import WORK_QUEUES, OperationChecks
-from tests.simulator.operations.episodes import Episodes
+from tests.simulator.operations.consumers import Reader
 from tests.simulator.operations.operator import Operator
-from tests.simulator.operations.readers import Reader
-from tests.simulator.operations.rescues import Rescues
+from tests.simulator.operations.random_commands import HISTORY, TENANTS
+from tests.simulator.operations.recoveries import Rescues
+from tests.simulator.operations.scenarios import Episodes
+from tests.simulator.operations.short_lived_clients import Visitors
 from tests.simulator.operations.view import LATEST
-from tests.simulator.operations.visitors import Visitors
 from tests.simulator.world import ACCEPTED_MIN, DEADLINE_S, Site
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from meshmq_node.tools.local import LocalMesh, LocalNode
 from tests.support import command_line
 from tests.support.logs import checked_logs
-from tests.support.recording import ARCHIVES, reading
+from tests.support.recording import ARCHIVES, state_dump
 from tests.support.recording.scenario import ROUNDS, Scenario
 from tests.support.recording.survey import deliveries, messages_in, survey
 from tests.support.releases import Release
@@ -37,7 +37,7 @@ async def record(name: str, scratch: Path) -> Path:
             await node.kill()
             await scenario.close()
             shutil.copytree(node.data, made / "data")
-            state = await run(made / "data", program=(sys.executable, "-P", reading.__file__))
+            state = await run(made / "data", program=(sys.executable, "-P", state_dump.__file__))
             (made / "state.msgpack").write_bytes(state)
 
             opened = {"data": await _opened(node)}

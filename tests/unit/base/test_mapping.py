@@ -11,7 +11,7 @@ from meshmq.envelope import Header
 from meshmq.errors import InvalidInput
 from meshmq_node.base import mapping
 from meshmq_node.transport.http import message_headers
-from tests.support.headers import NAMES, STAMP, WORDS, check_lines, through_http
+from tests.support.header_fuzzing import NAMES, STAMP, WORDS, check_lines, through_http
 
 tricky = st.lists(st.sampled_from(WORDS) | st.text(max_size=3), max_size=4).map("".join)
 values = (

@@ -14,7 +14,7 @@ from meshmq_mesh.network import Plane
 from meshmq_mesh.policy import Policy
 from tests.integration.mesh.test_connection_manager import End
 from tests.support.admin import call, start_site
-from tests.support.stations import STAMP, Net
+from tests.support.in_memory_routers import STAMP, Net
 from tests.support.waiting import eventually
 
 ORIGIN = Origin("a", "a-life", None)

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from meshmq_mesh.topology import Routes, SiteRoute
-from tests.support.stations import Net, advert
+from tests.support.in_memory_routers import Net, advert
 
 SEEDS = range(40)
 

@@ -19,7 +19,7 @@ from meshmq_mesh.frames import (
     Subject,
 )
 from meshmq_mesh.policy import Policy
-from tests.support.stations import STAMP, Net
+from tests.support.in_memory_routers import STAMP, Net
 
 ORIGIN = Origin("a", "a-life", None)
 PACKED = envelope.pack(b"t", b"", b"")

@@ -30,7 +30,7 @@ from meshmq_node.statemachine.rules.rule_table import SEEN_TOPICS_MAX, RuleTable
 from meshmq_node.statemachine.settings import QueueChanges, TenantSettings
 from meshmq_node.statemachine.snapshot import state_snapshot
 from meshmq_node.statemachine.state import State
-from tests.support.books import unaccounted
+from tests.support.invariants import unaccounted
 
 STAMP = Stamp("life", 7, 0, 1000, "ana", "client")
 CONTEXT = context_for("eu", "default", Effort())

@@ -10,7 +10,7 @@ from meshmq_node.statemachine.queues import timetable
 from meshmq_node.statemachine.queues.backlog import CHUNK_MESSAGES, Backlog, Column, Run
 from meshmq_node.statemachine.queues.ranges import Ranges
 from meshmq_node.statemachine.queues.timetable import Timetable
-from tests.support.books import members
+from tests.support.invariants import members
 
 numbers = st.integers(0, 60)
 lengths = st.sampled_from([-1, 0, 1, 1, 1, 1, 2, 3, 25])

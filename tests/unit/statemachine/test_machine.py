@@ -20,7 +20,7 @@ from meshmq_node.statemachine.queues import queue
 from meshmq_node.statemachine.settings import QueueChanges, TenantSettings
 from meshmq_node.statemachine.snapshot import state_snapshot
 from meshmq_node.statemachine.state import State
-from tests.support.books import unaccounted
+from tests.support.invariants import unaccounted
 
 TENANT = "default"
 BYTES = 10  # Of each envelope here.

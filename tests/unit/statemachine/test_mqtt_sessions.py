@@ -17,7 +17,7 @@ from meshmq_node.statemachine.settings import QueueChanges, ReplayLogSettings, T
 from meshmq_node.statemachine.sites.forwarding_flags import ForwardingFlags
 from meshmq_node.statemachine.sites.remote_sites import RemoteSite
 from meshmq_node.statemachine.snapshot import state_snapshot
-from tests.support.books import unaccounted
+from tests.support.invariants import unaccounted
 from tests.unit.statemachine.test_machine import BYTES, TENANT, Site, envelopes, snapshot_of
 
 FILTERS = ["t/#", "t/+", "t/a", "#", "!t/*", "$share/g/t/#", "$share/h/t/a", "$queue/q"]

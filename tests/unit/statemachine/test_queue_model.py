@@ -20,7 +20,7 @@ from meshmq_node.statemachine.entries import make_entry
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, Backlog
 from meshmq_node.statemachine.queues.replay import ReplayPlan
 from meshmq_node.statemachine.settings import QueueChanges, ReplayLogSettings
-from tests.support.books import members, unaccounted
+from tests.support.invariants import members, unaccounted
 from tests.support.queue_model import Consumer, Message, Model
 from tests.unit.statemachine.test_machine import TENANT, Site, put, snapshot_of
 

@@ -13,9 +13,9 @@ from meshmq_node.statemachine.commands import ProducerSequence
 from meshmq_node.statemachine.mqtt.commands import Sender
 from tests.simulator.checks import body_of
 from tests.simulator.events import Violation
-from tests.simulator.operations.catalogue import TENANTS
 from tests.simulator.operations.checks import WORK_QUEUES
-from tests.simulator.operations.readers import Connection, log_in
+from tests.simulator.operations.consumers import Connection, log_in
+from tests.simulator.operations.random_commands import TENANTS
 from tests.simulator.operations.requests import latest_ms
 from tests.simulator.operations.view import SEEN
 from tests.support import mqtt_packets as packets

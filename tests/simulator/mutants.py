@@ -39,11 +39,11 @@ from meshmq_node.statemachine.queues.backlog import Column
 from meshmq_node.statemachine.queues.keys import Keys
 from meshmq_node.statemachine.queues.ranges import Ranges
 from meshmq_node.statemachine.rules.commands import Report
-from tests.simulator import rules, workshop
+from tests.simulator import queue_workload, rule_workload
 from tests.simulator.events import Violation
 from tests.simulator.faults import KINDS
 from tests.simulator.host import Host
-from tests.simulator.running import run_seed, world_for
+from tests.simulator.runner import run_seed, world_for
 from tests.simulator.world import World
 
 
@@ -296,12 +296,12 @@ def favour(plant, patch):
     for kind in _CONDITIONS[plant][1:]:
         patch.setitem(KINDS, kind, 200)
     if plant is republishing_in_two_steps:
-        patch.setattr(rules, "DEPTHS_MAX", [None])  # So that only a fault can show it.
+        patch.setattr(rule_workload, "DEPTHS_MAX", [None])  # So that only a fault can show it.
     if plant is emptying_a_temporary_queue_when_its_client_returns:
-        patch.setattr(workshop, "GRACES_MS", [max(workshop.GRACES_MS)])
+        patch.setattr(queue_workload, "GRACES_MS", [max(queue_workload.GRACES_MS)])
     if plant is freeing_the_key_of_a_message_that_will_expire:
-        patch.setattr(workshop, "TTLS_MS", [None, 35])
-        patch.setattr(workshop, "DISPOSITION_WEIGHTS", [45, 45, 5, 5])
+        patch.setattr(queue_workload, "TTLS_MS", [None, 35])
+        patch.setattr(queue_workload, "DISPOSITION_WEIGHTS", [45, 45, 5, 5])
     if plant is obeying_a_deposed_leader:
         # A node that catches up from a snapshot drops the batches that it had sent.
         patch.setattr("tests.simulator.world.SNAPSHOTS_AFTER_BYTES", [2**20])

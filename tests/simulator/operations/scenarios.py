@@ -4,8 +4,8 @@ from functools import partial
 
 from meshmq_mesh.policy import Policy
 from meshmq_node.statemachine import commands
-from tests.simulator.operations.catalogue import TENANTS
 from tests.simulator.operations.checks import WORK_QUEUES
+from tests.simulator.operations.random_commands import TENANTS
 
 EPISODES = {
     "late_commands": 10,

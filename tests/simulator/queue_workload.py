@@ -16,7 +16,7 @@ from tests.simulator.checks import body_of, check_refusal, name_in
 from tests.simulator.clients import Client, Publisher
 from tests.simulator.dead_letters import UNREPLAYED, DeadLetters
 from tests.simulator.events import Violation
-from tests.simulator.workshop_log import WorkshopLog
+from tests.simulator.queue_workload_log import WorkshopLog
 
 TENANT = "default"
 JOB, VALUE = "work/job", "work/value"

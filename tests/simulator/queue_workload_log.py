@@ -12,7 +12,7 @@ from meshmq_node.statemachine.commands import Import, Publish
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
 from tests.simulator.checks import name_in
 from tests.simulator.events import Violation
-from tests.support.books import members
+from tests.support.invariants import members
 
 
 @dataclass

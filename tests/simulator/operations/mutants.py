@@ -9,17 +9,17 @@ from meshmq_node.federation.exports import Exporter
 from meshmq_node.statemachine.apply import import_commands, late_commands, outbox_commands
 from meshmq_node.statemachine.state import State
 from tests.simulator.faults import Faults
-from tests.simulator.operations import episodes
+from tests.simulator.operations import scenarios
 
 
 def _tell_only(patch, story, partition_s=5, remade="nothing"):
     """Other faults would only get in the story's way."""
     patch.setattr(Faults, "inject", lambda faults: None)
-    patch.setattr(episodes, "EPISODES", {story: 1})
-    patch.setattr(episodes, "EPISODE_COUNTS", [1])
-    patch.setattr(episodes, "LAST_RESTORE_CHANCE", 0)
-    patch.setattr(episodes, "PARTITIONS_S", [partition_s])
-    patch.setattr(episodes, "REMADE", [remade])
+    patch.setattr(scenarios, "EPISODES", {story: 1})
+    patch.setattr(scenarios, "EPISODE_COUNTS", [1])
+    patch.setattr(scenarios, "LAST_RESTORE_CHANCE", 0)
+    patch.setattr(scenarios, "PARTITIONS_S", [partition_s])
+    patch.setattr(scenarios, "REMADE", [remade])
 
 
 def _never(*arguments):
@@ -85,7 +85,7 @@ def giving_a_namesake_the_old_backlog(patch):
 
 def counting_missed_only_when_a_message_comes(patch):
     _tell_only(patch, "remade_tenant")
-    patch.setattr(episodes, "LAST_RESTORE_CHANCE", 1)
+    patch.setattr(scenarios, "LAST_RESTORE_CHANCE", 1)
     patch.setattr(Exporter, "take_gap_report", lambda *arguments: None)
     return "no progress within 40 s: missed:"
 
