@@ -21,7 +21,7 @@ from meshmq_node.federation.forwarding_frames import Export
 from meshmq_node.gateway.publish_order import PublishOrder
 from meshmq_node.gateway.publishers import Publishers
 from meshmq_node.rules.requests import Reply
-from meshmq_node.rules.retries import Errands
+from meshmq_node.rules.retries import RetryQueue
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.apply import (
     bulk_dead_letters,
@@ -173,7 +173,9 @@ def republishing_in_two_steps(patch):
 
 
 def acknowledging_a_post_that_failed(patch):
-    patch.setattr(Errands, "_failed", lambda errands, errand, reply: errand.done(Reply(200)))
+    patch.setattr(
+        RetryQueue, "_failed", lambda retry_queue, pending, reply: pending.done(Reply(200))
+    )
 
 
 def storing_nothing_in_a_temporary_queue(patch):

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 import meshmq
 from meshmq_node.rules.requests import Request
-from meshmq_node.rules.webhook_client import Courier
+from meshmq_node.rules.webhook_client import WebhookClient
 from tests.support.admin import call
 from tests.support.waiting import eventually
 
@@ -124,13 +124,13 @@ async def dialled(receiver):
         line.send(Request(method, receiver.url, (), body, "id"), reply.set_result)
         return await reply
 
-    courier = Courier(lambda: None, ())
-    line = courier.dial(replace(receiver, allow_private=True))
+    webhook_client = WebhookClient(lambda: None, ())
+    line = webhook_client.dial(replace(receiver, allow_private=True))
     try:
         yield ask
     finally:
         line.close()
-        await courier.close()
+        await webhook_client.close()
 
 
 async def put(where, collection: str, name: str, tenant: str = "", **settings) -> Any:

@@ -17,7 +17,7 @@ _MISSING = object()
 _DATA = "data", "data_base64"
 
 
-def shaper(rule: Rule, context: Context) -> Shape | None:
+def compile_output(rule: Rule, context: Context) -> Shape | None:
     """None means that the payload passes as it is. Raises InvalidInput."""
     from meshmq.templates.expressions import path_of  # Only a node with rules loads JMESPath.
 

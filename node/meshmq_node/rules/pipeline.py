@@ -68,7 +68,7 @@ class Pipeline:
         self._body_bytes_max = body_bytes_max
         self._selector = compile_selector(rule.event_filter) if rule.event_filter else None
         self._filter = context.compile(rule.payload_filter) if rule.payload_filter else None
-        self._shape = outputs.shaper(rule, context)
+        self._shape = outputs.compile_output(rule, context)
         self._template = plan.template and Template(plan.template.levels, context)
         self._select = None
         self._last_header: tuple[bytes, int, bytes] | None = None

@@ -37,7 +37,7 @@ class Plan(NamedTuple):
         return self.rule.queue_name(self.name)
 
     @property
-    def calls_out(self) -> bool:
+    def makes_requests(self) -> bool:
         return self.receiver is not None or self.source is not None
 
     def login(self, gateway: Gateway) -> Login:
@@ -45,7 +45,7 @@ class Plan(NamedTuple):
             self.tenant, self.rule.owner or "", CLIENT_PREFIX + self.name
         )
 
-    def lacking_right(self, gateway: Gateway) -> str | None:
+    def missing_right(self, gateway: Gateway) -> str | None:
         """Why its owner may not run it, if so. Its messages then wait."""
         login = self.login(gateway)
         rights, owner = gateway.access.rights(login), f"Its owner, {quoted(login.user)},"

@@ -13,7 +13,7 @@ from meshmq_node.rules.outcomes import Ledger
 from meshmq_node.rules.pipeline import Letter, Pipeline
 from meshmq_node.rules.plans import Plan
 from meshmq_node.rules.requests import Reply, Request
-from meshmq_node.rules.retries import Errand, Errands
+from meshmq_node.rules.retries import PendingRequest, RetryQueue
 from meshmq_node.rules.targets import Headers
 from meshmq_node.statemachine.rules.commands import SENT
 
@@ -29,7 +29,7 @@ class Poster:
         self,
         plan: Plan,
         pipeline: Pipeline,
-        errands: Errands,
+        retry_queue: RetryQueue,
         ledger: Ledger,
         clock: Clock,
         share: Share,
@@ -37,7 +37,7 @@ class Poster:
         self._rule = plan.rule
         self._bundler = Bundler(plan.receiver.method if plan.receiver else "POST")
         self._pipeline = pipeline
-        self._errands = errands
+        self._errands = retry_queue
         self._ledger = ledger
         self._clock = clock
         self._gathered: Post = {}
@@ -91,7 +91,7 @@ class Poster:
 
     def _start(self, url: str, post: Post) -> None:
         compose, done = partial(self._compose, url, post), partial(self._done, url, post)
-        self._errands.add(Errand(compose, done, can_split=lambda: len(post) > 1))
+        self._errands.add(PendingRequest(compose, done, can_split=lambda: len(post) > 1))
 
     def _compose(self, url: str, post: Post) -> Request | None:
         for sequence in [each for each in post if not self._ledger.is_wanted(each)]:

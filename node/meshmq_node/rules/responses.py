@@ -27,7 +27,7 @@ _BLANK_LINE = re.compile(rb"\n\r?\n")
 _BODY_ANNOUNCED = re.compile(rb"\n(content-length: *[1-9]|transfer-encoding:)", re.IGNORECASE)
 
 
-class Head:
+class StatusParser:
     """Finds the final status in the bytes of an answer, and measures what precedes its body."""
 
     def __init__(self) -> None:
@@ -59,7 +59,7 @@ class Head:
 
 class _Reading:
     def __init__(self, ends_at: float, needs_body: bool) -> None:
-        self.head = Head()
+        self.head = StatusParser()
         self.deadline = asyncio.timeout_at(ends_at)
         self.is_over = False
         self._ends_at = ends_at

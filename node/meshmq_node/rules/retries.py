@@ -21,7 +21,7 @@ _REFUSALS_WHEN_FAILING = 10  # So many in a row are more likely the receiver's f
 
 
 @dataclass(slots=True, eq=False)
-class Errand:
+class PendingRequest:
     compose: Callable[[], Request | None]  # Asked before each attempt. None calls it off.
     done: Callable[[Reply | InvalidInput | None], None]
     fatal_statuses: tuple[int, ...] = ()
@@ -30,7 +30,7 @@ class Errand:
     failures: int = 0
 
 
-class Errands:
+class RetryQueue:
     def __init__(
         self,
         name: str,
@@ -48,10 +48,10 @@ class Errands:
         self._clock = clock
         self._stir = stir
         self._turns = count()
-        self._waiting: list[tuple[float, int, Errand]] = []  # A heap.
-        self._answered: list[tuple[Errand, Reply]] = []
+        self._waiting: list[tuple[float, int, PendingRequest]] = []  # A heap.
+        self._answered: list[tuple[PendingRequest, Reply]] = []
         self._under_way = 0
-        self._failing: set[Errand] = set()
+        self._failing: set[PendingRequest] = set()
         self._refusals = 0  # Since the last success.
         self._is_proven = False  # At first too, since an earlier worker may have seen it fail.
 
@@ -59,68 +59,68 @@ class Errands:
     def due_at(self) -> float:
         return self._waiting[0][0] if self._waiting and self._under_way < AT_ONCE_MAX else inf
 
-    def add(self, errand: Errand, delay: float = 0) -> None:
-        heappush(self._waiting, (self._clock.now + delay, next(self._turns), errand))
+    def add(self, pending: PendingRequest, delay: float = 0) -> None:
+        heappush(self._waiting, (self._clock.now + delay, next(self._turns), pending))
 
     def collect(self) -> None:
         answered, self._answered = self._answered, []
-        for errand, reply in answered:
+        for pending, reply in answered:
             self._under_way -= 1
-            self._failing.discard(errand)
+            self._failing.discard(pending)
             if reply.line_bytes:  # Nothing was sent.
-                errand.done(reply)
+                pending.done(reply)
                 continue
             self._ledger.count_request(has_failed=not reply.is_success)
             if reply.is_success:
                 self._refusals = 0
-                errand.done(reply)
+                pending.done(reply)
                 if not (self._is_proven or self._failing):
                     self._is_proven = True
                     self._ledger.note_recovery(self._name)
             else:
-                self._failed(errand, reply)
+                self._failed(pending, reply)
 
     def dispatch(self) -> None:
         while self.due_at <= self._clock.now:
-            errand = heappop(self._waiting)[2]
-            if (request := errand.compose()) is None:
-                self._failing.discard(errand)
-                errand.done(None)
+            pending = heappop(self._waiting)[2]
+            if (request := pending.compose()) is None:
+                self._failing.discard(pending)
+                pending.done(None)
             else:
-                self._send(errand, request)
+                self._send(pending, request)
 
-    def _send(self, errand: Errand, request: Request) -> None:
+    def _send(self, pending: PendingRequest, request: Request) -> None:
         def answered(reply: Reply) -> None:
-            self._answered.append((errand, reply))
+            self._answered.append((pending, reply))
             self._stir()
 
         self._under_way += 1
         self._line.send(request, answered)
 
-    def _failed(self, errand: Errand, reply: Reply) -> None:
+    def _failed(self, pending: PendingRequest, reply: Reply) -> None:
         receiver, redeliveries = self._receiver, self._ledger.queue.settings.max_redeliveries
-        errand.failures += 1
+        pending.failures += 1
         self._is_proven = False
         problem = f"Receiver {quoted(self._name)} {reply.problem or f'answered {reply.status}'}."
-        is_final = reply.status in (*receiver.dead_letter_statuses, *errand.fatal_statuses)
+        is_final = reply.status in (*receiver.dead_letter_statuses, *pending.fatal_statuses)
         may_be_one_event = is_final and reply.status not in _ABOUT_THE_URL
-        if (may_be_one_event or reply.status in _TOO_LARGE) and errand.can_split():
-            errand.done(reply)
+        if (may_be_one_event or reply.status in _TOO_LARGE) and pending.can_split():
+            pending.done(reply)
         elif is_final:
-            errand.done(self._refusal(errand, reply.status, problem))
-        elif errand.failures >= (receiver.max_attempts or inf) or (
-            redeliveries is not None and errand.failures > redeliveries
+            pending.done(self._refusal(pending, reply.status, problem))
+        elif pending.failures >= (receiver.max_attempts or inf) or (
+            redeliveries is not None and pending.failures > redeliveries
         ):
-            errand.done(GivenUp(self._name, "max-attempts", problem))
+            pending.done(GivenUp(self._name, "max-attempts", problem))
         else:
-            self._failing.add(errand)
+            self._failing.add(pending)
             self._ledger.complain(problem, is_held_up=True, receiver=self._name)
             wall_ms = self._clock.wall_ms
-            self.add(errand, delay_s(receiver, errand.failures, reply.retry_after, wall_ms))
+            self.add(pending, delay_s(receiver, pending.failures, reply.retry_after, wall_ms))
 
-    def _refusal(self, errand: Errand, status: int, problem: str) -> InvalidInput:
+    def _refusal(self, pending: PendingRequest, status: int, problem: str) -> InvalidInput:
         reason = f"status-{status}"
-        if status not in errand.fatal_statuses:
+        if status not in pending.fatal_statuses:
             self._refusals += 1
             if status == 410 or self._refusals >= _REFUSALS_WHEN_FAILING:
                 return GivenUp(self._name, reason, problem)

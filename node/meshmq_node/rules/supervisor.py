@@ -74,8 +74,8 @@ class Supervisor:
             (tenant.name, name): plan
             for tenant in self._status.state.tenants.values()
             for name, rule in tenant.rule_table.rules.items()
-            if rule.enabled and not (plan := Plan.of(tenant, name)).lacking_right(self._gateway)
-            if not (self._status.state.is_isolated and plan.calls_out)
+            if rule.enabled and not (plan := Plan.of(tenant, name)).missing_right(self._gateway)
+            if not (self._status.state.is_isolated and plan.makes_requests)
         }
         for key, worker in list(self._workers.items()):
             if not _is_alike(plans.get(key), worker.plan) or self._rights[key] != self._rights_of(

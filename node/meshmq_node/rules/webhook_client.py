@@ -25,7 +25,7 @@ _CLIENT_HEAD_BYTES = 160  # The method, User-Agent, Content-Length and the like.
 _REPEATABLE = "solace-user-property-"
 
 
-class Courier:
+class WebhookClient:
     def __init__(
         self, wake: Callable[[], None], networks: Sequence[address_filter.Network]
     ) -> None:
@@ -44,8 +44,8 @@ class Courier:
 class _Line:
     """It has connections of its own, so no other receiver can use them up."""
 
-    def __init__(self, courier: Courier, receiver: Receiver) -> None:
-        self._courier = courier
+    def __init__(self, webhook_client: WebhookClient, receiver: Receiver) -> None:
+        self._webhook_client = webhook_client
         self._receiver = receiver
         self._session: aiohttp.ClientSession | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -63,8 +63,8 @@ class _Line:
             task.cancel()
         if self._session is not None:
             closing = asyncio.create_task(self._session.close())
-            self._courier.closing.add(closing)
-            closing.add_done_callback(self._courier.closing.discard)
+            self._webhook_client.closing.add(closing)
+            closing.add_done_callback(self._webhook_client.closing.discard)
 
     async def _deliver(self, request: Request, done: Callable[[Reply], None]) -> None:
         timeout_s = self._receiver.timeout_ms / 1000
@@ -77,7 +77,7 @@ class _Line:
             reply = Reply(problem=f"did not answer within {timeout_s:g} s")
         except Exception as error:  # The worker must hear of any, or it would wait for ever.
             reply = Reply(problem=self._describe(error))
-        self._courier.wake()
+        self._webhook_client.wake()
         done(reply)
 
     def _describe(self, error: Exception) -> str:
@@ -142,7 +142,7 @@ class _Line:
     def _socket(self, found: tuple[Any, ...]) -> socket.socket:
         """Each address comes here just before it is dialled, so DNS cannot change it meanwhile."""
         family, kind, protocol, _, (address, *_) = found
-        networks, allow_private = self._courier.networks, bool(self._receiver.allow_private)
+        networks, allow_private = self._webhook_client.networks, bool(self._receiver.allow_private)
         if refusal := address_filter.refusal(address, networks, allow_private=allow_private):
             self._refusal = f"the address {address} is refused, as {refusal}"
             raise PermissionError(self._refusal)

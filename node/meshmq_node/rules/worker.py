@@ -17,7 +17,7 @@ from meshmq_node.rules.outcomes import Ledger
 from meshmq_node.rules.plans import Plan
 from meshmq_node.rules.republishing import WINDOW_MAX
 from meshmq_node.rules.requests import Dial
-from meshmq_node.rules.worker_epoch import Shift
+from meshmq_node.rules.worker_epoch import WorkerEpoch
 from meshmq_node.statemachine.effects import Past
 from meshmq_node.statemachine.rules.commands import BINDING_OWNER, Claim, Report
 
@@ -51,7 +51,7 @@ class Worker:
         self._stir = partial(stir, self)
         self._login = plan.login(gateway)
         self._binding: Binding | None = None
-        self._shift: Shift | None = None
+        self._shift: WorkerEpoch | None = None
         self._rest_s = self._rests_until = 0.0
         self._logged_at = -inf
 
@@ -70,7 +70,7 @@ class Worker:
             return
         ledger = Ledger(Claim(plan.name, binding.number, epoch), queue, self._submit)
         try:
-            self._shift = Shift(
+            self._shift = WorkerEpoch(
                 self._gateway,
                 self._status,
                 plan,

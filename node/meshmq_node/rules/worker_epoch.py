@@ -25,7 +25,7 @@ from meshmq_node.rules.plans import Plan
 from meshmq_node.rules.posting import HELD_BYTES_MAX, Poster
 from meshmq_node.rules.republishing import Republisher
 from meshmq_node.rules.requests import Dial, Reply, Request
-from meshmq_node.rules.retries import AT_ONCE_MAX, Errand, Errands
+from meshmq_node.rules.retries import AT_ONCE_MAX, PendingRequest, RetryQueue
 from meshmq_node.statemachine.rules.commands import EVENT_FILTERED, PAYLOAD_FILTERED
 from meshmq_node.statemachine.rules.parts import Receiver
 
@@ -50,7 +50,7 @@ class _Fetch:
     outcome: Reply | InvalidInput | None = None
 
 
-class Shift:
+class WorkerEpoch:
     def __init__(
         self,
         gateway: Gateway,
@@ -80,17 +80,19 @@ class Shift:
         self._fetches: deque[_Fetch] = deque()
         self._records = Share(budgets.lookups, login.tenant, _FETCHED_BYTES_MAX)
         self._shares = [self._arrivals, self._records]
-        self._errands: list[Errands] = []
+        self._errands: list[RetryQueue] = []
 
-        def errands(name: str, receiver: Receiver) -> Errands:
+        def retry_queue(name: str, receiver: Receiver) -> RetryQueue:
             line = dial(receiver.in_rule(of_operator=login.is_operator))
-            self._errands.append(Errands(name, receiver, line, ledger, clock, stir))
+            self._errands.append(RetryQueue(name, receiver, line, ledger, clock, stir))
             return self._errands[-1]
 
-        self._lookups = rule.lookup and plan.source and errands(rule.lookup.receiver, plan.source)
+        self._lookups = (
+            rule.lookup and plan.source and retry_queue(rule.lookup.receiver, plan.source)
+        )
         self._outlet: Poster | Republisher
         if rule.receiver and plan.receiver:
-            posts = errands(rule.receiver, plan.receiver)
+            posts = retry_queue(rule.receiver, plan.receiver)
             self._shares.append(share := Share(budgets.posts, login.tenant, HELD_BYTES_MAX))
             self._outlet = Poster(plan, pipeline, posts, ledger, clock, share)
         else:
@@ -105,16 +107,16 @@ class Shift:
         self._arrivals.add(_size(envelopes))
 
     def close(self) -> None:
-        for errands in self._errands:
-            errands.close()
+        for retry_queue in self._errands:
+            retry_queue.close()
         for share in self._shares:
             share.close()
 
     def step(self) -> float:
         """Returns when it next has something to do, unless it is stirred before."""
         now, effort, had_room = self._clock.now, self._pipeline.effort, self.has_room
-        for errands in self._errands:
-            errands.collect()
+        for retry_queue in self._errands:
+            retry_queue.collect()
         effort.steps = 0
         while effort.steps < _EFFORT_MAX and self._can_go_on():
             if self._fetches and self._fetches[0].is_done:
@@ -190,7 +192,7 @@ class Shift:
         fetch.is_done, fetch.outcome = False, None
         if self._lookups:
             compose = partial(self._unless_gone, fetch.sequence, request)
-            self._lookups.add(Errand(compose, done, _NO_RECORD))
+            self._lookups.add(PendingRequest(compose, done, _NO_RECORD))
 
     def _hold(self, fetch: _Fetch, size: int) -> None:
         fetch.held_bytes += size

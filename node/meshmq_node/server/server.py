@@ -37,7 +37,7 @@ from meshmq_node.cluster.recovery.offline import Progress, StoredLog
 from meshmq_node.core.node import Core
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.rules.supervisor import Supervisor
-from meshmq_node.rules.webhook_client import Courier
+from meshmq_node.rules.webhook_client import WebhookClient
 from meshmq_node.server.event_loop import Shell
 from meshmq_node.server.garbage_collection import Collector
 from meshmq_node.server.link_dialler import LinkKeeper
@@ -183,9 +183,9 @@ class _Server:
         # Clients first: a peer that is woken may take the processor, and they would wait for it.
         shell.after_step += self._sockets.flush, self._connection_manager.flush
         shell.after_step += self._sockets.resume, throttles.serve
-        self._courier = Courier(shell.wake, settings.receiver_networks)
+        self._webhook_client = WebhookClient(shell.wake, settings.receiver_networks)
         self._rules = Supervisor(
-            self._gateway, core.status, core.batcher, core.consumers, self._courier.dial
+            self._gateway, core.status, core.batcher, core.consumers, self._webhook_client.dial
         )
         core.step_rules = self._rules.step
         faces = Faces(core, self._sockets, self._connection_manager, lambda: credentials.settings)
@@ -345,7 +345,7 @@ class _Server:
         self._collector.close()
         self._rules.stop()
         self._tokens.close()
-        await self._courier.close()
+        await self._webhook_client.close()
         self._connection_manager.close()
         self._credentials.close()
         for listener in self._listeners.values():

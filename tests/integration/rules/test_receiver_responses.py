@@ -5,7 +5,7 @@ import contextlib
 
 import pytest
 
-from meshmq_node.rules.responses import Head
+from meshmq_node.rules.responses import StatusParser
 from meshmq_node.statemachine.rules.parts import Receiver
 from tests.support.receivers import dialled
 
@@ -136,7 +136,7 @@ async def test_a_sound_connection_is_used_again():
 @pytest.mark.parametrize("size", [1, 2, 7, 1000])
 def test_a_head_is_read_alike_however_it_is_cut(size):
     written = b"HTTP/1.1 103 Hints\r\nX: HTTP/1.1 200 OK\r\n\r\nHTTP/1.1 503 No\nA: b\n\n"
-    head, whole = Head(), written + OK
+    head, whole = StatusParser(), written + OK
     for start in range(0, len(whole), size):
         head.feed(whole[start : start + size])
     assert (head.status, head.size) == (503, len(written))

@@ -21,7 +21,7 @@ from meshmq_node.gateway.topic_statistics import TopicStatistics
 from meshmq_node.rules import requests, targets
 from meshmq_node.rules.pipeline import Pipeline, context_for
 from meshmq_node.rules.plans import Plan
-from meshmq_node.rules.webhook_client import Courier
+from meshmq_node.rules.webhook_client import WebhookClient
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.machine import Machine
 from meshmq_node.statemachine.rules.commands import BINDING_OWNER, Claim, PutPart, Report, Source
@@ -293,10 +293,14 @@ async def test_a_receiver_that_is_not_reached_is_given_a_true_reason(monkeypatch
         raise error
 
     monkeypatch.setattr("aiohappyeyeballs.start_connection", fail)
-    url, courier, reply = "http://127.0.0.1:1/", Courier(lambda: None, ()), asyncio.Future()
-    line = courier.dial(Receiver(url))
+    url, webhook_client, reply = (
+        "http://127.0.0.1:1/",
+        WebhookClient(lambda: None, ()),
+        asyncio.Future(),
+    )
+    line = webhook_client.dial(Receiver(url))
     line.send(requests.Request("POST", url, (), b"", "id"), reply.set_result)
     problem = (await reply).problem
     line.close()
-    await courier.close()
+    await webhook_client.close()
     assert problem == f"was not reached: {reason}"

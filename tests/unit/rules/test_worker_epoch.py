@@ -19,7 +19,7 @@ from meshmq_node.rules.outcomes import Ledger
 from meshmq_node.rules.pipeline import Pipeline
 from meshmq_node.rules.plans import Plan
 from meshmq_node.rules.requests import Reply
-from meshmq_node.rules.worker_epoch import Shift
+from meshmq_node.rules.worker_epoch import WorkerEpoch
 from meshmq_node.statemachine.access.rights import EVERYTHING
 from meshmq_node.statemachine.rules.commands import Claim
 from meshmq_node.statemachine.rules.parts import Lookup, Receiver, Rule, TopicTemplate
@@ -57,7 +57,7 @@ def work_through(documents, value="'out'", **rule):
     gateway = gateway_with(republish)
     plan = Plan("default", "r", Rule(**rule), TopicTemplate(levels=(Level(value=value),)))
     ledger = Ledger(Claim("r", 1, 1), None, reports.append)
-    shift = Shift(
+    shift = WorkerEpoch(
         gateway,
         node_status(),
         plan,
@@ -108,7 +108,7 @@ def posting_shift(shared, requests, **rule):
     queue.settings = SimpleNamespace(max_redeliveries=None)
     ledger = Ledger(Claim("r", 1, 1), queue, lambda report: None)
     line = SimpleNamespace(send=lambda *request: requests.append(request), close=lambda: None)
-    return Shift(
+    return WorkerEpoch(
         gateway_with(None),
         node_status(),
         plan,

@@ -174,7 +174,7 @@ def _check_steps(rule: Rule, context: Context) -> None:
             raise BadSetting(key, fault, f"Set output to {' or '.join(needed)}.")
     with _setting("fields"):
         _check_length(len(rule.fields or ()))
-        outputs.shaper(rule, context)
+        outputs.compile_output(rule, context)
     if rule.lookup is not None:
         with _setting("lookup"):
             targets.Pattern(rule.lookup.path, context, str, str)

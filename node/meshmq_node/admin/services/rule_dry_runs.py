@@ -40,7 +40,7 @@ class Sample(Struct, frozen=True):
 
 def try_out(gateway: Gateway, state: State, plan: Plan, sample: Sample, user: str) -> Document:
     """The steps are shown even of a rule that cannot run, so that they can be got right first."""
-    lacking = plan.lacking_right(gateway)
+    lacking = plan.missing_right(gateway)
     result = _steps(gateway, state, _without_secrets(plan), sample, user, can_run=lacking is None)
     # Whoever tries a template or a receiver needs its own fault more than that of the rule.
     is_of_part = sample.levels is not None or sample.receiver is not None

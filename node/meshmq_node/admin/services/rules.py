@@ -178,9 +178,9 @@ class RuleManagement:
         state = "waiting" if node is None else "retrying" if is_held_up and depth else "running"
         if not plan.rule.enabled:
             state = "disabled"
-        elif (lacking := plan.lacking_right(self._gateway)) is not None:
+        elif (lacking := plan.missing_right(self._gateway)) is not None:
             state, problem, time_ms = "not-authorized", lacking, self._status.state.now_ms
-        elif self._status.state.is_isolated and plan.calls_out:
+        elif self._status.state.is_isolated and plan.makes_requests:
             state, problem, time_ms = "waiting", _ISOLATED, self._status.state.now_ms
         return {
             "state": state,
