@@ -28,7 +28,7 @@ class Template:
     def ask(self, *request):
         with self._asking:
             self._process = self._process or subprocess.Popen(
-                [sys.executable, "-P", Path(__file__).with_name("template.py")],
+                [sys.executable, "-P", Path(__file__).with_name("fork_server.py")],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 start_new_session=True,
