@@ -20,7 +20,7 @@ from meshmq_node.base.selectors import compile_selector
 from meshmq_node.rules import cloud_events, odata_pages, outputs
 from meshmq_node.rules.plans import Plan
 from meshmq_node.rules.requests import Request
-from meshmq_node.rules.targets import Address, HeaderPatterns, Headers
+from meshmq_node.rules.targets import Headers, HeaderTemplates, UrlTemplate
 from meshmq_node.statemachine.rules.parts import Receiver, Rule
 
 HOPS_MAX = 8
@@ -73,13 +73,13 @@ class Pipeline:
         self._select = None
         self._last_header: tuple[bytes, int, bytes] | None = None
         if rule.lookup and plan.source:
-            self._source = Address(plan.source.url, rule.lookup.path, context)
-            self._source_headers = HeaderPatterns(plan.source.headers, context)
+            self._source = UrlTemplate(plan.source.url, rule.lookup.path, context)
+            self._source_headers = HeaderTemplates(plan.source.headers, context)
             self._select = context.compile(rule.lookup.select or "@")
             self._service = odata_pages.Service.of(plan.source.url, rule.lookup.select)
         if plan.receiver:
-            self._target = Address(plan.receiver.url, rule.path, context)
-            self._headers = HeaderPatterns(plan.receiver.headers | rule.headers, context)
+            self._target = UrlTemplate(plan.receiver.url, rule.path, context)
+            self._headers = HeaderTemplates(plan.receiver.headers | rule.headers, context)
             self._secret_headers = tuple(rule.secret_headers.items())
             self._makes_batches = _makes_batches(plan.receiver, rule)
 

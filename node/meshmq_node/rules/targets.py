@@ -101,7 +101,7 @@ def fixed_in_url(text: str) -> str:
     return quote(_LONE_PERCENT.sub("%25", text), safe="%/?:@!$&'()*+,;=[]")
 
 
-class Address:
+class UrlTemplate:
     """A receiver's URL with a rule's path. The origin is never made from a pattern."""
 
     def __init__(self, url: str, path: str, context: Context) -> None:
@@ -115,12 +115,12 @@ class Address:
         in_path, own_count = writers_in_path(start + more), start.count(SLOT)
         own.writers = in_path[:own_count] + writers_in_query(query)
         added.writers = in_path[own_count:] + writers_in_query(more_query)
-        self._patterns = own, added
+        self._templates = own, added
 
     def render(self, event: Event, needs_all: bool = False) -> str:
         """Raises InvalidInput."""
         (path, _, query), (more, _, more_query) = (
-            each.render(event, needs_all).partition("?") for each in self._patterns
+            each.render(event, needs_all).partition("?") for each in self._templates
         )
         path = path.removesuffix("/") + more if more.startswith("/") else (path or "/") + more
         if _DOT_LEVEL.search(path):  # A server would take it as a step up, escaped or not.
@@ -143,13 +143,13 @@ def check_header(name: str, value: str) -> None:
         raise invalid("header", message)
 
 
-class HeaderPatterns:
+class HeaderTemplates:
     def __init__(self, headers: Mapping[str, str], context: Context) -> None:
         """Raises InvalidInput."""
-        self._patterns = {
+        self._templates = {
             name: Pattern(value, context, str, write_text) for name, value in headers.items()
         }
 
     def render(self, event: Event) -> Headers:
         """Raises InvalidInput."""
-        return tuple((name, each.render(event)) for name, each in self._patterns.items())
+        return tuple((name, each.render(event)) for name, each in self._templates.items())

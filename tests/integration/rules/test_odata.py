@@ -24,7 +24,7 @@ ORIGIN = "https://erp.invalid"
 def rendered(template, value):
     """A `|` parts the receiver's URL from the rule's path, and V stands for the value."""
     url, _, path = template.replace("V", "${value:@}").partition("|")
-    address = targets.Address(ORIGIN + url, path, CONTEXT)
+    address = targets.UrlTemplate(ORIGIN + url, path, CONTEXT)
     return unquote(address.render(event_of(value)).removeprefix(ORIGIN))
 
 

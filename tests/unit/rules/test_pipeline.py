@@ -89,7 +89,9 @@ def test_the_operator_can_restrict_the_rest(networks, allowed):
 
 @given(st.text("a./\\?#@:&=%2eE \r\n'é", max_size=8), st.sampled_from(["", "/", "/p"]))
 def test_a_value_changes_neither_the_host_nor_the_shape_of_a_url(value, base):
-    address = targets.Address(f"http://hook.invalid:81{base}", "/${value:@}?q=${value:@}", CONTEXT)
+    address = targets.UrlTemplate(
+        f"http://hook.invalid:81{base}", "/${value:@}?q=${value:@}", CONTEXT
+    )
     if value in (".", ".."):
         with pytest.raises(InvalidInput, match="level of the URL"):
             address.render(event_of(value))
@@ -101,7 +103,7 @@ def test_a_value_changes_neither_the_host_nor_the_shape_of_a_url(value, base):
 
 
 def test_a_path_that_starts_with_a_value_is_still_a_path():
-    address = targets.Address("http://hook.invalid", "${value:@} $${x}", CONTEXT)
+    address = targets.UrlTemplate("http://hook.invalid", "${value:@} $${x}", CONTEXT)
     assert address.render(event_of(".other")) == "http://hook.invalid/.other%20$%7Bx%7D"
 
 
@@ -122,7 +124,7 @@ def test_a_path_that_starts_with_a_value_is_still_a_path():
 )
 def test_a_bad_url_is_refused(url):
     with pytest.raises(InvalidInput):
-        targets.Address(url, "", CONTEXT)
+        targets.UrlTemplate(url, "", CONTEXT)
 
 
 @pytest.mark.parametrize(

@@ -92,7 +92,7 @@ def _setting(key: str) -> Iterator[None]:
 
 def _check_receiver(receiver: Receiver, context: Context) -> None:
     with _setting("url"):
-        _check_origin(targets.Address(receiver.url, "", context).origin)
+        _check_origin(targets.UrlTemplate(receiver.url, "", context).origin)
     _check_headers(receiver, context)
     with _setting("auth"):
         _check_auth(receiver.auth)
@@ -138,7 +138,7 @@ def _check_headers(part: Receiver | Rule, context: Context) -> None:
             for name, value in headers.items():
                 targets.check_header(name, value)
     with _setting("headers"):
-        targets.HeaderPatterns(part.headers, context)
+        targets.HeaderTemplates(part.headers, context)
 
 
 def _check_length(count: int) -> None:
