@@ -31,7 +31,7 @@ _OWN_HEADERS = re.compile(
 )
 
 
-class Pattern:
+class TextTemplate:
     def __init__(self, text: str, context: Context, write_fixed: Write, write_value: Write) -> None:
         """Raises InvalidInput, which quotes no more than a placeholder."""
         self._parts: list[tuple[str, Read, str]] = []
@@ -107,7 +107,7 @@ class UrlTemplate:
     def __init__(self, url: str, path: str, context: Context) -> None:
         """Raises InvalidInput."""
         self.origin, rest = split_url(url)
-        own, added = (Pattern(each, context, fixed_in_url, str) for each in (rest, path))
+        own, added = (TextTemplate(each, context, fixed_in_url, str) for each in (rest, path))
         (start, _, query), (more, _, more_query) = (
             each.outline.partition("?") for each in (own, added)
         )
@@ -147,7 +147,7 @@ class HeaderTemplates:
     def __init__(self, headers: Mapping[str, str], context: Context) -> None:
         """Raises InvalidInput."""
         self._templates = {
-            name: Pattern(value, context, str, write_text) for name, value in headers.items()
+            name: TextTemplate(value, context, str, write_text) for name, value in headers.items()
         }
 
     def render(self, event: Event) -> Headers:

@@ -177,13 +177,13 @@ def _check_steps(rule: Rule, context: Context) -> None:
         outputs.compile_output(rule, context)
     if rule.lookup is not None:
         with _setting("lookup"):
-            targets.Pattern(rule.lookup.path, context, str, str)
+            targets.TextTemplate(rule.lookup.path, context, str, str)
             context.compile(rule.lookup.select or "@")
 
 
 def _check_outlet(rule: Rule, context: Context) -> None:
     with _setting("path"):
-        targets.Pattern(rule.path, context, str, str)
+        targets.TextTemplate(rule.path, context, str, str)
     _check_headers(rule, context)
     if rule.receiver is not None:
         return
