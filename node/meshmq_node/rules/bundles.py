@@ -4,7 +4,7 @@ from hashlib import blake2b
 from math import inf
 
 from meshmq_node.rules.cloud_events import BATCH_TYPE
-from meshmq_node.rules.pipeline import Letter
+from meshmq_node.rules.pipeline import RenderedEvent
 from meshmq_node.rules.requests import HEAD_BYTES_MAX, Request
 from meshmq_node.transport.http import header_values, message_headers
 
@@ -14,7 +14,7 @@ _LESSON_S = 300.0  # How long a refusal limits later bundles. The server may hav
 _ID_BYTES_WITHOUT_ROOM = 3000
 
 
-def request_for(method: str, letters: list[Letter], now_ms: int) -> Request:
+def request_for(method: str, letters: list[RenderedEvent], now_ms: int) -> Request:
     first, lines = letters[0], []
     if all(letter.topic == first.topic for letter in letters):
         lines.append(("MeshMQ-Topic", header_values.write_text(first.topic)))
@@ -33,12 +33,12 @@ class Bundler:
     """Keeps bundles within what common servers take, and what this one has been seen to."""
 
     def __init__(self, method: str) -> None:
-        self.line_bytes = 0  # What the line has said that it adds to a request's head.
+        self.added_head_bytes = 0  # What the line has said that it adds to a request's head.
         self._method = method
         self._count_max = self._body_bytes_max = inf
         self._forgets_at = inf
 
-    def take(self, letters: list[Letter], now: float, now_ms: int) -> tuple[int, Request]:
+    def take(self, letters: list[RenderedEvent], now: float, now_ms: int) -> tuple[int, Request]:
         """A request for as many as fit, from the first on, and their count, which is never 0."""
         first = letters[0]
         alone = request_for(self._method, [first], now_ms)
@@ -46,13 +46,13 @@ class Bundler:
             return 1, alone
         if now >= self._forgets_at:
             self._count_max = self._body_bytes_max = self._forgets_at = inf
-        room = HEAD_BYTES_MAX - self.line_bytes - alone.head_bytes
+        room = HEAD_BYTES_MAX - self.added_head_bytes - alone.head_bytes
         # If the login or the URL alone is past the usual limit, the server must have a higher one.
         count = self._count(letters, room if room >= 0 else _ID_BYTES_WITHOUT_ROOM)
         request = request_for(self._method, letters[:count], now_ms)
         return count, request._replace(must_fit=room >= 0 and count > 1)
 
-    def _count(self, letters: list[Letter], id_bytes: int) -> int:
+    def _count(self, letters: list[RenderedEvent], id_bytes: int) -> int:
         first, body_bytes = letters[0], len(letters[0].body) + 2
         for count, letter in enumerate(letters[1:], 1):
             id_bytes -= len(letter.id) + 1
@@ -63,7 +63,7 @@ class Bundler:
                 return count
         return len(letters)
 
-    def note_refusal(self, status: int, letters: list[Letter], now: float) -> None:
+    def record_refusal(self, status: int, letters: list[RenderedEvent], now: float) -> None:
         if status == 413:
             self._body_bytes_max = sum(len(letter.body) + 1 for letter in letters) // 2 + 1
         elif status == 431:

@@ -12,10 +12,12 @@ from meshmq_node.rules.plans import Plan
 _PASSES_MAX = 64
 _STEPS_MAX = 200_000
 
-Takers = Callable[[Event], Iterator[tuple[Plan, Pipeline]]]
+MatchingRules = Callable[[Event], Iterator[tuple[Plan, Pipeline]]]
 
 
-def find(name: str, output: Event, takers: Takers, record: bytes | None) -> list[str] | None:
+def find(
+    name: str, output: Event, matching_rules: MatchingRules, record: bytes | None
+) -> list[str] | None:
     """The rules that an output would go round until it reached the limit on hops, if it would.
 
     `record` stands for the answer to a lookup of the rule `name`. Another rule's is not known.
@@ -23,7 +25,7 @@ def find(name: str, output: Event, takers: Takers, record: bytes | None) -> list
     waiting, passes, steps = [(output, [name])], 0, 0
     while waiting:
         event, trail = waiting.pop()
-        for plan, pipeline in takers(event):
+        for plan, pipeline in matching_rules(event):
             if (passes := passes + 1) > _PASSES_MAX or steps > _STEPS_MAX:
                 return None
             taken = Event(event.stamp, 0, event.packed)

@@ -24,7 +24,7 @@ _SHOWN_CHARACTERS_MAX = 240
 Post = Callable[[dict[str, str], bytes], Awaitable[Reply]]  # Of headers and a body.
 
 
-class NoToken(Exception):
+class TokenError(Exception):
     """Its text is a clause about the issuer, and holds no secret."""
 
     def __init__(self, problem: str, wait_s: float = 0) -> None:
@@ -50,7 +50,7 @@ def _logins(auth: OAuth) -> list[str]:
     return [encoded, plain] if is_ambiguous else [plain, encoded]
 
 
-class Tokens:
+class TokenCache:
     def __init__(self, auth: OAuth) -> None:
         self._auth = auth
         self._logins = _logins(auth)
@@ -67,7 +67,7 @@ class Tokens:
             # Requests that waited for the same failed grant, or that come before the issuer's
             # Retry-After has passed, do not ask again.
             if wanted_at < self._problem_ends_at:
-                raise NoToken(self._problem, max(self._problem_ends_at - asked_at, 0))
+                raise TokenError(self._problem, max(self._problem_ends_at - asked_at, 0))
             reply = await self._grant(post)
             answer = _document(reply)
             token = answer.get("access_token")
@@ -78,7 +78,7 @@ class Tokens:
             wait_s = retry_after_s(reply.retry_after, int(time.time() * 1000))
             self._problem = self._describe(reply, answer)
             self._problem_ends_at = time.monotonic() + wait_s
-            raise NoToken(self._problem, wait_s)
+            raise TokenError(self._problem, wait_s)
 
     def forget(self, authorization: str) -> None:
         """The receiver has refused this. A token that has replaced it meanwhile is kept."""

@@ -10,7 +10,7 @@ from meshmq_node.statemachine.rules.commands import Claim, Report
 _DEAD_LETTERS_MAX = 1000  # In one command, which is applied in one go.
 
 
-class GivenUp(InvalidInput):
+class ReceiverFailure(InvalidInput):
     """A message is dead-lettered because its receiver is failing, and not for its own fault."""
 
     def __init__(self, receiver: str, reason: str, problem: str) -> None:
@@ -18,7 +18,7 @@ class GivenUp(InvalidInput):
         self.receiver = receiver
 
 
-class Ledger:
+class OutcomeReporter:
     def __init__(self, claim: Claim, queue: Queue, submit: Callable[[Report], None]) -> None:
         self.claim = claim
         self.queue = queue
@@ -39,20 +39,20 @@ class Ledger:
         else:
             self._runs.append((start, bytearray(fates)))
 
-    def bury(self, sequence: int, error: InvalidInput) -> None:
+    def dead_letter(self, sequence: int, error: InvalidInput) -> None:
         self._open.dead.append((sequence, error.code.removeprefix("invalid-")))
-        receiver = error.receiver if isinstance(error, GivenUp) else ""
+        receiver = error.receiver if isinstance(error, ReceiverFailure) else ""
         problem = f"A message was dead-lettered. {error.problem.message}"
-        self.complain(problem, is_held_up=False, receiver=receiver)
+        self.report_problem(problem, is_held_up=False, receiver=receiver)
         if len(self._report.dead) >= _DEAD_LETTERS_MAX:
             self.flush()
 
-    def complain(self, problem: str, *, is_held_up: bool, receiver: str = "") -> None:
+    def report_problem(self, problem: str, *, is_held_up: bool, receiver: str = "") -> None:
         report = self._open
         report.problem, report.is_held_up, report.receiver = problem, is_held_up, receiver
         report.recovered = [each for each in report.recovered if each != receiver]
 
-    def note_recovery(self, receiver: str) -> None:
+    def record_recovery(self, receiver: str) -> None:
         self._open.recovered.append(receiver)
 
     def count_request(self, *, has_failed: bool) -> None:

@@ -32,7 +32,7 @@ _MQTT_ANY_QOS = 2  # And not retained, like a message of another protocol.
 _encode_json = msgspec.json.Encoder().encode
 
 
-class Letter(NamedTuple):
+class RenderedEvent(NamedTuple):
     """An event, ready for a receiver."""
 
     url: str
@@ -142,7 +142,7 @@ class Pipeline:
             last = self._last_header = header, time_ms, self._next_header(event)
         return envelope.pack(self.topic(event), last[2], self.body(event))
 
-    def letter(self, event: Event) -> Letter:
+    def letter(self, event: Event) -> RenderedEvent:
         url, headers = self._target.render(event), self._headers.render(event)
         topic, body = self.topic(event).decode(), self.posted_body(event)
         own, version = None, ""
@@ -152,7 +152,9 @@ class Pipeline:
             version = cloud_events.version_of(body)
         own_bytes = envelope.body_start(event.packed) if own else 0
         headers += self._secret_headers
-        return Letter(url, headers, topic, cast(str, event.id()), body, own, own_bytes, version)
+        return RenderedEvent(
+            url, headers, topic, cast(str, event.id()), body, own, own_bytes, version
+        )
 
     @property
     def _keeps_body(self) -> bool:

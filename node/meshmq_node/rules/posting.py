@@ -9,8 +9,8 @@ from meshmq.templates.events import Event
 from meshmq_node.base.context import Clock
 from meshmq_node.rules.budgets import Share
 from meshmq_node.rules.bundles import BUNDLE_BYTES_MAX, Bundler
-from meshmq_node.rules.outcomes import Ledger
-from meshmq_node.rules.pipeline import Letter, Pipeline
+from meshmq_node.rules.outcomes import OutcomeReporter
+from meshmq_node.rules.pipeline import Pipeline, RenderedEvent
 from meshmq_node.rules.plans import Plan
 from meshmq_node.rules.requests import Reply, Request
 from meshmq_node.rules.retries import PendingRequest, RetryQueue
@@ -21,16 +21,16 @@ HELD_BYTES_MAX = 8 * 2**20
 _LETTER_OVERHEAD_BYTES = 600
 _SENT = bytes([SENT])
 
-Post = dict[int, Letter]  # By sequence.
+Post = dict[int, RenderedEvent]  # By sequence.
 
 
-class Poster:
+class WebhookSender:
     def __init__(
         self,
         plan: Plan,
         pipeline: Pipeline,
         retry_queue: RetryQueue,
-        ledger: Ledger,
+        reporter: OutcomeReporter,
         clock: Clock,
         share: Share,
     ) -> None:
@@ -38,7 +38,7 @@ class Poster:
         self._bundler = Bundler(plan.receiver.method if plan.receiver else "POST")
         self._pipeline = pipeline
         self._errands = retry_queue
-        self._ledger = ledger
+        self._reporter = reporter
         self._clock = clock
         self._gathered: Post = {}
         self._gathered_bytes = 0
@@ -55,7 +55,7 @@ class Poster:
         return min(self._cut_at, self._errands.due_at)
 
     def skip(self, sequence: int, fate: int) -> None:
-        self._ledger.finish(sequence, bytes([fate]))
+        self._reporter.finish(sequence, bytes([fate]))
 
     def send(self, sequence: int, event: Event) -> None:
         """Raises InvalidInput."""
@@ -94,7 +94,7 @@ class Poster:
         self._errands.add(PendingRequest(compose, done, can_split=lambda: len(post) > 1))
 
     def _compose(self, url: str, post: Post) -> Request | None:
-        for sequence in [each for each in post if not self._ledger.is_wanted(each)]:
+        for sequence in [each for each in post if not self._reporter.is_wanted(each)]:
             self._share.add(-_cost(post.pop(sequence)))
         if not post:
             return None
@@ -110,19 +110,19 @@ class Poster:
 
     def _done(self, url: str, post: Post, outcome: Reply | InvalidInput | None) -> None:
         if isinstance(outcome, Reply) and not outcome.is_success:
-            if outcome.line_bytes:
-                self._bundler.line_bytes = outcome.line_bytes
+            if outcome.added_head_bytes:
+                self._bundler.added_head_bytes = outcome.added_head_bytes
             else:
-                self._bundler.note_refusal(outcome.status, list(post.values()), self._clock.now)
+                self._bundler.record_refusal(outcome.status, list(post.values()), self._clock.now)
                 self._split(url, post, len(post) // 2)
             self._start(url, post)
             return
         for sequence, letter in post.items():
             self._share.add(-_cost(letter))
             if isinstance(outcome, InvalidInput):
-                self._ledger.bury(sequence, outcome)
+                self._reporter.dead_letter(sequence, outcome)
             else:
-                self._ledger.finish(sequence, _SENT)
+                self._reporter.finish(sequence, _SENT)
         lane = self._lanes[url]
         lane.popleft()
         if lane:
@@ -131,6 +131,6 @@ class Poster:
             del self._lanes[url]
 
 
-def _cost(letter: Letter) -> int:
+def _cost(letter: RenderedEvent) -> int:
     texts = letter.body, letter.url, *(value for _, value in letter.headers)
     return sum(map(len, texts)) + letter.own_header_bytes + _LETTER_OVERHEAD_BYTES

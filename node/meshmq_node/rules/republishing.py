@@ -14,7 +14,7 @@ from meshmq_node.cluster import costs
 from meshmq_node.cluster.costs import ENTRY_BYTES
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.gateway.gateway import Gateway, Login
-from meshmq_node.rules.outcomes import Ledger
+from meshmq_node.rules.outcomes import OutcomeReporter
 from meshmq_node.rules.pipeline import Pipeline
 from meshmq_node.statemachine.rules.commands import SENT, Source
 from meshmq_node.statemachine.tenant import Route
@@ -33,7 +33,7 @@ class Republisher:
         status: NodeStatus,
         login: Login,
         pipeline: Pipeline,
-        ledger: Ledger,
+        reporter: OutcomeReporter,
         answered: Callable[[bool], None],
     ) -> None:
         """`answered` is told whether the site stored the messages."""
@@ -41,7 +41,7 @@ class Republisher:
         self._status = status
         self._login = login
         self._pipeline = pipeline
-        self._ledger = ledger
+        self._reporter = reporter
         self._answered = answered
         self._rights = gateway.access.rights(login)
         self._tenant = status.state.tenants[login.tenant]
@@ -91,13 +91,13 @@ class Republisher:
 
     def flush(self) -> None:
         if envelopes := self._envelopes:
-            source = Source(self._ledger.claim, self._start, bytes(self._fates))
+            source = Source(self._reporter.claim, self._start, bytes(self._fates))
             self._unanswered += len(envelopes)
             self._gateway.publishers.republish(
                 self._login, envelopes, source, partial(self._done, len(envelopes)), self._cost_ns
             )
         elif self._fates:
-            self._ledger.finish(self._start, self._fates)
+            self._reporter.finish(self._start, self._fates)
         self._fates, self._envelopes, self._bytes, self._cost_ns = bytearray(), [], 0, 0
         self._route = None
 

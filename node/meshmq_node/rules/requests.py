@@ -40,14 +40,16 @@ class Reply(NamedTuple):
     retry_after: str = ""
     body: bytes | None = b""  # None if it was too large.
     content_type: str | None = None
-    line_bytes: int = 0  # If the request did not fit, and so was not sent: what the line adds.
+    added_head_bytes: int = (
+        0  # If the request did not fit, and so was not sent: what the line adds.
+    )
 
     @property
     def is_success(self) -> bool:
         return 200 <= self.status < 300
 
 
-class Line(Protocol):
+class ConnectionPool(Protocol):
     """Connections to one receiver."""
 
     def send(self, request: Request, done: Callable[[Reply], None]) -> None:
@@ -56,7 +58,7 @@ class Line(Protocol):
     def close(self) -> None: ...
 
 
-Dial = Callable[[Receiver], Line]
+OpenPool = Callable[[Receiver], ConnectionPool]
 
 
 def signing_keys(secret: str) -> list[bytes]:

@@ -9,11 +9,11 @@ from math import inf
 from meshmq.errors import InvalidInput, quoted
 from meshmq.templates.bodies import unusable
 from meshmq_node.base.context import Clock
-from meshmq_node.rules.outcomes import GivenUp, Ledger
-from meshmq_node.rules.requests import Line, Reply, Request, delay_s
+from meshmq_node.rules.outcomes import OutcomeReporter, ReceiverFailure
+from meshmq_node.rules.requests import ConnectionPool, Reply, Request, delay_s
 from meshmq_node.statemachine.rules.parts import Receiver
 
-AT_ONCE_MAX = 8
+IN_FLIGHT_MAX = 8
 
 _TOO_LARGE = 400, 413, 431, 494  # nginx answers 400 to large headers, and some proxies 494.
 _ABOUT_THE_URL = 404, 410, 414
@@ -35,29 +35,29 @@ class RetryQueue:
         self,
         name: str,
         receiver: Receiver,
-        line: Line,
-        ledger: Ledger,
+        connections: ConnectionPool,
+        reporter: OutcomeReporter,
         clock: Clock,
-        stir: Callable[[], None],
+        mark_due: Callable[[], None],
     ) -> None:
-        self.close = line.close
+        self.close = connections.close
         self._name = name
         self._receiver = receiver
-        self._line = line
-        self._ledger = ledger
+        self._connections = connections
+        self._reporter = reporter
         self._clock = clock
-        self._stir = stir
+        self._mark_due = mark_due
         self._turns = count()
         self._waiting: list[tuple[float, int, PendingRequest]] = []  # A heap.
         self._answered: list[tuple[PendingRequest, Reply]] = []
-        self._under_way = 0
+        self._in_flight = 0
         self._failing: set[PendingRequest] = set()
         self._refusals = 0  # Since the last success.
         self._is_proven = False  # At first too, since an earlier worker may have seen it fail.
 
     @property
     def due_at(self) -> float:
-        return self._waiting[0][0] if self._waiting and self._under_way < AT_ONCE_MAX else inf
+        return self._waiting[0][0] if self._waiting and self._in_flight < IN_FLIGHT_MAX else inf
 
     def add(self, pending: PendingRequest, delay: float = 0) -> None:
         heappush(self._waiting, (self._clock.now + delay, next(self._turns), pending))
@@ -65,18 +65,18 @@ class RetryQueue:
     def collect(self) -> None:
         answered, self._answered = self._answered, []
         for pending, reply in answered:
-            self._under_way -= 1
+            self._in_flight -= 1
             self._failing.discard(pending)
-            if reply.line_bytes:  # Nothing was sent.
+            if reply.added_head_bytes:  # Nothing was sent.
                 pending.done(reply)
                 continue
-            self._ledger.count_request(has_failed=not reply.is_success)
+            self._reporter.count_request(has_failed=not reply.is_success)
             if reply.is_success:
                 self._refusals = 0
                 pending.done(reply)
                 if not (self._is_proven or self._failing):
                     self._is_proven = True
-                    self._ledger.note_recovery(self._name)
+                    self._reporter.record_recovery(self._name)
             else:
                 self._failed(pending, reply)
 
@@ -92,13 +92,13 @@ class RetryQueue:
     def _send(self, pending: PendingRequest, request: Request) -> None:
         def answered(reply: Reply) -> None:
             self._answered.append((pending, reply))
-            self._stir()
+            self._mark_due()
 
-        self._under_way += 1
-        self._line.send(request, answered)
+        self._in_flight += 1
+        self._connections.send(request, answered)
 
     def _failed(self, pending: PendingRequest, reply: Reply) -> None:
-        receiver, redeliveries = self._receiver, self._ledger.queue.settings.max_redeliveries
+        receiver, redeliveries = self._receiver, self._reporter.queue.settings.max_redeliveries
         pending.failures += 1
         self._is_proven = False
         problem = f"Receiver {quoted(self._name)} {reply.problem or f'answered {reply.status}'}."
@@ -111,10 +111,10 @@ class RetryQueue:
         elif pending.failures >= (receiver.max_attempts or inf) or (
             redeliveries is not None and pending.failures > redeliveries
         ):
-            pending.done(GivenUp(self._name, "max-attempts", problem))
+            pending.done(ReceiverFailure(self._name, "max-attempts", problem))
         else:
             self._failing.add(pending)
-            self._ledger.complain(problem, is_held_up=True, receiver=self._name)
+            self._reporter.report_problem(problem, is_held_up=True, receiver=self._name)
             wall_ms = self._clock.wall_ms
             self.add(pending, delay_s(receiver, pending.failures, reply.retry_after, wall_ms))
 
@@ -123,5 +123,5 @@ class RetryQueue:
         if status not in pending.fatal_statuses:
             self._refusals += 1
             if status == 410 or self._refusals >= _REFUSALS_WHEN_FAILING:
-                return GivenUp(self._name, reason, problem)
+                return ReceiverFailure(self._name, reason, problem)
         return unusable(reason, problem)

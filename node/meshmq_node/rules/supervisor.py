@@ -9,12 +9,12 @@ from meshmq_node.delivery.consumers import Consumers
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.rules.budgets import Budgets
 from meshmq_node.rules.plans import Plan
-from meshmq_node.rules.requests import Dial
+from meshmq_node.rules.requests import OpenPool
 from meshmq_node.statemachine.rules.commands import Sighted
 from meshmq_node.statemachine.rules.rule_table import behaviour_of
 
 if TYPE_CHECKING:
-    from meshmq_node.rules.worker import Worker
+    from meshmq_node.rules.worker import RuleWorker
 
 _STEPS_MAX = 4  # Workers in one step of the node, each of which may take 10 ms.
 
@@ -26,17 +26,17 @@ class Supervisor:
         status: NodeStatus,
         batcher: Batcher,
         consumers: Consumers,
-        dial: Dial,
+        open_pool: OpenPool,
     ) -> None:
         self._gateway = gateway
         self._status = status
         self._batcher = batcher
         self._consumers = consumers
-        self._dial = dial
+        self._open_pool = open_pool
         self._budgets = Budgets(gateway.memory.rules)
-        self._workers: dict[tuple[str, str], Worker] = {}
+        self._workers: dict[tuple[str, str], RuleWorker] = {}
         self._rights: dict[tuple[str, str], object] = {}  # That each was started with.
-        self._due: dict[Worker, float] = {}  # The one that has waited longest comes first.
+        self._due: dict[RuleWorker, float] = {}  # The one that has waited longest comes first.
         self._version: object = None
         self._index = 0  # What the node had applied at the last step.
         self._is_stopped = False
@@ -67,7 +67,7 @@ class Supervisor:
         """Let go of the queues, so that another node's workers take over at once."""
         self._is_stopped = True
         for key in list(self._workers):
-            self._dismiss(key)
+            self._stop_worker(key)
 
     def _reconcile(self) -> None:
         plans = {
@@ -81,24 +81,24 @@ class Supervisor:
             if not _is_alike(plans.get(key), worker.plan) or self._rights[key] != self._rights_of(
                 worker.plan
             ):
-                self._dismiss(key)
+                self._stop_worker(key)
         for key, plan in plans.items():
             if key not in self._workers:
                 # A node with no rules never pays for loading this.
-                from meshmq_node.rules.worker import Worker
+                from meshmq_node.rules.worker import RuleWorker
 
-                self._workers[key] = Worker(
+                self._workers[key] = RuleWorker(
                     self._gateway,
                     self._status,
                     self._batcher,
                     self._consumers,
                     plan,
-                    self._dial,
+                    self._open_pool,
                     self._budgets,
-                    self._stir,
+                    self._mark_due,
                 )
                 self._rights[key] = self._rights_of(plan)
-                self._stir(self._workers[key])
+                self._mark_due(self._workers[key])
 
     def _rights_of(self, plan: Plan) -> object:
         """What they are made from, so that a change to another user disturbs no request."""
@@ -106,13 +106,13 @@ class Supervisor:
         user = tenant.users.get(plan.login(self._gateway).account)
         return user, user and tenant.profiles.get(user.profile or "")
 
-    def _dismiss(self, key: tuple[str, str]) -> None:
+    def _stop_worker(self, key: tuple[str, str]) -> None:
         worker = self._workers.pop(key)
         worker.stop()
         self._due.pop(worker, None)
         del self._rights[key]
 
-    def _stir(self, worker: "Worker") -> None:
+    def _mark_due(self, worker: "Worker") -> None:
         if self._workers.get((worker.plan.tenant, worker.plan.name)) is worker:
             self._due[worker] = -inf
 

@@ -33,15 +33,15 @@ class WebhookClient:
         self.networks = networks
         self.closing: set[asyncio.Task[None]] = set()
 
-    def dial(self, receiver: Receiver) -> "_Line":
-        return _Line(self, receiver)
+    def open_pool(self, receiver: Receiver) -> "_Line":
+        return _AiohttpPool(self, receiver)
 
     async def close(self) -> None:
         """Wait for the lines that have been closed."""
         await asyncio.gather(*self.closing)
 
 
-class _Line:
+class _AiohttpPool:
     """It has connections of its own, so no other receiver can use them up."""
 
     def __init__(self, webhook_client: WebhookClient, receiver: Receiver) -> None:
@@ -50,7 +50,7 @@ class _Line:
         self._session: aiohttp.ClientSession | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._context: ssl.SSLContext | None = None
-        self._tokens = oauth.Tokens(receiver.auth) if isinstance(receiver.auth, OAuth) else None
+        self._tokens = oauth.TokenCache(receiver.auth) if isinstance(receiver.auth, OAuth) else None
         self._refusal = ""  # The guard's, which aiohttp may merge with other errors.
 
     def send(self, request: Request, done: Callable[[Reply], None]) -> None:
@@ -70,7 +70,7 @@ class _Line:
         timeout_s = self._receiver.timeout_ms / 1000
         try:
             reply = await self._exchange(request, asyncio.get_running_loop().time() + timeout_s)
-        except oauth.NoToken as error:
+        except oauth.TokenError as error:
             problem = f"could not be logged in to: its token_url {error}"
             reply = Reply(problem=problem, retry_after=f"{error.wait_s:.3f}")
         except TimeoutError:
@@ -108,7 +108,7 @@ class _Line:
         if request.must_fit:
             whole = request._replace(headers=tuple(headers.items())).head_bytes + _CLIENT_HEAD_BYTES
             if whole > HEAD_BYTES_MAX:
-                return Reply(line_bytes=whole - request.head_bytes)
+                return Reply(added_head_bytes=whole - request.head_bytes)
         url = URL(request.url, encoded=True)  # Or its escapes would be undone.
         if request.method == "GET":
             reply = await self._ask(url, ends_at, RECORD_BYTES_MAX, method="GET", headers=headers)
@@ -170,4 +170,4 @@ class _Line:
         except TimeoutError:
             raise
         except (aiohttp.ClientError, OSError) as error:
-            raise oauth.NoToken(self._describe(error)) from None
+            raise oauth.TokenError(self._describe(error)) from None

@@ -13,10 +13,10 @@ from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.delivery.consumers import Binding, Consumers
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.rules.budgets import Budgets
-from meshmq_node.rules.outcomes import Ledger
+from meshmq_node.rules.outcomes import OutcomeReporter
 from meshmq_node.rules.plans import Plan
 from meshmq_node.rules.republishing import WINDOW_MAX
-from meshmq_node.rules.requests import Dial
+from meshmq_node.rules.requests import OpenPool
 from meshmq_node.rules.worker_epoch import WorkerEpoch
 from meshmq_node.statemachine.effects import Past
 from meshmq_node.statemachine.rules.commands import BINDING_OWNER, Claim, Report
@@ -29,7 +29,7 @@ _POSTING_CREDIT_MIN = 1000
 _LOG_INTERVAL_S = 60.0
 
 
-class Worker:
+class RuleWorker:
     def __init__(
         self,
         gateway: Gateway,
@@ -37,65 +37,65 @@ class Worker:
         batcher: Batcher,
         consumers: Consumers,
         plan: Plan,
-        dial: Dial,
+        open_pool: OpenPool,
         budgets: Budgets,
-        stir: Callable[["Worker"], None],
+        mark_due: Callable[["Worker"], None],
     ) -> None:
         self.plan = plan
         self._gateway = gateway
         self._status = status
         self._batcher = batcher
         self._consumers = consumers
-        self._dial = dial
+        self._open_pool = open_pool
         self._budgets = budgets
-        self._stir = partial(stir, self)
+        self._mark_due = partial(mark_due, self)
         self._login = plan.login(gateway)
         self._binding: Binding | None = None
-        self._shift: WorkerEpoch | None = None
+        self._worker_epoch: WorkerEpoch | None = None
         self._rest_s = self._rests_until = 0.0
         self._logged_at = -inf
 
     @property
     def has_room(self) -> bool:
-        return self._shift is not None and self._shift.has_room
+        return self._worker_epoch is not None and self._worker_epoch.has_room
 
     def started(self) -> None:
         pass
 
     def activity(self, epoch: int) -> None:
-        self._end_shift()
+        self._end_epoch()
         plan, binding = self.plan, self._binding
         queue = self._status.state.find_queue(plan.tenant, plan.queue)
         if not (epoch and binding and queue):
             return
-        ledger = Ledger(Claim(plan.name, binding.number, epoch), queue, self._submit)
+        reporter = OutcomeReporter(Claim(plan.name, binding.number, epoch), queue, self._submit)
         try:
-            self._shift = WorkerEpoch(
+            self._worker_epoch = WorkerEpoch(
                 self._gateway,
                 self._status,
                 plan,
                 self._login,
-                ledger,
-                self._dial,
+                reporter,
+                self._open_pool,
                 self._budgets,
-                self._stir,
+                self._mark_due,
                 self._answered,
             )
         except InvalidInput as error:  # The node that saved it may have had another version.
-            ledger.complain(error.problem.message, is_held_up=True)
-            ledger.flush()
+            reporter.report_problem(error.problem.message, is_held_up=True)
+            reporter.flush()
 
     def deliver(
         self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
     ) -> None:
-        if self._shift is not None and self._binding is not None:
+        if self._worker_epoch is not None and self._binding is not None:
             # Its own commands settle them, and its going is never their failure.
             self._binding.unsettled.remove(sequence, sequence + len(envelopes))
-            self._shift.take(stamp, envelopes, sequence)
-            self._stir()
+            self._worker_epoch.take(stamp, envelopes, sequence)
+            self._mark_due()
 
     def ended(self, problem: Problem) -> None:
-        self._end_shift()
+        self._end_epoch()
         self._binding = None
         self._log(problem.message)
         self._answered(False)
@@ -106,10 +106,10 @@ class Worker:
             return self._rests_until
         if self._binding is None:
             self._bind()
-        return self._shift.step() if self._shift else inf
+        return self._worker_epoch.step() if self._worker_epoch else inf
 
     def stop(self) -> None:
-        self._end_shift()
+        self._end_epoch()
         if self._binding is not None:
             self._gateway.queues.unbind(self._binding, seen=[])
             self._binding = None
@@ -124,15 +124,15 @@ class Worker:
         self._binding.owner = BINDING_OWNER
         self._consumers.bind(self._binding)
 
-    def _end_shift(self) -> None:
-        if self._shift is not None:
-            self._shift.close()
-            self._shift = None
+    def _end_epoch(self) -> None:
+        if self._worker_epoch is not None:
+            self._worker_epoch.close()
+            self._worker_epoch = None
 
     def _answered(self, is_good: bool) -> None:
         self._rest_s = 0 if is_good else min(max(self._rest_s * 2, _REST_S_MIN), _REST_S_MAX)
         self._rests_until = self._status.clock.now + self._rest_s
-        self._stir()
+        self._mark_due()
 
     def _submit(self, report: Report) -> None:
         if self._status.state.version == 1:  # It has no place for these.

@@ -19,13 +19,13 @@ from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.rules.budgets import Budgets, Share
 from meshmq_node.rules.odata_pages import Pages
-from meshmq_node.rules.outcomes import Ledger
+from meshmq_node.rules.outcomes import OutcomeReporter
 from meshmq_node.rules.pipeline import BYTES_PER_STEP, Pipeline
 from meshmq_node.rules.plans import Plan
-from meshmq_node.rules.posting import HELD_BYTES_MAX, Poster
+from meshmq_node.rules.posting import HELD_BYTES_MAX, WebhookSender
 from meshmq_node.rules.republishing import Republisher
-from meshmq_node.rules.requests import Dial, Reply, Request
-from meshmq_node.rules.retries import AT_ONCE_MAX, PendingRequest, RetryQueue
+from meshmq_node.rules.requests import OpenPool, Reply, Request
+from meshmq_node.rules.retries import IN_FLIGHT_MAX, PendingRequest, RetryQueue
 from meshmq_node.statemachine.rules.commands import EVENT_FILTERED, PAYLOAD_FILTERED
 from meshmq_node.statemachine.rules.parts import Receiver
 
@@ -57,10 +57,10 @@ class WorkerEpoch:
         status: NodeStatus,
         plan: Plan,
         login: Login,
-        ledger: Ledger,
-        dial: Dial,
+        reporter: OutcomeReporter,
+        open_pool: OpenPool,
         budgets: Budgets,
-        stir: Callable[[], None],
+        mark_due: Callable[[], None],
         answered: Callable[[bool], None],
     ) -> None:
         """Raises InvalidInput."""
@@ -71,7 +71,7 @@ class WorkerEpoch:
         self._clock = clock
         self._client = login.client
         self._pipeline = pipeline
-        self._ledger = ledger
+        self._reporter = reporter
         # To be let into a queue is to be let read all that it holds.
         self._may_read = None if rights.is_unlimited or rule.queue else rights.may_read
         self._arrived: deque[tuple[Stamp, list[bytes], int]] = deque()
@@ -83,20 +83,20 @@ class WorkerEpoch:
         self._errands: list[RetryQueue] = []
 
         def retry_queue(name: str, receiver: Receiver) -> RetryQueue:
-            line = dial(receiver.in_rule(of_operator=login.is_operator))
-            self._errands.append(RetryQueue(name, receiver, line, ledger, clock, stir))
+            connections = open_pool(receiver.in_rule(of_operator=login.is_operator))
+            self._errands.append(RetryQueue(name, receiver, connections, reporter, clock, mark_due))
             return self._errands[-1]
 
         self._lookups = (
             rule.lookup and plan.source and retry_queue(rule.lookup.receiver, plan.source)
         )
-        self._outlet: Poster | Republisher
+        self._output: WebhookSender | Republisher
         if rule.receiver and plan.receiver:
             posts = retry_queue(rule.receiver, plan.receiver)
             self._shares.append(share := Share(budgets.posts, login.tenant, HELD_BYTES_MAX))
-            self._outlet = Poster(plan, pipeline, posts, ledger, clock, share)
+            self._output = WebhookSender(plan, pipeline, posts, reporter, clock, share)
         else:
-            self._outlet = Republisher(gateway, status, login, pipeline, ledger, answered)
+            self._output = Republisher(gateway, status, login, pipeline, reporter, answered)
 
     @property
     def has_room(self) -> bool:
@@ -122,26 +122,26 @@ class WorkerEpoch:
             if self._fetches and self._fetches[0].is_done:
                 self._fetched(self._fetches.popleft())
             else:
-                room = AT_ONCE_MAX - len(self._fetches) if self._lookups else self._outlet.room
+                room = IN_FLIGHT_MAX - len(self._fetches) if self._lookups else self._output.room
                 self._begin(room)
         if self._lookups:
             self._lookups.dispatch()
-        self._outlet.flush()
-        self._ledger.flush()
+        self._output.flush()
+        self._reporter.flush()
         if self._can_go_on() or self.has_room != had_room:
             return now
         # Nobody says when the log, the disk or a budget has room again.
         look_at = [now + 0.1] if self._arrived or self._fetches else []
-        return min([self._outlet.due_at, *look_at, *(each.due_at for each in self._errands)])
+        return min([self._output.due_at, *look_at, *(each.due_at for each in self._errands)])
 
     def _can_go_on(self) -> bool:
-        if self._gateway.is_full(self._client) or not self._outlet.room:
+        if self._gateway.is_full(self._client) or not self._output.room:
             return False
         if self._fetches and self._fetches[0].is_done:
             return True
         if self._lookups and not self._records.has_room:
             return False
-        return bool(self._arrived) and len(self._fetches) < AT_ONCE_MAX
+        return bool(self._arrived) and len(self._fetches) < IN_FLIGHT_MAX
 
     def _begin(self, count: int) -> None:
         (stamp, envelopes, start), effort = self._arrived[0], self._pipeline.effort
@@ -158,9 +158,9 @@ class WorkerEpoch:
                 if admits(event):
                     go_on(sequence, event)
                 else:
-                    self._outlet.skip(sequence, EVENT_FILTERED)
+                    self._output.skip(sequence, EVENT_FILTERED)
             except Exception as error:
-                self._bury(sequence, error)
+                self._dead_letter(sequence, error)
             effort.steps += _MESSAGE_EFFORT + len(packed) // BYTES_PER_STEP
             if effort.steps >= _EFFORT_MAX:
                 break
@@ -172,9 +172,9 @@ class WorkerEpoch:
 
     def _finish(self, sequence: int, event: Event) -> None:
         if self._pipeline.passes(event):
-            self._outlet.send(sequence, event)
+            self._output.send(sequence, event)
         else:
-            self._outlet.skip(sequence, PAYLOAD_FILTERED)
+            self._output.skip(sequence, PAYLOAD_FILTERED)
 
     def _fetch(self, sequence: int, event: Event) -> None:
         request = self._pipeline.lookup(event)
@@ -199,7 +199,7 @@ class WorkerEpoch:
         self._records.add(size)
 
     def _unless_gone(self, sequence: int, request: Request) -> Request | None:
-        return request if self._ledger.is_wanted(sequence) else None
+        return request if self._reporter.is_wanted(sequence) else None
 
     def _fetched(self, fetch: _Fetch) -> None:
         """Only the first in line follows its links, so a rule has one answer half read at most."""
@@ -216,18 +216,18 @@ class WorkerEpoch:
                 self._pipeline.take_record(fetch.event, fetch.pages.answer)
                 self._finish(fetch.sequence, fetch.event)
         except Exception as error:
-            self._bury(fetch.sequence, error)
+            self._dead_letter(fetch.sequence, error)
         self._records.add(-fetch.held_bytes)
 
-    def _bury(self, sequence: int, error: Exception) -> None:
+    def _dead_letter(self, sequence: int, error: Exception) -> None:
         """Left to rise, an error would stop each node in turn, at every start."""
         if not isinstance(error, InvalidInput):
             # Not its own words, which may quote the body or a secret.
             kind, place = type(error).__name__, extract_tb(error.__traceback__)[-1]
             where = f"{place.filename}:{place.lineno}"
-            log.error("a rule failed", rule=self._ledger.claim.rule, error=kind, at=where)
+            log.error("a rule failed", rule=self._reporter.claim.rule, error=kind, at=where)
             error = unusable("rule-failed", f"The rule met a fault in the broker ({kind}).")
-        self._ledger.bury(sequence, error)
+        self._reporter.dead_letter(sequence, error)
 
 
 def _size(envelopes: list[bytes]) -> int:

@@ -300,9 +300,9 @@ async def test_a_receiver_that_is_not_reached_is_given_a_true_reason(monkeypatch
         WebhookClient(lambda: None, ()),
         asyncio.Future(),
     )
-    line = webhook_client.dial(Receiver(url))
-    line.send(requests.Request("POST", url, (), b"", "id"), reply.set_result)
+    connections = webhook_client.open_pool(Receiver(url))
+    connections.send(requests.Request("POST", url, (), b"", "id"), reply.set_result)
     problem = (await reply).problem
-    line.close()
+    connections.close()
     await webhook_client.close()
     assert problem == f"was not reached: {reason}"

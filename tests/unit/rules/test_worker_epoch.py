@@ -15,7 +15,7 @@ from meshmq_node.base.memory import MemoryBudget, Pool
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.rules import dry_run
 from meshmq_node.rules.budgets import Budgets, Share
-from meshmq_node.rules.outcomes import Ledger
+from meshmq_node.rules.outcomes import OutcomeReporter
 from meshmq_node.rules.pipeline import Pipeline
 from meshmq_node.rules.plans import Plan
 from meshmq_node.rules.requests import Reply
@@ -56,22 +56,22 @@ def work_through(documents, value="'out'", **rule):
 
     gateway = gateway_with(republish)
     plan = Plan("default", "r", Rule(**rule), TopicTemplate(levels=(Level(value=value),)))
-    ledger = Ledger(Claim("r", 1, 1), None, reports.append)
-    shift = WorkerEpoch(
+    reporter = OutcomeReporter(Claim("r", 1, 1), None, reports.append)
+    worker_epoch = WorkerEpoch(
         gateway,
         node_status(),
         plan,
         LOGIN,
-        ledger,
+        reporter,
         None,
         Budgets(Pool(2**26)),
         None,
         lambda is_stored: None,
     )
     envelopes = [envelope.pack(b"in", b"", json.dumps(each).encode()) for each in documents]
-    shift.take(STAMP, envelopes, 0)
+    worker_epoch.take(STAMP, envelopes, 0)
     for _ in documents:
-        shift.step()
+        worker_epoch.step()
     return published, [letter for report in reports for letter in report.dead]
 
 
@@ -101,20 +101,22 @@ def test_a_trial_and_a_client_have_the_same_limit_as_a_worker():
     assert [own._render(b"", body) for _ in range(2)] == [b"1", b"1"]
 
 
-def posting_shift(shared, requests, **rule):
+def posting_epoch(shared, requests, **rule):
     receiver = Receiver(url="http://127.0.0.1")
     plan = Plan("default", "r", Rule(receiver="to", **rule), None, receiver, receiver)
     queue = SimpleNamespace(expired=SimpleNamespace(count=0), in_flight=range(10**6))
     queue.settings = SimpleNamespace(max_redeliveries=None)
-    ledger = Ledger(Claim("r", 1, 1), queue, lambda report: None)
-    line = SimpleNamespace(send=lambda *request: requests.append(request), close=lambda: None)
+    reporter = OutcomeReporter(Claim("r", 1, 1), queue, lambda report: None)
+    connections = SimpleNamespace(
+        send=lambda *request: requests.append(request), close=lambda: None
+    )
     return WorkerEpoch(
         gateway_with(None),
         node_status(),
         plan,
         LOGIN,
-        ledger,
-        lambda _: line,
+        reporter,
+        lambda _: connections,
         shared,
         lambda: 0,
         None,
@@ -126,12 +128,12 @@ def test_stuck_rules_share_one_budget_and_leave_room_for_another(rule):
     pool = Pool(6 * (limit := 800_000))
     shared, requests = Budgets(pool), []
     packed = envelope.pack(b"in", b"", b'"%b"' % (b"a" * 4000))
-    stuck, taken = [posting_shift(shared, [], **rule) for _ in range(20)], 0
-    healthy = posting_shift(shared, requests, **rule)
-    for shift in stuck:
-        while shift.has_room:
-            shift.take(STAMP, [packed], taken := taken + 1)
-            shift.step()
+    stuck, taken = [posting_epoch(shared, [], **rule) for _ in range(20)], 0
+    healthy = posting_epoch(shared, requests, **rule)
+    for worker_epoch in stuck:
+        while worker_epoch.has_room:
+            worker_epoch.take(STAMP, [packed], taken := taken + 1)
+            worker_epoch.step()
     assert limit / 4 < taken * len(packed) < 2 * limit
 
     answered = 0
@@ -145,8 +147,8 @@ def test_stuck_rules_share_one_budget_and_leave_room_for_another(rule):
             done(Reply(200, body=b'{"a": 1}'))
             healthy.step()
     assert answered >= 30 // (3 if "bundle_size" in rule else 1)
-    for shift in (*stuck, healthy):
-        shift.close()
+    for worker_epoch in (*stuck, healthy):
+        worker_epoch.close()
     assert vars(shared) == vars(Budgets(pool)) and not pool.used
 
 
