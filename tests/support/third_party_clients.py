@@ -21,7 +21,7 @@ SCRIPTS = Path(__file__).parent.parent / "clients" / "pairing"
 
 
 @dataclass
-class Letter:
+class ClientMessage:
     body: bytes
     content_type: str | None = None
     properties: dict[str, object] = field(default_factory=dict)
@@ -55,21 +55,23 @@ async def lines_of(*command: object) -> AsyncIterator[str]:
 class Native:
     name, attribute_prefix = "native", "ce_"
 
-    async def publish(self, node: LocalNode, topic: str, letters: list[Letter]) -> None:
+    async def publish(self, node: LocalNode, topic: str, letters: list[ClientMessage]) -> None:
         async with connect(node) as client:
             for each in letters:
                 await client.publish(
                     topic, each.body, content_type=each.content_type, properties=each.properties
                 )
 
-    async def consume(self, node: LocalNode, topic: str, role="consume") -> AsyncIterator[Letter]:
+    async def consume(
+        self, node: LocalNode, topic: str, role="consume"
+    ) -> AsyncIterator[ClientMessage]:
         await put_queue(node, f"{topic}/native", topic)
         async with connect(node) as client, client.consume(f"{topic}/native") as consumer:
             async for message in consumer:
                 await message.ack()
                 if role == "respond" and message.reply_to:
                     await message.reply(b"native:" + message.body)
-                yield Letter(message.body, message.content_type, message.properties)
+                yield ClientMessage(message.body, message.content_type, message.properties)
 
 
 class Curl:
@@ -79,7 +81,7 @@ class Curl:
     command = "curl", "--silent", "--show-error", "--fail", "--noproxy", "*", "--globoff"
     prefix = "Solace-User-Property-"
 
-    async def publish(self, node: LocalNode, topic: str, letters: list[Letter]) -> None:
+    async def publish(self, node: LocalNode, topic: str, letters: list[ClientMessage]) -> None:
         for letter in letters:
             headers = {"Content-Type": letter.content_type}
             for name, value in letter.properties.items():
@@ -94,7 +96,9 @@ class Curl:
         lines = (line.partition(": ") for line in head.decode("ascii").split("\r\n")[1:])
         return {name: value for name, _, value in lines}, body
 
-    async def consume(self, node: LocalNode, topic: str, role="consume") -> AsyncIterator[Letter]:
+    async def consume(
+        self, node: LocalNode, topic: str, role="consume"
+    ) -> AsyncIterator[ClientMessage]:
         queue = f"{topic}/curl"
         await put_queue(node, queue, topic)
         while True:
@@ -110,7 +114,7 @@ class Curl:
                 for name, value in headers.items()
                 if name.startswith((self.prefix, "ce-"))
             }
-            yield Letter(body, headers["Content-Type"], properties)
+            yield ClientMessage(body, headers["Content-Type"], properties)
 
 
 class Mosquitto:
@@ -122,7 +126,7 @@ class Mosquitto:
     def options(self, node: LocalNode, topic: str) -> list[object]:
         return ["-h", node.host, "-p", node.mqtt_port, "-V", self._version, "-q", 1, "-t", topic]
 
-    async def publish(self, node: LocalNode, topic: str, letters: list[Letter]) -> None:
+    async def publish(self, node: LocalNode, topic: str, letters: list[ClientMessage]) -> None:
         for letter in letters:
             options = self.options(node, topic)
             if letter.content_type:
@@ -131,13 +135,13 @@ class Mosquitto:
                 options += "-D", "publish", "user-property", name, value
             await run("mosquitto_pub", *options, "-s", given=letter.body)
 
-    async def consume(self, node: LocalNode, topic: str) -> AsyncIterator[Letter]:
+    async def consume(self, node: LocalNode, topic: str) -> AsyncIterator[ClientMessage]:
         command = "mosquitto_sub", *self.options(node, topic), "-F", "%x|%C|%P"
         async with contextlib.aclosing(lines_of(*command)) as lines:
             async for line in lines:
                 body, content_type, pairs = line.split("|")
                 properties = dict(pair.split(":", 1) for pair in pairs.split())
-                yield Letter(bytes.fromhex(body), content_type or None, properties)
+                yield ClientMessage(bytes.fromhex(body), content_type or None, properties)
 
 
 @dataclass
@@ -155,15 +159,17 @@ class Script:
         where = node.host, getattr(node, self.port), self.address_prefix + topic
         return [program, SCRIPTS / self.file, role, *where]
 
-    async def publish(self, node: LocalNode, topic: str, letters: list[Letter]) -> None:
+    async def publish(self, node: LocalNode, topic: str, letters: list[ClientMessage]) -> None:
         documents = [vars(letter) | {"body": letter.body.hex()} for letter in letters]
         await run(*self._command("publish", node, topic), given=json.dumps(documents).encode())
 
-    async def consume(self, node: LocalNode, topic: str, role="consume") -> AsyncIterator[Letter]:
+    async def consume(
+        self, node: LocalNode, topic: str, role="consume"
+    ) -> AsyncIterator[ClientMessage]:
         async with contextlib.aclosing(lines_of(*self._command(role, node, topic))) as lines:
             async for line in lines:
                 document = json.loads(line)
-                yield Letter(**document | {"body": bytes.fromhex(document["body"])})
+                yield ClientMessage(**document | {"body": bytes.fromhex(document["body"])})
 
 
 NATIVE, CURL, MOSQUITTO, MOSQUITTO_3 = Native(), Curl(), Mosquitto("5"), Mosquitto("311")

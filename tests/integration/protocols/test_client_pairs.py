@@ -20,7 +20,7 @@ from tests.support.third_party_clients import (
     PAHO,
     PROTON,
     RHEA,
-    Letter,
+    ClientMessage,
     run,
 )
 from tests.support.waiting import DEADLINE_S, eventually
@@ -40,20 +40,20 @@ ATTRIBUTES = {
 }
 
 
-def letters(author, reader) -> list[Letter]:
+def letters(author, reader) -> list[ClientMessage]:
     """A plain message, a binary event and a structured one, as the reader spells them."""
     body = author.name.encode() + bytes(range(256))
     event = json.dumps(ATTRIBUTES | {"data": author.name}, ensure_ascii=False).encode()
     attributes = {reader.attribute_prefix + name: text for name, text in ATTRIBUTES.items()}
     whole = [
-        Letter(body, "image/png", {"Größe": "日本語", "città": "São_Paulo_🌍"}),
-        Letter(body + b"event", "application/avro", attributes | {"Not-An-Attribute": "é"}),
-        Letter(event, "application/cloudevents+json; charset=utf-8"),
+        ClientMessage(body, "image/png", {"Größe": "日本語", "città": "São_Paulo_🌍"}),
+        ClientMessage(body + b"event", "application/avro", attributes | {"Not-An-Attribute": "é"}),
+        ClientMessage(event, "application/cloudevents+json; charset=utf-8"),
     ]
     if MOSQUITTO_3 not in (author, reader):
         return whole
     unnamed = "application/octet-stream" if reader is CURL else None
-    return [Letter(letter.body, unnamed) for letter in whole]
+    return [ClientMessage(letter.body, unnamed) for letter in whole]
 
 
 @contextlib.asynccontextmanager
@@ -88,7 +88,7 @@ async def consuming(topic, consumers, publishing_nodes):
         print("probes that each consumer got:", probed)
 
 
-def by_body(found: list[Letter]) -> list[Letter]:
+def by_body(found: list[ClientMessage]) -> list[ClientMessage]:
     return sorted(found, key=lambda letter: letter.body)
 
 
@@ -104,7 +104,7 @@ async def test_every_client_reaches_every_client_across_nodes_and_sites(eu, us, 
         await asyncio.gather(
             *(each.publish(origin, topic, letters(each, each)) for each in CLIENTS)
         )
-        await NATIVE.publish(origin, topic, [Letter(b"last", "text/plain")])
+        await NATIVE.publish(origin, topic, [ClientMessage(b"last", "text/plain")])
         for found in received.values():
             await eventually(lambda found=found: found and found[-1].body == b"last")
     for label, (reader, _) in readers.items():
@@ -119,19 +119,19 @@ async def test_what_a_protocol_cannot_carry_is_escaped_and_upsets_no_client(eu, 
     consumers = {client.name: client.consume(eu.nodes[1], name) for client in readers}
     async with consuming(name, consumers, eu.nodes[:1]) as received:
         properties = [("twice", "first"), ("line\n", text), *typed.items(), ("twice", "last")]
-        await NATIVE.publish(eu.nodes[0], name, [Letter(b"odd", "text/é", properties)])
+        await NATIVE.publish(eu.nodes[0], name, [ClientMessage(b"odd", "text/é", properties)])
         await eventually(lambda: all(received.values()))
     in_mqtt = {"line%0A": "a%0D%0Ab%00%EF%BB%BF%EF%BF%BF", "twice": "last"}
     in_mqtt |= {"count": "42", "ratio": "1.5", "urgent": "true"}
     in_http = {"count": "42; type=int64", "ratio": "1.5; type=double", "urgent": "true; type=bool"}
     whole = {"line\n": text, "twice": "last"}
     assert received == {
-        "curl": [Letter(b"odd", "text/%C3%A9", whole | in_http)],
-        "paho": [Letter(b"odd", "text/é", in_mqtt)],
-        "mosquitto-5": [Letter(b"odd", "text/é", in_mqtt)],
-        "mqtt.js": [Letter(b"odd", "text/é", in_mqtt | {"twice": ["first", "last"]})],
-        "proton": [Letter(b"odd", "text/%C3%A9", whole | typed)],
-        "rhea": [Letter(b"odd", "text/%C3%A9", whole | typed)],
+        "curl": [ClientMessage(b"odd", "text/%C3%A9", whole | in_http)],
+        "paho": [ClientMessage(b"odd", "text/é", in_mqtt)],
+        "mosquitto-5": [ClientMessage(b"odd", "text/é", in_mqtt)],
+        "mqtt.js": [ClientMessage(b"odd", "text/é", in_mqtt | {"twice": ["first", "last"]})],
+        "proton": [ClientMessage(b"odd", "text/%C3%A9", whole | typed)],
+        "rhea": [ClientMessage(b"odd", "text/%C3%A9", whole | typed)],
     }
 
 
