@@ -112,7 +112,7 @@ class Supervisor:
         self._due.pop(worker, None)
         del self._rights[key]
 
-    def _mark_due(self, worker: "Worker") -> None:
+    def _mark_due(self, worker: "RuleWorker") -> None:
         if self._workers.get((worker.plan.tenant, worker.plan.name)) is worker:
             self._due[worker] = -inf
 

@@ -33,7 +33,7 @@ class WebhookClient:
         self.networks = networks
         self.closing: set[asyncio.Task[None]] = set()
 
-    def open_pool(self, receiver: Receiver) -> "_Line":
+    def open_pool(self, receiver: Receiver) -> "_AiohttpPool":
         return _AiohttpPool(self, receiver)
 
     async def close(self) -> None:

@@ -39,7 +39,7 @@ class RuleWorker:
         plan: Plan,
         open_pool: OpenPool,
         budgets: Budgets,
-        mark_due: Callable[["Worker"], None],
+        mark_due: Callable[["RuleWorker"], None],
     ) -> None:
         self.plan = plan
         self._gateway = gateway
