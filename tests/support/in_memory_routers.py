@@ -18,7 +18,7 @@ def advert(node: str, *neighbours: str, life: str = "", **fields) -> Advert:
     return Advert(node, (1, 0), node, node[0], life or f"{node[0]}-life", neighbours, **fields)
 
 
-class Station:
+class InMemoryRouter:
     """A node's routing, with its network and its host."""
 
     def __init__(self, name: str, wires: deque) -> None:
@@ -57,7 +57,7 @@ class Station:
         self.site_payloads.append(site_to_site.payload)
 
 
-class Net(dict):
+class RouterNetwork(dict):
     def __init__(self, pairs: str) -> None:
         self.wires = deque()
         for pair in pairs.split():
@@ -65,7 +65,7 @@ class Net(dict):
         self.settle()
 
     def __missing__(self, name):
-        self[name] = Station(name, self.wires)
+        self[name] = InMemoryRouter(name, self.wires)
         return self[name]
 
     def join(self, one, other):

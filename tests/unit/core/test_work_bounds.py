@@ -27,7 +27,7 @@ from meshmq_node.statemachine.settings import QueueChanges
 from meshmq_node.transport.scheduler import LOOP_BUDGET_S, FairScheduler
 from tests.support import mqtt_packets as packets
 from tests.support.amqp_fuzzing import STAMP, MemoryNode
-from tests.support.in_memory_routers import Net
+from tests.support.in_memory_routers import RouterNetwork
 from tests.support.mqtt_fuzzing import Peer
 
 LOGIN = Login("default", "", "", is_operator=True)
@@ -287,7 +287,7 @@ def test_a_wide_direct_message_goes_out_in_slices_and_in_order():
 def test_only_those_who_add_to_a_peers_backlog_wait_for_it(topic):
     node, is_backed_up = MemoryNode(), [True]
     node.core.is_site_backed_up = lambda: is_backed_up[0]
-    stations = Net("a1-a2")
+    stations = RouterNetwork("a1-a2")
     stations.set_interest("a2", "wanted")
     stations.settle()
     node.gateway.publishers._router = stations["a1"].router

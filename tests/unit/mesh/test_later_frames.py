@@ -14,7 +14,7 @@ from meshmq_mesh.network import Plane
 from meshmq_mesh.policy import Policy
 from tests.integration.mesh.test_connection_manager import End
 from tests.support.admin import call, start_site
-from tests.support.in_memory_routers import STAMP, Net
+from tests.support.in_memory_routers import STAMP, RouterNetwork
 from tests.support.waiting import eventually
 
 ORIGIN = Origin("a", "a-life", None)
@@ -64,9 +64,9 @@ def unreadable(net):
 
 def greeted(*versions):
     """b1 is linked to c1, which greeted it with this range, or with none."""
-    net = Net("a1-b1")
+    net = RouterNetwork("a1-b1")
     net.join("b1", "c1")
-    net.wires.pop()
+    net.in_flight.pop()
     net["b1"].ingress.receive("c1", encode([GREETING, {"c": "c-life"}, *versions]))
     net.settle()
     return net
@@ -74,7 +74,7 @@ def greeted(*versions):
 
 @UNREADABLE
 def test_an_unreadable_frame_is_relayed_as_it_came_and_counted_where_it_ends(make):
-    net = Net("a1-b1 b1-c2 c2-c1")
+    net = RouterNetwork("a1-b1 b1-c2 c2-c1")
     net["c2"].link_state.set_version("c1", 2)
     assert arrive(net, make()) == {"b1-c2": make(hops=1), "c2-c1": make(hops=2)}
     assert (unreadable(net), net["c1"].site_payloads) == ({"c1": 1}, [])
@@ -82,12 +82,12 @@ def test_an_unreadable_frame_is_relayed_as_it_came_and_counted_where_it_ends(mak
 
 @UNREADABLE
 def test_an_unreadable_frame_goes_no_further_than_the_hop_limit(make):
-    assert arrive(Net("a1-b1 b1-c1"), make(hops=HOPS_MAX)) == {}
+    assert arrive(RouterNetwork("a1-b1 b1-c1"), make(hops=HOPS_MAX)) == {}
 
 
 def test_an_unreadable_frame_that_left_out_its_hop_count_is_given_one():
     short = encode(decode(site_to_site())[:-1])
-    assert arrive(Net("a1-b1 b1-c1"), short) == {"b1-c1": site_to_site(hops=1)}
+    assert arrive(RouterNetwork("a1-b1 b1-c1"), short) == {"b1-c1": site_to_site(hops=1)}
 
 
 @UNREADABLE
@@ -99,7 +99,7 @@ def test_a_link_at_version_1_is_sent_only_what_that_version_reads(make):
 
 
 def test_a_peer_is_taken_for_version_1_until_it_says_otherwise_on_this_connection():
-    net = Net("a1-b1 b1-b2 b2-c1")
+    net = RouterNetwork("a1-b1 b1-b2 b2-c1")
     assert arrive(net, site_to_site()) == {}
     net["b1"].link_state.set_version("b2", 2)
     assert arrive(net, site_to_site()).keys() == {"b1-b2", "b2-c1"}
@@ -127,7 +127,7 @@ def test_a_link_with_no_common_version_carries_nothing(theirs):
     "fields", [[NEW_KIND], ["name", 1], [2**40, ORIGIN, "c"], [NEW_KIND, ORIGIN, *"abcdef"]]
 )
 def test_an_unknown_kind_with_no_destination_is_counted_and_dropped(fields):
-    net = Net("a1-b1 b1-c1")
+    net = RouterNetwork("a1-b1 b1-c1")
     assert (arrive(net, encode(fields)), unreadable(net)) == ({}, {"b1": 1})
 
 
@@ -147,15 +147,15 @@ def test_an_unknown_kind_with_no_destination_is_counted_and_dropped(fields):
     ],
 )
 def test_a_malformed_frame_of_a_known_kind_is_still_refused(payload):
-    net = Net("a1-b1 b1-c1")
+    net = RouterNetwork("a1-b1 b1-c1")
     with pytest.raises(InvalidInput):
         net["b1"].ingress.receive("a1", payload)
-    assert (list(net.wires), unreadable(net)) == ([], {})
+    assert (list(net.in_flight), unreadable(net)) == ([], {})
 
 
 @pytest.mark.parametrize("count", [1, 7, 8, 2**16])
 def test_fields_appended_to_a_site_to_site_frame_are_relayed_and_it_is_delivered(count):
-    net, later = Net("a1-b1 b1-c1"), [LONG_ZERO] * count
+    net, later = RouterNetwork("a1-b1 b1-c1"), [LONG_ZERO] * count
     sent, relayed = (
         site_to_site(subject=Subject.TRACING, hops=hops, later=later) for hops in (0, 1)
     )
@@ -164,7 +164,7 @@ def test_fields_appended_to_a_site_to_site_frame_are_relayed_and_it_is_delivered
 
 
 def test_fields_appended_to_direct_messages_follow_every_part_of_them():
-    net = Net("a1-b1 b1-b2 b1-c1 b1-d1")
+    net = RouterNetwork("a1-b1 b1-b2 b1-c1 b1-d1")
     net["b1"].router.set_policy(Policy(imports=("t",)))
     for node in ("b2", "c1", "d1"):
         net.set_interest(node, ">")
@@ -178,7 +178,7 @@ def test_fields_appended_to_direct_messages_follow_every_part_of_them():
 
 
 def test_fields_appended_to_an_advert_or_to_interest_are_flooded_and_kept_for_newcomers():
-    net = Net("a1-b1 b1-c1")
+    net = RouterNetwork("a1-b1 b1-c1")
     advert = Advert("a1", (9, 9), "a1", "a", "a-life", ("b1",))
     arrive(net, encode(advert))  # As a relay at version 1 would pass it on.
     assert arrive(net, longer(advert)) == {"b1-c1": longer(advert)}

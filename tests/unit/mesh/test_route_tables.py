@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from meshmq_mesh.topology import Routes, SiteRoute
-from tests.support.in_memory_routers import Net, advert
+from tests.support.in_memory_routers import RouterNetwork, advert
 
 SEEDS = range(40)
 
@@ -82,7 +82,7 @@ def test_followed_node_by_node_a_route_takes_the_fewest_allowed_links_that_are_n
 @pytest.mark.parametrize("seed", SEEDS[:15])
 def test_one_copy_enters_each_site_and_reaches_each_node(seed):
     random = Random(seed)
-    net = Net(" ".join(map("-".join, random_mesh(random, connected=True))))
+    net = RouterNetwork(" ".join(map("-".join, random_mesh(random, connected=True))))
     for node in net:
         net.set_interest(node, "*")
     for start in net:

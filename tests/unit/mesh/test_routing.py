@@ -19,14 +19,14 @@ from meshmq_mesh.frames import (
     Subject,
 )
 from meshmq_mesh.policy import Policy
-from tests.support.in_memory_routers import STAMP, Net
+from tests.support.in_memory_routers import STAMP, RouterNetwork
 
 ORIGIN = Origin("a", "a-life", None)
 PACKED = envelope.pack(b"t", b"", b"")
 
 
 def test_one_copy_crosses_a_link_and_only_while_it_is_wanted():
-    net = Net("a1-b1 b1-b2 b1-b3 b2-b3")
+    net = RouterNetwork("a1-b1 b1-b2 b1-b3 b2-b3")
     net.set_interest("b2", "t/>")
     net.set_interest("b3", "t/*")
     assert net.publish("a1", "t/1") == ["a1-b1", "b1-b2", "b1-b3"]
@@ -38,7 +38,7 @@ def test_one_copy_crosses_a_link_and_only_while_it_is_wanted():
 
 
 def test_a_diamond_delivers_once_and_goes_round_a_cut():
-    net = Net("a1-b1 a1-c1 b1-d1 c1-d1")
+    net = RouterNetwork("a1-b1 a1-c1 b1-d1 c1-d1")
     for node in net:
         net.set_interest(node, ">")
     assert net.publish("a1", "t") == ["a1-b1", "a1-c1", "b1-d1"]
@@ -48,14 +48,14 @@ def test_a_diamond_delivers_once_and_goes_round_a_cut():
 
 
 def test_a_subscription_that_is_not_exported_stays_in_its_site():
-    net = Net("a1-b1 b1-b2")
+    net = RouterNetwork("a1-b1 b1-b2")
     net.set_interest("b2", "#noexport/t")
     assert (net.publish("a1", "t"), net.publish("b1", "t")) == ([], ["b1-b2"])
 
 
 @pytest.mark.parametrize(("more_lost", "is_whole"), [(0, False), (100, True)])
 def test_a_change_travels_as_a_delta_and_a_long_gap_brings_the_whole_set(more_lost, is_whole):
-    net = Net("a1-b1")
+    net = RouterNetwork("a1-b1")
     net.set_interest("b1", "one")
     net.settle()
     net.set_interest("b1", "two")
@@ -64,7 +64,7 @@ def test_a_change_travels_as_a_delta_and_a_long_gap_brings_the_whole_set(more_lo
     net.set_interest("b1", "one", False)
     for number in range(more_lost):
         net.set_interest("b1", f"lost/{number}")
-    net.wires.clear()
+    net.in_flight.clear()
     net.set_interest("b1", "three")
     assert (net.settle(Interest)[-1][2].base is None) == is_whole
     crossed = [topic for topic in ("one", "two", "three") if net.publish("a1", topic)]
@@ -72,7 +72,7 @@ def test_a_change_travels_as_a_delta_and_a_long_gap_brings_the_whole_set(more_lo
 
 
 def test_direct_messages_for_a_congested_peer_are_dropped_and_counted():
-    net = Net("a1-b1")
+    net = RouterNetwork("a1-b1")
     net.set_interest("b1", "t")
     net.settle()
     net["a1"].congested = True
@@ -80,7 +80,7 @@ def test_direct_messages_for_a_congested_peer_are_dropped_and_counted():
 
 
 def test_a_site_to_site_frame_is_relayed_to_the_leader_of_its_site():
-    net = Net("a1-b1 b1-c2 c2-c1")
+    net = RouterNetwork("a1-b1 b1-c2 c2-c1")
     net["a1"].router.send_to_site("c", Subject.FORWARDING, b"hello", urgent=False)
     net.settle()
     assert {name: each.site_payloads for name, each in net.items() if each.site_payloads} == {
@@ -91,7 +91,7 @@ def test_a_site_to_site_frame_is_relayed_to_the_leader_of_its_site():
 @given(st.randoms(use_true_random=True))
 def test_after_cuts_and_changes_every_node_knows_every_subscription(random):
     pairs = "a1-b1 b1-c1 c1-d1 d1-b1 d1-e1"
-    net, down = Net(pairs), []
+    net, down = RouterNetwork(pairs), []
     wanted = {name: set() for name in net}
     for _ in range(30):
         pair, node = random.choice(pairs.split()).split("-"), random.choice(list(net))
@@ -112,7 +112,7 @@ def test_after_cuts_and_changes_every_node_knows_every_subscription(random):
 
 
 def test_a_shared_message_goes_to_the_nearest_members_in_turn():
-    net = Net("a1-b1 a1-c1 c1-d1")
+    net = RouterNetwork("a1-b1 a1-c1 c1-d1")
     for node in ("b1", "c1", "d1"):
         net.set_interest(node, "#share/g/t")
     for _ in range(4):
@@ -121,21 +121,21 @@ def test_a_shared_message_goes_to_the_nearest_members_in_turn():
 
 
 def test_a_site_applies_its_import_list_although_the_sender_has_not_heard_of_it():
-    net = Net("a1-b1")
+    net = RouterNetwork("a1-b1")
     net.set_interest("b1", "*")
     net.settle()
     net["b1"].router.set_policy(Policy(imports=("u",)))
-    net.wires.clear()
+    net.in_flight.clear()
     assert net.publish("a1", "t") == net.publish("a1", "u") == ["a1-b1"]
     assert net["b1"].topics == ["u"]
 
 
 @pytest.mark.parametrize(("hops", "arrivals"), [(HOPS_MAX - 1, 1), (HOPS_MAX, 0), (2**64 - 1, 0)])
 def test_a_frame_goes_no_further_than_the_hop_limit(hops, arrivals):
-    net = Net("a1-b1 b1-c1")
+    net = RouterNetwork("a1-b1 b1-c1")
     direct = Direct(ORIGIN, "default", STAMP, [PACKED], ("c",), hops=hops)
     site_to_site = SiteToSite(ORIGIN, "c", "", Subject.FORWARDING, False, b"", hops)
-    net.wires += ("a1", "b1", direct), ("a1", "b1", site_to_site)
+    net.in_flight += ("a1", "b1", direct), ("a1", "b1", site_to_site)
     net.settle()
     assert len(net["c1"].topics) == len(net["c1"].site_payloads) == arrivals
     assert net["b1"].router.counters["direct_dropped"] == 1 - arrivals
@@ -166,8 +166,12 @@ def direct(stamp=STAMP, envelopes=(PACKED, PACKED), **fields):
     ids=lambda frame: type(frame).__name__,
 )
 def test_a_bad_frame_from_another_site_is_refused_and_changes_nothing(frame):
-    net = Net("a1-b1 b1-b2")
+    net = RouterNetwork("a1-b1 b1-b2")
     revision = net["b1"].link_state.revision
     with pytest.raises(InvalidInput):
         net["b1"].ingress.receive("a1", msgspec.msgpack.encode(frame))
-    assert (net["b1"].topics, list(net.wires), net["b1"].link_state.revision) == ([], [], revision)
+    assert (net["b1"].topics, list(net.in_flight), net["b1"].link_state.revision) == (
+        [],
+        [],
+        revision,
+    )
