@@ -125,7 +125,7 @@ async def dialled(receiver):
         return await reply
 
     webhook_client = WebhookClient(lambda: None, ())
-    line = webhook_client.dial(replace(receiver, allow_private=True))
+    line = webhook_client.open_pool(replace(receiver, allow_private=True))
     try:
         yield ask
     finally:

@@ -185,7 +185,7 @@ class _Server:
         shell.after_step += self._sockets.resume, throttles.serve
         self._webhook_client = WebhookClient(shell.wake, settings.receiver_networks)
         self._rules = Supervisor(
-            self._gateway, core.status, core.batcher, core.consumers, self._webhook_client.dial
+            self._gateway, core.status, core.batcher, core.consumers, self._webhook_client.open_pool
         )
         core.step_rules = self._rules.step
         faces = Faces(core, self._sockets, self._connection_manager, lambda: credentials.settings)
