@@ -21,13 +21,13 @@ def advert(node: str, *neighbours: str, life: str = "", **fields) -> Advert:
 class InMemoryRouter:
     """A node's routing, with its network and its host."""
 
-    def __init__(self, name: str, wires: deque) -> None:
+    def __init__(self, name: str, in_flight: deque) -> None:
         self.name = name
         self.topics, self.site_payloads = [], []
         self.sent = []  # To whom, and the very bytes.
         self.refusals = {}
         self.congested = False
-        self._wires = wires
+        self._in_flight = in_flight
         self.link_state = LinkStateDatabase(advert(name, leads=int(name[1:] == "1")), self)
         self.router = Router(self.link_state, self, self)
         self.router.set_policy(Policy())
@@ -36,7 +36,7 @@ class InMemoryRouter:
 
     def send(self, peer, plane, payload, *, urgent=False):
         self.sent.append((peer, payload))
-        self._wires.append((self.name, peer, codec.decode(payload)))
+        self._in_flight.append((self.name, peer, codec.decode(payload)))
 
     def is_congested(self, peer):
         return self.congested
@@ -59,13 +59,13 @@ class InMemoryRouter:
 
 class RouterNetwork(dict):
     def __init__(self, pairs: str) -> None:
-        self.wires = deque()
+        self.in_flight = deque()
         for pair in pairs.split():
             self.join(*pair.split("-"))
         self.settle()
 
     def __missing__(self, name):
-        self[name] = InMemoryRouter(name, self.wires)
+        self[name] = InMemoryRouter(name, self.in_flight)
         return self[name]
 
     def join(self, one, other):
@@ -79,15 +79,15 @@ class RouterNetwork(dict):
     def cut(self, one, other):
         self[one].ingress.peer_down(other)
         self[other].ingress.peer_down(one)
-        kept = [each for each in self.wires if {*each[:2]} != {one, other}]
-        self.wires.clear()
-        self.wires += kept
+        kept = [each for each in self.in_flight if {*each[:2]} != {one, other}]
+        self.in_flight.clear()
+        self.in_flight += kept
 
     def settle(self, kind=frames.Base, steps=100_000):
         """Carry frames until none is left. Returns those of one kind."""
         carried = []
-        while self.wires and (steps := steps - 1) >= 0:
-            sender, receiver, frame = each = self.wires.popleft()
+        while self.in_flight and (steps := steps - 1) >= 0:
+            sender, receiver, frame = each = self.in_flight.popleft()
             self[receiver].ingress.receive(sender, codec.encode(frame))
             self[receiver].link_state.step(-1.0)  # No time passes, so no periodic digest can help.
             carried += [each] * isinstance(frame, kind)
