@@ -8,8 +8,8 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from meshmq.errors import InvalidInput
 from meshmq.templates.bodies import as_utf8, read_json, unusable
+from meshmq_node.rules.request_templates import fixed_in_url, split_url
 from meshmq_node.rules.requests import RECORD_BYTES_MAX, Reply
-from meshmq_node.rules.targets import fixed_in_url, split_url
 
 PAGES_MAX = 1000
 

@@ -19,8 +19,8 @@ from meshmq.templates.levels import Context, Template
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.rules import cloud_events, odata_pages, outputs
 from meshmq_node.rules.plans import Plan
+from meshmq_node.rules.request_templates import Headers, HeaderTemplates, UrlTemplate
 from meshmq_node.rules.requests import Request
-from meshmq_node.rules.targets import Headers, HeaderTemplates, UrlTemplate
 from meshmq_node.statemachine.rules.parts import Receiver, Rule
 
 HOPS_MAX = 8

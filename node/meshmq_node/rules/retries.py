@@ -9,7 +9,7 @@ from math import inf
 from meshmq.errors import InvalidInput, quoted
 from meshmq.templates.bodies import unusable
 from meshmq_node.base.context import Clock
-from meshmq_node.rules.outcomes import OutcomeReporter, ReceiverFailure
+from meshmq_node.rules.outcome_reporter import OutcomeReporter, ReceiverFailure
 from meshmq_node.rules.requests import ConnectionPool, Reply, Request, delay_s
 from meshmq_node.statemachine.rules.parts import Receiver
 

@@ -13,9 +13,9 @@ from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.delivery.consumers import Binding, Consumers
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.rules.budgets import Budgets
-from meshmq_node.rules.outcomes import OutcomeReporter
+from meshmq_node.rules.outcome_reporter import OutcomeReporter
 from meshmq_node.rules.plans import Plan
-from meshmq_node.rules.republishing import WINDOW_MAX
+from meshmq_node.rules.republisher import WINDOW_MAX
 from meshmq_node.rules.requests import OpenPool
 from meshmq_node.rules.worker_epoch import WorkerEpoch
 from meshmq_node.statemachine.effects import Past

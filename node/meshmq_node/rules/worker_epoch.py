@@ -19,13 +19,13 @@ from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.rules.budgets import Budgets, Share
 from meshmq_node.rules.odata_pages import Pages
-from meshmq_node.rules.outcomes import OutcomeReporter
+from meshmq_node.rules.outcome_reporter import OutcomeReporter
 from meshmq_node.rules.pipeline import BYTES_PER_STEP, Pipeline
 from meshmq_node.rules.plans import Plan
-from meshmq_node.rules.posting import HELD_BYTES_MAX, WebhookSender
-from meshmq_node.rules.republishing import Republisher
+from meshmq_node.rules.republisher import Republisher
 from meshmq_node.rules.requests import OpenPool, Reply, Request
 from meshmq_node.rules.retries import IN_FLIGHT_MAX, PendingRequest, RetryQueue
+from meshmq_node.rules.webhook_sender import HELD_BYTES_MAX, WebhookSender
 from meshmq_node.statemachine.rules.commands import EVENT_FILTERED, PAYLOAD_FILTERED
 from meshmq_node.statemachine.rules.parts import Receiver
 

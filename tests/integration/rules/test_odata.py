@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from meshmq.errors import InvalidInput
-from meshmq_node.rules import odata_pages, targets
+from meshmq_node.rules import odata_pages, request_templates
 from meshmq_node.rules.pipeline import Pipeline
 from meshmq_node.rules.plans import Plan
 from meshmq_node.rules.requests import Reply
@@ -24,7 +24,7 @@ ORIGIN = "https://erp.invalid"
 def rendered(template, value):
     """A `|` parts the receiver's URL from the rule's path, and V stands for the value."""
     url, _, path = template.replace("V", "${value:@}").partition("|")
-    address = targets.UrlTemplate(ORIGIN + url, path, CONTEXT)
+    address = request_templates.UrlTemplate(ORIGIN + url, path, CONTEXT)
     return unquote(address.render(event_of(value)).removeprefix(ORIGIN))
 
 

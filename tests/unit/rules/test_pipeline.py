@@ -18,7 +18,7 @@ from meshmq.templates.levels import Level
 from meshmq_node.admin.services import rule_secrets
 from meshmq_node.base import address_filter
 from meshmq_node.gateway.topic_statistics import TopicStatistics
-from meshmq_node.rules import requests, targets
+from meshmq_node.rules import request_templates, requests
 from meshmq_node.rules.pipeline import Pipeline, context_for
 from meshmq_node.rules.plans import Plan
 from meshmq_node.rules.webhook_client import WebhookClient
@@ -89,7 +89,7 @@ def test_the_operator_can_restrict_the_rest(networks, allowed):
 
 @given(st.text("a./\\?#@:&=%2eE \r\n'é", max_size=8), st.sampled_from(["", "/", "/p"]))
 def test_a_value_changes_neither_the_host_nor_the_shape_of_a_url(value, base):
-    address = targets.UrlTemplate(
+    address = request_templates.UrlTemplate(
         f"http://hook.invalid:81{base}", "/${value:@}?q=${value:@}", CONTEXT
     )
     if value in (".", ".."):
@@ -103,7 +103,7 @@ def test_a_value_changes_neither_the_host_nor_the_shape_of_a_url(value, base):
 
 
 def test_a_path_that_starts_with_a_value_is_still_a_path():
-    address = targets.UrlTemplate("http://hook.invalid", "${value:@} $${x}", CONTEXT)
+    address = request_templates.UrlTemplate("http://hook.invalid", "${value:@} $${x}", CONTEXT)
     assert address.render(event_of(".other")) == "http://hook.invalid/.other%20$%7Bx%7D"
 
 
@@ -124,7 +124,7 @@ def test_a_path_that_starts_with_a_value_is_still_a_path():
 )
 def test_a_bad_url_is_refused(url):
     with pytest.raises(InvalidInput):
-        targets.UrlTemplate(url, "", CONTEXT)
+        request_templates.UrlTemplate(url, "", CONTEXT)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from meshmq_node.base.memory import MemoryBudget, Pool
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.rules import dry_run
 from meshmq_node.rules.budgets import Budgets, Share
-from meshmq_node.rules.outcomes import OutcomeReporter
+from meshmq_node.rules.outcome_reporter import OutcomeReporter
 from meshmq_node.rules.pipeline import Pipeline
 from meshmq_node.rules.plans import Plan
 from meshmq_node.rules.requests import Reply

@@ -6,7 +6,7 @@ from yarl import URL
 from meshmq.errors import Problem, Refused
 from meshmq_node.base import address_filter
 from meshmq_node.gateway.gateway import Gateway, Login
-from meshmq_node.rules import targets
+from meshmq_node.rules import request_templates
 from meshmq_node.statemachine.rules.parts import Part, Receiver
 
 
@@ -30,7 +30,7 @@ def settled(
 def granted(gateway: Gateway, login: Login, receiver: Receiver) -> bool | None:
     """The `allow_private` of a receiver whose URLs this login has given. Raises Refused."""
     for url in () if login.is_operator else receiver.destinations:
-        _check_public(gateway, URL(targets.split_url(url)[0]).raw_host or "")
+        _check_public(gateway, URL(request_templates.split_url(url)[0]).raw_host or "")
     return login.is_operator if gateway.site_version > 1 else None
 
 

@@ -13,7 +13,7 @@ from meshmq.templates.levels import Context, Template
 from meshmq_node.admin.services.documents import BadSetting
 from meshmq_node.base import address_filter
 from meshmq_node.base.selectors import compile_selector
-from meshmq_node.rules import outputs, requests, targets
+from meshmq_node.rules import outputs, request_templates, requests
 from meshmq_node.statemachine.rules.parts import (
     Basic,
     Bearer,
@@ -92,7 +92,7 @@ def _setting(key: str) -> Iterator[None]:
 
 def _check_receiver(receiver: Receiver, context: Context) -> None:
     with _setting("url"):
-        _check_origin(targets.UrlTemplate(receiver.url, "", context).origin)
+        _check_origin(request_templates.UrlTemplate(receiver.url, "", context).origin)
     _check_headers(receiver, context)
     with _setting("auth"):
         _check_auth(receiver.auth)
@@ -128,7 +128,7 @@ def _check_auth(auth: Basic | Bearer | OAuth | None) -> None:
     if isinstance(auth, Bearer) and not re.fullmatch(r"[!-~]+", auth.token):
         raise invalid("setting", "A token must be printable ASCII, with no space.")
     if isinstance(auth, OAuth):
-        _check_origin(targets.split_url(auth.token_url)[0])
+        _check_origin(request_templates.split_url(auth.token_url)[0])
 
 
 def _check_headers(part: Receiver | Rule, context: Context) -> None:
@@ -136,9 +136,9 @@ def _check_headers(part: Receiver | Rule, context: Context) -> None:
         with _setting(key):
             _check_length(len(headers))
             for name, value in headers.items():
-                targets.check_header(name, value)
+                request_templates.check_header(name, value)
     with _setting("headers"):
-        targets.HeaderTemplates(part.headers, context)
+        request_templates.HeaderTemplates(part.headers, context)
 
 
 def _check_length(count: int) -> None:
@@ -177,13 +177,13 @@ def _check_steps(rule: Rule, context: Context) -> None:
         outputs.compile_output(rule, context)
     if rule.lookup is not None:
         with _setting("lookup"):
-            targets.TextTemplate(rule.lookup.path, context, str, str)
+            request_templates.TextTemplate(rule.lookup.path, context, str, str)
             context.compile(rule.lookup.select or "@")
 
 
 def _check_outlet(rule: Rule, context: Context) -> None:
     with _setting("path"):
-        targets.TextTemplate(rule.path, context, str, str)
+        request_templates.TextTemplate(rule.path, context, str, str)
     _check_headers(rule, context)
     if rule.receiver is not None:
         return

@@ -10,7 +10,7 @@ import msgspec
 
 from meshmq_node.admin.services.documents import BadSetting
 from meshmq_node.admin.services.views import Document
-from meshmq_node.rules.targets import split_url
+from meshmq_node.rules.request_templates import split_url
 from meshmq_node.statemachine.rules.parts import OAuth, Part, Receiver, Rule
 
 HIDDEN = "(secret)"

@@ -14,7 +14,7 @@ from meshmq_node.cluster import costs
 from meshmq_node.cluster.costs import ENTRY_BYTES
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.gateway.gateway import Gateway, Login
-from meshmq_node.rules.outcomes import OutcomeReporter
+from meshmq_node.rules.outcome_reporter import OutcomeReporter
 from meshmq_node.rules.pipeline import Pipeline
 from meshmq_node.statemachine.rules.commands import SENT, Source
 from meshmq_node.statemachine.tenant import Route

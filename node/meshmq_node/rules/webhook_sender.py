@@ -9,12 +9,12 @@ from meshmq.templates.events import Event
 from meshmq_node.base.context import Clock
 from meshmq_node.rules.budgets import Share
 from meshmq_node.rules.bundles import BUNDLE_BYTES_MAX, Bundler
-from meshmq_node.rules.outcomes import OutcomeReporter
+from meshmq_node.rules.outcome_reporter import OutcomeReporter
 from meshmq_node.rules.pipeline import Pipeline, RenderedEvent
 from meshmq_node.rules.plans import Plan
+from meshmq_node.rules.request_templates import Headers
 from meshmq_node.rules.requests import Reply, Request
 from meshmq_node.rules.retries import PendingRequest, RetryQueue
-from meshmq_node.rules.targets import Headers
 from meshmq_node.statemachine.rules.commands import SENT
 
 HELD_BYTES_MAX = 8 * 2**20
