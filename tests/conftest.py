@@ -12,7 +12,7 @@ from meshmq import version  # noqa: E402
 from meshmq_node.tools.local import LocalMesh  # noqa: E402
 from tests.support.forking import forked_nodes  # noqa: E402
 from tests.support.logs import checked_logs  # noqa: E402
-from tests.support.meshes import mend, start_mesh  # noqa: E402
+from tests.support.meshes import heal_mesh, start_mesh  # noqa: E402
 
 # The same examples on every run, and no deadline, so that a busy machine fails nothing.
 settings.register_profile(
@@ -93,7 +93,7 @@ async def chain(_chain):
     """Sites a, b and c (three nodes) in a row, shared like `shared_mesh`, and mended afterwards."""
     with checked_logs(_chain):
         yield _chain.sites
-        await mend(_chain)
+        await heal_mesh(_chain)
 
 
 @pytest.fixture

@@ -37,7 +37,7 @@ async def converged(mesh: LocalMesh) -> None:
     await eventually(is_whole)
 
 
-async def mend(mesh: LocalMesh) -> None:
+async def heal_mesh(mesh: LocalMesh) -> None:
     """Undo a test's faults and rules."""
     for site in mesh.sites:
         site.heal_link()

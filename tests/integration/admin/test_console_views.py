@@ -12,7 +12,7 @@ from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, far_site_reaches, get_queue, put_queue, queue_reaches
 from tests.support.browser import Tab, chromium, expect
 from tests.support.load import publish_all
-from tests.support.meshes import mend, put_policy, start_mesh
+from tests.support.meshes import heal_mesh, put_policy, start_mesh
 from tests.support.users import ADMIN_PASSWORD, PASSWORD, guarded, put_user
 from tests.support.waiting import eventually
 
@@ -58,7 +58,7 @@ async def tab(browser, shared_mesh, eu, name):
         await call(site, "PUT", f"tenants/{name}", {})
     async with opened(browser, eu.nodes[0], name) as tab:
         yield tab
-    await mend(shared_mesh)
+    await heal_mesh(shared_mesh)
 
 
 def connect(site, tenant):

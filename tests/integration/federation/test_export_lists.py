@@ -17,7 +17,7 @@ from tests.support.command_line import ended, run, started
 from tests.support.in_memory_routers import Net
 from tests.support.load import drain, publish_all
 from tests.support.logs import checked_logs
-from tests.support.meshes import connect, link_total, mend, put_policy, start_mesh
+from tests.support.meshes import connect, heal_mesh, link_total, put_policy, start_mesh
 from tests.support.receivers import messages_in
 
 in_module_loop = pytest.mark.asyncio(loop_scope="module")
@@ -77,7 +77,7 @@ async def _triangle(tmp_path_factory):
 async def triangle(_triangle):
     with checked_logs(_triangle):
         yield _triangle.sites
-        await mend(_triangle)
+        await heal_mesh(_triangle)
 
 
 @in_module_loop

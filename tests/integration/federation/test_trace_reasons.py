@@ -11,7 +11,7 @@ from meshmq_node.statemachine.history import search
 from meshmq_node.statemachine.history.history_page import Page
 from tests.support.admin import call, far_site, far_site_reaches, put_queue
 from tests.support.command_line import run
-from tests.support.meshes import links_of, mend, put_policy
+from tests.support.meshes import heal_mesh, links_of, put_policy
 from tests.support.users import ADMIN_PASSWORD, PASSWORD, guarded, put_user
 from tests.support.waiting import eventually
 from tests.unit.statemachine.test_machine import TENANT, Site
@@ -38,7 +38,7 @@ async def tenant(shared_mesh, name):
     for site in shared_mesh.sites:
         await call(site, "PUT", f"tenants/{name}", {})
     yield name
-    await mend(shared_mesh)
+    await heal_mesh(shared_mesh)
 
 
 async def publish(site, tenant, topic, body=b"{}", **properties):
