@@ -15,11 +15,6 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 LIMIT = 10_000_000
 
 
-@pytest.fixture
-def node(eu):
-    return eu.nodes[1]
-
-
 def post(path: str, *headers: str) -> bytes:
     lines = [f"POST {path} HTTP/1.1", "Host: localhost", *headers, "", ""]
     return "\r\n".join(lines).encode("latin-1")

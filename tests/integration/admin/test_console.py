@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 import meshmq
 from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, depth, put_queue
-from tests.support.browser import Tab, chromium, expect
+from tests.support.browser import Tab, expect
 from tests.support.waiting import eventually
 
 pytestmark = [
@@ -42,12 +42,6 @@ async def _shared_mesh(tmp_path_factory):
         mesh.add_site("us", nodes=1, link_to=eu, environment=environment)
         await mesh.start()
         yield mesh
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    async with chromium() as browser:
-        yield browser
 
 
 @pytest_asyncio.fixture(loop_scope="module")

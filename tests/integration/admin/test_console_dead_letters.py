@@ -7,7 +7,7 @@ import meshmq
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, depth, put_queue, start_site
-from tests.support.browser import Tab, chromium, expect
+from tests.support.browser import Tab, expect
 from tests.support.load import take
 
 pytestmark = [
@@ -23,12 +23,6 @@ async def _shared_mesh(tmp_path_factory):
     async with LocalMesh(tmp_path_factory.mktemp("console")) as mesh:
         await start_site(mesh, 1)
         yield mesh
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    async with chromium() as browser:
-        yield browser
 
 
 @pytest_asyncio.fixture(loop_scope="module")

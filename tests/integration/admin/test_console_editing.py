@@ -10,7 +10,7 @@ from aiohttp import web
 import meshmq
 from meshmq_node.statemachine.rules.parts import DEAD_LETTER_STATUSES
 from tests.support.admin import call, depth, get_queue, put_queue
-from tests.support.browser import Tab, chromium, expect
+from tests.support.browser import Tab, expect
 from tests.support.receivers import put, rule_reaches, serving
 from tests.support.semp import Semp
 from tests.support.users import ADMIN_PASSWORD, PASSWORD, guarded, put_user
@@ -31,12 +31,6 @@ NOWHERE = "https://receiver.invalid/in"
 async def _shared_mesh(tmp_path_factory):
     async with guarded(tmp_path_factory.mktemp("editing"), eu=1) as mesh:
         yield mesh
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    async with chromium() as browser:
-        yield browser
 
 
 @pytest_asyncio.fixture(loop_scope="module")

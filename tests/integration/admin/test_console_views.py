@@ -10,7 +10,7 @@ import pytest_asyncio
 import meshmq
 from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, far_site_reaches, get_queue, put_queue, queue_reaches
-from tests.support.browser import Tab, chromium, expect
+from tests.support.browser import Tab, expect
 from tests.support.load import publish_all
 from tests.support.meshes import heal_mesh, put_policy, start_mesh
 from tests.support.users import ADMIN_PASSWORD, PASSWORD, guarded, put_user
@@ -31,12 +31,6 @@ BOXES = "(all) => all.map((each) => each.getBoundingClientRect().toJSON())"
 async def _shared_mesh(tmp_path_factory):
     async with guarded(tmp_path_factory.mktemp("views"), eu=1, us=3) as mesh:
         yield mesh
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    async with chromium() as browser:
-        yield browser
 
 
 @contextlib.asynccontextmanager

@@ -1,14 +1,9 @@
 """SEMP v2: the envelope, queries, queues, replay and the monitor, and bad input."""
 
 import asyncio
-import fnmatch
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from meshmq_node.admin.semp import queries, queue_attributes
-from meshmq_node.admin.semp.attributes import defaults_of
 from tests.support.admin import start_site
 from tests.support.command_line import run
 from tests.support.load import take
@@ -89,27 +84,6 @@ async def test_attributes_become_settings_and_read_back(semp, attributes, settin
     assert settings.items() <= (await semp.native("GET", "queues/q")).items()
 
 
-@given(
-    st.fixed_dictionaries(
-        {},
-        optional={
-            name: st.sampled_from(
-                (each.default, *each.honoured)
-                if each.honoured is not None
-                else {bool: (False, True), str: ("", "x"), dict: ({"setValue": 9},)}.get(
-                    type(each.default), (each.least, 1, 255)
-                )
-            )
-            for name, each in queue_attributes.QUEUE.attributes.items()
-        },
-    )
-)
-def test_any_queue_reads_back_as_it_was_written(attributes):
-    translation = queue_attributes.QUEUE
-    written = defaults_of(translation.attributes) | attributes
-    assert translation.read(translation.to_settings(written), translation.note(written)) == written
-
-
 @shared
 async def test_each_api_keeps_what_only_it_can_say_and_shows_the_others_changes(semp):
     native = {"subscriptions": ["a"], "ack_timeout_ms": 500, "max_bytes": 1234}
@@ -169,12 +143,6 @@ async def test_pages_select_and_where(semp):
         assert await semp("GET", f"queues/q00?select={select}") == wanted
     whole, rest = await semp("GET", "queues/q00"), await semp("GET", "queues/q00?select=-owner")
     assert whole.keys() - rest.keys() == {"owner"}
-
-
-@given(st.text("ab*", max_size=7), st.text("ab", max_size=7))
-def test_a_star_in_where_matches_as_in_a_shell(pattern, text):
-    conditions = queries.Conditions(f"name=={pattern}", ["name"])
-    assert conditions.hold({"name": text}) == fnmatch.fnmatchcase(text, pattern)
 
 
 @shared

@@ -1,22 +1,8 @@
 """The programs in the docs run as they are printed."""
 
-import asyncio
-import re
-import sys
-
 from tests.support.admin import put_queue, queue_reaches, start_site
+from tests.support.doc_examples import run_first_example
 from tests.support.load import drain
-from tests.support.paths import ROOT
-
-DOCS = ROOT / "docs"
-
-
-async def run_first_example(page: str, usual: str, ours: str) -> asyncio.subprocess.Process:
-    program = re.search(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)[1]
-    assert usual in program
-    return await asyncio.create_subprocess_exec(
-        sys.executable, "-u", "-c", program.replace(usual, ours), stdout=asyncio.subprocess.PIPE
-    )
 
 
 async def test_the_publisher_written_from_the_protocol_and_the_first_client_example(mesh):

@@ -1,69 +1,20 @@
 """An export list holds on every path and for every message, and widens only by consent."""
 
 import pty
-from itertools import product
 
 import pytest
 import pytest_asyncio
-from hypothesis import given
-from hypothesis import strategies as st
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
-from meshmq_mesh.export_widening import ExportListComparer, TooComplex
-from meshmq_mesh.policy import Policy, TopicList
 from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, far_site, far_site_reaches, put_queue, queue_reaches
 from tests.support.command_line import ended, run, started
-from tests.support.in_memory_routers import Net
 from tests.support.load import drain, publish_all
 from tests.support.logs import checked_logs
 from tests.support.meshes import connect, heal_mesh, link_total, put_policy, start_mesh
 from tests.support.receivers import messages_in
 
 in_module_loop = pytest.mark.asyncio(loop_scope="module")
-
-_LEVELS = ["a", "ab", "a*", "*", "$s"]
-_patterns = st.builds(
-    lambda sign, levels, tail: sign + ("/".join(levels + tail) or ">"),
-    st.sampled_from(["", "", "!"]),
-    st.lists(st.sampled_from(_LEVELS), max_size=2),
-    st.sampled_from([[], [">"]]),
-)
-_lists = st.none() | st.lists(_patterns, max_size=4).map(tuple)
-_TOPICS = [
-    "/".join(levels)
-    for length in range(1, 5)
-    for levels in product(
-        ["a", "ab", "ax", "x", "$s", "$x"][: 6 if length < 4 else 5], repeat=length
-    )
-] + ["$x/x/x/x"]
-
-
-@given(_lists, _lists)
-def test_a_list_is_found_wider_exactly_if_it_lets_another_topic_out(old, new):
-    before, after = TopicList(old), TopicList(new)
-    is_wider = any(after.allows(topic) and not before.allows(topic) for topic in _TOPICS)
-    assert any(ExportListComparer(10**6).widenings(old, new)) == is_wider
-
-
-def test_comparing_lists_has_a_bound():
-    old = tuple(f"!a/{number}" for number in range(1000))
-    with pytest.raises(TooComplex):
-        list(
-            ExportListComparer(50_000).widenings(
-                old, tuple(f"b/{number}" for number in range(1000))
-            )
-        )
-
-
-def test_a_direct_message_goes_round_a_site_that_it_may_not_enter():
-    net = Net("e1-u1 u1-p1 e1-x1 x1-y1 y1-p1")
-    net["e1"].router.set_policy(Policy(export_to={"u": ("!private",)}))
-    net.set_interest("p1", ">")
-    assert net.publish("e1", "public") == ["e1-u1", "u1-p1"]
-    assert net.publish("e1", "private") == ["e1-x1", "x1-y1", "y1-p1"]
-    net.cut("x1", "y1")
-    assert net.publish("e1", "private") == []
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")

@@ -12,9 +12,9 @@ from meshmq_node.statemachine.history.history_page import Page
 from tests.support.admin import call, far_site, far_site_reaches, put_queue
 from tests.support.command_line import run
 from tests.support.meshes import heal_mesh, links_of, put_policy
+from tests.support.state_machine import TENANT, Site
 from tests.support.users import ADMIN_PASSWORD, PASSWORD, guarded, put_user
 from tests.support.waiting import eventually
-from tests.unit.statemachine.test_machine import TENANT, Site
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

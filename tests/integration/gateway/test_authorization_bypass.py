@@ -12,7 +12,6 @@ from meshmq_node.protocols.amqp import performatives as amqp
 from tests.support import mqtt_packets, raw
 from tests.support.admin import call, depth, put_queue, queue_reaches
 from tests.support.load import take
-from tests.support.logs import checked_logs
 from tests.support.mqtt import LASTING, mqtt_facts
 from tests.support.rest import post
 from tests.support.users import (
@@ -38,22 +37,16 @@ MIXED = "in/a", "in/secret", "in/end"
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def _mesh(tmp_path_factory):
+async def secured_mesh(tmp_path_factory):
     async with guarded(tmp_path_factory.mktemp("ways"), eu=1, us=1) as mesh:
         yield mesh
 
 
-@pytest.fixture
-def node(_mesh):
-    with checked_logs(_mesh):
-        yield _mesh.nodes[0]
-
-
 @pytest_asyncio.fixture(loop_scope="module")
-async def far(_mesh, name):
+async def far(secured_mesh, name):
     """The other site's node, which has this test's tenant too."""
-    await call(_mesh.nodes[1], "PUT", f"tenants/{name}", {})
-    return _mesh.nodes[1]
+    await call(secured_mesh.nodes[1], "PUT", f"tenants/{name}", {})
+    return secured_mesh.nodes[1]
 
 
 @pytest_asyncio.fixture(loop_scope="module")

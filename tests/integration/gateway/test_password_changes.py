@@ -11,17 +11,12 @@ import pytest_asyncio
 import meshmq
 import meshmq.sync
 from meshmq.client.credentials import Credential
-from meshmq_node.statemachine import formats
-from meshmq_node.statemachine.access.users import User
-from meshmq_node.statemachine.commands import PutTenant, PutUser
-from meshmq_node.statemachine.settings import OAuthSettings, TenantSettings
 from meshmq_node.tools.local import LocalMesh
-from tests.integration.upgrades.test_conditions_in_upgrade import start_old_site
 from tests.support import command_line
 from tests.support.admin import call, depth, put_queue
 from tests.support.load import take
-from tests.support.logs import checked_logs
 from tests.support.oauth_issuer import token
+from tests.support.old_site import start_old_site
 from tests.support.releases import Release
 from tests.support.users import (
     DENIED,
@@ -30,7 +25,6 @@ from tests.support.users import (
     PROTOCOLS,
     audit,
     basic,
-    guarded,
     outcome,
     put_user,
     say,
@@ -39,23 +33,10 @@ from tests.support.users import (
     visit,
 )
 from tests.support.waiting import eventually
-from tests.unit.statemachine.test_machine import Site
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 KEEP = {"keep_old_password": True}
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def _mesh(tmp_path_factory):
-    async with guarded(tmp_path_factory.mktemp("passwords"), eu=1) as mesh:
-        yield mesh
-
-
-@pytest.fixture
-def node(_mesh):
-    with checked_logs(_mesh):
-        yield _mesh.nodes[0]
 
 
 @pytest_asyncio.fixture(loop_scope="module")
@@ -248,29 +229,6 @@ async def test_the_operators_old_password_and_its_sessions_work_beside_the_new(t
             assert await working(node, "admin", "first") and await is_active()
             old.unlink()
             await eventually(has_ended)
-
-
-async def test_an_overlap_does_not_undo_a_change_that_came_first():
-    site = Site()
-    site.state.version = 2
-    assert site.run(PutUser("default", "ann", User("reset"))) is None
-    overlap = User("new", old_password_hash="leaked")
-    late = PutUser("default", "ann", overlap, expected_password_hashes=("leaked",))
-    assert site.run(late).code == "precondition-failed"
-    assert site.run(PutUser("default", "bob", overlap)) is None
-    site.restore()
-    assert site.state.tenants["default"].users == {"ann": User("reset"), "bob": overlap}
-
-
-async def test_a_site_at_version_1_stores_a_plain_change_and_nothing_newer():
-    plain = PutUser("default", "a:b", User("new"), ["password_hash", "old_password_hash"])
-    assert b"old_password" not in formats.encode(plain, 1)
-    for newer in (
-        PutUser("default", "ann", User("new", old_password_hash="old")),
-        PutTenant("default", TenantSettings(oauth=OAuthSettings(ca="text"))),
-    ):
-        with pytest.raises(formats.NotStorable):
-            formats.encode(newer, 1)
 
 
 @pytest.mark.system

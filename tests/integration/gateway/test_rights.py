@@ -61,15 +61,15 @@ TABLE = [
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def _mesh(tmp_path_factory):
+async def secured_mesh(tmp_path_factory):
     async with guarded(tmp_path_factory.mktemp("rights"), eu=3) as mesh:
         yield mesh
 
 
 @pytest.fixture
-def eu(_mesh):
-    with checked_logs(_mesh):
-        yield _mesh.sites[0]
+def eu(secured_mesh):
+    with checked_logs(secured_mesh):
+        yield secured_mesh.sites[0]
 
 
 @pytest_asyncio.fixture(loop_scope="module")

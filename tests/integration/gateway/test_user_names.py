@@ -3,12 +3,10 @@
 from urllib.parse import quote, urlencode
 
 import pytest
-import pytest_asyncio
 
 from meshmq_node.statemachine.access.patterns import Patterns
 from tests.support import command_line
 from tests.support.admin import call
-from tests.support.logs import checked_logs
 from tests.support.oauth_issuer import KEYS, OAUTH, public, token
 from tests.support.rest import post
 from tests.support.users import (
@@ -18,7 +16,6 @@ from tests.support.users import (
     PROTOCOLS,
     audit,
     basic,
-    guarded,
     outcome,
     put_user,
     try_each_protocol,
@@ -39,18 +36,6 @@ SUBJECTS = (
     "CN=till,O=Shop 100%",
     "x" * 255,
 )
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def _mesh(tmp_path_factory):
-    async with guarded(tmp_path_factory.mktemp("names"), eu=1) as mesh:
-        yield mesh
-
-
-@pytest.fixture
-def node(_mesh):
-    with checked_logs(_mesh):
-        yield _mesh.nodes[0]
 
 
 @pytest.fixture

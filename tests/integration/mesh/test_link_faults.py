@@ -14,7 +14,7 @@ from meshmq_mesh import dialler, frames, handshake
 from meshmq_mesh.channel import FRAME_BYTES_MAX
 from meshmq_mesh.keyring import Keyring, keys_of
 from meshmq_mesh.network import Plane
-from tests.integration.mesh.test_connection_manager import End
+from tests.support.link_ends import End
 from tests.support.waiting import eventually
 
 COMPRESSED = bytes([0x80 | Plane.MESH])

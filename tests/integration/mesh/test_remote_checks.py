@@ -11,8 +11,8 @@ from meshmq_mesh.keyring import Keyring, keys_of
 from meshmq_mesh.network import Plane
 from meshmq_node.federation.forwarding_frames import Export, InterestPiece, Status
 from meshmq_node.federation.tracing.tracer import Question
-from tests.integration.mesh.test_connection_manager import End
 from tests.support.admin import call, depth, far_site_reaches, put_queue, start_site
+from tests.support.link_ends import End
 from tests.support.load import drain
 from tests.support.waiting import eventually
 

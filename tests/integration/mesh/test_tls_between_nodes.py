@@ -15,7 +15,7 @@ from meshmq_mesh.tls_acceptor import TlsAcceptor
 from meshmq_node.base.settings import Settings
 from meshmq_node.transport.tls import contexts
 from meshmq_node.transport.tls.authority import Authority
-from tests.integration.mesh.test_connection_manager import End
+from tests.support.link_ends import End
 from tests.support.waiting import eventually
 
 SECRET = "a secret that must not cross"

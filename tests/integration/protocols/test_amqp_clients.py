@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from tests.integration.docs.test_documented_examples import run_first_example
 from tests.support.admin import depth, put_queue
+from tests.support.doc_examples import run_first_example
 from tests.support.paths import ROOT
 from tests.support.third_party_clients import run
 

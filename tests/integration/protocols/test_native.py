@@ -22,11 +22,6 @@ HELLO = wire.encode(wire.Hello("raw", bytes(16)))
 GOOD = envelope.pack(b"guarded", b"", b"")
 
 
-@pytest.fixture
-def node(eu):
-    return eu.nodes[1]
-
-
 def packed(*fields) -> bytes:
     return frame(msgspec.msgpack.encode(fields))
 

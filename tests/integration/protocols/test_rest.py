@@ -25,11 +25,6 @@ HEADERS = {
 }
 
 
-@pytest.fixture
-def node(eu):
-    return eu.nodes[1]
-
-
 @pytest.mark.parametrize("case", [str, str.lower, str.upper])
 async def test_headers_in_any_letter_case_reach_native_and_http_consumers(node, name, case):
     await put_queue(node, name, name)

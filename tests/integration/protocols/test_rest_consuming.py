@@ -17,11 +17,6 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 STALE = 409, "stale-receipt"
 
 
-@pytest.fixture
-def node(eu):
-    return eu.nodes[1]
-
-
 async def fill(node, name, count, size=0, **settings) -> list[str]:
     await put_queue(node, name, name, **settings)
     async with connect(node) as client:

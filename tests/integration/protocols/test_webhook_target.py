@@ -14,7 +14,7 @@ from tests.support import raw
 from tests.support.admin import call, depth, put_queue
 from tests.support.logs import checked_logs, log_of
 from tests.support.rest import post
-from tests.support.users import PASSWORD, audit, basic, guarded, put_user
+from tests.support.users import PASSWORD, audit, basic, put_user
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -23,19 +23,13 @@ SENDER = "events.example"
 HANDSHAKE = {"WebHook-Request-Origin": SENDER, "WebHook-Request-Rate": "120"}
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def _mesh(tmp_path_factory):
-    async with guarded(tmp_path_factory.mktemp("target"), eu=1) as mesh:
-        yield mesh
-
-
 @pytest_asyncio.fixture(loop_scope="module")
-async def node(_mesh, name):
+async def node(secured_mesh, name):
     """With a tenant whose queue takes everything, and whose user ann may publish all but `no`."""
-    node = _mesh.nodes[0]
+    node = secured_mesh.nodes[0]
     public = jwt.get_algorithm_by_name("ES256").to_jwk(KEY.public_key(), as_dict=True)
     oauth = {"audience": "meshmq", "jwks": {"keys": [public]}}
-    with checked_logs(_mesh):
+    with checked_logs(secured_mesh):
         await call(node, "PUT", f"tenants/{name}", {"oauth": oauth})
         await put_user(node, name, "ann", publish=[">", "!no"], queues=["all"])
         await put_queue(node, "all", ">", tenant=name)

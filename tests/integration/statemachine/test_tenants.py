@@ -31,15 +31,15 @@ EVERYTHING = {"publish": [">"], "subscribe": [">"], "queues": [">"], "role": "ad
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def _mesh(tmp_path_factory):
+async def secured_mesh(tmp_path_factory):
     async with guarded(tmp_path_factory.mktemp("tenants"), eu=1, us=1) as mesh:
         yield mesh
 
 
 @pytest.fixture
-def nodes(_mesh):
-    with checked_logs(_mesh):
-        yield _mesh.nodes
+def nodes(secured_mesh):
+    with checked_logs(secured_mesh):
+        yield secured_mesh.nodes
 
 
 async def enrol(node, tenant, **settings):

@@ -14,8 +14,6 @@ from typing import Any
 import pytest
 
 from meshmq_node.tools.drill import schedule
-from meshmq_node.tools.drill.pause_timer import PauseTimer
-from meshmq_node.tools.drill.schedule import Action, Target
 from meshmq_node.tools.local import LocalMesh, LocalNode, wait_for
 
 Process = asyncio.subprocess.Process
@@ -200,24 +198,3 @@ async def test_a_site_that_is_down_is_one_line(mesh: LocalMesh, tmp_path: Path) 
 async def test_bad_usage_is_one_line(tmp_path: Path, arguments: str) -> None:
     status, _, notes = await drill(tmp_path, *arguments.split())
     assert (status, len(notes.splitlines())) == (2, 1)
-
-
-def test_a_seed_fixes_the_faults() -> None:
-    first, again, other = (list(islice(schedule.faults(seed), 50)) for seed in (1, 1, 2))
-    assert first == again != other
-    assert {fault.target for fault in first} == set(Target)
-    assert {fault.action for fault in first} == set(Action)
-    wiped = {fault.target for fault in first if fault.action is Action.WIPE}
-    assert wiped == {Target.LEADER, Target.FOLLOWER, Target.CONSUMER}
-
-
-def test_a_replaced_consumers_late_messages_do_not_shorten_a_pause() -> None:
-    pause_timer = PauseTimer(["eu"], ["eu"], now=0)
-    for epoch, now in ((1, 1), (2, 4), (1, 7), (2, 10)):
-        pause_timer.delivered("eu", epoch, now)
-    assert not pause_timer.all_moved_since(5)
-    pause_timer.accepted(0, 8)
-    assert pause_timer.all_moved_since(5)
-    pauses = pause_timer.take_pauses()
-    assert (pauses.takeover, pauses.delivery, pauses.publish) == ({"eu": 3}, {"eu": 6}, {"eu": 8})
-    assert not pause_timer.take_pauses().takeover

@@ -51,17 +51,11 @@ HANDSHAKE = {
 }
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def _mesh(tmp_path_factory):
-    async with guarded(tmp_path_factory.mktemp("guard"), eu=1) as mesh:
-        yield mesh
-
-
 @pytest_asyncio.fixture(loop_scope="module")
-async def node(_mesh, name):
-    with checked_logs(_mesh):
-        await call(_mesh.nodes[0], "PUT", f"tenants/{name}", {})
-        yield _mesh.nodes[0]
+async def node(secured_mesh, name):
+    with checked_logs(secured_mesh):
+        await call(secured_mesh.nodes[0], "PUT", f"tenants/{name}", {})
+        yield secured_mesh.nodes[0]
 
 
 @pytest.fixture

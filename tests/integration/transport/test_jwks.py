@@ -19,9 +19,9 @@ from meshmq_node.transport.oauth.jwks import Egress
 from meshmq_node.transport.tls.authority import Authority
 from tests.support.admin import call, start_site
 from tests.support.oauth_issuer import KEYS, issuing, proxying, token
+from tests.support.state_machine import Site
 from tests.support.users import put_user, try_login
 from tests.support.waiting import eventually
-from tests.unit.statemachine.test_machine import Site
 
 
 class Checker:

@@ -2,21 +2,16 @@
 
 import asyncio
 import itertools
-import json
 import sys
 import time
 
 import jwt
 import pytest
 import pytest_asyncio
-from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
 
 import meshmq
 import meshmq.sync
 from meshmq.wire import TOKEN_CHARACTERS_MAX
-from meshmq_node.gateway.security.bearer import token_in
-from meshmq_node.statemachine.settings import OAuthSettings
-from meshmq_node.transport.oauth import tokens
 from tests.support import command_line, mqtt, mqtt_packets
 from tests.support.admin import call, depth, put_queue
 from tests.support.load import take
@@ -28,7 +23,6 @@ from tests.support.users import (
     PROTOCOLS,
     TurnedAway,
     audit,
-    guarded,
     outcome,
     put_user,
     try_each_protocol,
@@ -62,17 +56,11 @@ Container(Program()).run()
 """
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def _mesh(tmp_path_factory):
-    async with guarded(tmp_path_factory.mktemp("tokens"), eu=1) as mesh:
-        yield mesh
-
-
 @pytest.fixture
-def node(_mesh):
-    with checked_logs(_mesh):
-        yield _mesh.nodes[0]
-    assert "eyJ" not in log_of(_mesh.nodes[0])
+def node(secured_mesh):
+    with checked_logs(secured_mesh):
+        yield secured_mesh.nodes[0]
+    assert "eyJ" not in log_of(secured_mesh.nodes[0])
 
 
 @pytest_asyncio.fixture(loop_scope="module", autouse=True)
@@ -219,26 +207,6 @@ async def test_a_token_may_have_60_kib_and_a_longer_one_is_not_quoted(node, name
     ]
 
 
-async def test_an_issuers_clock_may_be_ahead_and_no_token_lasts_the_longer_for_it():
-    def verdict(**claims):
-        found = tokens.verify(token(**claims), [public(KEYS["old"])], OAuthSettings(**OAUTH))
-        return getattr(found, "user", found)
-
-    now = int(time.time())
-    assert verdict(nbf=now + 55, iat=now + 55) == "ann"
-    assert verdict(nbf=now + 300) == "the token is not valid yet"
-    assert verdict(exp=now - 1) == "the token has expired"
-    assert verdict(aud=["account", "meshmq"], sub=1207, jti=5) == "1207"
-    assert verdict(aud=["meshmq-test"]) == "the token is for another audience"
-
-
-async def test_a_token_is_known_however_its_header_is_laid_out():
-    for layout in ('{ "alg": "ES256" }', json.dumps({"alg": "ES256"}, indent=2)):
-        text = f"{jwt.utils.base64url_encode(layout.encode()).decode()}.e30.c2ln"
-        assert token_in(text) == token_in(f"{text}\n") == text
-    assert token_in("ewok.of.endor") is None
-
-
 async def test_a_default_user_lends_its_rights_to_any_name(node, name, issuer):
     oauth = OAUTH | {"jwks": {"keys": [public(KEYS["old"])]}, "default_user": "guest"}
     await call(node, "PUT", f"tenants/{name}", {"oauth": oauth | {"username_claim": "email"}})
@@ -308,14 +276,3 @@ async def test_settings_that_would_let_others_in_are_refused(node, name, issuer)
         status, error = await node.request("PUT", f"/api/v1/tenants/{name}", json={"oauth": oauth})
         assert (status, error["code"]) == (400, "invalid-setting")
         assert private["d"] not in str(error)
-
-
-async def test_each_kind_of_key_is_found_among_others_and_among_broken_ones():
-    keys = {"ES256": KEYS["old"], "EdDSA": ed25519.Ed25519PrivateKey.generate()}
-    keys["RS256"] = keys["PS256"] = rsa.generate_private_key(65537, 2048)
-    listed = [{}, {"kty": "OKP"}, {"kty": "RSA", "n": 1, "e": []}, {"kty": "EC", "x": "", "y": ""}]
-    listed += [{"kty": "AKP", "pub": "AA"}, public(KEYS["new"], use="enc", alg="ECDH-ES")]
-    listed += [public(key, algorithm, use=None, alg=None) for algorithm, key in keys.items()]
-    for algorithm, key in keys.items():
-        verdict = tokens.verify(token("any", key, algorithm), listed, OAuthSettings(**OAUTH))
-        assert getattr(verdict, "user", verdict) == "ann"

@@ -5,6 +5,7 @@ from aiohttp import web
 
 import meshmq
 from tests.support.admin import call, put_queue
+from tests.support.old_site import start_old_site
 from tests.support.receivers import put, rule_reaches, serving
 from tests.support.releases import Release
 
@@ -41,11 +42,3 @@ async def test_they_hold_and_send_the_old_node_nothing_that_it_cannot_read(mesh,
         only_new = {"If-None-Match": "*"}
         assert (await new.request("PUT", f"/api/v1/queues/{name}", headers=only_new))[0] == status
     assert (await call(old, "GET", "queues/another"))["depth"] == 0
-
-
-async def start_old_site(mesh, release):
-    site = mesh.add_site("eu", nodes=3)
-    for node in site.nodes:
-        release.install(node)
-    await mesh.start()
-    return site

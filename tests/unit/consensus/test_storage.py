@@ -9,38 +9,10 @@ import pytest
 from meshmq_consensus import hard_state, leader, snapshot
 from meshmq_consensus.log import Sizes
 from meshmq_consensus.records import Damaged, NewerFormat
-from meshmq_consensus.recovery import open_store
-from meshmq_consensus.segment import serial_of
-from meshmq_node.base.context import InlineWorker
 from tests.simulator.disk import Interrupted
 from tests.simulator.events import Events
 from tests.support.replicas import Replicas
-
-SMALL = Sizes(segment_bytes=200, tail_bytes=0, follower_tail_bytes=0)
-
-
-def lone_node(sizes=SMALL):
-    site = Replicas("A", sizes=sizes)
-    site.elect("A")
-    return site, site.nodes["A"]
-
-
-def reopen(disk):
-    return open_store(disk, InlineWorker(), InlineWorker(), SMALL)[0]
-
-
-def segments_of(disk):
-    return [name for name in disk.names() if serial_of(name)]
-
-
-def lived_in():
-    """A node with a thinned segment, whole retired ones, a snapshot and a log beyond it."""
-    site, node = lone_node()
-    site.propose("A", *(b"message %02d" % number for number in range(16)))
-    del node.indexes[1:8]
-    site.compact("A")
-    site.propose("A", b"after", b"the", b"snapshot")
-    return site, node
+from tests.support.storage import lived_in, lone_node, reopen, segments_of
 
 
 @pytest.mark.parametrize("seed", range(4))

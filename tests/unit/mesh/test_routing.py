@@ -2,8 +2,6 @@
 
 import msgspec
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from meshmq import envelope
 from meshmq.envelope import Stamp
@@ -88,29 +86,6 @@ def test_a_site_to_site_frame_is_relayed_to_the_leader_of_its_site():
     }
 
 
-@given(st.randoms(use_true_random=True))
-def test_after_cuts_and_changes_every_node_knows_every_subscription(random):
-    pairs = "a1-b1 b1-c1 c1-d1 d1-b1 d1-e1"
-    net, down = RouterNetwork(pairs), []
-    wanted = {name: set() for name in net}
-    for _ in range(30):
-        pair, node = random.choice(pairs.split()).split("-"), random.choice(list(net))
-        (net.join if pair in down else net.cut)(*pair)
-        (down.remove if pair in down else down.append)(pair)
-        topic = random.choice("tuv")
-        wanted[node] ^= {topic}
-        net.set_interest(node, topic, topic in wanted[node])
-        net.settle(steps=random.randrange(20))
-    for pair in down:
-        net.join(*pair)
-    net.settle()
-    for station in net.values():
-        assert len(station.link_state.routes.sites) == len(net) - 1
-        for topic in "tuv":
-            found = {node for node, _ in station.link_state.interest.match("default", topic)}
-            assert found == {node for node in net if topic in wanted[node]}
-
-
 def test_a_shared_message_goes_to_the_nearest_members_in_turn():
     net = RouterNetwork("a1-b1 a1-c1 c1-d1")
     for node in ("b1", "c1", "d1"):
@@ -175,3 +150,13 @@ def test_a_bad_frame_from_another_site_is_refused_and_changes_nothing(frame):
         [],
         revision,
     )
+
+
+def test_a_direct_message_goes_round_a_site_that_it_may_not_enter():
+    net = RouterNetwork("e1-u1 u1-p1 e1-x1 x1-y1 y1-p1")
+    net["e1"].router.set_policy(Policy(export_to={"u": ("!private",)}))
+    net.set_interest("p1", ">")
+    assert net.publish("e1", "public") == ["e1-u1", "u1-p1"]
+    assert net.publish("e1", "private") == ["e1-x1", "x1-y1", "y1-p1"]
+    net.cut("x1", "y1")
+    assert net.publish("e1", "private") == []

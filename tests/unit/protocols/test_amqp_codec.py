@@ -1,9 +1,9 @@
-"""AMQP's values, frames and messages, and any behaviour of a client against a node in memory."""
+"""AMQP's values, frames and messages."""
 
 import uuid
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from meshmq import envelope, topics
@@ -23,7 +23,7 @@ from meshmq_node.protocols.amqp.unsettled import Unsettled
 from meshmq_node.protocols.amqp.values import Array, Described, Map, Opaque, Symbol
 from meshmq_node.statemachine.effects import Past
 from tests.support.amqp import message
-from tests.support.amqp_fuzzing import CODEC_CHECKS, STAMP, check_connection, check_message
+from tests.support.amqp_fuzzing import CODEC_CHECKS, STAMP, check_message
 
 
 def whole(kind, bits, signed=False):
@@ -303,9 +303,3 @@ def test_no_input_breaks_a_codec(noise, at, damage):
         check(noise)
     sound = message(b"body", properties={"a": 1.5}, to="a", message_id=1)
     check_message(sound[:at] + damage + sound[at + len(damage) :])
-
-
-@settings(max_examples=60)
-@given(st.randoms(use_true_random=True))
-def test_no_client_leaves_anything_behind(random):
-    check_connection(random.randbytes(900))

@@ -1,6 +1,4 @@
-"""MQTT's codec and filters, and conversations with a node that runs in memory."""
-
-from random import Random
+"""MQTT's codec and filters, and its handler on a node that runs in memory."""
 
 import pytest
 from hypothesis import given
@@ -24,7 +22,7 @@ from meshmq_node.statemachine.sites.forwarding_flags import (
 )
 from tests.support import mqtt_packets as packets
 from tests.support.amqp_fuzzing import MemoryNode
-from tests.support.mqtt_fuzzing import Peer, check_bytes, check_moves, check_splitting, read_all
+from tests.support.mqtt_fuzzing import Peer, check_splitting, read_all
 
 texts = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12)
 uncontrolled = st.text(st.characters(codec="utf-8", exclude_categories=["C"]), max_size=12)
@@ -297,15 +295,6 @@ def test_an_outbox_keeps_each_message_s_note(sent, released):
     for number in range(released, len(sent)):
         note, end = notes.at(number)
         assert set(sent[number:end]) == {note}
-
-
-@pytest.mark.parametrize("first", [0, 10, 20])
-def test_clients_that_act_at_random_break_no_rule_and_leave_nothing_behind(first):
-    for seed in range(first, first + 10):
-        check_moves(Random(seed).randbytes(600))
-        check_bytes(
-            packets.publish(5, "a", Random(seed).randbytes(3), 1, 1) + Random(seed).randbytes(9)
-        )
 
 
 @pytest.mark.parametrize(

@@ -6,15 +6,9 @@ from meshmq_node.statemachine.commands import PutTenant
 from meshmq_node.statemachine.mqtt import commands
 from meshmq_node.statemachine.settings import TenantSettings
 from tests.support import mqtt_packets as packets
-from tests.support.amqp_fuzzing import MemoryNode
 from tests.support.mqtt import payloads
 from tests.support.mqtt_in_memory import MemoryClient
 from tests.support.mqtt_packets import PUBACK, PUBCOMP, PUBREL, SUBACK, UNSUBACK, counted
-
-
-@pytest.fixture
-def node():
-    return MemoryNode()
 
 
 def resent(packet):

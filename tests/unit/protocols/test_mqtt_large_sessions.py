@@ -2,8 +2,6 @@
 
 from itertools import pairwise
 
-import pytest
-
 from meshmq_node.protocols.mqtt.handler import MqttHandler
 from meshmq_node.statemachine.access.users import User
 from meshmq_node.statemachine.commands import PutUser
@@ -16,11 +14,6 @@ from tests.support.mqtt_packets import CONNACK, PUBLISH, SUBACK
 SLICE = 1000
 TOPICS = [f"sensor/{number}" for number in range(2 * SLICE + 500)]
 HELLO = packets.connect(4, "home", clean=False)
-
-
-@pytest.fixture
-def node():
-    return MemoryNode()
 
 
 class Unhurried(MemoryClient):

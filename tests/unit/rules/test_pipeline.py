@@ -10,16 +10,14 @@ from hypothesis import strategies as st
 from yarl import URL
 
 from meshmq import envelope
-from meshmq.envelope import Header, Stamp
+from meshmq.envelope import Header
 from meshmq.errors import InvalidInput
-from meshmq.templates.events import Event
-from meshmq.templates.expressions import Effort
 from meshmq.templates.levels import Level
 from meshmq_node.admin.services import rule_secrets
 from meshmq_node.base import address_filter
 from meshmq_node.gateway.topic_statistics import TopicStatistics
 from meshmq_node.rules import request_templates, requests
-from meshmq_node.rules.pipeline import Pipeline, context_for
+from meshmq_node.rules.pipeline import Pipeline
 from meshmq_node.rules.plans import Plan
 from meshmq_node.rules.webhook_client import WebhookClient
 from meshmq_node.statemachine import commands
@@ -31,15 +29,9 @@ from meshmq_node.statemachine.settings import QueueChanges, TenantSettings
 from meshmq_node.statemachine.snapshot import state_snapshot
 from meshmq_node.statemachine.state import State
 from tests.support.invariants import unaccounted
+from tests.support.rule_events import CONTEXT, event_of
 
-STAMP = Stamp("life", 7, 0, 1000, "ana", "client")
-CONTEXT = context_for("eu", "default", Effort())
 TEMPLATE = TopicTemplate(levels=(Level(text="out"),))
-
-
-def event_of(body, **header):
-    packed = envelope.encode_header(Header(**header))
-    return Event(STAMP, 0, envelope.pack(b"in/1", packed, json.dumps(body).encode()))
 
 
 def pipeline_of(**rule):

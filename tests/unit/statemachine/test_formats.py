@@ -19,8 +19,8 @@ from meshmq_node.statemachine.queues.lease import LeaseClaim
 from meshmq_node.statemachine.rules.parts import Receiver
 from meshmq_node.statemachine.snapshot.state_snapshot import StateSnapshot
 from tests.support.paths import ROOT
+from tests.support.state_machine import TENANT, Site, bind, put
 from tests.support.stored_types import RENAMED, describe
-from tests.unit.statemachine.test_machine import TENANT, Site, bind, put
 
 STORED = {
     each.cls.__name__: each

@@ -9,7 +9,7 @@ from meshmq_node.statemachine.commands import Settle, Unbind
 from meshmq_node.statemachine.history import message_history, search
 from meshmq_node.statemachine.history.history_page import Page
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
-from tests.unit.statemachine.test_machine import TENANT, Site, bind, far_interest, imported
+from tests.support.state_machine import TENANT, Site, bind, far_interest, imported
 
 
 @pytest.fixture(

@@ -14,7 +14,7 @@ from meshmq_node.statemachine.commands import (
     Redeem,
 )
 from meshmq_node.statemachine.settings import TenantSettings
-from tests.unit.statemachine.test_machine import TENANT, Site, publish, snapshot_of
+from tests.support.state_machine import TENANT, Site, publish, snapshot_of
 
 
 def once(number: int) -> IdempotencyKey:

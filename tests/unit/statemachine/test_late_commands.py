@@ -25,8 +25,8 @@ from meshmq_node.statemachine.settings import LinkSettings, ReplayLogSettings, T
 from meshmq_node.statemachine.sites import withdrawn_subscriptions
 from meshmq_node.statemachine.sites.forwarding_flags import Routing
 from meshmq_node.statemachine.snapshot import state_snapshot
-from tests.unit.statemachine import test_machine
-from tests.unit.statemachine.test_machine import (
+from tests.support import state_machine
+from tests.support.state_machine import (
     TENANT,
     far_interest,
     imported,
@@ -39,7 +39,7 @@ ENTRY = AuditEntry(0, "eu1", "change", TENANT, "ann", "", "DELETE", "done")
 ENDPOINT = ENDPOINT_PREFIX + "e"
 
 
-class Site(test_machine.Site):
+class Site(state_machine.Site):
     def __init__(self):
         super().__init__()
         self.run(commands.RaiseVersion(2))
@@ -282,7 +282,7 @@ def test_after_a_recovery_no_export_that_may_be_uncommitted_passes_for_accepted(
     site = Site()
     site.run(far_interest(1, "t"))
     keys = [{"once": commands.IdempotencyKey(bytes([each]) * 16, bytes(8))} for each in (1, 2)]
-    numbers = [{"numbering": test_machine.numbered(each)} for each in (0, 1)]
+    numbers = [{"numbering": state_machine.numbered(each)} for each in (0, 1)]
     sure = site.publish(**keys[0]) + site.publish(**numbers[0])
     committed_index = site.index
     doubtful = site.publish(**keys[1]) + site.publish(**numbers[1])

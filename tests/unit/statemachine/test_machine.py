@@ -4,117 +4,31 @@ from itertools import product
 
 import msgspec
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from meshmq import envelope
-from meshmq.envelope import Stamp
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq.wire import MessageDisposition
 from meshmq_consensus.records import NewerFormat
 from meshmq_mesh.versions import NEWEST
 from meshmq_node.statemachine import commands, effects, producers
-from meshmq_node.statemachine.commands import Batch, Bind, ProducerSequence, Settle, Unbind
+from meshmq_node.statemachine.commands import Batch, Settle, Unbind
 from meshmq_node.statemachine.machine import Machine
 from meshmq_node.statemachine.queues import queue
-from meshmq_node.statemachine.settings import QueueChanges, TenantSettings
+from meshmq_node.statemachine.settings import TenantSettings
 from meshmq_node.statemachine.snapshot import state_snapshot
 from meshmq_node.statemachine.state import State
-from tests.support.invariants import unaccounted
-
-TENANT = "default"
-BYTES = 10  # Of each envelope here.
-
-
-class Site:
-    """One node's machine, with the log's part played by hand."""
-
-    def __init__(self) -> None:
-        self.machine = Machine(State(), "node", 1)
-        self.state.begin("life", 1)
-        self.index = 0
-        self.now_ms = 1_000_000
-        self.effects = []
-
-    @property
-    def state(self) -> State:
-        return self.machine.state
-
-    def apply(self, batch: Batch) -> None:
-        self.index += 1
-        self.effects = self.machine.apply(self.index, self.now_ms, batch)
-
-    def run(self, command):
-        boot = self.state.boots.get("node")
-        self.apply(Batch("node", 1, boot.next_batch if boot else 0, [command]))
-        (answered,) = self.made(effects.Answered)
-        return answered.results[0]
-
-    def made(self, kind):
-        return [effect for effect in self.effects if isinstance(effect, kind)]
-
-    def handed(self) -> list[tuple[int, int, bool]]:
-        """The consumer, the sequence and the mark of each message that the last entry gave out."""
-        return [
-            (run.consumer, run.sequence + offset, run.past.redelivered)
-            for run in self.made(effects.CheckedOut)
-            for offset in range(len(run.positions))
-        ]
-
-    def put(self, name, **settings):
-        return self.run(put(name, **settings))
-
-    def publish(self, count=1, topic="t", **options) -> list[str]:
-        """Return each message's id, or the code of its problem."""
-        result = self.run(publish(count, topic, **options))
-        return [
-            each.problem.code if each.problem else f"{each.index}-{each.ordinal + offset}"
-            for each in result.outcomes
-            for offset in range(each.count)
-        ]
-
-    def depth(self, name) -> int:
-        return self.state.tenants[TENANT].queues[name].backlog.count
-
-    def restore(self) -> None:
-        self.machine = Machine(state_snapshot.restore(snapshot_of(self.state)), "node", 1)
-
-
-def snapshot_of(state: State) -> list[bytes]:
-    return [bytes(part) for part in state_snapshot.capture(state)()[1]]
-
-
-def envelopes(count, topic="t"):
-    return [envelope.pack(topic.encode(), b"", b"").ljust(BYTES, b".")] * count
-
-
-def put(name, subscriptions=("t",), **settings):
-    changes = QueueChanges(subscriptions=subscriptions, **settings)
-    return commands.PutQueue(TENANT, name, changes, True)
-
-
-def publish(count, topic="t", **options):
-    return commands.Publish(TENANT, "", "client", envelopes(count, topic), **options)
-
-
-def bind(consumer, name="q", credit=10):
-    return Bind(consumer, TENANT, name, credit, "client")
-
-
-def numbered(sequence, floor=0, since_ms=1_000_000):
-    return ProducerSequence(bytes(16), sequence, floor, since_ms)
-
-
-def far_interest(version, *subscriptions, base=0):
-    added = [(TENANT, "far-queue", subscription) for subscription in subscriptions]
-    return commands.SiteInterest("far", "far-life", base, version, added, [])
-
-
-def imported(number, count, topic="t"):
-    stamp = Stamp("far-life", 1, 0, 0, "", "")
-    return commands.Import(
-        TENANT, "far", "far-life", number, (0, 0), stamp, envelopes(count, topic)
-    )
+from tests.support.state_machine import (
+    BYTES,
+    TENANT,
+    Site,
+    bind,
+    far_interest,
+    imported,
+    numbered,
+    publish,
+    put,
+    snapshot_of,
+)
 
 
 @pytest.fixture
@@ -289,55 +203,6 @@ def test_a_snapshot_is_not_changed_by_what_is_applied_while_it_is_written(site):
 def test_a_snapshot_of_a_newer_version_is_refused():
     with pytest.raises(NewerFormat):
         state_snapshot.restore([msgspec.msgpack.encode([NEWEST + 1, "another layout"])])
-
-
-def some_command(site: Site, random):
-    name, topic = random.choice(["q", "r", DEAD_MESSAGE_QUEUE]), random.choice(["t", "u"])
-    count, small = random.choice([1, 3, 700]), random.randrange(4)
-    bound = list(site.state.boots["node"].consumers.values())
-    sent = site.state.producers.by_id.get((TENANT, bytes(16)))
-    choices = [
-        put(
-            name,
-            tuple(random.sample(["t", "*", "!u"], 2)),
-            access=random.choice(["exclusive", "non-exclusive"]),
-            max_messages=random.choice([None, 900]),
-        ),
-        publish(count, topic),
-        publish(
-            count, topic, numbering=numbered(max(sent.next_sequence - small, 0) if sent else 0)
-        ),
-        bind(site.index, name, count),
-        far_interest(site.index, topic),
-        imported(small, count, topic),
-        commands.Release("far", TENANT, "life", count),
-        random.choice([commands.DeleteQueue(TENANT, name), commands.NodeLost("node", 1)]),
-    ]
-    for consumer in bound[:3]:
-        start = next(iter(consumer.in_flight), (0, 0))[0] + small
-        disposition = random.choice(list(MessageDisposition))
-        choices.append(
-            Settle(consumer.number, consumer.epoch, disposition, [(start, start + count)])
-        )
-    return random.choice(choices + [Unbind(each.number) for each in bound[-1:]])
-
-
-@given(st.randoms(use_true_random=True))
-def test_a_restored_machine_behaves_as_one_that_never_stopped_and_the_books_balance(random):
-    steady, restored = Site(), Site()
-    command = put("q")
-    for _ in range(40):
-        assert steady.run(command) == restored.run(command)
-        assert steady.effects == restored.effects
-        assert snapshot_of(steady.state) == snapshot_of(restored.state)
-        restored.restore()
-        tenant = steady.state.tenants[TENANT]
-        assert tenant.queued_bytes == BYTES * sum(map(steady.depth, tenant.queues))
-        for each in tenant.queues.values():
-            assert not unaccounted(each)
-            assert all(one.in_flight.count <= one.credit for one in each.consumers)
-            assert not each.is_exclusive or sum(bool(one.epoch) for one in each.consumers) <= 1
-        command = some_command(steady, random)
 
 
 def test_runs_do_not_depend_on_how_the_tree_of_subscriptions_grew():

@@ -18,8 +18,7 @@ from meshmq_node.statemachine.mqtt import commands as mqtt
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES
 from meshmq_node.statemachine.queues.replay import ReplayPlan
 from meshmq_node.statemachine.settings import ReplayLogSettings, TenantSettings
-from tests.unit.statemachine.test_machine import BYTES, TENANT, Site, bind, envelopes, far_interest
-from tests.unit.statemachine.test_mqtt_sessions import connect
+from tests.support.state_machine import BYTES, TENANT, Site, bind, connect, envelopes, far_interest
 
 
 class RestoredSite(Site):

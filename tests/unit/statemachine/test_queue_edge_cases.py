@@ -15,7 +15,7 @@ from meshmq_node.statemachine.commands import Barrier, Settle
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES
 from meshmq_node.statemachine.queues.replay import ReplayPlan
 from meshmq_node.statemachine.settings import ReplayLogSettings, TenantSettings
-from tests.unit.statemachine.test_machine import BYTES, TENANT, Site, bind
+from tests.support.state_machine import BYTES, TENANT, Site, bind
 
 
 @pytest.fixture

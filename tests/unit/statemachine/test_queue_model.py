@@ -22,7 +22,7 @@ from meshmq_node.statemachine.queues.replay import ReplayPlan
 from meshmq_node.statemachine.settings import QueueChanges, ReplayLogSettings
 from tests.support.invariants import members, unaccounted
 from tests.support.queue_model import Consumer, Message, Model
-from tests.unit.statemachine.test_machine import TENANT, Site, put, snapshot_of
+from tests.support.state_machine import TENANT, Site, put, snapshot_of
 
 
 def maybe(*values):

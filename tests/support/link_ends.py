@@ -1,0 +1,37 @@
+"""One end of a connection between nodes, with a real ConnectionManager and no node around it."""
+
+from meshmq_mesh.connection_manager import ConnectionManager
+from meshmq_mesh.handshake import Hello
+from meshmq_mesh.keyring import Keyring, keys_of
+from meshmq_mesh.network import Plane
+
+
+class End:
+    """Like a node, it greets a peer once when it comes up, and forgets it when it goes down."""
+
+    def __init__(self, name: str, site: str) -> None:
+        hello = Hello(False, False, site, name, name, "127.0.0.1:1", 1, b"")
+        self.board = ConnectionManager(
+            hello, "127.0.0.1", Keyring(keys_of("secret"), keys_of("secret"))
+        )
+        self.board.start(self)
+        self.plane = Plane.SITE
+        self.heard, self.accepted, self.downs = [], [], 0
+
+    def accept(self):
+        self.accepted.append(self.board.accept())
+        return self.accepted[-1]
+
+    def peer_up(self, peer):
+        self.board.send(peer.id, self.plane, b"greeting")
+        self.board.flush()
+
+    def peer_down(self, peer):
+        self.heard.clear()
+        self.downs += 1
+
+    def peer_frame(self, peer, plane, payload):
+        self.heard.append(bytes(payload))
+
+    def address_reached(self, address, node):
+        pass
