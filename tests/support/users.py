@@ -54,7 +54,7 @@ async def audit(where, tenant, kind):
     return [each for each in reversed(entries) if (each["tenant"], each["kind"]) == (tenant, kind)]
 
 
-class TurnedAway(Exception):
+class NodeRefused(Exception):
     pass
 
 
@@ -62,7 +62,7 @@ async def outcome(action):
     """The code with which the node refuses, or "ok"."""
     try:
         await action
-    except TurnedAway as refusal:
+    except NodeRefused as refusal:
         return refusal.args[0]
     except meshmq.MeshMQError as error:
         return error.code
@@ -120,7 +120,7 @@ class Rest(Visitor):
     def _check(self, status, answer):
         if status != 200:
             assert status == {DENIED: 403, LOGIN_FAILED: 401}.get(answer["code"], status)
-            raise TurnedAway(answer["code"])
+            raise NodeRefused(answer["code"])
 
     async def publish(self, topic, body=b"", *, persistent=True, reply_to=None):
         headers = self._headers | {"Solace-Delivery-Mode": "persistent" if persistent else "direct"}
@@ -151,9 +151,9 @@ class Rest(Visitor):
             try:
                 kind, document = await EventStream(response).next()
             except aiohttp.ClientError:
-                raise TurnedAway("hung up") from None
+                raise NodeRefused("hung up") from None
             if kind == "ended":
-                raise TurnedAway(document["code"])
+                raise NodeRefused(document["code"])
             if "receipt" in document:
                 await self._post(f"/ACK/{document['receipt']}", b"", self._headers)
             return document["body"].encode()
@@ -172,7 +172,7 @@ class Mqtt(Visitor):
     def _check(self, reason):
         if reason >= 0x80:
             codes = {0x80: DENIED, 0x86: LOGIN_FAILED, 0x87: DENIED, 0x97: "quota"}
-            raise TurnedAway(codes.get(reason, hex(reason)))
+            raise NodeRefused(codes.get(reason, hex(reason)))
 
     async def publish(self, topic, body=b"", *, persistent=True, reply_to=None, **options):
         options |= {"response_topic": reply_to} if reply_to else {}
@@ -206,7 +206,7 @@ class Amqp(Visitor):
     async def open(self, container="raw"):
         self.client = await self.stack.enter_async_context(amqp_client.dialled(self.node))
         if await self.client.sasl(response=f"\0{self.login}\0{self.password}".encode()):
-            raise TurnedAway(LOGIN_FAILED)
+            raise NodeRefused(LOGIN_FAILED)
         await self.client.open(container)
         self._check(await self._next(amqp.Begin))
         self.stack.callback(asyncio.create_task(self._beat()).cancel)
@@ -223,7 +223,7 @@ class Amqp(Visitor):
         if getattr(carrier, "error", None) is not None:
             condition, code = amqp_client.cause(carrier)
             assert code not in (DENIED, LOGIN_FAILED) or condition == "unauthorized-access"
-            raise TurnedAway(code)
+            raise NodeRefused(code)
 
     async def attach(self, role, name=None, **fields):
         answer = await self.client.attach(role, name, **fields)
@@ -306,7 +306,7 @@ async def heard(read, marker=b"end"):
     return bodies
 
 
-async def say(node, tenant, *topics, **options):
+async def publish_as_admin(node, tenant, *topics, **options):
     """The operator publishes on each topic, with its last level as the body."""
     async with meshmq.connect(f"{node.url}/{tenant}") as client:
         for topic in topics:

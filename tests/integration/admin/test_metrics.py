@@ -18,7 +18,7 @@ from tests.support.meshes import connect
 from tests.support.metrics import parse, scrape, value
 from tests.support.paths import ROOT
 from tests.support.rest import post
-from tests.support.users import ADMIN_PASSWORD, TurnedAway, basic, put_user, try_login, visit
+from tests.support.users import ADMIN_PASSWORD, NodeRefused, basic, put_user, try_login, visit
 from tests.support.waiting import eventually
 
 MONITORING = ROOT / "deploy" / "monitoring"
@@ -113,7 +113,7 @@ async def test_what_a_protocol_itself_refuses_is_counted_once(eu, protocol):
 
     before = await refused()
     async with visit(protocol, node, "admin") as visitor:
-        with pytest.raises(TurnedAway):
+        with pytest.raises(NodeRefused):
             await visitor.publish("a/" * 200, b"")
     assert await refused() - before == {"invalid-topic": 1}
 

@@ -22,8 +22,8 @@ from tests.support.users import (
     guarded,
     heard,
     outcome,
+    publish_as_admin,
     put_user,
-    say,
     try_login,
     until_routed,
     visit,
@@ -67,9 +67,9 @@ async def test_a_topic_endpoint_needs_a_right_to_its_name_and_to_its_topics(node
         for refused in (("theirs", "in/a"), ("mine", "out/>"), ("mine", "in/>"), ("mine-set",)):
             assert await outcome(endpoint(*refused).__aenter__()) == DENIED
         # What it took before she gave it another subscription is kept, and not for her.
-        await say(node, name, "out/secret")
+        await publish_as_admin(node, name, "out/secret")
         async with endpoint("mine-set", "in/a") as consumer:
-            await say(node, name, "in/a")
+            await publish_as_admin(node, name, "in/a")
             assert [each.body for each in await take(consumer, 1)] == [b"a"]
         await queue_reaches(node, "#DEAD_MSG_QUEUE", name, depth=1)
         await put_user(node, name, "ann", "PATCH", queues=[">"])
@@ -82,7 +82,7 @@ async def test_a_durable_amqp_subscription_is_not_for_whoever_knows_its_name(nod
     async with visit("amqp", node, bob, container="bob") as visitor:
         await visitor.reader(source, "news")
         await visitor.client.detach(visitor.link.handle, closed=False)
-    await say(node, name, "in/a")
+    await publish_as_admin(node, name, "in/a")
     async with visit("amqp", node, ann, container="bob") as visitor:
         for asked in (source, None):
             assert await outcome(visitor.reader(asked, "news")) == DENIED
@@ -92,7 +92,7 @@ async def test_a_durable_amqp_subscription_is_not_for_whoever_knows_its_name(nod
 async def test_a_replay_brings_only_what_may_be_read(node, name, ann):
     await call(node, "PUT", f"replay-log?tenant={name}", {})
     await put_queue(node, "theirs", "in/>", tenant=name)
-    await say(node, name, "out/a", *MIXED)
+    await publish_as_admin(node, name, "out/a", *MIXED)
     logged = (await read_as(ann, node, "replay-log/messages"))["messages"]
     assert [each["topic"] for each in logged] == ["in/a", "in/end"]
     async with visit("native", node, ann) as visitor:
@@ -196,7 +196,7 @@ async def test_nobody_else_can_listen_on_a_reply_address(node, far, name, ann):
             await responder.publish(address, b"reply")  # It needs no right of its own.
         assert [each.body for each in await asked] == [b"reply"] * 2
         assert [await read() for read in reads] == [b"reply"] * 2
-        await say(node, name, "#P2P/end")
+        await publish_as_admin(node, name, "#P2P/end")
         assert await heard(overheard) == []
     deaf = await put_user(node, name, "deaf", publish=["out/>"])
     async with visit("native", node, deaf) as visitor:
@@ -238,7 +238,7 @@ async def test_a_member_that_loses_its_right_takes_no_share(node, far, name, ann
         await until_routed(far, name, "in/a", "eu", is_wanted=False)
         await put_user(node, name, "ann", "PATCH", subscribe=["in/>"])
         await until_routed(far, name, "in/a", "eu")
-        await say(far, name, "in/a")
+        await publish_as_admin(far, name, "in/a")
         assert await read() == b"a"
         await put_user(node, name, "ann", "PATCH", subscribe=["in/*/>"])
         pair = member.client.subscribe("#share/g/in/>", "#share/g/in/>/>")
@@ -249,7 +249,9 @@ async def test_what_a_member_of_an_mqtt_group_may_not_read_is_not_lost(node, nam
     await put_user(node, name, "ann", "PATCH", subscribe=["in/>"])
     async with visit("mqtt", node, ann) as member:
         read = await member.listen("#share/g/in/>", persistent=True)
-        await say(node, name, "in", "in/a", "in/end")  # In MQTT, `in/#` takes `in` too.
+        await publish_as_admin(
+            node, name, "in", "in/a", "in/end"
+        )  # In MQTT, `in/#` takes `in` too.
         assert await heard(read) == [b"a"]
         await queue_reaches(node, "#DEAD_MSG_QUEUE", name, depth=1)
 
@@ -261,7 +263,7 @@ async def test_an_mqtt_session_is_its_own_users(node, name, ann):
         await visitor.listen("in/>", persistent=True)
         assert await try_login("mqtt", node, bob, client_id="device") == DENIED
         await visitor.client.disconnect()
-    await say(node, name, *MIXED)
+    await publish_as_admin(node, name, *MIXED)
     assert await try_login("mqtt", node, bob, **session) == DENIED
     async with visit("native", node, bob) as visitor:
         assert await outcome(visitor.consume("#MQTT/device")) == DENIED

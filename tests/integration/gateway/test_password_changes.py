@@ -26,8 +26,8 @@ from tests.support.users import (
     audit,
     basic,
     outcome,
+    publish_as_admin,
     put_user,
-    say,
     try_each_protocol,
     try_login,
     visit,
@@ -65,13 +65,13 @@ async def test_both_passwords_work_until_the_old_one_is_retired(node, name, ann)
         await put_user(node, name, "ann", "PATCH", password="new", **KEEP)
         assert await try_each_protocol(node, ann) == {"ok"}
         late = await listen("new")
-        await say(node, name, "t/a")
+        await publish_as_admin(node, name, "t/a")
         assert {await read() for read in early + late} == {b"a"}
         user = await call(node, "DELETE", f"users/ann/old-password?tenant={name}")
         assert (user["has_password"], user["has_old_password"]) == (True, False)
         endings = [await outcome(read()) for read in early]
         assert endings == [LOGIN_FAILED, "hung up", DENIED, LOGIN_FAILED]
-        await say(node, name, "t/b")
+        await publish_as_admin(node, name, "t/b")
         assert {await read() for read in late} == {b"b"}
     assert await try_each_protocol(node, ann) == {LOGIN_FAILED}
     assert (await audit(node, name, "change"))[-1]["action"].endswith("users/ann/old-password")
@@ -145,14 +145,14 @@ async def test_commands_change_a_password_under_a_command_that_runs(node, name, 
     words = "consume", "q", "--count", "2", "--raw", "--url", url_of(node, name)
     environment = {"MESHMQ_ADMIN_PASSWORD_FILE": str(file)}
     async with command_line.started(*words, environment=environment) as consumer:
-        await say(node, name, "t/first\n")
+        await publish_as_admin(node, name, "t/first\n")
         await command_line.line_with(consumer.stdout, "first")
         change = "update", "ann", "--password-file", "-", "--keep-old-password"
         assert (await manage(*change, given=b"new"))["has_old_password"]
         assert not (await manage("retire-password", "ann"))["has_old_password"]
         await command_line.line_with(consumer.stderr, "still trying")
         file.write_text("new")
-        await say(node, name, "t/second")
+        await publish_as_admin(node, name, "t/second")
         assert "second" in (await command_line.ended(consumer)).text
 
 

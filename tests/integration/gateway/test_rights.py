@@ -14,8 +14,8 @@ from tests.support.users import (
     guarded,
     heard,
     outcome,
+    publish_as_admin,
     put_user,
-    say,
     try_login,
     visit,
 )
@@ -113,7 +113,7 @@ async def test_a_wildcard_brings_only_what_may_be_read(eu, name, ann, protocol):
     for persistent in (False, True):  # A direct subscription, and a queue of the client's own.
         async with visit(protocol, eu.nodes[1], ann) as visitor:
             read = await visitor.listen("in/>", persistent=persistent)
-            await say(eu.nodes[0], name, "in/a", "in/secret/b", "in", "in/c", "in/end")
+            await publish_as_admin(eu.nodes[0], name, "in/a", "in/secret/b", "in", "in/c", "in/end")
             assert await heard(read) == [b"a", b"c"]
             assert await outcome(visitor.listen("out/>", persistent=persistent)) == DENIED
 
@@ -143,8 +143,8 @@ async def test_a_user_is_nobody_in_another_tenant(eu, name, ann, protocol):
             assert await outcome(action("work")) not in ("ok", DENIED)  # There is no such queue.
         await stranger.publish("out/a")
         read = await stranger.listen("in/>")
-        await say(eu.nodes[0], name, "in/ours")
-        await say(eu.nodes[0], other, "in/theirs", "in/end")
+        await publish_as_admin(eu.nodes[0], name, "in/ours")
+        await publish_as_admin(eu.nodes[0], other, "in/theirs", "in/end")
         assert await heard(read) == [b"theirs"]
     assert await depth(eu, "work", name) == 0
 
@@ -161,7 +161,7 @@ async def test_a_change_reaches_open_connections_on_another_node(eu, name, ann, 
         await put_user(first, name, "ann", "PATCH", **changes)
         assert await outcome(visitor.publish("out/a")) == DENIED
         await visitor.publish("new/a")
-        await say(first, name, "in/a", "#P2P/QUE/work", "in/end")
+        await publish_as_admin(first, name, "in/a", "#P2P/QUE/work", "in/end")
         assert await heard(read) == []
         assert await outcome(work()) == DENIED
     assert await depth(eu, "work", name) == 1
@@ -180,7 +180,7 @@ async def test_a_connection_ends_with_its_credentials(eu, name, ann, protocol):
         async with visit(protocol, second, ann) as visitor:
             read = await visitor.listen("in/>", persistent=True)
             await put_user(first, name, "ann", **ANN)  # The same password again ends nothing.
-            await say(first, name, "in/a")
+            await publish_as_admin(first, name, "in/a")
             assert await read() == b"a"
             await call(first, method, f"users/ann?tenant={name}", change)
             assert await outcome(read()) == ending

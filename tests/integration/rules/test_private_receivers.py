@@ -6,7 +6,7 @@ from tests.support.admin import call, start_site
 from tests.support.receivers import rule_reaches, serving
 from tests.support.semp import ENVIRONMENT, ON, Semp, guarded, guarded_node  # noqa: F401
 from tests.support.tenancy import Tenancy, new_tenant  # noqa: F401
-from tests.support.users import PASSWORD, say
+from tests.support.users import PASSWORD, publish_as_admin
 
 shared = pytest.mark.asyncio(loop_scope="module")
 
@@ -18,7 +18,7 @@ def oauth(token_url):
 
 
 async def is_held_up(tenant, rule="r"):
-    await say(tenant.node, tenant.name, "t/1")
+    await publish_as_admin(tenant.node, tenant.name, "t/1")
     found = await rule_reaches(tenant.node, rule, tenant.name, state="retrying", depth=1)
     return "it is private" in found["problem"]["message"]
 
@@ -72,7 +72,7 @@ async def test_the_operators_receiver_works_until_someone_else_moves_it(tenant):
             ("PUT", "rules/r", RULE),
         ]:
             assert (await tenant.ask(method, path, body, ann))[0] == 200
-        await say(tenant.node, tenant.name, "t/0")
+        await publish_as_admin(tenant.node, tenant.name, "t/0")
         await rule_reaches(tenant.node, "r", tenant.name, posted=1, depth=0)
 
         await tenant.ask("PATCH", "receivers/hook", {"url": f"{url}/other"}, ann)
@@ -121,5 +121,5 @@ async def test_a_listed_network_is_open_to_tenants(mesh):
     async with serving() as server:
         file = {"receivers": {"hook": {"url": server.url}}, "rules": {"r": RULE}}
         assert (await tenant.ask("POST", "definitions", file, ann))[0] == 200
-        await say(node, "shop", "t/1")
+        await publish_as_admin(node, "shop", "t/1")
         assert (await server.has_taken(1))[0].body == b"1"

@@ -8,7 +8,15 @@ from tests.support.receivers import rule_reaches, serving
 from tests.support.semp import PASSWORD as OPERATORS
 from tests.support.semp import guarded, guarded_node  # noqa: F401
 from tests.support.tenancy import new_tenant  # noqa: F401
-from tests.support.users import DENIED, PASSWORD, PROTOCOLS, outcome, say, url_for, visit
+from tests.support.users import (
+    DENIED,
+    PASSWORD,
+    PROTOCOLS,
+    outcome,
+    publish_as_admin,
+    url_for,
+    visit,
+)
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -43,7 +51,7 @@ async def test_nobody_sends_or_receives_while_clients_are_paused(tenant):
 async def test_a_pause_ends_the_consumers_that_there_are_and_loses_nothing(tenant, protocol):
     node, ann = tenant.node, await tenant.user("ann", "admin")
     await put_queue(node, "q", "t/>", tenant=tenant.name, delivery_paused=True)
-    await say(node, tenant.name, "t/1")
+    await publish_as_admin(node, tenant.name, "t/1")
     async with visit(protocol, node, ann) as visitor:
         read = await visitor.consume("q")
         await pause(tenant)
@@ -55,7 +63,7 @@ async def test_a_pause_ends_the_consumers_that_there_are_and_loses_nothing(tenan
 async def test_rules_wait_out_a_pause(tenant):
     async with serving() as server:
         await put_queue(tenant.node, "q", "t/>", tenant=tenant.name)
-        await say(tenant.node, tenant.name, "t/1")
+        await publish_as_admin(tenant.node, tenant.name, "t/1")
         await pause(tenant)
         await tenant("PUT", "receivers/hook", {"url": server.url})
         rule = await tenant("PUT", "rules/r", {"queue": "q", "receiver": "hook"})

@@ -16,8 +16,8 @@ from tests.support.users import (
     guarded,
     heard,
     outcome,
+    publish_as_admin,
     put_user,
-    say,
     try_login,
     until_routed,
     visit,
@@ -83,11 +83,11 @@ async def test_tenants_share_no_topics_queues_users_or_statistics(nodes, name):
         mesh = await shown("/api/v1/mesh")
         assert (mesh["links"], mesh["counters"]) == ([], {})
         assert [(each["forwarded"], each["subscriptions"]) for each in mesh["sites"]] == [(0, 1)]
-        await say(eu, ours, "t/end")
+        await publish_as_admin(eu, ours, "t/end")
         assert [await heard(read) for read in reads] == [[], []]
     async with visit("mqtt", eu, ann, client_id="secret-client") as namesake:
         read = await namesake.listen("t/>", persistent=True)
-        await say(eu, ours, "t/end")
+        await publish_as_admin(eu, ours, "t/end")
         assert await heard(read) == []
 
 

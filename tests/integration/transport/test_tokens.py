@@ -21,7 +21,7 @@ from tests.support.users import (
     DENIED,
     LOGIN_FAILED,
     PROTOCOLS,
-    TurnedAway,
+    NodeRefused,
     audit,
     outcome,
     put_user,
@@ -123,7 +123,7 @@ async def test_a_connection_ends_when_its_token_expires(node, name):
         """On a busy machine, a brief token may not last until its client is listening."""
         try:
             return await ending(protocol, BRIEF_S)
-        except (TurnedAway, meshmq.LoginFailed):
+        except (NodeRefused, meshmq.LoginFailed):
             return await ending(protocol, 20)
 
     endings = await asyncio.gather(*map(attempt, PROTOCOLS))

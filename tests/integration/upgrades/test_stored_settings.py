@@ -8,7 +8,7 @@ from tests.support.receivers import rule_reaches, serving
 from tests.support.releases import Release
 from tests.support.semp import ENVIRONMENT, Semp
 from tests.support.tenancy import Tenancy
-from tests.support.users import say
+from tests.support.users import publish_as_admin
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.system
@@ -51,7 +51,7 @@ async def test_stored_patterns_go_on_working_and_can_be_edited_and_applied(relea
     await tenant("POST", "definitions", PATTERNS)
     await upgrade(*released)
 
-    await say(node, "default", *ODD)
+    await publish_as_admin(node, "default", *ODD)
     assert await depth(node, "q") == 2
     exported = await call(node, "GET", "definitions")
     assert (await call(node, "POST", "definitions", exported))["changes"] == []
@@ -78,7 +78,7 @@ async def test_a_stored_receiver_is_trusted_as_far_as_its_rules_owner(released):
         await upgrade(*released)
 
         await semp.shows("aclProfiles/p", clientConnectDefaultAction="allow")
-        await say(node, "default", "t")
+        await publish_as_admin(node, "default", "t")
         await rule_reaches(node, "admin", posted=1, depth=0)
         await rule_reaches(node, "ann", state="retrying", depth=1)
         assert [each.target for each in server.asked] == ["/admin"]
@@ -101,7 +101,7 @@ async def test_a_stored_receiver_keeps_its_statuses_and_its_signature_is_verifie
         await upgrade(*released)
 
         assert (await call(node, "GET", "receivers/hook"))["dead_letter_statuses"] == []
-        await say(node, "default", "t")
+        await publish_as_admin(node, "default", "t")
         await rule_reaches(node, "r", posted=1, failed_requests=1, dead_lettered=0)
     for key in (secret, secret.encode()):
         Webhook(key).verify(server.taken[0].body, dict(server.taken[0].headers), json_parse=False)
