@@ -297,7 +297,7 @@ async def try_each_protocol(node, login, password=PASSWORD):
     return set(await asyncio.gather(*logins))
 
 
-async def heard(read, marker=b"end"):
+async def bodies_before_marker(read, marker=b"end"):
     """The bodies that come before a marker, which shows that there are no more."""
     bodies = []
     async with asyncio.timeout(DEADLINE_S):

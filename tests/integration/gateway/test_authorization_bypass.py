@@ -19,8 +19,8 @@ from tests.support.users import (
     LOGIN_FAILED,
     PASSWORD,
     basic,
+    bodies_before_marker,
     guarded,
-    heard,
     outcome,
     publish_as_admin,
     put_user,
@@ -159,7 +159,7 @@ async def test_retained_messages_are_neither_read_nor_replaced(node, name, ann, 
         read = await visitor.listen("in/>", persistent=persistent)
         first = await read()
         await owner.publish("in/end", b"end")
-        assert [first, *await heard(read)] == [b"in/a"]
+        assert [first, *await bodies_before_marker(read)] == [b"in/a"]
 
 
 async def test_nobody_else_can_listen_on_a_reply_address(node, far, name, ann):
@@ -197,7 +197,7 @@ async def test_nobody_else_can_listen_on_a_reply_address(node, far, name, ann):
         assert [each.body for each in await asked] == [b"reply"] * 2
         assert [await read() for read in reads] == [b"reply"] * 2
         await publish_as_admin(node, name, "#P2P/end")
-        assert await heard(overheard) == []
+        assert await bodies_before_marker(overheard) == []
     deaf = await put_user(node, name, "deaf", publish=["out/>"])
     async with visit("native", node, deaf) as visitor:
         assert await outcome(visitor.publish(addresses[0])) == DENIED
@@ -252,7 +252,7 @@ async def test_what_a_member_of_an_mqtt_group_may_not_read_is_not_lost(node, nam
         await publish_as_admin(
             node, name, "in", "in/a", "in/end"
         )  # In MQTT, `in/#` takes `in` too.
-        assert await heard(read) == [b"a"]
+        assert await bodies_before_marker(read) == [b"a"]
         await queue_reaches(node, "#DEAD_MSG_QUEUE", name, depth=1)
 
 
@@ -269,4 +269,4 @@ async def test_an_mqtt_session_is_its_own_users(node, name, ann):
         assert await outcome(visitor.consume("#MQTT/device")) == DENIED
     assert await read_as(bob, node, f"queues/{quote('#MQTT/device', safe='')}/messages") == DENIED
     async with visit("mqtt", node, ann, **session) as visitor:
-        assert await heard(visitor.read) == [b"a"]
+        assert await bodies_before_marker(visitor.read) == [b"a"]

@@ -11,8 +11,8 @@ from tests.support.users import (
     LOGIN_FAILED,
     PASSWORD,
     PROTOCOLS,
+    bodies_before_marker,
     guarded,
-    heard,
     outcome,
     publish_as_admin,
     put_user,
@@ -105,7 +105,11 @@ async def test_a_denied_message_reaches_nobody(eu, name, ann, protocol):
             await outcome(visitor.publish("out/secret/a", b"secret", persistent=persistent))
             await visitor.publish("out/a", b"fine", persistent=persistent)
         await visitor.publish("out/a", b"end")
-        assert await heard(direct) == await heard(queued) == [b"fine"] * 2
+        assert (
+            await bodies_before_marker(direct)
+            == await bodies_before_marker(queued)
+            == [b"fine"] * 2
+        )
 
 
 @each_protocol
@@ -114,7 +118,7 @@ async def test_a_wildcard_brings_only_what_may_be_read(eu, name, ann, protocol):
         async with visit(protocol, eu.nodes[1], ann) as visitor:
             read = await visitor.listen("in/>", persistent=persistent)
             await publish_as_admin(eu.nodes[0], name, "in/a", "in/secret/b", "in", "in/c", "in/end")
-            assert await heard(read) == [b"a", b"c"]
+            assert await bodies_before_marker(read) == [b"a", b"c"]
             assert await outcome(visitor.listen("out/>", persistent=persistent)) == DENIED
 
 
@@ -145,7 +149,7 @@ async def test_a_user_is_nobody_in_another_tenant(eu, name, ann, protocol):
         read = await stranger.listen("in/>")
         await publish_as_admin(eu.nodes[0], name, "in/ours")
         await publish_as_admin(eu.nodes[0], other, "in/theirs", "in/end")
-        assert await heard(read) == [b"theirs"]
+        assert await bodies_before_marker(read) == [b"theirs"]
     assert await depth(eu, "work", name) == 0
 
 
@@ -162,7 +166,7 @@ async def test_a_change_reaches_open_connections_on_another_node(eu, name, ann, 
         assert await outcome(visitor.publish("out/a")) == DENIED
         await visitor.publish("new/a")
         await publish_as_admin(first, name, "in/a", "#P2P/QUE/work", "in/end")
-        assert await heard(read) == []
+        assert await bodies_before_marker(read) == []
         assert await outcome(work()) == DENIED
     assert await depth(eu, "work", name) == 1
 

@@ -13,8 +13,8 @@ from tests.support.users import (
     LOGIN_FAILED,
     PROTOCOLS,
     basic,
+    bodies_before_marker,
     guarded,
-    heard,
     outcome,
     publish_as_admin,
     put_user,
@@ -84,11 +84,11 @@ async def test_tenants_share_no_topics_queues_users_or_statistics(nodes, name):
         assert (mesh["links"], mesh["counters"]) == ([], {})
         assert [(each["forwarded"], each["subscriptions"]) for each in mesh["sites"]] == [(0, 1)]
         await publish_as_admin(eu, ours, "t/end")
-        assert [await heard(read) for read in reads] == [[], []]
+        assert [await bodies_before_marker(read) for read in reads] == [[], []]
     async with visit("mqtt", eu, ann, client_id="secret-client") as namesake:
         read = await namesake.listen("t/>", persistent=True)
         await publish_as_admin(eu, ours, "t/end")
-        assert await heard(read) == []
+        assert await bodies_before_marker(read) == []
 
 
 async def test_a_user_named_like_a_login_of_another_tenant_shuts_nobody_out(nodes, name):
