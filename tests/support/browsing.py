@@ -7,7 +7,7 @@ from tests.support.admin import call
 from tests.support.load import take
 
 
-def under(queue: str, rest: str = "") -> str:
+def queue_subpath(queue: str, rest: str = "") -> str:
     return f"queues/{quote(queue, safe='')}{rest}"
 
 

@@ -7,7 +7,7 @@ import pytest_asyncio
 
 import meshmq
 from tests.support.admin import call, depth, get_queue, put_queue, queue_reaches
-from tests.support.browsing import acknowledged, browse, ids_in, under
+from tests.support.browsing import acknowledged, browse, ids_in, queue_subpath
 from tests.support.command_line import run
 from tests.support.load import publish_all, take
 from tests.support.meshes import connect
@@ -57,7 +57,7 @@ async def test_a_temporary_queue_ends_with_its_client(eu, clients, name):
         by_name = await clients[2].publish(meshmq.queue_topic(consumer.queue))
         assert [each.id for each in await take(consumer, 2)] == [by_topic.id, by_name.id]
         assert (await get_queue(eu, consumer.queue))["kind"] == "temporary"
-    assert (await eu.nodes[1].request("GET", f"/api/v1/{under(consumer.queue)}"))[0] == 404
+    assert (await eu.nodes[1].request("GET", f"/api/v1/{queue_subpath(consumer.queue)}"))[0] == 404
     assert (await clients[1].publish(name)).queues == 0
 
 
@@ -85,12 +85,12 @@ async def test_browsing_shows_each_message_and_consumes_nothing(eu, clients, nam
     properties = {"n": 1, "raw": b"\x00"}
     first = await clients[0].publish(name, "São".encode(), properties=properties, priority=7)
     second = await clients[0].publish(name, b"\xff\xfe", key="k", delay_ms=3_600_000)
-    text, binary = await browse(eu.nodes[2], under(name), limit=1)
+    text, binary = await browse(eu.nodes[2], queue_subpath(name), limit=1)
     assert (text["id"], text["topic"], text["body"], text["priority"]) == (first.id, name, "São", 7)
     assert text["properties"] == {"n": 1, "raw": {"base64": "AA=="}}
     assert (binary["body"], binary["body_encoding"], binary["key"]) == ("//4=", "base64", "k")
-    assert await ids_in(eu, under(name), state="scheduled") == [second.id]
-    assert await ids_in(eu, under(name), selector="n = 1") == [first.id]
+    assert await ids_in(eu, queue_subpath(name), state="scheduled") == [second.id]
+    assert await ids_in(eu, queue_subpath(name), selector="n = 1") == [first.id]
     async with clients[1].consume(name) as consumer:
         assert not (await take(consumer, 1))[0].redelivered
 
@@ -114,14 +114,16 @@ async def test_a_dead_letter_keeps_its_reason_and_origin_and_goes_back(eu, clien
         await two.nack(confirm=True)
     expired = (await clients[0].publish(name, ttl_ms=1)).id
     await queue_reaches(eu, name, depth=0)
-    dead = [each for each in await browse(eu, under(DEAD)) if each["topic"] == name]
+    dead = [each for each in await browse(eu, queue_subpath(DEAD)) if each["topic"] == name]
     assert [(each["id"], each["dead_letter"]["reason"]) for each in dead] == [
         (rejected, "rejected"),
         (failed, "max-redeliveries"),
         (expired, "expired"),
     ]
-    assert (await call(eu, "POST", under(DEAD, "/send-back"), {"origin": name}))["sent_back"] == 3
-    assert await ids_in(eu, under(name)) == [rejected, failed, expired]
+    assert (await call(eu, "POST", queue_subpath(DEAD, "/send-back"), {"origin": name}))[
+        "sent_back"
+    ] == 3
+    assert await ids_in(eu, queue_subpath(name)) == [rejected, failed, expired]
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")

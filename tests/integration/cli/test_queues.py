@@ -11,7 +11,7 @@ from meshmq import units
 from meshmq_node.cli.common import quantities
 from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, depth, get_queue, put_queue, queue_reaches, start_site
-from tests.support.browsing import browse, ids_in, under
+from tests.support.browsing import browse, ids_in, queue_subpath
 from tests.support.command_line import ended, line_with, run, started
 from tests.support.load import drain, publish_all, take
 from tests.support.logs import checked_logs
@@ -156,7 +156,7 @@ async def test_messages_are_copied_moved_and_sent_back(node, client, manage, nam
     mistyped = await manage("queue", "move", name, ids[1], ids[4] + "0", f"--to={other}")
     assert ids[4] + "0" in mistyped.error and await depth(node, name) == 5
     await manage("queue", "move", name, ids[1], f"--to={other}")
-    assert await ids_in(node, under(other)) == ids[:2]
+    assert await ids_in(node, queue_subpath(other)) == ids[:2]
     async with client.consume(name) as consumer:
         for message in await take(consumer, 4):
             await message.reject()
@@ -166,10 +166,10 @@ async def test_messages_are_copied_moved_and_sent_back(node, client, manage, nam
         f"Sent back {ids[4]} to queue '{name}'.\n"
     )
     assert (await sending(f"--origin={name}", "--dry-run")).text == "Would send back 3 messages.\n"
-    await call(node, "PATCH", under(name), {"max_messages": 3})
+    await call(node, "PATCH", queue_subpath(name), {"max_messages": 3})
     partly = await sending(f"--origin={name}")
     assert partly.stdout == b"Sent back 2 messages.\n" and "1 message stayed" in partly.error
-    assert await ids_in(node, under(name)) == [ids[4], ids[0], ids[2]]
+    assert await ids_in(node, queue_subpath(name)) == [ids[4], ids[0], ids[2]]
 
 
 @pytest.mark.parametrize(
@@ -193,7 +193,7 @@ async def test_a_command_that_destroys_messages_counts_and_asks(
     words = words.replace("NAME", name).replace("ID", ids[0]).split()
     unasked = (await manage(*words)).error
     assert stake in unasked and "Pass --yes" in unasked
-    assert await ids_in(node, under(name)) == await ids_in(node, "replay-log") == ids
+    assert await ids_in(node, queue_subpath(name)) == await ids_in(node, "replay-log") == ids
     agreed = await typing(b"y", manage, *words)
     assert agreed.status == 0 and stake in agreed.stderr
     await queue_reaches(node, name, depth=queued)
@@ -217,7 +217,7 @@ async def test_scheduled_messages_are_listed_and_cancelled(node, manage, native,
     assert "2999-01-01T10:00:00.000Z" in json.loads(at.stderr)["note"]
     delayed = (await publishing("--delay=1h")).document["id"]
     now = (await publishing("--priority=9", "--key=k", "--ttl=1d")).document["id"]
-    first, _, third = await browse(node, under(name))
+    first, _, third = await browse(node, queue_subpath(name))
     assert first["deliver_at"] == "2999-01-01T10:00:00.000Z"
     assert (third["priority"], third["key"]) == (9, "k")
     times = [units.parse_time_ms(third[key], local=False) for key in ("time", "expires_at")]
@@ -228,7 +228,7 @@ async def test_scheduled_messages_are_listed_and_cancelled(node, manage, native,
     assert (await typing(b"n", manage, "queue", "cancel", name, delayed)).status == 1
     assert await depth(node, name) == 3
     await manage("queue", "cancel", name, delayed, "--yes")
-    assert await ids_in(node, under(name)) == [at.document["id"], now]
+    assert await ids_in(node, queue_subpath(name)) == [at.document["id"], now]
 
 
 async def test_the_replay_log_is_changed_one_setting_at_a_time(client, manage, name):
@@ -257,7 +257,7 @@ async def test_a_replay_is_counted_followed_and_cancelled(node, client, manage, 
         await line_with(waiter.stderr, "3 still to be consumed. There is no consumer.")
         assert [message.id for message in await drain(node.url, name)] == ids
         assert "complete: 3 messages replayed" in (await ended(waiter)).text
-    await call(node, "POST", under(name, "/replay"), {})
+    await call(node, "POST", queue_subpath(name, "/replay"), {})
     await queue_reaches(node, name, replay_state="pending")
     assert "holds 3 replayed messages" in (await manage("replay", "cancel", name)).error
     assert "Cancelled" in (await manage("replay", "cancel", name, "--yes")).text
@@ -294,7 +294,7 @@ async def test_a_look_without_acknowledging_is_no_failed_attempt(node, client, n
     await put_queue(node, name, name, max_redeliveries=0)
     await publish_all(client, name, 3)
     assert (await native("consume", name, "--no-ack", "--count=2", "--raw")).text == "01"
-    assert [each["failures"] for each in await browse(node, under(name))] == [0, 0, 0]
+    assert [each["failures"] for each in await browse(node, queue_subpath(name))] == [0, 0, 0]
 
 
 async def test_a_temporary_queue_lasts_as_long_as_the_command(node, client, name):

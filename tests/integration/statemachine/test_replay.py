@@ -8,7 +8,7 @@ import pytest_asyncio
 
 import meshmq
 from tests.support.admin import call, depth, get_queue, put_queue, queue_reaches
-from tests.support.browsing import acknowledged, browse, ids_in, under
+from tests.support.browsing import acknowledged, browse, ids_in, queue_subpath
 from tests.support.load import drain, publish_all, take
 from tests.support.meshes import connect
 from tests.support.waiting import eventually
@@ -26,13 +26,13 @@ async def client(eu):
 
 
 async def replay(where, queue: str, **request):
-    return await call(where, "POST", under(queue, "/replay"), request)
+    return await call(where, "POST", queue_subpath(queue, "/replay"), request)
 
 
 async def replayed_ids(where, queue: str, **request) -> list[str]:
     await replay(where, queue, **request)
     await queue_reaches(where, queue, replay_state="pending")
-    return await ids_in(where, under(queue))
+    return await ids_in(where, queue_subpath(queue))
 
 
 async def publish_apart(site, client, topic: str, count: int) -> list[dict]:
@@ -63,7 +63,7 @@ async def test_a_consumer_that_lost_its_database_gets_the_important_orders_again
 
     assert (await replay(third, "B"))["deleted_messages"] == 0
     await queue_reaches(first, "B", replay_state="pending", depth=2)
-    assert await ids_in(second, under("A")) == list(ids.values())
+    assert await ids_in(second, queue_subpath("A")) == list(ids.values())
     live = await client.publish("orders/uk/0")
     async with client.consume("B") as consumer:
         one, two, three = await take(consumer, 3)
@@ -103,7 +103,7 @@ async def test_a_dry_run_counts_and_keep_existing_deletes_nothing(eu, client, na
     left_out = {"dead_lettered_messages": 2, "discarded_messages": 0}
     assert counts == {"dry_run": True, "messages": 3, "deleted_messages": 2, **left_out}
     assert (await replay(eu, name, dry_run=True, keep_existing=True))["deleted_messages"] == 0
-    assert await ids_in(eu, under(name)) == existing
+    assert await ids_in(eu, queue_subpath(name)) == existing
     assert (await get_queue(eu, name))["replay_state"] == "none"
     assert sorted(await replayed_ids(eu, name, keep_existing=True)) == sorted(existing + logged)
 
@@ -138,7 +138,7 @@ async def test_messages_from_another_site_are_replayed_and_not_forwarded_again(
 
 
 async def holds(where, queue: str, message_id: str) -> bool:
-    return message_id in await ids_in(where, under(queue))
+    return message_id in await ids_in(where, queue_subpath(queue))
 
 
 async def test_a_replay_into_a_queue_ordered_by_key_keeps_each_key_apart(eu, client, name):
@@ -185,14 +185,14 @@ async def test_a_topic_endpoint_replays_what_its_selector_takes(eu, client, name
 async def test_a_replay_that_cannot_start_deletes_nothing(eu, client, name):
     await put_queue(eu, name, name)
     logged = await publish_apart(eu, client, name, 3)
-    held = await ids_in(eu, under(name))
+    held = await ids_in(eu, queue_subpath(name))
     await call(eu, "POST", "replay-log/trim", {"before_time": logged[2]["time"]})
     trimmed, unknown = logged[0]["id"], logged[2]["id"] + "9"
 
     async def refusal(**request) -> tuple[int, str, str]:
-        path = f"/api/v1/{under(name, '/replay')}"
+        path = f"/api/v1/{queue_subpath(name, '/replay')}"
         status, answer = await eu.nodes[1].request("POST", path, json=request)
-        assert await ids_in(eu, under(name)) == held
+        assert await ids_in(eu, queue_subpath(name)) == held
         assert (await get_queue(eu, name))["replay_state"] == "none"
         return status, answer["code"], answer["message"]
 
@@ -236,7 +236,7 @@ async def test_a_replay_that_the_log_leaves_behind_says_so(
     await call(eu, method, path, document)
     await queue_reaches(eu, name, replay_state="failed")
     assert "log" in (await get_queue(eu, name))["replay"]["reason"]
-    left = await ids_in(eu, under(name))
+    left = await ids_in(eu, queue_subpath(name))
     assert left == ids[: len(left)]
 
 
@@ -255,7 +255,7 @@ async def test_cancelling_removes_replayed_messages_and_keeps_live_ones(eu, clie
     await put_queue(eu, name, name)
     await replayed_ids(eu, name)
     live = await publish_all(client, name, 2)
-    await call(eu, "DELETE", under(name, "/replay"))
+    await call(eu, "DELETE", queue_subpath(name, "/replay"))
     queue = await get_queue(eu, name)
     assert queue["replay_state"] == "failed" and "cancel" in queue["replay"]["reason"]
     assert [message.id for message in await drain(eu.url, name)] == live

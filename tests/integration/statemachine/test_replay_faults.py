@@ -12,7 +12,7 @@ from tests.support.admin import (
     queue_reaches,
     start_site,
 )
-from tests.support.browsing import acknowledged, ids_in, under
+from tests.support.browsing import acknowledged, ids_in, queue_subpath
 from tests.support.disks import used_bytes, with_faulty_disk
 from tests.support.load import Load, drain, publish_all, take
 from tests.support.meshes import connect, kill
@@ -137,7 +137,7 @@ async def test_under_a_disk_alarm_replay_waits_copies_are_refused_and_dead_lette
         async with client.consume("failing") as consumer:
             for message in await take(consumer, 40):
                 await message.reject(confirm=True)
-        assert await ids_in(site, under(DEAD), body_bytes=1) == ids
+        assert await ids_in(site, queue_subpath(DEAD), body_bytes=1) == ids
         assert used_bytes(node) - before < 100_000
         late = await get_queue(site, "late")
         assert (late["replay_state"], late["depth"]) == ("active", 0)
