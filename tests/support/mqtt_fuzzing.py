@@ -11,7 +11,7 @@ from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.settings import TenantSettings
 from meshmq_node.statemachine.snapshot import state_snapshot
 from tests.support import mqtt_packets as packets
-from tests.support.amqp_fuzzing import MemoryNode
+from tests.support.memory_node import MemoryNode
 from tests.support.mqtt_packets import PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL
 from tests.support.sockets import UnlimitedSocket
 

@@ -22,9 +22,9 @@ from meshmq_node.transport.throttles import Throttles
 from tests.support import mqtt
 from tests.support import mqtt_packets as packets
 from tests.support.admin import call, depth, put_queue, start_site
-from tests.support.amqp_fuzzing import MemoryNode
 from tests.support.load import PATIENT_S, publish_all
 from tests.support.logs import log_of
+from tests.support.memory_node import MemoryNode
 from tests.support.metrics import scrape, value
 from tests.support.rest import publish
 from tests.support.waiting import eventually

@@ -23,8 +23,8 @@ from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
 from meshmq_node.statemachine.settings import QueueChanges
 from meshmq_node.statemachine.state import State
 from tests.support.admin import call, far_site_reaches, start_site
-from tests.support.amqp_fuzzing import MemoryNode
 from tests.support.memory import needs_proc, peak_megabytes
+from tests.support.memory_node import MemoryNode
 
 
 def test_a_step_reads_a_bounded_amount_however_many_consumers_pick_from_large_entries():

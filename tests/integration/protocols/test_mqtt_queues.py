@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from tests.support import mqtt_packets as packets
 from tests.support.admin import call, depth, get_queue, put_queue, queue_reaches
-from tests.support.amqp_fuzzing import MemoryNode
 from tests.support.load import publish_all
 from tests.support.logs import log_of
+from tests.support.memory_node import MemoryNode
 from tests.support.meshes import connect
 from tests.support.mqtt import LASTING, connected, payloads, retained_at
 from tests.support.mqtt_fuzzing import Peer

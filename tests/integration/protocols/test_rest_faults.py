@@ -13,9 +13,9 @@ from meshmq_node.protocols.rest import waits
 from meshmq_node.transport.http import limits
 from meshmq_node.transport.throttles import Throttles
 from tests.support.admin import followers, put_queue, queue_reaches, start_site
-from tests.support.amqp_fuzzing import MemoryNode
 from tests.support.load import drain, publish_all
 from tests.support.memory import needs_proc, peak_megabytes
+from tests.support.memory_node import MemoryNode
 from tests.support.meshes import connect
 from tests.support.raw import dialled
 from tests.support.rest import events, post, publish, pull, settle

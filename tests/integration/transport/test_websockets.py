@@ -10,7 +10,7 @@ from meshmq_node.cluster.admission import SITE
 from meshmq_node.transport.sockets import Sockets
 from meshmq_node.transport.throttles import Throttles
 from meshmq_node.transport.websockets import WebSocketRoute, upgrades
-from tests.support.amqp_fuzzing import MemoryNode
+from tests.support.memory_node import MemoryNode
 
 
 class Echo:

@@ -9,7 +9,7 @@ from meshmq.wire import MessageDisposition
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine.commands import PutQueue
 from meshmq_node.statemachine.settings import QueueChanges
-from tests.support.amqp_fuzzing import MemoryNode
+from tests.support.memory_node import MemoryNode
 
 LOGIN = Login("default", "", "", is_operator=True)
 

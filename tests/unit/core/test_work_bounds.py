@@ -26,8 +26,8 @@ from meshmq_node.statemachine.mqtt.retained import RetainedMessages
 from meshmq_node.statemachine.settings import QueueChanges
 from meshmq_node.transport.scheduler import LOOP_BUDGET_S, FairScheduler
 from tests.support import mqtt_packets as packets
-from tests.support.amqp_fuzzing import STAMP, MemoryNode
 from tests.support.in_memory_routers import RouterNetwork
+from tests.support.memory_node import STAMP, MemoryNode
 from tests.support.mqtt_fuzzing import Peer
 
 LOGIN = Login("default", "", "", is_operator=True)

@@ -7,7 +7,7 @@ from meshmq_node.base.memory import Pool
 from meshmq_node.cluster.site_frames import CatchUp, CaughtUp
 from meshmq_node.gateway.publish_order import PublishOrder
 from tests.support import mqtt_packets as packets
-from tests.support.amqp_fuzzing import MemoryNode
+from tests.support.memory_node import MemoryNode
 from tests.support.mqtt import payloads
 from tests.support.mqtt_in_memory import MemoryClient
 from tests.support.mqtt_packets import PUBLISH, PUBREC, PUBREL

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.amqp_fuzzing import MemoryNode
+from tests.support.memory_node import MemoryNode
 
 
 @pytest.fixture

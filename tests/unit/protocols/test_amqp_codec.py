@@ -23,7 +23,8 @@ from meshmq_node.protocols.amqp.unsettled import Unsettled
 from meshmq_node.protocols.amqp.values import Array, Described, Map, Opaque, Symbol
 from meshmq_node.statemachine.effects import Past
 from tests.support.amqp import message
-from tests.support.amqp_fuzzing import CODEC_CHECKS, STAMP, check_message
+from tests.support.amqp_fuzzing import CODEC_CHECKS, check_message
+from tests.support.memory_node import STAMP
 
 
 def whole(kind, bits, signed=False):

@@ -9,7 +9,8 @@ from tests.support.amqp import (
     flow,
     message,
 )
-from tests.support.amqp_fuzzing import MemoryNode, MemorySocket
+from tests.support.amqp_fuzzing import MemorySocket
+from tests.support.memory_node import MemoryNode
 
 
 def seconds_until_closed(wire, each_beat=b""):

@@ -21,7 +21,7 @@ from meshmq_node.statemachine.sites.forwarding_flags import (
     flags_for,
 )
 from tests.support import mqtt_packets as packets
-from tests.support.amqp_fuzzing import MemoryNode
+from tests.support.memory_node import MemoryNode
 from tests.support.mqtt_fuzzing import Peer, check_splitting, read_all
 
 texts = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12)

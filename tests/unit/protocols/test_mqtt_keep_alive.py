@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from tests.support import mqtt_packets as packets
-from tests.support.amqp_fuzzing import MemoryNode
+from tests.support.memory_node import MemoryNode
 from tests.support.mqtt import payloads
 from tests.support.mqtt_in_memory import MemoryClient
 from tests.support.mqtt_packets import DISCONNECT, PUBACK

@@ -6,7 +6,7 @@ from meshmq_node.protocols.mqtt.handler import MqttHandler
 from meshmq_node.statemachine.access.users import User
 from meshmq_node.statemachine.commands import PutUser
 from tests.support import mqtt_packets as packets
-from tests.support.amqp_fuzzing import MemoryNode
+from tests.support.memory_node import MemoryNode
 from tests.support.mqtt import payloads
 from tests.support.mqtt_in_memory import MemoryClient
 from tests.support.mqtt_packets import CONNACK, PUBLISH, SUBACK
