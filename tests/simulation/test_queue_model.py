@@ -63,7 +63,7 @@ picks = st.integers(0, 100)
 
 
 class Queues(RuleBasedStateMachine):
-    """A twin takes the same entries, and is restored from its own snapshot after each."""
+    """A second machine takes the same entries, and is restored from its snapshot after each."""
 
     @initialize(kind=kinds, chosen=options)
     def start(self, kind, chosen):

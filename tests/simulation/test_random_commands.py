@@ -54,7 +54,7 @@ def some_command(site: Site, random):
 
 
 @given(st.randoms(use_true_random=True))
-def test_a_restored_machine_behaves_as_one_that_never_stopped_and_the_books_balance(random):
+def test_a_restored_machine_behaves_as_one_that_never_stopped_and_keeps_its_invariants(random):
     steady, restored = Site(), Site()
     command = put("q")
     for _ in range(40):

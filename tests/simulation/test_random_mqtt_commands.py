@@ -105,7 +105,7 @@ def some_command(state, random, node, number):
     return random.choice(choices)
 
 
-def check_books(state):
+def check_invariants(state):
     for tenant in state.tenants.values():
         queues = tenant.queues.values()
         assert tenant.queued_bytes == sum(queue.backlog.bytes for queue in queues)
@@ -116,7 +116,7 @@ def check_books(state):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_no_order_of_commands_raises_or_parts_a_machine_from_its_restored_twin(seed):
+def test_no_order_of_commands_raises_or_makes_a_restored_machine_diverge(seed):
     random, steady, restored = Random(seed), Site(), Site()
     numbers = iter(range(1, 10_000))
     for _ in range(200):
@@ -133,5 +133,5 @@ def test_no_order_of_commands_raises_or_parts_a_machine_from_its_restored_twin(s
         assert (
             state_snapshot.capture(steady.state)()[0] == state_snapshot.capture(restored.state)()[0]
         )
-        check_books(steady.state)
+        check_invariants(steady.state)
         restored.restore()

@@ -22,8 +22,8 @@ def test_after_cuts_and_changes_every_node_knows_every_subscription(random):
     for pair in down:
         net.join(*pair)
     net.settle()
-    for station in net.values():
-        assert len(station.link_state.routes.sites) == len(net) - 1
+    for router in net.values():
+        assert len(router.link_state.routes.sites) == len(net) - 1
         for topic in "tuv":
-            found = {node for node, _ in station.link_state.interest.match("default", topic)}
+            found = {node for node, _ in router.link_state.interest.match("default", topic)}
             assert found == {node for node in net if topic in wanted[node]}

@@ -7,24 +7,24 @@ from meshmq_mesh.network import Plane
 
 
 class End:
-    """Like a node, it greets a peer once when it comes up, and forgets it when it goes down."""
+    """Like a node, sends one frame to a peer that comes up, and forgets a peer that goes down."""
 
     def __init__(self, name: str, site: str) -> None:
         hello = Hello(False, False, site, name, name, "127.0.0.1:1", 1, b"")
-        self.board = ConnectionManager(
+        self.manager = ConnectionManager(
             hello, "127.0.0.1", Keyring(keys_of("secret"), keys_of("secret"))
         )
-        self.board.start(self)
+        self.manager.start(self)
         self.plane = Plane.SITE
         self.heard, self.accepted, self.downs = [], [], 0
 
     def accept(self):
-        self.accepted.append(self.board.accept())
+        self.accepted.append(self.manager.accept())
         return self.accepted[-1]
 
     def peer_up(self, peer):
-        self.board.send(peer.id, self.plane, b"greeting")
-        self.board.flush()
+        self.manager.send(peer.id, self.plane, b"greeting")
+        self.manager.flush()
 
     def peer_down(self, peer):
         self.heard.clear()

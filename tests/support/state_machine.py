@@ -1,4 +1,4 @@
-"""A state machine that tests feed directly, and builders for the commands that they feed it."""
+"""A state machine that tests give commands to directly, and builders for those commands."""
 
 from meshmq import envelope
 from meshmq.envelope import Stamp
@@ -12,11 +12,11 @@ from meshmq_node.statemachine.snapshot import state_snapshot
 from meshmq_node.statemachine.state import State
 
 TENANT = "default"
-BYTES = 10  # Of each envelope here.
+BYTES = 10  # The size of each envelope that `envelopes` makes.
 
 
 class Site:
-    """One node's machine, with the log's part played by hand."""
+    """One node's state machine. The test gives it entries directly, in place of a log."""
 
     def __init__(self) -> None:
         self.machine = Machine(State(), "node", 1)
@@ -43,7 +43,7 @@ class Site:
         return [effect for effect in self.effects if isinstance(effect, kind)]
 
     def handed(self) -> list[tuple[int, int, bool]]:
-        """The consumer, the sequence and the mark of each message that the last entry gave out."""
+        """The consumer, sequence and redelivered flag of each message of the last checkout."""
         return [
             (run.consumer, run.sequence + offset, run.past.redelivered)
             for run in self.made(effects.CheckedOut)

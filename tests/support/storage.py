@@ -24,7 +24,7 @@ def segments_of(disk):
 
 
 def lived_in():
-    """A node with a thinned segment, whole retired ones, a snapshot and a log beyond it."""
+    """A node with a compacted segment, whole retired ones, a snapshot and a log beyond it."""
     site, node = lone_node()
     site.propose("A", *(b"message %02d" % number for number in range(16)))
     del node.indexes[1:8]

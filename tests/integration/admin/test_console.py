@@ -16,9 +16,9 @@ from tests.support.waiting import eventually
 
 pytestmark = [
     pytest.mark.system,
-    pytest.mark.timeout(600),  # A browser and four nodes crawl on a busy machine.
+    pytest.mark.timeout(600),  # A browser and four nodes are slow on a busy machine.
     pytest.mark.asyncio(loop_scope="module"),
-    pytest.mark.xdist_group("console"),  # Else each worker would start a browser and a mesh.
+    pytest.mark.xdist_group("console"),  # Otherwise each worker would start a browser and a mesh.
 ]
 
 PASSWORD = "correct horse"
@@ -110,7 +110,8 @@ async def test_a_first_event(tab, open_tab, eu, name):
     await second.follow("Subscriptions")
     await second.press("Add subscription", {"Topic or pattern": TOPIC})
     await second.within("table", "Subscriptions").shows(TOPIC)
-    await expect(second.field("Topic or pattern")).to_have_value("")  # Now every node knows.
+    # The field clears once every node has the subscription.
+    await expect(second.field("Topic or pattern")).to_have_value("")
 
     await publisher.press("Publish")
     await second.counts({"Depth": 1})
@@ -183,7 +184,8 @@ async def test_replay(tab, eu, name):
     await subscriber.press("Clear")
 
     await tab.follow("Queues", "B")
-    await tab.shows("With 0 consumers")  # Else the pull that was given up could take the replay.
+    # Otherwise the abandoned pull could take the replayed messages.
+    await tab.shows("With 0 consumers")
     await tab.press("Replay")
     await tab.dialog.shows("0 messages will be deleted, and 2 replayed.")
     await tab.submit("Start replay")
@@ -315,7 +317,8 @@ async def test_every_field_keeps_markup_as_text_or_refuses_it_beside_itself(tab,
     tab.expected_failures = {400, 404}
     url, header, quoted = eu.nodes[0].http_url, f"X-Note: {MARKUP}", f"'{MARKUP}'"
     assert "Subscriptions" in await tried("queues", "New queue", "Create", {"Name": "q"})
-    # What is folded away is the same as a queue's, and likewise for the second receiver.
+    # The collapsed fields are the same as a queue's, so they are not tried again. The same goes for
+    # the second receiver.
     await tried("topic-endpoints", "New topic endpoint", "Create", {"Name": "e"}, unfolds=False)
     await tried("replay", "Set up the log", "Save")
     await tried("profiles", "New profile", "Create", {"Name": "p"})
@@ -488,7 +491,7 @@ async def test_a_viewer_is_offered_no_changes_and_its_session_ends_with_it(open_
             await tab.within("main").shows(text)
             offered = tab.role("main").get_by_role("button", disabled=False)
             assert set(await offered.all_inner_texts()) <= {"Peek", "Ask"}, place
-    await tab.visit("rules/r")  # It runs as its owner: the viewer may publish nothing.
+    await tab.visit("rules/r")  # The rule runs as its owner, and the viewer may publish nothing.
     await tab.within("region", "Preview").shows("Published", "out/BR")
     tab.expected_failures = {401}
     await call(eu, "PATCH", f"users/vi?tenant={name}", {"enabled": False})
@@ -539,7 +542,8 @@ async def test_a_cut_link_and_dead_nodes_show_and_the_page_recovers(tab, shared_
         receipt = await client.publish("far/1", b"1")
     await expect(tab.role("img", "Link eu to us: down")).to_be_visible()
     await tab.shows("1 waiting for it", "Unreachable")
-    await expect(tab.page.get_by_text("0/s · 0 queued")).to_have_count(1)  # Only of this site.
+    # Only this site shows its rates.
+    await expect(tab.page.get_by_text("0/s · 0 queued")).to_have_count(1)
     await tab.check_access()
     eu.heal_link(us)
     await expect(tab.role("img", "Link eu to us: up")).to_be_visible()
@@ -554,7 +558,8 @@ async def test_a_cut_link_and_dead_nodes_show_and_the_page_recovers(tab, shared_
     await subscriber.press("Subscribe")
     await expect(subscriber.role("list", "Subscriptions")).to_be_visible()
     await tab.follow("Mesh")
-    await tab.shows("0/s · 1 queued")  # At us, whose rate must fall though its log stands still.
+    # This is site us, whose rate must fall to zero although its log gets no new entry.
+    await tab.shows("0/s · 1 queued")
     await tab.shows("site version 2", f"release {meshmq.__version__}", "Missed")
     tab.expected_failures = {0}
     await eu.nodes[2].kill()

@@ -113,7 +113,8 @@ async def test_a_cookie_counts_only_from_the_console_and_only_as_it_was_given(eu
     await put_user(eu, tenant, "bob")
     assert await who(node, {"Cookie": session["Cookie"]}) == 401
     assert await who(node, session | {"Origin": "http://localhost:1"}) == 403
-    assert (await ask(node, "POST", "/session", session)).status == 400  # It cannot renew itself.
+    # A session cannot renew itself.
+    assert (await ask(node, "POST", "/session", session)).status == 400
     claim, signature = session["Cookie"].partition("=")[2].split(".")
     end_ms = json.loads(base64.urlsafe_b64decode(claim + "=="))[2]
     for changed in ([tenant, "bob", end_ms], [tenant, "admin", end_ms], [tenant, "ann", 2**50], 1):
@@ -204,7 +205,7 @@ async def test_a_rule_is_tried_before_it_is_saved(eu, tenant):
     assert (await call(eu, "GET", f"rules?tenant={tenant}"))["rules"] == []
 
 
-async def test_a_viewer_may_try_a_rule_and_the_audit_log_shows_no_trial_as_a_change(eu, tenant):
+async def test_a_viewer_may_try_a_rule_and_the_audit_log_shows_no_dry_run_as_a_change(eu, tenant):
     node, viewer = eu.nodes[0], basic(await put_user(eu, tenant, "vi", role="viewer"))
     sample = {"rule": {"subscriptions": ["t"]}, "levels": [{"text": "out"}]}
 

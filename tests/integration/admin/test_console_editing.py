@@ -306,7 +306,8 @@ async def test_logging_out_works_while_the_node_is_down(open_tab, tab, shared_me
         await tab.press("Log out")
         for each in (tab, other):
             await expect(each.role("heading", "Log in")).to_be_visible()
-            await each.page.close()  # So that neither is there to tell the node.
+            # With both tabs closed, neither can tell the node of the logout.
+            await each.page.close()
     finally:
         await shared_mesh.start()
     await expect((await open_tab()).role("heading", "Log in")).to_be_visible()

@@ -18,9 +18,10 @@ from tests.support.waiting import eventually
 
 pytestmark = [
     pytest.mark.system,
-    pytest.mark.timeout(600),  # A browser and four nodes crawl on a busy machine.
+    pytest.mark.timeout(600),  # A browser and four nodes are slow on a busy machine.
     pytest.mark.asyncio(loop_scope="module"),
-    pytest.mark.xdist_group("console-views"),  # Else each worker would start a browser and a mesh.
+    # Otherwise each worker would start a browser and a mesh.
+    pytest.mark.xdist_group("console-views"),
 ]
 
 BIG = "amount > 1000"
@@ -76,7 +77,7 @@ async def failures(site, queue, tenant):
 
 @contextlib.asynccontextmanager
 async def batch_on_its_way(tab):
-    """Keep the next batch from the page until the block ends. Yields an event for its coming."""
+    """Withhold the next batch from the page during the block. Yield an event that it sets."""
     has_come, may_pass = asyncio.Event(), asyncio.Event()
 
     async def delay(route):
@@ -141,7 +142,7 @@ async def test_what_is_held_by_hand_outlasts_clear_and_a_flood(tab, eu, name):
     await queue_reaches(eu, "q", name, depth=0)
 
 
-async def test_a_message_is_given_only_the_fate_that_the_site_confirmed(tab, eu, name):
+async def test_a_message_is_given_only_the_outcome_that_the_site_confirmed(tab, eu, name):
     await put_queue(eu, "q", "jobs/>", tenant=name, max_redeliveries=0, delivery_paused=True)
     async with connect(eu, name) as client:
         ids = {each: (await client.publish(f"jobs/{each}")).id for each in ("last", "lost", "left")}

@@ -156,7 +156,7 @@ async def test_what_kedas_scaler_asks(semp):
     assert answer["collections"] == {"msgs": {"count": 3}}
     assert answer["data"].keys() == {"msgSpoolUsage", "averageRxMsgRate"}
     assert 3000 <= answer["data"]["msgSpoolUsage"] < 4000
-    assert type(answer["data"]["averageRxMsgRate"]) is int  # It is read into a Go int.
+    assert type(answer["data"]["averageRxMsgRate"]) is int  # Clients read the rate into a Go int.
 
 
 @shared
@@ -345,18 +345,16 @@ async def test_bad_input_is_refused_by_name_and_changes_nothing(semp):
 
 async def test_changes_through_all_nodes_at_once_are_kept_and_outlast_a_snapshot(mesh, tmp_path):
     site = await start_site(mesh)
-    faces = [Semp(node, "default") for node in site.nodes]
-    await faces[0]("PUT", "aclProfiles/p")
-    await faces[0]("PUT", "queues/q", {"maxTtl": 60})
+    apis = [Semp(node, "default") for node in site.nodes]
+    await apis[0]("PUT", "aclProfiles/p")
+    await apis[0]("PUT", "queues/q", {"maxTtl": 60})
     path, topics = "aclProfiles/p/publishTopicExceptions", [f"t{at:02}/+" for at in range(18)]
     bodies = ({"publishTopicExceptionSyntax": "mqtt", "publishTopicException": x} for x in topics)
-    await asyncio.gather(*(faces[at % 3]("POST", path, body) for at, body in enumerate(bodies)))
-    racing = await asyncio.gather(
-        *(face.ask("POST", "queues", {"queueName": "r"}) for face in faces)
-    )
+    await asyncio.gather(*(apis[at % 3]("POST", path, body) for at, body in enumerate(bodies)))
+    racing = await asyncio.gather(*(api.ask("POST", "queues", {"queueName": "r"}) for api in apis))
     assert sorted(each["meta"]["responseCode"] for each in racing) == [200, 400, 400]
 
-    node, restored = site.nodes[0], faces[0]
+    node, restored = site.nodes[0], apis[0]
     assert (await run("backup", tmp_path / "backup", "--url", node.http_url)).status == 0
     await asyncio.gather(*(each.kill() for each in site.nodes))
     node.wipe()

@@ -87,7 +87,7 @@ def use_generated_client(node, vpn):
     consumer = config.MsgVpnRestDeliveryPointRestConsumer(rest_consumer_name="c")
     made = api.create_msg_vpn_rest_delivery_point_rest_consumer(vpn, "point", consumer)
     assert made.data.remote_port == 8080
-    # Its models check each value that they are given, so this checks every default.
+    # The client's models validate each value that they are given, so this checks every default.
     for kind in (
         "acl_profile",
         "client_profile",

@@ -118,8 +118,8 @@ async def test_a_delivery_point_logs_in_fills_in_expressions_and_shows_no_secret
     assert post.headers["Authorization"] == f"Basic {b64encode(b'ann:hush-1').decode()}"
     assert (post.headers["X-Kind"], post.headers["X-Key"]) == ("is-orders", "hush-2")
     for path in (POINT, CONSUMER, BINDING, f"{BINDING}/protectedRequestHeaders"):
-        for face in (semp, semp.monitor):
-            assert "hush" not in str(await face.ask("GET", f"{path}?select=*"))
+        for api in (semp, semp.monitor):
+            assert "hush" not in str(await api.ask("GET", f"{path}?select=*"))
 
 
 async def test_a_stored_secret_cannot_be_pointed_at_another_host(semp):

@@ -258,7 +258,7 @@ async def test_max_bind_count_turns_away_further_clients(semp):
         assert await refusal(second.consume("q")) is None
 
 
-async def test_spreading_can_be_off_only_where_there_is_no_other_site(mesh):
+async def test_propagation_can_be_off_only_where_there_is_no_other_site(mesh):
     semp = Semp((await start_site(mesh, 1)).nodes[0], "default")
     off = {"dmrEnabled": False, "exportSubscriptionsEnabled": False}
     assert (await semp("PATCH", "", off)).items() >= off.items()
@@ -289,7 +289,7 @@ async def test_a_restriction_waits_until_every_node_can_enforce_it(mesh, tmp_pat
         old.install(each)
     await mesh.start()
     semp = Semp(node := site.nodes[0], "default")
-    # That release stored this attribute, and kept no client out.
+    # The old release stored this attribute, but did not enforce it.
     await semp("PUT", "aclProfiles/p", {"clientConnectDefaultAction": "disallow"})
     await node.stop()
     old.uninstall(node)

@@ -80,7 +80,7 @@ async def test_roles_hold_and_another_tenants_admin_learns_nothing(semp):
     await semp("PUT", "/msgVpns/default/queues/theirs")
     answers = set()
     for vpn in ("default", "absent"):
-        for face, method, rest in [
+        for api, method, rest in [
             (admin, "GET", ""),
             (admin, "GET", "/clientUsernames"),
             (admin, "PUT", "/clientUsernames/intruder"),
@@ -88,7 +88,7 @@ async def test_roles_hold_and_another_tenants_admin_learns_nothing(semp):
             (admin.monitor, "GET", "/queues/theirs/msgs"),
             (admin.action, "PUT", "/queues/theirs/deleteMsgs"),
         ]:
-            answers.add(await face.refused(method, f"/msgVpns/{vpn}{rest}"))
+            answers.add(await api.refused(method, f"/msgVpns/{vpn}{rest}"))
         answers.add(await admin.refused("GET", f"/about/user/msgVpns/{vpn}"))
     assert [status for status, _ in answers] == ["UNAUTHORIZED"]
     audit = (await semp.native("GET", "audit"))["audit"]

@@ -18,7 +18,7 @@ async def temporary_queues(client):
 
 
 @pytest.mark.parametrize("mode", ["--publishers=3 --size=2KB", "--direct --latency"])
-async def test_it_measures_between_sites_and_leaves_no_trace(eu, us, name, mode):
+async def test_bench_measures_between_sites_and_leaves_no_trace(eu, us, name, mode):
     async with meshmq.connect(us.url) as client:
         everything, log = client.queue(name), client.replay_log()
         await everything.create(subscriptions=[">", "*/>"])
@@ -32,7 +32,7 @@ async def test_it_measures_between_sites_and_leaves_no_trace(eu, us, name, mode)
         await wait_for_no_queue(client)
 
 
-async def test_it_will_not_push_history_out_of_a_replay_log(eu, us):
+async def test_bench_will_not_push_history_out_of_a_replay_log(eu, us):
     async with meshmq.connect(us.url) as client:
         await client.replay_log().create()
         result = await run("bench", f"--url={eu.url}", f"--consume-url={us.url}")

@@ -26,7 +26,8 @@ async def client(eu, name):
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def queue(client):
-    queue = client.queue("a/b c%2F#é")  # All of it must survive being put in a URL.
+    # Every character of the name must survive being put in a URL.
+    queue = client.queue("a/b c%2F#é")
     await queue.create(subscriptions=["t"])
     return queue
 
@@ -141,10 +142,10 @@ async def test_only_a_nack_counts_as_a_failure_and_dead_letters_go_back(client, 
     await queue.update(max_redeliveries=1)
     receipt = await client.publish("t", "poison")
     async with client.consume(queue.name) as consumer:
-        for verdict, failures in [("release", 0), ("release", 0), ("nack", 0), ("nack", 1)]:
+        for disposition, failures in [("release", 0), ("release", 0), ("nack", 0), ("nack", 1)]:
             (message,) = await take(consumer, 1)
             assert message.failures == failures
-            await getattr(message, verdict)(confirm=True)
+            await getattr(message, disposition)(confirm=True)
     async with client.consume(dead.name) as consumer:
         (message,) = await take(consumer, 1)
         assert message.dead_letter == DeadLetter("max-redeliveries", queue.name)

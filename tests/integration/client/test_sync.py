@@ -50,7 +50,7 @@ def parameters(function):
 
 
 @pytest.mark.parametrize("name", sync.__all__)
-def test_it_has_the_names_and_arguments_of_the_asyncio_client(name):
+def test_the_blocking_client_has_the_names_and_arguments_of_the_asyncio_client(name):
     ours, theirs = getattr(sync, name), getattr(meshmq, name)
     if inspect.isfunction(theirs):
         assert parameters(ours) == parameters(theirs)
@@ -60,16 +60,16 @@ def test_it_has_the_names_and_arguments_of_the_asyncio_client(name):
             assert parameters(getattr(ours, member)) == parameters(getattr(theirs, member))
 
 
-def test_publishing_browsing_and_every_verdict(client, queue, name):
+def test_publishing_browsing_and_every_disposition(client, queue, name):
     futures = [client.publish_nowait(name, [number]) for number in range(3)]
     ids = [future.result(DEADLINE_S).id for future in futures]
     assert [message.id for message in queue.browse()] == ids
     with client.consume(name, credit=1) as consumer:
         seen = []
-        for verdict in ("release", "nack", "ack", "reject", "ack"):
+        for disposition in ("release", "nack", "ack", "reject", "ack"):
             message = consumer.receive(DEADLINE_S)
             seen.append((*message.json(), message.failures))
-            getattr(message, verdict)(confirm=verdict == "reject")
+            getattr(message, disposition)(confirm=disposition == "reject")
         with pytest.raises(TimeoutError):
             consumer.receive(0.01)
     assert seen == [(0, 0), (0, 0), (0, 1), (1, 0), (2, 0)]
@@ -112,7 +112,7 @@ def test_work_that_outlasts_the_heartbeat_timeout_keeps_its_message(node, queue,
     with sync.connect(node.url, heartbeat_timeout=2) as client, client.consume(name) as consumer:
         client.publish(name)
         message = consumer.receive(DEADLINE_S)
-        time.sleep(3)  # This is the work, and not a wait.
+        time.sleep(3)  # The sleep stands for slow work, and is not a wait for a condition.
         message.ack(confirm=True)
     assert queue.describe()["counters"]["redelivered"] == 0
 

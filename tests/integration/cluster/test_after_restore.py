@@ -1,4 +1,4 @@
-"""What a restored site must not repeat, and must own up to."""
+"""A restored site must not reuse epochs, and must report what it lost."""
 
 from prometheus_client.parser import text_string_to_metric_families
 

@@ -152,7 +152,8 @@ async def test_a_restart_after_compaction_keeps_old_messages_and_settings(mesh):
     await mesh.start()
     after = await get_queue(absent, "kept")
     assert after.pop("oldest_age_ms") >= before.pop("oldest_age_ms")
-    assert after | {"rates": None} == before | {"rates": None}  # These two follow the clock.
+    # The age and the rates change with time.
+    assert after | {"rates": None} == before | {"rates": None}
     assert (await call(absent, "GET", "tenants/acme"))["max_bytes"] == 7
     messages = await drain(absent.url, "kept")
     assert [(each.id, each.body) for each in messages] == list(zip(ids, bodies, strict=True))

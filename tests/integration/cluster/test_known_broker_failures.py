@@ -112,7 +112,8 @@ async def test_of_three_consumers_that_bind_at_once_one_receives(site):
 async def test_a_consumer_whose_node_froze_is_replaced_and_cannot_acknowledge(site, is_leader):
     other, follower = await followers(site)
     frozen = await site.leader() if is_leader else follower
-    # So patient that it keeps its connection, and only the site can tell it what happened.
+    # The client's time-out is so long that it keeps its connection, and only the site can tell it
+    # what happened.
     async with (
         meshmq.connect(frozen.url, heartbeat_timeout=600, timeout=PATIENT_S) as first,
         meshmq.connect(other.url) as second,

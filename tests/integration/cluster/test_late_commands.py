@@ -44,7 +44,7 @@ async def _divisible(tmp_path_factory):
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def site(_divisible):
-    """Three nodes that the tests share, made whole before each."""
+    """Three nodes that the tests share. Their faults are healed before each test."""
     mesh, site, partition = _divisible
     with checked_logs(mesh):
         partition.heal()
@@ -80,7 +80,7 @@ async def asked(node, fault, *requests):
         for caller, request in zip([*callers, last], [*requests, "GET /healthz"], strict=True):
             head = f"{request} HTTP/1.1\r\nHost: {node.host}\r\nContent-Length: 0\r\n\r\n"
             caller.writer.write(head.encode())
-        await last.response()  # So the node has read the others.
+        await last.response()  # Once this is answered, the node has read the other requests.
         yield callers
 
 
@@ -105,7 +105,7 @@ async def remake_with_100(node, topic, queues):
 
 
 async def depths(where, queues):
-    """A queue that has gone has none."""
+    """A queue that has been deleted has no depth."""
     names = await queue_names(where)
     return {queue: await depth(where, queue) if queue in names else None for queue in queues}
 
@@ -177,7 +177,7 @@ async def test_a_change_that_is_applied_and_never_answered_is_audited_once(
 ):
     deaf, healthy = await followers(site)
     await put_queue(healthy, name)
-    await caught_up(deaf)  # It may delete only a queue that it has seen.
+    await caught_up(deaf)  # A node may delete only a queue that it has seen.
     request = DESTROYING["delete"].format(name)
 
     async def is_deleted():
@@ -222,7 +222,8 @@ async def test_a_leader_that_returns_as_a_follower_disturbs_no_client(site, part
     await put_queue(site, f"{name}-wills", f"{name}/will")
     async with connect(healthy) as client, client.consume(name) as consumer:
         await consumer.wait_active()
-        partition.isolate(leader)  # It takes the others for lost, and then steps down.
+        # The isolated leader declares the other nodes lost, and then steps down.
+        partition.isolate(leader)
         await eventually(lambda: has_no_leader(leader))
         await caught_up(healthy)
         will = packets.will(5, f"{name}/will", b"offline")
@@ -247,9 +248,10 @@ async def test_a_late_message_at_qos_0_replaces_no_newer_value(site, partition, 
         partition.isolate(cut_off)
         await early.publish(f"{name}/price", b"old", 0, retain=True)
         await early.publish(f"{name}/only", b"old", 0, retain=True)
-        await early.receive()  # So the node has taken both.
+        await early.receive()  # The node has now accepted both messages.
     sent_at = time.monotonic()
-    await eventually(lambda: time.monotonic() - sent_at > 4)  # Within 3 s, it is not late.
+    # A command counts as late only after 3 s.
+    await eventually(lambda: time.monotonic() - sent_at > 4)
     async with mqtt.connected(healthy) as later:
         await later.publish(f"{name}/price", b"new", retain=True)
     partition.heal()
@@ -271,7 +273,7 @@ async def test_a_late_message_does_not_reach_a_tenant_that_was_made_again(site, 
         await device.subscribe("orders/mqtt", options=0)
         (caller,) = await stack.enter_async_context(asked(cut_off, partition.silence, request))
         await device.publish("orders/mqtt", b"the last customer's", 0, retain=True)
-        await device.receive()  # So the node has taken it.
+        await device.receive()  # The node has now accepted the message.
         partition.isolate(cut_off)
         await call(healthy, "DELETE", f"tenants/{name}")
         await call(healthy, "PUT", f"tenants/{name}", {})
@@ -296,7 +298,7 @@ async def test_late_interest_of_a_sites_earlier_incarnation_is_ignored(mesh):
         await put_queue(us, "earlier", "earlier/>")
 
         async def leader_that_alone_has_heard():
-            """It goes on leading for a moment, and writes the interest into its own log."""
+            """An isolated leader goes on leading for a moment, and logs the far site's interest."""
             partition.heal()
             leader = await eu.leader()
             partition.isolate(leader)
@@ -318,7 +320,7 @@ async def test_late_interest_of_a_sites_earlier_incarnation_is_ignored(mesh):
         await far.start()
         await put_queue(us, "present", "present/>")
         await far_site_reaches(healthy[0], "us", reachable=True, subscriptions=1)
-        us.cut_link()  # Or it would soon tell its interest again, and hide the harm.
+        us.cut_link()  # Otherwise us would soon send its interest again, which would hide the harm.
         partition.heal()
         await caught_up(cut_off)
 

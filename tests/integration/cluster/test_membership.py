@@ -35,7 +35,7 @@ async def members_become(where, nodes):
 
 
 def snapshot_header(node):
-    """From a copy, since the node may replace the file between two reads of it."""
+    """Read from a copy, since the node may replace the file between two reads of it."""
     copy = shutil.copy(node.data / snapshot.NAME, node.data.with_suffix(".snapshot"))
     return snapshot.read(FileDisk(copy.parent), copy.name).header
 
@@ -61,7 +61,7 @@ async def test_a_lone_node_grows_to_five_and_shrinks_to_another_under_load(mesh)
         await eventually(lambda: "has 5 nodes already" in log_of(sixth))
         await sixth.kill()
         while len(site.answering) > 1:
-            # The leader each time, asked through itself and through another by turns.
+            # Remove the leader each time, sending the request alternately to it and to a follower.
             leaving, count = await site.leader(), len(site.answering)
             asked = leaving if count % 2 else (await followers(site))[0]
             assert (await run("site", "remove", leaving.name, "--url", asked.http_url)).status == 0
@@ -109,14 +109,14 @@ async def test_the_wiped_first_node_of_a_grown_site_never_serves_a_site_of_its_o
         node.freeze()
     await first.kill()
     first.wipe()
-    await first.start()  # Nobody calls, so it founds a site...
+    await first.start()  # No peer connects, so the node founds a new site.
     for node in others:
         node.thaw()
-    assert await first.exited() == 1  # ...and stops as soon as it learns better.
+    assert await first.exited() == 1  # It stops as soon as it hears of the existing site.
     assert "empty its data folder and add --peer" in log_of(first).splitlines()[-1]
 
     async def rejoins():
-        """It does so unaided if the others call in time, as they do unless the machine is busy."""
+        """The node rejoins by itself if its peers connect in time, which a busy machine delays."""
         await first.kill()
         first.wipe()
         await first.start(wait=False)

@@ -25,7 +25,7 @@ async def test_three_disks_are_replaced_in_turn_with_no_wait_but_for_readyz(mesh
     for node in site.nodes:
         await node.kill()
         node.wipe()
-        await node.start()  # It returns at the first 200.
+        await node.start()  # `start` returns at the first 200 from /readyz.
     listed = (await call(node, "GET", "site"))["nodes"]
     assert sorted((each["name"], each["voter"]) for each in listed) == [
         (each.name, True) for each in site.nodes

@@ -102,7 +102,7 @@ async def test_a_restored_origin_repeats_nothing_and_its_new_messages_are_not_dr
     eu.heal_link()
     await queue_reaches(us, "orders", depth=4)
     await restore_over(eu.nodes[0], tmp_path / "backup")
-    await publish(eu, b"5")  # It gets the number that 3 had.
+    await publish(eu, b"5")  # Message 5 gets the sequence number that message 3 had.
     await far_site_reaches(eu, "us", outbox_depth=0)
     assert [each.body for each in await drain(us.url, "orders")] == [b"1", b"2", b"3", b"4", b"5"]
 

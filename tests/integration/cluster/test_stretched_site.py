@@ -8,7 +8,7 @@ from benchmarks.regions import stretched_site
 from meshmq_node.tools.local.process import url_of
 
 
-async def test_it_serves_on_and_loses_nothing_when_the_leaders_region_is_lost(mesh):
+async def test_a_stretched_site_serves_on_and_loses_nothing_when_the_leaders_region_is_lost(mesh):
     async with stretched_site(mesh) as nodes:
         leader, *others = await site.leader_first(nodes)
         async with meshmq.connect(url_of([leader, *others])) as client:

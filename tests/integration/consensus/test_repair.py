@@ -79,7 +79,7 @@ async def test_every_kind_of_damage_is_repaired_from_the_other_nodes(mesh):
         await victim.start()
         assert "found damage" in log_of(victim)
         assert await depth(victim, "orders") == COUNT
-    await assert_whole(victim.url)  # It reads the bodies from its own disk.
+    await assert_whole(victim.url)  # The node reads the bodies from its own disk.
     await victim.stop()
     assert (await run("verify", "--data", victim.data)).status == 0
     assert list(victim.data.glob("*.damaged"))

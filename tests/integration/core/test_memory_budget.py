@@ -33,7 +33,7 @@ MB = 10**6
 
 
 class SmallNode(MemoryNode):
-    """It has real sockets for MQTT, tiny pools, and no step or sweep but those of the test."""
+    """A node with real MQTT sockets and tiny pools, which steps and sweeps only when told to."""
 
     async def __aenter__(self):
         self.memory = self.core.memory

@@ -1,4 +1,4 @@
-"""Very many, very large or very deep things must stall, swell and stop nothing."""
+"""Very many, very large or very deep things must not stall, bloat or stop a node."""
 
 from array import array
 from itertools import pairwise
@@ -46,7 +46,7 @@ def test_a_step_reads_a_bounded_amount_however_many_consumers_pick_from_large_en
         has_more = consumers.pump()
         assert (len(reads) - before - 1) * len(entry) < WORK_PER_STEP
     assert len(delivered) == 100 * queues
-    assert len(reads) == 100  # Taking turns, they share each read.
+    assert len(reads) == 100  # The queues are served alternately, and share each read.
 
 
 def selective_node(selectors):
@@ -98,7 +98,7 @@ async def test_resends_to_a_node_with_no_quorum_do_not_pile_up(mesh):
         async with meshmq.connect(survivor.url, timeout=0.1) as client:
             with pytest.raises(meshmq.MeshMQError):
                 await client.publish("orders/new", bytes(9_000_000))
-    assert peak_megabytes(survivor) - before < 200  # All of them would take 540.
+    assert peak_megabytes(survivor) - before < 200  # Holding all the messages would take 540 MB.
 
 
 async def test_more_subscriptions_than_a_link_will_buffer_still_reach_a_new_site(mesh):

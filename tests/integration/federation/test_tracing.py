@@ -91,7 +91,7 @@ async def test_a_forecast_says_where_a_topic_would_go_and_why(chain, name):
     assert [(row["site"], row["path"], row["barrier"], row["delivered"]) for row in rows] == [
         ("a", [], "exception", False),
         ("b", ["b"], "export-list", False),
-        ("c", None, None, True),  # It would wait, as b may not relay it.
+        ("c", None, None, True),  # The message would wait, as b may not relay it.
     ]
     assert f"{name}/*" in rows[2]["why"] and "may not be exported to" in rows[2]["why"]
     assert "absent" in (await call(a, "GET", "routes/#P2P/QUE/absent"))["refusal"]

@@ -1,4 +1,4 @@
-"""Features that might give a way round a user's rights, and do not."""
+"""No feature lets a user bypass authorization."""
 
 import asyncio
 from urllib.parse import quote
@@ -66,7 +66,7 @@ async def test_a_topic_endpoint_needs_a_right_to_its_name_and_to_its_topics(node
         endpoint = visitor.client.consume_endpoint
         for refused in (("theirs", "in/a"), ("mine", "out/>"), ("mine", "in/>"), ("mine-set",)):
             assert await outcome(endpoint(*refused).__aenter__()) == DENIED
-        # What it took before she gave it another subscription is kept, and not for her.
+        # The endpoint keeps the messages of its earlier subscription, but she must not get them.
         await publish_as_admin(node, name, "out/secret")
         async with endpoint("mine-set", "in/a") as consumer:
             await publish_as_admin(node, name, "in/a")
@@ -193,7 +193,7 @@ async def test_nobody_else_can_listen_on_a_reply_address(node, far, name, ann):
         assert await outcome(twin.__aenter__()) == DENIED
         overheard = await responder.listen("#P2P/>")
         for address in addresses:
-            await responder.publish(address, b"reply")  # It needs no right of its own.
+            await responder.publish(address, b"reply")  # A reply needs no right of its own.
         assert [each.body for each in await asked] == [b"reply"] * 2
         assert [await read() for read in reads] == [b"reply"] * 2
         await publish_as_admin(node, name, "#P2P/end")

@@ -50,8 +50,8 @@ def url_of(node, tenant, login="ann"):
 
 
 async def working(node, login, *passwords):
-    verdicts = await asyncio.gather(*(try_login("rest", node, login, each) for each in passwords))
-    return [each for each, verdict in zip(passwords, verdicts, strict=True) if verdict == "ok"]
+    results = await asyncio.gather(*(try_login("rest", node, login, each) for each in passwords))
+    return [each for each, result in zip(passwords, results, strict=True) if result == "ok"]
 
 
 async def test_both_passwords_work_until_the_old_one_is_retired(node, name, ann):
@@ -96,7 +96,7 @@ async def test_what_each_change_makes_of_the_old_password(node, name, ann):
     assert "still has an old password" in await refusal(password="c", **KEEP)
     assert "null old_password" in await refusal(password="c", old_password=None, **KEEP)
     assert "cannot have an old one" in await refusal(password=None, old_password="a")
-    assert await after("PATCH", password="a", **KEEP) == ["a", "b"]  # It goes back.
+    assert await after("PATCH", password="a", **KEEP) == ["a", "b"]  # The password is changed back.
     assert await after("PATCH", password="c") == []
 
 
@@ -200,7 +200,7 @@ async def test_a_first_login_with_a_wrong_password_fails_at_once(node, name, ann
         meshmq.connect(url_of(node, name, "ann:word"), password="word")
 
 
-async def test_only_a_fixed_token_that_has_expired_is_past_hope():
+async def test_only_a_fixed_token_past_its_expiry_counts_as_expired():
     sources = token(exp=time.time() - 1), token(), "a.b.c", "word", lambda: token(seconds=-1)
     expired = [Credential("token", each).has_expired() for each in sources]
     assert expired == [True, False, False, False, False]

@@ -49,7 +49,7 @@ async def test_all_protocols_and_connections_share_one_allowance(tenant):
 
 @shared
 async def test_a_forged_cookie_counts_as_a_guess_where_the_site_has_no_secret(node):
-    """It comes last, since it uses up the operator's allowance."""
+    """This test comes last, since it uses up the operator's allowance of guesses."""
     claim = urlsafe_b64encode(b'["default","admin",0]').decode().rstrip("=")
 
     async def forge(number):

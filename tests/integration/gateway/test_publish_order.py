@@ -17,7 +17,8 @@ from tests.support.waiting import DEADLINE_S, eventually
 
 shared = pytest.mark.asyncio(loop_scope="module")
 
-EVERY_PAIR = [0, 0, 1, 1, 2, 2, 0, 2, 1, 0]  # Each QoS follows each.
+# The order has every pair of QoS levels next to each other.
+EVERY_PAIR = [0, 0, 1, 1, 2, 2, 0, 2, 1, 0]
 
 
 async def subscribe_everywhere(stack, nodes, publisher, topic):

@@ -51,7 +51,8 @@ TABLE = [
     ("listen", ">", False),
     ("listen", "#share/g/in/a", True),
     ("listen", "#share/g/out/a", False),
-    ("listen", "#share/g/in/>", False),  # It would take the secret ones from other members.
+    # She would take the secret messages from the group's other members.
+    ("listen", "#share/g/in/>", False),
     *(
         (action, queue, queue in ("work", "ann"))
         for action in ("consume", "send_to")
@@ -74,7 +75,7 @@ def eu(secured_mesh):
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def ann(eu, name):
-    """Her login, in a tenant of this test's own."""
+    """The login of the user ann, in a tenant of this test's own."""
     await call(eu, "PUT", f"tenants/{name}", {})
     return await put_user(eu, name, "ann", **ANN)
 
@@ -155,7 +156,7 @@ async def test_a_user_is_nobody_in_another_tenant(eu, name, ann, protocol):
 
 @each_protocol
 async def test_a_change_reaches_open_connections_on_another_node(eu, name, ann, protocol):
-    """It holds by the time that the API answers, so nothing here waits for it."""
+    """The change is in force by the time that the API answers, so nothing here waits for it."""
     first, second, _ = eu.nodes
     await put_queue(eu, "work", tenant=name)
     async with visit(protocol, second, ann) as visitor, visit(protocol, second, ann) as worker:

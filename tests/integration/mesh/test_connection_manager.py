@@ -17,11 +17,11 @@ async def joined(*sites: str):
     loop = asyncio.get_running_loop()
     servers = [await loop.create_server(end.accept, "127.0.0.1", 0) for end in ends]
     for end, server in zip(ends, reversed(servers), strict=True):
-        end.board.dial({Address(*server.sockets[0].getsockname())}, is_link=len(set(sites)) > 1)
+        end.manager.dial({Address(*server.sockets[0].getsockname())}, is_link=len(set(sites)) > 1)
     try:
         yield ends
     finally:
-        for each in (*servers, *(end.board for end in ends)):
+        for each in (*servers, *(end.manager for end in ends)):
             each.close()
 
 
@@ -29,14 +29,14 @@ async def joined(*sites: str):
 async def test_both_ends_start_afresh_when_one_notices_a_broken_connection_first(closer):
     async with joined("eu", "eu") as ends:
         await eventually(
-            lambda: all(dial.is_up for end in ends for dial in end.board.dials.values())
+            lambda: all(dial.is_up for end in ends for dial in end.manager.dials.values())
         )
         await eventually(lambda: all(end.heard for end in ends))
         first, second = ends[closer], ends[1 - closer]
         (channel,) = (each for each in first.accepted if not each.handshake.own.urgent)
         late = next(
             each
-            for each in second.board._channels
+            for each in second.manager._channels
             if each.handshake.is_dialler and not each.handshake.own.urgent
         )
         late._transport.pause_reading()
@@ -54,7 +54,7 @@ async def test_a_link_cannot_carry_a_sites_own_frames():
         await eventually(
             lambda: any(
                 "may not carry" in str(each.problem)
-                for each in (*other.accepted, *other.board.dials.values())
+                for each in (*other.accepted, *other.manager.dials.values())
             )
         )
         assert other.heard == []

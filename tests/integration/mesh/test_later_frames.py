@@ -26,7 +26,7 @@ class Site(End):
 
     def __init__(self, site: str, *versions) -> None:
         super().__init__(f"{site}1", site)
-        self.board.rekey(Keyring(keys_of(""), keys_of("")))
+        self.manager.rekey(Keyring(keys_of(""), keys_of("")))
         self._site, self._versions, self._peer = site, versions, ""
 
     def peer_up(self, peer):
@@ -38,8 +38,8 @@ class Site(End):
         pass
 
     def send(self, payload: bytes) -> None:
-        self.board.send(self._peer, Plane.MESH, payload)
-        self.board.flush()
+        self.manager.send(self._peer, Plane.MESH, payload)
+        self.manager.flush()
 
 
 async def test_a_real_node_relays_between_later_sites_and_keeps_its_links(mesh):
@@ -59,9 +59,9 @@ async def test_a_real_node_relays_between_later_sites_and_keeps_its_links(mesh):
 
     with contextlib.ExitStack() as stack:
         for site in (a, c, old, distant):
-            stack.callback(site.board.close)
+            stack.callback(site.manager.close)
         for site in (a, c, old):
-            site.board.dial({relay.peer_address}, is_link=True)
+            site.manager.dial({relay.peer_address}, is_link=True)
         await eventually(has_routes)
         last = SiteToSite(ORIGIN, "old", "", Subject.TRACING, False, b"last")
         for site in ("eu", "old", "c"):
@@ -76,7 +76,7 @@ async def test_a_real_node_relays_between_later_sites_and_keeps_its_links(mesh):
         assert passed[6:] == [b"last", 1, *LATER]
         versions = {site: link["version"] for site, link in (await links()).items()}
         assert (versions, c.downs, old.downs) == ({"a": 2, "c": 2, "old": 1}, 0, 0)
-        distant.board.dial({relay.peer_address}, is_link=True)
+        distant.manager.dial({relay.peer_address}, is_link=True)
         refused = await eventually(refusal)
         assert "runs versions 3 to 4, and this one 1 to 2" in refused["problem"]
         assert refused["version"] is None

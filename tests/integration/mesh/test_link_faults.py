@@ -21,14 +21,14 @@ COMPRESSED = bytes([0x80 | Plane.MESH])
 
 
 class Far(End):
-    """It sends the same bytes on each connection that it is given."""
+    """A remote end that sends the same bytes on each connection."""
 
     def __init__(self, site: str, junk: bytes = b"") -> None:
         super().__init__(f"{site}1", site)
         self._junk = junk
 
     def peer_up(self, peer):
-        self.board._neighbours[peer.id].data[0]._transport.write(self._junk)
+        self.manager._neighbours[peer.id].data[0]._transport.write(self._junk)
 
     def peer_quiet(self, peer, is_quiet):
         pass
@@ -46,23 +46,23 @@ async def shows_and_backs_off(bad: Address, state: str, words: str, monkeypatch)
     near, good, pauses = Far("near"), Far("good"), []
 
     class Watched:
-        """The dialler's asyncio, but noting how long each dial pauses."""
+        """Stands in for asyncio in the dialler, and records how long each dial pauses."""
 
         def __getattr__(self, name):
             return getattr(asyncio, name)
 
         async def sleep(self, seconds):
-            if asyncio.current_task() is near.board.dials[bad, True].tasks[0]:
+            if asyncio.current_task() is near.manager.dials[bad, True].tasks[0]:
                 pauses.append(seconds)
                 seconds = 0
             await asyncio.sleep(seconds)
 
     async with listening(good.accept) as address:
-        near.board.dial({address, bad}, is_link=True)
+        near.manager.dial({address, bad}, is_link=True)
         monkeypatch.setattr(dialler, "asyncio", Watched())
 
         def is_shown() -> bool:
-            links = {link["address"]: link for link in near.board.describe_links()}
+            links = {link["address"]: link for link in near.manager.describe_links()}
             assert (links[str(address)]["state"], links[str(bad)]["state"]) == ("up", state)
             return words in (links[str(bad)]["problem"] or "")
 
@@ -71,8 +71,8 @@ async def shows_and_backs_off(bad: Address, state: str, words: str, monkeypatch)
             await eventually(is_shown)
             assert good.downs == 0
         finally:
-            near.board.close()
-            good.board.close()
+            near.manager.close()
+            good.manager.close()
 
 
 @contextlib.asynccontextmanager
@@ -95,15 +95,15 @@ async def listening(factory):
 )
 async def test_a_bad_frame_shows_on_its_own_link_and_the_dial_backs_off(junk, words, monkeypatch):
     far = Far("far", junk)
-    with contextlib.closing(far.board):
+    with contextlib.closing(far.manager):
         async with listening(far.accept) as bad:
             await shows_and_backs_off(bad, "refused", words, monkeypatch)
 
 
 async def test_a_wrong_secret_shows_on_its_own_link_and_the_dial_backs_off(monkeypatch):
     far = Far("far")
-    far.board.rekey(Keyring(keys_of("other"), keys_of("other")))
-    with contextlib.closing(far.board):
+    far.manager.rekey(Keyring(keys_of("other"), keys_of("other")))
+    with contextlib.closing(far.manager):
         async with listening(far.accept) as bad:
             await shows_and_backs_off(bad, "refused", "secrets differ", monkeypatch)
 

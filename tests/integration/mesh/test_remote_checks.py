@@ -22,11 +22,11 @@ LARGEST = 2**64 - 1
 
 
 class Far(End):
-    """Says just enough to be taken for a site, and then posts its letters on each connection."""
+    """Sends just enough to be taken for a site, and then its frames, on each connection."""
 
     def __init__(self, payloads: list[tuple[Subject, bytes]]) -> None:
         super().__init__("far1", "far")
-        self.board.rekey(Keyring(keys_of(""), keys_of("")))
+        self.manager.rekey(Keyring(keys_of(""), keys_of("")))
         self._payloads = payloads
         self._peer = ""
 
@@ -43,8 +43,8 @@ class Far(End):
             self._send(SiteToSite(Origin("far", LIFE, None), "eu", "", subject, False, payload))
 
     def _send(self, frame) -> None:
-        self.board.send(self._peer, Plane.MESH, msgspec.msgpack.encode(frame))
-        self.board.flush()
+        self.manager.send(self._peer, Plane.MESH, msgspec.msgpack.encode(frame))
+        self.manager.flush()
 
 
 def export(index=1, ordinal=0, time_ms=1, user="", packed=PACKED, stream=LIFE, number=0):
@@ -88,9 +88,10 @@ async def test_no_frame_can_stop_a_node_or_leave_an_entry_that_it_cannot_apply(m
         far.post()
         return await depth(eu, "q") > 0
 
-    with contextlib.closing(far.board):
-        far.board.dial({eu.nodes[0].peer_address}, is_link=True)
-        await far_site_reaches(eu, "far", reachable=False)  # Found, with no interest yet.
+    with contextlib.closing(far.manager):
+        far.manager.dial({eu.nodes[0].peer_address}, is_link=True)
+        # The site is known, but has sent no subscriptions yet.
+        await far_site_reaches(eu, "far", reachable=False)
         await eventually(takes_the_good_one)
     await eu.nodes[0].kill()
     await mesh.start()

@@ -1,4 +1,4 @@
-"""What a recording, a relay or a stranger can do to a link: real sockets, in one process."""
+"""What a replay, a relay or an unknown peer can do to a link: real sockets, in one process."""
 
 import asyncio
 import contextlib
@@ -27,18 +27,18 @@ class Site(End):
         self.plane, self.acceptor = Plane.MESH, TlsAcceptor("node")
         self.holds(secret)
         if loaded:
-            self.acceptor.context, self.board.acceptor.context = loaded.listening, loaded.dialling
+            self.acceptor.context, self.manager.acceptor.context = loaded.listening, loaded.dialling
 
     def holds(self, *secrets, **by_site):
         own = {site: keys_of(secret) for site, secret in by_site.items()}
-        self.board.rekey(Keyring(keys_of("peers"), keys_of(*secrets), own))
+        self.manager.rekey(Keyring(keys_of("peers"), keys_of(*secrets), own))
 
     def peer_quiet(self, peer, is_quiet):
         pass
 
     async def is_refused(self, words):
         def has_been():
-            (link,) = self.board.describe_links()
+            (link,) = self.manager.describe_links()
             assert link["state"] == "refused" and words in link["problem"], link
             return True
 
@@ -66,13 +66,13 @@ async def listen(stack, end) -> Address:
     loop = asyncio.get_running_loop()
     server = await loop.create_server(end.acceptor.guard(end.accept, None), "127.0.0.1", 0)
     stack.callback(server.close)
-    stack.callback(end.board.close)
+    stack.callback(end.manager.close)
     return Address(*server.sockets[0].getsockname())
 
 
 def dial(stack, end, address):
-    stack.callback(end.board.close)
-    end.board.dial({address}, is_link=True)
+    stack.callback(end.manager.close)
+    end.manager.dial({address}, is_link=True)
 
 
 async def tap(stack, target, ending=None) -> tuple[Address, list]:
@@ -107,7 +107,7 @@ async def test_a_recording_has_no_secret_and_cannot_be_replayed(stack, identity,
     assert SECRET.encode() not in recorded and keys_of(SECRET)[0] not in recorded
     assert (b"greeting" in recorded) is not has_tls
 
-    eu.board.close()
+    eu.manager.close()
     await eventually(lambda: us.downs)
     with capture_logs() as logged:
         reader, writer = await asyncio.open_connection(*address)
@@ -144,7 +144,8 @@ async def test_a_relay_with_a_valid_certificate_cannot_pass_the_proof_on(stack, 
     tapped, records = await tap(stack, await listen(stack, us), ending)
     dial(stack, eu, tapped)
     await eu.is_refused("must pass TLS through")
-    assert records[0][0].startswith(handshake.new_reader().preamble)  # It did see through TLS.
+    # The relay did decrypt the traffic.
+    assert records[0][0].startswith(handshake.new_reader().preamble)
     assert not (eu.heard or us.heard or us.downs)
 
 
@@ -177,7 +178,9 @@ async def test_a_dialler_is_refused_and_both_ends_say_why(
     eu = Site("eu", identity("eu", **options.get(fault, {})))
     us = Site("us", identity("us"), "another" if fault == "secret" else SECRET)
     if fault == "none":
-        eu.board.acceptor.context = ssl.create_default_context(cafile=tmp_path / "ours" / "ca.crt")
+        eu.manager.acceptor.context = ssl.create_default_context(
+            cafile=tmp_path / "ours" / "ca.crt"
+        )
     with capture_logs() as logged:
         dial(stack, eu, await listen(stack, us))
         await eu.is_refused(shown)
@@ -208,7 +211,7 @@ async def test_off_loopback_both_ends_must_allow_a_plain_link(
 ):
     monkeypatch.setattr(channel, "is_loopback", lambda host: False)
     eu, us = (Site(name, identity(name) if "TLS" in allowing else None) for name in ("eu", "us"))
-    eu.board.allows_plain, us.board.allows_plain = (
+    eu.manager.allows_plain, us.manager.allows_plain = (
         name in allowing.split() for name in ("eu", "us")
     )
     dial(stack, eu, await listen(stack, us))
@@ -226,7 +229,7 @@ async def test_a_rotation_breaks_no_connection_and_a_withdrawn_secret_does(stack
     await eventually(lambda: eu.heard and len(us.accepted) == 2)
 
     def all_share(count):
-        channels = [each for end in ends for each in end.board._channels]
+        channels = [each for end in ends for each in end.manager._channels]
         return [len(each.handshake.shared_keys()) for each in channels] == [count] * 4
 
     for end, secrets, count in (

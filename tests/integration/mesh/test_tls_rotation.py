@@ -75,7 +75,7 @@ async def test_the_authority_and_the_secret_are_replaced_under_load(mesh, tmp_pa
         await on_every_node(lambda node: (renew(node), node is eu.nodes[0] or rotate(node)))
         await on_every_node(drop_the_old)
         assert await serial_at(eu.nodes[0], eu.nodes[0].port) != serial
-        # These can come back only if the others, never restarted, have the new ones.
+        # These nodes can rejoin only if the others have loaded the new files without a restart.
         for node in (eu.nodes[2], *us.nodes):
             await node.stop()
             await node.start()
@@ -166,7 +166,8 @@ async def test_each_link_has_a_secret_of_its_own_which_nothing_shows(mesh, tmp_p
     assert (await call(us, "PUT", "links/eu", rotating))["has_old_secret"]
     await call(eu, "PUT", "links/us", {"addresses": [address], "secret": "the-link's-new"})
     await call(us, "PUT", "links/eu", {"secret": "the-link's-new"})
-    await call(eu, "PUT", "links/us", await call(eu, "GET", "links/us"))  # This keeps it.
+    # Writing back what was read keeps the secret.
+    await call(eu, "PUT", "links/us", await call(eu, "GET", "links/us"))
     await eu.nodes[0].stop()
     await mesh.start()
     await far_site_reaches(eu, "us", reachable=True)

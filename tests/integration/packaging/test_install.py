@@ -33,7 +33,7 @@ def call(*words, cwd=None):
 
 @pytest.fixture
 def source(tmp_path, monkeypatch):
-    """A copy, since building leaves files behind, and a machine with no C compiler."""
+    """Copy the source, since building leaves files behind, and hide the C compiler."""
     monkeypatch.setenv("CC", str(tmp_path / "no-compiler"))
     monkeypatch.delenv("MESHMQ_COMPILE", raising=False)
     copy = tmp_path / "source"
@@ -116,7 +116,7 @@ def test_a_build_that_must_be_compiled_fails_without_a_compiler(source, monkeypa
 @pytest.mark.system
 async def test_pip_installs_from_git(source, elsewhere, tmp_path):
     git = "git", "-c", "user.name=Test", "-c", "user.email=test@example.com"
-    shutil.copy(ROOT / ".gitignore", source)  # It must hide nothing that the package needs.
+    shutil.copy(ROOT / ".gitignore", source)  # .gitignore must hide nothing that the package needs.
     for words in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
         call(*git, *words, cwd=source)
     programs = install(f"git+{source.as_uri()}", tmp_path / "environment")

@@ -34,7 +34,7 @@ async def queue(eu, name):
     return name
 
 
-async def test_every_spelling_of_an_address_arrives(eu, name):
+async def test_every_form_of_an_address_arrives(eu, name):
     await put_queue(eu, name, f"{name}/>")
     spellings = [f"{each}{name}" for each in ("", "queue://", "queue:", "QUEUE://")]
     spellings += f"topic://{name}/a", f"topic:{name}/a"
@@ -54,7 +54,7 @@ async def test_a_link_without_credit_holds_nothing_back(eu, queue):
     async with opened(eu.nodes[0]) as one, opened(eu.nodes[1]) as two:
         idle, spent = await one.receiver(queue), await one.receiver(queue, credit=2)
         await one.store(queue, *NUMBERS)
-        one.settle(await one.take(2, handle=spent), ACCEPTED)  # That earns no new credit.
+        one.settle(await one.take(2, handle=spent), ACCEPTED)  # Settling earns no new credit.
         await queue_reaches(eu, queue, depth=8, in_flight=0)
         assert bodies(await one.drain(idle, 3)) == NUMBERS[2:5]
         assert bodies(await two.drain(await two.receiver(queue))) == NUMBERS[5:]

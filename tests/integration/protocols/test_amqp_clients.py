@@ -1,4 +1,4 @@
-"""Other people's AMQP clients. Each runs a tour of its own, from tests/clients/amqp."""
+"""Other people's AMQP clients. Each runs its own script, from tests/clients/amqp."""
 
 import sys
 

@@ -40,8 +40,8 @@ ATTRIBUTES = {
 }
 
 
-def letters(author, reader) -> list[ClientMessage]:
-    """A plain message, a binary event and a structured one, as the reader spells them."""
+def sample_messages(author, reader) -> list[ClientMessage]:
+    """A plain message, a binary event and a structured one, as the reader presents them."""
     body = author.name.encode() + bytes(range(256))
     event = json.dumps(ATTRIBUTES | {"data": author.name}, ensure_ascii=False).encode()
     attributes = {reader.attribute_prefix + name: text for name, text in ATTRIBUTES.items()}
@@ -53,7 +53,7 @@ def letters(author, reader) -> list[ClientMessage]:
     if MOSQUITTO_3 not in (author, reader):
         return whole
     unnamed = "application/octet-stream" if reader is CURL else None
-    return [ClientMessage(letter.body, unnamed) for letter in whole]
+    return [ClientMessage(message.body, unnamed) for message in whole]
 
 
 @contextlib.asynccontextmanager
@@ -64,11 +64,11 @@ async def consuming(topic, consumers, publishing_nodes):
 
     async def collect(label):
         async with contextlib.aclosing(consumers[label]) as stream:
-            async for letter in stream:
-                if letter.body.startswith(PROBE):
-                    probed[label].add(letter.body)
+            async for message in stream:
+                if message.body.startswith(PROBE):
+                    probed[label].add(message.body)
                 else:
-                    received[label].append(letter)
+                    received[label].append(message)
 
     async def probe(node):
         body = PROBE + node.name.encode()
@@ -89,7 +89,7 @@ async def consuming(topic, consumers, publishing_nodes):
 
 
 def by_body(found: list[ClientMessage]) -> list[ClientMessage]:
-    return sorted(found, key=lambda letter: letter.body)
+    return sorted(found, key=lambda message: message.body)
 
 
 async def test_every_client_reaches_every_client_across_nodes_and_sites(eu, us, name):
@@ -102,13 +102,13 @@ async def test_every_client_reaches_every_client_across_nodes_and_sites(eu, us, 
     consumers = {label: client.consume(node, topic) for label, (client, node) in readers.items()}
     async with consuming(topic, consumers, [origin]) as received:
         await asyncio.gather(
-            *(each.publish(origin, topic, letters(each, each)) for each in CLIENTS)
+            *(each.publish(origin, topic, sample_messages(each, each)) for each in CLIENTS)
         )
         await NATIVE.publish(origin, topic, [ClientMessage(b"last", "text/plain")])
         for found in received.values():
             await eventually(lambda found=found: found and found[-1].body == b"last")
     for label, (reader, _) in readers.items():
-        wanted = [letter for author in CLIENTS for letter in letters(author, reader)]
+        wanted = [message for author in CLIENTS for message in sample_messages(author, reader)]
         assert by_body(received[label][:-1]) == by_body(wanted), label
 
 

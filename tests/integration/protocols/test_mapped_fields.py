@@ -38,7 +38,8 @@ FIELDS = {
 
 @pytest.fixture
 def proton():
-    import proton.utils  # Not at the top, since `make test` collects this file and lacks it.
+    # Imported here, since `make test` collects this file without having the package.
+    import proton.utils
 
     return proton
 

@@ -405,7 +405,7 @@ async def test_what_was_on_its_way_to_an_ended_session_is_no_dead_letter(eu, us,
 
 
 @pytest.mark.parametrize("path", ["/mqtt", "/"])
-async def test_it_is_spoken_over_websocket_with_packets_across_frames(eu, name, path):
+async def test_mqtt_is_spoken_over_websocket_with_packets_across_frames(eu, name, path):
     stream = packets.connect(5, "") + packets.subscribe(5, 1, [(name, 1)])
     stream += packets.publish(5, name, b"\xff", 1, 1)
     parser, found = packets.Parser(5), {}

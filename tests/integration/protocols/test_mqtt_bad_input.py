@@ -21,7 +21,7 @@ SECRETS = {"MESHMQ_ADMIN_PASSWORD": "sésame"}
 async def _guarded(tmp_path_factory):
     async with LocalMesh(tmp_path_factory.mktemp("guarded")) as mesh:
         await start_site(mesh, 1, environment=SECRETS, flags=["--max-body-bytes", "200000"])
-        # It comes first, so that its ten seconds pass during the other tests.
+        # This comes first, so that its ten seconds pass during the other tests.
         async with dialled(mesh.nodes[0]) as dawdler:
             dawdler.send(packets.connect(5, "dawdler")[:-1])
             yield mesh, dawdler

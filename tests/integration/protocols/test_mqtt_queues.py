@@ -139,7 +139,8 @@ async def test_sessions_that_the_first_release_stored_lose_nothing(mesh, tmp_pat
     node = site.nodes[0]
     await upgrade(node)
     async with connected(node, "c0", **LASTING) as client:
-        refusal = await client.subscribe("$queue/eu/q0/#")  # The others could not apply it.
+        # The nodes that are not upgraded could not apply this subscription.
+        refusal = await client.subscribe("$queue/eu/q0/#")
         assert "upgrade-unfinished" in refusal.properties["reason_string"]
         await client.commit()
         assert (await get_queue(site, "eu/q0"))["consumers"] == []

@@ -87,7 +87,7 @@ async def test_thousands_reach_a_subscriber_at_another_site(chain, name, qos):
     assert {each.topic: each.payload for each in messages if each.retain} == sent
 
 
-async def test_it_expires_and_is_limited(chain, name):
+async def test_a_retained_message_expires_and_is_limited(chain, name):
     site = chain[0]
     await call(
         site, "PUT", f"tenants/{name}", {"retained_max_messages": 2, "retained_max_bytes": 500}
@@ -108,7 +108,9 @@ async def test_it_expires_and_is_limited(chain, name):
     assert await retained_at(site.nodes[0], "+", tenant=name) == {"b": b"22"}
 
 
-async def test_it_crosses_only_once_a_site_wants_it_and_no_queue_gets_it_again(chain, name):
+async def test_a_retained_message_crosses_only_once_a_site_wants_it_and_no_queue_gets_it_again(
+    chain, name
+):
     near, middle, far = chain
     await retain(near, f"{name}/a", b"before")
     await put_queue(far, name, f"{name}/>")
@@ -154,7 +156,7 @@ async def test_the_latest_stamp_wins_at_both_ends_of_a_cut_link(chain, name):
         )
 
 
-async def test_an_export_list_keeps_it_at_home(chain, name):
+async def test_an_export_list_keeps_a_message_in_its_site(chain, name):
     home, abroad = chain[:2]
     await put_policy(home, export=[f"!{name}/private"])
     for level in ("private", "public"):

@@ -162,7 +162,8 @@ async def test_work_that_blocks_briefly_does_not_starve_heartbeats_and_acknowled
             turns = []
             async for message in consumer:
                 asyncio.get_running_loop().call_soon(turns.append, message)
-                time.sleep(0.02)  # This is the work, and not a wait.
+                # The sleep stands for slow work, and is not a wait for a condition.
+                time.sleep(0.02)
                 await message.ack()
                 if message.body == b"19":
                     break

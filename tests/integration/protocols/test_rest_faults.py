@@ -44,7 +44,7 @@ async def test_retries_store_each_message_once_across_failover_and_restart(mesh)
     leader = await site.leader()
     sending = asyncio.gather(*(keep_sending() for _ in range(12)))
     await eventually(lambda: len(ids) >= 30)
-    leader.freeze()  # What it and the others have in hand is then in doubt.
+    leader.freeze()  # The outcome of every request in progress is then unknown.
     await leader.kill()
     await sending
     for node in site.answering:
@@ -111,7 +111,7 @@ async def test_readers_that_stop_cost_little_and_are_told_what_they_missed(mesh)
         for _ in range(count):
             await client.publish(direct, b"x" * size, persistent=False)
             await client.flush()
-        assert peak_megabytes(node) - before < 40  # All of them would take 200.
+        assert peak_megabytes(node) - before < 40  # Holding all the messages would take 200 MB.
         assert 1 <= (await node.request("GET", "/api/v1/queues/q"))[1]["in_flight"] <= 3
         got = missed = 0
         while got + missed < count:

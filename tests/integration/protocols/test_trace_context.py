@@ -13,13 +13,14 @@ CONTEXT = {"traceparent": PARENT, "tracestate": "one=50%41,two=a;b"}
 
 
 @pytest.mark.asyncio(loop_scope="module")
-async def test_it_passes_from_every_protocol_to_every_protocol(eu, us, name):
+async def test_trace_context_passes_from_every_protocol_to_every_protocol(eu, us, name):
     near, (far,) = eu.nodes[0], us.nodes
     for protocol in ("native", "amqp", "rest"):
         await put_queue(far, f"{name}-{protocol}", name)
     async with mqtt.connected(far, name) as subscriber:
         await subscriber.subscribe(name)
-        await put_queue(far, f"{name}-rest", name)  # Its answer says that `eu` knows of them all.
+        # Once this is answered, `eu` knows of all the subscriptions.
+        await put_queue(far, f"{name}-rest", name)
         async with connect(near) as client:
             await client.publish(name, b"native", properties=CONTEXT)
         async with mqtt.connected(near) as device:

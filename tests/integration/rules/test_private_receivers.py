@@ -48,7 +48,7 @@ async def test_an_address_is_refused_on_every_road(tenant):
 @shared
 @pytest.mark.parametrize("use", ["post", "token", "lookup"])
 async def test_a_name_is_judged_by_the_address_that_it_has(tenant, use):
-    """The rule is the operator's, which lends the receiver nothing."""
+    """That the operator made the rule gives the receiver no access to private addresses."""
     ann = await tenant.user("ann", "admin")
     async with serving() as server:
         url = f"http://localhost:{server.port}"

@@ -12,7 +12,7 @@ from tests.support.receivers import posting, rule_reaches, send
 pytestmark = [pytest.mark.system, pytest.mark.asyncio(loop_scope="module")]
 server = receivers.server
 
-KEY = base64.b64encode(bytes(range(224, 256))).decode()  # It has '+', '/' and padding.
+KEY = base64.b64encode(bytes(range(224, 256))).decode()  # The encoded key has '+', '/' and padding.
 
 
 @pytest.mark.parametrize("bundle_size", [1, 2])

@@ -47,7 +47,7 @@ def login_of(post):
     ("secret", "refusals_max"),
     [("9a-b$Xy_z/w=", 0), ("a+b/c=$", 1), ("100%25 % sure", 1), ("gehéim:&", 1)],
 )
-async def test_it_logs_in_whether_or_not_the_issuer_decodes(
+async def test_a_receiver_logs_in_whether_or_not_the_issuer_decodes(
     issuer, receiver, decode, secret, refusals_max
 ):
     async def answer(post):

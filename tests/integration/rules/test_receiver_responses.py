@@ -127,7 +127,7 @@ async def test_stray_bytes_after_an_answer_do_not_go_on_spoiling_the_next(head, 
         assert [(await ask("POST", b"")).status for _ in statuses] == statuses
 
 
-async def test_a_sound_connection_is_used_again():
+async def test_a_healthy_connection_is_used_again():
     async with answering(OK + RECORD) as (url, connections), dialled(Receiver(url=url)) as ask:
         assert [(await ask(body=b"")).status for _ in range(3)] == [200] * 3
     assert len(connections) == 1

@@ -178,7 +178,7 @@ async def test_an_oauth_token_is_kept_until_it_is_refused(us, name, server):
             return web.Response(status=401 if post.headers["Authorization"] in revoked else 204)
         grants.append(post)
         if len(grants) == 1:
-            return web.Response(status=422)  # It is no verdict on the message.
+            return web.Response(status=422)  # This status says nothing about the message itself.
         return web.json_response({"access_token": f"t{len(grants)}", "expires_in": "3600"})
 
     server.answer = answer

@@ -1,4 +1,4 @@
-"""What the API says of rules and receivers is true: in a trial, after an edit, and in an outage."""
+"""The API reports rules and receivers truly: in a dry run, after an edit, and in an outage."""
 
 import asyncio
 import json
@@ -42,7 +42,7 @@ async def tried(site, tenant, sample=None, **settings):
     return await ask(site, tenant, "POST", "rules/r/test", sample)
 
 
-async def test_a_trial_needs_the_rights_and_the_queues_that_the_rule_would(eu, tenant):
+async def test_a_dry_run_needs_the_rights_and_the_queues_that_the_rule_would(eu, tenant):
     await put_user(eu, tenant, "ann", publish=[">"], subscribe=["in/>", "!in/private"])
     assert (await tried(eu, tenant, owner="ann"))["outcome"] == "published"
     barred = await tried(eu, tenant, owner="ann", subscriptions=["other/>"])
@@ -62,7 +62,7 @@ async def test_a_trial_needs_the_rights_and_the_queues_that_the_rule_would(eu, t
     assert (await tried(eu, tenant, queue="q", subscriptions=[]))["outcome"] == "dropped"
 
 
-async def test_a_trial_finds_a_cycle_only_if_the_event_would_keep_going_round(eu, tenant):
+async def test_a_dry_run_finds_a_cycle_only_if_the_event_would_keep_going_round(eu, tenant):
     alone = await tried(eu, tenant, topic_template="in")
     assert alone.get("reason") == "hop-limit" and "feeds itself" in alone["message"]
     once = {"topic_template": "in", "payload_filter": "new", "fields": ["id"]}

@@ -206,7 +206,7 @@ async def test_a_rule_has_only_its_owners_present_rights(eu, name):
         await rule_reaches(eu, "r", name, state="not-authorized", depth=1, node=None)
         await call(eu, "PATCH", f"users/ana?tenant={name}", {"subscribe": ["in/>"]})
         await rule_reaches(eu, "r", name, state="running", published=2)
-        assert (await client.topic_template("t")).name == "t"  # It takes no role.
+        assert (await client.topic_template("t")).name == "t"  # Reading a template needs no role.
     assert [each["user"] for each in await messages_in(eu, "out", name)] == ["ana", "ana"]
     dead = await messages_in(eu, "#DEAD_MSG_QUEUE", name)
     assert [each["dead_letter"]["reason"] for each in dead] == ["not-authorized"] * 2

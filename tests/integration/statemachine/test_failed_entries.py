@@ -58,7 +58,7 @@ async def test_a_site_skips_the_failing_command_and_keeps_all_else(mesh, tmp_pat
     site = await poisoned_site(mesh, 3, 3)
     ids = await accept(site, 20)
     lagging, other = await followers(site)
-    await lagging.kill()  # It meets the entry only after it has started with the flag.
+    await lagging.kill()  # The node reaches the entry only after it has started with the flag.
     leader = await site.leader()
     async with meshmq.connect(site.url, timeout=PATIENT_S) as client:
         poison = asyncio.ensure_future(client.publish("orders/poison", b"secret"))
@@ -132,7 +132,7 @@ async def test_a_rule_whose_output_is_skipped_is_disabled_so_that_it_does_not_co
 
 
 @pytest.mark.pure
-async def test_a_timer_that_fails_is_put_off_and_its_messages_stay(mesh):
+async def test_a_timer_that_fails_is_postponed_and_its_messages_stay(mesh):
     (node,) = (site := await poisoned_site(mesh, 1, 1)).nodes
     await put_queue(site, "orders", "orders/>", ttl_ms=500)
     ids = await accept(site, 1)

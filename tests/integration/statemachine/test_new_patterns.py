@@ -41,7 +41,7 @@ async def test_those_characters_are_ordinary_anywhere_else(tenant):
 
 @shared
 @pytest.mark.parametrize(("pattern", "meant"), MEANT.items())
-async def test_it_is_refused_on_every_road(tenant, pattern, meant):
+async def test_a_misleading_pattern_is_refused_on_every_road(tenant, pattern, meant):
     await tenant("PUT", "queues/old", {})
     await tenant("PUT", "topic-templates/t", {"levels": [{"text": "out"}]})
     listed, rule = [pattern], {"subscriptions": [pattern], "topic_template": "t"}

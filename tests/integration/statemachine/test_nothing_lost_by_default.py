@@ -28,7 +28,7 @@ async def _lone(tmp_path_factory):
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def node(_lone, name):
-    """It has a new tenant `name`, in which anyone may do anything."""
+    """A node with a new tenant `name`, in which anyone may do anything."""
     (node,) = _lone.sites[0].nodes
     await call(node, "PUT", f"tenants/{name}", {})
     await put_user(node, name, "anonymous", publish=[">"], subscribe=[">"])

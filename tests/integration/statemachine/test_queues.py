@@ -169,7 +169,7 @@ async def test_a_nack_comes_again_and_a_rejected_message_is_dead_lettered(eu, na
         await rejected.reject()
         await nacked.nack()
         (again,) = await take(consumer, 1)
-        await nacked.ack(confirm=True)  # A second verdict must not settle the redelivery.
+        await nacked.ack(confirm=True)  # A second disposition must not settle the redelivery.
         assert (again.id, again.redelivered, nacked.redelivered) == (ids[1], True, False)
         assert await depth(eu, "q", name) == 1
     dead = await drain(f"{eu.url}/{name}", DEAD)

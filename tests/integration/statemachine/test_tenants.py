@@ -115,7 +115,7 @@ async def test_max_connections(nodes, name):
         async with visit("native", eu, ann):
             found = [await outcome(listening(each)) for each in PROTOCOLS]
             assert found == ["connection-failed", "limit-reached", "quota", "limit-reached"]
-            assert await try_login("rest", eu, ann) == "ok"  # It can still be managed.
+            assert await try_login("rest", eu, ann) == "ok"  # The tenant can still be managed.
             await listening("mqtt", other)
         await eventually(has_room)
 
@@ -135,7 +135,7 @@ async def test_max_subscriptions(nodes, name, protocol):
         assert error["code"] == "limit-reached"
 
 
-async def test_reply_addresses_are_no_way_round_max_subscriptions(nodes, name):
+async def test_reply_addresses_do_not_bypass_max_subscriptions(nodes, name):
     eu, ann = nodes[0], await enrol(nodes[0], name, max_subscriptions=1)
     async with visit("native", eu, ann) as visitor:
         await visitor.listen("a")

@@ -41,7 +41,7 @@ def benchmarks(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Memory is read from /proc.")
 @pytest.mark.parametrize("name", NAMES)
-def test_it_runs_and_its_status_follows_its_targets(tmp_path: Path, name: str) -> None:
+def test_a_benchmark_runs_and_its_status_follows_its_targets(tmp_path: Path, name: str) -> None:
     result = benchmarks(tmp_path, name, "--no-peer", "--json", *TINY.split())
     report = json.loads(result.stdout)
     assert report["errors"] == {}

@@ -104,7 +104,7 @@ async def test_the_demo_fails_when_a_message_is_lost(tmp_path):
     assert len(list(tmp_path.glob("*/*.log"))) == 5
 
 
-def test_the_tally_tells_each_fault_from_a_redelivery():
+def test_the_delivery_tracker_tells_each_fault_from_a_redelivery():
     tracker = DeliveryTracker()
     for number, redelivered in [(0, False), (2, False), (1, False), (2, True), (0, False)]:
         tracker.add(number, redelivered=redelivered)

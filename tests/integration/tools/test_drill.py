@@ -1,4 +1,4 @@
-"""`meshmq drill`, with real processes. Faults in the broker are planted from here."""
+"""`meshmq drill`, with real processes. Some tests run it against a mutant broker."""
 
 import asyncio
 import contextlib
@@ -31,7 +31,7 @@ def enqueue(*arguments, **options):
         os._exit(0)
     sound(*arguments, **options)
 """
-# Each fault takes several seconds, and the drill without a plant goes through every kind.
+# Each fault takes several seconds, and the drill without a mutant goes through every kind.
 ONE_FAULT = """
 if "drill" in sys.orig_argv:
     from meshmq_node.tools.drill import schedule
@@ -39,16 +39,16 @@ if "drill" in sys.orig_argv:
 """
 
 
-def planted(folder: Path, enqueue: str) -> dict[str, str]:
+def mutant(folder: Path, enqueue: str) -> dict[str, str]:
     """Return an environment in which every node runs with another `message_lifecycle.enqueue`."""
-    (folder / "planted").mkdir()
-    (folder / "planted/sitecustomize.py").write_text(
+    (folder / "mutant").mkdir()
+    (folder / "mutant/sitecustomize.py").write_text(
         f"import os, sys\n{enqueue}\n"
         "if 'serve' in sys.orig_argv:\n"
         "    from meshmq_node.statemachine.apply import message_lifecycle\n"
         "    sound, message_lifecycle.enqueue = message_lifecycle.enqueue, enqueue\n"
     )
-    return {"PYTHONPATH": str(folder / "planted")}
+    return {"PYTHONPATH": str(folder / "mutant")}
 
 
 @contextlib.asynccontextmanager
@@ -104,8 +104,10 @@ async def test_a_short_drill_covers_each_kind_of_fault_and_passes(tmp_path: Path
 
 
 @pytest.mark.pure
-async def test_a_planted_loss_fails_the_drill_and_keeps_the_logs(tmp_path: Path) -> None:
-    environment = planted(tmp_path, LOSING + ONE_FAULT)
+async def test_a_mutant_that_loses_messages_fails_the_drill_and_keeps_the_logs(
+    tmp_path: Path,
+) -> None:
+    environment = mutant(tmp_path, LOSING + ONE_FAULT)
     status, output, _ = await drill(tmp_path, "--seconds=1", "--seed=6", "--json", **environment)
     report = json.loads(output)
     assert (status, report["passed"]) == (1, False)
@@ -116,7 +118,7 @@ async def test_a_planted_loss_fails_the_drill_and_keeps_the_logs(tmp_path: Path)
 
 @pytest.mark.pure
 async def test_a_node_that_ends_by_itself_fails_the_drill(tmp_path: Path) -> None:
-    status, output, _ = await drill(tmp_path, "--seconds", "1", **planted(tmp_path, DYING))
+    status, output, _ = await drill(tmp_path, "--seconds", "1", **mutant(tmp_path, DYING))
     assert status == 1
     assert "Node far1 ended by itself" in output
     assert f"logs and data are in {tmp_path}" in output
@@ -145,7 +147,9 @@ async def test_on_an_existing_mesh_it_sees_a_takeover_and_cleans_up_on_ctrl_c(
     assert await drill_queues(site.answering[0]) == []
 
 
-async def test_it_finds_linked_sites_from_their_http_urls(mesh: LocalMesh, tmp_path: Path) -> None:
+async def test_the_drill_finds_linked_sites_from_their_http_urls(
+    mesh: LocalMesh, tmp_path: Path
+) -> None:
     eu = mesh.add_site("eu", nodes=1)
     mesh.add_site("us", nodes=1, link_to=eu)
     await mesh.start()
@@ -157,10 +161,10 @@ async def test_it_finds_linked_sites_from_their_http_urls(mesh: LocalMesh, tmp_p
 
 
 @pytest.mark.pure
-async def test_on_an_existing_mesh_it_catches_a_planted_loss(
+async def test_on_an_existing_mesh_it_catches_a_mutant_that_loses_messages(
     mesh: LocalMesh, tmp_path: Path
 ) -> None:
-    (node,) = mesh.add_site("eu", nodes=1, environment=planted(tmp_path, LOSING)).nodes
+    (node,) = mesh.add_site("eu", nodes=1, environment=mutant(tmp_path, LOSING)).nodes
     await mesh.start()
     arguments = "--url", node.url, "--http-port", str(node.http_port), "--seconds", "600", "--json"
     async with drilling(tmp_path, *arguments) as process:

@@ -34,7 +34,7 @@ from tests.support.users import (
 
 shared = pytest.mark.asyncio(loop_scope="module")
 
-# The health checks, the console's files, and the door at which the console logs in.
+# The health checks, the console's files, and the console's login route.
 NEED_NO_LOGIN = {"/healthz", "/readyz", "/", "/console/x", "/session"}
 NEED_NO_ROLE = r"\w+ /(topic|queue|pull|ack|nack|reject|release|events/\w+)/x|\w+ /x"
 NEED_NO_ROLE += r"|GET /api/v1/(whoami|topic-templates/x)"
@@ -110,7 +110,7 @@ def least_rank(method, path):
 
 
 @shared
-async def test_no_spelling_of_a_path_gets_past_the_role(node, name):
+async def test_no_form_of_a_path_gets_past_the_role(node, name):
     headers = basic(await put_user(node, name, "boss", role="admin"))
     for path in (
         "/%61pi/v1/backup",
@@ -188,7 +188,8 @@ async def test_the_audit_log_has_changes_failed_logins_and_denials(node, name):
         _, page = await node.request("GET", f"/api/v1/audit?{query}", headers=basic(boss))
         shown += page["audit"]
         query = page["next_cursor"] and f"limit=4&cursor={page['next_cursor']}"
-    assert [each["tenant"] for each in shown] == [name] * 13  # Nothing of the site, or of others.
+    # No entry is about the site or another tenant.
+    assert [each["tenant"] for each in shown] == [name] * 13
 
 
 async def test_a_flood_of_denials_is_cut_short_and_hides_no_failed_login(own_node, name):
@@ -218,7 +219,8 @@ async def test_no_secret_is_in_a_log_an_answer_or_an_error(node, name):
     answers = [await node.request("PUT", path, data=body) for body in bodies]
     assert [status for status, _ in answers] == [200, *[400] * 7]
     for protocol in PROTOCOLS:
-        for login in (f"{secret}@{name}", f"nobody@{name}"):  # It was typed in the wrong place.
+        # The password was typed as the user name.
+        for login in (f"{secret}@{name}", f"nobody@{name}"):
             assert await try_login(protocol, node, login, secret) == LOGIN_FAILED
     for each in (
         *("/api/v1/" + rest for rest in ("users", "users/ann", "audit", "definitions", "clients")),
@@ -239,7 +241,8 @@ async def test_a_page_cannot_use_a_login_that_the_browser_remembers(node):
     admin, page = basic("admin", ADMIN_PASSWORD), {"Origin": "https://page.example"}
     assert await status_of(node, "POST", "/TOPIC/t", admin | {"Host": "broker.example"}) == 200
     assert await status_of(node, "POST", "/TOPIC/t", admin | page) == 403
-    assert await status_of(node, "GET", "/mqtt", HANDSHAKE | page) == 101  # It must still log in.
+    # The client must still log in.
+    assert await status_of(node, "GET", "/mqtt", HANDSHAKE | page) == 101
     assert await status_of(node, "GET", "/ws", HANDSHAKE | page) == 101
     assert await status_of(node, "POST", "/TOPIC/t", admin | HANDSHAKE | page) == 426
 

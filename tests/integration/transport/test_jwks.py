@@ -40,11 +40,11 @@ class Checker:
         self.tokens.follow(self.site.state)
 
     async def check(self, text):
-        """The user, the reason for a refusal, or None if the login is put off."""
+        """The user, the reason for a refusal, or None if the login is deferred."""
         future = asyncio.get_running_loop().create_future()
         self.tokens("default", self.settings, text, future.set_result)
-        verdict = await future
-        return getattr(verdict, "user", verdict)
+        result = await future
+        return getattr(result, "user", result)
 
 
 @pytest.fixture
@@ -130,9 +130,9 @@ async def test_a_new_key_may_have_the_id_of_the_old_one(checker, issuer):
 
 async def test_a_redirect_is_followed_only_within_the_issuer(checker, issuer):
     async with issuing() as other:
-        for target, verdict in ("/keys", "ann"), (f"{other.url}/keys", None):
+        for target, result in ("/keys", "ann"), (f"{other.url}/keys", None):
             moved = issuer.oauth | {"jwks_url": f"{issuer.url}/moved?to={target}"}
-            assert await checker(moved).check(token()) == verdict
+            assert await checker(moved).check(token()) == result
         assert other.fetches == 0
 
 

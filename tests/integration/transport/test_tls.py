@@ -53,7 +53,7 @@ def issue(_secure):
 
 
 class WebSocketStream:
-    """Does for both the reader and the writer of a stream."""
+    """Acts as both the reader and the writer of a stream."""
 
     def __init__(self, socket):
         self._socket, self._unsent = socket, []

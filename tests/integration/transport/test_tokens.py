@@ -91,7 +91,7 @@ async def test_a_bad_token_is_refused_with_a_logged_reason(node, name):
         (token(algorithm="HS256", key="k" * 32), "not signed with a public key"),
         (token(aud="another"), "another audience"),
         (token(iss="another"), "another issuer"),
-        (token(iss="issuer"), "another issuer"),  # It is a part of the right one.
+        (token(iss="issuer"), "another issuer"),  # This is a substring of the right issuer.
         (token(key=KEYS["stranger"]), "signature is wrong"),
         (token("stranger"), "a key that the issuer does not list"),
         (token(exp=None), "lacks exp"),
@@ -146,7 +146,7 @@ async def test_keys_rotate_and_outlast_their_issuer(node, name, issuer):
     assert "could not fetch a tenant's JWKS" in log_of(node)
 
 
-async def test_with_no_keys_yet_a_login_is_put_off_and_not_called_wrong(node, name, issuer):
+async def test_with_no_keys_yet_a_login_is_deferred_and_not_called_wrong(node, name, issuer):
     async def by_mqtt_3():
         async with mqtt.dialled(node) as client:
             client.send(mqtt_packets.connect(4, "c", login=[f"@{name}", token()]))

@@ -12,7 +12,7 @@ from tests.support.releases import Release
 pytestmark = pytest.mark.system
 
 
-async def test_they_hold_and_send_the_old_node_nothing_that_it_cannot_read(mesh, tmp_path):
+async def test_conditions_and_retries_send_the_old_node_nothing_that_it_cannot_read(mesh, tmp_path):
     site = await start_old_site(mesh, release := Release("0.1.0", tmp_path / "release"))
     old, *upgraded = site.nodes
     for node in upgraded:

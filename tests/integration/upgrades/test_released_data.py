@@ -57,7 +57,7 @@ def test_the_log_applies_exactly_as_it_did(recorded, read_then):
     assert differences(read_then["final"], now["final"]) == []
 
 
-async def test_verify_finds_the_folder_sound(recorded, surveyed):
+async def test_verify_finds_the_folder_undamaged(recorded, surveyed):
     report = (await command_line.run("verify", "--data", recorded / "data", "--json")).document
     queues = [
         queue

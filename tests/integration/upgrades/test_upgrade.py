@@ -257,7 +257,8 @@ async def test_linked_sites_are_upgraded_one_node_at_a_time(mesh, tmp_path):
         await upgrade.forward(eu1)
         await upgrade.forward(eu2)
 
-        # Until the site rises, the old release reads the snapshots and entries of the new.
+        # Until the site version is raised, the old release reads the snapshots and entries of the
+        # new.
         await cause_snapshots(eu)
         await replace_disk(eu3, eu)
         await upgrade.check(eu)
@@ -266,7 +267,7 @@ async def test_linked_sites_are_upgraded_one_node_at_a_time(mesh, tmp_path):
         await upgrade.forward(eu3)
         await upgrade.forward(eu1)
 
-        # One site has risen, and the other is wholly on the old release.
+        # One site has raised its version, and the other is wholly on the old release.
         await check_messages_cross(eu, us)
         await check_messages_cross(us, eu)
         await check_folder_is_refused(old, eu2)

@@ -1,4 +1,4 @@
-"""The spellings of docs/mapping.md, with no node."""
+"""The message mapping of docs/mapping.md, with no node."""
 
 from uuid import UUID
 
@@ -31,7 +31,7 @@ def test_any_properties_and_ids_come_back_from_http_with_their_types(properties,
 
 
 @given(st.lists(st.tuples(st.sampled_from(NAMES), tricky), max_size=2))
-def test_any_headers_are_refused_or_make_a_sound_message(lines):
+def test_any_headers_are_refused_or_make_a_valid_message(lines):
     check_lines(lines)
 
 
@@ -50,7 +50,7 @@ def test_any_headers_are_refused_or_make_a_sound_message(lines):
         (None, "; type=null"),
     ],
 )
-def test_how_http_spells_a_value(value, written):
+def test_how_http_encodes_a_value(value, written):
     lines = message_headers.write("a", Header((("Größe 1", value),)), STAMP, 0)
     assert lines[-1] == ("Solace-User-Property-Gr%C3%B6%C3%9Fe%201", written)
 

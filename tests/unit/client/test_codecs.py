@@ -31,7 +31,8 @@ def test_an_envelope_gives_back_what_was_packed(topic, header, body):
     packed = envelope.pack(topic.encode(), envelope.encode_header(header), body)
     assert envelope.faults([packed], len(body)) == {}
     assert envelope.topic_of(packed).decode() == topic
-    assert repr(envelope.header_of(packed)) == repr(header)  # Unlike ==, it tells True from 1.
+    # Unlike ==, this comparison tells True from 1.
+    assert repr(envelope.header_of(packed)) == repr(header)
     assert packed[envelope.body_start(packed) :] == body
 
 

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from meshmq import envelope, envelope_bytes
 from meshmq.envelope import Header
 
-# Few and alike, so that there are runs, and one topic with its header can look like another.
+# The values are few and similar, so that runs of equal envelopes form, and so that one topic with
+# its header can look like another.
 TOPICS = st.sampled_from([b"a", b"a/b", b"a/c", b"b", b"a\x80"])
 HEADERS = st.sampled_from([b"", b"\x80", b"\xc1", envelope.encode_header(Header(key="k"))])
 PARTS = st.lists(st.tuples(TOPICS, HEADERS, st.sampled_from([b"", b"/b", b"/c", b"long"])))

@@ -1,4 +1,4 @@
-"""The client's window of unanswered messages, with the clock and the node played by hand."""
+"""The client's window of unanswered messages, with a fake clock and a fake node."""
 
 import asyncio
 
@@ -42,7 +42,7 @@ async def test_a_time_out_is_unknown_only_for_what_was_sent(producer):
     assert [(each.sequence, each.floor) for each in producer.take_frames(LIMIT, 31.0)] == [(1, 1)]
 
 
-async def test_direct_messages_do_not_put_off_the_time_out_of_a_persistent_one(producer):
+async def test_direct_messages_do_not_postpone_the_time_out_of_a_persistent_one(producer):
     stuck = add(producer)
     for now in range(31):
         add(producer, now, persistent=False)

@@ -95,7 +95,7 @@ def test_a_value_is_one_level_of_its_own_and_never_a_wildcard(value, other):
 def test_a_bad_template_is_refused(levels):
     with pytest.raises(InvalidInput) as caught:
         render(levels, {})
-    assert caught.value.code != "invalid-bad-topic"  # That comes only with a message.
+    assert caught.value.code != "invalid-bad-topic"  # That code is given only for a real message.
 
 
 @pytest.mark.parametrize("body", [{}, {"a": "x" * 251}])
@@ -117,7 +117,7 @@ def test_an_empty_or_long_topic_cannot_be_used(body):
         ("cp1252", 'application/json; v=1; Charset="Windows-1252"'),
     ],
 )
-def test_a_mark_or_a_declared_charset_is_followed(encoding, content_type):
+def test_a_byte_order_mark_or_a_declared_charset_is_followed(encoding, content_type):
     assert read_json(as_utf8('{"a": "São"}'.encode(encoding), content_type)) == {"a": "São"}
 
 

@@ -1,4 +1,4 @@
-"""An acknowledgement waits for company only while nothing waits for it."""
+"""An acknowledgement is held back for batching only while nothing is waiting for it."""
 
 from types import SimpleNamespace
 
@@ -34,7 +34,7 @@ def settled(*, credit=100, count=1, disposition=MessageDisposition.ACK, done=Non
     return node, node.core.state.find_queue("default", "q")
 
 
-def test_it_goes_within_its_time_and_the_node_knows_when():
+def test_an_acknowledgement_goes_within_its_time_and_the_node_knows_when():
     node, queue = settled()
     assert 0 in queue.backlog.held
     wait_s = node.core.due_at - node.clock.now
@@ -44,7 +44,7 @@ def test_it_goes_within_its_time_and_the_node_knows_when():
     assert 0 not in queue.backlog.held
 
 
-def test_it_goes_ahead_of_whatever_follows_it():
+def test_an_acknowledgement_goes_ahead_of_whatever_follows_it():
     (node, queue), seen = settled(), []
     node.gateway.flush(LOGIN, lambda _: seen.append(0 in queue.backlog.held))
     node.step()
@@ -66,5 +66,5 @@ def test_it_goes_ahead_of_whatever_follows_it():
     ],
     ids=lambda case: next(iter(case)),
 )
-def test_it_goes_at_once_if_something_may_wait_for_it(case):
+def test_an_acknowledgement_goes_at_once_if_something_may_wait_for_it(case):
     assert 0 not in settled(**case)[1].backlog.held

@@ -150,7 +150,7 @@ def membership_waits_for_a_commit_in_the_leaders_term():
 
 
 @without(Replica, "_is_safe_change", lambda self, new: True)
-def a_leader_hands_over_before_it_is_removed():
+def a_leader_transfers_leadership_before_it_is_removed():
     site = led_by_a()
     assert not site["A"].change_membership(without_member(site, "A", "A"))
     assert site["A"].transfer_leadership()
@@ -332,7 +332,7 @@ def a_leader_counts_its_own_copy_only_once_it_is_synced():
 
 
 @without(Elections, "_may_campaign", lambda self: True)
-def a_learner_never_stands_and_is_not_counted():
+def a_learner_never_campaigns_and_is_not_counted():
     site = led_by_a("A", others="L")
     learner = Member("L", "L", "L", voter=False)
     assert site["A"].change_membership(site["A"].log.membership.with_member(learner))
@@ -455,13 +455,13 @@ def compaction_keeps_a_tail_for_a_follower_that_is_a_little_behind():
 
 
 @pytest.mark.parametrize(("scenario", "stock"), SCENARIOS)
-def test_it_holds_with_the_correction(scenario, stock):
+def test_a_scenario_passes_with_the_correction(scenario, stock):
     scenario()
 
 
 @pytest.mark.pure
 @pytest.mark.parametrize(("scenario", "stock"), SCENARIOS)
-def test_it_fails_without_the_correction(scenario, stock, monkeypatch):
+def test_a_scenario_fails_without_the_correction(scenario, stock, monkeypatch):
     monkeypatch.setattr(*stock)
     with pytest.raises(AssertionError):
         scenario()

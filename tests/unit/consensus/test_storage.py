@@ -43,7 +43,8 @@ def test_a_power_cut_at_any_step_of_append_roll_snapshot_and_sweep_loses_nothing
 def test_what_a_killed_process_left_unsynced_is_synced_before_it_is_relied_on():
     for seed in range(10):
         site, node = lone_node(Sizes())
-        node.disk._events, node.disk.fuse = Events(seed), 3  # The mark is written, and not synced.
+        # The hard state is written, and not synced.
+        node.disk._events, node.disk.fuse = Events(seed), 3
         with pytest.raises(Interrupted):
             site.propose("A", b"x")
         node.disk.fuse = None
@@ -83,7 +84,7 @@ def test_a_file_that_is_cut_short_anywhere_or_missing_is_damage_and_no_torn_tail
             assert store.damage or all(store.read(index) for index in needed), (name, size)
 
 
-def test_bytes_past_the_mark_are_cut_off():
+def test_bytes_past_the_synced_offset_are_cut_off():
     site, node = lived_in()
     expected, last = node.applied, node.disk.files[segments_of(node.disk)[-1]]
     size = len(last.data)
@@ -94,7 +95,7 @@ def test_bytes_past_the_mark_are_cut_off():
     assert node.applied == expected
 
 
-def test_a_flipped_bit_in_the_mark_takes_back_no_vote():
+def test_a_flipped_bit_in_the_hard_state_takes_back_no_vote():
     _, node = lived_in()
     data, stored = node.disk.files[hard_state.NAME].data, hard_state.read(node.disk)
     for offset in [start + at for start in (0, 512, 4096, 4608) for at in range(80)]:
@@ -125,7 +126,7 @@ def test_one_old_entry_pins_little():
         del node.indexes[1:]
         site.compact("A")
         used.append(node.disk.used)
-    assert max(used) < 20_000  # The mark, one segment, and crumbs.
+    assert max(used) < 20_000  # The hard state, one segment, and a few small files.
     site.restart("A")
     assert node.applied == [b"old"]
 
@@ -189,7 +190,7 @@ def test_a_damaged_node_neither_leads_nor_elects_a_node_that_lacks_what_it_lost(
     site = damaged_holder_of_the_only_other_copy()
     with pytest.raises(AssertionError, match="was not elected"):
         site.elect(candidate)
-    site.restart("B")  # It must remember what it lost across restarts too.
+    site.restart("B")  # B must remember what it lost across restarts too.
     with pytest.raises(AssertionError, match="was not elected"):
         site.elect(candidate)
 

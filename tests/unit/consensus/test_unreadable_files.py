@@ -45,7 +45,7 @@ def test_a_read_that_is_not_permitted_is_no_damage():
         reopen(disk)
 
 
-def test_a_bad_sector_past_the_mark_is_cut_off_with_the_torn_tail():
+def test_a_bad_sector_past_the_synced_offset_is_cut_off_with_the_torn_tail():
     disk = lived_in()[1].disk
     name = segments_of(disk)[-1]
     size = disk.size(name)
@@ -55,7 +55,7 @@ def test_a_bad_sector_past_the_mark_is_cut_off_with_the_torn_tail():
 
 
 @pytest.mark.parametrize("offset", [0, 512, 4096, 4608])
-def test_one_unreadable_copy_of_the_mark_loses_nothing(offset):
+def test_one_unreadable_copy_of_the_hard_state_loses_nothing(offset):
     disk = lived_in()[1].disk
     expected = hard_state.read(disk)
     failed = fail_reads(disk, hard_state.NAME, offset)
@@ -63,7 +63,7 @@ def test_one_unreadable_copy_of_the_mark_loses_nothing(offset):
 
 
 @pytest.mark.parametrize("offset", [0, 4096])
-def test_an_unreadable_page_of_the_mark_is_not_taken_for_a_torn_write(offset):
+def test_an_unreadable_page_of_the_hard_state_is_not_taken_for_a_torn_write(offset):
     disk = lived_in()[1].disk
     fail_reads(disk, hard_state.NAME, offset, 4096)
     with pytest.raises(Damaged, match=f"mark is damaged at offset {offset}: it cannot be read"):

@@ -287,10 +287,10 @@ def test_a_wide_direct_message_goes_out_in_slices_and_in_order():
 def test_only_those_who_add_to_a_peers_backlog_wait_for_it(topic):
     node, is_backed_up = MemoryNode(), [True]
     node.core.is_site_backed_up = lambda: is_backed_up[0]
-    stations = RouterNetwork("a1-a2")
-    stations.set_interest("a2", "wanted")
-    stations.settle()
-    node.gateway.publishers._router = stations["a1"].router
+    routers = RouterNetwork("a1-a2")
+    routers.set_interest("a2", "wanted")
+    routers.settle()
+    node.gateway.publishers._router = routers["a1"].router
     node.gateway.publishers.publish_direct(LOGIN, [message(topic)])
     node.step()
     assert node.gateway.is_behind(LOGIN.client) is (topic == "wanted")

@@ -1,4 +1,4 @@
-"""Patterns against brute force, and the cores that keep time, with a clock of the test's own."""
+"""Permission patterns against brute force, password hashes, rate limits and the audit queue."""
 
 from itertools import product
 from random import Random

@@ -27,9 +27,9 @@ UNREADABLE = pytest.mark.parametrize("make", [site_to_site, new_kind])
 
 
 def arrive(net, payload, tag=None):
-    """Hand it from a1 to b1. Returns the frames with its tag that then cross each connection."""
-    for station in net.values():
-        station.sent.clear()
+    """Pass a frame from a1 to b1. Return the frames of its tag that then cross each connection."""
+    for router in net.values():
+        router.sent.clear()
     net["b1"].ingress.receive("a1", memoryview(payload))
     net.settle()
     return crossed(net, tag or decode(payload)[0])
@@ -38,8 +38,8 @@ def arrive(net, payload, tag=None):
 def crossed(net, tag):
     return {
         f"{name}-{peer}": payload
-        for name, station in net.items()
-        for peer, payload in station.sent
+        for name, router in net.items()
+        for peer, payload in router.sent
         if decode(payload)[0] == tag
     }
 

@@ -1,4 +1,4 @@
-"""The spread of subscriptions and messages, with routers joined in memory."""
+"""How subscriptions and messages propagate, with routers joined in memory."""
 
 import msgspec
 import pytest

@@ -1,4 +1,4 @@
-"""Routes, held against a plain breadth-first search."""
+"""Routes, compared with a plain breadth-first search."""
 
 from collections import Counter
 from itertools import combinations, pairwise
@@ -89,8 +89,8 @@ def test_one_copy_enters_each_site_and_reaches_each_node(seed):
         crossed = [each.split("-") for each in net.publish(start, start)]
         entered = Counter(b[0] for a, b in crossed if a[0] != b[0])
         assert entered == dict.fromkeys({node[0] for node in net} - {start[0]}, 1)
-    for node, station in net.items():
-        assert station.topics == [other for other in net if other != node]
+    for node, router in net.items():
+        assert router.topics == [other for other in net if other != node]
 
 
 def test_a_route_takes_the_fewest_links_even_over_more_nodes():

@@ -79,7 +79,7 @@ performatives = st.one_of(
 
 
 def typed(value):
-    """Equal only if the types are too."""
+    """Return a form of the value that compares equal only if the types are equal too."""
     if isinstance(value, Described):
         return "described", typed(value.descriptor), typed(value.value)
     if isinstance(value, list | tuple):

@@ -14,7 +14,7 @@ from tests.support.memory_node import MemoryNode
 
 
 def seconds_until_closed(wire, each_beat=b""):
-    """The clock of a handler is its ticks, so no test has to wait for it."""
+    """A handler measures time by its ticks, so no test has to wait in real time."""
     for ticks in range(1, 1000):
         wire.receive(each_beat) if each_beat else None
         wire.handler.tick(is_reading=True)

@@ -265,7 +265,7 @@ def test_each_client_id_has_a_queue_name_of_its_own(client_ids):
         topics.check_queue_name(name)
 
 
-def test_a_group_gets_a_message_at_one_site_and_at_home_if_it_can():
+def test_a_group_gets_a_message_at_one_site_and_locally_if_it_can():
     wanted = [("a", "#SHARE/g"), ("a", "plain"), ("b", "#MQTT/c"), ("b", "#SHARE/g")]
     at_home = flags_for("t", [("", "#SHARE/g"), *wanted, ("c", "#SHARE/g")])
     assert at_home == {
@@ -286,7 +286,7 @@ def test_a_group_gets_a_message_at_one_site_and_at_home_if_it_can():
     ),
     st.integers(0, 30),
 )
-def test_an_outbox_keeps_each_message_s_note(sent, released):
+def test_an_outbox_keeps_each_message_s_forwarding_flags(sent, released):
     notes = OutboxFlags()
     for number, note in enumerate(sent):
         notes.add(number, number + 1, note)

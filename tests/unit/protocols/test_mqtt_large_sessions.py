@@ -17,7 +17,7 @@ HELLO = packets.connect(4, "home", clean=False)
 
 
 class Unhurried(MemoryClient):
-    """It leaves stepping the node to the test."""
+    """A client that leaves stepping the node to the test."""
 
     def __init__(self, node):
         self.node, self.version, self.received = node, 4, []

@@ -17,7 +17,7 @@ ORIGIN = "https://erp.invalid"
 
 
 def rendered(template, value):
-    """A `|` parts the receiver's URL from the rule's path, and V stands for the value."""
+    """A `|` separates the receiver's URL from the rule's path, and V stands for the value."""
     url, _, path = template.replace("V", "${value:@}").partition("|")
     address = request_templates.UrlTemplate(ORIGIN + url, path, CONTEXT)
     return unquote(address.render(event_of(value)).removeprefix(ORIGIN))

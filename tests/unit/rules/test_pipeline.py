@@ -56,7 +56,7 @@ def pipeline_of(**rule):
         "a.name",
     ],
 )
-def test_the_guard_refuses_link_local_addresses_in_every_form(address):
+def test_the_address_filter_refuses_link_local_addresses_in_every_form(address):
     everything = [address_filter.read_network("0.0.0.0/0"), address_filter.read_network("::/0")]
     assert all(
         address_filter.refusal(address, each, allow_private=True) for each in ([], everything)
@@ -187,16 +187,16 @@ def test_a_republished_message_is_not_delayed_again_and_expires_with_its_source(
 
 
 def test_the_topics_seen_are_bounded_and_the_busy_ones_stay():
-    book, topic_statistics = RuleTable(), TopicStatistics()
+    rule_table, topic_statistics = RuleTable(), TopicStatistics()
     for second in range(0, 20, 2):
         for start in range(0, 6000, 1000):
             topics = [b"busy", b"busy", b"#P2P/INBOX/x", b"#P2P/INBOX/x"]
             topics += (b"%d/%d" % (second, start + n) for n in range(1000))
             topic_statistics.record("default", [envelope.pack(each, b"", b"") for each in topics])
         ((_, counts),) = topic_statistics.take(second)
-        book.record_topics(counts, second)
-        assert len(book.seen) <= SEEN_TOPICS_MAX
-    assert book.seen[b"busy"] == (120, 18) and b"#P2P/INBOX/x" not in book.seen
+        rule_table.record_topics(counts, second)
+        assert len(rule_table.seen) <= SEEN_TOPICS_MAX
+    assert rule_table.seen[b"busy"] == (120, 18) and b"#P2P/INBOX/x" not in rule_table.seen
 
 
 class Site:

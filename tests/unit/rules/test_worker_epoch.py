@@ -91,7 +91,7 @@ def test_an_unforeseen_error_costs_one_dead_letter_and_not_the_node(monkeypatch)
     assert work_through([0, 1]) == ([1], [(0, "rule-failed")])
 
 
-def test_a_trial_and_a_client_have_the_same_limit_as_a_worker():
+def test_a_dry_run_and_a_client_have_the_same_limit_as_a_worker():
     body, levels = json.dumps([1] * (STEPS_MAX * 2 // 3)).encode(), (Level(value="max(@)"),)
     plan = Plan("default", "r", Rule(), TopicTemplate(levels=levels))
     event = Event(STAMP, 0, envelope.pack(b"in", b"", body))

@@ -31,7 +31,7 @@ def states(site, message: str, life: str = "life", tenant: str = TENANT):
     return [(fate.queue, fate.state, fate.deliveries) for fate in found]
 
 
-def test_each_message_of_a_batch_has_its_own_fate_across_pages_and_a_snapshot(site):
+def test_each_message_of_a_batch_has_its_own_outcome_across_pages_and_a_snapshot(site):
     ids = site.publish(5)
     site.run(bind(1, credit=4))
     site.run(Settle(1, 1, MessageDisposition.NACK, [(2, 3)]))

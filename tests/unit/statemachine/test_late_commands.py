@@ -202,7 +202,8 @@ def test_the_later_connection_keeps_a_temporary_queue_whichever_is_applied_first
     site.restore()
     assert bind("old", 2).code == "taken-over"
     site.run_at("new", commands.Unbind(1))
-    assert bind("old", 3) is None  # Nobody has it, but it must give way again.
+    # The queue has no consumer, but the old one must yield to the new one again.
+    assert bind("old", 3) is None
     assert bind("new", 2) is None
     assert [each.node for each in site.state.find_queue(TENANT, name).consumers] == ["new"]
 
@@ -221,7 +222,8 @@ def test_a_late_value_replaces_an_older_one_and_its_own_nodes_but_no_newer(is_re
     asked_ms = site.now_ms
     assert send("node", "a", asked_ms) is None
     site.now_ms += 1
-    assert send("away", "a", asked_ms) is None  # It was in flight as the node was cut off.
+    # This command was in flight as the node was cut off.
+    assert send("away", "a", asked_ms) is None
     site.now_ms += 60_000
     assert send("node", "b", site.now_ms) is None
     site.run_at("away", commands.Barrier(), asked_ms=site.now_ms)  # Others' commands may go first.
@@ -230,7 +232,7 @@ def test_a_late_value_replaces_an_older_one_and_its_own_nodes_but_no_newer(is_re
         None,
         late_commands.VALUE_OVERTAKEN,
     ]
-    asked_ms, site.now_ms = site.now_ms, site.now_ms + 60_000  # It is cut off a second time.
+    asked_ms, site.now_ms = site.now_ms, site.now_ms + 60_000  # The node is cut off a second time.
     assert send("node", "a", site.now_ms) is None
     site.restore()
     assert send("away", "a", asked_ms) == late_commands.VALUE_OVERTAKEN
@@ -259,7 +261,8 @@ def test_only_an_import_whose_own_queue_has_gone_is_a_dead_letter(monkeypatch):
     assert [is_dead("t", before), is_dead("t", after), is_dead("u", before)] == [True, False, False]
     assert is_dead("t", None, site.now_ms) and not is_dead("t", None, site.now_ms + 3_600_000)
     assert is_dead("u", Routing("a life that was lost", 99))
-    for name in "xy":  # Once the record has overflowed, the doubt goes to the message.
+    # Once the record of withdrawn subscriptions has overflowed, a doubtful message is kept.
+    for name in "xy":
         site.put(name, subscriptions=(name,))
         site.run(commands.DeleteQueue(TENANT, name))
     assert is_dead("t", before) and not is_dead("t", after)

@@ -22,7 +22,7 @@ from tests.support.state_machine import BYTES, TENANT, Site, bind, connect, enve
 
 
 class RestoredSite(Site):
-    """At version 2. It keeps its entries, and is restored from its snapshot before each."""
+    """A site at version 2 that keeps its entries, and is restored from a snapshot before each."""
 
     def __init__(self):
         super().__init__()

@@ -37,8 +37,11 @@ def test_retained_messages_of_another_site_keep_to_the_limits(note):
     stamp = Stamp("far-life", 1, 0, 0, "", "")
     site.run(commands.Import(TENANT, "far", "far-life", 0, (0, 0), stamp, sent, note=note))
     site.restore()
-    book = site.state.tenants[TENANT].mqtt
-    assert (list(book.retained.records), book.counters.retained_refused) == (["b"], 2)
+    session_table = site.state.tenants[TENANT].mqtt
+    assert (list(session_table.retained.records), session_table.counters.retained_refused) == (
+        ["b"],
+        2,
+    )
     assert site.depth("q") == (0 if note.is_copy else 4)
     assert site.state.sites["far"].imported[TENANT, "far-life"] == 4
 

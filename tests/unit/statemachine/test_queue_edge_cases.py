@@ -1,4 +1,4 @@
-"""Rare meetings of a queue's features, in the state machine."""
+"""Rare combinations of a queue's features, in the state machine."""
 
 import msgspec
 import pytest
@@ -72,7 +72,7 @@ def test_the_time_out_blames_the_message_that_was_delivered_first(site):
     assert list(queue(site).backlog.held) == [(0, 1)]
 
 
-def test_dropping_a_resting_message_lets_the_rest_go(site):
+def test_dropping_a_message_in_back_off_releases_the_rest(site):
     site.put("q", overflow="drop-oldest", max_messages=2, redelivery_delay_ms=60_000)
     site.run(bind(1))
     site.publish()

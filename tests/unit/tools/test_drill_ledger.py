@@ -1,4 +1,4 @@
-"""The ledger catches each violation, and raises no alarm at what a sound failover does."""
+"""The ledger catches each violation, and raises no alarm at what a correct failover does."""
 
 import tracemalloc
 from collections.abc import Iterable
@@ -76,7 +76,7 @@ def test_what_nobody_sent_is_invented() -> None:
     assert violations(ledger) == {"invented": 3}
 
 
-def test_a_repeat_without_the_mark_is_a_duplicate() -> None:
+def test_a_repeat_without_the_redelivered_flag_is_a_duplicate() -> None:
     for first_is_marked in (False, True):
         for epoch in (1, 2):
             ledger = accepted(1)
@@ -92,14 +92,14 @@ def test_two_unmarked_deliveries_are_duplicates_whichever_comes_first() -> None:
     assert violations(ledger) == {"duplicated": 1}
 
 
-def test_the_mark_does_not_hide_a_second_copy() -> None:
+def test_the_redelivered_flag_does_not_hide_a_second_copy() -> None:
     ledger = accepted(1)
     deliver(ledger, [0])
     deliver(ledger, [0], epoch=2, marked=True, copy="b")
     assert violations(ledger) == {"duplicated": 1}
 
 
-def test_the_mark_does_not_hide_the_return_of_a_message_long_acknowledged() -> None:
+def test_the_redelivered_flag_does_not_hide_the_return_of_a_message_long_acknowledged() -> None:
     ledger = accepted(CREDIT + 1)
     deliver(ledger, range(CREDIT + 1))
     deliver(ledger, range(CREDIT + 1), epoch=2, marked=True)
@@ -141,7 +141,7 @@ def test_a_replaced_consumer_may_get_first_deliveries_late() -> None:
 
 
 @given(st.lists(st.tuples(st.sampled_from(["read", "read", "commit", "fail"]), st.integers(0, 9))))
-def test_no_history_of_a_sound_queue_raises_an_alarm(steps: list[tuple[str, int]]) -> None:
+def test_no_history_of_a_correct_queue_raises_an_alarm(steps: list[tuple[str, int]]) -> None:
     """Each epoch's deliveries are read in order, but at any time, or only in part."""
     total = 40
     ledger = accepted(total)

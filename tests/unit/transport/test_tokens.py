@@ -13,16 +13,16 @@ from tests.support.oauth_issuer import KEYS, OAUTH, public, token
 
 
 def test_an_issuers_clock_may_be_ahead_and_no_token_lasts_the_longer_for_it():
-    def verdict(**claims):
+    def result(**claims):
         found = tokens.verify(token(**claims), [public(KEYS["old"])], OAuthSettings(**OAUTH))
         return getattr(found, "user", found)
 
     now = int(time.time())
-    assert verdict(nbf=now + 55, iat=now + 55) == "ann"
-    assert verdict(nbf=now + 300) == "the token is not valid yet"
-    assert verdict(exp=now - 1) == "the token has expired"
-    assert verdict(aud=["account", "meshmq"], sub=1207, jti=5) == "1207"
-    assert verdict(aud=["meshmq-test"]) == "the token is for another audience"
+    assert result(nbf=now + 55, iat=now + 55) == "ann"
+    assert result(nbf=now + 300) == "the token is not valid yet"
+    assert result(exp=now - 1) == "the token has expired"
+    assert result(aud=["account", "meshmq"], sub=1207, jti=5) == "1207"
+    assert result(aud=["meshmq-test"]) == "the token is for another audience"
 
 
 def test_a_token_is_known_however_its_header_is_laid_out():
@@ -39,5 +39,5 @@ def test_each_kind_of_key_is_found_among_others_and_among_broken_ones():
     listed += [{"kty": "AKP", "pub": "AA"}, public(KEYS["new"], use="enc", alg="ECDH-ES")]
     listed += [public(key, algorithm, use=None, alg=None) for algorithm, key in keys.items()]
     for algorithm, key in keys.items():
-        verdict = tokens.verify(token("any", key, algorithm), listed, OAuthSettings(**OAUTH))
-        assert getattr(verdict, "user", verdict) == "ann"
+        result = tokens.verify(token("any", key, algorithm), listed, OAuthSettings(**OAUTH))
+        assert getattr(result, "user", result) == "ann"

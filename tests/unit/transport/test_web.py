@@ -10,7 +10,7 @@ from meshmq_node.transport.http.web import read_body
 
 
 class Piece(bytearray):
-    """Unlike bytes, it can be watched."""
+    """A chunk of a body that, unlike bytes, can be watched by a weak reference."""
 
 
 async def test_a_body_that_is_cut_short_is_freed_while_its_error_lives():
