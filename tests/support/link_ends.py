@@ -6,7 +6,7 @@ from meshmq_mesh.keyring import Keyring, keys_of
 from meshmq_mesh.network import Plane
 
 
-class End:
+class LinkEnd:
     """Like a node, sends one frame to a peer that comes up, and forgets a peer that goes down."""
 
     def __init__(self, name: str, site: str) -> None:

@@ -7,13 +7,13 @@ import pytest
 
 from meshmq.addresses import Address
 from meshmq_mesh.network import Plane
-from tests.support.link_ends import End
+from tests.support.link_ends import LinkEnd
 from tests.support.waiting import eventually
 
 
 @contextlib.asynccontextmanager
 async def joined(*sites: str):
-    ends = [End(f"node{number}", site) for number, site in enumerate(sites)]
+    ends = [LinkEnd(f"node{number}", site) for number, site in enumerate(sites)]
     loop = asyncio.get_running_loop()
     servers = [await loop.create_server(end.accept, "127.0.0.1", 0) for end in ends]
     for end, server in zip(ends, reversed(servers), strict=True):

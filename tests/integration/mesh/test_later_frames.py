@@ -17,11 +17,11 @@ from tests.support.later_frames import (
     new_kind,
     site_to_site,
 )
-from tests.support.link_ends import End
+from tests.support.link_ends import LinkEnd
 from tests.support.waiting import eventually
 
 
-class Site(End):
+class Site(LinkEnd):
     """One node of another release, which says just enough to be given a route."""
 
     def __init__(self, site: str, *versions) -> None:

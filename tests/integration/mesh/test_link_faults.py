@@ -14,13 +14,13 @@ from meshmq_mesh import dialler, frames, handshake
 from meshmq_mesh.channel import FRAME_BYTES_MAX
 from meshmq_mesh.keyring import Keyring, keys_of
 from meshmq_mesh.network import Plane
-from tests.support.link_ends import End
+from tests.support.link_ends import LinkEnd
 from tests.support.waiting import eventually
 
 COMPRESSED = bytes([0x80 | Plane.MESH])
 
 
-class Far(End):
+class Far(LinkEnd):
     """A remote end that sends the same bytes on each connection."""
 
     def __init__(self, site: str, junk: bytes = b"") -> None:

@@ -12,7 +12,7 @@ from meshmq_mesh.network import Plane
 from meshmq_node.federation.forwarding_frames import Export, InterestPiece, Status
 from meshmq_node.federation.tracing.tracer import Question
 from tests.support.admin import call, depth, far_site_reaches, put_queue, start_site
-from tests.support.link_ends import End
+from tests.support.link_ends import LinkEnd
 from tests.support.load import drain
 from tests.support.waiting import eventually
 
@@ -21,7 +21,7 @@ PACKED = envelope.pack(b"t", b"", b"")
 LARGEST = 2**64 - 1
 
 
-class Far(End):
+class Far(LinkEnd):
     """Sends just enough to be taken for a site, and then its frames, on each connection."""
 
     def __init__(self, payloads: list[tuple[Subject, bytes]]) -> None:

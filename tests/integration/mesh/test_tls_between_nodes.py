@@ -15,13 +15,13 @@ from meshmq_mesh.tls_acceptor import TlsAcceptor
 from meshmq_node.base.settings import Settings
 from meshmq_node.transport.tls import contexts
 from meshmq_node.transport.tls.authority import Authority
-from tests.support.link_ends import End
+from tests.support.link_ends import LinkEnd
 from tests.support.waiting import eventually
 
 SECRET = "a secret that must not cross"
 
 
-class Site(End):
+class Site(LinkEnd):
     def __init__(self, site, loaded=None, secret=SECRET):
         super().__init__(f"{site}1", site)
         self.plane, self.acceptor = Plane.MESH, TlsAcceptor("node")
