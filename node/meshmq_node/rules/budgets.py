@@ -1,4 +1,4 @@
-"""The memory that all the rules of a node share. What they have no room for waits on disk."""
+"""Memory budgets that all the rules of a node share. Messages that do not fit wait on disk."""
 
 from dataclasses import dataclass
 
@@ -14,18 +14,20 @@ class Budget:
 
 
 class Budgets:
-    """Each stage has its own, so that a full one can always drain into the next."""
+    """One budget for each stage of a rule, so that a full stage can always drain into the next."""
 
     def __init__(self, pool: Pool) -> None:
         self.arrivals, self.lookups, self.posts = (Budget(pool, pool.limit // 6) for _ in range(3))
 
 
 class Share:
-    """A quarter of a budget goes to whoever comes first, and another is divided evenly.
+    """One rule's share of a budget.
 
-    Rules whose receivers are dead therefore leave room for the rest. The other half is for what
-    they overdraw, since a message's size is known only once it has been taken. Large messages can
-    fill that too, so a rule that holds nothing may go on while its tenant has room in the pool.
+    A quarter of the budget goes to whichever rules come first, and another quarter is divided
+    evenly, so rules whose receivers are down leave room for the others. The remaining half absorbs
+    overdrafts, because a message's size is known only once it has been taken. Large messages can
+    fill that half too, so a rule that holds nothing may continue as long as its tenant has room in
+    the pool.
     """
 
     def __init__(self, budget: Budget, tenant: str, bytes_max: int) -> None:
@@ -43,7 +45,7 @@ class Share:
         return budget.held < quarter or self._held * budget.holders < quarter
 
     def add(self, size: int) -> None:
-        """A negative size gives memory back."""
+        """Count `size` more bytes as held. A negative size releases memory."""
         self._held += size
         self._budget.held += size
         self._budget.pool.add(self._tenant, size)

@@ -35,9 +35,10 @@ def media_type(content_type: str | None) -> str:
 
 
 def version_of(body: bytes) -> str:
-    """The specversion if this JSON is a CloudEvent, and otherwise nothing.
+    """Return the specversion if this JSON is a CloudEvent, and otherwise an empty string.
 
-    The content type is not asked, since MQTT 3.1.1 has none, and many senders give plain JSON's.
+    The content type is ignored, because MQTT 3.1.1 has none and many senders label a CloudEvent as
+    plain JSON.
     """
     if b'"specversion"' in body:
         with contextlib.suppress(msgspec.DecodeError):
@@ -46,7 +47,10 @@ def version_of(body: bytes) -> str:
 
 
 def from_binary_mode(event: Event) -> dict[str, object] | None:
-    """The JSON form of a CloudEvent whose attributes are properties. Raises InvalidInput."""
+    """Return the JSON form of a CloudEvent whose attributes are in the message's properties.
+
+    Returns None for any other message. Raises InvalidInput.
+    """
     header = event.header()
     if len(header.properties) < len(_REQUIRED) or header.content_encoding:
         return None
@@ -54,7 +58,7 @@ def from_binary_mode(event: Event) -> dict[str, object] | None:
     if not all(map(members.get, _REQUIRED)):
         return None
     if media_type(header.content_type).startswith("application/cloudevents"):
-        return None  # It is in structured mode, and the properties are only copies.
+        return None  # The event is in structured mode, and the properties are only copies.
     if header.content_type:
         members["datacontenttype"] = header.content_type
     return members | _data(event, header) if event.body() else members
@@ -80,7 +84,8 @@ def _data(event: Event, header: Header) -> dict[str, object]:
     if not content_type or _JSON_TYPE.fullmatch(media_type(content_type)):
         try:
             event.document()
-            return {"data": msgspec.Raw(event.text())}  # As written, so numbers keep every digit.
+            # The original text is used, so that numbers keep every digit.
+            return {"data": msgspec.Raw(event.text())}
         except InvalidInput:
             if content_type:
                 raise

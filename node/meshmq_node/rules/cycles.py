@@ -1,4 +1,4 @@
-"""Follows a sample's output through the rules that would take it, to find one that never ends."""
+"""Detects a cycle of rules, by following a sample's output through the rules that match it."""
 
 from collections.abc import Callable, Iterator
 
@@ -8,7 +8,7 @@ from meshmq_node.rules import odata_pages
 from meshmq_node.rules.pipeline import BYTES_PER_STEP, Pipeline
 from meshmq_node.rules.plans import Plan
 
-# It runs on the event loop, so it gives up on whatever is larger than these.
+# The search runs on the event loop, so it gives up when it passes either of these limits.
 _PASSES_MAX = 64
 _STEPS_MAX = 200_000
 
@@ -18,13 +18,14 @@ MatchingRules = Callable[[Event], Iterator[tuple[Plan, Pipeline]]]
 def find(
     name: str, output: Event, matching_rules: MatchingRules, record: bytes | None
 ) -> list[str] | None:
-    """The rules that an output would go round until it reached the limit on hops, if it would.
+    """Return the rules that `output` would pass through until it hit the hop limit, or None.
 
-    `record` stands for the answer to a lookup of the rule `name`. Another rule's is not known.
+    `record` stands in for the answer to a lookup by the rule `name`. The search stops at any other
+    rule with a lookup, because that answer is unknown.
     """
     waiting, passes, steps = [(output, [name])], 0, 0
     while waiting:
-        event, trail = waiting.pop()
+        event, path = waiting.pop()
         for plan, pipeline in matching_rules(event):
             if (passes := passes + 1) > _PASSES_MAX or steps > _STEPS_MAX:
                 return None
@@ -33,11 +34,11 @@ def find(
                 packed = _output(plan, pipeline, taken, record if plan.name == name else None)
             except InvalidInput as error:
                 if error.code.endswith("hop-limit"):
-                    return list(dict.fromkeys([*trail, plan.name]))
+                    return list(dict.fromkeys([*path, plan.name]))
                 packed = None
             steps += pipeline.effort.steps + len(event.packed) // BYTES_PER_STEP
             if packed is not None:
-                waiting.append((Event(event.stamp, 0, packed), [*trail, plan.name]))
+                waiting.append((Event(event.stamp, 0, packed), [*path, plan.name]))
     return None
 
 

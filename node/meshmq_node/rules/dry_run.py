@@ -24,7 +24,10 @@ def run(
     record: bytes | None,
     check_output: Callable[[bytes], None] = lambda packed: None,
 ) -> dict[str, Any]:
-    """`record` stands for what a lookup would answer. `check_output` may raise InvalidInput."""
+    """Return the outcome for `event`, and the result of each step.
+
+    `record` stands in for the answer to a lookup. `check_output` may raise InvalidInput.
+    """
     steps: list[Step] = []
     try:
         for step in _steps(plan, pipeline, rights, event, record, check_output):
@@ -65,9 +68,11 @@ def _steps(
     yield {"step": "output", "output": rule.output, "body": _shown(body)}
     if plan.template:
         yield {"step": "topic", "topic": pipeline.topic(event).decode()}
-    pipeline.effort.left = steps_left  # What follows works both out again, as a worker does once.
+    # The last step computes the body and the topic again. A worker computes them only once, so the
+    # effort of the first time is refunded.
+    pipeline.effort.left = steps_left
     if plan.receiver:
-        request = request_for(plan.receiver.method, [pipeline.letter(event)], event.stamp.time_ms)
+        request = request_for(plan.receiver.method, [pipeline.render(event)], event.stamp.time_ms)
         headers = dict(request.headers)
         yield {"step": "post", "method": request.method, "url": request.url, "headers": headers}
         return

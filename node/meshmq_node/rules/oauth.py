@@ -1,4 +1,10 @@
-"""Gets and keeps a receiver's access token, by OAuth's client-credentials grant."""
+"""Fetches and caches a receiver's access token, using OAuth's client-credentials grant.
+
+The grant is one form POST, so it is written here and not taken from an OAuth library. It has to go
+through the receiver's own connections, which apply the address filter, the receiver's CA and the
+request's deadline. The rest of this module handles issuers that depart from RFC 6749, and keeps
+secrets out of error messages.
+"""
 
 import asyncio
 import contextlib
@@ -21,29 +27,33 @@ _BAD_LOGIN = 400, 401, 403
 _BUSY = 429, 503
 _SHOWN_CHARACTERS_MAX = 240
 
-Post = Callable[[dict[str, str], bytes], Awaitable[Reply]]  # Of headers and a body.
+# Posts headers and a body to the token URL.
+PostForm = Callable[[dict[str, str], bytes], Awaitable[Reply]]
 
 
 class TokenError(Exception):
-    """Its text is a clause about the issuer, and holds no secret."""
+    """No token was obtained. The text is a clause about the issuer, and holds no secret."""
 
     def __init__(self, problem: str, wait_s: float = 0) -> None:
         super().__init__(problem)
         self.wait_s = wait_s
 
 
-def basic(user: str, password: str) -> str:
+def basic_authorization(user: str, password: str) -> str:
     return "Basic " + b64encode(f"{user}:{password}".encode()).decode()
 
 
 def _logins(auth: OAuth) -> list[str]:
-    """The Authorization headers to try, with the likelier first.
+    """Return the Authorization headers to try, with the likelier one first.
 
-    RFC 6749 has the id and the secret form-encoded inside Basic, but many issuers, such as SAP's
-    XSUAA, do not decode them. Both kinds accept plain text that decoding would leave as it is.
+    RFC 6749 says to form-encode the id and the secret inside Basic, but many issuers, such as SAP's
+    XSUAA, do not decode them. Both kinds of issuer accept plain text that decoding would leave
+    unchanged.
     """
-    encoded = basic(quote(auth.client_id, safe=""), quote(auth.client_secret, safe=""))
-    plain = basic(auth.client_id, auth.client_secret)
+    encoded = basic_authorization(
+        quote(auth.client_id, safe=""), quote(auth.client_secret, safe="")
+    )
+    plain = basic_authorization(auth.client_id, auth.client_secret)
     if plain == encoded or ":" in auth.client_id:
         return [encoded]
     is_ambiguous = _CHANGED_BY_DECODING.search(auth.client_id + auth.client_secret)
@@ -58,8 +68,11 @@ class TokenCache:
         self._token, self._token_ends_at = "", -inf
         self._problem, self._problem_ends_at = "", -inf
 
-    async def authorization(self, post: Post) -> str:
-        """Raises NoToken, or what `post` does."""
+    async def authorization(self, post: PostForm) -> str:
+        """Return the Authorization header, and fetch a new token first if necessary.
+
+        Raises TokenError, or whatever `post` raises.
+        """
         wanted_at = time.monotonic()
         async with self._lock:
             if (asked_at := time.monotonic()) < self._token_ends_at:
@@ -68,24 +81,24 @@ class TokenCache:
             # Retry-After has passed, do not ask again.
             if wanted_at < self._problem_ends_at:
                 raise TokenError(self._problem, max(self._problem_ends_at - asked_at, 0))
-            reply = await self._grant(post)
+            reply = await self._request_token(post)
             answer = _document(reply)
             token = answer.get("access_token")
             if reply.is_success and isinstance(token, str) and _TOKEN.fullmatch(token):
                 self._token = f"Bearer {token}"
-                self._token_ends_at = asked_at + _life_s(answer.get("expires_in")) * 0.9
+                self._token_ends_at = asked_at + _lifetime_s(answer.get("expires_in")) * 0.9
                 return self._token
             wait_s = retry_after_s(reply.retry_after, int(time.time() * 1000))
             self._problem = self._describe(reply, answer)
             self._problem_ends_at = time.monotonic() + wait_s
             raise TokenError(self._problem, wait_s)
 
-    def forget(self, authorization: str) -> None:
-        """The receiver has refused this. A token that has replaced it meanwhile is kept."""
+    def invalidate(self, authorization: str) -> None:
+        """Drop a token that the receiver refused, unless a newer one has already replaced it."""
         if authorization == self._token:
             self._token_ends_at = -inf
 
-    async def _grant(self, post: Post) -> Reply:
+    async def _request_token(self, post: PostForm) -> Reply:
         auth = self._auth
         form = {"grant_type": "client_credentials", "scope": auth.scope, "audience": auth.audience}
         if auth.credentials_in == "body":
@@ -129,7 +142,7 @@ class TokenCache:
 
 
 def _is_accepted(reply: Reply) -> bool:
-    """Whether the issuer knew the client, though it may have refused something else."""
+    """Whether the issuer accepted the client's login, even if it refused something else."""
     errors = "invalid_scope", "invalid_target", "unsupported_grant_type"
     return reply.is_success or _document(reply).get("error") in errors
 
@@ -141,8 +154,11 @@ def _document(reply: Reply) -> dict[str, Any]:
     return {}
 
 
-def _life_s(expires_in: Any) -> float:
-    """Some issuers write the number as text. With no number, a token is kept until a 401."""
+def _lifetime_s(expires_in: Any) -> float:
+    """Return a token's lifetime, which some issuers write as text.
+
+    A token with no usable lifetime is kept until the receiver answers 401.
+    """
     with contextlib.suppress(TypeError, ValueError, OverflowError):
         if (seconds := float(expires_in)) >= 0:
             return seconds

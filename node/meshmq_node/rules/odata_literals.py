@@ -1,6 +1,6 @@
-"""Writes values into a URL so that none can change an OData key or query.
+"""Escapes values for a URL, so that no value can inject syntax into an OData key or query.
 
-A server undoes percent-encoding before it parses OData, so that alone does not confine a value.
+Percent-encoding alone is not enough, because a server decodes it before it parses OData.
 """
 
 import re
@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote_plus
 
 from meshmq.templates.bodies import unusable
 
-SLOT = "\0"  # It stands for a value in the text of a URL.
+SLOT = "\0"  # Marks the place of a value in the text of a URL.
 
 Write = Callable[[str], str]
 
@@ -30,18 +30,18 @@ _LITERALS = re.compile(rf"({_LITERAL.pattern})(, ?({_LITERAL.pattern}))*", _LITE
 
 
 def writers_in_path(path: str) -> list[Write]:
-    """How to write the value of each SLOT."""
+    """Return the escaping function for each SLOT, in order."""
     return [write for each in _without_literals(path).split("/") for write in _in_segment(each)]
 
 
 def writers_in_query(query: str) -> list[Write]:
-    """How to write the value of each SLOT."""
+    """Return the escaping function for each SLOT, in order."""
     return [write for each in query.split("&") for write in _in_parameter(_without_literals(each))]
 
 
 def _in_segment(text: str) -> list[Write]:
     opens_at = text.find("(") if text.endswith(")") else -1
-    return _writers(text, lambda at: _as_literal if 0 <= opens_at < at else _any)
+    return _writers(text, lambda at: _as_literal if 0 <= opens_at < at else _percent_encode)
 
 
 def _in_parameter(text: str) -> list[Write]:
@@ -52,17 +52,19 @@ def _in_parameter(text: str) -> list[Write]:
         if _LIST_START.search(before):
             return _as_literals
         # OData 4.01 lets a query leave out the `$` of `$filter`.
-        return _as_literal if is_expression or _COMPARISON.search(before) else _any
+        return _as_literal if is_expression or _COMPARISON.search(before) else _percent_encode
 
     return _writers(text, outside_quotes)
 
 
 def _without_literals(written: str) -> str:
-    """Decode the text, and leave of each quoted literal only a quote for each SLOT in it."""
+    """Decode the text, and replace each quoted literal by one quote for each SLOT inside it."""
     decoded = SLOT.join(unquote_plus(each).replace(SLOT, " ") for each in written.split(SLOT))
     if decoded.count("'") % 2:
         decoded = _APOSTROPHE.sub("", decoded, count=1)
-    pieces = decoded.split("'")  # A doubled quote ends a literal and starts one, which is as good.
+    # An escaped (doubled) quote is read as ending one literal and starting another, which gives the
+    # same result.
+    pieces = decoded.split("'")
     pieces[1:-1:2] = ["'" * literal.count(SLOT) for literal in pieces[1:-1:2]]
     return "".join(pieces)
 
@@ -74,12 +76,12 @@ def _writers(text: str, outside_quotes: Callable[[int], Write]) -> list[Write]:
     ]
 
 
-def _any(value: str) -> str:
+def _percent_encode(value: str) -> str:
     return quote(value, safe="")
 
 
 def _in_literal(value: str) -> str:
-    return _any(value.replace("'", "''"))
+    return _percent_encode(value.replace("'", "''"))
 
 
 def _as_literals(value: str) -> str:
@@ -93,4 +95,4 @@ def _as_literal(value: str, shape: re.Pattern[str] = _LITERAL) -> str:
             "a time or a GUID, so it could change the query. For text, put its ${...} in quotes."
         )
         raise unusable("bad-target", message)
-    return _any(value)
+    return _percent_encode(value)

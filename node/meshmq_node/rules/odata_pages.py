@@ -1,4 +1,9 @@
-"""Joins the pages of an OData answer, of versions 2 to 4, and recognises an empty one."""
+"""Joins the pages of an OData answer (versions 2 to 4), and recognises an empty answer.
+
+This is not left to an OData client library, because such a client makes its own HTTP requests. Here
+each page must be fetched by the rule's retry queue, within its memory budget, and only from the
+receiver's own origin, so this module does no I/O and only says which URL comes next.
+"""
 
 import re
 from collections import deque
@@ -13,10 +18,11 @@ from meshmq_node.rules.requests import RECORD_BYTES_MAX, Reply
 
 PAGES_MAX = 1000
 
-# Its group is the name of an expanded collection.
+# Matches the name of a next-page link. The group captures the name of an expanded collection.
 _LINK_NAME = re.compile(r"__next|odata\.nextLink|([^@]*)@(?:odata\.)?nextLink")
 _WRAPPERS = "d", "results", "value"
-# The specification forbids adding these to a link. OData 4.01 makes their `$` optional.
+# System query options, which the specification forbids adding to a next-page link. OData 4.01 makes
+# their `$` optional.
 _SYSTEM_OPTION = re.compile(
     r"\$.*|apply|compute|count|(delta|skip)token|expand|filter|orderby|search|select|skip|top",
     re.IGNORECASE,
@@ -31,7 +37,8 @@ class Service(NamedTuple):
     """What all of a rule's lookups have in common."""
 
     origin: str
-    # Those of the receiver's URL. A link lacks any that a gateway has taken out, such as a key.
+    # The query parameters of the receiver's URL. They are added back to a next-page link that lacks
+    # them, because an API gateway may have removed some, such as its key.
     parameter_names: frozenset[str]
     wants_first_only: bool
 
@@ -44,15 +51,15 @@ class Service(NamedTuple):
 
 
 class _Link(NamedTuple):
-    collection: list[Any]  # The one that it continues.
-    is_expanded: bool  # Otherwise that is the collection which its page was asked for.
+    collection: list[Any]  # The collection that the linked page continues.
+    is_expanded: bool  # False if the collection is the page's main one, and not a nested one.
     target: str
     page_url: str
     context: str
 
 
 def read(body: bytes, content_type: str | None) -> Any:
-    """Raises InvalidInput."""
+    """Parse the body of a lookup's answer as JSON. Raises InvalidInput."""
     try:
         return read_json(as_utf8(body, content_type))
     except InvalidInput as error:
@@ -61,7 +68,7 @@ def read(body: bytes, content_type: str | None) -> Any:
 
 
 def is_empty(answer: Any) -> bool:
-    """Whether it holds nothing but OData's wrappers and annotations."""
+    """Whether the answer holds nothing but OData's wrappers and annotations."""
     while type(answer) is dict:
         own = [name for name in answer if not _ANNOTATION.fullmatch(name)]
         if len(own) != 1 or own[0] not in _WRAPPERS:
@@ -71,16 +78,16 @@ def is_empty(answer: Any) -> bool:
 
 
 class Pages:
-    """One lookup's answer, as it would be if the server had not cut any collection short."""
+    """Assembles one lookup's answer as it would be if the server had not paged any collection."""
 
     def __init__(self, service: Service, url: str) -> None:
         self.answer: Any = None
         self._service = service
         self._size = 0
         self._first_url = self._url = url
-        self._followed: set[tuple[int, str]] = set()  # A collection's identity, and a URL.
+        self._followed: set[tuple[int, str]] = set()  # Pairs of a collection's id() and a URL.
         self._links: deque[_Link] = deque()
-        self._collection: list[Any] | None = None  # The one that the awaited page continues.
+        self._collection: list[Any] | None = None  # The collection that the next page continues.
 
     def add(self, reply: Reply) -> str | None:
         """Take a page, and return the URL of the next, if any. Raises InvalidInput."""
@@ -111,16 +118,20 @@ class Pages:
         return self._follow(self._links.popleft()) if self._links else None
 
     def _links_in(self, page: Any, body: bytes) -> Iterator[_Link]:
-        """Take the links out of a page. The search ends at the last, since most are at the top."""
-        letters = body.replace(b"\0", b"")  # The page may be in UTF-16.
-        left = letters.count(b'"__next"') + letters.count(b'nextLink"')
-        waiting = deque([page] if left and type(page) is dict else [])
+        """Remove the next-page links from a page, and yield them.
+
+        The links are counted in the raw body first, so that the search can stop at the last one.
+        Most links are at the top level, so the search rarely goes deep.
+        """
+        ascii_body = body.replace(b"\0", b"")  # The page may be in UTF-16.
+        links_left = ascii_body.count(b'"__next"') + ascii_body.count(b'nextLink"')
+        waiting = deque([page] if links_left and type(page) is dict else [])
         context = next(filter(None, map(page.get, _CONTEXTS)), "") if waiting else ""
-        while left > 0 and waiting:
+        while links_left > 0 and waiting:
             holder = waiting.popleft()
             names = holder if type(holder) is dict else ()
             for found in list(filter(None, map(_LINK_NAME.fullmatch, names))):
-                left -= 1
+                links_left -= 1
                 name = found[1] or ("results" if found[0] == "__next" else "value")
                 collection, target = holder.get(name), holder[found[0]]
                 if type(collection) is list and type(target) is str and target:
@@ -138,9 +149,9 @@ class Pages:
         except ValueError:
             message = "The link to the lookup's next page is malformed, or leads to another host."
             raise unusable("bad-record", message) from None
-        lacking = self._service.parameter_names - set(map(_name, query.split("&")))
+        missing_names = self._service.parameter_names - set(map(_name, query.split("&")))
         first_query = self._first_url.partition("?")[2]
-        missing = (each for each in first_query.split("&") if _name(each) in lacking)
+        missing = (each for each in first_query.split("&") if _name(each) in missing_names)
         query = "&".join(filter(None, (query, *missing)))
         url = self._service.origin + fixed_in_url(f"{path}?{query}" if query else path)
         if (step := (id(link.collection), url)) in self._followed:
@@ -150,7 +161,7 @@ class Pages:
         return url
 
     def _resolve(self, link: _Link) -> tuple[str, str]:
-        """Return a path and a query, which are only ever asked of the receiver's own origin."""
+        """Return a link's path and query. They are only ever sent to the receiver's own origin."""
         here, written = urlsplit(link.page_url).path, urlsplit(link.target)
         *folders, resource = here.rstrip("/").split("/")
         is_relative = not (written.netloc or written.path.startswith("/"))
@@ -173,7 +184,10 @@ class Pages:
 
 
 def _add_annotations(page: Any, answer: Any) -> None:
-    """Only the last page has the delta link, and some servers put the count there too."""
+    """Copy a later page's annotations into the answer.
+
+    Only the last page has the delta link, and some servers put the count there too.
+    """
     if type(page) is dict and type(answer) is dict:
         for name, each in page.items():
             if each not in (None, ""):

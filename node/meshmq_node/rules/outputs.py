@@ -1,4 +1,4 @@
-"""What a rule sends in place of an event's body."""
+"""Builds the output that a rule sends in place of an event's body."""
 
 import contextlib
 from collections.abc import Callable
@@ -18,7 +18,10 @@ _DATA = "data", "data_base64"
 
 
 def compile_output(rule: Rule, context: Context) -> Shape | None:
-    """None means that the payload passes as it is. Raises InvalidInput."""
+    """Return the function that builds the rule's output, or None if the payload passes unchanged.
+
+    Raises InvalidInput.
+    """
     from meshmq.templates.expressions import path_of  # Only a node with rules loads JMESPath.
 
     if rule.output == "payload":
@@ -45,7 +48,7 @@ def compile_output(rule: Rule, context: Context) -> Shape | None:
 
 
 def _pick(document: Any, paths: list[list[str]]) -> dict[str, Any]:
-    """Each field keeps its place, and one that is missing is left out."""
+    """Copy the fields at `paths`, keeping their nesting. A missing field is left out."""
     picked: dict[str, Any] = {}
     for path in paths:
         value = document
@@ -60,7 +63,7 @@ def _pick(document: Any, paths: list[list[str]]) -> dict[str, Any]:
 
 
 def _cloud_attributes(event: Event) -> dict[str, Any]:
-    """Those of a CloudEvent, whether its properties hold them or its body does."""
+    """Return a CloudEvent's attributes, from the message's properties or else from its body."""
     found = {
         attribute: value
         for name, value in event.header().properties

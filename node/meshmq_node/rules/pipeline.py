@@ -1,6 +1,6 @@
-"""A rule's steps, compiled. A worker and `meshmq rule test` run the very same ones.
+"""Compiles a rule's steps. Workers and `meshmq rule test` both run this same code.
 
-A step that raises InvalidInput has found an event that can never be handled.
+A step raises InvalidInput for an event that can never be handled, and so must be dead-lettered.
 """
 
 from functools import partial
@@ -24,23 +24,26 @@ from meshmq_node.rules.requests import Request
 from meshmq_node.statemachine.rules.parts import Receiver, Rule
 
 HOPS_MAX = 8
-BYTES_PER_STEP = 64  # Of JSON that takes as long as a step of an expression.
+BYTES_PER_STEP = 64  # Processing this much JSON takes about as long as one step of an expression.
 
 _LARGE_BYTES = 100_000
 _JSON = "application/json"
-_MQTT_ANY_QOS = 2  # And not retained, like a message of another protocol.
+# MQTT flags for QoS 2 without retain, which is how a message from another protocol is treated.
+_MQTT_ANY_QOS = 2
 _encode_json = msgspec.json.Encoder().encode
 
 
 class RenderedEvent(NamedTuple):
-    """An event, ready for a receiver."""
+    """An event with its URL, headers and body worked out, ready to be posted to a receiver."""
 
     url: str
     headers: Headers
     topic: str
     id: str
     body: bytes
-    own_headers: tuple[Header, envelope.Stamp] | None  # A bundle has no room for them.
+    # The message's own header and stamp, to send as HTTP headers. None for a member of a bundle,
+    # which has no room for them.
+    own_headers: tuple[Header, envelope.Stamp] | None
     own_header_bytes: int
     cloud_version: str = ""  # The specversion, if the body is a member of a CloudEvents batch.
 
@@ -50,7 +53,10 @@ def context_for(site: str, tenant: str, effort: Effort) -> Context:
 
 
 def _makes_batches(receiver: Receiver, rule: Rule) -> bool:
-    """Whoever sets another Content-Type wants a plain array, of CloudEvents too."""
+    """Whether bundles of CloudEvents are posted in the CloudEvents batch format.
+
+    A user who sets any other Content-Type gets a plain JSON array, even of CloudEvents.
+    """
     given = receiver.secret_headers, receiver.headers, rule.headers, rule.secret_headers
     types = [
         text for each in given for name, text in each.items() if name.lower() == "content-type"
@@ -88,7 +94,11 @@ class Pipeline:
         return selector is None or selector.matches(event.stamp, event.offset, event.packed)
 
     def lookup(self, event: Event) -> Request:
-        """Without its key, the request would be for every record."""
+        """Return the request that fetches the event's record.
+
+        Every placeholder in the URL must have a value, because a request without its key would
+        fetch all the records.
+        """
         headers = ("Accept", _JSON), *self._source_headers.render(event)
         return Request("GET", self._source.render(event, True), headers, b"", event.id() or "")
 
@@ -97,7 +107,8 @@ class Pipeline:
 
     def take_record(self, event: Event, answer: object) -> None:
         event.record = record = self._select(answer) if self._select else answer
-        # An expression can build an object of nothing. One that counts the results is left alone.
+        # `select` can build an object of nulls from an empty answer, and that counts as not found.
+        # Any other result, such as a count of the rows, is kept.
         if odata_pages.is_empty(record) or (type(record) is dict and odata_pages.is_empty(answer)):
             raise unusable("record-not-found", "The lookup's answer holds no record.")
 
@@ -111,11 +122,12 @@ class Pipeline:
         if self._keeps_body:
             if not self._is_bundled:
                 return event.body()
-            event.document()  # Or one bad body would spoil the array for all.
+            event.document()  # Check that the body is JSON, or it would spoil its whole bundle.
             return event.text()
         shaped = self._shape(event) if self._shape else event.record
         if type(shaped) is dict and self._shape and len(event.packed) > _LARGE_BYTES:
-            # Each field may be the whole body again, so it stops as soon as they are too many.
+            # Each field may repeat the whole body, so the size is checked field by field, before
+            # all of a huge output has been encoded.
             for size in accumulate(len(self._encoded(each)) for each in shaped.values()):
                 self._check_size(size)
         return self._encoded(shaped)
@@ -137,12 +149,12 @@ class Pipeline:
     def republished(self, event: Event) -> bytes:
         packed, time_ms = event.packed, event.stamp.time_ms
         header = packed[3 + packed[0] : envelope.body_start(packed)]
-        last = self._last_header  # Neighbours mostly share one.
+        last = self._last_header  # Consecutive messages mostly have the same header.
         if last is None or last[0] != header or last[1] != time_ms:
             last = self._last_header = header, time_ms, self._next_header(event)
         return envelope.pack(self.topic(event), last[2], self.body(event))
 
-    def letter(self, event: Event) -> RenderedEvent:
+    def render(self, event: Event) -> RenderedEvent:
         url, headers = self._target.render(event), self._headers.render(event)
         topic, body = self.topic(event).decode(), self.posted_body(event)
         own, version = None, ""
@@ -161,13 +173,17 @@ class Pipeline:
         return self._shape is None and self._select is None
 
     def _is_batch(self, event: Event) -> bool:
-        """A message that is a CloudEvents batch already is posted by itself, as it is."""
+        """Whether the message is already a CloudEvents batch, which is posted alone, unchanged."""
         if not (self._makes_batches and self._keeps_body):
             return False
         return cloud_events.media_type(event.header().content_type) == cloud_events.BATCH_TYPE
 
     def posted_body(self, event: Event) -> bytes:
-        """A bundle has no headers for each event, so a CloudEvent's attributes join its data."""
+        """Return the body to post for an event.
+
+        A bundle has no HTTP headers for each event, so a binary-mode CloudEvent is rewritten as
+        JSON that holds both its attributes and its data.
+        """
         is_member = self._is_bundled and self._makes_batches and self._keeps_body
         if is_member and (members := cloud_events.from_binary_mode(event)):
             return _encode_json(members)
@@ -177,7 +193,8 @@ class Pipeline:
         if self._keeps_body:
             return event.header()
         header = replace(event.header(), content_type=_JSON, content_encoding=None, is_text=True)
-        # For these two, the protocol decides how selectors and templates read the properties.
+        # REST and MQTT keep their `source_protocol`, because it decides how selectors and templates
+        # read the properties.
         if header.source_protocol == "rest":
             return header
         if header.source_protocol == "mqtt":
@@ -185,7 +202,11 @@ class Pipeline:
         return replace(header, source_protocol="native", source_flags=0, source_data=b"")
 
     def _next_header(self, event: Event) -> bytes:
-        """It has been delayed once already, and it expires when its source would have."""
+        """Return the encoded header of the republished message, with one more hop counted.
+
+        The source's delay is dropped, because it has already passed. The new message expires when
+        its source would have.
+        """
         header = self._header(event)
         if header.hops >= HOPS_MAX:
             message = f"Rules have republished it {HOPS_MAX} times. They may form a cycle."

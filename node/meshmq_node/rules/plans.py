@@ -1,4 +1,4 @@
-"""A rule, with the parts that it names."""
+"""A rule's plan: the rule together with the topic template and the receivers that it names."""
 
 from typing import NamedTuple, Self, cast
 
@@ -16,13 +16,13 @@ class Plan(NamedTuple):
     rule: Rule
     template: TopicTemplate | None = None
     receiver: Receiver | None = None
-    source: Receiver | None = None  # Of its lookups.
+    source: Receiver | None = None  # The receiver that the rule's lookups are sent to.
 
     @classmethod
     def of(cls, tenant: Tenant, name: str) -> Self:
-        book = tenant.rule_table
-        rule, templates = book.rules[name], book.parts["topic-template"]
-        receivers = cast(dict[str, Receiver], book.parts["receiver"])
+        rule_table = tenant.rule_table
+        rule, templates = rule_table.rules[name], rule_table.parts["topic-template"]
+        receivers = cast(dict[str, Receiver], rule_table.parts["receiver"])
         return cls(
             tenant.name,
             name,
@@ -46,7 +46,7 @@ class Plan(NamedTuple):
         )
 
     def missing_right(self, gateway: Gateway) -> str | None:
-        """Why its owner may not run it, if so. Its messages then wait."""
+        """Return why the owner may not run the rule, or None. Its messages wait meanwhile."""
         login = self.login(gateway)
         rights, owner = gateway.access.rights(login), f"Its owner, {quoted(login.user)},"
         if (pause := gateway.access.pause(login)) is not None:

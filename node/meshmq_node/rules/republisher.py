@@ -1,4 +1,8 @@
-"""Gathers a rule's output into commands that publish it and acknowledge its source at once."""
+"""Republishes a rule's output.
+
+One command both publishes the output and acknowledges its source messages, so that neither can
+happen without the other.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -34,22 +38,23 @@ class Republisher:
         login: Login,
         pipeline: Pipeline,
         reporter: OutcomeReporter,
-        answered: Callable[[bool], None],
+        on_answer: Callable[[bool], None],
     ) -> None:
-        """`answered` is told whether the site stored the messages."""
+        """`on_answer` is called for each command, with whether the site stored its messages."""
         self._gateway = gateway
         self._status = status
         self._login = login
         self._pipeline = pipeline
         self._reporter = reporter
-        self._answered = answered
+        self._on_answer = on_answer
         self._rights = gateway.access.rights(login)
         self._tenant = status.state.tenants[login.tenant]
         self._start = self._bytes = self._cost_ns = self._unanswered = 0
-        self._route: Route | None = None  # Of the last message that was gathered.
+        self._route: Route | None = None  # The route of the last message that was gathered.
         self._fates = bytearray()
         self._envelopes: list[bytes] = []
-        # A refusal ends the epoch and wastes all that was sent, so each epoch starts with one.
+        # The window is how many messages may await the site's answer. A refusal ends the epoch and
+        # wastes all that was sent, so each epoch starts with a window of one message.
         self._window = 1
 
     @property
@@ -104,5 +109,5 @@ class Republisher:
     def _done(self, count: int, outcomes: list[Outcome] | Problem) -> None:
         self._unanswered -= count
         self._window = min(self._window * 4, WINDOW_MAX)
-        if not isinstance(outcomes, Problem):  # Or else the epoch had ended already.
-            self._answered(outcomes[-1].problem is None)
+        if not isinstance(outcomes, Problem):  # A Problem means that the epoch had already ended.
+            self._on_answer(outcomes[-1].problem is None)

@@ -1,4 +1,7 @@
-"""URLs and headers with parts such as ${value:data.id}, filled in so that a value stays a value."""
+"""Templates for a request's URL and headers, with placeholders such as ${value:data.id}.
+
+Each value is escaped for its place, so that an event cannot change the structure of a request.
+"""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +17,7 @@ from meshmq.templates.levels import Context, Level, Read, SystemField, reader
 from meshmq_node.rules.odata_literals import SLOT, Write, writers_in_path, writers_in_query
 from meshmq_node.transport.http.header_values import write_text
 
-CHARACTERS_MAX = 8000  # Of a URL, or of a header. Few servers take more.
+CHARACTERS_MAX = 8000  # The longest URL or header value. Few servers accept more.
 
 Headers = tuple[tuple[str, str], ...]
 
@@ -33,7 +36,7 @@ _OWN_HEADERS = re.compile(
 
 class TextTemplate:
     def __init__(self, text: str, context: Context, write_fixed: Write, write_value: Write) -> None:
-        """Raises InvalidInput, which quotes no more than a placeholder."""
+        """Raises InvalidInput, whose message quotes at most a placeholder, and never a secret."""
         self._parts: list[tuple[str, Read, str]] = []
         fixed, end = "", 0
         for found in _PLACEHOLDER.finditer(text):
@@ -49,6 +52,7 @@ class TextTemplate:
 
     @property
     def outline(self) -> str:
+        """The template's text, with SLOT in place of each placeholder."""
         return "".join(fixed + SLOT for fixed, _, _ in self._parts) + self._tail
 
     def render(self, event: Event, needs_all: bool = False) -> str:
@@ -89,7 +93,7 @@ def split_url(url: str) -> tuple[str, str]:
     try:
         origin = URL(found[1]) if found else None
         if found and origin and origin.raw_host and origin.port:
-            origin.raw_host.encode("idna")  # As the resolver will.
+            origin.raw_host.encode("idna")  # Fail now on a name that the resolver could not encode.
             return str(origin), found[2]
     except ValueError:
         pass
@@ -98,11 +102,12 @@ def split_url(url: str) -> tuple[str, str]:
 
 
 def fixed_in_url(text: str) -> str:
+    """Percent-encode the fixed text of a URL, keeping its delimiters and existing escapes."""
     return quote(_LONE_PERCENT.sub("%25", text), safe="%/?:@!$&'()*+,;=[]")
 
 
 class UrlTemplate:
-    """A receiver's URL with a rule's path. The origin is never made from a pattern."""
+    """A receiver's URL joined with a rule's path. The origin can hold no placeholder."""
 
     def __init__(self, url: str, path: str, context: Context) -> None:
         """Raises InvalidInput."""
@@ -111,7 +116,7 @@ class UrlTemplate:
         (start, _, query), (more, _, more_query) = (
             each.outline.partition("?") for each in (own, added)
         )
-        # A key may open in the receiver's URL, and close in the rule's path.
+        # An OData key's parentheses may open in the receiver's URL and close in the rule's path.
         in_path, own_count = writers_in_path(start + more), start.count(SLOT)
         own.writers = in_path[:own_count] + writers_in_query(query)
         added.writers = in_path[own_count:] + writers_in_query(more_query)
@@ -123,7 +128,8 @@ class UrlTemplate:
             each.render(event, needs_all).partition("?") for each in self._templates
         )
         path = path.removesuffix("/") + more if more.startswith("/") else (path or "/") + more
-        if _DOT_LEVEL.search(path):  # A server would take it as a step up, escaped or not.
+        # A server would resolve '.' or '..' as a relative path, even if it is escaped.
+        if _DOT_LEVEL.search(path):
             raise unusable("bad-target", "A level of the URL would be '.' or '..'.")
         query = "&".join(filter(None, (query, more_query)))
         return f"{self.origin}{path}?{query}" if query else self.origin + path

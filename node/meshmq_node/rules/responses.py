@@ -1,7 +1,8 @@
-"""Reads a receiver's answer so that its status counts, whatever is wrong with the rest.
+"""Reads a receiver's response, so that its status counts even if the rest is malformed.
 
-aiohttp reports no status if a header is malformed, or a bad chunk comes in the same packet as
-the headers. The receiver has taken the event all the same, so the status line is read here too.
+aiohttp parses the response, but it reports no status if a header is malformed, or if a bad chunk
+arrives in the same packet as the headers. The receiver has accepted the event all the same, and a
+retry would post it twice. That is why the status line is also parsed by hand here.
 """
 
 import asyncio
@@ -16,8 +17,8 @@ from aiohttp.client_proto import ResponseHandler
 
 from meshmq_node.rules.requests import Reply
 
-HEAD_BYTES_MAX = 256 * 2**10
-HEADERS_MAX = 4096
+_RESPONSE_HEAD_BYTES_MAX = 256 * 2**10
+_HEADERS_MAX = 4096
 
 # A body that nobody needs is read only so that its connection can be used again.
 _UNNEEDED_BODY_WAIT_S = 0.25
@@ -28,7 +29,7 @@ _BODY_ANNOUNCED = re.compile(rb"\n(content-length: *[1-9]|transfer-encoding:)", 
 
 
 class StatusParser:
-    """Finds the final status in the bytes of an answer, and measures what precedes its body."""
+    """Finds the final status in the bytes of a response, and measures the response's head."""
 
     def __init__(self) -> None:
         self.status = 0
@@ -44,7 +45,7 @@ class StatusParser:
         self._pending += data
         self.size += len(data)
         while found := _STATUS_LINE.match(self._pending):
-            if (status := int(found[1])) >= 200:  # Any other is interim, and more will follow.
+            if (status := int(found[1])) >= 200:  # A 1xx status is interim, and another follows.
                 self.status = status
             if not (end := _BLANK_LINE.search(self._pending, searched)):
                 return
@@ -57,7 +58,9 @@ class StatusParser:
                 self._is_whole, self._pending = True, bytearray()
 
 
-class _Reading:
+class _ResponseState:
+    """The state of the response to one request, including the deadline for reading it."""
+
     def __init__(self, ends_at: float, needs_body: bool) -> None:
         self.head = StatusParser()
         self.deadline = asyncio.timeout_at(ends_at)
@@ -67,6 +70,7 @@ class _Reading:
 
     @property
     def is_decided(self) -> bool:
+        """Whether the status alone settles the outcome, so that the body is not needed."""
         status = self.head.status
         return bool(status) and not (self._needs_body and status < 300)
 
@@ -78,43 +82,44 @@ class _Reading:
             self.deadline.reschedule(min(soon, self._ends_at))
 
 
-_reading = ContextVar[_Reading]("reading")
+_response_state = ContextVar[_ResponseState]("response_state")
 
 
 class _Protocol(ResponseHandler):
-    """Bytes past the end of an answer spoil the next answer on its connection.
+    """Shows the raw bytes of each response to a StatusParser, and watches for stray bytes.
 
-    The receiver has then taken an event that is posted again. So once a receiver is seen to send
-    such bytes, none of its connections is used twice.
+    Bytes past the end of one response corrupt the next response on that connection, and an event
+    that the receiver has accepted is then posted again. So once a receiver is seen to send such
+    bytes, none of its connections is reused.
     """
 
     def __init__(self, connector: "Connector") -> None:
         super().__init__(asyncio.get_running_loop())
         self._connector = connector
-        self._current: _Reading | None = None
+        self._current: _ResponseState | None = None
         self._is_reused = False
 
     def set_response_params(self, **parameters: Any) -> None:
         """aiohttp calls this in the task of each request, just before it sends the request."""
-        self._is_reused, self._current = self._current is not None, _reading.get()
+        self._is_reused, self._current = self._current is not None, _response_state.get()
         super().set_response_params(**parameters)
 
     def data_received(self, data: bytes) -> None:
-        if (reading := self._current) is not None and not reading.is_over:
-            is_stray = self._is_reused and not (reading.head.size or data.startswith(b"H"))
-            reading.feed(data)
-            if is_stray or reading.head.has_forbidden_body:
+        if (state := self._current) is not None and not state.is_over:
+            is_stray = self._is_reused and not (state.head.size or data.startswith(b"H"))
+            state.feed(data)
+            if is_stray or state.head.has_forbidden_body:
                 self._connector.gets_stray_bytes = True
             if self._connector.gets_stray_bytes:
                 self.force_close()
-            if reading.head.size > HEAD_BYTES_MAX:
+            if state.head.size > _RESPONSE_HEAD_BYTES_MAX:
                 self.abort()
                 return
         super().data_received(data)
 
 
 class Connector(aiohttp.TCPConnector):
-    """Its sessions must make every request through `ask`."""
+    """A connector that uses `_Protocol`. Its sessions must send only through `send_request`."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -127,26 +132,27 @@ class Connector(aiohttp.TCPConnector):
 async def _unless_answered(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """aiohttp repeats a PUT or a GET whose connection is lost, even after its status has come."""
-    if _reading.get().is_decided:
+    """Stop aiohttp from repeating a PUT or a GET that lost its connection after the status."""
+    if _response_state.get().is_decided:
         raise aiohttp.ServerDisconnectedError
     return await send(request)
 
 
-async def ask(
+async def send_request(
     session: aiohttp.ClientSession, ends_at: float, body_bytes_max: int | None, **request: Any
 ) -> Reply:
-    """With `body_bytes_max`, a success must have a whole body. Otherwise the status is enough.
+    """Send one request, and return its reply.
 
-    Raises what aiohttp does, or TimeoutError once the loop's clock reaches `ends_at`.
+    With `body_bytes_max`, a success counts only if its whole body arrives. Otherwise the status is
+    enough. Raises aiohttp's errors, or TimeoutError once the loop's clock reaches `ends_at`.
     """
-    reading, reply = _Reading(ends_at, needs_body=body_bytes_max is not None), None
-    _reading.set(reading)
-    limits = {"max_line_size": HEAD_BYTES_MAX, "max_field_size": HEAD_BYTES_MAX}
-    options: dict[str, Any] = {"allow_redirects": False, "max_headers": HEADERS_MAX, **limits}
+    state, reply = _ResponseState(ends_at, needs_body=body_bytes_max is not None), None
+    _response_state.set(state)
+    limits = {"max_line_size": _RESPONSE_HEAD_BYTES_MAX, "max_field_size": _RESPONSE_HEAD_BYTES_MAX}
+    options: dict[str, Any] = {"allow_redirects": False, "max_headers": _HEADERS_MAX, **limits}
     options["middlewares"] = (_unless_answered,)
     try:
-        async with reading.deadline, session.request(**request, **options) as response:
+        async with state.deadline, session.request(**request, **options) as response:
             reply = Reply(
                 response.status,
                 retry_after=response.headers.get("Retry-After", ""),
@@ -158,8 +164,8 @@ async def ask(
                 content += piece
             return reply._replace(body=bytes(content) if len(content) <= bytes_max else None)
     except Exception:
-        if not reading.is_decided:
+        if not state.is_decided:
             raise
-        return reply or Reply(reading.head.status)
+        return reply or Reply(state.head.status)
     finally:
-        reading.is_over = True
+        state.is_over = True

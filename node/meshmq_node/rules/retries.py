@@ -1,4 +1,4 @@
-"""Requests to one receiver, each tried until it succeeds or is given up."""
+"""Sends requests to one receiver, and retries each until it succeeds or is dead-lettered."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,20 +17,28 @@ IN_FLIGHT_MAX = 8
 
 _TOO_LARGE = 400, 413, 431, 494  # nginx answers 400 to large headers, and some proxies 494.
 _ABOUT_THE_URL = 404, 410, 414
-_REFUSALS_WHEN_FAILING = 10  # So many in a row are more likely the receiver's fault than events'.
+# After this many refusals in a row, the receiver is more likely at fault than the events.
+_REFUSALS_IN_A_ROW_MAX = 10
 
 
 @dataclass(slots=True, eq=False)
 class PendingRequest:
-    compose: Callable[[], Request | None]  # Asked before each attempt. None calls it off.
+    """A request that is waiting for its next attempt, or for a reply."""
+
+    # Builds the request before each attempt. Returning None cancels it.
+    compose: Callable[[], Request | None]
+    # Gets the reply, or the reason to dead-letter the events, or None if it was cancelled.
     done: Callable[[Reply | InvalidInput | None], None]
     fatal_statuses: tuple[int, ...] = ()
-    # Whether it carries several events. If a part of them might succeed, `done` gets the refusal.
+    # Whether the request carries several events. If so, and a smaller request might succeed, `done`
+    # gets the refusal and can split it.
     can_split: Callable[[], bool] = lambda: False
     failures: int = 0
 
 
 class RetryQueue:
+    """Pending requests, by the time of their next attempt. IN_FLIGHT_MAX are sent at once."""
+
     def __init__(
         self,
         name: str,
@@ -47,40 +55,44 @@ class RetryQueue:
         self._reporter = reporter
         self._clock = clock
         self._mark_due = mark_due
-        self._turns = count()
+        self._arrival_order = count()
         self._waiting: list[tuple[float, int, PendingRequest]] = []  # A heap.
         self._answered: list[tuple[PendingRequest, Reply]] = []
         self._in_flight = 0
         self._failing: set[PendingRequest] = set()
-        self._refusals = 0  # Since the last success.
-        self._is_proven = False  # At first too, since an earlier worker may have seen it fail.
+        self._refusals = 0  # Counted since the last success.
+        # Whether the log has been told that the receiver works. This starts false, because an
+        # earlier worker may have reported a failure.
+        self._is_reported_healthy = False
 
     @property
     def due_at(self) -> float:
         return self._waiting[0][0] if self._waiting and self._in_flight < IN_FLIGHT_MAX else inf
 
     def add(self, pending: PendingRequest, delay: float = 0) -> None:
-        heappush(self._waiting, (self._clock.now + delay, next(self._turns), pending))
+        heappush(self._waiting, (self._clock.now + delay, next(self._arrival_order), pending))
 
     def collect(self) -> None:
+        """Handle the replies that have arrived since the last call."""
         answered, self._answered = self._answered, []
         for pending, reply in answered:
             self._in_flight -= 1
             self._failing.discard(pending)
-            if reply.added_head_bytes:  # Nothing was sent.
+            if reply.added_head_bytes:  # The head was too large, so nothing was sent.
                 pending.done(reply)
                 continue
             self._reporter.count_request(has_failed=not reply.is_success)
             if reply.is_success:
                 self._refusals = 0
                 pending.done(reply)
-                if not (self._is_proven or self._failing):
-                    self._is_proven = True
+                if not (self._is_reported_healthy or self._failing):
+                    self._is_reported_healthy = True
                     self._reporter.record_recovery(self._name)
             else:
                 self._failed(pending, reply)
 
     def dispatch(self) -> None:
+        """Send the requests that are due."""
         while self.due_at <= self._clock.now:
             pending = heappop(self._waiting)[2]
             if (request := pending.compose()) is None:
@@ -100,7 +112,7 @@ class RetryQueue:
     def _failed(self, pending: PendingRequest, reply: Reply) -> None:
         receiver, redeliveries = self._receiver, self._reporter.queue.settings.max_redeliveries
         pending.failures += 1
-        self._is_proven = False
+        self._is_reported_healthy = False
         problem = f"Receiver {quoted(self._name)} {reply.problem or f'answered {reply.status}'}."
         is_final = reply.status in (*receiver.dead_letter_statuses, *pending.fatal_statuses)
         may_be_one_event = is_final and reply.status not in _ABOUT_THE_URL
@@ -122,6 +134,6 @@ class RetryQueue:
         reason = f"status-{status}"
         if status not in pending.fatal_statuses:
             self._refusals += 1
-            if status == 410 or self._refusals >= _REFUSALS_WHEN_FAILING:
+            if status == 410 or self._refusals >= _REFUSALS_IN_A_ROW_MAX:
                 return ReceiverFailure(self._name, reason, problem)
         return unusable(reason, problem)

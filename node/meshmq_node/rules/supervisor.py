@@ -1,4 +1,4 @@
-"""Keeps a worker for each rule in the site's state, and steps those that have something to do."""
+"""Keeps a worker for each rule in the site's state, and steps the workers that have work."""
 
 from math import inf
 from typing import TYPE_CHECKING
@@ -16,7 +16,7 @@ from meshmq_node.statemachine.rules.rule_table import behaviour_of
 if TYPE_CHECKING:
     from meshmq_node.rules.worker import RuleWorker
 
-_STEPS_MAX = 4  # Workers in one step of the node, each of which may take 10 ms.
+_STEPS_MAX = 4  # The most workers to run in one step of the node. Each may take 10 ms.
 
 
 class Supervisor:
@@ -35,24 +35,28 @@ class Supervisor:
         self._open_pool = open_pool
         self._budgets = Budgets(gateway.memory.rules)
         self._workers: dict[tuple[str, str], RuleWorker] = {}
-        self._rights: dict[tuple[str, str], object] = {}  # That each was started with.
-        self._due: dict[RuleWorker, float] = {}  # The one that has waited longest comes first.
+        # The rights that each worker started with.
+        self._rights: dict[tuple[str, str], object] = {}
+        # When each worker is next due. The worker that has waited longest comes first.
+        self._due: dict[RuleWorker, float] = {}
         self._version: object = None
-        self._index = 0  # What the node had applied at the last step.
+        self._index = 0  # The log index that the node had applied at the last step.
         self._is_stopped = False
 
     def step(self) -> float:
-        """Call this in each step of the node. Returns when it next has something to do."""
+        """Call this in each step of the node. Returns the time at which it is next due."""
         status = self._status
-        # Until then the state may be an old one, from the log's beginning.
+        # Until the node is open, it may still be replaying the log, and its state may be old.
         if self._is_stopped or not status.is_open:
             return inf
         state, now = status.state, status.clock.now
         if (version := (state, state.rule_changes, state.users_version)) != self._version:
             self._version = version
             self._reconcile()
-            lasting = {each for each in state.tenants if state.has_tenant_since(each, self._index)}
-            self._gateway.publishers.topic_statistics.keep_only(lasting)
+            unchanged = {
+                each for each in state.tenants if state.has_tenant_since(each, self._index)
+            }
+            self._gateway.publishers.topic_statistics.keep_only(unchanged)
         self._index = status.applied_index
         if status.can_commit and status.full_disk is None and not self._batcher.is_full():
             for tenant, counts in self._gateway.publishers.topic_statistics.take(now):
@@ -64,12 +68,13 @@ class Supervisor:
         return min(self._due.values(), default=inf)
 
     def stop(self) -> None:
-        """Let go of the queues, so that another node's workers take over at once."""
+        """Unbind from the rules' queues, so that another node's workers take over at once."""
         self._is_stopped = True
         for key in list(self._workers):
             self._stop_worker(key)
 
     def _reconcile(self) -> None:
+        """Stop each worker whose rule or rights have changed, and start those that are missing."""
         plans = {
             (tenant.name, name): plan
             for tenant in self._status.state.tenants.values()
@@ -78,13 +83,12 @@ class Supervisor:
             if not (self._status.state.is_isolated and plan.makes_requests)
         }
         for key, worker in list(self._workers.items()):
-            if not _is_alike(plans.get(key), worker.plan) or self._rights[key] != self._rights_of(
-                worker.plan
-            ):
+            is_same = _behaves_the_same(plans.get(key), worker.plan)
+            if not is_same or self._rights[key] != self._rights_of(worker.plan):
                 self._stop_worker(key)
         for key, plan in plans.items():
             if key not in self._workers:
-                # A node with no rules never pays for loading this.
+                # Imported here so that a node with no rules never loads the workers' code.
                 from meshmq_node.rules.worker import RuleWorker
 
                 self._workers[key] = RuleWorker(
@@ -101,7 +105,10 @@ class Supervisor:
                 self._mark_due(self._workers[key])
 
     def _rights_of(self, plan: Plan) -> object:
-        """What they are made from, so that a change to another user disturbs no request."""
+        """Return the user and the profile that the rights of the rule's owner come from.
+
+        Only these are compared, so that a change to another user interrupts no request.
+        """
         tenant = self._status.state.tenants[plan.tenant]
         user = tenant.users.get(plan.login(self._gateway).account)
         return user, user and tenant.profiles.get(user.profile or "")
@@ -117,8 +124,11 @@ class Supervisor:
             self._due[worker] = -inf
 
 
-def _is_alike(new: Plan | None, old: Plan) -> bool:
-    """A new description must not restart a worker, which would repeat its requests."""
+def _behaves_the_same(new: Plan | None, old: Plan) -> bool:
+    """Whether two plans differ only in ways that do not affect behaviour, such as a description.
+
+    Such a change must not restart a worker, because the worker would repeat its requests.
+    """
     return new is not None and _behaviour(new) == _behaviour(old)
 
 

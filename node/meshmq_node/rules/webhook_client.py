@@ -1,4 +1,4 @@
-"""Carries requests to receivers, with aiohttp: logins, signatures, and the guard on addresses."""
+"""Sends requests to receivers with aiohttp, adding logins, signatures and the address filter."""
 
 import asyncio
 import socket
@@ -17,7 +17,7 @@ from meshmq.addresses import why_unusable
 from meshmq.version import __version__
 from meshmq_node.base import address_filter
 from meshmq_node.rules import oauth, requests, responses
-from meshmq_node.rules.requests import HEAD_BYTES_MAX, RECORD_BYTES_MAX, Reply, Request
+from meshmq_node.rules.requests import RECORD_BYTES_MAX, REQUEST_HEAD_BYTES_MAX, Reply, Request
 from meshmq_node.statemachine.rules.parts import Basic, Bearer, OAuth, Receiver
 
 _TOKEN_REPLY_BYTES_MAX = 64 * 2**10
@@ -26,6 +26,8 @@ _REPEATABLE = "solace-user-property-"
 
 
 class WebhookClient:
+    """Opens a connection pool for each use of a receiver. A node has one of these."""
+
     def __init__(
         self, wake: Callable[[], None], networks: Sequence[address_filter.Network]
     ) -> None:
@@ -37,21 +39,23 @@ class WebhookClient:
         return _AiohttpPool(self, receiver)
 
     async def close(self) -> None:
-        """Wait for the lines that have been closed."""
+        """Wait until the pools that have been closed have released their connections."""
         await asyncio.gather(*self.closing)
 
 
 class _AiohttpPool:
-    """It has connections of its own, so no other receiver can use them up."""
+    """The connections to one receiver. They are not shared, so no other can use them up."""
 
-    def __init__(self, webhook_client: WebhookClient, receiver: Receiver) -> None:
-        self._webhook_client = webhook_client
+    def __init__(self, client: WebhookClient, receiver: Receiver) -> None:
+        self._client = client
         self._receiver = receiver
         self._session: aiohttp.ClientSession | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._context: ssl.SSLContext | None = None
         self._tokens = oauth.TokenCache(receiver.auth) if isinstance(receiver.auth, OAuth) else None
-        self._refusal = ""  # The guard's, which aiohttp may merge with other errors.
+        # The address filter's last refusal. It is kept here because aiohttp may merge it with other
+        # errors.
+        self._refusal = ""
 
     def send(self, request: Request, done: Callable[[Reply], None]) -> None:
         task = asyncio.create_task(self._deliver(request, done))
@@ -63,8 +67,8 @@ class _AiohttpPool:
             task.cancel()
         if self._session is not None:
             closing = asyncio.create_task(self._session.close())
-            self._webhook_client.closing.add(closing)
-            closing.add_done_callback(self._webhook_client.closing.discard)
+            self._client.closing.add(closing)
+            closing.add_done_callback(self._client.closing.discard)
 
     async def _deliver(self, request: Request, done: Callable[[Reply], None]) -> None:
         timeout_s = self._receiver.timeout_ms / 1000
@@ -75,13 +79,14 @@ class _AiohttpPool:
             reply = Reply(problem=problem, retry_after=f"{error.wait_s:.3f}")
         except TimeoutError:
             reply = Reply(problem=f"did not answer within {timeout_s:g} s")
-        except Exception as error:  # The worker must hear of any, or it would wait for ever.
+        # The worker must hear of every failure, or it would wait for ever.
+        except Exception as error:
             reply = Reply(problem=self._describe(error))
-        self._webhook_client.wake()
+        self._client.wake()
         done(reply)
 
     def _describe(self, error: Exception) -> str:
-        """A library's own words may quote the URL, which can hold a secret."""
+        """Describe a failure without the library's text, which may quote a secret in the URL."""
         refusal, self._refusal = self._refusal, ""
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             reason = getattr(error.certificate_error, "verify_message", "unknown")
@@ -107,26 +112,31 @@ class _AiohttpPool:
             headers.update(requests.signature(receiver.signing_secret, request, int(time.time())))
         if request.must_fit:
             whole = request._replace(headers=tuple(headers.items())).head_bytes + _CLIENT_HEAD_BYTES
-            if whole > HEAD_BYTES_MAX:
+            if whole > REQUEST_HEAD_BYTES_MAX:
                 return Reply(added_head_bytes=whole - request.head_bytes)
-        url = URL(request.url, encoded=True)  # Or its escapes would be undone.
+        url = URL(request.url, encoded=True)  # Otherwise yarl would undo the URL's escapes.
         if request.method == "GET":
-            reply = await self._ask(url, ends_at, RECORD_BYTES_MAX, method="GET", headers=headers)
+            reply = await self._request(
+                url, ends_at, RECORD_BYTES_MAX, method="GET", headers=headers
+            )
         else:
             options = {"method": request.method, "headers": headers, "data": request.body}
-            reply = await self._ask(url, ends_at, None, **options)
+            reply = await self._request(url, ends_at, None, **options)
         if reply.status == 401 and self._tokens:
-            self._tokens.forget(authorization)
+            self._tokens.invalidate(authorization)
         return reply
 
-    async def _ask(
+    async def _request(
         self, url: URL, ends_at: float, body_bytes_max: int | None, **request: Any
     ) -> Reply:
         if url.scheme == "https":
-            if self._context is None:  # Reading the system's authorities takes a while.
+            # Loading the system's CA certificates is slow, so a thread does it.
+            if self._context is None:
                 self._context = await asyncio.to_thread(tls.trusting, self._receiver.ca or None)
             request["ssl"] = self._context
-        return await responses.ask(self._open(), ends_at, body_bytes_max, url=url, **request)
+        return await responses.send_request(
+            self._open(), ends_at, body_bytes_max, url=url, **request
+        )
 
     def _open(self) -> aiohttp.ClientSession:
         if self._session is None:
@@ -140,9 +150,13 @@ class _AiohttpPool:
         return self._session
 
     def _socket(self, found: tuple[Any, ...]) -> socket.socket:
-        """Each address comes here just before it is dialled, so DNS cannot change it meanwhile."""
+        """Create a socket, unless the address filter refuses the address.
+
+        aiohttp calls this with each resolved address just before it connects, so DNS cannot change
+        the address between the check and the connection.
+        """
         family, kind, protocol, _, (address, *_) = found
-        networks, allow_private = self._webhook_client.networks, bool(self._receiver.allow_private)
+        networks, allow_private = self._client.networks, bool(self._receiver.allow_private)
         if refusal := address_filter.refusal(address, networks, allow_private=allow_private):
             self._refusal = f"the address {address} is refused, as {refusal}"
             raise PermissionError(self._refusal)
@@ -151,20 +165,20 @@ class _AiohttpPool:
     async def _authorization(self, ends_at: float) -> str:
         match self._receiver.auth:
             case Basic(username, password):
-                return oauth.basic(username, password)
+                return oauth.basic_authorization(username, password)
             case Bearer(token):
                 return f"Bearer {token}"
             case OAuth(token_url) if self._tokens:
                 async with asyncio.timeout_at(ends_at):
-                    post = partial(self._ask_issuer, URL(token_url), ends_at)
+                    post = partial(self._post_to_issuer, URL(token_url), ends_at)
                     return await self._tokens.authorization(post)
         return ""
 
-    async def _ask_issuer(
+    async def _post_to_issuer(
         self, url: URL, ends_at: float, headers: dict[str, str], body: bytes
     ) -> Reply:
         try:
-            return await self._ask(
+            return await self._request(
                 url, ends_at, _TOKEN_REPLY_BYTES_MAX, method="POST", headers=headers, data=body
             )
         except TimeoutError:

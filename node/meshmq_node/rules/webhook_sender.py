@@ -1,4 +1,4 @@
-"""Gathers a rule's events into bundles, and posts them, in order for each URL."""
+"""Gathers a rule's events into bundles and posts them, keeping their order for each URL."""
 
 from collections import deque
 from functools import partial
@@ -18,10 +18,10 @@ from meshmq_node.rules.retries import PendingRequest, RetryQueue
 from meshmq_node.statemachine.rules.commands import SENT
 
 HELD_BYTES_MAX = 8 * 2**20
-_LETTER_OVERHEAD_BYTES = 600
+_EVENT_OVERHEAD_BYTES = 600
 _SENT = bytes([SENT])
 
-Post = dict[int, RenderedEvent]  # By sequence.
+Bundle = dict[int, RenderedEvent]  # The events of one request, by sequence number.
 
 
 class WebhookSender:
@@ -37,13 +37,14 @@ class WebhookSender:
         self._rule = plan.rule
         self._bundler = Bundler(plan.receiver.method if plan.receiver else "POST")
         self._pipeline = pipeline
-        self._errands = retry_queue
+        self._retry_queue = retry_queue
         self._reporter = reporter
         self._clock = clock
-        self._gathered: Post = {}
+        self._gathered: Bundle = {}
         self._gathered_bytes = 0
         self._cut_at = inf
-        self._lanes: dict[str, deque[Post]] = {}  # By URL. The first of each is under way.
+        # The bundles that wait for each URL. Only the first of each is being sent.
+        self._bundles_by_url: dict[str, deque[Bundle]] = {}
         self._share = share
 
     @property
@@ -52,85 +53,88 @@ class WebhookSender:
 
     @property
     def due_at(self) -> float:
-        return min(self._cut_at, self._errands.due_at)
+        return min(self._cut_at, self._retry_queue.due_at)
 
     def skip(self, sequence: int, fate: int) -> None:
         self._reporter.finish(sequence, bytes([fate]))
 
     def send(self, sequence: int, event: Event) -> None:
         """Raises InvalidInput."""
-        letter = self._pipeline.letter(event)
-        size = len(letter.body) + 1
+        rendered = self._pipeline.render(event)
+        size = len(rendered.body) + 1
         if self._gathered_bytes + size >= BUNDLE_BYTES_MAX:
             self._cut()
         if not self._gathered:
             self._cut_at = self._clock.now + self._rule.bundle_wait_ms / 1000
-        self._gathered[sequence] = letter
+        self._gathered[sequence] = rendered
         self._gathered_bytes += size
-        self._share.add(_cost(letter))
+        self._share.add(_held_bytes(rendered))
         if len(self._gathered) >= self._rule.bundle_size:
             self._cut()
 
     def flush(self) -> None:
-        # With no room and nothing under way, a bundle has nothing to wait for.
-        if self._cut_at <= self._clock.now or not (self.room or self._lanes):
+        # With no room for more events and no request in flight, the bundle cannot grow, so there is
+        # no reason to wait.
+        if self._cut_at <= self._clock.now or not (self.room or self._bundles_by_url):
             self._cut()
-        self._errands.dispatch()
+        self._retry_queue.dispatch()
 
     def _cut(self) -> None:
-        posts: dict[tuple[str, Headers, str], Post] = {}
-        for sequence, letter in self._gathered.items():
-            topic = letter.topic if self._rule.topic_template else ""
-            posts.setdefault((letter.url, letter.headers, topic), {})[sequence] = letter
+        """Turn the gathered events into bundles, one for each URL, set of headers and topic."""
+        bundles: dict[tuple[str, Headers, str], Bundle] = {}
+        for sequence, rendered in self._gathered.items():
+            topic = rendered.topic if self._rule.topic_template else ""
+            bundles.setdefault((rendered.url, rendered.headers, topic), {})[sequence] = rendered
         self._gathered, self._gathered_bytes, self._cut_at = {}, 0, inf
-        for (url, _, _), post in posts.items():
-            lane = self._lanes.setdefault(url, deque())
-            lane.append(post)
-            if len(lane) == 1:
-                self._start(url, post)
+        for (url, _, _), bundle in bundles.items():
+            waiting = self._bundles_by_url.setdefault(url, deque())
+            waiting.append(bundle)
+            if len(waiting) == 1:
+                self._start(url, bundle)
 
-    def _start(self, url: str, post: Post) -> None:
-        compose, done = partial(self._compose, url, post), partial(self._done, url, post)
-        self._errands.add(PendingRequest(compose, done, can_split=lambda: len(post) > 1))
+    def _start(self, url: str, bundle: Bundle) -> None:
+        compose, done = partial(self._compose, url, bundle), partial(self._done, url, bundle)
+        self._retry_queue.add(PendingRequest(compose, done, can_split=lambda: len(bundle) > 1))
 
-    def _compose(self, url: str, post: Post) -> Request | None:
-        for sequence in [each for each in post if not self._reporter.is_wanted(each)]:
-            self._share.add(-_cost(post.pop(sequence)))
-        if not post:
+    def _compose(self, url: str, bundle: Bundle) -> Request | None:
+        for sequence in [each for each in bundle if not self._reporter.is_wanted(each)]:
+            self._share.add(-_held_bytes(bundle.pop(sequence)))
+        if not bundle:
             return None
         clock = self._clock
-        count, request = self._bundler.take(list(post.values()), clock.now, clock.wall_ms)
-        self._split(url, post, count)
+        count, request = self._bundler.take(list(bundle.values()), clock.now, clock.wall_ms)
+        self._split(url, bundle, count)
         return request
 
-    def _split(self, url: str, post: Post, count: int) -> None:
-        """The post that is under way keeps its first events, and the rest go next."""
-        if count < len(post):
-            self._lanes[url].insert(1, {each: post.pop(each) for each in list(post)[count:]})
+    def _split(self, url: str, bundle: Bundle, count: int) -> None:
+        """Keep the first `count` events in the current bundle, and queue the rest right after."""
+        if count < len(bundle):
+            rest = {each: bundle.pop(each) for each in list(bundle)[count:]}
+            self._bundles_by_url[url].insert(1, rest)
 
-    def _done(self, url: str, post: Post, outcome: Reply | InvalidInput | None) -> None:
+    def _done(self, url: str, bundle: Bundle, outcome: Reply | InvalidInput | None) -> None:
         if isinstance(outcome, Reply) and not outcome.is_success:
             if outcome.added_head_bytes:
                 self._bundler.added_head_bytes = outcome.added_head_bytes
             else:
-                self._bundler.record_refusal(outcome.status, list(post.values()), self._clock.now)
-                self._split(url, post, len(post) // 2)
-            self._start(url, post)
+                self._bundler.record_refusal(outcome.status, list(bundle.values()), self._clock.now)
+                self._split(url, bundle, len(bundle) // 2)
+            self._start(url, bundle)
             return
-        for sequence, letter in post.items():
-            self._share.add(-_cost(letter))
+        for sequence, rendered in bundle.items():
+            self._share.add(-_held_bytes(rendered))
             if isinstance(outcome, InvalidInput):
                 self._reporter.dead_letter(sequence, outcome)
             else:
                 self._reporter.finish(sequence, _SENT)
-        lane = self._lanes[url]
-        lane.popleft()
-        if lane:
-            self._start(url, lane[0])
+        waiting = self._bundles_by_url[url]
+        waiting.popleft()
+        if waiting:
+            self._start(url, waiting[0])
         else:
-            del self._lanes[url]
+            del self._bundles_by_url[url]
 
 
-def _cost(letter: RenderedEvent) -> int:
-    texts = letter.body, letter.url, *(value for _, value in letter.headers)
-    return sum(map(len, texts)) + letter.own_header_bytes + _LETTER_OVERHEAD_BYTES
+def _held_bytes(rendered: RenderedEvent) -> int:
+    texts = rendered.body, rendered.url, *(value for _, value in rendered.headers)
+    return sum(map(len, texts)) + rendered.own_header_bytes + _EVENT_OVERHEAD_BYTES

@@ -1,4 +1,4 @@
-"""A rule's consumer on this node. Every node has one, and the queue makes one of them active."""
+"""A rule's consumer on this node. Each node has one, and the rule's queue makes one active."""
 
 from collections.abc import Callable
 from functools import partial
@@ -23,13 +23,15 @@ from meshmq_node.statemachine.rules.commands import BINDING_OWNER, Claim, Report
 
 log = structlog.get_logger()
 
-_REST_S_MIN = 0.05
-_REST_S_MAX = 2.0
+_BACKOFF_S_MIN = 0.05
+_BACKOFF_S_MAX = 2.0
 _POSTING_CREDIT_MIN = 1000
 _LOG_INTERVAL_S = 60.0
 
 
 class RuleWorker:
+    """A ConsumerSink that binds to the rule's queue, and runs a WorkerEpoch while active."""
+
     def __init__(
         self,
         gateway: Gateway,
@@ -52,7 +54,7 @@ class RuleWorker:
         self._login = plan.login(gateway)
         self._binding: Binding | None = None
         self._worker_epoch: WorkerEpoch | None = None
-        self._rest_s = self._rests_until = 0.0
+        self._backoff_s = self._backoff_ends_at = 0.0
         self._logged_at = -inf
 
     @property
@@ -79,9 +81,10 @@ class RuleWorker:
                 self._open_pool,
                 self._budgets,
                 self._mark_due,
-                self._answered,
+                self._update_backoff,
             )
-        except InvalidInput as error:  # The node that saved it may have had another version.
+        # The rule does not compile. The node that saved it may have run another version.
+        except InvalidInput as error:
             reporter.report_problem(error.problem.message, is_held_up=True)
             reporter.flush()
 
@@ -89,7 +92,8 @@ class RuleWorker:
         self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
     ) -> None:
         if self._worker_epoch is not None and self._binding is not None:
-            # Its own commands settle them, and its going is never their failure.
+            # The worker settles these messages with its own commands. They leave `unsettled` so
+            # that losing the worker never counts as a failed delivery.
             self._binding.unsettled.remove(sequence, sequence + len(envelopes))
             self._worker_epoch.take(stamp, envelopes, sequence)
             self._mark_due()
@@ -98,12 +102,12 @@ class RuleWorker:
         self._end_epoch()
         self._binding = None
         self._log(problem.message)
-        self._answered(False)
+        self._update_backoff(False)
 
     def step(self) -> float:
-        """Returns when it next has something to do, unless it is stirred before."""
-        if self._status.clock.now < self._rests_until:
-            return self._rests_until
+        """Do the pending work. Returns when the worker is next due, unless marked due sooner."""
+        if self._status.clock.now < self._backoff_ends_at:
+            return self._backoff_ends_at
         if self._binding is None:
             self._bind()
         return self._worker_epoch.step() if self._worker_epoch else inf
@@ -115,7 +119,7 @@ class RuleWorker:
             self._binding = None
 
     def _bind(self) -> None:
-        """Not through the gateway, which lets no client have a rule's queue."""
+        """Bind directly, because the gateway lets no client bind to a rule's queue."""
         plan = self.plan
         credit = (
             max(_POSTING_CREDIT_MIN, 4 * plan.rule.bundle_size) if plan.receiver else WINDOW_MAX
@@ -129,13 +133,15 @@ class RuleWorker:
             self._worker_epoch.close()
             self._worker_epoch = None
 
-    def _answered(self, is_good: bool) -> None:
-        self._rest_s = 0 if is_good else min(max(self._rest_s * 2, _REST_S_MIN), _REST_S_MAX)
-        self._rests_until = self._status.clock.now + self._rest_s
+    def _update_backoff(self, has_succeeded: bool) -> None:
+        self._backoff_s = (
+            0 if has_succeeded else min(max(self._backoff_s * 2, _BACKOFF_S_MIN), _BACKOFF_S_MAX)
+        )
+        self._backoff_ends_at = self._status.clock.now + self._backoff_s
         self._mark_due()
 
     def _submit(self, report: Report) -> None:
-        if self._status.state.version == 1:  # It has no place for these.
+        if self._status.state.version == 1:  # Version 1 of the Report command has no such fields.
             report.receiver, report.recovered = "", []
         self._batcher.submit(report, source=self._login.client)
         if report.problem:

@@ -1,6 +1,7 @@
-"""One epoch of a worker: it takes each message through the rule's steps, in order.
+"""Takes each message through a rule's steps, in order, while a worker is the active consumer.
 
-All that it holds goes with it, since the site hands those messages out again.
+When the epoch ends, everything that it holds is dropped, because the site delivers the unfinished
+messages again.
 """
 
 from collections import deque
@@ -34,13 +35,15 @@ log = structlog.get_logger()
 _ARRIVED_BYTES_MAX = 2**20
 _FETCHED_BYTES_MAX = 32 * 2**20
 _ENVELOPE_OVERHEAD_BYTES = 48
-_EFFORT_MAX = 10_000  # In an expression's steps: about 10 ms.
+_EFFORT_MAX = 10_000  # The work of one call to `step`, in expression steps: about 10 ms.
 _MESSAGE_EFFORT = 8
 _NO_RECORD = 404, 410
 
 
 @dataclass(slots=True)
 class _Fetch:
+    """The lookup for one event, which may take a request for each page of the answer."""
+
     sequence: int
     event: Event
     request: Request
@@ -61,7 +64,7 @@ class WorkerEpoch:
         open_pool: OpenPool,
         budgets: Budgets,
         mark_due: Callable[[], None],
-        answered: Callable[[bool], None],
+        on_answer: Callable[[bool], None],
     ) -> None:
         """Raises InvalidInput."""
         clock, rule = status.clock, plan.rule
@@ -72,31 +75,34 @@ class WorkerEpoch:
         self._client = login.client
         self._pipeline = pipeline
         self._reporter = reporter
-        # To be let into a queue is to be let read all that it holds.
+        # A rule that consumes an existing queue needs no check for each message, because the right
+        # to use a queue covers all that it holds.
         self._may_read = None if rights.is_unlimited or rule.queue else rights.may_read
         self._arrived: deque[tuple[Stamp, list[bytes], int]] = deque()
         self._arrivals = Share(budgets.arrivals, login.tenant, _ARRIVED_BYTES_MAX)
-        self._offset = 0  # How much of the first run has been taken.
+        self._offset = 0  # How many messages of the first run in `_arrived` have been started.
         self._fetches: deque[_Fetch] = deque()
         self._records = Share(budgets.lookups, login.tenant, _FETCHED_BYTES_MAX)
         self._shares = [self._arrivals, self._records]
-        self._errands: list[RetryQueue] = []
+        self._retry_queues: list[RetryQueue] = []
 
-        def retry_queue(name: str, receiver: Receiver) -> RetryQueue:
+        def add_retry_queue(name: str, receiver: Receiver) -> RetryQueue:
             connections = open_pool(receiver.in_rule(of_operator=login.is_operator))
-            self._errands.append(RetryQueue(name, receiver, connections, reporter, clock, mark_due))
-            return self._errands[-1]
+            self._retry_queues.append(
+                RetryQueue(name, receiver, connections, reporter, clock, mark_due)
+            )
+            return self._retry_queues[-1]
 
         self._lookups = (
-            rule.lookup and plan.source and retry_queue(rule.lookup.receiver, plan.source)
+            rule.lookup and plan.source and add_retry_queue(rule.lookup.receiver, plan.source)
         )
         self._output: WebhookSender | Republisher
         if rule.receiver and plan.receiver:
-            posts = retry_queue(rule.receiver, plan.receiver)
+            posts = add_retry_queue(rule.receiver, plan.receiver)
             self._shares.append(share := Share(budgets.posts, login.tenant, HELD_BYTES_MAX))
             self._output = WebhookSender(plan, pipeline, posts, reporter, clock, share)
         else:
-            self._output = Republisher(gateway, status, login, pipeline, reporter, answered)
+            self._output = Republisher(gateway, status, login, pipeline, reporter, on_answer)
 
     @property
     def has_room(self) -> bool:
@@ -107,18 +113,18 @@ class WorkerEpoch:
         self._arrivals.add(_size(envelopes))
 
     def close(self) -> None:
-        for retry_queue in self._errands:
+        for retry_queue in self._retry_queues:
             retry_queue.close()
         for share in self._shares:
             share.close()
 
     def step(self) -> float:
-        """Returns when it next has something to do, unless it is stirred before."""
+        """Do the pending work. Returns when the epoch is next due, unless marked due sooner."""
         now, effort, had_room = self._clock.now, self._pipeline.effort, self.has_room
-        for retry_queue in self._errands:
+        for retry_queue in self._retry_queues:
             retry_queue.collect()
         effort.steps = 0
-        while effort.steps < _EFFORT_MAX and self._can_go_on():
+        while effort.steps < _EFFORT_MAX and self._can_continue():
             if self._fetches and self._fetches[0].is_done:
                 self._fetched(self._fetches.popleft())
             else:
@@ -128,13 +134,14 @@ class WorkerEpoch:
             self._lookups.dispatch()
         self._output.flush()
         self._reporter.flush()
-        if self._can_go_on() or self.has_room != had_room:
+        if self._can_continue() or self.has_room != had_room:
             return now
-        # Nobody says when the log, the disk or a budget has room again.
-        look_at = [now + 0.1] if self._arrived or self._fetches else []
-        return min([self._output.due_at, *look_at, *(each.due_at for each in self._errands)])
+        # Nothing signals when the log, the disk or a budget has room again, so poll while messages
+        # wait.
+        poll_at = [now + 0.1] if self._arrived or self._fetches else []
+        return min([self._output.due_at, *poll_at, *(each.due_at for each in self._retry_queues)])
 
-    def _can_go_on(self) -> bool:
+    def _can_continue(self) -> bool:
         if self._gateway.is_full(self._client) or not self._output.room:
             return False
         if self._fetches and self._fetches[0].is_done:
@@ -144,9 +151,10 @@ class WorkerEpoch:
         return bool(self._arrived) and len(self._fetches) < IN_FLIGHT_MAX
 
     def _begin(self, count: int) -> None:
+        """Start up to `count` of the arrived messages, beginning with the event filter."""
         (stamp, envelopes, start), effort = self._arrived[0], self._pipeline.effort
         admits, may_read = self._pipeline.admits, self._may_read
-        go_on = self._fetch if self._lookups else self._finish
+        next_step = self._fetch if self._lookups else self._finish
         for offset in range(self._offset, min(self._offset + count, len(envelopes))):
             packed, sequence = envelopes[offset], start + offset
             event = Event(stamp, offset, packed)
@@ -156,7 +164,7 @@ class WorkerEpoch:
                     message = f"The rule's owner may not read {quoted(event.topic())}."
                     raise unusable("not-authorized", message)
                 if admits(event):
-                    go_on(sequence, event)
+                    next_step(sequence, event)
                 else:
                     self._output.skip(sequence, EVENT_FILTERED)
             except Exception as error:
@@ -181,9 +189,9 @@ class WorkerEpoch:
         fetch = _Fetch(sequence, event, request, self._pipeline.pages(request))
         self._fetches.append(fetch)
         self._hold(fetch, len(event.packed))
-        self._ask(fetch, request)
+        self._request_page(fetch, request)
 
-    def _ask(self, fetch: _Fetch, request: Request) -> None:
+    def _request_page(self, fetch: _Fetch, request: Request) -> None:
         def done(outcome: Reply | InvalidInput | None) -> None:
             fetch.is_done, fetch.outcome = True, outcome
             if isinstance(outcome, Reply):
@@ -191,18 +199,22 @@ class WorkerEpoch:
 
         fetch.is_done, fetch.outcome = False, None
         if self._lookups:
-            compose = partial(self._unless_gone, fetch.sequence, request)
+            compose = partial(self._request_if_wanted, fetch.sequence, request)
             self._lookups.add(PendingRequest(compose, done, _NO_RECORD))
 
     def _hold(self, fetch: _Fetch, size: int) -> None:
         fetch.held_bytes += size
         self._records.add(size)
 
-    def _unless_gone(self, sequence: int, request: Request) -> Request | None:
+    def _request_if_wanted(self, sequence: int, request: Request) -> Request | None:
         return request if self._reporter.is_wanted(sequence) else None
 
     def _fetched(self, fetch: _Fetch) -> None:
-        """Only the first in line follows its links, so a rule has one answer half read at most."""
+        """Handle a page of the oldest lookup: request the next page, or finish the event.
+
+        Only the oldest lookup follows its links, so a rule holds at most one answer whose later
+        pages are being read.
+        """
         self._pipeline.effort.renew()
         try:
             if isinstance(reply := fetch.outcome, InvalidInput):
@@ -211,7 +223,7 @@ class WorkerEpoch:
                 self._pipeline.effort.steps += len(reply.body or b"") // BYTES_PER_STEP
                 if url := fetch.pages.add(reply):
                     self._fetches.appendleft(fetch)
-                    self._ask(fetch, fetch.request._replace(url=url))
+                    self._request_page(fetch, fetch.request._replace(url=url))
                     return
                 self._pipeline.take_record(fetch.event, fetch.pages.answer)
                 self._finish(fetch.sequence, fetch.event)
@@ -220,9 +232,12 @@ class WorkerEpoch:
         self._records.add(-fetch.held_bytes)
 
     def _dead_letter(self, sequence: int, error: Exception) -> None:
-        """Left to rise, an error would stop each node in turn, at every start."""
+        """Dead-letter a message whose step raised an error, even an unexpected one.
+
+        If the error propagated, the message would stop each node in turn, at every start.
+        """
         if not isinstance(error, InvalidInput):
-            # Not its own words, which may quote the body or a secret.
+            # The error's text is left out, because it may quote the body or a secret.
             kind, place = type(error).__name__, extract_tb(error.__traceback__)[-1]
             where = f"{place.filename}:{place.lineno}"
             log.error("a rule failed", rule=self._reporter.claim.rule, error=kind, at=where)
