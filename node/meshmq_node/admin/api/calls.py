@@ -4,11 +4,12 @@ To add a route, return a `Route` from a module's `routes()`, and list that in se
 `Route(method, path, answer)` is enough to serve it. The other fields describe it in the OpenAPI
 document:
 
-    Route("PUT", "links/*", put, "Make or replace a link", LinkSettings, returns=shapes.Link)
-    Route("GET", "links", links, "List the links", parameters=paging.PARAMETERS)
+    Route("PUT", "links/*", put, "Make or replace a link", LinkSettings, returns=schemas.Link)
+    Route("GET", "links", links, "List the links", parameters=PAGING)
 
-A list answers with `Page.of(call.query).cut("links", names, describe)`: see paging.py.
-A route that lists `DISCARD_LIMIT` has it checked with its change. For ETags, see conditions.py.
+A list answers with `page_of(call.query).cut("links", names, describe)`: see services/paging.py.
+If a route lists `DISCARD_LIMIT`, the state machine checks that limit when it makes the change.
+For ETags, see preconditions.py.
 """
 
 import asyncio

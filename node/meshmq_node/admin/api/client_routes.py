@@ -8,7 +8,11 @@ from meshmq.units import format_time
 from meshmq_mesh.network import Network
 from meshmq_node.admin.api import schemas
 from meshmq_node.admin.api.calls import Call, Route
-from meshmq_node.admin.services import paging
+from meshmq_node.admin.api.parameters import (
+    LIMIT,
+    PAGING,
+    page_of,
+)
 from meshmq_node.admin.services.paging import Page
 from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.cluster import site_frames
@@ -46,7 +50,7 @@ class ClientManagement:
             self._management.find_tenant(tenant)
         found: dict[str, ClientRow] = {}
         silent: set[str] = set()
-        after, size = page.after, (page.limit or paging.LIMIT.most) + 1
+        after, size = page.after, (page.limit or LIMIT.most) + 1
         while True:
             rows = await self._ask(AskClients(next(self._tokens), tenant, after, size), silent)
             found |= {row.id: row for row in rows[:size]}
@@ -113,7 +117,7 @@ class ClientManagement:
 
 def routes(clients: ClientManagement) -> list[Route]:
     async def listed(call: Call) -> Document:
-        return await clients.clients(call.tenant, Page.of(call.query))
+        return await clients.clients(call.tenant, page_of(call.query))
 
     async def show(call: Call) -> Document:
         return await clients.client(call.tenant, call.names[0])
@@ -123,7 +127,7 @@ def routes(clients: ClientManagement) -> list[Route]:
 
     every = schemas.listing("clients", schemas.Client, unanswered_nodes=list[str])
     return [
-        Route("GET", "clients", listed, "List connected clients", None, paging.PARAMETERS, every),
+        Route("GET", "clients", listed, "List connected clients", None, PAGING, every),
         Route("GET", "clients/*", show, "Show a connected client", returns=schemas.Client),
         Route("DELETE", "clients/*", disconnect, "Disconnect a client", returns=schemas.Client),
     ]

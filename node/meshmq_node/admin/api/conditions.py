@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from meshmq.errors import invalid
-from meshmq.topics import ENDPOINT_PREFIX
 from meshmq_node.statemachine.apply.preconditions import ANY
 from meshmq_node.statemachine.commands import Precondition
+from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.rules.parts import SHAPES
 from meshmq_node.statemachine.state import ObjectName
 
@@ -23,7 +23,11 @@ def _in_tenant(kind: str, tenant: str, name: str) -> ObjectName:
 # By a route's path: the object that it stands for, given the request's tenant and name.
 _SUBJECTS: dict[str, Callable[[str, str], ObjectName]] = {
     **{f"{kind}s/*": partial(_in_tenant, kind) for kind in ("queue", "user", "profile", *SHAPES)},
-    "topic-endpoints/*": lambda tenant, name: (tenant, "queue", ENDPOINT_PREFIX + name),
+    "topic-endpoints/*": lambda tenant, name: (
+        tenant,
+        "queue",
+        QueueKind.TOPIC_ENDPOINT.queue_name(name),
+    ),
     "replay-log": partial(_in_tenant, "replay-log"),
     "tenants/*": lambda _, name: (name, "tenant", ""),
     "links/*": lambda _, name: ("", "link", name),

@@ -10,7 +10,13 @@ from meshmq.errors import MeshMQError, Problem
 from meshmq.topics import DEFAULT_TENANT
 from meshmq_node.admin.api import schemas
 from meshmq_node.admin.api.calls import Call, Download, Route
-from meshmq_node.admin.api.parameters import DISCARD, DRY_RUN, Parameter
+from meshmq_node.admin.api.parameters import (
+    BASIS,
+    CONFIRM,
+    DISCARD,
+    DRY_RUN,
+    Parameter,
+)
 from meshmq_node.admin.definitions import exporting, files, layout, places
 from meshmq_node.admin.definitions.kinds import KINDS, Kind
 from meshmq_node.admin.definitions.layout import SITE, TENANTS
@@ -51,7 +57,7 @@ def routes(management: Management, gateway: Gateway, machine: Machine) -> list[R
             definitions.apply,
             "Make all the changes that a file in JSON, YAML or TOML asks for, or none",
             schemas.definitions(),
-            (_FORMAT, DRY_RUN, _PRUNE, DISCARD, consent.CONFIRM, consent.BASIS),
+            (_FORMAT, DRY_RUN, _PRUNE, DISCARD, CONFIRM, BASIS),
             schemas.Applied,
         ),
     ]
@@ -137,8 +143,8 @@ class _Definitions:
         losses = outcome = self._machine.try_changes(changes)
         deleted = 0 if isinstance(losses, RefusedChange) else sum(losses)
         if changes and not dry_run and not isinstance(losses, RefusedChange):
-            is_current = consent.BASIS.text(call.query) in (None, basis)
-            consent.require(warnings, is_confirmed=consent.CONFIRM.flag(call.query) and is_current)
+            is_current = BASIS.text(call.query) in (None, basis)
+            consent.require(warnings, is_confirmed=CONFIRM.flag(call.query) and is_current)
             result = await self._management.commit(commands.Apply(changes, discard_max))
             if isinstance(result, RefusedChange):
                 outcome = result

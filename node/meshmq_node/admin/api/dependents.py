@@ -13,6 +13,7 @@ from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.rules.plans import CLIENT_PREFIX
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.apply import user_commands
+from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.rules import problems as rule_problems
 from meshmq_node.statemachine.rules.parts import Kind, Rule, TopicTemplate
 from meshmq_node.statemachine.tenant import Tenant
@@ -39,7 +40,9 @@ def routes(management: Management) -> list[Route]:
 
     finders: dict[str, _Finder] = {
         "queue": _of_queue,
-        "topic-endpoint": lambda tenant, name: _of_queue(tenant, topics.ENDPOINT_PREFIX + name),
+        "topic-endpoint": lambda tenant, name: _of_queue(
+            tenant, QueueKind.TOPIC_ENDPOINT.queue_name(name)
+        ),
         "user": _of_user,
         "profile": _of_profile,
         "receiver": partial(_of_part, "receiver"),
@@ -141,11 +144,11 @@ def _of_tenant(tenant: Tenant, name: str) -> Iterator[_Group]:
     held: dict[str, Iterable[str]] = {
         "rule": tenant.rule_table.rules,
         "receiver": tenant.rule_table.parts["receiver"],
-        "queue": (each for each in tenant.queues if not each.startswith("#")),
+        "queue": (each.name for each in tenant.queues.values() if each.kind is QueueKind.ORDINARY),
         "endpoint": (
-            each.name.removeprefix(topics.ENDPOINT_PREFIX)
+            each.kind.short_name(each.name)
             for each in tenant.queues.values()
-            if each.is_endpoint
+            if each.kind is QueueKind.TOPIC_ENDPOINT
         ),
         "user": tenant.users,
         "mqtt-session": tenant.mqtt.sessions,

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from meshmq.errors import InvalidInput, invalid, quoted
+from meshmq_node.admin.services.paging import Page, decode_cursor
 
 
 class Parameter(NamedTuple):
@@ -45,3 +46,25 @@ class Parameter(NamedTuple):
 DRY_RUN = Parameter("dry_run", "Only say what would change.", bool)
 DISCARD = Parameter("discard", "The most messages that may be destroyed. By default, none.", int)
 DISCARD_LIMIT = DISCARD._replace(summary="Refuse it if it would destroy more messages than this.")
+CONFIRM = Parameter("confirm", "Agree to a wider export list, or one for an unknown site.", bool)
+BASIS = Parameter("basis", "A dry run's `basis`. With it, `confirm` lapses if the policy changes.")
+
+LIMIT_DEFAULT = 100
+LIMIT = Parameter("limit", "The most on a page.", int, least=1, most=1000)
+CURSOR = Parameter("cursor", "The next_cursor of the page before.")
+_SEARCH = Parameter("search", "Only names that hold this text, in any letter case.")
+PAGING = LIMIT, CURSOR
+SEARCHING = LIMIT, CURSOR, _SEARCH
+
+
+def page_of(query: Mapping[str, str]) -> Page:
+    """Return the page that the `PAGING` parameters ask for. Raises InvalidInput."""
+    limit = LIMIT.number(query)
+    if (cursor := CURSOR.text(query)) is None:
+        return Page(limit)
+    return Page(limit or LIMIT_DEFAULT, decode_cursor(cursor))
+
+
+def search_page_of(query: Mapping[str, str]) -> Page:
+    """Return the page that the `SEARCHING` parameters ask for. Raises InvalidInput."""
+    return page_of(query)._replace(search=(_SEARCH.text(query) or "").casefold())

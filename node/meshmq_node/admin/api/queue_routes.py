@@ -11,12 +11,19 @@ from meshmq.errors import invalid, nearest, quoted
 from meshmq.wire import ReplayRequest
 from meshmq_node.admin.api import schemas
 from meshmq_node.admin.api.calls import Call, Route
-from meshmq_node.admin.api.parameters import DISCARD_LIMIT, Parameter
-from meshmq_node.admin.definitions.kinds import EndpointChanges
-from meshmq_node.admin.services import documents, paging
+from meshmq_node.admin.api.parameters import (
+    CURSOR,
+    DISCARD_LIMIT,
+    LIMIT,
+    LIMIT_DEFAULT,
+    SEARCHING,
+    Parameter,
+    search_page_of,
+)
+from meshmq_node.admin.services import documents
 from meshmq_node.admin.services.messages import MessageManagement
 from meshmq_node.admin.services.paging import Page
-from meshmq_node.admin.services.queues import QueueManagement
+from meshmq_node.admin.services.queues import EndpointChanges, QueueManagement
 from meshmq_node.admin.services.replays import ReplayManagement
 from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.base.selectors import compile_selector
@@ -27,11 +34,11 @@ from meshmq_node.statemachine.settings import QueueChanges, ReplayLogSettings
 
 _QUEUE_FACTS = frozenset(schemas.QUEUE_FACTS)
 _LOG_FACTS = frozenset(("tenant", "depth", "bytes", "oldest_time", "trimmed"))
-_CURSOR = paging.CURSOR._replace(kind=int)
+_CURSOR = CURSOR._replace(kind=int)
 _STATE = Parameter("state", "Only messages in this state.", choices=tuple(STAGES))
 _SELECTOR = Parameter("selector", "Only messages that match this selector.")
 _BODY_BYTES = Parameter("body_bytes", "Cut each body to this size.", int)
-_BROWSING = paging.LIMIT, _CURSOR, _STATE, _SELECTOR, _BODY_BYTES
+_BROWSING = LIMIT, _CURSOR, _STATE, _SELECTOR, _BODY_BYTES
 _LOSSY = (DISCARD_LIMIT,)
 
 
@@ -74,7 +81,7 @@ _ENDPOINTS = _Family(
 
 
 def routes(management: Management, gateway: Gateway) -> list[Route]:
-    queues = QueueManagement(management, gateway)
+    queues = QueueManagement(management)
     messages = MessageManagement(management, queues, gateway)
     replays = ReplayManagement(management, queues, messages, gateway)
     return [
@@ -97,7 +104,7 @@ def _shared_routes(
         return name
 
     async def page(call: Call) -> Document:
-        return await list_all(call.tenant, Page.searching(call.query))
+        return await list_all(call.tenant, search_page_of(call.query))
 
     def named(action: Callable[[str, str], Awaitable[Document]], call: Call) -> Awaitable[Document]:
         return action(call.tenant, name_of(call))
@@ -125,7 +132,7 @@ def _shared_routes(
         partial(named, action) for action in (queues.delete, queues.purge, replays.cancel)
     )
     return [
-        Route("GET", family.path, page, f"List the {noun}s", None, paging.SEARCHING, listed),
+        Route("GET", family.path, page, f"List the {noun}s", None, SEARCHING, listed),
         Route("GET", one, partial(named, queues.queue), f"Show a {noun}", returns=shown),
         Route("PUT", one, put, f"Make a {noun}, or replace its settings", body, _LOSSY, shown),
         Route("PATCH", one, put, f"Change some settings of a {noun}", body, _LOSSY, shown),
@@ -233,7 +240,7 @@ def _page(call: Call) -> tuple[Query, int | None]:
     selector = _SELECTOR.text(given)
     query = Query(
         _CURSOR.number(given) or 0,
-        paging.LIMIT.number(given) or paging.LIMIT_DEFAULT,
+        LIMIT.number(given) or LIMIT_DEFAULT,
         _STATE.text(given),
         compile_selector(selector) if selector else None,
     )

@@ -4,8 +4,15 @@ from meshmq import topics
 from meshmq_mesh.router import Router
 from meshmq_node.admin.api import rule_schemas, schemas
 from meshmq_node.admin.api.calls import Call, Route
-from meshmq_node.admin.api.parameters import DISCARD_LIMIT, Parameter
-from meshmq_node.admin.services import documents, paging, rule_checks
+from meshmq_node.admin.api.parameters import (
+    DISCARD_LIMIT,
+    LIMIT,
+    LIMIT_DEFAULT,
+    PAGING,
+    Parameter,
+    page_of,
+)
+from meshmq_node.admin.services import documents, rule_checks
 from meshmq_node.admin.services.rule_catalogue import catalogue
 from meshmq_node.admin.services.rule_drafts import draft_plan
 from meshmq_node.admin.services.rule_dry_runs import Sample, try_out
@@ -23,7 +30,7 @@ def routes(management: Management, gateway: Gateway, router: Router) -> list[Rou
     rules = RuleManagement(management, gateway)
 
     async def search(call: Call) -> Document:
-        limit = paging.LIMIT.number(call.query) or paging.LIMIT_DEFAULT
+        limit = LIMIT.number(call.query) or LIMIT_DEFAULT
         words = _SEARCH.text(call.query) or ""
         if matching := _MATCHING.text(call.query):
             topics.check_subscription(matching)
@@ -56,7 +63,7 @@ def routes(management: Management, gateway: Gateway, router: Router) -> list[Rou
             "catalogue",
             search,
             "Search the events",
-            parameters=(_SEARCH, _MATCHING, paging.LIMIT),
+            parameters=(_SEARCH, _MATCHING, LIMIT),
             returns=rule_schemas.Catalogue,
         ),
     ]
@@ -64,7 +71,7 @@ def routes(management: Management, gateway: Gateway, router: Router) -> list[Rou
 
 def _part_routes(rules: RuleManagement, kind: Kind) -> list[Route]:
     async def every(call: Call) -> Document:
-        return await rules.parts(call.tenant, kind, paging.Page.of(call.query))
+        return await rules.parts(call.tenant, kind, page_of(call.query))
 
     async def one(call: Call) -> Document:
         return await rules.part(call.tenant, kind, call.names[0])
@@ -86,7 +93,7 @@ def _part_routes(rules: RuleManagement, kind: Kind) -> list[Route]:
             f"{kind}s",
             every,
             f"List the {noun}s",
-            parameters=paging.PARAMETERS,
+            parameters=PAGING,
             returns=page,
         ),
         Route("GET", path, one, f"Show a {noun}", returns=part),

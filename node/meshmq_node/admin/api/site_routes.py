@@ -3,13 +3,11 @@
 from meshmq_mesh.policy import Policy
 from meshmq_node.admin.api import schemas
 from meshmq_node.admin.api.calls import Call, Download, Route
-from meshmq_node.admin.api.parameters import DISCARD, DRY_RUN
-from meshmq_node.admin.services import documents, paging
-from meshmq_node.admin.services.consent import CONFIRM
+from meshmq_node.admin.api.parameters import CONFIRM, DISCARD, DRY_RUN, PAGING, page_of
+from meshmq_node.admin.services import documents
 from meshmq_node.admin.services.link_secrets import LinkRequest
 from meshmq_node.admin.services.mesh import MeshManagement
 from meshmq_node.admin.services.nodes import NodeManagement
-from meshmq_node.admin.services.paging import Page
 from meshmq_node.admin.services.service import Document
 from meshmq_node.admin.services.tenants import TenantManagement
 from meshmq_node.admin.services.tracing import TraceManagement
@@ -37,7 +35,7 @@ def routes(
 
 def _tenant_routes(management: TenantManagement) -> list[Route]:
     async def tenants(call: Call) -> Document:
-        return await management.tenants(Page.of(call.query), call.login.scope)
+        return await management.tenants(page_of(call.query), call.login.scope)
 
     async def tenant(call: Call) -> Document:
         return await management.tenant(call.names[0])
@@ -62,7 +60,7 @@ def _tenant_routes(management: TenantManagement) -> list[Route]:
         (DRY_RUN, DISCARD),
     )
     return [
-        Route("GET", "tenants", tenants, "List the tenants", None, paging.PARAMETERS, listed),
+        Route("GET", "tenants", tenants, "List the tenants", None, PAGING, listed),
         Route("GET", one, tenant, "Show a tenant", returns=schemas.Tenant),
         Route("PUT", one, put, "Make or replace a tenant", TenantSettings, (), schemas.Tenant),
         Route("PATCH", one, patch, "Change a tenant", TenantSettings, (), schemas.Tenant),
@@ -163,7 +161,7 @@ def _mesh_routes(mesh: MeshManagement, tracing: TraceManagement) -> list[Route]:
 
 def _link_routes(mesh: MeshManagement) -> list[Route]:
     async def links(call: Call) -> Document:
-        return await mesh.links(Page.of(call.query))
+        return await mesh.links(page_of(call.query))
 
     async def put(call: Call) -> Document:
         settings = documents.parse(call.body, LinkRequest, _LINK_FACTS)
@@ -171,7 +169,7 @@ def _link_routes(mesh: MeshManagement) -> list[Route]:
 
     listed = schemas.listing("links", schemas.Link)
     return [
-        Route("GET", "links", links, "List the links", None, paging.PARAMETERS, listed),
+        Route("GET", "links", links, "List the links", None, PAGING, listed),
         Route(
             "GET",
             "links/*",

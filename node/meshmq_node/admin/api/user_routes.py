@@ -4,7 +4,13 @@ from collections.abc import Awaitable, Callable
 
 from meshmq_node.admin.api import schemas
 from meshmq_node.admin.api.calls import Call, Route
-from meshmq_node.admin.services import documents, paging
+from meshmq_node.admin.api.parameters import (
+    PAGING,
+    SEARCHING,
+    page_of,
+    search_page_of,
+)
+from meshmq_node.admin.services import documents
 from meshmq_node.admin.services.paging import Page
 from meshmq_node.admin.services.service import Document
 from meshmq_node.admin.services.users import ProfileChanges, UserChanges, UserManagement
@@ -28,17 +34,17 @@ def routes(users: UserManagement) -> list[Route]:
         )
 
     def listing(key: str, answer: _Answer, summary: str, shape: object) -> Route:
-        parameters = paging.PARAMETERS if key == "audit" else paging.SEARCHING
+        parameters = PAGING if key == "audit" else SEARCHING
         return Route("GET", key, answer, summary, None, parameters, schemas.listing(key, shape))
 
     def paged(action: Callable[[str, Page], Awaitable[Document]]) -> _Answer:
-        return lambda call: action(call.tenant, Page.searching(call.query))
+        return lambda call: action(call.tenant, search_page_of(call.query))
 
     def named(action: Callable[[str, str], Awaitable[Document]]) -> _Answer:
         return lambda call: action(call.tenant, call.names[0])
 
     async def audit(call: Call) -> Document:
-        return await users.audit(call.login, Page.of(call.query))
+        return await users.audit(call.login, page_of(call.query))
 
     async def whoami(call: Call) -> Document:
         return await users.whoami(call.login)

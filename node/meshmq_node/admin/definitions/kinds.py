@@ -11,7 +11,7 @@ run, so it needs no second set of checks, and must return its `Problem`.
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from meshmq import topics
@@ -22,6 +22,7 @@ from meshmq_mesh.versions import OLDEST
 from meshmq_node.admin.definitions import logins, restrictions, rules
 from meshmq_node.admin.services import checks, users
 from meshmq_node.admin.services.link_secrets import LinkRequest
+from meshmq_node.admin.services.queues import EndpointChanges
 from meshmq_node.admin.services.restrictions import OfClientProfile
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine import commands, formats, problems
@@ -66,16 +67,6 @@ class Kind(NamedTuple):
     # takes the new object, the present one and the caller, and puts the secrets back.
     hide: Callable[[dict[str, Any]], dict[str, Any]] | None = None
     adopt: Callable[[Any, Any, Login], Any] | None = None
-
-
-class EndpointChanges(QueueChanges, frozen=True):
-    subscription: str | UnsetType = UNSET
-
-    def for_queue(self) -> QueueChanges:
-        given = asdict(self)
-        if (subscription := given.pop("subscription")) is not UNSET:
-            given["subscriptions"] = (subscription,)
-        return QueueChanges(**given)
 
 
 def _queues(tenant: Tenant) -> dict[str, QueueSettings]:

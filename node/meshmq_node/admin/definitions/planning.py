@@ -21,6 +21,7 @@ from meshmq_node.admin.services.rule_secrets import HIDDEN
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.commands import Command
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.rules.parts import Receiver
 from meshmq_node.statemachine.settings import QueueChanges
 from meshmq_node.statemachine.state import State
@@ -238,7 +239,8 @@ def _dead_letter_queues(steps: list[Step], state: State) -> list[Step]:
         if isinstance(command, commands.PutQueue):
             if command.name in wanted and not state.find_queue(command.tenant, command.name):
                 bare = commands.PutQueue(command.tenant, command.name, QueueChanges(), True)
-                first += [] if command.name.startswith("#") else [Step(bare, key, None)]
+                if kind_of(command.name) is QueueKind.ORDINARY:
+                    first.append(Step(bare, key, None))
             wanted.add(command.changes.dead_letter_queue)
     return first
 

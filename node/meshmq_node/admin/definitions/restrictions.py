@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from meshmq.errors import MeshMQError, invalid, quoted
-from meshmq.topics import ENDPOINT_PREFIX
 from meshmq_node.admin.semp import acl_profiles
 from meshmq_node.admin.semp.attributes import check_label
 from meshmq_node.admin.services import documents, restrictions
@@ -20,8 +19,8 @@ from meshmq_node.admin.services.restrictions import (
     OfUser,
 )
 from meshmq_node.statemachine import commands, problems
+from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.semp_notes import Attributes, SempNotes
-from meshmq_node.statemachine.settings import TenantSettings
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Tenant
 
@@ -32,13 +31,17 @@ CLIENT_PROFILES = "client_profiles"
 class _Noted(NamedTuple):
     shape: type[Limits]
     kind: str  # Of its note.
-    prefix: str = ""  # Of its note's name.
+    queue_kind: QueueKind = QueueKind.ORDINARY
+
+    def note_name(self, name: str) -> str:
+        """A topic endpoint's note is stored under the full name of its queue."""
+        return self.queue_kind.queue_name(name)
 
 
 # By the sections of a file.
 RESTRICTED = {
     "queues": _Noted(restrictions.OfQueue, "queue"),
-    "topic_endpoints": _Noted(restrictions.OfEndpoint, "queue", ENDPOINT_PREFIX),
+    "topic_endpoints": _Noted(restrictions.OfEndpoint, "queue", QueueKind.TOPIC_ENDPOINT),
     "replay_log": _Noted(restrictions.OfReplayLog, "replay-log"),
     "profiles": _Noted(OfProfile, "profile"),
     "users": _Noted(OfUser, "user"),
@@ -79,7 +82,7 @@ class Notes:
         return _NOTED[section].shape.of(self._note(section, name))
 
     def _note(self, section: str, name: str) -> Attributes:
-        return self._seen.of(_NOTED[section].kind).get(_NOTED[section].prefix + name, {})
+        return self._seen.of(_NOTED[section].kind).get(_NOTED[section].note_name(name), {})
 
     def shown(self, section: str, name: str) -> dict[str, Any]:
         """What an export adds to an object's settings."""
@@ -110,10 +113,10 @@ class Notes:
             if len(self._client_profiles) >= CLIENT_PROFILES_MAX:
                 raise MeshMQError(problems.too_many("client profiles", CLIENT_PROFILES_MAX))
             self._client_profiles.add(name)
-        # This changes no setting, but has every node check its clients' rights again.
-        review = commands.PutTenant(self._tenant, TenantSettings(), [])
-        entry = _NOTED[section].kind, _NOTED[section].prefix + name, note or None
-        return commands.Noted(self._tenant, self._seen.revision, [review], [entry])
+        entry = _NOTED[section].kind, _NOTED[section].note_name(name), note or None
+        return commands.Noted(
+            self._tenant, self._seen.revision, [restrictions.recheck_rights(self._tenant)], [entry]
+        )
 
     def forget_user(self, name: str) -> None:
         self._holders.pop(("user", name), None)

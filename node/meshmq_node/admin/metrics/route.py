@@ -27,7 +27,7 @@ def install(
     """`add_node_metrics` adds the figures that cover all tenants, for a caller who may see them."""
     turn = asyncio.Lock()
 
-    async def scrape(request: web.Request) -> web.Response:
+    async def serve(request: web.Request) -> web.Response:
         login = login_of(request)
         is_whole = login.is_operator or login.method == METRICS_TOKEN
         if not is_whole:
@@ -49,4 +49,4 @@ def install(
             text = await asyncio.to_thread(sheet.text)
         return web.Response(body=text, headers={"Content-Type": _CONTENT_TYPE})
 
-    app.add_routes([route("GET", "/metrics", scrape)])
+    app.add_routes([route("GET", "/metrics", serve)])

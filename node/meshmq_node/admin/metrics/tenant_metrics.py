@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from heapq import nlargest
 
-from meshmq.topics import MQTT_PREFIXES
 from meshmq_node.admin.metrics.scrape import Rows, Sheet
 from meshmq_node.statemachine.queues.backlog import Backlog
 from meshmq_node.statemachine.queues.queue import Queue
@@ -16,12 +15,8 @@ _DROPS = {"expired": "expired", "dropped": "full", "superseded": "superseded", "
 
 
 def add(sheet: Sheet, state: State, tenants: list[Tenant], now_ms: int) -> None:
-    # A client can make these at will, and each would leave its series behind.
     queues = [
-        queue
-        for tenant in tenants
-        for queue in tenant.queues.values()
-        if queue.lease is None and not queue.name.startswith(MQTT_PREFIXES)
+        queue for tenant in tenants for queue in tenant.queues.values() if queue.kind.has_metrics
     ]
     sheet.gauge(
         "queues_omitted", "Queues past the limit of a scrape.", max(len(queues) - SHOWN_MAX, 0)
@@ -104,10 +99,8 @@ def _add_outboxes(sheet: Sheet, state: State, tenants: set[str], now_ms: int) ->
         for tenant, outbox in site.outboxes.items()
         if tenant in tenants and site.is_known
     )
-    shown, policy = (
-        nlargest(SHOWN_MAX, found, key=lambda each: each[1].count),
-        state.remote_sites.policy,
-    )
+    shown = nlargest(SHOWN_MAX, found, key=lambda each: each[1].count)
+    policy = state.remote_sites.policy
 
     def rows(read: Callable[[Backlog], float]) -> Rows:
         return [(labels, read(backlog)) for labels, backlog in shown]

@@ -32,7 +32,7 @@ def install(
     app: web.Application, management: Management, users: UserManagement, gateway: Gateway
 ) -> None:
     """Call it after the guards are in place, because it rewords their refusals."""
-    queues = QueueManagement(management, gateway)
+    queues = QueueManagement(management)
     messages = MessageManagement(management, queues, gateway)
     replays = ReplayManagement(management, queues, messages, gateway)
     rules = RuleManagement(management, gateway)

@@ -18,11 +18,14 @@ from meshmq_node.admin.semp.attributes import (
     unusual,
 )
 from meshmq_node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, Place
-from meshmq_node.admin.services.restrictions import CLIENT_PROFILES_MAX, OfClientProfile
+from meshmq_node.admin.services.restrictions import (
+    CLIENT_PROFILES_MAX,
+    OfClientProfile,
+    recheck_rights,
+)
 from meshmq_node.admin.services.users import PASSWORD_CHARACTERS_MAX, UserChanges
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.access.users import User
-from meshmq_node.statemachine.settings import TenantSettings
 
 _CLIENT_PROFILE = "clientProfileName"
 _USERNAME = {
@@ -57,7 +60,7 @@ class ClientProfiles(Kind):
         if (limits := OfClientProfile.of(new)).denied():
             place.check_can_enforce("client profile")
         note = limits.written(unusual(new, self.attributes))
-        return Change([review_of_rights(place)], [("client-profile", place.name, note)])
+        return Change([recheck_rights(place.tenant.name)], [("client-profile", place.name, note)])
 
     async def remove(self, place: Place, old: Values) -> Change:
         if place.name == DEFAULT:
@@ -72,11 +75,6 @@ class ClientProfiles(Kind):
 async def check_client_profile(vpn: Place, values: Values) -> None:
     """Raises MeshMQError."""
     await vpn.inside(ClientProfiles(), values[_CLIENT_PROFILE]).values()
-
-
-def review_of_rights(place: Place) -> commands.Command:
-    """A command that changes nothing, but has every node check its clients' rights again."""
-    return commands.PutTenant(place.tenant.name, TenantSettings(), [])
 
 
 class _Attributes(Nested):

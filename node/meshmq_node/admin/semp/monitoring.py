@@ -6,7 +6,6 @@ from types import MappingProxyType
 
 from meshmq import envelope
 from meshmq.errors import MeshMQError
-from meshmq.topics import ENDPOINT_PREFIX
 from meshmq_node.admin.semp import errors, queries
 from meshmq_node.admin.semp.attributes import Values
 from meshmq_node.admin.semp.kinds import Action, Kind, Place, Row
@@ -16,6 +15,7 @@ from meshmq_node.gateway.security import permissions
 from meshmq_node.statemachine import commands, problems
 from meshmq_node.statemachine.access.rights import denied, may_not_use
 from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Queue
 
 _MESSAGE_ID = re.compile(r"[1-9][0-9]{0,17}")
@@ -23,8 +23,12 @@ _MESSAGE_ID = re.compile(r"[1-9][0-9]{0,17}")
 
 def queue_at(place: Place) -> Queue:
     """Of a queue or a topic endpoint. Raises MeshMQError."""
-    prefix = ENDPOINT_PREFIX if place.kind.collection == "topicEndpoints" else ""
-    return place.services.queues.find(place.tenant.name, prefix + place.name)
+    kind = (
+        QueueKind.TOPIC_ENDPOINT
+        if place.kind.collection == "topicEndpoints"
+        else QueueKind.ORDINARY
+    )
+    return place.services.queues.find(place.tenant.name, kind.queue_name(place.name))
 
 
 def _describe(seen: browsing.Seen) -> Values:

@@ -5,15 +5,15 @@ from collections.abc import Collection
 from msgspec.structs import asdict
 
 from meshmq import topics
-from meshmq.topics import DEAD_MESSAGE_QUEUE, ENDPOINT_PREFIX
+from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq_node.admin.semp import actions, dead_queues, delivery_points, errors, queue_attributes
 from meshmq_node.admin.semp.attributes import Translation, Values
-from meshmq_node.admin.semp.clients import review_of_rights
 from meshmq_node.admin.semp.kinds import Change, Kind, Place
 from meshmq_node.admin.semp.monitoring import Flows, QueueMessages, queue_at
 from meshmq_node.admin.services import checks
-from meshmq_node.admin.services.restrictions import OfEndpoint
+from meshmq_node.admin.services.restrictions import OfEndpoint, recheck_rights
 from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.semp_notes import NO_TOPIC, Entry
 from meshmq_node.statemachine.settings import (
@@ -57,19 +57,19 @@ class _Subscriptions(Kind):
 
 
 class _Endpoints(Kind):
-    prefix = ""
+    queue_kind = QueueKind.ORDINARY
     translation: Translation
 
     def names(self, parent: Place) -> Collection[str]:
         queues = parent.tenant.queues.values()
-        return [each.name.removeprefix(self.prefix) for each in queues if self._has(parent, each)]
+        return [self.queue_kind.short_name(each.name) for each in queues if self._has(parent, each)]
 
     def _has(self, place: Place, queue: Queue) -> bool:
         raise NotImplementedError
 
     async def read(self, place: Place) -> Values | None:
         tenant = place.tenant
-        queue = tenant.queues.get(self.prefix + place.name)
+        queue = tenant.queues.get(self.queue_kind.queue_name(place.name))
         if queue is None or not self._has(place, queue):
             return None
         note = tenant.semp_notes.of("queue").get(queue.name)
@@ -83,7 +83,7 @@ class _Endpoints(Kind):
         return {
             "averageRxMsgRate": round(queue["rates"]["received"]),
             "bindCount": len(queue["consumers"]),
-            "durable": queue["kind"] != "temporary",
+            "durable": queue["kind"] != QueueKind.TEMPORARY.label,
             "lastReplayFailureReason": (queue["replay"] or {}).get("reason") or "",
             "msgSpoolUsage": queue["bytes"],
             "redeliveredMsgCount": queue["counters"]["redelivered"],
@@ -93,8 +93,8 @@ class _Endpoints(Kind):
         }
 
     async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        topics.check_queue_name(name := self.prefix + place.name)
-        if place.name.startswith("#") and name != DEAD_MESSAGE_QUEUE:
+        topics.check_queue_name(name := self.queue_kind.queue_name(place.name))
+        if kind_of(place.name) is not QueueKind.ORDINARY and name != DEAD_MESSAGE_QUEUE:
             raise errors.bad_value(self.keys[0], "A first '#' is kept for the broker's own queues.")
         self._check_restrictions(place, new)
         new = dead_queues.in_force(place.tenant, name, new)
@@ -102,7 +102,7 @@ class _Endpoints(Kind):
             del new["maxMsgSize"]
         before = old and dead_queues.replaced(old)
         settings, note = self.translation.changes(before, new), self.translation.note(new)
-        if old is None and self.prefix:
+        if old is None and self.queue_kind is QueueKind.TOPIC_ENDPOINT:
             settings["subscriptions"] = (NO_TOPIC,)
         checks.queue(changes := QueueChanges(**settings))
         if name == DEAD_MESSAGE_QUEUE:
@@ -114,18 +114,18 @@ class _Endpoints(Kind):
             linking = dead_queues.links_to(place.tenant, name)
             found += [*linking.commands, *delivery_points.rules_for_new_queue(place, name)]
             notes += linking.notes
-        elif self.prefix and old["permission"] != new["permission"]:
-            found.append(review_of_rights(place))
+        elif self.queue_kind is QueueKind.TOPIC_ENDPOINT and old["permission"] != new["permission"]:
+            found.append(recheck_rights(place.tenant.name))
         return Change(found, notes)
 
     def _check_restrictions(self, place: Place, values: Values) -> None:
         if values.get("maxBindCount", CONSUMERS_PER_QUEUE_MAX) < CONSUMERS_PER_QUEUE_MAX:
             place.check_can_enforce("maxBindCount")
-        if self.prefix and values["permission"] == "consume":
+        if self.queue_kind is QueueKind.TOPIC_ENDPOINT and values["permission"] == "consume":
             place.check_can_enforce("permission")
 
     async def remove(self, place: Place, old: Values) -> Change:
-        tenant, name = place.tenant.name, self.prefix + place.name
+        tenant, name = place.tenant.name, self.queue_kind.queue_name(place.name)
         if name == DEAD_MESSAGE_QUEUE:
             reset = commands.PutQueue(tenant, name, QueueChanges(), True)
             return Change([reset], [("queue", name, None)])
@@ -145,9 +145,9 @@ class Queues(_Endpoints):
 
     def _has(self, place: Place, queue: Queue) -> bool:
         """A tenant always has its dead-message queue, but SEMP's clients expect to make it."""
-        if place.api != "config" or not queue.name.startswith("#"):
-            return not queue.is_endpoint
-        return queue.name == DEAD_MESSAGE_QUEUE and (
+        if place.api != "config" or queue.kind is QueueKind.ORDINARY:
+            return queue.kind is not QueueKind.TOPIC_ENDPOINT
+        return queue.kind is QueueKind.DEAD_LETTER and (
             queue.settings != DEAD_QUEUE_SETTINGS
             or queue.name in place.tenant.semp_notes.of("queue")
         )
@@ -156,7 +156,7 @@ class Queues(_Endpoints):
 class TopicEndpoints(_Endpoints):
     collection = "topicEndpoints"
     keys = ("topicEndpointName",)
-    prefix = ENDPOINT_PREFIX
+    queue_kind = QueueKind.TOPIC_ENDPOINT
     translation = queue_attributes.TOPIC_ENDPOINT
     attributes = translation.attributes
     fact_names = *_FACTS, "destinationTopic"
@@ -164,7 +164,7 @@ class TopicEndpoints(_Endpoints):
     actions = actions.OF_ENDPOINT
 
     def _has(self, place: Place, queue: Queue) -> bool:
-        return queue.is_endpoint
+        return queue.kind is QueueKind.TOPIC_ENDPOINT
 
     def facts(self, place: Place) -> Values:
         topic = queue_at(place).settings.subscriptions[0]

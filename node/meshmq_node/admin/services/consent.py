@@ -9,12 +9,8 @@ import msgspec
 from meshmq.errors import MeshMQError, Problem, quoted
 from meshmq_mesh.export_widening import ExportListComparer, TooComplex
 from meshmq_mesh.policy import Policy
-from meshmq_node.admin.api.parameters import Parameter
 from meshmq_node.statemachine.commands import PutPolicy
 from meshmq_node.statemachine.state import State
-
-CONFIRM = Parameter("confirm", "Agree to a wider export list, or one for an unknown site.", bool)
-BASIS = Parameter("basis", "A dry run's `basis`. With it, `confirm` lapses if the policy changes.")
 
 _EFFORT = 50_000  # About 50 ms.
 _NAMED_MAX = 5

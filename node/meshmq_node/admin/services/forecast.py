@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from meshmq.topics import QUEUE_PREFIX, RULE_PREFIX, share_of
+from meshmq.topics import QUEUE_PREFIX, share_of
 from meshmq_mesh.fan_out_set import fan_out_set_of, listeners
 from meshmq_mesh.router import Router
 from meshmq_mesh.topology import SiteRoute
@@ -13,6 +13,7 @@ from meshmq_node.federation.tracing import conditions
 from meshmq_node.federation.tracing.conditions import QUEUES_MAX, Condition, Judge
 from meshmq_node.federation.tracing.tracer import Findings
 from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.tenant import Route, Tenant
 
 Row = dict[str, Any]
@@ -106,7 +107,7 @@ def _weigh(row: Row, known: list[Condition] | None, judge: Judge, is_by_name: bo
         verdict, kind = judge.verdict(each), each.kind.replace("-", " ")
         subject = f"The {kind} of rule {each.rule}" if each.rule else "Its selector"
         # A rule that drains an ordinary queue sees a message only once the queue has it.
-        is_decisive = each.rule is None or row["queue"].startswith(RULE_PREFIX)
+        is_decisive = each.rule is None or kind_of(row["queue"]) is QueueKind.RULE
         if verdict is False and is_decisive:
             _bar(row, each.kind, f"{subject} turns this topic down: {each.expression}.")
             return

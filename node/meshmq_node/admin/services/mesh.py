@@ -102,9 +102,8 @@ class MeshManagement:
     async def put_policy(self, policy: Policy, *, is_confirmed: bool) -> Document:
         checks.policy(policy)
         await self._management.catch_up()
-        new_patterns.check(
-            policy, self._status.state.remote_sites.policy
-        )  # Before it asks for consent.
+        # This comes first, so that the operator is not asked to confirm a policy that is invalid.
+        new_patterns.check(policy, self._status.state.remote_sites.policy)
         warnings = consent.concerns(self._status.state, self._status.known_sites(), policy)
         consent.require(warnings, is_confirmed=is_confirmed)
         await self._management.commit(consent.command_for(self._status.state, policy))
@@ -194,7 +193,7 @@ class MeshManagement:
             "oldest_waiting": oldest_ms
             and {
                 "id": oldest_id,
-                "time": _time(oldest_ms),
+                "time": format_time(oldest_ms),
                 "age_ms": max(status.clock.wall_ms - oldest_ms, 0),
             },
             "forwarded": sum(box.lowest for box in outboxes) - (0 if tenant else site.discarded),
@@ -214,7 +213,3 @@ class MeshManagement:
         if name in routes.representatives:
             return "Every path to it leads through a site that is not allowed to relay."
         return "No chain of links reaches it."
-
-
-def _time(time_ms: int | None) -> str | None:
-    return None if time_ms is None else format_time(time_ms)

@@ -19,6 +19,7 @@ from meshmq_node.statemachine.access.rights import EVERYTHING
 from meshmq_node.statemachine.effects import Moved
 from meshmq_node.statemachine.history.search import parse_id
 from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.queue import Queue
 
 _SENDING_BACK_S_MAX = 5.0
@@ -88,7 +89,7 @@ class MessageManagement:
         if target is not None:
             topics.check_queue_name(target)
             refuse_outbox(target)
-            if target.startswith(topics.ENDPOINT_PREFIX):
+            if kind_of(target) is QueueKind.TOPIC_ENDPOINT:
                 raise MeshMQError(problems.not_for_endpoints("published to by name"))
         queue = await self._changeable(tenant, name)
         if is_copy and (node := self._status.full_disk) is not None:
@@ -114,7 +115,7 @@ class MessageManagement:
         """Those that fail again meanwhile are left, and so is all of an origin that refuses one."""
         queue, bodies = await self._changeable(tenant, name), self._bodies
         sites = (each.name for each in self._status.state.sites.values() if each.is_known)
-        outboxes = dict.fromkeys(topics.OUTBOX_PREFIX + each for each in sites)
+        outboxes = dict.fromkeys(QueueKind.OUTBOX.queue_name(each) for each in sites)
         queues = ChainMap[str, Any](self._management.find_tenant(tenant).queues, outboxes)
         refusals: dict[str, Problem] = {}
 
@@ -188,7 +189,8 @@ class MessageManagement:
     def _readable(self, tenant: str, name: str) -> tuple[Backlog, Queue | None]:
         if outbox := self._queues.find_outbox(tenant, name):
             return outbox.backlog, None
-        if (queue := self._queues.find(tenant, name)).is_endpoint:
+        queue = self._queues.find(tenant, name)
+        if not queue.kind.is_browsable:
             raise MeshMQError(problems.not_for_endpoints("browsed"))
         return queue.backlog, queue
 

@@ -2,31 +2,44 @@
 
 from functools import partial
 
-from meshmq import topics
+from msgspec import UNSET, UnsetType
+from msgspec.structs import asdict
+
 from meshmq.errors import MeshMQError
-from meshmq.topics import OUTBOX_PREFIX
 from meshmq_node.admin.services import checks, restrictions, views
 from meshmq_node.admin.services.paging import WHOLE, Page
 from meshmq_node.admin.services.service import Document, Management
-from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.statemachine import commands, problems
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.settings import QueueChanges
 from meshmq_node.statemachine.sites.remote_sites import Outbox
 from meshmq_node.statemachine.state import exported
 
 
+class EndpointChanges(QueueChanges, frozen=True):
+    subscription: str | UnsetType = UNSET
+
+    def for_queue(self) -> QueueChanges:
+        given = asdict(self)
+        if (subscription := given.pop("subscription")) is not UNSET:
+            given["subscriptions"] = (subscription,)
+        return QueueChanges(**given)
+
+
 class QueueManagement:
-    def __init__(self, management: Management, gateway: Gateway) -> None:
+    def __init__(self, management: Management) -> None:
         self._management = management
         self._status = management.status
 
     async def queues(self, tenant: str, page: Page = WHOLE) -> Document:
         await self._management.catch_up()
         queues, sites = self._management.find_tenant(tenant).queues, self._status.state.sites
-        names = [name for name, queue in queues.items() if not queue.is_endpoint]
+        names = [
+            name for name, queue in queues.items() if queue.kind is not QueueKind.TOPIC_ENDPOINT
+        ]
         names += (
-            OUTBOX_PREFIX + name
+            QueueKind.OUTBOX.queue_name(name)
             for name, site in sites.items()
             if site.is_known and tenant in site.outboxes
         )
@@ -38,7 +51,8 @@ class QueueManagement:
         names = (
             name
             for name, queue in queues.items()
-            if queue.is_endpoint and page.search in name[len(topics.ENDPOINT_PREFIX) :].casefold()
+            if queue.kind is QueueKind.TOPIC_ENDPOINT
+            and page.search in queue.kind.short_name(name).casefold()
         )
         return page.cut("topic_endpoints", names, partial(self._describe_named, tenant))
 
@@ -66,12 +80,12 @@ class QueueManagement:
     async def delete(self, tenant: str, name: str) -> Document:
         refuse_outbox(name)
         deleted = await self._management.commit(commands.DeleteQueue(tenant, name))
-        return {"name": name.removeprefix(topics.ENDPOINT_PREFIX), "deleted_messages": deleted}
+        return {"name": QueueKind.TOPIC_ENDPOINT.short_name(name), "deleted_messages": deleted}
 
     async def purge(self, tenant: str, name: str) -> Document:
         refuse_outbox(name)
         deleted = await self._management.commit(commands.Purge(tenant, name))
-        return {"name": name.removeprefix(topics.ENDPOINT_PREFIX), "deleted_messages": deleted}
+        return {"name": QueueKind.TOPIC_ENDPOINT.short_name(name), "deleted_messages": deleted}
 
     def find(self, tenant: str, name: str) -> Queue:
         if (queue := self._management.find_tenant(tenant).queues.get(name)) is None:
@@ -79,8 +93,10 @@ class QueueManagement:
         return queue
 
     def find_outbox(self, tenant: str, name: str) -> Outbox | None:
-        site = self._status.state.sites.get(name.removeprefix(OUTBOX_PREFIX))
-        return site.outboxes.get(tenant) if site and name.startswith(OUTBOX_PREFIX) else None
+        if kind_of(name) is not QueueKind.OUTBOX:
+            return None
+        site = self._status.state.sites.get(QueueKind.OUTBOX.short_name(name))
+        return site.outboxes.get(tenant) if site else None
 
     def describe(self, queue: Queue) -> Document:
         state = self._status.state
@@ -91,14 +107,12 @@ class QueueManagement:
     def _describe_outbox(self, outbox: Outbox) -> Document:
         state = self._status.state
         policy = state.remote_sites.policy
-        limits, (tenant, name, _) = (
-            (policy.outbox_max_bytes, policy.outbox_max_messages),
-            outbox.place,
-        )
-        missed = state.tenants[tenant].outboxes_missed.get(name.removeprefix(OUTBOX_PREFIX), 0)
+        limits = policy.outbox_max_bytes, policy.outbox_max_messages
+        tenant, name, _ = outbox.place
+        missed = state.tenants[tenant].outboxes_missed.get(QueueKind.OUTBOX.short_name(name), 0)
         return views.outbox(outbox, *limits, state.now_ms) | {"missed": missed}
 
 
 def refuse_outbox(name: str) -> None:
-    if name.startswith(OUTBOX_PREFIX):
+    if kind_of(name).is_read_only:
         raise MeshMQError(problems.queue_protected(name, "changed or consumed"))

@@ -11,13 +11,15 @@ import msgspec
 from msgspec import Meta, Struct
 
 from meshmq.errors import invalid, quoted
+from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.access import restrictions
 from meshmq_node.statemachine.access.restrictions import ADDRESSES, DENIED, SHARE_NAMES
 from meshmq_node.statemachine.access.users import PATTERNS_MAX, User
 from meshmq_node.statemachine.mqtt import filters
+from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.semp_notes import Attributes, SempNotes
-from meshmq_node.statemachine.settings import CONSUMERS_PER_QUEUE_MAX
+from meshmq_node.statemachine.settings import CONSUMERS_PER_QUEUE_MAX, TenantSettings
 
 DEFAULT_CLIENT_PROFILE = "default"
 CLIENT_PROFILES_MAX = 1000
@@ -172,6 +174,11 @@ def check_network(text: str) -> None:
         raise invalid("setting", message, "Give one as in 192.0.2.0/24.") from None
 
 
+def recheck_rights(tenant: str) -> commands.PutTenant:
+    """Return a command that changes nothing, but has every node check its clients' rights again."""
+    return commands.PutTenant(tenant, TenantSettings(), [])
+
+
 def describe_user(notes: SempNotes, name: str, user: User) -> list[str]:
     profile = OfUser.of(notes.of("user").get(name, {})).client_profile_name
     found = [
@@ -202,6 +209,6 @@ def describe_queue(notes: SempNotes, queue: Queue) -> list[str]:
     limits, found = OfEndpoint.of(notes.of("queue").get(queue.name, {})), []
     if limits.max_bind_count < CONSUMERS_PER_QUEUE_MAX:
         found.append(f"SEMP's maxBindCount limits its clients to {limits.max_bind_count}.")
-    if queue.is_endpoint and limits.permission and queue.settings.open_to_all:
+    if queue.kind is QueueKind.TOPIC_ENDPOINT and limits.permission and queue.settings.open_to_all:
         found.append("SEMP's permission does not let other users change its topic, or delete it.")
     return found

@@ -8,12 +8,13 @@ from collections.abc import AsyncIterator
 
 from msgspec.structs import asdict
 
-from meshmq.topics import RULE_PREFIX, SubscriptionTree, pattern_of
+from meshmq.topics import SubscriptionTree, pattern_of
 from meshmq.units import format_time
 from meshmq_mesh.fan_out_set import listeners
 from meshmq_mesh.router import Router
 from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.rules.parts import DeclaredEvent
 from meshmq_node.statemachine.rules.rule_table import RuleTable
 from meshmq_node.statemachine.tenant import Tenant
@@ -114,7 +115,8 @@ def _use(
         if not against
     }
     queues = sorted(name for site, name in wanted if not site)
-    rules = [name.removeprefix(RULE_PREFIX) for name in queues if name.startswith(RULE_PREFIX)]
+    rules = [QueueKind.RULE.short_name(name) for name in queues if kind_of(name) is QueueKind.RULE]
+    other_queues = [name for name in queues if kind_of(name) is not QueueKind.RULE]
     facts = router.link_state, router.policy, tenant.name
     direct = {
         each.subscription
@@ -127,7 +129,7 @@ def _use(
         "count": sum(book.seen[topic][0] for topic in seen),
         "last_time": format_time(last_ms) if last_ms else None,
         "subscribers": {
-            "queues": [name for name in queues if not name.startswith(RULE_PREFIX)][:_NAMED_MAX],
+            "queues": other_queues[:_NAMED_MAX],
             "rules": rules[:_NAMED_MAX],
             "sites": sorted({site for site, _ in wanted if site}),
             "direct": sorted(direct)[:_NAMED_MAX],

@@ -14,6 +14,7 @@ from meshmq_node.admin.services.documents import BadSetting
 from meshmq_node.base import address_filter
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.rules import outputs, request_templates, requests
+from meshmq_node.statemachine.queues.kinds import kind_of
 from meshmq_node.statemachine.rules.parts import (
     Basic,
     Bearer,
@@ -31,12 +32,6 @@ NAME_CHARACTERS_MAX = 150
 
 _LIST_MAX = 100  # Fields, and headers. Each is worked out for every message.
 _NAME = re.compile(r"\w[\w./@:-]*(?<!/)", re.ASCII)
-_UNBINDABLE = (
-    topics.TEMPORARY_PREFIX,
-    topics.OUTBOX_PREFIX,
-    topics.RULE_PREFIX,
-    *topics.MQTT_PREFIXES,
-)
 _OUTPUTS_BY_SETTING = {
     "keys": ("id", "metadata"),
     "before": ("metadata",),
@@ -158,7 +153,7 @@ def _check_source(rule: Rule) -> None:
     if rule.queue is not None:
         with _setting("queue"):
             topics.check_queue_name(rule.queue)
-            if rule.queue.startswith(_UNBINDABLE):
+            if kind_of(rule.queue).has_own_consumer:
                 raise invalid("setting", f"{quoted(rule.queue)} has a consumer of its own.")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from meshmq_node.admin.services.documents import BadSetting
-from meshmq_node.admin.services.views import Document
+from meshmq_node.admin.services.service import Document
 from meshmq_node.rules.request_templates import split_url
 from meshmq_node.statemachine.rules.parts import OAuth, Part, Receiver, Rule
 
@@ -52,9 +52,8 @@ def restore(new: Part, old: Part | None) -> Part:
     restored = _changed(plain(new), recall)
     for name, text in restored.get("headers", {}).items():
         if text == HIDDEN and text != getattr(old, "headers", {}).get(name):
-            recall(
-                f"headers.{name}", text
-            )  # It was moved or renamed, and is no secret by its name.
+            # The placeholder was moved to a header whose name does not mark it as a secret.
+            recall(f"headers.{name}", text)
     return msgspec.convert(restored, type(new))
 
 

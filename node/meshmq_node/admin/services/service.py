@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from meshmq import futures
 from meshmq.errors import MeshMQError, Problem, invalid
 from meshmq_node.admin.services import new_patterns
-from meshmq_node.admin.services.views import Document as Document
 from meshmq_node.cluster.admission import Done
 from meshmq_node.cluster.change_requests import NO_QUORUM, ChangeRequest
 from meshmq_node.cluster.message_reader import Bodies
@@ -31,6 +31,7 @@ _FRESH_S_MAX = 1.0
 _READING_S_MAX = 300.0
 _ATTEMPTS_MAX = 50
 
+Document = dict[str, Any]  # A JSON object, such as the body of a response.
 Planned = TypeVar("Planned", bound=commands.Command)
 
 
@@ -93,7 +94,7 @@ class Management:
         """Run a job that reads from disk. It must have been made from the present state."""
         future: asyncio.Future[Value | Problem] = asyncio.get_running_loop().create_future()
         self._gateway.wake()
-        self._jobs.start(job, lambda value: None if future.done() else future.set_result(value))
+        self._jobs.start(job, lambda value: futures.resolve(future, value))
         try:
             result = await asyncio.wait_for(future, _READING_S_MAX)
         except TimeoutError:

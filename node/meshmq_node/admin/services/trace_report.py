@@ -1,15 +1,13 @@
 """Puts what the sites have told of a message into one answer, for one user."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
-from meshmq.topics import OUTBOX_PREFIX
 from meshmq.units import format_time
 from meshmq_mesh.topology import Routes
+from meshmq_node.admin.services.service import Document
 from meshmq_node.federation.tracing.tracer import Findings
 from meshmq_node.statemachine.history.search import Exclusion, Fate
-
-Document = dict[str, Any]
+from meshmq_node.statemachine.queues.kinds import QueueKind
 
 _WHY_DROPPED = {
     "event-filter": "The rule's event filter dropped it.",
@@ -75,10 +73,10 @@ def _exclusion_rows(site: str, exclusion: Exclusion) -> Iterator[Document]:
     if barrier not in _WHY_KEPT:  # It is of a later release.
         return
     of_one, of_rest = _WHY_KEPT[barrier]
-    prefix = "" if barrier == "selector" else OUTBOX_PREFIX
+    kind = QueueKind.ORDINARY if barrier == "selector" else QueueKind.OUTBOX
     facts = {"site": site, "barrier": barrier, "at": _time(exclusion.time_ms)}
     for name in exclusion.names:
-        yield facts | {"queue": prefix + name, "why": of_one.format(site=site, name=name)}
+        yield facts | {"queue": kind.queue_name(name), "why": of_one.format(site=site, name=name)}
     if rest > 0:
         yield facts | {"queue": None, "why": of_rest.format(site=site, count=f"{rest:,}")}
 

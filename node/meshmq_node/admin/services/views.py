@@ -1,18 +1,15 @@
 """Queues and replays as the API shows them."""
 
-from typing import Any
-
 from msgspec.structs import asdict, replace
 
 from meshmq.units import format_time
 from meshmq_consensus.membership import Membership
+from meshmq_node.admin.services.service import Document
 from meshmq_node.statemachine.queues.backlog import Backlog
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.replay import Replay, ReplayLog
 from meshmq_node.statemachine.sites.remote_sites import Outbox
-
-Document = dict[str, Any]
 
 
 def queue(queue: Queue, membership: Membership, now_ms: int) -> Document:

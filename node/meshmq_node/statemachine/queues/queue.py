@@ -15,7 +15,7 @@ from meshmq_node.statemachine.queues.departures import (
     PendingDeadLetters,
 )
 from meshmq_node.statemachine.queues.keys import Keys
-from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
+from meshmq_node.statemachine.queues.kinds import kind_of
 from meshmq_node.statemachine.queues.lease import Lease
 from meshmq_node.statemachine.queues.ranges import NO_END, Range, Ranges, equal_runs
 from meshmq_node.statemachine.queues.rates import RateMeter
@@ -148,10 +148,6 @@ class Queue:
     @property
     def is_exclusive(self) -> bool:
         return self.settings.access == "exclusive"
-
-    @property
-    def is_endpoint(self) -> bool:
-        return self.kind is QueueKind.TOPIC_ENDPOINT
 
     @property
     def is_replaying(self) -> bool:
