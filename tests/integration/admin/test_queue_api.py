@@ -68,7 +68,7 @@ async def test_a_topic_endpoint_is_durable_and_is_neither_named_nor_browsed(eu, 
     for method, target in (
         ("POST", f"/QUEUE/%23ENDPOINT/{name}"),
         ("GET", f"/api/v1/{path}/messages"),
-        ("GET", f"/api/v1/{under(f'#ENDPOINT/{name}')}/messages"),
+        ("GET", f"/api/v1/{queue_subpath(f'#ENDPOINT/{name}')}/messages"),
     ):
         status, answer = await node.request(method, target)
         assert 400 <= status < 500 and "code" in answer
