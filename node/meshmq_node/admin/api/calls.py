@@ -7,7 +7,7 @@ document:
     Route("PUT", "links/*", put, "Make or replace a link", LinkSettings, returns=schemas.Link)
     Route("GET", "links", links, "List the links", parameters=PAGING)
 
-A list answers with `page_of(call.query).cut("links", names, describe)`: see services/paging.py.
+A list answers with `page_of(call.query).render("links", names, describe)`: see services/paging.py.
 If a route lists `DISCARD_LIMIT`, the state machine checks that limit when it makes the change.
 For ETags, see preconditions.py.
 """

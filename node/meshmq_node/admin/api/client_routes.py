@@ -46,36 +46,36 @@ class ClientManagement:
 
     async def clients(self, tenant: str, page: Page) -> Document:
         if tenant not in self._status.state.tenants:
-            await self._management.freshen()
+            await self._management.try_catch_up()
             self._management.find_tenant(tenant)
         found: dict[str, ClientRow] = {}
-        silent: set[str] = set()
-        after, size = page.after, (page.limit or LIMIT.most) + 1
+        unanswered: set[str] = set()
+        after, size = page.after, (page.limit or LIMIT.maximum) + 1
         while True:
-            rows = await self._ask(AskClients(next(self._tokens), tenant, after, size), silent)
+            rows = await self._ask(AskClients(next(self._tokens), tenant, after, size), unanswered)
             found |= {row.id: row for row in rows[:size]}
             if page.limit is not None or len(rows) < size:
                 break
             after = rows[size - 1].id
-        listed = page.cut("clients", found, lambda name: _describe(found[name], tenant))
-        return listed | {"unanswered_nodes": self._names_of(silent)}
+        listed = page.render("clients", found, lambda name: _describe(found[name], tenant))
+        return listed | {"unanswered_nodes": self._names_of(unanswered)}
 
     async def client(self, tenant: str, wanted: str, *, disconnect: bool = False) -> Document:
-        silent: set[str] = set()
+        unanswered: set[str] = set()
         if wanted.isascii() and 0 < len(wanted) < 200:
             question = AskClients(next(self._tokens), tenant, "", 1, wanted, disconnect)
-            for row in await self._ask(question, silent):
+            for row in await self._ask(question, unanswered):
                 return _describe(row, tenant)
-        if (node := wanted.rsplit("-", 2)[0]) in self._names_of(silent):
+        if (node := wanted.rsplit("-", 2)[0]) in self._names_of(unanswered):
             cause = f"Node {node}, which had that client, did not answer"
             unreachable = Problem("node-unreachable", f"{cause}.", "See `meshmq status`.")
             raise MeshMQError(outcome_unknown(cause) if disconnect else unreachable)
         message = f"This tenant has no connection with the id {quoted(wanted)}."
         raise MeshMQError(Problem("client-not-found", message, "`meshmq client list` has the ids."))
 
-    async def _ask(self, question: AskClients, silent: set[str]) -> list[ClientRow]:
-        """Returns rows in order of id. Nodes that give no answer join `silent`."""
-        asked = self._roster.admitted.keys() - silent
+    async def _ask(self, question: AskClients, unanswered: set[str]) -> list[ClientRow]:
+        """Returns rows in order of id. Nodes that give no answer join `unanswered`."""
+        asked = self._roster.admitted.keys() - unanswered
         self._gateway.wake()
         answers = self._answers[question.token] = {self._status.me.id: self._own(question)}
         try:
@@ -86,7 +86,7 @@ class ClientManagement:
             )
         finally:
             del self._answers[question.token]
-        silent |= {member.id for member in self._roster.membership.members} - answers.keys()
+        unanswered |= {member.id for member in self._roster.membership.members} - answers.keys()
         return sorted((row for rows in answers.values() for row in rows), key=lambda row: row.id)
 
     def receive(self, peer: str, frame: AskClients | Clients) -> None:
@@ -97,18 +97,21 @@ class ClientManagement:
 
     def _own(self, question: AskClients) -> list[ClientRow]:
         me, access = self._status.me, self._gateway.access
-        guests = {
-            f"{me.name}-{me.starts}-{guest.number:08}": (key, guest)
-            for key, guest in access.connections(question.tenant)
+        connections = {
+            f"{me.name}-{me.starts}-{connection.number:08}": (key, connection)
+            for key, connection in access.connections(question.tenant)
         }
-        wanted = (each for each in guests if each > question.after and question.only in ("", each))
+        wanted = (
+            each for each in connections if each > question.after and question.only in ("", each)
+        )
         rows = [
-            _row(each, me.name, guests[each][1]) for each in heapq.nsmallest(question.count, wanted)
+            _row(each, me.name, connections[each][1])
+            for each in heapq.nsmallest(question.count, wanted)
         ]
-        if question.disconnect and question.only in guests:
-            key, guest = guests[question.only]
+        if question.disconnect and question.only in connections:
+            key, connection = connections[question.only]
             access.leave(key)
-            guest.end(_DISCONNECTED)
+            connection.end(_DISCONNECTED)
         return rows
 
     def _names_of(self, nodes: set[str]) -> list[str]:
@@ -133,9 +136,9 @@ def routes(clients: ClientManagement) -> list[Route]:
     ]
 
 
-def _row(name: str, node: str, guest: AdmittedClient) -> ClientRow:
-    who = guest.login.client_id, guest.login.user
-    return ClientRow(name, node, *who, guest.protocol, guest.address, guest.since_ms)
+def _row(name: str, node: str, connection: AdmittedClient) -> ClientRow:
+    who = connection.login.client_id, connection.login.user
+    return ClientRow(name, node, *who, connection.protocol, connection.address, connection.since_ms)
 
 
 def _describe(row: ClientRow, tenant: str) -> Document:

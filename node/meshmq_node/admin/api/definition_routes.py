@@ -138,21 +138,23 @@ class _Definitions:
         for at, change in enumerate(changes):
             if isinstance(change, commands.PutPolicy):
                 links = [e.name for e in changes if isinstance(e, commands.PutLink) and e.settings]
-                warnings = consent.concerns(state, self._status.known_sites(), change.policy, links)
+                warnings = consent.warnings_for(
+                    state, self._status.known_sites(), change.policy, links
+                )
                 changes[at] = consent.command_for(state, change.policy)
         losses = outcome = self._machine.try_changes(changes)
         deleted = 0 if isinstance(losses, RefusedChange) else sum(losses)
         if changes and not dry_run and not isinstance(losses, RefusedChange):
             is_current = BASIS.text(call.query) in (None, basis)
-            consent.require(warnings, is_confirmed=CONFIRM.flag(call.query) and is_current)
+            consent.require_confirmation(
+                warnings, is_confirmed=CONFIRM.flag(call.query) and is_current
+            )
             result = await self._management.commit(commands.Apply(changes, discard_max))
             if isinstance(result, RefusedChange):
                 outcome = result
             elif isinstance(result, int):
                 deleted = result
-                pending = await self._management.spread_to_sites(
-                    self._status.state.interest_version
-                )
+                pending = await self._management.wait_for_sites(self._status.state.interest_version)
         if isinstance(outcome, RefusedChange):
             raise places.at(steps[outcome.at].key, outcome.problem)
         return {

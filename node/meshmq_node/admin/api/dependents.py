@@ -19,7 +19,7 @@ from meshmq_node.statemachine.rules.parts import Kind, Rule, TopicTemplate
 from meshmq_node.statemachine.tenant import Tenant
 
 _NAMED_MAX = 10
-_IN_THE_WAY = "must be changed or deleted first"
+_BLOCKS_DELETION = "must be changed or deleted first"
 
 
 class _Group(NamedTuple):
@@ -70,7 +70,7 @@ def _describe(group: _Group) -> Document:
         "kind": group.kind,
         "names": names,
         "count": count,
-        "blocks": group.fate == _IN_THE_WAY,
+        "blocks": group.fate == _BLOCKS_DELETION,
         "message": f"{noun} {', '.join(map(quoted, names))}{more} {group.fate}.",
     }
 
@@ -78,11 +78,11 @@ def _describe(group: _Group) -> Document:
 def _of_queue(tenant: Tenant, name: str) -> Iterator[_Group]:
     if name not in tenant.queues:
         raise MeshMQError(problems.queue_not_found(name))
-    book, topic = tenant.rule_table, topics.QUEUE_PREFIX + name
-    yield _Group("rule", book.rules_consuming(name), _IN_THE_WAY)
+    rule_table, topic = tenant.rule_table, topics.QUEUE_PREFIX + name
+    yield _Group("rule", rule_table.rules_consuming(name), _BLOCKS_DELETION)
     yield _Group(
         "rule",
-        (each for each, rule in book.rules.items() if _fixed_topic(tenant, rule) == topic),
+        (each for each, rule in rule_table.rules.items() if _fixed_topic(tenant, rule) == topic),
         "will dead-letter each event, with no queue to send it to",
     )
     yield _Group(
@@ -131,13 +131,13 @@ def _of_profile(tenant: Tenant, name: str) -> Iterator[_Group]:
     if name not in tenant.profiles:
         raise MeshMQError(user_commands.profile_not_found(name))
     holders = (each for each, user in tenant.users.items() if user.profile == name)
-    yield _Group("user", holders, _IN_THE_WAY)
+    yield _Group("user", holders, _BLOCKS_DELETION)
 
 
 def _of_part(kind: Kind, tenant: Tenant, name: str) -> Iterator[_Group]:
     if name not in tenant.rule_table.parts[kind]:
         raise MeshMQError(rule_problems.not_found(kind, name))
-    yield _Group("rule", tenant.rule_table.users_of(kind, name), _IN_THE_WAY)
+    yield _Group("rule", tenant.rule_table.users_of(kind, name), _BLOCKS_DELETION)
 
 
 def _of_tenant(tenant: Tenant, name: str) -> Iterator[_Group]:

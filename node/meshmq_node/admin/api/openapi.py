@@ -161,7 +161,7 @@ def _parameter(parameter: Parameter) -> Document:
     if parameter.choices:
         schema["enum"] = [*parameter.choices, ""]
     if parameter.kind is int:
-        schema |= {"minimum": parameter.least, "maximum": parameter.most}
+        schema |= {"minimum": parameter.minimum, "maximum": parameter.maximum}
     return {
         "name": parameter.name,
         "in": "query",

@@ -19,14 +19,14 @@ _Overview = schemas.shape(
     has_replay_log=bool,
     stale=bool,
 )
-_Map = schemas.shape("MeshMap", nodes=list[schemas.Facts], links=list[schemas.Facts])
+_Map = schemas.shape("MeshMap", nodes=list[schemas.JsonObject], links=list[schemas.JsonObject])
 
 
 def routes(management: Management, link_state: LinkStateDatabase) -> list[Route]:
     status = management.status
 
     async def overview(call: Call) -> Document:
-        is_stale = not await management.freshen()
+        is_stale = not await management.try_catch_up()
         if is_stale and call.tenant not in status.state.tenants:  # It may only be unknown as yet.
             await management.catch_up()
         tenant = management.find_tenant(call.tenant)
@@ -73,9 +73,9 @@ def _map(link_state: LinkStateDatabase) -> Document:
         }
     links: dict[tuple[str, str], set[str]] = {}
     for near in link_state.adverts.values():
-        for far in filter(None, map(link_state.adverts.get, near.neighbours)):
-            if near.site != far.site and (state := _state(near, far, reachable)):
-                links.setdefault(_pair(near.site, far.site), set()).add(state)
+        for remote in filter(None, map(link_state.adverts.get, near.neighbours)):
+            if near.site != remote.site and (state := _state(near, remote, reachable)):
+                links.setdefault(_pair(near.site, remote.site), set()).add(state)
         for site in near.dials or ():
             is_known = near.node in reachable or site in link_state.routes.representatives
             links.setdefault(_pair(near.site, site), set()).add("down" if is_known else "unknown")
@@ -92,10 +92,10 @@ def _pair(one: str, other: str) -> tuple[str, str]:
     return min(one, other), max(one, other)
 
 
-def _state(near: Advert, far: Advert, reachable: set[str]) -> str | None:
+def _state(near: Advert, remote: Advert, reachable: set[str]) -> str | None:
     """None for a connection that has ended, if both ends say whether they still dial."""
-    if near.node not in reachable and far.node not in reachable:
+    if near.node not in reachable and remote.node not in reachable:
         return "unknown"
-    if near.node not in far.neighbours:
-        return "down" if near.dials is None or far.dials is None else None
-    return "quiet" if near.node in far.suspects or far.node in near.suspects else "up"
+    if near.node not in remote.neighbours:
+        return "down" if near.dials is None or remote.dials is None else None
+    return "quiet" if near.node in remote.suspects or remote.node in near.suspects else "up"

@@ -14,8 +14,8 @@ class Parameter(NamedTuple):
     summary: str
     kind: type = str  # Or `bool`, or `int`.
     choices: tuple[str, ...] = ()
-    least: int = 0
-    most: int = 2**62
+    minimum: int = 0
+    maximum: int = 2**62
 
     def text(self, query: Mapping[str, str]) -> str | None:
         text = query.get(self.name)
@@ -33,9 +33,9 @@ class Parameter(NamedTuple):
         if not (text := query.get(self.name)):
             return None
         is_number = text.isascii() and text.isdigit() and len(text) < 20
-        if not (is_number and self.least <= int(text) <= self.most):
+        if not (is_number and self.minimum <= int(text) <= self.maximum):
             is_cursor = self.name == "cursor"
-            span = f"Use {self.least} to {self.most:,}."
+            span = f"Use {self.minimum} to {self.maximum:,}."
             raise self._refusal(text, "Use a page's next_cursor." if is_cursor else span)
         return int(text)
 
@@ -50,7 +50,7 @@ CONFIRM = Parameter("confirm", "Agree to a wider export list, or one for an unkn
 BASIS = Parameter("basis", "A dry run's `basis`. With it, `confirm` lapses if the policy changes.")
 
 LIMIT_DEFAULT = 100
-LIMIT = Parameter("limit", "The most on a page.", int, least=1, most=1000)
+LIMIT = Parameter("limit", "The most on a page.", int, minimum=1, maximum=1000)
 CURSOR = Parameter("cursor", "The next_cursor of the page before.")
 _SEARCH = Parameter("search", "Only names that hold this text, in any letter case.")
 PAGING = LIMIT, CURSOR

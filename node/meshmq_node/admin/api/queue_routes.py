@@ -32,14 +32,14 @@ from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.settings import QueueChanges, ReplayLogSettings
 
-_QUEUE_FACTS = frozenset(schemas.QUEUE_FACTS)
-_LOG_FACTS = frozenset(("tenant", "depth", "bytes", "oldest_time", "trimmed"))
+_QUEUE_READ_ONLY = frozenset(schemas.QUEUE_STATUS_FIELDS)
+_LOG_READ_ONLY = frozenset(("tenant", "depth", "bytes", "oldest_time", "trimmed"))
 _CURSOR = CURSOR._replace(kind=int)
 _STATE = Parameter("state", "Only messages in this state.", choices=tuple(STAGES))
 _SELECTOR = Parameter("selector", "Only messages that match this selector.")
 _BODY_BYTES = Parameter("body_bytes", "Cut each body to this size.", int)
 _BROWSING = LIMIT, _CURSOR, _STATE, _SELECTOR, _BODY_BYTES
-_LOSSY = (DISCARD_LIMIT,)
+_DISCARD_LIMIT_ONLY = (DISCARD_LIMIT,)
 
 
 class ReplayOptions(Struct):
@@ -64,7 +64,7 @@ class SendBack(Struct):
     dry_run: bool = False
 
 
-class _Family(NamedTuple):
+class _Resource(NamedTuple):
     """Queues or topic endpoints, which have the same routes under different paths."""
 
     path: str
@@ -74,8 +74,8 @@ class _Family(NamedTuple):
     shown: object
 
 
-_QUEUES = _Family("queues", "queue", QueueKind.ORDINARY, QueueChanges, schemas.Queue)
-_ENDPOINTS = _Family(
+_QUEUES = _Resource("queues", "queue", QueueKind.ORDINARY, QueueChanges, schemas.Queue)
+_ENDPOINTS = _Resource(
     "topic-endpoints", "topic endpoint", QueueKind.TOPIC_ENDPOINT, EndpointChanges, schemas.Endpoint
 )
 
@@ -93,14 +93,14 @@ def routes(management: Management, gateway: Gateway) -> list[Route]:
 
 
 def _shared_routes(
-    family: _Family,
+    resource: _Resource,
     list_all: Callable[[str, Page], Awaitable[Document]],
     queues: QueueManagement,
     messages: MessageManagement,
     replays: ReplayManagement,
 ) -> list[Route]:
     def name_of(call: Call) -> str:
-        topics.check_queue_name(name := family.kind.queue_name(call.names[0]))
+        topics.check_queue_name(name := resource.kind.queue_name(call.names[0]))
         return name
 
     async def page(call: Call) -> Document:
@@ -125,27 +125,39 @@ def _shared_routes(
         )
         return await replays.start(call.tenant, name_of(call), request, asked.dry_run)
 
-    noun, body, shown = family.noun, family.body, family.shown
-    one, held = f"{family.path}/*", f"{family.path}/*/messages"
-    listed = schemas.listing(family.path.replace("-", "_"), shown)
+    noun, body, shown = resource.noun, resource.body, resource.shown
+    one, held = f"{resource.path}/*", f"{resource.path}/*/messages"
+    listed = schemas.listing(resource.path.replace("-", "_"), shown)
     delete, purge, cancel = (
         partial(named, action) for action in (queues.delete, queues.purge, replays.cancel)
     )
     return [
-        Route("GET", family.path, page, f"List the {noun}s", None, SEARCHING, listed),
+        Route("GET", resource.path, page, f"List the {noun}s", None, SEARCHING, listed),
         Route("GET", one, partial(named, queues.queue), f"Show a {noun}", returns=shown),
-        Route("PUT", one, put, f"Make a {noun}, or replace its settings", body, _LOSSY, shown),
-        Route("PATCH", one, put, f"Change some settings of a {noun}", body, _LOSSY, shown),
-        Route("DELETE", one, delete, f"Delete a {noun}", None, _LOSSY, schemas.Deleted),
+        Route(
+            "PUT",
+            one,
+            put,
+            f"Make a {noun}, or replace its settings",
+            body,
+            _DISCARD_LIMIT_ONLY,
+            shown,
+        ),
+        Route(
+            "PATCH", one, put, f"Change some settings of a {noun}", body, _DISCARD_LIMIT_ONLY, shown
+        ),
+        Route(
+            "DELETE", one, delete, f"Delete a {noun}", None, _DISCARD_LIMIT_ONLY, schemas.Deleted
+        ),
         Route("GET", held, browse, "Browse messages", None, _BROWSING, schemas.Messages),
-        Route("DELETE", held, purge, f"Purge a {noun}", None, _LOSSY, schemas.Deleted),
+        Route("DELETE", held, purge, f"Purge a {noun}", None, _DISCARD_LIMIT_ONLY, schemas.Deleted),
         Route(
             "POST",
             f"{one}/replay",
             replay,
             "Start a replay",
             ReplayOptions,
-            _LOSSY,
+            _DISCARD_LIMIT_ONLY,
             schemas.ReplayStarted,
         ),
         Route("DELETE", f"{one}/replay", cancel, "Cancel a replay", returns=shown),
@@ -192,7 +204,7 @@ def _message_routes(messages: MessageManagement) -> list[Route]:
 def _log_routes(replays: ReplayManagement) -> list[Route]:
     async def put(call: Call) -> Document:
         return await replays.put_log(
-            call.tenant, documents.parse(call.body, ReplayLogSettings, _LOG_FACTS)
+            call.tenant, documents.parse(call.body, ReplayLogSettings, _LOG_READ_ONLY)
         )
 
     async def trim(call: Call) -> Document:
@@ -211,12 +223,36 @@ def _log_routes(replays: ReplayManagement) -> list[Route]:
     log, shown = "replay-log", schemas.ReplayLog
     return [
         Route("GET", log, lambda call: replays.log(call.tenant), "Show the log", returns=shown),
-        Route("PUT", log, put, "Make or replace the replay log", ReplayLogSettings, _LOSSY, shown),
-        Route("DELETE", log, delete, "Delete the replay log", None, _LOSSY, schemas.Deleted),
+        Route(
+            "PUT",
+            log,
+            put,
+            "Make or replace the replay log",
+            ReplayLogSettings,
+            _DISCARD_LIMIT_ONLY,
+            shown,
+        ),
+        Route(
+            "DELETE",
+            log,
+            delete,
+            "Delete the replay log",
+            None,
+            _DISCARD_LIMIT_ONLY,
+            schemas.Deleted,
+        ),
         Route(
             "GET", f"{log}/messages", browse, "Browse the log", None, _BROWSING, schemas.Messages
         ),
-        Route("POST", f"{log}/trim", trim, "Trim the replay log", Trim, _LOSSY, schemas.Deleted),
+        Route(
+            "POST",
+            f"{log}/trim",
+            trim,
+            "Trim the replay log",
+            Trim,
+            _DISCARD_LIMIT_ONLY,
+            schemas.Deleted,
+        ),
     ]
 
 
@@ -227,8 +263,8 @@ def _queue_name(call: Call) -> str:
 
 def _changes(name: str, body: bytes) -> QueueChanges:
     if kind_of(name) is QueueKind.TOPIC_ENDPOINT:
-        return documents.parse(body, EndpointChanges, _QUEUE_FACTS).for_queue()
-    return documents.parse(body, QueueChanges, _QUEUE_FACTS)
+        return documents.parse(body, EndpointChanges, _QUEUE_READ_ONLY).for_queue()
+    return documents.parse(body, QueueChanges, _QUEUE_READ_ONLY)
 
 
 def _page(call: Call) -> tuple[Query, int | None]:

@@ -15,7 +15,7 @@ from meshmq_node.admin.api.parameters import (
 from meshmq_node.admin.services import documents, rule_checks
 from meshmq_node.admin.services.rule_catalogue import catalogue
 from meshmq_node.admin.services.rule_drafts import draft_plan
-from meshmq_node.admin.services.rule_dry_runs import Sample, try_out
+from meshmq_node.admin.services.rule_dry_runs import Sample, run_sample
 from meshmq_node.admin.services.rules import RuleManagement
 from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.gateway.gateway import Gateway
@@ -46,7 +46,7 @@ def routes(management: Management, gateway: Gateway, router: Router) -> list[Rou
         else:
             rules.find(call.tenant, "rule", name)
             plan = Plan.of(management.find_tenant(call.tenant), name)
-        return try_out(gateway, management.status.state, plan, sample, call.login.user)
+        return run_sample(gateway, management.status.state, plan, sample, call.login.user)
 
     return [
         *(route for kind in SHAPES for route in _part_routes(rules, kind)),
@@ -56,7 +56,7 @@ def routes(management: Management, gateway: Gateway, router: Router) -> list[Rou
             test,
             "Show what a rule makes of a sample",
             Sample,
-            returns=rule_schemas.Trial,
+            returns=rule_schemas.DryRunResult,
         ),
         Route(
             "GET",

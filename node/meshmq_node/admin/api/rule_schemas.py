@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import UnsetType
 
-from meshmq_node.admin.api.schemas import Facts, Time, shape
+from meshmq_node.admin.api.schemas import JsonObject, Time, shape
 from meshmq_node.statemachine.rules.parts import DeclaredEvent, Kind, Receiver, Rule, TopicTemplate
 
 _NAMED = {"name": str, "tenant": str}
@@ -44,14 +44,14 @@ PARTS: dict[Kind, Any] = {
 }
 Deleted = shape("DeletedPart", name=str, deleted_messages=int | UnsetType)
 Catalogue = shape(
-    "Catalogue", events=list[_Declared], topics=list[_Seen], parts=list[Facts], more=bool
+    "Catalogue", events=list[_Declared], topics=list[_Seen], parts=list[JsonObject], more=bool
 )
-Trial = shape(
+DryRunResult = shape(
     "Trial",
     outcome=Literal[
         "published", "posted", "dropped", "needs-record", "dead-lettered", "not-authorized"
     ],
     reason=str | UnsetType,
     message=str | UnsetType,
-    steps=list[Facts],
+    steps=list[JsonObject],
 )

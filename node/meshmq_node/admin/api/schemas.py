@@ -13,7 +13,7 @@ from meshmq_node.statemachine import settings
 from meshmq_node.statemachine.access import users
 
 Time = Annotated[str, Meta(description="RFC 3339")]
-Facts = dict[str, Any]
+JsonObject = dict[str, Any]
 
 
 def shape(name: str, base: type[Struct] | None = None, /, **facts: Any) -> Any:
@@ -93,7 +93,7 @@ _Consumer = shape(
     in_flight=int,
     selector=str | None,
 )
-QUEUE_FACTS = {
+QUEUE_STATUS_FIELDS = {
     "name": str,
     "tenant": str,
     "kind": str,
@@ -108,21 +108,25 @@ QUEUE_FACTS = {
     "rates": dict[str, float] | None,
     "counters": dict[str, int] | None,
     "replay_state": str,
-    "replay": Facts | None,
+    "replay": JsonObject | None,
     "restrictions": list[str],
     "consumers": list[_Consumer],  # type: ignore[valid-type]
     "pending_sites": _Pending,
 }
-Queue = shape("Queue", settings.QueueSettings, **QUEUE_FACTS)
+Queue = shape("Queue", settings.QueueSettings, **QUEUE_STATUS_FIELDS)
 Endpoint = shape(
-    "TopicEndpoint", settings.QueueSettings, subscriptions=None, subscription=str, **QUEUE_FACTS
+    "TopicEndpoint",
+    settings.QueueSettings,
+    subscriptions=None,
+    subscription=str,
+    **QUEUE_STATUS_FIELDS,
 )
 Message = shape(
     "Message",
     id=str,
     ref=str,
     topic=str,
-    properties=Facts,
+    properties=JsonObject,
     body=str,
     body_encoding=Literal["utf-8", "base64"],
     body_bytes=int,
@@ -136,7 +140,7 @@ Message = shape(
     **dict.fromkeys(("created_at", "deliver_at", "expires_at"), Time | None),
     redelivered=bool,
     failures=int,
-    dead_letter=Facts | None,
+    dead_letter=JsonObject | None,
 )
 Messages = listing("messages", Message)
 ReplayStarted = shape(
@@ -157,7 +161,7 @@ ReplayLog = shape(
     trimmed=int,
 )
 
-Tenant = shape("Tenant", settings.TenantSettings, name=str, bytes=int, queues=int, mqtt=Facts)
+Tenant = shape("Tenant", settings.TenantSettings, name=str, bytes=int, queues=int, mqtt=JsonObject)
 TenantDeleted = shape(
     "TenantDeleted",
     name=str,
@@ -178,7 +182,7 @@ Site = shape(
     isolated=bool,
     **dict.fromkeys(("memory_budget_bytes", "buffer_bytes"), int),
     stale=bool,
-    nodes=list[Facts],
+    nodes=list[JsonObject],
 )
 NodeRemoved = shape("NodeRemoved", removed=str, nodes=list[str])
 Mesh = shape(
@@ -186,8 +190,8 @@ Mesh = shape(
     site=str,
     node=str,
     stale=bool,
-    sites=list[Facts],
-    links=list[Facts],
+    sites=list[JsonObject],
+    links=list[JsonObject],
     counters=dict[str, int],
 )
 SitePolicy = shape("SitePolicy", Policy, pending_sites=_Pending, warnings=_Pending)
@@ -201,7 +205,7 @@ Link = shape(
     name=str,
     has_secret=bool,
     has_old_secret=bool,
-    connections=list[Facts],
+    connections=list[JsonObject],
 )
 User = shape(
     "User",
@@ -229,8 +233,8 @@ Trace = shape(
     "Trace",
     id=str,
     stale=bool,
-    places=list[Facts],
-    kept_from=list[Facts],
+    places=list[JsonObject],
+    kept_from=list[JsonObject],
     hidden=int,
     history_since=dict[str, Time | None],
     unanswered_sites=list[str],
@@ -239,8 +243,8 @@ Trace = shape(
 Forecast = shape(
     "Forecast",
     topic=str,
-    queues=list[Facts],
-    subscribers=list[Facts],
+    queues=list[JsonObject],
+    subscribers=list[JsonObject],
     truncated=bool,
     refusal=str | None,
     stale=bool,
@@ -251,7 +255,7 @@ _Change = shape(
     kind=str,
     tenant=str | None,
     name=str | None,
-    settings=dict[str, Facts],
+    settings=dict[str, JsonObject],
     deleted_messages=int,
 )
 Applied = shape(

@@ -13,9 +13,9 @@ from meshmq_node.admin.services.tenants import TenantManagement
 from meshmq_node.admin.services.tracing import TraceManagement
 from meshmq_node.statemachine.settings import TenantSettings
 
-_TENANT_FACTS = frozenset(("name", "bytes", "queues", "mqtt"))
-_LINK_FACTS = frozenset(("name", "connections", "has_secret", "has_old_secret"))
-_POLICY_FACTS = frozenset(("pending_sites", "warnings"))
+_TENANT_READ_ONLY = frozenset(("name", "bytes", "queues", "mqtt"))
+_LINK_READ_ONLY = frozenset(("name", "connections", "has_secret", "has_old_secret"))
+_POLICY_READ_ONLY = frozenset(("pending_sites", "warnings"))
 
 
 def routes(
@@ -41,11 +41,11 @@ def _tenant_routes(management: TenantManagement) -> list[Route]:
         return await management.tenant(call.names[0])
 
     async def put(call: Call) -> Document:
-        settings = documents.parse(call.body, TenantSettings, _TENANT_FACTS)
+        settings = documents.parse(call.body, TenantSettings, _TENANT_READ_ONLY)
         return await management.put_tenant(call.names[0], settings)
 
     async def patch(call: Call) -> Document:
-        settings = documents.parse(call.body, TenantSettings, _TENANT_FACTS)
+        settings = documents.parse(call.body, TenantSettings, _TENANT_READ_ONLY)
         given = documents.load(call.body).keys()
         only = [field for field in settings.__struct_fields__ if field in given]
         return await management.put_tenant(call.names[0], settings, only)
@@ -96,7 +96,7 @@ def _node_routes(nodes: NodeManagement, backup: Download) -> list[Route]:
 
 def _mesh_routes(mesh: MeshManagement, tracing: TraceManagement) -> list[Route]:
     async def put_policy(call: Call) -> Document:
-        policy = documents.parse(call.body, Policy, _POLICY_FACTS)
+        policy = documents.parse(call.body, Policy, _POLICY_READ_ONLY)
         return await mesh.put_policy(policy, is_confirmed=CONFIRM.flag(call.query))
 
     async def forget(call: Call) -> Document:
@@ -164,7 +164,7 @@ def _link_routes(mesh: MeshManagement) -> list[Route]:
         return await mesh.links(page_of(call.query))
 
     async def put(call: Call) -> Document:
-        settings = documents.parse(call.body, LinkRequest, _LINK_FACTS)
+        settings = documents.parse(call.body, LinkRequest, _LINK_READ_ONLY)
         return await mesh.put_link(call.names[0], settings)
 
     listed = schemas.listing("links", schemas.Link)

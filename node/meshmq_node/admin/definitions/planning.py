@@ -16,7 +16,7 @@ from meshmq_node.admin.definitions.layout import SITE, Entry, Part
 from meshmq_node.admin.definitions.places import Key
 from meshmq_node.admin.definitions.restrictions import Notes
 from meshmq_node.admin.services import documents, new_patterns, private_receivers
-from meshmq_node.admin.services.restrictions import Limits
+from meshmq_node.admin.services.restrictions import Restrictions
 from meshmq_node.admin.services.rule_secrets import HIDDEN
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.statemachine import commands
@@ -132,7 +132,7 @@ class Plan:
             unfinished = self._gateway.upgrade_unfinished("SEMP restrictions in a file")
             raise places.at(key, unfinished)
 
-    def _new_limits(self, entry: Entry, given: dict[str, Any], notes: Notes) -> Limits | None:
+    def _new_limits(self, entry: Entry, given: dict[str, Any], notes: Notes) -> Restrictions | None:
         """Takes them out of `given`. None leaves them as they are, as a file with none does."""
         section, key = entry.kind.key, (*entry.key, restrictions.KEY)
         if section not in restrictions.RESTRICTED or restrictions.KEY not in given:
@@ -154,7 +154,9 @@ class Plan:
             new = await kind.prepare(new, old) if kind.prepare else new
             new = kind.adopt(new, old, self._login) if kind.adopt else new
             if isinstance(new, Receiver) and isinstance(old, Receiver | None):
-                new = private_receivers.settled(self._gateway, self._login, new, old, is_edit=False)
+                new = private_receivers.with_allow_private(
+                    self._gateway, self._login, new, old, is_edit=False
+                )
             if new == old and limits is None:
                 self.unchanged += 1
                 return
@@ -164,7 +166,7 @@ class Plan:
         except documents.BadSetting as error:
             raise places.at((*entry.key, *filter(None, [error.key])), error.problem) from None
         except MeshMQError as error:
-            key = (*entry.key, *_culprit(entry, given, old, error.problem))
+            key = (*entry.key, *_key_at_fault(entry, given, old, error.problem))
             raise places.at(key, error.problem) from None
         action = "create" if old is None else "change"
         differences = _differences(kind, name, old, new)
@@ -220,7 +222,7 @@ def _checked(entry: Entry, given: dict[str, Any], old: Struct | None) -> Any:
     return new
 
 
-def _culprit(entry: Entry, given: dict[str, Any], old: Struct | None, problem: Problem) -> Key:
+def _key_at_fault(entry: Entry, given: dict[str, Any], old: Struct | None, problem: Problem) -> Key:
     """A check does not say which setting failed it. That is the one whose absence matters."""
     for key in given:
         try:

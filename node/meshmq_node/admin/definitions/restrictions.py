@@ -13,10 +13,10 @@ from meshmq_node.admin.services import documents, restrictions
 from meshmq_node.admin.services.restrictions import (
     CLIENT_PROFILES_MAX,
     DEFAULT_CLIENT_PROFILE,
-    Limits,
     OfClientProfile,
     OfProfile,
     OfUser,
+    Restrictions,
 )
 from meshmq_node.statemachine import commands, problems
 from meshmq_node.statemachine.queues.kinds import QueueKind
@@ -29,7 +29,7 @@ CLIENT_PROFILES = "client_profiles"
 
 
 class _Noted(NamedTuple):
-    shape: type[Limits]
+    shape: type[Restrictions]
     kind: str  # Of its note.
     queue_kind: QueueKind = QueueKind.ORDINARY
 
@@ -60,7 +60,7 @@ def check_client_profile(name: str, _: OfClientProfile) -> None:
 
 def put_client_profile(tenant: str, name: str, new: OfClientProfile | None) -> commands.Noted:
     """A plan uses `Notes`, which knows the revision and keeps the rest of the note."""
-    note = None if new is None else new.written({})
+    note = None if new is None else new.merged_into({})
     return commands.Noted(tenant, 0, [], [("client-profile", name, note)])
 
 
@@ -78,7 +78,7 @@ class Notes:
             for name, note in self._seen.of(kind).items()
         }
 
-    def present(self, section: str, name: str) -> Limits:
+    def present(self, section: str, name: str) -> Restrictions:
         return _NOTED[section].shape.of(self._note(section, name))
 
     def _note(self, section: str, name: str) -> Attributes:
@@ -89,7 +89,7 @@ class Notes:
         document = self.present(section, name).document() if section in RESTRICTED else None
         return {KEY: document} if document else {}
 
-    def checked(self, section: str, given: object) -> Limits:
+    def checked(self, section: str, given: object) -> Restrictions:
         """Raises MeshMQError."""
         if not isinstance(given, dict):
             raise invalid("setting", "It must hold SEMP's attributes.", "Write {} for none.")
@@ -102,11 +102,13 @@ class Notes:
                 restrictions.check_network(network)
             for share in new.subscribe_share_name_exceptions:
                 acl_profiles.check_exception("subscribeShareName", share)
-        return new.of(new.written({}))  # Its lists are then in the order in which they are read.
+        return new.of(
+            new.merged_into({})
+        )  # Its lists are then in the order in which they are read.
 
-    def put(self, section: str, name: str, new: Limits) -> commands.Noted:
+    def put(self, section: str, name: str, new: Restrictions) -> commands.Noted:
         """Raises MeshMQError."""
-        note = new.written(self._note(section, name))
+        note = new.merged_into(self._note(section, name))
         if isinstance(new, OfUser):
             self._holders["user", name] = new.client_profile_name
         elif isinstance(new, OfClientProfile) and name not in self._client_profiles:

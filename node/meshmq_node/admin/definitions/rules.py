@@ -3,7 +3,7 @@
 from typing import Any
 
 from meshmq_node.admin.services import rule_checks, rule_secrets
-from meshmq_node.admin.services.rules import adopted
+from meshmq_node.admin.services.rules import with_secrets_and_owner
 from meshmq_node.statemachine.commands import Command
 from meshmq_node.statemachine.rules import commands
 from meshmq_node.statemachine.rules.parts import SHAPES, Kind, Part
@@ -33,5 +33,5 @@ def row(kind: Kind) -> dict[str, Any]:
         "secrets": _SECRETS.get(kind, ()),
         "switches": ("enabled",) if kind == "rule" else (),
         "hide": rule_secrets.hide,
-        "adopt": adopted,
+        "adopt": with_secrets_and_owner,
     }

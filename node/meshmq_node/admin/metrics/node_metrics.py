@@ -26,8 +26,8 @@ _REFUSALS = (
     *("not-authorized", "rate-limited", "no-quorum", "overloaded", "body-too-large"),
     "limit-reached",
 )
-_SLOWINGS = "turn", "log", "fan-out", "memory"
-_SHEDDINGS = "not-reading", "not-sending", "open-files", "connections"
+_THROTTLE_REASONS = "turn", "log", "fan-out", "memory"
+_SHED_REASONS = "not-reading", "not-sending", "open-files", "connections"
 _LINK_STATES = "up", "quiet", "down", "refused"
 
 
@@ -60,11 +60,11 @@ def add_load(sheet: Sheet, gateway: Gateway, throttles: Throttles) -> None:
     limits = {name: pool.limit for name, pool in memory.pools.items()}
     sheet.gauge("buffer_limit_bytes", "Its share of the budget.", _by("buffer", limits))
     sheet.histogram("loop_lag_seconds", "How late the event loop's timers are.", throttles.lags)
-    slowed = dict.fromkeys(_SLOWINGS, 0) | gateway.slowed
+    slowed = dict.fromkeys(_THROTTLE_REASONS, 0) | gateway.slowed
     sheet.counter(
         "clients_slowed", "Times that a client's input had to wait.", _by("reason", slowed)
     )
-    shed = dict.fromkeys(_SHEDDINGS, 0) | gateway.shed
+    shed = dict.fromkeys(_SHED_REASONS, 0) | gateway.shed
     sheet.counter("clients_shed", "Connections closed or turned away.", _by("reason", shed))
     sheet.gauge("sockets", "Clients' connections, logged in or not.", len(throttles.all))
     allowed = min(ports.clients_allowed(), CONNECTIONS_MAX)

@@ -17,14 +17,14 @@ class Sheet:
         self._labels = labels
         self._metrics: list[Metric] = []
 
-    def gauge(self, name: str, meaning: str, value: float | Rows) -> None:
-        self._add(Metric(f"meshmq_{name}", meaning, "gauge"), "", value)
+    def gauge(self, name: str, help_text: str, value: float | Rows) -> None:
+        self._add(Metric(f"meshmq_{name}", help_text, "gauge"), "", value)
 
-    def counter(self, name: str, meaning: str, value: float | Rows) -> None:
-        self._add(Metric(f"meshmq_{name}", meaning, "counter"), "_total", value)
+    def counter(self, name: str, help_text: str, value: float | Rows) -> None:
+        self._add(Metric(f"meshmq_{name}", help_text, "counter"), "_total", value)
 
-    def histogram(self, name: str, meaning: str, durations: Durations) -> None:
-        metric = Metric(f"meshmq_{name}", meaning, "histogram")
+    def histogram(self, name: str, help_text: str, durations: Durations) -> None:
+        metric = Metric(f"meshmq_{name}", help_text, "histogram")
         totals = list(accumulate(durations.counts))
         bounds = ({"le": bound} for bound in (*map(str, BOUNDS_S), "+Inf"))
         self._add(metric, "_bucket", zip(bounds, totals, strict=True))

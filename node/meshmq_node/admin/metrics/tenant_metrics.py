@@ -46,12 +46,12 @@ def _add_queues(sheet: Sheet, queues: list[Queue], now_ms: int) -> None:
         "fullness_ratio": ("How much of its nearer limit the queue uses.", fullness),
         "oldest_age_seconds": ("Its oldest message's age.", lambda q: _age_s(q.backlog, now_ms)),
     }
-    for name, (meaning, read) in gauges.items():
-        sheet.gauge(f"queue_{name}", meaning, rows(read))
+    for name, (help_text, read) in gauges.items():
+        sheet.gauge(f"queue_{name}", help_text, rows(read))
     for name in _COUNTERS:
         counts = [(labels, getattr(each.counters, name)) for labels, each in labelled]
-        meaning = f"Messages {name.replace('_', '-')} since the queue was made."
-        sheet.counter(f"queue_{name}", meaning, counts)
+        help_text = f"Messages {name.replace('_', '-')} since the queue was made."
+        sheet.counter(f"queue_{name}", help_text, counts)
     missed = rows(lambda each: each.counters.missed)
     sheet.counter("queue_missed", "Direct messages and wills that it could not take.", missed)
     drops = [
@@ -88,8 +88,8 @@ def _add_tenants(sheet: Sheet, tenants: list[Tenant]) -> None:
             lambda each: each.mqtt.counters.discarded_messages,
         ),
     }
-    for name, (meaning, read) in counters.items():
-        sheet.counter(f"tenant_{name}", meaning, rows(read))
+    for name, (help_text, read) in counters.items():
+        sheet.counter(f"tenant_{name}", help_text, rows(read))
 
 
 def _add_outboxes(sheet: Sheet, state: State, tenants: set[str], now_ms: int) -> None:

@@ -75,15 +75,17 @@ async def _errors_in_envelope(request: web.Request, handler: Handler) -> web.Str
 def _enveloped(request: web.Request, status: int, parts: Values, meta: Values) -> web.Response:
     """A refusal does not repeat the query, in which `opaquePassword` would be a secret."""
     target = request.raw_path if status == 200 else request.rel_url.raw_path
-    asked = {"method": request.method, "uri": _origin(request) + _sound(target)}
+    asked = {"method": request.method, "uri": _origin(request) + _valid_utf8(target)}
     return json_response(
         parts | {"meta": meta | {"request": asked, "responseCode": status}}, status
     )
 
 
 def _origin(request: web.Request) -> str:
-    return f"{'https' if request.secure else 'http'}://{_sound(request.headers.get('Host', ''))}"
+    return (
+        f"{'https' if request.secure else 'http'}://{_valid_utf8(request.headers.get('Host', ''))}"
+    )
 
 
-def _sound(text: str) -> str:
+def _valid_utf8(text: str) -> str:
     return text.encode(errors="replace").decode()

@@ -97,7 +97,7 @@ def check_exception(subject: str, exception: str) -> None:
 
 class _Exceptions(Nested):
     methods = "GET", "POST", "DELETE"
-    most = PATTERNS_MAX
+    maximum = PATTERNS_MAX
 
     def members(self, parent: Place) -> dict[str, Values]:
         return dict((_values(parent) or {}).get(self.field(), {}))
@@ -174,7 +174,7 @@ class AclProfiles(Kind):
         command = commands.PutProfile(tenant.name, place.name, profile, only)
         if (limits := OfProfile.asked(new)) != OfProfile():
             place.check_can_enforce("rule by address or by share name")
-        note = limits.written(_TRANSLATION.note(new) or {})
+        note = limits.merged_into(_TRANSLATION.note(new) or {})
         return Change([command], [("profile", place.name, note or None)])
 
     async def remove(self, place: Place, old: Values) -> Change:

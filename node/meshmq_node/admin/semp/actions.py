@@ -44,7 +44,7 @@ OF_ENDPOINT = {
         _start_replay,
         {
             "replayLogName": text(),
-            "fromTime": Attribute(0, most=TIME_MS_MAX // 1000),
+            "fromTime": Attribute(0, maximum=TIME_MS_MAX // 1000),
             "afterMsg": text(),
         },
     ),

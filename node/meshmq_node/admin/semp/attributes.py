@@ -20,8 +20,8 @@ _TYPES = {bool: "true or false", int: "a whole number", str: "a string", dict: "
 class Attribute(NamedTuple):
     default: Any  # None is a number that is not shown until it is set.
     honoured: tuple[Any, ...] | None = None  # Apart from the default. None is any value.
-    least: int = 0
-    most: int = 2**32 - 1  # Of a number, or of a string's length.
+    minimum: int = 0
+    maximum: int = 2**32 - 1  # Of a number, or of a string's length.
     is_secret: bool = False
     advice: str = ""
 
@@ -37,11 +37,11 @@ class Attribute(NamedTuple):
                 listed = (json.dumps(each) for each in (self.default, *self.honoured))
                 remedy = "Leave it out." if self.default is None else f"Use {' or '.join(listed)}."
                 raise errors.unsupported(name, f"{remedy} {self.advice}".rstrip())
-        elif type(value) is int and not self.least <= value <= self.most:
-            remedy = f"It must be from {self.least:,} to {self.most:,}. {self.advice}"
+        elif type(value) is int and not self.minimum <= value <= self.maximum:
+            remedy = f"It must be from {self.minimum:,} to {self.maximum:,}. {self.advice}"
             raise errors.bad_value(name, remedy.rstrip())
-        elif isinstance(value, str) and (len(value) > self.most or not value.isprintable()):
-            raise errors.bad_value(name, f"Use at most {self.most:,} printable characters.")
+        elif isinstance(value, str) and (len(value) > self.maximum or not value.isprintable()):
+            raise errors.bad_value(name, f"Use at most {self.maximum:,} printable characters.")
 
 
 def _check_threshold(name: str, parts: Values) -> None:
@@ -49,8 +49,8 @@ def _check_threshold(name: str, parts: Values) -> None:
         if part not in THRESHOLD_PARTS:
             raise errors.bad_value(name, f"Its parts are {', '.join(THRESHOLD_PARTS)}.")
         if value is not None:
-            most = 100 if part.endswith("Percent") else 2**63 - 1
-            Attribute(0, most=most).check(f"{name}.{part}", value)
+            maximum = 100 if part.endswith("Percent") else 2**63 - 1
+            Attribute(0, maximum=maximum).check(f"{name}.{part}", value)
 
 
 def _whole_threshold(default: Values, parts: Values) -> Values:
@@ -77,8 +77,8 @@ class InForce(NamedTuple):
             raise errors.unsupported(name, remedy)
 
 
-def text(default: str = "", most: int = 200, *, is_secret: bool = False) -> Attribute:
-    return Attribute(default, most=most, is_secret=is_secret)
+def text(default: str = "", maximum: int = 200, *, is_secret: bool = False) -> Attribute:
+    return Attribute(default, maximum=maximum, is_secret=is_secret)
 
 
 def one_of(default: object, *others: object, advice: str = "") -> Attribute:
@@ -158,10 +158,10 @@ class Translation(NamedTuple):
     def read(self, settings: Values, note: Values | None) -> Values:
         defaults, plain = defaults_of(self.attributes), self.from_settings(settings)
         if note:
-            written = defaults | plain | note
-            meant = self.to_settings(written)
+            merged_into = defaults | plain | note
+            meant = self.to_settings(merged_into)
             if meant.items() <= settings.items() or meant == self.to_settings(defaults | plain):
-                return written
+                return merged_into
         return defaults | (note or {}) | plain
 
     def changes(self, old: Values | None, new: Values) -> Values:

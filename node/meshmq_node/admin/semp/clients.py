@@ -30,7 +30,7 @@ from meshmq_node.statemachine.access.users import User
 _CLIENT_PROFILE = "clientProfileName"
 _USERNAME = {
     "enabled": Attribute(False),
-    "password": text(most=PASSWORD_CHARACTERS_MAX, is_secret=True),
+    "password": text(maximum=PASSWORD_CHARACTERS_MAX, is_secret=True),
     "aclProfileName": text(DEFAULT),
     _CLIENT_PROFILE: text(DEFAULT),
     **tuning(guaranteedEndpointPermissionOverrideEnabled=False, subscriptionManagerEnabled=False),
@@ -59,7 +59,7 @@ class ClientProfiles(Kind):
             raise errors.not_allowed(f"A VPN takes {CLIENT_PROFILES_MAX:,} client profiles.")
         if (limits := OfClientProfile.of(new)).denied():
             place.check_can_enforce("client profile")
-        note = limits.written(unusual(new, self.attributes))
+        note = limits.merged_into(unusual(new, self.attributes))
         return Change([recheck_rights(place.tenant.name)], [("client-profile", place.name, note)])
 
     async def remove(self, place: Place, old: Values) -> Change:
@@ -83,13 +83,13 @@ class _Attributes(Nested):
     collection = "attributes"
     keys = "attributeName", "attributeValue"
     methods = "GET", "POST", "DELETE"
-    most = 50
+    maximum = 50
 
     def members(self, parent: Place) -> dict[str, Values]:
         return dict(parent.tenant.semp_notes.of("user").get(parent.name, {}).get(self.field(), {}))
 
     async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        text(most=321).check("attributeValue", place.name)
+        text(maximum=321).check("attributeValue", place.name)
         return await super().write(place, old, new)
 
 

@@ -25,7 +25,7 @@ from meshmq_node.statemachine.rules.parts import PARTS_MAX, Part, Receiver
 _NOTES = "delivery-point"
 _POINT_BYTES_MAX = 256 * 2**10
 _CONSUMERS, _BINDINGS = "_restConsumers", "_queueBindings"
-_SECRET = text(most=2000, is_secret=True)
+_SECRET = text(maximum=2000, is_secret=True)
 _TOKEN_ENDPOINT = "authenticationOauthClientTokenEndpoint"
 _ALLOW_PRIVATE = "_allowPrivate"  # Of a consumer: whether it was the operator who gave its hosts.
 _SECRETS_BY_SCHEME = {
@@ -88,7 +88,7 @@ def _health_of_point(place: Place) -> Values:
 
 class _Headers(Nested):
     keys = ("headerName",)
-    most = 50
+    maximum = 50
 
     def __init__(self, collection: str, value: Attribute) -> None:
         self.collection, self.attributes = collection, {"headerValue": value}
@@ -100,15 +100,15 @@ class _Headers(Nested):
 class _Bindings(Nested):
     collection = "queueBindings"
     keys = ("queueBindingName",)
-    most = 100
+    maximum = 100
     attributes = tuning(gatewayReplaceTargetAuthorityEnabled=False) | {
-        "postRequestTarget": text(most=2000),
+        "postRequestTarget": text(maximum=2000),
         "requestTargetEvaluation": one_of("none", "substitution-expressions"),
     }
     fact_names = "up", "lastFailureReason"
     children = (
         _Headers("protectedRequestHeaders", _SECRET),
-        _Headers("requestHeaders", text(most=2000)),
+        _Headers("requestHeaders", text(maximum=2000)),
     )
 
     def members(self, parent: Place) -> dict[str, Values]:
@@ -132,7 +132,7 @@ class _TrustedNames(Nested):
     collection = "tlsTrustedCommonNames"
     keys = ("tlsTrustedCommonName",)
     methods = "GET", "POST", "DELETE"
-    most = 50
+    maximum = 50
 
     def members(self, parent: Place) -> dict[str, Values]:
         return dict(_note(parent).get(_CONSUMERS, {}).get(parent.name, {}).get(self.field(), {}))
@@ -145,16 +145,16 @@ class _TrustedNames(Nested):
 class _Consumers(Nested):
     collection = "restConsumers"
     keys = ("restConsumerName",)
-    most = 16
+    maximum = 16
     attributes = unhonoured.REST_CONSUMER | {
         "enabled": Attribute(False),
-        "remoteHost": text(most=253),
-        "remotePort": Attribute(8080, least=1, most=65_535),
+        "remoteHost": text(maximum=253),
+        "remotePort": Attribute(8080, minimum=1, maximum=65_535),
         "tlsEnabled": Attribute(False),
         "httpMethod": one_of("post", "put"),
-        "maxPostWaitTime": Attribute(30, least=1, most=300),
-        "retryDelay": Attribute(3, least=1, most=300),
-        "rejectedStatusCodeList": text(most=2000),
+        "maxPostWaitTime": Attribute(30, minimum=1, maximum=300),
+        "retryDelay": Attribute(3, minimum=1, maximum=300),
+        "rejectedStatusCodeList": text(maximum=2000),
         "authenticationScheme": one_of("none", "http-basic", "http-header", "oauth-client"),
         "authenticationHttpBasicUsername": text(),
         "authenticationHttpBasicPassword": _SECRET,
@@ -163,7 +163,7 @@ class _Consumers(Nested):
         "authenticationOauthClientId": text(),
         "authenticationOauthClientSecret": _SECRET,
         "authenticationOauthClientScope": text(),
-        _TOKEN_ENDPOINT: text(most=2048),
+        _TOKEN_ENDPOINT: text(maximum=2048),
     }
     fact_names = "up", "lastFailureReason"
     children = (_TrustedNames(),)
@@ -199,7 +199,9 @@ class _Consumers(Nested):
             rule_checks.check(part_name(place.parent.name), receiver)
             keys = "remoteHost", "remotePort", "tlsEnabled", _TOKEN_ENDPOINT
             if old is None or any(old[key] != new[key] for key in keys):
-                allowed = private_receivers.granted(place.services.gateway, place.login, receiver)
+                allowed = private_receivers.allow_private_for(
+                    place.services.gateway, place.login, receiver
+                )
                 new = new | {_ALLOW_PRIVATE: allowed}
         return await super().write(place, old, new)
 
@@ -265,7 +267,7 @@ def _parts(place: Place, point: Values) -> dict[str, Part]:
             continue
         present = tenant.rule_table.rules.get(name := part_name(place.name, queue))
         rule = delivery_parts.rule(place.name, queue, binding, point["enabled"], present)
-        parts[name] = rules.adopted(rule, present, place.login)
+        parts[name] = rules.with_secrets_and_owner(rule, present, place.login)
     return parts
 
 
@@ -282,8 +284,8 @@ def rules_for_new_queue(place: Place, queue: str) -> list[Command]:
             present = tenant.rule_table.rules.get(part := part_name(name, queue))
             binding = point[_BINDINGS][queue]
             rule = delivery_parts.rule(name, queue, binding, point["enabled"], present)
-            adopted = rules.adopted(rule, present, place.login)
-            found.append(PutPart(tenant.name, part, adopted, present))
+            with_secrets_and_owner = rules.with_secrets_and_owner(rule, present, place.login)
+            found.append(PutPart(tenant.name, part, with_secrets_and_owner, present))
     return found
 
 
@@ -298,17 +300,20 @@ def unbindings(place: Place, queue: str) -> list[Command]:
 def _commands(place: Place, old: Values, new: Values) -> list[Command]:
     """All that could refuse one of them is found first, so that none is made without the rest."""
     tenant, parts, receiver = place.tenant, _parts(place, new), part_name(place.name)
-    book, own = tenant.rule_table, {part_name(place.name, each) for each in old.get(_BINDINGS, ())}
-    gone = sorted(name for name in own if name in book.rules and name not in parts)
+    rule_table, own = (
+        tenant.rule_table,
+        {part_name(place.name, each) for each in old.get(_BINDINGS, ())},
+    )
+    gone = sorted(name for name in own if name in rule_table.rules and name not in parts)
     found: list[Command] = [DeletePart(tenant.name, "rule", name) for name in gone]
-    is_needed = parts or not own.issuperset(book.users_of("receiver", receiver))
-    if receiver in book.parts["receiver"] and not is_needed:
+    is_needed = parts or not own.issuperset(rule_table.users_of("receiver", receiver))
+    if receiver in rule_table.parts["receiver"] and not is_needed:
         found.append(DeletePart(tenant.name, "receiver", receiver))
     for kind in ("receiver", "rule"):
         wanted = {name for name, part in parts.items() if kind == part.KIND}
-        if len(wanted | book.parts[kind].keys()) > PARTS_MAX:
+        if len(wanted | rule_table.parts[kind].keys()) > PARTS_MAX:
             raise MeshMQError(problems.too_many(f"{kind}s in a tenant", PARTS_MAX))
     for name, part in parts.items():
-        if (present := book.parts[part.KIND].get(name)) != part:
+        if (present := rule_table.parts[part.KIND].get(name)) != part:
             found.append(PutPart(tenant.name, name, part, present))
     return found

@@ -145,7 +145,7 @@ class Kind:
 class Nested(Kind):
     """Objects that are a hidden attribute of their parent, and are changed by changing that."""
 
-    most = 1000
+    maximum = 1000
 
     def field(self) -> str:
         return f"_{self.collection}"
@@ -162,8 +162,10 @@ class Nested(Kind):
 
     async def write(self, place: Place, old: Values | None, new: Values) -> Change:
         members = self.members(place.parent) | {place.name: new}
-        if old is None and len(members) > self.most:
-            raise errors.not_allowed(f"There can be at most {self.most:,} {self.collection} here.")
+        if old is None and len(members) > self.maximum:
+            raise errors.not_allowed(
+                f"There can be at most {self.maximum:,} {self.collection} here."
+            )
         return await self._replace(place.parent, members)
 
     async def remove(self, place: Place, old: Values) -> Change:

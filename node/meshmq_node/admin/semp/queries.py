@@ -16,7 +16,7 @@ _TERMS_MAX = 200
 _CONDITIONS_MAX = 16
 _CONDITION = re.compile(r"([\w.]+)(==|!=|<=|>=|<|>)(.*)", re.DOTALL)
 _NUMBER = re.compile(r"-?[0-9]{1,20}")
-_MARK = b"after:"
+_CURSOR_PREFIX = b"after:"
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -31,9 +31,9 @@ def _bad(parameter: str, text: str, remedy: str) -> InvalidInput:
     return invalid("parameter", f"{quoted(text)} is not a value for {parameter}.", remedy)
 
 
-def _terms(parameter: str, text: str, most: int) -> list[str]:
-    if len(terms := text.split(",") if text else []) > most:
-        raise _bad(parameter, text, f"List at most {most}.")
+def _terms(parameter: str, text: str, maximum: int) -> list[str]:
+    if len(terms := text.split(",") if text else []) > maximum:
+        raise _bad(parameter, text, f"List at most {maximum}.")
     return terms
 
 
@@ -138,7 +138,7 @@ def count_in(query: Mapping[str, str]) -> int:
 
 
 def cursor_after(name: str) -> str:
-    return (_MARK + name.encode()).hex()
+    return (_CURSOR_PREFIX + name.encode()).hex()
 
 
 def bad_cursor(text: str) -> InvalidInput:
@@ -149,8 +149,8 @@ def name_before(query: Mapping[str, str]) -> str:
     if not (text := query.get("cursor", "")):
         return ""
     try:
-        if (raw := bytes.fromhex(text)).startswith(_MARK):
-            return raw.removeprefix(_MARK).decode()
+        if (raw := bytes.fromhex(text)).startswith(_CURSOR_PREFIX):
+            return raw.removeprefix(_CURSOR_PREFIX).decode()
     except ValueError:
         pass
     raise bad_cursor(text)

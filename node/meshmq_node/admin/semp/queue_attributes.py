@@ -17,7 +17,7 @@ from meshmq_node.admin.semp.attributes import (
 from meshmq_node.admin.semp.unhonoured import SPOOL_THRESHOLD, THRESHOLD
 from meshmq_node.statemachine.settings import QueueSettings
 
-_SPOOL = Attribute(5000, most=MEGABYTES_MAX)
+_SPOOL = Attribute(5000, maximum=MEGABYTES_MAX)
 _CONSUMING = "consume", "modify-topic", "delete"
 _REJECT = "rejectMsgToSenderOnDiscardBehavior"
 
@@ -31,15 +31,15 @@ _SHARED = {
     "respectTtlEnabled": Attribute(False),
     "maxTtl": Attribute(0),
     "redeliveryEnabled": Attribute(True),
-    "maxRedeliveryCount": Attribute(0, most=255),
+    "maxRedeliveryCount": Attribute(0, maximum=255),
     "redeliveryDelayEnabled": Attribute(False),
-    "redeliveryDelayInitialInterval": Attribute(1000, least=1, most=3_600_000),
-    "redeliveryDelayMaxInterval": Attribute(64_000, least=1, most=10_800_000),
+    "redeliveryDelayInitialInterval": Attribute(1000, minimum=1, maximum=3_600_000),
+    "redeliveryDelayMaxInterval": Attribute(64_000, minimum=1, maximum=10_800_000),
     # What these two would switch on is always on.
     "respectMsgPriorityEnabled": Attribute(False),
     "deliveryCountEnabled": Attribute(False),
     "deliveryDelay": one_of(0, advice="A publisher can delay each message."),
-    "maxMsgSize": Attribute(None, least=1),  # Until it is set, the node's limit is shown.
+    "maxMsgSize": Attribute(None, minimum=1),  # Until it is set, the node's limit is shown.
     **tuning(
         maxDeliveredUnackedMsgsPerFlow=10_000,
         consumerAckPropagationEnabled=True,
@@ -108,8 +108,8 @@ QUEUE = Translation(
     {
         **_SHARED,
         "maxMsgSpoolUsage": _SPOOL,
-        "partitionCount": Attribute(0, most=1000),
-        "maxBindCount": Attribute(1000, most=10_000),
+        "partitionCount": Attribute(0, maximum=1000),
+        "maxBindCount": Attribute(1000, maximum=10_000),
         _REJECT: one_of("when-queue-enabled", "never", "always"),
         **tuning(
             eventMsgSpoolUsageThreshold=SPOOL_THRESHOLD,
@@ -125,7 +125,7 @@ TOPIC_ENDPOINT = Translation(
         **_SHARED,
         "maxSpoolUsage": _SPOOL,
         # SEMP's default of 1 would turn away the consumers that stand by.
-        "maxBindCount": Attribute(None, most=10_000),
+        "maxBindCount": Attribute(None, maximum=10_000),
         _REJECT: one_of("never", "when-topic-endpoint-enabled", "always"),
         **tuning(eventSpoolUsageThreshold=SPOOL_THRESHOLD),
     },

@@ -72,8 +72,8 @@ class _ConnectionFactories(_Recorded):
         return {*built_in, *super().names(parent)}
 
     async def read(self, place: Place) -> Values | None:
-        if (written := await super().read(place)) is not None:
-            return written
+        if (merged_into := await super().read(place)) is not None:
+            return merged_into
         return defaults_of(self.attributes) if place.name in self.names(place.parent) else None
 
 

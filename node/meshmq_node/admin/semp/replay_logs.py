@@ -31,7 +31,7 @@ _ATTRIBUTES = {
     "ingressEnabled": Attribute(False),
     "egressEnabled": Attribute(False),
     "topicFilterEnabled": Attribute(False),
-    "maxSpoolUsage": Attribute(0, most=MEGABYTES_MAX),
+    "maxSpoolUsage": Attribute(0, maximum=MEGABYTES_MAX),
 }
 
 
@@ -80,7 +80,7 @@ class _Filter(Nested):
     collection = "topicFilterSubscriptions"
     keys = ("topicFilterSubscription",)
     methods = "GET", "POST", "DELETE"
-    most = ReplayLogSettings.SUBSCRIPTIONS_MAX
+    maximum = ReplayLogSettings.SUBSCRIPTIONS_MAX
 
     def members(self, parent: Place) -> dict[str, Values]:
         return dict(_values(parent.tenant).get(_FILTER, {}))
@@ -100,7 +100,7 @@ class ReplayLogs(Kind):
     actions = MappingProxyType(
         {
             "trimLoggedMsgs": Action(
-                _trim, {"olderThanTime": Attribute(None, most=TIME_MS_MAX // 1000)}
+                _trim, {"olderThanTime": Attribute(None, maximum=TIME_MS_MAX // 1000)}
             )
         }
     )

@@ -152,7 +152,7 @@ class Face:
             version = place.state.interest_version
             await management.commit_planned(noted)
         reached = place.state.interest_version
-        await management.spread_to_sites(reached if reached != version else 0)
+        await management.wait_for_sites(reached if reached != version else 0)
 
 
 async def _find(place: Place) -> Values:

@@ -11,8 +11,8 @@ THRESHOLD = {"clearPercent": 60, "setPercent": 80}
 SPOOL_THRESHOLD = {"clearPercent": 18, "setPercent": 25}
 
 _RATE_THRESHOLD = {"clearValue": 3_000_000, "setValue": 4_000_000}
-_WRITE_ONLY = text(most=32_768, is_secret=True)  # It is not stored either.
-_CHAIN_DEPTH = Attribute(3, least=3, most=8, advice="MeshMQ does not limit a chain's depth.")
+_WRITE_ONLY = text(maximum=32_768, is_secret=True)  # It is not stored either.
+_CHAIN_DEPTH = Attribute(3, minimum=3, maximum=8, advice="MeshMQ does not limit a chain's depth.")
 
 
 def _each(default: object, names: str) -> dict[str, Attribute]:
@@ -22,7 +22,7 @@ def _each(default: object, names: str) -> dict[str, Attribute]:
 def _quotas(default: int, names: str) -> dict[str, Attribute]:
     """A quota is a tuning value, except that 0 is meant to keep every client out."""
     advice = "MeshMQ would not enforce 0. To keep a client out, disable its username."
-    return dict.fromkeys(names.split(), Attribute(default, least=1, advice=advice))
+    return dict.fromkeys(names.split(), Attribute(default, minimum=1, advice=advice))
 
 
 VPN = {
@@ -95,7 +95,7 @@ VPN = {
         replicationTransactionMode="async",
         serviceRestIncomingAuthorizationHeaderHandling="drop",
     ),
-    "mqttRetainMaxMemory": Attribute(-1, least=-1),
+    "mqttRetainMaxMemory": Attribute(-1, minimum=-1),
     "replicationBridgeAuthenticationBasicPassword": _WRITE_ONLY,
     "replicationBridgeAuthenticationClientCertContent": _WRITE_ONLY,
     "replicationBridgeAuthenticationClientCertPassword": _WRITE_ONLY,
@@ -240,12 +240,12 @@ CONNECTION_FACTORY = {
         transportKeepaliveCount=3,
         transportReadTimeout=10_000,
     ),
-    "guaranteedReceiveReconnectRetryCount": Attribute(-1, least=-1),
-    "transportCompressionLevel": Attribute(-1, least=-1),
-    "transportConnectRetryCount": Attribute(0, least=-1),
-    "transportConnectRetryPerHostCount": Attribute(0, least=-1),
-    "transportPort": Attribute(-1, least=-1),
-    "transportReconnectRetryCount": Attribute(3, least=-1),
+    "guaranteedReceiveReconnectRetryCount": Attribute(-1, minimum=-1),
+    "transportCompressionLevel": Attribute(-1, minimum=-1),
+    "transportConnectRetryCount": Attribute(0, minimum=-1),
+    "transportConnectRetryPerHostCount": Attribute(0, minimum=-1),
+    "transportPort": Attribute(-1, minimum=-1),
+    "transportReconnectRetryCount": Attribute(3, minimum=-1),
 }
 
 _USE_TOKENS = "Set the tenant's oauth through /api/v1."

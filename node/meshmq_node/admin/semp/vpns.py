@@ -36,9 +36,9 @@ _SPREADING = "dmrEnabled", "exportSubscriptionsEnabled"
 _CERTIFICATES, _TOKENS = "authenticationClientCertEnabled", "authenticationOauthEnabled"
 _ATTRIBUTES = unhonoured.VPN | {
     "enabled": Attribute(False),
-    "maxMsgSpoolUsage": Attribute(0, most=MEGABYTES_MAX),
-    "maxConnectionCount": Attribute(_CONNECTIONS_DEFAULT, least=1),
-    "maxSubscriptionCount": Attribute(_SUBSCRIPTIONS_DEFAULT, least=1),
+    "maxMsgSpoolUsage": Attribute(0, maximum=MEGABYTES_MAX),
+    "maxConnectionCount": Attribute(_CONNECTIONS_DEFAULT, minimum=1),
+    "maxSubscriptionCount": Attribute(_SUBSCRIPTIONS_DEFAULT, minimum=1),
     "authenticationBasicType": one_of("internal", "ldap", "radius", "none"),
     **dict.fromkeys((*_PLAIN, *_TLS, *_SPREADING, _CERTIFICATES, _TOKENS), Attribute(False)),
 }

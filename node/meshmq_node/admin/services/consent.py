@@ -16,7 +16,7 @@ _EFFORT = 50_000  # About 50 ms.
 _NAMED_MAX = 5
 
 
-def concerns(
+def warnings_for(
     state: State, known: Sequence[str], new: Policy, new_links: Collection[str] = ()
 ) -> list[str]:
     """Sentences that say what the operator would be agreeing to.
@@ -38,7 +38,7 @@ def concerns(
     return found
 
 
-def require(found: Sequence[str], *, is_confirmed: bool) -> None:
+def require_confirmation(found: Sequence[str], *, is_confirmed: bool) -> None:
     """Raises MeshMQError."""
     if found and not is_confirmed:
         message = f"{' '.join(found)} Nothing was changed."
@@ -50,7 +50,7 @@ def basis_of(state: State) -> str:
 
 
 def command_for(state: State, new: Policy) -> PutPolicy:
-    """Make it in the same turn as `concerns`, so that it is void if their basis changes."""
+    """Make it in the same turn as `warnings_for`, so that it is void if their basis changes."""
     return PutPolicy(new, state.remote_sites.policy if state.version > 1 else None)
 
 

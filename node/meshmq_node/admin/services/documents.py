@@ -104,19 +104,19 @@ def convert(document: dict[str, Any], shape: type[Settings]) -> Settings:
             remedy = f"Did you mean {nearest(key, types)!r}?" if types else "Send {}."
             raise BadSetting(key, f"There is no setting {quoted(key)}.", remedy)
         try:
-            given[key] = _in_numbers(key, value)
+            given[key] = _with_units_parsed(key, value)
             msgspec.convert(given[key], types[key])  # One at a time, to name the key at fault.
             if not key.endswith("subscriptions"):  # checks.py names a bad subscription.
                 msgspec.msgpack.encode(given[key])  # The log must be able to encode it too.
         except msgspec.ValidationError as error:
-            remedy = _about_quotes(value, types[key]) or _expected(shape, key, error)
+            remedy = _quoting_remedy(value, types[key]) or _expected(shape, key, error)
             raise _refusal(key, value, remedy) from None
         except UnicodeError:
             raise _refusal(key, value, "It must be text that UTF-8 can hold.") from None
         except OverflowError:
             raise _refusal(key, value, "A number must fit in 64 bits.") from None
         except ValueError as error:
-            remedy = f"{error} {_about_quotes(value, types[key])}".rstrip()
+            remedy = f"{error} {_quoting_remedy(value, types[key])}".rstrip()
             raise _refusal(key, value, remedy) from None
     try:
         return msgspec.convert(given, shape)
@@ -142,7 +142,7 @@ def _refusal(key: str, value: object, remedy: str) -> BadSetting:
     return BadSetting(key, f"The setting {key!r} cannot be {text}.", f"{pasted} {remedy}".strip())
 
 
-def _about_quotes(value: object, kind: object) -> str:
+def _quoting_remedy(value: object, kind: object) -> str:
     """Return a remedy if the only fault is extra or missing quotes, and otherwise nothing."""
     if (
         _fits(value, kind, strict=False)
@@ -163,7 +163,7 @@ def _fits(value: object, kind: object, *, strict: bool) -> bool:
     return True
 
 
-def _in_numbers(key: str, value: object) -> object:
+def _with_units_parsed(key: str, value: object) -> object:
     """Turn a size, a duration or a time into a number, by the key's suffix. Raises ValueError."""
     if key.endswith("_time") and value is not None:
         return units.parse_time_ms(value if isinstance(value, str) else "", local=False)
@@ -188,7 +188,7 @@ def _expected(struct: type[Struct], key: str, error: msgspec.ValidationError) ->
     shape = inspect.type_info(_types_of(struct)[key])
     if any(structures_in(shape)):  # The fault may be in any of its fields.
         return _fault_inside(key, str(error))
-    return f"It must be {_in_words(shape)}."
+    return f"It must be {_describe_type(shape)}."
 
 
 def _declared_values(declared: Declaration) -> str | None:
@@ -221,25 +221,25 @@ def _type_words(names: str) -> str:
     return " or ".join(_WORDS_BY_TYPE.get(name, repr(name)) for name in names.split(" | "))
 
 
-def _in_words(shape: inspect.Type) -> str:
+def _describe_type(shape: inspect.Type) -> str:
     match shape:
         case inspect.Metadata():
-            return _in_words(shape.type)
+            return _describe_type(shape.type)
         case inspect.UnionType():
-            return ", or ".join(map(_in_words, shape.types))
+            return ", or ".join(map(_describe_type, shape.types))
         case inspect.LiteralType():
             return " or ".join(map(json.dumps, shape.values))
-        case inspect.IntType(ge=int(least), le=int(most)) if most < 2**31:
-            return f"a whole number from {least:,} to {most:,}"
+        case inspect.IntType(ge=int(minimum), le=int(maximum)) if maximum < 2**31:
+            return f"a whole number from {minimum:,} to {maximum:,}"
         case inspect.IntType(ge=1):
             return f"a whole number above 0, of at most {len(str(shape.le or 2**63)) - 1} digits"
-        case inspect.StrType(max_length=int(most)):
-            return f"text of {shape.min_length or 0} to {most:,} characters"
+        case inspect.StrType(max_length=int(maximum)):
+            return f"text of {shape.min_length or 0} to {maximum:,} characters"
         case inspect.CollectionType():
             count = f"at most {shape.max_length:,} " if shape.max_length else ""
             if isinstance(shape.item_type, inspect.StrType):
                 return f"a list of {count}strings"
-            return f"a list of {count}values, each {_in_words(shape.item_type)}"
+            return f"a list of {count}values, each {_describe_type(shape.item_type)}"
         case inspect.DictType() if not isinstance(shape.value_type, inspect.AnyType):
-            return f"an object whose values are each {_in_words(shape.value_type)}"
+            return f"an object whose values are each {_describe_type(shape.value_type)}"
     return _WORDS_BY_TYPE.get(type(shape).__name__.removesuffix("Type").lower(), "another value")

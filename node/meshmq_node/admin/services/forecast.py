@@ -32,10 +32,10 @@ _WHY_NOT = {
     "queue-paused": "Publishing to the queue is paused.",
 }
 _WOULD_WAIT = " The site cannot be reached now, so the message would wait in the outbox."
-_UNTOLD = " That site has not said whether a selector or a filter applies."
+_CONDITIONS_UNKNOWN = " That site has not said whether a selector or a filter applies."
 
 
-def far_queues(tenant: Tenant, topic: str) -> list[tuple[str, str]]:
+def remote_queues(tenant: Tenant, topic: str) -> list[tuple[str, str]]:
     """The site and name of each queue whose conditions `forecast` needs to be told."""
     matches = [] if topic.startswith(QUEUE_PREFIX) else sorted(tenant.matches(topic))
     sites = tenant.routes[topic.encode()].sites
@@ -43,7 +43,7 @@ def far_queues(tenant: Tenant, topic: str) -> list[tuple[str, str]]:
 
 
 def forecast(
-    status: NodeStatus, router: Router, tenant: Tenant, topic: str, far: dict[str, Findings]
+    status: NodeStatus, router: Router, tenant: Tenant, topic: str, remote: dict[str, Findings]
 ) -> dict[str, Any]:
     route = tenant.routes[topic.encode()]
     queues, subscribers = (
@@ -52,18 +52,18 @@ def forecast(
     )
     listed = queues[:QUEUES_MAX]
     names = [row["queue"] for row in listed if row["site"] == status.me.site]
-    known = {site: findings.conditions for site, findings in far.items()}
+    known = {site: findings.conditions for site, findings in remote.items()}
     known[status.me.site] = dict(conditions.of_queues(tenant, names))
     judge, is_by_name = Judge(topic), topic.startswith(QUEUE_PREFIX)
     for row in listed:
         if row["barrier"] is None:
-            _weigh(row, known.get(row["site"], {}).get(row["queue"]), judge, is_by_name)
+            _apply_conditions(row, known.get(row["site"], {}).get(row["queue"]), judge, is_by_name)
     here = {row["queue"]: row for row in listed if row["site"] == status.me.site}
     refusal = _refusal(tenant, route, here, is_by_name)
     for name, row in here.items():
         problem = tenant.refusal(Route((tenant.queues[name],)), [1])
         if problem and problem.code in _WHY_NOT and row["barrier"] is None:
-            _bar(row, problem.code, _WHY_NOT[problem.code])
+            _mark_blocked(row, problem.code, _WHY_NOT[problem.code])
     return {
         "topic": topic,
         "queues": listed,
@@ -96,10 +96,12 @@ def _queues(status: NodeStatus, tenant: Tenant, topic: str, route: Route) -> lis
     return rows
 
 
-def _weigh(row: Row, known: list[Condition] | None, judge: Judge, is_by_name: bool) -> None:
+def _apply_conditions(
+    row: Row, known: list[Condition] | None, judge: Judge, is_by_name: bool
+) -> None:
     """Amend the row of a queue that the topic leads to, by its selector and its rules' filters."""
     if known is None:
-        row.update(delivered=None, why=row["why"] + _UNTOLD)
+        row.update(delivered=None, why=row["why"] + _CONDITIONS_UNKNOWN)
         return
     applying = [each for each in known if each.rule or not is_by_name]
     row["conditions"] = msgspec.to_builtins(applying)
@@ -109,7 +111,7 @@ def _weigh(row: Row, known: list[Condition] | None, judge: Judge, is_by_name: bo
         # A rule that drains an ordinary queue sees a message only once the queue has it.
         is_decisive = each.rule is None or kind_of(row["queue"]) is QueueKind.RULE
         if verdict is False and is_decisive:
-            _bar(row, each.kind, f"{subject} turns this topic down: {each.expression}.")
+            _mark_blocked(row, each.kind, f"{subject} turns this topic down: {each.expression}.")
             return
         outcome = {True: "takes this topic", False: "drops this topic", None: "must match"}[verdict]
         row["why"] += f" {subject} {outcome}: {each.expression}."
@@ -169,5 +171,5 @@ def _row(
     }
 
 
-def _bar(row: Row, barrier: str, why: str) -> None:
+def _mark_blocked(row: Row, barrier: str, why: str) -> None:
     row.update(delivered=False, barrier=barrier, why=why)

@@ -10,7 +10,7 @@ from meshmq_mesh.policy import Policy
 from meshmq_mesh.router import Router
 from meshmq_node.admin.services import checks, consent, new_patterns
 from meshmq_node.admin.services.link_secrets import LinkRequest
-from meshmq_node.admin.services.paging import WHOLE, Page
+from meshmq_node.admin.services.paging import WHOLE_LIST, Page
 from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.delivery.fan_out import FanOut
 from meshmq_node.federation.paths import why_held_up
@@ -45,7 +45,7 @@ class MeshManagement:
 
         They cover all tenants, so one tenant is shown neither, and only its own outboxes.
         """
-        is_stale = not await self._management.freshen()
+        is_stale = not await self._management.try_catch_up()
         status, counters = self._status, self._router.counters
         shown = {
             "site": status.me.site,
@@ -104,16 +104,16 @@ class MeshManagement:
         await self._management.catch_up()
         # This comes first, so that the operator is not asked to confirm a policy that is invalid.
         new_patterns.check(policy, self._status.state.remote_sites.policy)
-        warnings = consent.concerns(self._status.state, self._status.known_sites(), policy)
-        consent.require(warnings, is_confirmed=is_confirmed)
+        warnings = consent.warnings_for(self._status.state, self._status.known_sites(), policy)
+        consent.require_confirmation(warnings, is_confirmed=is_confirmed)
         await self._management.commit(consent.command_for(self._status.state, policy))
         # Even if nothing changed, so that asking again shows who still lacks the import list.
-        pending = await self._management.spread_to_sites(self._status.state.interest_version)
+        pending = await self._management.wait_for_sites(self._status.state.interest_version)
         return self._describe_policy() | {"pending_sites": pending, "warnings": warnings}
 
-    async def links(self, page: Page = WHOLE) -> Document:
+    async def links(self, page: Page = WHOLE_LIST) -> Document:
         await self._management.catch_up()
-        return page.cut("links", self._status.state.links, self._describe_link)
+        return page.render("links", self._status.state.links, self._describe_link)
 
     async def link(self, name: str) -> Document:
         topics.check_name(name, "link")

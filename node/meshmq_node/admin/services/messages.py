@@ -24,7 +24,7 @@ from meshmq_node.statemachine.queues.queue import Queue
 
 _SENDING_BACK_S_MAX = 5.0
 _COPIES_NAMED_MAX = 10
-_SET_ASIDE = Problem(
+_HELD_BY_REPLAY = Problem(
     "queue-in-use",
     "A replay has set the message aside, and has yet to bring it back. It was not deleted.",
     "Try again when the replay has reached it, or cancel the replay, which dead-letters it.",
@@ -77,7 +77,7 @@ class MessageManagement:
             if error.code != "message-not-found" or queue.displaced is None:
                 raise
             await self._locate(queue.displaced.backlog, name, message_id)
-            raise MeshMQError(_SET_ASIDE) from None
+            raise MeshMQError(_HELD_BY_REPLAY) from None
         if not await self._management.commit(commands.Remove(tenant, name, queue.id, sequence)):
             raise MeshMQError(problems.message_not_found(name, message_id))
         return {"id": message_json.split_ref(message_id)[0], "deleted_messages": 1}

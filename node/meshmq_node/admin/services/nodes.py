@@ -36,7 +36,7 @@ class NodeManagement:
         self._is_removing = False
 
     async def site(self) -> Document:
-        is_stale = not await self._management.freshen()
+        is_stale = not await self._management.try_catch_up()
         status, replica, memory = self._status, self._replica, self._gateway.memory
         membership = replica.log.membership
         leader = membership.find(status.leader)

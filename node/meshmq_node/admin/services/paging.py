@@ -8,7 +8,7 @@ from typing import NamedTuple
 from meshmq.errors import invalid, quoted
 from meshmq_node.admin.services.service import Document
 
-_MARK = "after:"  # So that text which was never a cursor is not taken for one.
+_CURSOR_PREFIX = "after:"  # So that text which was never a cursor is not taken for one.
 
 
 class Page(NamedTuple):
@@ -16,7 +16,9 @@ class Page(NamedTuple):
     after: str = ""
     search: str = ""
 
-    def cut(self, key: str, names: Iterable[str], describe: Callable[[str], Document]) -> Document:
+    def render(
+        self, key: str, names: Iterable[str], describe: Callable[[str], Document]
+    ) -> Document:
         """The answer, in order of name. Only what is on the page is described."""
         if self.search:
             names = (name for name in names if self.search in name.casefold())
@@ -24,14 +26,16 @@ class Page(NamedTuple):
             return {key: [describe(name) for name in sorted(names)]}
         found = heapq.nsmallest(self.limit + 1, (name for name in names if name > self.after))
         shown = found[: self.limit]
-        cursor = urlsafe_b64encode((_MARK + shown[-1]).encode()) if found != shown else None
+        cursor = (
+            urlsafe_b64encode((_CURSOR_PREFIX + shown[-1]).encode()) if found != shown else None
+        )
         return {
             key: [describe(name) for name in shown],
             "next_cursor": cursor and cursor.decode().rstrip("="),
         }
 
 
-WHOLE = Page()
+WHOLE_LIST = Page()
 
 
 def decode_cursor(cursor: str) -> str:
@@ -40,7 +44,7 @@ def decode_cursor(cursor: str) -> str:
         text = b64decode(cursor + "=" * (-len(cursor) % 4), b"-_", validate=True).decode()
     except ValueError:
         text = ""
-    if not text.startswith(_MARK):
+    if not text.startswith(_CURSOR_PREFIX):
         message = f"{quoted(cursor)} is not a value for cursor."
         raise invalid("setting", message, "Use a page's next_cursor.")
-    return text.removeprefix(_MARK)
+    return text.removeprefix(_CURSOR_PREFIX)

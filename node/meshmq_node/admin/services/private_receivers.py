@@ -10,7 +10,7 @@ from meshmq_node.rules import request_templates
 from meshmq_node.statemachine.rules.parts import Part, Receiver
 
 
-def settled(
+def with_allow_private(
     gateway: Gateway, login: Login, new: Part, old: Part | None, *, is_edit: bool = True
 ) -> Part:
     """Decide a checked receiver's `allow_private`. Other parts pass. Raises Refused.
@@ -24,10 +24,12 @@ def settled(
     is_chosen = new.allow_private is not None and not (is_edit and new.allow_private == before)
     if login.is_operator and is_chosen:
         return new
-    return replace(new, allow_private=granted(gateway, login, new) if is_moved else before)
+    return replace(
+        new, allow_private=allow_private_for(gateway, login, new) if is_moved else before
+    )
 
 
-def granted(gateway: Gateway, login: Login, receiver: Receiver) -> bool | None:
+def allow_private_for(gateway: Gateway, login: Login, receiver: Receiver) -> bool | None:
     """The `allow_private` of a receiver whose URLs this login has given. Raises Refused."""
     for url in () if login.is_operator else receiver.destinations:
         _check_public(gateway, URL(request_templates.split_url(url)[0]).raw_host or "")

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from meshmq.errors import MeshMQError
 from meshmq_node.admin.services import checks, restrictions, views
-from meshmq_node.admin.services.paging import WHOLE, Page
+from meshmq_node.admin.services.paging import WHOLE_LIST, Page
 from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.statemachine import commands, problems
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
@@ -32,7 +32,7 @@ class QueueManagement:
         self._management = management
         self._status = management.status
 
-    async def queues(self, tenant: str, page: Page = WHOLE) -> Document:
+    async def queues(self, tenant: str, page: Page = WHOLE_LIST) -> Document:
         await self._management.catch_up()
         queues, sites = self._management.find_tenant(tenant).queues, self._status.state.sites
         names = [
@@ -43,9 +43,9 @@ class QueueManagement:
             for name, site in sites.items()
             if site.is_known and tenant in site.outboxes
         )
-        return page.cut("queues", names, partial(self._describe_named, tenant))
+        return page.render("queues", names, partial(self._describe_named, tenant))
 
-    async def endpoints(self, tenant: str, page: Page = WHOLE) -> Document:
+    async def endpoints(self, tenant: str, page: Page = WHOLE_LIST) -> Document:
         await self._management.catch_up()
         queues = self._management.find_tenant(tenant).queues
         names = (
@@ -54,7 +54,7 @@ class QueueManagement:
             if queue.kind is QueueKind.TOPIC_ENDPOINT
             and page.search in queue.kind.short_name(name).casefold()
         )
-        return page.cut("topic_endpoints", names, partial(self._describe_named, tenant))
+        return page.render("topic_endpoints", names, partial(self._describe_named, tenant))
 
     async def queue(self, tenant: str, name: str) -> Document:
         await self._management.catch_up()
@@ -74,7 +74,7 @@ class QueueManagement:
         await self._management.commit(commands.PutQueue(tenant, name, changes, replace))
         queue = self.find(tenant, name)
         version = self._status.state.interest_version if exported(queue) else 0
-        pending = await self._management.spread_to_sites(version)
+        pending = await self._management.wait_for_sites(version)
         return self.describe(queue) | {"pending_sites": pending}
 
     async def delete(self, tenant: str, name: str) -> Document:

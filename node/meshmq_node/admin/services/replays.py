@@ -78,7 +78,7 @@ class ReplayManagement:
         )
         if not dry_run:
             deleted = await self._management.commit(commands.StartReplay(tenant, name, plan))
-            return await self._counted(tenant, name) | {"deleted_messages": deleted}
+            return await self._describe_with_counts(tenant, name) | {"deleted_messages": deleted}
         holder, queue = self._management.find_tenant(tenant), self._queues.find(tenant, name)
         if problem := replay_commands.refusal(holder, queue, plan, status.state.now_ms):
             raise MeshMQError(problem)
@@ -97,9 +97,9 @@ class ReplayManagement:
     async def cancel(self, tenant: str, name: str) -> Document:
         refuse_outbox(name)
         await self._management.commit(commands.CancelReplay(tenant, name))
-        return await self._counted(tenant, name)
+        return await self._describe_with_counts(tenant, name)
 
-    async def _counted(self, tenant: str, name: str) -> Document:
+    async def _describe_with_counts(self, tenant: str, name: str) -> Document:
         """The queue, with what its replay does not bring back. A deep one takes time to read."""
 
         def is_counted(queue: Queue | None) -> bool:

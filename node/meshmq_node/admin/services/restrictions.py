@@ -1,7 +1,7 @@
 """The restrictions that are kept in SEMP's notes, as files of definitions and the API show them.
 
 Each class has SEMP's names for its attributes, and its defaults restrict nothing. `of` reads what
-is in force from an object's note, and `written` returns that note changed to say this instead.
+is in force from an object's note, and `merged_into` returns that note changed to say this instead.
 """
 
 from ipaddress import ip_network
@@ -30,7 +30,9 @@ _Exceptions = Annotated[tuple[str, ...], Meta(max_length=PATTERNS_MAX)]
 _NETWORKS, _SHARES = "_clientConnectExceptions", "_subscribeShareNameExceptions"
 
 
-class Limits(Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True):
+class Restrictions(
+    Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True
+):
     @classmethod
     def of(cls, note: Attributes) -> Self:
         return msgspec.convert({key: note[key] for key in cls._keys() if key in note}, cls)
@@ -44,11 +46,11 @@ class Limits(Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unk
         found: Attributes = msgspec.json.decode(msgspec.json.encode(self))
         return found
 
-    def written(self, note: Attributes) -> Attributes:
+    def merged_into(self, note: Attributes) -> Attributes:
         return {key: note[key] for key in note if key not in self._keys()} | self.document()
 
 
-class OfClientProfile(Limits, frozen=True):
+class OfClientProfile(Restrictions, frozen=True):
     # SEMP has these four off by default. Here they are on, as for a user that SEMP did not make.
     allow_guaranteed_endpoint_create_enabled: bool = True
     allow_guaranteed_msg_receive_enabled: bool = True
@@ -81,19 +83,19 @@ class OfClientProfile(Limits, frozen=True):
         }
         return sorted(ability for ability, is_allowed in allowed.items() if not is_allowed)
 
-    def written(self, note: Attributes) -> Attributes:
+    def merged_into(self, note: Attributes) -> Attributes:
         # A node of version 1 reads a switch that the note lacks as off.
         switches = {key: True for key in self._keys() if key.endswith("Enabled") and "allow" in key}
-        found = switches | super().written(note)
+        found = switches | super().merged_into(note)
         found.pop(DENIED, None)
         return found | ({DENIED: denied} if (denied := self.denied()) else {})
 
 
-class OfUser(Limits, frozen=True):
+class OfUser(Restrictions, frozen=True):
     client_profile_name: str = DEFAULT_CLIENT_PROFILE
 
 
-class OfProfile(Limits, frozen=True):
+class OfProfile(Restrictions, frozen=True):
     client_connect_default_action: _Action = "allow"
     client_connect_exceptions: _Exceptions = ()
     subscribe_share_name_default_action: _Action = "allow"
@@ -115,7 +117,7 @@ class OfProfile(Limits, frozen=True):
             tuple(sorted(values.get(_SHARES, ()))),
         )
 
-    def written(self, note: Attributes) -> Attributes:
+    def merged_into(self, note: Attributes) -> Attributes:
         replaced = *self._keys(), _NETWORKS, _SHARES, ADDRESSES, SHARE_NAMES
         found = {key: note[key] for key in note if key not in replaced}
         for key, value in self.document().items():
@@ -134,7 +136,7 @@ class OfProfile(Limits, frozen=True):
         return found
 
 
-class OfQueue(Limits, frozen=True):
+class OfQueue(Restrictions, frozen=True):
     max_bind_count: Annotated[int, Meta(ge=0, le=10_000)] = CONSUMERS_PER_QUEUE_MAX
 
 
@@ -145,17 +147,17 @@ class OfEndpoint(OfQueue, frozen=True):
     def of(cls, note: Attributes) -> Self:
         return super().of(note if _only_consumes(note) else note | {"permission": None})
 
-    def written(self, note: Attributes) -> Attributes:
+    def merged_into(self, note: Attributes) -> Attributes:
         if "permission" not in note or _only_consumes(note):
-            return super().written(note)
-        return {"permission": note["permission"]} | super().written(note)
+            return super().merged_into(note)
+        return {"permission": note["permission"]} | super().merged_into(note)
 
 
 def _only_consumes(note: Attributes) -> bool:
     return note.get("permission") == "consume"
 
 
-class OfReplayLog(Limits, frozen=True):
+class OfReplayLog(Restrictions, frozen=True):
     egress_enabled: bool = True
 
 

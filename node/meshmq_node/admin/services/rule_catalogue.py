@@ -37,10 +37,10 @@ async def catalogue(
     await management.catch_up()
     await management.catch_up()  # The first may have gone out ahead of this node's sightings.
     holder, words = management.find_tenant(tenant), _folded(search).split()[:_WORDS_MAX]
-    book = holder.rule_table.capture()
+    rule_table = holder.rule_table.capture()
     declared = {
         name: part
-        for name, part in sorted(book.parts["event"].items())
+        for name, part in sorted(rule_table.parts["event"].items())
         if isinstance(part, DeclaredEvent)
     }
     found = {
@@ -49,7 +49,7 @@ async def catalogue(
         if _has_all(words, name, event.topic, event.description, *event.terms)
     }
     seen_by_event, topics = defaultdict(list), []
-    async for topic, names in _seen_topics(book, declared):
+    async for topic, names in _seen_topics(rule_table, declared):
         for name in names:
             seen_by_event[name].append(topic)
         if _has_all(words, topic.decode()) or any(name in found for name in names):
@@ -64,15 +64,15 @@ async def catalogue(
         # For a pattern, those who take the topics seen, or any topic that would match it.
         samples = [pattern_of(event.topic), *(each.decode() for each in seen[:_NAMED_MAX])]
         facts = {"name": name, **asdict(event)}
-        entries["events"].append(facts | _use(router, holder, book, seen, samples))
+        entries["events"].append(facts | _use(router, holder, rule_table, seen, samples))
         await asyncio.sleep(0)
     for topic, names in topics[:limit]:
-        use = _use(router, holder, book, [topic], [topic.decode()])
+        use = _use(router, holder, rule_table, [topic], [topic.decode()])
         entries["topics"].append({"topic": topic.decode(), "events": names} | use)
         await asyncio.sleep(0)
     entries["parts"] = parts = [
         {"kind": kind, "name": name, "description": part.description}
-        for kind, named in book.parts.items()
+        for kind, named in rule_table.parts.items()
         for name, part in sorted(named.items())
         if kind != "event" and _has_all(words, name, part.description)
     ]
@@ -81,13 +81,13 @@ async def catalogue(
 
 
 async def _seen_topics(
-    book: RuleTable, declared: dict[str, DeclaredEvent]
+    rule_table: RuleTable, declared: dict[str, DeclaredEvent]
 ) -> AsyncIterator[tuple[bytes, list[str]]]:
     """The busiest first, each with the names of the declared events that match it."""
     tree: SubscriptionTree[str] = SubscriptionTree()
     for name, event in declared.items():
         tree.add(pattern_of(event.topic), name)
-    for topic in sorted(book.seen, key=lambda each: (-book.seen[each][0], each)):
+    for topic in sorted(rule_table.seen, key=lambda each: (-rule_table.seen[each][0], each)):
         names = sorted(tree.match(topic.decode()))
         yield topic, names
         if names:
@@ -106,7 +106,7 @@ def _has_all(words: list[str], *texts: str) -> bool:
 
 
 def _use(
-    router: Router, tenant: Tenant, book: RuleTable, seen: list[bytes], samples: list[str]
+    router: Router, tenant: Tenant, rule_table: RuleTable, seen: list[bytes], samples: list[str]
 ) -> Document:
     wanted = {
         subscriber
@@ -124,9 +124,9 @@ def _use(
         for each in listeners(*facts, topic)
         if not each.barrier
     }
-    last_ms = max((book.seen[topic][1] for topic in seen), default=0)
+    last_ms = max((rule_table.seen[topic][1] for topic in seen), default=0)
     return {
-        "count": sum(book.seen[topic][0] for topic in seen),
+        "count": sum(rule_table.seen[topic][0] for topic in seen),
         "last_time": format_time(last_ms) if last_ms else None,
         "subscribers": {
             "queues": other_queues[:_NAMED_MAX],

@@ -72,7 +72,7 @@ def check(name: str, part: Part) -> None:
             _check_receiver(part, context)
         case Rule():
             _check_steps(part, context)
-            _check_outlet(part, context)
+            _check_destination(part, context)
 
 
 @contextmanager
@@ -176,7 +176,7 @@ def _check_steps(rule: Rule, context: Context) -> None:
             context.compile(rule.lookup.select or "@")
 
 
-def _check_outlet(rule: Rule, context: Context) -> None:
+def _check_destination(rule: Rule, context: Context) -> None:
     with _setting("path"):
         request_templates.TextTemplate(rule.path, context, str, str)
     _check_headers(rule, context)

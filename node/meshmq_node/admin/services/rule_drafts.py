@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from meshmq.errors import MeshMQError
 from meshmq_node.admin.services import documents, new_patterns, private_receivers, rule_checks
-from meshmq_node.admin.services.rules import RuleManagement, owned
+from meshmq_node.admin.services.rules import RuleManagement, with_checked_owner
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.rules.plans import Plan
 from meshmq_node.statemachine.rules import problems
@@ -38,11 +38,11 @@ def draft_plan(
     else:
         rule_checks.check(name, receiver := documents.convert(receiver_settings, Receiver))
         stored = tenant.rule_table.parts["receiver"].get(rule.receiver or name)
-        private_receivers.settled(gateway, login, receiver, stored)
+        private_receivers.with_allow_private(gateway, login, receiver, stored)
         rule = replace(rule, receiver=name)
     rule_checks.check(name, rule)
     new_patterns.check(rule, tenant.rule_table.rules.get(name))
-    rule = owned(rule, tenant, name, login)
+    rule = with_checked_owner(rule, tenant, name, login)
     if rule.queue is not None and rule.queue not in tenant.queues:
         raise MeshMQError(problems.missing("queue", rule.queue))
     source = saved("receiver", rule.lookup.receiver if rule.lookup else None)

@@ -38,7 +38,7 @@ class Sample(Struct, frozen=True):
     receiver: dict[str, Any] | None = None  # Or a receiver.
 
 
-def try_out(gateway: Gateway, state: State, plan: Plan, sample: Sample, user: str) -> Document:
+def run_sample(gateway: Gateway, state: State, plan: Plan, sample: Sample, user: str) -> Document:
     """The steps are shown even of a rule that cannot run, so that they can be got right first."""
     lacking = plan.missing_right(gateway)
     result = _steps(gateway, state, _without_secrets(plan), sample, user, can_run=lacking is None)
@@ -92,8 +92,10 @@ def _check_output(
         raise unusable("bad-topic", route.problem.message)
     if problem := costs.refusal(route, packed):
         raise unusable("too-large", problem.message)
-    takers = partial(_takers, gateway, state, plan)
-    if (names := cycles.find(plan.name, Event(stamp, 0, packed), takers, record)) is not None:
+    matching_rules = partial(_matching_rules, gateway, state, plan)
+    if (
+        names := cycles.find(plan.name, Event(stamp, 0, packed), matching_rules, record)
+    ) is not None:
         others = ", ".join(quoted(each) for each in names[1:])
         cause = f"Its output goes round through {others}" if others else "The rule feeds itself"
         raise unusable(
@@ -101,7 +103,7 @@ def _check_output(
         )
 
 
-def _takers(
+def _matching_rules(
     gateway: Gateway, state: State, tried: Plan, event: Event
 ) -> Iterator[tuple[Plan, "Pipeline"]]:
     """The rules that would get a message. The one that is tried stands in for its saved self."""

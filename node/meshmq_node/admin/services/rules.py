@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 from meshmq.errors import MeshMQError, Problem
 from meshmq.units import format_time
 from meshmq_node.admin.services import documents, private_receivers, rule_checks, rule_secrets
-from meshmq_node.admin.services.paging import WHOLE, Page
+from meshmq_node.admin.services.paging import WHOLE_LIST, Page
 from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.rules.plans import CLIENT_PREFIX, Plan
@@ -33,13 +33,13 @@ _RUNS_AS_ADMIN = Problem(
 )
 
 
-def adopted(new: Part, old: Part | None, login: Login) -> Part:
+def with_secrets_and_owner(new: Part, old: Part | None, login: Login) -> Part:
     """Fill in what a request may leave to the site: hidden secrets, and a rule's owner."""
     new = rule_secrets.restore(new, old)
     return _with_owner(new, old, login) if isinstance(new, Rule) else new
 
 
-def owned(new: Rule, tenant: Tenant, name: str, login: Login) -> Rule:
+def with_checked_owner(new: Rule, tenant: Tenant, name: str, login: Login) -> Rule:
     """Give a rule its owner. One that exists gets another only if the request names one."""
     old = tenant.rule_table.rules.get(name)
     # A rule whose owner has been deleted can still be changed, if only to disable it.
@@ -83,11 +83,11 @@ class RuleManagement:
         self._status = management.status
         self._writing: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
-    async def parts(self, tenant: str, kind: Kind, page: Page = WHOLE) -> Document:
+    async def parts(self, tenant: str, kind: Kind, page: Page = WHOLE_LIST) -> Document:
         await self._management.catch_up()
         names = self._management.find_tenant(tenant).rule_table.parts[kind]
         key = f"{kind.replace('-', '_')}s"
-        return page.cut(key, names, lambda name: self.describe(tenant, kind, name))
+        return page.render(key, names, lambda name: self.describe(tenant, kind, name))
 
     async def part(self, tenant: str, kind: Kind, name: str) -> Document:
         rule_checks.check_name(kind, name)
@@ -103,13 +103,15 @@ class RuleManagement:
 
         async def plan() -> commands.PutPart:
             put = self._command(login, kind, name, given, is_whole=replace)
-            put.part = private_receivers.settled(self._gateway, login, put.part, put.based_on)
+            put.part = private_receivers.with_allow_private(
+                self._gateway, login, put.part, put.based_on
+            )
             return put
 
         await self._management.catch_up()
         async with self._writing.setdefault((login.tenant, kind, name), asyncio.Lock()):
             command = await self._management.commit_planned(plan)
-        return await self._once_spread(login, name, command.part)
+        return await self._describe_once_propagated(login, name, command.part)
 
     def _command(
         self, login: Login, kind: Kind, name: str, given: Document, *, is_whole: bool
@@ -123,22 +125,22 @@ class RuleManagement:
         old = tenant.rule_table.parts[kind].get(name)
         part = rule_secrets.restore(part, old)
         if isinstance(part, Rule):
-            part = owned(part, tenant, name, login)
+            part = with_checked_owner(part, tenant, name, login)
         return commands.PutPart(login.tenant, name, part, old)
 
-    async def _once_spread(self, login: Login, name: str, part: Part) -> Document:
+    async def _describe_once_propagated(self, login: Login, name: str, part: Part) -> Document:
         """Answers once every node that is up works by the change."""
         state = self._status.state
         queue = isinstance(part, Rule) and state.find_queue(login.tenant, part.queue_name(name))
         version = state.interest_version if queue and exported(queue) else 0
-        pending = await self._management.spread_to_sites(version)
+        pending = await self._management.wait_for_sites(version)
         document = self.describe(login.tenant, part.KIND, name)
         return document | {"pending_sites": pending} if isinstance(part, Rule) else document
 
     async def delete(self, tenant: str, kind: Kind, name: str) -> Document:
         rule_checks.check_name(kind, name)
         deleted = await self._management.commit(commands.DeletePart(tenant, kind, name))
-        await self._management.spread_to_nodes()
+        await self._management.wait_for_nodes()
         return {"name": name, "deleted_messages": deleted} if kind == "rule" else {"name": name}
 
     def tenant_of(self, login: Login) -> Tenant:
@@ -194,10 +196,12 @@ class RuleManagement:
 
 def _receiver_status(tenant: Tenant, name: str, rules: list[str]) -> Document:
     """What the rules that use it have found."""
-    book = tenant.rule_table
-    failing = [each for each in map(book.progress.__getitem__, rules) if each.receiver == name]
+    rule_table = tenant.rule_table
+    failing = [
+        each for each in map(rule_table.progress.__getitem__, rules) if each.receiver == name
+    ]
     latest = max(failing, key=lambda each: each.problem_ms, default=None)
-    queues = map(tenant.queues.get, {book.rules[each].queue_name(each) for each in rules})
+    queues = map(tenant.queues.get, {rule_table.rules[each].queue_name(each) for each in rules})
     return {
         "state": "failing" if failing else "ok" if rules else "unused",
         "depth": sum(queue.backlog.count for queue in queues if queue),

@@ -106,7 +106,7 @@ class Management:
             raise MeshMQError(result)
         return result
 
-    async def freshen(self) -> bool:
+    async def try_catch_up(self) -> bool:
         """Catch up with the site if it can be done at once. Returns whether it was."""
         if self.status.leader is not None:
             with contextlib.suppress(TimeoutError, MeshMQError):
@@ -115,13 +115,13 @@ class Management:
                     return True
         return False
 
-    async def spread_to_sites(self, version: int) -> list[str]:
+    async def wait_for_sites(self, version: int) -> list[str]:
         """Wait briefly for other sites to hold this version of our interest. Returns the rest."""
-        await self.spread_to_nodes()
+        await self.wait_for_nodes()
         await waiting.until(lambda: not self._pending_sites(version, reachable=True), _SITES_S_MAX)
         return self._pending_sites(version)
 
-    async def spread_to_nodes(self) -> None:
+    async def wait_for_nodes(self) -> None:
         """Any node may promote a direct message, so all must know of a change first."""
         self._gateway.wake()
         spread = asyncio.Event()

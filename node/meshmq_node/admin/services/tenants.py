@@ -4,7 +4,7 @@ from msgspec.structs import asdict
 
 from meshmq import topics
 from meshmq.errors import MeshMQError
-from meshmq_node.admin.services.paging import WHOLE, Page
+from meshmq_node.admin.services.paging import WHOLE_LIST, Page
 from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.apply import tenant_deletion
@@ -18,10 +18,10 @@ class TenantManagement:
         self._management = management
         self._status = management.status
 
-    async def tenants(self, page: Page = WHOLE, only: str | None = None) -> Document:
+    async def tenants(self, page: Page = WHOLE_LIST, only: str | None = None) -> Document:
         await self._management.catch_up()
         tenants = self._status.state.tenants
-        return page.cut(
+        return page.render(
             "tenants",
             [each for each in tenants if only in (None, each)],
             lambda name: _describe_tenant(tenants[name]),
@@ -40,7 +40,7 @@ class TenantManagement:
         if settings.oauth is not None:
             tokens.check_settings(settings.oauth)
         await self._management.commit(commands.PutTenant(name, settings, only))
-        await self._management.spread_to_nodes()
+        await self._management.wait_for_nodes()
         return _describe_tenant(self._management.find_tenant(name))
 
     async def delete_tenant(self, name: str, discard_max: int, *, dry_run: bool) -> Document:
@@ -63,7 +63,7 @@ class TenantManagement:
         if not dry_run:
             deleted = await self._management.commit(commands.DeleteTenant(name, discard_max))
             document["deleted_messages"] = deleted
-            await self._management.spread_to_nodes()
+            await self._management.wait_for_nodes()
         return document
 
 

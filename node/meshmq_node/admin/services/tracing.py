@@ -27,7 +27,7 @@ class TraceManagement:
     async def trace(self, login: Login, message_id: str) -> Document:
         wanted, status, tenant = search.parse_id(message_id), self._status, login.tenant
         visible = permissions.visible(self._gateway.access, login)
-        is_stale = not await self._management.freshen()
+        is_stale = not await self._management.try_catch_up()
         self._management.find_tenant(tenant)
         found = await self._inquire(self._tracer.open(tenant, wanted))
         sites = {status.me.site, *status.known_sites()}
@@ -37,9 +37,9 @@ class TraceManagement:
     async def forecast(self, tenant: str, topic: str) -> Document:
         topics.encode_topic(topic)
         find_tenant = self._management.find_tenant
-        is_stale = not await self._management.freshen()
-        far_queues = forecast.far_queues(find_tenant(tenant), topic)
-        found = await self._inquire(self._tracer.open_about_queues(tenant, far_queues))
+        is_stale = not await self._management.try_catch_up()
+        remote_queues = forecast.remote_queues(find_tenant(tenant), topic)
+        found = await self._inquire(self._tracer.open_about_queues(tenant, remote_queues))
         told = forecast.forecast(self._status, self._router, find_tenant(tenant), topic, found)
         return told | {"stale": is_stale}
 

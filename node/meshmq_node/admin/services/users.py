@@ -12,7 +12,7 @@ from meshmq import topics
 from meshmq.errors import MeshMQError, invalid, quoted
 from meshmq.units import format_time
 from meshmq_node.admin.services import restrictions
-from meshmq_node.admin.services.paging import WHOLE, Page
+from meshmq_node.admin.services.paging import WHOLE_LIST, Page
 from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.admin.services.user_passwords import Hashes, hashes_after
 from meshmq_node.gateway.gateway import Gateway
@@ -73,10 +73,10 @@ class UserManagement:
         self._status = management.status
         self._hashing = asyncio.Lock()  # Each hash takes a core and 19 MB.
 
-    async def users(self, tenant: str, page: Page = WHOLE) -> Document:
+    async def users(self, tenant: str, page: Page = WHOLE_LIST) -> Document:
         await self._management.catch_up()
         users = self._management.find_tenant(tenant).users
-        return page.cut("users", users, lambda name: self._describe_user(tenant, name))
+        return page.render("users", users, lambda name: self._describe_user(tenant, name))
 
     async def user(self, tenant: str, name: str) -> Document:
         await self._management.catch_up()
@@ -118,10 +118,10 @@ class UserManagement:
         await self._change(commands.PutUser(tenant, name, None))
         return {"name": name}
 
-    async def profiles(self, tenant: str, page: Page = WHOLE) -> Document:
+    async def profiles(self, tenant: str, page: Page = WHOLE_LIST) -> Document:
         await self._management.catch_up()
         profiles = self._management.find_tenant(tenant).profiles
-        return page.cut("profiles", profiles, lambda name: self._describe_profile(tenant, name))
+        return page.render("profiles", profiles, lambda name: self._describe_profile(tenant, name))
 
     async def profile(self, tenant: str, name: str) -> Document:
         await self._management.catch_up()
@@ -143,7 +143,7 @@ class UserManagement:
         await self._change(commands.PutProfile(tenant, name, None))
         return {"name": name}
 
-    async def audit(self, login: Login, page: Page = WHOLE) -> Document:
+    async def audit(self, login: Login, page: Page = WHOLE_LIST) -> Document:
         """The newest comes first."""
         self._gateway.access.auditor.step()
         await self._management.catch_up()
@@ -154,7 +154,7 @@ class UserManagement:
         for each in entries:
             seen[each.time_ms] += 1
             named[f"{2**62 - each.time_ms} {99_999 - seen[each.time_ms]}"] = each
-        return page.cut("audit", named, lambda name: _describe_entry(named[name]))
+        return page.render("audit", named, lambda name: _describe_entry(named[name]))
 
     async def whoami(self, login: Login) -> Document:
         role = "admin" if login.is_operator else self._gateway.access.rights(login).role
@@ -168,22 +168,22 @@ class UserManagement:
 
     async def _change(self, command: commands.PutUser | commands.PutProfile) -> None:
         await self._management.commit(command)
-        await self._management.spread_to_nodes()
+        await self._management.wait_for_nodes()
 
     def _describe_user(self, tenant: str, name: str) -> Document:
         if (user := self._management.find_tenant(tenant).users.get(name)) is None:
             raise MeshMQError(user_commands.user_not_found(name))
         notes = self._management.find_tenant(tenant).semp_notes
-        barred = restrictions.describe_user(notes, name, user)
-        return describe_user(name, user) | {"restrictions": barred}
+        restricted = restrictions.describe_user(notes, name, user)
+        return describe_user(name, user) | {"restrictions": restricted}
 
     def _describe_profile(self, tenant: str, name: str) -> Document:
         if (profile := self._management.find_tenant(tenant).profiles.get(name)) is None:
             raise MeshMQError(user_commands.profile_not_found(name))
-        barred = restrictions.describe_profile(
+        restricted = restrictions.describe_profile(
             self._management.find_tenant(tenant).semp_notes, name
         )
-        return {"name": name, **asdict(profile), "restrictions": barred}
+        return {"name": name, **asdict(profile), "restrictions": restricted}
 
 
 def describe_user(name: str, user: User) -> Document:
@@ -203,8 +203,8 @@ def given_fields(changes: Struct) -> dict[str, Any]:
 
 
 def check_name(name: str, subject: str) -> None:
-    is_sound = 0 < len(name) <= NAME_CHARACTERS_MAX and name.isprintable()
-    if not is_sound or _FORBIDDEN_IN_NAME.search(name):
+    is_valid = 0 < len(name) <= NAME_CHARACTERS_MAX and name.isprintable()
+    if not is_valid or _FORBIDDEN_IN_NAME.search(name):
         remedy = (
             f"Use 1 to {NAME_CHARACTERS_MAX} printable characters, "
             "with no * or >, no ! or # first, and no space at either end."

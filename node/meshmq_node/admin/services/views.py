@@ -54,12 +54,12 @@ def outbox(
     outbox: Outbox, max_bytes: int | None, max_messages: int | None, now_ms: int
 ) -> Document:
     """Show an outbox with every key that a queue has, so that the rows of a list are all alike."""
-    stand_in = Queue(*outbox.place)
-    stand_in.settings = replace(
-        stand_in.settings, max_bytes=max_bytes, max_messages=max_messages, dead_letter_queue=None
+    as_queue = Queue(*outbox.place)
+    as_queue.settings = replace(
+        as_queue.settings, max_bytes=max_bytes, max_messages=max_messages, dead_letter_queue=None
     )
-    stand_in.backlog, stand_in.counters.received = outbox.backlog, outbox.backlog.end
-    return queue(stand_in, Membership(), now_ms) | {
+    as_queue.backlog, as_queue.counters.received = outbox.backlog, outbox.backlog.end
+    return queue(as_queue, Membership(), now_ms) | {
         "kind": QueueKind.OUTBOX.label,
         "rates": None,
         "counters": None,
