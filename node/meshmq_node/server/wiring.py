@@ -49,7 +49,7 @@ from meshmq_node.transport.sockets import HandlerFactory, Sockets
 from meshmq_node.transport.throttles import Throttles
 
 if TYPE_CHECKING:
-    from meshmq_node.admin.metrics.scrape import Sheet
+    from meshmq_node.admin.metrics.scrape import MetricsCollector
 
 
 class Faces:
@@ -111,18 +111,20 @@ def install_metrics(
     disk: FileDisk,
     syncs: Durations,
 ) -> None:
-    def add_node_metrics(sheet: "Sheet") -> None:
+    def add_node_metrics(collector: "Sheet") -> None:
         # This loads the Prometheus library, which a node that is never scraped does without.
         from meshmq_node.admin.metrics import node_metrics
 
-        node_metrics.add_traffic(sheet, gateway, core.fan_out, core.router, core.subscribers)
-        node_metrics.add_load(sheet, gateway, throttles)
-        node_metrics.add_site(sheet, core.status, core.replica, core.roster, core.upgrade)
-        node_metrics.add_commits(sheet, core.batcher.waits)
-        node_metrics.add_disk(sheet, core.replica, disk)
-        node_metrics.add_mesh(sheet, core.status, core.router, connection_manager.describe_links())
-        node_metrics.add_syncs(sheet, syncs)
-        sheet.add_process()
+        node_metrics.add_traffic(collector, gateway, core.fan_out, core.router, core.subscribers)
+        node_metrics.add_load(collector, gateway, throttles)
+        node_metrics.add_site(collector, core.status, core.replica, core.roster, core.upgrade)
+        node_metrics.add_commits(collector, core.batcher.waits)
+        node_metrics.add_disk(collector, core.replica, disk)
+        node_metrics.add_mesh(
+            collector, core.status, core.router, connection_manager.describe_links()
+        )
+        node_metrics.add_syncs(collector, syncs)
+        collector.add_process()
 
     metrics.install(app, gateway, core.status, add_node_metrics)
 

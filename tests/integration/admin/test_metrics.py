@@ -9,7 +9,7 @@ import yaml
 
 import meshmq
 from meshmq_node.admin.metrics import tenant_metrics
-from meshmq_node.admin.metrics.scrape import Sheet
+from meshmq_node.admin.metrics.scrape import MetricsCollector
 from meshmq_node.statemachine.state import State
 from tests.support import mqtt
 from tests.support.admin import call, put_queue
@@ -168,11 +168,11 @@ async def test_a_viewer_sees_its_tenant_and_the_token_all_metrics_but_nothing_el
 
 
 def test_a_scrape_shows_a_bounded_number_of_queues():
-    state, sheet = State(), Sheet()
+    state, collector = State(), MetricsCollector()
     tenant = state.tenants["default"]
     for number in range(tenant_metrics.SHOWN_MAX + 9):
         tenant.queues[str(number)] = type(tenant.dead_queue)("default", str(number), number)
-    tenant_metrics.add(sheet, state, [tenant], 0)
-    samples = parse(sheet.text().decode())
+    tenant_metrics.add(collector, state, [tenant], 0)
+    samples = parse(collector.text().decode())
     assert sum(each.name == "meshmq_queue_depth" for each in samples) == tenant_metrics.SHOWN_MAX
     assert value(samples, "queues_omitted") == 10

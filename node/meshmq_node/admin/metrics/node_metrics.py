@@ -7,7 +7,7 @@ from meshmq.version import __version__
 from meshmq_consensus.disk import FileDisk
 from meshmq_consensus.replica import Replica
 from meshmq_mesh.router import Router
-from meshmq_node.admin.metrics.scrape import Rows, Sheet
+from meshmq_node.admin.metrics.scrape import MetricsCollector, Rows
 from meshmq_node.base.counters import Durations
 from meshmq_node.cluster.membership import Roster
 from meshmq_node.cluster.node_status import NodeStatus
@@ -32,13 +32,17 @@ _LINK_STATES = "up", "quiet", "down", "refused"
 
 
 def add_traffic(
-    sheet: Sheet, gateway: Gateway, fan_out: FanOut, router: Router, subscribers: Subscribers
+    collector: MetricsCollector,
+    gateway: Gateway,
+    fan_out: FanOut,
+    router: Router,
+    subscribers: Subscribers,
 ) -> None:
     publishes = gateway.publishers.counts
     by_mode = {"persistent": publishes.persistent, "direct": publishes.direct}
-    sheet.counter("published", "Messages accepted through this node.", _by("mode", by_mode))
+    collector.counter("published", "Messages accepted through this node.", _by("mode", by_mode))
     refused = dict.fromkeys(_REFUSALS, 0) | publishes.refused
-    sheet.counter("refused", "Messages turned away with an error.", _by("reason", refused))
+    collector.counter("refused", "Messages turned away with an error.", _by("reason", refused))
     drops = {
         "slow-subscriber": fan_out.dropped,
         "overloaded": fan_out.shed,
@@ -46,33 +50,37 @@ def add_traffic(
         "not-allowed": gateway.access.direct_refused,
         "not-queued": gateway.publishers.promotions_shed,
     }
-    sheet.counter("direct_dropped", "Direct messages dropped.", _by("reason", drops))
+    collector.counter("direct_dropped", "Direct messages dropped.", _by("reason", drops))
     connections = dict.fromkeys(_PROTOCOLS, 0) | gateway.access.count_by_protocol()
-    sheet.gauge("connections", "Clients that are logged in.", _by("protocol", connections))
-    sheet.gauge("subscriptions", "Direct subscriptions on this node.", subscribers.count)
+    collector.gauge("connections", "Clients that are logged in.", _by("protocol", connections))
+    collector.gauge("subscriptions", "Direct subscriptions on this node.", subscribers.count)
 
 
-def add_load(sheet: Sheet, gateway: Gateway, throttles: Throttles) -> None:
+def add_load(collector: MetricsCollector, gateway: Gateway, throttles: Throttles) -> None:
     memory = gateway.memory
-    sheet.gauge("memory_budget_bytes", "The node's --memory-budget.", memory.total)
+    collector.gauge("memory_budget_bytes", "The node's --memory-budget.", memory.total)
     used = {name: pool.used for name, pool in memory.pools.items()}
-    sheet.gauge("buffer_bytes", "What each kind of buffer holds.", _by("buffer", used))
+    collector.gauge("buffer_bytes", "What each kind of buffer holds.", _by("buffer", used))
     limits = {name: pool.limit for name, pool in memory.pools.items()}
-    sheet.gauge("buffer_limit_bytes", "Its share of the budget.", _by("buffer", limits))
-    sheet.histogram("loop_lag_seconds", "How late the event loop's timers are.", throttles.lags)
+    collector.gauge("buffer_limit_bytes", "Its share of the budget.", _by("buffer", limits))
+    collector.histogram("loop_lag_seconds", "How late the event loop's timers are.", throttles.lags)
     slowed = dict.fromkeys(_THROTTLE_REASONS, 0) | gateway.slowed
-    sheet.counter(
+    collector.counter(
         "clients_slowed", "Times that a client's input had to wait.", _by("reason", slowed)
     )
     shed = dict.fromkeys(_SHED_REASONS, 0) | gateway.shed
-    sheet.counter("clients_shed", "Connections closed or turned away.", _by("reason", shed))
-    sheet.gauge("sockets", "Clients' connections, logged in or not.", len(throttles.all))
+    collector.counter("clients_shed", "Connections closed or turned away.", _by("reason", shed))
+    collector.gauge("sockets", "Clients' connections, logged in or not.", len(throttles.all))
     allowed = min(ports.clients_allowed(), CONNECTIONS_MAX)
-    sheet.gauge("sockets_limit", "How many it may have.", allowed)
+    collector.gauge("sockets_limit", "How many it may have.", allowed)
 
 
 def add_site(
-    sheet: Sheet, status: NodeStatus, replica: Replica, roster: Roster, upgrade: Upgrade
+    collector: MetricsCollector,
+    status: NodeStatus,
+    replica: Replica,
+    roster: Roster,
+    upgrade: Upgrade,
 ) -> None:
     members = replica.log.membership.members
     voters = [member.id for member in members if member.voter]
@@ -82,46 +90,54 @@ def add_site(
         for member in members
         if member.id in followers
     }
-    sheet.gauge("build_info", "Always 1.", [({"version": __version__}, 1)])
-    sheet.gauge("site_version", "What the site's nodes store and send.", status.state.version)
-    sheet.gauge("site_isolated", "1 from a restore until it is resumed.", status.state.is_isolated)
+    collector.gauge("build_info", "Always 1.", [({"version": __version__}, 1)])
+    collector.gauge("site_version", "What the site's nodes store and send.", status.state.version)
+    collector.gauge(
+        "site_isolated", "1 from a restore until it is resumed.", status.state.is_isolated
+    )
     waiting = len(upgrade.waits_for())
-    sheet.gauge("upgrade_waiting_nodes", "Nodes that keep that below this release's.", waiting)
-    sheet.gauge("skipped_entries", "Log entries with a skipped command.", len(status.state.skipped))
-    sheet.gauge("ready", "Whether /readyz answers 200.", status.why_not_ready() is None)
-    sheet.gauge("leader", "Whether this node leads.", replica.leading is not None)
-    sheet.counter("elections", "The term, which rises with each election.", replica.log.term)
-    sheet.gauge("voters", "Nodes that vote.", len(voters))
+    collector.gauge("upgrade_waiting_nodes", "Nodes that keep that below this release's.", waiting)
+    collector.gauge(
+        "skipped_entries", "Log entries with a skipped command.", len(status.state.skipped)
+    )
+    collector.gauge("ready", "Whether /readyz answers 200.", status.why_not_ready() is None)
+    collector.gauge("leader", "Whether this node leads.", replica.leading is not None)
+    collector.counter("elections", "The term, which rises with each election.", replica.log.term)
+    collector.gauge("voters", "Nodes that vote.", len(voters))
     reachable = sum(map(roster.is_reachable, voters))
-    sheet.gauge("voters_reachable", "Those that this node reaches, itself included.", reachable)
+    collector.gauge("voters_reachable", "Those that this node reaches, itself included.", reachable)
     unapplied = max(replica.commit_index - replica.applied_index, 0)
-    sheet.gauge("apply_lag_entries", "Committed entries not yet applied here.", unapplied)
-    sheet.gauge("follower_lag_entries", "Entries that a follower lacks.", _by("follower", lags))
+    collector.gauge("apply_lag_entries", "Committed entries not yet applied here.", unapplied)
+    collector.gauge("follower_lag_entries", "Entries that a follower lacks.", _by("follower", lags))
 
 
-def add_commits(sheet: Sheet, waits: Durations) -> None:
-    sheet.histogram("commit_seconds", "From a batch's proposal to its answer.", waits)
+def add_commits(collector: MetricsCollector, waits: Durations) -> None:
+    collector.histogram("commit_seconds", "From a batch's proposal to its answer.", waits)
 
 
-def add_disk(sheet: Sheet, replica: Replica, disk: FileDisk) -> None:
-    sheet.gauge("disk_free_bytes", "Room on the data folder's disk.", disk.free_bytes())
-    sheet.gauge("disk_capacity_bytes", "That disk's size.", disk.capacity_bytes())
-    sheet.gauge("disk_full", "Whether it refuses publishers.", replica.space.is_full)
+def add_disk(collector: MetricsCollector, replica: Replica, disk: FileDisk) -> None:
+    collector.gauge("disk_free_bytes", "Room on the data folder's disk.", disk.free_bytes())
+    collector.gauge("disk_capacity_bytes", "That disk's size.", disk.capacity_bytes())
+    collector.gauge("disk_full", "Whether it refuses publishers.", replica.space.is_full)
 
 
-def add_mesh(sheet: Sheet, status: NodeStatus, router: Router, links: list[dict[str, Any]]) -> None:
+def add_mesh(
+    collector: MetricsCollector, status: NodeStatus, router: Router, links: list[dict[str, Any]]
+) -> None:
     routes = status.routes
     reached = {name: name in routes.sites and routes.is_led(name) for name in status.known_sites()}
-    sheet.gauge("site_reachable", "Whether it has a route and a leader.", _by("to_site", reached))
+    collector.gauge(
+        "site_reachable", "Whether it has a route and a leader.", _by("to_site", reached)
+    )
     unreadable = router.counters["unreadable_frames"]
-    sheet.counter("unreadable_frames", "Of a later release, that were dropped.", unreadable)
+    collector.counter("unreadable_frames", "Of a later release, that were dropped.", unreadable)
     sites = status.state.sites.values()
     missed = _by("from_site", {site.name: site.missed for site in sites})
-    sheet.counter("site_missed_messages", "That it let go of, and this site lacks.", missed)
+    collector.counter("site_missed_messages", "That it let go of, and this site lacks.", missed)
     unselected = _by("from_site", {site.name: site.unselected for site in sites})
-    sheet.counter("site_unselected_messages", "That only selectors turned down.", unselected)
+    collector.counter("site_unselected_messages", "That only selectors turned down.", unselected)
     states = dict.fromkeys(_LINK_STATES, 0) | Counter(link["state"] for link in links)
-    sheet.gauge("links", "Links to nodes of other sites.", _by("state", states))
+    collector.gauge("links", "Links to nodes of other sites.", _by("state", states))
     # A node that is dialled at two addresses is listed twice, with the same figures.
     ends = {(link["site"], link["node"]): link for link in links if link["up"]}
     labelled = [({"to_site": site, "to_node": node}, link) for (site, node), link in ends.items()]
@@ -130,14 +146,14 @@ def add_mesh(sheet: Sheet, status: NodeStatus, router: Router, links: list[dict[
         for labels, link in labelled
         if link["round_trip_ms"] is not None
     ]
-    sheet.gauge("link_round_trip_seconds", "The latest.", trips)
+    collector.gauge("link_round_trip_seconds", "The latest.", trips)
     for way in ("sent", "received"):
         counts = [(labels, link["counters"][f"bytes_{way}"]) for labels, link in labelled]
-        sheet.counter(f"link_{way}_bytes", f"Bytes {way}, as compressed.", counts)
+        collector.counter(f"link_{way}_bytes", f"Bytes {way}, as compressed.", counts)
 
 
-def add_syncs(sheet: Sheet, syncs: Durations) -> None:
-    sheet.histogram("sync_seconds", "Writing and syncing the log.", syncs)
+def add_syncs(collector: MetricsCollector, syncs: Durations) -> None:
+    collector.histogram("sync_seconds", "Writing and syncing the log.", syncs)
 
 
 def _by(label: str, values: dict[str, Any]) -> Rows:

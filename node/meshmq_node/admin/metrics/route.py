@@ -13,7 +13,7 @@ from meshmq_node.gateway.security.login import METRICS_TOKEN
 from meshmq_node.transport.http.web import login_of, route
 
 if TYPE_CHECKING:
-    from meshmq_node.admin.metrics.scrape import Sheet
+    from meshmq_node.admin.metrics.scrape import MetricsCollector
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -34,19 +34,22 @@ def install(
             permissions.check(gateway.access, login, "GET", ["metrics"])
         # A node that is never scraped does without the library's memory and its time to load.
         from meshmq_node.admin.metrics import tenant_metrics
-        from meshmq_node.admin.metrics.scrape import Sheet
+        from meshmq_node.admin.metrics.scrape import MetricsCollector
 
         async with turn:  # One at a time, so that many scrapers hold the samples only once.
             gateway.wake()
-            state, sheet = status.state, Sheet(site=status.me.site, node=status.me.name)
+            state, collector = (
+                status.state,
+                MetricsCollector(site=status.me.site, node=status.me.name),
+            )
             tenants = [
                 each for each in state.tenants.values() if is_whole or each.name == login.tenant
             ]
-            sheet.gauge("stale", "Whether the site's figures may be old.", not status.is_ready)
-            tenant_metrics.add(sheet, state, tenants, max(status.clock.wall_ms, state.now_ms))
+            collector.gauge("stale", "Whether the site's figures may be old.", not status.is_ready)
+            tenant_metrics.add(collector, state, tenants, max(status.clock.wall_ms, state.now_ms))
             if is_whole:
-                add_node_metrics(sheet)
-            text = await asyncio.to_thread(sheet.text)
+                add_node_metrics(collector)
+            text = await asyncio.to_thread(collector.text)
         return web.Response(body=text, headers={"Content-Type": _CONTENT_TYPE})
 
     app.add_routes([route("GET", "/metrics", serve)])

@@ -11,7 +11,7 @@ from meshmq_node.base.counters import BOUNDS_S, Durations
 Rows = Iterable[tuple[dict[str, str], float]]
 
 
-class Sheet:
+class MetricsCollector:
     def __init__(self, **labels: str) -> None:
         """Every sample gets the labels."""
         self._labels = labels

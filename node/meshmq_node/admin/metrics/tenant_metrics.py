@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from heapq import nlargest
 
-from meshmq_node.admin.metrics.scrape import Rows, Sheet
+from meshmq_node.admin.metrics.scrape import MetricsCollector, Rows
 from meshmq_node.statemachine.queues.backlog import Backlog
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.state import State
@@ -14,19 +14,19 @@ _COUNTERS = "received", "delivered", "redelivered", "acknowledged", "dead_letter
 _DROPS = {"expired": "expired", "dropped": "full", "superseded": "superseded", "removed": "removed"}
 
 
-def add(sheet: Sheet, state: State, tenants: list[Tenant], now_ms: int) -> None:
+def add(collector: MetricsCollector, state: State, tenants: list[Tenant], now_ms: int) -> None:
     queues = [
         queue for tenant in tenants for queue in tenant.queues.values() if queue.kind.has_metrics
     ]
-    sheet.gauge(
+    collector.gauge(
         "queues_omitted", "Queues past the limit of a scrape.", max(len(queues) - SHOWN_MAX, 0)
     )
-    _add_queues(sheet, nlargest(SHOWN_MAX, queues, key=lambda each: each.backlog.count), now_ms)
-    _add_tenants(sheet, nlargest(SHOWN_MAX, tenants, key=_bytes_of))
-    _add_outboxes(sheet, state, {tenant.name for tenant in tenants}, now_ms)
+    _add_queues(collector, nlargest(SHOWN_MAX, queues, key=lambda each: each.backlog.count), now_ms)
+    _add_tenants(collector, nlargest(SHOWN_MAX, tenants, key=_bytes_of))
+    _add_outboxes(collector, state, {tenant.name for tenant in tenants}, now_ms)
 
 
-def _add_queues(sheet: Sheet, queues: list[Queue], now_ms: int) -> None:
+def _add_queues(collector: MetricsCollector, queues: list[Queue], now_ms: int) -> None:
     labelled = [({"tenant": each.tenant, "queue": each.name}, each) for each in queues]
 
     def rows(read: Callable[[Queue], float]) -> Rows:
@@ -47,28 +47,30 @@ def _add_queues(sheet: Sheet, queues: list[Queue], now_ms: int) -> None:
         "oldest_age_seconds": ("Its oldest message's age.", lambda q: _age_s(q.backlog, now_ms)),
     }
     for name, (help_text, read) in gauges.items():
-        sheet.gauge(f"queue_{name}", help_text, rows(read))
+        collector.gauge(f"queue_{name}", help_text, rows(read))
     for name in _COUNTERS:
         counts = [(labels, getattr(each.counters, name)) for labels, each in labelled]
         help_text = f"Messages {name.replace('_', '-')} since the queue was made."
-        sheet.counter(f"queue_{name}", help_text, counts)
+        collector.counter(f"queue_{name}", help_text, counts)
     missed = rows(lambda each: each.counters.missed)
-    sheet.counter("queue_missed", "Direct messages and wills that it could not take.", missed)
+    collector.counter("queue_missed", "Direct messages and wills that it could not take.", missed)
     drops = [
         (labels | {"reason": reason}, getattr(each.counters, name))
         for labels, each in labelled
         for name, reason in _DROPS.items()
     ]
-    sheet.counter("queue_dropped", "Messages that were taken out unconsumed.", drops)
+    collector.counter("queue_dropped", "Messages that were taken out unconsumed.", drops)
 
 
-def _add_tenants(sheet: Sheet, tenants: list[Tenant]) -> None:
+def _add_tenants(collector: MetricsCollector, tenants: list[Tenant]) -> None:
     def rows(read: Callable[[Tenant], float]) -> Rows:
         return [({"tenant": each.name}, read(each)) for each in tenants]
 
-    sheet.gauge("tenant_bytes", "What all its queues and outboxes hold.", rows(_bytes_of))
-    sheet.gauge("tenant_queues", "Its queues, of every kind.", rows(lambda each: len(each.queues)))
-    sheet.gauge(
+    collector.gauge("tenant_bytes", "What all its queues and outboxes hold.", rows(_bytes_of))
+    collector.gauge(
+        "tenant_queues", "Its queues, of every kind.", rows(lambda each: len(each.queues))
+    )
+    collector.gauge(
         "tenant_fullness_ratio",
         "How much of its limit the tenant uses.",
         rows(lambda each: _fullness([(_bytes_of(each), each.settings.max_bytes)])),
@@ -89,10 +91,12 @@ def _add_tenants(sheet: Sheet, tenants: list[Tenant]) -> None:
         ),
     }
     for name, (help_text, read) in counters.items():
-        sheet.counter(f"tenant_{name}", help_text, rows(read))
+        collector.counter(f"tenant_{name}", help_text, rows(read))
 
 
-def _add_outboxes(sheet: Sheet, state: State, tenants: set[str], now_ms: int) -> None:
+def _add_outboxes(
+    collector: MetricsCollector, state: State, tenants: set[str], now_ms: int
+) -> None:
     found = (
         ({"tenant": tenant, "to_site": site.name}, outbox.backlog)
         for site in state.sites.values()
@@ -110,16 +114,20 @@ def _add_outboxes(sheet: Sheet, state: State, tenants: set[str], now_ms: int) ->
             [(held.bytes, policy.outbox_max_bytes), (held.count, policy.outbox_max_messages)]
         )
 
-    sheet.gauge("outbox_depth", "Messages waiting for another site.", rows(lambda b: b.count))
-    sheet.gauge("outbox_bytes", "Their size.", rows(lambda held: held.bytes))
-    sheet.gauge("outbox_oldest_age_seconds", "The oldest's age.", rows(lambda b: _age_s(b, now_ms)))
-    sheet.gauge("outbox_fullness_ratio", "How much of its nearer limit it uses.", rows(fullness))
-    sheet.counter("outbox_received", "Messages put in an outbox.", rows(lambda held: held.end))
+    collector.gauge("outbox_depth", "Messages waiting for another site.", rows(lambda b: b.count))
+    collector.gauge("outbox_bytes", "Their size.", rows(lambda held: held.bytes))
+    collector.gauge(
+        "outbox_oldest_age_seconds", "The oldest's age.", rows(lambda b: _age_s(b, now_ms))
+    )
+    collector.gauge(
+        "outbox_fullness_ratio", "How much of its nearer limit it uses.", rows(fullness)
+    )
+    collector.counter("outbox_received", "Messages put in an outbox.", rows(lambda held: held.end))
     missed = [
         (labels, state.tenants[labels["tenant"]].outboxes_missed.get(labels["to_site"], 0))
         for labels, _ in shown
     ]
-    sheet.counter("outbox_missed", "Direct messages and wills that it could not take.", missed)
+    collector.counter("outbox_missed", "Direct messages and wills that it could not take.", missed)
 
 
 def _bytes_of(tenant: Tenant) -> int:
