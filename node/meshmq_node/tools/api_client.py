@@ -25,7 +25,7 @@ from meshmq.errors import (
     error_for,
     outcome_unknown,
 )
-from meshmq_node.admin.definitions.places import Misplaced
+from meshmq_node.admin.definitions.places import LocatedProblem
 from meshmq_node.gateway.security.login import LOGIN_BUSY, NOT_CAUGHT_UP, TOKEN_TOO_LONG
 from meshmq_node.tools import target
 
@@ -198,7 +198,7 @@ class Api:
         if isinstance(count := document.get("messages"), int):
             return WouldLose(Problem(code, str(message), str(remedy)), count)
         if isinstance(key := document.get("key"), list):
-            return error_for(Misplaced(code, str(message), str(remedy), tuple(map(str, key))))
+            return error_for(LocatedProblem(code, str(message), str(remedy), tuple(map(str, key))))
         return error_for(Problem(code, str(message), str(remedy)))
 
     def _unreachable(self, error: Exception) -> MeshMQError:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from meshmq.errors import InvalidInput
 from meshmq_node.admin.definitions import files
-from meshmq_node.admin.definitions.places import BadText
+from meshmq_node.admin.definitions.places import FileSyntaxError
 from meshmq_node.admin.services import documents
 from meshmq_node.statemachine.settings import QueueSettings
 
@@ -122,7 +122,7 @@ _REFUSED = {
 @pytest.mark.parametrize("case", _REFUSED)
 def test_a_bad_file_is_refused_with_its_line_and_none_of_its_values(case):
     form, text, cause, line = _REFUSED[case]
-    with pytest.raises(BadText, match=cause) as caught:
+    with pytest.raises(FileSyntaxError, match=cause) as caught:
         files.read(text.encode(), form)
     assert caught.value.line == line
     assert "hunter2" not in str(caught.value.problem)
@@ -137,7 +137,7 @@ def test_a_bad_file_is_refused_with_its_line_and_none_of_its_values(case):
     ],
 )
 def test_damaged_utf8_is_not_taken_for_another_encoding(content):
-    with pytest.raises(BadText, match="not text") as caught:
+    with pytest.raises(FileSyntaxError, match="not text") as caught:
         files.read(content)
     assert caught.value.line == 2
 

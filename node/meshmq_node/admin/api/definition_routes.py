@@ -20,7 +20,7 @@ from meshmq_node.admin.api.parameters import (
 from meshmq_node.admin.definitions import exporting, files, layout, places
 from meshmq_node.admin.definitions.kinds import KINDS, Kind
 from meshmq_node.admin.definitions.layout import SITE, TENANTS
-from meshmq_node.admin.definitions.places import BadText, Misplaced
+from meshmq_node.admin.definitions.places import FileSyntaxError, LocatedProblem
 from meshmq_node.admin.definitions.planning import Plan
 from meshmq_node.admin.definitions.restrictions import Notes
 from meshmq_node.admin.services import consent
@@ -115,18 +115,18 @@ class _Definitions:
     async def _read_and_apply(self, call: Call) -> Document:
         try:
             source = await asyncio.to_thread(files.read, call.body, _FORMAT.text(call.query))
-        except BadText as error:
+        except FileSyntaxError as error:
             raise MeshMQError(places.in_file("The body", error.line, error.problem)) from None
         try:
             if source.guessed_line:
                 await asyncio.to_thread(layout.refuse_guessed_secrets, source.document)
             return await self._apply(call, source.document)
         except MeshMQError as error:
-            if not isinstance(problem := error.problem, Misplaced):
+            if not isinstance(problem := error.problem, LocatedProblem):
                 raise
             line = await asyncio.to_thread(source.line_of, problem.key)
             facts = problem.code, problem.message, problem.remedy, problem.key, line
-            raise MeshMQError(Misplaced(*facts)) from None
+            raise MeshMQError(LocatedProblem(*facts)) from None
 
     async def _apply(self, call: Call, document: Document) -> Document:
         dry_run, discard_max = DRY_RUN.flag(call.query), DISCARD.number(call.query) or 0

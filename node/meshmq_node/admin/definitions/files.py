@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from meshmq_node.admin.definitions import places
-from meshmq_node.admin.definitions.places import BadText, Key
+from meshmq_node.admin.definitions.places import FileSyntaxError, KeyPath
 from meshmq_node.admin.services import documents
 from meshmq_node.admin.services.documents import BYTES_MAX, LEVELS_MAX
 from meshmq_node.base import pasted_text
@@ -27,7 +27,7 @@ _TOML_DEEP = re.compile(rf"(?:\.[ \t]*+{_TOML_PART}[ \t]*+){{{LEVELS_MAX}}}")
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*+:)?|[][{}]')
 _FIRST_LINE = re.compile(r"^[ \t]*+([^#\s].*)", re.MULTILINE)
 
-Lines = Callable[[], Iterator[tuple[Key, int]]]
+Lines = Callable[[], Iterator[tuple[KeyPath, int]]]
 
 
 class Source(NamedTuple):
@@ -35,7 +35,7 @@ class Source(NamedTuple):
     lines: Lines  # They are looked for only after a fault.
     guessed_line: int | None  # The first that was not UTF-8, and was read as Windows-1252.
 
-    def line_of(self, key: Key) -> int | None:
+    def line_of(self, key: KeyPath) -> int | None:
         """Of the key or, if that was left out, of the nearest one above it."""
         best, found = 0, None
         for each, line in self.lines():
@@ -48,21 +48,23 @@ class Source(NamedTuple):
 def read(content: bytes, form: str | None = None) -> Source:
     """With no `form`, the first line decides. Raises BadText, which never repeats a value."""
     if len(content) > BYTES_MAX:
-        raise BadText(f"It is over {BYTES_MAX // 2**20} MiB.", "Split it into several files.")
+        raise FileSyntaxError(
+            f"It is over {BYTES_MAX // 2**20} MiB.", "Split it into several files."
+        )
     text, guessed_line = decode(content)
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
     readers = {"yaml": _read_yaml, "json": _read_json, "toml": _read_toml}
     try:
         document, lines = readers[form or _form_of(text)](text) if text.strip() else (None, None)
-    except BadText as error:
+    except FileSyntaxError as error:
         raise _explained(error, text) from None
     if not isinstance(document, dict) or lines is None or not document:
         remedy = "See what `meshmq export` writes. For no queues at all, write queues: {}."
-        raise BadText("It holds no definitions.", remedy)
+        raise FileSyntaxError("It holds no definitions.", remedy)
     return Source(document, lines, guessed_line)
 
 
-def _explained(error: BadText, text: str) -> BadText:
+def _explained(error: FileSyntaxError, text: str) -> FileSyntaxError:
     if not error.line or not error.problem.message.startswith("This is not"):
         return error
     line = "".join(text.split("\n", error.line)[error.line - 1 :][:1])
@@ -86,7 +88,7 @@ def decode(content: bytes) -> tuple[str, int | None]:
     except UnicodeDecodeError as error:
         line = len((error.object[: error.start] + b".").splitlines())
         fault = "This is not text in UTF-8, UTF-16 or Windows-1252."
-        raise BadText(fault, "Save it as UTF-8.", line) from None
+        raise FileSyntaxError(fault, "Save it as UTF-8.", line) from None
     guessed = _NOT_ASCII.search(content) if encoding == "cp1252" else None
     return text, len(content[: guessed.end()].splitlines()) if guessed else None
 
@@ -124,7 +126,7 @@ def _parsed(parse: Callable[[str], object], text: str) -> object:
     except (json.JSONDecodeError, tomllib.TOMLDecodeError):
         raise
     except ValueError:
-        raise BadText("A number has too many digits.", "Shorten it.") from None
+        raise FileSyntaxError("A number has too many digits.", "Shorten it.") from None
     except RecursionError:
         raise places.too_deep() from None
     if documents.is_too_deep(document):
@@ -143,15 +145,15 @@ def _read_json(text: str) -> tuple[object, Lines]:
     except json.JSONDecodeError as error:
         if text[error.pos : error.pos + 1] == "\t":
             fault = "This line has a tab inside quotes, which JSON forbids."
-            raise BadText(fault, "Remove it, or write \\t.", error.lineno) from None
+            raise FileSyntaxError(fault, "Remove it, or write \\t.", error.lineno) from None
         remedy = "JSON takes no comments, and no comma before a closing bracket."
-        raise BadText(f"This is not JSON: {error.msg}.", remedy, error.lineno) from None
+        raise FileSyntaxError(f"This is not JSON: {error.msg}.", remedy, error.lineno) from None
     except KeyError:
         raise _repeat_in(text) from None
     return document, partial(_json_lines, text)
 
 
-def _repeat_in(text: str) -> BadText:
+def _repeat_in(text: str) -> FileSyntaxError:
     seen = set()
     for key, line in _json_lines(text):
         if key in seen:
@@ -160,7 +162,7 @@ def _repeat_in(text: str) -> BadText:
     return places.too_deep()
 
 
-def _json_lines(text: str) -> Iterator[tuple[Key, int]]:
+def _json_lines(text: str) -> Iterator[tuple[KeyPath, int]]:
     path: list[str] = []
     line, offset = 1, 0
     for token in _JSON_TOKEN.finditer(text):
@@ -188,7 +190,7 @@ def _read_toml(text: str) -> tuple[object, Lines]:
         fault, _, place = str(error).rpartition(" (at ")
         line = int(numbers[0]) if (numbers := re.findall(r"\d+", place)) else text.count("\n") + 1
         remedy = 'Write key = "text", and a name with odd characters in quotes.'
-        raise BadText(f"This is not TOML: {fault}.", remedy, line) from None
+        raise FileSyntaxError(f"This is not TOML: {fault}.", remedy, line) from None
     return _mapped(document, _from_toml), partial(_toml_lines, text)
 
 
@@ -198,8 +200,8 @@ def _from_toml(value: object) -> object:
     return None if value == _TOML_NULL else value
 
 
-def _toml_lines(text: str) -> Iterator[tuple[Key, int]]:
-    table: Key = ()
+def _toml_lines(text: str) -> Iterator[tuple[KeyPath, int]]:
+    table: KeyPath = ()
     for number, line in enumerate(text.split("\n"), 1):
         if found := _TOML_LINE.match(line):
             key = tuple(map(_unquoted, re.findall(_TOML_PART, found[1] or found[2])))

@@ -10,7 +10,7 @@ from meshmq import topics
 from meshmq.errors import MeshMQError, nearest, quoted
 from meshmq_node.admin.definitions import places
 from meshmq_node.admin.definitions.kinds import KINDS, ONLY, Kind
-from meshmq_node.admin.definitions.places import Key
+from meshmq_node.admin.definitions.places import KeyPath
 
 TENANTS = "tenants"
 SITE = ""  # It stands where a tenant's name would.
@@ -20,14 +20,14 @@ class Entry(NamedTuple):
     kind: Kind
     tenant: str
     name: str
-    key: Key
+    key: KeyPath
     settings: dict[str, Any]
 
 
 class Part(NamedTuple):
     """What a file says of one tenant, or of the site."""
 
-    key: Key
+    key: KeyPath
     sections: dict[str, Any]  # By the key of their kind.
 
 
@@ -79,7 +79,7 @@ def holder_of(settings: dict[str, Any], path: str) -> tuple[dict[str, Any] | Non
     return found if isinstance(found, dict) else None, last
 
 
-def secrets_in(document: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str, Key]]:
+def secrets_in(document: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str, KeyPath]]:
     """For each secret that a file gives: the object that holds it, its name there, and its key."""
     for tenant, part in parts(document, "any").items():
         for kind in kinds_of(tenant):
@@ -102,14 +102,14 @@ def is_reference(value: object) -> bool:
     return isinstance(value, dict) and len(value) == 1 and ("file" in value or "env" in value)
 
 
-def _mapping(key: Key, value: object) -> dict[str, Any]:
+def _mapping(key: KeyPath, value: object) -> dict[str, Any]:
     if value is not None and not isinstance(value, dict):
         remedy = "Give each thing under its name, as in: queues: {orders: {access: exclusive}}"
         raise places.wrong(key, "It must hold keys, each with a value.", remedy)
     return value or {}
 
 
-def _check_keys(above: Key, given: dict[str, Any], known: list[str]) -> None:
+def _check_keys(above: KeyPath, given: dict[str, Any], known: list[str]) -> None:
     for key in given:
         if key not in known:
             message = f"There is no section {quoted(key)} here."

@@ -5,17 +5,17 @@ import re
 from meshmq.errors import InvalidInput, Problem, quoted
 from meshmq_node.admin.services.documents import LEVELS_MAX
 
-Key = tuple[str, ...]  # The keys that lead to a value, from the top of the file.
+KeyPath = tuple[str, ...]  # The keys that lead to a value, from the top of the file.
 
 
-class Misplaced(Problem, frozen=True):
+class LocatedProblem(Problem, frozen=True):
     """Over HTTP the key goes too, so that whoever has the file can find the line."""
 
-    key: Key = ()
+    key: KeyPath = ()
     line: int | None = None  # In the body of the request.
 
 
-class BadText(InvalidInput):
+class FileSyntaxError(InvalidInput):
     """A fault that is found before there are any keys."""
 
     def __init__(self, fault: str, remedy: str, line: int | None = None) -> None:
@@ -23,15 +23,15 @@ class BadText(InvalidInput):
         self.line = line
 
 
-def at(key: Key, problem: Problem) -> InvalidInput:
-    message = f"{spelled(key)}: {problem.message}" if key else problem.message
+def at(key: KeyPath, problem: Problem) -> InvalidInput:
+    message = f"{format_key_path(key)}: {problem.message}" if key else problem.message
     is_told = "Nothing was" in message
     message += "" if is_told else " Nothing was changed."
     writable = tuple(each.encode(errors="replace").decode() for each in key)
-    return InvalidInput(Misplaced(problem.code, message, problem.remedy, writable))
+    return InvalidInput(LocatedProblem(problem.code, message, problem.remedy, writable))
 
 
-def wrong(key: Key, message: str, remedy: str = "") -> InvalidInput:
+def wrong(key: KeyPath, message: str, remedy: str = "") -> InvalidInput:
     return at(key, Problem("invalid-definitions", message, remedy))
 
 
@@ -40,7 +40,7 @@ def in_file(name: str, line: int | None, problem: Problem) -> Problem:
     return Problem(problem.code, f"{place}: {problem.message}", problem.remedy)
 
 
-def spelled(key: Key) -> str:
+def format_key_path(key: KeyPath) -> str:
     return ".".join(each if re.fullmatch(r"[\w-]{1,250}", each) else quoted(each) for each in key)
 
 
@@ -48,14 +48,14 @@ def line_at(text: str, offset: int) -> int:
     return text.count("\n", 0, offset) + 1
 
 
-def duplicate(key: Key, line: int | None) -> BadText:
-    return BadText(f"{spelled(key)} is given twice.", "Keep one of them.", line)
+def duplicate(key: KeyPath, line: int | None) -> FileSyntaxError:
+    return FileSyntaxError(f"{format_key_path(key)} is given twice.", "Keep one of them.", line)
 
 
-def pasted(found: tuple[str, str], line: int) -> BadText:
+def pasted(found: tuple[str, str], line: int) -> FileSyntaxError:
     has, remedy = found
-    return BadText(f"This line {has}.", remedy, line)
+    return FileSyntaxError(f"This line {has}.", remedy, line)
 
 
-def too_deep(line: int | None = None) -> BadText:
-    return BadText(f"This nests over {LEVELS_MAX} levels deep.", "Flatten it.", line)
+def too_deep(line: int | None = None) -> FileSyntaxError:
+    return FileSyntaxError(f"This nests over {LEVELS_MAX} levels deep.", "Flatten it.", line)

@@ -13,7 +13,7 @@ from meshmq.topics import DEFAULT_TENANT
 from meshmq_node.admin.definitions import exporting, layout, places, restrictions
 from meshmq_node.admin.definitions.kinds import CLIENT_PROFILE, ONLY, POLICY, QUEUE, TENANT, Kind
 from meshmq_node.admin.definitions.layout import SITE, Entry, Part
-from meshmq_node.admin.definitions.places import Key
+from meshmq_node.admin.definitions.places import KeyPath
 from meshmq_node.admin.definitions.restrictions import Notes
 from meshmq_node.admin.services import documents, new_patterns, private_receivers
 from meshmq_node.admin.services.restrictions import Restrictions
@@ -38,7 +38,7 @@ _UNRESOLVED = "Only `meshmq apply` reads a secret from a file or a variable."
 
 class Step(NamedTuple):
     command: Command
-    key: Key
+    key: KeyPath
     change: dict[str, Any] | None  # As the answer shows it. None only serves another step.
 
 
@@ -126,7 +126,7 @@ class Plan:
             change = _change("delete", CLIENT_PROFILE, tenant, name, {})
             self._add(self._deletions, Step(deletion, (), change))
 
-    def _check_version(self, key: Key) -> None:
+    def _check_version(self, key: KeyPath) -> None:
         """A node of version 1 would ignore a restriction, and cannot rehearse a change to one."""
         if self._state.version < 2:
             unfinished = self._gateway.upgrade_unfinished("SEMP restrictions in a file")
@@ -222,7 +222,9 @@ def _checked(entry: Entry, given: dict[str, Any], old: Struct | None) -> Any:
     return new
 
 
-def _key_at_fault(entry: Entry, given: dict[str, Any], old: Struct | None, problem: Problem) -> Key:
+def _key_at_fault(
+    entry: Entry, given: dict[str, Any], old: Struct | None, problem: Problem
+) -> KeyPath:
     """A check does not say which setting failed it. That is the one whose absence matters."""
     for key in given:
         try:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from meshmq_node.admin.definitions import places
-from meshmq_node.admin.definitions.places import BadText, Key
+from meshmq_node.admin.definitions.places import FileSyntaxError, KeyPath
 from meshmq_node.admin.services.documents import BYTES_MAX, LEVELS_MAX
 from meshmq_node.base import pasted_text
 
@@ -34,7 +34,7 @@ class _Value(NamedTuple):
     levels: int
 
 
-def read(text: str) -> tuple[Any, dict[Key, int]]:
+def read(text: str) -> tuple[Any, dict[KeyPath, int]]:
     """Returns the document, and the line of each key. Raises BadText."""
     try:
         return _Reader(text).read()
@@ -49,12 +49,14 @@ def read(text: str) -> tuple[Any, dict[Key, int]]:
             raise places.too_deep(line) from None
         if line and _has_stray_tab(text.split("\n", line)[line - 1 :][:1], error):
             fault = "This line has a tab where YAML takes only spaces."
-            raise BadText(fault, "Replace it with spaces.", line) from None
-        raise BadText(f"This is not YAML: {error.problem}.", remedy, line) from None
+            raise FileSyntaxError(fault, "Replace it with spaces.", line) from None
+        raise FileSyntaxError(f"This is not YAML: {error.problem}.", remedy, line) from None
     except yaml.reader.ReaderError:
         found = yaml.reader.Reader.NON_PRINTABLE.search(text)
         line = places.line_at(text, found.start()) if found else None
-        raise BadText("YAML cannot hold this control character.", "Remove it.", line) from None
+        raise FileSyntaxError(
+            "YAML cannot hold this control character.", "Remove it.", line
+        ) from None
 
 
 def _has_stray_tab(lines: list[str], error: yaml.MarkedYAMLError) -> bool:
@@ -78,10 +80,10 @@ class _Reader:
         self._text = text
         self._events: Iterator[Any] = iter(yaml.parse(text, _Loader))
         self._anchors: dict[str, _Value] = {}
-        self._lines: dict[Key, int] = {}
+        self._lines: dict[KeyPath, int] = {}
         self._size = 0
 
-    def read(self) -> tuple[Any, dict[Key, int]]:
+    def read(self) -> tuple[Any, dict[KeyPath, int]]:
         document = None
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
@@ -91,7 +93,7 @@ class _Reader:
                 document = document if found is None else found
         return document, self._lines
 
-    def _node(self, event: Any, key: Key, level: int) -> _Value:
+    def _node(self, event: Any, key: KeyPath, level: int) -> _Value:
         before = self._size
         if isinstance(event, yaml.AliasEvent):
             if (found := self._anchors.get(event.anchor or "")) is None:
@@ -135,7 +137,7 @@ class _Reader:
             return int(text.replace("_", ""))
         return float(text) if _FRACTION.fullmatch(text) else text
 
-    def _list(self, key: Key, level: int) -> tuple[list[Any], int]:
+    def _list(self, key: KeyPath, level: int) -> tuple[list[Any], int]:
         items: list[Any] = []
         levels = 0
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
@@ -144,7 +146,7 @@ class _Reader:
             levels = max(levels, item.levels)
         return items, levels + 1
 
-    def _mapping(self, key: Key, level: int) -> tuple[dict[str, Any], int]:
+    def _mapping(self, key: KeyPath, level: int) -> tuple[dict[str, Any], int]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         levels = 0
@@ -169,8 +171,8 @@ class _Reader:
         return merged | own, levels + 1
 
 
-def _fault(event: Any, fault: str, remedy: str) -> BadText:
-    return BadText(fault, remedy, _line_of(event))
+def _fault(event: Any, fault: str, remedy: str) -> FileSyntaxError:
+    return FileSyntaxError(fault, remedy, _line_of(event))
 
 
 def _line_of(event: Any) -> int:

@@ -11,7 +11,7 @@ import click
 
 from meshmq.errors import MeshMQError, invalid, quoted
 from meshmq_node.admin.definitions import files, layout, places
-from meshmq_node.admin.definitions.places import BadText, Key, Misplaced
+from meshmq_node.admin.definitions.places import FileSyntaxError, KeyPath, LocatedProblem
 from meshmq_node.admin.services.documents import BYTES_MAX
 from meshmq_node.base import secret_files
 from meshmq_node.cli.common import prompts
@@ -132,7 +132,7 @@ def apply(
         if not basis:
             warnings = answer.get("warnings", [])
     except MeshMQError as error:
-        if isinstance(problem := error.problem, Misplaced):
+        if isinstance(problem := error.problem, LocatedProblem):
             raise MeshMQError(places.in_file(name, source.line_of(problem.key), problem)) from None
         raise
     for line in () if as_json else _diff(answer):
@@ -149,7 +149,7 @@ def _read(file: str, name: str, form: str | None) -> files.Source:
     except OSError as error:
         message = f"{name} cannot be read: {error.strerror}."
         raise invalid("definitions", message, "Correct the path, or its permissions.") from None
-    except BadText as error:
+    except FileSyntaxError as error:
         raise MeshMQError(places.in_file(name, error.line, error.problem)) from None
     if source.guessed_line:
         output.note(f"{name}, line {source.guessed_line}: not UTF-8, so read as Windows-1252.")
@@ -168,7 +168,7 @@ def _resolve_secrets(source: files.Source, folder: Path) -> None:
         holder[last] = _resolved(holder[last], key, folder)
 
 
-def _resolved(value: Any, key: Key, folder: Path) -> object:
+def _resolved(value: Any, key: KeyPath, folder: Path) -> object:
     if not layout.is_reference(value):
         if isinstance(value, dict):  # Such as headers, of which each may be a secret.
             return {name: _resolved(each, (*key, name), folder) for name, each in value.items()}
